@@ -1,0 +1,1 @@
+//! drover's HTTP API.

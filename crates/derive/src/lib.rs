@@ -1,0 +1,1 @@
+//! Derives the schema of drover's job types.

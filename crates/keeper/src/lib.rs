@@ -1,0 +1,1 @@
+//! Holds a drover node's tasks, their output and their exit status.

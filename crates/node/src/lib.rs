@@ -1,0 +1,1 @@
+//! Runs drover's allocations on one machine.

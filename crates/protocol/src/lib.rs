@@ -1,0 +1,1 @@
+//! Messages and trust between drover agents.

@@ -1,0 +1,1 @@
+//! Turns drover's cluster state into plans and reasons.

@@ -1,0 +1,1 @@
+//! drover's Raft log, leader and node sessions.

@@ -1,0 +1,1 @@
+//! Reads a drover agent's settings.

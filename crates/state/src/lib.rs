@@ -1,0 +1,1 @@
+//! Commands applied to drover's indexed cluster state.
