@@ -1,1 +1,28 @@
 //! Holds a drover node's tasks, their output and their exit status.
+//!
+//! The keeper is one small process per node, with one thread and a session of its own. Tasks are its children, so
+//! they and their exit status outlive the agent. They outlive the keeper too: the next one finds them in the journal,
+//! reopens their FIFOs and watches them by pidfd. [`main`] is the process; [`Keeper`] is the agent's handle to it.
+
+mod client;
+mod entry;
+mod fence;
+mod journal;
+mod logs;
+mod output;
+mod poller;
+mod process;
+mod run;
+mod serve;
+mod spawn;
+mod tasks;
+mod wire;
+
+pub use client::{Keeper, Link};
+pub use entry::Entry;
+pub use fence::Fence;
+pub use journal::{Journal, JournalError};
+pub use logs::log_indexes;
+pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
+pub use serve::main;
+pub use wire::Program;

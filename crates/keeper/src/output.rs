@@ -1,0 +1,75 @@
+//! Carries one stream of a task's output from its FIFO to its log.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use rustix::fs::{CWD, FileType, Mode};
+
+use crate::logs::Rotator;
+use crate::run::{Logs, User};
+
+pub(crate) const STREAMS: [&str; 2] = ["stdout", "stderr"];
+/// How much a task can write while no keeper runs, before it blocks. It takes memory only when used.
+const PIPE_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+
+pub(crate) struct Output {
+    pub fifo: File,
+    pub log: Rotator,
+}
+
+impl Output {
+    /// Makes the FIFO. Also returns the task's end, which reads as well as writes: a FIFO with no reader would lose
+    /// what is in it and kill its writer, and the keeper may die.
+    pub(crate) fn create(serial: u64, stream: &str, logs: &Logs, user: Option<&User>) -> io::Result<(Self, File)> {
+        let path = fifo_path(serial, stream);
+        rustix::fs::mknodat(CWD, &path, FileType::Fifo, Mode::from(0o600), 0)?;
+        let output = Self::open(serial, stream, logs)?;
+        if let Some(user) = user {
+            // Lets it open `/dev/stdout`. If this is refused, so is the change of user, with a better message.
+            std::os::unix::fs::fchown(&output.fifo, Some(user.uid), Some(user.gid)).ok();
+        }
+        // An ordinary user who holds many large pipes is given only tiny ones from then on.
+        if rustix::process::geteuid().is_root() {
+            rustix::pipe::fcntl_setpipe_size(&output.fifo, PIPE_BYTES).ok();
+        }
+        Ok((output, File::options().read(true).write(true).open(path)?))
+    }
+
+    pub(crate) fn open(serial: u64, stream: &str, logs: &Logs) -> io::Result<Self> {
+        let path = fifo_path(serial, stream);
+        // Open for writing too, so that it never reads as ended: a task ends when its processes do.
+        let fifo = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        Ok(Self { fifo, log: Rotator::new(logs, stream) })
+    }
+
+    /// Copies one chunk, so that a loud task cannot starve the others.
+    pub(crate) fn copy(&mut self) {
+        let mut chunk = [0; CHUNK_BYTES];
+        let length = self.fifo.read(&mut chunk).unwrap_or(0);
+        if length > 0 {
+            self.log.write(&chunk[..length]);
+        }
+    }
+
+    /// Copies what the FIFO holds now. A stranger who was handed it and keeps writing is not waited for.
+    pub(crate) fn drain(&mut self) {
+        let waiting = rustix::io::ioctl_fionread(&self.fifo).map_or(PIPE_BYTES, |bytes| bytes as usize);
+        for _ in 0..waiting.div_ceil(CHUNK_BYTES) {
+            self.copy();
+        }
+    }
+}
+
+pub(crate) fn remove_fifos(serial: u64) {
+    for stream in STREAMS {
+        fs::remove_file(fifo_path(serial, stream)).ok();
+    }
+}
+
+/// Relative to the keeper's folder.
+fn fifo_path(serial: u64, stream: &str) -> PathBuf {
+    format!("{serial:x}.{stream}").into()
+}

@@ -1,0 +1,92 @@
+//! What the keeper is asked to start, and what it tells of it afterwards.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fence::Fence;
+
+/// One start of a task.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Launch {
+    /// Names the task for all its attempts. At most one of them runs at a time.
+    pub key: String,
+    /// Rises with each restart. An attempt that has been made is never made again, so a request may be repeated.
+    pub attempt: u64,
+    pub command: Command,
+    /// Without it, output is discarded.
+    pub logs: Option<Logs>,
+}
+
+/// A program and all that it inherits. It has no `Debug`, because the environment holds secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Command {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    /// The whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    pub dir: PathBuf,
+    /// Without it, the keeper's own.
+    pub user: Option<User>,
+    /// The processors that it may run on; all, if empty.
+    pub cores: Vec<u16>,
+    pub oom_score_adj: Option<i32>,
+}
+
+/// The credentials of a process.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// Where a task's output goes: `DIR/NAME.stdout.N` and `DIR/NAME.stderr.N`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Logs {
+    /// It must pass through no symbolic link: tasks can write to the folders on the way.
+    pub dir: PathBuf,
+    pub name: String,
+    pub max_files: u64,
+    pub max_file_bytes: u64,
+}
+
+/// The latest attempt of a task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub attempt: u64,
+    /// Set once the program has replaced the forked process.
+    pub started: Option<Started>,
+    /// Set once no process of the task is left, all its output is in the logs, and this is on disk.
+    pub ended: Option<Ended>,
+    /// Why output is being dropped, while it is.
+    pub dropping: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Started {
+    pub at: SystemTime,
+    pub pid: i32,
+    pub fence: Fence,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    pub at: SystemTime,
+    pub exit: Exit,
+}
+
+/// How a task's first process ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// The program never ran, for this reason.
+    NotStarted(String),
+    /// Only a parent is told an exit status, and the keeper that started the task died.
+    Orphaned,
+    /// The machine restarted under the task.
+    Rebooted,
+}

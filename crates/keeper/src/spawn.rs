@@ -1,0 +1,155 @@
+//! Forks a task's first process and holds it at a gate, so that it can be recorded before its program runs.
+
+use std::ffi::{CString, OsStr, c_char};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
+
+use crate::entry::{Entry, Step};
+use crate::fence::Fence;
+use crate::run::Command;
+
+/// Where the child keeps its end of the gate.
+const GATE_FD: i32 = 3;
+
+pub(crate) struct Forked {
+    pub pid: i32,
+    pub process: OwnedFd,
+    pub gate: Gate,
+}
+
+/// The child runs its program when this is opened, and exits if it is dropped first, as it is when the keeper dies.
+pub(crate) struct Gate {
+    socket: UnixStream,
+    steps: [String; Step::ALL.len()],
+}
+
+impl Gate {
+    pub(crate) fn open(&self) {
+        // A child that has died is noticed through its pidfd.
+        (&self.socket).write_all(&[1]).ok();
+    }
+
+    /// Why the program could not be run, if it could not. Blocks until the gate is readable.
+    pub(crate) fn outcome(mut self) -> Result<(), String> {
+        let mut report = [0; 2];
+        if self.socket.read_exact(&mut report).is_err() {
+            return Ok(());
+        }
+        let step = self.steps.get(usize::from(report[0])).map_or("cannot start", String::as_str);
+        Err(format!("{step}: {}", io::Error::from_raw_os_error(report[1].into())))
+    }
+}
+
+impl AsFd for Gate {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// `streams` must all be above descriptor 2. `files` is the limit on open files that the task gets.
+pub(crate) fn fork(
+    command: &Command,
+    fence: &Fence,
+    streams: [BorrowedFd<'_>; 3],
+    files: Rlimit,
+) -> io::Result<Forked> {
+    let entry = Entry::new(command, fence)?;
+    let args = [command.program.as_os_str()].into_iter().chain(command.args.iter().map(AsRef::as_ref));
+    let args = Strings::new(args.map(|arg| arg.as_bytes().to_vec()))?;
+    let env = Strings::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
+    let (socket, childs_end) = UnixStream::pair()?;
+    let (pid, inside) = clone(fence)?;
+    let Some(pid) = Pid::from_raw(pid) else {
+        take_descriptors(streams, childs_end.as_fd());
+        rustix::process::setrlimit(Resource::Nofile, files).ok();
+        become_task(&entry, inside, &args, &env)
+    };
+    let gate = Gate { socket, steps: Step::ALL.map(|step| step.describe(command)) };
+    match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
+        Ok(process) => Ok(Forked { pid: pid.as_raw_pid(), process, gate }),
+        Err(errno) => {
+            drop(gate);
+            rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty()).ok();
+            Err(errno.into())
+        }
+    }
+}
+
+fn pair(name: &OsStr, value: &OsStr) -> Vec<u8> {
+    [name.as_bytes(), b"=", value.as_bytes()].concat()
+}
+
+/// A null-terminated array of C strings.
+struct Strings {
+    _owned: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl Strings {
+    fn new(items: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
+        let owned = items.map(CString::new).collect::<Result<Vec<_>, _>>();
+        let owned = owned.map_err(|_| io::Error::other("an argument or variable holds a NUL character"))?;
+        let pointers = owned.iter().map(|item| item.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { _owned: owned, pointers })
+    }
+}
+
+/// Forks, and tells whether the child is inside its fence already. To be born into a cgroup is far quicker than to
+/// move there, which waits for every processor to pass through the scheduler.
+fn clone(fence: &Fence) -> io::Result<(i32, bool)> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    if let Fence::CgroupV2(dir) = fence {
+        let cgroup = File::open(dir)?;
+        // `struct clone_args`, of which only `flags`, `exit_signal` and `cgroup` are set.
+        let args: [u64; 11] =
+            [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
+        // SAFETY: without a stack or shared memory this is a fork. The keeper has one thread, and the child makes
+        // only system calls.
+        let pid = unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) };
+        if pid >= 0 {
+            return Ok((pid as i32, true));
+        }
+        // The system-call filters of container runtimes hide `clone3`.
+    }
+    // SAFETY: as above.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok((pid, false)),
+    }
+}
+
+/// Leaves the child with its three streams and the gate.
+fn take_descriptors(streams: [BorrowedFd<'_>; 3], gate: BorrowedFd<'_>) {
+    // SAFETY: the child never returns to the code that owns the descriptors closed here.
+    unsafe {
+        let moved = (0..).zip(streams).all(|(number, stream)| libc::dup2(stream.as_raw_fd(), number) == number)
+            && libc::dup2(gate.as_raw_fd(), GATE_FD) == GATE_FD
+            && libc::fcntl(GATE_FD, libc::F_SETFD, libc::FD_CLOEXEC) == 0
+            && libc::syscall(libc::SYS_close_range, GATE_FD + 1, u32::MAX, 0) == 0;
+        if !moved {
+            libc::_exit(127);
+        }
+    }
+}
+
+fn become_task(entry: &Entry, inside: bool, args: &Strings, env: &Strings) -> ! {
+    // SAFETY: `take_descriptors` put it there, and it stays open until `exec`.
+    let gate = unsafe { BorrowedFd::borrow_raw(GATE_FD) };
+    let ready = if inside { Ok(()) } else { entry.join() }.and_then(|()| entry.settle());
+    if rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0])) == Ok(1) {
+        let (step, errno) = ready.err().unwrap_or_else(|| {
+            // SAFETY: both arrays are null-terminated and outlive the call, and the first argument is the program.
+            unsafe { libc::execve(args.pointers[0], args.pointers.as_ptr(), env.pointers.as_ptr()) };
+            (Step::Exec, Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+        });
+        rustix::io::write(gate, &[step as u8, errno.raw_os_error() as u8]).ok();
+    }
+    // SAFETY: it ends the process without running the keeper's destructors.
+    unsafe { libc::_exit(127) }
+}

@@ -1,0 +1,310 @@
+//! The keeper's tasks: each one's record on disk and, until it ends, its processes and output.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::io::FdFlags;
+use rustix::process::{Rlimit, Signal};
+use serde::{Deserialize, Serialize};
+
+use crate::fence::{Fence, Fences};
+use crate::journal::{Journal, JournalError};
+use crate::output::{self, Output, STREAMS};
+use crate::poller::{Part, Poller, SERIALS, Source};
+use crate::process::{self, Identity};
+use crate::run::{Ended, Exit, Launch, Logs, Run, Started};
+use crate::spawn::{self, Gate};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    run: Run,
+    /// What a later keeper needs in order to take over. It is there until the run ends.
+    held: Option<Held>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Held {
+    serial: u64,
+    first: Identity,
+    fence: Fence,
+    logs: Option<Logs>,
+    /// Set when the first process has ended, while the others are being killed.
+    exit: Option<Exit>,
+}
+
+/// The descriptors of a run that has not ended.
+struct Live {
+    key: String,
+    gate: Option<Gate>,
+    /// The first process; after it, whichever other one is being waited for.
+    process: Option<OwnedFd>,
+    outputs: [Option<Output>; 2],
+}
+
+pub(crate) struct Tasks {
+    journal: Journal,
+    records: BTreeMap<String, Record>,
+    live: HashMap<u64, Live>,
+    fences: Fences,
+    boot: String,
+    files_limit: Rlimit,
+    /// Forked, and waiting for their records to be durable.
+    gated: Vec<u64>,
+    /// Keys whose records changed since the last commit, or could not be written then.
+    unsaved: BTreeSet<String>,
+    /// Keys whose runs changed since the agent was last told.
+    pub untold: BTreeSet<String>,
+}
+
+impl Tasks {
+    /// Takes over whatever an earlier keeper left in the current folder.
+    pub(crate) fn recover(poller: &Poller, files_limit: Rlimit) -> io::Result<Self> {
+        let journal = Journal::open(Path::new("./journal"), FORMAT).map_err(io::Error::other)?;
+        let mut tasks = Self {
+            records: journal.read("").map_err(io::Error::other)?,
+            journal,
+            live: HashMap::new(),
+            fences: Fences::new(),
+            boot: process::boot_id()?,
+            files_limit,
+            gated: Vec::new(),
+            unsaved: BTreeSet::new(),
+            untold: BTreeSet::new(),
+        };
+        for key in tasks.records.keys().cloned().collect::<Vec<_>>() {
+            tasks.adopt(poller, key)?;
+        }
+        Ok(tasks)
+    }
+
+    fn adopt(&mut self, poller: &Poller, key: String) -> io::Result<()> {
+        let Some(Record { run, held: Some(held) }) = self.records.get_mut(&key) else { return Ok(()) };
+        let serial = held.serial;
+        let outputs = STREAMS.map(|stream| Output::open(serial, stream, held.logs.as_ref()?).ok());
+        let process = held.first.open(&self.boot).filter(|_| held.exit.is_none());
+        let live = Live { key, gate: None, process, outputs };
+        live.watch(poller, serial)?;
+        // The last keeper may have died between opening the gate and writing that down.
+        run.started.get_or_insert_with(|| held.started());
+        let gone = live.process.is_none();
+        if gone {
+            held.exit.get_or_insert(if held.first.boot == self.boot { Exit::Orphaned } else { Exit::Rebooted });
+        }
+        self.live.insert(serial, live);
+        if gone {
+            self.clear_up(poller, serial);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn run(&self, key: &str) -> Option<&Run> {
+        self.records.get(key).map(|record| &record.run)
+    }
+
+    pub(crate) fn tell_all(&mut self) {
+        self.untold = self.records.keys().cloned().collect();
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub(crate) fn start(&mut self, poller: &Poller, launch: &Launch) {
+        if self.run(&launch.key).is_some_and(|run| run.attempt >= launch.attempt || run.ended.is_none()) {
+            self.untold.insert(launch.key.clone());
+            return;
+        }
+        let mut run = Run { attempt: launch.attempt, started: None, ended: None, dropping: None };
+        let serial = fastrand::u64(SERIALS);
+        let fence = self.fences.make(&launch.key, serial);
+        let held = self.fork(poller, launch, serial, &fence).inspect_err(|error| {
+            fence.remove();
+            output::remove_fifos(serial);
+            run.ended = Some(Ended { at: SystemTime::now(), exit: Exit::NotStarted(error.to_string()) });
+        });
+        self.records.insert(launch.key.clone(), Record { run, held: held.ok() });
+        self.unsaved.insert(launch.key.clone());
+        self.untold.insert(launch.key.clone());
+    }
+
+    fn fork(&mut self, poller: &Poller, launch: &Launch, serial: u64, fence: &Fence) -> io::Result<Held> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let user = launch.command.user.as_ref();
+        let create = |stream| launch.logs.as_ref().map(|logs| Output::create(serial, stream, logs, user)).transpose();
+        let [(stdout, out), (stderr, err)] = [create(STREAMS[0])?.unzip(), create(STREAMS[1])?.unzip()];
+        let streams = [&null, out.as_ref().unwrap_or(&null), err.as_ref().unwrap_or(&null)].map(AsFd::as_fd);
+        let child = spawn::fork(&launch.command, fence, streams, self.files_limit)?;
+        let key = launch.key.clone();
+        let live = Live { key, gate: Some(child.gate), process: Some(child.process), outputs: [stdout, stderr] };
+        match live.watch(poller, serial).and_then(|()| Identity::of(child.pid, &self.boot)) {
+            Ok(first) => {
+                self.live.insert(serial, live);
+                self.gated.push(serial);
+                Ok(Held { serial, first, fence: fence.clone(), logs: launch.logs.clone(), exit: None })
+            }
+            Err(error) => {
+                live.abandon(poller);
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes every change durable with one sync, and only then lets the forked children run their programs.
+    pub(crate) fn commit(&mut self, poller: &Poller) -> Result<(), JournalError> {
+        let saved = self.save();
+        for serial in std::mem::take(&mut self.gated) {
+            match &saved {
+                Ok(()) => self.live.get(&serial).iter().flat_map(|live| &live.gate).for_each(Gate::open),
+                Err(error) => self.refuse(poller, serial, format!("cannot record the start: {error}")),
+            }
+        }
+        saved
+    }
+
+    fn save(&mut self) -> Result<(), JournalError> {
+        let mut must_sync = false;
+        while let Some(key) = self.unsaved.first() {
+            match self.records.get(key) {
+                Some(record) => {
+                    self.journal.put(key, record)?;
+                    // What happens between the start and the end does not outlive the machine anyway.
+                    must_sync |= record.run.started.is_none() || record.run.ended.is_some();
+                }
+                None => self.journal.remove(key)?,
+            }
+            self.unsaved.pop_first();
+        }
+        if must_sync { self.journal.sync() } else { Ok(()) }
+    }
+
+    fn refuse(&mut self, poller: &Poller, serial: u64, why: String) {
+        let Some(live) = self.live.remove(&serial) else { return };
+        let key = live.key.clone();
+        live.abandon(poller);
+        self.end(&key, Exit::NotStarted(why));
+    }
+
+    pub(crate) fn signal(&self, key: &str, attempt: u64, signal: i32) {
+        let record = self.records.get(key).filter(|record| record.run.attempt == attempt);
+        let held = record.and_then(|record| record.held.as_ref()).filter(|held| held.exit.is_none());
+        let process = held.and_then(|held| self.live.get(&held.serial)?.process.as_ref());
+        if let (Some(process), Some(signal)) = (process, Signal::from_named_raw(signal)) {
+            rustix::process::pidfd_send_signal(process, signal).ok();
+        }
+    }
+
+    pub(crate) fn forget(&mut self, key: String) {
+        if self.run(&key).is_some_and(|run| run.ended.is_some()) {
+            self.records.remove(&key);
+            self.unsaved.insert(key);
+        }
+    }
+
+    pub(crate) fn ready(&mut self, poller: &Poller, serial: u64, part: Part) {
+        let Some(live) = self.live.get_mut(&serial) else { return };
+        let Some(Record { run, held: Some(held) }) = self.records.get_mut(&live.key) else { return };
+        if let Part::Stdout | Part::Stderr = part {
+            live.outputs[part as usize].iter_mut().for_each(Output::copy);
+            if run.dropping.as_deref() != live.dropping() {
+                run.dropping = live.dropping().map(str::to_owned);
+                self.untold.insert(live.key.clone());
+            }
+            return;
+        }
+        // A child that has exited has also closed its gate, so this does not block.
+        if let Some(gate) = live.gate.take() {
+            poller.unwatch(&gate);
+            if let Err(why) = gate.outcome() {
+                return self.refuse(poller, serial, why);
+            }
+            run.started = Some(held.started());
+            self.unsaved.insert(live.key.clone());
+            self.untold.insert(live.key.clone());
+        }
+        if let Some(process) = live.process.take_if(|_| part == Part::Process) {
+            poller.unwatch(&process);
+            held.exit.get_or_insert_with(|| process::reap(&process));
+            self.unsaved.insert(live.key.clone());
+            self.clear_up(poller, serial);
+        }
+    }
+
+    /// Kills what the first process left behind, and ends the run once nothing is left.
+    fn clear_up(&mut self, poller: &Poller, serial: u64) {
+        let Some(mut live) = self.live.remove(&serial) else { return };
+        let Some(Record { run, held: Some(held) }) = self.records.get_mut(&live.key) else { return };
+        let dying = held.fence.kill_all();
+        live.process = dying.filter(|process| poller.watch(process, Source::Task(serial, Part::Process)).is_ok());
+        if live.process.is_some() {
+            self.live.insert(serial, live);
+            return;
+        }
+        for output in live.outputs.iter_mut().flatten() {
+            output.drain();
+            poller.unwatch(&output.fifo);
+        }
+        run.dropping = live.dropping().map(str::to_owned);
+        let exit = held.exit.take().unwrap_or(Exit::Orphaned);
+        self.end(&live.key, exit);
+    }
+
+    fn end(&mut self, key: &str, exit: Exit) {
+        let Some(record) = self.records.get_mut(key) else { return };
+        if let Some(held) = record.held.take() {
+            held.fence.remove();
+            output::remove_fifos(held.serial);
+        }
+        record.run.ended = Some(Ended { at: SystemTime::now(), exit });
+        self.unsaved.insert(key.to_owned());
+        self.untold.insert(key.to_owned());
+    }
+
+    /// Whether every task is where a later keeper can pick it up.
+    pub(crate) fn can_hand_over(&self) -> bool {
+        self.live.values().all(|live| live.gate.is_none())
+    }
+
+    /// Keeps the FIFOs open through `exec`, for the last words of a task that ends meanwhile.
+    pub(crate) fn bequeath(&self) {
+        for output in self.live.values().flat_map(|live| live.outputs.iter().flatten()) {
+            rustix::io::fcntl_setfd(&output.fifo, FdFlags::empty()).ok();
+        }
+    }
+}
+
+impl Held {
+    fn started(&self) -> Started {
+        Started { at: SystemTime::now(), pid: self.first.pid, fence: self.fence.clone() }
+    }
+}
+
+impl Live {
+    fn descriptors(&self) -> impl Iterator<Item = (Part, BorrowedFd<'_>)> {
+        let [stdout, stderr] = self.outputs.each_ref().map(|output| output.as_ref().map(|output| output.fifo.as_fd()));
+        let all = [stdout, stderr, self.gate.as_ref().map(AsFd::as_fd), self.process.as_ref().map(AsFd::as_fd)];
+        Part::ALL.into_iter().zip(all).filter_map(|(part, fd)| Some((part, fd?)))
+    }
+
+    fn watch(&self, poller: &Poller, serial: u64) -> io::Result<()> {
+        self.descriptors().try_for_each(|(part, fd)| poller.watch(fd, Source::Task(serial, part)))
+    }
+
+    fn dropping(&self) -> Option<&str> {
+        self.outputs.iter().flatten().find_map(|output| output.log.dropping())
+    }
+
+    /// Does away with a child that has not run its program.
+    fn abandon(self, poller: &Poller) {
+        self.descriptors().for_each(|(_, fd)| poller.unwatch(fd));
+        if let Some(process) = &self.process {
+            rustix::process::pidfd_send_signal(process, Signal::KILL).ok();
+            process::reap(process);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Real keepers with real tasks.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use drover_keeper::{Command, Exit, Fence, Keeper, Launch, Logs, Program, User};
+use rustix::process::{Pid, Signal};
+
+/// Waits for the file `go`, and gives up when the test's folder is gone.
+const AWAIT_GO: &str = "until [ -e go ] || [ ! -e keeper ]; do sleep 0.01; done";
+
+struct Site {
+    dir: PathBuf,
+    program: PathBuf,
+    _temporary: tempfile::TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let temporary = tempfile::tempdir().unwrap();
+        fs::set_permissions(temporary.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        // Longer than a socket's address can be.
+        let dir = temporary.path().canonicalize().unwrap().join("deep-".repeat(25));
+        fs::create_dir(&dir).unwrap();
+        Self { dir, program: env!("CARGO_BIN_EXE_drover-keeper").into(), _temporary: temporary }
+    }
+
+    fn attach(&self) -> Keeper {
+        Keeper::attach(&self.dir.join("keeper"), Program { path: self.program.clone(), args: vec![] }).unwrap()
+    }
+
+    /// A keeper that runs under a shell script.
+    fn attach_through(&self, script: &str) -> Keeper {
+        let args = vec!["-c".into(), script.into(), self.program.clone().into()];
+        Keeper::attach(&self.dir.join("keeper"), Program { path: "/bin/sh".into(), args }).unwrap()
+    }
+
+    fn launch(&self, script: &str) -> Launch {
+        let command = Command {
+            program: "/bin/sh".into(),
+            args: vec!["-c".into(), script.into()],
+            env: vec![("PATH".into(), "/usr/bin:/bin".into())],
+            dir: self.dir.clone(),
+            user: None,
+            cores: vec![],
+            oom_score_adj: None,
+        };
+        let logs = Logs { dir: self.dir.clone(), name: "t".into(), max_files: 10, max_file_bytes: 1 << 20 };
+        Launch { key: "t".into(), attempt: 0, command, logs: Some(logs) }
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.dir.join(name)).unwrap_or_default()
+    }
+
+    fn go(&self) {
+        fs::write(self.dir.join("go"), "").unwrap();
+    }
+}
+
+async fn until(what: &str, condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+async fn exit(keeper: &Keeper) -> Exit {
+    let run = keeper.watch("t").await;
+    until("the task ends", || run.borrow().as_ref().is_some_and(|run| run.ended.is_some())).await;
+    run.borrow().clone().unwrap().ended.unwrap().exit
+}
+
+fn status(pid: i32, field: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(field)).map(|value| value.trim().to_owned())
+}
+
+fn alive(pid: i32) -> bool {
+    status(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+fn parent(pid: i32) -> i32 {
+    status(pid, "PPid:").unwrap().parse().unwrap()
+}
+
+async fn kill(pid: i32) {
+    rustix::process::kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    until("the process dies", || !alive(pid)).await;
+}
+
+#[tokio::test]
+async fn all_output_is_in_the_logs_when_the_exit_is_told() {
+    let site = Site::new();
+    let keeper = site.attach();
+    keeper.start(site.launch("seq 400000; echo trouble > /dev/stderr; exit 3")).await;
+    assert_eq!(exit(&keeper).await, Exit::Code(3));
+    let logged: String = (0..3).map(|index| site.read(&format!("t.stdout.{index}"))).collect();
+    assert!(logged == (1..=400_000).map(|n| format!("{n}\n")).collect::<String>());
+    assert_eq!(site.read("t.stderr.0"), "trouble\n");
+}
+
+#[tokio::test]
+async fn an_attempt_is_made_once_even_across_keepers() {
+    let site = Site::new();
+    let launch = site.launch("echo $PPID >> runs");
+    let keeper = site.attach();
+    tokio::join!(keeper.start(launch.clone()), keeper.start(launch.clone()));
+    exit(&keeper).await;
+    drop(keeper);
+    let first = site.read("runs").trim().parse().unwrap();
+    until("a keeper with no task and no agent exits", || !alive(first)).await;
+
+    let keeper = site.attach();
+    assert_eq!(keeper.start(launch.clone()).await.ended.unwrap().exit, Exit::Code(0));
+    assert_eq!(site.read("runs").lines().count(), 1);
+    keeper.start(Launch { attempt: 1, ..launch }).await;
+    exit(&keeper).await;
+    assert_eq!(site.read("runs").lines().count(), 2);
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_run_is_named() {
+    let site = Site::new();
+    let mut launch = site.launch("");
+    launch.command.program = "/no/such/program".into();
+    let run = site.attach().start(launch).await;
+    let why = "cannot run /no/such/program: No such file or directory (os error 2)";
+    assert_eq!((run.started, run.ended.unwrap().exit), (None, Exit::NotStarted(why.into())));
+}
+
+#[tokio::test]
+async fn exit_and_output_wait_for_an_absent_agent() {
+    let site = Site::new();
+    let pid = site.attach().start(site.launch(&format!("{AWAIT_GO}; echo late; exit 5"))).await.started.unwrap().pid;
+    let keeper_pid = parent(pid);
+    site.go();
+    until("the keeper is done", || !alive(keeper_pid)).await;
+    assert_eq!(exit(&site.attach()).await, Exit::Code(5));
+    assert_eq!(site.read("t.stdout.0"), "late\n");
+}
+
+#[tokio::test]
+async fn a_task_outlives_its_keeper_and_its_lost_status_is_not_success() {
+    let site = Site::new();
+    let script = format!("{AWAIT_GO}; rm go; echo unattended; touch said; {AWAIT_GO}; echo last");
+    let pid = site.attach().start(site.launch(&script)).await.started.unwrap().pid;
+    kill(parent(pid)).await;
+    site.go();
+    until("the task writes with no keeper", || site.dir.join("said").exists()).await;
+    let keeper = site.attach();
+    assert_eq!(keeper.start(site.launch("exit 9")).await.started.unwrap().pid, pid);
+    site.go();
+    assert_eq!(exit(&keeper).await, Exit::Orphaned);
+    assert_eq!(site.read("t.stdout.0"), "unattended\nlast\n");
+}
+
+#[tokio::test]
+async fn an_upgrade_keeps_the_process_and_so_the_exit_status() {
+    let mut site = Site::new();
+    let pid = site.attach().start(site.launch(&format!("{AWAIT_GO}; echo end; exit 4"))).await.started.unwrap().pid;
+    let newer = site.dir.join("newer");
+    // Copied by another process: one forked here meanwhile would hold the file open for writing.
+    assert!(std::process::Command::new("cp").args([&site.program, &newer]).status().unwrap().success());
+    site.program = newer;
+    let keeper = site.attach();
+    keeper.keys().await;
+    assert_eq!(fs::read_link(format!("/proc/{}/exe", parent(pid))).unwrap(), site.program);
+    site.go();
+    assert_eq!(exit(&keeper).await, Exit::Code(4));
+    assert_eq!(site.read("t.stdout.0"), "end\n");
+}
+
+#[tokio::test]
+async fn a_task_inherits_no_descriptor_signal_state_or_variable() {
+    let site = Site::new();
+    let keeper = site.attach_through(r#"trap '' INT HUP; exec 7</dev/null; SECRET=x exec "$0" "$1""#);
+    let mut launch = site.launch("");
+    (launch.command.program, launch.command.args) = ("/bin/sleep".into(), vec!["60".into()]);
+    let pid = keeper.start(launch).await.started.unwrap().pid;
+    until("only its streams are open", || fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() == 3).await;
+    for field in ["SigIgn:", "SigBlk:"] {
+        assert_eq!(u64::from_str_radix(&status(pid, field).unwrap(), 16).unwrap() & 0x7fff_ffff, 0, "{field}");
+    }
+    assert_eq!(fs::read_to_string(format!("/proc/{pid}/environ")).unwrap(), "PATH=/usr/bin:/bin\0");
+    keeper.signal("t", 0, libc::SIGINT).await;
+    assert_eq!(exit(&keeper).await, Exit::Signal(libc::SIGINT));
+}
+
+/// Leaves a child that has left its session, its parent and its environment, and kills the keeper and then the task.
+async fn no_child_is_left(site: &Site, keeper: &Keeper) -> Fence {
+    let script = format!("(setsid env -i /bin/sleep 60 & echo $! > stray); {AWAIT_GO}");
+    let started = keeper.start(site.launch(&script)).await.started.unwrap();
+    until("the stray runs", || site.read("stray").ends_with('\n')).await;
+    let stray = site.read("stray").trim().parse().unwrap();
+    kill(parent(started.pid)).await;
+    assert!(alive(stray));
+    keeper.kill("t").await;
+    assert!(!alive(started.pid) && !alive(stray));
+    started.fence
+}
+
+#[tokio::test]
+async fn killing_a_task_leaves_none_of_its_children() {
+    let site = Site::new();
+    if let Fence::CgroupV2(dir) | Fence::CgroupV1(dir) = no_child_is_left(&site, &site.attach()).await {
+        assert!(!dir.exists());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, to hide the cgroups in a mount namespace"]
+async fn no_child_is_left_without_cgroups() {
+    let site = Site::new();
+    let hidden = r#"exec unshare -m sh -c 'mount -t tmpfs none /sys/fs/cgroup && exec "$0" "$1"' "$0" "$1""#;
+    assert!(matches!(no_child_is_left(&site, &site.attach_through(hidden)).await, Fence::Mark(_)));
+}
+
+#[tokio::test]
+#[ignore = "needs root, to change user"]
+async fn a_task_runs_as_its_user_with_only_that_users_groups() {
+    let site = Site::new();
+    let keeper = site.attach();
+    let mut launch = site.launch("id -u > /dev/stdout; id -G");
+    launch.command.user = Some(User { uid: 4321, gid: 4322, groups: vec![4322, 4323] });
+    keeper.start(launch).await;
+    assert_eq!(exit(&keeper).await, Exit::Code(0));
+    assert_eq!(site.read("t.stdout.0"), "4321\n4322 4323\n");
+}
+
+#[tokio::test]
+async fn output_that_cannot_be_stored_is_dropped_and_blocks_nothing() {
+    let site = Site::new();
+    // Files may not grow past 256 KiB, in blocks of 512 bytes, or twice that in some shells.
+    let keeper = site.attach_through(r#"ulimit -f 512; exec "$0" "$1""#);
+    keeper.start(site.launch("seq 1000000")).await;
+    assert_eq!(exit(&keeper).await, Exit::Code(0));
+    let dropping = keeper.watch("t").await.borrow().clone().unwrap().dropping;
+    assert_eq!(dropping.as_deref(), Some("File too large (os error 27)"));
+}
