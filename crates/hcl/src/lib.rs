@@ -1,1 +1,25 @@
 //! HCL text to values, with spans.
+//!
+//! [`evaluate`] reads a file with variables and [`read`] one without. Both give a tree of plain values, and every
+//! mistake that they found. The crate does no I/O: texts come in through [`Sources`], and files through [`Files`].
+
+mod diagnostic;
+mod eval;
+mod functions;
+mod number;
+mod source;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tree;
+
+pub use diagnostic::{Colour, Diagnostic, Severity, closest};
+pub use eval::budget::EXPANSION_BYTES_MAX;
+pub use eval::{Inputs, Parsed, evaluate, read};
+pub use functions::Files;
+pub use number::Number;
+pub use source::{FILE_BYTES_MAX, FileId, Location, Sources, Span};
+pub use syntax::NESTING_MAX;
+pub use text::Text;
+pub use tree::{Attribute, Block, Body, Name, Node, Value};

@@ -1,0 +1,89 @@
+//! The texts being read, and places within them.
+
+use std::sync::OnceLock;
+
+/// The largest file that is read.
+pub const FILE_BYTES_MAX: usize = 8 << 20;
+
+/// One of the texts in a [`Sources`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(u32);
+
+/// A range of bytes in one text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    pub file: FileId,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    /// From the start of this span to the end of `last`.
+    pub fn to(self, last: Span) -> Span {
+        Span { end: last.end, ..self }
+    }
+}
+
+/// Where a span starts, as an editor counts: from 1, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location<'a> {
+    pub file: &'a str,
+    pub line: usize,
+    pub column: usize,
+}
+
+/// Every text that a span may point into.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    files: Vec<File>,
+}
+
+#[derive(Clone, Debug)]
+struct File {
+    name: String,
+    text: String,
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl Sources {
+    /// Takes in a text, less its byte order mark and with `\n` for each `\r\n`.
+    pub fn add(&mut self, name: impl Into<String>, text: impl AsRef<str>) -> FileId {
+        let text = text.as_ref();
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        self.files.push(File { name: name.into(), text, line_starts: OnceLock::new() });
+        FileId(self.files.len() as u32 - 1)
+    }
+
+    pub fn name(&self, file: FileId) -> &str {
+        &self.file(file).name
+    }
+
+    pub fn text(&self, file: FileId) -> &str {
+        &self.file(file).text
+    }
+
+    pub fn snippet(&self, span: Span) -> &str {
+        self.text(span.file).get(span.start..span.end).unwrap_or_default()
+    }
+
+    pub fn locate(&self, span: Span) -> Location<'_> {
+        let (line, whole) = self.line_at(span.file, span.start);
+        let column = self.snippet(Span { end: span.start, ..whole }).chars().count() + 1;
+        Location { file: self.name(span.file), line, column }
+    }
+
+    /// The number and the extent, without its newline, of the line that holds `offset`.
+    pub(crate) fn line_at(&self, file: FileId, offset: usize) -> (usize, Span) {
+        let File { text, line_starts, .. } = self.file(file);
+        let starts = line_starts.get_or_init(|| {
+            std::iter::once(0).chain(text.match_indices('\n').map(|(newline, _)| newline + 1)).collect()
+        });
+        let line = starts.partition_point(|&start| start <= offset);
+        let end = starts.get(line).map_or(text.len(), |next| next - 1);
+        (line, Span { file, start: starts[line - 1], end })
+    }
+
+    fn file(&self, file: FileId) -> &File {
+        &self.files[file.0 as usize]
+    }
+}
