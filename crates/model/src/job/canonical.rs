@@ -1,0 +1,109 @@
+//! From a job as it was written to the canonical one: defaults filled in, inherited blocks merged down.
+//!
+//! This works on JSON, where what was left out can still be told from what was set to its default. Doing it to a
+//! canonical job changes nothing.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::problem::Problems;
+use super::schema::Spec;
+use super::{FieldPath, Job, JobKind, Problem, Reschedule, Restart, decode};
+
+type Object = Map<String, Value>;
+
+impl Job {
+    /// Reads a job in the form of Nomad's API, without its `Job` wrapper. It is not validated.
+    pub fn from_json(json: &Value) -> Result<Job, Vec<Problem>> {
+        match Self::from_faulty_json(json) {
+            (Some(job), problems) if problems.is_empty() => Ok(job),
+            (_, problems) => Err(problems),
+        }
+    }
+
+    /// Like [`Job::from_json`], but also gives the job without its faulty parts, in which to look for more mistakes.
+    pub fn from_faulty_json(json: &Value) -> (Option<Job>, Vec<Problem>) {
+        let mut problems = Problems::default();
+        let Some(Value::Object(mut job)) = decode::tidy(json, Job::SHAPE, &FieldPath::root(), &mut problems) else {
+            return (None, problems.0);
+        };
+        complete_job(&mut job);
+        let job = Job::deserialize(&Value::Object(job)).map_err(|error| {
+            problems.error(FieldPath::root(), error);
+        });
+        (job.ok(), problems.0)
+    }
+}
+
+fn complete_job(job: &mut Object) {
+    copy_if_unset(job, "ID", "Name");
+    copy_if_unset(job, "Name", "ID");
+    let kind = job.get("Type").and_then(|kind| JobKind::deserialize(kind).ok()).unwrap_or_default();
+    let [update, migrate, reschedule] = ["Update", "Migrate", "Reschedule"].map(|key| job.get(key).cloned());
+    let default_reschedule = json!(Reschedule::default_for(kind));
+    let default_restart = json!(Restart::default_for(kind));
+    if reschedule.is_some() {
+        inherit(job, "Reschedule", [Some(&default_reschedule)]);
+    }
+    for group in children(job, "TaskGroups") {
+        if kind.is_batch() && update.is_none() && !group.contains_key("Update") {
+            group.insert("Update".into(), json!({ "MaxParallel": 0 }));
+        }
+        inherit(group, "Update", [update.as_ref()]);
+        inherit(group, "Migrate", [migrate.as_ref()]);
+        inherit(group, "ReschedulePolicy", [reschedule.as_ref(), Some(&default_reschedule)]);
+        inherit(group, "RestartPolicy", [Some(&default_restart)]);
+        complete_group(group);
+    }
+}
+
+fn complete_group(group: &mut Object) {
+    let older = [("MaxClientDisconnect", "LostAfter"), ("StopAfterClientDisconnect", "StopOnClientAfter")];
+    let mut disconnect: Object =
+        older.iter().filter_map(|(old, new)| Some(((*new).to_owned(), group.get(*old)?.clone()))).collect();
+    if group.get("PreventRescheduleOnLost") == Some(&Value::Bool(true)) {
+        disconnect.insert("Replace".into(), false.into());
+    }
+    inherit(group, "Disconnect", [Some(&disconnect.into())]);
+
+    if let Some(min) = group.get("Scaling").and_then(|scaling| scaling.get("Min")).cloned() {
+        group.entry("Count").or_insert(min);
+    }
+    let restart = group.get("RestartPolicy").cloned();
+    for task in children(group, "Tasks") {
+        inherit(task, "RestartPolicy", [restart.as_ref()]);
+        complete_task(task);
+    }
+}
+
+fn complete_task(task: &mut Object) {
+    if let Some(Value::Object(resources)) = task.get_mut("Resources")
+        && resources.get("Cores").is_some_and(|cores| cores != 0)
+    {
+        resources.entry("CPU").or_insert(0.into());
+    }
+    if let Some(Value::Object(logs)) = task.get_mut("LogConfig")
+        && let Some(enabled) = logs.get("Enabled").and_then(Value::as_bool)
+    {
+        logs.entry("Disabled").or_insert((!enabled).into());
+    }
+}
+
+fn copy_if_unset(object: &mut Object, from: &str, to: &str) {
+    if let Some(value) = object.get(from).cloned() {
+        object.entry(to).or_insert(value);
+    }
+}
+
+/// Gives the block at `key` each field that it lacks, from the first of `parents` that has it.
+fn inherit<const N: usize>(object: &mut Object, key: &str, parents: [Option<&Value>; N]) {
+    if let Value::Object(block) = object.entry(key).or_insert_with(|| json!({})) {
+        for (name, value) in parents.into_iter().flatten().filter_map(Value::as_object).flatten() {
+            block.entry(name).or_insert_with(|| value.clone());
+        }
+    }
+}
+
+fn children<'a>(object: &'a mut Object, key: &str) -> impl Iterator<Item = &'a mut Object> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+}

@@ -1,0 +1,85 @@
+//! What is wrong with a job, and where.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::FieldPath;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub severity: Severity,
+    pub path: FieldPath,
+    pub message: String,
+    /// What to do about it.
+    pub suggestion: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Severity {
+    /// The job is refused.
+    Error,
+    /// The job runs, but perhaps not as its author thinks.
+    Warning,
+}
+
+impl Problem {
+    pub fn error(path: FieldPath, message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Error, path, message: message.to_string(), suggestion: None }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.message)?;
+        self.suggestion.iter().try_for_each(|suggestion| write!(f, "; {suggestion}"))
+    }
+}
+
+/// Gathers problems, so that all are reported at once.
+#[derive(Default)]
+pub(super) struct Problems(pub(super) Vec<Problem>);
+
+/// The problem just gathered, to which a suggestion can be added.
+pub(super) struct Gathered<'a>(&'a mut Problem);
+
+impl Problems {
+    pub(super) fn error(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+        Gathered(self.0.push_mut(Problem::error(path, message)))
+    }
+
+    pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+        Gathered(self.0.push_mut(Problem { severity: Severity::Warning, ..Problem::error(path, message) }))
+    }
+}
+
+impl Gathered<'_> {
+    pub(super) fn help(self, suggestion: impl fmt::Display) -> Self {
+        self.0.suggestion = Some(suggestion.to_string());
+        self
+    }
+
+    /// Suggests the candidate that `word` is a slip for, if there is one.
+    pub(super) fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        match closest(word, candidates) {
+            Some(meant) => self.help(format_args!("did you mean `{meant}`?")),
+            None => self,
+        }
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub(super) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    /// Nobody mistypes a longer name by hand, and the distance costs the square of the length.
+    const LONGEST_WORD: usize = 64;
+
+    let word = Some(word).filter(|word| word.len() <= LONGEST_WORD)?.to_lowercase();
+    let allowed = word.len().div_ceil(3);
+    let near = candidates.into_iter().filter(|candidate| candidate.len().abs_diff(word.len()) <= allowed);
+    let distances = near.map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate));
+    distances.min().filter(|(distance, _)| *distance <= allowed).map(|(_, candidate)| candidate)
+}

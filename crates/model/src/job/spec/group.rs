@@ -1,0 +1,75 @@
+//! The `group` block: tasks that are placed together.
+
+use std::collections::BTreeMap;
+
+use drover_derive::spec;
+
+use super::{
+    Affinity, Constraint, Consul, Disconnect, EphemeralDisk, Migrate, Network, Port, Reschedule, Restart, Scaling,
+    Service, Spread, Task, Texts, Update, Volume,
+};
+use crate::job::Nanos;
+
+#[spec]
+pub struct Group {
+    #[spec(label)]
+    pub name: String,
+    #[spec(default = 1, in_place)]
+    pub count: u32,
+    #[spec(hcl = "constraint", in_place)]
+    pub constraints: Vec<Constraint>,
+    #[spec(hcl = "affinity")]
+    pub affinities: Vec<Affinity>,
+    #[spec(hcl = "spread")]
+    pub spreads: Vec<Spread>,
+    #[spec(run_time)]
+    pub meta: Texts,
+    #[spec(hcl = "task")]
+    pub tasks: Vec<Task>,
+    #[spec(hcl = "network")]
+    pub networks: Vec<Network>,
+    #[spec(hcl = "service", in_place, run_time)]
+    pub services: Vec<Service>,
+    #[spec(hcl = "volume")]
+    pub volumes: BTreeMap<String, Volume>,
+    pub ephemeral_disk: EphemeralDisk,
+    /// Kept to be shown. What applies is each task's.
+    #[spec(json = "RestartPolicy", in_place)]
+    pub restart: Restart,
+    #[spec(json = "ReschedulePolicy", in_place)]
+    pub reschedule: Reschedule,
+    #[spec(in_place)]
+    pub update: Update,
+    #[spec(in_place)]
+    pub migrate: Migrate,
+    #[spec(in_place)]
+    pub disconnect: Disconnect,
+    #[spec(in_place)]
+    pub shutdown_delay: Nanos,
+    #[spec(zero_is_unset, in_place)]
+    pub max_run_duration: Option<Nanos>,
+    #[spec(in_place)]
+    pub scaling: Option<Scaling>,
+    pub consul: Option<Consul>,
+    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    #[spec(zero_is_unset, in_place)]
+    pub max_client_disconnect: Option<Nanos>,
+    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    #[spec(zero_is_unset, in_place)]
+    pub stop_after_client_disconnect: Option<Nanos>,
+    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    #[spec(in_place)]
+    pub prevent_reschedule_on_lost: bool,
+}
+
+impl Group {
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// Every port, including those in the older networks of tasks. In a valid job no two share a label.
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        let of_tasks = self.tasks.iter().flat_map(|task| &task.resources.networks);
+        self.networks.iter().chain(of_tasks).flat_map(Network::ports)
+    }
+}

@@ -1,0 +1,31 @@
+//! The job specification: one declaration for each block, from which everything else is derived.
+
+mod connect;
+mod driver;
+mod files;
+mod gateway;
+mod group;
+mod job;
+mod launch;
+mod network;
+mod placement;
+mod policy;
+mod resources;
+mod secrets;
+mod service;
+mod signal;
+mod storage;
+mod task;
+
+use std::collections::BTreeMap;
+
+pub use self::{
+    connect::*, driver::*, files::*, gateway::*, group::*, job::*, launch::*, network::*, placement::*, policy::*,
+    resources::*, secrets::*, service::*, signal::*, storage::*, task::*,
+};
+
+/// Names with texts, such as `env` and `meta`.
+pub type Texts = BTreeMap<String, String>;
+
+/// Settings that belong to a driver or to another program. A nested block is a list of objects, as in Nomad.
+pub type Settings = BTreeMap<String, serde_json::Value>;

@@ -1,0 +1,79 @@
+//! Placement rules as they are written. [`crate::job::Rule`] is what they mean.
+
+use drover_derive::spec;
+
+#[spec]
+pub struct Constraint {
+    #[spec(json = "LTarget", run_time)]
+    pub attribute: String,
+    #[spec(json = "Operand")]
+    pub operator: Operator,
+    #[spec(json = "RTarget", run_time)]
+    pub value: String,
+}
+
+#[spec]
+pub struct Affinity {
+    #[spec(json = "LTarget", run_time)]
+    pub attribute: String,
+    #[spec(json = "Operand")]
+    pub operator: Operator,
+    #[spec(json = "RTarget", run_time)]
+    pub value: String,
+    /// From -100 to 100, and not zero.
+    #[spec(default = 50)]
+    pub weight: i32,
+}
+
+#[spec]
+pub struct Spread {
+    #[spec(run_time)]
+    pub attribute: String,
+    /// From 1 to 100.
+    #[spec(default = 50)]
+    pub weight: u32,
+    /// With none, the spread is even.
+    #[spec(hcl = "target", json = "SpreadTarget")]
+    pub targets: Vec<SpreadTarget>,
+}
+
+#[spec]
+pub struct SpreadTarget {
+    #[spec(label)]
+    pub value: String,
+    pub percent: u32,
+}
+
+/// Synonyms are variants of their own, so that a job is shown as it was written.
+#[spec]
+pub enum Operator {
+    #[spec(word = "=")]
+    Equal,
+    #[spec(word = "==")]
+    DoubleEqual,
+    Is,
+    #[spec(word = "!=")]
+    NotEqual,
+    Not,
+    #[spec(word = "<")]
+    Less,
+    #[spec(word = "<=")]
+    LessOrEqual,
+    #[spec(word = ">")]
+    Greater,
+    #[spec(word = ">=")]
+    GreaterOrEqual,
+    Regexp,
+    Version,
+    Semver,
+    SetContains,
+    SetContainsAll,
+    SetContainsAny,
+    IsSet,
+    IsNotSet,
+    DistinctHosts,
+    DistinctProperty,
+    Match,
+    Beside,
+    AwayFrom,
+}

@@ -1,0 +1,144 @@
+//! What happens to a copy when it fails, is edited, has to move or loses its servers.
+
+use drover_derive::spec;
+
+use super::JobKind;
+use crate::job::Nanos;
+
+const DAY: Nanos = Nanos::from_secs(24 * 3600);
+
+/// Starting a failed task again on the same node.
+#[spec]
+pub struct Restart {
+    #[spec(default = 2)]
+    pub attempts: u32,
+    #[spec(default = "30m")]
+    pub interval: Nanos,
+    #[spec(default = "15s")]
+    pub delay: Nanos,
+    pub mode: RestartMode,
+    pub render_templates: bool,
+}
+
+/// What follows when the attempts of an interval are used up.
+#[spec]
+pub enum RestartMode {
+    Fail,
+    Delay,
+}
+
+/// Replacing a failed copy.
+#[spec]
+pub struct Reschedule {
+    pub attempts: u32,
+    pub interval: Nanos,
+    #[spec(default = "30s")]
+    pub delay: Nanos,
+    pub delay_function: DelayFunction,
+    #[spec(default = "1h")]
+    pub max_delay: Nanos,
+    #[spec(default = true)]
+    pub unlimited: bool,
+}
+
+#[spec]
+pub enum DelayFunction {
+    Exponential,
+    Constant,
+    Fibonacci,
+}
+
+/// Rolling out an edit.
+#[spec]
+pub struct Update {
+    /// Zero replaces every copy at once. It is always zero for batch work.
+    #[spec(default = 1)]
+    pub max_parallel: u32,
+    #[spec(default = "30s", zero_is_unset)]
+    pub stagger: Nanos,
+    pub health_check: HealthCheck,
+    #[spec(default = "10s")]
+    pub min_healthy_time: Nanos,
+    #[spec(default = "5m", zero_is_unset)]
+    pub healthy_deadline: Nanos,
+    /// Zero fails the rollout at its first unhealthy copy.
+    #[spec(default = "10m")]
+    pub progress_deadline: Nanos,
+    pub canary: u32,
+    pub auto_revert: bool,
+    pub auto_promote: bool,
+}
+
+/// Moving copies off a node.
+#[spec]
+pub struct Migrate {
+    #[spec(default = 1)]
+    pub max_parallel: u32,
+    pub health_check: HealthCheck,
+    #[spec(default = "10s")]
+    pub min_healthy_time: Nanos,
+    #[spec(default = "5m")]
+    pub healthy_deadline: Nanos,
+    /// Keep the old copy until the new one is healthy.
+    pub overlap: bool,
+}
+
+/// What makes a new copy healthy.
+#[spec]
+pub enum HealthCheck {
+    /// Its tasks run, and their checks, if any, pass.
+    Checks,
+    TaskStates,
+    Manual,
+}
+
+/// Copies on a node that has lost its servers.
+#[spec]
+pub struct Disconnect {
+    /// How long they count as unknown, and may come back, before they are lost.
+    #[spec(zero_is_unset)]
+    pub lost_after: Option<Nanos>,
+    /// How long the node keeps them running.
+    #[spec(zero_is_unset)]
+    pub stop_on_client_after: Option<Nanos>,
+    #[spec(default = true)]
+    pub replace: bool,
+    pub reconcile: Reconcile,
+}
+
+/// Which copy stays when the original comes back.
+#[spec]
+pub enum Reconcile {
+    BestScore,
+    KeepOriginal,
+    KeepReplacement,
+    LongestRunning,
+}
+
+impl Restart {
+    pub fn default_for(kind: JobKind) -> Self {
+        if kind.is_batch() { Self { attempts: 3, interval: DAY, ..Self::default() } } else { Self::default() }
+    }
+}
+
+impl Reschedule {
+    pub fn default_for(kind: JobKind) -> Self {
+        let never = Self {
+            delay: Nanos::from_secs(5),
+            delay_function: DelayFunction::Constant,
+            max_delay: Nanos::ZERO,
+            unlimited: false,
+            ..Self::default()
+        };
+        match kind {
+            JobKind::Service => Self::default(),
+            JobKind::Batch => Self { attempts: 1, interval: DAY, ..never },
+            JobKind::System | JobKind::Sysbatch => never,
+        }
+    }
+
+    /// Whether a failed copy can be replaced at all.
+    pub fn is_enabled(&self) -> bool {
+        self.unlimited || self.attempts > 0
+    }
+}

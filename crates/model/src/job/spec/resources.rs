@@ -1,0 +1,60 @@
+//! What a task reserves on its node.
+
+use drover_derive::spec;
+
+use super::{Affinity, Constraint, Network};
+use crate::{Mhz, Mib};
+
+#[spec]
+pub struct Resources {
+    /// Zero when `cores` are reserved instead.
+    #[spec(json = "CPU", default = Mhz(100))]
+    pub cpu: Mhz,
+    /// Whole cores for this task alone.
+    pub cores: u32,
+    #[spec(json = "MemoryMB", default = Mib(300))]
+    pub memory: Mib,
+    /// The limit, if it is above what is reserved.
+    #[spec(json = "MemoryMaxMB", zero_is_unset)]
+    pub memory_max: Option<Mib>,
+    #[spec(json = "SecretsMB", zero_is_unset)]
+    pub secrets: Option<Mib>,
+    /// The older place for a group's `network`.
+    #[spec(hcl = "network")]
+    pub networks: Vec<Network>,
+    #[spec(hcl = "device")]
+    pub devices: Vec<Device>,
+    #[spec(json = "NUMA")]
+    pub numa: Option<Numa>,
+    /// Retired in favour of the group's `ephemeral_disk`.
+    #[spec(json = "DiskMB", in_place)]
+    pub disk: Mib,
+    /// Retired.
+    #[spec(json = "IOPS", in_place)]
+    pub iops: u32,
+}
+
+#[spec]
+pub struct Device {
+    #[spec(label)]
+    pub name: String,
+    #[spec(default = 1)]
+    pub count: u32,
+    #[spec(hcl = "constraint")]
+    pub constraints: Vec<Constraint>,
+    #[spec(hcl = "affinity")]
+    pub affinities: Vec<Affinity>,
+}
+
+#[spec]
+pub struct Numa {
+    pub affinity: NumaAffinity,
+    pub devices: Vec<String>,
+}
+
+#[spec]
+pub enum NumaAffinity {
+    None,
+    Prefer,
+    Require,
+}

@@ -1,0 +1,72 @@
+//! Disks and volumes.
+
+use drover_derive::spec;
+
+use crate::Mib;
+use crate::job::Nanos;
+
+#[spec]
+pub struct EphemeralDisk {
+    #[spec(json = "SizeMB", default = Mib(300))]
+    pub size: Mib,
+    pub sticky: bool,
+    pub migrate: bool,
+}
+
+#[spec]
+pub struct Volume {
+    #[spec(label)]
+    pub name: String,
+    #[spec(hcl = "type", json = "Type")]
+    pub kind: VolumeKind,
+    pub source: String,
+    pub read_only: bool,
+    pub sticky: bool,
+    pub per_alloc: bool,
+    pub access_mode: Option<String>,
+    pub attachment_mode: Option<String>,
+    pub mount_options: Option<MountOptions>,
+}
+
+#[spec]
+pub enum VolumeKind {
+    Host,
+    Csi,
+}
+
+#[spec]
+pub struct MountOptions {
+    #[spec(json = "FSType")]
+    pub fs_type: Option<String>,
+    pub mount_flags: Vec<String>,
+}
+
+#[spec]
+pub struct VolumeMount {
+    pub volume: String,
+    pub destination: String,
+    pub read_only: bool,
+    pub propagation_mode: Propagation,
+    #[spec(json = "SELinuxLabel")]
+    pub selinux_label: Option<String>,
+}
+
+#[spec]
+pub enum Propagation {
+    Private,
+    #[spec(word = "host-to-task")]
+    HostToTask,
+    Bidirectional,
+}
+
+#[spec]
+pub struct CsiPlugin {
+    #[spec(json = "ID")]
+    pub id: String,
+    #[spec(hcl = "type", json = "Type")]
+    pub kind: String,
+    pub mount_dir: Option<String>,
+    pub stage_publish_base_dir: Option<String>,
+    #[spec(zero_is_unset)]
+    pub health_timeout: Option<Nanos>,
+}
