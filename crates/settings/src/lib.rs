@@ -1,1 +1,22 @@
-//! Reads a drover agent's settings.
+//! An agent's settings: Nomad's files and flags, merged into one typed value.
+//!
+//! Every key is understood, listed in [`Settings::ignored`], or refused. None is dropped in silence.
+
+mod address;
+mod agent;
+mod client;
+mod flags;
+mod load;
+mod section;
+mod server;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use address::{HttpListener, join_address};
+pub use agent::{Acl, Certificate, LogLevel, Settings};
+pub use client::{Client, Gc, HostNetwork, RawExec};
+pub use flags::{FLAGS, Flag, FlagKind};
+pub use load::{Error, Request, load};
+pub use server::{Join, Retention, Server};
+pub use value::Secret;

@@ -1,0 +1,313 @@
+//! The top level of a settings file, and the checks that need all files to have been read.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drover_hcl::{Diagnostic, Node};
+
+use crate::address::{Addresses, Host};
+use crate::section::Section;
+use crate::value::{FromNode, Result, one_of};
+use crate::{Client, HttpListener, Server};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub dev: bool,
+    pub name: String,
+    pub region: String,
+    pub datacenter: String,
+    /// Absolute. Only a development agent may be without one.
+    pub data_dir: Option<PathBuf>,
+    pub log_level: LogLevel,
+    /// Never empty. A port of 0 asks for any free one.
+    pub http: Vec<HttpListener>,
+    /// Where other agents are served.
+    pub rpc: SocketAddr,
+    /// `host:port`.
+    pub advertise_http: String,
+    /// `host:port`.
+    pub advertise_rpc: String,
+    /// The user's own certificate for HTTPS, in place of one from the cluster's authority.
+    pub certificate: Option<Certificate>,
+    pub http_allowed_hosts: Vec<String>,
+    /// With 0 there is no limit.
+    pub http_connections_per_client: usize,
+    pub acl: Acl,
+    pub server: Option<Server>,
+    pub client: Option<Client>,
+    /// The keys that were given and mean nothing here, sorted, for the log.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LogLevel {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+    Off,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Certificate {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Acl {
+    pub enabled: bool,
+    /// How long an expiring token may be made to last.
+    pub token_lifetimes: RangeInclusive<Duration>,
+}
+
+/// The settings so far. Each file is read over what the earlier ones left.
+pub(crate) struct Draft {
+    dev: bool,
+    name: Option<String>,
+    region: String,
+    datacenter: String,
+    data_dir: Option<PathBuf>,
+    log_level: LogLevel,
+    addresses: Addresses,
+    https: Option<bool>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+    allowed_hosts: Vec<String>,
+    connections_per_client: usize,
+    acl: Option<bool>,
+    token_lifetime_min: Duration,
+    token_lifetime_max: Duration,
+    is_server: bool,
+    server: Server,
+    is_client: bool,
+    client: Client,
+}
+
+const LOG_LEVELS: [(&str, LogLevel); 6] = [
+    ("trace", LogLevel::Trace),
+    ("debug", LogLevel::Debug),
+    ("info", LogLevel::Info),
+    ("warn", LogLevel::Warn),
+    ("error", LogLevel::Error),
+    ("off", LogLevel::Off),
+];
+
+impl Draft {
+    pub(crate) fn new(dev: bool) -> Self {
+        Self {
+            dev,
+            name: None,
+            region: "global".to_owned(),
+            datacenter: "dc1".to_owned(),
+            data_dir: None,
+            log_level: LogLevel::Info,
+            addresses: Addresses::default(),
+            https: None,
+            cert_file: None,
+            key_file: None,
+            allowed_hosts: Vec::new(),
+            connections_per_client: 100,
+            acl: None,
+            token_lifetime_min: Duration::from_mins(1),
+            token_lifetime_max: Duration::from_hours(24),
+            is_server: dev,
+            server: Server { bootstrap_expect: usize::from(dev), ..Server::default() },
+            is_client: dev,
+            client: Client::new(dev),
+        }
+    }
+
+    pub(crate) fn read(&mut self, file: &mut Section<'_>, host: &Host) {
+        file.set("name", &mut self.name);
+        file.set("region", &mut self.region);
+        file.set("datacenter", &mut self.datacenter);
+        file.set("data_dir", &mut self.data_dir);
+        file.set_with("log_level", &mut self.log_level, |node| one_of(node, &LOG_LEVELS));
+        self.addresses.read(file, host);
+        self.allowed_hosts.extend(file.get("http_allowed_hosts", Vec::<String>::from_node).unwrap_or_default());
+        file.block("tls", |tls| self.read_tls(tls));
+        file.block("acl", |acl| {
+            acl.set_safeguard("enabled", &mut self.acl);
+            acl.set_nonzero::<Duration, _>("token_min_expiration_ttl", &mut self.token_lifetime_min);
+            acl.set_nonzero::<Duration, _>("token_max_expiration_ttl", &mut self.token_lifetime_max);
+            acl.ignore("policy_ttl replication_token role_ttl token_ttl");
+        });
+        file.block("limits", |limits| {
+            limits.set("http_max_conns_per_client", &mut self.connections_per_client);
+            limits.ignore("https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client");
+        });
+        // As in Nomad, a shared file that says `enabled = false` does not undo the file that gave the agent its role.
+        file.block("server", |server| {
+            self.is_server |= server.get("enabled", Node::boolean).unwrap_or(false);
+            self.server.read(server);
+        });
+        file.block("client", |client| {
+            self.is_client |= client.get("enabled", Node::boolean).unwrap_or(false);
+            self.client.read(client);
+        });
+        self.client.read_plugins(file);
+        refuse_missing_safeguards(file);
+        ignore_other_systems(file);
+    }
+
+    fn read_tls(&mut self, tls: &mut Section<'_>) {
+        tls.set_safeguard("http", &mut self.https);
+        tls.set("cert_file", &mut self.cert_file);
+        tls.set("key_file", &mut self.key_file);
+        tls.refuse_if(
+            "verify_https_client",
+            Node::boolean,
+            "the API checks tokens, not client certificates; remove this",
+        );
+        let above_ours =
+            |node: &Node| one_of(node, &[("tls10", false), ("tls11", false), ("tls12", false), ("tls13", true)]);
+        tls.refuse_if("tls_min_version", above_ours, "HTTPS accepts TLS 1.2 and 1.3; remove this");
+        tls.refuse_if("tls_cipher_suites", |_| Ok(true), "only forward-secret AEAD suites are offered; remove this");
+        tls.ignore("ca_file rpc rpc_upgrade_mode tls_prefer_server_cipher_suites verify_server_hostname");
+    }
+
+    pub(crate) fn finish(self, host: &Host, ignored: Vec<String>) -> Result<Settings> {
+        self.check()?;
+        let sockets = self.addresses.http_sockets();
+        let rpc = self.addresses.rpc_socket();
+        let reachable = sockets.iter().find(|socket| !socket.ip().is_loopback()).unwrap_or(&sockets[0]);
+        let listener =
+            |&address: &SocketAddr| HttpListener { address, tls: self.https.unwrap_or(!address.ip().is_loopback()) };
+        Ok(Settings {
+            dev: self.dev,
+            name: self.name.unwrap_or_else(|| host.name.clone()),
+            region: self.region,
+            datacenter: self.datacenter,
+            data_dir: self.data_dir,
+            log_level: self.log_level,
+            http: sockets.iter().map(listener).collect(),
+            rpc,
+            advertise_http: self.addresses.http.advertised("http", *reachable, host)?,
+            advertise_rpc: self.addresses.rpc.advertised("rpc", rpc, host)?,
+            certificate: self
+                .cert_file
+                .zip(self.key_file)
+                .map(|(cert_file, key_file)| Certificate { cert_file, key_file }),
+            http_allowed_hosts: self.allowed_hosts,
+            http_connections_per_client: self.connections_per_client,
+            acl: Acl {
+                enabled: self.acl.unwrap_or(true),
+                token_lifetimes: self.token_lifetime_min..=self.token_lifetime_max,
+            },
+            server: self.is_server.then_some(self.server),
+            client: self.is_client.then_some(self.client),
+            ignored,
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        let has_peers = self.server.bootstrap_expect > 1
+            || (self.server.bootstrap_expect == 0 && !self.server.join.addresses.is_empty());
+        let faults = [
+            (
+                !self.is_server && !self.is_client,
+                "the agent is neither a server nor a client",
+                "pass -dev to try drover out, or set `enabled = true` in a `server` or `client` block",
+            ),
+            (
+                !self.dev && self.data_dir.is_none(),
+                "the agent has nowhere to keep its data",
+                "set `data_dir`, or pass -data-dir",
+            ),
+            (
+                self.is_server && has_peers && self.server.encrypt.is_none(),
+                "the servers of a cluster need a shared key",
+                "give each the same `server { encrypt = \"...\" }`: 32 random bytes in base64",
+            ),
+            (
+                self.is_client && !self.is_server && self.client.join.addresses.is_empty(),
+                "the client knows of no server",
+                "set `client { servers = [\"ADDRESS\"] }`; drover does not look for servers in Consul",
+            ),
+            (
+                self.cert_file.is_some() != self.key_file.is_some(),
+                "`tls` has half of a certificate",
+                "set both `cert_file` and `key_file`",
+            ),
+            (
+                self.client.dynamic_ports.is_empty(),
+                "there are no dynamic ports",
+                "put `min_dynamic_port` below `max_dynamic_port`",
+            ),
+            (
+                self.token_lifetime_min > self.token_lifetime_max,
+                "no token could expire",
+                "put `token_min_expiration_ttl` below `token_max_expiration_ttl`",
+            ),
+        ];
+        let fault = faults.into_iter().find(|&(found, ..)| found);
+        fault.map_or(Ok(()), |(_, message, help)| Err(Diagnostic::general(message).help(help)))
+    }
+}
+
+fn refuse_missing_safeguards(file: &mut Section<'_>) {
+    file.block("audit", |audit| {
+        audit.refuse_if("enabled", Node::boolean, "drover keeps no audit log; remove this to run without one");
+        audit.ignore("filter sink");
+    });
+    for block in file.blocks("sentinel", 0) {
+        file.refuse(&block.kind, "drover enforces no Sentinel policies; remove this to run without them");
+    }
+    for block in file.blocks("keyring", 1) {
+        if block.labels[0].text == "aead" {
+            file.enter(block, |keyring| keyring.ignore("active name"));
+        } else {
+            file.refuse(&block.kind, "secrets are wrapped by `server { encrypt }`, not by a key service; remove this");
+        }
+    }
+}
+
+fn ignore_other_systems(file: &mut Section<'_>) {
+    for (block, keys) in IGNORED_BLOCKS {
+        file.block(block, |section| section.ignore(keys));
+    }
+    file.ignore(
+        "disable_anonymous_signature disable_update_check enable_debug enable_syslog eventlog http_api_response_headers
+         leave_on_interrupt leave_on_terminate log_file log_include_location log_json log_rotate_bytes
+         log_rotate_duration log_rotate_max_files plugin_dir reporting rpc syslog_facility",
+    );
+}
+
+const IGNORED_BLOCKS: [(&str, &str); 5] = [
+    (
+        "autopilot",
+        "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
+         last_contact_threshold max_trailing_logs min_quorum server_stabilization_time",
+    ),
+    (
+        "consul",
+        "address allow_unauthenticated auth auto_advertise ca_file cert_file checks_use_advertise client_auto_join
+         client_failures_before_critical client_failures_before_warning client_http_check_name client_service_name
+         grpc_address grpc_ca_file key_file name namespace server_auto_join server_failures_before_critical
+         server_failures_before_warning server_http_check_name server_rpc_check_name server_serf_check_name
+         server_service_name service_auth_method service_identity share_ssl ssl tags task_auth_method task_identity
+         timeout token verify_ssl",
+    ),
+    (
+        "telemetry",
+        "allowed_metadata_keys_in_metrics circonus_api_app circonus_api_token circonus_api_url circonus_broker_id
+         circonus_broker_select_tag circonus_check_display_name circonus_check_force_metric_activation
+         circonus_check_id circonus_check_instance_id circonus_check_search_tag circonus_check_tags
+         circonus_submission_interval circonus_submission_url collection_interval datadog_address datadog_tags
+         disable_allocation_hook_metrics disable_dispatched_job_summary_metrics disable_hostname
+         disable_quota_utilization_metrics disable_rpc_rate_metrics_labels filter_default
+         in_memory_collection_interval in_memory_retention_period include_alloc_metadata_in_metrics prefix_filter
+         prometheus_metrics publish_allocation_metrics publish_node_metrics statsd_address statsite_address
+         use_node_name",
+    ),
+    ("ui", "consul content_security_policy enabled label show_cli_hints vault"),
+    (
+        "vault",
+        "address allow_unauthenticated ca_file ca_path cert_file create_from_role default_identity enabled
+         jwt_auth_backend_path key_file name namespace task_token_ttl tls_server_name tls_skip_verify token",
+    ),
+];

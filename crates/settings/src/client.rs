@@ -1,0 +1,328 @@
+//! The `client` and `plugin` blocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
+use drover_model::node::{Capacity, Reserved};
+use drover_model::{ALL_POOL, DEFAULT_POOL, Mhz, Mib};
+
+use crate::Join;
+use crate::section::Section;
+use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Client {
+    /// In place of `client` under the agent's data folder.
+    pub state_dir: Option<PathBuf>,
+    /// In place of `alloc` under the agent's data folder.
+    pub alloc_dir: Option<PathBuf>,
+    pub join: Join,
+    pub intro_token: Option<Secret>,
+    pub class: String,
+    pub pool: String,
+    pub meta: BTreeMap<String, String>,
+    pub cpu: Option<Mhz>,
+    pub memory: Option<Mib>,
+    pub disk: Option<Mib>,
+    pub reservable_cores: Option<BTreeSet<u16>>,
+    pub reserved: Reserved,
+    pub network_interface: Option<String>,
+    pub prefer_ipv6: bool,
+    pub host_networks: Vec<HostNetwork>,
+    pub dynamic_ports: RangeInclusive<u16>,
+    pub env_denylist: Vec<String>,
+    pub kill_timeout_max: Duration,
+    pub exec_disabled: bool,
+    pub gc: Gc,
+    raw_exec_enabled: bool,
+    raw_exec: RawExec,
+    allowed_drivers: Vec<String>,
+    denied_drivers: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HostNetwork {
+    pub name: String,
+    pub interface: Option<String>,
+    pub cidr: Option<String>,
+    pub reserved_ports: Vec<RangeInclusive<u16>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RawExec {
+    pub denied_uids: Vec<RangeInclusive<u32>>,
+    pub denied_gids: Vec<RangeInclusive<u32>>,
+    pub denied_envvars: Vec<String>,
+}
+
+/// When the folders of finished allocations are removed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Gc {
+    pub allocs_max: usize,
+    pub disk_percent_max: f64,
+    pub inode_percent_max: f64,
+    pub interval: Duration,
+}
+
+impl Client {
+    /// A development agent runs `raw_exec` tasks, and offers their ports only to its own machine.
+    pub(crate) fn new(dev: bool) -> Self {
+        Self {
+            state_dir: None,
+            alloc_dir: None,
+            join: Join::default(),
+            intro_token: None,
+            class: String::new(),
+            pool: DEFAULT_POOL.to_owned(),
+            meta: BTreeMap::new(),
+            cpu: None,
+            memory: None,
+            disk: None,
+            reservable_cores: None,
+            reserved: Reserved::default(),
+            network_interface: dev.then(|| "lo".to_owned()),
+            prefer_ipv6: false,
+            host_networks: Vec::new(),
+            dynamic_ports: Capacity::default().dynamic_ports,
+            env_denylist: Vec::new(),
+            kill_timeout_max: Duration::from_secs(30),
+            exec_disabled: false,
+            gc: Gc {
+                allocs_max: 50,
+                disk_percent_max: 80.0,
+                inode_percent_max: 70.0,
+                interval: Duration::from_mins(1),
+            },
+            raw_exec_enabled: dev,
+            raw_exec: RawExec::default(),
+            allowed_drivers: Vec::new(),
+            denied_drivers: Vec::new(),
+        }
+    }
+
+    /// The driver's settings, if it is turned on and the lists of drivers let it be.
+    pub fn raw_exec(&self) -> Option<&RawExec> {
+        let listed = |drivers: &[String]| drivers.iter().any(|driver| driver == "raw_exec");
+        let allowed =
+            (self.allowed_drivers.is_empty() || listed(&self.allowed_drivers)) && !listed(&self.denied_drivers);
+        (self.raw_exec_enabled && allowed).then_some(&self.raw_exec)
+    }
+
+    pub(crate) fn read(&mut self, section: &mut Section<'_>) {
+        section.set("state_dir", &mut self.state_dir);
+        section.set("alloc_dir", &mut self.alloc_dir);
+        self.join.add("servers", section);
+        section.block("server_join", |join| self.join.read(join));
+        section.set("intro_token", &mut self.intro_token);
+        section.set("node_class", &mut self.class);
+        section.set_with("node_pool", &mut self.pool, pool);
+        self.read_meta(section);
+        self.read_machine(section);
+        self.read_network(section);
+        section.block("options", |options| self.read_options(options));
+        section.set_nonzero::<Duration, _>("max_kill_timeout", &mut self.kill_timeout_max);
+        // As in Nomad, no later file turns exec back on.
+        self.exec_disabled |= section.get("disable_remote_exec", Node::boolean).unwrap_or(false);
+        section.set_nonzero::<usize, _>("gc_max_allocs", &mut self.gc.allocs_max);
+        section.set_with("gc_disk_usage_threshold", &mut self.gc.disk_percent_max, percentage);
+        section.set_with("gc_inode_usage_threshold", &mut self.gc.inode_percent_max, percentage);
+        section.set_nonzero::<Duration, _>("gc_interval", &mut self.gc.interval);
+        ignore_the_rest(section);
+    }
+
+    fn read_machine(&mut self, section: &mut Section<'_>) {
+        section.set_nonzero::<Mhz, _>("cpu_total_compute", &mut self.cpu);
+        section.set_nonzero::<Mib, _>("memory_total_mb", &mut self.memory);
+        section.set_nonzero::<Mib, _>("disk_total_mb", &mut self.disk);
+        section.set_nonzero::<Mib, _>("disk_free_mb", &mut self.disk);
+        section.set("reservable_cores", &mut self.reservable_cores);
+        section.block("reserved", |reserved| {
+            reserved.set("cpu", &mut self.reserved.cpu);
+            reserved.set("cores", &mut self.reserved.cores);
+            reserved.set("memory", &mut self.reserved.memory);
+            reserved.set("disk", &mut self.reserved.disk);
+            reserved.set("reserved_ports", &mut self.reserved.ports);
+        });
+    }
+
+    fn read_network(&mut self, section: &mut Section<'_>) {
+        section.set_with("network_interface", &mut self.network_interface, interface);
+        let families = [("ipv4", false), ("ipv6", true)];
+        section.set_with("preferred_address_family", &mut self.prefer_ipv6, |node| one_of(node, &families));
+        let (mut first, mut last) = self.dynamic_ports.clone().into_inner();
+        section.set_nonzero::<u16, _>("min_dynamic_port", &mut first);
+        section.set_nonzero::<u16, _>("max_dynamic_port", &mut last);
+        self.dynamic_ports = first..=last;
+        for block in section.blocks("host_network", 1) {
+            let mut network = HostNetwork { name: block.labels[0].text.clone(), ..HostNetwork::default() };
+            section.enter(block, |each| {
+                each.set_with("interface", &mut network.interface, interface);
+                each.set_with("cidr", &mut network.cidr, cidr);
+                each.set("reserved_ports", &mut network.reserved_ports);
+            });
+            self.host_networks.retain(|earlier| earlier.name != network.name);
+            self.host_networks.push(network);
+        }
+    }
+
+    /// One file may not set a key twice, however it spells the two. A later file overrides an earlier.
+    fn read_meta(&mut self, section: &mut Section<'_>) {
+        let mut entries = Vec::new();
+        let written = section.node("meta").map_or(Ok(()), |node| meta_entries(&node, &mut entries));
+        let blocks = section.blocks("meta", 0);
+        if let Err(mistake) =
+            written.and_then(|()| blocks.iter().try_for_each(|each| meta_block(&each.body, &mut entries)))
+        {
+            section.fail(mistake);
+        }
+        let mut seen = BTreeMap::new();
+        for (Name { text, span }, value) in entries {
+            // The reader has already reported a key that is repeated within one block.
+            if seen.insert(text.clone(), span).is_some() && !section.has_mistake_at(span) {
+                let mistake = Diagnostic::error(span, format!("the meta key `{text}` is set twice"));
+                section.fail(mistake.help("a node has one value for each key; give each value a key of its own"));
+            }
+            self.meta.insert(text, value);
+        }
+    }
+
+    fn read_options(&mut self, options: &mut Section<'_>) {
+        for key in ["driver.allowlist", "driver.whitelist"] {
+            options.set(key, &mut self.allowed_drivers);
+        }
+        for key in ["driver.denylist", "driver.blacklist"] {
+            options.set(key, &mut self.denied_drivers);
+        }
+        for key in ["env.denylist", "env.blacklist"] {
+            options.set(key, &mut self.env_denylist);
+        }
+        options.set("driver.raw_exec.enable", &mut self.raw_exec_enabled);
+        let names_raw_exec =
+            |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == "raw_exec"));
+        options.refuse_if("user.checked_drivers", names_raw_exec, "use `denied_host_uids` in the raw_exec plugin");
+        options.ignore(
+            "user.denylist user.blacklist fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
+             fingerprint.blacklist fingerprint.network.disallow_link_local",
+        );
+        options.ignore_starting_with(&[
+            "docker.",
+            "driver.docker.",
+            "driver.java.",
+            "driver.qemu.",
+            "driver.raw_exec.no_",
+        ]);
+    }
+
+    /// A plugin's block replaces any earlier one for it.
+    pub(crate) fn read_plugins(&mut self, section: &mut Section<'_>) {
+        for block in section.blocks("plugin", 1) {
+            let Name { text: name, span } = &block.labels[0];
+            if name == "raw_exec" {
+                (self.raw_exec_enabled, self.raw_exec) = Default::default();
+                section.enter(block, |plugin| {
+                    plugin.block("config", |config| self.read_raw_exec(config));
+                    plugin.ignore("args");
+                });
+            } else if name != "exec" && drover_hcl::closest(name, ["raw_exec"]).is_some() {
+                section
+                    .fail(Diagnostic::error(*span, format!("there is no plugin `{name}`")).suggest(name, ["raw_exec"]));
+            } else {
+                section.enter(block, |plugin| plugin.ignore("args config"));
+            }
+        }
+    }
+
+    fn read_raw_exec(&mut self, config: &mut Section<'_>) {
+        config.set("enabled", &mut self.raw_exec_enabled);
+        config.set("denied_host_uids", &mut self.raw_exec.denied_uids);
+        config.set("denied_host_gids", &mut self.raw_exec.denied_gids);
+        config.set("denied_envvars", &mut self.raw_exec.denied_envvars);
+        config.ignore("no_cgroups");
+    }
+}
+
+fn ignore_the_rest(section: &mut Section<'_>) {
+    for volume in section.blocks("host_volume", 1) {
+        section.enter(volume, |volume| volume.ignore("path read_only"));
+    }
+    section.block("artifact", |artifact| {
+        artifact.ignore(
+            "decompression_file_count_limit decompression_size_limit disable_artifact_inspection
+             disable_filesystem_isolation filesystem_isolation_extra_paths gcs_timeout git_timeout hg_timeout
+             http_max_size http_read_timeout s3_timeout set_environment_variables",
+        );
+    });
+    section.block("template", |template| {
+        template.ignore(
+            "block_query_wait consul_retry disable_file_sandbox function_blacklist function_denylist max_stale
+             nomad_retry vault_retry wait wait_bounds",
+        );
+    });
+    section.block("drain_on_shutdown", |drain| drain.ignore("deadline force ignore_system_jobs"));
+    section.block("users", |users| users.ignore("dynamic_user_min dynamic_user_max"));
+    section.ignore(
+        "alloc_mounts_dir bind_wildcard_default_host_network bridge_network_hairpin_mode bridge_network_name
+         bridge_network_subnet bridge_network_subnet_ipv6 cgroup_parent chroot_env client_max_port client_min_port
+         cni_config_dir cni_path common_plugin_dir cpu_disable_dmidecode gc_parallel_destroys gc_volumes_on_node_gc
+         host_volume_plugin_dir host_volumes_dir network_speed no_host_uuid node_max_allocs stats",
+    );
+}
+
+fn pool(node: &Node) -> Result<String> {
+    let name = String::from_node(node)?;
+    if name == ALL_POOL {
+        return Err(fault(node, "every node is in the pool `all` already, so it cannot be a node's own"));
+    }
+    let valid = (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if valid { Ok(name) } else { Err(fault(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
+}
+
+fn interface(node: &Node) -> Result<Option<String>> {
+    let name = String::from_node(node)?;
+    if name.contains("{{") {
+        Err(fault(node, "drover cannot evaluate a template here; name the interface"))
+    } else {
+        Ok(Some(name))
+    }
+}
+
+fn cidr(node: &Node) -> Result<Option<String>> {
+    let text = String::from_node(node)?;
+    let fits = |(ip, length): (&str, &str)| {
+        let bits = if ip.parse::<std::net::IpAddr>().ok()?.is_ipv4() { 32 } else { 128 };
+        length.parse::<u8>().ok().filter(|&length| length <= bits)
+    };
+    text.split_once('/').and_then(fits).ok_or_else(|| fault(node, "expected a prefix such as \"10.0.0.0/16\""))?;
+    Ok(Some(text))
+}
+
+/// An object, a list of them, or fleet's `"key=value,key=value"`.
+fn meta_entries(node: &Node, entries: &mut Vec<(Name, String)>) -> Result<()> {
+    match &node.value {
+        Value::List(items) => items.iter().try_for_each(|item| meta_entries(item, entries)),
+        Value::Object(attributes) => meta_attributes(attributes, entries),
+        _ => Vec::<String>::from_node(node)?.iter().try_for_each(|pair| {
+            let split = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+            let (key, value) = split.ok_or_else(|| fault(node, format!("`{pair}` is not key=value")))?;
+            entries.push((Name { text: key.trim().to_owned(), span: node.span }, value.trim().to_owned()));
+            Ok(())
+        }),
+    }
+}
+
+fn meta_block(body: &Body, entries: &mut Vec<(Name, String)>) -> Result<()> {
+    match body.blocks.first() {
+        Some(block) => Err(Diagnostic::error(block.kind.span, "`meta` holds only `key = \"value\"` lines")),
+        None => meta_attributes(&body.attributes, entries),
+    }
+}
+
+fn meta_attributes(attributes: &[Attribute], entries: &mut Vec<(Name, String)>) -> Result<()> {
+    for Attribute { name, value } in attributes.iter().filter(|each| !each.value.is_absent()) {
+        entries.push((name.clone(), value.text()?.plain()));
+    }
+    Ok(())
+}
