@@ -2,13 +2,18 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::run::Exit;
+
+/// The keeper does nothing else meanwhile. A working init takes a small part of this.
+const REAPING_WAIT_MAX: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// Names one process among all that ever ran on a machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,5 +56,23 @@ pub(crate) fn reap(process: &OwnedFd) -> Exit {
     let exit = status.ok().flatten().and_then(|status| {
         status.exit_status().map(Exit::Code).or_else(|| status.terminating_signal().map(Exit::Signal))
     });
-    exit.unwrap_or(Exit::Orphaned)
+    exit.or_else(|| orphans_exit(process)).unwrap_or(Exit::Orphaned)
+}
+
+/// From Linux 6.15 on, whoever holds a pidfd can read the exit status once the real parent has reaped the process.
+fn orphans_exit(process: &OwnedFd) -> Option<Exit> {
+    let ask = || {
+        // SAFETY: all zeros is a valid `pidfd_info`, which is the type that this request writes.
+        unsafe {
+            let mut info: libc::pidfd_info = std::mem::zeroed();
+            info.mask = libc::PIDFD_INFO_EXIT.into();
+            (libc::ioctl(process.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info) == 0).then_some(info)
+        }
+    };
+    ask()?;
+    // Asking for no event waits for the hang-up that follows reaping.
+    rustix::event::poll(&mut [PollFd::new(process, PollFlags::empty())], Some(&REAPING_WAIT_MAX)).ok();
+    let status =
+        ExitStatus::from_raw(ask().filter(|info| info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0)?.exit_code);
+    status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
 }

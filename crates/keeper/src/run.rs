@@ -85,7 +85,7 @@ pub enum Exit {
     Signal(i32),
     /// The program never ran, for this reason.
     NotStarted(String),
-    /// Only a parent is told an exit status, and the keeper that started the task died.
+    /// The keeper that started the task died, and the exit status went to another parent.
     Orphaned,
     /// The machine restarted under the task.
     Rebooted,

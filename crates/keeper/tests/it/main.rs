@@ -145,9 +145,9 @@ async fn exit_and_output_wait_for_an_absent_agent() {
 }
 
 #[tokio::test]
-async fn a_task_outlives_its_keeper_and_its_lost_status_is_not_success() {
+async fn a_task_and_its_output_outlive_the_keeper() {
     let site = Site::new();
-    let script = format!("{AWAIT_GO}; rm go; echo unattended; touch said; {AWAIT_GO}; echo last");
+    let script = format!("{AWAIT_GO}; rm go; echo unattended; touch said; {AWAIT_GO}; echo last; exit 6");
     let pid = site.attach().start(site.launch(&script)).await.started.unwrap().pid;
     kill(parent(pid)).await;
     site.go();
@@ -155,8 +155,20 @@ async fn a_task_outlives_its_keeper_and_its_lost_status_is_not_success() {
     let keeper = site.attach();
     assert_eq!(keeper.start(site.launch("exit 9")).await.started.unwrap().pid, pid);
     site.go();
-    assert_eq!(exit(&keeper).await, Exit::Orphaned);
+    // Only recent kernels tell the status to others than the parent.
+    assert!(matches!(exit(&keeper).await, Exit::Code(6) | Exit::Orphaned));
     assert_eq!(site.read("t.stdout.0"), "unattended\nlast\n");
+}
+
+#[tokio::test]
+async fn an_exit_that_no_keeper_saw_is_not_a_success() {
+    let site = Site::new();
+    let pid = site.attach().start(site.launch(&format!("{AWAIT_GO}; exit 7"))).await.started.unwrap().pid;
+    kill(parent(pid)).await;
+    site.go();
+    until("the task ends", || !alive(pid)).await;
+    // The status can still be had if init is slow to reap the task.
+    assert!(matches!(exit(&site.attach()).await, Exit::Orphaned | Exit::Code(7)));
 }
 
 #[tokio::test]
