@@ -1,1 +1,97 @@
 //! Runs drover's allocations on one machine.
+//!
+//! The node knows nothing of Raft, the scheduler or HTTP: assignments and calls come from an [`Uplink`], and its
+//! description and reports go back there. One loop (`manager`) admits allocations and gives each a `runner`, which
+//! carries out what the pure state machine in `life` decides, through a `driver`.
+
+mod account;
+mod admission;
+mod blocking;
+mod calls;
+mod config;
+mod driver;
+mod environment;
+mod facts;
+mod folders;
+mod gc;
+mod life;
+mod machine;
+mod manager;
+mod meta;
+mod room;
+mod runner;
+mod simulate;
+mod site;
+mod store;
+mod work;
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use drover_keeper::{JournalError, Keeper};
+use drover_protocol::uplink::{Event, Uplink};
+use tokio::sync::{mpsc, watch};
+
+pub use calls::Node;
+pub use config::{Config, Gc, HostNetwork, Machine, RawExec, TaskRules};
+pub use simulate::{Paper, simulate};
+
+const COMMANDS_QUEUED_MAX: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use the folder {path}: {cause}")]
+    Folder { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Store(#[from] JournalError),
+    #[error("cannot list the network interfaces: {0}")]
+    Interfaces(io::Error),
+    #[error("network_interface {0:?} does not exist, is down, or has no address")]
+    NoAddress(String),
+    #[error("host_network {network:?} has the cidr {cidr:?}: expected one such as 10.0.0.0/8")]
+    BadCidr { network: String, cidr: String },
+}
+
+impl StartError {
+    fn folder(path: &Path, cause: io::Error) -> Self {
+        Self::Folder { path: path.into(), cause }
+    }
+}
+
+/// Adopts what an earlier agent left running, and returns the node with the future that runs it. Dropping the future
+/// leaves the tasks running.
+pub fn start(
+    mut config: Config,
+    uplink: Uplink,
+    events: mpsc::Receiver<Event>,
+) -> Result<(Node, impl Future<Output = ()> + Send), StartError> {
+    config.alloc_dir = folder(&config.alloc_dir, 0o711)?;
+    config.state_dir = folder(&config.state_dir, 0o700)?;
+    let info = machine::describe(&config, uplink.node_id())?;
+    let keeper_dir = config.state_dir.join("keeper");
+    let keeper =
+        Keeper::attach(&keeper_dir, config.keeper.clone()).map_err(|cause| StartError::folder(&keeper_dir, cause))?;
+    let (store, remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let site = Arc::new(site::Site {
+        info: watch::Sender::new(Arc::new(info)),
+        inherited: environment::inherited(variables, &config.tasks.env_denylist),
+        drivers: driver::all(keeper, &config.tasks),
+        config,
+        store,
+        uplink,
+    });
+    let (commands, commanded) = mpsc::channel(COMMANDS_QUEUED_MAX);
+    let node = Node::new(site.clone(), commands);
+    Ok((node.clone(), manager::Manager::new(site, node, remembered).run(events, commanded)))
+}
+
+/// Makes a folder if it is missing. The path that is returned passes through no link.
+fn folder(path: &Path, mode: u32) -> Result<PathBuf, StartError> {
+    let made = DirBuilder::new().recursive(true).mode(mode).create(path);
+    made.and_then(|()| path.canonicalize()).map_err(|cause| StartError::folder(path, cause))
+}

@@ -1,0 +1,168 @@
+//! What happens to a task on its node.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::progress::Hold;
+
+/// How many of a task's latest events are kept.
+pub const EVENTS_MAX: usize = 10;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TaskEvent {
+    pub at: Timestamp,
+    pub what: Happening,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Happening {
+    Received,
+    /// The node cannot start it yet.
+    Held(Hold),
+    /// These `${...}` name nothing that drover knows, and reach the task as they are written.
+    LeftUntouched(Vec<String>),
+    /// Its folders, user or `${...}` are at fault. Trying again would not help.
+    SetupFailed(String),
+    /// Its program could not be run.
+    DriverFailed(String),
+    Started,
+    Terminated(Exit),
+    Restarting {
+        delay: Duration,
+    },
+    /// It has used up the restarts that its policy allows in this interval.
+    NotRestarting {
+        attempts: u32,
+        interval: Duration,
+    },
+    /// A user asked for a restart.
+    RestartRequested,
+    /// A user sent it a signal.
+    Signalled {
+        signal: String,
+    },
+    SiblingFailed {
+        task: Arc<str>,
+    },
+    LeaderEnded,
+    MainTasksEnded,
+    ShutdownDelay {
+        delay: Duration,
+    },
+    Killing {
+        signal: String,
+        timeout: Duration,
+    },
+    Killed,
+    /// Its log takes no writes, for this reason.
+    OutputDropped(String),
+}
+
+/// How a task's process ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Nothing was there to see it end. This is never a success.
+    Unknown,
+}
+
+impl Exit {
+    pub fn is_success(self) -> bool {
+        self == Self::Code(0)
+    }
+
+    /// Nomad's `ExitCode`, which is a shell's for a signal.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+            Self::Unknown => -1,
+        }
+    }
+}
+
+impl Happening {
+    /// Nomad's `Type` for the event.
+    pub fn title(&self) -> &'static str {
+        match self {
+            Self::Received => "Received",
+            Self::Held(_) | Self::LeftUntouched(_) => "Task Setup",
+            Self::SetupFailed(_) => "Setup Failure",
+            Self::DriverFailed(_) => "Driver Failure",
+            Self::Started => "Started",
+            Self::Terminated(_) => "Terminated",
+            Self::Restarting { .. } => "Restarting",
+            Self::NotRestarting { .. } => "Not Restarting",
+            Self::RestartRequested => "Restart Signaled",
+            Self::Signalled { .. } => "Signaling",
+            Self::SiblingFailed { .. } => "Sibling Task Failed",
+            Self::LeaderEnded => "Leader Task Dead",
+            Self::MainTasksEnded => "Main Tasks Dead",
+            Self::ShutdownDelay { .. } => "Waiting for shutdown delay",
+            Self::Killing { .. } => "Killing",
+            Self::Killed => "Killed",
+            Self::OutputDropped(_) => "Driver",
+        }
+    }
+
+    /// Nomad's `FailsTask`.
+    pub fn fails_task(&self) -> bool {
+        matches!(self, Self::SetupFailed(_) | Self::NotRestarting { .. })
+    }
+}
+
+impl fmt::Display for Happening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Received => f.write_str("The node received the task"),
+            Self::Held(hold) => write!(f, "It waits: {hold}"),
+            Self::LeftUntouched(names) => write!(f, "Left for the task itself to expand: {}", names.join(", ")),
+            Self::SetupFailed(why) | Self::DriverFailed(why) => write!(f, "It could not start: {why}"),
+            Self::Started => f.write_str("The task started"),
+            Self::Terminated(exit) => write!(f, "The task {exit}"),
+            Self::Restarting { delay } if delay.is_zero() => f.write_str("It restarts now"),
+            Self::Restarting { delay } => write!(f, "It restarts in {}", Span(*delay)),
+            Self::NotRestarting { attempts: 0, .. } => f.write_str("Its restart policy allows no restarts"),
+            Self::NotRestarting { attempts, interval } => {
+                write!(f, "It has used the restarts that its policy allows: {attempts} in {}", Span(*interval))
+            }
+            Self::RestartRequested => f.write_str("A user asked for a restart"),
+            Self::Signalled { signal } => write!(f, "A user sent it {signal}"),
+            Self::SiblingFailed { task } => write!(f, "Task {task:?} of its group failed"),
+            Self::LeaderEnded => f.write_str("The leader of its group has ended"),
+            Self::MainTasksEnded => f.write_str("The main tasks of its group have ended"),
+            Self::ShutdownDelay { delay } => write!(f, "It is stopped after a shutdown delay of {}", Span(*delay)),
+            Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", Span(*timeout)),
+            Self::Killed => f.write_str("The task was stopped"),
+            Self::OutputDropped(why) => write!(f, "Its output is being dropped: {why}"),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
+            Self::Unknown => f.write_str("ended with an unknown exit status"),
+        }
+    }
+}
+
+/// A duration in its largest whole unit, or in seconds to the millisecond.
+struct Span(Duration);
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_millis() {
+            ms if ms > 0 && ms % 3_600_000 == 0 => write!(f, "{}h", ms / 3_600_000),
+            ms if ms > 0 && ms % 60_000 == 0 => write!(f, "{}m", ms / 60_000),
+            ms => write!(f, "{}s", ms as f64 / 1000.0),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The node's own check before it starts an allocation: the job's rules, free room and free ports.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use drover_model::ALL_POOL;
+use drover_model::job::{Glob, Rule};
+use drover_model::node::NodeInfo;
+use drover_model::progress::Hold;
+
+use crate::facts::Facts;
+use crate::room::{self, Holder};
+use crate::work::Work;
+
+/// What keeps `work` from starting now, if anything does.
+pub(crate) fn hold(
+    work: &Work,
+    node: &Arc<NodeInfo>,
+    holders: &[Holder<'_>],
+    is_taken: impl Fn(SocketAddr) -> bool,
+) -> Option<Hold> {
+    if let Some(rule) = broken_rule(work, node) {
+        return Some(Hold::Mismatch { rule });
+    }
+    // A port with `ignore_collision` is meant to be shared.
+    let asked = |label: &str| work.group().ports().find(|port| port.label == label);
+    let mut grant = work.placement.grant.clone();
+    grant.ports.retain(|port| !asked(&port.label).is_some_and(|port| port.ignore_collision));
+    let holders = room::in_the_way(node, &grant, holders);
+    if !holders.is_empty() {
+        return Some(Hold::Room { holders });
+    }
+    grant.ports.iter().find_map(|port| {
+        let address = SocketAddr::new(port.ip, port.number);
+        let dynamic = asked(&port.label).is_some_and(|port| port.fixed().is_none());
+        is_taken(address).then(|| Hold::PortTaken { label: port.label.to_string(), address, dynamic })
+    })
+}
+
+/// The node may have changed since the servers placed the work. Rules about other work are theirs alone to judge.
+fn broken_rule(work: &Work, node: &Arc<NodeInfo>) -> Option<String> {
+    let job = &work.job;
+    if !job.datacenters.iter().any(|pattern| Glob::new(pattern).matches(&node.datacenter)) {
+        return Some(format!("datacenters = {:?}", job.datacenters));
+    }
+    if job.node_pool != ALL_POOL && job.node_pool != node.pool {
+        return Some(format!("node_pool = {:?}", job.node_pool));
+    }
+    let facts = Facts::new(node.clone());
+    job.constraints_of(work.placement.group).into_iter().find_map(|(_, constraint)| match constraint.rule() {
+        Ok(Rule::Select(selector)) => (!selector.matches(&facts)).then(|| selector.to_string()),
+        Ok(_) => None,
+        Err(error) => Some(format!("that it cannot read ({error})")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::alloc::{Grant, PortGrant};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn work_is_held_by_a_broken_rule_and_then_by_a_taken_port() {
+        let group =
+            json!({"Name": "g", "Networks": [{"ReservedPorts": [{"Label": "db", "Value": 5432}]}], "Tasks": []});
+        let constraint = json!({"LTarget": "${meta.disk}", "Operand": "=", "RTarget": "ssd"});
+        let port = PortGrant { label: "db".into(), task: None, ip: [127, 0, 0, 1].into(), number: 5432 };
+        let job = json!({"ID": "store", "Constraints": [constraint], "TaskGroups": [group]});
+        let work = Work::example(&job, Grant { ports: vec![port], ..Grant::default() });
+        let mut node = Arc::new(NodeInfo { datacenter: "dc1".into(), pool: "default".into(), ..NodeInfo::default() });
+        assert!(matches!(hold(&work, &node, &[], |_| true), Some(Hold::Mismatch { rule }) if rule.contains("disk")));
+        Arc::make_mut(&mut node).meta.insert("disk".into(), "ssd".into());
+        let taken = Hold::PortTaken { label: "db".into(), address: ([127, 0, 0, 1], 5432).into(), dynamic: false };
+        assert_eq!(hold(&work, &node, &[], |_| true), Some(taken));
+        assert_eq!(hold(&work, &node, &[], |_| false), None);
+    }
+}

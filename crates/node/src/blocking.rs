@@ -1,0 +1,16 @@
+//! Runs calls that may wait for a disk off the runtime's own threads.
+
+use tokio::sync::Semaphore;
+
+/// Without a bound, a hundred tasks that start together would cost a hundred threads.
+static THREADS: Semaphore = Semaphore::const_new(4);
+
+pub(crate) async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    let turn = THREADS.acquire().await;
+    match tokio::task::spawn_blocking(move || (call(), turn).0).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops this task next.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

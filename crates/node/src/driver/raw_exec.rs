@@ -1,0 +1,211 @@
+//! The `raw_exec` driver: a plain process, held by the keeper.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use drover_keeper::{Command, Entry, Keeper, Launch, Link, Logs, Run};
+use drover_model::event::{Exit, Happening};
+use drover_model::job::interpolate::Scope;
+use drover_model::job::{Glob, RawExecConfig, Signal, Texts};
+use drover_model::node::DriverHealth;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::sync::watch;
+
+use super::{Driver, Setup};
+use crate::blocking::blocking;
+use crate::config;
+use crate::life::{End, Sighting};
+
+const DISABLED: &str = r#"the node's settings do not enable it: add plugin "raw_exec" { config { enabled = true } }"#;
+/// For a task whose environment has no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Clone)]
+pub(super) struct RawExec {
+    pub keeper: Keeper,
+    pub settings: Option<config::RawExec>,
+}
+
+impl RawExec {
+    /// The task's process, still without its program and arguments.
+    fn context(&self, setup: &Setup, scope: &mut Scope<'_>, config: &RawExecConfig) -> Result<Command, String> {
+        let settings = self.settings.as_ref().ok_or_else(|| format!("raw_exec is off: {DISABLED}"))?;
+        check_user(settings, setup)?;
+        let dir = match &config.work_dir {
+            Some(dir) => PathBuf::from(scope.fill_strict(dir).map_err(|error| format!("work_dir: {error}"))?),
+            None => setup.folders.task(&setup.task.name),
+        };
+        if !dir.is_absolute() {
+            return Err("work_dir must be an absolute path".into());
+        }
+        let denied: Vec<_> =
+            settings.denied_envvars.iter().chain(&config.denied_envvars).map(|name| Glob::new(name)).collect();
+        let env = scope.environment().iter().filter(|(name, _)| !denied.iter().any(|glob| glob.matches(name)));
+        Ok(Command {
+            program: PathBuf::new(),
+            args: Vec::new(),
+            env: env.map(|(name, value)| (name.into(), value.into())).collect(),
+            dir,
+            user: setup.user.clone(),
+            cores: setup.work.cores(&setup.task),
+            oom_score_adj: Some(config.oom_score_adj).filter(|&score| score > 0),
+        })
+    }
+
+    fn with_keeper<T, F>(&self, call: impl FnOnce(Keeper) -> F) -> BoxFuture<'static, T>
+    where
+        F: Future<Output = T> + Send + 'static,
+    {
+        call(self.keeper.clone()).boxed()
+    }
+}
+
+impl Driver for RawExec {
+    fn health(&self) -> BoxStream<'static, DriverHealth> {
+        if self.settings.is_none() {
+            return stream::iter([DriverHealth::Unusable(DISABLED.into())]).boxed();
+        }
+        let health = |link| match link {
+            Link::Failing(why) => DriverHealth::Unusable(format!("the keeper does not start: {why}")),
+            Link::Connecting | Link::Up(_) => DriverHealth::Healthy,
+        };
+        values(self.keeper.link()).map(health).boxed()
+    }
+
+    fn plan(
+        &self,
+        setup: &Setup,
+        scope: &mut Scope<'_>,
+        attempt: u64,
+    ) -> Result<BoxFuture<'static, Sighting>, Happening> {
+        let config = read_config(setup).map_err(Happening::SetupFailed)?;
+        let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
+        let unfilled = |field: &'static str| move |error| Happening::SetupFailed(format!("{field}: {error}"));
+        let program = scope.fill_strict(&config.command).map_err(unfilled("command"))?;
+        let args = config.args.iter().map(|arg| scope.fill(arg).map(Into::into));
+        let args = args.collect::<Result<_, _>>().map_err(unfilled("args"))?;
+        setup.make_folders().map_err(Happening::SetupFailed)?;
+        let program = find_program(&program, &setup.folders.task(&setup.task.name), scope.environment());
+        let program = program.ok_or_else(|| Happening::DriverFailed(not_found(&config.command)))?;
+        let logs = &setup.task.logs;
+        let logs = (!logs.disabled).then(|| Logs {
+            dir: setup.folders.logs(),
+            name: setup.task.name.clone(),
+            max_files: logs.max_files.into(),
+            max_file_bytes: logs.max_file_size.0.saturating_mul(1 << 20),
+        });
+        let launch = Launch { key: setup.key(), attempt, command: Command { program, args, ..context }, logs };
+        Ok(self.with_keeper(|keeper| async move { sighting(keeper.start(launch).await) }))
+    }
+
+    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
+        let runs = self.with_keeper(|keeper| async move { values(keeper.watch(&key).await) });
+        runs.flatten_stream().map(|run| run.map(sighting)).boxed()
+    }
+
+    fn signal(&self, key: String, attempt: u64, signal: Signal) -> BoxFuture<'static, ()> {
+        self.with_keeper(|keeper| async move { keeper.signal(&key, attempt, signal.number()).await })
+    }
+
+    fn kill(&self, key: String) -> BoxFuture<'static, ()> {
+        self.with_keeper(|keeper| async move { keeper.kill(&key).await })
+    }
+
+    fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<tokio::process::Command, String>> {
+        let driver = self.clone();
+        Box::pin(async move {
+            let run = driver.keeper.watch(&setup.key()).await.borrow().clone();
+            let running = run.filter(|run| run.ended.is_none()).and_then(|run| run.started);
+            let fence = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?.fence;
+            let config = read_config(&setup)?;
+            let (context, env) = {
+                let mut scope = setup.scope()?;
+                (driver.context(&setup, &mut scope, &config)?, scope.environment().clone())
+            };
+            let entry = Entry::new(&context, &fence).map_err(|error| error.to_string())?;
+            let (name, args) = words.split_first().ok_or("no command was given")?;
+            let (wanted, dir) = (name.clone(), setup.folders.task(&setup.task.name));
+            let program = blocking(move || find_program(&wanted, &dir, &env)).await;
+            let mut command = tokio::process::Command::new(program.ok_or_else(|| not_found(name))?);
+            command.args(args).env_clear().envs(context.env);
+            // SAFETY: `enter` makes only system calls.
+            unsafe { command.pre_exec(move || entry.enter()) };
+            Ok(command)
+        })
+    }
+
+    fn keys(&self) -> BoxFuture<'static, Vec<String>> {
+        self.with_keeper(|keeper| async move { keeper.keys().await })
+    }
+
+    fn forget(&self, key: String) -> BoxFuture<'static, ()> {
+        self.with_keeper(|keeper| async move { keeper.forget(&key).await })
+    }
+}
+
+fn read_config(setup: &Setup) -> Result<RawExecConfig, String> {
+    let config = RawExecConfig::read(&setup.task.config)
+        .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))?;
+    if config.cgroup_v2_override.is_some() || !config.cgroup_v1_override.is_empty() {
+        return Err("drover does not support cgroup_v1_override or cgroup_v2_override".into());
+    }
+    Ok(config)
+}
+
+/// A task that names no user runs as the agent, so the agent's own ids are what is checked.
+fn check_user(settings: &config::RawExec, setup: &Setup) -> Result<(), String> {
+    let (uid, gids) = match &setup.user {
+        Some(user) => (user.uid, [&[user.gid], &user.groups[..]].concat()),
+        None => (rustix::process::geteuid().as_raw(), vec![rustix::process::getegid().as_raw()]),
+    };
+    if settings.denied_uids.iter().any(|denied| denied.contains(&uid)) {
+        return Err(format!("user id {uid} is among this node's denied_host_uids"));
+    }
+    match gids.iter().find(|gid| settings.denied_gids.iter().any(|denied| denied.contains(gid))) {
+        Some(gid) => Err(format!("group id {gid} is among this node's denied_host_gids")),
+        None => Ok(()),
+    }
+}
+
+/// Looks in the task's `local/`, in its folder, and then, for a bare name, on its `PATH`.
+fn find_program(name: &str, task_dir: &Path, env: &Texts) -> Option<PathBuf> {
+    let own = [task_dir.join("local").join(name), task_dir.join(name)].into_iter().find(|path| path.is_file());
+    let path = env.get("PATH").map_or(DEFAULT_PATH, String::as_str).split(':').filter(|_| !name.contains('/'));
+    let runnable =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    own.or_else(|| path.map(|dir| task_dir.join(dir).join(name)).find(runnable))
+}
+
+fn not_found(command: &str) -> String {
+    match command {
+        _ if command.starts_with('/') => format!("there is no file {command:?} on this node"),
+        _ => format!("{command:?} is neither in the task's folder nor on its PATH"),
+    }
+}
+
+fn sighting(run: Run) -> Sighting {
+    let end = |exit| match exit {
+        drover_keeper::Exit::Code(code) => End::Exited(Exit::Code(code)),
+        drover_keeper::Exit::Signal(signal) => End::Exited(Exit::Signal(signal)),
+        drover_keeper::Exit::Orphaned | drover_keeper::Exit::Rebooted => End::Exited(Exit::Unknown),
+        drover_keeper::Exit::NotStarted(why) => End::NotStarted(why),
+    };
+    Sighting {
+        attempt: run.attempt,
+        started: run.started.map(|started| started.at.into()),
+        ended: run.ended.map(|ended| (ended.at.into(), end(ended.exit))),
+        dropping: run.dropping,
+    }
+}
+
+/// The current value, and each later one.
+fn values<T: Clone + Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = T> {
+    receiver.mark_changed();
+    stream::unfold(receiver, |mut receiver| async move {
+        receiver.changed().await.ok()?;
+        let value = receiver.borrow_and_update().clone();
+        Some((value, receiver))
+    })
+}

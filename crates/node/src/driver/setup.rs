@@ -1,0 +1,74 @@
+//! What every driver needs of a task before it starts: its variables, its user and its folders.
+
+use std::sync::Arc;
+
+use drover_keeper::User;
+use drover_model::job::interpolate::{Inputs, Scope};
+use drover_model::job::{Task, Texts};
+use drover_model::node::NodeInfo;
+
+use crate::account::Account;
+use crate::environment;
+use crate::facts::Facts;
+use crate::folders::Folders;
+use crate::work::Work;
+
+/// Errors are for the task's events, and hold no filled-in value but the user's name.
+pub(crate) struct Setup {
+    pub work: Arc<Work>,
+    pub task: Task,
+    pub folders: Folders,
+    /// Whom to switch to; `None` when the task runs as the agent does.
+    pub user: Option<User>,
+    node: Facts,
+    inherited: Texts,
+    given: Texts,
+    meta: Texts,
+}
+
+impl Setup {
+    /// It may block.
+    pub(crate) fn new(
+        work: Arc<Work>,
+        task: &str,
+        node: Arc<NodeInfo>,
+        inherited: Texts,
+        folders: Folders,
+    ) -> Result<Self, String> {
+        let task = work.group().task(task).ok_or_else(|| format!("the group has no task {task:?}"))?.clone();
+        let (given, meta) = (environment::given(&work, &task, &node, &folders), work.job.meta_of(work.group(), &task));
+        let mut setup = Self { work, task, folders, user: None, node: Facts::new(node), inherited, given, meta };
+        if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty()) {
+            let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
+            setup.run_as(&name)?;
+        }
+        Ok(setup)
+    }
+
+    fn run_as(&mut self, name: &str) -> Result<(), String> {
+        let account = Account::find(name).ok_or_else(|| format!("this node has no user {name:?}"))?;
+        let agent = rustix::process::geteuid();
+        if account.user.uid != agent.as_raw() && !agent.is_root() {
+            return Err(format!("only an agent that runs as root can run a task as {name:?}"));
+        }
+        let own = [("HOME", &account.home), ("USER", &account.name), ("LOGNAME", &account.name)];
+        self.inherited.extend(own.map(|(name, value)| (name.into(), value.clone())));
+        self.user = agent.is_root().then_some(account.user);
+        Ok(())
+    }
+
+    pub(crate) fn scope(&self) -> Result<Scope<'_>, String> {
+        let Self { node, inherited, given, meta, task, .. } = self;
+        Scope::resolve(Inputs { node, inherited, given, meta, env: &task.env }).map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn key(&self) -> String {
+        self.work.key(&self.task.name)
+    }
+
+    pub(crate) fn make_folders(&self) -> Result<(), String> {
+        let many_users = self.work.group().tasks.iter().any(|task| task.user.is_some());
+        let made = self.folders.make(&self.task.name, self.user.as_ref(), many_users);
+        made.map_err(|error| format!("cannot make its folders in {}: {error}", self.folders.root.display()))
+    }
+}

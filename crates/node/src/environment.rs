@@ -1,0 +1,150 @@
+//! The variables that a task inherits from its agent, and the `NOMAD_*` ones that it is given.
+
+use std::net::SocketAddr;
+
+use drover_model::alloc::{PortGrant, copy_name};
+use drover_model::job::{Port, Task, Texts};
+use drover_model::node::NodeInfo;
+
+use crate::folders::{Folders, HIDDEN};
+use crate::work::Work;
+
+/// What these start with is the agent's own business: its credentials, and its ties to a service manager.
+const PRIVATE_PREFIXES: [&str; 6] = ["DROVER_", "NOMAD_", "CONSUL_", "VAULT_", "LISTEN_", "WATCHDOG_"];
+/// The exceptions, which tell only where to find a service.
+const PUBLIC: [&str; 8] = [
+    "CONSUL_CACERT",
+    "CONSUL_CAPATH",
+    "CONSUL_HTTP_ADDR",
+    "CONSUL_HTTP_SSL",
+    "VAULT_ADDR",
+    "VAULT_CACERT",
+    "VAULT_CAPATH",
+    "VAULT_NAMESPACE",
+];
+const PRIVATE: [&str; 11] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_METADATA_URL",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "CREDENTIALS_DIRECTORY",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_OAUTH_ACCESS_TOKEN",
+    "NOTIFY_SOCKET",
+    "OLDPWD",
+    "PWD",
+    "SSH_AUTH_SOCK",
+];
+
+pub(crate) fn inherited(agent: impl Iterator<Item = (String, String)>, denylist: &[String]) -> Texts {
+    let private = |name: &str| {
+        PRIVATE.contains(&name)
+            || (PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !PUBLIC.contains(&name))
+    };
+    agent.filter(|(name, _)| !private(name) && !denylist.contains(name)).collect()
+}
+
+/// All but `NOMAD_META_*`, which may refer to these.
+pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders) -> Texts {
+    let (job, group, placement) = (&work.job, work.group(), &work.placement);
+    let dir = folders.task(&task.name);
+    let cores = work.cores(task);
+    let core_share = node.capacity.cpu.0 / node.capacity.cores.len().max(1) as u64;
+    let cpu = if cores.is_empty() { task.resources.cpu.0 } else { core_share * cores.len() as u64 };
+    let memory_max = task.resources.memory_max.filter(|_| placement.memory_oversubscription);
+    let always = [
+        ("ALLOC_DIR", folders.shared().display().to_string()),
+        ("TASK_DIR", dir.join("local").display().to_string()),
+        ("SECRETS_DIR", dir.join(HIDDEN[0]).display().to_string()),
+        ("MEMORY_LIMIT", task.resources.memory.0.to_string()),
+        ("CPU_LIMIT", cpu.to_string()),
+        ("ALLOC_ID", placement.id.to_string()),
+        ("SHORT_ALLOC_ID", placement.id.short()),
+        ("ALLOC_NAME", copy_name(&job.key(), &group.name, placement.copy)),
+        ("ALLOC_INDEX", placement.copy.to_string()),
+        ("TASK_NAME", task.name.clone()),
+        ("GROUP_NAME", group.name.clone()),
+        ("JOB_ID", job.id.clone()),
+        ("JOB_NAME", job.name.clone()),
+        ("NAMESPACE", job.namespace.clone()),
+        ("DC", node.datacenter.clone()),
+        ("REGION", node.region.clone()),
+    ];
+    let sometimes = [
+        memory_max.map(|max| ("MEMORY_MAX_LIMIT", max.0.to_string())),
+        (!cores.is_empty()).then(|| ("CPU_CORES", core_list(&cores))),
+    ];
+    let named = always.into_iter().chain(sometimes.into_iter().flatten()).map(|(name, value)| (name.to_owned(), value));
+    let ports = placement.grant.ports.iter().flat_map(|port| {
+        port_variables(port, group.ports().find(|asked| *asked.label == *port.label).and_then(Port::mapped_to))
+    });
+    named.chain(ports).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+}
+
+fn port_variables(port: &PortGrant, mapped_to: Option<u16>) -> Vec<(String, String)> {
+    let (ip, address) = (port.ip.to_string(), SocketAddr::new(port.ip, port.number).to_string());
+    let inner = mapped_to.unwrap_or(port.number).to_string();
+    let values = [
+        ("IP", &ip),
+        ("HOST_IP", &ip),
+        ("ADDR", &address),
+        ("HOST_ADDR", &address),
+        ("PORT", &inner),
+        ("ALLOC_PORT", &inner),
+        ("HOST_PORT", &port.number.to_string()),
+    ];
+    // A port of a task's own network is also known to the group by the task's name.
+    let labels = [Some(port.label.to_string()), port.task.as_ref().map(|task| format!("{task}_{}", port.label))];
+    let named = |label: String| values.map(|(kind, value)| (format!("{kind}_{label}"), value.clone()));
+    labels.into_iter().flatten().flat_map(named).collect()
+}
+
+/// As in `0-2,7`.
+fn core_list(cores: &[u16]) -> String {
+    let mut cores = cores.to_vec();
+    cores.sort_unstable();
+    let runs = cores.chunk_by(|low, high| high - low == 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        single => single.iter().map(u16::to_string).collect(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::alloc::Grant;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_credential_of_the_agent_is_inherited() {
+        let names = [
+            "PATH",
+            "VAULT_ADDR",
+            "NOMAD_TOKEN",
+            "NOMAD_CLIENT_INTRO_TOKEN",
+            "DROVER_TOKEN",
+            "CONSUL_HTTP_TOKEN",
+            "CONSUL_HTTP_AUTH",
+            "VAULT_TOKEN",
+            "AWS_SECRET_ACCESS_KEY",
+            "SITE_SECRET",
+        ];
+        let passed = inherited(names.into_iter().map(|name| (name.into(), "x".into())), &["SITE_SECRET".into()]);
+        assert_eq!(passed.keys().collect::<Vec<_>>(), ["PATH", "VAULT_ADDR"]);
+    }
+
+    #[test]
+    fn a_task_is_told_its_ports_and_its_own_cores() {
+        let task = |name, cores| json!({"Name": name, "Driver": "raw_exec", "Resources": {"Cores": cores}});
+        let networks = json!([{"DynamicPorts": [{"Label": "web", "To": 80}]}]);
+        let job = json!({"ID": "shop", "TaskGroups": [{"Name": "g", "Networks": networks, "Tasks": [task("a", 1), task("b", 4)]}]});
+        let port = PortGrant { label: "web".into(), task: None, ip: "::1".parse().unwrap(), number: 20_001 };
+        let work = Work::example(&job, Grant { cores: vec![0, 1, 2, 3, 7], ports: vec![port], ..Grant::default() });
+        let given = given(&work, &work.group().tasks[1], &NodeInfo::default(), &Folders { root: "/x".into() });
+        let names = ["ALLOC_NAME", "CPU_CORES", "ADDR_web", "PORT_web", "HOST_PORT_web", "TASK_DIR"];
+        let expected = ["shop.g[3]", "1-3,7", "[::1]:20001", "80", "20001", "/x/b/local"];
+        assert_eq!(names.map(|name| &given[&format!("NOMAD_{name}")]), expected);
+    }
+}

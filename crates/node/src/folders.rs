@@ -1,0 +1,98 @@
+//! An allocation's folders, laid out as Nomad has them.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use drover_keeper::User;
+use drover_model::AllocId;
+
+/// The folder that a group's tasks share, beside their own.
+pub(crate) const SHARED: &str = "alloc";
+/// The parts of a task's folder that are never served.
+pub(crate) const HIDDEN: [&str; 2] = ["secrets", "private"];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Folders {
+    pub root: PathBuf,
+}
+
+impl Folders {
+    pub(crate) fn new(alloc_dir: &Path, id: AllocId) -> Self {
+        Self { root: alloc_dir.join(id.to_string()) }
+    }
+
+    pub(crate) fn shared(&self) -> PathBuf {
+        self.root.join(SHARED)
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.shared().join("logs")
+    }
+
+    pub(crate) fn task(&self, task: &str) -> PathBuf {
+        self.root.join(task)
+    }
+
+    /// Makes what a task needs, unless it is there. The shared folder is open to all only in a group whose tasks
+    /// name users.
+    pub(crate) fn make(&self, task: &str, owner: Option<&User>, many_users: bool) -> io::Result<()> {
+        if task == SHARED || task.contains('/') || matches!(task, "" | "." | "..") {
+            return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
+        }
+        DirBuilder::new().recursive(true).create(&self.root)?;
+        fs::set_permissions(&self.root, Permissions::from_mode(0o711))?;
+        let open = if many_users { 0o777 } else { 0o755 };
+        make_tree(&self.shared(), open, &[("data", open), ("logs", 0o755), ("tmp", 0o1777)], None)?;
+        let own = [("local", 0o755), (HIDDEN[0], 0o700), (HIDDEN[1], 0o700), ("tmp", 0o1777)];
+        make_tree(&self.task(task), 0o755, &own, owner)
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        match fs::remove_dir_all(&self.root) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                unlock(&self.root);
+                fs::remove_dir_all(&self.root)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// Builds the tree out of reach and renames it into place. So it is never half there, and no folder is touched
+/// after a task could have swapped it for a link.
+fn make_tree(dir: &Path, mode: u32, children: &[(&str, u32)], owner: Option<&User>) -> io::Result<()> {
+    if dir.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    let draft = dir.with_file_name(format!(".new-{:x}", fastrand::u64(..)));
+    let finish = |dir: &Path, mode| {
+        fs::set_permissions(dir, Permissions::from_mode(mode))?;
+        owner.map_or(Ok(()), |owner| std::os::unix::fs::chown(dir, Some(owner.uid), Some(owner.gid)))
+    };
+    DirBuilder::new().mode(0o700).create(&draft)?;
+    for &(name, mode) in children {
+        fs::create_dir(draft.join(name))?;
+        finish(&draft.join(name), mode)?;
+    }
+    finish(&draft, mode)?;
+    match fs::rename(&draft, dir) {
+        // Another task of the group was quicker.
+        Err(_) if dir.is_dir() => fs::remove_dir_all(&draft),
+        outcome => outcome,
+    }
+}
+
+/// Without root, a folder that a task made read-only cannot be emptied, and build tools make many.
+fn unlock(root: &Path) {
+    let mut pending = vec![root.to_owned()];
+    while let Some(dir) = pending.pop() {
+        fs::set_permissions(&dir, Permissions::from_mode(0o700)).ok();
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        pending.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+}

@@ -1,0 +1,171 @@
+//! The addresses at which tasks are given ports.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::StartError;
+use crate::config::Machine;
+
+/// An address of an interface that is up.
+pub(super) struct Found {
+    device: String,
+    ip: IpAddr,
+}
+
+/// The default network has one address: most programs listen on all of them, so a port can be given only once.
+pub(super) fn choose(machine: &Machine, mut found: Vec<Found>, routes: &str) -> Result<Vec<HostAddress>, StartError> {
+    let routed = default_route(routes);
+    found.retain(|found| !matches!(found.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    found.sort_by_key(|found| {
+        (Some(&*found.device) != routed, found.ip.is_loopback(), found.ip.is_ipv6() != machine.prefer_ipv6)
+    });
+    let on = |found: &Found, interface: &Option<String>| interface.as_ref().is_none_or(|name| *name == found.device);
+    let address = |found: &Found, network: &str, reserved_ports| HostAddress {
+        network: network.to_owned(),
+        device: found.device.clone(),
+        ip: found.ip,
+        reserved_ports,
+    };
+    let mut addresses = Vec::new();
+    for network in &machine.host_networks {
+        let bad = |cidr: &String| StartError::BadCidr { network: network.name.clone(), cidr: cidr.clone() };
+        let block = network.cidr.as_ref().map(|cidr| Block::parse(cidr).ok_or_else(|| bad(cidr))).transpose()?;
+        let fits = |found: &&Found| on(found, &network.interface) && block.is_none_or(|block| block.holds(found.ip));
+        let before = addresses.len();
+        addresses.extend(
+            found.iter().filter(fits).map(|found| address(found, &network.name, network.reserved_ports.clone())),
+        );
+        if addresses.len() == before {
+            tracing::warn!("host network {:?} has no address on this machine", network.name);
+        }
+    }
+    if !addresses.iter().any(|address| address.network == DEFAULT_HOST_NETWORK) {
+        match (found.iter().find(|found| on(found, &machine.network_interface)), &machine.network_interface) {
+            (Some(found), _) => addresses.insert(0, address(found, DEFAULT_HOST_NETWORK, Vec::new())),
+            (None, Some(name)) => return Err(StartError::NoAddress(name.clone())),
+            (None, None) => {}
+        }
+    }
+    Ok(addresses)
+}
+
+/// The interface of the default route with the lowest metric, from the text of `/proc/net/route`.
+fn default_route(routes: &str) -> Option<&str> {
+    let defaults = routes.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [device, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse::<u32>().ok()?, device)),
+        _ => None,
+    });
+    defaults.min().map(|(_, device)| device)
+}
+
+/// A block of addresses, as in `10.0.0.0/8`.
+#[derive(Clone, Copy)]
+struct Block {
+    base: IpAddr,
+    host_bits: u32,
+}
+
+impl Block {
+    fn parse(cidr: &str) -> Option<Self> {
+        let (base, prefix) = cidr.trim().split_once('/')?;
+        let base: IpAddr = base.parse().ok()?;
+        Some(Self { base, host_bits: u32::checked_sub(if base.is_ipv4() { 32 } else { 128 }, prefix.parse().ok()?)? })
+    }
+
+    fn holds(self, ip: IpAddr) -> bool {
+        let network = |ip| match ip {
+            IpAddr::V4(ip) => u128::from(ip.to_bits()).checked_shr(self.host_bits),
+            IpAddr::V6(ip) => ip.to_bits().checked_shr(self.host_bits),
+        };
+        ip.is_ipv4() == self.base.is_ipv4() && network(ip) == network(self.base)
+    }
+}
+
+pub(super) fn interfaces() -> io::Result<Vec<Found>> {
+    let mut first = std::ptr::null_mut();
+    // SAFETY: the list is read only between a successful `getifaddrs` and its one `freeifaddrs`, and each address is
+    // read as the type that its family names.
+    unsafe {
+        if libc::getifaddrs(&mut first) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let entries = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref());
+        let found = entries.filter(|entry| entry.ifa_flags & libc::IFF_UP as u32 != 0).filter_map(|entry| {
+            let address = entry.ifa_addr;
+            let ip = match i32::from(address.as_ref()?.sa_family) {
+                libc::AF_INET => {
+                    Ipv4Addr::from((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into()
+                }
+                libc::AF_INET6 => Ipv6Addr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).into(),
+                _ => return None,
+            };
+            Some(Found { device: CStr::from_ptr(entry.ifa_name).to_string_lossy().into(), ip })
+        });
+        let found = found.collect();
+        libc::freeifaddrs(first);
+        Ok(found)
+    }
+}
+
+/// Whether some program holds this port, for TCP or UDP. It binds and never listens, so nobody is answered.
+pub(crate) fn is_taken(address: SocketAddr) -> bool {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let bind = |kind| {
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+        // The closed connections of the port's last holder are in nobody's way.
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
+        rustix::net::bind(&socket, &address)
+    };
+    [SocketType::STREAM, SocketType::DGRAM].into_iter().any(|kind| bind(kind) == Err(Errno::ADDRINUSE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::HostNetwork;
+
+    fn chosen(machine: &Machine) -> Result<Vec<String>, StartError> {
+        let all = [
+            ("lo", "127.0.0.1"),
+            ("vpn", "10.8.0.2"),
+            ("eth0", "fe80::1"),
+            ("eth0", "fd00::5"),
+            ("eth0", "192.168.1.5"),
+        ];
+        let found = all.map(|(device, ip)| Found { device: device.into(), ip: ip.parse().unwrap() });
+        let routes = "Iface\tDestination\nvpn\t00000000\t0100080A\t0003\t0\t0\t600\t00000000\t0\n\
+                      eth0\t00000000\t0101A8C0\t0003\t0\t0\t100\t00000000\t0\n";
+        Ok(choose(machine, found.into(), routes)?
+            .iter()
+            .map(|found| format!("{} {}", found.network, found.ip))
+            .collect())
+    }
+
+    #[test]
+    fn ports_are_given_at_the_default_routes_address_and_those_of_host_networks() {
+        let inner = HostNetwork { name: "inner".into(), cidr: Some("10.0.0.0/8".into()), ..HostNetwork::default() };
+        let machine = Machine { host_networks: vec![inner], ..Machine::default() };
+        assert_eq!(chosen(&machine).unwrap(), ["default 192.168.1.5", "inner 10.8.0.2"]);
+        assert_eq!(chosen(&Machine { prefer_ipv6: true, ..Machine::default() }).unwrap(), ["default fd00::5"]);
+    }
+
+    #[test]
+    fn a_named_interface_must_exist() {
+        let on = |name: &str| chosen(&Machine { network_interface: Some(name.into()), ..Machine::default() });
+        assert_eq!(on("lo").unwrap(), ["default 127.0.0.1"]);
+        assert!(matches!(on("eth9"), Err(StartError::NoAddress(name)) if name == "eth9"));
+    }
+
+    #[test]
+    fn a_port_is_taken_while_it_is_listened_on() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(is_taken(listener.local_addr().unwrap()));
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        assert!(is_taken(socket.local_addr().unwrap()));
+    }
+}

@@ -1,0 +1,380 @@
+//! The node's one loop: takes assignments, gives each allocation a runner, admits them, and has them collected.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::alloc::StopCause;
+use drover_model::node::DriverHealth;
+use drover_model::progress::{Hold, Progress, Report};
+use drover_model::{AllocId, Timestamp};
+use drover_protocol::call::{CallError, NodeMeta};
+use drover_protocol::session::Assignment;
+use drover_protocol::uplink::{Assigned, Event};
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, SelectAll};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::life::Life;
+use crate::machine::network;
+use crate::room::Holder;
+use crate::runner::{self, Gate, Handle, Orders};
+use crate::site::{Site, now, sleep};
+use crate::store::Remembered;
+use crate::work::{self, Work};
+use crate::{Node, admission, gc, meta};
+
+/// Nothing announces that a port has been let go, so this is the one thing that is tried again and again.
+const PORT_RETRY: Duration = Duration::from_millis(500);
+
+pub(crate) enum Command {
+    Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
+    Meta(meta::Changes, oneshot::Sender<Result<NodeMeta, CallError>>),
+    StopAll(oneshot::Sender<()>),
+}
+
+struct Entry {
+    handle: Handle,
+    /// A copy of what its runner has been told.
+    orders: Orders,
+    /// Set once its runner has ended.
+    finished: Option<Timestamp>,
+    /// Whether the servers no longer know it.
+    forgotten: bool,
+}
+
+impl Entry {
+    fn order(&mut self, edit: impl FnOnce(&mut Orders)) {
+        let before = self.orders.clone();
+        edit(&mut self.orders);
+        if self.orders != before {
+            self.handle.orders.send_replace(self.orders.clone());
+        }
+    }
+
+    /// The first cause stands.
+    fn stop(&mut self, cause: StopCause) {
+        self.order(|orders| orders.stop = orders.stop.or(Some(cause)));
+    }
+
+    fn is_waiting(&self) -> bool {
+        let Orders { gate, confirmed, stop, .. } = &self.orders;
+        *gate != Gate::Open && *confirmed && stop.is_none() && self.finished.is_none()
+    }
+}
+
+/// What one of the manager's own tasks did.
+enum Done {
+    Ran(AllocId),
+    Collected(AllocId),
+    Listed(&'static str, Vec<String>),
+    Nothing,
+}
+
+pub(crate) struct Manager {
+    site: Arc<Site>,
+    node: Node,
+    allocs: BTreeMap<AllocId, Entry>,
+    /// The last reports of collected allocations, until the servers forget them.
+    collected: BTreeMap<AllocId, Progress>,
+    collecting: bool,
+    meta: NodeMeta,
+    tasks: JoinSet<Done>,
+    /// Since when no server has been heard.
+    alone_since: Option<Instant>,
+    has_synced: bool,
+    closing: Option<Closing>,
+}
+
+struct Closing {
+    since: Instant,
+    waiters: Vec<oneshot::Sender<()>>,
+}
+
+impl Manager {
+    pub(crate) fn new(site: Arc<Site>, node: Node, remembered: Remembered) -> Self {
+        let mut manager = Self {
+            meta: meta::overlay(&site.config.meta, remembered.meta),
+            site,
+            node,
+            allocs: BTreeMap::new(),
+            collected: remembered.collected,
+            collecting: false,
+            tasks: JoinSet::new(),
+            alone_since: Some(Instant::now()),
+            has_synced: false,
+            closing: None,
+        };
+        for (work, life) in remembered.allocs {
+            let gate = if life.as_ref().is_some_and(Life::has_begun) { Gate::Open } else { Gate::Undecided };
+            manager.add(Orders { work: Arc::new(work), gate, confirmed: false, stop: None, hurry: false }, life);
+        }
+        manager
+    }
+
+    pub(crate) async fn run(mut self, mut events: mpsc::Receiver<Event>, mut commands: mpsc::Receiver<Command>) {
+        let mut health = self.describe().await;
+        loop {
+            let wakes = [self.admit(), self.collect(), self.stop_when_alone(), self.close()];
+            tokio::select! {
+                Some(event) = events.recv() => self.hear(event).await,
+                Some(command) = commands.recv() => self.obey(command).await,
+                Some((driver, health)) = health.next() => self.site.redescribe(|info| set_health(info, driver, health)),
+                Some(done) = self.tasks.join_next() => match done.map_err(|error| error.try_into_panic()) {
+                    Ok(done) => self.conclude(done).await,
+                    // Its allocation would be left with nobody in charge. A restarted agent adopts it.
+                    Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                    Err(Err(_)) => return,
+                },
+                () = sleep(wakes.into_iter().flatten().min()) => {}
+            }
+        }
+    }
+
+    /// Tells the servers what the node is, and returns later changes in its drivers' health.
+    async fn describe(&mut self) -> SelectAll<BoxStream<'static, (&'static str, DriverHealth)>> {
+        let (mut all, mut first) = (SelectAll::new(), Vec::new());
+        for (&name, driver) in &self.site.drivers {
+            let mut health = driver.health().map(move |health| (name, health)).boxed();
+            first.extend(health.next().await);
+            all.push(health);
+        }
+        self.site.redescribe(|info| {
+            info.meta = self.meta.effective.clone();
+            first.into_iter().for_each(|(driver, health)| set_health(info, driver, health));
+        });
+        all
+    }
+
+    fn add(&mut self, orders: Orders, life: Option<Life>) {
+        let id = orders.work.id();
+        let Some((handle, runner)) = runner::new(self.site.clone(), orders.clone(), life) else {
+            return tracing::error!("the record of allocation {} does not fit its job", id.short());
+        };
+        self.allocs.insert(id, Entry { handle, orders, finished: None, forgotten: false });
+        self.tasks.spawn(async move {
+            runner.await;
+            Done::Ran(id)
+        });
+    }
+
+    async fn hear(&mut self, event: Event) {
+        match event {
+            Event::Assigned(Assigned { whole, allocs, mut forgotten }) => {
+                self.alone_since = None;
+                if whole {
+                    let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
+                    forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));
+                    self.look_for_strays();
+                }
+                for alloc in allocs {
+                    self.assign(alloc, whole);
+                }
+                for id in forgotten {
+                    self.forget(id).await;
+                }
+            }
+            Event::Call { call, link, .. } => {
+                let node = self.node.clone();
+                self.tasks.spawn(async move {
+                    node.answer(call, link).await;
+                    Done::Nothing
+                });
+            }
+            Event::OutOfTouch => self.alone_since = self.alone_since.or(Some(Instant::now())),
+        }
+    }
+
+    fn assign(&mut self, assignment: Assignment, report_again: bool) {
+        let (id, ended) = (assignment.id, assignment.ended);
+        let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
+        let report = |progress: &Progress| {
+            if report_again {
+                self.site.uplink.report(Report { alloc: id, progress: progress.clone() });
+            }
+        };
+        if let Some(last) = self.collected.get(&id) {
+            return report(last);
+        }
+        let Some(work) = Work::assigned(assignment).map(Arc::new) else {
+            return tracing::error!("allocation {} names a group that its job does not have", id.short());
+        };
+        match self.allocs.get_mut(&id) {
+            Some(entry) => {
+                report(&entry.handle.progress.borrow());
+                entry.forgotten = false;
+                entry.order(|orders| {
+                    (orders.confirmed, orders.stop) = (true, orders.stop.or(stop));
+                    if orders.work != work {
+                        orders.work = work;
+                    }
+                });
+            }
+            None if ended => {}
+            None => self.add(Orders { work, gate: Gate::Undecided, confirmed: true, stop, hurry: false }, None),
+        }
+    }
+
+    async fn forget(&mut self, id: AllocId) {
+        if let Some(entry) = self.allocs.get_mut(&id) {
+            entry.forgotten = true;
+            entry.stop(StopCause::NotNeeded);
+        } else if self.collected.remove(&id).is_some()
+            && let Err(error) = self.site.store.forget(id).await
+        {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// A driver holds tasks that the node does not know only if the node's own records were lost.
+    fn look_for_strays(&mut self) {
+        if std::mem::replace(&mut self.has_synced, true) {
+            return;
+        }
+        for (&name, driver) in &self.site.drivers {
+            let keys = driver.keys();
+            self.tasks.spawn(async move { Done::Listed(name, keys.await) });
+        }
+    }
+
+    async fn conclude(&mut self, done: Done) {
+        match done {
+            Done::Ran(id) => {
+                if let Some(entry) = self.allocs.get_mut(&id) {
+                    let last = entry.handle.progress.borrow().tasks.iter().filter_map(|task| task.finished).max();
+                    entry.finished = Some(last.unwrap_or_else(now));
+                }
+            }
+            Done::Collected(id) => {
+                self.collecting = false;
+                let Some(entry) = self.allocs.remove(&id) else { return };
+                self.collected.insert(id, entry.handle.progress.borrow().clone());
+                if entry.forgotten {
+                    self.forget(id).await;
+                }
+            }
+            Done::Listed(driver, keys) => {
+                for key in
+                    keys.into_iter().filter(|key| !work::alloc_of(key).is_some_and(|id| self.allocs.contains_key(&id)))
+                {
+                    let forgotten = self.site.drivers[driver].forget(key);
+                    self.tasks.spawn(async move {
+                        forgotten.await;
+                        Done::Nothing
+                    });
+                }
+            }
+            Done::Nothing => {}
+        }
+    }
+
+    async fn obey(&mut self, command: Command) {
+        match command {
+            Command::Find(id, answer) => {
+                let why = if self.collected.contains_key(&id) { "has been collected from" } else { "is not on" };
+                let missing =
+                    || CallError::NotFound(format!("allocation {} {why} node {}", id.short(), self.site.config.name));
+                answer.send(self.allocs.get(&id).map(|entry| entry.handle.clone()).ok_or_else(missing)).ok();
+            }
+            Command::Meta(changes, answer) => drop(answer.send(self.apply_meta(changes).await)),
+            Command::StopAll(waiter) => {
+                let closing =
+                    self.closing.get_or_insert_with(|| Closing { since: Instant::now(), waiters: Vec::new() });
+                closing.waiters.push(waiter);
+            }
+        }
+    }
+
+    async fn apply_meta(&mut self, changes: meta::Changes) -> Result<NodeMeta, CallError> {
+        let meta = meta::apply(&self.meta, changes)?;
+        if meta != self.meta {
+            self.site.store.save_meta(&meta.dynamic).await.map_err(|error| CallError::Failed(error.to_string()))?;
+            self.site.redescribe(|info| info.meta = meta.effective.clone());
+            self.meta = meta.clone();
+        }
+        Ok(meta)
+    }
+
+    /// Opens the gate for all that can start. Like the steps below, it returns how soon it must be called again.
+    fn admit(&mut self) -> Option<Duration> {
+        if self.closing.is_some() || !self.allocs.values().any(Entry::is_waiting) {
+            return None;
+        }
+        fn holder(entry: &Entry) -> Holder<'_> {
+            let placement = &entry.orders.work.placement;
+            Holder { id: placement.id, grant: &placement.grant, stopping: entry.orders.stop.is_some() }
+        }
+        let holding = self.allocs.values().filter(|entry| entry.orders.gate == Gate::Open && entry.finished.is_none());
+        let (node, mut holders, mut verdicts) = (self.site.info(), holding.map(holder).collect::<Vec<_>>(), Vec::new());
+        for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.is_waiting()) {
+            let hold = admission::hold(&entry.orders.work, &node, &holders, network::is_taken);
+            holders.extend(hold.is_none().then(|| holder(entry)));
+            verdicts.push((id, hold));
+        }
+        let retry = verdicts.iter().any(|(_, hold)| matches!(hold, Some(Hold::PortTaken { .. })));
+        for (id, hold) in verdicts {
+            self.allocs
+                .entry(id)
+                .and_modify(|entry| entry.order(|orders| orders.gate = hold.map_or(Gate::Open, Gate::Held)));
+        }
+        retry.then_some(PORT_RETRY)
+    }
+
+    /// Collects one allocation at a time: any that the servers forgot, else the oldest if there is need.
+    fn collect(&mut self) -> Option<Duration> {
+        let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
+        let entry = finished.min_by_key(|entry| (!entry.forgotten, entry.finished))?;
+        let gc = &self.site.config.gc;
+        // However full the disk, whoever ran the work gets a moment to read its logs.
+        let ripe = entry.finished.is_some_and(|at| now().since(at) >= gc.interval);
+        if !(entry.forgotten || self.allocs.len() > gc.allocs_max || (ripe && gc::disk_is_tight(&self.site))) {
+            return Some(gc.interval);
+        }
+        let (work, last) = (entry.orders.work.clone(), entry.handle.progress.borrow().clone());
+        let (id, collected) = (work.id(), gc::collect(self.site.clone(), work, last));
+        self.collecting = true;
+        self.tasks.spawn(async move {
+            collected.await;
+            Done::Collected(id)
+        });
+        None
+    }
+
+    /// Stops the groups that ask not to run on without servers.
+    fn stop_when_alone(&mut self) -> Option<Duration> {
+        let alone = self.alone_since?.elapsed();
+        let time_left = |entry: &mut Entry| {
+            let left = entry.orders.work.group().disconnect.stop_on_client_after?.0.checked_sub(alone);
+            if left.is_none() {
+                entry.stop(StopCause::NodeLost);
+            }
+            left
+        };
+        self.allocs.values_mut().filter_map(time_left).min()
+    }
+
+    /// Stops everything. Shutdown delays and poststop tasks get as long as a task may take to exit.
+    fn close(&mut self) -> Option<Duration> {
+        let closing = self.closing.as_mut()?;
+        let patience = self.site.config.tasks.kill_timeout_max.checked_sub(closing.since.elapsed());
+        for entry in self.allocs.values_mut() {
+            entry.stop(StopCause::JobStopped);
+            entry.order(|orders| orders.hurry = patience.is_none());
+        }
+        if self.allocs.values().all(|entry| entry.finished.is_some()) {
+            closing.waiters.clear();
+        }
+        patience
+    }
+}
+
+fn set_health(info: &mut drover_model::node::NodeInfo, driver: &str, health: DriverHealth) {
+    let attribute = format!("driver.{driver}");
+    match health {
+        DriverHealth::Healthy => info.attributes.insert(attribute, "1".into()),
+        DriverHealth::Unusable(_) => info.attributes.remove(&attribute),
+    };
+    info.drivers.insert(driver.into(), health);
+}

@@ -1,0 +1,290 @@
+//! Carries out one allocation's [`Life`]: tells it what happens, stores it, and does what it decides.
+
+use std::sync::Arc;
+
+use drover_keeper::JournalError;
+use drover_model::alloc::StopCause;
+use drover_model::event::Happening;
+use drover_model::job::Signal;
+use drover_model::progress::{Hold, Progress, Report};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::blocking::blocking;
+use crate::driver::Driver;
+use crate::life::{Action, End, Life, Moment, Refusal, Rules, Sighting};
+use crate::site::{Site, now, sleep};
+use crate::work::Work;
+
+const REQUESTS_QUEUED_MAX: usize = 4;
+/// How many untouched names one event lists, and how long each may be.
+const NAMES_MAX: usize = 20;
+const NAME_CHARS_MAX: usize = 60;
+
+/// What the node wants of an allocation.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Orders {
+    pub work: Arc<Work>,
+    pub gate: Gate,
+    /// Whether the servers have assigned it since this agent started.
+    pub confirmed: bool,
+    pub stop: Option<StopCause>,
+    /// Whether the stop may wait no longer for delays and poststop tasks.
+    pub hurry: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Gate {
+    Undecided,
+    Held(Hold),
+    /// It has its room.
+    Open,
+}
+
+/// A user's request, for one task or for all that run.
+pub(crate) struct Request {
+    pub task: Option<String>,
+    pub wish: Wish,
+    pub answer: oneshot::Sender<Result<(), Refusal>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Wish {
+    Signal(Signal),
+    Restart,
+    RestartAll,
+}
+
+/// The node's end of a runner.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub orders: watch::Sender<Orders>,
+    pub requests: mpsc::Sender<Request>,
+    pub progress: watch::Receiver<Progress>,
+}
+
+/// What comes of a call to a driver.
+enum Outcome {
+    Planned { task: usize, untouched: Vec<String>, start: BoxFuture<'static, Sighting> },
+    Seen(usize, Sighting),
+    Nothing,
+}
+
+pub(crate) struct Runner {
+    site: Arc<Site>,
+    work: Arc<Work>,
+    life: Life,
+    rules: Rules,
+    progress: watch::Sender<Progress>,
+    pending: FuturesUnordered<BoxFuture<'static, Outcome>>,
+    stored_work: Option<Arc<Work>>,
+    stored_life: Option<Life>,
+    has_reported: bool,
+}
+
+/// Makes a runner for new work, or for work that an earlier agent left in `life`. The future ends with the allocation.
+pub(crate) fn new(
+    site: Arc<Site>,
+    orders: Orders,
+    life: Option<Life>,
+) -> Option<(Handle, impl Future<Output = ()> + Send)> {
+    let (work, stored_life) = (orders.work.clone(), life.clone());
+    let life =
+        life.unwrap_or_else(|| Life::new(work.group().tasks.iter().map(|task| task.name.as_str().into()), now()));
+    let rules = work.rules(life.names(), site.config.tasks.kill_timeout_max)?;
+    let (progress, watched) = watch::channel(life.progress(&rules));
+    let (orders, ordered) = watch::channel(orders);
+    let (requests, requested) = mpsc::channel(REQUESTS_QUEUED_MAX);
+    let stored_work = stored_life.as_ref().map(|_| work.clone());
+    let pending = FuturesUnordered::new();
+    let runner = Runner { site, work, life, rules, progress, pending, stored_work, stored_life, has_reported: false };
+    Some((Handle { orders, requests, progress: watched }, runner.run(ordered, requested)))
+}
+
+fn moment() -> Moment {
+    Moment { now: now(), jitter: fastrand::f64() }
+}
+
+impl Runner {
+    async fn run(mut self, mut orders: watch::Receiver<Orders>, mut requests: mpsc::Receiver<Request>) {
+        if self.life.is_over() {
+            return;
+        }
+        let mut sightings = self.adopt().await;
+        // With nothing left running, as after a reboot, the work has likely been replaced: only the servers know.
+        let may_go_on_alone = self.life.has_process() || self.work.job.kind.is_system();
+        loop {
+            let current = orders.borrow_and_update().clone();
+            let now = now();
+            self.obey(&current, now);
+            let may_start = current.gate == Gate::Open && (current.confirmed || may_go_on_alone);
+            let actions = self.life.advance(&self.rules, may_start, now);
+            let stored = self.store().await;
+            for (task, action) in actions {
+                self.act(task, action, stored.as_ref().err());
+            }
+            self.report(current.gate == Gate::Undecided);
+            if self.life.is_over() {
+                return self.sync().await;
+            }
+            tokio::select! {
+                Ok(()) = orders.changed() => {}
+                Some(request) = requests.recv() => self.grant(request),
+                Some((task, seen)) = sightings.next() => self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen))),
+                Some(outcome) = self.pending.next() => self.take(outcome),
+                () = sleep(self.life.next_wake(now)) => {}
+            }
+        }
+    }
+
+    /// Follows every task, after catching up on those that an earlier agent started.
+    async fn adopt(&mut self) -> SelectAll<BoxStream<'static, (usize, Option<Sighting>)>> {
+        let mut all = SelectAll::new();
+        for task in 0..self.rules.tasks.len() {
+            let Some((driver, key)) = self.driver(task) else { continue };
+            let mut sightings = driver.follow(key);
+            if self.life.attempt(task) > 0 {
+                let seen = sightings.next().await.flatten();
+                if let Some(action) = self.life.resume(&self.rules, task, seen, moment()) {
+                    self.act(task, action, None);
+                }
+            }
+            all.push(sightings.map(move |seen| (task, seen)).boxed());
+        }
+        all
+    }
+
+    fn obey(&mut self, orders: &Orders, now: drover_model::Timestamp) {
+        if !Arc::ptr_eq(&orders.work, &self.work)
+            && let Some(rules) = orders.work.rules(self.life.names(), self.site.config.tasks.kill_timeout_max)
+        {
+            (self.work, self.rules) = (orders.work.clone(), rules);
+        }
+        match &orders.gate {
+            Gate::Undecided => {}
+            Gate::Held(hold) => self.life.set_hold(Some(hold), now),
+            Gate::Open => self.life.set_hold(None, now),
+        }
+        if let Some(cause) = orders.stop {
+            self.life.stop(&self.rules, cause, now);
+        }
+        if orders.hurry {
+            self.life.hurry();
+        }
+    }
+
+    fn name(&self, task: usize) -> Arc<str> {
+        self.life.names().nth(task).cloned().unwrap_or_default()
+    }
+
+    fn driver(&self, task: usize) -> Option<(Arc<dyn Driver>, String)> {
+        let name = self.name(task);
+        Some((self.site.driver(&self.work, &name).ok()?, self.work.key(&name)))
+    }
+
+    /// A start that could not be stored is not made, since the next agent would not know of the task.
+    fn act(&mut self, task: usize, action: Action, unstored: Option<&JournalError>) {
+        let attempt = self.life.attempt(task);
+        let failed = move |end| {
+            Outcome::Seen(task, Sighting { attempt, started: None, ended: Some((now(), end)), dropping: None })
+        };
+        let call = match (action, unstored, self.driver(task)) {
+            (Action::Start, Some(error), _) => std::future::ready(failed(End::NotStarted(error.to_string()))).boxed(),
+            (Action::Start, None, _) => {
+                let (site, work, name) = (self.site.clone(), self.work.clone(), self.name(task));
+                let planned = blocking(move || plan(&site, work, &name, task, attempt));
+                planned.map(move |planned| planned.unwrap_or_else(|why| failed(End::Hopeless(why)))).boxed()
+            }
+            (Action::Signal(signal), _, Some((driver, key))) => {
+                driver.signal(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
+            }
+            (Action::Kill, _, Some((driver, key))) => driver.kill(key).map(|()| Outcome::Nothing).boxed(),
+            (_, _, None) => return,
+        };
+        self.pending.push(call);
+    }
+
+    fn take(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Planned { task, untouched, start } => {
+                if self.life.attempt(task) == 1 && !untouched.is_empty() {
+                    self.life.note(task, now(), Happening::LeftUntouched(untouched));
+                }
+                self.pending.push(start.map(move |seen| Outcome::Seen(task, seen)).boxed());
+            }
+            Outcome::Seen(task, seen) => {
+                let ends_a_restart = seen.ended.is_some() && seen.attempt > 1;
+                self.life.observe(&self.rules, task, seen, moment());
+                if ends_a_restart {
+                    // A task may restart for ever, and only a sync compacts the store.
+                    self.pending.push(self.sync().map(|()| Outcome::Nothing).boxed());
+                }
+            }
+            Outcome::Nothing => {}
+        }
+    }
+
+    fn grant(&mut self, Request { task, wish, answer }: Request) {
+        let index =
+            task.map(|task| self.life.names().position(|name| **name == task).ok_or(Refusal::NotRunning(task.into())));
+        let outcome = index.transpose().and_then(|task| match wish {
+            Wish::Restart => self.life.restart(&self.rules, task, now()),
+            Wish::RestartAll => self.life.restart_all(&self.rules, now()),
+            Wish::Signal(signal) => self.life.running(task).map(|tasks| {
+                for task in tasks {
+                    self.life.note(task, now(), Happening::Signalled { signal: signal.to_string() });
+                    self.act(task, Action::Signal(signal), None);
+                }
+            }),
+        });
+        answer.send(outcome).ok();
+    }
+
+    async fn store(&mut self) -> Result<(), JournalError> {
+        let id = self.work.id();
+        let complain = |error: &JournalError| tracing::error!("cannot record allocation {}: {error}", id.short());
+        if !self.stored_work.as_ref().is_some_and(|stored| Arc::ptr_eq(stored, &self.work)) {
+            self.site.store.save_work(&self.work).await.inspect_err(complain)?;
+            self.stored_work = Some(self.work.clone());
+        }
+        if self.stored_life.as_ref() != Some(&self.life) {
+            self.site.store.save_life(id, &self.life).await.inspect_err(complain)?;
+            self.stored_life = Some(self.life.clone());
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> impl Future<Output = ()> + use<> {
+        let site = self.site.clone();
+        // A task of its own: it must not hold the store's lock while this runner waits for that lock.
+        tokio::spawn(async move { site.store.sync().await.inspect_err(|error| tracing::error!("{error}")) }).map(drop)
+    }
+
+    fn report(&mut self, undecided: bool) {
+        let progress = self.life.progress(&self.rules);
+        // Word that it has merely arrived would cost the servers a write, and hold up the word that it runs.
+        let too_early = !self.has_reported && !self.life.is_over() && (undecided || self.life.is_starting());
+        let (uplink, alloc) = (&self.site.uplink, self.work.id());
+        // Sent under the channel's lock, so that the node cannot repeat an older report after this one.
+        self.progress.send_if_modified(|current| {
+            let changed = *current != progress;
+            if !too_early && (changed || !self.has_reported) {
+                uplink.report(Report { alloc, progress: progress.clone() });
+                self.has_reported = true;
+            }
+            *current = progress;
+            changed
+        });
+    }
+}
+
+fn plan(site: &Site, work: Arc<Work>, name: &str, task: usize, attempt: u64) -> Result<Outcome, Happening> {
+    let driver = site.driver(&work, name).map_err(Happening::SetupFailed)?;
+    let setup = site.setup(work, name).map_err(Happening::SetupFailed)?;
+    let mut scope = setup.scope().map_err(Happening::SetupFailed)?;
+    let start = driver.plan(&setup, &mut scope, attempt)?;
+    let untouched = scope.unknown().iter().take(NAMES_MAX).map(|name| name.chars().take(NAME_CHARS_MAX).collect());
+    Ok(Outcome::Planned { task, untouched: untouched.collect(), start })
+}

@@ -1,0 +1,115 @@
+//! Paper nodes: they join and take work over the real protocol, and start no process.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
+use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
+use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
+use drover_protocol::call::{CallError, Reply};
+use drover_protocol::session::Assignment;
+use drover_protocol::uplink::{Assigned, Event, Uplink};
+use tokio::sync::mpsc;
+
+const DRIVERS: [&str; 5] = ["docker", "exec", "java", "raw_exec", "systemd"];
+const DISK: Mib = Mib(1 << 20);
+const CORE_SPEED: Mhz = Mhz(2000);
+const CORES_MAX: u64 = 256;
+
+/// What the nodes of one uplink are like.
+#[derive(Debug, Clone)]
+pub struct Paper {
+    pub region: String,
+    pub cpu: Mhz,
+    pub memory: Mib,
+    pub racks: u32,
+    /// The number in the name of the uplink's first node.
+    pub first: u32,
+}
+
+impl Paper {
+    fn node(&self, id: NodeId, index: u32) -> NodeInfo {
+        // Every paper node has a loopback address of its own, so that nothing sent to one leaves the machine.
+        let ip = Ipv4Addr::from_bits(Ipv4Addr::new(127, 128, 0, 0).to_bits() | (index & 0x7f_ffff)).into();
+        let address =
+            HostAddress { network: DEFAULT_HOST_NETWORK.into(), device: "lo".into(), ip, reserved_ports: Vec::new() };
+        let cores = (0..(self.cpu.0 / CORE_SPEED.0).clamp(1, CORES_MAX) as u16).collect();
+        let drivers = DRIVERS.map(|name| (format!("driver.{name}"), "1".to_owned()));
+        NodeInfo {
+            id,
+            name: format!("sim-{index}"),
+            region: self.region.clone(),
+            datacenter: "dc1".into(),
+            pool: DEFAULT_POOL.into(),
+            attributes: crate::machine::release().into_iter().chain(drivers).collect(),
+            meta: [("rack".into(), format!("r{}", index % self.racks.max(1)))].into(),
+            drivers: DRIVERS.map(|name| (name.into(), DriverHealth::Healthy)).into(),
+            capacity: Capacity {
+                cpu: self.cpu,
+                cores,
+                memory: self.memory,
+                disk: DISK,
+                addresses: vec![address],
+                ..Capacity::default()
+            },
+            ..NodeInfo::default()
+        }
+    }
+}
+
+/// Speaks for every seat of the uplink, until its events end. Work is running at once, and stopped when told.
+pub async fn simulate(paper: Paper, uplink: Uplink, mut events: mpsc::Receiver<Event>) {
+    for (id, index) in uplink.node_ids().zip(paper.first..) {
+        uplink.describe(Arc::new(paper.node(id, index)));
+    }
+    let mut started: HashMap<AllocId, Timestamp> = HashMap::new();
+    while let Some(event) = events.recv().await {
+        match event {
+            Event::Assigned(Assigned { whole, allocs, forgotten }) => {
+                let now = SystemTime::now().into();
+                let mut earlier = if whole { std::mem::take(&mut started) } else { HashMap::new() };
+                for id in forgotten {
+                    started.remove(&id);
+                }
+                for alloc in allocs {
+                    let since = started.remove(&alloc.id);
+                    let runs = alloc.stop.is_none() && !alloc.ended;
+                    let began = since.or_else(|| earlier.remove(&alloc.id)).unwrap_or(now);
+                    if runs {
+                        started.insert(alloc.id, began);
+                    }
+                    if !(alloc.ended || (runs && since.is_some())) {
+                        uplink.report(report(&alloc, began, now));
+                    }
+                }
+            }
+            Event::Call { mut link, .. } => {
+                let refusal = CallError::Invalid("this is a simulated node, which has no processes or files".into());
+                link.send(&Reply::Failed(refusal)).await.ok();
+            }
+            Event::OutOfTouch => {}
+        }
+    }
+}
+
+fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> Report {
+    let job = &alloc.version.job;
+    let (status, phase, finished) = match alloc.stop {
+        None => (AllocStatus::Running, TaskPhase::Running, None),
+        Some(cause) if job.kind.is_batch() && !cause.is_deliberate() => {
+            (AllocStatus::Failed, TaskPhase::Dead, Some(now))
+        }
+        Some(_) => (AllocStatus::Complete, TaskPhase::Dead, Some(now)),
+    };
+    let tasks = job.group(&alloc.group).into_iter().flat_map(|group| &group.tasks);
+    let tasks = tasks.map(|task| TaskState {
+        name: task.name.as_str().into(),
+        phase,
+        started: Some(started),
+        finished,
+        ..TaskState::default()
+    });
+    Report { alloc: alloc.id, progress: Progress { status, hold: None, tasks: tasks.collect() } }
+}

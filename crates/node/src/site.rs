@@ -1,0 +1,69 @@
+//! What all parts of a running node share.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use drover_model::job::Texts;
+use drover_model::node::NodeInfo;
+use drover_model::{AllocId, Timestamp};
+use drover_protocol::uplink::Uplink;
+use tokio::sync::watch;
+
+use crate::Config;
+use crate::driver::{Driver, Drivers, Setup};
+use crate::folders::Folders;
+use crate::store::Store;
+use crate::work::Work;
+
+pub(crate) struct Site {
+    pub config: Config,
+    pub info: watch::Sender<Arc<NodeInfo>>,
+    /// The part of the agent's environment that tasks get.
+    pub inherited: Texts,
+    pub drivers: Drivers,
+    pub store: Store,
+    pub uplink: Uplink,
+}
+
+impl Site {
+    pub(crate) fn info(&self) -> Arc<NodeInfo> {
+        self.info.borrow().clone()
+    }
+
+    /// Edits the node's description, and tells the servers if that changed it.
+    pub(crate) fn redescribe(&self, edit: impl FnOnce(&mut NodeInfo)) {
+        let mut info = NodeInfo::clone(&self.info());
+        edit(&mut info);
+        if info != *self.info() {
+            self.info.send_replace(Arc::new(info));
+            self.uplink.describe(self.info());
+        }
+    }
+
+    pub(crate) fn folders(&self, id: AllocId) -> Folders {
+        Folders::new(&self.config.alloc_dir, id)
+    }
+
+    pub(crate) fn driver(&self, work: &Work, task: &str) -> Result<Arc<dyn Driver>, String> {
+        let name = work.group().task(task).map_or("", |task| &task.driver);
+        self.drivers.get(name).cloned().ok_or_else(|| format!("this node has no driver {name:?}"))
+    }
+
+    /// It may block.
+    pub(crate) fn setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
+        let folders = self.folders(work.id());
+        Setup::new(work, task, self.info(), self.inherited.clone(), folders)
+    }
+}
+
+pub(crate) fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// For ever, without a length.
+pub(crate) async fn sleep(length: Option<Duration>) {
+    match length {
+        Some(length) => tokio::time::sleep(length).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,119 @@
+//! An allocation as the node runs it: one group of one version of a job, and its share of the machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::alloc::Grant;
+use drover_model::job::{Group, Hook, RestartMode, Signal, Task};
+use drover_model::version::Revision;
+use drover_model::{AllocId, Job};
+use drover_protocol::session::Assignment;
+use serde::{Deserialize, Serialize};
+
+use crate::life::restart::Policy;
+use crate::life::{Role, Rules, TaskRule};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Work {
+    pub placement: Placement,
+    pub job: Arc<Job>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub id: AllocId,
+    pub revision: Revision,
+    /// The group's position in the job.
+    pub group: usize,
+    pub copy: u32,
+    pub grant: Grant,
+    pub memory_oversubscription: bool,
+}
+
+impl Work {
+    /// `None` if the job has no such group.
+    pub(crate) fn new(placement: Placement, job: Arc<Job>) -> Option<Self> {
+        (placement.group < job.groups.len()).then_some(Self { placement, job })
+    }
+
+    pub(crate) fn assigned(assignment: Assignment) -> Option<Self> {
+        let Assignment { id, version, group, copy, grant, memory_oversubscription, .. } = assignment;
+        let group = version.job.groups.iter().position(|found| *found.name == *group)?;
+        Self::new(
+            Placement { id, revision: version.revision, group, copy, grant, memory_oversubscription },
+            version.job,
+        )
+    }
+
+    pub(crate) fn id(&self) -> AllocId {
+        self.placement.id
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        &self.job.groups[self.placement.group]
+    }
+
+    /// Names a task to its driver.
+    pub(crate) fn key(&self, task: &str) -> String {
+        format!("{}/{task}", self.id())
+    }
+
+    /// The granted cores are handed to the tasks in the order in which they are written.
+    pub(crate) fn cores(&self, task: &Task) -> Vec<u16> {
+        let earlier = self.group().tasks.iter().take_while(|other| other.name != task.name);
+        let taken = earlier.map(|other| other.resources.cores as usize).sum();
+        self.placement.grant.cores.iter().copied().skip(taken).take(task.resources.cores as usize).collect()
+    }
+
+    /// The rules for these tasks; `None` unless the group has them all.
+    pub(crate) fn rules<'a>(
+        &self,
+        tasks: impl Iterator<Item = &'a Arc<str>>,
+        kill_timeout_max: Duration,
+    ) -> Option<Rules> {
+        let (group, batch) = (self.group(), self.job.kind.is_batch());
+        let tasks = tasks.map(|name| Some(task_rule(group.task(name)?, batch, kill_timeout_max)));
+        Some(Rules { batch, shutdown_delay: group.shutdown_delay.0, tasks: tasks.collect::<Option<_>>()? })
+    }
+}
+
+/// The allocation that a driver's key belongs to.
+pub(crate) fn alloc_of(key: &str) -> Option<AllocId> {
+    key.split_once('/')?.0.parse().ok()
+}
+
+fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
+    let role = task.lifecycle.as_ref().map_or(Role::Main, |lifecycle| match lifecycle.hook {
+        Hook::Prestart => Role::Prestart,
+        Hook::Poststart => Role::Poststart,
+        Hook::Poststop => Role::Poststop,
+    });
+    let sidecar = role != Role::Poststop && task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.sidecar);
+    let restart = &task.restart;
+    TaskRule {
+        role,
+        sidecar,
+        leader: task.leader,
+        keeps_running: sidecar || (role == Role::Main && !batch),
+        restart: Policy {
+            attempts: restart.attempts,
+            interval: restart.interval.0,
+            delay: restart.delay.0,
+            gives_up: restart.mode == RestartMode::Fail,
+        },
+        shutdown_delay: task.shutdown_delay.0,
+        kill_signal: task.kill_signal.unwrap_or(Signal::SigInt),
+        kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
+    }
+}
+
+#[cfg(test)]
+impl Work {
+    /// The first group of a job in the API's form, as allocation 1.
+    pub(crate) fn example(job: &serde_json::Value, grant: Grant) -> Self {
+        let revision = Revision(drover_model::Index(1));
+        let id = AllocId::from_bits(1);
+        let placement = Placement { id, revision, group: 0, copy: 3, grant, memory_oversubscription: false };
+        Self::new(placement, Arc::new(Job::from_json(job).unwrap())).unwrap()
+    }
+}
