@@ -10,6 +10,9 @@ use super::problem::Problems;
 use super::schema::Spec;
 use super::{FieldPath, Job, JobKind, Problem, Reschedule, Restart, decode};
 
+/// The most blocks in one job. With its defaults a block takes far more room than the `{}` that can stand for it.
+pub const MAX_BLOCKS: usize = 50_000;
+
 type Object = Map<String, Value>;
 
 impl Job {
@@ -24,6 +27,10 @@ impl Job {
     /// Like [`Job::from_json`], but also gives the job without its faulty parts, in which to look for more mistakes.
     pub fn from_faulty_json(json: &Value) -> (Option<Job>, Vec<Problem>) {
         let mut problems = Problems::default();
+        if count_blocks(json) > MAX_BLOCKS {
+            problems.error(FieldPath::root(), format_args!("the job has more than the limit of {MAX_BLOCKS} blocks"));
+            return (None, problems.0);
+        }
         let Some(Value::Object(mut job)) = decode::tidy(json, Job::SHAPE, &FieldPath::root(), &mut problems) else {
             return (None, problems.0);
         };
@@ -32,6 +39,14 @@ impl Job {
             problems.error(FieldPath::root(), error);
         });
         (job.ok(), problems.0)
+    }
+}
+
+fn count_blocks(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => items.iter().map(count_blocks).sum(),
+        Value::Object(entries) => 1 + entries.values().map(count_blocks).sum::<usize>(),
+        _ => 0,
     }
 }
 

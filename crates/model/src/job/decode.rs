@@ -7,6 +7,9 @@ use super::problem::Problems;
 use super::schema::{Field, Schema, Shape, Spec, choose};
 use super::{FieldPath, Nanos, Problem};
 
+/// The most blocks of one kind in one place, such as groups in a job or ports in a network.
+pub const MAX_REPEATS: usize = 1000;
+
 /// The value of type `T` that `json` describes.
 pub(super) fn typed<T: Spec + DeserializeOwned>(json: &Value, path: &FieldPath) -> Result<T, Vec<Problem>> {
     let mut problems = Problems::default();
@@ -22,6 +25,11 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
     let tidied = match (shape, json) {
         (Shape::Any, _) => Some(json.clone()),
         (Shape::Block(schema), Value::Object(object)) => Some(block(object, schema, path, problems).into()),
+        (Shape::List(Shape::Block(_)), Value::Array(items)) if items.len() > MAX_REPEATS => {
+            problems
+                .error(path.clone(), format_args!("{} such blocks are over the limit of {MAX_REPEATS}", items.len()));
+            return None;
+        }
         (Shape::List(&item), Value::Array(items)) => {
             let items = items.iter().enumerate();
             Some(items.filter_map(|(index, json)| tidy(json, item, &path.index(index), problems)).collect())
@@ -32,6 +40,12 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
                 problems.error(path.clone(), error).suggest(word, choices.iter().copied());
             });
             return chosen.ok().map(|index| choices[index].into());
+        }
+        (Shape::Duration, Value::String(text)) => {
+            let nanos = text.parse::<Nanos>().map_err(|error| {
+                problems.error(path.clone(), error);
+            });
+            return nanos.ok().map(|nanos| u64::from(nanos).into());
         }
         _ => scalar(json, shape),
     };
@@ -47,7 +61,6 @@ fn scalar(json: &Value, shape: Shape) -> Option<Value> {
         (Shape::Text, Value::Number(_) | Value::Bool(_)) => Some(json.to_string().into()),
         (Shape::Bool, Value::String(text)) => text.parse::<bool>().ok().map(Value::from),
         (Shape::Integer { min, max }, _) => whole(json).filter(|number| (min..=max).contains(number)).map(Value::from),
-        (Shape::Duration, Value::String(text)) => text.parse::<Nanos>().ok().map(|nanos| u64::from(nanos).into()),
         (Shape::Duration, _) => whole(json).filter(|&nanos| nanos >= 0).map(Value::from),
         _ => None,
     }
@@ -98,7 +111,7 @@ fn block(
         tidied.extend(tidy(json, field.shape, &path, problems).map(|value| (field.json.to_owned(), value)));
     }
     for field in schema.fields.iter().filter(|field| field.required && !given.contains(&field.json)) {
-        problems.error(path.clone(), format_args!("`{}` is missing", field.name()));
+        problems.error(path.field(field.json), format_args!("`{}` is missing", field.name()));
     }
     tidied
 }
@@ -118,7 +131,9 @@ fn unknown_key(key: &str, schema: &Schema, path: &FieldPath, problems: &mut Prob
 fn is_unset(json: &Value, field: &Field) -> bool {
     match json {
         Value::Null => true,
-        Value::String(text) => text.is_empty() && matches!(field.shape, Shape::Text | Shape::Choice(_)),
+        Value::String(text) => {
+            text.is_empty() && matches!(field.shape, Shape::Text | Shape::Choice(_) | Shape::Duration)
+        }
         Value::Array(items) => items.is_empty() && matches!(field.shape, Shape::List(_)),
         _ => field.zero_is_unset && whole(json) == Some(0),
     }

@@ -2,13 +2,26 @@
 
 mod canonical;
 mod decode;
+mod diff;
 mod duration;
+mod glob;
+pub mod interpolate;
 mod path;
 mod problem;
 pub mod schema;
+mod selector;
 mod spec;
+mod target;
+mod validate;
 
+pub use canonical::MAX_BLOCKS;
+pub use decode::MAX_REPEATS;
+pub use diff::{Annotation, Change, DiffKind, FieldDiff, GroupDiff, JobDiff, ObjectDiff, TaskDiff, change, diff};
 pub use duration::{BadDuration, Nanos};
+pub use glob::Glob;
 pub use path::{FieldPath, SourceLine, SourceMap};
 pub use problem::{Problem, Severity};
+pub use selector::{Comparison, Operand, Pattern, Rule, RuleError, Selector};
 pub use spec::*;
+pub use target::{NodeFacts, Target, UnknownFact};
+pub use validate::{MAX_COPIES, MAX_PRIORITY, MAX_TASKS, admit, unsupported, validate};

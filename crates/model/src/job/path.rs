@@ -49,12 +49,6 @@ impl FieldPath {
         let parent = |path: &Self| path.0.rsplit_once('/').map(|(parent, _)| Self(parent.to_owned()));
         std::iter::successors(Some(self.clone()), parent)
     }
-
-    /// The same path as seen from `new`, if it lies under `old`.
-    pub fn moved(&self, old: &FieldPath, new: &FieldPath) -> Option<FieldPath> {
-        let rest = self.0.strip_prefix(&old.0).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
-        Some(Self(format!("{}{rest}", new.0)))
-    }
 }
 
 impl fmt::Display for FieldPath {

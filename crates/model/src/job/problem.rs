@@ -52,6 +52,20 @@ impl Problems {
         Gathered(self.0.push_mut(Problem::error(path, message)))
     }
 
+    /// An error unless `holds`.
+    pub(super) fn require(&mut self, holds: bool, path: FieldPath, message: impl fmt::Display) {
+        if !holds {
+            self.error(path, message);
+        }
+    }
+
+    /// The problems, each once: what tasks inherit is checked again for each of them.
+    pub(super) fn finish(mut self) -> Vec<Problem> {
+        let mut seen = std::collections::HashSet::new();
+        self.0.retain(|problem| seen.insert((problem.path.clone(), problem.message.clone())));
+        self.0
+    }
+
     pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
         Gathered(self.0.push_mut(Problem { severity: Severity::Warning, ..Problem::error(path, message) }))
     }

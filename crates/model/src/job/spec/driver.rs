@@ -30,6 +30,10 @@ pub struct RawExecConfig {
 impl RawExecConfig {
     /// Reads a task's `config`, leaving `${...}` as it is. The paths of the problems start at the `config`.
     pub fn read(config: &Settings) -> Result<Self, Vec<Problem>> {
-        decode::typed(&serde_json::json!(config), &FieldPath::root())
+        Self::read_at(config, &FieldPath::root())
+    }
+
+    pub(in crate::job) fn read_at(config: &Settings, path: &FieldPath) -> Result<Self, Vec<Problem>> {
+        decode::typed(&serde_json::json!(config), path)
     }
 }

@@ -1,0 +1,185 @@
+//! The one test of whether a node suits, which constraints, affinities and `match` expressions all become.
+
+mod expression;
+mod rule;
+mod version;
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use regex::Regex;
+
+pub use self::rule::{Rule, RuleError};
+use self::version::{Dialect, Requirement};
+use super::{NodeFacts, Target};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Selector {
+    Compare(Operand, Comparison, Operand),
+    Regexp(Operand, Pattern),
+    IsSet(Target),
+    Not(Box<Selector>),
+    /// With no parts it matches every node.
+    All(Vec<Selector>),
+    Any(Vec<Selector>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Operand {
+    Fact(Target),
+    Text(String),
+}
+
+/// A node that lacks a fact passes only `NotEqual`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    ContainsAll,
+    ContainsAny,
+    Version,
+    Semver,
+}
+
+/// A regular expression, equal to another with the same text.
+#[derive(Debug, Clone)]
+pub struct Pattern(Regex);
+
+impl Selector {
+    pub fn matches(&self, node: &(impl NodeFacts + ?Sized)) -> bool {
+        match self {
+            Self::Compare(left, comparison, right) => match (left.value(node), right.value(node)) {
+                (Some(left), Some(right)) => comparison.holds(left, right),
+                (left, right) => *comparison == Comparison::NotEqual && left != right,
+            },
+            Self::Regexp(operand, pattern) => operand.value(node).is_some_and(|value| pattern.0.is_match(value)),
+            Self::IsSet(target) => node.fact(target).is_some(),
+            Self::Not(inner) => !inner.matches(node),
+            Self::All(parts) => parts.iter().all(|part| part.matches(node)),
+            Self::Any(parts) => parts.iter().any(|part| part.matches(node)),
+        }
+    }
+
+    /// The facts that it reads, each once.
+    pub fn targets(&self) -> Vec<&Target> {
+        let mut targets: Vec<_> = match self {
+            Self::Compare(left, _, right) => left.target().into_iter().chain(right.target()).collect(),
+            Self::Regexp(operand, _) => operand.target().into_iter().collect(),
+            Self::IsSet(target) => vec![target],
+            Self::Not(inner) => inner.targets(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::targets).collect(),
+        };
+        targets.sort();
+        targets.dedup();
+        targets
+    }
+}
+
+impl Operand {
+    fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Fact(target) => Some(target),
+            Self::Text(_) => None,
+        }
+    }
+
+    fn value<'a>(&'a self, node: &'a (impl NodeFacts + ?Sized)) -> Option<&'a str> {
+        match self {
+            Self::Fact(target) => node.fact(target),
+            Self::Text(text) => Some(text),
+        }
+    }
+}
+
+impl Comparison {
+    fn holds(self, left: &str, right: &str) -> bool {
+        let contained = |wanted: &str| left.split(',').any(|member| member.trim() == wanted.trim());
+        let satisfies = |dialect| Requirement::parse(right, dialect).is_some_and(|wanted| wanted.admits(left));
+        match self {
+            Self::Equal => left == right,
+            Self::NotEqual => left != right,
+            Self::Less => order(left, right).is_lt(),
+            Self::LessOrEqual => order(left, right).is_le(),
+            Self::Greater => order(left, right).is_gt(),
+            Self::GreaterOrEqual => order(left, right).is_ge(),
+            Self::ContainsAll => right.split(',').all(contained),
+            Self::ContainsAny => right.split(',').any(contained),
+            Self::Version => satisfies(Dialect::Version),
+            Self::Semver => satisfies(Dialect::Semver),
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Equal => "=",
+            Self::NotEqual => "!=",
+            Self::Less => "<",
+            Self::LessOrEqual => "<=",
+            Self::Greater => ">",
+            Self::GreaterOrEqual => ">=",
+            Self::ContainsAll => "set_contains",
+            Self::ContainsAny => "set_contains_any",
+            Self::Version => "version",
+            Self::Semver => "semver",
+        }
+    }
+}
+
+/// As numbers if both are, else as text. Whole numbers come first because floats cannot tell large ones apart.
+fn order(left: &str, right: &str) -> Ordering {
+    let whole = || Some(left.parse::<i128>().ok()?.cmp(&right.parse().ok()?));
+    let finite = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
+    whole().or_else(|| finite(left)?.partial_cmp(&finite(right)?)).unwrap_or_else(|| left.cmp(right))
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl Eq for Pattern {}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_str().hash(state);
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |c: char| c.is_alphanumeric() || "._-/:".contains(c);
+        match self {
+            Self::Fact(target) => target.fmt(f),
+            Self::Text(text) if !text.is_empty() && text.chars().all(plain) => f.write_str(text),
+            Self::Text(text) => write!(f, "{text:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nested = |part: &Self| match part {
+            Self::All(_) | Self::Any(_) => format!("({part})"),
+            _ => part.to_string(),
+        };
+        let joined = |parts: &[Self], word| parts.iter().map(nested).collect::<Vec<_>>().join(word);
+        match self {
+            Self::Compare(left, comparison, right) => write!(f, "{left} {} {right}", comparison.as_str()),
+            Self::Regexp(operand, pattern) => write!(f, "{operand} regexp {:?}", pattern.0.as_str()),
+            Self::IsSet(target) => write!(f, "{target} is_set"),
+            Self::Not(inner) => match &**inner {
+                Self::IsSet(target) => write!(f, "{target} is_not_set"),
+                inner => write!(f, "NOT {}", nested(inner)),
+            },
+            Self::All(parts) if parts.is_empty() => f.write_str("any node"),
+            Self::All(parts) => f.write_str(&joined(parts, " AND ")),
+            Self::Any(parts) => f.write_str(&joined(parts, " OR ")),
+        }
+    }
+}

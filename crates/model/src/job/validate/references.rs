@@ -1,0 +1,201 @@
+//! The `${...}` that is filled in at run time, and the variables that a job defines.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::names::clashes;
+use crate::job::interpolate::{Definitions, Error, META_PREFIX, env_name, names};
+use crate::job::problem::{Problems, closest};
+use crate::job::schema::{Shape, Spec};
+use crate::job::{FieldPath, Group, Job, Target, Task, Texts};
+
+/// The most entries in a task's `env`, and in its `meta` with that of its group and job.
+const MAX_VARIABLES: usize = 2000;
+
+/// What follows `NOMAD_` and comes before a port's label.
+const PORT_FAMILIES: [&str; 10] = [
+    "PORT_",
+    "IP_",
+    "ADDR_",
+    "HOST_PORT_",
+    "HOST_IP_",
+    "HOST_ADDR_",
+    "ALLOC_PORT_",
+    "ALLOC_IP_",
+    "ALLOC_ADDR_",
+    "ALLOC_INTERFACE_",
+];
+
+/// What follows `NOMAD_` in the other variables that tasks are given.
+const GIVEN: [&str; 19] = [
+    "ALLOC_DIR",
+    "ALLOC_ID",
+    "ALLOC_INDEX",
+    "ALLOC_NAME",
+    "CPU_CORES",
+    "CPU_LIMIT",
+    "DC",
+    "GROUP_NAME",
+    "JOB_ID",
+    "JOB_NAME",
+    "JOB_PARENT_ID",
+    "MEMORY_LIMIT",
+    "MEMORY_MAX_LIMIT",
+    "NAMESPACE",
+    "REGION",
+    "SECRETS_DIR",
+    "SHORT_ALLOC_ID",
+    "TASK_DIR",
+    "TASK_NAME",
+];
+
+pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: &mut Problems) {
+    let labels = port_labels(group);
+    for (path, task) in group_path.each("Tasks", &group.tasks) {
+        if task.env.len().max(job.meta.len() + group.meta.len() + task.meta.len()) > MAX_VARIABLES {
+            problems.error(path, format_args!("the task's env or meta is over the limit of {MAX_VARIABLES} entries"));
+            continue;
+        }
+        let meta = job.meta_of(group, task);
+        let definitions = Definitions::new(&meta, &task.env);
+        let checker = Checker { job, group, task, group_path, path: &path, labels: &labels, meta: &meta, definitions };
+        checker.check_keys(problems);
+        checker.check_cycles(problems);
+        for (key, text) in &meta {
+            checker.check_text(text, &checker.meta_path(key), problems);
+        }
+        checker.check_block(Task::SHAPE, &json!(task), &path, problems);
+    }
+}
+
+/// Each way to write a port in a variable's name: its label, or for a port of a task also `TASK_LABEL`.
+fn port_labels(group: &Group) -> BTreeSet<String> {
+    let mut labels: BTreeSet<_> = group.ports().map(|port| env_name(&port.label)).collect();
+    for task in &group.tasks {
+        let ports = task.resources.networks.iter().flat_map(|network| network.ports());
+        labels.extend(ports.map(|port| env_name(&format!("{}_{}", task.name, port.label))));
+    }
+    labels
+}
+
+struct Checker<'a> {
+    job: &'a Job,
+    group: &'a Group,
+    task: &'a Task,
+    group_path: &'a FieldPath,
+    path: &'a FieldPath,
+    labels: &'a BTreeSet<String>,
+    meta: &'a Texts,
+    definitions: Definitions<'a>,
+}
+
+impl Checker<'_> {
+    fn meta_path(&self, key: &str) -> FieldPath {
+        let levels = [(&self.task.meta, self.path), (&self.group.meta, self.group_path)];
+        let level = levels.into_iter().find(|(meta, _)| meta.contains_key(key));
+        level.map_or_else(FieldPath::root, |(_, path)| path.clone()).field("Meta").field(key)
+    }
+
+    fn env_path(&self, key: &str) -> FieldPath {
+        self.path.field("Env").field(key)
+    }
+
+    fn check_keys(&self, problems: &mut Problems) {
+        for key in self.task.env.keys() {
+            if key.is_empty() || key.contains("${") {
+                problems.error(self.env_path(key), format_args!("{key:?} cannot be the name of a variable"));
+            } else if env_name(key) != *key {
+                problems.warning(self.env_path(key), format_args!("the task gets {key:?} as {}", env_name(key)));
+            }
+        }
+        let mut refuse = |path, first: &str, second: &str, variable: String| {
+            let message = format_args!("{first:?} and {second:?} would both be the variable {variable}");
+            problems.error(path, message).help("rename one of them");
+        };
+        for (first, second) in clashes(self.task.env.keys(), |key| env_name(key)) {
+            refuse(self.env_path(second), first, second, env_name(second));
+        }
+        for (first, second) in clashes(self.meta.keys(), |key| env_name(key)) {
+            refuse(self.meta_path(second), first, second, format!("{META_PREFIX}{}", env_name(second)));
+        }
+    }
+
+    fn check_cycles(&self, problems: &mut Problems) {
+        if let Err(ref error @ Error::Cycle(ref cycle)) = self.definitions.in_order()
+            && let Some(first) = cycle.first().and_then(|variable| self.definitions.get(variable))
+        {
+            problems.error(if first.is_meta { self.meta_path(first.key) } else { self.env_path(first.key) }, error);
+        }
+    }
+
+    /// Finds the fields that are filled in at run time. Meta and placement rules have checks of their own.
+    fn check_block(&self, shape: Shape, json: &Value, path: &FieldPath, problems: &mut Problems) {
+        if let Value::Array(blocks) = json {
+            let blocks = blocks.iter().enumerate();
+            return blocks.for_each(|(index, block)| self.check_block(shape, block, &path.index(index), problems));
+        }
+        for field in shape.fields().iter().filter(|field| !["Meta", "Constraints", "Affinities"].contains(&field.json))
+        {
+            match &json[field.json] {
+                Value::Null => {}
+                value if field.run_time => self.check_texts(value, &path.field(field.json), problems),
+                value => self.check_block(field.shape, value, &path.field(field.json), problems),
+            }
+        }
+    }
+
+    fn check_texts(&self, json: &Value, path: &FieldPath, problems: &mut Problems) {
+        match json {
+            Value::String(text) => self.check_text(text, path, problems),
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(index, item)| self.check_texts(item, &path.index(index), problems));
+            }
+            Value::Object(entries) => {
+                entries.iter().for_each(|(key, entry)| self.check_texts(entry, &path.field(key), problems));
+            }
+            _ => {}
+        }
+    }
+
+    fn check_text(&self, text: &str, path: &FieldPath, problems: &mut Problems) {
+        problems.require(!text.contains('\0'), path.clone(), "a process cannot be given a text with a NUL character");
+        for name in names(text).collect::<BTreeSet<_>>() {
+            let variable = self.definitions.variable(name);
+            if let Some(Err(unknown)) = Target::named(name) {
+                problems.error(path.clone(), &unknown).help(unknown.suggestion());
+            } else if let Some(rest) = variable.strip_prefix("NOMAD_")
+                && self.definitions.get(&variable).is_none()
+            {
+                self.check_given(name, rest, path, problems);
+            }
+        }
+    }
+
+    /// Checks a `NOMAD_` name that the job does not define; `rest` follows that prefix.
+    fn check_given(&self, name: &str, rest: &str, path: &FieldPath, problems: &mut Problems) {
+        let port = PORT_FAMILIES.iter().find_map(|family| Some((family, rest.strip_prefix(family)?)));
+        if let Some((family, label)) = port {
+            if !self.labels.contains(label) {
+                let labels = self.labels.iter().map(String::as_str);
+                let suggestion = match closest(label, labels.clone()) {
+                    Some(meant) => format!("did you mean `NOMAD_{family}{meant}`?"),
+                    None if self.labels.is_empty() => format!("declare it: `network {{ port {label:?} {{}} }}`"),
+                    None => format!("its ports are: {}", labels.take(20).collect::<Vec<_>>().join(", ")),
+                };
+                let message = format_args!("${{{name}}} names no port of group {:?}", self.group.name);
+                problems.error(path.clone(), message).help(suggestion);
+            }
+        } else if let Some(key) = rest.strip_prefix("META_") {
+            // A dispatch brings meta of its own.
+            if self.job.parameterized.is_none() {
+                let message = format_args!("${{{name}}} names no meta of task {:?}", self.task.name);
+                problems.warning(path.clone(), message).suggest(key, self.meta.keys().map(String::as_str));
+            }
+        } else if let Some(meant) = closest(rest, GIVEN).filter(|meant| *meant != rest) {
+            problems
+                .warning(path.clone(), format_args!("${{{name}}} is not a variable that drover sets"))
+                .help(format_args!("did you mean `NOMAD_{meant}`?"));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A task's resources, logs and driver settings.
+
+use crate::Mib;
+use crate::job::problem::Problems;
+use crate::job::{FieldPath, Group, Hook, RAW_EXEC, RawExecConfig, Resources, Task};
+
+const MIN_MEMORY: Mib = Mib(10);
+
+pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
+    if task.driver.is_empty() {
+        problems
+            .error(path.field("Driver"), format_args!("task {:?} has no `driver`", task.name))
+            .help(format_args!("add `driver = \"{RAW_EXEC}\"`"));
+    } else if task.driver == RAW_EXEC {
+        check_raw_exec(task, &path.field("Config"), problems);
+    }
+    if task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.hook == Hook::Poststop && lifecycle.sidecar) {
+        let message = "`sidecar` has no effect here: a poststop task has nothing to run beside";
+        problems.warning(path.field("Lifecycle").field("Sidecar"), message);
+    }
+    check_resources(&task.resources, &path.field("Resources"), problems);
+    check_logs(group, task, &path.field("LogConfig"), problems);
+}
+
+fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Problems) {
+    match (resources.cpu.0, resources.cores) {
+        (0, 0) => problems.require(false, path.field("CPU"), "`cpu` must be at least 1"),
+        (cpu, cores) => {
+            problems.require(cpu == 0 || cores == 0, path.field("Cores"), "give `cpu` or `cores`, not both")
+        }
+    }
+    let memory = resources.memory;
+    problems.require(
+        memory >= MIN_MEMORY,
+        path.field("MemoryMB"),
+        format_args!("`memory` must be at least {MIN_MEMORY}"),
+    );
+    problems.require(
+        resources.memory_max.is_none_or(|max| max >= memory),
+        path.field("MemoryMaxMB"),
+        format_args!("`memory_max` must be at least `memory`, which is {memory}"),
+    );
+    if resources.disk != Mib(0) {
+        problems
+            .error(path.field("DiskMB"), "disk is reserved for a group, not for a task")
+            .help("write `ephemeral_disk { size = ... }` in the group");
+    }
+    if resources.iops != 0 {
+        problems.warning(path.field("IOPS"), "`iops` is retired: nothing is reserved").help("remove it");
+    }
+}
+
+fn check_logs(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let logs = &task.logs;
+    problems.require(logs.max_files > 0, path.field("MaxFiles"), "`max_files` must be at least 1");
+    problems.require(logs.max_file_size > Mib(0), path.field("MaxFileSizeMB"), "`max_file_size` must be at least 1");
+    problems.require(logs.enabled != Some(logs.disabled), path.field("Enabled"), "`enabled` contradicts `disabled`");
+    let (most, disk) = (Mib(logs.max_file_size.0.saturating_mul(logs.max_files.into())), group.ephemeral_disk.size);
+    if !logs.disabled && most >= disk {
+        problems
+            .error(path.clone(), format_args!("logs of up to {most} would fill the group's disk of {disk}"))
+            .help("lower `max_files` or `max_file_size` in `logs`, or raise `size` in `ephemeral_disk`");
+    }
+}
+
+fn check_raw_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let config = match RawExecConfig::read_at(&task.config, path) {
+        Ok(config) => config,
+        Err(mistakes) => return problems.0.extend(mistakes),
+    };
+    problems.require(
+        config.work_dir.is_none_or(|folder| folder.starts_with('/') || folder.starts_with("${")),
+        path.field("work_dir"),
+        "`work_dir` must be an absolute path",
+    );
+    problems.require(
+        (0..=1000).contains(&config.oom_score_adj),
+        path.field("oom_score_adj"),
+        "`oom_score_adj` must be from 0 to 1000",
+    );
+}

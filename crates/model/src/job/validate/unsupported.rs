@@ -1,0 +1,106 @@
+//! What drover reads but cannot run. It is refused by name, never ignored.
+
+use super::network::networks;
+use super::policy::update_path;
+use crate::job::problem::Problems;
+use crate::job::{
+    Consul, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem, RAW_EXEC, Task, Update,
+};
+
+/// What people call it, its path below the block, and whether the block uses it.
+type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
+
+const DRIVERS: [&str; 1] = [RAW_EXEC];
+
+const IN_JOB: Table<Job> = &[
+    ("`periodic`", "Periodic", |job| job.periodic.is_some()),
+    ("`parameterized`", "ParameterizedJob", |job| job.parameterized.is_some()),
+    ("`after`", "After/0", |job| !job.after.is_empty()),
+    ("`multiregion`", "Multiregion", |job| job.multiregion.is_some()),
+];
+
+const IN_GROUP: Table<Group> = &[
+    ("`service`", "Services/0", |group| !group.services.is_empty()),
+    ("`volume`", "Volumes", |group| !group.volumes.is_empty()),
+    ("a `sticky` disk", "EphemeralDisk/Sticky", |group| group.ephemeral_disk.sticky),
+    ("a disk that is to `migrate`", "EphemeralDisk/Migrate", |group| group.ephemeral_disk.migrate),
+    ("`health_check = \"manual\"`", "Migrate/HealthCheck", |group| group.migrate.health_check == HealthCheck::Manual),
+    ("`max_run_duration`", "MaxRunDuration", |group| group.max_run_duration.is_some()),
+    ("`scaling`", "Scaling", |group| group.scaling.is_some()),
+    ("`consul`", "Consul", |group| is_chosen(&group.consul)),
+];
+
+const IN_UPDATE: Table<Update> = &[
+    ("`canary`", "Canary", |update| update.canary > 0),
+    ("`auto_revert`", "AutoRevert", |update| update.auto_revert),
+    ("`health_check = \"manual\"`", "HealthCheck", |update| update.health_check == HealthCheck::Manual),
+];
+
+const IN_NETWORK: Table<Network> = &[
+    ("bridge networking", "Mode", |network| network.mode == "bridge"),
+    ("CNI networking", "Mode", |network| network.mode.starts_with("cni/")),
+    ("the network mode `none`", "Mode", |network| network.mode == "none"),
+    ("`hostname`", "Hostname", |network| network.hostname.is_some()),
+    ("`dns`", "DNS", |network| network.dns.is_some()),
+    ("`cni`", "CNI", |network| network.mode == HOST_MODE && network.cni.is_some()),
+];
+
+const IN_TASK: Table<Task> = &[
+    ("`service`", "Services/0", |task| !task.services.is_empty()),
+    ("`template`", "Templates/0", |task| !task.templates.is_empty()),
+    ("`artifact`", "Artifacts/0", |task| !task.artifacts.is_empty()),
+    ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
+    ("`volume_mount`", "VolumeMounts/0", |task| !task.volume_mounts.is_empty()),
+    ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
+    ("`vault`", "Vault", |task| task.vault.is_some()),
+    ("`consul`", "Consul", |task| is_chosen(&task.consul)),
+    ("`secret`", "Secrets/0", |task| !task.secrets.is_empty()),
+    ("`identity`", "Identity", |task| task.identity.as_ref().is_some_and(|it| it.env || it.file)),
+    ("`identity`", "Identities/0", |task| !task.identities.is_empty()),
+    ("`action`", "Actions/0", |task| !task.actions.is_empty()),
+    ("`scaling`", "ScalingPolicies/0", |task| !task.scaling_policies.is_empty()),
+    ("`schedule`", "Schedule", |task| task.schedule.is_some()),
+    ("a task's `kind`", "Kind", |task| task.kind.is_some()),
+    ("`device`", "Resources/Devices/0", |task| !task.resources.devices.is_empty()),
+    ("`numa`", "Resources/NUMA", |task| {
+        task.resources.numa.as_ref().is_some_and(|it| it.affinity != NumaAffinity::None)
+    }),
+    ("a size for `secrets`", "Resources/SecretsMB", |task| task.resources.secrets.is_some()),
+    ("`cgroup_v1_override`", "Config/cgroup_v1_override", |task| task.config.contains_key("cgroup_v1_override")),
+    ("`cgroup_v2_override`", "Config/cgroup_v2_override", |task| task.config.contains_key("cgroup_v2_override")),
+];
+
+/// An error for each thing that the job asks for and drover cannot do.
+pub fn unsupported(job: &Job) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    refuse(IN_JOB, job, &FieldPath::root(), &mut problems);
+    for (path, group) in FieldPath::root().each("TaskGroups", &job.groups) {
+        refuse(IN_GROUP, group, &path, &mut problems);
+        refuse(IN_UPDATE, &group.update, &update_path(job, group, &path), &mut problems);
+        for (path, network) in networks(group, &path) {
+            refuse(IN_NETWORK, network, &path, &mut problems);
+        }
+        for (path, task) in path.each("Tasks", &group.tasks) {
+            if !task.driver.is_empty() && !DRIVERS.contains(&&*task.driver) {
+                problems
+                    .error(path.field("Driver"), format_args!("drover does not support the driver {:?}", task.driver))
+                    .help(format_args!("its drivers are: {}", DRIVERS.join(", ")))
+                    .suggest(&task.driver, DRIVERS);
+            }
+            refuse(IN_TASK, task, &path, &mut problems);
+        }
+    }
+    problems.finish()
+}
+
+fn refuse<T>(table: Table<T>, block: &T, path: &FieldPath, problems: &mut Problems) {
+    for (name, below, _) in table.iter().filter(|(_, _, is_used)| is_used(block)) {
+        let path = below.split('/').fold(path.clone(), |path, step| path.field(step));
+        problems.error(path, format_args!("drover does not support {name} yet"));
+    }
+}
+
+/// Nomad's servers add an empty `consul` block to the jobs that they hand out.
+fn is_chosen(consul: &Option<Consul>) -> bool {
+    consul.as_ref().is_some_and(|consul| *consul != Consul::default())
+}
