@@ -1,1 +1,137 @@
-//! Reads Nomad job files into drover's jobs.
+//! Reads job files, in HCL or JSON, into a [`Job`], or into all of their mistakes at once.
+//!
+//! The crate does no I/O. What a file may see of its surroundings comes in through [`Options`].
+
+mod draft;
+mod hcl;
+mod json;
+
+use drover_hcl::{Colour, Diagnostic, FileId, Files, Inputs, Sources};
+use drover_model::Job;
+use drover_model::job::{Problem, SourceMap};
+
+use crate::draft::Draft;
+
+/// The variables and files that an HCL job may use. By default there are none, which is right for a server.
+#[derive(Default)]
+pub struct Options<'a> {
+    /// The names and values of `-var` flags.
+    pub vars: Vec<(String, String)>,
+    /// The names and texts of `-var-file`s.
+    pub var_files: Vec<(String, String)>,
+    /// `NOMAD_VAR_*`, without that prefix.
+    pub env: Vec<(String, String)>,
+    /// Whether to pass over values for variables that the job does not declare.
+    pub lenient: bool,
+    pub files: Option<&'a dyn Files>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Hcl,
+    Json,
+}
+
+/// What came of reading a file.
+pub struct Outcome {
+    /// `None` if any of the diagnostics is an error.
+    pub job: Option<Job>,
+    pub source_map: SourceMap,
+    pub format: Format,
+    /// Errors and warnings, in the order of the file.
+    pub diagnostics: Vec<Diagnostic>,
+    sources: Sources,
+}
+
+impl Outcome {
+    /// The diagnostics with their lines of the file; empty if there are none.
+    pub fn render(&self, colour: Colour) -> String {
+        self.sources.render(&self.diagnostics, colour)
+    }
+}
+
+/// Reads a job without asking whether it could run.
+pub fn read(name: &str, text: &str, options: &Options<'_>) -> Outcome {
+    Reading::new(name, text, options).finish()
+}
+
+/// Reads a job and finds every reason for which a server would refuse it.
+pub fn check(name: &str, text: &str, options: &Options<'_>) -> Outcome {
+    let mut reading = Reading::new(name, text, options);
+    if let Some(job) = &reading.job {
+        reading.draft.report(drover_model::job::admit(job));
+    }
+    reading.finish()
+}
+
+/// Reads a job in the API's JSON, with or without the `Job` wrapper. The wrapper's other keys are the caller's.
+pub fn from_json(json: &serde_json::Value) -> Result<Job, Vec<Problem>> {
+    let wrapped = json.as_object().into_iter().flatten().find(|(key, _)| json::is_wrapper(key));
+    Job::from_json(wrapped.map_or(json, |(_, job)| job))
+}
+
+/// The lines of `job` in the text that a client says it came from; none if the text describes another job.
+///
+/// A server sees neither the client's files nor its environment, so only the outline of the two has to agree.
+pub fn source_map(job: &Job, name: &str, text: &str, options: &Options<'_>) -> SourceMap {
+    let reading = Reading::new(name, text, options);
+    let agrees = reading.job.as_ref().is_some_and(|read| outline(read).eq(outline(job)));
+    if agrees { reading.finish().source_map } else { SourceMap::default() }
+}
+
+/// The name of the job and of each group and task, with how many constraints each has.
+fn outline(job: &Job) -> impl Iterator<Item = (&str, usize)> {
+    let groups = job.groups.iter().flat_map(|group| {
+        let tasks = group.tasks.iter().map(|task| (&*task.name, task.constraints.len()));
+        tasks.chain([(&*group.name, group.constraints.len())])
+    });
+    groups.chain([(&*job.id, job.constraints.len())])
+}
+
+/// A file that has been read as far as it can be.
+struct Reading {
+    sources: Sources,
+    file: FileId,
+    format: Format,
+    draft: Draft,
+    /// Without the parts that are at fault.
+    job: Option<Job>,
+}
+
+impl Reading {
+    fn new(name: &str, text: &str, options: &Options<'_>) -> Self {
+        let mut sources = Sources::default();
+        let file = sources.add(name, text);
+        let format = if sources.text(file).trim_start().starts_with('{') { Format::Json } else { Format::Hcl };
+        let mut draft = Draft::default();
+        let json = match format {
+            Format::Json => json::read(drover_hcl::read(&sources, file), options, &mut draft),
+            Format::Hcl => {
+                let inputs = options.inputs(&mut sources);
+                hcl::read(drover_hcl::evaluate(&mut sources, file, &inputs), name, &mut draft)
+            }
+        };
+        let (job, problems) = json.map(|json| Job::from_faulty_json(&json)).unwrap_or_default();
+        draft.report(problems);
+        Self { sources, file, format, draft, job }
+    }
+
+    fn finish(self) -> Outcome {
+        let source_map = self.draft.source_map(&self.sources, self.file);
+        let diagnostics = self.draft.into_diagnostics();
+        let job = self.job.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
+        Outcome { job, source_map, format: self.format, diagnostics, sources: self.sources }
+    }
+}
+
+impl<'a> Options<'a> {
+    fn inputs(&self, sources: &mut Sources) -> Inputs<'a> {
+        Inputs {
+            vars: self.vars.clone(),
+            var_files: self.var_files.iter().map(|(name, text)| sources.add(name, text)).collect(),
+            env: self.env.clone(),
+            lenient: self.lenient,
+            files: self.files,
+        }
+    }
+}

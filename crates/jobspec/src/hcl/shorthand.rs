@@ -1,0 +1,141 @@
+//! What HCL can say that the API's JSON says another way.
+
+use drover_hcl::{Block, Body, Diagnostic, Name};
+use drover_model::job::schema::{Field, Shape};
+use drover_model::job::{FieldPath, MAX_TASKS};
+use serde_json::{Map, Value as Json};
+
+use crate::draft::Draft;
+
+/// Operators that may stand in place of `value`, as in `regexp = "a.*"`. `distinct_property` replaces `attribute`.
+const OPERATORS: [&str; 8] = [
+    "distinct_hosts",
+    "distinct_property",
+    "regexp",
+    "version",
+    "semver",
+    "set_contains",
+    "set_contains_all",
+    "set_contains_any",
+];
+
+/// Tokens that Nomad once took in a job. They are never stored.
+const RETIRED_TOKENS: [&str; 2] = ["vault_token", "consul_token"];
+
+/// The most text in a `vault` block that is handed down, since every task gets a copy.
+const MAX_SHARED_VAULT_BYTES: usize = 16 << 10;
+
+/// The names that a block of this kind takes besides those of its schema.
+pub(super) fn names(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "job" => &["task", "vault"],
+        "group" => &["vault"],
+        "constraint" | "affinity" => &OPERATORS,
+        _ => &[],
+    }
+}
+
+/// Rewrites a block's shorthands. Returns the fields that they imply, which the block's own override.
+pub(super) fn expand(block: &mut Block, path: &FieldPath, draft: &mut Draft) -> Map<String, Json> {
+    let implied = match block.kind.text.as_str() {
+        "job" => expand_job(block, draft),
+        "constraint" | "affinity" => expand_operator(&mut block.body, path, draft),
+        "scaling" => block.labels.pop().map(|resource| ("Type", format!("vertical_{}", resource.text))),
+        _ => None,
+    };
+    implied.map(|(field, text)| (field.to_owned(), text.into())).into_iter().collect()
+}
+
+/// The field that a block goes to, where one name in HCL stands for two in JSON.
+pub(super) fn route(block: &Block, field: &'static Field, parent: Shape) -> &'static Field {
+    let attribute = |name| block.body.attributes.iter().find(|it| it.name.text == name).map(|it| &it.value);
+    let is_static = || attribute("static").is_some_and(|it| it.integer::<i64>().is_ok_and(|port| port != 0));
+    let is_named =
+        || attribute("name").and_then(|it| it.text().ok()).is_some_and(|it| !["", "default"].contains(&&*it.plain()));
+    let other = match field.json {
+        "DynamicPorts" if is_static() => "ReservedPorts",
+        "Identities" if !is_named() => "Identity",
+        _ => return field,
+    };
+    parent.fields().iter().find(|field| field.json == other).unwrap_or(field)
+}
+
+fn expand_job(job: &mut Block, draft: &mut Draft) -> Option<(&'static str, String)> {
+    let body = &mut job.body;
+    let tokens = body.attributes.extract_if(.., |it| RETIRED_TOKENS.contains(&&*it.name.text));
+    draft.note(
+        tokens.map(|it| Diagnostic::warning(it.name.span, format!("`{}` is retired and not used", it.name.text))),
+    );
+
+    // A task outside any group is a group of its own, and these come first.
+    let loose: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "task").map(into_group).collect();
+    body.blocks.splice(..0, loose);
+    hand_down_vault(body, draft);
+    // An `id` attribute overrides the label, which then is still the name.
+    job.labels.first().map(|label| ("Name", label.text.clone()))
+}
+
+fn into_group(task: Block) -> Block {
+    let (kind, labels) = (Name { text: "group".into(), span: task.kind.span }, task.labels.clone());
+    Block { kind, labels, body: Body { attributes: Vec::new(), span: task.body.span, blocks: vec![task] } }
+}
+
+/// Gives each task without a `vault` block that of its group, or else of the job.
+fn hand_down_vault(job: &mut Body, draft: &mut Draft) {
+    let of_job = take_vault(job, draft);
+    let mut copies = 0;
+    for group in job.blocks.iter_mut().filter(|block| block.kind.text == "group") {
+        let of_group = take_vault(&mut group.body, draft);
+        let Some(vault) = of_group.as_ref().or(of_job.as_ref()) else { continue };
+        for task in group.body.blocks.iter_mut().filter(|block| block.kind.text == "task") {
+            let mut names =
+                task.body.blocks.iter().map(|it| &it.kind).chain(task.body.attributes.iter().map(|it| &it.name));
+            if names.any(|name| name.text == "vault") {
+                continue;
+            }
+            copies += 1;
+            if copies > MAX_TASKS {
+                return draft
+                    .note([Diagnostic::error(task.kind.span, format!("a job can have at most {MAX_TASKS} tasks"))]);
+            }
+            task.body.blocks.push(vault.clone());
+        }
+    }
+}
+
+fn take_vault(body: &mut Body, draft: &mut Draft) -> Option<Block> {
+    let mut vaults = body.blocks.extract_if(.., |block| block.kind.text == "vault");
+    let first = vaults.next()?;
+    draft.note(vaults.map(|second| {
+        Diagnostic::error(second.kind.span, "there can be only one `vault` here")
+            .also(first.kind.span, "the first is here")
+    }));
+    let size =
+        |it: &drover_hcl::Attribute| it.name.text.len() + it.value.to_json(drover_hcl::Text::plain).to_string().len();
+    if !first.body.blocks.is_empty() || first.body.attributes.iter().map(size).sum::<usize>() > MAX_SHARED_VAULT_BYTES {
+        let message = format!("a shared `vault` block holds only settings, of up to {MAX_SHARED_VAULT_BYTES} bytes");
+        draft.note([Diagnostic::error(first.kind.span, message)]);
+        return None;
+    }
+    Some(first)
+}
+
+fn expand_operator(body: &mut Body, path: &FieldPath, draft: &mut Draft) -> Option<(&'static str, String)> {
+    let position =
+        body.attributes.iter().position(|it| OPERATORS.contains(&&*it.name.text) && !it.value.is_absent())?;
+    let mut short = body.attributes.remove(position);
+    let long = if short.name.text == "distinct_property" { "attribute" } else { "value" };
+    let operator = std::mem::replace(&mut short.name.text, long.to_owned());
+    let says_the_same = |it: &drover_hcl::Attribute| it.value.text().is_ok_and(|text| text.plain() == operator);
+    let rivals = body.attributes.extract_if(.., |it| {
+        let name = &*it.name.text;
+        name == long || name == "operator" || OPERATORS.contains(&name)
+    });
+    for rival in rivals.filter(|it| !it.value.is_absent() && !says_the_same(it)) {
+        let message = format!("`{}` cannot be used together with `{operator}`", rival.name.text);
+        let mistake = Diagnostic::error(rival.name.span, message).also(short.name.span, "this sets the operator too");
+        draft.fail(path, mistake.help("give each rule a block of its own"));
+    }
+    body.attributes.push(short);
+    Some(("Operand", operator))
+}
