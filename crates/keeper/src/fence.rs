@@ -138,6 +138,10 @@ impl Home {
         // Moving a process takes the right to write to the cgroup that holds both ends.
         File::options().write(true).open(slice.with_file_name("cgroup.procs"))?;
         fs::create_dir_all(slice)?;
+        // Below a threaded cgroup, new ones can be made but take no process.
+        if fs::read_to_string(slice.join("cgroup.type")).is_ok_and(|kind| kind.trim() != "domain") {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let turn = File::open(slice)?;
         turn.lock()?;
         for other in subfolders(slice) {

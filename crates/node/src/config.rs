@@ -107,7 +107,7 @@ pub struct Gc {
     /// When more than this percentage of the disk is in use.
     pub disk_percent_max: f64,
     pub inode_percent_max: f64,
-    /// How often the disk is looked at while finished allocations are kept.
+    /// How long a finished allocation is kept at least, and how often the disk is looked at after that.
     pub interval: Duration,
 }
 

@@ -115,6 +115,9 @@ impl Runner {
         let mut sightings = self.adopt().await;
         // With nothing left running, as after a reboot, the work has likely been replaced: only the servers know.
         let may_go_on_alone = self.life.has_process() || self.work.job.kind.is_system();
+        if self.life.has_process() {
+            tracing::info!("adopted allocation {}", self.work.id().short());
+        }
         loop {
             let current = orders.borrow_and_update().clone();
             let now = now();

@@ -300,7 +300,7 @@ impl Life {
         let counts = |rule: &TaskRule| rule.role != Role::Poststop && !rule.sidecar;
         let (cause, event) = if let Some(task) = self.tasks.iter().find(|task| task.state.failed) {
             (Cause::TaskFailed, Happening::SiblingFailed { task: task.state.name.clone() })
-        } else if tasks().any(|(task, rule)| rule.leader && rule.role == Role::Main && task.is_done()) {
+        } else if tasks().any(|(task, rule)| rule.leader && task.is_done()) {
             (Cause::LeaderSucceeded, Happening::LeaderEnded)
         } else if tasks().all(|(task, rule)| task.is_done() || !counts(rule)) {
             (Cause::MainTasksSucceeded, Happening::MainTasksEnded)

@@ -1,12 +1,13 @@
 //! The node's one loop: takes assignments, gives each allocation a runner, admits them, and has them collected.
 
+mod chores;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::node::DriverHealth;
-use drover_model::progress::{Hold, Progress, Report};
+use drover_model::node::{DriverHealth, NodeInfo};
+use drover_model::progress::{Progress, Report};
 use drover_model::{AllocId, Timestamp};
 use drover_protocol::call::{CallError, NodeMeta};
 use drover_protocol::session::Assignment;
@@ -18,16 +19,11 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::life::Life;
-use crate::machine::network;
-use crate::room::Holder;
 use crate::runner::{self, Gate, Handle, Orders};
 use crate::site::{Site, now, sleep};
 use crate::store::Remembered;
 use crate::work::{self, Work};
-use crate::{Node, admission, gc, meta};
-
-/// Nothing announces that a port has been let go, so this is the one thing that is tried again and again.
-const PORT_RETRY: Duration = Duration::from_millis(500);
+use crate::{Node, meta};
 
 pub(crate) enum Command {
     Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
@@ -117,7 +113,7 @@ impl Manager {
     pub(crate) async fn run(mut self, mut events: mpsc::Receiver<Event>, mut commands: mpsc::Receiver<Command>) {
         let mut health = self.describe().await;
         loop {
-            let wakes = [self.admit(), self.collect(), self.stop_when_alone(), self.close()];
+            let wake = self.do_chores();
             tokio::select! {
                 Some(event) = events.recv() => self.hear(event).await,
                 Some(command) = commands.recv() => self.obey(command).await,
@@ -128,7 +124,7 @@ impl Manager {
                     Err(Ok(panic)) => std::panic::resume_unwind(panic),
                     Err(Err(_)) => return,
                 },
-                () = sleep(wakes.into_iter().flatten().min()) => {}
+                () = sleep(wake) => {}
             }
         }
     }
@@ -296,81 +292,9 @@ impl Manager {
         }
         Ok(meta)
     }
-
-    /// Opens the gate for all that can start. Like the steps below, it returns how soon it must be called again.
-    fn admit(&mut self) -> Option<Duration> {
-        if self.closing.is_some() || !self.allocs.values().any(Entry::is_waiting) {
-            return None;
-        }
-        fn holder(entry: &Entry) -> Holder<'_> {
-            let placement = &entry.orders.work.placement;
-            Holder { id: placement.id, grant: &placement.grant, stopping: entry.orders.stop.is_some() }
-        }
-        let holding = self.allocs.values().filter(|entry| entry.orders.gate == Gate::Open && entry.finished.is_none());
-        let (node, mut holders, mut verdicts) = (self.site.info(), holding.map(holder).collect::<Vec<_>>(), Vec::new());
-        for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.is_waiting()) {
-            let hold = admission::hold(&entry.orders.work, &node, &holders, network::is_taken);
-            holders.extend(hold.is_none().then(|| holder(entry)));
-            verdicts.push((id, hold));
-        }
-        let retry = verdicts.iter().any(|(_, hold)| matches!(hold, Some(Hold::PortTaken { .. })));
-        for (id, hold) in verdicts {
-            self.allocs
-                .entry(id)
-                .and_modify(|entry| entry.order(|orders| orders.gate = hold.map_or(Gate::Open, Gate::Held)));
-        }
-        retry.then_some(PORT_RETRY)
-    }
-
-    /// Collects one allocation at a time: any that the servers forgot, else the oldest if there is need.
-    fn collect(&mut self) -> Option<Duration> {
-        let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
-        let entry = finished.min_by_key(|entry| (!entry.forgotten, entry.finished))?;
-        let gc = &self.site.config.gc;
-        // However full the disk, whoever ran the work gets a moment to read its logs.
-        let ripe = entry.finished.is_some_and(|at| now().since(at) >= gc.interval);
-        if !(entry.forgotten || self.allocs.len() > gc.allocs_max || (ripe && gc::disk_is_tight(&self.site))) {
-            return Some(gc.interval);
-        }
-        let (work, last) = (entry.orders.work.clone(), entry.handle.progress.borrow().clone());
-        let (id, collected) = (work.id(), gc::collect(self.site.clone(), work, last));
-        self.collecting = true;
-        self.tasks.spawn(async move {
-            collected.await;
-            Done::Collected(id)
-        });
-        None
-    }
-
-    /// Stops the groups that ask not to run on without servers.
-    fn stop_when_alone(&mut self) -> Option<Duration> {
-        let alone = self.alone_since?.elapsed();
-        let time_left = |entry: &mut Entry| {
-            let left = entry.orders.work.group().disconnect.stop_on_client_after?.0.checked_sub(alone);
-            if left.is_none() {
-                entry.stop(StopCause::NodeLost);
-            }
-            left
-        };
-        self.allocs.values_mut().filter_map(time_left).min()
-    }
-
-    /// Stops everything. Shutdown delays and poststop tasks get as long as a task may take to exit.
-    fn close(&mut self) -> Option<Duration> {
-        let closing = self.closing.as_mut()?;
-        let patience = self.site.config.tasks.kill_timeout_max.checked_sub(closing.since.elapsed());
-        for entry in self.allocs.values_mut() {
-            entry.stop(StopCause::JobStopped);
-            entry.order(|orders| orders.hurry = patience.is_none());
-        }
-        if self.allocs.values().all(|entry| entry.finished.is_some()) {
-            closing.waiters.clear();
-        }
-        patience
-    }
 }
 
-fn set_health(info: &mut drover_model::node::NodeInfo, driver: &str, health: DriverHealth) {
+fn set_health(info: &mut NodeInfo, driver: &str, health: DriverHealth) {
     let attribute = format!("driver.{driver}");
     match health {
         DriverHealth::Healthy => info.attributes.insert(attribute, "1".into()),

@@ -1,0 +1,98 @@
+//! What the manager looks over after every event. Each chore returns how soon it must be done again regardless.
+
+use std::time::Duration;
+
+use drover_model::alloc::StopCause;
+use drover_model::progress::Hold;
+
+use super::{Done, Entry, Manager};
+use crate::machine::network;
+use crate::room::Holder;
+use crate::runner::Gate;
+use crate::site::now;
+use crate::{admission, gc};
+
+/// Nothing announces that a port has been let go, so this is the one thing that is tried again and again.
+const PORT_RETRY: Duration = Duration::from_millis(500);
+
+impl Manager {
+    pub(super) fn do_chores(&mut self) -> Option<Duration> {
+        [self.admit(), self.collect(), self.stop_when_alone(), self.close()].into_iter().flatten().min()
+    }
+
+    /// Opens the gate for all that can start.
+    fn admit(&mut self) -> Option<Duration> {
+        if self.closing.is_some() || !self.allocs.values().any(Entry::is_waiting) {
+            return None;
+        }
+        fn holder(entry: &Entry) -> Holder<'_> {
+            let placement = &entry.orders.work.placement;
+            Holder { id: placement.id, grant: &placement.grant, stopping: entry.orders.stop.is_some() }
+        }
+        let holding = self.allocs.values().filter(|entry| entry.orders.gate == Gate::Open && entry.finished.is_none());
+        let (node, mut holders, mut verdicts) = (self.site.info(), holding.map(holder).collect::<Vec<_>>(), Vec::new());
+        for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.is_waiting()) {
+            let hold = admission::hold(&entry.orders.work, &node, &holders, network::is_taken);
+            holders.extend(hold.is_none().then(|| holder(entry)));
+            verdicts.push((id, hold));
+        }
+        let retry = verdicts.iter().any(|(_, hold)| matches!(hold, Some(Hold::PortTaken { .. })));
+        for (id, hold) in verdicts {
+            self.allocs
+                .entry(id)
+                .and_modify(|entry| entry.order(|orders| orders.gate = hold.map_or(Gate::Open, Gate::Held)));
+        }
+        retry.then_some(PORT_RETRY)
+    }
+
+    /// Collects one allocation at a time: any that the servers forgot, else the oldest if there is need.
+    fn collect(&mut self) -> Option<Duration> {
+        let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
+        let entry = finished.min_by_key(|entry| (!entry.forgotten, entry.finished))?;
+        let gc = &self.site.config.gc;
+        if !entry.forgotten {
+            // However crowded the node, whoever ran the work gets a moment to read its logs.
+            if let Some(grace) = gc.interval.checked_sub(now().since(entry.finished?)) {
+                return Some(grace);
+            }
+            if self.allocs.len() <= gc.allocs_max && !gc::disk_is_tight(&self.site) {
+                return Some(gc.interval);
+            }
+        }
+        let (work, last) = (entry.orders.work.clone(), entry.handle.progress.borrow().clone());
+        let (id, collected) = (work.id(), gc::collect(self.site.clone(), work, last));
+        self.collecting = true;
+        self.tasks.spawn(async move {
+            collected.await;
+            Done::Collected(id)
+        });
+        None
+    }
+
+    /// Stops the groups that ask not to run on without servers.
+    fn stop_when_alone(&mut self) -> Option<Duration> {
+        let alone = self.alone_since?.elapsed();
+        let time_left = |entry: &mut Entry| {
+            let left = entry.orders.work.group().disconnect.stop_on_client_after?.0.checked_sub(alone);
+            if left.is_none() {
+                entry.stop(StopCause::NodeLost);
+            }
+            left
+        };
+        self.allocs.values_mut().filter_map(time_left).min()
+    }
+
+    /// Stops everything. Shutdown delays and poststop tasks get as long as a task may take to exit.
+    fn close(&mut self) -> Option<Duration> {
+        let closing = self.closing.as_mut()?;
+        let patience = self.site.config.tasks.kill_timeout_max.checked_sub(closing.since.elapsed());
+        for entry in self.allocs.values_mut() {
+            entry.stop(StopCause::JobStopped);
+            entry.order(|orders| orders.hurry = patience.is_none());
+        }
+        if self.allocs.values().all(|entry| entry.finished.is_some()) {
+            closing.waiters.clear();
+        }
+        patience
+    }
+}
