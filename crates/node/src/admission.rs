@@ -1,21 +1,19 @@
 //! The node's own check before it starts an allocation: the job's rules, free room and free ports.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use drover_model::ALL_POOL;
 use drover_model::job::{Glob, Rule};
 use drover_model::node::NodeInfo;
 use drover_model::progress::Hold;
+use drover_model::{ALL_POOL, Facts};
 
-use crate::facts::Facts;
 use crate::room::{self, Holder};
 use crate::work::Work;
 
 /// What keeps `work` from starting now, if anything does.
 pub(crate) fn hold(
     work: &Work,
-    node: &Arc<NodeInfo>,
+    node: &NodeInfo,
     holders: &[Holder<'_>],
     is_taken: impl Fn(SocketAddr) -> bool,
 ) -> Option<Hold> {
@@ -38,7 +36,7 @@ pub(crate) fn hold(
 }
 
 /// The node may have changed since the servers placed the work. Rules about other work are theirs alone to judge.
-fn broken_rule(work: &Work, node: &Arc<NodeInfo>) -> Option<String> {
+fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
     let job = &work.job;
     if !job.datacenters.iter().any(|pattern| Glob::new(pattern).matches(&node.datacenter)) {
         return Some(format!("datacenters = {:?}", job.datacenters));
@@ -46,7 +44,7 @@ fn broken_rule(work: &Work, node: &Arc<NodeInfo>) -> Option<String> {
     if job.node_pool != ALL_POOL && job.node_pool != node.pool {
         return Some(format!("node_pool = {:?}", job.node_pool));
     }
-    let facts = Facts::new(node.clone());
+    let facts = Facts::new(node);
     job.constraints_of(work.placement.group).into_iter().find_map(|(_, constraint)| match constraint.rule() {
         Ok(Rule::Select(selector)) => (!selector.matches(&facts)).then(|| selector.to_string()),
         Ok(_) => None,
@@ -69,9 +67,9 @@ mod tests {
         let port = PortGrant { label: "db".into(), task: None, ip: [127, 0, 0, 1].into(), number: 5432 };
         let job = json!({"ID": "store", "Constraints": [constraint], "TaskGroups": [group]});
         let work = Work::example(&job, Grant { ports: vec![port], ..Grant::default() });
-        let mut node = Arc::new(NodeInfo { datacenter: "dc1".into(), pool: "default".into(), ..NodeInfo::default() });
+        let mut node = NodeInfo { datacenter: "dc1".into(), pool: "default".into(), ..NodeInfo::default() };
         assert!(matches!(hold(&work, &node, &[], |_| true), Some(Hold::Mismatch { rule }) if rule.contains("disk")));
-        Arc::make_mut(&mut node).meta.insert("disk".into(), "ssd".into());
+        node.meta.insert("disk".into(), "ssd".into());
         let taken = Hold::PortTaken { label: "db".into(), address: ([127, 0, 0, 1], 5432).into(), dynamic: false };
         assert_eq!(hold(&work, &node, &[], |_| true), Some(taken));
         assert_eq!(hold(&work, &node, &[], |_| false), None);

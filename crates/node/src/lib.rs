@@ -11,7 +11,6 @@ mod calls;
 mod config;
 mod driver;
 mod environment;
-mod facts;
 mod folders;
 mod gc;
 mod life;

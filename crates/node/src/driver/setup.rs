@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use drover_keeper::User;
+use drover_model::Facts;
 use drover_model::job::interpolate::{Inputs, Scope};
 use drover_model::job::{Task, Texts};
 use drover_model::node::NodeInfo;
 
 use crate::account::Account;
 use crate::environment;
-use crate::facts::Facts;
 use crate::folders::Folders;
 use crate::work::Work;
 
@@ -20,7 +20,7 @@ pub(crate) struct Setup {
     pub folders: Folders,
     /// Whom to switch to; `None` when the task runs as the agent does.
     pub user: Option<User>,
-    node: Facts,
+    node: Facts<Arc<NodeInfo>>,
     inherited: Texts,
     given: Texts,
     meta: Texts,
