@@ -15,7 +15,8 @@ pub struct BadId(String);
 /// The lowest and highest UUID whose text starts with `prefix`, if any can.
 fn prefix_bounds(prefix: &str) -> Option<(Uuid, Uuid)> {
     let digits: String = prefix.chars().filter(|&c| c != '-').collect();
-    let padded = |fill: &str| Uuid::try_parse(&(digits.clone() + &fill.repeat(32usize.checked_sub(digits.len())?))).ok();
+    let padded =
+        |fill: &str| Uuid::try_parse(&(digits.clone() + &fill.repeat(32usize.checked_sub(digits.len())?))).ok();
     Some((padded("0")?, padded("f")?))
 }
 
@@ -82,6 +83,15 @@ ids! {
     ClusterId;
     /// The public name of a token.
     AccessorId;
+    /// A named set of policies.
+    RoleId;
+}
+
+/// Small numbers make ids that are easy to follow in a test.
+impl From<u64> for ServerId {
+    fn from(number: u64) -> Self {
+        Self::from_bits(number.into())
+    }
 }
 
 /// Names a job. It sorts by namespace, then id, and is cheap to clone.

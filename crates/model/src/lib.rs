@@ -1,10 +1,26 @@
 //! Jobs, nodes, allocations and reasons: drover's types, with no I/O.
 
+pub mod acl;
+pub mod alloc;
+pub mod eval;
+pub mod event;
+mod facts;
 mod id;
+pub mod job;
+pub mod node;
+pub mod plan;
+pub mod progress;
+pub mod reason;
+mod stamp;
 mod time;
+pub mod trust;
 mod units;
+pub mod version;
 
-pub use id::{AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, NodeId, ServerId};
+pub use facts::Facts;
+pub use id::{AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, NodeId, RoleId, ServerId};
+pub use job::Job;
+pub use stamp::{Index, Stamp};
 pub use time::Timestamp;
 pub use units::{Mhz, Mib};
 

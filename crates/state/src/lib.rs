@@ -1,1 +1,139 @@
 //! Commands applied to drover's indexed cluster state.
+//!
+//! Applying is deterministic: ids and times arrive with the command. A [`State`] is made of persistent maps, so a
+//! clone is a snapshot that costs next to nothing and never holds up the writer.
+
+mod access;
+mod allocs;
+mod command;
+mod evals;
+mod garbage;
+mod groups;
+mod jobs;
+mod nodes;
+mod plans;
+mod trust;
+
+use drover_model::plan::SchedulerConfig;
+use drover_model::{Index, Stamp, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use access::{AccessCommand, AccessRejection, Stamped};
+pub use command::{Change, Command, Rejection};
+pub use garbage::{Garbage, Retention};
+pub use jobs::{Counts, JobRecord, JobStatus, Outcome};
+pub use trust::TrustCommand;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    latest: Stamp,
+    restored: Index,
+    jobs: jobs::Jobs,
+    allocs: allocs::Allocs,
+    evals: evals::Evals,
+    nodes: nodes::Nodes,
+    trust: trust::Trust,
+    access: access::Access,
+    scheduler: SchedulerConfig,
+    scheduler_modified: Index,
+}
+
+/// A kind of record, for readers that wait until any of that kind changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Table {
+    Jobs,
+    Allocs,
+    Evals,
+    Nodes,
+    Pools,
+    SchedulerConfig,
+    Namespaces,
+    /// Policies, roles and tokens.
+    Access,
+}
+
+impl State {
+    /// The index of the latest command.
+    pub fn index(&self) -> Index {
+        self.latest.index
+    }
+
+    /// The index at which a backup was last restored, which may have changed anything.
+    pub fn restored(&self) -> Index {
+        self.restored
+    }
+
+    /// The index of the latest command that added to, changed or removed from `table`.
+    pub fn modified(&self, table: Table) -> Index {
+        self.restored.max(match table {
+            Table::Jobs => self.jobs.modified,
+            Table::Allocs => self.allocs.modified,
+            Table::Evals => self.evals.modified,
+            Table::Nodes => self.nodes.modified,
+            Table::Pools => self.nodes.pools_modified,
+            Table::SchedulerConfig => self.scheduler_modified,
+            Table::Namespaces => self.access.namespaces_modified,
+            Table::Access => self.access.modified,
+        })
+    }
+
+    pub fn scheduler_config(&self) -> &SchedulerConfig {
+        &self.scheduler
+    }
+
+    /// This state, from a backup, as the successor of one that had reached `latest`. Indexes never go back.
+    pub fn succeeding(mut self, latest: Index, at: Timestamp) -> Self {
+        let index = latest.max(self.index()).next();
+        self.latest = Stamp { index, at };
+        self.restored = index;
+        self
+    }
+
+    /// Applies `command` as of the time `at`, and returns what changed, in order. A rejected command changes nothing.
+    pub fn apply(&mut self, at: Timestamp, command: &Command) -> Result<Vec<Change>, Rejection> {
+        let now = Stamp { index: self.index().next(), at };
+        let mut txn = Txn { state: self, now, changes: Vec::new() };
+        txn.run(command)?;
+        let changes = txn.changes;
+        self.latest = now;
+        Ok(changes)
+    }
+}
+
+/// One command at work. Each method that can reject does so before it changes anything.
+struct Txn<'a> {
+    state: &'a mut State,
+    now: Stamp,
+    changes: Vec<Change>,
+}
+
+impl Txn<'_> {
+    fn run(&mut self, command: &Command) -> Result<(), Rejection> {
+        match command {
+            Command::RegisterJob { job, source, expected, eval } => self.register_job(job, source, *expected, *eval)?,
+            Command::StopJob { job, purge, eval } => self.stop_job(job, *purge, *eval)?,
+            Command::StopAlloc { alloc, eval } => self.stop_alloc_on_request(*alloc, *eval)?,
+            Command::Plan(plan) => self.apply_plan(plan)?,
+            Command::Reports(reports) => reports.iter().for_each(|report| self.report(report)),
+            Command::NodesUp(nodes) => nodes.iter().for_each(|info| self.node_up(info)),
+            Command::NodesDown(nodes) => nodes.iter().for_each(|&node| self.node_down(node)),
+            Command::SetEligibility { node, eligible } => self.set_eligibility(*node, *eligible)?,
+            Command::PurgeNode(node) => self.purge_node(*node)?,
+            Command::PutPool(pool) => self.put_pool(pool)?,
+            Command::DeletePool(name) => self.delete_pool(name)?,
+            Command::SetSchedulerConfig { config, expected } => self.set_scheduler_config(config, *expected)?,
+            Command::Collect(garbage) => self.collect(garbage),
+            Command::Trust(command) => self.trust(command)?,
+            Command::Access(command) => self.access(command)?,
+        }
+        Ok(())
+    }
+
+    fn set_scheduler_config(&mut self, config: &SchedulerConfig, expected: Option<Index>) -> Result<(), Rejection> {
+        Rejection::unless_index(expected, self.state.scheduler_modified)?;
+        self.state.scheduler = config.clone();
+        self.state.scheduler_modified = self.now.index;
+        self.changes.push(Change::SchedulerConfig);
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! Allocations: one copy of a group, on one node.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::progress::{AllocStatus, Progress};
+use crate::version::Revision;
+use crate::{AllocId, EvalId, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Alloc {
+    pub id: AllocId,
+    pub job: JobKey,
+    /// The version of the job that it runs. An edit in place moves this on.
+    pub revision: Revision,
+    pub group: Arc<str>,
+    /// Which of the group's numbered copies it is.
+    pub copy: u32,
+    pub node: NodeId,
+    pub eval: Option<EvalId>,
+    pub grant: Grant,
+    /// Why the servers want it stopped, once they do.
+    pub stop: Option<StopCause>,
+    /// The allocation that it replaces.
+    pub previous: Option<AllocId>,
+    /// The allocation that replaces it.
+    pub next: Option<AllocId>,
+    /// Its node is not told of it until `previous` has ended, so that the copy never runs twice.
+    pub awaits_previous: bool,
+    /// When its node went down, for as long as its group's `disconnect` block lets it come back.
+    pub disconnected: Option<Timestamp>,
+    /// The failures that led to it, oldest first.
+    pub reschedules: Vec<Reschedule>,
+    pub progress: Progress,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+impl Alloc {
+    /// Its name, as in `web.api[2]`.
+    pub fn name(&self) -> String {
+        copy_name(&self.job, &self.group, self.copy)
+    }
+
+    /// Whether none of its tasks runs or will run again, as far as the servers can know.
+    pub fn has_ended(&self) -> bool {
+        self.progress.status.is_final()
+    }
+
+    /// Whether it is wanted and has not ended: it counts as a copy, and its room is not free.
+    pub fn is_live(&self) -> bool {
+        self.stop.is_none() && !self.has_ended()
+    }
+
+    /// Whether its tasks ran to a good end. `job stop` and `alloc stop` also leave it complete, but are no success.
+    pub fn has_succeeded(&self) -> bool {
+        let ran_anyway =
+            |cause: StopCause| !cause.is_deliberate() && self.progress.tasks.iter().any(|task| task.started.is_some());
+        self.progress.status == AllocStatus::Complete && self.stop.is_none_or(ran_anyway)
+    }
+}
+
+/// The name of a group's numbered copy, as in `web.api[2]`.
+pub fn copy_name(job: &JobKey, group: &str, copy: u32) -> String {
+    format!("{}.{group}[{copy}]", job.id)
+}
+
+/// The part of a node that an allocation was given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The sum over its tasks, with the share that `cores` stand for.
+    pub cpu: Mhz,
+    pub memory: Mib,
+    pub disk: Mib,
+    /// Cores of its own, handed to its tasks in the order in which they are written.
+    pub cores: Vec<u16>,
+    pub ports: Vec<PortGrant>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PortGrant {
+    pub label: Arc<str>,
+    /// The task whose own network declares it; `None` for a port of the group.
+    pub task: Option<Arc<str>>,
+    pub ip: IpAddr,
+    pub number: u16,
+}
+
+/// Why the servers stop an allocation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopCause {
+    /// `job stop`.
+    JobStopped,
+    /// `alloc stop`. The copy is placed anew.
+    Requested,
+    /// Its group is gone, or has fewer copies now.
+    NotNeeded,
+    /// The job was edited in a way that needs a new allocation.
+    Updated,
+    /// Its node no longer meets the job's rules.
+    NoLongerMatches,
+    /// Another program holds a dynamic port that it was given.
+    PortTaken,
+    /// Its node would not start it: a static port is held there, or the node finds a rule broken.
+    Refused,
+    NodeLost,
+    /// Its node came back, and the other copy was kept.
+    Duplicate,
+    Preempted {
+        by: AllocId,
+    },
+}
+
+impl StopCause {
+    /// Whether a user asked for the end, so that it is no failure of batch work.
+    pub fn is_deliberate(self) -> bool {
+        matches!(self, Self::JobStopped | Self::Requested)
+    }
+}
+
+impl std::fmt::Display for StopCause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::JobStopped => f.write_str("the job was stopped"),
+            Self::Requested => f.write_str("a user stopped it"),
+            Self::NotNeeded => f.write_str("the job no longer needs this copy"),
+            Self::Updated => f.write_str("a new version of the job replaces it"),
+            Self::NoLongerMatches => f.write_str("its node no longer meets the job's rules"),
+            Self::PortTaken => f.write_str("another program holds a port that it was given"),
+            Self::Refused => f.write_str("its node could not start it"),
+            Self::NodeLost => f.write_str("its node is down"),
+            Self::Duplicate => f.write_str("another allocation of this copy was kept"),
+            Self::Preempted { by } => write!(f, "it gave way to allocation {}", by.short()),
+        }
+    }
+}
+
+/// One failure, and the wait before the copy was placed again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reschedule {
+    pub at: Timestamp,
+    pub alloc: AllocId,
+    pub node: NodeId,
+    pub delay: Duration,
+}

@@ -1,0 +1,124 @@
+//! Machines that run work.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
+
+/// The host network of a port that names none.
+pub const DEFAULT_HOST_NETWORK: &str = "default";
+
+/// A node as the servers know it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub info: Arc<NodeInfo>,
+    pub status: NodeStatus,
+    pub status_since: Timestamp,
+    /// Whether new work may be placed here. Work that is here already is not affected.
+    pub eligible: bool,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+impl Node {
+    pub fn id(&self) -> NodeId {
+        self.info.id
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.eligible && self.status == NodeStatus::Ready
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeStatus {
+    Ready,
+    /// It missed its heartbeats. Its tasks may well be running still.
+    Down,
+}
+
+/// What a node says about itself.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub id: NodeId,
+    pub name: String,
+    pub region: String,
+    pub datacenter: String,
+    pub class: String,
+    pub pool: String,
+    /// `host:port` of its agent's HTTP API.
+    pub http_address: String,
+    pub http_tls: bool,
+    /// Its fingerprint: the `attr.*` names, without that prefix.
+    pub attributes: BTreeMap<String, String>,
+    pub meta: BTreeMap<String, String>,
+    pub drivers: BTreeMap<String, DriverHealth>,
+    pub capacity: Capacity,
+    /// The part of `capacity` that is kept from tasks.
+    pub reserved: Reserved,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DriverHealth {
+    Healthy,
+    /// It takes no new tasks, for this reason.
+    Unusable(String),
+}
+
+/// All that a machine has.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub cpu: Mhz,
+    /// The cores that a task may be given for itself. Each stands for an equal share of `cpu`.
+    pub cores: BTreeSet<u16>,
+    pub memory: Mib,
+    pub disk: Mib,
+    pub addresses: Vec<HostAddress>,
+    pub dynamic_ports: RangeInclusive<u16>,
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            cpu: Mhz(0),
+            cores: BTreeSet::new(),
+            memory: Mib(0),
+            disk: Mib(0),
+            addresses: Vec::new(),
+            dynamic_ports: 20_000..=32_000,
+        }
+    }
+}
+
+/// An address at which tasks may be given ports.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostAddress {
+    /// The name that a port's `host_network` knows it by.
+    pub network: String,
+    pub device: String,
+    pub ip: IpAddr,
+    /// Kept from tasks at this address, besides the node's own reserved ports.
+    pub reserved_ports: Vec<RangeInclusive<u16>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reserved {
+    pub cpu: Mhz,
+    pub cores: BTreeSet<u16>,
+    pub memory: Mib,
+    pub disk: Mib,
+    pub ports: Vec<RangeInclusive<u16>>,
+}
+
+/// A named set of nodes. A job runs in one.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodePool {
+    pub name: String,
+    pub description: String,
+    pub meta: BTreeMap<String, String>,
+}

@@ -1,0 +1,108 @@
+//! What the scheduler decides for one job.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::{Grant, Reschedule, StopCause};
+use crate::reason::Unplaced;
+use crate::version::Revision;
+use crate::{AllocId, EvalId, JobKey, NodeId, Timestamp};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub job: JobKey,
+    /// The version that is placed.
+    pub revision: Revision,
+    pub stop: Vec<(AllocId, StopCause)>,
+    /// Allocations that take the new version as they are.
+    pub update: Vec<AllocId>,
+    /// Allocations on a node that is down, whose fate is unknown from now on.
+    pub disconnect: Vec<AllocId>,
+    /// Disconnected allocations that are their copy's one allocation again.
+    pub reconnect: Vec<AllocId>,
+    pub place: Vec<Placement>,
+    /// What is left over. A big job takes several plans, and only its last says this.
+    pub rest: Option<Backlog>,
+}
+
+impl Plan {
+    pub fn empty(job: JobKey, revision: Revision) -> Self {
+        Self {
+            job,
+            revision,
+            stop: Vec::new(),
+            update: Vec::new(),
+            disconnect: Vec::new(),
+            reconnect: Vec::new(),
+            place: Vec::new(),
+            rest: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub id: AllocId,
+    pub group: Arc<str>,
+    pub copy: u32,
+    pub node: NodeId,
+    pub grant: Grant,
+    pub previous: Option<AllocId>,
+    /// Whether it must not start until `previous` has ended.
+    pub awaits_previous: bool,
+    pub reschedules: Vec<Reschedule>,
+}
+
+/// The work of a job that is still to be placed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub unplaced: Vec<Unplaced>,
+    /// The evaluation that stands for `unplaced`. It keeps its id for as long as any copy waits.
+    pub blocked: Option<EvalId>,
+    /// When the next failed copy is placed again.
+    pub retry_at: Option<Timestamp>,
+    /// A node where a waiting copy fits once batch work has ended. Of all such claims only the foremost job's counts.
+    pub claim: Option<NodeId>,
+}
+
+/// The cluster's settings for placement.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SchedulerConfig {
+    pub algorithm: Algorithm,
+    /// Whether `memory_max` lets a task use more memory than it was placed with.
+    pub memory_oversubscription: bool,
+    /// Whether only management tokens may register jobs.
+    pub reject_job_registration: bool,
+    /// Whether planning is suspended.
+    pub paused: bool,
+    pub preemption: Preemption,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    Binpack,
+    Spread,
+}
+
+/// Which kinds of job may displace work of a lower priority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preemption {
+    pub service: bool,
+    pub batch: bool,
+    pub system: bool,
+    pub sysbatch: bool,
+}
+
+impl Default for SchedulerConfig {
+    fn default() -> Self {
+        Self {
+            algorithm: Algorithm::Binpack,
+            memory_oversubscription: false,
+            reject_job_registration: false,
+            paused: false,
+            preemption: Preemption { service: false, batch: false, system: true, sysbatch: false },
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a node reports about an allocation and its tasks.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::TaskEvent;
+use crate::{AllocId, Timestamp};
+
+/// A node's whole account of one allocation. A later one supersedes it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub alloc: AllocId,
+    pub progress: Progress,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub status: AllocStatus,
+    /// What keeps the node from starting it.
+    pub hold: Option<Box<Hold>>,
+    pub tasks: Vec<TaskState>,
+}
+
+/// Nomad's `ClientStatus`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AllocStatus {
+    #[default]
+    Pending,
+    /// A task has started.
+    Running,
+    /// Its node is down, and its group's `disconnect` block keeps it.
+    Unknown,
+    Complete,
+    Failed,
+    Lost,
+}
+
+impl AllocStatus {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed | Self::Lost)
+    }
+}
+
+impl fmt::Display for AllocStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Unknown => "unknown",
+            Self::Complete => "complete",
+            Self::Failed => "failed",
+            Self::Lost => "lost",
+        })
+    }
+}
+
+/// Why a node has not started an allocation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    /// The last holders of its room have not exited yet.
+    Room { holders: Vec<AllocId> },
+    /// A program that drover did not start listens at one of its ports.
+    PortTaken { label: String, address: SocketAddr, dynamic: bool },
+    /// The node does not meet this rule of the job.
+    Mismatch { rule: String },
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Room { holders } => {
+                let ids: Vec<_> = holders.iter().map(|id| id.short()).collect();
+                write!(f, "its room is held by {}, still stopping", ids.join(", "))
+            }
+            Self::PortTaken { label, address, .. } => {
+                write!(f, "port {label:?} ({address}) is held by another program")
+            }
+            Self::Mismatch { rule } => write!(f, "the node does not meet the rule {rule}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskState {
+    pub name: Arc<str>,
+    pub phase: TaskPhase,
+    pub failed: bool,
+    pub restarts: u32,
+    pub last_restart: Option<Timestamp>,
+    /// When its latest process started.
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    /// The latest events, oldest first.
+    pub events: Vec<TaskEvent>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskPhase {
+    #[default]
+    Pending,
+    Running,
+    Dead,
+}

@@ -1,0 +1,10 @@
+//! Why work waits, fails, or runs where it does: typed values, each with its plain text.
+//!
+//! The texts quote names that users and nodes chose, and do nothing to make them safe for a terminal or a page.
+
+mod text;
+mod unplaced;
+mod why;
+
+pub use unplaced::{Condition, Found, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
+pub use why::{CopyWhy, Failure, GroupWhy, Obstacle, Standing, Stay, Why};

@@ -1,0 +1,255 @@
+//! Why copies of a group have no node.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::text::{Count, counted, listed, table};
+use crate::job::SourceLine;
+use crate::{JobKey, Mhz, Mib, NodeId};
+
+/// Copies of a group that no node can take.
+///
+/// Its text is a table of what rules the nodes out, the nearest misses, and what would help.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unplaced {
+    pub group: Arc<str>,
+    pub copies: u32,
+    /// How many nodes were in question: the cluster's, or those on which a system job lacks a copy.
+    pub nodes: u32,
+    /// What rules them out, in the order of asking. Each node counts at the first hurdle that stops it.
+    pub hurdles: Vec<Hurdle>,
+    pub nearest: Vec<Miss>,
+    /// Any one of these lets at least one more copy be placed.
+    pub remedies: Vec<Remedy>,
+}
+
+/// Something that a node must offer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Requirement {
+    Up,
+    Eligible,
+    Pool(String),
+    Datacenters(Vec<String>),
+    Driver(String),
+    /// A constraint, as text.
+    Constraint(String),
+    /// That other job is not there, since its own `away_from` names this one.
+    Shunned(JobKey),
+    /// The node has not lately failed to start a copy of this group.
+    Willing,
+    Cpu(Mhz),
+    Cores(u32),
+    Memory(Mib),
+    Disk(Mib),
+    /// `number` is `None` for a dynamic port.
+    Port {
+        label: String,
+        number: Option<u16>,
+    },
+    /// The node is not being kept for this job, which has waited longer.
+    NotKeptFor(JobKey),
+}
+
+/// A requirement, and the line that makes it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub requirement: Requirement,
+    pub at: Option<SourceLine>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hurdle {
+    pub condition: Condition,
+    pub ruled_out: u32,
+    /// What those nodes have instead, if the condition looks at one property.
+    pub found: Option<Found>,
+    pub unknown_keys: Vec<UnknownKey>,
+}
+
+/// The values of one property among some nodes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    pub key: String,
+    /// The commonest few, each with its number of nodes.
+    pub values: Vec<(String, u32)>,
+    /// How many nodes have no value.
+    pub unset: u32,
+}
+
+/// A property that no node has.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnknownKey {
+    pub key: String,
+    pub suggestion: Option<String>,
+}
+
+/// A node, and what keeps a copy off it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Miss {
+    pub node: NodeRef,
+    pub lacks: Vec<Lack>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeRef {
+    pub id: NodeId,
+    pub name: String,
+}
+
+/// A condition that one node does not meet.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lack {
+    pub condition: Condition,
+    /// What the node has instead, as in `6 GiB free`.
+    pub has: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Remedy {
+    /// This much more free room on one node.
+    MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
+    /// This is all that stands in the way on so many nodes.
+    Without { condition: Condition, nodes: u32 },
+}
+
+impl Requirement {
+    /// What has run out, if it is about room: a key of Nomad's `DimensionExhausted`.
+    pub fn dimension(&self) -> Option<&'static str> {
+        match self {
+            Self::Cpu(_) => Some("cpu"),
+            Self::Cores(_) => Some("cores"),
+            Self::Memory(_) => Some("memory"),
+            Self::Disk(_) => Some("disk"),
+            Self::Port { .. } => Some("network"),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Up => f.write_str("the node is up"),
+            Self::Eligible => f.write_str("the node is eligible"),
+            Self::Pool(pool) => write!(f, "node_pool = {pool:?}"),
+            Self::Datacenters(names) => write!(f, "datacenters = {names:?}"),
+            Self::Driver(driver) => write!(f, "driver {driver:?}"),
+            Self::Constraint(text) => f.write_str(text),
+            Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
+            Self::Willing => f.write_str("the node can start it"),
+            Self::Cpu(cpu) => write!(f, "cpu {cpu}"),
+            Self::Cores(cores) => write!(f, "{}", counted(*cores, "core", "cores")),
+            Self::Memory(memory) => write!(f, "memory {memory}"),
+            Self::Disk(disk) => write!(f, "disk {disk}"),
+            Self::Port { label, number: Some(number) } => write!(f, "port {label:?} ({number})"),
+            Self::Port { label, number: None } => write!(f, "port {label:?}"),
+            Self::NotKeptFor(job) => write!(f, "room kept for {job}, which has waited longer"),
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.requirement.fmt(f)?;
+        self.at.iter().try_for_each(|at| write!(f, " ({at})"))
+    }
+}
+
+impl fmt::Display for Lack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.condition.fmt(f)?;
+        self.has.iter().try_for_each(|has| write!(f, ": it has {has}"))
+    }
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let values = self.values.iter().map(|(value, nodes)| format!("{} {value:?}", counted(*nodes, "has", "have")));
+        let unset = (self.unset > 0).then(|| format!("{} no {}", counted(self.unset, "has", "have"), self.key));
+        f.write_str(&values.chain(unset).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Display for UnknownKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "No node has {}.", self.key)?;
+        self.suggestion.iter().try_for_each(|suggestion| write!(f, " Did you mean {suggestion}?"))
+    }
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (condition, nodes) = match self {
+            Self::MoreRoom { node, cpu, memory, disk } => {
+                let amounts = [
+                    (cpu.0 > 0).then(|| format!("{cpu} more cpu")),
+                    (memory.0 > 0).then(|| format!("{memory} more memory")),
+                    (disk.0 > 0).then(|| format!("{disk} more disk")),
+                ];
+                return write!(f, "with {} on {}", listed(amounts.into_iter().flatten(), "and"), node.name);
+            }
+            Self::Without { condition, nodes } => (condition, counted(*nodes, "node", "nodes")),
+        };
+        match (&condition.requirement, &condition.at) {
+            (Requirement::Up, _) => write!(f, "if a node that is down came back ({nodes})"),
+            (Requirement::Eligible, _) => write!(f, "if an ineligible node were made eligible ({nodes})"),
+            (Requirement::Driver(driver), _) => write!(f, "with the {driver} driver enabled ({nodes})"),
+            (Requirement::Constraint(_), Some(at)) => write!(f, "without the rule on line {} ({nodes})", at.line),
+            (requirement, _) => write!(f, "without {requirement} ({nodes})"),
+        }
+    }
+}
+
+impl Unplaced {
+    fn hurdle_rows(&self) -> Vec<[String; 3]> {
+        let last = self.hurdles.len().saturating_sub(1);
+        let row = |(position, hurdle): (usize, &Hurdle)| {
+            let nodes = Count(hurdle.ruled_out);
+            let mut verdict = match position {
+                0 => format!("rules out {nodes}"),
+                _ if position == last => format!("rules out the last {nodes}"),
+                _ => format!("rules out {nodes} more"),
+            };
+            if let Some(found) = &hurdle.found {
+                verdict += &format!(" ({found})");
+            }
+            let at = hurdle.condition.at.as_ref().map(SourceLine::to_string).unwrap_or_default();
+            [at, hurdle.condition.requirement.to_string(), verdict]
+        };
+        self.hurdles.iter().enumerate().map(row).collect()
+    }
+
+    /// Nodes that miss in the same way share a line.
+    fn write_nearest(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for alike in self.nearest.chunk_by(|a, b| a.lacks == b.lacks) {
+            let names = listed(alike.iter().map(|miss| &miss.node.name), "and");
+            let (fail, have) = if alike.len() == 1 { ("fails", "has") } else { ("fail", "have") };
+            let lacks = alike[0].lacks.iter().map(|lack| match &lack.has {
+                Some(has) => format!("{} ({have} {has})", lack.condition.requirement),
+                None => lack.condition.requirement.to_string(),
+            });
+            write!(f, "\nNearest: {names} {fail} only on {}.", listed(lacks, "and"))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Unplaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.nodes {
+            0 => return f.write_str("The cluster has no nodes yet."),
+            1 => f.write_str("The only node in question does not fit.\n\n")?,
+            nodes => write!(f, "None of {} nodes fits.\n\n", Count(nodes))?,
+        }
+        writeln!(f, "{}", table(&self.hurdle_rows()))?;
+        self.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).try_for_each(|key| write!(f, "\n{key}"))?;
+        self.write_nearest(f)?;
+        if !self.remedies.is_empty() {
+            let remedies: Vec<_> = self.remedies.iter().map(Remedy::to_string).collect();
+            write!(f, "\nIt would run {}.", remedies.join(", or "))?;
+        }
+        Ok(())
+    }
+}

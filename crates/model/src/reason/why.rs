@@ -1,0 +1,257 @@
+//! The whole account of one job: what runs, what does not, and why.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::text::{Count, counted, listed, wait};
+use super::{Condition, Lack, Miss, NodeRef, Unplaced};
+use crate::alloc::StopCause;
+use crate::event::Happening;
+use crate::progress::Hold;
+use crate::{AllocId, JobKey};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Why {
+    pub job: JobKey,
+    /// What holds back the job as a whole.
+    pub obstacle: Option<Obstacle>,
+    pub groups: Vec<GroupWhy>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Obstacle {
+    NoSuchJob,
+    Stopped,
+    SchedulerPaused,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GroupWhy {
+    pub name: Arc<str>,
+    pub wanted: u32,
+    /// Copies that have a node, or have run on one.
+    pub placed: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    /// Running copies of an earlier version, which have yet to be replaced.
+    pub outdated: u32,
+    /// Why copies have no node. Those that ought to move but have nowhere to go are among them.
+    pub unplaced: Option<Unplaced>,
+    /// The node that newer work stays off until batch work there has ended.
+    pub reserved: Option<NodeRef>,
+    /// The rules that the nodes of its running copies meet.
+    pub rules: Vec<Condition>,
+    /// Some of its copies, those in trouble first.
+    pub copies: Vec<CopyWhy>,
+    /// How many more there are.
+    pub unlisted: u32,
+    /// How the node that was asked about stands. With nothing lacking, it could take a copy.
+    pub node: Option<Miss>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CopyWhy {
+    pub alloc: AllocId,
+    /// As in `web.api[2]`.
+    pub name: String,
+    pub node: NodeRef,
+    pub standing: Standing,
+}
+
+/// How one copy stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    /// `preferred` are the affinities that its node meets, and its place in each spread.
+    Running {
+        preferred: Vec<String>,
+    },
+    /// It runs on a node that no longer meets a rule.
+    Misplaced {
+        broken: Lack,
+        stays: Stay,
+    },
+    Succeeded,
+    Starting,
+    /// It starts once the allocation that it replaces has ended.
+    AwaitsPrevious(AllocId),
+    Held(Hold),
+    /// A task has failed, and its node will start it again.
+    Restarting(Failure),
+    /// `retry_in` is `None` once `reschedule` allows no more attempts.
+    Failed {
+        failure: Option<Failure>,
+        retry_in: Option<Duration>,
+    },
+    /// Its node is down, and it may be running still.
+    Unknown,
+    /// The servers ended it, and nothing has replaced it yet.
+    Stopped(StopCause),
+}
+
+/// Why a copy is still on a node that breaks a rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stay {
+    Finishing,
+    HasData,
+    NowhereToGo,
+    AwaitsTurn,
+}
+
+/// The last thing that went wrong with a task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub task: Arc<str>,
+    pub what: Happening,
+    pub restarts: u32,
+}
+
+impl Why {
+    /// Whether every copy runs the current version, or has succeeded.
+    pub fn all_running(&self) -> bool {
+        matches!(self.obstacle, None | Some(Obstacle::SchedulerPaused)) && self.groups.iter().all(GroupWhy::all_running)
+    }
+
+    /// The tasks whose last lines of output belong under the text.
+    pub fn failures(&self) -> impl Iterator<Item = (&CopyWhy, &Failure)> {
+        self.groups.iter().flat_map(|group| &group.copies).filter_map(|copy| match &copy.standing {
+            Standing::Restarting(failure) | Standing::Failed { failure: Some(failure), .. } => Some((copy, failure)),
+            _ => None,
+        })
+    }
+}
+
+impl GroupWhy {
+    pub fn all_running(&self) -> bool {
+        self.running + self.succeeded >= self.wanted && self.outdated == 0
+    }
+
+    fn headline(&self) -> String {
+        let of_wanted = |count: u32| format!("{} of {}", Count(count), counted(self.wanted, "copy", "copies"));
+        let fine = self.running + self.succeeded;
+        if self.wanted == 0 {
+            "wants no copies.".into()
+        } else if self.succeeded >= self.wanted {
+            format!("has finished: {} succeeded.", of_wanted(self.succeeded))
+        } else if self.outdated > 0 {
+            format!("is not up to date: {} still on an earlier version.", of_wanted(self.outdated))
+        } else if self.all_running() && self.succeeded == 0 {
+            format!("is running: {}.", of_wanted(self.running))
+        } else if self.all_running() {
+            format!("is running: {}, and {} succeeded.", of_wanted(self.running), Count(self.succeeded))
+        } else {
+            let verdict = if self.running == 0 { "is not running" } else { "is partly running" };
+            let running = (self.placed > fine).then(|| format!(", {} running", Count(self.running)));
+            format!("{verdict}: {} placed{}.", of_wanted(self.placed), running.unwrap_or_default())
+        }
+    }
+
+    fn paragraphs(&self, subject: &str) -> Vec<String> {
+        let mut paragraphs = vec![format!("{subject} {}", self.headline())];
+        if let Some(unplaced) = &self.unplaced {
+            let moving = if self.all_running() { " Not every copy can move where it should." } else { "" };
+            paragraphs[0] += &format!("{moving} {}", unplaced.to_string().trim_end());
+        }
+        if let Some(node) = &self.reserved {
+            paragraphs
+                .push(format!("Newer work stays off {}, where it will fit once batch work has ended.", node.name));
+        }
+        if !self.copies.is_empty() {
+            let more = (self.unlisted > 0).then(|| format!("  and {} more", Count(self.unlisted)));
+            let lines: Vec<_> = self.copies.iter().map(|copy| format!("  {copy}")).chain(more).collect();
+            paragraphs.push(lines.join("\n"));
+        }
+        if self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
+            let rules = listed(&self.rules, "and");
+            paragraphs.push(format!("It was placed where there was room, among the nodes that meet {rules}."));
+        }
+        paragraphs.extend(self.node.as_ref().map(Miss::to_string));
+        paragraphs
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let job = &self.job;
+        let obstacle = self.obstacle.as_ref().map(|obstacle| match obstacle {
+            Obstacle::NoSuchJob => format!("There is no job {job}."),
+            Obstacle::Stopped => format!("{job} is not running: it was stopped. `drover job run` starts it again."),
+            Obstacle::SchedulerPaused => "The scheduler is paused, so nothing is placed. To resume it, run \
+                `drover operator scheduler set-config -pause-eval-broker=false`."
+                .to_owned(),
+        });
+        let groups = self.groups.iter().flat_map(|group| match self.groups.len() {
+            1 => group.paragraphs(&job.to_string()),
+            _ => group.paragraphs(&format!("Group {} of {job}", group.name)),
+        });
+        f.write_str(&obstacle.into_iter().chain(groups).collect::<Vec<_>>().join("\n\n"))
+    }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.lacks.is_empty() {
+            return write!(f, "{} meets every rule, and has room for a copy.", self.node.name);
+        }
+        write!(f, "{} cannot take a new copy. It fails on:", self.node.name)?;
+        self.lacks.iter().try_for_each(|lack| write!(f, "\n  {lack}"))
+    }
+}
+
+impl fmt::Display for CopyWhy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}) on {} {}", self.name, self.alloc.short(), self.node.name, self.standing)
+    }
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running { preferred } if preferred.is_empty() => f.write_str("is running."),
+            Self::Running { preferred } => write!(f, "is running, chosen for {}.", listed(preferred, "and")),
+            Self::Misplaced { broken, stays } => write!(f, "is running, but the node breaks {broken}. {stays}"),
+            Self::Succeeded => f.write_str("has succeeded."),
+            Self::Starting => f.write_str("is starting."),
+            Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
+            Self::Held(hold) => write!(f, "cannot start: {hold}."),
+            Self::Restarting(failure) => write!(f, "is restarting. {failure}"),
+            Self::Failed { failure, retry_in } => {
+                f.write_str("has failed.")?;
+                failure.iter().try_for_each(|failure| write!(f, " {failure}"))?;
+                match retry_in {
+                    Some(Duration::ZERO) => f.write_str(" It is due to be placed again."),
+                    Some(delay) => write!(f, " It is placed again in {}.", wait(*delay)),
+                    None => f.write_str(" No `reschedule` attempt is left."),
+                }
+            }
+            Self::Unknown => f.write_str("is out of touch: its node is down."),
+            Self::Stopped(cause) => write!(f, "was stopped: {cause}."),
+        }
+    }
+}
+
+impl fmt::Display for Stay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Finishing => "Batch work is left to finish.",
+            Self::HasData => "It stays with its data.",
+            Self::NowhereToGo => "It has nowhere to go.",
+            Self::AwaitsTurn => "It moves when its `migrate` limits allow.",
+        })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.what {
+            Happening::Terminated(exit) => write!(f, "Task {:?} {exit}", self.task)?,
+            other => write!(f, "Task {:?}: {}", self.task, other.to_string().trim_end_matches('.'))?,
+        }
+        match self.restarts {
+            0 => f.write_str("."),
+            restarts => write!(f, " ({}).", counted(restarts, "restart", "restarts")),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the cluster remembers about who may join it. The cryptography is `drover-protocol`'s.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, Timestamp};
+
+/// A SHA-256 hash: of a public key, which names the key, or of a secret, which recognises it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    /// The first eight hexadecimal digits, for messages.
+    pub fn short(&self) -> String {
+        self.0[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.short())
+    }
+}
+
+/// A secret, encrypted under a cluster key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sealed {
+    /// The fingerprint of the key that opens it.
+    pub key: Digest,
+    pub bytes: Bytes,
+}
+
+/// What makes a set of servers one cluster. The first leader writes it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: ClusterId,
+    /// The newest log format that every server reads. A leader writes nothing newer.
+    pub version: u32,
+    /// The certificate authority's certificate, as DER.
+    pub certificate: Bytes,
+    pub certificate_expires: Timestamp,
+    pub authority_key: Sealed,
+}
+
+/// What an introduction token admits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Introduction {
+    pub pool: Option<String>,
+    pub node_name: Option<String>,
+    pub expires: Timestamp,
+}
+
+/// What the holder of one key may be.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub pool: String,
+    pub node_name: Option<String>,
+    /// How many nodes it speaks for: one, unless it is a simulator.
+    pub seats: u32,
+}

@@ -1,0 +1,276 @@
+//! Namespaces, and the policies, roles and tokens that open them.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use drover_model::acl::{Namespace, Policy, Powers, Role, Token};
+use drover_model::trust::Digest;
+use drover_model::{AccessorId, DEFAULT_NAMESPACE, Index, Job, JobKey, RoleId, Stamp};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{JobStatus, Rejection, State, Txn};
+
+/// A value, and when it was first and last stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamped<T> {
+    pub value: T,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+impl<T> Deref for Stamped<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+type Records<K, T> = OrdMap<K, Arc<Stamped<T>>>;
+
+fn store<K: Ord + Clone, T: Clone>(records: &mut Records<K, T>, key: K, value: &T, now: Stamp) {
+    let created = records.get(&key).map_or(now, |known| known.created);
+    records.insert(key, Arc::new(Stamped { value: value.clone(), created, modified: now }));
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Access {
+    namespaces: Records<String, Namespace>,
+    pub(crate) namespaces_modified: Index,
+    policies: Records<String, Policy>,
+    roles: Records<RoleId, Role>,
+    tokens: Records<AccessorId, Token>,
+    secrets: OrdMap<Digest, AccessorId>,
+    bootstrapped: Option<Index>,
+    /// The latest change to a policy, role or token.
+    pub(crate) modified: Index,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        let default = Namespace {
+            name: DEFAULT_NAMESPACE.into(),
+            description: "The jobs that name no namespace.".into(),
+            ..Namespace::default()
+        };
+        let mut namespaces = OrdMap::new();
+        store(&mut namespaces, default.name.clone(), &default, Stamp::default());
+        Self {
+            namespaces,
+            namespaces_modified: Index(0),
+            policies: OrdMap::new(),
+            roles: OrdMap::new(),
+            tokens: OrdMap::new(),
+            secrets: OrdMap::new(),
+            bootstrapped: None,
+            modified: Index(0),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum AccessCommand {
+    PutNamespace(Namespace),
+    DeleteNamespace(String),
+    PutPolicy(Policy),
+    DeletePolicy(String),
+    PutRole(Role),
+    DeleteRole(RoleId),
+    /// Stores the first token, or another if `resets` holds the index of the latest bootstrap.
+    Bootstrap {
+        token: Token,
+        resets: Vec<Index>,
+    },
+    CreateToken(Token),
+    UpdateToken {
+        accessor: AccessorId,
+        name: String,
+        powers: Powers,
+    },
+    DeleteToken(AccessorId),
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum AccessRejection {
+    #[error("ACL policy {0:?} not found")]
+    NoSuchPolicy(String),
+    #[error("ACL role {0} not found")]
+    NoSuchRole(RoleId),
+    #[error("ACL token {0} not found")]
+    NoSuchToken(AccessorId),
+    #[error("a role named {0:?} exists already")]
+    RoleNameTaken(String),
+    #[error("a token with this secret exists already")]
+    SecretTaken,
+    #[error("ACL bootstrap already done (reset index: {0})")]
+    Bootstrapped(Index),
+    #[error("the default namespace cannot be deleted")]
+    DefaultNamespace,
+    #[error("namespace {:?} still has the job {:?}: stop it first", .0.namespace, .0.id)]
+    NamespaceInUse(JobKey),
+    #[error("namespace {namespace:?} does not allow the {what} {name:?}")]
+    NotAllowedHere { namespace: String, what: &'static str, name: String },
+}
+
+impl State {
+    pub fn namespace(&self, name: &str) -> Option<&Arc<Stamped<Namespace>>> {
+        self.access.namespaces.get(name)
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Stamped<Namespace>>> {
+        self.access.namespaces.values()
+    }
+
+    pub fn policy(&self, name: &str) -> Option<&Arc<Stamped<Policy>>> {
+        self.access.policies.get(name)
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<Stamped<Policy>>> {
+        self.access.policies.values()
+    }
+
+    pub fn role(&self, id: RoleId) -> Option<&Arc<Stamped<Role>>> {
+        self.access.roles.get(&id)
+    }
+
+    pub fn role_named(&self, name: &str) -> Option<&Arc<Stamped<Role>>> {
+        self.roles().find(|role| role.name == name)
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = &Arc<Stamped<Role>>> {
+        self.access.roles.values()
+    }
+
+    pub fn token(&self, accessor: AccessorId) -> Option<&Arc<Stamped<Token>>> {
+        self.access.tokens.get(&accessor)
+    }
+
+    pub fn token_with_secret(&self, secret: &Digest) -> Option<&Arc<Stamped<Token>>> {
+        self.token(*self.access.secrets.get(secret)?)
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Arc<Stamped<Token>>> {
+        self.access.tokens.values()
+    }
+
+    /// The index of the latest bootstrap, which a reset file must name.
+    pub fn bootstrapped(&self) -> Option<Index> {
+        self.access.bootstrapped
+    }
+
+    /// Checks that the job's namespace exists, and allows what the job uses.
+    pub(crate) fn check_namespace(&self, job: &Job) -> Result<(), Rejection> {
+        let namespace =
+            self.namespace(&job.namespace).ok_or_else(|| Rejection::NoSuchNamespace(job.namespace.clone()))?;
+        let tasks = job.groups.iter().flat_map(|group| &group.tasks);
+        let networks = job.groups.iter().flat_map(|group| &group.networks);
+        let networks = networks.chain(tasks.clone().flat_map(|task| &task.resources.networks));
+        let drivers = tasks.map(|task| ("driver", &task.driver, &namespace.drivers));
+        let modes = networks.map(|network| ("network mode", &network.mode, &namespace.network_modes));
+        match drivers.chain(modes).find(|(_, name, choices)| !choices.admit(name)) {
+            Some((what, name, _)) => {
+                Err(AccessRejection::NotAllowedHere { namespace: job.namespace.clone(), what, name: name.clone() }
+                    .into())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn access(&mut self, command: &AccessCommand) -> Result<(), Rejection> {
+        let (access, now) = (&mut self.state.access, self.now);
+        match command {
+            AccessCommand::PutNamespace(namespace) => {
+                store(&mut access.namespaces, namespace.name.clone(), namespace, now);
+                access.namespaces_modified = now.index;
+                return Ok(());
+            }
+            AccessCommand::DeleteNamespace(name) => return self.delete_namespace(name),
+            AccessCommand::PutPolicy(policy) => store(&mut access.policies, policy.name.clone(), policy, now),
+            AccessCommand::DeletePolicy(name) => {
+                access.policies.remove(name).ok_or_else(|| AccessRejection::NoSuchPolicy(name.clone()))?;
+            }
+            AccessCommand::PutRole(role) => self.put_role(role)?,
+            AccessCommand::DeleteRole(id) => {
+                access.roles.remove(id).ok_or(AccessRejection::NoSuchRole(*id))?;
+            }
+            AccessCommand::Bootstrap { token, resets } => {
+                if let Some(index) = access.bootstrapped.filter(|index| !resets.contains(index)) {
+                    return Err(AccessRejection::Bootstrapped(index).into());
+                }
+                self.create_token(token)?;
+                self.state.access.bootstrapped = Some(now.index);
+            }
+            AccessCommand::CreateToken(token) => self.create_token(token)?,
+            AccessCommand::UpdateToken { accessor, name, powers } => {
+                let known = access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
+                let token = Token { name: name.clone(), powers: powers.clone(), ..known.value.clone() };
+                store(&mut access.tokens, *accessor, &token, now);
+            }
+            AccessCommand::DeleteToken(accessor) => {
+                access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
+                self.remove_token(*accessor);
+            }
+        }
+        self.state.access.modified = now.index;
+        Ok(())
+    }
+
+    /// Its finished work goes with it, so that whoever is next given the name does not find that.
+    fn delete_namespace(&mut self, name: &str) -> Result<(), Rejection> {
+        let state = &*self.state;
+        if name == DEFAULT_NAMESPACE {
+            return Err(AccessRejection::DefaultNamespace.into());
+        }
+        state.namespace(name).ok_or_else(|| Rejection::NoSuchNamespace(name.to_owned()))?;
+        let jobs: Vec<_> =
+            state.jobs_from(JobKey::new(name, "")).take_while(|(key, _)| *key.namespace == *name).collect();
+        if let Some(&(key, _)) = jobs.iter().find(|(_, job)| job.status() != JobStatus::Dead) {
+            return Err(AccessRejection::NamespaceInUse(key.clone()).into());
+        }
+        let allocs: Vec<_> = state.allocs(..).filter(|alloc| *alloc.job.namespace == *name).cloned().collect();
+        // A purged job has no record, though its tasks may still be stopping.
+        if let Some(alloc) = allocs.iter().find(|alloc| !alloc.has_ended()) {
+            return Err(AccessRejection::NamespaceInUse(alloc.job.clone()).into());
+        }
+        let jobs: Vec<_> = jobs.into_iter().map(|(key, _)| key.clone()).collect();
+        let evals: Vec<_> = state.evals(..).filter(|eval| *eval.job.namespace == *name).map(|eval| eval.id).collect();
+        allocs.iter().for_each(|alloc| self.remove_alloc(alloc.id));
+        evals.into_iter().for_each(|eval| self.remove_eval(eval));
+        jobs.iter().for_each(|key| self.remove_job(key));
+        self.state.access.namespaces.remove(name);
+        self.state.access.namespaces_modified = self.now.index;
+        Ok(())
+    }
+
+    fn put_role(&mut self, role: &Role) -> Result<(), AccessRejection> {
+        if self.state.role_named(&role.name).is_some_and(|other| other.id != role.id) {
+            return Err(AccessRejection::RoleNameTaken(role.name.clone()));
+        }
+        if let Some(missing) = role.policies.iter().find(|name| self.state.policy(name).is_none()) {
+            return Err(AccessRejection::NoSuchPolicy(missing.clone()));
+        }
+        store(&mut self.state.access.roles, role.id, role, self.now);
+        Ok(())
+    }
+
+    fn create_token(&mut self, token: &Token) -> Result<(), AccessRejection> {
+        let access = &mut self.state.access;
+        if access.secrets.contains_key(&token.secret) {
+            return Err(AccessRejection::SecretTaken);
+        }
+        access.secrets.insert(token.secret, token.accessor);
+        store(&mut access.tokens, token.accessor, token, self.now);
+        Ok(())
+    }
+
+    pub(crate) fn remove_token(&mut self, accessor: AccessorId) {
+        let access = &mut self.state.access;
+        if let Some(token) = access.tokens.remove(&accessor) {
+            access.secrets.remove(&token.secret);
+            access.modified = self.now.index;
+        }
+    }
+}

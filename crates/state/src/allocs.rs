@@ -1,0 +1,169 @@
+//! Allocations, by id, job and node.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::eval::Trigger;
+use drover_model::progress::{AllocStatus, Report};
+use drover_model::{AllocId, EvalId, Index, JobKey, NodeId};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::groups::Groups;
+use crate::{Change, Rejection, State, Txn};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub(crate) struct Allocs {
+    by_id: OrdMap<AllocId, Arc<Alloc>>,
+    by_job: Groups<JobKey, AllocId>,
+    by_node: Groups<NodeId, AllocId>,
+    pub(crate) modified: Index,
+}
+
+/// The table without its indexes, which are built again on loading.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    allocs: Vec<Arc<Alloc>>,
+    modified: Index,
+}
+
+impl From<Allocs> for Stored {
+    fn from(table: Allocs) -> Self {
+        Self { allocs: table.by_id.values().cloned().collect(), modified: table.modified }
+    }
+}
+
+impl From<Stored> for Allocs {
+    fn from(stored: Stored) -> Self {
+        let mut table = Self { modified: stored.modified, ..Self::default() };
+        for alloc in stored.allocs {
+            table.insert(alloc);
+        }
+        table
+    }
+}
+
+impl Allocs {
+    fn insert(&mut self, alloc: Arc<Alloc>) -> Option<Arc<Alloc>> {
+        let before = self.by_id.insert(alloc.id, alloc.clone());
+        if before.is_none() {
+            self.by_job.insert(&alloc.job, alloc.id);
+            self.by_node.insert(&alloc.node, alloc.id);
+        }
+        before
+    }
+}
+
+impl State {
+    pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {
+        self.allocs.by_id.get(&id)
+    }
+
+    /// The allocations whose ids lie in `ids`, in order of id.
+    pub fn allocs(&self, ids: impl RangeBounds<AllocId>) -> impl DoubleEndedIterator<Item = &Arc<Alloc>> {
+        self.allocs.by_id.range(ids).map(|(_, alloc)| alloc)
+    }
+
+    /// Those of a purged job of this name too: see [`crate::JobRecord::owns`].
+    pub fn allocs_of_job(&self, job: &JobKey) -> impl Iterator<Item = &Arc<Alloc>> + use<'_> {
+        self.allocs.by_job.members(job).filter_map(|id| self.alloc(id))
+    }
+
+    pub fn allocs_on_node(&self, node: NodeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.allocs.by_node.members(&node).filter_map(|id| self.alloc(id))
+    }
+}
+
+impl Txn<'_> {
+    /// Every allocation is written here, which keeps its job's figures and its successor in step with it.
+    pub(crate) fn put_alloc(&mut self, mut alloc: Alloc) {
+        alloc.modified = self.now;
+        let after = Arc::new(alloc);
+        let before = self.state.allocs.insert(after.clone());
+        self.state.allocs.modified = self.now.index;
+
+        let just_ended = after.has_ended() && before.as_ref().is_some_and(|before| !before.has_ended());
+        if let Some(record) = self.touch_job(&after.job).filter(|record| record.owns(&after)) {
+            record.count(before.as_deref(), &after);
+            // Until a plan has said whether it is replaced, the job is not dead.
+            let done = record.job().kind.is_batch() && after.progress.status == AllocStatus::Complete;
+            record.unplanned |= just_ended && after.stop.is_none() && !done;
+        }
+        let successor = after.next.filter(|_| just_ended && !after.awaits_previous);
+        self.changes.push(Change::Alloc { before, after: Some(after) });
+        if let Some(successor) = successor {
+            self.release(successor);
+        }
+    }
+
+    pub(crate) fn edit_alloc(&mut self, id: AllocId, edit: impl FnOnce(&mut Alloc)) {
+        if let Some(alloc) = self.state.alloc(id) {
+            let mut alloc = Alloc::clone(alloc);
+            edit(&mut alloc);
+            self.put_alloc(alloc);
+        }
+    }
+
+    /// Lets go the allocation that waited for its predecessor. If it was stopped meanwhile, its own successor is next.
+    fn release(&mut self, first: AllocId) {
+        let mut waiter = Some(first);
+        while let Some(alloc) = waiter.and_then(|id| self.state.alloc(id)).filter(|alloc| alloc.awaits_previous) {
+            let id = alloc.id;
+            waiter = alloc.next.filter(|_| alloc.has_ended());
+            self.edit_alloc(id, |alloc| alloc.awaits_previous = false);
+        }
+    }
+
+    pub(crate) fn stop_alloc(&mut self, id: AllocId, cause: StopCause) {
+        let Some(alloc) = self.state.alloc(id).filter(|alloc| alloc.stop.is_none()) else { return };
+        let batch = self.state.version(alloc.revision).is_some_and(|version| version.job.kind.is_batch());
+        let ending = if !self.state.node_is_up(alloc.node) {
+            Some(AllocStatus::Lost)
+        } else if alloc.awaits_previous {
+            // Its node never heard of it, so will not report its end.
+            Some(if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete })
+        } else {
+            None
+        };
+        self.edit_alloc(id, |alloc| {
+            alloc.stop = Some(cause);
+            if let Some(status) = ending.filter(|_| !alloc.has_ended()) {
+                alloc.progress.status = status;
+            }
+        });
+    }
+
+    pub(crate) fn stop_alloc_on_request(&mut self, id: AllocId, eval: EvalId) -> Result<(), Rejection> {
+        let job = self.state.alloc(id).ok_or(Rejection::NoSuchAlloc(id))?.job.clone();
+        if self.state.job(&job).is_none() {
+            return Err(Rejection::NoSuchJob(job));
+        }
+        self.stop_alloc(id, StopCause::Requested);
+        self.open_eval(eval, &job, Trigger::AllocStop);
+        Ok(())
+    }
+
+    pub(crate) fn report(&mut self, report: &Report) {
+        let Some(alloc) = self.state.alloc(report.alloc) else { return };
+        let mut progress = report.progress.clone();
+        if alloc.has_ended() {
+            // An ending stands, since a replacement may have been placed on the strength of it.
+            progress.status = alloc.progress.status;
+        }
+        if progress != alloc.progress {
+            self.edit_alloc(report.alloc, |alloc| alloc.progress = progress);
+        }
+    }
+
+    pub(crate) fn remove_alloc(&mut self, id: AllocId) {
+        let table = &mut self.state.allocs;
+        let Some(alloc) = table.by_id.remove(&id) else { return };
+        table.by_job.remove(&alloc.job, id);
+        table.by_node.remove(&alloc.node, id);
+        table.modified = self.now.index;
+        self.touch_job(&alloc.job);
+        self.changes.push(Change::Alloc { before: Some(alloc), after: None });
+    }
+}

@@ -1,0 +1,106 @@
+//! Finding and removing finished records, so that the state stays bounded.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use drover_model::alloc::Alloc;
+use drover_model::eval::EvalStatus;
+use drover_model::node::NodeStatus;
+use drover_model::trust::Digest;
+use drover_model::version::Revision;
+use drover_model::{AccessorId, AllocId, EvalId, JobKey, NodeId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{JobStatus, State, Txn};
+
+/// How many records of each kind one command removes, which keeps its log entry small.
+const SWEEP_MAX: usize = 2_000;
+
+/// How long finished records are kept. The default, no time at all, is what `system gc` asks for.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Retention {
+    pub jobs: Duration,
+    /// Evaluations and allocations.
+    pub evals: Duration,
+    /// Those of batch jobs.
+    pub batch_evals: Duration,
+    pub nodes: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Garbage {
+    jobs: Vec<JobKey>,
+    versions: Vec<Revision>,
+    allocs: Vec<AllocId>,
+    evals: Vec<EvalId>,
+    nodes: Vec<NodeId>,
+    introductions: Vec<Digest>,
+    tokens: Vec<AccessorId>,
+}
+
+impl State {
+    /// The next batch of records to remove from this very state, if there are any. Removing it may expose more.
+    pub fn garbage(&self, now: Timestamp, keep: &Retention) -> Option<Garbage> {
+        let kept_for = |job: &JobKey| match self.job(job) {
+            None => Duration::ZERO,
+            Some(record) if record.job().kind.is_batch() => keep.batch_evals,
+            Some(_) => keep.evals,
+        };
+        let jobs =
+            self.jobs().filter(|(_, job)| job.status() == JobStatus::Dead && now.since(job.modified.at) >= keep.jobs);
+        let allocs = self
+            .allocs(..)
+            .filter(|alloc| self.is_spent(alloc) && now.since(alloc.modified.at) >= kept_for(&alloc.job));
+        let evals = self
+            .evals(..)
+            .filter(|eval| eval.status == EvalStatus::Complete && now.since(eval.modified.at) >= kept_for(&eval.job));
+        let nodes = self.nodes(..).filter(|node| {
+            node.status == NodeStatus::Down
+                && now.since(node.status_since) >= keep.nodes
+                && self.allocs_on_node(node.id()).all(|alloc| alloc.has_ended())
+        });
+        let introductions = self.introductions().filter(|(_, introduction)| introduction.expires <= now);
+        let tokens = self.tokens().filter(|token| token.has_expired(now));
+        let garbage = Garbage {
+            jobs: jobs.map(|(key, _)| key.clone()).take(SWEEP_MAX).collect(),
+            versions: self.unused_versions().take(SWEEP_MAX).collect(),
+            allocs: allocs.map(|alloc| alloc.id).take(SWEEP_MAX).collect(),
+            evals: evals.map(|eval| eval.id).take(SWEEP_MAX).collect(),
+            nodes: nodes.map(|node| node.id()).take(SWEEP_MAX).collect(),
+            introductions: introductions.map(|(&token, _)| token).take(SWEEP_MAX).collect(),
+            tokens: tokens.map(|token| token.accessor).take(SWEEP_MAX).collect(),
+        };
+        (garbage != Garbage::default()).then_some(garbage)
+    }
+
+    /// Whether no plan can depend on `alloc` any more. The last word on a copy of the current version is kept:
+    /// without it, finished batch work would run again and a failing copy would escape its `reschedule` limits.
+    fn is_spent(&self, alloc: &Alloc) -> bool {
+        let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return alloc.has_ended() };
+        let superseded = alloc.next.is_some() || alloc.revision != record.current.revision();
+        alloc.has_ended() && !alloc.awaits_previous && !record.unplanned && superseded
+    }
+
+    fn unused_versions(&self) -> impl Iterator<Item = Revision> {
+        let in_history = self.jobs().flat_map(|(_, record)| self.history(record)).map(|version| version.revision());
+        let mut used: BTreeSet<_> = in_history.collect();
+        used.extend(self.allocs(..).map(|alloc| alloc.revision));
+        self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn collect(&mut self, garbage: &Garbage) {
+        garbage.allocs.iter().for_each(|&id| self.remove_alloc(id));
+        garbage.evals.iter().for_each(|&id| self.remove_eval(id));
+        garbage.jobs.iter().for_each(|key| self.remove_job(key));
+        garbage.nodes.iter().for_each(|&id| self.remove_node(id));
+        garbage.tokens.iter().for_each(|&accessor| self.remove_token(accessor));
+        for revision in &garbage.versions {
+            self.state.jobs.versions.remove(revision);
+        }
+        for token in &garbage.introductions {
+            self.state.trust.introductions.remove(token);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Jobs, their versions, and their true status.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::eval::Trigger;
+use drover_model::plan::Backlog;
+use drover_model::progress::AllocStatus;
+use drover_model::version::{JobVersion, Revision, Source};
+use drover_model::{EvalId, Index, Job, JobKey, Stamp};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Rejection, State, Txn};
+
+/// How many versions a job's history shows. Older ones are kept only while an allocation runs them.
+const HISTORY_MAX: usize = 6;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Jobs {
+    pub(crate) records: OrdMap<JobKey, Arc<JobRecord>>,
+    pub(crate) versions: OrdMap<Revision, Arc<JobVersion>>,
+    pub(crate) modified: Index,
+}
+
+/// A job as the servers know it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub current: Arc<JobVersion>,
+    /// The versions before it, newest first.
+    pub earlier: Vec<Revision>,
+    /// Its allocations by group. Those that have ended stay counted after they are collected.
+    pub counts: BTreeMap<Arc<str>, Counts>,
+    pub backlog: Backlog,
+    /// Whether something has happened to it that no plan has answered yet.
+    pub unplanned: bool,
+    /// How many allocations have ended badly and have no replacement.
+    pub unmended: u32,
+    pub created: Stamp,
+    /// The latest change to it or to any allocation or evaluation of its.
+    pub modified: Stamp,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub starting: u32,
+    pub running: u32,
+    pub unknown: u32,
+    pub complete: u32,
+    pub failed: u32,
+    pub lost: u32,
+}
+
+impl Counts {
+    fn of(&mut self, status: AllocStatus) -> &mut u32 {
+        match status {
+            AllocStatus::Pending => &mut self.starting,
+            AllocStatus::Running => &mut self.running,
+            AllocStatus::Unknown => &mut self.unknown,
+            AllocStatus::Complete => &mut self.complete,
+            AllocStatus::Failed => &mut self.failed,
+            AllocStatus::Lost => &mut self.lost,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobStatus {
+    /// No task of it runs, but one is meant to.
+    Pending,
+    Running,
+    Dead,
+}
+
+/// How batch work ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Interrupted,
+}
+
+impl JobRecord {
+    pub fn job(&self) -> &Arc<Job> {
+        &self.current.job
+    }
+
+    /// Whether `alloc` is this job's, rather than left over from a purged job of the same name.
+    pub fn owns(&self, alloc: &Alloc) -> bool {
+        alloc.created.index > self.created.index
+    }
+
+    pub fn status(&self) -> JobStatus {
+        let any = |has: fn(&Counts) -> bool| self.counts.values().any(has);
+        let to_place = !self.backlog.unplaced.is_empty() || self.backlog.retry_at.is_some();
+        if any(|counts| counts.running > 0) {
+            JobStatus::Running
+        } else if self.unplanned || to_place || any(|counts| counts.starting + counts.unknown > 0) {
+            JobStatus::Pending
+        } else {
+            JobStatus::Dead
+        }
+    }
+
+    /// How it ended, if it is batch work that has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        (self.job().kind.is_batch() && self.status() == JobStatus::Dead).then_some(match self {
+            Self { current, .. } if current.stopped => Outcome::Interrupted,
+            Self { unmended: 0, .. } => Outcome::Succeeded,
+            _ => Outcome::Failed,
+        })
+    }
+
+    fn is_unmended(&self, alloc: &Alloc) -> bool {
+        let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
+        ended_badly && alloc.next.is_none() && alloc.revision == self.current.revision()
+    }
+
+    /// Keeps the figures true as an allocation goes from `before` to `after`.
+    pub(crate) fn count(&mut self, before: Option<&Alloc>, after: &Alloc) {
+        let was_unmended = before.is_some_and(|before| self.is_unmended(before));
+        self.unmended = (self.unmended + u32::from(self.is_unmended(after))).saturating_sub(was_unmended.into());
+        let counts = self.counts.entry(after.group.clone()).or_default();
+        if let Some(before) = before {
+            let count = counts.of(before.progress.status);
+            *count = count.saturating_sub(1);
+        }
+        *counts.of(after.progress.status) += 1;
+    }
+}
+
+impl State {
+    pub fn job(&self, key: &JobKey) -> Option<&Arc<JobRecord>> {
+        self.jobs.records.get(key)
+    }
+
+    /// Every job, by namespace and then id.
+    pub fn jobs(&self) -> impl Iterator<Item = (&JobKey, &Arc<JobRecord>)> {
+        self.jobs.records.iter()
+    }
+
+    /// The jobs from `first` on, in the same order.
+    pub fn jobs_from(&self, first: JobKey) -> impl Iterator<Item = (&JobKey, &Arc<JobRecord>)> {
+        self.jobs.records.range(first..)
+    }
+
+    /// A version is there for as long as a job's history or any allocation names it.
+    pub fn version(&self, revision: Revision) -> Option<&Arc<JobVersion>> {
+        self.jobs.versions.get(&revision)
+    }
+
+    /// A job's versions, newest first.
+    pub fn history<'a>(&'a self, record: &'a JobRecord) -> impl Iterator<Item = &'a Arc<JobVersion>> {
+        std::iter::once(&record.current).chain(record.earlier.iter().filter_map(|&revision| self.version(revision)))
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn register_job(
+        &mut self,
+        job: &Arc<Job>,
+        source: &Option<Arc<Source>>,
+        expected: Option<Index>,
+        eval: EvalId,
+    ) -> Result<(), Rejection> {
+        let key = job.key();
+        let current = self.state.job(&key).map(|record| record.current.clone());
+        Rejection::unless_index(expected, current.as_ref().map_or(Index(0), |current| current.submitted.index))?;
+        self.state.check_namespace(job)?;
+        if self.state.pool(&job.node_pool).is_none() {
+            return Err(Rejection::NoSuchPool(job.node_pool.clone()));
+        }
+        match current {
+            Some(current) if current.job.kind != job.kind => {
+                let (old, new) = (current.job.kind.to_string(), job.kind.to_string());
+                return Err(Rejection::KindChanged { job: key, old, new });
+            }
+            Some(current) if !current.stopped && current.job == *job => self.keep_source(&key, source),
+            _ => self.add_version(&key, job.clone(), source.clone(), false),
+        }
+        self.open_eval(eval, &key, Trigger::JobRegister);
+        Ok(())
+    }
+
+    pub(crate) fn stop_job(&mut self, key: &JobKey, purge: bool, eval: EvalId) -> Result<(), Rejection> {
+        let current = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.clone();
+        if !current.stopped {
+            self.add_version(key, current.job.clone(), current.source.clone(), true);
+        }
+        // Done here and not by a plan, so that the job is stopped even if it is submitted again at once.
+        let live: Vec<_> =
+            self.state.allocs_of_job(key).filter(|alloc| alloc.is_live()).map(|alloc| alloc.id).collect();
+        for alloc in live {
+            self.stop_alloc(alloc, StopCause::JobStopped);
+        }
+        self.open_eval(eval, key, Trigger::JobDeregister);
+        self.close_evals(key, &Backlog::default());
+        if purge {
+            self.remove_job(key);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn remove_job(&mut self, key: &JobKey) {
+        self.state.jobs.records.remove(key);
+        self.state.jobs.modified = self.now.index;
+        self.changes.push(Change::Job(key.clone()));
+    }
+
+    /// The record of a job, marked as modified.
+    pub(crate) fn touch_job(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
+        let record = Arc::make_mut(self.state.jobs.records.get_mut(key)?);
+        record.modified = self.now;
+        self.state.jobs.modified = self.now.index;
+        Some(record)
+    }
+
+    fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Source>>, stopped: bool) {
+        let now = self.now;
+        let number = self.state.job(key).map_or(0, |record| record.current.number + 1);
+        let version = Arc::new(JobVersion { job, number, stopped, source, submitted: now });
+        self.state.jobs.versions.insert(version.revision(), version.clone());
+        if let Some(record) = self.touch_job(key) {
+            let replaced = std::mem::replace(&mut record.current, version);
+            record.earlier.insert(0, replaced.revision());
+            record.earlier.truncate(HISTORY_MAX - 1);
+            record.unmended = 0;
+            return;
+        }
+        let record = JobRecord {
+            current: version,
+            earlier: Vec::new(),
+            counts: BTreeMap::new(),
+            backlog: Backlog::default(),
+            unplanned: true,
+            unmended: 0,
+            created: now,
+            modified: now,
+        };
+        self.state.jobs.records.insert(key.clone(), Arc::new(record));
+    }
+
+    /// The same job from an edited file makes no version, but its rules may now stand on other lines.
+    fn keep_source(&mut self, key: &JobKey, source: &Option<Arc<Source>>) {
+        if let Some(record) = self.touch_job(key).filter(|_| source.is_some()) {
+            Arc::make_mut(&mut record.current).source = source.clone();
+            let version = record.current.clone();
+            self.state.jobs.versions.insert(version.revision(), version);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The cluster's identity, its introduction tokens, and the keys that have joined it.
+
+use std::sync::Arc;
+
+use drover_model::NodeId;
+use drover_model::trust::{Cluster, Digest, Enrolment, Introduction};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Rejection, State, Txn};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trust {
+    cluster: Option<Arc<Cluster>>,
+    /// By the hash of the token's secret.
+    pub(crate) introductions: OrdMap<Digest, Arc<Introduction>>,
+    /// By the id of the key's first node.
+    enrolments: OrdMap<NodeId, Arc<Enrolment>>,
+}
+
+impl Trust {
+    /// Forgets a node's key, so that it needs a token to join again.
+    pub(crate) fn dismiss(&mut self, node: NodeId) {
+        self.enrolments.remove(&node);
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum TrustCommand {
+    /// Founds the cluster, or renews its certificate, version or seal.
+    PutCluster(Cluster),
+    Introduce {
+        token: Digest,
+        introduction: Introduction,
+    },
+    Revoke {
+        token: Digest,
+    },
+    Enrol {
+        node: NodeId,
+        enrolment: Enrolment,
+    },
+}
+
+impl State {
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.trust.cluster.as_ref()
+    }
+
+    pub fn introduction(&self, token: &Digest) -> Option<&Arc<Introduction>> {
+        self.trust.introductions.get(token)
+    }
+
+    pub fn introductions(&self) -> impl Iterator<Item = (&Digest, &Arc<Introduction>)> {
+        self.trust.introductions.iter()
+    }
+
+    pub fn enrolment(&self, node: NodeId) -> Option<&Arc<Enrolment>> {
+        self.trust.enrolments.get(&node)
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn trust(&mut self, command: &TrustCommand) -> Result<(), Rejection> {
+        let trust = &mut self.state.trust;
+        match command {
+            TrustCommand::PutCluster(cluster) => {
+                if trust.cluster.as_ref().is_some_and(|known| known.id != cluster.id) {
+                    return Err(Rejection::OtherCluster);
+                }
+                trust.cluster = Some(Arc::new(cluster.clone()));
+            }
+            TrustCommand::Introduce { token, introduction } => {
+                trust.introductions.insert(*token, Arc::new(introduction.clone()));
+            }
+            TrustCommand::Revoke { token } => {
+                trust.introductions.remove(token).ok_or(Rejection::NoSuchIntroduction)?;
+            }
+            TrustCommand::Enrol { node, enrolment } => {
+                trust.enrolments.insert(*node, Arc::new(enrolment.clone()));
+            }
+        }
+        Ok(())
+    }
+}
