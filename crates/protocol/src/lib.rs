@@ -1,1 +1,26 @@
 //! Messages and trust between drover agents.
+//!
+//! Every connection is mutual TLS, opens with the exchange in [`handshake`], and then serves one purpose: Raft, a
+//! node's [`session`], one [`call`] to a node, or relayed HTTP. [`uplink`] is a node's whole side of this.
+
+pub mod authority;
+pub mod call;
+mod clock;
+mod cluster_key;
+pub mod handshake;
+mod identity;
+mod link;
+pub mod net;
+pub mod secret;
+pub mod session;
+mod tls;
+pub mod uplink;
+
+pub use clock::Clock;
+pub use cluster_key::{BadClusterKey, ClusterKey, WrongClusterKey};
+pub use identity::{Identity, PublicKey, seat_id};
+pub use link::{Link, LinkError, Receiver, Sender, decode, encode};
+pub use tls::provider as crypto_provider;
+
+/// The port on which servers listen for other agents.
+pub const AGENT_PORT: u16 = 4647;

@@ -1,0 +1,229 @@
+//! The certificate authority that a cluster makes for itself.
+//!
+//! Agents trust the authority's key, not its certificate, so the certificate can be renewed without telling anyone.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use drover_model::trust::{Cluster, Digest};
+use drover_model::{ClusterId, Timestamp};
+use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+use rustls::RootCertStore;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use serde::{Deserialize, Serialize};
+
+use crate::secret::digest;
+use crate::{ClusterKey, PublicKey, WrongClusterKey};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const AUTHORITY_LIFE: Duration = DAY.saturating_mul(3650);
+pub const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
+/// Certificates are dated back by this much, for machines whose clocks are behind.
+const CLOCK_SKEW_MAX: Duration = DAY;
+
+/// What an agent's certificate says that it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    Node,
+}
+
+impl Role {
+    /// `.invalid` names no host (RFC 2606), and [`Authority::issue_https`] signs no name under it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Server => "server.drover.invalid",
+            Self::Node => "node.drover.invalid",
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuthorityError {
+    #[error("cannot open the cluster's certificate authority: {0}")]
+    Key(#[from] WrongClusterKey),
+    #[error("cannot make a certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+    #[error("no HTTPS certificate is issued for the name {0:?}")]
+    ReservedName(String),
+}
+
+/// A certificate and that of its authority, as DER.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Issued {
+    pub certificate: Bytes,
+    pub authority: Bytes,
+    /// Half way through its life.
+    pub renew_at: Timestamp,
+}
+
+pub struct Authority {
+    issuer: rcgen::Issuer<'static, KeyPair>,
+    certificate: Bytes,
+}
+
+impl Authority {
+    /// The record of a new cluster, with an authority of its own.
+    pub fn found(id: ClusterId, version: u32, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
+        record(id, version, &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, key, now)
+    }
+
+    /// The same authority with a new certificate, wrapped by the current cluster key.
+    pub fn renew(cluster: &Cluster, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
+        record(cluster.id, cluster.version, &open_key(cluster, key)?, key, now)
+    }
+
+    pub fn open(cluster: &Cluster, key: &ClusterKey) -> Result<Self, AuthorityError> {
+        let issuer = rcgen::Issuer::new(authority_params(cluster.id), open_key(cluster, key)?);
+        Ok(Self { issuer, certificate: cluster.certificate.clone() })
+    }
+
+    pub fn issue(&self, role: Role, key: &PublicKey, now: Timestamp) -> Result<Issued, AuthorityError> {
+        self.sign(vec![role.name().to_owned()], key, now)
+    }
+
+    /// A certificate for serving HTTPS under these host names and addresses.
+    pub fn issue_https(&self, names: &[String], key: &PublicKey, now: Timestamp) -> Result<Issued, AuthorityError> {
+        let reserved = |name: &&String| name.contains('*') || name.to_ascii_lowercase().contains(".invalid");
+        match names.iter().find(reserved) {
+            Some(name) => Err(AuthorityError::ReservedName(name.clone())),
+            None => self.sign(names.to_vec(), key, now),
+        }
+    }
+
+    fn sign(&self, names: Vec<String>, key: &PublicKey, now: Timestamp) -> Result<Issued, AuthorityError> {
+        let mut params = valid_for(CertificateParams::new(names)?, now, CERTIFICATE_LIFE);
+        params.distinguished_name.push(DnType::CommonName, "drover agent");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params.use_authority_key_identifier_extension = true;
+        let certificate = Bytes::copy_from_slice(params.signed_by(key, &self.issuer)?.der());
+        Ok(Issued { certificate, authority: self.certificate.clone(), renew_at: now + CERTIFICATE_LIFE / 2 })
+    }
+}
+
+fn open_key(cluster: &Cluster, key: &ClusterKey) -> Result<KeyPair, AuthorityError> {
+    Ok(KeyPair::try_from(key.open(&cluster.authority_key)?)?)
+}
+
+fn record(
+    id: ClusterId,
+    version: u32,
+    pair: &KeyPair,
+    key: &ClusterKey,
+    now: Timestamp,
+) -> Result<Cluster, AuthorityError> {
+    let certificate = valid_for(authority_params(id), now, AUTHORITY_LIFE).self_signed(pair)?;
+    Ok(Cluster {
+        id,
+        version,
+        certificate: Bytes::copy_from_slice(certificate.der()),
+        certificate_expires: now + AUTHORITY_LIFE,
+        authority_key: key.seal(&pair.serialize_der()),
+    })
+}
+
+fn authority_params(cluster: ClusterId) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("drover cluster {cluster}"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    params
+}
+
+fn valid_for(mut params: CertificateParams, now: Timestamp, life: Duration) -> CertificateParams {
+    let now = rcgen::date_time_ymd(1970, 1, 1) + now.since(Timestamp(0));
+    (params.not_before, params.not_after) = (now - CLOCK_SKEW_MAX, now + life);
+    // The default follows from the key alone, and clients refuse two certificates with one serial number.
+    params.serial_number = Some(crate::secret::random::<16>().to_vec().into());
+    params
+}
+
+fn roots(authority: &[u8]) -> Option<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from(authority)).ok()?;
+    Some(roots)
+}
+
+/// What an authority is known by: the hash of the public key in its certificate.
+pub fn fingerprint(authority: &[u8]) -> Option<Digest> {
+    Some(digest(&roots(authority)?.roots.first()?.subject_public_key_info))
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Untrusted {
+    #[error("it has no certificate from a cluster yet")]
+    NoCluster,
+    #[error("it belongs to another cluster")]
+    OtherCluster,
+    #[error("its certificate is not valid: {0}")]
+    Invalid(#[from] rustls::Error),
+}
+
+/// Checks that `chain` is a current certificate for `role` from the authority with the fingerprint `trusted`.
+pub(crate) fn verify(
+    chain: &[CertificateDer<'_>],
+    role: Role,
+    trusted: Digest,
+    now: Timestamp,
+) -> Result<(), Untrusted> {
+    let [certificate, authority] = chain else { return Err(Untrusted::NoCluster) };
+    let roots = roots(authority).filter(|_| fingerprint(authority) == Some(trusted)).ok_or(Untrusted::OtherCluster)?;
+    let certificate = ParsedCertificate::try_from(certificate)?;
+    let now = UnixTime::since_unix_epoch(now.since(Timestamp(0)));
+    verify_server_cert_signed_by_trust_anchor(&certificate, &roots, &[], now, crate::tls::algorithms().all)?;
+    Ok(verify_server_name(&certificate, &ServerName::try_from(role.name()).expect("a role is a DNS name"))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Identity;
+
+    const NOW: Timestamp = Timestamp(1_800_000_000_000_000_000);
+
+    fn cluster() -> (Cluster, ClusterKey) {
+        let key = ClusterKey::generate().parse().unwrap();
+        (Authority::found(ClusterId::from_bits(1), 1, &key, NOW).unwrap(), key)
+    }
+
+    fn check(issued: &Issued, role: Role, cluster: &Cluster, now: Timestamp) -> Result<(), Untrusted> {
+        let chain = [&issued.certificate, &issued.authority].map(|der| CertificateDer::from(der.to_vec()));
+        verify(&chain, role, fingerprint(&cluster.certificate).unwrap(), now)
+    }
+
+    #[test]
+    fn a_certificate_holds_for_its_role_its_cluster_and_its_time() {
+        let ((ours, key), (theirs, _)) = (cluster(), cluster());
+        let node = Identity::from_seed(&[1; 32]);
+        let issued = Authority::open(&ours, &key).unwrap().issue(Role::Node, node.public_key(), NOW).unwrap();
+        assert_eq!(check(&issued, Role::Node, &ours, NOW), Ok(()));
+        assert!(matches!(check(&issued, Role::Server, &ours, NOW), Err(Untrusted::Invalid(_))));
+        assert!(matches!(check(&issued, Role::Node, &ours, NOW + CERTIFICATE_LIFE + DAY), Err(Untrusted::Invalid(_))));
+        assert_eq!(check(&issued, Role::Node, &theirs, NOW), Err(Untrusted::OtherCluster));
+        let forged = Issued { authority: theirs.certificate.clone(), ..issued };
+        assert!(matches!(check(&forged, Role::Node, &theirs, NOW), Err(Untrusted::Invalid(_))));
+    }
+
+    #[test]
+    fn renewing_the_authority_changes_nobodys_trust() {
+        let (old, key) = cluster();
+        let later = NOW + AUTHORITY_LIFE / 2;
+        let renewed = Authority::renew(&old, &key, later).unwrap();
+        let server = Identity::from_seed(&[2; 32]);
+        let issued = Authority::open(&renewed, &key).unwrap().issue(Role::Server, server.public_key(), later).unwrap();
+        assert!(renewed.certificate_expires > old.certificate_expires);
+        assert_eq!(check(&issued, Role::Server, &old, later), Ok(()));
+    }
+
+    #[test]
+    fn an_https_certificate_cannot_name_a_role() {
+        let (cluster, key) = cluster();
+        let authority = Authority::open(&cluster, &key).unwrap();
+        for name in ["Server.Drover.INVALID", "*.drover.invalid"] {
+            let issued = authority.issue_https(&[name.to_owned()], Identity::for_https().public_key(), NOW);
+            assert!(matches!(issued, Err(AuthorityError::ReservedName(_))), "{name}");
+        }
+    }
+}

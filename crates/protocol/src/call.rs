@@ -1,0 +1,105 @@
+//! What a server may ask of a node on a user's behalf. Each call has a connection of its own.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use drover_model::{AllocId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Link;
+
+/// The server's end of a call.
+pub type Asking = Link<Input, Reply>;
+/// The node's end of a call.
+pub type Answering = Link<Reply, Input>;
+
+/// Any call may be answered with [`Reply::Failed`], at first or later. That is always its last reply.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// Answered with `Opened`, any number of `Data`, then `Done`.
+    Logs { alloc: AllocId, task: String, stream: Output, start: Start, follow: bool },
+    /// Answered as `Logs` is.
+    Read { alloc: AllocId, path: String, start: Start, limit: Option<u64>, follow: bool },
+    /// Answered with `Files`.
+    List { alloc: AllocId, path: String },
+    /// Answered with `File`.
+    Stat { alloc: AllocId, path: String },
+    /// Takes [`Input`]. Answered with `Opened`, any number of `Output`, then `Exited`.
+    Exec { alloc: AllocId, task: String, command: Vec<String>, tty: bool },
+    /// With no task, all that run. Answered with `Done`.
+    Signal { alloc: AllocId, task: Option<String>, signal: String },
+    /// With no task, all that run, or with `all_tasks` even those that have finished. Answered with `Done`.
+    Restart { alloc: AllocId, task: Option<String>, all_tasks: bool },
+    /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
+    Meta { changes: BTreeMap<String, Option<String>> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Output {
+    Stdout,
+    Stderr,
+}
+
+/// Where reading begins, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    FromStart(u64),
+    FromEnd(u64),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    Stdin(Bytes),
+    CloseStdin,
+    Resize { rows: u16, columns: u16 },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Opened,
+    /// `offset` is where these bytes end in `file`.
+    Data {
+        file: String,
+        offset: u64,
+        bytes: Bytes,
+    },
+    Output(Output, Bytes),
+    Exited(i32),
+    Files(Vec<FileInfo>),
+    File(FileInfo),
+    Meta(NodeMeta),
+    Done,
+    Failed(CallError),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub name: String,
+    pub size: u64,
+    /// `st_mode`: its type and permissions.
+    pub mode: u32,
+    pub modified: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeMeta {
+    pub effective: BTreeMap<String, String>,
+    /// From the agent's settings.
+    pub configured: BTreeMap<String, String>,
+    /// Applied since; `None` hides a configured key.
+    pub dynamic: BTreeMap<String, Option<String>>,
+}
+
+/// The text of each is for the user.
+#[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
+pub enum CallError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Failed(String),
+}

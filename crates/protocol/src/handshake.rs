@@ -1,0 +1,217 @@
+//! How every connection to a server begins: who is there, and what it wants.
+//!
+//! After TLS both sides send a [`Hello`]. The dialer says nothing more until it trusts the server, by its
+//! certificate or by its proof of the cluster key. Then it sends one [`Request`], and gets one verdict.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::trust::Digest;
+use drover_model::{NodeId, Timestamp};
+use rustls::pki_types::CertificateDer;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use crate::authority::{self, Role, Untrusted};
+use crate::net::{Network, Stream};
+use crate::{Clock, ClusterKey, Identity, Link, LinkError, PublicKey, tls};
+
+/// The versions of this protocol that we speak. Adjacent releases share one.
+const VERSIONS: RangeInclusive<u32> = 1..=1;
+/// How long a server has to show who it is.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long either side has for the rest, which may take a write to the log.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    versions: RangeInclusive<u32>,
+    /// Of the cluster key, for this side of this TLS session.
+    proof: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Raft and membership, between servers. Answered with `()`.
+    Peer,
+    /// A certificate for a node's key. Answered with [`authority::Issued`].
+    Enrol(Application),
+    /// A certificate for an agent's HTTPS key. Answered with [`authority::Issued`].
+    Https { key: PublicKey, names: Vec<String> },
+    /// A node's session. `run` tells this process from another with the same key. Answered with
+    /// [`crate::session::Terms`].
+    Session { run: u64, name: String, pool: String, seats: u32 },
+    /// The connection that a server asked a node to open for one call. Answered with `()`.
+    Callback { ticket: u64 },
+    /// HTTP, relayed for another agent; with `stale`, to any server and not only the leader. Answered with `()`.
+    Http { stale: bool },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Application {
+    /// An introduction token's secret. A key that has joined before needs none, nor does a server's own node.
+    pub secret: Option<[u8; 32]>,
+    pub name: String,
+    pub pool: String,
+    pub seats: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
+pub enum Refusal {
+    #[error("it is not the leader")]
+    NotLeader { leader: Option<String> },
+    #[error("the cluster key differs: every server needs the same `server {{ encrypt }}`")]
+    WrongClusterKey,
+    #[error("this node has no current certificate from the cluster")]
+    NoCertificate,
+    #[error("this node has not joined the cluster, or was purged: give it a token from `drover node intro create`")]
+    NotEnrolled,
+    #[error("the introduction token is unknown, expired or revoked: make another with `drover node intro create`")]
+    BadToken,
+    #[error("this node may join only with {what} {allowed:?}, and its settings say {asked:?}")]
+    NotAsAgreed { what: String, allowed: String, asked: String },
+    #[error(
+        "node {node} is connected already, as {name:?} from {address}: two agents cannot share a copy of one data folder"
+    )]
+    Duplicate { node: NodeId, name: String, address: String },
+    #[error("{0}")]
+    Unable(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HandshakeError {
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("it did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+    #[error("it speaks protocol versions {0:?}, and this agent {VERSIONS:?}: upgrade one release at a time")]
+    Version(RangeInclusive<u32>),
+    #[error(transparent)]
+    Untrusted(#[from] Untrusted),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl From<std::io::Error> for HandshakeError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Link(error.into())
+    }
+}
+
+/// How a dialer knows one of its own servers.
+#[derive(Clone)]
+pub enum Trust {
+    /// By a certificate from the authority with this fingerprint.
+    Authority(Digest),
+    /// By its proof of the cluster key, which the dialer proves in turn.
+    Key(ClusterKey),
+}
+
+/// Opens connections to servers.
+#[derive(Clone)]
+pub struct Dialer {
+    pub network: Arc<dyn Network>,
+    pub identity: Arc<Identity>,
+    pub trust: Trust,
+    pub clock: Clock,
+}
+
+impl Dialer {
+    /// Makes `request` of the server at `address`, and returns its answer with the connection.
+    pub async fn dial<Answer: DeserializeOwned, Tx, Rx>(
+        &self,
+        address: &str,
+        request: &Request,
+    ) -> Result<(Answer, Link<Tx, Rx>), HandshakeError> {
+        let mut link: Link<Request, Result<Answer, Refusal>> =
+            timeout(GREETING_TIMEOUT, self.greet(address)).await??.retype();
+        link.lift_limit();
+        link.send(request).await?;
+        let answer = timeout(REQUEST_TIMEOUT, link.recv()).await???;
+        Ok((answer, link.retype()))
+    }
+
+    async fn greet(&self, address: &str) -> Result<Link<Hello, Hello>, HandshakeError> {
+        let secured = tls::connect(self.network.connect(address).await?, &self.identity).await?;
+        let key = match &self.trust {
+            Trust::Key(key) => Some(key),
+            Trust::Authority(trusted) => {
+                authority::verify(&secured.chain, Role::Server, *trusted, self.clock.now())?;
+                None
+            }
+        };
+        let mut link = Link::with_stranger(secured.stream);
+        let proved = exchange(&mut link, key, &secured.binding, [DIALER, LISTENER]).await?;
+        if key.is_some() && !proved {
+            return Err(Refusal::WrongClusterKey.into());
+        }
+        Ok(link)
+    }
+}
+
+// The two sides prove different things, so that neither proof can be sent back as the other.
+const DIALER: u8 = 0;
+const LISTENER: u8 = 1;
+
+/// Swaps hellos, and says whether the other side proved the cluster key.
+async fn exchange(
+    link: &mut Link<Hello, Hello>,
+    key: Option<&ClusterKey>,
+    binding: &[u8],
+    [ours, theirs]: [u8; 2],
+) -> Result<bool, HandshakeError> {
+    let context = |side: u8| [binding, &[side]].concat();
+    link.send(&Hello { versions: VERSIONS, proof: key.map(|key| key.prove(&context(ours))) }).await?;
+    let Hello { versions, proof } = link.recv().await?;
+    if versions.start() > VERSIONS.end() || versions.end() < VERSIONS.start() {
+        return Err(HandshakeError::Version(versions));
+    }
+    Ok(key.zip(proof).is_some_and(|(key, proof)| key.accepts(&context(theirs), &proof)))
+}
+
+/// An agent that has dialled a server, and waits for its verdict.
+pub struct Caller {
+    /// It has shown that it holds this key.
+    pub key: PublicKey,
+    /// It has proved the cluster key, so runs on a server's machine.
+    pub is_server: bool,
+    chain: Vec<CertificateDer<'static>>,
+    link: Link<(), Request>,
+}
+
+impl Caller {
+    pub async fn greet(
+        stream: Stream,
+        identity: &Arc<Identity>,
+        key: &ClusterKey,
+    ) -> Result<(Self, Request), HandshakeError> {
+        let greeting = async {
+            let secured = tls::accept(stream, identity).await?;
+            let mut link = Link::with_stranger(secured.stream);
+            let is_server = exchange(&mut link, Some(key), &secured.binding, [LISTENER, DIALER]).await?;
+            let key = secured.chain.first().and_then(PublicKey::of_agent).ok_or(Untrusted::NoCluster)?;
+            let mut link = link.retype();
+            let request = link.recv().await?;
+            Ok((Self { key, is_server, chain: secured.chain, link }, request))
+        };
+        timeout(REQUEST_TIMEOUT, greeting).await?
+    }
+
+    /// Whether it shows a node's current certificate from the authority with the fingerprint `trusted`.
+    pub fn is_certified(&self, trusted: Digest, now: Timestamp) -> bool {
+        authority::verify(&self.chain, Role::Node, trusted, now).is_ok()
+    }
+
+    pub async fn accept<Answer: Serialize, Tx, Rx>(self, answer: Answer) -> Result<Link<Tx, Rx>, LinkError> {
+        let mut link: Link<Result<Answer, Refusal>, ()> = self.link.retype();
+        link.send(&Ok(answer)).await?;
+        link.lift_limit();
+        Ok(link.retype())
+    }
+
+    pub async fn refuse(self, refusal: Refusal) -> Result<(), LinkError> {
+        self.link.retype::<Result<(), Refusal>, ()>().send(&Err(refusal)).await
+    }
+}

@@ -1,0 +1,90 @@
+//! The standing connection between a node and the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::alloc::{Grant, StopCause};
+use drover_model::node::NodeInfo;
+use drover_model::progress::Report;
+use drover_model::version::Revision;
+use drover_model::{AllocId, Job, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::call::Call;
+
+/// The most nodes, allocations or reports in one message.
+pub const BATCH_MAX: usize = 500;
+/// The most nodes that one key may speak for.
+pub const SEATS_MAX: u32 = 200_000;
+
+/// The leader's answer to a request for a session.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Terms {
+    /// Either side ends the session when it has heard nothing for this long.
+    pub silence_max: Duration,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Up {
+    /// Sent first, for every node of the session, and again for one that changes.
+    Describe(Vec<Arc<NodeInfo>>),
+    /// Every node is described: send their work.
+    Sync,
+    /// No more are sent until [`Down::Stored`].
+    Reports(Vec<Report>),
+    Heartbeat,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Down {
+    /// Allocations that are new or changed, and the versions that they name.
+    Assign {
+        versions: Vec<Version>,
+        allocs: Vec<Assignment<Revision>>,
+        forgotten: Vec<AllocId>,
+    },
+    /// All that was assigned since [`Up::Sync`] is the whole of the session's work.
+    Synced,
+    /// The last reports are durable.
+    Stored,
+    /// Open a connection with this ticket, and answer `call` on it.
+    Call {
+        ticket: u64,
+        node: NodeId,
+        call: Call,
+    },
+    /// Where the servers are.
+    Servers(Vec<String>),
+    Heartbeat,
+}
+
+/// One version of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub revision: Revision,
+    pub number: u64,
+    pub job: Arc<Job>,
+}
+
+/// What the servers want of one allocation. On the wire its version is only a [`Revision`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignment<V = Version> {
+    pub id: AllocId,
+    pub node: NodeId,
+    pub version: V,
+    pub group: Arc<str>,
+    pub copy: u32,
+    pub grant: Grant,
+    pub stop: Option<StopCause>,
+    /// The servers hold that it has ended. If the node does not know it, it must not start it.
+    pub ended: bool,
+    /// Whether its tasks may use memory up to their `memory_max`.
+    pub memory_oversubscription: bool,
+}
+
+impl<V> Assignment<V> {
+    pub(crate) fn with_version(self, version: Version) -> Assignment {
+        let Self { id, node, version: _, group, copy, grant, stop, ended, memory_oversubscription } = self;
+        Assignment { id, node, version, group, copy, grant, stop, ended, memory_oversubscription }
+    }
+}

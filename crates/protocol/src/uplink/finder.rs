@@ -1,0 +1,165 @@
+//! Finding the server that can answer a node, and keeping the node's certificate current.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::{Config, Credential, Membership};
+use crate::authority::{Issued, Untrusted, fingerprint};
+use crate::handshake::{Application, Dialer, HandshakeError, Refusal, Request, Trust};
+use crate::{Link, LinkError};
+
+/// Why no server could be asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error(
+        "this node has not joined a cluster: set DROVER_CLIENT_INTRO_TOKEN to a token from `drover node intro create`"
+    )]
+    NoToken,
+    #[error("no server is known: name one in `client {{ servers }}`")]
+    NoServers,
+    #[error("server {address}: {cause}")]
+    Server { address: String, cause: HandshakeError },
+}
+
+impl Unreachable {
+    /// Whether it is only that the servers are away or electing, which needs nobody's help.
+    pub(super) fn is_passing(&self) -> bool {
+        let Self::Server { cause, .. } = self else { return false };
+        matches!(
+            cause,
+            HandshakeError::Link(LinkError::Closed | LinkError::Io(_))
+                | HandshakeError::Timeout(_)
+                | HandshakeError::Refused(Refusal::NotLeader { .. })
+                | HandshakeError::Untrusted(Untrusted::NoCluster)
+        )
+    }
+
+    pub(super) fn needs_enrolment(&self) -> bool {
+        let Self::Server { cause: HandshakeError::Refused(refusal), .. } = self else { return false };
+        matches!(refusal, Refusal::NoCertificate | Refusal::NotEnrolled | Refusal::NotAsAgreed { .. })
+    }
+}
+
+pub(super) struct Finder {
+    pub(super) config: Config,
+    pub(super) membership: watch::Sender<Option<Membership>>,
+    /// The server that answered last, which is tried first.
+    latest: Mutex<Option<String>>,
+    /// Whether the node may hold any of its cluster's work.
+    pub(super) has_work: AtomicBool,
+}
+
+impl Finder {
+    pub(super) fn new(mut config: Config) -> Self {
+        let membership = config.membership.take();
+        if let Some(membership) = &membership {
+            config.identity.show(&membership.issued);
+        }
+        let has_work = membership.is_some().into();
+        Self { config, has_work, membership: watch::Sender::new(membership), latest: Mutex::default() }
+    }
+
+    /// A node that has joined trusts that cluster alone, whatever token it is given later.
+    pub(super) fn dialer(&self) -> Result<Dialer, Unreachable> {
+        let joined = self.membership.borrow().as_ref().and_then(|membership| fingerprint(&membership.issued.authority));
+        let trust = match (joined, &self.config.credential) {
+            (Some(authority), _) => Trust::Authority(authority),
+            (None, Some(Credential::Token(token))) => Trust::Authority(token.authority),
+            (None, Some(Credential::Key(key))) => Trust::Key(key.clone()),
+            (None, None) => return Err(Unreachable::NoToken),
+        };
+        let Config { network, identity, clock, .. } = &self.config;
+        Ok(Dialer { network: network.clone(), identity: identity.clone(), trust, clock: *clock })
+    }
+
+    /// A server's own node follows that server into a restored cluster, if it has no work to lose by it.
+    pub(super) fn leave_if_idle(&self, failure: &Unreachable) {
+        let foreign =
+            matches!(failure, Unreachable::Server { cause: HandshakeError::Untrusted(Untrusted::OtherCluster), .. });
+        if foreign
+            && matches!(self.config.credential, Some(Credential::Key(_)))
+            && !self.has_work.load(Ordering::Relaxed)
+        {
+            self.membership.send_replace(None);
+        }
+    }
+
+    pub(super) fn certificate_is_due(&self) -> bool {
+        self.membership.borrow().as_ref().is_none_or(|membership| self.config.clock.now() >= membership.issued.renew_at)
+    }
+
+    /// Joins the cluster, or renews the certificate.
+    pub(super) async fn enrol(&self) -> Result<(), Unreachable> {
+        let Config { credential, name, pool, seats, .. } = &self.config;
+        let mut dialer = self.dialer()?;
+        let mut application = Application { secret: None, name: name.clone(), pool: pool.clone(), seats: *seats };
+        match credential {
+            Some(Credential::Token(token)) => application.secret = Some(token.secret),
+            Some(Credential::Key(key)) => dialer.trust = Trust::Key(key.clone()),
+            None => {}
+        }
+        let (address, issued, _) = self.ask::<Issued, (), ()>(&dialer, &Request::Enrol(application)).await?;
+        let known = self.membership.borrow().clone();
+        // The cluster key alone does not tell one cluster from another that was founded with it.
+        if known.as_ref().is_some_and(|known| fingerprint(&known.issued.authority) != fingerprint(&issued.authority)) {
+            return Err(Unreachable::Server { address, cause: Untrusted::OtherCluster.into() });
+        }
+        self.config.identity.show(&issued);
+        self.membership
+            .send_replace(Some(Membership { issued, servers: known.map(|known| known.servers).unwrap_or_default() }));
+        Ok(())
+    }
+
+    pub(super) fn learn_servers(&self, servers: Vec<String>) {
+        self.membership.send_if_modified(|membership| {
+            membership.as_mut().is_some_and(|known| std::mem::replace(&mut known.servers, servers) != known.servers)
+        });
+    }
+
+    /// Tries each server once, the leader as soon as one names it. Returns the address that answered.
+    pub(super) async fn ask<Answer: DeserializeOwned, Tx, Rx>(
+        &self,
+        dialer: &Dialer,
+        request: &Request,
+    ) -> Result<(String, Answer, Link<Tx, Rx>), Unreachable> {
+        let (mut queue, mut tried) = (self.candidates(), Vec::new());
+        let mut failure = Unreachable::NoServers;
+        while let Some(address) = queue.pop_front() {
+            if tried.contains(&address) {
+                continue;
+            }
+            tried.push(address.clone());
+            let cause = match dialer.dial(&address, request).await {
+                Ok((answer, link)) => {
+                    *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(address.clone());
+                    return Ok((address, answer, link));
+                }
+                Err(cause) => cause,
+            };
+            if let HandshakeError::Refused(Refusal::NotLeader { leader: Some(leader) }) = &cause {
+                queue.push_front(leader.clone());
+            }
+            // Of several failures, one that somebody can act on is the one to tell.
+            if failure.is_passing() || matches!(failure, Unreachable::NoServers) {
+                failure = Unreachable::Server { address, cause };
+            }
+        }
+        Err(failure)
+    }
+
+    /// Takes back the preference for a server that has gone silent, so that it is tried last.
+    pub(super) fn avoid(&self, address: &str) {
+        let other = self.candidates().into_iter().find(|candidate| candidate != address);
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = other;
+    }
+
+    fn candidates(&self) -> VecDeque<String> {
+        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let learned = self.membership.borrow().as_ref().map(|membership| membership.servers.clone());
+        latest.into_iter().chain(self.config.servers.iter().cloned()).chain(learned.into_iter().flatten()).collect()
+    }
+}

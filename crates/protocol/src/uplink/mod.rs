@@ -1,0 +1,146 @@
+//! A node's side of the protocol: joining, finding the leader, and keeping a session with it.
+//!
+//! The node says what it is and how its work goes through an [`Uplink`], which never blocks it, and learns what to do
+//! from a stream of [`Event`]s. Whatever is said is delivered, across any number of lost connections.
+
+mod finder;
+mod outbox;
+mod session;
+
+use std::sync::Arc;
+
+use drover_model::node::NodeInfo;
+use drover_model::progress::Report;
+use drover_model::{AllocId, NodeId};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
+
+use crate::authority::Issued;
+use crate::call::{Answering, Call};
+use crate::handshake::{HandshakeError, Request};
+use crate::net::{Network, Stream};
+use crate::secret::IntroToken;
+use crate::session::Assignment;
+use crate::{Clock, ClusterKey, Identity, PublicKey, seat_id};
+
+pub use finder::Unreachable;
+
+const EVENTS_MAX: usize = 16;
+
+pub struct Config {
+    pub network: Arc<dyn Network>,
+    pub clock: Clock,
+    pub identity: Arc<Identity>,
+    /// `host:port` of servers to try.
+    pub servers: Vec<String>,
+    /// What the node stored when it last ran.
+    pub membership: Option<Membership>,
+    /// How to join if it has not.
+    pub credential: Option<Credential>,
+    pub name: String,
+    pub pool: String,
+    /// How many nodes it speaks for: one, unless it is a simulator.
+    pub seats: u32,
+    /// Random, and new for each process.
+    pub run: u64,
+}
+
+#[derive(Clone)]
+pub enum Credential {
+    Token(IntroToken),
+    /// A server's own node needs no token.
+    Key(ClusterKey),
+}
+
+/// What a node must store to find and trust its cluster again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    pub issued: Issued,
+    pub servers: Vec<String>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "few are ever queued")]
+pub enum Event {
+    Assigned(Assigned),
+    /// Answer `call` on `link`. Dropping the link ends the call.
+    Call {
+        node: NodeId,
+        call: Call,
+        link: Answering,
+    },
+    /// The session has ended. The next event of work is a whole [`Assigned`].
+    OutOfTouch,
+}
+
+#[derive(Debug, Default)]
+pub struct Assigned {
+    /// Whether `allocs` is all the work there is, as at the start of each session. The node should then stop what is
+    /// not listed and report on all that is, since the servers may have been restored to an earlier state.
+    pub whole: bool,
+    pub allocs: Vec<Assignment>,
+    /// Collected by the servers.
+    pub forgotten: Vec<AllocId>,
+}
+
+#[derive(Clone)]
+pub struct Uplink {
+    finder: Arc<finder::Finder>,
+    outbox: Arc<outbox::Outbox>,
+}
+
+impl Uplink {
+    /// Makes an uplink, its events, and the future that does its work until the events' receiver is dropped.
+    /// It connects once every seat is described.
+    pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = ()> + Send) {
+        let uplink = Self { finder: Arc::new(finder::Finder::new(config)), outbox: Arc::default() };
+        let (events, receiver) = mpsc::channel(EVENTS_MAX);
+        (uplink.clone(), receiver, session::keep(uplink, events))
+    }
+
+    /// The ids of the nodes that it speaks for, the same in every run.
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let first = self.node_id();
+        (0..self.finder.config.seats).map(move |seat| seat_id(first, seat))
+    }
+
+    pub fn node_id(&self) -> NodeId {
+        self.finder.config.identity.public_key().node_id()
+    }
+
+    pub fn describe(&self, node: Arc<NodeInfo>) {
+        self.outbox.describe(node);
+    }
+
+    /// Supersedes any report on the same allocation that is not yet sent.
+    pub fn report(&self, report: Report) {
+        self.outbox.report(report);
+    }
+
+    /// Resolves once all that was reported is durable on the servers.
+    pub async fn flushed(&self) {
+        self.outbox.flushed().await;
+    }
+
+    pub fn membership(&self) -> watch::Receiver<Option<Membership>> {
+        self.finder.membership.subscribe()
+    }
+
+    /// A connection on which the leader, or with `stale` any server, answers HTTP.
+    pub async fn relay_http(&self, stale: bool) -> Result<Stream, Unreachable> {
+        let (_, (), link) = self.finder.ask::<(), (), ()>(&self.finder.dialer()?, &Request::Http { stale }).await?;
+        Ok(link.into_stream())
+    }
+
+    /// A certificate for this agent's HTTPS key.
+    pub async fn certify_https(&self, key: PublicKey, names: Vec<String>) -> Result<Issued, Unreachable> {
+        let (_, issued, _) =
+            self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Https { key, names }).await?;
+        Ok(issued)
+    }
+
+    async fn call_back(&self, leader: &str, ticket: u64) -> Result<Answering, HandshakeError> {
+        let dialer = self.finder.dialer().map_err(|_| crate::handshake::Refusal::NotEnrolled)?;
+        let ((), link) = dialer.dial(leader, &Request::Callback { ticket }).await?;
+        Ok(link)
+    }
+}

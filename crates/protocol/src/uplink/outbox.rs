@@ -1,0 +1,136 @@
+//! What a node has said and the servers have not yet stored. It holds the latest word on each thing, so it is bounded
+//! by the node's work however long the servers are away.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drover_model::node::NodeInfo;
+use drover_model::progress::Report;
+use drover_model::{AllocId, NodeId};
+use tokio::sync::watch;
+
+use crate::session::{BATCH_MAX, Up};
+
+/// About how many bytes of reports or descriptions make a batch, so that its log entry stays small.
+const BATCH_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub(super) struct Outbox(watch::Sender<Pending>);
+
+#[derive(Default)]
+struct Pending {
+    nodes: BTreeMap<NodeId, Arc<NodeInfo>>,
+    undescribed: BTreeSet<NodeId>,
+    unsynced: bool,
+    unsent: BTreeMap<AllocId, Report>,
+    unstored: Vec<Report>,
+}
+
+impl Pending {
+    fn has_message(&self) -> bool {
+        !self.undescribed.is_empty() || self.unsynced || (self.unstored.is_empty() && !self.unsent.is_empty())
+    }
+
+    fn take_message(&mut self) -> Up {
+        if !self.undescribed.is_empty() {
+            let next = || self.nodes.get(&self.undescribed.pop_first()?).cloned();
+            Up::Describe(batch(next, |node| 512 + 64 * (node.attributes.len() + node.meta.len())))
+        } else if std::mem::take(&mut self.unsynced) {
+            Up::Sync
+        } else {
+            let size = |report: &Report| report.progress.tasks.iter().map(|task| 192 + 96 * task.events.len()).sum();
+            self.unstored = batch(|| Some(self.unsent.pop_first()?.1), size);
+            Up::Reports(self.unstored.clone())
+        }
+    }
+}
+
+fn batch<T>(mut next: impl FnMut() -> Option<T>, size: impl Fn(&T) -> usize) -> Vec<T> {
+    let (mut items, mut bytes) = (Vec::new(), 0);
+    while items.len() < BATCH_MAX && bytes < BATCH_BYTES {
+        let Some(item) = next() else { break };
+        bytes += size(&item);
+        items.push(item);
+    }
+    items
+}
+
+impl Outbox {
+    pub(super) fn describe(&self, node: Arc<NodeInfo>) {
+        self.0.send_modify(|pending| {
+            pending.undescribed.insert(node.id);
+            pending.nodes.insert(node.id, node);
+        });
+    }
+
+    pub(super) fn report(&self, report: Report) {
+        self.0.send_modify(|pending| drop(pending.unsent.insert(report.alloc, report)));
+    }
+
+    /// Starts over for a new session, which knows nothing.
+    pub(super) fn rewind(&self) {
+        self.0.send_modify(|pending| {
+            pending.undescribed = pending.nodes.keys().copied().collect();
+            pending.unsynced = true;
+            for report in std::mem::take(&mut pending.unstored) {
+                pending.unsent.entry(report.alloc).or_insert(report);
+            }
+        });
+    }
+
+    pub(super) fn stored(&self) {
+        self.0.send_modify(|pending| pending.unstored.clear());
+    }
+
+    /// Cancelling it loses nothing.
+    pub(super) async fn next_message(&self) -> Up {
+        self.until(Pending::has_message).await;
+        let mut message = Up::Heartbeat;
+        self.0.send_modify(|pending| message = pending.take_message());
+        message
+    }
+
+    pub(super) async fn described(&self, seats: u32) {
+        self.until(|pending| pending.nodes.len() >= seats as usize).await;
+    }
+
+    pub(super) async fn flushed(&self) {
+        self.until(|pending| pending.unsent.is_empty() && pending.unstored.is_empty()).await;
+    }
+
+    async fn until(&self, holds: impl FnMut(&Pending) -> bool) {
+        // We hold the sender, so the channel cannot close.
+        let _ = self.0.subscribe().wait_for(holds).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::progress::{AllocStatus, Progress};
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn report(alloc: u128, status: AllocStatus) -> Report {
+        Report { alloc: AllocId::from_bits(alloc), progress: Progress { status, ..Progress::default() } }
+    }
+
+    #[test]
+    fn reports_that_were_not_stored_are_sent_again_unless_superseded() {
+        let outbox = Outbox::default();
+        let next = || outbox.next_message().now_or_never();
+        outbox.report(report(1, AllocStatus::Running));
+        outbox.report(report(2, AllocStatus::Running));
+        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.len() == 2));
+        outbox.report(report(2, AllocStatus::Complete));
+        assert!(next().is_none(), "one batch at a time keeps reports in order");
+
+        outbox.rewind();
+        assert!(matches!(next(), Some(Up::Sync)));
+        let expected = [report(1, AllocStatus::Running), report(2, AllocStatus::Complete)];
+        assert!(matches!(next(), Some(Up::Reports(sent)) if sent == expected));
+        assert!(outbox.flushed().now_or_never().is_none());
+        outbox.stored();
+        assert!(outbox.flushed().now_or_never().is_some());
+    }
+}

@@ -1,0 +1,192 @@
+//! Keeping one session after another with the leader.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use drover_model::version::Revision;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Assigned, Config, Event, Unreachable, Uplink};
+use crate::handshake::Request;
+use crate::session::{Assignment, Down, Terms, Up, Version};
+use crate::{Link, LinkError, Receiver, Sender};
+
+const RETRY_MIN: Duration = Duration::from_millis(10);
+const RETRY_MAX: Duration = Duration::from_secs(2);
+/// Several heartbeats fit in the silence that ends a session, so one late heartbeat does not.
+const HEARTBEATS_PER_SILENCE: u32 = 3;
+/// The most connections for calls that are being opened at once.
+const CALLBACKS_MAX: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+enum Ended {
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("it went silent")]
+    Silent,
+    #[error("it assigned work of a job version that it did not send")]
+    MissingVersion,
+    #[error("the node is stopping")]
+    NodeGone,
+}
+
+pub(super) async fn keep(uplink: Uplink, events: mpsc::Sender<Event>) {
+    tokio::select! {
+        biased;
+        () = events.closed() => {}
+        () = reconnect_for_ever(&uplink, &events) => {}
+    }
+}
+
+async fn reconnect_for_ever(uplink: &Uplink, events: &mpsc::Sender<Event>) {
+    let config = &uplink.finder.config;
+    uplink.outbox.described(config.seats).await;
+    let mut jitter = fastrand::Rng::with_seed(config.run);
+    let (mut pause, mut told) = (RETRY_MIN, String::new());
+    loop {
+        match connect(uplink).await {
+            Ok((leader, terms, link)) => {
+                tracing::info!("in touch with the leader at {leader}");
+                let began = tokio::time::Instant::now();
+                let Err(ended) = converse(uplink, &leader, terms, link, events).await;
+                tracing::info!("lost touch with {leader}: {ended}; tasks keep running");
+                if matches!(ended, Ended::Silent) {
+                    uplink.finder.avoid(&leader);
+                }
+                if events.send(Event::OutOfTouch).await.is_err() {
+                    return;
+                }
+                if began.elapsed() > RETRY_MAX {
+                    (pause, told) = (RETRY_MIN, String::new());
+                }
+            }
+            Err(failure) if failure.is_passing() && pause < RETRY_MAX => tracing::debug!("{failure}"),
+            Err(failure) => {
+                uplink.finder.leave_if_idle(&failure);
+                if std::mem::replace(&mut told, failure.to_string()) != told {
+                    tracing::warn!("cannot reach the cluster, and will keep trying: {told}");
+                }
+            }
+        }
+        sleep(pause.mul_f64(0.5 + jitter.f64() / 2.0)).await;
+        pause = RETRY_MAX.min(pause.mul_f64(1.5));
+    }
+}
+
+async fn connect(uplink: &Uplink) -> Result<(String, Terms, Link<Up, Down>), Unreachable> {
+    let finder = &uplink.finder;
+    let Config { run, name, pool, seats, .. } = &finder.config;
+    let request = Request::Session { run: *run, name: name.clone(), pool: pool.clone(), seats: *seats };
+    let open = || async { finder.ask(&finder.dialer()?, &request).await };
+    if !finder.certificate_is_due() {
+        match open().await {
+            Err(failure) if failure.needs_enrolment() => {}
+            opened => return opened,
+        }
+    }
+    finder.enrol().await?;
+    open().await
+}
+
+async fn converse(
+    uplink: &Uplink,
+    leader: &str,
+    terms: Terms,
+    link: Link<Up, Down>,
+    events: &mpsc::Sender<Event>,
+) -> Result<Infallible, Ended> {
+    uplink.outbox.rewind();
+    let (sender, receiver) = link.split();
+    tokio::select! {
+        biased;
+        ended = listen(uplink, leader, terms, receiver, events) => ended,
+        ended = speak(uplink, terms, sender) => ended,
+        never = renew_certificate(uplink) => match never {},
+    }
+}
+
+async fn speak(uplink: &Uplink, terms: Terms, mut sender: Sender<Up>) -> Result<Infallible, Ended> {
+    loop {
+        let message = timeout(terms.silence_max / HEARTBEATS_PER_SILENCE, uplink.outbox.next_message()).await;
+        sender.send(&message.unwrap_or(Up::Heartbeat)).await?;
+    }
+}
+
+async fn renew_certificate(uplink: &Uplink) -> Infallible {
+    const CHECK_EVERY: Duration = Duration::from_secs(60 * 60);
+    loop {
+        sleep(CHECK_EVERY).await;
+        if uplink.finder.certificate_is_due()
+            && let Err(failure) = uplink.finder.enrol().await
+        {
+            tracing::warn!("cannot renew this node's certificate yet: {failure}");
+        }
+    }
+}
+
+async fn listen(
+    uplink: &Uplink,
+    leader: &str,
+    terms: Terms,
+    mut receiver: Receiver<Down>,
+    events: &mpsc::Sender<Event>,
+) -> Result<Infallible, Ended> {
+    let mut syncing = Some(Assigned { whole: true, ..Assigned::default() });
+    let mut callbacks = JoinSet::new();
+    loop {
+        let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| Ended::Silent)?? {
+            Down::Assign { versions, allocs, forgotten } => {
+                let allocs = resolve(versions, allocs)?;
+                match &mut syncing {
+                    Some(whole) => {
+                        whole.allocs.extend(allocs);
+                        None
+                    }
+                    None => Some(Assigned { whole: false, allocs, forgotten }),
+                }
+            }
+            Down::Synced => syncing.take(),
+            Down::Stored => {
+                uplink.outbox.stored();
+                None
+            }
+            Down::Call { ticket, node, call } => {
+                while callbacks.try_join_next().is_some() {}
+                if callbacks.len() < CALLBACKS_MAX {
+                    let (uplink, leader, events) = (uplink.clone(), leader.to_owned(), events.clone());
+                    callbacks.spawn(async move {
+                        match uplink.call_back(&leader, ticket).await {
+                            Ok(link) => drop(events.send(Event::Call { node, call, link }).await),
+                            Err(error) => tracing::warn!("cannot answer a call from {leader}: {error}"),
+                        }
+                    });
+                }
+                None
+            }
+            Down::Servers(servers) => {
+                uplink.finder.learn_servers(servers);
+                None
+            }
+            Down::Heartbeat => None,
+        };
+        if let Some(assigned) = assigned {
+            if assigned.whole || !assigned.allocs.is_empty() {
+                uplink.finder.has_work.store(!assigned.allocs.is_empty(), Ordering::Relaxed);
+            }
+            events.send(Event::Assigned(assigned)).await.map_err(|_| Ended::NodeGone)?;
+        }
+    }
+}
+
+fn resolve(versions: Vec<Version>, allocs: Vec<Assignment<Revision>>) -> Result<Vec<Assignment>, Ended> {
+    let versions: BTreeMap<_, _> = versions.into_iter().map(|version| (version.revision, version)).collect();
+    let resolve = |alloc: Assignment<Revision>| {
+        let version = versions.get(&alloc.version).ok_or(Ended::MissingVersion)?.clone();
+        Ok(alloc.with_version(version))
+    };
+    allocs.into_iter().map(resolve).collect()
+}
