@@ -1,1 +1,38 @@
 //! drover's Raft log, leader and node sessions.
+//!
+//! [`Server`] is the way in. Beneath it, `store` keeps the log and snapshots on a [`Disk`], `raft` finds the other
+//! servers and agrees on the log with them, and `office` is all that only the leader does. The network, the disk and
+//! the clock are passed in, so the same code runs in a simulation.
+
+mod backup;
+mod door;
+mod error;
+mod handle;
+mod office;
+mod operator;
+mod raft;
+#[cfg(test)]
+mod simulation;
+mod start;
+mod store;
+
+pub use backup::Backup;
+pub use error::{ServerError, StartError};
+pub use handle::Server;
+pub use operator::{MemberStatus, RaftFigures};
+pub use raft::Member;
+pub use start::{Config, Heartbeats, Machine, Relayed, Running};
+pub use store::{Disk, Folder, FormatError, RECOVERY_FILE};
+
+/// Runs work that takes a processor for long without holding up the runtime's other tasks, where it has threads.
+fn heavy<T>(work: impl FnOnce() -> T) -> T {
+    match tokio::runtime::Handle::current().runtime_flavor() {
+        tokio::runtime::RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+/// Locks a mutex whose data is whole between any two statements, so that a panic elsewhere does not spoil it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,226 @@
+//! A running server, as the API uses it: reads, writes, and calls to nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_model::trust::{Cluster, Digest, Introduction};
+use drover_model::{ClusterId, NodeId, ServerId, Timestamp};
+use drover_protocol::PublicKey;
+use drover_protocol::authority::{Authority, Issued, Role, fingerprint};
+use drover_protocol::call::{Asking, Call};
+use drover_protocol::handshake::{Dialer, Request};
+use drover_protocol::net::Stream;
+use drover_protocol::secret::{IntroToken, random};
+use drover_state::{Command, Retention, State, TrustCommand};
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::timeout;
+
+use crate::office::Office;
+use crate::raft::{Member, Raft, StoredMembership, Types};
+use crate::store::{Disk, Log, StateMachine};
+use crate::{Config, Relayed, ServerError, lock};
+
+/// How long a read or write waits for the servers to agree.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Server(pub(crate) Arc<Parts>);
+
+/// What a server's tasks share. Only this crate can see into it.
+pub struct Parts {
+    pub(crate) id: ServerId,
+    pub(crate) member: Member,
+    pub(crate) config: Config,
+    pub(crate) raft: Raft,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) log: Log,
+    pub(crate) machine: StateMachine,
+    pub(crate) dialer: Dialer,
+    pub(crate) random: Mutex<fastrand::Rng>,
+    pub(crate) lineage: watch::Sender<Option<ClusterId>>,
+    /// Addresses at which there may be other servers.
+    pub(crate) contacts: Mutex<BTreeSet<String>>,
+    pub(crate) new_contact: Notify,
+    pub(crate) applicants: Mutex<BTreeMap<ServerId, Member>>,
+    pub(crate) new_applicant: Notify,
+    pub(crate) answering: Arc<Mutex<BTreeMap<ServerId, bool>>>,
+    pub(crate) credentials: Mutex<Option<Credentials>>,
+    pub(crate) office: watch::Sender<Option<Arc<Office>>>,
+    pub(crate) relayed: mpsc::Sender<Relayed>,
+}
+
+/// The cluster's authority, opened, and when this server's certificate from it is due.
+pub(crate) struct Credentials {
+    cluster: Arc<Cluster>,
+    authority: Arc<Authority>,
+    renew_at: Timestamp,
+}
+
+impl Deref for Server {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Server {
+    pub fn id(&self) -> ServerId {
+        self.id
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.dialer.clock.now()
+    }
+
+    /// For ids. They are not fit for secrets, which come from [`drover_protocol::secret::random`].
+    pub fn random_bits(&self) -> u128 {
+        lock(&self.random).u128(..)
+    }
+
+    /// The committed state as this server has it, which may lag the leader's.
+    pub fn watch(&self) -> watch::Receiver<Arc<State>> {
+        self.machine.watch()
+    }
+
+    /// The state with every write that was acknowledged before this call. Only the leader can say.
+    pub async fn read(&self) -> Result<Arc<State>, ServerError> {
+        let office = self.open_office()?;
+        let confirmed = office.closed.run_until_cancelled(timeout(COMMIT_TIMEOUT, self.confirm_lead())).await;
+        confirmed.and_then(Result::ok).unwrap_or(Err(ServerError::NotLeader))
+    }
+
+    /// Makes `command` durable on most servers, and returns the state just after it.
+    pub async fn write(&self, command: Command) -> Result<Arc<State>, ServerError> {
+        let office = self.writable_office()?;
+        timeout(COMMIT_TIMEOUT, office.write(command)).await.unwrap_or(Err(ServerError::Interrupted))
+    }
+
+    /// Opens a connection on which `node` answers `call`.
+    pub async fn call(&self, node: NodeId, call: Call) -> Result<Asking, ServerError> {
+        self.open_office()?.call(self.random_bits() as u64, node, call).await
+    }
+
+    /// Whether this server takes reads and writes.
+    pub fn is_leader(&self) -> bool {
+        self.office.borrow().is_some()
+    }
+
+    /// Resolves once [`Self::is_leader`].
+    pub async fn leads(&self) {
+        // We hold the sender, so the channel cannot close.
+        let _ = self.office.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// The leader, once the cluster is founded.
+    pub fn leader(&self) -> Option<Member> {
+        let ready = |id| if id == self.id { self.is_leader() } else { self.machine.state().cluster().is_some() };
+        self.raft_leader().filter(|&(id, _)| ready(id)).map(|(_, member)| member)
+    }
+
+    /// A connection on which the leader answers HTTP.
+    pub async fn relay_http(&self) -> Result<Stream, ServerError> {
+        let leader = self.leader().ok_or(ServerError::NoLeader)?;
+        let dialled = self.dialer.dial::<(), (), ()>(&leader.address, &Request::Http { stale: false }).await;
+        Ok(dialled.map_err(|_| ServerError::NoLeader)?.1.into_stream())
+    }
+
+    /// Makes an introduction token. Only its hash is stored.
+    pub async fn introduce(&self, introduction: Introduction) -> Result<IntroToken, ServerError> {
+        let secret = random();
+        let token = drover_protocol::secret::digest(&secret);
+        let state = self.write(Command::Trust(TrustCommand::Introduce { token, introduction })).await?;
+        let authority = state.cluster().and_then(|cluster| fingerprint(&cluster.certificate));
+        Ok(IntroToken { authority: authority.ok_or(ServerError::NoLeader)?, secret })
+    }
+
+    pub async fn revoke(&self, token: Digest) -> Result<(), ServerError> {
+        self.write(Command::Trust(TrustCommand::Revoke { token })).await.map(drop)
+    }
+
+    /// Removes every finished record now.
+    pub async fn collect_garbage(&self) -> Result<(), ServerError> {
+        self.open_office()?.collect(Retention::default()).await
+    }
+
+    /// A certificate from the cluster's authority for serving HTTPS.
+    pub fn certify_https(&self, key: &PublicKey, names: &[String]) -> Result<Issued, ServerError> {
+        Ok(self.authority()?.issue_https(names, key, self.now())?)
+    }
+
+    pub(crate) fn open_office(&self) -> Result<Arc<Office>, ServerError> {
+        self.office.borrow().clone().ok_or(ServerError::NotLeader)
+    }
+
+    pub(crate) fn writable_office(&self) -> Result<Arc<Office>, ServerError> {
+        match self.open_office()? {
+            _ if self.log.disk_is_full() => Err(ServerError::DiskFull),
+            office if office.is_busy() => Err(ServerError::Busy),
+            office => Ok(office),
+        }
+    }
+
+    /// Hears from most servers that this one still leads.
+    pub(crate) async fn confirm_quorum(&self) -> Result<(), ServerError> {
+        self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map(drop).map_err(|_| ServerError::NotLeader)
+    }
+
+    /// The same, and then the state with all that is committed.
+    pub(crate) async fn confirm_lead(&self) -> Result<Arc<State>, ServerError> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| ServerError::NotLeader)?;
+        Ok(self.machine.state())
+    }
+
+    pub(crate) fn membership(&self) -> Arc<StoredMembership> {
+        self.raft.server_metrics().borrow_watched().membership_config.clone()
+    }
+
+    pub(crate) fn raft_leader(&self) -> Option<(ServerId, Member)> {
+        let id = self.raft.server_metrics().borrow_watched().current_leader?;
+        Some((id, self.membership().get_node(&id)?.clone()))
+    }
+
+    /// Whether a member answered this server when last asked. Only a leader asks often.
+    pub(crate) fn is_answering(&self, id: ServerId) -> bool {
+        id == self.id || lock(&self.answering).get(&id) == Some(&true)
+    }
+
+    /// Never resolves once Raft has stopped, which ends the whole server.
+    pub(crate) async fn until_raft(
+        &self,
+        holds: impl Fn(&RaftServerMetrics<Types>) -> bool,
+    ) -> RaftServerMetrics<Types> {
+        let mut watcher = self.raft.server_metrics();
+        loop {
+            let metrics = watcher.borrow_watched().clone();
+            if holds(&metrics) {
+                return metrics;
+            }
+            if watcher.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    pub(crate) fn authority(&self) -> Result<Arc<Authority>, ServerError> {
+        self.credentials_for(&self.machine.state())?.ok_or(ServerError::NoLeader)
+    }
+
+    /// Opens the authority in `state`, and has it certify this server if that is due.
+    pub(crate) fn credentials_for(&self, state: &State) -> Result<Option<Arc<Authority>>, ServerError> {
+        let (Some(cluster), now) = (state.cluster(), self.now()) else { return Ok(None) };
+        let mut credentials = lock(&self.credentials);
+        if !credentials.as_ref().is_some_and(|held| held.cluster == *cluster && now < held.renew_at) {
+            let authority = Arc::new(Authority::open(cluster, &self.config.key)?);
+            let issued = authority.issue(Role::Server, self.dialer.identity.public_key(), now)?;
+            self.dialer.identity.show(&issued);
+            *credentials = Some(Credentials { cluster: cluster.clone(), authority, renew_at: issued.renew_at });
+        }
+        Ok(credentials.as_ref().map(|held| held.authority.clone()))
+    }
+}

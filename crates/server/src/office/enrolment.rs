@@ -1,0 +1,125 @@
+//! Who may be a node, and as what.
+
+use drover_model::trust::Enrolment;
+use drover_model::{ALL_POOL, NodeId, Timestamp};
+use drover_protocol::authority::{Issued, Role};
+use drover_protocol::handshake::{Application, Caller, Refusal};
+use drover_protocol::secret::digest;
+use drover_protocol::session::SEATS_MAX;
+use drover_state::{Command, State, TrustCommand};
+
+use super::Office;
+use crate::Server;
+
+/// Issues a node its certificate, if it has joined before or may now.
+pub(crate) async fn enrol(
+    server: &Server,
+    office: &Office,
+    caller: &Caller,
+    application: &Application,
+) -> Result<Issued, Refusal> {
+    let node = caller.key.node_id();
+    let state = server.read().await?;
+    let enrolment = judge(&state, node, caller.is_server, application, server.now())?;
+    if state.enrolment(node).is_none_or(|known| **known != enrolment) {
+        office.write(Command::Trust(TrustCommand::Enrol { node, enrolment })).await?;
+        tracing::info!("node {:?} has joined, as {}", application.name, node.short());
+    }
+    Ok(server.authority()?.issue(Role::Node, &caller.key, server.now()).map_err(crate::ServerError::from)?)
+}
+
+fn judge(
+    state: &State,
+    node: NodeId,
+    is_server: bool,
+    application: &Application,
+    now: Timestamp,
+) -> Result<Enrolment, Refusal> {
+    let Application { secret, name, pool, seats } = application;
+    if pool == ALL_POOL || !(1..=SEATS_MAX).contains(seats) {
+        return Err(Refusal::Unable(format!("an agent is 1 to {SEATS_MAX} nodes, in a pool other than {ALL_POOL:?}")));
+    }
+    let asked = Enrolment { pool: pool.clone(), node_name: None, seats: *seats };
+    let allowed = match (state.enrolment(node), secret) {
+        _ if is_server => asked,
+        (Some(known), _) => Enrolment::clone(known),
+        (None, None) => return Err(Refusal::NotEnrolled),
+        (None, Some(secret)) => {
+            let token =
+                state.introduction(&digest(secret)).filter(|token| now < token.expires).ok_or(Refusal::BadToken)?;
+            let seats = if token.node_name.is_some() { 1 } else { asked.seats };
+            Enrolment { pool: token.pool.clone().unwrap_or(asked.pool), node_name: token.node_name.clone(), seats }
+        }
+    };
+    check(&allowed, name, pool, *seats)?;
+    Ok(allowed)
+}
+
+/// Whether a node is what it joined as.
+pub(crate) fn check(allowed: &Enrolment, name: &str, pool: &str, seats: u32) -> Result<(), Refusal> {
+    let terms = [
+        ("the node pool", &*allowed.pool, pool),
+        ("the name", allowed.node_name.as_deref().unwrap_or(name), name),
+        ("the number of nodes", &allowed.seats.to_string(), &seats.to_string()),
+    ];
+    match terms.into_iter().find(|(_, allowed, asked)| allowed != asked) {
+        Some((what, allowed, asked)) => {
+            Err(Refusal::NotAsAgreed { what: what.into(), allowed: allowed.into(), asked: asked.into() })
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::trust::Introduction;
+
+    use super::*;
+
+    const NODE: NodeId = NodeId::from_bits(1);
+    const SECRET: [u8; 32] = [7; 32];
+
+    fn with(state: &mut State, command: TrustCommand) {
+        state.apply(Timestamp(0), &Command::Trust(command)).unwrap();
+    }
+
+    /// A cluster with one token, for the pool `edge` until the time 100.
+    fn cluster() -> State {
+        let mut state = State::default();
+        let introduction = Introduction { pool: Some("edge".into()), node_name: None, expires: Timestamp(100) };
+        with(&mut state, TrustCommand::Introduce { token: digest(&SECRET), introduction });
+        state
+    }
+
+    fn ask(state: &State, secret: Option<[u8; 32]>, pool: &str, now: i64) -> Result<Enrolment, Refusal> {
+        judge(
+            state,
+            NODE,
+            false,
+            &Application { secret, name: "oak".into(), pool: pool.into(), seats: 1 },
+            Timestamp(now),
+        )
+    }
+
+    #[test]
+    fn a_stranger_needs_a_live_token_for_its_pool() {
+        let mut state = cluster();
+        assert_eq!(ask(&state, Some(SECRET), "edge", 99).unwrap().pool, "edge");
+        assert_eq!(ask(&state, None, "edge", 99), Err(Refusal::NotEnrolled));
+        assert_eq!(ask(&state, Some([8; 32]), "edge", 99), Err(Refusal::BadToken));
+        assert_eq!(ask(&state, Some(SECRET), "edge", 100), Err(Refusal::BadToken));
+        assert!(matches!(ask(&state, Some(SECRET), "core", 99), Err(Refusal::NotAsAgreed { .. })));
+        with(&mut state, TrustCommand::Revoke { token: digest(&SECRET) });
+        assert_eq!(ask(&state, Some(SECRET), "edge", 99), Err(Refusal::BadToken));
+    }
+
+    #[test]
+    fn a_node_that_has_joined_needs_no_token_and_keeps_its_pool() {
+        let mut state = cluster();
+        let enrolment = ask(&state, Some(SECRET), "edge", 0).unwrap();
+        with(&mut state, TrustCommand::Enrol { node: NODE, enrolment: enrolment.clone() });
+        assert_eq!(ask(&state, Some(SECRET), "edge", 1000), Ok(enrolment.clone()));
+        assert_eq!(ask(&state, None, "edge", 1000), Ok(enrolment));
+        assert!(matches!(ask(&state, None, "core", 1000), Err(Refusal::NotAsAgreed { .. })));
+    }
+}

@@ -1,0 +1,243 @@
+//! Which nodes have a session, what each must be told, and how long the others have been away.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_model::alloc::Alloc;
+use drover_model::node::NodeStatus;
+use drover_model::{AllocId, NodeId};
+use drover_protocol::call::{Asking, Call};
+use drover_protocol::handshake::Refusal;
+use drover_protocol::session::{BATCH_MAX, Down};
+use drover_state::{Change, Command, State};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Office;
+use crate::{Heartbeats, ServerError, lock};
+
+/// Absence is counted in ticks and not read off a clock, so a leader that was itself paused blames no node for it.
+const TICK: Duration = Duration::from_millis(250);
+/// What a new leader adds to every node's time: enough to give up on the old one and try each server.
+const ELECTION_ALLOWANCE: Duration = Duration::from_secs(15);
+const CALLS_MAX: usize = 4096;
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// One connected agent, as the rest of the office reaches it.
+pub(super) struct Line {
+    /// The first of its nodes, which names its key.
+    pub(super) first: NodeId,
+    pub(super) seats: BTreeSet<NodeId>,
+    pub(super) run: u64,
+    pub(super) name: String,
+    pub(super) from: SocketAddr,
+    pub(super) outgoing: Mutex<Outgoing>,
+    pub(super) wake: Notify,
+    pub(super) ended: CancellationToken,
+}
+
+/// What is still to be sent on a line.
+#[derive(Default)]
+pub(super) struct Outgoing {
+    /// Each is sent as it stands by then, so a slow node costs one id for each of its allocations at most.
+    pub(super) changed: BTreeSet<AllocId>,
+    pub(super) messages: Vec<Down>,
+}
+
+impl Line {
+    pub(super) fn post(&self, add: impl FnOnce(&mut Outgoing)) {
+        add(&mut lock(&self.outgoing));
+        self.wake.notify_one();
+    }
+}
+
+pub(super) struct Presence {
+    heartbeats: Heartbeats,
+    lines: BTreeMap<NodeId, Arc<Line>>,
+    /// Nodes that are held to be up but have no session, with the time that each has left.
+    away: BTreeMap<NodeId, Duration>,
+    /// Calls whose node has yet to connect, by ticket.
+    calls: BTreeMap<u64, (NodeId, oneshot::Sender<Asking>)>,
+}
+
+impl Presence {
+    pub(super) fn new(state: &State, heartbeats: Heartbeats) -> Self {
+        let time = heartbeats.ttl + heartbeats.grace + ELECTION_ALLOWANCE;
+        let up = state.nodes(..).filter(|node| node.status == NodeStatus::Ready);
+        Self {
+            heartbeats,
+            lines: BTreeMap::new(),
+            away: up.map(|node| (node.id(), time)).collect(),
+            calls: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn connect(&mut self, line: &Arc<Line>) -> Result<(), Refusal> {
+        match self.lines.get(&line.first) {
+            Some(old) if old.run != line.run => {
+                return Err(Refusal::Duplicate {
+                    node: old.first,
+                    name: old.name.clone(),
+                    address: old.from.ip().to_string(),
+                });
+            }
+            Some(old) => old.ended.cancel(),
+            None => {}
+        }
+        for &node in &line.seats {
+            self.lines.insert(node, line.clone());
+            self.away.remove(&node);
+        }
+        Ok(())
+    }
+
+    pub(super) fn disconnect(&mut self, line: &Arc<Line>, silent_for: Duration) {
+        let left = self.heartbeats.grace + self.heartbeats.ttl.saturating_sub(silent_for);
+        for node in &line.seats {
+            if self.lines.get(node).is_some_and(|current| Arc::ptr_eq(current, line)) {
+                self.lines.remove(node);
+                self.away.insert(*node, left);
+            }
+        }
+    }
+
+    /// Passes on committed changes to the nodes that they concern.
+    pub(super) fn announce(&self, changes: &[Change]) {
+        for change in changes {
+            match change {
+                Change::Alloc { before, after } if concerns_node(before.as_deref(), after.as_deref()) => {
+                    let Some(alloc) = after.as_ref().or(before.as_ref()) else { continue };
+                    if let Some(line) = self.lines.get(&alloc.node) {
+                        line.post(|outgoing| outgoing.changed.extend([alloc.id]));
+                    }
+                }
+                Change::Node { before: Some(node), after: None } => {
+                    self.lines.get(&node.id()).inspect(|line| line.ended.cancel());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether any node's time has run out.
+    fn tick(&mut self) -> bool {
+        self.away.values_mut().for_each(|left| *left = left.saturating_sub(TICK));
+        self.away.values().any(Duration::is_zero)
+    }
+
+    fn take_overdue(&mut self) -> Vec<NodeId> {
+        self.away.extract_if(.., |_, left| left.is_zero()).map(|(node, _)| node).take(BATCH_MAX * 10).collect()
+    }
+}
+
+/// Whether a node needs to hear of this change. Most are its own reports.
+fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
+    let told = |alloc: &Alloc| (alloc.revision, alloc.stop, alloc.awaits_previous);
+    before.map(told) != after.map(told)
+}
+
+/// Marks down the nodes that stay away.
+pub(super) async fn watch(office: &Arc<Office>) -> Result<(), ServerError> {
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        if lock(&office.presence).tick() {
+            let asked = office.clone();
+            // Decided in the order of commands, so that a node which has just come back is never marked down after.
+            let mark_down = move |state: &State, _| {
+                let mut overdue = lock(&asked.presence).take_overdue();
+                overdue.retain(|&node| state.node_is_up(node));
+                let name = &state.node(*overdue.first()?)?.info.name;
+                tracing::warn!("{} node(s) missed their heartbeats and are down, among them {name:?}", overdue.len());
+                Some(Command::NodesDown(overdue))
+            };
+            office.decide(mark_down).await?;
+        }
+    }
+}
+
+impl Office {
+    /// Servers never dial nodes: this asks the node, over its session, to open a connection for `call`.
+    pub(crate) async fn call(&self, ticket: u64, node: NodeId, call: Call) -> Result<Asking, ServerError> {
+        let (reply, connected) = oneshot::channel();
+        {
+            let mut presence = lock(&self.presence);
+            let line = presence.lines.get(&node).ok_or(ServerError::NodeAway(node))?.clone();
+            presence.calls.retain(|_, (_, reply)| !reply.is_closed());
+            if presence.calls.len() >= CALLS_MAX || lock(&line.outgoing).messages.len() >= CALLS_MAX {
+                return Err(ServerError::Busy);
+            }
+            presence.calls.insert(ticket, (line.first, reply));
+            line.post(|outgoing| outgoing.messages.push(Down::Call { ticket, node, call }));
+        }
+        timeout(CALLBACK_TIMEOUT, connected).await.ok().and_then(Result::ok).ok_or(ServerError::NodeAway(node))
+    }
+
+    /// Who waits for `caller` to connect with this ticket.
+    pub(crate) fn redeem(&self, ticket: u64, caller: NodeId) -> Option<oneshot::Sender<Asking>> {
+        let calls = &mut lock(&self.presence).calls;
+        calls.get(&ticket).filter(|(node, _)| *node == caller)?;
+        calls.remove(&ticket).map(|(_, reply)| reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NODE: NodeId = NodeId::from_bits(1);
+
+    fn presence() -> Presence {
+        Presence::new(&State::default(), Heartbeats { ttl: TICK * 8, grace: TICK * 4 })
+    }
+
+    fn line(run: u64) -> Arc<Line> {
+        Arc::new(Line {
+            first: NODE,
+            seats: [NODE].into(),
+            run,
+            name: "oak".into(),
+            from: ([127, 0, 0, 1], 9).into(),
+            outgoing: Mutex::default(),
+            wake: Notify::new(),
+            ended: CancellationToken::new(),
+        })
+    }
+
+    fn ticks_until_overdue(presence: &mut Presence) -> Option<usize> {
+        (1..100).find(|_| presence.tick())
+    }
+
+    #[test]
+    fn a_node_is_overdue_its_ttl_and_grace_after_it_was_last_heard() {
+        let (mut presence, line) = (presence(), line(1));
+        presence.connect(&line).unwrap();
+        assert_eq!(ticks_until_overdue(&mut presence), None);
+        presence.disconnect(&line, TICK * 3);
+        assert_eq!(ticks_until_overdue(&mut presence), Some(9));
+        assert_eq!(presence.take_overdue(), [NODE]);
+        assert_eq!(ticks_until_overdue(&mut presence), None);
+    }
+
+    #[test]
+    fn the_end_of_a_replaced_session_does_not_count_against_its_node() {
+        let (mut presence, old, new) = (presence(), line(1), line(1));
+        presence.connect(&old).unwrap();
+        presence.connect(&new).unwrap();
+        assert!(old.ended.is_cancelled());
+        presence.disconnect(&old, Duration::ZERO);
+        assert_eq!(ticks_until_overdue(&mut presence), None);
+    }
+
+    #[test]
+    fn a_second_agent_with_the_same_key_is_refused_by_name() {
+        let mut presence = presence();
+        presence.connect(&line(1)).unwrap();
+        let refusal = Refusal::Duplicate { node: NODE, name: "oak".into(), address: "127.0.0.1".into() };
+        assert_eq!(presence.connect(&line(2)), Err(refusal));
+    }
+}

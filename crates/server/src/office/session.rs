@@ -1,0 +1,211 @@
+//! The leader's side of a node's session: it stores what the node says, and pushes the node its own work.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use drover_model::node::NodeInfo;
+use drover_model::progress::Report;
+use drover_model::{AllocId, NodeId};
+use drover_protocol::handshake::Caller;
+use drover_protocol::session::{Assignment, BATCH_MAX, Down, Terms, Up, Version};
+use drover_protocol::{LinkError, Receiver, Sender, seat_id};
+use drover_state::{Command, State};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::Office;
+use super::presence::{Line, Outgoing};
+use crate::{Server, ServerError, lock};
+
+const HEARTBEATS_PER_TTL: u32 = 3;
+/// Jobs can be large, so a message carries only this many.
+const VERSIONS_PER_MESSAGE: usize = 8;
+
+/// What a node says of itself when it asks for a session, already checked against its enrolment.
+pub(crate) struct Claim {
+    pub(crate) run: u64,
+    pub(crate) name: String,
+    pub(crate) pool: String,
+    pub(crate) seats: u32,
+    pub(crate) from: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Ended {
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error(transparent)]
+    Server(#[from] ServerError),
+    #[error("it went silent")]
+    Silent,
+    #[error("it described node {0}, which is not its own or not as it joined")]
+    Impostor(NodeId),
+}
+
+pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, claim: Claim) -> Result<(), LinkError> {
+    let first = caller.key.node_id();
+    let line = Arc::new(Line {
+        first,
+        seats: (0..claim.seats).map(|seat| seat_id(first, seat)).collect(),
+        run: claim.run,
+        name: claim.name,
+        from: claim.from,
+        outgoing: Mutex::default(),
+        wake: Notify::new(),
+        ended: office.closed.child_token(),
+    });
+    let connected = lock(&office.presence).connect(&line);
+    if let Err(refusal) = connected {
+        return caller.refuse(refusal).await;
+    }
+    let session =
+        Session { server, office, line, pool: claim.pool, heard: Mutex::new(Instant::now()), synced: false.into() };
+    let terms = Terms { silence_max: server.config.heartbeats.ttl };
+    let (sender, receiver) = caller.accept(terms).await?.split();
+    let Err(ended) = tokio::select! {
+        biased;
+        () = session.line.ended.cancelled() => return Ok(()),
+        ended = session.speak(sender) => ended,
+        ended = session.listen(receiver) => ended,
+    };
+    tracing::info!("the session of node {:?} has ended: {ended}", session.line.name);
+    Ok(())
+}
+
+struct Session<'a> {
+    server: &'a Server,
+    office: &'a Office,
+    line: Arc<Line>,
+    pool: String,
+    heard: Mutex<Instant>,
+    /// Whether the node has asked for its work, and all of it is in the line's queue.
+    synced: AtomicBool,
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        lock(&self.office.presence).disconnect(&self.line, lock(&self.heard).elapsed());
+    }
+}
+
+impl Session<'_> {
+    async fn listen(&self, mut receiver: Receiver<Up>) -> Result<Infallible, Ended> {
+        loop {
+            let message =
+                timeout(self.server.config.heartbeats.ttl, receiver.recv()).await.map_err(|_| Ended::Silent)??;
+            *lock(&self.heard) = Instant::now();
+            match message {
+                Up::Describe(nodes) => self.describe(nodes).await?,
+                Up::Sync => self.sync(),
+                Up::Reports(reports) => self.store(reports).await?,
+                Up::Heartbeat => {}
+            }
+        }
+    }
+
+    async fn describe(&self, mut nodes: Vec<Arc<NodeInfo>>) -> Result<(), Ended> {
+        let line = &self.line;
+        let is_own = |node: &NodeInfo| {
+            line.seats.contains(&node.id) && node.pool == self.pool && (line.seats.len() > 1 || node.name == line.name)
+        };
+        if let Some(node) = nodes.iter().find(|node| !is_own(node)) {
+            return Err(Ended::Impostor(node.id));
+        }
+        let first = line.first;
+        let news = move |state: &State, _| {
+            nodes.retain(|info| {
+                !state.node_is_up(info.id) || state.node(info.id).is_some_and(|node| node.info != *info)
+            });
+            (!nodes.is_empty() && state.enrolment(first).is_some()).then_some(Command::NodesUp(nodes))
+        };
+        self.office.decide(news).await?;
+        Ok(())
+    }
+
+    fn sync(&self) {
+        let state = self.server.machine.state();
+        let work = self.line.seats.iter().flat_map(|&node| state.allocs_on_node(node)).map(|alloc| alloc.id);
+        self.line.post(|outgoing| outgoing.changed.extend(work));
+        self.synced.store(true, Ordering::Relaxed);
+    }
+
+    async fn store(&self, mut reports: Vec<Report>) -> Result<(), Ended> {
+        let line = self.line.clone();
+        let news = move |state: &State, _| {
+            let is_news = |report: &Report| {
+                let own = state.alloc(report.alloc).filter(|alloc| line.seats.contains(&alloc.node));
+                own.is_some_and(|alloc| alloc.progress != report.progress)
+            };
+            reports.retain(is_news);
+            (!reports.is_empty()).then_some(Command::Reports(reports))
+        };
+        self.office.decide(news).await?;
+        self.line.post(|outgoing| outgoing.messages.push(Down::Stored));
+        Ok(())
+    }
+
+    async fn speak(&self, mut sender: Sender<Down>) -> Result<Infallible, Ended> {
+        let (mut told_synced, mut told_servers) = (false, Vec::new());
+        loop {
+            let servers: Vec<_> = self.server.membership().nodes().map(|(_, member)| member.address.clone()).collect();
+            if servers != told_servers {
+                told_servers = servers.clone();
+                sender.send(&Down::Servers(servers)).await?;
+            }
+            let synced = self.synced.load(Ordering::Relaxed);
+            let Outgoing { changed, messages } = std::mem::take(&mut *lock(&self.line.outgoing));
+            let state = self.server.machine.state();
+            let mut changed = changed.into_iter();
+            while changed.len() > 0 {
+                sender.send(&assign(&state, &mut changed)).await?;
+            }
+            drop(state);
+            if synced && !std::mem::replace(&mut told_synced, true) {
+                sender.send(&Down::Synced).await?;
+            }
+            for message in messages {
+                sender.send(&message).await?;
+            }
+            if timeout(self.server.config.heartbeats.ttl / HEARTBEATS_PER_TTL, self.line.wake.notified()).await.is_err()
+            {
+                sender.send(&Down::Heartbeat).await?;
+            }
+        }
+    }
+}
+
+/// One message's worth of `changed`, as they stand in `state`.
+fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
+    let (mut versions, mut allocs, mut forgotten) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for id in changed.take(BATCH_MAX) {
+        let Some(alloc) = state.alloc(id) else {
+            forgotten.push(id);
+            continue;
+        };
+        let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
+        let revision = alloc.revision;
+        versions.entry(revision).or_insert_with(|| Version {
+            revision,
+            number: version.number,
+            job: version.job.clone(),
+        });
+        allocs.push(Assignment {
+            id,
+            node: alloc.node,
+            version: revision,
+            group: alloc.group.clone(),
+            copy: alloc.copy,
+            grant: alloc.grant.clone(),
+            stop: alloc.stop,
+            ended: alloc.has_ended(),
+            memory_oversubscription: state.scheduler_config().memory_oversubscription,
+        });
+        if versions.len() == VERSIONS_PER_MESSAGE {
+            break;
+        }
+    }
+    Down::Assign { versions: versions.into_values().collect(), allocs, forgotten }
+}

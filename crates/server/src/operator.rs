@@ -1,0 +1,174 @@
+//! What an operator asks of the servers themselves: who they are, who leads, and backups.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use drover_model::ServerId;
+use futures_util::future::join_all;
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::timeout;
+
+use crate::raft::peers::Peer;
+use crate::raft::{Member, joining, steward};
+use crate::{Backup, Server, ServerError, heavy};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct MemberStatus {
+    pub id: ServerId,
+    pub member: Member,
+    /// A new server does not vote until it has caught up.
+    pub voter: bool,
+    pub leader: bool,
+}
+
+/// This server's own view of Raft.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RaftFigures {
+    /// `Leader`, `Follower`, `Candidate`, `Learner` or `Shutdown`.
+    pub role: String,
+    pub term: u64,
+    pub last_log_index: u64,
+    pub commit_index: u64,
+    pub applied_index: u64,
+    pub snapshot_index: u64,
+    pub log_bytes: u64,
+    pub disk_full: bool,
+}
+
+impl Server {
+    /// This server as it describes itself, whether or not it is a member yet.
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub fn members(&self) -> Vec<MemberStatus> {
+        let (membership, leader) = (self.membership(), self.raft_leader().map(|(id, _)| id));
+        let voters: BTreeSet<_> = membership.voter_ids().collect();
+        let status = |(&id, member): (&ServerId, &Member)| MemberStatus {
+            id,
+            member: member.clone(),
+            voter: voters.contains(&id),
+            leader: leader == Some(id),
+        };
+        membership.nodes().map(status).collect()
+    }
+
+    /// The members that answer this server now. It takes up to a second.
+    pub async fn alive(&self) -> BTreeSet<ServerId> {
+        let ask = async |known: MemberStatus| {
+            let standing = Peer::new(&self.dialer, &known.member.address).standing(&self.member.address).await;
+            standing.is_ok_and(|standing| standing.id == known.id).then_some(known.id)
+        };
+        let others = self.members().into_iter().filter(|known| known.id != self.id);
+        join_all(others.map(ask)).await.into_iter().flatten().chain([self.id]).collect()
+    }
+
+    pub fn raft_figures(&self) -> RaftFigures {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let index = |id: Option<crate::raft::LogId>| id.map_or(0, |id| id.index);
+        RaftFigures {
+            role: format!("{:?}", metrics.state),
+            term: metrics.current_term,
+            last_log_index: metrics.last_log_index.unwrap_or(0),
+            commit_index: index(metrics.local_committed),
+            applied_index: index(metrics.last_applied),
+            snapshot_index: index(metrics.snapshot),
+            log_bytes: self.log.bytes(),
+            disk_full: self.log.disk_is_full(),
+        }
+    }
+
+    /// Introduces this server and the one at `address` to each other. Whichever has no cluster joins the other's.
+    pub async fn join(&self, address: &str) -> Result<(), ServerError> {
+        let theirs = Peer::new(&self.dialer, address).standing(&self.member.address).await;
+        let theirs = theirs.map_err(|error| ServerError::Failed(format!("cannot join {address}: {error}")))?;
+        if theirs.lineage.zip(*self.lineage.borrow()).is_some_and(|(theirs, ours)| theirs != ours) {
+            return Err(ServerError::Invalid(format!("cannot join {address}: it belongs to another cluster")));
+        }
+        joining::meet(self, address.to_owned());
+        Ok(())
+    }
+
+    /// Takes a dead server, given by name, address or id, out of the cluster.
+    pub async fn remove_server(&self, which: &str) -> Result<(), ServerError> {
+        self.read().await?;
+        let MemberStatus { id, member, voter, .. } = self.find_member(which)?;
+        if self.alive().await.contains(&id) {
+            let name = member.name;
+            return Err(ServerError::Invalid(format!(
+                "server {name:?} is running, and would join again: stop it first"
+            )));
+        }
+        let change = if voter { ChangeMembers::RemoveVoters } else { ChangeMembers::RemoveNodes };
+        steward::change_membership(self, change([id].into())).await
+    }
+
+    /// Hands the lead to the server with this name, address or id, or else to the one that is furthest along.
+    pub async fn transfer_leadership(&self, to: Option<&str>) -> Result<MemberStatus, ServerError> {
+        self.open_office()?;
+        let heir = match to {
+            Some(which) => self.find_member(which)?,
+            None => self.best_heir().ok_or_else(|| ServerError::Invalid("no other server can take the lead".into()))?,
+        };
+        if !heir.voter || !self.is_answering(heir.id) {
+            return Err(ServerError::Invalid(format!(
+                "server {:?} cannot lead: it is behind or away",
+                heir.member.name
+            )));
+        }
+        if heir.id != self.id {
+            self.raft
+                .trigger()
+                .transfer_leader(heir.id)
+                .await
+                .map_err(|error| ServerError::Failed(error.to_string()))?;
+        }
+        let taken = timeout(HANDOVER_TIMEOUT, self.until_raft(|metrics| metrics.current_leader == Some(heir.id))).await;
+        taken.map_err(|_| ServerError::Failed(format!("server {:?} did not take the lead", heir.member.name)))?;
+        Ok(MemberStatus { leader: true, ..heir })
+    }
+
+    fn best_heir(&self) -> Option<MemberStatus> {
+        let progress = self.raft.metrics().borrow_watched().replication.clone()?;
+        let heirs =
+            self.members().into_iter().filter(|heir| heir.voter && heir.id != self.id && self.is_answering(heir.id));
+        heirs.max_by_key(|heir| progress.get(&heir.id).copied())
+    }
+
+    fn find_member(&self, which: &str) -> Result<MemberStatus, ServerError> {
+        let names = |known: &MemberStatus| {
+            let Member { name, address, .. } = &known.member;
+            [name.clone(), address.clone(), known.id.to_string(), known.id.short()]
+        };
+        // A server and its replacement share a name for a moment; the one that was replaced is meant.
+        let found = self.members().into_iter().filter(|known| names(known).iter().any(|name| name == which));
+        found.min_by_key(|known| self.is_answering(known.id)).ok_or_else(|| ServerError::NoSuchServer(which.to_owned()))
+    }
+
+    /// With `stale`, whatever this server has, even without a quorum.
+    pub async fn save_snapshot(&self, stale: bool) -> Result<Backup, ServerError> {
+        let state = if stale { self.machine.state() } else { self.read().await? };
+        state.cluster().ok_or(ServerError::NoLeader)?;
+        Ok(Backup { taken: self.now(), state })
+    }
+
+    /// Reads a backup and checks that this cluster could restore it. It changes nothing.
+    pub fn open_snapshot(&self, bytes: &[u8]) -> Result<Backup, ServerError> {
+        let refuse = |cause: &dyn std::fmt::Display| ServerError::Invalid(format!("nothing was restored: {cause}"));
+        let backup = heavy(|| Backup::read(bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
+        let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
+        self.config.key.open(&cluster.authority_key).map_err(|cause| refuse(&cause))?;
+        Ok(backup)
+    }
+
+    /// Replaces the cluster's whole state with a backup's.
+    pub async fn restore_snapshot(&self, bytes: Bytes) -> Result<(), ServerError> {
+        let office = self.writable_office()?;
+        self.open_snapshot(&bytes)?;
+        office.restore(bytes).await.map(drop)
+    }
+}

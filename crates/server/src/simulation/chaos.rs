@@ -1,0 +1,235 @@
+//! Random work under random faults, then peace.
+//!
+//! `DROVER_SEEDS=FIRST..END` chooses the seeds; with a single seed, the agents' logs are printed.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::node::NodePool;
+use drover_model::{EvalId, Index, JobKey};
+use drover_state::{Command, State};
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+
+use super::checker::Order;
+use super::network::HostId;
+use super::world::{TICK, World};
+use crate::{ServerError, lock};
+
+const QUICK_SEEDS: Range<u64> = 0..12;
+const STORM: Duration = Duration::from_secs(40);
+const NODES: HostId = 4;
+
+type Answer = JoinHandle<Result<Arc<State>, ServerError>>;
+
+enum Asked {
+    /// A write whose mark, a pool of this name, nothing ever removes.
+    Mark(String),
+    Write,
+    /// A read that began when the state at this index had been seen.
+    Read(Index),
+}
+
+struct Storm {
+    world: World,
+    servers: HostId,
+    /// Faults strike the hosts below this, which are the servers alone or the nodes too.
+    victims: HostId,
+    /// A second wipe could take the last copy of an entry, which no protocol survives.
+    may_wipe: bool,
+    asked: Vec<(Asked, Answer)>,
+    acknowledged: Vec<String>,
+    /// Refused with the promise that nothing was done.
+    refused: Vec<String>,
+}
+
+impl Storm {
+    fn new(seed: u64) -> Self {
+        let servers = [3, 3, 5, 1][seed as usize % 4];
+        let mut world = World::cluster(seed, servers, NODES);
+        let victims = if world.random.u8(..3) == 0 { servers } else { servers + NODES };
+        Self {
+            world,
+            servers,
+            victims,
+            may_wipe: servers > 1,
+            asked: Vec::new(),
+            acknowledged: Vec::new(),
+            refused: Vec::new(),
+        }
+    }
+
+    fn run(mut self) -> World {
+        for _ in 0..STORM.as_millis() / TICK.as_millis() {
+            match self.world.random.u32(..1000) {
+                0..30 => self.request(),
+                30..33 => self.strike(),
+                33..36 => self.mend(),
+                _ => {}
+            }
+            self.world.step();
+            self.collect_answers();
+        }
+        self.heal();
+        self.world.settle();
+        self.collect_answers();
+        let state = self.world.state();
+        assert!(state.index() >= self.world.checker.latest(), "an acknowledged write is lost");
+        assert!(self.acknowledged.iter().all(|mark| state.pool(mark).is_some()), "an acknowledged write is lost");
+        assert!(self.refused.iter().all(|mark| state.pool(mark).is_none()), "a refused write took effect");
+        assert!(self.victims > self.servers || !self.world.checker.saw_a_node_down, "a server's fault cost a node");
+        self.world
+    }
+
+    fn request(&mut self) {
+        let (latest, leader) = (self.world.checker.latest(), self.world.leader());
+        let random = &mut self.world.random;
+        let server = leader.filter(|_| random.bool()).unwrap_or(random.u8(..self.servers));
+        let (eval, number) = (EvalId::from_bits(random.u128(..)), random.u8(..6));
+        let name = format!("job-{number}");
+        let (asked, command) = match random.u8(..20) {
+            0..6 => (Asked::Read(latest), None),
+            6..14 => (
+                Asked::Mark(eval.to_string()),
+                Some(Command::PutPool(NodePool { name: eval.to_string(), ..NodePool::default() })),
+            ),
+            14 => (
+                Asked::Write,
+                Some(Command::StopJob { job: JobKey::new("default", &name), purge: random.bool(), eval }),
+            ),
+            _ => {
+                // However they are placed all of them fit, but not while a node is away.
+                let (rack, distinct) = ([Some("r0"), Some("r1"), None][usize::from(number % 3)], number < 3);
+                let count = random.u32(1..=if distinct { 2 } else { 4 });
+                let order =
+                    Order { name, batch: number == 5, count, memory: 256, rack, distinct, release: random.u32(..3) };
+                (Asked::Write, Some(Command::RegisterJob { job: order.job(), source: None, expected: None, eval }))
+            }
+        };
+        let answer = self.world.spawn(server, |server| async move {
+            match command {
+                Some(command) => server.write(command).await,
+                None => server.read().await,
+            }
+        });
+        self.asked.extend(answer.map(|answer| (asked, answer)));
+    }
+
+    fn collect_answers(&mut self) {
+        for (asked, answer) in self.asked.extract_if(.., |(_, answer)| answer.is_finished()) {
+            // A request whose server was killed has no answer, and may have taken effect or not.
+            let Some(Ok(answer)) = answer.now_or_never() else { continue };
+            if let Ok(state) = &answer {
+                self.world.checker.record(state);
+            }
+            match (asked, answer) {
+                (Asked::Read(seen), Ok(state)) => assert!(state.index() >= seen, "a read missed an acknowledged write"),
+                (Asked::Mark(mark), Ok(_)) => self.acknowledged.push(mark),
+                (Asked::Mark(_), Err(ServerError::Interrupted)) => {}
+                (Asked::Mark(mark), Err(_)) => self.refused.push(mark),
+                _ => {}
+            }
+        }
+    }
+
+    fn strike(&mut self) {
+        let Self { world, servers, victims, .. } = self;
+        let host = world.leader().filter(|_| world.random.bool()).unwrap_or(world.random.u8(..*victims));
+        let (other, fault) = (world.random.u8(..*victims), world.random.u8(..12));
+        tracing::warn!("at {:?}, fault {fault} strikes host {host} (and {other})", world.now);
+        match fault {
+            0 | 1 => world.kill(host),
+            2 => world.cut_power(host),
+            3 => (0..*servers).for_each(|server| world.cut_power(server)),
+            4 => world.host(host).paused = true,
+            5 => world.net.change(|net| net.cuts.extend((0..*victims).flat_map(|peer| [(host, peer), (peer, host)]))),
+            6 => world.net.change(|net| net.cuts.extend((0..*victims).map(|peer| (peer, host)))),
+            7 => world.net.change(|net| net.cuts.extend([(host, other)])),
+            8 => world.net.reset(host),
+            9 => {
+                let delay = Duration::from_millis(world.random.u64(..120));
+                world.net.change(|net| net.delay_max = delay);
+            }
+            10 if host < *servers => lock(&world.disk(host).0).free = Some(0),
+            11 if host < *servers && std::mem::take(&mut self.may_wipe) => world.wipe(host),
+            _ => {}
+        }
+    }
+
+    fn mend(&mut self) {
+        match self.world.random.u8(..4) {
+            0 => self.heal(),
+            _ => {
+                let host = self.world.random.u8(..self.victims);
+                self.revive(host);
+            }
+        }
+    }
+
+    fn revive(&mut self, host: HostId) {
+        let world = &mut self.world;
+        assert_eq!(world.host(host).fatal, None, "the agent of host {host} gave up");
+        tracing::warn!("at {:?}, host {host} is mended", world.now);
+        if host < self.servers {
+            lock(&world.disk(host).0).free = None;
+        }
+        world.net.change(|net| net.cuts.retain(|&(from, to)| from != host && to != host));
+        world.host(host).paused = false;
+        world.boot(host);
+    }
+
+    fn heal(&mut self) {
+        self.world.net.change(|net| net.delay_max = Duration::ZERO);
+        (0..self.victims).for_each(|host| self.revive(host));
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("DROVER_SEEDS") else { return QUICK_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("DROVER_SEEDS is a seed, or FIRST..END");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
+}
+
+#[test]
+fn no_storm_loses_a_write_breaks_a_rule_or_outlasts_its_faults() {
+    let seeds = seeds();
+    let logs = (seeds.end - seeds.start == 1).then(|| {
+        use tracing_subscriber::prelude::*;
+        let ours = tracing_subscriber::filter::Targets::new().with_target("drover", tracing::Level::DEBUG);
+        tracing_subscriber::fmt()
+            .without_time()
+            .with_target(false)
+            .with_max_level(tracing::Level::DEBUG)
+            .finish()
+            .with(ours)
+            .set_default()
+    });
+    let failed: Vec<_> = seeds.filter(|&seed| catch_unwind(|| drop(Storm::new(seed).run())).is_err()).collect();
+    drop(logs);
+    assert!(failed.is_empty(), "these seeds fail, and DROVER_SEEDS=SEED replays one: {failed:?}");
+}
+
+#[test]
+#[cfg_attr(not(tokio_unstable), ignore = "RUSTFLAGS has replaced `--cfg tokio_unstable`, which seeds tokio")]
+fn a_seed_replays_exactly() {
+    let course = |seed| {
+        let world = Storm::new(seed).run();
+        let states = world.checker.history.values();
+        (world.now, states.map(|state| state.allocs(..).cloned().collect::<Vec<_>>()).collect::<Vec<_>>())
+    };
+    assert!(course(1) == course(1));
+}
+
+#[test]
+fn a_log_that_acknowledges_before_it_syncs_is_caught() {
+    let with_the_bug = |seed| {
+        let storm = Storm::new(seed);
+        (0..storm.servers).for_each(|server| lock(&storm.world.disk(server).0).unsynced_appends = 2);
+        storm.run();
+    };
+    let verdicts = QUICK_SEEDS.filter_map(|seed| catch_unwind(|| with_the_bug(seed)).err());
+    let mut verdicts = verdicts.filter_map(|panic| panic.downcast::<String>().ok());
+    assert!(verdicts.any(|verdict| verdict.contains("history was rewritten")));
+}

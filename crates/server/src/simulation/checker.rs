@@ -1,0 +1,139 @@
+//! What must hold of a simulated cluster at every step, and what must hold once it has been left in peace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::node::NodeStatus;
+use drover_model::progress::AllocStatus;
+use drover_model::{Index, Job, Mib};
+use drover_state::State;
+use serde_json::json;
+
+use super::network::HostId;
+use super::node::MEMORY;
+use super::world::World;
+use crate::lock;
+
+/// The jobs of a simulation state their rules in their meta too, for the checker to read plainly.
+pub(super) struct Order {
+    pub(super) name: String,
+    pub(super) batch: bool,
+    pub(super) count: u32,
+    pub(super) memory: u64,
+    pub(super) rack: Option<&'static str>,
+    pub(super) distinct: bool,
+    /// Changing it replaces every copy.
+    pub(super) release: u32,
+}
+
+impl Order {
+    pub(super) fn service(name: &str, count: u32) -> Self {
+        Self { name: name.into(), batch: false, count, memory: 64, rack: None, distinct: false, release: 0 }
+    }
+
+    pub(super) fn job(&self) -> Arc<Job> {
+        let rack = self.rack.map(|rack| json!({"LTarget": "${meta.rack}", "Operand": "=", "RTarget": rack}));
+        let distinct = self.distinct.then(|| json!({"Operand": "distinct_hosts", "RTarget": "true"}));
+        let config = json!({"command": "/bin/true", "args": [self.release.to_string()]});
+        let task = json!({"Name": "t", "Driver": "raw_exec", "Config": config, "Resources": {"MemoryMB": self.memory}});
+        let update = (!self.batch).then(|| json!({"MaxParallel": 2, "MinHealthyTime": 500_000_000}));
+        let job = json!({
+            "ID": self.name,
+            "Type": if self.batch { "batch" } else { "service" },
+            "Meta": {"rack": self.rack.unwrap_or_default(), "distinct": self.distinct.to_string()},
+            "Constraints": rack.into_iter().chain(distinct).collect::<Vec<_>>(),
+            "TaskGroups": [{"Name": "g", "Count": self.count, "Update": update, "Tasks": [task]}],
+        });
+        Arc::new(Job::from_json(&job).unwrap())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    /// Every state that any server has shown, or acknowledged a write with.
+    pub(super) history: BTreeMap<Index, Arc<State>>,
+    /// So that a state is looked at once.
+    last_shown: BTreeMap<HostId, Arc<State>>,
+    pub(super) saw_a_node_down: bool,
+}
+
+impl Checker {
+    pub(super) fn observe(&mut self, server: HostId, state: &Arc<State>) {
+        if self.last_shown.insert(server, state.clone()).is_none_or(|last| !Arc::ptr_eq(&last, state)) {
+            self.record(state);
+        }
+    }
+
+    pub(super) fn record(&mut self, state: &Arc<State>) {
+        match self.history.insert(state.index(), state.clone()) {
+            Some(before) => assert!(before == *state, "history was rewritten: two states have index {}", state.index()),
+            None => check_placements(state),
+        }
+        self.saw_a_node_down |= state.nodes(..).any(|node| node.status == NodeStatus::Down);
+    }
+
+    /// The index of the latest state that anybody has seen.
+    pub(super) fn latest(&self) -> Index {
+        self.history.last_key_value().map_or(Index(0), |(&index, _)| index)
+    }
+}
+
+fn check_placements(state: &State) {
+    let mut copies = BTreeSet::new();
+    for node in state.nodes(..) {
+        let live: Vec<&Arc<Alloc>> = state.allocs_on_node(node.id()).filter(|alloc| alloc.is_live()).collect();
+        let job = |alloc: &Alloc| &state.version(alloc.revision).expect("an allocation's version is kept").job;
+        let memory: Mib = live.iter().map(|alloc| alloc.grant.memory).sum();
+        assert!(memory <= MEMORY, "{} is over-committed, with {memory}", node.info.name);
+        for alloc in &live {
+            let rules = &job(alloc).meta;
+            assert!(["", &node.info.meta["rack"]].contains(&&*rules["rack"]), "{} is on the wrong rack", alloc.name());
+            let siblings = live.iter().filter(|other| other.job == alloc.job).count();
+            assert!(rules["distinct"] == "false" || siblings == 1, "{} shares its node", alloc.name());
+            assert!(copies.insert((&alloc.job, alloc.copy)), "{} is placed twice", alloc.name());
+        }
+    }
+}
+
+/// What keeps the cluster from being whole and at rest, if anything does.
+pub(super) fn unrest(world: &World) -> Option<String> {
+    let (state, expected) = (world.state(), world.server_ids().len());
+    let Some(leader) = world.leader().and_then(|id| world.server(id)) else { return Some("there is no leader".into()) };
+    let members = leader.members();
+    if members.len() != expected || members.iter().any(|member| !member.voter) {
+        return Some(format!("the members are {members:?}"));
+    }
+    if world.servers().filter(|(_, server)| server.machine.state().index() == state.index()).count() != expected {
+        return Some("a server is behind".into());
+    }
+    if state.nodes(..).filter(|node| node.status == NodeStatus::Ready).count() != world.premises().count() {
+        return Some("a node is down".into());
+    }
+    for (key, record) in state.jobs() {
+        let wanted = if record.current.stopped { 0 } else { record.job().groups[0].count as usize };
+        let done = if record.job().kind.is_batch() { AllocStatus::Complete } else { AllocStatus::Running };
+        let current = state.allocs_of_job(key).filter(|alloc| alloc.revision == record.current.revision());
+        let settled = current.filter(|alloc| alloc.stop.is_none() && alloc.progress.status == done).count();
+        if settled != wanted || record.unplanned {
+            return Some(format!("{key} has {settled} of {wanted} copies: {:?}", record.backlog));
+        }
+    }
+    let running: BTreeSet<_> =
+        world.premises().flat_map(|premises| lock(premises).running().collect::<Vec<_>>()).collect();
+    let unended: BTreeSet<_> = state.allocs(..).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.id).collect();
+    let strays: Vec<_> = running.symmetric_difference(&unended).collect();
+    (!strays.is_empty()).then(|| format!("the nodes and the servers disagree about {strays:?}"))
+}
+
+impl World {
+    #[track_caller]
+    pub(super) fn settle(&mut self) {
+        let deadline = self.now + std::time::Duration::from_secs(180);
+        while let Some(unrest) = unrest(self) {
+            let fatal: Vec<_> = self.hosts.iter().filter_map(|host| host.fatal.as_ref()).collect();
+            assert!(self.now < deadline, "the cluster does not converge: {unrest}; agents that gave up: {fatal:?}");
+            self.run_for(super::world::TICK * 20);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A disk that takes its time, fills up, and tears or loses what was not synced when the power goes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use crate::{Disk, lock};
+
+const RESERVE_BYTES: usize = 32 << 10;
+
+type Done<T = ()> = BoxFuture<'static, io::Result<T>>;
+
+#[derive(Clone)]
+enum Write {
+    Replace(Bytes),
+    Append(u64, Bytes),
+    Cut(u64),
+    Remove,
+}
+
+pub(super) struct Platter {
+    pub(super) files: BTreeMap<&'static str, Vec<u8>>,
+    /// `None` is plenty.
+    pub(super) free: Option<usize>,
+    /// The planted bug: appends are acknowledged before they are synced, and this many are always at risk.
+    pub(super) unsynced_appends: usize,
+    /// Where the appends that are at risk begin.
+    at_risk: Vec<u64>,
+    in_flight: BTreeMap<&'static str, Write>,
+    reserved: bool,
+    random: fastrand::Rng,
+}
+
+impl Platter {
+    fn apply(&mut self, file: &'static str, write: Write) {
+        let contents = self.files.entry(file).or_default();
+        match write {
+            Write::Replace(bytes) => *contents = bytes.into(),
+            Write::Append(offset, bytes) => {
+                contents.resize(offset as usize, 0);
+                contents.extend(bytes);
+            }
+            Write::Cut(length) => contents.truncate(length as usize),
+            Write::Remove => drop(self.files.remove(file)),
+        }
+    }
+
+    fn take_room(&mut self, bytes: usize) -> io::Result<()> {
+        if let Some(free) = &mut self.free {
+            *free = free.checked_sub(bytes).ok_or(io::ErrorKind::StorageFull)?;
+        }
+        Ok(())
+    }
+
+    /// Each write in flight is lost, whole, or for an append there in part.
+    pub(super) fn lose_power(&mut self) {
+        for (file, write) in std::mem::take(&mut self.in_flight) {
+            match (write, self.random.u8(..4)) {
+                (_, 0) => {}
+                (Write::Append(offset, bytes), tear @ (1 | 2)) => {
+                    let (mut torn, at) = (bytes.to_vec(), (bytes.len() as f64 * self.random.f64()) as usize);
+                    if tear == 1 {
+                        torn.truncate(at)
+                    } else {
+                        torn[..=at].fill(0)
+                    }
+                    self.apply(file, Write::Append(offset, torn.into()));
+                }
+                (write, _) => self.apply(file, write),
+            }
+        }
+        if let Some(&synced) = std::mem::take(&mut self.at_risk).iter().rev().take(self.unsynced_appends).next_back() {
+            self.apply("log", Write::Cut(synced));
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct SimulatedDisk(pub(super) Arc<Mutex<Platter>>);
+
+impl SimulatedDisk {
+    pub(super) fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Platter {
+            files: BTreeMap::new(),
+            free: None,
+            unsynced_appends: 0,
+            at_risk: Vec::new(),
+            in_flight: BTreeMap::new(),
+            reserved: false,
+            random: fastrand::Rng::with_seed(seed),
+        })))
+    }
+
+    fn write(&self, file: &'static str, write: Write) -> Done {
+        let platter = self.0.clone();
+        Box::pin(async move {
+            let milliseconds = {
+                let mut platter = lock(&platter);
+                if let Write::Replace(bytes) | Write::Append(_, bytes) = &write {
+                    platter.take_room(bytes.len())?;
+                }
+                platter.in_flight.insert(file, write.clone());
+                if platter.random.u8(..50) == 0 { platter.random.u64(..400) } else { platter.random.u64(1..15) }
+            };
+            tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+            let mut platter = lock(&platter);
+            match &write {
+                Write::Append(offset, _) => platter.at_risk.push(*offset),
+                _ if file == "log" => platter.at_risk.clear(),
+                _ => {}
+            }
+            platter.in_flight.remove(file);
+            platter.apply(file, write);
+            Ok(())
+        })
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn read(&self, file: &'static str) -> Done<Option<Bytes>> {
+        Box::pin(std::future::ready(Ok(lock(&self.0).files.get(file).cloned().map(Bytes::from))))
+    }
+
+    fn replace(&self, file: &'static str, bytes: Bytes) -> Done {
+        self.write(file, Write::Replace(bytes))
+    }
+
+    fn append(&self, file: &'static str, offset: u64, bytes: Bytes) -> Done {
+        self.write(file, Write::Append(offset, bytes))
+    }
+
+    fn cut(&self, file: &'static str, length: u64) -> Done {
+        self.write(file, Write::Cut(length))
+    }
+
+    fn remove(&self, file: &'static str) -> Done {
+        self.write(file, Write::Remove)
+    }
+
+    fn reserve(&self, held: bool) -> Done {
+        let mut platter = lock(&self.0);
+        if std::mem::take(&mut platter.reserved) {
+            platter.free = platter.free.map(|free| free + RESERVE_BYTES);
+        }
+        let taken = if held { platter.take_room(RESERVE_BYTES) } else { Ok(()) };
+        platter.reserved = held && taken.is_ok();
+        Box::pin(std::future::ready(taken))
+    }
+}

@@ -1,0 +1,12 @@
+//! Whole clusters of real servers and real uplinks, on a simulated network, clock and disk.
+//!
+//! Each host is a runtime of its own with a paused clock, stepped in turn on one thread. Every choice comes from one
+//! seed, so a failure replays exactly.
+
+mod chaos;
+mod checker;
+mod disk;
+mod network;
+mod node;
+mod scenarios;
+mod world;

@@ -1,0 +1,323 @@
+//! Particular faults, each with the outcome that is promised for it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use drover_model::node::NodeStatus;
+use drover_model::{AllocId, EvalId, JobKey};
+use drover_protocol::ClusterKey;
+use drover_protocol::authority::CERTIFICATE_LIFE;
+use drover_state::Command;
+
+use super::checker::Order;
+use super::network::HostId;
+use super::world::{KEY, Role, World};
+use crate::{RECOVERY_FILE, ServerError, lock};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+impl World {
+    fn register(&mut self, name: &str, count: u32) -> Command {
+        let eval = EvalId::from_bits(self.random.u128(..));
+        Command::RegisterJob { job: Order::service(name, count).job(), source: None, expected: None, eval }
+    }
+
+    fn write(&mut self, command: &Command) {
+        self.ask_leader(|server| {
+            let command = command.clone();
+            async move { server.write(command).await }
+        });
+    }
+
+    fn submit(&mut self, name: &str, count: u32) {
+        let command = self.register(name, count);
+        self.write(&command);
+    }
+
+    /// A cluster at rest that runs two copies of `web`, and the ids of those.
+    fn serving(seed: u64, servers: HostId) -> (Self, BTreeSet<AllocId>) {
+        let mut world = Self::cluster(seed, servers, 2);
+        world.submit("web", 2);
+        world.settle();
+        let running = world.running();
+        (world, running)
+    }
+
+    fn running(&self) -> BTreeSet<AllocId> {
+        self.premises().flat_map(|premises| lock(premises).running().collect::<Vec<_>>()).collect()
+    }
+
+    fn has_job(&self, name: &str) -> bool {
+        self.state().job(&JobKey::new("default", name)).is_some()
+    }
+
+    fn term(&self) -> Option<u64> {
+        self.servers().map(|(_, server)| server.raft_figures().term).max()
+    }
+
+    fn set_key(&mut self, id: HostId, key: &str) {
+        let Role::Server { config, .. } = &mut self.host(id).role else { panic!("host {id} is a node") };
+        config.key = key.parse().unwrap();
+    }
+
+    fn backup(&mut self) -> bytes::Bytes {
+        self.ask_leader(|server| async move { server.save_snapshot(false).await }).to_bytes().unwrap()
+    }
+
+    /// Every server starts again from nothing, and they found a new cluster.
+    fn wipe_servers(&mut self) {
+        self.server_ids().into_iter().for_each(|id| self.wipe(id));
+        self.checker = super::checker::Checker::default();
+        self.server_ids().into_iter().for_each(|id| self.boot(id));
+        self.until("a new cluster", |world| world.leader().is_some());
+    }
+}
+
+#[test]
+fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
+    let (mut world, _) = World::serving(1, 3);
+    let (leader, term) = (world.leader().unwrap(), world.term());
+    let office = world.server(leader).unwrap().open_office().unwrap();
+    for round in 0..20 {
+        world.host(leader).paused = true;
+        world.run_for(SECOND / 2);
+        world.host(leader).paused = false;
+        let command = world.register(&format!("job-{round}"), 0);
+        world.ask(leader, |server| async move { server.write(command).await }).unwrap();
+        world.run_for(SECOND / 7);
+    }
+    assert_eq!((world.leader(), world.term(), office.closed.is_cancelled()), (Some(leader), term, false));
+}
+
+#[test]
+fn a_leader_that_is_stopped_hands_over_without_an_election_timeout() {
+    let (mut world, _) = World::serving(2, 3);
+    let (leader, began) = (world.leader().unwrap(), world.now);
+    world.spawn(leader, |server| async move { server.stop().await });
+    world.until("another leader", |world| world.leader().is_some_and(|new| new != leader));
+    assert!(world.now - began < SECOND / 2, "it took {:?}", world.now - began);
+}
+
+#[test]
+fn tasks_run_on_while_every_server_is_down_and_no_node_is_blamed() {
+    let (mut world, running) = World::serving(3, 3);
+    (0..3).for_each(|id| world.cut_power(id));
+    world.run_for(SECOND * 120);
+    (0..3).for_each(|id| world.boot(id));
+    world.run_for(SECOND * 40);
+    world.settle();
+    assert_eq!((world.running(), world.checker.saw_a_node_down), (running, false));
+}
+
+#[test]
+fn a_silent_node_is_down_after_its_ttl_and_grace_and_its_stale_copy_stops_on_return() {
+    let (mut world, before) = World::serving(4, 1);
+    let began = world.now;
+    world.cut_power(1);
+    world.until("it is down", |world| world.state().nodes(..).any(|node| node.status == NodeStatus::Down));
+    // Its last heartbeat was up to a second before the fault.
+    assert!((SECOND * 11..=SECOND * 13).contains(&(world.now - began)), "after {:?}", world.now - began);
+    world.until("a third copy", |world| world.running().len() == 3);
+    world.boot(1);
+    world.settle();
+    assert_eq!(world.running().intersection(&before).count(), 1);
+}
+
+#[test]
+fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_removed() {
+    let (mut world, _) = World::serving(5, 3);
+    (0..60).for_each(|number| world.submit(&format!("job-{number}"), 0));
+    world.until("the log is purged", |world| {
+        world.servers().all(|(_, server)| server.raft_figures().snapshot_index > 20)
+    });
+    let (dead, needed) = (world.leader().unwrap(), world.state().index());
+    world.cut_power(dead);
+    let new = world.add_server(0, 0..3);
+    world.boot(new);
+    let votes =
+        |world: &World| world.servers().any(|(_, server)| server.members().iter().filter(|it| it.voter).count() == 4);
+    world.until("it votes", votes);
+    let server = world.server(new).unwrap();
+    assert!(server.raft_figures().snapshot_index > 0 && server.machine.state().index() >= needed);
+
+    let name = format!("server-{dead}");
+    world.ask_leader(|server| {
+        let name = name.clone();
+        async move { server.remove_server(&name).await }
+    });
+    world.until("three members", |world| world.servers().all(|(_, server)| server.members().len() == 3));
+}
+
+#[test]
+fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one() {
+    let (mut world, running) = World::serving(6, 3);
+    let old = world.server(0).unwrap().id();
+    world.wipe(0);
+    world.net.change(|net| net.cuts.extend([(0, 1), (0, 2)]));
+    world.boot(0);
+    world.run_for(SECOND * 30);
+    assert_eq!(world.server(0).unwrap().members(), []);
+    world.net.change(|net| net.cuts.clear());
+    world.settle();
+    assert!(world.server(1).unwrap().members().iter().all(|member| member.id != old));
+    assert_eq!(world.running(), running);
+}
+
+#[test]
+fn a_server_with_another_key_is_kept_out() {
+    let (mut world, _) = World::serving(7, 3);
+    let stranger = world.add_server(0, 0..3);
+    world.set_key(stranger, &ClusterKey::generate());
+    world.boot(stranger);
+    world.run_for(SECOND * 10);
+    assert_eq!(world.server(0).unwrap().members().len(), 3);
+    let refusal = world.ask(stranger, |server| async move { server.join("host-0:4647").await }).unwrap_err();
+    assert!(refusal.to_string().contains("the cluster key differs"), "{refusal}");
+}
+
+#[test]
+fn the_cluster_key_is_rotated_one_server_at_a_time() {
+    let (mut world, running) = World::serving(8, 3);
+    let new = ClusterKey::generate();
+    for keys in [format!("{KEY},{new}"), format!("{new},{KEY}"), new.clone()] {
+        for id in 0..3 {
+            world.kill(id);
+            world.set_key(id, &keys);
+            world.boot(id);
+            world.run_for(SECOND * 3);
+            world.settle();
+        }
+    }
+    assert_eq!(world.state().cluster().unwrap().authority_key.key, new.parse::<ClusterKey>().unwrap().fingerprint());
+    assert_eq!(world.running(), running);
+}
+
+#[test]
+fn nodes_refuse_a_new_cluster_keep_their_tasks_and_rejoin_once_a_backup_is_restored() {
+    let (mut world, running) = World::serving(9, 3);
+    let backup = world.backup();
+    world.submit("later", 1);
+    world.settle();
+    world.wipe_servers();
+    world.run_for(SECOND * 20);
+    assert_eq!((world.state().nodes(..).count(), world.running().len()), (0, 3));
+
+    world.ask_leader(|server| {
+        let backup = backup.clone();
+        async move { server.restore_snapshot(backup).await }
+    });
+    world.settle();
+    assert_eq!((world.running(), world.has_job("later")), (running, false));
+}
+
+#[test]
+fn a_backup_is_refused_whole_without_its_key() {
+    let (mut world, _) = World::serving(10, 1);
+    let backup = world.backup();
+    world.set_key(0, &ClusterKey::generate());
+    world.wipe_servers();
+    let before = world.state();
+    let refusal = world.ask(0, |server| async move { server.restore_snapshot(backup).await }).unwrap_err();
+    assert!(refusal.to_string().contains(&KEY.parse::<ClusterKey>().unwrap().fingerprint().short()), "{refusal}");
+    assert!(world.state() == before);
+}
+
+#[test]
+fn one_survivor_brings_a_cluster_back_from_a_lost_quorum() {
+    let (mut world, running) = World::serving(11, 3);
+    world.submit("last", 0);
+    let survivor = world.leader().unwrap();
+    world.cut_power(survivor);
+    (0..3).filter(|&id| id != survivor).for_each(|id| world.wipe(id));
+    lock(&world.disk(survivor).0).files.insert(RECOVERY_FILE, Vec::new());
+    (0..3).for_each(|id| world.boot(id));
+    world.settle();
+    assert_eq!((world.running(), world.has_job("last")), (running, true));
+    assert!(!lock(&world.disk(survivor).0).files.contains_key(RECOVERY_FILE));
+}
+
+#[test]
+fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in_until_it_is_purged() {
+    let (mut world, _) = World::serving(12, 1);
+    let renew_at = |world: &World| lock(world.premises().next().unwrap()).membership.as_ref().unwrap().issued.renew_at;
+    world.kill(2);
+    for _ in 0..3 {
+        let due = renew_at(&world);
+        world.skip(CERTIFICATE_LIFE * 3 / 5);
+        world.until("a new certificate", |world| renew_at(world) > due);
+    }
+    let ready = |world: &World| world.state().nodes(..).filter(|node| node.status == NodeStatus::Ready).count();
+    world.until("the absent node is down", |world| ready(world) == 1);
+    world.boot(2);
+    world.settle();
+
+    let node = world.state().nodes(..).next().unwrap().id();
+    world.write(&Command::PurgeNode(node));
+    world.run_for(SECOND * 20);
+    assert_eq!(ready(&world), 1);
+}
+
+#[test]
+fn a_full_disk_refuses_writes_clearly_and_recovers() {
+    let (mut world, running) = World::serving(13, 1);
+    lock(&world.disk(0).0).free = Some(0);
+    world.submit("finished-from-the-reserve", 0);
+    let command = world.register("refused", 0);
+    assert!(matches!(world.ask(0, |server| async move { server.write(command).await }), Err(ServerError::DiskFull)));
+    assert!(world.ask(0, |server| async move { server.read().await }).is_ok());
+
+    lock(&world.disk(0).0).free = None;
+    world.until("room again", |world| !world.server(0).unwrap().raft_figures().disk_full);
+    world.submit("accepted", 0);
+    world.cut_power(0);
+    world.boot(0);
+    world.settle();
+    assert_eq!(
+        ["finished-from-the-reserve", "refused", "accepted"].map(|name| world.has_job(name)),
+        [true, false, true]
+    );
+    assert_eq!(world.running(), running);
+}
+
+#[test]
+fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
+    type Harm = fn(&mut std::collections::BTreeMap<&'static str, Vec<u8>>);
+    let harms: [(Harm, &str); 6] = [
+        (|files| files.get_mut("log").unwrap()[40] ^= 1, "\"log\" is damaged at byte 12"),
+        (|files| files.get_mut("log").unwrap()[8] += 1, "run a newer drover"),
+        (|files| files.get_mut("snapshot").unwrap()[500] ^= 1, "\"snapshot\" cannot be read"),
+        (|files| drop(files.remove("log")), "\"log\" is missing"),
+        (|files| drop(files.remove("identity")), "\"identity\" is missing"),
+        (|files| drop(files.remove("snapshot")), "\"snapshot\" is missing"),
+    ];
+    let (mut world, _) = World::serving(14, 1);
+    (0..60).for_each(|number| world.submit(&format!("job-{number}"), 0));
+    world.run_for(SECOND * 5);
+    world.kill(0);
+    let whole = lock(&world.disk(0).0).files.clone();
+    for (harm, message) in harms {
+        lock(&world.disk(0).0).files = whole.clone();
+        harm(&mut lock(&world.disk(0).0).files);
+        world.boot(0);
+        world.until("it gives up", |world| world.hosts[0].fatal.is_some());
+        let fatal = world.hosts[0].fatal.as_ref().unwrap();
+        assert!(fatal.contains(message), "{fatal}");
+    }
+}
+
+#[test]
+fn state_and_disk_stay_bounded_as_work_comes_and_goes() {
+    let (mut world, _) = World::serving(15, 1);
+    for round in 0..150 {
+        world.submit("churn", 3);
+        world.settle();
+        let eval = EvalId::from_bits(world.random.u128(..));
+        world.write(&Command::StopJob { job: JobKey::new("default", "churn"), purge: round % 2 == 1, eval });
+        let bytes: usize = lock(&world.disk(0).0).files.values().map(Vec::len).sum();
+        assert!(bytes < 400 << 10, "{bytes} bytes on disk after {round} rounds");
+    }
+    world.settle();
+    world.ask_leader(|server| async move { server.collect_garbage().await });
+    let state = world.state();
+    assert_eq!((state.jobs().count(), state.allocs(..).count(), state.evals(..).count()), (1, 2, 0));
+}

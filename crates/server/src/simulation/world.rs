@@ -1,0 +1,318 @@
+//! The hosts of a simulated cluster, and the passing of time.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_model::Timestamp;
+use drover_model::plan::SchedulerConfig;
+use drover_model::trust::Introduction;
+use drover_protocol::secret::IntroToken;
+use drover_protocol::uplink::{self, Credential};
+use drover_protocol::{Clock, Identity};
+use drover_state::{Retention, State};
+use futures_util::FutureExt;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::checker::Checker;
+use super::disk::SimulatedDisk;
+use super::network::{HostId, Net, address};
+use super::node::{self, Premises};
+use crate::{Config, Heartbeats, Machine, Server, lock, raft};
+
+pub(super) const TICK: Duration = Duration::from_millis(5);
+pub(super) const KEY: &str = "dGhlIGtleSBvZiBhIHNpbXVsYXRlZCBjbHVzdGVy";
+const EPOCH: Timestamp = Timestamp(1_800_000_000_000_000_000);
+/// How long anything that must happen may take.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub(super) enum Role {
+    Server { disk: SimulatedDisk, config: Box<Config> },
+    Node { key: [u8; 32], token: Option<IntroToken>, premises: Arc<Mutex<Premises>> },
+}
+
+/// An agent's process. Dropping it ends every task where it stands, as `kill -9` does.
+struct Process {
+    runtime: Runtime,
+    /// Ends only when the agent gives up, with its reason.
+    main: JoinHandle<String>,
+    server: Arc<Mutex<Option<Server>>>,
+    /// How far its clock has fallen behind the world's, by a pause.
+    missed: Duration,
+}
+
+pub(super) struct Host {
+    pub(super) role: Role,
+    pub(super) paused: bool,
+    /// Why its agent gave up.
+    pub(super) fatal: Option<String>,
+    process: Option<Process>,
+}
+
+pub(super) struct World {
+    pub(super) random: fastrand::Rng,
+    pub(super) net: Net,
+    pub(super) hosts: Vec<Host>,
+    pub(super) now: Duration,
+    pub(super) checker: Checker,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            net: Net::new(random.u64(..)),
+            random,
+            hosts: Vec::new(),
+            now: Duration::ZERO,
+            checker: Checker::default(),
+        }
+    }
+
+    /// A running cluster. The servers are the first hosts.
+    pub(super) fn cluster(seed: u64, servers: HostId, nodes: HostId) -> Self {
+        let mut world = Self::new(seed);
+        for _ in 0..servers {
+            let id = world.add_server(servers.into(), 0..servers);
+            world.boot(id);
+        }
+        world.add_nodes(nodes);
+        world.until("every node is up", |world| world.state().nodes(..).count() == usize::from(nodes));
+        world
+    }
+
+    pub(super) fn add_server(&mut self, bootstrap_expect: usize, join: impl Iterator<Item = HostId>) -> HostId {
+        let id = self.hosts.len() as HostId;
+        let (long, short) = (Duration::MAX, Duration::from_secs(20));
+        let config = Box::new(Config {
+            name: format!("server-{id}"),
+            datacenter: "dc1".into(),
+            address: address(id),
+            key: KEY.parse().unwrap(),
+            bootstrap_expect,
+            join: join.map(address).collect(),
+            heartbeats: Heartbeats { ttl: Duration::from_secs(3), grace: Duration::from_secs(10) },
+            retention: Retention { jobs: long, evals: short, batch_evals: short, nodes: long },
+            collect_every: Duration::from_secs(7),
+            scheduler: SchedulerConfig::default(),
+            // Small, so that servers which fall behind need a snapshot.
+            log_bytes_max: 16 << 10,
+        });
+        let disk = SimulatedDisk::new(self.random.u64(..));
+        self.add(Role::Server { disk, config })
+    }
+
+    pub(super) fn add_nodes(&mut self, count: HostId) {
+        let introduction =
+            Introduction { pool: None, node_name: None, expires: EPOCH + self.now + Duration::from_hours(1) };
+        let token = self.ask_leader(move |server| {
+            let introduction = introduction.clone();
+            async move { server.introduce(introduction).await }
+        });
+        for _ in 0..count {
+            let key = std::array::from_fn(|_| self.random.u8(..));
+            let id = self.add(Role::Node { key, token: Some(token.clone()), premises: Arc::default() });
+            self.boot(id);
+        }
+    }
+
+    pub(super) fn add(&mut self, role: Role) -> HostId {
+        self.hosts.push(Host { role, paused: false, fatal: None, process: None });
+        self.hosts.len() as HostId - 1
+    }
+
+    pub(super) fn host(&mut self, id: HostId) -> &mut Host {
+        &mut self.hosts[usize::from(id)]
+    }
+
+    pub(super) fn server_ids(&self) -> Vec<HostId> {
+        (0..).zip(&self.hosts).filter(|(_, host)| matches!(host.role, Role::Server { .. })).map(|(id, _)| id).collect()
+    }
+
+    pub(super) fn disk(&self, id: HostId) -> &SimulatedDisk {
+        let Role::Server { disk, .. } = &self.hosts[usize::from(id)].role else { panic!("host {id} is a node") };
+        disk
+    }
+
+    pub(super) fn premises(&self) -> impl Iterator<Item = &Arc<Mutex<Premises>>> {
+        self.hosts
+            .iter()
+            .filter_map(|host| if let Role::Node { premises, .. } = &host.role { Some(premises) } else { None })
+    }
+
+    /// Starts a host's agent, unless it runs.
+    pub(super) fn boot(&mut self, id: HostId) {
+        if self.host(id).process.is_some() {
+            return;
+        }
+        let seed = self.random.u64(..);
+        let mut builder = Builder::new_current_thread();
+        #[cfg(tokio_unstable)]
+        builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+        let runtime = builder.enable_time().start_paused(true).build().unwrap();
+        let skew = Duration::from_millis(self.random.u64(..2_000));
+        let clock = Clock::Simulated { shows: EPOCH + self.now + skew, at: runtime.block_on(async { Instant::now() }) };
+        self.net.reset(id);
+        self.net.change(|conditions| conditions.dark.retain(|&host| host != id));
+
+        let (network, server) = (self.net.port(id), Arc::<Mutex<_>>::default());
+        let agent = match &self.hosts[usize::from(id)].role {
+            Role::Server { disk, config } => {
+                let (disk, listener) = (Arc::new(disk.clone()), self.net.listen(id));
+                let machine = Machine { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
+                serve(Config::clone(config), machine, server.clone()).boxed()
+            }
+            Role::Node { key, token, premises } => {
+                let config = uplink::Config {
+                    network,
+                    clock,
+                    identity: Identity::from_seed(key),
+                    servers: self.server_ids().into_iter().map(address).collect(),
+                    membership: lock(premises).membership.clone(),
+                    credential: token.clone().map(Credential::Token),
+                    name: format!("node-{id}"),
+                    pool: drover_model::DEFAULT_POOL.into(),
+                    seats: 1,
+                    run: seed,
+                };
+                node::run(config, format!("r{}", id % 2), premises.clone()).map(|()| String::new()).boxed()
+            }
+        };
+        let main = runtime.spawn(raft::Runtime::scope(seed, agent));
+        let host = self.host(id);
+        (host.process, host.paused, host.fatal) =
+            (Some(Process { runtime, main, server, missed: Duration::ZERO }), false, None);
+    }
+
+    /// Its connections close, and what it was writing may be torn.
+    pub(super) fn kill(&mut self, id: HostId) {
+        self.host(id).process = None;
+        if let Role::Server { disk, .. } = &self.host(id).role {
+            lock(&disk.0).lose_power();
+        }
+    }
+
+    /// As `kill`, but nobody is told.
+    pub(super) fn cut_power(&mut self, id: HostId) {
+        self.net.change(|conditions| conditions.dark.extend([id]));
+        self.kill(id);
+    }
+
+    pub(super) fn wipe(&mut self, id: HostId) {
+        self.cut_power(id);
+        lock(&self.disk(id).0).files.clear();
+    }
+
+    pub(super) fn server(&self, id: HostId) -> Option<Server> {
+        lock(&self.hosts[usize::from(id)].process.as_ref()?.server).clone()
+    }
+
+    pub(super) fn servers(&self) -> impl Iterator<Item = (HostId, Server)> {
+        (0..self.hosts.len() as HostId).filter_map(|id| Some((id, self.server(id)?)))
+    }
+
+    /// Of those that believe they lead, the one with the latest term.
+    pub(super) fn leader(&self) -> Option<HostId> {
+        let leading = self.servers().filter(|(_, server)| server.is_leader());
+        leading.max_by_key(|(_, server)| server.raft_figures().term).map(|(id, _)| id)
+    }
+
+    /// The latest state that any running server has.
+    pub(super) fn state(&self) -> Arc<State> {
+        self.servers().map(|(_, server)| server.machine.state()).max_by_key(|state| state.index()).unwrap_or_default()
+    }
+
+    /// Starts `work` in a server's process, as its API would.
+    pub(super) fn spawn<F>(&self, id: HostId, work: impl FnOnce(Server) -> F) -> Option<JoinHandle<F::Output>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        Some(self.hosts[usize::from(id)].process.as_ref()?.runtime.spawn(work(self.server(id)?)))
+    }
+
+    /// What comes of `work` on one server.
+    pub(super) fn ask<F>(&mut self, id: HostId, work: impl FnOnce(Server) -> F) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.until("the server has started", |world| world.server(id).is_some());
+        let answer = self.spawn(id, work).unwrap();
+        self.until("an answer", |_| answer.is_finished());
+        answer.now_or_never().unwrap().unwrap()
+    }
+
+    /// Asks whichever server leads, until it works.
+    pub(super) fn ask_leader<T: Send + 'static, F>(&mut self, work: impl Fn(Server) -> F) -> T
+    where
+        F: Future<Output = Result<T, crate::ServerError>> + Send + 'static,
+    {
+        let mut errors = Vec::new();
+        while errors.len() < 10 {
+            self.until("a leader", |world| world.leader().is_some());
+            match self.ask(self.leader().unwrap(), &work) {
+                Ok(answer) => return answer,
+                Err(error) => errors.push(error),
+            }
+        }
+        panic!("the leader keeps failing: {errors:?}");
+    }
+
+    pub(super) fn step(&mut self) {
+        self.now += TICK;
+        self.net.deliver(self.now);
+        for (id, host) in self.hosts.iter_mut().enumerate() {
+            let Some(process) = &mut host.process else { continue };
+            if host.paused {
+                process.missed += TICK;
+                continue;
+            }
+            let _named = tracing::warn_span!("", host = id, at = ?self.now).entered();
+            let missed = std::mem::take(&mut process.missed);
+            process.runtime.block_on(async {
+                if !missed.is_zero() {
+                    tokio::time::advance(missed).await;
+                }
+                tokio::time::sleep(TICK).await;
+            });
+            if process.main.is_finished() {
+                host.fatal = Some((&mut process.main).now_or_never().unwrap().unwrap());
+                host.process = None;
+            }
+        }
+        let states: Vec<_> = self.servers().map(|(id, server)| (id, server.machine.state())).collect();
+        for (id, state) in states {
+            self.checker.observe(id, &state);
+        }
+    }
+
+    pub(super) fn run_for(&mut self, time: Duration) {
+        (0..time.as_millis() / TICK.as_millis()).for_each(|_| self.step());
+    }
+
+    /// Lets a long time pass in an instant, as if every host had been suspended.
+    pub(super) fn skip(&mut self, time: Duration) {
+        self.now += time;
+        self.hosts.iter_mut().filter_map(|host| host.process.as_mut()).for_each(|process| process.missed += time);
+    }
+
+    #[track_caller]
+    pub(super) fn until(&mut self, what: &str, mut holds: impl FnMut(&Self) -> bool) {
+        let deadline = self.now + PATIENCE;
+        while !holds(self) {
+            let fatal: Vec<_> = self.hosts.iter().filter_map(|host| host.fatal.as_ref()).collect();
+            assert!(self.now < deadline, "not within {PATIENCE:?}: {what}; agents that gave up: {fatal:?}");
+            self.step();
+        }
+    }
+}
+
+async fn serve(config: Config, machine: Machine, handle: Arc<Mutex<Option<Server>>>) -> String {
+    match Server::start(config, machine).await {
+        Ok(running) => {
+            *lock(&handle) = Some(running.server);
+            running.work.await.to_string()
+        }
+        Err(error) => error.to_string(),
+    }
+}

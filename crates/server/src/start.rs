@@ -1,0 +1,225 @@
+//! Starting a server, keeping it going, and stopping it.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_model::plan::SchedulerConfig;
+use drover_model::{ClusterId, ServerId};
+use drover_protocol::handshake::{Dialer, Trust};
+use drover_protocol::net::{Listener, Network, Stream};
+use drover_protocol::{Clock, ClusterKey, Identity};
+use drover_state::Retention;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use openraft::async_runtime::WatchReceiver;
+use openraft::vote::RaftLeaderId;
+use openraft::{EntryPayload, Membership};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::handle::Parts;
+use crate::raft::peers::Peers;
+use crate::raft::{self, Entry, LogId, Member, Raft, Vote, joining};
+use crate::store::{Disk, FORMAT, Log, RECOVERY_FILE, StateMachine, StoredIdentity};
+use crate::{Server, StartError, door, office};
+
+const RELAYED_MAX: usize = 64;
+const CERTIFICATE_CHECK_EVERY: Duration = Duration::from_secs(60 * 60);
+const COMPACTION_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Config {
+    pub name: String,
+    pub datacenter: String,
+    /// `host:port` at which other agents reach this server.
+    pub address: String,
+    pub key: ClusterKey,
+    /// How many servers must meet before they found a cluster; 0 to only ever join one.
+    pub bootstrap_expect: usize,
+    /// `host:port` of other servers.
+    pub join: Vec<String>,
+    pub heartbeats: Heartbeats,
+    pub retention: Retention,
+    /// How often finished records are looked for.
+    pub collect_every: Duration,
+    /// What a new cluster starts with.
+    pub scheduler: SchedulerConfig,
+    /// The log may grow by this much, or by the size of the last snapshot if that is more, before the next one.
+    pub log_bytes_max: u64,
+}
+
+/// A node is down once it has been silent for both together.
+#[derive(Debug, Clone, Copy)]
+pub struct Heartbeats {
+    pub ttl: Duration,
+    pub grace: Duration,
+}
+
+/// All that a server has of the world.
+pub struct Machine {
+    pub disk: Arc<dyn Disk>,
+    pub network: Arc<dyn Network>,
+    pub listener: Box<dyn Listener>,
+    pub clock: Clock,
+    /// Random and secret. The server's key, for this run, is made from it.
+    pub key_seed: [u8; 32],
+    /// Random. Every id is made from it.
+    pub id_seed: u64,
+}
+
+/// A connection from another agent, on which to answer HTTP.
+pub struct Relayed {
+    pub stream: Stream,
+    /// Whether that agent is a server.
+    pub from_server: bool,
+}
+
+pub struct Running {
+    pub server: Server,
+    pub relayed: mpsc::Receiver<Relayed>,
+    /// Does the server's work, and resolves only if it cannot go on. Dropping it is as good as a crash.
+    pub work: BoxFuture<'static, StartError>,
+}
+
+impl Server {
+    pub async fn start(config: Config, machine: Machine) -> Result<Running, StartError> {
+        let Machine { disk, network, listener, clock, key_seed, id_seed } = machine;
+        let mut random = fastrand::Rng::with_seed(id_seed);
+        let member = Member {
+            name: config.name.clone(),
+            datacenter: config.datacenter.clone(),
+            address: config.address.clone(),
+            build: env!("CARGO_PKG_VERSION").to_owned(),
+            format: FORMAT,
+        };
+
+        let stored = StoredIdentity::load(&*disk).await?;
+        let (mut log, writer) = Log::open(disk.clone(), stored.is_some()).await?;
+        let machine = StateMachine::open(disk.clone(), log.is_purged()).await?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(
+            writer.map(|ended| ended.err().map_or_else(|| StartError::Raft("its log is closed".into()), Into::into)),
+        );
+        let mut identity =
+            stored.unwrap_or_else(|| StoredIdentity { id: ServerId::from_bits(random.u128(..)), lineage: None });
+        if identity.lineage.is_some() && disk.read(RECOVERY_FILE).await?.is_some() {
+            identity.lineage = Some(ClusterId::from_bits(random.u128(..)));
+            recover_alone(&*disk, &mut log, &identity, &member).await?;
+        }
+
+        let dialer =
+            Dialer { network, identity: Identity::from_seed(&key_seed), trust: Trust::Key(config.key.clone()), clock };
+        let (lineage, answering) = (watch::Sender::new(identity.lineage), Arc::default());
+        let peers = Peers { dialer: dialer.clone(), lineage: lineage.subscribe(), answering: Arc::clone(&answering) };
+        let raft = Raft::new(identity.id, raft::config(), peers, log.clone(), machine.clone()).await;
+        let (relay, relayed) = mpsc::channel(RELAYED_MAX);
+        let server = Server(Arc::new(Parts {
+            id: identity.id,
+            member,
+            raft: raft.map_err(|error| StartError::Raft(error.to_string()))?,
+            disk,
+            log,
+            machine,
+            dialer,
+            random: Mutex::new(random),
+            lineage,
+            contacts: Mutex::new(config.join.iter().cloned().collect()),
+            new_contact: Notify::new(),
+            applicants: Mutex::default(),
+            new_applicant: Notify::new(),
+            answering,
+            credentials: Mutex::default(),
+            office: watch::Sender::new(None),
+            relayed: relay,
+            config,
+        }));
+        Ok(Running { server: server.clone(), relayed, work: server.work(tasks, listener).boxed() })
+    }
+
+    async fn work(self, mut tasks: JoinSet<StartError>, listener: Box<dyn Listener>) -> StartError {
+        let (door, office) = (self.clone(), self.clone());
+        tasks.spawn(async move { match door::run(&door, listener).await {} });
+        tasks.spawn(async move { match office::run(&office).await {} });
+        let Err(error) = tokio::select! {
+            biased;
+            Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(|panic| StartError::Raft(panic.to_string()))),
+            ended = watch_raft(&self) => ended,
+            ended = keep_credentials(&self) => ended,
+            ended = joining::run(&self) => ended,
+            ended = compact(&self) => ended,
+        };
+        error
+    }
+
+    /// Hands over the lead if it has it, so that the others need not wait out an election, and stops Raft.
+    pub async fn stop(&self) {
+        if let Ok(heir) = self.transfer_leadership(None).await {
+            tracing::info!("handed the lead to {}", heir.member.name);
+        }
+        let _ = self.raft.shutdown().await;
+    }
+}
+
+/// Makes this server the only member, with all of its log. Under its new lineage, the old members cannot count on it.
+async fn recover_alone(
+    disk: &dyn Disk,
+    log: &mut Log,
+    identity: &StoredIdentity,
+    member: &Member,
+) -> Result<(), StartError> {
+    tracing::warn!("found {RECOVERY_FILE:?}: this server is now the only member of its cluster");
+    identity.save(disk).await?;
+    let alone = Membership::from(BTreeMap::from([(identity.id, member.clone())]));
+    let takeover = |term, index| {
+        let vote = Vote::new(term, identity.id);
+        (
+            vote,
+            Entry {
+                log_id: LogId::new(vote.leader_id.to_committed(), index),
+                payload: EntryPayload::Membership(alone),
+            },
+        )
+    };
+    log.force(takeover).await?;
+    Ok(disk.remove(RECOVERY_FILE).await?)
+}
+
+async fn watch_raft(server: &Server) -> Result<Infallible, StartError> {
+    // The server metrics change rarely, and their channel closes when Raft stops.
+    let mut metrics = server.raft.server_metrics();
+    while metrics.changed().await.is_ok() {}
+    let state = server.raft.metrics().borrow_watched().running_state.clone();
+    Err(StartError::Raft(state.err().map_or_else(|| "it was shut down".into(), |fatal| fatal.to_string())))
+}
+
+/// Keeps this server's certificate current. A server that cannot open the authority has the wrong key, and stops.
+async fn keep_credentials(server: &Server) -> Result<Infallible, StartError> {
+    let mut states = server.watch();
+    loop {
+        let cluster = states.borrow_and_update().cluster().cloned();
+        if let Some(cluster) = &cluster {
+            server.config.key.open(&cluster.authority_key)?;
+        }
+        if let Err(error) = server.credentials_for(&server.machine.state()) {
+            tracing::error!("{error}");
+        }
+        let _ = timeout(CERTIFICATE_CHECK_EVERY, states.wait_for(|state| state.cluster() != cluster.as_ref())).await;
+    }
+}
+
+/// Takes a snapshot whenever the log has grown by more than one would cost, which keeps both in proportion.
+async fn compact(server: &Server) -> Result<Infallible, StartError> {
+    let mut floor = 0;
+    loop {
+        server.log.grown_to(floor + server.config.log_bytes_max.max(server.machine.snapshot_bytes())).await;
+        let taken = server.raft_figures().snapshot_index;
+        server.raft.trigger().snapshot().await.map_err(|fatal| StartError::Raft(fatal.to_string()))?;
+        let newer = |metrics: &openraft::RaftMetrics<_>| metrics.snapshot.is_some_and(|id: LogId| id.index > taken);
+        let _ = server.raft.wait(Some(COMPACTION_PAUSE * 60)).metrics(newer, "a snapshot").await;
+        sleep(COMPACTION_PAUSE).await;
+        floor = server.log.bytes();
+    }
+}

@@ -1,0 +1,122 @@
+//! The few things that a server asks of a disk, so that a simulated one can take its place.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+/// Room that is kept so that writes already accepted can be finished when the disk fills.
+const RESERVE_BYTES: u64 = 8 << 20;
+const RESERVE_FILE: &str = "reserve";
+
+pub(crate) type Done<T = ()> = BoxFuture<'static, io::Result<T>>;
+
+/// A folder of files. Whatever has succeeded is durable.
+pub trait Disk: Send + Sync {
+    fn read(&self, file: &'static str) -> Done<Option<Bytes>>;
+    /// After a crash the file is the old one or the new one.
+    fn replace(&self, file: &'static str, bytes: Bytes) -> Done;
+    /// Writes at `offset`, the end of the file. After a crash any part of `bytes` may be there.
+    fn append(&self, file: &'static str, offset: u64, bytes: Bytes) -> Done;
+    /// Drops all but the first `length` bytes, and makes those durable.
+    fn cut(&self, file: &'static str, length: u64) -> Done;
+    fn remove(&self, file: &'static str) -> Done;
+    /// Sets some room aside, or gives it back.
+    fn reserve(&self, held: bool) -> Done;
+}
+
+/// A real folder, readable by its owner alone.
+pub struct Folder(Arc<Path>);
+
+impl Folder {
+    pub fn create(path: PathBuf) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        path.parent().map_or(Ok(()), sync_folder)?;
+        Ok(Self(path.into()))
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        file: &'static str,
+        work: impl FnOnce(&Path, &Path) -> io::Result<T> + Send + 'static,
+    ) -> Done<T> {
+        let folder = self.0.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            let path = folder.join(file);
+            work(&folder, &path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+        });
+        Box::pin(async { done.await? })
+    }
+}
+
+impl Disk for Folder {
+    fn read(&self, file: &'static str) -> Done<Option<Bytes>> {
+        self.run(file, |_, path| unless_absent(fs::read(path).map(Bytes::from)))
+    }
+
+    fn replace(&self, file: &'static str, bytes: Bytes) -> Done {
+        self.run(file, move |folder, path| {
+            let draft = path.with_extension("new");
+            let written = create(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+            if written.is_err() {
+                unless_absent(fs::remove_file(&draft))?;
+            }
+            written?;
+            fs::rename(draft, path)?;
+            sync_folder(folder)
+        })
+    }
+
+    fn append(&self, file: &'static str, offset: u64, bytes: Bytes) -> Done {
+        self.run(file, move |_, path| {
+            let file = OpenOptions::new().write(true).open(path)?;
+            file.write_all_at(&bytes, offset)?;
+            file.sync_data()
+        })
+    }
+
+    fn cut(&self, file: &'static str, length: u64) -> Done {
+        self.run(file, move |_, path| {
+            let file = OpenOptions::new().write(true).open(path)?;
+            file.set_len(length)?;
+            file.sync_data()
+        })
+    }
+
+    fn remove(&self, file: &'static str) -> Done {
+        self.run(file, |folder, path| unless_absent(fs::remove_file(path)).and_then(|_| sync_folder(folder)))
+    }
+
+    fn reserve(&self, held: bool) -> Done {
+        self.run(RESERVE_FILE, move |_, path| {
+            let file = create(path)?;
+            match held.then(|| rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES)) {
+                None | Some(Ok(()) | Err(rustix::io::Errno::OPNOTSUPP)) => Ok(()),
+                Some(Err(error)) => file.set_len(0).and(Err(error.into())),
+            }
+        })
+    }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

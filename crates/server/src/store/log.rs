@@ -1,0 +1,229 @@
+//! The Raft log: whole in memory, where snapshots keep it short, and on disk as the records that made it so.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io;
+use std::ops::RangeBounds;
+use std::sync::{Arc, Mutex};
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{EntryPayload, LogState, RaftLogReader};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::writer::{self, FILE, Write, Writer};
+use super::{Disk, envelope, frames};
+use crate::raft::{Entry, LogId, Types, Vote};
+use crate::{StartError, lock};
+
+/// About how much of the log goes to a follower in one message.
+const SEND_BYTES: usize = 2 << 20;
+
+/// One change to the log. Reading them in order gives its [`Contents`].
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Record {
+    Vote(Vote),
+    Entry(Entry),
+    Committed(Option<LogId>),
+    TruncatedAfter(Option<LogId>),
+    PurgedUpTo(LogId),
+}
+
+#[derive(Default, Clone)]
+pub(super) struct Contents {
+    vote: Option<Vote>,
+    committed: Option<LogId>,
+    purged: Option<LogId>,
+    entries: BTreeMap<u64, Entry>,
+}
+
+impl Contents {
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Vote(vote) => self.vote = Some(vote),
+            Record::Entry(entry) => drop(self.entries.insert(entry.log_id.index, entry)),
+            Record::Committed(committed) => self.committed = committed,
+            Record::TruncatedAfter(last) => drop(self.entries.split_off(&last.map_or(0, |last| last.index + 1))),
+            Record::PurgedUpTo(last) => {
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.purged = Some(last);
+            }
+        }
+    }
+
+    /// The fewest records that give these contents.
+    fn records(&self) -> Vec<Record> {
+        let marks = [self.vote.map(Record::Vote), self.purged.map(Record::PurgedUpTo)];
+        let entries = self.entries.values().cloned().map(Record::Entry);
+        marks.into_iter().flatten().chain(entries).chain([Record::Committed(self.committed)]).collect()
+    }
+
+    fn last(&self) -> Option<LogId> {
+        self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.purged)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Log {
+    contents: Arc<Mutex<Contents>>,
+    writes: mpsc::Sender<Write>,
+    status: watch::Receiver<writer::Status>,
+}
+
+impl Log {
+    /// Opens the log, mending a torn tail. The future does its writing, until every clone of it is dropped.
+    ///
+    /// `expected` is whether this server has been in a cluster, and so must have a log.
+    pub(crate) async fn open(
+        disk: Arc<dyn Disk>,
+        expected: bool,
+    ) -> Result<(Self, impl Future<Output = io::Result<()>> + Send), StartError> {
+        let unreadable = |cause| StartError::Format { file: FILE, cause };
+        let file = match disk.read(FILE).await? {
+            Some(file) => file,
+            None if expected => return Err(StartError::Incomplete { missing: FILE, present: super::identity::FILE }),
+            None => {
+                disk.replace(FILE, frames::empty().into()).await?;
+                frames::empty().into()
+            }
+        };
+        let (payloads, end) = frames::read(&file).map_err(unreadable)?;
+        if !expected && !payloads.is_empty() {
+            return Err(StartError::Incomplete { missing: super::identity::FILE, present: FILE });
+        }
+        let mut contents = Contents::default();
+        for payload in payloads {
+            envelope::decode::<Vec<Record>>(payload).map_err(unreadable)?.into_iter().for_each(|r| contents.apply(r));
+        }
+        if end < file.len() {
+            tracing::warn!(
+                "dropping {} bytes at the end of the log, from a write that never finished",
+                file.len() - end
+            );
+        }
+        // A crashed process may have left its last frame in the kernel's memory only, and we are about to vouch for it.
+        disk.cut(FILE, end as u64).await?;
+        let (writer, writes, status) = Writer::new(disk, end as u64);
+        Ok((Self { contents: Arc::new(Mutex::new(contents)), writes, status }, writer.run()))
+    }
+
+    pub(crate) fn is_purged(&self) -> bool {
+        lock(&self.contents).purged.is_some()
+    }
+
+    pub(crate) fn disk_is_full(&self) -> bool {
+        self.status.borrow().full
+    }
+
+    /// Resolves once the file is at least this long.
+    pub(crate) async fn grown_to(&self, bytes: u64) {
+        if self.status.clone().wait_for(|status| status.bytes >= bytes).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.status.borrow().bytes
+    }
+
+    /// Ends the log with `entry`, made from the next term and index, and moves to that term.
+    pub(crate) async fn force(&mut self, make: impl FnOnce(u64, u64) -> (Vote, Entry)) -> io::Result<()> {
+        let (vote, entry) = {
+            let contents = lock(&self.contents);
+            let term = contents.vote.map_or(0, |vote| vote.leader_id.term);
+            make(term + 1, contents.last().map_or(0, |last| last.index + 1))
+        };
+        self.record_durably(vec![Record::Vote(vote), Record::Entry(entry)]).await
+    }
+
+    fn remember(&self, records: &[Record]) {
+        let mut contents = lock(&self.contents);
+        records.iter().for_each(|record| contents.apply(record.clone()));
+    }
+
+    async fn send(&self, write: Write) -> io::Result<()> {
+        self.writes.send(write).await.map_err(|_| writer::stopped())
+    }
+
+    async fn record_durably(&self, records: Vec<Record>) -> io::Result<()> {
+        let (done, written) = oneshot::channel();
+        self.remember(&records);
+        self.send(Write::Records(records, Box::new(move || done.send(()).unwrap_or(())))).await?;
+        written.await.map_err(|_| writer::stopped())
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
+        let contents = lock(&self.contents);
+        // Not `range` itself, which panics when the start is past the end.
+        let from_start = contents.entries.range((range.start_bound().cloned(), std::ops::Bound::Unbounded));
+        Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut entries = self.try_get_log_entries(start..end).await?;
+        let mut bytes = 0;
+        entries.retain(|entry| {
+            let fits = bytes < SEND_BYTES;
+            bytes += if let EntryPayload::Normal(proposal) = &entry.payload { proposal.bytes.len() } else { 0 };
+            fits
+        });
+        Ok(entries)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(lock(&self.contents).vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = lock(&self.contents);
+        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: contents.last() })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.record_durably(vec![Record::Vote(*vote)]).await
+    }
+
+    /// Kept so that a server which restarts without a quorum can still serve stale reads and a backup.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.remember(&[Record::Committed(committed)]);
+        self.send(Write::Lazily(Record::Committed(committed))).await
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(lock(&self.contents).committed)
+    }
+
+    async fn append<I: IntoIterator<Item = Entry> + Send>(
+        &mut self,
+        entries: I,
+        done: IOFlushed<Types>,
+    ) -> io::Result<()> {
+        let records: Vec<_> = entries.into_iter().map(Record::Entry).collect();
+        self.remember(&records);
+        self.send(Write::Records(records, Box::new(move || done.io_completed(Ok(()))))).await
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.record_durably(vec![Record::TruncatedAfter(last)]).await
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        let record = Record::PurgedUpTo(last);
+        self.remember(std::slice::from_ref(&record));
+        let all = lock(&self.contents).records();
+        self.send(Write::Compact { all, or_else: record }).await
+    }
+}

@@ -1,0 +1,228 @@
+//! Raft's state machine: committed entries applied to the cluster's state, and snapshots of it.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use drover_model::{Index, Timestamp};
+use drover_state::{Command, State};
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::envelope::{self, Magic};
+use super::{Disk, disk, writer};
+use crate::raft::{Applied, LogId, Proposal, Snapshot, SnapshotMeta, Step, StoredMembership, Types};
+use crate::{Backup, StartError, heavy, lock};
+
+const FILE: &str = "snapshot";
+const MAGIC: Magic = b"drvrsnap";
+
+/// All that the log up to some entry amounts to.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Image {
+    applied: Option<LogId>,
+    membership: StoredMembership,
+    state: Arc<State>,
+    /// The parts of a backup that is on its way in.
+    staged: Vec<Bytes>,
+}
+
+impl Image {
+    fn meta(&self) -> SnapshotMeta {
+        SnapshotMeta { last_log_id: self.applied, last_membership: self.membership.clone() }
+    }
+}
+
+/// The state that the leader has already worked out for the proposal that it has in flight.
+pub(crate) struct Foreseen {
+    pub(crate) proposal: Proposal,
+    pub(crate) state: Arc<State>,
+}
+
+#[derive(Clone)]
+pub(crate) struct StateMachine(Arc<Shared>);
+
+struct Shared {
+    disk: Arc<dyn Disk>,
+    image: Mutex<Image>,
+    foreseen: Mutex<Option<Foreseen>>,
+    published: watch::Sender<Arc<State>>,
+    /// What the file holds. Locked while it is written, so that a snapshot never replaces a later one.
+    saved: tokio::sync::Mutex<SnapshotMeta>,
+    saved_bytes: AtomicU64,
+}
+
+impl StateMachine {
+    /// `expected` is whether the log has dropped entries, which only a snapshot can stand for.
+    pub(crate) async fn open(disk: Arc<dyn Disk>, expected: bool) -> Result<Self, StartError> {
+        let file = disk.read(FILE).await?;
+        if expected && file.is_none() {
+            return Err(StartError::Incomplete { missing: FILE, present: writer::FILE });
+        }
+        let image = file.as_ref().map(|bytes| envelope::unwrap::<Image>(MAGIC, bytes)).transpose();
+        let image = image.map_err(|cause| StartError::Format { file: FILE, cause })?.unwrap_or_default();
+        Ok(Self(Arc::new(Shared {
+            disk,
+            foreseen: Mutex::default(),
+            published: watch::Sender::new(image.state.clone()),
+            saved: image.meta().into(),
+            saved_bytes: (file.map_or(0, |bytes| bytes.len()) as u64).into(),
+            image: Mutex::new(image),
+        })))
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<Arc<State>> {
+        self.0.published.subscribe()
+    }
+
+    pub(crate) fn state(&self) -> Arc<State> {
+        self.0.published.borrow().clone()
+    }
+
+    pub(crate) fn snapshot_bytes(&self) -> u64 {
+        self.0.saved_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Saves applying the leader's commands twice. They are deterministic, so followers come to the same state.
+    pub(crate) fn foresee(&self, foreseen: Foreseen) {
+        *lock(&self.0.foreseen) = Some(foreseen);
+    }
+
+    fn apply_entry(&self, entry: crate::raft::Entry) -> io::Result<Applied> {
+        let mut image = lock(&self.0.image);
+        let applied = match entry.payload {
+            EntryPayload::Blank => Applied::Yes,
+            EntryPayload::Membership(membership) => {
+                image.membership = StoredMembership::new(Some(entry.log_id), membership);
+                Applied::Yes
+            }
+            EntryPayload::Normal(proposal) => self.apply_proposal(&mut image, entry.log_id.leader_id.term, proposal)?,
+        };
+        image.applied = Some(entry.log_id);
+        self.publish(&image.state);
+        Ok(applied)
+    }
+
+    /// An error stops the server: it is better absent than serving a state that differs from the others'.
+    fn apply_proposal(&self, image: &mut Image, term: u64, proposal: Proposal) -> io::Result<Applied> {
+        envelope::check_format(proposal.format)?;
+        if proposal.term != term || proposal.base != image.state.index() {
+            return Ok(Applied::Stale);
+        }
+        match proposal.step {
+            Step::Commands => {
+                let foreseen = lock(&self.0.foreseen).take().filter(|foreseen| foreseen.proposal == proposal);
+                image.state = match foreseen {
+                    Some(foreseen) => foreseen.state,
+                    None => Arc::new(run(&image.state, &proposal.bytes)?),
+                };
+                image.staged.clear();
+            }
+            Step::BackupPart { number } => {
+                image.staged.truncate(number);
+                image.staged.push(proposal.bytes);
+            }
+            Step::Restore { at } => {
+                let backup = heavy(|| Backup::read(&std::mem::take(&mut image.staged).concat()))?;
+                image.state = Arc::new(State::clone(&backup.state).succeeding(image.state.index(), at));
+            }
+        }
+        Ok(Applied::Yes)
+    }
+
+    fn publish(&self, state: &Arc<State>) {
+        self.0
+            .published
+            .send_if_modified(|published| std::mem::replace(published, state.clone()).index() != state.index());
+    }
+
+    async fn save(&self, meta: &SnapshotMeta, bytes: Bytes) -> io::Result<()> {
+        let mut saved = self.0.saved.lock().await;
+        if meta.last_log_id < saved.last_log_id {
+            return Ok(());
+        }
+        while let Err(error) = self.0.disk.replace(FILE, bytes.clone()).await {
+            if !disk::is_full(&error) {
+                return Err(error);
+            }
+            tokio::time::sleep(writer::FULL_DISK_RETRY * 10).await;
+        }
+        *saved = meta.clone();
+        self.0.saved_bytes.store(bytes.len() as u64, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+/// The state after `commands`, which the leader has already applied without a rejection.
+fn run(state: &State, mut commands: &[u8]) -> io::Result<State> {
+    let mut state = state.clone();
+    while !commands.is_empty() {
+        let (at, command): (Timestamp, Command) = rmp_serde::from_read(&mut commands)
+            .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?;
+        let index = next(&state);
+        state.apply(at, &command).map_err(|error| {
+            io::Error::other(format!("this server's state differs from the leader's at command {index}: {error}"))
+        })?;
+    }
+    Ok(state)
+}
+
+fn next(state: &State) -> Index {
+    state.index().next()
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Bytes;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let image = lock(&self.0.image);
+        Ok((image.applied, image.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let applied = self.apply_entry(entry)?;
+            if let Some(responder) = responder {
+                responder.send(applied);
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, bytes: Bytes) -> io::Result<()> {
+        let image: Image = heavy(|| envelope::unwrap(MAGIC, &bytes))?;
+        self.save(meta, bytes).await?;
+        self.publish(&image.state);
+        *lock(&self.0.image) = image;
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let saved = self.0.saved.lock().await;
+        Ok(self.0.disk.read(FILE).await?.map(|snapshot| Snapshot { meta: saved.clone(), snapshot }))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = Bytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let image = lock(&self.0.image).clone();
+        let (meta, snapshot) = (image.meta(), heavy(|| envelope::wrap(MAGIC, &image))?);
+        self.save(&meta, snapshot.clone()).await?;
+        Ok(Snapshot { meta, snapshot })
+    }
+}

@@ -1,0 +1,50 @@
+//! What a server keeps on disk: who it is, its Raft log, and its latest snapshot.
+
+mod disk;
+pub(crate) mod envelope;
+mod frames;
+mod identity;
+mod log;
+mod machine;
+mod writer;
+
+pub use disk::{Disk, Folder};
+pub use envelope::FormatError;
+pub(crate) use identity::StoredIdentity;
+pub(crate) use log::Log;
+pub(crate) use machine::{Foreseen, StateMachine};
+
+/// The format of every file, log entry and backup that this release writes, and the newest that it reads.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A file that an operator puts in a server's folder to make it a cluster of one, after the quorum is lost for good.
+pub const RECOVERY_FILE: &str = "recover-alone";
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use openraft::StorageError;
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::raft::Types;
+
+    struct InTempDir;
+
+    impl StoreBuilder<Types, Log, StateMachine, TempDir> for InTempDir {
+        async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
+            let folder = TempDir::new().unwrap();
+            let disk = Arc::new(Folder::create(folder.path().into()).unwrap());
+            let (log, writer) = Log::open(disk.clone(), false).await.unwrap();
+            tokio::spawn(writer);
+            Ok((folder, log, StateMachine::open(disk, false).await.unwrap()))
+        }
+    }
+
+    #[tokio::test]
+    async fn it_passes_openrafts_storage_suite() {
+        crate::raft::Runtime::scope(0, Suite::test_all(InTempDir)).await.unwrap();
+    }
+}

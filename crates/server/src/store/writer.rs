@@ -1,0 +1,164 @@
+//! The one task that writes the log file. All that is waiting shares a frame and an fsync.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use drover_protocol::encode;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::disk::is_full;
+use super::log::Record;
+use super::{Disk, frames};
+
+pub(super) const FILE: &str = "log";
+const QUEUE_MAX: usize = 256;
+/// How long a lazy record waits for a write to share. Written alone, it also puts a frame after the last entry, by
+/// which later damage to that entry is told from a torn write.
+const LAZY_DELAY: Duration = Duration::from_millis(500);
+pub(super) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
+
+pub(super) enum Write {
+    /// Calls back once they are durable.
+    Records(Vec<Record>, Box<dyn FnOnce() + Send>),
+    /// A record that may be lost, and that the next of its kind supersedes.
+    Lazily(Record),
+    /// Starts the file anew with `all`, or if there is no room for that adds one record to it.
+    Compact { all: Vec<Record>, or_else: Record },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Status {
+    pub(super) bytes: u64,
+    /// The reserve is in use, and new work should be refused.
+    pub(super) full: bool,
+}
+
+pub(super) fn stopped() -> io::Error {
+    io::Error::other("the log can no longer be written")
+}
+
+pub(super) struct Writer {
+    disk: Arc<dyn Disk>,
+    queue: mpsc::Receiver<Write>,
+    status: watch::Sender<Status>,
+    records: Vec<Record>,
+    callbacks: Vec<Box<dyn FnOnce() + Send>>,
+    lazy: Option<Record>,
+    reserve_tried: Instant,
+}
+
+impl Writer {
+    pub(super) fn new(disk: Arc<dyn Disk>, bytes: u64) -> (Self, mpsc::Sender<Write>, watch::Receiver<Status>) {
+        let (writes, queue) = mpsc::channel(QUEUE_MAX);
+        let (status, watcher) = watch::channel(Status { bytes, full: false });
+        let (records, callbacks) = (Vec::new(), Vec::new());
+        (Self { disk, queue, status, records, callbacks, lazy: None, reserve_tried: Instant::now() }, writes, watcher)
+    }
+
+    /// Any error but a full disk is final: after a failed fsync nobody knows what the file holds.
+    pub(super) async fn run(mut self) -> io::Result<()> {
+        self.take_reserve().await?;
+        let mut writes = Vec::new();
+        loop {
+            let full = self.status.borrow().full;
+            let patience = if full || self.lazy.is_some() { LAZY_DELAY } else { Duration::MAX };
+            let received = timeout(patience, self.queue.recv_many(&mut writes, QUEUE_MAX)).await;
+            for write in writes.drain(..) {
+                self.take(write).await?;
+            }
+            if !self.callbacks.is_empty() || !matches!(received, Ok(1..)) {
+                self.flush().await?;
+            }
+            if received == Ok(0) {
+                return Ok(());
+            }
+            if full && self.reserve_tried.elapsed() >= FULL_DISK_RETRY {
+                self.take_reserve().await?;
+            }
+        }
+    }
+
+    async fn take(&mut self, write: Write) -> io::Result<()> {
+        match write {
+            Write::Records(records, done) => {
+                self.records.extend(records);
+                self.callbacks.push(done);
+            }
+            Write::Lazily(record) => self.lazy = Some(record),
+            Write::Compact { all, or_else } => {
+                self.flush().await?;
+                if !self.compact(&all).await? {
+                    self.records.push(or_else);
+                    self.flush().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether there was room for it.
+    async fn compact(&mut self, all: &[Record]) -> io::Result<bool> {
+        let mut file = frames::empty();
+        // The empty frame shows that the one before it was written whole.
+        for records in [all, &[]] {
+            file.extend(frames::frame(file.len() as u64, &encode(&records)?)?);
+        }
+        let bytes = file.len() as u64;
+        match self.disk.replace(FILE, file.into()).await {
+            Err(error) if is_full(&error) => return Ok(false),
+            replaced => replaced?,
+        }
+        self.status.send_modify(|status| status.bytes = bytes);
+        Ok(true)
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.records.extend(self.lazy.take());
+        if !self.records.is_empty() {
+            let offset = self.status.borrow().bytes;
+            let frame = Bytes::from(frames::frame(offset, &encode(&std::mem::take(&mut self.records))?)?);
+            while let Err(error) = self.disk.append(FILE, offset, frame.clone()).await {
+                self.make_room(error).await?;
+            }
+            self.status.send_modify(|status| status.bytes += frame.len() as u64);
+        }
+        self.callbacks.drain(..).for_each(|done| done());
+        Ok(())
+    }
+
+    async fn make_room(&mut self, error: io::Error) -> io::Result<()> {
+        if !is_full(&error) {
+            return Err(error);
+        }
+        if self.set_full(true) {
+            return self.disk.reserve(false).await;
+        }
+        sleep(FULL_DISK_RETRY).await;
+        Ok(())
+    }
+
+    async fn take_reserve(&mut self) -> io::Result<()> {
+        self.reserve_tried = Instant::now();
+        match self.disk.reserve(true).await {
+            Err(error) if !is_full(&error) => return Err(error),
+            reserved => self.set_full(reserved.is_err()),
+        };
+        Ok(())
+    }
+
+    /// Whether that is news.
+    fn set_full(&self, full: bool) -> bool {
+        let news = self.status.send_if_modified(|status| std::mem::replace(&mut status.full, full) != full);
+        match (news, full) {
+            (true, true) => {
+                tracing::error!("the disk is full: changes are refused until there is room in the data folder")
+            }
+            (true, false) => tracing::warn!("the disk has room again"),
+            (false, _) => {}
+        }
+        news
+    }
+}
