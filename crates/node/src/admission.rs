@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use drover_model::alloc::PortGrant;
 use drover_model::job::{Glob, Rule};
 use drover_model::node::NodeInfo;
 use drover_model::progress::Hold;
@@ -21,16 +22,16 @@ pub(crate) fn hold(
         return Some(Hold::Mismatch { rule });
     }
     // A port with `ignore_collision` is meant to be shared.
-    let asked = |label: &str| work.group().ports().find(|port| port.label == label);
+    let asked = |port: &PortGrant| work.group().port(port.task.as_deref(), &port.label);
     let mut grant = work.placement.grant.clone();
-    grant.ports.retain(|port| !asked(&port.label).is_some_and(|port| port.ignore_collision));
+    grant.ports.retain(|port| !asked(port).is_some_and(|port| port.ignore_collision));
     let holders = room::in_the_way(node, &grant, holders);
     if !holders.is_empty() {
         return Some(Hold::Room { holders });
     }
     grant.ports.iter().find_map(|port| {
         let address = SocketAddr::new(port.ip, port.number);
-        let dynamic = asked(&port.label).is_some_and(|port| port.fixed().is_none());
+        let dynamic = asked(port).is_some_and(|port| port.fixed().is_none());
         is_taken(address).then(|| Hold::PortTaken { label: port.label.to_string(), address, dynamic })
     })
 }
@@ -54,7 +55,7 @@ fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::alloc::{Grant, PortGrant};
+    use drover_model::alloc::Grant;
     use serde_json::json;
 
     use super::*;

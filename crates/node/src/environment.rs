@@ -76,12 +76,12 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
     ];
     let named = always.into_iter().chain(sometimes.into_iter().flatten()).map(|(name, value)| (name.to_owned(), value));
     let ports = placement.grant.ports.iter().flat_map(|port| {
-        port_variables(port, group.ports().find(|asked| *asked.label == *port.label).and_then(Port::mapped_to))
+        port_variables(port, &task.name, group.port(port.task.as_deref(), &port.label).and_then(Port::mapped_to))
     });
     named.chain(ports).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
 }
 
-fn port_variables(port: &PortGrant, mapped_to: Option<u16>) -> Vec<(String, String)> {
+fn port_variables(port: &PortGrant, reader: &str, mapped_to: Option<u16>) -> Vec<(String, String)> {
     let (ip, address) = (port.ip.to_string(), SocketAddr::new(port.ip, port.number).to_string());
     let inner = mapped_to.unwrap_or(port.number).to_string();
     let values = [
@@ -93,8 +93,9 @@ fn port_variables(port: &PortGrant, mapped_to: Option<u16>) -> Vec<(String, Stri
         ("ALLOC_PORT", &inner),
         ("HOST_PORT", &port.number.to_string()),
     ];
-    // A port of a task's own network is also known to the group by the task's name.
-    let labels = [Some(port.label.to_string()), port.task.as_ref().map(|task| format!("{task}_{}", port.label))];
+    // Others know a port of a task's own network only with that task's name, since two tasks may use one label.
+    let bare = port.task.as_deref().is_none_or(|owner| owner == reader).then(|| port.label.to_string());
+    let labels = [bare, port.task.as_ref().map(|task| format!("{task}_{}", port.label))];
     let named = |label: String| values.map(|(kind, value)| (format!("{kind}_{label}"), value.clone()));
     labels.into_iter().flatten().flat_map(named).collect()
 }
@@ -133,6 +134,20 @@ mod tests {
         ];
         let passed = inherited(names.into_iter().map(|name| (name.into(), "x".into())), &["SITE_SECRET".into()]);
         assert_eq!(passed.keys().collect::<Vec<_>>(), ["PATH", "VAULT_ADDR"]);
+    }
+
+    #[test]
+    fn another_tasks_port_goes_by_that_tasks_name() {
+        let port = PortGrant { label: "web".into(), task: Some("a".into()), ip: [127, 0, 0, 1].into(), number: 20_001 };
+        let names = |reader| {
+            port_variables(&port, reader, None)
+                .into_iter()
+                .map(|(name, _)| name)
+                .filter(|name| name.starts_with("PORT"))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(names("a"), ["PORT_web", "PORT_a_web"]);
+        assert_eq!(names("b"), ["PORT_a_web"]);
     }
 
     #[test]
