@@ -83,9 +83,8 @@ impl Draft {
     }
 
     fn is_consequence(&self, path: &FieldPath) -> bool {
-        let missing_from_incomplete = |(nearest, _)| nearest != *path && self.incomplete.contains(&nearest);
-        path.ancestors().any(|path| self.faulty.contains(&path))
-            || self.nearest(path).is_some_and(missing_from_incomplete)
+        let in_incomplete_block = self.nearest(path).is_some_and(|(nearest, _)| self.incomplete.contains(&nearest));
+        in_incomplete_block || path.ancestors().any(|path| self.faulty.contains(&path))
     }
 
     /// The part at `path` or, if that was not written, the nearest around it that was.

@@ -62,13 +62,18 @@ impl<'a> Reader<'a> {
             self.draft.note([Diagnostic::error(extra.span, format!("`{kind}` takes {most}"))]);
         }
         let field = field?;
+        let attribute = block.body.attributes.iter().find(|attribute| attribute.name.text == field.name());
         let Some(label) = block.labels.first() else {
-            if !block.body.attributes.iter().any(|attribute| attribute.name.text == field.name()) {
+            if attribute.is_none() {
                 let mistake = Diagnostic::error(block.kind.span, format!("`{kind}` needs a label"));
                 self.draft.fail(&path.field(field.json), mistake.help(format!("write `{kind} \"name\" {{`")));
             }
             return None;
         };
+        if let Some(attribute) = attribute.filter(|_| kind != "job") {
+            let message = format!("the label of a `{kind}` is its `{}`", field.name());
+            self.draft.note([Diagnostic::error(attribute.name.span, message).help("remove this line")]);
+        }
         Some((field.json.to_owned(), label.text.clone().into()))
     }
 

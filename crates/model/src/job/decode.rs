@@ -94,7 +94,8 @@ fn block(
     let mut given = Vec::new();
     for (key, json) in object {
         let Some(field) = schema.fields.iter().find(|field| field.json.eq_ignore_ascii_case(key)) else {
-            if !schema.dropped.iter().any(|dropped| dropped.eq_ignore_ascii_case(key)) {
+            // A key that is null asks for nothing, and jobs saved from other versions of Nomad have many.
+            if !json.is_null() && !schema.dropped.iter().any(|dropped| dropped.eq_ignore_ascii_case(key)) {
                 unknown_key(key, schema, path, problems);
             }
             continue;

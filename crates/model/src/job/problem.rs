@@ -48,8 +48,16 @@ pub(super) struct Problems(pub(super) Vec<Problem>);
 pub(super) struct Gathered<'a>(&'a mut Problem);
 
 impl Problems {
+    pub(super) fn add(&mut self, severity: Severity, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+        Gathered(self.0.push_mut(Problem { severity, ..Problem::error(path, message) }))
+    }
+
     pub(super) fn error(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
-        Gathered(self.0.push_mut(Problem::error(path, message)))
+        self.add(Severity::Error, path, message)
+    }
+
+    pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+        self.add(Severity::Warning, path, message)
     }
 
     /// An error unless `holds`.
@@ -64,10 +72,6 @@ impl Problems {
         let mut seen = std::collections::HashSet::new();
         self.0.retain(|problem| seen.insert((problem.path.clone(), problem.message.clone())));
         self.0
-    }
-
-    pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
-        Gathered(self.0.push_mut(Problem { severity: Severity::Warning, ..Problem::error(path, message) }))
     }
 }
 

@@ -115,8 +115,7 @@ pub fn diff(old: Option<&Job>, new: &Job) -> JobDiff {
     let groups: Vec<_> = pairs::by_key(old_groups, &new.groups, |group| group.name.as_str())
         .map(|(old, new)| group_diff(old, new).0)
         .collect();
-    let edited = own.change > Change::None || groups.iter().any(|group| group.own.kind != DiffKind::None);
-    let kind = DiffKind::of(old.is_some(), true, edited);
+    let kind = DiffKind::of(old.is_some(), true, old != Some(new));
     JobDiff { kind, id: new.id.clone(), fields: own.fields, objects: own.objects, groups }
 }
 

@@ -24,7 +24,7 @@ impl<'a> Definitions<'a> {
     pub(in crate::job) fn new(meta: &'a Texts, env: &'a Texts) -> Self {
         let entries =
             |texts: &'a Texts, is_meta| texts.iter().map(move |(key, text)| Definition { key, is_meta, text });
-        // A meta key is also offered in upper case, unless another key is written that way.
+        // A meta key is also offered in upper case.
         let upper = entries(meta, true).map(|it| (format!("{META_PREFIX}{}", env_name(it.key).to_uppercase()), it));
         let exact = entries(meta, true).map(|it| (format!("{META_PREFIX}{}", env_name(it.key)), it));
         Self(upper.chain(exact).chain(entries(env, false).map(|it| (env_name(it.key), it))).collect())

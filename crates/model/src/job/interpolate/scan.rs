@@ -2,6 +2,8 @@
 
 /// The longest name that is looked for. It keeps a text full of unclosed `${` from costing the square of its length.
 const MAX_NAME_BYTES: usize = 512;
+/// How much of something that is not a name is kept to tell it by.
+const MAX_SHOWN_BYTES: usize = 48;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::job) enum Piece<'a> {
@@ -40,7 +42,10 @@ fn first_piece(text: &str) -> Option<(Piece<'_>, usize)> {
 fn reference(text: &str) -> (Piece<'_>, usize) {
     let Some((inside, _)) = text[2..].split_once('}') else { return (Piece::Opening { shown: "${" }, 2) };
     let (name, written) = (inside.trim(), &text[..inside.len() + 3]);
-    if is_plain(name) { (Piece::Name { name, written }, written.len()) } else { (Piece::Opening { shown: written }, 2) }
+    if is_plain(name) {
+        return (Piece::Name { name, written }, written.len());
+    }
+    (Piece::Opening { shown: &written[..written.floor_char_boundary(MAX_SHOWN_BYTES)] }, 2)
 }
 
 /// Whether it is like `NAME`, `attr.cpu.arch` or `meta["any key"]`.

@@ -67,9 +67,18 @@ impl Group {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    /// Every port, including those in the older networks of tasks. In a valid job no two share a label.
+    /// Every port, including those in the older networks of tasks. Those of different tasks may share a label.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         let of_tasks = self.tasks.iter().flat_map(|task| &task.resources.networks);
         self.networks.iter().chain(of_tasks).flat_map(Network::ports)
+    }
+
+    /// The port with this label in the group's own networks or, given a task, in that task's.
+    pub fn port(&self, task: Option<&str>, label: &str) -> Option<&Port> {
+        let networks = match task {
+            Some(task) => &self.task(task)?.resources.networks,
+            None => &self.networks,
+        };
+        networks.iter().flat_map(Network::ports).find(|port| port.label == label)
     }
 }

@@ -16,8 +16,8 @@ pub const DEFAULT_REGION: &str = "global";
 ///
 /// It holds nothing that a server adds, so two jobs are equal exactly when nothing was edited.
 #[spec(root, dropped = [
-    "Stop", "ParentID", "Dispatched", "DispatchIdempotencyToken", "Payload", "Status", "StatusDescription", "Stable",
-    "Version", "VersionTag", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID",
+    "Stop", "ParentID", "Dispatched", "DispatchIdempotencyToken", "Payload", "Status", "StatusDescription", "Outcome",
+    "Stable", "Version", "VersionTag", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID",
     "ConsulNamespace", "VaultNamespace", "ConsulToken", "VaultToken",
 ])]
 pub struct Job {

@@ -1,17 +1,20 @@
 //! Restart, reschedule, update, migrate and disconnect policies.
 
 use crate::job::problem::Problems;
-use crate::job::{DelayFunction, FieldPath, Group, Job, Migrate, Nanos, Reschedule, Restart, RestartMode, Update};
+use crate::job::{
+    DelayFunction, FieldPath, Group, Job, Migrate, Nanos, Reschedule, Restart, RestartMode, Severity, Update,
+};
 
 /// With less, a task that fails at once could be restarted without pause.
 const MIN_RESTART_INTERVAL: Nanos = Nanos::from_secs(5);
-const MIN_RESCHEDULE_DELAY: Nanos = Nanos::from_secs(1);
+const MIN_RESCHEDULE_DELAY: Nanos = Nanos::from_secs(5);
 const MIN_RESCHEDULE_INTERVAL: Nanos = Nanos::from_secs(15);
 
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
-    check_restart(&group.restart, &path.field("RestartPolicy"), problems);
+    check_restart(&group.restart, &path.field("RestartPolicy"), Severity::Error, problems);
     for (path, task) in path.each("Tasks", &group.tasks).filter(|(_, task)| task.restart != group.restart) {
-        check_restart(&task.restart, &path.field("RestartPolicy"), problems);
+        // Nomad lets a task's own policy pass, so files that have this mistake are in use.
+        check_restart(&task.restart, &path.field("RestartPolicy"), Severity::Warning, problems);
     }
 
     let at = written_at(&job.reschedule, "Reschedule", &group.reschedule, path.field("ReschedulePolicy"));
@@ -26,6 +29,7 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
         problems.error(at, format_args!("a {} job is not rolled out, so it takes no `update`", job.kind));
     } else if group.update.max_parallel > 0 {
         check_update(&group.update, &at, problems);
+        check_kill_timeouts(group, path, problems);
     }
 
     let at = written_at(&job.migrate, "Migrate", &group.migrate, path.field("Migrate"));
@@ -51,13 +55,14 @@ fn written_at<T: PartialEq>(of_job: &Option<T>, field: &str, of_group: &T, in_gr
     if of_job.as_ref() == Some(of_group) { FieldPath::root().field(field) } else { in_group }
 }
 
-fn check_restart(restart: &Restart, path: &FieldPath, problems: &mut Problems) {
+fn check_restart(restart: &Restart, path: &FieldPath, if_too_many: Severity, problems: &mut Problems) {
     let Restart { attempts, interval, delay, .. } = *restart;
     if interval < MIN_RESTART_INTERVAL {
         problems.error(path.field("Interval"), format_args!("`interval` must be at least {MIN_RESTART_INTERVAL}"));
     } else if delay.saturating_mul(attempts) > *interval {
         problems
-            .error(
+            .add(
+                if_too_many,
                 path.clone(),
                 format_args!("{attempts} restarts {delay} apart do not fit in an interval of {interval}"),
             )
@@ -112,6 +117,20 @@ fn check_update(update: &Update, path: &FieldPath, problems: &mut Problems) {
         path.field("AutoPromote"),
         "`auto_promote` needs a `canary`",
     );
+}
+
+fn check_kill_timeouts(group: &Group, path: &FieldPath, problems: &mut Problems) {
+    let deadline = group.update.progress_deadline;
+    for (path, _) in
+        path.each("Tasks", &group.tasks).filter(|(_, it)| !deadline.is_zero() && it.kill_timeout > deadline)
+    {
+        problems
+            .error(
+                path.field("KillTimeout"),
+                format_args!("`kill_timeout` is longer than a rollout waits ({deadline})"),
+            )
+            .help("raise `progress_deadline` in `update`");
+    }
 }
 
 fn check_health_times(minimum: Nanos, deadline: Nanos, path: &FieldPath, problems: &mut Problems) {

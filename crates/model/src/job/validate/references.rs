@@ -5,13 +5,17 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::names::clashes;
+use super::network::qualified_label;
 use crate::job::interpolate::{Definitions, Error, META_PREFIX, env_name, names};
 use crate::job::problem::{Problems, closest};
 use crate::job::schema::{Shape, Spec};
-use crate::job::{FieldPath, Group, Job, Target, Task, Texts};
+use crate::job::{FieldPath, Group, Job, Network, Target, Task, Texts};
 
 /// The most entries in a task's `env`, and in its `meta` with that of its group and job.
 const MAX_VARIABLES: usize = 2000;
+
+/// The most ports in one group. Each gives several variables to every task.
+const MAX_PORTS: usize = 1000;
 
 /// What follows `NOMAD_` and comes before a port's label.
 const PORT_FAMILIES: [&str; 10] = [
@@ -51,13 +55,16 @@ const GIVEN: [&str; 19] = [
 ];
 
 pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: &mut Problems) {
-    let labels = port_labels(group);
+    if group.ports().count() > MAX_PORTS {
+        problems.error(group_path.clone(), format_args!("the group has more than the limit of {MAX_PORTS} ports"));
+        return;
+    }
     for (path, task) in group_path.each("Tasks", &group.tasks) {
         if task.env.len().max(job.meta.len() + group.meta.len() + task.meta.len()) > MAX_VARIABLES {
             problems.error(path, format_args!("the task's env or meta is over the limit of {MAX_VARIABLES} entries"));
             continue;
         }
-        let meta = job.meta_of(group, task);
+        let (meta, labels) = (job.meta_of(group, task), port_labels(group, task));
         let definitions = Definitions::new(&meta, &task.env);
         let checker = Checker { job, group, task, group_path, path: &path, labels: &labels, meta: &meta, definitions };
         checker.check_keys(problems);
@@ -69,12 +76,13 @@ pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: 
     }
 }
 
-/// Each way to write a port in a variable's name: its label, or for a port of a task also `TASK_LABEL`.
-fn port_labels(group: &Group) -> BTreeSet<String> {
-    let mut labels: BTreeSet<_> = group.ports().map(|port| env_name(&port.label)).collect();
+/// Each way for `task` to write a port in a variable's name.
+fn port_labels(group: &Group, task: &Task) -> BTreeSet<String> {
+    let own = group.networks.iter().chain(&task.resources.networks).flat_map(Network::ports);
+    let mut labels: BTreeSet<_> = own.map(|port| env_name(&port.label)).collect();
     for task in &group.tasks {
-        let ports = task.resources.networks.iter().flat_map(|network| network.ports());
-        labels.extend(ports.map(|port| env_name(&format!("{}_{}", task.name, port.label))));
+        let ports = task.resources.networks.iter().flat_map(Network::ports);
+        labels.extend(ports.map(|port| qualified_label(task, port)));
     }
     labels
 }
@@ -116,8 +124,8 @@ impl Checker<'_> {
         for (first, second) in clashes(self.task.env.keys(), |key| env_name(key)) {
             refuse(self.env_path(second), first, second, env_name(second));
         }
-        for (first, second) in clashes(self.meta.keys(), |key| env_name(key)) {
-            refuse(self.meta_path(second), first, second, format!("{META_PREFIX}{}", env_name(second)));
+        for (first, second) in clashes(self.meta.keys(), |key| env_name(key).to_uppercase()) {
+            refuse(self.meta_path(second), first, second, format!("{META_PREFIX}{}", env_name(second).to_uppercase()));
         }
     }
 

@@ -23,12 +23,9 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
 }
 
 fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Problems) {
-    match (resources.cpu.0, resources.cores) {
-        (0, 0) => problems.require(false, path.field("CPU"), "`cpu` must be at least 1"),
-        (cpu, cores) => {
-            problems.require(cpu == 0 || cores == 0, path.field("Cores"), "give `cpu` or `cores`, not both")
-        }
-    }
+    let (has_cpu, has_cores) = (resources.cpu.0 > 0, resources.cores > 0);
+    problems.require(has_cpu || has_cores, path.field("CPU"), "`cpu` must be at least 1");
+    problems.require(!(has_cpu && has_cores), path.field("Cores"), "give `cpu` or `cores`, not both");
     let memory = resources.memory;
     problems.require(
         memory >= MIN_MEMORY,
@@ -42,7 +39,7 @@ fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Probl
     );
     if resources.disk != Mib(0) {
         problems
-            .error(path.field("DiskMB"), "disk is reserved for a group, not for a task")
+            .warning(path.field("DiskMB"), "a task's `disk` is retired: nothing is reserved")
             .help("write `ephemeral_disk { size = ... }` in the group");
     }
     if resources.iops != 0 {

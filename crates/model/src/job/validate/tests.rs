@@ -83,7 +83,9 @@ fn mistakes_in_a_task_are_named() {
         (json!({ "Constraints": [{ "Operand": "distinct_hosts" }] }), "move it to the group"),
         (json!({ "Env": { "A": "${B}", "B": "${A}" } }), "Env.A: values refer to each other in a cycle: A -> B -> A"),
         (json!({ "Env": { "A": "${NOMAD_TASKDIR}/x" } }), "did you mean `NOMAD_TASK_DIR`?"),
-        (json!({ "Meta": { "a-b": "1", "a_b": "2" } }), "would both be the variable NOMAD_META_a_b"),
+        (json!({ "Meta": { "a-b": "1", "a_b": "2" } }), "would both be the variable NOMAD_META_A_B"),
+        (json!({ "Meta": { "tier": "1", "Tier": "2" } }), "would both be the variable NOMAD_META_TIER"),
+        (json!({ "KillTimeout": "11m" }), "`kill_timeout` is longer"),
     ] {
         assert_one_problem(&job(NONE, &network, &patch), expected);
     }
@@ -104,4 +106,17 @@ fn what_cannot_run_is_refused_by_name_but_is_no_mistake() {
     let expected =
         ["`canary` yet", "the driver \"qemu\"", "`vault` yet"].map(|it| format!("drover does not support {it}"));
     assert_eq!(refusals, expected);
+}
+
+#[test]
+fn tasks_may_share_a_port_label_with_each_other_but_not_with_their_group() {
+    let networks = |label| json!([{ "DynamicPorts": [{ "Label": label }] }]);
+    let task = |name| {
+        let config = json!({ "command": "serve", "args": ["${NOMAD_PORT_http}", "${NOMAD_ADDR_a_http}"] });
+        json!({ "Name": name, "Driver": "raw_exec", "Config": config, "Resources": { "Networks": networks("http") } })
+    };
+    assert_eq!(admit(&job(NONE, &json!({ "Tasks": [task("a"), task("b")] }), NONE)), []);
+    for (label, expected) in [("http", "already a port labelled"), ("a-http", "both be NOMAD_PORT_a_http")] {
+        assert_one_problem(&job(NONE, &json!({ "Tasks": [task("a")], "Networks": networks(label) }), NONE), expected);
+    }
 }
