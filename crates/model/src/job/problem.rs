@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::FieldPath;
 
+/// Later problems get no "did you mean", since each one means comparing a word with every candidate.
+const MAX_SUGGESTIONS: usize = 100;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub severity: Severity,
@@ -45,11 +48,15 @@ impl fmt::Display for Problem {
 pub(super) struct Problems(pub(super) Vec<Problem>);
 
 /// The problem just gathered, to which a suggestion can be added.
-pub(super) struct Gathered<'a>(&'a mut Problem);
+pub(super) struct Gathered<'a> {
+    problem: &'a mut Problem,
+    may_suggest: bool,
+}
 
 impl Problems {
     pub(super) fn add(&mut self, severity: Severity, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
-        Gathered(self.0.push_mut(Problem { severity, ..Problem::error(path, message) }))
+        let may_suggest = self.0.len() < MAX_SUGGESTIONS;
+        Gathered { problem: self.0.push_mut(Problem { severity, ..Problem::error(path, message) }), may_suggest }
     }
 
     pub(super) fn error(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
@@ -77,14 +84,24 @@ impl Problems {
 
 impl Gathered<'_> {
     pub(super) fn help(self, suggestion: impl fmt::Display) -> Self {
-        self.0.suggestion = Some(suggestion.to_string());
+        self.problem.suggestion = Some(suggestion.to_string());
         self
     }
 
     /// Suggests the candidate that `word` is a slip for, if there is one.
     pub(super) fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        match closest(word, candidates) {
-            Some(meant) => self.help(format_args!("did you mean `{meant}`?")),
+        self.suggest_after("", word, candidates)
+    }
+
+    /// The same for a word that is written after `prefix`.
+    pub(super) fn suggest_after<'a>(
+        self,
+        prefix: &str,
+        word: &str,
+        candidates: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        match self.may_suggest.then(|| closest(word, candidates)).flatten() {
+            Some(meant) => self.help(format_args!("did you mean `{prefix}{meant}`?")),
             None => self,
         }
     }

@@ -1,15 +1,14 @@
 //! The one test of whether a node suits, which constraints, affinities and `match` expressions all become.
 
 mod expression;
+mod pattern;
 mod rule;
 mod version;
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
-use regex::Regex;
-
+pub use self::pattern::Pattern;
 pub use self::rule::{Rule, RuleError};
 use self::version::{Dialect, Requirement};
 use super::{NodeFacts, Target};
@@ -46,10 +45,6 @@ pub enum Comparison {
     Semver,
 }
 
-/// A regular expression, equal to another with the same text.
-#[derive(Debug, Clone)]
-pub struct Pattern(Regex);
-
 impl Selector {
     pub fn matches(&self, node: &(impl NodeFacts + ?Sized)) -> bool {
         match self {
@@ -57,7 +52,7 @@ impl Selector {
                 (Some(left), Some(right)) => comparison.holds(left, right),
                 (left, right) => *comparison == Comparison::NotEqual && left != right,
             },
-            Self::Regexp(operand, pattern) => operand.value(node).is_some_and(|value| pattern.0.is_match(value)),
+            Self::Regexp(operand, pattern) => operand.value(node).is_some_and(|value| pattern.is_match(value)),
             Self::IsSet(target) => node.fact(target).is_some(),
             Self::Not(inner) => !inner.matches(node),
             Self::All(parts) => parts.iter().all(|part| part.matches(node)),
@@ -137,20 +132,6 @@ fn order(left: &str, right: &str) -> Ordering {
     whole().or_else(|| finite(left)?.partial_cmp(&finite(right)?)).unwrap_or_else(|| left.cmp(right))
 }
 
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl Eq for Pattern {}
-
-impl Hash for Pattern {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_str().hash(state);
-    }
-}
-
 impl fmt::Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plain = |c: char| c.is_alphanumeric() || "._-/:".contains(c);
@@ -171,7 +152,7 @@ impl fmt::Display for Selector {
         let joined = |parts: &[Self], word| parts.iter().map(nested).collect::<Vec<_>>().join(word);
         match self {
             Self::Compare(left, comparison, right) => write!(f, "{left} {} {right}", comparison.as_str()),
-            Self::Regexp(operand, pattern) => write!(f, "{operand} regexp {:?}", pattern.0.as_str()),
+            Self::Regexp(operand, pattern) => write!(f, "{operand} regexp {:?}", pattern.as_str()),
             Self::IsSet(target) => write!(f, "{target} is_set"),
             Self::Not(inner) => match &**inner {
                 Self::IsSet(target) => write!(f, "{target} is_not_set"),

@@ -2,15 +2,10 @@
 
 use std::fmt;
 
-use regex::RegexBuilder;
-
 use super::version::{Dialect, Requirement};
 use super::{Comparison, Operand, Pattern, Selector};
 use crate::job::interpolate::{Piece, pieces};
 use crate::job::{Affinity, Constraint, Glob, Operator, Spread, Target, UnknownFact};
-
-/// The most memory that one compiled regular expression may take.
-const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rule {
@@ -142,11 +137,7 @@ impl Written<'_> {
 
     fn regexp(&self) -> Result<Selector, RuleError> {
         let pattern = self.literal(self.given("value", self.value)?)?;
-        let regex = RegexBuilder::new(&pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
-            // The lines before the last draw the pattern again.
-            RuleError::BadPattern(error.to_string().lines().last().unwrap_or("").trim_start_matches("error: ").into())
-        })?;
-        Ok(Selector::Regexp(self.left()?, Pattern(regex)))
+        Ok(Selector::Regexp(self.left()?, Pattern::new(pattern)?))
     }
 
     fn is_set(&self) -> Result<Selector, RuleError> {

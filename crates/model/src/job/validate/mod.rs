@@ -10,12 +10,14 @@ mod unsupported;
 
 pub use self::unsupported::unsupported;
 use super::problem::Problems;
-use super::{FieldPath, Group, Job, Problem};
+use super::{FieldPath, Group, Job, Problem, Texts};
 
 /// The most copies that one job may ask for, over all its groups.
 pub const MAX_COPIES: u64 = 500_000;
 /// The most tasks that one job may declare, over all its groups.
 pub const MAX_TASKS: usize = 2000;
+/// The most meta that one job may hand down, counted once for each task that gets it.
+const MAX_INHERITED_META_BYTES: usize = 16 << 20;
 pub const MAX_PRIORITY: u32 = 100;
 
 /// Every reason to refuse a job, and every warning: its mistakes, then what it asks for that drover cannot do.
@@ -31,6 +33,13 @@ pub fn validate(job: &Job) -> Vec<Problem> {
     if tasks > MAX_TASKS {
         return vec![Problem::error(root, format_args!("{tasks} tasks are over the limit of {MAX_TASKS} for one job"))];
     }
+    if inherited_meta_bytes(job) > MAX_INHERITED_META_BYTES {
+        let limit = MAX_INHERITED_META_BYTES >> 20;
+        return vec![Problem::error(
+            root,
+            format_args!("the meta that the tasks inherit is over the limit of {limit} MiB"),
+        )];
+    }
     names::check(job, &mut problems);
     check_job(job, &mut problems);
     placement::check(job, &mut problems);
@@ -44,6 +53,14 @@ pub fn validate(job: &Job) -> Vec<Problem> {
         }
     }
     problems.finish()
+}
+
+fn inherited_meta_bytes(job: &Job) -> usize {
+    const ENTRY_BYTES: usize = size_of::<(String, String)>();
+
+    let bytes = |meta: &Texts| meta.iter().map(|(key, value)| ENTRY_BYTES + key.len() + value.len()).sum::<usize>();
+    let of_job = bytes(&job.meta);
+    job.groups.iter().map(|group| (of_job + bytes(&group.meta)) * group.tasks.len()).sum()
 }
 
 fn check_job(job: &Job, problems: &mut Problems) {

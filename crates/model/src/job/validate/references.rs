@@ -186,19 +186,27 @@ impl Checker<'_> {
         if let Some((family, label)) = port {
             if !self.labels.contains(label) {
                 let labels = self.labels.iter().map(String::as_str);
-                let suggestion = match closest(label, labels.clone()) {
-                    Some(meant) => format!("did you mean `NOMAD_{family}{meant}`?"),
-                    None if self.labels.is_empty() => format!("declare it: `network {{ port {label:?} {{}} }}`"),
-                    None => format!("its ports are: {}", labels.take(20).collect::<Vec<_>>().join(", ")),
+                let help = if self.labels.is_empty() {
+                    format!("declare it: `network {{ port {label:?} {{}} }}`")
+                } else {
+                    format!("its ports are: {}", labels.clone().take(20).collect::<Vec<_>>().join(", "))
                 };
                 let message = format_args!("${{{name}}} names no port of group {:?}", self.group.name);
-                problems.error(path.clone(), message).help(suggestion);
+                problems.error(path.clone(), message).help(help).suggest_after(
+                    &format!("NOMAD_{family}"),
+                    label,
+                    labels,
+                );
             }
         } else if let Some(key) = rest.strip_prefix("META_") {
             // A dispatch brings meta of its own.
             if self.job.parameterized.is_none() {
                 let message = format_args!("${{{name}}} names no meta of task {:?}", self.task.name);
-                problems.warning(path.clone(), message).suggest(key, self.meta.keys().map(String::as_str));
+                problems.warning(path.clone(), message).suggest_after(
+                    META_PREFIX,
+                    key,
+                    self.meta.keys().map(String::as_str),
+                );
             }
         } else if let Some(meant) = closest(rest, GIVEN).filter(|meant| *meant != rest) {
             problems

@@ -35,6 +35,7 @@ fn mistakes_in_a_job_are_named() {
     let zone = json!([{ "LTarget": "${meta.zone}", "RTarget": "a" }]);
     for (patch, expected) in [
         (json!({ "ID": "my web" }), "ID: a job's id cannot contain a space"),
+        (json!({ "Meta": { "a": "x".repeat(MAX_INHERITED_META_BYTES) } }), "over the limit of 16 MiB"),
         (json!({ "Priority": 101 }), "from 1 to 100"),
         (json!({ "TaskGroups": [] }), "has no group"),
         (json!({ "Namespace": "../x" }), "the name of a namespace"),
