@@ -1,1 +1,118 @@
-//! drover's HTTP API.
+//! drover's HTTP API: Nomad's `/v1`, and who may call it.
+//!
+//! `endpoints` holds the table of routes, each with its rule, and their handlers; `views` holds the shapes on the
+//! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader.
+
+mod answer;
+mod caller;
+mod connection;
+mod context;
+mod dispatch;
+mod endpoints;
+mod error;
+mod fields;
+mod guard;
+mod query;
+mod relay;
+mod request;
+mod route;
+mod rules;
+mod views;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::NodeId;
+use drover_protocol::uplink::Uplink;
+use drover_server::Server;
+
+pub use endpoints::tokens::owner_token;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The agent's.
+    pub name: String,
+    pub region: String,
+    pub datacenter: String,
+    /// Whether requests need a token.
+    pub tokens: bool,
+    /// How long a token that expires may last.
+    pub token_lifetimes: RangeInclusive<Duration>,
+    /// The names by which the agent may be called, besides its own, `localhost` and addresses.
+    pub allowed_hosts: Vec<String>,
+    /// 0 is no limit.
+    pub connections_per_client: usize,
+    /// The file that allows `acl bootstrap` again.
+    pub bootstrap_reset: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            region: "global".into(),
+            datacenter: "dc1".into(),
+            tokens: true,
+            token_lifetimes: Duration::from_secs(60)..=Duration::from_secs(24 * 60 * 60),
+            allowed_hosts: Vec::new(),
+            connections_per_client: 100,
+            bootstrap_reset: None,
+        }
+    }
+}
+
+/// What the agent is.
+#[derive(Clone)]
+pub enum Backend {
+    /// `node` is its own, if it is a client too.
+    Server {
+        server: Server,
+        node: Option<NodeId>,
+    },
+    Client(Uplink),
+}
+
+/// Who is at the other end of a connection.
+#[derive(Debug, Clone, Copy)]
+pub enum Peer {
+    Direct {
+        remote: SocketAddr,
+        local: SocketAddr,
+    },
+    /// A server that relays its callers' requests. It has proved the cluster key.
+    Server,
+    /// A client that does so.
+    Client,
+}
+
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    backend: Backend,
+    seats: connection::Seats,
+}
+
+impl Api {
+    pub fn new(config: Config, backend: Backend) -> Self {
+        Self(Arc::new(Shared { config, backend, seats: connection::Seats::default() }))
+    }
+
+    fn server(&self) -> Option<&Server> {
+        match &self.0.backend {
+            Backend::Server { server, .. } => Some(server),
+            Backend::Client(_) => None,
+        }
+    }
+
+    fn node(&self) -> Option<NodeId> {
+        match &self.0.backend {
+            Backend::Server { node, .. } => *node,
+            Backend::Client(uplink) => Some(uplink.node_id()),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Who is calling, and what their token allows.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use drover_model::Timestamp;
+use drover_model::acl::{self, ANONYMOUS_POLICY, Capability, Policy, Powers, Resource, Token};
+use drover_protocol::secret::digest;
+use drover_state::{Stamped, State};
+
+use crate::error::{Error, Result};
+
+/// In place of a namespace: all that the caller may see.
+pub(crate) const EVERY_NAMESPACE: &str = "*";
+
+#[derive(Clone, Default)]
+pub(crate) struct Caller {
+    pub token: Option<Arc<Stamped<Token>>>,
+    /// Those of the token and its roles, or else the anonymous policy.
+    pub policies: Vec<Arc<Stamped<Policy>>>,
+    pub is_management: bool,
+}
+
+impl Caller {
+    /// Anybody, when tokens are off.
+    pub(crate) fn unchecked() -> Self {
+        Self { is_management: true, ..Self::default() }
+    }
+
+    pub(crate) fn identify(state: &State, secret: Option<&[u8]>, now: Timestamp) -> Result<Self> {
+        let Some(secret) = secret else {
+            let policy = state.policy(ANONYMOUS_POLICY).ok_or_else(|| Error::denied("this needs a token"))?;
+            return Ok(Self { policies: vec![policy.clone()], ..Self::default() });
+        };
+        let refusal = |message| Error::new(StatusCode::FORBIDDEN, message);
+        let token = state.token_with_secret(&digest(secret)).ok_or_else(|| refusal("ACL token not found"))?;
+        if token.has_expired(now) {
+            return Err(refusal("ACL token expired"));
+        }
+        let names: BTreeSet<_> = match &token.powers {
+            Powers::Management => BTreeSet::new(),
+            Powers::Client { policies, roles } => {
+                roles.iter().filter_map(|&id| state.role(id)).flat_map(|role| &role.policies).chain(policies).collect()
+            }
+        };
+        Ok(Self {
+            token: Some(token.clone()),
+            policies: names.into_iter().filter_map(|name| state.policy(name)).cloned().collect(),
+            is_management: token.powers == Powers::Management,
+        })
+    }
+
+    fn granted(&self, resource: &Resource, name: &str) -> BTreeSet<Capability> {
+        let rules = self.policies.iter().flat_map(|policy| &policy.rules);
+        acl::granted(rules.filter(|rule| rule.resource == *resource), name)
+    }
+
+    pub(crate) fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool {
+        self.is_management || self.granted(resource, name).contains(&capability)
+    }
+
+    /// Whether they may do anything at all in the namespace.
+    pub(crate) fn knows_namespace(&self, name: &str) -> bool {
+        self.is_management || !self.granted(&Resource::Namespace, name).is_empty()
+    }
+
+    /// `name` is empty for a resource of which there is only one.
+    pub(crate) fn require(&self, capability: Capability, resource: &Resource, name: &str) -> Result<()> {
+        match name {
+            _ if self.may(capability, resource, name) => Ok(()),
+            "" => Err(self.lacks(format_args!("`{resource} {{ policy = \"{capability}\" }}`"))),
+            name => Err(self.lacks(format_args!("the capability {capability} in {resource} {name:?}"))),
+        }
+    }
+
+    pub(crate) fn require_management(&self) -> Result<()> {
+        self.is_management.then_some(()).ok_or_else(|| Error::denied("this needs a management token"))
+    }
+
+    /// The namespaces, out of `asked`, in which they have `capability`. There must be one.
+    pub(crate) fn scope(&self, state: &State, capability: Capability, asked: &str) -> Result<Scope> {
+        if asked != EVERY_NAMESPACE {
+            return self
+                .require(capability, &Resource::Namespace, asked)
+                .map(|()| Scope::Only([asked.to_owned()].into()));
+        }
+        if self.is_management {
+            return Ok(Scope::All);
+        }
+        let names = state.namespaces().map(|namespace| &namespace.name);
+        let names: BTreeSet<_> =
+            names.filter(|name| self.may(capability, &Resource::Namespace, name)).cloned().collect();
+        match names.is_empty() {
+            true => Err(self.lacks(format_args!("the capability {capability} in any namespace"))),
+            false => Ok(Scope::Only(names)),
+        }
+    }
+
+    fn lacks(&self, what: std::fmt::Arguments<'_>) -> Error {
+        let who = if self.token.is_some() { "the token" } else { "no token was given, and the anonymous policy" };
+        Error::denied(format_args!("{who} does not have {what}"))
+    }
+}
+
+/// The namespaces that a list covers.
+#[derive(Clone)]
+pub(crate) enum Scope {
+    All,
+    Only(BTreeSet<String>),
+}
+
+impl Scope {
+    pub(crate) const NONE: Self = Self::Only(BTreeSet::new());
+
+    pub(crate) fn covers(&self, namespace: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(names) => names.contains(namespace),
+        }
+    }
+}

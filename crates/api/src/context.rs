@@ -1,0 +1,188 @@
+//! An allowed request on a server: the rules that allow it, and what its handler has to work with.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use axum::http::HeaderValue;
+use axum::response::Response;
+use drover_model::acl::{Capability, Resource};
+use drover_model::alloc::Alloc;
+use drover_model::eval::Eval;
+use drover_model::node::Node;
+use drover_model::{EvalId, Index};
+use drover_server::Server;
+use drover_state::{Command, JobRecord, State};
+
+use crate::Api;
+use crate::answer::{done, off_thread};
+use crate::caller::{Caller, EVERY_NAMESPACE, Scope};
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::request::Request;
+
+/// Who may call an endpoint. With tokens off, anybody may.
+#[derive(Debug, Clone)]
+pub(crate) enum Rule {
+    Open,
+    /// The rule within, and nobody at all with tokens off: what is made then would open the cluster later.
+    WithTokens(&'static Rule),
+    /// The rule within; but a server that has no cluster yet has no tokens, and heeds its own machine.
+    Founding(&'static Rule),
+    /// Any token, or none if there is an anonymous policy. The answer holds only what the caller may see.
+    AnyToken,
+    /// No token, but a caller on a server's own machine.
+    ServersMachine,
+    Management,
+    /// On a resource of which there is one, or on the one that the path names.
+    On(Resource, Capability),
+    /// In the namespace that the request names.
+    Namespace(Capability),
+    /// Likewise, but that may be `*`: the handler keeps to [`Context::scope`].
+    Namespaces(Capability),
+    /// In the namespace of the allocation that the path names.
+    Alloc(Capability),
+    Eval(Capability),
+    /// In the namespace of the job in the body, which the handler checks once it has read the job.
+    JobInBody(Capability),
+    /// On the pool that the path or body names, which the handler checks likewise.
+    PoolInBody,
+    Both(&'static Rule, &'static Rule),
+}
+
+pub(crate) struct Context {
+    pub api: Api,
+    pub server: Server,
+    pub state: Arc<State>,
+    pub caller: Caller,
+    pub scope: Scope,
+    request: Arc<Request>,
+}
+
+impl Deref for Context {
+    type Target = Request;
+
+    fn deref(&self) -> &Request {
+        &self.request
+    }
+}
+
+impl Context {
+    /// The only way to a context: `rule` allows the request in `state`.
+    pub(crate) fn allow(
+        api: &Api,
+        server: &Server,
+        state: Arc<State>,
+        request: &Arc<Request>,
+        rule: &Rule,
+    ) -> Result<Self> {
+        let rule = match rule {
+            Rule::WithTokens(inner) if api.0.config.tokens => inner,
+            Rule::Founding(_) if api.0.config.tokens && state.cluster().is_none() => &Rule::ServersMachine,
+            Rule::Founding(inner) => inner,
+            rule => rule,
+        };
+        let caller = match rule {
+            _ if !api.0.config.tokens => Caller::unchecked(),
+            Rule::Open | Rule::ServersMachine => Caller::default(),
+            _ => Caller::identify(&state, request.secret(), server.now())?,
+        };
+        let (api, server, request) = (api.clone(), server.clone(), request.clone());
+        let mut context = Self { api, server, state, caller, scope: Scope::NONE, request };
+        context.check(rule)?;
+        Ok(context)
+    }
+
+    fn check(&mut self, rule: &Rule) -> Result<()> {
+        let somewhere = |capability| self.caller.scope(&self.state, capability, EVERY_NAMESPACE);
+        match *rule {
+            Rule::Open | Rule::AnyToken | Rule::PoolInBody => Ok(()),
+            Rule::WithTokens(_) => {
+                Err(Error::invalid("ACL support disabled: the settings say `acl { enabled = false }`"))
+            }
+            Rule::Founding(inner) => self.check(inner),
+            Rule::ServersMachine if self.provenance.servers_machine => Ok(()),
+            Rule::ServersMachine => Err(Error::denied(
+                "this works only on a server's own machine, straight to that server, and not through a proxy or client",
+            )),
+            Rule::Management => self.caller.require_management(),
+            Rule::On(Resource::NodePool, capability) => {
+                self.caller.require(capability, &Resource::NodePool, &self.subject)
+            }
+            Rule::On(ref resource, capability) => self.caller.require(capability, resource, ""),
+            Rule::Namespace(capability) => self.require(capability, self.namespace()),
+            Rule::Namespaces(capability) => {
+                self.scope = self.caller.scope(&self.state, capability, self.namespace())?;
+                Ok(())
+            }
+            Rule::Alloc(capability) => match self.alloc() {
+                Ok(alloc) => self.require(capability, &alloc.job.namespace),
+                Err(_) => somewhere(capability).map(drop),
+            },
+            Rule::Eval(capability) => match self.eval() {
+                Ok(eval) => self.require(capability, &eval.job.namespace),
+                Err(_) => somewhere(capability).map(drop),
+            },
+            Rule::JobInBody(capability) => somewhere(capability).map(drop),
+            Rule::Both(first, second) => self.check(first).and_then(|()| self.check(second)),
+        }
+    }
+
+    pub(crate) fn require(&self, capability: Capability, namespace: &str) -> Result<()> {
+        self.caller.require(capability, &Resource::Namespace, namespace)
+    }
+
+    pub(crate) fn record(&self) -> Result<&Arc<JobRecord>> {
+        let job = self.job();
+        self.state.job(&job).ok_or_else(|| Error::not_found(format_args!("job {job}")))
+    }
+
+    pub(crate) fn alloc(&self) -> Result<&Arc<Alloc>> {
+        self.found("allocation", self.state.alloc(self.id()?))
+    }
+
+    pub(crate) fn eval(&self) -> Result<&Arc<Eval>> {
+        self.found("evaluation", self.state.eval(self.id()?))
+    }
+
+    pub(crate) fn node(&self) -> Result<&Arc<Node>> {
+        self.found("node", self.state.node(self.id()?))
+    }
+
+    /// The record that the path names, or an error that says what `kind` of thing is missing.
+    pub(crate) fn found<T>(&self, kind: &str, record: Option<T>) -> Result<T> {
+        record.ok_or_else(|| Error::not_found(format_args!("{kind} {:?}", self.subject)))
+    }
+
+    /// Reads the body with `read`, for which a large one may take long, and hands the context back.
+    pub(crate) async fn digest<T: Send + 'static>(
+        self,
+        read: impl FnOnce(&Self, &mut Fields) -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let body = self.bytes().await?;
+        off_thread(move || Fields::parse(&body)?.read(|fields| read(&self, fields)).map(|value| (self, value))).await
+    }
+
+    pub(crate) fn new_eval(&self) -> EvalId {
+        EvalId::from_bits(self.server.random_bits())
+    }
+
+    /// Applies `command` durably, and answers with what `tell` makes of the state just after it.
+    pub(crate) async fn write(
+        &self,
+        command: Command,
+        tell: impl FnOnce(&State) -> Result<Response>,
+    ) -> Result<Response> {
+        let state = self.server.write(command).await?;
+        Ok(with_index(tell(&state)?, state.index()))
+    }
+
+    /// A write with nothing to tell.
+    pub(crate) async fn apply(&self, command: Command) -> Result<Response> {
+        self.write(command, |_| done()).await
+    }
+}
+
+pub(crate) fn with_index(mut response: Response, index: Index) -> Response {
+    response.headers_mut().insert("x-nomad-index", HeaderValue::from(index.0));
+    response
+}

@@ -1,0 +1,133 @@
+//! The way of a request: past the guards, to its route, and on to whichever server can answer it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use drover_server::Server;
+use tokio::time::{Instant, sleep};
+
+use crate::context::{Context, Rule};
+use crate::endpoints::{self, tokens};
+use crate::error::{Error, Result};
+use crate::guard::{self, Provenance};
+use crate::request::Request;
+use crate::route::{Handler, Place, Route};
+use crate::{Api, Peer, query};
+
+/// How long a request waits for a leader.
+const ELECTION_WAIT: Duration = Duration::from_secs(5);
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+
+/// Parameters of Nomad's that would change the answer, and that drover lacks.
+const LACKING_TEXTS: [&str; 3] = ["filter", "diff_tag", "eval_priority"];
+const LACKING_FLAGS: [&str; 2] = ["no_shutdown_delay", "ws_handshake"];
+
+impl Api {
+    pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
+        let (head, body) = request.into_parts();
+        let provenance = Provenance::of(&head.headers, peer, &self.0.config, self.server().is_some(), self.node());
+        self.dispatch(Request::new(head, body, provenance), peer).await.into_response()
+    }
+
+    async fn dispatch(&self, mut request: Request, peer: Peer) -> Result<Response> {
+        guard::check(&request.head.headers, &request.provenance, &self.0.config)?;
+        let (route, subject) = endpoints::find(&request.head.method, request.head.uri.path())?;
+        request.subject = subject;
+        self.check_parameters(&request)?;
+        let is_direct = matches!(peer, Peer::Direct { .. });
+        if is_direct
+            && request.provenance.servers_machine
+            && matches!(route.rule, Rule::WithTokens(Rule::ServersMachine))
+        {
+            request.provenance.reset = tokens::reset_index(&self.0.config).await?;
+        }
+        let request = Arc::new(request);
+        if !is_direct {
+            // The agent that relayed it does the waiting, and a request is never passed on twice.
+            let server = self.server().ok_or_else(|| Error::new(Error::NOT_LEADER, "this agent is no server"))?;
+            return self.answer_here(server, route, &request).await;
+        }
+        let ([mut delay, delay_max], mut deadline) = (RETRY_DELAYS, None);
+        loop {
+            let error = match self.attempt(route, &request).await {
+                Err(error) if error.status == Error::NOT_LEADER => error,
+                result => return result,
+            };
+            // Counted from the first failure, which for a blocking query may come after minutes.
+            if Instant::now() >= *deadline.get_or_insert(Instant::now() + ELECTION_WAIT) {
+                return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("No cluster leader: {error}")));
+            }
+            sleep(delay).await;
+            delay = (delay + delay / 4).min(delay_max);
+        }
+    }
+
+    fn check_parameters(&self, request: &Request) -> Result<()> {
+        let lacking = |name| Err(Error::unsupported(format_args!("the parameter `{name}`")));
+        for name in LACKING_TEXTS {
+            if request.text(name).is_some_and(|value| value != "0") {
+                return lacking(name);
+            }
+        }
+        for name in LACKING_FLAGS {
+            if request.flag(name)? {
+                return lacking(name);
+            }
+        }
+        // Read now, so that a mistake in it cannot spoil the answer to a write that has been done.
+        request.flag("pretty")?;
+        self.check_region(request.text("region").unwrap_or_default())
+    }
+
+    /// `global` is what a client sends when nobody has named a region.
+    pub(crate) fn check_region(&self, asked: &str) -> Result<()> {
+        match self.0.config.region.as_str() {
+            ours if ["", "global", ours].contains(&asked) => Ok(()),
+            ours => Err(Error::unsupported(format_args!("other regions: this is {ours:?}, not {asked:?}"))),
+        }
+    }
+
+    async fn attempt(&self, route: &Route, request: &Arc<Request>) -> Result<Response> {
+        let stale = any_server_will_do(route, request)?;
+        match (self.server(), &route.handler) {
+            (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
+            (None, Handler::Agent(answer)) => {
+                // A client holds no tokens. If a server would tell the caller about itself, so will the client.
+                if self.0.config.tokens && !matches!(route.rule, Rule::Open) {
+                    let verdict = self.relay(route, request, stale).await?;
+                    if !verdict.status().is_success() {
+                        return Ok(verdict);
+                    }
+                }
+                answer(self, request)
+            }
+            (None, _) if route.place == Place::ThisServer => Err(Error::invalid("this agent is no server")),
+            _ => self.relay(route, request, stale).await,
+        }
+    }
+
+    async fn answer_here(&self, server: &Server, route: &Route, request: &Arc<Request>) -> Result<Response> {
+        let state = match any_server_will_do(route, request)? {
+            true => server.watch().borrow().clone(),
+            false => server.read().await?,
+        };
+        let allow = |state| Context::allow(self, server, state, request, &route.rule);
+        let cx = allow(state)?;
+        match &route.handler {
+            Handler::View(changed, render) => query::view(cx, *changed, *render, allow).await,
+            Handler::Action(act) => act(cx).await,
+            Handler::Agent(answer) => answer(self, request),
+        }
+    }
+}
+
+fn any_server_will_do(route: &Route, request: &Request) -> Result<bool> {
+    Ok(match route.handler {
+        Handler::Agent(_) => true,
+        Handler::View(..) => request.flag("stale")?,
+        Handler::Action(_) => route.place != Place::Leader,
+    })
+}

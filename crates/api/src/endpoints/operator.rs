@@ -1,0 +1,137 @@
+//! Running the cluster itself: the scheduler's settings, Raft, snapshots and garbage.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_model::Index;
+use drover_model::plan::{Algorithm, Preemption, SchedulerConfig};
+use drover_protocol::secret::digest;
+use drover_server::ServerError;
+use drover_state::{Command, Rejection, Table};
+use serde_json::json;
+
+use super::agent::full_name;
+use crate::answer::{done, off_thread};
+use crate::context::{Context, with_index};
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::request;
+use crate::views::Each;
+use crate::views::alloc::{AllocStub, Extras};
+
+const SNAPSHOT_BYTES_MAX: usize = 1 << 30;
+
+pub(super) fn scheduler(cx: &Context) -> Result<Response> {
+    let (config, index) = (cx.state.scheduler_config(), cx.state.modified(Table::SchedulerConfig));
+    let config = json!({
+        "SchedulerAlgorithm": config.algorithm,
+        "MemoryOversubscriptionEnabled": config.memory_oversubscription,
+        "RejectJobRegistration": config.reject_job_registration,
+        "PauseEvalBroker": config.paused,
+        "PreemptionConfig": {
+            "ServiceSchedulerEnabled": config.preemption.service,
+            "BatchSchedulerEnabled": config.preemption.batch,
+            "SystemSchedulerEnabled": config.preemption.system,
+            "SysBatchSchedulerEnabled": config.preemption.sysbatch,
+        },
+        "ModifyIndex": index,
+    });
+    cx.json(json!({ "SchedulerConfig": config, "Index": index }))
+}
+
+fn preemption(fields: &mut Fields) -> Result<Preemption> {
+    Ok(Preemption {
+        service: fields.take("ServiceSchedulerEnabled")?,
+        batch: fields.take("BatchSchedulerEnabled")?,
+        system: fields.optional("SystemSchedulerEnabled")?.unwrap_or(true),
+        sysbatch: fields.take("SysBatchSchedulerEnabled")?,
+    })
+}
+
+pub(super) async fn set_scheduler(cx: Context) -> Result<Response> {
+    let config = cx.fields().await?.read(|fields| {
+        Ok(SchedulerConfig {
+            algorithm: fields.optional("SchedulerAlgorithm")?.unwrap_or(Algorithm::Binpack),
+            memory_oversubscription: fields.take("MemoryOversubscriptionEnabled")?,
+            reject_job_registration: fields.take("RejectJobRegistration")?,
+            paused: fields.take("PauseEvalBroker")?,
+            preemption: fields.take::<Fields>("PreemptionConfig")?.read(preemption)?,
+        })
+    })?;
+    let expected = cx.parsed("cas")?.map(Index);
+    let (updated, index) = match cx.server.write(Command::SetSchedulerConfig { config, expected }).await {
+        Err(ServerError::Rejected(Rejection::WrongIndex { actual, .. })) => (false, actual),
+        state => (true, state?.index()),
+    };
+    Ok(with_index(cx.json(json!({ "Updated": updated, "Index": index }))?, index))
+}
+
+pub(super) fn raft_configuration(cx: &Context) -> Result<Response> {
+    let members = cx.server.members();
+    let servers = Each(members.iter().map(|known| {
+        json!({
+            "ID": known.id,
+            "Node": full_name(&cx.api.0.config, &known.member),
+            "Address": known.member.address,
+            "Leader": known.leader,
+            "Voter": known.voter,
+        })
+    }));
+    cx.json(json!({ "Servers": servers, "Index": cx.state.index() }))
+}
+
+fn named_server(cx: &Context) -> Result<Option<&str>> {
+    match (cx.text("id"), cx.text("address")) {
+        (Some(_), Some(_)) => Err(Error::invalid("give `id` or `address`, not both")),
+        (id, address) => Ok(id.or(address)),
+    }
+}
+
+pub(super) async fn remove_peer(cx: Context) -> Result<Response> {
+    cx.server.remove_server(named_server(&cx)?.ok_or_else(|| Error::invalid("give `id` or `address`"))?).await?;
+    done()
+}
+
+pub(super) async fn transfer_leadership(cx: Context) -> Result<Response> {
+    let heir = cx.server.transfer_leadership(named_server(&cx)?).await?;
+    cx.json(json!({
+        "From": { "ID": cx.server.id(), "Address": cx.server.member().address },
+        "To": { "ID": heir.id, "Address": heir.member.address },
+        "Noop": heir.id == cx.server.id(),
+    }))
+}
+
+pub(super) fn save_snapshot(cx: &Context) -> Result<Response> {
+    let backup = drover_server::Backup { taken: cx.server.now(), state: cx.state.clone() };
+    let (key, bytes) = (backup.key().ok_or(ServerError::NoLeader)?, backup.to_bytes().map_err(Error::internal)?);
+    let checksum = format!("sha-256={}", BASE64_STANDARD.encode(digest(&bytes).0));
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "application/octet-stream"),
+        ("digest", &checksum),
+        ("x-drover-key", &key.short()),
+    ];
+    Ok((headers, bytes).into_response())
+}
+
+/// Answers with the running work that the restore stops. With `dry_run` that is all it does.
+pub(super) async fn restore_snapshot(cx: Context) -> Result<Response> {
+    let dry_run = cx.flag("dry_run")?;
+    let bytes = request::read(&mut cx.upload().await?, SNAPSHOT_BYTES_MAX, request::UPLOAD_TIMEOUT).await?;
+    let (server, snapshot) = (cx.server.clone(), bytes.clone());
+    let answer = off_thread(move || {
+        let (backup, present) = (cx.server.open_snapshot(&snapshot)?, cx.server.watch().borrow().clone());
+        let extras = Extras { resources: false, task_states: false };
+        let stops: Vec<_> = backup.would_stop(&present).map(|alloc| AllocStub::new(&present, alloc, extras)).collect();
+        cx.json(json!({ "Restored": !dry_run, "Stops": stops }))
+    })
+    .await?;
+    if !dry_run {
+        server.restore_snapshot(bytes).await?;
+    }
+    Ok(answer)
+}
+
+pub(super) async fn collect_garbage(cx: Context) -> Result<Response> {
+    cx.server.collect_garbage().await?;
+    done()
+}

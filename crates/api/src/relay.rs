@@ -1,0 +1,116 @@
+//! Passing a request on to a server, and its answer back: streams and websockets too.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::Response;
+use drover_protocol::net::Stream;
+use hyper::client::conn::http1;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::time::sleep;
+
+use crate::error::{Error, Result};
+use crate::guard::PROVENANCE;
+use crate::request::{Request, UPLOAD_TIMEOUT};
+use crate::route::Route;
+use crate::{Api, Backend};
+
+/// How long a server has to begin its answer, beyond any wait that the request asks for.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
+/// How long a leader that has handed over has to finish what it was asked.
+const HANDOVER_GRACE: Duration = Duration::from_secs(1);
+
+impl Api {
+    /// Fails with [`Error::NOT_LEADER`] only when sending the request again can do no harm.
+    pub(crate) async fn relay(&self, route: &Route, request: &Request, stale: bool) -> Result<Response> {
+        let kept = if route.is_upload { None } else { Some(request.bytes().await?) };
+        let stream = self.connect(stale).await?;
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(try_again)?;
+        tokio::spawn(connection.with_upgrades());
+
+        let (body, patience) = match kept {
+            Some(bytes) => (bytes.into(), request.patience()? + ANSWER_TIMEOUT),
+            None => (request.upload().await?, UPLOAD_TIMEOUT),
+        };
+        let answer = tokio::select! {
+            answer = sender.send_request(copy(request, body)?) => answer.map_err(|error| lost(request, error))?,
+            () = sleep(patience) => return Err(lost(request, format_args!("no answer within {patience:?}"))),
+            () = self.leader_replaced() => return Err(lost(request, "another server has taken over")),
+        };
+        pass_back(request, answer.map(Body::new))
+    }
+
+    /// Resolves a little after another leader is known. One that hangs or is cut off closes no connection.
+    async fn leader_replaced(&self) {
+        let Some(server) = self.server() else { return std::future::pending().await };
+        let asked = server.leader();
+        while server.leader().is_none_or(|leader| Some(leader) == asked) {
+            sleep(HANDOVER_GRACE).await;
+        }
+        sleep(HANDOVER_GRACE).await;
+    }
+
+    async fn connect(&self, stale: bool) -> Result<Stream> {
+        match &self.0.backend {
+            Backend::Server { server, .. } => server.relay_http().await.map_err(try_again),
+            Backend::Client(uplink) => uplink.relay_http(stale).await.map_err(try_again),
+        }
+    }
+}
+
+fn try_again(cause: impl Display) -> Error {
+    Error::new(Error::NOT_LEADER, cause)
+}
+
+/// The request was sent, and no answer came.
+fn lost(request: &Request, cause: impl Display) -> Error {
+    if request.is_read() && !request.head.headers.contains_key(header::UPGRADE) {
+        return try_again(cause);
+    }
+    Error::new(
+        StatusCode::BAD_GATEWAY,
+        format_args!("the leader was lost ({cause}): this may or may not have been done"),
+    )
+}
+
+fn copy(request: &Request, body: Body) -> Result<hyper::Request<Body>> {
+    let mut copy = hyper::Request::new(body);
+    *copy.method_mut() = request.head.method.clone();
+    *copy.uri_mut() = request.head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+    let headers = copy.headers_mut();
+    *headers = request.head.headers.clone();
+    drop_hop_headers(headers);
+    headers.remove(header::CONTENT_LENGTH);
+    headers.insert(PROVENANCE, request.provenance.header()?);
+    Ok(copy)
+}
+
+fn pass_back(request: &Request, mut answer: Response) -> Result<Response> {
+    match (answer.status(), request.head.extensions.get::<OnUpgrade>()) {
+        (Error::NOT_LEADER, _) => return Err(try_again("the server that was asked no longer leads")),
+        (StatusCode::SWITCHING_PROTOCOLS, Some(caller)) => {
+            tokio::spawn(splice(caller.clone(), hyper::upgrade::on(&mut answer)));
+        }
+        _ => drop_hop_headers(answer.headers_mut()),
+    }
+    Ok(answer)
+}
+
+/// Drops what concerns one connection only.
+fn drop_hop_headers(headers: &mut HeaderMap) {
+    headers.remove(header::TRANSFER_ENCODING);
+    headers.remove(header::EXPECT);
+    if !headers.contains_key(header::UPGRADE) {
+        headers.remove(header::CONNECTION);
+    }
+}
+
+async fn splice(caller: OnUpgrade, server: OnUpgrade) {
+    if let Ok((caller, server)) = tokio::try_join!(caller, server) {
+        // Either side's end is the other's, however it comes.
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(server)).await;
+    }
+}

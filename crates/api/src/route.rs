@@ -1,0 +1,97 @@
+//! What a route is made of, and how a path finds one.
+
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use drover_model::Index;
+use futures_util::future::BoxFuture;
+use percent_encoding::percent_decode_str;
+
+use crate::Api;
+use crate::context::{Context, Rule};
+use crate::error::{Error, Result};
+use crate::request::Request;
+
+/// An endpoint. It cannot be made without a rule, which is checked before its handler runs.
+pub(crate) struct Route {
+    /// `PUT` stands for `POST` too, and `GET` for `HEAD`.
+    pub method: Method,
+    /// It may have one `{subject}`. Only a `{job}` may hold a slash.
+    pub path: &'static str,
+    pub rule: Rule,
+    pub handler: Handler,
+    pub place: Place,
+    /// Whether its body is too large to keep, so is passed on as it comes.
+    pub is_upload: bool,
+}
+
+/// Where a request is answered.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    /// Unless it is a view, and asks for `stale`.
+    Leader,
+    /// On the server that is asked, or on any if a client is.
+    AnyServer,
+    /// On the server that is asked. A client refuses it.
+    ThisServer,
+}
+
+pub(crate) type Render = fn(&Context) -> Result<Response>;
+/// The index of the latest change to what a [`Render`] shows. It runs on every write, so must be quick.
+pub(crate) type Changed = fn(&Context) -> Index;
+
+pub(crate) enum Handler {
+    /// A blocking query: a function of the state.
+    View(Changed, Render),
+    Action(Box<dyn Fn(Context) -> BoxFuture<'static, Result<Response>> + Send + Sync>),
+    /// Answered by the agent that is asked, about itself.
+    Agent(fn(&Api, &Request) -> Result<Response>),
+}
+
+impl Route {
+    pub(crate) fn new(method: Method, path: &'static str, rule: Rule, handler: Handler) -> Self {
+        Self { method, path, rule, handler, place: Place::Leader, is_upload: false }
+    }
+
+    pub(crate) fn at(self, place: Place) -> Self {
+        Self { place, ..self }
+    }
+
+    pub(crate) fn with_upload(self) -> Self {
+        Self { is_upload: true, ..self }
+    }
+}
+
+/// How much of `path` is spelt out by `pattern` before and after its subject, and the text of its subject.
+fn fit<'a>(pattern: &str, path: &'a str) -> Option<((usize, usize), &'a str)> {
+    let Some((before, rest)) = pattern.split_once('{') else {
+        return (pattern == path).then_some(((usize::MAX, 0), ""));
+    };
+    let (name, after) = rest.split_once('}')?;
+    let subject = path.strip_prefix(before)?.strip_suffix(after)?;
+    (!subject.is_empty() && (name == "job" || !subject.contains('/'))).then_some(((before.len(), after.len()), subject))
+}
+
+/// The route whose path spells out most of `path`, and the decoded subject. `absent` are paths known to have none.
+pub(crate) fn find<'a>(
+    routes: &'a [Route],
+    absent: &[&str],
+    method: &Method,
+    path: &str,
+) -> Result<(&'a Route, String)> {
+    let method = match *method {
+        Method::POST => &Method::PUT,
+        Method::HEAD => &Method::GET,
+        _ => method,
+    };
+    let patterns = routes.iter().map(|route| route.path).chain(absent.iter().copied());
+    let best = patterns.filter_map(|pattern| Some((fit(pattern, path)?, pattern))).max_by_key(|((fit, _), _)| *fit);
+    let Some(((_, subject), pattern)) = best.filter(|(_, pattern)| !absent.contains(pattern)) else {
+        return Err(Error::unsupported(format_args!("the endpoint {path}")));
+    };
+    let route = routes.iter().find(|route| route.path == pattern && route.method == method);
+    let route = route.ok_or_else(|| {
+        Error::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("drover does not support {method} on {pattern}"))
+    })?;
+    let subject = percent_decode_str(subject).decode_utf8().map_err(|_| Error::invalid("the path is not UTF-8"))?;
+    Ok((route, subject.into_owned()))
+}

@@ -1,0 +1,234 @@
+//! Who may do what: namespaces, policies, roles and tokens.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::trust::Digest;
+use crate::{AccessorId, RoleId, Timestamp};
+
+/// The policy of requests that carry no token.
+pub const ANONYMOUS_POLICY: &str = "anonymous";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub name: String,
+    pub description: String,
+    pub meta: BTreeMap<String, String>,
+    pub drivers: Choices,
+    pub network_modes: Choices,
+}
+
+/// Which of some set of names the jobs of a namespace may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Choices {
+    /// If there are any, only these.
+    pub enabled: Vec<String>,
+    pub disabled: Vec<String>,
+}
+
+impl Choices {
+    pub fn admit(&self, name: &str) -> bool {
+        let among = |names: &[String]| names.iter().any(|listed| listed == name);
+        (self.enabled.is_empty() || among(&self.enabled)) && !among(&self.disabled)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: String,
+    pub description: String,
+    /// The text that `rules` were read from.
+    pub source: String,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    pub id: RoleId,
+    pub name: String,
+    pub description: String,
+    pub policies: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub accessor: AccessorId,
+    /// The hash of the secret, which is kept nowhere.
+    pub secret: Digest,
+    pub name: String,
+    pub powers: Powers,
+    pub global: bool,
+    pub expires: Option<Timestamp>,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Powers {
+    Management,
+    /// A policy or role that does not exist grants nothing.
+    Client {
+        policies: Vec<String>,
+        roles: Vec<RoleId>,
+    },
+}
+
+/// Capabilities on the resources of one kind whose names match `pattern`, in which `*` is any run of characters.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub resource: Resource,
+    /// Empty for a resource of which there is only one.
+    pub pattern: String,
+    pub capabilities: BTreeSet<Capability>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    Namespace,
+    /// The paths of variables, in the namespaces that match this pattern.
+    Variables(String),
+    NodePool,
+    HostVolume,
+    Node,
+    Agent,
+    Operator,
+    Quota,
+    Plugin,
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Namespace => "namespace",
+            Self::Variables(_) => "path",
+            Self::NodePool => "node_pool",
+            Self::HostVolume => "host_volume",
+            Self::Node => "node",
+            Self::Agent => "agent",
+            Self::Operator => "operator",
+            Self::Quota => "quota",
+            Self::Plugin => "plugin",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Capability {
+    /// Takes away all the others.
+    Deny,
+    List,
+    Read,
+    Write,
+    Delete,
+    Destroy,
+    MountReadonly,
+    MountReadwrite,
+    ListJobs,
+    ParseJob,
+    ReadJob,
+    SubmitJob,
+    DispatchJob,
+    ReadLogs,
+    ReadFs,
+    AllocExec,
+    AllocNodeExec,
+    AllocLifecycle,
+    CsiRegisterPlugin,
+    CsiWriteVolume,
+    CsiReadVolume,
+    CsiListVolume,
+    CsiMountVolume,
+    HostVolumeCreate,
+    HostVolumeDelete,
+    HostVolumeRead,
+    HostVolumeRegister,
+    HostVolumeWrite,
+    ListScalingPolicies,
+    ReadScalingPolicy,
+    ReadJobScaling,
+    ScaleJob,
+    SentinelOverride,
+    SubmitRecommendation,
+}
+
+/// As a policy spells it.
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What `rules`, all of one kind of resource, together allow on the one called `name`.
+///
+/// Only the rules with the closest pattern count: the name itself, or else the glob that spells out most of it.
+/// Between globs that are equally close, one that denies wins.
+pub fn granted<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
+    let closeness = |rule: &&'a Rule| {
+        let spelt = rule.pattern.chars().filter(|&c| c != '*').count();
+        (rule.pattern == name, spelt, rule.capabilities.contains(&Capability::Deny), Reverse(rule.pattern.as_str()))
+    };
+    let closest = rules.clone().filter(|rule| glob_matches(&rule.pattern, name)).max_by_key(closeness);
+    let alike = rules.filter(|rule| closest.is_some_and(|closest| closest.pattern == rule.pattern));
+    let capabilities: BTreeSet<_> = alike.flat_map(|rule| &rule.capabilities).copied().collect();
+    if capabilities.contains(&Capability::Deny) { BTreeSet::new() } else { capabilities }
+}
+
+/// Unlike in a job, `?` stands for itself.
+fn glob_matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    let middle = rest.strip_suffix(last);
+    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Capability::{Deny, ListJobs, ReadJob, SubmitJob};
+    use super::*;
+
+    fn allowed(rules: &[(&str, Capability)], name: &str) -> Vec<Capability> {
+        let rule = |&(pattern, capability): &(&str, Capability)| Rule {
+            resource: Resource::Namespace,
+            pattern: pattern.into(),
+            capabilities: [capability].into(),
+        };
+        granted(rules.iter().map(rule).collect::<Vec<_>>().iter(), name).into_iter().collect()
+    }
+
+    #[test]
+    fn only_the_closest_pattern_counts() {
+        let rules = [("*", ListJobs), ("prod-*", ReadJob), ("prod-web*", Deny), ("prod-web", SubmitJob)];
+        assert_eq!(allowed(&rules, "dev"), [ListJobs]);
+        assert_eq!(allowed(&rules, "prod-db"), [ReadJob]);
+        assert_eq!(allowed(&rules, "prod-web"), [SubmitJob]);
+        assert_eq!(allowed(&rules, "prod-web2"), []);
+        assert_eq!(allowed(&rules[1..], "dev"), []);
+    }
+
+    #[test]
+    fn rules_with_one_pattern_add_up_unless_one_denies() {
+        assert_eq!(allowed(&[("shop", ReadJob), ("shop", SubmitJob)], "shop"), [ReadJob, SubmitJob]);
+        assert_eq!(allowed(&[("shop", ReadJob), ("shop", Deny), ("shop", SubmitJob)], "shop"), []);
+    }
+
+    #[test]
+    fn a_denial_wins_between_globs_that_are_equally_close() {
+        assert_eq!(allowed(&[("*-db", ReadJob), ("eu-*", Deny)], "eu-db"), []);
+        assert_eq!(allowed(&[("*-db", Deny), ("eu-*", ReadJob)], "eu-db"), []);
+    }
+
+    #[test]
+    fn a_glob_matches_the_whole_name_and_uses_no_character_twice() {
+        assert!(glob_matches("a*b*c", "abc") && glob_matches("a*b*c", "a-c-b-c") && glob_matches("*", ""));
+        assert!(!glob_matches("ab*ba", "aba") && !glob_matches("a*b*b", "ab") && !glob_matches("web", "web2"));
+    }
+}
