@@ -30,8 +30,8 @@ pub struct Alloc {
     pub next: Option<AllocId>,
     /// Its node is not told of it until `previous` has ended, so that the copy never runs twice.
     pub awaits_previous: bool,
-    /// When its node went down, for as long as its group's `disconnect` block lets it come back.
-    pub disconnected: Option<Timestamp>,
+    /// Its node went down and its group's `disconnect` block kept it. No plan has taken it back yet.
+    pub disconnected: bool,
     /// The failures that led to it, oldest first.
     pub reschedules: Vec<Reschedule>,
     pub progress: Progress,
@@ -55,10 +55,14 @@ impl Alloc {
         self.stop.is_none() && !self.has_ended()
     }
 
+    /// Whether any of its tasks is known to have started.
+    pub fn has_started(&self) -> bool {
+        self.progress.status == AllocStatus::Running || self.progress.tasks.iter().any(|task| task.started.is_some())
+    }
+
     /// Whether its tasks ran to a good end. `job stop` and `alloc stop` also leave it complete, but are no success.
     pub fn has_succeeded(&self) -> bool {
-        let ran_anyway =
-            |cause: StopCause| !cause.is_deliberate() && self.progress.tasks.iter().any(|task| task.started.is_some());
+        let ran_anyway = |cause: StopCause| !cause.is_deliberate() && self.has_started();
         self.progress.status == AllocStatus::Complete && self.stop.is_none_or(ran_anyway)
     }
 }

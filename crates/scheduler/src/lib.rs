@@ -1,1 +1,30 @@
 //! Turns drover's cluster state into plans and reasons.
+//!
+//! It reads no clock and does no I/O: time and a seed are passed in. The way of one change through it:
+//!
+//! - `scheduler` hears of the change, keeps `cluster`, the index of nodes, in step, and puts the jobs that it concerns
+//!   on the `agenda`. Jobs that are `waiting` are put there only by an opening that could help them.
+//! - A `pass` looks at one job. `survey` says what is to become of each copy, and `place` finds nodes.
+//! - What finds none is a `shortage`, whose reasons come from `explain`.
+
+mod agenda;
+mod cluster;
+mod demand;
+mod dice;
+mod explain;
+mod pass;
+mod peers;
+mod place;
+mod preview;
+mod profile;
+mod rules;
+mod scheduler;
+mod shortage;
+mod survey;
+mod tally;
+mod waiting;
+
+pub use explain::{displaced, explain};
+pub use peers::{BesideCycle, admit};
+pub use preview::{Preview, Updates, preview};
+pub use scheduler::Scheduler;

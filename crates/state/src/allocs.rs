@@ -11,7 +11,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::groups::Groups;
-use crate::{Change, Rejection, State, Txn};
+use crate::{Change, JobRecord, Rejection, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -76,6 +76,18 @@ impl State {
     }
 }
 
+/// Whether a plan must say what follows from this change. Until it has, the job is not dead.
+fn needs_plan(record: &JobRecord, before: &Alloc, after: &Alloc) -> bool {
+    if !after.has_ended() || before.progress.status == after.progress.status {
+        false
+    } else if record.job().kind.is_batch() && after.has_succeeded() {
+        // It was given up for lost, so its copy may be waiting or running elsewhere.
+        before.has_ended() || after.disconnected
+    } else {
+        matches!(after.stop, None | Some(StopCause::Preempted { .. })) && after.next.is_none()
+    }
+}
+
 impl Txn<'_> {
     /// Every allocation is written here, which keeps its job's figures and its successor in step with it.
     pub(crate) fn put_alloc(&mut self, mut alloc: Alloc) {
@@ -87,9 +99,7 @@ impl Txn<'_> {
         let just_ended = after.has_ended() && before.as_ref().is_some_and(|before| !before.has_ended());
         if let Some(record) = self.touch_job(&after.job).filter(|record| record.owns(&after)) {
             record.count(before.as_deref(), &after);
-            // Until a plan has said whether it is replaced, the job is not dead.
-            let done = record.job().kind.is_batch() && after.progress.status == AllocStatus::Complete;
-            record.unplanned |= just_ended && after.stop.is_none() && !done;
+            record.unplanned |= before.as_ref().is_some_and(|before| needs_plan(record, before, &after));
         }
         let successor = after.next.filter(|_| just_ended && !after.awaits_previous);
         self.changes.push(Change::Alloc { before, after: Some(after) });
@@ -117,7 +127,9 @@ impl Txn<'_> {
     }
 
     pub(crate) fn stop_alloc(&mut self, id: AllocId, cause: StopCause) {
-        let Some(alloc) = self.state.alloc(id).filter(|alloc| alloc.stop.is_none()) else { return };
+        // The first cause stands, except that a duplicate must be known as one, or it would be placed again.
+        let may_stop = |alloc: &&Arc<Alloc>| alloc.stop.is_none() || cause == StopCause::Duplicate;
+        let Some(alloc) = self.state.alloc(id).filter(may_stop) else { return };
         let batch = self.state.version(alloc.revision).is_some_and(|version| version.job.kind.is_batch());
         let ending = if !self.state.node_is_up(alloc.node) {
             Some(AllocStatus::Lost)
@@ -136,11 +148,13 @@ impl Txn<'_> {
     }
 
     pub(crate) fn stop_alloc_on_request(&mut self, id: AllocId, eval: EvalId) -> Result<(), Rejection> {
-        let job = self.state.alloc(id).ok_or(Rejection::NoSuchAlloc(id))?.job.clone();
-        if self.state.job(&job).is_none() {
-            return Err(Rejection::NoSuchJob(job));
+        let alloc = self.state.alloc(id).ok_or(Rejection::NoSuchAlloc(id))?;
+        let job = alloc.job.clone();
+        let record = self.state.job(&job).ok_or_else(|| Rejection::NoSuchJob(job.clone()))?;
+        // A stop that comes just too late must not make finished work run again.
+        if !(record.job().kind.is_batch() && alloc.has_succeeded()) {
+            self.stop_alloc(id, StopCause::Requested);
         }
-        self.stop_alloc(id, StopCause::Requested);
         self.open_eval(eval, &job, Trigger::AllocStop);
         Ok(())
     }
@@ -148,7 +162,12 @@ impl Txn<'_> {
     pub(crate) fn report(&mut self, report: &Report) {
         let Some(alloc) = self.state.alloc(report.alloc) else { return };
         let mut progress = report.progress.clone();
-        if alloc.has_ended() {
+        let is_batch = || self.state.job(&alloc.job).is_some_and(|record| record.job().kind.is_batch());
+        let succeeded_unseen = alloc.progress.status == AllocStatus::Lost
+            && alloc.next.is_none()
+            && progress.status == AllocStatus::Complete
+            && is_batch();
+        if alloc.has_ended() && !succeeded_unseen {
             // An ending stands, since a replacement may have been placed on the strength of it.
             progress.status = alloc.progress.status;
         }

@@ -76,9 +76,7 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn open_eval(&mut self, id: EvalId, job: &JobKey, trigger: Trigger) {
         self.put_eval(self.new_eval(id, job, trigger));
-        if let Some(record) = self.touch_job(job) {
-            record.unplanned = true;
-        }
+        self.mark_unplanned(job);
         self.changes.push(Change::Job(job.clone()));
     }
 

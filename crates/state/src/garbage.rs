@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use drover_model::alloc::Alloc;
 use drover_model::eval::EvalStatus;
+use drover_model::job::JobKind;
 use drover_model::node::NodeStatus;
 use drover_model::trust::Digest;
 use drover_model::version::Revision;
@@ -46,8 +47,12 @@ impl State {
             Some(record) if record.job().kind.is_batch() => keep.batch_evals,
             Some(_) => keep.evals,
         };
-        let jobs =
-            self.jobs().filter(|(_, job)| job.status() == JobStatus::Dead && now.since(job.modified.at) >= keep.jobs);
+        // A service with no copies is dead too, but it is there to be scaled up again.
+        let jobs = self.jobs().filter(|(_, record)| {
+            (record.current.stopped || record.job().kind.is_batch())
+                && record.status() == JobStatus::Dead
+                && now.since(record.modified.at) >= keep.jobs
+        });
         let allocs = self
             .allocs(..)
             .filter(|alloc| self.is_spent(alloc) && now.since(alloc.modified.at) >= kept_for(&alloc.job));
@@ -73,11 +78,12 @@ impl State {
         (garbage != Garbage::default()).then_some(garbage)
     }
 
-    /// Whether no plan can depend on `alloc` any more. The last word on a copy of the current version is kept:
-    /// without it, finished batch work would run again and a failing copy would escape its `reschedule` limits.
+    /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
+    /// finished batch work would run again and a failing copy would escape its `reschedule` limits.
     fn is_spent(&self, alloc: &Alloc) -> bool {
         let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return alloc.has_ended() };
-        let superseded = alloc.next.is_some() || alloc.revision != record.current.revision();
+        let outlived_node = || record.job().kind == JobKind::System && self.node(alloc.node).is_none();
+        let superseded = record.current.stopped || !record.is_last_word(alloc) || outlived_node();
         alloc.has_ended() && !alloc.awaits_previous && !record.unplanned && superseded
     }
 

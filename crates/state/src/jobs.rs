@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
+use drover_model::job::{Change as Edit, Group, change};
 use drover_model::plan::Backlog;
 use drover_model::progress::AllocStatus;
 use drover_model::version::{JobVersion, Revision, Source};
@@ -35,8 +36,14 @@ pub struct JobRecord {
     pub backlog: Backlog,
     /// Whether something has happened to it that no plan has answered yet.
     pub unplanned: bool,
-    /// How many allocations have ended badly and have no replacement.
-    pub unmended: u32,
+    /// When it was last submitted while new, dead or stopped: its age in the queue.
+    pub wanted_since: Index,
+    /// For each group, the version from which on its allocations run the same thing. Only their results count.
+    alike_since: BTreeMap<Arc<str>, Revision>,
+    /// How many copies have ended badly and have no replacement.
+    unmended: u32,
+    /// Whether it was stopped before it had ended.
+    interrupted: bool,
     pub created: Stamp,
     /// The latest change to it or to any allocation or evaluation of its.
     pub modified: Stamp,
@@ -108,7 +115,7 @@ impl JobRecord {
     /// How it ended, if it is batch work that has.
     pub fn outcome(&self) -> Option<Outcome> {
         (self.job().kind.is_batch() && self.status() == JobStatus::Dead).then_some(match self {
-            Self { current, .. } if current.stopped => Outcome::Interrupted,
+            Self { interrupted: true, .. } => Outcome::Interrupted,
             Self { unmended: 0, .. } => Outcome::Succeeded,
             _ => Outcome::Failed,
         })
@@ -116,7 +123,38 @@ impl JobRecord {
 
     fn is_unmended(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
-        ended_badly && alloc.next.is_none() && alloc.revision == self.current.revision()
+        let wanted = |group: &Group| alloc.copy < group.count;
+        ended_badly && self.is_last_word(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
+    }
+
+    /// Whether `alloc` runs what its group runs now: no edit since has needed a replacement, and no stop came between.
+    pub fn is_alike(&self, alloc: &Alloc) -> bool {
+        self.alike_since.get(&alloc.group).is_some_and(|&since| alloc.revision >= since)
+    }
+
+    /// Whether the way in which `alloc` ends decides what becomes of its copy.
+    pub(crate) fn is_last_word(&self, alloc: &Alloc) -> bool {
+        let withdrawn =
+            matches!(alloc.stop, Some(StopCause::NotNeeded | StopCause::NoLongerMatches | StopCause::Duplicate));
+        alloc.next.is_none() && self.is_alike(alloc) && (!withdrawn || alloc.has_succeeded())
+    }
+
+    /// Makes `version` the current one. The count of unmended copies is the caller's to renew.
+    fn advance(&mut self, version: Arc<JobVersion>) {
+        let was_dead = self.status() == JobStatus::Dead;
+        let old = std::mem::replace(&mut self.current, version.clone());
+        self.earlier.insert(0, old.revision());
+        self.earlier.truncate(HISTORY_MAX - 1);
+        self.interrupted = version.stopped && !was_dead;
+        if was_dead || old.stopped {
+            self.wanted_since = version.submitted.index;
+        }
+        let same_work = |group: &str| !old.stopped && change(&old.job, &version.job, group) != Edit::Replace;
+        let since = |group: &Group| {
+            let kept = self.alike_since.get(group.name.as_str()).filter(|_| same_work(&group.name));
+            (group.name.as_str().into(), kept.copied().unwrap_or(version.revision()))
+        };
+        self.alike_since = version.job.groups.iter().map(since).collect();
     }
 
     /// Keeps the figures true as an allocation goes from `before` to `after`.
@@ -218,19 +256,30 @@ impl Txn<'_> {
         Some(record)
     }
 
+    pub(crate) fn mark_unplanned(&mut self, key: &JobKey) {
+        if let Some(record) = self.touch_job(key) {
+            record.unplanned = true;
+        }
+    }
+
     fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Source>>, stopped: bool) {
         let now = self.now;
         let number = self.state.job(key).map_or(0, |record| record.current.number + 1);
         let version = Arc::new(JobVersion { job, number, stopped, source, submitted: now });
         self.state.jobs.versions.insert(version.revision(), version.clone());
         if let Some(record) = self.touch_job(key) {
-            let replaced = std::mem::replace(&mut record.current, version);
-            record.earlier.insert(0, replaced.revision());
-            record.earlier.truncate(HISTORY_MAX - 1);
-            record.unmended = 0;
-            return;
+            record.advance(version);
+            return self.recount_unmended(key);
         }
         let record = JobRecord {
+            wanted_since: now.index,
+            alike_since: version
+                .job
+                .groups
+                .iter()
+                .map(|group| (group.name.as_str().into(), version.revision()))
+                .collect(),
+            interrupted: false,
             current: version,
             earlier: Vec::new(),
             counts: BTreeMap::new(),
@@ -241,6 +290,14 @@ impl Txn<'_> {
             modified: now,
         };
         self.state.jobs.records.insert(key.clone(), Arc::new(record));
+    }
+
+    fn recount_unmended(&mut self, key: &JobKey) {
+        let Some(record) = self.state.job(key) else { return };
+        let unmended = self.state.allocs_of_job(key).map(|alloc| u32::from(record.is_unmended(alloc))).sum();
+        if let Some(record) = self.touch_job(key) {
+            record.unmended = unmended;
+        }
     }
 
     /// The same job from an edited file makes no version, but its rules may now stand on other lines.

@@ -1,17 +1,24 @@
 //! Carrying out the scheduler's plans.
 
-use drover_model::alloc::Alloc;
-use drover_model::plan::{Placement, Plan};
-use drover_model::progress::Progress;
-use drover_model::{AllocId, EvalId};
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::plan::{Backlog, Placement, Plan};
+use drover_model::progress::{AllocStatus, Progress};
+use drover_model::{AllocId, EvalId, JobKey};
 
-use crate::{Rejection, State, Txn};
+use crate::{Change, Rejection, State, Txn};
 
 impl State {
     fn is_current(&self, plan: &Plan) -> bool {
         let exists = |id: &AllocId| self.alloc(*id).is_some();
         self.job(&plan.job).is_some_and(|record| record.current.revision() == plan.revision)
-            && plan.stop.iter().map(|(id, _)| id).chain(&plan.update).all(exists)
+            && plan
+                .stop
+                .iter()
+                .map(|(id, _)| id)
+                .chain(&plan.update)
+                .chain(&plan.disconnect)
+                .chain(&plan.reconnect)
+                .all(exists)
             && plan
                 .place
                 .iter()
@@ -30,22 +37,36 @@ impl Txn<'_> {
         for &id in &plan.update {
             self.edit_alloc(id, |alloc| alloc.revision = plan.revision);
         }
+        for &id in &plan.disconnect {
+            self.edit_alloc(id, disconnect);
+        }
+        for &id in &plan.reconnect {
+            self.edit_alloc(id, reconnect);
+        }
         let eval = self.state.open_eval_of(&plan.job);
         for placement in &plan.place {
             self.place(plan, placement, eval);
         }
-        if let Some(backlog) = &plan.rest {
-            self.close_evals(&plan.job, backlog);
+        match &plan.rest {
+            Some(backlog) => self.close_plan(&plan.job, backlog),
+            None => self.mark_unplanned(&plan.job),
         }
         Ok(())
     }
 
-    fn stop_for_plan(&mut self, plan: &Plan, id: AllocId, cause: drover_model::alloc::StopCause) {
+    fn close_plan(&mut self, job: &JobKey, backlog: &Backlog) {
+        if self.state.job(job).is_some_and(|record| record.backlog.claim != backlog.claim) {
+            self.changes.push(Change::Job(job.clone()));
+        }
+        self.close_evals(job, backlog);
+    }
+
+    fn stop_for_plan(&mut self, plan: &Plan, id: AllocId, cause: StopCause) {
         self.stop_alloc(id, cause);
         // A job that another one preempts needs a plan of its own.
         let victim = self.state.alloc(id).map(|alloc| alloc.job.clone()).filter(|job| *job != plan.job);
-        if let Some(record) = victim.and_then(|job| self.touch_job(&job)) {
-            record.unplanned = true;
+        if let Some(job) = victim {
+            self.mark_unplanned(&job);
         }
     }
 
@@ -68,11 +89,24 @@ impl Txn<'_> {
             previous: new.previous,
             next: None,
             awaits_previous: new.awaits_previous && may_still_run,
-            disconnected: None,
+            disconnected: false,
             reschedules: new.reschedules.clone(),
             progress: Progress::default(),
             created: self.now,
             modified: self.now,
         });
+    }
+}
+
+fn disconnect(alloc: &mut Alloc) {
+    alloc.disconnected = true;
+    alloc.progress.status = AllocStatus::Unknown;
+}
+
+fn reconnect(alloc: &mut Alloc) {
+    alloc.disconnected = false;
+    alloc.next = None;
+    if alloc.progress.status == AllocStatus::Unknown {
+        alloc.progress.status = if alloc.has_started() { AllocStatus::Running } else { AllocStatus::Pending };
     }
 }

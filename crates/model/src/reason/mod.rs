@@ -7,4 +7,4 @@ mod unplaced;
 mod why;
 
 pub use unplaced::{Condition, Found, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
-pub use why::{CopyWhy, Failure, GroupWhy, Obstacle, Standing, Stay, Why};
+pub use why::{CopyWhy, Displaced, Failure, GroupWhy, Obstacle, Standing, Stay, Why};

@@ -97,7 +97,18 @@ pub enum Stay {
     Finishing,
     HasData,
     NowhereToGo,
-    AwaitsTurn,
+    MovesInTurn,
+    /// It is a system job's, which has no other node to move it to.
+    StopsInTurn,
+}
+
+/// A copy whose node would no longer meet a rule.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Displaced {
+    pub alloc: AllocId,
+    pub name: String,
+    pub broken: Lack,
+    pub stays: Stay,
 }
 
 /// The last thing that went wrong with a task.
@@ -211,7 +222,9 @@ impl fmt::Display for Standing {
         match self {
             Self::Running { preferred } if preferred.is_empty() => f.write_str("is running."),
             Self::Running { preferred } => write!(f, "is running, chosen for {}.", listed(preferred, "and")),
-            Self::Misplaced { broken, stays } => write!(f, "is running, but the node breaks {broken}. {stays}"),
+            Self::Misplaced { broken, stays } => {
+                write!(f, "is running, but the node no longer meets {broken}. {stays}")
+            }
             Self::Succeeded => f.write_str("has succeeded."),
             Self::Starting => f.write_str("is starting."),
             Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
@@ -238,8 +251,15 @@ impl fmt::Display for Stay {
             Self::Finishing => "Batch work is left to finish.",
             Self::HasData => "It stays with its data.",
             Self::NowhereToGo => "It has nowhere to go.",
-            Self::AwaitsTurn => "It moves when its `migrate` limits allow.",
+            Self::MovesInTurn => "It moves as soon as its `migrate` limits allow.",
+            Self::StopsInTurn => "It stops as soon as its `migrate` limits allow.",
         })
+    }
+}
+
+impl fmt::Display for Displaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}) needs {}. {}", self.name, self.alloc.short(), self.broken.condition, self.stays)
     }
 }
 

@@ -1,0 +1,258 @@
+//! The scheduler's index of the state: a compact table of nodes, and sets over it.
+//!
+//! All of it follows from the state, so a new leader or a reader of a snapshot builds its own.
+
+mod claims;
+mod gauge;
+mod ledger;
+mod lookups;
+mod row;
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, Grant};
+use drover_model::job::Target;
+use drover_model::node::{Node, NodeStatus};
+use drover_model::plan::Algorithm;
+use drover_model::{JobKey, NodeId};
+use drover_state::{Change, State};
+
+use self::claims::Claims;
+pub(crate) use self::claims::Rank;
+use self::gauge::Gauge;
+pub(crate) use self::ledger::{Ledger, Supply};
+pub(crate) use self::lookups::Column;
+use self::lookups::Lookups;
+use self::row::FULL;
+pub(crate) use self::row::{Row, Tenure, may_preempt};
+use crate::demand::Room;
+use crate::peers::Peers;
+use crate::rules::Filter;
+
+/// A node's position in the table. That of a removed node is given out again.
+pub(crate) type Slot = usize;
+pub(crate) type NodeSet = fixedbitset::FixedBitSet;
+
+pub(crate) struct Cluster {
+    rows: Vec<Row>,
+    slots: HashMap<NodeId, Slot>,
+    vacant: Vec<Slot>,
+    pub(crate) present: NodeSet,
+    pub(crate) up: NodeSet,
+    pub(crate) eligible: NodeSet,
+    /// Free processor time, memory and disk.
+    free: [Gauge; 3],
+    /// The nodes of each fullness.
+    tiers: Vec<NodeSet>,
+    algorithm: Algorithm,
+    lookups: RefCell<Lookups>,
+    pub(crate) claims: Claims,
+    pub(crate) peers: Peers,
+}
+
+impl Cluster {
+    pub(crate) fn new(state: &State) -> Self {
+        let mut cluster = Self {
+            rows: Vec::new(),
+            slots: HashMap::new(),
+            vacant: Vec::new(),
+            present: NodeSet::new(),
+            up: NodeSet::new(),
+            eligible: NodeSet::new(),
+            free: Default::default(),
+            tiers: vec![NodeSet::new(); FULL + 1],
+            algorithm: state.scheduler_config().algorithm,
+            lookups: RefCell::default(),
+            claims: Claims::default(),
+            peers: Peers::default(),
+        };
+        state.nodes(..).for_each(|node| cluster.put_node(node));
+        state.allocs(..).for_each(|alloc| cluster.book(state, alloc));
+        state.jobs().for_each(|(job, _)| cluster.renew_job(state, job));
+        cluster
+    }
+
+    /// Keeps in step with `state`, to which `change` has happened.
+    pub(crate) fn observe(&mut self, state: &State, change: &Change) {
+        match change {
+            Change::Alloc { before, after } => {
+                let booking =
+                    |alloc: &Option<Arc<Alloc>>| alloc.as_ref().filter(|it| it.is_live()).map(|it| it.revision);
+                if booking(before) != booking(after) {
+                    before.iter().for_each(|alloc| self.unbook(state, alloc));
+                    after.iter().for_each(|alloc| self.book(state, alloc));
+                }
+            }
+            Change::Node { before, after: Some(node) } => {
+                self.put_node(node);
+                if before.is_none() {
+                    // A purged node may come back before its work has been given up.
+                    state.allocs_on_node(node.id()).for_each(|alloc| self.book(state, alloc));
+                }
+            }
+            Change::Node { before, after: None } => before.iter().for_each(|node| self.remove_node(node.id())),
+            Change::Job(job) => self.renew_job(state, job),
+            Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
+        }
+    }
+
+    pub(crate) fn slot(&self, node: NodeId) -> Option<Slot> {
+        self.slots.get(&node).copied()
+    }
+
+    pub(crate) fn row(&self, slot: Slot) -> &Row {
+        &self.rows[slot]
+    }
+
+    /// The set of those of `nodes` that exist.
+    pub(crate) fn set_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
+        let mut set = NodeSet::with_capacity(self.rows.len());
+        set.extend(nodes.into_iter().filter_map(|node| self.slot(node)));
+        set
+    }
+
+    /// The nodes that pass `test`.
+    pub(crate) fn those(&self, mut test: impl FnMut(Slot) -> bool) -> NodeSet {
+        let mut set = NodeSet::with_capacity(self.rows.len());
+        set.extend(self.present.ones().filter(|&slot| test(slot)));
+        set
+    }
+
+    pub(crate) fn all_but(&self, others: &NodeSet) -> NodeSet {
+        let mut nodes = self.present.clone();
+        nodes.difference_with(others);
+        nodes
+    }
+
+    pub(crate) fn matching(&self, filter: &Filter) -> NodeSet {
+        let mut nodes = self.present.clone();
+        nodes.intersect_with(&self.lookups.borrow_mut().matching(&self.rows, filter));
+        nodes
+    }
+
+    pub(crate) fn column(&self, target: &Target) -> Arc<Column> {
+        self.lookups.borrow_mut().column(&self.rows, target)
+    }
+
+    /// The attributes and meta keys that some node has.
+    pub(crate) fn keys(&self) -> Arc<BTreeSet<Target>> {
+        self.lookups.borrow_mut().keys(&self.rows)
+    }
+
+    /// Those of `nodes` that have `room` free.
+    pub(crate) fn with_room(&self, nodes: &NodeSet, room: Room) -> NodeSet {
+        let mut nodes = nodes.clone();
+        self.free.iter().zip(room.amounts()).for_each(|(gauge, amount)| gauge.keep_at_least(amount, &mut nodes));
+        nodes
+    }
+
+    /// Other things being equal, the node with the lowest of these is filled first.
+    pub(crate) fn packing_rank(&self, slot: Slot) -> usize {
+        self.flip(self.rows[slot].fullness())
+    }
+
+    /// `nodes` by packing rank, then slot. Only as many are looked at as are asked for.
+    pub(crate) fn in_packing_order<'a>(&'a self, nodes: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
+        let tiers = (0..=FULL).map(|rank| &self.tiers[self.flip(rank)]).filter(|tier| !tier.is_empty());
+        tiers.flat_map(|tier| {
+            let mut tier = tier.clone();
+            tier.intersect_with(nodes);
+            tier.into_ones()
+        })
+    }
+
+    /// Turns a fullness into a packing rank, and back.
+    fn flip(&self, tier: usize) -> usize {
+        match self.algorithm {
+            Algorithm::Binpack => FULL - tier,
+            Algorithm::Spread => tier,
+        }
+    }
+
+    /// The node that a job of this rank must stay off, and for whom.
+    pub(crate) fn kept_from(&self, rank: &Rank) -> Option<(&JobKey, Slot)> {
+        let (holder, node) =
+            self.claims.foremost().filter(|(holder, _)| rank.yields_to(holder) && holder.job != rank.job)?;
+        Some((&holder.job, self.slot(node)?))
+    }
+
+    pub(crate) fn take(&mut self, slot: Slot, grant: &Grant, tenure: Tenure) {
+        self.edit(slot, |row| row.add(grant, tenure));
+    }
+
+    pub(crate) fn release(&mut self, slot: Slot, grant: &Grant, tenure: Tenure) {
+        self.edit(slot, |row| row.remove(grant, tenure));
+    }
+
+    /// Counts the room of `alloc` as taken, if it is live.
+    pub(crate) fn book(&mut self, state: &State, alloc: &Alloc) {
+        if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
+            self.take(slot, &alloc.grant, Tenure::of(state, alloc));
+        }
+    }
+
+    pub(crate) fn unbook(&mut self, state: &State, alloc: &Alloc) {
+        if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
+            self.release(slot, &alloc.grant, Tenure::of(state, alloc));
+        }
+    }
+
+    fn renew_job(&mut self, state: &State, job: &JobKey) {
+        let record = state.job(job).map(Arc::as_ref);
+        self.claims.renew(job, record);
+        self.peers.renew(job, record);
+    }
+
+    fn put_node(&mut self, node: &Arc<Node>) {
+        let known = self.slot(node.id());
+        let described_anew = known.is_none_or(|slot| self.rows[slot].node.info != node.info);
+        let slot = known.unwrap_or_else(|| self.add_row(node));
+        self.edit(slot, |row| row.renew(node));
+        self.up.set(slot, node.status == NodeStatus::Ready);
+        self.eligible.set(slot, node.eligible);
+        if described_anew {
+            self.lookups.get_mut().renew(slot, &self.rows[slot]);
+        }
+    }
+
+    fn add_row(&mut self, node: &Arc<Node>) -> Slot {
+        let slot = self.vacant.pop().unwrap_or(self.rows.len());
+        if slot < self.rows.len() {
+            self.edit(slot, |row| *row = Row::new(node));
+        } else {
+            self.rows.push(Row::new(node));
+            self.tiers[0].grow_and_insert(slot);
+            self.reindex(slot, Room::default(), 0);
+            [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.grow(slot + 1));
+        }
+        self.slots.insert(node.id(), slot);
+        self.present.insert(slot);
+        slot
+    }
+
+    fn remove_node(&mut self, node: NodeId) {
+        if let Some(slot) = self.slots.remove(&node) {
+            [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.remove(slot));
+            self.vacant.push(slot);
+        }
+    }
+
+    /// Every row is changed here, which keeps the gauges and tiers true.
+    fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut Row)) {
+        let row = &mut self.rows[slot];
+        let (free, fullness) = (row.free(), row.fullness());
+        edit(row);
+        self.reindex(slot, free, fullness);
+    }
+
+    fn reindex(&mut self, slot: Slot, old_free: Room, old_fullness: usize) {
+        let row = &self.rows[slot];
+        for (gauge, (from, to)) in self.free.iter_mut().zip(old_free.amounts().into_iter().zip(row.free().amounts())) {
+            gauge.change(slot, from, to);
+        }
+        self.tiers[old_fullness].remove(slot);
+        self.tiers[row.fullness()].grow_and_insert(slot);
+    }
+}

@@ -1,0 +1,36 @@
+//! Ids and port numbers from a seed, so that the same seed makes the same plans.
+
+use drover_model::Index;
+
+pub(crate) struct Dice {
+    seed: u64,
+    ids: u64,
+    draws: u64,
+}
+
+impl Dice {
+    pub(crate) fn new(seed: u64, start: Index) -> Self {
+        let first = mix(seed ^ mix(start.0));
+        Self { seed, ids: first, draws: mix(first) }
+    }
+
+    /// The bits of an id. Its high half never repeats for one seed, and with its low half it determines the seed.
+    pub(crate) fn id(&mut self) -> u128 {
+        self.ids = self.ids.wrapping_add(1);
+        let high = mix(self.ids);
+        u128::from(high) << 64 | u128::from(mix(high) ^ self.seed)
+    }
+
+    pub(crate) fn draw(&mut self) -> u64 {
+        self.draws = self.draws.wrapping_add(1);
+        mix(self.draws)
+    }
+}
+
+/// SplitMix64's output function, which is one-to-one.
+fn mix(value: u64) -> u64 {
+    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}

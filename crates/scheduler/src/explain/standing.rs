@@ -1,0 +1,79 @@
+//! How one copy stands, from its fate and its node's reports.
+
+use drover_model::alloc::Alloc;
+use drover_model::event::Happening;
+use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
+use drover_model::reason::{Failure, Standing, Stay};
+
+use super::sieve::broken;
+use crate::cluster::Cluster;
+use crate::survey::{Fate, Subject, Survey};
+
+/// `stranded`: whether the group has copies with nowhere to move. What speaks for a running copy's node is left out.
+pub(super) fn standing(
+    subject: &Subject,
+    survey: &Survey,
+    cluster: &Cluster,
+    alloc: &Alloc,
+    fate: &Fate,
+    stranded: bool,
+) -> Standing {
+    let failure =
+        || alloc.progress.tasks.iter().filter(|task| task.failed).chain(&alloc.progress.tasks).find_map(last_failure);
+    match (fate, alloc.stop) {
+        (Fate::Succeeded, _) => Standing::Succeeded,
+        (_, Some(cause)) => Standing::Stopped(cause),
+        (Fate::Failed(retry), _) => {
+            Standing::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)) }
+        }
+        (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None },
+        _ if !subject.state.node_is_up(alloc.node) => Standing::Unknown,
+        (&Fate::Misplaced { rule, by_edit }, _) if alloc.progress.status == AllocStatus::Running => {
+            let kind = subject.record.job().kind;
+            let stays = match () {
+                () if kind.is_batch() && !by_edit => Stay::Finishing,
+                () if survey.has_data() && !by_edit => Stay::HasData,
+                () if kind.is_system() => Stay::StopsInTurn,
+                () if stranded => Stay::NowhereToGo,
+                () => Stay::MovesInTurn,
+            };
+            let row = cluster.slot(alloc.node).map(|slot| cluster.row(slot));
+            row.map_or(Standing::Unknown, |row| Standing::Misplaced {
+                broken: broken(&survey.rules[rule].0, row),
+                stays,
+            })
+        }
+        _ => reported(alloc),
+    }
+}
+
+fn reported(alloc: &Alloc) -> Standing {
+    let restarts = |task: &&TaskState| {
+        let latest = task
+            .events
+            .iter()
+            .rev()
+            .find(|event| matches!(event.what, Happening::Restarting { .. } | Happening::Started));
+        task.phase != TaskPhase::Running
+            && task.phase != TaskPhase::Dead
+            && latest.is_some_and(|event| event.what != Happening::Started)
+    };
+    if let Some(hold) = &alloc.progress.hold {
+        Standing::Held((**hold).clone())
+    } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {
+        Standing::AwaitsPrevious(previous)
+    } else if let Some(failure) = alloc.progress.tasks.iter().filter(restarts).find_map(last_failure) {
+        Standing::Restarting(failure)
+    } else if alloc.progress.status == AllocStatus::Running {
+        Standing::Running { preferred: Vec::new() }
+    } else {
+        Standing::Starting
+    }
+}
+
+fn last_failure(task: &TaskState) -> Option<Failure> {
+    let event = task.events.iter().rev().find(|event| {
+        matches!(event.what, Happening::Terminated(_) | Happening::SetupFailed(_) | Happening::DriverFailed(_))
+    })?;
+    Some(Failure { task: task.name.clone(), what: event.what.clone(), restarts: task.restarts })
+}

@@ -1,0 +1,126 @@
+//! The work that wants to run `beside` a group, so that the group goes where all of it fits.
+
+use std::collections::BTreeSet;
+
+use drover_model::JobKey;
+use drover_state::{JobRecord, JobStatus};
+
+use super::Site;
+use super::picker::best;
+use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::demand::Demand;
+use crate::peers::{is_plain, named};
+use crate::rules::{Test, rules_of};
+use crate::survey::{Subject, passing};
+
+/// How many jobs are placed with each other in mind. Any further ones go where they can.
+const COMPANY_MAX: usize = 64;
+/// For how many copies of one companion a copy looks for room.
+const SHARE_MAX: usize = 256;
+
+pub(super) struct Company {
+    /// The nodes where companions run already.
+    pub(super) hosts: NodeSet,
+    companions: Vec<Companion>,
+}
+
+/// The copies of one group that should join each copy that is placed.
+struct Companion {
+    nodes: NodeSet,
+    demand: Demand,
+}
+
+impl Company {
+    /// The company of `arriving` new copies of a job, whose other copies stay on `staying`.
+    pub(super) fn of(subject: &Subject, cluster: &Cluster, staying: &NodeSet, arriving: usize) -> Option<Self> {
+        let members = members(subject, cluster);
+        if members.len() == 1 {
+            return None;
+        }
+        let mut company = Self { hosts: NodeSet::new(), companions: Vec::new() };
+        for &job in members.iter().filter(|&&job| job != subject.key) {
+            let Some(record) = subject.state.job(job) else { continue };
+            let links = cluster.peers.beside.links_of(job);
+            for (position, group) in record.job().groups.iter().enumerate() {
+                if !links.is_empty() && !links.iter().any(|link| link.group == position) {
+                    continue;
+                }
+                let live =
+                    subject.state.allocs_of_job(job).filter(|alloc| alloc.is_live() && *alloc.group == group.name);
+                let homes: Vec<_> = live.filter_map(|alloc| cluster.slot(alloc.node)).collect();
+                company.hosts.extend(homes.iter().copied());
+                let kind = record.job().kind;
+                let done = record
+                    .counts
+                    .get(group.name.as_str())
+                    .filter(|_| kind.is_batch())
+                    .map_or(0, |counts| counts.complete);
+                let served = homes.iter().filter(|&&slot| kind.is_batch() || staying.contains(slot)).count();
+                let missing = (group.count.saturating_sub(done) as usize).saturating_sub(served);
+                let share =
+                    if kind.is_system() { group.count.min(1) as usize } else { missing.div_ceil(arriving.max(1)) };
+                if share > 0 {
+                    company.companions.push(Companion::new(subject, cluster, &members, (job, record, position), share));
+                }
+            }
+        }
+        Some(company)
+    }
+
+    /// The best node for a copy and as many of its companions as can join it, and what those need.
+    pub(super) fn best(&self, cluster: &Cluster, site: &Site, among: &NodeSet) -> Option<(Slot, Demand)> {
+        let (mut nodes, mut extra, mut choice) = (among.clone(), Demand::default(), None);
+        for companion in &self.companions {
+            let mut shared = nodes.clone();
+            shared.intersect_with(&companion.nodes);
+            let more = extra.with(&companion.demand);
+            if let Some(slot) = best(cluster, site, &site.demand.with(&more), &shared) {
+                (nodes, extra, choice) = (shared, more, Some(slot));
+            }
+        }
+        Some((choice?, extra))
+    }
+}
+
+impl Companion {
+    fn new(
+        subject: &Subject,
+        cluster: &Cluster,
+        members: &BTreeSet<&JobKey>,
+        (job, record, position): (&JobKey, &JobRecord, usize),
+        share: usize,
+    ) -> Self {
+        let one = Demand::of(&record.job().groups[position]);
+        let mut most = if one.ports.iter().any(|port| port.fixed.is_some()) { 1 } else { SHARE_MAX };
+        let mut nodes = cluster.present.clone();
+        for rule in rules_of(&record.current, position) {
+            match &rule.test {
+                Test::Beside(peer) if members.iter().any(|&member| member != job && peer.matches(&member.id)) => {}
+                Test::Limit(limit) => most = most.min(limit.most as usize),
+                test => nodes.intersect_with(&passing(subject.state, cluster, job, test)),
+            }
+        }
+        Self { nodes, demand: (1..share.min(most)).fold(one.clone(), |sum, _| sum.with(&one)) }
+    }
+}
+
+/// The job, those that follow it, directly or not, and the other peers that those wait for.
+fn members<'a>(subject: &Subject<'a>, cluster: &'a Cluster) -> BTreeSet<&'a JobKey> {
+    let (state, beside) = (subject.state, &cluster.peers.beside);
+    let is_wanted = |job: &JobKey| {
+        state.job(job).is_some_and(|record| !record.current.stopped && record.status() != JobStatus::Dead)
+    };
+    let is_nowhere = |job: &&JobKey| !state.allocs_of_job(job).any(|alloc| alloc.is_live());
+    let mut members = BTreeSet::from([subject.key]);
+    let mut unvisited = vec![subject.key];
+    while let Some(job) = unvisited.pop() {
+        let plain = beside.links_of(job).iter().filter(|link| job != subject.key && is_plain(&link.peer));
+        let peers = plain.flat_map(|link| named(state, job, &link.peer)).map(|(peer, _)| peer).filter(is_nowhere);
+        for other in beside.naming(job).into_iter().chain(peers) {
+            if members.len() < COMPANY_MAX && is_wanted(other) && members.insert(other) {
+                unvisited.push(other);
+            }
+        }
+    }
+    members
+}

@@ -1,0 +1,143 @@
+//! A plan in the making. Its choices are booked in the cluster's index as they are made, and taken out at the end.
+
+use std::collections::BTreeSet;
+
+use drover_model::AllocId;
+use drover_model::alloc::{Alloc, Grant, StopCause};
+use drover_model::plan::{Placement, Plan};
+use drover_state::State;
+
+use crate::cluster::{Cluster, Slot, Tenure};
+use crate::demand::Demand;
+use crate::dice::Dice;
+use crate::survey::{Chore, Subject};
+
+/// The size at which a plan is full. A log entry must stay under 1 MB.
+const PLAN_BYTES: usize = 384 * 1024;
+/// Upper bounds of the encoded sizes of a plan's parts, without the names in them.
+const CHORE_BYTES: usize = 80;
+const PLACEMENT_BYTES: usize = 220;
+const PORT_BYTES: usize = 70;
+const CORE_BYTES: usize = 3;
+const ATTEMPT_BYTES: usize = 110;
+
+pub(crate) struct Draft<'c> {
+    state: &'c State,
+    pub(crate) cluster: &'c mut Cluster,
+    pub(crate) dice: &'c mut Dice,
+    plan: Plan,
+    tenure: Tenure,
+    bytes: usize,
+    /// The slot of each placement.
+    slots: Vec<Slot>,
+    /// The allocations whose room this plan gives to others.
+    vacated: BTreeSet<AllocId>,
+    /// Room that is kept from this plan's later choices, for other jobs.
+    set_aside: Vec<(Slot, Grant)>,
+}
+
+impl<'c> Draft<'c> {
+    pub(crate) fn new(subject: &Subject<'c>, cluster: &'c mut Cluster, dice: &'c mut Dice) -> Self {
+        Self {
+            state: subject.state,
+            cluster,
+            dice,
+            plan: Plan::empty(subject.key.clone(), subject.record.current.revision()),
+            tenure: Tenure::of_job(subject.record.job()),
+            bytes: 0,
+            slots: Vec::new(),
+            vacated: BTreeSet::new(),
+            set_aside: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= PLAN_BYTES
+    }
+
+    /// At most this many more placements fit in the plan.
+    pub(crate) fn placements_left(&self) -> usize {
+        PLAN_BYTES.saturating_sub(self.bytes).div_ceil(PLACEMENT_BYTES)
+    }
+
+    pub(crate) fn placements(&self) -> impl Iterator<Item = (&Placement, Slot)> {
+        self.plan.place.iter().zip(self.slots.iter().copied())
+    }
+
+    /// Adds `chore`, without booking it.
+    pub(crate) fn add_chore(&mut self, chore: Chore) {
+        self.bytes += CHORE_BYTES;
+        match chore {
+            Chore::Stop(id, cause) => self.plan.stop.push((id, cause)),
+            Chore::Update(id) => self.plan.update.push(id),
+            Chore::Disconnect(id) => self.plan.disconnect.push(id),
+            Chore::Reconnect(id) => self.plan.reconnect.push(id),
+        }
+    }
+
+    /// Counts the room of a live allocation as free.
+    pub(crate) fn vacate(&mut self, alloc: &Alloc) {
+        if self.vacated.insert(alloc.id) {
+            self.cluster.unbook(self.state, alloc);
+        }
+    }
+
+    pub(crate) fn restore(&mut self, alloc: &Alloc) {
+        if self.vacated.remove(&alloc.id) {
+            self.cluster.book(self.state, alloc);
+        }
+    }
+
+    pub(crate) fn is_vacated(&self, alloc: &Alloc) -> bool {
+        self.vacated.contains(&alloc.id)
+    }
+
+    pub(crate) fn stop(&mut self, alloc: &Alloc, cause: StopCause) {
+        self.vacate(alloc);
+        self.add_chore(Chore::Stop(alloc.id, cause));
+    }
+
+    pub(crate) fn grant(&mut self, slot: Slot, demand: &Demand, shunned_ports: &[u16]) -> Option<Grant> {
+        let row = self.cluster.row(slot);
+        row.ledger.grant(&row.supply, demand, shunned_ports, || self.dice.draw())
+    }
+
+    pub(crate) fn place(&mut self, slot: Slot, placement: Placement) {
+        let Grant { ports, cores, .. } = &placement.grant;
+        let port_names = ports.iter().map(|port| port.label.len() + port.task.as_deref().map_or(0, str::len));
+        self.bytes += PLACEMENT_BYTES + placement.group.len() + port_names.sum::<usize>();
+        self.bytes += ports.len() * PORT_BYTES + cores.len() * CORE_BYTES + placement.reschedules.len() * ATTEMPT_BYTES;
+        self.cluster.take(slot, &placement.grant, self.tenure);
+        self.plan.place.push(placement);
+        self.slots.push(slot);
+    }
+
+    pub(crate) fn set_aside(&mut self, slot: Slot, demand: &Demand) {
+        if let Some(grant) = self.grant(slot, demand, &[]) {
+            self.cluster.take(slot, &grant, self.tenure);
+            self.set_aside.push((slot, grant));
+        }
+    }
+
+    pub(crate) fn release_set_aside(&mut self) {
+        for (slot, grant) in self.set_aside.drain(..) {
+            self.cluster.release(slot, &grant, self.tenure);
+        }
+    }
+
+    /// Leaves the index as it was found. It learns of the plan as of any other command, once that is applied.
+    pub(crate) fn finish(mut self) -> Plan {
+        self.release_set_aside();
+        for (placement, &slot) in self.plan.place.iter().zip(&self.slots) {
+            self.cluster.release(slot, &placement.grant, self.tenure);
+        }
+        for alloc in self.vacated.iter().filter_map(|&id| self.state.alloc(id)) {
+            self.cluster.book(self.state, alloc);
+        }
+        self.plan
+    }
+}

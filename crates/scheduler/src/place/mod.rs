@@ -1,0 +1,266 @@
+//! Finding nodes for the copies of one group.
+
+mod company;
+mod draft;
+mod picker;
+mod preempt;
+mod preferences;
+mod site;
+
+use drover_model::AllocId;
+use drover_model::alloc::{Alloc, Reschedule, StopCause};
+use drover_model::plan::Placement;
+
+use self::company::Company;
+pub(crate) use self::draft::Draft;
+use self::picker::{Picker, best};
+use self::preempt::Evictions;
+pub(crate) use self::preempt::preempts;
+pub(crate) use self::preferences::Affinities;
+pub(crate) use self::site::Site;
+use crate::cluster::{NodeSet, Slot};
+use crate::demand::Demand;
+use crate::survey::{Subject, Survey};
+
+/// A copy that is to get a new allocation.
+pub(crate) struct Want<'a> {
+    pub(crate) copy: u32,
+    /// The only node that will do.
+    pub(crate) node: Option<Slot>,
+    pub(crate) previous: Option<&'a Alloc>,
+    pub(crate) purpose: Purpose,
+    /// The failures that led here.
+    pub(crate) attempts: &'a [Reschedule],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Nothing runs the copy, as far as is known.
+    Start,
+    Update,
+    /// Its allocation has to leave its node.
+    Move(StopCause),
+    /// The same, but the allocation stays until the new one is healthy.
+    Overlap,
+}
+
+impl Purpose {
+    /// Whether the job is short of a copy, or of its current version, until it is placed.
+    pub(crate) fn is_pressing(self) -> bool {
+        matches!(self, Self::Start | Self::Update)
+    }
+
+    /// Why the previous allocation stops once the new one has its room.
+    fn stops(self) -> Option<StopCause> {
+        match self {
+            Self::Start | Self::Overlap => None,
+            Self::Update => Some(StopCause::Updated),
+            Self::Move(cause) => Some(cause),
+        }
+    }
+}
+
+impl<'a> Want<'a> {
+    /// The live allocation that it takes over from.
+    pub(crate) fn incumbent(&self) -> Option<&'a Alloc> {
+        self.previous.filter(|previous| previous.is_live())
+    }
+
+    /// Counts its incumbent as gone, as it will be once the copy is placed.
+    pub(crate) fn step_aside(&self, draft: &mut Draft, site: &mut Site) {
+        let Some(incumbent) = self.incumbent() else { return };
+        site.count_alloc(draft.cluster, incumbent, -1);
+        if self.purpose.stops().is_some() {
+            draft.vacate(incumbent);
+        }
+    }
+
+    pub(crate) fn step_back(&self, draft: &mut Draft, site: &mut Site) {
+        let Some(incumbent) = self.incumbent() else { return };
+        site.count_alloc(draft.cluster, incumbent, 1);
+        draft.restore(incumbent);
+    }
+}
+
+/// A node for a copy, and what goes with the choice.
+struct Choice<'a> {
+    slot: Slot,
+    victims: Vec<&'a Alloc>,
+    /// The room that its companions will need there.
+    company: Option<Demand>,
+}
+
+impl From<Slot> for Choice<'_> {
+    fn from(slot: Slot) -> Self {
+        Self { slot, victims: Vec::new(), company: None }
+    }
+}
+
+pub(crate) struct Placer<'a, 'p, 'c> {
+    subject: &'p Subject<'a>,
+    draft: &'p mut Draft<'c>,
+    pub(crate) site: Site,
+    company: Option<Company>,
+    sticky: bool,
+}
+
+impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
+    /// `wants` are all that may be asked for.
+    pub(crate) fn new(subject: &'p Subject<'a>, survey: &Survey, draft: &'p mut Draft<'c>, wants: &[Want]) -> Self {
+        let site = Site::new(subject, survey, draft);
+        let mut staying = site.occupied.clone();
+        staying
+            .difference_with(&draft.cluster.set_of(wants.iter().filter_map(Want::incumbent).map(|alloc| alloc.node)));
+        let company = Company::of(subject, draft.cluster, &staying, wants.len());
+        Self { subject, draft, site, company, sticky: survey.group.ephemeral_disk.sticky }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.draft.is_full()
+    }
+
+    /// Places copies that have nothing running, until the plan is full. Returns those that it has not placed.
+    pub(crate) fn start_all<'w>(&mut self, wants: Vec<Want<'w>>) -> Vec<Want<'w>> {
+        let (plain, particular): (Vec<_>, Vec<_>) = wants.into_iter().partition(|want| self.is_plain(want));
+        let mut left = Vec::new();
+        let mut no_room = false;
+        for want in particular {
+            if no_room || self.is_full() || !self.place(&want) {
+                no_room = want.node.is_none() && want.incumbent().is_none();
+                left.push(want);
+            }
+        }
+        let placed = if no_room { 0 } else { self.place_plain(&plain) };
+        left.extend(plain.into_iter().skip(placed));
+        left
+    }
+
+    /// Whether any node is as good for `want` as for the next, so that all such can be placed in one sweep.
+    fn is_plain(&self, want: &Want) -> bool {
+        let has_past =
+            |previous: &Alloc| self.sticky || previous.is_live() || previous.stop == Some(StopCause::PortTaken);
+        want.node.is_none()
+            && want.attempts.is_empty()
+            && self.company.is_none()
+            && !want.previous.is_some_and(has_past)
+    }
+
+    /// Returns how many of `wants`, from the first on, it has placed.
+    fn place_plain(&mut self, wants: &[Want]) -> usize {
+        let wants = &wants[..wants.len().min(self.draft.placements_left())];
+        if wants.is_empty() {
+            return 0;
+        }
+        let among = self.site.candidates(None);
+        let mut picker = Picker::new(self.draft.cluster, &self.site, &among, wants.len());
+        let mut evictions = None;
+        for (placed, want) in wants.iter().enumerate() {
+            let free = if evictions.is_none() { picker.next(self.draft.cluster, &self.site) } else { None };
+            let choice = free.map(Choice::from).or_else(|| self.evict(&mut evictions, among.ones()));
+            if self.is_full() || !choice.is_some_and(|choice| self.commit(want, choice)) {
+                return placed;
+            }
+        }
+        wants.len()
+    }
+
+    /// Places one copy, if it can. Its incumbent is stopped only then.
+    pub(crate) fn place(&mut self, want: &Want) -> bool {
+        want.step_aside(self.draft, &mut self.site);
+        let home = want.incumbent().and_then(|alloc| self.draft.cluster.slot(alloc.node));
+        let choice = match want.node {
+            Some(slot) => self.choose_pinned(slot, home),
+            None => self.choose(want, &self.site.candidates(home)),
+        };
+        let placed = choice.is_some_and(|choice| self.commit(want, choice));
+        if !placed {
+            want.step_back(self.draft, &mut self.site);
+        }
+        placed
+    }
+
+    fn has_room(&self, slot: Slot) -> bool {
+        self.site.within_limits(slot) && self.draft.cluster.row(slot).fits(&self.site.demand)
+    }
+
+    fn choose_pinned(&self, slot: Slot, home: Option<Slot>) -> Option<Choice<'a>> {
+        if !self.site.open.contains(slot) || self.site.kept_from(home) == Some(slot) {
+            return None;
+        }
+        if self.has_room(slot) { Some(slot.into()) } else { self.evict(&mut None, [slot].into_iter()) }
+    }
+
+    fn choose(&self, want: &Want, among: &NodeSet) -> Option<Choice<'a>> {
+        let last = want.previous.and_then(|previous| self.draft.cluster.slot(previous.node));
+        if let Some(slot) =
+            last.filter(|&slot| among.contains(slot) && self.would_stay(want, slot) && self.has_room(slot))
+        {
+            return Some(slot.into());
+        }
+        let mut untried = among.clone();
+        untried.difference_with(&self.draft.cluster.set_of(want.attempts.iter().map(|attempt| attempt.node)));
+        let free = self.choose_free(&untried).or_else(|| (untried != *among).then(|| self.choose_free(among))?);
+        free.or_else(|| want.purpose.is_pressing().then(|| self.evict(&mut None, among.ones()))?)
+    }
+
+    /// Whether a copy is best off on the node where it was: for its data, or because no other node would be better.
+    fn would_stay(&self, want: &Want, slot: Slot) -> bool {
+        let content = self.site.preferences.is_empty() && self.company.is_none() && self.site.copies_on(slot) == 0;
+        self.sticky || want.purpose == Purpose::Update && content
+    }
+
+    fn choose_free(&self, among: &NodeSet) -> Option<Choice<'a>> {
+        let (cluster, site) = (&*self.draft.cluster, &self.site);
+        let in_company = self.company.as_ref().and_then(|company| {
+            let mut stranded = among.clone();
+            stranded.intersect_with(&company.hosts);
+            stranded.difference_with(&site.occupied);
+            best(cluster, site, &site.demand, &stranded).map(Choice::from).or_else(|| {
+                let (slot, extra) = company.best(cluster, site, among)?;
+                Some(Choice { company: Some(extra), ..slot.into() })
+            })
+        });
+        in_company.or_else(|| best(cluster, site, &site.demand, among).map(Choice::from))
+    }
+
+    /// The next of `evictions`, which are worked out from `among` on first use.
+    fn evict(&self, evictions: &mut Option<Evictions>, among: impl Iterator<Item = Slot>) -> Option<Choice<'a>> {
+        if !preempts(self.subject) {
+            return None;
+        }
+        let evictions = evictions.get_or_insert_with(|| Evictions::new(self.subject, self.draft, &self.site, among));
+        let (slot, victims) = evictions.next(self.subject, self.draft, &self.site)?;
+        Some(Choice { victims, ..slot.into() })
+    }
+
+    fn commit(&mut self, want: &Want, Choice { slot, victims, company }: Choice) -> bool {
+        victims.iter().for_each(|victim| self.draft.vacate(victim));
+        // The ports of the allocation before may be the very ones that another program holds.
+        let old_ports: Vec<_> = want.previous.iter().flat_map(|it| &it.grant.ports).map(|port| port.number).collect();
+        let Some(grant) = self.draft.grant(slot, &self.site.demand, &old_ports) else {
+            victims.iter().for_each(|victim| self.draft.restore(victim));
+            return false;
+        };
+        let id = AllocId::from_bits(self.draft.dice.id());
+        victims.iter().for_each(|victim| self.draft.stop(victim, StopCause::Preempted { by: id }));
+        if let Some((incumbent, cause)) = want.incumbent().zip(want.purpose.stops()) {
+            self.draft.stop(incumbent, cause);
+        }
+        let placement = Placement {
+            id,
+            group: self.site.group.clone(),
+            copy: want.copy,
+            node: self.draft.cluster.row(slot).node.id(),
+            grant,
+            previous: want.previous.map(|previous| previous.id),
+            awaits_previous: want
+                .previous
+                .is_some_and(|previous| !previous.is_live() || want.purpose.stops().is_some()),
+            reschedules: want.attempts.to_vec(),
+        };
+        self.draft.place(slot, placement);
+        self.site.count(true, slot, 1);
+        company.iter().for_each(|extra| self.draft.set_aside(slot, extra));
+        true
+    }
+}

@@ -1,0 +1,144 @@
+//! `job plan`: what submitting a job would come to, tried on a copy of the state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Change, Job, change};
+use drover_model::plan::Plan;
+use drover_model::reason::Unplaced;
+use drover_model::version::Source;
+use drover_model::{AllocId, EvalId, Timestamp};
+use drover_state::{Command, Rejection, State};
+
+use crate::cluster::Cluster;
+use crate::dice::Dice;
+use crate::pass::{Pace, pass};
+use crate::survey::Subject;
+
+/// The whole of a rollout, and not only its first step.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Preview {
+    pub groups: BTreeMap<Arc<str>, Updates>,
+    pub unplaced: Vec<Unplaced>,
+    /// The allocations of other jobs that would give way.
+    pub preempted: Vec<Arc<Alloc>>,
+}
+
+/// What would happen to a group's copies: Nomad's `DesiredUpdates`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Updates {
+    /// New copies, whether or not a node can take them.
+    pub place: u32,
+    pub stop: u32,
+    pub migrate: u32,
+    pub in_place: u32,
+    /// Copies to be replaced, whether or not a node can take them.
+    pub destructive: u32,
+    pub ignore: u32,
+    pub preemptions: u32,
+}
+
+/// Fails as submitting `job` would. `source` gives the reasons their lines.
+pub fn preview(
+    state: &State,
+    job: &Arc<Job>,
+    source: Option<Arc<Source>>,
+    now: Timestamp,
+) -> Result<Preview, Rejection> {
+    let key = job.key();
+    let mut trial = state.clone();
+    trial.apply(now, &Command::RegisterJob { job: job.clone(), source, expected: None, eval: EvalId::default() })?;
+    let (mut cluster, mut dice) = (Cluster::new(&trial), Dice::new(0, trial.index()));
+    let mut tally =
+        Tally { before: state, job, preview: Preview::default(), touched: BTreeSet::new(), edited: BTreeMap::new() };
+    while let Some(plan) = Subject::new(&trial, &key, now)
+        .and_then(|subject| pass(&subject, &mut cluster, &mut dice, Pace::AllAtOnce).plan)
+    {
+        tally.add(&plan);
+        if let Some(rest) = plan.rest {
+            tally.preview.unplaced = rest.unplaced;
+            break;
+        }
+        for change in trial.apply(now, &Command::Plan(plan))? {
+            cluster.observe(&trial, &change);
+        }
+    }
+    Ok(tally.finish(&trial))
+}
+
+struct Tally<'a> {
+    before: &'a State,
+    job: &'a Job,
+    preview: Preview,
+    touched: BTreeSet<AllocId>,
+    /// Whether each group differs at all from each earlier version.
+    edited: BTreeMap<(drover_model::version::Revision, Arc<str>), bool>,
+}
+
+impl Tally<'_> {
+    fn group(&mut self, name: &Arc<str>) -> &mut Updates {
+        self.preview.groups.entry(name.clone()).or_default()
+    }
+
+    fn add(&mut self, plan: &Plan) {
+        let before = self.before;
+        let stops: BTreeMap<_, _> = plan.stop.iter().copied().collect();
+        let mut groups = BTreeMap::new();
+        for new in &plan.place {
+            groups.insert(new.id, &new.group);
+            let previous = new.previous.and_then(|id| before.alloc(id)).filter(|alloc| alloc.is_live());
+            let replaced = previous.filter(|alloc| !self.touched.contains(&alloc.id) || stops.contains_key(&alloc.id));
+            let updates = self.group(&new.group);
+            match replaced.map(|alloc| stops.get(&alloc.id)) {
+                Some(Some(StopCause::Updated)) => updates.destructive += 1,
+                Some(_) => updates.migrate += 1,
+                None => updates.place += 1,
+            }
+            self.touched.extend(replaced.map(|alloc| alloc.id));
+        }
+        for (alloc, cause) in stops.iter().filter_map(|(&id, cause)| Some((before.alloc(id)?, cause))) {
+            if let StopCause::Preempted { by } = cause {
+                groups.get(by).into_iter().for_each(|group| self.group(group).preemptions += 1);
+                self.preview.preempted.push(alloc.clone());
+            } else if self.touched.insert(alloc.id) {
+                self.group(&alloc.group).stop += 1;
+            }
+        }
+        for alloc in plan.update.iter().filter_map(|&id| before.alloc(id)) {
+            let differs = || {
+                before
+                    .version(alloc.revision)
+                    .is_none_or(|old| change(&old.job, self.job, &alloc.group) != Change::None)
+            };
+            if *self.edited.entry((alloc.revision, alloc.group.clone())).or_insert_with(differs) {
+                self.touched.insert(alloc.id);
+                self.group(&alloc.group).in_place += 1;
+            }
+        }
+    }
+
+    /// `trial` is the state in which every edit in place has been made.
+    fn finish(mut self, trial: &State) -> Preview {
+        let key = self.job.key();
+        let current = trial.job(&key).map(|record| record.current.revision());
+        let mut waiting: BTreeMap<_, _> =
+            self.preview.unplaced.iter().map(|it| (it.group.clone(), it.copies)).collect();
+        let live = self.before.allocs_of_job(&key).filter(|alloc| alloc.is_live() && !self.touched.contains(&alloc.id));
+        for alloc in live.collect::<Vec<_>>() {
+            let outdated = trial.alloc(alloc.id).map(|alloc| alloc.revision) != current;
+            match waiting.get_mut(&alloc.group).filter(|copies| outdated && **copies > 0) {
+                Some(copies) => {
+                    *copies -= 1;
+                    self.group(&alloc.group).destructive += 1;
+                }
+                None => self.group(&alloc.group).ignore += 1,
+            }
+        }
+        for group in &self.job.groups {
+            let name = group.name.as_str().into();
+            self.group(&name).place += waiting.get(&name).copied().unwrap_or(0);
+        }
+        self.preview
+    }
+}

@@ -1,0 +1,148 @@
+//! The hard rules of one group, gathered from its job, each with the line that makes it.
+
+use drover_model::ALL_POOL;
+use drover_model::job::{Constraint, FieldPath, Glob, Rule as Written, Selector, SourceLine, Target};
+use drover_model::node::DriverHealth;
+use drover_model::reason::{Condition, Requirement};
+use drover_model::version::JobVersion;
+
+use crate::profile::Profile;
+
+/// How much of a user's or a node's text a reason repeats. Reasons are stored, so they must stay small.
+const QUOTE_MAX: usize = 200;
+
+pub(crate) struct Rule {
+    pub(crate) condition: Condition,
+    pub(crate) test: Test,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Test {
+    Filter(Filter),
+    Beside(Glob),
+    AwayFrom(Glob),
+    Limit(Limit),
+}
+
+/// A test of a node's description alone.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Filter {
+    Pool(String),
+    Datacenters(Vec<Glob>),
+    Driver(String),
+    Select(Selector),
+}
+
+/// `distinct_hosts` or `distinct_property`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Limit {
+    /// Whether the copies of the job's other groups count too.
+    pub(crate) whole_job: bool,
+    /// `None` counts by node.
+    pub(crate) per: Option<Target>,
+    pub(crate) most: u32,
+}
+
+/// The rules of the group at `position`.
+pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
+    let job = &version.job;
+    let mut rules = Vec::new();
+    let mut add = |path: FieldPath, requirement, test| {
+        if !rules.iter().any(|rule: &Rule| rule.test == test) {
+            rules.push(Rule { condition: Condition { requirement, at: locate(version, &path) }, test });
+        }
+    };
+    let pool = Filter::Pool(job.node_pool.clone());
+    add(FieldPath::root().field("NodePool"), Requirement::Pool(job.node_pool.clone()), Test::Filter(pool));
+    let datacenters = Filter::Datacenters(job.datacenters.iter().map(|name| Glob::new(name)).collect());
+    let requirement = Requirement::Datacenters(job.datacenters.clone());
+    add(FieldPath::root().field("Datacenters"), requirement, Test::Filter(datacenters));
+    for (index, (path, constraint)) in job.constraints_of(position).into_iter().enumerate() {
+        let (text, test) = read(constraint, index < job.constraints.len());
+        add(path, Requirement::Constraint(quoted(&text)), test);
+    }
+    for (path, task) in FieldPath::group(position).each("Tasks", &job.groups[position].tasks) {
+        let driver = Filter::Driver(task.driver.clone());
+        add(path.field("Driver"), Requirement::Driver(task.driver.clone()), Test::Filter(driver));
+    }
+    rules
+}
+
+pub(crate) fn locate(version: &JobVersion, path: &FieldPath) -> Option<SourceLine> {
+    version.source.as_ref()?.lines.locate(path)
+}
+
+/// `text`, cut short if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(QUOTE_MAX) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+fn read(constraint: &Constraint, whole_job: bool) -> (String, Test) {
+    match constraint.rule() {
+        Ok(Written::Select(selector)) => (selector.to_string(), Test::Filter(Filter::Select(selector))),
+        Ok(Written::DistinctHosts) => ("distinct_hosts".into(), Test::Limit(Limit { whole_job, per: None, most: 1 })),
+        Ok(Written::DistinctProperty { target, limit }) => (
+            format!("at most {limit} for each {target}"),
+            Test::Limit(Limit { whole_job, per: Some(target), most: limit }),
+        ),
+        Ok(Written::Beside(peer)) => (format!("beside {:?}", peer.as_str()), Test::Beside(peer)),
+        Ok(Written::AwayFrom(peer)) => (format!("away_from {:?}", peer.as_str()), Test::AwayFrom(peer)),
+        Err(error) => {
+            (format!("a rule that cannot be read ({error})"), Test::Filter(Filter::Select(Selector::Any(vec![]))))
+        }
+    }
+}
+
+impl Test {
+    /// The facts that it reads.
+    pub(crate) fn targets(&self) -> Vec<Target> {
+        match self {
+            Self::Filter(Filter::Pool(_)) => vec![Target::Pool],
+            Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
+            Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
+            Self::Limit(limit) => limit.per.iter().cloned().collect(),
+            Self::Filter(Filter::Driver(_)) | Self::Beside(_) | Self::AwayFrom(_) => Vec::new(),
+        }
+    }
+
+    /// Whether `node`, which fails this test, is wrong for work that is there already. Attributes and the health of
+    /// drivers come and go, so they gate new placements only.
+    pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
+        match self {
+            Self::Filter(Filter::Driver(_)) | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
+            Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
+            _ => true,
+        }
+    }
+}
+
+/// Whether `node` matches, if that does not depend on its attributes.
+fn whatever_attributes(selector: &Selector, node: &Profile) -> Option<bool> {
+    let decided_by = |parts: &[Selector], decisive: bool| {
+        let answers: Vec<_> = parts.iter().map(|part| whatever_attributes(part, node)).collect();
+        if answers.contains(&Some(decisive)) { Some(decisive) } else { (!answers.contains(&None)).then_some(!decisive) }
+    };
+    match selector {
+        Selector::Not(inner) => whatever_attributes(inner, node).map(|matches| !matches),
+        Selector::All(parts) => decided_by(parts, false),
+        Selector::Any(parts) => decided_by(parts, true),
+        term => {
+            (!term.targets().iter().any(|target| matches!(target, Target::Attr(_)))).then(|| term.matches(&node.facts))
+        }
+    }
+}
+
+impl Filter {
+    pub(crate) fn admits(&self, node: &Profile) -> bool {
+        let info = &node.info;
+        match self {
+            Self::Pool(pool) => pool == ALL_POOL || *pool == info.pool,
+            Self::Datacenters(names) => names.iter().any(|name| name.matches(&info.datacenter)),
+            Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
+            Self::Select(selector) => selector.matches(&node.facts),
+        }
+    }
+}

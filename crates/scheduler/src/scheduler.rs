@@ -1,0 +1,239 @@
+//! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::job::{Glob, JobKind};
+use drover_model::node::Node;
+use drover_model::plan::Plan;
+use drover_model::{JobKey, NodeId, Timestamp};
+use drover_state::{Change, JobRecord, State};
+
+use crate::agenda::Agenda;
+use crate::cluster::{Cluster, Rank, Slot};
+use crate::dice::Dice;
+use crate::pass::{Outcome, Pace, pass};
+use crate::peers::named;
+use crate::survey::{Recall, Subject};
+use crate::waiting::Waiting;
+
+/// The same seed, commands and times always give the same plans.
+pub struct Scheduler {
+    cluster: Cluster,
+    dice: Dice,
+    agenda: Agenda,
+    waiting: Waiting,
+    system_jobs: BTreeSet<JobKey>,
+    /// The claim that counted when the news was last taken in.
+    reservation: Option<(Rank, NodeId)>,
+    news: News,
+    paused: bool,
+}
+
+/// What has happened since the last plan, gathered so that a burst is dealt with once.
+#[derive(Default)]
+struct News {
+    freed: BTreeSet<Slot>,
+    changed: BTreeSet<Slot>,
+    /// The jobs that came to or left some node, while any job has a rule about others.
+    arrived: BTreeSet<JobKey>,
+    departed: BTreeSet<JobKey>,
+}
+
+impl Scheduler {
+    /// Every job needs a look at first. Schedulers with different seeds never make the same id.
+    pub fn new(state: &State, seed: u64) -> Self {
+        let mut scheduler = Self {
+            cluster: Cluster::new(state),
+            dice: Dice::new(seed, state.index()),
+            agenda: Agenda::default(),
+            waiting: Waiting::default(),
+            system_jobs: BTreeSet::new(),
+            reservation: None,
+            news: News::default(),
+            paused: state.scheduler_config().paused,
+        };
+        state.jobs().for_each(|(job, _)| scheduler.job_changed(state, job));
+        scheduler
+    }
+
+    /// Takes note of what one command did to `state`. It must hear of every command, its own plans included.
+    pub fn observe(&mut self, state: &State, changes: &[Change]) {
+        for change in changes {
+            if let Change::Job(job) = change {
+                // Those that its old rules kept away may be free to come now.
+                self.wake_shunned(state, job);
+            }
+            self.cluster.observe(state, change);
+            match change {
+                Change::Job(job) => self.job_changed(state, job),
+                Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
+                Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
+                Change::Alloc { after: None, .. } => {}
+                Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
+                Change::SchedulerConfig => {
+                    self.paused = state.scheduler_config().paused;
+                    let waiting = state.jobs().filter(|(job, _)| self.waiting.contains(job));
+                    waiting.for_each(|(job, _)| self.agenda.add(state, job));
+                }
+            }
+        }
+    }
+
+    /// The next plan, if anything needs doing. It must be applied and observed before this is asked again.
+    pub fn next_plan(&mut self, state: &State, now: Timestamp) -> Option<Plan> {
+        self.take_in_news(state);
+        if self.paused {
+            return None;
+        }
+        self.agenda.ring(state, now);
+        loop {
+            let rank = self.next_job()?;
+            if let Some(plan) = self.plan(state, &rank, now) {
+                return Some(plan);
+            }
+        }
+    }
+
+    /// When to ask for a plan again, even if nothing has changed by then.
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.agenda.next_alarm().filter(|_| !self.paused)
+    }
+
+    fn next_job(&mut self) -> Option<Rank> {
+        let due = self.agenda.next_due();
+        let follower = self.agenda.next_follower().cloned();
+        follower.or_else(|| self.waiting.next_hopeful(&self.cluster, due)).or_else(|| due.cloned())
+    }
+
+    fn plan(&mut self, state: &State, rank: &Rank, now: Timestamp) -> Option<Plan> {
+        let job = &rank.job;
+        self.agenda.strike(rank);
+        self.waiting.leave(job);
+        let subject = Subject::new(state, job, now)?;
+        let Outcome { plan, recall, needs } = pass(&subject, &mut self.cluster, &mut self.dice, Pace::Rolling);
+        self.agenda.set_recall(job, recall);
+        self.waiting.join(&Rank::of(job, subject.record), needs);
+        if plan.as_ref().is_some_and(|plan| plan.rest.is_none()) {
+            self.agenda.add(state, job);
+        }
+        plan
+    }
+
+    fn job_changed(&mut self, state: &State, job: &JobKey) {
+        self.waiting.leave(job);
+        self.agenda.add(state, job);
+        match state.job(job) {
+            Some(record) if record.job().kind.is_system() && !record.current.stopped => {
+                self.system_jobs.insert(job.clone());
+            }
+            Some(_) => drop(self.system_jobs.remove(job)),
+            None => {
+                self.system_jobs.remove(job);
+                self.agenda.set_recall(job, Recall::default());
+                self.note_departure(job);
+            }
+        }
+    }
+
+    fn alloc_placed(&mut self, state: &State, alloc: &Alloc) {
+        if !self.cluster.peers.is_empty() {
+            self.news.arrived.insert(alloc.job.clone());
+        }
+        self.recheck_reservation_of(state, alloc.node);
+    }
+
+    /// Most changes are a node's word that work has started or has finished well, and must cost next to nothing.
+    fn alloc_changed(&mut self, state: &State, before: &Alloc, after: &Alloc) {
+        let left = before.is_live() && !after.is_live();
+        let ended = after.has_ended() && before.progress.status != after.progress.status;
+        // An edit in place may lower its priority, which is an opening for work that preempts.
+        if (left || before.revision != after.revision) && !self.waiting.is_empty() {
+            self.news.freed.extend(self.cluster.slot(after.node));
+        }
+        if left || ended {
+            self.note_departure(&after.job);
+        }
+        let job = &after.job;
+        let is_waiting = || self.waiting.contains(job);
+        // A system job under a limit may have a node to spare the copy for.
+        let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
+        let concerns_job = self.agenda.awaits_reports(job)
+            || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
+            || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
+        if concerns_job {
+            self.agenda.add(state, job);
+        }
+    }
+
+    fn node_changed(&mut self, state: &State, before: Option<&Node>, after: Option<&Node>) {
+        let Some(id) = before.or(after).map(Node::id) else { return };
+        self.news.changed.extend(self.cluster.slot(id));
+        let of_concern =
+            state.allocs_on_node(id).filter(|alloc| alloc.is_live() || alloc.next.is_none() && !alloc.has_succeeded());
+        of_concern.for_each(|alloc| self.agenda.add(state, &alloc.job));
+        self.recheck_reservation_of(state, id);
+    }
+
+    fn note_departure(&mut self, job: &JobKey) {
+        if !self.cluster.peers.is_empty() {
+            self.news.departed.insert(job.clone());
+        }
+    }
+
+    /// If `node` is the reserved one, its holder must see whether it is still worth keeping.
+    fn recheck_reservation_of(&mut self, state: &State, node: NodeId) {
+        if let Some((holder, _)) = self.cluster.claims.foremost().filter(|&(_, reserved)| reserved == node) {
+            self.agenda.add(state, &holder.job);
+        }
+    }
+
+    fn take_in_news(&mut self, state: &State) {
+        let News { mut freed, changed, arrived, departed } = take(&mut self.news);
+        let reservation = self.cluster.claims.foremost().map(|(holder, node)| (holder.clone(), node));
+        if reservation != self.reservation {
+            freed.extend(self.reservation.take().and_then(|(_, node)| self.cluster.slot(node)));
+            // A claim is not kept true while it does not count.
+            reservation.iter().for_each(|(holder, _)| self.agenda.add(state, &holder.job));
+            self.reservation = reservation;
+        }
+        if !freed.is_empty() || !changed.is_empty() {
+            self.waiting.offer(&self.cluster, &freed, &changed);
+        }
+        if !changed.is_empty() {
+            self.system_jobs.iter().for_each(|job| self.agenda.add(state, job));
+        }
+        for job in &arrived {
+            self.cluster
+                .peers
+                .beside
+                .naming(job)
+                .into_iter()
+                .for_each(|follower| self.agenda.add_follower(state, follower));
+        }
+        for job in &departed {
+            self.cluster.peers.beside.naming(job).into_iter().for_each(|follower| self.agenda.add(state, follower));
+            let rivals: Vec<_> = self.cluster.peers.away_from.naming(job).into_iter().cloned().collect();
+            rivals.iter().for_each(|rival| self.wake_if_short(state, rival));
+            self.wake_shunned(state, job);
+        }
+    }
+
+    /// Wakes the jobs that the `away_from` rules of `job` name.
+    fn wake_shunned(&mut self, state: &State, job: &JobKey) {
+        let peers: Vec<Glob> =
+            self.cluster.peers.away_from.links_of(job).iter().map(|link| link.peer.clone()).collect();
+        for (other, _) in peers.iter().flat_map(|peer| named(state, job, peer)) {
+            self.wake_if_short(state, other);
+        }
+    }
+
+    /// Wakes `job` if another node would be of any use to it.
+    fn wake_if_short(&mut self, state: &State, job: &JobKey) {
+        if self.waiting.contains(job) || self.system_jobs.contains(job) {
+            self.agenda.add(state, job);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The fate of one copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Change, Group, JobKind, Reschedule, change};
+use drover_model::progress::Hold;
+use drover_model::version::Revision;
+use drover_model::{AllocId, Timestamp};
+
+use super::retry::retry;
+use super::{Chore, Fate, Lineage, Recall, Subject};
+use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::rules::{Rule, Test, rules_of};
+use crate::tally::Tally;
+
+/// How long a node may hold a copy for a reason that can pass, before another node is tried.
+const HOLD_PATIENCE: Duration = Duration::from_secs(10);
+/// How often in a row dynamic ports are drawn again with no wait.
+const QUICK_DRAWS_MAX: usize = 3;
+
+pub(super) struct Judge<'a, 'j> {
+    pub(super) subject: &'j Subject<'a>,
+    pub(super) cluster: &'j Cluster,
+    pub(super) group: &'a Group,
+    pub(super) kind: JobKind,
+    rules: &'j [(Rule, NodeSet)],
+    /// The allocations that are over a limit, each with the position of that rule.
+    surplus: BTreeSet<(AllocId, usize)>,
+    edits: BTreeMap<Revision, Edit>,
+    pub(super) chores: Vec<Chore>,
+    pub(super) recall: Recall,
+}
+
+/// How the current version differs from an earlier one.
+struct Edit {
+    replaces: bool,
+    /// The positions of the rules that the earlier one did not have.
+    new_rules: Vec<usize>,
+}
+
+impl<'a, 'j> Judge<'a, 'j> {
+    pub(super) fn new(
+        subject: &'j Subject<'a>,
+        cluster: &'j Cluster,
+        group: &'a Group,
+        rules: &'j [(Rule, NodeSet)],
+    ) -> Self {
+        let current = subject.record.current.revision();
+        let live = subject.allocs_of(group).iter().filter(|alloc| alloc.is_live());
+        let earlier: BTreeSet<_> = live.map(|alloc| alloc.revision).filter(|&revision| revision != current).collect();
+        Self {
+            subject,
+            cluster,
+            group,
+            kind: subject.record.job().kind,
+            rules,
+            surplus: surplus(subject, cluster, group, rules),
+            edits: earlier
+                .into_iter()
+                .map(|revision| (revision, Edit::since(subject, revision, group, rules)))
+                .collect(),
+            chores: Vec::new(),
+            recall: Recall::default(),
+        }
+    }
+
+    pub(super) fn finish(self) -> (Vec<Chore>, Recall) {
+        (self.chores, self.recall)
+    }
+
+    /// Stops a copy that the group no longer has.
+    pub(super) fn dismiss(&mut self, lineage: &Lineage) {
+        for alloc in lineage.head.iter().chain(&lineage.elders).filter(|alloc| alloc.is_live()) {
+            self.stop(alloc, StopCause::NotNeeded);
+        }
+    }
+
+    pub(super) fn copy(&mut self, lineage: &Lineage) -> Fate {
+        let Some(head) = lineage.head else {
+            self.dismiss(lineage);
+            return Fate::Vacant;
+        };
+        // One at a time, since each may change which allocation is the head.
+        if lineage.elders.iter().any(|elder| self.settle(elder, head)) {
+            return Fate::Kept;
+        }
+        if !head.is_live() {
+            return self.ended(head);
+        }
+        match self.cluster.slot(head.node).filter(|&slot| self.cluster.up.contains(slot)) {
+            None => self.out_of_touch(head),
+            Some(_) if head.disconnected => self.chore(Chore::Reconnect(head.id)),
+            Some(slot) => self.live(head, slot),
+        }
+    }
+
+    pub(super) fn chore(&mut self, chore: Chore) -> Fate {
+        self.chores.push(chore);
+        Fate::Kept
+    }
+
+    pub(super) fn stop(&mut self, alloc: &Alloc, cause: StopCause) -> Fate {
+        self.chore(Chore::Stop(alloc.id, cause))
+    }
+
+    /// Whether `moment` has come. If not, the job is looked at again then.
+    pub(super) fn has_come(&mut self, moment: Timestamp) -> bool {
+        if moment > self.subject.now {
+            self.recall.by(moment);
+        }
+        moment <= self.subject.now
+    }
+
+    fn ended(&mut self, alloc: &Alloc) -> Fate {
+        let (record, is_batch) = (self.subject.record, self.kind.is_batch());
+        // Any edit gives a failed service another chance. Only a change to what it runs does so for batch work.
+        let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == record.current.revision() };
+        match alloc.stop {
+            _ if counts && is_batch && alloc.has_succeeded() => Fate::Succeeded,
+            Some(StopCause::NodeLost) => self.lost(alloc, counts),
+            Some(StopCause::Preempted { .. }) if counts && is_batch && !alloc.has_ended() => {
+                self.recall.on_report = true;
+                Fate::Deferred(None)
+            }
+            None if counts => self.failed(alloc),
+            _ => Fate::Vacant,
+        }
+    }
+
+    fn failed(&mut self, alloc: &Alloc) -> Fate {
+        let retry = match self.kind {
+            JobKind::Service | JobKind::Batch => retry(alloc, &self.group.reschedule),
+            // It has no `reschedule`, but belongs on its node for as long as that matches.
+            JobKind::System => retry(alloc, &Reschedule::default_for(JobKind::Service)),
+            JobKind::Sysbatch => None,
+        };
+        let Some(retry) = retry else { return Fate::GivenUp };
+        self.has_come(retry.at);
+        Fate::Failed(retry)
+    }
+
+    fn live(&mut self, alloc: &Alloc, slot: Slot) -> Fate {
+        let fails = |rule: &usize| !self.rules[*rule].1.contains(slot) || self.surplus.contains(&(alloc.id, *rule));
+        let mut failing = (0..self.rules.len()).filter(fails).peekable();
+        let fails_any = failing.peek().is_some();
+        let drifted = failing.find(|&rule| self.rules[rule].0.test.displaces_from(self.cluster.row(slot).profile()));
+
+        if let Some(edit) = self.edits.get(&alloc.revision) {
+            let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| edit.replaces));
+            return match excluded_by {
+                Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, by_edit: true },
+                None if !edit.replaces => self.chore(Chore::Update(alloc.id)),
+                _ => Fate::Outdated,
+            };
+        }
+        let hold = alloc.progress.hold.as_deref();
+        let unstarted = (hold.is_some() || alloc.awaits_previous) && !alloc.has_started();
+        match (hold, drifted) {
+            (Some(Hold::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
+            (_, Some(_)) if unstarted => self.stop(alloc, StopCause::NoLongerMatches),
+            (_, Some(rule)) => Fate::Misplaced { rule, by_edit: false },
+            (Some(hold), None) => self.held(alloc, hold),
+            (None, None) => Fate::Kept,
+        }
+    }
+
+    fn held(&mut self, alloc: &Alloc, hold: &Hold) -> Fate {
+        let patience_ends = alloc.modified.at + HOLD_PATIENCE;
+        match hold {
+            Hold::PortTaken { dynamic: true, .. } => {
+                let earlier =
+                    std::iter::successors(Some(alloc), |alloc| Some(self.subject.state.alloc(alloc.previous?)?));
+                let draws =
+                    earlier.skip(1).take(QUICK_DRAWS_MAX).take_while(|it| it.stop == Some(StopCause::PortTaken));
+                let due = draws.count() < QUICK_DRAWS_MAX || self.has_come(patience_ends);
+                if due { self.stop(alloc, StopCause::PortTaken) } else { Fate::Kept }
+            }
+            Hold::PortTaken { .. } if !self.kind.is_system() && self.has_come(patience_ends) => Fate::Stuck,
+            // The servers find no fault, so the node's news has not arrived, or the two disagree.
+            Hold::Mismatch { .. } if self.has_come(patience_ends) => self.stop(alloc, StopCause::Refused),
+            _ => Fate::Kept,
+        }
+    }
+}
+
+impl Edit {
+    fn since(subject: &Subject, revision: Revision, group: &Group, rules: &[(Rule, NodeSet)]) -> Self {
+        let earlier = subject.state.version(revision);
+        let position = earlier.and_then(|earlier| earlier.job.groups.iter().position(|old| old.name == group.name));
+        let Some((earlier, position)) = earlier.zip(position) else {
+            return Self { replaces: true, new_rules: vec![] };
+        };
+        let old_rules = rules_of(earlier, position);
+        Self {
+            replaces: change(&earlier.job, subject.record.job(), &group.name) == Change::Replace,
+            new_rules: (0..rules.len())
+                .filter(|&new| !old_rules.iter().any(|old| old.test == rules[new].0.test))
+                .collect(),
+        }
+    }
+}
+
+/// The allocations over each limit. The oldest keep their places.
+fn surplus(
+    subject: &Subject,
+    cluster: &Cluster,
+    group: &Group,
+    rules: &[(Rule, NodeSet)],
+) -> BTreeSet<(AllocId, usize)> {
+    let mut surplus = BTreeSet::new();
+    for (position, (rule, _)) in rules.iter().enumerate() {
+        let Test::Limit(limit) = &rule.test else { continue };
+        let mut allocs: Vec<_> =
+            subject.settled().filter(|alloc| limit.whole_job || *alloc.group == group.name).collect();
+        allocs.sort_by_key(|alloc| (alloc.created.index, &alloc.group, alloc.copy, alloc.id));
+        let mut tally = Tally::new(cluster, limit.per.as_ref());
+        for (alloc, slot) in allocs.into_iter().filter_map(|alloc| Some((alloc, cluster.slot(alloc.node)?))) {
+            if !tally.is_below(limit, slot) {
+                surplus.insert((alloc.id, position));
+            }
+            tally.add(slot, 1);
+        }
+    }
+    surplus
+}

@@ -1,0 +1,229 @@
+//! The reconciler: one group's allocations set against what its job asks for, copy by copy. It changes nothing.
+
+pub(crate) mod health;
+mod judge;
+mod pace;
+mod retry;
+mod returns;
+
+use std::collections::BTreeMap;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Group, JobKind};
+use drover_model::{AllocId, JobKey, NodeId, Timestamp};
+use drover_state::{JobRecord, JobStatus, State};
+
+use self::judge::Judge;
+pub(crate) use self::retry::Retry;
+use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::peers::allocs_named;
+use crate::rules::{Rule, Test, rules_of};
+
+/// A job at one moment.
+pub(crate) struct Subject<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) key: &'a JobKey,
+    pub(crate) record: &'a JobRecord,
+    pub(crate) now: Timestamp,
+    /// Its allocations by group, with those of a purged job of its name that are still stopping.
+    pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn new(state: &'a State, key: &'a JobKey, now: Timestamp) -> Option<Self> {
+        let record = state.job(key)?;
+        let mut allocs: BTreeMap<&str, Vec<&Alloc>> = BTreeMap::new();
+        for alloc in state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_ended()) {
+            allocs.entry(&alloc.group).or_default().push(alloc);
+        }
+        Some(Self { state, key, record, now, allocs })
+    }
+
+    /// The groups that should run.
+    pub(crate) fn groups(&self) -> &'a [Group] {
+        if self.record.current.stopped { &[] } else { &self.record.job().groups }
+    }
+
+    pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
+        self.allocs.get(group.name.as_str()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The allocations that count against `distinct_*` and `spread`: the live ones that nothing replaces, and
+    /// the finished ones of a sysbatch job, which would otherwise work its way round every node.
+    pub(crate) fn settled(&self) -> impl Iterator<Item = &'a Alloc> {
+        let once_each = self.record.job().kind == JobKind::Sysbatch;
+        let counts =
+            move |alloc: &Alloc| alloc.is_live() || once_each && alloc.has_succeeded() && self.record.is_alike(alloc);
+        self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
+    }
+
+    /// Stops for the allocations of groups that should not run.
+    pub(crate) fn strays(&self) -> impl Iterator<Item = Chore> {
+        let strays = self.allocs.iter().filter(|(name, _)| !self.groups().iter().any(|group| group.name == **name));
+        let live = strays.flat_map(|(_, allocs)| allocs).filter(|alloc| alloc.is_live());
+        live.map(|alloc| Chore::Stop(alloc.id, StopCause::NotNeeded))
+    }
+}
+
+/// A change that needs no room.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Chore {
+    Stop(AllocId, StopCause),
+    Update(AllocId),
+    Disconnect(AllocId),
+    Reconnect(AllocId),
+}
+
+/// What is to become of a copy.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Fate {
+    /// It has an allocation that stays, or that a chore deals with.
+    Kept,
+    Succeeded,
+    /// It has no allocation that can run it.
+    Vacant,
+    Failed(Retry),
+    GivenUp,
+    /// Its allocation may yet run or turn out to have succeeded, so it is not placed again yet.
+    Deferred(Option<Timestamp>),
+    Unknown {
+        replace: bool,
+    },
+    /// It must be replaced to run the current version.
+    Outdated,
+    /// Its node breaks the rule at this position. `by_edit`: because the rule is new, and not because the node changed.
+    Misplaced {
+        rule: usize,
+        by_edit: bool,
+    },
+    /// A static port has kept it from starting for long enough to try another node.
+    Stuck,
+}
+
+pub(crate) struct Copy<'a> {
+    pub(crate) number: u32,
+    /// The node that it is for, in a system job.
+    pub(crate) node: Option<Slot>,
+    /// Its latest allocation.
+    pub(crate) head: Option<&'a Alloc>,
+    pub(crate) fate: Fate,
+}
+
+/// When a job must be looked at again although nothing is asked of it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Recall {
+    pub(crate) at: Option<Timestamp>,
+    /// On any report about one of its allocations.
+    pub(crate) on_report: bool,
+}
+
+impl Recall {
+    pub(crate) fn by(&mut self, at: Timestamp) {
+        self.at = Some(self.at.map_or(at, |other| other.min(at)));
+    }
+
+    pub(crate) fn merge(&mut self, other: Recall) {
+        other.at.into_iter().for_each(|at| self.by(at));
+        self.on_report |= other.on_report;
+    }
+}
+
+pub(crate) struct Survey<'a> {
+    pub(crate) position: usize,
+    pub(crate) group: &'a Group,
+    /// Each rule, with the nodes that pass it. Limits depend on the plan being made, and pass every node here.
+    pub(crate) rules: Vec<(Rule, NodeSet)>,
+    pub(crate) copies: Vec<Copy<'a>>,
+    pub(crate) chores: Vec<Chore>,
+    pub(crate) recall: Recall,
+}
+
+/// The allocations of one copy that still matter.
+#[derive(Default)]
+struct Lineage<'a> {
+    head: Option<&'a Alloc>,
+    /// Those that were replaced without being stopped: by a move with overlap, or while their node was down.
+    elders: Vec<&'a Alloc>,
+}
+
+impl<'a> Lineage<'a> {
+    fn add(&mut self, alloc: &'a Alloc) {
+        let standing = |alloc: &Alloc| (alloc.is_live(), alloc.created.index, alloc.id);
+        let leads = alloc.next.is_none() && self.head.is_none_or(|head| standing(head) < standing(alloc));
+        let other = if leads { self.head.replace(alloc) } else { Some(alloc) };
+        self.elders.extend(other.filter(|other| other.is_live() || other.disconnected && other.has_succeeded()));
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn new(subject: &Subject<'a>, cluster: &Cluster, position: usize) -> Self {
+        let group = &subject.groups()[position];
+        let rules: Vec<_> = rules_of(&subject.record.current, position)
+            .into_iter()
+            .map(|rule| (passing(subject.state, cluster, subject.key, &rule.test), rule))
+            .map(|(nodes, rule)| (rule, nodes))
+            .collect();
+        let is_system = subject.record.job().kind.is_system();
+        let open = open_nodes(cluster, &rules);
+
+        let mut judge = Judge::new(subject, cluster, group, &rules);
+        let mut copies = Vec::new();
+        for ((number, node), lineage) in lineages(subject, cluster, group, &open) {
+            if number >= group.count {
+                judge.dismiss(&lineage);
+                continue;
+            }
+            let fate = judge.copy(&lineage);
+            let slot = node.and_then(|node| cluster.slot(node));
+            let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));
+            if !(is_system && wants_node) || slot.is_some_and(|slot| open.contains(slot)) {
+                copies.push(Copy { number, node: slot, head: lineage.head, fate });
+            }
+        }
+        let (chores, recall) = judge.finish();
+        Self { position, group, rules, copies, chores, recall }
+    }
+}
+
+/// The nodes that pass `test` as a rule of `job`.
+pub(crate) fn passing(state: &State, cluster: &Cluster, job: &JobKey, test: &Test) -> NodeSet {
+    match test {
+        Test::Filter(filter) => cluster.matching(filter),
+        Test::Beside(peer) => {
+            cluster.set_of(allocs_named(state, job, peer).filter(|alloc| alloc.is_live()).map(|alloc| alloc.node))
+        }
+        Test::AwayFrom(peer) => {
+            let rivals = allocs_named(state, job, peer).filter(|alloc| !alloc.has_ended());
+            cluster.all_but(&cluster.set_of(rivals.map(|alloc| alloc.node)))
+        }
+        Test::Limit(_) => cluster.present.clone(),
+    }
+}
+
+/// The nodes that take work and pass every rule.
+pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSet {
+    let mut open = cluster.up.clone();
+    open.intersect_with(&cluster.eligible);
+    rules.iter().for_each(|(_, nodes)| open.intersect_with(nodes));
+    open
+}
+
+/// Every copy that exists or should, by number or, in a system job, by node.
+fn lineages<'a>(
+    subject: &Subject<'a>,
+    cluster: &Cluster,
+    group: &Group,
+    open: &NodeSet,
+) -> BTreeMap<(u32, Option<NodeId>), Lineage<'a>> {
+    let kind = subject.record.job().kind;
+    let mut lineages: BTreeMap<_, Lineage> = match kind.is_system() {
+        false => (0..group.count).map(|number| ((number, None), Lineage::default())).collect(),
+        // Once it has ended, only submitting it again takes it to more nodes.
+        true if kind.is_batch() && subject.record.status() == JobStatus::Dead => BTreeMap::new(),
+        true => open.ones().map(|slot| ((0, Some(cluster.row(slot).node.id())), Lineage::default())).collect(),
+    };
+    for alloc in subject.allocs_of(group).iter().filter(|alloc| alloc.stop != Some(StopCause::Duplicate)) {
+        lineages.entry((alloc.copy, kind.is_system().then_some(alloc.node))).or_default().add(alloc);
+    }
+    lineages
+}

@@ -1,0 +1,64 @@
+//! How many copies may be disturbed right now, under `update` and `migrate`.
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::Group;
+
+use super::health::healthy_at;
+use super::{Recall, Subject, Survey};
+
+impl Survey<'_> {
+    /// How many more running copies may be replaced by the current version.
+    ///
+    /// A copy of that version counts against the limit until it is healthy, and for good if it never is. So a bad
+    /// version takes down no more than `max_parallel` copies.
+    pub(crate) fn update_allowance(&self, subject: &Subject, recall: &mut Recall) -> usize {
+        let policy = &self.group.update;
+        if policy.max_parallel == 0 || subject.record.job().kind.is_batch() {
+            return usize::MAX;
+        }
+        let mut unproven = 0;
+        for alloc in self.heads().filter(|alloc| alloc.revision == subject.record.current.revision()) {
+            let healthy_at = healthy_at(alloc, self.group, *policy.min_healthy_time);
+            if healthy_at.is_none_or(|at| at > subject.now) {
+                healthy_at.into_iter().for_each(|at| recall.by(at));
+                unproven += 1;
+            }
+        }
+        (policy.max_parallel as usize).saturating_sub(unproven)
+    }
+
+    /// How many more running copies may be taken off their nodes.
+    ///
+    /// A replacement counts against the limit until it is healthy or past its deadline, and a system job's stopped
+    /// copy until it has ended.
+    pub(crate) fn migrate_allowance(&self, subject: &Subject, recall: &mut Recall) -> usize {
+        let policy = &self.group.migrate;
+        let mut moving = 0;
+        if subject.record.job().kind.is_system() {
+            let stopping = |alloc: &&&Alloc| alloc.stop == Some(StopCause::NoLongerMatches) && !alloc.has_ended();
+            moving = subject.allocs_of(self.group).iter().filter(stopping).count();
+        } else {
+            for alloc in self.heads().filter(|alloc| alloc.previous.is_some()) {
+                let deadline = alloc.created.at + *policy.healthy_deadline;
+                let settled_at =
+                    healthy_at(alloc, self.group, *policy.min_healthy_time).map_or(deadline, |at| at.min(deadline));
+                if settled_at > subject.now {
+                    recall.by(settled_at);
+                    moving += 1;
+                }
+            }
+        }
+        (policy.max_parallel.max(1) as usize).saturating_sub(moving)
+    }
+
+    fn heads(&self) -> impl Iterator<Item = &Alloc> {
+        self.copies.iter().filter_map(|copy| copy.head)
+    }
+
+    /// Whether its copies keep data on their nodes, so that only an edit may move them.
+    pub(crate) fn has_data(&self) -> bool {
+        let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
+        let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
+        ephemeral_disk.sticky || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts)
+    }
+}

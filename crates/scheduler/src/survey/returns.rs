@@ -1,0 +1,125 @@
+//! Copies on nodes that go down and come back, and copies that have two allocations for a while.
+
+use std::time::Duration;
+
+use drover_model::Timestamp;
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{JobKind, Reconcile};
+use drover_model::node::NodeStatus;
+use drover_model::progress::{AllocStatus, TaskPhase};
+
+use super::health::{healthy_at, running_since};
+use super::judge::Judge;
+use super::{Chore, Fate};
+use crate::place::Affinities;
+
+/// How long a node that has come back is given to say what became of its work.
+const RETURN_GRACE: Duration = Duration::from_secs(5);
+
+impl Judge<'_, '_> {
+    /// A live allocation whose node is down or gone.
+    pub(super) fn out_of_touch(&mut self, alloc: &Alloc) -> Fate {
+        let policy = &self.group.disconnect;
+        let down_since = self.subject.state.node(alloc.node).map(|node| node.status_since);
+        let kept = match (down_since, policy.lost_after) {
+            (None, _) => false,
+            _ if alloc.awaits_previous => false,
+            _ if !policy.replace => true,
+            (Some(since), lost_after) => lost_after.is_some_and(|wait| !self.has_come(since + *wait)),
+        };
+        if !kept {
+            self.stop(alloc, StopCause::NodeLost)
+        } else if !alloc.disconnected || alloc.progress.status != AllocStatus::Unknown {
+            self.chore(Chore::Disconnect(alloc.id))
+        } else {
+            Fate::Unknown { replace: policy.replace && !self.kind.is_system() && self.group.reschedule.is_enabled() }
+        }
+    }
+
+    /// An allocation that was given up with its node. `counts`: whether its result would still be of use.
+    pub(super) fn lost(&mut self, alloc: &Alloc, counts: bool) -> Fate {
+        if self.kind == JobKind::Sysbatch && counts {
+            return Fate::GivenUp;
+        }
+        let Some(node) = self.subject.state.node(alloc.node) else { return Fate::Vacant };
+        let tasks = &alloc.progress.tasks;
+        let accounted_for = !tasks.is_empty() && tasks.iter().all(|task| task.phase == TaskPhase::Dead);
+        let wait = match node.status {
+            NodeStatus::Down => self.group.disconnect.stop_on_client_after.map(|wait| *wait),
+            // It may have finished while its node was out of touch.
+            NodeStatus::Ready => (self.kind.is_batch() && counts && !accounted_for).then_some(RETURN_GRACE),
+        };
+        match wait.map(|wait| node.status_since + wait).filter(|&until| !self.has_come(until)) {
+            Some(until) => {
+                self.recall.on_report = true;
+                Fate::Deferred(Some(until))
+            }
+            None => Fate::Vacant,
+        }
+    }
+
+    /// Decides between a copy's head and an elder. Returns whether that takes any chore.
+    pub(super) fn settle(&mut self, elder: &Alloc, head: &Alloc) -> bool {
+        self.recall.on_report = true;
+        let chores_before = self.chores.len();
+        let succeeded =
+            |alloc: &Alloc| self.kind.is_batch() && self.subject.record.is_alike(alloc) && alloc.has_succeeded();
+        let node = self.subject.state.node(elder.node).filter(|node| node.status == NodeStatus::Ready);
+        if !elder.is_live() {
+            if succeeded(elder) && !succeeded(head) {
+                self.take_back(elder, head);
+            }
+        } else if succeeded(head) {
+            self.stop(elder, StopCause::Duplicate);
+        } else if let Some(node) = node {
+            if elder.disconnected {
+                self.returned(elder, head, node.status_since);
+            } else if healthy_at(head, self.group, *self.group.migrate.min_healthy_time)
+                .is_some_and(|at| self.has_come(at))
+            {
+                self.stop(elder, StopCause::NoLongerMatches);
+            }
+        } else {
+            self.out_of_touch(elder);
+        }
+        self.chores.len() > chores_before
+    }
+
+    fn returned(&mut self, original: &Alloc, replacement: &Alloc, back_since: Timestamp) {
+        if original.progress.status == AllocStatus::Unknown && !self.has_come(back_since + RETURN_GRACE) {
+            return;
+        }
+        if self.prefers_original(original, replacement) {
+            self.take_back(original, replacement);
+        } else {
+            self.stop(original, StopCause::Duplicate);
+        }
+    }
+
+    fn take_back(&mut self, original: &Alloc, replacement: &Alloc) {
+        self.stop(replacement, StopCause::Duplicate);
+        self.chore(Chore::Reconnect(original.id));
+    }
+
+    fn prefers_original(&self, original: &Alloc, replacement: &Alloc) -> bool {
+        if !replacement.is_live() || !self.subject.state.node_is_up(replacement.node) {
+            return true;
+        }
+        if !self.subject.record.is_alike(original) && original.revision != replacement.revision {
+            return false;
+        }
+        let since = |alloc| running_since(alloc, self.group);
+        match (self.group.disconnect.reconcile, since(original), since(replacement)) {
+            (Reconcile::KeepOriginal, ..) => true,
+            (Reconcile::KeepReplacement, ..) => false,
+            (_, _, None) => true,
+            (_, None, Some(_)) => false,
+            (Reconcile::LongestRunning, Some(original), Some(replacement)) => original <= replacement,
+            (Reconcile::BestScore, ..) => {
+                let affinities = Affinities::of(self.subject.record.job(), self.group, self.cluster);
+                let score = |alloc: &Alloc| self.cluster.slot(alloc.node).map(|slot| affinities.score(slot));
+                score(original) >= score(replacement)
+            }
+        }
+    }
+}
