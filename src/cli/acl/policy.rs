@@ -1,0 +1,81 @@
+//! `drover acl policy`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use serde_json::json;
+
+use crate::cli::client::path;
+use crate::cli::output::{Facts, Format, Listing, Table};
+use crate::cli::records::records;
+use crate::cli::{Context, Outcome, read_text};
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Command {
+    /// Create or change a policy
+    Apply {
+        name: String,
+        /// Its rules in HCL or JSON, or - for standard input
+        file: PathBuf,
+        /// What it is for
+        #[arg(long, value_name = "TEXT")]
+        description: Option<String>,
+        #[arg(long, hide = true, aliases = ["group", "task"])]
+        job: Option<String>,
+    },
+    /// List the policies
+    List(Listing),
+    /// List the policies of the token in use
+    #[command(name = "self")]
+    Own(Listing),
+    /// Show a policy and its rules
+    Info {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a policy. Tokens that name it lose what it granted
+    Delete { name: String },
+}
+
+records! {
+    struct Policy {
+        name: String,
+        description: String,
+        rules: String,
+    }
+}
+
+impl Command {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let client = cx.client()?;
+        match self {
+            Self::Apply { name, file, description, job } => {
+                ensure!(job.is_none(), "drover cannot attach a policy to a job, group or task");
+                let policy = json!({ "Description": description, "Rules": read_text(&file)? });
+                client.put(path!("/v1/acl/policy/{}", name), policy).send()?;
+                cx.done(format_args!("The policy {name} is stored."))
+            }
+            Self::List(listing) => listing.show(cx, client.get("/v1/acl/policies"), |all| print_list(cx, &all)),
+            Self::Own(listing) => listing.show(cx, client.get("/v1/acl/policy/self"), |own| print_list(cx, &own)),
+            Self::Info { name, format } => {
+                format.show(cx, client.get(path!("/v1/acl/policy/{}", name)).value()?, |policy: Policy| {
+                    Facts::default().with("Name", policy.name).with("Description", policy.description).print(cx.out)?;
+                    cx.out.heading("Rules")?;
+                    policy.rules.trim_start_matches('\u{feff}').lines().try_for_each(|line| cx.out.line(line))
+                })
+            }
+            Self::Delete { name } => {
+                client.delete(path!("/v1/acl/policy/{}", name)).send()?;
+                cx.done(format_args!("The policy {name} is deleted."))
+            }
+        }
+    }
+}
+
+fn print_list(cx: &Context, policies: &[Policy]) -> Result<()> {
+    let mut table = Table::new(["Name", "Description"]);
+    policies.iter().for_each(|policy| table.row([&policy.name, &policy.description]));
+    table.print(cx.out, "No policies.")
+}

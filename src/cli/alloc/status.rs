@@ -1,0 +1,121 @@
+//! `drover alloc status`, and lists of allocations.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use clap::Args;
+use drover_model::{Mhz, Mib};
+
+use super::Choice;
+use crate::cli::client::{Client, path};
+use crate::cli::output::{Detail, Facts, Format, Table, counted, short};
+use crate::cli::records::{Alloc, FullAlloc, Port, TaskState};
+use crate::cli::{Context, DONE, Outcome};
+
+#[derive(Args)]
+pub(in crate::cli) struct Status {
+    /// The start of the allocation's id
+    #[arg(required_unless_present = "json")]
+    id: Option<String>,
+    /// Leave out the tasks' events
+    #[arg(long)]
+    short: bool,
+    #[command(flatten)]
+    detail: Detail,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Status {
+    pub(in crate::cli) fn of(id: String, detail: Detail, format: Format) -> Self {
+        Self { id: Some(id), short: false, detail, format }
+    }
+
+    pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
+        let Some(typed) = &self.id else {
+            cx.out.json(&cx.client()?.get("/v1/allocations").value()?)?;
+            return DONE;
+        };
+        let (alloc, client) = Choice::default().find(cx, typed)?;
+        self.format.show(cx, client.get(path!("/v1/allocation/{}", alloc.id)).value()?, |alloc: FullAlloc| {
+            self.print_facts(cx, &alloc)?;
+            alloc.entry.task_states.iter().try_for_each(|(name, task)| self.print_task(cx, &alloc, name, task))
+        })
+    }
+
+    fn print_facts(&self, cx: &Context, full: &FullAlloc) -> Result<()> {
+        let (alloc, detail) = (&full.entry, self.detail);
+        let facts = Facts::default()
+            .with("ID", &alloc.id)
+            .with("Name", &alloc.name)
+            .with("Job", format_args!("{}, version {}", alloc.job_id, full.job.version))
+            .with("Namespace", &alloc.namespace)
+            .with("Node", format_args!("{} ({})", alloc.node_name, detail.id(&alloc.node_id)))
+            .with("Status", described(&alloc.client_status, &full.client_description))
+            .with("Desired", described(&alloc.desired_status, &full.desired_description))
+            .with("Replaces", detail.id(&full.previous_allocation))
+            .with("Replaced by", detail.id(&full.next_allocation))
+            .with("Created", detail.time(alloc.create_time))
+            .with("Modified", detail.time(alloc.modify_time));
+        let ports = full.allocated_resources.shared.ports.iter();
+        ports.fold(facts, |facts, port| facts.with(&format!("Port {}", port.label), address(port))).print(cx.out)
+    }
+
+    fn print_task(&self, cx: &Context, alloc: &FullAlloc, name: &str, task: &TaskState) -> Result<()> {
+        cx.out.heading(format_args!("Task {name}"))?;
+        let given = alloc.allocated_resources.tasks.get(name);
+        Facts::default()
+            .with("State", if task.failed { "failed" } else { &task.state })
+            .with(
+                "Resources",
+                given.map(|it| format!("{}, {}", Mhz(it.cpu.cpu_shares), Mib(it.memory.mib))).unwrap_or_default(),
+            )
+            .with("Restarted", if task.restarts == 0 { String::new() } else { counted(task.restarts, "time", "times") })
+            .print(cx.out)?;
+        if self.short {
+            return Ok(());
+        }
+        let mut events = Table::new(["When", "Event", "Detail"]);
+        for event in task.events.iter().rev() {
+            events.row([&self.detail.time(event.time), &event.kind, &event.display_message]);
+        }
+        cx.out.line("")?;
+        events.print(cx.out, "No events.")
+    }
+}
+
+fn described(status: &str, description: &str) -> String {
+    if description.is_empty() { status.to_owned() } else { format!("{status}: {description}") }
+}
+
+fn address(Port { ip, value, to, .. }: &Port) -> String {
+    let address = ip.parse().map_or(format!("{ip}:{value}"), |ip| std::net::SocketAddr::new(ip, *value).to_string());
+    if *to > 0 { format!("{address} -> {to}") } else { address }
+}
+
+/// One sentence on how an allocation stands.
+pub(in crate::cli) fn in_brief(client: &Client, id: &str) -> Result<String> {
+    let full: FullAlloc = client.get(path!("/v1/allocation/{}", id)).read()?;
+    let Alloc { name, node_name, client_status, desired_status, .. } = &full.entry;
+    let description = if desired_status == "run" { &full.client_description } else { &full.desired_description };
+    let status = described(client_status, description.trim_end_matches('.'));
+    let next = if full.next_allocation.is_empty() {
+        String::new()
+    } else {
+        format!(" {} replaces it.", short(&full.next_allocation))
+    };
+    Ok(format!("{name} ({}) on {node_name} is {status}.{next}", short(id)))
+}
+
+/// Newest first.
+pub(in crate::cli) fn print_list(cx: &Context, mut allocs: Vec<Alloc>, detail: Detail) -> Result<()> {
+    allocs.sort_by_cached_key(|alloc| (Reverse(alloc.create_index), alloc.name.len(), alloc.name.clone()));
+    let mut table = Table::new(["ID", "Name", "Node", "Version", "Desired", "Status", "Created", "Modified"]);
+    for Alloc { id, name, node_name, job_version, desired_status, client_status, create_time, modify_time, .. } in
+        &allocs
+    {
+        let (created, modified) = (detail.time(*create_time), detail.time(*modify_time));
+        table.row([&detail.id(id), name, node_name, job_version, desired_status, client_status, &created, &modified]);
+    }
+    table.print(cx.out, "No allocations.")
+}

@@ -1,0 +1,307 @@
+//! Requests to an agent's HTTP API.
+
+mod endpoint;
+pub(super) mod saved_token;
+mod tls;
+mod transport;
+
+use std::fmt::Display;
+use std::io::{BufReader, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tungstenite::client::IntoClientRequest;
+use tungstenite::{HandshakeError, WebSocket};
+use ureq::http::{HeaderValue, Method, Response, StatusCode};
+use ureq::unversioned::resolver::DefaultResolver;
+
+pub(super) use endpoint::Stream;
+
+use super::variable;
+use endpoint::Endpoint;
+
+pub(super) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
+const TOKEN_HEADER: &str = "x-nomad-token";
+/// Longer than an agent takes to answer or to give up.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const ANSWER_BYTES_MAX: u64 = 4 << 30;
+const REFUSAL_BYTES_MAX: u64 = 64 << 10;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// An API path, in which each `{}` stands for a name that may hold any character.
+macro_rules! escaped_path {
+    ($pattern:literal $(, $name:expr)+) => { format!($pattern $(, $crate::cli::client::escaped(&$name))+) };
+}
+pub(super) use escaped_path as path;
+
+pub(super) fn escaped(text: &impl Display) -> String {
+    utf8_percent_encode(&text.to_string(), RESERVED).to_string()
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Connection {
+    /// The agent's API [env: DROVER_ADDR] [default: http://127.0.0.1:4646]
+    #[arg(long, global = true, hide_short_help = true, value_name = "URL")]
+    address: Option<String>,
+    /// The secret of an API token [env: DROVER_TOKEN]
+    #[arg(long, global = true, hide_short_help = true)]
+    token: Option<String>,
+    /// The namespace, or * for all [env: DROVER_NAMESPACE]
+    #[arg(long, global = true, hide_short_help = true)]
+    namespace: Option<String>,
+    /// The region [env: DROVER_REGION]
+    #[arg(long, global = true, hide_short_help = true)]
+    region: Option<String>,
+    #[command(flatten)]
+    tls: tls::Trust,
+}
+
+impl Connection {
+    pub(super) fn namespace(&self) -> Option<String> {
+        self.namespace.clone().or_else(|| variable("NAMESPACE"))
+    }
+
+    fn region(&self) -> Option<String> {
+        self.region.clone().or_else(|| variable("REGION"))
+    }
+}
+
+/// The agent understood the request, and would not or could not do it.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    message: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Client {
+    agent: ureq::Agent,
+    endpoint: Arc<Endpoint>,
+    token: Option<HeaderValue>,
+    pub(super) namespace: Option<String>,
+    region: Option<String>,
+}
+
+impl Client {
+    pub(super) fn new(connection: &Connection) -> Result<Self> {
+        let address = connection.address.clone().or_else(|| variable("ADDR"));
+        let endpoint = Endpoint::new(address.as_deref().unwrap_or(DEFAULT_ADDRESS), &connection.tls)?;
+        let token = connection.token.clone().or_else(|| variable("TOKEN")).or_else(|| saved_token::read(&endpoint.url));
+        Ok(Self { namespace: connection.namespace(), region: connection.region(), ..Self::to(endpoint, token)? })
+    }
+
+    /// A client of an agent in this process, whatever the environment says.
+    pub(super) fn local(address: &str, token: Option<String>) -> Result<Self> {
+        Self::to(Endpoint::new(address, &tls::Trust::default())?, token)
+    }
+
+    fn to(endpoint: Endpoint, token: Option<String>) -> Result<Self> {
+        let token = token.map(|token| token.trim().parse()).transpose().context("the token is not well formed")?;
+        // A proxy or a redirect would hand the token to a host that the user did not name.
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let config = config.timeout_recv_response(Some(ANSWER_TIMEOUT)).build();
+        let endpoint = Arc::new(endpoint);
+        let agent = ureq::Agent::with_parts(config, transport::Dialer(endpoint.clone()), DefaultResolver::default());
+        Ok(Self { agent, endpoint, token, namespace: None, region: None })
+    }
+
+    /// A job that names its region overrides the flag and the environment.
+    pub(super) fn for_job(&self, job: &drover_model::Job) -> Self {
+        Self { region: job.region.clone().or_else(|| self.region.clone()), ..self.in_namespace(&job.namespace) }
+    }
+
+    pub(super) fn in_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self.clone() }
+    }
+
+    pub(super) fn get(&self, path: impl Into<String>) -> Request<'_> {
+        self.request(Method::GET, path.into(), None)
+    }
+
+    pub(super) fn put(&self, path: impl Into<String>, body: Value) -> Request<'_> {
+        self.request(Method::PUT, path.into(), Some(("application/json", body.to_string().into_bytes())))
+    }
+
+    pub(super) fn upload(&self, path: impl Into<String>, bytes: Vec<u8>) -> Request<'_> {
+        self.request(Method::PUT, path.into(), Some(("application/octet-stream", bytes)))
+    }
+
+    pub(super) fn delete(&self, path: impl Into<String>) -> Request<'_> {
+        self.request(Method::DELETE, path.into(), None)
+    }
+
+    fn request(&self, method: Method, target: String, body: Option<Body>) -> Request<'_> {
+        let request = Request { client: self, method, target, body };
+        request.maybe("namespace", self.namespace.as_ref()).maybe("region", self.region.as_ref())
+    }
+
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
+        let said = String::from_utf8_lossy(body).trim().to_owned();
+        let said = if said.is_empty() { format!("the agent answered {status}") } else { said };
+        let message = match status {
+            StatusCode::FORBIDDEN if self.token.is_none() => {
+                format!(
+                    "{said}\nSet DROVER_TOKEN. A new cluster's first token comes from `drover acl bootstrap`, run on a server."
+                )
+            }
+            _ => said,
+        };
+        Refusal { status, message }.into()
+    }
+}
+
+#[derive(Clone)]
+#[must_use]
+pub(super) struct Request<'a> {
+    client: &'a Client,
+    method: Method,
+    /// The path and the query.
+    target: String,
+    body: Option<Body>,
+}
+
+/// The type of a request's content, and the content.
+type Body = (&'static str, Vec<u8>);
+
+/// An answer, with what its headers say of the list that it is part of.
+pub(super) struct Page {
+    pub(super) value: Value,
+    pub(super) next_token: Option<String>,
+    index: u64,
+}
+
+impl Request<'_> {
+    pub(super) fn query(mut self, name: &str, value: impl Display) -> Self {
+        let separator = if self.target.contains('?') { '&' } else { '?' };
+        self.target += &format!("{separator}{name}={}", escaped(&value));
+        self
+    }
+
+    pub(super) fn maybe(self, name: &str, value: Option<impl Display>) -> Self {
+        match value {
+            Some(value) => self.query(name, value),
+            None => self,
+        }
+    }
+
+    pub(super) fn flag(self, name: &str, on: bool) -> Self {
+        self.maybe(name, on.then_some(true))
+    }
+
+    /// Sends the request, for the sake of what it does.
+    pub(super) fn send(self) -> Result<()> {
+        self.response().map(drop)
+    }
+
+    pub(super) fn value(self) -> Result<Value> {
+        Ok(self.page()?.value)
+    }
+
+    pub(super) fn read<T: DeserializeOwned>(self) -> Result<T> {
+        decode(self.value()?)
+    }
+
+    /// As `read`, but what does not exist is `None`.
+    pub(super) fn find<T: DeserializeOwned>(self) -> Result<Option<T>> {
+        match self.read() {
+            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|it| it.status == StatusCode::NOT_FOUND) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// Reads once the answer differs from the one that gave `index`, or after `patience`. Index 0 does not wait.
+    pub(super) fn changed<T: DeserializeOwned>(self, index: &mut u64, patience: Duration) -> Result<T> {
+        let page = self.query("index", *index).query("wait", format_args!("{}ms", patience.as_millis())).page()?;
+        *index = page.index.max(1);
+        decode(page.value)
+    }
+
+    pub(super) fn page(self) -> Result<Page> {
+        let response = self.response()?;
+        let header =
+            |name| response.headers().get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
+        let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
+        let next_token = header("x-nomad-nexttoken").map(str::to_owned);
+        let bytes = response
+            .into_body()
+            .into_with_config()
+            .limit(ANSWER_BYTES_MAX)
+            .read_to_vec()
+            .context("the answer broke off")?;
+        let value =
+            if bytes.is_empty() { Value::Null } else { serde_json::from_slice(&bytes).context(NOT_AN_AGENT)? };
+        Ok(Page { value, next_token, index })
+    }
+
+    /// The answer as it arrives, for as long as the agent sends it.
+    pub(super) fn stream(self) -> Result<BufReader<impl Read + Send + use<>>> {
+        Ok(BufReader::with_capacity(64 << 10, self.response()?.into_body().into_reader()))
+    }
+
+    pub(super) fn websocket(self) -> Result<WebSocket<Stream>> {
+        let Client { endpoint, token, .. } = self.client;
+        let mut request = format!("ws://{}{}", endpoint.base, self.target).into_client_request()?;
+        if let Some(token) = token {
+            request.headers_mut().insert(TOKEN_HEADER, token.clone());
+        }
+        let stream = endpoint.connect().map_err(|error| endpoint.unreachable(error))?;
+        stream.socket().set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        match tungstenite::client(request, stream) {
+            Ok((socket, _)) => Ok(socket),
+            Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
+                Err(self.client.refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+            }
+            Err(error) => Err(anyhow!("{} did not open a session: {error}", endpoint.url)),
+        }
+    }
+
+    fn response(self) -> Result<Response<ureq::Body>> {
+        let Client { agent, endpoint, token, .. } = self.client;
+        // The transport adds TLS where the address asks for it.
+        let mut request =
+            ureq::http::Request::builder().method(&self.method).uri(format!("http://{}{}", endpoint.base, self.target));
+        if let Some(token) = token {
+            request = request.header(TOKEN_HEADER, token);
+        }
+        let sent = match self.body {
+            Some((kind, bytes)) => agent.run(request.header("content-type", kind).body(bytes)?),
+            None => agent.run(request.body(())?),
+        };
+        let response = sent.map_err(|error| endpoint.unreachable(error.into_io()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let mut body = Vec::new();
+        response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
+        Err(self.client.refusal(status, &body))
+    }
+}
+
+const NOT_AN_AGENT: &str = "the answer is not what a drover agent of this version gives";
+
+/// Reads an answer. Nomad's shapes have `null` for an empty list or map, so a null field counts as left out.
+pub(super) fn decode<T: DeserializeOwned>(mut value: Value) -> Result<T> {
+    drop_nulls(&mut value);
+    serde_json::from_value(value).context(NOT_AN_AGENT)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
+}

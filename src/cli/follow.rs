@@ -1,0 +1,155 @@
+//! Waiting for what a command has asked for to come about.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use drover_model::reason::{Obstacle, Standing, Unplaced, Why};
+
+use super::client::{Client, path};
+use super::output::{BAD, Detail, GOOD, WARY, counted};
+use super::records::{Alloc, Eval, Job, Summary};
+use super::{Context, DONE, NOT_RUNNING, Outcome, why};
+
+/// The longest wait before looking again at what no blocking query announces.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// A node that cannot start a copy is often about to. After this long, that is the command's result.
+const HOLD_PATIENCE: Duration = Duration::from_secs(5);
+/// How many placements are listed one by one.
+const LISTED_MAX: usize = 10;
+
+pub(super) struct Follower<'a> {
+    pub(super) cx: &'a Context,
+    /// In the job's namespace.
+    pub(super) client: &'a Client,
+    pub(super) detail: Detail,
+}
+
+impl Follower<'_> {
+    /// Follows an evaluation to its end, and shows what it placed. False if it left anything unplaced.
+    pub(super) fn placement(&self, id: &str) -> Result<bool> {
+        let mut index = 0;
+        let eval = loop {
+            let before = index;
+            let eval: Eval = self.client.get(path!("/v1/evaluation/{}", id)).changed(&mut index, LOOK_AGAIN)?;
+            if eval.status != "pending" {
+                break eval;
+            }
+            if index == before && why::ask(self.client, &eval.job_id)?.obstacle == Some(Obstacle::SchedulerPaused) {
+                self.cx.out.styled(WARY, why::ask(self.client, &eval.job_id)?)?;
+                return Ok(false);
+            }
+        };
+        self.list_placed(id)?;
+        if !eval.unplaced.is_empty() {
+            show_unplaced(self.cx, &eval.unplaced)?;
+            let job = &eval.job_id;
+            self.cx.out.line(format_args!(
+                "\nThe rest starts by itself once a node fits. `drover why {job}` shows where it stands."
+            ))?;
+        }
+        Ok(eval.unplaced.is_empty())
+    }
+
+    /// As `placement`, for a command that has nothing more to wait for.
+    pub(super) fn evaluation(&self, id: &str) -> Outcome {
+        if id.is_empty() || self.placement(id)? { DONE } else { Ok(NOT_RUNNING.into()) }
+    }
+
+    fn list_placed(&self, eval: &str) -> Result<()> {
+        let request = self.client.get(path!("/v1/evaluation/{}/allocations", eval)).query("task_states", false);
+        let mut allocs: Vec<Alloc> =
+            request.maybe("per_page", (!self.detail.verbose).then_some(LISTED_MAX + 1)).read()?;
+        allocs.retain(|alloc| alloc.desired_status == "run");
+        allocs.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
+        for (index, Alloc { name, id, node_name, .. }) in allocs.iter().enumerate() {
+            if index == LISTED_MAX && !self.detail.verbose {
+                return self.cx.out.line("  and more");
+            }
+            self.cx.out.line(format_args!("  {name} ({}) is placed on {node_name}.", self.detail.id(id)))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every copy runs the job's newest version, for as long as each step comes within `patience`.
+    pub(super) fn until_running(&self, job: &str, patience: Duration) -> Outcome {
+        let (mut index, mut best, mut since) = (0, None, Instant::now());
+        let mut held_since = None;
+        let mut told_of_restarts = false;
+        loop {
+            self.client.get(path!("/v1/job/{}/summary", job)).changed::<Summary>(&mut index, LOOK_AGAIN)?;
+            let why = why::ask(self.client, job)?;
+            if why.all_running() {
+                let copies: u32 = why.groups.iter().map(|group| group.running).sum();
+                self.cx.out.styled(GOOD, format_args!("{job} is running: {}.", counted(copies, "copy", "copies")))?;
+                return DONE;
+            }
+            let progress =
+                Some(why.groups.iter().map(|group| i64::from(group.running) - i64::from(group.outdated)).sum::<i64>());
+            if progress > best {
+                (best, since) = (progress, Instant::now());
+            }
+            held_since = any_copy(&why, |copy| matches!(copy, Standing::Held(_)))
+                .then(|| held_since.unwrap_or_else(Instant::now));
+            let held_too_long = held_since.is_some_and(|since| since.elapsed() > HOLD_PATIENCE);
+            if let Some(code) = verdict(&why, held_too_long, since.elapsed() > patience) {
+                why::show(self.cx, self.client, &why)?;
+                return Ok(code.into());
+            }
+            if !told_of_restarts && any_copy(&why, |copy| matches!(copy, Standing::Restarting(_))) {
+                told_of_restarts = true;
+                why::show(self.cx, self.client, &why)?;
+                self.cx.out.line("\nWaiting for the restart. Ctrl-C stops the waiting, and not the job.")?;
+            }
+        }
+    }
+
+    /// Waits until batch work has ended.
+    pub(super) fn until_finished(&self, id: &str) -> Outcome {
+        let mut index = 0;
+        let job = loop {
+            let job: Job = self.client.get(path!("/v1/job/{}", id)).changed(&mut index, 10 * LOOK_AGAIN)?;
+            if job.status == "dead" {
+                break job;
+            }
+        };
+        if report_end(self.cx, self.client, &job)? { DONE } else { Ok(ExitCode::FAILURE) }
+    }
+}
+
+/// Says how a dead job ended, and why if it did not succeed. True if it succeeded.
+pub(super) fn report_end(cx: &Context, client: &Client, job: &Job) -> Result<bool> {
+    let succeeded = job.outcome.as_deref() == Some("succeeded");
+    if succeeded {
+        cx.out.styled(GOOD, format_args!("{} succeeded.", job.id))?;
+    } else {
+        why::show(cx, client, &why::ask(client, &job.id)?)?;
+        cx.out.styled(BAD, format_args!("\n{} did not succeed.", job.id))?;
+    }
+    Ok(succeeded)
+}
+
+pub(super) fn show_unplaced(cx: &Context, unplaced: &[Unplaced]) -> Result<()> {
+    for each in unplaced {
+        let copies = counted(each.copies, "copy", "copies");
+        cx.out.styled(WARY, format_args!("\n{copies} of the group {} cannot be placed.", each.group))?;
+        cx.out.line(each.to_string().trim_end())?;
+    }
+    Ok(())
+}
+
+pub(super) fn any_copy(why: &Why, test: fn(&Standing) -> bool) -> bool {
+    why.groups.iter().flat_map(|group| &group.copies).any(|copy| test(&copy.standing))
+}
+
+/// The exit code, if there is no point in waiting longer for a job that is not all running.
+fn verdict(why: &Why, held_too_long: bool, out_of_time: bool) -> Option<u8> {
+    let failed = any_copy(why, |copy| matches!(copy, Standing::Failed { .. }));
+    let unplaced = why.groups.iter().any(|group| group.unplaced.is_some());
+    match why.obstacle {
+        Some(Obstacle::Stopped | Obstacle::NoSuchJob) => Some(1),
+        _ if failed || out_of_time => Some(1),
+        Some(Obstacle::SchedulerPaused) => Some(NOT_RUNNING),
+        None => (unplaced || held_too_long).then_some(NOT_RUNNING),
+    }
+}

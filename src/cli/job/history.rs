@@ -1,0 +1,121 @@
+//! `drover job inspect` and `drover job history`.
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::diff::Diff;
+use crate::cli::client::{decode, path};
+use crate::cli::output::{BOLD, Detail, Facts, Format};
+use crate::cli::records::{Job, Texts, records};
+use crate::cli::{Context, DONE, Outcome, find};
+
+records! {
+    struct Submission {
+        source: String,
+        variable_flags: Texts,
+        variables: String,
+    }
+}
+
+/// The versions in an answer, newest first.
+fn versions(answer: &Value) -> &[Value] {
+    answer["Versions"].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn version<'a>(answer: &'a Value, job: &Job, number: u64) -> Result<&'a Value> {
+    let found = versions(answer).iter().find(|each| each["Version"] == number);
+    found.with_context(|| {
+        format!("{0} has no version {number}. `drover job history {0}` lists those that are kept.", job.id)
+    })
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Inspect {
+    /// The job, or the start of its name
+    job: String,
+    /// This version, in place of the newest
+    #[arg(long, value_name = "NUMBER")]
+    version: Option<u64>,
+    /// Print the file that was submitted
+    #[arg(long, conflicts_with = "json")]
+    hcl: bool,
+    /// Also print the variables that it was given, on standard error
+    #[arg(long, requires = "hcl")]
+    with_vars: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Inspect {
+    pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
+        let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let stored = match self.version {
+            Some(number) => version(&client.get(path!("/v1/job/{}/versions", job.id)).value()?, &job, number)?.clone(),
+            None => client.get(path!("/v1/job/{}", job.id)).value()?,
+        };
+        if !self.hcl {
+            cx.out.json(&if self.format.json { stored } else { json!({ "Job": stored }) })?;
+            return DONE;
+        }
+        let submission =
+            client.get(path!("/v1/job/{}/submission", job.id)).query("version", &stored["Version"]).find()?;
+        let Submission { source, variable_flags, variables } =
+            submission.context("that version was submitted without its file; leave out -hcl for its JSON")?;
+        if self.with_vars {
+            Facts::of(&variable_flags).print(cx.err)?;
+            cx.err.line(variables)?;
+        }
+        cx.out.copy(source.as_bytes())?;
+        DONE
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct History {
+    /// The job, or the start of its name
+    job: String,
+    /// Show how each version differs from the one before
+    #[arg(short = 'p')]
+    patch: bool,
+    /// Print each version in full
+    #[arg(long, conflicts_with = "patch")]
+    full: bool,
+    /// Only this version
+    #[arg(long, value_name = "NUMBER")]
+    version: Option<u64>,
+    /// With -p, compare each with this version
+    #[arg(long, value_name = "NUMBER", requires = "patch")]
+    diff_version: Option<u64>,
+    #[command(flatten)]
+    detail: Detail,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl History {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let request = client.get(path!("/v1/job/{}/versions", job.id)).flag("diffs", self.patch);
+        let answer = request.maybe("diff_version", self.diff_version).value()?;
+        let only = self.version.map(|number| version(&answer, &job, number)).transpose()?;
+        if self.format.json {
+            cx.out.json(only.unwrap_or(&answer["Versions"]))?;
+            return DONE;
+        }
+        for (index, stored) in
+            versions(&answer).iter().enumerate().filter(|(_, each)| only.is_none_or(|only| only == *each))
+        {
+            let Job { version, submit_time, stop, .. } = decode(stored.clone())?;
+            let verb = if stop { "stopped" } else { "submitted" };
+            cx.out.styled(BOLD, format_args!("Version {version}, {verb} {}", self.detail.time(submit_time)))?;
+            if self.full {
+                cx.out.json(stored)?;
+            } else if let Some(diff) = decode::<Option<Diff>>(answer["Diffs"][index].clone())? {
+                diff.print(cx.out, self.detail.verbose)?;
+                cx.out.line("")?;
+            }
+        }
+        DONE
+    }
+}

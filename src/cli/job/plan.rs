@@ -1,0 +1,129 @@
+//! `drover job plan`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use drover_model::reason::Unplaced;
+
+use super::diff::{Diff, Kind};
+use super::{Checks, JobFile, Reading};
+use crate::cli::client::path;
+use crate::cli::flags::Switch;
+use crate::cli::follow::show_unplaced;
+use crate::cli::output::{Detail, WARY, counted};
+use crate::cli::records::{Alloc, records};
+use crate::cli::{Context, Outcome};
+
+#[derive(Args)]
+pub(in crate::cli) struct Plan {
+    /// The job file, or - for standard input
+    file: PathBuf,
+    /// Whether to show how the job differs from the stored one [default: true]
+    #[arg(long, switch())]
+    diff: Option<bool>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    detail: Detail,
+}
+
+records! {
+    struct Answer {
+        job_modify_index: u64,
+        diff: Diff,
+        annotations: Annotations,
+        unplaced: Vec<Unplaced>,
+    }
+
+    struct Annotations {
+        #[serde(rename = "DesiredTGUpdates")]
+        groups: BTreeMap<String, Updates>,
+        preempted_allocs: Vec<Alloc>,
+    }
+
+    struct Updates {
+        place: u32,
+        stop: u32,
+        migrate: u32,
+        in_place_update: u32,
+        destructive_update: u32,
+        ignore: u32,
+    }
+}
+
+impl Plan {
+    pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
+        let file = JobFile::read(cx, &self.file, &self.reading, Checks::All)?;
+        let mut request = file.request();
+        request["Diff"] = true.into();
+        let client = cx.client()?.for_job(&file.job);
+        let Answer { job_modify_index, diff, annotations, unplaced } =
+            client.put(path!("/v1/job/{}/plan", file.job.id), request).read()?;
+        if diff.kind == Kind::None {
+            cx.out.line(format_args!("{} is the same as the stored job.", file.job.id))?;
+        } else if self.diff != Some(false) {
+            diff.print(cx.out, self.detail.verbose)?;
+        }
+        cx.out.heading("What would happen")?;
+        for (name, updates) in &annotations.groups {
+            let pace = file.job.group(name).map_or(0, |group| group.update.max_parallel);
+            cx.out.line(format_args!("  {name}: {}", updates.in_words(pace)))?;
+        }
+        for Alloc { name, id, .. } in &annotations.preempted_allocs {
+            cx.out.styled(WARY, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;
+        }
+        show_unplaced(cx, &unplaced)?;
+        let flags = if self.reading.has_values() { " with the same variables" } else { "" };
+        cx.out.line(format_args!(
+            "\nTo submit it only if nobody changes the job meanwhile, run this{flags}:\n  drover job run -check-index {job_modify_index} {}",
+            self.file.display()
+        ))?;
+        Ok(ExitCode::from(u8::from(!unplaced.is_empty() || annotations.groups.values().any(Updates::disrupts))))
+    }
+}
+
+impl Updates {
+    fn disrupts(&self) -> bool {
+        [self.place, self.stop, self.migrate, self.destructive_update] != [0; 4]
+    }
+
+    /// `pace` is how many are replaced at a time, or 0 for all at once.
+    fn in_words(&self, pace: u32) -> String {
+        let replaced = match pace {
+            _ if self.destructive_update == 1 => "replaced".to_owned(),
+            1 => "replaced, one at a time".to_owned(),
+            2.. if pace < self.destructive_update => format!("replaced, {pace} at a time"),
+            _ => "replaced, all at once".to_owned(),
+        };
+        let steps = [
+            (self.place, "started"),
+            (self.destructive_update, &replaced),
+            (self.in_place_update, "updated in place, without a restart"),
+            (self.migrate, "moved"),
+            (self.stop, "stopped"),
+            (self.ignore, "unchanged"),
+        ];
+        let steps = steps.into_iter().filter(|&(count, _)| count > 0);
+        let words: Vec<_> = steps.map(|(count, what)| format!("{} {what}", counted(count, "copy", "copies"))).collect();
+        if words.is_empty() { "nothing is started.".to_owned() } else { words.join("; ") + "." }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_tells_the_whole_rollout_and_its_pace() {
+        let rolling = Updates { destructive_update: 3, place: 1, ..Updates::default() };
+        assert_eq!(rolling.in_words(1), "1 copy started; 3 copies replaced, one at a time.");
+        assert_eq!(rolling.in_words(5), "1 copy started; 3 copies replaced, all at once.");
+        let quiet = Updates { in_place_update: 2, ..Updates::default() };
+        assert_eq!(
+            (quiet.in_words(1).as_str(), quiet.disrupts()),
+            ("2 copies updated in place, without a restart.", false)
+        );
+    }
+}

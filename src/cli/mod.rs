@@ -1,0 +1,231 @@
+//! The command line. Apart from the commands that start an agent, it is a plain client of the HTTP API.
+
+mod acl;
+mod alloc;
+mod client;
+mod eval;
+mod find;
+mod flags;
+mod follow;
+mod job;
+mod namespace;
+mod node;
+mod operator;
+mod output;
+mod records;
+mod server;
+mod start;
+mod status;
+mod up;
+mod why;
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use drover_hcl::FILE_BYTES_MAX;
+
+use client::{Client, Connection};
+use output::{ColourChoice, Output, WriteError};
+
+type Outcome = Result<ExitCode>;
+
+const DONE: Outcome = Ok(ExitCode::SUCCESS);
+/// The exit code for work that is stored but not running.
+const NOT_RUNNING: u8 = 2;
+/// `job plan` gives 1 another meaning.
+const PLAN_FAILED: u8 = 255;
+/// What a shell reports for a program that was ended by a closed pipe.
+const PIPE_CLOSED: u8 = 141;
+
+/// A cluster orchestrator that does what the file says, or tells you why not
+#[derive(Parser)]
+#[command(name = "drover", version, args_override_self = true, after_help = "Flags take one dash or two.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    colour: ColourChoice,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run job files on this machine alone, and stream their output
+    Up(up::Up),
+    /// Submit a job; short for `job run`
+    Run(job::Run),
+    /// Stop a job; short for `job stop`
+    Stop(job::Stop),
+    /// List the jobs, or show a job, allocation, node or evaluation
+    Status(status::Status),
+    /// Explain why a job or allocation is not running, or runs where it does
+    Why(why::Why),
+    /// Submit, inspect and stop jobs
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Look into the running copies of a job
+    #[command(subcommand)]
+    Alloc(alloc::Command),
+    /// Inspect and label machines
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Inspect the scheduler's answers
+    #[command(subcommand)]
+    Eval(eval::Command),
+    /// Keep groups of jobs apart
+    #[command(subcommand)]
+    Namespace(namespace::Command),
+    /// Say who may do what
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Run a server, a client or both
+    Agent(start::Start),
+    /// Show the figures of the agent being asked
+    AgentInfo(output::Format),
+    /// List, add and remove servers
+    #[command(subcommand)]
+    Server(server::Command),
+    /// Clean up
+    #[command(subcommand)]
+    System(server::System),
+    /// Join nodes that exist only on paper, to try a cluster at scale
+    Simulate(start::Simulate),
+    /// Look after the cluster
+    #[command(subcommand)]
+    Operator(operator::Command),
+    /// Print the version
+    Version,
+    #[command(hide = true)]
+    Init(job::Init),
+    #[command(hide = true)]
+    Validate(job::Validate),
+    #[command(hide = true)]
+    Plan(job::Plan),
+    #[command(hide = true)]
+    Inspect(job::Inspect),
+    #[command(hide = true)]
+    Logs(alloc::Logs),
+    #[command(hide = true)]
+    Fs(alloc::Fs),
+    #[command(hide = true)]
+    Exec(alloc::Exec),
+    #[command(hide = true)]
+    Keeper { folder: PathBuf },
+}
+
+impl Command {
+    fn run(self, cx: &Context) -> Outcome {
+        match self {
+            Self::Up(command) => command.run(cx),
+            Self::Run(command) => command.run(cx),
+            Self::Stop(command) => command.run(cx),
+            Self::Status(command) => command.run(cx),
+            Self::Why(command) => command.run(cx),
+            Self::Job(command) => command.run(cx),
+            Self::Alloc(command) => command.run(cx),
+            Self::Node(command) => command.run(cx),
+            Self::Eval(command) => command.run(cx),
+            Self::Namespace(command) => command.run(cx),
+            Self::Acl(command) => command.run(cx),
+            Self::Agent(command) => command.run(cx),
+            Self::AgentInfo(format) => server::agent_info(cx, &format),
+            Self::Server(command) => command.run(cx),
+            Self::System(command) => command.run(cx),
+            Self::Simulate(command) => command.run(),
+            Self::Operator(command) => command.run(cx),
+            Self::Version => cx.done(format_args!("drover {}", env!("CARGO_PKG_VERSION"))),
+            Self::Init(command) => command.run(cx),
+            Self::Validate(command) => command.run(cx),
+            Self::Plan(command) => command.run(cx),
+            Self::Inspect(command) => command.run(cx),
+            Self::Logs(command) => command.run(cx),
+            Self::Fs(command) => command.run(cx),
+            Self::Exec(command) => command.run(cx),
+            // The keeper forks, so no thread may have started before this point.
+            Self::Keeper { folder } => Ok(drover_keeper::main(&folder)),
+        }
+    }
+}
+
+/// What every command is given.
+struct Context {
+    connection: Connection,
+    out: Output,
+    err: Output,
+}
+
+impl Context {
+    fn client(&self) -> Result<Client> {
+        Client::new(&self.connection)
+    }
+
+    /// Ends a command with one line.
+    fn done(&self, line: impl std::fmt::Display) -> Outcome {
+        self.out.line(line)?;
+        DONE
+    }
+}
+
+/// A failure that has been shown in full already.
+#[derive(Debug, thiserror::Error)]
+#[error("see the messages above")]
+struct Reported;
+
+pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
+    let grammar = Cli::command();
+    let line = flags::translate(&grammar, arguments);
+    let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
+    let cli = match grammar.try_get_matches_from(line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(usage) => return if usage.print().is_err() || usage.use_stderr() { failure } else { ExitCode::SUCCESS },
+    };
+    let cx = Context { connection: cli.connection, out: Output::stdout(&cli.colour), err: Output::stderr(&cli.colour) };
+    cli.command.run(&cx).unwrap_or_else(|error| {
+        if error.downcast_ref().is_some_and(WriteError::is_closed_pipe) {
+            return PIPE_CLOSED.into();
+        }
+        if !error.is::<Reported>() {
+            // There is nowhere left to report a failure to report.
+            let _ = cx.err.error(format_args!("{error:#}"));
+        }
+        failure
+    })
+}
+
+/// `DROVER_NAME`, or else `NOMAD_NAME`.
+fn variable(name: &str) -> Option<String> {
+    ["DROVER", "NOMAD"]
+        .iter()
+        .find_map(|prefix| std::env::var(format!("{prefix}_{name}")).ok().filter(|v| !v.is_empty()))
+}
+
+/// The text of a file, or of standard input for `-`.
+fn read_text(path: &Path) -> Result<String> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= FILE_BYTES_MAX, "it is larger than the limit of {} MiB", FILE_BYTES_MAX >> 20);
+        String::from_utf8(bytes).context("it must be saved as UTF-8")
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Writes a starter file, and never over one that is there.
+fn create_file(path: &Path, text: &str) -> Result<()> {
+    let written =
+        std::fs::File::create_new(path).and_then(|mut file| std::io::Write::write_all(&mut file, text.as_bytes()));
+    written.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Reads the value of a flag such as `-var name=value`.
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as key=value")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

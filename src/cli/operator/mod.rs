@@ -1,0 +1,50 @@
+//! `drover operator`.
+
+mod raft;
+mod scheduler;
+mod snapshot;
+
+use clap::Subcommand;
+use drover_protocol::ClusterKey;
+
+use super::{Context, Outcome};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Read and change how the scheduler works
+    #[command(subcommand)]
+    Scheduler(scheduler::Command),
+    /// Inspect and change which servers keep the log
+    #[command(subcommand)]
+    Raft(raft::Command),
+    /// Back up and restore the cluster
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Make a cluster's key
+    #[command(subcommand)]
+    Gossip(Gossip),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Gossip {
+    /// Make a cluster's key
+    #[command(subcommand)]
+    Keyring(Keyring),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Keyring {
+    /// Print a new key for `server { encrypt }`
+    Generate,
+}
+
+impl Command {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        match self {
+            Self::Scheduler(command) => command.run(cx),
+            Self::Raft(command) => command.run(cx),
+            Self::Snapshot(command) => command.run(cx),
+            Self::Gossip(Gossip::Keyring(Keyring::Generate)) => cx.done(ClusterKey::generate()),
+        }
+    }
+}

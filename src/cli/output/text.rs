@@ -1,0 +1,102 @@
+//! Small pieces of text: disarmed strings, ids, times and counts.
+
+use std::fmt::Display;
+
+use clap::Args;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// The text with each character that would act on a terminal spelt out, but for those in `kept`.
+pub(super) fn harmless(text: &str, kept: &[char]) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        if (c.is_control() || reorders(c)) && !kept.contains(&c) {
+            result.extend(c.escape_default())
+        } else {
+            result.push(c)
+        }
+    }
+    result
+}
+
+/// As [`harmless`], but sequences that only set a colour are kept, or dropped without `colour`.
+pub(super) fn harmless_but_coloured(text: &str, colour: bool) -> String {
+    const START: &str = "\x1b[";
+    let mut pieces = text.split(START);
+    let mut result = harmless(pieces.next().unwrap_or_default(), &['\n', '\t']);
+    let mut coloured = false;
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m');
+        match rest {
+            Some(rest) if colour => result.extend([START, &piece[..piece.len() - rest.len()]]),
+            Some(_) => {}
+            None => result += &harmless(START, &[]),
+        }
+        coloured |= colour && rest.is_some();
+        result += &harmless(rest.unwrap_or(piece), &['\n', '\t']);
+    }
+    if coloured { result + "\x1b[0m" } else { result }
+}
+
+pub(in crate::cli) fn short(id: &str) -> &str {
+    id.get(..8).unwrap_or(id)
+}
+
+pub(in crate::cli) fn counted<N: Display + PartialEq + From<u8>>(count: N, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == N::from(1) { one } else { many })
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub(in crate::cli) struct Detail {
+    /// Show whole ids, exact times and more
+    #[arg(long)]
+    pub(in crate::cli) verbose: bool,
+}
+
+impl Detail {
+    pub(in crate::cli) fn id(self, id: &str) -> &str {
+        if self.verbose { id } else { short(id) }
+    }
+
+    /// A moment in nanoseconds since 1970.
+    pub(in crate::cli) fn time(self, nanos: i64) -> String {
+        match Timestamp::from_nanosecond(nanos.into()) {
+            Ok(time) if self.verbose => time.to_zoned(TimeZone::system()).strftime("%FT%T%:z").to_string(),
+            Ok(time) => ago(Timestamp::now().duration_since(time).as_secs()),
+            Err(_) => String::new(),
+        }
+    }
+}
+
+fn ago(seconds: i64) -> String {
+    match seconds {
+        ..1 => "just now".to_owned(),
+        1..60 => format!("{seconds}s ago"),
+        60..3600 => format!("{}m{}s ago", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h{}m ago", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{}h ago", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out() {
+        assert_eq!(harmless("é\x1b]0;x\x07\r\n\u{9b}\u{202e}", &['\n']), "é\\u{1b}]0;x\\u{7}\\r\n\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn a_task_may_colour_its_own_line_and_do_nothing_else() {
+        let line = "\x1b[1;31mred\x1b[2J";
+        assert_eq!(harmless_but_coloured(line, true), "\x1b[1;31mred\\u{1b}[2J\x1b[0m");
+        assert_eq!(harmless_but_coloured(line, false), "red\\u{1b}[2J");
+    }
+
+    #[test]
+    fn an_age_has_two_units_at_most() {
+        assert_eq!([-5, 59, 61, 7260, 90_000].map(ago), ["just now", "59s ago", "1m1s ago", "2h1m ago", "1d1h ago"]);
+    }
+}

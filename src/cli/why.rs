@@ -1,0 +1,77 @@
+//! `drover why`.
+
+use anyhow::Result;
+use clap::Args;
+use drover_model::reason;
+
+use super::client::{Client, decode, path};
+use super::output::{DIM, short};
+use super::{Context, DONE, NOT_RUNNING, Outcome, alloc, find};
+
+/// How many failed tasks have their output shown, and how much of it.
+const FAILURES_SHOWN_MAX: usize = 3;
+const LAST_LINES: usize = 5;
+
+#[derive(Args)]
+pub(super) struct Why {
+    /// A job, or an allocation's id
+    name: String,
+    /// Also say how this node stands
+    #[arg(long)]
+    node: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Why {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let client = cx.client()?;
+        let (namespace, job, alloc) = match find::maybe_job(&client, &self.name)? {
+            Some(job) => (job.namespace, job.id, None),
+            None => {
+                let alloc = find::maybe_alloc(&client, &self.name)?.ok_or_else(|| find::no_job(&client, &self.name))?;
+                (alloc.namespace.clone(), alloc.job_id.clone(), Some(alloc))
+            }
+        };
+        let client = client.in_namespace(&namespace);
+        let node = self.node.map(|node| find::node(&client, &node)).transpose()?.map(|node| node.id);
+        let answer = client.get(path!("/v1/job/{}/why", job)).maybe("node", node).value()?;
+        let mut why: reason::Why = decode(answer)?;
+        let mut running = why.all_running();
+        if let Some(alloc) = alloc {
+            why.groups.retain(|group| *group.name == alloc.task_group);
+            running = matches!(alloc.client_status.as_str(), "running" | "complete") && alloc.desired_status == "run";
+            if !self.json {
+                cx.out.line(format_args!("{}\n", alloc::in_brief(&client, &alloc.id)?))?;
+            }
+        }
+        if self.json {
+            cx.out.json(&why)?
+        } else {
+            show(cx, &client, &why)?
+        }
+        if running { DONE } else { Ok(NOT_RUNNING.into()) }
+    }
+}
+
+pub(super) fn ask(client: &Client, job: &str) -> Result<reason::Why> {
+    client.get(path!("/v1/job/{}/why", job)).read()
+}
+
+/// The explanation, and the last words of tasks that have failed.
+pub(super) fn show(cx: &Context, client: &Client, why: &reason::Why) -> Result<()> {
+    cx.out.line(why)?;
+    for (copy, failure) in why.failures().take(FAILURES_SHOWN_MAX) {
+        let (id, task) = (copy.alloc.to_string(), &failure.task);
+        // The token may not cover logs, or the node may be gone. The explanation stands without them.
+        let last =
+            |stream| alloc::last_lines(client, &id, task, stream, LAST_LINES).ok().filter(|lines| !lines.is_empty());
+        if let Some((stream, lines)) = ["stderr", "stdout"].into_iter().find_map(|stream| Some((stream, last(stream)?)))
+        {
+            cx.out.line(format_args!("\nThe end of {task}'s {stream} in {}:", short(&id)))?;
+            cx.out.copy_lines(lines.as_slice(), DIM, "  | ")?;
+        }
+    }
+    Ok(())
+}
