@@ -1,0 +1,232 @@
+//! An agent: a server, a node or both, and the HTTP API, put together from the settings.
+
+mod certificate;
+mod client;
+mod files;
+mod http;
+mod server;
+mod simulate;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use drover_api::{Api, Backend, Peer};
+use drover_server::{Relayed, Server};
+use drover_settings::{LogLevel, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::level_filters::LevelFilter;
+
+use files::DataDir;
+pub(crate) use simulate::{Simulation, simulate};
+
+/// An agent's standing tasks. One that ends gives the reason why the agent cannot go on.
+type Tasks = JoinSet<anyhow::Error>;
+
+pub(crate) struct Agent {
+    parts: Parts,
+    // Dropped in this order: the tasks end before their folder is unlocked.
+    runtime: Runtime,
+    data: DataDir,
+}
+
+struct Parts {
+    url: String,
+    tokens: bool,
+    dev: bool,
+    server: Option<Server>,
+    node: Option<drover_node::Node>,
+    tasks: Tasks,
+}
+
+impl Agent {
+    /// Returns once it listens. It may not have a leader yet.
+    pub(crate) fn start(settings: Settings) -> Result<Self> {
+        start_logging(settings.log_level);
+        if !settings.ignored.is_empty() {
+            tracing::warn!("these settings mean nothing to drover: {}", settings.ignored.join(", "));
+        }
+        let data = DataDir::lock(settings.data_dir.clone())?;
+        let runtime = runtime()?;
+        let parts = runtime.block_on(Parts::start(settings, &data))?;
+        Ok(Self { parts, runtime, data })
+    }
+
+    /// Where this machine reaches its API.
+    pub(crate) fn url(&self) -> &str {
+        &self.parts.url
+    }
+
+    /// The certificate that its HTTPS is checked against.
+    pub(crate) fn authority_file(&self) -> PathBuf {
+        self.data.authority_file()
+    }
+
+    /// For a development agent: waits until it leads, and makes a management token unless tokens are off.
+    pub(crate) fn owner_token(&mut self) -> Result<Option<String>> {
+        let Parts { server: Some(server), tokens, tasks, .. } = &mut self.parts else { return Ok(None) };
+        self.runtime.block_on(async {
+            tokio::select! {
+                () = server.leads() => {}
+                error = failure(tasks) => return Err(error),
+            }
+            Ok(if *tokens { Some(drover_api::owner_token(server).await?) } else { None })
+        })
+    }
+
+    /// Serves until SIGINT or SIGTERM, or until it cannot go on.
+    pub(crate) fn serve(&mut self) -> Result<()> {
+        self.runtime.block_on(async {
+            let mut stop = StopSignals::new()?;
+            tokio::select! {
+                () = stop.received() => Ok(()),
+                error = failure(&mut self.parts.tasks) => Err(error),
+            }
+        })
+    }
+
+    /// A leader hands over first. Tasks keep running, unless this is a development agent.
+    pub(crate) fn stop(self) {
+        let Self { parts, runtime, data } = self;
+        runtime.block_on(async {
+            if let Some(node) = parts.node.as_ref().filter(|_| parts.dev) {
+                node.stop_all().await;
+            }
+            if let Some(server) = &parts.server {
+                server.stop().await;
+            }
+        });
+        drop((parts, runtime, data));
+    }
+}
+
+impl Parts {
+    async fn start(mut settings: Settings, data: &DataDir) -> Result<Self> {
+        let mut tasks = Tasks::new();
+        let listeners = http::listen(&mut settings).await?;
+        let url = http::local_url(&settings);
+
+        let started = match settings.server.clone() {
+            Some(own) => Some(server::start(&mut settings, &own, data, &mut tasks).await?),
+            None => None,
+        };
+        let client =
+            settings.client.as_ref().map(|own| client::start(&settings, own, started.as_ref(), data, &mut tasks));
+        let (node, uplink) = client.transpose()?.unzip();
+
+        let backend = match (&started, &uplink) {
+            (Some(started), _) => {
+                Backend::Server { server: started.server.clone(), node: uplink.as_ref().map(|it| it.node_id()) }
+            }
+            (None, uplink) => Backend::Client(uplink.clone().context("the agent is neither a server nor a client")?),
+        };
+        let api = Api::new(api_config(&settings, started.as_ref()), backend.clone());
+        http::serve(listeners, &settings, &api, backend, data, &mut tasks)?;
+        let server = started.map(|started| {
+            tasks.spawn(serve_relayed(api, started.relayed));
+            started.server
+        });
+        tracing::info!("agent {:?} is listening at {url}", settings.name);
+        Ok(Self { url, tokens: settings.acl.enabled, dev: settings.dev, server, node, tasks })
+    }
+}
+
+fn api_config(settings: &Settings, server: Option<&server::Started>) -> drover_api::Config {
+    drover_api::Config {
+        name: settings.name.clone(),
+        region: settings.region.clone(),
+        datacenter: settings.datacenter.clone(),
+        tokens: settings.acl.enabled,
+        token_lifetimes: settings.acl.token_lifetimes.clone(),
+        allowed_hosts: settings.http_allowed_hosts.clone(),
+        connections_per_client: settings.http_connections_per_client,
+        bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
+        ..drover_api::Config::default()
+    }
+}
+
+async fn serve_relayed(api: Api, mut relayed: mpsc::Receiver<Relayed>) -> anyhow::Error {
+    while let Some(Relayed { stream, from_server }) = relayed.recv().await {
+        let api = api.clone();
+        tokio::spawn(async move { api.serve(stream, if from_server { Peer::Server } else { Peer::Client }).await });
+    }
+    anyhow::anyhow!("the server has stopped")
+}
+
+async fn failure(tasks: &mut Tasks) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(ended) => ended.unwrap_or_else(Into::into),
+        None => std::future::pending().await,
+    }
+}
+
+/// Listens at `address`. If that asked for any free port, it and `advertised` get the port that was given.
+async fn bind(address: &mut SocketAddr, advertised: &mut String, what: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(*address).await.with_context(|| {
+        format!(
+            "cannot listen for {what} at {address} (is another agent running? `bind_addr` and `ports` choose where)"
+        )
+    })?;
+    *address = listener.local_addr()?;
+    if let Some(host) = advertised.strip_suffix(":0") {
+        *advertised = format!("{host}:{}", address.port());
+    }
+    Ok(listener)
+}
+
+/// How this machine reaches what listens at `address`.
+fn from_here(mut address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => address.set_ip(std::net::Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) => address.set_ip(std::net::Ipv6Addr::LOCALHOST.into()),
+    }
+    address
+}
+
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    fn new() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn received(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+fn runtime() -> Result<Runtime> {
+    // A server holds a connection for each node, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    // Even on one core, planning must not keep Raft's heartbeats waiting for a thread.
+    let threads = std::thread::available_parallelism().map_or(0, usize::from).clamp(3, 16);
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
+}
+
+fn start_logging(level: LogLevel) {
+    use tracing_subscriber::prelude::*;
+    let level = match level {
+        LogLevel::Trace => LevelFilter::TRACE,
+        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Off => LevelFilter::OFF,
+    };
+    // Libraries report as errors what is routine to drover, such as a peer that is away.
+    let libraries = if level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let targets = tracing_subscriber::filter::Targets::new().with_default(libraries).with_target("drover", level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(targets).init();
+}

@@ -1,0 +1,99 @@
+//! An agent's server.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use drover_protocol::net::Tcp;
+use drover_protocol::secret::random;
+use drover_protocol::{Clock, ClusterKey};
+use drover_server::{Config, Folder, Heartbeats, Machine, Relayed, Running, Server, StartError};
+use drover_settings::Settings;
+use drover_state::Retention;
+use tokio::sync::mpsc;
+
+use super::files::{self, DataDir};
+use super::{Tasks, bind};
+
+const KEY_FILE: &str = "cluster.key";
+const LOG_BYTES_MAX: u64 = 32 << 20;
+
+pub(super) struct Started {
+    pub(super) server: Server,
+    pub(super) relayed: mpsc::Receiver<Relayed>,
+    pub(super) key: ClusterKey,
+    pub(super) folder: PathBuf,
+}
+
+pub(super) async fn start(
+    settings: &mut Settings,
+    own: &drover_settings::Server,
+    data: &DataDir,
+    tasks: &mut Tasks,
+) -> Result<Started> {
+    let folder = data.folder("server", &own.data_dir);
+    let disk = Folder::create(folder.clone()).with_context(|| format!("cannot make {}", folder.display()))?;
+    let lock = files::lock(&folder)?;
+    let key = cluster_key(own, &folder.join(KEY_FILE))?;
+    let listener = bind(&mut settings.rpc, &mut settings.advertise_rpc, "agents").await?;
+    let drover_settings::Retention { jobs, evals, batch_evals, nodes } = own.retention;
+    let config = Config {
+        name: settings.name.clone(),
+        datacenter: settings.datacenter.clone(),
+        address: settings.advertise_rpc.clone(),
+        key: key.clone(),
+        bootstrap_expect: own.bootstrap_expect,
+        join: own.join.addresses.clone(),
+        heartbeats: Heartbeats { ttl: own.min_heartbeat_ttl, grace: own.heartbeat_grace },
+        retention: Retention { jobs, evals, batch_evals, nodes },
+        collect_every: own.gc_interval,
+        scheduler: own.scheduler.clone(),
+        log_bytes_max: LOG_BYTES_MAX,
+    };
+    let machine = Machine {
+        disk: Arc::new(disk),
+        network: Arc::new(Tcp),
+        listener: Box::new(listener),
+        clock: Clock::System,
+        key_seed: random(),
+        id_seed: u64::from_le_bytes(random()),
+    };
+    let Running { server, relayed, work } =
+        Server::start(config, machine).await.map_err(|error| explain(error, &folder))?;
+    let stopped_in = folder.clone();
+    tasks.spawn(async move {
+        let _lock = lock;
+        explain(work.await, &stopped_in)
+    });
+    Ok(Started { server, relayed, key, folder })
+}
+
+/// A key that was generated stays accepted beside the one in the settings, which is how a server moves to that one.
+fn cluster_key(own: &drover_settings::Server, file: &Path) -> Result<ClusterKey> {
+    let mut keys: Vec<_> = own.encrypt.iter().map(|key| key.0.clone()).chain(files::read(file)?).collect();
+    if keys.is_empty() {
+        keys.push(ClusterKey::generate());
+        files::write(file, 0o600, &format!("{}\n", keys[0]))?;
+        tracing::info!(
+            "made a cluster key in {}: keep a copy, since no backup can be restored without it",
+            file.display()
+        );
+    }
+    keys.join(",")
+        .parse()
+        .with_context(|| format!("cannot use the key in `server {{ encrypt }}` or {}", file.display()))
+}
+
+fn explain(error: StartError, folder: &Path) -> anyhow::Error {
+    let folder = folder.display();
+    match error {
+        StartError::Format { cause: drover_server::FormatError::TooNew(_), .. } | StartError::Key(_) => {
+            anyhow::anyhow!("{error} (in {folder})")
+        }
+        StartError::Format { .. } | StartError::Incomplete { .. } => anyhow::anyhow!(
+            "{error}. Move {folder} away and start again: this server then joins the others as a new one, or if it \
+             is the only one is ready for `drover operator snapshot restore`"
+        ),
+        StartError::Disk(_) | StartError::Raft(_) => anyhow::anyhow!("{error}"),
+    }
+}
