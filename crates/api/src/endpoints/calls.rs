@@ -6,10 +6,13 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::Response;
 use drover_model::NodeId;
-use drover_protocol::call::{Asking, Call, Reply};
-use serde_json::json;
+use drover_model::acl::Capability;
+use drover_model::node::NodeInfo;
+use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
 
@@ -63,18 +66,41 @@ pub(super) async fn restart(cx: Context) -> Result<Response> {
 }
 
 pub(super) async fn read_meta(cx: Context) -> Result<Response> {
-    meta(&cx, None, BTreeMap::new()).await
+    let (_, meta) = change_meta(&cx, None, BTreeMap::new()).await?;
+    cx.json(meta_view(&meta))
 }
 
+/// Also tells what runs on the node, and no longer belongs there.
 pub(super) async fn apply_meta(cx: Context) -> Result<Response> {
     let (node, changes) = cx.fields().await?.read(|fields| Ok((fields.text("NodeID")?, fields.required("Meta")?)))?;
-    meta(&cx, node, changes).await
+    let (before, meta) = change_meta(&cx, node, changes).await?;
+    let mut answer = meta_view(&meta);
+    off_thread(move || {
+        let mut displaced = drover_scheduler::displaced(&cx.state, &NodeInfo { meta: meta.effective, ..before });
+        displaced.retain(|copy| {
+            cx.state
+                .alloc(copy.alloc)
+                .is_some_and(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok())
+        });
+        answer["Displaced"] = json!(displaced);
+        cx.json(answer)
+    })
+    .await
 }
 
-async fn meta(cx: &Context, in_body: Option<String>, changes: BTreeMap<String, Option<String>>) -> Result<Response> {
+fn meta_view(meta: &NodeMeta) -> Value {
+    json!({ "Meta": meta.effective, "Static": meta.configured, "Dynamic": meta.dynamic })
+}
+
+/// The node as it was, and its meta as it is now.
+async fn change_meta(
+    cx: &Context,
+    in_body: Option<String>,
+    changes: BTreeMap<String, Option<String>>,
+) -> Result<(NodeInfo, NodeMeta)> {
     let named = cx.text("node_id").or(in_body.as_deref()).map(str::parse).transpose().map_err(Error::invalid)?;
     let id = named.or(cx.provenance.node).ok_or_else(|| Error::invalid("this agent is no client: give `node_id`"))?;
-    cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?;
+    let node = cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?;
     let (Reply::Meta(meta), _) = ask(cx, id, Call::Meta { changes }).await? else { return Err(unexpected()) };
-    cx.json(json!({ "Meta": meta.effective, "Static": meta.configured, "Dynamic": meta.dynamic }))
+    Ok((NodeInfo::clone(&node.info), meta))
 }
