@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::HeaderValue;
 use axum::response::Response;
@@ -11,7 +12,8 @@ use drover_model::eval::Eval;
 use drover_model::node::Node;
 use drover_model::{EvalId, Index};
 use drover_server::Server;
-use drover_state::{Command, JobRecord, State};
+use drover_state::{Command, JobRecord, State, Table};
+use tokio::time::timeout;
 
 use crate::Api;
 use crate::answer::{done, off_thread};
@@ -56,6 +58,7 @@ pub(crate) struct Context {
     pub caller: Caller,
     pub scope: Scope,
     request: Arc<Request>,
+    rule: &'static Rule,
 }
 
 impl Deref for Context {
@@ -73,7 +76,7 @@ impl Context {
         server: &Server,
         state: Arc<State>,
         request: &Arc<Request>,
-        rule: &Rule,
+        rule: &'static Rule,
     ) -> Result<Self> {
         let rule = match rule {
             Rule::WithTokens(inner) if api.0.config.tokens => inner,
@@ -87,9 +90,36 @@ impl Context {
             _ => Caller::identify(&state, request.secret(), server.now())?,
         };
         let (api, server, request) = (api.clone(), server.clone(), request.clone());
-        let mut context = Self { api, server, state, caller, scope: Scope::NONE, request };
+        let mut context = Self { api, server, state, caller, scope: Scope::NONE, request, rule };
         context.check(rule)?;
         Ok(context)
+    }
+
+    /// Checks the same request in a later state. It keeps no hold on this one.
+    pub(crate) fn recheck(&self) -> impl Fn(Arc<State>) -> Result<Self> + use<> {
+        let (api, server, request, rule) = (self.api.clone(), self.server.clone(), self.request.clone(), self.rule);
+        move |state| Self::allow(&api, &server, state, &request, rule)
+    }
+
+    /// Resolves once the request would be refused: its token is deleted or expires, say. Streams end then.
+    pub(crate) fn withdrawn(&self) -> impl Future<Output = Error> + use<> {
+        let (recheck, server) = (self.recheck(), self.server.clone());
+        let expires = self.caller.token.as_ref().and_then(|token| token.expires);
+        let mut checked = self.state.modified(Table::Access);
+        async move {
+            let mut states = server.watch();
+            loop {
+                let life_left = expires.map_or(Duration::MAX, |expires| expires.since(server.now()));
+                let changed = states.wait_for(|state| state.modified(Table::Access) > checked);
+                // The server that we hold keeps the channel open, so this ends by a change or by the clock.
+                let _ = timeout(life_left, changed).await;
+                let state = states.borrow().clone();
+                checked = state.modified(Table::Access);
+                if let Err(refusal) = recheck(state) {
+                    return refusal;
+                }
+            }
+        }
     }
 
     fn check(&mut self, rule: &Rule) -> Result<()> {

@@ -90,7 +90,7 @@ impl Api {
         }
     }
 
-    async fn attempt(&self, route: &Route, request: &Arc<Request>) -> Result<Response> {
+    async fn attempt(&self, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
         let stale = any_server_will_do(route, request)?;
         match (self.server(), &route.handler) {
             (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
@@ -109,15 +109,14 @@ impl Api {
         }
     }
 
-    async fn answer_here(&self, server: &Server, route: &Route, request: &Arc<Request>) -> Result<Response> {
+    async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
         let state = match any_server_will_do(route, request)? {
             true => server.watch().borrow().clone(),
             false => server.read().await?,
         };
-        let allow = |state| Context::allow(self, server, state, request, &route.rule);
-        let cx = allow(state)?;
+        let cx = Context::allow(self, server, state, request, &route.rule)?;
         match &route.handler {
-            Handler::View(changed, render) => query::view(cx, *changed, *render, allow).await,
+            Handler::View(changed, render) => query::view(cx, *changed, *render).await,
             Handler::Action(act) => act(cx).await,
             Handler::Agent(answer) => answer(self, request),
         }

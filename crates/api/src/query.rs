@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderValue;
@@ -92,14 +91,7 @@ impl<A: FromStr, B: FromStr> FromStr for Position<A, B> {
 }
 
 /// Waits until what the request asks about has changed since its `index`, and then shows it.
-///
-/// `allow` checks the request again at the end, since its token may have been deleted meanwhile.
-pub(crate) async fn view(
-    mut cx: Context,
-    changed: Changed,
-    render: Render,
-    allow: impl FnOnce(Arc<drover_state::State>) -> Result<Context>,
-) -> Result<Response> {
+pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> Result<Response> {
     // A restore changes everything; and a client that was given 0 and sent it back would never wait.
     let changed = |cx: &Context| changed(cx).max(cx.state.restored()).max(Index(1));
     let seen = Index(cx.parsed("index")?.unwrap_or(0));
@@ -112,7 +104,8 @@ pub(crate) async fn view(
                 break;
             }
         }
-        cx = allow(cx.state)?;
+        // Its token may have been deleted meanwhile.
+        cx = cx.recheck()(cx.state.clone())?;
     }
     let (index, known_leader) = (changed(&cx), cx.server.leader().is_some());
     let mut response = with_index(off_thread(move || render(&cx)).await.into_response(), index);

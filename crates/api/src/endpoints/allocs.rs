@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::views::alloc::{AllocStub, AllocView, Extras};
+use crate::views::alloc::{AllocStub, AllocView, Extras, Victims};
 
 pub(super) fn changed(cx: &Context) -> Index {
     cx.alloc().map_or(cx.state.modified(Table::Allocs), |alloc| alloc.modified.index)
@@ -28,7 +28,8 @@ pub(super) fn show<'a>(cx: &'a Context, allocs: impl Iterator<Item = &'a Alloc>)
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
-    cx.json(AllocView::new(&cx.state, cx.alloc()?))
+    let alloc = cx.alloc()?;
+    cx.json(AllocView::new(&cx.state, alloc, &Victims::on(&cx.state, alloc.node)))
 }
 
 pub(super) async fn stop(cx: Context) -> Result<Response> {

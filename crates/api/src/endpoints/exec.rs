@@ -36,15 +36,14 @@ pub(super) async fn exec(cx: Context) -> Result<Response> {
     let upgrade = WebSocketUpgrade::from_request_parts(&mut cx.head.clone(), &()).await;
     let upgrade = upgrade.map_err(|rejection| Error::invalid(format_args!("this is a websocket: {rejection}")))?;
     let (Reply::Opened, link) = ask(&cx, alloc.node, call).await? else { return Err(unexpected()) };
-    Ok(upgrade
-        .max_message_size(MESSAGE_BYTES_MAX)
-        .max_frame_size(MESSAGE_BYTES_MAX)
-        .on_upgrade(|socket| converse(socket, link)))
+    let (upgrade, withdrawn) = (upgrade.max_message_size(MESSAGE_BYTES_MAX), cx.withdrawn());
+    Ok(upgrade.max_frame_size(MESSAGE_BYTES_MAX).on_upgrade(|socket| converse(socket, link, withdrawn)))
 }
 
-async fn converse(socket: WebSocket, link: Asking) {
+async fn converse(socket: WebSocket, link: Asking, withdrawn: impl Future<Output = Error>) {
     let ((mut to_user, mut from_user), (to_node, from_node)) = (socket.split(), link.split());
     let ending = tokio::select! {
+        refusal = withdrawn => Err(refusal),
         ending = pass_input(&mut from_user, to_node) => ending,
         ending = pass_output(from_node, &mut to_user) => ending,
     };

@@ -114,9 +114,16 @@ enum Framing {
 /// Answers with what the node sends, as fast as the client takes it.
 async fn pour(cx: &Context, call: Call, framing: Framing) -> Result<Response> {
     let (Reply::Opened, link) = ask(cx, cx.alloc()?.node, call).await? else { return Err(unexpected()) };
-    let chunks = futures_util::stream::try_unfold(link, move |mut link| async move {
-        Ok::<_, Error>(next_chunk(&mut link, framing).await?.map(|chunk| (chunk, link)))
-    });
+    let chunks = futures_util::stream::try_unfold(
+        (link, Box::pin(cx.withdrawn())),
+        move |(mut link, mut withdrawn)| async move {
+            tokio::select! {
+                biased;
+                refusal = &mut withdrawn => Err(refusal),
+                chunk = next_chunk(&mut link, framing) => Ok(chunk?.map(|chunk| (chunk, (link, withdrawn)))),
+            }
+        },
+    );
     // Whatever a task has written, a browser must not run it.
     let content_type = if framing == Framing::Json { "application/json" } else { "text/plain; charset=utf-8" };
     Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(chunks)).into_response())

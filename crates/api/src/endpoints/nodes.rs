@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::views::alloc::AllocView;
+use crate::views::alloc::{AllocView, Victims};
 use crate::views::node::{Extras, NodeStub, NodeView};
 
 pub(super) fn changed(cx: &Context) -> Index {
@@ -40,9 +40,14 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
 }
 
 pub(super) fn allocs(cx: &Context) -> Result<Response> {
-    let allocs = cx.state.allocs_on_node(cx.node()?.id());
+    let node = cx.node()?.id();
+    let (allocs, victims) = (cx.state.allocs_on_node(node), Victims::on(&cx.state, node));
     let visible = allocs.filter(|alloc| cx.caller.may(Capability::ReadJob, &Resource::Namespace, &alloc.job.namespace));
-    cx.page(visible, |alloc| cx.by_age(alloc.created.index, alloc.id), |&alloc| AllocView::new(&cx.state, alloc))
+    cx.page(
+        visible,
+        |alloc| cx.by_age(alloc.created.index, alloc.id),
+        |&alloc| AllocView::new(&cx.state, alloc, &victims),
+    )
 }
 
 pub(super) async fn set_eligibility(cx: Context) -> Result<Response> {

@@ -36,7 +36,13 @@ struct Submitted {
 impl Submitted {
     /// The inner error is for a job that cannot even be read.
     fn read(cx: &Context, fields: &mut Fields, capability: Capability) -> Result<Result<Self, Vec<Problem>>> {
-        let mut job = match drover_jobspec::from_json(&fields.required::<Value>("Job")?) {
+        let json: Value = fields.required("Job")?;
+        if json["Stop"] == true {
+            return Err(Error::invalid(
+                "the job says `\"Stop\": true`: remove that to run it, or use `drover job stop`",
+            ));
+        }
+        let mut job = match drover_jobspec::from_json(&json) {
             Ok(job) => job,
             Err(problems) => return Ok(Err(problems)),
         };

@@ -50,6 +50,10 @@ pub(crate) struct AllocStub<'a> {
     next_allocation: Text<AllocId>,
     preempted_by_allocation: Text<AllocId>,
     reschedule_tracker: Option<Reschedules>,
+    /// No allocation has one, nor does an evaluation stand for its rescheduling.
+    deployment_status: (),
+    #[serde(rename = "FollowupEvalID")]
+    followup_eval: &'static str,
     create_index: Index,
     modify_index: Index,
     create_time: Timestamp,
@@ -88,11 +92,28 @@ impl<'a> AllocStub<'a> {
             next_allocation: Text(alloc.next),
             preempted_by_allocation: Text(preempted_by),
             reschedule_tracker: (!alloc.reschedules.is_empty()).then(reschedules),
+            deployment_status: (),
+            followup_eval: "",
             create_index: alloc.created.index,
             modify_index: alloc.modified.index,
             create_time: alloc.created.at,
             modify_time: alloc.modified.at,
         }
+    }
+}
+
+/// The allocations of one node that gave way, by the one that each gave way to.
+pub(crate) struct Victims(BTreeMap<AllocId, Vec<AllocId>>);
+
+impl Victims {
+    pub(crate) fn on(state: &State, node: NodeId) -> Self {
+        let mut victims = BTreeMap::<_, Vec<_>>::new();
+        for alloc in state.allocs_on_node(node) {
+            if let Some(StopCause::Preempted { by }) = alloc.stop {
+                victims.entry(by).or_default().push(alloc.id);
+            }
+        }
+        Self(victims)
     }
 }
 
@@ -103,6 +124,9 @@ pub(crate) struct AllocView<'a> {
     stub: AllocStub<'a>,
     job: Option<JobView<'a>>,
     previous_allocation: Text<AllocId>,
+    preempted_allocations: Vec<AllocId>,
+    #[serde(rename = "DeploymentID")]
+    deployment: &'static str,
     resources: Option<Flat<'a>>,
     task_resources: Option<BTreeMap<&'a str, Flat<'a>>>,
     /// Nomad's command line needs it to be there.
@@ -110,12 +134,15 @@ pub(crate) struct AllocView<'a> {
 }
 
 impl<'a> AllocView<'a> {
-    pub(crate) fn new(state: &'a State, alloc: &'a Alloc) -> Self {
+    pub(crate) fn new(state: &'a State, alloc: &'a Alloc, victims: &Victims) -> Self {
+        let preempted = victims.0.get(&alloc.id).map_or(&[][..], Vec::as_slice);
         let stub = AllocStub::new(state, alloc, Extras { resources: true, task_states: true });
         let record = state.job(&alloc.job).filter(|record| record.owns(alloc));
         Self {
             job: state.version(alloc.revision).map(|version| JobView::new(version, record.map(|record| &**record))),
             previous_allocation: Text(alloc.previous),
+            preempted_allocations: preempted.to_vec(),
+            deployment: "",
             resources: stub.allocated_resources.as_ref().map(|allocated| allocated.total(&alloc.grant)),
             task_resources: stub.allocated_resources.as_ref().map(Allocated::by_task),
             metrics: Metrics::of_placed(),

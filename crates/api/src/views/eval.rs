@@ -23,6 +23,7 @@ pub(crate) struct EvalView<'a> {
     priority: u32,
     triggered_by: Trigger,
     status: EvalStatus,
+    status_description: &'static str,
     blocked_eval: Text<EvalId>,
     #[serde(rename = "DeploymentID")]
     deployment: &'static str,
@@ -48,6 +49,7 @@ impl<'a> EvalView<'a> {
             priority: job.map_or(0, |job| job.priority),
             triggered_by: eval.trigger,
             status: eval.status,
+            status_description: if eval.status == EvalStatus::Blocked { "It waits for a node that fits" } else { "" },
             blocked_eval: Text(eval.blocked),
             deployment: "",
             queued_allocations: eval.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.copies)).collect(),

@@ -79,6 +79,7 @@ pub(crate) struct NodeView<'a> {
     #[serde(rename = "TLSEnabled")]
     tls: bool,
     meta: &'a BTreeMap<String, String>,
+    drain_strategy: (),
     /// In seconds.
     status_updated_at: i64,
 }
@@ -91,6 +92,7 @@ impl<'a> NodeView<'a> {
             http_address: &node.info.http_address,
             tls: node.info.http_tls,
             meta: &node.info.meta,
+            drain_strategy: (),
             status_updated_at: node.status_since.0 / 1_000_000_000,
         }
     }
