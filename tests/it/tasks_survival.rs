@@ -1,0 +1,123 @@
+//! Tasks under `kill -9` of their agent, their keeper, or both.
+
+use rustix::process::{Signal, kill_process};
+
+use crate::harness::{Cluster, until};
+use crate::tasks::{AWAIT_GO, ONCE, events, job, one, state, task};
+
+fn kill_keeper(cluster: &Cluster) {
+    let [keeper] = cluster.processes("keeper")[..] else { panic!("there is not exactly one keeper") };
+    kill_process(keeper, Signal::KILL).unwrap();
+    until("the keeper is dead", || !cluster.processes("keeper").contains(&keeper));
+}
+
+/// After `crash`, the task is the same process, its log has no gap, and it can still be stopped, children and all.
+fn a_service_survives(crash: impl FnOnce(&mut Cluster)) {
+    let mut cluster = Cluster::single("");
+    let script = format!("echo before; (setsid sleep 8202 &); {AWAIT_GO}; echo during; exec sleep 8201");
+    cluster.run_job(&job("service", &[&task("t", &script, "")]));
+    let alloc = one(&cluster, "running");
+    until("its child runs", || !cluster.processes("8202").is_empty());
+    let child = cluster.processes("8202");
+
+    crash(&mut cluster);
+    cluster.write("go", "");
+    until("the task carries on", || !cluster.processes("8201").is_empty());
+    if !cluster.agent("solo").is_running() {
+        cluster.agent("solo").start();
+    }
+    until("its log is whole", || cluster.cli(&["alloc", "logs", &alloc]).stdout == "before\nduring\n");
+    assert_eq!(cluster.processes("8202"), child);
+
+    cluster.cli(&["job", "stop", "-detach", "j"]).ok();
+    assert_eq!(one(&cluster, "complete"), alloc);
+    assert_eq!(events(&cluster, &alloc, "t", "Type"), ["Received", "Started", "Killing", "Terminated", "Killed"]);
+    assert_eq!([cluster.processes("8201"), cluster.processes("8202")].concat(), []);
+}
+
+#[test]
+fn a_service_outlives_its_agent() {
+    a_service_survives(|cluster| cluster.agent("solo").kill());
+}
+
+#[test]
+fn a_service_outlives_its_keeper() {
+    a_service_survives(|cluster| kill_keeper(cluster));
+}
+
+#[test]
+fn a_service_outlives_both() {
+    a_service_survives(|cluster| {
+        cluster.agent("solo").kill();
+        kill_keeper(cluster);
+    });
+}
+
+/// Lets a batch task end with `code` while its agent is dead, and gives the events that tell of it afterwards.
+fn batch_work_ends_unattended(code: i32, without_keeper: bool, status: &str) -> Vec<String> {
+    let mut cluster = Cluster::single("");
+    let script = format!("echo run >> @DIR@/runs; sleep 8203 & {AWAIT_GO}; kill $!; exit {code}");
+    cluster.run_job(&job("batch", &[ONCE, &task("t", &script, "")]));
+    one(&cluster, "running");
+    until("it is under way", || !cluster.processes("8203").is_empty());
+    cluster.agent("solo").kill();
+    if without_keeper {
+        kill_keeper(&cluster);
+    }
+    cluster.write("go", "");
+    until("all is quiet", || cluster.processes("8203").is_empty() && cluster.processes("keeper").is_empty());
+    cluster.agent("solo").start();
+    let alloc = one(&cluster, status);
+    assert_eq!(cluster.read("runs"), "run\n");
+    events(&cluster, &alloc, "t", "DisplayMessage")
+}
+
+#[test]
+fn an_exit_status_waits_for_the_agent() {
+    assert_eq!(batch_work_ends_unattended(0, false, "complete")[2], "The task exited with code 0");
+}
+
+#[test]
+fn an_exit_that_nobody_saw_is_not_taken_for_a_success() {
+    let told = &batch_work_ends_unattended(4, true, "failed")[2];
+    // The status can still be had if init is slow to reap the task.
+    assert!(told.ends_with("an unknown exit status") || told.ends_with("code 4"), "{told}");
+}
+
+#[test]
+fn a_node_with_no_server_adopts_its_tasks_and_keeps_counting_their_restarts() {
+    let mut cluster = Cluster::of_servers(1, "");
+    cluster.add_client("worker", "");
+    let policy = "restart {\n attempts = 2\n delay = \"10ms\"\n}";
+    cluster.run_job(&job("batch", &[ONCE, &task("t", "echo run >> @DIR@/runs; exec sleep 8204", policy)]));
+    let crash_task = |cluster: &Cluster, runs: usize| {
+        until("the task runs", || {
+            cluster.read("runs").lines().count() == runs && !cluster.processes("8204").is_empty()
+        });
+        kill_process(cluster.processes("8204")[0], Signal::KILL).unwrap();
+    };
+    crash_task(&cluster, 1);
+    until("it has restarted", || cluster.read("runs").lines().count() == 2);
+
+    cluster.agent("server0").kill();
+    cluster.agent("worker").kill();
+    cluster.agent("worker").start();
+    until("the task is adopted", || cluster.agent("worker").log().contains("adopted"));
+    crash_task(&cluster, 2);
+    crash_task(&cluster, 3);
+    cluster.agent("server0").start();
+    assert_eq!(state(&cluster, &one(&cluster, "failed"), "t")["Restarts"], 2);
+    assert_eq!(cluster.read("runs").lines().count(), 3);
+}
+
+#[test]
+fn work_that_was_purged_while_its_node_was_away_is_stopped() {
+    let mut cluster = Cluster::of_servers(1, "");
+    cluster.add_client("worker", "");
+    cluster.run_job(&job("service", &[&task("t", "exec sleep 8205", "")]));
+    until("it runs", || !cluster.processes("8205").is_empty());
+    cluster.agent("worker").kill();
+    cluster.cli(&["job", "stop", "-purge", "-detach", "j"]).ok();
+    cluster.agent("worker").start();
+    until("it is stopped", || cluster.processes("8205").is_empty());
+}
