@@ -8,3 +8,7 @@ mod commands;
 mod cluster;
 mod harness;
 mod machines;
+mod tasks;
+mod tasks_calls;
+mod tasks_survival;
+mod tasks_values;
