@@ -1,6 +1,5 @@
 //! Strings that remember which `${` were written `$${`.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 
 /// Stands for the `$` of an escaped `${`, so that the escape survives joining, splitting and formatting.
@@ -14,7 +13,7 @@ pub struct Text(pub(crate) String);
 impl Text {
     /// The text with each `$${` undone, for a field that nothing fills in later.
     pub fn plain(&self) -> String {
-        self.unmarked().into_owned()
+        self.0.replace(ESCAPED_DOLLAR, "$")
     }
 
     /// The text with each `$${` kept, for a field that is filled in at run time.
@@ -26,14 +25,14 @@ impl Text {
         self.0.contains(ESCAPED_DOLLAR)
     }
 
-    pub(crate) fn unmarked(&self) -> Cow<'_, str> {
-        if self.has_escapes() { self.0.replace(ESCAPED_DOLLAR, "$").into() } else { self.0.as_str().into() }
+    fn characters(&self) -> impl Iterator<Item = char> {
+        self.0.chars().map(|c| if c == ESCAPED_DOLLAR { '$' } else { c })
     }
 }
 
 impl Ord for Text {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.unmarked().cmp(&other.unmarked())
+        self.characters().cmp(other.characters())
     }
 }
 

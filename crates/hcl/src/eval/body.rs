@@ -70,6 +70,7 @@ impl Evaluator<'_> {
             Some(Expr { kind: ExprKind::Name(name), .. }) => name.clone(),
             Some(other) => other.literal().ok_or_else(|| Diagnostic::error(other.span, "expected a name"))?.text,
         };
+        self.budget.spend(iterator.len(), kind.span)?;
         self.each(fields.require("for_each", dynamic)?, scope, |key, value| {
             let pair = vec![Attribute::new("key", key.clone()), Attribute::new("value", value.clone())];
             let pair = Value::object(pair).at(value.span);

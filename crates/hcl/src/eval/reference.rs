@@ -110,6 +110,7 @@ impl Evaluator<'_> {
         span: Span,
         scope: Scope<'_>,
     ) -> Result<Cow<'s, Node>> {
+        self.budget.spend(steps.len() * NODE_BYTES / 4, span)?;
         if steps.iter().filter(|step| matches!(step, Step::Splat { .. })).count() > SPLATS_MAX {
             return Err(Failure::Certain(Diagnostic::error(
                 span,
@@ -117,7 +118,6 @@ impl Evaluator<'_> {
             )));
         }
         while let [step, rest @ ..] = steps {
-            self.budget.spend(NODE_BYTES / 4, span)?;
             steps = rest;
             let key = match step {
                 Step::Attribute(name) => Value::string(&name.text).at(name.span),

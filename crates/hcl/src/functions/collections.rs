@@ -160,6 +160,7 @@ fn zipmap(call: &Call<'_>) -> Result<Value> {
 }
 
 fn element(call: &Call<'_>) -> Result<Node> {
+    call.budget.spend_on_reading(call.arguments[1], call.span)?;
     let items = call.list(0)?;
     let index = call.integer::<i128>(1)?.checked_rem_euclid(items.len() as i128);
     Ok(items[index.ok_or_else(|| call.fail("has an empty list"))? as usize].clone())

@@ -7,6 +7,11 @@ pub(super) const TYPOGRAPHIC_QUOTES: [char; 7] = ['“', '”', '„', '‘', '�
 pub(super) const USE_PLAIN_QUOTES: &str =
     "word processors and web pages put in typographic quotes; replace them with plain \" quotes";
 
+/// The most values, names and heredoc lines in one file. Each takes far more memory than its text.
+const PARTS_MAX: usize = 500_000;
+/// Names are compared and copied freely, so they are kept short.
+const NAME_BYTES_MAX: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Newlines {
     EndExpressions,
@@ -24,13 +29,14 @@ pub(super) struct Parser<'a> {
     pub(super) reread: usize,
     file: FileId,
     depth: usize,
+    parts: usize,
     newlines: Newlines,
 }
 
 impl<'a> Parser<'a> {
     pub(super) fn new(text: &'a str, file: FileId) -> Self {
         let newlines = Newlines::EndExpressions;
-        Self { text, at: 0, mistakes: Vec::new(), interpolating: false, reread: 0, file, depth: 0, newlines }
+        Self { text, at: 0, mistakes: Vec::new(), interpolating: false, reread: 0, file, depth: 0, parts: 0, newlines }
     }
 
     pub(super) fn rest(&self) -> &'a str {
@@ -82,7 +88,28 @@ impl<'a> Parser<'a> {
             return Err(self.unexpected(wanted));
         }
         let text = self.eat_while(continues_name).to_owned();
+        if text.len() > NAME_BYTES_MAX {
+            return Err(Diagnostic::error(
+                self.since(start),
+                format!("a name may have at most {NAME_BYTES_MAX} bytes"),
+            ));
+        }
         Ok(Name { text, span: self.since(start) })
+    }
+
+    pub(super) fn count_part(&mut self) -> Result<()> {
+        self.parts += 1;
+        if self.is_full() {
+            return Err(Diagnostic::error(
+                self.since(self.at),
+                format!("the file has more than the limit of {PARTS_MAX} values"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.parts > PARTS_MAX
     }
 
     pub(super) fn skip_space(&mut self) -> Result<()> {

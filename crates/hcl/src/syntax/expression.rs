@@ -58,6 +58,7 @@ impl Parser<'_> {
     }
 
     fn unary(&mut self) -> Result<Expr> {
+        self.count_part()?;
         self.skip_space()?;
         let start = self.at;
         let kind = if self.eat("!") {
@@ -88,6 +89,7 @@ impl Parser<'_> {
                 self.at = before;
                 return Ok(steps);
             });
+            self.count_part()?;
         }
     }
 

@@ -15,6 +15,7 @@ pub(crate) fn parse(sources: &Sources, file: FileId) -> Result<Node> {
 
 impl Parser<'_> {
     fn json_value(&mut self) -> Result<Node> {
+        self.count_part()?;
         self.skip_lines()?;
         let start = self.at;
         let value = match self.peek() {

@@ -40,6 +40,7 @@ impl Parser<'_> {
 
     /// A quoted string, or a bare name that may have dots in it.
     pub(super) fn key(&mut self) -> Result<Expr> {
+        self.count_part()?;
         let start = self.at;
         if self.peek() == Some('"') {
             return self.quoted();
@@ -80,7 +81,7 @@ impl Parser<'_> {
     fn recover(&mut self, key: &Expr, mistake: Diagnostic) -> Result<Expr> {
         let indent = self.text[..key.span.start].rsplit('\n').next().unwrap_or_default();
         let in_heredoc = self.text[key.span.start..self.at].contains("<<");
-        if in_heredoc || !indent.trim().is_empty() || self.mistakes.len() == RECOVERIES_MAX {
+        if in_heredoc || self.is_full() || !indent.trim().is_empty() || self.mistakes.len() == RECOVERIES_MAX {
             return Err(mistake);
         }
         self.mistakes.push(mistake);

@@ -149,6 +149,7 @@ impl Parser<'_> {
                 }
             }
             pieces.end_literal();
+            self.count_part()?;
         }
         if indented {
             pieces.remove_indentation();
@@ -179,6 +180,7 @@ impl Parser<'_> {
 
     /// Reads from after `${` or `%{` to after the `}`.
     fn sequence(&mut self, pieces: &mut Pieces, inside: fn(&mut Self) -> Result<Piece>) -> Result<()> {
+        self.count_part()?;
         let outer = std::mem::replace(&mut self.interpolating, true);
         let result = self.nested(Newlines::Ignored, |parser| {
             let strip_before = parser.eat("~");
@@ -200,7 +202,7 @@ impl Parser<'_> {
         self.reread += self.at - start;
         let meant_as_hcl = attempt.starts_with(['~', '"', '[', '{'])
             || ["var.", "var[", "local.", "local[", "("].iter().any(|sign| attempt.contains(sign));
-        if meant_as_hcl || self.is_deepest() || self.reread > REREADS_MAX * self.text.len() {
+        if meant_as_hcl || self.is_deepest() || self.is_full() || self.reread > REREADS_MAX * self.text.len() {
             return Err(mistake);
         }
         let root = attempt.chars().take_while(|&c| continues_name(c)).collect();

@@ -59,6 +59,8 @@ fn expansion_is_bounded_in_every_form() {
     refuses(&format!("locals {{\na0 = \"x\"\n{doubling}}}"), &[OVER]);
     let dynamic = format!("dynamic \"{}\" {{\nfor_each = range(999)\ncontent {{\n", "a".repeat(50_000));
     refuses(&format!("{}{}", dynamic.repeat(3), "}}".repeat(3)), &[OVER]);
+    fails(&format!("<<T{}T", "\n".repeat(600_000)), "limit of 500000 values");
+    fails(&format!("var.{}", "a".repeat(2000)), "at most 1024 bytes");
     refuses(&" ".repeat(FILE_BYTES_MAX + 1), &["limit of 8 MiB"]);
 }
 
