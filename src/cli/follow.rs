@@ -35,8 +35,11 @@ impl Follower<'_> {
             if eval.status != "pending" {
                 break eval;
             }
-            if index == before && why::ask(self.client, &eval.job_id)?.obstacle == Some(Obstacle::SchedulerPaused) {
-                self.cx.out.styled(WARY, why::ask(self.client, &eval.job_id)?)?;
+            if index == before
+                && let Ok(why) = why::ask(self.client, &eval.job_id)
+                && why.obstacle == Some(Obstacle::SchedulerPaused)
+            {
+                self.cx.out.line(why)?;
                 return Ok(false);
             }
         };
@@ -73,7 +76,8 @@ impl Follower<'_> {
 
     /// Waits until every copy runs the job's newest version, for as long as each step comes within `patience`.
     pub(super) fn until_running(&self, job: &str, patience: Duration) -> Outcome {
-        let (mut index, mut best, mut since) = (0, None, Instant::now());
+        let (mut index, mut best, mut since) = (0, 0, Instant::now());
+        let (mut told, mut told_at) = (0, Instant::now());
         let mut held_since = None;
         let mut told_of_restarts = false;
         loop {
@@ -84,10 +88,13 @@ impl Follower<'_> {
                 self.cx.out.styled(GOOD, format_args!("{job} is running: {}.", counted(copies, "copy", "copies")))?;
                 return DONE;
             }
-            let progress =
-                Some(why.groups.iter().map(|group| i64::from(group.running) - i64::from(group.outdated)).sum::<i64>());
-            if progress > best {
-                (best, since) = (progress, Instant::now());
+            let (ready, wanted) = progress(&why);
+            if ready > best {
+                (best, since) = (ready, Instant::now());
+            }
+            if ready != told && told_at.elapsed() >= LOOK_AGAIN {
+                self.cx.out.line(format_args!("  {ready} of {wanted} are running this version."))?;
+                (told, told_at) = (ready, Instant::now());
             }
             held_since = any_copy(&why, |copy| matches!(copy, Standing::Held(_)))
                 .then(|| held_since.unwrap_or_else(Instant::now));
@@ -140,6 +147,12 @@ pub(super) fn show_unplaced(cx: &Context, unplaced: &[Unplaced]) -> Result<()> {
 
 pub(super) fn any_copy(why: &Why, test: fn(&Standing) -> bool) -> bool {
     why.groups.iter().flat_map(|group| &group.copies).any(|copy| test(&copy.standing))
+}
+
+/// How many copies run the newest version, and how many should.
+fn progress(why: &Why) -> (u32, u32) {
+    let ready = why.groups.iter().map(|group| group.running.saturating_sub(group.outdated)).sum();
+    (ready, why.groups.iter().map(|group| group.wanted).sum())
 }
 
 /// The exit code, if there is no point in waiting longer for a job that is not all running.

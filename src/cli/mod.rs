@@ -99,6 +99,7 @@ enum Command {
     #[command(subcommand)]
     Operator(operator::Command),
     /// Print the version
+    #[command(short_flag = 'v')]
     Version,
     #[command(hide = true)]
     Init(job::Init),

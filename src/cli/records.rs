@@ -121,6 +121,7 @@ records! {
     struct Receipt {
         #[serde(rename = "EvalID")]
         eval_id: String,
+        warnings: String,
     }
 
     /// What a node has or keeps, or what a task is given.

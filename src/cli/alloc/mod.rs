@@ -52,8 +52,8 @@ pub(super) enum Command {
         /// Return as soon as the request is stored
         #[arg(long)]
         detach: bool,
-        /// Skip the shutdown_delay of its group and tasks
-        #[arg(long)]
+        /// The agent refuses this by name.
+        #[arg(long, hide = true)]
         no_shutdown_delay: bool,
         #[command(flatten)]
         detail: Detail,
@@ -92,7 +92,7 @@ impl Command {
             Self::Stop { id, detach, no_shutdown_delay, detail } => {
                 let (alloc, client) = Choice::default().find(cx, &id)?;
                 let request = client.put(path!("/v1/allocation/{}/stop", alloc.id), json!({}));
-                let Receipt { eval_id } = request.flag("no_shutdown_delay", no_shutdown_delay).read()?;
+                let Receipt { eval_id, .. } = request.flag("no_shutdown_delay", no_shutdown_delay).read()?;
                 if detach {
                     return cx.done(eval_id);
                 }

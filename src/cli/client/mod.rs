@@ -210,12 +210,7 @@ impl Request<'_> {
 
     /// As `read`, but what does not exist is `None`.
     pub(super) fn find<T: DeserializeOwned>(self) -> Result<Option<T>> {
-        match self.read() {
-            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|it| it.status == StatusCode::NOT_FOUND) => {
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
+        unless_missing(self.read())
     }
 
     /// Reads once the answer differs from the one that gave `index`, or after `patience`. Index 0 does not wait.
@@ -284,6 +279,13 @@ impl Request<'_> {
         let mut body = Vec::new();
         response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
         Err(self.client.refusal(status, &body))
+    }
+}
+
+pub(super) fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if error.downcast_ref::<Refusal>().is_some_and(|it| it.status == StatusCode::NOT_FOUND) => Ok(None),
+        other => other.map(Some),
     }
 }
 

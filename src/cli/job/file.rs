@@ -28,6 +28,9 @@ pub(in crate::cli) struct Reading {
     /// The format is told from the file itself.
     #[arg(long, hide = true)]
     json: bool,
+    /// There are no Sentinel policies to override.
+    #[arg(long, hide = true)]
+    policy_override: bool,
 }
 
 impl Reading {
@@ -51,6 +54,7 @@ pub(in crate::cli) enum Checks {
 pub(in crate::cli) struct JobFile {
     pub(in crate::cli) job: Job,
     submission: Value,
+    warnings: Vec<String>,
 }
 
 impl JobFile {
@@ -90,7 +94,13 @@ impl JobFile {
         {
             job.namespace = namespace;
         }
-        Ok(Self { job, submission })
+        Ok(Self { job, submission, warnings: outcome.diagnostics.into_iter().map(|each| each.message).collect() })
+    }
+
+    /// Shows those of a server's warnings that reading the file did not give already.
+    pub(super) fn show_new_warnings(&self, cx: &Context, warnings: &str) -> Result<()> {
+        let mut new = warnings.lines().filter(|line| !self.warnings.iter().any(|shown| line.contains(shown)));
+        new.try_for_each(|line| cx.err.warning(line))
     }
 
     /// The body that submits or plans the job. The source goes along so that `why` can name its lines.

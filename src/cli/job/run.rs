@@ -57,7 +57,8 @@ impl Run {
         request["PreserveCounts"] = self.preserve_counts.into();
         request["PreserveResources"] = self.preserve_resources.into();
         let client = cx.client()?.for_job(job);
-        let Receipt { eval_id } = client.put("/v1/jobs", request).read()?;
+        let Receipt { eval_id, warnings } = client.put("/v1/jobs", request).read()?;
+        file.show_new_warnings(cx, &warnings)?;
         if eval_id.is_empty() {
             return cx.done(format_args!("{id} is stored."));
         } else if self.detach {

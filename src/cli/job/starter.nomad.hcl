@@ -25,7 +25,7 @@ job "example" {
 
       config {
         command = "/bin/sh"
-        args    = ["-c", "while echo \"$GREETING from copy ${NOMAD_ALLOC_INDEX}\"; do sleep 5; done"]
+        args    = ["-c", "while echo \"$GREETING from copy ${NOMAD_ALLOC_INDEX}\"; do sleep 2; done"]
       }
 
       env {

@@ -22,8 +22,11 @@ pub(in crate::cli) struct Stop {
     /// Accept the start of a job's name for the job
     #[arg(long)]
     yes: bool,
-    /// Skip the shutdown_delay of its groups and tasks
-    #[arg(long)]
+    /// There is one region.
+    #[arg(long, hide = true)]
+    global: bool,
+    /// The agent refuses this by name.
+    #[arg(long, hide = true)]
     no_shutdown_delay: bool,
     #[command(flatten)]
     detail: Detail,
@@ -45,7 +48,7 @@ impl Stop {
         let mut planned = true;
         for (id, client) in self.jobs.iter().map(resolve).collect::<Result<Vec<_>>>()? {
             let request = client.delete(path!("/v1/job/{}", id)).flag("purge", self.purge);
-            let Receipt { eval_id } = request.flag("no_shutdown_delay", self.no_shutdown_delay).read()?;
+            let Receipt { eval_id, .. } = request.flag("no_shutdown_delay", self.no_shutdown_delay).read()?;
             cx.out.line(format_args!(
                 "{id} is {}.",
                 if self.purge { "stopping, and is forgotten" } else { "stopping" }

@@ -97,7 +97,13 @@ fn settings_for(job: &Job, port: u16) -> (String, String) {
         "datacenter": job.datacenters.first().map(|pattern| pattern.replace('*', "")),
         "ports": { "http": port, "rpc": 0 },
         "limits": { "http_max_conns_per_client": 0 },
-        "client": { "node_pool": if job.node_pool == ALL_POOL { DEFAULT_POOL } else { &job.node_pool } },
+        "client": {
+            "node_pool": if job.node_pool == ALL_POOL { DEFAULT_POOL } else { &job.node_pool },
+            // A finished task's output may not have been shown yet, and all of it goes at the end anyway.
+            "gc_max_allocs": u32::MAX,
+            "gc_disk_usage_threshold": 100,
+            "gc_inode_usage_threshold": 100,
+        },
     });
     ("up".to_owned(), settings.to_string())
 }

@@ -3,6 +3,7 @@
 //! What tasks write goes to the stream that they wrote it to. All that drover says goes to standard error.
 
 use std::collections::{HashMap, HashSet};
+use std::io::BufRead;
 use std::process::ExitCode;
 use std::sync::mpsc::SyncSender;
 use std::thread::{self, JoinHandle};
@@ -13,7 +14,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use drover_model::reason::{Standing, Why};
 
 use super::Ending;
-use crate::cli::client::Client;
+use crate::cli::client::{Client, path, unless_missing};
 use crate::cli::output::{DIM, Output, WriteError};
 use crate::cli::records::{Alloc, Job, TaskState};
 use crate::cli::{Context, DONE, NOT_RUNNING, Outcome, alloc, follow, why};
@@ -129,14 +130,14 @@ impl Watch {
         let style: Style = COLOURS[(self.streamed.len() - 1) % COLOURS.len()].on_default();
         for (stream, out) in [("stdout", self.stdout), ("stderr", self.cx.err)] {
             let (client, (id, task), label) = (self.client.in_namespace(namespace), key.clone(), format!("{label} | "));
-            let endings = self.endings.clone();
+            let (endings, err) = (self.endings.clone(), self.cx.err);
             self.streams.push(thread::spawn(move || {
-                let request = alloc::log_request(&client, &id, &task, stream).flag("follow", true).flag("plain", true);
-                // A task that never started has no output, and its events say why.
-                if let Err(error) = request.stream().and_then(|source| out.copy_lines(source, style, &label))
-                    && error.is::<WriteError>()
-                {
-                    let _ = endings.try_send(Ending::Result(Err(error)));
+                let copied = open_log(&client, &id, &task, stream)
+                    .and_then(|source| source.map_or(Ok(()), |source| out.copy_lines(source, style, &label)));
+                match copied {
+                    Err(error) if error.is::<WriteError>() => drop(endings.try_send(Ending::Result(Err(error)))),
+                    Err(error) => drop(err.warning(format_args!("some of {task}'s {stream} is not shown: {error:#}"))),
+                    Ok(()) => {}
                 }
             }));
         }
@@ -170,6 +171,22 @@ impl Watch {
             (true, _) => Ok(ExitCode::FAILURE),
             (false, true) => Ok(NOT_RUNNING.into()),
             (false, false) => DONE,
+        }
+    }
+}
+
+/// A node can follow only so many logs at once. One that it cannot is read when the task has ended.
+/// A task that never started has none.
+fn open_log(client: &Client, alloc: &str, task: &str, stream: &str) -> Result<Option<impl BufRead + use<>>> {
+    let request = alloc::log_request(client, alloc, task, stream).flag("plain", true);
+    if let Ok(source) = request.clone().flag("follow", true).stream() {
+        return Ok(Some(source));
+    }
+    let mut index = 0;
+    loop {
+        let now: Alloc = client.get(path!("/v1/allocation/{}", alloc)).changed(&mut index, Duration::from_mins(1))?;
+        if now.has_ended() {
+            return unless_missing(request.stream());
         }
     }
 }
