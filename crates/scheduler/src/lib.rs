@@ -22,6 +22,8 @@ mod scheduler;
 mod shortage;
 mod survey;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 pub use explain::{displaced, explain};

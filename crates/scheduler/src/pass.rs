@@ -57,7 +57,8 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
 
     let left: Vec<_> =
         surveys.iter().map(|survey| place_group(subject, survey, &mut draft, pace, &mut recall)).collect();
-    if draft.is_full() {
+    // The room that this plan frees may be enough for a copy that found none earlier in it.
+    if draft.is_full() || draft.frees_room() && left.iter().any(|wants| !wants.is_empty()) {
         return Outcome { plan: Some(draft.finish()), ..Outcome::default() };
     }
     draft.release_set_aside();
@@ -139,8 +140,6 @@ pub(crate) fn place_group<'s>(
     let fresh_before = fresh(&starts);
     let mut left = placer.start_all(starts);
     let started = fresh_before - fresh(&left);
-    // A limit does not leave a system job short of copies: it says on which nodes they belong.
-    left.retain(|want| want.node.is_none_or(|slot| placer.site.within_limits(slot)));
 
     let paced = pace == Pace::Rolling;
     if !updates.is_empty() {
@@ -188,7 +187,7 @@ fn backlog(subject: &Subject, surveys: &[Survey], shortages: &mut [Shortage], dr
         _ => None,
     });
     let retry_at = retry_at.min();
-    let claim = claim(shortages, draft.cluster, old.claim);
+    let claim = claim(subject, shortages, draft.cluster);
     let waiting = shortages.iter().filter(|shortage| shortage.copies > 0);
     let same_copies =
         waiting.map(|it| (it.group(), it.copies)).eq(old.unplaced.iter().map(|it| (&*it.group, it.copies)));
@@ -206,9 +205,16 @@ fn backlog(subject: &Subject, surveys: &[Survey], shortages: &mut [Shortage], dr
 }
 
 /// A node where a waiting copy fits once batch work has ended: the one claimed before if it still is, or the nearest.
-fn claim(shortages: &[Shortage], cluster: &Cluster, before: Option<NodeId>) -> Option<NodeId> {
+fn claim(subject: &Subject, shortages: &[Shortage], cluster: &Cluster) -> Option<NodeId> {
+    let before = subject.record.backlog.claim;
     let slot = before.and_then(|node| cluster.slot(node));
-    if slot.is_some_and(|slot| shortages.iter().any(|shortage| shortage.may_claim(cluster, slot))) {
+    // A claim behind the foremost has no effect, so keeping it true would only cost writes.
+    let is_dormant =
+        before.is_some() && cluster.claims.foremost().is_some_and(|(holder, _)| holder.job != *subject.key);
+    let stands = |shortage: &Shortage| {
+        is_dormant && shortage.copies > 0 || slot.is_some_and(|slot| shortage.may_claim(cluster, slot))
+    };
+    if shortages.iter().any(stands) {
         return before;
     }
     let slot = shortages.iter().find_map(|shortage| shortage.nearest_claim(cluster))?;

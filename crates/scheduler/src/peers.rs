@@ -22,6 +22,11 @@ impl Peers {
         self.away_from.renew(key, job.map(|job| links(job, Operator::AwayFrom)).unwrap_or_default());
     }
 
+    /// The jobs that the `away_from` rules of `job` name.
+    pub(crate) fn shunned_by<'a>(&'a self, state: &'a State, job: &'a JobKey) -> impl Iterator<Item = &'a JobKey> {
+        self.away_from.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)).map(|(other, _)| other)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.beside.links.is_empty() && self.away_from.links.is_empty()
     }

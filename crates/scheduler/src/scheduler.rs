@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::job::{Glob, JobKind};
+use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::plan::Plan;
 use drover_model::{JobKey, NodeId, Timestamp};
@@ -15,7 +15,6 @@ use crate::agenda::Agenda;
 use crate::cluster::{Cluster, Rank, Slot};
 use crate::dice::Dice;
 use crate::pass::{Outcome, Pace, pass};
-use crate::peers::named;
 use crate::survey::{Recall, Subject};
 use crate::waiting::Waiting;
 
@@ -68,7 +67,10 @@ impl Scheduler {
             }
             self.cluster.observe(state, change);
             match change {
-                Change::Job(job) => self.job_changed(state, job),
+                Change::Job(job) => {
+                    self.job_changed(state, job);
+                    self.wake_shunned(state, job);
+                }
                 Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
                 Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
                 Change::Alloc { after: None, .. } => {}
@@ -205,35 +207,28 @@ impl Scheduler {
         if !changed.is_empty() {
             self.system_jobs.iter().for_each(|job| self.agenda.add(state, job));
         }
-        for job in &arrived {
-            self.cluster
-                .peers
-                .beside
-                .naming(job)
-                .into_iter()
-                .for_each(|follower| self.agenda.add_follower(state, follower));
-        }
-        for job in &departed {
-            self.cluster.peers.beside.naming(job).into_iter().for_each(|follower| self.agenda.add(state, follower));
-            let rivals: Vec<_> = self.cluster.peers.away_from.naming(job).into_iter().cloned().collect();
-            rivals.iter().for_each(|rival| self.wake_if_short(state, rival));
-            self.wake_shunned(state, job);
+        for job in arrived.union(&departed) {
+            self.wake_peers(state, job, departed.contains(job), arrived.contains(job));
         }
     }
 
-    /// Wakes the jobs that the `away_from` rules of `job` name.
+    /// Wakes the jobs for which it matters where `job` runs.
+    fn wake_peers(&mut self, state: &State, job: &JobKey, departed: bool, arrived: bool) {
+        let peers = &self.cluster.peers;
+        for follower in peers.beside.naming(job) {
+            if arrived { self.agenda.add_follower(state, follower) } else { self.agenda.add(state, follower) }
+        }
+        // An arrival helps no rival, but a system job is owed one copy fewer.
+        let minds = |rival: &&JobKey| self.system_jobs.contains(*rival) || departed && self.waiting.contains(rival);
+        if departed || !self.system_jobs.is_empty() {
+            let rivals = peers.away_from.naming(job).into_iter().chain(peers.shunned_by(state, job));
+            rivals.filter(minds).for_each(|rival| self.agenda.add(state, rival));
+        }
+    }
+
+    /// Wakes the jobs that the `away_from` rules of `job` name, if nodes are of any use to them.
     fn wake_shunned(&mut self, state: &State, job: &JobKey) {
-        let peers: Vec<Glob> =
-            self.cluster.peers.away_from.links_of(job).iter().map(|link| link.peer.clone()).collect();
-        for (other, _) in peers.iter().flat_map(|peer| named(state, job, peer)) {
-            self.wake_if_short(state, other);
-        }
-    }
-
-    /// Wakes `job` if another node would be of any use to it.
-    fn wake_if_short(&mut self, state: &State, job: &JobKey) {
-        if self.waiting.contains(job) || self.system_jobs.contains(job) {
-            self.agenda.add(state, job);
-        }
+        let minds = |other: &&JobKey| self.system_jobs.contains(*other) || self.waiting.contains(other);
+        self.cluster.peers.shunned_by(state, job).filter(minds).for_each(|other| self.agenda.add(state, other));
     }
 }

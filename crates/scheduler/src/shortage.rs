@@ -4,7 +4,7 @@ use drover_model::reason::Unplaced;
 
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::explain::Sieve;
-use crate::place::{Draft, Site, Want, preempts};
+use crate::place::{Draft, Purpose, Site, Want, preempts};
 use crate::rules::Test;
 use crate::survey::{Fate, Subject, Survey};
 use crate::waiting::Need;
@@ -27,7 +27,11 @@ impl<'s> Shortage<'s> {
         mut wants: Vec<Want<'s>>,
         draft: &Draft,
     ) -> Option<Self> {
-        let nowhere = subject.record.job().kind.is_system()
+        let is_system = subject.record.job().kind.is_system();
+        let site = (is_system || !wants.is_empty()).then(|| Site::new(subject, survey, draft))?;
+        // A limit does not leave a system job short of copies: it says on which nodes they belong.
+        wants.retain(|want| want.purpose != Purpose::Start || want.node.is_none_or(|slot| site.within_limits(slot)));
+        let nowhere = is_system
             && wants.is_empty()
             && survey.group.count > 0
             && survey.copies.iter().all(|copy| copy.fate == Fate::Vacant)
@@ -39,7 +43,7 @@ impl<'s> Shortage<'s> {
         let pinned: NodeSet = wants.iter().filter_map(|want| want.node).collect();
         Some(Self {
             survey,
-            site: Site::new(subject, survey, draft),
+            site,
             copies: wants.iter().map(|want| u32::from(want.purpose.is_pressing())).sum::<u32>() + u32::from(nowhere),
             scope: if pinned.is_clear() { draft.cluster.present.clone() } else { pinned },
             wants,

@@ -81,10 +81,13 @@ impl State {
     /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
     /// finished batch work would run again and a failing copy would escape its `reschedule` limits.
     fn is_spent(&self, alloc: &Alloc) -> bool {
-        let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return alloc.has_ended() };
+        if !alloc.has_ended() || alloc.awaits_previous {
+            return false;
+        }
+        let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return true };
         let outlived_node = || record.job().kind == JobKind::System && self.node(alloc.node).is_none();
         let superseded = record.current.stopped || !record.is_last_word(alloc) || outlived_node();
-        alloc.has_ended() && !alloc.awaits_previous && !record.unplanned && superseded
+        !record.unplanned && superseded
     }
 
     fn unused_versions(&self) -> impl Iterator<Item = Revision> {

@@ -131,14 +131,14 @@ impl Requirement {
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Up => f.write_str("the node is up"),
-            Self::Eligible => f.write_str("the node is eligible"),
+            Self::Up => f.write_str("node status ready"),
+            Self::Eligible => f.write_str("node eligibility"),
             Self::Pool(pool) => write!(f, "node_pool = {pool:?}"),
             Self::Datacenters(names) => write!(f, "datacenters = {names:?}"),
             Self::Driver(driver) => write!(f, "driver {driver:?}"),
             Self::Constraint(text) => f.write_str(text),
             Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
-            Self::Willing => f.write_str("the node can start it"),
+            Self::Willing => f.write_str("a recent refusal to start it"),
             Self::Cpu(cpu) => write!(f, "cpu {cpu}"),
             Self::Cores(cores) => write!(f, "{}", counted(*cores, "core", "cores")),
             Self::Memory(memory) => write!(f, "memory {memory}"),
@@ -225,12 +225,12 @@ impl Unplaced {
     fn write_nearest(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for alike in self.nearest.chunk_by(|a, b| a.lacks == b.lacks) {
             let names = listed(alike.iter().map(|miss| &miss.node.name), "and");
-            let (fail, have) = if alike.len() == 1 { ("fails", "has") } else { ("fail", "have") };
+            let fail = if alike.len() == 1 { "fails" } else { "fail" };
             let lacks = alike[0].lacks.iter().map(|lack| match &lack.has {
-                Some(has) => format!("{} ({have} {has})", lack.condition.requirement),
+                Some(has) => format!("{}, with {has}", lack.condition.requirement),
                 None => lack.condition.requirement.to_string(),
             });
-            write!(f, "\nNearest: {names} {fail} only on {}.", listed(lacks, "and"))?;
+            write!(f, "\nNearest: {names} {fail} only on {}.", lacks.collect::<Vec<_>>().join("; and on "))?;
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ impl fmt::Display for Unplaced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.nodes {
             0 => return f.write_str("The cluster has no nodes yet."),
-            1 => f.write_str("The only node in question does not fit.\n\n")?,
+            1 => f.write_str("The one node in question does not fit.\n\n")?,
             nodes => write!(f, "None of {} nodes fits.\n\n", Count(nodes))?,
         }
         writeln!(f, "{}", table(&self.hurdle_rows()))?;

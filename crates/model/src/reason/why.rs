@@ -176,7 +176,7 @@ impl GroupWhy {
         }
         if self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
             let rules = listed(&self.rules, "and");
-            paragraphs.push(format!("It was placed where there was room, among the nodes that meet {rules}."));
+            paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
         }
         paragraphs.extend(self.node.as_ref().map(Miss::to_string));
         paragraphs

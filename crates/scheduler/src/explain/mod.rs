@@ -6,10 +6,10 @@ mod standing;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use drover_model::alloc::Alloc;
+use drover_model::alloc::{Alloc, StopCause};
 use drover_model::node::NodeInfo;
-use drover_model::reason::{CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Requirement, Standing, Why};
-use drover_model::{JobKey, NodeId, Timestamp};
+use drover_model::reason::{CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Requirement, Standing, Unplaced, Why};
+use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
 
 pub(crate) use self::sieve::Sieve;
@@ -17,9 +17,9 @@ use self::standing::standing;
 use crate::cluster::{Cluster, NodeSet};
 use crate::dice::Dice;
 use crate::pass::{Pace, place_group, survey_all};
-use crate::place::{Draft, Site};
+use crate::place::{Draft, Purpose, Site};
 use crate::shortage::Shortage;
-use crate::survey::{Fate, Recall, Subject, Survey};
+use crate::survey::{Copy, Fate, Recall, Subject, Survey};
 
 /// How many copies in trouble an account lists, and how many that are fine.
 const TROUBLED_MAX: usize = 20;
@@ -62,95 +62,90 @@ pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
     misplaced(&after, &mut cluster).into_iter().filter(|copy| !already.contains(&copy.alloc)).collect()
 }
 
-/// Each group's account, with every copy listed. Placing is tried, to see what has no node, and then undone.
+/// Each group's account, with every copy listed.
 fn accounts(subject: &Subject, cluster: &mut Cluster, node: Option<NodeId>) -> Vec<GroupWhy> {
     let surveys = survey_all(subject, cluster);
     let mut dice = Dice::new(0, subject.state.index());
     let account = |survey: &Survey| {
         let mut draft = Draft::new(subject, cluster, &mut dice);
-        let mut account = facts(subject, survey, &draft, node);
-        let left = place_group(subject, survey, &mut draft, Pace::AllAtOnce, &mut Recall::default());
-        draft.release_set_aside();
-        // A full plan means that the scheduler is still at work on the job, and has not run out of nodes yet.
-        let shortage = if draft.is_full() { None } else { Shortage::new(subject, survey, left, &draft) };
-        let stranded: BTreeSet<_> =
-            shortage.iter().flat_map(|it| &it.wants).filter_map(|want| Some(want.previous?.id)).collect();
-        if let Some(mut shortage) = shortage {
-            account.unplaced = Some(shortage.diagnose(subject, &mut draft));
-            account.wanted =
-                account.wanted.max(account.placed + shortage.copies * u32::from(shortage.wants.is_empty()));
-        }
-        if subject.record.job().kind.is_system() {
-            // Nodes that a limit keeps it off are not owed a copy.
-            let owed = draft.placements().filter(|(new, _)| new.previous.is_none()).count() as u32;
-            let waiting = account.unplaced.as_ref().map_or(0, |unplaced| unplaced.copies);
-            let had = survey.copies.iter().filter(|copy| copy.head.is_some()).count() as u32;
-            account.wanted = if draft.is_full() { account.wanted } else { account.wanted.min(had + owed + waiting) };
-        }
+        let site = Site::new(subject, survey, &draft);
+        let (unplaced, stranded) = try_placing(subject, survey, &mut draft);
         draft.finish();
-        list_copies(&mut account, subject, survey, cluster, node, &stranded);
-        account
+        Account { subject, survey, site: &site, cluster, stranded }.tell(unplaced, node)
     };
     surveys.iter().map(account).collect()
 }
 
-/// The part of a group's account that needs no placing, without its copies.
-fn facts(subject: &Subject, survey: &Survey, draft: &Draft, node: Option<NodeId>) -> GroupWhy {
-    let cluster = &*draft.cluster;
-    let count = |test: fn(&Fate) -> bool| survey.copies.iter().filter(|copy| test(&copy.fate)).count() as u32;
-    let judge =
-        |slot| Sieve::new(subject, survey, &Site::new(subject, survey, draft), cluster, &NodeSet::new()).miss(slot);
-    let reserved = cluster.claims.foremost().filter(|(holder, _)| holder.job == *subject.key);
-    let is_waiting = subject.record.backlog.unplaced.iter().any(|unplaced| *unplaced.group == survey.group.name);
-    let goes_without_saying = |requirement: &Requirement| match requirement {
-        Requirement::Pool(pool) => pool == drover_model::DEFAULT_POOL,
-        Requirement::Datacenters(names) => names == &["*"],
-        _ => false,
-    };
-    let rules = survey.rules.iter().map(|(rule, _)| &rule.condition);
-    GroupWhy {
-        name: survey.group.name.as_str().into(),
-        wanted: survey.copies.len() as u32,
-        placed: count(|fate| *fate != Fate::Vacant),
-        running: 0,
-        succeeded: count(|fate| *fate == Fate::Succeeded),
-        outdated: count(|fate| *fate == Fate::Outdated),
-        unplaced: None,
-        reserved: reserved.filter(|_| is_waiting).map(|(_, node)| node_ref(subject.state, node)),
-        rules: rules.filter(|condition| !goes_without_saying(&condition.requirement)).cloned().collect(),
-        copies: Vec::new(),
-        unlisted: 0,
-        node: node.and_then(|node| cluster.slot(node)).map(judge),
+/// Why copies would find no node right now, and whether any of those is one that ought to move.
+fn try_placing(subject: &Subject, survey: &Survey, draft: &mut Draft) -> (Option<Unplaced>, bool) {
+    let mut left = place_group(subject, survey, draft, Pace::Rolling, &mut Recall::default());
+    // Its hold says all there is to say about a copy that its node will not start.
+    left.retain(|want| want.purpose != Purpose::Move(StopCause::Refused));
+    let stranded = left.iter().any(|want| !want.purpose.is_pressing());
+    draft.release_set_aside();
+    // A full plan means that the scheduler is still at work on the job, and has not run out of nodes yet.
+    let shortage = Shortage::new(subject, survey, left, draft).filter(|_| !draft.is_full());
+    (shortage.map(|mut shortage| shortage.diagnose(subject, draft)), stranded)
+}
+
+struct Account<'a> {
+    subject: &'a Subject<'a>,
+    survey: &'a Survey<'a>,
+    site: &'a Site,
+    cluster: &'a Cluster,
+    stranded: bool,
+}
+
+impl Account<'_> {
+    fn tell(&self, unplaced: Option<Unplaced>, node: Option<NodeId>) -> GroupWhy {
+        let Self { subject, survey, site, cluster, .. } = *self;
+        let count = |test: &dyn Fn(&Copy) -> bool| survey.copies.iter().filter(|copy| test(copy)).count() as u32;
+        // A system job is owed no copy on a node that a limit keeps it off, and is owed one if no node matches.
+        let wanted = count(&|copy| copy.fate != Fate::Vacant || copy.node.is_none_or(|slot| site.within_limits(slot)));
+        let standings: Vec<_> = survey.copies.iter().filter_map(|copy| self.standing(copy)).collect();
+        let runs = |standing: &Standing| matches!(standing, Standing::Running { .. } | Standing::Misplaced { .. });
+        let reserved = cluster.claims.foremost().filter(|(holder, _)| holder.job == *subject.key && unplaced.is_some());
+        let rules = survey.rules.iter().map(|(rule, _)| &rule.condition);
+        let judge = |slot| Sieve::new(subject, survey, site, cluster, &NodeSet::new()).miss(slot);
+        GroupWhy {
+            name: survey.group.name.as_str().into(),
+            wanted: wanted.max(survey.group.count.min(1)),
+            placed: count(&|copy| copy.fate != Fate::Vacant),
+            running: standings.iter().filter(|(_, standing)| runs(standing)).count() as u32,
+            succeeded: count(&|copy| copy.fate == Fate::Succeeded),
+            outdated: count(&|copy| copy.fate == Fate::Outdated),
+            reserved: reserved.map(|(_, node)| node_ref(subject.state, node)),
+            unplaced,
+            rules: rules.filter(|condition| !goes_without_saying(&condition.requirement)).cloned().collect(),
+            copies: self.list(standings, node),
+            unlisted: 0,
+            node: node.and_then(|node| cluster.slot(node)).map(judge),
+        }
+    }
+
+    /// `None` for a copy that waits for a node and has no past worth telling.
+    fn standing<'c>(&self, copy: &Copy<'c>) -> Option<(&'c Alloc, Standing)> {
+        let has_past = |alloc: &Alloc| alloc.stop.is_some() && self.subject.record.is_alike(alloc);
+        let alloc = copy.head.filter(|alloc| copy.fate != Fate::Vacant || has_past(alloc))?;
+        Some((alloc, standing(self.subject, self.survey, self.cluster, alloc, &copy.fate, self.stranded)))
+    }
+
+    fn list(&self, standings: Vec<(&Alloc, Standing)>, node: Option<NodeId>) -> Vec<CopyWhy> {
+        let entry = |(alloc, mut standing): (&Alloc, Standing)| {
+            if let (Standing::Running { preferred }, Some(slot)) = (&mut standing, self.cluster.slot(alloc.node)) {
+                *preferred = self.site.preferences.merits(self.cluster, slot);
+            }
+            CopyWhy { alloc: alloc.id, name: alloc.name(), node: node_ref(self.subject.state, alloc.node), standing }
+        };
+        standings.into_iter().filter(|(alloc, _)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
     }
 }
 
-fn list_copies(
-    account: &mut GroupWhy,
-    subject: &Subject,
-    survey: &Survey,
-    cluster: &mut Cluster,
-    node: Option<NodeId>,
-    stranded: &BTreeSet<drover_model::AllocId>,
-) {
-    let mut dice = Dice::new(0, subject.state.index());
-    let site = Site::new(subject, survey, &Draft::new(subject, cluster, &mut dice));
-    let tells =
-        |alloc: &Alloc, fate: &Fate| *fate != Fate::Vacant || alloc.stop.is_some() && subject.record.is_alike(alloc);
-    for (alloc, fate) in survey
-        .copies
-        .iter()
-        .filter_map(|copy| Some((copy.head?, &copy.fate)))
-        .filter(|(alloc, fate)| tells(alloc, fate))
-    {
-        let mut standing = standing(subject, survey, cluster, alloc, fate, stranded.contains(&alloc.id));
-        account.running += u32::from(matches!(standing, Standing::Running { .. } | Standing::Misplaced { .. }));
-        if node.is_none_or(|node| node == alloc.node) {
-            if let (Standing::Running { preferred }, Some(slot)) = (&mut standing, cluster.slot(alloc.node)) {
-                *preferred = site.preferences.merits(cluster, slot);
-            }
-            let node = node_ref(subject.state, alloc.node);
-            account.copies.push(CopyWhy { alloc: alloc.id, name: alloc.name(), node, standing });
-        }
+fn goes_without_saying(requirement: &Requirement) -> bool {
+    match requirement {
+        Requirement::Pool(pool) => pool == DEFAULT_POOL,
+        Requirement::Datacenters(names) => names == &["*"],
+        _ => false,
     }
 }
 

@@ -256,19 +256,19 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
         Requirement::Memory(_) => Some(format!("{} free", row.free().memory)),
         Requirement::Disk(_) => Some(format!("{} free", row.free().disk)),
         Requirement::Cores(_) => {
-            Some(format!("{} free, and {}", row.ledger.free_cores(&row.supply).count(), row.free().cpu))
+            Some(format!("{} free and {} of cpu", row.ledger.free_cores(&row.supply).count(), row.free().cpu))
         }
         Requirement::Port { label, number } => {
             demand.ports.iter().find(|port| *port.label == **label).map(|port| {
                 match (row.supply.addresses(port).next(), number) {
                     (None, _) => format!("no host network {:?}", port.network(row.profile()).unwrap_or_default()),
-                    (Some(_), Some(_)) => "it in use or reserved".to_owned(),
+                    (Some(_), Some(_)) => "the port in use or reserved".to_owned(),
                     (Some(_), None) => "no dynamic port left".to_owned(),
                 }
             })
         }
         Requirement::Driver(driver) => Some(match row.node.info.drivers.get(driver) {
-            Some(DriverHealth::Unusable(why)) => format!("it out of use: {}", quoted(why)),
+            Some(DriverHealth::Unusable(why)) => format!("the driver out of use ({})", quoted(why)),
             _ => "no such driver".to_owned(),
         }),
         _ => (!targets.is_empty()).then(|| targets.iter().take(NAMED_MAX).map(fact).collect::<Vec<_>>().join(", ")),

@@ -92,6 +92,10 @@ impl<'c> Draft<'c> {
         }
     }
 
+    pub(crate) fn frees_room(&self) -> bool {
+        !self.plan.stop.is_empty()
+    }
+
     pub(crate) fn is_vacated(&self, alloc: &Alloc) -> bool {
         self.vacated.contains(&alloc.id)
     }
@@ -123,10 +127,13 @@ impl<'c> Draft<'c> {
         }
     }
 
-    pub(crate) fn release_set_aside(&mut self) {
+    /// Returns whether there was any.
+    pub(crate) fn release_set_aside(&mut self) -> bool {
+        let had_some = !self.set_aside.is_empty();
         for (slot, grant) in self.set_aside.drain(..) {
             self.cluster.release(slot, &grant, self.tenure);
         }
+        had_some
     }
 
     /// Leaves the index as it was found. It learns of the plan as of any other command, once that is applied.

@@ -99,7 +99,7 @@ impl From<Slot> for Choice<'_> {
 pub(crate) struct Placer<'a, 'p, 'c> {
     subject: &'p Subject<'a>,
     draft: &'p mut Draft<'c>,
-    pub(crate) site: Site,
+    site: Site,
     company: Option<Company>,
     sticky: bool,
 }
@@ -190,7 +190,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         if self.has_room(slot) { Some(slot.into()) } else { self.evict(&mut None, [slot].into_iter()) }
     }
 
-    fn choose(&self, want: &Want, among: &NodeSet) -> Option<Choice<'a>> {
+    fn choose(&mut self, want: &Want, among: &NodeSet) -> Option<Choice<'a>> {
         let last = want.previous.and_then(|previous| self.draft.cluster.slot(previous.node));
         if let Some(slot) =
             last.filter(|&slot| among.contains(slot) && self.would_stay(want, slot) && self.has_room(slot))
@@ -200,6 +200,10 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         let mut untried = among.clone();
         untried.difference_with(&self.draft.cluster.set_of(want.attempts.iter().map(|attempt| attempt.node)));
         let free = self.choose_free(&untried).or_else(|| (untried != *among).then(|| self.choose_free(among))?);
+        // A job's own copies come before those of its companions.
+        if free.is_none() && self.draft.release_set_aside() {
+            return self.choose(want, among);
+        }
         free.or_else(|| want.purpose.is_pressing().then(|| self.evict(&mut None, among.ones()))?)
     }
 

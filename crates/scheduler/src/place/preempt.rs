@@ -67,18 +67,19 @@ fn entry(subject: &Subject, draft: &Draft, site: &Site, slot: Slot) -> Option<Re
 /// Allocations whose stopping makes room for a copy, none of them needlessly.
 fn victims<'a>(subject: &Subject<'a>, draft: &Draft, site: &Site, slot: Slot) -> Option<Vec<&'a Alloc>> {
     let (state, row) = (subject.state, draft.cluster.row(slot));
-    let peers = draft.cluster.peers.beside.links_of(subject.key);
-    let is_needed = |alloc: &Alloc| {
-        alloc.job == *subject.key
-            || alloc.job.namespace == subject.key.namespace && peers.iter().any(|link| link.peer.matches(&alloc.job.id))
-    };
     let priority = |alloc: &Alloc| Tenure::of(state, alloc).priority;
-    let mut victims: Vec<&Alloc> = state
-        .allocs_on_node(row.node.id())
-        .filter(|alloc| alloc.is_live() && !draft.is_vacated(alloc) && !is_needed(alloc))
-        .filter(|alloc| may_preempt(subject.record.job().priority, priority(alloc)))
+    let live = state.allocs_on_node(row.node.id()).filter(|alloc| alloc.is_live() && !draft.is_vacated(alloc));
+    let (mut victims, firm): (Vec<&Alloc>, Vec<&Alloc>) = live
         .map(|alloc| &**alloc)
-        .collect();
+        .partition(|alloc| alloc.job != *subject.key && may_preempt(subject.record.job().priority, priority(alloc)));
+    // Stopping a job's peer would drive off that job too, so a peer is as safe as the work that runs beside it.
+    let mut safe: Vec<_> = firm.iter().map(|alloc| &alloc.job).chain([subject.key]).collect();
+    while let Some(job) = safe.pop() {
+        for link in draft.cluster.peers.beside.links_of(job) {
+            let is_peer = |alloc: &mut &Alloc| alloc.job.namespace == job.namespace && link.peer.matches(&alloc.job.id);
+            safe.extend(victims.extract_if(.., is_peer).map(|alloc| &alloc.job));
+        }
+    }
     let mut ledger = row.ledger.clone();
     victims.iter().for_each(|alloc| ledger.remove(&alloc.grant));
     if !ledger.fits(&row.supply, &site.demand) {

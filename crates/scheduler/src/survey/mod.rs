@@ -33,7 +33,9 @@ impl<'a> Subject<'a> {
     pub(crate) fn new(state: &'a State, key: &'a JobKey, now: Timestamp) -> Option<Self> {
         let record = state.job(key)?;
         let mut allocs: BTreeMap<&str, Vec<&Alloc>> = BTreeMap::new();
-        for alloc in state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_ended()) {
+        for alloc in
+            state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_ended() || alloc.awaits_previous)
+        {
             allocs.entry(&alloc.group).or_default().push(alloc);
         }
         Some(Self { state, key, record, now, allocs })
@@ -164,7 +166,9 @@ impl<'a> Survey<'a> {
             .map(|(nodes, rule)| (rule, nodes))
             .collect();
         let is_system = subject.record.job().kind.is_system();
-        let open = open_nodes(cluster, &rules);
+        // Once a sysbatch job has ended, only submitting it again takes it to more nodes.
+        let has_ended = subject.record.job().kind == JobKind::Sysbatch && subject.record.status() == JobStatus::Dead;
+        let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
 
         let mut judge = Judge::new(subject, cluster, group, &rules);
         let mut copies = Vec::new();
@@ -218,8 +222,7 @@ fn lineages<'a>(
     let kind = subject.record.job().kind;
     let mut lineages: BTreeMap<_, Lineage> = match kind.is_system() {
         false => (0..group.count).map(|number| ((number, None), Lineage::default())).collect(),
-        // Once it has ended, only submitting it again takes it to more nodes.
-        true if kind.is_batch() && subject.record.status() == JobStatus::Dead => BTreeMap::new(),
+
         true => open.ones().map(|slot| ((0, Some(cluster.row(slot).node.id())), Lineage::default())).collect(),
     };
     for alloc in subject.allocs_of(group).iter().filter(|alloc| alloc.stop != Some(StopCause::Duplicate)) {

@@ -32,6 +32,7 @@ impl Judge<'_, '_> {
         } else if !alloc.disconnected || alloc.progress.status != AllocStatus::Unknown {
             self.chore(Chore::Disconnect(alloc.id))
         } else {
+            self.recall.on_report = true;
             Fate::Unknown { replace: policy.replace && !self.kind.is_system() && self.group.reschedule.is_enabled() }
         }
     }

@@ -1,0 +1,351 @@
+//! A slow, plain judge of plans and of what is left waiting. It shares no code with the scheduler, and reads rules
+//! from the job as written.
+
+use std::collections::BTreeSet;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Constraint, Group, Job, JobKind, Operator};
+use drover_model::node::{DriverHealth, Node, NodeInfo, NodeStatus};
+use drover_model::plan::Plan;
+use drover_model::progress::AllocStatus;
+use drover_model::reason::{Remedy, Requirement};
+use drover_model::{AllocId, JobKey, NodeId};
+use drover_state::{JobRecord, JobStatus, State};
+
+use super::fixtures::FIRST_RULE_LINE;
+
+/// The question whether a node may take a copy.
+pub(super) struct Case<'a> {
+    state: &'a State,
+    job: Job,
+    group: Group,
+    /// Allocations to leave out of account.
+    absent: Vec<AllocId>,
+}
+
+fn fact<'a>(node: &'a NodeInfo, reference: &str) -> Option<&'a String> {
+    match reference.trim_matches(['$', '{', '}']).split_once('.') {
+        Some(("meta", key)) => node.meta.get(key),
+        Some(("attr", key)) => node.attributes.get(key),
+        _ => panic!("the checker does not know {reference}"),
+    }
+}
+
+fn is_named(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+}
+
+fn constraints<'a>(job: &'a Job, group: &'a Group) -> impl Iterator<Item = (bool, &'a Constraint)> {
+    let own = group.constraints.iter().chain(group.tasks.iter().flat_map(|task| &task.constraints));
+    job.constraints.iter().map(|rule| (true, rule)).chain(own.map(|rule| (false, rule)))
+}
+
+impl<'a> Case<'a> {
+    fn new(state: &'a State, job: &JobKey, group: &str) -> Self {
+        let job = Job::clone(state.job(job).unwrap().job());
+        Self { state, group: job.group(group).unwrap().clone(), job, absent: Vec::new() }
+    }
+
+    fn allocs(&self) -> impl Iterator<Item = &Alloc> {
+        self.state.allocs(..).map(|alloc| &**alloc).filter(|alloc| !self.absent.contains(&alloc.id))
+    }
+
+    /// The job's own copies on nodes that pass `near`.
+    fn copies(&self, whole_job: bool, near: impl Fn(&NodeInfo) -> bool) -> usize {
+        let record = self.state.job(&self.job.key()).unwrap();
+        let ran = |alloc: &Alloc| self.job.kind == JobKind::Sysbatch && alloc.has_succeeded() && record.is_alike(alloc);
+        self.allocs()
+            .filter(|alloc| *alloc.job.id == self.job.id && (whole_job || *alloc.group == self.group.name))
+            .filter(|alloc| alloc.next.is_none() && (alloc.is_live() || ran(alloc)))
+            .filter(|alloc| self.state.node(alloc.node).is_some_and(|node| near(&node.info)))
+            .count()
+    }
+
+    fn passes(&self, node: &NodeInfo, whole_job: bool, rule: &Constraint) -> bool {
+        let peers = || {
+            let others = self.allocs().filter(|alloc| alloc.node == node.id && *alloc.job.id != self.job.id);
+            others.filter(|alloc| is_named(&rule.value, &alloc.job.id) && self.state.job(&alloc.job).is_some())
+        };
+        match rule.operator {
+            Operator::Equal => fact(node, &rule.attribute) == Some(&rule.value),
+            Operator::NotEqual => fact(node, &rule.attribute) != Some(&rule.value),
+            Operator::DistinctHosts => self.copies(whole_job, |other| other.id == node.id) == 0,
+            Operator::DistinctProperty => fact(node, &rule.attribute).is_some_and(|value| {
+                self.copies(whole_job, |other| fact(other, &rule.attribute) == Some(value))
+                    < rule.value.parse().unwrap_or(1)
+            }),
+            Operator::Beside => peers().any(Alloc::is_live),
+            Operator::AwayFrom => peers().all(Alloc::has_ended),
+            // What the other operators mean is tested with the selectors.
+            _ => true,
+        }
+    }
+
+    fn is_shunned(&self, node: &NodeInfo) -> bool {
+        let others =
+            self.allocs().filter(|alloc| alloc.node == node.id && *alloc.job.id != self.job.id && !alloc.has_ended());
+        others.into_iter().any(|alloc| {
+            let job = self.state.job(&alloc.job).filter(|record| !record.current.stopped).map(|record| record.job());
+            job.and_then(|job| Some((job, job.group(&alloc.group)?))).is_some_and(|(job, group)| {
+                constraints(job, group)
+                    .any(|(_, rule)| rule.operator == Operator::AwayFrom && is_named(&rule.value, &self.job.id))
+            })
+        })
+    }
+
+    fn meets_rules(&self, node: &Node) -> bool {
+        let info = &node.info;
+        node.status == NodeStatus::Ready
+            && node.eligible
+            && (self.job.node_pool == "all" || self.job.node_pool == info.pool)
+            && self.job.datacenters.iter().any(|name| is_named(name, &info.datacenter))
+            && self.group.tasks.iter().all(|task| info.drivers.get(&task.driver) == Some(&DriverHealth::Healthy))
+            && constraints(&self.job, &self.group).all(|(whole_job, rule)| self.passes(info, whole_job, rule))
+            && !self.is_shunned(info)
+    }
+
+    /// For nodes with one address, and no reserved cores.
+    fn has_room(&self, node: &NodeInfo) -> bool {
+        let grants: Vec<_> =
+            self.allocs().filter(|alloc| alloc.node == node.id && alloc.is_live()).map(|it| &it.grant).collect();
+        let asked = |amount: fn(&drover_model::job::Resources) -> u64| {
+            self.group.tasks.iter().map(|task| amount(&task.resources)).sum::<u64>()
+        };
+        let held =
+            |amount: fn(&drover_model::alloc::Grant) -> u64| grants.iter().map(|grant| amount(grant)).sum::<u64>();
+        let (capacity, cores) = (&node.capacity, asked(|it| it.cores.into()));
+        let cpu = asked(|it| it.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
+        let mut taken: BTreeSet<_> = grants.iter().flat_map(|grant| &grant.ports).map(|port| port.number).collect();
+        let statics_free = self.group.ports().filter_map(|port| port.fixed()).all(|number| taken.insert(number));
+        let dynamic = self.group.ports().filter(|port| port.fixed().is_none()).count();
+        held(|it| it.cpu.0) + cpu + node.reserved.cpu.0 <= capacity.cpu.0
+            && held(|it| it.memory.0) + asked(|it| it.memory.0) + node.reserved.memory.0 <= capacity.memory.0
+            && held(|it| it.disk.0) + self.group.ephemeral_disk.size.0 <= capacity.disk.0
+            && held(|it| it.cores.len() as u64) + cores <= capacity.cores.len() as u64
+            && statics_free
+            && capacity.dynamic_ports.clone().filter(|port| !taken.contains(port)).take(dynamic).count() == dynamic
+    }
+
+    fn fits(&self, node: &Node) -> bool {
+        self.meets_rules(node) && self.has_room(&node.info) && !is_kept_from(self.state, &self.job.key(), node.id())
+    }
+}
+
+/// Whether the foremost job with a claim keeps `node` from `job`.
+fn is_kept_from(state: &State, job: &JobKey, node: NodeId) -> bool {
+    let order = |record: &JobRecord| (u32::MAX - record.job().priority, record.wanted_since);
+    let claimants = state.jobs().map(|(_, record)| record).filter(|record| record.backlog.claim.is_some());
+    let own = state.job(job).unwrap();
+    claimants.min_by_key(|record| order(record)).is_some_and(|holder| {
+        holder.backlog.claim == Some(node)
+            && own.wanted_since > holder.wanted_since
+            && own.job().priority <= holder.job().priority
+    })
+}
+
+pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
+    assert!(rmp_serde::to_vec_named(plan).unwrap().len() < 512 * 1024, "the plan is too large");
+    let record = before.job(&plan.job).unwrap();
+    let changes_nothing =
+        *plan == Plan { rest: Some(record.backlog.clone()), ..Plan::empty(plan.job.clone(), plan.revision) };
+    assert!(!changes_nothing || record.unplanned, "a needless plan for {}", plan.job);
+    check_preemptions(before, plan);
+    // Judging each placement takes time in proportion to the whole cluster.
+    for (nth, new) in plan.place.iter().enumerate().take(50) {
+        let later = plan.place[nth..].iter().map(|later| later.id);
+        let case = Case { absent: later.collect(), ..Case::new(after, &plan.job, &new.group) };
+        let node = before.node(new.node).unwrap();
+
+        assert!(case.meets_rules(node), "{} breaks a rule on {}", plan.job, node.info.name);
+        let previous = new.previous.map(|id| before.alloc(id).unwrap());
+        let stays = previous.is_some_and(|previous| previous.is_live() && previous.node == new.node);
+        assert!(stays || !is_kept_from(before, &plan.job, new.node), "{} took a reserved node", plan.job);
+        check_copy(after, after.alloc(new.id).unwrap());
+    }
+    plan.place
+        .iter()
+        .map(|new| new.node)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .for_each(|node| check_books(after, node));
+}
+
+fn check_preemptions(before: &State, plan: &Plan) {
+    let job = before.job(&plan.job).unwrap().job();
+    let allowed = before.scheduler_config().preemption;
+    for (victim, cause) in plan.stop.iter().map(|(id, cause)| (before.alloc(*id).unwrap(), cause)) {
+        let StopCause::Preempted { by } = cause else {
+            assert_eq!(victim.job, plan.job, "a plan stops another job's work");
+            continue;
+        };
+        assert!(plan.place.iter().any(|new| new.id == *by && new.node == victim.node));
+        assert!(before.version(victim.revision).unwrap().job.priority + 10 <= job.priority);
+        assert!(match job.kind {
+            JobKind::Service => allowed.service,
+            JobKind::Batch => allowed.batch,
+            JobKind::System => allowed.system,
+            JobKind::Sysbatch => allowed.sysbatch,
+        });
+    }
+}
+
+/// A copy never runs twice unless its job says so, and finished work does not run again.
+fn check_copy(state: &State, new: &Alloc) {
+    let record = state.job(&new.job).unwrap();
+    let (kind, group) = (record.job().kind, record.job().group(&new.group).unwrap());
+    assert!(new.copy < group.count);
+    let same_copy = |other: &Alloc| {
+        other.group == new.group && other.copy == new.copy && (!kind.is_system() || other.node == new.node)
+    };
+    for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_copy(other)) {
+        let earlier = state.version(other.revision).unwrap().job.group(&new.group).unwrap();
+        let may_overlap = [group, earlier].iter().any(|group| group.migrate.overlap)
+            || other.disconnected
+            || other.stop == Some(StopCause::Duplicate);
+        assert!(other.has_ended() || new.awaits_previous || may_overlap, "{} runs twice", new.name());
+        let done = kind.is_batch()
+            && other.has_succeeded()
+            && record.is_alike(other)
+            && other.next.is_none_or(|next| next == new.id);
+        assert!(!done || other.stop == Some(StopCause::Duplicate), "{} runs again after it succeeded", new.name());
+    }
+}
+
+fn check_books(state: &State, node: NodeId) {
+    let info = &state.node(node).unwrap().info;
+    let grants: Vec<_> = state.allocs_on_node(node).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.grant).collect();
+    assert!(grants.iter().map(|it| it.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
+    assert!(grants.iter().map(|it| it.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0);
+    assert!(grants.iter().map(|it| it.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
+    let (mut cores, mut ports) = (info.reserved.cores.clone(), BTreeSet::new());
+    for grant in grants {
+        assert!(
+            grant.cores.iter().all(|core| info.capacity.cores.contains(core) && cores.insert(*core)),
+            "a core is given twice"
+        );
+        for port in &grant.ports {
+            assert!(ports.insert((port.ip, port.number)) || &*port.label == "shared", "a port is given twice");
+            assert!(!info.reserved.ports.iter().any(|range| range.contains(&port.number)), "a reserved port is given");
+        }
+    }
+}
+
+/// Whether a copy whose latest allocation is `last` should plainly have a new one by now.
+fn is_owed(record: &JobRecord, last: Option<&Alloc>) -> bool {
+    let Some(last) = last else { return true };
+    let is_batch = record.job().kind.is_batch();
+    let may_yet_succeed = is_batch && !last.has_ended();
+    match last.stop {
+        _ if last.is_live() => false,
+        Some(StopCause::NodeLost) => {
+            !is_batch && record.job().groups.iter().all(|it| it.disconnect.stop_on_client_after.is_none())
+        }
+        _ if !record.is_alike(last) => true,
+        None | Some(StopCause::Refused) => false,
+        Some(_) => !(may_yet_succeed || is_batch && last.has_succeeded()),
+    }
+}
+
+/// Once planning has settled: each copy that is owed is on record as waiting, and fits nowhere.
+pub(super) fn check_waiting(state: &State) {
+    for (key, record) in state.jobs() {
+        assert!(!record.unplanned, "{key} is left unplanned");
+        let job = record.job();
+        if record.current.stopped {
+            assert!(state.allocs_of_job(key).all(|alloc| !alloc.is_live()));
+            continue;
+        }
+        for group in &job.groups {
+            let case = Case::new(state, key, &group.name);
+            let last = |is_copy: &dyn Fn(&Alloc) -> bool| {
+                let allocs = state.allocs_of_job(key).filter(|alloc| *alloc.group == group.name && is_copy(alloc));
+                let latest = allocs.filter(|alloc| {
+                    alloc.next.is_none() && alloc.stop != Some(StopCause::Duplicate) && record.owns(alloc)
+                });
+                latest.max_by_key(|alloc| alloc.created.index).map(|alloc| &**alloc)
+            };
+            let queued = record.backlog.unplaced.iter().find(|it| *it.group == group.name).map_or(0, |it| it.copies);
+            if !job.kind.is_system() {
+                let owed = (0..group.count).filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
+                assert!(owed <= queued as usize, "{key} is short of {owed}, and says {queued}");
+                assert!(
+                    owed == 0 || !state.nodes(..).any(|node| case.fits(node)),
+                    "{key} waits although it fits: {:?}",
+                    record.backlog
+                );
+            } else if group.count > 0 && !(job.kind.is_batch() && record.status() == JobStatus::Dead) {
+                let mut owed = state.nodes(..).filter(|node| is_owed(record, last(&|alloc| alloc.node == node.id())));
+                assert!(!owed.any(|node| case.fits(node)), "{key} leaves out a node where it fits");
+            }
+        }
+        for alloc in state.allocs_of_job(key).filter(|alloc| alloc.is_live()) {
+            assert!(
+                job.group(&alloc.group).is_some_and(|group| alloc.copy < group.count),
+                "{} is not wanted",
+                alloc.name()
+            );
+            assert!(state.node_is_up(alloc.node) || alloc.progress.status == AllocStatus::Unknown);
+        }
+    }
+}
+
+/// Once time has passed and nodes have obeyed: no service that could go elsewhere runs on meta that it rules out.
+pub(super) fn check_moved(state: &State) {
+    for alloc in
+        state.allocs(..).filter(|alloc| alloc.is_live() && alloc.next.is_none() && state.node_is_up(alloc.node))
+    {
+        let case = Case { absent: vec![alloc.id], ..Case::new(state, &alloc.job, &alloc.group) };
+        let node = &state.node(alloc.node).unwrap().info;
+        let on_meta = constraints(&case.job, &case.group)
+            .filter(|(_, rule)| matches!(rule.operator, Operator::Equal | Operator::NotEqual));
+        let misplaced =
+            on_meta.into_iter().any(|(_, rule)| rule.attribute.contains("meta.") && !case.passes(node, true, rule));
+        let is_current = alloc.revision == state.job(&alloc.job).unwrap().current.revision();
+        if misplaced && is_current && !case.job.kind.is_batch() && !case.group.ephemeral_disk.sticky {
+            assert!(!case.job.kind.is_system(), "{} was not stopped", alloc.name());
+            assert!(!state.nodes(..).any(|node| case.fits(node)), "{} was not moved", alloc.name());
+        }
+    }
+}
+
+/// Whether some node could take a copy after `remedy`: a new one, or one in place of a live allocation.
+pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: &Remedy) -> bool {
+    let unblocked = |absent: Vec<AllocId>| {
+        let mut case = Case { absent, ..Case::new(state, job, group) };
+        let mut nodes: Vec<_> = state.nodes(..).map(|node| Node::clone(node)).collect();
+        for node in &mut nodes {
+            mend(&mut case, node, remedy);
+        }
+        let at_home = |node: &Node| case.absent.iter().any(|&id| state.alloc(id).unwrap().node == node.id());
+        nodes.iter().any(|node| case.fits(node) || at_home(node) && case.meets_rules(node) && case.has_room(&node.info))
+    };
+    let own = state.allocs_of_job(job).filter(|alloc| alloc.is_live() && *alloc.group == *group);
+
+    unblocked(Vec::new()) || own.filter(|alloc| alloc.next.is_none()).any(|alloc| unblocked(vec![alloc.id]))
+}
+
+fn mend(case: &mut Case, node: &mut Node, remedy: &Remedy) {
+    let info = std::sync::Arc::make_mut(&mut node.info);
+    match remedy {
+        // Cores stand for shares of the whole, so processor time is freed from the reserve.
+        Remedy::MoreRoom { node, cpu, memory, disk } if node.id == info.id => {
+            info.reserved.cpu -= *cpu;
+            info.capacity.memory += *memory;
+            info.capacity.disk += *disk;
+        }
+        Remedy::MoreRoom { .. } => {}
+        Remedy::Without { condition, .. } => match &condition.requirement {
+            Requirement::Up => node.status = NodeStatus::Ready,
+            Requirement::Eligible => node.eligible = true,
+            Requirement::Pool(_) => case.job.node_pool = "all".into(),
+            Requirement::Datacenters(_) => case.job.datacenters = vec!["*".into()],
+            Requirement::Driver(driver) => drop(info.drivers.insert(driver.clone(), DriverHealth::Healthy)),
+            Requirement::Constraint(_) => {
+                let rule = &case.state.job(&case.job.key()).unwrap().job().constraints
+                    [(condition.at.as_ref().unwrap().line - FIRST_RULE_LINE) as usize];
+                case.job.constraints.retain(|other| other != rule);
+            }
+            other => panic!("{other} is no remedy"),
+        },
+    }
+}

@@ -1,0 +1,183 @@
+//! Tasks that fail, nodes that will not start them, and nodes that go away.
+
+use drover_model::progress::{AllocStatus, Hold};
+use drover_state::{Command, JobStatus, Retention};
+use serde_json::{Value, json};
+
+use super::fixtures::{job, node_id, service};
+use super::world::World;
+
+const SECOND: u64 = 1_000_000_000;
+
+/// The seconds between each failure and the next placement, for as long as there is one.
+fn delays(policy: Value) -> Vec<u64> {
+    let mut world = World::new(&["a"]);
+    world.run(&service("web").group("ReschedulePolicy", policy));
+    let next = |_| {
+        world.exit_all("web", 1);
+        world.collect(&Retention::default());
+        world.elect();
+        let delay = world.scheduler.next_wake()?.since(world.now).as_secs();
+        assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
+        world.wait(delay);
+        world.obey();
+        Some(delay)
+    };
+    (0..6).map_while(next).collect()
+}
+
+#[test]
+fn reschedule_follows_its_delay_function_and_its_limits() {
+    let growing = |function| json!({"Delay": 5 * SECOND, "DelayFunction": function, "MaxDelay": 35 * SECOND});
+    assert_eq!(delays(growing("constant")), [5; 6]);
+    assert_eq!(delays(growing("exponential")), [5, 10, 20, 35, 35, 35]);
+    assert_eq!(delays(growing("fibonacci")), [5, 5, 10, 15, 25, 35]);
+    let limited = |attempts| json!({"Unlimited": false, "Attempts": attempts, "Interval": 3600 * SECOND, "DelayFunction": "constant"});
+    assert_eq!(delays(limited(2)), [30, 30]);
+    assert_eq!(delays(limited(0)), [0; 0]);
+}
+
+#[test]
+fn a_failed_copy_goes_to_a_node_where_it_has_not_failed() {
+    let mut world = World::new(&["a", "b"]);
+    world.run(&service("web"));
+    let failed = world.only("web");
+    world.exit(&failed, 3);
+    world.wait(4);
+    insta::assert_snapshot!(world.why("web"));
+    world.wait(26);
+    assert_eq!((world.homes("web"), world.only("web").previous), ("b".into(), Some(failed.id)));
+}
+
+#[test]
+fn a_failed_system_copy_is_tried_again_on_its_node() {
+    let mut world = World::new(&["a"]);
+    world.run(&job("agent", "system"));
+    world.exit_all("agent", 1);
+    assert_eq!(world.homes("agent"), "");
+    world.wait(30);
+    assert_eq!(world.homes("agent"), "a");
+}
+
+#[test]
+fn a_stopped_allocation_is_placed_anew_once_it_has_exited() {
+    let mut world = World::new(&["a"]);
+    world.run(&service("web").port(80));
+    world.story();
+    world.stop_alloc(&world.only("web"));
+    assert_eq!(world.story(), ["place web.g[0] on a, to follow"]);
+}
+
+fn port_taken(dynamic: bool) -> Hold {
+    Hold::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 8080).into(), dynamic }
+}
+
+#[test]
+fn a_held_dynamic_port_is_drawn_again_but_not_in_a_tight_loop() {
+    let mut world = World::new(&["a"]);
+    world.submit(&service("web").port(0));
+    for _ in 0..3 {
+        let held = world.only("web");
+        world.hold(&held, port_taken(true));
+        assert_ne!(world.only("web").grant.ports, held.grant.ports);
+        world.command(&Command::Reports(world.orders()));
+    }
+    let held = world.only("web");
+    world.hold(&held, port_taken(true));
+    assert_eq!(world.only("web").id, held.id);
+    world.wait(10);
+    assert_ne!(world.only("web").id, held.id);
+}
+
+#[test]
+fn a_copy_whose_static_port_is_held_stays_until_another_node_can_take_it() {
+    let mut world = World::new(&["a"]);
+    world.submit(&service("web").port(8080));
+    let held = world.only("web");
+    world.hold(&held, port_taken(false));
+    world.wait(600);
+    assert_eq!(world.only("web").id, held.id);
+    insta::assert_snapshot!(world.why("web"));
+    world.join("b");
+    assert_eq!(world.homes("web"), "b");
+}
+
+#[test]
+fn a_node_that_disputes_a_rule_does_not_hold_a_copy_for_ever() {
+    let mut world = World::new(&["a"]);
+    world.submit(&service("web"));
+    world.hold(&world.only("web"), Hold::Mismatch { rule: "a rule".into() });
+    world.wait(10);
+    world.obey();
+    assert_eq!((world.homes("web"), world.queued("web")), (String::new(), 1));
+    world.wait(300);
+    assert_eq!(world.homes("web"), "a", "the node gets another chance");
+}
+
+#[test]
+fn work_on_a_lost_node_is_replaced_at_once_and_stays_lost() {
+    let mut world = World::new(&["a", "b"]);
+    world.run(&service("web"));
+    world.run(&job("agent", "system"));
+    let lost = world.only("web");
+    world.lose("a");
+    assert_eq!([world.homes("web"), world.homes("agent")], ["b", "b"]);
+    world.join("a");
+    world.report(&lost, lost.progress.clone());
+    assert_eq!([world.homes("web"), world.homes("agent")], ["b", "a b"]);
+    assert_eq!(world.state.alloc(lost.id).unwrap().progress.status, AllocStatus::Lost);
+}
+
+fn disconnected(policy: Value) -> World {
+    let mut world = World::new(&["a", "b"]);
+    world.run(&service("web").group("Disconnect", policy));
+    world.wait(5);
+    world.story();
+    world.lose("a");
+    world.obey();
+    world
+}
+
+#[test]
+fn a_copy_that_comes_back_in_time_is_reconciled_with_its_replacement() {
+    for (reconcile, kept) in
+        [("keep_original", "a"), ("keep_replacement", "b"), ("longest_running", "a"), ("best_score", "a")]
+    {
+        let mut world = disconnected(json!({"LostAfter": 60 * SECOND, "Reconcile": reconcile}));
+        assert_eq!(world.story(), ["disconnect web.g[0] on a", "place web.g[0] on b"]);
+        world.wait(59);
+        world.join("a");
+        world.obey();
+        world.wait(600);
+        assert_eq!((world.homes("web"), world.record("web").counts["g"].running), (kept.into(), 1), "{reconcile}");
+    }
+}
+
+#[test]
+fn a_disconnected_copy_is_lost_once_its_time_is_up() {
+    let mut world = disconnected(json!({"LostAfter": 60 * SECOND}));
+    world.story();
+    world.wait(60);
+    assert_eq!(world.story(), ["stop (NodeLost) web.g[0] on a"]);
+}
+
+#[test]
+fn a_copy_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
+    let mut world = disconnected(json!({"Replace": false}));
+    world.wait(100_000);
+    assert_eq!(world.only("web").progress.status, AllocStatus::Unknown);
+    world.join("a");
+    assert_eq!(world.only("web").progress.status, AllocStatus::Running);
+    world.lose("a");
+    world.command(&Command::PurgeNode(node_id("a")));
+    assert_eq!(world.homes("web"), "b");
+}
+
+#[test]
+fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
+    let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
+    world.wait(89);
+    assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
+    world.wait(1);
+    assert_eq!(world.homes("web"), "b");
+}

@@ -1,0 +1,12 @@
+//! The scheduler and the state together, driven as a leader drives them. A checker judges every plan.
+
+mod batch;
+mod checker;
+mod faults;
+mod fixtures;
+mod placing;
+mod random;
+mod reasons;
+mod rolling;
+mod waiting;
+mod world;
