@@ -8,6 +8,7 @@ mod commands;
 mod cluster;
 mod harness;
 mod machines;
+mod placement;
 mod tasks;
 mod tasks_calls;
 mod tasks_survival;

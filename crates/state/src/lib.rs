@@ -12,6 +12,8 @@ mod groups;
 mod jobs;
 mod nodes;
 mod plans;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 use drover_model::plan::SchedulerConfig;

@@ -22,6 +22,9 @@ use crate::cluster::{NodeSet, Slot};
 use crate::demand::Demand;
 use crate::survey::{Subject, Survey};
 
+/// How many draws of dynamic ports in a row are kept from being repeated.
+const DRAWS_REMEMBERED: usize = 16;
+
 /// A copy that is to get a new allocation.
 pub(crate) struct Want<'a> {
     pub(crate) copy: u32,
@@ -237,11 +240,19 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         Some(Choice { victims, ..slot.into() })
     }
 
+    /// The ports that the copy has just had. They are still in use, or held by another program.
+    fn ports_to_shun(&self, want: &Want) -> Vec<u16> {
+        let misses = |alloc: &&Alloc| {
+            let previous = self.subject.state.alloc(alloc.previous?)?;
+            (previous.stop == Some(StopCause::PortTaken)).then_some(&**previous)
+        };
+        let earlier = std::iter::successors(want.previous, misses).take(DRAWS_REMEMBERED);
+        earlier.flat_map(|alloc| &alloc.grant.ports).map(|port| port.number).collect()
+    }
+
     fn commit(&mut self, want: &Want, Choice { slot, victims, company }: Choice) -> bool {
         victims.iter().for_each(|victim| self.draft.vacate(victim));
-        // The ports of the allocation before may be the very ones that another program holds.
-        let old_ports: Vec<_> = want.previous.iter().flat_map(|it| &it.grant.ports).map(|port| port.number).collect();
-        let Some(grant) = self.draft.grant(slot, &self.site.demand, &old_ports) else {
+        let Some(grant) = self.draft.grant(slot, &self.site.demand, &self.ports_to_shun(want)) else {
             victims.iter().for_each(|victim| self.draft.restore(victim));
             return false;
         };

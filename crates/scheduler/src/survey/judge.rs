@@ -142,7 +142,7 @@ impl<'a, 'j> Judge<'a, 'j> {
     }
 
     fn live(&mut self, alloc: &Alloc, slot: Slot) -> Fate {
-        let fails = |rule: &usize| !self.rules[*rule].1.contains(slot) || self.surplus.contains(&(alloc.id, *rule));
+        let fails = |rule: &usize| self.breaks(alloc, slot, *rule);
         let mut failing = (0..self.rules.len()).filter(fails).peekable();
         let fails_any = failing.peek().is_some();
         let drifted = failing.find(|&rule| self.rules[rule].0.test.displaces_from(self.cluster.row(slot).profile()));
@@ -163,6 +163,23 @@ impl<'a, 'j> Judge<'a, 'j> {
             (_, Some(rule)) => Fate::Misplaced { rule, by_edit: false },
             (Some(hold), None) => self.held(alloc, hold),
             (None, None) => Fate::Kept,
+        }
+    }
+
+    /// Whether `alloc`, which is at `slot`, is against the rule at `position`.
+    fn breaks(&self, alloc: &Alloc, slot: Slot, position: usize) -> bool {
+        let (rule, nodes) = &self.rules[position];
+        match &rule.test {
+            Test::Limit(_) => self.surplus.contains(&(alloc.id, position)),
+            _ if nodes.contains(slot) => false,
+            // A rival that is stopping keeps new copies away, but is no reason for one to leave.
+            Test::AwayFrom(peer) => self.subject.state.allocs_on_node(alloc.node).any(|other| {
+                other.is_live()
+                    && other.job != alloc.job
+                    && other.job.namespace == alloc.job.namespace
+                    && peer.matches(&other.job.id)
+            }),
+            Test::Filter(_) | Test::Beside(_) => true,
         }
     }
 

@@ -1,10 +1,12 @@
 //! Tasks that fail, nodes that will not start them, and nodes that go away.
 
+use std::collections::BTreeSet;
+
 use drover_model::progress::{AllocStatus, Hold};
 use drover_state::{Command, JobStatus, Retention};
 use serde_json::{Value, json};
 
-use super::fixtures::{job, node_id, service};
+use super::fixtures::{job, node, node_id, service};
 use super::world::World;
 
 const SECOND: u64 = 1_000_000_000;
@@ -74,12 +76,15 @@ fn port_taken(dynamic: bool) -> Hold {
 
 #[test]
 fn a_held_dynamic_port_is_drawn_again_but_not_in_a_tight_loop() {
-    let mut world = World::new(&["a"]);
+    let mut info = node("a", "");
+    info.capacity.dynamic_ports = 20_000..=20_003;
+    let mut world = World::new(&[]);
+    world.join_as(info);
     world.submit(&service("web").port(0));
+    let mut drawn = BTreeSet::from([world.only("web").grant.ports[0].number]);
     for _ in 0..3 {
-        let held = world.only("web");
-        world.hold(&held, port_taken(true));
-        assert_ne!(world.only("web").grant.ports, held.grant.ports);
+        world.hold(&world.only("web"), port_taken(true));
+        assert!(drawn.insert(world.only("web").grant.ports[0].number), "a held port was drawn again");
         world.command(&Command::Reports(world.orders()));
     }
     let held = world.only("web");
