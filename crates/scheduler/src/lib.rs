@@ -4,10 +4,12 @@
 //!
 //! - `scheduler` hears of the change, keeps `cluster`, the index of nodes, in step, and puts the jobs that it concerns
 //!   on the `agenda`. Jobs that are `waiting` are put there only by an opening that could help them.
-//! - A `pass` looks at one job. `survey` says what is to become of each copy, and `place` finds nodes.
-//! - What finds none is a `shortage`, whose reasons come from `explain`.
+//! - A `pass` looks at one job. `survey` says what is to become of each copy, `rollout` how many may be
+//!   disturbed now, and `place` finds their nodes.
+//! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
 
 mod agenda;
+mod backlog;
 mod cluster;
 mod demand;
 mod dice;
@@ -17,6 +19,7 @@ mod peers;
 mod place;
 mod preview;
 mod profile;
+mod rollout;
 mod rules;
 mod scheduler;
 mod shortage;

@@ -7,13 +7,14 @@ use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Change, Job, change};
 use drover_model::plan::Plan;
 use drover_model::reason::Unplaced;
-use drover_model::version::Source;
+use drover_model::version::{Revision, Source};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
 use crate::cluster::Cluster;
 use crate::dice::Dice;
-use crate::pass::{Pace, pass};
+use crate::pass::pass;
+use crate::rollout::Pace;
 use crate::survey::Subject;
 
 /// The whole of a rollout, and not only its first step.
@@ -50,33 +51,38 @@ pub fn preview(
     let mut trial = state.clone();
     trial.apply(now, &Command::RegisterJob { job: job.clone(), source, expected: None, eval: EvalId::default() })?;
     let (mut cluster, mut dice) = (Cluster::new(&trial), Dice::new(0, trial.index()));
-    let mut tally =
-        Tally { before: state, job, preview: Preview::default(), touched: BTreeSet::new(), edited: BTreeMap::new() };
+    let mut reckoning = Reckoning {
+        before: state,
+        job,
+        preview: Preview::default(),
+        touched: BTreeSet::new(),
+        edited: BTreeMap::new(),
+    };
     while let Some(plan) = Subject::new(&trial, &key, now)
         .and_then(|subject| pass(&subject, &mut cluster, &mut dice, Pace::AllAtOnce).plan)
     {
-        tally.add(&plan);
+        reckoning.add(&plan);
         if let Some(rest) = plan.rest {
-            tally.preview.unplaced = rest.unplaced;
+            reckoning.preview.unplaced = rest.unplaced;
             break;
         }
         for change in trial.apply(now, &Command::Plan(plan))? {
             cluster.observe(&trial, &change);
         }
     }
-    Ok(tally.finish(&trial))
+    Ok(reckoning.finish(&trial))
 }
 
-struct Tally<'a> {
+struct Reckoning<'a> {
     before: &'a State,
     job: &'a Job,
     preview: Preview,
     touched: BTreeSet<AllocId>,
     /// Whether each group differs at all from each earlier version.
-    edited: BTreeMap<(drover_model::version::Revision, Arc<str>), bool>,
+    edited: BTreeMap<(Revision, Arc<str>), bool>,
 }
 
-impl Tally<'_> {
+impl Reckoning<'_> {
     fn group(&mut self, name: &Arc<str>) -> &mut Updates {
         self.preview.groups.entry(name.clone()).or_default()
     }

@@ -14,7 +14,8 @@ use drover_state::{Change, JobRecord, State};
 use crate::agenda::Agenda;
 use crate::cluster::{Cluster, Rank, Slot};
 use crate::dice::Dice;
-use crate::pass::{Outcome, Pace, pass};
+use crate::pass::{Outcome, pass};
+use crate::rollout::Pace;
 use crate::survey::{Recall, Subject};
 use crate::waiting::Waiting;
 
@@ -127,16 +128,15 @@ impl Scheduler {
     fn job_changed(&mut self, state: &State, job: &JobKey) {
         self.waiting.leave(job);
         self.agenda.add(state, job);
-        match state.job(job) {
-            Some(record) if record.job().kind.is_system() && !record.current.stopped => {
-                self.system_jobs.insert(job.clone());
-            }
-            Some(_) => drop(self.system_jobs.remove(job)),
-            None => {
-                self.system_jobs.remove(job);
-                self.agenda.set_recall(job, Recall::default());
-                self.note_departure(job);
-            }
+        let record = state.job(job);
+        if record.is_some_and(|record| record.job().kind.is_system() && !record.current.stopped) {
+            self.system_jobs.insert(job.clone());
+        } else {
+            self.system_jobs.remove(job);
+        }
+        if record.is_none() {
+            self.agenda.set_recall(job, Recall::default());
+            self.note_departure(job);
         }
     }
 

@@ -172,9 +172,9 @@ impl Waiting {
         if let Some(old) = std::mem::replace(&mut line.turn, turn.clone()) {
             self.turns.remove(&(old, id));
         }
-        match turn {
-            Some(rank) => drop(self.turns.insert((rank, id))),
-            None => line.openings.clear(),
+        if turn.is_none() {
+            line.openings.clear();
         }
+        self.turns.extend(turn.map(|rank| (rank, id)));
     }
 }

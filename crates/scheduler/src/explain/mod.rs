@@ -16,8 +16,8 @@ pub(crate) use self::sieve::Sieve;
 use self::standing::standing;
 use crate::cluster::{Cluster, NodeSet};
 use crate::dice::Dice;
-use crate::pass::{Pace, place_group, survey_all};
 use crate::place::{Draft, Purpose, Site};
+use crate::rollout::{Pace, place_group};
 use crate::shortage::Shortage;
 use crate::survey::{Copy, Fate, Recall, Subject, Survey};
 
@@ -64,7 +64,7 @@ pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
 
 /// Each group's account, with every copy listed.
 fn accounts(subject: &Subject, cluster: &mut Cluster, node: Option<NodeId>) -> Vec<GroupWhy> {
-    let surveys = survey_all(subject, cluster);
+    let surveys = subject.surveys(cluster);
     let mut dice = Dice::new(0, subject.state.index());
     let account = |survey: &Survey| {
         let mut draft = Draft::new(subject, cluster, &mut dice);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use drover_model::job::{FieldPath, NodeFacts, Target};
+use drover_model::job::{FieldPath, NodeFacts, Resources, Target};
 use drover_model::node::DriverHealth;
 use drover_model::reason::{Condition, Found, Hurdle, Lack, Miss, Remedy, Requirement, UnknownKey};
 
@@ -203,7 +203,7 @@ fn least<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 /// What `demand` asks of a node, part by part, with the place in the job that asks most of it.
 fn room_steps(survey: &Survey, demand: &Demand, cluster: &Cluster) -> Vec<(Requirement, FieldPath, NodeSet)> {
     let (group, Room { cpu, memory, disk }, none) = (FieldPath::group(survey.position), demand.room, Room::default());
-    let greediest = |field: &str, amount: fn(&drover_model::job::Resources) -> u64| {
+    let greediest = |field: &str, amount: fn(&Resources) -> u64| {
         let task = group.each("Tasks", &survey.group.tasks).min_by_key(|(_, task)| Reverse(amount(&task.resources)));
         task.map_or_else(|| group.clone(), |(path, _)| path.field("Resources").field(field))
     };
@@ -230,12 +230,11 @@ fn room_steps(survey: &Survey, demand: &Demand, cluster: &Cluster) -> Vec<(Requi
         row.ledger.port_lacking(&row.supply, demand).into_iter().for_each(|port| passes[port].remove(slot));
     }
     for (port, passes) in demand.ports.iter().zip(passes) {
-        let written = group.each("Networks", &survey.group.networks).flat_map(|(path, network)| {
+        let mut written = group.each("Networks", &survey.group.networks).flat_map(|(path, network)| {
             path.each("ReservedPorts", &network.reserved_ports).chain(path.each("DynamicPorts", &network.dynamic_ports))
         });
-        let path = { written }
-            .find(|(_, written)| written.label == *port.label)
-            .map_or_else(|| group.clone(), |(path, _)| path);
+        let path =
+            written.find(|(_, written)| written.label == *port.label).map_or_else(|| group.clone(), |(path, _)| path);
         steps.push((Requirement::Port { label: port.label.to_string(), number: port.fixed }, path, passes));
     }
     steps

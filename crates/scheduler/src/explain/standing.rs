@@ -28,41 +28,34 @@ pub(super) fn standing(
         }
         (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None },
         _ if !subject.state.node_is_up(alloc.node) => Standing::Unknown,
-        (&Fate::Misplaced { rule, by_edit }, _) if alloc.progress.status == AllocStatus::Running => {
-            let kind = subject.record.job().kind;
-            let stays = match () {
-                () if kind.is_batch() && !by_edit => Stay::Finishing,
-                () if survey.has_data() && !by_edit => Stay::HasData,
-                () if kind.is_system() => Stay::StopsInTurn,
-                () if stranded => Stay::NowhereToGo,
-                () => Stay::MovesInTurn,
-            };
-            let row = cluster.slot(alloc.node).map(|slot| cluster.row(slot));
-            row.map_or(Standing::Unknown, |row| Standing::Misplaced {
-                broken: broken(&survey.rules[rule].0, row),
-                stays,
-            })
-        }
+        (&Fate::Misplaced { rule, stays }, _) => match (reported(alloc), cluster.slot(alloc.node)) {
+            (Standing::Running { .. }, Some(slot)) => Standing::Misplaced {
+                broken: broken(&survey.rules[rule].0, cluster.row(slot)),
+                stays: match stays {
+                    Some(stays) => stays,
+                    None if subject.record.job().kind.is_system() => Stay::StopsInTurn,
+                    None if stranded => Stay::NowhereToGo,
+                    None => Stay::MovesInTurn,
+                },
+            },
+            (standing, _) => standing,
+        },
         _ => reported(alloc),
     }
 }
 
+fn is_restarting(task: &TaskState) -> bool {
+    let mut since_start = task.events.iter().rev().take_while(|event| event.what != Happening::Started);
+    task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.what, Happening::Restarting { .. }))
+}
+
 fn reported(alloc: &Alloc) -> Standing {
-    let restarts = |task: &&TaskState| {
-        let latest = task
-            .events
-            .iter()
-            .rev()
-            .find(|event| matches!(event.what, Happening::Restarting { .. } | Happening::Started));
-        task.phase != TaskPhase::Running
-            && task.phase != TaskPhase::Dead
-            && latest.is_some_and(|event| event.what != Happening::Started)
-    };
     if let Some(hold) = &alloc.progress.hold {
         Standing::Held((**hold).clone())
     } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {
         Standing::AwaitsPrevious(previous)
-    } else if let Some(failure) = alloc.progress.tasks.iter().filter(restarts).find_map(last_failure) {
+    } else if let Some(failure) = alloc.progress.tasks.iter().filter(|task| is_restarting(task)).find_map(last_failure)
+    {
         Standing::Restarting(failure)
     } else if alloc.progress.status == AllocStatus::Running {
         Standing::Running { preferred: Vec::new() }

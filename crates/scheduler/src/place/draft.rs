@@ -76,6 +76,10 @@ impl<'c> Draft<'c> {
             Chore::Update(id) => self.plan.update.push(id),
             Chore::Disconnect(id) => self.plan.disconnect.push(id),
             Chore::Reconnect(id) => self.plan.reconnect.push(id),
+            Chore::TakeBack { original, replacement } => {
+                self.plan.stop.push((replacement, StopCause::Duplicate));
+                self.plan.reconnect.push(original);
+            }
         }
     }
 

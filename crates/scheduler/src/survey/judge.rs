@@ -6,6 +6,7 @@ use std::time::Duration;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Change, Group, JobKind, Reschedule, change};
 use drover_model::progress::Hold;
+use drover_model::reason::Stay;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Timestamp};
 
@@ -150,7 +151,7 @@ impl<'a, 'j> Judge<'a, 'j> {
         if let Some(edit) = self.edits.get(&alloc.revision) {
             let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| edit.replaces));
             return match excluded_by {
-                Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, by_edit: true },
+                Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, stays: None },
                 None if !edit.replaces => self.chore(Chore::Update(alloc.id)),
                 _ => Fate::Outdated,
             };
@@ -160,7 +161,7 @@ impl<'a, 'j> Judge<'a, 'j> {
         match (hold, drifted) {
             (Some(Hold::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
             (_, Some(_)) if unstarted => self.stop(alloc, StopCause::NoLongerMatches),
-            (_, Some(rule)) => Fate::Misplaced { rule, by_edit: false },
+            (_, Some(rule)) => Fate::Misplaced { rule, stays: self.reason_to_stay() },
             (Some(hold), None) => self.held(alloc, hold),
             (None, None) => Fate::Kept,
         }
@@ -181,6 +182,15 @@ impl<'a, 'j> Judge<'a, 'j> {
             }),
             Test::Filter(_) | Test::Beside(_) => true,
         }
+    }
+
+    /// What keeps the group's copies on nodes that have stopped matching. Only an edit overrides it.
+    fn reason_to_stay(&self) -> Option<Stay> {
+        let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
+        let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
+        let has_data =
+            ephemeral_disk.sticky || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts);
+        if self.kind.is_batch() { Some(Stay::Finishing) } else { has_data.then_some(Stay::HasData) }
     }
 
     fn held(&mut self, alloc: &Alloc, hold: &Hold) -> Fate {

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Group, JobKind};
+use drover_model::reason::Stay;
 use drover_model::{AllocId, JobKey, NodeId, Timestamp};
 use drover_state::{JobRecord, JobStatus, State};
 
@@ -46,6 +47,10 @@ impl<'a> Subject<'a> {
         if self.record.current.stopped { &[] } else { &self.record.job().groups }
     }
 
+    pub(crate) fn surveys(&self, cluster: &Cluster) -> Vec<Survey<'a>> {
+        (0..self.groups().len()).map(|position| Survey::new(self, cluster, position)).collect()
+    }
+
     pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
         self.allocs.get(group.name.as_str()).map_or(&[], Vec::as_slice)
     }
@@ -74,6 +79,11 @@ pub(crate) enum Chore {
     Update(AllocId),
     Disconnect(AllocId),
     Reconnect(AllocId),
+    /// Reconnects `original`, and stops the allocation that replaced it.
+    TakeBack {
+        original: AllocId,
+        replacement: AllocId,
+    },
 }
 
 /// What is to become of a copy.
@@ -93,10 +103,10 @@ pub(crate) enum Fate {
     },
     /// It must be replaced to run the current version.
     Outdated,
-    /// Its node breaks the rule at this position. `by_edit`: because the rule is new, and not because the node changed.
+    /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
     Misplaced {
         rule: usize,
-        by_edit: bool,
+        stays: Option<Stay>,
     },
     /// A static port has kept it from starting for long enough to try another node.
     Stuck,
@@ -158,12 +168,14 @@ impl<'a> Lineage<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn new(subject: &Subject<'a>, cluster: &Cluster, position: usize) -> Self {
+    fn new(subject: &Subject<'a>, cluster: &Cluster, position: usize) -> Self {
         let group = &subject.groups()[position];
         let rules: Vec<_> = rules_of(&subject.record.current, position)
             .into_iter()
-            .map(|rule| (passing(subject.state, cluster, subject.key, &rule.test), rule))
-            .map(|(nodes, rule)| (rule, nodes))
+            .map(|rule| {
+                let nodes = passing(subject.state, cluster, subject.key, &rule.test);
+                (rule, nodes)
+            })
             .collect();
         let is_system = subject.record.job().kind.is_system();
         // Once a sysbatch job has ended, only submitting it again takes it to more nodes.

@@ -1,7 +1,6 @@
 //! How many copies may be disturbed right now, under `update` and `migrate`.
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::job::Group;
 
 use super::health::healthy_at;
 use super::{Recall, Subject, Survey};
@@ -53,12 +52,5 @@ impl Survey<'_> {
 
     fn heads(&self) -> impl Iterator<Item = &Alloc> {
         self.copies.iter().filter_map(|copy| copy.head)
-    }
-
-    /// Whether its copies keep data on their nodes, so that only an edit may move them.
-    pub(crate) fn has_data(&self) -> bool {
-        let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
-        let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
-        ephemeral_disk.sticky || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts)
     }
 }

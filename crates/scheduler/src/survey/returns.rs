@@ -98,8 +98,7 @@ impl Judge<'_, '_> {
     }
 
     fn take_back(&mut self, original: &Alloc, replacement: &Alloc) {
-        self.stop(replacement, StopCause::Duplicate);
-        self.chore(Chore::Reconnect(original.id));
+        self.chore(Chore::TakeBack { original: original.id, replacement: replacement.id });
     }
 
     fn prefers_original(&self, original: &Alloc, replacement: &Alloc) -> bool {

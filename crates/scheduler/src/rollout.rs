@@ -1,0 +1,110 @@
+//! Acting on one group's survey, at the pace that its job allows.
+
+use std::cmp::Reverse;
+
+use drover_model::alloc::StopCause;
+
+use crate::place::{Draft, Placer, Purpose, Want};
+use crate::survey::health::may_be_serving;
+use crate::survey::{Chore, Copy, Fate, Recall, Subject, Survey};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Within the limits of `update` and `migrate`.
+    Rolling,
+    /// The whole rollout in one go, to show what it comes to.
+    AllAtOnce,
+}
+
+/// Stops for a system job's copies on nodes that no longer match, as many as are due.
+pub(crate) fn system_stops(subject: &Subject, survey: &Survey, pace: Pace, recall: &mut Recall) -> Vec<Chore> {
+    let leaves = |copy: &&Copy| copy.node.is_some() && matches!(copy.fate, Fate::Misplaced { stays: None, .. });
+    let mut leaving: Vec<_> = survey.copies.iter().filter(leaves).filter_map(|copy| copy.head).collect();
+    if !leaving.is_empty() && pace == Pace::Rolling {
+        recall.on_report = true;
+        leaving.truncate(survey.migrate_allowance(subject, recall));
+    }
+    leaving.iter().map(|alloc| Chore::Stop(alloc.id, StopCause::NoLongerMatches)).collect()
+}
+
+/// The copies of a group that should get a new allocation, now or when their turn comes.
+fn wants<'s>(subject: &Subject, survey: &'s Survey) -> Vec<Want<'s>> {
+    let moving =
+        if survey.group.migrate.overlap { Purpose::Overlap } else { Purpose::Move(StopCause::NoLongerMatches) };
+    let want = |copy: &'s Copy| {
+        let same_version = copy.head.filter(|head| head.revision == subject.record.current.revision());
+        let history = same_version.filter(|head| head.stop != Some(StopCause::Requested));
+        let history = history.map_or(&[][..], |head| &head.reschedules);
+        let (purpose, attempts) = match &copy.fate {
+            Fate::Vacant | Fate::Unknown { replace: true } => (Purpose::Start, history),
+            Fate::Failed(retry) if retry.at <= subject.now => (Purpose::Start, &retry.attempts[..]),
+            Fate::Outdated => (Purpose::Update, history),
+            Fate::Misplaced { stays: None, .. } if copy.node.is_none() => (moving, history),
+            Fate::Stuck => (Purpose::Move(StopCause::Refused), history),
+            _ => return None,
+        };
+        Some(Want { copy: copy.number, node: copy.node, previous: copy.head, purpose, attempts })
+    };
+    survey.copies.iter().filter_map(want).collect()
+}
+
+/// Places what is due of one group. Returns what is due but has no node.
+pub(crate) fn place_group<'s>(
+    subject: &Subject,
+    survey: &'s Survey,
+    draft: &mut Draft,
+    pace: Pace,
+    recall: &mut Recall,
+) -> Vec<Want<'s>> {
+    let wants = wants(subject, survey);
+    if wants.is_empty() || draft.is_full() {
+        return wants;
+    }
+    let mut placer = Placer::new(subject, survey, draft, &wants);
+    let (starts, others): (Vec<_>, Vec<_>) = wants.into_iter().partition(|want| want.purpose == Purpose::Start);
+    let (updates, moves): (Vec<_>, Vec<_>) = others.into_iter().partition(|want| want.purpose == Purpose::Update);
+    // A copy that was there in the current version already counts against the limit of `update`.
+    let current = subject.record.current.revision();
+    let fresh =
+        |wants: &[Want]| wants.iter().filter(|want| want.previous.is_none_or(|it| it.revision != current)).count();
+
+    let fresh_before = fresh(&starts);
+    let mut left = placer.start_all(starts);
+    let started = fresh_before - fresh(&left);
+
+    let paced = pace == Pace::Rolling;
+    if !updates.is_empty() {
+        let allowance = if paced { survey.update_allowance(subject, recall) } else { usize::MAX };
+        left.extend(roll(&mut placer, updates, allowance.saturating_sub(started), recall));
+    }
+    if !moves.is_empty() {
+        let allowance = if paced { survey.migrate_allowance(subject, recall) } else { usize::MAX };
+        left.extend(roll(&mut placer, moves, allowance, recall));
+    }
+    left
+}
+
+/// Replaces up to `allowance` running copies, and any that are not running. Returns those due that have no node.
+fn roll<'s>(placer: &mut Placer, mut wants: Vec<Want<'s>>, mut allowance: usize, recall: &mut Recall) -> Vec<Want<'s>> {
+    let is_up = |want: &Want| want.previous.is_some_and(may_be_serving);
+    // The versions that came latest are the least proven.
+    wants.sort_by_key(|want| (is_up(want), Reverse(want.previous.map(|alloc| alloc.revision))));
+    let (mut down, mut up) = (Vec::new(), Vec::new());
+    for want in wants {
+        if placer.is_full() || allowance == 0 && is_up(&want) {
+            recall.on_report = true;
+            break;
+        }
+        if placer.place(&want) {
+            allowance = allowance.saturating_sub(1);
+            recall.on_report |= want.purpose == Purpose::Overlap;
+        } else if is_up(&want) {
+            up.push(want);
+        } else {
+            down.push(want);
+        }
+    }
+    recall.on_report |= up.len() > allowance;
+    up.truncate(allowance);
+    down.into_iter().chain(up).collect()
+}
