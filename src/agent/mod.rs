@@ -146,7 +146,6 @@ fn api_config(settings: &Settings, server: Option<&server::Started>) -> drover_a
         allowed_hosts: settings.http_allowed_hosts.clone(),
         connections_per_client: settings.http_connections_per_client,
         bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
-        ..drover_api::Config::default()
     }
 }
 

@@ -19,6 +19,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::office::Office;
 use crate::raft::{Member, Raft, StoredMembership, Types};
@@ -52,6 +53,7 @@ pub struct Parts {
     pub(crate) credentials: Mutex<Option<Credentials>>,
     pub(crate) office: watch::Sender<Option<Arc<Office>>>,
     pub(crate) relayed: mpsc::Sender<Relayed>,
+    pub(crate) stopping: CancellationToken,
 }
 
 /// The cluster's authority, opened, and when this server's certificate from it is due.

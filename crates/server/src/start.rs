@@ -19,6 +19,7 @@ use openraft::{EntryPayload, Membership};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::handle::Parts;
 use crate::raft::peers::Peers;
@@ -134,6 +135,7 @@ impl Server {
             credentials: Mutex::default(),
             office: watch::Sender::new(None),
             relayed: relay,
+            stopping: CancellationToken::new(),
             config,
         }));
         Ok(Running { server: server.clone(), relayed, work: server.work(tasks, listener).boxed() })
@@ -159,6 +161,7 @@ impl Server {
         if let Ok(heir) = self.transfer_leadership(None).await {
             tracing::info!("handed the lead to {}", heir.member.name);
         }
+        self.stopping.cancel();
         let _ = self.raft.shutdown().await;
     }
 }

@@ -78,11 +78,13 @@ pub(crate) async fn run(server: &Server) -> Infallible {
         tracing::info!("this server leads, in term {term}");
         tokio::select! {
             biased;
+            () = server.stopping.cancelled() => break,
             _ = server.until_raft(|metrics| leading(metrics) != Some(term)) => tracing::info!("this server no longer leads"),
             never = steward::run(server) => match never {},
             never = keep_open(server, term) => match never {},
         }
     }
+    std::future::pending().await
 }
 
 async fn keep_open(server: &Server, term: u64) -> Infallible {

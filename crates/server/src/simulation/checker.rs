@@ -112,9 +112,17 @@ pub(super) fn unrest(world: &World) -> Option<String> {
     }
     for (key, record) in state.jobs() {
         let wanted = if record.current.stopped { 0 } else { record.job().groups[0].count as usize };
-        let done = if record.job().kind.is_batch() { AllocStatus::Complete } else { AllocStatus::Running };
-        let current = state.allocs_of_job(key).filter(|alloc| alloc.revision == record.current.revision());
-        let settled = current.filter(|alloc| alloc.stop.is_none() && alloc.progress.status == done).count();
+        let is_settled = |alloc: &&Arc<Alloc>| match alloc.progress.status {
+            AllocStatus::Running => alloc.stop.is_none() && alloc.revision == record.current.revision(),
+            // A batch copy that has run this very task need not run again for a change of count.
+            AllocStatus::Complete if record.job().kind.is_batch() => {
+                let ran = &state.version(alloc.revision).unwrap().job;
+                (alloc.copy as usize) < wanted && ran.groups[0].tasks == record.job().groups[0].tasks
+            }
+            _ => false,
+        };
+        let settled: BTreeSet<_> = state.allocs_of_job(key).filter(is_settled).map(|alloc| alloc.copy).collect();
+        let settled = settled.len();
         if settled != wanted || record.unplanned {
             return Some(format!("{key} has {settled} of {wanted} copies: {:?}", record.backlog));
         }

@@ -19,6 +19,8 @@ pub(super) const MEMORY: Mib = Mib(2048);
 pub(super) struct Premises {
     pub(super) membership: Option<Membership>,
     pub(super) work: BTreeMap<AllocId, Progress>,
+    /// Reports that it has no business making, and makes at its next chance.
+    pub(super) hearsay: Vec<Report>,
 }
 
 impl Premises {
@@ -29,6 +31,7 @@ impl Premises {
     fn follow(&mut self, assigned: Assigned, uplink: &Uplink, clock: Clock) {
         let Assigned { whole, allocs, forgotten } = assigned;
         self.work.retain(|id, _| !forgotten.contains(id) && (!whole || allocs.iter().any(|alloc| alloc.id == *id)));
+        self.hearsay.drain(..).for_each(|report| uplink.report(report));
         for alloc in allocs {
             let progress = self.work.entry(alloc.id).or_default();
             advance(progress, &alloc, clock);
@@ -47,7 +50,7 @@ fn advance(progress: &mut Progress, alloc: &Assignment, clock: Clock) {
         _ => (AllocStatus::Running, TaskPhase::Running),
     };
     let task = TaskState { name: "t".into(), phase, started: Some(clock.now()), ..TaskState::default() };
-    *progress = Progress { status, hold: None, tasks: vec![task] };
+    *progress = Progress { status, tasks: vec![task], ..Progress::default() };
 }
 
 pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mutex<Premises>>) {

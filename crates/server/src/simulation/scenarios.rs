@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drover_model::node::NodeStatus;
+use drover_model::progress::{AllocStatus, Progress, Report};
 use drover_model::{AllocId, EvalId, JobKey};
 use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;
@@ -41,6 +42,15 @@ impl World {
         world.settle();
         let running = world.running();
         (world, running)
+    }
+
+    /// Writes until no server has the start of the log any more.
+    fn outgrow_the_log(&mut self) {
+        for number in 0..100 {
+            self.submit(&format!("job-{number}"), 0);
+            self.run_for(SECOND / 10);
+        }
+        assert!(self.servers().all(|(_, server)| server.log.is_purged()));
     }
 
     fn running(&self) -> BTreeSet<AllocId> {
@@ -126,10 +136,7 @@ fn a_silent_node_is_down_after_its_ttl_and_grace_and_its_stale_copy_stops_on_ret
 #[test]
 fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_removed() {
     let (mut world, _) = World::serving(5, 3);
-    (0..60).for_each(|number| world.submit(&format!("job-{number}"), 0));
-    world.until("the log is purged", |world| {
-        world.servers().all(|(_, server)| server.raft_figures().snapshot_index > 20)
-    });
+    world.outgrow_the_log();
     let (dead, needed) = (world.leader().unwrap(), world.state().index());
     world.cut_power(dead);
     let new = world.add_server(0, 0..3);
@@ -161,6 +168,22 @@ fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one(
     world.settle();
     assert!(world.server(1).unwrap().members().iter().all(|member| member.id != old));
     assert_eq!(world.running(), running);
+}
+
+#[test]
+fn a_node_is_told_of_its_own_work_alone_and_can_report_on_no_other() {
+    let (mut world, running) = World::serving(16, 1);
+    let [own, other] = [0, 1].map(|node| world.premises().nth(node).unwrap().clone());
+    assert_eq!([&own, &other].map(|premises| lock(premises).work.len()), [1, 1]);
+    let alloc = lock(&other).running().next().unwrap();
+    lock(&own)
+        .hearsay
+        .push(Report { alloc, progress: Progress { status: AllocStatus::Failed, ..Progress::default() } });
+    world.kill(1);
+    world.boot(1);
+    world.run_for(SECOND * 30);
+    assert!(lock(&own).hearsay.is_empty(), "it was not sent");
+    assert_eq!((world.state().alloc(alloc).unwrap().progress.status, world.running()), (AllocStatus::Running, running));
 }
 
 #[test]
@@ -291,15 +314,14 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
         (|files| drop(files.remove("snapshot")), "\"snapshot\" is missing"),
     ];
     let (mut world, _) = World::serving(14, 1);
-    (0..60).for_each(|number| world.submit(&format!("job-{number}"), 0));
-    world.run_for(SECOND * 5);
+    world.outgrow_the_log();
     world.kill(0);
     let whole = lock(&world.disk(0).0).files.clone();
     for (harm, message) in harms {
         lock(&world.disk(0).0).files = whole.clone();
         harm(&mut lock(&world.disk(0).0).files);
         world.boot(0);
-        world.until("it gives up", |world| world.hosts[0].fatal.is_some());
+        world.until(message, |world| world.hosts[0].fatal.is_some());
         let fatal = world.hosts[0].fatal.as_ref().unwrap();
         assert!(fatal.contains(message), "{fatal}");
     }
@@ -308,13 +330,14 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
 #[test]
 fn state_and_disk_stay_bounded_as_work_comes_and_goes() {
     let (mut world, _) = World::serving(15, 1);
-    for round in 0..150 {
+    for round in 0..100 {
         world.submit("churn", 3);
         world.settle();
         let eval = EvalId::from_bits(world.random.u128(..));
         world.write(&Command::StopJob { job: JobKey::new("default", "churn"), purge: round % 2 == 1, eval });
+        world.run_for(SECOND);
         let bytes: usize = lock(&world.disk(0).0).files.values().map(Vec::len).sum();
-        assert!(bytes < 400 << 10, "{bytes} bytes on disk after {round} rounds");
+        assert!(bytes < 300 << 10, "{bytes} bytes on disk after {round} rounds");
     }
     world.settle();
     world.ask_leader(|server| async move { server.collect_garbage().await });
