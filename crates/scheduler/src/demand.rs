@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::Grant;
 use drover_model::job::{Group, Network, NodeFacts, Port, Target};
+use drover_model::node::DEFAULT_HOST_NETWORK;
 use drover_model::{Mhz, Mib};
 
 use crate::profile::Profile;
@@ -37,7 +38,12 @@ impl Room {
     /// One figure by which to compare rooms: the sum of its shares of `whole`, in thousandths.
     pub(crate) fn size_beside(self, whole: Room) -> u64 {
         let share = |(part, whole): (u64, u64)| part.saturating_mul(1000).div_ceil(whole.max(1));
-        self.amounts().into_iter().zip(whole.amounts()).map(share).fold(0, u64::saturating_add)
+        self.amounts()
+            .into_iter()
+            .zip(whole.amounts())
+            .filter(|&(part, _)| part > 0)
+            .map(share)
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -121,6 +127,11 @@ impl PortDemand {
             shared: port.ignore_collision,
             network: reference.map_or_else(|| HostNetwork::Named(name.clone()), HostNetwork::NamedBy),
         }
+    }
+
+    /// Whether it is dynamic, and on the default network.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.fixed.is_none() && matches!(&self.network, HostNetwork::Named(name) if name == DEFAULT_HOST_NETWORK)
     }
 
     /// The name of its host network on `node`.

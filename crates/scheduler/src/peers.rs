@@ -82,9 +82,12 @@ impl Relation {
 }
 
 fn links(job: &Job, operator: Operator) -> Vec<Link> {
-    let of_group = |group| {
-        let written = job.constraints_of(group).into_iter().filter(move |(_, rule)| rule.operator == operator);
-        written.filter_map(move |(_, constraint)| match constraint.rule() {
+    let of_group = |group: usize| {
+        let of_tasks = job.groups[group].tasks.iter().flat_map(|task| &task.constraints);
+        let written = job.constraints.iter().chain(&job.groups[group].constraints).chain(of_tasks);
+        written.filter(move |constraint| constraint.operator == operator).filter_map(move |constraint| match constraint
+            .rule()
+        {
             Ok(Rule::Beside(peer) | Rule::AwayFrom(peer)) => Some(Link { group, peer }),
             _ => None,
         })

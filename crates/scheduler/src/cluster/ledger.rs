@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use drover_model::Mhz;
 use drover_model::alloc::{Grant, PortGrant};
-use drover_model::node::{HostAddress, NodeInfo};
+use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress, NodeInfo};
 
 use crate::demand::{Demand, PortDemand, Room};
 use crate::profile::Profile;
@@ -16,6 +16,8 @@ pub(crate) struct Supply {
     pub(crate) room: Room,
     /// The processor time that one core stands for.
     core: Mhz,
+    /// At least this many dynamic ports can be given on the default network.
+    plain_ports: usize,
 }
 
 impl Supply {
@@ -28,7 +30,12 @@ impl Supply {
             memory: capacity.memory - reserved.memory,
             disk: capacity.disk - reserved.disk,
         };
-        Self { profile, room, core }
+        let plain_ports =
+            capacity.addresses.iter().find(|address| address.network == DEFAULT_HOST_NETWORK).map_or(0, |address| {
+                let kept = reserved.ports.iter().chain(&address.reserved_ports).map(ExactSizeIterator::len).sum();
+                capacity.dynamic_ports.len().saturating_sub(kept)
+            });
+        Self { profile, room, core, plain_ports }
     }
 
     /// The room that `demand` takes here.
@@ -85,6 +92,11 @@ impl Ledger {
 
     /// The position of the first port of `demand` that cannot be given.
     pub(crate) fn port_lacking(&self, supply: &Supply, demand: &Demand) -> Option<usize> {
+        // This is asked of many nodes at a time, and counting nearly always settles it.
+        let plenty = self.ports.len() + demand.ports.len() <= supply.plain_ports;
+        if plenty && demand.ports.iter().all(PortDemand::is_plain) {
+            return None;
+        }
         self.find_ports(supply, demand, &[], || 0).err()
     }
 

@@ -155,7 +155,7 @@ impl Cluster {
 
     /// `nodes` by packing rank, then slot. Only as many are looked at as are asked for.
     pub(crate) fn in_packing_order<'a>(&'a self, nodes: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
-        let tiers = (0..=FULL).map(|rank| &self.tiers[self.flip(rank)]).filter(|tier| !tier.is_empty());
+        let tiers = (0..=FULL).map(|rank| &self.tiers[self.flip(rank)]).filter(|tier| !tier.is_disjoint(nodes));
         tiers.flat_map(|tier| {
             let mut tier = tier.clone();
             tier.intersect_with(nodes);

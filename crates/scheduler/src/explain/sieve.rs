@@ -140,11 +140,9 @@ impl<'s> Sieve<'s> {
                 fewer.last().into_iter().for_each(|fewer| these[0].union_with(fewer));
             }
         }
-        let Some(mut nodes) = within.into_iter().skip(1).find(|nodes| !nodes.is_clear()) else { return Vec::new() };
-        let mut lawful = self.passing(&nodes, |step| step.condition.requirement.dimension().is_none());
-        if !lawful.is_clear() {
-            std::mem::swap(&mut nodes, &mut lawful);
-        }
+        let Some(nodes) = within.into_iter().skip(1).find(|nodes| !nodes.is_clear()) else { return Vec::new() };
+        let lacking_only_room = self.passing(&nodes, |step| step.condition.requirement.dimension().is_none());
+        let nodes = if lacking_only_room.is_clear() { nodes } else { lacking_only_room };
         self.least_short(&nodes).into_iter().map(|slot| self.miss(slot)).filter(|miss| !miss.lacks.is_empty()).collect()
     }
 
@@ -180,11 +178,8 @@ impl<'s> Sieve<'s> {
     }
 
     fn least_short(&self, nodes: &NodeSet) -> Vec<Slot> {
-        let distance = |slot: Slot| {
-            let row = self.cluster.row(slot);
-            (row.shortfall(self.demand).size_beside(self.demand.room), &row.node.info.name, slot)
-        };
-        least(nodes.ones().map(distance)).into_iter().map(|(_, _, slot)| slot).collect()
+        let distance = |slot| (self.cluster.row(slot).shortfall(self.demand).size_beside(self.demand.room), slot);
+        least(nodes.ones().map(distance)).into_iter().map(|(_, slot)| slot).collect()
     }
 }
 

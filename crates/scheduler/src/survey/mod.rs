@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Group, JobKind};
 use drover_model::reason::Stay;
-use drover_model::{AllocId, JobKey, NodeId, Timestamp};
+use drover_model::{AllocId, JobKey, Timestamp};
 use drover_state::{JobRecord, JobStatus, State};
 
 use self::judge::Judge;
@@ -153,6 +153,8 @@ pub(crate) struct Survey<'a> {
 /// The allocations of one copy that still matter.
 #[derive(Default)]
 struct Lineage<'a> {
+    number: u32,
+    node: Option<Slot>,
     head: Option<&'a Alloc>,
     /// Those that were replaced without being stopped: by a move with overlap, or while their node was down.
     elders: Vec<&'a Alloc>,
@@ -184,16 +186,18 @@ impl<'a> Survey<'a> {
 
         let mut judge = Judge::new(subject, cluster, group, &rules);
         let mut copies = Vec::new();
-        for ((number, node), lineage) in lineages(subject, cluster, group, &open) {
+        let lineages = if is_system { by_node(subject, cluster, group, &open) } else { numbered(subject, group) };
+        for lineage in lineages {
+            let Lineage { number, node, head, .. } = lineage;
             if number >= group.count {
                 judge.dismiss(&lineage);
                 continue;
             }
             let fate = judge.copy(&lineage);
-            let slot = node.and_then(|node| cluster.slot(node));
+
             let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));
-            if !(is_system && wants_node) || slot.is_some_and(|slot| open.contains(slot)) {
-                copies.push(Copy { number, node: slot, head: lineage.head, fate });
+            if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
+                copies.push(Copy { number, node, head, fate });
             }
         }
         let (chores, recall) = judge.finish();
@@ -224,21 +228,25 @@ pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSe
     open
 }
 
-/// Every copy that exists or should, by number or, in a system job, by node.
-fn lineages<'a>(
-    subject: &Subject<'a>,
-    cluster: &Cluster,
-    group: &Group,
-    open: &NodeSet,
-) -> BTreeMap<(u32, Option<NodeId>), Lineage<'a>> {
-    let kind = subject.record.job().kind;
-    let mut lineages: BTreeMap<_, Lineage> = match kind.is_system() {
-        false => (0..group.count).map(|number| ((number, None), Lineage::default())).collect(),
+/// The allocations of a group that are not known to be duplicates.
+fn candidates<'a>(subject: &Subject<'a>, group: &Group) -> impl Iterator<Item = &'a Alloc> {
+    subject.allocs_of(group).iter().copied().filter(|alloc| alloc.stop != Some(StopCause::Duplicate))
+}
 
-        true => open.ones().map(|slot| ((0, Some(cluster.row(slot).node.id())), Lineage::default())).collect(),
-    };
-    for alloc in subject.allocs_of(group).iter().filter(|alloc| alloc.stop != Some(StopCause::Duplicate)) {
-        lineages.entry((alloc.copy, kind.is_system().then_some(alloc.node))).or_default().add(alloc);
-    }
+/// Every copy that exists or should, by number.
+fn numbered<'a>(subject: &Subject<'a>, group: &Group) -> Vec<Lineage<'a>> {
+    let count = candidates(subject, group).map(|alloc| alloc.copy + 1).fold(group.count, u32::max);
+    let mut lineages: Vec<_> = (0..count).map(|number| Lineage { number, ..Lineage::default() }).collect();
+    candidates(subject, group).for_each(|alloc| lineages[alloc.copy as usize].add(alloc));
     lineages
+}
+
+/// Every copy of a system job that exists or should, by node.
+fn by_node<'a>(subject: &Subject<'a>, cluster: &Cluster, group: &Group, open: &NodeSet) -> Vec<Lineage<'a>> {
+    let at = |node| Lineage { node, ..Lineage::default() };
+    let mut lineages: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).node.id(), at(Some(slot)))).collect();
+    for alloc in candidates(subject, group) {
+        lineages.entry(alloc.node).or_insert_with(|| at(cluster.slot(alloc.node))).add(alloc);
+    }
+    lineages.into_values().collect()
 }
