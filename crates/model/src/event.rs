@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::job::UnitStatus;
 use crate::progress::Hold;
 
 /// How many of a task's latest events are kept.
@@ -60,6 +61,8 @@ pub enum Happening {
     Killed,
     /// Its log takes no writes, for this reason.
     OutputDropped(String),
+    /// The unit that the task holds stands like this now.
+    Unit(Box<UnitStatus>),
 }
 
 /// How a task's process ended.
@@ -106,6 +109,7 @@ impl Happening {
             Self::ShutdownDelay { .. } => "Waiting for shutdown delay",
             Self::Killing { .. } => "Killing",
             Self::Killed => "Killed",
+            Self::Unit(_) => "Unit",
             Self::OutputDropped(_) => "Driver",
         }
     }
@@ -139,6 +143,7 @@ impl fmt::Display for Happening {
             Self::ShutdownDelay { delay } => write!(f, "It is stopped after a shutdown delay of {}", Span(*delay)),
             Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", Span(*timeout)),
             Self::Killed => f.write_str("The task was stopped"),
+            Self::Unit(status) => write!(f, "The unit is {status}"),
             Self::OutputDropped(why) => write!(f, "Its output is being dropped: {why}"),
         }
     }

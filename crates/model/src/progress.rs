@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::TaskEvent;
+use crate::event::{Happening, TaskEvent};
+use crate::job::UnitStatus;
 use crate::{AllocId, Timestamp};
 
 /// A node's whole account of one allocation. A later one supersedes it.
@@ -22,6 +23,17 @@ pub struct Progress {
     /// What keeps the node from starting it.
     pub hold: Option<Box<Hold>>,
     pub tasks: Vec<TaskState>,
+}
+
+impl Progress {
+    /// The latest word on the unit that it holds, while it holds one.
+    pub fn unit(&self) -> Option<&UnitStatus> {
+        let task = self.tasks.first().filter(|task| task.phase == TaskPhase::Running)?;
+        task.events.iter().rev().find_map(|event| match &event.what {
+            Happening::Unit(status) => Some(&**status),
+            _ => None,
+        })
+    }
 }
 
 /// Nomad's `ClientStatus`.

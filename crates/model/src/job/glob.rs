@@ -1,10 +1,11 @@
 //! Names with wildcards.
 
 use std::fmt;
+use std::str::Chars;
 
 use serde::{Deserialize, Serialize};
 
-/// A name in which `*` stands for any text and `?` for any one character.
+/// A name in which `*` stands for any text, `?` for any one character, and `[a-c]` or `[^a-c]` for one of a class.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Glob(String);
@@ -30,7 +31,7 @@ impl Glob {
                     name = before;
                     last_star = Some((pattern.clone(), name.clone()));
                 }
-                (Some(wanted), Some(found)) if wanted == '?' || wanted == found => {}
+                (Some(wanted), Some(found)) if admits(wanted, &mut pattern, found) => {}
                 _ => {
                     let Some((after_star, taken)) = &mut last_star else { return false };
                     if taken.next().is_none() {
@@ -43,6 +44,24 @@ impl Glob {
     }
 }
 
+/// Whether the part of a pattern that begins with `first` stands for `found`. A `[` that is never closed is itself.
+fn admits(first: char, rest: &mut Chars<'_>, found: char) -> bool {
+    let Some((class, after)) = (first == '[').then(|| rest.as_str().split_once(']')).flatten() else {
+        return first == '?' || first == found;
+    };
+    *rest = after.chars();
+    let negated = class.starts_with(['^', '!']);
+    let mut members = class[usize::from(negated)..].chars();
+    while let Some(low) = members.next() {
+        let is_range = members.as_str().len() > 1 && members.as_str().starts_with('-');
+        let high = if is_range { members.nth(1).unwrap_or(low) } else { low };
+        if (low..=high).contains(&found) {
+            return !negated;
+        }
+    }
+    negated
+}
+
 impl fmt::Display for Glob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -52,6 +71,19 @@ impl fmt::Display for Glob {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_class_stands_for_one_of_its_characters() {
+        let matching = |glob| {
+            ["a1", "a5", "a-", "a", "a[", "ax1"]
+                .into_iter()
+                .filter(|name| Glob::new(glob).matches(name))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(matching("a[1-3x-]"), ["a1", "a-"]);
+        assert_eq!(matching("*[^1-3a]"), ["a5", "a-", "a["]);
+        assert_eq!(matching("a["), ["a["]);
+    }
 
     #[test]
     fn a_glob_matches_whole_names() {

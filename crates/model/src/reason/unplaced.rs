@@ -112,6 +112,8 @@ pub enum Remedy {
     MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
     /// This is all that stands in the way on so many nodes.
     Without { condition: Condition, nodes: u32 },
+    /// No node has all of a unit's metadata, and so many have some of it.
+    EitherKey { expression: String, nodes: u32 },
 }
 
 impl Requirement {
@@ -189,6 +191,14 @@ impl fmt::Display for Remedy {
                     (disk.0 > 0).then(|| format!("{disk} more disk")),
                 ];
                 return write!(f, "with {} on {}", listed(amounts.into_iter().flatten(), "and"), node.name);
+            }
+            Self::EitherKey { expression, nodes } => {
+                let nodes = counted(*nodes, "node", "nodes");
+                let anded = "different keys are ANDed, even on separate lines";
+                return write!(
+                    f,
+                    "if any one key were enough ({nodes}): {anded}. For that, write `MachineMetadata={expression}`"
+                );
             }
             Self::Without { condition, nodes } => (condition, counted(*nodes, "node", "nodes")),
         };

@@ -10,6 +10,7 @@ use super::text::{Count, counted, listed, wait};
 use super::{Condition, Lack, Miss, NodeRef, Unplaced};
 use crate::alloc::StopCause;
 use crate::event::Happening;
+use crate::job::UnitStatus;
 use crate::progress::Hold;
 use crate::{AllocId, JobKey};
 
@@ -75,6 +76,8 @@ pub enum Standing {
     },
     Succeeded,
     Starting,
+    /// It is a unit that is on its node, and is not active.
+    Unit(UnitStatus),
     /// It starts once the allocation that it replaces has ended.
     AwaitsPrevious(AllocId),
     Held(Hold),
@@ -227,6 +230,7 @@ impl fmt::Display for Standing {
             }
             Self::Succeeded => f.write_str("has succeeded."),
             Self::Starting => f.write_str("is starting."),
+            Self::Unit(status) => write!(f, "is {status}."),
             Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
             Self::Held(hold) => write!(f, "cannot start: {hold}."),
             Self::Restarting(failure) => write!(f, "is restarting. {failure}"),

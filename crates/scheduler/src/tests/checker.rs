@@ -333,7 +333,7 @@ fn mend(case: &mut Case, node: &mut Node, remedy: &Remedy) {
             info.capacity.memory += *memory;
             info.capacity.disk += *disk;
         }
-        Remedy::MoreRoom { .. } => {}
+        Remedy::MoreRoom { .. } | Remedy::EitherKey { .. } => {}
         Remedy::Without { condition, .. } => match &condition.requirement {
             Requirement::Up => node.status = NodeStatus::Ready,
             Requirement::Eligible => node.eligible = true,

@@ -4,7 +4,7 @@ use drover_derive::spec;
 
 use super::{
     Affinity, After, Constraint, Group, Migrate, Multiregion, Parameterized, Periodic, Reschedule, Spread, Task, Texts,
-    Update,
+    Unit, Update,
 };
 use crate::job::FieldPath;
 use crate::{DEFAULT_NAMESPACE, DEFAULT_POOL, JobKey};
@@ -69,6 +69,9 @@ pub struct Job {
     pub multiregion: Option<Multiregion>,
     #[spec(json = "UI", in_place)]
     pub ui: Option<Ui>,
+    /// Set in a job that was made from a unit file.
+    #[spec(json_only)]
+    pub unit: Option<Unit>,
 }
 
 #[spec]

@@ -16,12 +16,13 @@ mod service;
 mod signal;
 mod storage;
 mod task;
+mod unit;
 
 use std::collections::BTreeMap;
 
 pub use self::{
     connect::*, driver::*, files::*, gateway::*, group::*, job::*, launch::*, network::*, placement::*, policy::*,
-    resources::*, secrets::*, service::*, signal::*, storage::*, task::*,
+    resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
 };
 
 /// Names with texts, such as `env` and `meta`.
