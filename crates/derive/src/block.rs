@@ -20,18 +20,19 @@ struct Field {
 }
 
 pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<TokenStream> {
-    let (mut dropped, mut root): (ExprArray, bool) = (parse_quote!([]), false);
+    let (mut dropped, mut root, mut snake): (ExprArray, bool, bool) = (parse_quote!([]), false, false);
     syn::meta::parser(|option| {
         match option_name(&option)?.as_str() {
             "dropped" => dropped = option.value()?.parse()?,
             "root" => root = true,
+            "snake" => snake = true,
             _ => return Err(option.error("unknown option")),
         }
         Ok(())
     })
     .parse2(options)?;
 
-    let fields = item.fields.iter_mut().map(Field::take).collect::<syn::Result<Vec<_>>>()?;
+    let fields = item.fields.iter_mut().map(|field| Field::take(field, snake)).collect::<syn::Result<Vec<_>>>()?;
     let name = &item.ident;
     let defaults = fields.iter().map(Field::initializer);
     let schemas = fields.iter().map(Field::schema);
@@ -72,9 +73,9 @@ fn field_json(name: &Ident, fields: &[Field]) -> TokenStream {
 
 impl Field {
     /// Reads a field's options, and puts serde's in their place.
-    fn take(field: &mut syn::Field) -> syn::Result<Self> {
+    fn take(field: &mut syn::Field, snake: bool) -> syn::Result<Self> {
         let ident = field.ident.clone().ok_or_else(|| syn::Error::new_spanned(&field, "a field needs a name"))?;
-        let json = pascal_case(&ident.to_string());
+        let json = if snake { ident.to_string() } else { pascal_case(&ident.to_string()) };
         let mut this = Self { ident, ty: field.ty.clone(), hcl: vec![], json, default: None, flags: vec![] };
         let mut json_only = false;
         take_options(&mut field.attrs, |option| {

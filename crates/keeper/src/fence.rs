@@ -64,7 +64,8 @@ impl Fence {
         }
     }
 
-    fn members(&self) -> Vec<Pid> {
+    /// The processes inside.
+    pub fn members(&self) -> Vec<Pid> {
         let pid = |text: &str| text.parse().ok().filter(|&pid| pid > 0).and_then(Pid::from_raw);
         match self {
             Self::CgroupV2(dir) | Self::CgroupV1(dir) => {

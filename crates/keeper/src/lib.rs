@@ -22,7 +22,7 @@ pub use client::{Keeper, Link};
 pub use entry::Entry;
 pub use fence::Fence;
 pub use journal::{Journal, JournalError};
-pub use logs::log_indexes;
+pub use logs::{LogPosition, Rotator, log_indexes};
 pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
 pub use serve::main;
 pub use wire::Program;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, ResolveFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::run::Logs;
 
@@ -19,7 +20,14 @@ pub fn log_indexes(dir: impl AsFd, stem: &str) -> io::Result<Vec<u64>> {
     Ok(indexes)
 }
 
-pub(crate) struct Rotator {
+/// A place in a stream's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    index: u64,
+    bytes: u64,
+}
+
+pub struct Rotator {
     logs: Logs,
     stem: String,
     current: Option<Current>,
@@ -40,20 +48,34 @@ struct Dropped {
 
 impl Rotator {
     /// Continues in the highest file of `stream`, which is made if there is none.
-    pub(crate) fn new(logs: &Logs, stream: &str) -> Self {
+    pub fn new(logs: &Logs, stream: &str) -> Self {
         let mut rotator =
             Self { logs: logs.clone(), stem: format!("{}.{stream}", logs.name), current: None, dropped: None };
         rotator.current = rotator.open(None).ok();
         rotator
     }
 
+    /// Where the next output goes, unless no file can be opened.
+    pub fn position(&self) -> Option<LogPosition> {
+        self.current.as_ref().map(|current| LogPosition { index: current.index, bytes: current.bytes })
+    }
+
+    /// How much the files have gained since `earlier`, as far as they are still kept.
+    pub fn written_since(&self, earlier: LogPosition) -> u64 {
+        let Some(now) = self.position() else { return 0 };
+        let oldest_kept = now.index.saturating_sub(self.logs.max_files);
+        let size = |index| self.logs.dir.join(format!("{}.{index}", self.stem)).symlink_metadata();
+        let full: u64 = (earlier.index.max(oldest_kept)..now.index).flat_map(size).map(|file| file.len()).sum();
+        (full + now.bytes).saturating_sub(earlier.bytes)
+    }
+
     /// Why output is being dropped, while it is.
-    pub(crate) fn dropping(&self) -> Option<&str> {
+    pub fn dropping(&self) -> Option<&str> {
         self.dropped.as_ref().map(|dropped| &*dropped.cause)
     }
 
     /// Never fails: what cannot be written is dropped, and the log says how much once it takes writes again.
-    pub(crate) fn write(&mut self, mut output: &[u8]) {
+    pub fn write(&mut self, mut output: &[u8]) {
         if let Err(error) = self.confess().and_then(|()| self.append(&mut output)) {
             let earlier = self.dropped.take().map_or(0, |dropped| dropped.bytes);
             self.dropped = Some(Dropped { bytes: earlier + output.len(), cause: error.to_string() });

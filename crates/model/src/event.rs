@@ -61,6 +61,8 @@ pub enum Happening {
     Killed,
     /// Its log takes no writes, for this reason.
     OutputDropped(String),
+    /// Word from its driver, such as how far the pull of an image has got.
+    DriverNews(String),
     /// The unit that the task holds stands like this now.
     Unit(Box<UnitStatus>),
 }
@@ -70,6 +72,8 @@ pub enum Happening {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    /// The kernel killed it for using more memory than its limit.
+    OutOfMemory,
     /// Nothing was there to see it end. This is never a success.
     Unknown,
 }
@@ -84,6 +88,7 @@ impl Exit {
         match self {
             Self::Code(code) => code,
             Self::Signal(signal) => 128 + signal,
+            Self::OutOfMemory => Self::Signal(9).code(),
             Self::Unknown => -1,
         }
     }
@@ -110,7 +115,7 @@ impl Happening {
             Self::Killing { .. } => "Killing",
             Self::Killed => "Killed",
             Self::Unit(_) => "Unit",
-            Self::OutputDropped(_) => "Driver",
+            Self::OutputDropped(_) | Self::DriverNews(_) => "Driver",
         }
     }
 
@@ -144,6 +149,7 @@ impl fmt::Display for Happening {
             Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", Span(*timeout)),
             Self::Killed => f.write_str("The task was stopped"),
             Self::Unit(status) => write!(f, "The unit is {status}"),
+            Self::DriverNews(news) => f.write_str(news),
             Self::OutputDropped(why) => write!(f, "Its output is being dropped: {why}"),
         }
     }
@@ -154,6 +160,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
+            Self::OutOfMemory => f.write_str("ran out of memory and was killed (OOM)"),
             Self::Unknown => f.write_str("ended with an unknown exit status"),
         }
     }

@@ -8,6 +8,7 @@ mod facts;
 mod id;
 pub mod job;
 pub mod node;
+pub mod permit;
 pub mod plan;
 pub mod progress;
 pub mod reason;

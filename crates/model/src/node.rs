@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::permit::Permit;
 use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
 
 /// The host network of a port that names none.
@@ -58,6 +59,9 @@ pub struct NodeInfo {
     pub attributes: BTreeMap<String, String>,
     pub meta: BTreeMap<String, String>,
     pub drivers: BTreeMap<String, DriverHealth>,
+    /// What its settings grant to the tasks of each driver.
+    #[serde(default)]
+    pub permits: BTreeMap<String, BTreeSet<Permit>>,
     pub capacity: Capacity,
     /// The part of `capacity` that is kept from tasks.
     pub reserved: Reserved,

@@ -113,6 +113,7 @@ impl Runner {
             return;
         }
         let mut sightings = self.adopt().await;
+        let mut news = self.news();
         // With nothing left running, as after a reboot, the work has likely been replaced: only the servers know.
         let may_go_on_alone = self.life.has_process() || self.work.job.kind.is_system();
         if self.life.has_process() {
@@ -128,6 +129,9 @@ impl Runner {
             for (task, action) in actions {
                 self.act(task, action, stored.as_ref().err());
             }
+            for (driver, key) in self.life.needless_starts(&self.rules).filter_map(|task| self.driver(task)) {
+                driver.abandon(&key);
+            }
             self.report(current.gate == Gate::Undecided);
             if self.life.is_over() {
                 return self.sync().await;
@@ -136,6 +140,7 @@ impl Runner {
                 Ok(()) = orders.changed() => {}
                 Some(request) = requests.recv() => self.grant(request),
                 Some((task, seen)) = sightings.next() => self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen))),
+                Some((task, what)) = news.next() => self.tell(task, what),
                 Some(outcome) = self.pending.next() => self.take(outcome),
                 () = sleep(self.life.next_wake(now)) => {}
             }
@@ -157,6 +162,17 @@ impl Runner {
             all.push(sightings.map(move |seen| (task, seen)).boxed());
         }
         all
+    }
+
+    fn news(&self) -> SelectAll<BoxStream<'static, (usize, Happening)>> {
+        let news = |task| self.driver(task).map(|(driver, key)| driver.news(key).map(move |what| (task, what)).boxed());
+        (0..self.rules.tasks.len()).filter_map(news).collect()
+    }
+
+    /// A start with news is a slow one, so the servers hear of it before it ends.
+    fn tell(&mut self, task: usize, what: Happening) {
+        self.life.note(task, now(), what);
+        self.has_reported = true;
     }
 
     fn obey(&mut self, orders: &Orders, now: drover_model::Timestamp) {
@@ -202,6 +218,9 @@ impl Runner {
             }
             (Action::Signal(signal), _, Some((driver, key))) => {
                 driver.signal(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
+            }
+            (Action::Stop(signal), _, Some((driver, key))) => {
+                driver.stop(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
             }
             (Action::Kill, _, Some((driver, key))) => driver.kill(key).map(|()| Outcome::Nothing).boxed(),
             (_, _, None) => return,

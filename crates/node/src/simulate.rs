@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
+use drover_model::permit::{Capability, Permit};
 use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
 use drover_protocol::call::{CallError, Reply};
@@ -46,6 +47,9 @@ impl Paper {
             attributes: crate::machine::release().into_iter().chain(drivers).collect(),
             meta: [("rack".into(), format!("r{}", index % self.racks.max(1)))].into(),
             drivers: DRIVERS.map(|name| (name.into(), DriverHealth::Healthy)).into(),
+            permits: DRIVERS
+                .map(|name| (name.into(), Capability::usual().into_iter().map(Permit::Capability).collect()))
+                .into(),
             capacity: Capacity {
                 cpu: self.cpu,
                 cores,

@@ -52,7 +52,8 @@ impl Site {
     /// It may block.
     pub(crate) fn setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
         let folders = self.folders(work.id());
-        Setup::new(work, task, self.info(), self.inherited.clone(), folders)
+        let isolation = self.driver(&work, task)?.isolation();
+        Setup::new(work, task, self.info(), self.inherited.clone(), folders, isolation)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Grant;
-use drover_model::job::{Group, Hook, RestartMode, Signal, Task};
+use drover_model::job::{DOCKER, Group, Hook, RestartMode, Signal, Task};
 use drover_model::version::Revision;
 use drover_model::{AllocId, Job};
 use drover_protocol::session::Assignment;
@@ -102,7 +102,7 @@ fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
             gives_up: restart.mode == RestartMode::Fail,
         },
         shutdown_delay: task.shutdown_delay.0,
-        kill_signal: task.kill_signal.unwrap_or(Signal::SigInt),
+        kill_signal: task.kill_signal.unwrap_or(if task.driver == DOCKER { Signal::SigTerm } else { Signal::SigInt }),
         kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
     }
 }

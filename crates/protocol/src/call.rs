@@ -30,6 +30,8 @@ pub enum Call {
     Signal { alloc: AllocId, task: Option<String>, signal: String },
     /// With no task, all that run, or with `all_tasks` even those that have finished. Answered with `Done`.
     Restart { alloc: AllocId, task: Option<String>, all_tasks: bool },
+    /// Answered with `Stats`.
+    Stats { alloc: AllocId },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
 }
@@ -69,6 +71,8 @@ pub enum Reply {
     Files(Vec<FileInfo>),
     File(FileInfo),
     Meta(NodeMeta),
+    /// For each task that is running.
+    Stats(BTreeMap<String, TaskStats>),
     Done,
     Failed(CallError),
 }
@@ -80,6 +84,16 @@ pub struct FileInfo {
     /// `st_mode`: its type and permissions.
     pub mode: u32,
     pub modified: Timestamp,
+}
+
+/// What a task is using. A percentage is of one core.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct TaskStats {
+    pub user_percent: f64,
+    pub system_percent: f64,
+    pub mhz: f64,
+    pub resident_bytes: u64,
+    pub processes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use drover_model::ALL_POOL;
 use drover_model::job::{Constraint, FieldPath, Glob, Rule as Written, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
+use drover_model::permit::Permit;
 use drover_model::reason::{Condition, Requirement};
 use drover_model::version::JobVersion;
 
@@ -30,6 +31,7 @@ pub(crate) enum Filter {
     Pool(String),
     Datacenters(Vec<Glob>),
     Driver(String),
+    Permit(String, Permit),
     Select(Selector),
 }
 
@@ -64,6 +66,11 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
     for (path, task) in FieldPath::group(position).each("Tasks", &job.groups[position].tasks) {
         let driver = Filter::Driver(task.driver.clone());
         add(path.field("Driver"), Requirement::Driver(task.driver.clone()), Test::Filter(driver));
+        for (key, permit) in task.permits() {
+            let filter = Filter::Permit(task.driver.clone(), permit.clone());
+            let requirement = Requirement::Permit { driver: task.driver.clone(), permit };
+            add(path.field("Config").field(key), requirement, Test::Filter(filter));
+        }
     }
     rules
 }
@@ -104,7 +111,7 @@ impl Test {
             Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
             Self::Limit(limit) => limit.per.iter().cloned().collect(),
-            Self::Filter(Filter::Driver(_)) | Self::Beside(_) | Self::AwayFrom(_) => Vec::new(),
+            Self::Filter(Filter::Driver(_) | Filter::Permit(..)) | Self::Beside(_) | Self::AwayFrom(_) => Vec::new(),
         }
     }
 
@@ -112,7 +119,8 @@ impl Test {
     /// drivers come and go, so they gate new placements only.
     pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
         match self {
-            Self::Filter(Filter::Driver(_)) | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
+            Self::Filter(Filter::Driver(_) | Filter::Permit(..))
+            | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
             Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
             _ => true,
         }
@@ -142,6 +150,7 @@ impl Filter {
             Self::Pool(pool) => pool == ALL_POOL || *pool == info.pool,
             Self::Datacenters(names) => names.iter().any(|name| name.matches(&info.datacenter)),
             Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
+            Self::Permit(driver, permit) => info.permits.get(driver).is_some_and(|granted| granted.contains(permit)),
             Self::Select(selector) => selector.matches(&node.facts),
         }
     }

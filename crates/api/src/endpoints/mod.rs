@@ -15,6 +15,7 @@ mod operator;
 mod policies;
 mod pools;
 mod search;
+mod stats;
 mod submit;
 pub(crate) mod tokens;
 
@@ -104,6 +105,7 @@ fn work() -> Vec<Route> {
         action(PUT, "/v1/allocation/{alloc}/stop", Alloc(AllocLifecycle), allocs::stop),
         action(PUT, "/v1/client/allocation/{alloc}/signal", Alloc(AllocLifecycle), calls::signal),
         action(PUT, "/v1/client/allocation/{alloc}/restart", Alloc(AllocLifecycle), calls::restart),
+        action(GET, "/v1/client/allocation/{alloc}/stats", Alloc(ReadJob), stats::read),
         action(GET, "/v1/client/allocation/{alloc}/exec", Alloc(AllocExec), exec::exec),
         action(GET, "/v1/client/fs/logs/{alloc}", Alloc(ReadLogs), files::logs),
         action(GET, "/v1/client/fs/ls/{alloc}", Alloc(ReadFs), files::list),

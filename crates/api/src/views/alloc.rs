@@ -222,6 +222,7 @@ impl<'a> EventView<'a> {
         };
         let details =
             ending.iter().flat_map(|(code, signal)| [("exit_code", code.to_string()), ("signal", signal.to_string())]);
+        let oom = ending.map(|_| ("oom_killed", (*what == Happening::Terminated(Exit::OutOfMemory)).to_string()));
         let (exit_code, signal) = ending.unwrap_or_default();
         Self {
             r#type: what.title(),
@@ -230,7 +231,7 @@ impl<'a> EventView<'a> {
             fails_task: what.fails_task(),
             exit_code,
             signal,
-            details: details.collect(),
+            details: details.chain(oom).collect(),
         }
     }
 }

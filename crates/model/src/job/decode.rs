@@ -25,6 +25,10 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
     let tidied = match (shape, json) {
         (Shape::Any, _) => Some(json.clone()),
         (Shape::Block(schema), Value::Object(object)) => Some(block(object, schema, path, problems).into()),
+        // Inside a driver's `config` a block arrives as a list, even where there can be only one.
+        (Shape::Block(_), Value::Array(items)) if matches!(items[..], [Value::Object(_)]) => {
+            return tidy(&items[0], shape, &path.index(0), problems);
+        }
         (Shape::List(Shape::Block(_)), Value::Array(items)) if items.len() > MAX_REPEATS => {
             problems
                 .error(path.clone(), format_args!("{} such blocks are over the limit of {MAX_REPEATS}", items.len()));

@@ -114,6 +114,7 @@ shapes! {
     bool => Shape::Bool,
     u16 => integer(0, u16::MAX as i64),
     u32 => integer(0, u32::MAX as i64),
+    u64 => integer(0, i64::MAX),
     i32 => integer(i32::MIN as i64, i32::MAX as i64),
     // Far above any machine, and low enough that a sum over a cluster cannot overflow.
     Mhz => u32::SHAPE,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, table};
 use crate::job::SourceLine;
+use crate::permit::Permit;
 use crate::{JobKey, Mhz, Mib, NodeId};
 
 /// Copies of a group that no node can take.
@@ -33,6 +34,11 @@ pub enum Requirement {
     Pool(String),
     Datacenters(Vec<String>),
     Driver(String),
+    /// The node's settings grant this to that driver's tasks.
+    Permit {
+        driver: String,
+        permit: Permit,
+    },
     /// A constraint, as text.
     Constraint(String),
     /// That other job is not there, since its own `away_from` names this one.
@@ -138,6 +144,7 @@ impl fmt::Display for Requirement {
             Self::Pool(pool) => write!(f, "node_pool = {pool:?}"),
             Self::Datacenters(names) => write!(f, "datacenters = {names:?}"),
             Self::Driver(driver) => write!(f, "driver {driver:?}"),
+            Self::Permit { driver, permit } => write!(f, "{permit} for {driver}"),
             Self::Constraint(text) => f.write_str(text),
             Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
             Self::Willing => f.write_str("a recent refusal to start it"),
@@ -206,6 +213,9 @@ impl fmt::Display for Remedy {
             (Requirement::Up, _) => write!(f, "if a node that is down came back ({nodes})"),
             (Requirement::Eligible, _) => write!(f, "if an ineligible node were made eligible ({nodes})"),
             (Requirement::Driver(driver), _) => write!(f, "with the {driver} driver enabled ({nodes})"),
+            (Requirement::Permit { driver, permit }, _) => {
+                write!(f, "with {} in the node's plugin {driver:?} ({nodes})", permit.setting())
+            }
             (Requirement::Constraint(_), Some(at)) => write!(f, "without the rule on line {} ({nodes})", at.line),
             (requirement, _) => write!(f, "without {requirement} ({nodes})"),
         }

@@ -11,15 +11,15 @@ use drover_model::event::Exit;
 use drover_protocol::Receiver;
 use drover_protocol::call::{CallError, Input, Output, Reply};
 use rustix::pipe::PipeFlags;
-use rustix::process::{Pid, Signal};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use super::{Ended, Replies};
+use crate::driver::{Exec, Remote, Running, Wires};
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// Input that is held for a command that does not read it. Until then the caller's hang-up is still noticed.
@@ -81,18 +81,37 @@ fn terminal(command: &mut Command) -> io::Result<Streams> {
     Ok(Streams { stdin: End::new(ours.try_clone()?)?, stdout: End::new(ours)?, stderr: None })
 }
 
-/// Kills the command's process group if the call ends before the command does.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-            rustix::process::kill_process_group(leader, Signal::KILL).ok();
-        }
+pub(super) async fn run(exec: Exec, tty: bool, inputs: Receiver<Input>, replies: &mut Replies) -> Result<Reply, Ended> {
+    match exec {
+        Exec::Local(command) => run_child(*command, tty, inputs, replies).await,
+        Exec::Remote(remote) => run_remote(remote, tty, inputs, replies).await,
     }
 }
 
-pub(super) async fn run(
+async fn run_remote(remote: Remote, tty: bool, inputs: Receiver<Input>, replies: &mut Replies) -> Result<Reply, Ended> {
+    let ((queue, input), (output, mut written)) = (mpsc::channel(INPUTS_QUEUED_MAX), mpsc::channel(1));
+    replies.send(&Reply::Opened).await?;
+    let command = async { Ok(remote(Wires { tty, input, output }).await.map_err(CallError::Failed)?) };
+    let relay = async {
+        while let Some((stream, bytes)) = written.recv().await {
+            replies.send(&Reply::Output(stream, bytes)).await?;
+        }
+        Ok::<_, Ended>(())
+    };
+    tokio::select! {
+        outcome = async { tokio::try_join!(command, relay) } => outcome.map(|(code, ())| Reply::Exited(code)),
+        () = receive(inputs, queue) => Err(Ended::HungUp),
+    }
+}
+
+/// Queues input until the caller hangs up.
+async fn receive(mut inputs: Receiver<Input>, queue: mpsc::Sender<Input>) {
+    while let Ok(input) = inputs.recv().await {
+        queue.send(input).await.ok();
+    }
+}
+
+async fn run_child(
     mut command: Command,
     tty: bool,
     inputs: Receiver<Input>,
@@ -132,13 +151,8 @@ pub(super) async fn run(
 }
 
 /// Passes input on until the caller hangs up.
-async fn feed(mut inputs: Receiver<Input>, stdin: End, tty: bool) {
+async fn feed(inputs: Receiver<Input>, stdin: End, tty: bool) {
     let (queue, mut queued) = mpsc::channel(INPUTS_QUEUED_MAX);
-    let receive = async {
-        while let Ok(input) = inputs.recv().await {
-            queue.send(input).await.ok();
-        }
-    };
     let deliver = async move {
         while let Some(input) = queued.recv().await {
             match input {
@@ -156,7 +170,7 @@ async fn feed(mut inputs: Receiver<Input>, stdin: End, tty: bool) {
         std::future::pending().await
     };
     tokio::select! {
-        () = receive => {}
+        () = receive(inputs, queue) => {}
         () = deliver => {}
     }
 }

@@ -3,6 +3,7 @@
 mod beneath;
 mod exec;
 mod read;
+mod stats;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use crate::blocking::blocking;
+use crate::driver::Exec;
 use crate::manager::Command;
 use crate::runner::{Handle, Request, Wish};
 use crate::site::Site;
@@ -106,6 +108,7 @@ impl Node {
             Call::Restart { alloc, task, all_tasks } => {
                 Ok(self.wish(alloc, task, if all_tasks { Wish::RestartAll } else { Wish::Restart }).await?)
             }
+            Call::Stats { alloc } => Ok(stats::measure(&self.site, &self.find(alloc).await?.1).await),
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
         }
     }
@@ -158,12 +161,7 @@ impl Node {
         log.send(start, follow.then(|| until(&mut progress, task, is_dead)), replies).await
     }
 
-    async fn command(
-        &self,
-        alloc: AllocId,
-        task: String,
-        words: Vec<String>,
-    ) -> Result<tokio::process::Command, CallError> {
+    async fn command(&self, alloc: AllocId, task: String, words: Vec<String>) -> Result<Exec, CallError> {
         if self.site.config.tasks.exec_disabled {
             return Err(CallError::Forbidden("this node's settings have disable_remote_exec".into()));
         }

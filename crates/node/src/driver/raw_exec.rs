@@ -13,7 +13,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::sync::watch;
 
-use super::{Driver, Setup};
+use super::{Driver, Exec, Setup, Usage};
 use crate::blocking::blocking;
 use crate::config;
 use crate::life::{End, Sighting};
@@ -113,7 +113,7 @@ impl Driver for RawExec {
         self.with_keeper(|keeper| async move { keeper.kill(&key).await })
     }
 
-    fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<tokio::process::Command, String>> {
+    fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<Exec, String>> {
         let driver = self.clone();
         Box::pin(async move {
             let run = driver.keeper.watch(&setup.key()).await.borrow().clone();
@@ -132,7 +132,15 @@ impl Driver for RawExec {
             command.args(args).env_clear().envs(context.env);
             // SAFETY: `enter` makes only system calls.
             unsafe { command.pre_exec(move || entry.enter()) };
-            Ok(command)
+            Ok(command.into())
+        })
+    }
+
+    fn usage(&self, key: String) -> BoxFuture<'static, Option<Usage>> {
+        self.with_keeper(|keeper| async move {
+            let run = keeper.watch(&key).await.borrow().clone();
+            let fence = run.filter(|run| run.ended.is_none())?.started?.fence;
+            Some(blocking(move || Usage::within(&fence)).await)
         })
     }
 

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use drover_keeper::User;
 use drover_model::Facts;
 use drover_model::job::interpolate::{Inputs, Scope};
-use drover_model::job::{Task, Texts};
+use drover_model::job::{DOCKER, Task, Texts};
 use drover_model::node::NodeInfo;
 
+use super::Isolation;
 use crate::account::Account;
 use crate::environment;
 use crate::folders::Folders;
 use crate::work::Work;
+
+/// Where a task with a root of its own finds its folders.
+const INNER_FOLDERS: [(&str, &str); 3] =
+    [("NOMAD_ALLOC_DIR", "/alloc"), ("NOMAD_TASK_DIR", "/local"), ("NOMAD_SECRETS_DIR", "/secrets")];
 
 /// Errors are for the task's events, and hold no filled-in value but the user's name.
 pub(crate) struct Setup {
@@ -34,11 +39,16 @@ impl Setup {
         node: Arc<NodeInfo>,
         inherited: Texts,
         folders: Folders,
+        isolation: Isolation,
     ) -> Result<Self, String> {
         let task = work.group().task(task).ok_or_else(|| format!("the group has no task {task:?}"))?.clone();
         let (given, meta) = (environment::given(&work, &task, &node, &folders), work.job.meta_of(work.group(), &task));
         let mut setup = Self { work, task, folders, user: None, node: Facts::new(node), inherited, given, meta };
-        if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty()) {
+        if isolation != Isolation::None {
+            setup.inherited.clear();
+            setup.given.extend(INNER_FOLDERS.map(|(name, path)| (name.into(), path.into())));
+        }
+        if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty() && isolation != Isolation::Image) {
             let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
             setup.run_as(&name)?;
         }
@@ -67,7 +77,7 @@ impl Setup {
     }
 
     pub(crate) fn make_folders(&self) -> Result<(), String> {
-        let many_users = self.work.group().tasks.iter().any(|task| task.user.is_some());
+        let many_users = self.work.group().tasks.iter().any(|task| task.user.is_some() || task.driver == DOCKER);
         let made = self.folders.make(&self.task.name, self.user.as_ref(), many_users);
         made.map_err(|error| format!("cannot make its folders in {}: {error}", self.folders.root.display()))
     }

@@ -73,6 +73,8 @@ pub(crate) struct Moment {
 pub(crate) enum Action {
     Start,
     Signal(Signal),
+    /// Ask it to end, with its kill signal.
+    Stop(Signal),
     Kill,
 }
 
@@ -139,6 +141,15 @@ impl Life {
         self.tasks.iter().any(|task| task.step == Step::Starting)
     }
 
+    /// The tasks that are still starting, though the group has begun to end.
+    pub(crate) fn needless_starts(&self, rules: &Rules) -> impl Iterator<Item = usize> {
+        (0..self.tasks.len()).filter(|&task| self.tasks[task].step == Step::Starting && !self.wants(&rules.tasks[task]))
+    }
+
+    fn wants(&self, rule: &TaskRule) -> bool {
+        self.ending.is_none_or(|ending| rule.role == Role::Poststop && !ending.abrupt)
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         self.tasks.iter().all(TaskLife::is_done)
     }
@@ -160,7 +171,7 @@ impl Life {
 
     pub(crate) fn observe(&mut self, rules: &Rules, task: usize, seen: Sighting, moment: Moment) {
         let rule = &rules.tasks[task];
-        let wanted = self.ending.is_none_or(|ending| rule.role == Role::Poststop && !ending.abrupt);
+        let wanted = self.wants(rule);
         self.tasks[task].observe(rule, seen, wanted, moment);
         self.notice_end(rules, moment.now);
     }

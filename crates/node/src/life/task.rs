@@ -150,7 +150,7 @@ impl TaskLife {
             Step::Draining(timer, then) if timer.is_over(now) => {
                 self.note(now, Happening::Killing { signal: rule.kill_signal.to_string(), timeout: rule.kill_timeout });
                 self.step = Step::Signalled(Timer { from: now, length: rule.kill_timeout }, then);
-                Some(Action::Signal(rule.kill_signal))
+                Some(Action::Stop(rule.kill_signal))
             }
             Step::Signalled(timer, then) if timer.is_over(now) => {
                 self.step = Step::Killing(then);

@@ -59,7 +59,7 @@ impl Play {
                 let name = self.life.tasks[task].state.name.clone();
                 asked.push(match action {
                     Action::Start => format!("start {name}"),
-                    Action::Signal(signal) => format!("{signal} {name}"),
+                    Action::Signal(signal) | Action::Stop(signal) => format!("{signal} {name}"),
                     Action::Kill => format!("kill {name}"),
                 });
                 self.see(task, None);
@@ -155,7 +155,7 @@ fn a_time_out_of_zero_kills_without_another_wake() {
     play.go();
     play.life.stop(&play.rules, StopCause::JobStopped, play.now);
     let actions = play.life.advance(&play.rules, true, play.now);
-    assert_eq!(actions, [(0, Action::Signal(Signal::SigInt)), (0, Action::Kill)]);
+    assert_eq!(actions, [(0, Action::Stop(Signal::SigInt)), (0, Action::Kill)]);
 }
 
 #[test]

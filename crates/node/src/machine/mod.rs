@@ -66,6 +66,7 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
         attributes: known.chain(release()).collect(),
         meta: BTreeMap::new(),
         drivers: BTreeMap::new(),
+        permits: BTreeMap::new(),
         capacity,
         reserved: machine.reserved.clone(),
     })

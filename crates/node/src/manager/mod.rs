@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::driver::Offer;
 use crate::life::Life;
 use crate::runner::{self, Gate, Handle, Orders};
 use crate::site::{Site, now, sleep};
@@ -117,7 +118,7 @@ impl Manager {
             tokio::select! {
                 Some(event) = events.recv() => self.hear(event).await,
                 Some(command) = commands.recv() => self.obey(command).await,
-                Some((driver, health)) = health.next() => self.site.redescribe(|info| set_health(info, driver, health)),
+                Some((driver, health)) = health.next() => self.site.redescribe(|info| set_health(&self.site, info, driver, health)),
                 Some(done) = self.tasks.join_next() => match done.map_err(|error| error.try_into_panic()) {
                     Ok(done) => self.conclude(done).await,
                     // Its allocation would be left with nobody in charge. A restarted agent adopts it.
@@ -139,7 +140,7 @@ impl Manager {
         }
         self.site.redescribe(|info| {
             info.meta = self.meta.effective.clone();
-            first.into_iter().for_each(|(driver, health)| set_health(info, driver, health));
+            first.into_iter().for_each(|(driver, health)| set_health(&self.site, info, driver, health));
         });
         all
     }
@@ -294,7 +295,13 @@ impl Manager {
     }
 }
 
-fn set_health(info: &mut NodeInfo, driver: &str, health: DriverHealth) {
+fn set_health(site: &Site, info: &mut NodeInfo, driver: &str, health: DriverHealth) {
+    let (Offer { attributes, permits }, prefix) = (site.drivers[driver].offer(), format!("driver.{driver}."));
+    // What a daemon said of itself is kept while it is away, since restarting tasks may refer to it.
+    info.attributes.extend(attributes.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)));
+    if !permits.is_empty() {
+        info.permits.insert(driver.into(), permits);
+    }
     let attribute = format!("driver.{driver}");
     match health {
         DriverHealth::Healthy => info.attributes.insert(attribute, "1".into()),

@@ -38,8 +38,11 @@ impl Step {
 
     /// Whether a user can do away with it, by an edit or by mending nodes.
     fn can_be_lifted(&self) -> bool {
-        use Requirement::{Constraint, Datacenters, Driver, Eligible, Pool, Up};
-        matches!(self.condition.requirement, Up | Eligible | Pool(_) | Datacenters(_) | Driver(_) | Constraint(_))
+        use Requirement::{Constraint, Datacenters, Driver, Eligible, Permit, Pool, Up};
+        matches!(
+            self.condition.requirement,
+            Up | Eligible | Pool(_) | Datacenters(_) | Driver(_) | Permit { .. } | Constraint(_)
+        )
     }
 }
 

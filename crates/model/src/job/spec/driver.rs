@@ -2,8 +2,9 @@
 
 use drover_derive::spec;
 
-use super::{Settings, Texts};
+use super::{DOCKER, DockerConfig, Settings, Task, Texts};
 use crate::job::{FieldPath, Problem, decode};
+use crate::permit::Permit;
 
 /// The driver that starts a process with no isolation.
 pub const RAW_EXEC: &str = "raw_exec";
@@ -25,6 +26,16 @@ pub struct RawExecConfig {
     pub cgroup_v1_override: Texts,
     #[spec(json = "cgroup_v2_override")]
     pub cgroup_v2_override: Option<String>,
+}
+
+impl Task {
+    /// What a node must grant it, each with the key of its `config` that asks for it.
+    pub fn permits(&self) -> Vec<(&'static str, Permit)> {
+        match &*self.driver {
+            DOCKER => DockerConfig::read(&self.config).map(|config| config.permits()).unwrap_or_default(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl RawExecConfig {

@@ -1,6 +1,7 @@
 //! The job specification: one declaration for each block, from which everything else is derived.
 
 mod connect;
+mod docker;
 mod driver;
 mod files;
 mod gateway;
@@ -21,8 +22,8 @@ mod unit;
 use std::collections::BTreeMap;
 
 pub use self::{
-    connect::*, driver::*, files::*, gateway::*, group::*, job::*, launch::*, network::*, placement::*, policy::*,
-    resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
+    connect::*, docker::*, driver::*, files::*, gateway::*, group::*, job::*, launch::*, network::*, placement::*,
+    policy::*, resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
 };
 
 /// Names with texts, such as `env` and `meta`.

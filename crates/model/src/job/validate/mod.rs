@@ -1,5 +1,6 @@
 //! Finds a job's mistakes before it is stored, all at once.
 
+mod docker;
 mod names;
 mod network;
 mod placement;

@@ -2,7 +2,7 @@
 
 use crate::Mib;
 use crate::job::problem::Problems;
-use crate::job::{FieldPath, Group, Hook, RAW_EXEC, RawExecConfig, Resources, Task};
+use crate::job::{DOCKER, FieldPath, Group, Hook, RAW_EXEC, RawExecConfig, Resources, Task};
 
 const MIN_MEMORY: Mib = Mib(10);
 
@@ -11,6 +11,8 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
         problems
             .error(path.field("Driver"), format_args!("task {:?} has no `driver`", task.name))
             .help(format_args!("add `driver = \"{RAW_EXEC}\"`"));
+    } else if task.driver == DOCKER {
+        super::docker::check(group, task, &path.field("Config"), problems);
     } else if task.driver == RAW_EXEC {
         check_raw_exec(task, &path.field("Config"), problems);
     }

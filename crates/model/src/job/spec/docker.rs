@@ -1,0 +1,250 @@
+//! The settings of the `docker` driver, as a typed view of a task's `config`.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use drover_derive::spec;
+
+use super::{Settings, Texts};
+use crate::Mib;
+use crate::job::{FieldPath, Nanos, Problem, decode};
+use crate::permit::{Capabilities, Permit};
+
+/// The driver that runs a container.
+pub const DOCKER: &str = "docker";
+
+/// Keys that Nomad needs for itself or for Windows are dropped.
+#[spec(snake, dropped = ["container_exists_attempts", "isolation"])]
+pub struct DockerConfig {
+    #[spec(required)]
+    pub image: String,
+    /// An archive of the image, below the task's `local/`.
+    pub load: Option<String>,
+    pub force_pull: bool,
+    pub image_pull_timeout: Option<Nanos>,
+    pub auth: Option<RegistryAuth>,
+    pub auth_soft_fail: bool,
+
+    pub entrypoint: Vec<String>,
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub work_dir: Option<String>,
+    pub group_add: Vec<String>,
+    pub init: bool,
+    pub interactive: bool,
+    pub tty: bool,
+    pub labels: Texts,
+    pub logging: Option<DockerLogging>,
+    pub healthchecks: Healthchecks,
+    pub runtime: Option<String>,
+
+    pub network_mode: Option<String>,
+    pub network_aliases: Vec<String>,
+    pub ports: Vec<String>,
+    /// The older way to say `to`.
+    pub port_map: BTreeMap<String, u16>,
+    pub hostname: Option<String>,
+    pub mac_address: Option<String>,
+    pub ipv4_address: Option<String>,
+    pub ipv6_address: Option<String>,
+    pub advertise_ipv6_address: bool,
+    pub dns_servers: Vec<String>,
+    pub dns_search_domains: Vec<String>,
+    pub dns_options: Vec<String>,
+    pub extra_hosts: Vec<String>,
+
+    /// Each is a [`Bind`].
+    pub volumes: Vec<String>,
+    pub volume_driver: Option<String>,
+    pub mount: Vec<DockerMount>,
+    /// The older spelling of `mount`.
+    pub mounts: Vec<DockerMount>,
+    pub devices: Vec<HostDevice>,
+    pub readonly_rootfs: bool,
+    pub storage_opt: Texts,
+    /// In bytes.
+    pub shm_size: u64,
+
+    pub privileged: bool,
+    pub cap_add: Vec<String>,
+    pub cap_drop: Vec<String>,
+    pub security_opt: Vec<String>,
+    pub sysctl: Texts,
+    pub cgroupns: Option<String>,
+    pub ipc_mode: Option<String>,
+    pub pid_mode: Option<String>,
+    pub uts_mode: Option<String>,
+    pub userns_mode: Option<String>,
+
+    pub cpu_hard_limit: bool,
+    /// In microseconds.
+    #[spec(zero_is_unset, default = 100_000)]
+    pub cpu_cfs_period: u32,
+    pub cpuset_cpus: Option<String>,
+    #[spec(zero_is_unset)]
+    pub memory_hard_limit: Option<Mib>,
+    #[spec(zero_is_unset)]
+    pub pids_limit: Option<u32>,
+    pub oom_score_adj: i32,
+    /// Each is read by [`ulimit`].
+    pub ulimit: Texts,
+}
+
+#[spec(snake)]
+pub struct RegistryAuth {
+    pub username: String,
+    pub password: String,
+    pub email: String,
+    pub server_address: String,
+}
+
+#[spec(snake)]
+pub struct DockerLogging {
+    #[spec(json = "type")]
+    pub kind: Option<String>,
+    /// Another spelling of `type`.
+    pub driver: Option<String>,
+    pub config: Texts,
+}
+
+#[spec(snake)]
+pub struct Healthchecks {
+    pub disable: bool,
+}
+
+#[spec(snake)]
+pub struct DockerMount {
+    #[spec(json = "type")]
+    pub kind: MountKind,
+    #[spec(required)]
+    pub target: String,
+    pub source: String,
+    pub readonly: bool,
+    pub bind_options: BindOptions,
+    pub volume_options: VolumeOptions,
+    pub tmpfs_options: TmpfsOptions,
+}
+
+#[spec]
+pub enum MountKind {
+    Volume,
+    Bind,
+    Tmpfs,
+}
+
+#[spec(snake)]
+pub struct BindOptions {
+    pub propagation: Option<String>,
+}
+
+#[spec(snake)]
+pub struct VolumeOptions {
+    pub no_copy: bool,
+    pub labels: Texts,
+    pub driver_config: Option<VolumeDriver>,
+}
+
+#[spec(snake)]
+pub struct VolumeDriver {
+    pub name: String,
+    pub options: Texts,
+}
+
+#[spec(snake)]
+pub struct TmpfsOptions {
+    /// In bytes.
+    pub size: u64,
+    pub mode: u32,
+}
+
+#[spec(snake)]
+pub struct HostDevice {
+    #[spec(required)]
+    pub host_path: String,
+    pub container_path: Option<String>,
+    #[spec(default = "rwm".to_owned())]
+    pub cgroup_permissions: String,
+}
+
+/// An entry of `volumes`: `SOURCE:TARGET` or `SOURCE:TARGET:OPTIONS`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bind<'a> {
+    pub source: &'a str,
+    pub target: &'a str,
+    pub options: Option<&'a str>,
+}
+
+impl<'a> Bind<'a> {
+    pub fn read(text: &'a str) -> Option<Self> {
+        let mut parts = text.splitn(3, ':').map(str::trim);
+        let bind = Self { source: parts.next()?, target: parts.next()?, options: parts.next() };
+        (!bind.source.is_empty() && !bind.target.is_empty()).then_some(bind)
+    }
+}
+
+/// The soft and the hard limit in `"1024"` or `"1024:4096"`.
+pub fn ulimit(text: &str) -> Option<(i64, i64)> {
+    let (soft, hard) = text.split_once(':').unwrap_or((text, text));
+    Some((soft.trim().parse().ok()?, hard.trim().parse().ok()?))
+}
+
+impl DockerConfig {
+    /// Reads a task's `config`, leaving `${...}` as it is. The paths of the problems start at the `config`.
+    pub fn read(config: &Settings) -> Result<Self, Vec<Problem>> {
+        Self::read_at(config, &FieldPath::root())
+    }
+
+    pub(in crate::job) fn read_at(config: &Settings, path: &FieldPath) -> Result<Self, Vec<Problem>> {
+        decode::typed(&serde_json::json!(config), path)
+    }
+
+    /// What the node must grant, each with the key that asks for it. A value that has yet to be filled in asks for
+    /// nothing, so the node looks again once it has been.
+    pub fn permits(&self) -> Vec<(&'static str, Permit)> {
+        let shares = |mode: &Option<String>| {
+            mode.as_deref().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
+        };
+        let unconfines = |option: &String| {
+            option.starts_with("seccomp") || option.ends_with("unconfined") || option.ends_with("disable")
+        };
+        let privileged = [
+            ("privileged", self.privileged),
+            ("ipc_mode", shares(&self.ipc_mode)),
+            ("pid_mode", shares(&self.pid_mode)),
+            ("uts_mode", shares(&self.uts_mode)),
+            ("userns_mode", shares(&self.userns_mode)),
+            ("security_opt", self.security_opt.iter().any(unconfines)),
+        ];
+        let is_on_host = |mount: &DockerMount| match mount.kind {
+            MountKind::Volume => true,
+            MountKind::Bind => leaves_allocation(&mount.source),
+            MountKind::Tmpfs => false,
+        };
+        let host_paths = [
+            ("volumes", self.volumes.iter().flat_map(|it| Bind::read(it)).any(|bind| leaves_allocation(bind.source))),
+            ("volume_driver", self.volume_driver.is_some()),
+            ("mount", self.mount.iter().any(is_on_host)),
+            ("mounts", self.mounts.iter().any(is_on_host)),
+            ("devices", !self.devices.is_empty()),
+        ];
+        let mut permits = Vec::new();
+        permits.extend(privileged.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Permit::Privileged)));
+        permits.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Permit::HostPaths)));
+        let capabilities = Capabilities::new(&self.cap_add, &self.cap_drop).ok().filter(|_| !self.privileged);
+        permits.extend(capabilities.into_iter().flat_map(|it| it.added).map(|it| ("cap_add", Permit::Capability(it))));
+        let runtime = self.runtime.clone().filter(|runtime| !runtime.contains("${"));
+        permits.extend(runtime.map(|runtime| ("runtime", Permit::Runtime(runtime))));
+        permits
+    }
+}
+
+/// Whether a path, taken from a task's folder, is outside the allocation's folder above it.
+fn leaves_allocation(source: &str) -> bool {
+    let step = |depth: usize, part| match part {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    };
+    Path::new(source).components().try_fold(1, step).is_none()
+}
