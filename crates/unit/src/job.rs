@@ -1,0 +1,123 @@
+//! A checked unit, and the job that it becomes.
+
+use drover_model::job::{
+    EphemeralDisk, FieldPath, Group, JobKind, Nanos, Reschedule, Resources, Restart, SYSTEMD, Signal, SourceMap, Task,
+    UNIT, Unit, UnitOption, UnitState, Update,
+};
+use drover_model::version::Source;
+use drover_model::{Job, Mhz, Mib};
+
+use crate::placement::Placement;
+use crate::service::{Host, NeedsSystemd, Service};
+use crate::text::{Entry, canonical_text, grouped, parse};
+use crate::{Mistake, UnitName};
+
+/// The name of a unit's one group, and of its one task.
+pub const TASK: &str = "unit";
+
+#[derive(Debug, Clone)]
+pub struct UnitFile {
+    pub name: UnitName,
+    pub options: Vec<UnitOption>,
+    text: String,
+    placement: Placement,
+    needs_systemd: Option<(Option<u32>, String)>,
+}
+
+impl UnitFile {
+    /// For an instance, `text` is its template's.
+    pub fn read(name: UnitName, text: &str) -> Result<Self, Mistake> {
+        let entries = parse(text)?;
+        let placement = Placement::read(&name, &entries)?;
+        let (options, lines): (Vec<_>, Vec<_>) =
+            entries.into_iter().map(|Entry { option, line }| (option, line)).unzip();
+        let needs_systemd = Service::read(&name, &options, &Host::default())
+            .err()
+            .map(|NeedsSystemd { option, what }| (option.map(|option| lines[option]), what));
+        Ok(Self { name, options, text: text.into(), placement, needs_systemd })
+    }
+
+    /// Takes options as the API gets them. Lines are counted in `text`, or else in the canonical text.
+    pub fn from_options(name: UnitName, options: Vec<UnitOption>, text: Option<&str>) -> Result<Self, Mistake> {
+        let read = Self::read(name, text.unwrap_or(&canonical_text(&options)))?;
+        // An option with a line break in it could otherwise pass one thing to these checks, and another to systemd.
+        fn trimmed(options: &[UnitOption]) -> Vec<[&str; 3]> {
+            grouped(options).into_iter().map(|it| [&it.section, &it.name, &it.value].map(|part| part.trim())).collect()
+        }
+        if trimmed(&read.options) != trimmed(&options) {
+            return Err(Mistake::overall(
+                "the options do not read back as they were given: look for a stray line break",
+            ));
+        }
+        Ok(Self { options, ..read })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The first directive that only systemd can carry out.
+    pub fn needs_systemd(&self) -> Option<&str> {
+        self.needs_systemd.as_ref().map(|(_, what)| what.as_str())
+    }
+
+    /// The job, with the lines of `file` that its rules come from.
+    pub fn job(&self, state: UnitState, file: &str) -> (Job, Source) {
+        let placement = &self.placement;
+        // A template's conditions are about an instance that is not known yet.
+        let written = if self.name.is_template() { Vec::new() } else { placement.constraints() };
+        let (lines, constraints): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+        let rules = FieldPath::root().each("Constraints", &lines).map(|(path, &line)| (path, line));
+        let driver =
+            self.needs_systemd.iter().filter_map(|(line, _)| Some((FieldPath::task(0, 0).field("Driver"), (*line)?)));
+        let lines = SourceMap::new(file, rules.chain(driver));
+        let kind = if placement.is_global { JobKind::System } else { JobKind::Service };
+        let unit = Unit {
+            options: self.options.clone(),
+            state,
+            needs_systemd: self.needs_systemd().map(str::to_owned),
+            replaces: placement.replaces.iter().map(|(_, glob)| glob.clone()).collect(),
+        };
+        let job = Job {
+            id: self.name.to_string(),
+            name: self.name.to_string(),
+            kind,
+            constraints,
+            groups: vec![group(kind, if unit.needs_systemd.is_some() { SYSTEMD } else { UNIT })],
+            unit: Some(unit),
+            ..Job::default()
+        };
+        (in_state(job, state), Source { text: self.text.clone(), format: "unit".into(), lines, ..Source::default() })
+    }
+}
+
+/// The job of the same unit, which is now meant to be in `state`.
+pub fn in_state(mut job: Job, state: UnitState) -> Job {
+    job.unit.iter_mut().for_each(|unit| unit.state = state);
+    job.groups.iter_mut().for_each(|group| group.count = (state != UnitState::Inactive).into());
+    job
+}
+
+/// The task runs for as long as the unit is loaded. So its restart policy is about loading, and `Restart=` about the rest.
+fn group(kind: JobKind, driver: &str) -> Group {
+    let restart =
+        Restart { attempts: 5, interval: Nanos::from_secs(60), delay: Nanos::from_secs(1), ..Restart::default() };
+    let task = Task {
+        name: TASK.into(),
+        driver: driver.into(),
+        resources: Resources { cpu: Mhz(0), memory: Mib(0), ..Resources::default() },
+        restart: restart.clone(),
+        kill_signal: Some(Signal::SigTerm),
+        kill_timeout: Nanos::from_secs(90),
+        ..Task::default()
+    };
+    Group {
+        name: TASK.into(),
+        tasks: vec![task],
+        ephemeral_disk: EphemeralDisk { size: Mib(0), ..EphemeralDisk::default() },
+        restart,
+        reschedule: Reschedule::default_for(kind),
+        update: Update { max_parallel: 0, ..Update::default() },
+        ..Group::default()
+    }
+}

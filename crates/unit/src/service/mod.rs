@@ -1,0 +1,224 @@
+//! Plain services: the part of systemd that a node can carry out by itself.
+//!
+//! [`Service`] is what the file says, and [`Cycle`] decides which of its commands runs when.
+
+mod cycle;
+mod span;
+mod words;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drover_model::event::Exit;
+use drover_model::job::{Signal, Texts, UnitOption};
+use serde::{Deserialize, Serialize};
+
+pub use self::cycle::{Cycle, Process};
+pub use self::words::{Exec, environment_file};
+use crate::UnitName;
+use crate::placement::is_fleet_section;
+use crate::text::joined;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
+/// How much of a directive a reason repeats.
+const QUOTE_CHARS_MAX: usize = 80;
+
+/// What the specifiers about the machine stand for.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Host {
+    pub hostname: String,
+    pub machine_id: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    StartPre,
+    Start,
+    StartPost,
+    Stop,
+    StopPost,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Restart {
+    #[default]
+    No,
+    Always,
+    OnSuccess,
+    OnFailure,
+    OnAbnormal,
+    OnAbort,
+}
+
+/// A path that the unit can do without, if it is written with a `-`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Wanted {
+    pub path: String,
+    pub is_optional: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Service {
+    pub environment: Texts,
+    pub environment_files: Vec<Wanted>,
+    pub user: Option<String>,
+    /// `~` is the user's home.
+    pub working_directory: Option<Wanted>,
+    pub kill_signal: Option<Signal>,
+    commands: BTreeMap<Stage, Vec<Exec>>,
+    is_oneshot: bool,
+    remains: bool,
+    restart: Restart,
+    restart_delay: Duration,
+    successes: Vec<Exit>,
+    never_restart_after: Vec<Exit>,
+    always_restart_after: Vec<Exit>,
+    /// Unset, it depends on the type. Zero is no limit, here and for stopping.
+    start_timeout: Option<Duration>,
+    stop_timeout: Duration,
+    start_interval: Duration,
+    start_burst: usize,
+}
+
+/// The first thing in a unit that a node cannot carry out by itself.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("only systemd can run {what}")]
+pub struct NeedsSystemd {
+    /// Its position among the options.
+    pub option: Option<usize>,
+    pub what: String,
+}
+
+impl Service {
+    pub fn read(name: &UnitName, options: &[UnitOption], host: &Host) -> Result<Self, NeedsSystemd> {
+        let overall = |what: String| Err(NeedsSystemd { option: None, what });
+        if name.kind() != "service" {
+            return overall(format!("a .{} unit", name.kind()));
+        }
+        let mut service = Self {
+            restart_delay: Duration::from_millis(100),
+            stop_timeout: DEFAULT_TIMEOUT,
+            start_interval: Duration::from_secs(10),
+            start_burst: 5,
+            ..Self::default()
+        };
+        let fill = |text: &str| words::fill_specifiers(text, name, host);
+        for (position, option) in options.iter().enumerate() {
+            let value = joined(&option.value);
+            service.set(&option.section, &option.name, &value, &fill).ok_or_else(|| NeedsSystemd {
+                option: Some(position),
+                what: format!("{}={value}", option.name).chars().take(QUOTE_CHARS_MAX).collect(),
+            })?;
+        }
+        match service.commands(Stage::Start).len() {
+            1 => Ok(service),
+            _ if service.is_oneshot => Ok(service),
+            count => overall(format!("a service with {count} ExecStart= commands that is not Type=oneshot")),
+        }
+    }
+
+    pub fn commands(&self, stage: Stage) -> &[Exec] {
+        self.commands.get(&stage).map_or(&[], Vec::as_slice)
+    }
+
+    /// `None` if the directive, or this value of it, is beyond a node.
+    fn set(&mut self, section: &str, name: &str, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
+        match (section, name) {
+            _ if section.starts_with("X-") || name.starts_with("X-") || is_fleet_section(section) => {}
+            ("Install", _) | ("Unit", "Description" | "Documentation") => {}
+            // A machine whose agent runs has reached the targets that it ever will.
+            ("Unit", "After" | "Before" | "Wants") if value.split_whitespace().all(|it| it.ends_with(".target")) => {}
+            ("Unit" | "Service", "StartLimitInterval" | "StartLimitIntervalSec") => {
+                self.start_interval = span::read(value)?
+            }
+            ("Unit" | "Service", "StartLimitBurst") => self.start_burst = value.parse::<u16>().ok()?.into(),
+            ("Service", "ExecStartPre") => self.add_commands(Stage::StartPre, value, fill)?,
+            ("Service", "ExecStart") => self.add_commands(Stage::Start, value, fill)?,
+            ("Service", "ExecStartPost") => self.add_commands(Stage::StartPost, value, fill)?,
+            ("Service", "ExecStop") => self.add_commands(Stage::Stop, value, fill)?,
+            ("Service", "ExecStopPost") => self.add_commands(Stage::StopPost, value, fill)?,
+            ("Service", "Environment") if value.is_empty() => self.environment.clear(),
+            ("Service", "Environment") => self.environment.extend(words::assignments(value, fill)?),
+            ("Service", "EnvironmentFile") => {
+                add(&mut self.environment_files, value, || Some(vec![wanted(&fill(value)?)?]))?
+            }
+            ("Service", "User") => self.user = Some(fill(value)?).filter(|user| !user.is_empty()),
+            ("Service", "WorkingDirectory") => self.working_directory = Some(wanted(&fill(value)?)?),
+            ("Service", _) => self.set_policy(name, value)?,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn set_policy(&mut self, name: &str, value: &str) -> Option<()> {
+        match (name, value) {
+            ("Type", "simple" | "exec" | "oneshot") => self.is_oneshot = value == "oneshot",
+            ("RemainAfterExit", _) => self.remains = boolean(value)?,
+            ("Restart", _) => self.restart = restart(value)?,
+            ("RestartSec", _) => self.restart_delay = span::read(value)?,
+            ("SuccessExitStatus", _) => add(&mut self.successes, value, || exits(value))?,
+            ("RestartPreventExitStatus", _) => add(&mut self.never_restart_after, value, || exits(value))?,
+            ("RestartForceExitStatus", _) => add(&mut self.always_restart_after, value, || exits(value))?,
+            ("TimeoutSec", _) => {
+                ["TimeoutStartSec", "TimeoutStopSec"].iter().try_for_each(|it| self.set_policy(it, value))?
+            }
+            ("TimeoutStartSec", _) => self.start_timeout = Some(span::read(value)?),
+            ("TimeoutStopSec", _) => self.stop_timeout = span::read(value)?,
+            ("KillSignal", _) => self.kill_signal = Some(signal(value)?),
+            // Nothing here reloads a unit, or labels its output.
+            ("KillMode", "control-group" | "mixed") | ("ExecReload" | "SyslogIdentifier", _) => {}
+            ("StandardOutput" | "StandardError", "journal" | "syslog") => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn add_commands(&mut self, stage: Stage, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
+        add(self.commands.entry(stage).or_default(), value, || Exec::read_all(value, fill))
+    }
+}
+
+/// An empty value empties the list.
+fn add<T>(list: &mut Vec<T>, value: &str, read: impl FnOnce() -> Option<Vec<T>>) -> Option<()> {
+    if value.is_empty() {
+        list.clear();
+    } else {
+        list.extend(read()?);
+    }
+    Some(())
+}
+
+fn wanted(value: &str) -> Option<Wanted> {
+    let path = value.strip_prefix('-').unwrap_or(value);
+    let is_plain = (path == "~" || path.starts_with('/')) && !path.contains(['*', '?', '[']);
+    is_plain.then(|| Wanted { path: path.into(), is_optional: path != value })
+}
+
+fn boolean(value: &str) -> Option<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "yes" | "y" | "true" | "t" | "on" => Some(true),
+        "0" | "no" | "n" | "false" | "f" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn restart(value: &str) -> Option<Restart> {
+    Some(match value {
+        "no" => Restart::No,
+        "always" => Restart::Always,
+        "on-success" => Restart::OnSuccess,
+        "on-failure" => Restart::OnFailure,
+        "on-abnormal" => Restart::OnAbnormal,
+        "on-abort" => Restart::OnAbort,
+        _ => return None,
+    })
+}
+
+fn signal(name: &str) -> Option<Signal> {
+    format!("SIG{}", name.trim_start_matches("SIG")).parse().ok()
+}
+
+fn exits(value: &str) -> Option<Vec<Exit>> {
+    let exit = |word: &str| word.parse().ok().map(Exit::Code).or_else(|| Some(Exit::Signal(signal(word)?.number())));
+    value.split_whitespace().map(exit).collect()
+}
