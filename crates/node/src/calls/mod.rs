@@ -1,6 +1,7 @@
 //! Answers what users ask of a node: logs, files, commands, signals, restarts and meta.
 
 mod beneath;
+mod changes;
 mod exec;
 mod read;
 mod stats;
@@ -23,6 +24,7 @@ use crate::runner::{Handle, Request, Wish};
 use crate::site::Site;
 use crate::work::Work;
 use beneath::Found;
+use changes::Watcher;
 
 /// The most calls that a node serves at once.
 const CALLS_MAX: usize = 1024;
@@ -53,11 +55,12 @@ pub struct Node {
     site: Arc<Site>,
     commands: mpsc::Sender<Command>,
     calls: Arc<Semaphore>,
+    watcher: Arc<Watcher>,
 }
 
 impl Node {
     pub(crate) fn new(site: Arc<Site>, commands: mpsc::Sender<Command>) -> Self {
-        Self { site, commands, calls: Arc::new(Semaphore::new(CALLS_MAX)) }
+        Self { site, commands, calls: Arc::new(Semaphore::new(CALLS_MAX)), watcher: Arc::default() }
     }
 
     /// Stops every task, starts no more, and returns once all are gone.
@@ -86,7 +89,8 @@ impl Node {
             }
             Call::Read { alloc, path, start, limit, follow } => {
                 let root = self.root(alloc).await?;
-                unless_hung_up(inputs, read::file(root, path, start, limit, follow, replies)).await
+                let watcher = follow.then_some(&*self.watcher);
+                unless_hung_up(inputs, read::file(root, path, start, limit, watcher, replies)).await
             }
             Call::List { alloc, path } => {
                 let root = self.root(alloc).await?;
@@ -150,15 +154,26 @@ impl Node {
             Start::FromEnd(_) if !holds(&progress.borrow(), task, has_started) => Start::FromStart(0),
             start => start,
         };
-        if follow {
+        let waits = !holds(&progress.borrow(), task, has_started);
+        if waits {
+            if !follow || holds(&progress.borrow(), task, is_dead) {
+                return Err(CallError::NotFound(format!("task {task:?} has not started, so it has no logs")).into());
+            }
+            // Said before the wait, which may be far longer than a caller waits for a first reply.
+            replies.send(&Reply::Opened).await?;
             until(&mut progress, task, |state| has_started(state) || is_dead(state)).await;
-        }
-        if !holds(&progress.borrow(), task, has_started) {
-            return Err(CallError::NotFound(format!("task {task:?} has not started, so it has no logs")).into());
+            if !holds(&progress.borrow(), task, has_started) {
+                return Ok(Reply::Done);
+            }
         }
         let stream = if stream == Output::Stdout { "stdout" } else { "stderr" };
         let log = read::Log { root: self.site.folders(alloc).root, stem: format!("{task}.{stream}") };
-        log.send(start, follow.then(|| until(&mut progress, task, is_dead)), replies).await
+        let changes = if follow { Some(log.changes(&self.watcher).await?) } else { None };
+        let first = log.open(None, start).await?;
+        if !waits {
+            replies.send(&Reply::Opened).await?;
+        }
+        log.send(first, changes.map(|changes| (changes, until(&mut progress, task, is_dead))), replies).await
     }
 
     async fn command(&self, alloc: AllocId, task: String, words: Vec<String>) -> Result<Exec, CallError> {

@@ -1,17 +1,15 @@
 //! Streams a file, or a log across its rotations, and follows either by inotify.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
+
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_protocol::call::{CallError, Reply, Start};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use tokio::io::unix::AsyncFd;
 
 use super::beneath::{Found, failed};
+use super::changes::{Changes, Watcher};
 use super::{Ended, Replies};
 use crate::blocking::blocking;
 use crate::folders::SHARED;
@@ -19,7 +17,7 @@ use crate::folders::SHARED;
 const CHUNK_BYTES: u64 = 64 << 10;
 
 /// A place in an open file.
-struct Cursor {
+pub(super) struct Cursor {
     file: Arc<File>,
     path: String,
     offset: u64,
@@ -65,39 +63,21 @@ fn locate(sizes: &[u64], start: Start) -> (usize, u64) {
     (index, offset)
 }
 
-/// Wakes when a file, or anything in a folder, changes.
-struct Changes(AsyncFd<OwnedFd>);
-
-impl Changes {
-    fn of(handle: &Path) -> Result<Self, CallError> {
-        let watch = || {
-            let changes = inotify::init(CreateFlags::CLOEXEC)?;
-            inotify::add_watch(&changes, handle, WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::ATTRIB)?;
-            super::pollable(changes)
-        };
-        watch()
-            .map(Self)
-            .map_err(|error| CallError::Failed(format!("cannot follow it (see fs.inotify limits): {error}")))
-    }
-
-    async fn next(&self) {
-        let read = |changes: &OwnedFd| io::Result::Ok(rustix::io::read(changes, &mut [0; 4096])?);
-        self.0.async_io(tokio::io::Interest::READABLE, read).await.ok();
-    }
-}
-
-/// Following ends when the file is deleted, and starts over when it is cut short.
+/// With a watcher the file is followed. That ends when it is deleted, and starts over when it is cut short.
 pub(super) async fn file(
     root: PathBuf,
     path: String,
     start: Start,
     limit: Option<u64>,
-    follow: bool,
+    watcher: Option<&Watcher>,
     replies: &mut Replies,
 ) -> Result<Reply, Ended> {
     let mut cursor = blocking(move || Cursor::open(&root, path, start)).await?;
     let handle = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&cursor.file));
-    let changes = follow.then(|| Changes::of(Path::new(&handle))).transpose()?;
+    let mut changes = match watcher {
+        Some(watcher) => Some(watcher.follow(Path::new(&handle)).await?),
+        None => None,
+    };
     let mut left = limit.unwrap_or(u64::MAX);
     replies.send(&Reply::Opened).await?;
     loop {
@@ -106,7 +86,7 @@ pub(super) async fn file(
             cursor.offset = 0;
         }
         cursor.send(replies, &mut left).await?;
-        match &changes {
+        match &mut changes {
             Some(changes) if left > 0 && now.nlink() > 0 => changes.next().await,
             _ => return Ok(Reply::Done),
         }
@@ -136,8 +116,19 @@ impl Log {
         listed.map_err(|error| failed(&self.stem, &error))
     }
 
+    pub(super) async fn changes(&self, watcher: &Watcher) -> Result<Changes, CallError> {
+        let log = self.clone();
+        let folder = blocking(move || log.folder()).await?;
+        watcher.follow(&folder.handle()).await
+    }
+
     /// Opens the file that `start` falls in, among those numbered above `after`.
-    fn open(&self, after: Option<u64>, start: Start) -> Result<Option<(u64, Cursor)>, CallError> {
+    pub(super) async fn open(&self, after: Option<u64>, start: Start) -> Result<Option<(u64, Cursor)>, CallError> {
+        let log = self.clone();
+        blocking(move || log.find(after, start)).await
+    }
+
+    fn find(&self, after: Option<u64>, start: Start) -> Result<Option<(u64, Cursor)>, CallError> {
         let size = |index| Some((index, Found::new(&self.root, &self.path(index)).ok()?.stat().ok()?.size));
         let later = self.indexes()?.into_iter().filter(|&index| Some(index) > after);
         let (indexes, sizes): (Vec<_>, Vec<_>) = later.filter_map(size).unzip();
@@ -152,34 +143,30 @@ impl Log {
         Ok(None)
     }
 
-    /// Sends the log, and goes on sending what is added until `over` resolves.
+    /// Sends the log from `current` on. When following, it goes on with what is added until the future resolves.
     pub(super) async fn send(
         self,
-        mut start: Start,
-        over: Option<impl Future<Output = ()>>,
+        mut current: Option<(u64, Cursor)>,
+        following: Option<(Changes, impl Future<Output = ()>)>,
         replies: &mut Replies,
     ) -> Result<Reply, Ended> {
-        let log = self.clone();
-        let folder = blocking(move || log.folder()).await?;
-        let mut following =
-            over.map(|over| Changes::of(&folder.handle()).map(|changes| (changes, Box::pin(over)))).transpose()?;
-        let mut current: Option<(u64, Cursor)> = None;
-        let mut opened = false;
+        let mut following = following.map(|(changes, over)| (changes, Box::pin(over)));
         loop {
             // A file is whole once the next exists, so look for the next before reading this one to its end.
-            let (log, after) = (self.clone(), current.as_ref().map(|(index, _)| *index));
-            let from = std::mem::replace(&mut start, Start::FromStart(0));
-            let next = blocking(move || log.open(after, from)).await?;
-            if !std::mem::replace(&mut opened, true) {
-                replies.send(&Reply::Opened).await?;
-            }
-            if let Some((_, cursor)) = &mut current {
+            let next = self.open(current.as_ref().map(|(index, _)| *index), Start::FromStart(0)).await?;
+            if let Some((index, cursor)) = &mut current {
                 cursor.send(replies, &mut { u64::MAX }).await?;
+                if let Some(note) = next.as_ref().and_then(|(next, _)| gap_note(*index, *next)) {
+                    replies
+                        .send(&Reply::Data { file: cursor.path.clone(), offset: cursor.offset, bytes: note.into() })
+                        .await?;
+                }
             }
             if next.is_some() {
                 current = next;
                 continue;
             }
+
             let Some((changes, over)) = &mut following else { return Ok(Reply::Done) };
             tokio::select! {
                 () = changes.next() => {}
@@ -187,6 +174,13 @@ impl Log {
             }
         }
     }
+}
+
+/// A reader who is slower than the task falls behind the files that are kept, and must not take the rest for the whole.
+fn gap_note(read: u64, next: u64) -> Option<String> {
+    let missed = next - read - 1;
+    (missed > 0)
+        .then(|| format!("\n[drover skipped {missed} of the log's files here: they were rotated away unread]\n"))
 }
 
 #[cfg(test)]
