@@ -1,7 +1,8 @@
 //! The command line, with and without a cluster.
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
@@ -75,6 +76,9 @@ fn a_files_own_namespace_overrides_the_environments() {
         let ran = Ran::of(folder.command(&["run", "-output", "a.hcl"]).env("NOMAD_NAMESPACE", "shop"));
         assert_eq!(json(&ran.ok())["Job"]["Namespace"], expected);
     }
+    folder.write("a.json", r#"{"ID": "a", "Namespace": "default"}"#);
+    let ran = Ran::of(folder.command(&["run", "-output", "a.json"]).env("NOMAD_NAMESPACE", "shop"));
+    assert_eq!(json(&ran.ok())["Job"]["Namespace"], "default");
 }
 
 #[test]
@@ -131,6 +135,77 @@ fn failing_work_is_told_apart_and_shown_with_its_last_words() {
     let list = cluster.cli(&["status"]).ok();
     let status = |job| list.lines().find(|line| line.starts_with(job)).unwrap().split_whitespace().nth(3).unwrap();
     assert_eq!([status("good"), status("bad")], ["succeeded", "failed"]);
+}
+
+#[test]
+fn finished_work_that_is_submitted_again_says_that_it_does_not_run() {
+    let cluster = Cluster::single("");
+    cluster.write("a.hcl", &job("once", "batch", "", "true"));
+    let is_warned = || cluster.cli(&["run", "-wait", "a.hcl"]).stderr.contains("has ended already");
+    assert_eq!([is_warned(), is_warned()], [false, true]);
+    cluster.cli(&["stop", "once"]).ok();
+    assert!(!is_warned());
+    assert_eq!(cluster.allocs("once").len(), 2);
+}
+
+#[test]
+fn a_stop_can_skip_its_shutdown_delay_even_once_it_has_begun() {
+    let cluster = Cluster::single("");
+    cluster.write("a.hcl", &job("slow", "service", r#"shutdown_delay = "1h""#, "exec sleep 607"));
+    cluster.cli(&["run", "a.hcl"]).ok();
+    let first = cluster.allocs("slow")[0]["ID"].as_str().unwrap().to_owned();
+    cluster.cli(&["alloc", "stop", "-no-shutdown-delay", &first]).ok();
+    cluster.await_allocs("slow", "complete", 1);
+    cluster.await_allocs("slow", "running", 1);
+
+    cluster.cli(&["stop", "slow"]).ok();
+    until("the delay has begun", || Value::from(cluster.allocs("slow")).to_string().contains("delay of 1h"));
+    cluster.cli(&["stop", "-no-shutdown-delay", "slow"]).ok();
+    cluster.await_allocs("slow", "complete", 2);
+}
+
+/// A task that runs once the others have stopped.
+const POSTSTOP: &str = r#"task "after" {
+      lifecycle { hook = "poststop" }
+      driver = "raw_exec"
+      config { command = "/bin/echo", args = ["cleared up"] }
+      resources { cpu = 20, memory = 16 }
+    }"#;
+
+/// The answer to a request to follow a task's output, of which only the head has been read.
+fn follow(cluster: &Cluster, job: &str, task: &str) -> BufReader<TcpStream> {
+    let (agent, alloc) = (cluster.live(), cluster.allocs(job)[0]["ID"].as_str().unwrap().to_owned());
+    let mut stream = TcpStream::connect(agent.url().trim_start_matches("http://")).unwrap();
+    let path = format!("/v1/client/fs/logs/{alloc}?task={task}&type=stdout&follow=true&plain=true");
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", agent.ip).unwrap();
+    let mut answer = BufReader::new(stream);
+    let head: Vec<_> = answer.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    assert!(head[0].ends_with("200 OK"), "{head:?}");
+    answer
+}
+
+#[test]
+fn a_follower_is_answered_before_its_task_starts() {
+    let cluster = Cluster::single("");
+    cluster.write("a.hcl", &job("a", "service", POSTSTOP, "exec sleep 608"));
+    cluster.cli(&["run", "a.hcl"]).ok();
+    let output = follow(&cluster, "a", "after");
+    cluster.cli(&["stop", "a"]).ok();
+    assert_eq!(std::io::read_to_string(output).unwrap(), "cleared up\n");
+}
+
+#[test]
+fn a_follower_that_falls_behind_the_rotation_is_told_so() {
+    let cluster = Cluster::single("");
+    let script = "trap 'head -c 100000000 /dev/zero; exit' INT; echo ready; while sleep 0.05; do :; done";
+    let logs = "logs { max_files = 1, max_file_size = 1 }, kill_timeout = \"30s\", driver";
+    cluster.write("a.hcl", &job("a", "service", "", script).replace("driver", logs));
+    cluster.cli(&["run", "a.hcl"]).ok();
+    let mut output = follow(&cluster, "a", "t");
+    output.read_line(&mut String::new()).unwrap();
+    cluster.cli(&["stop", "a"]).ok();
+    cluster.await_allocs("a", "complete", 1);
+    assert!(std::io::read_to_string(output).unwrap().contains("rotated away unread"));
 }
 
 #[test]
@@ -225,4 +300,21 @@ fn up_shares_its_token_for_its_own_address_only_and_an_interrupt_stops_everythin
     assert_eq!(until_some("it ends", || child.try_wait().unwrap()).code(), Some(0));
     assert_eq!(folder.processes("606"), []);
     assert_nothing_is_left(&folder);
+}
+
+#[test]
+fn an_interrupted_up_shows_last_words_and_poststop_tasks() {
+    let folder = Cluster::new();
+    let script = "trap 'echo bye; exit' INT; echo ready; while sleep 0.05; do :; done";
+    folder.write("web.hcl", &job("web", "service", POSTSTOP, script));
+    let mut child = up(&folder, &["web.hcl"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "web.g[0].t | ready");
+
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let mut rest: Vec<_> = lines.collect();
+    rest.sort();
+    assert_eq!(rest, ["web.g[0].after | cleared up", "web.g[0].t | bye"]);
+    let ended = child.wait_with_output().unwrap();
+    assert!(ended.status.success() && !String::from_utf8_lossy(&ended.stderr).contains("warning"), "{ended:?}");
 }

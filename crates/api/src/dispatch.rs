@@ -23,7 +23,7 @@ const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_m
 
 /// Parameters of Nomad's that would change the answer, and that drover lacks.
 const LACKING_TEXTS: [&str; 3] = ["filter", "diff_tag", "eval_priority"];
-const LACKING_FLAGS: [&str; 2] = ["no_shutdown_delay", "ws_handshake"];
+const LACKING_FLAGS: [&str; 1] = ["ws_handshake"];
 
 impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {

@@ -24,6 +24,9 @@ pub struct Alloc {
     pub grant: Grant,
     /// Why the servers want it stopped, once they do.
     pub stop: Option<StopCause>,
+    /// Whether a user wants it stopped without its `shutdown_delay`s.
+    #[serde(default)]
+    pub skips_delays: bool,
     /// The allocation that it replaces.
     pub previous: Option<AllocId>,
     /// The allocation that replaces it.

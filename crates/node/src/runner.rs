@@ -31,6 +31,8 @@ pub(crate) struct Orders {
     /// Whether the servers have assigned it since this agent started.
     pub confirmed: bool,
     pub stop: Option<StopCause>,
+    /// Whether the stop passes over its `shutdown_delay`s.
+    pub skips_delays: bool,
     /// Whether the stop may wait no longer for delays and poststop tasks.
     pub hurry: bool,
 }
@@ -185,6 +187,9 @@ impl Runner {
             Gate::Undecided => {}
             Gate::Held(hold) => self.life.set_hold(Some(hold), now),
             Gate::Open => self.life.set_hold(None, now),
+        }
+        if orders.skips_delays || orders.hurry {
+            self.life.skip_delays(&mut self.rules);
         }
         if let Some(cause) = orders.stop {
             self.life.stop(&self.rules, cause, now);

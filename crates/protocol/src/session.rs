@@ -76,6 +76,9 @@ pub struct Assignment<V = Version> {
     pub copy: u32,
     pub grant: Grant,
     pub stop: Option<StopCause>,
+    /// Whether the stop is to pass over its `shutdown_delay`s.
+    #[serde(default)]
+    pub skips_delays: bool,
     /// The servers hold that it has ended. If the node does not know it, it must not start it.
     pub ended: bool,
     /// Whether its tasks may use memory up to their `memory_max`.
@@ -84,7 +87,8 @@ pub struct Assignment<V = Version> {
 
 impl<V> Assignment<V> {
     pub(crate) fn with_version(self, version: Version) -> Assignment {
-        let Self { id, node, version: _, group, copy, grant, stop, ended, memory_oversubscription } = self;
-        Assignment { id, node, version, group, copy, grant, stop, ended, memory_oversubscription }
+        let Self { id, node, version: _, group, copy, grant, stop, skips_delays, ended, memory_oversubscription } =
+            self;
+        Assignment { id, node, version, group, copy, grant, stop, skips_delays, ended, memory_oversubscription }
     }
 }

@@ -147,13 +147,26 @@ impl Txn<'_> {
         });
     }
 
-    pub(crate) fn stop_alloc_on_request(&mut self, id: AllocId, eval: EvalId) -> Result<(), Rejection> {
+    /// A stop that has begun keeps its cause, but its delays can still be cut short.
+    pub(crate) fn stop_for_user(&mut self, id: AllocId, cause: StopCause, skip_delays: bool) {
+        self.stop_alloc(id, cause);
+        if skip_delays {
+            self.edit_alloc(id, |alloc| alloc.skips_delays = true);
+        }
+    }
+
+    pub(crate) fn stop_alloc_on_request(
+        &mut self,
+        id: AllocId,
+        skip_delays: bool,
+        eval: EvalId,
+    ) -> Result<(), Rejection> {
         let alloc = self.state.alloc(id).ok_or(Rejection::NoSuchAlloc(id))?;
         let job = alloc.job.clone();
         let record = self.state.job(&job).ok_or_else(|| Rejection::NoSuchJob(job.clone()))?;
         // A stop that comes just too late must not make finished work run again.
         if !(record.job().kind.is_batch() && alloc.has_succeeded()) {
-            self.stop_alloc(id, StopCause::Requested);
+            self.stop_for_user(id, StopCause::Requested, skip_delays);
         }
         self.open_eval(eval, &job, Trigger::AllocStop);
         Ok(())

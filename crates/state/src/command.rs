@@ -25,10 +25,14 @@ pub enum Command {
     StopJob {
         job: JobKey,
         purge: bool,
+        #[serde(default)]
+        skip_delays: bool,
         eval: EvalId,
     },
     StopAlloc {
         alloc: AllocId,
+        #[serde(default)]
+        skip_delays: bool,
         eval: EvalId,
     },
     Plan(Plan),

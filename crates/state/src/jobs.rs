@@ -223,16 +223,22 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(crate) fn stop_job(&mut self, key: &JobKey, purge: bool, eval: EvalId) -> Result<(), Rejection> {
+    pub(crate) fn stop_job(
+        &mut self,
+        key: &JobKey,
+        purge: bool,
+        skip_delays: bool,
+        eval: EvalId,
+    ) -> Result<(), Rejection> {
         let current = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.clone();
         if !current.stopped {
             self.add_version(key, current.job.clone(), current.source.clone(), true);
         }
         // Done here and not by a plan, so that the job is stopped even if it is submitted again at once.
-        let live: Vec<_> =
-            self.state.allocs_of_job(key).filter(|alloc| alloc.is_live()).map(|alloc| alloc.id).collect();
-        for alloc in live {
-            self.stop_alloc(alloc, StopCause::JobStopped);
+        let unended: Vec<_> =
+            self.state.allocs_of_job(key).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.id).collect();
+        for alloc in unended {
+            self.stop_for_user(alloc, StopCause::JobStopped, skip_delays);
         }
         self.open_eval(eval, key, Trigger::JobDeregister);
         self.close_evals(key, &Backlog::default());

@@ -113,8 +113,10 @@ impl Txn<'_> {
     fn run(&mut self, command: &Command) -> Result<(), Rejection> {
         match command {
             Command::RegisterJob { job, source, expected, eval } => self.register_job(job, source, *expected, *eval)?,
-            Command::StopJob { job, purge, eval } => self.stop_job(job, *purge, *eval)?,
-            Command::StopAlloc { alloc, eval } => self.stop_alloc_on_request(*alloc, *eval)?,
+            Command::StopJob { job, purge, skip_delays, eval } => self.stop_job(job, *purge, *skip_delays, *eval)?,
+            Command::StopAlloc { alloc, skip_delays, eval } => {
+                self.stop_alloc_on_request(*alloc, *skip_delays, *eval)?
+            }
             Command::Plan(plan) => self.apply_plan(plan)?,
             Command::Reports(reports) => reports.iter().for_each(|report| self.report(report)),
             Command::NodesUp(nodes) => nodes.iter().for_each(|info| self.node_up(info)),

@@ -86,6 +86,7 @@ impl Txn<'_> {
             eval,
             grant: new.grant.clone(),
             stop: None,
+            skips_delays: false,
             previous: new.previous,
             next: None,
             awaits_previous: new.awaits_previous && may_still_run,

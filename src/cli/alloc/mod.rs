@@ -52,8 +52,8 @@ pub(super) enum Command {
         /// Return as soon as the request is stored
         #[arg(long)]
         detach: bool,
-        /// The agent refuses this by name.
-        #[arg(long, hide = true)]
+        /// Do not wait for any `shutdown_delay`
+        #[arg(long)]
         no_shutdown_delay: bool,
         #[command(flatten)]
         detail: Detail,

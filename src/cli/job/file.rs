@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use drover_jobspec::{Format, Options};
-use drover_model::job::{FieldPath, SourceMap};
+use drover_model::job::FieldPath;
 use drover_model::{DEFAULT_NAMESPACE, Job};
 use serde_json::{Value, json};
 
@@ -88,9 +88,10 @@ impl JobFile {
             "Lines": outcome.source_map,
         });
         let mut job = outcome.job.ok_or(Reported)?;
+        // A file's own `namespace = "default"` overrides the environment, as any other namespace in it does.
         if let Some(namespace) = cx.connection.namespace().filter(|namespace| namespace != "*")
             && job.namespace == DEFAULT_NAMESPACE
-            && !names_namespace(&outcome.source_map)
+            && !outcome.source_map.has(&FieldPath::root().field("Namespace"))
         {
             job.namespace = namespace;
         }
@@ -107,11 +108,6 @@ impl JobFile {
     pub(in crate::cli) fn request(&self) -> Value {
         json!({ "Job": self.job, "Submission": self.submission })
     }
-}
-
-/// A file's own `namespace = "default"` overrides the environment, as any other namespace in it does.
-fn names_namespace(lines: &SourceMap) -> bool {
-    lines.locate(&FieldPath::root().field("Namespace")) != lines.locate(&FieldPath::root())
 }
 
 /// Later ones override earlier ones, so drover's own come last.

@@ -25,8 +25,8 @@ pub(in crate::cli) struct Stop {
     /// There is one region.
     #[arg(long, hide = true)]
     global: bool,
-    /// The agent refuses this by name.
-    #[arg(long, hide = true)]
+    /// Do not wait for any `shutdown_delay`
+    #[arg(long)]
     no_shutdown_delay: bool,
     #[command(flatten)]
     detail: Detail,

@@ -19,15 +19,17 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::client::{Client, DEFAULT_ADDRESS};
+use super::client::{Client, DEFAULT_ADDRESS, path};
 use super::job::{Checks, JobFile, Reading};
 use super::output::DIM;
-use super::records::Node;
+use super::records::{self, Node};
 use super::{Context, Outcome, start};
 use crate::agent::Agent;
 
 const USUAL_PORT: u16 = 4646;
 const NODE_START_MAX: Duration = Duration::from_secs(30);
+/// How long the output of stopping tasks is shown, before the agent itself is stopped.
+const STOP_WATCH_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(super) struct Up {
@@ -131,15 +133,33 @@ fn supervise(
         submit(&client, file)?;
     }
     let only_batch = files.iter().all(|file| file.job.kind.is_batch());
-    watch::start(cx, client, sender);
+    watch::start(cx, client.clone(), sender);
     match endings.recv()? {
         Ending::Result(outcome) => outcome,
         Ending::Signal(signal) => {
-            cx.err.styled(DIM, "\nStopping.")?;
+            cx.err.styled(DIM, "\nStopping. Another Ctrl-C skips any shutdown delay.")?;
+            wind_down(&client, endings)?;
             // Stopping a service is how it ends. Batch work that was cut short has not succeeded.
             Ok(if only_batch { ExitCode::from(128 + signal as u8) } else { ExitCode::SUCCESS })
         }
     }
+}
+
+/// Stops the jobs while the agent still serves, so that their tasks' last words and their poststop tasks are shown.
+fn wind_down(client: &Client, endings: &Receiver<Ending>) -> Result<()> {
+    let stop_jobs = |skip_delays| {
+        let jobs: Vec<records::Job> = client.in_namespace("*").get("/v1/jobs").read()?;
+        jobs.iter().filter(|job| job.status != "dead").try_for_each(|job| {
+            let client = client.in_namespace(&job.namespace);
+            client.delete(path!("/v1/job/{}", job.id)).flag("no_shutdown_delay", skip_delays).send()
+        })
+    };
+    let began = Instant::now();
+    stop_jobs(false)?;
+    while let Ok(Ending::Signal(_)) = endings.recv_timeout(STOP_WATCH_MAX.saturating_sub(began.elapsed())) {
+        stop_jobs(true)?;
+    }
+    Ok(())
 }
 
 /// So that the first thing said about a job is not that there are no nodes.

@@ -55,8 +55,8 @@ pub(super) fn start(cx: &Context, client: Client, endings: SyncSender<Ending>) {
     };
     thread::spawn(move || {
         let outcome = watch.run();
-        // If another ending came first, this one does not matter.
-        let _ = watch.endings.try_send(Ending::Result(outcome));
+        // If nobody listens any more, another ending came first.
+        let _ = watch.endings.send(Ending::Result(outcome));
     });
 }
 

@@ -34,6 +34,6 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
 
 pub(super) async fn stop(cx: Context) -> Result<Response> {
     let eval = cx.new_eval();
-    let command = Command::StopAlloc { alloc: cx.alloc()?.id, eval };
+    let command = Command::StopAlloc { alloc: cx.alloc()?.id, skip_delays: cx.flag("no_shutdown_delay")?, eval };
     cx.write(command, |state| cx.json(json!({ "EvalID": eval, "Index": state.index() }))).await
 }

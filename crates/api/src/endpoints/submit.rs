@@ -11,7 +11,7 @@ use drover_model::acl::Capability;
 use drover_model::job::{self, Problem};
 use drover_model::version::Source;
 use drover_model::{DEFAULT_NAMESPACE, EvalId, Index, Job};
-use drover_state::{Command, State};
+use drover_state::{Command, Outcome, State};
 use serde_json::{Value, json};
 
 use crate::answer::off_thread;
@@ -139,6 +139,24 @@ fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
     }
 }
 
+/// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
+fn ended_already(state: &State, job: &Job) -> Option<String> {
+    let stored = state.job(&job.key()).filter(|stored| !stored.current.stopped && stored.outcome().is_some())?;
+    let has_run = !stored.counts.is_empty();
+    let is_same_work = |group: &job::Group| {
+        stored.job().group(&group.name).is_some_and(|old| old.count >= group.count)
+            && job::change(stored.job(), job, &group.name) != job::Change::Replace
+    };
+    let repeats =
+        **stored.job() == *job || (stored.outcome() == Some(Outcome::Succeeded) && job.groups.iter().all(is_same_work));
+    (has_run && repeats).then(|| {
+        format!(
+            "{0} has ended already, and nothing in it is new work. To run it again, first `drover job stop {0}`.",
+            job.id
+        )
+    })
+}
+
 fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Command, String)> {
     let mut submitted = Submitted::runnable(cx, fields)?;
     let index: Index = fields.take("JobModifyIndex")?;
@@ -153,6 +171,7 @@ fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Comm
             return Err(refusal(&submitted.problems));
         }
     }
+    submitted.notes.extend(ended_already(&cx.state, &submitted.job));
     let warnings = submitted.warnings();
     Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
 }
@@ -204,7 +223,8 @@ pub(super) async fn stop(cx: Context) -> Result<Response> {
     if cx.state.job(&job).is_none() {
         return cx.json(json!({ "EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, "Index": cx.state.index() }));
     }
-    cx.write(Command::StopJob { job, purge, eval }, |state| cx.json(receipt(state, eval, ""))).await
+    let command = Command::StopJob { job, purge, skip_delays: cx.flag("no_shutdown_delay")?, eval };
+    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
 }
 
 pub(super) async fn plan(cx: Context) -> Result<Response> {

@@ -86,6 +86,11 @@ impl SourceMap {
         Self { file: file.to_owned(), lines: lines.into_iter().collect() }
     }
 
+    /// Whether the file itself sets `path`.
+    pub fn has(&self, path: &FieldPath) -> bool {
+        self.lines.contains_key(path)
+    }
+
     /// The line of `path`, or of the nearest block around it.
     pub fn locate(&self, path: &FieldPath) -> Option<SourceLine> {
         let line = *path.ancestors().find_map(|path| self.lines.get(&path))?;

@@ -201,10 +201,19 @@ impl Life {
         self.begin_end(rules, Cause::Told(cause), None, now);
     }
 
-    /// Cuts short an end that has begun: there is no more waiting for delays or poststop tasks.
+    /// Cuts short an end that has begun: there is no more waiting for poststop tasks.
     pub(crate) fn hurry(&mut self) {
         if let Some(ending) = &mut self.ending {
-            (ending.abrupt, ending.delay.length) = (true, Duration::ZERO);
+            ending.abrupt = true;
+        }
+    }
+
+    /// Ends the shutdown delays that are running, and takes those to come out of the rules.
+    pub(crate) fn skip_delays(&mut self, rules: &mut Rules) {
+        rules.shutdown_delay = Duration::ZERO;
+        rules.tasks.iter_mut().for_each(|rule| rule.shutdown_delay = Duration::ZERO);
+        if let Some(ending) = &mut self.ending {
+            ending.delay.length = Duration::ZERO;
         }
         for task in &mut self.tasks {
             if let Step::Draining(timer, _) = &mut task.step {

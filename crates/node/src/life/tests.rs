@@ -150,6 +150,17 @@ fn a_stop_waits_out_both_delays_then_signals_then_kills() {
 }
 
 #[test]
+fn skipping_the_delays_ends_the_one_that_runs_and_those_of_tasks_stopped_later() {
+    let slow = |rule| TaskRule { shutdown_delay: 60 * SECOND, ..rule };
+    let mut play = Play::batch([slow(rule(Role::Main)), slow(sidecar(Role::Prestart))]);
+    play.go();
+    assert_eq!(play.stop(StopCause::JobStopped), "");
+    play.life.skip_delays(&mut play.rules);
+    assert_eq!(play.go(), "SIGINT a");
+    assert_eq!(play.exit('a', 0), "SIGINT b");
+}
+
+#[test]
 fn a_time_out_of_zero_kills_without_another_wake() {
     let mut play = Play::batch([TaskRule { kill_timeout: Duration::ZERO, ..rule(Role::Main) }]);
     play.go();

@@ -106,7 +106,10 @@ impl Manager {
         };
         for (work, life) in remembered.allocs {
             let gate = if life.as_ref().is_some_and(Life::has_begun) { Gate::Open } else { Gate::Undecided };
-            manager.add(Orders { work: Arc::new(work), gate, confirmed: false, stop: None, hurry: false }, life);
+            manager.add(
+                Orders { work: Arc::new(work), gate, confirmed: false, stop: None, skips_delays: false, hurry: false },
+                life,
+            );
         }
         manager
     }
@@ -185,7 +188,7 @@ impl Manager {
     }
 
     fn assign(&mut self, assignment: Assignment, report_again: bool) {
-        let (id, ended) = (assignment.id, assignment.ended);
+        let Assignment { id, ended, skips_delays, .. } = assignment;
         let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
         let report = |progress: &Progress| {
             if report_again {
@@ -204,13 +207,15 @@ impl Manager {
                 entry.forgotten = false;
                 entry.order(|orders| {
                     (orders.confirmed, orders.stop) = (true, orders.stop.or(stop));
+                    orders.skips_delays = skips_delays;
                     if orders.work != work {
                         orders.work = work;
                     }
                 });
             }
             None if ended => {}
-            None => self.add(Orders { work, gate: Gate::Undecided, confirmed: true, stop, hurry: false }, None),
+            None => self
+                .add(Orders { work, gate: Gate::Undecided, confirmed: true, stop, skips_delays, hurry: false }, None),
         }
     }
 

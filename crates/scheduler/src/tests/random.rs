@@ -127,7 +127,9 @@ impl Run {
             40..45 => self.world.apply(&Command::NodesDown(vec![node])),
             45..48 if has_node => self.world.apply(&Command::SetEligibility { node, eligible: coin }),
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),
-            49..53 if has_job => self.world.apply(&Command::StopJob { job, purge: coin, eval: self.world.eval() }),
+            49..53 if has_job => {
+                self.world.apply(&Command::StopJob { job, purge: coin, skip_delays: false, eval: self.world.eval() })
+            }
             53..63 => {
                 self.alloc(AllocStatus::Running).into_iter().for_each(|it| self.world.exit(&it, i32::from(roll < 56)))
             }

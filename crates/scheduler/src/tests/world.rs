@@ -101,11 +101,11 @@ impl World {
     }
 
     pub(super) fn stop(&mut self, job: &str) {
-        self.command(&Command::StopJob { job: key(job), purge: false, eval: self.eval() });
+        self.command(&Command::StopJob { job: key(job), purge: false, skip_delays: false, eval: self.eval() });
     }
 
     pub(super) fn stop_alloc(&mut self, alloc: &Alloc) {
-        self.command(&Command::StopAlloc { alloc: alloc.id, eval: self.eval() });
+        self.command(&Command::StopAlloc { alloc: alloc.id, skip_delays: false, eval: self.eval() });
     }
 
     /// Lets time pass, planning only when the scheduler asks to be woken.

@@ -200,6 +200,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             copy: alloc.copy,
             grant: alloc.grant.clone(),
             stop: alloc.stop,
+            skips_delays: alloc.skips_delays,
             ended: alloc.has_ended(),
             memory_oversubscription: state.scheduler_config().memory_oversubscription,
         });

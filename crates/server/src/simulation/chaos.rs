@@ -97,7 +97,12 @@ impl Storm {
             ),
             14 => (
                 Asked::Write,
-                Some(Command::StopJob { job: JobKey::new("default", &name), purge: random.bool(), eval }),
+                Some(Command::StopJob {
+                    job: JobKey::new("default", &name),
+                    purge: random.bool(),
+                    skip_delays: false,
+                    eval,
+                }),
             ),
             _ => {
                 // However they are placed all of them fit, but not while a node is away.

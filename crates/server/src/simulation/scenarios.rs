@@ -334,7 +334,12 @@ fn state_and_disk_stay_bounded_as_work_comes_and_goes() {
         world.submit("churn", 3);
         world.settle();
         let eval = EvalId::from_bits(world.random.u128(..));
-        world.write(&Command::StopJob { job: JobKey::new("default", "churn"), purge: round % 2 == 1, eval });
+        world.write(&Command::StopJob {
+            job: JobKey::new("default", "churn"),
+            purge: round % 2 == 1,
+            skip_delays: false,
+            eval,
+        });
         world.run_for(SECOND);
         let bytes: usize = lock(&world.disk(0).0).files.values().map(Vec::len).sum();
         assert!(bytes < 300 << 10, "{bytes} bytes on disk after {round} rounds");

@@ -94,7 +94,7 @@ impl Fixture {
     }
 
     fn stop_job(&mut self, purge: bool) {
-        self.apply(Command::StopJob { job: key(), purge, eval: self.next_eval() });
+        self.apply(Command::StopJob { job: key(), purge, skip_delays: false, eval: self.next_eval() });
     }
 
     /// A plan that changes nothing and leaves nothing to do.
