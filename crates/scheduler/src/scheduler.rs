@@ -219,10 +219,12 @@ impl Scheduler {
             if arrived { self.agenda.add_follower(state, follower) } else { self.agenda.add(state, follower) }
         }
         // An arrival helps no rival, but a system job is owed one copy fewer.
-        let minds = |rival: &&JobKey| self.system_jobs.contains(*rival) || departed && self.waiting.contains(rival);
+        let has_work_left = |rival: &JobKey| self.waiting.contains(rival) || self.agenda.awaits_reports(rival);
+        let minds = |rival: &&JobKey| self.system_jobs.contains(*rival) || departed && has_work_left(rival);
         if departed || !self.system_jobs.is_empty() {
             let rivals = peers.away_from.naming(job).into_iter().chain(peers.shunned_by(state, job));
-            rivals.filter(minds).for_each(|rival| self.agenda.add(state, rival));
+            let rivals: Vec<_> = rivals.filter(minds).collect();
+            rivals.into_iter().for_each(|rival| self.agenda.add(state, rival));
         }
     }
 

@@ -56,6 +56,7 @@ impl Supply {
 
 #[derive(Clone, Default)]
 pub(crate) struct Ledger {
+    pub(super) grants: u32,
     pub(super) used: Room,
     /// Both are sorted, and hold one entry for each grant.
     cores: Vec<u16>,
@@ -64,12 +65,14 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn add(&mut self, grant: &Grant) {
+        self.grants += 1;
         self.used = self.used + Room::of(grant);
         grant.cores.iter().for_each(|&core| insert(&mut self.cores, core));
         grant.ports.iter().for_each(|port| insert(&mut self.ports, (port.number, port.ip)));
     }
 
     pub(crate) fn remove(&mut self, grant: &Grant) {
+        self.grants -= 1;
         self.used = self.used - Room::of(grant);
         grant.cores.iter().for_each(|&core| remove(&mut self.cores, core));
         grant.ports.iter().for_each(|port| remove(&mut self.ports, (port.number, port.ip)));
@@ -109,7 +112,10 @@ impl Ledger {
         draw: impl FnMut() -> u64,
     ) -> Option<Grant> {
         let cost = supply.cost(demand);
-        let cores: Vec<_> = self.free_cores(supply).take(demand.cores as usize).collect();
+        let cores = match demand.cores {
+            0 => Vec::new(),
+            cores => self.free_cores(supply).take(cores as usize).collect(),
+        };
         if !self.free(supply).holds(cost) || cores.len() < demand.cores as usize {
             return None;
         }

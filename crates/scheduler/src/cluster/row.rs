@@ -45,8 +45,8 @@ pub(crate) struct Row {
     pub(crate) supply: Supply,
     /// Every live allocation.
     pub(crate) ledger: Ledger,
-    /// Those that are not meant to finish.
-    lasting: Ledger,
+    /// Those that are not meant to finish, while there are any that are.
+    lasting: Option<Box<Ledger>>,
     /// The room held at each priority, lowest first.
     by_priority: Vec<(u32, Room)>,
 }
@@ -57,7 +57,7 @@ impl Row {
             node: node.clone(),
             supply: Supply::new(Profile::new(&node.info)),
             ledger: Ledger::default(),
-            lasting: Ledger::default(),
+            lasting: None,
             by_priority: Vec::new(),
         }
     }
@@ -68,19 +68,22 @@ impl Row {
     }
 
     pub(super) fn add(&mut self, grant: &Grant, tenure: Tenure) {
-        self.ledger.add(grant);
-        if !tenure.ends {
-            self.lasting.add(grant);
+        match &mut self.lasting {
+            None if tenure.ends => self.lasting = Some(Box::new(self.ledger.clone())),
+            Some(lasting) if !tenure.ends => lasting.add(grant),
+            _ => {}
         }
+        self.ledger.add(grant);
         let held = self.held_at(tenure.priority);
         *held = *held + Room::of(grant);
     }
 
     pub(super) fn remove(&mut self, grant: &Grant, tenure: Tenure) {
         self.ledger.remove(grant);
-        if !tenure.ends {
-            self.lasting.remove(grant);
+        if let Some(lasting) = self.lasting.as_mut().filter(|_| !tenure.ends) {
+            lasting.remove(grant);
         }
+        self.lasting.take_if(|lasting| lasting.grants == self.ledger.grants);
         let held = self.held_at(tenure.priority);
         *held = *held - Room::of(grant);
     }
@@ -123,7 +126,7 @@ impl Row {
 
     /// Whether batch work runs here, and `demand` fits once it has ended.
     pub(crate) fn will_fit(&self, demand: &Demand) -> bool {
-        self.lasting.used != self.ledger.used && self.lasting.fits(&self.supply, demand)
+        self.lasting.as_ref().is_some_and(|lasting| lasting.fits(&self.supply, demand))
     }
 
     /// The lowest priority up to which work of `priority` would have to preempt for the room that `demand` takes.
