@@ -146,6 +146,13 @@ impl Runner {
                 Some(outcome) = self.pending.next() => self.take(outcome),
                 () = sleep(self.life.next_wake(now)) => {}
             }
+            // A turn stores and reports every task, so all that is ready shares one, or a group would cost its square.
+            while let Some((task, seen)) = sightings.next().now_or_never().flatten() {
+                self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen)));
+            }
+            while let Some(outcome) = self.pending.next().now_or_never().flatten() {
+                self.take(outcome);
+            }
         }
     }
 
