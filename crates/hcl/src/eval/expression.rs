@@ -238,7 +238,7 @@ impl Evaluator<'_> {
         let arguments: Vec<&Node> = arguments.iter().map(|argument| &**argument).collect();
         let call = Call { name, span, arguments: &arguments, budget: &self.budget, files: self.files };
         let result = function.call(&call)?;
-        for early in written.iter().filter(|argument| self.is_run_time_name(argument, scope)) {
+        for early in written.iter().flat_map(|argument| self.run_time_names(argument, scope)) {
             let reference = self.sources.snippet(early.span).trim_matches('"');
             if !result.any_text(&|text| text.0.contains(reference)) {
                 let message = format!("`{}` sees the name here, not the value that it has at run time", name.text);

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 
 use super::budget::{Failure, NODE_BYTES, Result};
 use super::{Evaluator, Scope};
-use crate::syntax::{Expr, ExprKind, Step};
+use crate::syntax::{Expr, ExprKind, Part, Step};
 use crate::{Attribute, Diagnostic, Name, Node, Span, Value};
 
 /// Each `[*]` in one reference recurses, and the parser's bound on nesting does not see them.
 const SPLATS_MAX: usize = 4;
+/// Any other name in a longer string may well be meant for a shell that reads the result.
+const NODE_PREFIXES: [&str; 4] = ["NOMAD_", "attr.", "meta.", "node."];
+/// How many names of one string are looked for in a function's result.
+const NAMES_MAX: usize = 8;
 
 impl Evaluator<'_> {
     pub(super) fn owns(&self, name: &str, scope: Scope<'_>) -> bool {
@@ -22,6 +26,20 @@ impl Evaluator<'_> {
             "local" => Some(&self.locals),
             _ => None,
         }
+    }
+
+    /// The name that the expression is, if it is left for run time, or the node's own names within its string.
+    pub(super) fn run_time_names<'e>(&self, expression: &'e Expr, scope: Scope<'_>) -> Vec<&'e Expr> {
+        let ExprKind::Template(parts) = &expression.kind else {
+            return self.is_run_time_name(expression, scope).then_some(expression).into_iter().collect();
+        };
+        let is_nodes =
+            |name: &&Expr| NODE_PREFIXES.iter().any(|prefix| self.sources.snippet(name.span).starts_with(prefix));
+        let inner = parts.iter().filter_map(|part| match part {
+            Part::Interpolation(it) => Some(&it.expression),
+            _ => None,
+        });
+        inner.filter(|name| self.is_run_time_name(name, scope)).filter(is_nodes).take(NAMES_MAX).collect()
     }
 
     pub(super) fn is_run_time_name(&self, expression: &Expr, scope: Scope<'_>) -> bool {

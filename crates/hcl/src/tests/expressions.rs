@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{fails, gives};
-use crate::{Sources, read};
+use crate::{Inputs, Sources, evaluate, read};
 
 #[test]
 fn operators_bind_as_in_arithmetic() {
@@ -99,4 +99,16 @@ fn an_escape_is_told_from_a_live_reference_through_functions_too() {
     let mut sources = Sources::default();
     let file = sources.add("a.hcl", "it = \"$${a} ${b}\"");
     assert_eq!(read(&sources, file).body.attributes[0].value.text().unwrap().plain(), "${a} ${b}");
+}
+
+#[test]
+fn a_function_that_destroys_a_name_meant_for_run_time_is_warned_of() {
+    let warnings = |call: &str| {
+        let mut sources = Sources::default();
+        let file = sources.add("test.hcl", &format!("it = {call}\n"));
+        evaluate(&mut sources, file, &Inputs::default()).diagnostics.len()
+    };
+    let destroyed = [r#"upper("${meta.rack}")"#, r#"base64encode("user:${NOMAD_META_word}")"#];
+    let harmless = [r#"trimspace(" at ${meta.rack}")"#, r#"base64encode("cd ${HOME}")"#];
+    assert_eq!((destroyed.map(warnings), harmless.map(warnings)), ([1, 1], [0, 0]));
 }
