@@ -28,6 +28,8 @@ pub(crate) use simulate::{Simulation, simulate};
 /// An agent's standing tasks. One that ends gives the reason why the agent cannot go on.
 type Tasks = JoinSet<anyhow::Error>;
 
+const RELOAD_NOTE: &str = "SIGHUP reads only the certificate files again: other settings change with a restart";
+
 pub(crate) struct Agent {
     parts: Parts,
     // Dropped in this order: the tasks end before their folder is unlocked.
@@ -82,10 +84,13 @@ impl Agent {
     /// Serves until SIGINT or SIGTERM, or until it cannot go on.
     pub(crate) fn serve(&mut self) -> Result<()> {
         self.runtime.block_on(async {
-            let mut stop = StopSignals::new()?;
-            tokio::select! {
-                () = stop.received() => Ok(()),
-                error = failure(&mut self.parts.tasks) => Err(error),
+            let (mut stop, mut hangups) = (StopSignals::new()?, signal(SignalKind::hangup())?);
+            loop {
+                tokio::select! {
+                    () = stop.received() => return Ok(()),
+                    error = failure(&mut self.parts.tasks) => return Err(error),
+                    _ = hangups.recv() => tracing::warn!("{RELOAD_NOTE}"),
+                }
             }
         })
     }

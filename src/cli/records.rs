@@ -180,8 +180,8 @@ impl Job {
     /// Nomad's status, and what `dead` means in this case.
     pub(super) fn standing(&self) -> String {
         match &self.outcome {
-            _ if self.stop => format!("{} (stopped)", self.status),
             Some(outcome) => outcome.clone(),
+            None if self.stop => format!("{} (stopped)", self.status),
             None => self.status.clone(),
         }
     }

@@ -11,6 +11,9 @@ use drover_state::{Stamped, State};
 
 use crate::error::{Error, Result};
 
+const NO_TOKEN: &str =
+    "this needs a token. Set DROVER_TOKEN; a new cluster's first comes from `drover acl bootstrap`, run on a server";
+
 /// In place of a namespace: all that the caller may see.
 pub(crate) const EVERY_NAMESPACE: &str = "*";
 
@@ -30,7 +33,7 @@ impl Caller {
 
     pub(crate) fn identify(state: &State, secret: Option<&[u8]>, now: Timestamp) -> Result<Self> {
         let Some(secret) = secret else {
-            let policy = state.policy(ANONYMOUS_POLICY).ok_or_else(|| Error::denied("this needs a token"))?;
+            let policy = state.policy(ANONYMOUS_POLICY).ok_or_else(|| Error::denied(NO_TOKEN))?;
             return Ok(Self { policies: vec![policy.clone()], ..Self::default() });
         };
         let refusal = |message| Error::new(StatusCode::FORBIDDEN, message);

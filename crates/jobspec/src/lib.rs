@@ -8,7 +8,7 @@ mod json;
 
 use drover_hcl::{Colour, Diagnostic, FileId, Files, Inputs, Sources};
 use drover_model::Job;
-use drover_model::job::{Problem, SourceMap};
+use drover_model::job::{FieldPath, Problem, SourceMap};
 
 use crate::draft::Draft;
 
@@ -61,6 +61,7 @@ pub fn check(name: &str, text: &str, options: &Options<'_>) -> Outcome {
     if let Some(job) = &reading.job {
         reading.draft.report(drover_model::job::admit(job));
     }
+    reading.draft.report(reading.stopped.take().into_iter().collect());
     reading.finish()
 }
 
@@ -68,6 +69,13 @@ pub fn check(name: &str, text: &str, options: &Options<'_>) -> Outcome {
 pub fn from_json(json: &serde_json::Value) -> Result<Job, Vec<Problem>> {
     let wrapped = json.as_object().into_iter().flatten().find(|(key, _)| json::is_wrapper(key));
     Job::from_json(wrapped.map_or(json, |(_, job)| job))
+}
+
+/// The refusal of a job that was saved while stopped: to run it would undo the stop. `json` has no wrapper.
+pub fn stopped(json: &serde_json::Value) -> Option<Problem> {
+    let (key, _) = json.as_object()?.iter().find(|(key, value)| key.eq_ignore_ascii_case("Stop") && **value == true)?;
+    let message = "the job says `\"Stop\": true`: remove that to run it, or use `drover job stop`";
+    Some(Problem::error(FieldPath::root().field(key), message))
 }
 
 /// The lines of `job` in the text that a client says it came from; none if the text describes another job.
@@ -96,6 +104,7 @@ struct Reading {
     draft: Draft,
     /// Without the parts that are at fault.
     job: Option<Job>,
+    stopped: Option<Problem>,
 }
 
 impl Reading {
@@ -111,9 +120,10 @@ impl Reading {
                 hcl::read(drover_hcl::evaluate(&mut sources, file, &inputs), name, &mut draft)
             }
         };
+        let stopped = json.as_ref().and_then(stopped);
         let (job, problems) = json.map(|json| Job::from_faulty_json(&json)).unwrap_or_default();
         draft.report(problems);
-        Self { sources, file, format, draft, job }
+        Self { sources, file, format, draft, job, stopped }
     }
 
     fn finish(self) -> Outcome {

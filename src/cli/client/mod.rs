@@ -142,17 +142,9 @@ impl Client {
         request.maybe("namespace", self.namespace.as_ref()).maybe("region", self.region.as_ref())
     }
 
-    fn refusal(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
+    fn refusal(status: StatusCode, body: &[u8]) -> anyhow::Error {
         let said = String::from_utf8_lossy(body).trim().to_owned();
-        let said = if said.is_empty() { format!("the agent answered {status}") } else { said };
-        let message = match status {
-            StatusCode::FORBIDDEN if self.token.is_none() => {
-                format!(
-                    "{said}\nSet DROVER_TOKEN. A new cluster's first token comes from `drover acl bootstrap`, run on a server."
-                )
-            }
-            _ => said,
-        };
+        let message = if said.is_empty() { format!("the agent answered {status}") } else { said };
         Refusal { status, message }.into()
     }
 }
@@ -253,7 +245,7 @@ impl Request<'_> {
         match tungstenite::client(request, stream) {
             Ok((socket, _)) => Ok(socket),
             Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
-                Err(self.client.refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+                Err(Client::refusal(response.status(), response.body().as_deref().unwrap_or_default()))
             }
             Err(error) => Err(anyhow!("{} did not open a session: {error}", endpoint.url)),
         }
@@ -278,7 +270,7 @@ impl Request<'_> {
         }
         let mut body = Vec::new();
         response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
-        Err(self.client.refusal(status, &body))
+        Err(Client::refusal(status, &body))
     }
 }
 

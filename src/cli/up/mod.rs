@@ -16,7 +16,7 @@ use clap::Args;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Job};
 use drover_settings::Request;
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::client::{Client, DEFAULT_ADDRESS, path};
@@ -111,7 +111,7 @@ fn settings_for(job: &Job, port: u16) -> (String, String) {
 }
 
 fn forward_signals(sender: SyncSender<Ending>) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
     std::thread::spawn(move || signals.forever().for_each(|signal| drop(sender.try_send(Ending::Signal(signal)))));
     Ok(())
 }

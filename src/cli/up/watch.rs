@@ -149,7 +149,11 @@ impl Watch {
         let why = why::ask(&client, &job.id)?;
         let key = (job.namespace.clone(), job.id.clone());
         let waiting = why.groups.iter().any(|group| group.unplaced.is_some());
-        if !waiting && !follow::any_copy(&why, |copy| matches!(copy, Standing::Held(_))) {
+        if !waiting
+            && !follow::any_copy(&why, |copy| {
+                matches!(copy, Standing::Held(_) | Standing::Failed { retry_in: Some(_), .. })
+            })
+        {
             self.explained.remove(&key);
         } else if self.explained.insert(key) {
             why::show(&self.cx, &client, &why)?;

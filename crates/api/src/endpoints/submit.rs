@@ -37,10 +37,8 @@ impl Submitted {
     /// The inner error is for a job that cannot even be read.
     fn read(cx: &Context, fields: &mut Fields, capability: Capability) -> Result<Result<Self, Vec<Problem>>> {
         let json: Value = fields.required("Job")?;
-        if json["Stop"] == true {
-            return Err(Error::invalid(
-                "the job says `\"Stop\": true`: remove that to run it, or use `drover job stop`",
-            ));
+        if let Some(problem) = drover_jobspec::stopped(&json) {
+            return Err(refusal(&[problem]));
         }
         let mut job = match drover_jobspec::from_json(&json) {
             Ok(job) => job,

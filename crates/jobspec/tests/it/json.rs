@@ -5,7 +5,7 @@ use drover_model::Job;
 use drover_model::job::{MAX_BLOCKS, MAX_REPEATS, admit};
 use serde_json::json;
 
-use crate::{EVERYTHING, read};
+use crate::{EVERYTHING, read, refusal};
 
 #[test]
 fn a_job_survives_being_printed_and_being_stored() {
@@ -50,5 +50,13 @@ fn too_many_blocks_are_refused_before_they_are_filled_in() {
     for count in [MAX_REPEATS + 1, MAX_BLOCKS] {
         let problems = from_json(&json!({ "TaskGroups": vec![json!({}); count] })).unwrap_err();
         assert!(problems[0].message.contains("limit"), "{problems:?}");
+    }
+}
+
+#[test]
+fn a_job_that_was_saved_while_stopped_is_not_started_unasked() {
+    for key in ["Stop", "stop"] {
+        let shown = refusal("a.json", &format!("{{\"Job\": {{\n\"ID\": \"a\",\n\"{key}\": true\n}}}}"));
+        assert!(shown.contains("remove that to run it") && shown.contains("a.json:3"), "{shown}");
     }
 }
