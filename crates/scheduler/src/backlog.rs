@@ -55,5 +55,5 @@ fn claim(subject: &Subject, shortages: &[Shortage], cluster: &Cluster) -> Option
         return before;
     }
     let slot = shortages.iter().find_map(|shortage| shortage.nearest_claim(cluster))?;
-    Some(cluster.row(slot).node.id())
+    Some(cluster.row(slot).id)
 }

@@ -16,8 +16,9 @@ pub(crate) struct Supply {
     pub(crate) room: Room,
     /// The processor time that one core stands for.
     core: Mhz,
-    /// At least this many dynamic ports can be given on the default network.
-    plain_ports: usize,
+    /// The first address of the default network and its dynamic ports, if none of those is reserved. Reading them
+    /// from the node's description would cost more cache misses than all the rest of a placement.
+    plain_ports: Option<(IpAddr, RangeInclusive<u16>)>,
 }
 
 impl Supply {
@@ -30,11 +31,11 @@ impl Supply {
             memory: capacity.memory - reserved.memory,
             disk: capacity.disk - reserved.disk,
         };
-        let plain_ports =
-            capacity.addresses.iter().find(|address| address.network == DEFAULT_HOST_NETWORK).map_or(0, |address| {
-                let kept = reserved.ports.iter().chain(&address.reserved_ports).map(ExactSizeIterator::len).sum();
-                capacity.dynamic_ports.len().saturating_sub(kept)
-            });
+        let (dynamic, default) =
+            (&capacity.dynamic_ports, capacity.addresses.iter().find(|it| it.network == DEFAULT_HOST_NETWORK));
+        let is_apart = |kept: &RangeInclusive<u16>| kept.end() < dynamic.start() || kept.start() > dynamic.end();
+        let unreserved = default.filter(|address| reserved.ports.iter().chain(&address.reserved_ports).all(is_apart));
+        let plain_ports = unreserved.map(|address| (address.ip, dynamic.clone()));
         Self { profile, room, core, plain_ports }
     }
 
@@ -96,7 +97,8 @@ impl Ledger {
     /// The position of the first port of `demand` that cannot be given.
     pub(crate) fn port_lacking(&self, supply: &Supply, demand: &Demand) -> Option<usize> {
         // This is asked of many nodes at a time, and counting nearly always settles it.
-        let plenty = self.ports.len() + demand.ports.len() <= supply.plain_ports;
+        let plenty =
+            self.ports.len() + demand.ports.len() <= supply.plain_ports.as_ref().map_or(0, |(_, range)| range.len());
         if plenty && demand.ports.iter().all(PortDemand::is_plain) {
             return None;
         }
@@ -140,18 +142,21 @@ impl Ledger {
     ) -> Result<Vec<(u16, IpAddr)>, usize> {
         let mut found = Vec::new();
         for (position, port) in demand.ports.iter().enumerate() {
-            let place = supply.addresses(port).find_map(|address| {
-                let taken = |place| self.ports.binary_search(&place).is_ok() || found.contains(&place);
-                let usable = |&number: &u16| {
-                    !supply.keeps(address, number)
-                        && (port.shared && port.fixed.is_some() || !taken((number, address.ip)))
-                };
-                let number = match port.fixed {
-                    Some(number) => Some(number).filter(usable),
-                    None => round(&supply.profile.info.capacity.dynamic_ports, draw())
-                        .find(|number| usable(number) && !shunned.contains(number)),
-                };
-                Some((number?, address.ip))
+            let is_free = |place| self.ports.binary_search(&place).is_err() && !found.contains(&place);
+            let mut drawn = |ip, range, is_kept: &dyn Fn(u16) -> bool| {
+                let number =
+                    round(range, draw()).find(|&it| is_free((it, ip)) && !is_kept(it) && !shunned.contains(&it));
+                Some((number?, ip))
+            };
+            let plain = supply.plain_ports.as_ref().filter(|_| port.is_plain());
+            let place = plain.and_then(|(ip, range)| drawn(*ip, range, &|_| false)).or_else(|| {
+                supply.addresses(port).find_map(|address| match port.fixed {
+                    Some(number) => Some((number, address.ip))
+                        .filter(|&place| !supply.keeps(address, number) && (port.shared || is_free(place))),
+                    None => {
+                        drawn(address.ip, &supply.profile.info.capacity.dynamic_ports, &|it| supply.keeps(address, it))
+                    }
+                })
             });
             found.push(place.ok_or(position)?);
         }

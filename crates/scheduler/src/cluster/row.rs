@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_model::NodeId;
 use drover_model::alloc::{Alloc, Grant};
 use drover_model::job::Job;
 use drover_model::node::Node;
@@ -41,6 +42,7 @@ pub(crate) fn may_preempt(priority: u32, victim: u32) -> bool {
 }
 
 pub(crate) struct Row {
+    pub(crate) id: NodeId,
     pub(crate) node: Arc<Node>,
     pub(crate) supply: Supply,
     /// Every live allocation.
@@ -54,11 +56,12 @@ pub(crate) struct Row {
 impl Row {
     pub(super) fn new(node: &Arc<Node>) -> Self {
         Self {
+            id: node.id(),
             node: node.clone(),
             supply: Supply::new(Profile::new(&node.info)),
             ledger: Ledger::default(),
             lasting: None,
-            by_priority: Vec::new(),
+            by_priority: Vec::with_capacity(1),
         }
     }
 
@@ -101,7 +104,7 @@ impl Row {
     }
 
     pub(crate) fn reference(&self) -> NodeRef {
-        NodeRef { id: self.node.id(), name: self.node.info.name.clone() }
+        NodeRef { id: self.id, name: self.node.info.name.clone() }
     }
 
     pub(crate) fn free(&self) -> Room {

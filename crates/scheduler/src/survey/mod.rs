@@ -244,7 +244,7 @@ fn numbered<'a>(subject: &Subject<'a>, group: &Group) -> Vec<Lineage<'a>> {
 /// Every copy of a system job that exists or should, by node.
 fn by_node<'a>(subject: &Subject<'a>, cluster: &Cluster, group: &Group, open: &NodeSet) -> Vec<Lineage<'a>> {
     let at = |node| Lineage { node, ..Lineage::default() };
-    let mut lineages: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).node.id(), at(Some(slot)))).collect();
+    let mut lineages: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).id, at(Some(slot)))).collect();
     for alloc in candidates(subject, group) {
         lineages.entry(alloc.node).or_insert_with(|| at(cluster.slot(alloc.node))).add(alloc);
     }
