@@ -1,22 +1,25 @@
-//! Turns a freshly forked process into one of a task's: its fence, session, user, folder and signals.
+//! Turns a freshly forked process into one of a task's: its cgroups, namespaces, session, user, folder and signals.
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Gid, Resource, Rlimit, Uid};
-use rustix::thread::CpuSet;
+use rustix::process::{Gid, Pid, PidfdFlags, Resource, Rlimit, Signal, Uid};
+use rustix::thread::{CpuSet, LinkNameSpaceType};
 
 use crate::fence::Fence;
-use crate::run::Command;
+use crate::run::{Command, Started};
+use crate::sandbox::{self, Bounds};
 
 /// The part of a start that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     Fence,
+    Network,
     Session,
     Cores,
     OomScore,
@@ -26,12 +29,10 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Fence, Self::Session, Self::Cores, Self::OomScore, Self::User, Self::Dir, Self::Exec];
-
     pub(crate) fn describe(self, command: &Command) -> String {
         match self {
             Self::Fence => "cannot keep track of the task's processes".into(),
+            Self::Network => "cannot join the group's network".into(),
             Self::Session => "cannot start a session".into(),
             Self::Cores => format!("cannot run on cores {:?}", command.cores),
             Self::OomScore => "cannot set oom_score_adj".into(),
@@ -45,6 +46,11 @@ impl Step {
 /// All that entering a task takes, worked out before the fork, since nothing may be allocated after it.
 pub struct Entry {
     way_in: WayIn,
+    bounds: Vec<CString>,
+    network: Option<CString>,
+    /// The first process of a running task that has a sandbox.
+    host: Option<OwnedFd>,
+    capabilities: Option<u64>,
     cores: Option<CpuSet>,
     oom_score_adj: Option<String>,
     user: Option<(Uid, Gid, Vec<Gid>)>,
@@ -58,7 +64,21 @@ enum WayIn {
 }
 
 impl Entry {
-    pub fn new(command: &Command, fence: &Fence) -> io::Result<Self> {
+    /// For one more process in a task that is running.
+    pub fn beside(command: &Command, task: &Started) -> io::Result<Self> {
+        let open = |_| {
+            let pid = Pid::from_raw(task.pid).ok_or(Errno::SRCH)?;
+            let first = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+            // Its number may have been reused.
+            if task.fence.holds(pid) { Ok(first) } else { Err(Errno::SRCH) }
+        };
+        Ok(Self {
+            host: command.sandbox.as_ref().map(open).transpose()?,
+            ..Self::new(command, &task.fence, &task.bounds)?
+        })
+    }
+
+    pub(crate) fn new(command: &Command, fence: &Fence, bounds: &Bounds) -> io::Result<Self> {
         let path = |path: &std::path::Path| CString::new(path.as_os_str().as_bytes());
         let way_in = match fence {
             Fence::CgroupV2(dir) => WayIn::Cgroup(path(&dir.join("cgroup.procs"))?),
@@ -78,6 +98,10 @@ impl Entry {
         });
         Ok(Self {
             way_in,
+            bounds: bounds.0.iter().map(|dir| path(&dir.join("tasks"))).collect::<Result<_, _>>()?,
+            network: command.network.as_deref().map(path).transpose()?,
+            host: None,
+            capabilities: command.sandbox.as_ref().map(|sandbox| sandbox.capabilities),
             cores: (!command.cores.is_empty()).then_some(cores),
             oom_score_adj: command.oom_score_adj.map(|score| score.to_string()),
             user: user.transpose()?,
@@ -90,7 +114,11 @@ impl Entry {
     pub fn enter(&self) -> io::Result<()> {
         // SAFETY: it only sets close-on-exec, so no descriptor is pulled from under its owner.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        self.join().and_then(|()| self.settle()).map_err(|(_, errno)| errno.into())
+        self.join().and_then(|()| self.attach()).map_err(|(_, errno)| errno)?;
+        self.host.iter().try_for_each(|first| sandbox::visit(first.as_fd()))?;
+        self.settle().map_err(|(_, errno)| errno)?;
+        // Whoever wants it gone knows only the parent that it has left outside.
+        Ok(rustix::process::set_parent_process_death_signal(self.host.as_ref().map(|_| Signal::KILL))?)
     }
 
     pub(crate) fn join(&self) -> Result<(), (Step, Errno)> {
@@ -104,6 +132,16 @@ impl Entry {
         joined.map_err(at(Step::Fence))
     }
 
+    /// Takes on the task's limits and network, while the machine's files are still in sight.
+    pub(crate) fn attach(&self) -> Result<(), (Step, Errno)> {
+        self.bounds.iter().try_for_each(|file| write(file, "0")).map_err(at(Step::Fence))?;
+        let join = |path: &CString| {
+            let network = rustix::fs::open(&**path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+            rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+        };
+        self.network.iter().try_for_each(join).map_err(at(Step::Network))
+    }
+
     pub(crate) fn settle(&self) -> Result<(), (Step, Errno)> {
         reset_signals();
         rustix::process::setsid().map_err(at(Step::Session))?;
@@ -113,13 +151,19 @@ impl Entry {
         if let Some(score) = &self.oom_score_adj {
             write(c"/proc/self/oom_score_adj", score).map_err(at(Step::OomScore))?;
         }
-        if let Some((uid, gid, groups)) = &self.user {
-            rustix::thread::set_thread_groups(groups)
-                .and_then(|()| rustix::thread::set_thread_res_gid(*gid, *gid, *gid))
-                .and_then(|()| rustix::thread::set_thread_res_uid(*uid, *uid, *uid))
-                .map_err(at(Step::User))?;
-        }
+        let switched = match self.capabilities {
+            Some(wanted) => sandbox::keep_only(wanted, || self.switch_user()),
+            None => self.switch_user(),
+        };
+        switched.map_err(at(Step::User))?;
         rustix::process::chdir(&*self.dir).map_err(at(Step::Dir))
+    }
+
+    fn switch_user(&self) -> Result<(), Errno> {
+        let Some((uid, gid, groups)) = &self.user else { return Ok(()) };
+        rustix::thread::set_thread_groups(groups)?;
+        rustix::thread::set_thread_res_gid(*gid, *gid, *gid)?;
+        rustix::thread::set_thread_res_uid(*uid, *uid, *uid)
     }
 }
 

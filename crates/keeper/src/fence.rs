@@ -16,6 +16,8 @@ use crate::process::has_exited;
 
 /// Holds the folders of all keepers on a machine.
 const SLICE: &str = "drover.slice";
+/// Stands for v2 where v1 names a controller.
+const UNIFIED: &str = "";
 /// How many levels of cgroups that a task made for itself are followed.
 const DEPTH_MAX: usize = 32;
 /// How often the keeper looks again for a process that hops from fork to fork, before it sees to its other tasks.
@@ -60,7 +62,7 @@ impl Fence {
     /// Removes an empty fence.
     pub(crate) fn remove(&self) {
         if let Self::CgroupV2(dir) | Self::CgroupV1(dir) = self {
-            remove_cgroups(dir);
+            remove_task_cgroup(dir);
         }
     }
 
@@ -80,7 +82,7 @@ impl Fence {
         }
     }
 
-    fn holds(&self, pid: Pid) -> bool {
+    pub(crate) fn holds(&self, pid: Pid) -> bool {
         match self {
             Self::CgroupV2(dir) | Self::CgroupV1(dir) => {
                 let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
@@ -109,8 +111,8 @@ pub(crate) struct Fences {
 }
 
 /// The cgroup under which a keeper makes its own.
-struct Home {
-    dir: PathBuf,
+pub(crate) struct Home {
+    pub dir: PathBuf,
     kind: fn(PathBuf) -> Fence,
     /// Keeps other keepers from clearing it away as abandoned.
     _lock: File,
@@ -118,9 +120,7 @@ struct Home {
 
 impl Fences {
     pub(crate) fn new() -> Self {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        let places = places(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup"));
-        Self { home: places.into_iter().find_map(|(parent, kind)| Home::settle(&parent.join(SLICE), kind).ok()) }
+        Self { home: Home::find(&[UNIFIED, "pids"]) }
     }
 
     /// `serial` is unique on the machine; `key` only makes the cgroup recognisable.
@@ -135,6 +135,17 @@ impl Fences {
 }
 
 impl Home {
+    /// In the hierarchy of v1 that has this controller, if there is one.
+    pub(crate) fn of_controller(controller: &str) -> Option<Self> {
+        Self::find(&[controller])
+    }
+
+    fn find(controllers: &[&str]) -> Option<Self> {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let places = places(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup"), controllers);
+        places.into_iter().find_map(|(parent, kind)| Self::settle(&parent.join(SLICE), kind).ok())
+    }
+
     fn settle(slice: &Path, kind: fn(PathBuf) -> Fence) -> io::Result<Self> {
         // Moving a process takes the right to write to the cgroup that holds both ends.
         File::options().write(true).open(slice.with_file_name("cgroup.procs"))?;
@@ -169,7 +180,7 @@ type Place = (PathBuf, fn(PathBuf) -> Fence);
 
 /// Where cgroups might be made, best first. The top of a hierarchy comes before the keeper's own cgroup, because a
 /// service manager may clear that out when the agent stops.
-fn places(mountinfo: &str, own_cgroups: &str) -> Vec<Place> {
+fn places(mountinfo: &str, own_cgroups: &str, controllers: &[&str]) -> Vec<Place> {
     let has = |list: &str, controller: &str| list.split(',').any(|name| name == controller);
     let hierarchy = |file_system: &str, controller: &str, kind: fn(PathBuf) -> Fence| {
         let (root, mount) = mountinfo.lines().find_map(|line| {
@@ -184,11 +195,14 @@ fn places(mountinfo: &str, own_cgroups: &str) -> Vec<Place> {
         })?;
         Some([(mount.to_owned(), kind), (mount.join(own), kind)])
     };
-    let found = [hierarchy("cgroup2", "", Fence::CgroupV2), hierarchy("cgroup", "pids", Fence::CgroupV1)];
-    found.into_iter().flatten().flatten().collect()
+    let found = controllers.iter().filter_map(|&controller| match controller {
+        UNIFIED => hierarchy("cgroup2", controller, Fence::CgroupV2),
+        _ => hierarchy("cgroup", controller, Fence::CgroupV1),
+    });
+    found.flatten().collect()
 }
 
-fn write_existing(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_existing(path: &Path, text: &str) -> io::Result<()> {
     io::Write::write_all(&mut File::options().write(true).open(path)?, text.as_bytes())
 }
 
@@ -201,6 +215,14 @@ fn subfolders(dir: &Path) -> impl Iterator<Item = PathBuf> {
 fn tree(dir: &Path, depth: usize) -> Vec<PathBuf> {
     let below = subfolders(dir).filter(|_| depth > 0).flat_map(|child| tree(&child, depth - 1));
     below.chain([dir.to_owned()]).collect()
+}
+
+/// The home of a keeper that has died goes with the last of its tasks.
+pub(crate) fn remove_task_cgroup(dir: &Path) {
+    remove_cgroups(dir);
+    if let Some(home) = dir.parent().filter(|home| File::open(home).is_ok_and(|home| home.try_lock().is_ok())) {
+        fs::remove_dir(home).ok();
+    }
 }
 
 fn remove_cgroups(dir: &Path) {
@@ -219,7 +241,7 @@ mod tests {
                       31 24 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n\
                       32 24 0:28 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw\n";
         let own = "2:cpu:/other\n1:pids:/box/agent\n0::/system.slice/drover.service\n";
-        let found: Vec<_> = places(mounts, own).into_iter().map(|(dir, kind)| kind(dir)).collect();
+        let found: Vec<_> = places(mounts, own, &[UNIFIED, "pids"]).into_iter().map(|(dir, kind)| kind(dir)).collect();
         let expected = [
             Fence::CgroupV2("/sys/fs/cgroup/unified".into()),
             Fence::CgroupV2("/sys/fs/cgroup/unified/system.slice/drover.service".into()),

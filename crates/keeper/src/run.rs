@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::fence::Fence;
+use crate::sandbox::{Bounds, Sandbox};
 
 /// One start of a task.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,8 +22,9 @@ pub struct Launch {
 }
 
 /// A program and all that it inherits. It has no `Debug`, because the environment holds secrets.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Command {
+    /// If it is empty, the start is only rehearsed, and a good one ends with code 0.
     pub program: PathBuf,
     pub args: Vec<OsString>,
     /// The whole environment.
@@ -33,6 +35,9 @@ pub struct Command {
     /// The processors that it may run on; all, if empty.
     pub cores: Vec<u16>,
     pub oom_score_adj: Option<i32>,
+    /// A network namespace to run in.
+    pub network: Option<PathBuf>,
+    pub sandbox: Option<Sandbox>,
 }
 
 /// The credentials of a process.
@@ -70,6 +75,8 @@ pub struct Started {
     pub at: SystemTime,
     pub pid: i32,
     pub fence: Fence,
+    #[serde(default)]
+    pub bounds: Bounds,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +90,10 @@ pub struct Ended {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    /// The kernel killed it for going over its limit.
+    OutOfMemory,
+    /// Its sandbox has no such program.
+    NoProgram(PathBuf),
     /// The program never ran, for this reason.
     NotStarted(String),
     /// The keeper that started the task died, and the exit status went to another parent.

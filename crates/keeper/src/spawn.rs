@@ -12,7 +12,8 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
 use crate::entry::{Entry, Step};
 use crate::fence::Fence;
-use crate::run::Command;
+use crate::run::{Command, Exit};
+use crate::sandbox::{self, Bounds};
 
 /// Where the child keeps its end of the gate.
 const GATE_FD: i32 = 3;
@@ -26,7 +27,6 @@ pub(crate) struct Forked {
 /// The child runs its program when this is opened, and exits if it is dropped first, as it is when the keeper dies.
 pub(crate) struct Gate {
     socket: UnixStream,
-    steps: [String; Step::ALL.len()],
 }
 
 impl Gate {
@@ -36,13 +36,10 @@ impl Gate {
     }
 
     /// Why the program could not be run, if it could not. Blocks until the gate is readable.
-    pub(crate) fn outcome(mut self) -> Result<(), String> {
-        let mut report = [0; 2];
-        if self.socket.read_exact(&mut report).is_err() {
-            return Ok(());
-        }
-        let step = self.steps.get(usize::from(report[0])).map_or("cannot start", String::as_str);
-        Err(format!("{step}: {}", io::Error::from_raw_os_error(report[1].into())))
+    pub(crate) fn outcome(mut self) -> Result<(), Exit> {
+        let mut report = Vec::new();
+        self.socket.read_to_end(&mut report).ok();
+        rmp_serde::from_slice(&report).map_or(Ok(()), Err)
     }
 }
 
@@ -56,21 +53,22 @@ impl AsFd for Gate {
 pub(crate) fn fork(
     command: &Command,
     fence: &Fence,
+    bounds: &Bounds,
     streams: [BorrowedFd<'_>; 3],
     files: Rlimit,
 ) -> io::Result<Forked> {
-    let entry = Entry::new(command, fence)?;
+    let entry = Entry::new(command, fence, bounds)?;
     let args = [command.program.as_os_str()].into_iter().chain(command.args.iter().map(AsRef::as_ref));
     let args = Strings::new(args.map(|arg| arg.as_bytes().to_vec()))?;
     let env = Strings::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
     let (socket, childs_end) = UnixStream::pair()?;
-    let (pid, inside) = clone(fence)?;
+    let (pid, inside) = clone(fence, command.sandbox.as_ref().is_some_and(|sandbox| sandbox.own_pids))?;
     let Some(pid) = Pid::from_raw(pid) else {
         take_descriptors(streams, childs_end.as_fd());
         rustix::process::setrlimit(Resource::Nofile, files).ok();
-        become_task(&entry, inside, &args, &env)
+        become_task(command, &entry, inside, &args, &env)
     };
-    let gate = Gate { socket, steps: Step::ALL.map(|step| step.describe(command)) };
+    let gate = Gate { socket };
     match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
         Ok(process) => Ok(Forked { pid: pid.as_raw_pid(), process, gate }),
         Err(errno) => {
@@ -102,15 +100,16 @@ impl Strings {
 
 /// Forks, and tells whether the child is inside its fence already. To be born into a cgroup is far quicker than to
 /// move there, which waits for every processor to pass through the scheduler.
-fn clone(fence: &Fence) -> io::Result<(i32, bool)> {
+fn clone(fence: &Fence, own_pids: bool) -> io::Result<(i32, bool)> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let flags = if own_pids { libc::CLONE_NEWPID as u64 } else { 0 };
     if let Fence::CgroupV2(dir) = fence {
         let cgroup = File::open(dir)?;
         // `struct clone_args`, of which only `flags`, `exit_signal` and `cgroup` are set.
         let args: [u64; 11] =
-            [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
-        // SAFETY: without a stack or shared memory this is a fork. The keeper has one thread, and the child makes
-        // only system calls.
+            [flags | CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
+        // SAFETY: without a stack or shared memory this is a fork. The keeper has one thread, so the child finds no
+        // lock held.
         let pid = unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) };
         if pid >= 0 {
             return Ok((pid as i32, true));
@@ -118,9 +117,9 @@ fn clone(fence: &Fence) -> io::Result<(i32, bool)> {
         // The system-call filters of container runtimes hide `clone3`.
     }
     // SAFETY: as above.
-    match unsafe { libc::fork() } {
+    match unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as u64, 0, 0, 0, 0) } {
         -1 => Err(io::Error::last_os_error()),
-        pid => Ok((pid, false)),
+        pid => Ok((pid as i32, false)),
     }
 }
 
@@ -138,18 +137,42 @@ fn take_descriptors(streams: [BorrowedFd<'_>; 3], gate: BorrowedFd<'_>) {
     }
 }
 
-fn become_task(entry: &Entry, inside: bool, args: &Strings, env: &Strings) -> ! {
+fn become_task(command: &Command, entry: &Entry, inside: bool, args: &Strings, env: &Strings) -> ! {
     // SAFETY: `take_descriptors` put it there, and it stays open until `exec`.
     let gate = unsafe { BorrowedFd::borrow_raw(GATE_FD) };
-    let ready = if inside { Ok(()) } else { entry.join() }.and_then(|()| entry.settle());
+    let ready = get_ready(command, entry, inside);
+    let mut code = 127;
     if rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0])) == Ok(1) {
-        let (step, errno) = ready.err().unwrap_or_else(|| {
-            // SAFETY: both arrays are null-terminated and outlive the call, and the first argument is the program.
-            unsafe { libc::execve(args.pointers[0], args.pointers.as_ptr(), env.pointers.as_ptr()) };
-            (Step::Exec, Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
-        });
-        rustix::io::write(gate, &[step as u8, errno.raw_os_error() as u8]).ok();
+        match ready.and_then(|()| run_program(command, args, env)) {
+            Ok(()) => code = 0,
+            Err(exit) => drop(rustix::io::write(gate, &rmp_serde::to_vec(&exit).unwrap_or_default())),
+        }
     }
     // SAFETY: it ends the process without running the keeper's destructors.
-    unsafe { libc::_exit(127) }
+    unsafe { libc::_exit(code) }
+}
+
+fn get_ready(command: &Command, entry: &Entry, inside: bool) -> Result<(), Exit> {
+    let failed = |(step, errno): (Step, Errno)| failure(command, step, &errno.into());
+    if inside { Ok(()) } else { entry.join() }.and_then(|()| entry.attach()).map_err(failed)?;
+    command.sandbox.iter().try_for_each(|sandbox| sandbox.build(command)).map_err(Exit::NotStarted)?;
+    entry.settle().map_err(failed)
+}
+
+/// Returns without an error only from a rehearsal.
+fn run_program(command: &Command, args: &Strings, env: &Strings) -> Result<(), Exit> {
+    let path = match &command.sandbox {
+        _ if command.program.as_os_str().is_empty() => return Ok(()),
+        Some(sandbox) => sandbox::find_program(command, sandbox),
+        None => Some(command.program.clone()),
+    };
+    let path = path.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok());
+    let path = path.ok_or_else(|| Exit::NoProgram(command.program.clone()))?;
+    // SAFETY: the path and both arrays are null-terminated, and outlive the call.
+    unsafe { libc::execve(path.as_ptr(), args.pointers.as_ptr(), env.pointers.as_ptr()) };
+    Err(failure(command, Step::Exec, &io::Error::last_os_error()))
+}
+
+fn failure(command: &Command, step: Step, error: &io::Error) -> Exit {
+    Exit::NotStarted(format!("{}: {error}", step.describe(command)))
 }

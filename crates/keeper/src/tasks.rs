@@ -17,6 +17,7 @@ use crate::output::{self, Output, STREAMS};
 use crate::poller::{Part, Poller, SERIALS, Source};
 use crate::process::{self, Identity};
 use crate::run::{Ended, Exit, Launch, Logs, Run, Started};
+use crate::sandbox::{self, Bounds, Limiter};
 use crate::spawn::{self, Gate};
 
 const FORMAT: u32 = 1;
@@ -33,6 +34,11 @@ struct Held {
     serial: u64,
     first: Identity,
     fence: Fence,
+    #[serde(default)]
+    bounds: Bounds,
+    /// The signal in whose place it has been killed.
+    #[serde(default)]
+    killed_for: Option<i32>,
     logs: Option<Logs>,
     /// Set when the first process has ended, while the others are being killed.
     exit: Option<Exit>,
@@ -52,6 +58,7 @@ pub(crate) struct Tasks {
     records: BTreeMap<String, Record>,
     live: HashMap<u64, Live>,
     fences: Fences,
+    limiter: Limiter,
     boot: String,
     files_limit: Rlimit,
     /// Forked, and waiting for their records to be durable.
@@ -71,6 +78,7 @@ impl Tasks {
             journal,
             live: HashMap::new(),
             fences: Fences::new(),
+            limiter: Limiter::default(),
             boot: process::boot_id()?,
             files_limit,
             gated: Vec::new(),
@@ -123,8 +131,12 @@ impl Tasks {
         let mut run = Run { attempt: launch.attempt, started: None, ended: None, dropping: None };
         let serial = fastrand::u64(SERIALS);
         let fence = self.fences.make(&launch.key, serial);
-        let held = self.fork(poller, launch, serial, &fence).inspect_err(|error| {
+        let mut bounds = Bounds::default();
+        let limited =
+            launch.command.sandbox.iter().try_for_each(|it| self.limiter.limit(&fence, it.limits, &mut bounds));
+        let held = limited.and_then(|()| self.fork(poller, launch, serial, &fence, &bounds)).inspect_err(|error| {
             fence.remove();
+            bounds.remove();
             output::remove_fifos(serial);
             run.ended = Some(Ended { at: SystemTime::now(), exit: Exit::NotStarted(error.to_string()) });
         });
@@ -133,20 +145,28 @@ impl Tasks {
         self.untold.insert(launch.key.clone());
     }
 
-    fn fork(&mut self, poller: &Poller, launch: &Launch, serial: u64, fence: &Fence) -> io::Result<Held> {
+    fn fork(
+        &mut self,
+        poller: &Poller,
+        launch: &Launch,
+        serial: u64,
+        fence: &Fence,
+        bounds: &Bounds,
+    ) -> io::Result<Held> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         let user = launch.command.user.as_ref();
         let create = |stream| launch.logs.as_ref().map(|logs| Output::create(serial, stream, logs, user)).transpose();
         let [(stdout, out), (stderr, err)] = [create(STREAMS[0])?.unzip(), create(STREAMS[1])?.unzip()];
         let streams = [&null, out.as_ref().unwrap_or(&null), err.as_ref().unwrap_or(&null)].map(AsFd::as_fd);
-        let child = spawn::fork(&launch.command, fence, streams, self.files_limit)?;
+        let child = spawn::fork(&launch.command, fence, bounds, streams, self.files_limit)?;
         let key = launch.key.clone();
         let live = Live { key, gate: Some(child.gate), process: Some(child.process), outputs: [stdout, stderr] };
         match live.watch(poller, serial).and_then(|()| Identity::of(child.pid, &self.boot)) {
             Ok(first) => {
                 self.live.insert(serial, live);
                 self.gated.push(serial);
-                Ok(Held { serial, first, fence: fence.clone(), logs: launch.logs.clone(), exit: None })
+                let (fence, bounds, logs) = (fence.clone(), bounds.clone(), launch.logs.clone());
+                Ok(Held { serial, first, fence, bounds, killed_for: None, logs, exit: None })
             }
             Err(error) => {
                 live.abandon(poller);
@@ -161,7 +181,9 @@ impl Tasks {
         for serial in std::mem::take(&mut self.gated) {
             match &saved {
                 Ok(()) => self.live.get(&serial).iter().flat_map(|live| &live.gate).for_each(Gate::open),
-                Err(error) => self.refuse(poller, serial, format!("cannot record the start: {error}")),
+                Err(error) => {
+                    self.refuse(poller, serial, Exit::NotStarted(format!("cannot record the start: {error}")))
+                }
             }
         }
         saved
@@ -183,18 +205,23 @@ impl Tasks {
         if must_sync { self.journal.sync() } else { Ok(()) }
     }
 
-    fn refuse(&mut self, poller: &Poller, serial: u64, why: String) {
+    fn refuse(&mut self, poller: &Poller, serial: u64, why: Exit) {
         let Some(live) = self.live.remove(&serial) else { return };
         let key = live.key.clone();
         live.abandon(poller);
-        self.end(&key, Exit::NotStarted(why));
+        self.end(&key, why);
     }
 
-    pub(crate) fn signal(&self, key: &str, attempt: u64, signal: i32) {
-        let record = self.records.get(key).filter(|record| record.run.attempt == attempt);
-        let held = record.and_then(|record| record.held.as_ref()).filter(|held| held.exit.is_none());
-        let process = held.and_then(|held| self.live.get(&held.serial)?.process.as_ref());
-        if let (Some(process), Some(signal)) = (process, Signal::from_named_raw(signal)) {
+    pub(crate) fn signal(&mut self, key: &str, attempt: u64, signal: i32) {
+        let record = self.records.get_mut(key).filter(|record| record.run.attempt == attempt);
+        let Some(held) = record.and_then(|record| record.held.as_mut()).filter(|held| held.exit.is_none()) else {
+            return;
+        };
+        let process = self.live.get(&held.serial).and_then(|live| live.process.as_ref());
+        if let (Some(process), Some(mut signal)) = (process, Signal::from_named_raw(signal)) {
+            if signal == Signal::KILL || sandbox::would_shrug_off(held.first.pid, signal) {
+                held.killed_for.get_or_insert(std::mem::replace(&mut signal, Signal::KILL).as_raw());
+            }
             rustix::process::pidfd_send_signal(process, signal).ok();
         }
     }
@@ -250,7 +277,7 @@ impl Tasks {
             poller.unwatch(&output.fifo);
         }
         run.dropping = live.dropping().map(str::to_owned);
-        let exit = held.exit.take().unwrap_or(Exit::Orphaned);
+        let exit = held.verdict();
         self.end(&live.key, exit);
     }
 
@@ -258,6 +285,7 @@ impl Tasks {
         let Some(record) = self.records.get_mut(key) else { return };
         if let Some(held) = record.held.take() {
             held.fence.remove();
+            held.bounds.remove();
             output::remove_fifos(held.serial);
         }
         record.run.ended = Some(Ended { at: SystemTime::now(), exit });
@@ -280,7 +308,22 @@ impl Tasks {
 
 impl Held {
     fn started(&self) -> Started {
-        Started { at: SystemTime::now(), pid: self.first.pid, fence: self.fence.clone() }
+        Started { at: SystemTime::now(), pid: self.first.pid, fence: self.fence.clone(), bounds: self.bounds.clone() }
+    }
+
+    /// How the task ended, given who killed it.
+    fn verdict(&mut self) -> Exit {
+        /// What a shell exits with when its command is killed.
+        const KILLED: i32 = 128 + libc::SIGKILL;
+        match (self.exit.take().unwrap_or(Exit::Orphaned), self.killed_for) {
+            (Exit::Signal(libc::SIGKILL), Some(signal)) => Exit::Signal(signal),
+            (Exit::Signal(libc::SIGKILL) | Exit::Code(KILLED) | Exit::Orphaned, None)
+                if self.bounds.ran_out_of_memory(&self.fence) =>
+            {
+                Exit::OutOfMemory
+            }
+            (exit, _) => exit,
+        }
     }
 }
 

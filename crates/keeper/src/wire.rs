@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::run::{Launch, Run};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 /// Well above the kernel's own limit on arguments and environment.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 32 << 20;
 

@@ -26,6 +26,8 @@ pub enum Happening {
     Held(Hold),
     /// These `${...}` name nothing that drover knows, and reach the task as they are written.
     LeftUntouched(Vec<String>),
+    /// It starts without the data of the allocation that it replaces, for this reason.
+    DataLeftBehind(String),
     /// Its folders, user or `${...}` are at fault. Trying again would not help.
     SetupFailed(String),
     /// Its program could not be run.
@@ -99,7 +101,7 @@ impl Happening {
     pub fn title(&self) -> &'static str {
         match self {
             Self::Received => "Received",
-            Self::Held(_) | Self::LeftUntouched(_) => "Task Setup",
+            Self::Held(_) | Self::LeftUntouched(_) | Self::DataLeftBehind(_) => "Task Setup",
             Self::SetupFailed(_) => "Setup Failure",
             Self::DriverFailed(_) => "Driver Failure",
             Self::Started => "Started",
@@ -132,6 +134,7 @@ impl fmt::Display for Happening {
             Self::Held(hold) => write!(f, "It waits: {hold}"),
             Self::LeftUntouched(names) => write!(f, "Left for the task itself to expand: {}", names.join(", ")),
             Self::SetupFailed(why) | Self::DriverFailed(why) => write!(f, "It could not start: {why}"),
+            Self::DataLeftBehind(why) => write!(f, "It starts with an empty disk: {why}"),
             Self::Started => f.write_str("The task started"),
             Self::Terminated(exit) => write!(f, "The task {exit}"),
             Self::Restarting { delay } if delay.is_zero() => f.write_str("It restarts now"),

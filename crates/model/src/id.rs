@@ -85,6 +85,8 @@ ids! {
     AccessorId;
     /// A named set of policies.
     RoleId;
+    /// A host volume that was made on request.
+    VolumeId;
 }
 
 /// Small numbers make ids that are easy to follow in a test.

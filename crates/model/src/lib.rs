@@ -17,9 +17,10 @@ mod time;
 pub mod trust;
 mod units;
 pub mod version;
+pub mod volume;
 
 pub use facts::Facts;
-pub use id::{AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, NodeId, RoleId, ServerId};
+pub use id::{AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, NodeId, RoleId, ServerId, VolumeId};
 pub use job::Job;
 pub use stamp::{Index, Stamp};
 pub use time::Timestamp;

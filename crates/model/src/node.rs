@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::permit::Permit;
+use crate::volume::HostVolume;
 use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
 
 /// The host network of a port that names none.
@@ -62,6 +63,12 @@ pub struct NodeInfo {
     /// What its settings grant to the tasks of each driver.
     #[serde(default)]
     pub permits: BTreeMap<String, BTreeSet<Permit>>,
+    /// The network modes that need something of a node: `bridge`, `none` and each `cni/NAME`.
+    #[serde(default)]
+    pub networks: BTreeMap<String, DriverHealth>,
+    /// By the name that is their `source` in a job.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, HostVolume>,
     pub capacity: Capacity,
     /// The part of `capacity` that is kept from tasks.
     pub reserved: Reserved,

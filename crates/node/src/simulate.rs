@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use drover_model::job::{BRIDGE_MODE, NONE_MODE};
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
 use drover_model::permit::{Capability, Permit};
 use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
@@ -50,6 +51,7 @@ impl Paper {
             permits: DRIVERS
                 .map(|name| (name.into(), Capability::usual().into_iter().map(Permit::Capability).collect()))
                 .into(),
+            networks: [BRIDGE_MODE, NONE_MODE].map(|mode| (mode.into(), DriverHealth::Healthy)).into(),
             capacity: Capacity {
                 cpu: self.cpu,
                 cores,

@@ -6,6 +6,7 @@ use drover_model::node::DriverHealth;
 use drover_model::permit::Permit;
 use drover_model::reason::{Condition, Requirement};
 use drover_model::version::JobVersion;
+use drover_model::volume::Claim;
 
 use crate::profile::Profile;
 
@@ -32,6 +33,8 @@ pub(crate) enum Filter {
     Datacenters(Vec<Glob>),
     Driver(String),
     Permit(String, Permit),
+    Network(String),
+    Volume(Claim),
     Select(Selector),
 }
 
@@ -72,6 +75,15 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
             add(path.field("Config").field(key), requirement, Test::Filter(filter));
         }
     }
+    let (group, path) = (&job.groups[position], FieldPath::group(position));
+    if let Some(mode) = group.own_network().map(|network| &network.mode) {
+        let path = path.field("Networks").index(0).field("Mode");
+        add(path, Requirement::Network(quoted(mode)), Test::Filter(Filter::Network(mode.clone())));
+    }
+    for (name, volume) in group.volumes.iter().filter(|(_, volume)| !volume.per_alloc) {
+        let claim = volume.claim(&job.namespace, 0);
+        add(path.field("Volumes").field(name), Requirement::Volume(claim.clone()), Test::Filter(Filter::Volume(claim)));
+    }
     rules
 }
 
@@ -110,6 +122,7 @@ impl Test {
             Self::Filter(Filter::Pool(_)) => vec![Target::Pool],
             Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
+            Self::Filter(Filter::Network(_) | Filter::Volume(_)) => Vec::new(),
             Self::Limit(limit) => limit.per.iter().cloned().collect(),
             Self::Filter(Filter::Driver(_) | Filter::Permit(..)) | Self::Beside(_) | Self::AwayFrom(_) => Vec::new(),
         }
@@ -119,7 +132,7 @@ impl Test {
     /// drivers come and go, so they gate new placements only.
     pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
         match self {
-            Self::Filter(Filter::Driver(_) | Filter::Permit(..))
+            Self::Filter(Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
             | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
             Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
             _ => true,
@@ -151,6 +164,8 @@ impl Filter {
             Self::Datacenters(names) => names.iter().any(|name| name.matches(&info.datacenter)),
             Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
             Self::Permit(driver, permit) => info.permits.get(driver).is_some_and(|granted| granted.contains(permit)),
+            Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
+            Self::Volume(claim) => claim.on(info).is_ok(),
             Self::Select(selector) => selector.matches(&node.facts),
         }
     }

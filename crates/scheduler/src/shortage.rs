@@ -57,6 +57,7 @@ impl<'s> Shortage<'s> {
     pub(crate) fn may_claim(&self, cluster: &Cluster, slot: Slot) -> bool {
         let site = &self.site;
         self.copies > 0
+            && !site.storage.is_choosy()
             && self.scope.contains(slot)
             && site.open.contains(slot)
             && site.within_limits(slot)
@@ -110,7 +111,8 @@ impl<'s> Shortage<'s> {
         let asking = if subject.record.job().kind.is_system() { &self.wants[..] } else { &self.wants[..1] };
         asking.iter().for_each(|want| want.step_aside(draft, &mut self.site));
         let homes = draft.cluster.set_of(asking.iter().filter_map(Want::incumbent).map(|alloc| alloc.node));
-        let sieve = Sieve::new(subject, self.survey, &self.site, draft.cluster, &homes);
+        let mut sieve = Sieve::new(subject, self.survey, &self.site, draft.cluster, &homes);
+        asking.iter().take(1).for_each(|want| sieve.add(self.site.storage.ties(subject, draft, want, &self.scope)));
         let unplaced = Unplaced {
             hurdles: sieve.hurdles(&self.scope),
             nearest: sieve.nearest(&self.scope),

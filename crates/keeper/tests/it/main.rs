@@ -46,7 +46,7 @@ impl Site {
             dir: self.dir.clone(),
             user: None,
             cores: vec![],
-            oom_score_adj: None,
+            ..Command::default()
         };
         let logs = Logs { dir: self.dir.clone(), name: "t".into(), max_files: 10, max_file_bytes: 1 << 20 };
         Launch { key: "t".into(), attempt: 0, command, logs: Some(logs) }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::text::{Count, counted, listed, table};
 use crate::job::SourceLine;
 use crate::permit::Permit;
+use crate::volume::Claim;
 use crate::{JobKey, Mhz, Mib, NodeId};
 
 /// Copies of a group that no node can take.
@@ -39,6 +40,16 @@ pub enum Requirement {
         driver: String,
         permit: Permit,
     },
+    /// A network mode.
+    Network(String),
+    Volume(Claim),
+    /// The node whose `sticky` volume the copy has used.
+    SameVolume {
+        source: String,
+        node: NodeRef,
+    },
+    /// This volume is not written to by other work, where either may write only alone.
+    SoleWriter(String),
     /// A constraint, as text.
     Constraint(String),
     /// That other job is not there, since its own `away_from` names this one.
@@ -145,6 +156,11 @@ impl fmt::Display for Requirement {
             Self::Datacenters(names) => write!(f, "datacenters = {names:?}"),
             Self::Driver(driver) => write!(f, "driver {driver:?}"),
             Self::Permit { driver, permit } => write!(f, "{permit} for {driver}"),
+            Self::Network(mode) => write!(f, "network mode {mode:?}"),
+            Self::Volume(Claim { source, writes: true, .. }) => write!(f, "writable host volume {source:?}"),
+            Self::Volume(Claim { source, .. }) => write!(f, "host volume {source:?}"),
+            Self::SameVolume { source, node } => write!(f, "its sticky volume {source:?}, which is on {}", node.name),
+            Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
             Self::Constraint(text) => f.write_str(text),
             Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
             Self::Willing => f.write_str("a recent refusal to start it"),
@@ -216,6 +232,7 @@ impl fmt::Display for Remedy {
             (Requirement::Permit { driver, permit }, _) => {
                 write!(f, "with {} in the node's plugin {driver:?} ({nodes})", permit.setting())
             }
+            (needed @ (Requirement::Network(_) | Requirement::Volume(_)), _) => write!(f, "with {needed} ({nodes})"),
             (Requirement::Constraint(_), Some(at)) => write!(f, "without the rule on line {} ({nodes})", at.line),
             (requirement, _) => write!(f, "without {requirement} ({nodes})"),
         }

@@ -51,6 +51,7 @@ impl RawExec {
             user: setup.user.clone(),
             cores: setup.work.cores(&setup.task),
             oom_score_adj: Some(config.oom_score_adj).filter(|&score| score > 0),
+            ..Command::default()
         })
     }
 
@@ -118,13 +119,13 @@ impl Driver for RawExec {
         Box::pin(async move {
             let run = driver.keeper.watch(&setup.key()).await.borrow().clone();
             let running = run.filter(|run| run.ended.is_none()).and_then(|run| run.started);
-            let fence = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?.fence;
+            let started = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?;
             let config = read_config(&setup)?;
             let (context, env) = {
                 let mut scope = setup.scope()?;
                 (driver.context(&setup, &mut scope, &config)?, scope.environment().clone())
             };
-            let entry = Entry::new(&context, &fence).map_err(|error| error.to_string())?;
+            let entry = Entry::beside(&context, &started).map_err(|error| error.to_string())?;
             let (name, args) = words.split_first().ok_or("no command was given")?;
             let (wanted, dir) = (name.clone(), setup.folders.task(&setup.task.name));
             let program = blocking(move || find_program(&wanted, &dir, &env)).await;
@@ -198,6 +199,10 @@ fn sighting(run: Run) -> Sighting {
         drover_keeper::Exit::Code(code) => End::Exited(Exit::Code(code)),
         drover_keeper::Exit::Signal(signal) => End::Exited(Exit::Signal(signal)),
         drover_keeper::Exit::Orphaned | drover_keeper::Exit::Rebooted => End::Exited(Exit::Unknown),
+        drover_keeper::Exit::OutOfMemory => End::Exited(Exit::OutOfMemory),
+        drover_keeper::Exit::NoProgram(name) => {
+            End::Hopeless(Happening::DriverFailed(format!("{name:?} is neither in the task's folders nor on its PATH")))
+        }
         drover_keeper::Exit::NotStarted(why) => End::NotStarted(why),
     };
     Sighting {

@@ -38,10 +38,17 @@ impl Step {
 
     /// Whether a user can do away with it, by an edit or by mending nodes.
     fn can_be_lifted(&self) -> bool {
-        use Requirement::{Constraint, Datacenters, Driver, Eligible, Permit, Pool, Up};
+        use Requirement::{Constraint, Datacenters, Driver, Eligible, Network, Permit, Pool, Up, Volume};
         matches!(
             self.condition.requirement,
-            Up | Eligible | Pool(_) | Datacenters(_) | Driver(_) | Permit { .. } | Constraint(_)
+            Up | Eligible
+                | Pool(_)
+                | Datacenters(_)
+                | Driver(_)
+                | Permit { .. }
+                | Network(_)
+                | Volume(_)
+                | Constraint(_)
         )
     }
 }
@@ -80,6 +87,11 @@ impl<'s> Sieve<'s> {
             add(Requirement::NotKeptFor(job.clone()), None, cluster.those(|other| other != *slot));
         }
         sieve
+    }
+
+    /// Adds conditions on the one copy in question.
+    pub(crate) fn add(&mut self, ties: Vec<(Condition, NodeSet)>) {
+        self.steps.extend(ties.into_iter().map(|(condition, passes)| Step { condition, targets: Vec::new(), passes }));
     }
 
     pub(crate) fn hurdles(&self, scope: &NodeSet) -> Vec<Hurdle> {
@@ -264,6 +276,11 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
                 }
             })
         }
+        Requirement::Network(mode) => Some(match row.node.info.networks.get(mode) {
+            Some(DriverHealth::Unusable(why)) => format!("the mode out of use ({})", quoted(why)),
+            _ => "no such network".to_owned(),
+        }),
+        Requirement::Volume(claim) => claim.on(&row.node.info).err().map(|unmet| unmet.to_string()),
         Requirement::Driver(driver) => Some(match row.node.info.drivers.get(driver) {
             Some(DriverHealth::Unusable(why)) => format!("the driver out of use ({})", quoted(why)),
             _ => "no such driver".to_owned(),

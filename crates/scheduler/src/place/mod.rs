@@ -6,6 +6,7 @@ mod picker;
 mod preempt;
 mod preferences;
 mod site;
+mod storage;
 
 use drover_model::AllocId;
 use drover_model::alloc::{Alloc, Reschedule, StopCause};
@@ -115,7 +116,13 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         staying
             .difference_with(&draft.cluster.set_of(wants.iter().filter_map(Want::incumbent).map(|alloc| alloc.node)));
         let company = Company::of(subject, draft.cluster, &staying, wants.len());
-        Self { subject, draft, site, company, sticky: survey.group.ephemeral_disk.sticky }
+        Self {
+            subject,
+            draft,
+            site,
+            company,
+            sticky: survey.group.ephemeral_disk.is_kept() || !survey.group.volumes.is_empty(),
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -129,7 +136,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         let mut no_room = false;
         for want in particular {
             if no_room || self.is_full() || !self.place(&want) {
-                no_room = want.node.is_none() && want.incumbent().is_none();
+                no_room = want.node.is_none() && want.incumbent().is_none() && !self.site.storage.is_choosy();
                 left.push(want);
             }
         }
@@ -145,6 +152,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         want.node.is_none()
             && want.attempts.is_empty()
             && self.company.is_none()
+            && self.site.storage.is_empty()
             && !want.previous.is_some_and(has_past)
     }
 
@@ -171,9 +179,11 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     pub(crate) fn place(&mut self, want: &Want) -> bool {
         want.step_aside(self.draft, &mut self.site);
         let home = want.incumbent().and_then(|alloc| self.draft.cluster.slot(alloc.node));
+        let suiting = |nodes| self.site.storage.narrow(self.subject, self.draft, want, nodes);
         let choice = match want.node {
+            Some(slot) if !self.site.storage.is_empty() && suiting(NodeSet::from_iter([slot])).is_clear() => None,
             Some(slot) => self.choose_pinned(slot, home),
-            None => self.choose(want, &self.site.candidates(home)),
+            None => self.choose(want, &suiting(self.site.candidates(home))),
         };
         let placed = choice.is_some_and(|choice| self.commit(want, choice));
         if !placed {
@@ -265,7 +275,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             id,
             group: self.site.group.clone(),
             copy: want.copy,
-            node: self.draft.cluster.row(slot).node.id(),
+            node: self.draft.cluster.row(slot).id,
             grant,
             previous: want.previous.map(|previous| previous.id),
             awaits_previous: want

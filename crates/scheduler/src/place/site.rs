@@ -8,6 +8,7 @@ use drover_model::{JobKey, Timestamp};
 
 use super::Draft;
 use super::preferences::Preferences;
+use super::storage::Storage;
 use crate::cluster::{Cluster, NodeSet, Rank, Slot};
 use crate::demand::Demand;
 use crate::rules::{Limit, Test};
@@ -32,6 +33,7 @@ pub(crate) struct Site {
     /// Each with its position among the rules.
     pub(crate) limits: Vec<(usize, Limit, Tally)>,
     pub(crate) preferences: Preferences,
+    pub(crate) storage: Storage,
     per_node: Tally,
     /// The nodes with a copy of this group.
     pub(super) occupied: NodeSet,
@@ -54,6 +56,7 @@ impl Site {
             kept: cluster.kept_from(&Rank::of(subject.key, subject.record)).map(|(job, slot)| (job.clone(), slot)),
             limits: limits.collect(),
             preferences: Preferences::of(subject.record.job(), survey.group, cluster, &open),
+            storage: Storage::of(subject, survey),
             per_node: Tally::new(cluster, None),
             occupied: NodeSet::with_capacity(open.len()),
             open,

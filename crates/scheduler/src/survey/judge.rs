@@ -189,7 +189,7 @@ impl<'a, 'j> Judge<'a, 'j> {
         let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
         let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
         let has_data =
-            ephemeral_disk.sticky || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts);
+            ephemeral_disk.is_kept() || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts);
         if self.kind.is_batch() { Some(Stay::Finishing) } else { has_data.then_some(Stay::HasData) }
     }
 

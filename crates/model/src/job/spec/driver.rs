@@ -2,7 +2,7 @@
 
 use drover_derive::spec;
 
-use super::{DOCKER, DockerConfig, Settings, Task, Texts};
+use super::{DOCKER, DockerConfig, EXEC, ExecConfig, JAVA, Settings, Task, Texts};
 use crate::job::{FieldPath, Problem, decode};
 use crate::permit::Permit;
 
@@ -33,6 +33,7 @@ impl Task {
     pub fn permits(&self) -> Vec<(&'static str, Permit)> {
         match &*self.driver {
             DOCKER => DockerConfig::read(&self.config).map(|config| config.permits()).unwrap_or_default(),
+            EXEC | JAVA => ExecConfig::of(self, &FieldPath::root()).map(|config| config.permits()).unwrap_or_default(),
             _ => Vec::new(),
         }
     }

@@ -67,6 +67,11 @@ impl Group {
         self.tasks.iter().find(|task| task.name == name)
     }
 
+    /// The network that its tasks share in place of their node's, if there is one.
+    pub fn own_network(&self) -> Option<&Network> {
+        self.networks.first().filter(|network| network.mode != super::HOST_MODE)
+    }
+
     /// Every port, including those in the older networks of tasks. Those of different tasks may share a label.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         let of_tasks = self.tasks.iter().flat_map(|task| &task.resources.networks);

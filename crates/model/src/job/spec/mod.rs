@@ -3,6 +3,7 @@
 mod connect;
 mod docker;
 mod driver;
+mod exec;
 mod files;
 mod gateway;
 mod group;
@@ -22,8 +23,8 @@ mod unit;
 use std::collections::BTreeMap;
 
 pub use self::{
-    connect::*, docker::*, driver::*, files::*, gateway::*, group::*, job::*, launch::*, network::*, placement::*,
-    policy::*, resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
+    connect::*, docker::*, driver::*, exec::*, files::*, gateway::*, group::*, job::*, launch::*, network::*,
+    placement::*, policy::*, resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
 };
 
 /// Names with texts, such as `env` and `meta`.

@@ -6,6 +6,12 @@ use super::Texts;
 
 /// The mode in which tasks share their node's network.
 pub const HOST_MODE: &str = "host";
+/// The mode in which a group has a network of its own, on its node's bridge.
+pub const BRIDGE_MODE: &str = "bridge";
+/// The mode in which a group has only its own loopback.
+pub const NONE_MODE: &str = "none";
+/// Comes before the name of a network that CNI plugins set up.
+pub const CNI_PREFIX: &str = "cni/";
 /// The host network of a port that names none.
 pub const DEFAULT_HOST_NETWORK: &str = "default";
 

@@ -13,6 +13,13 @@ pub struct EphemeralDisk {
     pub migrate: bool,
 }
 
+impl EphemeralDisk {
+    /// Whether a copy's data passes to the allocation that replaces it.
+    pub fn is_kept(&self) -> bool {
+        self.sticky || self.migrate
+    }
+}
+
 #[spec]
 pub struct Volume {
     #[spec(label)]

@@ -6,6 +6,7 @@ mod network;
 mod placement;
 mod policy;
 mod references;
+mod storage;
 mod task;
 mod unsupported;
 
@@ -48,6 +49,7 @@ pub fn validate(job: &Job) -> Vec<Problem> {
         check_group(job, group, &path, &mut problems);
         policy::check(job, group, &path, &mut problems);
         network::check(group, &path, &mut problems);
+        storage::check(job, group, &path, &mut problems);
         references::check(job, group, &path, &mut problems);
         for (path, task) in path.each("Tasks", &group.tasks) {
             task::check(group, task, &path, &mut problems);

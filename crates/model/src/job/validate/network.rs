@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use super::names::clashes;
 use crate::job::interpolate::env_name;
 use crate::job::problem::Problems;
-use crate::job::{FieldPath, Group, HOST_MODE, Network, Port, Task};
+use crate::job::{BRIDGE_MODE, CNI_PREFIX, FieldPath, Group, HOST_MODE, NONE_MODE, Network, Port, RAW_EXEC, Task};
 
-const MODES: [&str; 3] = [HOST_MODE, "bridge", "none"];
+const MODES: [&str; 3] = [HOST_MODE, BRIDGE_MODE, NONE_MODE];
 
 /// The networks of a group and of its tasks.
 pub(super) fn networks<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<Item = (FieldPath, &'a Network)> {
@@ -19,7 +19,7 @@ pub(super) fn networks<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<
 pub(super) fn check(group: &Group, path: &FieldPath, problems: &mut Problems) {
     let mut all_ports = Vec::new();
     for (path, network) in networks(group, path) {
-        if !MODES.contains(&&*network.mode) && !network.mode.starts_with("cni/") {
+        if !MODES.contains(&&*network.mode) && network.mode.strip_prefix(CNI_PREFIX).is_none_or(str::is_empty) {
             problems
                 .error(path.field("Mode"), format_args!("{:?} is not a network mode", network.mode))
                 .help("the modes are host, bridge, none and cni/NAME")
@@ -28,6 +28,7 @@ pub(super) fn check(group: &Group, path: &FieldPath, problems: &mut Problems) {
         if network.mbits != 0 {
             problems.warning(path.field("MBits"), "`mbits` is retired: no bandwidth is reserved").help("remove it");
         }
+        check_own(group, network, &path, problems);
         all_ports.extend(ports(&path, network));
     }
     for (path, port) in &all_ports {
@@ -39,6 +40,54 @@ pub(super) fn check(group: &Group, path: &FieldPath, problems: &mut Problems) {
             .error(path.field("Value"), format_args!("port {} is already taken by {:?}", second.value, first.label));
     }
     check_labels(group, path, problems);
+}
+
+/// All tasks of a group are in one network, which its first `network` block describes.
+fn check_own(group: &Group, network: &Network, path: &FieldPath, problems: &mut Problems) {
+    let is_first = group.networks.first().is_some_and(|first| std::ptr::eq(first, network));
+    let is_own = network.mode != HOST_MODE;
+    let described = [
+        ("Mode", "mode", is_own && group.own_network().is_none_or(|own| own.mode != network.mode)),
+        ("Hostname", "hostname", network.hostname.is_some()),
+        ("DNS", "dns", network.dns.is_some()),
+        ("CNI", "cni", network.cni.is_some()),
+    ];
+    for (field, key, _) in described.into_iter().filter(|&(_, _, given)| given && !is_first) {
+        problems.error(path.field(field), format_args!("`{key}` belongs in the group's first `network` block"));
+    }
+    let is_plugged_in = is_own && network.mode != NONE_MODE;
+    problems.require(
+        is_own || network.hostname.is_none(),
+        path.field("Hostname"),
+        "`hostname` needs a mode other than host",
+    );
+    problems.require(
+        network.mode.starts_with(CNI_PREFIX) || network.cni.is_none(),
+        path.field("CNI"),
+        "`cni` needs a mode cni/NAME",
+    );
+    problems.require(
+        is_plugged_in || !is_own || group.ports().next().is_none(),
+        path.field("Mode"),
+        "no port can be reached in the mode none",
+    );
+    for task in group
+        .tasks
+        .iter()
+        .filter(|task| task.driver == RAW_EXEC && (network.dns.is_some() || network.hostname.is_some()))
+    {
+        let message = format_args!("task {:?} keeps its node's name and name servers, as raw_exec tasks do", task.name);
+        problems.warning(path.clone(), message).help("use the exec driver");
+    }
+    let servers = network.dns.iter().flat_map(|dns| path.field("DNS").each("Servers", &dns.servers));
+    for (path, server) in servers.filter(|(_, server)| !server.contains("${")) {
+        let is_address = server.trim().parse::<std::net::IpAddr>().is_ok();
+        problems.require(is_address, path, format_args!("a name server is an IP address, which {server:?} is not"));
+    }
+    for (key, value) in network.cni.iter().flat_map(|cni| &cni.args) {
+        let is_plain = !key.contains([';', '=']) && !value.contains(';');
+        problems.require(is_plain, path.field("CNI").field("Args").field(key), "a CNI argument cannot hold `;`");
+    }
 }
 
 /// How every task of a group knows a port in the network of one of them.

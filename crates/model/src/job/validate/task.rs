@@ -2,7 +2,7 @@
 
 use crate::Mib;
 use crate::job::problem::Problems;
-use crate::job::{DOCKER, FieldPath, Group, Hook, RAW_EXEC, RawExecConfig, Resources, Task};
+use crate::job::{DOCKER, EXEC, ExecConfig, FieldPath, Group, Hook, JAVA, RAW_EXEC, RawExecConfig, Resources, Task};
 
 const MIN_MEMORY: Mib = Mib(10);
 
@@ -13,6 +13,8 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
             .help(format_args!("add `driver = \"{RAW_EXEC}\"`"));
     } else if task.driver == DOCKER {
         super::docker::check(group, task, &path.field("Config"), problems);
+    } else if task.driver == EXEC || task.driver == JAVA {
+        check_exec(task, &path.field("Config"), problems);
     } else if task.driver == RAW_EXEC {
         check_raw_exec(task, &path.field("Config"), problems);
     }
@@ -38,6 +40,11 @@ fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Probl
         resources.memory_max.is_none_or(|max| max >= memory),
         path.field("MemoryMaxMB"),
         format_args!("`memory_max` must be at least `memory`, which is {memory}"),
+    );
+    problems.require(
+        resources.secrets.is_none_or(|secrets| secrets < memory),
+        path.field("SecretsMB"),
+        format_args!("`secrets` is kept in memory, so it must be less than `memory`, which is {memory}"),
     );
     if resources.disk != Mib(0) {
         problems
@@ -67,14 +74,28 @@ fn check_raw_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
         Ok(config) => config,
         Err(mistakes) => return problems.0.extend(mistakes),
     };
-    problems.require(
-        config.work_dir.is_none_or(|folder| folder.starts_with('/') || folder.starts_with("${")),
-        path.field("work_dir"),
-        "`work_dir` must be an absolute path",
-    );
+    check_work_dir(config.work_dir, path, problems);
     problems.require(
         (0..=1000).contains(&config.oom_score_adj),
         path.field("oom_score_adj"),
         "`oom_score_adj` must be from 0 to 1000",
+    );
+}
+
+fn check_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let config = match ExecConfig::of(task, path) {
+        Ok(config) => config,
+        Err(mistakes) => return problems.0.extend(mistakes),
+    };
+    check_work_dir(config.work_dir, path, problems);
+    super::docker::check_capabilities("cap_add", &config.cap_add, path, problems);
+    super::docker::check_capabilities("cap_drop", &config.cap_drop, path, problems);
+}
+
+fn check_work_dir(work_dir: Option<String>, path: &FieldPath, problems: &mut Problems) {
+    problems.require(
+        work_dir.is_none_or(|folder| folder.starts_with('/') || folder.starts_with("${")),
+        path.field("work_dir"),
+        "`work_dir` must be an absolute path",
     );
 }

@@ -1,0 +1,92 @@
+//! Volumes, their mounts, and disks that follow a copy.
+
+use std::path::{Component, Path};
+
+use super::names::clashes;
+use crate::job::problem::Problems;
+use crate::job::{EXEC, FieldPath, Group, JAVA, Job, Propagation, RAW_EXEC, Task, Volume, VolumeKind};
+use crate::volume::{AccessMode, FILE_SYSTEM};
+
+pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
+    for (name, volume) in group.volumes.iter().filter(|(_, volume)| volume.kind == VolumeKind::Host) {
+        check_volume(job, volume, &path.field("Volumes").field(name), problems);
+    }
+    for (path, task) in path.each("Tasks", &group.tasks) {
+        check_mounts(group, task, &path, problems);
+    }
+    problems.require(
+        !(group.ephemeral_disk.is_kept() && group.migrate.overlap),
+        path.field("Migrate").field("Overlap"),
+        "two copies cannot `overlap` if the new one takes over the old one's disk",
+    );
+}
+
+fn check_volume(job: &Job, volume: &Volume, path: &FieldPath, problems: &mut Problems) {
+    problems.require(!volume.source.is_empty(), path.field("Source"), "a volume needs a `source`");
+    if volume.source.contains("${") {
+        problems
+            .error(path.field("Source"), "a volume's `source` decides the placement, so it cannot hold a reference")
+            .help("for a volume for each copy, write `per_alloc = true`");
+    }
+    if let Some(Err(unknown)) = volume.access_mode.as_ref().map(|mode| mode.parse::<AccessMode>()) {
+        problems.error(path.field("AccessMode"), unknown);
+    }
+    problems.require(
+        volume.attachment_mode.as_ref().is_none_or(|mode| mode == FILE_SYSTEM),
+        path.field("AttachmentMode"),
+        format_args!("a host volume is attached only as {FILE_SYSTEM:?}"),
+    );
+    problems.require(
+        volume.mount_options.is_none(),
+        path.field("MountOptions"),
+        "a host volume has no `mount_options`",
+    );
+    problems.require(
+        !(volume.per_alloc && job.kind.is_system()),
+        path.field("PerAlloc"),
+        "the copies of a system job have no numbers for `per_alloc`",
+    );
+}
+
+fn check_mounts(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let mounts: Vec<_> = path.each("VolumeMounts", &task.volume_mounts).collect();
+    for (path, mount) in &mounts {
+        if task.driver == RAW_EXEC {
+            problems
+                .error(path.clone(), "a raw_exec task sees its node's own folders, and can mount nothing")
+                .help("use the exec driver, or the volume's path on the node");
+        }
+        if !mount.volume.contains("${") && !group.volumes.contains_key(&mount.volume) {
+            problems
+                .error(path.field("Volume"), format_args!("group {:?} has no volume {:?}", group.name, mount.volume))
+                .help(format_args!("declare it: `volume {:?} {{ source = \"...\" }}`", mount.volume))
+                .suggest(&mount.volume, group.volumes.keys().map(String::as_str));
+        }
+        problems.require(
+            place(&mount.destination).is_some(),
+            path.field("Destination"),
+            "`destination` must name a place below `/`, without `..`",
+        );
+        if [EXEC, JAVA].contains(&&*task.driver) {
+            let only_docker = |what| format!("only a container's mount can have {what}");
+            let one_way = mount.propagation_mode != Propagation::Bidirectional;
+            problems.require(one_way, path.field("PropagationMode"), only_docker("bidirectional propagation"));
+            problems.require(
+                mount.selinux_label.is_none(),
+                path.field("SELinuxLabel"),
+                only_docker("an SELinux label"),
+            );
+        }
+    }
+    for (_, (path, second)) in clashes(&mounts, |(_, mount)| place(&mount.destination)) {
+        problems
+            .error(path.field("Destination"), format_args!("a volume is mounted at {:?} already", second.destination));
+    }
+}
+
+/// The names on the way from `/`, if there are any and none leads up.
+fn place(destination: &str) -> Option<Vec<Component<'_>>> {
+    let steps =
+        Path::new(destination).components().filter(|step| !matches!(step, Component::RootDir | Component::CurDir));
+    Some(steps.collect::<Vec<_>>()).filter(|steps| !steps.is_empty() && !steps.contains(&Component::ParentDir))
+}
