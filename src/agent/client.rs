@@ -166,6 +166,7 @@ fn node_config(
         },
         tasks: drover_node::TaskRules {
             raw_exec,
+            docker: own.docker().cloned(),
             env_denylist: own.env_denylist.clone(),
             kill_timeout_max: own.kill_timeout_max,
             exec_disabled: own.exec_disabled,

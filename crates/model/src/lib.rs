@@ -10,6 +10,7 @@ pub mod job;
 pub mod node;
 pub mod permit;
 pub mod plan;
+pub mod plugin;
 pub mod progress;
 pub mod reason;
 mod stamp;

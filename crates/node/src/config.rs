@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use drover_keeper::Program;
 use drover_model::node::Reserved;
+use drover_model::plugin::DockerPlugin;
 use drover_model::{Mhz, Mib};
 
 #[derive(Debug, Clone)]
@@ -76,6 +77,8 @@ pub struct HostNetwork {
 pub struct TaskRules {
     /// Without it the driver is off.
     pub raw_exec: Option<RawExec>,
+    /// Without it the driver is off.
+    pub docker: Option<DockerPlugin>,
     /// Variables of the agent that tasks do not inherit, besides the credentials that they never do.
     pub env_denylist: Vec<String>,
     /// Caps a task's `kill_timeout`.
@@ -87,7 +90,7 @@ pub struct TaskRules {
 impl Default for TaskRules {
     fn default() -> Self {
         let kill_timeout_max = Duration::from_secs(30);
-        Self { raw_exec: None, env_denylist: Vec::new(), kill_timeout_max, exec_disabled: false }
+        Self { raw_exec: None, docker: None, env_denylist: Vec::new(), kill_timeout_max, exec_disabled: false }
     }
 }
 

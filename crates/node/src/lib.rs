@@ -76,10 +76,11 @@ pub fn start(
     let (store, remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let drivers = driver::all(keeper, &config, &info)?;
     let site = Arc::new(site::Site {
         info: watch::Sender::new(Arc::new(info)),
         inherited: environment::inherited(variables, &config.tasks.env_denylist),
-        drivers: driver::all(keeper, &config.tasks),
+        drivers,
         config,
         store,
         uplink,

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
 use drover_model::node::{Capacity, Reserved};
+use drover_model::plugin::DockerPlugin;
 use drover_model::{ALL_POOL, DEFAULT_POOL, Mhz, Mib};
 
-use crate::Join;
 use crate::section::Section;
 use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
+use crate::{Join, docker};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Client {
@@ -39,6 +40,7 @@ pub struct Client {
     pub gc: Gc,
     raw_exec_enabled: bool,
     raw_exec: RawExec,
+    docker: DockerPlugin,
     allowed_drivers: Vec<String>,
     denied_drivers: Vec<String>,
 }
@@ -98,6 +100,7 @@ impl Client {
             },
             raw_exec_enabled: dev,
             raw_exec: RawExec::default(),
+            docker: DockerPlugin::default(),
             allowed_drivers: Vec::new(),
             denied_drivers: Vec::new(),
         }
@@ -105,10 +108,17 @@ impl Client {
 
     /// The driver's settings, if it is turned on and the lists of drivers let it be.
     pub fn raw_exec(&self) -> Option<&RawExec> {
-        let listed = |drivers: &[String]| drivers.iter().any(|driver| driver == "raw_exec");
-        let allowed =
-            (self.allowed_drivers.is_empty() || listed(&self.allowed_drivers)) && !listed(&self.denied_drivers);
-        (self.raw_exec_enabled && allowed).then_some(&self.raw_exec)
+        (self.raw_exec_enabled && self.allows("raw_exec")).then_some(&self.raw_exec)
+    }
+
+    /// The driver's settings, if the lists of drivers let it be on.
+    pub fn docker(&self) -> Option<&DockerPlugin> {
+        self.allows("docker").then_some(&self.docker)
+    }
+
+    fn allows(&self, driver: &str) -> bool {
+        let listed = |drivers: &[String]| drivers.iter().any(|listed| listed == driver);
+        (self.allowed_drivers.is_empty() || listed(&self.allowed_drivers)) && !listed(&self.denied_drivers)
     }
 
     pub(crate) fn read(&mut self, section: &mut Section<'_>) {
@@ -199,6 +209,7 @@ impl Client {
         for key in ["env.denylist", "env.blacklist"] {
             options.set(key, &mut self.env_denylist);
         }
+        docker::read_options(&mut self.docker, options);
         options.set("driver.raw_exec.enable", &mut self.raw_exec_enabled);
         let names_raw_exec =
             |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == "raw_exec"));
@@ -207,13 +218,7 @@ impl Client {
             "user.denylist user.blacklist fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
              fingerprint.blacklist fingerprint.network.disallow_link_local",
         );
-        options.ignore_starting_with(&[
-            "docker.",
-            "driver.docker.",
-            "driver.java.",
-            "driver.qemu.",
-            "driver.raw_exec.no_",
-        ]);
+        options.ignore_starting_with(&["driver.docker.", "driver.java.", "driver.qemu.", "driver.raw_exec.no_"]);
     }
 
     /// A plugin's block replaces any earlier one for it.
@@ -226,9 +231,17 @@ impl Client {
                     plugin.block("config", |config| self.read_raw_exec(config));
                     plugin.ignore("args");
                 });
-            } else if name != "exec" && drover_hcl::closest(name, ["raw_exec"]).is_some() {
-                section
-                    .fail(Diagnostic::error(*span, format!("there is no plugin `{name}`")).suggest(name, ["raw_exec"]));
+            } else if name == "docker" {
+                self.docker = DockerPlugin::default();
+                section.enter(block, |plugin| {
+                    plugin.block("config", |config| docker::read_plugin(&mut self.docker, config));
+                    plugin.ignore("args");
+                });
+            } else if name != "exec" && drover_hcl::closest(name, ["raw_exec", "docker"]).is_some() {
+                section.fail(
+                    Diagnostic::error(*span, format!("there is no plugin `{name}`"))
+                        .suggest(name, ["raw_exec", "docker"]),
+                );
             } else {
                 section.enter(block, |plugin| plugin.ignore("args config"));
             }

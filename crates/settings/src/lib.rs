@@ -5,6 +5,7 @@
 mod address;
 mod agent;
 mod client;
+mod docker;
 mod flags;
 mod load;
 mod section;

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use clap::Args;
 use drover_model::{Mhz, Mib};
+use serde_json::Value;
 
 use super::Choice;
 use crate::cli::client::{Client, path};
@@ -20,6 +21,9 @@ pub(in crate::cli) struct Status {
     /// Leave out the tasks' events
     #[arg(long)]
     short: bool,
+    /// Measure what each running task is using
+    #[arg(long)]
+    stats: bool,
     #[command(flatten)]
     detail: Detail,
     #[command(flatten)]
@@ -28,7 +32,7 @@ pub(in crate::cli) struct Status {
 
 impl Status {
     pub(in crate::cli) fn of(id: String, detail: Detail, format: Format) -> Self {
-        Self { id: Some(id), short: false, detail, format }
+        Self { id: Some(id), short: false, stats: false, detail, format }
     }
 
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
@@ -39,7 +43,10 @@ impl Status {
         let (alloc, client) = Choice::default().find(cx, typed)?;
         self.format.show(cx, client.get(path!("/v1/allocation/{}", alloc.id)).value()?, |alloc: FullAlloc| {
             self.print_facts(cx, &alloc)?;
-            alloc.entry.task_states.iter().try_for_each(|(name, task)| self.print_task(cx, &alloc, name, task))
+            let stats = client.get(path!("/v1/client/allocation/{}/stats", alloc.entry.id));
+            let stats = if self.stats && alloc.entry.client_status == "running" { stats.value()? } else { Value::Null };
+            let mut tasks = alloc.entry.task_states.iter();
+            tasks.try_for_each(|(name, task)| self.print_task(cx, &alloc, name, task, &stats["Tasks"][name]))
         })
     }
 
@@ -61,7 +68,7 @@ impl Status {
         ports.fold(facts, |facts, port| facts.with(&format!("Port {}", port.label), address(port))).print(cx.out)
     }
 
-    fn print_task(&self, cx: &Context, alloc: &FullAlloc, name: &str, task: &TaskState) -> Result<()> {
+    fn print_task(&self, cx: &Context, alloc: &FullAlloc, name: &str, task: &TaskState, stats: &Value) -> Result<()> {
         cx.out.heading(format_args!("Task {name}"))?;
         let given = alloc.allocated_resources.tasks.get(name);
         Facts::default()
@@ -70,6 +77,7 @@ impl Status {
                 "Resources",
                 given.map(|it| format!("{}, {}", Mhz(it.cpu.cpu_shares), Mib(it.memory.mib))).unwrap_or_default(),
             )
+            .with("Using", using(stats).unwrap_or_default())
             .with("Restarted", if task.restarts == 0 { String::new() } else { counted(task.restarts, "time", "times") })
             .print(cx.out)?;
         if self.short {
@@ -82,6 +90,14 @@ impl Status {
         cx.out.line("")?;
         events.print(cx.out, "No events.")
     }
+}
+
+fn using(stats: &Value) -> Option<String> {
+    let (cpu, memory) = (&stats["ResourceUsage"]["CpuStats"], &stats["ResourceUsage"]["MemoryStats"]);
+    let (mhz, percent) = (Mhz(cpu["TotalTicks"].as_f64()?.round() as u64), cpu["Percent"].as_f64()?);
+    let memory = Mib(memory["RSS"].as_u64()?.div_ceil(1 << 20));
+    let processes = counted(stats["Processes"].as_u64()?, "process", "processes");
+    Some(format!("{mhz} ({percent:.1}% of a core), {memory}, {processes}"))
 }
 
 fn described(status: &str, description: &str) -> String {

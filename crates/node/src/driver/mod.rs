@@ -1,6 +1,7 @@
 //! The boundary between a task's lifecycle and whatever runs it.
 
 mod command;
+mod docker;
 mod raw_exec;
 mod setup;
 mod usage;
@@ -9,16 +10,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use drover_keeper::Keeper;
+use drover_keeper::{JournalError, Keeper};
 use drover_model::event::Happening;
 use drover_model::job::interpolate::Scope;
-use drover_model::job::{RAW_EXEC, Signal};
-use drover_model::node::DriverHealth;
+use drover_model::job::{DOCKER, RAW_EXEC, Signal};
+use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::permit::Permit;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{self, BoxStream, Stream};
+use tokio::sync::watch;
 
-use crate::config::TaskRules;
+use crate::Config;
 use crate::life::Sighting;
 pub(crate) use command::{Exec, Remote, Running, Wires};
 pub(crate) use setup::Setup;
@@ -109,6 +111,19 @@ pub(crate) trait Driver: Send + Sync {
 pub(crate) type Drivers = BTreeMap<&'static str, Arc<dyn Driver>>;
 
 /// A driver that is switched off is here too, to stop what it started before.
-pub(crate) fn all(keeper: Keeper, rules: &TaskRules) -> Drivers {
-    [(RAW_EXEC, Arc::new(raw_exec::RawExec { keeper, settings: rules.raw_exec.clone() }) as Arc<dyn Driver>)].into()
+pub(crate) fn all(keeper: Keeper, config: &Config, node: &NodeInfo) -> Result<Drivers, JournalError> {
+    let (rules, mut all) = (&config.tasks, Drivers::new());
+    all.insert(DOCKER, Arc::new(docker::Docker::new(rules.docker.as_ref(), &config.state_dir, node)?));
+    all.insert(RAW_EXEC, Arc::new(raw_exec::RawExec { keeper, settings: rules.raw_exec.clone() }));
+    Ok(all)
+}
+
+/// The current value, and each later one.
+fn values<T: Clone + Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = T> {
+    receiver.mark_changed();
+    stream::unfold(receiver, |mut receiver| async move {
+        receiver.changed().await.ok()?;
+        let value = receiver.borrow_and_update().clone();
+        Some((value, receiver))
+    })
 }

@@ -3,17 +3,16 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use drover_keeper::{Command, Entry, Keeper, Launch, Link, Logs, Run};
+use drover_keeper::{Command, Entry, Keeper, Launch, Link, Run};
 use drover_model::event::{Exit, Happening};
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{Glob, RawExecConfig, Signal, Texts};
 use drover_model::node::DriverHealth;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, Stream, StreamExt};
-use tokio::sync::watch;
+use futures_util::{FutureExt, StreamExt};
 
-use super::{Driver, Exec, Setup, Usage};
+use super::{Driver, Exec, Setup, Usage, values};
 use crate::blocking::blocking;
 use crate::config;
 use crate::life::{End, Sighting};
@@ -90,13 +89,7 @@ impl Driver for RawExec {
         setup.make_folders().map_err(Happening::SetupFailed)?;
         let program = find_program(&program, &setup.folders.task(&setup.task.name), scope.environment());
         let program = program.ok_or_else(|| Happening::DriverFailed(not_found(&config.command)))?;
-        let logs = &setup.task.logs;
-        let logs = (!logs.disabled).then(|| Logs {
-            dir: setup.folders.logs(),
-            name: setup.task.name.clone(),
-            max_files: logs.max_files.into(),
-            max_file_bytes: logs.max_file_size.0.saturating_mul(1 << 20),
-        });
+        let logs = setup.logs();
         let launch = Launch { key: setup.key(), attempt, command: Command { program, args, ..context }, logs };
         Ok(self.with_keeper(|keeper| async move { sighting(keeper.start(launch).await) }))
     }
@@ -211,14 +204,4 @@ fn sighting(run: Run) -> Sighting {
         ended: run.ended.map(|ended| (ended.at.into(), end(ended.exit))),
         dropping: run.dropping,
     }
-}
-
-/// The current value, and each later one.
-fn values<T: Clone + Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = T> {
-    receiver.mark_changed();
-    stream::unfold(receiver, |mut receiver| async move {
-        receiver.changed().await.ok()?;
-        let value = receiver.borrow_and_update().clone();
-        Some((value, receiver))
-    })
 }

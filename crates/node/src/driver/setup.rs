@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_keeper::User;
+use drover_keeper::{Logs, User};
 use drover_model::Facts;
 use drover_model::job::interpolate::{Inputs, Scope};
 use drover_model::job::{DOCKER, Task, Texts};
@@ -48,6 +48,9 @@ impl Setup {
             setup.inherited.clear();
             setup.given.extend(INNER_FOLDERS.map(|(name, path)| (name.into(), path.into())));
         }
+        if setup.task.driver == DOCKER {
+            setup.given.extend(super::docker::mapped_ports(&setup.task));
+        }
         if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty() && isolation != Isolation::Image) {
             let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
             setup.run_as(&name)?;
@@ -74,6 +77,17 @@ impl Setup {
 
     pub(crate) fn key(&self) -> String {
         self.work.key(&self.task.name)
+    }
+
+    /// Where its output goes, if anywhere.
+    pub(crate) fn logs(&self) -> Option<Logs> {
+        let logs = &self.task.logs;
+        (!logs.disabled).then(|| Logs {
+            dir: self.folders.logs(),
+            name: self.task.name.clone(),
+            max_files: logs.max_files.into(),
+            max_file_bytes: logs.max_file_size.0.saturating_mul(1 << 20),
+        })
     }
 
     pub(crate) fn make_folders(&self) -> Result<(), String> {

@@ -4,13 +4,14 @@ use super::network::networks;
 use super::policy::update_path;
 use crate::job::problem::Problems;
 use crate::job::{
-    Consul, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem, RAW_EXEC, Task, Update,
+    Consul, DOCKER, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem, RAW_EXEC, Task,
+    Update,
 };
 
 /// What people call it, its path below the block, and whether the block uses it.
 type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
 
-const DRIVERS: [&str; 1] = [RAW_EXEC];
+const DRIVERS: [&str; 2] = [DOCKER, RAW_EXEC];
 
 const IN_JOB: Table<Job> = &[
     ("`periodic`", "Periodic", |job| job.periodic.is_some()),

@@ -1,0 +1,86 @@
+//! What an agent's `plugin "docker"` block says.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::job::Texts;
+use crate::permit::{Capability, Permit};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DockerPlugin {
+    /// Without it, the one in `DOCKER_HOST`, or else Docker's usual one.
+    pub socket: Option<PathBuf>,
+    pub allow_privileged: bool,
+    pub allow_host_paths: bool,
+    pub allow_caps: BTreeSet<Capability>,
+    pub allow_runtimes: Vec<String>,
+    pub pids_limit: Option<u32>,
+    /// Relabels a task's own folders: `z` or `Z`.
+    pub selinux_label: Option<String>,
+    /// A file in the form of Docker's `config.json`.
+    pub auth_file: Option<PathBuf>,
+    /// What follows `docker-credential-` in a program's name.
+    pub auth_helper: Option<String>,
+    pub pull_timeout: Duration,
+    /// How long a pull may go without progress.
+    pub pull_silence_max: Duration,
+    pub collect_logs: bool,
+    pub log_driver: Option<String>,
+    pub log_options: Texts,
+    /// Globs of the labels to add, such as `job_name`.
+    pub extra_labels: Vec<String>,
+    pub gc: DockerGc,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DockerGc {
+    pub images: bool,
+    /// How long an image stays after its last use.
+    pub image_delay: Duration,
+    pub containers: bool,
+    pub strays: bool,
+    /// Strays are only named in the log.
+    pub dry_run: bool,
+    pub stray_period: Duration,
+}
+
+impl Default for DockerPlugin {
+    fn default() -> Self {
+        Self {
+            socket: None,
+            allow_privileged: false,
+            allow_host_paths: false,
+            allow_caps: Capability::usual(),
+            allow_runtimes: vec!["runc".into(), "nvidia".into()],
+            pids_limit: None,
+            selinux_label: None,
+            auth_file: None,
+            auth_helper: None,
+            pull_timeout: Duration::from_mins(5),
+            pull_silence_max: Duration::from_mins(2),
+            collect_logs: true,
+            log_driver: None,
+            log_options: Texts::new(),
+            extra_labels: Vec::new(),
+            gc: DockerGc {
+                images: true,
+                image_delay: Duration::from_mins(3),
+                containers: true,
+                strays: true,
+                dry_run: false,
+                stray_period: Duration::from_mins(5),
+            },
+        }
+    }
+}
+
+impl DockerPlugin {
+    pub fn permits(&self) -> BTreeSet<Permit> {
+        let switches =
+            [self.allow_privileged.then_some(Permit::Privileged), self.allow_host_paths.then_some(Permit::HostPaths)];
+        let capabilities = self.allow_caps.iter().copied().map(Permit::Capability);
+        let runtimes = self.allow_runtimes.iter().cloned().map(Permit::Runtime);
+        switches.into_iter().flatten().chain(capabilities).chain(runtimes).collect()
+    }
+}

@@ -1,0 +1,188 @@
+//! The second half of an attempt: starts a container that is on record, follows it to its end, and removes it.
+//!
+//! Every step begins by asking Docker how the container stands, so a restart of the agent or of Docker needs no path
+//! of its own.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use drover_keeper::Logs;
+use drover_model::Timestamp;
+use drover_model::event::Exit;
+use hyper::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::engine::{self, Error, RETRY};
+use super::logs::{Bookmark, Copier};
+use super::output::timestamp;
+use super::records::Record;
+use super::reference::Reference;
+use super::{Failure, Live, Shared, Slot};
+use crate::life::{End, Sighting};
+use crate::site::now;
+
+/// How long the end of a container's log may come before word that it has exited.
+const EXIT_LAG: Duration = Duration::from_secs(2);
+
+/// The latest attempt of a task that got as far as a container.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Container {
+    pub attempt: u64,
+    pub id: String,
+    pub anchor: Option<String>,
+    pub image: Reference,
+    pub tty: bool,
+    pub advertise_ipv6: bool,
+    pub logs: Option<Logs>,
+    pub started: Option<Timestamp>,
+    pub ended: Option<(Timestamp, Result<Exit, Failure>)>,
+}
+
+impl Record for Container {
+    const PREFIX: &str = "task/";
+}
+
+impl Container {
+    pub(super) fn sighting(&self) -> Sighting {
+        let ended = self.ended.clone().map(|(at, end)| (at, end.map_or_else(End::from, End::Exited)));
+        Sighting { attempt: self.attempt, started: self.started, ended, dropping: None }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Inspection {
+    pub id: String,
+    pub config: Configured,
+    state: State,
+    network_settings: Networks,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Configured {
+    pub labels: Value,
+    stop_signal: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct State {
+    running: bool,
+    #[serde(rename = "OOMKilled")]
+    oom_killed: bool,
+    exit_code: i32,
+    started_at: String,
+    finished_at: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Networks {
+    networks: Option<BTreeMap<String, Value>>,
+}
+
+impl State {
+    fn exit(&self) -> Exit {
+        match self.exit_code {
+            // The kernel may have killed only a child, which the task has outlived.
+            code if self.oom_killed && code != 0 => Exit::OutOfMemory,
+            // Docker forgets to say how a container ended if it was not there to see it.
+            0 if timestamp(&self.finished_at).is_none() => Exit::Unknown,
+            code => Exit::Code(code),
+        }
+    }
+}
+
+impl Inspection {
+    fn address(&self, ipv6: bool) -> Option<IpAddr> {
+        let key = if ipv6 { "GlobalIPv6Address" } else { "IPAddress" };
+        self.network_settings.networks.iter().flatten().find_map(|(_, network)| network[key].as_str()?.parse().ok())
+    }
+}
+
+pub(super) struct Watch<'a> {
+    pub shared: &'a Shared,
+    pub slot: &'a Slot,
+    pub container: Container,
+    pub bookmark: Bookmark,
+}
+
+impl Watch<'_> {
+    /// Returns the last sighting once the container's output is in the files, and the container is gone.
+    pub(super) async fn run(mut self) -> Sighting {
+        self.container.ended = loop {
+            match self.step().await {
+                Ok(None) => {}
+                Ok(ended) => break ended,
+                Err(error) => {
+                    tracing::debug!("container {}: {error}", self.container.id);
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        };
+        let Self { shared, slot, container, .. } = self;
+        shared.records.note(&slot.key, container.clone()).await;
+        shared.records.remove::<Bookmark>(&container.id).await;
+        let spent = container.anchor.iter().chain(shared.plugin.gc.containers.then_some(&container.id));
+        futures_util::future::join_all(spent.map(|id| shared.remove_container(id))).await;
+        container.sighting()
+    }
+
+    async fn step(&mut self) -> Result<Option<(Timestamp, Result<Exit, Failure>)>, Error> {
+        let (engine, path) = (&self.shared.engine, format!("/containers/{}", self.container.id));
+        let Some(found) = engine.get(format!("{path}/json")).find::<Inspection>().await? else {
+            return Ok(Some((now(), Ok(Exit::Unknown))));
+        };
+        let Some(started) = timestamp(&found.state.started_at) else {
+            return match engine.post(format!("{path}/start")).send().await {
+                Err(refusal @ Error::Refused { .. }) => Ok(Some((now(), Err(refusal.into())))),
+                outcome => outcome.map(|()| None),
+            };
+        };
+        let (address, stop_signal) = (found.address(self.container.advertise_ipv6), found.config.stop_signal);
+        self.slot.live.send_replace(Some(Live { id: found.id, address, stop_signal }));
+        if self.container.started.is_none() {
+            self.container.started = Some(started);
+            self.slot.seen.send_replace(Some(self.container.sighting()));
+            self.shared.records.note(&self.slot.key, self.container.clone()).await;
+        }
+        if found.state.running {
+            return self.follow(&path).await.map(|()| None);
+        }
+        self.copy_logs(None::<std::future::Pending<()>>).await?;
+        Ok(Some((timestamp(&found.state.finished_at).unwrap_or_else(now), Ok(found.state.exit()))))
+    }
+
+    /// Returns when the container has exited, or it is time to look again.
+    async fn follow(&mut self, path: &str) -> Result<(), Error> {
+        let wait = self.shared.engine.post(format!("{path}/wait"));
+        let exit = async { engine::chunk(&mut wait.open().await?).await.map(drop) };
+        let mut exit = std::pin::pin!(futures_util::future::maybe_done(exit));
+        self.copy_logs(Some(&mut exit)).await?;
+        match self.container.logs {
+            Some(_) => drop(tokio::time::timeout(EXIT_LAG, &mut exit).await),
+            None => (&mut exit).await,
+        }
+        exit.take_output().unwrap_or(Ok(()))
+    }
+
+    async fn copy_logs(&mut self, follow: Option<impl Future>) -> Result<(), Error> {
+        let Self { shared: Shared { engine, records, .. }, slot, container, bookmark } = self;
+        let Some(logs) = &container.logs else { return Ok(()) };
+        let (report, is_last) = (|dropping| slot.drops(dropping), follow.is_none());
+        let copier =
+            Copier { engine, records, container: &container.id, tty: container.tty, logs, bookmark, report: &report };
+        match copier.copy(follow).await {
+            // Its log driver cannot be read, somebody is removing the container, or an exit would never be reported.
+            Err(error @ Error::Refused { status, .. }) if is_last || status != StatusCode::INTERNAL_SERVER_ERROR => {
+                slot.drops(Some(error.to_string()));
+                container.logs = None;
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}
