@@ -143,9 +143,13 @@ fn finished_work_that_is_submitted_again_says_that_it_does_not_run() {
     cluster.write("a.hcl", &job("once", "batch", "", "true"));
     let is_warned = || cluster.cli(&["run", "-wait", "a.hcl"]).stderr.contains("has ended already");
     assert_eq!([is_warned(), is_warned()], [false, true]);
+    cluster.write("a.hcl", &job("once", "batch", r#"shutdown_delay = "1s""#, "true"));
+    assert!(is_warned(), "an edit in place is no new work");
     cluster.cli(&["stop", "once"]).ok();
     assert!(!is_warned());
-    assert_eq!(cluster.allocs("once").len(), 2);
+    cluster.write("a.hcl", &job("once", "batch", "", "echo other"));
+    assert!(!is_warned());
+    assert_eq!(cluster.allocs("once").len(), 3);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
+use crate::unique::UniqueKeys;
 
 /// Nomad's clients fill these in on any object that they send, or send back. They ask for nothing.
 const BOOKKEEPING: [&str; 7] = ["CreateIndex", "ModifyIndex", "CreateTime", "Hash", "SecretID", "Region", "Namespace"];
@@ -24,6 +25,7 @@ impl Fields {
         }
         let object: Option<Map<_, _>> = serde_json::from_slice(body)
             .map_err(|error| Error::invalid(format_args!("the body is not a JSON object: {error}")))?;
+        serde_json::from_slice::<UniqueKeys>(body).map_err(Error::invalid)?;
         Ok(Self(object.unwrap_or_default()))
     }
 
@@ -121,6 +123,13 @@ mod tests {
         }
         for body in ["", "null\n", r#"{"Name":null}"#] {
             assert_eq!(name_in(body).unwrap(), "");
+        }
+    }
+
+    #[test]
+    fn a_key_that_is_given_twice_is_refused_at_any_depth() {
+        for body in [r#"{"Name":"oak","Name":"elm"}"#, r#"{"Job":{"Groups":[{"Name":1.5,"Name":null}]}}"#] {
+            assert!(name_in(body).unwrap_err().starts_with(r#"the key "Name" is given twice at line 1"#));
         }
     }
 

@@ -17,6 +17,7 @@ mod relay;
 mod request;
 mod route;
 mod rules;
+mod unique;
 mod views;
 
 use std::net::SocketAddr;

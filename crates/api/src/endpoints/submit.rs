@@ -11,7 +11,7 @@ use drover_model::acl::Capability;
 use drover_model::job::{self, Problem};
 use drover_model::version::Source;
 use drover_model::{DEFAULT_NAMESPACE, EvalId, Index, Job};
-use drover_state::{Command, Outcome, State};
+use drover_state::{Command, State};
 use serde_json::{Value, json};
 
 use crate::answer::off_thread;
@@ -138,21 +138,16 @@ fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
 }
 
 /// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
-fn ended_already(state: &State, job: &Job) -> Option<String> {
-    let stored = state.job(&job.key()).filter(|stored| !stored.current.stopped && stored.outcome().is_some())?;
-    let has_run = !stored.counts.is_empty();
-    let is_same_work = |group: &job::Group| {
-        stored.job().group(&group.name).is_some_and(|old| old.count >= group.count)
-            && job::change(stored.job(), job, &group.name) != job::Change::Replace
-    };
-    let repeats =
-        **stored.job() == *job || (stored.outcome() == Some(Outcome::Succeeded) && job.groups.iter().all(is_same_work));
-    (has_run && repeats).then(|| {
-        format!(
-            "{0} has ended already, and nothing in it is new work. To run it again, first `drover job stop {0}`.",
-            job.id
-        )
-    })
+fn ended_already(cx: &Context, job: &Job) -> Option<String> {
+    let stored = cx.state.job(&job.key())?;
+    if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
+        return None;
+    }
+    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, cx.server.now()).ok()?;
+    let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
+    let id = &job.id;
+    starts_nothing
+        .then(|| format!("{id} has ended already, and is not run again. For that, first `drover job stop {id}`."))
 }
 
 fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Command, String)> {
@@ -169,7 +164,7 @@ fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Comm
             return Err(refusal(&submitted.problems));
         }
     }
-    submitted.notes.extend(ended_already(&cx.state, &submitted.job));
+    submitted.notes.extend(ended_already(cx, &submitted.job));
     let warnings = submitted.warnings();
     Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
 }
