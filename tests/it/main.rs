@@ -4,12 +4,16 @@
 
 mod access;
 mod api;
-mod commands;
 mod cluster;
+mod commands;
+mod docker;
+mod docker_images;
+mod docker_rig;
 mod harness;
 mod machines;
 mod placement;
 mod tasks;
 mod tasks_calls;
+mod tasks_stats;
 mod tasks_survival;
 mod tasks_values;

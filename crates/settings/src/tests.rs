@@ -162,8 +162,8 @@ fn a_repeated_meta_key_is_refused_however_it_is_spelt() {
 
 #[test]
 fn keys_that_mean_nothing_here_are_listed_and_misspelt_ones_refused() {
-    let settings = dev("ports { serf = 1 }\ndisable_update_check = true\nplugin \"docker\" { config { a = 1 } }");
-    assert_eq!(settings.ignored, ["disable_update_check", "plugin.docker.config", "ports.serf"]);
+    let settings = dev("ports { serf = 1 }\ndisable_update_check = true\nplugin \"qemu\" { config { a = 1 } }");
+    assert_eq!(settings.ignored, ["disable_update_check", "plugin.qemu.config", "ports.serf"]);
     let text = "client {\n  node_clas = \"a\"\n  options { \"driver.denylst\" = \"x\" }\n}\nconsul { adress = \"a\" }";
     refused(&request(true, &[text]), &["0.hcl:2:3", "`node_class`", "`driver.denylist`", "`consul.adress`"]);
     refused(&request(true, &["plugin \"raw-exec\" {}"]), &["did you mean `raw_exec`"]);
@@ -191,4 +191,19 @@ fn settings_that_cannot_work_say_what_is_missing() {
     refused(&request(false, &[SERVER, "server { bootstrap_expect = 3 }"]), &["encrypt"]);
     refused(&request(false, &["data_dir = \"/d\"\nclient { enabled = true }"]), &["servers"]);
     assert!(!format!("{:?}", dev("server { encrypt = \"hush\" }")).contains("hush"));
+}
+
+#[test]
+fn docker_grants_only_what_its_settings_say() {
+    let plugin = |config: &str| format!("plugin \"docker\" {{\n config {{\n{config}\n }}\n}}");
+    let granted = |text: &str| {
+        let permits = dev(text).client.unwrap().docker().unwrap().permits();
+        permits.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let text = plugin("allow_caps = [\"CAP_NET_RAW\"]\n allow_runtimes = []\n volumes { enabled = true }");
+    assert_eq!(granted(&text), ["host paths", "the capability net_raw"]);
+    assert_eq!(granted("client { options { \"docker.privileged.enabled\" = \"true\" } }")[0], "privileged access");
+    assert_eq!(granted("")[0], "the capability chown");
+    let text = plugin("allow_caps = [\"net_row\"]\n endpoint = \"tcp://127.0.0.1:2375\"\n allow_priviliged = true");
+    refused(&request(true, &[&text]), &["`net_raw`", "Unix socket", "`allow_privileged`"]);
 }

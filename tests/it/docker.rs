@@ -1,0 +1,188 @@
+//! Containers, on the machine's own Docker.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use crate::docker_rig::{AWAIT_GO, Proxy, Rig, docker, task_of};
+use crate::harness::{Ran, until};
+use crate::tasks::{IDLE, ONCE, events, job, one};
+
+fn messages(rig: &Rig, alloc: &str) -> String {
+    events(&rig.cluster, alloc, "t", "DisplayMessage").join("\n")
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_container_gets_its_variables_folders_and_settings_and_is_removed() {
+    let rig = Rig::new("");
+    let script = "word=shell; echo \"${word} $PATH $NOMAD_TASK_DIR $(id -u) $(hostname) $(ulimit -n) $HOME\"; \
+                  echo kept > /data/file && touch /alloc/a /secrets/b /scratch/c; touch /d; \
+                  grep CapBnd /proc/self/status; grep nameserver /etc/resolv.conf; head -c 40000 /dev/zero | tr '\\0' x";
+    let config = r#"hostname = "h-${NOMAD_ALLOC_INDEX}"
+        volumes = ["local:/data"]
+        readonly_rootfs = true
+        cap_drop = ["all"]
+        cap_add = ["kill"]
+        dns_servers = ["127.0.0.9"]
+        ulimit { nofile = "300:400" }
+        mount {
+          type = "tmpfs"
+          target = "/scratch"
+        }"#;
+    let inner = "user = \"1234\"\n env { PATH = \"/opt:${PATH}\" }";
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(script, config, inner)]));
+    let alloc = one(&rig.cluster, "complete");
+    let lines = "shell /opt:/bin /local 1234 h-0 300 /\nCapBnd:\t0000000000000020\nnameserver 127.0.0.9\n";
+    assert_eq!(rig.logs(&alloc), lines.to_owned() + &"x".repeat(40_000));
+    assert_eq!(rig.cluster.cli(&["alloc", "logs", "-stderr", &alloc]).ok(), "touch: /d: Read-only file system\n");
+    assert_eq!(rig.cluster.cli(&["alloc", "fs", &alloc, "t/local/file"]).ok(), "kept\n");
+    assert_eq!(rig.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_service_is_reached_entered_measured_signalled_and_stopped_as_its_image_asks() {
+    let rig = Rig::new("");
+    let image = format!("{}-usr1", rig.image);
+    rig.import(&image, "STOPSIGNAL SIGUSR1");
+    let script = format!(
+        "trap 'echo hup' HUP; trap 'echo bye; exit' USR1; echo hello > /local/index.html; \
+         httpd -p $NOMAD_PORT_web -h /local; echo up; {IDLE}"
+    );
+    let task = task_of("t", &image, &script, "ports = [\"web\"]\n tty = true", "kill_timeout = \"30s\"");
+    rig.cluster.run_job(&job("service", &["network {\n port \"web\" { to = 80 }\n}", &task]));
+    let alloc = one(&rig.cluster, "running");
+    until("it is up", || rig.logs(&alloc) == "up\r\n");
+
+    let port = &rig.cluster.live().get(&format!("/v1/allocation/{alloc}"))["AllocatedResources"]["Shared"]["Ports"][0];
+    let (mut stream, mut page) = (TcpStream::connect(format!("127.0.0.1:{}", port["Value"])).unwrap(), String::new());
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    assert!(page.ends_with("hello\n"), "{page}");
+
+    let mut exec = rig.cluster.command(&["alloc", "exec", &alloc, "sh", "-c", "cat; echo $NOMAD_PORT_web >&2; exit 3"]);
+    rig.cluster.write("input", "typed");
+    let ran = Ran::of(exec.stdin(std::fs::File::open(rig.cluster.path("input")).unwrap()));
+    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (3, "typed", "80\n"));
+
+    let mut caller =
+        rig.cluster.command(&["alloc", "exec", &alloc, "sleep", "8401"]).stdout(Stdio::null()).spawn().unwrap();
+    let is_sleeping = || docker(&["top", &format!("t-{alloc}")]).ok().contains("sleep 8401");
+    until("the command runs", is_sleeping);
+    caller.kill().unwrap();
+    caller.wait().unwrap();
+    until("the command has ended with its caller", || !is_sleeping());
+
+    let stats = rig.cluster.live().get(&format!("/v1/client/allocation/{alloc}/stats"));
+    assert!(stats["Tasks"]["t"]["Processes"].as_u64() >= Some(2), "{stats}");
+
+    rig.cluster.cli(&["alloc", "signal", "-s", "HUP", &alloc]).ok();
+    until("it has had the signal", || rig.logs(&alloc).contains("hup"));
+    rig.cluster.cli(&["job", "stop", "-detach", "j"]).ok();
+    one(&rig.cluster, "complete");
+    assert!(rig.logs(&alloc).ends_with("bye\r\n"));
+    assert_eq!(rig.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn limits_reach_docker_and_a_kill_for_memory_is_named() {
+    let rig = Rig::new("pids_limit = 50");
+    let script = format!("{AWAIT_GO}; exec tail /dev/zero");
+    let task = rig.task(&script, "cpu_hard_limit = true", "resources {\n cpu = 5000\n memory = 16\n}");
+    rig.cluster.run_job(&job("batch", &[ONCE, &task]));
+    let alloc = one(&rig.cluster, "running");
+    let inspected: Value = serde_json::from_str(&docker(&["inspect", &format!("t-{alloc}")]).ok()).unwrap();
+    let cores = rig.cluster.live().get(&format!("/v1/node/{}", rig.node))["Attributes"]["cpu.reservablecores"].clone();
+    let quota = 100_000 * 5000 / (20_000 / cores.as_str().unwrap().parse::<u64>().unwrap());
+    let limits = ["Memory", "CpuShares", "CpuQuota", "PidsLimit"].map(|key| inspected[0]["HostConfig"][key].as_u64());
+    assert_eq!(limits, [16 << 20, 5000, quota, 50].map(Some));
+    rig.go(&alloc);
+    one(&rig.cluster, "failed");
+    assert!(messages(&rig, &alloc).contains("ran out of memory"), "{}", messages(&rig, &alloc));
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_missing_command_fails_at_once_and_leaves_no_container() {
+    let rig = Rig::new("");
+    let task = rig.task("", "", "").replace("/bin/sh", "/bin/absent");
+    rig.cluster.run_job(&job("batch", &["reschedule {\n attempts = 0\n}", &task]));
+    let alloc = one(&rig.cluster, "failed");
+    assert_eq!(events(&rig.cluster, &alloc, "t", "Type"), ["Received", "Driver Failure"]);
+    assert!(messages(&rig, &alloc).contains("/bin/absent"));
+    assert_eq!(rig.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_job_waits_for_a_node_that_allows_what_it_asks_and_says_which_setting() {
+    let mut rig = Rig::new("");
+    rig.cluster.write("shared", "from the host");
+    let config = "volumes = [\"@DIR@/shared:/shared:ro\"]\n cap_add = [\"net_admin\"]";
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task("cat /shared", config, "")]));
+    let why = rig.cluster.cli(&["why", "j"]);
+    assert!(why.code == 2 && why.stdout.contains("host paths for docker (job.nomad.hcl:"), "{why:?}");
+
+    let allow = "plugin \"docker\" {\n config {\n volumes { enabled = true }\n allow_caps = [\"all\"]\n }\n}\n";
+    rig.cluster.write("solo/agent.hcl", &(rig.cluster.read("solo/agent.hcl") + allow));
+    rig.cluster.agent("solo").kill();
+    rig.cluster.agent("solo").start();
+    assert_eq!(rig.logs(&one(&rig.cluster, "complete")), "from the host");
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn no_line_is_lost_or_doubled_when_the_agent_or_docker_goes_away() {
+    let mut rig = Rig::new("endpoint = \"unix://@DIR@/docker.sock\"");
+    let script = "n=0; until [ -e /alloc/go ]; do seq $((n+1)) $((n+50)); n=$((n+50)); echo $n >&2; sleep 0.01; done; \
+                  echo $n > /alloc/count; exit 7";
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(script, "", "")]));
+    assert!(rig.cluster.cli(&["why", "j"]).stdout.contains("Docker does not answer"));
+    let mut proxy = Proxy::at(rig.cluster.path("docker.sock"));
+    let alloc = one(&rig.cluster, "running");
+    let (container, file) = (rig.containers(), rig.folder(&alloc).join("alloc/logs/t.stdout.0"));
+    let size = || file.metadata().map_or(0, |file| file.len());
+    for round in 0..4 {
+        if round % 2 == 0 {
+            rig.cluster.agent("solo").kill();
+            rig.cluster.agent("solo").start();
+        } else {
+            drop(proxy);
+            proxy = Proxy::at(rig.cluster.path("docker.sock"));
+        }
+        let before = size();
+        until("the log grows again", || size() > before + 2000);
+    }
+    assert_eq!(rig.containers(), container);
+
+    rig.cluster.agent("solo").kill();
+    rig.go(&alloc);
+    assert_eq!(docker(&["wait", &container[0]]).ok(), "7\n");
+    rig.cluster.agent("solo").start();
+    one(&rig.cluster, "failed");
+    assert!(messages(&rig, &alloc).contains("exited with code 7"));
+    let count: u32 = std::fs::read_to_string(rig.folder(&alloc).join("alloc/count")).unwrap().trim().parse().unwrap();
+    let numbers = |step| (step..=count).step_by(step as usize).map(|n| format!("{n}\n")).collect::<String>();
+    assert!(rig.logs(&alloc) == numbers(1), "stdout is not 1 to {count}");
+    assert_eq!(rig.cluster.cli(&["alloc", "logs", "-stderr", &alloc]).ok(), numbers(50));
+    assert_eq!(rig.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn only_the_nodes_own_strays_are_removed() {
+    let rig = Rig::new("gc {\n dangling_containers { period = \"100ms\" }\n}");
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(AWAIT_GO, "", "")]));
+    let alloc = one(&rig.cluster, "running");
+    let create = |node: &str| docker(&["create", "--label", &format!("drover.node={node}"), &rig.image, "sh"]).ok();
+    let (foreign, wanted) = (create("another"), rig.containers());
+    create(&rig.node);
+    until("the stray is gone", || rig.containers() == wanted);
+    docker(&["rm", foreign.trim()]).ok();
+    rig.go(&alloc);
+    one(&rig.cluster, "complete");
+}
