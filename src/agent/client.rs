@@ -141,10 +141,15 @@ fn node_config(
             drover_node::RawExec { denied_uids, denied_gids, denied_envvars }
         });
     let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = own.gc;
+    let is_temporary = settings.data_dir.is_none() && own.state_dir.is_none();
+    let keeper_args: &[&str] = if is_temporary { &["keeper", "--kill-orphans"] } else { &["keeper"] };
     Ok(drover_node::Config {
         state_dir,
         alloc_dir,
-        keeper: drover_keeper::Program { path: std::env::current_exe()?, args: vec!["keeper".into()] },
+        keeper: drover_keeper::Program {
+            path: std::env::current_exe()?,
+            args: keeper_args.iter().map(Into::into).collect(),
+        },
         name: settings.name.clone(),
         region: settings.region.clone(),
         datacenter: settings.datacenter.clone(),

@@ -27,6 +27,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use drover_hcl::FILE_BYTES_MAX;
+use drover_keeper::Orphans;
 
 use client::{Client, Connection};
 use output::{ColourChoice, Output, WriteError};
@@ -116,7 +117,11 @@ enum Command {
     #[command(hide = true)]
     Exec(alloc::Exec),
     #[command(hide = true)]
-    Keeper { folder: PathBuf },
+    Keeper {
+        folder: PathBuf,
+        #[arg(long)]
+        kill_orphans: bool,
+    },
 }
 
 impl Command {
@@ -148,7 +153,9 @@ impl Command {
             Self::Fs(command) => command.run(cx),
             Self::Exec(command) => command.run(cx),
             // The keeper forks, so no thread may have started before this point.
-            Self::Keeper { folder } => Ok(drover_keeper::main(&folder)),
+            Self::Keeper { folder, kill_orphans } => {
+                Ok(drover_keeper::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))
+            }
         }
     }
 }

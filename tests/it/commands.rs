@@ -322,3 +322,14 @@ fn an_interrupted_up_shows_last_words_and_poststop_tasks() {
     let ended = child.wait_with_output().unwrap();
     assert!(ended.status.success() && !String::from_utf8_lossy(&ended.stderr).contains("warning"), "{ended:?}");
 }
+
+#[test]
+fn a_killed_up_takes_its_tasks_with_it() {
+    let folder = Cluster::new();
+    folder.write("web.hcl", &job("web", "service", "", "sleep 609 & exec sleep 609"));
+    let mut child = up(&folder, &["web.hcl"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    until("its task runs", || folder.processes("609").len() == 2);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    until("nothing runs", || folder.processes("609").is_empty() && folder.processes("keeper").is_empty());
+}

@@ -26,5 +26,5 @@ pub use journal::{Journal, JournalError};
 pub use logs::{LogPosition, Rotator, log_indexes};
 pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
 pub use sandbox::{Bind, Bounds, Limits, Sandbox};
-pub use serve::main;
+pub use serve::{Orphans, main};
 pub use wire::Program;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     match std::env::args_os().nth(1) {
-        Some(dir) => drover_keeper::main(Path::new(&dir)),
+        Some(dir) => drover_keeper::main(Path::new(&dir), drover_keeper::Orphans::Kept),
         None => {
             eprintln!("usage: drover-keeper DIR");
             ExitCode::FAILURE

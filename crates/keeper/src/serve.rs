@@ -23,11 +23,20 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const REQUESTS_PER_TURN_MAX: usize = 32;
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// What becomes of the tasks when their agent is gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Orphans {
+    /// They run on, for the next agent to adopt.
+    Kept,
+    /// For an agent whose data is temporary, after which no other could find them.
+    Killed,
+}
+
 /// Runs the keeper of `dir`. It forks, so call it before the process has a second thread.
 ///
 /// Its standard error is closed once it listens, and tells why if it cannot.
-pub fn main(dir: &Path) -> ExitCode {
-    match Keeper::open(dir).and_then(Keeper::run) {
+pub fn main(dir: &Path, orphans: Orphans) -> ExitCode {
+    match Keeper::open(dir, orphans).and_then(Keeper::run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             writeln!(io::stderr(), "{error}").ok();
@@ -47,6 +56,7 @@ struct Keeper {
     /// The limit on open files that the keeper was started with.
     files_limit: Rlimit,
     disk_failing: bool,
+    orphans: Orphans,
 }
 
 struct Agent {
@@ -66,7 +76,7 @@ enum Stage {
 }
 
 impl Keeper {
-    fn open(dir: &Path) -> io::Result<Self> {
+    fn open(dir: &Path, orphans: Orphans) -> io::Result<Self> {
         // After an upgrade the keeper leads its session already.
         rustix::process::setsid().ok();
         crate::entry::reset_signals();
@@ -92,7 +102,7 @@ impl Keeper {
         rustix::stdio::dup2_stdout(&null)?;
         rustix::stdio::dup2_stderr(&null)?;
         let expecting = Some(Instant::now() + PATIENCE);
-        Ok(Self { dir, poller, listener, agent: None, expecting, tasks, files_limit, disk_failing: false })
+        Ok(Self { dir, poller, listener, agent: None, expecting, tasks, files_limit, disk_failing: false, orphans })
     }
 
     fn run(mut self) -> io::Result<()> {
@@ -148,6 +158,9 @@ impl Keeper {
     fn hang_up(&mut self) -> io::Result<()> {
         let Some(agent) = self.agent.take() else { return Ok(()) };
         self.poller.unwatch(&agent.socket);
+        if self.orphans == Orphans::Killed && matches!(agent.stage, Stage::Attached) {
+            self.tasks.kill_all();
+        }
         self.poller.watch(&self.listener, Source::Agent)
     }
 

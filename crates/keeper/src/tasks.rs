@@ -226,6 +226,13 @@ impl Tasks {
         }
     }
 
+    pub(crate) fn kill_all(&mut self) {
+        let runs: Vec<_> = self.records.iter().map(|(key, record)| (key.clone(), record.run.attempt)).collect();
+        for (key, attempt) in runs {
+            self.signal(&key, attempt, libc::SIGKILL);
+        }
+    }
+
     pub(crate) fn forget(&mut self, key: String) {
         if self.run(&key).is_some_and(|run| run.ended.is_some()) {
             self.records.remove(&key);
