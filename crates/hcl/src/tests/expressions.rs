@@ -105,7 +105,7 @@ fn an_escape_is_told_from_a_live_reference_through_functions_too() {
 fn a_function_that_destroys_a_name_meant_for_run_time_is_warned_of() {
     let warnings = |call: &str| {
         let mut sources = Sources::default();
-        let file = sources.add("test.hcl", &format!("it = {call}\n"));
+        let file = sources.add("test.hcl", format!("it = {call}\n"));
         evaluate(&mut sources, file, &Inputs::default()).diagnostics.len()
     };
     let destroyed = [r#"upper("${meta.rack}")"#, r#"base64encode("user:${NOMAD_META_word}")"#];
