@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use crate::docker_rig::{AWAIT_GO, Proxy, Rig, docker, task_of};
 use crate::harness::{Ran, until};
-use crate::tasks::{IDLE, ONCE, events, job, one};
+use crate::tasks::{self, IDLE, ONCE, events, job, one, task};
+
+const PRESTART: &str = "lifecycle { hook = \"prestart\" }";
 
 fn messages(rig: &Rig, alloc: &str) -> String {
     events(&rig.cluster, alloc, "t", "DisplayMessage").join("\n")
@@ -47,7 +49,9 @@ fn a_container_gets_its_variables_folders_and_settings_and_is_removed() {
 fn a_service_is_reached_entered_measured_signalled_and_stopped_as_its_image_asks() {
     let rig = Rig::new("");
     let image = format!("{}-usr1", rig.image);
-    rig.import(&image, "STOPSIGNAL SIGUSR1");
+    let template = docker(&["create", "--stop-signal=SIGUSR1", &rig.image, "sh"]).ok();
+    docker(&["commit", template.trim(), &image]).ok();
+    docker(&["rm", template.trim()]).ok();
     let script = format!(
         "trap 'echo hup' HUP; trap 'echo bye; exit' USR1; echo hello > /local/index.html; \
          httpd -p $NOMAD_PORT_web -h /local; echo up; {IDLE}"
@@ -107,13 +111,14 @@ fn limits_reach_docker_and_a_kill_for_memory_is_named() {
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
-fn a_missing_command_fails_at_once_and_leaves_no_container() {
+fn a_missing_command_fails_at_once_is_named_as_written_and_leaves_no_container() {
     let rig = Rig::new("");
-    let task = rig.task("", "", "").replace("/bin/sh", "/bin/absent");
+    let task = rig.task("", "", "env { WORD = \"hush-hush\" }").replace("/bin/sh", "/bin/${WORD}");
     rig.cluster.run_job(&job("batch", &["reschedule {\n attempts = 0\n}", &task]));
     let alloc = one(&rig.cluster, "failed");
     assert_eq!(events(&rig.cluster, &alloc, "t", "Type"), ["Received", "Driver Failure"]);
-    assert!(messages(&rig, &alloc).contains("/bin/absent"));
+    let told = messages(&rig, &alloc);
+    assert!(told.contains("/bin/${WORD}") && !told.contains("hush"), "{told}");
     assert_eq!(rig.containers(), [""; 0]);
 }
 
@@ -125,7 +130,9 @@ fn a_job_waits_for_a_node_that_allows_what_it_asks_and_says_which_setting() {
     let config = "volumes = [\"@DIR@/shared:/shared:ro\"]\n cap_add = [\"net_admin\"]";
     rig.cluster.run_job(&job("batch", &[ONCE, &rig.task("cat /shared", config, "")]));
     let why = rig.cluster.cli(&["why", "j"]);
-    assert!(why.code == 2 && why.stdout.contains("host paths for docker (job.nomad.hcl:"), "{why:?}");
+    assert!(why.code == 2 && why.stdout.contains("job.nomad.hcl:12  host paths for docker"), "{why:?}");
+
+    assert!(why.stdout.contains("volumes { enabled = true }") && why.stdout.contains("in allow_caps"), "{why:?}");
 
     let allow = "plugin \"docker\" {\n config {\n volumes { enabled = true }\n allow_caps = [\"all\"]\n }\n}\n";
     rig.cluster.write("solo/agent.hcl", &(rig.cluster.read("solo/agent.hcl") + allow));
@@ -185,4 +192,30 @@ fn only_the_nodes_own_strays_are_removed() {
     docker(&["rm", foreign.trim()]).ok();
     rig.go(&alloc);
     one(&rig.cluster, "complete");
+}
+
+#[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn a_mount_stays_inside_the_allocation_whatever_another_task_does_to_its_path() {
+    let rig = Rig::new("endpoint = \"unix://@DIR@/docker.sock\"");
+    let proxy = Proxy::at(rig.cluster.path("docker.sock"));
+    rig.cluster.write("which", "outside");
+    let prepare =
+        task("prepare", &format!("cd $NOMAD_ALLOC_DIR; echo inside > data/which; {}", tasks::AWAIT_GO), PRESTART);
+    let reader = rig.task("cat /data/which", "volumes = [\"../alloc/data:/data\"]", "");
+    rig.cluster.run_job(&job("batch", &[ONCE, &prepare, &reader]));
+    let alloc = one(&rig.cluster, "running");
+
+    let delay = proxy.delay();
+    rig.cluster.write("go", "");
+    let pins = || {
+        std::fs::read_to_string("/proc/self/mountinfo").unwrap().matches(&rig.path("solo/data/client/docker")).count()
+    };
+    until("all four mounts are checked", || pins() == 5);
+    let data = rig.folder(&alloc).join("alloc/data");
+    std::fs::rename(&data, data.with_file_name("moved")).unwrap();
+    std::os::unix::fs::symlink(rig.cluster.path(""), data).unwrap();
+    drop(delay);
+    one(&rig.cluster, "complete");
+    assert_eq!((&*rig.logs(&alloc), pins()), ("inside\n", 0));
 }

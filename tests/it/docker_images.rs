@@ -88,7 +88,7 @@ fn a_pull_that_hangs_is_tried_again_and_does_not_hold_up_a_stop() {
 #[ignore = "needs Docker and busybox-static"]
 fn an_image_is_loaded_from_an_archive() {
     let rig = Rig::new(PROMPT_GC);
-    docker(&["save", "--output", rig.cluster.path("image.tar").to_str().unwrap(), &rig.image]).ok();
+    docker(&["save", "--output", &rig.path("image.tar"), &rig.image]).ok();
     docker(&["rmi", &rig.image]).ok();
     let fetch = task("fetch", "cp @DIR@/image.tar $NOMAD_ALLOC_DIR", "lifecycle { hook = \"prestart\" }");
     rig.cluster

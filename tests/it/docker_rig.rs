@@ -57,7 +57,7 @@ impl Rig {
                       for tool in sh cat sleep env id httpd wget seq head tr tty touch hostname grep tail ln; \
                       do ln -sf busybox root/bin/$tool; done && tar -cf root.tar -C root .";
         Ran::of(Command::new("sh").args(["-c", script]).current_dir(self.cluster.path(""))).ok();
-        docker(&["import", "--change", change, self.cluster.path("root.tar").to_str().unwrap(), name]).ok();
+        docker(&["import", "--change", change, &self.path("root.tar"), name]).ok();
     }
 
     /// A task `t` that runs `script` in the rig's image, with `config` in its config and `inner` in its block.
@@ -73,6 +73,10 @@ impl Rig {
 
     pub(crate) fn logs(&self, alloc: &str) -> String {
         self.cluster.cli(&["alloc", "logs", "-task", "t", alloc]).stdout
+    }
+
+    pub(crate) fn path(&self, name: &str) -> String {
+        self.cluster.path(name).to_str().unwrap().to_owned()
     }
 
     pub(crate) fn folder(&self, alloc: &str) -> PathBuf {
@@ -102,7 +106,7 @@ impl Rig {
         self.import(&name, "ENV PATH=/bin:/published");
         self.cluster
             .write("config.json", &format!(r#"{{"auths": {{"{address}": {{"auth": "YWxpOm9wZW4gc2VzYW1l"}}}}}}"#));
-        docker(&["--config", self.cluster.path("").to_str().unwrap(), "push", &name]).ok();
+        docker(&["--config", &self.path(""), "push", &name]).ok();
         docker(&["rmi", &name]).ok();
         (registry, name)
     }
@@ -159,6 +163,11 @@ impl Proxy {
             }
         });
         Self { listener, path, streams }
+    }
+
+    /// New requests wait until this is dropped.
+    pub(crate) fn delay(&self) -> impl Drop {
+        self.streams.lock().unwrap()
     }
 }
 

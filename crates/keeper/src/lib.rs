@@ -24,6 +24,7 @@ pub use entry::Entry;
 pub use fence::Fence;
 pub use journal::{Journal, JournalError};
 pub use logs::{LogPosition, Rotator, log_indexes};
+pub use process::boot_id;
 pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
 pub use sandbox::{Bind, Bounds, Limits, Sandbox};
 pub use serve::{Orphans, main};

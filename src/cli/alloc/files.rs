@@ -7,7 +7,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 
-use super::{Choice, choose_task};
+use super::{Choice, choose_task, only_task};
 use crate::cli::client::{Client, Request, path};
 use crate::cli::output::{Detail, Output, Table};
 use crate::cli::records::records;
@@ -150,7 +150,11 @@ pub(in crate::cli) struct Logs {
 impl Logs {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let (alloc, client) = self.choice.find(cx, &self.id)?;
-        let (task, part) = (choose_task(&alloc, self.task.or(self.task_flag))?, self.part);
+        let named = match self.task.or(self.task_flag) {
+            None if alloc.task_states.is_empty() => only_task(client, &alloc)?,
+            named => named,
+        };
+        let (task, part) = (choose_task(&alloc, named)?, self.part);
         if self.stdout || self.stderr || !part.follow {
             part.print(log_request(&client, &alloc.id, &task, if self.stderr { "stderr" } else { "stdout" }), cx.out)?;
             return DONE;

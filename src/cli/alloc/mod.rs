@@ -16,7 +16,7 @@ pub(super) use status::{Status, in_brief, print_list};
 use super::client::{Client, path};
 use super::follow::Follower;
 use super::output::Detail;
-use super::records::{Alloc, Receipt};
+use super::records::{Alloc, FullAlloc, Receipt};
 use super::{Context, Outcome, find};
 
 #[derive(Subcommand)]
@@ -143,6 +143,13 @@ impl Choice {
         let best = allocs.into_iter().max_by_key(|alloc| (alloc.client_status == "running", alloc.create_index));
         best.with_context(|| format!("{} has no allocation in that group", job.id))
     }
+}
+
+/// For an allocation of which its node has said nothing yet, as while a container starts.
+fn only_task(client: &Client, alloc: &Alloc) -> Result<Option<String>> {
+    let full: FullAlloc = client.get(path!("/v1/allocation/{}", alloc.id)).read()?;
+    let tasks = full.allocated_resources.tasks;
+    Ok((tasks.len() == 1).then(|| tasks.into_keys().collect()))
 }
 
 /// The task that was named, or the allocation's only one.

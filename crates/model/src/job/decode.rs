@@ -139,7 +139,7 @@ fn is_unset(json: &Value, field: &Field) -> bool {
         Value::String(text) => {
             text.is_empty() && matches!(field.shape, Shape::Text | Shape::Choice(_) | Shape::Duration)
         }
-        Value::Array(items) => items.is_empty() && matches!(field.shape, Shape::List(_)),
+        Value::Array(items) => items.is_empty() && matches!(field.shape, Shape::List(_) | Shape::Block(_)),
         _ => field.zero_is_unset && whole(json) == Some(0),
     }
 }

@@ -65,7 +65,10 @@ impl<'s> Sieve<'s> {
         let mut sieve = Self { cluster, demand: &site.demand, steps: Vec::new() };
         for (position, (rule, nodes)) in survey.rules.iter().enumerate() {
             let passes = match site.limits.iter().find(|(rule, ..)| *rule == position) {
-                Some((_, limit, tally)) => cluster.those(|slot| tally.is_below(limit, slot)),
+                Some((_, limit, tally)) => cluster.those(|slot| {
+                    let own = u32::from(subject.record.job().kind.is_system() && homes.contains(slot));
+                    tally.key(slot).is_some_and(|key| tally.count(key).saturating_sub(own) < limit.most)
+                }),
                 None => nodes.clone(),
             };
             sieve.steps.push(Step { condition: rule.condition.clone(), targets: rule.test.targets(), passes });
@@ -281,6 +284,7 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
             _ => "no such network".to_owned(),
         }),
         Requirement::Volume(claim) => claim.on(&row.node.info).err().map(|unmet| unmet.to_string()),
+        Requirement::Permit { permit, .. } => Some(format!("no {} in its plugin block", permit.setting())),
         Requirement::Driver(driver) => Some(match row.node.info.drivers.get(driver) {
             Some(DriverHealth::Unusable(why)) => format!("the driver out of use ({})", quoted(why)),
             _ => "no such driver".to_owned(),

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::job::problem::Problems;
-use crate::job::{Bind, DockerConfig, DockerMount, FieldPath, Group, HOST_MODE, MountKind, Network, Task, ulimit};
+use crate::job::{
+    Bind, DockerConfig, DockerMount, FieldPath, Group, HOST_MODE, MountKind, Network, Severity, Task, ulimit,
+};
 use crate::permit::{Capability, UnknownCapability};
 
 pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
@@ -54,10 +56,13 @@ fn check_ports(group: &Group, task: &Task, config: &DockerConfig, path: &FieldPa
     let networks = group.networks.iter().chain(&task.resources.networks);
     let labels: Vec<_> = networks.flat_map(Network::ports).map(|port| port.label.as_str()).collect();
     let listed = path.each("ports", &config.ports);
-    for (path, label) in listed.chain(config.port_map.keys().map(|label| (path.field("port_map"), label))) {
+    let listed = listed.map(|(path, label)| (Severity::Error, path, label));
+    // Nomad passes over such a label, so working jobs have them.
+    let mapped = config.port_map.keys().map(|label| (Severity::Warning, path.field("port_map"), label));
+    for (severity, path, label) in listed.chain(mapped) {
         if !passes(label, |label| labels.contains(&label)) {
             problems
-                .error(path, format_args!("group {:?} has no port labelled {label:?}", group.name))
+                .add(severity, path, format_args!("group {:?} has no port labelled {label:?}", group.name))
                 .help(format_args!("declare it: `network {{ port {label:?} {{}} }}`"))
                 .suggest(label, labels.iter().copied());
         }

@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use super::engine::{self, Error, RETRY};
 use super::logs::{Bookmark, Copier};
+use super::order::Order;
 use super::output::timestamp;
 use super::records::Record;
 use super::reference::Reference;
@@ -36,6 +37,10 @@ pub(super) struct Container {
     pub tty: bool,
     pub advertise_ipv6: bool,
     pub logs: Option<Logs>,
+    /// The boot of the machine in which it was made.
+    pub boot: String,
+    /// Whether its mounts have pins, which go with the agent.
+    pub is_pinned: bool,
     pub started: Option<Timestamp>,
     pub ended: Option<(Timestamp, Result<Exit, Failure>)>,
 }
@@ -108,6 +113,8 @@ pub(super) struct Watch<'a> {
     pub slot: &'a Slot,
     pub container: Container,
     pub bookmark: Bookmark,
+    /// `None` for a container that an earlier agent made.
+    pub order: Option<&'a Order>,
 }
 
 impl Watch<'_> {
@@ -137,13 +144,10 @@ impl Watch<'_> {
             return Ok(Some((now(), Ok(Exit::Unknown))));
         };
         let Some(started) = timestamp(&found.state.started_at) else {
-            return match engine.post(format!("{path}/start")).send().await {
-                Err(refusal @ Error::Refused { .. }) => Ok(Some((now(), Err(refusal.into())))),
-                outcome => outcome.map(|()| None),
-            };
+            return Ok(self.start(&path).await?.map(|failure| (now(), Err(failure))));
         };
         let (address, stop_signal) = (found.address(self.container.advertise_ipv6), found.config.stop_signal);
-        self.slot.live.send_replace(Some(Live { id: found.id, address, stop_signal }));
+        self.slot.live.send_replace(found.state.running.then_some(Live { id: found.id, address, stop_signal }));
         if self.container.started.is_none() {
             self.container.started = Some(started);
             self.slot.seen.send_replace(Some(self.container.sighting()));
@@ -154,6 +158,18 @@ impl Watch<'_> {
         }
         self.copy_logs(None::<std::future::Pending<()>>).await?;
         Ok(Some((timestamp(&found.state.finished_at).unwrap_or_else(now), Ok(found.state.exit()))))
+    }
+
+    /// Returns why it cannot start, if it cannot.
+    async fn start(&self, path: &str) -> Result<Option<Failure>, Error> {
+        if self.container.is_pinned && self.order.is_none() {
+            return Ok(Some(Failure::Passing("the agent restarted at that moment".into())));
+        }
+        let as_written = |why: &str| self.order.map_or(why.into(), |order| order.wording.as_written(why));
+        match self.shared.engine.post(format!("{path}/start")).send().await {
+            Err(refusal @ Error::Refused { .. }) => Ok(Some(Failure::from(refusal).reworded(as_written))),
+            outcome => outcome.map(|()| None),
+        }
     }
 
     /// Returns when the container has exited, or it is time to look again.
@@ -170,7 +186,7 @@ impl Watch<'_> {
     }
 
     async fn copy_logs(&mut self, follow: Option<impl Future>) -> Result<(), Error> {
-        let Self { shared: Shared { engine, records, .. }, slot, container, bookmark } = self;
+        let Self { shared: Shared { engine, records, .. }, slot, container, bookmark, .. } = self;
         let Some(logs) = &container.logs else { return Ok(()) };
         let (report, is_last) = (|dropping| slot.drops(dropping), follow.is_none());
         let copier =

@@ -20,25 +20,23 @@ const ANCHOR_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Launch<'a> {
     pub shared: &'a Shared,
     pub slot: &'a Slot,
-    pub order: Order,
+    pub order: &'a mut Order,
     pub attempt: u64,
 }
 
 impl Launch<'_> {
     pub(super) async fn create(mut self) -> Result<(Container, Vec<Lease>), Failure> {
         let lease = self.shared.images.lease(&self.order.image);
-        let Order { image, shown_image, .. } = &self.order;
         let found = tokio::select! {
             found = self.image(&lease) => found,
             () = self.slot.abandoned() => Err(Failure::Passing("the task was stopped".into())),
         };
-        let in_words =
-            |why: &str| format!("cannot get the image {shown_image}: {}", why.replace(&image.to_string(), shown_image));
+        let in_words = |why: &str| format!("cannot get the image {}: {why}", self.order.config.image);
         let found = found.map_err(|failure| failure.reworded(in_words))?;
         self.order.inherit(&found.config.and_then(|config| config.env).unwrap_or_default());
         self.order.request["Image"] = self.order.image.to_string().into();
         let anchor = self.anchor().await?;
-        let Order { name, config, image, logs, request, .. } = &self.order;
+        let Order { name, config, image, logs, request, .. } = &*self.order;
         let id = self.create_named(name, request).await;
         if let (Err(_), Some((anchor, _))) = (&id, &anchor) {
             self.shared.remove_container(anchor).await;
@@ -52,6 +50,8 @@ impl Launch<'_> {
             tty: config.tty,
             advertise_ipv6: config.advertise_ipv6_address,
             logs: logs.clone(),
+            boot: self.shared.boot.clone(),
+            is_pinned: self.order.pins.is_some(),
             started: None,
             ended: None,
         };
@@ -59,8 +59,8 @@ impl Launch<'_> {
     }
 
     async fn image(&self, lease: &Lease) -> Result<Details, Failure> {
-        let Order { config, image, archive, shown_image, .. } = &self.order;
-        let images = &self.shared.images;
+        let Order { config, image, archive, .. } = &*self.order;
+        let (images, shown_image) = (&self.shared.images, self.order.shown_image());
         let may_be_stale = config.force_pull || image.is_latest() || archive.is_some();
         if let Some(found) = images.inspect(image).await?.filter(|_| !may_be_stale) {
             return Ok(found);
@@ -79,7 +79,7 @@ impl Launch<'_> {
     }
 
     async fn pull(&self, lease: &Lease) -> Result<(), Failure> {
-        let Order { config, image, .. } = &self.order;
+        let Order { config, image, .. } = &*self.order;
         let credentials = match credentials::find(config.auth.as_ref(), &self.shared.plugin, image.registry()).await {
             Err(_) if config.auth_soft_fail => None,
             found => found.map_err(Failure::Passing)?,
@@ -97,7 +97,7 @@ impl Launch<'_> {
             match tokio::time::timeout(pause, &mut fetch).await {
                 Ok(outcome) => return outcome,
                 Err(_) => {
-                    self.slot.tell(format!("Pulling the image {}: {}", self.order.shown_image, *progress.borrow()))
+                    self.slot.tell(format!("Pulling the image {}: {}", self.order.shown_image(), *progress.borrow()))
                 }
             }
             pause *= 2;

@@ -9,15 +9,18 @@ mod credentials;
 mod daemon;
 mod engine;
 mod exec;
+mod fill;
 mod images;
 mod launch;
 mod logs;
 mod mounts;
 mod order;
 mod output;
+mod pins;
 mod pull;
 mod records;
 mod reference;
+mod request;
 mod slot;
 mod stats;
 
@@ -28,7 +31,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use drover_keeper::JournalError;
-use drover_model::event::Happening;
+use drover_model::event::{Exit, Happening};
 use drover_model::job::Signal;
 use drover_model::job::interpolate::Scope;
 use drover_model::node::{DriverHealth, NodeInfo};
@@ -51,6 +54,7 @@ use launch::Launch;
 use logs::Bookmark;
 use order::Order;
 pub(super) use order::mapped_ports;
+use pins::Pins;
 use records::Records;
 use reference::Reference;
 use slot::{Live, Slot};
@@ -108,6 +112,9 @@ struct Shared {
     /// Why it starts nothing, whatever the daemon does.
     off: Option<String>,
     node: NodeInfo,
+    boot: String,
+    /// The folder for [`Pins`].
+    pins: PathBuf,
     engine: Arc<Engine>,
     records: Records,
     images: Arc<Images>,
@@ -132,8 +139,11 @@ impl Docker {
         let engine = Arc::new(Engine::new(socket.unwrap_or_else(|_| USUAL_SOCKET.into())));
         let records = Records::open(state_dir.join("docker.journal"))?;
         let images = Arc::new(Images::new(engine.clone(), records.clone(), plugin.clone())?);
+        let (boot, pins) = (drover_keeper::boot_id().unwrap_or_default(), state_dir.join("docker-mounts"));
+        Pins::clear(&pins);
         let (standing, slots) = Default::default();
-        let shared = Arc::new(Shared { plugin, off, node: node.clone(), engine, records, images, standing, slots });
+        let shared =
+            Arc::new(Shared { plugin, off, node: node.clone(), boot, pins, engine, records, images, standing, slots });
         let mut bookmarks = shared.records.all::<Bookmark>()?;
         for (key, container) in shared.records.all::<Container>()? {
             let bookmark = bookmarks.remove(&container.id).unwrap_or_default();
@@ -186,30 +196,35 @@ impl Shared {
         self.engine.post(format!("/containers/{}/kill", live.id)).with("signal", signal).send().await
     }
 
-    fn adopt(self: &Arc<Self>, key: &str, container: Container, bookmark: Bookmark) {
+    fn adopt(self: &Arc<Self>, key: &str, mut container: Container, bookmark: Bookmark) {
         let (shared, slot) = (self.clone(), self.slot(key));
+        // The node must learn at once that nothing runs, and Docker may take long to start. What is left is a stray.
+        if container.boot != self.boot {
+            container.ended.get_or_insert((now(), Ok(Exit::Unknown)));
+        }
         slot.seen.send_replace(Some(container.sighting()));
         if container.ended.is_none() {
             let of_anchor = container.anchor.as_ref().map(|_| Reference::of_anchor(self.node.id));
             let leases: Vec<Lease> =
                 of_anchor.iter().chain([&container.image]).map(|it| self.images.lease(it)).collect();
             tokio::spawn(async move {
-                slot.end(Watch { shared: &shared, slot: &slot, container, bookmark }.run().await);
+                slot.end(Watch { shared: &shared, slot: &slot, container, bookmark, order: None }.run().await);
                 drop(leases);
             });
         }
     }
 
     /// A container is on record before it starts, so that the next agent knows of it.
-    async fn attempt(&self, slot: &Slot, order: Order, attempt: u64) -> Result<Sighting, Failure> {
-        let (container, _leases) = Launch { shared: self, slot, order, attempt }.create().await?;
+    async fn attempt(&self, slot: &Slot, mut order: Order, attempt: u64) -> Result<Sighting, Failure> {
+        let created = Launch { shared: self, slot, order: &mut order, attempt }.create().await;
+        let (container, _leases) = created.map_err(|failure| failure.reworded(|why| order.wording.as_written(why)))?;
         if let Err(error) = self.records.put(&slot.key, container.clone()).await {
             for id in container.anchor.iter().chain([&container.id]) {
                 self.remove_container(id).await;
             }
             return Err(Failure::Passing(error.to_string()));
         }
-        Ok(Watch { shared: self, slot, container, bookmark: Bookmark::default() }.run().await)
+        Ok(Watch { shared: self, slot, container, bookmark: Bookmark::default(), order: Some(&order) }.run().await)
     }
 
     /// Begins the attempt unless it has been, and returns once it has started or failed to.
@@ -267,14 +282,19 @@ impl Driver for Docker {
         if let Some(why) = &shared.off {
             return Err(Happening::SetupFailed(format!("docker is off: {why}")));
         }
-        let order = Order::new(setup, scope, &shared.plugin, &shared.node).map_err(Happening::SetupFailed)?;
+        let order = Order::new(&shared, setup, scope).map_err(Happening::SetupFailed)?;
         let slot = shared.slot(&setup.key());
         slot.abandon.send_replace(false);
         Ok(shared.start(slot, order, attempt).boxed())
     }
 
     fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
-        values(self.0.slot(&key).seen.subscribe()).boxed()
+        let slot = self.0.slot(&key);
+        let confirmed = async move {
+            tokio::time::timeout(FIRST_ANSWER, slot.running()).await.ok();
+            values(slot.seen.subscribe())
+        };
+        confirmed.flatten_stream().boxed()
     }
 
     fn news(&self, key: String) -> BoxStream<'static, Happening> {

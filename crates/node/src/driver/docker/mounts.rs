@@ -1,16 +1,16 @@
 //! What a container has mounted: its task's folders, the group's volumes, and what its `config` asks for.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use drover_model::job::{Bind, DockerConfig, DockerMount, MountKind, Propagation};
 use drover_model::permit::Permit;
 use drover_model::plugin::DockerPlugin;
+use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 
+use super::pins::{Pins, open_without_links};
 use crate::folders::Folders;
 pub(super) struct Mount {
     source: PathBuf,
@@ -33,15 +33,13 @@ pub(super) struct Sources<'a> {
     pub folders: &'a Folders,
     pub task: &'a str,
     pub plugin: &'a DockerPlugin,
+    pub pins: Option<&'a Pins>,
 }
 
 impl Sources<'_> {
     /// Where a path leads from the task's folder. Tasks can plant links there, so it is judged by where it ends.
     pub(super) fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf, String> {
         let path = path.as_ref();
-        if path.is_absolute() && self.plugin.allow_host_paths {
-            return Ok(path.into());
-        }
         let real = real_path(&self.folders.task(self.task).join(path));
         let real = real.map_err(|error| format!("cannot follow {}: {error}", path.display()))?;
         if real.starts_with(&self.folders.root) || self.plugin.allow_host_paths {
@@ -51,15 +49,25 @@ impl Sources<'_> {
         Err(format!("{} is outside the allocation's folder, which needs {setting} on the node", path.display()))
     }
 
+    /// What to tell Docker for a mount of `path`.
+    fn source(&self, path: impl AsRef<Path>) -> Result<PathBuf, String> {
+        let path = path.as_ref();
+        match self.pins {
+            _ if path.is_absolute() && self.plugin.allow_host_paths => Ok(path.into()),
+            Some(pins) => {
+                pins.pin(&self.resolve(path)?).map_err(|error| format!("cannot mount {}: {error}", path.display()))
+            }
+            None => self.resolve(path),
+        }
+    }
+
     /// A container may run as any user, so its folders are open to all, behind one that only the agent may enter.
     fn own_folders(&self) -> Result<[(PathBuf, &'static str); 3], String> {
         let dir = self.folders.task(self.task);
         let own = [(self.folders.shared(), "/alloc"), (dir.join("local"), "/local"), (dir.join("secrets"), "/secrets")];
         for (path, mode) in [(&dir, 0o700), (&own[1].0, 0o777), (&own[2].0, 0o777)] {
-            let set = match path.canonicalize() {
-                Ok(real) if real != *path => Err(io::Error::other("it is a link")),
-                real => real.and_then(|real| fs::set_permissions(real, Permissions::from_mode(mode))),
-            };
+            let set = open_without_links(path, OFlags::DIRECTORY)
+                .and_then(|dir| Ok(rustix::fs::fchmod(dir, Mode::from(mode))?));
             set.map_err(|error| format!("cannot use {}: {error}", path.display()))?;
         }
         Ok(own)
@@ -72,7 +80,7 @@ impl Sources<'_> {
         for volume in &config.volumes {
             let Bind { source, target, options } = Bind::read(volume).ok_or("a volume is not SOURCE:/TARGET")?;
             let is_named = config.volume_driver.is_some() && !source.contains('/');
-            let source = if is_named { source.into() } else { self.resolve(source)? };
+            let source = if is_named { source.into() } else { self.source(source)? };
             all.bind(&source, target.as_ref(), [options, label])?;
         }
         for mount in config.mount.iter().chain(&config.mounts) {
@@ -96,7 +104,7 @@ impl Sources<'_> {
         }
         for (source, target) in own {
             if !all.targets.contains(Path::new(target)) {
-                all.bind(&source, target.as_ref(), [label])?;
+                all.bind(&self.source(source)?, target.as_ref(), [label])?;
             }
         }
         Ok(all)
@@ -107,7 +115,7 @@ impl Sources<'_> {
         let mut json = json!({ "Type": kind.as_str(), "Source": source, "Target": target, "ReadOnly": readonly });
         match kind {
             MountKind::Bind => {
-                json["Source"] = self.resolve(source)?.display().to_string().into();
+                json["Source"] = self.source(source)?.display().to_string().into();
                 json["BindOptions"] = json!({ "Propagation": bind_options.propagation });
             }
             MountKind::Volume => {
@@ -159,11 +167,11 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (top, plugin) = (dir.path().canonicalize().unwrap(), DockerPlugin::default());
         let folders = Folders { root: top.join("a") };
-        fs::create_dir_all(top.join("a/t/local")).unwrap();
+        std::fs::create_dir_all(top.join("a/t/local")).unwrap();
         for (link, target) in [("out", top.clone()), ("dangling", top.join("new")), ("in", "..".into())] {
             std::os::unix::fs::symlink(target, top.join("a/t/local").join(link)).unwrap();
         }
-        let sources = Sources { folders: &folders, task: "t", plugin: &plugin };
+        let sources = Sources { folders: &folders, task: "t", plugin: &plugin, pins: None };
         assert_eq!(sources.resolve("local/in/../alloc/new").unwrap(), top.join("a/alloc/new"));
         for path in ["local/out", "local/out/new", "local/dangling", "local/new/../../../..", "../..", "/srv"] {
             assert!(sources.resolve(path).is_err(), "{path}");

@@ -1,40 +1,32 @@
-//! Turns a task into an order for a container: its image, and the body of Docker's request to create it.
+//! Turns a task into an order for a container, once the node is seen to allow all that it asks for.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use drover_keeper::Logs;
-use drover_model::Mib;
-use drover_model::alloc::PortGrant;
-use drover_model::job::interpolate::{self, Scope, env_name};
-use drover_model::job::{DockerConfig, Glob, HostDevice, Port, Settings, Task, Texts, ulimit};
-use drover_model::node::NodeInfo;
-use drover_model::permit::{Capabilities, Permit};
-use drover_model::plugin::DockerPlugin;
-use serde_json::{Value, json};
+use drover_model::job::interpolate::{Scope, env_name};
+use drover_model::job::{DockerConfig, Group, Task, Texts};
+use serde_json::Value;
 
+use super::Shared;
+use super::fill::{self, Wording};
 use super::mounts::Sources;
+use super::pins::Pins;
 use super::reference::Reference;
-use super::{NODE_LABEL, TASK_LABEL};
+use super::request::Draft;
 use crate::driver::Setup;
-use crate::work::Work;
-
-/// The keys whose values a shell, or some other program that knows `${...}`, may go on to read.
-const READ_FURTHER: [&str; 4] = ["args", "entrypoint", "labels", "logging"];
-/// What the kernel accepts.
-const CPU_SHARES: std::ops::RangeInclusive<u64> = 2..=262_144;
-const CPU_QUOTA_MIN: u64 = 1000;
 
 pub(super) struct Order {
     pub name: String,
     pub config: DockerConfig,
+    pub wording: Wording,
     pub image: Reference,
-    /// The image as the job writes it. Events show this, since what is filled in may be secret.
-    pub shown_image: String,
     pub archive: Option<PathBuf>,
     /// The namespace of the group's network, if the container is to join it.
     pub network: Option<PathBuf>,
+    pub pins: Option<Pins>,
     pub logs: Option<Logs>,
+    /// The body of Docker's request to create it.
     pub request: Value,
 }
 
@@ -44,37 +36,52 @@ pub(crate) fn mapped_ports(task: &Task) -> Texts {
     map.into_iter().map(|(label, port)| (env_name(&format!("NOMAD_PORT_{label}")), port.to_string())).collect()
 }
 
+/// Whether one of its tasks may be able to write to a folder on the way to what another mounts.
+fn shares_sources(group: &Group) -> bool {
+    let mounts = |task: &Task| ["volumes", "mount", "mounts"].iter().any(|&key| task.config.contains_key(key));
+    group.tasks.len() > 1 && group.tasks.iter().any(mounts)
+}
+
 impl Order {
     /// Makes the task's folders, and so blocks.
-    pub(super) fn new(
+    pub(super) fn new(shared: &Shared, setup: &Setup, scope: &mut Scope<'_>) -> Result<Self, String> {
+        let (config, wording) = fill::config(&setup.task.config, scope)?;
+        Self::of(shared, setup, scope, config, wording.clone()).map_err(|why| wording.as_written(&why))
+    }
+
+    fn of(
+        shared: &Shared,
         setup: &Setup,
         scope: &mut Scope<'_>,
-        plugin: &DockerPlugin,
-        node: &NodeInfo,
+        config: DockerConfig,
+        wording: Wording,
     ) -> Result<Self, String> {
-        let Setup { work, task, folders, .. } = setup;
-        let (config, granted) = (filled_config(task, scope)?, plugin.permits());
+        let (Setup { work, task, folders, .. }, Shared { plugin, node, .. }) = (setup, shared);
+        let granted = plugin.permits();
         if let Some((key, permit)) = config.permits().into_iter().find(|(_, permit)| !granted.contains(permit)) {
             return Err(format!("`{key}` asks for {permit}, which needs {} on the node", permit.setting()));
         }
-        let shown_image = task.config.get("image").and_then(Value::as_str).unwrap_or_default().to_owned();
-        let image = Reference::read(&config.image).ok_or_else(|| format!("{shown_image:?} names no image"))?;
+        let image = Reference::read(&config.image).ok_or_else(|| format!("{} names no image", config.image))?;
         setup.make_folders()?;
-        let sources = Sources { folders, task: &task.name, plugin };
+        let pins = match shares_sources(work.group()) && !plugin.allow_host_paths {
+            true => {
+                Pins::new(&shared.pins).map_err(|error| format!("cannot use {}: {error}", shared.pins.display()))?
+            }
+            false => None,
+        };
+        let sources = Sources { folders, task: &task.name, plugin, pins: pins.as_ref() };
         let mounts = sources.gather(&config, Vec::new())?;
-        let archive =
-            config.load.as_ref().map(|file| sources.resolve(PathBuf::from("local").join(file))).transpose()?;
-        if archive.as_ref().is_some_and(|archive| !archive.is_file()) {
-            return Err("`load` names no file in the task's local/".into());
-        }
+        let archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
         let network = None::<PathBuf>.filter(|_| config.network_mode.is_none());
         let draft = Draft { work, task, config: &config, plugin, node };
-        let mut request = draft.process(scope)?;
-        let storage = json!({ "Binds": mounts.binds, "Mounts": mounts.mounts });
-        request["HostConfig"] = merged([draft.host(&granted)?, draft.limits()?, storage]);
-        draft.connect(&mut request, network.is_some())?;
+        let (name, request) = (draft.name(), draft.request(scope, &mounts, network.is_some())?);
         let logs = setup.logs().filter(|_| plugin.collect_logs);
-        Ok(Self { name: draft.name(), image, shown_image, archive, network, logs, request, config })
+        Ok(Self { name, config, wording, image, archive, network, pins, logs, request })
+    }
+
+    /// The image as the job writes it.
+    pub(super) fn shown_image(&self) -> String {
+        self.wording.as_written(&self.config.image)
     }
 
     /// In `PATH = "/opt/bin:${PATH}"` the inner name is the image's, which is not known until the image is here.
@@ -87,238 +94,5 @@ impl Order {
                 *variable = format!("{name}={}", value.replace(&format!("${{{name}}}"), inner)).into();
             }
         }
-    }
-}
-
-fn filled_config(task: &Task, scope: &mut Scope<'_>) -> Result<DockerConfig, String> {
-    let mut filled = Settings::new();
-    for (key, value) in &task.config {
-        let is_read_further = READ_FURTHER.contains(&key.as_str());
-        let mut fill = |text: &str| if is_read_further { scope.fill(text) } else { scope.fill_strict(text) };
-        filled.insert(key.clone(), fill_texts(value, &mut fill).map_err(|error| format!("{key}: {error}"))?);
-    }
-    DockerConfig::read(&filled)
-        .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
-}
-
-type Filled<T> = Result<T, interpolate::Error>;
-
-fn fill_texts(value: &Value, fill: &mut impl FnMut(&str) -> Filled<String>) -> Filled<Value> {
-    match value {
-        Value::String(text) => fill(text).map(Value::from),
-        Value::Array(items) => items.iter().map(|item| fill_texts(item, fill)).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, entry)| Ok((fill(key)?, fill_texts(entry, fill)?))).collect()
-        }
-        other => Ok(other.clone()),
-    }
-}
-
-fn merged<const N: usize>(objects: [Value; N]) -> Value {
-    objects.iter().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
-}
-
-/// To Docker an empty list may override the image's, where null does not.
-fn unless_empty(words: &[String]) -> Option<&[String]> {
-    Some(words).filter(|words| !words.is_empty())
-}
-
-struct Draft<'a> {
-    work: &'a Work,
-    task: &'a Task,
-    config: &'a DockerConfig,
-    plugin: &'a DockerPlugin,
-    node: &'a NodeInfo,
-}
-
-impl Draft<'_> {
-    /// `TASK-ALLOC`. A task whose name Docker would refuse goes by its position.
-    fn name(&self) -> String {
-        let name = &self.task.name;
-        let fits = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-        let position = self.work.group().tasks.iter().position(|task| task.name == *name).unwrap_or(0);
-        if fits { format!("{name}-{}", self.work.id()) } else { format!("{}.{position}", self.work.id()) }
-    }
-
-    fn process(&self, scope: &mut Scope<'_>) -> Result<Value, String> {
-        let Self { work, task, config, .. } = self;
-        let mut fill = |key, text: Option<&String>| {
-            text.map(|text| scope.fill_strict(text)).transpose().map_err(|error| format!("{key}: {error}"))
-        };
-        let of_group = work.group().networks.iter().find_map(|network| network.hostname.as_ref());
-        let (user, hostname) = (fill("user", task.user.as_ref())?, fill("hostname", of_group)?);
-        let command: Vec<_> = config.command.iter().chain(&config.args).cloned().collect();
-        Ok(json!({
-            "Entrypoint": unless_empty(&config.entrypoint),
-            "Cmd": unless_empty(&command),
-            "Env": scope.environment().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
-            "User": user,
-            "WorkingDir": config.work_dir,
-            "Hostname": config.hostname.clone().or(hostname),
-            "Tty": config.tty,
-            "OpenStdin": config.interactive,
-            "StopSignal": task.kill_signal,
-            "Healthcheck": config.healthchecks.disable.then(|| json!({ "Test": ["NONE"] })),
-            "Labels": self.labels(),
-        }))
-    }
-
-    /// The driver's own come last, so that a job cannot pass its container off as another's.
-    fn labels(&self) -> Texts {
-        let Self { work, task, node, .. } = self;
-        let extra = [
-            ("job_name", work.job.name.clone()),
-            ("job_id", work.job.id.clone()),
-            ("task_group_name", work.group().name.clone()),
-            ("task_name", task.name.clone()),
-            ("namespace", work.job.namespace.clone()),
-            ("node_name", node.name.clone()),
-            ("node_id", node.id.to_string()),
-        ];
-        let is_wanted = |name| self.plugin.extra_labels.iter().any(|glob| Glob::new(glob).matches(name));
-        let nomads = extra.into_iter().filter(|(name, _)| is_wanted(name)).chain([("alloc_id", work.id().to_string())]);
-        let mut labels = self.config.labels.clone();
-        labels.extend(nomads.map(|(name, value)| (format!("com.hashicorp.nomad.{name}"), value)));
-        labels.extend([(NODE_LABEL.into(), node.id.to_string()), (TASK_LABEL.into(), work.key(&task.name))]);
-        labels
-    }
-
-    fn host(&self, granted: &BTreeSet<Permit>) -> Result<Value, String> {
-        let config = self.config;
-        let capabilities = Capabilities::new(&config.cap_add, &config.cap_drop).map_err(|error| error.to_string())?;
-        let named = capabilities.effective(granted).into_iter().map(|it| format!("CAP_{it}").to_uppercase());
-        let device = |HostDevice { host_path, container_path, cgroup_permissions }: &HostDevice| {
-            let inside = container_path.as_ref().unwrap_or(host_path);
-            json!({ "PathOnHost": host_path, "PathInContainer": inside, "CgroupPermissions": cgroup_permissions })
-        };
-        Ok(json!({
-            "Privileged": config.privileged,
-            "CapDrop": (!config.privileged).then_some(["ALL"]),
-            "CapAdd": (!config.privileged).then(|| named.collect::<Vec<_>>()),
-            "SecurityOpt": config.security_opt.iter().map(|option| security_option(option)).collect::<Result<Vec<_>, _>>()?,
-            "Devices": config.devices.iter().map(device).collect::<Vec<_>>(),
-            "GroupAdd": config.group_add,
-            "Init": config.init.then_some(true),
-            "Runtime": config.runtime,
-            "ReadonlyRootfs": config.readonly_rootfs,
-            "StorageOpt": config.storage_opt,
-            "VolumeDriver": config.volume_driver,
-            "Sysctls": config.sysctl,
-            "CgroupnsMode": config.cgroupns,
-            "IpcMode": config.ipc_mode,
-            "PidMode": config.pid_mode,
-            "UTSMode": config.uts_mode,
-            "UsernsMode": config.userns_mode,
-            "LogConfig": self.logging(),
-        }))
-    }
-
-    /// Docker's log is all that there is while the agent is away, so by default it holds as much as the task's files.
-    fn logging(&self) -> Value {
-        let (kind, mut options) = match &self.config.logging {
-            Some(own) => (own.kind.as_deref().or(own.driver.as_deref()), own.config.clone()),
-            None => (self.plugin.log_driver.as_deref(), self.plugin.log_options.clone()),
-        };
-        let (kind, logs) = (kind.unwrap_or("json-file"), &self.task.logs);
-        if kind == "json-file" && !options.contains_key("max-size") {
-            let half = logs.max_file_size.0.saturating_mul(logs.max_files.into()).div_ceil(2);
-            options.insert("max-size".into(), format!("{half}m"));
-            options.entry("max-file".into()).or_insert("2".into());
-        }
-        json!({ "Type": kind, "Config": options })
-    }
-
-    fn limits(&self) -> Result<Value, String> {
-        let Self { work, task, config, plugin, node } = self;
-        let bytes = |size: Mib| size.0.saturating_mul(1 << 20);
-        let reserved = task.resources.memory;
-        let memory_max = task.resources.memory_max.filter(|_| work.placement.memory_oversubscription);
-        let limit = config.memory_hard_limit.max(memory_max).unwrap_or(reserved);
-        let (cores, core_mhz) =
-            (work.cores(task), (node.capacity.cpu.0 / node.capacity.cores.len().max(1) as u64).max(1));
-        let mhz = if cores.is_empty() { task.resources.cpu.0 } else { core_mhz * cores.len() as u64 };
-        let pinned = (!cores.is_empty()).then(|| cores.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
-        let period = config.cpu_hard_limit.then_some(u64::from(config.cpu_cfs_period));
-        if let Some(most) = plugin.pids_limit.filter(|&most| config.pids_limit > Some(most)) {
-            return Err(format!("`pids_limit` is above this node's limit of {most}"));
-        }
-        let limit_of = |(name, text): (&String, &String)| {
-            let (soft, hard) =
-                ulimit(text).ok_or_else(|| format!("the ulimit {name:?} is not a number or SOFT:HARD"))?;
-            Ok(json!({ "Name": name, "Soft": soft, "Hard": hard }))
-        };
-        Ok(json!({
-            "Memory": bytes(limit),
-            "MemorySwap": bytes(limit),
-            "MemoryReservation": (limit > reserved).then(|| bytes(reserved)),
-            "CpuShares": mhz.clamp(*CPU_SHARES.start(), *CPU_SHARES.end()),
-            "CpuPeriod": period,
-            "CpuQuota": period.map(|period| (period * mhz / core_mhz).max(CPU_QUOTA_MIN)),
-            "CpusetCpus": pinned.or(config.cpuset_cpus.clone()),
-            "PidsLimit": config.pids_limit.or(plugin.pids_limit),
-            "OomScoreAdj": config.oom_score_adj,
-            "ShmSize": config.shm_size,
-            "Ulimits": config.ulimit.iter().map(limit_of).collect::<Result<Vec<_>, String>>()?,
-        }))
-    }
-
-    fn connect(&self, request: &mut Value, joins_group: bool) -> Result<(), String> {
-        let config = self.config;
-        let host = &mut request["HostConfig"];
-        host["NetworkMode"] = json!(config.network_mode);
-        host["Dns"] = json!(config.dns_servers);
-        host["DnsSearch"] = json!(config.dns_search_domains);
-        host["DnsOptions"] = json!(config.dns_options);
-        host["ExtraHosts"] = json!(config.extra_hosts);
-        let mode = config.network_mode.as_deref().unwrap_or("bridge");
-        if joins_group || matches!(mode, "host" | "none") || mode.starts_with("container:") {
-            return Ok(());
-        }
-        let bindings = self.port_bindings()?;
-        request["ExposedPorts"] = bindings.keys().map(|port| (port.clone(), json!({}))).collect();
-        request["HostConfig"]["PortBindings"] = json!(bindings);
-        request["MacAddress"] = json!(config.mac_address);
-        let addresses = json!({ "IPv4Address": config.ipv4_address, "IPv6Address": config.ipv6_address });
-        if config.ipv4_address.is_some() || config.ipv6_address.is_some() || !config.network_aliases.is_empty() {
-            let endpoint = json!({ "Aliases": config.network_aliases, "IPAMConfig": addresses });
-            request["NetworkingConfig"] = json!({ "EndpointsConfig": { mode: endpoint } });
-        }
-        Ok(())
-    }
-
-    /// The ports that the `config` names, and all those of the task's own `network`.
-    fn port_bindings(&self) -> Result<BTreeMap<String, Vec<Value>>, String> {
-        let Self { work, task, config, .. } = self;
-        let granted = work.placement.grant.ports.iter();
-        let visible: Vec<_> =
-            granted.filter(|port| port.task.as_deref().is_none_or(|owner| owner == task.name)).collect();
-        let named: BTreeSet<_> = config.ports.iter().chain(config.port_map.keys()).map(String::as_str).collect();
-        if let Some(label) = named.iter().find(|&&label| !visible.iter().any(|port| *port.label == *label)) {
-            return Err(format!("the group has no port labelled {label:?}"));
-        }
-        let mut bindings = BTreeMap::<_, Vec<_>>::new();
-        for PortGrant { label, task: owner, ip, number } in visible {
-            if owner.is_some() || named.contains(&**label) {
-                let to = work.group().port(owner.as_deref(), label).and_then(Port::mapped_to);
-                let inside = config.port_map.get(&**label).copied().or(to).unwrap_or(*number);
-                for protocol in ["tcp", "udp"] {
-                    let binding = json!({ "HostIp": ip, "HostPort": number.to_string() });
-                    bindings.entry(format!("{inside}/{protocol}")).or_default().push(binding);
-                }
-            }
-        }
-        Ok(bindings)
-    }
-}
-
-/// People name a seccomp profile by its file, and the daemon wants its text.
-fn security_option(option: &str) -> Result<String, String> {
-    match option.strip_prefix("seccomp=").filter(|profile| profile.starts_with('/')) {
-        Some(path) => match std::fs::read_to_string(path) {
-            Ok(profile) => Ok(format!("seccomp={profile}")),
-            Err(error) => Err(format!("cannot read the seccomp profile {path}: {error}")),
-        },
-        None => Ok(option.into()),
     }
 }

@@ -1,7 +1,9 @@
 //! Has Docker fetch one image, and follows how that goes.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -9,6 +11,7 @@ use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
+use rustix::fs::OFlags;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
@@ -16,7 +19,9 @@ use tokio_util::io::ReaderStream;
 use super::Failure;
 use super::credentials::Credentials;
 use super::engine::{self, Engine, Error};
+use super::pins::open_without_links;
 use super::reference::Reference;
+use crate::blocking::blocking;
 
 const LINE_BYTES_MAX: usize = 1 << 20;
 /// Docker gives most of a registry's refusals the status of an internal error, or none, so only their words tell
@@ -91,7 +96,8 @@ pub(super) async fn fetch(
         }
         Source::Files(tar) => create.with("fromSrc", "-").with("repo", name).archive(engine::body(tar)).open().await,
         Source::Archive(path) => {
-            let file = tokio::fs::File::open(path).await.map_err(|error| Failure::Lasting(error.to_string()))?;
+            let file = blocking(move || open_archive(&path)).await;
+            let file = tokio::fs::File::from(file.map_err(|error| Failure::Lasting(format!("`load`: {error}")))?);
             let body = StreamBody::new(ReaderStream::with_capacity(file, 256 << 10).map_ok(Frame::data));
             engine.post("/images/load").archive(body.boxed_unsync()).open().await
         }
@@ -111,6 +117,11 @@ pub(super) async fn fetch(
         }
     }
     Ok(())
+}
+
+fn open_archive(path: &Path) -> io::Result<File> {
+    let file = File::from(open_without_links(path, OFlags::NONBLOCK)?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a file")) }
 }
 
 fn judge(error: Error) -> Failure {

@@ -9,7 +9,7 @@ use crate::life::Sighting;
 pub(super) struct Slot {
     pub key: String,
     pub seen: watch::Sender<Option<Sighting>>,
-    /// The container of the attempt that is under way, once it has started.
+    /// The container, while Docker is known to run it.
     pub live: watch::Sender<Option<Live>>,
     pub news: watch::Sender<Option<String>>,
     pub abandon: watch::Sender<bool>,
