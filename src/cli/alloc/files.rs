@@ -151,7 +151,7 @@ impl Logs {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let (alloc, client) = self.choice.find(cx, &self.id)?;
         let named = match self.task.or(self.task_flag) {
-            None if alloc.task_states.is_empty() => only_task(client, &alloc)?,
+            None if alloc.task_states.is_empty() => only_task(&client, &alloc)?,
             named => named,
         };
         let (task, part) = (choose_task(&alloc, named)?, self.part);
