@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::parking::Parking;
 use crate::progress::{AllocStatus, Progress};
 use crate::version::Revision;
 use crate::{AllocId, EvalId, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
@@ -21,7 +22,10 @@ pub struct Alloc {
     pub copy: u32,
     pub node: NodeId,
     pub eval: Option<EvalId>,
+    /// Without what it has given up while it is parked.
     pub grant: Grant,
+    #[serde(default)]
+    pub parking: Parking,
     /// Why the servers want it stopped, once they do.
     pub stop: Option<StopCause>,
     /// Whether a user wants it stopped without its `shutdown_delay`s.
@@ -113,6 +117,8 @@ pub enum StopCause {
     PortTaken,
     /// Its node would not start it: a static port is held there, or the node finds a rule broken.
     Refused,
+    /// Its room was given away while it waited for its inputs, and the copy goes where there is some.
+    RoomTaken,
     NodeLost,
     /// Its node came back, and the other copy was kept.
     Duplicate,
@@ -138,6 +144,7 @@ impl std::fmt::Display for StopCause {
             Self::NoLongerMatches => f.write_str("its node no longer meets the job's rules"),
             Self::PortTaken => f.write_str("another program holds a port that it was given"),
             Self::Refused => f.write_str("its node could not start it"),
+            Self::RoomTaken => f.write_str("its room was taken while it waited for its inputs"),
             Self::NodeLost => f.write_str("its node is down"),
             Self::Duplicate => f.write_str("another allocation of this copy was kept"),
             Self::Preempted { by } => write!(f, "it gave way to allocation {}", by.short()),

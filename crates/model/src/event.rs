@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::input::Lacking;
 use crate::job::UnitStatus;
 use crate::progress::Hold;
 
@@ -30,6 +31,8 @@ pub enum Happening {
     DataLeftBehind(String),
     /// Its folders, user or `${...}` are at fault. Trying again would not help.
     SetupFailed(String),
+    /// It is failed for this reason, though it had started.
+    Aborted(String),
     /// Its program could not be run.
     DriverFailed(String),
     Started,
@@ -42,6 +45,12 @@ pub enum Happening {
         attempts: u32,
         interval: Duration,
     },
+    /// It cannot start without these.
+    AwaitsInputs(Lacking),
+    /// Word of its templates, such as why one keeps its last text.
+    TemplateNews(String),
+    /// It is restarted because of this change, to a template or a credential.
+    RestartedFor(String),
     /// A user asked for a restart.
     RestartRequested,
     /// A user sent it a signal.
@@ -108,13 +117,14 @@ impl Happening {
             Self::Terminated(_) => "Terminated",
             Self::Restarting { .. } => "Restarting",
             Self::NotRestarting { .. } => "Not Restarting",
-            Self::RestartRequested => "Restart Signaled",
+            Self::AwaitsInputs(_) | Self::TemplateNews(_) => "Template",
+            Self::RestartRequested | Self::RestartedFor(_) => "Restart Signaled",
             Self::Signalled { .. } => "Signaling",
             Self::SiblingFailed { .. } => "Sibling Task Failed",
             Self::LeaderEnded => "Leader Task Dead",
             Self::MainTasksEnded => "Main Tasks Dead",
             Self::ShutdownDelay { .. } => "Waiting for shutdown delay",
-            Self::Killing { .. } => "Killing",
+            Self::Killing { .. } | Self::Aborted(_) => "Killing",
             Self::Killed => "Killed",
             Self::Unit(_) => "Unit",
             Self::OutputDropped(_) | Self::DriverNews(_) => "Driver",
@@ -123,7 +133,7 @@ impl Happening {
 
     /// Nomad's `FailsTask`.
     pub fn fails_task(&self) -> bool {
-        matches!(self, Self::SetupFailed(_) | Self::NotRestarting { .. })
+        matches!(self, Self::SetupFailed(_) | Self::Aborted(_) | Self::NotRestarting { .. })
     }
 }
 
@@ -135,6 +145,7 @@ impl fmt::Display for Happening {
             Self::LeftUntouched(names) => write!(f, "Left for the task itself to expand: {}", names.join(", ")),
             Self::SetupFailed(why) | Self::DriverFailed(why) => write!(f, "It could not start: {why}"),
             Self::DataLeftBehind(why) => write!(f, "It starts with an empty disk: {why}"),
+            Self::Aborted(why) => write!(f, "It is stopped as failed: {why}"),
             Self::Started => f.write_str("The task started"),
             Self::Terminated(exit) => write!(f, "The task {exit}"),
             Self::Restarting { delay } if delay.is_zero() => f.write_str("It restarts now"),
@@ -143,6 +154,9 @@ impl fmt::Display for Happening {
             Self::NotRestarting { attempts, interval } => {
                 write!(f, "It has used the restarts that its policy allows: {attempts} in {}", Span(*interval))
             }
+            Self::AwaitsInputs(lacking) => write!(f, "It waits for its inputs: {lacking}"),
+            Self::TemplateNews(news) => f.write_str(news),
+            Self::RestartedFor(change) => write!(f, "It is restarted because {change}"),
             Self::RestartRequested => f.write_str("A user asked for a restart"),
             Self::Signalled { signal } => write!(f, "A user sent it {signal}"),
             Self::SiblingFailed { task } => write!(f, "Task {task:?} of its group failed"),

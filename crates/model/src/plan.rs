@@ -21,6 +21,9 @@ pub struct Plan {
     pub disconnect: Vec<AllocId>,
     /// Disconnected allocations that are their copy's one allocation again.
     pub reconnect: Vec<AllocId>,
+    /// Parked allocations that get their room back, each with its new cores.
+    #[serde(default)]
+    pub resume: Vec<(AllocId, Vec<u16>)>,
     pub place: Vec<Placement>,
     /// What is left over. A big job takes several plans, and only its last says this.
     pub rest: Option<Backlog>,
@@ -35,6 +38,7 @@ impl Plan {
             update: Vec::new(),
             disconnect: Vec::new(),
             reconnect: Vec::new(),
+            resume: Vec::new(),
             place: Vec::new(),
             rest: None,
         }

@@ -117,5 +117,5 @@ fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> Report {
         finished,
         ..TaskState::default()
     });
-    Report { alloc: alloc.id, progress: Progress { status, hold: None, tasks: tasks.collect() } }
+    Report { alloc: alloc.id, progress: Progress { status, tasks: tasks.collect(), ..Progress::default() } }
 }

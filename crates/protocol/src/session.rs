@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use drover_model::alloc::{Grant, StopCause};
 use drover_model::node::NodeInfo;
+use drover_model::parking::Parking;
 use drover_model::progress::Report;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Job, NodeId};
@@ -75,6 +76,8 @@ pub struct Assignment<V = Version> {
     pub group: Arc<str>,
     pub copy: u32,
     pub grant: Grant,
+    #[serde(default)]
+    pub parking: Parking,
     pub stop: Option<StopCause>,
     /// Whether the stop is to pass over its `shutdown_delay`s.
     #[serde(default)]
@@ -87,8 +90,31 @@ pub struct Assignment<V = Version> {
 
 impl<V> Assignment<V> {
     pub(crate) fn with_version(self, version: Version) -> Assignment {
-        let Self { id, node, version: _, group, copy, grant, stop, skips_delays, ended, memory_oversubscription } =
-            self;
-        Assignment { id, node, version, group, copy, grant, stop, skips_delays, ended, memory_oversubscription }
+        let Self {
+            id,
+            node,
+            version: _,
+            group,
+            copy,
+            grant,
+            parking,
+            stop,
+            skips_delays,
+            ended,
+            memory_oversubscription,
+        } = self;
+        Assignment {
+            id,
+            node,
+            version,
+            group,
+            copy,
+            grant,
+            parking,
+            stop,
+            skips_delays,
+            ended,
+            memory_oversubscription,
+        }
     }
 }

@@ -28,6 +28,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod waiting;
+mod waking;
 
 pub use explain::{displaced, explain};
 pub use peers::{BesideCycle, admit};

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use drover_model::alloc::StopCause;
 
+use crate::cluster::Cluster;
 use crate::place::{Draft, Placer, Purpose, Want};
 use crate::survey::health::may_be_serving;
 use crate::survey::{Chore, Copy, Fate, Recall, Subject, Survey};
@@ -28,7 +29,7 @@ pub(crate) fn system_stops(subject: &Subject, survey: &Survey, pace: Pace, recal
 }
 
 /// The copies of a group that should get a new allocation, now or when their turn comes.
-fn wants<'s>(subject: &Subject, survey: &'s Survey) -> Vec<Want<'s>> {
+fn wants<'s>(subject: &Subject, survey: &'s Survey, cluster: &Cluster) -> Vec<Want<'s>> {
     let moving =
         if survey.group.migrate.overlap { Purpose::Overlap } else { Purpose::Move(StopCause::NoLongerMatches) };
     let want = |copy: &'s Copy| {
@@ -41,9 +42,13 @@ fn wants<'s>(subject: &Subject, survey: &'s Survey) -> Vec<Want<'s>> {
             Fate::Outdated => (Purpose::Update, history),
             Fate::Misplaced { stays: None, .. } if copy.node.is_none() => (moving, history),
             Fate::Stuck => (Purpose::Move(StopCause::Refused), history),
+            Fate::Resumable => (Purpose::Resume, history),
             _ => return None,
         };
-        Some(Want { copy: copy.number, node: copy.node, previous: copy.head, purpose, attempts })
+        // What has begun on a node goes on there.
+        let begun = copy.head.filter(|head| purpose == Purpose::Resume && !head.is_wholly_parked());
+        let node = copy.node.or_else(|| cluster.slot(begun?.node));
+        Some(Want { copy: copy.number, node, previous: copy.head, purpose, attempts })
     };
     survey.copies.iter().filter_map(want).collect()
 }
@@ -56,11 +61,13 @@ pub(crate) fn place_group<'s>(
     pace: Pace,
     recall: &mut Recall,
 ) -> Vec<Want<'s>> {
-    let wants = wants(subject, survey);
+    let wants = wants(subject, survey, draft.cluster);
     if wants.is_empty() || draft.is_full() {
         return wants;
     }
     let mut placer = Placer::new(subject, survey, draft, &wants);
+    let (mut parked, wants): (Vec<_>, Vec<_>) = wants.into_iter().partition(|want| want.purpose == Purpose::Resume);
+    parked.retain(|want| !placer.resume(want));
     let (starts, others): (Vec<_>, Vec<_>) = wants.into_iter().partition(|want| want.purpose == Purpose::Start);
     let (updates, moves): (Vec<_>, Vec<_>) = others.into_iter().partition(|want| want.purpose == Purpose::Update);
     // A copy that was there in the current version already counts against the limit of `update`.
@@ -71,6 +78,7 @@ pub(crate) fn place_group<'s>(
     let fresh_before = fresh(&starts);
     let mut left = placer.start_all(starts);
     let started = fresh_before - fresh(&left);
+    left.extend(parked);
 
     let paced = pace == Pace::Rolling;
     if !updates.is_empty() {

@@ -18,6 +18,7 @@ use crate::pass::{Outcome, pass};
 use crate::rollout::Pace;
 use crate::survey::{Recall, Subject};
 use crate::waiting::Waiting;
+use crate::waking::Waking;
 
 /// The same seed, commands and times always give the same plans.
 pub struct Scheduler {
@@ -25,6 +26,7 @@ pub struct Scheduler {
     dice: Dice,
     agenda: Agenda,
     waiting: Waiting,
+    waking: Waking,
     system_jobs: BTreeSet<JobKey>,
     /// The claim that counted when the news was last taken in.
     reservation: Option<(Rank, NodeId)>,
@@ -50,6 +52,7 @@ impl Scheduler {
             dice: Dice::new(seed, state.index()),
             agenda: Agenda::default(),
             waiting: Waiting::default(),
+            waking: Waking::default(),
             system_jobs: BTreeSet::new(),
             reservation: None,
             news: News::default(),
@@ -92,6 +95,7 @@ impl Scheduler {
             return None;
         }
         self.agenda.ring(state, now);
+        self.waking.take_due(now).iter().for_each(|job| self.agenda.add(state, job));
         loop {
             let rank = self.next_job()?;
             if let Some(plan) = self.plan(state, &rank, now) {
@@ -102,7 +106,7 @@ impl Scheduler {
 
     /// When to ask for a plan again, even if nothing has changed by then.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.agenda.next_alarm().filter(|_| !self.paused)
+        self.agenda.next_alarm().into_iter().chain(self.waking.due_at()).min().filter(|_| !self.paused)
     }
 
     fn next_job(&mut self) -> Option<Rank> {
@@ -152,18 +156,23 @@ impl Scheduler {
         let left = before.is_live() && !after.is_live();
         let ended = after.has_ended() && before.progress.status != after.progress.status;
         // An edit in place may lower its priority, which is an opening for work that preempts.
-        if (left || before.revision != after.revision) && !self.waiting.is_empty() {
+        let parked = after.is_parked() && before.parking != after.parking;
+        if (left || parked || before.revision != after.revision) && !self.waiting.is_empty() {
             self.news.freed.extend(self.cluster.slot(after.node));
         }
         if left || ended {
             self.note_departure(&after.job);
         }
         let job = &after.job;
+        if after.is_resumable() && !before.is_resumable() {
+            return self.waking.add(job, after.modified.at);
+        }
         let is_waiting = || self.waiting.contains(job);
         // A system job under a limit may have a node to spare the copy for.
         let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
         let concerns_job = self.agenda.awaits_reports(job)
             || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
+            || before.is_resumable() && !after.is_resumable() && is_waiting()
             || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
         if concerns_job {
             self.agenda.add(state, job);

@@ -1,5 +1,6 @@
 //! The copies of one group that a pass could not place: what they wait for, and which node they may claim.
 
+use drover_model::alloc::Grant;
 use drover_model::reason::Unplaced;
 
 use crate::cluster::{Cluster, NodeSet, Slot};
@@ -84,6 +85,10 @@ impl<'s> Shortage<'s> {
                 filters.push(filter.clone());
             }
         }
+        // A parked copy may go on where it is, even if the node takes no new work. It has little to give up there.
+        let incumbents = || self.wants.iter().filter_map(Want::incumbent);
+        ruled_out.difference_with(&cluster.set_of(incumbents().filter(|it| it.is_parked()).map(|it| it.node)));
+        let homes = cluster.set_of(incumbents().filter(|it| it.grant != Grant::default()).map(|it| it.node));
         Need {
             filters,
             demand: self.site.demand.clone(),
@@ -110,6 +115,9 @@ impl<'s> Shortage<'s> {
     pub(crate) fn diagnose(&mut self, subject: &Subject, draft: &mut Draft) -> Unplaced {
         let asking = if subject.record.job().kind.is_system() { &self.wants[..] } else { &self.wants[..1] };
         asking.iter().for_each(|want| want.step_aside(draft, &mut self.site));
+        // A system job's copies are replaced one by one, so each still counts against the limits of the others.
+        let pinned = || asking.iter().filter(|want| want.node.is_some()).filter_map(Want::incumbent);
+        pinned().for_each(|alloc| self.site.count_alloc(draft.cluster, alloc, 1));
         let homes = draft.cluster.set_of(asking.iter().filter_map(Want::incumbent).map(|alloc| alloc.node));
         let mut sieve = Sieve::new(subject, self.survey, &self.site, draft.cluster, &homes);
         asking.iter().take(1).for_each(|want| sieve.add(self.site.storage.ties(subject, draft, want, &self.scope)));
@@ -119,6 +127,7 @@ impl<'s> Shortage<'s> {
             remedies: sieve.remedies(&self.scope),
             ..self.in_brief()
         };
+        pinned().for_each(|alloc| self.site.count_alloc(draft.cluster, alloc, -1));
         asking.iter().for_each(|want| want.step_back(draft, &mut self.site));
         unplaced
     }

@@ -185,7 +185,10 @@ impl Txn<'_> {
             progress.status = alloc.progress.status;
         }
         if progress != alloc.progress {
-            self.edit_alloc(report.alloc, |alloc| alloc.progress = progress);
+            self.edit_alloc(report.alloc, |alloc| {
+                alloc.progress = progress;
+                alloc.park();
+            });
         }
     }
 

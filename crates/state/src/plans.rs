@@ -1,6 +1,7 @@
 //! Carrying out the scheduler's plans.
 
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::parking::Parking;
 use drover_model::plan::{Backlog, Placement, Plan};
 use drover_model::progress::{AllocStatus, Progress};
 use drover_model::{AllocId, EvalId, JobKey};
@@ -18,6 +19,7 @@ impl State {
                 .chain(&plan.update)
                 .chain(&plan.disconnect)
                 .chain(&plan.reconnect)
+                .chain(plan.resume.iter().map(|(id, _)| id))
                 .all(exists)
             && plan
                 .place
@@ -42,6 +44,9 @@ impl Txn<'_> {
         }
         for &id in &plan.reconnect {
             self.edit_alloc(id, reconnect);
+        }
+        for (id, cores) in &plan.resume {
+            self.edit_alloc(*id, |alloc| alloc.resume(cores));
         }
         let eval = self.state.open_eval_of(&plan.job);
         for placement in &plan.place {
@@ -85,6 +90,7 @@ impl Txn<'_> {
             node: new.node,
             eval,
             grant: new.grant.clone(),
+            parking: Parking::default(),
             stop: None,
             skips_delays: false,
             previous: new.previous,

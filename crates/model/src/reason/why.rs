@@ -11,6 +11,7 @@ use super::{Condition, Lack, Miss, NodeRef, Unplaced};
 use crate::alloc::StopCause;
 use crate::event::Happening;
 use crate::job::UnitStatus;
+use crate::parking::Pause;
 use crate::progress::Hold;
 use crate::{AllocId, JobKey};
 
@@ -81,6 +82,8 @@ pub enum Standing {
     /// It starts once the allocation that it replaces has ended.
     AwaitsPrevious(AllocId),
     Held(Hold),
+    /// It holds no room for the tasks that wait.
+    Parked(Pause),
     /// A task has failed, and its node will start it again.
     Restarting(Failure),
     /// `retry_in` is `None` once `reschedule` allows no more attempts.
@@ -233,6 +236,7 @@ impl fmt::Display for Standing {
             Self::Unit(status) => write!(f, "is {status}."),
             Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
             Self::Held(hold) => write!(f, "cannot start: {hold}."),
+            Self::Parked(pause) => write!(f, "{pause}."),
             Self::Restarting(failure) => write!(f, "is restarting. {failure}"),
             Self::Failed { failure, retry_in } => {
                 f.write_str("has failed.")?;

@@ -369,7 +369,7 @@ impl Life {
 
     pub(crate) fn progress(&self, rules: &Rules) -> Progress {
         let tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
-        Progress { status: self.status(rules), hold: self.hold.clone().map(Box::new), tasks }
+        Progress { status: self.status(rules), hold: self.hold.clone().map(Box::new), tasks, ..Progress::default() }
     }
 
     /// It is final only when no process is left, because the servers then give its room away.

@@ -78,8 +78,9 @@ impl Cluster {
     pub(crate) fn observe(&mut self, state: &State, change: &Change) {
         match change {
             Change::Alloc { before, after } => {
-                let booking =
-                    |alloc: &Option<Arc<Alloc>>| alloc.as_ref().filter(|it| it.is_live()).map(|it| it.revision);
+                let booking = |alloc: &Option<Arc<Alloc>>| {
+                    alloc.as_ref().filter(|it| it.is_live()).map(|it| (it.revision, it.parking))
+                };
                 if booking(before) != booking(after) {
                     before.iter().for_each(|alloc| self.unbook(state, alloc));
                     after.iter().for_each(|alloc| self.book(state, alloc));

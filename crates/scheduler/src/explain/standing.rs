@@ -52,6 +52,8 @@ fn is_restarting(task: &TaskState) -> bool {
 fn reported(alloc: &Alloc) -> Standing {
     if let Some(hold) = &alloc.progress.hold {
         Standing::Held((**hold).clone())
+    } else if let Some(pause) = alloc.progress.pause.as_ref().filter(|_| alloc.is_parked()) {
+        Standing::Parked((**pause).clone())
     } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {
         Standing::AwaitsPrevious(previous)
     } else if let Some(failure) = alloc.progress.tasks.iter().filter(|task| is_restarting(task)).find_map(last_failure)
@@ -65,8 +67,12 @@ fn reported(alloc: &Alloc) -> Standing {
 }
 
 fn last_failure(task: &TaskState) -> Option<Failure> {
-    let event = task.events.iter().rev().find(|event| {
-        matches!(event.what, Happening::Terminated(_) | Happening::SetupFailed(_) | Happening::DriverFailed(_))
+    let aborted = task.events.iter().find(|event| matches!(event.what, Happening::Aborted(_)));
+    let event = aborted.into_iter().chain(task.events.iter().rev()).find(|event| {
+        matches!(
+            event.what,
+            Happening::Terminated(_) | Happening::Aborted(_) | Happening::SetupFailed(_) | Happening::DriverFailed(_)
+        )
     })?;
     Some(Failure { task: task.name.clone(), what: event.what.clone(), restarts: task.restarts })
 }

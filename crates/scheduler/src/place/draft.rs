@@ -34,6 +34,8 @@ pub(crate) struct Draft<'c> {
     vacated: BTreeSet<AllocId>,
     /// Room that is kept from this plan's later choices, for other jobs.
     set_aside: Vec<(Slot, Grant)>,
+    /// Room that parked allocations get back.
+    returned: Vec<(Slot, Grant)>,
 }
 
 impl<'c> Draft<'c> {
@@ -48,6 +50,7 @@ impl<'c> Draft<'c> {
             slots: Vec::new(),
             vacated: BTreeSet::new(),
             set_aside: Vec::new(),
+            returned: Vec::new(),
         }
     }
 
@@ -124,6 +127,13 @@ impl<'c> Draft<'c> {
         self.slots.push(slot);
     }
 
+    pub(crate) fn resume(&mut self, id: AllocId, slot: Slot, owed: Grant) {
+        self.bytes += CHORE_BYTES + owed.cores.len() * CORE_BYTES;
+        self.cluster.take(slot, &owed, self.tenure);
+        self.plan.resume.push((id, owed.cores.clone()));
+        self.returned.push((slot, owed));
+    }
+
     pub(crate) fn set_aside(&mut self, slot: Slot, demand: &Demand) {
         if let Some(grant) = self.grant(slot, demand, &[]) {
             self.cluster.take(slot, &grant, self.tenure);
@@ -142,6 +152,7 @@ impl<'c> Draft<'c> {
 
     /// Leaves the index as it was found. It learns of the plan as of any other command, once that is applied.
     pub(crate) fn finish(mut self) -> Plan {
+        self.set_aside.append(&mut self.returned);
         self.release_set_aside();
         for (placement, &slot) in self.plan.place.iter().zip(&self.slots) {
             self.cluster.release(slot, &placement.grant, self.tenure);

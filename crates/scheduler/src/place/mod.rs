@@ -5,6 +5,7 @@ mod draft;
 mod picker;
 mod preempt;
 mod preferences;
+mod resume;
 mod site;
 mod storage;
 
@@ -42,6 +43,8 @@ pub(crate) enum Purpose {
     /// Nothing runs the copy, as far as is known.
     Start,
     Update,
+    /// Its allocation is parked, and wants its room back.
+    Resume,
     /// Its allocation has to leave its node.
     Move(StopCause),
     /// The same, but the allocation stays until the new one is healthy.
@@ -51,7 +54,7 @@ pub(crate) enum Purpose {
 impl Purpose {
     /// Whether the job is short of a copy, or of its current version, until it is placed.
     pub(crate) fn is_pressing(self) -> bool {
-        matches!(self, Self::Start | Self::Update)
+        matches!(self, Self::Start | Self::Update | Self::Resume)
     }
 
     /// Why the previous allocation stops once the new one has its room.
@@ -59,6 +62,7 @@ impl Purpose {
         match self {
             Self::Start | Self::Overlap => None,
             Self::Update => Some(StopCause::Updated),
+            Self::Resume => Some(StopCause::RoomTaken),
             Self::Move(cause) => Some(cause),
         }
     }

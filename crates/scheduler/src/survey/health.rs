@@ -28,7 +28,7 @@ pub(crate) fn healthy_at(alloc: &Alloc, group: &Group, min_healthy_time: Duratio
 
 /// Whether stopping it could be a disruption. Word that it has started may still be on its way.
 pub(crate) fn may_be_serving(alloc: &Alloc) -> bool {
-    let kept_down = alloc.progress.hold.is_some() || alloc.awaits_previous || alloc.has_started();
+    let kept_down = alloc.progress.hold.is_some() || alloc.awaits_previous || alloc.is_parked() || alloc.has_started();
     alloc.progress.status != AllocStatus::Pending || !kept_down
 }
 

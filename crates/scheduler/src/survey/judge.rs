@@ -157,10 +157,11 @@ impl<'a, 'j> Judge<'a, 'j> {
             };
         }
         let hold = alloc.progress.hold.as_deref();
-        let unstarted = (hold.is_some() || alloc.awaits_previous) && !alloc.has_started();
+        let unstarted = (hold.is_some() || alloc.awaits_previous || alloc.is_parked()) && !alloc.has_started();
         match (hold, drifted) {
             (Some(Hold::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
             (_, Some(_)) if unstarted => self.stop(alloc, StopCause::NoLongerMatches),
+            _ if alloc.is_resumable() => Fate::Resumable,
             (_, Some(rule)) => Fate::Misplaced { rule, stays: self.reason_to_stay() },
             (Some(hold), None) => self.held(alloc, hold),
             (None, None) => Fate::Kept,

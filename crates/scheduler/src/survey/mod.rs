@@ -110,6 +110,8 @@ pub(crate) enum Fate {
     },
     /// A static port has kept it from starting for long enough to try another node.
     Stuck,
+    /// It is parked and has its inputs now, so it needs its room again.
+    Resumable,
 }
 
 pub(crate) struct Copy<'a> {

@@ -77,7 +77,7 @@ fn a_restarting_task_is_named_with_its_last_exit() {
     let events = happenings.map(|what| TaskEvent { at: world.now, what }).to_vec();
     let task = TaskState { name: "t".into(), restarts: 1, started: Some(world.now), events, ..TaskState::default() };
     let alloc = world.only("web");
-    world.report(&alloc, Progress { status: AllocStatus::Running, hold: None, tasks: vec![task] });
+    world.report(&alloc, Progress { status: AllocStatus::Running, tasks: vec![task], ..Progress::default() });
     let why = explain(&world.state, &key("web"), None, world.now);
     assert_eq!(
         why.failures().map(|(copy, failure)| (copy.alloc, &*failure.task)).collect::<Vec<_>>(),

@@ -160,7 +160,7 @@ impl World {
     fn running(&self, alloc: &Alloc) -> Progress {
         let started = alloc.progress.tasks.first().and_then(|task| task.started).or(Some(self.now));
         let task = TaskState { name: "t".into(), phase: TaskPhase::Running, started, ..TaskState::default() };
-        Progress { status: AllocStatus::Running, hold: None, tasks: vec![task] }
+        Progress { status: AllocStatus::Running, tasks: vec![task], ..Progress::default() }
     }
 
     fn ending(&self, alloc: &Alloc, status: AllocStatus, exit: Exit) -> Progress {

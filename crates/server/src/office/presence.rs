@@ -135,7 +135,7 @@ impl Presence {
 
 /// Whether a node needs to hear of this change. Most are its own reports.
 fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
-    let told = |alloc: &Alloc| (alloc.revision, alloc.stop, alloc.skips_delays, alloc.awaits_previous);
+    let told = |alloc: &Alloc| (alloc.revision, alloc.stop, alloc.skips_delays, alloc.awaits_previous, alloc.parking);
     before.map(told) != after.map(told)
 }
 

@@ -1,0 +1,181 @@
+//! What templates read from outside, what a store answers, and what is missing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One thing that can be watched.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Input {
+    Consul(ConsulQuery),
+    /// Every instance of a service in drover's catalog, whatever its health.
+    Service {
+        namespace: String,
+        name: String,
+    },
+    Services {
+        namespace: String,
+    },
+    Variable {
+        namespace: String,
+        path: String,
+    },
+    Variables {
+        namespace: String,
+        prefix: String,
+    },
+    /// A read from Vault or, with `data`, a write.
+    Secret {
+        path: String,
+        data: Vec<(String, String)>,
+    },
+    Secrets {
+        path: String,
+    },
+    /// A file in the task's folder.
+    File(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsulQuery {
+    pub topic: Topic,
+    /// The key, prefix, service or node. It is empty for a list of all, and for the agent's own node.
+    pub name: String,
+    /// `dc`, `near`, `ns` and the like.
+    pub parameters: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Topic {
+    Key,
+    Tree,
+    /// Every instance, whatever its tags and health.
+    Service,
+    Services,
+    Node,
+    Nodes,
+    Datacenters,
+}
+
+/// What a store says of an input.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    /// The body that the store's HTTP API gives for it; for a file, its bytes in base64.
+    Found(serde_json::Value),
+    Absent,
+    Unreachable(String),
+    Denied(String),
+}
+
+/// Something that a template cannot be rendered without.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Missing {
+    Absent(Input),
+    /// A `safe` list has nothing in it.
+    Empty(Input),
+    /// `of` is `None` for a value that the template has worked out, at this `line`.
+    Item {
+        name: String,
+        of: Option<Input>,
+        line: u32,
+    },
+    Unreachable {
+        input: Input,
+        why: String,
+    },
+    Denied {
+        input: Input,
+        why: String,
+    },
+}
+
+impl Missing {
+    /// Whether the store has said that it is not there, rather than failed to say.
+    pub fn is_absent(&self) -> bool {
+        !matches!(self, Self::Unreachable { .. } | Self::Denied { .. })
+    }
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let within = |namespace: &str| match namespace {
+            crate::DEFAULT_NAMESPACE => String::new(),
+            other => format!(" of namespace {other:?}"),
+        };
+        match self {
+            Self::Consul(query) => query.fmt(f),
+            Self::Service { namespace, name } => write!(f, "service {name:?}{}", within(namespace)),
+            Self::Services { namespace } => write!(f, "the list of services{}", within(namespace)),
+            Self::Variable { namespace, path } => write!(f, "variable {path:?}{}", within(namespace)),
+            Self::Variables { namespace, prefix } => write!(f, "variable list {prefix:?}{}", within(namespace)),
+            Self::Secret { path, .. } => write!(f, "Vault secret {path:?}"),
+            Self::Secrets { path } => write!(f, "Vault list {path:?}"),
+            Self::File(path) => write!(f, "file {path:?}"),
+        }
+    }
+}
+
+impl fmt::Display for ConsulQuery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match self.topic {
+            Topic::Key => write!(f, "Consul key {name:?}"),
+            Topic::Tree => write!(f, "Consul folder {name:?}"),
+            Topic::Service => write!(f, "Consul service {name:?}"),
+            Topic::Services => f.write_str("Consul's list of services"),
+            Topic::Node if name.is_empty() => f.write_str("Consul's own node"),
+            Topic::Node => write!(f, "Consul node {name:?}"),
+            Topic::Nodes => f.write_str("Consul's list of nodes"),
+            Topic::Datacenters => f.write_str("Consul's list of datacenters"),
+        }?;
+        self.parameters.iter().try_for_each(|(name, value)| write!(f, " ({name} {value:?})"))
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent(input) => write!(f, "{input} does not exist"),
+            Self::Empty(input) => write!(f, "{input} is empty"),
+            Self::Item { name, of: Some(input), .. } => write!(f, "{input} has no item {name:?}"),
+            Self::Item { name, of: None, line } => write!(f, "the value at line {line} has no item {name:?}"),
+            Self::Unreachable { input, why } => write!(f, "{input} cannot be fetched: {why}"),
+            Self::Denied { input, why } => write!(f, "access to {input} is denied: {why}"),
+        }
+    }
+}
+
+/// All that one task's templates are missing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lacking {
+    pub missing: Vec<Missing>,
+    /// How many more there are.
+    pub unlisted: u32,
+}
+
+impl Lacking {
+    /// It keeps a report small, although a template may ask for thousands of inputs.
+    const LISTED_MAX: usize = 25;
+
+    pub fn new(mut missing: Vec<Missing>) -> Self {
+        missing.sort();
+        missing.dedup();
+        let unlisted = missing.len().saturating_sub(Self::LISTED_MAX) as u32;
+        missing.truncate(Self::LISTED_MAX);
+        Self { missing, unlisted }
+    }
+}
+
+impl fmt::Display for Lacking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let more = (self.unlisted > 0).then(|| format!("and {} more", self.unlisted));
+        f.write_str(&self.missing.iter().map(Missing::to_string).chain(more).collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// It may hold secrets, so it shows nothing.
+impl fmt::Debug for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").finish_non_exhaustive()
+    }
+}
