@@ -1,0 +1,81 @@
+//! Unit files on this machine, and `fleet verify`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow};
+use clap::Args;
+use drover_model::job::UnitState;
+use drover_unit::{Mistake, UnitFile, UnitName};
+use serde_json::json;
+
+use crate::cli::client::{Client, path};
+use crate::cli::{Context, DONE, Outcome, Reported, read_text};
+
+/// A checked unit, and what its text is called.
+pub(in crate::cli) struct Local {
+    pub(in crate::cli) unit: UnitFile,
+    pub(super) origin: String,
+}
+
+impl Local {
+    pub(super) fn new(name: &UnitName, origin: String, text: &str) -> Result<Self> {
+        let unit = UnitFile::read(name.clone(), text).map_err(|Mistake { line, message }| {
+            anyhow!("{origin}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())
+        })?;
+        Ok(Self { unit, origin })
+    }
+
+    /// Reads the unit `name` from the file called `file` that lies where `argument` points, if there is one.
+    pub(super) fn beside(argument: &str, file: &UnitName, name: &UnitName) -> Result<Option<Self>> {
+        let path = Path::new(argument).with_file_name(file.as_str());
+        path.exists().then(|| Self::new(name, path.display().to_string(), &read_text(&path)?)).transpose()
+    }
+
+    /// From the unit's own file, or else its template's.
+    pub(super) fn find(argument: &str) -> Result<Option<Self>> {
+        let name = UnitName::from_argument(argument)?;
+        match (Self::beside(argument, &name, &name)?, name.template()) {
+            (None, Some(template)) => Self::beside(argument, &template, &name),
+            (own, _) => Ok(own),
+        }
+    }
+
+    pub(in crate::cli) fn read(path: &Path) -> Result<Self> {
+        Self::find(&path.to_string_lossy())?.with_context(|| format!("there is no file {}", path.display()))
+    }
+
+    pub(in crate::cli) fn store(&self, client: &Client, state: UnitState) -> Result<()> {
+        let options =
+            self.unit.options.iter().map(|it| json!({ "section": it.section, "name": it.name, "value": it.value }));
+        let file = json!({ "name": self.origin, "text": self.unit.text() });
+        let body = json!({ "desiredState": state, "options": options.collect::<Vec<_>>(), "file": file });
+        client.put(path!("/fleet/v1/units/{}", self.unit.name), body).send()
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Verify {
+    /// Unit files, or instances of the templates beside them
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+}
+
+impl Verify {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let mut all_valid = true;
+        for path in &self.files {
+            match Local::read(path) {
+                Ok(Local { unit, .. }) => {
+                    let needs = unit.needs_systemd().map(|what| format!(" It needs systemd, for {what}"));
+                    let hash = drover_unit::hash(&unit.options);
+                    cx.out.line(format_args!("{} is valid ({hash:.7}).{}", unit.name, needs.unwrap_or_default()))?;
+                }
+                Err(error) => {
+                    all_valid = false;
+                    cx.err.error(format_args!("{error:#}"))?;
+                }
+            }
+        }
+        if all_valid { DONE } else { Err(Reported.into()) }
+    }
+}
