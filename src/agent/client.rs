@@ -176,6 +176,7 @@ fn node_config(
             kill_timeout_max: own.kill_timeout_max,
             exec_disabled: own.exec_disabled,
         },
+        consul: super::consul::config(settings)?,
         gc: drover_node::Gc { allocs_max, disk_percent_max, inode_percent_max, interval },
     })
 }

@@ -2,6 +2,8 @@
 
 mod certificate;
 mod client;
+mod consul;
+mod dns;
 mod files;
 mod http;
 mod server;
@@ -131,6 +133,9 @@ impl Parts {
             (None, uplink) => Backend::Client(uplink.clone().context("the agent is neither a server nor a client")?),
         };
         let api = Api::new(api_config(&settings, started.as_ref()), backend.clone());
+        if let Some(address) = settings.dns {
+            dns::serve(address, backend.clone(), &mut tasks).await?;
+        }
         http::serve(listeners, &settings, &api, backend, data, &mut tasks)?;
         let server = started.map(|started| {
             tasks.spawn(serve_relayed(api, started.relayed));

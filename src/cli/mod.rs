@@ -14,6 +14,7 @@ mod operator;
 mod output;
 mod records;
 mod server;
+mod service;
 mod start;
 mod status;
 mod up;
@@ -78,6 +79,9 @@ enum Command {
     /// Inspect the scheduler's answers
     #[command(subcommand)]
     Eval(eval::Command),
+    /// Find where services run, and how healthy they are
+    #[command(subcommand)]
+    Service(service::Command),
     /// Keep groups of jobs apart
     #[command(subcommand)]
     Namespace(namespace::Command),
@@ -136,6 +140,7 @@ impl Command {
             Self::Alloc(command) => command.run(cx),
             Self::Node(command) => command.run(cx),
             Self::Eval(command) => command.run(cx),
+            Self::Service(command) => command.run(cx),
             Self::Namespace(command) => command.run(cx),
             Self::Acl(command) => command.run(cx),
             Self::Agent(command) => command.run(cx),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use drover_model::reason;
+use drover_model::service::Ailment;
 
 use super::client::{Client, decode, path};
 use super::output::{DIM, short};
@@ -46,12 +47,28 @@ impl Why {
                 cx.out.line(format_args!("{}\n", alloc::in_brief(&client, &alloc.id)?))?;
             }
         }
+        refresh_checks(&client, &mut why);
         if self.json {
             cx.out.json(&why)?
         } else {
             show(cx, &client, &why)?
         }
         if running { DONE } else { Ok(NOT_RUNNING.into()) }
+    }
+}
+
+/// The servers know only the output with which a check began to fail.
+fn refresh_checks(client: &Client, why: &mut reason::Why) {
+    let ailing = why.groups.iter_mut().flat_map(|group| &mut group.copies).filter(|copy| !copy.ailments.is_empty());
+    for copy in ailing.take(FAILURES_SHOWN_MAX) {
+        let mut latest = alloc::latest_checks(client, &copy.alloc.to_string()).unwrap_or_default();
+        for ailment in &mut copy.ailments {
+            if let Ailment::Check { check, .. } = ailment
+                && let Some(latest) = latest.remove(&check.id).filter(|it| it.health == check.health.to_string())
+            {
+                check.output = latest.output;
+            }
+        }
     }
 }
 

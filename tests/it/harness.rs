@@ -190,6 +190,8 @@ fn bare(program: &str, home: &Path) -> Command {
         .stdin(Stdio::null())
         .env_clear()
         .env("HOME", home)
+        // Nothing listens there. An agent must not find a Consul that happens to run on this machine.
+        .env("CONSUL_HTTP_ADDR", format!("unix://{}/consul.sock", home.display()))
         .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     command
 }

@@ -22,7 +22,7 @@ const ELECTION_WAIT: Duration = Duration::from_secs(5);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 
 /// Parameters of Nomad's that would change the answer, and that drover lacks.
-const LACKING_TEXTS: [&str; 3] = ["filter", "diff_tag", "eval_priority"];
+const LACKING_TEXTS: [&str; 2] = ["diff_tag", "eval_priority"];
 const LACKING_FLAGS: [&str; 1] = ["ws_handshake"];
 
 impl Api {
@@ -37,6 +37,9 @@ impl Api {
         let (route, subject) = endpoints::find(&request.head.method, request.head.uri.path())?;
         request.subject = subject;
         self.check_parameters(&request)?;
+        if request.text("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
+            return Err(query::no_list());
+        }
         let is_direct = matches!(peer, Peer::Direct { .. });
         if is_direct
             && request.provenance.servers_machine

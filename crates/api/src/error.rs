@@ -59,9 +59,13 @@ impl From<Rejection> for Error {
     fn from(rejection: Rejection) -> Self {
         use {AccessRejection as Access, Rejection::*};
         let status = match &rejection {
-            NoSuchJob(_) | NoSuchAlloc(_) | NoSuchNode(_) | NoSuchPool(_) | NoSuchNamespace(_) | NoSuchIntroduction => {
-                StatusCode::NOT_FOUND
-            }
+            NoSuchJob(_)
+            | NoSuchAlloc(_)
+            | NoSuchNode(_)
+            | NoSuchPool(_)
+            | NoSuchNamespace(_)
+            | NoSuchInstance { .. }
+            | NoSuchIntroduction => StatusCode::NOT_FOUND,
             Access(Access::NoSuchPolicy(_) | Access::NoSuchRole(_) | Access::NoSuchToken(_)) => StatusCode::NOT_FOUND,
             WrongIndex { .. } | PoolInUse { .. } | Access(Access::NamespaceInUse(_)) => StatusCode::CONFLICT,
             _ => StatusCode::BAD_REQUEST,

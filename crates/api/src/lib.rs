@@ -11,6 +11,7 @@ mod dispatch;
 mod endpoints;
 mod error;
 mod fields;
+mod filter;
 mod guard;
 mod query;
 mod relay;

@@ -1,4 +1,4 @@
-//! Blocking queries and paging.
+//! Blocking queries, filtering and paging.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -9,11 +9,13 @@ use axum::response::{IntoResponse, Response};
 use drover_model::Index;
 use drover_model::job::Nanos;
 use serde::Serialize;
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::answer::off_thread;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
+use crate::filter::Filter;
 use crate::request::Request;
 use crate::route::{Changed, Render};
 use crate::views::Each;
@@ -23,6 +25,19 @@ const WAIT_MAX: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) fn duration(name: &str, text: &str) -> Result<Duration> {
     text.parse().map(|Nanos(duration)| duration).map_err(|error| Error::invalid(format_args!("`{name}`: {error}")))
+}
+
+/// Marks an answer that has heeded the request's `filter`.
+#[derive(Clone)]
+struct Filtered;
+
+pub(crate) fn filtered(mut response: Response) -> Response {
+    response.extensions_mut().insert(Filtered);
+    response
+}
+
+pub(crate) fn no_list() -> Error {
+    Error::unsupported("the parameter `filter` on what is not a list")
 }
 
 impl Request {
@@ -35,7 +50,25 @@ impl Request {
         })
     }
 
-    /// One page of `items` in the order of `position`, as `next_token`, `per_page` and `reverse` ask.
+    /// The items that pass the request's `filter`. It may name what `view` shows, and what only `full` does.
+    pub(crate) fn filter<T, V: Serialize, F: Serialize>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        view: impl Fn(&T) -> V,
+        full: impl Fn(&T) -> F,
+    ) -> Result<Vec<T>> {
+        let Some(text) = self.text("filter") else { return Ok(Vec::from_iter(items)) };
+        let faulty = |error| Error::invalid(format_args!("`filter`: {error}"));
+        let (filter, mut kept) = (text.parse::<Filter>().map_err(faulty)?, Vec::new());
+        for item in items {
+            if filter.admits(&json!(view(&item)), || json!(full(&item))).map_err(faulty)? {
+                kept.push(item);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// One page of `items` in the order of `position`, as `filter`, `next_token`, `per_page` and `reverse` ask.
     pub(crate) fn page<T, P, V>(
         &self,
         items: impl Iterator<Item = T>,
@@ -46,6 +79,21 @@ impl Request {
         P: Ord + Display + FromStr<Err: Display>,
         V: Serialize,
     {
+        self.page_of_stubs(items, position, view, |_| ())
+    }
+
+    /// The same for a `view` that abridges a `full` record.
+    pub(crate) fn page_of_stubs<T, P, V: Serialize, F: Serialize>(
+        &self,
+        items: impl Iterator<Item = T>,
+        position: impl Fn(&T) -> P,
+        view: impl Fn(&T) -> V,
+        full: impl Fn(&T) -> F,
+    ) -> Result<Response>
+    where
+        P: Ord + Display + FromStr<Err: Display>,
+    {
+        let items = self.filter(items, &view, full)?.into_iter();
         let (first, reverse) = (self.parsed::<P>("next_token")?, self.flag("reverse")?);
         let order = |a: &P, b: &P| if reverse { b.cmp(a) } else { a.cmp(b) };
         let items = items.map(|item| (position(&item), item));
@@ -62,7 +110,7 @@ impl Request {
         response
             .headers_mut()
             .extend(next.map(|next| (axum::http::HeaderName::from_static("x-nomad-nexttoken"), next)));
-        Ok(response)
+        Ok(filtered(response))
     }
 
     /// Where a record stands in its list: the oldest first, or by id when there is a prefix.
@@ -108,7 +156,11 @@ pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> R
         cx = cx.recheck()(cx.state.clone())?;
     }
     let (index, known_leader) = (changed(&cx), cx.server.leader().is_some());
-    let mut response = with_index(off_thread(move || render(&cx)).await.into_response(), index);
+    let render = move || match render(&cx)? {
+        answer if cx.text("filter").is_some() && answer.extensions().get::<Filtered>().is_none() => Err(no_list()),
+        answer => Ok(answer),
+    };
+    let mut response = with_index(off_thread(render).await.into_response(), index);
     let headers = response.headers_mut();
     headers.insert("x-nomad-knownleader", HeaderValue::from_static(if known_leader { "true" } else { "false" }));
     headers.insert("x-nomad-lastcontact", HeaderValue::from(0));

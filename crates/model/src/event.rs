@@ -53,6 +53,10 @@ pub enum Happening {
     RestartedFor(String),
     /// A user asked for a restart.
     RestartRequested,
+    /// This check has reached the limit of its `check_restart`.
+    Unhealthy {
+        check: String,
+    },
     /// A user sent it a signal.
     Signalled {
         signal: String,
@@ -118,7 +122,7 @@ impl Happening {
             Self::Restarting { .. } => "Restarting",
             Self::NotRestarting { .. } => "Not Restarting",
             Self::AwaitsInputs(_) | Self::TemplateNews(_) => "Template",
-            Self::RestartRequested | Self::RestartedFor(_) => "Restart Signaled",
+            Self::RestartRequested | Self::RestartedFor(_) | Self::Unhealthy { .. } => "Restart Signaled",
             Self::Signalled { .. } => "Signaling",
             Self::SiblingFailed { .. } => "Sibling Task Failed",
             Self::LeaderEnded => "Leader Task Dead",
@@ -158,6 +162,7 @@ impl fmt::Display for Happening {
             Self::TemplateNews(news) => f.write_str(news),
             Self::RestartedFor(change) => write!(f, "It is restarted because {change}"),
             Self::RestartRequested => f.write_str("A user asked for a restart"),
+            Self::Unhealthy { check } => write!(f, "It is unhealthy: check `{check}` keeps failing"),
             Self::Signalled { signal } => write!(f, "A user sent it {signal}"),
             Self::SiblingFailed { task } => write!(f, "Task {task:?} of its group failed"),
             Self::LeaderEnded => f.write_str("The leader of its group has ended"),

@@ -15,6 +15,7 @@ pub mod plan;
 pub mod plugin;
 pub mod progress;
 pub mod reason;
+pub mod service;
 mod stamp;
 mod time;
 pub mod trust;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::{Happening, TaskEvent};
 use crate::job::UnitStatus;
 use crate::parking::Pause;
+use crate::service::Registration;
 use crate::{AllocId, Timestamp};
 
 /// A node's whole account of one allocation. A later one supersedes it.
@@ -24,6 +25,8 @@ pub struct Progress {
     /// What keeps the node from starting it.
     pub hold: Option<Box<Hold>>,
     pub tasks: Vec<TaskState>,
+    #[serde(default)]
+    pub services: Vec<Registration>,
     /// The template inputs that it waits for.
     #[serde(default)]
     pub pause: Option<Box<Pause>>,

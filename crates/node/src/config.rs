@@ -29,6 +29,8 @@ pub struct Config {
     pub machine: Machine,
     pub tasks: TaskRules,
     pub gc: Gc,
+    /// Without it, `consul` services go to drover's own catalog.
+    pub consul: Option<crate::ConsulConfig>,
 }
 
 /// What the settings say about the machine, in place of what would be measured.

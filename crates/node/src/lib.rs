@@ -9,6 +9,7 @@ mod admission;
 mod blocking;
 mod calls;
 mod config;
+mod consul;
 mod driver;
 mod environment;
 mod folders;
@@ -19,9 +20,11 @@ mod manager;
 mod meta;
 mod room;
 mod runner;
+mod services;
 mod simulate;
 mod site;
 mod store;
+mod web;
 mod work;
 
 use std::fs::DirBuilder;
@@ -36,6 +39,7 @@ use tokio::sync::{mpsc, watch};
 
 pub use calls::Node;
 pub use config::{Config, Gc, HostNetwork, Machine, RawExec, TaskRules};
+pub use consul::{BadConsul, ConsulConfig};
 pub use simulate::{Paper, simulate};
 
 const COMMANDS_QUEUED_MAX: usize = 16;
@@ -46,6 +50,8 @@ pub enum StartError {
     Folder { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Store(#[from] JournalError),
+    #[error(transparent)]
+    Consul(#[from] BadConsul),
     #[error("cannot list the network interfaces: {0}")]
     Interfaces(io::Error),
     #[error("network_interface {0:?} does not exist, is down, or has no address")]
@@ -70,6 +76,7 @@ pub fn start(
     config.alloc_dir = folder(&config.alloc_dir, 0o711)?;
     config.state_dir = folder(&config.state_dir, 0o700)?;
     let info = machine::describe(&config, uplink.node_id())?;
+    let services = services::Registry::new(config.consul.as_ref())?;
     let keeper_dir = config.state_dir.join("keeper");
     let keeper =
         Keeper::attach(&keeper_dir, config.keeper.clone()).map_err(|cause| StartError::folder(&keeper_dir, cause))?;
@@ -81,6 +88,7 @@ pub fn start(
         info: watch::Sender::new(Arc::new(info)),
         inherited: environment::inherited(variables, &config.tasks.env_denylist),
         drivers,
+        services,
         config,
         store,
         uplink,

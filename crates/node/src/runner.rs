@@ -15,10 +15,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::blocking::blocking;
 use crate::driver::Driver;
 use crate::life::{Action, End, Life, Moment, Refusal, Rules, Sighting};
+use crate::services::{self, Services};
 use crate::site::{Site, now, sleep};
 use crate::work::Work;
 
 const REQUESTS_QUEUED_MAX: usize = 4;
+/// A check's health may change for ever, and only a sync compacts the store. One follows so many changes.
+const CHANGES_PER_SYNC: u32 = 64;
 /// How many untouched names one event lists, and how long each may be.
 const NAMES_MAX: usize = 20;
 const NAME_CHARS_MAX: usize = 60;
@@ -79,6 +82,8 @@ pub(crate) struct Runner {
     work: Arc<Work>,
     life: Life,
     rules: Rules,
+    services: Services,
+    health_changes: u32,
     progress: watch::Sender<Progress>,
     pending: FuturesUnordered<BoxFuture<'static, Outcome>>,
     stored_work: Option<Arc<Work>>,
@@ -101,7 +106,20 @@ pub(crate) fn new(
     let (requests, requested) = mpsc::channel(REQUESTS_QUEUED_MAX);
     let stored_work = stored_life.as_ref().map(|_| work.clone());
     let pending = FuturesUnordered::new();
-    let runner = Runner { site, work, life, rules, progress, pending, stored_work, stored_life, has_reported: false };
+    let services = Services::new(site.clone(), &work, &life);
+    let runner = Runner {
+        site,
+        work,
+        life,
+        rules,
+        services,
+        health_changes: 0,
+        progress,
+        pending,
+        stored_work,
+        stored_life,
+        has_reported: false,
+    };
     Some((Handle { orders, requests, progress: watched }, runner.run(ordered, requested)))
 }
 
@@ -123,8 +141,9 @@ impl Runner {
         }
         loop {
             let current = orders.borrow_and_update().clone();
+            self.obey(&current, now());
+            self.tend_services().await;
             let now = now();
-            self.obey(&current, now);
             let may_start = current.gate == Gate::Open && (current.confirmed || may_go_on_alone);
             let actions = self.life.advance(&self.rules, may_start, now);
             let stored = self.store().await;
@@ -143,6 +162,7 @@ impl Runner {
                 Some(request) = requests.recv() => self.grant(request),
                 Some((task, seen)) = sightings.next() => self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen))),
                 Some((task, what)) = news.next() => self.tell(task, what),
+                () = self.services.news() => self.count_health_change(),
                 Some(outcome) = self.pending.next() => self.take(outcome),
                 () = sleep(self.life.next_wake(now)) => {}
             }
@@ -203,6 +223,22 @@ impl Runner {
         }
         if orders.hurry {
             self.life.hurry();
+        }
+    }
+
+    /// It comes before any step is taken, so that catalogs drop a service before its task is signalled.
+    async fn tend_services(&mut self) {
+        if self.services.tend(&self.work, &mut self.life, &self.rules) {
+            self.store().await.ok();
+            self.report(false);
+            self.services.withdrawn().await;
+        }
+    }
+
+    fn count_health_change(&mut self) {
+        self.health_changes = (self.health_changes + 1) % CHANGES_PER_SYNC;
+        if self.health_changes == 0 {
+            self.pending.push(self.sync().map(|()| Outcome::Nothing).boxed());
         }
     }
 
@@ -316,6 +352,7 @@ impl Runner {
 
 fn plan(site: &Site, work: Arc<Work>, name: &str, task: usize, attempt: u64) -> Result<Outcome, Happening> {
     let driver = site.driver(&work, name).map_err(Happening::SetupFailed)?;
+    services::vet(site, &work, name).map_err(Happening::SetupFailed)?;
     let setup = site.setup(work, name).map_err(Happening::SetupFailed)?;
     let mut scope = setup.scope().map_err(Happening::SetupFailed)?;
     let start = driver.plan(&setup, &mut scope, attempt)?;

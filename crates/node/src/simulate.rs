@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use drover_model::job::{BRIDGE_MODE, NONE_MODE};
+use drover_model::job::{Service, Task, registration_id};
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
 use drover_model::permit::{Capability, Permit};
 use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
+use drover_model::service::{CONSUL_SERVICES_ATTRIBUTE, Endpoint, Registration};
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
 use drover_protocol::call::{CallError, Reply};
 use drover_protocol::session::Assignment;
@@ -45,7 +47,11 @@ impl Paper {
             region: self.region.clone(),
             datacenter: "dc1".into(),
             pool: DEFAULT_POOL.into(),
-            attributes: crate::machine::release().into_iter().chain(drivers).collect(),
+            attributes: crate::machine::release()
+                .into_iter()
+                .chain([(CONSUL_SERVICES_ATTRIBUTE.into(), "drover".into())])
+                .chain(drivers)
+                .collect(),
             meta: [("rack".into(), format!("r{}", index % self.racks.max(1)))].into(),
             drivers: DRIVERS.map(|name| (name.into(), DriverHealth::Healthy)).into(),
             permits: DRIVERS
@@ -117,5 +123,25 @@ fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> Report {
         finished,
         ..TaskState::default()
     });
-    Report { alloc: alloc.id, progress: Progress { status, tasks: tasks.collect(), ..Progress::default() } }
+    let services = if alloc.stop.is_none() { registrations(alloc) } else { Vec::new() };
+    Report { alloc: alloc.id, progress: Progress { status, tasks: tasks.collect(), services, ..Progress::default() } }
+}
+
+/// As they are written, and with no checks to fail.
+fn registrations(alloc: &Assignment) -> Vec<Registration> {
+    let job = &alloc.version.job;
+    let Some(group) = job.group(&alloc.group) else { return Vec::new() };
+    let registration = |((task, service), serial): ((Option<&Task>, &Service), u32)| {
+        let task = task.map(|task| &*task.name);
+        let port = alloc.grant.ports.iter().find(|port| Some(&*port.label) == service.port.as_deref());
+        let (ip, port) = port.map_or((Ipv4Addr::LOCALHOST.into(), 0), |port| (port.ip, port.number));
+        Registration {
+            id: registration_id(alloc.node, alloc.id, serial),
+            name: service.name_in(job, group, task),
+            task: task.map(Into::into),
+            endpoint: Endpoint { address: ip.to_string(), port, tags: service.tags.clone() },
+            ..Registration::default()
+        }
+    };
+    group.all_services().zip(1..).map(registration).collect()
 }

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use crate::Config;
 use crate::driver::{Driver, Drivers, Setup};
 use crate::folders::Folders;
+use crate::services::Registry;
 use crate::store::Store;
 use crate::work::Work;
 
@@ -21,6 +22,7 @@ pub(crate) struct Site {
     /// The part of the agent's environment that tasks get.
     pub inherited: Texts,
     pub drivers: Drivers,
+    pub services: Registry,
     pub store: Store,
     pub uplink: Uplink,
 }
@@ -32,12 +34,17 @@ impl Site {
 
     /// Edits the node's description, and tells the servers if that changed it.
     pub(crate) fn redescribe(&self, edit: impl FnOnce(&mut NodeInfo)) {
-        let mut info = NodeInfo::clone(&self.info());
-        edit(&mut info);
-        if info != *self.info() {
-            self.info.send_replace(Arc::new(info));
-            self.uplink.describe(self.info());
-        }
+        // Under the channel's lock, so that of two edits at once neither is lost.
+        self.info.send_if_modified(|current| {
+            let mut info = NodeInfo::clone(current);
+            edit(&mut info);
+            let changed = info != **current;
+            if changed {
+                *current = Arc::new(info);
+                self.uplink.describe(current.clone());
+            }
+            changed
+        });
     }
 
     pub(crate) fn folders(&self, id: AllocId) -> Folders {

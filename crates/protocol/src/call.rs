@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drover_model::service::Registration;
 use drover_model::{AllocId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,8 @@ pub enum Call {
     Signal { alloc: AllocId, task: Option<String>, signal: String },
     /// With no task, all that run, or with `all_tasks` even those that have finished. Answered with `Done`.
     Restart { alloc: AllocId, task: Option<String>, all_tasks: bool },
+    /// Answered with `Checks`.
+    Checks { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
@@ -73,6 +76,8 @@ pub enum Reply {
     Meta(NodeMeta),
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
+    /// With each check's latest output.
+    Checks(Vec<Registration>),
     Done,
     Failed(CallError),
 }

@@ -47,6 +47,8 @@ pub enum Request {
     Callback { ticket: u64 },
     /// HTTP, relayed for another agent; with `stale`, to any server and not only the leader. Answered with `()`.
     Http { stale: bool },
+    /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::service::Endpoint`]s.
+    Discover { namespace: String, name: String },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

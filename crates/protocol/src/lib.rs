@@ -11,6 +11,7 @@ pub mod handshake;
 mod identity;
 mod link;
 pub mod net;
+pub mod outside;
 pub mod secret;
 pub mod session;
 mod tls;

@@ -1,10 +1,11 @@
 //! The hard rules of one group, gathered from its job, each with the line that makes it.
 
 use drover_model::ALL_POOL;
-use drover_model::job::{Constraint, FieldPath, Glob, Rule as Written, Selector, SourceLine, Target};
+use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as Written, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
 use drover_model::permit::Permit;
 use drover_model::reason::{Condition, Requirement};
+use drover_model::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::version::JobVersion;
 use drover_model::volume::Claim;
 
@@ -32,6 +33,7 @@ pub(crate) enum Filter {
     Pool(String),
     Datacenters(Vec<Glob>),
     Driver(String),
+    Consul,
     Permit(String, Permit),
     Network(String),
     Volume(Claim),
@@ -84,7 +86,18 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         let claim = volume.claim(&job.namespace, 0);
         add(path.field("Volumes").field(name), Requirement::Volume(claim.clone()), Test::Filter(Filter::Volume(claim)));
     }
+    if let Some(path) = consul_service(version, position) {
+        add(path, Requirement::Consul, Test::Filter(Filter::Consul));
+    }
     rules
+}
+
+/// The first of the group's services that needs Consul.
+fn consul_service(version: &JobVersion, position: usize) -> Option<FieldPath> {
+    let (group, path) = (&version.job.groups[position], FieldPath::group(position));
+    let of_tasks = path.each("Tasks", &group.tasks).flat_map(|(path, task)| path.each("Services", &task.services));
+    let mut services = path.each("Services", &group.services).chain(of_tasks);
+    services.find(|(_, service)| service.provider == Provider::Consul).map(|(path, _)| path)
 }
 
 pub(crate) fn locate(version: &JobVersion, path: &FieldPath) -> Option<SourceLine> {
@@ -124,7 +137,9 @@ impl Test {
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
             Self::Filter(Filter::Network(_) | Filter::Volume(_)) => Vec::new(),
             Self::Limit(limit) => limit.per.iter().cloned().collect(),
-            Self::Filter(Filter::Driver(_) | Filter::Permit(..)) | Self::Beside(_) | Self::AwayFrom(_) => Vec::new(),
+            Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..))
+            | Self::Beside(_)
+            | Self::AwayFrom(_) => Vec::new(),
         }
     }
 
@@ -132,7 +147,7 @@ impl Test {
     /// drivers come and go, so they gate new placements only.
     pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
         match self {
-            Self::Filter(Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
+            Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
             | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
             Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
             _ => true,
@@ -166,6 +181,7 @@ impl Filter {
             Self::Permit(driver, permit) => info.permits.get(driver).is_some_and(|granted| granted.contains(permit)),
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
             Self::Volume(claim) => claim.on(info).is_ok(),
+            Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),
             Self::Select(selector) => selector.matches(&node.facts),
         }
     }

@@ -64,6 +64,10 @@ async fn admit(
             let issued = certify_https(server, &caller, &key, &names);
             answer(caller, issued).await?;
         }
+        (Request::Discover { namespace, name }, _) => {
+            let found = server.machine.state().discover(&namespace, &name);
+            answer(caller, Ok(found)).await?;
+        }
         (Request::Http { stale: true }, _) | (Request::Http { .. }, Some(_)) => {
             let from_server = caller.is_server;
             let stream = caller.accept::<_, (), ()>(()).await?.into_stream();
@@ -101,7 +105,9 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         Request::Peer => return Err(Refusal::WrongClusterKey),
         Request::Enrol(_) => Ok(()),
         Request::Http { .. } if caller.is_server => Ok(()),
-        Request::Http { .. } | Request::Https { .. } | Request::Callback { .. } => enrolled().map(drop),
+        Request::Http { .. } | Request::Https { .. } | Request::Callback { .. } | Request::Discover { .. } => {
+            enrolled().map(drop)
+        }
         Request::Session { name, pool, seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))
         }

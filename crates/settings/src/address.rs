@@ -64,6 +64,10 @@ impl Addresses {
         });
     }
 
+    pub(crate) fn bind_ip(&self) -> IpAddr {
+        self.bind.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
+
     pub(crate) fn http_sockets(&self) -> Vec<SocketAddr> {
         self.sockets(&self.http, HTTP_PORT)
     }
@@ -74,7 +78,7 @@ impl Addresses {
 
     /// Never empty.
     fn sockets(&self, endpoint: &Endpoint, default_port: u16) -> Vec<SocketAddr> {
-        let fallback = [self.bind.unwrap_or(Ipv4Addr::LOCALHOST.into())];
+        let fallback = [self.bind_ip()];
         let ips = if endpoint.listen.is_empty() { &fallback[..] } else { &endpoint.listen };
         ips.iter().map(|&ip| SocketAddr::new(ip, endpoint.port.unwrap_or(default_port))).collect()
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use drover_hcl::{Diagnostic, Node};
 
 use crate::address::{Addresses, Host};
+use crate::discovery::{Consul, Dns};
 use crate::section::Section;
 use crate::value::{FromNode, Result, one_of};
 use crate::{Client, HttpListener, Server};
@@ -35,6 +36,9 @@ pub struct Settings {
     /// With 0 there is no limit.
     pub http_connections_per_client: usize,
     pub acl: Acl,
+    pub consul: Consul,
+    /// Where DNS is answered, if it is.
+    pub dns: Option<SocketAddr>,
     pub server: Option<Server>,
     pub client: Option<Client>,
     /// The keys that were given and mean nothing here, sorted, for the log.
@@ -81,6 +85,8 @@ pub(crate) struct Draft {
     acl: Option<bool>,
     token_lifetime_min: Duration,
     token_lifetime_max: Duration,
+    consul: Consul,
+    dns: Dns,
     is_server: bool,
     server: Server,
     is_client: bool,
@@ -114,6 +120,8 @@ impl Draft {
             acl: None,
             token_lifetime_min: Duration::from_mins(1),
             token_lifetime_max: Duration::from_hours(24),
+            consul: Consul::default(),
+            dns: Dns::default(),
             is_server: dev,
             server: Server { bootstrap_expect: usize::from(dev), ..Server::default() },
             is_client: dev,
@@ -136,6 +144,8 @@ impl Draft {
             acl.set_nonzero::<Duration, _>("token_max_expiration_ttl", &mut self.token_lifetime_max);
             acl.ignore("policy_ttl replication_token role_ttl token_ttl");
         });
+        file.block("consul", |consul| self.consul.read(consul));
+        file.block("dns", |dns| self.dns.read(dns));
         file.block("limits", |limits| {
             limits.set("http_max_conns_per_client", &mut self.connections_per_client);
             limits.ignore("https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client");
@@ -198,6 +208,8 @@ impl Draft {
                 enabled: self.acl.unwrap_or(true),
                 token_lifetimes: self.token_lifetime_min..=self.token_lifetime_max,
             },
+            consul: self.consul,
+            dns: self.dns.port().map(|port| SocketAddr::new(self.addresses.bind_ip(), port)),
             server: self.is_server.then_some(self.server),
             client: self.is_client.then_some(self.client),
             ignored,
@@ -277,20 +289,11 @@ fn ignore_other_systems(file: &mut Section<'_>) {
     );
 }
 
-const IGNORED_BLOCKS: [(&str, &str); 5] = [
+const IGNORED_BLOCKS: [(&str, &str); 4] = [
     (
         "autopilot",
         "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
          last_contact_threshold max_trailing_logs min_quorum server_stabilization_time",
-    ),
-    (
-        "consul",
-        "address allow_unauthenticated auth auto_advertise ca_file cert_file checks_use_advertise client_auto_join
-         client_failures_before_critical client_failures_before_warning client_http_check_name client_service_name
-         grpc_address grpc_ca_file key_file name namespace server_auto_join server_failures_before_critical
-         server_failures_before_warning server_http_check_name server_rpc_check_name server_serf_check_name
-         server_service_name service_auth_method service_identity share_ssl ssl tags task_auth_method task_identity
-         timeout token verify_ssl",
     ),
     (
         "telemetry",

@@ -5,6 +5,7 @@
 mod address;
 mod agent;
 mod client;
+mod discovery;
 mod docker;
 mod flags;
 mod load;
@@ -17,6 +18,7 @@ mod value;
 pub use address::{HttpListener, join_address};
 pub use agent::{Acl, Certificate, LogLevel, Settings};
 pub use client::{Client, Gc, HostNetwork, RawExec};
+pub use discovery::Consul;
 pub use flags::{FLAGS, Flag, FlagKind};
 pub use load::{Error, Request, load};
 pub use server::{Join, Retention, Server};

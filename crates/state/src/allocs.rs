@@ -95,6 +95,7 @@ impl Txn<'_> {
         let after = Arc::new(alloc);
         let before = self.state.allocs.insert(after.clone());
         self.state.allocs.modified = self.now.index;
+        self.list_services(before.as_ref().map_or(&[], |before| &before.progress.services), &after);
 
         let just_ended = after.has_ended() && before.as_ref().is_some_and(|before| !before.has_ended());
         if let Some(record) = self.touch_job(&after.job).filter(|record| record.owns(&after)) {

@@ -52,6 +52,12 @@ pub enum Command {
         config: SchedulerConfig,
         expected: Option<Index>,
     },
+    /// Takes one instance of a service out of the catalog.
+    DeleteInstance {
+        namespace: String,
+        name: String,
+        id: String,
+    },
     Collect(Garbage),
     Trust(TrustCommand),
     Access(AccessCommand),
@@ -86,6 +92,8 @@ pub enum Rejection {
     NoSuchPool(String),
     #[error("namespace {0:?} not found")]
     NoSuchNamespace(String),
+    #[error("instance {id:?} of service {service:?} not found")]
+    NoSuchInstance { service: String, id: String },
     #[error("expected index {expected}, but it is {actual}: somebody has changed it since")]
     WrongIndex { expected: Index, actual: Index },
     #[error("job {job} is a {old} job and cannot become a {new} job: purge it first")]

@@ -12,6 +12,7 @@ mod groups;
 mod jobs;
 mod nodes;
 mod plans;
+mod services;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -24,6 +25,7 @@ pub use access::{AccessCommand, AccessRejection, Stamped};
 pub use command::{Change, Command, Rejection};
 pub use garbage::{Garbage, Retention};
 pub use jobs::{Counts, JobRecord, JobStatus, Outcome};
+pub use services::Instance;
 pub use trust::TrustCommand;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct State {
     allocs: allocs::Allocs,
     evals: evals::Evals,
     nodes: nodes::Nodes,
+    #[serde(default)]
+    services: services::Services,
     trust: trust::Trust,
     access: access::Access,
     scheduler: SchedulerConfig,
@@ -48,6 +52,7 @@ pub enum Table {
     Evals,
     Nodes,
     Pools,
+    Services,
     SchedulerConfig,
     Namespaces,
     /// Policies, roles and tokens.
@@ -73,6 +78,7 @@ impl State {
             Table::Evals => self.evals.modified,
             Table::Nodes => self.nodes.modified,
             Table::Pools => self.nodes.pools_modified,
+            Table::Services => self.services.modified,
             Table::SchedulerConfig => self.scheduler_modified,
             Table::Namespaces => self.access.namespaces_modified,
             Table::Access => self.access.modified,
@@ -126,6 +132,7 @@ impl Txn<'_> {
             Command::PutPool(pool) => self.put_pool(pool)?,
             Command::DeletePool(name) => self.delete_pool(name)?,
             Command::SetSchedulerConfig { config, expected } => self.set_scheduler_config(config, *expected)?,
+            Command::DeleteInstance { namespace, name, id } => self.delete_instance(namespace, name, id)?,
             Command::Collect(garbage) => self.collect(garbage),
             Command::Trust(command) => self.trust(command)?,
             Command::Access(command) => self.access(command)?,

@@ -110,6 +110,9 @@ impl Txn<'_> {
         let after = Arc::new(Node { modified: self.now, ..node });
         let before = self.state.nodes.by_id.insert(after.id(), after.clone());
         self.state.nodes.modified = self.now.index;
+        if before.as_ref().is_none_or(|before| before.status != after.status) {
+            self.list_services_on(after.id());
+        }
         self.changes.push(Change::Node { before, after: Some(after) });
     }
 

@@ -1,5 +1,6 @@
 //! `drover alloc`.
 
+mod checks;
 mod exec;
 mod files;
 mod status;
@@ -9,6 +10,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+pub(super) use checks::latest_checks;
 pub(super) use exec::Exec;
 pub(super) use files::{Fs, Logs, last_lines, log_request};
 pub(super) use status::{Status, in_brief, print_list};
@@ -23,6 +25,8 @@ use super::{Context, Outcome, find};
 pub(super) enum Command {
     /// Show an allocation, its tasks and their events
     Status(Status),
+    /// Show an allocation's health checks, with their last output
+    Checks(checks::Checks),
     /// Print a task's output
     Logs(Logs),
     /// List or print an allocation's files
@@ -78,6 +82,7 @@ impl Command {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         match self {
             Self::Status(command) => command.run(cx),
+            Self::Checks(command) => command.run(cx),
             Self::Logs(command) => command.run(cx),
             Self::Fs(command) => command.run(cx),
             Self::Exec(command) => command.run(cx),

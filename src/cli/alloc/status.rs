@@ -7,7 +7,7 @@ use clap::Args;
 use drover_model::{Mhz, Mib};
 use serde_json::Value;
 
-use super::Choice;
+use super::{Choice, checks};
 use crate::cli::client::{Client, path};
 use crate::cli::output::{Detail, Facts, Format, Table, counted, short};
 use crate::cli::records::{Alloc, FullAlloc, Port, TaskState};
@@ -43,6 +43,11 @@ impl Status {
         let (alloc, client) = Choice::default().find(cx, typed)?;
         self.format.show(cx, client.get(path!("/v1/allocation/{}", alloc.id)).value()?, |alloc: FullAlloc| {
             self.print_facts(cx, &alloc)?;
+            let checks = checks::latest_checks(&client, &alloc.entry.id)?;
+            if !checks.is_empty() {
+                cx.out.heading("Checks")?;
+                checks::print(cx, &checks, self.detail)?;
+            }
             let stats = client.get(path!("/v1/client/allocation/{}/stats", alloc.entry.id));
             let stats = if self.stats && alloc.entry.client_status == "running" { stats.value()? } else { Value::Null };
             let mut tasks = alloc.entry.task_states.iter();

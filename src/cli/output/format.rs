@@ -46,7 +46,8 @@ pub(in crate::cli) struct Listing {
     /// Start where the page before ended
     #[arg(long, value_name = "TOKEN")]
     page_token: Option<String>,
-    #[arg(long, hide = true)]
+    /// Show only those that pass this test, such as 'Status == "running"'
+    #[arg(long, value_name = "EXPRESSION")]
     filter: Option<String>,
     #[command(flatten)]
     pub(in crate::cli) format: Format,

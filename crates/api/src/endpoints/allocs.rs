@@ -24,7 +24,12 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 
 pub(super) fn show<'a>(cx: &'a Context, allocs: impl Iterator<Item = &'a Alloc>) -> Result<Response> {
     let extras = Extras { resources: cx.flag("resources")?, task_states: cx.flag_or("task_states", true)? };
-    cx.page(allocs, |alloc| cx.by_age(alloc.created.index, alloc.id), |&alloc| AllocStub::new(&cx.state, alloc, extras))
+    cx.page_of_stubs(
+        allocs,
+        |alloc| cx.by_age(alloc.created.index, alloc.id),
+        |&alloc| AllocStub::new(&cx.state, alloc, extras),
+        |&alloc| AllocView::new(&cx.state, alloc, &Victims::on(&cx.state, alloc.node)),
+    )
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {

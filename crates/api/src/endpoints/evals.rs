@@ -40,7 +40,8 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 }
 
 pub(super) fn count(cx: &Context) -> Result<Response> {
-    cx.json(json!({ "Count": matching(cx).count() }))
+    let evals = cx.filter(matching(cx), |&eval| EvalView::new(&cx.state, eval), |_| ())?;
+    cx.json(json!({ "Count": evals.len() })).map(crate::query::filtered)
 }
 
 pub(super) fn show<'a>(cx: &'a Context, evals: impl Iterator<Item = &'a Eval>) -> Result<Response> {

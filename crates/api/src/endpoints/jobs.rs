@@ -41,10 +41,11 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 
 pub(super) fn list_where(cx: &Context, wanted: impl Fn(&Job) -> bool) -> Result<Response> {
     let with_meta = cx.flag("meta")?;
-    cx.page(
+    cx.page_of_stubs(
         with_prefix(&cx.state, &cx.scope, cx.prefix()).filter(|(_, record)| wanted(record.job())),
         |(key, _)| Position(key.namespace.to_string(), key.id.to_string()),
         |&(_, record)| JobStub::new(record, with_meta),
+        |&(_, record)| JobView::new(&record.current, Some(record)),
     )
 }
 

@@ -15,6 +15,7 @@ mod operator;
 mod policies;
 mod pools;
 mod search;
+mod services;
 mod stats;
 mod submit;
 pub(crate) mod tokens;
@@ -36,7 +37,7 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [work(), machines(), cluster(), access()].into_iter().flatten().collect());
 
 /// Endpoints of Nomad's that drover lacks, and that would otherwise be taken for a job with a slash in its id.
-const ABSENT: [&str; 11] = [
+const ABSENT: [&str; 10] = [
     "/v1/job/{job}/action",
     "/v1/job/{job}/actions",
     "/v1/job/{job}/dispatch",
@@ -44,7 +45,6 @@ const ABSENT: [&str; 11] = [
     "/v1/job/{job}/periodic/force",
     "/v1/job/{job}/revert",
     "/v1/job/{job}/scale",
-    "/v1/job/{job}/services",
     "/v1/job/{job}/stable",
     "/v1/job/{job}/tag",
     "/v1/acl/token/onetime",
@@ -74,6 +74,7 @@ const JOBS: Changed = |cx| cx.state.modified(Table::Jobs);
 const ALLOCS: Changed = |cx| cx.state.modified(Table::Allocs);
 const EVALS: Changed = |cx| cx.state.modified(Table::Evals);
 const NODES: Changed = |cx| cx.state.modified(Table::Nodes);
+const SERVICES: Changed = |cx| cx.state.modified(Table::Services);
 const POOLS: Changed = |cx| cx.state.modified(Table::Pools);
 const SCHEDULER: Changed = |cx| cx.state.modified(Table::SchedulerConfig);
 const NAMESPACES: Changed = |cx| cx.state.modified(Table::Namespaces);
@@ -118,6 +119,14 @@ fn work() -> Vec<Route> {
         view("/v1/evaluations/count", Namespaces(ReadJob), EVALS, evals::count),
         view("/v1/evaluation/{eval}", Eval(ReadJob), evals::changed, evals::read),
         view("/v1/evaluation/{eval}/allocations", Eval(ReadJob), evals::allocs_changed, evals::allocs),
+
+        view("/v1/services", Namespaces(ReadJob), SERVICES, services::list),
+        view("/v1/service/{name}", Namespaces(ReadJob), services::changed, services::read),
+        action(DELETE, "/v1/service/{name/id}", Namespace(SubmitJob), services::delete),
+        view("/v1/job/{job}/services", Namespace(ReadJob), SERVICES, services::of_job),
+        view("/v1/allocation/{alloc}/services", Alloc(ReadJob), SERVICES, services::of_alloc),
+        view("/v1/allocation/{alloc}/checks", Alloc(ReadJob), allocs::changed, services::reported_checks),
+        action(GET, "/v1/client/allocation/{alloc}/checks", Alloc(ReadJob), services::checks),
 
         action(PUT, "/v1/search", AnyToken, search::search),
     ]

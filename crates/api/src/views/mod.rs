@@ -6,6 +6,7 @@ pub(crate) mod eval;
 pub(crate) mod job;
 pub(crate) mod node;
 pub(crate) mod resources;
+pub(crate) mod service;
 
 use std::fmt::Display;
 

@@ -35,6 +35,8 @@ pub enum Requirement {
     Pool(String),
     Datacenters(Vec<String>),
     Driver(String),
+    /// Somewhere for `consul` services to go.
+    Consul,
     /// The node's settings grant this to that driver's tasks.
     Permit {
         driver: String,
@@ -161,6 +163,7 @@ impl fmt::Display for Requirement {
             Self::Volume(Claim { source, .. }) => write!(f, "host volume {source:?}"),
             Self::SameVolume { source, node } => write!(f, "its sticky volume {source:?}, which is on {}", node.name),
             Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
+            Self::Consul => f.write_str("Consul, for its services"),
             Self::Constraint(text) => f.write_str(text),
             Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
             Self::Willing => f.write_str("a recent refusal to start it"),
@@ -233,6 +236,11 @@ impl fmt::Display for Remedy {
                 write!(f, "with {} in the node's plugin {driver:?} ({nodes})", permit.setting())
             }
             (needed @ (Requirement::Network(_) | Requirement::Volume(_)), _) => write!(f, "with {needed} ({nodes})"),
+            (Requirement::Consul, _) => write!(
+                f,
+                "with a Consul agent, with `provider = \"nomad\"` in its services, or with \
+                 `consul {{ enabled = false }}` in the agent's settings ({nodes})"
+            ),
             (Requirement::Constraint(_), Some(at)) => write!(f, "without the rule on line {} ({nodes})", at.line),
             (requirement, _) => write!(f, "without {requirement} ({nodes})"),
         }

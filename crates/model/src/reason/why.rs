@@ -13,6 +13,7 @@ use crate::event::Happening;
 use crate::job::UnitStatus;
 use crate::parking::Pause;
 use crate::progress::Hold;
+use crate::service::Ailment;
 use crate::{AllocId, JobKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +62,9 @@ pub struct CopyWhy {
     pub name: String,
     pub node: NodeRef,
     pub standing: Standing,
+    /// What keeps its services from being handed out.
+    #[serde(default)]
+    pub ailments: Vec<Ailment>,
 }
 
 /// How one copy stands.
@@ -219,7 +223,8 @@ impl fmt::Display for Miss {
 
 impl fmt::Display for CopyWhy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}) on {} {}", self.name, self.alloc.short(), self.node.name, self.standing)
+        write!(f, "{} ({}) on {} {}", self.name, self.alloc.short(), self.node.name, self.standing)?;
+        self.ailments.iter().try_for_each(|ailment| write!(f, "\n    {ailment}"))
     }
 }
 

@@ -113,6 +113,10 @@ impl Node {
                 Ok(self.wish(alloc, task, if all_tasks { Wish::RestartAll } else { Wish::Restart }).await?)
             }
             Call::Stats { alloc } => Ok(stats::measure(&self.site, &self.find(alloc).await?.1).await),
+            Call::Checks { alloc } => {
+                self.find(alloc).await?;
+                Ok(Reply::Checks(self.site.services.latest(alloc)))
+            }
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
         }
     }

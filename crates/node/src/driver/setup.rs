@@ -70,6 +70,14 @@ impl Setup {
         Ok(())
     }
 
+    /// Without the task's own variables, for what belongs to its group.
+    pub(crate) fn for_group(mut self) -> Self {
+        self.meta = self.work.job.meta_of(self.work.group(), &Task::default());
+        self.task.env.clear();
+        self.inherited.clear();
+        self
+    }
+
     pub(crate) fn scope(&self) -> Result<Scope<'_>, String> {
         let Self { node, inherited, given, meta, task, .. } = self;
         Scope::resolve(Inputs { node, inherited, given, meta, env: &task.env }).map_err(|error| error.to_string())

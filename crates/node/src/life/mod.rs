@@ -3,6 +3,7 @@
 //! A [`Life`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
 pub(crate) mod restart;
+mod serving;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -13,8 +14,9 @@ use std::time::Duration;
 use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
 use drover_model::event::{Exit, Happening};
-use drover_model::job::Signal;
+use drover_model::job::{Roster, Signal};
 use drover_model::progress::{AllocStatus, Hold, Progress, TaskPhase};
+use drover_model::service::Registration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use task::{End, Sighting};
@@ -96,6 +98,11 @@ pub(crate) struct Life {
     hold: Option<Hold>,
     ending: Option<Ending>,
     tasks: Vec<TaskLife>,
+    /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
+    #[serde(default)]
+    pub roster: Arc<Roster>,
+    #[serde(default)]
+    pub registrations: Vec<Registration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -117,7 +124,8 @@ enum Cause {
 
 impl Life {
     pub(crate) fn new(tasks: impl IntoIterator<Item = Arc<str>>, now: Timestamp) -> Self {
-        Self { hold: None, ending: None, tasks: tasks.into_iter().map(|name| TaskLife::new(name, now)).collect() }
+        let tasks = tasks.into_iter().map(|name| TaskLife::new(name, now)).collect();
+        Self { hold: None, ending: None, tasks, roster: Arc::default(), registrations: Vec::new() }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -369,7 +377,13 @@ impl Life {
 
     pub(crate) fn progress(&self, rules: &Rules) -> Progress {
         let tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
-        Progress { status: self.status(rules), hold: self.hold.clone().map(Box::new), tasks, ..Progress::default() }
+        Progress {
+            status: self.status(rules),
+            hold: self.hold.clone().map(Box::new),
+            tasks,
+            services: self.registrations.clone(),
+            ..Progress::default()
+        }
     }
 
     /// It is final only when no process is left, because the servers then give its room away.

@@ -68,6 +68,8 @@ pub(super) enum Step {
 pub(super) enum Then {
     End,
     Restart,
+    /// It is restarted if its policy allows, as after a crash.
+    Retry,
     /// It waits for its turn again, because the whole lifecycle starts over.
     Rewind,
 }
@@ -199,8 +201,8 @@ impl TaskLife {
             Some(Then::Restart) => self.restart_after(Duration::ZERO, now),
             Some(Then::Rewind) => self.rewind(now),
             None if succeeded && !rule.keeps_running => self.enter(Step::Done(Outcome::Succeeded), at),
-            None if !wanted => self.enter(Step::Done(Outcome::Stopped), at),
-            None => match self.window.next_delay(&rule.restart, now, moment.jitter) {
+            None | Some(Then::Retry) if !wanted => self.enter(Step::Done(Outcome::Stopped), at),
+            None | Some(Then::Retry) => match self.window.next_delay(&rule.restart, now, moment.jitter) {
                 Some(delay) => self.restart_after(delay, now),
                 None => {
                     let (attempts, interval) = (rule.restart.attempts, rule.restart.interval);

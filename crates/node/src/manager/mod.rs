@@ -12,8 +12,8 @@ use drover_model::{AllocId, Timestamp};
 use drover_protocol::call::{CallError, NodeMeta};
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, Event};
-use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, SelectAll};
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -24,7 +24,7 @@ use crate::runner::{self, Gate, Handle, Orders};
 use crate::site::{Site, now, sleep};
 use crate::store::Remembered;
 use crate::work::{self, Work};
-use crate::{Node, meta};
+use crate::{Node, meta, services};
 
 pub(crate) enum Command {
     Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
@@ -116,6 +116,7 @@ impl Manager {
 
     pub(crate) async fn run(mut self, mut events: mpsc::Receiver<Event>, mut commands: mpsc::Receiver<Command>) {
         let mut health = self.describe().await;
+        self.tasks.spawn(services::sync::keep(self.site.clone()).map(|()| Done::Nothing));
         loop {
             let wake = self.do_chores();
             tokio::select! {
@@ -141,8 +142,10 @@ impl Manager {
             first.extend(health.next().await);
             all.push(health);
         }
+        let of_consul = services::sync::first_attributes(&self.site).await;
         self.site.redescribe(|info| {
             info.meta = self.meta.effective.clone();
+            info.attributes.extend(of_consul);
             first.into_iter().for_each(|(driver, health)| set_health(&self.site, info, driver, health));
         });
         all

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
+use drover_model::service::Endpoint;
 use drover_model::{AllocId, NodeId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -129,6 +130,12 @@ impl Uplink {
     pub async fn relay_http(&self, stale: bool) -> Result<Stream, Unreachable> {
         let (_, (), link) = self.finder.ask::<(), (), ()>(&self.finder.dialer()?, &Request::Http { stale }).await?;
         Ok(link.into_stream())
+    }
+
+    /// A service's healthy instances, as any server knows them.
+    pub async fn discover(&self, namespace: &str, name: &str) -> Result<Vec<Endpoint>, Unreachable> {
+        let request = Request::Discover { namespace: namespace.into(), name: name.into() };
+        Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
     }
 
     /// A certificate for this agent's HTTPS key.

@@ -38,11 +38,19 @@ impl Pending {
         } else if std::mem::take(&mut self.unsynced) {
             Up::Sync
         } else {
-            let size = |report: &Report| report.progress.tasks.iter().map(|task| 192 + 96 * task.events.len()).sum();
             self.unstored = batch(|| Some(self.unsent.pop_first()?.1), size);
             Up::Reports(self.unstored.clone())
         }
     }
+}
+
+fn size(Report { progress, .. }: &Report) -> usize {
+    let tasks = progress.tasks.iter().map(|task| 192 + 96 * task.events.len());
+    let services = progress
+        .services
+        .iter()
+        .map(|service| 256 + service.endpoint.tags.iter().map(String::len).sum::<usize>() + 512 * service.checks.len());
+    tasks.chain(services).sum()
 }
 
 fn batch<T>(mut next: impl FnMut() -> Option<T>, size: impl Fn(&T) -> usize) -> Vec<T> {

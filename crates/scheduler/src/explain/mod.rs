@@ -9,6 +9,7 @@ use std::sync::Arc;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::node::NodeInfo;
 use drover_model::reason::{CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Requirement, Standing, Unplaced, Why};
+use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
 
@@ -24,6 +25,8 @@ use crate::survey::{Copy, Fate, Recall, Subject, Survey};
 /// How many copies in trouble an account lists, and how many that are fine.
 const TROUBLED_MAX: usize = 20;
 const FINE_MAX: usize = 5;
+/// How many ailments of its services are told for one copy.
+const AILMENTS_MAX: usize = 5;
 
 /// Why `job` runs where it does, or does not. With a `node`, only its copies are listed, and it is judged too.
 pub fn explain(state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
@@ -135,7 +138,10 @@ impl Account<'_> {
             if let (Standing::Running { preferred }, Some(slot)) = (&mut standing, self.cluster.slot(alloc.node)) {
                 *preferred = self.site.preferences.merits(self.cluster, slot);
             }
-            CopyWhy { alloc: alloc.id, name: alloc.name(), node: node_ref(self.subject.state, alloc.node), standing }
+            let services = alloc.progress.services.iter().filter(|_| alloc.is_live());
+            let ailments = services.flat_map(Registration::ailments).take(AILMENTS_MAX).collect();
+            let node = node_ref(self.subject.state, alloc.node);
+            CopyWhy { alloc: alloc.id, name: alloc.name(), node, standing, ailments }
         };
         standings.into_iter().filter(|(alloc, _)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
     }
@@ -155,7 +161,9 @@ fn node_ref(state: &State, id: NodeId) -> NodeRef {
 
 fn abridge(account: &mut GroupWhy) {
     let all = account.copies.len();
-    let is_fine = |copy: &CopyWhy| matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded);
+    let is_fine = |copy: &CopyWhy| {
+        copy.ailments.is_empty() && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded)
+    };
     let (fine, troubled): (Vec<_>, Vec<_>) = account.copies.drain(..).partition(is_fine);
     account.copies = troubled.into_iter().take(TROUBLED_MAX).chain(fine.into_iter().take(FINE_MAX)).collect();
     account.unlisted = (all - account.copies.len()) as u32;

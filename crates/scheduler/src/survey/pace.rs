@@ -17,7 +17,7 @@ impl Survey<'_> {
         }
         let mut unproven = 0;
         for alloc in self.heads().filter(|alloc| alloc.revision == subject.record.current.revision()) {
-            let healthy_at = healthy_at(alloc, self.group, *policy.min_healthy_time);
+            let healthy_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
             if healthy_at.is_none_or(|at| at > subject.now) {
                 healthy_at.into_iter().for_each(|at| recall.by(at));
                 unproven += 1;
@@ -39,8 +39,8 @@ impl Survey<'_> {
         } else {
             for alloc in self.heads().filter(|alloc| alloc.previous.is_some()) {
                 let deadline = alloc.created.at + *policy.healthy_deadline;
-                let settled_at =
-                    healthy_at(alloc, self.group, *policy.min_healthy_time).map_or(deadline, |at| at.min(deadline));
+                let settled_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time)
+                    .map_or(deadline, |at| at.min(deadline));
                 if settled_at > subject.now {
                     recall.by(settled_at);
                     moving += 1;

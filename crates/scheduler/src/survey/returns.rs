@@ -75,8 +75,13 @@ impl Judge<'_, '_> {
         } else if let Some(node) = node {
             if elder.disconnected {
                 self.returned(elder, head, node.status_since);
-            } else if healthy_at(head, self.group, *self.group.migrate.min_healthy_time)
-                .is_some_and(|at| self.has_come(at))
+            } else if healthy_at(
+                head,
+                self.group,
+                self.group.migrate.health_check,
+                *self.group.migrate.min_healthy_time,
+            )
+            .is_some_and(|at| self.has_come(at))
             {
                 self.stop(elder, StopCause::NoLongerMatches);
             }

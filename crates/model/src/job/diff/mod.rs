@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use self::fields::Changes;
+pub(super) use self::pairs::origins;
 use super::schema::Spec;
 use super::{Group, Job, Task};
 
@@ -115,7 +116,8 @@ pub fn diff(old: Option<&Job>, new: &Job) -> JobDiff {
     let groups: Vec<_> = pairs::by_key(old_groups, &new.groups, |group| group.name.as_str())
         .map(|(old, new)| group_diff(old, new).0)
         .collect();
-    let kind = DiffKind::of(old.is_some(), true, old != Some(new));
+    let edited = own.change > Change::None || groups.iter().any(|group| group.own.kind != DiffKind::None);
+    let kind = DiffKind::of(old.is_some(), true, edited);
     JobDiff { kind, id: new.id.clone(), fields: own.fields, objects: own.objects, groups }
 }
 
@@ -149,8 +151,10 @@ fn group_diff(old: Option<&Group>, new: Option<&Group>) -> (GroupDiff, Change) {
     let mut tasks = Vec::new();
     for (old, new) in pairs::by_key(old_tasks, new_tasks, |task| task.name.as_str()).filter(|(old, new)| old != new) {
         let (task, change) = task_diff(old, new);
-        changes.change = changes.change.max(change);
-        tasks.push(task);
+        if task.own.kind != DiffKind::None {
+            changes.change = changes.change.max(change);
+            tasks.push(task);
+        }
     }
     let change = changes.change;
     let name = new.or(old).map_or("", |group| &group.name);

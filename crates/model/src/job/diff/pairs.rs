@@ -42,33 +42,51 @@ pub(super) fn of_blocks<'a>(
     if let Some(label) = shape.label() {
         return by_key(&old, &new, |block| &block[label.json]).map(|(old, new)| (side(old), side(new))).collect();
     }
-    let gone: Vec<_> =
-        by_key(&old, &new, |block| *block).filter(|(_, new)| new.is_none()).map(|it| side(it.0)).collect();
-    let come: Vec<_> =
-        by_key(&old, &new, |block| *block).filter(|(old, _)| old.is_none()).map(|it| side(it.1)).collect();
-    if order_matters && gone.is_empty() && come.is_empty() {
+    let origins = origins(&old, &new);
+    let kept: Vec<_> = origins.iter().zip(&new).map(|(origin, new)| (side(origin.map(|at| &old[at])), *new)).collect();
+    if order_matters && old.len() == new.len() && kept.iter().all(|(old, new)| old == new) {
         return old.into_iter().zip(new).collect();
     }
-    by_likeness(&gone, &come)
+    let taken: HashSet<_> = origins.into_iter().flatten().collect();
+    let gone = (0..old.len()).filter(|at| !taken.contains(at)).map(|at| (old[at], &Value::Null));
+    kept.into_iter().chain(gone).collect()
 }
 
-fn by_likeness<'a>(old: &[&'a Value], new: &[&'a Value]) -> Vec<(&'a Value, &'a Value)> {
+/// For each new block, the position of the old one that it was: an equal one, or else the one most like it.
+pub(in crate::job) fn origins(old: &[&Value], new: &[&Value]) -> Vec<Option<usize>> {
+    let [old, new] = [old, new].map(|blocks| Vec::from_iter(blocks.iter().map(|it| unordered(it)).enumerate()));
+    let (mut origins, mut gone, mut come) = (vec![None; new.len()], Vec::new(), Vec::new());
+    for pair in by_key(&old, &new, |(_, block)| block) {
+        match pair {
+            (Some((from, _)), Some((to, _))) => origins[*to] = Some(*from),
+            (old, new) => {
+                gone.extend(old);
+                come.extend(new);
+            }
+        }
+    }
     let mut candidates = Vec::new();
-    for (from, old) in old.iter().enumerate() {
-        let scores = new.iter().enumerate().map(|(to, new)| (Reverse(likeness(old, new)), from, to));
+    for (from, old) in gone {
+        let scores = come.iter().map(|(to, new)| (Reverse(likeness(old, new)), *from, *to));
         candidates.extend(scores.filter(|(score, ..)| score.0 > 0));
     }
     candidates.sort_unstable();
-
-    let (mut origins, mut taken) = (vec![None; new.len()], HashSet::new());
+    let mut taken = HashSet::new();
     for (_, from, to) in candidates {
         if origins[to].is_none() && taken.insert(from) {
-            origins[to] = Some(old[from]);
+            origins[to] = Some(from);
         }
     }
-    let kept = origins.into_iter().zip(new).map(|(old, new)| (old.unwrap_or(&Value::Null), *new));
-    let gone = old.iter().enumerate().filter(|(from, _)| !taken.contains(from)).map(|(_, old)| (*old, &Value::Null));
-    kept.chain(gone).collect()
+    origins
+}
+
+/// The block with its own repeated blocks in a fixed order, which has no bearing on what it is.
+fn unordered(block: &Value) -> Value {
+    let mut block = block.clone();
+    let lists =
+        block.as_object_mut().into_iter().flat_map(|fields| fields.values_mut().filter_map(Value::as_array_mut));
+    lists.filter(|list| list.iter().all(Value::is_object)).for_each(|list| list.sort_by_cached_key(Value::to_string));
+    block
 }
 
 /// How much two blocks share. A text counts by its length, so that a name or path outweighs an operator or a default.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drover_derive::spec;
 
-use super::{Connect, Identity, Texts};
+use super::{Connect, Group, Identity, Job, Task, Texts};
 use crate::job::Nanos;
 
 #[spec(dropped = ["Id", "Namespace"])]
@@ -121,4 +121,50 @@ pub struct Weights {
     pub passing: Option<u32>,
     #[spec(zero_is_unset)]
     pub warning: Option<u32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a service's name has up to 63 letters, digits and `-`, with no `-` at either end")]
+pub struct BadServiceName;
+
+/// It must be one label of a host name.
+pub fn check_service_name(name: &str) -> Result<(), BadServiceName> {
+    let is_plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-') && name.trim_matches('-') == name;
+    (is_plain && (1..=63).contains(&name.len())).then_some(()).ok_or(BadServiceName)
+}
+
+impl Group {
+    /// Its own services, and those of its tasks.
+    pub fn all_services(&self) -> impl Iterator<Item = (Option<&Task>, &Service)> {
+        let of_tasks = self.tasks.iter().flat_map(|task| task.services.iter().map(move |it| (Some(task), it)));
+        self.services.iter().map(|service| (None, service)).chain(of_tasks)
+    }
+}
+
+impl Service {
+    /// Its name as a block of `task`, or of the group. References other than a name's own four are left in it.
+    pub fn name_in(&self, job: &Job, group: &Group, task: Option<&str>) -> String {
+        let base = [&*job.name, &*group.name].into_iter().chain(task).collect::<Vec<_>>().join("-");
+        let task = task.unwrap_or("group");
+        let own = [("${JOB}", &*job.name), ("${TASKGROUP}", &group.name), ("${TASK}", task), ("${BASE}", &base)];
+        let written = self.name.as_ref().unwrap_or(&base).clone();
+        own.into_iter().fold(written, |name, (reference, value)| name.replace(reference, value))
+    }
+
+    pub fn on_update_of(&self, check: &Check) -> OnUpdate {
+        check.on_update.unwrap_or(self.on_update)
+    }
+
+    /// The check's `check_restart`, with the service's values where it has left the defaults. `None` if it is off.
+    pub fn restart_of(&self, check: &Check) -> Option<CheckRestart> {
+        let merged = match (&check.check_restart, &self.check_restart) {
+            (Some(own), Some(shared)) => CheckRestart {
+                limit: if own.limit == 0 { shared.limit } else { own.limit },
+                grace: if own.grace == CheckRestart::default().grace { shared.grace } else { own.grace },
+                ignore_warnings: own.ignore_warnings || shared.ignore_warnings,
+            },
+            (own, shared) => own.as_ref().or(shared.as_ref())?.clone(),
+        };
+        Some(merged).filter(|restart| restart.limit > 0)
+    }
 }

@@ -6,6 +6,7 @@ mod network;
 mod placement;
 mod policy;
 mod references;
+mod service;
 mod storage;
 mod task;
 mod unsupported;
@@ -50,6 +51,7 @@ pub fn validate(job: &Job) -> Vec<Problem> {
         policy::check(job, group, &path, &mut problems);
         network::check(group, &path, &mut problems);
         storage::check(job, group, &path, &mut problems);
+        service::check(job, group, &path, &mut problems);
         references::check(job, group, &path, &mut problems);
         for (path, task) in path.each("Tasks", &group.tasks) {
             task::check(group, task, &path, &mut problems);

@@ -74,6 +74,17 @@ pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: 
         }
         checker.check_block(Task::SHAPE, &json!(task), &path, problems);
     }
+    check_group_services(job, group, group_path, problems);
+}
+
+/// They see no task's variables, but for a script check's words, which are filled in as its task's are.
+fn check_group_services(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
+    let task = &Task { name: group.name.clone(), ..Task::default() };
+    let (meta, mut labels) = (job.meta_of(group, task), port_labels(group, task));
+    labels.extend(group.ports().map(|port| env_name(&port.label)));
+    let definitions = Definitions::new(&meta, &task.env);
+    let checker = Checker { job, group, task, group_path: path, path, labels: &labels, meta: &meta, definitions };
+    checker.check_texts(&json!(group.services), &path.field("Services"), problems);
 }
 
 /// Each way for `task` to write a port in a variable's name.

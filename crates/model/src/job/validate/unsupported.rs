@@ -2,10 +2,11 @@
 
 use super::network::networks;
 use super::policy::update_path;
+use super::service::services;
 use crate::job::problem::Problems;
 use crate::job::{
-    Consul, DOCKER, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem, RAW_EXEC, Task,
-    Update,
+    AddressMode, Check, Consul, DOCKER, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem,
+    RAW_EXEC, Service, Task, Update,
 };
 
 /// What people call it, its path below the block, and whether the block uses it.
@@ -21,7 +22,6 @@ const IN_JOB: Table<Job> = &[
 ];
 
 const IN_GROUP: Table<Group> = &[
-    ("`service`", "Services/0", |group| !group.services.is_empty()),
     ("`volume`", "Volumes", |group| !group.volumes.is_empty()),
     ("a `sticky` disk", "EphemeralDisk/Sticky", |group| group.ephemeral_disk.sticky),
     ("a disk that is to `migrate`", "EphemeralDisk/Migrate", |group| group.ephemeral_disk.migrate),
@@ -46,8 +46,21 @@ const IN_NETWORK: Table<Network> = &[
     ("`cni`", "CNI", |network| network.mode == HOST_MODE && network.cni.is_some()),
 ];
 
+const IN_SERVICE: Table<Service> = &[
+    ("`connect`", "Connect", |service| service.connect.is_some()),
+    ("a service's `kind`", "Kind", |service| service.kind.is_some()),
+    ("a service's `identity`", "Identity", |service| service.identity.is_some()),
+    ("a second Consul `cluster`", "Cluster", |service| service.cluster != "default"),
+    ("`alloc_ipv6`", "AddressMode", |service| service.address_mode == AddressMode::AllocIpv6),
+];
+
+const IN_CHECK: Table<Check> = &[
+    ("Connect's `expose`", "Expose", |check| check.expose),
+    ("a check's `advertise`", "Advertise", |check| check.advertise.is_some()),
+    ("`alloc_ipv6`", "AddressMode", |check| check.address_mode == Some(AddressMode::AllocIpv6)),
+];
+
 const IN_TASK: Table<Task> = &[
-    ("`service`", "Services/0", |task| !task.services.is_empty()),
     ("`template`", "Templates/0", |task| !task.templates.is_empty()),
     ("`artifact`", "Artifacts/0", |task| !task.artifacts.is_empty()),
     ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
@@ -80,6 +93,10 @@ pub fn unsupported(job: &Job) -> Vec<Problem> {
         refuse(IN_UPDATE, &group.update, &update_path(job, group, &path), &mut problems);
         for (path, network) in networks(group, &path) {
             refuse(IN_NETWORK, network, &path, &mut problems);
+        }
+        for (path, _, service) in services(group, &path) {
+            refuse(IN_SERVICE, service, &path, &mut problems);
+            path.each("Checks", &service.checks).for_each(|(path, it)| refuse(IN_CHECK, it, &path, &mut problems));
         }
         for (path, task) in path.each("Tasks", &group.tasks) {
             if !task.driver.is_empty() && !DRIVERS.contains(&&*task.driver) {

@@ -1,0 +1,206 @@
+//! The language of `?filter=`, which picks the items of a list by their JSON.
+
+mod parse;
+
+use std::borrow::Cow;
+use std::cell::LazyCell;
+
+use regex::Regex;
+use serde_json::Value;
+
+#[derive(Debug)]
+pub(crate) enum Filter {
+    Any(Vec<Filter>),
+    All(Vec<Filter>),
+    Not(Box<Filter>),
+    Test(Selector, Test),
+    /// `any SELECTOR as key, value { ... }`. A lone name stands for a list's values, and for a map's keys.
+    Some {
+        of: Selector,
+        names: Vec<String>,
+        test: Box<Filter>,
+    },
+}
+
+/// Never empty.
+type Selector = Vec<String>;
+
+#[derive(Debug)]
+pub(crate) enum Test {
+    Equals(String),
+    Contains(String),
+    Matches(Regex),
+    Empty,
+    Nil,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum FilterError {
+    #[error("expected {expected} at {found:?}")]
+    Syntax { expected: &'static str, found: String },
+    #[error("it is over the limit of {0} {1}")]
+    TooLarge(usize, &'static str),
+    #[error(transparent)]
+    Pattern(#[from] regex::Error),
+    #[error("these items have no field {0:?}")]
+    NoField(String),
+    #[error("{0} is {1}, which cannot be tested in that way")]
+    Mismatch(String, &'static str),
+}
+
+type Bound<'a> = Vec<(&'a str, Cow<'a, Value>)>;
+
+impl Filter {
+    /// `full` is the record that `item` abridges, which is made only if `item` lacks a field.
+    pub(crate) fn admits(&self, item: &Value, full: impl FnOnce() -> Value) -> Result<bool, FilterError> {
+        self.holds(&Item { brief: item, full: LazyCell::new(full) }, &Vec::new())
+    }
+
+    fn holds(&self, item: &Item<'_, impl FnOnce() -> Value>, bound: &Bound<'_>) -> Result<bool, FilterError> {
+        match self {
+            Self::Any(parts) => reaches(true, parts.iter().map(|part| part.holds(item, bound))),
+            Self::All(parts) => reaches(false, parts.iter().map(|part| part.holds(item, bound))).map(|failed| !failed),
+            Self::Not(inner) => inner.holds(item, bound).map(|holds| !holds),
+            Self::Test(selector, test) => {
+                let value = item.select(selector, bound)?;
+                test.holds(value).ok_or_else(|| mismatch(selector, value))
+            }
+            Self::Some { of, names, test } => {
+                let members = item.select(of, bound)?;
+                let pairs: Vec<(Value, _)> = match members {
+                    Value::Null => Vec::new(),
+                    Value::Array(items) => items.iter().enumerate().map(|(at, item)| (at.into(), item)).collect(),
+                    Value::Object(entries) => entries.iter().map(|(key, entry)| (key.as_str().into(), entry)).collect(),
+                    other => return Err(mismatch(of, other)),
+                };
+                let results = pairs.into_iter().map(|(key, value)| {
+                    let values = [Cow::Owned(key), Cow::Borrowed(value)].into_iter();
+                    let own = names
+                        .iter()
+                        .map(String::as_str)
+                        .zip(values.skip(usize::from(names.len() == 1 && members.is_array())));
+                    test.holds(item, &own.chain(bound.iter().cloned()).collect())
+                });
+                reaches(true, results)
+            }
+        }
+    }
+}
+
+/// Whether any of `results` is `wanted`. Those after it are not worked out.
+fn reaches(wanted: bool, mut results: impl Iterator<Item = Result<bool, FilterError>>) -> Result<bool, FilterError> {
+    Ok(results.find(|result| *result != Ok(!wanted)).transpose()?.is_some())
+}
+
+fn mismatch(selector: &Selector, value: &Value) -> FilterError {
+    let kind = match value {
+        Value::Null | Value::String(_) => "a text",
+        Value::Bool(_) => "true or false",
+        Value::Number(_) => "a number",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+    };
+    FilterError::Mismatch(selector.join("."), kind)
+}
+
+struct Item<'a, F> {
+    brief: &'a Value,
+    full: LazyCell<Value, F>,
+}
+
+impl<F: FnOnce() -> Value> Item<'_, F> {
+    /// A key that a map lacks is null; a field that the item lacks is a mistake.
+    fn select<'a>(&'a self, selector: &Selector, bound: &'a Bound<'_>) -> Result<&'a Value, FilterError> {
+        let (field, rest) = (&selector[0], &selector[1..]);
+        let descend = |top: &'a Value| {
+            rest.iter().fold(top, |value, step| match step.parse::<usize>() {
+                Ok(position) if value.is_array() => &value[position],
+                _ => &value[step],
+            })
+        };
+        if let Some((_, value)) = bound.iter().find(|(name, _)| name == field) {
+            return Ok(descend(value));
+        }
+        match self.brief.get(field).map(descend) {
+            Some(value) if !value.is_null() => Ok(value),
+            brief => self.full.get(field).map(descend).or(brief).ok_or_else(|| FilterError::NoField(field.clone())),
+        }
+    }
+}
+
+impl Test {
+    /// `None` if it makes no sense for such a value.
+    fn holds(&self, value: &Value) -> Option<bool> {
+        Some(match (self, value) {
+            (Self::Nil, _) => value.is_null(),
+            (_, Value::Null) => matches!(self, Self::Empty),
+            (Self::Equals(text), _) => equals(value, text)?,
+            (Self::Contains(text), Value::String(whole)) => whole.contains(text),
+            (Self::Contains(text), Value::Array(items)) => items.iter().any(|item| equals(item, text) == Some(true)),
+            (Self::Contains(text), Value::Object(entries)) => entries.contains_key(text),
+            (Self::Matches(pattern), Value::String(text)) => pattern.is_match(text),
+            (Self::Empty, Value::String(text)) => text.is_empty(),
+            (Self::Empty, Value::Array(items)) => items.is_empty(),
+            (Self::Empty, Value::Object(entries)) => entries.is_empty(),
+            _ => return None,
+        })
+    }
+}
+
+fn equals(value: &Value, text: &str) -> Option<bool> {
+    match value {
+        Value::String(own) => Some(own == text),
+        Value::Bool(own) => Some(*own == text.parse::<bool>().ok()?),
+        Value::Number(own) if own.is_f64() => Some(own.as_f64() == Some(text.parse().ok()?)),
+        Value::Number(own) => Some(own.as_i128() == Some(text.parse().ok()?)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn judge(text: &str) -> Result<bool, String> {
+        let item = json!({"Name": "web", "Port": 80, "Stop": false, "Tags": ["a=b", "live"], "Meta": {"x-y": "1"}, "Gone": null});
+        let admits = |filter: Filter| filter.admits(&item, || json!({"Groups": [{"Count": 2}]}));
+        text.parse().and_then(admits).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_form_and_its_opposite_is_understood() {
+        for (holds, fails) in [
+            (r#"Name == "web""#, "Name != web"),
+            ("Port==80 and Stop == false", "Port == 81 or Stop == true"),
+            (r#"Tags contains "a=b""#, "Tags not contains `live`"),
+            ("\"we\" in Name\r\n", "live not in Tags"),
+            (r#""x-y" in Meta and Meta["x-y"] == 1"#, "Meta.other == 1"),
+            (r"Name matches `^w\w+$`", r#"Name not matches "\u0077""#),
+            ("Gone is empty and Gone is nil and Meta.other != 1", "Tags is empty or Gone is not nil"),
+            ("Stop == true and Port == 1 or not Port == 1", "Stop == true and (Port == 1 or not Port == 1)"),
+            ("any Tags as tag { tag == live }", "all Tags as _, tag { tag == live }"),
+            ("any Meta as key { key == `x-y` }", "any Groups as group { group.Count == 3 }"),
+            ("Groups.0.Count == 2", "Groups.1.Count == 2"),
+        ] {
+            assert_eq!((judge(holds), judge(fails)), (Ok(true), Ok(false)), "{holds} / {fails}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, expected) in [
+            ("Nmae == web", "no field \"Nmae\""),
+            ("Name = web", "expected an operator"),
+            ("Name == \"web", "expected a value"),
+            ("Name == web Port", "at \"Port\""),
+            ("Tags == live", "Tags is a list"),
+            ("Port == many", "Port is a number"),
+            ("Name matches `(`", "unclosed group"),
+            (&"(".repeat(100), "levels"),
+        ] {
+            assert!(judge(text).is_err_and(|error| error.contains(expected)), "{text}: {:?}", judge(text));
+        }
+    }
+}

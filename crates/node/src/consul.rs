@@ -1,0 +1,144 @@
+//! A client of a Consul agent's HTTP API.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use bytes::Bytes;
+use drover_protocol::net::Stream;
+use drover_protocol::outside::{Trust, TrustError};
+use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Request, StatusCode, Uri};
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use crate::web::{self, Target};
+
+const ANSWER_BYTES_MAX: usize = 64 << 20;
+const REFUSAL_CHARS_MAX: usize = 200;
+
+#[derive(Clone)]
+pub struct ConsulConfig {
+    /// `host:port`, with or without `http://` or `https://`; or `unix://PATH`.
+    pub address: String,
+    /// For an address that does not say.
+    pub https: bool,
+    pub trust: Trust,
+    /// What its certificate must name, if not the address.
+    pub server_name: Option<String>,
+    pub token: Option<String>,
+    /// `user:password`.
+    pub auth: Option<String>,
+    pub namespace: Option<String>,
+    pub timeout: Duration,
+    /// Whether the node does without Consul if none answers when it starts.
+    pub optional: bool,
+}
+
+/// It leaves out the credentials.
+impl std::fmt::Debug for ConsulConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ConsulConfig").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadConsul {
+    #[error("Consul's address is not host:port, http://host:port, https://host:port or unix://PATH")]
+    Address,
+    #[error("Consul's {0} holds a character that cannot be sent")]
+    Header(&'static str),
+    #[error("Consul's TLS: {0}")]
+    Trust(#[from] TrustError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConsulError {
+    #[error("Consul at {address} does not answer: {cause}")]
+    Unreachable { address: String, cause: io::Error },
+    #[error("Consul answers {status}: {reason}")]
+    Refused { status: StatusCode, reason: String },
+    #[error("Consul's answer cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+}
+
+enum Place {
+    Network(Target),
+    Socket(PathBuf),
+}
+
+pub(crate) struct Consul {
+    address: String,
+    place: Place,
+    headers: HeaderMap,
+    timeout: Duration,
+}
+
+impl Consul {
+    /// It contacts nothing.
+    pub(crate) fn new(config: &ConsulConfig) -> Result<Self, BadConsul> {
+        let (place, host) = match config.address.strip_prefix("unix://") {
+            Some(path) => (Place::Socket(path.into()), "localhost".to_owned()),
+            None => target(config).map(|target| (Place::Network(target.clone()), target.authority()))?,
+        };
+        let basic = |auth| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(auth));
+        let mut headers = HeaderMap::new();
+        for (name, what, text) in [
+            (HOST, "address", Some(host)),
+            (AUTHORIZATION, "auth", config.auth.as_ref().map(basic)),
+            (HeaderName::from_static("x-consul-token"), "token", config.token.clone()),
+            (HeaderName::from_static("x-consul-namespace"), "namespace", config.namespace.clone()),
+        ] {
+            let value = text.map(HeaderValue::try_from).transpose().map_err(|_| BadConsul::Header(what))?;
+            headers.extend(value.map(|value| (name, value)));
+        }
+        Ok(Self { address: config.address.clone(), place, headers, timeout: config.timeout })
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ConsulError> {
+        Ok(serde_json::from_slice(&self.call(Method::GET, path, Bytes::new()).await?)?)
+    }
+
+    pub(crate) async fn put(&self, path: &str, body: &serde_json::Value) -> Result<(), ConsulError> {
+        self.call(Method::PUT, path, body.to_string().into()).await.map(drop)
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Vec<u8>, ConsulError> {
+        let talk = async {
+            let mut request = Request::builder().method(method).uri(path).body(body).map_err(io::Error::other)?;
+            *request.headers_mut() = self.headers.clone();
+            let stream: Stream = match &self.place {
+                Place::Network(target) => target.connect().await?,
+                Place::Socket(path) => Box::new(UnixStream::connect(path).await?),
+            };
+            web::exchange(stream, request, ANSWER_BYTES_MAX).await
+        };
+        let answer = timeout(self.timeout, talk).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let answer = answer.map_err(|cause| ConsulError::Unreachable { address: self.address.clone(), cause })?;
+        if answer.status().is_success() {
+            return Ok(answer.into_body());
+        }
+        let reason = String::from_utf8_lossy(answer.body()).trim().chars().take(REFUSAL_CHARS_MAX).collect();
+        Err(ConsulError::Refused { status: answer.status(), reason })
+    }
+}
+
+fn target(config: &ConsulConfig) -> Result<Target, BadConsul> {
+    let uri: Uri = config.address.parse().map_err(|_| BadConsul::Address)?;
+    let https = match uri.scheme_str() {
+        None | Some("http") => config.https,
+        Some("https") => true,
+        Some(_) => return Err(BadConsul::Address),
+    };
+    let is_plain = uri.path().len() <= 1 && !config.address.contains('@');
+    let host = uri.host().filter(|_| is_plain).ok_or(BadConsul::Address)?.trim_matches(['[', ']']).to_owned();
+    let mut target = Target { host, port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }), tls: None };
+    if https {
+        let name = config.server_name.as_ref().unwrap_or(&target.host).clone();
+        target.tls = Some((Arc::new(config.trust.config()?), name.try_into().map_err(|_| BadConsul::Address)?));
+    }
+    Ok(target)
+}

@@ -1,0 +1,134 @@
+//! Weighs a check's results: when its health changes, and when its task must restart.
+
+use std::time::Duration;
+
+use drover_model::Timestamp;
+use drover_model::job::CheckRestart;
+use drover_model::service::{CheckState, Health};
+
+/// How much of a probe's output a report holds.
+const REPORTED_BYTES_MAX: usize = 256;
+
+/// What one probe found.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Verdict {
+    pub health: Health,
+    pub output: String,
+}
+
+/// How many results in a row it takes. Zero is as one, except that it means no warning.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Thresholds {
+    pub passing: u32,
+    pub warning: u32,
+    pub failing: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Gauge {
+    thresholds: Thresholds,
+    restart: Option<CheckRestart>,
+    interval: Duration,
+    /// The latest result, and how many in a row were like it.
+    streak: (Health, u32),
+    strikes: u32,
+    last_strike: Timestamp,
+    pub latest: Option<(Timestamp, String)>,
+}
+
+impl Gauge {
+    pub(super) fn new(thresholds: Thresholds, restart: Option<CheckRestart>, interval: Duration) -> Self {
+        Self { thresholds, restart, interval, ..Self::default() }
+    }
+
+    /// Returns whether the check's health has changed. Otherwise `check` is left as it is, and costs no report.
+    pub(super) fn weigh(
+        &mut self,
+        check: &mut CheckState,
+        Verdict { health, output }: Verdict,
+        now: Timestamp,
+    ) -> bool {
+        let count = if self.streak.0 == health { self.streak.1.saturating_add(1) } else { 1 };
+        self.streak = (health, count);
+        let Thresholds { passing, warning, failing } = self.thresholds;
+        let next = match (health, check.health) {
+            (Health::Passing, _) if count >= passing => Health::Passing,
+            (Health::Warning, _) => Health::Warning,
+            (Health::Failing, before) if count >= failing || before == Health::Pending => Health::Failing,
+            (Health::Failing, Health::Passing) if (1..=count).contains(&warning) => Health::Warning,
+            (_, before) => before,
+        };
+        let changed = next != check.health;
+        if changed {
+            (check.health, check.since, check.probed) = (next, now, now);
+            check.output = output[..output.floor_char_boundary(REPORTED_BYTES_MAX)].to_owned();
+        }
+        self.latest = Some((now, output));
+        changed
+    }
+
+    /// Whether the result just weighed calls for a restart of the task, which `started` then. However often results
+    /// come, only one counts in each interval.
+    pub(super) fn calls_for_restart(&mut self, check: &CheckState, started: Timestamp, now: Timestamp) -> bool {
+        let Some(restart) = &self.restart else { return false };
+        let is_bad = |health| health == Health::Failing || (health == Health::Warning && !restart.ignore_warnings);
+        if !is_bad(self.streak.0) || !is_bad(check.health) || now.since(started) < *restart.grace {
+            self.strikes = 0;
+        } else if self.strikes == 0 || now.since(self.last_strike) >= self.interval.mul_f64(0.9) {
+            (self.strikes, self.last_strike) = (self.strikes + 1, now);
+        }
+        let due = self.strikes >= restart.limit;
+        if due {
+            self.strikes = 0;
+        }
+        due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::job::Nanos;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// Takes one result a second, as its first letter. Gives the health after each, or `!` for a restart.
+    fn play(mut gauge: Gauge, results: &str) -> String {
+        let letters = [('p', Health::Passing), ('w', Health::Warning), ('f', Health::Failing), ('?', Health::Pending)];
+        let mut check = CheckState::default();
+        let after = |(result, second): (char, u32)| {
+            let (now, before) = (Timestamp(0) + second * SECOND, check.clone());
+            let health = letters.iter().find(|(letter, _)| *letter == result).unwrap().1;
+            let changed = gauge.weigh(&mut check, Verdict { health, output: second.to_string() }, now);
+            assert_eq!((changed, changed), (check.health != before.health, check != before));
+            let letter = letters.iter().find(|(_, health)| *health == check.health).unwrap().0;
+            if gauge.calls_for_restart(&check, Timestamp(0), now) { '!' } else { letter }
+        };
+        results.chars().zip(0..).map(after).collect()
+    }
+
+    fn restarting(limit: u32, grace: u64, ignore_warnings: bool, interval: u32) -> Gauge {
+        let restart = CheckRestart { limit, grace: Nanos::from_secs(grace), ignore_warnings };
+        Gauge::new(Thresholds::default(), Some(restart), interval * SECOND)
+    }
+
+    #[test]
+    fn health_changes_only_after_enough_results_in_a_row() {
+        let gauge = || Gauge::new(Thresholds { passing: 2, warning: 2, failing: 3 }, None, SECOND);
+        assert_eq!(play(gauge(), "ppfpfffpfpp"), "?ppppwffffp");
+        assert_eq!(play(gauge(), "fpp"), "ffp");
+        assert_eq!(play(Gauge::default(), "pfwp"), "pfwp");
+    }
+
+    #[test]
+    fn a_restart_takes_failures_in_a_row_after_the_grace() {
+        assert_eq!(play(restarting(2, 3, false, 1), "ffffpfw"), "ffffpf!");
+        assert_eq!(play(restarting(2, 0, true, 1), "fwwff"), "fwwf!");
+    }
+
+    #[test]
+    fn results_that_come_faster_than_the_interval_count_once() {
+        assert_eq!(play(restarting(3, 0, false, 3), "fffffff"), "ffffff!");
+    }
+}

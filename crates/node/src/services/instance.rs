@@ -1,0 +1,181 @@
+//! One service block of one allocation, from its task's start until it is withdrawn or edited.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use drover_model::job::RosterEntry;
+use drover_model::service::{Catalog, Health, Registration};
+use drover_model::{AllocId, NodeId, Timestamp};
+use futures_util::future::join_all;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::gauge::{Gauge, Thresholds, Verdict};
+use super::listing::Listing;
+use super::resolve::{Planned, Resolved, resolve};
+use crate::blocking::blocking;
+use crate::site::{Site, now};
+use crate::work::Work;
+
+/// A task seldom listens as soon as it starts. So until a check first passes, the wait between its probes starts at
+/// this and doubles up to its interval.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+pub(super) struct Instance {
+    pub alloc: AllocId,
+    pub entry: RosterEntry,
+    node: NodeId,
+    state: Mutex<State>,
+    /// Wakes the allocation's runner.
+    news: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Until its block is filled in, this is what was known of it before, if anything.
+    registration: Option<Registration>,
+    /// One for each check, once its block is filled in.
+    gauges: Vec<Gauge>,
+    listing: Option<Arc<Listing>>,
+    /// When its task last started.
+    started: Timestamp,
+    wedged: Option<Wedged>,
+}
+
+/// A check that has reached the limit of its `check_restart`.
+pub(super) struct Wedged {
+    /// `None` for all that run.
+    pub task: Option<Arc<str>>,
+    pub check: String,
+}
+
+impl Instance {
+    pub(super) fn new(
+        node: NodeId,
+        alloc: AllocId,
+        entry: RosterEntry,
+        registration: Option<Registration>,
+        news: Arc<Notify>,
+    ) -> Self {
+        Self { alloc, entry, node, state: Mutex::new(State { registration, ..State::default() }), news }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn registration(&self) -> Option<Registration> {
+        self.state().registration.clone()
+    }
+
+    pub(super) fn catalog(&self) -> Option<Catalog> {
+        Some(self.state().registration.as_ref()?.catalog)
+    }
+
+    /// Its registration, with each check's latest output.
+    pub(super) fn latest(&self) -> Option<Registration> {
+        let state = self.state();
+        let mut registration = state.registration.clone()?;
+        for (check, gauge) in registration.checks.iter_mut().zip(&state.gauges) {
+            if let Some(latest) = gauge.latest.clone() {
+                (check.probed, check.output) = latest;
+            }
+        }
+        Some(registration)
+    }
+
+    pub(super) fn listing(&self) -> Option<Arc<Listing>> {
+        self.state().listing.clone()
+    }
+
+    pub(super) fn set_started(&self, started: Timestamp) {
+        self.state().started = started;
+    }
+
+    pub(super) fn take_wedged(&self) -> Option<Wedged> {
+        self.state().wedged.take()
+    }
+
+    pub(super) fn set_fault(&self, fault: Option<String>) {
+        if let Some(registration) = self.state().registration.as_mut().filter(|known| known.fault != fault) {
+            registration.fault = fault;
+            self.news.notify_one();
+        }
+    }
+
+    /// Takes in a result of the check at `position`.
+    pub(super) fn observe(&self, position: usize, verdict: Verdict) {
+        let (state, now) = (&mut *self.state(), now());
+        let check = state.registration.as_mut().and_then(|registration| registration.checks.get_mut(position));
+        let (Some(check), Some(gauge)) = (check, state.gauges.get_mut(position)) else { return };
+        let changed = gauge.weigh(check, verdict, now);
+        if gauge.calls_for_restart(check, state.started, now) {
+            let service = &self.entry.service;
+            let named = service.checks[position].task.as_deref().or(service.task.as_deref());
+            let task = self.entry.task.clone().or(named.map(Into::into));
+            state.wedged = Some(Wedged { task, check: check.name.clone() });
+        }
+        if changed || state.wedged.is_some() {
+            self.news.notify_one();
+        }
+    }
+
+    /// Fills in its block, and then runs the checks that Consul does not.
+    pub(super) async fn run(self: Arc<Self>, site: Arc<Site>, work: Arc<Work>) {
+        let catalog = site.services.catalog_for(self.entry.service.provider).await;
+        let (own_site, own_work, instance) = (site.clone(), work.clone(), self.clone());
+        let resolved = blocking(move || resolve(&own_site, own_work, instance.node, &instance.entry, catalog)).await;
+        let was_in_consul = self.catalog() == Some(Catalog::Consul);
+        let checks = self.take_up(resolved);
+        if was_in_consul || catalog == Catalog::Consul {
+            site.services.note_change();
+        }
+        let own = checks.iter().enumerate().filter(|(_, (check, _))| !check.by_consul);
+        join_all(own.map(|(position, (check, health))| self.watch(&site, &work, position, check, *health))).await;
+    }
+
+    /// A check keeps the health that it had, unless the service has become another. Returns each with that health.
+    fn take_up(&self, Resolved { mut registration, checks, listing }: Resolved) -> Vec<(Planned, Health)> {
+        let (mut state, service) = (self.state(), &self.entry.service);
+        let place = |it: &Registration| (it.name.clone(), it.endpoint.address.clone(), it.endpoint.port);
+        let before = state.registration.take().filter(|before| place(before) == place(&registration));
+        for check in &mut registration.checks {
+            if let Some(known) = before.iter().flat_map(|before| &before.checks).find(|known| known.id == check.id) {
+                (check.health, check.since, check.probed) = (known.health, known.since, known.probed);
+                check.output = known.output.clone();
+            }
+        }
+        let gauges = service.checks.iter().zip(&checks).map(|(check, planned)| {
+            let (passing, failing) = (check.success_before_passing, check.failures_before_critical);
+            let own = Thresholds { passing, warning: check.failures_before_warning, failing };
+            let thresholds = if planned.by_consul { Thresholds::default() } else { own };
+            Gauge::new(thresholds, service.restart_of(check), planned.interval)
+        });
+        state.gauges = gauges.collect();
+        let checks = checks.into_iter().zip(registration.checks.iter().map(|check| check.health)).collect();
+        (state.registration, state.listing) = (Some(registration), listing.map(Arc::new));
+        self.news.notify_one();
+        checks
+    }
+
+    async fn watch(&self, site: &Arc<Site>, work: &Arc<Work>, position: usize, check: &Planned, health: Health) {
+        let mut wait = if health == Health::Passing { check.interval } else { FIRST_RETRY };
+        loop {
+            let began = Instant::now();
+            // Boxed, since thousands of checks would each hold a probe's room while they sleep.
+            let verdict = Box::pin(check.probe.run(site, work, check.timeout)).await;
+            if verdict.health == Health::Passing {
+                wait = check.interval;
+            }
+            self.observe(position, verdict);
+            if self.catalog() == Some(Catalog::Consul) {
+                site.services.note_change();
+            }
+            match began.checked_add(wait) {
+                Some(next) => sleep_until(next).await,
+                None => return,
+            }
+            wait = wait.saturating_mul(2).min(check.interval);
+        }
+    }
+}

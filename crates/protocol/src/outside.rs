@@ -1,0 +1,109 @@
+//! TLS to what is no member of the cluster: whom to trust, and what to show.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+/// By default it trusts the system's authorities, and shows nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Trust {
+    pub ca_file: Option<PathBuf>,
+    pub ca_folder: Option<PathBuf>,
+    /// A certificate to present, and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub skip_verify: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("cannot read the {what} {}: {cause}", path.display())]
+    Unreadable { what: &'static str, path: PathBuf, cause: pem::Error },
+    #[error("there is no PEM certificate in {}", .0.display())]
+    Empty(PathBuf),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
+
+impl Trust {
+    /// It reads files.
+    pub fn config(&self) -> Result<ClientConfig, TrustError> {
+        let provider = crate::crypto_provider();
+        let algorithms = provider.signature_verification_algorithms;
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let builder = if self.skip_verify {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
+        } else {
+            builder.with_root_certificates(self.authorities()?)
+        };
+        let Some((certificate, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
+        let unreadable = |cause| TrustError::Unreadable { what: "key", path: key.clone(), cause };
+        let key = PrivateKeyDer::from_pem_file(key).map_err(unreadable)?;
+        Ok(builder.with_client_auth_cert(certificates(certificate)?, key)?)
+    }
+
+    fn authorities(&self) -> Result<RootCertStore, TrustError> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(match (&self.ca_file, &self.ca_folder) {
+            (Some(file), _) => certificates(file)?,
+            (None, Some(folder)) => some(rustls_native_certs::load_certs_from_paths(None, Some(folder)).certs, folder)?,
+            (None, None) => rustls_native_certs::load_native_certs().certs,
+        });
+        Ok(store)
+    }
+}
+
+type Certificates = Vec<CertificateDer<'static>>;
+
+fn certificates(file: &Path) -> Result<Certificates, TrustError> {
+    let found = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    some(found.map_err(|cause| TrustError::Unreadable { what: "certificate", path: file.into(), cause })?, file)
+}
+
+fn some(found: Certificates, place: &Path) -> Result<Certificates, TrustError> {
+    if found.is_empty() { Err(TrustError::Empty(place.into())) } else { Ok(found) }
+}
+
+#[derive(Debug)]
+struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict {
+        verify_tls12_signature(message, by, signed, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict {
+        verify_tls13_signature(message, by, signed, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
+type Verdict = Result<HandshakeSignatureValid, rustls::Error>;

@@ -1,0 +1,71 @@
+//! The `consul` and `dns` blocks.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drover_hcl::Node;
+
+use crate::section::Section;
+use crate::value::{FromNode, Secret};
+
+const DNS_PORT: u16 = 4653;
+
+/// What is left unset is taken from Consul's own environment variables.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Consul {
+    pub enabled: Option<bool>,
+    pub address: Option<String>,
+    pub token: Option<Secret>,
+    /// `user:password`.
+    pub auth: Option<Secret>,
+    pub namespace: Option<String>,
+    pub ssl: Option<bool>,
+    pub verify_ssl: Option<bool>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+}
+
+impl Consul {
+    pub(crate) fn read(&mut self, consul: &mut Section<'_>) {
+        let is_another = |node: &Node| Ok(String::from_node(node)? != "default");
+        consul.refuse_if("name", is_another, "drover talks to one Consul, and could send it this one's token");
+        consul.set("enabled", &mut self.enabled);
+        consul.set("address", &mut self.address);
+        consul.set("token", &mut self.token);
+        consul.set("auth", &mut self.auth);
+        consul.set("namespace", &mut self.namespace);
+        consul.set("ssl", &mut self.ssl);
+        consul.set("verify_ssl", &mut self.verify_ssl);
+        consul.set("ca_file", &mut self.ca_file);
+        consul.set("cert_file", &mut self.cert_file);
+        consul.set("key_file", &mut self.key_file);
+        consul.set_nonzero::<Duration, _>("timeout", &mut self.timeout);
+        consul.ignore(
+            "allow_unauthenticated auto_advertise checks_use_advertise client_auto_join client_failures_before_critical
+             client_failures_before_warning client_http_check_name client_service_name grpc_address grpc_ca_file
+             server_auto_join server_failures_before_critical server_failures_before_warning server_http_check_name
+             server_rpc_check_name server_serf_check_name server_service_name service_auth_method service_identity
+             share_ssl tags task_auth_method task_identity",
+        );
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Dns {
+    enabled: bool,
+    port: Option<u16>,
+}
+
+impl Dns {
+    pub(crate) fn read(&mut self, dns: &mut Section<'_>) {
+        dns.set("enabled", &mut self.enabled);
+        dns.set_nonzero::<u16, _>("port", &mut self.port);
+    }
+
+    /// `None` unless it is enabled.
+    pub(crate) fn port(&self) -> Option<u16> {
+        self.enabled.then(|| self.port.unwrap_or(DNS_PORT))
+    }
+}

@@ -1,0 +1,59 @@
+//! How a node reaches Consul: by its settings, or else by the variables that Consul's own command line reads.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use drover_node::ConsulConfig;
+use drover_protocol::outside::Trust;
+use drover_settings::{Consul, Settings};
+
+const USUAL_ADDRESS: &str = "127.0.0.1:8500";
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// `None` if the settings turn it off.
+pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
+    let Consul { enabled, address, token, auth, namespace, ssl, verify_ssl, ca_file, cert_file, key_file, timeout } =
+        settings.consul.clone();
+    if enabled == Some(false) {
+        return Ok(None);
+    }
+    let path = |name| variable(name).map(Into::into);
+    let (certificate, key) = (cert_file.or(path("CLIENT_CERT")), key_file.or(path("CLIENT_KEY")));
+    ensure!(certificate.is_some() == key.is_some(), "give Consul both a `cert_file` and a `key_file`, or neither");
+    let token = match (token, variable("HTTP_TOKEN_FILE")) {
+        (Some(token), _) => Some(token.0),
+        (None, Some(file)) => {
+            Some(std::fs::read_to_string(&file).with_context(|| format!("cannot read {file}"))?.trim().to_owned())
+        }
+        (None, None) => variable("HTTP_TOKEN"),
+    };
+    Ok(Some(ConsulConfig {
+        address: address.or(variable("HTTP_ADDR")).unwrap_or(USUAL_ADDRESS.into()),
+        https: ssl.or(switch("HTTP_SSL")?).unwrap_or(false),
+        trust: Trust {
+            ca_file: ca_file.or(path("CACERT")),
+            ca_folder: path("CAPATH"),
+            identity: certificate.zip(key),
+            skip_verify: verify_ssl.or(switch("HTTP_SSL_VERIFY")?) == Some(false),
+        },
+        server_name: variable("TLS_SERVER_NAME"),
+        token,
+        auth: auth.map(|auth| auth.0).or(variable("HTTP_AUTH")),
+        namespace: namespace.or(variable("NAMESPACE")),
+        timeout: timeout.unwrap_or(TIMEOUT),
+        optional: settings.dev && enabled.is_none(),
+    }))
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(format!("CONSUL_{name}")).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn switch(name: &str) -> Result<Option<bool>> {
+    let read = |value: String| match &*value.to_ascii_lowercase() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => anyhow::bail!("CONSUL_{name} is {value:?}: expected true or false"),
+    };
+    variable(name).map(read).transpose()
+}

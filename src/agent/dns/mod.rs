@@ -1,0 +1,131 @@
+//! Answers DNS queries for healthy services, over UDP and TCP.
+
+mod message;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use drover_api::Backend;
+use drover_model::service::Endpoint;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Tasks;
+use message::{Query, ServiceName};
+
+/// How many queries are worked on at once over each of UDP and TCP. More wait in the kernel's queue.
+const QUERIES_MAX: usize = 256;
+const CONNECTION_IDLE_MAX: Duration = Duration::from_secs(5);
+/// The pause after a failure to receive or accept, which is mostly a lack of file descriptors.
+const RETRY: Duration = Duration::from_millis(100);
+/// How long a client waits for a server, how long it then repeats the answer, and for how many names.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+const REMEMBERED_FOR: Duration = Duration::from_secs(1);
+const REMEMBERED_MAX: usize = 4096;
+
+type Found = Option<Arc<[Endpoint]>>;
+type Slot = Arc<OnceCell<Found>>;
+
+struct Resolver {
+    backend: Backend,
+    remembered: Mutex<HashMap<ServiceName, (Instant, Slot)>>,
+}
+
+pub(super) async fn serve(address: SocketAddr, backend: Backend, tasks: &mut Tasks) -> Result<()> {
+    let bound = tokio::try_join!(UdpSocket::bind(address), TcpListener::bind(address));
+    let (udp, tcp) = bound.with_context(|| format!("cannot listen for DNS at {address} (`dns.port` chooses where)"))?;
+    let resolver = Arc::new(Resolver { backend, remembered: Mutex::default() });
+    let (udp, own) = (Arc::new(udp), resolver.clone());
+    tasks.spawn(each(move || {
+        let (udp, resolver) = (udp.clone(), own.clone());
+        async move {
+            let mut query = vec![0; message::UDP_BYTES_MAX];
+            let (length, from) = udp.recv_from(&mut query).await?;
+            Ok(async move { udp.send_to(&resolver.answer(&query[..length], true).await?, from).await.ok().map(drop) })
+        }
+    }));
+    let tcp = Arc::new(tcp);
+    tasks.spawn(each(move || {
+        let (tcp, resolver) = (tcp.clone(), resolver.clone());
+        async move { Ok(resolver.converse(tcp.accept().await?.0)) }
+    }));
+    Ok(())
+}
+
+/// Runs each piece of work that `next` brings, a bounded number at a time.
+async fn each<N, W>(next: impl Fn() -> N) -> anyhow::Error
+where
+    N: Future<Output = io::Result<W>>,
+    W: Future<Output = Option<()>> + Send + 'static,
+{
+    let turns = Arc::new(Semaphore::new(QUERIES_MAX));
+    loop {
+        let turn = turns.clone().acquire_owned().await;
+        match next().await {
+            Ok(work) => drop(tokio::spawn(async move { (work.await, turn) })),
+            Err(error) => {
+                tracing::warn!("cannot take a DNS query: {error}");
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+impl Resolver {
+    async fn converse(self: Arc<Self>, mut stream: TcpStream) -> Option<()> {
+        loop {
+            let exchange = async {
+                let mut query = vec![0; stream.read_u16().await.ok()?.into()];
+                stream.read_exact(&mut query).await.ok()?;
+                let answer = self.answer(&query, false).await?;
+                let length = u16::try_from(answer.len()).ok()?.to_be_bytes();
+                stream.write_all(&[&length, &answer[..]].concat()).await.ok()
+            };
+            timeout(CONNECTION_IDLE_MAX, exchange).await.ok()??;
+        }
+    }
+
+    /// `None` for what is no query.
+    async fn answer(&self, bytes: &[u8], over_udp: bool) -> Option<Vec<u8>> {
+        let query = Query::read(bytes, over_udp)?;
+        let found = match query.service() {
+            Some(name) => self.find(name).await,
+            None => None,
+        };
+        query.answer(found.as_deref(), fastrand::usize(..))
+    }
+
+    /// `None` if no server can be asked.
+    async fn find(&self, name: &ServiceName) -> Found {
+        match &self.backend {
+            Backend::Server { server, .. } => {
+                Some(server.watch().borrow().discover(&name.namespace, &name.name).into())
+            }
+            Backend::Client(uplink) => {
+                let ask = async || {
+                    let answer = timeout(LOOKUP_TIMEOUT, uplink.discover(&name.namespace, &name.name)).await;
+                    Some(answer.ok()?.ok()?.into())
+                };
+                self.slot(name).get_or_init(ask).await.clone()
+            }
+        }
+    }
+
+    /// Queries for one name share an answer while it is fresh, so that a busy name costs the servers little.
+    fn slot(&self, name: &ServiceName) -> Slot {
+        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, slot)) = remembered.get(name).filter(|(asked, _)| asked.elapsed() < REMEMBERED_FOR) {
+            return slot.clone();
+        }
+        if remembered.len() >= REMEMBERED_MAX {
+            remembered.clear();
+        }
+        remembered.entry(name.clone()).insert_entry((Instant::now(), Arc::default())).get().1.clone()
+    }
+}
