@@ -156,7 +156,7 @@ fn what_drover_cannot_honour_is_refused_by_name() {
     let misspelt = with(idle_job("web", 1), json!({"EnforceIndx": true})).to_string();
     let reads_a_file = json!({"JobHCL": "job \"a\" { meta { x = file(\"agent.hcl\") } }"}).to_string();
     for (method, path, body, status, named) in [
-        ("GET", "/v1/jobs?filter=Status+%3D%3D+dead", "", 501, "`filter`"),
+        ("GET", "/v1/jobs?filter=Status+%3D+dead", "", 400, "`filter`"),
         ("GET", "/v1/jobs?region=mars", "", 501, "\"mars\""),
         ("GET", "/v1/jobs?index=1&wait=soon", "", 400, "`wait`"),
         ("GET", "/v1/allocation/abc", "", 400, "\"abc\""),

@@ -12,6 +12,8 @@ mod docker_rig;
 mod harness;
 mod machines;
 mod placement;
+mod services;
+mod services_peers;
 mod tasks;
 mod tasks_calls;
 mod tasks_stats;

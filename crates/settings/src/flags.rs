@@ -76,7 +76,7 @@ pub const FLAGS: &[Flag] = {
         flag("rejoin", Switch, "server.rejoin_after_leave", ""),
         flag("retry-interval", Value, "server.server_join.retry_interval", ""),
         flag("retry-max", Value, "server.server_join.retry_max", ""),
-        flag("consul-address", Value, "consul.address", ""),
+        flag("consul-address", Value, "consul.address", "Where the Consul agent listens"),
         flag("consul-auth", Value, "consul.auth", ""),
         flag("consul-auto-advertise", Switch, "consul.auto_advertise", ""),
         flag("consul-ca-file", Value, "consul.ca_file", ""),

@@ -246,3 +246,33 @@ proptest! {
         prop_assert_eq!(attempts(&play), before);
     }
 }
+
+#[test]
+fn a_groups_services_wait_for_all_its_main_tasks_and_go_before_any_delay() {
+    let mut play = Play::batch([rule(Role::Prestart), retrying(1), retrying(1)]);
+    play.rules.shutdown_delay = 7 * SECOND;
+    let serving =
+        |play: &Play| [None, Some("a"), Some("b")].map(|task| play.life.serving_since(&play.rules, task).is_some());
+    play.go();
+    assert_eq!(serving(&play), [false, true, false]);
+    play.exit('a', 0);
+    assert_eq!(serving(&play), [true, false, true]);
+    play.exit('b', 1);
+    assert_eq!(serving(&play), [true, false, false]);
+    assert_eq!(play.stop(StopCause::JobStopped), "");
+    assert_eq!(serving(&play), [false; 3]);
+}
+
+#[test]
+fn a_restart_for_a_failing_check_uses_an_attempt_even_if_the_task_exits_well() {
+    let mut play = Play::batch([retrying(1)]);
+    play.go();
+    let wedge = |play: &mut Play| {
+        play.life.restart_unhealthy(&play.rules, None, "ping", play.now);
+        assert_eq!([play.go(), play.exit('a', 0)], ["SIGINT a", ""]);
+    };
+    wedge(&mut play);
+    assert_eq!(play.wait(), (10, "start a".into()));
+    wedge(&mut play);
+    assert_eq!(play.status(), AllocStatus::Failed);
+}
