@@ -19,6 +19,8 @@ pub type Answering = Link<Reply, Input>;
 pub enum Call {
     /// Answered with `Opened`, any number of `Data`, then `Done`.
     Logs { alloc: AllocId, task: String, stream: Output, start: Start, follow: bool },
+    /// The last entries in the journal of a unit under systemd, in a format of `journalctl`. Answered as `Logs` is.
+    Journal { alloc: AllocId, lines: u64, format: String, follow: bool },
     /// Answered as `Logs` is.
     Read { alloc: AllocId, path: String, start: Start, limit: Option<u64>, follow: bool },
     /// Answered with `Files`.

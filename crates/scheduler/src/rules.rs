@@ -70,7 +70,11 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
     }
     for (path, task) in FieldPath::group(position).each("Tasks", &job.groups[position].tasks) {
         let driver = Filter::Driver(task.driver.clone());
-        add(path.field("Driver"), Requirement::Driver(task.driver.clone()), Test::Filter(driver));
+        let requirement = match job.unit.as_ref().and_then(|unit| unit.needs_systemd.as_ref()) {
+            Some(directive) => Requirement::Constraint(format!("systemd, for {directive}")),
+            None => Requirement::Driver(task.driver.clone()),
+        };
+        add(path.field("Driver"), requirement, Test::Filter(driver));
         for (key, permit) in task.permits() {
             let filter = Filter::Permit(task.driver.clone(), permit.clone());
             let requirement = Requirement::Permit { driver: task.driver.clone(), permit };

@@ -1,4 +1,5 @@
-//! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
+
+/! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -15,6 +16,7 @@ use crate::agenda::Agenda;
 use crate::cluster::{Cluster, Rank, Slot};
 use crate::dice::Dice;
 use crate::pass::{Outcome, pass};
+use crate::peers::named;
 use crate::rollout::Pace;
 use crate::survey::{Recall, Subject};
 use crate::waiting::Waiting;
@@ -226,6 +228,9 @@ impl Scheduler {
         let peers = &self.cluster.peers;
         for follower in peers.beside.naming(job) {
             if arrived { self.agenda.add_follower(state, follower) } else { self.agenda.add(state, follower) }
+        }
+        for (replaced, _) in peers.replaces.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)) {
+            self.agenda.add(state, replaced);
         }
         // An arrival helps no rival, but a system job is owed one copy fewer.
         let has_work_left = |rival: &JobKey| self.waiting.contains(rival) || self.agenda.awaits_reports(rival);

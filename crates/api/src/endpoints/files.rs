@@ -105,6 +105,11 @@ pub(super) async fn logs(cx: Context) -> Result<Response> {
     pour(&cx, Call::Logs { alloc: cx.id()?, task, stream, start: start(&cx)?, follow }, framing).await
 }
 
+pub(super) async fn journal(cx: Context) -> Result<Response> {
+    let (lines, format) = (cx.parsed("lines")?.unwrap_or(10), cx.text("output").unwrap_or("short").to_owned());
+    pour(&cx, Call::Journal { alloc: cx.id()?, lines, format, follow: cx.flag("follow")? }, Framing::Plain).await
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
     Plain,

@@ -87,6 +87,14 @@ impl Node {
             Call::Logs { alloc, task, stream, start, follow } => {
                 unless_hung_up(inputs, self.logs(alloc, &task, stream, start, follow, replies)).await
             }
+            Call::Journal { alloc, lines, format, follow } => {
+                let (handle, work) = self.find(alloc).await?;
+                let loaded_at = journal::loaded_at(&handle.progress.borrow());
+                loaded_at
+                    .ok_or_else(|| CallError::NotFound("this is no unit under systemd, so it has no journal".into()))?;
+                let journalctl = self.site.units.journalctl(&work.job.id);
+                unless_hung_up(inputs, journal::entries(journalctl, (lines, &format, follow), replies)).await
+            }
             Call::Read { alloc, path, start, limit, follow } => {
                 let root = self.root(alloc).await?;
                 let watcher = follow.then_some(&*self.watcher);

@@ -2,6 +2,7 @@
 
 use drover_model::alloc::Alloc;
 use drover_model::event::Happening;
+use drover_model::job::UnitState;
 use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
 use drover_model::reason::{Failure, Standing, Stay};
 
@@ -40,7 +41,16 @@ pub(super) fn standing(
             },
             (standing, _) => standing,
         },
-        _ => reported(alloc),
+        _ => match (reported(alloc), &subject.record.job().unit) {
+            (running @ Standing::Running { .. }, Some(unit)) => match alloc.progress.unit() {
+                Some(status) if status.state == unit.state || *fate == Fate::Outdated => {
+                    let runs = status.state == UnitState::Launched && status.is_active();
+                    if runs { running } else { Standing::Unit(status.clone()) }
+                }
+                _ => Standing::Starting,
+            },
+            (standing, _) => standing,
+        },
     }
 }
 
@@ -75,4 +85,61 @@ fn last_failure(task: &TaskState) -> Option<Failure> {
         )
     })?;
     Some(Failure { task: task.name.clone(), what: event.what.clone(), restarts: task.restarts })
+}
+ody<T: DeserializeOwned + Send + 'static>(cx: &Context) -> Result<T> {
+    let bytes = cx.bytes().await?;
+    let unreadable = |error| Error::invalid(format_args!("unable to decode body: {error}"));
+    crate::answer::off_thread(move || serde_json::from_slice(&bytes).map_err(unreadable)).await
+}
+
+/// One page of `items`, which come in the order of their positions. A page's token is its last position.
+fn page<T>(
+    cx: &Context,
+    name: &str,
+    items: impl Iterator<Item = (String, T)>,
+    show: impl Fn(T) -> Value,
+) -> Result<Response> {
+    let position = |token| {
+        String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?.strip_prefix(name).map(str::to_owned)
+    };
+    let after =
+        cx.text("nextPageToken").map(|token| position(token).ok_or_else(|| Error::invalid("invalid nextPageToken")));
+    let after = after.transpose()?.unwrap_or_default();
+    let (positions, items): (Vec<_>, Vec<_>) =
+        items.filter(|(at, _)| *at > after).take(PAGE_SIZE).map(|(at, item)| (at, show(item))).unzip();
+    let token = positions.get(PAGE_SIZE - 1).map(|last| BASE64_URL_SAFE_NO_PAD.encode(format!("{name}{last}")));
+    cx.json(sparse(json!({ name: items, "nextPageToken": token })))
+}
+
+/// In the form of Google's discovery documents.
+async fn discovery(cx: Context) -> Result<Response> {
+    let method = |resource: &str, name: &str, verb: &str, path: &str, query: &[&str]| {
+        let in_path = path
+            .contains('{')
+            .then(|| ("unitName".to_owned(), json!({ "type": "string", "location": "path", "required": true })));
+        let in_query = query.iter().map(|&name| (name.to_owned(), json!({ "type": "string", "location": "query" })));
+        let parameters: Map<_, _> = in_query.chain(in_path).collect();
+        json!({ "id": format!("fleet.{resource}.{name}"), "httpMethod": verb, "path": path, "parameters": parameters })
+    };
+    cx.json(json!({
+        "kind": "discovery#restDescription", "discoveryVersion": "v1", "protocol": "rest",
+        "id": "fleet:v1", "name": "fleet", "version": "v1", "title": "fleet's API, served by drover",
+        "basePath": "/fleet/v1/", "servicePath": "fleet/v1/",
+        "resources": {
+            "Machines": { "methods": {
+                "List": method("Machine", "List", "GET", "machines", &["nextPageToken"]),
+                "Patch": method("Machine", "Patch", "PATCH", "machines", &[]),
+            } },
+            "Units": { "methods": {
+                "List": method("Unit", "List", "GET", "units", &["nextPageToken"]),
+                "Get": method("Unit", "Get", "GET", "units/{unitName}", &[]),
+                "Set": method("Unit", "Set", "PUT", "units/{unitName}", &[]),
+                "Delete": method("Unit", "Delete", "DELETE", "units/{unitName}", &[]),
+            } },
+            "UnitState": { "methods": {
+                "List": method("UnitState", "List", "GET", "state", &["nextPageToken", "unitName", "machineID"]),
+                "Get": method("UnitState", "Get", "GET", "state/{unitName}", &[]),
+            } },
+        },
+    }))
 }

@@ -227,7 +227,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     /// Whether a copy is best off on the node where it was: for its data, or because no other node would be better.
     fn would_stay(&self, want: &Want, slot: Slot) -> bool {
         let content = self.site.preferences.is_empty() && self.company.is_none() && self.site.copies_on(slot) == 0;
-        self.sticky || want.purpose == Purpose::Update && content
+        self.sticky || want.purpose == Purpose::Update && (content || self.site.is_unit)
     }
 
     fn choose_free(&self, among: &NodeSet) -> Option<Choice<'a>> {

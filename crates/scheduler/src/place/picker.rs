@@ -28,6 +28,11 @@ fn unoccupied(cluster: &Cluster, site: &Site, demand: &Demand, roomy: &NodeSet, 
 /// The best node for one copy that needs `demand`.
 pub(super) fn best(cluster: &Cluster, site: &Site, demand: &Demand, among: &NodeSet) -> Option<Slot> {
     let roomy = cluster.with_room(among, demand.room);
+    // Units declare no resources, so their number is all that there is to go by.
+    if site.is_unit {
+        let usable = roomy.ones().filter(|&slot| is_usable(cluster, site, demand, slot));
+        return usable.min_by_key(|&slot| (cluster.row(slot).units, cluster.row(slot).node.id()));
+    }
     if site.preferences.is_empty()
         && let [slot] = unoccupied(cluster, site, demand, &roomy, 1)[..]
     {
@@ -143,4 +148,92 @@ impl Ranking {
     fn enqueue(&mut self, site: &Site, position: usize) {
         self.queue.extend(self.cells[position].merit(site).map(|merit| (merit, position)));
     }
+}
+) && self.head.is_none_or(|head| standing(head) < standing(alloc));
+        let other = if leads { self.head.replace(alloc) } else { Some(alloc) };
+        self.elders.extend(other.filter(|other| other.is_live() || other.disconnected && other.has_succeeded()));
+    }
+}
+
+impl<'a> Survey<'a> {
+    fn new(subject: &Subject<'a>, cluster: &Cluster, position: usize) -> Self {
+        let group = &subject.groups()[position];
+        let rules: Vec<_> = rules_of(&subject.record.current, position)
+            .into_iter()
+            .chain(crate::units::replacers(subject, cluster))
+            .map(|rule| {
+                let nodes = passing(subject.state, cluster, subject.key, &rule.test);
+                (rule, nodes)
+            })
+            .collect();
+        let is_system = subject.record.job().kind.is_system();
+        // Once a sysbatch job has ended, only submitting it again takes it to more nodes.
+        let has_ended = subject.record.job().kind == JobKind::Sysbatch && subject.record.status() == JobStatus::Dead;
+        let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
+
+        let mut judge = Judge::new(subject, cluster, group, &rules);
+        let mut copies = Vec::new();
+        let lineages = if is_system { by_node(subject, cluster, group, &open) } else { numbered(subject, group) };
+        for lineage in lineages {
+            let Lineage { number, node, head, .. } = lineage;
+            if number >= group.count {
+                judge.dismiss(&lineage);
+                continue;
+            }
+            let fate = judge.copy(&lineage);
+
+            let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));
+            if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
+                copies.push(Copy { number, node, head, fate });
+            }
+        }
+        let (chores, recall) = judge.finish();
+        Self { position, group, rules, copies, chores, recall }
+    }
+}
+
+/// The nodes that pass `test` as a rule of `job`.
+pub(crate) fn passing(state: &State, cluster: &Cluster, job: &JobKey, test: &Test) -> NodeSet {
+    match test {
+        Test::Filter(filter) => cluster.matching(filter),
+        Test::Beside(peer) => {
+            cluster.set_of(allocs_named(state, job, peer).filter(|alloc| alloc.is_live()).map(|alloc| alloc.node))
+        }
+        Test::AwayFrom(peer) => {
+            let rivals = allocs_named(state, job, peer).filter(|alloc| !alloc.has_ended());
+            cluster.all_but(&cluster.set_of(rivals.map(|alloc| alloc.node)))
+        }
+        Test::Limit(_) => cluster.present.clone(),
+    }
+}
+
+/// The nodes that take work and pass every rule.
+pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSet {
+    let mut open = cluster.up.clone();
+    open.intersect_with(&cluster.eligible);
+    rules.iter().for_each(|(_, nodes)| open.intersect_with(nodes));
+    open
+}
+
+/// The allocations of a group that are not known to be duplicates.
+fn candidates<'a>(subject: &Subject<'a>, group: &Group) -> impl Iterator<Item = &'a Alloc> {
+    subject.allocs_of(group).iter().copied().filter(|alloc| alloc.stop != Some(StopCause::Duplicate))
+}
+
+/// Every copy that exists or should, by number.
+fn numbered<'a>(subject: &Subject<'a>, group: &Group) -> Vec<Lineage<'a>> {
+    let count = candidates(subject, group).map(|alloc| alloc.copy + 1).fold(group.count, u32::max);
+    let mut lineages: Vec<_> = (0..count).map(|number| Lineage { number, ..Lineage::default() }).collect();
+    candidates(subject, group).for_each(|alloc| lineages[alloc.copy as usize].add(alloc));
+    lineages
+}
+
+/// Every copy of a system job that exists or should, by node.
+fn by_node<'a>(subject: &Subject<'a>, cluster: &Cluster, group: &Group, open: &NodeSet) -> Vec<Lineage<'a>> {
+    let at = |node| Lineage { node, ..Lineage::default() };
+    let mut lineages: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).id, at(Some(slot)))).collect();
+    for alloc in candidates(subject, group) {
+        lineages.entry(alloc.node).or_insert_with(|| at(cluster.slot(alloc.node))).add(alloc);
+    }
+    lineages.into_values().collect()
 }

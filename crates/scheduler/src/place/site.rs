@@ -34,6 +34,7 @@ pub(crate) struct Site {
     pub(crate) limits: Vec<(usize, Limit, Tally)>,
     pub(crate) preferences: Preferences,
     pub(crate) storage: Storage,
+    pub(super) is_unit: bool,
     per_node: Tally,
     /// The nodes with a copy of this group.
     pub(super) occupied: NodeSet,
@@ -57,6 +58,7 @@ impl Site {
             limits: limits.collect(),
             preferences: Preferences::of(subject.record.job(), survey.group, cluster, &open),
             storage: Storage::of(subject, survey),
+            is_unit: subject.record.job().unit.is_some(),
             per_node: Tally::new(cluster, None),
             occupied: NodeSet::with_capacity(open.len()),
             open,

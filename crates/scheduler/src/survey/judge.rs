@@ -160,12 +160,17 @@ impl<'a, 'j> Judge<'a, 'j> {
         let unstarted = (hold.is_some() || alloc.awaits_previous || alloc.is_parked()) && !alloc.has_started();
         match (hold, drifted) {
             (Some(Hold::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
-            (_, Some(_)) if unstarted => self.stop(alloc, StopCause::NoLongerMatches),
+            (_, Some(rule)) if unstarted || self.is_units_own(rule) => self.stop(alloc, StopCause::NoLongerMatches),
             _ if alloc.is_resumable() => Fate::Resumable,
             (_, Some(rule)) => Fate::Misplaced { rule, stays: self.reason_to_stay() },
             (Some(hold), None) => self.held(alloc, hold),
             (None, None) => Fate::Kept,
         }
+    }
+
+    /// A unit stops at once where a rule in its own file is broken. For another's `Replaces`, it moves if it can.
+    fn is_units_own(&self, position: usize) -> bool {
+        self.subject.record.job().unit.is_some() && position < rules_of(&self.subject.record.current, 0).len()
     }
 
     /// Whether `alloc`, which is at `slot`, is against the rule at `position`.
