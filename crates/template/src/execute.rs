@@ -1,0 +1,271 @@
+//! Walks a template's tree.
+//!
+//! It goes on past a missing input, with an unknown value in its place, so that all of them are found at once.
+
+use std::mem::{replace, take};
+
+use crate::functions::{self, Body, Call, Function};
+use crate::run::{Run, fits};
+use crate::syntax::{Branch, Command, Kind, Literal, Node, Operand, Pipeline, Position, Term, Tree};
+use crate::value::{UNKNOWN, Value};
+use crate::{Error, Rendering, World};
+
+/// Blocks, brackets and included templates together.
+const DEPTH_MAX: usize = 150;
+
+type Result<T> = std::result::Result<T, Error>;
+
+#[derive(PartialEq)]
+enum Flow {
+    On,
+    Break,
+    Continue,
+}
+
+struct Walker<'t, 'w> {
+    tree: &'t Tree,
+    run: Run<'w>,
+    variables: Vec<(&'t str, Value)>,
+    output: Vec<u8>,
+    depth: usize,
+}
+
+pub(crate) fn render(tree: &Tree, world: &mut dyn World) -> Result<Rendering> {
+    let variables = vec![("", Value::Nil)];
+    let mut walker = Walker { tree, run: Run::new(world), variables, output: Vec::new(), depth: 0 };
+    let outcome = walker.block(&tree.body, &Value::Nil);
+    // An error that follows a missing input may be only its consequence.
+    if walker.run.is_unanswered {
+        Ok(Rendering::Unanswered)
+    } else if !walker.run.missing.is_empty() {
+        Ok(Rendering::Lacks(walker.run.missing.into_iter().collect()))
+    } else {
+        outcome.map(|_| Rendering::Text(walker.output))
+    }
+}
+
+impl<'t> Walker<'t, '_> {
+    fn step<T>(&mut self, at: Position, walk: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.run.spend(1).map_err(|why| at.error(why))?;
+        if self.depth == DEPTH_MAX {
+            return Err(at.error(format_args!("templates and blocks are nested deeper than the limit of {DEPTH_MAX}")));
+        }
+        self.depth += 1;
+        let walked = walk(self);
+        self.depth -= 1;
+        walked
+    }
+
+    fn block(&mut self, nodes: &'t [Node], dot: &Value) -> Result<Flow> {
+        let (outer, mut flow) = (self.variables.len(), Flow::On);
+        for node in nodes {
+            flow = self.step(node.at, |walker| walker.node(node, dot))?;
+            if flow != Flow::On {
+                break;
+            }
+        }
+        self.variables.truncate(outer);
+        Ok(flow)
+    }
+
+    fn node(&mut self, &Node { at, ref kind }: &'t Node, dot: &Value) -> Result<Flow> {
+        let outer = self.variables.len();
+        let flow = match kind {
+            Kind::Text(text) => self.write(at, text.as_bytes()),
+            Kind::Action(pipeline) if pipeline.targets.is_empty() => {
+                return self.pipeline(pipeline, dot).and_then(|value| self.print(at, &value));
+            }
+            Kind::Action(pipeline) => return self.pipeline(pipeline, dot).map(|_| Flow::On),
+            Kind::Choice { branches, otherwise } => self.choose(branches, otherwise, dot),
+            Kind::Range { over, body, otherwise } => self.range(at, over, body, otherwise, dot),
+            Kind::Include { name, dot: pipeline } => {
+                let dot = pipeline.as_ref().map_or(Ok(Value::Nil), |pipeline| self.pipeline(pipeline, dot))?;
+                self.include(at, name, dot)
+            }
+            Kind::Break => Ok(Flow::Break),
+            Kind::Continue => Ok(Flow::Continue),
+        };
+        self.variables.truncate(outer);
+        flow
+    }
+
+    fn write(&mut self, at: Position, bytes: &[u8]) -> Result<Flow> {
+        fits(self.output.len() + bytes.len())
+            .and_then(|()| self.run.afford(bytes.len()))
+            .map_err(|why| at.error(why))?;
+        self.output.extend(bytes);
+        Ok(Flow::On)
+    }
+
+    fn print(&mut self, at: Position, value: &Value) -> Result<Flow> {
+        match value {
+            Value::Absent(missing) => self.run.miss((**missing).clone()).map(|_| Flow::On).map_err(|why| at.error(why)),
+            Value::Unknown { .. } => Ok(Flow::On),
+            Value::Nil => self.write(at, b"<no value>"),
+            _ if let Some(bytes) = value.bytes() => self.write(at, bytes),
+            _ => self.write(at, value.to_string().as_bytes()),
+        }
+    }
+
+    fn choose(&mut self, branches: &'t [Branch], otherwise: &'t [Node], dot: &Value) -> Result<Flow> {
+        for Branch { sets_dot, test, body } in branches {
+            match self.pipeline(test, dot)? {
+                value if value.is_true() => return self.block(body, if *sets_dot { &value } else { dot }),
+                Value::Unknown { .. } => return Ok(Flow::On),
+                _ => {}
+            }
+        }
+        self.block(otherwise, dot)
+    }
+
+    fn range(
+        &mut self,
+        at: Position,
+        over: &'t Pipeline,
+        body: &'t [Node],
+        otherwise: &'t [Node],
+        dot: &Value,
+    ) -> Result<Flow> {
+        let value = self.pipeline(over, dot)?;
+        let turns: Box<dyn Iterator<Item = (Value, Value)>> = match &value {
+            Value::Unknown { .. } => return Ok(Flow::On),
+            Value::Nil | Value::Absent(_) => Box::new(std::iter::empty()),
+            Value::Int(count) => Box::new((0..*count).map(|turn| (turn.into(), turn.into()))),
+            Value::List(items, _) => Box::new((0..).map(Value::Int).zip(items.iter().cloned())),
+            Value::Map(map) if !map.is_record() => {
+                Box::new(map.entries().iter().map(|(key, entry)| (Value::Text(key.clone()), entry.clone())))
+            }
+            other => return Err(at.error(format_args!("`range` cannot go over {}", other.sort()))),
+        };
+        let mut turns = turns.peekable();
+        if turns.peek().is_none() {
+            return self.block(otherwise, dot);
+        }
+        for (key, item) in turns {
+            over.targets.iter().rev().zip([item.clone(), key]).for_each(|(name, value)| self.assign(name, value));
+            if self.step(at, |walker| walker.block(body, &item))? == Flow::Break {
+                break;
+            }
+        }
+        Ok(Flow::On)
+    }
+
+    fn include(&mut self, at: Position, name: &str, dot: Value) -> Result<Flow> {
+        let body = self.tree.defined.get(name).ok_or_else(|| at.error("no template of that name is defined"))?;
+        let outer = replace(&mut self.variables, vec![("", dot.clone())]);
+        self.block(body, &dot)?;
+        self.variables = outer;
+        Ok(Flow::On)
+    }
+
+    fn assign(&mut self, name: &str, value: Value) {
+        if let Some((_, slot)) = self.variables.iter_mut().rfind(|(other, _)| *other == name) {
+            *slot = value;
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &'t Pipeline, dot: &Value) -> Result<Value> {
+        let mut piped = None;
+        for Command { head, arguments } in &pipeline.commands {
+            piped = Some(self.operand(head, arguments, piped, dot)?);
+        }
+        let value = piped.unwrap_or_default();
+        for name in &pipeline.targets {
+            if pipeline.declares {
+                self.variables.push((name, value.clone()))
+            } else {
+                self.assign(name, value.clone())
+            }
+        }
+        Ok(value)
+    }
+
+    fn operand(
+        &mut self,
+        operand: &'t Operand,
+        arguments: &'t [Operand],
+        piped: Option<Value>,
+        dot: &Value,
+    ) -> Result<Value> {
+        let Operand { at, term, fields } = operand;
+        self.step(*at, |walker| {
+            let Some((last, path)) = fields.split_last() else { return walker.term(*at, term, arguments, piped, dot) };
+            let mut value = walker.term(*at, term, &[], None, dot)?;
+            for name in path {
+                value = walker.field(*at, &value, name, Vec::new())?;
+            }
+            let arguments = walker.arguments(arguments, piped, dot)?;
+            walker.field(*at, &value, last, arguments)
+        })
+    }
+
+    fn field(&mut self, at: Position, of: &Value, name: &str, arguments: Vec<Value>) -> Result<Value> {
+        functions::field(of, name, Call { run: &mut self.run, arguments, line: at.line }).map_err(|why| at.error(why))
+    }
+
+    fn arguments(&mut self, operands: &'t [Operand], piped: Option<Value>, dot: &Value) -> Result<Vec<Value>> {
+        operands.iter().map(|operand| self.operand(operand, &[], None, dot)).chain(piped.map(Ok)).collect()
+    }
+
+    fn term(
+        &mut self,
+        at: Position,
+        term: &'t Term,
+        arguments: &'t [Operand],
+        piped: Option<Value>,
+        dot: &Value,
+    ) -> Result<Value> {
+        Ok(match term {
+            Term::Literal(Literal::Nil) => Value::Nil,
+            Term::Literal(Literal::Bool(flag)) => Value::Bool(*flag),
+            Term::Literal(Literal::Int(number)) => Value::Int(*number),
+            Term::Literal(Literal::Float(number)) => Value::Float(*number),
+            Term::Literal(Literal::Bytes(bytes)) => {
+                self.run.afford(bytes.len()).map_err(|why| at.error(why))?;
+                bytes.clone().into()
+            }
+            Term::Dot => dot.clone(),
+            Term::Variable(name) => {
+                self.variables.iter().rfind(|(other, _)| other == name).map(|(_, it)| it.clone()).unwrap_or_default()
+            }
+            Term::Group(pipeline) => self.pipeline(pipeline, dot)?,
+            Term::Function(function) => self.call(at, function, arguments, piped, dot)?,
+        })
+    }
+
+    fn call(
+        &mut self,
+        at: Position,
+        function: &Function,
+        operands: &'t [Operand],
+        piped: Option<Value>,
+        dot: &Value,
+    ) -> Result<Value> {
+        match function.body {
+            Body::StopsAt(truth) => {
+                let mut last = Value::Nil;
+                for operand in operands {
+                    last = self.operand(operand, &[], None, dot)?;
+                    if matches!(last, Value::Unknown { .. }) {
+                        return Ok(UNKNOWN);
+                    } else if last.is_true() == truth {
+                        return Ok(last);
+                    }
+                }
+                Ok(piped.unwrap_or(last))
+            }
+            Body::Include => {
+                let mut arguments = self.arguments(operands, piped, dot)?.into_iter();
+                let (name, outer) = (arguments.next().unwrap_or_default(), take(&mut self.output));
+                let before = self.run.missing.len();
+                self.include(at, &name.to_string(), arguments.next().unwrap_or_default())?;
+                let text = replace(&mut self.output, outer);
+                Ok(if self.run.is_unanswered || self.run.missing.len() > before { UNKNOWN } else { text.into() })
+            }
+            _ => {
+                let arguments = self.arguments(operands, piped, dot)?;
+                function.call(Call { run: &mut self.run, arguments, line: at.line }).map_err(|why| at.error(why))
+            }
+        }
+    }
+}

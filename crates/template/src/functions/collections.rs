@@ -1,0 +1,201 @@
+//! Functions on lists and maps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::{ANY, Call, Function, Result, peeks, tests, uses};
+use crate::value::{Kind, Map, Value};
+
+/// How many `/` a key may have to be exploded.
+const PATH_DEPTH_MAX: usize = 64;
+
+pub(super) const ALL: &[Function] = &[
+    tests("contains sprig_has", 2..=2, |call| Ok(has(&call.arguments[1], &call.arguments[0]).into())),
+    tests("in", 2..=2, |call| Ok(has(&call.arguments[0], &call.arguments[1]).into())),
+    tests("containsAll", 2..=2, |call| Ok((!needles(call)?.contains(&false)).into())),
+    tests("containsAny", 2..=2, |call| Ok(needles(call)?.contains(&true).into())),
+    tests("containsNone", 2..=2, |call| Ok((!needles(call)?.contains(&true)).into())),
+    tests("containsNotAll", 2..=2, |call| Ok(needles(call)?.contains(&false).into())),
+    peeks("sprig_empty", 1..=1, |call| Ok(is_empty(&call.arguments[0]).into())),
+    peeks("sprig_default", 1..=2, |call| Ok(first_full(call.arguments.iter().rev()))),
+    peeks("sprig_coalesce", 1..=ANY, |call| Ok(first_full(call.arguments.iter()))),
+    peeks("sprig_ternary", 3..=3, |call| Ok(call.arguments[usize::from(!call.arguments[2].is_true())].clone())),
+    uses("loop sprig_until", 1..=2, |call| match call.arguments.len() {
+        1 => steps(call, 0, call.whole(0)?, 1),
+        _ => steps(call, call.whole(0)?, call.whole(1)?, 1),
+    }),
+    uses("sprig_untilStep", 3..=3, |call| steps(call, call.whole(0)?, call.whole(1)?, call.whole(2)?)),
+    uses("sprig_list sprig_tuple", 0..=ANY, |call| Ok(Value::list(call.arguments.clone()))),
+    peeks("sprig_first", 1..=1, |call| Ok(call.list(0)?.first().cloned().unwrap_or_default())),
+    peeks("sprig_last", 1..=1, |call| Ok(call.list(0)?.last().cloned().unwrap_or_default())),
+    uses("sprig_rest", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().skip(1).cloned()))),
+    uses("sprig_initial", 1..=1, |call| edit(call, |items| drop(items.pop()))),
+    uses("sprig_append sprig_push", 2..=2, |call| edit(call, |items| items.push(call.arguments[1].clone()))),
+    uses("sprig_prepend", 2..=2, |call| edit(call, |items| items.insert(0, call.arguments[1].clone()))),
+    uses("sprig_reverse", 1..=1, |call| edit(call, |items| items.reverse())),
+    uses("sprig_compact", 1..=1, |call| edit(call, |items| items.retain(|item| !is_empty(item)))),
+    uses("sprig_without", 1..=ANY, |call| edit(call, |items| items.retain(|item| !call.arguments[1..].contains(item)))),
+    uses("sprig_sortAlpha", 1..=1, |call| edit(call, |items| items.sort_by_cached_key(Value::to_string))),
+    uses("sprig_toStrings", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().map(Value::to_string)))),
+    uses("sprig_uniq", 1..=1, |call| {
+        let mut seen = BTreeSet::new();
+        edit(call, |items| items.retain(|item| seen.insert((item.sort(), item.to_string()))))
+    }),
+    uses("sprig_concat", 0..=ANY, |call| {
+        Ok(Value::list(
+            (0..call.arguments.len())
+                .map(|nth| call.list(nth))
+                .collect::<Result<Vec<_>>>()?
+                .iter()
+                .flat_map(|it| it.to_vec()),
+        ))
+    }),
+    uses("sprig_dict", 0..=ANY, |call| {
+        Ok(Value::items(
+            call.arguments.chunks(2).map(|pair| (pair[0].to_string(), pair.get(1).cloned().unwrap_or("".into()))),
+        ))
+    }),
+    peeks("sprig_get", 2..=2, |call| Ok(call.map(0)?.entries().get(&call.text(1)?).cloned().unwrap_or("".into()))),
+    peeks("sprig_hasKey", 2..=2, |call| Ok(call.map(0)?.entries().contains_key(&call.text(1)?).into())),
+    uses("sprig_keys", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().keys().cloned().map(Value::Text)))),
+    uses("sprig_values", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().values().cloned()))),
+    uses("sprig_pick", 1..=ANY, |call| select(call, true)),
+    uses("sprig_omit", 1..=ANY, |call| select(call, false)),
+    tests("sprig_dig", 3..=ANY, dig),
+    uses("mergeMap", 2..=2, |call| Ok(merge(&call.map(1)?, &call.map(0)?))),
+    uses("mergeMapWithOverride", 2..=2, |call| Ok(merge(&call.map(0)?, &call.map(1)?))),
+    uses("explode", 1..=1, |call| {
+        explode(call.list(0)?.iter().map(|pair| (get(pair, "Key").to_string(), get(pair, "Value"))).collect(), 0)
+    }),
+    uses("explodeMap", 1..=1, |call| {
+        explode(call.map(0)?.entries().iter().map(|(key, it)| (key.to_string(), it.clone())).collect(), 0)
+    }),
+    uses("byKey", 1..=1, |call| group(call, |pair| below_top(pair).into_iter().collect())),
+    uses("byTag", 1..=1, |call| {
+        group(call, |service| match get(service, "Tags") {
+            Value::List(tags, _) => tags.iter().map(|tag| (tag.to_string(), service.clone())).collect(),
+            _ => Vec::new(),
+        })
+    }),
+    uses("byMeta", 2..=2, |call| {
+        let names = call.text(0)?;
+        call.run.afford(names.len().saturating_mul(call.list(1)?.len()))?;
+        group(call, |service| vec![(meta_key(&names, &get(service, "ServiceMeta")), service.clone())])
+    }),
+];
+
+fn get(of: &Value, name: &str) -> Value {
+    if let Value::Map(map) = of { map.entries().get(name).cloned().unwrap_or_default() } else { Value::Nil }
+}
+
+fn is_empty(value: &Value) -> bool {
+    !value.plain().is_true()
+}
+
+/// Failing that the last, which may be an absent item and so be missed later.
+fn first_full<'a>(mut values: impl Iterator<Item = &'a Value> + Clone) -> Value {
+    let last = values.clone().last();
+    values.find(|value| !is_empty(value)).or(last).cloned().unwrap_or_default()
+}
+
+fn has(haystack: &Value, needle: &Value) -> bool {
+    match (haystack.plain(), needle.plain()) {
+        (Value::List(items, _), _) => items.contains(needle),
+        (Value::Text(text), Value::Text(part)) => text.contains(&**part),
+        _ => false,
+    }
+}
+
+fn needles(call: &mut Call<'_, '_>) -> Result<Vec<bool>> {
+    let needles = call.list(0)?;
+    call.run.spend(needles.len().saturating_mul(call.arguments[1].len().unwrap_or(0)))?;
+    Ok(needles.iter().map(|needle| has(&call.arguments[1], needle)).collect())
+}
+
+fn steps(call: &mut Call<'_, '_>, from: i128, to: i128, step: i128) -> Result {
+    let count = to
+        .saturating_sub(from)
+        .saturating_add(step.saturating_sub(step.signum()))
+        .checked_div(step)
+        .unwrap_or(0)
+        .max(0);
+    call.run.afford(usize::try_from(count).unwrap_or(ANY).saturating_mul(size_of::<Value>()))?;
+    Ok(Value::list((0..count).map(|nth| from.saturating_add(nth.saturating_mul(step)))))
+}
+
+fn edit(call: &Call<'_, '_>, edit: impl FnOnce(&mut Vec<Value>)) -> Result {
+    let mut items = call.list(0)?.to_vec();
+    edit(&mut items);
+    Ok(Value::list(items))
+}
+
+fn select(call: &Call<'_, '_>, keeps_named: bool) -> Result {
+    let names: BTreeSet<_> = call.arguments[1..].iter().map(Value::to_string).collect();
+    Ok(Value::items(
+        call.map(0)?.entries().clone().into_iter().filter(|(key, _)| names.contains(&**key) == keeps_named),
+    ))
+}
+
+fn dig(call: &mut Call<'_, '_>) -> Result {
+    let [path @ .., fallback, top] = &call.arguments[..] else { return Ok(Value::Nil) };
+    let found = path.iter().fold(top.clone(), |value, name| get(&value, &name.to_string()));
+    Ok(if found == Value::Nil { fallback.clone() } else { found })
+}
+
+fn merge(weak: &Rc<Map>, strong: &Rc<Map>) -> Value {
+    let mut merged = weak.entries().clone();
+    for (key, value) in strong.entries() {
+        let value = match (merged.get(key), value) {
+            (Some(Value::Map(weak)), Value::Map(strong)) if !strong.is_record() => merge(weak, strong),
+            _ => value.clone(),
+        };
+        merged.insert(key.clone(), value);
+    }
+    Value::items(merged)
+}
+
+fn explode(pairs: Vec<(String, Value)>, depth: usize) -> Result {
+    let (mut entries, mut folders) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for (key, value) in pairs {
+        match key.split_once('/') {
+            Some((folder, rest)) => folders.entry(folder.to_owned()).or_default().push((rest.to_owned(), value)),
+            None if key.is_empty() => {}
+            None => drop(entries.insert(key, value)),
+        }
+    }
+    for (name, pairs) in folders {
+        if depth == PATH_DEPTH_MAX {
+            return Err(format!("a key is nested deeper than the limit of {PATH_DEPTH_MAX}"));
+        } else if entries.insert(name, explode(pairs, depth + 1)?).is_some() {
+            return Err("a key has both a value and keys below it".into());
+        }
+    }
+    Ok(Value::items(entries))
+}
+
+/// Sorts the items of the last argument under the names that `file` gives each.
+fn group(call: &Call<'_, '_>, file: impl Fn(&Value) -> Vec<(String, Value)>) -> Result {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (name, item) in call.list(call.arguments.len() - 1)?.iter().flat_map(file) {
+        groups.entry(name).or_default().push(item);
+    }
+    let none = Value::list(Vec::<Value>::new());
+    Ok(Map::new(Kind::Zeroed(none), groups.into_iter().map(|(name, items)| (name, Value::list(items)))).into())
+}
+
+fn below_top(pair: &Value) -> Option<(String, Value)> {
+    let (key, Value::Map(fields)) = (get(pair, "Key").to_string(), pair) else { return None };
+    let (top, rest) = key.split_once('/').filter(|(_, rest)| !rest.is_empty())?;
+    let mut fields = Map::clone(fields);
+    fields.insert("Key".into(), rest.into());
+    Some((top.into(), fields.into()))
+}
+
+fn meta_key(names: &str, meta: &Value) -> String {
+    let part = |name: &str| match (name.strip_suffix("|int"), get(meta, name)) {
+        (Some(name), _) => format!("{:05}", get(meta, name).to_string().parse::<i64>().unwrap_or(0)),
+        (None, value) if is_empty(&value) => format!("_no_{name}_"),
+        (None, value) => value.to_string(),
+    };
+    names.split(',').map(part).collect::<Vec<_>>().join("_")
+}

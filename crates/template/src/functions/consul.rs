@@ -1,0 +1,186 @@
+//! Consul's keys and catalog.
+
+use base64::prelude::BASE64_STANDARD;
+use drover_model::input::{ConsulQuery, Input, Topic};
+use serde_json::Value as Json;
+
+use super::encoding::decode;
+use super::strings::strings;
+use super::{ANY, Call, Function, Result, items_of, number_of, sorted_texts, sure_to_be_true, text_of, uses};
+use crate::value::{Kind, Map, Value};
+
+const PARAMETERS: [&str; 4] = ["ns", "partition", "peer", "sameness-group"];
+/// From worst to best.
+const STATUSES: [&str; 4] = ["maintenance", "critical", "warning", "passing"];
+
+pub(super) const ALL: &[Function] = &[
+    uses("key", 1..=1, |call| call.require(input(Topic::Key, &call.text(0)?)?, |_, json| value(&json[0]))),
+    uses("keyExists", 1..=1, |call| {
+        call.read(input(Topic::Key, &call.text(0)?)?, |_, _, json| Ok(json.is_some().into()))
+    }),
+    uses("keyOrDefault", 2..=2, |call| {
+        call.read(input(Topic::Key, &call.text(0)?)?, |call, _, json| {
+            let found = json.map(|json| value(&json[0])).transpose()?;
+            Ok(found.filter(Value::is_true).unwrap_or_else(|| call.arguments[1].clone()))
+        })
+    }),
+    uses("ls", 1..=1, |call| pairs(call, false, false)),
+    uses("safeLs", 1..=1, |call| pairs(call, false, true)),
+    uses("tree", 1..=1, |call| pairs(call, true, false)),
+    uses("safeTree", 1..=1, |call| pairs(call, true, true)),
+    uses("service", 1..=ANY, service),
+    uses("services", 0..=1, |call| {
+        let named =
+            |(name, tags): (&String, _)| Value::record([("Name", name.as_str().into()), ("Tags", sorted_texts(tags))]);
+        let input = input(Topic::Services, &call.optional_text(0)?)?;
+        call.read_list(input, false, |json| json.as_object().into_iter().flatten().map(named).collect())
+    }),
+    uses("nodes", 0..=1, |call| {
+        call.read_list(input(Topic::Nodes, &call.optional_text(0)?)?, false, |json| items_of(json).map(node).collect())
+    }),
+    uses("node", 0..=1, |call| {
+        let found = call.require(input(Topic::Node, &call.optional_text(0)?)?, |_, json| {
+            let services = json["Services"].as_object().into_iter().flatten().map(|(_, service)| node_service(service));
+            Ok(Value::record([("Node", node(&json["Node"])), ("Services", Value::list(services))]))
+        });
+        found.map(sure_to_be_true)
+    }),
+    uses("datacenters", 0..=1, |call| {
+        if call.arguments.first().is_some_and(Value::is_true) {
+            return Err("drover cannot leave out the datacenters that are down".into());
+        }
+        call.require(input(Topic::Datacenters, "")?, |_, json| Ok(sorted_texts(json)))
+    }),
+];
+
+/// Reads `name?parameters@datacenter~near`.
+fn query(topic: Topic, written: &str) -> Result<ConsulQuery> {
+    let (mut name, mut parameters) = (written.trim(), Vec::new());
+    let is_key = matches!(topic, Topic::Key | Topic::Tree);
+    for (mark, parameter) in [('~', "near"), ('@', "dc")].into_iter().skip(is_key.into()) {
+        if let Some((rest, value)) = name.rsplit_once(mark) {
+            name = rest;
+            parameters.push((parameter.to_owned(), value.to_owned()));
+        }
+    }
+    let (name, pairs) = name.split_once('?').unwrap_or((name, ""));
+    for pair in pairs.split('&').filter(|pair| !pair.is_empty()) {
+        let pair = pair.split_once('=').filter(|(parameter, _)| PARAMETERS.contains(parameter));
+        let (parameter, value) = pair.ok_or_else(|| format!("after `?` it takes only {}", PARAMETERS.join(", ")))?;
+        parameters.push((parameter.into(), value.into()));
+    }
+    let name = if topic == Topic::Tree { name.trim_matches('/') } else { name.trim_start_matches('/') };
+    if name.is_empty() && matches!(topic, Topic::Key | Topic::Service) {
+        return Err("the name is empty".into());
+    }
+    Ok(ConsulQuery { topic, name: name.into(), parameters })
+}
+
+fn input(topic: Topic, written: &str) -> Result<Input> {
+    query(topic, written).map(Input::Consul)
+}
+
+fn value(pair: &Json) -> Result {
+    decode(&BASE64_STANDARD, pair["Value"].as_str().unwrap_or_default())
+}
+
+fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
+    let query = query(Topic::Tree, &call.text(0)?)?;
+    let folder = query.name.clone();
+    let pair = |json: &Json| {
+        let path = json["Key"].as_str()?;
+        let key = path.strip_prefix(&folder)?.trim_start_matches('/');
+        let fields = [
+            ("Path", path.into()),
+            ("Key", key.into()),
+            ("Value", value(json).ok()?),
+            ("Session", text_of(&json["Session"])),
+        ];
+        let numbers = ["CreateIndex", "ModifyIndex", "LockIndex", "Flags"].map(|name| (name, number_of(&json[name])));
+        let is_listed = !key.is_empty() && !key.ends_with('/') && (is_deep || !key.contains('/'));
+        is_listed.then(|| Value::record(fields.into_iter().chain(numbers)))
+    };
+    call.read_list(Input::Consul(query), safe, |json| items_of(json).filter_map(pair).collect())
+}
+
+/// Tags and health are sifted here, so that all who ask for one service share one watch.
+fn service(call: &mut Call<'_, '_>) -> Result {
+    let written = (0..call.arguments.len()).map(|nth| call.text(nth)).collect::<Result<Vec<_>>>()?.join("|");
+    let (written, wanted) = written.split_once('|').unwrap_or((&written, "passing"));
+    let wanted: Vec<_> = wanted.split([',', '|']).map(str::trim).collect();
+    if !wanted.iter().all(|status| *status == "any" || STATUSES.contains(status)) {
+        return Err(format!("after `|` it takes only any, {}", STATUSES.join(", ")));
+    }
+    let mut query = query(Topic::Service, written)?;
+    let tag = query.name.rfind('.').map(|dot| query.name.drain(..=dot).take(dot).collect::<String>());
+    let is_by_distance = query.parameters.iter().any(|(name, _)| name == "near");
+    call.read_list(Input::Consul(query), false, |json| {
+        let has_tag =
+            |it: &&Json| tag.as_ref().is_none_or(|tag| items_of(&it["Service"]["Tags"]).any(|own| own == tag));
+        let is_wanted = |it: &&Json| wanted.contains(&"any") || wanted.contains(&status(it));
+        let mut found: Vec<_> = items_of(json).filter(has_tag).filter(is_wanted).collect();
+        if !is_by_distance {
+            found.sort_by_key(|it| (it["Node"]["Node"].as_str(), it["Service"]["ID"].as_str()));
+        }
+        found.into_iter().map(instance).collect()
+    })
+}
+
+fn status(instance: &Json) -> &'static str {
+    let is_maintenance = |id: &str| id.starts_with("_node_maintenance") || id.starts_with("_service_maintenance");
+    let has = |status: &str, check: &Json| match check["CheckID"].as_str() {
+        Some(id) if is_maintenance(id) => status == "maintenance",
+        _ => check["Status"] == status,
+    };
+    STATUSES
+        .into_iter()
+        .find(|status| items_of(&instance["Checks"]).any(|check| has(status, check)))
+        .unwrap_or("passing")
+}
+
+fn texts(json: &Json) -> Value {
+    strings(json.as_object().into_iter().flatten().filter_map(|(key, text)| Some((key.as_str(), text.as_str()?))))
+}
+
+fn instance(json: &Json) -> Value {
+    let (node, service) = (&json["Node"], &json["Service"]);
+    let address =
+        Some(text_of(&service["Address"])).filter(Value::is_true).unwrap_or_else(|| text_of(&node["Address"]));
+    let place =
+        |json: &Json| Value::record([("Address", text_of(&json["Address"])), ("Port", number_of(&json["Port"]))]);
+    let places =
+        service["TaggedAddresses"].as_object().into_iter().flatten().map(|(tag, it)| (tag.as_str(), place(it)));
+    let check = |json: &Json| {
+        Value::record(
+            ["Node", "CheckID", "Name", "Status", "Notes", "Output", "ServiceID"].map(|it| (it, text_of(&json[it]))),
+        )
+    };
+    Value::record([
+        ("Node", text_of(&node["Node"])),
+        ("NodeID", text_of(&node["ID"])),
+        ("NodeAddress", text_of(&node["Address"])),
+        ("NodeTaggedAddresses", texts(&node["TaggedAddresses"])),
+        ("NodeMeta", texts(&node["Meta"])),
+        ("ServiceMeta", texts(&service["Meta"])),
+        ("ServiceTaggedAddresses", Map::new(Kind::Items(None), places).into()),
+        ("Address", address),
+        ("ID", text_of(&service["ID"])),
+        ("Name", text_of(&service["Service"])),
+        ("Tags", sorted_texts(&service["Tags"])),
+        ("Checks", Value::list(items_of(&json["Checks"]).map(check))),
+        ("Status", status(json).into()),
+        ("Port", number_of(&service["Port"])),
+        ("Weights", Value::record(["Passing", "Warning"].map(|name| (name, number_of(&service["Weights"][name]))))),
+    ])
+}
+
+fn node(json: &Json) -> Value {
+    let names = ["ID", "Node", "Address", "Datacenter"].map(|name| (name, text_of(&json[name])));
+    Value::record(names.into_iter().chain(["TaggedAddresses", "Meta"].map(|name| (name, texts(&json[name])))))
+}
+
+fn node_service(json: &Json) -> Value {
+    let others =
+        [("Tags", sorted_texts(&json["Tags"])), ("Meta", texts(&json["Meta"])), ("Port", number_of(&json["Port"]))];
+    Value::record(["ID", "Service", "Address"].map(|name| (name, text_of(&json[name]))).into_iter().chain(others))
+}

@@ -1,0 +1,66 @@
+//! The clock, and Go's layouts for times. All times are in UTC.
+
+use jiff::Timestamp;
+
+use super::{Call, Function, Result, uses};
+use crate::value::Value;
+
+/// The parts of Go's reference time, longer ones first, and what `strftime` calls them.
+#[rustfmt::skip]
+const PARTS: [(&str, &str); 33] = [
+    ("January", "%B"), ("Jan", "%b"), ("Monday", "%A"), ("Mon", "%a"), ("MST", "UTC"), ("2006", "%Y"),
+    ("Z07:00", "Z"), ("Z0700", "Z"), ("Z07", "Z"), ("-07:00", "+00:00"), ("-0700", "+0000"), ("-07", "+00"),
+    (".000000000", ".%9f"), (".000000", ".%6f"), (".000", ".%3f"), (".999999999", "%.f"), ("002", "%j"),
+    ("01", "%m"), ("02", "%d"), ("03", "%I"), ("04", "%M"), ("05", "%S"), ("06", "%y"), ("15", "%H"),
+    ("_2006", "_%Y"), ("_2", "%e"), ("1", "%-m"), ("2", "%-d"), ("3", "%-I"), ("4", "%-M"), ("5", "%-S"),
+    ("PM", "%p"), ("pm", "%P"),
+];
+
+pub(super) const ALL: &[Function] = &[
+    uses("timestamp", 0..=1, |call| match &*call.optional_text(0)? {
+        "" => format(now(call), "2006-01-02T15:04:05Z07:00"),
+        "unix" => Ok(now(call).as_second().to_string().into()),
+        layout => format(now(call), layout),
+    }),
+    uses("sprig_now", 0..=0, |call| Ok(Value::Time(now(call)))),
+    uses("sprig_date", 2..=2, |call| format(time(call, 1)?, &call.text(0)?)),
+    uses("sprig_unixEpoch", 1..=1, |call| Ok(time(call, 0)?.as_second().to_string().into())),
+];
+
+fn now(call: &Call<'_, '_>) -> Timestamp {
+    from_nanos(call.run.world.now().0)
+}
+
+pub(super) fn from_nanos(nanos: i64) -> Timestamp {
+    Timestamp::from_nanosecond(nanos.into()).unwrap_or_default()
+}
+
+fn time(call: &Call<'_, '_>, position: usize) -> Result<Timestamp> {
+    match &call.arguments[position] {
+        Value::Time(time) => Ok(*time),
+        other => (other.whole().and_then(|seconds| Timestamp::from_second(seconds.try_into().ok()?).ok()))
+            .ok_or_else(|| call.wrong(position, "a time")),
+    }
+}
+
+fn format(time: Timestamp, mut layout: &str) -> Result {
+    let mut text = String::new();
+    while let Some(first) = layout.chars().next() {
+        let part = PARTS.iter().find(|(part, _)| layout.starts_with(part));
+        text += &part.map_or_else(|| first.to_string(), |(_, directive)| time.strftime(directive).to_string());
+        layout = &layout[part.map_or(first.len_utf8(), |(part, _)| part.len())..];
+    }
+    Ok(text.into())
+}
+
+/// A method of the time that is the first argument.
+pub(super) fn method(name: &str) -> Option<&'static Function> {
+    const METHODS: &[Function] = &[
+        uses("Time UTC", 1..=1, |call| Ok(call.arguments[0].clone())),
+        uses("Format", 2..=2, |call| format(time(call, 0)?, &call.text(1)?)),
+        uses("Unix", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_second().into()))),
+        uses("UnixMilli", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_millisecond().into()))),
+        uses("UnixNano", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_nanosecond()))),
+    ];
+    METHODS.iter().find(|method| method.is_called(name))
+}

@@ -1,0 +1,97 @@
+//! A template's text to its tree.
+
+mod lex;
+mod parse;
+
+use std::collections::BTreeMap;
+
+pub(crate) use self::parse::parse;
+use crate::Error;
+use crate::functions::Function;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Position {
+    pub(crate) fn error(self, message: impl ToString) -> Error {
+        Error { line: self.line, column: self.column, message: message.to_string() }
+    }
+}
+
+pub(crate) struct Tree {
+    pub body: Vec<Node>,
+    pub defined: BTreeMap<String, Vec<Node>>,
+}
+
+pub(crate) struct Node {
+    pub at: Position,
+    pub kind: Kind,
+}
+
+pub(crate) enum Kind {
+    Text(String),
+    Action(Pipeline),
+    /// `if` or `with`, and each `else if` or `else with` that follows.
+    Choice {
+        branches: Vec<Branch>,
+        otherwise: Vec<Node>,
+    },
+    Range {
+        over: Pipeline,
+        body: Vec<Node>,
+        otherwise: Vec<Node>,
+    },
+    Include {
+        name: String,
+        dot: Option<Pipeline>,
+    },
+    Break,
+    Continue,
+}
+
+pub(crate) struct Branch {
+    /// Whether it is a `with`.
+    pub sets_dot: bool,
+    pub test: Pipeline,
+    pub body: Vec<Node>,
+}
+
+pub(crate) struct Pipeline {
+    /// The variables that take its value.
+    pub targets: Vec<String>,
+    /// `:=` rather than `=`.
+    pub declares: bool,
+    pub commands: Vec<Command>,
+}
+
+pub(crate) struct Command {
+    pub head: Operand,
+    pub arguments: Vec<Operand>,
+}
+
+pub(crate) struct Operand {
+    pub at: Position,
+    pub term: Term,
+    /// The `.Field`s that follow it.
+    pub fields: Vec<String>,
+}
+
+pub(crate) enum Term {
+    Literal(Literal),
+    Dot,
+    Variable(String),
+    Function(&'static Function),
+    Group(Pipeline),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Literal {
+    Nil,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Bytes(Vec<u8>),
+}
