@@ -8,6 +8,7 @@ mod files;
 mod http;
 mod server;
 mod simulate;
+mod socket;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -135,6 +136,9 @@ impl Parts {
         let api = Api::new(api_config(&settings, started.as_ref()), backend.clone());
         if let Some(address) = settings.dns {
             dns::serve(address, backend.clone(), &mut tasks).await?;
+        }
+        if let Some(path) = &settings.fleet_socket {
+            tasks.spawn(socket::serve(socket::listen(path).await?, api.clone()));
         }
         http::serve(listeners, &settings, &api, backend, data, &mut tasks)?;
         let server = started.map(|started| {

@@ -6,6 +6,7 @@ mod client;
 mod eval;
 mod find;
 mod flags;
+mod fleet;
 mod follow;
 mod job;
 mod namespace;
@@ -70,6 +71,8 @@ enum Command {
     /// Submit, inspect and stop jobs
     #[command(subcommand)]
     Job(job::Command),
+    /// Run fleet's unit files, with fleetctl's verbs
+    Fleet(fleet::Fleet),
     /// Look into the running copies of a job
     #[command(subcommand)]
     Alloc(alloc::Command),
@@ -137,6 +140,7 @@ impl Command {
             Self::Status(command) => command.run(cx),
             Self::Why(command) => command.run(cx),
             Self::Job(command) => command.run(cx),
+            Self::Fleet(command) => command.run(cx),
             Self::Alloc(command) => command.run(cx),
             Self::Node(command) => command.run(cx),
             Self::Eval(command) => command.run(cx),
@@ -191,7 +195,7 @@ struct Reported;
 
 pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
     let grammar = Cli::command();
-    let line = flags::translate(&grammar, arguments);
+    let line = flags::translate(&grammar, fleet::by_link_name(arguments));
     let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
     let cli = match grammar.try_get_matches_from(line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,

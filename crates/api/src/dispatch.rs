@@ -10,7 +10,7 @@ use drover_server::Server;
 use tokio::time::{Instant, sleep};
 
 use crate::context::{Context, Rule};
-use crate::endpoints::{self, tokens};
+use crate::endpoints::{self, fleet, tokens};
 use crate::error::{Error, Result};
 use crate::guard::{self, Provenance};
 use crate::request::Request;
@@ -29,7 +29,9 @@ impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
         let (head, body) = request.into_parts();
         let provenance = Provenance::of(&head.headers, peer, &self.0.config, self.server().is_some(), self.node());
-        self.dispatch(Request::new(head, body, provenance), peer).await.into_response()
+        let refusal =
+            if fleet::below_prefix(head.uri.path()).is_some() { fleet::refusal } else { Error::into_response };
+        self.dispatch(Request::new(head, body, provenance), peer).await.unwrap_or_else(refusal)
     }
 
     async fn dispatch(&self, mut request: Request, peer: Peer) -> Result<Response> {
@@ -40,7 +42,7 @@ impl Api {
         if request.text("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
             return Err(query::no_list());
         }
-        let is_direct = matches!(peer, Peer::Direct { .. });
+        let is_direct = matches!(peer, Peer::Direct { .. } | Peer::Socket);
         if is_direct
             && request.provenance.servers_machine
             && matches!(route.rule, Rule::WithTokens(Rule::ServersMachine))

@@ -33,6 +33,8 @@ pub struct Settings {
     /// The user's own certificate for HTTPS, in place of one from the cluster's authority.
     pub certificate: Option<Certificate>,
     pub http_allowed_hosts: Vec<String>,
+    /// A Unix socket at which the API is served too.
+    pub fleet_socket: Option<PathBuf>,
     /// With 0 there is no limit.
     pub http_connections_per_client: usize,
     pub acl: Acl,
@@ -81,6 +83,7 @@ pub(crate) struct Draft {
     cert_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
     allowed_hosts: Vec<String>,
+    fleet_socket: Option<PathBuf>,
     connections_per_client: usize,
     acl: Option<bool>,
     token_lifetime_min: Duration,
@@ -116,6 +119,7 @@ impl Draft {
             cert_file: None,
             key_file: None,
             allowed_hosts: Vec::new(),
+            fleet_socket: None,
             connections_per_client: 100,
             acl: None,
             token_lifetime_min: Duration::from_mins(1),
@@ -137,6 +141,7 @@ impl Draft {
         file.set_with("log_level", &mut self.log_level, |node| one_of(node, &LOG_LEVELS));
         self.addresses.read(file, host);
         self.allowed_hosts.extend(file.get("http_allowed_hosts", Vec::<String>::from_node).unwrap_or_default());
+        file.set("fleet_socket", &mut self.fleet_socket);
         file.block("tls", |tls| self.read_tls(tls));
         file.block("acl", |acl| {
             acl.set_safeguard("enabled", &mut self.acl);
@@ -203,6 +208,7 @@ impl Draft {
                 .zip(self.key_file)
                 .map(|(cert_file, key_file)| Certificate { cert_file, key_file }),
             http_allowed_hosts: self.allowed_hosts,
+            fleet_socket: self.fleet_socket,
             http_connections_per_client: self.connections_per_client,
             acl: Acl {
                 enabled: self.acl.unwrap_or(true),

@@ -2,6 +2,8 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use ureq::http::Uri;
 use super::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const UNIX: &str = "unix://";
 
 #[derive(Debug)]
 pub(super) struct Endpoint {
@@ -28,6 +31,10 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub(super) fn new(address: &str, trust: &Trust) -> Result<Self> {
         const EXAMPLE: &str = "the agent's address should look like http://127.0.0.1:4646";
+        if address.trim().starts_with(UNIX) {
+            let host = "localhost".to_owned();
+            return Ok(Self { url: address.trim().into(), base: host.clone(), host, port: 0, tls: None });
+        }
         let uri: Uri = address.trim().parse().context(EXAMPLE)?;
         let (scheme, default_port) = match uri.scheme_str() {
             Some("http") => ("http", 80),
@@ -45,6 +52,10 @@ impl Endpoint {
     }
 
     pub(super) fn connect(&self) -> io::Result<Stream> {
+        if let Some(path) = self.url.strip_prefix(UNIX) {
+            // Reading, writing and time-outs are the same calls for both kinds of socket.
+            return Ok(Stream::Plain(OwnedFd::from(UnixStream::connect(path)?).into()));
+        }
         let mut attempt = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in (self.host.as_str(), self.port).to_socket_addrs()? {
             attempt = attempt.or_else(|_: io::Error| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
@@ -129,7 +140,7 @@ mod tests {
     fn an_address_is_read_as_typed_and_never_guessed_at() {
         assert_eq!(url(" http://[::1]:4646/ ").as_deref(), Some("http://[::1]:4646"));
         assert_eq!(url("http://localhost/under/").as_deref(), Some("http://localhost:80/under"));
-        for unclear in ["localhost:4646", "http://localhost:99999", "http://me:pass@localhost", "unix:///a.sock"] {
+        for unclear in ["localhost:4646", "http://localhost:99999", "http://me:pass@localhost", "ftp://localhost"] {
             assert_eq!(url(unclear), None, "{unclear}");
         }
     }

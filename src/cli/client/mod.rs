@@ -1,6 +1,7 @@
 //! Requests to an agent's HTTP API.
 
 mod endpoint;
+mod fleet;
 pub(super) mod saved_token;
 mod tls;
 mod transport;
@@ -21,6 +22,7 @@ use ureq::http::{HeaderValue, Method, Response, StatusCode};
 use ureq::unversioned::resolver::DefaultResolver;
 
 pub(super) use endpoint::Stream;
+pub(super) use fleet::FleetConnection;
 
 use super::variable;
 use endpoint::Endpoint;
@@ -43,7 +45,7 @@ pub(super) fn escaped(text: &impl Display) -> String {
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Connection {
     /// The agent's API [env: DROVER_ADDR] [default: http://127.0.0.1:4646]
@@ -143,7 +145,10 @@ impl Client {
     }
 
     fn refusal(status: StatusCode, body: &[u8]) -> anyhow::Error {
-        let said = String::from_utf8_lossy(body).trim().to_owned();
+        let of_fleet = serde_json::from_slice(body)
+            .ok()
+            .and_then(|json: Value| Some(json["error"]["message"].as_str()?.to_owned()));
+        let said = of_fleet.unwrap_or_else(|| String::from_utf8_lossy(body).trim().to_owned());
         let message = if said.is_empty() { format!("the agent answered {status}") } else { said };
         Refusal { status, message }.into()
     }

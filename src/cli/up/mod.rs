@@ -13,13 +13,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use drover_model::job::UnitState;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Job};
 use drover_settings::Request;
+use drover_unit::UnitName;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::client::{Client, DEFAULT_ADDRESS, path};
+use super::fleet::Local;
 use super::job::{Checks, JobFile, Reading};
 use super::output::DIM;
 use super::records::{self, Node};
@@ -33,7 +36,7 @@ const STOP_WATCH_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(super) struct Up {
-    /// The job files
+    /// The job files, and unit files or instances of templates
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// An agent's settings file, for such things as the node's meta
@@ -50,13 +53,15 @@ enum Ending {
 }
 
 impl Up {
-    pub(super) fn run(self, cx: &Context) -> Outcome {
+    pub(super) fn run(mut self, cx: &Context) -> Outcome {
+        let units = self.files.extract_if(.., |path| UnitName::has_type(&path.to_string_lossy()));
+        let units = units.map(|path| Local::read(&path)).collect::<Result<Vec<_>>>()?;
         let files = self.read(cx)?;
         let claim = claim_usual_port();
         let port = if claim.is_some() { USUAL_PORT } else { 0 };
         let request = Request {
             dev: true,
-            texts: vec![settings_for(&files[0].job, port)],
+            texts: vec![settings_for(files.first().map_or(&Job::default(), |file| &file.job), port)],
             paths: self.config,
             flags: Vec::new(),
         };
@@ -67,7 +72,7 @@ impl Up {
         let (sender, endings) = sync_channel(1);
         forward_signals(sender.clone())?;
         let mut agent = Agent::start(settings)?;
-        let outcome = supervise(cx, &mut agent, files, sender, &endings);
+        let outcome = supervise(cx, &mut agent, files, &units, sender, &endings);
         agent.stop();
         outcome
     }
@@ -120,6 +125,7 @@ fn supervise(
     cx: &Context,
     agent: &mut Agent,
     files: Vec<JobFile>,
+    units: &[Local],
     sender: SyncSender<Ending>,
     endings: &Receiver<Ending>,
 ) -> Outcome {
@@ -132,7 +138,10 @@ fn supervise(
     for file in &files {
         submit(&client, file)?;
     }
-    let only_batch = files.iter().all(|file| file.job.kind.is_batch());
+    for local in units {
+        local.store(&client, if local.unit.name.is_template() { UnitState::Inactive } else { UnitState::Launched })?;
+    }
+    let only_batch = units.is_empty() && files.iter().all(|file| file.job.kind.is_batch());
     watch::start(cx, client.clone(), sender);
     match endings.recv()? {
         Ending::Result(outcome) => outcome,

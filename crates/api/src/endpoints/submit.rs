@@ -169,7 +169,7 @@ fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Comm
     Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
 }
 
-fn check_open(cx: &Context) -> Result<()> {
+pub(super) fn check_open(cx: &Context) -> Result<()> {
     if cx.state.scheduler_config().reject_job_registration && !(cx.api.0.config.tokens && cx.caller.is_management) {
         return Err(Error::denied("job registration is off: see `drover operator scheduler get-config`"));
     }
