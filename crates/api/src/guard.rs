@@ -1,277 +1,144 @@
-//! Submitting jobs: reading, checking, planning, running and stopping them.
+//! Where a request comes from: the checks against web pages, and what a relaying agent says of its caller.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::net::IpAddr;
 
-use axum::http::StatusCode;
-use axum::response::Response;
-use drover_hcl::Colour;
-use drover_jobspec::Options;
-use drover_model::acl::Capability;
-use drover_model::job::{self, Problem};
-use drover_model::version::Source;
-use drover_model::{DEFAULT_NAMESPACE, EvalId, Index, Job};
-use drover_state::{Command, State};
-use serde_json::{Value, json};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use drover_model::{Index, NodeId};
+use serde::{Deserialize, Serialize};
 
-use crate::answer::off_thread;
-use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::fields::Fields;
-use crate::views::alloc::{AllocStub, Extras};
-use crate::views::eval::Waiting;
-use crate::views::job::UpdatesView;
+use crate::{Config, Peer};
 
-/// A larger file is not kept beside its job.
-const SOURCE_BYTES_MAX: usize = 1 << 20;
+/// Carries a [`Provenance`] between agents. From anybody else it counts for nothing.
+pub(crate) const PROVENANCE: HeaderName = HeaderName::from_static("x-drover-provenance");
 
-/// A job from a request's body, that the caller may submit. Without errors among `problems`, it can be run.
-struct Submitted {
-    job: Job,
-    source: Option<Arc<Source>>,
-    problems: Vec<Problem>,
-    notes: Vec<String>,
+const PROXY_HEADERS: [&str; 6] =
+    ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
+
+/// What only the agent that took a request can know about it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Provenance {
+    /// Whether its `Host` is one that a stranger's DNS cannot have pointed at the agent.
+    pub known_host: bool,
+    /// Whether it came straight from a server's own machine.
+    pub servers_machine: bool,
+    /// What the reset file on that machine says. It is read for a bootstrap only.
+    pub reset: Option<Index>,
+    /// The agent's own node.
+    pub node: Option<NodeId>,
 }
 
-impl Submitted {
-    /// The inner error is for a job that cannot even be read.
-    fn read(cx: &Context, fields: &mut Fields, capability: Capability) -> Result<Result<Self, Vec<Problem>>> {
-        let json: Value = fields.required("Job")?;
-        if let Some(problem) = drover_jobspec::stopped(&json) {
-            return Err(refusal(&[problem]));
-        }
-        let mut job = match drover_jobspec::from_json(&json) {
-            Ok(job) => job,
-            Err(problems) => return Ok(Err(problems)),
-        };
-        if !cx.subject.is_empty() && cx.subject != job.id {
-            return Err(Error::invalid(format_args!(
-                "the job's ID is {:?}, but the path says {:?}",
-                job.id, cx.subject
-            )));
-        }
-        let mut notes = Vec::new();
-        let source = fields.object("Submission", |fields| source(&job, fields, &mut notes))?.map(Arc::new);
-        job.namespace = namespace(cx, &job, fields.text("Namespace")?)?;
-        cx.require(capability, &job.namespace)?;
-        cx.api.check_region(job.region.as_deref().unwrap_or_default())?;
-        job.region = Some(cx.api.0.config.region.clone());
-        Ok(Ok(Self { problems: job::admit(&job), job, source, notes }))
-    }
-
-    /// The same, or else an error that lists all that is wrong with it.
-    fn runnable(cx: &Context, fields: &mut Fields) -> Result<Self> {
-        let submitted = Self::read(cx, fields, Capability::SubmitJob)?.map_err(|problems| refusal(&problems))?;
-        // Sentinel's policies are what this overrides, and there are none.
-        fields.take::<bool>("PolicyOverride")?;
-        if submitted.problems.iter().any(Problem::is_error) {
-            return Err(refusal(&submitted.problems));
-        }
-        drover_scheduler::admit(&cx.state, &submitted.job).map_err(Error::invalid)?;
-        Ok(submitted)
-    }
-
-    fn warnings(&self) -> String {
-        let warnings = self.problems.iter().filter(|problem| !problem.is_error()).map(Problem::to_string);
-        warnings.chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("\n")
-    }
-}
-
-fn errors(problems: &[Problem]) -> Vec<String> {
-    problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect()
-}
-
-fn refusal(problems: &[Problem]) -> Error {
-    Error::invalid(errors(problems).join("\n"))
-}
-
-/// The job and the request may each name it. `default` is what both say when they do not.
-fn namespace(cx: &Context, job: &Job, in_body: Option<String>) -> Result<String> {
-    match (job.namespace.as_str(), cx.text("namespace").or(in_body.as_deref()).unwrap_or(DEFAULT_NAMESPACE)) {
-        (DEFAULT_NAMESPACE, name) | (name, DEFAULT_NAMESPACE) => Ok(name.to_owned()),
-        (own, asked) if own == asked => Ok(own.to_owned()),
-        (own, asked) => {
-            Err(Error::invalid(format_args!("the job is in namespace {own:?}, but the request says {asked:?}")))
-        }
-    }
-}
-
-fn options(flags: &BTreeMap<String, String>, file: &str) -> Options<'static> {
-    let var_files = (!file.is_empty()).then(|| ("Variables".to_owned(), file.to_owned()));
-    Options {
-        vars: flags.clone().into_iter().collect(),
-        var_files: var_files.into_iter().collect(),
-        ..Options::default()
-    }
-}
-
-fn source(job: &Job, fields: &mut Fields, notes: &mut Vec<String>) -> Result<Source> {
-    let (text, variables): (String, String) = (fields.take("Source")?, fields.take("Variables")?);
-    let (format, variable_flags): (String, BTreeMap<String, String>) =
-        (fields.take("Format")?, fields.take("VariableFlags")?);
-    let (name, lines) = (fields.text("Name")?, fields.optional("Lines")?);
-    let flag_bytes: usize = variable_flags.iter().map(|(name, value)| name.len() + value.len()).sum();
-    if text.len() + variables.len() + format.len() + flag_bytes > SOURCE_BYTES_MAX {
-        notes.push(format!("The job's file is over {} MiB, so its text is not kept.", SOURCE_BYTES_MAX >> 20));
-        return Ok(Source { lines: lines.unwrap_or_default(), ..Source::default() });
-    }
-    let lines = lines.unwrap_or_else(|| {
-        let options = Options { lenient: true, ..options(&variable_flags, &variables) };
-        drover_jobspec::source_map(job, name.as_deref().unwrap_or(&job.id), &text, &options)
-    });
-    Ok(Source { text, format, variable_flags, variables, lines })
-}
-
-/// Carries over from the stored job what the request asks to keep.
-fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
-    for group in &mut job.groups {
-        let Some(old) = stored.group(&group.name) else { continue };
-        if counts {
-            group.count = old.count;
-        }
-        for task in group.tasks.iter_mut().filter(|_| resources) {
-            if let Some(old) = old.task(&task.name) {
-                task.resources = old.resources.clone();
+impl Provenance {
+    pub(crate) fn of(headers: &HeaderMap, peer: Peer, config: &Config, is_server: bool, node: Option<NodeId>) -> Self {
+        let relayed = || headers.get(PROVENANCE).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
+        match peer {
+            Peer::Server => relayed().unwrap_or_default(),
+            Peer::Client => Self { servers_machine: false, reset: None, ..relayed().unwrap_or_default() },
+            // No web page can reach a socket, so its `Host` does not matter.
+            Peer::Socket => Self { known_host: true, node, ..Self::default() },
+            Peer::Direct { remote, local } => {
+                let known_host = headers.get(header::HOST).is_none_or(|host| is_known_host(host, config));
+                let remote = remote.ip().to_canonical();
+                let same_machine = remote.is_loopback() || remote == local.ip().to_canonical();
+                let proxied = PROXY_HEADERS.iter().any(|&name| headers.contains_key(name));
+                Self {
+                    known_host,
+                    servers_machine: is_server && same_machine && known_host && !proxied,
+                    reset: None,
+                    node,
+                }
             }
         }
     }
-}
 
-/// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
-fn ended_already(cx: &Context, job: &Job) -> Option<String> {
-    let stored = cx.state.job(&job.key())?;
-    if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
-        return None;
+    pub(crate) fn header(&self) -> Result<HeaderValue> {
+        HeaderValue::try_from(serde_json::to_vec(self).map_err(Error::internal)?).map_err(Error::internal)
     }
-    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, cx.server.now()).ok()?;
-    let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
-    let id = &job.id;
-    starts_nothing
-        .then(|| format!("{id} has ended already, and is not run again. For that, first `drover job stop {id}`."))
 }
 
-fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Command, String)> {
-    let mut submitted = Submitted::runnable(cx, fields)?;
-    let index: Index = fields.take("JobModifyIndex")?;
-    let mut expected = fields.take::<bool>("EnforceIndex")?.then_some(index);
-    let (counts, resources) = (fields.take("PreserveCounts")?, fields.take("PreserveResources")?);
-    if let Some(stored) = cx.state.job(&submitted.job.key()).filter(|_| counts || resources) {
-        preserve(&mut submitted.job, stored.job(), counts, resources);
-        // What was carried over must still be current when the job is stored, and must suit the new job.
-        expected.get_or_insert(stored.current.submitted.index);
-        submitted.problems = job::admit(&submitted.job);
-        if submitted.problems.iter().any(Problem::is_error) {
-            return Err(refusal(&submitted.problems));
-        }
+fn is_known_host(host: &HeaderValue, config: &Config) -> bool {
+    let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
+    let host = authority.host().trim_end_matches('.');
+    let mut names = config.allowed_hosts.iter().map(String::as_str).chain(["localhost", &config.name]);
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
+}
+
+/// Refuses what a page of another site sends, and with tokens off what it could send under a name of its own.
+pub(crate) fn check(headers: &HeaderMap, provenance: &Provenance, config: &Config) -> Result<()> {
+    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
+    let host = text(header::HOST).unwrap_or_default();
+    if let Some(origin) = text(header::ORIGIN).filter(|origin| !is_same_site(origin, &host)) {
+        return Err(Error::denied(format_args!("a page from {origin:?} may not call the API at {host:?}")));
     }
-    submitted.notes.extend(ended_already(cx, &submitted.job));
-    let warnings = submitted.warnings();
-    Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
-}
-
-pub(super) fn check_open(cx: &Context) -> Result<()> {
-    if cx.state.scheduler_config().reject_job_registration && !(cx.api.0.config.tokens && cx.caller.is_management) {
-        return Err(Error::denied("job registration is off: see `drover operator scheduler get-config`"));
+    if !config.tokens && !provenance.known_host {
+        return Err(Error::denied(format_args!(
+            "tokens are off, and the host {host:?} is not among this agent's `http_allowed_hosts`"
+        )));
     }
     Ok(())
 }
 
-fn receipt(state: &State, eval: EvalId, warnings: &str) -> Value {
-    let record = state.eval(eval).and_then(|eval| state.job(&eval.job));
-    json!({
-        "EvalID": eval,
-        "EvalCreateIndex": state.index(),
-        "JobModifyIndex": record.map_or(state.index(), |record| record.current.submitted.index),
-        "Index": state.index(),
-        "Warnings": warnings,
-    })
+fn is_same_site(origin: &str, host: &str) -> bool {
+    let (site, usual_port) = match origin.split_once("://") {
+        Some(("http", site)) => (site, ":80"),
+        Some(("https", site)) => (site, ":443"),
+        _ => return false,
+    };
+    site.trim_end_matches(usual_port) == host.trim_end_matches(usual_port)
 }
 
-pub(super) async fn register(cx: Context) -> Result<Response> {
-    check_open(&cx)?;
-    let eval = cx.new_eval();
-    let (cx, (command, warnings)) = cx.digest(move |cx, fields| registration(cx, fields, eval)).await?;
-    let stored = cx.write(command, |state| cx.json(receipt(state, eval, &warnings))).await;
-    // Nomad's command line knows a failed check by these words.
-    stored.map_err(|error| match error.status {
-        StatusCode::CONFLICT => Error::new(error.status, format_args!("Enforcing job modify index: {error}")),
-        _ => error,
-    })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Has the job planned again, as it is.
-pub(super) async fn evaluate(cx: Context) -> Result<Response> {
-    cx.fields().await?.read(|fields| fields.name("JobID", &cx.subject))?;
-    let (current, eval) = (&cx.record()?.current, cx.new_eval());
-    if current.stopped {
-        return Err(Error::invalid(format_args!("job {} is stopped", cx.job())));
+    fn direct(remote: &str) -> Peer {
+        Peer::Direct { remote: remote.parse().unwrap(), local: "10.0.0.5:4646".parse().unwrap() }
     }
-    let command =
-        Command::RegisterJob { job: current.job.clone(), source: None, expected: Some(current.submitted.index), eval };
-    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
-}
 
-pub(super) async fn stop(cx: Context) -> Result<Response> {
-    let (job, purge, eval) = (cx.job(), cx.flag("purge")?, cx.new_eval());
-    if cx.state.job(&job).is_none() {
-        return cx.json(json!({ "EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, "Index": cx.state.index() }));
+    fn config(tokens: bool) -> Config {
+        Config { name: "oak".into(), allowed_hosts: vec!["jobs.example".into()], tokens, ..Config::default() }
     }
-    let command = Command::StopJob { job, purge, skip_delays: cx.flag("no_shutdown_delay")?, eval };
-    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
-}
 
-pub(super) async fn plan(cx: Context) -> Result<Response> {
-    Ok(cx.digest(show_plan).await?.1)
-}
-
-fn show_plan(cx: &Context, fields: &mut Fields) -> Result<Response> {
-    let submitted = Submitted::runnable(cx, fields)?;
-    let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
-    let stored = cx.state.job(&job.key());
-    let preview = drover_scheduler::preview(&cx.state, &job, submitted.source, cx.server.now())?;
-    let updates: BTreeMap<_, _> =
-        preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
-
-    let mut diff = fields.take::<bool>("Diff")?.then(|| job::diff(stored.map(|stored| &**stored.job()), &job));
-    for group in diff.iter_mut().flat_map(|diff| &mut diff.groups) {
-        group.updates = updates.get(&*group.own.name).map(UpdatesView::in_words).unwrap_or_default();
+    fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
+        pairs.iter().map(|&(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect()
     }
-    let preempted =
-        preview.preempted.iter().filter(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok());
-    let extras = Extras { resources: false, task_states: false };
-    let preempted: Vec<_> = preempted.map(|alloc| AllocStub::new(&cx.state, alloc, extras)).collect();
 
-    let mut plan = json!(Waiting::new(&preview.unplaced));
-    plan["Diff"] = json!(diff);
-    plan["Annotations"] = json!({ "DesiredTGUpdates": updates, "PreemptedAllocs": preempted });
-    plan["JobModifyIndex"] = json!(stored.map_or(Index(0), |stored| stored.current.submitted.index));
-    plan["Warnings"] = warnings.into();
-    cx.json(plan)
-}
+    fn passes(tokens: bool, pairs: &[(&'static str, &str)]) -> bool {
+        let (headers, config) = (headers(pairs), config(tokens));
+        check(&headers, &Provenance::of(&headers, direct("10.0.0.9:1"), &config, true, None), &config).is_ok()
+    }
 
-pub(super) async fn validate(cx: Context) -> Result<Response> {
-    let verdict = |cx: &Context, fields: &mut Fields| {
-        let (errors, warnings) = match Submitted::read(cx, fields, Capability::ReadJob)? {
-            Ok(submitted) => (errors(&submitted.problems), submitted.warnings()),
-            Err(problems) => (errors(&problems), String::new()),
+    #[test]
+    fn an_origin_must_match_the_host() {
+        let from = |origin, host| passes(true, &[("origin", origin), ("host", host)]);
+        assert!(from("http://oak:4646", "OAK:4646") && from("https://jobs.example", "jobs.example:443"));
+        assert!(!from("http://other.example", "oak:4646") && !from("http://oak:8080", "oak:4646"));
+        assert!(!from("null", "oak:4646") && !from("http://oak:443", "oak"));
+    }
+
+    #[test]
+    fn with_tokens_off_the_host_must_be_known() {
+        for host in ["10.0.0.5:4646", "[::1]:4646", "localhost", "oak:4646", "Jobs.Example."] {
+            assert!(passes(false, &[("host", host)]), "{host}");
+        }
+        for host in ["other.example", "10.0.0.5.other.example", "localhost.other.example"] {
+            assert!(!passes(false, &[("host", host)]) && passes(true, &[("host", host)]), "{host}");
+        }
+    }
+
+    #[test]
+    fn only_a_server_can_vouch_for_its_own_machine() {
+        let own = |peer, is_server, pairs: &[_]| {
+            Provenance::of(&headers(pairs), peer, &config(true), is_server, None).servers_machine
         };
-        let error = errors.join("\n");
-        cx.json(
-            json!({ "DriverConfigValidated": true, "Error": error, "ValidationErrors": errors, "Warnings": warnings }),
-        )
-    };
-    // A job that cannot be read leaves fields untaken, and is no reason to refuse the request.
-    let mut fields = cx.fields().await?;
-    off_thread(move || verdict(&cx, &mut fields)).await
-}
-
-/// No file and no environment can be read here. The result always has its defaults filled in.
-pub(super) async fn parse(cx: Context) -> Result<Response> {
-    let read = |cx: &Context, fields: &mut Fields| {
-        fields.take::<bool>("Canonicalize")?;
-        let options = options(&BTreeMap::new(), &fields.take::<String>("Variables")?);
-        let outcome = drover_jobspec::read("JobHCL", &fields.required::<String>("JobHCL")?, &options);
-        cx.json(outcome.job.as_ref().ok_or_else(|| Error::invalid(outcome.render(Colour::Plain)))?)
-    };
-    Ok(cx.digest(read).await?.1)
+        assert!(own(direct("127.0.0.1:1"), true, &[]) && own(direct("10.0.0.5:1"), true, &[]));
+        assert!(!own(direct("127.0.0.1:1"), false, &[]));
+        assert!(!own(direct("127.0.0.1:1"), true, &[("x-forwarded-for", "10.0.0.9")]));
+        assert!(!own(direct("127.0.0.1:1"), true, &[("host", "other.example")]));
+        let claim = [("x-drover-provenance", r#"{"servers_machine":true}"#)];
+        assert!(own(Peer::Server, true, &claim));
+        assert!(!own(Peer::Client, true, &claim) && !own(direct("10.0.0.9:1"), true, &claim));
+    }
 }

@@ -1,277 +1,122 @@
-//! Submitting jobs: reading, checking, planning, running and stopping them.
+//! drover's HTTP API: Nomad's `/v1`, and who may call it.
+//!
+//! `endpoints` holds the table of routes, each with its rule, and their handlers; `views` holds the shapes on the
+//! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader.
 
-use std::collections::BTreeMap;
+mod answer;
+mod caller;
+mod connection;
+mod context;
+mod dispatch;
+mod endpoints;
+mod error;
+mod fields;
+mod filter;
+mod guard;
+mod query;
+mod relay;
+mod request;
+mod route;
+mod rules;
+mod unique;
+mod views;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::http::StatusCode;
-use axum::response::Response;
-use drover_hcl::Colour;
-use drover_jobspec::Options;
-use drover_model::acl::Capability;
-use drover_model::job::{self, Problem};
-use drover_model::version::Source;
-use drover_model::{DEFAULT_NAMESPACE, EvalId, Index, Job};
-use drover_state::{Command, State};
-use serde_json::{Value, json};
+use drover_model::NodeId;
+use drover_protocol::uplink::Uplink;
+use drover_server::Server;
 
-use crate::answer::off_thread;
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::fields::Fields;
-use crate::views::alloc::{AllocStub, Extras};
-use crate::views::eval::Waiting;
-use crate::views::job::UpdatesView;
+pub use endpoints::tokens::owner_token;
 
-/// A larger file is not kept beside its job.
-const SOURCE_BYTES_MAX: usize = 1 << 20;
-
-/// A job from a request's body, that the caller may submit. Without errors among `problems`, it can be run.
-struct Submitted {
-    job: Job,
-    source: Option<Arc<Source>>,
-    problems: Vec<Problem>,
-    notes: Vec<String>,
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The agent's.
+    pub name: String,
+    pub region: String,
+    pub datacenter: String,
+    /// Whether requests need a token.
+    pub tokens: bool,
+    /// How long a token that expires may last.
+    pub token_lifetimes: RangeInclusive<Duration>,
+    /// The names by which the agent may be called, besides its own, `localhost` and addresses.
+    pub allowed_hosts: Vec<String>,
+    /// 0 is no limit.
+    pub connections_per_client: usize,
+    /// The file that allows `acl bootstrap` again.
+    pub bootstrap_reset: Option<PathBuf>,
 }
 
-impl Submitted {
-    /// The inner error is for a job that cannot even be read.
-    fn read(cx: &Context, fields: &mut Fields, capability: Capability) -> Result<Result<Self, Vec<Problem>>> {
-        let json: Value = fields.required("Job")?;
-        if let Some(problem) = drover_jobspec::stopped(&json) {
-            return Err(refusal(&[problem]));
-        }
-        let mut job = match drover_jobspec::from_json(&json) {
-            Ok(job) => job,
-            Err(problems) => return Ok(Err(problems)),
-        };
-        if !cx.subject.is_empty() && cx.subject != job.id {
-            return Err(Error::invalid(format_args!(
-                "the job's ID is {:?}, but the path says {:?}",
-                job.id, cx.subject
-            )));
-        }
-        let mut notes = Vec::new();
-        let source = fields.object("Submission", |fields| source(&job, fields, &mut notes))?.map(Arc::new);
-        job.namespace = namespace(cx, &job, fields.text("Namespace")?)?;
-        cx.require(capability, &job.namespace)?;
-        cx.api.check_region(job.region.as_deref().unwrap_or_default())?;
-        job.region = Some(cx.api.0.config.region.clone());
-        Ok(Ok(Self { problems: job::admit(&job), job, source, notes }))
-    }
-
-    /// The same, or else an error that lists all that is wrong with it.
-    fn runnable(cx: &Context, fields: &mut Fields) -> Result<Self> {
-        let submitted = Self::read(cx, fields, Capability::SubmitJob)?.map_err(|problems| refusal(&problems))?;
-        // Sentinel's policies are what this overrides, and there are none.
-        fields.take::<bool>("PolicyOverride")?;
-        if submitted.problems.iter().any(Problem::is_error) {
-            return Err(refusal(&submitted.problems));
-        }
-        drover_scheduler::admit(&cx.state, &submitted.job).map_err(Error::invalid)?;
-        Ok(submitted)
-    }
-
-    fn warnings(&self) -> String {
-        let warnings = self.problems.iter().filter(|problem| !problem.is_error()).map(Problem::to_string);
-        warnings.chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("\n")
-    }
-}
-
-fn errors(problems: &[Problem]) -> Vec<String> {
-    problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect()
-}
-
-fn refusal(problems: &[Problem]) -> Error {
-    Error::invalid(errors(problems).join("\n"))
-}
-
-/// The job and the request may each name it. `default` is what both say when they do not.
-fn namespace(cx: &Context, job: &Job, in_body: Option<String>) -> Result<String> {
-    match (job.namespace.as_str(), cx.text("namespace").or(in_body.as_deref()).unwrap_or(DEFAULT_NAMESPACE)) {
-        (DEFAULT_NAMESPACE, name) | (name, DEFAULT_NAMESPACE) => Ok(name.to_owned()),
-        (own, asked) if own == asked => Ok(own.to_owned()),
-        (own, asked) => {
-            Err(Error::invalid(format_args!("the job is in namespace {own:?}, but the request says {asked:?}")))
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            region: "global".into(),
+            datacenter: "dc1".into(),
+            tokens: true,
+            token_lifetimes: Duration::from_secs(60)..=Duration::from_secs(24 * 60 * 60),
+            allowed_hosts: Vec::new(),
+            connections_per_client: 100,
+            bootstrap_reset: None,
         }
     }
 }
 
-fn options(flags: &BTreeMap<String, String>, file: &str) -> Options<'static> {
-    let var_files = (!file.is_empty()).then(|| ("Variables".to_owned(), file.to_owned()));
-    Options {
-        vars: flags.clone().into_iter().collect(),
-        var_files: var_files.into_iter().collect(),
-        ..Options::default()
-    }
+/// What the agent is.
+#[derive(Clone)]
+pub enum Backend {
+    /// `node` is its own, if it is a client too.
+    Server {
+        server: Server,
+        node: Option<NodeId>,
+    },
+    Client(Uplink),
 }
 
-fn source(job: &Job, fields: &mut Fields, notes: &mut Vec<String>) -> Result<Source> {
-    let (text, variables): (String, String) = (fields.take("Source")?, fields.take("Variables")?);
-    let (format, variable_flags): (String, BTreeMap<String, String>) =
-        (fields.take("Format")?, fields.take("VariableFlags")?);
-    let (name, lines) = (fields.text("Name")?, fields.optional("Lines")?);
-    let flag_bytes: usize = variable_flags.iter().map(|(name, value)| name.len() + value.len()).sum();
-    if text.len() + variables.len() + format.len() + flag_bytes > SOURCE_BYTES_MAX {
-        notes.push(format!("The job's file is over {} MiB, so its text is not kept.", SOURCE_BYTES_MAX >> 20));
-        return Ok(Source { lines: lines.unwrap_or_default(), ..Source::default() });
-    }
-    let lines = lines.unwrap_or_else(|| {
-        let options = Options { lenient: true, ..options(&variable_flags, &variables) };
-        drover_jobspec::source_map(job, name.as_deref().unwrap_or(&job.id), &text, &options)
-    });
-    Ok(Source { text, format, variable_flags, variables, lines })
+/// Who is at the other end of a connection.
+#[derive(Debug, Clone, Copy)]
+pub enum Peer {
+    Direct {
+        remote: SocketAddr,
+        local: SocketAddr,
+    },
+    /// Somebody on this machine, through the Unix socket.
+    Socket,
+    /// A server that relays its callers' requests. It has proved the cluster key.
+    Server,
+    /// A client that does so.
+    Client,
 }
 
-/// Carries over from the stored job what the request asks to keep.
-fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
-    for group in &mut job.groups {
-        let Some(old) = stored.group(&group.name) else { continue };
-        if counts {
-            group.count = old.count;
-        }
-        for task in group.tasks.iter_mut().filter(|_| resources) {
-            if let Some(old) = old.task(&task.name) {
-                task.resources = old.resources.clone();
-            }
-        }
-    }
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    backend: Backend,
+    seats: connection::Seats,
 }
 
-/// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
-fn ended_already(cx: &Context, job: &Job) -> Option<String> {
-    let stored = cx.state.job(&job.key())?;
-    if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
-        return None;
+impl Api {
+    pub fn new(config: Config, backend: Backend) -> Self {
+        Self(Arc::new(Shared { config, backend, seats: connection::Seats::default() }))
     }
-    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, cx.server.now()).ok()?;
-    let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
-    let id = &job.id;
-    starts_nothing
-        .then(|| format!("{id} has ended already, and is not run again. For that, first `drover job stop {id}`."))
-}
 
-fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Command, String)> {
-    let mut submitted = Submitted::runnable(cx, fields)?;
-    let index: Index = fields.take("JobModifyIndex")?;
-    let mut expected = fields.take::<bool>("EnforceIndex")?.then_some(index);
-    let (counts, resources) = (fields.take("PreserveCounts")?, fields.take("PreserveResources")?);
-    if let Some(stored) = cx.state.job(&submitted.job.key()).filter(|_| counts || resources) {
-        preserve(&mut submitted.job, stored.job(), counts, resources);
-        // What was carried over must still be current when the job is stored, and must suit the new job.
-        expected.get_or_insert(stored.current.submitted.index);
-        submitted.problems = job::admit(&submitted.job);
-        if submitted.problems.iter().any(Problem::is_error) {
-            return Err(refusal(&submitted.problems));
+    fn server(&self) -> Option<&Server> {
+        match &self.0.backend {
+            Backend::Server { server, .. } => Some(server),
+            Backend::Client(_) => None,
         }
     }
-    submitted.notes.extend(ended_already(cx, &submitted.job));
-    let warnings = submitted.warnings();
-    Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
-}
 
-pub(super) fn check_open(cx: &Context) -> Result<()> {
-    if cx.state.scheduler_config().reject_job_registration && !(cx.api.0.config.tokens && cx.caller.is_management) {
-        return Err(Error::denied("job registration is off: see `drover operator scheduler get-config`"));
+    fn node(&self) -> Option<NodeId> {
+        match &self.0.backend {
+            Backend::Server { node, .. } => *node,
+            Backend::Client(uplink) => Some(uplink.node_id()),
+        }
     }
-    Ok(())
-}
-
-fn receipt(state: &State, eval: EvalId, warnings: &str) -> Value {
-    let record = state.eval(eval).and_then(|eval| state.job(&eval.job));
-    json!({
-        "EvalID": eval,
-        "EvalCreateIndex": state.index(),
-        "JobModifyIndex": record.map_or(state.index(), |record| record.current.submitted.index),
-        "Index": state.index(),
-        "Warnings": warnings,
-    })
-}
-
-pub(super) async fn register(cx: Context) -> Result<Response> {
-    check_open(&cx)?;
-    let eval = cx.new_eval();
-    let (cx, (command, warnings)) = cx.digest(move |cx, fields| registration(cx, fields, eval)).await?;
-    let stored = cx.write(command, |state| cx.json(receipt(state, eval, &warnings))).await;
-    // Nomad's command line knows a failed check by these words.
-    stored.map_err(|error| match error.status {
-        StatusCode::CONFLICT => Error::new(error.status, format_args!("Enforcing job modify index: {error}")),
-        _ => error,
-    })
-}
-
-/// Has the job planned again, as it is.
-pub(super) async fn evaluate(cx: Context) -> Result<Response> {
-    cx.fields().await?.read(|fields| fields.name("JobID", &cx.subject))?;
-    let (current, eval) = (&cx.record()?.current, cx.new_eval());
-    if current.stopped {
-        return Err(Error::invalid(format_args!("job {} is stopped", cx.job())));
-    }
-    let command =
-        Command::RegisterJob { job: current.job.clone(), source: None, expected: Some(current.submitted.index), eval };
-    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
-}
-
-pub(super) async fn stop(cx: Context) -> Result<Response> {
-    let (job, purge, eval) = (cx.job(), cx.flag("purge")?, cx.new_eval());
-    if cx.state.job(&job).is_none() {
-        return cx.json(json!({ "EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, "Index": cx.state.index() }));
-    }
-    let command = Command::StopJob { job, purge, skip_delays: cx.flag("no_shutdown_delay")?, eval };
-    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
-}
-
-pub(super) async fn plan(cx: Context) -> Result<Response> {
-    Ok(cx.digest(show_plan).await?.1)
-}
-
-fn show_plan(cx: &Context, fields: &mut Fields) -> Result<Response> {
-    let submitted = Submitted::runnable(cx, fields)?;
-    let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
-    let stored = cx.state.job(&job.key());
-    let preview = drover_scheduler::preview(&cx.state, &job, submitted.source, cx.server.now())?;
-    let updates: BTreeMap<_, _> =
-        preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
-
-    let mut diff = fields.take::<bool>("Diff")?.then(|| job::diff(stored.map(|stored| &**stored.job()), &job));
-    for group in diff.iter_mut().flat_map(|diff| &mut diff.groups) {
-        group.updates = updates.get(&*group.own.name).map(UpdatesView::in_words).unwrap_or_default();
-    }
-    let preempted =
-        preview.preempted.iter().filter(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok());
-    let extras = Extras { resources: false, task_states: false };
-    let preempted: Vec<_> = preempted.map(|alloc| AllocStub::new(&cx.state, alloc, extras)).collect();
-
-    let mut plan = json!(Waiting::new(&preview.unplaced));
-    plan["Diff"] = json!(diff);
-    plan["Annotations"] = json!({ "DesiredTGUpdates": updates, "PreemptedAllocs": preempted });
-    plan["JobModifyIndex"] = json!(stored.map_or(Index(0), |stored| stored.current.submitted.index));
-    plan["Warnings"] = warnings.into();
-    cx.json(plan)
-}
-
-pub(super) async fn validate(cx: Context) -> Result<Response> {
-    let verdict = |cx: &Context, fields: &mut Fields| {
-        let (errors, warnings) = match Submitted::read(cx, fields, Capability::ReadJob)? {
-            Ok(submitted) => (errors(&submitted.problems), submitted.warnings()),
-            Err(problems) => (errors(&problems), String::new()),
-        };
-        let error = errors.join("\n");
-        cx.json(
-            json!({ "DriverConfigValidated": true, "Error": error, "ValidationErrors": errors, "Warnings": warnings }),
-        )
-    };
-    // A job that cannot be read leaves fields untaken, and is no reason to refuse the request.
-    let mut fields = cx.fields().await?;
-    off_thread(move || verdict(&cx, &mut fields)).await
-}
-
-/// No file and no environment can be read here. The result always has its defaults filled in.
-pub(super) async fn parse(cx: Context) -> Result<Response> {
-    let read = |cx: &Context, fields: &mut Fields| {
-        fields.take::<bool>("Canonicalize")?;
-        let options = options(&BTreeMap::new(), &fields.take::<String>("Variables")?);
-        let outcome = drover_jobspec::read("JobHCL", &fields.required::<String>("JobHCL")?, &options);
-        cx.json(outcome.job.as_ref().ok_or_else(|| Error::invalid(outcome.render(Colour::Plain)))?)
-    };
-    Ok(cx.digest(read).await?.1)
 }

@@ -1,251 +1,37 @@
-//! Answers what users ask of a node: logs, files, commands, signals, restarts and meta.
+//! Turns drover's cluster state into plans and reasons.
+//!
+//! It reads no clock and does no I/O: time and a seed are passed in. The way of one change through it:
+//!
+//! - `scheduler` hears of the change, keeps `cluster`, the index of nodes, in step, and puts the jobs that it concerns
+//!   on the `agenda`. Jobs that are `waiting` are put there only by an opening that could help them.
+//! - A `pass` looks at one job. `survey` says what is to become of each copy, `rollout` how many may be
+//!   disturbed now, and `place` finds their nodes.
+//! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
 
-mod beneath;
-mod changes;
-mod exec;
-mod read;
-mod stats;
+mod agenda;
+mod backlog;
+mod cluster;
+mod demand;
+mod dice;
+mod explain;
+mod pass;
+mod peers;
+mod place;
+mod preview;
+mod profile;
+mod rollout;
+mod rules;
+mod scheduler;
+mod shortage;
+mod survey;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod units;
+mod waiting;
+mod waking;
 
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
-
-use drover_model::AllocId;
-use drover_model::job::{Signal, Task};
-use drover_model::progress::{Progress, TaskPhase, TaskState};
-use drover_protocol::call::{Answering, Call, CallError, Input, Output, Reply, Start};
-use drover_protocol::{LinkError, Receiver, Sender};
-use tokio::io::unix::AsyncFd;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-
-use crate::blocking::blocking;
-use crate::driver::Exec;
-use crate::manager::Command;
-use crate::runner::{Handle, Request, Wish};
-use crate::site::Site;
-use crate::work::Work;
-use beneath::Found;
-use changes::Watcher;
-
-/// The most calls that a node serves at once.
-const CALLS_MAX: usize = 1024;
-
-type Replies = Sender<Reply>;
-
-/// Why a call ended early.
-enum Ended {
-    Failed(CallError),
-    HungUp,
-}
-
-impl From<CallError> for Ended {
-    fn from(error: CallError) -> Self {
-        Self::Failed(error)
-    }
-}
-
-impl From<LinkError> for Ended {
-    fn from(_: LinkError) -> Self {
-        Self::HungUp
-    }
-}
-
-/// A running node.
-#[derive(Clone)]
-pub struct Node {
-    site: Arc<Site>,
-    commands: mpsc::Sender<Command>,
-    calls: Arc<Semaphore>,
-    watcher: Arc<Watcher>,
-}
-
-impl Node {
-    pub(crate) fn new(site: Arc<Site>, commands: mpsc::Sender<Command>) -> Self {
-        Self { site, commands, calls: Arc::new(Semaphore::new(CALLS_MAX)), watcher: Arc::default() }
-    }
-
-    /// Stops every task, starts no more, and returns once all are gone.
-    pub async fn stop_all(&self) {
-        self.ask(Command::StopAll).await.ok();
-    }
-
-    /// Serves one call, until it is answered or the caller hangs up. Whether the caller may ask is not checked here.
-    pub async fn answer(&self, call: Call, link: Answering) {
-        let (mut replies, inputs) = link.split();
-        let outcome = match self.calls.try_acquire() {
-            Ok(_turn) => self.serve(call, inputs, &mut replies).await,
-            Err(_) => Err(CallError::Failed(format!("the node is serving {CALLS_MAX} requests already")).into()),
-        };
-        match outcome {
-            Ok(last) => drop(replies.send(&last).await),
-            Err(Ended::Failed(error)) => drop(replies.send(&Reply::Failed(error)).await),
-            Err(Ended::HungUp) => {}
-        }
-    }
-
-    async fn serve(&self, call: Call, inputs: Receiver<Input>, replies: &mut Replies) -> Result<Reply, Ended> {
-        match call {
-            Call::Logs { alloc, task, stream, start, follow } => {
-                unless_hung_up(inputs, self.logs(alloc, &task, stream, start, follow, replies)).await
-            }
-            Call::Journal { alloc, lines, format, follow } => {
-                let (handle, work) = self.find(alloc).await?;
-                let loaded_at = journal::loaded_at(&handle.progress.borrow());
-                loaded_at
-                    .ok_or_else(|| CallError::NotFound("this is no unit under systemd, so it has no journal".into()))?;
-                let journalctl = self.site.units.journalctl(&work.job.id);
-                unless_hung_up(inputs, journal::entries(journalctl, (lines, &format, follow), replies)).await
-            }
-            Call::Read { alloc, path, start, limit, follow } => {
-                let root = self.root(alloc).await?;
-                let watcher = follow.then_some(&*self.watcher);
-                unless_hung_up(inputs, read::file(root, path, start, limit, watcher, replies)).await
-            }
-            Call::List { alloc, path } => {
-                let root = self.root(alloc).await?;
-                Ok(Reply::Files(blocking(move || Found::new(&root, &path)?.list()).await?))
-            }
-            Call::Stat { alloc, path } => {
-                let root = self.root(alloc).await?;
-                Ok(Reply::File(blocking(move || Found::new(&root, &path)?.stat()).await?))
-            }
-            Call::Exec { alloc, task, command, tty } => {
-                exec::run(self.command(alloc, task, command).await?, tty, inputs, replies).await
-            }
-            Call::Signal { alloc, task, signal } => {
-                Ok(self.wish(alloc, task, Wish::Signal(parse_signal(&signal)?)).await?)
-            }
-            Call::Restart { task: Some(_), all_tasks: true, .. } => {
-                Err(CallError::Invalid("restart either one task or all tasks".into()).into())
-            }
-            Call::Restart { alloc, task, all_tasks } => {
-                Ok(self.wish(alloc, task, if all_tasks { Wish::RestartAll } else { Wish::Restart }).await?)
-            }
-            Call::Stats { alloc } => Ok(stats::measure(&self.site, &self.find(alloc).await?.1).await),
-            Call::Checks { alloc } => {
-                self.find(alloc).await?;
-                Ok(Reply::Checks(self.site.services.latest(alloc)))
-            }
-            Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
-        }
-    }
-
-    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T, CallError> {
-        let (answer, answered) = oneshot::channel();
-        self.commands.send(command(answer)).await.ok();
-        answered.await.map_err(|_| CallError::Failed("the node is stopping".into()))
-    }
-
-    async fn find(&self, alloc: AllocId) -> Result<(Handle, Arc<Work>), CallError> {
-        let handle = self.ask(|answer| Command::Find(alloc, answer)).await??;
-        let work = handle.orders.borrow().work.clone();
-        Ok((handle, work))
-    }
-
-    async fn root(&self, alloc: AllocId) -> Result<std::path::PathBuf, CallError> {
-        self.find(alloc).await.map(|_| self.site.folders(alloc).root)
-    }
-
-    /// Following waits for the task to start, and ends when it is dead.
-    async fn logs(
-        &self,
-        alloc: AllocId,
-        task: &str,
-        stream: Output,
-        start: Start,
-        follow: bool,
-        replies: &mut Replies,
-    ) -> Result<Reply, Ended> {
-        let (Handle { mut progress, .. }, work) = self.find(alloc).await?;
-        if named(&work, task)?.logs.disabled {
-            return Err(CallError::NotFound(format!("task {task:?} has its logs disabled")).into());
-        }
-        let has_started = |state: &TaskState| state.started.is_some();
-        let is_dead = |state: &TaskState| state.phase == TaskPhase::Dead;
-        // What the task writes from here on is wanted, even by a caller who starts at the end.
-        let start = match start {
-            Start::FromEnd(_) if !holds(&progress.borrow(), task, has_started) => Start::FromStart(0),
-            start => start,
-        };
-        let waits = !holds(&progress.borrow(), task, has_started);
-        if waits {
-            if !follow || holds(&progress.borrow(), task, is_dead) {
-                return Err(CallError::NotFound(format!("task {task:?} has not started, so it has no logs")).into());
-            }
-            // Said before the wait, which may be far longer than a caller waits for a first reply.
-            replies.send(&Reply::Opened).await?;
-            until(&mut progress, task, |state| has_started(state) || is_dead(state)).await;
-            if !holds(&progress.borrow(), task, has_started) {
-                return Ok(Reply::Done);
-            }
-        }
-        let stream = if stream == Output::Stdout { "stdout" } else { "stderr" };
-        let log = read::Log { root: self.site.folders(alloc).root, stem: format!("{task}.{stream}") };
-        let changes = if follow { Some(log.changes(&self.watcher).await?) } else { None };
-        let first = log.open(None, start).await?;
-        if !waits {
-            replies.send(&Reply::Opened).await?;
-        }
-        log.send(first, changes.map(|changes| (changes, until(&mut progress, task, is_dead))), replies).await
-    }
-
-    async fn command(&self, alloc: AllocId, task: String, words: Vec<String>) -> Result<Exec, CallError> {
-        if self.site.config.tasks.exec_disabled {
-            return Err(CallError::Forbidden("this node's settings have disable_remote_exec".into()));
-        }
-        let (_, work) = self.find(alloc).await?;
-        named(&work, &task)?;
-        let (site, driver) = (self.site.clone(), self.site.driver(&work, &task).map_err(CallError::Failed)?);
-        let setup = blocking(move || site.setup(work, &task)).await.map_err(CallError::Failed)?;
-        driver.exec(setup, words).await.map_err(CallError::Invalid)
-    }
-
-    async fn wish(&self, alloc: AllocId, task: Option<String>, wish: Wish) -> Result<Reply, CallError> {
-        let (handle, work) = self.find(alloc).await?;
-        task.as_ref().map(|task| named(&work, task)).transpose()?;
-        let (answer, answered) = oneshot::channel();
-        handle.requests.send(Request { task, wish, answer }).await.ok();
-        let outcome =
-            answered.await.map_err(|_| CallError::Invalid(format!("allocation {} has ended", alloc.short())))?;
-        outcome.map(|()| Reply::Done).map_err(|refusal| CallError::Invalid(refusal.to_string()))
-    }
-}
-
-fn pollable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
-    rustix::io::ioctl_fionbio(&fd, true)?;
-    // SAFETY: an `OwnedFd` stays open, and the same, for as long as its holder keeps it.
-    Ok(unsafe { AsyncFd::register(fd) }?)
-}
-
-fn named<'a>(work: &'a Work, task: &str) -> Result<&'a Task, CallError> {
-    work.group().task(task).ok_or_else(|| {
-        let names: Vec<_> = work.group().tasks.iter().map(|task| &*task.name).collect();
-        CallError::Invalid(format!("the allocation has no task {task:?}, only {}", names.join(", ")))
-    })
-}
-
-/// In any letter case, with or without `SIG`. Nomad takes none to mean `SIGKILL`.
-fn parse_signal(text: &str) -> Result<Signal, CallError> {
-    let name = text.trim().to_ascii_uppercase();
-    let name = if name.is_empty() { "KILL" } else { name.trim_start_matches("SIG") };
-    let unknown =
-        |_| CallError::Invalid(format!("{text:?} is not a signal: expected a name such as SIGHUP or SIGTERM"));
-    format!("SIG{name}").parse().map_err(unknown)
-}
-
-fn holds(progress: &Progress, task: &str, test: impl Fn(&TaskState) -> bool) -> bool {
-    progress.tasks.iter().any(|state| &*state.name == task && test(state))
-}
-
-async fn until(progress: &mut watch::Receiver<Progress>, task: &str, test: impl Fn(&TaskState) -> bool) {
-    progress.wait_for(|progress| holds(progress, task, &test)).await.ok();
-}
-
-async fn unless_hung_up(
-    mut inputs: Receiver<Input>,
-    work: impl Future<Output = Result<Reply, Ended>>,
-) -> Result<Reply, Ended> {
-    tokio::select! {
-        outcome = work => outcome,
-        () = async { while inputs.recv().await.is_ok() {} } => Err(Ended::HungUp),
-    }
-}
+pub use explain::{displaced, explain};
+pub use peers::{BesideCycle, admit};
+pub use preview::{Preview, Updates, preview};
+pub use scheduler::Scheduler;

@@ -1,0 +1,156 @@
+//! `beside` and `away_from`: which jobs name which, and where those run.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use drover_model::JobKey;
+use drover_model::alloc::Alloc;
+use drover_model::job::{Glob, Job, Operator, Rule};
+use drover_state::{JobRecord, State};
+
+/// The rules of every job that is not stopped.
+#[derive(Default)]
+pub(crate) struct Peers {
+    pub(crate) beside: Relation,
+    pub(crate) away_from: Relation,
+    pub(crate) replaces: Relation,
+}
+
+impl Peers {
+    pub(crate) fn renew(&mut self, key: &JobKey, record: Option<&JobRecord>) {
+        let job = record.filter(|record| !record.current.stopped).map(JobRecord::job);
+        self.beside.renew(key, job.map(|job| links(job, Operator::Beside)).unwrap_or_default());
+        self.away_from.renew(key, job.map(|job| links(job, Operator::AwayFrom)).unwrap_or_default());
+        let replaced = job.into_iter().flat_map(|job| &job.unit).flat_map(|unit| &unit.replaces);
+        self.replaces.renew(key, replaced.map(|glob| Link { group: 0, peer: Glob::new(glob) }).collect());
+    }
+
+    /// The jobs that the `away_from` rules of `job` name.
+    pub(crate) fn shunned_by<'a>(&'a self, state: &'a State, job: &'a JobKey) -> impl Iterator<Item = &'a JobKey> {
+        self.away_from.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)).map(|(other, _)| other)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.beside.links.is_empty() && self.away_from.links.is_empty() && self.replaces.links.is_empty()
+    }
+}
+
+/// One group's rule about other jobs.
+pub(crate) struct Link {
+    pub(crate) group: usize,
+    pub(crate) peer: Glob,
+}
+
+#[derive(Default)]
+pub(crate) struct Relation {
+    links: BTreeMap<JobKey, Vec<Link>>,
+    /// The jobs with a link to each plain name.
+    to_name: BTreeMap<JobKey, BTreeSet<JobKey>>,
+    /// The jobs with a link to each glob, which stands in for the id.
+    to_glob: BTreeMap<JobKey, BTreeSet<JobKey>>,
+}
+
+impl Relation {
+    fn renew(&mut self, job: &JobKey, links: Vec<Link>) {
+        for link in self.links.remove(job).unwrap_or_default() {
+            let (index, peer) = self.index_for(job, &link);
+            if index.get_mut(&peer).is_some_and(|jobs| jobs.remove(job) && jobs.is_empty()) {
+                index.remove(&peer);
+            }
+        }
+        for link in &links {
+            let (index, peer) = self.index_for(job, link);
+            index.entry(peer).or_default().insert(job.clone());
+        }
+        if !links.is_empty() {
+            self.links.insert(job.clone(), links);
+        }
+    }
+
+    fn index_for(&mut self, job: &JobKey, link: &Link) -> (&mut BTreeMap<JobKey, BTreeSet<JobKey>>, JobKey) {
+        let index = if is_plain(&link.peer) { &mut self.to_name } else { &mut self.to_glob };
+        (index, JobKey::new(&job.namespace, link.peer.as_str()))
+    }
+
+    pub(crate) fn links_of(&self, job: &JobKey) -> &[Link] {
+        self.links.get(job).map_or(&[], Vec::as_slice)
+    }
+
+    /// The other jobs with a rule that names `job`.
+    pub(crate) fn naming(&self, job: &JobKey) -> BTreeSet<&JobKey> {
+        let fits = |glob: &JobKey| glob.namespace == job.namespace && Glob::new(&glob.id).matches(&job.id);
+        let by_glob = self.to_glob.iter().filter(|(glob, _)| fits(glob)).map(|(_, jobs)| jobs);
+        self.to_name.get(job).into_iter().chain(by_glob).flatten().filter(|&other| other != job).collect()
+    }
+}
+
+fn links(job: &Job, operator: Operator) -> Vec<Link> {
+    let of_group = |group: usize| {
+        let of_tasks = job.groups[group].tasks.iter().flat_map(|task| &task.constraints);
+        let written = job.constraints.iter().chain(&job.groups[group].constraints).chain(of_tasks);
+        written.filter(move |constraint| constraint.operator == operator).filter_map(move |constraint| match constraint
+            .rule()
+        {
+            Ok(Rule::Beside(peer) | Rule::AwayFrom(peer)) => Some(Link { group, peer }),
+            _ => None,
+        })
+    };
+    (0..job.groups.len()).flat_map(of_group).collect()
+}
+
+fn plain_start(glob: &Glob) -> &str {
+    glob.as_str().split(['*', '?', '[']).next().unwrap_or_default()
+}
+
+pub(crate) fn is_plain(glob: &Glob) -> bool {
+    plain_start(glob) == glob.as_str()
+}
+
+/// The jobs that a rule of `job` means by `peer`. It never means `job` itself.
+pub(crate) fn named<'a>(state: &'a State, job: &JobKey, peer: &Glob) -> Vec<(&'a JobKey, &'a Arc<JobRecord>)> {
+    let start = plain_start(peer);
+    let near = state.jobs_from(JobKey::new(&job.namespace, start));
+    near.take_while(|(other, _)| other.namespace == job.namespace && other.id.starts_with(start))
+        .take(if is_plain(peer) { 1 } else { usize::MAX })
+        .filter(|(other, _)| *other != job && peer.matches(&other.id))
+        .collect()
+}
+
+/// The allocations of the jobs that a rule of `job` means by `peer`.
+pub(crate) fn allocs_named<'a>(
+    state: &'a State,
+    job: &JobKey,
+    peer: &Glob,
+) -> impl Iterator<Item = &'a Arc<Alloc>> + use<'a> {
+    named(state, job, peer).into_iter().flat_map(|(other, _)| state.allocs_of_job(other))
+}
+
+/// Jobs that would each wait for the next to be placed. The first is also the last.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`beside` rules may not form a cycle, and these would: {}. Take the rule out of one of the jobs", .0.join(" beside "))]
+pub struct BesideCycle(pub Vec<String>);
+
+/// Checks what only the cluster can tell about a valid job that is about to be stored.
+pub fn admit(state: &State, job: &Job) -> Result<(), BesideCycle> {
+    let key = job.key();
+    let mut reached_from: BTreeMap<&JobKey, &JobKey> = BTreeMap::new();
+    let mut queue = VecDeque::from([(&key, job)]);
+    while let Some((at, follower)) = queue.pop_front() {
+        for Link { peer, .. } in links(follower, Operator::Beside) {
+            // A glob that happens to cover its own job means the others.
+            if peer.matches(&key.id) && (*at != key || is_plain(&peer)) {
+                let back = std::iter::successors(Some(at), |job| reached_from.get(job).copied());
+                let mut cycle: Vec<_> = std::iter::once(&key).chain(back).map(|job| job.id.to_string()).collect();
+                cycle.reverse();
+                return Err(BesideCycle(cycle));
+            }
+            for (next, record) in named(state, at, &peer) {
+                if !record.current.stopped && !reached_from.contains_key(next) {
+                    reached_from.insert(next, at);
+                    queue.push_back((next, record.job()));
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,5 +1,4 @@
-
-/! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
+//! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
 
 use std::collections::BTreeSet;
 use std::mem::take;

@@ -1,155 +1,171 @@
-//! The choice of nodes with free room: by preferences, then the fewest copies of the group, then packing.
+//! The reconciler: one group's allocations set against what its job asks for, copy by copy. It changes nothing.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+pub(crate) mod health;
+mod judge;
+mod pace;
+mod retry;
+mod returns;
 
-use super::Site;
+use std::collections::BTreeMap;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Group, JobKind};
+use drover_model::reason::Stay;
+use drover_model::{AllocId, JobKey, Timestamp};
+use drover_state::{JobRecord, JobStatus, State};
+
+use self::judge::Judge;
+pub(crate) use self::retry::Retry;
 use crate::cluster::{Cluster, NodeSet, Slot};
-use crate::demand::Demand;
+use crate::peers::allocs_named;
+use crate::rules::{Rule, Test, rules_of};
 
-/// How a node ranks among those that are liked as much. The greatest is best.
-type Standing = Reverse<(u32, usize, Slot)>;
-
-fn standing(cluster: &Cluster, site: &Site, slot: Slot) -> Standing {
-    Reverse((site.copies_on(slot), cluster.packing_rank(slot), slot))
+/// A job at one moment.
+pub(crate) struct Subject<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) key: &'a JobKey,
+    pub(crate) record: &'a JobRecord,
+    pub(crate) now: Timestamp,
+    /// Its allocations by group, with those of a purged job of its name that are still stopping.
+    pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
 }
 
-fn is_usable(cluster: &Cluster, site: &Site, demand: &Demand, slot: Slot) -> bool {
-    site.within_limits(slot) && cluster.row(slot).fits(demand)
-}
-
-/// The first `wanted` nodes without a copy, for a group with no preferences. No other node is looked at.
-fn unoccupied(cluster: &Cluster, site: &Site, demand: &Demand, roomy: &NodeSet, wanted: usize) -> Vec<Slot> {
-    let mut nodes = roomy.clone();
-    nodes.difference_with(&site.occupied);
-    cluster.in_packing_order(&nodes).filter(|&slot| is_usable(cluster, site, demand, slot)).take(wanted).collect()
-}
-
-/// The best node for one copy that needs `demand`.
-pub(super) fn best(cluster: &Cluster, site: &Site, demand: &Demand, among: &NodeSet) -> Option<Slot> {
-    let roomy = cluster.with_room(among, demand.room);
-    // Units declare no resources, so their number is all that there is to go by.
-    if site.is_unit {
-        let usable = roomy.ones().filter(|&slot| is_usable(cluster, site, demand, slot));
-        return usable.min_by_key(|&slot| (cluster.row(slot).units, cluster.row(slot).node.id()));
-    }
-    if site.preferences.is_empty()
-        && let [slot] = unoccupied(cluster, site, demand, &roomy, 1)[..]
-    {
-        return Some(slot);
-    }
-    let mut best: Option<(i64, Standing)> = None;
-    for slot in roomy.ones() {
-        let score = site.preferences.score(slot);
-        if best.is_none_or(|(top, _)| score >= top) {
-            let merit = Some((score, standing(cluster, site, slot)));
-            if merit > best && is_usable(cluster, site, demand, slot) {
-                best = merit;
-            }
+impl<'a> Subject<'a> {
+    pub(crate) fn new(state: &'a State, key: &'a JobKey, now: Timestamp) -> Option<Self> {
+        let record = state.job(key)?;
+        let mut allocs: BTreeMap<&str, Vec<&Alloc>> = BTreeMap::new();
+        for alloc in
+            state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_ended() || alloc.awaits_previous)
+        {
+            allocs.entry(&alloc.group).or_default().push(alloc);
         }
-    }
-    best.map(|(_, Reverse((_, _, slot)))| slot)
-}
-
-/// Nodes for many copies in a row. Each node that it gives must be given its copy before the next is asked for.
-pub(super) enum Picker {
-    Listed(std::vec::IntoIter<Slot>),
-    Ranked(Ranking),
-}
-
-impl Picker {
-    pub(super) fn new(cluster: &Cluster, site: &Site, among: &NodeSet, wanted: usize) -> Self {
-        if wanted == 1 {
-            return Self::Listed(Vec::from_iter(best(cluster, site, &site.demand, among)).into_iter());
-        }
-        let roomy = cluster.with_room(among, site.demand.room);
-        if site.is_indifferent() {
-            let nodes = unoccupied(cluster, site, &site.demand, &roomy, wanted);
-            if nodes.len() == wanted {
-                return Self::Listed(nodes.into_iter());
-            }
-        }
-        Self::Ranked(Ranking::new(cluster, site, &roomy))
+        Some(Self { state, key, record, now, allocs })
     }
 
-    pub(super) fn next(&mut self, cluster: &Cluster, site: &Site) -> Option<Slot> {
-        match self {
-            Self::Listed(nodes) => nodes.next(),
-            Self::Ranked(ranking) => ranking.next(cluster, site),
-        }
+    /// The groups that should run.
+    pub(crate) fn groups(&self) -> &'a [Group] {
+        if self.record.current.stopped { &[] } else { &self.record.job().groups }
+    }
+
+    pub(crate) fn surveys(&self, cluster: &Cluster) -> Vec<Survey<'a>> {
+        (0..self.groups().len()).map(|position| Survey::new(self, cluster, position)).collect()
+    }
+
+    pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
+        self.allocs.get(group.name.as_str()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The allocations that count against `distinct_*` and `spread`: the live ones that nothing replaces, and
+    /// the finished ones of a sysbatch job, which would otherwise work its way round every node.
+    pub(crate) fn settled(&self) -> impl Iterator<Item = &'a Alloc> {
+        let once_each = self.record.job().kind == JobKind::Sysbatch;
+        let counts =
+            move |alloc: &Alloc| alloc.is_live() || once_each && alloc.has_succeeded() && self.record.is_alike(alloc);
+        self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
+    }
+
+    /// Stops for the allocations of groups that should not run.
+    pub(crate) fn strays(&self) -> impl Iterator<Item = Chore> {
+        let strays = self.allocs.iter().filter(|(name, _)| !self.groups().iter().any(|group| group.name == **name));
+        let live = strays.flat_map(|(_, allocs)| allocs).filter(|alloc| alloc.is_live());
+        live.map(|alloc| Chore::Stop(alloc.id, StopCause::NotNeeded))
     }
 }
 
-/// Nodes in cells of equal traits, so that a copy which lowers the score of a whole rack moves only one entry.
-pub(super) struct Ranking {
-    cells: Vec<Cell>,
-    /// Each cell under a merit that it once had. Merits only fall, so the top is best if it is still true.
-    queue: BinaryHeap<(Merit, usize)>,
-    /// The node that was given last, and its cell. It rejoins once its copy is booked.
-    given: Option<(usize, Slot)>,
+/// A change that needs no room.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Chore {
+    Stop(AllocId, StopCause),
+    Update(AllocId),
+    Disconnect(AllocId),
+    Reconnect(AllocId),
+    /// Reconnects `original`, and stops the allocation that replaced it.
+    TakeBack {
+        original: AllocId,
+        replacement: AllocId,
+    },
 }
 
-type Merit = (i64, Reverse<u32>, Standing);
+/// What is to become of a copy.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Fate {
+    /// It has an allocation that stays, or that a chore deals with.
+    Kept,
+    Succeeded,
+    /// It has no allocation that can run it.
+    Vacant,
+    Failed(Retry),
+    GivenUp,
+    /// Its allocation may yet run or turn out to have succeeded, so it is not placed again yet.
+    Deferred(Option<Timestamp>),
+    Unknown {
+        replace: bool,
+    },
+    /// It must be replaced to run the current version.
+    Outdated,
+    /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
+    Misplaced {
+        rule: usize,
+        stays: Option<Stay>,
+    },
+    /// A static port has kept it from starting for long enough to try another node.
+    Stuck,
+    /// It is parked and has its inputs now, so it needs its room again.
+    Resumable,
+}
 
+pub(crate) struct Copy<'a> {
+    pub(crate) number: u32,
+    /// The node that it is for, in a system job.
+    pub(crate) node: Option<Slot>,
+    /// Its latest allocation.
+    pub(crate) head: Option<&'a Alloc>,
+    pub(crate) fate: Fate,
+}
+
+/// When a job must be looked at again although nothing is asked of it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Recall {
+    pub(crate) at: Option<Timestamp>,
+    /// On any report about one of its allocations.
+    pub(crate) on_report: bool,
+}
+
+impl Recall {
+    pub(crate) fn by(&mut self, at: Timestamp) {
+        self.at = Some(self.at.map_or(at, |other| other.min(at)));
+    }
+
+    pub(crate) fn merge(&mut self, other: Recall) {
+        other.at.into_iter().for_each(|at| self.by(at));
+        self.on_report |= other.on_report;
+    }
+}
+
+pub(crate) struct Survey<'a> {
+    pub(crate) position: usize,
+    pub(crate) group: &'a Group,
+    /// Each rule, with the nodes that pass it. Limits depend on the plan being made, and pass every node here.
+    pub(crate) rules: Vec<(Rule, NodeSet)>,
+    pub(crate) copies: Vec<Copy<'a>>,
+    pub(crate) chores: Vec<Chore>,
+    pub(crate) recall: Recall,
+}
+
+/// The allocations of one copy that still matter.
 #[derive(Default)]
-struct Cell {
-    copies: u32,
-    nodes: BinaryHeap<Standing>,
+struct Lineage<'a> {
+    number: u32,
+    node: Option<Slot>,
+    head: Option<&'a Alloc>,
+    /// Those that were replaced without being stopped: by a move with overlap, or while their node was down.
+    elders: Vec<&'a Alloc>,
 }
 
-impl Cell {
-    fn merit(&self, site: &Site) -> Option<Merit> {
-        let &first @ Reverse((_, _, slot)) = self.nodes.peek()?;
-        Some((site.preferences.score(slot), Reverse(self.copies), first))
-    }
-}
-
-impl Ranking {
-    fn new(cluster: &Cluster, site: &Site, nodes: &NodeSet) -> Self {
-        let mut cells = Vec::new();
-        let mut positions: BTreeMap<Vec<i64>, usize> = BTreeMap::new();
-        let mut traits = Vec::new();
-        for slot in nodes.ones() {
-            traits.clear();
-            traits.extend(site.preferences.traits(slot));
-            let position = positions.get(&traits).copied().unwrap_or(cells.len());
-            if position == cells.len() {
-                positions.insert(traits.clone(), position);
-                cells.push(Cell::default());
-            }
-            cells[position].copies += site.copies_on(slot);
-            cells[position].nodes.push(standing(cluster, site, slot));
-        }
-        let queue =
-            cells.iter().enumerate().filter_map(|(position, cell)| Some((cell.merit(site)?, position))).collect();
-        Self { cells, queue, given: None }
-    }
-
-    fn next(&mut self, cluster: &Cluster, site: &Site) -> Option<Slot> {
-        if let Some((position, slot)) = self.given.take() {
-            self.cells[position].copies += 1;
-            self.cells[position].nodes.push(standing(cluster, site, slot));
-            self.enqueue(site, position);
-        }
-        while let Some((merit, position)) = self.queue.pop() {
-            let cell = &mut self.cells[position];
-            if cell.merit(site) == Some(merit)
-                && let Some(Reverse((_, _, slot))) = cell.nodes.pop()
-                && is_usable(cluster, site, &site.demand, slot)
-            {
-                self.given = Some((position, slot));
-                return Some(slot);
-            }
-            self.enqueue(site, position);
-        }
-        None
-    }
-
-    fn enqueue(&mut self, site: &Site, position: usize) {
-        self.queue.extend(self.cells[position].merit(site).map(|merit| (merit, position)));
-    }
-}
-) && self.head.is_none_or(|head| standing(head) < standing(alloc));
+impl<'a> Lineage<'a> {
+    fn add(&mut self, alloc: &'a Alloc) {
+        let standing = |alloc: &Alloc| (alloc.is_live(), alloc.created.index, alloc.id);
+        let leads = alloc.next.is_none() && self.head.is_none_or(|head| standing(head) < standing(alloc));
         let other = if leads { self.head.replace(alloc) } else { Some(alloc) };
         self.elders.extend(other.filter(|other| other.is_live() || other.disconnected && other.has_succeeded()));
     }

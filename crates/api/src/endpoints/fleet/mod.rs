@@ -1,92 +1,92 @@
-//! How one copy stands, from its fate and its node's reports.
+//! fleet's API. Its units are the jobs that were made from unit files, and its machines are the nodes.
 
-use drover_model::alloc::Alloc;
-use drover_model::event::Happening;
-use drover_model::job::UnitState;
-use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
-use drover_model::reason::{Failure, Standing, Stay};
+mod machines;
+mod states;
+mod units;
 
-use super::sieve::broken;
-use crate::cluster::Cluster;
-use crate::survey::{Fate, Subject, Survey};
+use std::sync::LazyLock;
 
-/// `stranded`: whether the group has copies with nowhere to move. What speaks for a running copy's node is left out.
-pub(super) fn standing(
-    subject: &Subject,
-    survey: &Survey,
-    cluster: &Cluster,
-    alloc: &Alloc,
-    fate: &Fate,
-    stranded: bool,
-) -> Standing {
-    let failure =
-        || alloc.progress.tasks.iter().filter(|task| task.failed).chain(&alloc.progress.tasks).find_map(last_failure);
-    match (fate, alloc.stop) {
-        (Fate::Succeeded, _) => Standing::Succeeded,
-        (_, Some(cause)) => Standing::Stopped(cause),
-        (Fate::Failed(retry), _) => {
-            Standing::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)) }
-        }
-        (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None },
-        _ if !subject.state.node_is_up(alloc.node) => Standing::Unknown,
-        (&Fate::Misplaced { rule, stays }, _) => match (reported(alloc), cluster.slot(alloc.node)) {
-            (Standing::Running { .. }, Some(slot)) => Standing::Misplaced {
-                broken: broken(&survey.rules[rule].0, cluster.row(slot)),
-                stays: match stays {
-                    Some(stays) => stays,
-                    None if subject.record.job().kind.is_system() => Stay::StopsInTurn,
-                    None if stranded => Stay::NowhereToGo,
-                    None => Stay::MovesInTurn,
-                },
-            },
-            (standing, _) => standing,
-        },
-        _ => match (reported(alloc), &subject.record.job().unit) {
-            (running @ Standing::Running { .. }, Some(unit)) => match alloc.progress.unit() {
-                Some(status) if status.state == unit.state || *fate == Fate::Outdated => {
-                    let runs = status.state == UnitState::Launched && status.is_active();
-                    if runs { running } else { Standing::Unit(status.clone()) }
-                }
-                _ => Standing::Starting,
-            },
-            (standing, _) => standing,
-        },
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use drover_model::NodeId;
+use drover_model::acl::Capability::{Read, ReadJob, ReadLogs, SubmitJob, Write};
+use drover_model::acl::Resource::Node;
+use drover_state::Table;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::{DELETE, GET, NODES, PUT, action, files, view};
+use crate::context::Context;
+use crate::context::Rule::{Alloc, AnyToken, Namespace, On};
+use crate::error::{Error, Result};
+use crate::route::{self, Changed, Route};
+
+const PREFIX: &str = "/fleet/v1";
+const OLD_PREFIX: &str = "/v1-alpha";
+const PAGE_SIZE: usize = 100;
+
+const UNITS: Changed = |cx| cx.state.modified(Table::Jobs).max(cx.state.modified(Table::Allocs));
+
+#[rustfmt::skip]
+static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    vec![
+        view("/fleet/v1/units", Namespace(ReadJob), UNITS, units::list),
+        view("/fleet/v1/units/{unit}", Namespace(ReadJob), UNITS, units::read),
+        action(PUT, "/fleet/v1/units/{unit}", Namespace(SubmitJob), units::write),
+        action(DELETE, "/fleet/v1/units/{unit}", Namespace(SubmitJob), units::destroy),
+        view("/fleet/v1/state", Namespace(ReadJob), UNITS, states::list),
+        view("/fleet/v1/state/{unit}", Namespace(ReadJob), UNITS, states::read),
+        view("/fleet/v1/machines", On(Node, Read), NODES, machines::list),
+        action(Method::PATCH, "/fleet/v1/machines", On(Node, Write), machines::patch),
+        action(GET, "/fleet/v1/discovery", AnyToken, discovery),
+        action(GET, "/fleet/v1/journal/{alloc}", Alloc(ReadLogs), files::journal),
+    ]
+});
+
+/// What follows the prefix, if `path` is one of fleet's.
+pub(crate) fn below_prefix(path: &str) -> Option<&str> {
+    path.strip_prefix(PREFIX).or(path.strip_prefix(OLD_PREFIX)).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Refuses as fleet does. `POST` is not `PUT` here.
+pub(super) fn find(method: &Method, rest: &str) -> Result<(&'static Route, String)> {
+    let not_allowed = || Error::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("{method} is not allowed here"));
+    match route::find(&ROUTES, &[], method, &format!("{PREFIX}{rest}")) {
+        _ if rest.is_empty() => Err(not_allowed()),
+        _ if rest == "/discovery" && method != GET => Err(Error::invalid("only GET is allowed here")),
+        Err(error) if error.status == StatusCode::NOT_IMPLEMENTED => Err(Error::not_found(rest)),
+        Ok(_) if method == Method::POST => Err(not_allowed()),
+        found => found,
     }
 }
 
-fn is_restarting(task: &TaskState) -> bool {
-    let mut since_start = task.events.iter().rev().take_while(|event| event.what != Happening::Started);
-    task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.what, Happening::Restarting { .. }))
+pub(crate) fn refusal(Error { status, message }: Error) -> Response {
+    let body = json!({ "error": { "code": status.as_u16(), "message": message } });
+    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 
-fn reported(alloc: &Alloc) -> Standing {
-    if let Some(hold) = &alloc.progress.hold {
-        Standing::Held((**hold).clone())
-    } else if let Some(pause) = alloc.progress.pause.as_ref().filter(|_| alloc.is_parked()) {
-        Standing::Parked((**pause).clone())
-    } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {
-        Standing::AwaitsPrevious(previous)
-    } else if let Some(failure) = alloc.progress.tasks.iter().filter(|task| is_restarting(task)).find_map(last_failure)
-    {
-        Standing::Restarting(failure)
-    } else if alloc.progress.status == AllocStatus::Running {
-        Standing::Running { preferred: Vec::new() }
-    } else {
-        Standing::Starting
-    }
+/// fleetctl can send a token only as the password in its endpoint's URL.
+pub(crate) fn password(head: &Parts) -> Option<Vec<u8>> {
+    below_prefix(head.uri.path())?;
+    let (scheme, encoded) = head.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    pair.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::to_vec)
 }
 
-fn last_failure(task: &TaskState) -> Option<Failure> {
-    let aborted = task.events.iter().find(|event| matches!(event.what, Happening::Aborted(_)));
-    let event = aborted.into_iter().chain(task.events.iter().rev()).find(|event| {
-        matches!(
-            event.what,
-            Happening::Terminated(_) | Happening::Aborted(_) | Happening::SetupFailed(_) | Happening::DriverFailed(_)
-        )
-    })?;
-    Some(Failure { task: task.name.clone(), what: event.what.clone(), restarts: task.restarts })
+fn machine_id(node: NodeId) -> String {
+    format!("{:032x}", node.bits())
 }
-ody<T: DeserializeOwned + Send + 'static>(cx: &Context) -> Result<T> {
+
+/// fleet leaves out what is empty.
+fn sparse(mut object: Value) -> Value {
+    let is_empty = |value: &Value| [Value::Null, json!(""), json!([]), json!({})].contains(value);
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_empty(value)));
+    object
+}
+
+async fn body<T: DeserializeOwned + Send + 'static>(cx: &Context) -> Result<T> {
     let bytes = cx.bytes().await?;
     let unreadable = |error| Error::invalid(format_args!("unable to decode body: {error}"));
     crate::answer::off_thread(move || serde_json::from_slice(&bytes).map_err(unreadable)).await
