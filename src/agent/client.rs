@@ -23,6 +23,9 @@ const PASSPORT_FORMAT: u32 = 1;
 /// Nomad's name for a file in the client's folder that holds an introduction token.
 const TOKEN_FILE: &str = "intro_token.jwt";
 
+/// Where agents usually have their settings, which may hold keys and tokens.
+const SETTINGS_FOLDERS: [&str; 4] = ["/etc/drover", "/etc/drover.d", "/etc/nomad", "/etc/nomad.d"];
+
 /// Who a node is. Whoever has a copy can be that node.
 #[derive(Serialize, Deserialize)]
 struct Passport {
@@ -89,7 +92,7 @@ pub(super) fn start(
         seats: 1,
         run: u64::from_le_bytes(random()),
     });
-    let config = node_config(settings, own, folder.clone(), data.folder("alloc", &own.alloc_dir))?;
+    let config = node_config(settings, own, folder.clone(), data)?;
     let (node, work) = drover_node::start(config, uplink.clone(), events)?;
     let remembering = remember(passport, folder.join(PASSPORT_FILE), uplink.membership());
     tasks.spawn(async move {
@@ -126,12 +129,7 @@ async fn remember(mut passport: Passport, path: PathBuf, mut membership: watch::
     }
 }
 
-fn node_config(
-    settings: &Settings,
-    own: &Client,
-    state_dir: PathBuf,
-    alloc_dir: PathBuf,
-) -> Result<drover_node::Config> {
+fn node_config(settings: &Settings, own: &Client, state_dir: PathBuf, data: &DataDir) -> Result<drover_node::Config> {
     let host_network = |network: &drover_settings::HostNetwork| {
         let drover_settings::HostNetwork { name, interface, cidr, reserved_ports } = network.clone();
         drover_node::HostNetwork { name, interface, cidr, reserved_ports }
@@ -143,9 +141,14 @@ fn node_config(
     let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = own.gc;
     let is_temporary = settings.data_dir.is_none() && own.state_dir.is_none();
     let keeper_args: &[&str] = if is_temporary { &["keeper", "--kill-orphans"] } else { &["keeper"] };
+    let isolation = own.isolation();
+    let secret = settings.data_dir.iter().chain(settings.certificate.iter().map(|certificate| &certificate.key_file));
     Ok(drover_node::Config {
         state_dir,
-        alloc_dir,
+        alloc_dir: data.folder("alloc", &own.alloc_dir),
+        volumes_dir: data.folder("host_volumes", &isolation.volumes_dir),
+        private: secret.cloned().chain(SETTINGS_FOLDERS.map(PathBuf::from)).collect(),
+        isolation,
         keeper: drover_keeper::Program {
             path: std::env::current_exe()?,
             args: keeper_args.iter().map(Into::into).collect(),

@@ -99,6 +99,8 @@ pub(crate) struct Agent {
     pub(crate) env: Vec<(String, String)>,
     /// The network namespace that it runs in.
     pub(crate) netns: Option<String>,
+    /// A command that is to run it.
+    pub(crate) launcher: Vec<String>,
     process: Option<Child>,
 }
 
@@ -116,9 +118,10 @@ impl Agent {
 
     /// The binary, in this agent's folder and network namespace.
     pub(crate) fn on_its_machine(&self) -> Command {
-        let Some(netns) = &self.netns else { return drover(&self.dir) };
-        let mut command = bare("ip", &self.dir);
-        command.args(["netns", "exec", netns, DROVER]);
+        let entering = self.netns.iter().flat_map(|netns| ["nsenter".into(), format!("--net=/run/netns/{netns}")]);
+        let words: Vec<_> = entering.chain(self.launcher.clone()).chain([DROVER.into()]).collect();
+        let mut command = bare(&words[0], &self.dir);
+        command.args(&words[1..]);
         command
     }
 
@@ -258,7 +261,15 @@ impl Cluster {
         fs::create_dir(&dir).unwrap();
         let own = format!("name = {name:?}\ndata_dir = {:?}\nbind_addr = {ip:?}\n", dir.join("data"));
         fs::write(dir.join("agent.hcl"), own + settings).unwrap();
-        self.agents.push(Agent { name: name.into(), ip, dir, env: Vec::new(), netns: None, process: None });
+        self.agents.push(Agent {
+            name: name.into(),
+            ip,
+            dir,
+            env: Vec::new(),
+            netns: None,
+            launcher: Vec::new(),
+            process: None,
+        });
         self.agents.last_mut().unwrap()
     }
 
@@ -341,13 +352,23 @@ impl Cluster {
         self.all_processes().into_iter().filter(has_marker).collect()
     }
 
+    /// What is mounted in the cluster's folder.
+    pub(crate) fn mounts(&self) -> Vec<PathBuf> {
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let places = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(PathBuf::from);
+        places.filter(|place| place.starts_with(self.dir.path())).collect()
+    }
+
     /// Agents, keepers and tasks all have the cluster's folder in their environment or arguments.
     fn all_processes(&self) -> Vec<Pid> {
         let dir = self.dir.path().to_str().unwrap();
         let pids = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-        pids.filter(|&pid| ["environ", "cmdline"].iter().any(|file| proc_file(pid, file).contains(dir))).collect()
+        // An isolated task has it only as its root.
+        let is_rooted = |pid| proc_file(pid, "mountinfo").lines().next().is_some_and(|root| root.contains(dir));
+        let has_it = |pid| ["environ", "cmdline"].iter().any(|file| proc_file(pid, file).contains(dir));
+        pids.filter(|&pid| has_it(pid) || is_rooted(pid)).collect()
     }
 }
 
@@ -372,6 +393,9 @@ impl Drop for Cluster {
                 let _ = kill_process(pid, Signal::KILL);
             }
             std::thread::sleep(Duration::from_millis(10));
+        }
+        for mount in self.mounts() {
+            let _ = rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH);
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod event;
 mod facts;
 mod id;
 pub mod input;
+pub mod isolation;
 pub mod job;
 pub mod node;
 pub mod parking;

@@ -6,6 +6,7 @@ use drover_model::alloc::PortGrant;
 use drover_model::job::{Glob, Rule};
 use drover_model::node::NodeInfo;
 use drover_model::progress::Hold;
+use drover_model::reason::Requirement;
 use drover_model::{ALL_POOL, Facts};
 
 use crate::room::{self, Holder};
@@ -44,6 +45,9 @@ fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
     }
     if job.node_pool != ALL_POOL && job.node_pool != node.pool {
         return Some(format!("node_pool = {:?}", job.node_pool));
+    }
+    if let Some(claim) = work.claims().find(|claim| claim.on(node).is_err()) {
+        return Some(Requirement::Volume(claim).to_string());
     }
     let facts = Facts::new(node);
     job.constraints_of(work.placement.group).into_iter().find_map(|(_, constraint)| match constraint.rule() {

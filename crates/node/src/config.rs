@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_keeper::Program;
+use drover_model::isolation::Isolation;
 use drover_model::node::Reserved;
 use drover_model::plugin::DockerPlugin;
 use drover_model::{Mhz, Mib};
@@ -16,6 +17,11 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// Holds a folder for each allocation.
     pub alloc_dir: PathBuf,
+    /// Holds a folder for each dynamic host volume.
+    pub volumes_dir: PathBuf,
+    /// More of the agent's own that no isolated task may see.
+    pub private: Vec<PathBuf>,
+    pub isolation: Isolation,
     pub keeper: Program,
     pub name: String,
     pub region: String,

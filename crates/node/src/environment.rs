@@ -1,12 +1,13 @@
 //! The variables that a task inherits from its agent, and the `NOMAD_*` ones that it is given.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use drover_model::alloc::{PortGrant, copy_name};
 use drover_model::job::{Port, Task, Texts};
 use drover_model::node::NodeInfo;
 
 use crate::folders::{Folders, HIDDEN};
+use crate::ground::network::INTERFACE;
 use crate::work::Work;
 
 /// What these start with is the agent's own business: its credentials, and its ties to a service manager.
@@ -49,8 +50,7 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
     let (job, group, placement) = (&work.job, work.group(), &work.placement);
     let dir = folders.task(&task.name);
     let cores = work.cores(task);
-    let core_share = node.capacity.cpu.0 / node.capacity.cores.len().max(1) as u64;
-    let cpu = if cores.is_empty() { task.resources.cpu.0 } else { core_share * cores.len() as u64 };
+    let cpu = work.cpu(task, node).0;
     let memory_max = task.resources.memory_max.filter(|_| placement.memory_oversubscription);
     let always = [
         ("ALLOC_DIR", folders.shared().display().to_string()),
@@ -79,6 +79,21 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
         port_variables(port, &task.name, group.port(port.task.as_deref(), &port.label).and_then(Port::mapped_to))
     });
     named.chain(ports).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+}
+
+/// More for each port among the `given`, in a group whose own network has this address.
+pub(crate) fn inside(given: &Texts, address: IpAddr) -> Vec<(String, String)> {
+    let ports =
+        given.iter().filter_map(|(name, port)| Some((name.strip_prefix("NOMAD_ALLOC_PORT_")?, port.parse().ok()?)));
+    let variables = ports.flat_map(|(label, port)| {
+        let values = [
+            ("IP", address.to_string()),
+            ("ADDR", SocketAddr::new(address, port).to_string()),
+            ("INTERFACE", INTERFACE.into()),
+        ];
+        values.map(|(kind, value)| (format!("NOMAD_ALLOC_{kind}_{label}"), value))
+    });
+    variables.collect()
 }
 
 fn port_variables(port: &PortGrant, reader: &str, mapped_to: Option<u16>) -> Vec<(String, String)> {

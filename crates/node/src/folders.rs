@@ -2,16 +2,21 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use drover_keeper::User;
-use drover_model::AllocId;
+use drover_model::{AllocId, Mib};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, UnmountFlags};
 
 /// The folder that a group's tasks share, beside their own.
 pub(crate) const SHARED: &str = "alloc";
 /// The parts of a task's folder that are never served.
 pub(crate) const HIDDEN: [&str; 2] = ["secrets", "private"];
+/// Holds what an allocation has taken over, until each part has its place.
+const INHERITANCE: &str = ".inherited";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Folders {
@@ -38,7 +43,7 @@ impl Folders {
     /// Makes what a task needs, unless it is there. The shared folder is open to all only in a group whose tasks
     /// name users.
     pub(crate) fn make(&self, task: &str, owner: Option<&User>, many_users: bool) -> io::Result<()> {
-        if task == SHARED || task.contains('/') || matches!(task, "" | "." | "..") {
+        if task == SHARED || task.contains('/') || matches!(task, "" | "." | ".." | INHERITANCE) {
             return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
         }
         DirBuilder::new().recursive(true).create(&self.root)?;
@@ -46,7 +51,65 @@ impl Folders {
         let open = if many_users { 0o777 } else { 0o755 };
         make_tree(&self.shared(), open, &[("data", open), ("logs", 0o755), ("tmp", 0o1777)], None)?;
         let own = [("local", 0o755), (HIDDEN[0], 0o700), (HIDDEN[1], 0o700), ("tmp", 0o1777)];
-        make_tree(&self.task(task), 0o755, &own, owner)
+        make_tree(&self.task(task), 0o755, &own, owner)?;
+        if self.inheritance().exists() {
+            for name in [SHARED, task] {
+                match fs::rename(self.inheritance().join(name), self.lasting(name)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    outcome => outcome?,
+                }
+            }
+            fs::remove_dir(self.inheritance()).ok();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn inheritance(&self) -> PathBuf {
+        self.root.join(INHERITANCE)
+    }
+
+    /// The part of the shared folder, or of a task's, that a sticky disk keeps.
+    fn lasting(&self, name: &str) -> PathBuf {
+        self.root.join(name).join(if name == SHARED { "data" } else { "local" })
+    }
+
+    /// What it has to leave to an allocation with these tasks, each part by its name in an inheritance. A link in
+    /// place of a folder is nothing.
+    pub(crate) fn bequest<'a>(&self, tasks: impl Iterator<Item = &'a str>) -> Vec<(String, PathBuf)> {
+        let part = |name: &str| {
+            let mut places = [self.inheritance().join(name), self.lasting(name)].into_iter();
+            Some((name.to_owned(), places.find(|place| place.symlink_metadata().is_ok_and(|found| found.is_dir()))?))
+        };
+        tasks.chain([SHARED]).filter_map(part).collect()
+    }
+
+    /// Where the agent may not mount, they stay on the disk.
+    pub(crate) fn keep_secrets_in_memory(&self, task: &str, size: Mib) -> io::Result<()> {
+        if !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
+        let mut options = fs::File::options();
+        let place = options
+            .read(true)
+            .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+            .open(self.task(task).join(HIDDEN[0]))?;
+        let folder = place.metadata()?;
+        if folder.dev() != self.root.metadata()?.dev() {
+            return Ok(());
+        }
+        let options =
+            format!("size={}m,mode={:o},uid={},gid={}", size.0, folder.mode() & 0o777, folder.uid(), folder.gid());
+        let (target, flags) = (format!("/proc/self/fd/{}", place.as_raw_fd()), MountFlags::NOSUID | MountFlags::NODEV);
+        match rustix::mount::mount("secrets", target, "tmpfs", flags, &*std::ffi::CString::new(options)?) {
+            Ok(()) | Err(Errno::PERM | Errno::ACCESS) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    pub(crate) fn drop_secrets(&self) {
+        for task in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            rustix::mount::unmount(task.path().join(HIDDEN[0]), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).ok();
+        }
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {

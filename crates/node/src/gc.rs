@@ -18,9 +18,15 @@ pub(crate) fn disk_is_tight(site: &Site) -> bool {
     over(disk.f_blocks, disk.f_bfree, gc.disk_percent_max) || over(disk.f_files, disk.f_ffree, gc.inode_percent_max)
 }
 
+/// Whether it still has the data of a sticky disk, which must not go merely to make room.
+pub(crate) fn awaits_heir(site: &Site, work: &Work) -> bool {
+    work.group().ephemeral_disk.is_kept() && !site.folders(work.id()).bequest(std::iter::empty()).is_empty()
+}
+
 /// The node's own record goes last, so that an agent which dies halfway does it all again.
 pub(crate) async fn collect(site: Arc<Site>, work: Arc<Work>, last: Progress) {
     let (id, folders) = (work.id(), site.folders(work.id()));
+    site.ground.clear(&site, id).await;
     if let Err(error) = blocking(move || folders.remove()).await {
         tracing::warn!("cannot remove the folder of allocation {}: {error}", id.short());
     }

@@ -14,6 +14,7 @@ mod driver;
 mod environment;
 mod folders;
 mod gc;
+mod ground;
 mod life;
 mod machine;
 mod manager;
@@ -52,6 +53,8 @@ pub enum StartError {
     Store(#[from] JournalError),
     #[error(transparent)]
     Consul(#[from] BadConsul),
+    #[error("cannot use the host volume {name:?}: {cause}")]
+    Volume { name: String, cause: String },
     #[error("cannot list the network interfaces: {0}")]
     Interfaces(io::Error),
     #[error("network_interface {0:?} does not exist, is down, or has no address")]
@@ -88,6 +91,7 @@ pub fn start(
         info: watch::Sender::new(Arc::new(info)),
         inherited: environment::inherited(variables, &config.tasks.env_denylist),
         drivers,
+        ground: ground::Ground::new(&config.state_dir),
         services,
         config,
         store,

@@ -72,7 +72,7 @@ pub(crate) struct Handle {
 
 /// What comes of a call to a driver.
 enum Outcome {
-    Planned { task: usize, untouched: Vec<String>, start: BoxFuture<'static, Sighting> },
+    Planned { task: usize, news: Option<Happening>, untouched: Vec<String>, start: BoxFuture<'static, Sighting> },
     Seen(usize, Sighting),
     Nothing,
 }
@@ -130,7 +130,7 @@ fn moment() -> Moment {
 impl Runner {
     async fn run(mut self, mut orders: watch::Receiver<Orders>, mut requests: mpsc::Receiver<Request>) {
         if self.life.is_over() {
-            return;
+            return self.site.ground.clear(&self.site, self.work.id()).await;
         }
         let mut sightings = self.adopt().await;
         let mut news = self.news();
@@ -152,6 +152,10 @@ impl Runner {
             }
             for (driver, key) in self.life.needless_starts(&self.rules).filter_map(|task| self.driver(task)) {
                 driver.abandon(&key);
+            }
+            if self.life.is_over() {
+                // Its ports go to others as soon as its end is known.
+                self.site.ground.clear(&self.site, self.work.id()).await;
             }
             self.report(current.gate == Gate::Undecided);
             if self.life.is_over() {
@@ -261,8 +265,14 @@ impl Runner {
             (Action::Start, Some(error), _) => std::future::ready(failed(End::NotStarted(error.to_string()))).boxed(),
             (Action::Start, None, _) => {
                 let (site, work, name) = (self.site.clone(), self.work.clone(), self.name(task));
-                let planned = blocking(move || plan(&site, work, &name, task, attempt));
-                planned.map(move |planned| planned.unwrap_or_else(|why| failed(End::Hopeless(why)))).boxed()
+                Box::pin(async move {
+                    let news = match site.ground.prepare(&site, &work).await {
+                        Ok(news) => news,
+                        Err(why) => return failed(End::NotStarted(why)),
+                    };
+                    let planned = blocking(move || plan(&site, work, &name, task, attempt, news)).await;
+                    planned.unwrap_or_else(|why| failed(End::Hopeless(why)))
+                })
             }
             (Action::Signal(signal), _, Some((driver, key))) => {
                 driver.signal(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
@@ -278,7 +288,8 @@ impl Runner {
 
     fn take(&mut self, outcome: Outcome) {
         match outcome {
-            Outcome::Planned { task, untouched, start } => {
+            Outcome::Planned { task, news, untouched, start } => {
+                news.into_iter().for_each(|news| self.life.note(task, now(), news));
                 if self.life.attempt(task) == 1 && !untouched.is_empty() {
                     self.life.note(task, now(), Happening::LeftUntouched(untouched));
                 }
@@ -350,12 +361,19 @@ impl Runner {
     }
 }
 
-fn plan(site: &Site, work: Arc<Work>, name: &str, task: usize, attempt: u64) -> Result<Outcome, Happening> {
+fn plan(
+    site: &Site,
+    work: Arc<Work>,
+    name: &str,
+    task: usize,
+    attempt: u64,
+    news: Option<Happening>,
+) -> Result<Outcome, Happening> {
     let driver = site.driver(&work, name).map_err(Happening::SetupFailed)?;
     services::vet(site, &work, name).map_err(Happening::SetupFailed)?;
     let setup = site.setup(work, name).map_err(Happening::SetupFailed)?;
     let mut scope = setup.scope().map_err(Happening::SetupFailed)?;
     let start = driver.plan(&setup, &mut scope, attempt)?;
     let untouched = scope.unknown().iter().take(NAMES_MAX).map(|name| name.chars().take(NAME_CHARS_MAX).collect());
-    Ok(Outcome::Planned { task, untouched: untouched.collect(), start })
+    Ok(Outcome::Planned { task, news, untouched: untouched.collect(), start })
 }

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use crate::Config;
 use crate::driver::{Driver, Drivers, Setup};
 use crate::folders::Folders;
+use crate::ground::Ground;
 use crate::services::Registry;
 use crate::store::Store;
 use crate::work::Work;
@@ -22,6 +23,7 @@ pub(crate) struct Site {
     /// The part of the agent's environment that tasks get.
     pub inherited: Texts,
     pub drivers: Drivers,
+    pub ground: Ground,
     pub services: Registry,
     pub store: Store,
     pub uplink: Uplink,
@@ -58,9 +60,9 @@ impl Site {
 
     /// It may block.
     pub(crate) fn setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
-        let folders = self.folders(work.id());
+        let (folders, plot) = (self.folders(work.id()), self.ground.plot(work.id()));
         let isolation = self.driver(&work, task)?.isolation();
-        Setup::new(work, task, self.info(), self.inherited.clone(), folders, isolation)
+        Setup::new(work, task, self.info(), self.inherited.clone(), folders, plot, isolation)
     }
 }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use drover_model::alloc::Grant;
 use drover_model::job::{DOCKER, Group, Hook, RestartMode, Signal, Task};
+use drover_model::node::NodeInfo;
 use drover_model::version::Revision;
-use drover_model::{AllocId, Job};
+use drover_model::volume::Claim;
+use drover_model::{AllocId, Job, Mhz, NodeId};
 use drover_protocol::session::Assignment;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,9 @@ pub(crate) struct Placement {
     pub group: usize,
     pub copy: u32,
     pub grant: Grant,
+    /// The allocations that may hold the data which it takes over, the latest first.
+    #[serde(default)]
+    pub forebears: Vec<(AllocId, NodeId)>,
     pub memory_oversubscription: bool,
 }
 
@@ -37,10 +42,10 @@ impl Work {
     }
 
     pub(crate) fn assigned(assignment: Assignment) -> Option<Self> {
-        let Assignment { id, version, group, copy, grant, memory_oversubscription, .. } = assignment;
+        let Assignment { id, version, group, copy, grant, forebears, memory_oversubscription, .. } = assignment;
         let group = version.job.groups.iter().position(|found| *found.name == *group)?;
         Self::new(
-            Placement { id, revision: version.revision, group, copy, grant, memory_oversubscription },
+            Placement { id, revision: version.revision, group, copy, grant, forebears, memory_oversubscription },
             version.job,
         )
     }
@@ -63,6 +68,25 @@ impl Work {
         let earlier = self.group().tasks.iter().take_while(|other| other.name != task.name);
         let taken = earlier.map(|other| other.resources.cores as usize).sum();
         self.placement.grant.cores.iter().copied().skip(taken).take(task.resources.cores as usize).collect()
+    }
+
+    /// A task's processor time, with each of its cores as an equal share of the node's.
+    pub(crate) fn cpu(&self, task: &Task, node: &NodeInfo) -> Mhz {
+        match self.cores(task).len() as u64 {
+            0 => task.resources.cpu,
+            cores => Mhz(node.capacity.cpu.0 / node.capacity.cores.len().max(1) as u64 * cores),
+        }
+    }
+
+    pub(crate) fn claims(&self) -> impl Iterator<Item = Claim> {
+        self.group().volumes.values().map(|volume| volume.claim(&self.job.namespace, self.placement.copy))
+    }
+
+    /// Whether it must wait until `other` has exited: for its data, or for a volume that takes one writer.
+    pub(crate) fn comes_after(&self, other: &Self, node: &NodeInfo) -> bool {
+        let mut dynamic = self.claims().filter(|claim| claim.on(node).is_ok_and(|volume| volume.dynamic.is_some()));
+        self.placement.forebears.iter().any(|&(id, _)| id == other.id())
+            || dynamic.any(|claim| other.claims().any(|held| held.excludes(&claim)))
     }
 
     /// The rules for these tasks; `None` unless the group has them all.
@@ -113,7 +137,8 @@ impl Work {
     pub(crate) fn example(job: &serde_json::Value, grant: Grant) -> Self {
         let revision = Revision(drover_model::Index(1));
         let id = AllocId::from_bits(1);
-        let placement = Placement { id, revision, group: 0, copy: 3, grant, memory_oversubscription: false };
+        let placement =
+            Placement { id, revision, group: 0, copy: 3, grant, forebears: Vec::new(), memory_oversubscription: false };
         Self::new(placement, Arc::new(Job::from_json(job).unwrap())).unwrap()
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use drover_model::service::Registration;
-use drover_model::{AllocId, Timestamp};
+use drover_model::volume::Dynamic;
+use drover_model::{AllocId, Timestamp, VolumeId};
 use serde::{Deserialize, Serialize};
 
 use crate::Link;
@@ -37,6 +38,13 @@ pub enum Call {
     Checks { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
+    /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
+    /// `Done`.
+    Pack { alloc: AllocId },
+    /// Makes a dynamic host volume, or changes it. Answered with `Done`.
+    PutVolume { name: String, volume: Dynamic },
+    /// Answered with `Done`.
+    DeleteVolume { id: VolumeId },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
 }

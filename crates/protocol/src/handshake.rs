@@ -45,6 +45,9 @@ pub enum Request {
     Session { run: u64, name: String, pool: String, seats: u32 },
     /// The connection that a server asked a node to open for one call. Answered with `()`.
     Callback { ticket: u64 },
+    /// The data that `forebear` leaves to `heir`, an allocation of the caller's. Answered with `()`, then as
+    /// [`crate::call::Call::Pack`] is.
+    Inherit { heir: drover_model::AllocId, forebear: drover_model::AllocId },
     /// HTTP, relayed for another agent; with `stale`, to any server and not only the leader. Answered with `()`.
     Http { stale: bool },
     /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::service::Endpoint`]s.

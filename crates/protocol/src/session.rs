@@ -76,6 +76,9 @@ pub struct Assignment<V = Version> {
     pub group: Arc<str>,
     pub copy: u32,
     pub grant: Grant,
+    /// The allocations that may hold the data which it takes over, the latest first.
+    #[serde(default)]
+    pub forebears: Vec<(AllocId, NodeId)>,
     #[serde(default)]
     pub parking: Parking,
     pub stop: Option<StopCause>,
@@ -97,6 +100,7 @@ impl<V> Assignment<V> {
             group,
             copy,
             grant,
+            forebears,
             parking,
             stop,
             skips_delays,
@@ -110,6 +114,7 @@ impl<V> Assignment<V> {
             group,
             copy,
             grant,
+            forebears,
             parking,
             stop,
             skips_delays,

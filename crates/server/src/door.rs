@@ -84,6 +84,7 @@ async fn admit(
             Some(waiting) => drop(waiting.send(caller.accept(()).await?)),
             None => caller.refuse(Refusal::Unable("nobody waits for that call".into())).await?,
         },
+        (Request::Inherit { heir, forebear }, Some(_)) => crate::inherit::relay(server, caller, heir, forebear).await?,
         (_, None) => caller.refuse(not_leader(server)).await?,
     }
     Ok(())
@@ -105,9 +106,11 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         Request::Peer => return Err(Refusal::WrongClusterKey),
         Request::Enrol(_) => Ok(()),
         Request::Http { .. } if caller.is_server => Ok(()),
-        Request::Http { .. } | Request::Https { .. } | Request::Callback { .. } | Request::Discover { .. } => {
-            enrolled().map(drop)
-        }
+        Request::Http { .. }
+        | Request::Https { .. }
+        | Request::Callback { .. }
+        | Request::Inherit { .. }
+        | Request::Discover { .. } => enrolled().map(drop),
         Request::Session { name, pool, seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))
         }

@@ -8,6 +8,7 @@ mod backup;
 mod door;
 mod error;
 mod handle;
+mod inherit;
 mod office;
 mod operator;
 mod raft;

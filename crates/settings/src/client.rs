@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
+use drover_model::isolation::Isolation;
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
 use drover_model::{ALL_POOL, DEFAULT_POOL, Mhz, Mib};
 
 use crate::section::Section;
 use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
-use crate::{Join, docker};
+use crate::{Join, docker, isolation};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Client {
@@ -41,6 +42,7 @@ pub struct Client {
     raw_exec_enabled: bool,
     raw_exec: RawExec,
     docker: DockerPlugin,
+    isolation: Isolation,
     allowed_drivers: Vec<String>,
     denied_drivers: Vec<String>,
 }
@@ -101,6 +103,7 @@ impl Client {
             raw_exec_enabled: dev,
             raw_exec: RawExec::default(),
             docker: DockerPlugin::default(),
+            isolation: Isolation::default(),
             allowed_drivers: Vec::new(),
             denied_drivers: Vec::new(),
         }
@@ -114,6 +117,18 @@ impl Client {
     /// The driver's settings, if the lists of drivers let it be on.
     pub fn docker(&self) -> Option<&DockerPlugin> {
         self.allows("docker").then_some(&self.docker)
+    }
+
+    /// Without the drivers that the lists of drivers leave out.
+    pub fn isolation(&self) -> Isolation {
+        let all = self.isolation.clone();
+        Isolation {
+            exec: all.exec.filter(|_| self.allows("exec")),
+            java: all.java.filter(|_| self.allows("java")),
+            // Whoever names host networks wants each port at its own address.
+            ports_everywhere: all.ports_everywhere && self.host_networks.is_empty(),
+            ..all
+        }
     }
 
     fn allows(&self, driver: &str) -> bool {
@@ -132,6 +147,7 @@ impl Client {
         self.read_meta(section);
         self.read_machine(section);
         self.read_network(section);
+        isolation::read(&mut self.isolation, section);
         section.block("options", |options| self.read_options(options));
         section.set_nonzero::<Duration, _>("max_kill_timeout", &mut self.kill_timeout_max);
         // As in Nomad, no later file turns exec back on.
@@ -210,12 +226,13 @@ impl Client {
             options.set(key, &mut self.env_denylist);
         }
         docker::read_options(&mut self.docker, options);
+        isolation::read_options(&mut self.isolation, options);
         options.set("driver.raw_exec.enable", &mut self.raw_exec_enabled);
         let names_raw_exec =
             |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == "raw_exec"));
         options.refuse_if("user.checked_drivers", names_raw_exec, "use `denied_host_uids` in the raw_exec plugin");
         options.ignore(
-            "user.denylist user.blacklist fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
+            "fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
              fingerprint.blacklist fingerprint.network.disallow_link_local",
         );
         options.ignore_starting_with(&["driver.docker.", "driver.java.", "driver.qemu.", "driver.raw_exec.no_"]);
@@ -237,7 +254,11 @@ impl Client {
                     plugin.block("config", |config| docker::read_plugin(&mut self.docker, config));
                     plugin.ignore("args");
                 });
-            } else if name != "exec" && drover_hcl::closest(name, ["raw_exec", "docker"]).is_some() {
+            } else if name == "exec" {
+                section.enter(block, |plugin| self.isolation.exec = Some(isolation::read_plugin(plugin)));
+            } else if name == "java" {
+                section.enter(block, |plugin| self.isolation.java = Some(isolation::read_plugin(plugin)));
+            } else if drover_hcl::closest(name, ["raw_exec", "docker"]).is_some() {
                 section.fail(
                     Diagnostic::error(*span, format!("there is no plugin `{name}`"))
                         .suggest(name, ["raw_exec", "docker"]),
@@ -258,9 +279,6 @@ impl Client {
 }
 
 fn ignore_the_rest(section: &mut Section<'_>) {
-    for volume in section.blocks("host_volume", 1) {
-        section.enter(volume, |volume| volume.ignore("path read_only"));
-    }
     section.block("artifact", |artifact| {
         artifact.ignore(
             "decompression_file_count_limit decompression_size_limit disable_artifact_inspection
@@ -277,10 +295,9 @@ fn ignore_the_rest(section: &mut Section<'_>) {
     section.block("drain_on_shutdown", |drain| drain.ignore("deadline force ignore_system_jobs"));
     section.block("users", |users| users.ignore("dynamic_user_min dynamic_user_max"));
     section.ignore(
-        "alloc_mounts_dir bind_wildcard_default_host_network bridge_network_hairpin_mode bridge_network_name
-         bridge_network_subnet bridge_network_subnet_ipv6 cgroup_parent chroot_env client_max_port client_min_port
-         cni_config_dir cni_path common_plugin_dir cpu_disable_dmidecode gc_parallel_destroys gc_volumes_on_node_gc
-         host_volume_plugin_dir host_volumes_dir network_speed no_host_uuid node_max_allocs stats",
+        "alloc_mounts_dir bridge_network_hairpin_mode cgroup_parent client_max_port client_min_port
+         common_plugin_dir cpu_disable_dmidecode gc_parallel_destroys gc_volumes_on_node_gc host_volume_plugin_dir
+         network_speed no_host_uuid node_max_allocs stats",
     );
 }
 

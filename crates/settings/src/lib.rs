@@ -8,6 +8,7 @@ mod client;
 mod discovery;
 mod docker;
 mod flags;
+mod isolation;
 mod load;
 mod section;
 mod server;

@@ -46,6 +46,10 @@ impl Section<'_> {
         self.report.diagnostics.iter().any(|mistake| mistake.span == Some(span))
     }
 
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.body.attributes.iter().any(|attribute| attribute.name.text == key)
+    }
+
     /// The value of a key. As in Nomad, an empty string says nothing.
     pub(crate) fn node(&mut self, key: &'static str) -> Option<Node> {
         self.known.push(key);

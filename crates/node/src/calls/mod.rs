@@ -19,6 +19,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use crate::blocking::blocking;
 use crate::driver::Exec;
+use crate::ground::{self, volumes};
 use crate::manager::Command;
 use crate::runner::{Handle, Request, Wish};
 use crate::site::Site;
@@ -125,6 +126,15 @@ impl Node {
                 self.find(alloc).await?;
                 Ok(Reply::Checks(self.site.services.latest(alloc)))
             }
+            Call::Pack { alloc } => {
+                let (handle, work) = self.find(alloc).await?;
+                if !handle.progress.borrow().status.is_final() {
+                    return Err(CallError::Failed(format!("allocation {} is still running", alloc.short())).into());
+                }
+                Ok(ground::pack(self.site.folders(alloc), &work, replies).await?)
+            }
+            Call::PutVolume { name, volume } => Ok(self.edit_volume(volumes::Edit::Put(name, volume)).await?),
+            Call::DeleteVolume { id } => Ok(self.edit_volume(volumes::Edit::Delete(id)).await?),
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
         }
     }
@@ -133,6 +143,13 @@ impl Node {
         let (answer, answered) = oneshot::channel();
         self.commands.send(command(answer)).await.ok();
         answered.await.map_err(|_| CallError::Failed("the node is stopping".into()))
+    }
+
+    async fn edit_volume(&self, edit: volumes::Edit) -> Result<Reply, CallError> {
+        if let Some(folder) = self.ask(|answer| Command::Volume(edit, answer)).await?? {
+            volumes::erase(folder).await?;
+        }
+        Ok(Reply::Done)
     }
 
     async fn find(&self, alloc: AllocId) -> Result<(Handle, Arc<Work>), CallError> {

@@ -2,6 +2,8 @@
 
 mod command;
 mod docker;
+mod isolated;
+mod java;
 mod raw_exec;
 mod setup;
 mod usage;
@@ -13,7 +15,7 @@ use std::sync::Arc;
 use drover_keeper::{JournalError, Keeper};
 use drover_model::event::Happening;
 use drover_model::job::interpolate::Scope;
-use drover_model::job::{DOCKER, RAW_EXEC, Signal};
+use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, Signal};
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::permit::Permit;
 use futures_util::future::BoxFuture;
@@ -114,6 +116,8 @@ pub(crate) type Drivers = BTreeMap<&'static str, Arc<dyn Driver>>;
 pub(crate) fn all(keeper: Keeper, config: &Config, node: &NodeInfo) -> Result<Drivers, JournalError> {
     let (rules, mut all) = (&config.tasks, Drivers::new());
     all.insert(DOCKER, Arc::new(docker::Docker::new(rules.docker.as_ref(), &config.state_dir, node)?));
+    all.insert(EXEC, Arc::new(isolated::Isolated::exec(keeper.clone(), config)));
+    all.insert(JAVA, Arc::new(isolated::Isolated::java(keeper.clone(), config)));
     all.insert(RAW_EXEC, Arc::new(raw_exec::RawExec { keeper, settings: rules.raw_exec.clone() }));
     Ok(all)
 }

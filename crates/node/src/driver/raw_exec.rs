@@ -1,12 +1,14 @@
 //! The `raw_exec` driver: a plain process, held by the keeper.
 
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use drover_keeper::{Command, Entry, Keeper, Launch, Link, Run};
 use drover_model::event::{Exit, Happening};
 use drover_model::job::interpolate::Scope;
-use drover_model::job::{Glob, RawExecConfig, Signal, Texts};
+use drover_model::job::{Glob, Problem, RawExecConfig, Signal, Texts};
 use drover_model::node::DriverHealth;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -19,7 +21,7 @@ use crate::life::{End, Sighting};
 
 const DISABLED: &str = r#"the node's settings do not enable it: add plugin "raw_exec" { config { enabled = true } }"#;
 /// For a task whose environment has no `PATH`.
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone)]
 pub(super) struct RawExec {
@@ -31,7 +33,7 @@ impl RawExec {
     /// The task's process, still without its program and arguments.
     fn context(&self, setup: &Setup, scope: &mut Scope<'_>, config: &RawExecConfig) -> Result<Command, String> {
         let settings = self.settings.as_ref().ok_or_else(|| format!("raw_exec is off: {DISABLED}"))?;
-        check_user(settings, setup)?;
+        check_user(&settings.denied_uids, &settings.denied_gids, setup)?;
         let dir = match &config.work_dir {
             Some(dir) => PathBuf::from(scope.fill_strict(dir).map_err(|error| format!("work_dir: {error}"))?),
             None => setup.folders.task(&setup.task.name),
@@ -43,15 +45,32 @@ impl RawExec {
             settings.denied_envvars.iter().chain(&config.denied_envvars).map(|name| Glob::new(name)).collect();
         let env = scope.environment().iter().filter(|(name, _)| !denied.iter().any(|glob| glob.matches(name)));
         Ok(Command {
-            program: PathBuf::new(),
-            args: Vec::new(),
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             dir,
             user: setup.user.clone(),
             cores: setup.work.cores(&setup.task),
             oom_score_adj: Some(config.oom_score_adj).filter(|&score| score > 0),
+            network: setup.netns(),
             ..Command::default()
         })
+    }
+
+    pub(super) fn launch(&self, setup: &Setup, command: Command, attempt: u64) -> BoxFuture<'static, Sighting> {
+        let launch = Launch { key: setup.key(), attempt, command, logs: setup.logs() };
+        self.with_keeper(|keeper| async move { sighting(keeper.start(launch).await) })
+    }
+
+    /// One more process for a task that is running.
+    pub(super) async fn beside(&self, setup: &Setup, context: Command, args: &[String]) -> Result<Exec, String> {
+        let run = self.keeper.watch(&setup.key()).await.borrow().clone();
+        let running = run.filter(|run| run.ended.is_none()).and_then(|run| run.started);
+        let started = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?;
+        let entry = Entry::beside(&context, &started).map_err(|error| error.to_string())?;
+        let mut command = tokio::process::Command::new(context.program);
+        command.args(args).env_clear().envs(context.env);
+        // SAFETY: `enter` makes only system calls.
+        unsafe { command.pre_exec(move || entry.enter()) };
+        Ok(command.into())
     }
 
     fn with_keeper<T, F>(&self, call: impl FnOnce(Keeper) -> F) -> BoxFuture<'static, T>
@@ -82,16 +101,11 @@ impl Driver for RawExec {
     ) -> Result<BoxFuture<'static, Sighting>, Happening> {
         let config = read_config(setup).map_err(Happening::SetupFailed)?;
         let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
-        let unfilled = |field: &'static str| move |error| Happening::SetupFailed(format!("{field}: {error}"));
-        let program = scope.fill_strict(&config.command).map_err(unfilled("command"))?;
-        let args = config.args.iter().map(|arg| scope.fill(arg).map(Into::into));
-        let args = args.collect::<Result<_, _>>().map_err(unfilled("args"))?;
+        let (program, args) = fill_words(scope, &config.command, &config.args)?;
         setup.make_folders().map_err(Happening::SetupFailed)?;
         let program = find_program(&program, &setup.folders.task(&setup.task.name), scope.environment());
         let program = program.ok_or_else(|| Happening::DriverFailed(not_found(&config.command)))?;
-        let logs = setup.logs();
-        let launch = Launch { key: setup.key(), attempt, command: Command { program, args, ..context }, logs };
-        Ok(self.with_keeper(|keeper| async move { sighting(keeper.start(launch).await) }))
+        Ok(self.launch(setup, Command { program, args, ..context }, attempt))
     }
 
     fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
@@ -110,23 +124,15 @@ impl Driver for RawExec {
     fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<Exec, String>> {
         let driver = self.clone();
         Box::pin(async move {
-            let run = driver.keeper.watch(&setup.key()).await.borrow().clone();
-            let running = run.filter(|run| run.ended.is_none()).and_then(|run| run.started);
-            let started = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?;
             let config = read_config(&setup)?;
             let (context, env) = {
                 let mut scope = setup.scope()?;
                 (driver.context(&setup, &mut scope, &config)?, scope.environment().clone())
             };
-            let entry = Entry::beside(&context, &started).map_err(|error| error.to_string())?;
             let (name, args) = words.split_first().ok_or("no command was given")?;
             let (wanted, dir) = (name.clone(), setup.folders.task(&setup.task.name));
             let program = blocking(move || find_program(&wanted, &dir, &env)).await;
-            let mut command = tokio::process::Command::new(program.ok_or_else(|| not_found(name))?);
-            command.args(args).env_clear().envs(context.env);
-            // SAFETY: `enter` makes only system calls.
-            unsafe { command.pre_exec(move || entry.enter()) };
-            Ok(command.into())
+            driver.beside(&setup, Command { program: program.ok_or_else(|| not_found(name))?, ..context }, args).await
         })
     }
 
@@ -147,9 +153,23 @@ impl Driver for RawExec {
     }
 }
 
+pub(super) fn fill_words(
+    scope: &mut Scope<'_>,
+    command: &str,
+    args: &[String],
+) -> Result<(String, Vec<OsString>), Happening> {
+    let unfilled = |field: &'static str| move |error| Happening::SetupFailed(format!("{field}: {error}"));
+    let program = scope.fill_strict(command).map_err(unfilled("command"))?;
+    let args = args.iter().map(|arg| scope.fill(arg).map(Into::into));
+    Ok((program, args.collect::<Result<_, _>>().map_err(unfilled("args"))?))
+}
+
+pub(super) fn listed(problems: Vec<Problem>) -> String {
+    problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+}
+
 fn read_config(setup: &Setup) -> Result<RawExecConfig, String> {
-    let config = RawExecConfig::read(&setup.task.config)
-        .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))?;
+    let config = RawExecConfig::read(&setup.task.config).map_err(listed)?;
     if config.cgroup_v2_override.is_some() || !config.cgroup_v1_override.is_empty() {
         return Err("drover does not support cgroup_v1_override or cgroup_v2_override".into());
     }
@@ -157,15 +177,19 @@ fn read_config(setup: &Setup) -> Result<RawExecConfig, String> {
 }
 
 /// A task that names no user runs as the agent, so the agent's own ids are what is checked.
-fn check_user(settings: &config::RawExec, setup: &Setup) -> Result<(), String> {
+pub(super) fn check_user(
+    denied_uids: &[RangeInclusive<u32>],
+    denied_gids: &[RangeInclusive<u32>],
+    setup: &Setup,
+) -> Result<(), String> {
     let (uid, gids) = match &setup.user {
         Some(user) => (user.uid, [&[user.gid], &user.groups[..]].concat()),
         None => (rustix::process::geteuid().as_raw(), vec![rustix::process::getegid().as_raw()]),
     };
-    if settings.denied_uids.iter().any(|denied| denied.contains(&uid)) {
+    if denied_uids.iter().any(|denied| denied.contains(&uid)) {
         return Err(format!("user id {uid} is among this node's denied_host_uids"));
     }
-    match gids.iter().find(|gid| settings.denied_gids.iter().any(|denied| denied.contains(gid))) {
+    match gids.iter().find(|gid| denied_gids.iter().any(|denied| denied.contains(gid))) {
         Some(gid) => Err(format!("group id {gid} is among this node's denied_host_gids")),
         None => Ok(()),
     }

@@ -1,28 +1,38 @@
 //! What every driver needs of a task before it starts: its variables, its user and its folders.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use drover_keeper::{Logs, User};
 use drover_model::Facts;
 use drover_model::job::interpolate::{Inputs, Scope};
-use drover_model::job::{DOCKER, Task, Texts};
+use drover_model::job::{DOCKER, EXEC, JAVA, Task, Texts};
 use drover_model::node::NodeInfo;
 
 use super::Isolation;
 use crate::account::Account;
 use crate::environment;
 use crate::folders::Folders;
+use crate::ground::{self, Mount, Plot};
 use crate::work::Work;
 
 /// Where a task with a root of its own finds its folders.
 const INNER_FOLDERS: [(&str, &str); 3] =
     [("NOMAD_ALLOC_DIR", "/alloc"), ("NOMAD_TASK_DIR", "/local"), ("NOMAD_SECRETS_DIR", "/secrets")];
 
+/// Whom a task with a root of its own runs as, unless it says.
+const UNPRIVILEGED: &str = "nobody";
+/// The kernel's limit.
+const HOSTNAME_BYTES_MAX: usize = 64;
+const SECRETS_SIZE: drover_model::Mib = drover_model::Mib(1);
+
 /// Errors are for the task's events, and hold no filled-in value but the user's name.
 pub(crate) struct Setup {
     pub work: Arc<Work>,
     pub task: Task,
     pub folders: Folders,
+    pub plot: Plot,
+    pub info: Arc<NodeInfo>,
     /// Whom to switch to; `None` when the task runs as the agent does.
     pub user: Option<User>,
     node: Facts<Arc<NodeInfo>>,
@@ -39,11 +49,23 @@ impl Setup {
         node: Arc<NodeInfo>,
         inherited: Texts,
         folders: Folders,
+        plot: Plot,
         isolation: Isolation,
     ) -> Result<Self, String> {
         let task = work.group().task(task).ok_or_else(|| format!("the group has no task {task:?}"))?.clone();
         let (given, meta) = (environment::given(&work, &task, &node, &folders), work.job.meta_of(work.group(), &task));
-        let mut setup = Self { work, task, folders, user: None, node: Facts::new(node), inherited, given, meta };
+        let mut setup = Self {
+            work,
+            task,
+            folders,
+            plot,
+            info: node.clone(),
+            user: None,
+            node: Facts::new(node),
+            inherited,
+            given,
+            meta,
+        };
         if isolation != Isolation::None {
             setup.inherited.clear();
             setup.given.extend(INNER_FOLDERS.map(|(name, path)| (name.into(), path.into())));
@@ -51,9 +73,17 @@ impl Setup {
         if setup.task.driver == DOCKER {
             setup.given.extend(super::docker::mapped_ports(&setup.task));
         }
+        if isolation == Isolation::Root {
+            setup.inherited.insert("PATH".into(), super::raw_exec::DEFAULT_PATH.into());
+        }
+        if let Some(address) = setup.netns().and_then(|_| setup.plot.address()) {
+            setup.given.extend(environment::inside(&setup.given, address));
+        }
         if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty() && isolation != Isolation::Image) {
             let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
             setup.run_as(&name)?;
+        } else if isolation == Isolation::Root {
+            setup.run_as(UNPRIVILEGED)?;
         }
         Ok(setup)
     }
@@ -98,9 +128,38 @@ impl Setup {
         })
     }
 
+    /// The namespace of its group's own network.
+    pub(crate) fn netns(&self) -> Option<PathBuf> {
+        self.work.group().own_network().map(|_| self.plot.namespace())
+    }
+
+    /// Its name in its group's own network.
+    pub(crate) fn hostname(&self, scope: &mut Scope<'_>) -> Result<Option<String>, String> {
+        let Some(network) = self.work.group().own_network() else { return Ok(None) };
+        let Some(written) = &network.hostname else { return Ok(Some(self.work.id().short())) };
+        let name = scope.fill_strict(written).map_err(|error| format!("hostname: {error}"))?;
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        if is_plain && (1..=HOSTNAME_BYTES_MAX).contains(&name.len()) {
+            return Ok(Some(name));
+        }
+        Err(format!("hostname: {written:?} must come to 1 to {HOSTNAME_BYTES_MAX} letters, digits, `-`, `_` and `.`"))
+    }
+
+    /// Its volumes, and its own `/etc/hosts` and `/etc/resolv.conf` if it is to have them.
+    pub(crate) fn mounts(&self, scope: &mut Scope<'_>) -> Result<Vec<Mount>, String> {
+        ground::mounts(self, scope)
+    }
+
     pub(crate) fn make_folders(&self) -> Result<(), String> {
-        let many_users = self.work.group().tasks.iter().any(|task| task.user.is_some() || task.driver == DOCKER);
+        let many_users = self
+            .work
+            .group()
+            .tasks
+            .iter()
+            .any(|task| task.user.is_some() || [DOCKER, EXEC, JAVA].contains(&&*task.driver));
         let made = self.folders.make(&self.task.name, self.user.as_ref(), many_users);
+        let size = self.task.resources.secrets.unwrap_or(SECRETS_SIZE);
+        let made = made.and_then(|()| self.folders.keep_secrets_in_memory(&self.task.name, size));
         made.map_err(|error| format!("cannot make its folders in {}: {error}", self.folders.root.display()))
     }
 }

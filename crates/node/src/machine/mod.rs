@@ -67,8 +67,8 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
         meta: BTreeMap::new(),
         drivers: BTreeMap::new(),
         permits: BTreeMap::new(),
-        networks: BTreeMap::new(),
-        volumes: BTreeMap::new(),
+        networks: crate::ground::network::modes(&config.isolation),
+        volumes: crate::ground::volumes::find(config)?,
         capacity,
         reserved: machine.reserved.clone(),
     })

@@ -32,7 +32,13 @@ impl Manager {
         let holding = self.allocs.values().filter(|entry| entry.orders.gate == Gate::Open && entry.finished.is_none());
         let (node, mut holders, mut verdicts) = (self.site.info(), holding.map(holder).collect::<Vec<_>>(), Vec::new());
         for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.is_waiting()) {
-            let hold = admission::hold(&entry.orders.work, &node, &holders, network::is_taken);
+            let work = &entry.orders.work;
+            let is_ahead =
+                |id: &_| self.allocs.get(id).is_some_and(|other| work.comes_after(&other.orders.work, &node));
+            let has_data = !work.placement.forebears.is_empty() || !work.group().volumes.is_empty();
+            let ahead = has_data.then(|| holders.iter().map(|holder| holder.id).find(is_ahead)).flatten();
+            let hold = ahead.map(|id| Hold::Room { holders: vec![id] });
+            let hold = hold.or_else(|| admission::hold(work, &node, &holders, network::is_taken));
             holders.extend(hold.is_none().then(|| holder(entry)));
             verdicts.push((id, hold));
         }
@@ -48,6 +54,7 @@ impl Manager {
     /// Collects one allocation at a time: any that the servers forgot, else the oldest if there is need.
     fn collect(&mut self) -> Option<Duration> {
         let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
+        let finished = finished.filter(|entry| entry.forgotten || !gc::awaits_heir(&self.site, &entry.orders.work));
         let entry = finished.min_by_key(|entry| (!entry.forgotten, entry.finished))?;
         let gc = &self.site.config.gc;
         if !entry.forgotten {

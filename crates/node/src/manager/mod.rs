@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::driver::Offer;
+use crate::ground::volumes;
 use crate::life::Life;
 use crate::runner::{self, Gate, Handle, Orders};
 use crate::site::{Site, now, sleep};
@@ -29,6 +30,7 @@ use crate::{Node, meta, services};
 pub(crate) enum Command {
     Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
     Meta(meta::Changes, oneshot::Sender<Result<NodeMeta, CallError>>),
+    Volume(volumes::Edit, oneshot::Sender<Result<Option<std::path::PathBuf>, CallError>>),
     StopAll(oneshot::Sender<()>),
 }
 
@@ -238,6 +240,13 @@ impl Manager {
         if std::mem::replace(&mut self.has_synced, true) {
             return;
         }
+        for id in self.site.ground.occupants().filter(|id| !self.allocs.contains_key(id)) {
+            let site = self.site.clone();
+            self.tasks.spawn(async move {
+                site.ground.clear(&site, id).await;
+                Done::Nothing
+            });
+        }
         for (&name, driver) in &self.site.drivers {
             let keys = driver.keys();
             self.tasks.spawn(async move { Done::Listed(name, keys.await) });
@@ -284,6 +293,11 @@ impl Manager {
                 answer.send(self.allocs.get(&id).map(|entry| entry.handle.clone()).ok_or_else(missing)).ok();
             }
             Command::Meta(changes, answer) => drop(answer.send(self.apply_meta(changes).await)),
+            Command::Volume(edit, answer) => {
+                let running = self.allocs.values().filter(|entry| entry.finished.is_none());
+                let running: Vec<_> = running.map(|entry| entry.orders.work.clone()).collect();
+                answer.send(volumes::edit(&self.site, edit, &running).await).ok();
+            }
             Command::StopAll(waiter) => {
                 let closing =
                     self.closing.get_or_insert_with(|| Closing { since: Instant::now(), waiters: Vec::new() });

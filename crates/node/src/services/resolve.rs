@@ -162,7 +162,8 @@ impl Filler<'_> {
         let of_node = node.capacity.addresses.iter().find(|it| it.network == DEFAULT_HOST_NETWORK).map(|it| it.ip);
         let ip = match mode {
             AddressMode::Auto | AddressMode::Host => granted.map(|port| port.ip).or(of_node),
-            AddressMode::Alloc | AddressMode::AllocIpv6 => None,
+            AddressMode::Alloc => self.site.ground.address(self.work.id()),
+            AddressMode::AllocIpv6 => None,
             AddressMode::Driver => {
                 let task = task.unwrap_or_default();
                 self.site.driver(self.work, task)?.address(&self.work.key(task))

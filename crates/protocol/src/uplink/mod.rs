@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use crate::authority::Issued;
-use crate::call::{Answering, Call};
+use crate::call::{Answering, Asking, Call};
 use crate::handshake::{HandshakeError, Request};
 use crate::net::{Network, Stream};
 use crate::secret::IntroToken;
@@ -136,6 +136,12 @@ impl Uplink {
     pub async fn discover(&self, namespace: &str, name: &str) -> Result<Vec<Endpoint>, Unreachable> {
         let request = Request::Discover { namespace: namespace.into(), name: name.into() };
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
+    }
+
+    /// A connection that brings the data of `forebear` from its node.
+    pub async fn inherit(&self, heir: AllocId, forebear: AllocId) -> Result<Asking, Unreachable> {
+        let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir, forebear }).await?;
+        Ok(link)
     }
 
     /// A certificate for this agent's HTTPS key.

@@ -199,6 +199,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             group: alloc.group.clone(),
             copy: alloc.copy,
             grant: alloc.grant.clone(),
+            forebears: crate::inherit::forebears(state, alloc),
             parking: alloc.parking,
             stop: alloc.stop,
             skips_delays: alloc.skips_delays,

@@ -10,7 +10,7 @@ use crate::job::{BRIDGE_MODE, CNI_PREFIX, FieldPath, Group, HOST_MODE, NONE_MODE
 const MODES: [&str; 3] = [HOST_MODE, BRIDGE_MODE, NONE_MODE];
 
 /// The networks of a group and of its tasks.
-pub(super) fn networks<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<Item = (FieldPath, &'a Network)> {
+fn networks<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<Item = (FieldPath, &'a Network)> {
     let tasks = path.each("Tasks", &group.tasks);
     let of_tasks = tasks.flat_map(|(path, task)| path.field("Resources").each("Networks", &task.resources.networks));
     path.each("Networks", &group.networks).chain(of_tasks)

@@ -1,18 +1,17 @@
 //! What drover reads but cannot run. It is refused by name, never ignored.
 
-use super::network::networks;
 use super::policy::update_path;
 use super::service::services;
 use crate::job::problem::Problems;
 use crate::job::{
-    AddressMode, Check, Consul, DOCKER, FieldPath, Group, HOST_MODE, HealthCheck, Job, Network, NumaAffinity, Problem,
-    RAW_EXEC, Service, Task, Update,
+    AddressMode, Check, Consul, DOCKER, EXEC, FieldPath, Group, HealthCheck, JAVA, Job, NumaAffinity, Problem,
+    RAW_EXEC, Service, Task, Update, VolumeKind,
 };
 
 /// What people call it, its path below the block, and whether the block uses it.
 type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
 
-const DRIVERS: [&str; 2] = [DOCKER, RAW_EXEC];
+const DRIVERS: [&str; 4] = [DOCKER, EXEC, JAVA, RAW_EXEC];
 
 const IN_JOB: Table<Job> = &[
     ("`periodic`", "Periodic", |job| job.periodic.is_some()),
@@ -22,9 +21,7 @@ const IN_JOB: Table<Job> = &[
 ];
 
 const IN_GROUP: Table<Group> = &[
-    ("`volume`", "Volumes", |group| !group.volumes.is_empty()),
-    ("a `sticky` disk", "EphemeralDisk/Sticky", |group| group.ephemeral_disk.sticky),
-    ("a disk that is to `migrate`", "EphemeralDisk/Migrate", |group| group.ephemeral_disk.migrate),
+    ("CSI volumes", "Volumes", |group| group.volumes.values().any(|volume| volume.kind == VolumeKind::Csi)),
     ("`health_check = \"manual\"`", "Migrate/HealthCheck", |group| group.migrate.health_check == HealthCheck::Manual),
     ("`max_run_duration`", "MaxRunDuration", |group| group.max_run_duration.is_some()),
     ("`scaling`", "Scaling", |group| group.scaling.is_some()),
@@ -35,15 +32,6 @@ const IN_UPDATE: Table<Update> = &[
     ("`canary`", "Canary", |update| update.canary > 0),
     ("`auto_revert`", "AutoRevert", |update| update.auto_revert),
     ("`health_check = \"manual\"`", "HealthCheck", |update| update.health_check == HealthCheck::Manual),
-];
-
-const IN_NETWORK: Table<Network> = &[
-    ("bridge networking", "Mode", |network| network.mode == "bridge"),
-    ("CNI networking", "Mode", |network| network.mode.starts_with("cni/")),
-    ("the network mode `none`", "Mode", |network| network.mode == "none"),
-    ("`hostname`", "Hostname", |network| network.hostname.is_some()),
-    ("`dns`", "DNS", |network| network.dns.is_some()),
-    ("`cni`", "CNI", |network| network.mode == HOST_MODE && network.cni.is_some()),
 ];
 
 const IN_SERVICE: Table<Service> = &[
@@ -64,7 +52,6 @@ const IN_TASK: Table<Task> = &[
     ("`template`", "Templates/0", |task| !task.templates.is_empty()),
     ("`artifact`", "Artifacts/0", |task| !task.artifacts.is_empty()),
     ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
-    ("`volume_mount`", "VolumeMounts/0", |task| !task.volume_mounts.is_empty()),
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
     ("`vault`", "Vault", |task| task.vault.is_some()),
     ("`consul`", "Consul", |task| is_chosen(&task.consul)),
@@ -79,7 +66,6 @@ const IN_TASK: Table<Task> = &[
     ("`numa`", "Resources/NUMA", |task| {
         task.resources.numa.as_ref().is_some_and(|it| it.affinity != NumaAffinity::None)
     }),
-    ("a size for `secrets`", "Resources/SecretsMB", |task| task.resources.secrets.is_some()),
     ("`cgroup_v1_override`", "Config/cgroup_v1_override", |task| task.config.contains_key("cgroup_v1_override")),
     ("`cgroup_v2_override`", "Config/cgroup_v2_override", |task| task.config.contains_key("cgroup_v2_override")),
 ];
@@ -91,9 +77,6 @@ pub fn unsupported(job: &Job) -> Vec<Problem> {
     for (path, group) in FieldPath::root().each("TaskGroups", &job.groups) {
         refuse(IN_GROUP, group, &path, &mut problems);
         refuse(IN_UPDATE, &group.update, &update_path(job, group, &path), &mut problems);
-        for (path, network) in networks(group, &path) {
-            refuse(IN_NETWORK, network, &path, &mut problems);
-        }
         for (path, _, service) in services(group, &path) {
             refuse(IN_SERVICE, service, &path, &mut problems);
             path.each("Checks", &service.checks).for_each(|(path, it)| refuse(IN_CHECK, it, &path, &mut problems));

@@ -1,0 +1,74 @@
+//! What a node's settings say about isolated tasks, groups' own networks, and host volumes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use crate::job::NamespaceMode;
+use crate::permit::Capability;
+use crate::volume::HostVolume;
+
+const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Isolation {
+    /// Without it the driver is off.
+    pub exec: Option<Confinement>,
+    pub java: Option<Confinement>,
+    /// The machine's folders that an isolated task sees, and where.
+    pub system: BTreeMap<PathBuf, PathBuf>,
+    pub denied_users: Vec<String>,
+    pub bridge_name: String,
+    /// Its lowest address, and the length of its prefix.
+    pub bridge_subnet: (Ipv4Addr, u8),
+    /// Whether a mapped port is open on all the node's addresses.
+    pub ports_everywhere: bool,
+    pub cni_path: Vec<PathBuf>,
+    pub cni_config_dir: PathBuf,
+    pub volumes: BTreeMap<String, HostVolume>,
+    /// In place of `host_volumes` under the agent's data folder.
+    pub volumes_dir: Option<PathBuf>,
+}
+
+/// A `plugin "exec"` or `plugin "java"` block.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Confinement {
+    pub pid_mode: NamespaceMode,
+    pub ipc_mode: NamespaceMode,
+    pub privileged: bool,
+    pub capabilities: BTreeSet<Capability>,
+    pub denied_uids: Vec<RangeInclusive<u32>>,
+    pub denied_gids: Vec<RangeInclusive<u32>>,
+}
+
+impl Default for Confinement {
+    fn default() -> Self {
+        Self {
+            pid_mode: NamespaceMode::Private,
+            ipc_mode: NamespaceMode::Private,
+            privileged: false,
+            capabilities: Capability::usual(),
+            denied_uids: Vec::new(),
+            denied_gids: Vec::new(),
+        }
+    }
+}
+
+impl Default for Isolation {
+    fn default() -> Self {
+        Self {
+            exec: Some(Confinement::default()),
+            java: Some(Confinement::default()),
+            system: SYSTEM_FOLDERS.map(|folder| (folder.into(), folder.into())).into(),
+            denied_users: vec!["root".into()],
+            bridge_name: "drover".into(),
+            bridge_subnet: (Ipv4Addr::new(172, 26, 64, 0), 20),
+            ports_everywhere: true,
+            cni_path: vec!["/opt/cni/bin".into()],
+            cni_config_dir: "/opt/cni/config".into(),
+            volumes: BTreeMap::new(),
+            volumes_dir: None,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What an allocation needs of its machine besides its tasks: a network, volumes, and the data that it inherits.
+//!
+//! Each step may be repeated, so an agent that dies halfway leaves nothing that the next cannot finish or undo.
+
+mod inherit;
+mod mounts;
+pub(crate) mod network;
+mod record;
+pub(crate) mod volumes;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_model::AllocId;
+use drover_model::event::Happening;
+
+pub(crate) use self::inherit::pack;
+pub(crate) use self::mounts::{Mount, mounts};
+pub(crate) use self::network::Plot;
+use crate::blocking::blocking;
+use crate::site::Site;
+use crate::work::Work;
+
+pub(crate) struct Ground {
+    /// Holds the folder of each [`Plot`].
+    plots: PathBuf,
+    /// Tasks of one allocation start side by side, and take turns here.
+    turns: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Ground {
+    pub(crate) fn new(state_dir: &Path) -> Self {
+        Self { plots: state_dir.join("networks"), turns: Mutex::default() }
+    }
+
+    pub(crate) fn plot(&self, id: AllocId) -> Plot {
+        Plot { id, dir: self.plots.join(id.to_string()) }
+    }
+
+    /// The address that an allocation has in a network of its own.
+    pub(crate) fn address(&self, id: AllocId) -> Option<IpAddr> {
+        self.plot(id).address()
+    }
+
+    /// Comes before each start of a task, and before anything is written to its folders. It may have news for the task.
+    pub(crate) async fn prepare(&self, site: &Arc<Site>, work: &Arc<Work>) -> Result<Option<Happening>, String> {
+        let network = work.group().own_network();
+        if network.is_none() && work.placement.forebears.is_empty() {
+            return Ok(None);
+        }
+        let turn = self.turns().entry(work.id()).or_default().clone();
+        let _turn = turn.lock().await;
+        if let Some(network) = network {
+            let made = self.plot(work.id()).make(site, work, network).await;
+            made.map_err(|why| format!("cannot set up its network: {why}"))?;
+        }
+        let left_behind = inherit::take_over(site, work).await;
+        Ok(left_behind.map_err(|why| format!("cannot take over its data: {why}"))?.map(Happening::DataLeftBehind))
+    }
+
+    /// Removes all but the allocation's files, once none of its tasks is left.
+    pub(crate) async fn clear(&self, site: &Site, id: AllocId) {
+        let turn = self.turns().remove(&id).unwrap_or_default();
+        let _turn = turn.lock().await;
+        if let Err(why) = self.plot(id).remove().await {
+            tracing::warn!("cannot remove the network of allocation {}: {why}", id.short());
+        }
+        let folders = site.folders(id);
+        blocking(move || folders.drop_secrets()).await;
+    }
+
+    /// The allocations that have a network, or part of one.
+    pub(crate) fn occupants(&self) -> impl Iterator<Item = AllocId> + use<> {
+        let entries = std::fs::read_dir(&self.plots).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    }
+
+    fn turns(&self) -> MutexGuard<'_, HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
