@@ -87,6 +87,8 @@ pub struct TaskRules {
     pub raw_exec: Option<RawExec>,
     /// Without it the driver is off.
     pub docker: Option<DockerPlugin>,
+    /// Whether units may be given to systemd, where there is one.
+    pub systemd: bool,
     /// Variables of the agent that tasks do not inherit, besides the credentials that they never do.
     pub env_denylist: Vec<String>,
     /// Caps a task's `kill_timeout`.
@@ -98,7 +100,14 @@ pub struct TaskRules {
 impl Default for TaskRules {
     fn default() -> Self {
         let kill_timeout_max = Duration::from_secs(30);
-        Self { raw_exec: None, docker: None, env_denylist: Vec::new(), kill_timeout_max, exec_disabled: false }
+        Self {
+            raw_exec: None, systemd: false,
+            systemd: false,
+            docker: None,
+            env_denylist: Vec::new(),
+            kill_timeout_max,
+            exec_disabled: false,
+        }
     }
 }
 

@@ -86,11 +86,16 @@ pub fn start(
     let (store, remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let drivers = driver::all(keeper, &config, &info)?;
+    let units_dir = config.state_dir.join("units");
+    let units = driver::Units::open(&units_dir, keeper.clone(), &config.tasks);
+    let units = units.map_err(|cause| StartError::folder(&units_dir, cause))?;
+    let mut drivers = driver::all(keeper, &config, &info)?;
+    drivers.extend(units.drivers());
     let site = Arc::new(site::Site {
         info: watch::Sender::new(Arc::new(info)),
         inherited: environment::inherited(variables, &config.tasks.env_denylist),
         drivers,
+        units,
         ground: ground::Ground::new(&config.state_dir),
         services,
         config,

@@ -214,6 +214,7 @@ impl Runner {
         {
             (self.work, self.rules) = (orders.work.clone(), rules);
         }
+        self.site.units.heed(&self.work);
         match &orders.gate {
             Gate::Undecided => {}
             Gate::Held(hold) => self.life.set_hold(Some(hold), now),

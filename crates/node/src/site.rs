@@ -25,6 +25,7 @@ pub(crate) struct Site {
     pub drivers: Drivers,
     pub ground: Ground,
     pub services: Registry,
+    pub units: crate::driver::Units,
     pub store: Store,
     pub uplink: Uplink,
 }

@@ -131,6 +131,12 @@ impl Client {
         }
     }
 
+    /// Units follow `raw_exec`. systemd chooses their users itself, so it could not be held to a list of denied ones.
+    pub fn systemd(&self) -> bool {
+        let denies_ids = !self.raw_exec.denied_uids.is_empty() || !self.raw_exec.denied_gids.is_empty();
+        self.raw_exec_enabled && self.allows("systemd") && !denies_ids
+    }
+
     fn allows(&self, driver: &str) -> bool {
         let listed = |drivers: &[String]| drivers.iter().any(|listed| listed == driver);
         (self.allowed_drivers.is_empty() || listed(&self.allowed_drivers)) && !listed(&self.denied_drivers)

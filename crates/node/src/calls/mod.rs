@@ -3,6 +3,7 @@
 mod beneath;
 mod changes;
 mod exec;
+mod journal;
 mod read;
 mod stats;
 
@@ -194,6 +195,17 @@ impl Node {
             if !holds(&progress.borrow(), task, has_started) {
                 return Ok(Reply::Done);
             }
+        }
+        if work.job.unit.is_some() {
+            until(&mut progress, task, |state| journal::has_status(state) || is_dead(state)).await;
+        }
+        let loaded_at = journal::loaded_at(&progress.borrow());
+        if let Some(since) = loaded_at {
+            if !waits {
+                replies.send(&Reply::Opened).await?;
+            }
+            let (journalctl, end) = (self.site.units.journalctl(&work.job.id), until(&mut progress, task, is_dead));
+            return journal::log(journalctl, since, (stream, start), follow.then_some(end), replies).await;
         }
         let stream = if stream == Output::Stdout { "stdout" } else { "stderr" };
         let log = read::Log { root: self.site.folders(alloc).root, stem: format!("{task}.{stream}") };

@@ -6,6 +6,7 @@ mod isolated;
 mod java;
 mod raw_exec;
 mod setup;
+mod units;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +27,7 @@ use crate::Config;
 use crate::life::Sighting;
 pub(crate) use command::{Exec, Remote, Running, Wires};
 pub(crate) use setup::Setup;
+pub(crate) use units::Units;
 pub(crate) use usage::Usage;
 
 /// How much of the machine a driver's tasks see.

@@ -196,7 +196,7 @@ pub(super) fn check_user(
 }
 
 /// Looks in the task's `local/`, in its folder, and then, for a bare name, on its `PATH`.
-fn find_program(name: &str, task_dir: &Path, env: &Texts) -> Option<PathBuf> {
+pub(super) fn find_program(name: &str, task_dir: &Path, env: &Texts) -> Option<PathBuf> {
     let own = [task_dir.join("local").join(name), task_dir.join(name)].into_iter().find(|path| path.is_file());
     let path = env.get("PATH").map_or(DEFAULT_PATH, String::as_str).split(':').filter(|_| !name.contains('/'));
     let runnable =
