@@ -69,6 +69,12 @@ impl Listing {
         request
     }
 
+    /// Consul's output quotes a check's URL, whose path may have had a secret filled in.
+    pub(super) fn without_url(&self, position: usize, output: &str) -> String {
+        let url = self.definition["Checks"][position]["HTTP"].as_str();
+        url.map_or_else(|| output.to_owned(), |url| output.replace(url, "its URL"))
+    }
+
     /// Whether an entry of `/v1/agent/services` still says what was registered.
     pub(super) fn is_shown_by(&self, found: &Value) -> bool {
         let (own, found) = (&self.definition, without_blanks(found.clone()));

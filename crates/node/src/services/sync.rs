@@ -169,7 +169,7 @@ impl Link<'_> {
                 let result = found.checks.get(&check.id).filter(|found| !found.output.is_empty());
                 if let Some(FoundCheck { status, output }) = result {
                     let health = Health::from_status(status).unwrap_or(Health::Failing);
-                    instance.observe(position, Verdict { health, output: output.clone() });
+                    instance.observe(position, Verdict { health, output: sent.listing.without_url(position, output) });
                 }
             } else if sent.told[position] != check.probed {
                 let result = json!({"Status": check.health.status(), "Output": check.output});
