@@ -105,7 +105,7 @@ async fn renew(
 ) -> Result<Issued> {
     let issued = match backend {
         Backend::Server { server, .. } => server.certify_https(identity.public_key(), names)?,
-        Backend::Client(uplink) => uplink.certify_https(identity.public_key().clone(), names.to_vec()).await?,
+        Backend::Client(uplink) => uplink.certify_https(identity.public_key().clone()).await?,
     };
     identity.show(&issued);
     tokio::task::block_in_place(|| files::write(authority_file, 0o644, &pem(&issued.authority)))?;
@@ -120,16 +120,14 @@ fn authority(backend: &Backend) -> Option<Digest> {
     }
 }
 
-/// A client is certified for its own address alone; a server also for the names that users may reach it by.
+/// The names that users may reach a server by. A client's are not for it to choose.
 fn names(settings: &Settings) -> Vec<String> {
     let mut names = vec![drover_protocol::net::host(&settings.advertise_http).to_owned()];
     names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
-    if settings.server.is_some() {
-        let bound = settings.http.iter().map(|listener| listener.address.ip()).filter(|ip| !ip.is_unspecified());
-        let named = std::iter::once(&settings.name).chain(&settings.http_allowed_hosts);
-        let named = named.filter(|name| rustls::pki_types::ServerName::try_from(name.as_str()).is_ok());
-        names.extend(bound.map(|ip| ip.to_string()).chain(named.cloned()));
-    }
+    let bound = settings.http.iter().map(|listener| listener.address.ip()).filter(|ip| !ip.is_unspecified());
+    let named = std::iter::once(&settings.name).chain(&settings.http_allowed_hosts);
+    let named = named.filter(|name| rustls::pki_types::ServerName::try_from(name.as_str()).is_ok());
+    names.extend(bound.map(|ip| ip.to_string()).chain(named.cloned()));
     names.sort();
     names.dedup();
     names

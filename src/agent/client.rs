@@ -103,8 +103,7 @@ pub(super) fn start(
         }
     });
     tasks.spawn(async {
-        connection.await;
-        anyhow!("the node has stopped")
+        connection.await.map_or_else(|error| anyhow!("{error}"), |()| anyhow!("the node has stopped"))
     });
     Ok((node, uplink))
 }

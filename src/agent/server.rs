@@ -87,7 +87,11 @@ fn cluster_key(own: &drover_settings::Server, file: &Path) -> Result<ClusterKey>
 fn explain(error: StartError, folder: &Path) -> anyhow::Error {
     let folder = folder.display();
     match error {
-        StartError::Format { cause: drover_server::FormatError::TooNew(_), .. } | StartError::Key(_) => {
+        StartError::Format { cause: drover_server::FormatError::TooNew(_), .. }
+        | StartError::Key(_)
+        | StartError::NeedlessRecovery(_)
+        | StartError::Twin(_)
+        | StartError::Retired => {
             anyhow::anyhow!("{error} (in {folder})")
         }
         StartError::Format { .. } | StartError::Incomplete { .. } => anyhow::anyhow!(

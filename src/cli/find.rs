@@ -83,7 +83,10 @@ pub(super) fn maybe_eval(client: &Client, typed: &str) -> Result<Option<Eval>> {
 /// By its name, or by the start of its id.
 pub(super) fn maybe_node(client: &Client, typed: &str) -> Result<Option<Node>> {
     let is_whole_id = typed.parse::<drover_model::NodeId>().is_ok();
-    let nodes: Vec<Node> = client.get("/v1/nodes").maybe("prefix", is_whole_id.then_some(typed)).read()?;
+    node_among(client.get("/v1/nodes").maybe("prefix", is_whole_id.then_some(typed)).read()?, typed)
+}
+
+pub(super) fn node_among(nodes: Vec<Node>, typed: &str) -> Result<Option<Node>> {
     let (named, mut others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.name == typed);
     others.retain(|node| typed.len() >= 2 && node.id.starts_with(typed));
     let found = if named.is_empty() { others } else { named };

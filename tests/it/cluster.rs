@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    CLUSTER_KEY, Cluster, OPEN, Ran, client_block, fresh_ip, server_block, shell_job, until, until_some,
+    Agent, CLUSTER_KEY, Cluster, OPEN, Ran, client_block, fresh_ip, server_block, shell_job, until, until_some,
 };
 
 const BRISK: &str = "min_heartbeat_ttl = \"2s\"\nheartbeat_grace = \"2s\"";
@@ -107,7 +107,6 @@ fn servers_are_joined_removed_and_replaced() {
     until("it is told to join", || cluster.cli(&["server", "join", "-address", &new, &member]).code == 0);
     until("four voters", || voters(&cluster).len() == 4);
 
-    assert!(cluster.cli(&["server", "force-leave", "server1"]).stderr.contains("is running"));
     cluster.agent("server1").kill();
     until("it is seen to have failed", || cluster.cli(&["server", "members"]).stdout.contains("failed"));
     until("it is removed", || cluster.cli(&["server", "force-leave", "server1"]).code == 0);
@@ -121,6 +120,45 @@ fn servers_are_joined_removed_and_replaced() {
         let now = voters(&cluster);
         now.len() == 3 && field(&now.into(), "ID").difference(&field(&before.clone().into(), "ID")).count() == 1
     });
+}
+
+#[test]
+fn a_cluster_shrinks_to_one_and_the_servers_that_were_removed_stop() {
+    let mut cluster = Cluster::of_servers(3, "");
+    for name in ["server2", "server1"] {
+        cluster.cli(&["server", "force-leave", name]).ok();
+        assert!(cluster.agent(name).exit_code() == 1 && cluster.agent(name).log().contains("was removed"));
+    }
+    cluster.live().put("/v1/jobs", &shell_job("alone", "batch", 0, "true"));
+    assert_eq!(cluster.cli(&["server", "force-leave", "server0"]).code, 1);
+}
+
+#[test]
+fn health_and_staleness_are_true_without_a_quorum() {
+    let mut cluster = Cluster::of_servers(3, "");
+    cluster.add_client("oak", "");
+    let (leader, health) = (cluster.leader(), |agent: &Agent| agent.request("GET", "/v1/agent/health", &[], b"").0);
+    until("all are well", || cluster.agents.iter().all(|agent| health(agent) == 200));
+    let survivor = cluster.agents.iter().position(|agent| agent.name != leader).unwrap();
+    (0..3).filter(|&server| server != survivor).for_each(|server| cluster.agents[server].kill());
+    until("they say that they are not", || [survivor, 3].iter().all(|&agent| health(&cluster.agents[agent]) == 500));
+    let stale =
+        ureq::get(cluster.agents[survivor].url() + "/v1/jobs?stale").config().proxy(None).build().call().unwrap();
+    assert_eq!(stale.headers()["x-nomad-knownleader"], "false");
+    assert!(stale.headers()["x-nomad-lastcontact"].to_str().unwrap().parse::<u32>().unwrap() >= 2000);
+}
+
+#[test]
+fn a_collected_node_is_still_listed_and_purged_by_name() {
+    let mut cluster = Cluster::of_servers(1, "min_heartbeat_ttl = \"1s\"\nheartbeat_grace = \"100ms\"");
+    cluster.add_client("oak", "");
+    cluster.agent("oak").kill();
+    until("it is collected", || {
+        cluster.cli(&["system", "gc"]).code == 0 && cluster.live().get("/v1/nodes") == json!([])
+    });
+    assert!(cluster.cli(&["node", "status", "-collected"]).ok().contains("oak"));
+    cluster.cli(&["node", "purge", "oak"]).ok();
+    assert_eq!(cluster.live().get("/v1/nodes/collected"), json!([]));
 }
 
 #[test]
@@ -166,7 +204,7 @@ fn a_client_joins_only_with_a_live_token_for_its_pool() {
 
 #[test]
 fn a_second_agent_with_a_copy_of_a_nodes_key_is_refused_by_name() {
-    let mut cluster = Cluster::of_servers(1, "");
+    let mut cluster = Cluster::of_servers(1, BRISK);
     cluster.add_client("oak", "");
     let original = cluster.agent("oak").dir.join("data/client/identity.json");
     until("its membership is saved", || fs::read_to_string(&original).unwrap().contains("issued"));
@@ -174,7 +212,7 @@ fn a_second_agent_with_a_copy_of_a_nodes_key_is_refused_by_name() {
     fs::create_dir_all(clone.dir.join("data/client")).unwrap();
     fs::copy(original, clone.dir.join("data/client/identity.json")).unwrap();
     clone.start();
-    until("the refusal", || clone.log().contains("is connected already, as \"oak\""));
+    assert!(clone.exit_code() == 1 && clone.log().contains("is connected already, as \"oak\""), "{}", clone.log());
     assert_eq!(field(&cluster.live().get("/v1/nodes"), "Name"), ["oak".to_owned()].into());
 }
 

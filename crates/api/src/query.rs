@@ -146,16 +146,27 @@ pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> R
     let deadline = Instant::now() + cx.patience()?;
     if changed(&cx) <= seen {
         let mut states = cx.server.watch();
+        // A leader that is cut off hears of no change, so the query is asked again of the next one.
+        let mut deposed = std::pin::pin!(cx.server.deposed());
         loop {
             cx.state = states.borrow_and_update().clone();
-            if changed(&cx) > seen || !matches!(timeout_at(deadline, states.changed()).await, Ok(Ok(()))) {
+            if changed(&cx) > seen {
                 break;
+            }
+            tokio::select! {
+                () = &mut deposed => return Err(drover_server::ServerError::NotLeader.into()),
+                news = timeout_at(deadline, states.changed()) => if !matches!(news, Ok(Ok(()))) {
+                    break;
+                },
             }
         }
         // Its token may have been deleted meanwhile.
         cx = cx.recheck()(cx.state.clone())?;
     }
     let (index, known_leader) = (changed(&cx), cx.server.leader().is_some());
+    // A server that has heard from no leader since it started is as stale as can be.
+    let silence =
+        cx.server.last_contact().map_or(u32::MAX, |silence| silence.as_millis().try_into().unwrap_or(u32::MAX));
     let render = move || match render(&cx)? {
         answer if cx.text("filter").is_some() && answer.extensions().get::<Filtered>().is_none() => Err(no_list()),
         answer => Ok(answer),
@@ -163,6 +174,6 @@ pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> R
     let mut response = with_index(off_thread(render).await.into_response(), index);
     let headers = response.headers_mut();
     headers.insert("x-nomad-knownleader", HeaderValue::from_static(if known_leader { "true" } else { "false" }));
-    headers.insert("x-nomad-lastcontact", HeaderValue::from(0));
+    headers.insert("x-nomad-lastcontact", HeaderValue::from(silence));
     Ok(response)
 }

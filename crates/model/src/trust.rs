@@ -37,6 +37,10 @@ pub struct Sealed {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
     pub id: ClusterId,
+    /// The Raft log that this state lives in. A recovery, or a restore onto new servers, moves it to another.
+    pub lineage: ClusterId,
+    /// Rises with each such move. A node never goes back to an earlier one, whose servers may yet come to life.
+    pub epoch: Timestamp,
     /// The newest log format that every server reads. A leader writes nothing newer.
     pub version: u32,
     /// The certificate authority's certificate, as DER.
@@ -56,6 +60,8 @@ pub struct Introduction {
 /// What the holder of one key may be.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
+    /// The name that it first gave, by which it can be found once its node has been collected.
+    pub joined_as: String,
     pub pool: String,
     pub node_name: Option<String>,
     /// How many nodes it speaks for: one, unless it is a simulator.

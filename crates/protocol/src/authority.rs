@@ -72,7 +72,8 @@ impl Authority {
 
     /// The same authority with a new certificate, wrapped by the current cluster key.
     pub fn renew(cluster: &Cluster, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
-        record(cluster.id, cluster.version, &open_key(cluster, key)?, key, now)
+        let renewed = record(cluster.id, cluster.version, &open_key(cluster, key)?, key, now)?;
+        Ok(Cluster { lineage: cluster.lineage, epoch: cluster.epoch, ..renewed })
     }
 
     pub fn open(cluster: &Cluster, key: &ClusterKey) -> Result<Self, AuthorityError> {
@@ -117,6 +118,8 @@ fn record(
     let certificate = valid_for(authority_params(id), now, AUTHORITY_LIFE).self_signed(pair)?;
     Ok(Cluster {
         id,
+        lineage: id,
+        epoch: now,
         version,
         certificate: Bytes::copy_from_slice(certificate.der()),
         certificate_expires: now + AUTHORITY_LIFE,
@@ -157,6 +160,10 @@ pub enum Untrusted {
     NoCluster,
     #[error("it belongs to another cluster")]
     OtherCluster,
+    #[error(
+        "it belongs to a cluster that has since been recovered or restored elsewhere: stop it, and empty its folder"
+    )]
+    Superseded,
     #[error("its certificate is not valid: {0}")]
     Invalid(#[from] rustls::Error),
 }

@@ -30,6 +30,8 @@ struct Hello {
     versions: RangeInclusive<u32>,
     /// Of the cluster key, for this side of this TLS session.
     proof: Option<Vec<u8>>,
+    /// A server's cluster's.
+    epoch: Timestamp,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,8 +40,8 @@ pub enum Request {
     Peer,
     /// A certificate for a node's key. Answered with [`authority::Issued`].
     Enrol(Application),
-    /// A certificate for an agent's HTTPS key. Answered with [`authority::Issued`].
-    Https { key: PublicKey, names: Vec<String> },
+    /// A certificate for a client's HTTPS key. Answered with [`authority::Issued`].
+    Https { key: PublicKey },
     /// A node's session. `run` tells this process from another with the same key. Answered with
     /// [`crate::session::Terms`].
     Session { run: u64, name: String, pool: String, seats: u32 },
@@ -80,7 +82,13 @@ pub enum Refusal {
     #[error(
         "node {node} is connected already, as {name:?} from {address}: two agents cannot share a copy of one data folder"
     )]
-    Duplicate { node: NodeId, name: String, address: String },
+    Duplicate {
+        node: NodeId,
+        name: String,
+        address: String,
+        /// If that agent is dead, its session ends within this time.
+        lapses_in: Duration,
+    },
     #[error("{0}")]
     Unable(String),
 }
@@ -108,8 +116,8 @@ impl From<std::io::Error> for HandshakeError {
 /// How a dialer knows one of its own servers.
 #[derive(Clone)]
 pub enum Trust {
-    /// By a certificate from the authority with this fingerprint.
-    Authority(Digest),
+    /// By a certificate from the authority with this fingerprint, in a cluster of this epoch or a later one.
+    Authority { fingerprint: Digest, epoch: Timestamp },
     /// By its proof of the cluster key, which the dialer proves in turn.
     Key(ClusterKey),
 }
@@ -140,17 +148,20 @@ impl Dialer {
 
     async fn greet(&self, address: &str) -> Result<Link<Hello, Hello>, HandshakeError> {
         let secured = tls::connect(self.network.connect(address).await?, &self.identity).await?;
-        let key = match &self.trust {
-            Trust::Key(key) => Some(key),
-            Trust::Authority(trusted) => {
-                authority::verify(&secured.chain, Role::Server, *trusted, self.clock.now())?;
-                None
+        let (key, epoch_min) = match &self.trust {
+            Trust::Key(key) => (Some(key), Timestamp::default()),
+            Trust::Authority { fingerprint, epoch } => {
+                authority::verify(&secured.chain, Role::Server, *fingerprint, self.clock.now())?;
+                (None, *epoch)
             }
         };
         let mut link = Link::with_stranger(secured.stream);
-        let proved = exchange(&mut link, key, &secured.binding, [DIALER, LISTENER]).await?;
+        let (proved, epoch) = exchange(&mut link, key, epoch_min, &secured.binding, [DIALER, LISTENER]).await?;
         if key.is_some() && !proved {
             return Err(Refusal::WrongClusterKey.into());
+        }
+        if epoch < epoch_min {
+            return Err(Untrusted::Superseded.into());
         }
         Ok(link)
     }
@@ -160,20 +171,21 @@ impl Dialer {
 const DIALER: u8 = 0;
 const LISTENER: u8 = 1;
 
-/// Swaps hellos, and says whether the other side proved the cluster key.
+/// Swaps hellos. Returns whether the other side proved the cluster key, and its epoch.
 async fn exchange(
     link: &mut Link<Hello, Hello>,
     key: Option<&ClusterKey>,
+    epoch: Timestamp,
     binding: &[u8],
     [ours, theirs]: [u8; 2],
-) -> Result<bool, HandshakeError> {
+) -> Result<(bool, Timestamp), HandshakeError> {
     let context = |side: u8| [binding, &[side]].concat();
-    link.send(&Hello { versions: VERSIONS, proof: key.map(|key| key.prove(&context(ours))) }).await?;
-    let Hello { versions, proof } = link.recv().await?;
+    link.send(&Hello { versions: VERSIONS, proof: key.map(|key| key.prove(&context(ours))), epoch }).await?;
+    let Hello { versions, proof, epoch } = link.recv().await?;
     if versions.start() > VERSIONS.end() || versions.end() < VERSIONS.start() {
         return Err(HandshakeError::Version(versions));
     }
-    Ok(key.zip(proof).is_some_and(|(key, proof)| key.accepts(&context(theirs), &proof)))
+    Ok((key.zip(proof).is_some_and(|(key, proof)| key.accepts(&context(theirs), &proof)), epoch))
 }
 
 /// An agent that has dialled a server, and waits for its verdict.
@@ -191,11 +203,12 @@ impl Caller {
         stream: Stream,
         identity: &Arc<Identity>,
         key: &ClusterKey,
+        epoch: Timestamp,
     ) -> Result<(Self, Request), HandshakeError> {
         let greeting = async {
             let secured = tls::accept(stream, identity).await?;
             let mut link = Link::with_stranger(secured.stream);
-            let is_server = exchange(&mut link, Some(key), &secured.binding, [LISTENER, DIALER]).await?;
+            let (is_server, _) = exchange(&mut link, Some(key), epoch, &secured.binding, [LISTENER, DIALER]).await?;
             let key = secured.chain.first().and_then(PublicKey::of_agent).ok_or(Untrusted::NoCluster)?;
             let mut link = link.retype();
             let request = link.recv().await?;

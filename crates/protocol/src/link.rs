@@ -22,6 +22,8 @@ type Frames = Framed<Stream, LengthDelimitedCodec>;
 pub enum LinkError {
     #[error("the other agent closed the connection")]
     Closed,
+    #[error("the other agent sent a message of more than {limit} bytes")]
+    TooLarge { limit: usize },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -98,6 +100,14 @@ impl<Rx: DeserializeOwned> Receiver<Rx> {
     /// Cancelling it loses no message.
     pub async fn recv(&mut self) -> Result<Rx, LinkError> {
         recv(self.0.next().await)
+    }
+
+    /// The same, but a message of more than `bytes` is an error.
+    pub async fn recv_within(&mut self, bytes: usize) -> Result<Rx, LinkError> {
+        match self.0.next().await {
+            Some(Ok(frame)) if frame.len() > bytes => Err(LinkError::TooLarge { limit: bytes }),
+            frame => recv(frame),
+        }
     }
 }
 

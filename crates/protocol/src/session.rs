@@ -8,7 +8,7 @@ use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
 use drover_model::progress::Report;
 use drover_model::version::Revision;
-use drover_model::{AllocId, Job, NodeId};
+use drover_model::{AllocId, Job, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
@@ -23,6 +23,8 @@ pub const SEATS_MAX: u32 = 200_000;
 pub struct Terms {
     /// Either side ends the session when it has heard nothing for this long.
     pub silence_max: Duration,
+    /// The cluster's: see [`drover_model::trust::Cluster::epoch`].
+    pub epoch: Timestamp,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,14 +1,15 @@
 //! Connections from other agents: who may ask for what.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_protocol::authority::{Issued, fingerprint};
+use drover_protocol::LinkError;
+use drover_protocol::authority::fingerprint;
 use drover_protocol::handshake::{Caller, HandshakeError, Refusal, Request};
-use drover_protocol::net::{Listener, Stream, host};
-use drover_protocol::{LinkError, PublicKey};
+use drover_protocol::net::{Listener, Stream};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -20,17 +21,23 @@ use crate::{Relayed, Server};
 
 /// The most connections that have not yet said who they are. More wait in the kernel's queue.
 const GREETINGS_MAX: usize = 1024;
+/// One address gets only a part of those, and is hung up on beyond it.
+const GREETINGS_PER_ADDRESS: usize = 128;
 /// The pause after a failure to accept, which is mostly a lack of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(server: &Server, mut listener: Box<dyn Listener>) -> Infallible {
     let greetings = Arc::new(Semaphore::new(GREETINGS_MAX));
+    let mut shares: BTreeMap<IpAddr, Arc<Semaphore>> = BTreeMap::new();
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         let turn = greetings.clone().acquire_owned().await.ok();
         match listener.accept().await {
             Ok((stream, from)) => {
+                shares.retain(|_, share| share.available_permits() < GREETINGS_PER_ADDRESS);
+                let share = shares.entry(from.ip()).or_insert_with(|| Semaphore::new(GREETINGS_PER_ADDRESS).into());
+                let Some(turn) = turn.zip(share.clone().try_acquire_owned().ok()) else { continue };
                 let server = server.clone();
                 connections.spawn(async move {
                     if let Err(error) = admit(&server, stream, from, turn).await {
@@ -50,9 +57,9 @@ async fn admit(
     server: &Server,
     stream: Stream,
     from: SocketAddr,
-    turn: Option<OwnedSemaphorePermit>,
+    turn: (OwnedSemaphorePermit, OwnedSemaphorePermit),
 ) -> Result<(), HandshakeError> {
-    let (caller, request) = Caller::greet(stream, &server.dialer.identity, &server.config.key).await?;
+    let (caller, request) = Caller::greet(stream, &server.dialer.identity, &server.config.key, server.epoch()).await?;
     drop(turn);
     let office = match authorise(server, &caller, &request) {
         Ok(office) => office,
@@ -60,9 +67,8 @@ async fn admit(
     };
     match (request, office) {
         (Request::Peer, _) => peers::serve(server, caller.accept(()).await?).await?,
-        (Request::Https { key, names }, _) => {
-            let issued = certify_https(server, &caller, &key, &names);
-            answer(caller, issued).await?;
+        (Request::Https { key }, _) => {
+            answer(caller, server.certify_https(&key, &https_names(from)).map_err(Into::into)).await?;
         }
         (Request::Discover { namespace, name }, _) => {
             let found = server.machine.state().discover(&namespace, &name);
@@ -127,18 +133,11 @@ fn not_leader(server: &Server) -> Refusal {
     Refusal::NotLeader { leader: server.raft_leader().map(|(_, leader)| leader.address) }
 }
 
-/// A node gets a certificate for its own names, and so cannot pose to users as a server or another node.
-fn certify_https(server: &Server, caller: &Caller, key: &PublicKey, names: &[String]) -> Result<Issued, Refusal> {
-    let (state, membership) = (server.machine.state(), server.membership());
-    let node = state.node(caller.key.node_id()).ok_or_else(|| not_leader(server))?;
-    let own = host(&node.info.http_address);
-    let taken = membership.nodes().any(|(_, member)| host(&member.address) == own);
-    let is_local =
-        |name: &str| name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    match names.iter().find(|name| !is_local(name) && (**name != own || taken)) {
-        Some(name) => Err(Refusal::Unable(format!("{name:?} is not this node's own address"))),
-        None => Ok(server.certify_https(key, names)?),
-    }
+/// A node is certified for the address that it calls from and for no name of its choosing, or it could pose to users
+/// as a server and be sent their tokens.
+fn https_names(from: SocketAddr) -> Vec<String> {
+    let names = [&from.ip().to_canonical().to_string(), "localhost", "127.0.0.1", "::1"];
+    BTreeSet::from(names).into_iter().map(str::to_owned).collect()
 }
 
 async fn answer(caller: Caller, verdict: Result<impl Serialize, Refusal>) -> Result<(), LinkError> {

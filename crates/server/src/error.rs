@@ -7,8 +7,10 @@ use drover_protocol::WrongClusterKey;
 use drover_protocol::authority::AuthorityError;
 use drover_protocol::handshake::Refusal;
 use drover_state::Rejection;
+use openraft::errors::Fatal;
 
-use crate::FormatError;
+use crate::raft::Types;
+use crate::{FormatError, RECOVERY_FILE};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ServerError {
@@ -26,7 +28,7 @@ pub enum ServerError {
     #[error("the leader has too many changes waiting: try again shortly")]
     Busy,
     /// Nothing was done.
-    #[error("the leader's disk is full, so nothing was changed: free some space in its data folder")]
+    #[error("a server's disk is full, so nothing was changed: free some space in its data folder")]
     DiskFull,
     #[error("node {} is not connected to the servers", .0.short())]
     NodeAway(NodeId),
@@ -69,6 +71,18 @@ pub enum StartError {
     Incomplete { missing: &'static str, present: &'static str },
     #[error("cannot open the cluster: {0}")]
     Key(#[from] WrongClusterKey),
+    #[error("{RECOVERY_FILE:?} is in the server's folder, but {0}: remove that file")]
+    NeedlessRecovery(String),
+    #[error("this server's folder is a copy of that of the server at {0}, which is running: start with an empty one")]
+    Twin(String),
+    #[error("this server was removed from its cluster: to join again, start with an empty folder")]
+    Retired,
     #[error("Raft has stopped: {0}")]
     Raft(String),
+}
+
+impl From<Fatal<Types>> for StartError {
+    fn from(fatal: Fatal<Types>) -> Self {
+        Self::Raft(fatal.to_string())
+    }
 }

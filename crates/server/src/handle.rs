@@ -22,12 +22,14 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::office::Office;
+use crate::raft::roster::Roster;
 use crate::raft::{Member, Raft, StoredMembership, Types};
 use crate::store::{Disk, Log, StateMachine};
 use crate::{Config, Relayed, ServerError, lock};
 
 /// How long a read or write waits for the servers to agree.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const LEADER_SILENCE_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Server(pub(crate) Arc<Parts>);
@@ -49,7 +51,7 @@ pub struct Parts {
     pub(crate) new_contact: Notify,
     pub(crate) applicants: Mutex<BTreeMap<ServerId, Member>>,
     pub(crate) new_applicant: Notify,
-    pub(crate) answering: Arc<Mutex<BTreeMap<ServerId, bool>>>,
+    pub(crate) roster: Roster,
     pub(crate) credentials: Mutex<Option<Credentials>>,
     pub(crate) office: watch::Sender<Option<Arc<Office>>>,
     pub(crate) relayed: mpsc::Sender<Relayed>,
@@ -125,6 +127,25 @@ impl Server {
         self.raft_leader().filter(|&(id, _)| ready(id)).map(|(_, member)| member)
     }
 
+    /// How long ago this server heard from a leader, if it has; or if it leads, from most of the others.
+    pub fn last_contact(&self) -> Option<Duration> {
+        if self.is_leader() {
+            return Some(Duration::ZERO);
+        }
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        match metrics.state.is_leader() {
+            true if metrics.membership_config.voter_ids().count() == 1 => Some(Duration::ZERO),
+            true => metrics.last_quorum_acked.map(|at| openraft::Instant::elapsed(&*at)),
+            false => metrics.last_leader_contact.map(|at| openraft::Instant::elapsed(&*at)),
+        }
+    }
+
+    /// Resolves when this server ceases to take reads and writes; never, if it does not now.
+    pub fn deposed(&self) -> impl Future<Output = ()> + use<> {
+        self.open_office().map(|office| office.closed.clone()).unwrap_or_default().cancelled_owned()
+    }
+
     /// A connection on which the leader answers HTTP.
     pub async fn relay_http(&self) -> Result<Stream, ServerError> {
         let leader = self.leader().ok_or(ServerError::NoLeader)?;
@@ -161,10 +182,18 @@ impl Server {
 
     pub(crate) fn writable_office(&self) -> Result<Arc<Office>, ServerError> {
         match self.open_office()? {
-            _ if self.log.disk_is_full() => Err(ServerError::DiskFull),
+            office if office.is_handing_over() => Err(ServerError::NotLeader),
+            _ if !self.has_room() => Err(ServerError::DiskFull),
             office if office.is_busy() => Err(ServerError::Busy),
             office => Ok(office),
         }
+    }
+
+    /// Whether this server and enough others for a quorum have room for a write.
+    fn has_room(&self) -> bool {
+        let membership = self.membership();
+        let full = membership.voter_ids().filter(|&id| id != self.id && self.roster.disk_is_full(id)).count();
+        !self.log.disk_is_full() && 2 * full < membership.voter_ids().count()
     }
 
     /// Hears from most servers that this one still leads.
@@ -178,18 +207,24 @@ impl Server {
         Ok(self.machine.state())
     }
 
+    pub(crate) fn epoch(&self) -> Timestamp {
+        self.machine.state().cluster().map(|cluster| cluster.epoch).unwrap_or_default()
+    }
+
     pub(crate) fn membership(&self) -> Arc<StoredMembership> {
         self.raft.server_metrics().borrow_watched().membership_config.clone()
     }
 
+    /// Raft remembers a leader for as long as there is no other. This forgets one that has fallen silent.
     pub(crate) fn raft_leader(&self) -> Option<(ServerId, Member)> {
         let id = self.raft.server_metrics().borrow_watched().current_leader?;
+        self.last_contact().filter(|&silence| silence < LEADER_SILENCE_MAX)?;
         Some((id, self.membership().get_node(&id)?.clone()))
     }
 
     /// Whether a member answered this server when last asked. Only a leader asks often.
     pub(crate) fn is_answering(&self, id: ServerId) -> bool {
-        id == self.id || lock(&self.answering).get(&id) == Some(&true)
+        id == self.id || self.roster.is_answering(id)
     }
 
     /// Never resolves once Raft has stopped, which ends the whole server.

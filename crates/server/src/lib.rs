@@ -16,6 +16,7 @@ mod raft;
 mod simulation;
 mod start;
 mod store;
+mod upkeep;
 
 pub use backup::Backup;
 pub use error::{ServerError, StartError};

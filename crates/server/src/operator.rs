@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use drover_model::ServerId;
+use drover_state::{Command, TrustCommand};
 use futures_util::future::join_all;
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
@@ -93,15 +94,24 @@ impl Server {
         Ok(())
     }
 
-    /// Takes a dead server, given by name, address or id, out of the cluster.
+    /// Takes a server, given by name, address or id, out of the cluster. One that is running stops, and stays out.
     pub async fn remove_server(&self, which: &str) -> Result<(), ServerError> {
         self.read().await?;
-        let MemberStatus { id, member, voter, .. } = self.find_member(which)?;
-        if self.alive().await.contains(&id) {
-            let name = member.name;
-            return Err(ServerError::Invalid(format!(
-                "server {name:?} is running, and would join again: stop it first"
-            )));
+        let MemberStatus { id, voter, .. } = self.find_member(which)?;
+        if id == self.id {
+            // Its successor is asked next.
+            self.transfer_leadership(None).await?;
+            return Err(ServerError::NotLeader);
+        }
+        let alive = self.alive().await;
+        let staying: Vec<_> = self.membership().voter_ids().filter(|&other| other != id).collect();
+        if 2 * staying.iter().filter(|other| alive.contains(other)).count() <= staying.len() {
+            return Err(ServerError::Invalid(
+                "the servers that would be left have no quorum: remove dead ones first".into(),
+            ));
+        }
+        if alive.contains(&id) {
+            self.write(Command::Trust(TrustCommand::Retire(id))).await?;
         }
         let change = if voter { ChangeMembers::RemoveVoters } else { ChangeMembers::RemoveNodes };
         steward::change_membership(self, change([id].into())).await
@@ -109,7 +119,7 @@ impl Server {
 
     /// Hands the lead to the server with this name, address or id, or else to the one that is furthest along.
     pub async fn transfer_leadership(&self, to: Option<&str>) -> Result<MemberStatus, ServerError> {
-        self.open_office()?;
+        let office = self.open_office()?;
         let heir = match to {
             Some(which) => self.find_member(which)?,
             None => self.best_heir().ok_or_else(|| ServerError::Invalid("no other server can take the lead".into()))?,
@@ -120,6 +130,7 @@ impl Server {
                 heir.member.name
             )));
         }
+        let _handing_over = office.hand_over(HANDOVER_TIMEOUT).await;
         if heir.id != self.id {
             self.raft
                 .trigger()
@@ -132,11 +143,11 @@ impl Server {
         Ok(MemberStatus { leader: true, ..heir })
     }
 
-    fn best_heir(&self) -> Option<MemberStatus> {
+    pub(crate) fn best_heir(&self) -> Option<MemberStatus> {
         let progress = self.raft.metrics().borrow_watched().replication.clone()?;
         let heirs =
             self.members().into_iter().filter(|heir| heir.voter && heir.id != self.id && self.is_answering(heir.id));
-        heirs.max_by_key(|heir| progress.get(&heir.id).copied())
+        heirs.max_by_key(|heir| (!self.roster.disk_is_full(heir.id), progress.get(&heir.id).copied()))
     }
 
     fn find_member(&self, which: &str) -> Result<MemberStatus, ServerError> {
@@ -147,13 +158,6 @@ impl Server {
         // A server and its replacement share a name for a moment; the one that was replaced is meant.
         let found = self.members().into_iter().filter(|known| names(known).iter().any(|name| name == which));
         found.min_by_key(|known| self.is_answering(known.id)).ok_or_else(|| ServerError::NoSuchServer(which.to_owned()))
-    }
-
-    /// With `stale`, whatever this server has, even without a quorum.
-    pub async fn save_snapshot(&self, stale: bool) -> Result<Backup, ServerError> {
-        let state = if stale { self.machine.state() } else { self.read().await? };
-        state.cluster().ok_or(ServerError::NoLeader)?;
-        Ok(Backup { taken: self.now(), state })
     }
 
     /// Reads a backup and checks that this cluster could restore it. It changes nothing.

@@ -1,6 +1,5 @@
 //! Starting a server, keeping it going, and stopping it.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,22 +13,19 @@ use drover_state::Retention;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use openraft::vote::RaftLeaderId;
-use openraft::{EntryPayload, Membership};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::handle::Parts;
 use crate::raft::peers::Peers;
-use crate::raft::{self, Entry, LogId, Member, Raft, Vote, joining};
+use crate::raft::recovery::Survivor;
+use crate::raft::roster::Roster;
+use crate::raft::{self, Member, Raft, joining};
 use crate::store::{Disk, FORMAT, Log, RECOVERY_FILE, StateMachine, StoredIdentity};
-use crate::{Server, StartError, door, office};
+use crate::{Server, StartError, door, office, upkeep};
 
 const RELAYED_MAX: usize = 64;
-const CERTIFICATE_CHECK_EVERY: Duration = Duration::from_secs(60 * 60);
-const COMPACTION_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Config {
@@ -98,7 +94,7 @@ impl Server {
         };
 
         let stored = StoredIdentity::load(&*disk).await?;
-        let (mut log, writer) = Log::open(disk.clone(), stored.is_some()).await?;
+        let (log, writer) = Log::open(disk.clone(), stored.is_some()).await?;
         let machine = StateMachine::open(disk.clone(), log.is_purged()).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(
@@ -106,15 +102,22 @@ impl Server {
         );
         let mut identity =
             stored.unwrap_or_else(|| StoredIdentity { id: ServerId::from_bits(random.u128(..)), lineage: None });
-        if identity.lineage.is_some() && disk.read(RECOVERY_FILE).await?.is_some() {
-            identity.lineage = Some(ClusterId::from_bits(random.u128(..)));
-            recover_alone(&*disk, &mut log, &identity, &member).await?;
-        }
 
         let dialer =
             Dialer { network, identity: Identity::from_seed(&key_seed), trust: Trust::Key(config.key.clone()), clock };
-        let (lineage, answering) = (watch::Sender::new(identity.lineage), Arc::default());
-        let peers = Peers { dialer: dialer.clone(), lineage: lineage.subscribe(), answering: Arc::clone(&answering) };
+        if disk.read(RECOVERY_FILE).await?.is_some() {
+            let survivor =
+                Survivor { disk: &*disk, log: log.clone(), machine: machine.clone(), dialer: &dialer, member: &member };
+            survivor.go_on_alone(&mut identity, ClusterId::from_bits(random.u128(..))).await?;
+        }
+
+        let (lineage, roster) = (watch::Sender::new(identity.lineage), Roster::default());
+        let peers = Peers {
+            dialer: dialer.clone(),
+            from: member.address.clone(),
+            lineage: lineage.subscribe(),
+            roster: roster.clone(),
+        };
         let raft = Raft::new(identity.id, raft::config(), peers, log.clone(), machine.clone()).await;
         let (relay, relayed) = mpsc::channel(RELAYED_MAX);
         let server = Server(Arc::new(Parts {
@@ -131,7 +134,7 @@ impl Server {
             new_contact: Notify::new(),
             applicants: Mutex::default(),
             new_applicant: Notify::new(),
-            answering,
+            roster,
             credentials: Mutex::default(),
             office: watch::Sender::new(None),
             relayed: relay,
@@ -144,14 +147,13 @@ impl Server {
     async fn work(self, mut tasks: JoinSet<StartError>, listener: Box<dyn Listener>) -> StartError {
         let (door, office) = (self.clone(), self.clone());
         tasks.spawn(async move { match door::run(&door, listener).await {} });
-        tasks.spawn(async move { match office::run(&office).await {} });
+        tasks.spawn(async move { office::run(&office).await });
         let Err(error) = tokio::select! {
             biased;
             Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(|panic| StartError::Raft(panic.to_string()))),
             ended = watch_raft(&self) => ended,
-            ended = keep_credentials(&self) => ended,
             ended = joining::run(&self) => ended,
-            ended = compact(&self) => ended,
+            ended = upkeep::run(&self) => ended,
         };
         error
     }
@@ -163,31 +165,10 @@ impl Server {
         }
         self.stopping.cancel();
         let _ = self.raft.shutdown().await;
+        if let Err(error) = self.log.close().await {
+            tracing::warn!("{error}");
+        }
     }
-}
-
-/// Makes this server the only member, with all of its log. Under its new lineage, the old members cannot count on it.
-async fn recover_alone(
-    disk: &dyn Disk,
-    log: &mut Log,
-    identity: &StoredIdentity,
-    member: &Member,
-) -> Result<(), StartError> {
-    tracing::warn!("found {RECOVERY_FILE:?}: this server is now the only member of its cluster");
-    identity.save(disk).await?;
-    let alone = Membership::from(BTreeMap::from([(identity.id, member.clone())]));
-    let takeover = |term, index| {
-        let vote = Vote::new(term, identity.id);
-        (
-            vote,
-            Entry {
-                log_id: LogId::new(vote.leader_id.to_committed(), index),
-                payload: EntryPayload::Membership(alone),
-            },
-        )
-    };
-    log.force(takeover).await?;
-    Ok(disk.remove(RECOVERY_FILE).await?)
 }
 
 async fn watch_raft(server: &Server) -> Result<Infallible, StartError> {
@@ -196,33 +177,4 @@ async fn watch_raft(server: &Server) -> Result<Infallible, StartError> {
     while metrics.changed().await.is_ok() {}
     let state = server.raft.metrics().borrow_watched().running_state.clone();
     Err(StartError::Raft(state.err().map_or_else(|| "it was shut down".into(), |fatal| fatal.to_string())))
-}
-
-/// Keeps this server's certificate current. A server that cannot open the authority has the wrong key, and stops.
-async fn keep_credentials(server: &Server) -> Result<Infallible, StartError> {
-    let mut states = server.watch();
-    loop {
-        let cluster = states.borrow_and_update().cluster().cloned();
-        if let Some(cluster) = &cluster {
-            server.config.key.open(&cluster.authority_key)?;
-        }
-        if let Err(error) = server.credentials_for(&server.machine.state()) {
-            tracing::error!("{error}");
-        }
-        let _ = timeout(CERTIFICATE_CHECK_EVERY, states.wait_for(|state| state.cluster() != cluster.as_ref())).await;
-    }
-}
-
-/// Takes a snapshot whenever the log has grown by more than one would cost, which keeps both in proportion.
-async fn compact(server: &Server) -> Result<Infallible, StartError> {
-    let mut floor = 0;
-    loop {
-        server.log.grown_to(floor + server.config.log_bytes_max.max(server.machine.snapshot_bytes())).await;
-        let taken = server.raft_figures().snapshot_index;
-        server.raft.trigger().snapshot().await.map_err(|fatal| StartError::Raft(fatal.to_string()))?;
-        let newer = |metrics: &openraft::RaftMetrics<_>| metrics.snapshot.is_some_and(|id: LogId| id.index > taken);
-        let _ = server.raft.wait(Some(COMPACTION_PAUSE * 60)).metrics(newer, "a snapshot").await;
-        sleep(COMPACTION_PAUSE).await;
-        floor = server.log.bytes();
-    }
 }

@@ -96,6 +96,7 @@ impl Txn<'_> {
             return Err(Rejection::NoSuchNode(id));
         }
         self.state.trust.dismiss(id);
+        self.state.nodes.modified = self.now.index;
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_model::NodeId;
 use drover_model::trust::{Cluster, Digest, Enrolment, Introduction};
-use imbl::OrdMap;
+use drover_model::{NodeId, ServerId};
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{Rejection, State, Txn};
@@ -16,6 +16,7 @@ pub(crate) struct Trust {
     pub(crate) introductions: OrdMap<Digest, Arc<Introduction>>,
     /// By the id of the key's first node.
     enrolments: OrdMap<NodeId, Arc<Enrolment>>,
+    retired: OrdSet<ServerId>,
 }
 
 impl Trust {
@@ -40,6 +41,8 @@ pub enum TrustCommand {
         node: NodeId,
         enrolment: Enrolment,
     },
+    /// Keeps out a server that is being removed while it runs.
+    Retire(ServerId),
 }
 
 impl State {
@@ -53,6 +56,15 @@ impl State {
 
     pub fn introductions(&self) -> impl Iterator<Item = (&Digest, &Arc<Introduction>)> {
         self.trust.introductions.iter()
+    }
+
+    pub fn is_retired(&self, server: ServerId) -> bool {
+        self.trust.retired.contains(&server)
+    }
+
+    /// The keys whose nodes have been collected. Each may come back, until it is purged.
+    pub fn collected_nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Enrolment>)> {
+        self.trust.enrolments.iter().map(|(&id, enrolment)| (id, enrolment)).filter(|&(id, _)| self.node(id).is_none())
     }
 
     pub fn enrolment(&self, node: NodeId) -> Option<&Arc<Enrolment>> {
@@ -76,6 +88,7 @@ impl Txn<'_> {
             TrustCommand::Revoke { token } => {
                 trust.introductions.remove(token).ok_or(Rejection::NoSuchIntroduction)?;
             }
+            TrustCommand::Retire(server) => trust.retired.extend([*server]),
             TrustCommand::Enrol { node, enrolment } => {
                 trust.enrolments.insert(*node, Arc::new(enrolment.clone()));
             }

@@ -47,12 +47,9 @@ impl Command {
             Self::Intro(command) => command.run(cx),
             Self::Purge { node } => {
                 let client = cx.client()?;
-                // A node that has been collected is in no list, and is known only by its whole id.
-                let id = if node.parse::<drover_model::NodeId>().is_ok() {
-                    node.clone()
-                } else {
-                    find::node(&client, &node)?.id
-                };
+                let known = [client.get("/v1/nodes").read()?, client.get("/v1/nodes/collected").read()?];
+                let found = find::node_among(known.into_iter().flat_map(Vec::into_iter).collect(), &node)?;
+                let id = found.ok_or_else(|| anyhow::anyhow!("there is no node {node:?}, present or collected"))?.id;
                 client.put(path!("/v1/node/{}/purge", id), json!({})).send()?;
                 cx.done(format_args!("The node {node} is forgotten."))
             }

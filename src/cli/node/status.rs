@@ -28,6 +28,9 @@ pub(in crate::cli) struct Status {
     /// In the list, show each node's operating system
     #[arg(long)]
     os: bool,
+    /// List the nodes that were collected after being down, and may still come back
+    #[arg(long, conflicts_with_all = ["node", "own", "allocs"])]
+    collected: bool,
     /// List only the ids
     #[arg(long)]
     quiet: bool,
@@ -63,9 +66,8 @@ impl Status {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
         if self.node.is_none() && !self.own {
-            return self
-                .listing
-                .show(cx, client.get("/v1/nodes").flag("os", self.os), |nodes| self.list(cx, &client, nodes));
+            let list = if self.collected { "/v1/nodes/collected" } else { "/v1/nodes" };
+            return self.listing.show(cx, client.get(list).flag("os", self.os), |nodes| self.list(cx, &client, nodes));
         }
         let id = named_or_own(&client, self.node.as_deref())?.id;
         self.listing

@@ -46,7 +46,7 @@ pub(super) fn health(api: &Api, request: &Request) -> Result<Response> {
             [("server", Some(server_fault(server))), ("client", client)]
         }
         Backend::Client(uplink) => {
-            [("server", None), ("client", Some(uplink.membership().borrow().is_none().then_some("it has not joined")))]
+            [("server", None), ("client", Some((!uplink.is_in_touch()).then_some("it has no session with the leader")))]
         }
     };
     let asked = |role| request.text("type").is_none() || request.all("type").any(|asked| asked == role);

@@ -139,6 +139,7 @@ fn machines() -> Vec<Route> {
     const READ_POOL: Rule = On(NodePool, Read);
     vec![
         view("/v1/nodes", On(Node, Read), NODES, nodes::list),
+        view("/v1/nodes/collected", On(Node, Read), NODES, nodes::collected),
         view("/v1/node/{node}", On(Node, Read), nodes::changed, nodes::read),
         view("/v1/node/{node}/allocations", On(Node, Read), nodes::allocs_changed, nodes::allocs),
         action(PUT, "/v1/node/{node}/eligibility", On(Node, Write), nodes::set_eligibility),

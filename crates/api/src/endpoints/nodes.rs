@@ -64,6 +64,15 @@ pub(super) async fn set_eligibility(cx: Context) -> Result<Response> {
     update(&cx, Command::SetEligibility { node: cx.id()?, eligible }).await
 }
 
+pub(super) fn collected(cx: &Context) -> Result<Response> {
+    let nodes = cx.state.collected_nodes();
+    cx.json(
+        nodes
+            .map(|(id, key)| json!({ "ID": id, "Name": key.joined_as, "NodePool": key.pool, "Status": "collected" }))
+            .collect::<Vec<_>>(),
+    )
+}
+
 pub(super) async fn purge(cx: Context) -> Result<Response> {
     update(&cx, Command::PurgeNode(cx.id()?)).await
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use drover_model::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -38,9 +39,13 @@ impl Unreachable {
         )
     }
 
+    pub(super) fn refusal(&self) -> Option<&Refusal> {
+        let Self::Server { cause: HandshakeError::Refused(refusal), .. } = self else { return None };
+        Some(refusal)
+    }
+
     pub(super) fn needs_enrolment(&self) -> bool {
-        let Self::Server { cause: HandshakeError::Refused(refusal), .. } = self else { return false };
-        matches!(refusal, Refusal::NoCertificate | Refusal::NotEnrolled | Refusal::NotAsAgreed { .. })
+        matches!(self.refusal(), Some(Refusal::NoCertificate | Refusal::NotEnrolled | Refusal::NotAsAgreed { .. }))
     }
 }
 
@@ -51,6 +56,7 @@ pub(super) struct Finder {
     latest: Mutex<Option<String>>,
     /// Whether the node may hold any of its cluster's work.
     pub(super) has_work: AtomicBool,
+    pub(super) in_touch: AtomicBool,
 }
 
 impl Finder {
@@ -60,15 +66,24 @@ impl Finder {
             config.identity.show(&membership.issued);
         }
         let has_work = membership.is_some().into();
-        Self { config, has_work, membership: watch::Sender::new(membership), latest: Mutex::default() }
+        Self {
+            config,
+            has_work,
+            in_touch: false.into(),
+            membership: watch::Sender::new(membership),
+            latest: Mutex::default(),
+        }
     }
 
     /// A node that has joined trusts that cluster alone, whatever token it is given later.
     pub(super) fn dialer(&self) -> Result<Dialer, Unreachable> {
-        let joined = self.membership.borrow().as_ref().and_then(|membership| fingerprint(&membership.issued.authority));
+        let joined = |known: &Membership| Some((fingerprint(&known.issued.authority)?, known.epoch));
+        let joined = self.membership.borrow().as_ref().and_then(joined);
         let trust = match (joined, &self.config.credential) {
-            (Some(authority), _) => Trust::Authority(authority),
-            (None, Some(Credential::Token(token))) => Trust::Authority(token.authority),
+            (Some((fingerprint, epoch)), _) => Trust::Authority { fingerprint, epoch },
+            (None, Some(Credential::Token(token))) => {
+                Trust::Authority { fingerprint: token.authority, epoch: Timestamp::default() }
+            }
             (None, Some(Credential::Key(key))) => Trust::Key(key.clone()),
             (None, None) => return Err(Unreachable::NoToken),
         };
@@ -109,9 +124,15 @@ impl Finder {
             return Err(Unreachable::Server { address, cause: Untrusted::OtherCluster.into() });
         }
         self.config.identity.show(&issued);
-        self.membership
-            .send_replace(Some(Membership { issued, servers: known.map(|known| known.servers).unwrap_or_default() }));
+        let (epoch, servers) = known.map(|known| (known.epoch, known.servers)).unwrap_or_default();
+        self.membership.send_replace(Some(Membership { issued, epoch, servers }));
         Ok(())
+    }
+
+    pub(super) fn learn_epoch(&self, epoch: Timestamp) {
+        self.membership.send_if_modified(|membership| {
+            membership.as_mut().is_some_and(|known| std::mem::replace(&mut known.epoch, epoch) != epoch)
+        });
     }
 
     pub(super) fn learn_servers(&self, servers: Vec<String>) {
@@ -144,7 +165,9 @@ impl Finder {
                 queue.push_front(leader.clone());
             }
             // Of several failures, one that somebody can act on is the one to tell.
-            if failure.is_passing() || matches!(failure, Unreachable::NoServers) {
+            let is_verdict =
+                matches!(&cause, HandshakeError::Refused(refusal) if !matches!(refusal, Refusal::NotLeader { .. }));
+            if is_verdict || failure.is_passing() || matches!(failure, Unreachable::NoServers) {
                 failure = Unreachable::Server { address, cause };
             }
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
 use drover_model::service::Endpoint;
-use drover_model::{AllocId, NodeId};
+use drover_model::{AllocId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
@@ -57,6 +57,7 @@ pub enum Credential {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub issued: Issued,
+    pub epoch: Timestamp,
     pub servers: Vec<String>,
 }
 
@@ -91,8 +92,8 @@ pub struct Uplink {
 
 impl Uplink {
     /// Makes an uplink, its events, and the future that does its work until the events' receiver is dropped.
-    /// It connects once every seat is described.
-    pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = ()> + Send) {
+    /// It connects once every seat is described, and fails only if another live agent is this node.
+    pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = Result<(), Unreachable>> + Send) {
         let uplink = Self { finder: Arc::new(finder::Finder::new(config)), outbox: Arc::default() };
         let (events, receiver) = mpsc::channel(EVENTS_MAX);
         (uplink.clone(), receiver, session::keep(uplink, events))
@@ -122,6 +123,11 @@ impl Uplink {
         self.outbox.flushed().await;
     }
 
+    /// Whether it has a session with the leader.
+    pub fn is_in_touch(&self) -> bool {
+        self.finder.in_touch.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     pub fn membership(&self) -> watch::Receiver<Option<Membership>> {
         self.finder.membership.subscribe()
     }
@@ -144,10 +150,9 @@ impl Uplink {
         Ok(link)
     }
 
-    /// A certificate for this agent's HTTPS key.
-    pub async fn certify_https(&self, key: PublicKey, names: Vec<String>) -> Result<Issued, Unreachable> {
-        let (_, issued, _) =
-            self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Https { key, names }).await?;
+    /// A certificate for this agent's HTTPS key, for the address that the servers see it at.
+    pub async fn certify_https(&self, key: PublicKey) -> Result<Issued, Unreachable> {
+        let (_, issued, _) = self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Https { key }).await?;
         Ok(issued)
     }
 

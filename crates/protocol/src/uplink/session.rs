@@ -8,10 +8,10 @@ use std::time::Duration;
 use drover_model::version::Revision;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Assigned, Config, Event, Unreachable, Uplink};
-use crate::handshake::Request;
+use crate::handshake::{Refusal, Request};
 use crate::session::{Assignment, Down, Terms, Up, Version};
 use crate::{Link, LinkError, Receiver, Sender};
 
@@ -34,47 +34,70 @@ enum Ended {
     NodeGone,
 }
 
-pub(super) async fn keep(uplink: Uplink, events: mpsc::Sender<Event>) {
+pub(super) async fn keep(uplink: Uplink, events: mpsc::Sender<Event>) -> Result<(), Unreachable> {
     tokio::select! {
         biased;
-        () = events.closed() => {}
-        () = reconnect_for_ever(&uplink, &events) => {}
+        () = events.closed() => Ok(()),
+        failure = reconnect(&uplink, &events) => Err(failure),
     }
 }
 
-async fn reconnect_for_ever(uplink: &Uplink, events: &mpsc::Sender<Event>) {
+async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable {
     let config = &uplink.finder.config;
     uplink.outbox.described(config.seats).await;
     let mut jitter = fastrand::Rng::with_seed(config.run);
     let (mut pause, mut told) = (RETRY_MIN, String::new());
+    let (mut had_session, mut first_duplicate) = (false, None);
     loop {
         match connect(uplink).await {
             Ok((leader, terms, link)) => {
-                tracing::info!("in touch with the leader at {leader}");
-                let began = tokio::time::Instant::now();
-                let Err(ended) = converse(uplink, &leader, terms, link, events).await;
-                tracing::info!("lost touch with {leader}: {ended}; tasks keep running");
-                if matches!(ended, Ended::Silent) {
-                    uplink.finder.avoid(&leader);
-                }
-                if events.send(Event::OutOfTouch).await.is_err() {
-                    return;
-                }
+                had_session = true;
+                let began = Instant::now();
+                hold_session(uplink, &leader, terms, link, events).await;
                 if began.elapsed() > RETRY_MAX {
                     (pause, told) = (RETRY_MIN, String::new());
                 }
             }
             Err(failure) if failure.is_passing() && pause < RETRY_MAX => tracing::debug!("{failure}"),
             Err(failure) => {
-                uplink.finder.leave_if_idle(&failure);
                 if std::mem::replace(&mut told, failure.to_string()) != told {
                     tracing::warn!("cannot reach the cluster, and will keep trying: {told}");
+                }
+                match failure.refusal() {
+                    // A copy that kept trying would take the node over whenever the original restarts.
+                    Some(Refusal::Duplicate { lapses_in, .. }) if !had_session => {
+                        if first_duplicate.get_or_insert_with(Instant::now).elapsed() > *lapses_in * 2 {
+                            return failure;
+                        }
+                    }
+                    Some(Refusal::NotEnrolled | Refusal::BadToken) => give_up_work(uplink, events).await,
+                    _ => uplink.finder.leave_if_idle(&failure),
                 }
             }
         }
         sleep(pause.mul_f64(0.5 + jitter.f64() / 2.0)).await;
         pause = RETRY_MAX.min(pause.mul_f64(1.5));
     }
+}
+
+/// The node's own cluster no longer knows it, so has replaced its work.
+async fn give_up_work(uplink: &Uplink, events: &mpsc::Sender<Event>) {
+    if uplink.finder.has_work.swap(false, Ordering::Relaxed) {
+        let _ = events.send(Event::Assigned(Assigned { whole: true, ..Assigned::default() })).await;
+    }
+}
+
+async fn hold_session(uplink: &Uplink, leader: &str, terms: Terms, link: Link<Up, Down>, events: &mpsc::Sender<Event>) {
+    tracing::info!("in touch with the leader at {leader}");
+    uplink.finder.learn_epoch(terms.epoch);
+    uplink.finder.in_touch.store(true, Ordering::Relaxed);
+    let Err(ended) = converse(uplink, leader, terms, link, events).await;
+    uplink.finder.in_touch.store(false, Ordering::Relaxed);
+    tracing::info!("lost touch with {leader}: {ended}; tasks keep running");
+    if matches!(ended, Ended::Silent) {
+        uplink.finder.avoid(leader);
+    }
+    let _ = events.send(Event::OutOfTouch).await;
 }
 
 async fn connect(uplink: &Uplink) -> Result<(String, Terms, Link<Up, Down>), Unreachable> {

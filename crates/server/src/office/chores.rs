@@ -1,5 +1,6 @@
 //! What the leader does by the clock: collecting finished records, and renewing the authority.
 
+use drover_model::trust::Cluster;
 use drover_protocol::authority::{AUTHORITY_LIFE, Authority};
 use drover_state::{Command, Retention, TrustCommand};
 use tokio::sync::oneshot;
@@ -11,6 +12,7 @@ pub(super) async fn run(server: &Server, office: &Office) -> Result<(), ServerEr
     let keep = server.config.retention;
     loop {
         renew_authority(server, office).await?;
+        raise_version(server, office).await?;
         tokio::time::sleep(server.config.collect_every).await;
         // Looked for in a snapshot first, so that the writer is held up only when there is something to remove.
         if crate::heavy(|| server.machine.state().garbage(server.now(), &keep)).is_some() {
@@ -28,6 +30,16 @@ async fn renew_authority(server: &Server, office: &Office) -> Result<(), ServerE
         tracing::info!("renewed the cluster's authority, under the cluster key {}", key.fingerprint().short());
     }
     Ok(())
+}
+
+/// Lets the log take a newer format once every server reads it.
+async fn raise_version(server: &Server, office: &Office) -> Result<(), ServerError> {
+    let version = server.membership().nodes().map(|(_, member)| member.format).min().unwrap_or_default();
+    let raise = move |state: &drover_state::State, _| {
+        let cluster = state.cluster().filter(|cluster| cluster.version < version)?;
+        Some(Command::Trust(TrustCommand::PutCluster(Cluster { version, ..Cluster::clone(cluster) })))
+    };
+    office.decide(raise).await.map(drop)
 }
 
 impl Office {

@@ -39,7 +39,7 @@ fn judge(
     if pool == ALL_POOL || !(1..=SEATS_MAX).contains(seats) {
         return Err(Refusal::Unable(format!("an agent is 1 to {SEATS_MAX} nodes, in a pool other than {ALL_POOL:?}")));
     }
-    let asked = Enrolment { pool: pool.clone(), node_name: None, seats: *seats };
+    let asked = Enrolment { joined_as: name.clone(), pool: pool.clone(), node_name: None, seats: *seats };
     let allowed = match (state.enrolment(node), secret) {
         _ if is_server => asked,
         (Some(known), _) => Enrolment::clone(known),
@@ -48,7 +48,12 @@ fn judge(
             let token =
                 state.introduction(&digest(secret)).filter(|token| now < token.expires).ok_or(Refusal::BadToken)?;
             let seats = if token.node_name.is_some() { 1 } else { asked.seats };
-            Enrolment { pool: token.pool.clone().unwrap_or(asked.pool), node_name: token.node_name.clone(), seats }
+            Enrolment {
+                pool: token.pool.clone().unwrap_or(asked.pool),
+                node_name: token.node_name.clone(),
+                seats,
+                ..asked
+            }
         }
     };
     check(&allowed, name, pool, *seats)?;

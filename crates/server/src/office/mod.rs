@@ -6,11 +6,12 @@ mod presence;
 mod sequencer;
 pub(crate) mod session;
 
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use drover_model::Timestamp;
+use drover_model::trust::Cluster;
+use drover_model::{ClusterId, Timestamp};
+use drover_protocol::WrongClusterKey;
 use drover_protocol::authority::Authority;
 use drover_state::{Command, State, TrustCommand};
 use openraft::async_runtime::WatchReceiver;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::raft::steward;
 use crate::store::FORMAT;
-use crate::{Server, ServerError};
+use crate::{Server, ServerError, StartError};
 use presence::Presence;
 use sequencer::{Request, Sequencer, Written};
 
@@ -33,6 +34,7 @@ const QUORUM_MISSES_MAX: u32 = 2;
 pub(crate) struct Office {
     requests: mpsc::Sender<Request>,
     presence: Mutex<Presence>,
+    handover: tokio::sync::Mutex<()>,
     pub(crate) closed: CancellationToken,
 }
 
@@ -54,6 +56,18 @@ impl Office {
         self.decide(|_, _| Some(command)).await
     }
 
+    /// Turns users' writes away for as long as the guard lives, and first finishes those that it has taken, so that a
+    /// planned change of leader leaves none in doubt.
+    pub(crate) async fn hand_over(&self, patience: Duration) -> tokio::sync::MutexGuard<'_, ()> {
+        let guard = self.handover.lock().await;
+        let _ = timeout(patience, self.decide(|_, _| None)).await;
+        guard
+    }
+
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.handover.try_lock().is_err()
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
         self.requests.capacity() == 0
     }
@@ -66,8 +80,8 @@ impl Office {
     }
 }
 
-/// Opens an office whenever this server leads.
-pub(crate) async fn run(server: &Server) -> Infallible {
+/// Opens an office whenever this server leads. It ends only if the cluster key does not open the cluster.
+pub(crate) async fn run(server: &Server) -> StartError {
     let leading = |metrics: &openraft::metrics::RaftServerMetrics<_>| {
         let vote: crate::raft::Vote = metrics.vote;
         metrics.state.is_leader().then_some(vote.leader_id.term)
@@ -81,16 +95,19 @@ pub(crate) async fn run(server: &Server) -> Infallible {
             () = server.stopping.cancelled() => break,
             _ = server.until_raft(|metrics| leading(metrics) != Some(term)) => tracing::info!("this server no longer leads"),
             never = steward::run(server) => match never {},
-            never = keep_open(server, term) => match never {},
+            error = keep_open(server, term) => return error.into(),
         }
     }
     std::future::pending().await
 }
 
-async fn keep_open(server: &Server, term: u64) -> Infallible {
+async fn keep_open(server: &Server, term: u64) -> WrongClusterKey {
     loop {
         // This also waits until all that earlier leaders committed is applied.
         if let Ok(state) = server.confirm_lead().await {
+            if let Some(Err(error)) = state.cluster().map(|cluster| server.config.key.open(&cluster.authority_key)) {
+                return error;
+            }
             let voters = server.raft.server_metrics().borrow_watched().committed_membership_config.voter_ids().count();
             if (state.cluster().is_some() || voters >= server.config.bootstrap_expect)
                 && let Err(error) = hold(server, term, state).await
@@ -105,15 +122,27 @@ async fn keep_open(server: &Server, term: u64) -> Infallible {
 async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), ServerError> {
     let (requests, queue) = mpsc::channel(REQUESTS_MAX);
     let presence = Mutex::new(Presence::new(&state, server.config.heartbeats));
-    let office = Arc::new(Office { requests, presence, closed: CancellationToken::new() });
+    let office = Arc::new(Office {
+        requests,
+        presence,
+        handover: tokio::sync::Mutex::default(),
+        closed: CancellationToken::new(),
+    });
     let _closes = Closes(server, &office);
     let duties = async {
-        if state.cluster().is_none() {
-            found(server, &office).await?;
+        let lineage = server.lineage.borrow().unwrap_or_default();
+        match state.cluster() {
+            None => found(server, &office, lineage).await?,
+            Some(cluster) if cluster.lineage != lineage => {
+                let epoch = server.now().max(cluster.epoch + Duration::from_secs(1));
+                let successor = Cluster { lineage, epoch, ..Cluster::clone(cluster) };
+                office.write(Command::Trust(TrustCommand::PutCluster(successor))).await?;
+            }
+            Some(_) => {}
         }
         server.credentials_for(&server.machine.state())?;
         server.office.send_replace(Some(office.clone()));
-        tokio::try_join!(biased; watch_quorum(server), presence::watch(&office), chores::run(server, &office))
+        tokio::try_join!(biased; watch_quorum(server), watch_disk(server), presence::watch(&office), chores::run(server, &office))
     };
     tokio::select! {
         biased;
@@ -132,12 +161,24 @@ impl Drop for Closes<'_> {
     }
 }
 
-async fn found(server: &Server, office: &Office) -> Result<(), ServerError> {
-    let id = drover_model::ClusterId::from_bits(server.random_bits());
-    let cluster = Authority::found(id, FORMAT, &server.config.key, server.now())?;
+async fn found(server: &Server, office: &Office, lineage: ClusterId) -> Result<(), ServerError> {
+    let cluster = Authority::found(lineage, FORMAT, &server.config.key, server.now())?;
     let config = Command::SetSchedulerConfig { config: server.config.scheduler.clone(), expected: None };
     tokio::try_join!(biased; office.write(config), office.write(Command::Trust(TrustCommand::PutCluster(cluster))))?;
     Ok(())
+}
+
+/// Gives way to a server with room, rather than refuse writes that the others could take.
+async fn watch_disk(server: &Server) -> Result<(), ServerError> {
+    loop {
+        server.log.filled().await;
+        if server.best_heir().is_some_and(|heir| !server.roster.disk_is_full(heir.id))
+            && let Err(error) = server.transfer_leadership(None).await
+        {
+            tracing::warn!("cannot hand over to a server with room: {error}");
+        }
+        sleep(QUORUM_CHECK_EVERY).await;
+    }
 }
 
 async fn watch_quorum(server: &Server) -> Result<(), ServerError> {

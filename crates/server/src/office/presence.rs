@@ -82,6 +82,7 @@ impl Presence {
                     node: old.first,
                     name: old.name.clone(),
                     address: old.from.ip().to_string(),
+                    lapses_in: self.heartbeats.ttl,
                 });
             }
             Some(old) => old.ended.cancel(),
@@ -237,7 +238,8 @@ mod tests {
     fn a_second_agent_with_the_same_key_is_refused_by_name() {
         let mut presence = presence();
         presence.connect(&line(1)).unwrap();
-        let refusal = Refusal::Duplicate { node: NODE, name: "oak".into(), address: "127.0.0.1".into() };
+        let refusal =
+            Refusal::Duplicate { node: NODE, name: "oak".into(), address: "127.0.0.1".into(), lapses_in: TICK * 8 };
         assert_eq!(presence.connect(&line(2)), Err(refusal));
     }
 }

@@ -204,7 +204,8 @@ impl<'a> Sequencer<'a> {
     }
 
     fn proposal(&self, step: Step, bytes: Bytes) -> Proposal {
-        Proposal { format: FORMAT, term: self.term, base: self.base, step, bytes }
+        let format = self.state.cluster().map_or(FORMAT, |cluster| cluster.version);
+        Proposal { format, term: self.term, base: self.base, step, bytes }
     }
 
     /// Closes the open batch. The future commits it, and then tells all who wait for it.

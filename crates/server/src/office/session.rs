@@ -21,6 +21,8 @@ use super::presence::{Line, Outgoing};
 use crate::{Server, ServerError, lock};
 
 const HEARTBEATS_PER_TTL: u32 = 3;
+/// What a node says goes into the log. An honest one stays far below this.
+const MESSAGE_BYTES_MAX: usize = 4 << 20;
 /// Jobs can be large, so a message carries only this many.
 const VERSIONS_PER_MESSAGE: usize = 8;
 
@@ -63,7 +65,7 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
     }
     let session =
         Session { server, office, line, pool: claim.pool, heard: Mutex::new(Instant::now()), synced: false.into() };
-    let terms = Terms { silence_max: server.config.heartbeats.ttl };
+    let terms = Terms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
     let (sender, receiver) = caller.accept(terms).await?.split();
     let Err(ended) = tokio::select! {
         biased;
@@ -94,8 +96,9 @@ impl Drop for Session<'_> {
 impl Session<'_> {
     async fn listen(&self, mut receiver: Receiver<Up>) -> Result<Infallible, Ended> {
         loop {
-            let message =
-                timeout(self.server.config.heartbeats.ttl, receiver.recv()).await.map_err(|_| Ended::Silent)??;
+            let message = timeout(self.server.config.heartbeats.ttl, receiver.recv_within(MESSAGE_BYTES_MAX))
+                .await
+                .map_err(|_| Ended::Silent)??;
             *lock(&self.heard) = Instant::now();
             match message {
                 Up::Describe(nodes) => self.describe(nodes).await?,

@@ -11,15 +11,17 @@ use std::time::Duration;
 
 use drover_model::{ClusterId, ServerId};
 use futures_util::future::join_all;
-use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
 use super::peers::{Peer, PeerError};
+use super::steward::Admission;
 use crate::store::StoredIdentity;
 use crate::{Server, StartError, lock};
 
 const RETRY_MIN: Duration = Duration::from_millis(50);
 const RETRY_MAX: Duration = Duration::from_secs(2);
+/// How long a server that could found a cluster by itself first listens for one that it was in before it was wiped.
+const LISTEN_FIRST: Duration = Duration::from_secs(3);
 /// The most addresses that a server remembers from others.
 const CONTACTS_MAX: usize = 64;
 
@@ -27,9 +29,10 @@ const CONTACTS_MAX: usize = 64;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub(crate) id: ServerId,
+    pub(super) address: String,
     expect: usize,
     pub(crate) lineage: Option<ClusterId>,
-    leader: Option<String>,
+    pub(super) leader: Option<String>,
     contacts: BTreeSet<String>,
 }
 
@@ -85,6 +88,7 @@ fn standing(server: &Server) -> Standing {
     let leader = server.raft_leader().map(|(_, member)| member.address);
     Standing {
         id: server.id,
+        address: server.member.address.clone(),
         expect: server.config.bootstrap_expect,
         lineage: *server.lineage.borrow(),
         leader,
@@ -104,15 +108,16 @@ pub(crate) fn meet(server: &Server, address: String) -> Standing {
 
 /// Whether the leader knows this server as it now is.
 fn is_settled(server: &Server) -> bool {
-    let metrics = server.raft.server_metrics().borrow_watched().clone();
-    let heard_lately = metrics.last_leader_contact.is_some_and(|at| openraft::Instant::elapsed(&*at) < RETRY_MAX);
-    metrics.membership_config.get_node(&server.id) == Some(&server.member)
-        && (heard_lately || metrics.state.is_leader())
+    server.membership().get_node(&server.id) == Some(&server.member) && server.raft_leader().is_some()
 }
 
 pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
     if *server.lineage.borrow() == Some(founded_by(server.id)) && server.raft.is_initialized().await == Ok(false) {
         found(server).await?;
+    }
+    if server.lineage.borrow().is_none() && server.config.bootstrap_expect == 1 && !is_loopback(&server.member.address)
+    {
+        let _ = tokio::time::timeout(LISTEN_FIRST, server.new_contact.notified()).await;
     }
     let (mut pause, mut told) = (RETRY_MIN, BTreeSet::new());
     loop {
@@ -127,20 +132,36 @@ pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
     }
 }
 
+fn is_loopback(address: &str) -> bool {
+    drover_protocol::net::host(address).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
 /// Returns what stands in the way.
 async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
     let (others, mut troubles) = survey(server).await;
     let us = standing(server);
+    for (&id, listed) in server.membership().nodes() {
+        let found = others.iter().filter(|other| other.id == id && other.lineage == us.lineage);
+        if let Some(real) = found.max_by_key(|other| other.address == listed.address) {
+            server.roster.note_move(id, &listed.address, &real.address);
+        }
+    }
     match decide(&us, &others) {
+        // With no others to outvote it, it must hear from each that it knows of that there is no cluster.
+        Move::Found if us.expect == 1 && !troubles.is_empty() => {
+            troubles.insert("not founding a cluster until every server that it is to join has answered".into());
+        }
         Move::Found => {
             follow(server, founded_by(server.id)).await?;
             found(server).await?;
         }
         Move::Join { lineage, leader } => {
             follow(server, lineage).await?;
-            if let Err(error) = Peer::new(&server.dialer, &leader).join(lineage, server.id, server.member.clone()).await
-            {
-                troubles.insert(format!("cannot join the leader at {leader}: {error}"));
+            match Peer::new(&server.dialer, &leader).join(lineage, server.id, server.member.clone()).await {
+                Ok(Admission::Underway) => {}
+                Ok(Admission::Twin(address)) => return Err(StartError::Twin(address)),
+                Ok(Admission::Retired) => return Err(StartError::Retired),
+                Err(error) => troubles.extend([format!("cannot join the leader at {leader}: {error}")]),
             }
         }
         Move::Wait(cause) => troubles.extend([cause.to_string()]),
@@ -191,7 +212,14 @@ mod tests {
     use super::*;
 
     fn new(id: u64, expect: usize) -> Standing {
-        Standing { id: id.into(), expect, lineage: None, leader: None, contacts: BTreeSet::new() }
+        Standing {
+            id: id.into(),
+            address: String::new(),
+            expect,
+            lineage: None,
+            leader: None,
+            contacts: BTreeSet::new(),
+        }
     }
 
     fn member(id: u64, lineage: u128, leader: Option<&str>) -> Standing {

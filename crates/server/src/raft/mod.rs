@@ -2,6 +2,8 @@
 
 pub(crate) mod joining;
 pub(crate) mod peers;
+pub(crate) mod recovery;
+pub(crate) mod roster;
 pub(crate) mod steward;
 
 use std::fmt;
@@ -99,8 +101,10 @@ pub(crate) fn config() -> Arc<openraft::Config> {
         election_timeout_min: 300,
         election_timeout_max: 500,
         enable_pre_vote: Some(true),
+        // A follower whose disk has lost entries is sent them again. Otherwise it would stay behind for ever.
+        allow_log_reversion: Some(true),
         install_snapshot_timeout: 10 * 60 * 1000,
-        // Entries differ too much in size to be counted: see `start::compact`.
+        // Entries differ too much in size to be counted: see `upkeep::compact`.
         snapshot_policy: openraft::SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 16,
         api_channel_size: Some(1024),

@@ -1,7 +1,5 @@
 //! Requests between servers, each answered in turn on a connection that proved the cluster key.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,8 +19,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::joining::Standing;
+use super::roster::Roster;
+use super::steward::Admission;
 use super::{LogId, Member, Snapshot, SnapshotMeta, Types, Vote};
 use crate::Server;
+use crate::store::StateMachine;
 
 /// For requests that carry no data. A dead connection must be found before it costs an election.
 const PROMPT: Duration = Duration::from_secs(1);
@@ -35,19 +36,23 @@ const IDLE_MAX: Duration = Duration::from_secs(120);
 pub(crate) enum Ask {
     /// Answered with [`Standing`]. It tells who asks, so that a server named by only one side is found by both.
     Standing { from: String },
-    /// Asks the leader to make this server a member. Answered with `()`.
+    /// Asks the leader to make this server a member. Answered with [`Admission`].
     Join { lineage: ClusterId, id: ServerId, member: Member },
     /// `to` guards against a wiped server, or another cluster's, at a member's address.
-    Raft { lineage: Option<ClusterId>, to: ServerId, message: Box<Message> },
+    Raft { lineage: Option<ClusterId>, from: String, to: ServerId, message: Box<Message> },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
+    /// Answered with [`Appended`], and whether the disk is full.
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     SnapshotPart(Bytes),
-    Snapshot { vote: Vote, meta: SnapshotMeta },
+    Snapshot {
+        vote: Vote,
+        meta: SnapshotMeta,
+    },
     TakeOver(TransferLeaderRequest<Types>),
 }
 
@@ -110,8 +115,13 @@ impl Peer {
         self.ask(&Ask::Standing { from: from.to_owned() }, PROMPT).await
     }
 
-    pub(crate) async fn join(&mut self, lineage: ClusterId, id: ServerId, member: Member) -> Result<(), PeerError> {
-        self.ask(&Ask::Join { lineage, id, member }, PROMPT).await
+    pub(crate) async fn join(
+        &mut self,
+        lineage: ClusterId,
+        id: ServerId,
+        member: Member,
+    ) -> Result<Admission, PeerError> {
+        self.ask(&Ask::Join { lineage, id, member }, PROMPT * 3).await
     }
 
     async fn ask<T: DeserializeOwned>(&mut self, ask: &Ask, patience: Duration) -> Result<T, PeerError> {
@@ -148,14 +158,20 @@ async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {
     let message = match ask {
         Ask::Standing { from } => return reply(Ok::<_, String>(super::joining::meet(server, from))),
         Ask::Join { lineage, id, member } if Some(lineage) == ours => {
-            return reply(super::steward::apply(server, id, member));
+            return reply(super::steward::apply(server, id, member).await);
         }
-        Ask::Raft { lineage, to, message } if lineage == ours && to == server.id => *message,
-        Ask::Raft { to, .. } if to != server.id => return Err(format!("server {} is no longer here", to.short())),
+        Ask::Raft { lineage, to, message, .. } if lineage == ours && to == server.id => *message,
+        Ask::Raft { to, from, .. } if to != server.id => {
+            // A wiped server hears in this way of the cluster that it was in.
+            super::joining::meet(server, from);
+            return Err(format!("server {} is no longer here", to.short()));
+        }
         Ask::Join { .. } | Ask::Raft { .. } => return Err("it belongs to another cluster".into()),
     };
     match message {
-        Message::Append(request) => reply(raft.append_entries(request).await.map(Appended::from)),
+        Message::Append(request) => {
+            reply(raft.append_entries(request).await.map(|result| (Appended::from(result), server.log.disk_is_full())))
+        }
         Message::PreVote(request) => reply(raft.pre_vote(request).await),
         Message::Vote(request) => reply(raft.vote(request).await),
         Message::SnapshotPart(bytes) => {
@@ -163,6 +179,7 @@ async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {
             reply(Ok::<_, String>(()))
         }
         Message::Snapshot { vote, meta } => {
+            StateMachine::verify(snapshot).map_err(|cause| format!("the snapshot {cause}"))?;
             reply(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: std::mem::take(snapshot).into() }).await)
         }
         Message::TakeOver(request) => reply(raft.handle_transfer_leader(request).await),
@@ -170,33 +187,28 @@ async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {
 }
 
 /// Makes `openraft` its connections.
+#[derive(Clone)]
 pub(crate) struct Peers {
     pub(crate) dialer: Dialer,
     pub(crate) lineage: watch::Receiver<Option<ClusterId>>,
-    /// Whether each member answered when last asked.
-    pub(crate) answering: Arc<Mutex<BTreeMap<ServerId, bool>>>,
+    /// This server's own address.
+    pub(crate) from: String,
+    pub(crate) roster: Roster,
 }
 
 impl RaftNetworkFactory<Types> for Peers {
     type Network = RaftPeer;
 
     async fn new_client(&mut self, id: ServerId, member: &Member) -> RaftPeer {
-        RaftPeer {
-            peer: Peer::new(&self.dialer, &member.address),
-            id,
-            name: member.name.clone(),
-            lineage: *self.lineage.borrow(),
-            answering: self.answering.clone(),
-        }
+        RaftPeer { peer: Peer::new(&self.dialer, &member.address), id, member: member.clone(), peers: self.clone() }
     }
 }
 
 pub(crate) struct RaftPeer {
     peer: Peer,
     id: ServerId,
-    name: String,
-    lineage: Option<ClusterId>,
-    answering: Arc<Mutex<BTreeMap<ServerId, bool>>>,
+    member: Member,
+    peers: Peers,
 }
 
 impl RaftPeer {
@@ -205,13 +217,15 @@ impl RaftPeer {
         message: Message,
         patience: Duration,
     ) -> Result<T, Unreachable<Types>> {
-        let ask = Ask::Raft { lineage: self.lineage, to: self.id, message: Box::new(message) };
+        let Peers { lineage, from, roster, .. } = &self.peers;
+        let ask = Ask::Raft { lineage: *lineage.borrow(), from: from.clone(), to: self.id, message: Box::new(message) };
+        self.peer.address = roster.address(self.id, &self.member.address);
         let answer = self.peer.ask(&ask, patience).await;
-        let answered_before = crate::lock(&self.answering).insert(self.id, answer.is_ok());
+        let answered_before = roster.note_answer(self.id, answer.is_ok());
         match (&answer, answered_before) {
-            (Ok(_), Some(false)) => tracing::info!("server {} answers again", self.name),
+            (Ok(_), Some(false)) => tracing::info!("server {} answers again", self.member.name),
             (Err(error), None | Some(true)) => {
-                tracing::warn!("cannot reach server {} at {}: {error}", self.name, self.peer.address);
+                tracing::warn!("cannot reach server {} at {}: {error}", self.member.name, self.peer.address);
             }
             _ => {}
         }
@@ -230,7 +244,9 @@ impl RaftNetworkV2<Types> for RaftPeer {
         _: RPCOption,
     ) -> Sent<AppendResult<Types>> {
         let patience = if request.entries.is_empty() { PROMPT } else { PATIENT };
-        Ok(self.send::<Appended>(Message::Append(request), patience).await?.into())
+        let (appended, disk_full): (Appended, bool) = self.send(Message::Append(request), patience).await?;
+        self.peers.roster.note_disk(self.id, disk_full);
+        Ok(appended.into())
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Sent<VoteResponse<Types>> {

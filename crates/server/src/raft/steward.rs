@@ -7,9 +7,11 @@ use std::time::Duration;
 use drover_model::ServerId;
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::Member;
+use super::peers::Peer;
 use crate::{Server, ServerError, lock};
 
 const MEMBERS_MAX: usize = 15;
@@ -21,12 +23,33 @@ const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Change = ChangeMembers<ServerId, Member>;
 
-/// Takes a server's request to be a member. It asks again until it is one.
-pub(super) fn apply(server: &Server, id: ServerId, member: Member) -> Result<(), ServerError> {
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Admission {
+    /// It asks again until it is a member.
+    Underway,
+    /// A server with its id answers at this address. Two disks must never share a vote.
+    Twin(String),
+    Retired,
+}
+
+/// Takes a server's request to be a member.
+pub(super) async fn apply(server: &Server, id: ServerId, member: Member) -> Result<Admission, ServerError> {
     if !server.raft.is_leader() {
         return Err(ServerError::NotLeader);
     }
-    let membership = server.membership();
+    let (membership, state) = (server.membership(), server.machine.state());
+    if state.is_retired(id) {
+        return Ok(Admission::Retired);
+    }
+    if let Some(cluster) = state.cluster().filter(|cluster| member.format < cluster.version) {
+        return Err(ServerError::Invalid(format!("the cluster writes format {}: run a newer drover", cluster.version)));
+    }
+    if let Some(listed) = membership.get_node(&id).filter(|listed| listed.address != member.address) {
+        let there = Peer::new(&server.dialer, &listed.address).standing(&server.member.address).await;
+        if there.is_ok_and(|there| there.id == id && there.address != member.address) {
+            return Ok(Admission::Twin(listed.address.clone()));
+        }
+    }
     let known: Vec<_> = membership.nodes().filter(|&(&other, _)| other != id).collect();
     let namesake = known.iter().find(|(_, other)| other.name == member.name && other.address != member.address);
     if let Some((_, other)) = namesake.filter(|(other, _)| server.is_answering(**other)) {
@@ -38,7 +61,7 @@ pub(super) fn apply(server: &Server, id: ServerId, member: Member) -> Result<(),
     }
     applicants.insert(id, member);
     server.new_applicant.notify_one();
-    Ok(())
+    Ok(Admission::Underway)
 }
 
 /// What the steward decides from.
@@ -102,10 +125,10 @@ impl Roll {
 
 /// Runs for as long as this server leads.
 pub(crate) async fn run(server: &Server) -> Infallible {
-    lock(&server.applicants).insert(server.id, server.member.clone());
     loop {
         let roll = Roll::of(server);
         let mut applicants = std::mem::take(&mut *lock(&server.applicants));
+        applicants.insert(server.id, server.member.clone());
         applicants.retain(|id, member| roll.members.get(id) != Some(member));
         let change =
             if applicants.is_empty() || roll.joint { roll.next_change() } else { Some(Change::SetNodes(applicants)) };

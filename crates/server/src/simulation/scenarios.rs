@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, Progress, Report};
-use drover_model::{AllocId, EvalId, JobKey};
+use drover_model::{AllocId, EvalId, JobKey, Timestamp};
 use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;
 use drover_state::Command;
@@ -13,7 +13,7 @@ use drover_state::Command;
 use super::checker::Order;
 use super::network::HostId;
 use super::world::{KEY, Role, World};
-use crate::{RECOVERY_FILE, ServerError, lock};
+use crate::{Backup, Config, RECOVERY_FILE, ServerError, lock};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -66,12 +66,37 @@ impl World {
     }
 
     fn set_key(&mut self, id: HostId, key: &str) {
+        self.config(id).key = key.parse().unwrap();
+    }
+
+    fn config(&mut self, id: HostId) -> &mut Config {
         let Role::Server { config, .. } = &mut self.host(id).role else { panic!("host {id} is a node") };
-        config.key = key.parse().unwrap();
+        config
+    }
+
+    /// A new host with a copy of a server's folder and settings.
+    fn copy_server(&mut self, id: HostId) -> HostId {
+        let (copy, files) = (self.add_server(3, 0..0), lock(&self.disk(id).0).files.clone());
+        lock(&self.disk(copy).0).files = files;
+        self.config(copy).name = self.config(id).name.clone();
+        copy
+    }
+
+    fn follower(&self) -> HostId {
+        (self.leader().unwrap() + 1) % 3
+    }
+
+    #[track_caller]
+    fn gives_up(&mut self, id: HostId, message: &str) {
+        self.boot(id);
+        self.until(message, |world| world.hosts[usize::from(id)].fatal.is_some());
+        let fatal = self.host(id).fatal.take().unwrap();
+        assert!(fatal.contains(message), "{fatal}");
     }
 
     fn backup(&mut self) -> bytes::Bytes {
-        self.ask_leader(|server| async move { server.save_snapshot(false).await }).to_bytes().unwrap()
+        let state = self.ask_leader(|server| async move { server.read().await });
+        Backup { taken: Timestamp(0), state }.to_bytes().unwrap()
     }
 
     /// Every server starts again from nothing, and they found a new cluster.
@@ -212,6 +237,15 @@ fn the_cluster_key_is_rotated_one_server_at_a_time() {
         }
     }
     assert_eq!(world.state().cluster().unwrap().authority_key.key, new.parse::<ClusterKey>().unwrap().fingerprint());
+    let old_seal = world.checker.history.values().find_map(|state| state.cluster().cloned()).unwrap();
+    let old_seal = &old_seal.authority_key.bytes[..];
+    for id in 0..3 {
+        let files = lock(&world.disk(id).0).files.clone();
+        assert!(!files.values().any(|file| file.windows(old_seal.len()).any(|bytes| bytes == old_seal)));
+    }
+    world.wipe(0);
+    world.boot(0);
+    world.settle();
     assert_eq!(world.running(), running);
 }
 
@@ -260,6 +294,110 @@ fn one_survivor_brings_a_cluster_back_from_a_lost_quorum() {
 }
 
 #[test]
+fn nodes_never_go_back_to_the_servers_that_a_recovery_left_behind() {
+    let (mut world, _) = World::serving(17, 3);
+    (0..3).for_each(|id| world.cut_power(id));
+    lock(&world.disk(0).0).files.insert(RECOVERY_FILE, Vec::new());
+    world.boot(0);
+    world.submit("since", 1);
+    world.until("it runs", |world| world.running().len() == 3);
+    let running = world.running();
+    world.run_for(SECOND);
+    world.kill(0);
+    world.checker = super::checker::Checker::default();
+    (1..3).for_each(|id| world.boot(id));
+    world.until("the old pair gives them up", |world| world.state().nodes(..).any(|it| it.status == NodeStatus::Down));
+    assert_eq!(world.running(), running);
+}
+
+#[test]
+fn recovery_is_refused_where_it_would_split_a_cluster() {
+    let (mut world, _) = World::serving(18, 3);
+    let (follower, empty) = (world.follower(), world.add_server(3, 0..3));
+    world.kill(follower);
+    for (id, message) in [(follower, "the cluster has a leader"), (empty, "has no log")] {
+        lock(&world.disk(id).0).files.insert(RECOVERY_FILE, Vec::new());
+        world.gives_up(id, message);
+    }
+}
+
+#[test]
+fn the_wiped_founder_of_a_cluster_that_has_grown_founds_no_other() {
+    let (mut world, running) = World::serving(19, 1);
+    for _ in 0..2 {
+        let new = world.add_server(0, 0..1);
+        world.boot(new);
+    }
+    world.settle();
+    world.wipe(0);
+    world.boot(0);
+    world.settle();
+    assert_eq!(world.running(), running);
+}
+
+#[test]
+fn a_copy_of_a_running_servers_folder_is_refused() {
+    let (mut world, _) = World::serving(20, 3);
+    let copy = world.copy_server(world.follower());
+    world.gives_up(copy, "is a copy of");
+}
+
+#[test]
+fn servers_that_have_all_moved_find_each_other() {
+    let (mut world, _) = World::serving(21, 3);
+    (0..3).for_each(|id| world.kill(id));
+    let moved = [0, 1, 2].map(|id| world.copy_server(id));
+    for id in moved {
+        world.config(id).join = moved.map(super::network::address).into();
+        world.boot(id);
+    }
+    world.submit("moved", 0);
+    let is_listed = |server: &crate::Server| {
+        server.members().iter().all(|it| it.member.address >= super::network::address(moved[0]))
+    };
+    world.until("the membership is put right", |world| world.servers().all(|(_, server)| is_listed(&server)));
+}
+
+#[test]
+fn a_follower_that_is_rolled_back_to_an_older_disk_catches_up() {
+    let (mut world, _) = World::serving(22, 3);
+    let follower = world.follower();
+    let older = lock(&world.disk(follower).0).files.clone();
+    world.submit("since", 1);
+    world.settle();
+    world.kill(follower);
+    lock(&world.disk(follower).0).files = older;
+    world.boot(follower);
+    world.settle();
+}
+
+#[test]
+fn a_damaged_snapshot_is_never_sent() {
+    let (mut world, _) = World::serving(23, 3);
+    world.outgrow_the_log();
+    world.run_for(SECOND * 3);
+    let (leader, new) = (world.leader().unwrap(), world.add_server(0, 0..3));
+    lock(&world.disk(leader).0).files.get_mut("snapshot").unwrap()[500] ^= 1;
+    world.boot(new);
+    world.settle();
+}
+
+#[test]
+fn a_leader_with_a_full_disk_gives_way_and_writes_are_refused_only_when_no_quorum_has_room() {
+    let (mut world, _) = World::serving(24, 3);
+    for round in 0..2 {
+        let leader = world.leader().unwrap();
+        lock(&world.disk(leader).0).free = Some(0);
+        world.submit(&format!("job-{round}"), 0);
+        world.until("another leader", |world| world.leader().is_some_and(|new| new != leader));
+    }
+    world.run_for(SECOND);
+    let command = world.register("refused", 0);
+    let answer = world.ask(world.leader().unwrap(), |server| async move { server.write(command).await });
+    assert!(matches!(answer, Err(ServerError::DiskFull)));
+}
+
+#[test]
 fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in_until_it_is_purged() {
     let (mut world, _) = World::serving(12, 1);
     let renew_at = |world: &World| lock(world.premises().next().unwrap()).membership.as_ref().unwrap().issued.renew_at;
@@ -274,10 +412,10 @@ fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in
     world.boot(2);
     world.settle();
 
-    let node = world.state().nodes(..).next().unwrap().id();
+    let node = world.state().allocs(..).find(|alloc| alloc.is_live()).unwrap().node;
     world.write(&Command::PurgeNode(node));
     world.run_for(SECOND * 20);
-    assert_eq!(ready(&world), 1);
+    assert_eq!((ready(&world), world.running().len()), (1, 2), "a purged node stays out, and stops its work");
 }
 
 #[test]
@@ -305,7 +443,8 @@ fn a_full_disk_refuses_writes_clearly_and_recovers() {
 #[test]
 fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
     type Harm = fn(&mut std::collections::BTreeMap<&'static str, Vec<u8>>);
-    let harms: [(Harm, &str); 6] = [
+    let harms: [(Harm, &str); 7] = [
+        (|files| files.get_mut("log").unwrap().iter_mut().rev().take(2000).for_each(|byte| *byte = 0), "is damaged"),
         (|files| files.get_mut("log").unwrap()[40] ^= 1, "\"log\" is damaged at byte 12"),
         (|files| files.get_mut("log").unwrap()[8] += 1, "run a newer drover"),
         (|files| files.get_mut("snapshot").unwrap()[500] ^= 1, "\"snapshot\" cannot be read"),
@@ -315,15 +454,13 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
     ];
     let (mut world, _) = World::serving(14, 1);
     world.outgrow_the_log();
+    world.run_for(SECOND * 2);
     world.kill(0);
     let whole = lock(&world.disk(0).0).files.clone();
     for (harm, message) in harms {
         lock(&world.disk(0).0).files = whole.clone();
         harm(&mut lock(&world.disk(0).0).files);
-        world.boot(0);
-        world.until(message, |world| world.hosts[0].fatal.is_some());
-        let fatal = world.hosts[0].fatal.as_ref().unwrap();
-        assert!(fatal.contains(message), "{fatal}");
+        world.gives_up(0, message);
     }
 }
 

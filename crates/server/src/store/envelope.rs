@@ -57,11 +57,16 @@ pub(crate) fn wrap<T: Serialize>(magic: Magic, value: &T) -> io::Result<Bytes> {
 }
 
 pub(crate) fn unwrap<T: DeserializeOwned>(magic: Magic, bytes: &[u8]) -> Result<T, FormatError> {
+    decode(verify(magic, bytes)?)
+}
+
+/// What is inside, if the file is whole.
+pub(super) fn verify(magic: Magic, bytes: &[u8]) -> Result<&[u8], FormatError> {
     let (body, checksum) = after_header(magic, bytes)?.split_last_chunk().ok_or(FormatError::Damaged(bytes.len()))?;
     if crc32fast::hash(&bytes[..bytes.len() - checksum.len()]) != u32::from_le_bytes(*checksum) {
         return Err(FormatError::Unreadable("its checksum does not match, so it is damaged or cut short".into()));
     }
-    decode(body)
+    Ok(body)
 }
 
 #[cfg(test)]

@@ -5,19 +5,22 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use drover_model::ServerId;
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{EntryPayload, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, Membership, RaftLogReader};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::writer::{self, FILE, Write, Writer};
-use super::{Disk, envelope, frames};
-use crate::raft::{Entry, LogId, Types, Vote};
+use super::{Disk, FormatError, envelope, frames};
+use crate::raft::{Entry, LogId, Member, Types, Vote};
 use crate::{StartError, lock};
 
 /// About how much of the log goes to a follower in one message.
 const SEND_BYTES: usize = 2 << 20;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One change to the log. Reading them in order gives its [`Contents`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +91,9 @@ impl Log {
             }
         };
         let (payloads, end) = frames::read(&file).map_err(unreadable)?;
+        if (end as u64) < writer::read_mark(&*disk).await? {
+            return Err(unreadable(FormatError::Damaged(end)));
+        }
         if !expected && !payloads.is_empty() {
             return Err(StartError::Incomplete { missing: super::identity::FILE, present: FILE });
         }
@@ -117,13 +123,36 @@ impl Log {
 
     /// Resolves once the file is at least this long.
     pub(crate) async fn grown_to(&self, bytes: u64) {
-        if self.status.clone().wait_for(|status| status.bytes >= bytes).await.is_err() {
+        self.until(|status| status.bytes >= bytes).await;
+    }
+
+    /// Resolves once the disk is full.
+    pub(crate) async fn filled(&self) {
+        self.until(|status| status.full).await;
+    }
+
+    async fn until(&self, holds: impl FnMut(&writer::Status) -> bool) {
+        if self.status.clone().wait_for(holds).await.is_err() {
             std::future::pending().await
         }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
         self.status.borrow().bytes
+    }
+
+    pub(crate) fn last_membership(&self) -> Option<Membership<ServerId, Member>> {
+        lock(&self.contents).entries.values().rev().find_map(|entry| match &entry.payload {
+            EntryPayload::Membership(membership) => Some(membership.clone()),
+            EntryPayload::Blank | EntryPayload::Normal(_) => None,
+        })
+    }
+
+    /// Marks all of the log as whole, so that no damage to it can be taken for a torn write.
+    pub(crate) async fn close(&self) -> io::Result<()> {
+        let (done, marked) = oneshot::channel();
+        self.send(Write::Mark(done)).await?;
+        tokio::time::timeout(CLOSE_TIMEOUT, marked).await?.map_err(|_| writer::stopped())
     }
 
     /// Ends the log with `entry`, made from the next term and index, and moves to that term.

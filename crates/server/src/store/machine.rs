@@ -13,7 +13,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::envelope::{self, Magic};
+use super::envelope::{self, FormatError, Magic};
 use super::{Disk, disk, writer};
 use crate::raft::{Applied, LogId, Proposal, Snapshot, SnapshotMeta, Step, StoredMembership, Types};
 use crate::{Backup, StartError, heavy, lock};
@@ -81,6 +81,14 @@ impl StateMachine {
 
     pub(crate) fn state(&self) -> Arc<State> {
         self.0.published.borrow().clone()
+    }
+
+    pub(crate) fn applied(&self) -> Option<LogId> {
+        lock(&self.0.image).applied
+    }
+
+    pub(crate) fn verify(snapshot: &[u8]) -> Result<(), FormatError> {
+        envelope::verify(MAGIC, snapshot).map(drop)
     }
 
     pub(crate) fn snapshot_bytes(&self) -> u64 {
@@ -212,7 +220,11 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let saved = self.0.saved.lock().await;
-        Ok(self.0.disk.read(FILE).await?.map(|snapshot| Snapshot { meta: saved.clone(), snapshot }))
+        let Some(snapshot) = self.0.disk.read(FILE).await? else { return Ok(None) };
+        let Err(cause) = Self::verify(&snapshot) else { return Ok(Some(Snapshot { meta: saved.clone(), snapshot })) };
+        drop(saved);
+        tracing::error!("the server's file {FILE:?} {cause}; writing it anew from memory, but the disk may be failing");
+        self.build_snapshot().await.map(Some)
     }
 }
 

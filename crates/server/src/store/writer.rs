@@ -6,17 +6,24 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use drover_protocol::encode;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::disk::is_full;
+use super::envelope::{self, Magic};
 use super::log::Record;
 use super::{Disk, frames};
+use crate::StartError;
 
 pub(super) const FILE: &str = "log";
 const QUEUE_MAX: usize = 256;
-/// How long a lazy record waits for a write to share. Written alone, it also puts a frame after the last entry, by
-/// which later damage to that entry is told from a torn write.
+/// Holds a length up to which the log is known to have been whole. It is what tells damage that reaches the end of the
+/// log from a torn write.
+const MARK_FILE: &str = "log-mark";
+const MARK_MAGIC: Magic = b"drvrmark";
+/// Under steady writes the mark is moved this often, and otherwise when they pause.
+const MARK_EVERY: Duration = Duration::from_secs(2);
+/// How long a lazy record waits for a write to share.
 const LAZY_DELAY: Duration = Duration::from_millis(500);
 pub(super) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
@@ -25,8 +32,12 @@ pub(super) enum Write {
     Records(Vec<Record>, Box<dyn FnOnce() + Send>),
     /// A record that may be lost, and that the next of its kind supersedes.
     Lazily(Record),
+    Mark(oneshot::Sender<()>),
     /// Starts the file anew with `all`, or if there is no room for that adds one record to it.
-    Compact { all: Vec<Record>, or_else: Record },
+    Compact {
+        all: Vec<Record>,
+        or_else: Record,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -40,6 +51,11 @@ pub(super) fn stopped() -> io::Error {
     io::Error::other("the log can no longer be written")
 }
 
+pub(super) async fn read_mark(disk: &dyn Disk) -> Result<u64, StartError> {
+    let mark = disk.read(MARK_FILE).await?.map_or(Ok(0), |bytes| envelope::unwrap(MARK_MAGIC, &bytes));
+    mark.map_err(|cause| StartError::Format { file: MARK_FILE, cause })
+}
+
 pub(super) struct Writer {
     disk: Arc<dyn Disk>,
     queue: mpsc::Receiver<Write>,
@@ -48,6 +64,8 @@ pub(super) struct Writer {
     callbacks: Vec<Box<dyn FnOnce() + Send>>,
     lazy: Option<Record>,
     reserve_tried: Instant,
+    /// Since when the log has been longer than its mark.
+    unmarked: Option<Instant>,
 }
 
 impl Writer {
@@ -55,7 +73,11 @@ impl Writer {
         let (writes, queue) = mpsc::channel(QUEUE_MAX);
         let (status, watcher) = watch::channel(Status { bytes, full: false });
         let (records, callbacks) = (Vec::new(), Vec::new());
-        (Self { disk, queue, status, records, callbacks, lazy: None, reserve_tried: Instant::now() }, writes, watcher)
+        (
+            Self { disk, queue, status, records, callbacks, lazy: None, reserve_tried: Instant::now(), unmarked: None },
+            writes,
+            watcher,
+        )
     }
 
     /// Any error but a full disk is final: after a failed fsync nobody knows what the file holds.
@@ -64,13 +86,17 @@ impl Writer {
         let mut writes = Vec::new();
         loop {
             let full = self.status.borrow().full;
-            let patience = if full || self.lazy.is_some() { LAZY_DELAY } else { Duration::MAX };
+            let patience =
+                if full || self.lazy.is_some() || self.unmarked.is_some() { LAZY_DELAY } else { Duration::MAX };
             let received = timeout(patience, self.queue.recv_many(&mut writes, QUEUE_MAX)).await;
             for write in writes.drain(..) {
                 self.take(write).await?;
             }
             if !self.callbacks.is_empty() || !matches!(received, Ok(1..)) {
                 self.flush().await?;
+            }
+            if self.unmarked.is_some_and(|since| received.is_err() || since.elapsed() >= MARK_EVERY) {
+                self.mark().await?;
             }
             if received == Ok(0) {
                 return Ok(());
@@ -88,6 +114,11 @@ impl Writer {
                 self.callbacks.push(done);
             }
             Write::Lazily(record) => self.lazy = Some(record),
+            Write::Mark(done) => {
+                self.flush().await?;
+                self.mark().await?;
+                let _ = done.send(());
+            }
             Write::Compact { all, or_else } => {
                 self.flush().await?;
                 if !self.compact(&all).await? {
@@ -99,6 +130,12 @@ impl Writer {
         Ok(())
     }
 
+    async fn mark(&mut self) -> io::Result<()> {
+        self.unmarked = None;
+        let mark = envelope::wrap(MARK_MAGIC, &self.status.borrow().bytes)?;
+        self.disk.replace(MARK_FILE, mark).await.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
+    }
+
     /// Whether there was room for it.
     async fn compact(&mut self, all: &[Record]) -> io::Result<bool> {
         let mut file = frames::empty();
@@ -107,6 +144,8 @@ impl Writer {
             file.extend(frames::frame(file.len() as u64, &encode(&records)?)?);
         }
         let bytes = file.len() as u64;
+        self.disk.remove(MARK_FILE).await?;
+        self.unmarked = Some(Instant::now());
         match self.disk.replace(FILE, file.into()).await {
             Err(error) if is_full(&error) => return Ok(false),
             replaced => replaced?,
@@ -124,6 +163,7 @@ impl Writer {
                 self.make_room(error).await?;
             }
             self.status.send_modify(|status| status.bytes += frame.len() as u64);
+            self.unmarked.get_or_insert_with(Instant::now);
         }
         self.callbacks.drain(..).for_each(|done| done());
         Ok(())
