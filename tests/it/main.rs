@@ -19,3 +19,5 @@ mod tasks_calls;
 mod tasks_stats;
 mod tasks_survival;
 mod tasks_values;
+mod units;
+mod units_systemd;

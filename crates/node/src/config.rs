@@ -101,7 +101,7 @@ impl Default for TaskRules {
     fn default() -> Self {
         let kill_timeout_max = Duration::from_secs(30);
         Self {
-            raw_exec: None, systemd: false,
+            raw_exec: None,
             systemd: false,
             docker: None,
             env_denylist: Vec::new(),

@@ -17,7 +17,7 @@ use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, Event, Uplink};
 use tokio::sync::mpsc;
 
-const DRIVERS: [&str; 5] = ["docker", "exec", "java", "raw_exec", "systemd"];
+const DRIVERS: [&str; 6] = ["docker", "exec", "java", "raw_exec", "systemd", "unit"];
 const DISK: Mib = Mib(1 << 20);
 const CORE_SPEED: Mhz = Mhz(2000);
 const CORES_MAX: u64 = 256;

@@ -84,7 +84,7 @@ impl Isolated {
     /// The task's process, still without its program and arguments.
     fn context(&self, setup: &Setup, scope: &mut Scope<'_>, config: &ExecConfig) -> Result<Command, String> {
         let rules = self.rules.as_ref().map_err(|why| format!("{} is off: {why}", setup.task.driver))?;
-        raw_exec::check_user(&rules.plugin.denied_uids, &rules.plugin.denied_gids, setup)?;
+        raw_exec::check_user(&rules.plugin.denied_uids, &rules.plugin.denied_gids, setup.user.as_ref())?;
         if let Some(name) = rules
             .denied_users
             .iter()

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use drover_keeper::{Command, Entry, Keeper, Launch, Link, Run};
+use drover_keeper::{Command, Entry, Keeper, Launch, Link, Run, User};
 use drover_model::event::{Exit, Happening};
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{Glob, Problem, RawExecConfig, Signal, Texts};
@@ -33,7 +33,7 @@ impl RawExec {
     /// The task's process, still without its program and arguments.
     fn context(&self, setup: &Setup, scope: &mut Scope<'_>, config: &RawExecConfig) -> Result<Command, String> {
         let settings = self.settings.as_ref().ok_or_else(|| format!("raw_exec is off: {DISABLED}"))?;
-        check_user(&settings.denied_uids, &settings.denied_gids, setup)?;
+        check_user(&settings.denied_uids, &settings.denied_gids, setup.user.as_ref())?;
         let dir = match &config.work_dir {
             Some(dir) => PathBuf::from(scope.fill_strict(dir).map_err(|error| format!("work_dir: {error}"))?),
             None => setup.folders.task(&setup.task.name),
@@ -180,9 +180,9 @@ fn read_config(setup: &Setup) -> Result<RawExecConfig, String> {
 pub(super) fn check_user(
     denied_uids: &[RangeInclusive<u32>],
     denied_gids: &[RangeInclusive<u32>],
-    setup: &Setup,
+    user: Option<&User>,
 ) -> Result<(), String> {
-    let (uid, gids) = match &setup.user {
+    let (uid, gids) = match user {
         Some(user) => (user.uid, [&[user.gid], &user.groups[..]].concat()),
         None => (rustix::process::geteuid().as_raw(), vec![rustix::process::getegid().as_raw()]),
     };

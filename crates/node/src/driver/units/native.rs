@@ -18,7 +18,7 @@ use crate::account::Account;
 use crate::blocking::blocking;
 use crate::config;
 use crate::driver::Setup;
-use crate::driver::raw_exec::{RawExec, find_program};
+use crate::driver::raw_exec::{RawExec, check_user, find_program};
 use crate::site::{now, sleep};
 
 const ENVIRONMENT_FILE_BYTES_MAX: u64 = 1 << 20;
@@ -185,13 +185,7 @@ fn command(service: &Service, exec: &Exec, mut env: Texts, settings: &config::Ra
         env.extend(own.map(|(name, value)| (name.into(), value.clone())));
         user = (agent.is_root() && !exec.is_privileged).then_some(account.user);
     }
-    let (uid, gid) =
-        user.as_ref().map_or((agent.as_raw(), rustix::process::getegid().as_raw()), |user| (user.uid, user.gid));
-    if settings.denied_uids.iter().any(|ids| ids.contains(&uid))
-        || settings.denied_gids.iter().any(|ids| ids.contains(&gid))
-    {
-        return Err("denied".into());
-    }
+    check_user(&settings.denied_uids, &settings.denied_gids, user.as_ref())?;
     let dir = directory(service.working_directory.as_ref(), &env)?;
     let program = find_program(&exec.program, "/".as_ref(), &env).ok_or("there is no such program on this node")?;
     env.extend(service.environment.clone());
