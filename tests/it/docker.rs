@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::docker_rig::{AWAIT_GO, Proxy, Rig, docker, task_of};
+use crate::docker_rig::{AWAIT_GO, Proxy, Rig, docker, has_image, task_of};
 use crate::harness::{Ran, until};
 use crate::tasks::{self, IDLE, ONCE, events, job, one, task};
 
@@ -218,4 +218,46 @@ fn a_mount_stays_inside_the_allocation_whatever_another_task_does_to_its_path() 
     drop(delay);
     one(&rig.cluster, "complete");
     assert_eq!((&*rig.logs(&alloc), pins()), ("inside\n", 0));
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn the_log_says_so_where_docker_dropped_output_while_the_agent_was_away() {
+    let mut rig = Rig::new("");
+    let small = "logging {\n config = { max-size = \"1k\", max-file = 2 }\n}";
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(&format!("echo first; {AWAIT_GO}; seq 500"), small, "")]));
+    let alloc = one(&rig.cluster, "running");
+    until("its first line is copied", || rig.logs(&alloc) == "first\n");
+    rig.cluster.agent("solo").kill();
+    rig.go(&alloc);
+    docker(&["wait", &format!("t-{alloc}")]).ok();
+    rig.cluster.agent("solo").start();
+    let log = rig.logs(&one(&rig.cluster, "complete"));
+    assert!(log.starts_with("first\n\n[drover may have missed output") && log.ends_with("499\n500\n"), "{log}");
+}
+
+#[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn containers_and_processes_meet_in_their_groups_network_and_leave_nothing() {
+    let mut rig = Rig::new("gc { image_delay = \"1ms\" }");
+    let serve =
+        "echo served > $NOMAD_TASK_DIR/index.html; exec /bin/busybox httpd -f -p 127.0.0.1:8403 -h $NOMAD_TASK_DIR";
+    let server = task("server", serve, "lifecycle {\n hook = \"prestart\"\n sidecar = true\n}");
+    let script =
+        format!("until wget -qO- 127.0.0.1:8403; do sleep 0.05; done; hostname; grep -c db /etc/hosts; {AWAIT_GO}");
+    let client = rig.task(&script, "extra_hosts = [\"db:127.0.0.2\"]", "");
+    let network = "network {\n mode = \"none\"\n hostname = \"shop\"\n}";
+    rig.cluster.run_job(&job("batch", &[ONCE, network, &server, &client]));
+    let alloc = one(&rig.cluster, "running");
+    until("the container has reached the process", || rig.logs(&alloc) == "served\nshop\n1\n");
+    assert!(TcpStream::connect("127.0.0.1:8403").is_err());
+
+    rig.cluster.agent("solo").kill();
+    rig.cluster.agent("solo").start();
+    let stats = || rig.cluster.live().get(&format!("/v1/client/allocation/{alloc}/stats"));
+    until("it is adopted, and can be measured", || stats()["Tasks"]["t"].is_object());
+    rig.go(&alloc);
+    one(&rig.cluster, "complete");
+    assert_eq!(rig.containers(), [""; 0]);
+    until("the anchor's image is gone", || !has_image(&format!("drover-anchor:{}", rig.node)));
 }

@@ -1,5 +1,6 @@
 //! Job files, from their text to a job or to the messages that their author sees.
 
+mod docker;
 mod hcl;
 mod json;
 mod mistakes;

@@ -24,6 +24,8 @@ const BATCH_BYTES: usize = 256 << 10;
 /// How far one stream's entries may trail the other's in Docker's log.
 const DISORDER_MAX_SECONDS: i64 = 5;
 
+const GAP: &[u8] = b"\n[drover may have missed output here: Docker had already dropped that part of its log]\n";
+
 /// For stdout and for stderr.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Bookmark([Mark; 2]);
@@ -69,6 +71,12 @@ impl Sieve {
     }
 }
 
+/// Whether a reading that starts with this entry starts after everything that was copied, and so after a gap.
+fn follows_gap(bookmark: &Bookmark, first: Timestamp) -> bool {
+    let latest = bookmark.0.iter().map(|mark| mark.last).max().unwrap_or_default();
+    latest != Place::default() && first > latest.at
+}
+
 pub(super) struct Copier<'a> {
     pub engine: &'a Engine,
     pub records: &'a Records,
@@ -97,7 +105,7 @@ impl Copier<'_> {
             answer = request.open() => answer?,
             () = &mut until => return Ok(()),
         };
-        let (mut unread, mut due) = (BytesMut::new(), None::<Instant>);
+        let (mut unread, mut due, mut is_first) = (BytesMut::new(), None::<Instant>, true);
         loop {
             let mut ended = None;
             tokio::select! {
@@ -111,7 +119,13 @@ impl Copier<'_> {
             while let Some(Entry { stream, at, text }) =
                 output::entry(&mut unread, self.tty, matches!(ended, Some(Ok(()))))
             {
-                sieves[usize::from(stream == Output::Stderr)].sift(at, &text);
+                let stream = usize::from(stream == Output::Stderr);
+                let at = at.unwrap_or(sieves[stream].current.at);
+                if std::mem::take(&mut is_first) && follows_gap(self.bookmark, at) {
+                    sieves = Default::default();
+                    sieves[stream].new.extend(GAP);
+                }
+                sieves[stream].sift(at, &text);
             }
             let gathered: usize = sieves.iter().map(|sieve| sieve.new.len()).sum();
             due = due.or((gathered > 0).then(|| Instant::now() + BATCH_TIME));

@@ -12,13 +12,7 @@ use serde_json::{Value, json};
 
 use super::pins::{Pins, open_without_links};
 use crate::folders::Folders;
-pub(super) struct Mount {
-    source: PathBuf,
-    target: PathBuf,
-    read_only: bool,
-    propagation: Propagation,
-    selinux_label: Option<String>,
-}
+use crate::ground::Mount;
 
 /// Docker's `Binds` and `Mounts`.
 #[derive(Default)]

@@ -70,10 +70,11 @@ impl Order {
             false => None,
         };
         let sources = Sources { folders, task: &task.name, plugin, pins: pins.as_ref() };
-        let mounts = sources.gather(&config, Vec::new())?;
+        let mounts = sources.gather(&config, setup.mounts(scope)?)?;
         let archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
-        let network = None::<PathBuf>.filter(|_| config.network_mode.is_none());
-        let draft = Draft { work, task, config: &config, plugin, node };
+        let network = setup.netns().filter(|_| config.network_mode.is_none());
+        let hostname = config.hostname.clone().or(setup.hostname(scope)?);
+        let draft = Draft { work, task, config: &config, plugin, node, hostname };
         let (name, request) = (draft.name(), draft.request(scope, &mounts, network.is_some())?);
         let logs = setup.logs().filter(|_| plugin.collect_logs);
         Ok(Self { name, config, wording, image, archive, network, pins, logs, request })

@@ -5,8 +5,8 @@ use drover_model::Timestamp;
 use drover_protocol::call::Output;
 
 const HEADER_BYTES: usize = 8;
-/// As in `2026-01-02T03:04:05.000000006Z`, and a space.
-const STAMP_BYTES: usize = 31;
+/// As in `2026-01-02T03:04:05.000000006+01:00`, and a space.
+const STAMP_BYTES_MAX: usize = 36;
 
 /// The next whole frame of a container without a terminal. What the daemon says of itself is left out.
 pub(super) fn frame(unread: &mut BytesMut) -> Option<(Output, Bytes)> {
@@ -29,23 +29,30 @@ pub(super) fn frame(unread: &mut BytesMut) -> Option<(Output, Bytes)> {
 #[derive(Debug, PartialEq)]
 pub(super) struct Entry {
     pub stream: Output,
-    pub at: Timestamp,
+    pub at: Option<Timestamp>,
     pub text: Bytes,
 }
 
 /// The next whole entry of a log that was asked for with timestamps. `is_all` says that no more is to come.
 pub(super) fn entry(unread: &mut BytesMut, tty: bool, is_all: bool) -> Option<Entry> {
     let (stream, mut text) = if tty { (Output::Stdout, unframed(unread, is_all)?) } else { frame(unread)? };
-    let at = text.get(..STAMP_BYTES - 1).and_then(|stamp| timestamp(str::from_utf8(stamp).ok()?));
-    text.advance(if at.is_some() { STAMP_BYTES.min(text.len()) } else { 0 });
-    Some(Entry { stream, at: at.unwrap_or(Timestamp(i64::MAX)), text })
+    let stamp = stamp(&text).and_then(|stamp| Some((timestamp(str::from_utf8(stamp).ok()?.trim_end())?, stamp.len())));
+    text.advance(stamp.map_or(0, |(_, length)| length));
+    Some(Entry { stream, at: stamp.map(|(at, _)| at), text })
+}
+
+/// The first word, with the space after it.
+fn stamp(text: &[u8]) -> Option<&[u8]> {
+    text.iter().take(STAMP_BYTES_MAX).position(|&byte| byte == b' ').map(|space| &text[..=space])
 }
 
 /// A terminal's log has no frames. An entry ends with its line, or where the next part of that line repeats its stamp.
 fn unframed(unread: &mut BytesMut, is_all: bool) -> Option<Bytes> {
-    let stamp = unread.get(..STAMP_BYTES)?;
+    let Some(stamp) = stamp(unread) else {
+        return (unread.len() >= STAMP_BYTES_MAX).then(|| unread.split().freeze());
+    };
     let ends = |&end: &usize| unread[end - 1] == b'\n' || unread[end..].starts_with(stamp);
-    let end = (STAMP_BYTES..=unread.len()).find(ends).or(is_all.then_some(unread.len()))?;
+    let end = (stamp.len()..=unread.len()).find(ends).or(is_all.then_some(unread.len()))?;
     Some(unread.split_to(end).freeze())
 }
 
@@ -59,7 +66,7 @@ mod tests {
     use super::*;
 
     const FIRST: &str = "1970-01-01T00:00:00.000000001Z ";
-    const SECOND: &str = "1970-01-01T00:00:00.000000002Z ";
+    const SECOND: &str = "1970-01-01T01:00:00.000000002+01:00 ";
 
     /// The entries of a log that arrives a byte at a time.
     fn entries(log: &[u8], tty: bool) -> Vec<(Output, i64, Bytes)> {
@@ -68,12 +75,12 @@ mod tests {
             unread.extend([byte]);
             all.extend(std::iter::from_fn(|| entry(&mut unread, tty, position + 1 == log.len())));
         }
-        all.into_iter().map(|Entry { stream, at, text }| (stream, at.0, text)).collect()
+        all.into_iter().map(|Entry { stream, at, text }| (stream, at.unwrap().0, text)).collect()
     }
 
     #[test]
     fn frames_are_told_apart_wherever_the_stream_is_cut() {
-        let log = format!("\x02\0\0\0\0\0\0\x21{FIRST}a\n\x03\0\0\0\0\0\0\x01!\x01\0\0\0\0\0\0\x20{SECOND}b");
+        let log = format!("\x02\0\0\0\0\0\0\x21{FIRST}a\n\x03\0\0\0\0\0\0\x01!\x01\0\0\0\0\0\0\x25{SECOND}b");
         assert_eq!(
             entries(log.as_bytes(), false),
             [(Output::Stderr, 1, "a\n".into()), (Output::Stdout, 2, "b".into())]

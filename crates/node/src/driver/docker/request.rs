@@ -34,6 +34,7 @@ pub(super) struct Draft<'a> {
     pub config: &'a DockerConfig,
     pub plugin: &'a DockerPlugin,
     pub node: &'a NodeInfo,
+    pub hostname: Option<String>,
 }
 
 impl Draft<'_> {
@@ -56,12 +57,9 @@ impl Draft<'_> {
     }
 
     fn process(&self, scope: &mut Scope<'_>) -> Result<Value, String> {
-        let Self { work, task, config, .. } = self;
-        let mut fill = |key, text: Option<&String>| {
-            text.map(|text| scope.fill_strict(text)).transpose().map_err(|error| format!("{key}: {error}"))
-        };
-        let of_group = work.group().networks.iter().find_map(|network| network.hostname.as_ref());
-        let (user, hostname) = (fill("user", task.user.as_ref())?, fill("hostname", of_group)?);
+        let Self { task, config, hostname, .. } = self;
+        let user = task.user.as_ref().map(|user| scope.fill_strict(user)).transpose();
+        let user = user.map_err(|error| format!("user: {error}"))?;
         let command: Vec<_> = config.command.iter().chain(&config.args).cloned().collect();
         Ok(json!({
             "Entrypoint": unless_empty(&config.entrypoint),
@@ -69,7 +67,7 @@ impl Draft<'_> {
             "Env": scope.environment().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
             "User": user,
             "WorkingDir": config.work_dir,
-            "Hostname": config.hostname.clone().or(hostname),
+            "Hostname": hostname,
             "Tty": config.tty,
             "OpenStdin": config.interactive,
             "StopSignal": task.kill_signal,
@@ -129,7 +127,7 @@ impl Draft<'_> {
         }))
     }
 
-    /// Docker's log is all that there is while the agent is away, so by default it holds as much as the task's files.
+    /// Docker's log is all that there is while the agent is away, so by default it keeps as much as the task's files.
     fn logging(&self) -> Value {
         let (kind, mut options) = match &self.config.logging {
             Some(own) => (own.kind.as_deref().or(own.driver.as_deref()), own.config.clone()),
@@ -137,15 +135,15 @@ impl Draft<'_> {
         };
         let (kind, logs) = (kind.unwrap_or("json-file"), &self.task.logs);
         if kind == "json-file" && !options.contains_key("max-size") {
-            let half = logs.max_file_size.0.saturating_mul(logs.max_files.into()).div_ceil(2);
-            options.insert("max-size".into(), format!("{half}m"));
+            let mib = logs.max_file_size.0.saturating_mul(logs.max_files.into());
+            options.insert("max-size".into(), format!("{mib}m"));
             options.entry("max-file".into()).or_insert("2".into());
         }
         json!({ "Type": kind, "Config": options })
     }
 
     fn limits(&self) -> Result<Value, String> {
-        let Self { work, task, config, plugin, node } = self;
+        let Self { work, task, config, plugin, node, .. } = self;
         let bytes = |size: Mib| size.0.saturating_mul(1 << 20);
         let reserved = task.resources.memory;
         let memory_max = task.resources.memory_max.filter(|_| work.placement.memory_oversubscription);
