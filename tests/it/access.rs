@@ -72,6 +72,8 @@ fn job_in(namespace: &str) -> Value {
 fn closed_agent(settings: &str) -> Cluster {
     let mut cluster = Cluster::new();
     cluster.add("solo", &[settings, &server_block(1, ""), &client_block("")].concat());
+    // A job that arrives before the node has a blocked evaluation besides its own.
+    until("the node is ready", || cluster.live().get("/v1/agent/health")["client"]["ok"] == true);
     cluster.leader();
     cluster
 }
