@@ -9,4 +9,5 @@ mod disk;
 mod network;
 mod node;
 mod scenarios;
+mod units;
 mod world;

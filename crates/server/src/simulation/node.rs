@@ -59,12 +59,12 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
     tokio::spawn(connection);
     uplink.describe(Arc::new(NodeInfo {
         id: uplink.node_id(),
-        name,
+        name: name.clone(),
         region: "global".into(),
         datacenter: "dc1".into(),
         pool: DEFAULT_POOL.into(),
-        meta: [("rack".into(), rack)].into(),
-        drivers: [("raw_exec".into(), DriverHealth::Healthy)].into(),
+        meta: [("rack".into(), rack), ("kind".into(), "search".into()), ("name".into(), name)].into(),
+        drivers: ["raw_exec", "unit"].map(|driver| (driver.into(), DriverHealth::Healthy)).into(),
         capacity: Capacity { cpu: Mhz(100_000), memory: MEMORY, disk: Mib(100_000), ..Capacity::default() },
         ..NodeInfo::default()
     }));
