@@ -65,6 +65,11 @@ impl Template {
         syntax::parse(text, or(left_delimiter, "{{"), or(right_delimiter, "}}")).map(Self)
     }
 
+    /// The names of the functions that it calls.
+    pub fn functions(&self) -> impl Iterator<Item = &str> {
+        self.0.functions.iter().map(String::as_str)
+    }
+
     pub fn render(&self, world: &mut dyn World) -> Result<Rendering, Error> {
         execute::render(&self.0, world)
     }

@@ -97,7 +97,7 @@ impl Directive<'_> {
     }
 
     fn pad(&self, text: String, is_number: bool) -> String {
-        let has = |flag| self.flags.contains(flag);
+        let has = |flag: &str| self.flags.contains(flag);
         let (sign, text) = match text.strip_prefix('-') {
             _ if !is_number => ("", &*text),
             Some(digits) => ("-", digits),

@@ -131,7 +131,9 @@ impl<'a> Lexer<'a> {
                 word => Token::Word(word),
             },
             '-' if touches => {
-                return Err("a name cannot hold `-`: write `index . \"a-b\"`, or a space before a `-` that trims".into());
+                return Err(
+                    "a name cannot hold `-`: write `index . \"a-b\"`, or a space before a `-` that trims".into()
+                );
             }
             _ => {
                 let mark = MARKS.into_iter().find(|mark| self.rest.starts_with(mark));

@@ -3,7 +3,7 @@
 mod lex;
 mod parse;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::parse::parse;
 use crate::Error;
@@ -24,6 +24,7 @@ impl Position {
 pub(crate) struct Tree {
     pub body: Vec<Node>,
     pub defined: BTreeMap<String, Vec<Node>>,
+    pub functions: BTreeSet<String>,
 }
 
 pub(crate) struct Node {

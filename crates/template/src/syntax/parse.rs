@@ -1,6 +1,6 @@
 //! Tokens to a tree, with every mistake that can be seen without running it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 
 use super::lex::{Lexer, Token};
@@ -28,6 +28,7 @@ struct Parser<'a> {
     variables: Vec<&'a str>,
     defined: BTreeMap<String, Vec<Node>>,
     included: Vec<(Position, String)>,
+    functions: BTreeSet<String>,
     depth: usize,
     in_range: bool,
 }
@@ -38,15 +39,15 @@ pub(crate) fn parse(text: &str, left: &str, right: &str) -> Result<Tree> {
     if text.len() > BYTES_MAX {
         return Err(at.error(format_args!("the template is over the limit of {} MiB", BYTES_MAX >> 20)));
     }
-    let (defined, included) = Default::default();
-    let mut parser = Parser { lexer, token, at, variables: vec![""], defined, included, depth: 0, in_range: false };
+    let (defined, included, functions) = Default::default();
+    let mut parser = Parser { lexer, token, at, variables: vec![""], defined, included, functions, depth: 0, in_range: false };
     let (body, ending, at) = parser.nodes()?;
     if ending != Ending::Text {
         return Err(at.error("there is no open `if`, `range`, `with` or `define` for this to belong to"));
     }
     match parser.included.iter().find(|(_, name)| !parser.defined.contains_key(name)) {
         Some((at, name)) => Err(at.error(format_args!("no template {name:?} is defined"))),
-        None => Ok(Tree { body, defined: parser.defined }),
+        None => Ok(Tree { body, defined: parser.defined, functions: parser.functions }),
     }
 }
 
@@ -241,7 +242,10 @@ impl<'a> Parser<'a> {
             Token::Literal(literal) => Term::Literal(literal),
             Token::Mark(".") => Term::Dot,
             Token::Variable(name) => self.known(at, name)?,
-            Token::Word(name) => Term::Function(functions::find(name).map_err(|why| at.error(why))?),
+            Token::Word(name) => {
+                self.functions.insert(name.into());
+                Term::Function(functions::find(name).map_err(|why| at.error(why))?)
+            }
             Token::Mark("(") => {
                 let pipeline = self.nested(|parser| parser.pipeline(1))?;
                 self.accept(Token::Mark(")"))?
