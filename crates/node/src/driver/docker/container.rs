@@ -12,7 +12,7 @@ use drover_model::Timestamp;
 use drover_model::event::Exit;
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::engine::{self, Error, RETRY};
 use super::logs::{Bookmark, Copier};
@@ -26,6 +26,8 @@ use crate::site::now;
 
 /// How long the end of a container's log may come before word that it has exited.
 const EXIT_LAG: Duration = Duration::from_secs(2);
+/// How long word of a kill for memory may come after word of the exit.
+const OOM_LAG: Duration = Duration::from_secs(1);
 
 /// The latest attempt of a task that got as far as a container.
 #[derive(Clone, Serialize, Deserialize)]
@@ -157,7 +159,21 @@ impl Watch<'_> {
             return self.follow(&path).await.map(|()| None);
         }
         self.copy_logs(None::<std::future::Pending<()>>).await?;
-        Ok(Some((timestamp(&found.state.finished_at).unwrap_or_else(now), Ok(found.state.exit()))))
+        let (at, mut exit) = (timestamp(&found.state.finished_at).unwrap_or_else(now), found.state.exit());
+        if exit == Exit::Code(Exit::OutOfMemory.code()) && self.hears_of_oom(started).await {
+            exit = Exit::OutOfMemory;
+        }
+        Ok(Some((at, Ok(exit))))
+    }
+
+    /// If Docker learns of an exit before it learns of the kill for memory behind it, only its events tell of that.
+    async fn hears_of_oom(&self, started: Timestamp) -> bool {
+        let filters = json!({ "container": [self.container.id], "event": ["oom"] });
+        let events =
+            self.shared.engine.get("/events").with("since", started.0 / 1_000_000_000).with("filters", filters);
+        let heard = async { engine::chunk(&mut events.open().await.ok()?).await.ok()? };
+        let was_killed_here = *self.slot.abandon.borrow();
+        !was_killed_here && matches!(tokio::time::timeout(OOM_LAG, heard).await, Ok(Some(_)))
     }
 
     /// Returns why it cannot start, if it cannot.
