@@ -68,12 +68,15 @@ impl Spread {
         Some(Self { target, weight: spread.weight.max(1).into(), values, lot_of, lots })
     }
 
-    /// Its full weight for a lot with no copies, zero for one that has its share, and less beyond that.
+    /// Up to its weight for a lot with no copies, zero for one that has its share, and less beyond that.
+    ///
+    /// The copy in question counts as half placed. Otherwise all empty lots would score alike, and a value with a
+    /// share of 1% would get its first copy before one with 99% got its second.
     fn score(&self, slot: Slot) -> i64 {
         match self.values.key(slot).map(|value| &self.lots[self.lot_of[value]]) {
             None => -2 * UNWANTED * POINT,
             Some(Lot { due: 0, copies }) => -(UNWANTED + copies) * POINT,
-            Some(Lot { due, copies }) => self.weight * (POINT - POINT * 100 * copies / due),
+            Some(Lot { due, copies }) => self.weight * (POINT - POINT * (100 * copies + 50) / due),
         }
     }
 }

@@ -90,6 +90,23 @@ fn a_spread_is_exactly_even_or_follows_its_targets() {
 }
 
 #[test]
+fn shares_that_are_not_whole_copies_are_rounded_to_the_nearest() {
+    for (count, percents, homes) in [
+        (1, [1, 99, 0], "b"),
+        (1, [30, 30, 40], "c"),
+        (3, [10, 90, 0], "b b b"),
+        (3, [5, 5, 90], "c c c"),
+        (5, [25, 60, 15], "a b b b c"),
+    ] {
+        let mut world = World::new(&["a rack=0", "b rack=1", "c rack=2"]);
+        let targets = [0, 1, 2].map(|rack| json!({"Value": rack.to_string(), "Percent": percents[rack]}));
+        let spread = json!([{"Attribute": "${meta.rack}", "SpreadTarget": targets}]);
+        world.run(&service("web").count(count).set("Spreads", spread));
+        assert_eq!(world.homes("web"), homes, "{count} copies over {percents:?}");
+    }
+}
+
+#[test]
 fn two_spreads_are_both_kept() {
     let mut world = World::new(&["a zone=x rack=1", "b zone=x rack=2", "c zone=y rack=1", "d zone=y rack=2"]);
     world.run(
