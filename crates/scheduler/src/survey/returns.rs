@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::job::{JobKind, Reconcile};
+use drover_model::job::{Group, JobKind, Reconcile};
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, TaskPhase};
 
@@ -45,8 +45,13 @@ impl Judge<'_, '_> {
         let Some(node) = self.subject.state.node(alloc.node) else { return Fate::Vacant };
         let tasks = &alloc.progress.tasks;
         let accounted_for = !tasks.is_empty() && tasks.iter().all(|task| task.phase == TaskPhase::Dead);
+        let stops_itself_after = self.group.disconnect.stop_on_client_after.map(|wait| *wait);
         let wait = match node.status {
-            NodeStatus::Down => self.group.disconnect.stop_on_client_after.map(|wait| *wait),
+            NodeStatus::Down => stops_itself_after,
+            // Its job asks that it never run twice, and its node came back before stopping it.
+            NodeStatus::Ready if stops_itself_after.is_some() && !accounted_for => {
+                Some(RETURN_GRACE.saturating_add(time_to_stop(self.group)))
+            }
             // It may have finished while its node was out of touch.
             NodeStatus::Ready => (self.kind.is_batch() && counts && !accounted_for).then_some(RETURN_GRACE),
         };
@@ -127,4 +132,10 @@ impl Judge<'_, '_> {
             }
         }
     }
+}
+
+/// The longest that a copy can take to stop, which is when its tasks stop one after another.
+fn time_to_stop(group: &Group) -> Duration {
+    let of_tasks = group.tasks.iter().flat_map(|task| [*task.shutdown_delay, *task.kill_timeout]);
+    of_tasks.fold(*group.shutdown_delay, Duration::saturating_add)
 }

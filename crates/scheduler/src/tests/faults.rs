@@ -186,3 +186,23 @@ fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
     world.wait(1);
     assert_eq!(world.homes("web"), "b");
 }
+
+#[test]
+fn a_copy_whose_node_returns_before_stopping_it_is_replaced_only_once_it_has_stopped() {
+    let returned = || {
+        let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
+        world.wait(30);
+        world.join("a");
+        world.wait(9);
+        assert_eq!(world.homes("web"), "");
+        world
+    };
+    let mut world = returned();
+    let lost = world.state.allocs(..).next().cloned().unwrap();
+    world.exit(&lost, 0);
+    assert_eq!(world.live("web").len(), 1);
+
+    let mut silent = returned();
+    silent.wait(1);
+    assert_eq!(silent.live("web").len(), 1);
+}
