@@ -106,3 +106,14 @@ fn failing_work_is_explained_by_its_exit_and_its_last_words() {
         &["exited with code 7", "No `reschedule` attempt is left", "the ledger is locked"],
     );
 }
+
+#[test]
+fn a_memory_max_that_the_cluster_would_not_honour_gets_a_warning() {
+    let cluster = Cluster::single("");
+    let text = job("cache", "service", "", "", "exec sleep 8109");
+    cluster.write("cache.hcl", &text.replace("memory = 100", "memory = 100\n memory_max = 200"));
+    let warns = || cluster.cli(&["job", "run", "-detach", "cache.hcl"]).text().contains("`memory_max` of task");
+    assert!(warns());
+    cluster.cli(&["operator", "scheduler", "set-config", "-memory-oversubscription=true"]).ok();
+    assert!(!warns());
+}

@@ -69,7 +69,9 @@ impl Plan {
         cx.out.heading("What would happen")?;
         for (name, updates) in &annotations.groups {
             let pace = file.job.group(name).map_or(0, |group| group.update.max_parallel);
-            cx.out.line(format_args!("  {name}: {}", updates.in_words(pace)))?;
+            let waiting = unplaced.iter().find(|it| *it.group == **name);
+            let waiting = waiting.map(|it| format!(" {} must wait for a node first.", it.copies)).unwrap_or_default();
+            cx.out.line(format_args!("  {name}: {}{waiting}", updates.in_words(pace)))?;
         }
         for Alloc { name, id, .. } in &annotations.preempted_allocs {
             cx.out.styled(WARY, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;

@@ -56,6 +56,7 @@ impl Submitted {
         cx.require(capability, &job.namespace)?;
         cx.api.check_region(job.region.as_deref().unwrap_or_default())?;
         job.region = Some(cx.api.0.config.region.clone());
+        notes.extend(idle_memory_max(cx, &job));
         Ok(Ok(Self { problems: job::admit(&job), job, source, notes }))
     }
 
@@ -135,6 +136,19 @@ fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
             }
         }
     }
+}
+
+/// Only the cluster can tell whether `memory_max` counts.
+fn idle_memory_max(cx: &Context, job: &Job) -> Option<String> {
+    let mut tasks = job.groups.iter().flat_map(|group| &group.tasks);
+    let task = tasks.find(|task| task.resources.memory_max.is_some_and(|max| max > task.resources.memory))?;
+    (!cx.state.scheduler_config().memory_oversubscription).then(|| {
+        format!(
+            "The `memory_max` of task {:?} has no effect, since memory oversubscription is off. To turn it on, run \
+             `drover operator scheduler set-config -memory-oversubscription=true`.",
+            task.name
+        )
+    })
 }
 
 /// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
