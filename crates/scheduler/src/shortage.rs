@@ -1,11 +1,11 @@
 //! The copies of one group that a pass could not place: what they wait for, and which node they may claim.
 
 use drover_model::alloc::Grant;
-use drover_model::reason::Unplaced;
+use drover_model::reason::{Remedy, Unplaced};
 
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::explain::Sieve;
-use crate::place::{Draft, Purpose, Site, Want, preempts};
+use crate::place::{Draft, Purpose, Site, Want, cheapest_eviction, preempts};
 use crate::rules::Test;
 use crate::survey::{Fate, Subject, Survey};
 use crate::waiting::Need;
@@ -111,6 +111,17 @@ impl<'s> Shortage<'s> {
         }
     }
 
+    /// The remedy of letting jobs of its kind preempt, if only the cluster's settings are in the way.
+    fn preemption(&self, subject: &Subject, draft: &Draft) -> Option<Remedy> {
+        if self.copies == 0 || preempts(subject) || self.site.storage.is_choosy() {
+            return None;
+        }
+        let mut among = self.site.candidates(None);
+        among.intersect_with(&self.scope);
+        let node = draft.cluster.row(cheapest_eviction(subject, draft, &self.site, &among)?).reference();
+        Some(Remedy::Preemption { kind: subject.record.job().kind, node })
+    }
+
     /// Why the first of its copies has no node or, in a system job, why each has not its own.
     pub(crate) fn diagnose(&mut self, subject: &Subject, draft: &mut Draft) -> Unplaced {
         let asking = if subject.record.job().kind.is_system() { &self.wants[..] } else { &self.wants[..1] };
@@ -124,7 +135,7 @@ impl<'s> Shortage<'s> {
         let unplaced = Unplaced {
             hurdles: sieve.hurdles(&self.scope),
             nearest: sieve.nearest(&self.scope),
-            remedies: sieve.remedies(&self.scope),
+            remedies: sieve.remedies(&self.scope).into_iter().chain(self.preemption(subject, draft)).collect(),
             ..self.in_brief()
         };
         pinned().for_each(|alloc| self.site.count_alloc(draft.cluster, alloc, -1));

@@ -6,5 +6,5 @@ mod text;
 mod unplaced;
 mod why;
 
-pub use unplaced::{Condition, Found, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
-pub use why::{CopyWhy, Displaced, Failure, GroupWhy, Obstacle, Standing, Stay, Why};
+pub use unplaced::{Condition, Found, Hint, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
+pub use why::{CopyWhy, Displaced, Failure, GroupWhy, Obstacle, Outlook, Standing, Stay, Why};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, table};
-use crate::job::SourceLine;
+use crate::job::{JobKind, SourceLine};
 use crate::permit::Permit;
 use crate::volume::Claim;
 use crate::{JobKey, Mhz, Mib, NodeId};
@@ -56,6 +56,8 @@ pub enum Requirement {
     Constraint(String),
     /// That other job is not there, since its own `away_from` names this one.
     Shunned(JobKey),
+    /// The same for so many more jobs, which are not named.
+    ShunnedByMore(u32),
     /// The node has not lately failed to start a copy of this group.
     Willing,
     Cpu(Mhz),
@@ -85,6 +87,18 @@ pub struct Hurdle {
     /// What those nodes have instead, if the condition looks at one property.
     pub found: Option<Found>,
     pub unknown_keys: Vec<UnknownKey>,
+    pub hint: Option<Hint>,
+}
+
+/// Why no node at all meets a rule.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Hint {
+    /// No node has the value that it asks for, and some have one much like it.
+    Misspelt { key: String, value: String, suggestion: String },
+    /// No job has the name that `beside` asks for.
+    NoSuchPeer { name: String, suggestion: Option<String> },
+    /// This job, which `beside` names, has no node itself.
+    PeerIsNowhere(JobKey),
 }
 
 /// The values of one property among some nodes.
@@ -129,6 +143,8 @@ pub struct Lack {
 pub enum Remedy {
     /// This much more free room on one node.
     MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
+    /// Less important work on this node would make room, if jobs of this kind were allowed to preempt.
+    Preemption { kind: JobKind, node: NodeRef },
     /// This is all that stands in the way on so many nodes.
     Without { condition: Condition, nodes: u32 },
     /// No node has all of a unit's metadata, and so many have some of it.
@@ -166,6 +182,9 @@ impl fmt::Display for Requirement {
             Self::Consul => f.write_str("Consul, for its services"),
             Self::Constraint(text) => f.write_str(text),
             Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
+            Self::ShunnedByMore(jobs) => {
+                write!(f, "the away_from rules of {}", counted(*jobs, "more job", "more jobs"))
+            }
             Self::Willing => f.write_str("a recent refusal to start it"),
             Self::Cpu(cpu) => write!(f, "cpu {cpu}"),
             Self::Cores(cores) => write!(f, "{}", counted(*cores, "core", "cores")),
@@ -207,6 +226,21 @@ impl fmt::Display for UnknownKey {
     }
 }
 
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Misspelt { key, value, suggestion } => {
+                write!(f, "No node has {key} = {value:?}. Did you mean {suggestion:?}?")
+            }
+            Self::NoSuchPeer { name, suggestion } => {
+                write!(f, "There is no job {name:?} to run beside.")?;
+                suggestion.iter().try_for_each(|suggestion| write!(f, " Did you mean {suggestion:?}?"))
+            }
+            Self::PeerIsNowhere(job) => write!(f, "{job} is on no node itself: see `drover why {}`.", job.id),
+        }
+    }
+}
+
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (condition, nodes) = match self {
@@ -225,6 +259,10 @@ impl fmt::Display for Remedy {
                     f,
                     "if any one key were enough ({nodes}): {anded}. For that, write `MachineMetadata={expression}`"
                 );
+            }
+            Self::Preemption { kind, node } => {
+                let command = format!("drover operator scheduler set-config -preempt-{kind}-scheduler=true");
+                return write!(f, "in place of less important work on {}, after `{command}`", node.name);
             }
             Self::Without { condition, nodes } => (condition, counted(*nodes, "node", "nodes")),
         };
@@ -258,7 +296,11 @@ impl Unplaced {
                 _ => format!("rules out {nodes} more"),
             };
             if let Some(found) = &hurdle.found {
-                verdict += &format!(" ({found})");
+                let named = found.values.iter().map(|(_, nodes)| nodes).sum::<u32>() + found.unset;
+                verdict += &match hurdle.ruled_out.saturating_sub(named) {
+                    0 => format!(" ({found})"),
+                    rest => format!(" ({found}, {})", counted(rest, "has another value", "have other values")),
+                };
             }
             let at = hurdle.condition.at.as_ref().map(SourceLine::to_string).unwrap_or_default();
             [at, hurdle.condition.requirement.to_string(), verdict]
@@ -290,6 +332,7 @@ impl fmt::Display for Unplaced {
         }
         writeln!(f, "{}", table(&self.hurdle_rows()))?;
         self.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).try_for_each(|key| write!(f, "\n{key}"))?;
+        self.hurdles.iter().flat_map(|hurdle| &hurdle.hint).try_for_each(|hint| write!(f, "\n{hint}"))?;
         self.write_nearest(f)?;
         if !self.remedies.is_empty() {
             let remedies: Vec<_> = self.remedies.iter().map(Remedy::to_string).collect();

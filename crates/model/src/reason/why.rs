@@ -62,6 +62,7 @@ pub struct CopyWhy {
     pub name: String,
     pub node: NodeRef,
     pub standing: Standing,
+    pub outlook: Option<Outlook>,
     /// What keeps its services from being handed out.
     #[serde(default)]
     pub ailments: Vec<Ailment>,
@@ -99,6 +100,19 @@ pub enum Standing {
     Unknown,
     /// The servers ended it, and nothing has replaced it yet.
     Stopped(StopCause),
+}
+
+/// Why a copy that ought to be replaced has not been.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outlook {
+    /// It is of an earlier version, and the current one has no node.
+    OutdatedWithoutRoom,
+    /// It is of an earlier version, and `update` limits how many are replaced at a time.
+    OutdatedInTurn,
+    /// Its node is down, and its job would rather do without it than have it run twice.
+    NotReplaced,
+    /// It was given up, but may be running still. It is placed again once it has ended, or after this long.
+    Deferred(Option<Duration>),
 }
 
 /// Why a copy is still on a node that breaks a rule.
@@ -184,7 +198,8 @@ impl GroupWhy {
             let lines: Vec<_> = self.copies.iter().map(|copy| format!("  {copy}")).chain(more).collect();
             paragraphs.push(lines.join("\n"));
         }
-        if self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
+        // Copies of an earlier version were placed by other rules.
+        if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
             let rules = listed(&self.rules, "and");
             paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
         }
@@ -224,6 +239,7 @@ impl fmt::Display for Miss {
 impl fmt::Display for CopyWhy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}) on {} {}", self.name, self.alloc.short(), self.node.name, self.standing)?;
+        self.outlook.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
         self.ailments.iter().try_for_each(|ailment| write!(f, "\n    {ailment}"))
     }
 }
@@ -254,6 +270,25 @@ impl fmt::Display for Standing {
             }
             Self::Unknown => f.write_str("is out of touch: its node is down."),
             Self::Stopped(cause) => write!(f, "was stopped: {cause}."),
+        }
+    }
+}
+
+impl fmt::Display for Outlook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutdatedWithoutRoom => f.write_str("It is of an earlier version."),
+            Self::OutdatedInTurn => {
+                f.write_str("It is of an earlier version, and waits for the new copies to become healthy.")
+            }
+            Self::NotReplaced => f.write_str(
+                "Its `disconnect` or `reschedule` block keeps it from being replaced. `drover alloc stop` gives it up.",
+            ),
+            Self::Deferred(limit) => {
+                f.write_str("It is placed again once it has surely ended")?;
+                limit.iter().try_for_each(|limit| write!(f, ", in {} at the latest", wait(*limit)))?;
+                f.write_str(".")
+            }
         }
     }
 }

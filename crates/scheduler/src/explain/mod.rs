@@ -1,5 +1,6 @@
 //! `why`: a job's account, worked out afresh from a snapshot by the same code that plans.
 
+mod hints;
 mod sieve;
 mod standing;
 
@@ -8,7 +9,9 @@ use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::node::NodeInfo;
-use drover_model::reason::{CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Requirement, Standing, Unplaced, Why};
+use drover_model::reason::{
+    CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
+};
 use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
@@ -74,7 +77,7 @@ fn accounts(subject: &Subject, cluster: &mut Cluster, node: Option<NodeId>) -> V
         let site = Site::new(subject, survey, &draft);
         let (unplaced, stranded) = try_placing(subject, survey, &mut draft);
         draft.finish();
-        Account { subject, survey, site: &site, cluster, stranded }.tell(unplaced, node)
+        Account { subject, survey, site: &site, cluster, stranded, blocked: unplaced.is_some() }.tell(unplaced, node)
     };
     surveys.iter().map(account).collect()
 }
@@ -97,6 +100,8 @@ struct Account<'a> {
     site: &'a Site,
     cluster: &'a Cluster,
     stranded: bool,
+    /// Whether any copy has no node to go to.
+    blocked: bool,
 }
 
 impl Account<'_> {
@@ -114,7 +119,7 @@ impl Account<'_> {
             name: survey.group.name.as_str().into(),
             wanted: wanted.max(survey.group.count.min(1)),
             placed: count(&|copy| copy.fate != Fate::Vacant),
-            running: standings.iter().filter(|(_, standing)| runs(standing)).count() as u32,
+            running: standings.iter().filter(|(_, standing, _)| runs(standing)).count() as u32,
             succeeded: count(&|copy| copy.fate == Fate::Succeeded),
             outdated: count(&|copy| copy.fate == Fate::Outdated),
             reserved: reserved.map(|(_, node)| node_ref(subject.state, node)),
@@ -127,23 +132,37 @@ impl Account<'_> {
     }
 
     /// `None` for a copy that waits for a node and has no past worth telling.
-    fn standing<'c>(&self, copy: &Copy<'c>) -> Option<(&'c Alloc, Standing)> {
+    fn standing<'c>(&self, copy: &'c Copy) -> Option<(&'c Alloc, Standing, Option<Outlook>)> {
         let has_past = |alloc: &Alloc| alloc.stop.is_some() && self.subject.record.is_alike(alloc);
         let alloc = copy.head.filter(|alloc| copy.fate != Fate::Vacant || has_past(alloc))?;
-        Some((alloc, standing(self.subject, self.survey, self.cluster, alloc, &copy.fate, self.stranded)))
+        Some((
+            alloc,
+            standing(self.subject, self.survey, self.cluster, alloc, &copy.fate, self.stranded),
+            self.outlook(copy),
+        ))
     }
 
-    fn list(&self, standings: Vec<(&Alloc, Standing)>, node: Option<NodeId>) -> Vec<CopyWhy> {
-        let entry = |(alloc, mut standing): (&Alloc, Standing)| {
+    fn outlook(&self, copy: &Copy) -> Option<Outlook> {
+        match copy.fate {
+            Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
+            Fate::Outdated => Some(Outlook::OutdatedInTurn),
+            Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
+            Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
+            _ => None,
+        }
+    }
+
+    fn list(&self, standings: Vec<(&Alloc, Standing, Option<Outlook>)>, node: Option<NodeId>) -> Vec<CopyWhy> {
+        let entry = |(alloc, mut standing, outlook): (&Alloc, Standing, _)| {
             if let (Standing::Running { preferred }, Some(slot)) = (&mut standing, self.cluster.slot(alloc.node)) {
                 *preferred = self.site.preferences.merits(self.cluster, slot);
             }
             let services = alloc.progress.services.iter().filter(|_| alloc.is_live());
             let ailments = services.flat_map(Registration::ailments).take(AILMENTS_MAX).collect();
             let node = node_ref(self.subject.state, alloc.node);
-            CopyWhy { alloc: alloc.id, name: alloc.name(), node, standing, ailments }
+            CopyWhy { alloc: alloc.id, name: alloc.name(), node, standing, outlook, ailments }
         };
-        standings.into_iter().filter(|(alloc, _)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
+        standings.into_iter().filter(|(alloc, ..)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
     }
 }
 

@@ -6,10 +6,11 @@ use drover_model::job::{FieldPath, NodeFacts, Resources, Target};
 use drover_model::node::DriverHealth;
 use drover_model::reason::{Condition, Found, Hurdle, Lack, Miss, Remedy, Requirement, UnknownKey};
 
+use super::hints::{hint, port_holder, rival};
 use crate::cluster::{Cluster, NodeSet, Row, Slot};
 use crate::demand::{Demand, Room};
 use crate::place::Site;
-use crate::rules::{Rule, locate, quoted};
+use crate::rules::{Rule, Test, locate, quoted};
 use crate::survey::{Subject, Survey};
 
 /// How many values, nodes and remedies a reason names.
@@ -18,6 +19,9 @@ const NAMED_MAX: usize = 3;
 const LACKS_MAX: usize = 3;
 
 pub(crate) struct Sieve<'s> {
+    subject: &'s Subject<'s>,
+    /// The first steps are these, in their order.
+    rules: &'s [(Rule, NodeSet)],
     cluster: &'s Cluster,
     demand: &'s Demand,
     steps: Vec<Step>,
@@ -57,14 +61,15 @@ impl Step {
 impl<'s> Sieve<'s> {
     /// `homes` are the nodes that the copies in question have already, which are not kept from them.
     pub(crate) fn new(
-        subject: &Subject,
-        survey: &Survey,
+        subject: &'s Subject,
+        survey: &'s Survey,
         site: &'s Site,
         cluster: &'s Cluster,
         homes: &NodeSet,
     ) -> Self {
         let either_key = crate::units::either_key(subject.record.job(), cluster);
-        let mut sieve = Self { cluster, demand: &site.demand, steps: Vec::new(), either_key };
+        let mut sieve =
+            Self { subject, rules: &survey.rules, cluster, demand: &site.demand, steps: Vec::new(), either_key };
         for (position, (rule, nodes)) in survey.rules.iter().enumerate() {
             let passes = match site.limits.iter().find(|(rule, ..)| *rule == position) {
                 Some((_, limit, tally)) => cluster.those(|slot| {
@@ -81,9 +86,9 @@ impl<'s> Sieve<'s> {
         };
         add(Requirement::Up, None, cluster.up.clone());
         add(Requirement::Eligible, None, cluster.eligible.clone());
-        site.shunned
-            .iter()
-            .for_each(|(job, nodes)| add(Requirement::Shunned(job.clone()), None, cluster.all_but(nodes)));
+        for (requirement, passes) in shunning_steps(site, cluster) {
+            add(requirement, None, passes);
+        }
         add(Requirement::Willing, None, cluster.all_but(&site.unwilling));
         for (requirement, path, passes) in room_steps(survey, &site.demand, cluster) {
             add(requirement, Some(path), passes);
@@ -101,7 +106,7 @@ impl<'s> Sieve<'s> {
 
     pub(crate) fn hurdles(&self, scope: &NodeSet) -> Vec<Hurdle> {
         let mut left = scope.clone();
-        let hurdle = |step: &Step| {
+        let hurdle = |(position, step): (usize, &Step)| {
             let mut stopped = left.clone();
             stopped.difference_with(&step.passes);
             left.intersect_with(&step.passes);
@@ -115,9 +120,14 @@ impl<'s> Sieve<'s> {
                     .filter_map(|target| self.unknown_key(target))
                     .take(NAMED_MAX)
                     .collect(),
+                hint: self
+                    .rules
+                    .get(position)
+                    .filter(|(_, nodes)| nodes.is_clear())
+                    .and_then(|(rule, _)| hint(self.subject, self.cluster, &rule.test)),
             })
         };
-        self.steps.iter().filter_map(hurdle).collect()
+        self.steps.iter().enumerate().filter_map(hurdle).collect()
     }
 
     fn found(&self, target: &Target, nodes: &NodeSet) -> Found {
@@ -168,9 +178,17 @@ impl<'s> Sieve<'s> {
 
     pub(crate) fn miss(&self, slot: Slot) -> Miss {
         let row = self.cluster.row(slot);
-        let failed = self.steps.iter().filter(|step| !step.passes.contains(slot));
-        let lacks = failed.map(|step| lack(&step.condition, &step.targets, row, self.demand)).collect();
-        Miss { node: row.reference(), lacks }
+        let describe = |(position, step): (usize, &Step)| {
+            let in_the_way = match (self.rules.get(position).map(|(rule, _)| &rule.test), &step.condition.requirement) {
+                (Some(Test::AwayFrom(peer)), _) => rival(self.subject, row, peer),
+                (_, &Requirement::Port { number: Some(number), .. }) => port_holder(self.subject, row, number),
+                _ => None,
+            };
+            let lack = lack(&step.condition, &step.targets, row, self.demand);
+            Lack { has: in_the_way.or(lack.has), ..lack }
+        };
+        let failed = self.steps.iter().enumerate().filter(|(_, step)| !step.passes.contains(slot));
+        Miss { node: row.reference(), lacks: failed.map(describe).collect() }
     }
 
     pub(crate) fn remedies(&self, scope: &NodeSet) -> Vec<Remedy> {
@@ -199,7 +217,9 @@ impl<'s> Sieve<'s> {
 
     fn least_short(&self, nodes: &NodeSet) -> Vec<Slot> {
         let distance = |slot| (self.cluster.row(slot).shortfall(self.demand).size_beside(self.demand.room), slot);
-        least(nodes.ones().map(distance)).into_iter().map(|(_, slot)| slot).collect()
+        let mut nearest = least(nodes.ones().map(distance));
+        nearest.sort_by_key(|&(distance, slot)| (distance, &self.cluster.row(slot).node.info.name));
+        nearest.into_iter().map(|(_, slot)| slot).collect()
     }
 }
 
@@ -213,6 +233,18 @@ fn least<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
         }
     }
     least
+}
+
+/// What the `away_from` rules of other jobs ask. There may be thousands, so only the first few are named.
+fn shunning_steps(site: &Site, cluster: &Cluster) -> Vec<(Requirement, NodeSet)> {
+    let mut placed = site.shunned.iter().filter(|(_, nodes)| !nodes.is_clear());
+    let named = placed.by_ref().take(NAMED_MAX);
+    let mut steps: Vec<_> =
+        named.map(|(job, nodes)| (Requirement::Shunned(job.clone()), cluster.all_but(nodes))).collect();
+    let mut passes = cluster.present.clone();
+    let more = placed.inspect(|(_, nodes)| passes.difference_with(nodes)).count() as u32;
+    steps.extend((more > 0).then_some((Requirement::ShunnedByMore(more), passes)));
+    steps
 }
 
 /// What `demand` asks of a node, part by part, with the place in the job that asks most of it.

@@ -16,8 +16,8 @@ use drover_model::plan::Placement;
 use self::company::Company;
 pub(crate) use self::draft::Draft;
 use self::picker::{Picker, best};
-use self::preempt::Evictions;
-pub(crate) use self::preempt::preempts;
+use self::preempt::{Evictions, can_have_room};
+pub(crate) use self::preempt::{cheapest_eviction, preempts};
 pub(crate) use self::preferences::Affinities;
 pub(crate) use self::site::Site;
 use crate::cluster::{NodeSet, Slot};
@@ -110,6 +110,9 @@ pub(crate) struct Placer<'a, 'p, 'c> {
     site: Site,
     company: Option<Company>,
     sticky: bool,
+    /// Once a copy has found no node: the only ones that can have room for another, besides its own. Without this, an
+    /// edit that fits nowhere would have every node searched for each copy.
+    hopeful: Option<NodeSet>,
 }
 
 impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
@@ -125,6 +128,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             draft,
             site,
             company,
+            hopeful: None,
             sticky: survey.group.ephemeral_disk.is_kept() || !survey.group.volumes.is_empty(),
         }
     }
@@ -187,13 +191,31 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         let choice = match want.node {
             Some(slot) if !self.site.storage.is_empty() && suiting(NodeSet::from_iter([slot])).is_clear() => None,
             Some(slot) => self.choose_pinned(slot, home),
-            None => self.choose(want, &suiting(self.site.candidates(home))),
+            None => self.choose(want, &suiting(self.candidates(home))),
         };
         let placed = choice.is_some_and(|choice| self.commit(want, choice));
-        if !placed {
+        if placed {
+            self.hopeful.iter_mut().for_each(|hopeful| hopeful.extend(home));
+        } else {
             want.step_back(self.draft, &mut self.site);
+            if self.hopeful.is_none() && want.node.is_none() {
+                let open = self.site.open.ones();
+                self.hopeful =
+                    Some(open.filter(|&slot| can_have_room(self.subject, self.draft, &self.site, slot)).collect());
+            }
         }
         placed
+    }
+
+    /// The nodes that are worth a look for a copy whose incumbent is at `home`.
+    fn candidates(&self, home: Option<Slot>) -> NodeSet {
+        let mut nodes = self.site.candidates(home);
+        if let Some(hopeful) = &self.hopeful {
+            let own = home.filter(|&slot| nodes.contains(slot));
+            nodes.intersect_with(hopeful);
+            nodes.extend(own);
+        }
+        nodes
     }
 
     fn has_room(&self, slot: Slot) -> bool {

@@ -7,7 +7,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
 
 use super::{Draft, Site};
-use crate::cluster::{Slot, Tenure, may_preempt};
+use crate::cluster::{NodeSet, Slot, Tenure, may_preempt};
 use crate::demand::Room;
 use crate::survey::Subject;
 
@@ -55,6 +55,17 @@ impl Evictions {
         }
         None
     }
+}
+
+/// The node where a copy would go if its job were allowed to preempt, of those of `among` that have no room for it.
+pub(crate) fn cheapest_eviction(subject: &Subject, draft: &Draft, site: &Site, among: &NodeSet) -> Option<Slot> {
+    let mut evictions = Evictions::new(subject, draft, site, among.ones());
+    evictions.next(subject, draft, site).filter(|(_, victims)| !victims.is_empty()).map(|(slot, _)| slot)
+}
+
+/// Whether a copy fits at `slot`, or may stop enough work there to fit. Limits are not looked at.
+pub(super) fn can_have_room(subject: &Subject, draft: &Draft, site: &Site, slot: Slot) -> bool {
+    draft.cluster.row(slot).fits(&site.demand) || preempts(subject) && victims(subject, draft, site, slot).is_some()
 }
 
 fn entry(subject: &Subject, draft: &Draft, site: &Site, slot: Slot) -> Option<Reverse<(Cost, Slot)>> {

@@ -121,7 +121,7 @@ impl Site {
         self.kept.as_ref().map(|&(_, slot)| slot).filter(|&slot| Some(slot) != home)
     }
 
-    pub(super) fn candidates(&self, home: Option<Slot>) -> NodeSet {
+    pub(crate) fn candidates(&self, home: Option<Slot>) -> NodeSet {
         let mut nodes = self.open.clone();
         self.kept_from(home).into_iter().for_each(|slot| nodes.remove(slot));
         nodes

@@ -312,6 +312,13 @@ pub(super) fn check_moved(state: &State) {
 pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: &Remedy) -> bool {
     let unblocked = |absent: Vec<AllocId>| {
         let mut case = Case { absent, ..Case::new(state, job, group) };
+        if let Remedy::Preemption { node, .. } = remedy {
+            let (node, priority) = (state.node(node.id).unwrap(), case.job.priority);
+            let allowed = case.meets_rules(node) && !is_kept_from(state, job, node.id());
+            let is_weaker = |alloc: &Alloc| state.version(alloc.revision).unwrap().job.priority + 10 <= priority;
+            case.absent.extend(state.allocs_on_node(node.id()).filter(|alloc| is_weaker(alloc)).map(|alloc| alloc.id));
+            return allowed && case.has_room(&node.info);
+        }
         let mut nodes: Vec<_> = state.nodes(..).map(|node| Node::clone(node)).collect();
         for node in &mut nodes {
             mend(&mut case, node, remedy);
@@ -333,7 +340,7 @@ fn mend(case: &mut Case, node: &mut Node, remedy: &Remedy) {
             info.capacity.memory += *memory;
             info.capacity.disk += *disk;
         }
-        Remedy::MoreRoom { .. } | Remedy::EitherKey { .. } => {}
+        Remedy::MoreRoom { .. } | Remedy::Preemption { .. } | Remedy::EitherKey { .. } => {}
         Remedy::Without { condition, .. } => match &condition.requirement {
             Requirement::Up => node.status = NodeStatus::Ready,
             Requirement::Eligible => node.eligible = true,

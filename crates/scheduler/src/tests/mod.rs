@@ -4,6 +4,7 @@ mod batch;
 mod checker;
 mod faults;
 mod fixtures;
+mod hints;
 mod placing;
 mod random;
 mod reasons;

@@ -188,3 +188,15 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
     assert_eq!(grown.groups["g"], Updates { place: 4, in_place: 3, preemptions: 1, ..none });
     assert_eq!((grown.unplaced[0].copies, grown.preempted), (2, world.live("filler")));
 }
+
+#[test]
+fn a_copy_that_finds_no_node_keeps_no_other_from_being_replaced_where_it_is() {
+    let mut world = World::new(&["a", "b", "c"]);
+    let web = service("web").count(3).group("Update", json!({"MaxParallel": 0}));
+    world.run(&web.clone().memory(300));
+    world.run(&service("squatter").memory(700));
+    world.run(&web.memory(800));
+    let current = world.record("web").current.revision();
+    let updated: Vec<_> = world.live("web").iter().map(|alloc| alloc.revision == current).collect();
+    assert_eq!((updated, world.homes("web")), (vec![false, true, true], "a b c".into()));
+}

@@ -1,0 +1,66 @@
+//! What lies behind a rule that is not met: a slip of the pen, a peer that is missing, or other work in the way.
+
+use drover_model::job::{Comparison, Glob, Operand, Selector, Target};
+use drover_model::reason::Hint;
+
+use crate::cluster::{Cluster, Row};
+use crate::peers::named;
+use crate::rules::{Filter, Test, quoted};
+use crate::survey::Subject;
+
+/// Why no node at all passes `test`, if there is more to say than that.
+pub(super) fn hint(subject: &Subject, cluster: &Cluster, test: &Test) -> Option<Hint> {
+    match test {
+        Test::Beside(peer) => Some(missing_peer(subject, peer)),
+        Test::Filter(Filter::Select(Selector::Compare(
+            Operand::Fact(target),
+            Comparison::Equal,
+            Operand::Text(value),
+        ))) => misspelt(cluster, target, value),
+        _ => None,
+    }
+}
+
+fn missing_peer(subject: &Subject, peer: &Glob) -> Hint {
+    if let Some(&(job, _)) = named(subject.state, subject.key, peer).first() {
+        return Hint::PeerIsNowhere(job.clone());
+    }
+    let others = named(subject.state, subject.key, &Glob::new("*"));
+    let suggestion = slip_for(peer.as_str(), others.iter().map(|(job, _)| &*job.id));
+    Hint::NoSuchPeer { name: quoted(peer.as_str()), suggestion }
+}
+
+fn misspelt(cluster: &Cluster, target: &Target, value: &str) -> Option<Hint> {
+    let suggestion = slip_for(value, cluster.column(target).values.iter().map(String::as_str))?;
+    Some(Hint::Misspelt { key: target.name(), value: quoted(value), suggestion })
+}
+
+/// The name that `word` is most likely a slip for. Names with other digits, such as two racks, are meant to differ.
+fn slip_for<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let digits = |text: &str| text.chars().filter(char::is_ascii_digit).collect::<String>();
+    let (plain, number) = (quoted(word).to_lowercase(), digits(word));
+    let allowed = plain.len() / 3;
+    let near =
+        names.filter(|&name| name != word && name.len().abs_diff(plain.len()) <= allowed && digits(name) == number);
+    let (distance, name) = near.map(|name| (strsim::osa_distance(&plain, &name.to_lowercase()), name)).min()?;
+    (distance <= allowed).then(|| quoted(name))
+}
+
+/// The job on the node of `row` that an `away_from` rule means by `peer`.
+pub(super) fn rival(subject: &Subject, row: &Row, peer: &Glob) -> Option<String> {
+    let jobs = subject.state.allocs_on_node(row.id).filter(|alloc| !alloc.has_ended()).map(|alloc| &alloc.job);
+    let rivals =
+        jobs.filter(|&job| job != subject.key && job.namespace == subject.key.namespace && peer.matches(&job.id));
+    rivals.min().map(|job| format!("{job} on it"))
+}
+
+/// Who holds the port `number` on the node of `row`. The reader may have no right to names in other namespaces.
+pub(super) fn port_holder(subject: &Subject, row: &Row, number: u16) -> Option<String> {
+    let mut live = subject.state.allocs_on_node(row.id).filter(|alloc| alloc.is_live());
+    let holder = &live.find(|alloc| alloc.grant.ports.iter().any(|port| port.number == number))?.job;
+    Some(if holder.namespace == subject.key.namespace {
+        format!("the port in use by {holder}")
+    } else {
+        "the port in use by a job of another namespace".to_owned()
+    })
+}
