@@ -54,7 +54,7 @@ impl Cluster {
 fn a_unit_goes_through_its_states_on_one_machine_and_outlives_the_agent() {
     let mut cluster = Cluster::single(NATIVE);
     let unit = "[Service]\nEnvironmentFile=@DIR@/settings\nWorkingDirectory=@DIR@\nRestart=always\n\
-        ExecStartPre=/bin/sh -c 'echo \"pre ${GREETING} %i\" | tee -a trace'\nExecStart=/bin/sleep $LENGTH\n\
+        ExecStartPre=/bin/sh -c 'echo \"pre ${GREETING} %i\" | tee -a trace'\nExecStart=@/bin/sleep napper $LENGTH\n\
         ExecStop=/bin/sh -c 'echo stop >> trace; kill $MAINPID'\n";
     cluster.write("web@.service", unit);
     cluster.write("settings", "GREETING=\"good day\"\nLENGTH=8101\n");
@@ -64,7 +64,7 @@ fn a_unit_goes_through_its_states_on_one_machine_and_outlives_the_agent() {
     assert_eq!(cluster.fleet("journal web@1").ok(), "pre good day 1\n");
     assert_eq!(cluster.fleet("list-units --fields=unit,sub").ok(), "UNIT\t\tSUB\nweb@1.service\trunning\n");
 
-    let first = cluster.processes("8101");
+    let first = cluster.processes("napper");
     cluster.agent("solo").kill();
     cluster.agent("solo").start();
     until("the agent is back", || cluster.fleet("journal web@1").code == 0);

@@ -29,9 +29,9 @@ impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
         let (head, body) = request.into_parts();
         let provenance = Provenance::of(&head.headers, peer, &self.0.config, self.server().is_some(), self.node());
-        let refusal =
-            if fleet::below_prefix(head.uri.path()).is_some() { fleet::refusal } else { Error::into_response };
-        self.dispatch(Request::new(head, body, provenance), peer).await.unwrap_or_else(refusal)
+        let is_fleets = fleet::below_prefix(head.uri.path()).is_some();
+        let response = self.dispatch(Request::new(head, body, provenance), peer).await.into_response();
+        if is_fleets { fleet::in_its_form(response) } else { response }
     }
 
     async fn dispatch(&self, mut request: Request, peer: Peer) -> Result<Response> {

@@ -12,7 +12,7 @@ use drover_state::{AccessRejection, Rejection};
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Answered as plain text, which Nomad's clients show to the user.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Error {
     pub status: StatusCode,
@@ -50,8 +50,9 @@ impl Error {
 }
 
 impl IntoResponse for Error {
+    /// The error goes along, for an API that has a form of its own for errors.
     fn into_response(self) -> Response {
-        (self.status, self.message).into_response()
+        (self.status, axum::Extension(self.clone()), self.message).into_response()
     }
 }
 

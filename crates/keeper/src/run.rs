@@ -26,6 +26,9 @@ pub struct Launch {
 pub struct Command {
     /// If it is empty, the start is only rehearsed, and a good one ends with code 0.
     pub program: PathBuf,
+    /// What the program is told that it is called, if not its path.
+    #[serde(default)]
+    pub called: Option<OsString>,
     pub args: Vec<OsString>,
     /// The whole environment.
     pub env: Vec<(OsString, OsString)>,

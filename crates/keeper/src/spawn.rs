@@ -58,7 +58,8 @@ pub(crate) fn fork(
     files: Rlimit,
 ) -> io::Result<Forked> {
     let entry = Entry::new(command, fence, bounds)?;
-    let args = [command.program.as_os_str()].into_iter().chain(command.args.iter().map(AsRef::as_ref));
+    let called = command.called.as_deref().unwrap_or(command.program.as_os_str());
+    let args = [called].into_iter().chain(command.args.iter().map(AsRef::as_ref));
     let args = Strings::new(args.map(|arg| arg.as_bytes().to_vec()))?;
     let env = Strings::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
     let (socket, childs_end) = UnixStream::pair()?;

@@ -56,6 +56,9 @@ impl Up {
     pub(super) fn run(mut self, cx: &Context) -> Outcome {
         let units = self.files.extract_if(.., |path| UnitName::has_type(&path.to_string_lossy()));
         let units = units.map(|path| Local::read(&path)).collect::<Result<Vec<_>>>()?;
+        if let Some(name) = units.iter().map(|local| &local.unit.name).find(|name| name.is_template()) {
+            anyhow::bail!("{name} is a template: name an instance, after the @");
+        }
         let files = self.read(cx)?;
         let claim = claim_usual_port();
         let port = if claim.is_some() { USUAL_PORT } else { 0 };
@@ -138,9 +141,7 @@ fn supervise(
     for file in &files {
         submit(&client, file)?;
     }
-    for local in units {
-        local.store(&client, if local.unit.name.is_template() { UnitState::Inactive } else { UnitState::Launched })?;
-    }
+    units.iter().try_for_each(|unit| unit.store(&client, UnitState::Launched))?;
     let only_batch = units.is_empty() && files.iter().all(|file| file.job.kind.is_batch());
     watch::start(cx, client.clone(), sender);
     match endings.recv()? {

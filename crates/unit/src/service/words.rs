@@ -12,6 +12,8 @@ use crate::UnitName;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Exec {
     pub program: String,
+    /// With an `@`: the name that the program is given for itself.
+    pub called: Option<String>,
     /// With a `-`.
     pub may_fail: bool,
     /// With a `+` or `!`: `User=` does not apply.
@@ -36,15 +38,17 @@ impl Exec {
     }
 
     fn read(first: &str, arguments: &[Word], fill: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
-        let (prefixes, program) = first.split_at(first.find(|c| !"-+!:".contains(c))?);
-        let program = fill(program).filter(|it| it.starts_with('/') || !it.contains(['/', '@', '|', '$']))?;
+        let (prefixes, program) = first.split_at(first.find(|c| !"-+!:@".contains(c))?);
+        let program = fill(program).filter(|it| it.starts_with('/') || !it.contains(['/', '|', '$']))?;
+        let mut arguments = arguments.iter().map(|word| fill(&word.text));
         Some(Self {
             program,
+            called: if prefixes.contains('@') { Some(arguments.next()??) } else { None },
             may_fail: prefixes.contains('-'),
             // `!!` is for kernels without ambient capabilities, and means nothing on others.
             is_privileged: prefixes.contains('+') || prefixes.matches('!').count() == 1,
             is_literal: prefixes.contains(':'),
-            arguments: arguments.iter().map(|word| fill(&word.text)).collect::<Option<_>>()?,
+            arguments: arguments.collect::<Option<_>>()?,
         })
     }
 

@@ -18,12 +18,13 @@ fn service(lines: &str) -> Service {
 fn commands_are_split_and_filled_in_as_by_systemd() {
     let service = service(
         "Environment=ONE=1 \"TWO=a 'b c'\"\nType=oneshot\nExecStart=/gone\nExecStart=\n\
-         ExecStart=-/bin/echo $TWO ${TWO} x$ONE $$ONE $NONE ${A:-b} \\\n# note \\\n '%i %I'\\x21 %H 5%% \\d \\; ; :echo $ONE",
+         ExecStart=-/bin/echo $TWO ${TWO} x$ONE $$ONE $NONE ${A:-b} \\\n# note \\\n '%i %I'\\x21 %H 5%% \\d \\; ; @:echo say $ONE",
     );
     let [first, second] = service.commands(Stage::Start) else { panic!("{service:?}") };
     let expected = ["a", "b c", "a 'b c'", "x$ONE", "$ONE", "${A:-b}", "a-b a/b!", "oak", "5%", "\\d", ";"];
     assert_eq!(first.arguments(&service.environment), expected);
     assert_eq!((first.may_fail, second.may_fail, &*second.program), (true, false, "echo"));
+    assert_eq!(second.called.as_deref(), Some("say"));
     assert_eq!(second.arguments(&service.environment), ["$ONE"]);
 }
 

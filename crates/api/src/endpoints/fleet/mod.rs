@@ -7,8 +7,8 @@ mod units;
 use std::sync::LazyLock;
 
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use drover_model::NodeId;
 use drover_model::acl::Capability::{Read, ReadJob, ReadLogs, SubmitJob, Write};
@@ -25,6 +25,7 @@ use crate::route::{self, Changed, Route};
 
 const PREFIX: &str = "/fleet/v1";
 const OLD_PREFIX: &str = "/v1-alpha";
+const SERVER: &str = concat!("fleetd/1.0.0 drover/", env!("CARGO_PKG_VERSION"));
 const PAGE_SIZE: usize = 100;
 
 const UNITS: Changed = |cx| cx.state.modified(Table::Jobs).max(cx.state.modified(Table::Allocs));
@@ -62,9 +63,14 @@ pub(super) fn find(method: &Method, rest: &str) -> Result<(&'static Route, Strin
     }
 }
 
-pub(crate) fn refusal(Error { status, message }: Error) -> Response {
-    let body = json!({ "error": { "code": status.as_u16(), "message": message } });
-    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+/// Gives an answer fleet's `Server` header, and an error its JSON.
+pub(crate) fn in_its_form(mut response: Response) -> Response {
+    response.headers_mut().insert(header::SERVER, HeaderValue::from_static(SERVER));
+    if let Some(Error { status, message }) = response.extensions_mut().remove() {
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        *response.body_mut() = json!({ "error": { "code": status.as_u16(), "message": message } }).to_string().into();
+    }
+    response
 }
 
 /// fleetctl can send a token only as the password in its endpoint's URL.

@@ -198,6 +198,7 @@ fn command(service: &Service, exec: &Exec, mut env: Texts, settings: &config::Ra
     }
     Ok(Command {
         program,
+        called: exec.called.clone().map(Into::into),
         args: exec.arguments(&env).into_iter().map(Into::into).collect(),
         env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
         dir,
