@@ -176,6 +176,7 @@ fn node_config(settings: &Settings, own: &Client, state_dir: PathBuf, data: &Dat
             docker: own.docker().cloned(),
             systemd: own.systemd(),
             env_denylist: own.env_denylist.clone(),
+            function_denylist: own.function_denylist.clone(),
             kill_timeout_max: own.kill_timeout_max,
             exec_disabled: own.exec_disabled,
         },

@@ -96,7 +96,7 @@ impl Follower<'_> {
                 self.cx.out.line(format_args!("  {ready} of {wanted} are running this version."))?;
                 (told, told_at) = (ready, Instant::now());
             }
-            held_since = any_copy(&why, |copy| matches!(copy, Standing::Held(_)))
+            held_since = any_copy(&why, |copy| matches!(copy, Standing::Held(_) | Standing::Parked(_)))
                 .then(|| held_since.unwrap_or_else(Instant::now));
             let held_too_long = held_since.is_some_and(|since| since.elapsed() > HOLD_PATIENCE);
             if let Some(code) = verdict(&why, held_too_long, since.elapsed() > patience) {

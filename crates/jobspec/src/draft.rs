@@ -82,6 +82,17 @@ impl Draft {
         }
     }
 
+    /// Points a field at one line of its text, if that is a heredoc which has kept its number of lines.
+    pub(crate) fn narrow(&mut self, path: &FieldPath, (line, lines): (usize, usize), sources: &Sources) {
+        let Some(span) = self.fields.get_mut(path) else { return };
+        let written: Vec<_> = sources.snippet(*span).split_inclusive('\n').collect();
+        if written.len() == lines + 2 && written[0].contains("<<") && line <= lines {
+            let start = span.start + written[..line].iter().map(|line| line.len()).sum::<usize>();
+            let indent = written[line].len() - written[line].trim_start().len();
+            (span.start, span.end) = (start + indent, start + written[line].trim_end().len().max(indent));
+        }
+    }
+
     fn is_consequence(&self, path: &FieldPath) -> bool {
         let in_incomplete_block = self.nearest(path).is_some_and(|(nearest, _)| self.incomplete.contains(&nearest));
         in_incomplete_block || path.ancestors().any(|path| self.faulty.contains(&path))

@@ -5,6 +5,7 @@
 mod draft;
 mod hcl;
 mod json;
+mod templates;
 
 use drover_hcl::{Colour, Diagnostic, FileId, Files, Inputs, Sources};
 use drover_model::Job;
@@ -60,9 +61,19 @@ pub fn check(name: &str, text: &str, options: &Options<'_>) -> Outcome {
     let mut reading = Reading::new(name, text, options);
     if let Some(job) = &reading.job {
         reading.draft.report(drover_model::job::admit(job));
+        for templates::Mistake { problem, line } in templates::check(job) {
+            line.into_iter().for_each(|line| reading.draft.narrow(&problem.path, line, &reading.sources));
+            reading.draft.report(vec![problem]);
+        }
     }
     reading.draft.report(reading.stopped.take().into_iter().collect());
     reading.finish()
+}
+
+/// Every reason to refuse a job, and every warning.
+pub fn admit(job: &Job) -> Vec<Problem> {
+    let of_templates = templates::check(job).into_iter().map(|mistake| mistake.problem);
+    drover_model::job::admit(job).into_iter().chain(of_templates).collect()
 }
 
 /// Reads a job in the API's JSON, with or without the `Job` wrapper. The wrapper's other keys are the caller's.

@@ -91,6 +91,8 @@ pub struct TaskRules {
     pub systemd: bool,
     /// Variables of the agent that tasks do not inherit, besides the credentials that they never do.
     pub env_denylist: Vec<String>,
+    /// Globs for the functions that no template may call.
+    pub function_denylist: Vec<String>,
     /// Caps a task's `kill_timeout`.
     pub kill_timeout_max: Duration,
     /// Refuses `alloc exec`.
@@ -105,6 +107,7 @@ impl Default for TaskRules {
             systemd: false,
             docker: None,
             env_denylist: Vec::new(),
+            function_denylist: Vec::new(),
             kill_timeout_max,
             exec_disabled: false,
         }

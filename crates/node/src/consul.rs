@@ -10,7 +10,7 @@ use bytes::Bytes;
 use drover_protocol::net::Stream;
 use drover_protocol::outside::{Trust, TrustError};
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -106,7 +106,32 @@ impl Consul {
         self.call(Method::PUT, path, body.to_string().into()).await.map(drop)
     }
 
+    /// A query that Consul may hold for up to `wait`. Returns its body, null if there is no such thing, and its index.
+    pub(crate) async fn wait_for(
+        &self,
+        path: &str,
+        wait: Duration,
+    ) -> Result<(serde_json::Value, Option<u64>), ConsulError> {
+        let answer = self.exchange(Method::GET, path, Bytes::new(), wait).await?;
+        let index = answer.headers().get("x-consul-index").and_then(|index| index.to_str().ok()?.parse().ok());
+        // A 404 without an index is from something else, such as a proxy, and says nothing of the key.
+        if answer.status() == StatusCode::NOT_FOUND && index.is_some() {
+            return Ok((serde_json::Value::Null, index));
+        }
+        Ok((serde_json::from_slice(&body_of(answer)?)?, index))
+    }
+
     async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Vec<u8>, ConsulError> {
+        body_of(self.exchange(method, path, body, Duration::ZERO).await?)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        wait: Duration,
+    ) -> Result<Response<Vec<u8>>, ConsulError> {
         let talk = async {
             let mut request = Request::builder().method(method).uri(path).body(body).map_err(io::Error::other)?;
             *request.headers_mut() = self.headers.clone();
@@ -116,14 +141,18 @@ impl Consul {
             };
             web::exchange(stream, request, ANSWER_BYTES_MAX).await
         };
-        let answer = timeout(self.timeout, talk).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        let answer = answer.map_err(|cause| ConsulError::Unreachable { address: self.address.clone(), cause })?;
-        if answer.status().is_success() {
-            return Ok(answer.into_body());
-        }
-        let reason = String::from_utf8_lossy(answer.body()).trim().chars().take(REFUSAL_CHARS_MAX).collect();
-        Err(ConsulError::Refused { status: answer.status(), reason })
+        let answer =
+            timeout(self.timeout.saturating_add(wait), talk).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        answer.map_err(|cause| ConsulError::Unreachable { address: self.address.clone(), cause })
     }
+}
+
+fn body_of(answer: Response<Vec<u8>>) -> Result<Vec<u8>, ConsulError> {
+    if answer.status().is_success() {
+        return Ok(answer.into_body());
+    }
+    let reason = String::from_utf8_lossy(answer.body()).trim().chars().take(REFUSAL_CHARS_MAX).collect();
+    Err(ConsulError::Refused { status: answer.status(), reason })
 }
 
 fn target(config: &ConsulConfig) -> Result<Target, BadConsul> {

@@ -15,6 +15,7 @@ mod environment;
 mod folders;
 mod gc;
 mod ground;
+mod inputs;
 mod life;
 mod machine;
 mod manager;
@@ -24,6 +25,7 @@ mod runner;
 mod services;
 mod simulate;
 mod site;
+mod stage;
 mod store;
 mod web;
 mod work;
@@ -98,6 +100,8 @@ pub fn start(
         units,
         ground: ground::Ground::new(&config.state_dir),
         services,
+        inputs: inputs::Inputs::default(),
+        rendered: stage::Rendered::default(),
         config,
         store,
         uplink,

@@ -14,9 +14,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::blocking::blocking;
 use crate::driver::Driver;
-use crate::life::{Action, End, Life, Moment, Refusal, Rules, Sighting};
+use crate::life::{Action, End, Life, Moment, Readiness, Refusal, Rules, Sighting};
 use crate::services::{self, Services};
 use crate::site::{Site, now, sleep};
+use crate::stage::Stage;
 use crate::work::Work;
 
 const REQUESTS_QUEUED_MAX: usize = 4;
@@ -83,6 +84,7 @@ pub(crate) struct Runner {
     life: Life,
     rules: Rules,
     services: Services,
+    stage: Stage,
     health_changes: u32,
     progress: watch::Sender<Progress>,
     pending: FuturesUnordered<BoxFuture<'static, Outcome>>,
@@ -107,12 +109,14 @@ pub(crate) fn new(
     let stored_work = stored_life.as_ref().map(|_| work.clone());
     let pending = FuturesUnordered::new();
     let services = Services::new(site.clone(), &work, &life);
+    let stage = Stage::new(site.clone(), &work, &life);
     let runner = Runner {
         site,
         work,
         life,
         rules,
         services,
+        stage,
         health_changes: 0,
         progress,
         pending,
@@ -132,6 +136,7 @@ impl Runner {
         if self.life.is_over() {
             return self.site.ground.clear(&self.site, self.work.id()).await;
         }
+        self.stage.adopt(&self.life).await;
         let mut sightings = self.adopt().await;
         let mut news = self.news();
         // With nothing left running, as after a reboot, the work has likely been replaced: only the servers know.
@@ -142,10 +147,11 @@ impl Runner {
         loop {
             let current = orders.borrow_and_update().clone();
             self.obey(&current, now());
+            let may_start = current.gate == Gate::Open && (current.confirmed || may_go_on_alone);
+            self.tend_stage(may_start, now());
             self.tend_services().await;
             let now = now();
-            let may_start = current.gate == Gate::Open && (current.confirmed || may_go_on_alone);
-            let actions = self.life.advance(&self.rules, may_start, now);
+            let actions = self.advance(may_start, now);
             let stored = self.store().await;
             for (task, action) in actions {
                 self.act(task, action, stored.as_ref().err());
@@ -166,6 +172,7 @@ impl Runner {
                 Some(request) = requests.recv() => self.grant(request),
                 Some((task, seen)) = sightings.next() => self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen))),
                 Some((task, what)) = news.next() => self.tell(task, what),
+                heard = self.stage.listen() => self.has_reported |= self.stage.take(heard, &mut self.life, &self.rules, crate::site::now()),
                 () = self.services.news() => self.count_health_change(),
                 Some(outcome) = self.pending.next() => self.take(outcome),
                 () = sleep(self.life.next_wake(now)) => {}
@@ -229,6 +236,22 @@ impl Runner {
         if orders.hurry {
             self.life.hurry();
         }
+    }
+
+    fn tend_stage(&mut self, may_start: bool, now: drover_model::Timestamp) {
+        for (task, signal) in self.stage.tend(&self.work, &mut self.life, &self.rules, may_start, now) {
+            self.act(task, Action::Signal(signal), None);
+        }
+    }
+
+    /// Time has passed since the stage was tended, and the steps themselves may bring another task's turn.
+    fn advance(&mut self, may_start: bool, now: drover_model::Timestamp) -> Vec<(usize, Action)> {
+        self.tend_stage(may_start, now);
+        let readiness = |task| self.stage.readiness(task);
+        self.life.pause(&self.rules, self.work.placement.parking, readiness, now);
+        let actions = self.life.advance(&self.rules, may_start, |task| *readiness(task) == Readiness::Ready, now);
+        self.tend_stage(may_start, now);
+        actions
     }
 
     /// It comes before any step is taken, so that catalogs drop a service before its task is signalled.
@@ -347,7 +370,9 @@ impl Runner {
     fn report(&mut self, undecided: bool) {
         let progress = self.life.progress(&self.rules);
         // Word that it has merely arrived would cost the servers a write, and hold up the word that it runs.
-        let too_early = !self.has_reported && !self.life.is_over() && (undecided || self.life.is_starting());
+        let too_early = !self.has_reported
+            && !self.life.is_over()
+            && (undecided || self.life.is_starting() || self.stage.is_busy());
         let (uplink, alloc) = (&self.site.uplink, self.work.id());
         // Sent under the channel's lock, so that the node cannot repeat an older report after this one.
         self.progress.send_if_modified(|current| {

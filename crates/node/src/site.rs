@@ -13,7 +13,9 @@ use crate::Config;
 use crate::driver::{Driver, Drivers, Setup};
 use crate::folders::Folders;
 use crate::ground::Ground;
+use crate::inputs::Inputs;
 use crate::services::Registry;
+use crate::stage::Rendered;
 use crate::store::Store;
 use crate::work::Work;
 
@@ -25,6 +27,8 @@ pub(crate) struct Site {
     pub drivers: Drivers,
     pub ground: Ground,
     pub services: Registry,
+    pub inputs: Inputs,
+    pub rendered: Rendered,
     pub units: crate::driver::Units,
     pub store: Store,
     pub uplink: Uplink,
@@ -61,6 +65,15 @@ impl Site {
 
     /// It may block.
     pub(crate) fn setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
+        let setup = self.bare_setup(work, task)?;
+        Ok(match self.rendered.get(&setup.key()) {
+            Some(variables) => setup.with_rendered(&variables),
+            None => setup,
+        })
+    }
+
+    /// Without the variables of its `env` templates. It may block.
+    pub(crate) fn bare_setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
         let (folders, plot) = (self.folders(work.id()), self.ground.plot(work.id()));
         let isolation = self.driver(&work, task)?.isolation();
         Setup::new(work, task, self.info(), self.inherited.clone(), folders, plot, isolation)

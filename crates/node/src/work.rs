@@ -6,6 +6,7 @@ use std::time::Duration;
 use drover_model::alloc::Grant;
 use drover_model::job::{DOCKER, Group, Hook, RestartMode, Signal, Task};
 use drover_model::node::NodeInfo;
+use drover_model::parking::Parking;
 use drover_model::version::Revision;
 use drover_model::volume::Claim;
 use drover_model::{AllocId, Job, Mhz, NodeId};
@@ -29,6 +30,8 @@ pub(crate) struct Placement {
     pub group: usize,
     pub copy: u32,
     pub grant: Grant,
+    #[serde(default)]
+    pub parking: Parking,
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
     pub forebears: Vec<(AllocId, NodeId)>,
@@ -42,10 +45,20 @@ impl Work {
     }
 
     pub(crate) fn assigned(assignment: Assignment) -> Option<Self> {
-        let Assignment { id, version, group, copy, grant, forebears, memory_oversubscription, .. } = assignment;
+        let Assignment { id, version, group, copy, grant, parking, forebears, memory_oversubscription, .. } =
+            assignment;
         let group = version.job.groups.iter().position(|found| *found.name == *group)?;
         Self::new(
-            Placement { id, revision: version.revision, group, copy, grant, forebears, memory_oversubscription },
+            Placement {
+                id,
+                revision: version.revision,
+                group,
+                copy,
+                grant,
+                parking,
+                forebears,
+                memory_oversubscription,
+            },
             version.job,
         )
     }
@@ -128,6 +141,8 @@ fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
         shutdown_delay: task.shutdown_delay.0,
         kill_signal: task.kill_signal.unwrap_or(if task.driver == DOCKER { Signal::SigTerm } else { Signal::SigInt }),
         kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
+        cpu: task.resources.cpu,
+        memory: task.resources.memory,
     }
 }
 
@@ -137,8 +152,16 @@ impl Work {
     pub(crate) fn example(job: &serde_json::Value, grant: Grant) -> Self {
         let revision = Revision(drover_model::Index(1));
         let id = AllocId::from_bits(1);
-        let placement =
-            Placement { id, revision, group: 0, copy: 3, grant, forebears: Vec::new(), memory_oversubscription: false };
+        let placement = Placement {
+            id,
+            revision,
+            group: 0,
+            copy: 3,
+            grant,
+            parking: Parking::default(),
+            forebears: Vec::new(),
+            memory_oversubscription: false,
+        };
         Self::new(placement, Arc::new(Job::from_json(job).unwrap())).unwrap()
     }
 }

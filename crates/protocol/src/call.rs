@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drover_model::input::{Answer, ConsulQuery};
 use drover_model::service::Registration;
 use drover_model::volume::Dynamic;
 use drover_model::{AllocId, Timestamp, VolumeId};
@@ -45,6 +46,8 @@ pub enum Call {
     PutVolume { name: String, volume: Dynamic },
     /// Answered with `Done`.
     DeleteVolume { id: VolumeId },
+    /// What the node's Consul says to each query. Answered with `Answers`.
+    Consul { queries: Vec<ConsulQuery> },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
 }
@@ -84,6 +87,7 @@ pub enum Reply {
     Files(Vec<FileInfo>),
     File(FileInfo),
     Meta(NodeMeta),
+    Answers(Vec<Answer>),
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
     /// With each check's latest output.

@@ -54,6 +54,8 @@ pub enum Request {
     Http { stale: bool },
     /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::service::Endpoint`]s.
     Discover { namespace: String, name: String },
+    /// An input of a template. Answered with `()`, then an `Option` of its answer for each change, or none as a heartbeat.
+    Watch(drover_model::input::Input),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

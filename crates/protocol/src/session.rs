@@ -15,6 +15,8 @@ use crate::call::Call;
 
 /// The most nodes, allocations or reports in one message.
 pub const BATCH_MAX: usize = 500;
+/// A node gives up a watch of which it has heard nothing for this long.
+pub const WATCH_SILENCE_MAX: Duration = Duration::from_secs(30);
 /// The most nodes that one key may speak for.
 pub const SEATS_MAX: u32 = 200_000;
 

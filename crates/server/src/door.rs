@@ -91,6 +91,7 @@ async fn admit(
             None => caller.refuse(Refusal::Unable("nobody waits for that call".into())).await?,
         },
         (Request::Inherit { heir, forebear }, Some(_)) => crate::inherit::relay(server, caller, heir, forebear).await?,
+        (Request::Watch(input), Some(_)) => crate::watches::serve(server, caller, input).await?,
         (_, None) => caller.refuse(not_leader(server)).await?,
     }
     Ok(())
@@ -116,6 +117,7 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         | Request::Https { .. }
         | Request::Callback { .. }
         | Request::Inherit { .. }
+        | Request::Watch(_)
         | Request::Discover { .. } => enrolled().map(drop),
         Request::Session { name, pool, seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))

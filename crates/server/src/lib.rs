@@ -17,6 +17,7 @@ mod simulation;
 mod start;
 mod store;
 mod upkeep;
+mod watches;
 
 pub use backup::Backup;
 pub use error::{ServerError, StartError};
@@ -25,6 +26,7 @@ pub use operator::{MemberStatus, RaftFigures};
 pub use raft::Member;
 pub use start::{Config, Heartbeats, Machine, Relayed, Running};
 pub use store::{Disk, Folder, FormatError, RECOVERY_FILE};
+pub use watches::catalog;
 
 /// Runs work that takes a processor for long without holding up the runtime's other tasks, where it has threads.
 fn heavy<T>(work: impl FnOnce() -> T) -> T {

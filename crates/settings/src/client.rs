@@ -36,6 +36,7 @@ pub struct Client {
     pub host_networks: Vec<HostNetwork>,
     pub dynamic_ports: RangeInclusive<u16>,
     pub env_denylist: Vec<String>,
+    pub function_denylist: Vec<String>,
     pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
@@ -92,6 +93,7 @@ impl Client {
             host_networks: Vec::new(),
             dynamic_ports: Capacity::default().dynamic_ports,
             env_denylist: Vec::new(),
+            function_denylist: Vec::new(),
             kill_timeout_max: Duration::from_secs(30),
             exec_disabled: false,
             gc: Gc {
@@ -154,6 +156,13 @@ impl Client {
         self.read_machine(section);
         self.read_network(section);
         isolation::read(&mut self.isolation, section);
+        section.block("template", |template| {
+            template.set("function_blacklist", &mut self.function_denylist);
+            template.set("function_denylist", &mut self.function_denylist);
+            template.ignore(
+                "block_query_wait consul_retry disable_file_sandbox max_stale nomad_retry vault_retry wait wait_bounds",
+            );
+        });
         section.block("options", |options| self.read_options(options));
         section.set_nonzero::<Duration, _>("max_kill_timeout", &mut self.kill_timeout_max);
         // As in Nomad, no later file turns exec back on.
@@ -290,12 +299,6 @@ fn ignore_the_rest(section: &mut Section<'_>) {
             "decompression_file_count_limit decompression_size_limit disable_artifact_inspection
              disable_filesystem_isolation filesystem_isolation_extra_paths gcs_timeout git_timeout hg_timeout
              http_max_size http_read_timeout s3_timeout set_environment_variables",
-        );
-    });
-    section.block("template", |template| {
-        template.ignore(
-            "block_query_wait consul_retry disable_file_sandbox function_blacklist function_denylist max_stale
-             nomad_retry vault_retry wait wait_bounds",
         );
     });
     section.block("drain_on_shutdown", |drain| drain.ignore("deadline force ignore_system_jobs"));

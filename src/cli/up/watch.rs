@@ -151,7 +151,7 @@ impl Watch {
         let waiting = why.groups.iter().any(|group| group.unplaced.is_some());
         if !waiting
             && !follow::any_copy(&why, |copy| {
-                matches!(copy, Standing::Held(_) | Standing::Failed { retry_in: Some(_), .. })
+                matches!(copy, Standing::Held(_) | Standing::Parked(_) | Standing::Failed { retry_in: Some(_), .. })
             })
         {
             self.explained.remove(&key);

@@ -136,6 +136,7 @@ impl Node {
             }
             Call::PutVolume { name, volume } => Ok(self.edit_volume(volumes::Edit::Put(name, volume)).await?),
             Call::DeleteVolume { id } => Ok(self.edit_volume(volumes::Edit::Delete(id)).await?),
+            Call::Consul { queries } => Ok(Reply::Answers(crate::inputs::ask_once(&self.site, queries).await)),
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_keeper::{Logs, User};
 use drover_model::Facts;
-use drover_model::job::interpolate::{Inputs, Scope};
+use drover_model::job::interpolate::{self, Inputs, Scope};
 use drover_model::job::{DOCKER, EXEC, JAVA, Task, Texts};
 use drover_model::node::NodeInfo;
 
@@ -39,6 +39,8 @@ pub(crate) struct Setup {
     inherited: Texts,
     given: Texts,
     meta: Texts,
+    /// Those of `given` that its `env` templates set.
+    rendered: Vec<String>,
 }
 
 impl Setup {
@@ -65,6 +67,7 @@ impl Setup {
             inherited,
             given,
             meta,
+            rendered: Vec::new(),
         };
         if isolation != Isolation::None {
             setup.inherited.clear();
@@ -78,6 +81,9 @@ impl Setup {
         }
         if let Some(address) = setup.netns().and_then(|_| setup.plot.address()) {
             setup.given.extend(environment::inside(&setup.given, address));
+        }
+        if setup.task.templates.iter().any(|template| template.env) {
+            setup = setup.provisional();
         }
         if let Some(name) = setup.task.user.as_ref().filter(|name| !name.is_empty() && isolation != Isolation::Image) {
             let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
@@ -104,13 +110,38 @@ impl Setup {
     pub(crate) fn for_group(mut self) -> Self {
         self.meta = self.work.job.meta_of(self.work.group(), &Task::default());
         self.task.env.clear();
+        self.given.retain(|name, _| !self.rendered.contains(name));
         self.inherited.clear();
         self
     }
 
+    /// With the variables of its `env` templates, which are taken literally and override those of its `env` block.
+    pub(crate) fn with_rendered(mut self, variables: &Texts) -> Self {
+        let written = self.work.group().task(&self.task.name).into_iter().flat_map(|task| task.env.clone());
+        self.task.env = written.filter(|(name, _)| !variables.contains_key(name)).collect();
+        self.rendered = variables.keys().cloned().collect();
+        self.given.extend(variables.clone());
+        self
+    }
+
+    /// Without those of its `env` that stand for a name which a template may yet set.
+    pub(crate) fn provisional(mut self) -> Self {
+        while let Some(interpolate::Error::Unset(name)) = self.resolve().err() {
+            let reference = format!("${{{name}}}");
+            if self.task.env.extract_if(.., |_, value| *value == reference).count() == 0 {
+                break;
+            }
+        }
+        self
+    }
+
     pub(crate) fn scope(&self) -> Result<Scope<'_>, String> {
+        self.resolve().map_err(|error| error.to_string())
+    }
+
+    fn resolve(&self) -> Result<Scope<'_>, interpolate::Error> {
         let Self { node, inherited, given, meta, task, .. } = self;
-        Scope::resolve(Inputs { node, inherited, given, meta, env: &task.env }).map_err(|error| error.to_string())
+        Scope::resolve(Inputs { node, inherited, given, meta, env: &task.env })
     }
 
     pub(crate) fn key(&self) -> String {

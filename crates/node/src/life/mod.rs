@@ -2,6 +2,7 @@
 //!
 //! A [`Life`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
+mod pausing;
 pub(crate) mod restart;
 mod serving;
 mod task;
@@ -11,14 +12,16 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
 use drover_model::event::{Exit, Happening};
 use drover_model::job::{Roster, Signal};
 use drover_model::progress::{AllocStatus, Hold, Progress, TaskPhase};
 use drover_model::service::Registration;
+use drover_model::{Mhz, Mib, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use pausing::Paused;
+pub(crate) use pausing::{Cue, Readiness};
 pub(crate) use task::{End, Sighting};
 use task::{Outcome, Step, TaskLife, Then, Timer};
 
@@ -41,6 +44,9 @@ pub(crate) struct TaskRule {
     pub shutdown_delay: Duration,
     pub kill_signal: Signal,
     pub kill_timeout: Duration,
+    /// The room that it can give up while it waits.
+    pub cpu: Mhz,
+    pub memory: Mib,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +102,8 @@ pub(crate) enum Refusal {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Life {
     hold: Option<Hold>,
+    #[serde(default)]
+    paused: Option<Paused>,
     ending: Option<Ending>,
     tasks: Vec<TaskLife>,
     /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
@@ -125,7 +133,7 @@ enum Cause {
 impl Life {
     pub(crate) fn new(tasks: impl IntoIterator<Item = Arc<str>>, now: Timestamp) -> Self {
         let tasks = tasks.into_iter().map(|name| TaskLife::new(name, now)).collect();
-        Self { hold: None, ending: None, tasks, roster: Arc::default(), registrations: Vec::new() }
+        Self { hold: None, paused: None, ending: None, tasks, roster: Arc::default(), registrations: Vec::new() }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -276,16 +284,19 @@ impl Life {
     }
 
     /// Takes every step that is due, and returns what the drivers must do for it, by task.
-    pub(crate) fn advance(&mut self, rules: &Rules, may_start: bool, now: Timestamp) -> Vec<(usize, Action)> {
+    pub(crate) fn advance(
+        &mut self,
+        rules: &Rules,
+        may_start: bool,
+        is_ready: impl Fn(usize) -> bool,
+        now: Timestamp,
+    ) -> Vec<(usize, Action)> {
         self.wind_down(rules, now);
         let turns = self.turns(rules);
         let step = |(index, (task, rule)): (usize, (&mut TaskLife, &TaskRule))| {
-            let due = match task.step {
-                Step::Waiting => turns.contains(&rule.role),
-                Step::Backoff(timer) => timer.is_over(now),
-                _ => false,
-            };
-            let allowed = may_start || rule.role == Role::Poststop;
+            let due = task.is_due(&turns, rule.role, now);
+            let has_room = self.paused.as_ref().is_none_or(|paused| !paused.idle.contains(&index));
+            let allowed = (may_start && has_room || rule.role == Role::Poststop) && is_ready(index);
             let start = (due && allowed).then(|| task.start(now));
             // Twice, since a time-out of zero is over as soon as the signal is sent.
             [start, task.press(rule, now), task.press(rule, now)]
@@ -382,7 +393,7 @@ impl Life {
             hold: self.hold.clone().map(Box::new),
             tasks,
             services: self.registrations.clone(),
-            ..Progress::default()
+            pause: self.paused.as_ref().map(|paused| Box::new(paused.pause.clone())),
         }
     }
 

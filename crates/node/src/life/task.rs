@@ -70,6 +70,7 @@ pub(super) enum Then {
     Restart,
     /// It is restarted if its policy allows, as after a crash.
     Retry,
+    Fail,
     /// It waits for its turn again, because the whole lifecycle starts over.
     Rewind,
 }
@@ -200,6 +201,7 @@ impl TaskLife {
             }
             Some(Then::Restart) => self.restart_after(Duration::ZERO, now),
             Some(Then::Rewind) => self.rewind(now),
+            Some(Then::Fail) => self.enter(Step::Done(Outcome::Failed), at),
             None if succeeded && !rule.keeps_running => self.enter(Step::Done(Outcome::Succeeded), at),
             None | Some(Then::Retry) if !wanted => self.enter(Step::Done(Outcome::Stopped), at),
             None | Some(Then::Retry) => match self.window.next_delay(&rule.restart, now, moment.jitter) {

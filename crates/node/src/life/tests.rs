@@ -16,6 +16,8 @@ fn rule(role: Role) -> TaskRule {
         shutdown_delay: Duration::ZERO,
         kill_signal: Signal::SigInt,
         kill_timeout: 5 * SECOND,
+        cpu: Mhz(100),
+        memory: Mib(10),
     }
 }
 
@@ -54,7 +56,7 @@ impl Play {
 
     fn go(&mut self) -> String {
         let mut asked = Vec::new();
-        while let actions @ [_, ..] = &self.life.advance(&self.rules, true, self.now)[..] {
+        while let actions @ [_, ..] = &self.life.advance(&self.rules, true, |_| true, self.now)[..] {
             for &(task, action) in actions {
                 let name = self.life.tasks[task].state.name.clone();
                 asked.push(match action {
@@ -117,8 +119,8 @@ fn a_failed_prestart_task_keeps_the_main_tasks_from_starting() {
 #[test]
 fn it_is_running_only_once_a_task_has_started() {
     let mut play = Play::batch([rule(Role::Main)]);
-    assert_eq!(play.life.advance(&play.rules, false, play.now), []);
-    assert_eq!(play.life.advance(&play.rules, true, play.now), [(0, Action::Start)]);
+    assert_eq!(play.life.advance(&play.rules, false, |_| true, play.now), []);
+    assert_eq!(play.life.advance(&play.rules, true, |_| true, play.now), [(0, Action::Start)]);
     assert_eq!(play.status(), AllocStatus::Pending);
     play.see(0, None);
     assert_eq!(play.status(), AllocStatus::Running);
@@ -165,7 +167,7 @@ fn a_time_out_of_zero_kills_without_another_wake() {
     let mut play = Play::batch([TaskRule { kill_timeout: Duration::ZERO, ..rule(Role::Main) }]);
     play.go();
     play.life.stop(&play.rules, StopCause::JobStopped, play.now);
-    let actions = play.life.advance(&play.rules, true, play.now);
+    let actions = play.life.advance(&play.rules, true, |_| true, play.now);
     assert_eq!(actions, [(0, Action::Stop(Signal::SigInt)), (0, Action::Kill)]);
 }
 

@@ -12,9 +12,9 @@ use crate::StartError;
 use crate::config::Machine;
 
 /// An address of an interface that is up.
-pub(super) struct Found {
-    device: String,
-    ip: IpAddr,
+pub(crate) struct Found {
+    pub device: String,
+    pub ip: IpAddr,
 }
 
 /// The default network has one address: most programs listen on all of them, so a port can be given only once.
@@ -86,7 +86,7 @@ impl Block {
     }
 }
 
-pub(super) fn interfaces() -> io::Result<Vec<Found>> {
+pub(crate) fn interfaces() -> io::Result<Vec<Found>> {
     let mut first = std::ptr::null_mut();
     // SAFETY: the list is read only between a successful `getifaddrs` and its one `freeifaddrs`, and each address is
     // read as the type that its family names.

@@ -38,7 +38,11 @@ impl Manager {
             let has_data = !work.placement.forebears.is_empty() || !work.group().volumes.is_empty();
             let ahead = has_data.then(|| holders.iter().map(|holder| holder.id).find(is_ahead)).flatten();
             let hold = ahead.map(|id| Hold::Room { holders: vec![id] });
-            let hold = hold.or_else(|| admission::hold(work, &node, &holders, network::is_taken));
+            // One that is resumed may be at its ports itself.
+            let has_run = || entry.handle.progress.borrow().tasks.iter().any(|task| task.started.is_some());
+            let may_listen = work.placement.parking.resumed > 0 && (has_run() || work.group().own_network().is_some());
+            let is_taken = |address| !may_listen && network::is_taken(address);
+            let hold = hold.or_else(|| admission::hold(work, &node, &holders, is_taken));
             holders.extend(hold.is_none().then(|| holder(entry)));
             verdicts.push((id, hold));
         }

@@ -213,6 +213,10 @@ impl Manager {
                 entry.order(|orders| {
                     (orders.confirmed, orders.stop) = (true, orders.stop.or(stop));
                     orders.skips_delays = skips_delays;
+                    if orders.work.placement.parking.resumed != work.placement.parking.resumed {
+                        // Whoever had its room meanwhile may not have exited yet.
+                        orders.gate = Gate::Undecided;
+                    }
                     if orders.work != work {
                         orders.work = work;
                     }

@@ -40,8 +40,17 @@ impl Registry {
         })
     }
 
+    /// Whether or not it answered when the node started.
+    pub(crate) fn consul_client(&self) -> Option<&Consul> {
+        self.consul.as_ref()
+    }
+
+    pub(crate) fn is_known_to_use_consul(&self) -> bool {
+        self.uses_consul.get() == Some(&true)
+    }
+
     /// `None` if the node does without one. That is settled once, so that no service ever changes its catalog.
-    pub(super) async fn consul(&self) -> Option<&Consul> {
+    pub(crate) async fn consul(&self) -> Option<&Consul> {
         let consul = self.consul.as_ref()?;
         let is_there = async || {
             let answer = async { timeout(FIRST_ANSWER_MAX, consul.get::<String>("/v1/status/leader")).await };

@@ -9,6 +9,7 @@ mod session;
 
 use std::sync::Arc;
 
+use drover_model::input::{Answer, Input};
 use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
 use drover_model::service::Endpoint;
@@ -142,6 +143,12 @@ impl Uplink {
     pub async fn discover(&self, namespace: &str, name: &str) -> Result<Vec<Endpoint>, Unreachable> {
         let request = Request::Discover { namespace: namespace.into(), name: name.into() };
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
+    }
+
+    /// A connection on which the leader tells what it has for `input`, and each change. `None` is a heartbeat.
+    pub async fn watch(&self, input: Input) -> Result<crate::Link<(), Option<Answer>>, Unreachable> {
+        let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Watch(input)).await?;
+        Ok(link)
     }
 
     /// A connection that brings the data of `forebear` from its node.

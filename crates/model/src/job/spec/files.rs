@@ -63,6 +63,13 @@ pub struct Template {
     pub vault_grace: Nanos,
 }
 
+impl Template {
+    /// Its `perms`. The agent writes the file, so none may let it run as its owner.
+    pub fn mode(&self) -> Option<u32> {
+        u32::from_str_radix(&self.perms, 8).ok().filter(|mode| *mode <= 0o777)
+    }
+}
+
 /// What is done to a task when one of its inputs changes.
 #[spec]
 pub enum ChangeMode {

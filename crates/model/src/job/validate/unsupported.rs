@@ -49,7 +49,6 @@ const IN_CHECK: Table<Check> = &[
 ];
 
 const IN_TASK: Table<Task> = &[
-    ("`template`", "Templates/0", |task| !task.templates.is_empty()),
     ("`artifact`", "Artifacts/0", |task| !task.artifacts.is_empty()),
     ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),

@@ -1,0 +1,172 @@
+//! Watches what templates read: each input once, however many tasks use it.
+//!
+//! A kind of input has an arm in [`audience`], which says who may share its watch, and one in [`follow`], which keeps
+//! a [`Teller`] informed until the last [`Subscription`] is dropped.
+
+mod catalog;
+mod consul;
+mod file;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use drover_model::input::{Answer, Input};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::consul::ask_once;
+use crate::site::Site;
+use crate::work::Work;
+
+const RETRY_MIN: Duration = Duration::from_millis(250);
+const RETRY_MAX: Duration = Duration::from_secs(8);
+/// A store that has answered before may fail so often in a row before anybody is told, as it does in an election.
+const FAILURES_FORGIVEN: u32 = 3;
+
+/// A task that reads an input.
+#[derive(Clone)]
+pub(crate) struct Asker {
+    pub work: Arc<Work>,
+    pub task: Arc<str>,
+}
+
+/// An input, and its audience.
+type Key = (Input, String);
+
+#[derive(Default)]
+pub(crate) struct Inputs {
+    watches: Mutex<Watches>,
+}
+
+#[derive(Default)]
+struct Watches {
+    by_key: HashMap<Key, Watch>,
+    subscriptions_made: u64,
+}
+
+struct Watch {
+    answer: watch::Receiver<Option<Arc<Answer>>>,
+    askers: BTreeMap<u64, Asker>,
+    _following: AbortOnDropHandle<()>,
+}
+
+/// Tasks share the watch of an input only if this is the same for them.
+fn audience(site: &Site, input: &Input, asker: &Asker) -> String {
+    match input {
+        Input::Consul(query) => consul::audience(site, query, asker),
+        Input::Service { .. } | Input::Services { .. } => String::new(),
+        Input::Variable { .. }
+        | Input::Variables { .. }
+        | Input::Secret { .. }
+        | Input::Secrets { .. }
+        | Input::File(_) => asker.work.key(&asker.task),
+    }
+}
+
+async fn follow(mut teller: Teller) {
+    let (site, input) = (teller.site.clone(), teller.key.0.clone());
+    match &input {
+        Input::Consul(query) => consul::follow(&site, query, teller).await,
+        Input::Service { .. } | Input::Services { .. } => catalog::follow(&site, &input, teller, |json| json).await,
+        Input::File(path) => file::follow(&site, path, teller).await,
+        Input::Variable { .. } | Input::Variables { .. } | Input::Secret { .. } | Input::Secrets { .. } => {
+            teller.tell(Answer::Unreachable("drover does not support that store yet".into()));
+        }
+    }
+}
+
+impl Inputs {
+    fn watches(&self) -> MutexGuard<'_, Watches> {
+        self.watches.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One task's share in a watch.
+pub(crate) struct Subscription {
+    site: Arc<Site>,
+    key: Key,
+    number: u64,
+    answer: watch::Receiver<Option<Arc<Answer>>>,
+}
+
+impl Subscription {
+    pub(crate) fn new(site: &Arc<Site>, input: &Input, asker: &Asker) -> Self {
+        let key = (input.clone(), audience(site, input, asker));
+        let mut watches = site.inputs.watches();
+        watches.subscriptions_made += 1;
+        let number = watches.subscriptions_made;
+        let watch = watches.by_key.entry(key.clone()).or_insert_with(|| {
+            let (told, answer) = watch::channel(None);
+            let following = tokio::spawn(follow(Teller { site: site.clone(), key: key.clone(), told, failures: 0 }));
+            Watch { answer, askers: BTreeMap::new(), _following: AbortOnDropHandle::new(following) }
+        });
+        watch.askers.insert(number, asker.clone());
+        let mut answer = watch.answer.clone();
+        answer.mark_unchanged();
+        Self { site: site.clone(), key, number, answer }
+    }
+
+    /// `None` until the store has answered. It is the same `Arc` for as long as it is the same answer.
+    pub(crate) fn answer(&self) -> Option<Arc<Answer>> {
+        self.answer.borrow().clone()
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        if self.answer.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut watches = self.site.inputs.watches();
+        let Some(watch) = watches.by_key.get_mut(&self.key) else { return };
+        watch.askers.remove(&self.number);
+        if watch.askers.is_empty() {
+            let ended = watches.by_key.remove(&self.key);
+            drop((watches, ended));
+        }
+    }
+}
+
+/// The store's end of a watch.
+struct Teller {
+    site: Arc<Site>,
+    key: Key,
+    told: watch::Sender<Option<Arc<Answer>>>,
+    failures: u32,
+}
+
+impl Teller {
+    /// One of those who want it now. The first may be long gone.
+    fn asker(&self) -> Option<Asker> {
+        self.site.inputs.watches().by_key.get(&self.key)?.askers.values().next_back().cloned()
+    }
+
+    fn tell(&mut self, answer: Answer) {
+        self.failures = 0;
+        self.publish(answer);
+    }
+
+    /// Tells of a failure unless it may be a passing one, and waits for longer each time.
+    async fn fail(&mut self, answer: Answer) {
+        if self.failures >= FAILURES_FORGIVEN || self.told.borrow().is_none() {
+            self.publish(answer);
+        }
+        let pause = RETRY_MIN.saturating_mul(2_u32.saturating_pow(self.failures)).min(RETRY_MAX);
+        self.failures = self.failures.saturating_add(1);
+        tokio::time::sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
+    }
+
+    fn publish(&self, answer: Answer) {
+        self.told.send_if_modified(|told| {
+            let is_news = told.as_deref() != Some(&answer);
+            if is_news {
+                *told = Some(Arc::new(answer));
+            }
+            is_news
+        });
+    }
+}

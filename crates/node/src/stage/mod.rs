@@ -1,0 +1,238 @@
+//! All that must be in place before a task starts, and kept so while it runs.
+//!
+//! A runner's [`Stage`] gives a task a `hand` once its turn has come. The hand keeps its `templates`, whose `sheets` are
+//! rendered with a `sight` of the node and written to their `place`. What the hands say decides which tasks may start,
+//! whether the allocation pauses, and what `change` a running task is put through.
+
+mod change;
+mod hand;
+mod place;
+mod sheets;
+mod sight;
+mod templates;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+
+use drover_model::Timestamp;
+use drover_model::event::Happening;
+use drover_model::job::{Signal, Texts};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::change::Changes;
+use self::hand::{Brief, Word};
+pub(crate) use self::place::Place;
+use self::sheets::Sheets;
+use crate::blocking::blocking;
+use crate::inputs::Asker;
+use crate::life::{Cue, Life, Readiness, Rules};
+use crate::site::Site;
+use crate::work::Work;
+
+const WORDS_QUEUED_MAX: usize = 4;
+
+/// The variables that tasks have from their `env` templates, by the tasks' keys.
+#[derive(Default)]
+pub(crate) struct Rendered(Mutex<HashMap<String, Arc<Texts>>>);
+
+impl Rendered {
+    pub(crate) fn get(&self, key: &str) -> Option<Arc<Texts>> {
+        self.all().get(key).cloned()
+    }
+
+    fn set(&self, key: String, variables: Texts) {
+        self.all().insert(key, Arc::new(variables));
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Texts>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Stage {
+    site: Arc<Site>,
+    /// The tasks that need a hand, by their place in the [`Life`].
+    tasks: BTreeMap<usize, Asker>,
+    hands: BTreeMap<usize, Hand>,
+}
+
+struct Hand {
+    readiness: Readiness,
+    has_failed: bool,
+    words: (mpsc::Sender<Word>, mpsc::Receiver<Word>),
+    /// What the task has yet to be put through.
+    owed: Changes,
+    /// The last moment at which the task was seen to have no process.
+    idle_at: Option<Instant>,
+    /// The task's attempt and cores when the hand began.
+    attempt: u64,
+    cores: Vec<u16>,
+    _working: AbortOnDropHandle<()>,
+    scripts: Option<AbortOnDropHandle<()>>,
+}
+
+impl Stage {
+    pub(crate) fn new(site: Arc<Site>, work: &Arc<Work>, life: &Life) -> Self {
+        let needy = life.names().enumerate().filter(|(_, name)| work.group().task(name).is_some_and(hand::is_needed));
+        let tasks = needy.map(|(task, name)| (task, Asker { work: work.clone(), task: name.clone() })).collect();
+        Self { site, tasks, hands: BTreeMap::new() }
+    }
+
+    /// Reads back the variables of tasks that an earlier agent started, before anything else can ask for them.
+    pub(crate) async fn adopt(&mut self, life: &Life) {
+        for (_, asker) in self.tasks.iter().filter(|&(&task, _)| life.attempt(task) > 0) {
+            let (site, asker) = (self.site.clone(), asker.clone());
+            blocking(move || Sheets::open(site, asker, false).map(drop)).await.ok();
+        }
+    }
+
+    pub(crate) fn readiness(&self, task: usize) -> &Readiness {
+        match self.hands.get(&task) {
+            Some(hand) => &hand.readiness,
+            None if self.tasks.contains_key(&task) => &Readiness::Unknown,
+            None => &Readiness::Ready,
+        }
+    }
+
+    /// Gives out and takes back hands, and puts running tasks through their changes. Returns the signals to send.
+    pub(crate) fn tend(
+        &mut self,
+        work: &Arc<Work>,
+        life: &mut Life,
+        rules: &Rules,
+        may_start: bool,
+        now: Timestamp,
+    ) -> Vec<(usize, Signal)> {
+        let mut signals = Vec::new();
+        if self.tasks.is_empty() {
+            return signals;
+        }
+        let cues = life.cues(rules, now);
+        for (&task, asker) in &mut self.tasks {
+            asker.work = work.clone();
+            let (cue, attempt) = (cues[task], life.attempt(task));
+            let afresh = attempt > 0 && work.group().task(&asker.task).is_some_and(|it| it.restart.render_templates);
+            let is_spent = |hand: &Hand| {
+                let has_other_cores = work.placement.parking.owed.is_none() && hand.cores != work.placement.grant.cores;
+                cue == Cue::Due && (hand.has_failed || has_other_cores || afresh && hand.attempt < attempt)
+            };
+            if cue == Cue::Done || self.hands.get(&task).is_some_and(is_spent) {
+                self.hands.remove(&task);
+            }
+            if matches!(cue, Cue::Busy | Cue::Running) || cue == Cue::Due && (may_start || life.is_ending()) {
+                let begin = || Hand::begin(&self.site, asker, attempt, afresh && cue == Cue::Due, life.paused_since());
+                self.hands.entry(task).or_insert_with(begin);
+            }
+            match (self.hands.get_mut(&task), cue) {
+                (Some(hand), Cue::Running) => {
+                    signals
+                        .extend(hand.apply(&self.site, asker, life, rules, task, now).into_iter().map(|it| (task, it)));
+                }
+                (Some(hand), Cue::Due | Cue::Later) => hand.idle_at = Some(Instant::now()),
+                _ => {}
+            }
+        }
+        signals
+    }
+
+    /// Waits for a word from any hand. Nothing is lost if the future is dropped.
+    pub(crate) async fn listen(&mut self) -> Heard {
+        std::future::poll_fn(|cx| {
+            let mut heard = self.hands.iter_mut().filter_map(|(&task, hand)| match hand.words.1.poll_recv(cx) {
+                Poll::Ready(Some(word)) => Some(Heard(task, word)),
+                _ => None,
+            });
+            heard.next().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// Returns whether the servers should hear of it without waiting for the task's start.
+    pub(crate) fn take(&mut self, Heard(task, word): Heard, life: &mut Life, rules: &Rules, now: Timestamp) -> bool {
+        let Some(hand) = self.hands.get_mut(&task) else { return false };
+        let is_news = matches!(word, Word::News(_) | Word::Lacks(_));
+        match word {
+            Word::News(what) => life.note(task, now, what),
+            // Nothing can resume an allocation that is ending.
+            Word::Lacks(lacking) if life.is_ending() => life.fail_unstarted(rules, task, lacking.to_string(), now),
+            Word::Lacks(lacking) => {
+                life.note(task, now, Happening::AwaitsInputs(lacking.clone()));
+                hand.readiness = Readiness::Lacks(lacking);
+            }
+            Word::Ready => hand.readiness = Readiness::Ready,
+            Word::Changed(changes) => hand.owed.merge(changes),
+            Word::Failed(why) => {
+                (hand.readiness, hand.has_failed) = (Readiness::Unknown, true);
+                life.fail_unstarted(rules, task, why, now);
+            }
+            Word::Abort(why) => life.abort(rules, task, why, now),
+        }
+        is_news
+    }
+
+    /// Whether the servers would hear nothing of a task but that it is being got ready.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.hands.values().any(|hand| hand.readiness == Readiness::Unknown)
+    }
+}
+
+pub(crate) struct Heard(usize, Word);
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.tasks.values().for_each(|asker| drop(self.site.rendered.all().remove(&asker.work.key(&asker.task))));
+    }
+}
+
+impl Hand {
+    fn begin(site: &Arc<Site>, asker: &Asker, attempt: u64, afresh: bool, waiting_since: Option<Timestamp>) -> Self {
+        let words = mpsc::channel(WORDS_QUEUED_MAX);
+        let brief = Brief { site: site.clone(), asker: asker.clone(), afresh, waiting_since, words: words.0.clone() };
+        Self {
+            readiness: Readiness::Unknown,
+            has_failed: false,
+            words,
+            owed: Changes::default(),
+            idle_at: None,
+            attempt,
+            cores: asker.work.placement.grant.cores.clone(),
+            _working: AbortOnDropHandle::new(tokio::spawn(hand::work(brief))),
+            scripts: None,
+        }
+    }
+
+    fn apply(
+        &mut self,
+        site: &Arc<Site>,
+        asker: &Asker,
+        life: &mut Life,
+        rules: &Rules,
+        task: usize,
+        now: Timestamp,
+    ) -> Vec<Signal> {
+        let Changes { at, restart, signals, scripts } = std::mem::take(&mut self.owed);
+        if at <= self.idle_at {
+            return Vec::new();
+        } else if let Some(why) = restart {
+            life.restart_for(rules, task, why, now);
+            return Vec::new();
+        }
+        for signal in &signals {
+            life.note(task, now, Happening::TemplateNews(format!("Sent {signal}, because a template has changed")));
+        }
+        if !scripts.is_empty() {
+            let (earlier, site, asker, words) =
+                (self.scripts.take(), site.clone(), asker.clone(), self.words.0.clone());
+            self.scripts = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                futures_util::future::OptionFuture::from(earlier).await;
+                for script in scripts {
+                    words.send(change::run_script(site.clone(), asker.clone(), script).await).await.ok();
+                }
+            })));
+        }
+        signals
+    }
+}

@@ -1,0 +1,71 @@
+//! What one rendering of a template sees of the node.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use drover_model::Timestamp;
+use drover_model::input::{Answer, Input};
+use drover_model::job::interpolate::Scope;
+use drover_template::World;
+
+use crate::inputs::{Asker, Subscription};
+use crate::machine::network;
+use crate::site::{Site, now};
+
+/// What a template has read. While all of it stays the same the template is not rendered again, so one that prints the
+/// time does not change for that alone.
+#[derive(Default)]
+pub(super) struct Seen {
+    pub inputs: BTreeMap<Input, Option<Arc<Answer>>>,
+    pub variables: BTreeMap<String, Option<String>>,
+}
+
+pub(super) struct Sight<'a> {
+    pub site: &'a Arc<Site>,
+    pub asker: &'a Asker,
+    pub subscriptions: &'a mut BTreeMap<Input, Subscription>,
+    pub scope: Scope<'a>,
+    pub seen: Seen,
+}
+
+pub(super) fn variable(scope: &mut Scope<'_>, name: &str) -> Option<String> {
+    let reference = format!("${{{name}}}");
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-/".contains(c));
+    let filled =
+        |scope: &mut Scope<'_>| scope.fill_strict(&reference).ok().filter(|value| is_plain && *value != reference);
+    scope.environment().get(name).cloned().or_else(|| filled(scope))
+}
+
+impl World for Sight<'_> {
+    fn input(&mut self, input: &Input) -> Option<Arc<Answer>> {
+        let subscribe = || Subscription::new(self.site, input, self.asker);
+        let answer = self.subscriptions.entry(input.clone()).or_insert_with(subscribe).answer();
+        self.seen.inputs.insert(input.clone(), answer.clone());
+        answer
+    }
+
+    fn env(&mut self, name: &str) -> Option<String> {
+        self.seen.variables.entry(name.into()).or_insert_with(|| variable(&mut self.scope, name)).clone()
+    }
+
+    fn namespace(&self) -> &str {
+        &self.asker.work.job.namespace
+    }
+
+    fn now(&self) -> Timestamp {
+        now()
+    }
+
+    fn random(&mut self) -> u64 {
+        let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the kernel has random numbers");
+        u64::from_ne_bytes(bytes.expose())
+    }
+
+    fn interfaces(&mut self) -> Vec<(String, IpAddr)> {
+        let own = self.site.info().capacity.addresses.first().map(|address| address.ip);
+        let mut found: Vec<_> = network::interfaces().into_iter().flatten().map(|it| (it.device, it.ip)).collect();
+        found.sort_by_key(|&(_, ip)| Some(ip) != own);
+        found
+    }
+}
