@@ -19,6 +19,7 @@ mod service;
 mod start;
 mod status;
 mod up;
+mod volume;
 mod why;
 
 use std::ffi::OsString;
@@ -88,6 +89,9 @@ enum Command {
     /// Keep groups of jobs apart
     #[command(subcommand)]
     Namespace(namespace::Command),
+    /// Make, list and delete host volumes
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Say who may do what
     #[command(subcommand)]
     Acl(acl::Command),
@@ -146,6 +150,7 @@ impl Command {
             Self::Eval(command) => command.run(cx),
             Self::Service(command) => command.run(cx),
             Self::Namespace(command) => command.run(cx),
+            Self::Volume(command) => command.run(cx),
             Self::Acl(command) => command.run(cx),
             Self::Agent(command) => command.run(cx),
             Self::AgentInfo(format) => server::agent_info(cx, &format),

@@ -142,7 +142,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     assert_eq!(reach(&neighbour), any_token);
 
     let mut reading = any_token;
-    let of_work = ["GET /v1/job", "GET /v1/allocation", "GET /v1/evaluation", "GET /v1/service"];
+    let of_work = ["GET /v1/job", "GET /v1/allocation", "GET /v1/evaluation", "GET /v1/volume", "GET /v1/service"];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
     reading.insert("GET /v1/client/allocation/{alloc}/checks");
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
@@ -347,4 +347,21 @@ fn the_commands_go_from_a_bare_cluster_to_a_role_in_one_namespace() {
     assert_eq!(codes(), [0, 0, 1]);
     run(&format!("acl token delete {accessor}")).ok();
     assert_eq!(codes(), [1, 1, 1]);
+}
+
+#[test]
+fn a_job_mounts_only_the_volumes_that_its_submitter_may() {
+    let cluster = closed_agent("");
+    let root = User::bootstrap(cluster.live());
+    let user = root.with_policy(
+        "user",
+        "namespace \"default\" { policy = \"write\" }\nhost_volume \"certs-*\" { policy = \"read\" }",
+    );
+    let submit = |source: &str, read_only: bool| {
+        let mut job = shell_job("j", "service", 1, "true");
+        job["Job"]["TaskGroups"][0]["Volumes"] =
+            json!({"v": {"Type": "host", "Source": source, "ReadOnly": read_only}});
+        cluster.live().request("PUT", "/v1/jobs", &[("X-Nomad-Token", &user.1)], job.to_string().as_bytes()).0
+    };
+    assert_eq!([submit("certs-web", true), submit("certs-web", false), submit("other", true)], [200, 403, 403]);
 }

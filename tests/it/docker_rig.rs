@@ -124,7 +124,7 @@ impl Drop for Rig {
             docker(&["rm", "--force", "--volumes", &container]);
         }
         let names = docker(&["images", "--format", "{{.Repository}}:{{.Tag}}"]).stdout;
-        for name in names.lines().filter(|name| name.contains(&self.node)) {
+        for name in names.lines().filter(|name| name.contains(&self.node) || name.contains(&self.mark)) {
             docker(&["rmi", name]);
         }
     }

@@ -44,7 +44,7 @@ pub(crate) enum Rule {
     /// In the namespace of the allocation that the path names.
     Alloc(Capability),
     Eval(Capability),
-    /// In the namespace of the job in the body, which the handler checks once it has read the job.
+    /// In the namespace of the job or volume in the body, which the handler checks once it has read that.
     JobInBody(Capability),
     /// On the pool that the path or body names, which the handler checks likewise.
     PoolInBody,

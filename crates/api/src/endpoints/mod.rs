@@ -20,6 +20,7 @@ mod services;
 mod stats;
 mod submit;
 pub(crate) mod tokens;
+mod volumes;
 
 use std::sync::LazyLock;
 
@@ -38,7 +39,8 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [work(), machines(), cluster(), access()].into_iter().flatten().collect());
 
 /// Endpoints of Nomad's that drover lacks, and that would otherwise be taken for a job with a slash in its id.
-const ABSENT: [&str; 10] = [
+const ABSENT: [&str; 11] = [
+    "/v1/volume/host/register",
     "/v1/job/{job}/action",
     "/v1/job/{job}/actions",
     "/v1/job/{job}/dispatch",
@@ -155,6 +157,12 @@ fn machines() -> Vec<Route> {
         action(DELETE, "/v1/node/pool/{pool}", On(NodePool, Delete), pools::delete),
         view("/v1/node/pool/{pool}/nodes", Both(&READ_POOL, &On(Node, Read)), NODES, pools::nodes),
         view("/v1/node/pool/{pool}/jobs", Both(&READ_POOL, &Namespaces(ListJobs)), JOBS, pools::jobs),
+
+        view("/v1/volumes", Namespaces(HostVolumeRead), NODES, volumes::list),
+        action(PUT, "/v1/volume/host/create", JobInBody(HostVolumeCreate), volumes::create),
+        view("/v1/volume/host/{id}", Namespace(HostVolumeRead), ANYTHING, volumes::read),
+        action(DELETE, "/v1/volume/host/{id}", Namespace(HostVolumeDelete), volumes::delete),
+        action(DELETE, "/v1/volume/host/{id}/delete", Namespace(HostVolumeDelete), volumes::delete),
 
         action(PUT, "/v1/acl/identity/client-introduction-token", On(Node, Write), introductions::create),
         view("/v1/acl/identity/client-introduction-tokens", On(Node, Write), ANYTHING, introductions::list),
@@ -277,6 +285,6 @@ mod tests {
         assert_eq!(found(Method::POST, "/v1/jobs"), found(PUT, "/v1/jobs"));
         assert_eq!(found(DELETE, "/v1/jobs"), Err(405));
         assert_eq!(found(PUT, "/v1/job/web/scale"), Err(501));
-        assert_eq!(found(GET, "/v1/volumes"), Err(501));
+        assert_eq!(found(GET, "/v1/plugins"), Err(501));
     }
 }

@@ -68,6 +68,7 @@ impl Submitted {
         if submitted.problems.iter().any(Problem::is_error) {
             return Err(refusal(&submitted.problems));
         }
+        super::volumes::require_mounts(cx, &submitted.job)?;
         drover_scheduler::admit(&cx.state, &submitted.job).map_err(Error::invalid)?;
         Ok(submitted)
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use drover_model::node::{Capacity, DriverHealth, Node, NodePool, NodeStatus, Reserved};
+use drover_model::volume::HostVolume;
 use drover_model::{Mhz, NodeId};
 use serde::Serialize;
 
@@ -79,6 +80,7 @@ pub(crate) struct NodeView<'a> {
     #[serde(rename = "TLSEnabled")]
     tls: bool,
     meta: &'a BTreeMap<String, String>,
+    host_volumes: BTreeMap<&'a str, serde_json::Value>,
     drain_strategy: (),
     /// In seconds.
     status_updated_at: i64,
@@ -92,10 +94,21 @@ impl<'a> NodeView<'a> {
             http_address: &node.info.http_address,
             tls: node.info.http_tls,
             meta: &node.info.meta,
+            host_volumes: node
+                .info
+                .volumes
+                .iter()
+                .map(|(name, volume)| (name.as_str(), host_volume(name, volume)))
+                .collect(),
             drain_strategy: (),
             status_updated_at: node.status_since.0 / 1_000_000_000,
         }
     }
+}
+
+fn host_volume(name: &str, volume: &HostVolume) -> serde_json::Value {
+    let id = volume.dynamic.as_ref().map(|dynamic| dynamic.id.to_string()).unwrap_or_default();
+    serde_json::json!({"Name": name, "Path": volume.path, "ReadOnly": volume.read_only, "ID": id})
 }
 
 #[derive(Serialize)]

@@ -1,0 +1,177 @@
+//! Host volumes, and disks that follow a copy.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::harness::{Cluster, until, until_some};
+use crate::isolation::exec;
+use crate::tasks::{ONCE, events, job, one, task};
+
+const IDLE: &str = "exec sleep 8321";
+
+/// Makes a dynamic volume, and gives its folder.
+#[track_caller]
+fn create(cluster: &Cluster, name: &str, more: &str) -> PathBuf {
+    cluster.write("volume.hcl", &format!("type = \"host\"\nname = {name:?}\nplugin_id = \"mkdir\"\n{more}\n"));
+    let said = cluster.cli(&["volume", "create", "volume.hcl"]).ok();
+    let id = said.split_once("the id ").unwrap().1.split('.').next().unwrap();
+    cluster.live().get(&format!("/v1/volume/host/{id}"))["HostPath"].as_str().unwrap().into()
+}
+
+fn on(node: &str) -> String {
+    format!("constraint {{\n attribute = \"${{node.unique.name}}\"\n value = {node:?}\n}}")
+}
+
+#[track_caller]
+fn await_why(cluster: &Cluster, text: &str) {
+    until(&format!("why says {text}"), || cluster.cli(&["why", "j"]).stdout.contains(text));
+}
+
+/// Has the running copy replaced, and gives the allocation that then runs.
+fn replace(cluster: &Cluster, old: &str, blocks: &[&str]) -> String {
+    cluster.run_job(&job("service", blocks));
+    until_some("another runs", || Some(one(cluster, "running")).filter(|new| new != old))
+}
+
+#[test]
+fn work_waits_for_its_volume_which_outlives_its_agent_and_is_deleted_only_when_unused() {
+    let mut cluster = Cluster::single("");
+    cluster.run_job(&job("service", &["volume \"v\" { source = \"data\" }", &task("t", IDLE, "")]));
+    await_why(&cluster, "writable host volume \"data\"");
+    let folder = create(&cluster, "data", "parameters = { mode = \"0750\" }");
+    assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o750);
+    let alloc = one(&cluster, "running");
+    assert!(cluster.cli(&["volume", "status", "data"]).ok().contains(&alloc[..8]));
+    assert!(cluster.cli(&["volume", "create", "volume.hcl"]).stderr.contains("without a volume \"data\""));
+    assert!(cluster.cli(&["volume", "delete", "data"]).stderr.contains("in use"));
+
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    until("the job is stopped", || cluster.cli(&["job", "stop", "-detach", "j"]).code == 0);
+    one(&cluster, "complete");
+    cluster.cli(&["volume", "delete", "-type=host", "data"]).ok();
+    assert!(!folder.exists());
+    assert_eq!(cluster.live().get("/v1/volumes"), json!([]));
+}
+
+#[test]
+fn each_copy_goes_to_its_own_volume_and_one_writer_keeps_out_the_next() {
+    let mut cluster = Cluster::single("");
+    let (solo, other) = (cluster.node_id("solo"), cluster.add_client("other", ""));
+    create(&cluster, "part[0]", &on("other"));
+    create(&cluster, "part[2]", &format!("node_id = {solo:?}"));
+    cluster.run_job(&job(
+        "service",
+        &["count = 3", "volume \"v\" {\n source = \"part\"\n per_alloc = true\n}", &task("t", IDLE, "")],
+    ));
+    let mut placed: Vec<_> =
+        cluster.await_allocs("j", "running", 2).iter().map(|it| json!([it["Name"], it["NodeID"]])).collect();
+    placed.sort_by_key(ToString::to_string);
+    assert_eq!(placed, [json!(["j.g[0]", other]), json!(["j.g[2]", solo])]);
+    await_why(&cluster, "host volume \"part[1]\"");
+
+    let mode = "access_mode = \"single-node-single-writer\"";
+    create(&cluster, "sole", &format!("capability {{ {mode} }}"));
+    let writer = job("service", &[&format!("volume \"v\" {{\n source = \"sole\"\n {mode}\n}}"), &task("t", IDLE, "")]);
+    cluster.run_job(&writer.replace("job \"j\"", "job \"first\""));
+    cluster.await_allocs("first", "running", 1);
+    cluster.run_job(&writer.replace("job \"j\"", "job \"second\""));
+    assert!(cluster.cli(&["why", "second"]).stdout.contains("no other writer of volume \"sole\""));
+    cluster.cli(&["job", "stop", "-detach", "first"]).ok();
+    cluster.await_allocs("second", "running", 1);
+}
+
+#[test]
+fn a_copy_stays_with_its_sticky_volume() {
+    let mut cluster = Cluster::single("");
+    cluster.add_client("other", "");
+    ["solo", "other"].into_iter().for_each(|node| drop(create(&cluster, "data", &on(node))));
+    let blocks = ["volume \"v\" {\n source = \"data\"\n sticky = true\n}", &task("t", IDLE, "")];
+    cluster.run_job(&job("service", &blocks));
+    let first = &cluster.await_allocs("j", "running", 1)[0];
+    let node = first["NodeID"].as_str().unwrap();
+    cluster.cli(&["node", "eligibility", "-disable", node]).ok();
+    cluster.cli(&["alloc", "stop", "-detach", first["ID"].as_str().unwrap()]).ok();
+    await_why(&cluster, "its sticky volume \"data\"");
+    cluster.cli(&["node", "eligibility", "-enable", node]).ok();
+    until("it runs again", || cluster.allocs("j").len() == 2);
+    assert!(cluster.allocs("j").iter().all(|alloc| alloc["NodeID"] == node));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_volume_is_mounted_writable_only_if_node_group_and_task_all_say_so() {
+    let shelf = Cluster::new();
+    shelf.write("note", "kept\n");
+    let path = shelf.path("");
+    let cluster = Cluster::single(&format!("host_volume \"shelf\" {{\n path = {path:?}\n read_only = true\n}}"));
+    let made = create(&cluster, "made", "");
+    let mount = |volume: &str, at: &str, read_only: bool| {
+        format!("volume_mount {{\n volume = {volume:?}\n destination = {at:?}\n read_only = {read_only}\n}}\n")
+    };
+    let mounts =
+        [mount("made", "data", false), mount("made", "/again", true), mount("shelf", "/etc/app/shelf", false)].concat();
+    let script = "cp /etc/app/shelf/note /data; cat /again/note; for it in /again /etc/app/shelf; do touch $it/a || echo no; done";
+    let volumes = |read_only| {
+        format!(
+            "volume \"made\" {{ source = \"made\" }}\nvolume \"shelf\" {{\n source = \"shelf\"\n read_only = {read_only}\n}}"
+        )
+    };
+    cluster.run_job(&job("batch", &[ONCE, &volumes(false), &exec("t", script, "", &mounts)]));
+    await_why(&cluster, "that volume read-only");
+    cluster.run_job(&job("batch", &[ONCE, &volumes(true), &exec("t", script, "", &mounts)]));
+    assert_eq!(cluster.cli(&["alloc", "logs", &one(&cluster, "complete")]).ok(), "kept\nno\nno\n");
+    assert_eq!(fs::read_to_string(made.join("note")).unwrap(), "kept\n");
+}
+
+/// A task that adds `word` to a file in each of the folders that last, and prints them.
+fn diarist(word: &str) -> String {
+    let files = "local/diary $NOMAD_ALLOC_DIR/data/diary";
+    task("t", &format!("echo {word} | tee -a {files} >/dev/null; cat {files} | xargs; {IDLE}"), "")
+}
+
+#[track_caller]
+fn diary(cluster: &Cluster, alloc: &str) -> String {
+    until_some("it has written", || {
+        Some(cluster.cli(&["alloc", "logs", alloc]).stdout).filter(|text| text.ends_with('\n'))
+    })
+}
+
+#[test]
+fn a_disk_passes_to_the_next_copy_on_its_node_and_to_another_only_if_it_is_to_migrate() {
+    let mut cluster = Cluster::single("");
+    cluster.add_client("other", "");
+    let (sticky, migrate) = ("ephemeral_disk { sticky = true }", "ephemeral_disk { migrate = true }");
+    let quick = "update { max_parallel = 0 }";
+    let mut alloc = String::new();
+    let steps = [
+        (sticky, "solo", "a", "a a\n"),
+        (sticky, "solo", "b", "a b a b\n"),
+        (migrate, "other", "c", "a b c a b c\n"),
+        (sticky, "solo", "d", "d d\n"),
+    ];
+    for (disk, node, word, expected) in steps {
+        alloc = replace(&cluster, &alloc, &[disk, quick, &on(node), &diarist(word)]);
+        assert_eq!(diary(&cluster, &alloc), expected);
+    }
+    let said = events(&cluster, &alloc, "t", "DisplayMessage");
+    assert!(said.iter().any(|message| message.contains("starts with an empty disk")), "{said:?}");
+}
+
+#[test]
+fn work_with_data_keeps_running_on_a_node_that_stops_matching() {
+    let mut cluster = Cluster::single("");
+    cluster.add_client("other", "");
+    let solo = cluster.node_id("solo");
+    let rule = "constraint {\n attribute = \"${meta.retired}\"\n operator = \"is_not_set\"\n}";
+    let prefers = "affinity {\n attribute = \"${node.unique.name}\"\n value = \"solo\"\n}";
+    cluster.run_job(&job("service", &["ephemeral_disk { migrate = true }", rule, prefers, &task("t", IDLE, "")]));
+    let alloc = one(&cluster, "running");
+    cluster.cli(&["node", "meta", "apply", "-node-id", &solo, "retired=yes"]).ok();
+    await_why(&cluster, "meta.retired = \"yes\"");
+    let allocs: Vec<_> = cluster.allocs("j").iter().map(|it| json!([it["ID"], it["DesiredStatus"]])).collect();
+    assert_eq!(allocs, [json!([alloc, "run"])]);
+}
