@@ -160,7 +160,7 @@ fn verdict(why: &Why, held_too_long: bool, out_of_time: bool) -> Option<u8> {
     let failed = any_copy(why, |copy| matches!(copy, Standing::Failed { .. }));
     let unplaced = why.groups.iter().any(|group| group.unplaced.is_some());
     match why.obstacle {
-        Some(Obstacle::Stopped | Obstacle::NoSuchJob) => Some(1),
+        Some(Obstacle::Stopped | Obstacle::Inactive | Obstacle::NoSuchJob) => Some(1),
         _ if failed || out_of_time => Some(1),
         Some(Obstacle::SchedulerPaused) => Some(NOT_RUNNING),
         None => (unplaced || held_too_long).then_some(NOT_RUNNING),

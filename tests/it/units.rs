@@ -83,6 +83,7 @@ fn a_unit_goes_through_its_states_on_one_machine_and_outlives_the_agent() {
         "inactive\tinactive\t-\n"
     );
     assert!(cluster.processes("8101").is_empty());
+    assert_eq!(cluster.cli(&["why", "web@1.service"]).code, 2);
     cluster.fleet("destroy web@1").ok();
     assert_eq!(cluster.fleet("destroy web@1").code, 1);
 }

@@ -28,6 +28,8 @@ pub struct Why {
 pub enum Obstacle {
     NoSuchJob,
     Stopped,
+    /// It is a unit that is stored, and no more.
+    Inactive,
     SchedulerPaused,
 }
 
@@ -214,6 +216,7 @@ impl fmt::Display for Why {
         let obstacle = self.obstacle.as_ref().map(|obstacle| match obstacle {
             Obstacle::NoSuchJob => format!("There is no job {job}."),
             Obstacle::Stopped => format!("{job} is not running: it was stopped. `drover job run` starts it again."),
+            Obstacle::Inactive => format!("{job} is not running: it is inactive. `drover fleet start` starts it."),
             Obstacle::SchedulerPaused => "The scheduler is paused, so nothing is placed. To resume it, run \
                 `drover operator scheduler set-config -pause-eval-broker=false`."
                 .to_owned(),

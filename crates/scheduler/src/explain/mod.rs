@@ -36,6 +36,9 @@ pub fn explain(state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp
     let Some(subject) = Subject::new(state, job, now) else {
         return Why { job: job.clone(), obstacle: Some(Obstacle::NoSuchJob), groups: Vec::new() };
     };
+    if subject.record.job().unit.is_some() && subject.groups().iter().all(|group| group.count == 0) {
+        return Why { job: job.clone(), obstacle: Some(Obstacle::Inactive), groups: Vec::new() };
+    }
     if subject.record.current.stopped {
         return Why { job: job.clone(), obstacle: Some(Obstacle::Stopped), groups: Vec::new() };
     }

@@ -72,6 +72,12 @@ const IN_TASK: Table<Task> = &[
 /// An error for each thing that the job asks for and drover cannot do.
 pub fn unsupported(job: &Job) -> Vec<Problem> {
     let mut problems = Problems::default();
+    if job.unit.is_some() {
+        return vec![Problem::error(
+            FieldPath::root().field("Unit"),
+            "a unit is changed with `drover fleet`, not as a job",
+        )];
+    }
     refuse(IN_JOB, job, &FieldPath::root(), &mut problems);
     for (path, group) in FieldPath::root().each("TaskGroups", &job.groups) {
         refuse(IN_GROUP, group, &path, &mut problems);
