@@ -1,6 +1,6 @@
 //! What lies behind a rule that is not met: a slip of the pen, a peer that is missing, or other work in the way.
 
-use drover_model::job::{Comparison, Glob, Operand, Selector, Target};
+use drover_model::job::{Comparison, Glob, NodeFacts, Operand, Selector, Target};
 use drover_model::reason::Hint;
 
 use crate::cluster::{Cluster, Row};
@@ -44,6 +44,16 @@ fn slip_for<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<Stri
         names.filter(|&name| name != word && name.len().abs_diff(plain.len()) <= allowed && digits(name) == number);
     let (distance, name) = near.map(|name| (strsim::osa_distance(&plain, &name.to_lowercase()), name)).min()?;
     (distance <= allowed).then(|| quoted(name))
+}
+
+/// The version that fails a `version` rule only for its suffix, as the kernel of nearly every distribution does.
+pub(super) fn pre_release(row: &Row, selector: &Selector) -> Option<String> {
+    let Selector::Compare(left @ Operand::Fact(target), Comparison::Version, right) = selector else { return None };
+    let facts = &row.profile().facts;
+    let (key, version) = (target.name(), quoted(facts.fact(target)?));
+    Selector::Compare(left.clone(), Comparison::Semver, right.clone())
+        .matches(facts)
+        .then(|| format!("{key} = {version:?}, which `version` takes for a pre-release and `semver` would let pass"))
 }
 
 /// The job on the node of `row` that an `away_from` rule means by `peer`.

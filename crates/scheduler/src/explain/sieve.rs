@@ -6,11 +6,11 @@ use drover_model::job::{FieldPath, NodeFacts, Resources, Target};
 use drover_model::node::DriverHealth;
 use drover_model::reason::{Condition, Found, Hurdle, Lack, Miss, Remedy, Requirement, UnknownKey};
 
-use super::hints::{hint, port_holder, rival};
+use super::hints::{hint, port_holder, pre_release, rival};
 use crate::cluster::{Cluster, NodeSet, Row, Slot};
 use crate::demand::{Demand, Room};
 use crate::place::Site;
-use crate::rules::{Rule, Test, locate, quoted};
+use crate::rules::{Filter, Rule, Test, locate, quoted};
 use crate::survey::{Subject, Survey};
 
 /// How many values, nodes and remedies a reason names.
@@ -179,13 +179,14 @@ impl<'s> Sieve<'s> {
     pub(crate) fn miss(&self, slot: Slot) -> Miss {
         let row = self.cluster.row(slot);
         let describe = |(position, step): (usize, &Step)| {
-            let in_the_way = match (self.rules.get(position).map(|(rule, _)| &rule.test), &step.condition.requirement) {
+            let particular = match (self.rules.get(position).map(|(rule, _)| &rule.test), &step.condition.requirement) {
                 (Some(Test::AwayFrom(peer)), _) => rival(self.subject, row, peer),
+                (Some(Test::Filter(Filter::Select(selector))), _) => pre_release(row, selector),
                 (_, &Requirement::Port { number: Some(number), .. }) => port_holder(self.subject, row, number),
                 _ => None,
             };
             let lack = lack(&step.condition, &step.targets, row, self.demand);
-            Lack { has: in_the_way.or(lack.has), ..lack }
+            Lack { has: particular.or(lack.has), ..lack }
         };
         let failed = self.steps.iter().enumerate().filter(|(_, step)| !step.passes.contains(slot));
         Miss { node: row.reference(), lacks: failed.map(describe).collect() }

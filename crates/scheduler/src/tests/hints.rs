@@ -34,6 +34,17 @@ fn a_misspelt_value_gets_a_suggestion_and_another_number_does_not() {
 }
 
 #[test]
+fn a_version_that_fails_only_for_its_suffix_is_pointed_to_semver() {
+    let mut world = World::new(&["a kernel=6.1.0-18-amd64"]);
+    world.run(&service("modern").rule("${meta.kernel}", "version", "> 3.19"));
+    world.run(&service("future").rule("${meta.kernel}", "version", "> 9"));
+    assert_says(&world, "modern", "`semver` would let pass");
+    assert!(!world.why("future").contains("semver"));
+    world.run(&service("modern").rule("${meta.kernel}", "semver", "> 3.19"));
+    assert_eq!(world.homes("modern"), "a");
+}
+
+#[test]
 fn the_job_that_is_in_the_way_is_named() {
     let mut world = World::new(&["a"]);
     world.run(&service("proxy-1").port(80));
