@@ -21,6 +21,8 @@ mod tasks_calls;
 mod tasks_stats;
 mod tasks_survival;
 mod tasks_values;
+mod templates;
+mod templates_consul;
 mod units;
 mod units_systemd;
 mod volumes;

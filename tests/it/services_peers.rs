@@ -8,7 +8,7 @@ use crate::harness::{Cluster, OPEN, Ran, client_block, fresh_ip, server_block, u
 use crate::services::{Web, await_instances, await_why, check, http_check, own, run, service, single_with};
 use crate::tasks::{job, one, task};
 
-const TOKEN: &str = "6f0c1d2e-consul-of-drovers-tests";
+pub(crate) const TOKEN: &str = "6f0c1d2e-consul-of-drovers-tests";
 
 /// Dropping it ends it.
 struct Program(Child);
@@ -35,13 +35,13 @@ fn ask(method: &str, url: &str, header: (&str, &str), body: &str) -> Option<Stri
 }
 
 /// At a loopback address of its own. It keeps nothing when it stops.
-struct Consul {
-    ip: String,
+pub(crate) struct Consul {
+    pub(crate) ip: String,
     _process: Program,
 }
 
 impl Consul {
-    fn start(ip: String, settings: &str) -> Self {
+    pub(crate) fn start(ip: String, settings: &str) -> Self {
         let settings = format!("disable_update_check = true\n{settings}");
         let process = Program::start("consul", &["agent", "-dev", "-bind", &ip, "-client", &ip, "-hcl", &settings]);
         let consul = Self { ip, _process: process };
@@ -49,11 +49,11 @@ impl Consul {
         consul
     }
 
-    fn block(&self) -> String {
+    pub(crate) fn block(&self) -> String {
         format!("consul {{ address = \"{}:8500\" }}\n", self.ip)
     }
 
-    fn call(&self, method: &str, path: &str, body: &str) -> Option<String> {
+    pub(crate) fn call(&self, method: &str, path: &str, body: &str) -> Option<String> {
         ask(method, &format!("http://{}:8500/v1/{path}", self.ip), ("X-Consul-Token", TOKEN), body)
     }
 

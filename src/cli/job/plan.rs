@@ -35,6 +35,7 @@ records! {
         diff: Diff,
         annotations: Annotations,
         unplaced: Vec<Unplaced>,
+        missing_inputs: Vec<String>,
     }
 
     struct Annotations {
@@ -59,7 +60,7 @@ impl Plan {
         let mut request = file.request();
         request["Diff"] = true.into();
         let client = cx.client()?.for_job(&file.job);
-        let Answer { job_modify_index, diff, annotations, unplaced } =
+        let Answer { job_modify_index, diff, annotations, unplaced, missing_inputs } =
             client.put(path!("/v1/job/{}/plan", file.job.id), request).read()?;
         if diff.kind == Kind::None {
             cx.out.line(format_args!("{} is the same as the stored job.", file.job.id))?;
@@ -76,6 +77,7 @@ impl Plan {
         for Alloc { name, id, .. } in &annotations.preempted_allocs {
             cx.out.styled(WARY, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;
         }
+        missing_inputs.iter().try_for_each(|wait| cx.out.styled(WARY, format_args!("  {wait}")))?;
         show_unplaced(cx, &unplaced)?;
         let flags = if self.reading.has_values() { " with the same variables" } else { "" };
         cx.out.line(format_args!(

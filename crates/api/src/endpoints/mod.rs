@@ -15,6 +15,7 @@ mod nodes;
 mod operator;
 mod policies;
 mod pools;
+mod rehearsal;
 mod search;
 mod services;
 mod stats;

@@ -57,7 +57,7 @@ impl Submitted {
         cx.api.check_region(job.region.as_deref().unwrap_or_default())?;
         job.region = Some(cx.api.0.config.region.clone());
         notes.extend(idle_memory_max(cx, &job));
-        Ok(Ok(Self { problems: job::admit(&job), job, source, notes }))
+        Ok(Ok(Self { problems: drover_jobspec::admit(&job), job, source, notes }))
     }
 
     /// The same, or else an error that lists all that is wrong with it.
@@ -174,7 +174,7 @@ fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Comm
         preserve(&mut submitted.job, stored.job(), counts, resources);
         // What was carried over must still be current when the job is stored, and must suit the new job.
         expected.get_or_insert(stored.current.submitted.index);
-        submitted.problems = job::admit(&submitted.job);
+        submitted.problems = drover_jobspec::admit(&submitted.job);
         if submitted.problems.iter().any(Problem::is_error) {
             return Err(refusal(&submitted.problems));
         }
@@ -236,10 +236,16 @@ pub(super) async fn stop(cx: Context) -> Result<Response> {
 }
 
 pub(super) async fn plan(cx: Context) -> Result<Response> {
-    Ok(cx.digest(show_plan).await?.1)
+    let (cx, (job, mut plan, warnings)) = cx.digest(show_plan).await?;
+    let waits = super::rehearsal::waits(&cx, &job).await?;
+    plan["Warnings"] =
+        [warnings].iter().chain(&waits).filter(|it| !it.is_empty()).cloned().collect::<Vec<_>>().join("\n").into();
+    plan["MissingInputs"] = waits.into();
+    cx.json(plan)
 }
 
-fn show_plan(cx: &Context, fields: &mut Fields) -> Result<Response> {
+/// Also returns the job and its warnings.
+fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, String)> {
     let submitted = Submitted::runnable(cx, fields)?;
     let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
     let stored = cx.state.job(&job.key());
@@ -260,8 +266,7 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<Response> {
     plan["Diff"] = json!(diff);
     plan["Annotations"] = json!({ "DesiredTGUpdates": updates, "PreemptedAllocs": preempted });
     plan["JobModifyIndex"] = json!(stored.map_or(Index(0), |stored| stored.current.submitted.index));
-    plan["Warnings"] = warnings.into();
-    cx.json(plan)
+    Ok((job, plan, warnings))
 }
 
 pub(super) async fn validate(cx: Context) -> Result<Response> {

@@ -88,7 +88,7 @@ impl<'a> AllocStub<'a> {
             client_description: Text(alloc.progress.hold.as_deref()),
             hold: Text(alloc.progress.hold.as_deref()),
             task_states: extras.task_states.then(|| tasks.collect()),
-            allocated_resources: group.map(|group| Allocated::new(&alloc.grant, group)),
+            allocated_resources: group.map(|group| Allocated::new(alloc, group)),
             next_allocation: Text(alloc.next),
             preempted_by_allocation: Text(preempted_by),
             reschedule_tracker: (!alloc.reschedules.is_empty()).then(reschedules),

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use drover_model::alloc::{Grant, PortGrant};
+use drover_model::alloc::{Alloc, Grant, PortGrant};
 use drover_model::job::{Group, Task};
+use drover_model::progress::TaskPhase;
 use drover_model::{Mhz, Mib};
 use serde::Serialize;
 
@@ -89,18 +90,25 @@ pub(super) struct Flat<'a> {
 }
 
 impl<'a> Allocated<'a> {
-    pub(super) fn new(grant: &'a Grant, group: &'a Group) -> Self {
-        let unpinned: Mhz =
-            group.tasks.iter().filter(|task| task.resources.cores == 0).map(|task| task.resources.cpu).sum();
+    /// While it is parked, only its running tasks are shown with a share.
+    pub(super) fn new(alloc: &'a Alloc, group: &'a Group) -> Self {
+        let runs =
+            |task: &Task| alloc.progress.tasks.iter().any(|it| *it.name == task.name && it.phase == TaskPhase::Running);
+        let held = |task: &Task| match &task.resources {
+            resources if !alloc.is_parked() || runs(task) => (resources.cpu, resources.memory),
+            _ => Default::default(),
+        };
+        let grant = &alloc.grant;
+        let unpinned: Mhz = group.tasks.iter().filter(|task| task.resources.cores == 0).map(|task| held(task).0).sum();
         let per_core = (grant.cpu - unpinned).0.checked_div(grant.cores.len() as u64).unwrap_or(0);
         let mut cores_left = &grant.cores[..];
         let share = |task: &'a Task| {
-            let resources = &task.resources;
+            let (resources, (cpu, memory)) = (&task.resources, held(task));
             let cores = cores_left.split_off(..resources.cores as usize).unwrap_or_default();
-            let cpu_shares = if cores.is_empty() { resources.cpu } else { Mhz(per_core * cores.len() as u64) };
+            let cpu_shares = if cores.is_empty() { cpu } else { Mhz(per_core * cores.len() as u64) };
             let share = TaskShare {
                 cpu: Cpu { cpu_shares, reserved_cores: cores },
-                memory: Memory { memory: resources.memory, max: resources.memory_max },
+                memory: Memory { memory, max: resources.memory_max },
                 networks: networks(&ports(grant, group, Some(&task.name))),
             };
             (task.name.as_str(), share)

@@ -5,6 +5,7 @@ mod hcl;
 mod json;
 mod mistakes;
 mod run_time;
+mod templates;
 
 use drover_hcl::Colour;
 use drover_jobspec::{Options, Outcome};

@@ -5,6 +5,7 @@ mod checker;
 mod faults;
 mod fixtures;
 mod hints;
+mod parking;
 mod placing;
 mod random;
 mod reasons;

@@ -31,7 +31,7 @@ pub(super) const ALL: &[Function] = &[
     uses("toJSON sprig_toJson", 1..=1, |call| Ok(html_safe(format!("{}", json(call)?)))),
     uses("toJSONPretty sprig_toPrettyJson", 1..=1, |call| Ok(html_safe(format!("{:#}", json(call)?)))),
     uses("toUnescapedJSON sprig_toRawJson", 1..=1, |call| Ok(format!("{}", json(call)?).into())),
-    uses("toUnescapedJSONPretty spew_sdump", 1..=1, |call| Ok(format!("{:#}", json(call)?).into())),
+    uses("toUnescapedJSONPretty", 1..=1, |call| Ok(format!("{:#}", json(call)?).into())),
     uses("toYAML", 1..=1, |call| Ok(layout::yaml(&json(call)?).into())),
     uses("toTOML", 1..=1, |call| {
         Ok(layout::toml(json(call)?.as_object().ok_or_else(|| call.wrong(0, "a map"))?).into())

@@ -1,0 +1,70 @@
+//! Allocations that wait for the inputs of their templates.
+
+use drover_model::parking::{Frees, Pause};
+use drover_model::progress::Progress;
+use drover_model::{Mhz, Mib};
+
+use super::fixtures::{batch, service};
+use super::world::World;
+
+impl World {
+    fn pause(&mut self, job: &str, number: u32, ready: bool, frees: Frees) {
+        let pause = Pause { number, tasks: Vec::new(), ready, frees };
+        self.report(&self.only(job), Progress { pause: Some(Box::new(pause)), ..Progress::default() });
+    }
+
+    fn held(&self, jobs: [&str; 3]) -> [u64; 3] {
+        jobs.map(|job| self.live(job).iter().map(|alloc| alloc.grant.memory.0).sum())
+    }
+}
+
+#[test]
+fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
+    let (mut world, jobs) = (World::new(&["a"]), ["old", "young", "healthy"]);
+    jobs.into_iter().for_each(|job| world.submit(&batch(job).memory(600)));
+    world.pause("old", 1, false, Frees::All);
+    world.pause("young", 1, false, Frees::All);
+    assert_eq!(world.held(jobs), [0, 0, 600]);
+    world.exit_all("healthy", 0);
+    world.pause("young", 1, true, Frees::All);
+    world.pause("old", 1, true, Frees::All);
+    world.wait(1);
+    assert_eq!(world.held(jobs), [600, 0, 0]);
+    world.pause("old", 1, true, Frees::All);
+    assert!(!world.only("old").is_parked(), "a report that crossed the resumption parked it again");
+    world.elect();
+    world.exit_all("old", 0);
+    assert_eq!(world.held(jobs), [0, 600, 0]);
+}
+
+#[test]
+fn a_waiter_whose_room_is_taken_moves_unless_it_has_begun() {
+    let part = Frees::Part { cpu: Mhz(0), memory: Mib(500) };
+    for (frees, home) in [(Frees::All, "b"), (part, "a")] {
+        let mut world = World::new(&["a"]);
+        world.submit(&service("waiter").memory(600));
+        world.pause("waiter", 1, false, frees);
+        world.submit(&service("other").memory(800));
+        world.join("b");
+        world.pause("waiter", 1, true, frees);
+        world.wait(1);
+        assert_eq!((&*world.homes("waiter"), world.only("waiter").is_parked()), (home, home == "a"));
+        world.stop("other");
+        assert_eq!(world.only("waiter").grant.memory, Mib(600));
+    }
+}
+
+#[test]
+fn cores_are_given_up_and_others_given_back() {
+    let pinned = |name| service(name).task("Resources", serde_json::json!({"Cores": 1, "MemoryMB": 10}));
+    let mut world = World::new(&["a"]);
+    world.submit(&pinned("waiter"));
+    let before = world.only("waiter").grant.clone();
+    world.pause("waiter", 1, false, Frees::All);
+    world.submit(&pinned("other"));
+    world.pause("waiter", 1, true, Frees::All);
+    world.wait(1);
+    let after = world.only("waiter").grant.clone();
+    assert_eq!((&world.only("other").grant.cores, after.cpu, after.cores.len()), (&before.cores, before.cpu, 1));
+    assert_ne!(after.cores, before.cores);
+}
