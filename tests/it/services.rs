@@ -295,6 +295,6 @@ fn lists_are_filtered_by_fields_of_the_whole_record() {
         };
         assert_eq!([count("=="), count("!=")], [Some(1), Some(0)], "{list}");
     }
-    assert!(cluster.cli(&["job", "status", "-filter", "Nmae == j"]).stderr.contains("no field \"Nmae\""));
+    assert!(cluster.cli(&["node", "status", "-filter", "Nmae == j"]).stderr.contains("no field \"Nmae\""));
     assert_eq!(cluster.live().request("GET", "/v1/job/j?filter=ID==j", &[], b"").0, 501);
 }

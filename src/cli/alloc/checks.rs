@@ -57,7 +57,10 @@ pub(in crate::cli) fn latest_checks(client: &Client, alloc: &str) -> Result<ById
 
 pub(super) fn print(cx: &Context, checks: &ById, detail: Detail) -> Result<()> {
     let mut table = Table::new(["Service", "Check", "Health", "When", "Output"]);
-    for Check { check, service, health, output, timestamp } in checks.values() {
+    let mut checks = Vec::from_iter(checks);
+    // Ids end in a number.
+    checks.sort_by_key(|(id, _)| id.len());
+    for (_, Check { check, service, health, output, timestamp }) in checks {
         let output = output.split_whitespace().collect::<Vec<_>>().join(" ");
         table.row([service, check, health, &detail.time(timestamp.saturating_mul(1_000_000_000)), &output]);
     }

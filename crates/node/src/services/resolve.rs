@@ -41,7 +41,9 @@ pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &Roster
     let (task, service) = (entry.task.as_deref(), &*entry.service);
     let id = |serial| registration_id(node, work.id(), serial);
     let blank = Registration { id: id(entry.serial), task: entry.task.clone(), ..Registration::default() };
-    let resolved = setup(site, &work, task).and_then(|setup| {
+    let main = work.group().tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| &*task.name);
+    let started = task.or(service.task.as_deref()).or(main).unwrap_or_default();
+    let resolved = setup(site, &work, started, task.is_none()).and_then(|setup| {
         let mut filler = Filler { site, work: &work, task, service, scope: setup.scope()? };
         filler.service(Registration { catalog, ..blank.clone() }, entry.checks.iter().copied().map(id))
     });
@@ -52,11 +54,11 @@ pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &Roster
 }
 
 /// Finds, before a task starts, the names and tags of its own and its group's services that cannot be filled in.
-pub(crate) fn vet(site: &Site, work: &Arc<Work>, task: &str) -> Result<(), String> {
-    let own = work.group().task(task).map_or(&[][..], |task| &task.services);
-    for (task, services) in [(None, &work.group().services[..]), (Some(task), own)] {
+pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), String> {
+    let own = work.group().task(starting).map_or(&[][..], |task| &task.services);
+    for (task, services) in [(None, &work.group().services[..]), (Some(starting), own)] {
         let Some(first) = services.first() else { continue };
-        let setup = setup(site, work, task)?;
+        let setup = setup(site, work, starting, task.is_none())?;
         let mut filler = Filler { site, work, task, service: first, scope: setup.scope()? };
         for service in services {
             filler.service = service;
@@ -66,12 +68,9 @@ pub(crate) fn vet(site: &Site, work: &Arc<Work>, task: &str) -> Result<(), Strin
     Ok(())
 }
 
-fn setup(site: &Site, work: &Arc<Work>, task: Option<&str>) -> Result<Setup, String> {
-    let first = work.group().tasks.first().map_or("", |task| &task.name);
-    match task {
-        Some(task) => site.setup(work.clone(), task),
-        None => site.setup(work.clone(), first).map(Setup::for_group),
-    }
+/// Even for the group it needs a task that is ready to run, since the user of another may not be known yet.
+fn setup(site: &Site, work: &Arc<Work>, task: &str, for_group: bool) -> Result<Setup, String> {
+    site.setup(work.clone(), task).map(|setup| if for_group { setup.for_group() } else { setup })
 }
 
 struct Filler<'a> {

@@ -43,13 +43,14 @@ impl Step {
 
     /// Whether a user can do away with it, by an edit or by mending nodes.
     fn can_be_lifted(&self) -> bool {
-        use Requirement::{Constraint, Datacenters, Driver, Eligible, Network, Permit, Pool, Up, Volume};
+        use Requirement::{Constraint, Consul, Datacenters, Driver, Eligible, Network, Permit, Pool, Up, Volume};
         matches!(
             self.condition.requirement,
             Up | Eligible
                 | Pool(_)
                 | Datacenters(_)
                 | Driver(_)
+                | Consul
                 | Permit { .. }
                 | Network(_)
                 | Volume(_)
