@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::harness::{Cluster, shell_job, until, until_some};
-use crate::services::{Web, await_why};
-use crate::tasks::{IDLE, ONCE, events, job, one, state, task};
+use crate::services::{Web, await_why, single_with};
+use crate::tasks::{AWAIT_GO, IDLE, ONCE, events, job, one, state, task};
 
 const READS_INPUT: &str = r#"{{ file "../alloc/data/in" }}"#;
 
@@ -113,6 +113,29 @@ fn each_change_mode_acts_once_for_a_change_and_not_for_the_clock_or_a_new_agent(
 }
 
 #[test]
+fn copies_restart_for_a_change_one_at_a_time_even_across_a_new_agent() {
+    let mut cluster = Cluster::single("");
+    let script =
+        format!("trap 'echo down >> @DIR@/log; {AWAIT_GO}; exit' INT; echo up $(cat local/f) >> @DIR@/log; {IDLE}");
+    let sing = task("t", &script, &(template(READS_INPUT, "local/f", "") + "kill_timeout = \"30s\""));
+    cluster.run_job(&job("service", &["count = 3\nupdate { min_healthy_time = \"1s\" }", &sing]));
+    let allocs = cluster.await_allocs("j", "pending", 3);
+    let allocs: Vec<_> = allocs.iter().map(|alloc| alloc["ID"].as_str().unwrap()).collect();
+    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "a"));
+    until("all start", || cluster.read("log") == "up a\n".repeat(3));
+    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "b"));
+    allocs
+        .iter()
+        .for_each(|alloc| await_event(&cluster, alloc, "t", "It restarts when `update`'s `max_parallel` allows"));
+    until("one goes down", || cluster.read("log").ends_with("down\n"));
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    cluster.write("go", "");
+    until("all restart", || cluster.read("log").matches("up b").count() == 3);
+    assert_eq!(cluster.read("log"), "up a\n".repeat(3) + &"down\nup b\n".repeat(3));
+}
+
+#[test]
 fn a_change_script_that_must_succeed_fails_its_task() {
     let cluster = Cluster::single("");
     let script = "change_mode = \"script\"\n change_script {\n command = \"/bin/false\"\n fail_on_error = true\n}";
@@ -125,7 +148,7 @@ fn a_change_script_that_must_succeed_fails_its_task() {
 
 #[test]
 fn a_template_lists_a_service_only_while_its_check_passes() {
-    let (cluster, web) = (Cluster::single(""), Web::new(500));
+    let (cluster, web) = (single_with("consul { enabled = false }"), Web::new(500));
     let list = r#"{{ range nomadService "api" }}up{{ end }}/{{ len (nomadService "api|any") }}/{{ range service "api" }}{{ .Node }}{{ end }}"#;
     cluster.run_job(&job("service", &[&task("t", IDLE, &template(list, "local/peers", "change_mode = \"noop\""))]));
     let peers = folder(&cluster, &one(&cluster, "running")).join("t/local/peers");

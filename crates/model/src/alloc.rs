@@ -26,6 +26,9 @@ pub struct Alloc {
     pub grant: Grant,
     #[serde(default)]
     pub parking: Parking,
+    /// The number of the last turn that it was given to restart in place.
+    #[serde(default)]
+    pub turns: u32,
     /// Why the servers want it stopped, once they do.
     pub stop: Option<StopCause>,
     /// Whether a user wants it stopped without its `shutdown_delay`s.

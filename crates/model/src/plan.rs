@@ -24,6 +24,9 @@ pub struct Plan {
     /// Parked allocations that get their room back, each with its new cores.
     #[serde(default)]
     pub resume: Vec<(AllocId, Vec<u16>)>,
+    /// Allocations whose turn it is to restart in place.
+    #[serde(default)]
+    pub restart: Vec<AllocId>,
     pub place: Vec<Placement>,
     /// What is left over. A big job takes several plans, and only its last says this.
     pub rest: Option<Backlog>,
@@ -39,6 +42,7 @@ impl Plan {
             disconnect: Vec::new(),
             reconnect: Vec::new(),
             resume: Vec::new(),
+            restart: Vec::new(),
             place: Vec::new(),
             rest: None,
         }

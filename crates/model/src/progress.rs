@@ -30,6 +30,9 @@ pub struct Progress {
     /// The template inputs that it waits for.
     #[serde(default)]
     pub pause: Option<Box<Pause>>,
+    /// The number of the turn to restart in place that it asks for, or is taking.
+    #[serde(default)]
+    pub turn: Option<u32>,
 }
 
 impl Progress {

@@ -32,6 +32,9 @@ pub(crate) struct Placement {
     pub grant: Grant,
     #[serde(default)]
     pub parking: Parking,
+    /// The number of the last turn that it was given to restart in place.
+    #[serde(default)]
+    pub turns: u32,
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
     pub forebears: Vec<(AllocId, NodeId)>,
@@ -45,7 +48,7 @@ impl Work {
     }
 
     pub(crate) fn assigned(assignment: Assignment) -> Option<Self> {
-        let Assignment { id, version, group, copy, grant, parking, forebears, memory_oversubscription, .. } =
+        let Assignment { id, version, group, copy, grant, parking, turns, forebears, memory_oversubscription, .. } =
             assignment;
         let group = version.job.groups.iter().position(|found| *found.name == *group)?;
         Self::new(
@@ -56,6 +59,7 @@ impl Work {
                 copy,
                 grant,
                 parking,
+                turns,
                 forebears,
                 memory_oversubscription,
             },
@@ -74,6 +78,13 @@ impl Work {
     /// Names a task to its driver.
     pub(crate) fn key(&self, task: &str) -> String {
         format!("{}/{task}", self.id())
+    }
+
+    /// The last turn to restart that it was given; `None` if its `update` limits could never make it wait for one.
+    pub(crate) fn turns(&self) -> Option<u32> {
+        let (kind, limit) = (self.job.kind, self.group().update.max_parallel);
+        (!kind.is_batch() && limit > 0 && (kind.is_system() || self.group().count > limit))
+            .then_some(self.placement.turns)
     }
 
     /// The granted cores are handed to the tasks in the order in which they are written.
@@ -159,6 +170,7 @@ impl Work {
             copy: 3,
             grant,
             parking: Parking::default(),
+            turns: 0,
             forebears: Vec::new(),
             memory_oversubscription: false,
         };

@@ -85,6 +85,9 @@ pub struct Assignment<V = Version> {
     pub forebears: Vec<(AllocId, NodeId)>,
     #[serde(default)]
     pub parking: Parking,
+    /// The number of the last turn that it was given to restart in place.
+    #[serde(default)]
+    pub turns: u32,
     pub stop: Option<StopCause>,
     /// Whether the stop is to pass over its `shutdown_delay`s.
     #[serde(default)]
@@ -106,6 +109,7 @@ impl<V> Assignment<V> {
             grant,
             forebears,
             parking,
+            turns,
             stop,
             skips_delays,
             ended,
@@ -120,6 +124,7 @@ impl<V> Assignment<V> {
             grant,
             forebears,
             parking,
+            turns,
             stop,
             skips_delays,
             ended,

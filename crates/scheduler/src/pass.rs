@@ -30,8 +30,9 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
     let mut draft = Draft::new(subject, cluster, dice);
 
     let stops: Vec<_> = surveys.iter().flat_map(|survey| system_stops(subject, survey, pace, &mut recall)).collect();
+    let restarts: Vec<_> = surveys.iter().flat_map(|survey| survey.restarts(subject, &mut recall)).collect();
     let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied());
-    for chore in subject.strays().chain(chores).chain(stops) {
+    for chore in subject.strays().chain(chores).chain(stops).chain(restarts) {
         if draft.is_full() {
             break;
         }

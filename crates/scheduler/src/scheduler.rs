@@ -173,6 +173,7 @@ impl Scheduler {
         let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
         let concerns_job = self.agenda.awaits_reports(job)
             || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
+            || before.progress.turn != after.progress.turn
             || before.is_resumable() && !after.is_resumable() && is_waiting()
             || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
         if concerns_job {

@@ -19,6 +19,7 @@ impl State {
                 .chain(&plan.update)
                 .chain(&plan.disconnect)
                 .chain(&plan.reconnect)
+                .chain(&plan.restart)
                 .chain(plan.resume.iter().map(|(id, _)| id))
                 .all(exists)
             && plan
@@ -44,6 +45,9 @@ impl Txn<'_> {
         }
         for &id in &plan.reconnect {
             self.edit_alloc(id, reconnect);
+        }
+        for &id in &plan.restart {
+            self.edit_alloc(id, |alloc| alloc.turns = alloc.progress.turn.unwrap_or(0).max(alloc.turns));
         }
         for (id, cores) in &plan.resume {
             self.edit_alloc(*id, |alloc| alloc.resume(cores));
@@ -91,6 +95,7 @@ impl Txn<'_> {
             eval,
             grant: new.grant.clone(),
             parking: Parking::default(),
+            turns: 0,
             stop: None,
             skips_delays: false,
             previous: new.previous,

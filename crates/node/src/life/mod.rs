@@ -104,6 +104,9 @@ pub(crate) struct Life {
     hold: Option<Hold>,
     #[serde(default)]
     paused: Option<Paused>,
+    /// The turn to restart in place that it asks for, or is taking.
+    #[serde(default)]
+    turn: Option<u32>,
     ending: Option<Ending>,
     tasks: Vec<TaskLife>,
     /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
@@ -133,7 +136,15 @@ enum Cause {
 impl Life {
     pub(crate) fn new(tasks: impl IntoIterator<Item = Arc<str>>, now: Timestamp) -> Self {
         let tasks = tasks.into_iter().map(|name| TaskLife::new(name, now)).collect();
-        Self { hold: None, paused: None, ending: None, tasks, roster: Arc::default(), registrations: Vec::new() }
+        Self {
+            hold: None,
+            paused: None,
+            turn: None,
+            ending: None,
+            tasks,
+            roster: Arc::default(),
+            registrations: Vec::new(),
+        }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -393,6 +404,7 @@ impl Life {
             hold: self.hold.clone().map(Box::new),
             tasks,
             services: self.registrations.clone(),
+            turn: self.turn,
             pause: self.paused.as_ref().map(|paused| Box::new(paused.pause.clone())),
         }
     }

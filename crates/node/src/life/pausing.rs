@@ -132,9 +132,32 @@ impl Life {
         }
     }
 
-    /// Restarts a running task, without using up its attempts.
-    pub(crate) fn restart_for(&mut self, rules: &Rules, task: usize, change: String, now: Timestamp) {
-        self.interrupt(rules, task, Happening::RestartedFor(change), Then::Restart, now);
+    /// Marks a running task for [`Life::restart_outdated`].
+    pub(crate) fn outdate(&mut self, task: usize, change: String) {
+        self.tasks[task].outdated_by.get_or_insert(change);
+    }
+
+    /// Restarts those tasks without using up their attempts. With `turns`, it first asks the leader for the next one.
+    pub(crate) fn restart_outdated(&mut self, rules: &Rules, turns: Option<u32>, now: Timestamp) {
+        let is_outdated =
+            |&task: &usize| self.tasks[task].outdated_by.is_some() && self.tasks[task].step == Step::Running;
+        let outdated: Vec<_> = (0..self.tasks.len()).filter(is_outdated).collect();
+        if outdated.is_empty() {
+            // The turn lasts until the old processes have gone, since those still count as running.
+            self.turn.take_if(|_| !self.tasks.iter().any(|task| task.then() == Some(Then::Restart)));
+            return;
+        }
+        let is_asking_now = self.turn.is_none();
+        let must_wait = turns.is_some_and(|given| *self.turn.get_or_insert(given + 1) > given);
+        for task in outdated {
+            let change = self.tasks[task].outdated_by.clone().unwrap_or_default();
+            if !must_wait {
+                self.interrupt(rules, task, Happening::RestartedFor(change), Then::Restart, now);
+            } else if is_asking_now {
+                let news = format!("It restarts when `update`'s `max_parallel` allows, because {change}");
+                self.tasks[task].note(now, Happening::TemplateNews(news));
+            }
+        }
     }
 
     pub(crate) fn abort(&mut self, rules: &Rules, task: usize, why: String, now: Timestamp) {

@@ -91,6 +91,9 @@ pub(super) struct TaskLife {
     pub attempt: u64,
     /// Whether it has started in this pass through the lifecycle.
     pub has_started: bool,
+    /// The change for which its process has yet to be restarted.
+    #[serde(default)]
+    pub outdated_by: Option<String>,
     window: Window,
     dropping: bool,
 }
@@ -99,7 +102,15 @@ impl TaskLife {
     pub(super) fn new(name: Arc<str>, now: Timestamp) -> Self {
         let state =
             TaskState { name, events: vec![TaskEvent { at: now, what: Happening::Received }], ..Default::default() };
-        Self { state, step: Step::Waiting, attempt: 0, has_started: false, window: Window::default(), dropping: false }
+        Self {
+            state,
+            step: Step::Waiting,
+            attempt: 0,
+            has_started: false,
+            outdated_by: None,
+            window: Window::default(),
+            dropping: false,
+        }
     }
 
     pub(super) fn note(&mut self, at: Timestamp, what: Happening) {
@@ -129,6 +140,7 @@ impl TaskLife {
     pub(super) fn start(&mut self, now: Timestamp) -> Action {
         self.window.open(now);
         self.attempt += 1;
+        self.outdated_by = None;
         self.enter(Step::Starting, now);
         Action::Start
     }

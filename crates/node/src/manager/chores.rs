@@ -66,7 +66,9 @@ impl Manager {
             if let Some(grace) = gc.interval.checked_sub(now().since(entry.finished?)) {
                 return Some(grace);
             }
-            if self.allocs.len() <= gc.allocs_max && !gc::disk_is_tight(&self.site) {
+            // However many wait for their inputs, they cost nobody else their logs.
+            let unparked = self.allocs.values().filter(|entry| entry.orders.work.placement.parking.owed.is_none());
+            if unparked.count() <= gc.allocs_max && !gc::disk_is_tight(&self.site) {
                 return Some(gc.interval);
             }
         }

@@ -128,13 +128,13 @@ impl Stage {
             }
             match (self.hands.get_mut(&task), cue) {
                 (Some(hand), Cue::Running) => {
-                    signals
-                        .extend(hand.apply(&self.site, asker, life, rules, task, now).into_iter().map(|it| (task, it)));
+                    signals.extend(hand.apply(&self.site, asker, life, task, now).into_iter().map(|it| (task, it)));
                 }
                 (Some(hand), Cue::Due | Cue::Later) => hand.idle_at = Some(Instant::now()),
                 _ => {}
             }
         }
+        life.restart_outdated(rules, work.turns(), now);
         signals
     }
 
@@ -204,20 +204,12 @@ impl Hand {
         }
     }
 
-    fn apply(
-        &mut self,
-        site: &Arc<Site>,
-        asker: &Asker,
-        life: &mut Life,
-        rules: &Rules,
-        task: usize,
-        now: Timestamp,
-    ) -> Vec<Signal> {
+    fn apply(&mut self, site: &Arc<Site>, asker: &Asker, life: &mut Life, task: usize, now: Timestamp) -> Vec<Signal> {
         let Changes { at, restart, signals, scripts } = std::mem::take(&mut self.owed);
         if at <= self.idle_at {
             return Vec::new();
         } else if let Some(why) = restart {
-            life.restart_for(rules, task, why, now);
+            life.outdate(task, why);
             return Vec::new();
         }
         for signal in &signals {

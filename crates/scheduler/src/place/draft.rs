@@ -77,6 +77,7 @@ impl<'c> Draft<'c> {
         match chore {
             Chore::Stop(id, cause) => self.plan.stop.push((id, cause)),
             Chore::Update(id) => self.plan.update.push(id),
+            Chore::Restart(id) => self.plan.restart.push(id),
             Chore::Disconnect(id) => self.plan.disconnect.push(id),
             Chore::Reconnect(id) => self.plan.reconnect.push(id),
             Chore::TakeBack { original, replacement } => {

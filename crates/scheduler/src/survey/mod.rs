@@ -77,6 +77,8 @@ impl<'a> Subject<'a> {
 pub(crate) enum Chore {
     Stop(AllocId, StopCause),
     Update(AllocId),
+    /// Gives it its turn to restart in place.
+    Restart(AllocId),
     Disconnect(AllocId),
     Reconnect(AllocId),
     /// Reconnects `original`, and stops the allocation that replaced it.

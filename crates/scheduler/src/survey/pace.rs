@@ -2,8 +2,8 @@
 
 use drover_model::alloc::{Alloc, StopCause};
 
-use super::health::healthy_at;
-use super::{Recall, Subject, Survey};
+use super::health::{healthy_at, running_since};
+use super::{Chore, Recall, Subject, Survey};
 
 impl Survey<'_> {
     /// How many more running copies may be replaced by the current version.
@@ -48,6 +48,32 @@ impl Survey<'_> {
             }
         }
         (policy.max_parallel.max(1) as usize).saturating_sub(moving)
+    }
+
+    /// Turns for the copies that ask to restart in place, because their files have changed.
+    ///
+    /// One that has had a turn counts against the limit of `update` until it is healthy, so a bad file takes down no more
+    /// than `max_parallel` copies. One that is unhealthy anyway need not wait, since the change may be its cure.
+    pub(crate) fn restarts(&self, subject: &Subject, recall: &mut Recall) -> Vec<Chore> {
+        let (policy, live) = (&self.group.update, || self.heads().filter(|alloc| alloc.is_live()));
+        let asks = |alloc: &&Alloc| alloc.progress.turn > Some(alloc.turns);
+        let healthy_at = |alloc| healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
+        let (mut sound, mut due): (Vec<_>, Vec<_>) = live().filter(asks).partition(|alloc| healthy_at(alloc).is_some());
+        if due.is_empty() && !sound.is_empty() {
+            let mut allowance = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
+            for alloc in live().filter(|alloc| alloc.turns > 0) {
+                let healthy_at = healthy_at(alloc).filter(|_| alloc.progress.turn != Some(alloc.turns));
+                if healthy_at.is_none_or(|at| at > subject.now) {
+                    healthy_at.into_iter().for_each(|at| recall.by(at));
+                    allowance = allowance.saturating_sub(1);
+                }
+            }
+            recall.on_report = true;
+            // So that inputs which keep changing do not give the same copies every turn.
+            sound.sort_by_cached_key(|alloc| running_since(alloc, self.group));
+            due.extend(sound.into_iter().take(allowance));
+        }
+        due.iter().map(|alloc| Chore::Restart(alloc.id)).collect()
     }
 
     fn heads(&self) -> impl Iterator<Item = &Alloc> {

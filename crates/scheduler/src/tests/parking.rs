@@ -1,4 +1,4 @@
-//! Allocations that wait for the inputs of their templates.
+//! Allocations that wait for the inputs of their templates, or for their turn to restart.
 
 use drover_model::parking::{Frees, Pause};
 use drover_model::progress::Progress;
@@ -67,4 +67,21 @@ fn cores_are_given_up_and_others_given_back() {
     let after = world.only("waiter").grant.clone();
     assert_eq!((&world.only("other").grant.cores, after.cpu, after.cores.len()), (&before.cores, before.cpu, 1));
     assert_ne!(after.cores, before.cores);
+}
+
+#[test]
+fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
+    let mut world = World::new(&["a"]);
+    world.run(&service("web").count(3));
+    let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.turns).collect::<Vec<_>>();
+    let copies = world.live("web");
+    copies.iter().for_each(|alloc| world.report(alloc, Progress { turn: Some(1), ..alloc.progress.clone() }));
+    world.report(&copies[0], Progress::default());
+    world.wait(600);
+    assert_eq!(turns(&world), [1, 0, 0]);
+    world.report(&copies[0], Progress { turn: Some(2), ..Progress::default() });
+    assert_eq!(turns(&world), [2, 0, 0]);
+    world.obey();
+    world.wait(600);
+    assert_eq!(turns(&world), [2, 1, 0]);
 }

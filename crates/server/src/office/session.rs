@@ -204,6 +204,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             grant: alloc.grant.clone(),
             forebears: crate::inherit::forebears(state, alloc),
             parking: alloc.parking,
+            turns: alloc.turns,
             stop: alloc.stop,
             skips_delays: alloc.skips_delays,
             ended: alloc.has_ended(),
