@@ -47,6 +47,13 @@ pub(super) async fn start(
         heartbeats: Heartbeats { ttl: own.min_heartbeat_ttl, grace: own.heartbeat_grace },
         retention: Retention { jobs, evals, batch_evals, nodes },
         collect_every: own.gc_interval,
+        workloads: drover_server::Workloads {
+            open: !settings.acl.enabled,
+            region: settings.region.clone(),
+            issuer: own.oidc_issuer.clone(),
+            vault_audience: settings.vault.audience.clone(),
+            vault_ttl: settings.vault.identity_ttl.max(drover_model::job::Identity::TTL_MIN),
+        },
         scheduler: own.scheduler.clone(),
         log_bytes_max: LOG_BYTES_MAX,
     };

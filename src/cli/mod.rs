@@ -19,6 +19,7 @@ mod service;
 mod start;
 mod status;
 mod up;
+mod var;
 mod volume;
 mod why;
 
@@ -86,6 +87,9 @@ enum Command {
     /// Find where services run, and how healthy they are
     #[command(subcommand)]
     Service(service::Command),
+    /// Keep encrypted settings and secrets for tasks
+    #[command(subcommand)]
+    Var(var::Command),
     /// Keep groups of jobs apart
     #[command(subcommand)]
     Namespace(namespace::Command),
@@ -149,6 +153,7 @@ impl Command {
             Self::Node(command) => command.run(cx),
             Self::Eval(command) => command.run(cx),
             Self::Service(command) => command.run(cx),
+            Self::Var(command) => command.run(cx),
             Self::Namespace(command) => command.run(cx),
             Self::Volume(command) => command.run(cx),
             Self::Acl(command) => command.run(cx),

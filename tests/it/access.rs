@@ -130,6 +130,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     assert_eq!(reach(&User(root.0, accessor.clone())), open, "an accessor is no secret");
 
     let mut any_token = open;
+    any_token.insert("GET /v1/vars");
     any_token.extend(["GET /v1/status/peers", "GET /v1/regions", "GET /v1/namespaces", "GET /v1/node/pools"]);
     any_token.extend([
         "GET /v1/acl/token/self",

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use drover_model::Timestamp;
 use drover_model::acl::{self, ANONYMOUS_POLICY, Capability, Policy, Powers, Resource, Token};
+use drover_model::variable::{VariableKey, Workload};
+use drover_protocol::root_key::{OWN_AUDIENCE, verify};
 use drover_protocol::secret::digest;
 use drover_state::{Stamped, State};
 
@@ -23,6 +25,8 @@ pub(crate) struct Caller {
     /// Those of the token and its roles, or else the anonymous policy.
     pub policies: Vec<Arc<Stamped<Policy>>>,
     pub is_management: bool,
+    /// The task whose identity was shown in place of a token.
+    pub workload: Option<Workload>,
 }
 
 impl Caller {
@@ -37,6 +41,10 @@ impl Caller {
             return Ok(Self { policies: vec![policy.clone()], ..Self::default() });
         };
         let refusal = |message| Error::new(StatusCode::FORBIDDEN, message);
+        if let Some(workload) = workload_of(state, secret, now) {
+            let policies = state.policies_of(&workload).cloned().collect();
+            return Ok(Self { policies, workload: Some(workload), ..Self::default() });
+        }
         let token = state.token_with_secret(&digest(secret)).ok_or_else(|| refusal("ACL token not found"))?;
         if token.has_expired(now) {
             return Err(refusal("ACL token expired"));
@@ -51,6 +59,7 @@ impl Caller {
             token: Some(token.clone()),
             policies: names.into_iter().filter_map(|name| state.policy(name)).cloned().collect(),
             is_management: token.powers == Powers::Management,
+            workload: None,
         })
     }
 
@@ -61,6 +70,18 @@ impl Caller {
 
     pub(crate) fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool {
         self.is_management || self.granted(resource, name).contains(&capability)
+    }
+
+    pub(crate) fn may_on_variable(&self, capability: Capability, variable: &VariableKey) -> bool {
+        let rules: Vec<_> = self.policies.iter().flat_map(|policy| &policy.rules).collect();
+        self.is_management || acl::allows_variable(&rules, self.workload.as_ref(), capability, variable)
+    }
+
+    pub(crate) fn require_on_variable(&self, capability: Capability, variable: &VariableKey) -> Result<()> {
+        let VariableKey { namespace, path } = variable;
+        self.may_on_variable(capability, variable).then_some(()).ok_or_else(|| {
+            self.lacks(format_args!("the capability {capability} on the variable {path:?} of namespace {namespace:?}"))
+        })
     }
 
     /// Whether they may do anything at all in the namespace.
@@ -101,9 +122,20 @@ impl Caller {
     }
 
     fn lacks(&self, what: std::fmt::Arguments<'_>) -> Error {
-        let who = if self.token.is_some() { "the token" } else { "no token was given, and the anonymous policy" };
+        let who = match (&self.token, &self.workload) {
+            (Some(_), _) => "the token",
+            (_, Some(_)) => "the task's identity",
+            _ => "no token was given, and the anonymous policy",
+        };
         Error::denied(format_args!("{who} does not have {what}"))
     }
+}
+
+/// An identity that was made for somebody else opens nothing here, and none outlives its allocation.
+fn workload_of(state: &State, secret: &[u8], now: Timestamp) -> Option<Workload> {
+    let claims = verify(str::from_utf8(secret).ok()?, |id| state.root_key(id), now)?;
+    claims.aud.iter().find(|audience| *audience == OWN_AUDIENCE)?;
+    state.workload(claims.nomad_allocation_id, &claims.nomad_task)
 }
 
 /// The namespaces that a list covers.

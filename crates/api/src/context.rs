@@ -41,6 +41,10 @@ pub(crate) enum Rule {
     Namespace(Capability),
     /// Likewise, but that may be `*`: the handler keeps to [`Context::scope`].
     Namespaces(Capability),
+    /// Likewise for reading jobs, or any task's identity.
+    Catalog,
+    /// On the variable that the path names.
+    Variable(Capability),
     /// In the namespace of the allocation that the path names.
     Alloc(Capability),
     Eval(Capability),
@@ -85,6 +89,10 @@ impl Context {
             rule => rule,
         };
         let caller = match rule {
+            // A task may have no other way to the API, so its socket is never simply open.
+            _ if !api.0.config.tokens && request.provenance.from_task => {
+                Caller::identify(&state, request.secret(), server.now()).map(|_| Caller::unchecked())?
+            }
             _ if !api.0.config.tokens => Caller::unchecked(),
             Rule::Open | Rule::ServersMachine => Caller::default(),
             _ => Caller::identify(&state, request.secret(), server.now())?,
@@ -144,6 +152,12 @@ impl Context {
                 self.scope = self.caller.scope(&self.state, capability, self.namespace())?;
                 Ok(())
             }
+            Rule::Catalog if self.caller.workload.is_some() => {
+                self.scope = Caller::unchecked().scope(&self.state, Capability::ReadJob, self.namespace())?;
+                Ok(())
+            }
+            Rule::Catalog => self.check(&Rule::Namespaces(Capability::ReadJob)),
+            Rule::Variable(capability) => self.caller.require_on_variable(capability, &self.variable_key()),
             Rule::Alloc(capability) => match self.alloc() {
                 Ok(alloc) => self.require(capability, &alloc.job.namespace),
                 Err(_) => somewhere(capability).map(drop),

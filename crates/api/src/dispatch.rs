@@ -42,7 +42,7 @@ impl Api {
         if request.text("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
             return Err(query::no_list());
         }
-        let is_direct = matches!(peer, Peer::Direct { .. } | Peer::Socket);
+        let is_direct = matches!(peer, Peer::Direct { .. } | Peer::Socket | Peer::Task);
         if is_direct
             && request.provenance.servers_machine
             && matches!(route.rule, Rule::WithTokens(Rule::ServersMachine))
@@ -101,7 +101,7 @@ impl Api {
             (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
             (None, Handler::Agent(answer)) => {
                 // A client holds no tokens. If a server would tell the caller about itself, so will the client.
-                if self.0.config.tokens && !matches!(route.rule, Rule::Open) {
+                if (self.0.config.tokens || request.provenance.from_task) && !matches!(route.rule, Rule::Open) {
                     let verdict = self.relay(route, request, stale).await?;
                     if !verdict.status().is_success() {
                         return Ok(verdict);

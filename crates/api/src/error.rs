@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use drover_protocol::LinkError;
 use drover_protocol::call::CallError;
 use drover_server::ServerError;
-use drover_state::{AccessRejection, Rejection};
+use drover_state::{AccessRejection, Rejection, VariableRejection};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -68,6 +68,7 @@ impl From<Rejection> for Error {
             | NoSuchInstance { .. }
             | NoSuchIntroduction => StatusCode::NOT_FOUND,
             Access(Access::NoSuchPolicy(_) | Access::NoSuchRole(_) | Access::NoSuchToken(_)) => StatusCode::NOT_FOUND,
+            Variable(VariableRejection::NoSuchVariable(_) | VariableRejection::NoSuchKey(_)) => StatusCode::NOT_FOUND,
             WrongIndex { .. } | PoolInUse { .. } | Access(Access::NamespaceInUse(_)) => StatusCode::CONFLICT,
             _ => StatusCode::BAD_REQUEST,
         };

@@ -28,6 +28,8 @@ pub(crate) struct Provenance {
     pub reset: Option<Index>,
     /// The agent's own node.
     pub node: Option<NodeId>,
+    /// Whether it came through a task's socket.
+    pub from_task: bool,
 }
 
 impl Provenance {
@@ -38,6 +40,7 @@ impl Provenance {
             Peer::Client => Self { servers_machine: false, reset: None, ..relayed().unwrap_or_default() },
             // No web page can reach a socket, so its `Host` does not matter.
             Peer::Socket => Self { known_host: true, node, ..Self::default() },
+            Peer::Task => Self { known_host: true, node, from_task: true, ..Self::default() },
             Peer::Direct { remote, local } => {
                 let known_host = headers.get(header::HOST).is_none_or(|host| is_known_host(host, config));
                 let remote = remote.ip().to_canonical();
@@ -48,6 +51,7 @@ impl Provenance {
                     servers_machine: is_server && same_machine && known_host && !proxied,
                     reset: None,
                     node,
+                    from_task: false,
                 }
             }
         }

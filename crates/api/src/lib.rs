@@ -86,6 +86,8 @@ pub enum Peer {
     },
     /// Somebody on this machine, through the Unix socket.
     Socket,
+    /// A task, through the socket in its secrets folder.
+    Task,
     /// A server that relays its callers' requests. It has proved the cluster key.
     Server,
     /// A client that does so.

@@ -15,7 +15,7 @@ use crate::request::Request;
 pub(crate) struct Route {
     /// `PUT` stands for `POST` too, and `GET` for `HEAD`.
     pub method: Method,
-    /// It may have one `{subject}`. A `{job}` may hold a slash, a `{name/id}` must, and no other may.
+    /// It may have one `{subject}`. A `{job}` or `{path}` may hold a slash, a `{name/id}` must, and no other may.
     pub path: &'static str,
     pub rule: Rule,
     pub handler: Handler,
@@ -68,7 +68,7 @@ fn fit<'a>(pattern: &str, path: &'a str) -> Option<((usize, usize), &'a str)> {
     };
     let (name, after) = rest.split_once('}')?;
     let subject = path.strip_prefix(before)?.strip_suffix(after)?;
-    (!subject.is_empty() && (name == "job" || subject.contains('/') == name.contains('/')))
+    (!subject.is_empty() && (matches!(name, "job" | "path") || subject.contains('/') == name.contains('/')))
         .then_some(((before.len(), after.len()), subject))
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::trust::Digest;
+use crate::variable::{Attachment, VariableKey, Workload};
 use crate::{AccessorId, RoleId, Timestamp};
 
 /// The policy of requests that carry no token.
@@ -43,6 +44,8 @@ pub struct Policy {
     /// The text that `rules` were read from.
     pub source: String,
     pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub attachment: Option<Attachment>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -171,14 +174,41 @@ impl fmt::Display for Capability {
 /// Only the rules with the closest pattern count: the name itself, or else the glob that spells out most of it.
 /// Between globs that are equally close, one that denies wins.
 pub fn granted<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
+    Some(stated(rules, name)).filter(|capabilities| !capabilities.contains(&Capability::Deny)).unwrap_or_default()
+}
+
+/// Whether `rules`, of any kinds, allow it. A `workload` may also read its own variables, unless they deny that.
+pub fn allows_variable(
+    rules: &[&Rule],
+    workload: Option<&Workload>,
+    capability: Capability,
+    variable: &VariableKey,
+) -> bool {
+    let (VariableKey { namespace, path }, rules) = (variable, rules.iter().copied());
+    let patterns = rules.clone().filter_map(|rule| match &rule.resource {
+        Resource::Variables(pattern) if glob_matches(pattern, namespace) => Some(pattern),
+        _ => None,
+    });
+    let spelt = |pattern: &str| (pattern == namespace, pattern.chars().filter(|&c| c != '*').count());
+    let closest = patterns.map(|pattern| spelt(pattern)).max();
+    let counts = |rule: &&Rule| matches!(&rule.resource, Resource::Variables(it) if glob_matches(it, namespace) && Some(spelt(it)) == closest);
+    let mut allowed = stated(rules.clone().filter(counts), path);
+    if workload.is_some_and(|workload| workload.owns(variable)) || allowed.contains(&Capability::Read) {
+        allowed.extend([Capability::Read, Capability::List]);
+    }
+    let on_namespace = stated(rules.filter(|rule| rule.resource == Resource::Namespace), namespace);
+    allowed.contains(&capability) && !allowed.contains(&Capability::Deny) && !on_namespace.contains(&Capability::Deny)
+}
+
+/// All that the closest rules say, a denial included.
+fn stated<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
     let closeness = |rule: &&'a Rule| {
         let spelt = rule.pattern.chars().filter(|&c| c != '*').count();
         (rule.pattern == name, spelt, rule.capabilities.contains(&Capability::Deny), Reverse(rule.pattern.as_str()))
     };
     let closest = rules.clone().filter(|rule| glob_matches(&rule.pattern, name)).max_by_key(closeness);
     let alike = rules.filter(|rule| closest.is_some_and(|closest| closest.pattern == rule.pattern));
-    let capabilities: BTreeSet<_> = alike.flat_map(|rule| &rule.capabilities).copied().collect();
-    if capabilities.contains(&Capability::Deny) { BTreeSet::new() } else { capabilities }
+    alike.flat_map(|rule| &rule.capabilities).copied().collect()
 }
 
 /// Unlike in a job, `?` stands for itself.

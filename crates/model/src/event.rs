@@ -45,6 +45,10 @@ pub enum Happening {
         attempts: u32,
         interval: Duration,
     },
+    /// How far its artifacts have got.
+    Downloading(String),
+    /// Word of its identities or its Vault token.
+    CredentialNews(String),
     /// It cannot start without these.
     AwaitsInputs(Lacking),
     /// Word of its templates, such as why one keeps its last text.
@@ -117,6 +121,8 @@ impl Happening {
             Self::Held(_) | Self::LeftUntouched(_) | Self::DataLeftBehind(_) => "Task Setup",
             Self::SetupFailed(_) => "Setup Failure",
             Self::DriverFailed(_) => "Driver Failure",
+            Self::Downloading(_) => "Downloading Artifacts",
+            Self::CredentialNews(_) => "Credentials",
             Self::Started => "Started",
             Self::Terminated(_) => "Terminated",
             Self::Restarting { .. } => "Restarting",
@@ -159,7 +165,7 @@ impl fmt::Display for Happening {
                 write!(f, "It has used the restarts that its policy allows: {attempts} in {}", Span(*interval))
             }
             Self::AwaitsInputs(lacking) => write!(f, "It waits for its inputs: {lacking}"),
-            Self::TemplateNews(news) => f.write_str(news),
+            Self::TemplateNews(news) | Self::Downloading(news) | Self::CredentialNews(news) => f.write_str(news),
             Self::RestartedFor(change) => write!(f, "It is restarted because {change}"),
             Self::RestartRequested => f.write_str("A user asked for a restart"),
             Self::Unhealthy { check } => write!(f, "It is unhealthy: check `{check}` keeps failing"),

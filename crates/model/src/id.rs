@@ -85,6 +85,10 @@ ids! {
     AccessorId;
     /// A named set of policies.
     RoleId;
+    /// A root key.
+    KeyId;
+    /// One holding of a variable's lock. Whoever knows it is the holder.
+    LockId;
     /// A host volume that was made on request.
     VolumeId;
 }

@@ -21,11 +21,14 @@ mod stamp;
 mod time;
 pub mod trust;
 mod units;
+pub mod variable;
 pub mod version;
 pub mod volume;
 
 pub use facts::Facts;
-pub use id::{AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, NodeId, RoleId, ServerId, VolumeId};
+pub use id::{
+    AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, KeyId, LockId, NodeId, RoleId, ServerId, VolumeId,
+};
 pub use job::Job;
 pub use stamp::{Index, Stamp};
 pub use time::Timestamp;

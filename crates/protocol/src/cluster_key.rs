@@ -21,10 +21,30 @@ pub struct ClusterKey {
 
 /// One key. Each use of it has a key of its own, derived from it.
 #[derive(Clone)]
-struct Key(hmac::Key);
+pub(crate) struct Key(hmac::Key);
 
 impl Key {
-    fn derive(&self, purpose: &str) -> [u8; 32] {
+    pub(crate) fn new(bytes: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, bytes))
+    }
+
+    /// The result opens only with the same `context`.
+    pub(crate) fn seal(&self, secret: &[u8], context: &[u8]) -> bytes::Bytes {
+        let nonce = random::<{ aead::NONCE_LEN }>();
+        let mut bytes = secret.to_vec();
+        self.cipher()
+            .seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aead::Aad::from(context), &mut bytes)
+            .expect("a secret in memory is within the cipher's limit");
+        [&nonce[..], &bytes].concat().into()
+    }
+
+    pub(crate) fn open(&self, sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
+        let (&nonce, bytes) = sealed.split_first_chunk()?;
+        let (nonce, mut bytes) = (aead::Nonce::assume_unique_for_key(nonce), bytes.to_vec());
+        Some(self.cipher().open_in_place(nonce, aead::Aad::from(context), &mut bytes).ok()?.to_vec())
+    }
+
+    pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
         let mut derived = [0; 32];
         derived.copy_from_slice(hmac::sign(&self.0, purpose.as_bytes()).as_ref());
         derived
@@ -60,7 +80,7 @@ impl FromStr for ClusterKey {
     /// Reads one key, or several with commas between them, the current one first.
     fn from_str(text: &str) -> Result<Self, BadClusterKey> {
         let mut keys = text.split(',').map(|key| match STANDARD.decode(key.trim()) {
-            Ok(bytes) if bytes.len() >= KEY_BYTES_MIN => Ok(Key(hmac::Key::new(hmac::HMAC_SHA256, &bytes))),
+            Ok(bytes) if bytes.len() >= KEY_BYTES_MIN => Ok(Key::new(&bytes)),
             _ => Err(BadClusterKey),
         });
         Ok(Self { current: keys.next().ok_or(BadClusterKey)??, others: keys.collect::<Result<_, _>>()? })
@@ -98,23 +118,12 @@ impl ClusterKey {
     }
 
     pub fn seal(&self, secret: &[u8]) -> Sealed {
-        let nonce = random::<{ aead::NONCE_LEN }>();
-        let mut bytes = secret.to_vec();
-        self.current
-            .cipher()
-            .seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aead::Aad::empty(), &mut bytes)
-            .expect("a secret in memory is within the cipher's limit");
-        Sealed { key: self.fingerprint(), bytes: [&nonce[..], &bytes].concat().into() }
+        Sealed { key: self.fingerprint(), bytes: self.current.seal(secret, &[]) }
     }
 
     pub fn open(&self, sealed: &Sealed) -> Result<Vec<u8>, WrongClusterKey> {
-        let open = || {
-            let key = self.all().find(|key| key.fingerprint() == sealed.key)?;
-            let (&nonce, bytes) = sealed.bytes.split_first_chunk()?;
-            let (nonce, mut bytes) = (aead::Nonce::assume_unique_for_key(nonce), bytes.to_vec());
-            Some(key.cipher().open_in_place(nonce, aead::Aad::empty(), &mut bytes).ok()?.to_vec())
-        };
-        open().ok_or(WrongClusterKey(sealed.key))
+        let key = self.all().find(|key| key.fingerprint() == sealed.key);
+        key.and_then(|key| key.open(&sealed.bytes, &[])).ok_or(WrongClusterKey(sealed.key))
     }
 }
 

@@ -12,10 +12,12 @@ mod identity;
 mod link;
 pub mod net;
 pub mod outside;
+pub mod root_key;
 pub mod secret;
 pub mod session;
 mod tls;
 pub mod uplink;
+pub mod workload;
 
 pub use clock::Clock;
 pub use cluster_key::{BadClusterKey, ClusterKey, WrongClusterKey};

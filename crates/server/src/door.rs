@@ -92,6 +92,11 @@ async fn admit(
         },
         (Request::Inherit { heir, forebear }, Some(_)) => crate::inherit::relay(server, caller, heir, forebear).await?,
         (Request::Watch(input), Some(_)) => crate::watches::serve(server, caller, input).await?,
+        (Request::Sign { alloc, task, identity }, Some(_)) => {
+            let token = crate::workloads::sign(server, caller.key.node_id(), alloc, &task, &identity).await;
+            answer(caller, token).await?;
+        }
+        (Request::Variables, Some(_)) => crate::workloads::serve_watches(server, caller).await?,
         (_, None) => caller.refuse(not_leader(server)).await?,
     }
     Ok(())
@@ -118,6 +123,8 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         | Request::Callback { .. }
         | Request::Inherit { .. }
         | Request::Watch(_)
+        | Request::Sign { .. }
+        | Request::Variables
         | Request::Discover { .. } => enrolled().map(drop),
         Request::Session { name, pool, seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))

@@ -9,6 +9,7 @@ mod door;
 mod error;
 mod handle;
 mod inherit;
+mod keyring;
 mod office;
 mod operator;
 mod raft;
@@ -18,15 +19,18 @@ mod start;
 mod store;
 mod upkeep;
 mod watches;
+mod workloads;
 
 pub use backup::Backup;
 pub use error::{ServerError, StartError};
 pub use handle::Server;
+pub use keyring::describe_variable;
 pub use operator::{MemberStatus, RaftFigures};
 pub use raft::Member;
 pub use start::{Config, Heartbeats, Machine, Relayed, Running};
 pub use store::{Disk, Folder, FormatError, RECOVERY_FILE};
 pub use watches::catalog;
+pub use workloads::Workloads;
 
 /// Runs work that takes a processor for long without holding up the runtime's other tasks, where it has threads.
 fn heavy<T>(work: impl FnOnce() -> T) -> T {

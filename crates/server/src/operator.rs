@@ -166,6 +166,9 @@ impl Server {
         let backup = heavy(|| Backup::read(bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
         let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
         self.config.key.open(&cluster.authority_key).map_err(|cause| refuse(&cause))?;
+        for key in backup.state.root_keys() {
+            self.config.key.open(&key.secret).map_err(|cause| refuse(&cause))?;
+        }
         Ok(backup)
     }
 

@@ -42,6 +42,7 @@ pub struct Config {
     pub retention: Retention,
     /// How often finished records are looked for.
     pub collect_every: Duration,
+    pub workloads: crate::Workloads,
     /// What a new cluster starts with.
     pub scheduler: SchedulerConfig,
     /// The log may grow by this much, or by the size of the last snapshot if that is more, before the next one.

@@ -39,6 +39,7 @@ pub struct Settings {
     pub http_connections_per_client: usize,
     pub acl: Acl,
     pub consul: Consul,
+    pub vault: crate::Vault,
     /// Where DNS is answered, if it is.
     pub dns: Option<SocketAddr>,
     pub server: Option<Server>,
@@ -89,6 +90,7 @@ pub(crate) struct Draft {
     token_lifetime_min: Duration,
     token_lifetime_max: Duration,
     consul: Consul,
+    vault: crate::Vault,
     dns: Dns,
     is_server: bool,
     server: Server,
@@ -125,6 +127,7 @@ impl Draft {
             token_lifetime_min: Duration::from_mins(1),
             token_lifetime_max: Duration::from_hours(24),
             consul: Consul::default(),
+            vault: crate::Vault::default(),
             dns: Dns::default(),
             is_server: dev,
             server: Server { bootstrap_expect: usize::from(dev), ..Server::default() },
@@ -150,6 +153,7 @@ impl Draft {
             acl.ignore("policy_ttl replication_token role_ttl token_ttl");
         });
         file.block("consul", |consul| self.consul.read(consul));
+        file.block("vault", |vault| self.vault.read(vault));
         file.block("dns", |dns| self.dns.read(dns));
         file.block("limits", |limits| {
             limits.set("http_max_conns_per_client", &mut self.connections_per_client);
@@ -215,6 +219,7 @@ impl Draft {
                 token_lifetimes: self.token_lifetime_min..=self.token_lifetime_max,
             },
             consul: self.consul,
+            vault: self.vault,
             dns: self.dns.port().map(|port| SocketAddr::new(self.addresses.bind_ip(), port)),
             server: self.is_server.then_some(self.server),
             client: self.is_client.then_some(self.client),
@@ -295,7 +300,7 @@ fn ignore_other_systems(file: &mut Section<'_>) {
     );
 }
 
-const IGNORED_BLOCKS: [(&str, &str); 4] = [
+const IGNORED_BLOCKS: [(&str, &str); 3] = [
     (
         "autopilot",
         "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
@@ -314,9 +319,4 @@ const IGNORED_BLOCKS: [(&str, &str); 4] = [
          use_node_name",
     ),
     ("ui", "consul content_security_policy enabled label show_cli_hints vault"),
-    (
-        "vault",
-        "address allow_unauthenticated ca_file ca_path cert_file create_from_role default_identity enabled
-         jwt_auth_backend_path key_file name namespace task_token_ttl tls_server_name tls_skip_verify token",
-    ),
 ];

@@ -40,6 +40,7 @@ pub struct Client {
     pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
+    pub artifacts: drover_model::job::source::Limits,
     raw_exec_enabled: bool,
     raw_exec: RawExec,
     docker: DockerPlugin,
@@ -96,6 +97,7 @@ impl Client {
             function_denylist: Vec::new(),
             kill_timeout_max: Duration::from_secs(30),
             exec_disabled: false,
+            artifacts: Default::default(),
             gc: Gc {
                 allocs_max: 50,
                 disk_percent_max: 80.0,
@@ -171,6 +173,7 @@ impl Client {
         section.set_with("gc_disk_usage_threshold", &mut self.gc.disk_percent_max, percentage);
         section.set_with("gc_inode_usage_threshold", &mut self.gc.inode_percent_max, percentage);
         section.set_nonzero::<Duration, _>("gc_interval", &mut self.gc.interval);
+        section.block("artifact", |artifact| crate::vault::read_limits(&mut self.artifacts, artifact));
         ignore_the_rest(section);
     }
 
@@ -294,13 +297,6 @@ impl Client {
 }
 
 fn ignore_the_rest(section: &mut Section<'_>) {
-    section.block("artifact", |artifact| {
-        artifact.ignore(
-            "decompression_file_count_limit decompression_size_limit disable_artifact_inspection
-             disable_filesystem_isolation filesystem_isolation_extra_paths gcs_timeout git_timeout hg_timeout
-             http_max_size http_read_timeout s3_timeout set_environment_variables",
-        );
-    });
     section.block("drain_on_shutdown", |drain| drain.ignore("deadline force ignore_system_jobs"));
     section.block("users", |users| users.ignore("dynamic_user_min dynamic_user_max"));
     section.ignore(

@@ -15,6 +15,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 mod value;
+mod vault;
 
 pub use address::{HttpListener, join_address};
 pub use agent::{Acl, Certificate, LogLevel, Settings};
@@ -24,3 +25,4 @@ pub use flags::{FLAGS, Flag, FlagKind};
 pub use load::{Error, Request, load};
 pub use server::{Join, Retention, Server};
 pub use value::Secret;
+pub use vault::Vault;

@@ -15,6 +15,7 @@ pub struct Server {
     /// How many servers start a new cluster together. With 0, this one only joins.
     pub bootstrap_expect: usize,
     pub encrypt: Option<Secret>,
+    pub oidc_issuer: Option<String>,
     pub join: Join,
     pub heartbeat_grace: Duration,
     pub min_heartbeat_ttl: Duration,
@@ -47,6 +48,7 @@ impl Default for Server {
             data_dir: None,
             bootstrap_expect: 0,
             encrypt: None,
+            oidc_issuer: None,
             join: Join::default(),
             heartbeat_grace: Duration::from_secs(10),
             min_heartbeat_ttl: Duration::from_secs(10),
@@ -60,6 +62,7 @@ impl Default for Server {
 impl Server {
     pub(crate) fn read(&mut self, section: &mut Section<'_>) {
         section.set("data_dir", &mut self.data_dir);
+        section.set("oidc_issuer", &mut self.oidc_issuer);
         section.set_nonzero::<usize, _>("bootstrap_expect", &mut self.bootstrap_expect);
         section.set("encrypt", &mut self.encrypt);
         self.join.read(section);
@@ -80,7 +83,7 @@ impl Server {
              csi_volume_claim_gc_threshold deploy_query_rate_limit deployment_gc_threshold enable_event_broker
              enabled_schedulers event_buffer_size failover_heartbeat_ttl job_default_priority job_max_count
              job_max_priority job_max_source_size job_tracked_versions license_path max_heartbeats_per_second
-             non_voting_server num_schedulers oidc_issuer raft_boltdb raft_multiplier raft_protocol
+             non_voting_server num_schedulers raft_boltdb raft_multiplier raft_protocol
              raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone rejoin_after_leave
              root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold start_timeout upgrade_version",
         );

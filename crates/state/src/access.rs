@@ -29,7 +29,7 @@ impl<T> Deref for Stamped<T> {
 
 type Records<K, T> = OrdMap<K, Arc<Stamped<T>>>;
 
-fn store<K: Ord + Clone, T: Clone>(records: &mut Records<K, T>, key: K, value: &T, now: Stamp) {
+pub(crate) fn store<K: Ord + Clone, T: Clone>(records: &mut Records<K, T>, key: K, value: &T, now: Stamp) {
     let created = records.get(&key).map_or(now, |known| known.created);
     records.insert(key, Arc::new(Stamped { value: value.clone(), created, modified: now }));
 }
@@ -225,6 +225,9 @@ impl Txn<'_> {
             return Err(AccessRejection::DefaultNamespace.into());
         }
         state.namespace(name).ok_or_else(|| Rejection::NoSuchNamespace(name.to_owned()))?;
+        if let Some((key, _)) = state.variables(name, "").next() {
+            return Err(crate::VariableRejection::NamespaceInUse(key.clone()).into());
+        }
         let jobs: Vec<_> =
             state.jobs_from(JobKey::new(name, "")).take_while(|(key, _)| *key.namespace == *name).collect();
         if let Some(&(key, _)) = jobs.iter().find(|(_, job)| job.status() != JobStatus::Dead) {

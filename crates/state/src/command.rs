@@ -10,7 +10,7 @@ use drover_model::version::Source;
 use drover_model::{AllocId, EvalId, Index, Job, JobKey, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessCommand, AccessRejection, Garbage, TrustCommand};
+use crate::{AccessCommand, AccessRejection, Garbage, TrustCommand, VariableCommand, VariableRejection};
 
 /// One entry of the cluster's history. Its serde form is part of the log's format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +61,7 @@ pub enum Command {
     Collect(Garbage),
     Trust(TrustCommand),
     Access(AccessCommand),
+    Variables(VariableCommand),
 }
 
 /// One effect of a command, for those who keep something in step with the state.
@@ -110,6 +111,8 @@ pub enum Rejection {
     NoSuchIntroduction,
     #[error(transparent)]
     Access(#[from] AccessRejection),
+    #[error(transparent)]
+    Variable(#[from] VariableRejection),
 }
 
 impl Rejection {

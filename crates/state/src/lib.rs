@@ -16,6 +16,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod variables;
 
 use drover_model::plan::SchedulerConfig;
 use drover_model::{Index, Stamp, Timestamp};
@@ -27,6 +28,7 @@ pub use garbage::{Garbage, Retention};
 pub use jobs::{Counts, JobRecord, JobStatus, Outcome};
 pub use services::Instance;
 pub use trust::TrustCommand;
+pub use variables::{VariableCommand, VariableRejection};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -40,6 +42,8 @@ pub struct State {
     services: services::Services,
     trust: trust::Trust,
     access: access::Access,
+    #[serde(default)]
+    variables: variables::Variables,
     scheduler: SchedulerConfig,
     scheduler_modified: Index,
 }
@@ -55,6 +59,7 @@ pub enum Table {
     Services,
     SchedulerConfig,
     Namespaces,
+    Variables,
     /// Policies, roles and tokens.
     Access,
 }
@@ -81,6 +86,7 @@ impl State {
             Table::Services => self.services.modified,
             Table::SchedulerConfig => self.scheduler_modified,
             Table::Namespaces => self.access.namespaces_modified,
+            Table::Variables => self.variables.modified,
             Table::Access => self.access.modified,
         })
     }
@@ -135,6 +141,7 @@ impl Txn<'_> {
             Command::DeleteInstance { namespace, name, id } => self.delete_instance(namespace, name, id)?,
             Command::Collect(garbage) => self.collect(garbage),
             Command::Trust(command) => self.trust(command)?,
+            Command::Variables(command) => self.variables(command)?,
             Command::Access(command) => self.access(command)?,
         }
         Ok(())

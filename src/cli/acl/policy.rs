@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 
@@ -21,8 +21,15 @@ pub(in crate::cli) enum Command {
         /// What it is for
         #[arg(long, value_name = "TEXT")]
         description: Option<String>,
-        #[arg(long, hide = true, aliases = ["group", "task"])]
+        /// Give it to the tasks of this job, in the namespace in use
+        #[arg(long)]
         job: Option<String>,
+        /// Only to those of this group
+        #[arg(long, requires = "job")]
+        group: Option<String>,
+        /// Only to this task
+        #[arg(long, requires = "group")]
+        task: Option<String>,
     },
     /// List the policies
     List(Listing),
@@ -44,6 +51,8 @@ records! {
         name: String,
         description: String,
         rules: String,
+        #[serde(rename = "JobACL")]
+        job_acl: crate::cli::records::Texts,
     }
 }
 
@@ -51,9 +60,10 @@ impl Command {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
         match self {
-            Self::Apply { name, file, description, job } => {
-                ensure!(job.is_none(), "drover cannot attach a policy to a job, group or task");
-                let policy = json!({ "Description": description, "Rules": read_text(&file)? });
+            Self::Apply { name, file, description, job, group, task } => {
+                let namespace = client.namespace.as_deref().unwrap_or(drover_model::DEFAULT_NAMESPACE);
+                let to = job.map(|job| json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task }));
+                let policy = json!({ "Description": description, "Rules": read_text(&file)?, "JobACL": to });
                 client.put(path!("/v1/acl/policy/{}", name), policy).send()?;
                 cx.done(format_args!("The policy {name} is stored."))
             }
@@ -61,7 +71,8 @@ impl Command {
             Self::Own(listing) => listing.show(cx, client.get("/v1/acl/policy/self"), |own| print_list(cx, &own)),
             Self::Info { name, format } => {
                 format.show(cx, client.get(path!("/v1/acl/policy/{}", name)).value()?, |policy: Policy| {
-                    Facts::default().with("Name", policy.name).with("Description", policy.description).print(cx.out)?;
+                    let facts = Facts::default().with("Name", policy.name).with("Description", policy.description);
+                    policy.job_acl.iter().fold(facts, |facts, (part, name)| facts.with(part, name)).print(cx.out)?;
                     cx.out.heading("Rules")?;
                     policy.rules.trim_start_matches('\u{feff}').lines().try_for_each(|line| cx.out.line(line))
                 })

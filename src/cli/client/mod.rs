@@ -32,7 +32,8 @@ const TOKEN_HEADER: &str = "x-nomad-token";
 /// Longer than an agent takes to answer or to give up.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const ANSWER_BYTES_MAX: u64 = 4 << 30;
-const REFUSAL_BYTES_MAX: u64 = 64 << 10;
+/// A conflict comes with the variable that stands in the way.
+const REFUSAL_BYTES_MAX: u64 = 1 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// An API path, in which each `{}` stands for a name that may hold any character.
@@ -145,10 +146,10 @@ impl Client {
     }
 
     fn refusal(status: StatusCode, body: &[u8]) -> anyhow::Error {
-        let of_fleet = serde_json::from_slice(body)
+        let in_json = serde_json::from_slice(body)
             .ok()
-            .and_then(|json: Value| Some(json["error"]["message"].as_str()?.to_owned()));
-        let said = of_fleet.unwrap_or_else(|| String::from_utf8_lossy(body).trim().to_owned());
+            .and_then(|json: Value| Some(json["error"]["message"].as_str().or(json["Conflict"].as_str())?.to_owned()));
+        let said = in_json.unwrap_or_else(|| String::from_utf8_lossy(body).trim().to_owned());
         let message = if said.is_empty() { format!("the agent answered {status}") } else { said };
         Refusal { status, message }.into()
     }

@@ -1,6 +1,7 @@
 //! `drover operator`.
 
 mod raft;
+mod root;
 mod scheduler;
 mod snapshot;
 
@@ -17,6 +18,9 @@ pub(super) enum Command {
     /// Inspect and change which servers keep the log
     #[command(subcommand)]
     Raft(raft::Command),
+    /// Look after the keys that encrypt variables and sign identities
+    #[command(subcommand)]
+    Root(root::Command),
     /// Back up and restore the cluster
     #[command(subcommand)]
     Snapshot(snapshot::Command),
@@ -43,6 +47,7 @@ impl Command {
         match self {
             Self::Scheduler(command) => command.run(cx),
             Self::Raft(command) => command.run(cx),
+            Self::Root(command) => command.run(cx),
             Self::Snapshot(command) => command.run(cx),
             Self::Gossip(Gossip::Keyring(Keyring::Generate)) => cx.done(ClusterKey::generate()),
         }

@@ -9,6 +9,7 @@ mod files;
 pub(crate) mod fleet;
 mod introductions;
 mod jobs;
+mod keyring;
 mod names;
 mod namespaces;
 mod nodes;
@@ -21,6 +22,7 @@ mod services;
 mod stats;
 mod submit;
 pub(crate) mod tokens;
+mod variables;
 mod volumes;
 
 use std::sync::LazyLock;
@@ -37,7 +39,7 @@ use crate::error::Result;
 use crate::route::{self, Changed, Handler, Place, Render, Route};
 
 pub(crate) static ROUTES: LazyLock<Vec<Route>> =
-    LazyLock::new(|| [work(), machines(), cluster(), access()].into_iter().flatten().collect());
+    LazyLock::new(|| [work(), machines(), cluster(), access(), secrets()].into_iter().flatten().collect());
 
 /// Endpoints of Nomad's that drover lacks, and that would otherwise be taken for a job with a slash in its id.
 const ABSENT: [&str; 11] = [
@@ -125,8 +127,8 @@ fn work() -> Vec<Route> {
         view("/v1/evaluation/{eval}", Eval(ReadJob), evals::changed, evals::read),
         view("/v1/evaluation/{eval}/allocations", Eval(ReadJob), evals::allocs_changed, evals::allocs),
 
-        view("/v1/services", Namespaces(ReadJob), SERVICES, services::list),
-        view("/v1/service/{name}", Namespaces(ReadJob), services::changed, services::read),
+        view("/v1/services", Catalog, SERVICES, services::list),
+        view("/v1/service/{name}", Catalog, services::changed, services::read),
         action(DELETE, "/v1/service/{name/id}", Namespace(SubmitJob), services::delete),
         view("/v1/job/{job}/services", Namespace(ReadJob), SERVICES, services::of_job),
         view("/v1/allocation/{alloc}/services", Alloc(ReadJob), SERVICES, services::of_alloc),
@@ -229,6 +231,22 @@ fn access() -> Vec<Route> {
     ]
 }
 
+#[rustfmt::skip]
+fn secrets() -> Vec<Route> {
+    vec![
+        view("/v1/vars", AnyToken, |cx| cx.state.modified(Table::Variables), variables::list),
+        view("/v1/var/{path}", Variable(Read), variables::changed, variables::read),
+        action(PUT, "/v1/var/{path}", Variable(Write), variables::put),
+        action(DELETE, "/v1/var/{path}", Variable(Destroy), variables::delete),
+
+        action(GET, "/v1/operator/keyring/keys", Management, keyring::list),
+        action(PUT, "/v1/operator/keyring/rotate", Management, keyring::rotate),
+        action(DELETE, "/v1/operator/keyring/key/{id}", Management, keyring::remove),
+        action(GET, "/.well-known/jwks.json", Open, keyring::public_keys),
+        action(GET, "/.well-known/openid-configuration", Open, keyring::discovery),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -248,6 +266,8 @@ mod tests {
             Namespace(needed) | Namespaces(needed) | Alloc(needed) | Eval(needed) | JobInBody(needed) => {
                 format!("`{needed}`")
             }
+            Catalog => in_words(&Namespaces(ReadJob)),
+            Variable(needed) => format!("`variables:{needed}`"),
             PoolInBody => in_words(&On(NodePool, Write)),
             Both(first, second) => format!("{}, {}", in_words(first), in_words(second)),
         }
@@ -257,7 +277,12 @@ mod tests {
     #[test]
     fn the_manual_lists_every_endpoint_with_its_rule() {
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/api.md")).unwrap();
-        let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| `") && line.contains(" /v1/")).collect();
+        let rows: Vec<_> = manual
+            .lines()
+            .filter(|line| {
+                line.starts_with("| `") && [" /v1/", " /.well-known/"].iter().any(|start| line.contains(start))
+            })
+            .collect();
         for route in ROUTES.iter() {
             let row = format!("| `{} {}` | {} |", route.method, route.path, in_words(&route.rule));
             assert!(rows.iter().any(|line| line.starts_with(&row)), "docs/api.md lacks {row}");

@@ -3,11 +3,13 @@
 use axum::response::Response;
 use drover_model::RoleId;
 use drover_model::acl::{ANONYMOUS_POLICY, Policy, Powers, Role};
+use drover_model::variable::Attachment;
 use drover_state::{AccessCommand, Command, Stamped};
 
 use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::fields::Fields;
 use crate::rules;
 use crate::views::Each;
 use crate::views::access::{PolicyView, RoleView};
@@ -36,15 +38,29 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
 }
 
 pub(super) async fn put(cx: Context) -> Result<Response> {
-    let (name, description, source) = cx.fields().await?.read(|fields| {
-        Ok((fields.plain_name(&cx.subject)?, fields.remark("Description")?, fields.required::<String>("Rules")?))
+    let (name, description, source, attachment) = cx.fields().await?.read(|fields| {
+        let (name, description) = (fields.plain_name(&cx.subject)?, fields.remark("Description")?);
+        Ok((name, description, fields.required::<String>("Rules")?, fields.object("JobACL", attachment)?))
     })?;
     if source.len() > RULES_BYTES_MAX {
         return Err(Error::invalid(format_args!("the rules are over {} KiB", RULES_BYTES_MAX >> 10)));
     }
     let policy =
-        off_thread(move || Ok(Policy { rules: rules::read(&name, &source)?, name, description, source })).await?;
+        off_thread(move || Ok(Policy { rules: rules::read(&name, &source)?, name, description, source, attachment }))
+            .await?;
     cx.apply(Command::Access(AccessCommand::PutPolicy(policy))).await
+}
+
+fn attachment(fields: &mut Fields) -> Result<Attachment> {
+    let [namespace, job, group, task] = ["Namespace", "JobID", "Group", "Task"].map(|name| fields.text(name));
+    match (namespace?, job?, group?, task?) {
+        (Some(namespace), job, group, task)
+            if job.is_some() >= group.is_some() && group.is_some() >= task.is_some() =>
+        {
+            Ok(Attachment { namespace, job, group, task })
+        }
+        _ => Err(Error::invalid("in `JobACL`, a task needs its group, a group its job, and a job its namespace")),
+    }
 }
 
 pub(super) async fn delete(cx: Context) -> Result<Response> {

@@ -53,13 +53,20 @@ pub(crate) struct PolicyView<'a> {
     description: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<&'a str>,
+    #[serde(rename = "JobACL")]
+    job_acl: Option<BTreeMap<&'static str, &'a str>>,
     #[serde(flatten)]
     indexes: Indexes,
 }
 
 impl<'a> PolicyView<'a> {
     pub(crate) fn stub(policy: &'a Stamped<Policy>) -> Self {
-        Self { name: &policy.name, description: &policy.description, rules: None, indexes: indexes(policy) }
+        let job_acl = policy.attachment.as_ref().map(|to| {
+            let parts = [("JobID", &to.job), ("Group", &to.group), ("Task", &to.task)];
+            let parts = parts.map(|(field, name)| (field, name.as_deref().unwrap_or_default()));
+            parts.into_iter().chain([("Namespace", &*to.namespace)]).collect()
+        });
+        Self { name: &policy.name, description: &policy.description, rules: None, job_acl, indexes: indexes(policy) }
     }
 
     pub(crate) fn full(policy: &'a Stamped<Policy>) -> Self {

@@ -11,6 +11,7 @@ mod problem;
 mod roster;
 pub mod schema;
 mod selector;
+pub mod source;
 mod spec;
 mod target;
 mod validate;

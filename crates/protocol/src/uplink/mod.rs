@@ -23,6 +23,7 @@ use crate::handshake::{HandshakeError, Request};
 use crate::net::{Network, Stream};
 use crate::secret::IntroToken;
 use crate::session::Assignment;
+use crate::workload::{Interest, Word};
 use crate::{Clock, ClusterKey, Identity, PublicKey, seat_id};
 
 pub use finder::Unreachable;
@@ -148,6 +149,18 @@ impl Uplink {
     /// A connection on which the leader tells what it has for `input`, and each change. `None` is a heartbeat.
     pub async fn watch(&self, input: Input) -> Result<crate::Link<(), Option<Answer>>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Watch(input)).await?;
+        Ok(link)
+    }
+
+    /// A signed identity for a task of one of this node's allocations.
+    pub async fn sign(&self, alloc: AllocId, task: &str, identity: &str) -> Result<String, Unreachable> {
+        let request = Request::Sign { alloc, task: task.into(), identity: identity.into() };
+        Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
+    }
+
+    /// A connection on which the leader tells of variables.
+    pub async fn watch_variables(&self) -> Result<crate::Link<Interest, Word>, Unreachable> {
+        let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Variables).await?;
         Ok(link)
     }
 

@@ -11,6 +11,8 @@ use crate::{Server, ServerError};
 pub(super) async fn run(server: &Server, office: &Office) -> Result<(), ServerError> {
     let keep = server.config.retention;
     loop {
+        // First, so that a backup which names the new cluster key needs no other.
+        server.rewrap_root_keys(office).await?;
         renew_authority(server, office).await?;
         raise_version(server, office).await?;
         tokio::time::sleep(server.config.collect_every).await;

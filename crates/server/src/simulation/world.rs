@@ -95,6 +95,7 @@ impl World {
             heartbeats: Heartbeats { ttl: Duration::from_secs(3), grace: Duration::from_secs(10) },
             retention: Retention { jobs: long, evals: short, batch_evals: short, nodes: long },
             collect_every: Duration::from_secs(7),
+            workloads: crate::Workloads::default(),
             scheduler: SchedulerConfig::default(),
             // Small, so that servers which fall behind need a snapshot.
             log_bytes_max: 16 << 10,

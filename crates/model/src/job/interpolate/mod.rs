@@ -26,6 +26,17 @@ pub struct Inputs<'a> {
     pub env: &'a Texts,
 }
 
+/// What `${secret.NAME.KEY}` stands for. These are no part of the environment.
+#[derive(Clone, Copy)]
+pub enum Secrets<'a> {
+    /// The task has no `secret` block, so such a name is like any other.
+    None,
+    /// They are empty for now. The task does not start before they are known.
+    Awaited,
+    /// By their whole names.
+    Known(&'a Texts),
+}
+
 /// It names references and never quotes values, so it is safe to log.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -33,6 +44,8 @@ pub enum Error {
     UnsetFact(String),
     #[error("${{{0}}} is not set, and no shell reads the place where it is used")]
     Unset(String),
+    #[error("${{{0}}} is in none of the task's secrets")]
+    UnsetSecret(String),
     #[error("values refer to each other in a cycle: {}", .0.join(" -> "))]
     Cycle(Vec<String>),
     #[error("filling in ${{...}} adds more than the limit of {} MiB", MAX_FILLED_BYTES >> 20)]
@@ -42,6 +55,7 @@ pub enum Error {
 /// The names of one task, resolved.
 pub struct Scope<'a> {
     node: &'a dyn NodeFacts,
+    secrets: Secrets<'a>,
     definitions: Definitions<'a>,
     environment: Texts,
     unknown: BTreeSet<String>,
@@ -50,9 +64,14 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn resolve(inputs: Inputs<'a>) -> Result<Self, Error> {
+        Self::with_secrets(inputs, Secrets::None)
+    }
+
+    pub fn with_secrets(inputs: Inputs<'a>, secrets: Secrets<'a>) -> Result<Self, Error> {
         let given = inputs.given.iter().map(|(name, value)| (env_name(name), value.clone()));
         let mut scope = Self {
             node: inputs.node,
+            secrets,
             definitions: Definitions::new(inputs.meta, inputs.env),
             environment: inputs.inherited.clone().into_iter().chain(given).collect(),
             unknown: BTreeSet::new(),
@@ -114,6 +133,13 @@ impl<'a> Scope<'a> {
     }
 
     fn value(&self, name: &str) -> Result<Option<&str>, Error> {
+        match self.secrets {
+            Secrets::Awaited if name.starts_with("secret.") => return Ok(Some("")),
+            Secrets::Known(all) if name.starts_with("secret.") => {
+                return all.get(name).map(|value| Some(&**value)).ok_or_else(|| Error::UnsetSecret(name.to_owned()));
+            }
+            _ => {}
+        }
         match Target::named(name) {
             Some(target) => {
                 let fact = target.ok().and_then(|target| self.node.fact(&target));

@@ -1,8 +1,10 @@
 //! A task's identities, and its access to Vault, Consul and other stores.
 
+use std::time::Duration;
+
 use drover_derive::spec;
 
-use super::{ChangeMode, Settings, Signal, Texts};
+use super::{ChangeMode, Settings, Signal, Task, Texts};
 use crate::job::Nanos;
 
 #[spec]
@@ -55,4 +57,28 @@ pub struct Secret {
     pub config: Settings,
     #[spec(run_time)]
     pub env: Texts,
+}
+
+impl Identity {
+    /// The one that opens drover's own API.
+    pub const DEFAULT: &str = "default";
+    pub const FOR_VAULT: &str = "vault_default";
+    /// A token counts in whole seconds, and is renewed half way.
+    pub const TTL_MIN: Duration = Duration::from_secs(2);
+
+    pub fn name(&self) -> &str {
+        self.name.as_deref().filter(|name| !name.is_empty()).unwrap_or(Self::DEFAULT)
+    }
+}
+
+impl Secret {
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.config.get(key)?.as_str()
+    }
+}
+
+impl Task {
+    pub fn all_identities(&self) -> impl Iterator<Item = &Identity> {
+        self.identity.iter().chain(&self.identities)
+    }
 }

@@ -6,6 +6,7 @@ mod network;
 mod placement;
 mod policy;
 mod references;
+mod secrets;
 mod service;
 mod storage;
 mod task;
@@ -55,6 +56,7 @@ pub fn validate(job: &Job) -> Vec<Problem> {
         references::check(job, group, &path, &mut problems);
         for (path, task) in path.each("Tasks", &group.tasks) {
             task::check(group, task, &path, &mut problems);
+            secrets::check(task, &path, &mut problems);
         }
     }
     problems.finish()

@@ -1,0 +1,130 @@
+//! What a root key does once it is opened: it encrypts variables, and signs workload identities.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use drover_model::job::Texts;
+use drover_model::variable::{Encrypted, RootKey, VariableKey};
+use drover_model::{AllocId, KeyId, Timestamp};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::cluster_key::Key;
+use crate::secret::random;
+use crate::{ClusterKey, WrongClusterKey};
+
+/// Whom an identity must be for, to open drover's own API.
+pub const OWN_AUDIENCE: &str = "nomadproject.io";
+
+pub struct OpenRootKey {
+    id: KeyId,
+    key: Key,
+}
+
+/// What a workload identity says, under the names that Vault's roles know from Nomad. Times are in Unix seconds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claims {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iss: Option<String>,
+    pub sub: String,
+    pub aud: Vec<String>,
+    pub jti: String,
+    pub iat: i64,
+    pub nbf: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exp: Option<i64>,
+    pub nomad_namespace: String,
+    pub nomad_job_id: String,
+    pub nomad_allocation_id: AllocId,
+    pub nomad_task: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vault_role: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vault_namespace: Option<String>,
+}
+
+pub fn unix_seconds(time: Timestamp) -> i64 {
+    time.0 / 1_000_000_000
+}
+
+impl OpenRootKey {
+    pub fn generate(wrapper: &ClusterKey) -> RootKey {
+        let (id, secret) = (KeyId::from_bits(u128::from_le_bytes(random())), random::<32>());
+        let public = Self { id, key: Key::new(&secret) }.signer().public_key().as_ref().to_vec();
+        RootKey { id, secret: wrapper.seal(&secret), public: public.into() }
+    }
+
+    pub fn open(key: &RootKey, wrapper: &ClusterKey) -> Result<Self, WrongClusterKey> {
+        Ok(Self { id: key.id, key: Key::new(&wrapper.open(&key.secret)?) })
+    }
+
+    /// The result opens only as the items of this very variable.
+    pub fn encrypt(&self, variable: &VariableKey, items: &Texts) -> Encrypted {
+        Encrypted { key: self.id, bytes: self.key.seal(json!(items).to_string().as_bytes(), &bound_to(variable)) }
+    }
+
+    pub fn decrypt(&self, variable: &VariableKey, items: &Encrypted) -> Option<Texts> {
+        serde_json::from_slice(&self.key.open(&items.bytes, &bound_to(variable))?).ok()
+    }
+
+    /// A JSON Web Token.
+    pub fn sign(&self, claims: &Claims) -> String {
+        let parts = [json!({"alg": "EdDSA", "kid": self.id, "typ": "JWT"}), json!(claims)];
+        let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(self.signer().sign(signed.as_bytes())))
+    }
+
+    fn signer(&self) -> Ed25519KeyPair {
+        Ed25519KeyPair::from_seed_unchecked(&self.key.derive("drover identity")).expect("any 32 bytes are a seed")
+    }
+}
+
+fn bound_to(variable: &VariableKey) -> Vec<u8> {
+    format!("{}\0{}", variable.namespace, variable.path).into()
+}
+
+/// The claims of a token that one of the cluster's keys signed, unless it has expired.
+pub fn verify<'a>(token: &str, key: impl FnOnce(KeyId) -> Option<&'a RootKey>, now: Timestamp) -> Option<Claims> {
+    #[derive(Deserialize)]
+    struct Header {
+        kid: KeyId,
+    }
+    fn read<T: DeserializeOwned>(part: &str) -> Option<T> {
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+    }
+    let (signed, signature) = token.rsplit_once('.')?;
+    let (header, claims) = signed.split_once('.')?;
+    let public = UnparsedPublicKey::new(&ED25519, &key(read::<Header>(header)?.kid)?.public);
+    public.verify(signed.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+    read::<Claims>(claims).filter(|claims| claims.exp.is_none_or(|exp| unix_seconds(now) < exp))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key() -> (RootKey, OpenRootKey) {
+        let wrapper = ClusterKey::generate().parse().unwrap();
+        let key = OpenRootKey::generate(&wrapper);
+        (key.clone(), OpenRootKey::open(&key, &wrapper).unwrap())
+    }
+
+    #[test]
+    fn items_open_only_at_their_own_path() {
+        let ((_, key), items) = (key(), Texts::from([("word".into(), "plum".into())]));
+        let encrypted = key.encrypt(&VariableKey::new("default", "a"), &items);
+        assert_eq!(key.decrypt(&VariableKey::new("default", "a"), &encrypted), Some(items));
+        assert_eq!(key.decrypt(&VariableKey::new("default", "b"), &encrypted), None);
+    }
+
+    #[test]
+    fn a_token_holds_only_under_its_own_key_and_until_it_expires() {
+        let ((public, open), (other, _)) = (key(), key());
+        let claims = Claims { exp: Some(1), ..Claims::default() };
+        let token = open.sign(&claims);
+        assert_eq!(verify(&token, |_| Some(&public), Timestamp(0)), Some(claims));
+        assert_eq!(verify(&token, |_| Some(&public), Timestamp(1_000_000_000)), None);
+        assert_eq!(verify(&token, |_| Some(&other), Timestamp(0)), None);
+    }
+}

@@ -1,0 +1,31 @@
+//! The one connection on which a node watches variables for all its tasks.
+
+use drover_model::AllocId;
+use drover_model::input::{Answer, Input};
+use serde::{Deserialize, Serialize};
+
+/// The most that one node may watch at once.
+pub const WATCHES_MAX: usize = 100_000;
+
+/// A variable or a list of them, as one task may see it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Watch {
+    pub alloc: AllocId,
+    pub task: String,
+    pub input: Input,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Interest {
+    /// It is answered at once, and again at each change.
+    Begin(u64, Watch),
+    End(u64),
+    /// Answered with [`Word::Pong`], so that either side finds out when the other is gone.
+    Ping,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Word {
+    Of(u64, Answer),
+    Pong,
+}

@@ -1,0 +1,93 @@
+//! The root keys: making them, and encrypting and decrypting variables with them.
+
+use drover_model::job::Texts;
+use drover_model::variable::{Encrypted, RootKey, Variable, VariableKey};
+use drover_protocol::root_key::OpenRootKey;
+use drover_state::{Command, Stamped, State, VariableCommand};
+use serde_json::{Value, json};
+
+use crate::office::Office;
+use crate::{Server, ServerError};
+
+/// So many of the largest variables make a log entry of about half a megabyte.
+const REENCRYPTED_PER_ENTRY: usize = 8;
+
+impl Server {
+    /// The first is made when it is first needed.
+    pub async fn active_root_key(&self) -> Result<RootKey, ServerError> {
+        let mut state = self.machine.state();
+        if state.root_keys().is_empty() {
+            let first = self.new_root_key();
+            state = self.writable_office()?.decide(|state, _| state.root_keys().is_empty().then_some(first)).await?;
+        }
+        Ok(state.root_keys().last().ok_or(ServerError::NotLeader)?.value.clone())
+    }
+
+    pub async fn encrypt(&self, key: &VariableKey, items: &Texts) -> Result<Encrypted, ServerError> {
+        Ok(self.open_root_key(&self.active_root_key().await?)?.encrypt(key, items))
+    }
+
+    pub fn decrypt(&self, state: &State, key: &VariableKey, items: &Encrypted) -> Result<Texts, ServerError> {
+        let damaged = || ServerError::Failed(format!("variable {:?} cannot be decrypted", key.path));
+        self.open_root_key(state.root_key(items.key).ok_or_else(damaged)?)?.decrypt(key, items).ok_or_else(damaged)
+    }
+
+    /// Makes a new active key. With `full`, every variable is encrypted under it before this returns.
+    pub async fn rotate_root_key(&self, full: bool) -> Result<Stamped<RootKey>, ServerError> {
+        let state = self.write(self.new_root_key()).await?;
+        let active = state.root_keys().last().ok_or(ServerError::NotLeader)?;
+        let open = self.open_root_key(active)?;
+        let namespaces = state.namespaces().filter(|_| full);
+        let all: Vec<_> = namespaces.flat_map(|namespace| state.variables(&namespace.name, "")).collect();
+        for batch in all.chunks(REENCRYPTED_PER_ENTRY) {
+            let mut anew = Vec::new();
+            for &(key, known) in batch {
+                anew.push((
+                    key.clone(),
+                    known.modified.index,
+                    open.encrypt(key, &self.decrypt(&state, key, &known.items)?),
+                ));
+            }
+            self.write(Command::Variables(VariableCommand::Reencrypt(anew))).await?;
+        }
+        Ok(active.clone())
+    }
+
+    /// Wraps the root keys in the current cluster key, unless they are.
+    pub(crate) async fn rewrap_root_keys(&self, office: &Office) -> Result<(), ServerError> {
+        let (state, wrapper) = (self.machine.state(), &self.config.key);
+        let mut keys = Vec::new();
+        for key in state.root_keys().iter().filter(|key| key.secret.key != wrapper.fingerprint()) {
+            let secret = wrapper.open(&key.secret).map_err(closed)?;
+            keys.push(RootKey { secret: wrapper.seal(&secret), ..key.value.clone() });
+        }
+        if !keys.is_empty() {
+            office.write(Command::Variables(VariableCommand::Rewrap(keys))).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn open_root_key(&self, key: &RootKey) -> Result<OpenRootKey, ServerError> {
+        OpenRootKey::open(key, &self.config.key).map_err(closed)
+    }
+
+    fn new_root_key(&self) -> Command {
+        Command::Variables(VariableCommand::AddKey(OpenRootKey::generate(&self.config.key)))
+    }
+}
+
+fn closed(cause: drover_protocol::WrongClusterKey) -> ServerError {
+    ServerError::Failed(format!("cannot open a root key: {cause}"))
+}
+
+/// All of a variable but its items and lock, as the API and templates have it.
+pub fn describe_variable(key: &VariableKey, variable: &Stamped<Variable>) -> Value {
+    json!({
+        "Namespace": key.namespace,
+        "Path": key.path,
+        "CreateIndex": variable.created.index,
+        "CreateTime": variable.created.at,
+        "ModifyIndex": variable.modified.index,
+        "ModifyTime": variable.modified.at,
+    })
+}

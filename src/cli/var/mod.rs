@@ -1,0 +1,156 @@
+//! `drover var`.
+
+mod lock;
+mod put;
+
+use std::io::IsTerminal;
+
+use anyhow::{Context as _, Result, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::Value;
+
+use super::client::{decode, path};
+use super::output::{Facts, Listing, Table};
+use super::records::{Texts, records};
+use super::{Context, DONE, Outcome};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Create a variable, or with -force replace one
+    Put(put::Put),
+    /// Show a variable
+    Get {
+        path: String,
+        /// Print only the value of this item
+        #[arg(long, value_name = "KEY")]
+        item: Option<String>,
+        #[command(flatten)]
+        out: Out,
+    },
+    /// List the variables, without their items
+    List {
+        prefix: Option<String>,
+        #[command(flatten)]
+        listing: Listing,
+        #[command(flatten)]
+        out: Out,
+    },
+    /// Delete a variable for good
+    Purge {
+        path: String,
+        /// Only if this is the index of its last change
+        #[arg(long, value_name = "INDEX")]
+        check_index: Option<u64>,
+    },
+    /// Run a command while holding the lock of a variable
+    Lock(lock::Lock),
+}
+
+#[derive(Args)]
+pub(super) struct Out {
+    /// How to print it [default: a table on a terminal, and otherwise JSON]
+    #[arg(long, value_enum)]
+    out: Option<Layout>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Layout {
+    Table,
+    Json,
+    Hcl,
+    Terse,
+    None,
+}
+
+impl Out {
+    fn layout(&self) -> Layout {
+        self.out.unwrap_or(if std::io::stdout().is_terminal() { Layout::Table } else { Layout::Json })
+    }
+}
+
+records! {
+    struct Variable {
+        namespace: String,
+        path: String,
+        modify_index: u64,
+        items: Texts,
+    }
+}
+
+fn address(variable: &str) -> String {
+    path!("/v1/var/{}", variable.trim_matches('/')).replace("%2F", "/")
+}
+
+impl Command {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let client = cx.client()?;
+        match self {
+            Self::Put(command) => command.run(cx),
+            Self::Lock(command) => command.run(cx),
+            Self::Get { path, item: None, out } => show(cx, client.get(address(&path)).value()?, out.layout()),
+            Self::Get { path, item: Some(item), .. } => {
+                let variable: Variable = client.get(address(&path)).read()?;
+                let value = variable.items.get(&item).with_context(|| format!("{path} has no item {item:?}"))?;
+                if std::io::stdout().is_terminal() {
+                    value.lines().try_for_each(|line| cx.out.line(line)).and(DONE)
+                } else {
+                    cx.out.bytes(value.as_bytes()).and(DONE)
+                }
+            }
+            Self::List { prefix, mut listing, out } => {
+                let layout = out.layout();
+                listing.format.json |= layout == Layout::Json;
+                listing.show(cx, client.get("/v1/vars").maybe("prefix", prefix), |all| list(cx, all, layout))
+            }
+            Self::Purge { path, check_index } => {
+                client.delete(address(&path)).maybe("cas", check_index).send()?;
+                cx.done(format_args!("The variable {path} is purged."))
+            }
+        }
+    }
+}
+
+fn list(cx: &Context, all: Vec<Variable>, layout: Layout) -> Result<()> {
+    match layout {
+        Layout::Terse => all.iter().try_for_each(|variable| cx.out.line(&variable.path)),
+        Layout::Hcl | Layout::None => bail!("a list is printed as a table, as json or terse"),
+        Layout::Table | Layout::Json => {
+            let mut table = Table::new(["Namespace", "Path", "Index"]);
+            all.iter().for_each(|it| table.row([&it.namespace, &it.path, &it.modify_index]));
+            table.print(cx.out, "No variables.")
+        }
+    }
+}
+
+fn show(cx: &Context, answer: Value, layout: Layout) -> Outcome {
+    let Variable { namespace, path, modify_index, items } = decode(answer.clone())?;
+    let quoted = |text: &str| Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{");
+    match layout {
+        Layout::None => {}
+        Layout::Json => cx.out.json(&answer)?,
+        Layout::Terse => cx.out.line(path)?,
+        Layout::Table => {
+            Facts::default()
+                .with("Namespace", namespace)
+                .with("Path", path)
+                .with("Check index", modify_index)
+                .print(cx.out)?;
+            cx.out.heading("Items")?;
+            Facts::of(&items).print(cx.out)?;
+        }
+        Layout::Hcl => {
+            let head = [
+                format!("namespace = {namespace:?}"),
+                format!("path = {path:?}"),
+                format!("modify_index = {modify_index}"),
+            ];
+            let items = items.iter().map(|(key, value)| format!("  {} = {}", quoted(key), quoted(value)));
+            head.into_iter()
+                .chain(["items = {".into()])
+                .chain(items)
+                .chain(["}".into()])
+                .try_for_each(|line| cx.out.line(line))?;
+        }
+    }
+    DONE
+}
