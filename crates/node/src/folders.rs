@@ -18,6 +18,16 @@ pub(crate) const HIDDEN: [&str; 2] = ["secrets", "private"];
 /// Holds what an allocation has taken over, until each part has its place.
 const INHERITANCE: &str = ".inherited";
 
+/// Who must get at an allocation's folders.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Users {
+    /// The agent's own.
+    One,
+    Many,
+    /// Many, but all through mounts. No user of the machine may then find what they make, set-user-id files included.
+    Isolated,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Folders {
     pub root: PathBuf,
@@ -40,15 +50,14 @@ impl Folders {
         self.root.join(task)
     }
 
-    /// Makes what a task needs, unless it is there. The shared folder is open to all only in a group whose tasks
-    /// name users.
-    pub(crate) fn make(&self, task: &str, owner: Option<&User>, many_users: bool) -> io::Result<()> {
+    /// Makes what a task needs, unless it is there.
+    pub(crate) fn make(&self, task: &str, owner: Option<&User>, users: Users) -> io::Result<()> {
         if task == SHARED || task.contains('/') || matches!(task, "" | "." | ".." | INHERITANCE) {
             return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
         }
         DirBuilder::new().recursive(true).create(&self.root)?;
-        fs::set_permissions(&self.root, Permissions::from_mode(0o711))?;
-        let open = if many_users { 0o777 } else { 0o755 };
+        fs::set_permissions(&self.root, Permissions::from_mode(if users == Users::Isolated { 0o700 } else { 0o711 }))?;
+        let open = if users == Users::One { 0o755 } else { 0o777 };
         make_tree(&self.shared(), open, &[("data", open), ("logs", 0o755), ("tmp", 0o1777)], None)?;
         let own = [("local", 0o755), (HIDDEN[0], 0o700), (HIDDEN[1], 0o700), ("tmp", 0o1777)];
         make_tree(&self.task(task), 0o755, &own, owner)?;

@@ -257,7 +257,11 @@ impl Driver for Isolated {
     fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<Exec, String>> {
         let driver = self.clone();
         Box::pin(async move {
-            let context = driver.context(&setup, &mut setup.scope()?, &read_config(&setup)?)?;
+            let (driver, setup, context) = blocking(move || {
+                let context = driver.context(&setup, &mut setup.scope()?, &read_config(&setup)?)?;
+                Ok::<_, String>((driver, setup, context))
+            })
+            .await?;
             let (program, args) = words.split_first().ok_or("no command was given")?;
             driver.processes.beside(&setup, Command { program: program.into(), ..context }, args).await
         })

@@ -12,7 +12,7 @@ use drover_model::node::NodeInfo;
 use super::Isolation;
 use crate::account::Account;
 use crate::environment;
-use crate::folders::Folders;
+use crate::folders::{Folders, Users};
 use crate::ground::{self, Mount, Plot};
 use crate::work::Work;
 
@@ -182,13 +182,15 @@ impl Setup {
     }
 
     pub(crate) fn make_folders(&self) -> Result<(), String> {
-        let many_users = self
-            .work
-            .group()
-            .tasks
-            .iter()
-            .any(|task| task.user.is_some() || [DOCKER, EXEC, JAVA].contains(&&*task.driver));
-        let made = self.folders.make(&self.task.name, self.user.as_ref(), many_users);
+        let tasks = || self.work.group().tasks.iter();
+        let users = if tasks().all(|task| [EXEC, JAVA].contains(&&*task.driver)) {
+            Users::Isolated
+        } else if tasks().any(|task| task.user.is_some() || [DOCKER, EXEC, JAVA].contains(&&*task.driver)) {
+            Users::Many
+        } else {
+            Users::One
+        };
+        let made = self.folders.make(&self.task.name, self.user.as_ref(), users);
         let size = self.task.resources.secrets.unwrap_or(SECRETS_SIZE);
         let made = made.and_then(|()| self.folders.keep_secrets_in_memory(&self.task.name, size));
         made.map_err(|error| format!("cannot make its folders in {}: {error}", self.folders.root.display()))

@@ -153,7 +153,7 @@ mod tests {
     fn no_link_is_followed_out_of_the_folder() {
         let dir = tempfile::tempdir().unwrap();
         let folders = Folders { root: dir.path().join("a") };
-        folders.make("t", None, false).unwrap();
+        folders.make("t", None, crate::folders::Users::One).unwrap();
         fs::write(dir.path().join("outside"), "kept").unwrap();
         symlink(dir.path(), folders.task("t").join("local/up")).unwrap();
         symlink(dir.path().join("outside"), folders.task("t").join("local/link")).unwrap();
