@@ -154,10 +154,7 @@ fn a_task_over_its_memory_is_killed_and_that_is_said() {
 fn a_task_outlives_agent_and_keeper_is_entered_by_exec_and_leaves_nothing_behind() {
     let mut cluster = Cluster::single("");
     let script = "echo kept > /secrets/word; (setsid sleep 8312 &); exec sleep 8311";
-    cluster.run_job(&job(
-        "service",
-        &[&exec("t", script, "work_dir = \"/local\"", "resources { cpu = 2048 }\nkill_timeout = \"1h\"")],
-    ));
+    cluster.run_job(&job("service", &[&exec("t", script, "work_dir = \"/local\"", "resources { cpu = 2048 }")]));
     let alloc = one(&cluster, "running");
     until("it is under way", || cluster.processes("8311").len() == 1);
     let read = |file: &str| cgroups(&alloc).iter().find_map(|cgroup| fs::read_to_string(cgroup.join(file)).ok());
@@ -172,9 +169,15 @@ fn a_task_outlives_agent_and_keeper_is_entered_by_exec_and_leaves_nothing_behind
     let script = "id -un; pwd; cat /secrets/word /proc/1/comm; cmp /proc/1/cgroup /proc/self/cgroup";
     assert_eq!(inside(&cluster, &alloc, "t", script), "nobody\n/local\nkept\nsleep\n");
     assert_eq!(cluster.cli(&["alloc", "exec", &alloc, "sh", "-c", "exit 7"]).code, 7);
+    let mut visitor = cluster.command(&["alloc", "exec", &alloc, "sh", "-c", "sleep 8313; true"]).spawn().unwrap();
+    until("the visitor's child runs", || !cluster.processes("8313").is_empty());
+    visitor.kill().unwrap();
+    visitor.wait().unwrap();
+    until("it goes with its caller", || cluster.processes("8313").is_empty());
 
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
     one(&cluster, "complete");
+    assert!(events(&cluster, &alloc, "t", "DisplayMessage").contains(&"The task was ended by signal 2".into()));
     assert_eq!(cluster.processes("8312"), []);
     assert_eq!([cgroups(&alloc), cluster.mounts()].concat(), Vec::<PathBuf>::new());
 }

@@ -144,7 +144,10 @@ impl Entry {
 
     pub(crate) fn settle(&self) -> Result<(), (Step, Errno)> {
         reset_signals();
-        rustix::process::setsid().map_err(at(Step::Session))?;
+        // A visitor stays in its parent's process group, to be killed with it, unless it must lead a terminal's session.
+        if self.host.is_none() || rustix::termios::isatty(rustix::stdio::stdin()) {
+            rustix::process::setsid().map_err(at(Step::Session))?;
+        }
         if let Some(cores) = &self.cores {
             rustix::thread::sched_setaffinity(None, cores).map_err(at(Step::Cores))?;
         }
