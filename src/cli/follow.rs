@@ -111,6 +111,23 @@ impl Follower<'_> {
         }
     }
 
+    /// Gives batch work a moment to start. If it waits for the inputs of its templates then, that is explained.
+    pub(super) fn stays_parked(&self, job: &str) -> Result<bool> {
+        let (mut index, began) = (0, Instant::now());
+        loop {
+            self.client.get(path!("/v1/job/{}/summary", job)).changed::<Summary>(&mut index, LOOK_AGAIN)?;
+            let why = why::ask(self.client, job)?;
+            let is_parked = any_copy(&why, |copy| matches!(copy, Standing::Parked(_)));
+            let is_settled = !is_parked && !any_copy(&why, |copy| *copy == Standing::Starting);
+            if is_settled || began.elapsed() > HOLD_PATIENCE {
+                if is_parked {
+                    why::show(self.cx, self.client, &why)?;
+                }
+                return Ok(is_parked);
+            }
+        }
+    }
+
     /// Waits until batch work has ended.
     pub(super) fn until_finished(&self, id: &str) -> Outcome {
         let mut index = 0;

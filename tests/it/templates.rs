@@ -196,22 +196,20 @@ fn a_waiter_gives_up_the_room_of_its_unstarted_tasks_and_starts_only_once_it_is_
 #[test]
 fn a_wait_is_explained_by_every_command_and_leaves_the_job_pending() {
     let cluster = Cluster::single("");
-    let blocks = [
-        template(READS_INPUT, "local/f", ""),
-        template(r#"{{ keyOrDefault "k" "" }}{{ file "/etc/hosts" }}"#, "local/g", ""),
-    ];
-    cluster.write("j.hcl", &job("service", &[&task("t", IDLE, &blocks.concat())]));
-    let runs = [["job", "run", "j.hcl"], ["job", "status", "j"]].map(|args| cluster.cli(&args));
-    for said in runs.iter().map(|ran| ran.text()) {
-        for cause in
-            ["in\" does not exist", "Consul key \"k\" cannot be fetched", "access to file \"/etc/hosts\" is denied"]
-        {
-            assert!(said.contains(cause), "{said}");
+    let others = r#"{{ keyOrDefault "k" "" }}{{ file "/etc/hosts" }}"#;
+    let blocks = [template(READS_INPUT, "local/f", ""), template(others, "local/g", "")].concat();
+    for kind in ["service", "batch"] {
+        cluster.write("j.hcl", &job(kind, &[&task("t", IDLE, &blocks)]).replacen("\"j\"", &format!("{kind:?}"), 1));
+        let runs = [["job", "run", "j.hcl"], ["job", "status", kind]].map(|args| cluster.cli(&args));
+        for said in runs.iter().map(|ran| ran.text()) {
+            for cause in ["in\" does not exist", "key \"k\" cannot be fetched", "file \"/etc/hosts\" is denied"] {
+                assert!(said.contains(cause), "{said}");
+            }
         }
+        assert_eq!((runs[0].code, &cluster.live().get(&format!("/v1/job/{kind}"))["Status"]), (2, &"pending".into()));
+        cluster.cli(&["job", "stop", kind]).ok();
+        cluster.await_allocs(kind, "complete", 1);
     }
-    assert_eq!((runs[0].code, cluster.live().get("/v1/job/j")["Status"].clone()), (2, "pending".into()));
-    cluster.cli(&["job", "stop", "j"]).ok();
-    one(&cluster, "complete");
 }
 
 #[test]

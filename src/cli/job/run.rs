@@ -68,8 +68,15 @@ impl Run {
         let follower = Follower { cx, client: &client, detail: self.detail };
         match follower.placement(&eval_id)? {
             false => Ok(NOT_RUNNING.into()),
-            true if self.wait => follower.until_finished(id),
-            true if job.kind.is_batch() => DONE,
+            true if job.kind.is_batch() => {
+                let has_templates = job.groups.iter().flat_map(|group| &group.tasks).any(|it| !it.templates.is_empty());
+                let is_parked = has_templates && follower.stays_parked(id)?;
+                match self.wait {
+                    true => follower.until_finished(id),
+                    false if is_parked => Ok(NOT_RUNNING.into()),
+                    false => DONE,
+                }
+            }
             true => follower.until_running(id, progress_deadline(job)),
         }
     }
