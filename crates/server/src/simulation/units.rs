@@ -29,7 +29,9 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
         let (first, mut started) = (world.random.usize(..machines.len()), Vec::new());
         for (node, machine) in [first, first + 1].map(|index| &machines[index % machines.len()]) {
             let name = format!("echo@{machine}.service");
-            let (job, _) = UnitFile::read(name.parse().unwrap(), &text).unwrap().job(UnitState::Launched, &name);
+            let (mut job, _) = UnitFile::read(name.parse().unwrap(), &text).unwrap().job(UnitState::Launched, &name);
+            // The checker reads what to hold each job to from its meta.
+            job.meta = [("rack".into(), String::new()), ("distinct".into(), "true".into())].into();
             let eval = EvalId::from_bits(world.random.u128(..));
             apply(&mut world, Command::RegisterJob { job: Arc::new(job), source: None, expected: None, eval });
             started.push((JobKey::new("default", &name), *node));
