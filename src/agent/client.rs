@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use drover_node::Node;
+use drover_node::{Node, TaskApi};
 use drover_protocol::net::Tcp;
 use drover_protocol::secret::{IntroToken, random};
 use drover_protocol::uplink::{self, Credential, Membership, Uplink};
@@ -62,6 +62,7 @@ pub(super) fn start(
     own: &Client,
     server: Option<&server::Started>,
     data: &DataDir,
+    task_api: TaskApi,
     tasks: &mut Tasks,
 ) -> Result<(Node, Uplink)> {
     let folder = data.folder("client", &own.state_dir);
@@ -92,7 +93,7 @@ pub(super) fn start(
         seats: 1,
         run: u64::from_le_bytes(random()),
     });
-    let config = node_config(settings, own, folder.clone(), data)?;
+    let config = node_config(settings, own, folder.clone(), data, task_api)?;
     let (node, work) = drover_node::start(config, uplink.clone(), events)?;
     let remembering = remember(passport, folder.join(PASSPORT_FILE), uplink.membership());
     tasks.spawn(async move {
@@ -128,7 +129,13 @@ async fn remember(mut passport: Passport, path: PathBuf, mut membership: watch::
     }
 }
 
-fn node_config(settings: &Settings, own: &Client, state_dir: PathBuf, data: &DataDir) -> Result<drover_node::Config> {
+fn node_config(
+    settings: &Settings,
+    own: &Client,
+    state_dir: PathBuf,
+    data: &DataDir,
+    task_api: TaskApi,
+) -> Result<drover_node::Config> {
     let host_network = |network: &drover_settings::HostNetwork| {
         let drover_settings::HostNetwork { name, interface, cidr, reserved_ports } = network.clone();
         drover_node::HostNetwork { name, interface, cidr, reserved_ports }
@@ -181,6 +188,9 @@ fn node_config(settings: &Settings, own: &Client, state_dir: PathBuf, data: &Dat
             exec_disabled: own.exec_disabled,
         },
         consul: super::consul::config(settings)?,
+        vault: super::vault::config(&settings.vault)?,
+        artifacts: own.artifacts,
+        task_api,
         gc: drover_node::Gc { allocs_max, disk_percent_max, inode_percent_max, interval },
     })
 }

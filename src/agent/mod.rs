@@ -9,9 +9,11 @@ mod http;
 mod server;
 mod simulate;
 mod socket;
+mod vault;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use drover_api::{Api, Backend, Peer};
@@ -123,8 +125,12 @@ impl Parts {
             Some(own) => Some(server::start(&mut settings, &own, data, &mut tasks).await?),
             None => None,
         };
-        let client =
-            settings.client.as_ref().map(|own| client::start(&settings, own, started.as_ref(), data, &mut tasks));
+        let later_api = Arc::new(OnceLock::new());
+        let for_tasks = task_api(later_api.clone());
+        let client = settings
+            .client
+            .as_ref()
+            .map(|own| client::start(&settings, own, started.as_ref(), data, for_tasks, &mut tasks));
         let (node, uplink) = client.transpose()?.unzip();
 
         let backend = match (&started, &uplink) {
@@ -134,6 +140,7 @@ impl Parts {
             (None, uplink) => Backend::Client(uplink.clone().context("the agent is neither a server nor a client")?),
         };
         let api = Api::new(api_config(&settings, started.as_ref()), backend.clone());
+        later_api.get_or_init(|| api.clone());
         if let Some(address) = settings.dns {
             dns::serve(address, backend.clone(), &mut tasks).await?;
         }
@@ -161,6 +168,18 @@ fn api_config(settings: &Settings, server: Option<&server::Started>) -> drover_a
         connections_per_client: settings.http_connections_per_client,
         bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
     }
+}
+
+/// The API needs the node, so it is made a moment after it.
+fn task_api(api: Arc<OnceLock<Api>>) -> drover_node::TaskApi {
+    drover_node::TaskApi(Arc::new(move |stream| {
+        let api = api.get().cloned();
+        Box::pin(async move {
+            if let Some(api) = api {
+                api.serve(stream, Peer::Task).await;
+            }
+        })
+    }))
 }
 
 async fn serve_relayed(api: Api, mut relayed: mpsc::Receiver<Relayed>) -> anyhow::Error {

@@ -10,10 +10,10 @@ use crate::harness::{Agent, Cluster, Ran, client_block, fresh_ip, server_block, 
 
 /// An agent, called with one token, or with none if that is empty.
 #[derive(Clone)]
-struct User<'a>(&'a Agent, String);
+pub(crate) struct User<'a>(pub &'a Agent, pub String);
 
 impl<'a> User<'a> {
-    fn bootstrap(agent: &'a Agent) -> Self {
+    pub(crate) fn bootstrap(agent: &'a Agent) -> Self {
         User(agent, String::new()).with_token("/v1/acl/bootstrap", json!({}))
     }
 
@@ -22,12 +22,12 @@ impl<'a> User<'a> {
     }
 
     /// Applies a policy, and makes a token that has it.
-    fn with_policy(&self, name: &str, rules: &str) -> Self {
+    pub(crate) fn with_policy(&self, name: &str, rules: &str) -> Self {
         self.ok("PUT", &format!("/v1/acl/policy/{name}"), json!({"Rules": rules}));
         self.with_token("/v1/acl/token", json!({"Type": "client", "Policies": [name]}))
     }
 
-    fn call(&self, method: &str, path: &str, body: Value) -> (u16, String) {
+    pub(crate) fn call(&self, method: &str, path: &str, body: Value) -> (u16, String) {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         self.0.request(method, path, &[("X-Nomad-Token", &self.1)], body.as_bytes())
     }
@@ -44,13 +44,13 @@ impl<'a> User<'a> {
         self.ok("GET", path, Value::Null)
     }
 
-    fn status(&self, path: &str) -> u16 {
+    pub(crate) fn status(&self, path: &str) -> u16 {
         self.call("GET", path, Value::Null).0
     }
 
     /// One field of each item of a list.
     #[track_caller]
-    fn column(&self, path: &str, field: &str) -> Vec<String> {
+    pub(crate) fn column(&self, path: &str, field: &str) -> Vec<String> {
         self.get(path).as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().into()).collect()
     }
 
@@ -69,7 +69,7 @@ fn job_in(namespace: &str) -> Value {
     job
 }
 
-fn closed_agent(settings: &str) -> Cluster {
+pub(crate) fn closed_agent(settings: &str) -> Cluster {
     let mut cluster = Cluster::new();
     cluster.add("solo", &[settings, &server_block(1, ""), &client_block("")].concat());
     // A job that arrives before the node has a blocked evaluation besides its own.

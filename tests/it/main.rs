@@ -4,6 +4,7 @@
 
 mod access;
 mod api;
+mod artifacts;
 mod cluster;
 mod commands;
 mod docker;
@@ -25,4 +26,6 @@ mod templates;
 mod templates_consul;
 mod units;
 mod units_systemd;
+mod variables;
+mod vault;
 mod volumes;

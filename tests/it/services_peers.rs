@@ -11,10 +11,10 @@ use crate::tasks::{job, one, task};
 pub(crate) const TOKEN: &str = "6f0c1d2e-consul-of-drovers-tests";
 
 /// Dropping it ends it.
-struct Program(Child);
+pub(crate) struct Program(Child);
 
 impl Program {
-    fn start(name: &str, args: &[&str]) -> Self {
+    pub(crate) fn start(name: &str, args: &[&str]) -> Self {
         let mut command = Command::new(name);
         command.args(args).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         Self(command.stdout(Stdio::null()).spawn().unwrap_or_else(|error| panic!("cannot run {name}: {error}")))
@@ -29,7 +29,7 @@ impl Drop for Program {
 }
 
 /// The body of a good answer.
-fn ask(method: &str, url: &str, header: (&str, &str), body: &str) -> Option<String> {
+pub(crate) fn ask(method: &str, url: &str, header: (&str, &str), body: &str) -> Option<String> {
     let request = ureq::http::Request::builder().method(method).uri(url).header(header.0, header.1).body(body).unwrap();
     ureq::Agent::config_builder().proxy(None).build().new_agent().run(request).ok()?.body_mut().read_to_string().ok()
 }

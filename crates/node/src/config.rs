@@ -37,6 +37,9 @@ pub struct Config {
     pub gc: Gc,
     /// Without it, `consul` services go to drover's own catalog.
     pub consul: Option<crate::ConsulConfig>,
+    pub vault: Option<crate::VaultConfig>,
+    pub artifacts: drover_model::job::source::Limits,
+    pub task_api: crate::TaskApi,
 }
 
 /// What the settings say about the machine, in place of what would be measured.

@@ -15,6 +15,7 @@ mod environment;
 mod folders;
 mod gc;
 mod ground;
+mod held;
 mod inputs;
 mod life;
 mod machine;
@@ -27,6 +28,7 @@ mod simulate;
 mod site;
 mod stage;
 mod store;
+mod vault;
 mod web;
 mod work;
 
@@ -44,6 +46,8 @@ pub use calls::Node;
 pub use config::{Config, Gc, HostNetwork, Machine, RawExec, TaskRules};
 pub use consul::{BadConsul, ConsulConfig};
 pub use simulate::{Paper, simulate};
+pub use stage::TaskApi;
+pub use vault::{BadVault, VaultConfig};
 
 const COMMANDS_QUEUED_MAX: usize = 16;
 
@@ -55,6 +59,8 @@ pub enum StartError {
     Store(#[from] JournalError),
     #[error(transparent)]
     Consul(#[from] BadConsul),
+    #[error(transparent)]
+    Vault(#[from] BadVault),
     #[error("cannot use the host volume {name:?}: {cause}")]
     Volume { name: String, cause: String },
     #[error("cannot list the network interfaces: {0}")]
@@ -100,6 +106,8 @@ pub fn start(
         units,
         ground: ground::Ground::new(&config.state_dir),
         services,
+        held: held::Holdings::default(),
+        vault: config.vault.clone().map(vault::Vault::new).transpose()?.map(Arc::new),
         inputs: inputs::Inputs::default(),
         rendered: stage::Rendered::default(),
         config,

@@ -160,6 +160,7 @@ impl Runner {
                 driver.abandon(&key);
             }
             if self.life.is_over() {
+                self.site.held.release(self.work.id());
                 // Its ports go to others as soon as its end is known.
                 self.site.ground.clear(&self.site, self.work.id()).await;
             }

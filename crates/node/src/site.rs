@@ -27,6 +27,8 @@ pub(crate) struct Site {
     pub drivers: Drivers,
     pub ground: Ground,
     pub services: Registry,
+    pub held: crate::held::Holdings,
+    pub vault: Option<Arc<crate::vault::Vault>>,
     pub inputs: Inputs,
     pub rendered: Rendered,
     pub units: crate::driver::Units,
@@ -76,7 +78,8 @@ impl Site {
     pub(crate) fn bare_setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
         let (folders, plot) = (self.folders(work.id()), self.ground.plot(work.id()));
         let isolation = self.driver(&work, task)?.isolation();
-        Setup::new(work, task, self.info(), self.inherited.clone(), folders, plot, isolation)
+        let held = self.held.get(work.id(), task).map(|held| held.borrow().clone()).unwrap_or_default();
+        Ok(Setup::new(work, task, self.info(), self.inherited.clone(), folders, plot, isolation)?.holding(held))
     }
 }
 

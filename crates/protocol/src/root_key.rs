@@ -84,14 +84,20 @@ fn bound_to(variable: &VariableKey) -> Vec<u8> {
     format!("{}\0{}", variable.namespace, variable.path).into()
 }
 
+fn read<T: DeserializeOwned>(part: &str) -> Option<T> {
+    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+}
+
+/// When a token says that it ends, if it does; `None` if it is no token. Its signature is not checked.
+pub fn expiry(token: &str) -> Option<Option<i64>> {
+    read::<Claims>(token.split('.').nth(1)?).map(|claims| claims.exp)
+}
+
 /// The claims of a token that one of the cluster's keys signed, unless it has expired.
 pub fn verify<'a>(token: &str, key: impl FnOnce(KeyId) -> Option<&'a RootKey>, now: Timestamp) -> Option<Claims> {
     #[derive(Deserialize)]
     struct Header {
         kid: KeyId,
-    }
-    fn read<T: DeserializeOwned>(part: &str) -> Option<T> {
-        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
     }
     let (signed, signature) = token.rsplit_once('.')?;
     let (header, claims) = signed.split_once('.')?;

@@ -47,7 +47,8 @@ async fn look_up(cx: &Context, job: &Job, wanted: BTreeSet<Input>) -> Answers {
         _ => None,
     };
     let queries: Vec<_> = wanted.iter().filter_map(of_consul).collect();
-    let from_state = |input| drover_server::catalog(&cx.state, input).map(Arc::new);
+    let from_state =
+        |input| drover_server::catalog(&cx.state, input).or_else(|| super::variables::answer(cx, input)).map(Arc::new);
     let mut answers: Answers = wanted.iter().map(|input| (input.clone(), from_state(input))).collect();
     if let Some(node) = witness(cx, job).filter(|_| !queries.is_empty())
         && let Ok((Reply::Answers(given), _)) = ask(cx, node, Call::Consul { queries: queries.clone() }).await

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_keeper::{Logs, User};
 use drover_model::Facts;
-use drover_model::job::interpolate::{self, Inputs, Scope};
+use drover_model::job::interpolate::{self, Inputs, Scope, Secrets};
 use drover_model::job::{DOCKER, EXEC, JAVA, Task, Texts};
 use drover_model::node::NodeInfo;
 
@@ -41,6 +41,7 @@ pub(crate) struct Setup {
     meta: Texts,
     /// Those of `given` that its `env` templates set.
     rendered: Vec<String>,
+    held: crate::held::Held,
 }
 
 impl Setup {
@@ -68,6 +69,7 @@ impl Setup {
             given,
             meta,
             rendered: Vec::new(),
+            held: Default::default(),
         };
         if isolation != Isolation::None {
             setup.inherited.clear();
@@ -110,9 +112,16 @@ impl Setup {
     pub(crate) fn for_group(mut self) -> Self {
         self.meta = self.work.job.meta_of(self.work.group(), &Task::default());
         self.task.env.clear();
-        self.given.retain(|name, _| !self.rendered.contains(name));
+        self.given.retain(|name, _| !self.rendered.contains(name) && !self.held.variables.contains_key(name));
+        self.task.secrets.clear();
         self.inherited.clear();
         self
+    }
+
+    /// With its tokens and secrets.
+    pub(crate) fn holding(mut self, held: crate::held::Held) -> Self {
+        self.given.extend(held.variables.clone());
+        Self { held, ..self }
     }
 
     /// With the variables of its `env` templates, which are taken literally and override those of its `env` block.
@@ -141,7 +150,12 @@ impl Setup {
 
     fn resolve(&self) -> Result<Scope<'_>, interpolate::Error> {
         let Self { node, inherited, given, meta, task, .. } = self;
-        Scope::resolve(Inputs { node, inherited, given, meta, env: &task.env })
+        let secrets = match &self.held.secrets {
+            _ if task.secrets.is_empty() => Secrets::None,
+            Some(known) => Secrets::Known(known),
+            None => Secrets::Awaited,
+        };
+        Scope::with_secrets(Inputs { node, inherited, given, meta, env: &task.env }, secrets)
     }
 
     pub(crate) fn key(&self) -> String {

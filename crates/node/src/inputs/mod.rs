@@ -6,6 +6,8 @@
 mod catalog;
 mod consul;
 mod file;
+mod variables;
+mod vault;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -37,6 +39,7 @@ type Key = (Input, String);
 #[derive(Default)]
 pub(crate) struct Inputs {
     watches: Mutex<Watches>,
+    variables: variables::Line,
 }
 
 #[derive(Default)]
@@ -64,15 +67,14 @@ fn audience(site: &Site, input: &Input, asker: &Asker) -> String {
     }
 }
 
-async fn follow(mut teller: Teller) {
+async fn follow(teller: Teller) {
     let (site, input) = (teller.site.clone(), teller.key.0.clone());
     match &input {
         Input::Consul(query) => consul::follow(&site, query, teller).await,
         Input::Service { .. } | Input::Services { .. } => catalog::follow(&site, &input, teller, |json| json).await,
         Input::File(path) => file::follow(&site, path, teller).await,
-        Input::Variable { .. } | Input::Variables { .. } | Input::Secret { .. } | Input::Secrets { .. } => {
-            teller.tell(Answer::Unreachable("drover does not support that store yet".into()));
-        }
+        Input::Variable { .. } | Input::Variables { .. } => variables::follow(&site, &input, teller).await,
+        Input::Secret { .. } | Input::Secrets { .. } => vault::follow(&site, &input, teller).await,
     }
 }
 

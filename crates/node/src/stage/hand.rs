@@ -7,10 +7,13 @@ use drover_model::Timestamp;
 use drover_model::event::Happening;
 use drover_model::input::Lacking;
 use drover_model::job::Task;
+use futures_util::FutureExt;
+use futures_util::future::select_all;
 use tokio::sync::mpsc;
 
 use super::change::Changes;
-use super::templates;
+use super::credentials::Credentials;
+use super::{artifacts, socket, templates};
 use crate::blocking::blocking;
 use crate::inputs::Asker;
 use crate::site::Site;
@@ -31,6 +34,8 @@ pub(super) enum Word {
 pub(super) struct Brief {
     pub site: Arc<Site>,
     pub asker: Asker,
+    /// Whether an earlier agent has started the task.
+    pub is_running: bool,
     /// Whether to render again what has been rendered.
     pub afresh: bool,
     /// If it was waiting under an earlier agent.
@@ -45,7 +50,13 @@ impl Brief {
 }
 
 pub(super) fn is_needed(task: &Task) -> bool {
-    !task.templates.is_empty()
+    let has_files = !task.templates.is_empty() || !task.artifacts.is_empty();
+    has_files || task.vault.is_some() || !task.secrets.is_empty() || has_socket(task)
+}
+
+/// The socket is of no use without a token. Nomad's servers add a bare `identity` to every job that they hand out.
+fn has_socket(task: &Task) -> bool {
+    task.all_identities().any(|identity| identity.env || identity.file)
 }
 
 /// It is dropped when the task has ended for good.
@@ -60,6 +71,25 @@ async fn steps(brief: &Brief) -> Result<Infallible, String> {
     if let Some(news) = site.ground.prepare(&site, &work).await? {
         brief.tell(Word::News(news)).await;
     }
-    blocking(move || site.bare_setup(work, &task)?.make_folders()).await?;
-    templates::keep(brief).await
+    let set_up = || {
+        let (site, work, task) = (site.clone(), work.clone(), task.clone());
+        blocking(move || site.bare_setup(work, &task).and_then(|setup| setup.make_folders().map(|()| setup)))
+    };
+    let setup = set_up().await?;
+    let credentials = Credentials::new(brief, &setup);
+    let mut duties = credentials.obtain().await?;
+    if has_socket(&setup.task) {
+        let listener = socket::listen(&setup).map_err(|error| format!("cannot make its API socket: {error}"))?;
+        let address = setup.scope()?.fill("unix://${NOMAD_SECRETS_DIR}/").map_err(|error| error.to_string())?;
+        credentials.set("NOMAD_UNIX_ADDR".into(), &(address + socket::NAME));
+        duties.push(socket::serve(listener, site.config.task_api.clone()).boxed());
+    }
+    let files = async {
+        credentials.fetch_secrets().await?;
+        if !setup.task.artifacts.is_empty() && !brief.is_running {
+            artifacts::fetch_all(brief, &set_up().await?).await?;
+        }
+        templates::keep(brief).await
+    };
+    select_all(duties.into_iter().chain([files.boxed()])).await.0
 }

@@ -1,14 +1,18 @@
 //! All that must be in place before a task starts, and kept so while it runs.
 //!
-//! A runner's [`Stage`] gives a task a `hand` once its turn has come. The hand keeps its `templates`, whose `sheets` are
+//! A runner's [`Stage`] gives a task a `hand` once its turn has come. The hand gets its `credentials`,
+//! `socket` and `artifacts`, and then keeps its `templates`, whose `sheets` are
 //! rendered with a `sight` of the node and written to their `place`. What the hands say decides which tasks may start,
 //! whether the allocation pauses, and what `change` a running task is put through.
 
+mod artifacts;
 mod change;
+mod credentials;
 mod hand;
 mod place;
 mod sheets;
 mod sight;
+mod socket;
 mod templates;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,8 +28,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::change::Changes;
 use self::hand::{Brief, Word};
-pub(crate) use self::place::Place;
+pub(crate) use self::place::{Access, Place};
 use self::sheets::Sheets;
+pub use self::socket::TaskApi;
 use crate::blocking::blocking;
 use crate::inputs::Asker;
 use crate::life::{Cue, Life, Readiness, Rules};
@@ -123,7 +128,8 @@ impl Stage {
                 self.hands.remove(&task);
             }
             if matches!(cue, Cue::Busy | Cue::Running) || cue == Cue::Due && (may_start || life.is_ending()) {
-                let begin = || Hand::begin(&self.site, asker, attempt, afresh && cue == Cue::Due, life.paused_since());
+                let begin =
+                    || Hand::begin(&self.site, asker, attempt, cue, afresh && cue == Cue::Due, life.paused_since());
                 self.hands.entry(task).or_insert_with(begin);
             }
             match (self.hands.get_mut(&task), cue) {
@@ -188,9 +194,23 @@ impl Drop for Stage {
 }
 
 impl Hand {
-    fn begin(site: &Arc<Site>, asker: &Asker, attempt: u64, afresh: bool, waiting_since: Option<Timestamp>) -> Self {
+    fn begin(
+        site: &Arc<Site>,
+        asker: &Asker,
+        attempt: u64,
+        cue: Cue,
+        afresh: bool,
+        waiting_since: Option<Timestamp>,
+    ) -> Self {
         let words = mpsc::channel(WORDS_QUEUED_MAX);
-        let brief = Brief { site: site.clone(), asker: asker.clone(), afresh, waiting_since, words: words.0.clone() };
+        let brief = Brief {
+            site: site.clone(),
+            asker: asker.clone(),
+            is_running: cue != Cue::Due,
+            afresh,
+            waiting_since,
+            words: words.0.clone(),
+        };
         Self {
             readiness: Readiness::Unknown,
             has_failed: false,
@@ -213,7 +233,11 @@ impl Hand {
             return Vec::new();
         }
         for signal in &signals {
-            life.note(task, now, Happening::TemplateNews(format!("Sent {signal}, because a template has changed")));
+            life.note(
+                task,
+                now,
+                Happening::TemplateNews(format!("Sent {signal}, because a template or a credential has changed")),
+            );
         }
         if !scripts.is_empty() {
             let (earlier, site, asker, words) =

@@ -108,7 +108,8 @@ impl Place {
         finish().inspect_err(|_| rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()).unwrap_or_default())
     }
 
-    fn make_folder(&self, access: Access) -> io::Result<OwnedFd> {
+    /// Opens the folder that the file is in.
+    pub(super) fn make_folder(&self, access: Access) -> io::Result<OwnedFd> {
         let (mut path, mut folder) = (PathBuf::new(), self.open(Path::new(""), OFlags::DIRECTORY)?);
         for name in self.below.parent().into_iter().flatten() {
             let is_new = match rustix::fs::mkdirat(&folder, name, Mode::RWXU) {

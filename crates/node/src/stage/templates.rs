@@ -17,7 +17,7 @@ use super::sheets::{Sheet, Sheets, Standing, blame};
 use crate::blocking::blocking;
 use crate::site::{now, sleep};
 
-const BATCH_PATIENCE: Duration = Duration::from_secs(15 * 60);
+pub(super) const BATCH_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// How long inputs must be still, unless `wait` says. The longest wait is so many times that.
 const STILLNESS: Duration = Duration::from_secs(1);
 const STILLNESSES_MAX: u32 = 4;

@@ -101,11 +101,12 @@ fn what_a_shell_or_the_job_itself_defines_is_left_alone() {
 
 #[test]
 fn what_cannot_run_is_refused_by_name_but_is_no_mistake() {
-    let job = job(NONE, &json!({ "Update": { "Canary": 1 } }), &json!({ "Driver": "qemu", "Vault": {} }));
+    let job =
+        job(NONE, &json!({ "Update": { "Canary": 1 } }), &json!({ "Driver": "qemu", "Vault": { "Cluster": "other" } }));
     assert_eq!(validate(&job), []);
     let refusals: Vec<_> = unsupported(&job).into_iter().map(|problem| problem.message).collect();
-    let expected =
-        ["`canary` yet", "the driver \"qemu\"", "`vault` yet"].map(|it| format!("drover does not support {it}"));
+    let expected = ["`canary` yet", "the driver \"qemu\"", "a second Vault `cluster` yet"]
+        .map(|it| format!("drover does not support {it}"));
     assert_eq!(refusals, expected);
 }
 

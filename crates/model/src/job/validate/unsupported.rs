@@ -49,14 +49,10 @@ const IN_CHECK: Table<Check> = &[
 ];
 
 const IN_TASK: Table<Task> = &[
-    ("`artifact`", "Artifacts/0", |task| !task.artifacts.is_empty()),
     ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
-    ("`vault`", "Vault", |task| task.vault.is_some()),
+    ("a second Vault `cluster`", "Vault/Cluster", |task| task.vault.as_ref().is_some_and(|it| it.cluster != "default")),
     ("`consul`", "Consul", |task| is_chosen(&task.consul)),
-    ("`secret`", "Secrets/0", |task| !task.secrets.is_empty()),
-    ("`identity`", "Identity", |task| task.identity.as_ref().is_some_and(|it| it.env || it.file)),
-    ("`identity`", "Identities/0", |task| !task.identities.is_empty()),
     ("`action`", "Actions/0", |task| !task.actions.is_empty()),
     ("`scaling`", "ScalingPolicies/0", |task| !task.scaling_policies.is_empty()),
     ("`schedule`", "Schedule", |task| task.schedule.is_some()),

@@ -1,0 +1,58 @@
+//! The secrets that each task holds. They are kept in memory, from its first start until its allocation ends.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use drover_model::AllocId;
+use drover_model::job::Texts;
+use tokio::sync::watch;
+
+use crate::vault::Session;
+
+const REVOCATION_TRIES: u32 = 10;
+const REVOCATION_PAUSE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Default)]
+pub(crate) struct Held {
+    /// For its environment.
+    pub variables: Texts,
+    /// By the names that `${...}` knows them by, once all are fetched.
+    pub secrets: Option<Arc<Texts>>,
+    pub vault: Option<Session>,
+}
+
+type ByTask = BTreeMap<String, watch::Sender<Held>>;
+
+#[derive(Default)]
+pub(crate) struct Holdings(Mutex<BTreeMap<AllocId, ByTask>>);
+
+impl Holdings {
+    pub(crate) fn get(&self, alloc: AllocId, task: &str) -> Option<watch::Receiver<Held>> {
+        Some(self.all().get(&alloc)?.get(task)?.subscribe())
+    }
+
+    pub(crate) fn open(&self, alloc: AllocId, task: &str) -> watch::Sender<Held> {
+        self.all().entry(alloc).or_default().entry(task.into()).or_default().clone()
+    }
+
+    /// Forgets what an allocation held, and revokes its Vault tokens with their leases.
+    pub(crate) fn release(&self, alloc: AllocId) {
+        let tasks = self.all().remove(&alloc).unwrap_or_default();
+        for session in tasks.into_values().filter_map(|held| held.borrow().vault.clone()) {
+            tokio::spawn(async move {
+                for _ in 0..REVOCATION_TRIES {
+                    match session.revoke().await {
+                        Err(error) if !error.is_verdict() => tokio::time::sleep(REVOCATION_PAUSE).await,
+                        _ => return,
+                    }
+                }
+                tracing::warn!("a Vault token of allocation {} could not be revoked, and will lapse", alloc.short());
+            });
+        }
+    }
+
+    fn all(&self) -> MutexGuard<'_, BTreeMap<AllocId, ByTask>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,177 @@
+//! Downloads an object from S3, or all under a prefix. Keys come from the job or the agent's environment, or there are none.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use drover_model::job::source::{Url, unescape};
+use drover_model::job::{ArtifactMode, Texts};
+use hyper::StatusCode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::{digest, hmac};
+
+use super::tree::{Budget, Folder};
+use super::unpack::hex;
+use super::{Failure, Order, Yard, http};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
+
+struct Bucket<'a> {
+    url: &'a Url,
+    /// What comes before a key in a path: nothing, if the host names the bucket.
+    root: String,
+    region: String,
+    keys: Option<Keys>,
+}
+
+struct Keys {
+    id: String,
+    secret: String,
+    token: Option<String>,
+}
+
+pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
+    let (bucket, key) = Bucket::of(&order.source.url, &order.source.options)?;
+    let is_one = order.mode == ArtifactMode::File || order.source.archive.is_some();
+    if is_one || order.mode == ArtifactMode::Any && !key.is_empty() && !key.ends_with('/') {
+        let version = order.source.options.get("version").map(|version| ("versionId", &**version));
+        let (url, headers) = bucket.request(&key, version.as_slice());
+        match http::download(order, &url, &headers, &yard.download(), yard).await {
+            Err(Failure::Status(StatusCode::NOT_FOUND)) if !is_one => {}
+            outcome => return outcome.map_err(|failure| bucket.explain(failure)),
+        }
+    }
+    let prefix = if key.is_empty() { key } else { format!("{}/", key.trim_end_matches('/')) };
+    fetch_folder(order, yard, &bucket, &prefix).await.map_err(|failure| bucket.explain(failure))
+}
+
+async fn fetch_folder(order: &Order, yard: &Yard, bucket: &Bucket<'_>, prefix: &str) -> Result<(), Failure> {
+    let (tree, part) = (Folder::open(&yard.tree())?, yard.path.join("part"));
+    let (mut budget, mut next) = (Budget::new(&order.limits, Default::default()), None::<String>);
+    loop {
+        let resume = next.as_deref().map(|token| ("continuation-token", token));
+        let query: Vec<_> = resume.into_iter().chain([("list-type", "2"), ("prefix", prefix)]).collect();
+        let (url, headers) = bucket.request("", &query);
+        let page = http::text(order, &url, &headers, yard).await?;
+        if next.is_none() && elements(&page, "Key").next().is_none() {
+            return Err(Failure::Status(StatusCode::NOT_FOUND));
+        }
+        for key in elements(&page, "Key").filter(|key| !key.ends_with('/')) {
+            let (url, headers) = bucket.request(&key, &[]);
+            http::download(order, &url, &headers, &part, yard).await?;
+            fs::set_permissions(&part, Permissions::from_mode(0o644))?;
+            tree.add(key.strip_prefix(prefix).unwrap_or(&key).as_ref(), &mut budget, |path, _| {
+                fs::rename(&part, path)
+            })?;
+        }
+        next = elements(&page, "NextContinuationToken").find(|token| !token.is_empty());
+        if next.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// The texts of a listing's elements of one name.
+fn elements(xml: &str, name: &str) -> impl Iterator<Item = String> {
+    const ENTITIES: [(&str, &str); 7] = [
+        ("&lt;", "<"),
+        ("&gt;", ">"),
+        ("&quot;", "\""),
+        ("&#34;", "\""),
+        ("&apos;", "'"),
+        ("&#39;", "'"),
+        ("&amp;", "&"),
+    ];
+    let texts = xml.split('<').filter_map(move |element| element.strip_prefix(name)?.strip_prefix('>'));
+    texts.map(|text| ENTITIES.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain)))
+}
+
+impl<'a> Bucket<'a> {
+    /// Also returns the key.
+    fn of(url: &'a Url, options: &Texts) -> Result<(Self, String), Failure> {
+        let option =
+            |name: &str| options.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let keys = match (option("aws_access_key_id"), option("aws_access_key_secret")) {
+            (Some(id), Some(secret)) => Some(Keys { id, secret, token: option("aws_access_token") }),
+            (None, None) => variable("AWS_ACCESS_KEY_ID")
+                .zip(variable("AWS_SECRET_ACCESS_KEY"))
+                .map(|(id, secret)| Keys { id, secret, token: variable("AWS_SESSION_TOKEN") }),
+            _ => return Err(Failure::lasting("give both `aws_access_key_id` and `aws_access_key_secret`, or neither")),
+        };
+        let (names_bucket, region) = amazon(&url.host).unwrap_or_default();
+        let region =
+            option("region").or(region.map(str::to_owned)).or(variable("AWS_REGION")).unwrap_or("us-east-1".into());
+        let path = unescape(url.path.trim_start_matches('/'));
+        let (root, key) = match path.split_once('/').unwrap_or((&path, "")) {
+            _ if names_bucket => (String::new(), &*path),
+            (bucket, key) => (format!("/{bucket}"), key),
+        };
+        Ok((Self { url, root, region, keys }, key.to_owned()))
+    }
+
+    fn explain(&self, failure: Failure) -> Failure {
+        let hint = match (&failure, &self.keys) {
+            (Failure::Status(StatusCode::FORBIDDEN), None) => {
+                "neither the job nor the agent's environment has keys".into()
+            }
+            (Failure::Status(StatusCode::MOVED_PERMANENTLY | StatusCode::BAD_REQUEST), _) => {
+                format!("is the bucket in the region {}?", self.region)
+            }
+            _ => return failure,
+        };
+        Failure::Passing(format!("{failure}: {hint}"))
+    }
+
+    /// `query` is in the order of its names.
+    fn request(&self, key: &str, query: &[(&str, &str)]) -> (Url, Texts) {
+        let path = utf8_percent_encode(&format!("{}/{key}", self.root), RESERVED_IN_PATH).to_string();
+        let query: Vec<_> =
+            query.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, RESERVED))).collect();
+        let url = Url { path, query: query.join("&"), user: None, ..self.url.clone() };
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+        let headers = self.keys.as_ref().map(|keys| sign(&url, keys, &self.region, &time));
+        (url, headers.unwrap_or_default())
+    }
+}
+
+/// For one of Amazon's hosts: whether it names a bucket, and its region.
+fn amazon(host: &str) -> Option<(bool, Option<&str>)> {
+    let labels: Vec<_> = host.trim_end_matches(".cn").strip_suffix(".amazonaws.com")?.split('.').collect();
+    let service = labels.iter().rposition(|label| *label == "s3" || label.starts_with("s3-"))?;
+    let region = labels[service + 1..].last().copied().or(labels[service].strip_prefix("s3-"));
+    Some((service > 0, region.filter(|region| region.ends_with(|c: char| c.is_ascii_digit()))))
+}
+
+/// The headers of a GET, by Signature Version 4.
+fn sign(url: &Url, keys: &Keys, region: &str, time: &str) -> Texts {
+    let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref());
+    let mac = |key: Vec<u8>, text: &str| {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
+    };
+    let headers = [("host", url.host.clone()), ("x-amz-content-sha256", hash("")), ("x-amz-date", time.to_owned())];
+    let token = keys.token.clone().map(|token| ("x-amz-security-token", token));
+    let mut headers: Texts = headers.into_iter().chain(token).map(|(name, value)| (name.into(), value)).collect();
+    let names = headers.keys().map(String::as_str).collect::<Vec<_>>().join(";");
+    let lines: String = headers.iter().map(|(name, value)| format!("{name}:{value}\n")).collect();
+    let request = format!("GET\n{}\n{}\n{lines}\n{names}\n{}", url.path, url.query, hash(""));
+    let scope = [&time[.."YYYYMMDD".len()], region, "s3", "aws4_request"];
+    let (key, scope) = (scope.into_iter().fold(format!("AWS4{}", keys.secret).into_bytes(), mac), scope.join("/"));
+    let signature = hex(&mac(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request))));
+    let proof = format!("AWS4-HMAC-SHA256 Credential={}/{scope},SignedHeaders={names},Signature={signature}", keys.id);
+    headers.insert("authorization".into(), proof);
+    headers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amazons_hosts_tell_the_bucket_and_region() {
+        assert_eq!(amazon("s3.amazonaws.com"), Some((false, None)));
+        assert_eq!(amazon("s3-eu-west-1.amazonaws.com"), Some((false, Some("eu-west-1"))));
+        assert_eq!(amazon("s3-files.s3.dualstack.eu-west-2.amazonaws.com"), Some((true, Some("eu-west-2"))));
+        assert_eq!(amazon("files.test:9000"), None);
+    }
+}

@@ -1,0 +1,227 @@
+//! Checks a download against its sum, and turns it into a tree.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use drover_model::job::source::{Archive, Compression, Hash, Sum};
+use md5::{Digest, Md5};
+use ring::digest;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+use tar::EntryType;
+
+use super::Failure;
+use super::tree::{Budget, Folder, refuse};
+
+/// A lone file is often the task's program, and nothing says whether it is.
+const LONE_FILE_MODE: u32 = 0o755;
+const LINK_BYTES_MAX: u64 = 4096;
+/// The reader of tar keeps an entry's long name and extended header in memory.
+const HEADER_BYTES_MAX: u64 = 1 << 20;
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn verify(file: File, expected: &Sum) -> Result<(), Failure> {
+    let algorithm = match expected.hash {
+        Hash::Md5 => None,
+        Hash::Sha1 => Some(&digest::SHA1_FOR_LEGACY_USE_ONLY),
+        Hash::Sha256 => Some(&digest::SHA256),
+        Hash::Sha512 => Some(&digest::SHA512),
+    };
+    let (mut file, mut sha, mut md5) =
+        (BufReader::with_capacity(64 << 10, file), algorithm.map(digest::Context::new), Md5::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        match &mut sha {
+            Some(sha) => sha.update(chunk),
+            None => md5.update(chunk),
+        }
+        let count = chunk.len();
+        file.consume(count);
+    }
+    match sha.map_or_else(|| hex(&md5.finalize()), |sha| hex(sha.finish().as_ref())) {
+        actual if actual == expected.hex => Ok(()),
+        actual => Err(Failure::Passing(format!("its checksum is {actual}, not {}", expected.hex))),
+    }
+}
+
+/// `name` is for a download that is one file.
+pub(super) fn unpack(
+    download: &Path,
+    archive: Option<Archive>,
+    name: &str,
+    into: &Folder,
+    budget: &mut Budget,
+) -> io::Result<()> {
+    let file = BufReader::new(File::open(download)?);
+    let unpacked = match archive {
+        None | Some(Archive::Compressed(_)) if name.is_empty() => {
+            return refuse("its URL names no file: add the option `filename`".into());
+        }
+        None => {
+            fs::set_permissions(download, Permissions::from_mode(LONE_FILE_MODE))?;
+            return into.add(name.as_ref(), budget, |path, _| fs::rename(download, path));
+        }
+        Some(Archive::Compressed(kind)) => {
+            into.add_file(name.as_ref(), LONE_FILE_MODE, expand(file, Some(kind)), budget)
+        }
+        Some(Archive::Tar(kind)) => untar(expand(file, kind), into, budget),
+        Some(Archive::Zip) => unzip(file, into, budget),
+    };
+    unpacked.map_err(|error| io::Error::other(format!("cannot unpack it: {error}")))
+}
+
+fn expand(file: BufReader<File>, kind: Option<Compression>) -> Box<dyn Read> {
+    match kind {
+        None => Box::new(file),
+        Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+        Some(Compression::Xz) => Box::new(lzma_rust2::XzReader::new(file, true)),
+        Some(Compression::Zstd) => Box::new(Zstd { file, frame: FrameDecoder::new() }),
+    }
+}
+
+/// The library's own reader stops in silence after the first of several frames.
+struct Zstd {
+    file: BufReader<File>,
+    frame: FrameDecoder,
+}
+
+impl Read for Zstd {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self { file, frame } = self;
+        while frame.can_collect() == 0 {
+            if !frame.is_finished() {
+                frame.decode_blocks(&mut *file, BlockDecodingStrategy::UptoBlocks(1)).map_err(io::Error::other)?;
+            } else if frame.get_checksum_from_data().is_some_and(|sum| Some(sum) != frame.get_calculated_checksum()) {
+                return refuse("it is damaged".into());
+            } else if file.fill_buf()?.is_empty() {
+                return Ok(0);
+            } else {
+                match frame.reset(&mut *file) {
+                    Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                        length, ..
+                    })) => {
+                        file.seek_relative(length.into())?;
+                    }
+                    begun => begun.map_err(io::Error::other)?,
+                }
+            }
+        }
+        frame.read(buffer)
+    }
+}
+
+/// Reads no more than it is allowed.
+struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(count as u64);
+        self.1.set(left.ok_or_else(|| io::Error::other("it has a header of over a megabyte"))?);
+        Ok(count)
+    }
+}
+
+fn untar(content: impl Read, into: &Folder, budget: &mut Budget) -> io::Result<()> {
+    let ration = std::cell::Cell::new(HEADER_BYTES_MAX);
+    let mut archive = tar::Archive::new(Rationed(content, &ration));
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (path, target) = (entry.path()?.into_owned(), entry.link_name()?.unwrap_or_default().into_owned());
+        match entry.header().entry_type() {
+            EntryType::Directory => drop(into.descend(&path, budget)?),
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                ration.set(u64::MAX);
+                into.add_file(&path, entry.header().mode()?, &mut entry, budget)?;
+            }
+            EntryType::Symlink => into.add(&path, budget, |path, _| symlink(target, path))?,
+            EntryType::Link => {
+                into.add(&path, budget, |path, budget| {
+                    into.at(&target, budget, |target, _| fs::hard_link(target, path))
+                })?;
+            }
+            EntryType::XGlobalHeader => budget.spend(1, 0)?,
+            _ => return refuse(format!("{path:?} is a device or the like")),
+        }
+        ration.set(HEADER_BYTES_MAX);
+    }
+    // The compression's own check comes last.
+    io::copy(&mut archive.into_inner().0.take(HEADER_BYTES_MAX), &mut io::sink()).map(drop)
+}
+
+fn unzip(file: BufReader<File>, into: &Folder, budget: &mut Budget) -> io::Result<()> {
+    let mut archive = zip::ZipArchive::new(file)?;
+    for nth in 0..archive.len() {
+        let entry = archive.by_index(nth)?;
+        let path = std::path::PathBuf::from(entry.name()?.replace('\\', "/"));
+        if entry.is_dir() {
+            into.descend(&path, budget)?;
+        } else if entry.is_symlink() {
+            let target = io::read_to_string(entry.take(LINK_BYTES_MAX))?;
+            into.add(&path, budget, |path, _| symlink(target, path))?;
+        } else {
+            into.add_file(&path, entry.unix_mode().filter(|mode| mode & 0o777 != 0).unwrap_or(0o644), entry, budget)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::job::source::Limits;
+
+    use super::super::tree::inspect;
+    use super::*;
+
+    /// Unpacks a tar whose entries are each a kind, a path and a link's target, beside a file that must stay as it is.
+    fn outcome(entries: &[(EntryType, &str, &str)], limits: Limits) -> Result<(), String> {
+        let (dir, mut builder) = (tempfile::tempdir().unwrap(), tar::Builder::new(Vec::new()));
+        for &(kind, path, target) in entries {
+            let (mut header, content) = (tar::Header::new_old(), if kind.is_file() { "new" } else { "" });
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
+            header.set_entry_type(kind);
+            header.set_mode(0o644);
+            header.set_size(content.len() as u64);
+            header.set_cksum();
+            builder.append(&header, content.as_bytes()).unwrap();
+        }
+        let (tree, budget) = (dir.path().join("tree"), || Budget::new(&limits, Default::default()));
+        fs::create_dir(&tree).unwrap();
+        fs::write(dir.path().join("outside"), "kept").unwrap();
+        let unpacked = untar(&builder.into_inner().unwrap()[..], &Folder::open(&tree).unwrap(), &mut budget());
+        assert_eq!(fs::read_to_string(dir.path().join("outside")).unwrap(), "kept");
+        unpacked.and_then(|()| inspect(&tree, 0, &mut budget())).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn nothing_is_written_or_linked_outside() {
+        use EntryType::{Fifo, Link, Regular, Symlink};
+        let bad: [&[_]; 6] = [
+            &[(Regular, "../outside", "")],
+            &[(Symlink, "up", ".."), (Regular, "up/outside", "")],
+            &[(Symlink, "a/up", "../../outside")],
+            &[(Symlink, "here", "."), (Symlink, "up", "here/../outside")],
+            &[(Link, "twin", "../outside")],
+            &[(Fifo, "pipe", "")],
+        ];
+        for entries in bad {
+            assert!(outcome(entries, Limits::default()).is_err(), "{entries:?}");
+        }
+        let sound = [(Symlink, "a", "../outside"), (Regular, "a", ""), (Symlink, "b/c", "../a"), (Link, "d", "a")];
+        assert_eq!(outcome(&sound, Limits::default()), Ok(()));
+    }
+
+    #[test]
+    fn past_a_limit_the_setting_is_named() {
+        let two = [(EntryType::Regular, "a", ""), (EntryType::Regular, "b", "")];
+        assert_eq!(outcome(&two, Limits { files: 2, unpacked_bytes: 6, ..Limits::default() }), Ok(()));
+        assert!(outcome(&two, Limits { files: 1, ..Limits::default() }).unwrap_err().contains("file_count_limit"));
+        assert!(outcome(&two, Limits { unpacked_bytes: 5, ..Limits::default() }).unwrap_err().contains("size_limit"));
+    }
+}

@@ -1,0 +1,313 @@
+//! Gets a task its identities, its Vault token and its `secret` blocks, and keeps the first two fresh.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::event::Happening;
+use drover_model::input::{Answer, Input, Lacking, Missing};
+use drover_model::job::{self, ChangeMode, Identity, Secret, Signal, Texts};
+use drover_protocol::root_key::{expiry, unix_seconds};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, select_all};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::change::Changes;
+use super::hand::{Brief, Word};
+use super::place::{Access, Place};
+use super::templates::BATCH_PATIENCE;
+use crate::blocking::blocking;
+use crate::driver::Setup;
+use crate::held::Held;
+use crate::inputs::Subscription;
+use crate::site::{self, now};
+use crate::vault::{Session, seconds};
+
+const RETRY_MIN: Duration = Duration::from_millis(250);
+const RETRY_MAX: Duration = Duration::from_secs(15);
+const VAULT_TOKEN_FILE: &str = "secrets/vault_token";
+/// From where the next agent takes it up, when the task is not to have the file.
+const VAULT_TOKEN_RECORD: &str = "private/vault_token";
+
+/// What must go on for as long as the task does. It ends only by failing.
+pub(super) type Duty<'a> = BoxFuture<'a, Result<Infallible, String>>;
+
+pub(super) struct Credentials<'a> {
+    brief: &'a Brief,
+    setup: &'a Setup,
+    held: watch::Sender<Held>,
+    began: Instant,
+}
+
+impl<'a> Credentials<'a> {
+    pub(super) fn new(brief: &'a Brief, setup: &'a Setup) -> Self {
+        Self { brief, setup, held: brief.site.held.open(setup.work.id(), &setup.task.name), began: Instant::now() }
+    }
+
+    /// Gives the task its identities and Vault token, and returns what keeps them.
+    pub(super) async fn obtain(&self) -> Result<Vec<Duty<'_>>, String> {
+        let (task, mut duties) = (&self.setup.task, Vec::new());
+        for identity in task.all_identities().filter(|identity| identity.env || identity.file) {
+            let token = match self.recall_identity(identity).await {
+                Some(token) => token,
+                None => self.sign(identity.name()).await,
+            };
+            self.give_identity(identity, &token).await?;
+            duties.push(self.keep_identity(identity, token).boxed());
+        }
+        if let Some(block) = &task.vault {
+            let vault = self.brief.site.vault.clone().filter(|_| block.cluster == "default");
+            let vault =
+                vault.ok_or("this node has no Vault: its settings need `vault { enabled = true }` and an `address`")?;
+            let namespace = block.namespace.clone().or(vault.config.namespace.clone());
+            let stranger = Session { vault, namespace, token: String::new() };
+            let login = self.log_in(block, &stranger, true).await?;
+            self.give_login(block, &login.session).await?;
+            duties.push(self.keep_login(block, stranger, login).boxed());
+        }
+        Ok(duties)
+    }
+
+    async fn sign(&self, name: &str) -> String {
+        let mut pause = RETRY_MIN;
+        loop {
+            match self.brief.site.uplink.sign(self.setup.work.id(), &self.setup.task.name, name).await {
+                Ok(token) => return token,
+                Err(error) if pause == RETRY_MIN * 4 => {
+                    self.note(format!("The identity {name:?} cannot be had yet: {error}")).await
+                }
+                Err(_) => {}
+            }
+            back_off(&mut pause).await;
+        }
+    }
+
+    /// The token that the task has, so that an agent's restart disturbs nothing.
+    async fn recall_identity(&self, identity: &Identity) -> Option<String> {
+        let token = self.read(&identity_record(identity)).await?;
+        expiry(&token)?.is_none_or(|end| unix_seconds(now()) < end || self.brief.is_running).then_some(token)
+    }
+
+    async fn give_identity(&self, identity: &Identity, token: &str) -> Result<(), String> {
+        self.write(&identity_record(identity), token).await?;
+        let suffix = if identity.name() == Identity::DEFAULT { String::new() } else { format!("_{}", identity.name()) };
+        if identity.file {
+            let usual =
+                if suffix.is_empty() { "secrets/nomad_token".into() } else { format!("secrets/nomad{suffix}.jwt") };
+            self.write(identity.filepath.as_ref().unwrap_or(&usual), token).await?;
+        }
+        if identity.env {
+            self.set(format!("NOMAD_TOKEN{suffix}"), token);
+        }
+        Ok(())
+    }
+
+    async fn keep_identity(&self, identity: &Identity, mut token: String) -> Result<Infallible, String> {
+        loop {
+            let Some((ttl, end)) = identity.ttl.zip(expiry(&token).flatten()) else { return pending().await };
+            // The clocks of node and server may differ, so the token's own word counts only within bounds.
+            let left = seconds(&(end - unix_seconds(now())).into()).min(ttl.0);
+            sleep(left.saturating_sub(ttl.0 / 2).max(Identity::TTL_MIN / 2)).await;
+            token = self.sign(identity.name()).await;
+            self.give_identity(identity, &token).await?;
+            let why = format!("its identity {:?} was renewed", identity.name());
+            self.announce(identity.change_mode, identity.change_signal, why).await;
+        }
+    }
+
+    /// Tries until Vault lets it in. At `first`, it takes up the token that the task has if that is still good.
+    async fn log_in(&self, block: &job::Vault, stranger: &Session, first: bool) -> Result<Login, String> {
+        let config = &stranger.vault.config;
+        let path = format!("auth/{}/login", config.auth_path.trim_matches('/'));
+        let mut known = if first { self.read(vault_token_file(block)).await } else { None };
+        let (mut pause, mut told) = (RETRY_MIN, None);
+        loop {
+            let attempt = match known.clone() {
+                Some(token) => Login::take_up(Session { token, ..stranger.clone() }).await,
+                None => {
+                    let jwt = self.sign(Identity::FOR_VAULT).await;
+                    let asked = json!({"jwt": jwt, "role": block.role.as_ref().or(config.default_role.as_ref())});
+                    stranger.put(&path, &asked).await.map(|answer| Login::new(stranger, &answer["auth"]))
+                }
+            };
+            let error = match attempt {
+                Ok(login) => return Ok(login),
+                Err(error) if error.is_verdict() && known.take().is_some() => continue,
+                Err(error) => error,
+            };
+            let (input, why) = (Input::Secret { path: path.clone(), data: Vec::new() }, error.to_string());
+            let missing =
+                if error.is_verdict() { Missing::Denied { input, why } } else { Missing::Unreachable { input, why } };
+            self.lack(vec![missing], &mut told, first).await?;
+            back_off(&mut pause).await;
+        }
+    }
+
+    async fn give_login(&self, block: &job::Vault, session: &Session) -> Result<(), String> {
+        let file = vault_token_file(block);
+        let is_replaced = self.read(file).await.is_some_and(|old| old != session.token);
+        self.held.send_modify(|held| held.vault = Some(session.clone()));
+        self.write(file, &session.token).await?;
+        if block.env {
+            self.set("VAULT_TOKEN".into(), &session.token);
+            session.namespace.iter().for_each(|namespace| self.set("VAULT_NAMESPACE".into(), namespace));
+        }
+        if is_replaced {
+            self.announce(block.change_mode, block.change_signal, "it has a new Vault token".into()).await;
+        }
+        Ok(())
+    }
+
+    async fn keep_login(&self, block: &job::Vault, stranger: Session, mut login: Login) -> Result<Infallible, String> {
+        while !block.allow_token_expiration && !login.length.is_zero() {
+            login.session.keep_token(login.length, login.renewable).await;
+            login = self.log_in(block, &stranger, false).await?;
+            self.give_login(block, &login.session).await?;
+        }
+        pending().await
+    }
+
+    /// Waits until every `secret` block has its items. They are fetched once.
+    pub(super) async fn fetch_secrets(&self) -> Result<(), String> {
+        let blocks = &self.setup.task.secrets;
+        if blocks.is_empty() || self.held.borrow().secrets.is_some() {
+            return Ok(());
+        }
+        let inputs: Vec<_> = blocks.iter().map(|block| self.input_of(block)).collect::<Result<_, _>>()?;
+        let Brief { site, asker, .. } = self.brief;
+        let mut watches: Vec<_> = inputs.iter().map(|input| Subscription::new(site, input, asker)).collect();
+        let mut told = None;
+        loop {
+            if let Some(answers) = watches.iter().map(Subscription::answer).collect::<Option<Vec<_>>>() {
+                let (mut values, mut missing) = (Texts::new(), Vec::new());
+                for ((block, input), answer) in blocks.iter().zip(inputs.clone()).zip(answers) {
+                    match Answer::clone(&answer) {
+                        Answer::Found(found) => values.extend(items(block, &found)),
+                        Answer::Absent => missing.push(Missing::Absent(input)),
+                        Answer::Denied(why) => missing.push(Missing::Denied { input, why }),
+                        Answer::Unreachable(why) => missing.push(Missing::Unreachable { input, why }),
+                    }
+                }
+                if missing.is_empty() {
+                    self.held.send_modify(|held| held.secrets = Some(Arc::new(values)));
+                    return Ok(());
+                }
+                self.lack(missing, &mut told, true).await?;
+            }
+            tokio::select! {
+                _ = select_all(watches.iter_mut().map(|watch| watch.changed().boxed())) => {}
+                () = site::sleep(self.setup.work.job.kind.is_batch().then_some(RETRY_MAX)) => {}
+            }
+        }
+    }
+
+    fn input_of(&self, block: &Secret) -> Result<Input, String> {
+        let path = self
+            .setup
+            .scope()?
+            .fill_strict(&block.path)
+            .map_err(|error| format!("secret {:?}: {error}", block.name))?;
+        let (path, namespace) =
+            (path.trim_matches('/').into(), block.setting("namespace").unwrap_or(&self.setup.work.job.namespace));
+        Ok(match &*block.provider {
+            "vault" => Input::Secret { path, data: Vec::new() },
+            _ => Input::Variable { namespace: namespace.into(), path },
+        })
+    }
+
+    /// Says what is missing, unless that was `told` last. Batch work that is `starting` waits only so long.
+    async fn lack(&self, missing: Vec<Missing>, told: &mut Option<Lacking>, starting: bool) -> Result<(), String> {
+        let (lacking, starting) = (Lacking::new(missing), starting && !self.brief.is_running);
+        let waited = self.brief.waiting_since.map_or(self.began.elapsed(), |since| now().since(since));
+        if starting && self.setup.work.job.kind.is_batch() && waited >= BATCH_PATIENCE {
+            return Err(format!("it has waited {} minutes for its secrets: {lacking}", BATCH_PATIENCE.as_secs() / 60));
+        }
+        match told.replace(lacking.clone()) {
+            Some(earlier) if earlier == lacking => {}
+            _ if starting => self.brief.tell(Word::Lacks(lacking)).await,
+            _ => self.note(format!("It keeps the credentials that it has: {lacking}")).await,
+        }
+        Ok(())
+    }
+
+    async fn announce(&self, mode: ChangeMode, signal: Option<Signal>, why: String) {
+        let signals = signal.into_iter().filter(|_| mode == ChangeMode::Signal).collect();
+        let restart = (mode == ChangeMode::Restart).then_some(why);
+        self.brief
+            .tell(Word::Changed(Changes { at: Some(Instant::now()), restart, signals, ..Changes::default() }))
+            .await;
+    }
+
+    async fn note(&self, news: String) {
+        self.brief.tell(Word::News(Happening::CredentialNews(news))).await;
+    }
+
+    pub(super) fn set(&self, name: String, value: &str) {
+        self.held.send_modify(|held| drop(held.variables.insert(name, value.into())));
+    }
+
+    async fn read(&self, path: &str) -> Option<String> {
+        let place = Place::new(&self.setup.folders, &self.setup.task.name, path).ok()?;
+        let text = String::from_utf8(blocking(move || place.read()).await.ok()?).ok()?;
+        (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then_some(text)
+    }
+
+    /// A container's user is not known here, so its files are left readable: their folder keeps others out.
+    async fn write(&self, path: &str, token: &str) -> Result<(), String> {
+        let Setup { folders, task, user, .. } = self.setup;
+        let is_open = task.driver == job::DOCKER && !path.starts_with("private/");
+        let (uid, gid) = user.as_ref().map(|user| (user.uid, user.gid)).unzip();
+        let (access, token) = (Access { mode: if is_open { 0o644 } else { 0o600 }, uid, gid }, token.to_owned());
+        let place = Place::new(folders, &task.name, path).map_err(|error| format!("cannot write {path:?}: {error}"))?;
+        blocking(move || place.write(token.as_bytes(), access))
+            .await
+            .map_err(|error| format!("cannot write {path:?}: {error}"))
+    }
+}
+
+struct Login {
+    session: Session,
+    /// Zero for a token that never ends.
+    length: Duration,
+    renewable: bool,
+}
+
+impl Login {
+    fn new(stranger: &Session, auth: &serde_json::Value) -> Self {
+        let session = Session { token: auth["client_token"].as_str().unwrap_or_default().into(), ..stranger.clone() };
+        Self { session, length: seconds(&auth["lease_duration"]), renewable: auth["renewable"] == true }
+    }
+
+    async fn take_up(session: Session) -> Result<Self, crate::vault::VaultError> {
+        let known = session.get("auth/token/lookup-self").await?["data"].take();
+        let least = if known["expire_time"].is_null() { Duration::ZERO } else { RETRY_MIN };
+        Ok(Self { session, length: seconds(&known["ttl"]).max(least), renewable: known["renewable"] == true })
+    }
+}
+
+fn identity_record(identity: &Identity) -> String {
+    format!("private/identity_{}", identity.name())
+}
+
+fn vault_token_file(block: &job::Vault) -> &'static str {
+    if block.disable_file { VAULT_TOKEN_RECORD } else { VAULT_TOKEN_FILE }
+}
+
+fn items(block: &Secret, found: &serde_json::Value) -> Texts {
+    let items = match (&*block.provider, block.setting("engine")) {
+        ("vault", Some("kv_v1")) => &found["data"],
+        ("vault", _) => &found["data"]["data"],
+        _ => &found["Items"],
+    };
+    let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let items = items.as_object().into_iter().flatten();
+    items.map(|(key, value)| (format!("secret.{}.{key}", block.name), text(value))).collect()
+}
+
+async fn back_off(pause: &mut Duration) {
+    sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
+    *pause = RETRY_MAX.min(*pause * 2);
+}

@@ -1,0 +1,203 @@
+//! A client of Vault's HTTP API. It has no token of its own: every call is made for a task.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use drover_model::input::Answer;
+use drover_protocol::outside::{Trust, TrustError};
+use hyper::header::{HOST, LOCATION};
+use hyper::{Method, Request, StatusCode, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::web::{self, Target};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const ANSWER_BYTES_MAX: usize = 32 << 20;
+const REFUSAL_CHARS_MAX: usize = 300;
+/// A template's path may end in a query, such as `?version=2`.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'?').remove(b'=').remove(b'&');
+
+#[derive(Debug, Clone)]
+pub struct VaultConfig {
+    pub address: String,
+    pub trust: Trust,
+    /// What its certificate must name, if not the address.
+    pub server_name: Option<String>,
+    pub namespace: Option<String>,
+    /// Where its JWT login is mounted.
+    pub auth_path: String,
+    /// For a task that names none.
+    pub default_role: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadVault {
+    #[error("Vault's address is not http://host:port or https://host:port")]
+    Address,
+    #[error("Vault's TLS: {0}")]
+    Trust(#[from] TrustError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum VaultError {
+    #[error("Vault at {address} does not answer: {cause}")]
+    Unreachable { address: String, cause: io::Error },
+    #[error("Vault answers {status}: {reason}")]
+    Refused { status: StatusCode, reason: String },
+}
+
+impl VaultError {
+    /// Whether Vault has considered the request, and would say the same again.
+    pub(crate) fn is_verdict(&self) -> bool {
+        matches!(self, Self::Refused { status, .. } if matches!(status.as_u16(), 400..=405))
+    }
+
+    pub(crate) fn answer(&self) -> Answer {
+        match self {
+            Self::Refused { status: StatusCode::NOT_FOUND, .. } => Answer::Absent,
+            _ if self.is_verdict() => Answer::Denied(self.to_string()),
+            _ => Answer::Unreachable(self.to_string()),
+        }
+    }
+}
+
+pub(crate) struct Vault {
+    pub config: VaultConfig,
+    target: Target,
+}
+
+/// Vault, as one task sees it.
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub vault: Arc<Vault>,
+    pub namespace: Option<String>,
+    /// Empty before the login.
+    pub token: String,
+}
+
+impl Vault {
+    /// It contacts nothing.
+    pub(crate) fn new(config: VaultConfig) -> Result<Self, BadVault> {
+        Ok(Self { target: target(&config, &config.address)?, config })
+    }
+}
+
+fn target(config: &VaultConfig, address: &str) -> Result<Target, BadVault> {
+    let uri: Uri = address.parse().map_err(|_| BadVault::Address)?;
+    let https = match uri.scheme_str() {
+        Some("https") => true,
+        Some("http") => false,
+        _ => return Err(BadVault::Address),
+    };
+    let host = uri.host().ok_or(BadVault::Address)?.trim_matches(['[', ']']).to_owned();
+    let name = config.server_name.as_ref().unwrap_or(&host).clone().try_into().map_err(|_| BadVault::Address)?;
+    let tls = https.then(|| config.trust.config()).transpose()?.map(|tls| (Arc::new(tls), name));
+    Ok(Target { host, port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }), tls })
+}
+
+impl Session {
+    pub(crate) async fn get(&self, path: &str) -> Result<Value, VaultError> {
+        self.call(Method::GET, path, Bytes::new()).await
+    }
+
+    pub(crate) async fn put(&self, path: &str, body: &Value) -> Result<Value, VaultError> {
+        self.call(Method::PUT, path, body.to_string().into()).await
+    }
+
+    /// As a KV store of version 2 needs it, with `part` after the mount; `None` if it is in no such store.
+    pub(crate) async fn versioned(&self, path: &str, part: &str) -> Result<Option<String>, VaultError> {
+        let mount = match self.get(&format!("sys/internal/ui/mounts/{}", path.split('?').next().unwrap_or(path))).await
+        {
+            Err(error) if error.is_verdict() => Value::Null,
+            found => found?["data"].take(),
+        };
+        let top =
+            mount["path"].as_str().filter(|_| mount["options"]["version"] == "2").map(|top| top.trim_end_matches('/'));
+        Ok(top.and_then(|top| Some((top, path.strip_prefix(top)?))).map(|(top, rest)| {
+            let is_spelt_out = matches!(rest.split('/').nth(1), Some("data" | "metadata" | "subkeys"));
+            if is_spelt_out { path.to_owned() } else { format!("{top}/{part}{rest}") }
+        }))
+    }
+
+    /// Returns when the token must be replaced.
+    pub(crate) async fn keep_token(&self, length: Duration, renewable: bool) {
+        let renew =
+            || async { Ok(seconds(&self.put("auth/token/renew-self", &json!({})).await?["auth"]["lease_duration"])) };
+        keep_renewed(length, renewable, renew).await;
+    }
+
+    /// It ends the token's leases too.
+    pub(crate) async fn revoke(&self) -> Result<(), VaultError> {
+        self.put("auth/token/revoke-self", &json!({})).await.map(drop)
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Value, VaultError> {
+        let Vault { config, target: own } = &*self.vault;
+        let send = async |target: &Target| {
+            let uri = format!("/v1/{}", utf8_percent_encode(path, ESCAPED));
+            let mut request = Request::builder().method(&method).uri(uri).header(HOST, target.authority());
+            for (name, value) in [("x-vault-token", Some(&self.token)), ("x-vault-namespace", self.namespace.as_ref())]
+            {
+                request = value.into_iter().filter(|it| !it.is_empty()).fold(request, |to, it| to.header(name, it));
+            }
+            let request = request.body(body.clone()).map_err(io::Error::other)?;
+            web::exchange(target.connect().await?, request, ANSWER_BYTES_MAX).await
+        };
+        let talk = async {
+            let answer = send(own).await?;
+            // A standby that does not forward names the active server.
+            let place = answer.headers().get(LOCATION).filter(|_| answer.status() == StatusCode::TEMPORARY_REDIRECT);
+            let active = place.and_then(|place| target(config, place.to_str().ok()?).ok());
+            match active.filter(|active| active.tls.is_some() >= own.tls.is_some()) {
+                Some(active) => send(&active).await,
+                None => Ok(answer),
+            }
+        };
+        let unreachable = |cause| VaultError::Unreachable { address: config.address.clone(), cause };
+        let answer = timeout(TIMEOUT, talk).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(unreachable)?;
+        match (answer.status(), serde_json::from_slice::<Value>(answer.body())) {
+            (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
+            (status, json) if status.is_success() => {
+                json.map_err(|_| unreachable(io::Error::other("that is not JSON")))
+            }
+            (status, json) => {
+                let json = json.unwrap_or_default();
+                let errors = json["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let reason = errors.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
+                Err(VaultError::Refused { status, reason: reason.chars().take(REFUSAL_CHARS_MAX).collect() })
+            }
+        }
+    }
+}
+
+/// Renews a token or a lease of this `length` until it nears an end that Vault will not put off.
+///
+/// `renew` gives the time that is left. While Vault is away it is tried again, and after a refusal this returns at once.
+pub(crate) async fn keep_renewed<F>(length: Duration, renewable: bool, renew: impl Fn() -> F)
+where
+    F: Future<Output = Result<Duration, VaultError>>,
+{
+    const RETRY_MAX: Duration = Duration::from_secs(30);
+    // What is left of its time when it is replaced.
+    let margin = length / 8;
+    let (mut end, mut pause) = (Instant::now() + length, length / 2);
+    while renewable && Instant::now() + pause < end - margin {
+        sleep(pause).await;
+        match renew().await {
+            Ok(left) => (end, pause) = (Instant::now() + left, (left / 2).max(margin)),
+            Err(error) if error.is_verdict() => return,
+            Err(_) => pause = margin.min(RETRY_MAX),
+        }
+    }
+    sleep_until(end - margin).await;
+}
+
+/// A number of seconds in one of Vault's answers. It is cut to a length that can be added to any time.
+pub(crate) fn seconds(json: &Value) -> Duration {
+    Duration::from_secs(json.as_u64().unwrap_or(0).min(u32::MAX.into()))
+}

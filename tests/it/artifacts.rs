@@ -1,0 +1,206 @@
+//! Artifacts, from a web server of the test's own, real `git` and a real S3 server.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+
+use serde_json::json;
+
+use crate::harness::{Cluster, Ran, fresh_ip, until};
+use crate::services_peers::{Program, ask};
+use crate::tasks::{ONCE, events, job, one, task};
+use crate::variables::{PLANTED, assert_no_leak};
+
+/// Serves the cluster's folder `www`. Under `/shut` it wants the planted secret, and `/moved` redirects.
+struct Files(SocketAddr, Option<JoinHandle<()>>);
+
+impl Files {
+    /// Fills the folder with `script`.
+    fn start(cluster: &Cluster, script: &str) -> Self {
+        let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.path("www"));
+        std::fs::create_dir(&root).unwrap();
+        let address = listener.local_addr().unwrap();
+        Ran::of(
+            Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(&root)
+                .env("HOME", &root)
+                .env("SITE", address.to_string()),
+        )
+        .ok();
+        let serve = move || {
+            for mut stream in listener.incoming().flatten() {
+                let head: Vec<_> =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+                let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
+                let (status, body) = match std::fs::read(root.join(&path.trim_start_matches("/shut")[1..])) {
+                    _ if path == "/moved" => ("302 Found\r\nLocation: /note", Vec::new()),
+                    _ if path.starts_with("/shut") && !head.contains(&format!("X-Key: {PLANTED}")) => {
+                        ("403 No", Vec::new())
+                    }
+                    Ok(body) => ("200 OK", body),
+                    Err(_) => ("404 Not Found", Vec::new()),
+                };
+                let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+                stream.write_all(&[head.as_bytes(), &body].concat()).ok();
+            }
+        };
+        Self(address, Some(thread::spawn(serve)))
+    }
+
+    fn artifact(&self, path: &str, inner: &str) -> String {
+        artifact(&format!("http://{}/{path}", self.0), inner)
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        drop(TcpStream::connect(self.0));
+        self.1.take().map(JoinHandle::join);
+    }
+}
+
+fn artifact(source: &str, inner: &str) -> String {
+    format!("artifact {{\n source = {source:?}\n{inner}\n}}\n")
+}
+
+/// The planted secret, as `${secret.s.word}`.
+fn plant(cluster: &Cluster) -> String {
+    cluster.cli(&["var", "put", "keys", &format!("word={PLANTED}")]).ok();
+    "secret \"s\" {\n provider = \"nomad\"\n path = \"keys\"\n}\n".into()
+}
+
+#[track_caller]
+fn output(cluster: &Cluster, script: &str, blocks: &[String]) -> String {
+    cluster.run_job(&job("batch", &[ONCE, &task("t", script, &blocks.concat())]));
+    until("it ends", || cluster.live().get("/v1/job/j")["Status"] == "dead");
+    let alloc = cluster.allocs("j")[0]["ID"].as_str().unwrap().to_owned();
+    assert_eq!(
+        cluster.allocs("j")[0]["ClientStatus"],
+        "complete",
+        "{:?}",
+        events(cluster, &alloc, "t", "DisplayMessage")
+    );
+    cluster.cli(&["alloc", "logs", &alloc]).ok()
+}
+
+#[track_caller]
+fn complaint(cluster: &Cluster, blocks: &[String]) -> String {
+    cluster.run_job(&job("batch", &[ONCE, &task("t", "true", &blocks.concat())]));
+    let told = events(cluster, &one(cluster, "failed"), "t", "DisplayMessage").pop().unwrap();
+    assert_no_leak(cluster);
+    cluster.cli(&["job", "stop", "-purge", "j"]).ok();
+    cluster.cli(&["system", "gc"]).ok();
+    told
+}
+
+const KIT: &str = "mkdir kit-1; printf '#!/bin/sh\necho ran\n' > kit-1/run; chmod +x kit-1/run; ln -s run kit-1/link; echo noted > note";
+
+#[test]
+fn files_and_archives_land_where_the_block_says() {
+    let cluster = Cluster::single("");
+    let files =
+        Files::start(&cluster, &format!("{KIT}; tar czf kit.tgz kit-1; gzip -k note; md5sum note.gz kit.tgz > sums"));
+    let blocks = [
+        plant(&cluster),
+        files.artifact("kit.tgz//kit-*", &format!("options {{ checksum = \"file:http://{}/sums\" }}", files.0)),
+        files.artifact("note.gz", "destination = \"${NOMAD_ALLOC_DIR}\""),
+        files.artifact("moved", "mode = \"file\"\n destination = \"local/deep/renamed\""),
+        files.artifact("shut/note", "destination = \"secrets\"\n headers { X-Key = \"${secret.s.word}\" }"),
+    ];
+    let printed = output(&cluster, "local/link; cat ../alloc/note local/deep/renamed secrets/note", &blocks);
+    assert_eq!(printed, "ran\nnoted\nnoted\nnoted\n");
+    assert_no_leak(&cluster);
+}
+
+#[test]
+fn a_download_that_fails_says_why_and_shows_no_credential() {
+    let cluster = Cluster::single("artifact { http_max_size = \"1KB\" }");
+    let (files, secret) =
+        (Files::start(&cluster, "echo noted > note; cp note note.zip; seq 1000 > big"), plant(&cluster));
+    for (path, cause) in [
+        ("gone?key=${secret.s.word}", "404"),
+        (&format!("note?checksum=sha1:{}", "0".repeat(40)), "its checksum is"),
+        ("note.zip", "cannot unpack"),
+        ("big", "`http_max_size`"),
+    ] {
+        let told = complaint(
+            &cluster,
+            &[secret.clone(), artifact(&format!("http://me:${{secret.s.word}}@{}/{path}", files.0), "")],
+        );
+        assert!(told.contains(cause) && told.contains(&files.0.to_string()), "{told}");
+    }
+}
+
+#[test]
+#[ignore = "needs bzip2, xz, zstd and zip"]
+fn every_kind_of_archive_is_unpacked_whole() {
+    let cluster = Cluster::single("");
+    let pack = "tar cf k.tar kit-1; zip -qry k.zip kit-1; split -b 700 k.tar part
+        for tool in bzip2:bz2 xz:xz zstd:zst; do for part in part*; do ${tool%:*} < $part; done > k.tar.${tool#*:}; done";
+    let files = Files::start(&cluster, &format!("{KIT}; {pack}"));
+    let names = ["k.tar", "k.zip", "k.tar.bz2", "k.tar.xz", "k.tar.zst"];
+    let blocks = names.map(|name| files.artifact(name, &format!("destination = \"local/{name}\"")));
+    assert_eq!(output(&cluster, "for it in local/*/kit-1/link; do $it; done", &blocks), "ran\n".repeat(5));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_repository_is_cloned_at_its_ref_with_its_submodules() {
+    let mut cluster = Cluster::single("");
+    cluster.agent("solo").kill();
+    cluster.agent("solo").env.push(("PATH".into(), std::env::var("PATH").unwrap()));
+    cluster.agent("solo").start();
+    cluster.leader();
+    let script = "git config --global user.name t; git config --global user.email t@a.test
+        save() { echo $2 > $1/file; git -C $1 add .; git -C $1 commit -qm $2; git -C $1 tag $2; git -C $1 update-server-info; }
+        git init -q lib; save lib inner; git init -q app; git clone -q lib app/lib
+        git -C app submodule -q add http://$SITE/lib/.git lib; save app one; save app two";
+    let (files, secret) = (Files::start(&cluster, script), plant(&cluster));
+    let source = |path: &str| format!("git::http://me:${{secret.s.word}}@{}/{path}/.git", files.0);
+    let told = complaint(&cluster, &[secret.clone(), artifact(&source("gone"), "")]);
+    assert!(told.contains("git says") && told.contains("not found"), "{told}");
+    let blocks =
+        [secret, artifact(&source("app"), ""), artifact(&(source("app") + "?ref=one"), "destination = \"old\"")];
+    let script = "cat local/file old/file old/lib/file; ! grep -q me: local/.git/config";
+    assert_eq!(output(&cluster, script, &blocks), "two\none\ninner\n");
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn objects_and_folders_come_from_s3_with_the_jobs_keys() {
+    let (cluster, ip) = (Cluster::single(""), fresh_ip());
+    let keys = json!([{"accessKey": "reader", "secretKey": PLANTED}]);
+    cluster.write(
+        "s3.json",
+        &json!({"identities": [{"name": "r", "credentials": keys, "actions": ["Read", "List"]}]}).to_string(),
+    );
+    let (dir, config) = (cluster.path("weed"), cluster.path("s3.json"));
+    std::fs::create_dir(&dir).unwrap();
+    let places = ["-ip", &ip, "-ip.bind", &ip, "-dir", dir.to_str().unwrap(), "-s3.config", config.to_str().unwrap()];
+    let sockets = ["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.sock", dir.display()));
+    let flags = [
+        "-logdir",
+        places[5],
+        "server",
+        "-s3",
+        "-master.telemetry=false",
+        "-master.raftHashicorp",
+        &sockets[0],
+        &sockets[1],
+    ];
+    let _server = Program::start("weed", &[&flags[..], &places].concat());
+    for (key, text) in [("a%20b+c.txt", "one\n"), ("site/x%26y", "two\n"), ("site/deep/z", "three\n")] {
+        let url = format!("http://{ip}:8888/buckets/store/{key}");
+        until("it is stored", || ask("PUT", &url, ("Content-Type", "text/plain"), text).is_some());
+    }
+    until("S3 listens", || TcpStream::connect((&*ip, 8333)).is_ok());
+    let (secret, source) = (plant(&cluster), |key: &str| format!("s3::http://{ip}:8333/store/{key}"));
+    let told = complaint(&cluster, &[artifact(&source("site/deep/z"), "")]);
+    assert!(told.contains("403") && told.contains("has keys"), "{told}");
+    let keys = "options {\n aws_access_key_id = \"reader\"\n aws_access_key_secret = \"${secret.s.word}\"\n}";
+    let blocks = [secret, artifact(&source("a b+c.txt"), keys), artifact(&source("site"), keys)];
+    assert_eq!(output(&cluster, "cd local; cat 'a b+c.txt' 'x&y' deep/z", &blocks), "one\ntwo\nthree\n");
+    assert_no_leak(&cluster);
+}
