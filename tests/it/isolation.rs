@@ -66,6 +66,7 @@ fn a_task_sees_only_itself_and_a_system_that_it_cannot_change() {
     agent.kill();
     agent.env.push(("OF_THE_AGENT".into(), "x".into()));
     agent.start();
+    cluster.node_id("solo");
     let script = "echo $$ $(id -un) /proc/[0-9]* ${OF_THE_AGENT-unset} $NOMAD_TASK_DIR; ls / /alloc/data | xargs
         grep -E 'Cap(Eff|Bnd)|NoNew' /proc/self/status | xargs; stat -fc %T /secrets; readlink /proc/self/ns/ipc
         try() { sh -c \"$1\" >/dev/null 2>&1 && echo yes || echo no; }
@@ -102,6 +103,7 @@ fn the_agents_data_stays_out_of_sight_even_inside_a_system_folder() {
     );
     cluster.agent("solo").kill();
     cluster.agent("solo").start();
+    cluster.node_id("solo");
     assert_eq!(output(&cluster, &[&exec("t", "ls /all/visible; ls -A /all/solo/data", "", "")]), "/all/visible\n");
 }
 

@@ -44,8 +44,10 @@ fn files_are_served_but_not_secrets_or_what_lies_outside() {
     let cluster = Cluster::single("");
     cluster.write("outside", "not the task's");
     let script = "echo plain > local/note; echo hidden > secrets/key; ln -s @DIR@/outside local/out; ln -s ../secrets/key local/in";
-    cluster.run_job(&job("batch", &[ONCE, &task("t", script, "")]));
-    let alloc = one(&cluster, "complete");
+    // Secrets that are in memory last only as long as their allocation.
+    cluster.run_job(&job("service", &[&task("t", &format!("{script}; touch @DIR@/made; exec sleep 8221"), "")]));
+    let alloc = one(&cluster, "running");
+    until("its files are made", || cluster.path("made").exists());
     let cat = |path: &str| cluster.live().request("GET", &format!("/v1/client/fs/cat/{alloc}?path={path}"), &[], b"");
     assert_eq!(cat("t/local/note"), (200, "plain\n".into()));
     for path in ["t/secrets/key", "t/local/in", "t/local/out", "../../../../outside"] {

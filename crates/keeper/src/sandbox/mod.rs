@@ -96,7 +96,8 @@ pub(crate) fn visit(first: BorrowedFd<'_>) -> Result<(), Errno> {
     // SAFETY: this process never returns to the owners of its descriptors.
     unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
     let status = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())).ok().flatten();
-    let code = status.and_then(|(_, status)| status.exit_status().or(Some(128 + status.terminating_signal()?)));
+    let code =
+        status.and_then(|(_, status)| status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)));
     // SAFETY: it ends the process without running the agent's destructors.
     unsafe { libc::_exit(code.unwrap_or(127)) }
 }
