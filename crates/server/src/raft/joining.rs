@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::peers::{Peer, PeerError};
 use super::steward::Admission;
-use crate::store::StoredIdentity;
+use crate::store::{StoredIdentity, is_full};
 use crate::{Server, StartError, lock};
 
 const RETRY_MIN: Duration = Duration::from_millis(50);
@@ -190,7 +190,14 @@ async fn survey(server: &Server) -> (Vec<Standing>, BTreeSet<String>) {
 
 async fn follow(server: &Server, lineage: ClusterId) -> Result<(), StartError> {
     if server.lineage.borrow().is_none() {
-        StoredIdentity { id: server.id, lineage: Some(lineage) }.save(&*server.disk).await?;
+        let identity = StoredIdentity { id: server.id, lineage: Some(lineage) };
+        while let Err(error) = identity.save(&*server.disk).await {
+            if !is_full(&error) {
+                return Err(error.into());
+            }
+            tracing::warn!("cannot join a cluster until there is room: {error}");
+            tokio::time::sleep(RETRY_MAX).await;
+        }
         server.lineage.send_replace(Some(lineage));
     }
     Ok(())

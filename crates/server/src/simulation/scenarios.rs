@@ -336,6 +336,20 @@ fn the_wiped_founder_of_a_cluster_that_has_grown_founds_no_other() {
 }
 
 #[test]
+fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_room() {
+    let (mut world, _) = World::serving(25, 1);
+    let new = world.add_server(0, 0..1);
+    world.net.change(|net| net.cuts.extend([(new, 0)]));
+    world.boot(new);
+    world.run_for(SECOND);
+    lock(&world.disk(new).0).free = Some(0);
+    world.net.change(|net| net.cuts.clear());
+    world.run_for(SECOND * 10);
+    lock(&world.disk(new).0).free = None;
+    world.settle();
+}
+
+#[test]
 fn a_copy_of_a_running_servers_folder_is_refused() {
     let (mut world, _) = World::serving(20, 3);
     let copy = world.copy_server(world.follower());

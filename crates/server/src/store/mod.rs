@@ -8,6 +8,7 @@ mod log;
 mod machine;
 mod writer;
 
+pub(crate) use disk::is_full;
 pub use disk::{Disk, Folder};
 pub use envelope::FormatError;
 pub(crate) use identity::StoredIdentity;
