@@ -145,7 +145,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     let mut reading = any_token;
     let of_work = ["GET /v1/job", "GET /v1/allocation", "GET /v1/evaluation", "GET /v1/volume", "GET /v1/service"];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
-    reading.insert("GET /v1/client/allocation/{alloc}/checks");
+    reading.extend(["GET /v1/client/allocation/{alloc}/checks", "GET /v1/client/allocation/{alloc}/stats"]);
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
     assert_eq!(reach(&root.with_policy("reader", r#"namespace "bank" { policy = "read" }"#)), reading);
 

@@ -179,9 +179,21 @@ fn a_task_outlives_agent_and_keeper_is_entered_by_exec_and_leaves_nothing_behind
 
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
     one(&cluster, "complete");
-    assert!(events(&cluster, &alloc, "t", "DisplayMessage").contains(&"The task was ended by signal 2".into()));
     assert_eq!(cluster.processes("8312"), []);
     assert_eq!([cgroups(&alloc), cluster.mounts()].concat(), Vec::<PathBuf>::new());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_signal_that_a_task_does_not_handle_ends_it_although_it_is_process_one() {
+    let cluster = Cluster::single("");
+    cluster.run_job(&job("service", &[&exec("t", "exec sleep 8314", "", "")]));
+    let alloc = one(&cluster, "running");
+    until("it is under way", || cluster.processes("8314").len() == 1);
+    cluster.cli(&["job", "stop", "-detach", "j"]).ok();
+    one(&cluster, "complete");
+    let said = events(&cluster, &alloc, "t", "DisplayMessage");
+    assert!(said.contains(&"The task was ended by signal 2".into()), "{said:?}");
 }
 
 #[test]
