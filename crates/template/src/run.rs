@@ -14,6 +14,8 @@ const STEPS_MAX: usize = 5_000_000;
 /// Handling this much text counts as a step.
 const BYTES_PER_STEP: usize = 32;
 const INPUTS_MAX: usize = 2000;
+/// What is missing is reported to the servers, so its name must be short.
+const NAME_BYTES_MAX: usize = 2048;
 const VALUE_DEPTH_MAX: usize = 100;
 const REGEX_BYTES_MAX: usize = 1 << 20;
 const REGEX_STEPS: usize = 10_000;
@@ -67,6 +69,9 @@ impl<'w> Run<'w> {
         } else if self.answers.len() == INPUTS_MAX {
             return Err(format!("the template reads more inputs than the limit of {INPUTS_MAX}"));
         }
+        if input.to_string().len() > NAME_BYTES_MAX {
+            return Err(name_too_long());
+        }
         let answer = self.world.input(input);
         self.is_unanswered |= answer.is_none();
         self.answers.insert(input.clone(), answer.clone());
@@ -74,8 +79,17 @@ impl<'w> Run<'w> {
     }
 
     /// Notes what is missing, and returns what stands in for it. With no input to bring it, it is a mistake.
-    pub(crate) fn miss(&mut self, missing: Missing) -> Result<Value, Fault> {
+    pub(crate) fn miss(&mut self, mut missing: Missing) -> Result<Value, Fault> {
+        if let Missing::Absent(Input::Secret { data, .. })
+        | Missing::Item { of: Some(Input::Secret { data, .. }), .. }
+        | Missing::Unreachable { input: Input::Secret { data, .. }, .. }
+        | Missing::Denied { input: Input::Secret { data, .. }, .. } = &mut missing
+        {
+            // What is written to Vault may be a secret itself.
+            data.clear();
+        }
         match missing {
+            Missing::Item { name, .. } if name.len() > NAME_BYTES_MAX => Err(name_too_long()),
             Missing::Item { name, .. } if self.answers.is_empty() => Err(format!("there is no item {name:?}")),
             missing => {
                 self.spend(BYTES_PER_STEP)?;
@@ -95,6 +109,10 @@ impl<'w> Run<'w> {
         self.regexes.insert(pattern, regex.clone());
         Ok(regex)
     }
+}
+
+fn name_too_long() -> Fault {
+    format!("a name is over the limit of {NAME_BYTES_MAX} bytes")
 }
 
 pub(crate) fn fits(bytes: usize) -> Result<(), Fault> {

@@ -305,6 +305,11 @@ fn no_error_quotes_a_value() {
         let error = render(&format!("{{{{ (nomadVar `paint`).pass | {function} }}}}")).unwrap_err();
         assert!(!error.message.contains(SECRET), "{error}");
     }
+    let Ok(Rendering::Lacks(missing)) = render("{{ secret `login` (print `password=` (nomadVar `paint`).pass) }}")
+    else {
+        panic!("the secret is not missed");
+    };
+    assert!(!format!("{missing:?}").contains(SECRET));
 }
 
 #[test]
@@ -314,6 +319,8 @@ fn what_would_grow_without_end_meets_a_limit() {
     for text in [
         "{{ range 1000000000000 }}{{ end }}",
         "{{ loop 1000000000000 }}",
+        "{{ key (sprig_repeat 9999 `a`) }}",
+        "{{ index (nomadVar `paint`) (sprig_repeat 9999 `a`) }}",
         "{{ sprig_repeat 1000000000000 `ab` }}",
         "{{ $s := `ab` }}{{ range 99 }}{{ $s = print $s $s }}{{ end }}",
         "{{ $l := 1 }}{{ range 99 }}{{ $l = sprig_list $l $l }}{{ end }}",

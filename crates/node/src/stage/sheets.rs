@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::input::{Input, Missing};
-use drover_model::job::{Glob, Template, Texts};
+use drover_model::job::{EXEC, Glob, JAVA, Template, Texts};
 use drover_model::trust::Digest;
 use drover_protocol::secret::digest;
 use drover_template::{Rendering, read_env_file};
@@ -175,7 +175,12 @@ pub(super) fn blame(spec: &Template, why: &str) -> String {
 impl Sheet {
     fn new(setup: &Setup, spec: &Template, digests: Option<Digests>) -> Result<Self, String> {
         let (mut scope, folders, task) = (setup.scope()?, &setup.folders, &setup.task.name);
-        let mut fill = |path: &str| scope.fill_strict(path).map_err(|error| error.to_string());
+        // A task whose own folder is its root has the shared one at `alloc`.
+        let sees_shared = [EXEC, JAVA].contains(&&*setup.task.driver);
+        let mut fill = |path: &str| match scope.fill_strict(path) {
+            Ok(path) if sees_shared && path.trim_start_matches("./").starts_with("alloc/") => Ok(format!("../{path}")),
+            filled => filled.map_err(|error| error.to_string()),
+        };
         let place = Place::new(folders, task, &fill(&spec.destination)?).map_err(|error| error.to_string())?;
         let text = match spec.source.as_ref().filter(|source| !source.is_empty()) {
             Some(source) => {

@@ -17,7 +17,9 @@ pub(crate) struct Position {
 
 impl Position {
     pub(crate) fn error(self, message: impl ToString) -> Error {
-        Error { line: self.line, column: self.column, message: message.to_string() }
+        const CHARS_MAX: usize = 500;
+
+        Error { line: self.line, column: self.column, message: message.to_string().chars().take(CHARS_MAX).collect() }
     }
 }
 
