@@ -78,9 +78,13 @@ fn a_lock_has_one_holder_until_its_command_ends() {
 #[test]
 fn a_secret_reaches_its_task_and_outlives_both_keys_but_is_written_nowhere_else() {
     let mut cluster = Cluster::single("");
-    let secret = "secret \"db\" {\n provider = \"nomad\"\n path = \"nomad/jobs/${NOMAD_JOB_ID}\"\n}\nenv { B = \"${secret.db.word}\" }\n";
+    let secret = "secret \"db\" {\n provider = \"nomad\"\n path = \"nomad/jobs/${NOMAD_JOB_ID}\"\n}";
+    let env = "env { B = \"${secret.db.word}\" }\n";
     let template = env_template("A={{ with nomadVar \"nomad/jobs/j\" }}{{ .word }}{{ end }}");
-    cluster.write("j.hcl", &job("batch", &[ONCE, &task("t", "echo $A $B > @DIR@/got", &[secret, &template].concat())]));
+    cluster.write(
+        "j.hcl",
+        &job("batch", &[ONCE, secret, &task("t", "echo $A $B > @DIR@/got", &[env, &template].concat())]),
+    );
     assert!(cluster.cli(&["job", "plan", "j.hcl"]).text().contains("variable \"nomad/jobs/j\" does not exist"));
     cluster.cli(&["job", "run", "-detach", "j.hcl"]).ok();
     crate::services::await_why(&cluster, "variable \"nomad/jobs/j\" does not exist");

@@ -30,8 +30,8 @@ impl Vault {
             &address,
         ];
         let vault = Self { _process: Program::start("vault", &flags), address };
-        let cluster = single_with(&format!("vault {{\n enabled = true\n address = \"http://{}\"\n}}\n", vault.address));
         until("Vault is ready", || vault.call("GET", "sys/mounts/secret", ROOT, &Value::Null).is_some());
+        let cluster = single_with(&format!("vault {{\n enabled = true\n address = \"http://{}\"\n}}\n", vault.address));
         vault.put("sys/auth/jwt-nomad", json!({"type": "jwt"}));
         let keys = format!("{}/.well-known/jwks.json", cluster.live().url());
         vault.put(
@@ -103,7 +103,11 @@ fn a_token_and_its_leases_outlast_the_agent_and_a_lost_one_restarts_the_task() {
         env_template(r#"LEASE={{ with secret "pki/issue/any" "common_name=a.test" }}{{ .LeaseID }}{{ end }}"#);
     cluster.run_job(&job(
         "service",
-        &[&task("t", "echo $VAULT_TOKEN $LEASE >> @DIR@/starts; exec sleep 600", &(template + "vault {}"))],
+        &[&task(
+            "t",
+            "echo $VAULT_TOKEN $LEASE >> @DIR@/starts; exec sleep 600",
+            &(template + "vault {}\nconstraint {\n attribute = \"${attr.vault.version}\"\n semver = \">= 0.6.1\"\n}"),
+        )],
     ));
     let first = until_some("it runs", || Some(cluster.read("starts")).filter(|got| got.ends_with('\n')));
     let (token, lease) = first.trim().split_once(' ').unwrap();

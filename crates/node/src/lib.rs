@@ -116,7 +116,13 @@ pub fn start(
     });
     let (commands, commanded) = mpsc::channel(COMMANDS_QUEUED_MAX);
     let node = Node::new(site.clone(), commands);
-    Ok((node.clone(), manager::Manager::new(site, node, remembered).run(events, commanded)))
+    let managing = manager::Manager::new(site.clone(), node.clone(), remembered).run(events, commanded);
+    Ok((node, async move {
+        tokio::select! {
+            () = managing => {}
+            never = vault::describe(&site) => match never {},
+        }
+    }))
 }
 
 /// Makes a folder if it is missing. The path that is returned passes through no link.

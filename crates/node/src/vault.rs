@@ -1,5 +1,6 @@
-//! A client of Vault's HTTP API. It has no token of its own: every call is made for a task.
+//! A client of Vault's HTTP API. It has no token of its own: secrets are read only for a task.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::site::Site;
 use crate::web::{self, Target};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const DESCRIBE_RETRY: Duration = Duration::from_secs(5);
+const DESCRIBE_EVERY: Duration = Duration::from_secs(10 * 60);
 const ANSWER_BYTES_MAX: usize = 32 << 20;
 const REFUSAL_CHARS_MAX: usize = 300;
 /// A template's path may end in a query, such as `?version=2`.
@@ -84,6 +88,19 @@ impl Vault {
     /// It contacts nothing.
     pub(crate) fn new(config: VaultConfig) -> Result<Self, BadVault> {
         Ok(Self { target: target(&config, &config.address)?, config })
+    }
+}
+
+/// Gives the node the attribute `vault.version`, which the jobs that Nomad hands out ask for.
+pub(crate) async fn describe(site: &Site) -> Infallible {
+    let Some(vault) = site.vault.clone() else { return std::future::pending().await };
+    let stranger = Session { vault, namespace: None, token: String::new() };
+    loop {
+        let status = stranger.get("sys/seal-status").await.unwrap_or_default();
+        if let Some(version) = status["version"].as_str() {
+            site.redescribe(|node| drop(node.attributes.insert("vault.version".into(), version.into())));
+        }
+        sleep(if status.is_null() { DESCRIBE_RETRY } else { DESCRIBE_EVERY }).await;
     }
 }
 

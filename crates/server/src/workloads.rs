@@ -146,7 +146,7 @@ pub(crate) async fn serve_watches(server: &Server, caller: Caller) -> Result<(),
 }
 
 /// All of the answer but the items, which are decrypted only when something has changed.
-fn look(server: &Server, state: &State, node: NodeId, watch: &Watch) -> Answer {
+pub(crate) fn look(server: &Server, state: &State, node: NodeId, watch: &Watch) -> Answer {
     let Some(workload) = own_workload(state, node, watch.alloc, &watch.task) else {
         return Answer::Denied(NOT_ITS_OWN.into());
     };

@@ -22,14 +22,14 @@ const OPERATORS: [&str; 8] = [
 /// Tokens that Nomad once took in a job. They are never stored.
 const RETIRED_TOKENS: [&str; 2] = ["vault_token", "consul_token"];
 
-/// The most text in a `vault` block that is handed down, since every task gets a copy.
-const MAX_SHARED_VAULT_BYTES: usize = 16 << 10;
+/// The most text in a `vault` block, or in the `secret` blocks, that is handed down, since every task gets a copy.
+const MAX_SHARED_BYTES: usize = 16 << 10;
 
 /// The names that a block of this kind takes besides those of its schema.
 pub(super) fn names(kind: &str) -> &'static [&'static str] {
     match kind {
-        "job" => &["task", "vault"],
-        "group" => &["vault"],
+        "job" => &["task", "vault", "secret"],
+        "group" => &["vault", "secret"],
         "constraint" | "affinity" => &OPERATORS,
         _ => &[],
     }
@@ -71,6 +71,7 @@ fn expand_job(job: &mut Block, draft: &mut Draft) -> Option<(&'static str, Strin
     let loose: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "task").map(into_group).collect();
     body.blocks.splice(..0, loose);
     hand_down_vault(body, draft);
+    hand_down_secrets(body, draft);
     // An `id` attribute overrides the label, which then is still the name.
     job.labels.first().map(|label| ("Name", label.text.clone()))
 }
@@ -110,14 +111,43 @@ fn take_vault(body: &mut Body, draft: &mut Draft) -> Option<Block> {
         Diagnostic::error(second.kind.span, "there can be only one `vault` here")
             .also(first.kind.span, "the first is here")
     }));
-    let size =
-        |it: &drover_hcl::Attribute| it.name.text.len() + it.value.to_json(drover_hcl::Text::plain).to_string().len();
-    if !first.body.blocks.is_empty() || first.body.attributes.iter().map(size).sum::<usize>() > MAX_SHARED_VAULT_BYTES {
-        let message = format!("a shared `vault` block holds only settings, of up to {MAX_SHARED_VAULT_BYTES} bytes");
+    if !first.body.blocks.is_empty() || size(&first) > MAX_SHARED_BYTES {
+        let message = format!("a shared `vault` block holds only settings, of up to {MAX_SHARED_BYTES} bytes");
         draft.note([Diagnostic::error(first.kind.span, message)]);
         return None;
     }
     Some(first)
+}
+
+/// Gives each task the `secret` blocks of its job and its group.
+fn hand_down_secrets(job: &mut Body, draft: &mut Draft) {
+    let of_job = take_secrets(job, draft);
+    let mut room = MAX_TASKS;
+    for group in job.blocks.iter_mut().filter(|block| block.kind.text == "group") {
+        let of_group = take_secrets(&mut group.body, draft);
+        // A job with more tasks is refused.
+        for task in group.body.blocks.iter_mut().filter(|block| block.kind.text == "task").take(room) {
+            task.body.blocks.extend(of_job.iter().chain(&of_group).cloned());
+            room -= 1;
+        }
+    }
+}
+
+fn take_secrets(body: &mut Body, draft: &mut Draft) -> Vec<Block> {
+    let secrets: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "secret").collect();
+    if secrets.iter().map(size).sum::<usize>() <= MAX_SHARED_BYTES {
+        return secrets;
+    }
+    let message = format!("shared `secret` blocks may come to {MAX_SHARED_BYTES} bytes");
+    draft.note([Diagnostic::error(secrets[0].kind.span, message)]);
+    Vec::new()
+}
+
+fn size(block: &Block) -> usize {
+    let of_attribute =
+        |it: &drover_hcl::Attribute| it.name.text.len() + it.value.to_json(drover_hcl::Text::plain).to_string().len();
+    let names = block.labels.iter().chain([&block.kind]).map(|name| name.text.len());
+    names.chain(block.body.attributes.iter().map(of_attribute)).chain(block.body.blocks.iter().map(size)).sum()
 }
 
 fn expand_operator(body: &mut Body, path: &FieldPath, draft: &mut Draft) -> Option<(&'static str, String)> {

@@ -289,7 +289,7 @@ impl Login {
 }
 
 fn identity_record(identity: &Identity) -> String {
-    format!("private/identity_{}", identity.name())
+    format!("secrets/.identities/{}", identity.name())
 }
 
 fn vault_token_file(block: &job::Vault) -> &'static str {

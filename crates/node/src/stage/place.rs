@@ -63,6 +63,11 @@ impl Place {
         if is_foreign { Err(Outside) } else { Self::new(folders, task, path) }
     }
 
+    /// Whether it is among a task's secrets, which do not outlast a reboot.
+    pub(super) fn is_in_memory(&self) -> bool {
+        self.below.starts_with(crate::folders::HIDDEN[0])
+    }
+
     fn open(&self, below: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         /// The kernel gives up on a link with `..` if anything on the machine is renamed meanwhile.
         const TRIES_MAX: usize = 16;

@@ -10,4 +10,5 @@ mod network;
 mod node;
 mod scenarios;
 mod units;
+mod workloads;
 mod world;

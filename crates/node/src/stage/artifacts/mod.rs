@@ -98,13 +98,14 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
     for (nth, artifact) in setup.task.artifacts.iter().enumerate() {
         let shown = without_credentials(artifact.source.trim());
         let blame = |why: &dyn std::fmt::Display| format!("the artifact {shown} cannot be fetched: {why}");
-        let mark = Place::new(&setup.folders, &setup.task.name, &format!("private/artifact_{nth}"))
-            .map_err(|it| blame(&it))?;
+        let order = Arc::new(Order::new(artifact, setup, brief.site.config.artifacts).map_err(|why| blame(&why))?);
+        // The mark must be lost whenever the files are.
+        let mark = format!("{}/.artifact_{nth}", if order.beside.is_in_memory() { "secrets" } else { "private" });
+        let mark = Place::new(&setup.folders, &setup.task.name, &mark).map_err(|it| blame(&it))?;
         let sought = mark.clone();
         if blocking(move || sought.read().is_ok()).await {
             continue;
         }
-        let order = Arc::new(Order::new(artifact, setup, brief.site.config.artifacts).map_err(|why| blame(&why))?);
         let tell = async |news| brief.tell(Word::News(Happening::Downloading(news))).await;
         let (mut tries_left, pause) = (setup.task.restart.attempts, setup.task.restart.delay);
         loop {

@@ -38,37 +38,53 @@ pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
         let (url, headers) = bucket.request(&key, version.as_slice());
         match http::download(order, &url, &headers, &yard.download(), yard).await {
             Err(Failure::Status(StatusCode::NOT_FOUND)) if !is_one => {}
+            // Some servers give a folder as an empty object.
+            Ok(()) if !is_one && yard.download().metadata()?.len() == 0 => {}
             outcome => return outcome.map_err(|failure| bucket.explain(failure)),
         }
     }
     let prefix = if key.is_empty() { key } else { format!("{}/", key.trim_end_matches('/')) };
-    fetch_folder(order, yard, &bucket, &prefix).await.map_err(|failure| bucket.explain(failure))
+    match (list(order, yard, &bucket, &prefix).await, yard.download().exists()) {
+        (Ok(keys), _) if !keys.is_empty() => fetch_folder(order, yard, &bucket, &prefix, &keys).await,
+        (Ok(_) | Err(Failure::Status(StatusCode::FORBIDDEN)), true) => Ok(()),
+        (Ok(_), false) => Err(Failure::Status(StatusCode::NOT_FOUND)),
+        (Err(failure), _) => Err(bucket.explain(failure)),
+    }
 }
 
-async fn fetch_folder(order: &Order, yard: &Yard, bucket: &Bucket<'_>, prefix: &str) -> Result<(), Failure> {
-    let (tree, part) = (Folder::open(&yard.tree())?, yard.path.join("part"));
-    let (mut budget, mut next) = (Budget::new(&order.limits, Default::default()), None::<String>);
+async fn list(order: &Order, yard: &Yard, bucket: &Bucket<'_>, prefix: &str) -> Result<Vec<String>, Failure> {
+    let (mut budget, mut keys, mut next) = (Budget::new(&order.limits, Default::default()), Vec::new(), None::<String>);
     loop {
         let resume = next.as_deref().map(|token| ("continuation-token", token));
         let query: Vec<_> = resume.into_iter().chain([("list-type", "2"), ("prefix", prefix)]).collect();
         let (url, headers) = bucket.request("", &query);
         let page = http::text(order, &url, &headers, yard).await?;
-        if next.is_none() && elements(&page, "Key").next().is_none() {
-            return Err(Failure::Status(StatusCode::NOT_FOUND));
-        }
         for key in elements(&page, "Key").filter(|key| !key.ends_with('/')) {
-            let (url, headers) = bucket.request(&key, &[]);
-            http::download(order, &url, &headers, &part, yard).await?;
-            fs::set_permissions(&part, Permissions::from_mode(0o644))?;
-            tree.add(key.strip_prefix(prefix).unwrap_or(&key).as_ref(), &mut budget, |path, _| {
-                fs::rename(&part, path)
-            })?;
+            budget.spend(1, 0)?;
+            keys.push(key);
         }
         next = elements(&page, "NextContinuationToken").find(|token| !token.is_empty());
         if next.is_none() {
-            return Ok(());
+            return Ok(keys);
         }
     }
+}
+
+async fn fetch_folder(
+    order: &Order,
+    yard: &Yard,
+    bucket: &Bucket<'_>,
+    prefix: &str,
+    keys: &[String],
+) -> Result<(), Failure> {
+    let (tree, mut budget) = (Folder::open(&yard.tree())?, Budget::new(&order.limits, Default::default()));
+    for key in keys {
+        let ((url, headers), part) = (bucket.request(key, &[]), yard.download());
+        http::download(order, &url, &headers, &part, yard).await.map_err(|failure| bucket.explain(failure))?;
+        fs::set_permissions(&part, Permissions::from_mode(0o644))?;
+        tree.add(key.strip_prefix(prefix).unwrap_or(key).as_ref(), &mut budget, |path, _| fs::rename(&part, path))?;
+    }
+    Ok(())
 }
 
 /// The texts of a listing's elements of one name.

@@ -17,6 +17,8 @@ use super::tree::{Budget, Folder, refuse};
 
 /// A lone file is often the task's program, and nothing says whether it is.
 const LONE_FILE_MODE: u32 = 0o755;
+/// Several times what `xz -9` needs.
+const XZ_MEMORY_KIB_MAX: u32 = 512 << 10;
 const LINK_BYTES_MAX: u64 = 4096;
 /// The reader of tar keeps an entry's long name and extended header in memory.
 const HEADER_BYTES_MAX: u64 = 1 << 20;
@@ -79,7 +81,7 @@ fn expand(file: BufReader<File>, kind: Option<Compression>) -> Box<dyn Read> {
         None => Box::new(file),
         Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-        Some(Compression::Xz) => Box::new(lzma_rust2::XzReader::new(file, true)),
+        Some(Compression::Xz) => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, XZ_MEMORY_KIB_MAX)),
         Some(Compression::Zstd) => Box::new(Zstd { file, frame: FrameDecoder::new() }),
     }
 }
