@@ -30,8 +30,9 @@ pub(super) const ALL: &[Function] = &[
     uses("safeTree", 1..=1, |call| pairs(call, true, true)),
     uses("service", 1..=ANY, service),
     uses("services", 0..=1, |call| {
-        let named =
-            |(name, tags): (&String, &Json)| Value::record([("Name", name.as_str().into()), ("Tags", sorted_texts(tags))]);
+        let named = |(name, tags): (&String, &Json)| {
+            Value::record([("Name", name.as_str().into()), ("Tags", sorted_texts(tags))])
+        };
         let input = input(Topic::Services, &call.optional_text(0)?)?;
         call.read_list(input, false, |json| json.as_object().into_iter().flatten().map(named).collect())
     }),

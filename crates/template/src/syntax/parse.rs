@@ -40,7 +40,8 @@ pub(crate) fn parse(text: &str, left: &str, right: &str) -> Result<Tree> {
         return Err(at.error(format_args!("the template is over the limit of {} MiB", BYTES_MAX >> 20)));
     }
     let (defined, included, functions) = Default::default();
-    let mut parser = Parser { lexer, token, at, variables: vec![""], defined, included, functions, depth: 0, in_range: false };
+    let mut parser =
+        Parser { lexer, token, at, variables: vec![""], defined, included, functions, depth: 0, in_range: false };
     let (body, ending, at) = parser.nodes()?;
     if ending != Ending::Text {
         return Err(at.error("there is no open `if`, `range`, `with` or `define` for this to belong to"));
