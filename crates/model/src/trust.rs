@@ -9,8 +9,22 @@ use crate::{ClusterId, Timestamp};
 
 /// A SHA-256 hash: of a public key, which names the key, or of a secret, which recognises it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+#[serde(into = "Bytes", try_from = "Bytes")]
 pub struct Digest(pub [u8; 32]);
+
+impl From<Digest> for Bytes {
+    fn from(digest: Digest) -> Self {
+        Self::copy_from_slice(&digest.0)
+    }
+}
+
+impl TryFrom<Bytes> for Digest {
+    type Error = std::array::TryFromSliceError;
+
+    fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
+        bytes[..].try_into().map(Self)
+    }
+}
 
 impl Digest {
     /// The first eight hexadecimal digits, for messages.

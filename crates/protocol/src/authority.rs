@@ -23,6 +23,9 @@ pub const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
 /// Certificates are dated back by this much, for machines whose clocks are behind.
 const CLOCK_SKEW_MAX: Duration = DAY;
 
+/// How a P-256 signature begins in DER when both of its numbers take 33 bytes.
+const FULL_SIGNATURE: [u8; 4] = [0x30, 70, 0x02, 33];
+
 /// What an agent's certificate says that it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -115,7 +118,14 @@ fn record(
     key: &ClusterKey,
     now: Timestamp,
 ) -> Result<Cluster, AuthorityError> {
-    let certificate = valid_for(authority_params(id), now, AUTHORITY_LIFE).self_signed(pair)?;
+    // One signature in four has the full length. Waiting for it keeps chance out of the log's size, and so out of when
+    // snapshots are taken, without which a simulation would not replay.
+    let certificate = loop {
+        let certificate = valid_for(authority_params(id), now, AUTHORITY_LIFE).self_signed(pair)?;
+        if certificate.der().last_chunk::<72>().is_some_and(|signature| signature.starts_with(&FULL_SIGNATURE)) {
+            break certificate;
+        }
+    };
     Ok(Cluster {
         id,
         lineage: id,
@@ -139,7 +149,7 @@ fn valid_for(mut params: CertificateParams, now: Timestamp, life: Duration) -> C
     let now = rcgen::date_time_ymd(1970, 1, 1) + now.since(Timestamp(0));
     (params.not_before, params.not_after) = (now - CLOCK_SKEW_MAX, now + life);
     // The default follows from the key alone, and clients refuse two certificates with one serial number.
-    params.serial_number = Some(crate::secret::random::<16>().to_vec().into());
+    params.serial_number = Some([&[1], &crate::secret::random::<16>()[..]].concat().into());
     params
 }
 
