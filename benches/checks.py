@@ -19,6 +19,7 @@ import tempfile
 import threading
 import time
 import urllib.request
+from typing import Any, ClassVar, cast
 
 CHECKS_PER_COPY = 20
 INTERVAL_SECONDS = 10
@@ -30,57 +31,68 @@ PATIENCE_SECONDS = 180
 class Target(asyncio.Protocol):
     """Passes every probe, but for those of /watched while `failing` is set."""
 
-    probes, failing, failed_at = 0, False, None
+    probes: ClassVar[int] = 0
+    failing: ClassVar[bool] = False
+    failed_at: ClassVar[list[float]] = []
 
-    def connection_made(self, transport):
-        self.transport = transport
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, request):
+    def data_received(self, request: bytes) -> None:
         Target.probes += 1
         fails = Target.failing and request.startswith(b"GET /watched ")
-        if fails and Target.failed_at is None:
-            Target.failed_at = time.monotonic()
+        if fails:
+            Target.failed_at.append(time.monotonic())
         self.transport.write(b"HTTP/1.0 %d -\r\nContent-Length: 0\r\n\r\n" % (500 if fails else 200))
         self.transport.close()
 
 
-def serve():
+def serve() -> int:
     loop = asyncio.new_event_loop()
     server = loop.run_until_complete(loop.create_server(Target, "127.0.0.1", 0, backlog=4096))
     threading.Thread(target=loop.run_forever, daemon=True).start()
-    return server.sockets[0].getsockname()[1]
+    return int(server.sockets[0].getsockname()[1])
 
 
-def free_port():
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return int(listener.getsockname()[1])
 
 
-def job(name, copies, services, port, seconds):
+def job(name: str, copies: int, services: int, port: int, seconds: int) -> dict[str, Any]:
     check = {"Type": "http", "Path": f"/{name}", "Interval": seconds * 10**9, "Timeout": 5 * 10**9}
     service = {"Name": name, "Provider": "nomad", "PortLabel": str(port), "Checks": [check]}
-    task = {"Name": "idle", "Driver": "raw_exec", "Config": {"command": "/bin/sleep", "args": ["3600"]},
-            "Resources": {"CPU": 1, "MemoryMB": 10}}
+    task = {
+        "Name": "idle",
+        "Driver": "raw_exec",
+        "Config": {"command": "/bin/sleep", "args": ["3600"]},
+        "Resources": {"CPU": 1, "MemoryMB": 10},
+    }
     group = {"Name": "g", "Count": copies, "Services": [service] * services, "Tasks": [task]}
     return {"Job": {"ID": name, "TaskGroups": [group]}}
 
 
 class Agent:
-    def __init__(self, binary, folder):
+    def __init__(self, binary: str, folder: str) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}/v1"
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        settings = {"log_level": "warn", "ports": {"http": port, "rpc": 0}, "acl": {"enabled": False},
-                    "consul": {"enabled": False}, "client": {"network_interface": "lo", "disk_free_mb": 10**6}}
+        settings = {
+            "log_level": "warn",
+            "ports": {"http": port, "rpc": 0},
+            "acl": {"enabled": False},
+            "consul": {"enabled": False},
+            "client": {"network_interface": "lo", "disk_free_mb": 10**6},
+        }
         with open(f"{folder}/agent.json", "w") as file:
             json.dump(settings, file)
         self.process = subprocess.Popen([binary, "agent", "-dev", f"-config={file.name}"], stdout=subprocess.DEVNULL)
 
-    def call(self, path, body=None):
+    def call(self, path: str, body: Any = None) -> tuple[Any, int]:
         with self.opener.open(self.url + path, body and json.dumps(body).encode()) as answer:
-            return json.load(answer), answer.headers["X-Nomad-Index"]
+            return json.load(answer), int(answer.headers["X-Nomad-Index"])
 
-    def await_count(self, path, count):
+    def await_count(self, path: str, count: int) -> None:
         """Returns as soon as a blocking query shows so many items."""
         index, deadline = 0, time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline and self.process.poll() is None:
@@ -92,14 +104,14 @@ class Agent:
                 time.sleep(0.1)
         sys.exit(f"{path} never had {count} items")
 
-    def cpu_seconds(self):
+    def cpu_seconds(self) -> float:
         with open(f"/proc/{self.process.pid}/stat") as file:
             return sum(map(int, file.read().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure_cost(agent, seconds):
-    def now():
-        return time.monotonic(), agent.cpu_seconds(), Target.probes, int(agent.call("/allocations?per_page=1")[1])
+def measure_cost(agent: Agent, seconds: int) -> float:
+    def now() -> tuple[float, ...]:
+        return time.monotonic(), agent.cpu_seconds(), Target.probes, agent.call("/allocations?per_page=1")[1]
 
     before = now()
     time.sleep(seconds)
@@ -108,19 +120,21 @@ def measure_cost(agent, seconds):
     return cpu / elapsed
 
 
-def measure_latency(agent):
+def measure_latency(agent: Agent) -> None:
     samples = []
     for _ in range(LATENCY_SAMPLES):
         agent.await_count("/service/watched", 1)
-        Target.failed_at, Target.failing = None, True
+        Target.failed_at, Target.failing = [], True
         agent.await_count("/service/watched", 0)
-        samples.append(1000 * (time.monotonic() - Target.failed_at))
+        samples.append(1000 * (time.monotonic() - Target.failed_at[0]))
         Target.failing = False
-    print(f"from a failed probe to leaving discovery: median {statistics.median(samples):.0f} ms, "
-          f"worst {max(samples):.0f} ms of {len(samples)}")
+    print(
+        f"from a failed probe to leaving discovery: median {statistics.median(samples):.0f} ms, "
+        f"worst {max(samples):.0f} ms of {len(samples)}"
+    )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary")
     parser.add_argument("--copies", type=int, default=100, help=f"each has {CHECKS_PER_COPY} checks")
