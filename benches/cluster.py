@@ -73,7 +73,8 @@ class Cluster:
             own = {"name": ip, "bind_addr": ip, "data_dir": str(self.folder / ip)}
             file.write_text(json.dumps(common | own | settings))
             self.processes[ip] = subprocess.Popen([self.binary, "agent", f"-config={file}"])
-        wait("a leader", lambda: ask(ips[0], "/status/leader"))
+        first = self.processes[ips[0]]
+        wait("a leader", lambda: first.poll() is not None or ask(ips[0], "/status/leader"))
         self.leader = ask(ips[0], "/status/leader").split(":")[0]
 
     def await_nodes(self, count: int, pause: float) -> None:
