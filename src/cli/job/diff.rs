@@ -52,7 +52,9 @@ impl Diff {
         lines.push((self.kind, depth, title + &self.notes()));
         if verbose || keyword.is_none() || self.kind == Kind::Edited {
             let shown = |each: &&Diff| verbose || each.kind != Kind::None;
-            self.fields.iter().filter(shown).for_each(|field| field.lay_out_field(depth + 1, lines));
+            // A block's unchanged fields are there to say which block it is.
+            let fields = self.fields.iter().filter(|field| keyword.is_none() || shown(field));
+            fields.for_each(|field| field.lay_out_field(depth + 1, lines));
             self.objects.iter().filter(shown).for_each(|object| object.lay_out(None, depth + 1, verbose, lines));
         }
         self.task_groups.iter().for_each(|group| group.lay_out(Some("group"), depth + 1, verbose, lines));

@@ -8,6 +8,9 @@ use super::{Annotation, Change, DiffKind, FieldDiff, ObjectDiff, pairs};
 use crate::job::Nanos;
 use crate::job::schema::{Field, Shape};
 
+/// What tells an edited block without a label from its siblings.
+const LANDMARKS: [&str; 4] = ["Name", "PortLabel", "DestPath", "LTarget"];
+
 /// The differences inside one block. A side that does not exist is `Null`.
 pub(super) struct Changes {
     pub(super) fields: Vec<FieldDiff>,
@@ -66,6 +69,9 @@ impl Changes {
                 && inner.change > Change::None
             {
                 inner.fields.insert(0, field_diff(label.json, text(&old[label.json]), text(&new[label.json])));
+            } else {
+                let kept = LANDMARKS.into_iter().filter(|key| !old[key].is_null() && old[key] == new[key]);
+                inner.fields.splice(..0, kept.map(|key| field_diff(key, text(&old[key]), text(&new[key]))));
             }
             // A block with nothing in it still means something by being there.
             if old.is_null() != new.is_null() {

@@ -91,5 +91,7 @@ fn repeated_blocks_are_paired_by_likeness_not_position() {
     let objects = diff(Some(&job()), &new).objects;
     let shown: Vec<_> =
         objects.iter().map(|it| (it.kind, it.fields[0].old.as_str(), it.fields[0].new.as_str())).collect();
-    assert_eq!(shown, [(DiffKind::Added, "", "${node.class}"), (DiffKind::Edited, "a", "b")]);
+    assert_eq!(shown, [(DiffKind::Added, "", "${node.class}"), (DiffKind::Edited, "${meta.zone}", "${meta.zone}")]);
+    let edited: Vec<_> = objects[1].fields.iter().map(|it| (it.kind, it.new.as_str())).collect();
+    assert_eq!(edited, [(DiffKind::None, "${meta.zone}"), (DiffKind::Edited, "b")]);
 }
