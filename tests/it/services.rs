@@ -265,6 +265,35 @@ fn a_name_that_cannot_be_filled_in_fails_the_task_by_name() {
 }
 
 #[test]
+fn a_nodes_meta_that_is_unset_in_a_check_fails_the_task_by_name() {
+    let cluster = Cluster::single("");
+    run(&cluster, &[&own("api", 80, &check("http", "path = \"/${meta.rack}\""))]);
+    await_why(&cluster, "a check: ${meta.rack} is not set");
+    assert_eq!(cluster.processes("8701"), []);
+}
+
+#[test]
+fn an_edit_that_cannot_be_filled_in_takes_out_one_copy_until_it_can() {
+    let cluster = Cluster::single("");
+    let release = |tag: &str| {
+        let blocks =
+            ["count = 2\nupdate { min_healthy_time = \"10ms\" }", &own("api", 80, &format!("tags = [{tag:?}]"))];
+        job("service", &[&blocks.join("\n"), &task("t", "exec sleep 8705", "")])
+    };
+    cluster.run_job(&release("plain"));
+    await_instances(&cluster, "api", 2);
+    cluster.write("next.hcl", &release("${meta.rack}"));
+    let plan = cluster.cli(&["job", "plan", "next.hcl"]).stdout;
+    assert!(plan.contains("Name: \"api\"") && plan.contains("2 copies updated in place"), "{plan}");
+    cluster.run_job(&release("${meta.rack}"));
+    await_why(&cluster, "is not registered: tags: ${meta.rack} is not set");
+    await_why(&cluster, "still on an earlier version");
+    assert_eq!(await_instances(&cluster, "api", 1)[0]["Tags"], json!(["plain"]));
+    cluster.cli(&["node", "meta", "apply", "rack=r1"]).ok();
+    await_instances(&cluster, "api?filter=r1+in+Tags", 2);
+}
+
+#[test]
 fn a_consul_service_waits_for_consul_unless_the_node_does_without() {
     let cluster = Cluster::single("");
     run(&cluster, &[&service("api", 80, "")]);

@@ -1,9 +1,10 @@
-//! Services as other programs meet them: a real Consul, Traefik and `dig`.
+//! Services as other programs meet them: a real Consul, Docker, Traefik and `dig`.
 
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::docker_rig::{Rig, docker};
 use crate::harness::{Cluster, OPEN, Ran, client_block, fresh_ip, server_block, until, until_some};
 use crate::services::{Web, await_instances, await_why, check, http_check, own, run, service, single_with};
 use crate::tasks::{job, one, task};
@@ -126,6 +127,10 @@ fn consul_is_put_right_after_either_restarts_and_only_our_own_is_removed() {
     assert_eq!(registered[0]["Meta"], json!({"copy": "0"}));
     assert!(web.requests().iter().any(|sent| sent.contains("Host: shop.test") && sent.contains("Consul")));
 
+    let outputs = || cluster.cli(&["alloc", "checks", &one(&cluster, "running")]).stdout;
+    until("Consul's output", || outputs().contains("its URL: 200"));
+    assert!(!outputs().contains("answer"), "the page of a passing check is shown");
+
     let ip = consul.ip.clone();
     drop(consul);
     await_why(&cluster, "does not answer");
@@ -234,4 +239,29 @@ fn servers_and_clients_answer_dns_with_healthy_instances() {
     until("it is no longer handed out", || {
         cluster.agents.iter().all(|it| dig(&it.ip, "api.service.drover A").is_empty())
     });
+}
+
+/// One of Docker's. Dropping it removes it.
+struct Network(String);
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        docker(&["network", "rm", &self.0]);
+    }
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_container_on_its_own_network_is_advertised_there_and_checked_inside() {
+    let network = Network(format!("drover-test-{}", fresh_ip()));
+    docker(&["network", "create", "--internal", &network.0]).ok();
+    let rig = Rig::new("");
+    let inside = check("script", "command = \"/bin/sh\"\n args = [\"-c\", \"test -d /local\"]");
+    let config = format!("network_mode = {:?}", network.0);
+    let container = rig.task("exec sleep 8712", &config, &own("api", "http", &inside));
+    rig.cluster.run_job(&job("service", &["network {\n port \"http\" { to = 8080 }\n}\n", &container]));
+    let found = &await_instances(&rig.cluster, "api", 1)[0];
+    let format = "{{range .Containers}}{{.IPv4Address}}{{end}}";
+    let given = docker(&["network", "inspect", "--format", format, &network.0]).stdout;
+    assert_eq!((found["Address"].as_str(), &found["Port"]), (given.split('/').next(), &json!(8080)));
 }

@@ -31,8 +31,12 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
 
     let stops: Vec<_> = surveys.iter().flat_map(|survey| system_stops(subject, survey, pace, &mut recall)).collect();
     let restarts: Vec<_> = surveys.iter().flat_map(|survey| survey.restarts(subject, &mut recall)).collect();
+    let edits = surveys.iter().flat_map(|survey| match pace {
+        Pace::Rolling => survey.due_edits(subject, &mut recall),
+        Pace::AllAtOnce => survey.all_edits(),
+    });
     let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied());
-    for chore in subject.strays().chain(chores).chain(stops).chain(restarts) {
+    for chore in subject.strays().chain(chores).chain(stops).chain(restarts).chain(edits) {
         if draft.is_full() {
             break;
         }

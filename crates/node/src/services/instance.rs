@@ -8,7 +8,7 @@ use drover_model::service::{Catalog, Health, Registration};
 use drover_model::{AllocId, NodeId, Timestamp};
 use futures_util::future::join_all;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::gauge::{Gauge, Thresholds, Verdict};
 use super::listing::Listing;
@@ -20,6 +20,10 @@ use crate::work::Work;
 /// A task seldom listens as soon as it starts. So until a check first passes, the wait between its probes starts at
 /// this and doubles up to its interval.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+/// The longest wait before a block that could not be filled in is tried again. What it lacks may yet come: a
+/// container's address while Docker is away, or a node's meta.
+const REFILL_PAUSE_MAX: Duration = Duration::from_secs(15);
 
 pub(super) struct Instance {
     pub alloc: AllocId,
@@ -122,16 +126,30 @@ impl Instance {
 
     /// Fills in its block, and then runs the checks that Consul does not.
     pub(super) async fn run(self: Arc<Self>, site: Arc<Site>, work: Arc<Work>) {
+        let mut pause = FIRST_RETRY;
+        let checks = loop {
+            if let Some(checks) = self.fill_in(&site, &work).await {
+                break checks;
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(REFILL_PAUSE_MAX);
+        };
+        let own = checks.iter().enumerate().filter(|(_, (check, _))| !check.by_consul);
+        join_all(own.map(|(position, (check, health))| self.watch(&site, &work, position, check, *health))).await;
+    }
+
+    /// `None` if it cannot be, and then its registration says why.
+    async fn fill_in(self: &Arc<Self>, site: &Arc<Site>, work: &Arc<Work>) -> Option<Vec<(Planned, Health)>> {
         let catalog = site.services.catalog_for(self.entry.service.provider).await;
         let (own_site, own_work, instance) = (site.clone(), work.clone(), self.clone());
         let resolved = blocking(move || resolve(&own_site, own_work, instance.node, &instance.entry, catalog)).await;
         let was_in_consul = self.catalog() == Some(Catalog::Consul);
+        let is_filled = resolved.registration.fault.is_none();
         let checks = self.take_up(resolved);
-        if was_in_consul || catalog == Catalog::Consul {
+        if was_in_consul || self.catalog() == Some(Catalog::Consul) {
             site.services.note_change();
         }
-        let own = checks.iter().enumerate().filter(|(_, (check, _))| !check.by_consul);
-        join_all(own.map(|(position, (check, health))| self.watch(&site, &work, position, check, *health))).await;
+        is_filled.then_some(checks)
     }
 
     /// A check keeps the health that it had, unless the service has become another. Returns each with that health.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use drover_model::job::{Check, CheckKind, Service, Texts};
 use drover_model::node::NodeInfo;
-use drover_model::service::Registration;
+use drover_model::service::{Health, Registration};
 use serde_json::{Value, json};
 
+use super::gauge::Verdict;
 use super::probe::Probe;
 use super::resolve::Planned;
 
@@ -69,10 +70,14 @@ impl Listing {
         request
     }
 
-    /// Consul's output quotes a check's URL, whose path may have had a secret filled in.
-    pub(super) fn without_url(&self, position: usize, output: &str) -> String {
-        let url = self.definition["Checks"][position]["HTTP"].as_str();
-        url.map_or_else(|| output.to_owned(), |url| output.replace(url, "its URL"))
+    /// Consul's output quotes a check's URL, whose path may have had a secret filled in. It also quotes the page,
+    /// which while the check passes is of no use, and may be no business of those who can read the job.
+    pub(super) fn verdict(&self, position: usize, health: Health, output: &str) -> Verdict {
+        let Some(url) = self.definition["Checks"][position]["HTTP"].as_str() else {
+            return Verdict { health, output: output.to_owned() };
+        };
+        let headline = output.split_once(" Output: ").filter(|_| health == Health::Passing);
+        Verdict { health, output: headline.map_or(output, |(headline, _)| headline).replace(url, "its URL") }
     }
 
     /// Whether an entry of `/v1/agent/services` still says what was registered.

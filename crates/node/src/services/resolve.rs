@@ -53,7 +53,7 @@ pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &Roster
     })
 }
 
-/// Finds, before a task starts, the names and tags of its own and its group's services that cannot be filled in.
+/// Finds, before a task starts, the texts of its own and its group's services that cannot be filled in.
 pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), String> {
     let own = work.group().task(starting).map_or(&[][..], |task| &task.services);
     for (task, services) in [(None, &work.group().services[..]), (Some(starting), own)] {
@@ -62,7 +62,7 @@ pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), S
         let mut filler = Filler { site, work, task, service: first, scope: setup.scope()? };
         for service in services {
             filler.service = service;
-            filler.name().and_then(|_| filler.all("a service's tags", &service.tags))?;
+            filler.vet()?;
         }
     }
     Ok(())
@@ -110,9 +110,44 @@ impl Filler<'_> {
         Ok(name)
     }
 
+    /// All that needs no running task.
+    fn vet(&mut self) -> Result<(), String> {
+        let service = self.service;
+        self.name()?;
+        self.all("a service's tags", &service.tags)?;
+        self.values("a service's meta", &service.meta)?;
+        self.values("a service's tagged_addresses", &service.tagged_addresses)?;
+        self.maybe("a service's address", &service.address)?;
+        for check in &service.checks {
+            for text in [&check.path, &check.method, &check.protocol, &check.grpc_service, &check.tls_server_name] {
+                self.maybe("a check", text)?;
+            }
+            for text in check.name.iter().chain(&check.body).chain(check.header.values().flatten()) {
+                self.text("a check", text)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A container on a network of its own is reached there, since it need publish no port on the node.
+    fn advertised_mode(&mut self) -> Result<AddressMode, String> {
+        let Service { address_mode, address, .. } = self.service;
+        let task = self.task.and_then(|task| self.work.group().task(task));
+        let Some(task) = task.filter(|_| *address_mode == AddressMode::Auto && address.is_none()) else {
+            return Ok(*address_mode);
+        };
+        let network = task.config.get("network_mode").and_then(|mode| mode.as_str()).unwrap_or_default();
+        let network = self.text("network_mode", network)?;
+        let is_built_in =
+            ["", "default", "bridge", "host", "none"].contains(&&*network) || network.starts_with("container:");
+        let by_ipv6 = task.config.get("advertise_ipv6_address").is_some_and(|wish| wish == true);
+        Ok(if is_built_in && !by_ipv6 { AddressMode::Auto } else { AddressMode::Driver })
+    }
+
     fn service(&mut self, blank: Registration, check_ids: impl Iterator<Item = String>) -> Result<Resolved, String> {
         let (service, name) = (self.service, self.name()?);
-        let (address, port) = self.place(service.address_mode, &service.port, service.task.as_deref())?;
+        let mode = self.advertised_mode()?;
+        let (address, port) = self.place(mode, &service.port, service.task.as_deref())?;
         let endpoint = Endpoint { address, port, tags: self.all("tags", &service.tags)? };
         let (mut registration, mut checks) = (Registration { name, endpoint, ..blank }, Vec::new());
         let in_consul = registration.catalog == Catalog::Consul;
@@ -165,7 +200,9 @@ impl Filler<'_> {
             AddressMode::AllocIpv6 => None,
             AddressMode::Driver => {
                 let task = task.unwrap_or_default();
-                self.site.driver(self.work, task)?.address(&self.work.key(task))
+                let own = self.site.driver(self.work, task)?.address(&self.work.key(task));
+                // A task in its group's network has no other address.
+                own.or_else(|| self.site.ground.address(self.work.id()))
             }
         };
         Ok((ip.ok_or_else(|| format!("it has no address for `address_mode = \"{mode}\"`"))?.to_string(), number))

@@ -13,7 +13,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::gauge::Verdict;
 use super::instance::Instance;
 use super::listing::Listing;
 use super::registry::FIRST_ANSWER_MAX;
@@ -169,7 +168,7 @@ impl Link<'_> {
                 let result = found.checks.get(&check.id).filter(|found| !found.output.is_empty());
                 if let Some(FoundCheck { status, output }) = result {
                     let health = Health::from_status(status).unwrap_or(Health::Failing);
-                    instance.observe(position, Verdict { health, output: sent.listing.without_url(position, output) });
+                    instance.observe(position, sent.listing.verdict(position, health, output));
                 }
             } else if sent.told[position] != check.probed {
                 let result = json!({"Status": check.health.status(), "Output": check.output});

@@ -124,7 +124,7 @@ impl Account<'_> {
             placed: count(&|copy| copy.fate != Fate::Vacant),
             running: standings.iter().filter(|(_, standing, _)| runs(standing)).count() as u32,
             succeeded: count(&|copy| copy.fate == Fate::Succeeded),
-            outdated: count(&|copy| copy.fate == Fate::Outdated),
+            outdated: count(&|copy| matches!(copy.fate, Fate::Outdated | Fate::AwaitsEdit)),
             reserved: reserved.map(|(_, node)| node_ref(subject.state, node)),
             unplaced,
             rules: rules.filter(|condition| !goes_without_saying(&condition.requirement)).cloned().collect(),
@@ -148,7 +148,7 @@ impl Account<'_> {
     fn outlook(&self, copy: &Copy) -> Option<Outlook> {
         match copy.fate {
             Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
-            Fate::Outdated => Some(Outlook::OutdatedInTurn),
+            Fate::Outdated | Fate::AwaitsEdit => Some(Outlook::OutdatedInTurn),
             Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
             Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
             _ => None,

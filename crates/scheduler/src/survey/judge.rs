@@ -10,6 +10,7 @@ use drover_model::reason::Stay;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Timestamp};
 
+use super::edits::risks_services;
 use super::retry::retry;
 use super::{Chore, Fate, Lineage, Recall, Subject};
 use crate::cluster::{Cluster, NodeSet, Slot};
@@ -37,6 +38,7 @@ pub(super) struct Judge<'a, 'j> {
 /// How the current version differs from an earlier one.
 struct Edit {
     replaces: bool,
+    risks_services: bool,
     /// The positions of the rules that the earlier one did not have.
     new_rules: Vec<usize>,
 }
@@ -152,6 +154,7 @@ impl<'a, 'j> Judge<'a, 'j> {
             let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| edit.replaces));
             return match excluded_by {
                 Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, stays: None },
+                None if !edit.replaces && edit.risks_services => Fate::AwaitsEdit,
                 None if !edit.replaces => self.chore(Chore::Update(alloc.id)),
                 _ => Fate::Outdated,
             };
@@ -223,11 +226,12 @@ impl Edit {
         let earlier = subject.state.version(revision);
         let position = earlier.and_then(|earlier| earlier.job.groups.iter().position(|old| old.name == group.name));
         let Some((earlier, position)) = earlier.zip(position) else {
-            return Self { replaces: true, new_rules: vec![] };
+            return Self { replaces: true, risks_services: false, new_rules: vec![] };
         };
         let old_rules = rules_of(earlier, position);
         Self {
             replaces: change(&earlier.job, subject.record.job(), &group.name) == Change::Replace,
+            risks_services: risks_services(&earlier.job.groups[position], group),
             new_rules: (0..rules.len())
                 .filter(|&new| !old_rules.iter().any(|old| old.test == rules[new].0.test))
                 .collect(),

@@ -1,5 +1,6 @@
 //! The reconciler: one group's allocations set against what its job asks for, copy by copy. It changes nothing.
 
+mod edits;
 pub(crate) mod health;
 mod judge;
 mod pace;
@@ -105,6 +106,8 @@ pub(crate) enum Fate {
     },
     /// It must be replaced to run the current version.
     Outdated,
+    /// It takes the current version in place, when its turn comes.
+    AwaitsEdit,
     /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
     Misplaced {
         rule: usize,

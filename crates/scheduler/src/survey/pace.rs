@@ -1,5 +1,7 @@
 //! How many copies may be disturbed right now, under `update` and `migrate`.
 
+use std::time::Duration;
+
 use drover_model::alloc::{Alloc, StopCause};
 
 use super::health::{healthy_at, running_since};
@@ -11,13 +13,19 @@ impl Survey<'_> {
     /// A copy of that version counts against the limit until it is healthy, and for good if it never is. So a bad
     /// version takes down no more than `max_parallel` copies.
     pub(crate) fn update_allowance(&self, subject: &Subject, recall: &mut Recall) -> usize {
+        self.allowance(subject, None, recall)
+    }
+
+    /// With a `trial`, a copy is healthy only once nothing about it has changed for that long.
+    pub(super) fn allowance(&self, subject: &Subject, trial: Option<Duration>, recall: &mut Recall) -> usize {
         let policy = &self.group.update;
         if policy.max_parallel == 0 || subject.record.job().kind.is_batch() {
             return usize::MAX;
         }
         let mut unproven = 0;
         for alloc in self.heads().filter(|alloc| alloc.revision == subject.record.current.revision()) {
-            let healthy_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
+            let healthy_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time)
+                .map(|at| trial.map_or(at, |trial| at.max(alloc.modified.at + trial)));
             if healthy_at.is_none_or(|at| at > subject.now) {
                 healthy_at.into_iter().for_each(|at| recall.by(at));
                 unproven += 1;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod checker;
+mod edits;
 mod faults;
 mod fixtures;
 mod hints;

@@ -1,0 +1,66 @@
+//! Edits of services, which apply in place.
+
+use drover_model::progress::Progress;
+use drover_model::service::{CheckState, Health, Registration};
+use serde_json::json;
+
+use super::fixtures::{Spec, service};
+use super::world::World;
+
+fn web(tag: &str, path: &str) -> Spec {
+    let check = json!({"Type": "http", "Path": path, "Interval": 30_000_000_000_u64, "Timeout": 2_000_000_000});
+    let block = json!({"Name": "web", "Provider": "nomad", "PortLabel": "80", "Tags": [tag], "Checks": [check]});
+    service("web").count(3).group("Services", json!([block]))
+}
+
+impl World {
+    fn serving() -> Self {
+        let mut world = World::new(&["a"]);
+        world.run(&web("blue", "/"));
+        (0..3).for_each(|copy| world.probe(copy, Health::Passing));
+        world.wait(600);
+        world
+    }
+
+    fn probe(&mut self, copy: usize, health: Health) {
+        let alloc = &self.live("web")[copy];
+        let checks = vec![CheckState { health, ..CheckState::default() }];
+        let services = vec![Registration { id: alloc.id.to_string(), checks, ..Registration::default() }];
+        self.report(alloc, Progress { services, ..alloc.progress.clone() });
+    }
+
+    fn edited(&self) -> Vec<bool> {
+        self.live("web").iter().map(|alloc| alloc.revision == self.record("web").current.revision()).collect()
+    }
+}
+
+#[test]
+fn a_plain_tag_reaches_every_copy_at_once_and_one_to_fill_in_rolls() {
+    let mut world = World::serving();
+    world.submit(&web("green", "/"));
+    assert_eq!(world.edited(), [true; 3]);
+    world.submit(&web("${meta.rack}", "/"));
+    world.wait(31);
+    assert_eq!(world.edited(), [true, false, false]);
+    world.wait(2);
+    assert_eq!(world.edited(), [true, true, false]);
+    world.wait(32);
+    assert_eq!(world.edited(), [true; 3]);
+}
+
+#[test]
+fn a_bad_check_takes_one_copy_out_of_discovery_which_need_not_wait_for_its_cure() {
+    let mut world = World::serving();
+    world.submit(&web("blue", "/typo"));
+    world.wait(30);
+    world.probe(0, Health::Failing);
+    world.wait(3600);
+    assert_eq!(world.edited(), [true, false, false]);
+    world.submit(&web("green", "/typo"));
+    assert_eq!(world.edited(), [true, false, false]);
+    world.submit(&web("blue", "/mended"));
+    assert_eq!(world.edited(), [true, false, false]);
+    world.probe(0, Health::Passing);
+    world.wait(600);
+    assert_eq!(world.edited(), [true; 3]);
+}
