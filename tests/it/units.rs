@@ -267,3 +267,22 @@ fn up_runs_units_and_stops_them() {
     kill_process(Pid::from_child(&up), Signal::INT).unwrap();
     assert!(up.wait().unwrap().success() && cluster.processes("8112").is_empty());
 }
+
+#[test]
+fn a_stop_signals_every_process_and_waits_for_them_until_its_time_out() {
+    let cluster = Cluster::single(NATIVE);
+    cluster.write("child", "trap \"$2\" TERM\necho up > $1\nwhile :; do sleep 0.05; done\n");
+    let cases = [
+        ("polite", "sleep 0.2; echo saved > polite; exit", "", "saved\n"),
+        ("deaf", "", "TimeoutStopSec=200ms", "up\n"),
+        ("mixed", "echo saved > mixed; exit", "KillMode=mixed", "up\n"),
+    ];
+    for (name, on_term, setting, last_words) in cases {
+        let start = format!("ExecStart=/bin/sh -c 'sh child {name} \"{on_term}\" child-8190; true'");
+        cluster.write(&format!("{name}.service"), &format!("[Service]\nWorkingDirectory=@DIR@\n{start}\n{setting}\n"));
+        cluster.fleet(&format!("start {name}")).ok();
+        until("the child is ready", || cluster.path(name).exists() && cluster.read(name) == "up\n");
+        cluster.fleet(&format!("stop {name}")).ok();
+        assert_eq!((&*cluster.read(name), cluster.processes("child-8190").len()), (last_words, 0), "{name}");
+    }
+}

@@ -135,3 +135,25 @@ fn a_sidekick_and_a_timer_work_in_any_order_and_outlive_the_agent() {
     cluster.fleet("destroy dbus").ok();
     cluster.fleet("restart web").ok();
 }
+
+#[test]
+#[ignore = "needs root, systemd and dbus-daemon"]
+fn a_stop_that_leaves_the_unit_running_fails_and_a_destroy_leaves_nothing() {
+    let mut cluster = Cluster::of_servers(1, "");
+    let _machine = Machine::join(&mut cluster, "oak", "disk=ssd");
+    cluster.write("firm.service", &format!("[Unit]\nRefuseManualStop=yes\n{}", sleeper("8206", "")));
+    cluster.fleet("start firm").ok();
+    let refused = cluster.fleet("stop firm");
+    assert!(refused.code == 1 && refused.stdout.contains("refused"), "{refused:?}");
+    cluster.fleet("destroy firm").ok();
+    assert!(cluster.processes("8206").is_empty());
+
+    cluster.write("base.service", &sleeper("8207", ""));
+    cluster.write("top.service", &format!("[Unit]\nWants=base.service\n{}", sleeper("8208", "")));
+    cluster.fleet("load base").ok();
+    cluster.fleet("start top").ok();
+    until("it is pulled in", || cluster.unit_state("base.service") == "active/running");
+    assert_eq!(cluster.fleet("stop base").code, 1);
+    cluster.fleet("unload base").ok();
+    assert!(cluster.processes("8207").is_empty());
+}

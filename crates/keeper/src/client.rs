@@ -107,6 +107,11 @@ impl Keeper {
         self.send(&Request::Signal { key: key.to_owned(), attempt, signal }).await;
     }
 
+    /// Signals every process of an attempt, which then lasts until they have all ended or it is killed.
+    pub async fn signal_all(&self, key: &str, attempt: u64, signal: i32) {
+        self.send(&Request::SignalAll { key: key.to_owned(), attempt, signal }).await;
+    }
+
     /// Kills every process of a task, and returns once they are gone.
     pub async fn kill(&self, key: &str) {
         let mut run = self.watch(key).await;

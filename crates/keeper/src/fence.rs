@@ -42,9 +42,8 @@ impl Fence {
             Self::Mark(_) => {}
         }
         let kill = |pid: Pid| {
-            let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
-            // Asked again with the process pinned, since its number may have been reused.
-            let doomed = self.holds(pid) && pidfd_send_signal(&process, Signal::KILL).is_ok();
+            let process = self.pin(pid)?;
+            let doomed = pidfd_send_signal(&process, Signal::KILL).is_ok();
             (doomed && !has_exited(&process)).then_some(process)
         };
         // One that is found dead may have forked since the list was made, so only a list with nobody new is final.
@@ -57,6 +56,16 @@ impl Fence {
             }
         }
         None
+    }
+
+    /// The processes inside that have not exited.
+    pub(crate) fn living(&self) -> impl Iterator<Item = OwnedFd> {
+        self.members().into_iter().filter_map(|pid| self.pin(pid)).filter(|process| !has_exited(process))
+    }
+
+    /// Asks again with the process pinned, since its number may have been reused.
+    fn pin(&self, pid: Pid) -> Option<OwnedFd> {
+        pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.holds(pid))
     }
 
     /// Removes an empty fence.

@@ -184,6 +184,7 @@ impl Keeper {
                 None => return Ok(()),
                 Some(Request::Start(launch)) => self.tasks.start(&self.poller, &launch),
                 Some(Request::Signal { key, attempt, signal }) => self.tasks.signal(&key, attempt, signal),
+                Some(Request::SignalAll { key, attempt, signal }) => self.tasks.signal_all(&key, attempt, signal),
                 Some(Request::Forget { key }) => self.tasks.forget(key),
             }
         }

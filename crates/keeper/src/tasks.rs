@@ -39,8 +39,11 @@ struct Held {
     /// The signal in whose place it has been killed.
     #[serde(default)]
     killed_for: Option<i32>,
+    /// Whether all its processes have been asked to end, so that the others are waited for and not killed.
+    #[serde(default)]
+    is_winding_down: bool,
     logs: Option<Logs>,
-    /// Set when the first process has ended, while the others are being killed.
+    /// Set when the first process has ended, while others remain.
     exit: Option<Exit>,
 }
 
@@ -166,7 +169,7 @@ impl Tasks {
                 self.live.insert(serial, live);
                 self.gated.push(serial);
                 let (fence, bounds, logs) = (fence.clone(), bounds.clone(), launch.logs.clone());
-                Ok(Held { serial, first, fence, bounds, killed_for: None, logs, exit: None })
+                Ok(Held { serial, first, fence, bounds, killed_for: None, is_winding_down: false, logs, exit: None })
             }
             Err(error) => {
                 live.abandon(poller);
@@ -214,14 +217,27 @@ impl Tasks {
 
     pub(crate) fn signal(&mut self, key: &str, attempt: u64, signal: i32) {
         let record = self.records.get_mut(key).filter(|record| record.run.attempt == attempt);
-        let Some(held) = record.and_then(|record| record.held.as_mut()).filter(|held| held.exit.is_none()) else {
-            return;
-        };
-        let process = self.live.get(&held.serial).and_then(|live| live.process.as_ref());
+        let Some(held) = record.and_then(|record| record.held.as_mut()) else { return };
+        if signal == libc::SIGKILL && std::mem::take(&mut held.is_winding_down) {
+            held.fence.kill_all();
+        }
+        let process =
+            self.live.get(&held.serial).and_then(|live| live.process.as_ref()).filter(|_| held.exit.is_none());
         if let (Some(process), Some(mut signal)) = (process, Signal::from_named_raw(signal)) {
             if signal == Signal::KILL || sandbox::would_shrug_off(held.first.pid, signal) {
                 held.killed_for.get_or_insert(std::mem::replace(&mut signal, Signal::KILL).as_raw());
             }
+            rustix::process::pidfd_send_signal(process, signal).ok();
+        }
+    }
+
+    pub(crate) fn signal_all(&mut self, key: &str, attempt: u64, signal: i32) {
+        let record = self.records.get_mut(key).filter(|record| record.run.attempt == attempt);
+        let held = record.and_then(|record| record.held.as_mut()).filter(|held| held.exit.is_none());
+        let (Some(held), Some(signal)) = (held, Signal::from_named_raw(signal)) else { return };
+        held.is_winding_down = true;
+        self.unsaved.insert(key.to_owned());
+        for process in held.fence.living() {
             rustix::process::pidfd_send_signal(process, signal).ok();
         }
     }
@@ -269,11 +285,12 @@ impl Tasks {
         }
     }
 
-    /// Kills what the first process left behind, and ends the run once nothing is left.
+    /// Kills or waits for what the first process left behind, and ends the run once nothing is left.
     fn clear_up(&mut self, poller: &Poller, serial: u64) {
         let Some(mut live) = self.live.remove(&serial) else { return };
         let Some(Record { run, held: Some(held) }) = self.records.get_mut(&live.key) else { return };
-        let dying = held.fence.kill_all();
+        let awaited = held.is_winding_down.then(|| held.fence.living().next()).flatten();
+        let dying = awaited.or_else(|| held.fence.kill_all());
         live.process = dying.filter(|process| poller.watch(process, Source::Task(serial, Part::Process)).is_ok());
         if live.process.is_some() {
             self.live.insert(serial, live);

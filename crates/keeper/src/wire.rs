@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::run::{Launch, Run};
 
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 /// Well above the kernel's own limit on arguments and environment.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 32 << 20;
 
@@ -57,6 +57,12 @@ pub(crate) enum Request {
     Start(Box<Launch>),
     /// Signals the first process of an attempt, if it still runs.
     Signal {
+        key: String,
+        attempt: u64,
+        signal: i32,
+    },
+    /// Signals every process of an attempt, and lets the others outlast the first until the attempt is killed.
+    SignalAll {
         key: String,
         attempt: u64,
         signal: i32,

@@ -48,9 +48,8 @@ impl Metadata {
             self.0.push(Clause { line, key: None, choices: vec![expression] });
             return Ok(());
         }
-        // Where the words are not pairs, the line may be one pair whose value has a space or a comma.
         let listed: Option<Vec<_>> = words.into_iter().map(Pair::read).collect();
-        let pairs = listed.or_else(|| Pair::read(value).map(|pair| vec![pair])).ok_or_else(|| {
+        let pairs = listed.or_else(|| Pair::read_line(value).map(|pair| vec![pair])).ok_or_else(|| {
             format!("cannot tell what {value:?} asks for; write key=value, or several as \"a=1\" \"b=2\"")
         })?;
         pairs.into_iter().try_for_each(|pair| self.add_pair(&pair, name, line))
@@ -70,6 +69,13 @@ impl Metadata {
 }
 
 impl<'a> Pair<'a> {
+    /// A line that is one pair, with spaces or commas in it. Only `=` takes them in a value without quotes: were
+    /// `a!=1,2` meant as a list, it would let in the very machines that it names.
+    fn read_line(line: &'a str) -> Option<Self> {
+        let is_one_value = |value| !line.ends_with(value) || words(value).len() == 1;
+        Self::read(line).filter(|pair| pair.sign == "=" || is_one_value(pair.value))
+    }
+
     fn read(word: &'a str) -> Option<Self> {
         let word = unquoted(word);
         let signs = SIGNS.into_iter().filter_map(|sign| Some((word.find(sign)?, sign)));

@@ -41,9 +41,9 @@ fn key(name: &str) -> Option<Key> {
     KEYS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, key)| key)
 }
 
-/// Whether a name can only be one of fleet's. `Conflicts` is systemd's too.
-pub(crate) fn is_condition(name: &str) -> bool {
-    key(name).is_some() && name != "Conflicts"
+/// Whether a name can only be one of fleet's. In `[Unit]`, `Conflicts` is systemd's.
+pub(crate) fn is_condition(section: &str, name: &str) -> bool {
+    key(name).is_some() && (section, name) != ("Unit", "Conflicts")
 }
 
 pub(crate) fn is_fleet_section(section: &str) -> bool {
@@ -163,7 +163,7 @@ fn key_of(UnitOption { section, name, .. }: &UnitOption) -> Result<Option<Key>, 
         };
         return key(name).map(Some).ok_or_else(|| format!("[{section}] has no key {name:?}; {advice}"));
     }
-    if is_condition(name) || (key(name).is_some() && section != "Unit") {
+    if is_condition(section, name) {
         return Err(format!("{name} would have no effect in [{section}]: put it under [X-Fleet]"));
     }
     Ok(None)

@@ -29,7 +29,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, Mistake> {
     while let Some((number, line)) = lines.next() {
         let line = line.trim();
         if is_comment(line) {
-            skip_comment(line, &mut lines)?;
+            skip_comment(section.unwrap_or_default(), line, &mut lines)?;
         } else if let Some(header) = line.strip_prefix('[') {
             let name = header.strip_suffix(']').filter(|name| !name.contains(']'));
             section = Some(name.ok_or_else(|| Mistake::at(number, "a section's line must end at its `]`"))?.trim());
@@ -40,7 +40,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, Mistake> {
             let value = continued(value.trim_start(), &mut lines);
             let option = UnitOption { section: section.into(), name: name.trim_end().into(), value };
             entries.push(Entry { option, line: number });
-        } else if holds_condition(line) {
+        } else if holds_condition("", line) {
             return Err(Mistake::at(number, "this condition comes before any section: put it under [X-Fleet]"));
         }
     }
@@ -62,16 +62,20 @@ fn is_comment(line: &str) -> bool {
     line.trim_start().starts_with(['#', ';'])
 }
 
-fn holds_condition(line: &str) -> bool {
-    line.split_once('=').is_some_and(|(name, _)| is_condition(name.trim()))
+fn holds_condition(section: &str, line: &str) -> bool {
+    line.split_once('=').is_some_and(|(name, _)| is_condition(section, name.trim()))
 }
 
 /// A comment that ends in a backslash takes in the next line.
-fn skip_comment<'a>(mut line: &'a str, lines: &mut impl Iterator<Item = (u32, &'a str)>) -> Result<(), Mistake> {
+fn skip_comment<'a>(
+    section: &str,
+    mut line: &'a str,
+    lines: &mut impl Iterator<Item = (u32, &'a str)>,
+) -> Result<(), Mistake> {
     while line.trim_end().ends_with('\\')
         && let Some((number, next)) = lines.next()
     {
-        if holds_condition(next) {
+        if holds_condition(section, next) {
             return Err(Mistake::at(number, "the comment above ends in a backslash, which would hide this condition"));
         }
         line = next;

@@ -9,7 +9,7 @@ use drover_unit::{UnitName, canonical_text};
 
 use super::api::{Unit, set_state};
 use super::file::Local;
-use super::wait::{Blocking, Waiter};
+use super::wait::{Blocking, Verb, Waiter};
 use crate::cli::client::{Client, path};
 use crate::cli::{Context, DONE, Outcome};
 
@@ -51,8 +51,8 @@ impl Raise {
         let names: Vec<_> = steps.iter().map(|step| step.name.as_str()).collect();
         match goal {
             UnitState::Inactive => DONE,
-            UnitState::Loaded => Waiter::new(cx, client, &self.blocking).reach(&names, goal, "load"),
-            UnitState::Launched => Waiter::new(cx, client, &self.blocking).reach(&names, goal, "start"),
+            UnitState::Loaded => Waiter::new(cx, client, &self.blocking).reach(&names, Verb::Load),
+            UnitState::Launched => Waiter::new(cx, client, &self.blocking).reach(&names, Verb::Start),
         }
     }
 
@@ -129,10 +129,10 @@ impl Units {
         for unit in units.iter().filter(|unit| unit.desired_state > goal) {
             set_state(client, &unit.name, goal)?;
         }
-        let (verb, done) = if goal == UnitState::Loaded { ("stop", "stopped") } else { ("unload", "unloaded") };
+        let (verb, done) = if goal == UnitState::Loaded { (Verb::Stop, "stopped") } else { (Verb::Unload, "unloaded") };
         let names: Vec<_> = units.iter().map(|unit| unit.name.as_str()).collect();
         let waiter = Waiter::new(cx, client, &self.blocking);
-        let code = waiter.reach(&names, goal, verb)?;
+        let code = waiter.reach(&names, verb)?;
         if code == ExitCode::SUCCESS && self.blocking.waits() {
             cx.err.line(format_args!("Successfully {done} units [{}].", names.join(" ")))?;
         }
@@ -146,14 +146,12 @@ impl Units {
             let mut stopped = DONE;
             if desired_state == UnitState::Launched {
                 set_state(client, &name, UnitState::Loaded)?;
-                stopped = Waiter::new(cx, client, &self.blocking).reach(&[&name], UnitState::Loaded, "stop");
+                stopped = Waiter::new(cx, client, &self.blocking).reach(&[&name], Verb::Stop);
             }
             // Whatever came of the wait, the unit is not left stopped.
             set_state(client, &name, UnitState::Launched)?;
             let code = match stopped? {
-                ExitCode::SUCCESS => {
-                    Waiter::new(cx, client, &self.blocking).reach(&[&name], UnitState::Launched, "start")?
-                }
+                ExitCode::SUCCESS => Waiter::new(cx, client, &self.blocking).reach(&[&name], Verb::Start)?,
                 failure => failure,
             };
             if code != ExitCode::SUCCESS {

@@ -37,6 +37,34 @@ impl Blocking {
     }
 }
 
+/// What was asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Load,
+    Start,
+    Stop,
+    Unload,
+}
+
+impl Verb {
+    fn goal(self) -> UnitState {
+        match self {
+            Self::Load | Self::Stop => UnitState::Loaded,
+            Self::Start => UnitState::Launched,
+            Self::Unload => UnitState::Inactive,
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Load => "load",
+            Self::Start => "start",
+            Self::Stop => "stop",
+            Self::Unload => "unload",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
     Reached,
@@ -59,25 +87,25 @@ impl<'a> Waiter<'a> {
         Self { cx, client, blocking, began: Instant::now(), addresses: OnceCell::new() }
     }
 
-    /// Says how each unit has fared. `verb` is what was asked for.
-    pub(super) fn reach(&self, names: &[&str], goal: UnitState, verb: &str) -> Outcome {
+    /// Says how each unit has fared.
+    pub(super) fn reach(&self, names: &[&str], verb: Verb) -> Outcome {
         if !self.blocking.waits() {
             for name in names {
                 let global = if Unit::named(self.client, name)?.is_global() { "global " } else { "" };
-                self.cx.out.line(format_args!("Triggered {global}unit {name} {verb}"))?;
+                self.cx.out.line(format_args!("Triggered {global}unit {name} {}", verb.word()))?;
             }
             return DONE;
         }
-        if goal == UnitState::Inactive {
+        if verb == Verb::Unload {
             for name in names {
                 self.until_gone(name)?;
                 self.cx.out.line(format_args!("Unit {name} inactive"))?;
             }
             return DONE;
         }
-        let (worst, unplaced) = self.settle(names, goal)?;
+        let (worst, unplaced) = self.settle(names, verb)?;
         // A unit with no machine is as stopped as it can be.
-        let unplaced = if verb == "stop" { &[][..] } else { &unplaced };
+        let unplaced = if verb == Verb::Stop { &[][..] } else { &unplaced };
         for why in unplaced {
             why::show(self.cx, self.client, why)?;
             self.cx.out.line(format_args!("\n{} stays queued, and is placed once a machine fits.", why.job))?;
@@ -90,19 +118,19 @@ impl<'a> Waiter<'a> {
     }
 
     /// A unit may be waiting for another of them, so it counts as unplaced only once none of the rest has moved.
-    fn settle(&self, names: &[&str], goal: UnitState) -> Result<(Verdict, Vec<Why>)> {
+    fn settle(&self, names: &[&str], verb: Verb) -> Result<(Verdict, Vec<Why>)> {
         let (mut left, mut worst) = (names.to_vec(), Verdict::Reached);
         loop {
             let (mut unplaced, before) = (Vec::new(), left.len());
             for name in std::mem::take(&mut left) {
-                match self.wait(name, goal)? {
+                match self.wait(name, verb)? {
                     (Verdict::Unplaced, why) => {
                         left.push(name);
                         unplaced.push(why);
                     }
                     (verdict, why) => {
                         worst = worst.max(verdict);
-                        self.report(&why, verdict, goal)?;
+                        self.report(&why, verdict, verb.goal())?;
                     }
                 }
             }
@@ -112,11 +140,11 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    fn wait(&self, name: &str, goal: UnitState) -> Result<(Verdict, Why)> {
+    fn wait(&self, name: &str, verb: Verb) -> Result<(Verdict, Why)> {
         let mut index = 0;
         loop {
             let why = self.client.get(path!("/v1/job/{}/why", name)).changed(&mut index, LOOK_AGAIN)?;
-            if let Some(verdict) = verdict(&why, goal, self.began.elapsed() < ACTIVATION_PATIENCE) {
+            if let Some(verdict) = verdict(&why, verb, self.began.elapsed() < ACTIVATION_PATIENCE) {
                 return Ok((verdict, why));
             }
             self.check_attempts(name)?;
@@ -170,9 +198,9 @@ impl<'a> Waiter<'a> {
 }
 
 /// `None` while there is reason to wait.
-fn verdict(why: &Why, goal: UnitState, is_patient: bool) -> Option<Verdict> {
+fn verdict(why: &Why, verb: Verb, is_patient: bool) -> Option<Verdict> {
     let Some(group) = why.groups.first().filter(|group| group.wanted > 0) else {
-        return Some(if goal == UnitState::Launched { Verdict::Failed } else { Verdict::Reached });
+        return Some(if verb == Verb::Start { Verdict::Failed } else { Verdict::Reached });
     };
     let is_placed = group.placed >= group.wanted && group.outdated == 0;
     if group.unplaced.is_some() || (why.obstacle.is_some() && !is_placed) {
@@ -180,7 +208,7 @@ fn verdict(why: &Why, goal: UnitState, is_patient: bool) -> Option<Verdict> {
     }
     let of_copy = |standing: &Standing| match standing {
         Standing::Running { .. } | Standing::Misplaced { .. } => Some(Verdict::Reached),
-        Standing::Unit(status) => of_status(status, goal, is_patient),
+        Standing::Unit(status) => of_status(status, verb, is_patient),
         Standing::Starting if why.obstacle.is_some() => Some(Verdict::Failed),
         Standing::Starting | Standing::AwaitsPrevious(_) | Standing::Stopped(_) => None,
         Standing::Held(_) | Standing::Parked(_) => None,
@@ -190,11 +218,13 @@ fn verdict(why: &Why, goal: UnitState, is_patient: bool) -> Option<Verdict> {
     verdicts.filter(|_| is_placed)?.into_iter().max()
 }
 
-fn of_status(status: &UnitStatus, goal: UnitState, is_patient: bool) -> Option<Verdict> {
+fn of_status(status: &UnitStatus, verb: Verb, is_patient: bool) -> Option<Verdict> {
     match () {
         () if status.load != "loaded" => Some(Verdict::Failed),
-        () if status.busy => (goal == UnitState::Launched && !is_patient).then_some(Verdict::Activating),
-        () if goal == UnitState::Loaded || status.trouble.is_none() => Some(Verdict::Reached),
+        () if status.busy => (verb == Verb::Start && !is_patient).then_some(Verdict::Activating),
+        // systemd may refuse a stop, and another unit may have started this one.
+        () if verb == Verb::Stop && status.is_active() => Some(Verdict::Failed),
+        () if verb != Verb::Start || status.trouble.is_none() => Some(Verdict::Reached),
         () if status.active == "inactive" && is_patient => None,
         () => Some(Verdict::Failed),
     }

@@ -65,6 +65,8 @@ pub struct Service {
     /// `~` is the user's home.
     pub working_directory: Option<Wanted>,
     pub kill_signal: Option<Signal>,
+    /// With `KillMode=mixed`, the kill signal is for a command's first process alone.
+    pub signals_only_first: bool,
     commands: BTreeMap<Stage, Vec<Exec>>,
     is_oneshot: bool,
     remains: bool,
@@ -165,8 +167,9 @@ impl Service {
             ("TimeoutStartSec", _) => self.start_timeout = Some(span::read(value)?),
             ("TimeoutStopSec", _) => self.stop_timeout = span::read(value)?,
             ("KillSignal", _) => self.kill_signal = Some(signal(value)?),
+            ("KillMode", "control-group" | "mixed") => self.signals_only_first = value == "mixed",
             // Nothing here reloads a unit, or labels its output.
-            ("KillMode", "control-group" | "mixed") | ("ExecReload" | "SyslogIdentifier", _) => {}
+            ("ExecReload" | "SyslogIdentifier", _) => {}
             ("StandardOutput" | "StandardError", "journal" | "syslog") => {}
             _ => return None,
         }

@@ -98,3 +98,21 @@ fn a_near_miss_of_the_section_counts_and_rules_keep_their_lines() {
     let line = |path| source.lines.locate(&path).unwrap().line;
     assert_eq!((line(FieldPath::root().item("Constraints", 0)), line(FieldPath::task(0, 0).field("Driver"))), (6, 2));
 }
+
+#[test]
+fn a_comparison_with_several_words_needs_quotes() {
+    for value in ["rank!=pet,cattle", "rank!=pet cattle", "rank != pet # no pets", "disks>=4 or so"] {
+        assert_eq!(job(&format!("MachineMetadata={value}")).map_err(|mistake| mistake.line), Err(Some(4)), "{value}");
+    }
+    for value in [r#"site != "New York""#, r#""site!=New York""#] {
+        assert_eq!(rules(&format!("MachineMetadata={value}")), [r#"site != "New York""#]);
+    }
+    assert_eq!(rules("MachineMetadata=disks >= 4"), ["disks >= 4"]);
+}
+
+#[test]
+fn conflicts_cannot_be_lost_to_a_comment_or_a_missing_section() {
+    assert_eq!(job("# apart \\\nConflicts=web*").unwrap_err().line, Some(5));
+    assert_eq!(read("a.service", "Conflicts=web*\n[Unit]\nA=1").unwrap_err().line, Some(1));
+    assert!(read("a.service", "[Unit]\n# off \\\nConflicts=b.service\nA=1").is_ok());
+}

@@ -148,7 +148,8 @@ impl Held<'_> {
         {
             match signal {
                 Signal::SigKill => keeper.kill(&lane.key).await,
-                _ => keeper.signal(&lane.key, attempt, signal.number()).await,
+                _ if self.service.signals_only_first => keeper.signal(&lane.key, attempt, signal.number()).await,
+                _ => keeper.signal_all(&lane.key, attempt, signal.number()).await,
             }
         }
     }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_model::job::{Signal, UnitState, UnitStatus};
+use drover_model::job::{Signal, UnitOption, UnitState, UnitStatus};
 use drover_unit::canonical_text;
 use serde::{Deserialize, Serialize};
 use tokio::fs;
@@ -159,6 +159,10 @@ impl Held<'_> {
     async fn stop(&mut self, manager: &Manager, path: &str) -> zbus::Result<()> {
         let mut changes = manager.watch(path);
         self.ask(manager, path, false).await?;
+        if self.asked.refusal.is_some() {
+            self.allow_stop(manager).await?;
+            self.ask(manager, path, false).await?;
+        }
         while self.asked.refusal.is_none() {
             let state = manager.standing(path).await?;
             match (state.has_job, state.active.as_str()) {
@@ -177,15 +181,27 @@ impl Held<'_> {
         Ok(())
     }
 
+    /// A unit that leaves the machine must not run on there unseen, beside its successor elsewhere.
+    async fn allow_stop(&self, manager: &Manager) -> zbus::Result<()> {
+        let mut record = self.record.clone();
+        record.options.push(UnitOption { section: "Unit".into(), name: "RefuseManualStop".into(), value: "no".into() });
+        install(manager, &record).await?;
+        manager.reload().await
+    }
+
     async fn trouble(&self, manager: &Manager, path: &str, state: &Standing) -> zbus::Result<Option<String>> {
         let is_idle = self.asked.to_start && !state.has_job && state.active == "inactive";
+        let is_as_asked = (state.active == "active") == self.asked.to_start;
         Ok(match () {
-            () if self.asked.refusal.is_some() && state.active != "active" => self.asked.refusal.clone(),
+            () if self.asked.refusal.is_some() && !is_as_asked => self.asked.refusal.clone(),
             () if state.active == "failed" || state.sub == "auto-restart" => {
                 let result = manager.result(path).await?;
                 (result != "success").then(|| format!("systemd gives its result as {result}"))
             }
             () if is_idle && state.failed_condition => Some("one of its Condition lines is not met".into()),
+            () if is_idle && !state.has_run && self.record.job.id.ends_with(".socket") => {
+                Some("a unit that it needs did not start, or its service is missing or was started before it".into())
+            }
             () if is_idle && !state.has_run => Some("a unit that it needs did not start".into()),
             () => None,
         })
