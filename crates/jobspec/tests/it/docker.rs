@@ -46,13 +46,15 @@ fn a_mistake_is_shown_on_its_line() {
 #[test]
 fn only_what_reaches_beyond_the_allocation_needs_the_nodes_leave() {
     let needs =
-        |text| config(text).permits().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>();
+        |text: &str| config(text).permits().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>();
     let harmless = "volumes = [\"local:/a\", \"../alloc/data:/b:ro\"]\ncap_drop = [\"all\"]\nipc_mode = \"private\"\n\
                     security_opt = [\"no-new-privileges\"]\nnetwork_mode = \"host\"";
     assert_eq!(needs(harmless), [""; 0]);
     assert_eq!(needs("volumes = [\"local/../../../x:/a\"]"), ["volumes: host paths"]);
     assert_eq!(needs("mount {\n source = \"named\"\n target = \"/a\"\n}"), ["mount: host paths"]);
     assert_eq!(needs("pid_mode = \"host\""), ["pid_mode: privileged access"]);
-    assert_eq!(needs("security_opt = [\"apparmor=unconfined\"]"), ["security_opt: privileged access"]);
+    for option in ["apparmor=unconfined", "apparmor=runc", "label=type:spc_t", "seccomp=/etc/lax.json"] {
+        assert_eq!(needs(&format!("security_opt = [{option:?}]")), ["security_opt: privileged access"]);
+    }
     assert_eq!(needs("cap_add = [\"CAP_SYS_TIME\"]"), ["cap_add: the capability sys_time"]);
 }

@@ -204,9 +204,8 @@ impl DockerConfig {
         let shares = |mode: &Option<String>| {
             mode.as_deref().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
         };
-        let unconfines = |option: &String| {
-            option.starts_with("seccomp") || option.ends_with("unconfined") || option.ends_with("disable")
-        };
+        // Any profile or label that a job names may be laxer than the one that it replaces.
+        let unconfines = |option: &String| !option.starts_with("no-new-privileges") && !option.starts_with("${");
         let privileged = [
             ("privileged", self.privileged),
             ("ipc_mode", shares(&self.ipc_mode)),
