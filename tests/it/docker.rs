@@ -237,6 +237,34 @@ fn the_log_says_so_where_docker_dropped_output_while_the_agent_was_away() {
 }
 
 #[test]
+#[ignore = "needs Docker and busybox-static"]
+fn a_burst_of_short_lines_that_fits_the_tasks_files_is_kept_whole() {
+    let mut rig = Rig::new("");
+    let logs = "logs {\n max_files = 1\n max_file_size = 1\n}";
+    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(&format!("{AWAIT_GO}; seq 50000"), "", logs)]));
+    let alloc = one(&rig.cluster, "running");
+    rig.cluster.agent("solo").kill();
+    rig.go(&alloc);
+    docker(&["wait", &format!("t-{alloc}")]).ok();
+    rig.cluster.agent("solo").start();
+    let log = rig.logs(&one(&rig.cluster, "complete"));
+    assert!(log == (1..=50_000).map(|n| format!("{n}\n")).collect::<String>(), "{} lines", log.lines().count());
+}
+
+#[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn a_containers_own_names_are_added_to_its_groups() {
+    let rig = Rig::new("");
+    let config = "hostname = \"till\"\n extra_hosts = [\"db:::2\"]\n dns_search_domains = [\"own.test\"]";
+    let task = rig.task("tail -n 3 /etc/hosts; grep -v options /etc/resolv.conf", config, "");
+    let dns = "dns {\n servers = [\"127.0.0.7\"]\n searches = [\"group.test\"]\n}";
+    let network = format!("network {{\n mode = \"none\"\n hostname = \"shop\"\n{dns}\n}}");
+    rig.cluster.run_job(&job("batch", &[ONCE, &network, &task]));
+    let files = "127.0.0.1 till\n127.0.0.1 shop\n::2 db\nnameserver 127.0.0.7\nsearch own.test\n";
+    assert_eq!(rig.logs(&one(&rig.cluster, "complete")), files);
+}
+
+#[test]
 #[ignore = "needs root, Docker and busybox-static"]
 fn containers_and_processes_meet_in_their_groups_network_and_leave_nothing() {
     let mut rig = Rig::new("gc { image_delay = \"1ms\" }");

@@ -51,7 +51,7 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
     let dir = folders.task(&task.name);
     let cores = work.cores(task);
     let cpu = work.cpu(task, node).0;
-    let memory_max = task.resources.memory_max.filter(|_| placement.memory_oversubscription);
+    let memory_max = task.resources.memory_ceiling().filter(|_| placement.memory_oversubscription);
     let always = [
         ("ALLOC_DIR", folders.shared().display().to_string()),
         ("TASK_DIR", dir.join("local").display().to_string()),

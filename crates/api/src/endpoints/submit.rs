@@ -142,7 +142,7 @@ fn preserve(job: &mut Job, stored: &Job, counts: bool, resources: bool) {
 /// Only the cluster can tell whether `memory_max` counts.
 fn idle_memory_max(cx: &Context, job: &Job) -> Option<String> {
     let mut tasks = job.groups.iter().flat_map(|group| &group.tasks);
-    let task = tasks.find(|task| task.resources.memory_max.is_some_and(|max| max > task.resources.memory))?;
+    let task = tasks.find(|task| task.resources.memory_ceiling().is_some_and(|max| max > task.resources.memory))?;
     (!cx.state.scheduler_config().memory_oversubscription).then(|| {
         format!(
             "The `memory_max` of task {:?} has no effect, since memory oversubscription is off. To turn it on, run \

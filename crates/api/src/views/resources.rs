@@ -108,7 +108,7 @@ impl<'a> Allocated<'a> {
             let cpu_shares = if cores.is_empty() { cpu } else { Mhz(per_core * cores.len() as u64) };
             let share = TaskShare {
                 cpu: Cpu { cpu_shares, reserved_cores: cores },
-                memory: Memory { memory, max: resources.memory_max },
+                memory: Memory { memory, max: resources.memory_ceiling() },
                 networks: networks(&ports(grant, group, Some(&task.name))),
             };
             (task.name.as_str(), share)

@@ -119,6 +119,7 @@ shapes! {
     // Far above any machine, and low enough that a sum over a cluster cannot overflow.
     Mhz => u32::SHAPE,
     Mib => u32::SHAPE,
+    super::MemoryMax => integer(-1, u32::MAX as i64),
     Nanos => Shape::Duration,
     serde_json::Value => Shape::Any,
 }

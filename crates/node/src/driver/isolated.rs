@@ -21,6 +21,7 @@ use super::{Driver, Exec, Isolation, Offer, Setup, Usage};
 use crate::account::Account;
 use crate::blocking::blocking;
 use crate::config::Config;
+use crate::ground::Names;
 use crate::life::Sighting;
 
 const REHEARSAL_TIME_MAX: Duration = Duration::from_secs(20);
@@ -166,7 +167,7 @@ fn read_only(source: &Path, target: &Path) -> Bind {
 
 fn binds(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Bind>, String> {
     let mut binds = vec![Bind { read_only: false, ..read_only(&setup.folders.shared(), Path::new("/alloc")) }];
-    binds.extend(setup.mounts(scope)?.into_iter().map(|mount| Bind {
+    binds.extend(setup.mounts(scope, &Names::default())?.into_iter().map(|mount| Bind {
         source: mount.source,
         target: mount.target,
         read_only: mount.read_only,
@@ -182,7 +183,7 @@ fn binds(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Bind>, String> {
 
 fn limits(setup: &Setup) -> Limits {
     let (resources, bytes) = (&setup.task.resources, |size: drover_model::Mib| size.0.saturating_mul(1 << 20));
-    let most = resources.memory_max.filter(|_| setup.work.placement.memory_oversubscription);
+    let most = resources.memory_ceiling().filter(|_| setup.work.placement.memory_oversubscription);
     Limits {
         cpu_mhz: setup.work.cpu(&setup.task, &setup.info).0,
         memory_bytes: bytes(most.unwrap_or(resources.memory)),

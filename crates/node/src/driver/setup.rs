@@ -13,7 +13,7 @@ use super::Isolation;
 use crate::account::Account;
 use crate::environment;
 use crate::folders::{Folders, Users};
-use crate::ground::{self, Mount, Plot};
+use crate::ground::{self, Mount, Names, Plot};
 use crate::work::Work;
 
 /// Where a task with a root of its own finds its folders.
@@ -191,8 +191,8 @@ impl Setup {
     }
 
     /// Its volumes, and its own `/etc/hosts` and `/etc/resolv.conf` if it is to have them.
-    pub(crate) fn mounts(&self, scope: &mut Scope<'_>) -> Result<Vec<Mount>, String> {
-        ground::mounts(self, scope)
+    pub(crate) fn mounts(&self, scope: &mut Scope<'_>, names: &Names) -> Result<Vec<Mount>, String> {
+        ground::mounts(self, scope, names)
     }
 
     pub(crate) fn make_folders(&self) -> Result<(), String> {

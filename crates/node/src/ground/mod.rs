@@ -17,7 +17,7 @@ use drover_model::AllocId;
 use drover_model::event::Happening;
 
 pub(crate) use self::inherit::pack;
-pub(crate) use self::mounts::{Mount, mounts};
+pub(crate) use self::mounts::{Mount, Names, mounts};
 pub(crate) use self::network::Plot;
 use crate::blocking::blocking;
 use crate::site::Site;

@@ -24,7 +24,19 @@ pub(crate) struct Mount {
     pub selinux_label: Option<String>,
 }
 
-pub(crate) fn mounts(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Mount>, String> {
+/// What a task's own settings add to its group's `network`.
+#[derive(Default)]
+pub(crate) struct Names {
+    /// Each list that is not empty replaces the group's.
+    pub dns: Dns,
+    /// Another name for the group's address.
+    pub hostname: Option<String>,
+    pub hosts: Vec<(IpAddr, String)>,
+    /// Whether it stays out of the group's network, and so does not have that address.
+    pub is_apart: bool,
+}
+
+pub(crate) fn mounts(setup: &Setup, scope: &mut Scope<'_>, names: &Names) -> Result<Vec<Mount>, String> {
     let volumes = setup.task.volume_mounts.iter().map(|mount| volume(setup, scope, mount));
     let mut mounts = volumes.collect::<Result<Vec<_>, _>>().map_err(|why| format!("volume_mount: {why}"))?;
     let group = setup.work.group();
@@ -33,12 +45,13 @@ pub(crate) fn mounts(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Mount>,
     let mut files = Vec::new();
     if is_own || dns.is_some() {
         let dns = filled(dns.cloned().unwrap_or_default(), scope).map_err(|why| format!("dns: {why}"))?;
+        let dns = overlaid(&names.dns, dns);
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         files.push(("resolv.conf", resolver(&dns, &[read(RESOLVER), read(UPSTREAM_RESOLVER)], is_own)));
     }
-    if let Some(name) = setup.hostname(scope)? {
+    if let Some(name) = setup.hostname(scope)?.filter(|_| !names.is_apart) {
         let address = setup.plot.address().unwrap_or(Ipv4Addr::LOCALHOST.into());
-        files.push(("hosts", format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n{address} {name}\n")));
+        files.push(("hosts", hosts(address, &name, names)));
     }
     files.retain(|(name, _)| !mounts.iter().any(|mount| Path::new("/etc").join(name).starts_with(&mount.target)));
     for (name, text) in files {
@@ -87,6 +100,22 @@ fn filled(mut dns: Dns, scope: &mut Scope<'_>) -> Result<Dns, String> {
         *word = text.trim().to_owned();
     }
     Ok(dns)
+}
+
+fn overlaid(own: &Dns, group: Dns) -> Dns {
+    let pick = |own: &[String], group| if own.is_empty() { group } else { own.to_vec() };
+    Dns {
+        servers: pick(&own.servers, group.servers),
+        searches: pick(&own.searches, group.searches),
+        options: pick(&own.options, group.options),
+    }
+}
+
+fn hosts(address: IpAddr, of_group: &str, names: &Names) -> String {
+    let own = names.hostname.as_deref().into_iter().chain([of_group]).map(|name| (address, name));
+    let lines = own.chain(names.hosts.iter().map(|(address, name)| (*address, name.as_str())));
+    let lines: String = lines.map(|(address, name)| format!("{address} {name}\n")).collect();
+    format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n{lines}")
 }
 
 /// What `dns` leaves out comes from the first of the machine's files that names a server which the task can reach.

@@ -1,6 +1,7 @@
 //! What a task reserves on its node.
 
 use drover_derive::spec;
+use serde::{Deserialize, Serialize};
 
 use super::{Affinity, Constraint, Network};
 use crate::{Mhz, Mib};
@@ -16,7 +17,7 @@ pub struct Resources {
     pub memory: Mib,
     /// The limit, if it is above what is reserved.
     #[spec(json = "MemoryMaxMB", zero_is_unset)]
-    pub memory_max: Option<Mib>,
+    pub memory_max: Option<MemoryMax>,
     #[spec(json = "SecretsMB", zero_is_unset)]
     pub secrets: Option<Mib>,
     /// The older place for a group's `network`.
@@ -32,6 +33,22 @@ pub struct Resources {
     /// Retired.
     #[spec(json = "IOPS", in_place)]
     pub iops: u32,
+}
+
+impl Resources {
+    /// The `memory_max`, if it names a size.
+    pub fn memory_ceiling(&self) -> Option<Mib> {
+        self.memory_max?.0.try_into().ok().map(Mib)
+    }
+}
+
+/// A size in mebibytes, or [`Self::UNLIMITED`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct MemoryMax(i64);
+
+impl MemoryMax {
+    pub const UNLIMITED: Self = Self(-1);
 }
 
 #[spec]

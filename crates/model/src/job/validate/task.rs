@@ -2,7 +2,9 @@
 
 use crate::Mib;
 use crate::job::problem::Problems;
-use crate::job::{DOCKER, EXEC, ExecConfig, FieldPath, Group, Hook, JAVA, RAW_EXEC, RawExecConfig, Resources, Task};
+use crate::job::{
+    DOCKER, EXEC, ExecConfig, FieldPath, Group, Hook, JAVA, MemoryMax, RAW_EXEC, RawExecConfig, Resources, Task,
+};
 
 const MIN_MEMORY: Mib = Mib(10);
 
@@ -22,6 +24,11 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
         let message = "`sidecar` has no effect here: a poststop task has nothing to run beside";
         problems.warning(path.field("Lifecycle").field("Sidecar"), message);
     }
+    problems.require(
+        task.driver == RAW_EXEC || task.resources.memory_max != Some(MemoryMax::UNLIMITED),
+        path.field("Resources").field("MemoryMaxMB"),
+        format_args!("only a {RAW_EXEC} task can go without a memory limit; give `memory_max` a size"),
+    );
     check_resources(&task.resources, &path.field("Resources"), problems);
     check_logs(group, task, &path.field("LogConfig"), problems);
 }
@@ -37,7 +44,7 @@ fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Probl
         format_args!("`memory` must be at least {MIN_MEMORY}"),
     );
     problems.require(
-        resources.memory_max.is_none_or(|max| max >= memory),
+        resources.memory_ceiling().is_none_or(|max| max >= memory),
         path.field("MemoryMaxMB"),
         format_args!("`memory_max` must be at least `memory`, which is {memory}"),
     );

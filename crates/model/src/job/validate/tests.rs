@@ -69,6 +69,13 @@ fn mistakes_in_a_group_are_named() {
 }
 
 #[test]
+fn only_raw_exec_may_go_without_a_memory_limit() {
+    let with = |driver| json!({ "Driver": driver, "Resources": { "MemoryMaxMB": -1 } });
+    assert_one_problem(&job(NONE, NONE, &with("exec")), "only a raw_exec task can go without a memory limit");
+    assert_eq!(admit(&job(NONE, NONE, &with("raw_exec"))), []);
+}
+
+#[test]
 fn mistakes_in_a_task_are_named() {
     let network = json!({ "Networks": [{ "DynamicPorts": [{ "Label": "http" }] }] });
     for (patch, expected) in [

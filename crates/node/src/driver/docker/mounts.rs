@@ -81,10 +81,6 @@ impl Sources<'_> {
             all.targets.insert(mount.target.clone().into());
             all.mounts.push(self.mount(mount)?);
         }
-        let has_dns =
-            ![&config.dns_servers, &config.dns_search_domains, &config.dns_options].iter().all(|it| it.is_empty());
-        let by_docker = [("/etc/resolv.conf", has_dns), ("/etc/hosts", !config.extra_hosts.is_empty())];
-        all.targets.extend(by_docker.into_iter().filter(|(_, is_asked)| *is_asked).map(|(file, _)| file.into()));
         for Mount { source, target, read_only, propagation, selinux_label } in of_group {
             let propagation = match propagation {
                 Propagation::Private => None,

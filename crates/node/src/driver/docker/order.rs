@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use drover_keeper::Logs;
 use drover_model::job::interpolate::{Scope, env_name};
-use drover_model::job::{DockerConfig, Group, Task, Texts};
+use drover_model::job::{Dns, DockerConfig, Group, Task, Texts};
 use serde_json::Value;
 
 use super::Shared;
@@ -15,6 +15,7 @@ use super::pins::Pins;
 use super::reference::Reference;
 use super::request::Draft;
 use crate::driver::Setup;
+use crate::ground::Names;
 
 pub(super) struct Order {
     pub name: String,
@@ -40,6 +41,30 @@ pub(crate) fn mapped_ports(task: &Task) -> Texts {
 fn shares_sources(group: &Group) -> bool {
     let mounts = |task: &Task| ["volumes", "mount", "mounts"].iter().any(|&key| task.config.contains_key(key));
     group.tasks.len() > 1 && group.tasks.iter().any(mounts)
+}
+
+/// Docker does not write `/etc/hosts` or `/etc/resolv.conf` where the node mounts its own, so those must say it all.
+fn names(shared: &Shared, config: &DockerConfig, joins_group: bool) -> Result<Names, String> {
+    let attributes = shared.standing.borrow().clone().map(|standing| standing.attributes).unwrap_or_default();
+    let gateway = attributes.iter().find(|(name, _)| *name == "bridge_ip").map(|(_, address)| address.as_str());
+    let host = |entry: &String| {
+        let (name, address) = entry.split_once(':')?;
+        let address = if address == "host-gateway" { gateway? } else { address.trim_matches(['[', ']', ' ']) };
+        Some((address.parse().ok()?, name.trim().to_owned()))
+    };
+    let hosts = config.extra_hosts.iter().filter(|_| joins_group);
+    let hosts = hosts.map(|entry| host(entry).ok_or_else(|| format!("the extra host {entry:?} has no IP address")));
+    let dns = Dns {
+        servers: config.dns_servers.clone(),
+        searches: config.dns_search_domains.clone(),
+        options: config.dns_options.clone(),
+    };
+    Ok(Names {
+        dns,
+        hostname: config.hostname.clone(),
+        hosts: hosts.collect::<Result<_, _>>()?,
+        is_apart: !joins_group,
+    })
 }
 
 impl Order {
@@ -70,9 +95,9 @@ impl Order {
             false => None,
         };
         let sources = Sources { folders, task: &task.name, plugin, pins: pins.as_ref() };
-        let mounts = sources.gather(&config, setup.mounts(scope)?)?;
-        let archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
         let network = setup.netns().filter(|_| config.network_mode.is_none());
+        let mounts = sources.gather(&config, setup.mounts(scope, &names(shared, &config, network.is_some())?)?)?;
+        let archive = config.load.as_ref().map(|file| sources.resolve(Path::new("local").join(file))).transpose()?;
         let hostname = config.hostname.clone().or(setup.hostname(scope)?);
         let draft = Draft { work, task, config: &config, plugin, node, hostname };
         let (name, request) = (draft.name(), draft.request(scope, &mounts, network.is_some())?);

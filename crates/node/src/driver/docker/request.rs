@@ -18,6 +18,10 @@ use crate::work::Work;
 /// What the kernel accepts.
 const CPU_SHARES: std::ops::RangeInclusive<u64> = 2..=262_144;
 const CPU_QUOTA_MIN: u64 = 1000;
+/// How many times larger short lines are in Docker's log, which adds about 70 bytes to each.
+const LOG_SWELLING: u64 = 10;
+/// A file of Docker's log is not made larger than this to allow for that.
+const SWOLLEN_LOG_MIB_MAX: u64 = 100;
 
 fn merged<const N: usize>(objects: [Value; N]) -> Value {
     objects.iter().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -136,6 +140,7 @@ impl Draft<'_> {
         let (kind, logs) = (kind.unwrap_or("json-file"), &self.task.logs);
         if kind == "json-file" && !options.contains_key("max-size") {
             let mib = logs.max_file_size.0.saturating_mul(logs.max_files.into());
+            let mib = mib.max(mib.saturating_mul(LOG_SWELLING).min(SWOLLEN_LOG_MIB_MAX));
             options.insert("max-size".into(), format!("{mib}m"));
             options.entry("max-file".into()).or_insert("2".into());
         }
@@ -146,7 +151,7 @@ impl Draft<'_> {
         let Self { work, task, config, plugin, node, .. } = self;
         let bytes = |size: Mib| size.0.saturating_mul(1 << 20);
         let reserved = task.resources.memory;
-        let memory_max = task.resources.memory_max.filter(|_| work.placement.memory_oversubscription);
+        let memory_max = task.resources.memory_ceiling().filter(|_| work.placement.memory_oversubscription);
         let limit = config.memory_hard_limit.max(memory_max).unwrap_or(reserved);
         let (cores, core_mhz) =
             (work.cores(task), (node.capacity.cpu.0 / node.capacity.cores.len().max(1) as u64).max(1));
