@@ -11,11 +11,13 @@ use super::{Chore, Fate, Recall, Subject, Survey};
 /// How long a node is given to take up an edit and report on it.
 const REPORT_TIME: Duration = Duration::from_secs(1);
 
-/// Whether a service has changed in a way that may turn out wrong on a node. Adding or removing one cannot harm the
-/// others.
+/// Whether a service has changed in a way that may turn out wrong on a node. Removing one cannot harm the others,
+/// and nor can adding one, unless its checks restart tasks.
 pub(super) fn risks_services(old: &Group, new: &Group) -> bool {
     let [old, new] = [old, new].map(|group| group.all_services().map(|(_, it)| fallible_part(it)).collect::<Vec<_>>());
-    old.iter().any(|it| !new.contains(it)) && new.iter().any(|it| !old.contains(it))
+    let has_lost_one = old.iter().any(|it| !new.contains(it));
+    let restarts = |it: &Service| it.checks.iter().any(|check| it.restart_of(check).is_some());
+    new.iter().any(|it| !old.contains(it) && (has_lost_one || restarts(it)))
 }
 
 /// Tags and meta with nothing to fill in cannot fail.

@@ -64,3 +64,14 @@ fn a_bad_check_takes_one_copy_out_of_discovery_which_need_not_wait_for_its_cure(
     world.wait(600);
     assert_eq!(world.edited(), [true; 3]);
 }
+
+#[test]
+fn an_added_service_rolls_only_if_its_check_can_restart_the_task() {
+    for (limit, edited) in [(0, [true; 3]), (2, [true, false, false])] {
+        let (mut world, spec) = (World::serving(), web("blue", "/"));
+        let mut added = spec.0["TaskGroups"][0]["Services"].clone();
+        added[0]["CheckRestart"] = json!({"Limit": limit});
+        world.submit(&spec.task("Services", added));
+        assert_eq!(world.edited(), edited);
+    }
+}
