@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Ran, fresh_ip, until};
+use crate::harness::{Cluster, Ran, fresh_ip, until, until_some};
 use crate::services_peers::{Program, ask};
 use crate::tasks::{ONCE, events, job, one, task};
 use crate::variables::{PLANTED, assert_no_leak};
@@ -117,13 +117,24 @@ fn files_and_archives_land_where_the_block_says() {
 #[test]
 fn a_download_that_fails_says_why_and_shows_no_credential() {
     let cluster = Cluster::single("artifact { http_max_size = \"1KB\" }");
-    let (files, secret) =
-        (Files::start(&cluster, "echo noted > note; cp note note.zip; seq 1000 > big"), plant(&cluster));
+    let (files, secret) = (
+        Files::start(
+            &cluster,
+            &format!(
+                "echo noted > note; cp note note.zip; seq 1000 > big; : > empty.tar; yes {PLANTED} | head -40 > key.tar; cp key.tar key.tgz; truncate -s 9M sums"
+            ),
+        ),
+        plant(&cluster),
+    );
     for (path, cause) in [
         ("gone?key=${secret.s.word}", "404"),
         (&format!("note?checksum=sha1:{}", "0".repeat(40)), "its checksum is"),
         ("note.zip", "cannot unpack"),
+        ("key.tar", "is not a tar archive"),
+        ("key.tgz", "gzip"),
+        ("empty.tar", "an empty archive"),
         ("big", "`http_max_size`"),
+        (&format!("note?checksum=file:http://{}/sums", files.0), "the limit for a list"),
     ] {
         let told = complaint(
             &cluster,
@@ -131,6 +142,28 @@ fn a_download_that_fails_says_why_and_shows_no_credential() {
         );
         assert!(told.contains(cause) && told.contains(&files.0.to_string()), "{told}");
     }
+}
+
+#[test]
+fn a_fetch_under_way_is_not_served_and_leaves_nothing_when_the_agent_is_killed() {
+    let (mut cluster, silent) = (Cluster::single(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let block = artifact(&format!("http://{}/key", silent.local_addr().unwrap()), "destination = \"secrets\"");
+    cluster.write("j.hcl", &job("batch", &[ONCE, &task("t", "true", &block)]));
+    cluster.cli(&["job", "run", "-detach", "j.hcl"]).ok();
+    let alloc = one(&cluster, "pending");
+    let root = cluster.path(&format!("solo/data/alloc/{alloc}"));
+    let yards = || -> Vec<_> {
+        let names = std::fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.into_string().ok()).filter(|name| name.starts_with(".artifact")).collect()
+    };
+    let first = until_some("the fetch begins", || yards().pop());
+    std::fs::write(root.join(&first).join("download"), PLANTED).unwrap();
+    let served = cluster.cli(&["alloc", "fs", &alloc, &format!("{first}/download")]).text();
+    assert!(served.contains("not served"), "{served}");
+
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    until("only the new fetch has a folder", || matches!(&yards()[..], [only] if *only != first));
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub(crate) const PLANTED: &str = "plum-4410-planted";
 fn holds(path: &Path) -> bool {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.flatten().any(|entry| holds(&entry.path())),
+        // Reading a running task's pipe would block.
+        Err(_) if !path.is_file() => false,
         Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(PLANTED),
     }
 }
@@ -109,6 +111,32 @@ fn a_secret_reaches_its_task_and_outlives_both_keys_but_is_written_nowhere_else(
         until("the keys are wrapped anew", || cluster.live().log().contains("renewed the cluster's authority"));
         until("it is read", || cluster.live().get("/v1/var/nomad/jobs/j")["Items"]["word"] == PLANTED);
     }
+}
+
+/// Starts a service `j` with `blocks`, which writes `$WORD` to `words` at each start, and restarts the agent after
+/// `meanwhile`. Returns once a template of the task has followed a change.
+pub(crate) fn follow_across_a_restart(cluster: &mut Cluster, blocks: &str, meanwhile: impl FnOnce(&Cluster)) {
+    cluster.cli(&["var", "put", "live", "k=before"]).ok();
+    let template = env_template("K={{ with nomadVar \"live\" }}{{ .k }}{{ end }}");
+    let script = "echo $WORD $K >> @DIR@/words; exec sleep 600";
+    cluster.run_job(&job("service", &[&task("t", script, &(template + blocks))]));
+    until("it runs", || cluster.read("words").ends_with("before\n"));
+    meanwhile(cluster);
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    cluster.leader();
+    cluster.cli(&["var", "put", "-force", "live", "k=after"]).ok();
+    until("the template is followed", || cluster.read("words").ends_with("after\n"));
+}
+
+#[test]
+fn a_secret_block_keeps_its_items_across_the_agents_restart_though_its_variable_is_gone() {
+    let mut cluster = Cluster::single("");
+    cluster.cli(&["var", "put", "once", &format!("word={PLANTED}")]).ok();
+    let blocks = "secret \"s\" {\n provider = \"nomad\"\n path = \"once\"\n}\nenv { WORD = \"${secret.s.word}\" }\n";
+    follow_across_a_restart(&mut cluster, blocks, |cluster| drop(cluster.cli(&["var", "purge", "once"]).ok()));
+    assert_eq!(cluster.read("words"), format!("{PLANTED} before\n{PLANTED} after\n"));
+    assert_no_leak(&cluster);
 }
 
 /// The status of a GET through a task's socket.

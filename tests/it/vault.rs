@@ -6,7 +6,7 @@ use crate::harness::{Cluster, fresh_ip, until, until_some};
 use crate::services::{await_why, single_with};
 use crate::services_peers::{Program, ask};
 use crate::tasks::{AWAIT_GO, ONCE, job, one, task};
-use crate::variables::{PLANTED, assert_no_leak, env_template};
+use crate::variables::{PLANTED, assert_no_leak, env_template, follow_across_a_restart};
 
 const ROOT: &str = "root-of-drovers-tests";
 
@@ -125,4 +125,15 @@ fn a_token_and_its_leases_outlast_the_agent_and_a_lost_one_restarts_the_task() {
     until("it runs with a new token and lease", || {
         cluster.read("starts").lines().last().is_some_and(|line| !line.contains(token) && !line.contains(lease))
     });
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn other_inputs_are_followed_when_the_agent_restarts_while_vault_is_away() {
+    let (vault, mut cluster) = Vault::start();
+    vault.admit_tasks("1h");
+    follow_across_a_restart(&mut cluster, "vault {}\nenv { WORD = \"${VAULT_TOKEN}\" }\n", |_| drop(vault));
+    let words = cluster.read("words");
+    let (token, _) = words.split_once(' ').unwrap();
+    assert_eq!(words, format!("{token} before\n{token} after\n"));
 }

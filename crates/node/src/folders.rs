@@ -15,6 +15,8 @@ use rustix::mount::{MountFlags, UnmountFlags};
 pub(crate) const SHARED: &str = "alloc";
 /// The parts of a task's folder that are never served.
 pub(crate) const HIDDEN: [&str; 2] = ["secrets", "private"];
+/// Begins the name of a folder in which an artifact is fetched. It may hold secrets and keys, and is never served.
+pub(crate) const YARD: &str = ".artifact-";
 /// Holds what an allocation has taken over, until each part has its place.
 const INHERITANCE: &str = ".inherited";
 
@@ -52,7 +54,7 @@ impl Folders {
 
     /// Makes what a task needs, unless it is there.
     pub(crate) fn make(&self, task: &str, owner: Option<&User>, users: Users) -> io::Result<()> {
-        if task == SHARED || task.contains('/') || matches!(task, "" | "." | ".." | INHERITANCE) {
+        if task.starts_with(YARD) || task.contains('/') || matches!(task, "" | "." | ".." | SHARED | INHERITANCE) {
             return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
         }
         DirBuilder::new().recursive(true).create(&self.root)?;

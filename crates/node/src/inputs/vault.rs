@@ -19,6 +19,7 @@ use crate::vault::{Session, VaultError, keep_renewed, seconds};
 /// For a secret with no lease and no `ttl` item.
 const REREAD_EVERY: Duration = Duration::from_secs(5 * 60);
 const REREAD_MIN: Duration = Duration::from_secs(1);
+const RENEW_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn follow(site: &Site, input: &Input, mut teller: Teller) {
     let Some(asker) = teller.asker() else { return };
@@ -88,7 +89,13 @@ async fn outlast(session: &Session, secret: &Value, age: Option<Duration>) {
             (json!({"lease_id": lease, "increment": length.as_secs()}), secret["renewable"] == true);
         let renew = || async { Ok(seconds(&session.put("sys/leases/renew", &asked).await?["lease_duration"])) };
         let left = match age {
-            Some(_) if renewable => renew().await.unwrap_or_default(),
+            Some(_) if renewable => loop {
+                // Only Vault knows what is left of it, and its silence is no reason to replace it.
+                match renew().await {
+                    Err(error) if !VaultError::is_verdict(&error) => sleep(RENEW_RETRY).await,
+                    left => break left.unwrap_or_default(),
+                }
+            },
             _ => length.saturating_sub(age.unwrap_or_default()),
         };
         keep_renewed(left, renewable, renew).await;

@@ -5,10 +5,13 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use drover_model::event::Happening;
 use drover_model::input::{Answer, Input, Lacking, Missing};
 use drover_model::job::{self, ChangeMode, Identity, Secret, Signal, Texts};
 use drover_protocol::root_key::{expiry, unix_seconds};
+use drover_protocol::secret::{digest, random};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
 use serde_json::json;
@@ -28,9 +31,14 @@ use crate::vault::{Session, seconds};
 
 const RETRY_MIN: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(15);
+const AGENTS_OWN: Access = Access { mode: 0o600, uid: None, gid: None };
 const VAULT_TOKEN_FILE: &str = "secrets/vault_token";
 /// From where the next agent takes it up, when the task is not to have the file.
 const VAULT_TOKEN_RECORD: &str = "private/vault_token";
+/// What the `secret` blocks came to, for the next agent.
+const BLOCKS_RECORD: &str = "secrets/.blocks.v1.json";
+/// The digest of that record, where a container cannot change it too.
+const BLOCKS_SEAL: &str = "private/blocks.v1.digest";
 
 /// What must go on for as long as the task does. It ends only by failing.
 pub(super) type Duty<'a> = BoxFuture<'a, Result<Infallible, String>>;
@@ -64,8 +72,14 @@ impl<'a> Credentials<'a> {
                 vault.ok_or("this node has no Vault: its settings need `vault { enabled = true }` and an `address`")?;
             let namespace = block.namespace.clone().or(vault.config.namespace.clone());
             let stranger = Session { vault, namespace, token: String::new() };
-            let login = self.log_in(block, &stranger, true).await?;
-            self.give_login(block, &login.session).await?;
+            let login = match self.read(vault_token_file(block)).await.filter(|_| self.brief.is_running) {
+                // Nothing else of a running task waits for Vault to confirm its token.
+                Some(token) => {
+                    self.give_login(block, &Session { token, ..stranger.clone() }).await?;
+                    None
+                }
+                None => Some(self.log_in(block, &stranger, true).await?),
+            };
             duties.push(self.keep_login(block, stranger, login).boxed());
         }
         Ok(duties)
@@ -118,7 +132,7 @@ impl<'a> Credentials<'a> {
         }
     }
 
-    /// Tries until Vault lets it in. At `first`, it takes up the token that the task has if that is still good.
+    /// Tries until Vault lets it in, and gives the task the token. At `first`, it takes up the token that the task has if that is still good.
     async fn log_in(&self, block: &job::Vault, stranger: &Session, first: bool) -> Result<Login, String> {
         let config = &stranger.vault.config;
         let path = format!("auth/{}/login", config.auth_path.trim_matches('/'));
@@ -134,7 +148,7 @@ impl<'a> Credentials<'a> {
                 }
             };
             let error = match attempt {
-                Ok(login) => return Ok(login),
+                Ok(login) => return self.give_login(block, &login.session).await.map(|()| login),
                 Err(error) if error.is_verdict() && known.take().is_some() => continue,
                 Err(error) => error,
             };
@@ -161,13 +175,36 @@ impl<'a> Credentials<'a> {
         Ok(())
     }
 
-    async fn keep_login(&self, block: &job::Vault, stranger: Session, mut login: Login) -> Result<Infallible, String> {
+    async fn keep_login(
+        &self,
+        block: &job::Vault,
+        stranger: Session,
+        confirmed: Option<Login>,
+    ) -> Result<Infallible, String> {
+        let mut login = match confirmed {
+            Some(login) => login,
+            None => self.log_in(block, &stranger, true).await?,
+        };
         while !block.allow_token_expiration && !login.length.is_zero() {
             login.session.keep_token(login.length, login.renewable).await;
             login = self.log_in(block, &stranger, false).await?;
-            self.give_login(block, &login.session).await?;
         }
         pending().await
+    }
+
+    /// Takes up the items of the `secret` blocks from an earlier agent, since their store may have changed.
+    pub(super) async fn recall_secrets(&self) -> Option<()> {
+        self.setup.task.secrets.first()?;
+        let (seal, record) = (self.read(BLOCKS_SEAL).await?, self.read_bytes(BLOCKS_RECORD).await?);
+        let (_salt, values): (String, Texts) = serde_json::from_slice(&record).ok()?;
+        (seal == seal_of(&record)).then(|| self.held.send_modify(|held| held.secrets = Some(Arc::new(values))))
+    }
+
+    /// The salt keeps the seal, which is on the disk, from confirming a guess at a secret.
+    async fn record_secrets(&self, values: &Texts) -> Result<(), String> {
+        let record = json!((URL_SAFE_NO_PAD.encode(random::<16>()), values)).to_string();
+        self.write_as(AGENTS_OWN, BLOCKS_RECORD, &record).await?;
+        self.write(BLOCKS_SEAL, &seal_of(record.as_bytes())).await
     }
 
     /// Waits until every `secret` block has its items. They are fetched once.
@@ -192,6 +229,8 @@ impl<'a> Credentials<'a> {
                     }
                 }
                 if missing.is_empty() {
+                    // Without it the next agent fetches them again, which is no reason to fail the task.
+                    self.record_secrets(&values).await.ok();
                     self.held.send_modify(|held| held.secrets = Some(Arc::new(values)));
                     return Ok(());
                 }
@@ -249,20 +288,29 @@ impl<'a> Credentials<'a> {
         self.held.send_modify(|held| drop(held.variables.insert(name, value.into())));
     }
 
-    async fn read(&self, path: &str) -> Option<String> {
+    async fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
         let place = Place::new(&self.setup.folders, &self.setup.task.name, path).ok()?;
-        let text = String::from_utf8(blocking(move || place.read()).await.ok()?).ok()?;
+        blocking(move || place.read()).await.ok()
+    }
+
+    async fn read(&self, path: &str) -> Option<String> {
+        let text = String::from_utf8(self.read_bytes(path).await?).ok()?;
         (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then_some(text)
     }
 
     /// A container's user is not known here, so its files are left readable: their folder keeps others out.
     async fn write(&self, path: &str, token: &str) -> Result<(), String> {
-        let Setup { folders, task, user, .. } = self.setup;
-        let is_open = task.driver == job::DOCKER && !path.starts_with("private/");
+        let Setup { task, user, .. } = self.setup;
         let (uid, gid) = user.as_ref().map(|user| (user.uid, user.gid)).unzip();
-        let (access, token) = (Access { mode: if is_open { 0o644 } else { 0o600 }, uid, gid }, token.to_owned());
+        let tasks_own = Access { mode: if task.driver == job::DOCKER { 0o644 } else { 0o600 }, uid, gid };
+        let is_private = [VAULT_TOKEN_RECORD, BLOCKS_SEAL].contains(&path);
+        self.write_as(if is_private { AGENTS_OWN } else { tasks_own }, path, token).await
+    }
+
+    async fn write_as(&self, access: Access, path: &str, text: &str) -> Result<(), String> {
+        let (Setup { folders, task, .. }, text) = (self.setup, text.to_owned());
         let place = Place::new(folders, &task.name, path).map_err(|error| format!("cannot write {path:?}: {error}"))?;
-        blocking(move || place.write(token.as_bytes(), access))
+        blocking(move || place.write(text.as_bytes(), access))
             .await
             .map_err(|error| format!("cannot write {path:?}: {error}"))
     }
@@ -286,6 +334,10 @@ impl Login {
         let least = if known["expire_time"].is_null() { Duration::ZERO } else { RETRY_MIN };
         Ok(Self { session, length: seconds(&known["ttl"]).max(least), renewable: known["renewable"] == true })
     }
+}
+
+fn seal_of(record: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(digest(record).0)
 }
 
 fn identity_record(identity: &Identity) -> String {

@@ -77,6 +77,7 @@ async fn steps(brief: &Brief) -> Result<Infallible, String> {
     };
     let setup = set_up().await?;
     let credentials = Credentials::new(brief, &setup);
+    credentials.recall_secrets().await;
     let mut duties = credentials.obtain().await?;
     if has_socket(&setup.task) {
         let listener = socket::listen(&setup).map_err(|error| format!("cannot make its API socket: {error}"))?;

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use base64::Engine;
@@ -41,7 +41,10 @@ pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
 pub(super) async fn listed_sum(order: &Order, list: &Url, yard: &Yard) -> Result<Sum, Failure> {
     let headers = if is_same_site(list, &order.source.url) { order.headers.clone() } else { Texts::new() };
     let fetched = text(order, list, &headers, yard).await;
-    let list = fetched.map_err(|why| Failure::Passing(format!("its list of checksums: {why}")))?;
+    let list = fetched.map_err(|why| match why {
+        Failure::Lasting(why) => Failure::Lasting(format!("its list of checksums: {why}")),
+        why => Failure::Passing(format!("its list of checksums: {why}")),
+    })?;
     sum_in(&list, &order.source.url.file_name())
         .ok_or_else(|| Failure::lasting("its list of checksums has none for it"))
 }
@@ -59,21 +62,31 @@ fn sum_in(list: &str, name: &str) -> Option<Sum> {
 
 pub(super) async fn text(order: &Order, url: &Url, headers: &Texts, yard: &Yard) -> Result<String, Failure> {
     let file = yard.path.join("text");
-    download(order, url, headers, &file, yard).await?;
-    if file.metadata()?.len() > LIST_BYTES_MAX {
-        return Err(Failure::Lasting(format!("a list is over the limit of {} MiB", LIST_BYTES_MAX >> 20)));
-    }
+    let limit = Limit { bytes: LIST_BYTES_MAX, name: "the limit for a list" };
+    receive(order, url, headers, Sink { file: &file, count: &AtomicU64::new(0), limit }).await?;
     Ok(tokio::fs::read_to_string(file).await?)
 }
 
+/// All the downloads of one yard share the node's limit.
+pub(super) async fn download(order: &Order, url: &Url, headers: &Texts, to: &Path, yard: &Yard) -> Result<(), Failure> {
+    let limit = Limit { bytes: order.limits.download_bytes, name: "the node's `http_max_size`" };
+    receive(order, url, headers, Sink { file: to, count: &yard.downloaded, limit }).await
+}
+
+/// Where a body goes, and what it counts against.
+struct Sink<'a> {
+    file: &'a Path,
+    count: &'a AtomicU64,
+    limit: Limit,
+}
+
+struct Limit {
+    bytes: u64,
+    name: &'static str,
+}
+
 /// Headers and passwords go only to the site that the job names, and not to one that it redirects to.
-pub(super) async fn download(
-    order: &Order,
-    first: &Url,
-    headers: &Texts,
-    to: &Path,
-    yard: &Yard,
-) -> Result<(), Failure> {
+async fn receive(order: &Order, first: &Url, headers: &Texts, sink: Sink<'_>) -> Result<(), Failure> {
     let mut url = first.clone();
     for _ in 0..=REDIRECTS_MAX {
         let request = request(&url, headers.iter().filter(|_| is_same_site(first, &url)))?;
@@ -86,7 +99,7 @@ pub(super) async fn download(
             let (head, body) = sender.send_request(request).await.map_err(Failure::passing)?.into_parts();
             match head.headers.get(LOCATION).and_then(|place| place.to_str().ok()) {
                 Some(place) if head.status.is_redirection() => redirected(&url, place).map(Some),
-                _ if head.status.is_success() => save(body, to, order.limits.download_bytes, yard).await.map(|()| None),
+                _ if head.status.is_success() => save(body, &sink).await.map(|()| None),
                 _ => Err(Failure::Status(head.status)),
             }
         };
@@ -139,15 +152,16 @@ fn redirected(from: &Url, place: &str) -> Result<Url, Failure> {
     Ok(Url { user: to.user.clone().or(from.user.clone().filter(|_| is_same_site(from, &to))), ..to })
 }
 
-async fn save(mut body: hyper::body::Incoming, to: &Path, bytes_max: u64, yard: &Yard) -> Result<(), Failure> {
-    let mut file = tokio::fs::File::create(to).await?;
-    let too_large = || Failure::Lasting(format!("it is over {bytes_max} bytes, the node's `http_max_size`"));
+async fn save(mut body: hyper::body::Incoming, sink: &Sink<'_>) -> Result<(), Failure> {
+    let Limit { bytes: bytes_max, name } = sink.limit;
+    let mut file = tokio::fs::File::create(sink.file).await?;
+    let too_large = || Failure::Lasting(format!("it is over {bytes_max} bytes, {name}"));
     if hyper::body::Body::size_hint(&body).lower() > bytes_max {
         return Err(too_large());
     }
     while let Some(frame) = body.frame().await {
         let bytes = frame.map_err(|_| Failure::passing("the download broke off"))?.into_data().unwrap_or_default();
-        if yard.downloaded.fetch_add(bytes.len() as u64, Ordering::Relaxed) + bytes.len() as u64 > bytes_max {
+        if sink.count.fetch_add(bytes.len() as u64, Ordering::Relaxed) + bytes.len() as u64 > bytes_max {
             return Err(too_large());
         }
         file.write_all(&bytes).await?;

@@ -29,6 +29,7 @@ use super::place::{Access, Place};
 use crate::account::Account;
 use crate::blocking::blocking;
 use crate::driver::Setup;
+use crate::folders::YARD;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
@@ -76,6 +77,21 @@ struct Yard {
 }
 
 impl Yard {
+    fn new(setup: &Setup) -> Self {
+        let name = format!("{YARD}{:x}-{}", fastrand::u64(..), setup.task.name);
+        Self { path: setup.folders.root.join(name), downloaded: AtomicU64::new(0) }
+    }
+
+    /// Removes those of a task that an agent left when it was killed.
+    fn sweep(root: &Path, task: &str) {
+        let is_its_own = |name: &str| name.strip_prefix(YARD).and_then(|it| Some(it.split_once('-')?.1)) == Some(task);
+        for entry in tree::entries(root).unwrap_or_default() {
+            if entry.file_name().to_str().is_some_and(is_its_own) {
+                fs::remove_dir_all(entry.path()).ok();
+            }
+        }
+    }
+
     /// What the task is to get.
     fn tree(&self) -> PathBuf {
         self.path.join("tree")
@@ -95,6 +111,8 @@ impl Drop for Yard {
 
 /// Each is fetched once for an allocation, however often its task or its agent restarts.
 pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String> {
+    let (root, task) = (setup.folders.root.clone(), brief.asker.task.clone());
+    blocking(move || Yard::sweep(&root, &task)).await;
     for (nth, artifact) in setup.task.artifacts.iter().enumerate() {
         let shown = without_credentials(artifact.source.trim());
         let blame = |why: &dyn std::fmt::Display| format!("the artifact {shown} cannot be fetched: {why}");
@@ -110,8 +128,7 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
         let (mut tries_left, pause) = (setup.task.restart.attempts, setup.task.restart.delay);
         loop {
             tell(format!("Fetching {shown}")).await;
-            let path = setup.folders.root.join(format!(".artifact-{:x}", fastrand::u64(..)));
-            let yard = Arc::new(Yard { path, downloaded: AtomicU64::new(0) });
+            let yard = Arc::new(Yard::new(setup));
             let progress = async {
                 loop {
                     sleep(PROGRESS_EVERY).await;
@@ -228,6 +245,9 @@ fn deliver(order: &Order, yard: &Yard, sum: Option<&Sum>, stop: &CancellationTok
         }
         let name = order.file.as_ref().unwrap_or(&source.name);
         unpack::unpack(&yard.download(), source.archive, name, &Folder::open(&yard.tree())?, &mut budget())?;
+        if tree::entries(&yard.tree())?.is_empty() {
+            return Err(Failure::lasting("it is an empty archive"));
+        }
     } else if sum.is_some() {
         return Err(Failure::lasting("it is a folder, which has no `checksum`"));
     }

@@ -117,14 +117,24 @@ impl Read for Zstd {
     }
 }
 
+/// A fault of what lies under a tar. The tar reader's own faults quote the file, which may be a secret.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Beneath(io::Error);
+
+fn without_content(error: io::Error) -> io::Error {
+    error.downcast().map_or_else(|_| io::Error::other("it is damaged, or is not a tar archive"), |Beneath(own)| own)
+}
+
 /// Reads no more than it is allowed.
 struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
+        let mark = |error| io::Error::other(Beneath(error));
+        let count = self.0.read(buffer).map_err(mark)?;
         let left = self.1.get().checked_sub(count as u64);
-        self.1.set(left.ok_or_else(|| io::Error::other("it has a header of over a megabyte"))?);
+        self.1.set(left.ok_or_else(|| mark(io::Error::other("it has a header of over a megabyte")))?);
         Ok(count)
     }
 }
@@ -133,7 +143,7 @@ fn untar(content: impl Read, into: &Folder, budget: &mut Budget) -> io::Result<(
     let ration = std::cell::Cell::new(HEADER_BYTES_MAX);
     let mut archive = tar::Archive::new(Rationed(content, &ration));
     for entry in archive.entries()? {
-        let mut entry = entry?;
+        let mut entry = entry.map_err(without_content)?;
         let (path, target) = (entry.path()?.into_owned(), entry.link_name()?.unwrap_or_default().into_owned());
         match entry.header().entry_type() {
             EntryType::Directory => drop(into.descend(&path, budget)?),
