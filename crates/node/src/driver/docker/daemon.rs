@@ -1,5 +1,6 @@
 //! Keeps in touch with Docker: whether it is there, what it is, and which of this node's containers are strays.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use drover_model::job::Texts;
@@ -26,6 +27,15 @@ struct Listed {
     id: String,
     state: String,
     labels: Texts,
+}
+
+/// Until its first restart, Docker does not name a gateway that it chose itself: the subnet's first address.
+fn gateway(range: &Value) -> Option<String> {
+    let first = || {
+        let subnet: Ipv4Addr = range["Subnet"].as_str()?.split('/').next()?.parse().ok()?;
+        Some(Ipv4Addr::from_bits(subnet.to_bits() | 1).to_string())
+    };
+    range["Gateway"].as_str().map(str::to_owned).or_else(first)
 }
 
 impl Shared {
@@ -60,7 +70,7 @@ impl Shared {
         let attributes = [
             ("version", Some(version.version)),
             ("os_type", Some(version.os)),
-            ("bridge_ip", bridge["IPAM"]["Config"][0]["Gateway"].as_str().map(Into::into)),
+            ("bridge_ip", gateway(&bridge["IPAM"]["Config"][0])),
             ("privileged.enabled", switch(self.plugin.allow_privileged)),
             ("volumes.enabled", switch(self.plugin.allow_host_paths)),
         ];
@@ -113,5 +123,17 @@ impl Shared {
             }
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bridges_address_is_known_even_where_docker_does_not_name_it() {
+        assert_eq!(gateway(&json!({ "Subnet": "172.17.0.0/16" })).unwrap(), "172.17.0.1");
+        assert_eq!(gateway(&json!({ "Subnet": "10.9.0.0/24", "Gateway": "10.9.0.5" })).unwrap(), "10.9.0.5");
+        assert_eq!(gateway(&Value::Null), None);
     }
 }
