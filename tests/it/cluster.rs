@@ -100,6 +100,21 @@ fn leadership_is_handed_over_on_request_and_on_stopping() {
 }
 
 #[test]
+fn a_server_that_is_stopped_vouches_for_its_whole_log_and_warns_of_nothing() {
+    let mut cluster = Cluster::of_servers(1, "");
+    cluster.live().put("/v1/jobs", &shell_job("last", "batch", 0, "true"));
+    let server = cluster.agent("server0");
+    server.signal(Signal::TERM);
+    assert!(server.exit_code() == 0 && !server.log().contains("WARN"), "{}", server.log());
+
+    let path = server.dir.join("data/server/log");
+    let whole = fs::read(&path).unwrap();
+    fs::write(&path, &whole[..whole.len() - 1]).unwrap();
+    server.start();
+    assert!(server.exit_code() == 1 && server.log().contains("is damaged"), "{}", server.log());
+}
+
+#[test]
 fn servers_are_joined_removed_and_replaced() {
     let mut cluster = Cluster::of_servers(3, "");
     let member = cluster.live().ip.clone();

@@ -165,10 +165,11 @@ impl Server {
             tracing::info!("handed the lead to {}", heir.member.name);
         }
         self.stopping.cancel();
-        let _ = self.raft.shutdown().await;
+        // First, since the log's writer ends with Raft.
         if let Err(error) = self.log.close().await {
             tracing::warn!("{error}");
         }
+        let _ = self.raft.shutdown().await;
     }
 }
 
