@@ -17,6 +17,8 @@ use crate::{Server, ServerError, lock};
 const MEMBERS_MAX: usize = 15;
 /// How often a learner's progress is looked at, and a failed change tried again.
 const RETRY: Duration = Duration::from_millis(50);
+/// Raft answers a change before its metrics show it, so a roll may lack a learner that will never ask again.
+const SWEEP: Duration = Duration::from_millis(500);
 /// A learner this few entries behind the leader has caught up.
 const LAG_MAX: u64 = 4;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -139,8 +141,10 @@ pub(crate) async fn run(server: &Server) -> Infallible {
                     sleep(RETRY).await;
                 }
             }
-            None if roll.learners().next().is_some() => drop(timeout(RETRY, server.new_applicant.notified()).await),
-            None => server.new_applicant.notified().await,
+            None => {
+                let rest = if roll.learners().next().is_some() { RETRY } else { SWEEP };
+                let _ = timeout(rest, server.new_applicant.notified()).await;
+            }
         }
     }
 }
