@@ -3,12 +3,20 @@
 mod acl;
 mod alloc;
 mod client;
+mod doctor;
 mod eval;
+mod events;
 mod find;
 mod flags;
 mod fleet;
+mod fmt;
 mod follow;
+mod import;
+mod input;
 mod job;
+mod link;
+mod manual;
+mod monitor;
 mod namespace;
 mod node;
 mod operator;
@@ -18,22 +26,22 @@ mod server;
 mod service;
 mod start;
 mod status;
+mod top;
 mod up;
 mod var;
 mod volume;
 mod why;
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use drover_hcl::FILE_BYTES_MAX;
 use drover_keeper::Orphans;
 
 use client::{Client, Connection};
+use input::{read_spec, read_text};
 use output::{ColourChoice, Output, WriteError};
 
 type Outcome = Result<ExitCode>;
@@ -70,9 +78,15 @@ enum Command {
     Status(status::Status),
     /// Explain why a job or allocation is not running, or runs where it does
     Why(why::Why),
+    /// Show what jobs and nodes are using, live
+    Top(top::Top),
+    /// Follow what happens in the cluster
+    Events(events::Events),
     /// Submit, inspect and stop jobs
     #[command(subcommand)]
     Job(job::Command),
+    /// Lay out HCL files in the standard way
+    Fmt(fmt::Fmt),
     /// Run fleet's unit files, with fleetctl's verbs
     Fleet(fleet::Fleet),
     /// Look into the running copies of a job
@@ -101,6 +115,8 @@ enum Command {
     Acl(acl::Command),
     /// Run a server, a client or both
     Agent(start::Start),
+    /// Follow an agent's own log
+    Monitor(monitor::Monitor),
     /// Show the figures of the agent being asked
     AgentInfo(output::Format),
     /// List, add and remove servers
@@ -114,6 +130,15 @@ enum Command {
     /// Look after the cluster
     #[command(subcommand)]
     Operator(operator::Command),
+    /// Copy a running Nomad's jobs, variables, policies, pools and namespaces, or report on doing so
+    Import(import::Import),
+    /// Check this machine and the cluster, and say how to mend what is wrong
+    Doctor(doctor::Doctor),
+    /// Print a script with which a shell completes drover's commands
+    Completion(manual::Completion),
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual(manual::Manual),
     /// Print the version
     #[command(short_flag = 'v')]
     Version,
@@ -147,7 +172,11 @@ impl Command {
             Self::Stop(command) => command.run(cx),
             Self::Status(command) => command.run(cx),
             Self::Why(command) => command.run(cx),
+            Self::Top(command) => command.run(cx),
+            Self::Events(command) => command.run(cx),
+            Self::Monitor(command) => command.run(cx),
             Self::Job(command) => command.run(cx),
+            Self::Fmt(command) => command.run(cx),
             Self::Fleet(command) => command.run(cx),
             Self::Alloc(command) => command.run(cx),
             Self::Node(command) => command.run(cx),
@@ -163,7 +192,11 @@ impl Command {
             Self::System(command) => command.run(cx),
             Self::Simulate(command) => command.run(),
             Self::Operator(command) => command.run(cx),
-            Self::Version => cx.done(format_args!("drover {}", env!("CARGO_PKG_VERSION"))),
+            Self::Import(command) => command.run(cx),
+            Self::Doctor(command) => command.run(cx),
+            Self::Completion(command) => command.run(cx),
+            Self::Manual(command) => command.run(),
+            Self::Version => cx.done(cx.out.name.version()),
             Self::Init(command) => command.run(cx),
             Self::Validate(command) => command.run(cx),
             Self::Plan(command) => command.run(cx),
@@ -205,13 +238,18 @@ struct Reported;
 
 pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
     let grammar = Cli::command();
-    let line = flags::translate(&grammar, fleet::by_link_name(arguments));
+    let name = link::Name::of(&arguments);
+    let line = flags::translate(&grammar, name.translate(fleet::by_link_name(arguments)));
     let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
     let cli = match grammar.try_get_matches_from(line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(usage) => return if usage.print().is_err() || usage.use_stderr() { failure } else { ExitCode::SUCCESS },
     };
-    let cx = Context { connection: cli.connection, out: Output::stdout(&cli.colour), err: Output::stderr(&cli.colour) };
+    let cx = Context {
+        connection: cli.connection,
+        out: Output::stdout(&cli.colour, name),
+        err: Output::stderr(&cli.colour, name),
+    };
     cli.command.run(&cx).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(WriteError::is_closed_pipe) {
             return PIPE_CLOSED.into();
@@ -226,22 +264,11 @@ pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
 
 /// `DROVER_NAME`, or else `NOMAD_NAME`.
 fn variable(name: &str) -> Option<String> {
-    ["DROVER", "NOMAD"]
-        .iter()
-        .find_map(|prefix| std::env::var(format!("{prefix}_{name}")).ok().filter(|v| !v.is_empty()))
+    std::env::var(format!("DROVER_{name}")).ok().filter(|value| !value.is_empty()).or_else(|| nomad_variable(name))
 }
 
-/// The text of a file, or of standard input for `-`.
-fn read_text(path: &Path) -> Result<String> {
-    let read = || {
-        let source: Box<dyn Read> =
-            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() <= FILE_BYTES_MAX, "it is larger than the limit of {} MiB", FILE_BYTES_MAX >> 20);
-        String::from_utf8(bytes).context("it must be saved as UTF-8")
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+fn nomad_variable(name: &str) -> Option<String> {
+    std::env::var(format!("NOMAD_{name}")).ok().filter(|value| !value.is_empty())
 }
 
 /// Writes a starter file, and never over one that is there.

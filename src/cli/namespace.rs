@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use drover_hcl::{Body, Diagnostic, Name, Node, Sources};
+use drover_hcl::{Body, Diagnostic, Name, Node};
 use serde_json::{Map, Value, json};
 
 use super::client::path;
 use super::output::{Facts, Format, Listing, Table};
 use super::records::{Texts, records};
-use super::{Context, DONE, Outcome, Reported, read_text};
+use super::{Context, DONE, Outcome, read_spec};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -37,7 +37,11 @@ pub(super) enum Command {
         format: Format,
     },
     /// Print a namespace as JSON
-    Inspect { name: String },
+    Inspect {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Delete a namespace, and its dead jobs with it
     Delete { name: String },
 }
@@ -60,7 +64,7 @@ impl Command {
                 ensure!(quota.is_none_or(|quota| quota.is_empty()), "drover has no quotas");
                 // No name holds a dot or a slash, so a file that is missing is not taken for one.
                 let mut namespace = match input == "-" || input.contains(['.', '/']) || Path::new(&input).is_file() {
-                    true => read_file(cx, Path::new(&input))?,
+                    true => read_spec(cx, Path::new(&input), |body| section(body, KEYS))?,
                     false => read(&input).find()?.unwrap_or_else(|| json!({ "Name": input })),
                 };
                 if let Some(description) = description {
@@ -75,7 +79,7 @@ impl Command {
                 table.print(cx.out, "No namespaces.")
             }),
             Self::Status { name, format } => format.show(cx, read(&name).value()?, |namespace| print(cx, namespace)),
-            Self::Inspect { name } => cx.out.json(&read(&name).value()?).and(DONE),
+            Self::Inspect { name, format } => format.print(cx, &read(&name).value()?).and(DONE),
             Self::Delete { name } => {
                 client.delete(path!("/v1/namespace/{}", name)).send()?;
                 cx.done(format_args!("The namespace {name} is deleted."))
@@ -125,26 +129,14 @@ const CAPABILITIES: Keys = &[
     ("disabled_network_modes", "DisabledNetworkModes", Shape::Texts),
 ];
 
-fn read_file(cx: &Context, path: &Path) -> Result<Value> {
-    let mut sources = Sources::default();
-    let file = sources.add(path.display().to_string(), read_text(path)?);
-    let mut parsed = drover_hcl::read(&sources, file);
-    let namespace = section(&parsed.body, KEYS).map_err(|mistake| parsed.diagnostics.push(mistake)).ok();
-    cx.err.diagnostics(|colour| sources.render(&parsed.diagnostics, colour))?;
-    Ok(namespace.filter(|_| !parsed.diagnostics.iter().any(Diagnostic::is_error)).ok_or(Reported)?)
-}
-
 /// A body in the API's form.
 fn section(body: &Body, keys: Keys) -> Result<Value, Diagnostic> {
     let mut fields = Map::new();
     let mut put = |name: &Name, read: &dyn Fn(&Shape) -> Result<Value, Diagnostic>| {
-        let (_, key, shape) = keys
-            .iter()
-            .find(|(hcl, api, _)| name.text == *hcl || name.text.eq_ignore_ascii_case(api))
-            .ok_or_else(|| {
-                let mistake = Diagnostic::error(name.span, format!("drover's namespaces have no `{}` here", name.text));
-                mistake.suggest(&name.text, keys.iter().map(|(hcl, ..)| *hcl))
-            })?;
+        let (_, key, shape) = keys.iter().find(|(hcl, api, _)| name.is(hcl) || name.is(api)).ok_or_else(|| {
+            let mistake = Diagnostic::error(name.span, format!("drover's namespaces have no `{}` here", name.text));
+            mistake.suggest(&name.text, keys.iter().map(|(hcl, ..)| *hcl))
+        })?;
         match fields.insert((*key).to_owned(), read(shape)?) {
             Some(_) => Err(Diagnostic::error(name.span, format!("`{}` is given twice", name.text))),
             None => Ok(()),
@@ -188,7 +180,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Value, String> {
-        let mut sources = Sources::default();
+        let mut sources = drover_hcl::Sources::default();
         let file = sources.add("namespace", text);
         section(&drover_hcl::read(&sources, file).body, KEYS).map_err(|mistake| mistake.message)
     }

@@ -1,16 +1,16 @@
 //! `drover volume`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
-use drover_hcl::{Attribute, Body, Diagnostic, Name, Sources};
+use drover_hcl::{Attribute, Body, Diagnostic, Name};
 use serde_json::{Value, json};
 
 use super::client::{Client, path};
 use super::output::{Detail, Facts, Format, Table};
 use super::records::{Alloc, Texts, records};
-use super::{Context, Outcome, Reported, find, read_text};
+use super::{Context, Outcome, find, read_spec};
 
 /// The keys of a volume's file, each with its name in the API.
 type Keys = [(&'static str, &'static str)];
@@ -93,7 +93,7 @@ impl Command {
         let client = cx.client()?;
         match self {
             Self::Create { file, id, detail, .. } => {
-                let mut wanted = read_file(cx, &file)?;
+                let mut wanted = read_spec(cx, &file, read)?;
                 if let Some(typed) = id {
                     wanted["ID"] = named(&client, &typed)?.0.id.into();
                 }
@@ -158,24 +158,13 @@ fn named(client: &Client, typed: &str) -> Result<(Volume, Client)> {
     Ok((found, client))
 }
 
-fn read_file(cx: &Context, path: &Path) -> Result<Value> {
-    let mut sources = Sources::default();
-    let file = sources.add(path.display().to_string(), read_text(path)?);
-    let parsed = drover_hcl::read(&sources, file);
-    let volume = if parsed.diagnostics.is_empty() {
-        read(parsed.body).map_err(|mistake| vec![mistake])
-    } else {
-        Err(parsed.diagnostics)
-    };
-    volume.or_else(|mistakes| {
-        cx.err.diagnostics(|colour| sources.render(&mistakes, colour))?;
-        Err(Reported.into())
-    })
-}
-
-fn read(mut file: Body) -> Result<Value, Diagnostic> {
-    let mut take =
-        |key: &str| file.attributes.extract_if(.., |each| each.name.text == key).last().map(|each| each.value);
+fn read(file: &Body) -> Result<Value, Diagnostic> {
+    const BLOCKS: [&str; 3] = ["capability", "constraint", "parameters"];
+    let mut file = file.clone();
+    for attribute in file.attributes.extract_if(.., |each| BLOCKS.iter().any(|kind| each.name.is(kind))) {
+        file.blocks.extend(attribute.to_blocks(0)?);
+    }
+    let mut take = |key: &str| file.attributes.extract_if(.., |each| each.name.is(key)).last().map(|each| each.value);
     if let Some(kind) = take("type")
         && kind.text()?.plain() != "host"
     {
@@ -183,16 +172,15 @@ fn read(mut file: Body) -> Result<Value, Diagnostic> {
     }
     // No plugin heeds a size, so the server is told only that there is one, and warns of it.
     let sized = [take("capacity_min"), take("capacity_max")].iter().any(Option::is_some);
-    let mut parameters =
-        take("parameters").map(|node| node.object().map(<[_]>::to_vec)).transpose()?.unwrap_or_default();
+    let mut parameters = Vec::new();
     let (mut volume, mut capabilities, mut constraints) = (object(&file.attributes, VOLUME)?, Vec::new(), Vec::new());
     for block in &file.blocks {
-        match (block.kind.text.as_str(), block.body.blocks.first()) {
+        match (block.kind.text.to_ascii_lowercase().as_str(), block.body.blocks.first()) {
             (_, Some(inner)) => return Err(unknown(&inner.kind, [])),
             ("capability", _) => capabilities.push(object(&block.body.attributes, CAPABILITY)?),
             ("constraint", _) => constraints.push(object(&block.body.attributes, CONSTRAINT)?),
             ("parameters", _) => parameters.extend(block.body.attributes.iter().cloned()),
-            _ => return Err(unknown(&block.kind, ["capability", "constraint", "parameters"])),
+            _ => return Err(unknown(&block.kind, BLOCKS)),
         }
     }
     let parameters = parameters.iter().map(|each| Ok((each.name.text.clone(), each.value.text()?.plain())));
@@ -205,7 +193,7 @@ fn read(mut file: Body) -> Result<Value, Diagnostic> {
 fn object(attributes: &[Attribute], keys: &Keys) -> Result<Value, Diagnostic> {
     let mut object = json!({});
     for Attribute { name, value } in attributes {
-        let field = keys.iter().find(|(key, _)| *key == name.text);
+        let field = keys.iter().find(|(key, _)| name.is(key));
         let (_, field) = field.ok_or_else(|| unknown(name, keys.iter().map(|(key, _)| *key)))?;
         object[field] = value.text()?.plain().into();
     }

@@ -82,6 +82,11 @@ const IMPLIED: &[(Capability, &[Capability])] = &[
     (MountReadwrite, &[MountReadonly]),
 ];
 
+/// Every mistake for which the rules of a policy would be refused.
+pub fn check_policy(name: &str, text: &str) -> Result<(), String> {
+    read(name, text).map(drop).map_err(|error| error.message)
+}
+
 /// The rules in `text`, or all of its mistakes, shown in a file called `name`.
 pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Rule>> {
     let mut sources = Sources::default();
@@ -159,7 +164,7 @@ impl Reader {
         let mut granted = BTreeSet::new();
         for attribute in body.attributes.iter().filter(|attribute| !attribute.value.is_absent()) {
             let node = &attribute.value;
-            match attribute.name.text.as_str() {
+            match attribute.name.text.to_ascii_lowercase().as_str() {
                 "policy" if !kind.policies.is_empty() => {
                     let known = kind.policies.iter().map(|&(name, short_for)| (name.to_owned(), short_for));
                     granted.extend(self.choose(node, "policy", known).unwrap_or_default());
@@ -198,8 +203,8 @@ impl Reader {
 
     /// The blocks called `name`, written as blocks or, as JSON must, as objects.
     fn blocks(&mut self, body: &Body, name: &str, labelled: bool) -> Vec<Block> {
-        let mut blocks: Vec<_> = body.blocks.iter().filter(|block| block.kind.text == name).cloned().collect();
-        for attribute in body.attributes.iter().filter(|attribute| attribute.name.text == name) {
+        let mut blocks: Vec<_> = body.blocks.iter().filter(|block| block.kind.is(name)).cloned().collect();
+        for attribute in body.attributes.iter().filter(|attribute| attribute.name.is(name)) {
             blocks.extend(self.note(attribute.to_blocks(labelled.into())).unwrap_or_default());
         }
         blocks
@@ -208,11 +213,11 @@ impl Reader {
     fn expect_only(&mut self, body: &Body, known: &[&str]) {
         let names =
             body.attributes.iter().map(|attribute| &attribute.name).chain(body.blocks.iter().map(|block| &block.kind));
-        for name in names.filter(|name| !known.contains(&name.text.as_str())) {
+        for name in names.filter(|name| !known.iter().any(|key| name.is(key))) {
             let mistake = Diagnostic::error(name.span, format!("a policy has no {:?} here", name.text));
             self.mistakes.push(mistake.suggest(&name.text, known.iter().copied()));
         }
-        for block in body.blocks.iter().filter(|block| ["policy", "capabilities"].contains(&block.kind.text.as_str())) {
+        for block in body.blocks.iter().filter(|block| block.kind.is("policy") || block.kind.is("capabilities")) {
             self.mistake(&block.kind, "this is not a block: give it a value with `=`");
         }
     }

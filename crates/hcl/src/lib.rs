@@ -1,11 +1,14 @@
 //! HCL text to values, with spans.
 //!
 //! [`evaluate`] reads a file with variables and [`read`] one without. Both give a tree of plain values, and every
-//! mistake that they found. The crate does no I/O: texts come in through [`Sources`], and files through [`Files`].
+//! mistake that they found. [`format()`] lays a file out. The crate opens nothing: texts come in through [`Sources`], and
+//! files through [`Files`].
 
 mod diagnostic;
 mod eval;
+mod foreign;
 mod functions;
+mod layout;
 mod number;
 mod source;
 mod syntax;
@@ -17,9 +20,11 @@ mod tree;
 pub use diagnostic::{Colour, Diagnostic, Severity, closest};
 pub use eval::budget::EXPANSION_BYTES_MAX;
 pub use eval::{Inputs, Parsed, evaluate, read};
+pub use foreign::Foreign;
 pub use functions::Files;
+pub use layout::format;
 pub use number::Number;
-pub use source::{FILE_BYTES_MAX, FileId, Location, Sources, Span};
+pub use source::{FILE_BYTES_MAX, FileId, Location, Sources, Span, read_text};
 pub use syntax::NESTING_MAX;
 pub use text::Text;
 pub use tree::{Attribute, Block, Body, Name, Node, Value};

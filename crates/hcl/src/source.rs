@@ -1,9 +1,26 @@
 //! The texts being read, and places within them.
 
+use std::io::{self, Read};
 use std::sync::OnceLock;
 
 /// The largest file that is read.
 pub const FILE_BYTES_MAX: usize = 8 << 20;
+
+/// All of a user's file, which must be UTF-8 and within the limit. No error quotes it, since it may be a secret.
+pub fn read_text(file: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > FILE_BYTES_MAX {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", FILE_BYTES_MAX >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let fault = match &error.as_bytes()[..=error.utf8_error().valid_up_to()] {
+            [0xfe | 0xff] => "it is UTF-16".to_owned(),
+            start => format!("line {} is in another encoding", start.split(|&byte| byte == b'\n').count()),
+        };
+        io::Error::new(io::ErrorKind::InvalidData, format!("{fault}: save it as UTF-8"))
+    })
+}
 
 /// One of the texts in a [`Sources`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,6 +77,10 @@ impl Sources {
 
     pub fn text(&self, file: FileId) -> &str {
         &self.file(file).text
+    }
+
+    pub fn is_json(&self, file: FileId) -> bool {
+        self.text(file).trim_start().strip_prefix('{').is_some_and(|rest| !rest.starts_with('{'))
     }
 
     pub fn snippet(&self, span: Span) -> &str {

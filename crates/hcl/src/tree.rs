@@ -32,6 +32,13 @@ pub struct Name {
     pub span: Span,
 }
 
+impl Name {
+    /// Whether it is this key of a file that, as in Nomad, may write its keys in any letter case.
+    pub fn is(&self, key: &str) -> bool {
+        self.text.eq_ignore_ascii_case(key)
+    }
+}
+
 /// A value and the text that it came from. Nodes compare by value alone.
 #[derive(Clone, Debug)]
 pub struct Node {

@@ -1,6 +1,6 @@
 //! Job files in the API's JSON. The model decodes them; this finds the line of each part.
 
-use drover_hcl::{Attribute, Diagnostic, Node, Parsed, Text, Value};
+use drover_hcl::{Attribute, Diagnostic, Foreign, Node, Parsed, Text, Value};
 use drover_model::Job;
 use drover_model::job::FieldPath;
 use drover_model::job::schema::{Shape, Spec};
@@ -13,8 +13,10 @@ pub(crate) fn is_wrapper(key: &str) -> bool {
     key.eq_ignore_ascii_case("Job")
 }
 
-pub(crate) fn read(parsed: Parsed, options: &Options<'_>, draft: &mut Draft) -> Option<Json> {
+pub(crate) fn read(parsed: Parsed, file_name: &str, options: &Options<'_>, draft: &mut Draft) -> Option<Json> {
     draft.note(parsed.diagnostics);
+    let foreign = Foreign::of_keys(|key| parsed.body.attributes.iter().any(|attribute| attribute.name.text == key));
+    draft.note(foreign.map(|foreign| foreign.mistake(file_name)));
     if draft.has_errors() {
         return None;
     }

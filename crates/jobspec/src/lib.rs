@@ -122,10 +122,10 @@ impl Reading {
     fn new(name: &str, text: &str, options: &Options<'_>) -> Self {
         let mut sources = Sources::default();
         let file = sources.add(name, text);
-        let format = if sources.text(file).trim_start().starts_with('{') { Format::Json } else { Format::Hcl };
+        let format = if sources.is_json(file) { Format::Json } else { Format::Hcl };
         let mut draft = Draft::default();
         let json = match format {
-            Format::Json => json::read(drover_hcl::read(&sources, file), options, &mut draft),
+            Format::Json => json::read(drover_hcl::read(&sources, file), name, options, &mut draft),
             Format::Hcl => {
                 let inputs = options.inputs(&mut sources);
                 hcl::read(drover_hcl::evaluate(&mut sources, file, &inputs), name, &mut draft)

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use drover_hcl::{Colour, Diagnostic, FILE_BYTES_MAX, FileId, Sources};
+use drover_hcl::{Colour, Diagnostic, FileId, Sources, read_text};
 
 use crate::address::Host;
 use crate::agent::Draft;
@@ -46,7 +46,8 @@ pub(crate) fn load_on(request: &Request, host: &Host) -> Result<Settings, Error>
     let mut files: Vec<FileId> = request.texts.iter().map(|(name, text)| sources.add(name, text)).collect();
     for path in &request.paths {
         for path in files_at(path).map_err(|source| Error::Read { path: path.clone(), source })? {
-            let text = read(&path).map_err(|source| Error::Read { path: path.clone(), source })?;
+            let text = File::open(&path).and_then(read_text);
+            let text = text.map_err(|source| Error::Read { path: path.clone(), source })?;
             files.push(sources.add(path.display().to_string(), text));
         }
     }
@@ -67,12 +68,6 @@ fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     });
     paths.sort();
     Ok(paths)
-}
-
-/// Reads a little past the limit, so that a file over it is refused for that and not read in part.
-fn read(path: &Path) -> io::Result<String> {
-    let text = io::read_to_string(io::Read::take(File::open(path)?, FILE_BYTES_MAX as u64 + 1))?;
-    if text.len() > FILE_BYTES_MAX { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(text) }
 }
 
 fn merge(sources: &Sources, files: &[FileId], dev: bool, host: &Host) -> Result<Settings, Vec<Diagnostic>> {

@@ -1,4 +1,4 @@
-//! Takes the keys out of one block, and reports those that nothing asked for.
+//! Takes the keys out of one block, and reports those that nothing asked for. Keys match in any letter case.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ impl Section<'_> {
         let left = body.attributes.iter().map(|each| &each.name).chain(body.blocks.iter().map(|each| &each.kind));
         // JSON has no comments, so a key of `//` stands in for one.
         for Name { text, span } in left.filter(|name| name.text != "//") {
-            report.diagnostics.push(if known.contains(&text.as_str()) {
+            report.diagnostics.push(if known.iter().any(|key| key.eq_ignore_ascii_case(text)) {
                 Diagnostic::error(*span, format!("`{prefix}{text}` is not a block"))
                     .help(format!("write `{text} = ...`"))
             } else {
@@ -47,13 +47,16 @@ impl Section<'_> {
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {
-        self.body.attributes.iter().any(|attribute| attribute.name.text == key)
+        self.body.attributes.iter().any(|attribute| attribute.name.is(key))
     }
 
     /// The value of a key. As in Nomad, an empty string says nothing.
     pub(crate) fn node(&mut self, key: &'static str) -> Option<Node> {
         self.known.push(key);
-        let node = self.body.attributes.extract_if(.., |attribute| attribute.name.text == key).last()?.value;
+        let mut given = self.body.attributes.extract_if(.., |attribute| attribute.name.is(key));
+        let node = given.next()?.value;
+        let again = |span| Diagnostic::error(span, format!("`{}{key}` is given twice", self.prefix));
+        self.report.diagnostics.extend(given.map(|attribute| again(attribute.name.span)));
         let empty = matches!(&node.value, Value::String(text) if text.plain().is_empty());
         (!empty && !node.is_absent()).then_some(node)
     }
@@ -98,8 +101,8 @@ impl Section<'_> {
     /// The blocks of one kind, however they are spelt.
     pub(crate) fn blocks(&mut self, key: &'static str, label_count: usize) -> Vec<Block> {
         self.known.push(key);
-        let mut blocks: Vec<_> = self.body.blocks.extract_if(.., |block| block.kind.text == key).collect();
-        for attribute in self.body.attributes.extract_if(.., |attribute| attribute.name.text == key) {
+        let mut blocks: Vec<_> = self.body.blocks.extract_if(.., |block| block.kind.is(key)).collect();
+        for attribute in self.body.attributes.extract_if(.., |attribute| attribute.name.is(key)) {
             match attribute.to_blocks(label_count) {
                 Ok(more) => blocks.extend(more),
                 Err(mistake) => self.report.diagnostics.push(mistake),
@@ -130,8 +133,8 @@ impl Section<'_> {
     pub(crate) fn ignore(&mut self, keys: &'static str) {
         for key in keys.split_whitespace() {
             self.known.push(key);
-            let attributes = self.body.attributes.extract_if(.., |attribute| attribute.name.text == key).count();
-            if attributes + self.body.blocks.extract_if(.., |block| block.kind.text == key).count() > 0 {
+            let attributes = self.body.attributes.extract_if(.., |attribute| attribute.name.is(key)).count();
+            if attributes + self.body.blocks.extract_if(.., |block| block.kind.is(key)).count() > 0 {
                 self.note_ignored(key);
             }
         }
@@ -145,7 +148,7 @@ impl Section<'_> {
         }
     }
 
-    fn note_ignored(&mut self, key: &str) {
+    pub(crate) fn note_ignored(&mut self, key: &str) {
         self.report.ignored.insert(format!("{}{key}", self.prefix));
     }
 

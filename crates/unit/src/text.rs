@@ -6,11 +6,12 @@ use drover_model::job::UnitOption;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::Mistake;
-use crate::placement::is_condition;
+use crate::placement::{is_condition, is_fleet_section};
 
 pub const UNIT_BYTES_MAX: usize = 256 << 10;
 /// The limit of fleet, and of the systemd of its day.
 const LINE_BYTES_MAX: usize = 2048;
+const TYPOGRAPHIC_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
 /// An option, and the line on which it starts.
 #[derive(Debug, Clone)]
@@ -39,6 +40,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, Mistake> {
             })?;
             let value = continued(value.trim_start(), &mut lines);
             let option = UnitOption { section: section.into(), name: name.trim_end().into(), value };
+            check_quotes(&option).map_err(|message| Mistake::at(number, message))?;
             entries.push(Entry { option, line: number });
         } else if holds_condition("", line) {
             return Err(Mistake::at(number, "this condition comes before any section: put it under [X-Fleet]"));
@@ -56,6 +58,25 @@ fn check(line: &str) -> Result<(), String> {
         Some(character) => Err(format!("the line holds {character:?}: save the file as UTF-8, with LF or CRLF")),
         None => Ok(()),
     }
+}
+
+/// Where quotes group words, a typographic one in their place would split what was meant as one.
+fn check_quotes(UnitOption { section, name, value }: &UnitOption) -> Result<(), String> {
+    if !(is_fleet_section(section) || name.starts_with("Exec") || name == "Environment") {
+        return Ok(());
+    }
+    let (mut open, mut before) = (None, ' ');
+    for c in joined(value).chars() {
+        if "\"'".contains(c) && before != '\\' && open.is_none_or(|quote| quote == c) {
+            open = open.xor(Some(c));
+        } else if TYPOGRAPHIC_QUOTES.contains(&c) && open.is_none() && " \t=(,".contains(before) {
+            return Err(format!(
+                "the typographic quote {c} quotes nothing: replace it with a plain one, or put plain ones around it"
+            ));
+        }
+        before = c;
+    }
+    Ok(())
 }
 
 fn is_comment(line: &str) -> bool {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
+use drover_hcl::Foreign;
 use drover_model::job::UnitState;
 use drover_unit::{Mistake, UnitFile, UnitName};
 use serde_json::json;
@@ -20,7 +21,8 @@ pub(in crate::cli) struct Local {
 impl Local {
     pub(super) fn new(name: &UnitName, origin: String, text: &str) -> Result<Self> {
         let unit = UnitFile::read(name.clone(), text).map_err(|Mistake { line, message }| {
-            anyhow!("{origin}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            in_another_language(&origin, text).unwrap_or_else(|| anyhow!("{origin}{line}: {message}"))
         })?;
         Ok(Self { unit, origin })
     }
@@ -35,6 +37,10 @@ impl Local {
     pub(super) fn find(argument: &str) -> Result<Option<Self>> {
         let name = UnitName::from_argument(argument)?;
         match (Self::beside(argument, &name, &name)?, name.template()) {
+            (None, None) if [".yml", ".yaml"].iter().any(|ending| argument.ends_with(ending)) => {
+                let text = read_text(Path::new(argument)).unwrap_or_default();
+                in_another_language(argument, &text).map_or(Ok(None), Err)
+            }
             (None, Some(template)) => Self::beside(argument, &template, &name),
             (own, _) => Ok(own),
         }
@@ -51,6 +57,11 @@ impl Local {
         let body = json!({ "desiredState": state, "options": options.collect::<Vec<_>>(), "file": file });
         client.put(path!("/fleet/v1/units/{}", self.unit.name), body).send()
     }
+}
+
+fn in_another_language(origin: &str, text: &str) -> Option<anyhow::Error> {
+    let foreign = Foreign::of_text(text).filter(|&foreign| foreign != Foreign::Unit)?;
+    Some(anyhow!("{origin} looks like {foreign}, and not like a unit, which has a section such as [Service]"))
 }
 
 #[derive(Args)]

@@ -1,17 +1,17 @@
 //! `drover node pool`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use drover_hcl::{Attribute, Body, Diagnostic, Sources};
+use drover_hcl::{Attribute, Body, Diagnostic};
 use serde_json::json;
 
 use super::status;
 use crate::cli::client::path;
 use crate::cli::output::{Detail, Facts, Format, Listing, Table};
 use crate::cli::records::{Texts, records};
-use crate::cli::{Context, Outcome, Reported, create_file, job, read_text};
+use crate::cli::{Context, Outcome, create_file, job, read_spec};
 
 const STARTER: &str = r#"node_pool "example" {
   description = "Nodes join with client { node_pool = \"example\" }, and jobs with node_pool = \"example\"."
@@ -48,6 +48,9 @@ pub(in crate::cli) enum Command {
     },
     /// Write a pool file to start from
     Init {
+        /// Print nothing
+        #[arg(long)]
+        quiet: bool,
         #[arg(default_value = "pool.nomad.hcl")]
         file: PathBuf,
     },
@@ -96,12 +99,13 @@ impl Command {
                 let request = client.get(path!("/v1/node/pool/{}/jobs", pool));
                 listing.show(cx, request, |jobs| job::print_list(cx, &jobs, Detail::default()))
             }
-            Self::Init { file } => {
+            Self::Init { file, quiet: true } => create_file(&file, STARTER).and(crate::cli::DONE),
+            Self::Init { file, quiet: false } => {
                 create_file(&file, STARTER)?;
                 cx.done(format_args!("Wrote {0}. Create the pool with `drover node pool apply {0}`.", file.display()))
             }
             Self::Apply { file, .. } => {
-                let Pool { name, description, meta } = read_file(cx, &file)?;
+                let Pool { name, description, meta } = read_spec(cx, &file, read)?;
                 client
                     .put("/v1/node/pools", json!({ "Name": name, "Description": description, "Meta": meta }))
                     .send()?;
@@ -113,21 +117,6 @@ impl Command {
             }
         }
     }
-}
-
-fn read_file(cx: &Context, path: &Path) -> Result<Pool> {
-    let mut sources = Sources::default();
-    let file = sources.add(path.display().to_string(), read_text(path)?);
-    let parsed = drover_hcl::read(&sources, file);
-    let pool = if parsed.diagnostics.is_empty() {
-        read(&parsed.body).map_err(|mistake| vec![mistake])
-    } else {
-        Err(parsed.diagnostics)
-    };
-    pool.or_else(|mistakes| {
-        cx.err.diagnostics(|colour| sources.render(&mistakes, colour))?;
-        Err(Reported.into())
-    })
 }
 
 /// Reads one `node_pool` block, or the API's JSON for a pool.
@@ -145,11 +134,11 @@ fn read(file: &Body) -> Result<Pool, Diagnostic> {
     };
     let mut meta = Vec::new();
     for Attribute { name, value } in body.attributes.iter().filter(|each| !each.value.is_absent()) {
-        match name.text.as_str() {
-            "Name" => pool.name = value.text()?.plain(),
-            "description" | "Description" => pool.description = value.text()?.plain(),
-            "meta" | "Meta" => meta.extend(value.object()?),
-            "CreateIndex" | "ModifyIndex" => {}
+        match name.text.to_ascii_lowercase().as_str() {
+            "name" if file.blocks.is_empty() => pool.name = value.text()?.plain(),
+            "description" => pool.description = value.text()?.plain(),
+            "meta" => meta.extend(value.object()?),
+            "createindex" | "modifyindex" => {}
             _ => return Err(unknown(name)),
         }
     }
@@ -170,7 +159,7 @@ mod tests {
     use super::*;
 
     fn pool(text: &str) -> Result<Pool, String> {
-        let mut sources = Sources::default();
+        let mut sources = drover_hcl::Sources::default();
         let file = sources.add("pool", text);
         read(&drover_hcl::read(&sources, file).body).map_err(|mistake| mistake.message)
     }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
-use drover_hcl::{Body, Diagnostic, Sources};
+use drover_hcl::{Body, Diagnostic};
 use serde_json::json;
 
-use super::{Layout, Variable, address, show};
-use crate::cli::{Context, Outcome, Reported, key_and_value, read_text};
+use super::{Out, Variable, address};
+use crate::cli::{Context, Outcome, key_and_value, read_spec, read_text};
 
 #[derive(Args)]
 pub(in crate::cli) struct Put {
@@ -21,9 +21,8 @@ pub(in crate::cli) struct Put {
     /// Replace it if this is the index of its last change
     #[arg(long, value_name = "INDEX")]
     check_index: Option<u64>,
-    /// Print what was stored
-    #[arg(long, value_enum)]
-    out: Option<Layout>,
+    #[command(flatten)]
+    out: Out,
     /// The format is told from the file itself.
     #[arg(long = "in", hide = true, value_parser = ["hcl", "json"])]
     format: Option<String>,
@@ -41,8 +40,10 @@ impl Put {
         }
         let stored = client.put(address(&path), json!({ "Items": items })).maybe("cas", expected).value()?;
         match self.out {
-            Some(layout) => show(cx, stored, layout),
-            None => cx.done(format_args!("The variable {path} is stored, at index {}.", stored["ModifyIndex"])),
+            Out { out: None, template: None } => {
+                cx.done(format_args!("The variable {path} is stored, at index {}.", stored["ModifyIndex"]))
+            }
+            out => out.show(cx, stored),
         }
     }
 }
@@ -59,7 +60,7 @@ fn gather(cx: &Context, words: &[String]) -> Result<Variable> {
     let mut words = words.iter().peekable();
     let path = words.next_if(|word| file_named(word).is_none() && !word.contains('='));
     let file = words.next_if(|word| file_named(word).is_some()).and_then(|word| file_named(word));
-    let mut variable = file.map(|file| read_file(cx, file)).transpose()?.unwrap_or_default();
+    let mut variable = file.map(|file| read_spec(cx, file, from_body)).transpose()?.unwrap_or_default();
     if let Some(path) = path.filter(|path| **path != variable.path) {
         (variable.path, variable.modify_index) = (path.clone(), 0);
     }
@@ -85,18 +86,11 @@ fn gather(cx: &Context, words: &[String]) -> Result<Variable> {
     Ok(variable)
 }
 
-fn read_file(cx: &Context, path: &Path) -> Result<Variable> {
-    let mut sources = Sources::default();
-    let file = sources.add(path.display().to_string(), read_text(path)?);
-    let mut parsed = drover_hcl::read(&sources, file);
-    let variable = from_body(&parsed.body).map_err(|mistake| parsed.diagnostics.push(mistake)).ok();
-    cx.err.diagnostics(|colour| sources.render(&parsed.diagnostics, colour))?;
-    Ok(variable.filter(|_| !parsed.diagnostics.iter().any(Diagnostic::is_error)).ok_or(Reported)?)
-}
-
 fn from_body(body: &Body) -> Result<Variable, Diagnostic> {
-    let unknown =
-        |name: &drover_hcl::Name| Diagnostic::error(name.span, "a variable has only `path`, `namespace` and `items`");
+    let unknown = |name: &drover_hcl::Name| {
+        let mistake = Diagnostic::error(name.span, "a variable has only `path`, `namespace` and `items`");
+        mistake.suggest(&name.text, ["path", "namespace", "items"])
+    };
     let (mut variable, mut blocks) = (Variable::default(), body.blocks.clone());
     for attribute in body.attributes.iter().filter(|attribute| !attribute.value.is_absent()) {
         match &*attribute.name.text.to_ascii_lowercase().replace('_', "") {

@@ -119,7 +119,7 @@ impl<'a> Evaluator<'a> {
 
     fn plain_file(&self, file: FileId) -> Option<Body> {
         let span = whole(self.sources, file);
-        if !self.sources.text(file).trim_start().starts_with('{') {
+        if !self.sources.is_json(file) {
             return Some(self.body(&self.parse(file)?, span, Scope::EMPTY));
         }
         let root = self.ok(syntax::json::parse(self.sources, file).map_err(Failure::from))?;

@@ -16,7 +16,8 @@ pub(super) const ALL: &[Function] = &[makes("yamldecode", 1..=1, yamldecode), ma
 
 fn yamldecode(call: &Call<'_>) -> Result<Value> {
     let text = call.text(0)?;
-    let mut reader = Reader { call, parser: Parser::new_from_str(&text), anchors: HashMap::new() };
+    let mut reader =
+        Reader { call, parser: Parser::new_from_str(text.trim_start_matches('\u{feff}')), anchors: HashMap::new() };
     let first = reader.node(0)?;
     if first.is_some() && reader.node(0)?.is_some() {
         return Err(call.fail("reads only one document"));

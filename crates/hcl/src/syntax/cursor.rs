@@ -178,6 +178,7 @@ impl<'a> Parser<'a> {
             Some('\n') => ("the end of the line".to_owned(), None),
             Some('\'') => ("`'`".to_owned(), Some("strings are written in \"double quotes\"")),
             Some('\r') => ("a carriage return".to_owned(), Some("save the file with LF or CRLF line endings")),
+            Some('\0') => ("a NUL byte".to_owned(), Some("the file may be UTF-16: save it as UTF-8")),
             Some(c) if TYPOGRAPHIC_QUOTES.contains(&c) => {
                 (format!("the typographic quote {c}"), Some(USE_PLAIN_QUOTES))
             }

@@ -1,6 +1,6 @@
 //! JSON to values, with spans. It is read as leniently as older settings files need: comments and a last comma pass.
 
-use super::cursor::{Newlines, Parser};
+use super::cursor::{Newlines, Parser, TYPOGRAPHIC_QUOTES, USE_PLAIN_QUOTES};
 use super::{Result, admit, noncharacter};
 use crate::text::ESCAPED_DOLLAR;
 use crate::{Attribute, Diagnostic, FileId, Name, Node, Sources, Value};
@@ -51,9 +51,11 @@ impl Parser<'_> {
         }
         let mut strings = serde_json::Deserializer::from_str(self.rest()).into_iter::<String>();
         let Some(Ok(text)) = strings.next() else {
-            self.eat_while(|c| c != '\n');
-            return Err(Diagnostic::error(self.since(start), "this is not a JSON string")
-                .help("it needs a plain closing quote on the same line, and `\\\\` for each backslash"));
+            let help = match self.eat_while(|c| c != '\n').contains(TYPOGRAPHIC_QUOTES) {
+                true => USE_PLAIN_QUOTES,
+                false => "it needs a plain closing quote on the same line, and `\\\\` for each backslash",
+            };
+            return Err(Diagnostic::error(self.since(start), "this is not a JSON string").help(help));
         };
         self.at += strings.byte_offset();
         let span = self.since(start);

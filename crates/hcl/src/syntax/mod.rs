@@ -5,9 +5,10 @@ mod expression;
 pub(crate) mod json;
 mod structure;
 mod template;
+pub(crate) mod tokens;
 
 use crate::text::ESCAPED_DOLLAR;
-use crate::{Diagnostic, FILE_BYTES_MAX, FileId, Name, Sources, Span, Value};
+use crate::{Diagnostic, FILE_BYTES_MAX, FileId, Foreign, Name, Sources, Span, Value};
 use cursor::Parser;
 
 /// How deep blocks, brackets, templates and values may nest.
@@ -125,6 +126,12 @@ pub(crate) struct Interpolation {
 pub(crate) fn parse_file(sources: &Sources, file: FileId, diagnostics: &mut Vec<Diagnostic>) -> Option<Vec<Item>> {
     let mut parser = Parser::new(sources.text(file), file);
     let items = admit(sources, file).and_then(|()| parser.file());
+    if items.is_err()
+        && let Some(foreign) = Foreign::of_text(sources.text(file))
+    {
+        diagnostics.push(foreign.mistake(sources.name(file)));
+        return None;
+    }
     // After one mistake, a broken structure is most likely its echo.
     let first = parser.mistakes.is_empty();
     diagnostics.append(&mut parser.mistakes);

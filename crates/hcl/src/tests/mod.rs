@@ -2,6 +2,7 @@
 
 mod expressions;
 mod functions;
+mod layout;
 mod limits;
 mod structure;
 mod variables;

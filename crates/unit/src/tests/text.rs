@@ -29,6 +29,18 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_typographic_quote_is_refused_only_where_a_plain_one_would_group_words() {
+    for line in ["ExecStart=/bin/sh -c “a b”", "Environment=A=‘b c’", "[X-Fleet]\nMachineMetadata=“role=db”"]
+    {
+        assert!(
+            read("a.service", &format!("[Service]\n{line}")).unwrap_err().message.contains("typographic"),
+            "{line}"
+        );
+    }
+    read("a.service", "[Unit]\nDescription=“Web”\n[Service]\nExecStart=/bin/echo it’s \"a “b”\"").unwrap();
+}
+
+#[test]
 fn a_mistake_names_its_line() {
     let long = format!("[Unit]\nA={}", "x".repeat(3000));
     for text in
