@@ -9,6 +9,7 @@ use base64::Engine;
 use drover_api::Backend;
 use drover_model::trust::Digest;
 use drover_protocol::authority::{Issued, fingerprint};
+use drover_protocol::outside::read_pem;
 use drover_protocol::{Clock, Identity};
 use drover_settings::{Certificate, Settings};
 use rustls::pki_types::pem::PemObject;
@@ -54,9 +55,10 @@ pub(super) fn users_own(
 }
 
 fn load(Certificate { cert_file, key_file }: &Certificate) -> Result<Arc<CertifiedKey>> {
-    let chain = CertificateDer::pem_file_iter(cert_file).and_then(Iterator::collect);
+    let chain = read_pem(cert_file).and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect());
     let chain = chain.with_context(|| format!("cannot read the certificate in {}", cert_file.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key_file)
+    let key = read_pem(key_file)
+        .and_then(|pem| PrivateKeyDer::from_pem_slice(&pem))
         .with_context(|| format!("cannot read the key in {}", key_file.display()))?;
     let pair = CertifiedKey::from_der(chain, key, &drover_protocol::crypto_provider());
     Ok(Arc::new(

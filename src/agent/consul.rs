@@ -23,7 +23,7 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
     let token = match (token, variable("HTTP_TOKEN_FILE")) {
         (Some(token), _) => Some(token.0),
         (None, Some(file)) => {
-            Some(std::fs::read_to_string(&file).with_context(|| format!("cannot read {file}"))?.trim().to_owned())
+            Some(super::files::read(file.as_ref())?.with_context(|| format!("there is no file {file}"))?)
         }
         (None, None) => variable("HTTP_TOKEN"),
     };

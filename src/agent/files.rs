@@ -1,6 +1,6 @@
 //! The agent's data folder, and the small files in it that are the agent's own.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -59,8 +59,10 @@ pub(super) fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
+/// A key or token, without what an editor may have put around it. `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<String>> {
-    match fs::read_to_string(path) {
+    let trimmed = |text: String| text.trim_start_matches('\u{feff}').trim().to_owned();
+    match File::open(path).and_then(drover_hcl::read_text).map(trimmed) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
     }

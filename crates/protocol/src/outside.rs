@@ -42,7 +42,7 @@ impl Trust {
         };
         let Some((certificate, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
         let unreadable = |cause| TrustError::Unreadable { what: "key", path: key.clone(), cause };
-        let key = PrivateKeyDer::from_pem_file(key).map_err(unreadable)?;
+        let key = read_pem(key).and_then(|pem| PrivateKeyDer::from_pem_slice(&pem)).map_err(unreadable)?;
         Ok(builder.with_client_auth_cert(certificates(certificate)?, key)?)
     }
 
@@ -57,10 +57,16 @@ impl Trust {
     }
 }
 
+/// A file without its byte order marks, each of which would hide the section that follows it.
+pub fn read_pem(file: &Path) -> Result<Vec<u8>, pem::Error> {
+    let bytes = std::fs::read(file).map_err(pem::Error::Io)?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', "").into_bytes())
+}
+
 type Certificates = Vec<CertificateDer<'static>>;
 
 fn certificates(file: &Path) -> Result<Certificates, TrustError> {
-    let found = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let found = read_pem(file).and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect());
     some(found.map_err(|cause| TrustError::Unreadable { what: "certificate", path: file.into(), cause })?, file)
 }
 

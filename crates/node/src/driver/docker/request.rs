@@ -234,7 +234,7 @@ impl Draft<'_> {
 fn security_option(option: &str) -> Result<String, String> {
     match option.strip_prefix("seccomp=").filter(|profile| profile.starts_with('/')) {
         Some(path) => match std::fs::read_to_string(path) {
-            Ok(profile) => Ok(format!("seccomp={profile}")),
+            Ok(profile) => Ok(format!("seccomp={}", profile.trim_start_matches('\u{feff}'))),
             Err(error) => Err(format!("cannot read the seccomp profile {path}: {error}")),
         },
         None => Ok(option.into()),
