@@ -189,6 +189,35 @@ mod tests {
     }
 
     #[test]
+    fn any_filter_is_refused_or_else_disagrees_with_its_negation() {
+        const PIECES: [&str; 16] = [
+            "Name",
+            "Tags",
+            "Meta[",
+            "]",
+            ".0",
+            " == web",
+            " is empty",
+            " matches ",
+            " in ",
+            "any Tags as é {",
+            "}",
+            "(",
+            ")",
+            "\"",
+            "é",
+            " or ",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(1..7)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
+            if let Ok(holds) = judge(&text) {
+                assert_eq!(judge(&format!("not ({text})")), Ok(!holds), "{text}");
+            }
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         for (text, expected) in [
             ("Nmae == web", "no field \"Nmae\""),

@@ -1,0 +1,6 @@
+#![no_main]
+
+#[path = "../../tests/it/parsers/checks.rs"]
+mod checks;
+
+libfuzzer_sys::fuzz_target!(|text: &str| checks::job(text));
