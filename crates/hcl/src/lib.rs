@@ -24,7 +24,7 @@ pub use foreign::Foreign;
 pub use functions::Files;
 pub use layout::format;
 pub use number::Number;
-pub use source::{FILE_BYTES_MAX, FileId, Location, Sources, Span, read_text};
+pub use source::{FILE_BYTES_MAX, FileId, Sources, Span, read_text};
 pub use syntax::NESTING_MAX;
 pub use text::Text;
 pub use tree::{Attribute, Block, Body, Name, Node, Value};

@@ -41,14 +41,6 @@ impl Span {
     }
 }
 
-/// Where a span starts, as an editor counts: from 1, in characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Location<'a> {
-    pub file: &'a str,
-    pub line: usize,
-    pub column: usize,
-}
-
 /// Every text that a span may point into.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
@@ -87,10 +79,9 @@ impl Sources {
         self.text(span.file).get(span.start..span.end).unwrap_or_default()
     }
 
-    pub fn locate(&self, span: Span) -> Location<'_> {
-        let (line, whole) = self.line_at(span.file, span.start);
-        let column = self.snippet(Span { end: span.start, ..whole }).chars().count() + 1;
-        Location { file: self.name(span.file), line, column }
+    /// The line on which a span starts, from 1.
+    pub fn line(&self, span: Span) -> usize {
+        self.line_at(span.file, span.start).0
     }
 
     /// The number and the extent, without its newline, of the line that holds `offset`.

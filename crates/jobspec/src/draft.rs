@@ -50,6 +50,7 @@ impl Draft {
         self.details.insert(path.clone(), span);
         match &node.value {
             Value::Invalid => self.mark_faulty(path),
+            _ if path.is_long() => {}
             Value::List(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.place_value(&path.index(index), item, within(item.span));
@@ -107,7 +108,7 @@ impl Draft {
     }
 
     pub(crate) fn source_map(&self, sources: &Sources, file: FileId) -> SourceMap {
-        let line = |span: &Span| u32::try_from(sources.locate(*span).line).ok().filter(|_| span.file == file);
+        let line = |span: &Span| u32::try_from(sources.line(*span)).ok().filter(|_| span.file == file);
         SourceMap::new(
             sources.name(file),
             self.fields.iter().filter_map(|(path, span)| Some((path.clone(), line(span)?))),

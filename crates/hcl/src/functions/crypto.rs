@@ -21,7 +21,7 @@ const RSA_KEY_BYTES_MAX: usize = 8 << 10;
 
 pub(super) const ALL: &[Function] = &[
     makes("bcrypt", 1..=2, bcrypt),
-    makes("md5", 1..=1, |call| call.map_text(|text| hex(&Md5::digest(text)))),
+    makes("md5", 1..=1, |call| call.map_text(|text| hex::encode(Md5::digest(text)))),
     makes("rsadecrypt", 2..=2, rsadecrypt),
     makes("sha1", 1..=1, |call| hash(call, &SHA1_FOR_LEGACY_USE_ONLY)),
     makes("sha256", 1..=1, |call| hash(call, &SHA256)),
@@ -30,12 +30,8 @@ pub(super) const ALL: &[Function] = &[
     makes("uuidv5", 2..=2, uuidv5),
 ];
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 fn hash(call: &Call<'_>, algorithm: &'static Algorithm) -> Result<Value> {
-    call.map_text(|text| hex(digest(algorithm, text.as_bytes()).as_ref()))
+    call.map_text(|text| hex::encode(digest(algorithm, text.as_bytes())))
 }
 
 fn random(call: &Call<'_>) -> Result<[u8; 16]> {

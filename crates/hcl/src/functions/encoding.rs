@@ -52,7 +52,7 @@ fn jsondecode(call: &Call<'_>) -> Result<Value> {
     let mut sources = Sources::default();
     let file = sources.add("its argument", text);
     let mut node = syntax::json::parse(&sources, file).map_err(|mistake| {
-        let line = mistake.span.map_or(1, |span| sources.locate(span).line);
+        let line = mistake.span.map_or(1, |span| sources.line(span));
         call.fail(format_args!("cannot read line {line}: {mistake}"))
     })?;
     move_spans(&mut node, call.span);

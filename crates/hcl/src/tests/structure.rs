@@ -85,7 +85,7 @@ fn json_gives_the_same_blocks_with_spans() {
     let file = sources.add("a.json", "{\n \"plugin\": [{\"exec\": {\"on\": [true,\n \"${x}\"]}}]\n}");
     let blocks = read(&sources, file).body.attributes[0].to_blocks(1).unwrap();
     let item = &blocks[0].body.attributes[0].value.list().unwrap()[1];
-    assert_eq!((sources.locate(item.span).line, sources.snippet(item.span)), (3, "\"${x}\""));
+    assert_eq!((sources.line(item.span), sources.snippet(item.span)), (3, "\"${x}\""));
     assert_eq!(dump(&Body { blocks, ..Body::default() }), json!({"plugin exec": [{"on": [true, "${x}"]}]}));
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) const LONG_BYTES: usize = 256;
+
 /// A path into a job's JSON, such as `TaskGroups[0].Constraints[1]`. It is held as a JSON pointer.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -42,6 +44,11 @@ impl FieldPath {
     pub fn each<'a, T>(&self, list: &str, items: &'a [T]) -> impl Iterator<Item = (FieldPath, &'a T)> + use<'a, T> {
         let list = self.field(list);
         items.iter().enumerate().map(move |(index, item)| (list.index(index), item))
+    }
+
+    /// Whether it is too long to be repeated in the path of each value under it.
+    pub fn is_long(&self) -> bool {
+        self.0.len() > LONG_BYTES
     }
 
     /// This path, then each that holds it, up to the root.

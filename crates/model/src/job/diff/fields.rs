@@ -130,6 +130,10 @@ fn field_diff(name: &str, old: Option<String>, new: Option<String>) -> FieldDiff
 fn flatten(name: &str, value: &Value, leaves: &mut BTreeMap<String, String>) {
     let inner = |key: &dyn std::fmt::Display| if name.is_empty() { key.to_string() } else { format!("{name}[{key}]") };
     match value {
+        // A long name is not repeated for each value under it.
+        _ if name.len() > crate::job::path::LONG_BYTES => {
+            leaves.extend(text(value).map(|text| (name.to_owned(), text)))
+        }
         Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| flatten(&inner(&index), item, leaves)),
         Value::Object(entries) => entries.iter().for_each(|(key, entry)| flatten(&inner(key), entry, leaves)),
         _ => leaves.extend(text(value).map(|text| (name.to_owned(), text))),

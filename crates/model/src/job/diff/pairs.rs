@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::job::schema::Shape;
 
+/// Of the new blocks that share a field with an old one, how many it is compared with. To try all would be quadratic.
+const KIN_MAX: usize = 16;
+
 /// The new items in order, each with the old one of the same key; then the old ones that are gone.
 pub(super) fn by_key<'a, T, K: Eq + Hash>(
     old: &'a [T],
@@ -65,9 +68,15 @@ pub(in crate::job) fn origins(old: &[&Value], new: &[&Value]) -> Vec<Option<usiz
             }
         }
     }
+    let mut holders: HashMap<_, Vec<usize>> = HashMap::new();
+    for (rank, (_, new)) in come.iter().enumerate() {
+        fields(new).for_each(|field| holders.entry(field).or_default().push(rank));
+    }
     let mut candidates = Vec::new();
-    for (from, old) in gone {
-        let scores = come.iter().map(|(to, new)| (Reverse(likeness(old, new)), *from, *to));
+    for (rank, (from, old)) in gone.into_iter().enumerate() {
+        let kin = fields(old).filter_map(|field| holders.get(&field)).flat_map(|holders| nearest(holders, rank));
+        let kin = kin.collect::<HashSet<_>>().into_iter().map(|&rank| come[rank]);
+        let scores = kin.map(|(to, new)| (Reverse(likeness(old, new)), *from, *to));
         candidates.extend(scores.filter(|(score, ..)| score.0 > 0));
     }
     candidates.sort_unstable();
@@ -78,6 +87,16 @@ pub(in crate::job) fn origins(old: &[&Value], new: &[&Value]) -> Vec<Option<usiz
         }
     }
     origins
+}
+
+fn nearest(ranks: &[usize], rank: usize) -> &[usize] {
+    let length = ranks.len().min(KIN_MAX);
+    let start = ranks.partition_point(|&other| other < rank).saturating_sub(length / 2).min(ranks.len() - length);
+    &ranks[start..start + length]
+}
+
+fn fields(block: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    block.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
 }
 
 /// The block with its own repeated blocks in a fixed order, which has no bearing on what it is.
@@ -91,6 +110,6 @@ fn unordered(block: &Value) -> Value {
 
 /// How much two blocks share. A text counts by its length, so that a name or path outweighs an operator or a default.
 fn likeness(old: &Value, new: &Value) -> usize {
-    let shared = old.as_object().into_iter().flatten().filter(|(key, value)| !value.is_null() && new[key] == **value);
+    let shared = fields(old).filter(|(key, value)| new[key] == **value);
     shared.map(|(_, value)| value.as_str().map_or(1, str::len)).sum()
 }

@@ -24,6 +24,16 @@ fn task(job: &mut Job) -> &mut Task {
 }
 
 #[test]
+fn many_edited_blocks_are_paired_by_what_sets_them_apart_or_else_in_order() {
+    let blocks = |data| Vec::from_iter((0..200).map(|n| json!({ "Mode": "restart", "Dest": n, "Data": data })));
+    let (old, new) = (blocks("old"), blocks("new"));
+    let paired = origins(&Vec::from_iter(&old), &Vec::from_iter(new.iter().rev()));
+    assert_eq!(paired, Vec::from_iter((0..200).rev().map(Some)));
+    let moved = Vec::from_iter((200..400).map(|n| json!({ "Mode": "restart", "Dest": n })));
+    assert_eq!(origins(&Vec::from_iter(&old), &Vec::from_iter(&moved)), Vec::from_iter((0..200).map(Some)));
+}
+
+#[test]
 fn whatever_a_running_task_would_see_replaces_it() {
     let edits: [fn(&mut Job); 9] = [
         |job| job.meta = [("a".into(), String::new())].into(),
