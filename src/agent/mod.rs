@@ -6,6 +6,8 @@ mod consul;
 mod dns;
 mod files;
 mod http;
+mod leave;
+mod logging;
 mod server;
 mod simulate;
 mod socket;
@@ -17,15 +19,16 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use drover_api::{Api, Backend, Peer};
+use drover_model::drain::DrainSpec;
+use drover_protocol::uplink::Uplink;
 use drover_server::{Relayed, Server};
-use drover_settings::{LogLevel, Settings};
+use drover_settings::{LeaveOn, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tracing::level_filters::LevelFilter;
 
 use files::DataDir;
 pub(crate) use simulate::{Simulation, simulate};
@@ -48,13 +51,16 @@ struct Parts {
     dev: bool,
     server: Option<Server>,
     node: Option<drover_node::Node>,
+    /// Set in a client that is drained as it leaves.
+    parting: Option<(Uplink, DrainSpec)>,
+    leave_on: LeaveOn,
     tasks: Tasks,
 }
 
 impl Agent {
     /// Returns once it listens. It may not have a leader yet.
     pub(crate) fn start(settings: Settings) -> Result<Self> {
-        start_logging(settings.log_level);
+        logging::start(settings.log_level, settings.log_json, settings.log_location);
         if !settings.ignored.is_empty() {
             tracing::warn!("these settings mean nothing to drover: {}", settings.ignored.join(", "));
         }
@@ -90,12 +96,19 @@ impl Agent {
     pub(crate) fn serve(&mut self) -> Result<()> {
         self.runtime.block_on(async {
             let (mut stop, mut hangups) = (StopSignals::new()?, signal(SignalKind::hangup())?);
-            loop {
+            let Parts { tasks, parting, leave_on, .. } = &mut self.parts;
+            let leaves = loop {
                 tokio::select! {
-                    () = stop.received() => return Ok(()),
-                    error = failure(&mut self.parts.tasks) => return Err(error),
+                    kind = stop.received() => break if kind == SignalKind::interrupt() { leave_on.interrupt } else { leave_on.terminate },
+                    error = failure(tasks) => return Err(error),
                     _ = hangups.recv() => tracing::warn!("{RELOAD_NOTE}"),
                 }
+            };
+            let Some((uplink, spec)) = parting.as_ref().filter(|_| leaves) else { return Ok(()) };
+            tokio::select! {
+                () = leave::drain(uplink, *spec) => Ok(()),
+                _ = stop.received() => Ok(()),
+                error = failure(tasks) => Err(error),
             }
         })
     }
@@ -132,6 +145,7 @@ impl Parts {
             .as_ref()
             .map(|own| client::start(&settings, own, started.as_ref(), data, for_tasks, &mut tasks));
         let (node, uplink) = client.transpose()?.unzip();
+        let parting = uplink.clone().zip(settings.client.as_ref().and_then(|own| own.drain_on_shutdown));
 
         let backend = match (&started, &uplink) {
             (Some(started), _) => {
@@ -139,7 +153,7 @@ impl Parts {
             }
             (None, uplink) => Backend::Client(uplink.clone().context("the agent is neither a server nor a client")?),
         };
-        let api = Api::new(api_config(&settings, started.as_ref()), backend.clone());
+        let api = Api::new(api_config(&settings, started.as_ref(), node.clone(), data), backend.clone());
         later_api.get_or_init(|| api.clone());
         if let Some(address) = settings.dns {
             dns::serve(address, backend.clone(), &mut tasks).await?;
@@ -153,11 +167,36 @@ impl Parts {
             started.server
         });
         tracing::info!("agent {:?} is listening at {url}", settings.name);
-        Ok(Self { url, tokens: settings.acl.enabled, dev: settings.dev, server, node, tasks })
+        Ok(Self {
+            url,
+            tokens: settings.acl.enabled,
+            dev: settings.dev,
+            server,
+            node,
+            parting,
+            leave_on: settings.leave_on,
+            tasks,
+        })
     }
 }
 
-fn api_config(settings: &Settings, server: Option<&server::Started>) -> drover_api::Config {
+fn api_config(
+    settings: &Settings,
+    server: Option<&server::Started>,
+    node: Option<drover_node::Node>,
+    data: &DataDir,
+) -> drover_api::Config {
+    let tasks = settings.telemetry.tasks;
+    let meter = node.map(|node| {
+        drover_api::Meter(Arc::new(move || {
+            let node = node.clone();
+            Box::pin(async move { node.usage(tasks).await })
+        }))
+    });
+    let audit = settings
+        .audit
+        .clone()
+        .map(|audit| drover_settings::Audit { path: Some(data.folder("audit/audit.log", &audit.path)), ..audit });
     drover_api::Config {
         name: settings.name.clone(),
         region: settings.region.clone(),
@@ -167,6 +206,8 @@ fn api_config(settings: &Settings, server: Option<&server::Started>) -> drover_a
         allowed_hosts: settings.http_allowed_hosts.clone(),
         connections_per_client: settings.http_connections_per_client,
         bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
+        audit,
+        meter,
     }
 }
 
@@ -228,11 +269,11 @@ impl StopSignals {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
     }
 
-    async fn received(&mut self) {
+    async fn received(&mut self) -> SignalKind {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => SignalKind::interrupt(),
+            _ = terminate.recv() => SignalKind::terminate(),
         }
     }
 }
@@ -244,21 +285,4 @@ fn runtime() -> Result<Runtime> {
     // Even on one core, planning must not keep Raft's heartbeats waiting for a thread.
     let threads = std::thread::available_parallelism().map_or(0, usize::from).clamp(3, 16);
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
-}
-
-fn start_logging(level: LogLevel) {
-    use tracing_subscriber::prelude::*;
-    let level = match level {
-        LogLevel::Trace => LevelFilter::TRACE,
-        LogLevel::Debug => LevelFilter::DEBUG,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Off => LevelFilter::OFF,
-    };
-    // Libraries report as errors what is routine to drover, such as a peer that is away.
-    let libraries = if level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-    let targets = tracing_subscriber::filter::Targets::new().with_default(libraries).with_target("drover", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines).with(targets).init();
 }

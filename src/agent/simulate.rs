@@ -12,7 +12,7 @@ use drover_protocol::uplink::{self, Credential, Uplink};
 use drover_protocol::{Clock, Identity};
 use drover_settings::LogLevel;
 
-use super::{StopSignals, client, runtime, start_logging};
+use super::{StopSignals, client, logging, runtime};
 
 pub(crate) struct Simulation {
     /// Each is `host:port`.
@@ -33,7 +33,7 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
     ensure!(seats <= SEATS_MAX, "a connection carries at most {SEATS_MAX} nodes: raise -connections");
     let token = client::intro_token(None)?
         .context("set DROVER_CLIENT_INTRO_TOKEN to a token from `drover node intro create`")?;
-    start_logging(LogLevel::Warn);
+    logging::start(LogLevel::Warn, false, false);
     runtime()?.block_on(async {
         let mut stop = StopSignals::new()?;
         for first in (0..nodes).step_by(seats as usize) {

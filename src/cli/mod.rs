@@ -3,6 +3,7 @@
 mod acl;
 mod alloc;
 mod client;
+mod deployment;
 mod doctor;
 mod eval;
 mod events;
@@ -11,6 +12,7 @@ mod flags;
 mod fleet;
 mod fmt;
 mod follow;
+mod follow_batch;
 mod import;
 mod input;
 mod job;
@@ -22,6 +24,7 @@ mod node;
 mod operator;
 mod output;
 mod records;
+mod scaling;
 mod server;
 mod service;
 mod start;
@@ -95,9 +98,15 @@ enum Command {
     /// Inspect and label machines
     #[command(subcommand)]
     Node(node::Command),
+    /// Follow, promote, pause and fail rollouts
+    #[command(subcommand)]
+    Deployment(deployment::Command),
     /// Inspect the scheduler's answers
     #[command(subcommand)]
     Eval(eval::Command),
+    /// Inspect what autoscalers may do
+    #[command(subcommand)]
+    Scaling(scaling::Command),
     /// Find where services run, and how healthy they are
     #[command(subcommand)]
     Service(service::Command),
@@ -151,6 +160,10 @@ enum Command {
     #[command(hide = true)]
     Inspect(job::Inspect),
     #[command(hide = true)]
+    Start(job::Start),
+    #[command(hide = true)]
+    Action(job::Action),
+    #[command(hide = true)]
     Logs(alloc::Logs),
     #[command(hide = true)]
     Fs(alloc::Fs),
@@ -180,7 +193,11 @@ impl Command {
             Self::Fleet(command) => command.run(cx),
             Self::Alloc(command) => command.run(cx),
             Self::Node(command) => command.run(cx),
+            Self::Deployment(command) => command.run(cx),
             Self::Eval(command) => command.run(cx),
+            Self::Scaling(command) => command.run(cx),
+            Self::Start(command) => command.run(cx),
+            Self::Action(command) => command.run(cx),
             Self::Service(command) => command.run(cx),
             Self::Var(command) => command.run(cx),
             Self::Namespace(command) => command.run(cx),

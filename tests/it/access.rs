@@ -92,6 +92,7 @@ fn reach(user: &User, alloc: &Value, accessor: &str) -> BTreeSet<&'static str> {
         ("{job}", of("JobID")),
         ("{alloc}", of("ID")),
         ("{eval}", of("EvalID")),
+        ("{deployment}", of("DeploymentID")),
         ("{node}", of("NodeID")),
         ("{pool}", "default"),
         ("{name}", of("Namespace")),
@@ -99,6 +100,7 @@ fn reach(user: &User, alloc: &Value, accessor: &str) -> BTreeSet<&'static str> {
         ("{role}", accessor),
         ("{id}", accessor),
         ("{name/id}", "web/1"),
+        ("{job/versions/tag}", "web/versions/good"),
     ];
     let reaches = |endpoint: &&str| {
         let (method, path) = endpoint.split_once(' ').unwrap();
@@ -112,7 +114,11 @@ fn reach(user: &User, alloc: &Value, accessor: &str) -> BTreeSet<&'static str> {
         // The header makes this a caller from elsewhere, as far as `acl bootstrap` goes.
         let headers = [("X-Nomad-Token", user.1.as_str()), ("X-Forwarded-For", "127.0.0.1")];
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        user.0.request(method, &format!("{path}?namespace={}", of("Namespace")), &headers, body.as_bytes()).0 != 403
+        // No such level: a monitor that is allowed answers at once, and does not stream.
+        user.0
+            .request(method, &format!("{path}?namespace={}&log_level=none", of("Namespace")), &headers, body.as_bytes())
+            .0
+            != 403
     };
     endpoints().filter(reaches).collect()
 }
@@ -131,6 +137,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
 
     let mut any_token = open;
     any_token.insert("GET /v1/vars");
+    any_token.insert("GET /v1/openapi.json");
     any_token.extend(["GET /v1/status/peers", "GET /v1/regions", "GET /v1/namespaces", "GET /v1/node/pools"]);
     any_token.extend([
         "GET /v1/acl/token/self",
@@ -146,12 +153,14 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     let of_work = ["GET /v1/job", "GET /v1/allocation", "GET /v1/evaluation", "GET /v1/volume", "GET /v1/service"];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
     reading.extend(["GET /v1/client/allocation/{alloc}/checks", "GET /v1/client/allocation/{alloc}/stats"]);
+    reading.insert("GET /v1/usage");
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
     assert_eq!(reach(&root.with_policy("reader", r#"namespace "bank" { policy = "read" }"#)), reading);
 
     let mut watching = reading;
     watching.extend(endpoints().filter(|endpoint| endpoint.starts_with("GET /v1/node")));
     watching.extend(["GET /v1/client/metadata", "GET /v1/agent/self", "GET /v1/agent/members"]);
+    watching.extend(["GET /v1/metrics", "GET /v1/agent/monitor", "GET /v1/client/stats"]);
     watching.insert("GET /v1/operator/scheduler/configuration");
     let blocks = [r#"namespace "*""#, r#"node_pool "*""#, "node", "agent", "operator"];
     let rules = blocks.map(|block| format!("{block} {{ policy = \"read\" }}\n")).concat();

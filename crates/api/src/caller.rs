@@ -63,6 +63,16 @@ impl Caller {
         })
     }
 
+    /// Who they are, if they are anybody: `deploy (1a2b3c4d)`, with the start of the token's accessor.
+    pub(crate) fn in_words(&self) -> Option<String> {
+        match (&self.token, &self.workload) {
+            (Some(token), _) if token.name.is_empty() => Some(format!("token {}", token.accessor.short())),
+            (Some(token), _) => Some(format!("{} ({})", token.name, token.accessor.short())),
+            (_, Some(Workload { job, task, .. })) => Some(format!("task {task} of job {job}")),
+            _ => None,
+        }
+    }
+
     fn granted(&self, resource: &Resource, name: &str) -> BTreeSet<Capability> {
         let rules = self.policies.iter().flat_map(|policy| &policy.rules);
         acl::granted(rules.filter(|rule| rule.resource == *resource), name)

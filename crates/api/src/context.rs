@@ -1,5 +1,6 @@
 //! An allowed request on a server: the rules that allow it, and what its handler has to work with.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use axum::http::HeaderValue;
 use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use drover_model::alloc::Alloc;
+use drover_model::deployment::Deployment;
 use drover_model::eval::Eval;
 use drover_model::node::Node;
 use drover_model::{EvalId, Index};
@@ -48,11 +50,42 @@ pub(crate) enum Rule {
     /// In the namespace of the allocation that the path names.
     Alloc(Capability),
     Eval(Capability),
+    Deployment(Capability),
     /// In the namespace of the job or volume in the body, which the handler checks once it has read that.
     JobInBody(Capability),
     /// On the pool that the path or body names, which the handler checks likewise.
     PoolInBody,
     Both(&'static Rule, &'static Rule),
+    Either(&'static Rule, &'static Rule),
+    /// The second capability will do too.
+    NamespaceEither(Capability, Capability),
+    /// In the namespace of the scaling policy that the path names, which the handler checks.
+    Policy(Capability),
+}
+
+/// What a caller needs, in the manual's words.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Rule::*;
+        match self {
+            Open => f.write_str("nothing"),
+            AnyToken => f.write_str("any token"),
+            ServersMachine => f.write_str("a server's machine"),
+            Management => f.write_str("management"),
+            WithTokens(inner) | Founding(inner) => inner.fmt(f),
+            On(resource, capability) => write!(f, "`{resource}:{capability}`"),
+            Namespace(needed) | Namespaces(needed) | Alloc(needed) | Eval(needed) | Deployment(needed)
+            | Policy(needed) | JobInBody(needed) => {
+                write!(f, "`{needed}`")
+            }
+            Catalog => Namespaces(Capability::ReadJob).fmt(f),
+            Variable(needed) => write!(f, "`variables:{needed}`"),
+            PoolInBody => On(Resource::NodePool, Capability::Write).fmt(f),
+            NamespaceEither(first, second) => write!(f, "`{first}` or `{second}`"),
+            Both(first, second) => write!(f, "{first}, {second}"),
+            Either(first, second) => write!(f, "{first} or {second}"),
+        }
+    }
 }
 
 pub(crate) struct Context {
@@ -162,12 +195,20 @@ impl Context {
                 Ok(alloc) => self.require(capability, &alloc.job.namespace),
                 Err(_) => somewhere(capability).map(drop),
             },
+            Rule::Deployment(capability) => match self.deployment() {
+                Ok(deployment) => self.require(capability, &deployment.job.namespace),
+                Err(_) => somewhere(capability).map(drop),
+            },
             Rule::Eval(capability) => match self.eval() {
                 Ok(eval) => self.require(capability, &eval.job.namespace),
                 Err(_) => somewhere(capability).map(drop),
             },
-            Rule::JobInBody(capability) => somewhere(capability).map(drop),
+            Rule::JobInBody(capability) | Rule::Policy(capability) => somewhere(capability).map(drop),
+            Rule::NamespaceEither(first, second) => {
+                self.require(second, self.namespace()).or_else(|_| self.require(first, self.namespace()))
+            }
             Rule::Both(first, second) => self.check(first).and_then(|()| self.check(second)),
+            Rule::Either(first, second) => self.check(first).or_else(|refusal| self.check(second).or(Err(refusal))),
         }
     }
 
@@ -186,6 +227,10 @@ impl Context {
 
     pub(crate) fn eval(&self) -> Result<&Arc<Eval>> {
         self.found("evaluation", self.state.eval(self.id()?))
+    }
+
+    pub(crate) fn deployment(&self) -> Result<&Arc<Deployment>> {
+        self.found("deployment", self.state.deployment(self.id()?))
     }
 
     pub(crate) fn node(&self) -> Result<&Arc<Node>> {
@@ -216,6 +261,13 @@ impl Context {
         command: Command,
         tell: impl FnOnce(&State) -> Result<Response>,
     ) -> Result<Response> {
+        if let Some(object) = crate::audit::Object::of(&command) {
+            self.object.get_or_init(|| object);
+        }
+        let command = match self.caller.in_words().filter(|_| self.state.format() >= drover_model::Format::Two) {
+            Some(author) => Command::By { author: author.into(), command: Box::new(command) },
+            None => command,
+        };
         let state = self.server.write(command).await?;
         Ok(with_index(tell(&state)?, state.index()))
     }

@@ -35,7 +35,9 @@ impl Api {
     }
 
     async fn dispatch(&self, mut request: Request, peer: Peer) -> Result<Response> {
-        guard::check(&request.head.headers, &request.provenance, &self.0.config)?;
+        if let Err(refusal) = guard::check(&request.head.headers, &request.provenance, &self.0.config) {
+            return self.audited(None, &request, async { Err(refusal) }).await;
+        }
         let (route, subject) = endpoints::find(&request.head.method, request.head.uri.path())?;
         request.subject = subject;
         self.check_parameters(&request)?;
@@ -49,6 +51,7 @@ impl Api {
         {
             request.provenance.reset = tokens::reset_index(&self.0.config).await?;
         }
+        request.provenance.asks_leave |= self.server().is_none() && matches!(route.handler, Handler::Measure(_));
         let request = Arc::new(request);
         if !is_direct {
             // The agent that relayed it does the waiting, and a request is never passed on twice.
@@ -96,26 +99,35 @@ impl Api {
     }
 
     async fn attempt(&self, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        let stale = any_server_will_do(route, request)?;
+        let stale = self.any_server_will_do(route, request)?;
         match (self.server(), &route.handler) {
             (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
             (None, Handler::Agent(answer)) => {
-                // A client holds no tokens. If a server would tell the caller about itself, so will the client.
-                if (self.0.config.tokens || request.provenance.from_task) && !matches!(route.rule, Rule::Open) {
-                    let verdict = self.relay(route, request, stale).await?;
-                    if !verdict.status().is_success() {
-                        return Ok(verdict);
-                    }
-                }
-                answer(self, request)
+                self.refusal(route, request).await?.map_or_else(|| answer(self, request), Ok)
             }
+            (None, Handler::Measure(measure)) => match self.refusal(route, request).await? {
+                Some(refusal) => Ok(refusal),
+                None => measure(self.clone(), request.clone()).await,
+            },
             (None, _) if route.place == Place::ThisServer => Err(Error::invalid("this agent is no server")),
             _ => self.relay(route, request, stale).await,
         }
     }
 
+    /// A client holds no tokens. If a server would tell the caller about itself, so will the client.
+    async fn refusal(&self, route: &Route, request: &Request) -> Result<Option<Response>> {
+        if !(self.0.config.tokens || request.provenance.from_task) || matches!(route.rule, Rule::Open) {
+            return Ok(None);
+        }
+        Ok(Some(self.relay(route, request, true).await?).filter(|verdict| !verdict.status().is_success()))
+    }
+
     async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        let state = match any_server_will_do(route, request)? {
+        self.audited(Some(route), request, self.handle(server, route, request)).await
+    }
+
+    async fn handle(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
+        let state = match self.any_server_will_do(route, request)? {
             true => server.watch().borrow().clone(),
             false => server.read().await?,
         };
@@ -124,14 +136,19 @@ impl Api {
             Handler::View(changed, render) => query::view(cx, *changed, *render).await,
             Handler::Action(act) => act(cx).await,
             Handler::Agent(answer) => answer(self, request),
+            Handler::Measure(_) if request.provenance.asks_leave => crate::answer::done(),
+            Handler::Measure(measure) => measure(self.clone(), request.clone()).await,
         }
     }
-}
 
-fn any_server_will_do(route: &Route, request: &Request) -> Result<bool> {
-    Ok(match route.handler {
-        Handler::Agent(_) => true,
-        Handler::View(..) => request.flag("stale")?,
-        Handler::Action(_) => route.place != Place::Leader,
-    })
+    fn any_server_will_do(&self, route: &Route, request: &Request) -> Result<bool> {
+        Ok(match route.handler {
+            Handler::Agent(_) | Handler::Measure(_) => true,
+            Handler::View(..) => request.flag("stale")?,
+            Handler::Action(_) if route.place == Place::NamedAgent => {
+                endpoints::monitor::names_this_server(self, request)
+            }
+            Handler::Action(_) => route.place != Place::Leader,
+        })
+    }
 }

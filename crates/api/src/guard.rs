@@ -1,6 +1,6 @@
 //! Where a request comes from: the checks against web pages, and what a relaying agent says of its caller.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -30,6 +30,12 @@ pub(crate) struct Provenance {
     pub node: Option<NodeId>,
     /// Whether it came through a task's socket.
     pub from_task: bool,
+    /// Where it came from, if that was over TCP.
+    pub remote: Option<SocketAddr>,
+    /// Whether a client has passed it on.
+    pub from_client: bool,
+    /// Whether that client will answer it, and asks only if it may.
+    pub asks_leave: bool,
 }
 
 impl Provenance {
@@ -37,21 +43,23 @@ impl Provenance {
         let relayed = || headers.get(PROVENANCE).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
         match peer {
             Peer::Server => relayed().unwrap_or_default(),
-            Peer::Client => Self { servers_machine: false, reset: None, ..relayed().unwrap_or_default() },
+            Peer::Client => {
+                Self { servers_machine: false, reset: None, from_client: true, ..relayed().unwrap_or_default() }
+            }
             // No web page can reach a socket, so its `Host` does not matter.
             Peer::Socket => Self { known_host: true, node, ..Self::default() },
             Peer::Task => Self { known_host: true, node, from_task: true, ..Self::default() },
-            Peer::Direct { remote, local } => {
+            Peer::Direct { remote: address, local } => {
                 let known_host = headers.get(header::HOST).is_none_or(|host| is_known_host(host, config));
-                let remote = remote.ip().to_canonical();
+                let remote = address.ip().to_canonical();
                 let same_machine = remote.is_loopback() || remote == local.ip().to_canonical();
                 let proxied = PROXY_HEADERS.iter().any(|&name| headers.contains_key(name));
                 Self {
                     known_host,
                     servers_machine: is_server && same_machine && known_host && !proxied,
-                    reset: None,
                     node,
-                    from_task: false,
+                    remote: Some(address),
+                    ..Self::default()
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader.
 
 mod answer;
+mod audit;
 mod caller;
 mod connection;
 mod context;
@@ -12,7 +13,10 @@ mod endpoints;
 mod error;
 mod fields;
 mod filter;
+mod form;
 mod guard;
+mod load;
+mod metrics;
 mod query;
 mod relay;
 mod request;
@@ -28,10 +32,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::NodeId;
+use drover_protocol::call::CallError;
 use drover_protocol::uplink::Uplink;
+use drover_protocol::usage::NodeUsage;
 use drover_server::Server;
+use futures_util::future::BoxFuture;
 
 pub use endpoints::tokens::owner_token;
+pub use rules::check_policy;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -49,6 +57,9 @@ pub struct Config {
     pub connections_per_client: usize,
     /// The file that allows `acl bootstrap` again.
     pub bootstrap_reset: Option<PathBuf>,
+    /// With its path filled in.
+    pub audit: Option<drover_settings::Audit>,
+    pub meter: Option<Meter>,
 }
 
 impl Default for Config {
@@ -62,7 +73,19 @@ impl Default for Config {
             allowed_hosts: Vec::new(),
             connections_per_client: 100,
             bootstrap_reset: None,
+            audit: None,
+            meter: None,
         }
+    }
+}
+
+/// Measures the agent's own node, for its metrics.
+#[derive(Clone)]
+pub struct Meter(pub Arc<dyn Fn() -> BoxFuture<'static, Result<NodeUsage, CallError>> + Send + Sync>);
+
+impl std::fmt::Debug for Meter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Meter")
     }
 }
 
@@ -101,11 +124,13 @@ struct Shared {
     config: Config,
     backend: Backend,
     seats: connection::Seats,
+    trail: Option<audit::Trail>,
 }
 
 impl Api {
     pub fn new(config: Config, backend: Backend) -> Self {
-        Self(Arc::new(Shared { config, backend, seats: connection::Seats::default() }))
+        let trail = config.audit.as_ref().and_then(audit::Trail::new);
+        Self(Arc::new(Shared { config, backend, trail, seats: connection::Seats::default() }))
     }
 
     fn server(&self) -> Option<&Server> {

@@ -61,6 +61,14 @@ impl Api {
     }
 }
 
+/// Has another server answer a request that has no body.
+pub(crate) async fn pass_on(stream: Stream, request: &Request) -> Result<Response> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(try_again)?;
+    tokio::spawn(connection);
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, sender.send_request(copy(request, Body::empty())?)).await;
+    pass_back(request, answer.map_err(try_again)?.map_err(try_again)?.map(Body::new))
+}
+
 fn try_again(cause: impl Display) -> Error {
     Error::new(Error::NOT_LEADER, cause)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
@@ -28,6 +29,8 @@ pub(crate) struct Request {
     /// What the path names: a job's id, say.
     pub subject: String,
     pub provenance: Provenance,
+    /// What it turned out to change, for the audit trail.
+    pub object: OnceLock<crate::audit::Object>,
     parameters: Vec<(String, String)>,
     password: Option<Vec<u8>>,
     payload: Mutex<Payload>,
@@ -48,6 +51,7 @@ impl Request {
             head,
             subject: String::new(),
             provenance,
+            object: OnceLock::new(),
             parameters,
             password,
             payload: Mutex::new(Payload::Unread(body)),

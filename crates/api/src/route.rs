@@ -33,6 +33,8 @@ pub(crate) enum Place {
     AnyServer,
     /// On the server that is asked. A client refuses it.
     ThisServer,
+    /// On the server that is asked, if it is about that one, and otherwise on the leader.
+    NamedAgent,
 }
 
 pub(crate) type Render = fn(&Context) -> Result<Response>;
@@ -45,6 +47,8 @@ pub(crate) enum Handler {
     Action(Box<dyn Fn(Context) -> BoxFuture<'static, Result<Response>> + Send + Sync>),
     /// Answered by the agent that is asked, about itself.
     Agent(fn(&Api, &Request) -> Result<Response>),
+    /// Likewise, but it takes a while.
+    Measure(fn(Api, std::sync::Arc<Request>) -> BoxFuture<'static, Result<Response>>),
 }
 
 impl Route {

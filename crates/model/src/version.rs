@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Job, SourceMap};
-use crate::{Index, Stamp};
+use crate::launch::Origin;
+use crate::{Index, Stamp, Timestamp};
 
 /// Names one version of one job: the index at which it was stored, which is Nomad's `JobModifyIndex`.
 ///
@@ -23,12 +24,26 @@ pub struct JobVersion {
     pub stopped: bool,
     pub source: Option<Arc<Source>>,
     pub submitted: Stamp,
+    /// `None` unless another job launched it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Arc<Origin>>,
+    /// The token or task that made this version, in words. With tokens off nobody is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitter: Option<Arc<str>>,
 }
 
 impl JobVersion {
     pub fn revision(&self) -> Revision {
         Revision(self.submitted.index)
     }
+}
+
+/// A name that a user has given to a version.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tag {
+    pub name: String,
+    pub description: String,
+    pub tagged: Timestamp,
 }
 
 /// The file that a version was read from: Nomad's `Submission`.

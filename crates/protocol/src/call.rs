@@ -10,6 +10,8 @@ use drover_model::{AllocId, Timestamp, VolumeId};
 use serde::{Deserialize, Serialize};
 
 use crate::Link;
+use crate::monitor::Wanted;
+use crate::usage::NodeUsage;
 
 /// The server's end of a call.
 pub type Asking = Link<Input, Reply>;
@@ -34,11 +36,22 @@ pub enum Call {
     /// With no task, all that run. Answered with `Done`.
     Signal { alloc: AllocId, task: Option<String>, signal: String },
     /// With no task, all that run, or with `all_tasks` even those that have finished. Answered with `Done`.
-    Restart { alloc: AllocId, task: Option<String>, all_tasks: bool },
+    Restart {
+        alloc: AllocId,
+        task: Option<String>,
+        all_tasks: bool,
+        /// Whether the tasks' `shutdown_delay`s are passed over.
+        #[serde(default)]
+        skip_delays: bool,
+    },
     /// Answered with `Checks`.
     Checks { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
+    /// With `tasks`, each of those is measured too. Answered with `Usage`, by a node of format 2.
+    Usage { tasks: bool },
+    /// The agent's own log from now on. Answered with `Opened` and then `Output`, by a node of format 2.
+    Monitor(Wanted),
     /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
     /// `Done`.
     Pack { alloc: AllocId },
@@ -90,6 +103,7 @@ pub enum Reply {
     Answers(Vec<Answer>),
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
+    Usage(NodeUsage),
     /// With each check's latest output.
     Checks(Vec<Registration>),
     Done,

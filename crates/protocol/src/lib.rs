@@ -10,6 +10,7 @@ mod cluster_key;
 pub mod handshake;
 mod identity;
 mod link;
+pub mod monitor;
 pub mod net;
 pub mod outside;
 pub mod root_key;
@@ -17,6 +18,7 @@ pub mod secret;
 pub mod session;
 mod tls;
 pub mod uplink;
+pub mod usage;
 pub mod workload;
 
 pub use clock::Clock;

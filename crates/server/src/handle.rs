@@ -92,6 +92,11 @@ impl Server {
         self.machine.watch()
     }
 
+    /// The events from the index `from` on, as this server applies them.
+    pub fn events(&self, from: drover_model::Index) -> crate::EventReader {
+        self.machine.events().follow(from)
+    }
+
     /// The state with every write that was acknowledged before this call. Only the leader can say.
     pub async fn read(&self) -> Result<Arc<State>, ServerError> {
         let office = self.open_office()?;
@@ -151,6 +156,13 @@ impl Server {
         let leader = self.leader().ok_or(ServerError::NoLeader)?;
         let dialled = self.dialer.dial::<(), (), ()>(&leader.address, &Request::Http { stale: false }).await;
         Ok(dialled.map_err(|_| ServerError::NoLeader)?.1.into_stream())
+    }
+
+    /// A connection on which that server answers HTTP, whether it leads or not.
+    pub async fn relay_http_to(&self, member: &Member) -> Result<Stream, ServerError> {
+        let dialled = self.dialer.dial::<(), (), ()>(&member.address, &Request::Http { stale: true }).await;
+        let failed = |error| ServerError::Failed(format!("server {:?} does not answer: {error}", member.name));
+        Ok(dialled.map_err(failed)?.1.into_stream())
     }
 
     /// Makes an introduction token. Only its hash is stored.
@@ -215,6 +227,13 @@ impl Server {
         self.raft.server_metrics().borrow_watched().membership_config.clone()
     }
 
+    /// The newest format that every member reads.
+    pub(crate) fn shared_format(&self) -> drover_model::Format {
+        drover_model::Format::up_to(
+            self.membership().nodes().map(|(_, member)| member.format).min().unwrap_or_default(),
+        )
+    }
+
     /// Raft remembers a leader for as long as there is no other. This forgets one that has fallen silent.
     pub(crate) fn raft_leader(&self) -> Option<(ServerId, Member)> {
         let id = self.raft.server_metrics().borrow_watched().current_leader?;
@@ -223,7 +242,7 @@ impl Server {
     }
 
     /// Whether a member answered this server when last asked. Only a leader asks often.
-    pub(crate) fn is_answering(&self, id: ServerId) -> bool {
+    pub fn is_answering(&self, id: ServerId) -> bool {
         id == self.id || self.roster.is_answering(id)
     }
 

@@ -7,22 +7,26 @@
 mod backup;
 mod door;
 mod error;
+mod events;
 mod handle;
 mod inherit;
 mod keyring;
 mod office;
 mod operator;
 mod raft;
+mod self_drain;
 #[cfg(test)]
 mod simulation;
 mod start;
 mod store;
 mod upkeep;
+mod variable_watches;
 mod watches;
 mod workloads;
 
 pub use backup::Backup;
 pub use error::{ServerError, StartError};
+pub use events::{EventReader, Events, Gap};
 pub use handle::Server;
 pub use keyring::describe_variable;
 pub use operator::{MemberStatus, RaftFigures};

@@ -9,6 +9,7 @@ use drover_hcl::{Diagnostic, Node};
 
 use crate::address::{Addresses, Host};
 use crate::discovery::{Consul, Dns};
+use crate::observing::{Audit, AuditDraft, Telemetry};
 use crate::section::Section;
 use crate::value::{FromNode, Result, one_of};
 use crate::{Client, HttpListener, Server};
@@ -22,6 +23,12 @@ pub struct Settings {
     /// Absolute. Only a development agent may be without one.
     pub data_dir: Option<PathBuf>,
     pub log_level: LogLevel,
+    pub log_json: bool,
+    /// Whether each line of the log names the line of source that wrote it.
+    pub log_location: bool,
+    pub telemetry: Telemetry,
+    pub ui: crate::Ui,
+    pub audit: Option<Audit>,
     /// Never empty. A port of 0 asks for any free one.
     pub http: Vec<HttpListener>,
     /// Where other agents are served.
@@ -42,10 +49,18 @@ pub struct Settings {
     pub vault: crate::Vault,
     /// Where DNS is answered, if it is.
     pub dns: Option<SocketAddr>,
+    pub leave_on: LeaveOn,
     pub server: Option<Server>,
     pub client: Option<Client>,
     /// The keys that were given and mean nothing here, sorted, for the log.
     pub ignored: Vec<String>,
+}
+
+/// The signals on which a client with `drain_on_shutdown` is drained.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LeaveOn {
+    pub interrupt: bool,
+    pub terminate: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +94,11 @@ pub(crate) struct Draft {
     datacenter: String,
     data_dir: Option<PathBuf>,
     log_level: LogLevel,
+    log_json: bool,
+    log_location: bool,
+    telemetry: Telemetry,
+    ui: crate::Ui,
+    audit: AuditDraft,
     addresses: Addresses,
     https: Option<bool>,
     cert_file: Option<PathBuf>,
@@ -92,6 +112,7 @@ pub(crate) struct Draft {
     consul: Consul,
     vault: crate::Vault,
     dns: Dns,
+    leave_on: LeaveOn,
     is_server: bool,
     server: Server,
     is_client: bool,
@@ -116,6 +137,11 @@ impl Draft {
             datacenter: "dc1".to_owned(),
             data_dir: None,
             log_level: LogLevel::Info,
+            log_json: false,
+            log_location: false,
+            telemetry: Telemetry::default(),
+            ui: crate::Ui::default(),
+            audit: AuditDraft::default(),
             addresses: Addresses::default(),
             https: None,
             cert_file: None,
@@ -129,6 +155,7 @@ impl Draft {
             consul: Consul::default(),
             vault: crate::Vault::default(),
             dns: Dns::default(),
+            leave_on: LeaveOn::default(),
             is_server: dev,
             server: Server { bootstrap_expect: usize::from(dev), ..Server::default() },
             is_client: dev,
@@ -142,6 +169,13 @@ impl Draft {
         file.set("datacenter", &mut self.datacenter);
         file.set("data_dir", &mut self.data_dir);
         file.set_with("log_level", &mut self.log_level, |node| one_of(node, &LOG_LEVELS));
+        file.set("log_json", &mut self.log_json);
+        file.set("leave_on_interrupt", &mut self.leave_on.interrupt);
+        file.set("leave_on_terminate", &mut self.leave_on.terminate);
+        file.set("log_include_location", &mut self.log_location);
+        file.block("telemetry", |telemetry| self.telemetry.read(telemetry));
+        file.block("ui", |ui| self.ui.read(ui));
+        file.block("audit", |audit| self.audit.read(audit));
         self.addresses.read(file, host);
         self.allowed_hosts.extend(file.get("http_allowed_hosts", Vec::<String>::from_node).unwrap_or_default());
         file.set("fleet_socket", &mut self.fleet_socket);
@@ -203,6 +237,12 @@ impl Draft {
             datacenter: self.datacenter,
             data_dir: self.data_dir,
             log_level: self.log_level,
+            log_json: self.log_json,
+            leave_on: self.leave_on,
+            log_location: self.log_location,
+            telemetry: self.telemetry,
+            ui: self.ui,
+            audit: self.audit.finish(),
             http: sockets.iter().map(listener).collect(),
             rpc,
             advertise_http: self.addresses.http.advertised("http", *reachable, host)?,
@@ -273,10 +313,6 @@ impl Draft {
 }
 
 fn refuse_missing_safeguards(file: &mut Section<'_>) {
-    file.block("audit", |audit| {
-        audit.refuse_if("enabled", Node::boolean, "drover keeps no audit log; remove this to run without one");
-        audit.ignore("filter sink");
-    });
     for block in file.blocks("sentinel", 0) {
         file.refuse(&block.kind, "drover enforces no Sentinel policies; remove this to run without them");
     }
@@ -295,28 +331,13 @@ fn ignore_other_systems(file: &mut Section<'_>) {
     }
     file.ignore(
         "disable_anonymous_signature disable_update_check enable_debug enable_syslog eventlog http_api_response_headers
-         leave_on_interrupt leave_on_terminate log_file log_include_location log_json log_rotate_bytes
+         log_file log_rotate_bytes
          log_rotate_duration log_rotate_max_files plugin_dir reporting rpc syslog_facility",
     );
 }
 
-const IGNORED_BLOCKS: [(&str, &str); 3] = [
-    (
-        "autopilot",
-        "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
+const IGNORED_BLOCKS: [(&str, &str); 1] = [(
+    "autopilot",
+    "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
          last_contact_threshold max_trailing_logs min_quorum server_stabilization_time",
-    ),
-    (
-        "telemetry",
-        "allowed_metadata_keys_in_metrics circonus_api_app circonus_api_token circonus_api_url circonus_broker_id
-         circonus_broker_select_tag circonus_check_display_name circonus_check_force_metric_activation
-         circonus_check_id circonus_check_instance_id circonus_check_search_tag circonus_check_tags
-         circonus_submission_interval circonus_submission_url collection_interval datadog_address datadog_tags
-         disable_allocation_hook_metrics disable_dispatched_job_summary_metrics disable_hostname
-         disable_quota_utilization_metrics disable_rpc_rate_metrics_labels filter_default
-         in_memory_collection_interval in_memory_retention_period include_alloc_metadata_in_metrics prefix_filter
-         prometheus_metrics publish_allocation_metrics publish_node_metrics statsd_address statsite_address
-         use_node_name",
-    ),
-    ("ui", "consul content_security_policy enabled label show_cli_hints vault"),
-];
+)];

@@ -10,19 +10,23 @@ mod docker;
 mod flags;
 mod isolation;
 mod load;
+mod observing;
 mod section;
 mod server;
 #[cfg(test)]
 mod tests;
+mod ui;
 mod value;
 mod vault;
 
 pub use address::{HttpListener, join_address};
-pub use agent::{Acl, Certificate, LogLevel, Settings};
+pub use agent::{Acl, Certificate, LeaveOn, LogLevel, Settings};
 pub use client::{Client, Gc, HostNetwork, RawExec};
 pub use discovery::Consul;
 pub use flags::{FLAGS, Flag, FlagKind};
 pub use load::{Error, Request, load};
+pub use observing::{Audit, AuditFilter, Telemetry};
 pub use server::{Join, Retention, Server};
+pub use ui::Ui;
 pub use value::Secret;
 pub use vault::Vault;

@@ -50,6 +50,12 @@ fn an_agent_is_closed_unless_told_otherwise() {
 }
 
 #[test]
+fn a_key_matches_in_any_letter_case_but_only_once() {
+    assert_eq!(dev(r#"{"NAME": "elm"}"#).name, "elm");
+    refused(&request(true, &[r#"{"NAME": "elm", "name": "ash"}"#]), &["`name` is given twice"]);
+}
+
+#[test]
 fn a_development_agent_needs_no_settings_and_still_wants_a_token() {
     let settings = dev("");
     assert!(settings.acl.enabled && settings.data_dir.is_none());
@@ -170,11 +176,22 @@ fn keys_that_mean_nothing_here_are_listed_and_misspelt_ones_refused() {
 }
 
 #[test]
+fn an_audit_trail_is_bounded_unless_it_is_asked_for() {
+    let limits = |text: &str| dev(text).audit.map(|audit| (audit.enforced, audit.rotate_files, audit.mode));
+    assert_eq!(limits(""), Some((false, 10, 0o600)));
+    assert_eq!(limits("audit { enabled = true }"), Some((true, 0, 0o600)));
+    assert_eq!(limits("audit { enabled = false }"), None);
+    let sink = "sink \"a\" {\n delivery_guarantee = \"best-effort\"\n mode = \"0640\"\n}";
+    assert_eq!(limits(&format!("audit {{\n enabled = true\n {sink}\n}}")), Some((false, 0, 0o640)));
+    refused(&request(true, &["audit {\n sink \"a\" {}\n sink \"b\" {}\n}"]), &["only one sink"]);
+    refused(&request(true, &["audit { sink \"a\" { type = \"syslog\" } }"]), &["expected one of file"]);
+}
+
+#[test]
 fn a_safeguard_is_never_dropped() {
     for (text, name) in [
         ("tls { verify_https_client = true }", "tls.verify_https_client"),
         ("tls { tls_min_version = \"tls13\" }", "tls.tls_min_version"),
-        ("audit { enabled = true }", "audit.enabled"),
         ("keyring \"awskms\" {}", "keyring"),
         ("client { options { \"user.checked_drivers\" = \"raw_exec\" } }", "user.checked_drivers"),
     ] {

@@ -9,7 +9,7 @@ use drover_model::{AccessorId, DEFAULT_NAMESPACE, Index, Job, JobKey, RoleId, St
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{JobStatus, Rejection, State, Txn};
+use crate::{EventKind, JobStatus, Rejection, State, Subject, Txn};
 
 /// A value, and when it was first and last stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,9 +29,16 @@ impl<T> Deref for Stamped<T> {
 
 type Records<K, T> = OrdMap<K, Arc<Stamped<T>>>;
 
-pub(crate) fn store<K: Ord + Clone, T: Clone>(records: &mut Records<K, T>, key: K, value: &T, now: Stamp) {
+pub(crate) fn store<K: Ord + Clone, T: Clone>(
+    records: &mut Records<K, T>,
+    key: K,
+    value: &T,
+    now: Stamp,
+) -> Arc<Stamped<T>> {
     let created = records.get(&key).map_or(now, |known| known.created);
-    records.insert(key, Arc::new(Stamped { value: value.clone(), created, modified: now }));
+    let record = Arc::new(Stamped { value: value.clone(), created, modified: now });
+    records.insert(key, record.clone());
+    record
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -188,13 +195,18 @@ impl Txn<'_> {
                 return Ok(());
             }
             AccessCommand::DeleteNamespace(name) => return self.delete_namespace(name),
-            AccessCommand::PutPolicy(policy) => store(&mut access.policies, policy.name.clone(), policy, now),
+            AccessCommand::PutPolicy(policy) => {
+                let policy = store(&mut access.policies, policy.name.clone(), policy, now);
+                self.tell(EventKind::PolicyUpserted, Subject::Policy(policy));
+            }
             AccessCommand::DeletePolicy(name) => {
-                access.policies.remove(name).ok_or_else(|| AccessRejection::NoSuchPolicy(name.clone()))?;
+                let policy = access.policies.remove(name).ok_or_else(|| AccessRejection::NoSuchPolicy(name.clone()))?;
+                self.tell(EventKind::PolicyDeleted, Subject::Policy(policy));
             }
             AccessCommand::PutRole(role) => self.put_role(role)?,
             AccessCommand::DeleteRole(id) => {
-                access.roles.remove(id).ok_or(AccessRejection::NoSuchRole(*id))?;
+                let role = access.roles.remove(id).ok_or(AccessRejection::NoSuchRole(*id))?;
+                self.tell(EventKind::RoleDeleted, Subject::Role(role));
             }
             AccessCommand::Bootstrap { token, resets } => {
                 if let Some(index) = access.bootstrapped.filter(|index| !resets.contains(index)) {
@@ -207,7 +219,8 @@ impl Txn<'_> {
             AccessCommand::UpdateToken { accessor, name, powers } => {
                 let known = access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
                 let token = Token { name: name.clone(), powers: powers.clone(), ..known.value.clone() };
-                store(&mut access.tokens, *accessor, &token, now);
+                let token = store(&mut access.tokens, *accessor, &token, now);
+                self.tell(EventKind::TokenUpserted, Subject::Token(token));
             }
             AccessCommand::DeleteToken(accessor) => {
                 access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
@@ -255,7 +268,8 @@ impl Txn<'_> {
         if let Some(missing) = role.policies.iter().find(|name| self.state.policy(name).is_none()) {
             return Err(AccessRejection::NoSuchPolicy(missing.clone()));
         }
-        store(&mut self.state.access.roles, role.id, role, self.now);
+        let role = store(&mut self.state.access.roles, role.id, role, self.now);
+        self.tell(EventKind::RoleUpserted, Subject::Role(role));
         Ok(())
     }
 
@@ -265,7 +279,8 @@ impl Txn<'_> {
             return Err(AccessRejection::SecretTaken);
         }
         access.secrets.insert(token.secret, token.accessor);
-        store(&mut access.tokens, token.accessor, token, self.now);
+        let token = store(&mut access.tokens, token.accessor, token, self.now);
+        self.tell(EventKind::TokenUpserted, Subject::Token(token));
         Ok(())
     }
 
@@ -274,6 +289,7 @@ impl Txn<'_> {
         if let Some(token) = access.tokens.remove(&accessor) {
             access.secrets.remove(&token.secret);
             access.modified = self.now.index;
+            self.tell(EventKind::TokenDeleted, Subject::Token(token));
         }
     }
 }

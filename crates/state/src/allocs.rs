@@ -16,7 +16,7 @@ use crate::{Change, JobRecord, Rejection, State, Txn};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Allocs {
-    by_id: OrdMap<AllocId, Arc<Alloc>>,
+    pub(crate) by_id: OrdMap<AllocId, Arc<Alloc>>,
     by_job: Groups<JobKey, AllocId>,
     by_node: Groups<NodeId, AllocId>,
     pub(crate) modified: Index,
@@ -84,7 +84,7 @@ fn needs_plan(record: &JobRecord, before: &Alloc, after: &Alloc) -> bool {
         // It was given up for lost, so its copy may be waiting or running elsewhere.
         before.has_ended() || after.disconnected
     } else {
-        matches!(after.stop, None | Some(StopCause::Preempted { .. })) && after.next.is_none()
+        matches!(after.stop, None | Some(StopCause::Preempted { .. } | StopCause::Drained)) && after.next.is_none()
     }
 }
 
@@ -103,7 +103,12 @@ impl Txn<'_> {
             record.unplanned |= before.as_ref().is_some_and(|before| needs_plan(record, before, &after));
         }
         let successor = after.next.filter(|_| just_ended && !after.awaits_previous);
+        self.tell_of_alloc(before.as_deref(), &after);
+        let node = after.node;
         self.changes.push(Change::Alloc { before, after: Some(after) });
+        if just_ended {
+            self.advance_drain(node);
+        }
         if let Some(successor) = successor {
             self.release(successor);
         }
@@ -123,7 +128,11 @@ impl Txn<'_> {
         while let Some(alloc) = waiter.and_then(|id| self.state.alloc(id)).filter(|alloc| alloc.awaits_previous) {
             let id = alloc.id;
             waiter = alloc.next.filter(|_| alloc.has_ended());
-            self.edit_alloc(id, |alloc| alloc.awaits_previous = false);
+            let now = self.now.at;
+            self.edit_alloc(id, |alloc| {
+                alloc.awaits_previous = false;
+                alloc.begin_trial(now);
+            });
         }
     }
 

@@ -3,20 +3,31 @@
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
+use drover_model::deployment::Deployment;
 use drover_model::node::{Node, NodeInfo, NodePool};
 use drover_model::plan::{Plan, SchedulerConfig};
 use drover_model::progress::Report;
 use drover_model::version::Source;
-use drover_model::{AllocId, EvalId, Index, Job, JobKey, NodeId};
+use drover_model::{AllocId, EvalId, Format, Index, Job, JobKey, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessCommand, AccessRejection, Garbage, TrustCommand, VariableCommand, VariableRejection};
+use crate::{
+    AccessCommand, AccessRejection, DrainCommand, Garbage, ScaleCommand, TagCommand, TrustCommand, VariableCommand,
+    VariableRejection,
+};
 
 /// One entry of the cluster's history. Its serde form is part of the log's format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Stores a valid job. `expected` is the revision that it must replace, 0 meaning none.
     RegisterJob {
+        job: Arc<Job>,
+        source: Option<Arc<Source>>,
+        expected: Option<Index>,
+        eval: EvalId,
+    },
+    /// Stores a valid job as stopped, so that no copy of it starts. It replaces only a job that is stopped too.
+    StoreJob {
         job: Arc<Job>,
         source: Option<Arc<Source>>,
         expected: Option<Index>,
@@ -35,6 +46,16 @@ pub enum Command {
         skip_delays: bool,
         eval: EvalId,
     },
+    /// Has a job planned again, as it is.
+    EvaluateJob {
+        job: JobKey,
+        /// Whether the copies that have failed so far are placed again at once, whatever `reschedule` allows.
+        force_reschedule: bool,
+        eval: EvalId,
+    },
+    ScaleJob(ScaleCommand),
+    TagVersion(TagCommand),
+    Launch(crate::LaunchCommand),
     Plan(Plan),
     /// What nodes say of their own allocations.
     Reports(Vec<Report>),
@@ -45,6 +66,7 @@ pub enum Command {
         node: NodeId,
         eligible: bool,
     },
+    Drain(DrainCommand),
     PurgeNode(NodeId),
     PutPool(NodePool),
     DeletePool(String),
@@ -59,9 +81,46 @@ pub enum Command {
         id: String,
     },
     Collect(Garbage),
+    /// A command, and who gave it. The versions of jobs that it makes keep that name.
+    By {
+        author: Arc<str>,
+        command: Box<Command>,
+    },
+    Deployment(crate::DeploymentCommand),
     Trust(TrustCommand),
     Access(AccessCommand),
+    Pass(crate::PassCommand),
     Variables(VariableCommand),
+}
+
+impl Command {
+    /// What every server must read before this goes into the log.
+    pub fn format(&self) -> Format {
+        match self {
+            Self::RegisterJob { job, .. } => job.format(),
+            Self::Plan(plan) => Format::two_if(plan.step.is_some()),
+            Self::Launch(_) | Self::Deployment(_) => Format::Two,
+            Self::Pass(_) => Format::Two,
+            Self::StoreJob { job, .. } => job.format().max(Format::Two),
+            Self::EvaluateJob { .. } | Self::ScaleJob(_) | Self::TagVersion(_) | Self::Drain(_) => Format::Two,
+            Self::By { command, .. } => command.format().max(Format::Two),
+            Self::StopJob { .. }
+            | Self::StopAlloc { .. }
+            | Self::Reports(_)
+            | Self::NodesUp(_)
+            | Self::NodesDown(_)
+            | Self::SetEligibility { .. }
+            | Self::PurgeNode(_)
+            | Self::PutPool(_)
+            | Self::DeletePool(_)
+            | Self::SetSchedulerConfig { .. }
+            | Self::DeleteInstance { .. }
+            | Self::Collect(_)
+            | Self::Trust(_)
+            | Self::Access(_)
+            | Self::Variables(_) => Format::One,
+        }
+    }
 }
 
 /// One effect of a command, for those who keep something in step with the state.
@@ -69,6 +128,8 @@ pub enum Command {
 pub enum Change {
     /// A job was submitted, stopped or removed, or has a new evaluation to complete.
     Job(JobKey),
+    /// A job of batch work has become dead.
+    Ended(JobKey),
     Alloc {
         before: Option<Arc<Alloc>>,
         after: Option<Arc<Alloc>>,
@@ -76,6 +137,10 @@ pub enum Change {
     Node {
         before: Option<Arc<Node>>,
         after: Option<Arc<Node>>,
+    },
+    Deployment {
+        before: Option<Arc<Deployment>>,
+        after: Option<Arc<Deployment>>,
     },
     SchedulerConfig,
 }
@@ -85,6 +150,25 @@ pub enum Change {
 pub enum Rejection {
     #[error("job {0} not found")]
     NoSuchJob(JobKey),
+    #[error("job {job} has no group {group:?}")]
+    NoSuchGroup { job: JobKey, group: String },
+    #[error("job {job} has no version {version}")]
+    NoSuchVersion { job: JobKey, version: u64 },
+    #[error("job {job} has no version with the tag {name:?}")]
+    NoSuchTag { job: JobKey, name: String },
+    #[error("version {version} has the tag {name:?} already: unset it first")]
+    TagTaken { name: String, version: u64 },
+    #[error("job {0} is at the limit of {max} tagged versions", max = crate::tags::TAGS_MAX)]
+    TooManyTags(JobKey),
+    #[error("a count of {count} is outside the group's `scaling` bounds, {min} to {max}")]
+    OutOfScale { count: u32, min: u32, max: u32 },
+    /// Autoscalers know it by its first words.
+    #[error("job scaling blocked due to active deployment: wait for the rollout of {0} to end, or fail it")]
+    ScaleBlocked(JobKey),
+    #[error("job {0} is stopped: `drover job start` starts it again")]
+    Stopped(JobKey),
+    #[error("node {0} is draining, so it cannot be made eligible: `drover node drain -disable` does both")]
+    Draining(String),
     #[error("allocation {0} not found")]
     NoSuchAlloc(AllocId),
     #[error("node {0} not found")]
@@ -99,6 +183,8 @@ pub enum Rejection {
     WrongIndex { expected: Index, actual: Index },
     #[error("job {job} is a {old} job and cannot become a {new} job: purge it first")]
     KindChanged { job: JobKey, old: String, new: String },
+    #[error("job {0} is not stopped, and a stopped one cannot take its place: stop it first")]
+    NotStopped(JobKey),
     #[error("node pool {0:?} is built in and cannot be changed")]
     BuiltInPool(String),
     #[error("node pool {pool:?} is used by {user}")]
@@ -107,10 +193,18 @@ pub enum Rejection {
     StalePlan(JobKey),
     #[error("the servers belong to another cluster already")]
     OtherCluster,
+    #[error("this needs format {0}, and a server is too old to read it: finish upgrading the servers, then try again")]
+    TooNew(Format),
     #[error("introduction token not found")]
     NoSuchIntroduction,
+    #[error("this link has been used, or has expired: `drover ui` makes another")]
+    SpentLink,
+    #[error(transparent)]
+    Deployment(#[from] crate::DeploymentRejection),
     #[error(transparent)]
     Access(#[from] AccessRejection),
+    #[error(transparent)]
+    Launch(#[from] crate::LaunchRejection),
     #[error(transparent)]
     Variable(#[from] VariableRejection),
 }

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::groups::Groups;
-use crate::{Change, State, Txn};
+use crate::{Change, EventKind, State, Subject, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -131,7 +131,9 @@ impl Txn<'_> {
     }
 
     fn put_eval(&mut self, eval: Eval) {
-        self.state.evals.insert(Arc::new(Eval { modified: self.now, ..eval }));
+        let eval = Arc::new(Eval { modified: self.now, ..eval });
+        self.tell(EventKind::EvaluationUpdated, Subject::Eval(eval.clone()));
+        self.state.evals.insert(eval);
         self.state.evals.modified = self.now.index;
     }
 

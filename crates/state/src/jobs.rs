@@ -1,21 +1,22 @@
 //! Jobs, their versions, and their true status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
 use drover_model::job::{Change as Edit, Group, change};
+use drover_model::launch::{Gate, Launches, Origin, Outcome};
 use drover_model::plan::Backlog;
 use drover_model::progress::AllocStatus;
-use drover_model::version::{JobVersion, Revision, Source};
+use drover_model::version::{JobVersion, Revision, Source, Tag};
 use drover_model::{EvalId, Index, Job, JobKey, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Rejection, State, Txn};
+use crate::{Change, EventKind, Rejection, State, Subject, Txn};
 
-/// How many versions a job's history shows. Older ones are kept only while an allocation runs them.
+/// How many versions a job's history shows. Older ones are kept only while they are tagged, or an allocation runs them.
 const HISTORY_MAX: usize = 6;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,9 +32,29 @@ pub struct JobRecord {
     pub current: Arc<JobVersion>,
     /// The versions before it, newest first.
     pub earlier: Vec<Revision>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<Revision, Tag>,
+    /// When a user last asked that its failed copies be placed again at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced: Option<Stamp>,
+    /// The versions whose deployment succeeded, or that a user has called stable.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) stable: BTreeSet<Revision>,
+    /// Allocations of versions before this one are replaced, even if nothing differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redeployed: Option<Revision>,
     /// Its allocations by group. Those that have ended stay counted after they are collected.
     pub counts: BTreeMap<Arc<str>, Counts>,
     pub backlog: Backlog,
+    /// What keeps the current version from starting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
+    /// While there is a gate, the version that was running before, if any was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released: Option<Revision>,
+    /// `None` unless it is periodic or parameterized.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launches: Option<Box<Launches>>,
     /// Whether something has happened to it that no plan has answered yet.
     pub unplanned: bool,
     /// When it was last submitted while new, dead or stopped: its age in the queue.
@@ -44,6 +65,12 @@ pub struct JobRecord {
     unmended: u32,
     /// Whether it was stopped before it had ended.
     interrupted: bool,
+    /// How the unmended copies ended, once it is dead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) failure: Option<Outcome>,
+    /// Whether the current version was stored stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) never_started: bool,
     pub created: Stamp,
     /// The latest change to it or to any allocation or evaluation of its.
     pub modified: Stamp,
@@ -81,15 +108,6 @@ pub enum JobStatus {
     Dead,
 }
 
-/// How batch work ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    Succeeded,
-    Failed,
-    Interrupted,
-}
-
 impl JobRecord {
     pub fn job(&self) -> &Arc<Job> {
         &self.current.job
@@ -103,9 +121,13 @@ impl JobRecord {
     pub fn status(&self) -> JobStatus {
         let any = |has: fn(&Counts) -> bool| self.counts.values().any(has);
         let to_place = !self.backlog.unplaced.is_empty() || self.backlog.retry_at.is_some();
-        if any(|counts| counts.running > 0) {
+        if any(|counts| counts.running > 0) || self.launches.is_some() && !self.current.stopped {
             JobStatus::Running
-        } else if self.unplanned || to_place || any(|counts| counts.starting + counts.unknown > 0) {
+        } else if self.unplanned
+            || self.gate.is_some()
+            || to_place
+            || any(|counts| counts.starting + counts.unknown > 0)
+        {
             JobStatus::Pending
         } else {
             JobStatus::Dead
@@ -114,14 +136,35 @@ impl JobRecord {
 
     /// How it ended, if it is batch work that has.
     pub fn outcome(&self) -> Option<Outcome> {
-        (self.job().kind.is_batch() && self.status() == JobStatus::Dead).then_some(match self {
+        let is_work = self.job().kind.is_batch() && self.launches.is_none() && !self.never_started;
+        (is_work && self.status() == JobStatus::Dead).then_some(match self {
             Self { interrupted: true, .. } => Outcome::Interrupted,
             Self { unmended: 0, .. } => Outcome::Succeeded,
-            _ => Outcome::Failed,
+            _ => self.failure.unwrap_or(Outcome::Failed),
         })
     }
 
-    fn is_unmended(&self, alloc: &Alloc) -> bool {
+    pub(crate) fn has_failed_copies(&self) -> bool {
+        self.unmended > 0
+    }
+
+    pub fn is_stable(&self, revision: Revision) -> bool {
+        self.stable.contains(&revision)
+    }
+
+    /// Whether a copy has ended badly, and is not to be placed again.
+    pub(crate) fn has_abandoned_copy(&self) -> bool {
+        self.unmended > 0 && !self.unplanned && self.backlog.unplaced.is_empty() && self.backlog.retry_at.is_none()
+    }
+
+    /// Has every copy run anew in the current version, which no allocation runs yet.
+    pub(crate) fn redeploy(&mut self) {
+        let current = self.current.revision();
+        self.alike_since.values_mut().for_each(|since| *since = current);
+        (self.redeployed, self.unmended) = (Some(current), 0);
+    }
+
+    pub(crate) fn is_unmended(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
         let wanted = |group: &Group| alloc.copy < group.count;
         ended_badly && self.is_last_word(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
@@ -144,7 +187,10 @@ impl JobRecord {
         let was_dead = self.status() == JobStatus::Dead;
         let old = std::mem::replace(&mut self.current, version.clone());
         self.earlier.insert(0, old.revision());
-        self.earlier.truncate(HISTORY_MAX - 1);
+        let mut older = self.earlier.split_off(self.earlier.len().min(HISTORY_MAX - 1));
+        older.retain(|revision| self.tags.contains_key(revision) || self.stable.last() == Some(revision));
+        self.earlier.append(&mut older);
+        self.stable.retain(|revision| self.earlier.contains(revision));
         self.interrupted = version.stopped && !was_dead;
         if was_dead || old.stopped {
             self.wanted_since = version.submitted.index;
@@ -190,6 +236,22 @@ impl State {
         self.jobs.versions.get(&revision)
     }
 
+    /// Whether `job` can become its next version. `expected` is the revision that it must replace, 0 meaning none.
+    pub(crate) fn check_submission(&self, job: &Job, expected: Option<Index>) -> Result<(), Rejection> {
+        let current = self.job(&job.key()).map(|record| &record.current);
+        Rejection::unless_index(expected, current.map_or(Index(0), |current| current.submitted.index))?;
+        self.check_namespace(job)?;
+        if self.pool(&job.node_pool).is_none() {
+            return Err(Rejection::NoSuchPool(job.node_pool.clone()));
+        }
+        match current.map(|current| current.job.kind).filter(|&old| old != job.kind) {
+            Some(old) => {
+                Err(Rejection::KindChanged { job: job.key(), old: old.to_string(), new: job.kind.to_string() })
+            }
+            None => self.check_batch(job),
+        }
+    }
+
     /// A job's versions, newest first.
     pub fn history<'a>(&'a self, record: &'a JobRecord) -> impl Iterator<Item = &'a Arc<JobVersion>> {
         std::iter::once(&record.current).chain(record.earlier.iter().filter_map(|&revision| self.version(revision)))
@@ -205,21 +267,42 @@ impl Txn<'_> {
         eval: EvalId,
     ) -> Result<(), Rejection> {
         let key = job.key();
-        let current = self.state.job(&key).map(|record| record.current.clone());
-        Rejection::unless_index(expected, current.as_ref().map_or(Index(0), |current| current.submitted.index))?;
-        self.state.check_namespace(job)?;
-        if self.state.pool(&job.node_pool).is_none() {
-            return Err(Rejection::NoSuchPool(job.node_pool.clone()));
-        }
-        match current {
-            Some(current) if current.job.kind != job.kind => {
-                let (old, new) = (current.job.kind.to_string(), job.kind.to_string());
-                return Err(Rejection::KindChanged { job: key, old, new });
-            }
+        self.state.check_submission(job, expected)?;
+        match self.state.job(&key).map(|record| &record.current) {
             Some(current) if !current.stopped && current.job == *job => self.keep_source(&key, source),
             _ => self.add_version(&key, job.clone(), source.clone(), false),
         }
         self.open_eval(eval, &key, Trigger::JobRegister);
+        Ok(())
+    }
+
+    pub(crate) fn store_job(
+        &mut self,
+        job: &Arc<Job>,
+        source: &Option<Arc<Source>>,
+        expected: Option<Index>,
+        eval: EvalId,
+    ) -> Result<(), Rejection> {
+        let key = job.key();
+        if self.state.job(&key).is_some_and(|record| !record.current.stopped) {
+            return Err(Rejection::NotStopped(key));
+        }
+        // It is held to all that a job to be run is.
+        let register = crate::Command::RegisterJob { job: job.clone(), source: None, expected, eval };
+        self.state.clone().apply(self.now.at, &register)?;
+        self.add_version(&key, job.clone(), source.clone(), true);
+        self.stop_job(&key, false, false, eval)
+    }
+
+    pub(crate) fn evaluate(&mut self, key: &JobKey, force_reschedule: bool, eval: EvalId) -> Result<(), Rejection> {
+        if self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.stopped {
+            return Err(Rejection::Stopped(key.clone()));
+        }
+        let now = self.now;
+        if let Some(record) = self.touch_job(key).filter(|_| force_reschedule) {
+            record.forced = Some(now);
+        }
+        self.open_eval(eval, key, Trigger::JobRegister);
         Ok(())
     }
 
@@ -249,13 +332,18 @@ impl Txn<'_> {
     }
 
     pub(crate) fn remove_job(&mut self, key: &JobKey) {
-        self.state.jobs.records.remove(key);
+        self.renew_scaling(key, None, None);
+        self.take_leave(key);
+        if let Some(record) = self.state.jobs.records.remove(key) {
+            self.tell(EventKind::JobRemoved, Subject::Job(record));
+        }
         self.state.jobs.modified = self.now.index;
         self.changes.push(Change::Job(key.clone()));
     }
 
     /// The record of a job, marked as modified.
     pub(crate) fn touch_job(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
+        self.watch_job(key);
         let record = Arc::make_mut(self.state.jobs.records.get_mut(key)?);
         record.modified = self.now;
         self.state.jobs.modified = self.now.index;
@@ -268,13 +356,37 @@ impl Txn<'_> {
         }
     }
 
-    fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Source>>, stopped: bool) {
+    pub(crate) fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Source>>, stopped: bool) {
+        let origin = self.state.job(key).and_then(|record| record.current.origin.clone());
+        self.add_version_from(origin, key, job, source, stopped);
+    }
+
+    pub(crate) fn add_version_from(
+        &mut self,
+        origin: Option<Arc<Origin>>,
+        key: &JobKey,
+        job: Arc<Job>,
+        source: Option<Arc<Source>>,
+        stopped: bool,
+    ) {
+        self.cancel_deployment(key, stopped);
         let now = self.now;
         let number = self.state.job(key).map_or(0, |record| record.current.number + 1);
-        let version = Arc::new(JobVersion { job, number, stopped, source, submitted: now });
+        let version = Arc::new(JobVersion {
+            job,
+            number,
+            stopped,
+            source,
+            submitted: now,
+            origin,
+            submitter: self.author.clone(),
+        });
         self.state.jobs.versions.insert(version.revision(), version.clone());
+        let old = self.state.job(key).map(|record| record.current.clone());
+        self.renew_scaling(key, old.as_deref(), Some(&version));
         if let Some(record) = self.touch_job(key) {
             record.advance(version);
+            self.renew_batch(key, old.as_deref());
             return self.recount_unmended(key);
         }
         let record = JobRecord {
@@ -286,8 +398,17 @@ impl Txn<'_> {
                 .map(|group| (group.name.as_str().into(), version.revision()))
                 .collect(),
             interrupted: false,
+            failure: None,
+            never_started: false,
+            gate: None,
+            released: None,
+            launches: None,
             current: version,
             earlier: Vec::new(),
+            stable: BTreeSet::new(),
+            redeployed: None,
+            tags: BTreeMap::new(),
+            forced: None,
             counts: BTreeMap::new(),
             backlog: Backlog::default(),
             unplanned: true,
@@ -296,6 +417,7 @@ impl Txn<'_> {
             modified: now,
         };
         self.state.jobs.records.insert(key.clone(), Arc::new(record));
+        self.renew_batch(key, None);
     }
 
     fn recount_unmended(&mut self, key: &JobKey) {

@@ -5,28 +5,46 @@
 
 mod access;
 mod allocs;
+mod batch;
 mod command;
+mod deployments;
+mod drains;
 mod evals;
+mod events;
 mod garbage;
 mod groups;
 mod jobs;
 mod nodes;
+mod passes;
 mod plans;
+mod scaling;
 mod services;
+mod since;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod trust;
 mod variables;
+
+use std::sync::Arc;
 
 use drover_model::plan::SchedulerConfig;
 use drover_model::{Index, Stamp, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use access::{AccessCommand, AccessRejection, Stamped};
+pub use batch::{LaunchCommand, LaunchRejection};
 pub use command::{Change, Command, Rejection};
+pub use deployments::{DeploymentCommand, DeploymentRejection, Order, Resubmission};
+pub use drains::{DrainCommand, DrainOrder};
+pub use drover_model::launch::Outcome;
+pub use events::{Event, EventKind, Subject};
 pub use garbage::{Garbage, Retention};
-pub use jobs::{Counts, JobRecord, JobStatus, Outcome};
+pub use jobs::{Counts, JobRecord, JobStatus};
+pub use passes::{Pass, PassCommand, PassKind};
+pub use scaling::{Scalable, ScaleCommand};
 pub use services::Instance;
+pub use tags::TagCommand;
 pub use trust::TrustCommand;
 pub use variables::{VariableCommand, VariableRejection};
 
@@ -37,11 +55,19 @@ pub struct State {
     jobs: jobs::Jobs,
     allocs: allocs::Allocs,
     evals: evals::Evals,
+    #[serde(default, skip_serializing_if = "batch::Batch::is_unused")]
+    batch: batch::Batch,
+    #[serde(default, skip_serializing_if = "deployments::Deployments::is_unused")]
+    deployments: deployments::Deployments,
     nodes: nodes::Nodes,
     #[serde(default)]
     services: services::Services,
+    #[serde(default)]
+    scalings: scaling::Scalings,
     trust: trust::Trust,
     access: access::Access,
+    #[serde(default)]
+    passes: passes::Passes,
     #[serde(default)]
     variables: variables::Variables,
     scheduler: SchedulerConfig,
@@ -54,13 +80,15 @@ pub enum Table {
     Jobs,
     Allocs,
     Evals,
+    Deployments,
     Nodes,
     Pools,
     Services,
+    ScalingPolicies,
     SchedulerConfig,
     Namespaces,
     Variables,
-    /// Policies, roles and tokens.
+    /// Policies, roles, tokens and passes.
     Access,
 }
 
@@ -81,13 +109,15 @@ impl State {
             Table::Jobs => self.jobs.modified,
             Table::Allocs => self.allocs.modified,
             Table::Evals => self.evals.modified,
+            Table::Deployments => self.deployments.modified,
             Table::Nodes => self.nodes.modified,
             Table::Pools => self.nodes.pools_modified,
             Table::Services => self.services.modified,
+            Table::ScalingPolicies => self.scalings.modified,
             Table::SchedulerConfig => self.scheduler_modified,
             Table::Namespaces => self.access.namespaces_modified,
             Table::Variables => self.variables.modified,
-            Table::Access => self.access.modified,
+            Table::Access => self.access.modified.max(self.passes.modified),
         })
     }
 
@@ -105,9 +135,24 @@ impl State {
 
     /// Applies `command` as of the time `at`, and returns what changed, in order. A rejected command changes nothing.
     pub fn apply(&mut self, at: Timestamp, command: &Command) -> Result<Vec<Change>, Rejection> {
+        self.apply_and_tell(at, command, &mut Vec::new())
+    }
+
+    /// The same, and adds the command's events to `told`.
+    pub fn apply_and_tell(
+        &mut self,
+        at: Timestamp,
+        command: &Command,
+        told: &mut Vec<Event>,
+    ) -> Result<Vec<Change>, Rejection> {
+        if command.format() > self.format() {
+            return Err(Rejection::TooNew(command.format()));
+        }
         let now = Stamp { index: self.index().next(), at };
-        let mut txn = Txn { state: self, now, changes: Vec::new() };
+        let mut txn = Txn { state: self, now, changes: Vec::new(), telling: Default::default(), author: None };
         txn.run(command)?;
+        txn.follow_batch_work();
+        txn.conclude(told);
         let changes = txn.changes;
         self.latest = now;
         Ok(changes)
@@ -119,30 +164,44 @@ struct Txn<'a> {
     state: &'a mut State,
     now: Stamp,
     changes: Vec<Change>,
+    telling: events::Telling,
+    author: Option<Arc<str>>,
 }
 
 impl Txn<'_> {
     fn run(&mut self, command: &Command) -> Result<(), Rejection> {
         match command {
             Command::RegisterJob { job, source, expected, eval } => self.register_job(job, source, *expected, *eval)?,
+            Command::StoreJob { job, source, expected, eval } => self.store_job(job, source, *expected, *eval)?,
             Command::StopJob { job, purge, skip_delays, eval } => self.stop_job(job, *purge, *skip_delays, *eval)?,
             Command::StopAlloc { alloc, skip_delays, eval } => {
                 self.stop_alloc_on_request(*alloc, *skip_delays, *eval)?
             }
+            Command::EvaluateJob { job, force_reschedule, eval } => self.evaluate(job, *force_reschedule, *eval)?,
+            Command::ScaleJob(command) => self.scale(command)?,
+            Command::TagVersion(command) => self.tag(command)?,
+            Command::Launch(command) => self.launch(command)?,
             Command::Plan(plan) => self.apply_plan(plan)?,
             Command::Reports(reports) => reports.iter().for_each(|report| self.report(report)),
             Command::NodesUp(nodes) => nodes.iter().for_each(|info| self.node_up(info)),
             Command::NodesDown(nodes) => nodes.iter().for_each(|&node| self.node_down(node)),
             Command::SetEligibility { node, eligible } => self.set_eligibility(*node, *eligible)?,
+            Command::Drain(command) => self.drain(command)?,
             Command::PurgeNode(node) => self.purge_node(*node)?,
             Command::PutPool(pool) => self.put_pool(pool)?,
             Command::DeletePool(name) => self.delete_pool(name)?,
             Command::SetSchedulerConfig { config, expected } => self.set_scheduler_config(config, *expected)?,
             Command::DeleteInstance { namespace, name, id } => self.delete_instance(namespace, name, id)?,
             Command::Collect(garbage) => self.collect(garbage),
+            Command::By { author, command } => {
+                self.author = Some(author.clone());
+                self.run(command)?
+            }
+            Command::Deployment(command) => self.deployment(command)?,
             Command::Trust(command) => self.trust(command)?,
             Command::Variables(command) => self.variables(command)?,
             Command::Access(command) => self.access(command)?,
+            Command::Pass(command) => self.pass(command)?,
         }
         Ok(())
     }

@@ -9,14 +9,14 @@ use drover_model::{ALL_POOL, DEFAULT_POOL, Index, NodeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, JobStatus, Rejection, State, Txn};
+use crate::{Change, EventKind, JobStatus, Rejection, State, Subject, Txn};
 
 const BUILT_IN_POOLS: [(&str, &str); 2] =
     [(ALL_POOL, "Every node in the cluster."), (DEFAULT_POOL, "The nodes that name no pool.")];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Nodes {
-    by_id: OrdMap<NodeId, Arc<Node>>,
+    pub(crate) by_id: OrdMap<NodeId, Arc<Node>>,
     pub(crate) modified: Index,
     pools: OrdMap<String, Arc<NodePool>>,
     pub(crate) pools_modified: Index,
@@ -67,6 +67,7 @@ impl Txn<'_> {
             status: NodeStatus::Ready,
             status_since: still_up.map_or(self.now.at, |node| node.status_since),
             eligible: known.is_none_or(|node| node.eligible),
+            drain: known.and_then(|node| node.drain.clone()),
             created: known.map_or(self.now, |node| node.created),
             modified: self.now,
         });
@@ -84,6 +85,9 @@ impl Txn<'_> {
 
     pub(crate) fn set_eligibility(&mut self, id: NodeId, eligible: bool) -> Result<(), Rejection> {
         let node = self.state.node(id).ok_or(Rejection::NoSuchNode(id))?;
+        if eligible && node.draining().is_some() {
+            return Err(Rejection::Draining(node.info.name.clone()));
+        }
         self.put_node(Node { eligible, ..Node::clone(node) });
         Ok(())
     }
@@ -104,16 +108,20 @@ impl Txn<'_> {
         self.node_down(id);
         let before = self.state.nodes.by_id.remove(&id);
         self.state.nodes.modified = self.now.index;
+        if let Some(node) = &before {
+            self.tell(EventKind::NodeDeregistration, Subject::Node(node.clone()));
+        }
         self.changes.push(Change::Node { before, after: None });
     }
 
-    fn put_node(&mut self, node: Node) {
+    pub(crate) fn put_node(&mut self, node: Node) {
         let after = Arc::new(Node { modified: self.now, ..node });
         let before = self.state.nodes.by_id.insert(after.id(), after.clone());
         self.state.nodes.modified = self.now.index;
         if before.as_ref().is_none_or(|before| before.status != after.status) {
             self.list_services_on(after.id());
         }
+        self.tell_of_node(before.as_ref(), &after);
         self.changes.push(Change::Node { before, after: Some(after) });
     }
 
@@ -133,13 +141,17 @@ impl Txn<'_> {
         if let Some(user) = nodes.chain(jobs.map(|(key, _)| format!("job {key}"))).next() {
             return Err(Rejection::PoolInUse { pool: name.to_owned(), user });
         }
-        self.state.nodes.pools.remove(name);
+        if let Some(pool) = self.state.nodes.pools.remove(name) {
+            self.tell(EventKind::NodePoolDeleted, Subject::Pool(pool));
+        }
         self.state.nodes.pools_modified = self.now.index;
         Ok(())
     }
 
     fn store_pool(&mut self, pool: NodePool) {
-        self.state.nodes.pools.insert(pool.name.clone(), Arc::new(pool));
+        let pool = Arc::new(pool);
+        self.tell(EventKind::NodePoolUpserted, Subject::Pool(pool.clone()));
+        self.state.nodes.pools.insert(pool.name.clone(), pool);
         self.state.nodes.pools_modified = self.now.index;
     }
 }

@@ -8,7 +8,7 @@ use drover_model::{AllocId, Index, JobKey, NodeId, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Rejection, State, Table, Txn};
+use crate::{EventKind, Rejection, State, Subject, Table, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Services {
@@ -58,6 +58,17 @@ impl State {
     pub fn instances_of<'a>(&'a self, namespace: &str, name: &'a str) -> impl Iterator<Item = &'a Instance> + use<'a> {
         let named = self.services.by_name.get(&key(namespace, name)).into_iter();
         named.flat_map(Named::listed).filter(move |instance| instance.registration.name == name)
+    }
+
+    /// The names of a namespace's services, in lower case and in order.
+    pub fn service_names<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        let later = self.services.by_name.range(key(namespace, "")..).map(|(key, _)| key);
+        later.take_while(move |(own, _)| own == namespace).map(|(_, name)| name.as_str())
+    }
+
+    /// Of any health, with the name in any letter case.
+    pub fn instances_like(&self, namespace: &str, name: &str) -> impl Iterator<Item = &Instance> + use<'_> {
+        self.services.by_name.get(&key(namespace, name)).into_iter().flat_map(Named::listed)
     }
 
     /// The healthy instances of a service, with both names in any letter case.
@@ -133,13 +144,19 @@ impl Txn<'_> {
             return;
         }
         let named = table.by_name.entry(key.clone()).or_default();
-        match new {
-            Some(new) => named.by_id.insert(id.to_owned(), Arc::new(Instance { modified: self.now, ..new })),
+        let new = new.map(|new| Arc::new(Instance { modified: self.now, ..new }));
+        let old = match &new {
+            Some(new) => named.by_id.insert(id.to_owned(), new.clone()),
             None => named.by_id.remove(id),
         };
         (named.modified, table.modified) = (self.now.index, self.now.index);
         if named.by_id.is_empty() {
             table.by_name.remove(&key);
+        }
+        match [old, new].map(|instance| instance.filter(|instance| !instance.deleted)) {
+            [_, Some(listed)] => self.tell(EventKind::ServiceRegistration, Subject::Instance(listed)),
+            [Some(gone), None] => self.tell(EventKind::ServiceDeregistration, Subject::Instance(gone)),
+            [None, None] => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::{Choice, choose_task, only_task};
 use crate::cli::client::{Client, Request, path};
-use crate::cli::output::{Detail, Output, Table};
+use crate::cli::output::{Detail, Output, Table, rounded};
 use crate::cli::records::records;
 use crate::cli::{Context, DONE, Outcome};
 
@@ -19,10 +19,10 @@ const TAIL_BYTES_MAX: u64 = 64 << 20;
 
 /// Which part of a file to print.
 #[derive(Args, Clone, Copy)]
-struct Part {
+pub(in crate::cli) struct Part {
     /// Keep printing what is added
     #[arg(short = 'f')]
-    follow: bool,
+    pub(in crate::cli) follow: bool,
     /// Start near the end: 10 lines before it, unless -n or -c says otherwise
     #[arg(long)]
     tail: bool,
@@ -35,25 +35,40 @@ struct Part {
 }
 
 impl Part {
-    /// Prints the part of the file that `request` streams.
+    pub(in crate::cli) const WHOLE: Self = Self { follow: true, tail: false, lines: None, bytes: None };
+    pub(in crate::cli) const FROM_NOW: Self = Self { bytes: Some(0), ..Self::WHOLE };
+
     fn print(self, request: Request<'_>, out: Output) -> Result<()> {
+        self.pour(request, |source| out.copy(source))
+    }
+
+    /// Hands `copy` this part of the file that `request` streams.
+    pub(in crate::cli) fn pour(
+        self,
+        request: Request<'_>,
+        copy: impl FnOnce(&mut dyn BufRead) -> Result<()>,
+    ) -> Result<()> {
         let from_end = match self.lines.or(self.tail.then_some(10)) {
             Some(lines) if self.bytes.is_none() => {
                 let tail = tail(&request, lines, TAIL_BYTES_MAX)?;
                 if !self.follow {
-                    return out.copy(tail.as_slice());
+                    return copy(&mut tail.as_slice());
                 }
                 Some(tail.len() as u64)
             }
             _ => self.bytes,
         };
-        out.copy(open(request, from_end, self.follow)?)
+        copy(&mut open(request, from_end, self.follow)?)
     }
 }
 
 fn open(request: Request<'_>, from_end: Option<u64>, follow: bool) -> Result<impl BufRead + use<>> {
     let request = request.maybe("origin", from_end.map(|_| "end")).maybe("offset", from_end).query("follow", follow);
-    Ok(io::BufReader::new(Frames { source: request.stream()?, data: io::Cursor::default() }))
+    Ok(unframed(request.stream()?))
+}
+
+pub(in crate::cli) fn unframed(source: impl BufRead) -> impl BufRead {
+    io::BufReader::new(Frames { source, data: io::Cursor::default() })
 }
 
 /// The last `count` lines, as far as they are within `bytes_max` of the end.
@@ -213,14 +228,6 @@ impl Fs {
             table.row([file_mode, &size, &modified, &format_args!("{name}{}", if *is_dir { "/" } else { "" })]);
         }
         table.print(cx.out, "The folder is empty.")
-    }
-}
-
-fn rounded(bytes: u64) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64),
-        None => format!("{bytes} B"),
     }
 }
 

@@ -11,8 +11,8 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 pub(super) use checks::latest_checks;
-pub(super) use exec::Exec;
-pub(super) use files::{Fs, Logs, last_lines, log_request};
+pub(super) use exec::{Attachment, Exec};
+pub(super) use files::{Fs, Logs, Part, last_lines, log_request, unframed};
 pub(super) use status::{Status, in_brief, print_list};
 
 use super::client::{Client, path};

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tungstenite::client::IntoClientRequest;
@@ -24,7 +25,7 @@ use ureq::unversioned::resolver::DefaultResolver;
 pub(super) use endpoint::Stream;
 pub(super) use fleet::FleetConnection;
 
-use super::variable;
+use super::{nomad_variable, variable};
 use endpoint::Endpoint;
 
 pub(super) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
@@ -57,7 +58,7 @@ pub(super) struct Connection {
     token: Option<String>,
     /// The namespace, or * for all [env: DROVER_NAMESPACE]
     #[arg(long, global = true, hide_short_help = true)]
-    namespace: Option<String>,
+    pub(super) namespace: Option<String>,
     /// The region [env: DROVER_REGION]
     #[arg(long, global = true, hide_short_help = true)]
     region: Option<String>,
@@ -68,6 +69,11 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn namespace(&self) -> Option<String> {
         self.namespace.clone().or_else(|| variable("NAMESPACE"))
+    }
+
+    /// Whether the user has said where the agent is.
+    pub(super) fn is_named(&self) -> bool {
+        self.address.is_some() || variable("ADDR").is_some()
     }
 
     fn region(&self) -> Option<String> {
@@ -103,6 +109,30 @@ impl Client {
     /// A client of an agent in this process, whatever the environment says.
     pub(super) fn local(address: &str, token: Option<String>) -> Result<Self> {
         Self::to(Endpoint::new(address, &tls::Trust::default())?, token)
+    }
+
+    /// A client of a Nomad, which is told nothing that is meant for drover.
+    pub(super) fn of_nomad(address: &str, token: Option<String>) -> Result<Self> {
+        let client =
+            Self::to(Endpoint::new(address, &tls::Trust::of_nomad())?, token.or_else(|| nomad_variable("TOKEN")))?;
+        Ok(Self { region: nomad_variable("REGION"), ..client })
+    }
+
+    /// A client of the same port at another host. The user has not named that, so it gets no token.
+    pub(super) fn sibling(&self, connection: &Connection, host: &str) -> Result<Self> {
+        Self::to(Endpoint::new(&self.endpoint.url_at(host), &connection.tls)?, None)
+    }
+
+    pub(super) fn url(&self) -> &str {
+        &self.endpoint.url
+    }
+
+    /// The agent's own, if it speaks TLS.
+    pub(super) fn certificate(&self) -> Result<Option<CertificateDer<'static>>> {
+        Ok(match self.endpoint.connect().map_err(|error| self.endpoint.unreachable(error))? {
+            Stream::Tls(stream) => stream.conn.peer_certificates().and_then(<[_]>::first).cloned(),
+            Stream::Plain(_) => None,
+        })
     }
 
     fn to(endpoint: Endpoint, token: Option<String>) -> Result<Self> {
@@ -235,9 +265,29 @@ impl Request<'_> {
         Ok(Page { value, next_token, index })
     }
 
+    /// The answer whatever its status, with the time that the agent's clock showed.
+    pub(super) fn dated(self) -> Result<(Value, Option<jiff::Timestamp>)> {
+        let response = self.exchange()?;
+        let date = response.headers().get("date");
+        let date = date.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+        let bytes = response.into_body().into_with_config().limit(REFUSAL_BYTES_MAX).read_to_vec()?;
+        Ok((serde_json::from_slice(&bytes).context(NOT_AN_AGENT)?, date))
+    }
+
     /// The answer as it arrives, for as long as the agent sends it.
     pub(super) fn stream(self) -> Result<BufReader<impl Read + Send + use<>>> {
-        Ok(BufReader::with_capacity(64 << 10, self.response()?.into_body().into_reader()))
+        Ok(Self::body_of(self.response()?))
+    }
+
+    /// The same, with the value of one header.
+    pub(super) fn stream_with(self, header: &str) -> Result<(Option<String>, BufReader<impl Read + Send + use<>>)> {
+        let response = self.response()?;
+        let value = response.headers().get(header).and_then(|value| value.to_str().ok()).map(str::to_owned);
+        Ok((value, Self::body_of(response)))
+    }
+
+    fn body_of(response: Response<ureq::Body>) -> BufReader<ureq::BodyReader<'static>> {
+        BufReader::with_capacity(64 << 10, response.into_body().into_reader())
     }
 
     pub(super) fn websocket(self) -> Result<WebSocket<Stream>> {
@@ -257,7 +307,7 @@ impl Request<'_> {
         }
     }
 
-    fn response(self) -> Result<Response<ureq::Body>> {
+    fn exchange(self) -> Result<Response<ureq::Body>> {
         let Client { agent, endpoint, token, .. } = self.client;
         // The transport adds TLS where the address asks for it.
         let mut request =
@@ -269,7 +319,11 @@ impl Request<'_> {
             Some((kind, bytes)) => agent.run(request.header("content-type", kind).body(bytes)?),
             None => agent.run(request.body(())?),
         };
-        let response = sent.map_err(|error| endpoint.unreachable(error.into_io()))?;
+        sent.map_err(|error| endpoint.unreachable(error.into_io()))
+    }
+
+    fn response(self) -> Result<Response<ureq::Body>> {
+        let response = self.exchange()?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -16,6 +16,11 @@ records! {
         variable_flags: Texts,
         variables: String,
     }
+
+    struct Tag {
+        name: String,
+        description: String,
+    }
 }
 
 /// The versions in an answer, newest first.
@@ -32,13 +37,14 @@ fn version<'a>(answer: &'a Value, job: &Job, number: u64) -> Result<&'a Value> {
 
 #[derive(Args)]
 pub(in crate::cli) struct Inspect {
-    /// The job, or the start of its name
-    job: String,
+    /// The job, or the start of its name; without it, -json and -t take the list of jobs
+    #[arg(required_unless_present = "Format")]
+    job: Option<String>,
     /// This version, in place of the newest
     #[arg(long, value_name = "NUMBER")]
     version: Option<u64>,
     /// Print the file that was submitted
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with = "Format")]
     hcl: bool,
     /// Also print the variables that it was given, on standard error
     #[arg(long, requires = "hcl")]
@@ -49,13 +55,16 @@ pub(in crate::cli) struct Inspect {
 
 impl Inspect {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
-        let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let Some(typed) = &self.job else {
+            return self.format.print(cx, &cx.client()?.get("/v1/jobs").value()?).and(DONE);
+        };
+        let (job, client) = find::job(&cx.client()?, typed)?;
         let stored = match self.version {
             Some(number) => version(&client.get(path!("/v1/job/{}/versions", job.id)).value()?, &job, number)?.clone(),
             None => client.get(path!("/v1/job/{}", job.id)).value()?,
         };
         if !self.hcl {
-            cx.out.json(&if self.format.json { stored } else { json!({ "Job": stored }) })?;
+            self.format.print(cx, &if self.format.is_set() { stored } else { json!({ "Job": stored }) })?;
             return DONE;
         }
         let submission =
@@ -84,9 +93,12 @@ pub(in crate::cli) struct History {
     /// Only this version
     #[arg(long, value_name = "NUMBER")]
     version: Option<u64>,
-    /// With -p, compare each with this version
-    #[arg(long, value_name = "NUMBER", requires = "patch")]
+    /// Show how each differs from this version
+    #[arg(long, value_name = "NUMBER", conflicts_with = "full")]
     diff_version: Option<u64>,
+    /// Show how each differs from the version with this tag
+    #[arg(long, value_name = "TAG", conflicts_with_all = ["full", "diff_version"])]
+    diff_tag: Option<String>,
     #[command(flatten)]
     detail: Detail,
     #[command(flatten)]
@@ -97,18 +109,26 @@ impl History {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         let (job, client) = find::job(&cx.client()?, &self.job)?;
         let request = client.get(path!("/v1/job/{}/versions", job.id)).flag("diffs", self.patch);
-        let answer = request.maybe("diff_version", self.diff_version).value()?;
+        let answer =
+            request.maybe("diff_version", self.diff_version).maybe("diff_tag", self.diff_tag.as_ref()).value()?;
         let only = self.version.map(|number| version(&answer, &job, number)).transpose()?;
-        if self.format.json {
-            cx.out.json(only.unwrap_or(&answer["Versions"]))?;
+        if self.format.is_set() {
+            self.format.print(cx, only.unwrap_or(&answer["Versions"]))?;
             return DONE;
         }
         for (index, stored) in
             versions(&answer).iter().enumerate().filter(|(_, each)| only.is_none_or(|only| only == *each))
         {
             let Job { version, submit_time, stop, .. } = decode(stored.clone())?;
+            let by = stored["Submitter"].as_str().map(|submitter| format!(" by {submitter}")).unwrap_or_default();
             let verb = if stop { "stopped" } else { "submitted" };
-            cx.out.styled(BOLD, format_args!("Version {version}, {verb} {}", self.detail.time(submit_time)))?;
+            cx.out.styled(BOLD, format_args!("Version {version}, {verb} {}{by}", self.detail.time(submit_time)))?;
+            if stored["Stable"] == true {
+                cx.out.line("  It is stable.")?;
+            }
+            if let Some(Tag { name, description }) = decode(stored["VersionTag"].clone())? {
+                cx.out.line(format_args!("  Tagged {name:?}. {description}").to_string().trim_end())?;
+            }
             if self.full {
                 cx.out.json(stored)?;
             } else if let Some(diff) = decode::<Option<Diff>>(answer["Diffs"][index].clone())? {

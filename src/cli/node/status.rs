@@ -6,9 +6,10 @@ use anyhow::Result;
 use clap::Args;
 use drover_model::{Mhz, Mib};
 
+use super::drain::Account;
 use super::named_or_own;
 use crate::cli::client::{Client, path};
-use crate::cli::output::{Detail, Facts, Format, Listing, Table};
+use crate::cli::output::{Detail, Facts, Format, Listing, Table, rounded};
 use crate::cli::records::{Alloc, FullAlloc, Node, Resources, Texts, records};
 use crate::cli::{Context, Outcome, alloc};
 
@@ -22,6 +23,9 @@ pub(in crate::cli) struct Status {
     /// Leave out its resources and allocations
     #[arg(long)]
     short: bool,
+    /// Also show what the machine is using now
+    #[arg(long)]
+    stats: bool,
     /// In the list, count each node's running allocations
     #[arg(long)]
     allocs: bool,
@@ -45,6 +49,7 @@ records! {
         #[serde(flatten)]
         entry: Node,
         meta: Texts,
+        last_drain: Option<serde::de::IgnoredAny>,
         drivers: BTreeMap<String, Driver>,
         node_resources: Resources,
         reserved_resources: Resources,
@@ -53,6 +58,27 @@ records! {
     struct Driver {
         healthy: bool,
         health_description: String,
+    }
+
+    struct Host {
+        #[serde(rename = "CPUTicksConsumed")]
+        mhz: f64,
+        memory: Space,
+        alloc_dir_stats: Space,
+    }
+
+    struct Space {
+        used: u64,
+        #[serde(alias = "Size")]
+        total: u64,
+    }
+}
+
+impl Host {
+    fn facts(&self) -> Facts {
+        let space = |space: &Space| format!("{} of {}", rounded(space.used), rounded(space.total));
+        let facts = Facts::default().with("CPU", Mhz(self.mhz as u64)).with("Memory", space(&self.memory));
+        facts.with("Disk", space(&self.alloc_dir_stats))
     }
 }
 
@@ -87,6 +113,7 @@ impl Status {
         let driver = |(name, driver): (&String, &Driver)| {
             if driver.healthy { name.clone() } else { format!("{name} (unusable: {})", driver.health_description) }
         };
+        let drain = full.last_drain.map(|_| Account::of(client, &node.id)).transpose()?.unwrap_or_default();
         Facts::default()
             .with("ID", &node.id)
             .with("Name", &node.name)
@@ -97,14 +124,21 @@ impl Status {
             .with("Status", &node.status)
             .with("Note", &node.status_description)
             .with("Eligibility", &node.scheduling_eligibility)
+            .with("Drain", drain.in_brief())
             .with("Drivers", full.drivers.iter().map(driver).collect::<Vec<_>>().join(", "))
             .print(cx.out)?;
         if self.short {
             return Ok(());
         }
+        drain.print_waits(cx)?;
         let allocs: Vec<FullAlloc> = client.get(path!("/v1/node/{}/allocations", node.id)).read()?;
         cx.out.heading("Given to allocations")?;
         usage(full, &allocs).print(cx.out)?;
+        if self.stats {
+            let host: Host = client.get("/v1/client/stats").query("node_id", &node.id).read()?;
+            cx.out.heading("Used on the machine")?;
+            host.facts().print(cx.out)?;
+        }
         cx.out.heading("Meta")?;
         Facts::of(&full.meta).print(cx.out)?;
         if self.detail.verbose {
@@ -169,7 +203,7 @@ pub(super) fn print_list(
             &node.attributes.get("os.name").map_or("", String::as_str),
             &address,
             &version,
-            &node.scheduling_eligibility,
+            &format_args!("{}{}", node.scheduling_eligibility, if node.drain { " (draining)" } else { "" }),
             &node.status,
             &running.as_ref().map(|counts| counts.get(&node.id).unwrap_or(&0).to_string()).unwrap_or_default(),
         ]);

@@ -1,5 +1,6 @@
 //! `drover operator`.
 
+mod debug;
 mod raft;
 mod root;
 mod scheduler;
@@ -24,6 +25,10 @@ pub(super) enum Command {
     /// Back up and restore the cluster
     #[command(subcommand)]
     Snapshot(snapshot::Command),
+    /// Print the metrics of the agent being asked
+    Metrics(super::monitor::Metrics),
+    /// Gather lists, figures and the agents' logs into an archive, without secrets
+    Debug(debug::Debug),
     /// Make a cluster's key
     #[command(subcommand)]
     Gossip(Gossip),
@@ -49,6 +54,8 @@ impl Command {
             Self::Raft(command) => command.run(cx),
             Self::Root(command) => command.run(cx),
             Self::Snapshot(command) => command.run(cx),
+            Self::Metrics(command) => command.run(cx),
+            Self::Debug(command) => command.run(cx),
             Self::Gossip(Gossip::Keyring(Keyring::Generate)) => cx.done(ClusterKey::generate()),
         }
     }

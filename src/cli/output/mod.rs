@@ -1,7 +1,9 @@
 //! Output for people. All text goes through here, where its control characters are disarmed.
 
 mod format;
+mod live;
 mod table;
+mod template;
 mod text;
 
 use std::fmt::Display;
@@ -12,9 +14,12 @@ use clap::Args;
 use clap::builder::styling::{AnsiColor, Style};
 
 pub(super) use format::{Format, Listing};
+pub(super) use live::LiveLine;
 pub(super) use table::{Facts, Table};
-pub(super) use text::{Detail, counted, short};
+pub(super) use template::Template;
+pub(super) use text::{Detail, counted, rounded, short};
 
+use super::link::Name;
 use super::variable;
 
 pub(super) const PLAIN: Style = Style::new();
@@ -23,6 +28,12 @@ pub(super) const DIM: Style = Style::new().dimmed();
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
 pub(super) const WARY: Style = AnsiColor::Yellow.on_default();
 pub(super) const BAD: Style = AnsiColor::Red.on_default();
+
+/// The colour of the label before the lines of the task with this number.
+pub(super) fn label_style(number: usize) -> Style {
+    const COLOURS: [AnsiColor; 4] = [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Yellow];
+    COLOURS[number % COLOURS.len()].on_default()
+}
 
 /// A longer line of a task's output is shown in parts.
 const LINE_BYTES_MAX: u64 = 64 << 10;
@@ -63,17 +74,26 @@ pub(super) struct Output {
     is_stderr: bool,
     terminal: bool,
     colour: bool,
+    pub(super) name: Name,
 }
 
 impl Output {
-    pub(super) fn stdout(choice: &ColourChoice) -> Self {
+    pub(super) fn stdout(choice: &ColourChoice, name: Name) -> Self {
         let terminal = io::stdout().is_terminal();
-        Self { is_stderr: false, terminal, colour: choice.allows(terminal) }
+        Self { is_stderr: false, terminal, colour: choice.allows(terminal), name }
     }
 
-    pub(super) fn stderr(choice: &ColourChoice) -> Self {
+    pub(super) fn stderr(choice: &ColourChoice, name: Name) -> Self {
         let terminal = io::stderr().is_terminal();
-        Self { is_stderr: true, terminal, colour: choice.allows(terminal) }
+        Self { is_stderr: true, terminal, colour: choice.allows(terminal), name }
+    }
+
+    pub(super) fn is_terminal(self) -> bool {
+        self.terminal
+    }
+
+    pub(super) fn clear_screen(self) -> Result<()> {
+        self.bytes(b"\x1b[H\x1b[J")
     }
 
     pub(super) fn line(self, text: impl Display) -> Result<()> {

@@ -5,23 +5,22 @@
 use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::styling::{AnsiColor, Style};
-use drover_model::reason::{Standing, Why};
+use drover_model::reason::{Lag, Next, Obstacle, Standing, Why};
 
 use super::Ending;
 use crate::cli::client::{Client, path, unless_missing};
-use crate::cli::output::{DIM, Output, WriteError};
+use crate::cli::output::{DIM, Output, WriteError, label_style};
 use crate::cli::records::{Alloc, Job, TaskState};
 use crate::cli::{Context, DONE, NOT_RUNNING, Outcome, alloc, follow, why};
 
 /// The longest wait before looking again at what a change of allocations does not announce.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
-const COLOURS: [AnsiColor; 4] = [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Yellow];
 /// Events that every task has, and that say nothing when all goes well.
 const ROUTINE: [&str; 2] = ["Received", "Task Setup"];
 
@@ -38,6 +37,8 @@ struct Watch {
     streams: Vec<JoinHandle<()>>,
     /// The jobs whose trouble has been explained, and is not over.
     explained: HashSet<(String, String)>,
+    /// Each job with each that it has been said to wait for.
+    awaited: HashSet<((String, String), Arc<str>)>,
 }
 
 /// The thread is never joined: it ends with the process, or when the agent stops answering.
@@ -52,6 +53,7 @@ pub(super) fn start(cx: &Context, client: Client, endings: SyncSender<Ending>) {
         streamed: HashSet::new(),
         streams: Vec::new(),
         explained: HashSet::new(),
+        awaited: HashSet::new(),
     };
     thread::spawn(move || {
         let outcome = watch.run();
@@ -127,7 +129,7 @@ impl Watch {
             return;
         }
         self.streams.retain(|stream| !stream.is_finished());
-        let style: Style = COLOURS[(self.streamed.len() - 1) % COLOURS.len()].on_default();
+        let style = label_style(self.streamed.len() - 1);
         for (stream, out) in [("stdout", self.stdout), ("stderr", self.cx.err)] {
             let (client, (id, task), label) = (self.client.in_namespace(namespace), key.clone(), format!("{label} | "));
             let (endings, err) = (self.endings.clone(), self.cx.err);
@@ -148,7 +150,16 @@ impl Watch {
         let client = self.client.in_namespace(&job.namespace);
         let why = why::ask(&client, &job.id)?;
         let key = (job.namespace.clone(), job.id.clone());
-        let waiting = why.groups.iter().any(|group| group.unplaced.is_some());
+        let waiting = match &why.obstacle {
+            Some(Obstacle::After(chain)) => {
+                for link in chain.direct().filter(|link| self.awaited.insert((key.clone(), link.on.clone()))) {
+                    self.cx.out.styled(DIM, format_args!("{} waits for {}.", link.job, link.on))?;
+                }
+                chain.direct().any(|link| link.lag.is_failure() || link.lag == Lag::Missing)
+            }
+            Some(Obstacle::Parent(launching)) => launching.latest.is_none(),
+            _ => why.groups.iter().any(|group| group.unplaced.is_some()),
+        };
         if !waiting
             && !follow::any_copy(&why, |copy| {
                 matches!(copy, Standing::Held(_) | Standing::Parked(_) | Standing::Failed { retry_in: Some(_), .. })
@@ -165,7 +176,8 @@ impl Watch {
         self.streams.drain(..).for_each(|stream| drop(stream.join()));
         let (mut failed, mut unplaced) = (false, false);
         for job in jobs.iter().filter(|job| !job.stop || job.outcome.is_some()) {
-            if self.explained.contains(&(job.namespace.clone(), job.id.clone())) && job.status != "dead" {
+            let is_explained = self.explained.contains(&(job.namespace.clone(), job.id.clone()));
+            if (is_explained || job.waits_for.is_some()) && job.status != "dead" {
                 unplaced = true;
             } else {
                 failed |= !follow::report_end(&self.cx, &self.client.in_namespace(&job.namespace), job)?;
@@ -195,8 +207,12 @@ fn open_log(client: &Client, alloc: &str, task: &str, stream: &str) -> Result<Op
     }
 }
 
-/// Whether each group has finished, has failed for good, or has copies that fit nowhere.
+/// Whether each group has finished, has failed for good, or has copies that fit nowhere. A job that waits for
+/// others has no step of its own, and one that launches others always has.
 fn has_no_next_step(why: &Why) -> bool {
+    if let Some(Obstacle::Parent(launching)) = &why.obstacle {
+        return matches!(launching.next, Next::Disabled | Next::Never);
+    }
     let given_up = |standing: &Standing| matches!(standing, Standing::Failed { retry_in: None, .. });
     let at_rest = |standing: &Standing| given_up(standing) || *standing == Standing::Succeeded;
     why.groups.iter().all(|group| {

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use drover_model::NodeId;
 use drover_model::acl::Capability;
-use drover_model::node::NodeInfo;
+use drover_model::node::{Node, NodeInfo};
 use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -38,6 +38,24 @@ pub(super) async fn ask_alloc(cx: &Context, call: Call) -> Result<Reply> {
     Ok(ask(cx, cx.alloc()?.node, call).await?.0)
 }
 
+/// The node that `node_id` names, or else that of the agent that was asked. It must know the calls of format 2.
+pub(super) fn node_of_this_release(cx: &Context) -> Result<NodeId> {
+    match named_node(cx, None)? {
+        node if node.info.format() < drover_model::Format::Two => Err(too_old(node)),
+        node => Ok(node.id()),
+    }
+}
+
+fn named_node<'a>(cx: &'a Context, in_body: Option<&str>) -> Result<&'a Node> {
+    let named = cx.text("node_id").or(in_body).map(str::parse).transpose().map_err(Error::invalid)?;
+    let id = named.or(cx.provenance.node).ok_or_else(|| Error::invalid("this agent is no client: give `node_id`"))?;
+    Ok(cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?)
+}
+
+pub(super) fn too_old(node: &Node) -> Error {
+    Error::new(StatusCode::NOT_IMPLEMENTED, format_args!("node {:?} must be upgraded to answer this", node.info.name))
+}
+
 pub(super) fn unexpected() -> Error {
     Error::new(StatusCode::BAD_GATEWAY, "the node's reply does not fit the request")
 }
@@ -60,7 +78,9 @@ pub(super) async fn signal(cx: Context) -> Result<Response> {
 pub(super) async fn restart(cx: Context) -> Result<Response> {
     let call = cx.fields().await?.read(|fields| match (fields.text("TaskName")?, fields.take("AllTasks")?) {
         (Some(_), true) => Err(Error::invalid("give `TaskName` or `AllTasks`, not both")),
-        (task, all_tasks) => Ok(Call::Restart { alloc: cx.id()?, task, all_tasks }),
+        (task, all_tasks) => {
+            Ok(Call::Restart { alloc: cx.id()?, task, all_tasks, skip_delays: fields.take("NoShutdownDelay")? })
+        }
     })?;
     command(&cx, call).await
 }
@@ -98,9 +118,7 @@ async fn change_meta(
     in_body: Option<String>,
     changes: BTreeMap<String, Option<String>>,
 ) -> Result<(NodeInfo, NodeMeta)> {
-    let named = cx.text("node_id").or(in_body.as_deref()).map(str::parse).transpose().map_err(Error::invalid)?;
-    let id = named.or(cx.provenance.node).ok_or_else(|| Error::invalid("this agent is no client: give `node_id`"))?;
-    let node = cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?;
-    let (Reply::Meta(meta), _) = ask(cx, id, Call::Meta { changes }).await? else { return Err(unexpected()) };
+    let node = named_node(cx, in_body.as_deref())?;
+    let (Reply::Meta(meta), _) = ask(cx, node.id(), Call::Meta { changes }).await? else { return Err(unexpected()) };
     Ok((NodeInfo::clone(&node.info), meta))
 }

@@ -1,29 +1,39 @@
 //! Every endpoint, with the rule that says who may call it.
 
+mod actions;
 mod agent;
 mod allocs;
 mod calls;
+mod deployments;
+mod drains;
 mod evals;
+mod events;
 mod exec;
 mod files;
 pub(crate) mod fleet;
 mod introductions;
 mod jobs;
 mod keyring;
+mod launches;
+pub(crate) mod monitor;
 mod names;
 mod namespaces;
 mod nodes;
+mod openapi;
 mod operator;
 mod policies;
 mod pools;
 mod rehearsal;
+mod scaling;
 mod search;
 mod services;
 mod stats;
 mod submit;
+mod tags;
 pub(crate) mod tokens;
+mod usage;
 mod variables;
-mod volumes;
+pub(crate) mod volumes;
 
 use std::sync::LazyLock;
 
@@ -39,22 +49,10 @@ use crate::error::Result;
 use crate::route::{self, Changed, Handler, Place, Render, Route};
 
 pub(crate) static ROUTES: LazyLock<Vec<Route>> =
-    LazyLock::new(|| [work(), machines(), cluster(), access(), secrets()].into_iter().flatten().collect());
+    LazyLock::new(|| [work(), machines(), cluster(), signals(), access(), secrets()].into_iter().flatten().collect());
 
 /// Endpoints of Nomad's that drover lacks, and that would otherwise be taken for a job with a slash in its id.
-const ABSENT: [&str; 11] = [
-    "/v1/volume/host/register",
-    "/v1/job/{job}/action",
-    "/v1/job/{job}/actions",
-    "/v1/job/{job}/dispatch",
-    "/v1/job/{job}/dispatch/payload",
-    "/v1/job/{job}/periodic/force",
-    "/v1/job/{job}/revert",
-    "/v1/job/{job}/scale",
-    "/v1/job/{job}/stable",
-    "/v1/job/{job}/tag",
-    "/v1/acl/token/onetime",
-];
+const ABSENT: [&str; 2] = ["/v1/volume/host/register", "/v1/acl/token/onetime"];
 
 pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, String)> {
     fleet::below_prefix(path)
@@ -80,9 +78,11 @@ const ANYTHING: Changed = |cx| cx.state.index();
 const JOBS: Changed = |cx| cx.state.modified(Table::Jobs);
 const ALLOCS: Changed = |cx| cx.state.modified(Table::Allocs);
 const EVALS: Changed = |cx| cx.state.modified(Table::Evals);
+const DEPLOYMENTS: Changed = |cx| cx.state.modified(Table::Deployments);
 const NODES: Changed = |cx| cx.state.modified(Table::Nodes);
 const SERVICES: Changed = |cx| cx.state.modified(Table::Services);
 const POOLS: Changed = |cx| cx.state.modified(Table::Pools);
+const SCALING: Changed = |cx| cx.state.modified(Table::ScalingPolicies);
 const SCHEDULER: Changed = |cx| cx.state.modified(Table::SchedulerConfig);
 const NAMESPACES: Changed = |cx| cx.state.modified(Table::Namespaces);
 const ACCESS: Changed = |cx| cx.state.modified(Table::Access);
@@ -99,14 +99,31 @@ fn work() -> Vec<Route> {
         action(DELETE, "/v1/job/{job}", Namespace(SubmitJob), submit::stop),
         action(PUT, "/v1/job/{job}/plan", JobInBody(SubmitJob), submit::plan),
         action(PUT, "/v1/job/{job}/evaluate", Namespace(SubmitJob), submit::evaluate),
+        action(PUT, "/v1/job/{job}/dispatch", Namespace(DispatchJob), launches::dispatch),
+        action(PUT, "/v1/job/{job}/dispatch/payload", Namespace(DispatchJob), launches::dispatch_payload),
+        action(PUT, "/v1/job/{job}/periodic/force", Either(&Namespace(SubmitJob), &Namespace(DispatchJob)), launches::force),
+        view("/v1/job/{job}/launches", Namespace(ReadJob), jobs::changed, launches::list),
         view("/v1/job/{job}/summary", Namespace(ReadJob), jobs::changed, jobs::summary),
         view("/v1/job/{job}/versions", Namespace(ReadJob), jobs::changed, jobs::versions),
         view("/v1/job/{job}/submission", Namespace(ReadJob), jobs::changed, jobs::submission),
         view("/v1/job/{job}/allocations", Namespace(ReadJob), jobs::changed, jobs::allocs),
         view("/v1/job/{job}/evaluations", Namespace(ReadJob), jobs::changed, jobs::evals),
-        view("/v1/job/{job}/deployment", Namespace(ReadJob), jobs::changed, jobs::deployment),
-        view("/v1/job/{job}/deployments", Namespace(ReadJob), jobs::changed, jobs::deployments),
+        view("/v1/job/{job}/deployment", Namespace(ReadJob), jobs::changed, deployments::latest_of_job),
+        view("/v1/job/{job}/deployments", Namespace(ReadJob), jobs::changed, deployments::of_job),
+        action(PUT, "/v1/job/{job}/revert", Namespace(SubmitJob), deployments::revert),
+        action(PUT, "/v1/job/{job}/stable", Namespace(SubmitJob), deployments::set_stable),
         view("/v1/job/{job}/why", Namespace(ReadJob), jobs::changed, jobs::why),
+
+        action(PUT, "/v1/job/{job}/start", Namespace(SubmitJob), submit::start),
+        action(PUT, "/v1/job/{job/versions/tag}/tag", Namespace(SubmitJob), tags::apply),
+        action(DELETE, "/v1/job/{job/versions/tag}/tag", Namespace(SubmitJob), tags::unset),
+        view("/v1/job/{job}/actions", Namespace(ReadJob), jobs::changed, actions::list),
+        action(GET, "/v1/job/{job}/action", Namespace(AllocExec), actions::run),
+
+        view("/v1/job/{job}/scale", NamespaceEither(ReadJobScaling, ReadJob), jobs::changed, scaling::status),
+        action(PUT, "/v1/job/{job}/scale", NamespaceEither(ScaleJob, SubmitJob), scaling::scale),
+        view("/v1/scaling/policies", Namespaces(ListScalingPolicies), SCALING, scaling::list),
+        view("/v1/scaling/policy/{id}", Policy(ReadScalingPolicy), scaling::changed, scaling::read),
 
         view("/v1/allocations", Namespaces(ReadJob), ALLOCS, allocs::list),
         view("/v1/allocation/{alloc}", Alloc(ReadJob), allocs::changed, allocs::read),
@@ -126,6 +143,14 @@ fn work() -> Vec<Route> {
         view("/v1/evaluations/count", Namespaces(ReadJob), EVALS, evals::count),
         view("/v1/evaluation/{eval}", Eval(ReadJob), evals::changed, evals::read),
         view("/v1/evaluation/{eval}/allocations", Eval(ReadJob), evals::allocs_changed, evals::allocs),
+
+        view("/v1/deployments", Namespaces(ReadJob), DEPLOYMENTS, deployments::list),
+        view("/v1/deployment/{deployment}", Deployment(ReadJob), deployments::changed, deployments::read),
+        view("/v1/deployment/allocations/{deployment}", Deployment(ReadJob), deployments::allocs_changed, deployments::allocs),
+        action(PUT, "/v1/deployment/promote/{deployment}", Deployment(SubmitJob), deployments::promote),
+        action(PUT, "/v1/deployment/fail/{deployment}", Deployment(SubmitJob), deployments::fail),
+        action(PUT, "/v1/deployment/pause/{deployment}", Deployment(SubmitJob), deployments::pause),
+        action(PUT, "/v1/deployment/allocation-health/{deployment}", Deployment(SubmitJob), deployments::set_health),
 
         view("/v1/services", Catalog, SERVICES, services::list),
         view("/v1/service/{name}", Catalog, services::changed, services::read),
@@ -148,6 +173,8 @@ fn machines() -> Vec<Route> {
         view("/v1/node/{node}", On(Node, Read), nodes::changed, nodes::read),
         view("/v1/node/{node}/allocations", On(Node, Read), nodes::allocs_changed, nodes::allocs),
         action(PUT, "/v1/node/{node}/eligibility", On(Node, Write), nodes::set_eligibility),
+        view("/v1/node/{node}/drain", On(Node, Read), drains::changed, drains::read),
+        action(PUT, "/v1/node/{node}/drain", On(Node, Write), drains::update),
         action(PUT, "/v1/node/{node}/purge", On(Node, Write), nodes::purge),
         action(GET, "/v1/client/metadata", On(Node, Read), calls::read_meta),
         action(PUT, "/v1/client/metadata", On(Node, Write), calls::apply_meta),
@@ -181,6 +208,7 @@ fn cluster() -> Vec<Route> {
         action(GET, "/v1/regions", AnyToken, agent::regions).at(Place::AnyServer),
         Route::new(GET, "/v1/agent/health", Open, Handler::Agent(agent::health)),
         Route::new(GET, "/v1/agent/self", On(Agent, Read), Handler::Agent(agent::describe)),
+        Route::new(GET, "/v1/openapi.json", AnyToken, Handler::Agent(openapi::serve)),
         action(GET, "/v1/agent/ca", Open, agent::authority).at(Place::AnyServer),
         action(GET, "/v1/agent/members", On(Node, Read), agent::members).at(Place::AnyServer),
         action(PUT, "/v1/agent/join", Founding(&On(Agent, Write)), agent::join).at(Place::ThisServer),
@@ -194,6 +222,17 @@ fn cluster() -> Vec<Route> {
         view("/v1/operator/snapshot", Management, ANYTHING, operator::save_snapshot),
         action(PUT, "/v1/operator/snapshot", Management, operator::restore_snapshot).with_upload(),
         action(PUT, "/v1/system/gc", Management, operator::collect_garbage),
+    ]
+}
+
+#[rustfmt::skip]
+fn signals() -> Vec<Route> {
+    vec![
+        action(GET, "/v1/event/stream", AnyToken, events::stream),
+        Route::new(GET, "/v1/metrics", On(Agent, Read), Handler::Measure(|api, request| Box::pin(crate::metrics::read(api, request)))),
+        action(GET, "/v1/agent/monitor", On(Agent, Read), monitor::monitor).at(Place::NamedAgent),
+        action(GET, "/v1/client/stats", On(Node, Read), usage::of_host),
+        action(GET, "/v1/usage", Namespaces(ReadJob), usage::of_cluster),
     ]
 }
 
@@ -255,24 +294,6 @@ mod tests {
         find(&method, path).map(|(route, subject)| (route.path, subject)).map_err(|error| error.status.as_u16())
     }
 
-    fn in_words(rule: &Rule) -> String {
-        match rule {
-            Open => "nothing".into(),
-            AnyToken => "any token".into(),
-            ServersMachine => "a server's machine".into(),
-            Management => "management".into(),
-            WithTokens(inner) | Founding(inner) => in_words(inner),
-            On(resource, capability) => format!("`{resource}:{capability}`"),
-            Namespace(needed) | Namespaces(needed) | Alloc(needed) | Eval(needed) | JobInBody(needed) => {
-                format!("`{needed}`")
-            }
-            Catalog => in_words(&Namespaces(ReadJob)),
-            Variable(needed) => format!("`variables:{needed}`"),
-            PoolInBody => in_words(&On(NodePool, Write)),
-            Both(first, second) => format!("{}, {}", in_words(first), in_words(second)),
-        }
-    }
-
     /// The tests of access walk the manual's tables, so this makes them walk every route.
     #[test]
     fn the_manual_lists_every_endpoint_with_its_rule() {
@@ -284,7 +305,7 @@ mod tests {
             })
             .collect();
         for route in ROUTES.iter() {
-            let row = format!("| `{} {}` | {} |", route.method, route.path, in_words(&route.rule));
+            let row = format!("| `{} {}` | {} |", route.method, route.path, route.rule);
             assert!(rows.iter().any(|line| line.starts_with(&row)), "docs/api.md lacks {row}");
         }
         assert_eq!(rows.len(), ROUTES.len());
@@ -310,7 +331,7 @@ mod tests {
     fn post_is_put_and_what_is_lacking_is_refused() {
         assert_eq!(found(Method::POST, "/v1/jobs"), found(PUT, "/v1/jobs"));
         assert_eq!(found(DELETE, "/v1/jobs"), Err(405));
-        assert_eq!(found(PUT, "/v1/job/web/scale"), Err(501));
+        assert_eq!(found(PUT, "/v1/volume/host/register"), Err(501));
         assert_eq!(found(GET, "/v1/plugins"), Err(501));
     }
 }

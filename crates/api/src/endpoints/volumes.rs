@@ -24,10 +24,14 @@ const NAME_BYTES_MAX: usize = 128;
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-struct Found<'a> {
+pub(crate) struct Found<'a> {
     node: &'a Node,
-    name: &'a str,
-    record: &'a Dynamic,
+    pub name: &'a str,
+    pub record: &'a Dynamic,
+}
+
+pub(crate) fn named((node, name): &(std::sync::Arc<Node>, String)) -> Option<Found<'_>> {
+    Some(Found { node, name, record: node.info.volumes.get(name)?.dynamic.as_ref()? })
 }
 
 fn all(state: &State) -> impl Iterator<Item = Found<'_>> {
@@ -57,7 +61,7 @@ impl<'a> Found<'a> {
             .filter(move |alloc| !alloc.has_ended() && uses(alloc))
     }
 
-    fn view(self) -> Value {
+    pub(crate) fn view(self) -> Value {
         let Self { node, name, record } = self;
         let modes = record.modes.iter().map(|mode| json!({"AccessMode": mode, "AttachmentMode": FILE_SYSTEM}));
         json!({

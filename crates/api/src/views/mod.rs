@@ -2,16 +2,24 @@
 
 pub(crate) mod access;
 pub(crate) mod alloc;
+pub(crate) mod deployment;
+pub(crate) mod drain;
 pub(crate) mod eval;
+pub(crate) mod event;
 pub(crate) mod job;
+pub(crate) mod launch;
 pub(crate) mod node;
 pub(crate) mod resources;
+pub(crate) mod scaling;
 pub(crate) mod service;
+pub(crate) mod usage;
 
 use std::fmt::Display;
 
 use drover_model::{Index, Stamp, Timestamp};
 use serde::{Serialize, Serializer};
+
+use crate::form::Described;
 
 /// An array, made as it is written.
 pub(crate) struct Each<I>(pub I);
@@ -43,7 +51,7 @@ impl Serialize for Time {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Described, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Indexes {
     create_index: Index,

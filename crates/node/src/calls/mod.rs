@@ -8,13 +8,17 @@ mod read;
 mod stats;
 
 use std::os::fd::OwnedFd;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use drover_model::AllocId;
 use drover_model::job::{Signal, Task};
 use drover_model::progress::{Progress, TaskPhase, TaskState};
 use drover_protocol::call::{Answering, Call, CallError, Input, Output, Reply, Start};
+use drover_protocol::monitor::Tap;
+use drover_protocol::usage::NodeUsage;
 use drover_protocol::{LinkError, Receiver, Sender};
+use futures_util::FutureExt;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
@@ -70,11 +74,16 @@ impl Node {
         self.ask(Command::StopAll).await.ok();
     }
 
+    /// What the machine is using, and with `tasks` what each of those is. It takes a quarter of a second.
+    pub async fn usage(&self, tasks: bool) -> Result<NodeUsage, CallError> {
+        Ok(stats::of_node(&self.site, self.ask(Command::All).await?, tasks).await)
+    }
+
     /// Serves one call, until it is answered or the caller hangs up. Whether the caller may ask is not checked here.
     pub async fn answer(&self, call: Call, link: Answering) {
         let (mut replies, inputs) = link.split();
         let outcome = match self.calls.try_acquire() {
-            Ok(_turn) => self.serve(call, inputs, &mut replies).await,
+            Ok(_turn) => contain(self.serve(call, inputs, &mut replies)).await,
             Err(_) => Err(CallError::Failed(format!("the node is serving {CALLS_MAX} requests already")).into()),
         };
         match outcome {
@@ -119,10 +128,12 @@ impl Node {
             Call::Restart { task: Some(_), all_tasks: true, .. } => {
                 Err(CallError::Invalid("restart either one task or all tasks".into()).into())
             }
-            Call::Restart { alloc, task, all_tasks } => {
-                Ok(self.wish(alloc, task, if all_tasks { Wish::RestartAll } else { Wish::Restart }).await?)
+            Call::Restart { alloc, task, all_tasks, skip_delays } => {
+                Ok(self.wish(alloc, task, Wish::Restart { all_tasks, skip_delays }).await?)
             }
-            Call::Stats { alloc } => Ok(stats::measure(&self.site, &self.find(alloc).await?.1).await),
+            Call::Stats { alloc } => Ok(Reply::Stats(stats::of_tasks(&self.site, &self.find(alloc).await?.1).await)),
+            Call::Usage { tasks } => Ok(Reply::Usage(self.usage(tasks).await?)),
+            Call::Monitor(wanted) => unless_hung_up(inputs, monitor(Tap::open(wanted), replies)).await,
             Call::Checks { alloc } => {
                 self.find(alloc).await?;
                 Ok(Reply::Checks(self.site.services.latest(alloc)))
@@ -240,6 +251,13 @@ impl Node {
     }
 }
 
+async fn monitor(mut tap: Tap, replies: &mut Replies) -> Result<Reply, Ended> {
+    replies.send(&Reply::Opened).await?;
+    loop {
+        replies.send(&Reply::Output(Output::Stderr, tap.next().await.into())).await?;
+    }
+}
+
 fn pollable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     rustix::io::ioctl_fionbio(&fd, true)?;
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as its holder keeps it.
@@ -270,6 +288,13 @@ async fn until(progress: &mut watch::Receiver<Progress>, task: &str, test: impl 
     progress.wait_for(|progress| holds(progress, task, &test)).await.ok();
 }
 
+/// Keeps a panic to its one call. Anywhere else in a node, one ends the agent.
+async fn contain(serving: impl Future<Output = Result<Reply, Ended>>) -> Result<Reply, Ended> {
+    AssertUnwindSafe(serving).catch_unwind().await.unwrap_or_else(|_| {
+        Err(CallError::Failed("drover failed on this request, which is a bug: the node's log says where".into()).into())
+    })
+}
+
 async fn unless_hung_up(
     mut inputs: Receiver<Input>,
     work: impl Future<Output = Result<Reply, Ended>>,
@@ -277,5 +302,16 @@ async fn unless_hung_up(
     tokio::select! {
         outcome = work => outcome,
         () = async { while inputs.recv().await.is_ok() {} } => Err(Ended::HungUp),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_costs_one_call_even_on_another_thread() {
+        let outcome = contain(async { Ok(blocking(|| -> Reply { panic!("a bug") }).await) }).await;
+        assert!(matches!(outcome, Err(Ended::Failed(CallError::Failed(_)))));
     }
 }

@@ -1,10 +1,16 @@
-//! Measures what an allocation's tasks use. Nothing is measured until somebody asks.
+//! Measures what the machine and its tasks use. Nothing is measured until somebody asks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drover_protocol::call::Reply;
+use drover_model::node::NodeInfo;
+use drover_protocol::call::TaskStats;
+use drover_protocol::usage::{AllocUsage, HostStats, NodeUsage, TaskUsage};
 use futures_util::future::join_all;
 
+use crate::blocking::blocking;
+use crate::machine::load::{self, CoreTimes};
+use crate::runner::Handle;
 use crate::site::Site;
 use crate::work::Work;
 
@@ -12,14 +18,59 @@ use crate::work::Work;
 const WINDOW: Duration = Duration::from_millis(250);
 
 /// Tasks that are not running are left out.
-pub(super) async fn measure(site: &Site, work: &Work) -> Reply {
-    let info = site.info();
-    let core_mhz = info.capacity.cpu.0 as f64 / info.capacity.cores.len().max(1) as f64;
+pub(super) async fn of_tasks(site: &Site, work: &Work) -> BTreeMap<String, TaskStats> {
+    let core_mhz = core_mhz(&site.info());
     let tasks = work.group().tasks.iter().map(|task| async move {
         let (driver, key) = (site.driver(work, &task.name).ok()?, work.key(&task.name));
         let earlier = driver.usage(key.clone()).await?;
         tokio::time::sleep(WINDOW).await;
         Some((task.name.clone(), driver.usage(key).await?.since(earlier, core_mhz)))
     });
-    Reply::Stats(join_all(tasks).await.into_iter().flatten().collect())
+    join_all(tasks).await.into_iter().flatten().collect()
+}
+
+pub(super) async fn of_node(site: &Site, allocs: Vec<Handle>, tasks: bool) -> NodeUsage {
+    let allocs = join_all(allocs.iter().map(|alloc| of_alloc(site, alloc, tasks)));
+    let (host, allocs) = tokio::join!(of_host(site), allocs);
+    NodeUsage { info: site.info(), host, allocs }
+}
+
+async fn of_host(site: &Site) -> HostStats {
+    let earlier = CoreTimes::now();
+    tokio::time::sleep(WINDOW).await;
+    let (cores, folder) = (CoreTimes::now().since(&earlier), site.config.alloc_dir.clone());
+    HostStats {
+        cores,
+        core_mhz: core_mhz(&site.info()),
+        memory: load::memory(),
+        disk: blocking(move || load::disk(&folder)).await,
+        uptime_seconds: load::uptime_seconds(),
+    }
+}
+
+async fn of_alloc(site: &Site, alloc: &Handle, with_tasks: bool) -> AllocUsage {
+    let (work, progress) = (alloc.orders.borrow().work.clone(), alloc.progress.borrow().clone());
+    let measured =
+        if with_tasks && !progress.status.is_final() { of_tasks(site, &work).await } else { BTreeMap::new() };
+    let usage = |(name, stats): (String, TaskStats)| {
+        let task = work.group().task(&name)?;
+        let restarts = progress.tasks.iter().find(|state| *state.name == name).map_or(0, |state| state.restarts);
+        Some((name, TaskUsage { stats, cpu: work.cpu(task, &site.info()), memory: task.resources.memory, restarts }))
+    };
+    let grant = &work.placement.grant;
+    AllocUsage {
+        id: work.id(),
+        job: work.job.key(),
+        group: work.group().name.clone(),
+        copy: work.placement.copy,
+        status: progress.status,
+        cpu: grant.cpu,
+        memory: grant.memory,
+        disk: grant.disk,
+        tasks: measured.into_iter().filter_map(usage).collect(),
+    }
+}
+
+fn core_mhz(info: &NodeInfo) -> f64 {
+    info.capacity.cpu.0 as f64 / info.capacity.cores.len().max(1) as f64
 }

@@ -1,5 +1,6 @@
 //! Fingerprints the machine, under Nomad's `attr.*` names. It reads local files only, and contacts nothing.
 
+pub(crate) mod load;
 pub(crate) mod network;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -75,7 +76,7 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
 }
 
 /// What every node of this build says, a simulated one too.
-pub(crate) fn release() -> [(String, String); 4] {
+pub(crate) fn release() -> [(String, String); 5] {
     let arch = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "x86" => "386",
@@ -87,6 +88,7 @@ pub(crate) fn release() -> [(String, String); 4] {
         ("cpu.arch", arch),
         ("nomad.version", NOMAD_VERSION),
         ("drover.version", env!("CARGO_PKG_VERSION")),
+        (drover_model::FORMAT_ATTRIBUTE, &drover_model::Format::NEWEST.to_string()),
     ];
     facts.map(|(name, value)| (name.to_owned(), value.to_owned()))
 }

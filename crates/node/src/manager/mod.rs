@@ -29,6 +29,7 @@ use crate::{Node, meta, services};
 
 pub(crate) enum Command {
     Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
+    All(oneshot::Sender<Vec<Handle>>),
     Meta(meta::Changes, oneshot::Sender<Result<NodeMeta, CallError>>),
     Volume(volumes::Edit, oneshot::Sender<Result<Option<std::path::PathBuf>, CallError>>),
     StopAll(oneshot::Sender<()>),
@@ -296,6 +297,7 @@ impl Manager {
                     || CallError::NotFound(format!("allocation {} {why} node {}", id.short(), self.site.config.name));
                 answer.send(self.allocs.get(&id).map(|entry| entry.handle.clone()).ok_or_else(missing)).ok();
             }
+            Command::All(answer) => drop(answer.send(self.allocs.values().map(|entry| entry.handle.clone()).collect())),
             Command::Meta(changes, answer) => drop(answer.send(self.apply_meta(changes).await)),
             Command::Volume(edit, answer) => {
                 let running = self.allocs.values().filter(|entry| entry.finished.is_none());

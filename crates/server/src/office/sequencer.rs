@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use drover_model::{Index, Timestamp};
+use drover_model::{Format, Index, Timestamp};
 use drover_scheduler::Scheduler;
-use drover_state::{Change, Command, State};
+use drover_state::{Change, Command, Event, State};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::{mpsc, oneshot};
@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use super::Office;
 use crate::raft::{Applied, Proposal, Step};
-use crate::store::{FORMAT, Foreseen};
+use crate::store::Foreseen;
 use crate::{Server, ServerError, lock};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
@@ -45,6 +45,7 @@ pub(super) enum Request {
 struct Batch {
     commands: Vec<u8>,
     changes: Vec<Change>,
+    events: Vec<Event>,
     /// Refusals wait here too, since they rest on commands that might never be committed.
     replies: Vec<(oneshot::Sender<Written>, Written)>,
 }
@@ -138,8 +139,16 @@ impl<'a> Sequencer<'a> {
     fn take(&mut self, request: Request) -> Result<(), ServerError> {
         match request {
             Request::Write { decide, reply } => {
-                let now = self.server.now();
-                let applied = decide(&self.state, now).map_or(Ok(()), |command| self.apply(now, &command));
+                let (now, before, told) = (self.server.now(), self.state.clone(), self.open.events.len());
+                let attempt = || decide(&self.state, now).map_or(Ok(()), |command| self.apply(now, &command));
+                let Ok(applied) = catch_unwind(AssertUnwindSafe(attempt)) else {
+                    // The command has not reached the log, where it would bring down every server that applies it.
+                    self.state = before;
+                    self.open.events.truncate(told);
+                    let fault = "drover failed on this change, which is a bug, and made none: the log says where";
+                    self.open.replies.push((reply, Err(ServerError::Failed(fault.into()))));
+                    return Ok(());
+                };
                 if let Err(error @ ServerError::Failed(_)) = applied {
                     return Err(error);
                 }
@@ -153,7 +162,7 @@ impl<'a> Sequencer<'a> {
     fn apply(&mut self, now: Timestamp, command: &Command) -> Result<(), ServerError> {
         let encoded =
             drover_protocol::encode(&(now, command)).map_err(|error| ServerError::Failed(error.to_string()))?;
-        let changes = self.state.apply(now, command)?;
+        let changes = self.state.apply_and_tell(now, command, &mut self.open.events)?;
         self.open.commands.extend(encoded);
         self.with_scheduler(|scheduler, state| scheduler.observe(state, &changes));
         self.open.changes.extend(changes);
@@ -174,10 +183,11 @@ impl<'a> Sequencer<'a> {
             if !self.open.has_room() || self.restore.is_some() {
                 return self.restore.is_none();
             }
-            let Some(plan) = self.with_scheduler(|scheduler, state| scheduler.next_plan(state, now)).flatten() else {
+            let Some(command) = self.with_scheduler(|scheduler, state| scheduler.next_command(state, now)).flatten()
+            else {
                 return false;
             };
-            if let Err(error) = self.apply(now, &Command::Plan(plan)) {
+            if let Err(error) = self.apply(now, &command) {
                 self.rest(error);
             }
         }
@@ -204,13 +214,13 @@ impl<'a> Sequencer<'a> {
     }
 
     fn proposal(&self, step: Step, bytes: Bytes) -> Proposal {
-        let format = self.state.cluster().map_or(FORMAT, |cluster| cluster.version);
+        let format = self.state.cluster().map_or(Format::One, |_| self.state.format()).number();
         Proposal { format, term: self.term, base: self.base, step, bytes }
     }
 
     /// Closes the open batch. The future commits it, and then tells all who wait for it.
     fn seal(&mut self) -> BoxFuture<'a, Result<(), ServerError>> {
-        let Batch { commands, changes, replies } = std::mem::take(&mut self.open);
+        let Batch { commands, changes, events, replies } = std::mem::take(&mut self.open);
         let proposal = self.proposal(Step::Commands, commands.into_boxed_slice().into());
         self.base = self.state.index();
         let (server, office, state) = (self.server, self.office, Arc::new(self.state.clone()));
@@ -218,7 +228,7 @@ impl<'a> Sequencer<'a> {
             if proposal.bytes.is_empty() {
                 confirm(server, &proposal).await?;
             } else {
-                server.machine.foresee(Foreseen { proposal: proposal.clone(), state });
+                server.machine.foresee(Foreseen { proposal: proposal.clone(), state, events });
                 commit(server, proposal).await?;
             }
             lock(&office.presence).announce(&changes);

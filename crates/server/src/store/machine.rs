@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use drover_model::{Index, Timestamp};
-use drover_state::{Command, State};
+use drover_state::{Command, Event, State};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::envelope::{self, FormatError, Magic};
 use super::{Disk, disk, writer};
+use crate::events::EventLog;
 use crate::raft::{Applied, LogId, Proposal, Snapshot, SnapshotMeta, Step, StoredMembership, Types};
 use crate::{Backup, StartError, heavy, lock};
 
@@ -41,6 +42,7 @@ impl Image {
 pub(crate) struct Foreseen {
     pub(crate) proposal: Proposal,
     pub(crate) state: Arc<State>,
+    pub(crate) events: Vec<Event>,
 }
 
 #[derive(Clone)]
@@ -51,6 +53,7 @@ struct Shared {
     image: Mutex<Image>,
     foreseen: Mutex<Option<Foreseen>>,
     published: watch::Sender<Arc<State>>,
+    events: EventLog,
     /// What the file holds. Locked while it is written, so that a snapshot never replaces a later one.
     saved: tokio::sync::Mutex<SnapshotMeta>,
     saved_bytes: AtomicU64,
@@ -69,6 +72,7 @@ impl StateMachine {
             disk,
             foreseen: Mutex::default(),
             published: watch::Sender::new(image.state.clone()),
+            events: EventLog::after(image.state.index()),
             saved: image.meta().into(),
             saved_bytes: (file.map_or(0, |bytes| bytes.len()) as u64).into(),
             image: Mutex::new(image),
@@ -81,6 +85,10 @@ impl StateMachine {
 
     pub(crate) fn state(&self) -> Arc<State> {
         self.0.published.borrow().clone()
+    }
+
+    pub(crate) fn events(&self) -> &EventLog {
+        &self.0.events
     }
 
     pub(crate) fn applied(&self) -> Option<LogId> {
@@ -124,10 +132,14 @@ impl StateMachine {
         match proposal.step {
             Step::Commands => {
                 let foreseen = lock(&self.0.foreseen).take().filter(|foreseen| foreseen.proposal == proposal);
-                image.state = match foreseen {
-                    Some(foreseen) => foreseen.state,
-                    None => Arc::new(run(&image.state, &proposal.bytes)?),
+                let (state, events) = match foreseen {
+                    Some(foreseen) => (foreseen.state, foreseen.events),
+                    None => run(&image.state, &proposal.bytes)?,
                 };
+                // In this order, so that whoever hears of an event finds it in the state.
+                self.publish(&state);
+                self.0.events.push(events, proposal.bytes.len());
+                image.state = state;
                 image.staged.clear();
             }
             Step::BackupPart { number } => {
@@ -137,6 +149,7 @@ impl StateMachine {
             Step::Restore { at } => {
                 let backup = heavy(|| Backup::read(&std::mem::take(&mut image.staged).concat()))?;
                 image.state = Arc::new(State::clone(&backup.state).succeeding(image.state.index(), at));
+                self.0.events.skip_to(image.state.index());
             }
         }
         Ok(Applied::Yes)
@@ -165,18 +178,18 @@ impl StateMachine {
     }
 }
 
-/// The state after `commands`, which the leader has already applied without a rejection.
-fn run(state: &State, mut commands: &[u8]) -> io::Result<State> {
-    let mut state = state.clone();
+/// The state and events after `commands`, which the leader has already applied without a rejection.
+fn run(state: &State, mut commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
+    let (mut state, mut events) = (state.clone(), Vec::new());
     while !commands.is_empty() {
         let (at, command): (Timestamp, Command) = rmp_serde::from_read(&mut commands)
             .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?;
         let index = next(&state);
-        state.apply(at, &command).map_err(|error| {
+        state.apply_and_tell(at, &command, &mut events).map_err(|error| {
             io::Error::other(format!("this server's state differs from the leader's at command {index}: {error}"))
         })?;
     }
-    Ok(state)
+    Ok((Arc::new(state), events))
 }
 
 fn next(state: &State) -> Index {
@@ -214,6 +227,7 @@ impl RaftStateMachine<Types> for StateMachine {
         let image: Image = heavy(|| envelope::unwrap(MAGIC, &bytes))?;
         self.save(meta, bytes).await?;
         self.publish(&image.state);
+        self.0.events.skip_to(image.state.index());
         *lock(&self.0.image) = image;
         Ok(())
     }
@@ -233,7 +247,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let image = lock(&self.0.image).clone();
-        let (meta, snapshot) = (image.meta(), heavy(|| envelope::wrap(MAGIC, &image))?);
+        let (meta, snapshot) = (image.meta(), heavy(|| envelope::wrap(MAGIC, image.state.format(), &image))?);
         self.save(&meta, snapshot.clone()).await?;
         Ok(Snapshot { meta, snapshot })
     }

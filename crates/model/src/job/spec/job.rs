@@ -17,8 +17,9 @@ pub const DEFAULT_REGION: &str = "global";
 /// It holds nothing that a server adds, so two jobs are equal exactly when nothing was edited.
 #[spec(root, dropped = [
     "Stop", "ParentID", "Dispatched", "DispatchIdempotencyToken", "Payload", "Status", "StatusDescription", "Outcome",
+    "WaitsFor", "NextLaunch", "LatestLaunch",
     "Stable", "Version", "VersionTag", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID",
-    "ConsulNamespace", "VaultNamespace", "ConsulToken", "VaultToken",
+    "Submitter", "ConsulNamespace", "VaultNamespace", "ConsulToken", "VaultToken",
 ])]
 pub struct Job {
     #[spec(label, json = "ID")]
@@ -119,8 +120,12 @@ impl Job {
     }
 
     /// A task's meta over its group's over the job's, before `${...}` is filled in.
+    ///
+    /// A key that a dispatch may give is always there, if only as an empty text.
     pub fn meta_of(&self, group: &Group, task: &Task) -> Texts {
-        self.meta.iter().chain(&group.meta).chain(&task.meta).map(|(key, value)| (key.clone(), value.clone())).collect()
+        let blanks = self.parameterized.iter().flat_map(Parameterized::keys).map(|key| (key.clone(), String::new()));
+        let written = self.meta.iter().chain(&group.meta).chain(&task.meta);
+        blanks.chain(written.map(|(key, value)| (key.clone(), value.clone()))).collect()
     }
 
     /// Every constraint on the group at this position: the job's, its own, then its tasks'.

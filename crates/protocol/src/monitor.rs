@@ -1,0 +1,172 @@
+//! The lines of an agent's own log, and a tap on them for `monitor`. A process has one log, so it has one tap.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast::{self, error::RecvError};
+
+/// How far a listener may fall behind before it misses lines.
+const LINES_MAX: usize = 1024;
+
+static LINES: LazyLock<broadcast::Sender<Line>> = LazyLock::new(|| broadcast::Sender::new(LINES_MAX));
+/// How many listen at each level.
+static LISTENERS: [AtomicUsize; Level::ALL.len()] = [const { AtomicUsize::new(0) }; Level::ALL.len()];
+
+/// From the most talkative.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+impl Level {
+    const ALL: [Self; 5] = [Self::Trace, Self::Debug, Self::Info, Self::Warn, Self::Error];
+
+    fn name(self) -> &'static str {
+        ["TRACE", "DEBUG", "INFO", "WARN", "ERROR"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Level {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|level| level.name().eq_ignore_ascii_case(text));
+        found.ok_or("expected trace, debug, info, warn or error")
+    }
+}
+
+/// Which lines are wanted, and in what form.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub level: Level,
+    pub json: bool,
+    /// Whether each names the line of source that wrote it.
+    pub location: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Line {
+    /// In RFC 3339.
+    pub time: String,
+    pub level: Level,
+    pub module: &'static str,
+    pub file: &'static str,
+    pub line: u32,
+    pub message: String,
+}
+
+impl Line {
+    /// With its newline. No message can pass for a second entry, or act on a terminal.
+    pub fn render(&self, wanted: Wanted) -> String {
+        let Self { time, level, module, file, line, message } = self;
+        let location = wanted.location.then(|| format!("{file}:{line}"));
+        if wanted.json {
+            let mut entry =
+                serde_json::json!({ "@timestamp": time, "@level": level, "@module": module, "@message": message });
+            if let Some(location) = location {
+                entry["@caller"] = location.into();
+            }
+            return format!("{entry}\n");
+        }
+        let mut text = format!("{time} {:>5} {}", level.name(), location.map(|at| at + ": ").unwrap_or_default());
+        for c in message.trim_end().chars() {
+            match c {
+                '\n' => text += "\n    ",
+                c if c.is_control() => drop(write!(text, "{}", c.escape_default())),
+                c => text.push(c),
+            }
+        }
+        text + "\n"
+    }
+}
+
+/// Whether anybody listens for lines of this level.
+pub fn is_tapped(level: Level) -> bool {
+    LISTENERS[..=level as usize].iter().any(|count| count.load(Ordering::Relaxed) > 0)
+}
+
+/// It never waits.
+pub fn publish(line: Line) {
+    if is_tapped(line.level) {
+        LINES.send(line).ok();
+    }
+}
+
+pub struct Tap {
+    wanted: Wanted,
+    lines: broadcast::Receiver<Line>,
+    missed: u64,
+}
+
+impl Tap {
+    pub fn open(wanted: Wanted) -> Self {
+        let lines = LINES.subscribe();
+        LISTENERS[wanted.level as usize].fetch_add(1, Ordering::Relaxed);
+        Self { wanted, lines, missed: 0 }
+    }
+
+    /// The next line, after a warning if some were missed. Cancelling this loses nothing.
+    pub async fn next(&mut self) -> String {
+        loop {
+            match self.lines.recv().await {
+                Ok(line) if line.level < self.wanted.level => {}
+                Ok(line) if self.missed == 0 => return line.render(self.wanted),
+                Ok(line) => {
+                    let message = format!("this monitor fell behind, and missed {} lines", self.missed);
+                    self.missed = 0;
+                    let warning = Line { level: Level::Warn, message, ..line.clone() };
+                    return warning.render(self.wanted) + &line.render(self.wanted);
+                }
+                Err(RecvError::Lagged(missed)) => self.missed += missed,
+                Err(RecvError::Closed) => std::future::pending().await,
+            }
+        }
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        LISTENERS[self.wanted.level as usize].fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const TEXT: Wanted = Wanted { level: Level::Info, json: false, location: false };
+
+    fn line(level: Level, message: &str) -> Line {
+        Line { time: "noon".into(), level, module: "drover", file: "a.rs", line: 7, message: message.into() }
+    }
+
+    #[test]
+    fn a_message_stays_within_its_entry() {
+        let line = line(Level::Warn, "a\nnoon ERROR b\x1b[2J");
+        assert_eq!(line.render(TEXT), "noon  WARN a\n    noon ERROR b\\u{1b}[2J\n");
+        let json = line.render(Wanted { json: true, location: true, ..TEXT });
+        let entry: serde_json::Value = serde_json::from_str(&json).unwrap();
+        assert_eq!([&entry["@message"], &entry["@level"], &entry["@caller"]], [&line.message, "warn", "a.rs:7"]);
+        assert_eq!(json.lines().count(), 1);
+    }
+
+    #[test]
+    fn a_tap_hears_its_level_and_above_and_is_told_what_it_missed() {
+        let mut tap = Tap::open(TEXT);
+        assert!(is_tapped(Level::Error) && !is_tapped(Level::Debug));
+        (0..LINES_MAX + 3).for_each(|number| publish(line(Level::Info, &number.to_string())));
+        let heard = tap.next().now_or_never().unwrap();
+        assert_eq!(heard, "noon  WARN this monitor fell behind, and missed 3 lines\nnoon  INFO 3\n");
+        drop(tap);
+        assert!(!is_tapped(Level::Error));
+    }
+}

@@ -1,0 +1,219 @@
+//! The latest events, kept for readers that follow the cluster.
+//!
+//! The writer adds a batch and never waits. A little history is always kept, and more while a reader has yet to take
+//! it, up to a limit: past that the reader loses its place, and is told so.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use drover_model::Index;
+use drover_state::Event;
+use tokio::sync::Notify;
+
+use crate::lock;
+
+/// About what an event keeps from being freed, besides what its command brought.
+const EVENT_BYTES: usize = 512;
+const HISTORY_BYTES: usize = 2 << 20;
+const LAG_BYTES_MAX: usize = 32 << 20;
+
+/// The events of one entry of the log, in order.
+pub type Events = Arc<Vec<Event>>;
+
+/// Why a reader cannot go on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Gap {
+    #[error("this reader fell too far behind, and events were dropped: read faster, or ask for fewer topics")]
+    Behind,
+    #[error("the server's state was replaced by a snapshot, which makes no events")]
+    Replaced,
+}
+
+#[derive(Clone)]
+pub(crate) struct EventLog(Arc<Shared>);
+
+struct Shared {
+    ring: Mutex<Ring>,
+    news: Notify,
+}
+
+#[derive(Default)]
+struct Ring {
+    batches: VecDeque<(Events, usize)>,
+    bytes: usize,
+    /// The largest batch since no reader lagged. It is not held against them, so one that keeps up gets any batch.
+    largest: usize,
+    /// The serial number of the first of `batches`.
+    first: u64,
+    /// No event after this index has been dropped.
+    forgotten: Index,
+    /// The serial number of the batch that each reader takes next.
+    readers: BTreeMap<u64, Result<u64, Gap>>,
+    last_reader: u64,
+}
+
+impl Ring {
+    fn trim(&mut self) {
+        while self.bytes > HISTORY_BYTES {
+            for place in self.readers.values_mut().filter(|place| **place == Ok(self.first)) {
+                if self.bytes <= LAG_BYTES_MAX + self.largest {
+                    return;
+                }
+                *place = Err(Gap::Behind);
+            }
+            let Some((events, bytes)) = self.batches.pop_front() else { return };
+            self.forgotten = events.last().map_or(self.forgotten, |event| event.index);
+            (self.bytes, self.first) = (self.bytes - bytes, self.first + 1);
+        }
+        self.largest = 0;
+    }
+}
+
+impl EventLog {
+    /// For a state that has reached `index`.
+    pub(crate) fn after(index: Index) -> Self {
+        Self(Arc::new(Shared { ring: Mutex::new(Ring { forgotten: index, ..Ring::default() }), news: Notify::new() }))
+    }
+
+    /// `command_bytes` is the size of the commands behind the events, which stands for the jobs that they keep.
+    pub(crate) fn push(&self, events: Vec<Event>, command_bytes: usize) {
+        if events.is_empty() {
+            return;
+        }
+        let (mut ring, bytes) = (lock(&self.0.ring), command_bytes + events.len() * EVENT_BYTES);
+        ring.batches.push_back((Arc::new(events), bytes));
+        (ring.bytes, ring.largest) = (ring.bytes + bytes, ring.largest.max(bytes));
+        ring.trim();
+        self.0.news.notify_waiters();
+    }
+
+    /// The state has come to `index` by no command.
+    pub(crate) fn skip_to(&self, index: Index) {
+        let mut ring = lock(&self.0.ring);
+        ring.batches.clear();
+        (ring.bytes, ring.forgotten) = (0, index);
+        ring.readers.values_mut().for_each(|place| *place = Err(Gap::Replaced));
+        self.0.news.notify_waiters();
+    }
+
+    pub(crate) fn follow(&self, from: Index) -> EventReader {
+        let mut ring = lock(&self.0.ring);
+        let past = ring.batches.partition_point(|(events, _)| events.last().is_some_and(|last| last.index < from));
+        ring.last_reader += 1;
+        let (id, place) = (ring.last_reader, ring.first + past as u64);
+        ring.readers.insert(id, Ok(place));
+        EventReader { log: self.clone(), id, whole_from: from.max(ring.forgotten.next()) }
+    }
+}
+
+pub struct EventReader {
+    log: EventLog,
+    id: u64,
+    whole_from: Index,
+}
+
+impl EventReader {
+    /// The index from which on it misses nothing. That is later than was asked, if history does not go back so far.
+    pub fn whole_from(&self) -> Index {
+        self.whole_from
+    }
+
+    /// The first batch may begin before the index that was asked for. Cancelling this loses nothing.
+    pub async fn next(&mut self) -> Result<Events, Gap> {
+        loop {
+            let news = self.log.0.news.notified();
+            if let Some(taken) = self.take() {
+                return taken;
+            }
+            news.await;
+        }
+    }
+
+    fn take(&self) -> Option<Result<Events, Gap>> {
+        let mut ring = lock(&self.log.0.ring);
+        let place = match *ring.readers.get(&self.id)? {
+            Ok(place) => place,
+            Err(gap) => return Some(Err(gap)),
+        };
+        let events = ring.batches.get((place - ring.first) as usize)?.0.clone();
+        ring.readers.insert(self.id, Ok(place + 1));
+        ring.trim();
+        Some(Ok(events))
+    }
+}
+
+impl Drop for EventReader {
+    fn drop(&mut self) {
+        let mut ring = lock(&self.log.0.ring);
+        ring.readers.remove(&self.id);
+        ring.trim();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_state::{EventKind, Subject};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// A batch of one event that weighs `bytes`.
+    fn push(log: &EventLog, index: u64, bytes: usize) {
+        let subject = Subject::Pool(Arc::default());
+        log.push(
+            vec![Event { index: Index(index), at: Default::default(), kind: EventKind::NodePoolUpserted, subject }],
+            bytes - EVENT_BYTES,
+        );
+    }
+
+    fn take(reader: &EventReader) -> Option<Result<u64, Gap>> {
+        Some(reader.take()?.map(|events| events[0].index.0))
+    }
+
+    fn held(log: &EventLog) -> usize {
+        lock(&log.0.ring).bytes
+    }
+
+    #[test]
+    fn a_reader_resumes_where_it_asks_or_learns_how_far_back_history_goes() {
+        let log = EventLog::after(Index(0));
+        (1..=9).for_each(|index| push(&log, index, MIB / 2));
+        let (late, early) = (log.follow(Index(8)), log.follow(Index(2)));
+        assert_eq!([late.whole_from(), early.whole_from()], [Index(8), Index(6)]);
+        assert_eq!(
+            [take(&late), take(&late), take(&late), take(&early)],
+            [Some(Ok(8)), Some(Ok(9)), None, Some(Ok(6))]
+        );
+    }
+
+    #[test]
+    fn a_stalled_reader_is_dropped_and_costs_the_others_nothing() {
+        let log = EventLog::after(Index(0));
+        let (stalled, quick) = (log.follow(Index(1)), log.follow(Index(1)));
+        for index in 1..=100 {
+            push(&log, index, MIB);
+            assert_eq!(take(&quick), Some(Ok(index)));
+            assert!(held(&log) <= LAG_BYTES_MAX + MIB);
+        }
+        assert_eq!((take(&stalled), held(&log)), (Some(Err(Gap::Behind)), HISTORY_BYTES));
+    }
+
+    #[test]
+    fn one_huge_batch_reaches_a_reader_and_is_then_let_go() {
+        let log = EventLog::after(Index(0));
+        let reader = log.follow(Index(1));
+        push(&log, 1, 10 * LAG_BYTES_MAX);
+        push(&log, 2, MIB);
+        assert_eq!((take(&reader), held(&log), take(&reader)), (Some(Ok(1)), MIB, Some(Ok(2))));
+    }
+
+    #[test]
+    fn a_snapshot_ends_every_reader() {
+        let log = EventLog::after(Index(0));
+        push(&log, 1, MIB);
+        let reader = log.follow(Index(1));
+        log.skip_to(Index(50));
+        assert_eq!((take(&reader), log.follow(Index(1)).whole_from()), (Some(Err(Gap::Replaced)), Index(51)));
+    }
+}

@@ -1,0 +1,127 @@
+//! What an agent tells of itself: `telemetry` and `audit`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drover_hcl::Node;
+use drover_model::job::Glob;
+
+use crate::section::Section;
+use crate::value::{FromNode, fault, one_of};
+
+const UNASKED_FILE_BYTES: usize = 16 << 20;
+const UNASKED_FILES: usize = 10;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Telemetry {
+    /// Whether a client's metrics have a series for each task.
+    pub tasks: bool,
+}
+
+impl Telemetry {
+    pub(crate) fn read(&mut self, telemetry: &mut Section<'_>) {
+        telemetry.set("publish_allocation_metrics", &mut self.tasks);
+        for key in ["prometheus_metrics", "publish_node_metrics"] {
+            if telemetry.get(key, Node::boolean) == Some(false) {
+                telemetry.note_ignored(key);
+            }
+        }
+        telemetry.ignore(
+            "allowed_metadata_keys_in_metrics circonus_api_app circonus_api_token circonus_api_url circonus_broker_id
+             circonus_broker_select_tag circonus_check_display_name circonus_check_force_metric_activation
+             circonus_check_id circonus_check_instance_id circonus_check_search_tag circonus_check_tags
+             circonus_submission_interval circonus_submission_url collection_interval datadog_address datadog_tags
+             disable_allocation_hook_metrics disable_dispatched_job_summary_metrics disable_hostname
+             disable_quota_utilization_metrics disable_rpc_rate_metrics_labels filter_default
+             in_memory_collection_interval in_memory_retention_period include_alloc_metadata_in_metrics prefix_filter
+             statsd_address statsite_address use_node_name",
+        );
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Audit {
+    /// `None` for the usual place in the data folder.
+    pub path: Option<PathBuf>,
+    pub mode: u32,
+    /// Whether a change is refused when it cannot be recorded first.
+    pub enforced: bool,
+    /// With 0 there is no limit, here and for `rotate_files`.
+    pub rotate_bytes: usize,
+    pub rotate_after: Duration,
+    pub rotate_files: usize,
+    pub filters: Vec<AuditFilter>,
+}
+
+/// Leaves out each entry that all three of its lists match.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AuditFilter {
+    pub endpoints: Vec<Glob>,
+    pub stages: Vec<Glob>,
+    pub operations: Vec<Glob>,
+}
+
+#[derive(Default)]
+pub(crate) struct AuditDraft {
+    enabled: Option<bool>,
+    sink: Option<String>,
+    path: Option<PathBuf>,
+    mode: Option<u32>,
+    enforced: Option<bool>,
+    rotate_bytes: Option<usize>,
+    rotate_after: Option<Duration>,
+    rotate_files: Option<usize>,
+    filters: Vec<AuditFilter>,
+}
+
+impl AuditDraft {
+    pub(crate) fn read(&mut self, audit: &mut Section<'_>) {
+        audit.set_safeguard("enabled", &mut self.enabled);
+        for block in audit.blocks("sink", 1) {
+            let name = &block.labels[0];
+            if *self.sink.get_or_insert_with(|| name.text.clone()) != name.text {
+                audit.fail(drover_hcl::Diagnostic::error(name.span, "the audit trail can have only one sink"));
+            }
+            audit.enter(block, |sink| self.read_sink(sink));
+        }
+        for block in audit.blocks("filter", 1) {
+            audit.enter(block, |filter| {
+                filter.get("type", |node| one_of(node, &[("HTTPEvent", ())]));
+                let [endpoints, stages, operations] = ["endpoints", "stages", "operations"].map(|key| {
+                    let patterns = filter.get(key, Vec::<String>::from_node).unwrap_or_default();
+                    patterns.iter().map(|pattern| Glob::new(pattern)).collect()
+                });
+                self.filters.push(AuditFilter { endpoints, stages, operations });
+            });
+        }
+    }
+
+    fn read_sink(&mut self, sink: &mut Section<'_>) {
+        sink.get("type", |node| one_of(node, &[("file", ())]));
+        sink.get("format", |node| one_of(node, &[("json", ())]));
+        let guarantees = [("enforced", Some(true)), ("best-effort", Some(false))];
+        sink.set_with("delivery_guarantee", &mut self.enforced, |node| one_of(node, &guarantees));
+        sink.set_with("mode", &mut self.mode, |node| match u32::from_str_radix(&String::from_node(node)?, 8) {
+            Ok(mode @ ..=0o777) => Ok(Some(mode)),
+            _ => Err(fault(node, "expected permissions in octal, such as \"0600\"")),
+        });
+        sink.set("path", &mut self.path);
+        sink.set("rotate_bytes", &mut self.rotate_bytes);
+        sink.set_nonzero::<Duration, _>("rotate_duration", &mut self.rotate_after);
+        sink.set("rotate_max_files", &mut self.rotate_files);
+    }
+
+    /// A trail that was asked for has Nomad's defaults. One that was not must neither fill a disk nor stop a change.
+    pub(crate) fn finish(self) -> Option<Audit> {
+        let asked = self.enabled == Some(true);
+        (self.enabled != Some(false)).then(|| Audit {
+            path: self.path,
+            mode: self.mode.unwrap_or(0o600),
+            enforced: self.enforced.unwrap_or(asked),
+            rotate_bytes: self.rotate_bytes.unwrap_or(if asked { 0 } else { UNASKED_FILE_BYTES }),
+            rotate_after: self.rotate_after.unwrap_or(if asked { Duration::from_hours(24) } else { Duration::MAX }),
+            rotate_files: self.rotate_files.unwrap_or(if asked { 0 } else { UNASKED_FILES }),
+            filters: self.filters,
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! What a command did, for those who follow the cluster. An event only points at a record, so it is cheap to make.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::acl::{Policy, Role, Token};
+use drover_model::alloc::Alloc;
+use drover_model::deployment::Deployment;
+use drover_model::eval::Eval;
+use drover_model::node::{Node, NodePool};
+use drover_model::version::Revision;
+use drover_model::{DeploymentId, Index, JobKey, Timestamp};
+use serde::Serialize;
+
+use crate::{Instance, JobRecord, JobStatus, Stamped, Txn};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub index: Index,
+    pub at: Timestamp,
+    pub kind: EventKind,
+    pub subject: Subject,
+}
+
+/// Nomad's `Type`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum EventKind {
+    JobRegistered,
+    JobStatusUpdate,
+    #[serde(rename = "JobDeregistered")]
+    JobStopped,
+    #[serde(rename = "JobDeregistered")]
+    JobRemoved,
+    #[serde(rename = "PlanResult")]
+    AllocationPlaced,
+    AllocationUpdated,
+    AllocationUpdateDesiredStatus,
+    DeploymentStatusUpdate,
+    DeploymentAllocHealth,
+    DeploymentPromotion,
+    EvaluationUpdated,
+    NodeRegistration,
+    NodeEvent,
+    NodeEligibility,
+    NodeDrain,
+    NodeDeregistration,
+    NodePoolUpserted,
+    NodePoolDeleted,
+    HostVolumeRegistered,
+    HostVolumeDeleted,
+    ServiceRegistration,
+    ServiceDeregistration,
+    #[serde(rename = "ACLPolicyUpserted")]
+    PolicyUpserted,
+    #[serde(rename = "ACLPolicyDeleted")]
+    PolicyDeleted,
+    #[serde(rename = "ACLRoleUpserted")]
+    RoleUpserted,
+    #[serde(rename = "ACLRoleDeleted")]
+    RoleDeleted,
+    #[serde(rename = "ACLTokenUpserted")]
+    TokenUpserted,
+    #[serde(rename = "ACLTokenDeleted")]
+    TokenDeleted,
+}
+
+/// The record as the command left it, or as it was before it was removed.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Subject {
+    Job(Arc<JobRecord>),
+    Alloc(Arc<Alloc>),
+    Deployment(Arc<Deployment>),
+    Eval(Arc<Eval>),
+    Node(Arc<Node>),
+    Pool(Arc<NodePool>),
+    /// A node, and the name of one of its dynamic volumes.
+    Volume(Arc<(Arc<Node>, String)>),
+    Instance(Arc<Instance>),
+    Policy(Arc<Stamped<Policy>>),
+    Role(Arc<Stamped<Role>>),
+    Token(Arc<Stamped<Token>>),
+}
+
+/// The events of one command.
+#[derive(Default)]
+pub(crate) struct Telling {
+    events: Vec<Event>,
+    /// How each job stood before the command first touched it. Most touches only move a figure, and are no event.
+    jobs: BTreeMap<JobKey, Option<(Revision, JobStatus)>>,
+    /// Where in `events` each deployment's latest is.
+    deployments: BTreeMap<DeploymentId, usize>,
+}
+
+impl Txn<'_> {
+    pub(crate) fn tell(&mut self, kind: EventKind, subject: Subject) {
+        self.telling.events.push(Event { index: self.now.index, at: self.now.at, kind, subject });
+    }
+
+    /// Called before a job's record is made or changed.
+    pub(crate) fn watch_job(&mut self, key: &JobKey) {
+        if !self.telling.jobs.contains_key(key) {
+            let before = self.state.job(key).map(|record| (record.current.revision(), record.status()));
+            self.telling.jobs.insert(key.clone(), before);
+        }
+    }
+
+    /// The jobs that the command has touched so far, each with the status that it had before, unless it is new.
+    pub(crate) fn touched_jobs(&self) -> impl Iterator<Item = (&JobKey, Option<JobStatus>)> {
+        self.telling.jobs.iter().map(|(key, before)| (key, before.map(|(_, status)| status)))
+    }
+
+    /// `None` unless the job was there before the command, and has been touched.
+    pub(crate) fn status_before(&self, key: &JobKey) -> Option<JobStatus> {
+        self.telling.jobs.get(key)?.map(|(_, status)| status)
+    }
+
+    pub(crate) fn tell_of_alloc(&mut self, before: Option<&Alloc>, after: &Arc<Alloc>) {
+        let kind = match before {
+            None => EventKind::AllocationPlaced,
+            Some(before) if before.stop != after.stop => EventKind::AllocationUpdateDesiredStatus,
+            Some(_) => EventKind::AllocationUpdated,
+        };
+        self.tell(kind, Subject::Alloc(after.clone()));
+    }
+
+    /// A command may count thousands of allocations into one deployment, and only the last of those steps is told.
+    pub(crate) fn tell_of_deployment(&mut self, before: Option<&Deployment>, after: &Arc<Deployment>) {
+        let promoted = |it: &Deployment| it.groups.values().filter(|group| group.promoted).count();
+        let judged = |it: &Deployment| it.groups.values().map(|group| group.healthy + group.unhealthy).sum::<u32>();
+        let kind = match before.filter(|before| before.phase == after.phase) {
+            Some(before) if promoted(before) != promoted(after) => EventKind::DeploymentPromotion,
+            Some(before) if judged(before) != judged(after) => EventKind::DeploymentAllocHealth,
+            _ => EventKind::DeploymentStatusUpdate,
+        };
+        let Telling { events, deployments, .. } = &mut self.telling;
+        match deployments.get(&after.id).map(|&position| &mut events[position]) {
+            Some(told) if told.kind == kind => told.subject = Subject::Deployment(after.clone()),
+            _ => {
+                deployments.insert(after.id, events.len());
+                self.tell(kind, Subject::Deployment(after.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn tell_of_node(&mut self, before: Option<&Arc<Node>>, after: &Arc<Node>) {
+        let kind = match before {
+            None => EventKind::NodeRegistration,
+            Some(before) if before.drain != after.drain => EventKind::NodeDrain,
+            Some(before) if before.eligible != after.eligible => EventKind::NodeEligibility,
+            Some(_) => EventKind::NodeEvent,
+        };
+        self.tell(kind, Subject::Node(after.clone()));
+        for (name, volume) in after.info.volumes.iter().filter(|(_, volume)| volume.dynamic.is_some()) {
+            if before.and_then(|before| before.info.volumes.get(name)) != Some(volume) {
+                self.tell(EventKind::HostVolumeRegistered, Subject::Volume(Arc::new((after.clone(), name.clone()))));
+            }
+        }
+        let Some(before) = before else { return };
+        for (name, volume) in &before.info.volumes {
+            if volume.dynamic.is_some() && !after.info.volumes.contains_key(name) {
+                self.tell(EventKind::HostVolumeDeleted, Subject::Volume(Arc::new((before.clone(), name.clone()))));
+            }
+        }
+    }
+
+    /// Hands over the command's events. A new version comes before what it causes, and a new status after its cause.
+    pub(crate) fn conclude(&mut self, told: &mut Vec<Event>) {
+        let Telling { mut events, jobs, .. } = std::mem::take(&mut self.telling);
+        for (key, before) in jobs {
+            let Some(record) = self.state.job(&key) else { continue };
+            let event =
+                |kind| Event { index: self.now.index, at: self.now.at, kind, subject: Subject::Job(record.clone()) };
+            match before.filter(|&(revision, _)| revision == record.current.revision()) {
+                None if record.current.stopped => told.push(event(EventKind::JobStopped)),
+                None => told.push(event(EventKind::JobRegistered)),
+                Some((_, status)) if status != record.status() => events.push(event(EventKind::JobStatusUpdate)),
+                Some(_) => {}
+            }
+        }
+        told.append(&mut events);
+    }
+}

@@ -1,0 +1,103 @@
+//! The agent's log: to standard error, and to whoever monitors it.
+
+use std::fmt::{Debug, Write as _};
+use std::io::Write as _;
+
+use drover_protocol::monitor::{self, Level, Line, Wanted};
+use drover_settings::LogLevel;
+use tracing::field::Field;
+use tracing::subscriber::Interest;
+use tracing::{Event, Metadata, Subscriber, span};
+
+/// Writes the log from now on.
+pub(super) fn start(level: LogLevel, json: bool, location: bool) {
+    let level = match level {
+        LogLevel::Trace => Some(Level::Trace),
+        LogLevel::Debug => Some(Level::Debug),
+        LogLevel::Info => Some(Level::Info),
+        LogLevel::Warn => Some(Level::Warn),
+        LogLevel::Error => Some(Level::Error),
+        LogLevel::Off => None,
+    };
+    tracing::subscriber::set_global_default(Log(level.map(|level| Wanted { level, json, location }))).ok();
+}
+
+/// With what standard error is to get.
+struct Log(Option<Wanted>);
+
+impl Log {
+    fn writes(&self, metadata: &Metadata<'_>) -> Option<Wanted> {
+        // Libraries report as errors what is routine to drover, such as a peer that is away.
+        self.0.filter(|wanted| match is_ours(metadata) {
+            true => level(metadata) >= wanted.level,
+            false => wanted.level == Level::Trace && level(metadata) > Level::Trace,
+        })
+    }
+}
+
+fn is_ours(metadata: &Metadata<'_>) -> bool {
+    metadata.target().starts_with("drover")
+}
+
+fn level(metadata: &Metadata<'_>) -> Level {
+    match *metadata.level() {
+        tracing::Level::TRACE => Level::Trace,
+        tracing::Level::DEBUG => Level::Debug,
+        tracing::Level::INFO => Level::Info,
+        tracing::Level::WARN => Level::Warn,
+        tracing::Level::ERROR => Level::Error,
+    }
+}
+
+impl Subscriber for Log {
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        match self.writes(metadata) {
+            _ if metadata.is_span() => Interest::never(),
+            Some(_) => Interest::always(),
+            None if is_ours(metadata) => Interest::sometimes(),
+            None => Interest::never(),
+        }
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        !metadata.is_span()
+            && (self.writes(metadata).is_some() || (is_ours(metadata) && monitor::is_tapped(level(metadata))))
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let (metadata, mut message) = (event.metadata(), String::new());
+        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+            "message" => message.insert_str(0, &format!("{value:?}")),
+            name => write!(message, " {name}={value:?}").unwrap_or_default(),
+        });
+        let line = Line {
+            time: format!("{:.6}", jiff::Timestamp::now()),
+            level: level(metadata),
+            module: metadata.target(),
+            file: metadata.file().unwrap_or_default(),
+            line: metadata.line().unwrap_or_default(),
+            message,
+        };
+        if let Some(wanted) = self.writes(metadata) {
+            // There is nowhere to report that the log cannot be written.
+            let _ = std::io::stderr().write_all(line.render(wanted).as_bytes());
+        }
+        if is_ours(metadata) {
+            monitor::publish(line);
+        }
+    }
+
+    // No span is ever enabled.
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}
