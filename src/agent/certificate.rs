@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use base64::Engine;
 use drover_api::Backend;
 use drover_model::trust::Digest;
 use drover_protocol::authority::{Issued, fingerprint};
+use drover_protocol::outside::certificate_pem;
 use drover_protocol::outside::read_pem;
 use drover_protocol::{Clock, Identity};
 use drover_settings::{Certificate, Settings};
@@ -110,7 +110,7 @@ async fn renew(
         Backend::Client(uplink) => uplink.certify_https(identity.public_key().clone()).await?,
     };
     identity.show(&issued);
-    tokio::task::block_in_place(|| files::write(authority_file, 0o644, &pem(&issued.authority)))?;
+    tokio::task::block_in_place(|| files::write(authority_file, 0o644, &certificate_pem(&issued.authority)))?;
     Ok(issued)
 }
 
@@ -133,9 +133,4 @@ fn names(settings: &Settings) -> Vec<String> {
     names.sort();
     names.dedup();
     names
-}
-
-fn pem(der: &[u8]) -> String {
-    let lines: Vec<_> = der.chunks(48).map(|line| base64::engine::general_purpose::STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

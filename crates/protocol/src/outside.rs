@@ -113,3 +113,9 @@ impl ServerCertVerifier for AnyCertificate {
 }
 
 type Verdict = Result<HandshakeSignatureValid, rustls::Error>;
+
+/// A certificate as other programs read it.
+pub fn certificate_pem(der: &[u8]) -> String {
+    let config = ::pem::EncodeConfig::new().set_line_ending(::pem::LineEnding::LF);
+    ::pem::encode_config(&::pem::Pem::new("CERTIFICATE", der), config)
+}

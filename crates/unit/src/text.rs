@@ -143,5 +143,5 @@ pub fn canonical_text(options: &[UnitOption]) -> String {
 /// 40 hexadecimal digits.
 pub fn hash(options: &[UnitOption]) -> String {
     let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, canonical_text(options).as_bytes());
-    sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(sum)
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_protocol::AGENT_PORT;
 use drover_server::{Member, Server};
 use serde_json::{Value, json};
@@ -14,8 +13,6 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::request::Request;
 use crate::{Api, Backend, Config};
-
-const PEM_LINE_BYTES: usize = 48;
 
 pub(super) async fn leader(cx: Context) -> Result<Response> {
     cx.json(cx.server.leader().map(|leader| leader.address).unwrap_or_default())
@@ -32,9 +29,7 @@ pub(super) async fn regions(cx: Context) -> Result<Response> {
 /// The certificate of the cluster's authority, as PEM.
 pub(super) async fn authority(cx: Context) -> Result<Response> {
     let cluster = cx.state.cluster().ok_or(drover_server::ServerError::NoLeader)?;
-    let lines: String =
-        cluster.certificate.chunks(PEM_LINE_BYTES).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-    let pem = format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n");
+    let pem = drover_protocol::outside::certificate_pem(&cluster.certificate);
     Ok(([(header::CONTENT_TYPE, "application/x-pem-file")], pem).into_response())
 }
 

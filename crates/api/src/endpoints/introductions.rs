@@ -17,7 +17,7 @@ const LIFETIME_DAYS_MAX: u64 = 366;
 
 /// A token's public name: the hash of its secret, in hexadecimal.
 fn id(token: &Digest) -> String {
-    token.0.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(token.0)
 }
 
 fn view(token: &Digest, introduction: &Introduction) -> Value {

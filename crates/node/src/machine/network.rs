@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress};
+use ipnet::IpNet;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
@@ -34,8 +35,10 @@ pub(super) fn choose(machine: &Machine, mut found: Vec<Found>, routes: &str) -> 
     let mut addresses = Vec::new();
     for network in &machine.host_networks {
         let bad = |cidr: &String| StartError::BadCidr { network: network.name.clone(), cidr: cidr.clone() };
-        let block = network.cidr.as_ref().map(|cidr| Block::parse(cidr).ok_or_else(|| bad(cidr))).transpose()?;
-        let fits = |found: &&Found| on(found, &network.interface) && block.is_none_or(|block| block.holds(found.ip));
+        let block =
+            network.cidr.as_ref().map(|cidr| cidr.trim().parse::<IpNet>().map_err(|_| bad(cidr))).transpose()?;
+        let fits =
+            |found: &&Found| on(found, &network.interface) && block.is_none_or(|block| block.contains(&found.ip));
         let before = addresses.len();
         addresses.extend(
             found.iter().filter(fits).map(|found| address(found, &network.name, network.reserved_ports.clone())),
@@ -61,29 +64,6 @@ fn default_route(routes: &str) -> Option<&str> {
         _ => None,
     });
     defaults.min().map(|(_, device)| device)
-}
-
-/// A block of addresses, as in `10.0.0.0/8`.
-#[derive(Clone, Copy)]
-struct Block {
-    base: IpAddr,
-    host_bits: u32,
-}
-
-impl Block {
-    fn parse(cidr: &str) -> Option<Self> {
-        let (base, prefix) = cidr.trim().split_once('/')?;
-        let base: IpAddr = base.parse().ok()?;
-        Some(Self { base, host_bits: u32::checked_sub(if base.is_ipv4() { 32 } else { 128 }, prefix.parse().ok()?)? })
-    }
-
-    fn holds(self, ip: IpAddr) -> bool {
-        let network = |ip| match ip {
-            IpAddr::V4(ip) => u128::from(ip.to_bits()).checked_shr(self.host_bits),
-            IpAddr::V6(ip) => ip.to_bits().checked_shr(self.host_bits),
-        };
-        ip.is_ipv4() == self.base.is_ipv4() && network(ip) == network(self.base)
-    }
 }
 
 pub(crate) fn interfaces() -> io::Result<Vec<Found>> {

@@ -12,8 +12,8 @@ use yaml_rust2::Yaml;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::printf::hex;
 use super::{Call, Function, Result, layout, uses};
+use crate::run::{fits, fits_items};
 use crate::value::{Entries, Kind, Value};
 
 pub(super) const ALL: &[Function] = &[
@@ -21,12 +21,12 @@ pub(super) const ALL: &[Function] = &[
     uses("base64URLEncode", 1..=1, |call| Ok(BASE64_URL_SAFE.encode(call.bytes(0)?).into())),
     uses("base64Decode sprig_b64dec", 1..=1, |call| decode(&BASE64_STANDARD, &call.text(0)?)),
     uses("base64URLDecode", 1..=1, |call| decode(&BASE64_URL_SAFE, &call.text(0)?)),
-    uses("md5sum", 1..=1, |call| Ok(hex(&Md5::digest(call.bytes(0)?)).into())),
+    uses("md5sum", 1..=1, |call| Ok(hex::encode(Md5::digest(call.bytes(0)?)).into())),
     uses("sprig_sha1sum", 1..=1, |call| sum(call, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
     uses("sha256Hex sprig_sha256sum", 1..=1, |call| sum(call, &digest::SHA256)),
     uses("sprig_sha512sum", 1..=1, |call| sum(call, &digest::SHA512)),
     uses("hmacSHA256Hex", 2..=2, |call| {
-        Ok(hex(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, call.bytes(1)?), call.bytes(0)?).as_ref()).into())
+        Ok(hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, call.bytes(1)?), call.bytes(0)?)).into())
     }),
     uses("toJSON sprig_toJson", 1..=1, |call| Ok(html_safe(format!("{}", json(call)?)))),
     uses("toJSONPretty sprig_toPrettyJson", 1..=1, |call| Ok(html_safe(format!("{:#}", json(call)?)))),
@@ -45,7 +45,7 @@ pub(super) fn decode(engine: &GeneralPurpose, text: &str) -> Result {
 }
 
 fn sum(call: &Call<'_, '_>, algorithm: &'static digest::Algorithm) -> Result {
-    Ok(hex(digest::digest(algorithm, call.bytes(0)?).as_ref()).into())
+    Ok(hex::encode(digest::digest(algorithm, call.bytes(0)?)).into())
 }
 
 /// Go writes these as escapes.
@@ -55,10 +55,14 @@ fn html_safe(json: String) -> Value {
 }
 
 fn json(call: &Call<'_, '_>) -> Result<Json> {
-    to_json(&call.arguments[0])
+    to_json(&call.arguments[0], 0, &mut Default::default())
 }
 
-fn to_json(value: &Value) -> Result<Json> {
+/// `spent` counts items and their indentation. Parts are shared, so either may be far more than the value's memory.
+fn to_json(value: &Value, depth: usize, spent: &mut (usize, usize)) -> Result<Json> {
+    *spent = (spent.0 + 1, spent.1 + depth);
+    fits_items(spent.0).and_then(|()| fits(spent.1))?;
+    let mut to_json = |part: &Value| to_json(part, depth + 1, spent);
     Ok(match value {
         Value::Bool(flag) => Json::Bool(*flag),
         _ if let Some(whole) = value.whole().and_then(serde_json::Number::from_i128) => whole.into(),
@@ -75,8 +79,20 @@ fn to_json(value: &Value) -> Result<Json> {
     })
 }
 
+/// About how many items a JSON text has, at all depths.
+fn items_in(json: &str) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let begins_item = |&byte: &u8| {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        !is_quoted && b",[{".contains(&byte)
+    };
+    json.bytes().filter(begins_item).count()
+}
+
 fn parse_json(call: &mut Call<'_, '_>) -> Result {
     let text = call.text(0)?;
+    call.run.afford_items(items_in(&text))?;
     let json = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text });
     let json = json.map_err(|error| {
         format!("the string is not JSON, at its line {} and column {}", error.line(), error.column())
@@ -107,9 +123,10 @@ fn parse_yaml(call: &mut Call<'_, '_>) -> Result {
         };
         call.run.admit(&value)?;
         call.run.afford(value.bulk().bytes)?;
+        call.run.spend(1)?;
         anchors.insert(anchor, value.clone());
         match open.last_mut() {
-            Some((_, items)) => items.push(value),
+            Some((_, items)) => fits_items(items.len()).map(|()| items.push(value))?,
             None => return Ok(value),
         }
     }

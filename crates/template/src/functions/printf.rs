@@ -73,7 +73,7 @@ impl Directive<'_> {
             }
             ('g' | 'v', Some(_)) => value.to_string(),
             ('c', Some(_)) => whole()?.try_into().ok().and_then(char::from_u32).ok_or_else(wrong)?.into(),
-            ('x', None) => hex(value.bytes().ok_or_else(wrong)?),
+            ('x', None) => hex::encode(value.bytes().ok_or_else(wrong)?),
             ('s' | 'v', _) => cut(value.to_string()),
             ('q', _) if let Value::List(items, _) = value => {
                 Value::list(items.iter().map(|item| quote(&item.to_string()))).to_string()
@@ -110,10 +110,6 @@ impl Directive<'_> {
             _ => [&" ".repeat(gap), sign, text].concat(),
         }
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// As a Go string, which YAML reads too.

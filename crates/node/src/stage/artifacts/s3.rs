@@ -10,7 +10,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::{digest, hmac};
 
 use super::tree::{Budget, Folder};
-use super::unpack::hex;
 use super::{Failure, Order, Yard, http};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -161,7 +160,7 @@ fn amazon(host: &str) -> Option<(bool, Option<&str>)> {
 
 /// The headers of a GET, by Signature Version 4.
 fn sign(url: &Url, keys: &Keys, region: &str, time: &str) -> Texts {
-    let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref());
+    let hash = |text: &str| hex::encode(digest::digest(&digest::SHA256, text.as_bytes()));
     let mac = |key: Vec<u8>, text: &str| {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
     };
@@ -173,7 +172,7 @@ fn sign(url: &Url, keys: &Keys, region: &str, time: &str) -> Texts {
     let request = format!("GET\n{}\n{}\n{lines}\n{names}\n{}", url.path, url.query, hash(""));
     let scope = [&time[.."YYYYMMDD".len()], region, "s3", "aws4_request"];
     let (key, scope) = (scope.into_iter().fold(format!("AWS4{}", keys.secret).into_bytes(), mac), scope.join("/"));
-    let signature = hex(&mac(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request))));
+    let signature = hex::encode(mac(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request))));
     let proof = format!("AWS4-HMAC-SHA256 Credential={}/{scope},SignedHeaders={names},Signature={signature}", keys.id);
     headers.insert("authorization".into(), proof);
     headers

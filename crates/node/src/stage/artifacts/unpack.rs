@@ -23,10 +23,6 @@ const LINK_BYTES_MAX: u64 = 4096;
 /// The reader of tar keeps an entry's long name and extended header in memory.
 const HEADER_BYTES_MAX: u64 = 1 << 20;
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 pub(super) fn verify(file: File, expected: &Sum) -> Result<(), Failure> {
     let algorithm = match expected.hash {
         Hash::Md5 => None,
@@ -44,7 +40,7 @@ pub(super) fn verify(file: File, expected: &Sum) -> Result<(), Failure> {
         let count = chunk.len();
         file.consume(count);
     }
-    match sha.map_or_else(|| hex(&md5.finalize()), |sha| hex(sha.finish().as_ref())) {
+    match sha.map_or_else(|| hex::encode(md5.finalize()), |sha| hex::encode(sha.finish())) {
         actual if actual == expected.hex => Ok(()),
         actual => Err(Failure::Passing(format!("its checksum is {actual}, not {}", expected.hex))),
     }
