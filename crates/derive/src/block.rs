@@ -51,6 +51,7 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<
 
         impl crate::job::schema::Spec for #name {
             const SHAPE: crate::job::schema::Shape = crate::job::schema::Shape::Block(&crate::job::schema::Schema {
+                name: stringify!(#name),
                 fields: &[#(#schemas),*],
                 dropped: &#dropped,
             });
@@ -119,7 +120,7 @@ impl Field {
     }
 }
 
-fn pascal_case(snake: &str) -> String {
+pub(crate) fn pascal_case(snake: &str) -> String {
     let capitalized = |word: &str| word.split_at_checked(1).map(|(first, rest)| first.to_uppercase() + rest);
     snake.split('_').filter_map(capitalized).collect()
 }

@@ -32,6 +32,8 @@ pub enum Shape {
 
 #[derive(Debug)]
 pub struct Schema {
+    /// Of its type.
+    pub name: &'static str,
     pub fields: &'static [Field],
     /// JSON keys that are accepted and left out.
     pub dropped: &'static [&'static str],
