@@ -47,7 +47,7 @@ pub(super) struct Status {
     /// The start of the evaluation's id
     id: String,
     /// Wait for it to end, and exit 2 if it leaves anything unplaced
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with = "Format")]
     monitor: bool,
     #[command(flatten)]
     detail: Detail,
@@ -79,6 +79,7 @@ impl Status {
                 .with("Created", detail.time(eval.create_time))
                 .with("Status", &eval.status)
                 .with("Note", &eval.status_description)
+                .with("Deployment", detail.id(&eval.deployment_id))
                 .with("Waits on as", detail.id(&eval.blocked_eval))
                 .print(cx.out)?;
             show_unplaced(cx, &eval.unplaced)

@@ -6,6 +6,7 @@ use std::mem::{replace, take};
 
 use crate::functions::{self, Body, Call, Function};
 use crate::run::{Run, fits};
+use crate::secrecy::Traced;
 use crate::syntax::{Branch, Command, Kind, Literal, Node, Operand, Pipeline, Position, Term, Tree};
 use crate::value::{UNKNOWN, Value};
 use crate::{Error, Rendering, World};
@@ -25,15 +26,16 @@ enum Flow {
 struct Walker<'t, 'w> {
     tree: &'t Tree,
     run: Run<'w>,
-    variables: Vec<(&'t str, Value)>,
+    variables: Vec<(&'t str, Traced)>,
     output: Vec<u8>,
     depth: usize,
 }
 
-pub(crate) fn render(tree: &Tree, world: &mut dyn World) -> Result<Rendering> {
-    let variables = vec![("", Value::Nil)];
+pub(crate) fn render(tree: &Tree, dot: Value, world: &mut dyn World) -> Result<Rendering> {
+    let dot = Traced { value: dot, is_secret: false };
+    let variables = vec![("", dot.clone())];
     let mut walker = Walker { tree, run: Run::new(world), variables, output: Vec::new(), depth: 0 };
-    let outcome = walker.block(&tree.body, &Value::Nil);
+    let outcome = walker.block(&tree.body, &dot);
     // An error that follows a missing input may be only its consequence.
     if walker.run.is_unanswered {
         Ok(Rendering::Unanswered)
@@ -56,7 +58,7 @@ impl<'t> Walker<'t, '_> {
         walked
     }
 
-    fn block(&mut self, nodes: &'t [Node], dot: &Value) -> Result<Flow> {
+    fn block(&mut self, nodes: &'t [Node], dot: &Traced) -> Result<Flow> {
         let (outer, mut flow) = (self.variables.len(), Flow::On);
         for node in nodes {
             flow = self.step(node.at, |walker| walker.node(node, dot))?;
@@ -68,18 +70,18 @@ impl<'t> Walker<'t, '_> {
         Ok(flow)
     }
 
-    fn node(&mut self, &Node { at, ref kind }: &'t Node, dot: &Value) -> Result<Flow> {
+    fn node(&mut self, &Node { at, ref kind }: &'t Node, dot: &Traced) -> Result<Flow> {
         let outer = self.variables.len();
         let flow = match kind {
             Kind::Text(text) => self.write(at, text.as_bytes()),
             Kind::Action(pipeline) if pipeline.targets.is_empty() => {
-                return self.pipeline(pipeline, dot).and_then(|value| self.print(at, &value));
+                return self.pipeline(pipeline, dot).and_then(|it| self.print(at, &it.value));
             }
             Kind::Action(pipeline) => return self.pipeline(pipeline, dot).map(|_| Flow::On),
             Kind::Choice { branches, otherwise } => self.choose(branches, otherwise, dot),
             Kind::Range { over, body, otherwise } => self.range(at, over, body, otherwise, dot),
             Kind::Include { name, dot: pipeline } => {
-                let dot = pipeline.as_ref().map_or(Ok(Value::Nil), |pipeline| self.pipeline(pipeline, dot))?;
+                let dot = pipeline.as_ref().map_or(Ok(Traced::default()), |pipeline| self.pipeline(pipeline, dot))?;
                 self.include(at, name, dot)
             }
             Kind::Break => Ok(Flow::Break),
@@ -107,11 +109,11 @@ impl<'t> Walker<'t, '_> {
         }
     }
 
-    fn choose(&mut self, branches: &'t [Branch], otherwise: &'t [Node], dot: &Value) -> Result<Flow> {
+    fn choose(&mut self, branches: &'t [Branch], otherwise: &'t [Node], dot: &Traced) -> Result<Flow> {
         for Branch { sets_dot, test, body } in branches {
             match self.pipeline(test, dot)? {
-                value if value.is_true() => return self.block(body, if *sets_dot { &value } else { dot }),
-                Value::Unknown { .. } => return Ok(Flow::On),
+                found if found.value.is_true() => return self.block(body, if *sets_dot { &found } else { dot }),
+                Traced { value: Value::Unknown { .. }, .. } => return Ok(Flow::On),
                 _ => {}
             }
         }
@@ -124,9 +126,9 @@ impl<'t> Walker<'t, '_> {
         over: &'t Pipeline,
         body: &'t [Node],
         otherwise: &'t [Node],
-        dot: &Value,
+        dot: &Traced,
     ) -> Result<Flow> {
-        let value = self.pipeline(over, dot)?;
+        let Traced { value, is_secret } = self.pipeline(over, dot)?;
         let turns: Box<dyn Iterator<Item = (Value, Value)>> = match &value {
             Value::Unknown { .. } => return Ok(Flow::On),
             Value::Nil | Value::Absent(_) => Box::new(std::iter::empty()),
@@ -142,6 +144,7 @@ impl<'t> Walker<'t, '_> {
             return self.block(otherwise, dot);
         }
         for (key, item) in turns {
+            let [key, item] = [key, item].map(|value| Traced { value, is_secret });
             over.targets.iter().rev().zip([item.clone(), key]).for_each(|(name, value)| self.assign(name, value));
             if self.step(at, |walker| walker.block(body, &item))? == Flow::Break {
                 break;
@@ -150,7 +153,7 @@ impl<'t> Walker<'t, '_> {
         Ok(Flow::On)
     }
 
-    fn include(&mut self, at: Position, name: &str, dot: Value) -> Result<Flow> {
+    fn include(&mut self, at: Position, name: &str, dot: Traced) -> Result<Flow> {
         let body = self.tree.defined.get(name).ok_or_else(|| at.error("no template of that name is defined"))?;
         let outer = replace(&mut self.variables, vec![("", dot.clone())]);
         self.block(body, &dot)?;
@@ -158,13 +161,26 @@ impl<'t> Walker<'t, '_> {
         Ok(Flow::On)
     }
 
-    fn assign(&mut self, name: &str, value: Value) {
+    fn assign(&mut self, name: &str, value: Traced) {
         if let Some((_, slot)) = self.variables.iter_mut().rfind(|(other, _)| *other == name) {
             *slot = value;
         }
     }
 
-    fn pipeline(&mut self, pipeline: &'t Pipeline, dot: &Value) -> Result<Value> {
+    /// Finds out whether a secret goes into a value.
+    fn trace(&mut self, work_out: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Traced> {
+        let outer = take(&mut self.run.has_met_secret);
+        let traced = Traced { value: work_out(self)?, is_secret: self.run.has_met_secret };
+        self.run.has_met_secret |= outer;
+        Ok(traced)
+    }
+
+    fn recall(&mut self, Traced { value, is_secret }: Traced) -> Value {
+        self.run.has_met_secret |= is_secret;
+        value
+    }
+
+    fn pipeline(&mut self, pipeline: &'t Pipeline, dot: &Traced) -> Result<Traced> {
         let mut piped = None;
         for Command { head, arguments } in &pipeline.commands {
             piped = Some(self.operand(head, arguments, piped, dot)?);
@@ -184,11 +200,12 @@ impl<'t> Walker<'t, '_> {
         &mut self,
         operand: &'t Operand,
         arguments: &'t [Operand],
-        piped: Option<Value>,
-        dot: &Value,
-    ) -> Result<Value> {
+        piped: Option<Traced>,
+        dot: &Traced,
+    ) -> Result<Traced> {
         let Operand { at, term, fields } = operand;
-        self.step(*at, |walker| {
+        let work_out = |walker: &mut Self| {
+            walker.run.has_met_secret |= piped.as_ref().is_some_and(|piped| piped.is_secret);
             let Some((last, path)) = fields.split_last() else { return walker.term(*at, term, arguments, piped, dot) };
             let mut value = walker.term(*at, term, &[], None, dot)?;
             for name in path {
@@ -196,14 +213,15 @@ impl<'t> Walker<'t, '_> {
             }
             let arguments = walker.arguments(arguments, piped, dot)?;
             walker.field(*at, &value, last, arguments)
-        })
+        };
+        self.step(*at, |walker| walker.trace(work_out))
     }
 
-    fn field(&mut self, at: Position, of: &Value, name: &str, arguments: Vec<Value>) -> Result<Value> {
-        functions::field(of, name, Call { run: &mut self.run, arguments, line: at.line }).map_err(|why| at.error(why))
+    fn field(&mut self, at: Position, of: &Value, name: &str, arguments: Vec<Traced>) -> Result<Value> {
+        functions::field(of, name, Call::new(&mut self.run, arguments, at.line)).map_err(|why| at.error(why))
     }
 
-    fn arguments(&mut self, operands: &'t [Operand], piped: Option<Value>, dot: &Value) -> Result<Vec<Value>> {
+    fn arguments(&mut self, operands: &'t [Operand], piped: Option<Traced>, dot: &Traced) -> Result<Vec<Traced>> {
         operands.iter().map(|operand| self.operand(operand, &[], None, dot)).chain(piped.map(Ok)).collect()
     }
 
@@ -212,8 +230,8 @@ impl<'t> Walker<'t, '_> {
         at: Position,
         term: &'t Term,
         arguments: &'t [Operand],
-        piped: Option<Value>,
-        dot: &Value,
+        piped: Option<Traced>,
+        dot: &Traced,
     ) -> Result<Value> {
         Ok(match term {
             Term::Literal(Literal::Nil) => Value::Nil,
@@ -224,11 +242,12 @@ impl<'t> Walker<'t, '_> {
                 self.run.afford(bytes.len()).map_err(|why| at.error(why))?;
                 bytes.clone().into()
             }
-            Term::Dot => dot.clone(),
+            Term::Dot => self.recall(dot.clone()),
             Term::Variable(name) => {
-                self.variables.iter().rfind(|(other, _)| other == name).map(|(_, it)| it.clone()).unwrap_or_default()
+                let found = self.variables.iter().rfind(|(other, _)| other == name);
+                self.recall(found.map(|(_, it)| it.clone()).unwrap_or_default())
             }
-            Term::Group(pipeline) => self.pipeline(pipeline, dot)?,
+            Term::Group(pipeline) => self.pipeline(pipeline, dot)?.value,
             Term::Function(function) => self.call(at, function, arguments, piped, dot)?,
         })
     }
@@ -238,33 +257,33 @@ impl<'t> Walker<'t, '_> {
         at: Position,
         function: &Function,
         operands: &'t [Operand],
-        piped: Option<Value>,
-        dot: &Value,
+        piped: Option<Traced>,
+        dot: &Traced,
     ) -> Result<Value> {
         match function.body {
             Body::StopsAt(truth) => {
                 let mut last = Value::Nil;
                 for operand in operands {
-                    last = self.operand(operand, &[], None, dot)?;
+                    last = self.operand(operand, &[], None, dot)?.value;
                     if matches!(last, Value::Unknown { .. }) {
                         return Ok(UNKNOWN);
                     } else if last.is_true() == truth {
                         return Ok(last);
                     }
                 }
-                Ok(piped.unwrap_or(last))
+                Ok(piped.map_or(last, |piped| piped.value))
             }
             Body::Include => {
                 let mut arguments = self.arguments(operands, piped, dot)?.into_iter();
                 let (name, outer) = (arguments.next().unwrap_or_default(), take(&mut self.output));
                 let before = self.run.missing.len();
-                self.include(at, &name.to_string(), arguments.next().unwrap_or_default())?;
+                self.include(at, &name.value.to_string(), arguments.next().unwrap_or_default())?;
                 let text = replace(&mut self.output, outer);
                 Ok(if self.run.is_unanswered || self.run.missing.len() > before { UNKNOWN } else { text.into() })
             }
             _ => {
                 let arguments = self.arguments(operands, piped, dot)?;
-                function.call(Call { run: &mut self.run, arguments, line: at.line }).map_err(|why| at.error(why))
+                function.call(Call::new(&mut self.run, arguments, at.line)).map_err(|why| at.error(why))
             }
         }
     }

@@ -1,14 +1,15 @@
 //! Go templates with consul-template's and Nomad's functions: a template and its inputs to text, or to all the inputs
 //! that are still missing.
 //!
-//! The crate does no I/O and reads no clock: all that a template sees comes through a [`World`]. `syntax` reads the
-//! text, `execute` walks it with the `functions`, and `run` keeps account of what is missing and what has been spent.
-//! No error quotes a value, since any value may be a secret.
+//! The crate does no I/O: all that a template sees comes through a [`World`]. `syntax` reads the text, `execute` walks
+//! it with the `functions`, and `run` keeps account of what is missing and what has been spent. No error quotes a value,
+//! since any value may be a secret, and `secrecy` hides the names that are made from one.
 
 mod env_file;
 mod execute;
 mod functions;
 mod run;
+mod secrecy;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,8 @@ pub trait World {
     fn input(&mut self, input: &Input) -> Option<Arc<Answer>>;
     /// A variable of the task, or a `node.`, `attr.` or `meta.` name.
     fn env(&mut self, name: &str) -> Option<String>;
+    /// Whether the value of such a variable may have a secret in it.
+    fn is_secret(&mut self, name: &str) -> bool;
     /// The job's namespace.
     fn namespace(&self) -> &str;
     fn now(&self) -> Timestamp;
@@ -71,7 +74,12 @@ impl Template {
     }
 
     pub fn render(&self, world: &mut dyn World) -> Result<Rendering, Error> {
-        execute::render(&self.0, world)
+        execute::render(&self.0, value::Value::Nil, world)
+    }
+
+    /// Renders with one of the API's answers as `.`.
+    pub fn render_over(&self, answer: &serde_json::Value, world: &mut dyn World) -> Result<Rendering, Error> {
+        execute::render(&self.0, value::Value::from_answer("", answer), world)
     }
 }
 

@@ -88,15 +88,15 @@ impl Map {
         }
     }
 
-    /// `None` only for a record.
-    pub(crate) fn get(&self, name: &str, line: u32) -> Option<Value> {
-        self.entries.get(name).cloned().or_else(|| match &self.kind {
+    /// What stands for an entry that it lacks. `None` for a record.
+    pub(crate) fn absent(&self, name: &str, line: u32) -> Option<Value> {
+        match &self.kind {
             Kind::Items(of) => {
                 Some(Value::Absent(Rc::new(Missing::Item { name: name.into(), of: of.as_deref().cloned(), line })))
             }
             Kind::Zeroed(zero) => Some(zero.clone()),
             Kind::Record | Kind::Labelled(_) => None,
-        })
+        }
     }
 
     pub(crate) fn is_record(&self) -> bool {
@@ -134,6 +134,21 @@ impl Value {
                 let entries = entries.iter().map(|(key, entry)| (key.as_str(), Self::from_json(entry, of)));
                 Map::new(Kind::Items(of.cloned()), entries).into()
             }
+        }
+    }
+
+    /// The `field` of an answer as Go's clients hold it: whole numbers are whole, and maps of texts lack nothing.
+    pub(crate) fn from_answer(field: &str, json: &Json) -> Self {
+        let is_texts = ["Attributes", "Details", "Env", "Items", "Meta"].contains(&field);
+        let kind = || if is_texts { Kind::Zeroed("".into()) } else { Kind::Items(None) };
+        match json {
+            Json::Null if is_texts => Map::new(kind(), Entries::new()).into(),
+            Json::Number(number) if let Some(whole) = number.as_i128() => Self::Int(whole),
+            Json::Array(items) => Self::list(items.iter().map(|item| Self::from_answer("", item))),
+            Json::Object(fields) => {
+                Map::new(kind(), fields.iter().map(|(name, it)| (name.as_str(), Self::from_answer(name, it)))).into()
+            }
+            plain => Self::from_json(plain, None),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::cli::{Context, DONE, Outcome};
 #[derive(Args)]
 pub(in crate::cli) struct Status {
     /// The start of the allocation's id
-    #[arg(required_unless_present = "json")]
+    #[arg(required_unless_present = "Format")]
     id: Option<String>,
     /// Leave out the tasks' events
     #[arg(long)]
@@ -37,7 +37,7 @@ impl Status {
 
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let Some(typed) = &self.id else {
-            cx.out.json(&cx.client()?.get("/v1/allocations").value()?)?;
+            self.format.print(cx, &cx.client()?.get("/v1/allocations").value()?)?;
             return DONE;
         };
         let (alloc, client) = Choice::default().find(cx, typed)?;
@@ -65,6 +65,7 @@ impl Status {
             .with("Node", format_args!("{} ({})", alloc.node_name, detail.id(&alloc.node_id)))
             .with("Status", described(&alloc.client_status, &full.client_description))
             .with("Desired", described(&alloc.desired_status, &full.desired_description))
+            .with("Deployment", alloc.trial(detail))
             .with("Replaces", detail.id(&full.previous_allocation))
             .with("Replaced by", detail.id(&full.next_allocation))
             .with("Created", detail.time(alloc.create_time))

@@ -1,10 +1,11 @@
-//! The flags that commands share for JSON and for paging.
+//! The flags that commands share for JSON, templates and paging.
 
 use anyhow::Result;
 use clap::Args;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Template;
 use crate::cli::client::{Request, decode};
 use crate::cli::{Context, DONE, Outcome};
 
@@ -13,24 +14,34 @@ pub(in crate::cli) struct Format {
     /// Print JSON
     #[arg(long)]
     pub(in crate::cli) json: bool,
-    #[arg(short = 't', hide = true, value_parser = refuse_template)]
-    template: Option<String>,
-}
-
-fn refuse_template(_: &str) -> Result<String, &'static str> {
-    Err("drover cannot format output with a Go template; use -json with a tool such as jq")
+    /// Print what this Go template makes of the JSON
+    #[arg(short = 't', conflicts_with = "json")]
+    pub(in crate::cli) template: Option<Template>,
 }
 
 impl Format {
-    /// Prints the API's answer as JSON if that was asked for, and otherwise as `print` lays it out.
+    /// Whether the output is for a program.
+    pub(in crate::cli) fn is_set(&self) -> bool {
+        self.json || self.template.is_some()
+    }
+
+    /// Prints the answer through the template, or else as JSON.
+    pub(in crate::cli) fn print(&self, cx: &Context, answer: &Value) -> Result<()> {
+        let Some(template) = &self.template else { return cx.out.json(answer) };
+        let mut text = template.render(answer)?;
+        text.push(b'\n');
+        cx.out.copy(text.as_slice())
+    }
+
+    /// Prints the API's answer for a program if that was asked for, and otherwise as `print` lays it out.
     pub(in crate::cli) fn show<T: DeserializeOwned>(
         &self,
         cx: &Context,
         answer: Value,
         print: impl FnOnce(T) -> Result<()>,
     ) -> Outcome {
-        if self.json {
-            cx.out.json(&answer)?
+        if self.is_set() {
+            self.print(cx, &answer)?
         } else {
             print(decode(answer)?)?
         }

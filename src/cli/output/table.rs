@@ -7,7 +7,7 @@ use clap::builder::styling::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::text::harmless;
-use super::{BAD, BOLD, DIM, GOOD, Output, PLAIN, WARY};
+use super::{BAD, BOLD, DIM, GOOD, Name, Output, PLAIN, WARY};
 
 /// The columns and facts whose words are coloured by what they mean.
 const COLOURED: [&str; 3] = ["Status", "State", "Eligibility"];
@@ -62,17 +62,20 @@ impl Facts {
     }
 
     pub(in crate::cli) fn print(&self, out: Output) -> Result<()> {
-        let rows: Vec<_> =
-            self.0.iter().map(|[name, value]| vec![(DIM, &**name), (style(name, value), &**value)]).collect();
+        // Scripts for Nomad cut its `Name = value` lines at the sign.
+        let sign = if out.name == Name::Nomad { "= " } else { "" };
+        let facts: Vec<_> =
+            self.0.iter().map(|[name, value]| (name, style(name, value), sign.to_owned() + value)).collect();
+        let rows: Vec<_> = facts.iter().map(|(name, style, value)| vec![(DIM, &***name), (*style, &**value)]).collect();
         if rows.is_empty() { out.line("None.") } else { out.painted(&align(out, &rows)) }
     }
 }
 
 fn style(column: &str, text: &str) -> Style {
     match text.split([' ', ',', ':']).next().filter(|_| COLOURED.contains(&column)) {
-        Some("running" | "ready" | "complete" | "succeeded") => GOOD,
-        Some("pending" | "blocked" | "unknown" | "ineligible" | "interrupted") => WARY,
-        Some("failed" | "lost" | "down") => BAD,
+        Some("running" | "ready" | "complete" | "succeeded" | "successful") => GOOD,
+        Some("pending" | "paused" | "blocked" | "unknown" | "ineligible" | "interrupted" | "skipped") => WARY,
+        Some("failed" | "lost" | "down" | "timed") => BAD,
         _ => PLAIN,
     }
 }
@@ -100,7 +103,7 @@ mod tests {
         let mut table = Table::new(["Name", "Unused", "Note"]);
         table.row([&"日本語", &"", &""]);
         table.row([&"a\nb", &"", &7]);
-        let out = Output { is_stderr: false, terminal: false, colour: false };
+        let out = Output { is_stderr: false, terminal: false, colour: false, name: Name::Drover };
         assert_eq!(table.render(out), "Name    Note\n日本語  -\na\\nb    7");
     }
 }

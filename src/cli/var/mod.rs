@@ -10,7 +10,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::Value;
 
 use super::client::{decode, path};
-use super::output::{Facts, Listing, Table};
+use super::output::{Facts, Format, Listing, Table, Template};
 use super::records::{Texts, records};
 use super::{Context, DONE, Outcome};
 
@@ -51,6 +51,9 @@ pub(super) struct Out {
     /// How to print it [default: a table on a terminal, and otherwise JSON]
     #[arg(long, value_enum)]
     out: Option<Layout>,
+    /// The Go template for `-out go-template`
+    #[arg(id = "go_template", long = "template", value_name = "TEMPLATE", required_if_eq("out", "go-template"))]
+    template: Option<Template>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -59,12 +62,22 @@ enum Layout {
     Json,
     Hcl,
     Terse,
+    GoTemplate,
     None,
 }
 
 impl Out {
     fn layout(&self) -> Layout {
         self.out.unwrap_or(if std::io::stdout().is_terminal() { Layout::Table } else { Layout::Json })
+    }
+
+    fn show(self, cx: &Context, answer: Value) -> Outcome {
+        match self.layout() {
+            _ if self.template.is_some() => {
+                Format { json: false, template: self.template }.print(cx, &answer).and(DONE)
+            }
+            layout => show(cx, answer, layout),
+        }
     }
 }
 
@@ -87,7 +100,7 @@ impl Command {
         match self {
             Self::Put(command) => command.run(cx),
             Self::Lock(command) => command.run(cx),
-            Self::Get { path, item: None, out } => show(cx, client.get(address(&path)).value()?, out.layout()),
+            Self::Get { path, item: None, out } => out.show(cx, client.get(address(&path)).value()?),
             Self::Get { path, item: Some(item), .. } => {
                 let variable: Variable = client.get(address(&path)).read()?;
                 let value = variable.items.get(&item).with_context(|| format!("{path} has no item {item:?}"))?;
@@ -100,6 +113,7 @@ impl Command {
             Self::List { prefix, mut listing, out } => {
                 let layout = out.layout();
                 listing.format.json |= layout == Layout::Json;
+                listing.format.template = out.template.or(listing.format.template);
                 listing.show(cx, client.get("/v1/vars").maybe("prefix", prefix), |all| list(cx, all, layout))
             }
             Self::Purge { path, check_index } => {
@@ -114,7 +128,7 @@ fn list(cx: &Context, all: Vec<Variable>, layout: Layout) -> Result<()> {
     match layout {
         Layout::Terse => all.iter().try_for_each(|variable| cx.out.line(&variable.path)),
         Layout::Hcl | Layout::None => bail!("a list is printed as a table, as json or terse"),
-        Layout::Table | Layout::Json => {
+        Layout::Table | Layout::Json | Layout::GoTemplate => {
             let mut table = Table::new(["Namespace", "Path", "Index"]);
             all.iter().for_each(|it| table.row([&it.namespace, &it.path, &it.modify_index]));
             table.print(cx.out, "No variables.")
@@ -127,7 +141,7 @@ fn show(cx: &Context, answer: Value, layout: Layout) -> Outcome {
     let quoted = |text: &str| Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{");
     match layout {
         Layout::None => {}
-        Layout::Json => cx.out.json(&answer)?,
+        Layout::Json | Layout::GoTemplate => cx.out.json(&answer)?,
         Layout::Terse => cx.out.line(path)?,
         Layout::Table => {
             Facts::default()
