@@ -51,6 +51,13 @@ impl Endpoint {
         Ok(Self { url: format!("{scheme}://{base}"), base, host, port, tls })
     }
 
+    /// The same scheme and port at another host.
+    pub(super) fn url_at(&self, host: &str) -> String {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        format!("{scheme}://{host}:{}", self.port)
+    }
+
     pub(super) fn connect(&self) -> io::Result<Stream> {
         if let Some(path) = self.url.strip_prefix(UNIX) {
             // Reading, writing and time-outs are the same calls for both kinds of socket.

@@ -9,7 +9,7 @@ use drover_protocol::outside;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use crate::cli::variable;
+use crate::cli::{nomad_variable, variable};
 
 #[derive(Args, Clone, Default)]
 pub(super) struct Trust {
@@ -31,14 +31,19 @@ pub(super) struct Trust {
     /// Trust any certificate, so that anyone on the way can take your token [env: DROVER_SKIP_VERIFY]
     #[arg(long, global = true, hide_short_help = true)]
     tls_skip_verify: bool,
-}
-
-fn path(flag: &Option<PathBuf>, name: &str) -> Option<PathBuf> {
-    flag.clone().or_else(|| variable(name).map(PathBuf::from))
+    /// Whether the agent is Nomad's, to which no `DROVER_` variable applies.
+    #[arg(skip)]
+    is_nomad: bool,
 }
 
 impl Trust {
+    pub(super) fn of_nomad() -> Self {
+        Self { is_nomad: true, ..Self::default() }
+    }
+
     pub(super) fn settings(&self, host: &str) -> Result<(Arc<ClientConfig>, ServerName<'static>)> {
+        let variable = if self.is_nomad { nomad_variable } else { variable };
+        let path = |flag: &Option<PathBuf>, name| flag.clone().or_else(|| variable(name).map(PathBuf::from));
         let (certificate, key) = (path(&self.client_cert, "CLIENT_CERT"), path(&self.client_key, "CLIENT_KEY"));
         ensure!(certificate.is_some() == key.is_some(), "give both -client-cert and -client-key, or neither");
         let trust = outside::Trust {
