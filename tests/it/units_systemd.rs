@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
-use crate::harness::{Cluster, DROVER, until};
+use crate::harness::{Agent, Cluster, DROVER, until};
 use crate::units::sleeper;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/own_systemd.sh");
@@ -15,7 +15,7 @@ const ENTER: &str =
     "echo 0 > \"$0/cgroup.procs\" && exec unshare --mount --pid --cgroup --mount-proc --kill-child \"$@\"";
 
 /// Dropping it ends the systemd, its units and the agent.
-struct Machine {
+pub(crate) struct Machine {
     process: Child,
     cgroup: PathBuf,
 }
@@ -24,17 +24,23 @@ impl Machine {
     fn join(cluster: &mut Cluster, name: &str, metadata: &str) -> Self {
         let token = cluster.live().put("/v1/acl/identity/client-introduction-token", &json!({}))["JWT"].clone();
         let agent = cluster.prepare_client(name, &format!("meta = {metadata:?}"));
+        agent.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.as_str().unwrap().into()));
+        let machine = Self::start(agent, &[DROVER, "agent", "-config=agent.hcl"]);
+        cluster.node_id(name);
+        machine
+    }
+
+    /// Runs `program` beside a new systemd, in the agent's folder and with its environment.
+    pub(crate) fn start(agent: &Agent, program: &[&str]) -> Self {
         let cgroup = own_cgroup().join(format!("drover-test-{}", agent.ip));
         fs::create_dir(&cgroup).unwrap();
         let log = fs::File::create(agent.dir.join("agent.log")).unwrap();
         let usual = agent.on_its_machine();
         let mut command = Command::new("sh");
         command.env_clear().envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.env("DROVER_CLIENT_INTRO_TOKEN", token.as_str().unwrap()).current_dir(&agent.dir);
-        command.args(["-c", ENTER]).arg(&cgroup).args([SCRIPT, DROVER, "agent", "-config=agent.hcl"]);
-        let machine = Self { process: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), cgroup };
-        cluster.node_id(name);
-        machine
+        command.envs(agent.env.iter().cloned()).current_dir(&agent.dir);
+        command.args(["-c", ENTER]).arg(&cgroup).arg(SCRIPT).args(program);
+        Self { process: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), cgroup }
     }
 }
 
