@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::client::{Client, path};
+use super::deployment::Deployment;
 use super::records::{Alloc, Eval, Job, Node};
 
 /// How many matches a message lists.
@@ -46,6 +47,18 @@ pub(super) fn job(client: &Client, typed: &str) -> Result<(Job, Client)> {
     Ok((job, client))
 }
 
+/// A periodic or parameterized job, whose name is also the start of the names of all its runs.
+pub(super) fn parent(client: &Client, typed: &str) -> Result<(Job, Client)> {
+    ensure!(!typed.is_empty(), "the job's name is empty");
+    let mut found: Vec<Job> = client.get("/v1/jobs").query("prefix", typed).read()?;
+    let is_exact = found.iter().any(|job| job.id == typed);
+    found.retain(|job| if is_exact { job.id == typed } else { job.is_parent() });
+    let job = only(found, "job", typed, |job| format!("{} in the namespace {}", job.id, job.namespace))?;
+    let job = job.ok_or_else(|| no_job(client, typed))?;
+    let client = client.in_namespace(&job.namespace);
+    Ok((job, client))
+}
+
 pub(super) fn no_job(client: &Client, typed: &str) -> anyhow::Error {
     let jobs: Vec<Job> = client.in_namespace("*").get("/v1/jobs").query("per_page", 1000).read().unwrap_or_default();
     let meant = drover_hcl::closest(typed, jobs.iter().map(|job| job.id.as_str()));
@@ -58,7 +71,7 @@ pub(super) fn no_job(client: &Client, typed: &str) -> anyhow::Error {
 }
 
 /// The entries of a list whose id starts as typed. Ids are unique across namespaces.
-fn by_id<T: DeserializeOwned>(client: &Client, list: &str, typed: &str) -> Result<Vec<T>> {
+pub(super) fn by_id<T: DeserializeOwned>(client: &Client, list: &str, typed: &str) -> Result<Vec<T>> {
     if typed.len() < 2 || !typed.chars().all(|c| c.is_ascii_hexdigit() || c == '-') {
         return Ok(Vec::new());
     }
@@ -78,6 +91,19 @@ pub(super) fn alloc(client: &Client, typed: &str) -> Result<Alloc> {
 
 pub(super) fn maybe_eval(client: &Client, typed: &str) -> Result<Option<Eval>> {
     only(by_id(client, "/v1/evaluations", typed)?, "evaluation", typed, |it: &Eval| format!("{}  {}", it.id, it.job_id))
+}
+
+pub(super) fn maybe_deployment(client: &Client, typed: &str) -> Result<Option<Deployment>> {
+    let describe = |it: &Deployment| format!("{}  {}", it.id, it.job_id);
+    only(by_id(client, "/v1/deployments", typed)?, "deployment", typed, describe)
+}
+
+/// The deployment, and a client in its namespace.
+pub(super) fn deployment(client: &Client, typed: &str) -> Result<(Deployment, Client)> {
+    let missing = || anyhow!("no deployment's id starts with {typed:?}. `drover deployment list` lists them.");
+    let deployment = maybe_deployment(client, typed)?.ok_or_else(missing)?;
+    let client = client.in_namespace(&deployment.namespace);
+    Ok((deployment, client))
 }
 
 /// By its name, or by the start of its id.

@@ -12,9 +12,9 @@ use super::records::{Alloc, Eval, Job, Summary};
 use super::{Context, DONE, NOT_RUNNING, Outcome, why};
 
 /// The longest wait before looking again at what no blocking query announces.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// A node that cannot start a copy is often about to. After this long, that is the command's result.
-const HOLD_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const HOLD_PATIENCE: Duration = Duration::from_secs(5);
 /// How many placements are listed one by one.
 const LISTED_MAX: usize = 10;
 
@@ -74,8 +74,13 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// Waits until every copy runs the job's newest version, for as long as each step comes within `patience`.
-    pub(super) fn until_running(&self, job: &str, patience: Duration) -> Outcome {
+    /// Follows the rollout that `eval` has led to. Then it waits for any group that has no part in that to run the job's
+    /// newest version, for as long as each step comes within `patience`.
+    pub(super) fn until_running(&self, job: &str, eval: &str, patience: Duration) -> Outcome {
+        let code = self.rollout_of(eval)?;
+        if code != ExitCode::SUCCESS {
+            return Ok(code);
+        }
         let (mut index, mut best, mut since) = (0, 0, Instant::now());
         let (mut told, mut told_at) = (0, Instant::now());
         let mut held_since = None;
@@ -143,12 +148,12 @@ impl Follower<'_> {
 
 /// Says how a dead job ended, and why if it did not succeed. True if it succeeded.
 pub(super) fn report_end(cx: &Context, client: &Client, job: &Job) -> Result<bool> {
-    let succeeded = job.outcome.as_deref() == Some("succeeded");
+    let succeeded = job.outcome == Some(drover_model::launch::Outcome::Succeeded);
     if succeeded {
         cx.out.styled(GOOD, format_args!("{} succeeded.", job.id))?;
     } else {
         why::show(cx, client, &why::ask(client, &job.id)?)?;
-        cx.out.styled(BAD, format_args!("\n{} did not succeed.", job.id))?;
+        cx.out.styled(BAD, format_args!("\n{} did not succeed: {}.", job.id, job.standing()))?;
     }
     Ok(succeeded)
 }
@@ -179,7 +184,9 @@ fn verdict(why: &Why, held_too_long: bool, out_of_time: bool) -> Option<u8> {
     match why.obstacle {
         Some(Obstacle::Stopped | Obstacle::Inactive | Obstacle::NoSuchJob) => Some(1),
         _ if failed || out_of_time => Some(1),
-        Some(Obstacle::SchedulerPaused) => Some(NOT_RUNNING),
+        Some(Obstacle::SchedulerPaused | Obstacle::After(_) | Obstacle::Queued(_) | Obstacle::Parent(_)) => {
+            Some(NOT_RUNNING)
+        }
         None => (unplaced || held_too_long).then_some(NOT_RUNNING),
     }
 }

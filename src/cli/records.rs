@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use drover_model::Timestamp;
+use drover_model::job::{Parameterized, Periodic};
+use drover_model::launch::Outcome;
 use drover_model::reason::Unplaced;
+use serde::Deserialize;
+use serde_json::Value;
 
 /// Declares structs whose fields have Nomad's names, and may each be left out.
 macro_rules! records {
@@ -31,7 +36,17 @@ records! {
         node_pool: String,
         status: String,
         stop: bool,
-        outcome: Option<String>,
+        outcome: Option<Outcome>,
+        status_description: String,
+        waits_for: Option<WaitsFor>,
+        #[serde(rename = "ParentID")]
+        parent_id: String,
+        /// A block in a job, and a flag in a list.
+        periodic: Value,
+        parameterized_job: Value,
+        next_launch: Option<Timestamp>,
+        latest_launch: Option<Launch>,
+        task_groups: Value,
         version: u64,
         submit_time: i64,
         job_summary: Summary,
@@ -39,6 +54,24 @@ records! {
 
     struct Summary {
         summary: BTreeMap<String, Counts>,
+        children: Children,
+    }
+
+    struct Children {
+        pending: u64,
+        running: u64,
+        dead: u64,
+    }
+
+    /// A run, or launches that were skipped.
+    struct Launch {
+        #[serde(rename = "JobID")]
+        job: Option<String>,
+        time: i64,
+        status: String,
+        start_time: Option<Timestamp>,
+        end_time: Option<Timestamp>,
+        cause: String,
     }
 
     struct Counts {
@@ -66,10 +99,18 @@ records! {
         node_name: String,
         desired_status: String,
         client_status: String,
+        #[serde(rename = "DeploymentID")]
+        deployment_id: String,
+        deployment_status: Trial,
         task_states: BTreeMap<String, TaskState>,
         create_index: u64,
         create_time: i64,
         modify_time: i64,
+    }
+
+    struct Trial {
+        healthy: Option<bool>,
+        canary: bool,
     }
 
     struct TaskState {
@@ -97,6 +138,8 @@ records! {
         status: String,
         status_description: String,
         blocked_eval: String,
+        #[serde(rename = "DeploymentID")]
+        deployment_id: String,
         unplaced: Vec<Unplaced>,
         create_time: i64,
     }
@@ -114,6 +157,7 @@ records! {
         status: String,
         status_description: String,
         scheduling_eligibility: String,
+        drain: bool,
         attributes: Texts,
     }
 
@@ -176,18 +220,70 @@ records! {
     }
 }
 
+/// What a job's copies wait for before they are placed.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(in crate::cli) enum WaitsFor {
+    After,
+    Turn,
+    Room,
+    #[serde(other)]
+    Node,
+}
+
 impl Job {
+    /// `None` in a list, which has only flags.
+    pub(super) fn schedule(&self) -> Option<Periodic> {
+        Periodic::deserialize(&self.periodic).ok()
+    }
+
+    /// Likewise, and for a job that was dispatched itself.
+    pub(super) fn parameters(&self) -> Option<Parameterized> {
+        Parameterized::deserialize(&self.parameterized_job).ok().filter(|_| self.parent_id.is_empty())
+    }
+
+    /// Its type, and how it launches others if it does.
+    pub(super) fn role(&self) -> String {
+        let is_set = |block: &Value| block.is_object() || block == true;
+        let periodic = if is_set(&self.periodic) { "/periodic" } else { "" };
+        let parameterized = is_set(&self.parameterized_job) && self.parent_id.is_empty();
+        format!("{}{periodic}{}", self.kind, if parameterized { "/parameterized" } else { "" })
+    }
+
+    pub(super) fn is_parent(&self) -> bool {
+        self.role() != self.kind
+    }
+
+    pub(super) fn has_templates(&self) -> bool {
+        let groups = self.task_groups.as_array().into_iter().flatten();
+        groups.filter_map(|group| group["Tasks"].as_array()).flatten().any(|task| !task["Templates"][0].is_null())
+    }
+
     /// Nomad's status, and what `dead` means in this case.
     pub(super) fn standing(&self) -> String {
-        match &self.outcome {
-            Some(outcome) => outcome.clone(),
-            None if self.stop => format!("{} (stopped)", self.status),
-            None => self.status.clone(),
+        match (self.outcome, &self.latest_launch) {
+            (Some(outcome), _) => outcome.to_string(),
+            _ if self.stop => format!("{} (stopped)", self.status),
+            (_, Some(latest)) => format!("{} (latest: {})", self.status, latest.status),
+            _ if !self.status_description.is_empty() => format!("{} ({})", self.status, self.status_description),
+            _ => self.status.clone(),
         }
     }
 }
 
 impl Alloc {
+    /// How it fares in its deployment, if it has one.
+    pub(super) fn trial(&self, detail: super::output::Detail) -> String {
+        let verdict = match self.deployment_status.healthy {
+            _ if self.deployment_id.is_empty() => return String::new(),
+            Some(true) => "healthy",
+            Some(false) => "unhealthy",
+            None => "not yet judged",
+        };
+        let canary = if self.deployment_status.canary { "a canary, " } else { "" };
+        format!("{} ({canary}{verdict})", detail.id(&self.deployment_id))
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.client_status.as_str(), "complete" | "failed" | "lost")
     }

@@ -79,7 +79,16 @@ pub(super) fn ask(client: &Client, job: &str) -> Result<reason::Why> {
 /// The explanation, and the last words of tasks that have failed.
 pub(super) fn show(cx: &Context, client: &Client, why: &reason::Why) -> Result<()> {
     cx.out.line(why)?;
-    for (copy, failure) in why.failures().take(FAILURES_SHOWN_MAX) {
+    show_last_words(cx, client, why.root().failures().map(|(copy, _)| copy))
+}
+
+/// The end of the output of the tasks that have failed among `copies`.
+pub(super) fn show_last_words<'a>(
+    cx: &Context,
+    client: &Client,
+    copies: impl Iterator<Item = &'a reason::CopyWhy>,
+) -> Result<()> {
+    for (copy, failure) in copies.filter_map(|copy| Some((copy, copy.standing.failure()?))).take(FAILURES_SHOWN_MAX) {
         let (id, task) = (copy.alloc.to_string(), &failure.task);
         // The token may not cover logs, or the node may be gone. The explanation stands without them.
         let last =

@@ -27,6 +27,8 @@ pub enum Trigger {
     JobDeregister,
     AllocStop,
     QueuedAllocs,
+    PeriodicJob,
+    DeploymentWatcher,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,13 +2,17 @@
 
 pub mod acl;
 pub mod alloc;
+pub mod deployment;
+pub mod drain;
 pub mod eval;
 pub mod event;
 mod facts;
+mod format;
 mod id;
 pub mod input;
 pub mod isolation;
 pub mod job;
+pub mod launch;
 pub mod node;
 pub mod parking;
 pub mod permit;
@@ -16,6 +20,7 @@ pub mod plan;
 pub mod plugin;
 pub mod progress;
 pub mod reason;
+pub mod scaling;
 pub mod service;
 mod stamp;
 mod time;
@@ -26,8 +31,10 @@ pub mod version;
 pub mod volume;
 
 pub use facts::Facts;
+pub use format::{FORMAT_ATTRIBUTE, Format};
 pub use id::{
-    AccessorId, AllocId, BadId, ClusterId, EvalId, JobKey, KeyId, LockId, NodeId, RoleId, ServerId, VolumeId,
+    AccessorId, AllocId, BadId, ClusterId, DeploymentId, EvalId, JobKey, KeyId, LockId, NodeId, PolicyId, RoleId,
+    ServerId, VolumeId,
 };
 pub use job::Job;
 pub use stamp::{Index, Stamp};

@@ -33,6 +33,9 @@ pub struct Progress {
     /// The number of the turn to restart in place that it asks for, or is taking.
     #[serde(default)]
     pub turn: Option<u32>,
+    /// Whether its node has stopped it for its `max_run_duration`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
 }
 
 impl Progress {

@@ -72,6 +72,7 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
     ];
     let sometimes = [
         memory_max.map(|max| ("MEMORY_MAX_LIMIT", max.0.to_string())),
+        placement.origin.as_ref().map(|origin| ("JOB_PARENT_ID", origin.parent.id.to_string())),
         (!cores.is_empty()).then(|| ("CPU_CORES", core_list(&cores))),
     ];
     let named = always.into_iter().chain(sometimes.into_iter().flatten()).map(|(name, value)| (name.to_owned(), value));

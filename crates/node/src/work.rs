@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use drover_model::alloc::Grant;
 use drover_model::job::{DOCKER, Group, Hook, RestartMode, Signal, Task};
+use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
 use drover_model::version::Revision;
@@ -35,10 +36,16 @@ pub(crate) struct Placement {
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
     pub turns: u32,
+    /// Whether its services take their `canary_tags` and `canary_meta`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
     pub forebears: Vec<(AllocId, NodeId)>,
     pub memory_oversubscription: bool,
+    /// Where its job came from, if another launched it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Arc<Origin>>,
 }
 
 impl Work {
@@ -48,18 +55,31 @@ impl Work {
     }
 
     pub(crate) fn assigned(assignment: Assignment) -> Option<Self> {
-        let Assignment { id, version, group, copy, grant, parking, turns, forebears, memory_oversubscription, .. } =
-            assignment;
+        let Assignment {
+            id,
+            version,
+            group,
+            copy,
+            grant,
+            parking,
+            turns,
+            canary,
+            forebears,
+            memory_oversubscription,
+            ..
+        } = assignment;
         let group = version.job.groups.iter().position(|found| *found.name == *group)?;
         Self::new(
             Placement {
                 id,
                 revision: version.revision,
+                origin: version.origin,
                 group,
                 copy,
                 grant,
                 parking,
                 turns,
+                canary,
                 forebears,
                 memory_oversubscription,
             },
@@ -121,7 +141,8 @@ impl Work {
     ) -> Option<Rules> {
         let (group, batch) = (self.group(), self.job.kind.is_batch());
         let tasks = tasks.map(|name| Some(task_rule(group.task(name)?, batch, kill_timeout_max)));
-        Some(Rules { batch, shutdown_delay: group.shutdown_delay.0, tasks: tasks.collect::<Option<_>>()? })
+        let max_run = group.max_run_duration.map(|limit| limit.0);
+        Some(Rules { batch, max_run, shutdown_delay: group.shutdown_delay.0, tasks: tasks.collect::<Option<_>>()? })
     }
 }
 
@@ -171,8 +192,10 @@ impl Work {
             grant,
             parking: Parking::default(),
             turns: 0,
+            canary: false,
             forebears: Vec::new(),
             memory_oversubscription: false,
+            origin: None,
         };
         Self::new(placement, Arc::new(Job::from_json(job).unwrap())).unwrap()
     }

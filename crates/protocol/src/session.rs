@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::{Grant, StopCause};
+use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
 use drover_model::progress::Report;
@@ -69,6 +70,8 @@ pub struct Version {
     pub revision: Revision,
     pub number: u64,
     pub job: Arc<Job>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Arc<Origin>>,
 }
 
 /// What the servers want of one allocation. On the wire its version is only a [`Revision`].
@@ -88,6 +91,9 @@ pub struct Assignment<V = Version> {
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
     pub turns: u32,
+    /// Whether its services take their `canary_tags` and `canary_meta`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
     pub stop: Option<StopCause>,
     /// Whether the stop is to pass over its `shutdown_delay`s.
     #[serde(default)]
@@ -110,6 +116,7 @@ impl<V> Assignment<V> {
             forebears,
             parking,
             turns,
+            canary,
             stop,
             skips_delays,
             ended,
@@ -125,6 +132,7 @@ impl<V> Assignment<V> {
             forebears,
             parking,
             turns,
+            canary,
             stop,
             skips_delays,
             ended,

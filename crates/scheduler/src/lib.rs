@@ -6,14 +6,20 @@
 //!   on the `agenda`. Jobs that are `waiting` are put there only by an opening that could help them.
 //! - A `pass` looks at one job. `survey` says what is to become of each copy, `rollout` how many may be
 //!   disturbed now, and `place` finds their nodes.
+//! - In the same pass, `deployment` judges the copies of a new version, and says how its rollout goes on.
 //! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
+//!
+//! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start.
 
 mod agenda;
 mod backlog;
 mod cluster;
 mod demand;
+mod deployment;
 mod dice;
+mod drain;
 mod explain;
+mod launcher;
 mod pass;
 mod peers;
 mod place;
@@ -31,7 +37,8 @@ mod units;
 mod waiting;
 mod waking;
 
-pub use explain::{displaced, explain};
+pub use explain::{Explainer, displaced, drain_waits, explain, reported};
+pub use launcher::unmet;
 pub use peers::{BesideCycle, admit};
 pub use preview::{Preview, Updates, preview};
 pub use scheduler::Scheduler;

@@ -12,6 +12,7 @@ use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
 use crate::cluster::Cluster;
+use crate::deployment::canaries_wanted;
 use crate::dice::Dice;
 use crate::pass::pass;
 use crate::rollout::Pace;
@@ -36,6 +37,8 @@ pub struct Updates {
     pub in_place: u32,
     /// Copies to be replaced, whether or not a node can take them.
     pub destructive: u32,
+    /// Copies that run beside the others first. In a system job they are among those that are replaced.
+    pub canary: u32,
     pub ignore: u32,
     pub preemptions: u32,
 }
@@ -45,11 +48,16 @@ pub fn preview(
     state: &State,
     job: &Arc<Job>,
     source: Option<Arc<Source>>,
+    redeploy: bool,
     now: Timestamp,
 ) -> Result<Preview, Rejection> {
     let key = job.key();
     let mut trial = state.clone();
-    trial.apply(now, &Command::RegisterJob { job: job.clone(), source, expected: None, eval: EvalId::default() })?;
+    trial.apply(now, &state.submission(job.clone(), source, None, redeploy, EvalId::default()))?;
+    // It shows what happens once the jobs that it comes after allow it.
+    while trial.job(&key).is_some_and(|record| record.gate.is_some()) {
+        trial.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
+    }
     let (mut cluster, mut dice) = (Cluster::new(&trial), Dice::new(0, trial.index()));
     let mut reckoning = Reckoning {
         before: state,
@@ -58,6 +66,10 @@ pub fn preview(
         touched: BTreeSet::new(),
         edited: BTreeMap::new(),
     };
+    let subject = Subject::new(&trial, &key, now).filter(|subject| subject.deployment().is_none());
+    for (name, canaries) in subject.iter().flat_map(|subject| canaries_wanted(subject, &cluster)) {
+        reckoning.group(&name).canary = canaries;
+    }
     while let Some(plan) = Subject::new(&trial, &key, now)
         .and_then(|subject| pass(&subject, &mut cluster, &mut dice, Pace::AllAtOnce).plan)
     {

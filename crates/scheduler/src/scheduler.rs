@@ -3,23 +3,29 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::plan::Plan;
-use drover_model::{JobKey, NodeId, Timestamp};
-use drover_state::{Change, JobRecord, State};
+use drover_model::{Index, JobKey, NodeId, Timestamp};
+use drover_state::{Change, Command, JobRecord, State};
 
 use crate::agenda::Agenda;
 use crate::cluster::{Cluster, Rank, Slot};
 use crate::dice::Dice;
+use crate::launcher::Launcher;
 use crate::pass::{Outcome, pass};
 use crate::peers::named;
 use crate::rollout::Pace;
 use crate::survey::{Recall, Subject};
 use crate::waiting::Waiting;
 use crate::waking::Waking;
+
+/// How long deployments are spared their deadlines after a time in which nobody planned. Nodes must first find the new
+/// leader and tell it how their copies are.
+const GRACE: Duration = Duration::from_secs(15);
 
 /// The same seed, commands and times always give the same plans.
 pub struct Scheduler {
@@ -28,11 +34,14 @@ pub struct Scheduler {
     agenda: Agenda,
     waiting: Waiting,
     waking: Waking,
+    launcher: Launcher,
     system_jobs: BTreeSet<JobKey>,
     /// The claim that counted when the news was last taken in.
     reservation: Option<(Rank, NodeId)>,
     news: News,
     paused: bool,
+    /// The state's index when planning last began or went on, and the time of the first look since.
+    took_over: (Index, Option<Timestamp>),
 }
 
 /// What has happened since the last plan, gathered so that a burst is dealt with once.
@@ -54,12 +63,17 @@ impl Scheduler {
             agenda: Agenda::default(),
             waiting: Waiting::default(),
             waking: Waking::default(),
+            launcher: Launcher::default(),
             system_jobs: BTreeSet::new(),
             reservation: None,
             news: News::default(),
             paused: state.scheduler_config().paused,
+            took_over: (state.index(), None),
         };
-        state.jobs().for_each(|(job, _)| scheduler.job_changed(state, job));
+        for (job, _) in state.jobs() {
+            scheduler.job_changed(state, job);
+            scheduler.launcher.renew(state, job);
+        }
         scheduler
     }
 
@@ -71,6 +85,7 @@ impl Scheduler {
                 self.wake_shunned(state, job);
             }
             self.cluster.observe(state, change);
+            self.launcher.observe(state, change);
             match change {
                 Change::Job(job) => {
                     self.job_changed(state, job);
@@ -78,9 +93,12 @@ impl Scheduler {
                 }
                 Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
                 Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
-                Change::Alloc { after: None, .. } => {}
+                Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) => {}
                 Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
                 Change::SchedulerConfig => {
+                    if self.paused {
+                        self.took_over = (state.index(), None);
+                    }
                     self.paused = state.scheduler_config().paused;
                     let waiting = state.jobs().filter(|(job, _)| self.waiting.contains(job));
                     waiting.for_each(|(job, _)| self.agenda.add(state, job));
@@ -89,17 +107,25 @@ impl Scheduler {
         }
     }
 
+    /// The next launch or release, and when there is none the next plan.
+    pub fn next_command(&mut self, state: &State, now: Timestamp) -> Option<Command> {
+        let launch = self.launcher.next(state, now, &mut self.dice);
+        launch.map(Command::Launch).or_else(|| self.next_plan(state, now).map(Command::Plan))
+    }
+
     /// The next plan, if anything needs doing. It must be applied and observed before this is asked again.
     pub fn next_plan(&mut self, state: &State, now: Timestamp) -> Option<Plan> {
         self.take_in_news(state);
         if self.paused {
             return None;
         }
+        self.took_over.1.get_or_insert(now);
         self.agenda.ring(state, now);
         self.waking.take_due(now).iter().for_each(|job| self.agenda.add(state, job));
         loop {
             let rank = self.next_job()?;
             if let Some(plan) = self.plan(state, &rank, now) {
+                self.launcher.stir(&plan.job);
                 return Some(plan);
             }
         }
@@ -107,7 +133,8 @@ impl Scheduler {
 
     /// When to ask for a plan again, even if nothing has changed by then.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.agenda.next_alarm().into_iter().chain(self.waking.due_at()).min().filter(|_| !self.paused)
+        let planning = self.agenda.next_alarm().into_iter().chain(self.waking.due_at()).filter(|_| !self.paused);
+        planning.chain(self.launcher.next_wake()).min()
     }
 
     fn next_job(&mut self) -> Option<Rank> {
@@ -120,11 +147,16 @@ impl Scheduler {
         let job = &rank.job;
         self.agenda.strike(rank);
         self.waiting.leave(job);
-        let subject = Subject::new(state, job, now)?;
+        let mut subject = Subject::new(state, job, now)?;
+        if let (index, Some(at)) = self.took_over
+            && subject.deployment().is_some_and(|deployment| deployment.created.index <= index)
+        {
+            subject.grace_ends = at + GRACE;
+        }
         let Outcome { plan, recall, needs } = pass(&subject, &mut self.cluster, &mut self.dice, Pace::Rolling);
         self.agenda.set_recall(job, recall);
         self.waiting.join(&Rank::of(job, subject.record), needs);
-        if plan.as_ref().is_some_and(|plan| plan.rest.is_none()) {
+        if plan.as_ref().is_some_and(|plan| plan.rest.is_none() || recall.at.is_some_and(|at| at <= now)) {
             self.agenda.add(state, job);
         }
         plan
@@ -134,7 +166,9 @@ impl Scheduler {
         self.waiting.leave(job);
         self.agenda.add(state, job);
         let record = state.job(job);
-        if record.is_some_and(|record| record.job().kind.is_system() && !record.current.stopped) {
+        if record.is_some_and(|record| {
+            record.job().kind.is_system() && !record.current.stopped && !record.current.is_parent()
+        }) {
             self.system_jobs.insert(job.clone());
         } else {
             self.system_jobs.remove(job);
@@ -165,6 +199,7 @@ impl Scheduler {
             self.note_departure(&after.job);
         }
         let job = &after.job;
+        self.agenda.note_report(job, after.modified.at);
         if after.is_resumable() && !before.is_resumable() {
             return self.waking.add(job, after.modified.at);
         }

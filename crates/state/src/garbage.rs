@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
+use drover_model::deployment::Phase;
 use drover_model::eval::EvalStatus;
 use drover_model::job::JobKind;
 use drover_model::node::NodeStatus;
 use drover_model::trust::Digest;
 use drover_model::version::Revision;
-use drover_model::{AccessorId, AllocId, EvalId, JobKey, NodeId, Timestamp};
+use drover_model::{AccessorId, AllocId, DeploymentId, EvalId, JobKey, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{JobStatus, State, Txn};
@@ -26,6 +27,7 @@ pub struct Retention {
     /// Those of batch jobs.
     pub batch_evals: Duration,
     pub nodes: Duration,
+    pub deployments: Duration,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,9 +36,14 @@ pub struct Garbage {
     versions: Vec<Revision>,
     allocs: Vec<AllocId>,
     evals: Vec<EvalId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    deployments: Vec<DeploymentId>,
     nodes: Vec<NodeId>,
     introductions: Vec<Digest>,
     tokens: Vec<AccessorId>,
+    /// What is remembered of jobs that were collected long ago.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    results: Vec<JobKey>,
 }
 
 impl State {
@@ -51,6 +58,10 @@ impl State {
         let jobs = self.jobs().filter(|(_, record)| {
             (record.current.stopped || record.job().kind.is_batch())
                 && record.status() == JobStatus::Dead
+                && record.tags.is_empty()
+                && record.launches.as_ref().is_none_or(|it| it.children.pending + it.children.running == 0)
+                // One that was stored stopped is still waiting for its first start.
+                && !self.history(record).all(|version| version.stopped)
                 && now.since(record.modified.at) >= keep.jobs
         });
         let allocs = self
@@ -64,13 +75,17 @@ impl State {
                 && now.since(node.status_since) >= keep.nodes
                 && self.allocs_on_node(node.id()).all(|alloc| alloc.has_ended())
         });
+        let deployments =
+            self.deployments(..).filter(|it| !self.is_in_force(it) && now.since(it.modified.at) >= keep.deployments);
         let introductions = self.introductions().filter(|(_, introduction)| introduction.expires <= now);
         let tokens = self.tokens().filter(|token| token.has_expired(now));
         let garbage = Garbage {
             jobs: jobs.map(|(key, _)| key.clone()).take(SWEEP_MAX).collect(),
+            results: self.surplus_results().into_iter().take(SWEEP_MAX).collect(),
             versions: self.unused_versions().take(SWEEP_MAX).collect(),
             allocs: allocs.map(|alloc| alloc.id).take(SWEEP_MAX).collect(),
             evals: evals.map(|eval| eval.id).take(SWEEP_MAX).collect(),
+            deployments: deployments.map(|deployment| deployment.id).take(SWEEP_MAX).collect(),
             nodes: nodes.map(|node| node.id()).take(SWEEP_MAX).collect(),
             introductions: introductions.map(|(&token, _)| token).take(SWEEP_MAX).collect(),
             tokens: tokens.map(|token| token.accessor).take(SWEEP_MAX).collect(),
@@ -94,6 +109,9 @@ impl State {
         let in_history = self.jobs().flat_map(|(_, record)| self.history(record)).map(|version| version.revision());
         let mut used: BTreeSet<_> = in_history.collect();
         used.extend(self.allocs(..).map(|alloc| alloc.revision));
+        used.extend(self.jobs().filter_map(|(_, record)| record.released));
+        let unfinished = self.deployments(..).filter(|it| self.is_in_force(it) && it.phase != Phase::Successful);
+        used.extend(unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|it| it.established));
         self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
     }
 }
@@ -102,7 +120,12 @@ impl Txn<'_> {
     pub(crate) fn collect(&mut self, garbage: &Garbage) {
         garbage.allocs.iter().for_each(|&id| self.remove_alloc(id));
         garbage.evals.iter().for_each(|&id| self.remove_eval(id));
-        garbage.jobs.iter().for_each(|key| self.remove_job(key));
+        garbage.deployments.iter().for_each(|&id| self.remove_deployment(id));
+        garbage.results.iter().for_each(|key| self.forget(key));
+        for key in &garbage.jobs {
+            self.remember(key);
+            self.remove_job(key);
+        }
         garbage.nodes.iter().for_each(|&id| self.remove_node(id));
         garbage.tokens.iter().for_each(|&accessor| self.remove_token(accessor));
         for revision in &garbage.versions {

@@ -104,11 +104,13 @@ impl State {
         self.root_keys().iter().map(|key| &key.value).find(|key| key.id == id)
     }
 
-    /// `None` unless the allocation has such a task, and has not ended.
+    /// `None` unless the allocation has such a task, and has not ended. A run goes by its parent's name.
     pub fn workload(&self, alloc: AllocId, task: &str) -> Option<Workload> {
         let alloc = self.alloc(alloc).filter(|alloc| !alloc.has_ended())?;
-        self.version(alloc.revision)?.job.group(&alloc.group)?.task(task)?;
-        Some(Workload { job: alloc.job.clone(), group: alloc.group.to_string(), task: task.into() })
+        let version = self.version(alloc.revision)?;
+        version.job.group(&alloc.group)?.task(task)?;
+        let job = version.origin.as_ref().map_or(&alloc.job, |origin| &origin.root).clone();
+        Some(Workload { job, group: alloc.group.to_string(), task: task.into() })
     }
 
     pub fn policies_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Arc<Stamped<Policy>>> {

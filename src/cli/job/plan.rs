@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
+use drover_model::Timestamp;
+use drover_model::job::{HealthCheck, Update};
 use drover_model::reason::Unplaced;
 
 use super::diff::{Diff, Kind};
@@ -16,6 +18,9 @@ use crate::cli::output::{Detail, WARY, counted};
 use crate::cli::records::{Alloc, records};
 use crate::cli::{Context, Outcome};
 
+/// How many of the fields that force a replacement are named beside it.
+const FIELDS_NAMED_MAX: usize = 4;
+
 #[derive(Args)]
 pub(in crate::cli) struct Plan {
     /// The job file, or - for standard input
@@ -23,6 +28,9 @@ pub(in crate::cli) struct Plan {
     /// Whether to show how the job differs from the stored one [default: true]
     #[arg(long, switch())]
     diff: Option<bool>,
+    /// Show what `job run -redeploy` would do
+    #[arg(long)]
+    redeploy: bool,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -36,6 +44,8 @@ records! {
         annotations: Annotations,
         unplaced: Vec<Unplaced>,
         missing_inputs: Vec<String>,
+        after: Vec<drover_model::reason::Link>,
+        next_periodic_launch: String,
     }
 
     struct Annotations {
@@ -50,6 +60,7 @@ records! {
         migrate: u32,
         in_place_update: u32,
         destructive_update: u32,
+        canary: u32,
         ignore: u32,
     }
 }
@@ -59,8 +70,9 @@ impl Plan {
         let file = JobFile::read(cx, &self.file, &self.reading, Checks::All)?;
         let mut request = file.request();
         request["Diff"] = true.into();
+        request["Redeploy"] = self.redeploy.into();
         let client = cx.client()?.for_job(&file.job);
-        let Answer { job_modify_index, diff, annotations, unplaced, missing_inputs } =
+        let Answer { job_modify_index, diff, annotations, unplaced, after, next_periodic_launch, missing_inputs } =
             client.put(path!("/v1/job/{}/plan", file.job.id), request).read()?;
         if diff.kind == Kind::None {
             cx.out.line(format_args!("{} is the same as the stored job.", file.job.id))?;
@@ -68,11 +80,23 @@ impl Plan {
             diff.print(cx.out, self.detail.verbose)?;
         }
         cx.out.heading("What would happen")?;
-        for (name, updates) in &annotations.groups {
+        let is_parent = file.job.periodic.is_some() || file.job.parameterized.is_some();
+        if is_parent {
+            let next =
+                next_periodic_launch.parse().ok().map(|at: jiff::Timestamp| Timestamp::from_seconds(at.as_second()));
+            cx.out.line(format_args!("  Nothing starts now. {}", super::parent::outlook(&file.job, next)))?;
+        }
+        after.iter().try_for_each(|link| cx.out.styled(WARY, format_args!("  It would wait: {link}")))?;
+        for (name, updates) in annotations.groups.iter().filter(|_| !is_parent) {
             let pace = file.job.group(name).map_or(0, |group| group.update.max_parallel);
             let waiting = unplaced.iter().find(|it| *it.group == **name);
             let waiting = waiting.map(|it| format!(" {} must wait for a node first.", it.copies)).unwrap_or_default();
             cx.out.line(format_args!("  {name}: {}{waiting}", updates.in_words(pace)))?;
+            if let Some(group) = file.job.group(name).filter(|_| updates.destructive_update > 0) {
+                let cause = self.cause(diff.forcing(name));
+                let mut notes = cause.into_iter().chain(updates.steps(&group.update, file.job.kind.is_system()));
+                notes.try_for_each(|note| cx.out.line(format_args!("    {note}")))?;
+            }
         }
         for Alloc { name, id, .. } in &annotations.preempted_allocs {
             cx.out.styled(WARY, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;
@@ -81,14 +105,50 @@ impl Plan {
         show_unplaced(cx, &unplaced)?;
         let flags = if self.reading.has_values() { " with the same variables" } else { "" };
         cx.out.line(format_args!(
-            "\nTo submit it only if nobody changes the job meanwhile, run this{flags}:\n  drover job run -check-index {job_modify_index} {}",
+            "\nTo submit it only if nobody changes the job meanwhile, run this{flags}:\n  drover job run -check-index {job_modify_index} {}{}",
+            if self.redeploy { "-redeploy " } else { "" },
             self.file.display()
         ))?;
         Ok(ExitCode::from(u8::from(!unplaced.is_empty() || annotations.groups.values().any(Updates::disrupts))))
     }
+
+    /// Why copies are replaced, given the fields that force it.
+    fn cause(&self, mut fields: Vec<String>) -> Option<String> {
+        let more = fields.split_off(fields.len().min(FIELDS_NAMED_MAX)).len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        match fields.is_empty() {
+            true => self.redeploy.then(|| "Forced by -redeploy.".to_owned()),
+            false => Some(format!("Forced by {}{more}.", fields.join(", "))),
+        }
+    }
 }
 
 impl Updates {
+    /// How the replacing goes, a sentence for each stage.
+    fn steps(&self, policy: &Update, is_system: bool) -> Vec<String> {
+        if policy.max_parallel == 0 {
+            return Vec::new();
+        }
+        let mut notes = Vec::new();
+        if self.canary > 0 {
+            let place = if is_system { "in place of old copies" } else { "beside the old copies" };
+            let promotion = if policy.auto_promote { "by itself once healthy" } else { "with `drover job promote`" };
+            notes.push(format!("First {} {place}, promoted {promotion}.", counted(self.canary, "canary", "canaries")));
+        }
+        let steps = self.destructive_update.saturating_sub(self.canary).div_ceil(policy.max_parallel);
+        if steps > 0 {
+            let proof = match policy.health_check {
+                HealthCheck::Checks => format!("been healthy for {}", policy.min_healthy_time),
+                HealthCheck::TaskStates => format!("run for {}", policy.min_healthy_time),
+                HealthCheck::Manual => "been marked healthy".to_owned(),
+            };
+            let (then, steps) = (if self.canary > 0 { "Then" } else { "It takes" }, counted(steps, "step", "steps"));
+            notes.push(format!("{then} {steps}. A step ends when its new copies have {proof}."));
+        }
+        notes.extend(policy.auto_revert.then(|| "If it fails, the job goes back to its latest stable version.".into()));
+        notes
+    }
+
     fn disrupts(&self) -> bool {
         [self.place, self.stop, self.migrate, self.destructive_update] != [0; 4]
     }

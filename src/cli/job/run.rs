@@ -8,10 +8,11 @@ use clap::Args;
 use drover_model::Job;
 use serde_json::json;
 
-use super::{Checks, JobFile, Reading};
+use super::{Checks, JobFile, Reading, parent};
+use crate::cli::client::path;
 use crate::cli::follow::Follower;
 use crate::cli::output::Detail;
-use crate::cli::records::Receipt;
+use crate::cli::records::{self, Receipt};
 use crate::cli::{Context, DONE, NOT_RUNNING, Outcome};
 
 #[derive(Args)]
@@ -27,6 +28,9 @@ pub(in crate::cli) struct Run {
     /// Submit only if the job's modify index is this; 0 means that there is no such job yet
     #[arg(long, value_name = "INDEX")]
     check_index: Option<u64>,
+    /// Replace every copy, under the job's `update` limits, even if nothing has changed
+    #[arg(long)]
+    redeploy: bool,
     /// Print the job as JSON, without checking or submitting it
     #[arg(long)]
     output: bool,
@@ -51,39 +55,48 @@ impl Run {
         let file = JobFile::read(cx, &self.file, &self.reading, Checks::All)?;
         let (job, id) = (&file.job, &file.job.id);
         ensure!(!self.wait || job.kind.is_batch(), "-wait is for batch work, and a {} job never ends", job.kind);
+        let is_parent = job.periodic.is_some() || job.parameterized.is_some();
+        ensure!(
+            !self.wait || !is_parent,
+            "{id} only launches runs: give -wait to `job dispatch` or `job periodic force`"
+        );
         let mut request = file.request();
         request["EnforceIndex"] = self.check_index.is_some().into();
         request["JobModifyIndex"] = self.check_index.unwrap_or(0).into();
+        request["Redeploy"] = self.redeploy.into();
         request["PreserveCounts"] = self.preserve_counts.into();
         request["PreserveResources"] = self.preserve_resources.into();
         let client = cx.client()?.for_job(job);
         let Receipt { eval_id, warnings } = client.put("/v1/jobs", request).read()?;
         file.show_new_warnings(cx, &warnings)?;
-        if eval_id.is_empty() {
+        if is_parent {
+            // The token may not be allowed to read it.
+            let stored = client.get(path!("/v1/job/{}", id)).read::<records::Job>();
+            let outlook = stored.map(|stored| parent::outlook(job, stored.next_launch)).unwrap_or_default();
+            return cx.done(format!("{id} is stored. {outlook}").trim_end());
+        } else if eval_id.is_empty() {
             return cx.done(format_args!("{id} is stored."));
         } else if self.detach {
             return cx.done(format_args!("{id} is stored.\nEvaluation ID: {eval_id}"));
         }
         cx.out.line(format_args!("{id} is stored (evaluation {}).", self.detail.id(&eval_id)))?;
         let follower = Follower { cx, client: &client, detail: self.detail };
+        if job.kind.is_batch() {
+            return follower.batch(id, &eval_id, self.wait);
+        } else if !job.after.is_empty()
+            && let Some(code) = follower.past_gates(id, false)?
+        {
+            return Ok(code);
+        }
         match follower.placement(&eval_id)? {
             false => Ok(NOT_RUNNING.into()),
-            true if job.kind.is_batch() => {
-                let has_templates = job.groups.iter().flat_map(|group| &group.tasks).any(|it| !it.templates.is_empty());
-                let is_parked = has_templates && follower.stays_parked(id)?;
-                match self.wait {
-                    true => follower.until_finished(id),
-                    false if is_parked => Ok(NOT_RUNNING.into()),
-                    false => DONE,
-                }
-            }
-            true => follower.until_running(id, progress_deadline(job)),
+            true => follower.until_running(id, &eval_id, progress_deadline(job)),
         }
     }
 }
 
 /// How long the next copy has to start. A deadline of zero turns it off.
-fn progress_deadline(job: &Job) -> Duration {
+pub(super) fn progress_deadline(job: &Job) -> Duration {
     let of_group = |deadline: Duration| if deadline.is_zero() { Duration::MAX } else { deadline };
     job.groups.iter().map(|group| of_group(*group.update.progress_deadline)).max().unwrap_or_default()
 }

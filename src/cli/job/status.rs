@@ -4,10 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::parent;
 use crate::cli::client::{Client, path};
 use crate::cli::output::{Detail, Facts, Format, Table};
 use crate::cli::records::{Counts, Eval, Job, Summary};
-use crate::cli::{Context, DONE, Outcome, alloc, eval, find, why};
+use crate::cli::{Context, DONE, Outcome, alloc, deployment, eval, find, why};
 
 #[derive(Args)]
 pub(in crate::cli) struct Status {
@@ -40,9 +41,9 @@ impl Status {
             None => client.get("/v1/jobs").read()?,
         };
         match jobs.as_slice() {
-            _ if self.format.json => {
+            _ if self.format.is_set() => {
                 let each = |job: &Job| self.as_json(&client.in_namespace(&job.namespace), &job.id);
-                cx.out.json(&jobs.iter().map(each).collect::<Result<Vec<_>>>()?)?;
+                self.format.print(cx, &jobs.iter().map(each).collect::<Result<_>>()?)?;
             }
             [job] if self.job.is_some() => self.print(cx, &client.in_namespace(&job.namespace), job)?,
             _ => print_list(cx, &jobs, self.detail)?,
@@ -61,25 +62,34 @@ impl Status {
     }
 
     fn print(&self, cx: &Context, client: &Client, job: &Job) -> Result<()> {
-        Facts::default()
+        let facts = Facts::default()
             .with("ID", &job.id)
             .with("Name", if job.name == job.id { "" } else { &job.name })
             .with("Namespace", &job.namespace)
-            .with("Type", &job.kind)
+            .with("Parent", &job.parent_id)
+            .with("Type", job.role())
             .with("Priority", job.priority)
             .with("Datacenters", job.datacenters.join(", "))
             .with("Node pool", &job.node_pool)
             .with("Submitted", self.detail.time(job.submit_time))
-            .with("Status", job.standing())
-            .print(cx.out)?;
+            .with("Status", job.standing());
+        parent::describe(facts, job).print(cx.out)?;
         if self.short {
             return Ok(());
+        } else if job.is_parent() {
+            return parent::print_runs(cx, client, job, self.detail);
         }
         let part = |name| client.get(path!("/v1/job/{}/{}", job.id, name));
         cx.out.heading("Groups")?;
         print_groups(cx, &part("summary").read()?)?;
+        if let Some(latest) = part("deployment").read::<Option<deployment::Deployment>>()? {
+            cx.out.heading("Latest deployment")?;
+            deployment::print(cx, &latest, self.detail)?;
+        }
         let why = why::ask(client, &job.id)?;
-        if !job.stop && (!why.all_running() || why.groups.iter().any(|group| group.unplaced.is_some())) {
+        if !job.stop
+            && (!why.all_running() || why.rollout.is_some() || why.groups.iter().any(|group| group.unplaced.is_some()))
+        {
             cx.out.heading("Why")?;
             why::show(cx, client, &why)?;
         }
@@ -106,12 +116,13 @@ pub(in crate::cli) fn print_list(cx: &Context, jobs: &[Job], detail: Detail) -> 
     let mut table = Table::new(["ID", "Namespace", "Type", "Priority", "Status", "Running", "Queued", "Submitted"]);
     for job in jobs {
         let total = |count: fn(&Counts) -> u64| job.job_summary.summary.values().map(count).sum::<u64>();
-        let (running, queued) = (total(|counts| counts.running), total(|counts| counts.queued));
+        let runs = &job.job_summary.children;
+        let (running, queued) = (total(|it| it.running) + runs.running, total(|it| it.queued) + runs.pending);
         let namespace = if all_namespaces { job.namespace.as_str() } else { "" };
         table.row([
             &job.id,
             &namespace,
-            &job.kind,
+            &job.role(),
             &job.priority,
             &job.standing(),
             &running,

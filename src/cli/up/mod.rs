@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use drover_model::job::UnitState;
+use drover_model::launch::Role;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Job};
 use drover_settings::Request;
 use drover_unit::UnitName;
@@ -142,7 +143,8 @@ fn supervise(
         submit(&client, file)?;
     }
     units.iter().try_for_each(|unit| unit.store(&client, UnitState::Launched))?;
-    let only_batch = units.is_empty() && files.iter().all(|file| file.job.kind.is_batch());
+    let only_batch = units.is_empty()
+        && files.iter().all(|file| file.job.kind.is_batch() && Role::of(&file.job, None) == Role::Runs);
     watch::start(cx, client.clone(), sender);
     match endings.recv()? {
         Ending::Result(outcome) => outcome,

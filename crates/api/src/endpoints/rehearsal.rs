@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use drover_model::input::{Answer, Input, Lacking, Missing, Topic};
 use drover_model::job::{Glob, Group, Task, Texts};
@@ -19,6 +20,8 @@ use crate::error::Result;
 /// How many times over one input's name may depend on another's value.
 const ROUNDS_MAX: usize = 5;
 const INPUTS_MAX: usize = 500;
+/// Each template has limits of its own, but a job may have thousands. Past this the rest are left out.
+const TIME_MAX: Duration = Duration::from_secs(2);
 /// Stands for what only the node will know, such as a port. It is a number, since templates do sums with those.
 const NOT_YET_KNOWN: &str = "7040404040404";
 
@@ -28,11 +31,14 @@ type Answers = BTreeMap<Input, Option<Arc<Answer>>>;
 /// A sentence for each task that would wait.
 pub(super) async fn waits(cx: &Context, job: &Arc<Job>) -> Result<Vec<String>> {
     let (mut answers, mut waits) = (Answers::new(), Vec::new());
+    let mut time_left = TIME_MAX;
     for _ in 0..ROUNDS_MAX {
         let (shared, now) = (job.clone(), cx.server.now());
+        let end = Instant::now() + time_left;
         let wanted;
-        (waits, wanted, answers) = off_thread(move || Ok(rehearse(&shared, answers, now))).await?;
-        if wanted.is_empty() || answers.len() + wanted.len() > INPUTS_MAX {
+        (waits, wanted, answers) = off_thread(move || Ok(rehearse(&shared, answers, now, end))).await?;
+        time_left = end.saturating_duration_since(Instant::now());
+        if wanted.is_empty() || time_left.is_zero() || answers.len() + wanted.len() > INPUTS_MAX {
             break;
         }
         answers.extend(look_up(cx, job, wanted).await);
@@ -47,8 +53,10 @@ async fn look_up(cx: &Context, job: &Job, wanted: BTreeSet<Input>) -> Answers {
         _ => None,
     };
     let queries: Vec<_> = wanted.iter().filter_map(of_consul).collect();
-    let from_state =
-        |input| drover_server::catalog(&cx.state, input).or_else(|| super::variables::answer(cx, input)).map(Arc::new);
+    let from_state = |input: &Input| {
+        let known = Some(input).filter(|input| !input.to_string().contains(NOT_YET_KNOWN))?;
+        drover_server::catalog(&cx.state, known).or_else(|| super::variables::answer(cx, known)).map(Arc::new)
+    };
     let mut answers: Answers = wanted.iter().map(|input| (input.clone(), from_state(input))).collect();
     if let Some(node) = witness(cx, job).filter(|_| !queries.is_empty())
         && let Ok((Reply::Answers(given), _)) = ask(cx, node, Call::Consul { queries: queries.clone() }).await
@@ -74,12 +82,12 @@ fn witness(cx: &Context, job: &Job) -> Option<NodeId> {
 }
 
 /// Also returns the inputs that have yet to be looked up.
-fn rehearse(job: &Job, answers: Answers, now: Timestamp) -> (Vec<String>, BTreeSet<Input>, Answers) {
+fn rehearse(job: &Job, answers: Answers, now: Timestamp, end: Instant) -> (Vec<String>, BTreeSet<Input>, Answers) {
     let mut stage = Rehearsal { job, answers, wanted: BTreeSet::new(), variables: Texts::new(), now };
     let mut waits = Vec::new();
     for (group, task) in job.groups.iter().flat_map(|group| group.tasks.iter().map(move |task| (group, task))) {
         let mut missing = Vec::new();
-        for template in &task.templates {
+        for template in task.templates.iter().take_while(|_| Instant::now() < end) {
             stage.variables = variables(job, group, task);
             let text = template.data.as_deref().unwrap_or_default();
             let parsed = Template::parse(text, &template.left_delimiter, &template.right_delimiter);
@@ -113,9 +121,14 @@ fn variables(job: &Job, group: &Group, task: &Task) -> Texts {
         ("GROUP_NAME", &group.name),
         ("TASK_NAME", &task.name),
     ];
+    // Each run has an id of its own, and the meta of its dispatch.
+    let is_parent = job.periodic.is_some() || job.parameterized.is_some();
+    let names = names.into_iter().filter(|(name, _)| !(is_parent && name.starts_with("JOB_")));
     let names = names.map(|(name, value)| (format!("NOMAD_{name}"), value.clone()));
-    let meta = job.meta_of(group, task).into_iter().map(|(key, value)| (format!("NOMAD_META_{key}"), value));
-    names.into_iter().chain(meta).chain(task.env.clone()).filter(|(_, value)| !value.contains("${")).collect()
+    let mut meta = job.meta_of(group, task);
+    job.parameterized.iter().flat_map(|rules| rules.keys()).for_each(|key| drop(meta.remove(key)));
+    let meta = meta.into_iter().map(|(key, value)| (format!("NOMAD_META_{key}"), value));
+    names.chain(meta).chain(task.env.clone()).filter(|(_, value)| !value.contains("${")).collect()
 }
 
 struct Rehearsal<'a> {
@@ -136,6 +149,11 @@ impl World for Rehearsal<'_> {
 
     fn env(&mut self, name: &str) -> Option<String> {
         Some(self.variables.get(name).map_or(NOT_YET_KNOWN, String::as_str).into())
+    }
+
+    /// Only what is written in the job is known here.
+    fn is_secret(&mut self, _: &str) -> bool {
+        false
     }
 
     fn namespace(&self) -> &str {

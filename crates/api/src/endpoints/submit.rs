@@ -9,8 +9,8 @@ use drover_hcl::Colour;
 use drover_jobspec::Options;
 use drover_model::acl::Capability;
 use drover_model::job::{self, Problem};
-use drover_model::version::Source;
-use drover_model::{DEFAULT_NAMESPACE, EvalId, Index, Job};
+use drover_model::version::{JobVersion, Source};
+use drover_model::{DEFAULT_NAMESPACE, EvalId, Format, Index, Job};
 use drover_state::{Command, State};
 use serde_json::{Value, json};
 
@@ -56,6 +56,7 @@ impl Submitted {
         cx.require(capability, &job.namespace)?;
         cx.api.check_region(job.region.as_deref().unwrap_or_default())?;
         job.region = Some(cx.api.0.config.region.clone());
+        job.fix_scaling_floors();
         notes.extend(idle_memory_max(cx, &job));
         Ok(Ok(Self { problems: drover_jobspec::admit(&job), job, source, notes }))
     }
@@ -69,6 +70,7 @@ impl Submitted {
             return Err(refusal(&submitted.problems));
         }
         super::volumes::require_mounts(cx, &submitted.job)?;
+        super::launches::first_launch(&submitted.job, cx.server.now())?;
         drover_scheduler::admit(&cx.state, &submitted.job).map_err(Error::invalid)?;
         Ok(submitted)
     }
@@ -79,8 +81,21 @@ impl Submitted {
     }
 }
 
+/// Holds a stored version to all that a submitted job is held to.
+pub(super) fn check_runnable(cx: &Context, job: &Job) -> Result<()> {
+    check_valid(job)?;
+    super::volumes::require_mounts(cx, job)?;
+    drover_scheduler::admit(&cx.state, job).map_err(Error::invalid)
+}
+
 fn errors(problems: &[Problem]) -> Vec<String> {
     problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect()
+}
+
+/// For a job that is made from a stored one.
+pub(super) fn check_valid(job: &Job) -> Result<()> {
+    let problems = drover_jobspec::admit(job);
+    if problems.iter().any(Problem::is_error) { Err(refusal(&problems)) } else { Ok(()) }
 }
 
 fn refusal(problems: &[Problem]) -> Error {
@@ -158,7 +173,7 @@ fn ended_already(cx: &Context, job: &Job) -> Option<String> {
     if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
         return None;
     }
-    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, cx.server.now()).ok()?;
+    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, false, cx.server.now()).ok()?;
     let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
     let id = &job.id;
     starts_nothing
@@ -179,9 +194,14 @@ fn registration(cx: &Context, fields: &mut Fields, eval: EvalId) -> Result<(Comm
             return Err(refusal(&submitted.problems));
         }
     }
-    submitted.notes.extend(ended_already(cx, &submitted.job));
+    if fields.take("Stopped")? {
+        let (warnings, Submitted { job, source, .. }) = (submitted.warnings(), submitted);
+        return Ok((Command::StoreJob { job: Arc::new(job), source, expected, eval }, warnings));
+    }
+    let redeploy: bool = fields.take("Redeploy")?;
+    submitted.notes.extend(if redeploy { None } else { ended_already(cx, &submitted.job) });
     let warnings = submitted.warnings();
-    Ok((Command::RegisterJob { job: Arc::new(submitted.job), source: submitted.source, expected, eval }, warnings))
+    Ok((cx.state.submission(Arc::new(submitted.job), submitted.source, expected, redeploy, eval), warnings))
 }
 
 pub(super) fn check_open(cx: &Context) -> Result<()> {
@@ -191,10 +211,11 @@ pub(super) fn check_open(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn receipt(state: &State, eval: EvalId, warnings: &str) -> Value {
+pub(super) fn receipt(state: &State, eval: EvalId, warnings: &str) -> Value {
     let record = state.eval(eval).and_then(|eval| state.job(&eval.job));
     json!({
-        "EvalID": eval,
+        // A job that only launches others has nothing to place, and Nomad's clients expect no evaluation for it.
+        "EvalID": if record.is_some_and(|it| it.current.is_parent()) { String::new() } else { eval.to_string() },
         "EvalCreateIndex": state.index(),
         "JobModifyIndex": record.map_or(state.index(), |record| record.current.submitted.index),
         "Index": state.index(),
@@ -216,13 +237,32 @@ pub(super) async fn register(cx: Context) -> Result<Response> {
 
 /// Has the job planned again, as it is.
 pub(super) async fn evaluate(cx: Context) -> Result<Response> {
-    cx.fields().await?.read(|fields| fields.name("JobID", &cx.subject))?;
+    let force_reschedule = cx.fields().await?.read(|fields| {
+        fields.name("JobID", &cx.subject)?;
+        Ok(fields.object("EvalOptions", |options| options.take("ForceReschedule"))?.unwrap_or(false))
+    })?;
     let (current, eval) = (&cx.record()?.current, cx.new_eval());
-    if current.stopped {
-        return Err(Error::invalid(format_args!("job {} is stopped", cx.job())));
-    }
-    let command =
-        Command::RegisterJob { job: current.job.clone(), source: None, expected: Some(current.submitted.index), eval };
+    let command = if cx.state.format() >= Format::Two || force_reschedule || current.stopped {
+        Command::EvaluateJob { job: cx.job(), force_reschedule, eval }
+    } else {
+        Command::RegisterJob { job: current.job.clone(), source: None, expected: Some(current.submitted.index), eval }
+    };
+    cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
+}
+
+/// Submits a stopped job again, as it was.
+pub(super) async fn start(cx: Context) -> Result<Response> {
+    check_open(&cx)?;
+    let eval = cx.new_eval();
+    let read = move |cx: &Context, _: &mut Fields| {
+        let JobVersion { job, source, stopped, submitted, .. } = &*cx.record()?.current;
+        if !stopped {
+            return Err(Error::invalid(format_args!("job {} is not stopped", cx.job())));
+        }
+        check_runnable(cx, job)?;
+        Ok(Command::RegisterJob { job: job.clone(), source: source.clone(), expected: Some(submitted.index), eval })
+    };
+    let (cx, command) = cx.digest(read).await?;
     cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
 }
 
@@ -249,7 +289,8 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
     let submitted = Submitted::runnable(cx, fields)?;
     let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
     let stored = cx.state.job(&job.key());
-    let preview = drover_scheduler::preview(&cx.state, &job, submitted.source, cx.server.now())?;
+    let redeploy = fields.take("Redeploy")?;
+    let preview = drover_scheduler::preview(&cx.state, &job, submitted.source, redeploy, cx.server.now())?;
     let updates: BTreeMap<_, _> =
         preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
 
@@ -264,6 +305,10 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
 
     let mut plan = json!(Waiting::new(&preview.unplaced));
     plan["Diff"] = json!(diff);
+    plan["After"] = json!(drover_scheduler::unmet(&cx.state, &job, None));
+    if let Some(next) = super::launches::first_launch(&job, cx.server.now())? {
+        plan["NextPeriodicLaunch"] = next.to_string().into();
+    }
     plan["Annotations"] = json!({ "DesiredTGUpdates": updates, "PreemptedAllocs": preempted });
     plan["JobModifyIndex"] = json!(stored.map_or(Index(0), |stored| stored.current.submitted.index));
     Ok((job, plan, warnings))

@@ -2,9 +2,14 @@
 //!
 //! The texts quote names that users and nodes chose, and do nothing to make them safe for a terminal or a page.
 
+mod drain;
+mod launch;
+mod rollout;
 mod text;
 mod unplaced;
 mod why;
 
+pub use drain::{Departure, DrainWait};
+pub use launch::{Chain, Lag, Launching, Link, Next, Queued};
 pub use unplaced::{Condition, Found, Hint, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
 pub use why::{CopyWhy, Displaced, Failure, GroupWhy, Obstacle, Outlook, Standing, Stay, Why};

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, wait};
-use super::{Condition, Lack, Miss, NodeRef, Unplaced};
+use super::{Chain, Condition, Departure, Lack, Launching, Miss, NodeRef, Queued, Unplaced};
 use crate::alloc::StopCause;
+use crate::deployment::Deployment;
 use crate::event::Happening;
 use crate::job::UnitStatus;
 use crate::parking::Pause;
@@ -22,6 +23,9 @@ pub struct Why {
     /// What holds back the job as a whole.
     pub obstacle: Option<Obstacle>,
     pub groups: Vec<GroupWhy>,
+    /// The deployment of its current version, until that has succeeded.
+    #[serde(default)]
+    pub rollout: Option<Box<Deployment>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +35,11 @@ pub enum Obstacle {
     /// It is a unit that is stored, and no more.
     Inactive,
     SchedulerPaused,
+    /// Its current version waits for the jobs that it comes `after`.
+    After(Box<Chain>),
+    Queued(Queued),
+    /// It only launches others.
+    Parent(Box<Launching>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -111,10 +120,18 @@ pub enum Outlook {
     OutdatedWithoutRoom,
     /// It is of an earlier version, and `update` limits how many are replaced at a time.
     OutdatedInTurn,
+    /// It is of an earlier version, and the rollout is paused, has failed or waits for a promotion.
+    OutdatedAndHeld,
+    /// It tries out the current version beside the others.
+    Canary,
     /// Its node is down, and its job would rather do without it than have it run twice.
     NotReplaced,
+    /// It is batch work that was interrupted, and its `reschedule` allows no second run.
+    NotRunAgain,
     /// It was given up, but may be running still. It is placed again once it has ended, or after this long.
     Deferred(Option<Duration>),
+    /// Its node is draining.
+    Leaving(Departure),
 }
 
 /// Why a copy is still on a node that breaks a rule.
@@ -148,15 +165,38 @@ pub struct Failure {
 impl Why {
     /// Whether every copy runs the current version, or has succeeded.
     pub fn all_running(&self) -> bool {
-        matches!(self.obstacle, None | Some(Obstacle::SchedulerPaused)) && self.groups.iter().all(GroupWhy::all_running)
+        match &self.obstacle {
+            None | Some(Obstacle::SchedulerPaused) => self.groups.iter().all(GroupWhy::all_running),
+            Some(Obstacle::Parent(launching)) => launching.is_well(),
+            Some(_) => false,
+        }
+    }
+
+    /// The account that this one leads to: of a parent's latest run, or of the root of a chain of `after` blocks.
+    pub fn root(&self) -> &Self {
+        let next = match &self.obstacle {
+            Some(Obstacle::After(chain)) => chain.root.as_ref(),
+            Some(Obstacle::Parent(launching)) => launching.run.as_ref(),
+            _ => None,
+        };
+        next.map_or(self, Self::root)
     }
 
     /// The tasks whose last lines of output belong under the text.
     pub fn failures(&self) -> impl Iterator<Item = (&CopyWhy, &Failure)> {
-        self.groups.iter().flat_map(|group| &group.copies).filter_map(|copy| match &copy.standing {
-            Standing::Restarting(failure) | Standing::Failed { failure: Some(failure), .. } => Some((copy, failure)),
+        let copies = || self.groups.iter().flat_map(|group| &group.copies);
+        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.setback()).flat_map(|it| &it.copies);
+        let gone = at_fault.filter(move |past| copies().all(|copy| copy.alloc != past.alloc));
+        copies().chain(gone).filter_map(|copy| Some((copy, copy.standing.failure()?)))
+    }
+}
+
+impl Standing {
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Restarting(failure) | Self::Failed { failure: Some(failure), .. } => Some(failure),
             _ => None,
-        })
+        }
     }
 }
 
@@ -165,7 +205,8 @@ impl GroupWhy {
         self.running + self.succeeded >= self.wanted && self.outdated == 0
     }
 
-    fn headline(&self) -> String {
+    /// What follows the group's name, as in `is running: 2 of 2 copies.`
+    pub fn headline(&self) -> String {
         let of_wanted = |count: u32| format!("{} of {}", Count(count), counted(self.wanted, "copy", "copies"));
         let fine = self.running + self.succeeded;
         if self.wanted == 0 {
@@ -217,6 +258,9 @@ impl fmt::Display for Why {
             Obstacle::NoSuchJob => format!("There is no job {job}."),
             Obstacle::Stopped => format!("{job} is not running: it was stopped. `drover job run` starts it again."),
             Obstacle::Inactive => format!("{job} is not running: it is inactive. `drover fleet start` starts it."),
+            Obstacle::After(chain) => chain.tell(job),
+            Obstacle::Queued(queued) => queued.tell(job),
+            Obstacle::Parent(launching) => launching.tell(job),
             Obstacle::SchedulerPaused => "The scheduler is paused, so nothing is placed. To resume it, run \
                 `drover operator scheduler set-config -pause-eval-broker=false`."
                 .to_owned(),
@@ -225,7 +269,8 @@ impl fmt::Display for Why {
             1 => group.paragraphs(&job.to_string()),
             _ => group.paragraphs(&format!("Group {} of {job}", group.name)),
         });
-        f.write_str(&obstacle.into_iter().chain(groups).collect::<Vec<_>>().join("\n\n"))
+        let rollout = self.rollout.as_ref().map(ToString::to_string);
+        f.write_str(&obstacle.into_iter().chain(groups).chain(rollout).collect::<Vec<_>>().join("\n\n"))
     }
 }
 
@@ -284,9 +329,13 @@ impl fmt::Display for Outlook {
             Self::OutdatedInTurn => {
                 f.write_str("It is of an earlier version, and waits for the new copies to become healthy.")
             }
+            Self::OutdatedAndHeld => f.write_str("It stays on an earlier version while the rollout is held."),
+            Self::Canary => f.write_str("It is a canary."),
+            Self::NotRunAgain => f.write_str("Its `reschedule` block keeps it from running again."),
             Self::NotReplaced => f.write_str(
                 "Its `disconnect` or `reschedule` block keeps it from being replaced. `drover alloc stop` gives it up.",
             ),
+            Self::Leaving(departure) => write!(f, "Its node is draining, and it {departure}."),
             Self::Deferred(limit) => {
                 f.write_str("It is placed again once it has surely ended")?;
                 limit.iter().try_for_each(|limit| write!(f, ", in {} at the latest", wait(*limit)))?;

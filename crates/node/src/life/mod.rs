@@ -2,6 +2,7 @@
 //!
 //! A [`Life`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
+mod deadline;
 mod pausing;
 pub(crate) mod restart;
 mod serving;
@@ -29,8 +30,16 @@ use task::{Outcome, Step, TaskLife, Then, Timer};
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
     pub batch: bool,
+    pub max_run: Option<Duration>,
     pub shutdown_delay: Duration,
     pub tasks: Vec<TaskRule>,
+}
+
+impl Rules {
+    pub(crate) fn without_delays(&self) -> Self {
+        let tasks = self.tasks.iter().map(|rule| TaskRule { shutdown_delay: Duration::ZERO, ..rule.clone() });
+        Self { shutdown_delay: Duration::ZERO, tasks: tasks.collect(), ..self.clone() }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -107,6 +116,9 @@ pub(crate) struct Life {
     /// The turn to restart in place that it asks for, or is taking.
     #[serde(default)]
     turn: Option<u32>,
+    /// Its `max_run_duration`, once a task has started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    time_limit: Option<Timer>,
     ending: Option<Ending>,
     tasks: Vec<TaskLife>,
     /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
@@ -131,6 +143,7 @@ enum Cause {
     TaskFailed,
     LeaderSucceeded,
     MainTasksSucceeded,
+    TimedOut,
 }
 
 impl Life {
@@ -140,6 +153,7 @@ impl Life {
             hold: None,
             paused: None,
             turn: None,
+            time_limit: None,
             ending: None,
             tasks,
             roster: Arc::default(),
@@ -237,8 +251,7 @@ impl Life {
 
     /// Ends the shutdown delays that are running, and takes those to come out of the rules.
     pub(crate) fn skip_delays(&mut self, rules: &mut Rules) {
-        rules.shutdown_delay = Duration::ZERO;
-        rules.tasks.iter_mut().for_each(|rule| rule.shutdown_delay = Duration::ZERO);
+        *rules = rules.without_delays();
         if let Some(ending) = &mut self.ending {
             ending.delay.length = Duration::ZERO;
         }
@@ -302,6 +315,7 @@ impl Life {
         is_ready: impl Fn(usize) -> bool,
         now: Timestamp,
     ) -> Vec<(usize, Action)> {
+        self.keep_time(rules, now);
         self.wind_down(rules, now);
         let turns = self.turns(rules);
         let step = |(index, (task, rule)): (usize, (&mut TaskLife, &TaskRule))| {
@@ -324,7 +338,7 @@ impl Life {
             Step::Draining(timer, _) | Step::Signalled(timer, _) | Step::Backoff(timer) => Some(timer),
             _ => None,
         });
-        let timers = timers.chain(self.ending.map(|ending| ending.delay));
+        let timers = timers.chain(self.ending.map(|ending| ending.delay)).chain(self.deadline());
         timers.map(|timer| timer.left(now)).filter(|left| !left.is_zero()).min()
     }
 
@@ -405,6 +419,7 @@ impl Life {
             tasks,
             services: self.registrations.clone(),
             turn: self.turn,
+            timed_out: self.has_timed_out(),
             pause: self.paused.as_ref().map(|paused| Box::new(paused.pause.clone())),
         }
     }
@@ -419,6 +434,7 @@ impl Life {
         let work_is_done = main_tasks.all(|(task, _)| task.step == Step::Done(Outcome::Succeeded));
         match ending.cause {
             Cause::LeaderSucceeded => AllocStatus::Complete,
+            Cause::TimedOut => AllocStatus::Failed,
             _ if self.tasks.iter().any(|task| task.state.failed) => AllocStatus::Failed,
             Cause::Told(cause) if rules.batch && !work_is_done && !cause.is_deliberate() => AllocStatus::Failed,
             _ => AllocStatus::Complete,

@@ -39,7 +39,7 @@ struct Play {
 
 impl Play {
     fn batch(tasks: impl Into<Vec<TaskRule>>) -> Self {
-        let rules = Rules { batch: true, shutdown_delay: Duration::ZERO, tasks: tasks.into() };
+        let rules = Rules { batch: true, max_run: None, shutdown_delay: Duration::ZERO, tasks: tasks.into() };
         let names = ('a'..).take(rules.tasks.len()).map(|name| name.to_string().into());
         Self { life: Life::new(names, Timestamp(0)), rules, now: Timestamp(0) }
     }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::change::Changes;
 use super::credentials::Credentials;
-use super::{artifacts, socket, templates};
+use super::{artifacts, payload, socket, templates};
 use crate::blocking::blocking;
 use crate::inputs::Asker;
 use crate::site::Site;
@@ -50,7 +50,7 @@ impl Brief {
 }
 
 pub(super) fn is_needed(task: &Task) -> bool {
-    let has_files = !task.templates.is_empty() || !task.artifacts.is_empty();
+    let has_files = !task.templates.is_empty() || !task.artifacts.is_empty() || task.dispatch_payload.is_some();
     has_files || task.vault.is_some() || !task.secrets.is_empty() || has_socket(task)
 }
 
@@ -86,11 +86,18 @@ async fn steps(brief: &Brief) -> Result<Infallible, String> {
         duties.push(socket::serve(listener, site.config.task_api.clone()).boxed());
     }
     let files = async {
-        credentials.fetch_secrets().await?;
+        if setup.task.dispatch_payload.is_some() && !brief.is_running {
+            let setup = set_up().await?;
+            blocking(move || payload::write(&setup)).await?;
+        }
         if !setup.task.artifacts.is_empty() && !brief.is_running {
             artifacts::fetch_all(brief, &set_up().await?).await?;
         }
         templates::keep(brief).await
     };
-    select_all(duties.into_iter().chain([files.boxed()])).await.0
+    let the_rest = async {
+        let blocks = credentials.fetch_secrets().await?;
+        select_all([credentials.keep_secrets(blocks).boxed(), files.boxed()]).await.0
+    };
+    select_all(duties.into_iter().chain([the_rest.boxed()])).await.0
 }

@@ -1,7 +1,7 @@
 //! All that must be in place before a task starts, and kept so while it runs.
 //!
 //! A runner's [`Stage`] gives a task a `hand` once its turn has come. The hand gets its `credentials`,
-//! `socket` and `artifacts`, and then keeps its `templates`, whose `sheets` are
+//! `socket`, `secret_blocks` and `artifacts`, and then keeps its `templates`, whose `sheets` are
 //! rendered with a `sight` of the node and written to their `place`. What the hands say decides which tasks may start,
 //! whether the allocation pauses, and what `change` a running task is put through.
 
@@ -9,7 +9,9 @@ mod artifacts;
 mod change;
 mod credentials;
 mod hand;
+mod payload;
 mod place;
+mod secret_blocks;
 mod sheets;
 mod sight;
 mod socket;
@@ -32,7 +34,7 @@ pub(crate) use self::place::{Access, Place};
 use self::sheets::Sheets;
 pub use self::socket::TaskApi;
 use crate::blocking::blocking;
-use crate::inputs::Asker;
+use crate::inputs::{Asker, Subscription};
 use crate::life::{Cue, Life, Readiness, Rules};
 use crate::site::Site;
 use crate::work::Work;
@@ -70,6 +72,8 @@ struct Hand {
     words: (mpsc::Sender<Word>, mpsc::Receiver<Word>),
     /// What the task has yet to be put through.
     owed: Changes,
+    /// Leases that only the process which is due for a restart still uses, by its attempt.
+    lent: Vec<(u64, Subscription)>,
     /// The last moment at which the task was seen to have no process.
     idle_at: Option<Instant>,
     /// The task's attempt and cores when the hand began.
@@ -136,8 +140,15 @@ impl Stage {
                 (Some(hand), Cue::Running) => {
                     signals.extend(hand.apply(&self.site, asker, life, task, now).into_iter().map(|it| (task, it)));
                 }
-                (Some(hand), Cue::Due | Cue::Later) => hand.idle_at = Some(Instant::now()),
+                (Some(hand), Cue::Due | Cue::Later) => {
+                    hand.idle_at = Some(Instant::now());
+                    change::end_leases(asker, std::mem::take(&mut hand.owed.disused));
+                }
                 _ => {}
+            }
+            if let Some(hand) = self.hands.get_mut(&task) {
+                let has_gone = |(user, _): &mut (u64, _)| *user < attempt || matches!(cue, Cue::Due | Cue::Later);
+                change::end_leases(asker, hand.lent.extract_if(.., has_gone).map(|(_, lease)| lease).collect());
             }
         }
         life.restart_outdated(rules, work.turns(), now);
@@ -216,6 +227,7 @@ impl Hand {
             has_failed: false,
             words,
             owed: Changes::default(),
+            lent: Vec::new(),
             idle_at: None,
             attempt,
             cores: asker.work.placement.grant.cores.clone(),
@@ -225,7 +237,12 @@ impl Hand {
     }
 
     fn apply(&mut self, site: &Arc<Site>, asker: &Asker, life: &mut Life, task: usize, now: Timestamp) -> Vec<Signal> {
-        let Changes { at, restart, signals, scripts } = std::mem::take(&mut self.owed);
+        let Changes { at, restart, signals, scripts, disused } = std::mem::take(&mut self.owed);
+        if restart.is_some() && at > self.idle_at || life.is_outdated(task) {
+            self.lent.extend(disused.into_iter().map(|lease| (life.attempt(task), lease)));
+        } else {
+            change::end_leases(asker, disused);
+        }
         if at <= self.idle_at {
             return Vec::new();
         } else if let Some(why) = restart {

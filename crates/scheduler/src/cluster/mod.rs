@@ -9,10 +9,11 @@ mod lookups;
 mod row;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, Grant};
+use drover_model::drain::Drain;
 use drover_model::job::Target;
 use drover_model::node::{Node, NodeStatus};
 use drover_model::plan::Algorithm;
@@ -42,6 +43,8 @@ pub(crate) struct Cluster {
     pub(crate) present: NodeSet,
     pub(crate) up: NodeSet,
     pub(crate) eligible: NodeSet,
+    /// The drains that are under way.
+    pub(crate) drains: BTreeMap<NodeId, Arc<Drain>>,
     /// Free processor time, memory and disk.
     free: [Gauge; 3],
     /// The nodes of each fullness.
@@ -61,6 +64,7 @@ impl Cluster {
             present: NodeSet::new(),
             up: NodeSet::new(),
             eligible: NodeSet::new(),
+            drains: BTreeMap::new(),
             free: Default::default(),
             tiers: vec![NodeSet::new(); FULL + 1],
             algorithm: state.scheduler_config().algorithm,
@@ -95,6 +99,7 @@ impl Cluster {
             }
             Change::Node { before, after: None } => before.iter().for_each(|node| self.remove_node(node.id())),
             Change::Job(job) => self.renew_job(state, job),
+            Change::Deployment { .. } | Change::Ended(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
     }
@@ -213,6 +218,10 @@ impl Cluster {
         self.edit(slot, |row| row.renew(node));
         self.up.set(slot, node.status == NodeStatus::Ready);
         self.eligible.set(slot, node.eligible);
+        match node.draining() {
+            Some(drain) => self.drains.insert(node.id(), drain.clone()),
+            None => self.drains.remove(&node.id()),
+        };
         if described_anew {
             self.lookups.get_mut().renew(slot, &self.rows[slot]);
         }
@@ -234,6 +243,7 @@ impl Cluster {
     }
 
     fn remove_node(&mut self, node: NodeId) {
+        self.drains.remove(&node);
         if let Some(slot) = self.slots.remove(&node) {
             [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.remove(slot));
             self.vacant.push(slot);

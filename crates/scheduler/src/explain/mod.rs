@@ -1,6 +1,8 @@
 //! `why`: a job's account, worked out afresh from a snapshot by the same code that plans.
 
+mod drain;
 mod hints;
+mod kept;
 mod sieve;
 mod standing;
 
@@ -8,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::{Cause, Deployment, Phase, Verdict};
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
     CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
@@ -16,35 +19,58 @@ use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
 
+use self::drain::Departures;
+pub use self::drain::drain_waits;
+pub use self::kept::Explainer;
 pub(crate) use self::sieve::Sieve;
+pub use self::standing::reported;
 use self::standing::standing;
 use crate::cluster::{Cluster, NodeSet};
 use crate::dice::Dice;
+use crate::launcher;
 use crate::place::{Draft, Purpose, Site};
 use crate::rollout::{Pace, place_group};
 use crate::shortage::Shortage;
-use crate::survey::{Copy, Fate, Recall, Subject, Survey};
+use crate::survey::{Copy, Fate, Recall, Share, Subject, Survey};
 
 /// How many copies in trouble an account lists, and how many that are fine.
 const TROUBLED_MAX: usize = 20;
 const FINE_MAX: usize = 5;
+/// How many a failed deployment keeps on record.
+const AT_FAULT_MAX: usize = 3;
 /// How many ailments of its services are told for one copy.
 const AILMENTS_MAX: usize = 5;
 
 /// Why `job` runs where it does, or does not. With a `node`, only its copies are listed, and it is judged too.
 pub fn explain(state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
+    explain_with(&mut None, state, job, node, now)
+}
+
+/// `index` is that of `state`, if it has been built. It is built only when it is needed.
+fn explain_with(index: &mut Option<Cluster>, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
+    let held_by = |obstacle| Why { job: job.clone(), obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
     let Some(subject) = Subject::new(state, job, now) else {
-        return Why { job: job.clone(), obstacle: Some(Obstacle::NoSuchJob), groups: Vec::new() };
+        return held_by(Obstacle::NoSuchJob);
     };
     if subject.record.job().unit.is_some() && subject.groups().iter().all(|group| group.count == 0) {
-        return Why { job: job.clone(), obstacle: Some(Obstacle::Inactive), groups: Vec::new() };
+        return held_by(Obstacle::Inactive);
     }
     if subject.record.current.stopped {
-        return Why { job: job.clone(), obstacle: Some(Obstacle::Stopped), groups: Vec::new() };
+        return held_by(Obstacle::Stopped);
     }
-    let mut groups = accounts(&subject, &mut Cluster::new(state), node);
+    if let Some(obstacle) = launcher::obstacle(state, subject.record, |job| explain_with(index, state, job, None, now))
+    {
+        return held_by(obstacle);
+    }
+    let mut groups = accounts(&subject, index.get_or_insert_with(|| Cluster::new(state)), node);
     groups.iter_mut().for_each(abridge);
-    Why { job: job.clone(), obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused), groups }
+    let rollout = state.deployment_for(subject.record.current.revision()).filter(|it| it.phase != Phase::Successful);
+    Why {
+        job: job.clone(),
+        obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
+        groups,
+        rollout: rollout.map(|deployment| Box::new(Deployment::clone(deployment))),
+    }
 }
 
 /// The running copies that would break a rule, which they do not break now, if their node described itself as `info`.
@@ -71,18 +97,54 @@ pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
     misplaced(&after, &mut cluster).into_iter().filter(|copy| !already.contains(&copy.alloc)).collect()
 }
 
+/// Some of the copies that a deployment is failing for, the unhealthy ones first.
+pub(crate) fn at_fault(subject: &Subject, cluster: &mut Cluster, cause: &Cause) -> Vec<CopyWhy> {
+    let (Cause::NoProgress(name) | Cause::Unhealthy(name)) = cause else { return Vec::new() };
+    let verdict = |copy: &CopyWhy| {
+        subject.state.alloc(copy.alloc).filter(|it| it.revision == subject.record.current.revision())?.verdict()
+    };
+    let group = accounts(subject, cluster, None).into_iter().filter(|group| group.name == *name);
+    let mut copies: Vec<_> = group.flat_map(|group| group.copies).collect();
+    copies.retain(|copy| verdict(copy).is_some_and(|it| it != Verdict::Healthy) || copy.standing.failure().is_some());
+    copies.sort_by_key(|copy| verdict(copy) != Some(Verdict::Unhealthy));
+    copies.truncate(AT_FAULT_MAX);
+    copies
+}
+
 /// Each group's account, with every copy listed.
 fn accounts(subject: &Subject, cluster: &mut Cluster, node: Option<NodeId>) -> Vec<GroupWhy> {
     let surveys = subject.surveys(cluster);
     let mut dice = Dice::new(0, subject.state.index());
-    let account = |survey: &Survey| {
+    let mut account = |survey: &Survey| {
         let mut draft = Draft::new(subject, cluster, &mut dice);
         let site = Site::new(subject, survey, &draft);
         let (unplaced, stranded) = try_placing(subject, survey, &mut draft);
         draft.finish();
-        Account { subject, survey, site: &site, cluster, stranded, blocked: unplaced.is_some() }.tell(unplaced, node)
+        let departures = Departures::new(subject, survey, cluster, stranded);
+        Account { subject, survey, site: &site, cluster, stranded, departures, blocked: unplaced.is_some() }
+            .tell(unplaced, node)
     };
-    surveys.iter().map(account).collect()
+    let mut groups: Vec<GroupWhy> = Vec::new();
+    for survey in &surveys {
+        match (groups.last_mut(), account(survey)) {
+            (Some(group), part) if group.name == part.name => join(group, part, survey.scope.share),
+            (_, group) => groups.push(group),
+        }
+    }
+    groups
+}
+
+/// Adds the second part of a group whose rollout is held. Canaries are listed, but are not among the copies it wants.
+fn join(group: &mut GroupWhy, part: GroupWhy, share: Share) {
+    if share != Share::Canaries {
+        group.wanted += part.wanted;
+        group.placed += part.placed;
+        group.running += part.running;
+    }
+    group.copies.splice(..0, part.copies);
+    group.unplaced = part.unplaced.or(group.unplaced.take());
+    group.reserved = part.reserved.or(group.reserved.take());
+    (group.rules, group.node) = (part.rules, part.node);
 }
 
 /// Why copies would find no node right now, and whether any of those is one that ought to move.
@@ -103,6 +165,7 @@ struct Account<'a> {
     site: &'a Site,
     cluster: &'a Cluster,
     stranded: bool,
+    departures: Departures<'a>,
     /// Whether any copy has no node to go to.
     blocked: bool,
 }
@@ -120,11 +183,13 @@ impl Account<'_> {
         let judge = |slot| Sieve::new(subject, survey, site, cluster, &NodeSet::new()).miss(slot);
         GroupWhy {
             name: survey.group.name.as_str().into(),
-            wanted: wanted.max(survey.group.count.min(1)),
+            wanted: wanted.max(survey.group.count.min((survey.scope.share == Share::All).into())),
             placed: count(&|copy| copy.fate != Fate::Vacant),
             running: standings.iter().filter(|(_, standing, _)| runs(standing)).count() as u32,
             succeeded: count(&|copy| copy.fate == Fate::Succeeded),
-            outdated: count(&|copy| matches!(copy.fate, Fate::Outdated | Fate::AwaitsEdit)),
+            outdated: count(&|copy| {
+                survey.scope.is_established() || matches!(copy.fate, Fate::Outdated | Fate::AwaitsEdit)
+            }),
             reserved: reserved.map(|(_, node)| node_ref(subject.state, node)),
             unplaced,
             rules: rules.filter(|condition| !goes_without_saying(&condition.requirement)).cloned().collect(),
@@ -146,11 +211,19 @@ impl Account<'_> {
     }
 
     fn outlook(&self, copy: &Copy) -> Option<Outlook> {
+        if let Some(departure) = copy.head.and_then(|head| self.departures.of(head)) {
+            return Some(Outlook::Leaving(departure));
+        }
         match copy.fate {
             Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
             Fate::Outdated | Fate::AwaitsEdit => Some(Outlook::OutdatedInTurn),
             Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
+            Fate::GivenUp if copy.node.is_none() && copy.head.is_some_and(|it| it.stop.is_some()) => {
+                Some(Outlook::NotRunAgain)
+            }
             Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
+            _ if self.survey.scope.is_established() => Some(Outlook::OutdatedAndHeld),
+            _ if copy.head.is_some_and(Alloc::is_canary) => Some(Outlook::Canary),
             _ => None,
         }
     }
@@ -184,7 +257,9 @@ fn node_ref(state: &State, id: NodeId) -> NodeRef {
 fn abridge(account: &mut GroupWhy) {
     let all = account.copies.len();
     let is_fine = |copy: &CopyWhy| {
-        copy.ailments.is_empty() && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded)
+        copy.ailments.is_empty()
+            && !matches!(copy.outlook, Some(Outlook::Leaving(_) | Outlook::Canary))
+            && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded)
     };
     let (fine, troubled): (Vec<_>, Vec<_>) = account.copies.drain(..).partition(is_fine);
     account.copies = troubled.into_iter().take(TROUBLED_MAX).chain(fine.into_iter().take(FINE_MAX)).collect();

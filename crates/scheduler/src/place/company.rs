@@ -108,7 +108,12 @@ impl Companion {
 fn members<'a>(subject: &Subject<'a>, cluster: &'a Cluster) -> BTreeSet<&'a JobKey> {
     let (state, beside) = (subject.state, &cluster.peers.beside);
     let is_wanted = |job: &JobKey| {
-        state.job(job).is_some_and(|record| !record.current.stopped && record.status() != JobStatus::Dead)
+        state.job(job).is_some_and(|record| {
+            !record.current.stopped
+                && record.gate.is_none()
+                && record.launches.is_none()
+                && record.status() != JobStatus::Dead
+        })
     };
     let is_nowhere = |job: &&JobKey| !state.allocs_of_job(job).any(|alloc| alloc.is_live());
     let mut members = BTreeSet::from([subject.key]);

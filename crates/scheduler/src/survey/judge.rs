@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Verdict;
 use drover_model::job::{Change, Group, JobKind, Reschedule, change};
 use drover_model::progress::Hold;
 use drover_model::reason::Stay;
 use drover_model::version::Revision;
-use drover_model::{AllocId, Timestamp};
+use drover_model::{AllocId, Format, Timestamp};
 
 use super::edits::risks_services;
-use super::retry::retry;
-use super::{Chore, Fate, Lineage, Recall, Subject};
+use super::health::healthy_at;
+use super::retry::{forced, retry};
+use super::{Chore, Fate, Lineage, Recall, Scope, Subject};
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::rules::{Rule, Test, rules_of};
 use crate::tally::Tally;
@@ -27,6 +29,8 @@ pub(super) struct Judge<'a, 'j> {
     pub(super) cluster: &'j Cluster,
     pub(super) group: &'a Group,
     pub(super) kind: JobKind,
+    /// The version that its copies are held against.
+    revision: Revision,
     rules: &'j [(Rule, NodeSet)],
     /// The allocations that are over a limit, each with the position of that rule.
     surplus: BTreeSet<(AllocId, usize)>,
@@ -39,6 +43,8 @@ pub(super) struct Judge<'a, 'j> {
 struct Edit {
     replaces: bool,
     risks_services: bool,
+    /// The job was submitted again as it was.
+    is_retry: bool,
     /// The positions of the rules that the earlier one did not have.
     new_rules: Vec<usize>,
 }
@@ -47,17 +53,19 @@ impl<'a, 'j> Judge<'a, 'j> {
     pub(super) fn new(
         subject: &'j Subject<'a>,
         cluster: &'j Cluster,
-        group: &'a Group,
+        scope: Scope<'a>,
         rules: &'j [(Rule, NodeSet)],
     ) -> Self {
-        let current = subject.record.current.revision();
-        let live = subject.allocs_of(group).iter().filter(|alloc| alloc.is_live());
+        let (group, current) = (scope.group(), scope.version.revision());
+        // What a held rollout has not reached stays in whichever version it runs.
+        let live = subject.allocs_of(group).iter().filter(|alloc| alloc.is_live() && !scope.is_established());
         let earlier: BTreeSet<_> = live.map(|alloc| alloc.revision).filter(|&revision| revision != current).collect();
         Self {
             subject,
             cluster,
             group,
             kind: subject.record.job().kind,
+            revision: current,
             rules,
             surplus: surplus(subject, cluster, group, rules),
             edits: earlier
@@ -119,11 +127,13 @@ impl<'a, 'j> Judge<'a, 'j> {
     fn ended(&mut self, alloc: &Alloc) -> Fate {
         let (record, is_batch) = (self.subject.record, self.kind.is_batch());
         // Any edit gives a failed service another chance. Only a change to what it runs does so for batch work.
-        let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == record.current.revision() };
+        let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == self.revision };
         match alloc.stop {
             _ if counts && is_batch && alloc.has_succeeded() => Fate::Succeeded,
+            _ if counts && alloc.progress.timed_out && alloc.stop.is_none() => Fate::GivenUp,
+            Some(cause) if counts && alloc.has_ended() && self.may_not_run_again(alloc, cause) => Fate::GivenUp,
             Some(StopCause::NodeLost) => self.lost(alloc, counts),
-            Some(StopCause::Preempted { .. }) if counts && is_batch && !alloc.has_ended() => {
+            Some(StopCause::Preempted { .. } | StopCause::Drained) if counts && is_batch && !alloc.has_ended() => {
                 self.recall.on_report = true;
                 Fate::Deferred(None)
             }
@@ -132,13 +142,29 @@ impl<'a, 'j> Judge<'a, 'j> {
         }
     }
 
+    /// Batch work that was interrupted runs again, unless its `reschedule` is off and it may have begun.
+    fn may_not_run_again(&self, alloc: &Alloc, cause: StopCause) -> bool {
+        let may_have_begun = match cause {
+            StopCause::NodeLost => !alloc.awaits_previous,
+            StopCause::Preempted { .. } | StopCause::Drained => alloc.has_started(),
+            _ => false,
+        };
+        may_have_begun
+            && self.kind == JobKind::Batch
+            && !self.group.reschedule.is_enabled()
+            && self.subject.state.format() >= Format::Two
+    }
+
     fn failed(&mut self, alloc: &Alloc) -> Fate {
+        let order = self.subject.record.forced.filter(|order| alloc.modified.index < order.index);
         let retry = match self.kind {
             JobKind::Service | JobKind::Batch => retry(alloc, &self.group.reschedule),
             // It has no `reschedule`, but belongs on its node for as long as that matches.
             JobKind::System => retry(alloc, &Reschedule::default_for(JobKind::Service)),
             JobKind::Sysbatch => None,
         };
+        let may_be_forced = self.kind == JobKind::System || self.group.reschedule.is_enabled();
+        let retry = order.filter(|_| may_be_forced).map(|order| forced(alloc, order.at)).or(retry);
         let Some(retry) = retry else { return Fate::GivenUp };
         self.has_come(retry.at);
         Fate::Failed(retry)
@@ -154,6 +180,7 @@ impl<'a, 'j> Judge<'a, 'j> {
             let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| edit.replaces));
             return match excluded_by {
                 Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, stays: None },
+                None if edit.is_retry && self.has_failed_trial(alloc) => Fate::Outdated,
                 None if !edit.replaces && edit.risks_services => Fate::AwaitsEdit,
                 None if !edit.replaces => self.chore(Chore::Update(alloc.id)),
                 _ => Fate::Outdated,
@@ -169,6 +196,12 @@ impl<'a, 'j> Judge<'a, 'j> {
             (Some(hold), None) => self.held(alloc, hold),
             (None, None) => Fate::Kept,
         }
+    }
+
+    /// Whether a deployment found it unhealthy, and it has not mended since.
+    fn has_failed_trial(&self, alloc: &Alloc) -> bool {
+        alloc.verdict() == Some(Verdict::Unhealthy)
+            && healthy_at(alloc, self.group, self.group.update.health_check, Duration::ZERO).is_none()
     }
 
     /// A unit stops at once where a rule in its own file is broken. For another's `Replaces`, it moves if it can.
@@ -226,11 +259,13 @@ impl Edit {
         let earlier = subject.state.version(revision);
         let position = earlier.and_then(|earlier| earlier.job.groups.iter().position(|old| old.name == group.name));
         let Some((earlier, position)) = earlier.zip(position) else {
-            return Self { replaces: true, risks_services: false, new_rules: vec![] };
+            return Self { replaces: true, risks_services: false, is_retry: false, new_rules: vec![] };
         };
         let old_rules = rules_of(earlier, position);
         Self {
-            replaces: change(&earlier.job, subject.record.job(), &group.name) == Change::Replace,
+            replaces: subject.record.redeployed > Some(revision)
+                || change(&earlier.job, subject.record.job(), &group.name) == Change::Replace,
+            is_retry: earlier.job == *subject.record.job(),
             risks_services: risks_services(&earlier.job.groups[position], group),
             new_rules: (0..rules.len())
                 .filter(|&new| !old_rules.iter().any(|old| old.test == rules[new].0.test))

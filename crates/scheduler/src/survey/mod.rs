@@ -6,17 +6,23 @@ mod judge;
 mod pace;
 mod retry;
 mod returns;
+mod scope;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Deployment;
 use drover_model::job::{Group, JobKind};
 use drover_model::reason::Stay;
+use drover_model::version::JobVersion;
 use drover_model::{AllocId, JobKey, Timestamp};
 use drover_state::{JobRecord, JobStatus, State};
 
+pub(crate) use self::edits::edit_trial_time;
 use self::judge::Judge;
 pub(crate) use self::retry::Retry;
+pub(crate) use self::scope::{Scope, Share};
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::peers::allocs_named;
 use crate::rules::{Rule, Test, rules_of};
@@ -29,6 +35,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) now: Timestamp,
     /// Its allocations by group, with those of a purged job of its name that are still stopping.
     pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
+    /// No deadline of its deployment falls before this.
+    pub(crate) grace_ends: Timestamp,
 }
 
 impl<'a> Subject<'a> {
@@ -40,16 +48,49 @@ impl<'a> Subject<'a> {
         {
             allocs.entry(&alloc.group).or_default().push(alloc);
         }
-        Some(Self { state, key, record, now, allocs })
+        Some(Self { state, key, record, now, allocs, grace_ends: Timestamp::default() })
     }
 
     /// The groups that should run.
     pub(crate) fn groups(&self) -> &'a [Group] {
-        if self.record.current.stopped { &[] } else { &self.record.job().groups }
+        let version = self.version().filter(|version| !version.stopped && !version.is_parent());
+        version.map_or(&[], |version| &version.job.groups)
+    }
+
+    /// The version that should run: the current one, or while that waits at a gate, the last that was let through.
+    pub(crate) fn version(&self) -> Option<&'a JobVersion> {
+        match self.record.gate {
+            None => Some(&self.record.current),
+            Some(_) => self.state.version(self.record.released?).map(|version| &**version),
+        }
     }
 
     pub(crate) fn surveys(&self, cluster: &Cluster) -> Vec<Survey<'a>> {
-        (0..self.groups().len()).map(|position| Survey::new(self, cluster, position)).collect()
+        let mut surveys = Vec::new();
+        for (position, group) in self.groups().iter().enumerate() {
+            let scopes = Scope::all_of(self, position);
+            let mut parts: Vec<_> = scopes.iter().map(|&scope| Survey::new(self, cluster, scope)).collect();
+            // Canaries that were not promoted go when their deployment ends.
+            let surplus =
+                self.allocs_of(group).iter().filter(|it| it.is_live() && !scopes.iter().any(|scope| scope.admits(it)));
+            parts[0].chores.extend(surplus.map(|alloc| Chore::Stop(alloc.id, StopCause::NotNeeded)));
+            if let [established, reached] = &mut parts[..]
+                && reached.scope.share == Share::Reached
+            {
+                (established.others, reached.others) = (reached.heads().collect(), established.heads().collect());
+            }
+            surveys.append(&mut parts);
+        }
+        surveys
+    }
+
+    /// That of its current version.
+    pub(crate) fn deployment(&self) -> Option<&'a Deployment> {
+        self.state.deployment_for(self.record.current.revision()).map(|deployment| &**deployment)
+    }
+
+    pub(crate) fn with_grace(&self, deadline: Timestamp) -> Timestamp {
+        deadline.max(self.grace_ends)
     }
 
     pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
@@ -134,6 +175,8 @@ pub(crate) struct Recall {
     pub(crate) at: Option<Timestamp>,
     /// On any report about one of its allocations.
     pub(crate) on_report: bool,
+    /// This long after one, so that many share a look.
+    pub(crate) after_report: Option<Duration>,
 }
 
 impl Recall {
@@ -148,11 +191,13 @@ impl Recall {
 }
 
 pub(crate) struct Survey<'a> {
-    pub(crate) position: usize,
+    pub(crate) scope: Scope<'a>,
     pub(crate) group: &'a Group,
     /// Each rule, with the nodes that pass it. Limits depend on the plan being made, and pass every node here.
     pub(crate) rules: Vec<(Rule, NodeSet)>,
     pub(crate) copies: Vec<Copy<'a>>,
+    /// The latest allocations of the group's copies that are in its other part.
+    pub(crate) others: Vec<&'a Alloc>,
     pub(crate) chores: Vec<Chore>,
     pub(crate) recall: Recall,
 }
@@ -177,9 +222,9 @@ impl<'a> Lineage<'a> {
 }
 
 impl<'a> Survey<'a> {
-    fn new(subject: &Subject<'a>, cluster: &Cluster, position: usize) -> Self {
-        let group = &subject.groups()[position];
-        let rules: Vec<_> = rules_of(&subject.record.current, position)
+    fn new(subject: &Subject<'a>, cluster: &Cluster, scope: Scope<'a>) -> Self {
+        let group = scope.group();
+        let rules: Vec<_> = rules_of(scope.version, scope.position)
             .into_iter()
             .chain(crate::units::replacers(subject, cluster))
             .map(|rule| {
@@ -192,12 +237,12 @@ impl<'a> Survey<'a> {
         let has_ended = subject.record.job().kind == JobKind::Sysbatch && subject.record.status() == JobStatus::Dead;
         let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
 
-        let mut judge = Judge::new(subject, cluster, group, &rules);
+        let mut judge = Judge::new(subject, cluster, scope, &rules);
         let mut copies = Vec::new();
-        let lineages = if is_system { by_node(subject, cluster, group, &open) } else { numbered(subject, group) };
-        for lineage in lineages {
+        let lineages = if is_system { by_node(subject, cluster, scope, &open) } else { numbered(subject, scope) };
+        for lineage in lineages.into_iter().filter(|lineage| scope.covers(subject, lineage)) {
             let Lineage { number, node, head, .. } = lineage;
-            if number >= group.count {
+            if number >= scope.count {
                 judge.dismiss(&lineage);
                 continue;
             }
@@ -209,7 +254,12 @@ impl<'a> Survey<'a> {
             }
         }
         let (chores, recall) = judge.finish();
-        Self { position, group, rules, copies, chores, recall }
+        Self { scope, group, rules, copies, others: Vec::new(), chores, recall }
+    }
+
+    /// The latest allocation of each copy.
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &'a Alloc> {
+        self.copies.iter().filter_map(|copy| copy.head)
     }
 }
 
@@ -236,24 +286,25 @@ pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSe
     open
 }
 
-/// The allocations of a group that are not known to be duplicates.
-fn candidates<'a>(subject: &Subject<'a>, group: &Group) -> impl Iterator<Item = &'a Alloc> {
-    subject.allocs_of(group).iter().copied().filter(|alloc| alloc.stop != Some(StopCause::Duplicate))
+/// The allocations in `scope` that are not known to be duplicates.
+fn candidates<'a>(subject: &Subject<'a>, scope: Scope<'a>) -> impl Iterator<Item = &'a Alloc> {
+    let all = subject.allocs_of(scope.group()).iter().copied();
+    all.filter(move |alloc| alloc.stop != Some(StopCause::Duplicate) && scope.admits(alloc))
 }
 
 /// Every copy that exists or should, by number.
-fn numbered<'a>(subject: &Subject<'a>, group: &Group) -> Vec<Lineage<'a>> {
-    let count = candidates(subject, group).map(|alloc| alloc.copy + 1).fold(group.count, u32::max);
+fn numbered<'a>(subject: &Subject<'a>, scope: Scope<'a>) -> Vec<Lineage<'a>> {
+    let count = candidates(subject, scope).map(|alloc| alloc.copy + 1).fold(scope.count, u32::max);
     let mut lineages: Vec<_> = (0..count).map(|number| Lineage { number, ..Lineage::default() }).collect();
-    candidates(subject, group).for_each(|alloc| lineages[alloc.copy as usize].add(alloc));
+    candidates(subject, scope).for_each(|alloc| lineages[alloc.copy as usize].add(alloc));
     lineages
 }
 
 /// Every copy of a system job that exists or should, by node.
-fn by_node<'a>(subject: &Subject<'a>, cluster: &Cluster, group: &Group, open: &NodeSet) -> Vec<Lineage<'a>> {
+fn by_node<'a>(subject: &Subject<'a>, cluster: &Cluster, scope: Scope<'a>, open: &NodeSet) -> Vec<Lineage<'a>> {
     let at = |node| Lineage { node, ..Lineage::default() };
     let mut lineages: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).id, at(Some(slot)))).collect();
-    for alloc in candidates(subject, group) {
+    for alloc in candidates(subject, scope) {
         lineages.entry(alloc.node).or_insert_with(|| at(cluster.slot(alloc.node))).add(alloc);
     }
     lineages.into_values().collect()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
-use drover_model::{AllocId, NodeId};
+use drover_model::{AllocId, Format, NodeId};
 use drover_protocol::handshake::Caller;
 use drover_protocol::session::{Assignment, BATCH_MAX, Down, Terms, Up, Version};
 use drover_protocol::{LinkError, Receiver, Sender, seat_id};
@@ -194,6 +194,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             revision,
             number: version.number,
             job: version.job.clone(),
+            origin: version.origin.clone(),
         });
         allocs.push(Assignment {
             id,
@@ -205,7 +206,10 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             forebears: crate::inherit::forebears(state, alloc),
             parking: alloc.parking,
             turns: alloc.turns,
-            stop: alloc.stop,
+            canary: alloc.is_canary(),
+            stop: alloc
+                .stop
+                .map(|cause| cause.as_read_by(state.node(alloc.node).map_or(Format::One, |it| it.info.format()))),
             skips_delays: alloc.skips_delays,
             ended: alloc.has_ended(),
             memory_oversubscription: state.scheduler_config().memory_oversubscription,

@@ -101,3 +101,10 @@ pub struct Wait {
 pub struct DispatchPayload {
     pub file: String,
 }
+
+impl DispatchPayload {
+    /// From the task's folder.
+    pub fn path(&self) -> String {
+        format!("local/{}", self.file)
+    }
+}

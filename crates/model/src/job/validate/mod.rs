@@ -1,8 +1,10 @@
 //! Finds a job's mistakes before it is stored, all at once.
 
 mod docker;
+mod launch;
 mod names;
 mod network;
+mod operations;
 mod placement;
 mod policy;
 mod references;
@@ -44,12 +46,19 @@ pub fn validate(job: &Job) -> Vec<Problem> {
             format_args!("the meta that the tasks inherit is over the limit of {limit} MiB"),
         )];
     }
+    if !placement::patterns_fit(job) {
+        let limit = placement::MAX_PATTERN_BYTES >> 20;
+        let message = format!("compiled, the job's regular expressions are over the limit of {limit} MiB");
+        return vec![Problem::error(root, message)];
+    }
     names::check(job, &mut problems);
     check_job(job, &mut problems);
+    launch::check(job, &mut problems);
     placement::check(job, &mut problems);
     for (path, group) in root.each("TaskGroups", &job.groups) {
         check_group(job, group, &path, &mut problems);
         policy::check(job, group, &path, &mut problems);
+        operations::check(job, group, &path, &mut problems);
         network::check(group, &path, &mut problems);
         storage::check(job, group, &path, &mut problems);
         service::check(job, group, &path, &mut problems);
@@ -66,7 +75,8 @@ fn inherited_meta_bytes(job: &Job) -> usize {
     const ENTRY_BYTES: usize = size_of::<(String, String)>();
 
     let bytes = |meta: &Texts| meta.iter().map(|(key, value)| ENTRY_BYTES + key.len() + value.len()).sum::<usize>();
-    let of_job = bytes(&job.meta);
+    let dispatched = job.parameterized.iter().flat_map(|it| it.keys()).map(|key| ENTRY_BYTES + key.len());
+    let of_job = bytes(&job.meta) + dispatched.sum::<usize>();
     job.groups.iter().map(|group| (of_job + bytes(&group.meta)) * group.tasks.len()).sum()
 }
 
@@ -83,13 +93,6 @@ fn check_job(job: &Job, problems: &mut Problems) {
     let copies: u64 = job.groups.iter().map(|group| u64::from(group.count)).sum();
     if let Some((largest, _)) = largest_group(job).filter(|_| copies > MAX_COPIES) {
         problems.error(largest.field("Count"), format_args!("{copies} copies are over the limit of {MAX_COPIES}"));
-    }
-    let launchers = [
-        ("Periodic", "periodic", job.periodic.is_some()),
-        ("ParameterizedJob", "parameterized", job.parameterized.is_some()),
-    ];
-    for (field, name, given) in launchers {
-        problems.require(!given || job.kind.is_batch(), at(field), format_args!("only batch work can be `{name}`"));
     }
 }
 

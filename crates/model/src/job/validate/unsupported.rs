@@ -1,11 +1,10 @@
 //! What drover reads but cannot run. It is refused by name, never ignored.
 
-use super::policy::update_path;
 use super::service::services;
 use crate::job::problem::Problems;
 use crate::job::{
     AddressMode, Check, Consul, DOCKER, EXEC, FieldPath, Group, HealthCheck, JAVA, Job, NumaAffinity, Problem,
-    RAW_EXEC, Service, Task, Update, VolumeKind,
+    RAW_EXEC, Service, Task, VolumeKind,
 };
 
 /// What people call it, its path below the block, and whether the block uses it.
@@ -13,25 +12,12 @@ type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
 
 const DRIVERS: [&str; 4] = [DOCKER, EXEC, JAVA, RAW_EXEC];
 
-const IN_JOB: Table<Job> = &[
-    ("`periodic`", "Periodic", |job| job.periodic.is_some()),
-    ("`parameterized`", "ParameterizedJob", |job| job.parameterized.is_some()),
-    ("`after`", "After/0", |job| !job.after.is_empty()),
-    ("`multiregion`", "Multiregion", |job| job.multiregion.is_some()),
-];
+const IN_JOB: Table<Job> = &[("`multiregion`", "Multiregion", |job| job.multiregion.is_some())];
 
 const IN_GROUP: Table<Group> = &[
     ("CSI volumes", "Volumes", |group| group.volumes.values().any(|volume| volume.kind == VolumeKind::Csi)),
     ("`health_check = \"manual\"`", "Migrate/HealthCheck", |group| group.migrate.health_check == HealthCheck::Manual),
-    ("`max_run_duration`", "MaxRunDuration", |group| group.max_run_duration.is_some()),
-    ("`scaling`", "Scaling", |group| group.scaling.is_some()),
     ("`consul`", "Consul", |group| is_chosen(&group.consul)),
-];
-
-const IN_UPDATE: Table<Update> = &[
-    ("`canary`", "Canary", |update| update.canary > 0),
-    ("`auto_revert`", "AutoRevert", |update| update.auto_revert),
-    ("`health_check = \"manual\"`", "HealthCheck", |update| update.health_check == HealthCheck::Manual),
 ];
 
 const IN_SERVICE: Table<Service> = &[
@@ -49,12 +35,10 @@ const IN_CHECK: Table<Check> = &[
 ];
 
 const IN_TASK: Table<Task> = &[
-    ("`dispatch_payload`", "DispatchPayload", |task| task.dispatch_payload.is_some()),
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
     ("a second Vault `cluster`", "Vault/Cluster", |task| task.vault.as_ref().is_some_and(|it| it.cluster != "default")),
     ("`consul`", "Consul", |task| is_chosen(&task.consul)),
-    ("`action`", "Actions/0", |task| !task.actions.is_empty()),
-    ("`scaling`", "ScalingPolicies/0", |task| !task.scaling_policies.is_empty()),
+    ("a task's `scaling`", "ScalingPolicies/0", |task| !task.scaling_policies.is_empty()),
     ("`schedule`", "Schedule", |task| task.schedule.is_some()),
     ("a task's `kind`", "Kind", |task| task.kind.is_some()),
     ("`device`", "Resources/Devices/0", |task| !task.resources.devices.is_empty()),
@@ -77,7 +61,6 @@ pub fn unsupported(job: &Job) -> Vec<Problem> {
     refuse(IN_JOB, job, &FieldPath::root(), &mut problems);
     for (path, group) in FieldPath::root().each("TaskGroups", &job.groups) {
         refuse(IN_GROUP, group, &path, &mut problems);
-        refuse(IN_UPDATE, &group.update, &update_path(job, group, &path), &mut problems);
         for (path, _, service) in services(group, &path) {
             refuse(IN_SERVICE, service, &path, &mut problems);
             path.each("Checks", &service.checks).for_each(|(path, it)| refuse(IN_CHECK, it, &path, &mut problems));

@@ -1,0 +1,197 @@
+//! Why a job waits for others, and how one that launches others stands.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Why;
+use super::text::{Count, counted, listed};
+use crate::Timestamp;
+use crate::job::{AfterState, SourceLine};
+use crate::launch::{Launch, Outcome};
+
+/// The `after` blocks that hold a job, and those that hold the jobs which they name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    pub links: Vec<Link>,
+    /// How many copies of earlier versions run meanwhile.
+    pub running: u32,
+    /// The account of a job at its end: one that has failed, if there is any.
+    pub root: Option<Why>,
+}
+
+/// One `after` block that is not met.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub job: Arc<str>,
+    pub on: Arc<str>,
+    pub state: AfterState,
+    pub line: Option<SourceLine>,
+    pub lag: Lag,
+}
+
+/// How a job falls short of what another waits for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Lag {
+    Missing,
+    Stopped,
+    /// It has an `after` of its own that is not met.
+    Waits,
+    Unhealthy {
+        passing: u32,
+        wanted: u32,
+    },
+    Unfinished,
+    NeverRan,
+    /// Its latest run has not ended.
+    Running(Arc<str>),
+    /// It, or its latest `run`, has ended, and not as is needed.
+    Ended {
+        outcome: Outcome,
+        run: Option<Arc<str>>,
+    },
+    /// It is not batch work, so cannot succeed.
+    NeverEnds,
+    /// It only launches others, so cannot be healthy.
+    OnlyLaunches,
+}
+
+/// A dispatched job that waits under `max_concurrent`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Queued {
+    pub parent: Arc<str>,
+    pub limit: u32,
+    pub ahead: u32,
+}
+
+/// A periodic or parameterized job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launching {
+    pub next: Next,
+    /// Its latest launch, whether that ran or was skipped.
+    pub latest: Option<Launch>,
+    /// The account of its latest run, until that is collected.
+    pub run: Option<Why>,
+}
+
+/// What makes a parent launch its next run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Next {
+    At(Timestamp),
+    Dispatch,
+    Disabled,
+    /// Its schedule names no later moment.
+    Never,
+}
+
+impl Lag {
+    /// Whether waiting alone will not mend it.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Stopped | Self::Ended { .. } | Self::NeverEnds | Self::OnlyLaunches)
+    }
+}
+
+impl Chain {
+    pub fn has_failed(&self) -> bool {
+        self.links.iter().any(|link| link.lag.is_failure())
+    }
+
+    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
+        let verdict = if self.has_failed() { " A dependency has failed." } else { "" };
+        let meanwhile = match self.running {
+            0 => "it holds no room".into(),
+            count => format!("an earlier version goes on, with {}", counted(count, "copy", "copies")),
+        };
+        let names = listed(self.direct().map(|link| &link.on), "and");
+        let links: String = self.links.iter().map(|link| format!("\n  {link}")).collect();
+        let root = self.root.as_ref().map(|root| format!("\n\n{root}")).unwrap_or_default();
+        format!(
+            "{job} waits for {names}.{verdict}{links}\nIt starts by itself once that changes. Until then {meanwhile}.{root}"
+        )
+    }
+
+    /// The links of the job itself.
+    pub fn direct(&self) -> impl Iterator<Item = &Link> {
+        self.links.iter().filter(|link| link.job == self.links[0].job)
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job, on, state, line, lag } = self;
+        let needed = match state {
+            AfterState::Healthy => "to be healthy",
+            AfterState::Succeeded => "to succeed",
+        };
+        write!(f, "{job} needs {on} {needed}")?;
+        line.iter().try_for_each(|line| write!(f, " ({line})"))?;
+        write!(f, ", but {lag}.")
+    }
+}
+
+impl fmt::Display for Lag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => f.write_str("there is no such job yet"),
+            Self::Stopped => f.write_str("that job is stopped"),
+            Self::Waits => f.write_str("that job waits too"),
+            Self::Unhealthy { passing, wanted } => {
+                write!(f, "{} of {} run and pass their checks", Count(*passing), counted(*wanted, "copy", "copies"))
+            }
+            Self::Unfinished => f.write_str("that job has not ended"),
+            Self::NeverRan => f.write_str("that job has launched no run yet"),
+            Self::Running(run) => write!(f, "its latest run, {run}, has not ended"),
+            Self::Ended { outcome: Outcome::Succeeded, .. } => {
+                f.write_str("that job has finished. To wait for that, write `state = \"succeeded\"`")
+            }
+            Self::Ended { outcome, run: Some(run) } => write!(f, "its latest run, {run}, {}", ending(*outcome)),
+            Self::Ended { outcome, run: None } => write!(f, "that job {}", ending(*outcome)),
+            Self::NeverEnds => f.write_str("only batch work can. Write `state = \"healthy\"`"),
+            Self::OnlyLaunches => f.write_str("that job only launches others. Write `state = \"succeeded\"`"),
+        }
+    }
+}
+
+fn ending(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Interrupted | Outcome::Skipped => format!("was {outcome}"),
+        Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut => outcome.to_string(),
+    }
+}
+
+impl Queued {
+    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
+        let Self { parent, limit, ahead } = self;
+        let place = if *ahead == 0 { "is next".into() } else { format!("has {} ahead of it", Count(*ahead)) };
+        format!("{job} is queued, and {place}: the `max_concurrent` of {parent} is {}.", Count(*limit))
+    }
+}
+
+impl Launching {
+    /// Whether it has launches to come, and its latest is running or has succeeded.
+    pub(super) fn is_well(&self) -> bool {
+        let latest_is_well = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
+        matches!(self.next, Next::At(_) | Next::Dispatch)
+            && latest_is_well
+            && self.run.as_ref().is_none_or(Why::all_running)
+    }
+
+    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
+        let next = match self.next {
+            Next::At(at) => format!("{job} launches its next run at {at}."),
+            Next::Dispatch => format!("{job} launches a run for each `drover job dispatch`."),
+            Next::Disabled => format!("{job} launches nothing: its `periodic` block has `enabled = false`."),
+            Next::Never => format!("{job} launches nothing more: its schedule has no later date."),
+        };
+        let latest = match &self.latest {
+            None => "It has launched none yet.".into(),
+            Some(Launch::Skipped(skipped)) => format!("Its launch at {} was skipped ({skipped}).", skipped.last),
+            Some(Launch::Run(run)) => {
+                format!("Its latest run, {}, {}.", run.id, run.outcome.map_or("has not ended".into(), ending))
+            }
+        };
+        let run = self.run.as_ref().map(|run| format!("\n\n{run}")).unwrap_or_default();
+        format!("{next} {latest}{run}")
+    }
+}

@@ -1,0 +1,86 @@
+//! `why`, for a job that launches others or is held back.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use drover_model::job::{After, FieldPath};
+use drover_model::launch::{Gate, Role};
+use drover_model::reason::{Chain, Lag, Launching, Link, Next, Obstacle, Queued, Why};
+use drover_model::version::Source;
+use drover_model::{Job, JobKey};
+use drover_state::{JobRecord, State};
+
+use super::families::limit;
+use super::lag::lag;
+use crate::cluster::Rank;
+
+/// How many links of a chain are told. Its root is found however far away it is.
+const LINKS_MAX: usize = 50;
+
+/// What keeps the current version from having copies. `explain` gives the account of another job.
+pub(crate) fn obstacle(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<Obstacle> {
+    match record.gate {
+        Some(Gate::After) => chain(state, record, explain).map(|chain| Obstacle::After(Box::new(chain))),
+        Some(Gate::Turn) => queued(state, record).map(Obstacle::Queued),
+        None => launching(state, record, explain).map(|launching| Obstacle::Parent(Box::new(launching))),
+    }
+}
+
+/// The `after` blocks of `job` that are not met now. `source` gives them their lines.
+pub fn unmet(state: &State, job: &Job, source: Option<&Source>) -> Vec<Link> {
+    let link = |(path, after): (FieldPath, &After)| {
+        let lag = lag(state, &JobKey::new(&job.namespace, &after.name), after.state)?;
+        let line = source.and_then(|source| source.lines.locate(&path));
+        Some(Link { job: job.id.as_str().into(), on: after.name.as_str().into(), state: after.state, line, lag })
+    };
+    FieldPath::root().each("After", &job.after).filter_map(link).collect()
+}
+
+fn chain(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<Chain> {
+    let key = |id: &str| JobKey::new(&record.job().namespace, id);
+    let (mut links, mut ends) = (Vec::new(), Vec::new());
+    let (mut queue, mut seen) = (VecDeque::from([record]), BTreeSet::from([record.job().key()]));
+    while let Some(waiter) = queue.pop_front() {
+        for link in unmet(state, waiter.job(), waiter.current.source.as_deref()) {
+            let next = match &link.lag {
+                Lag::Running(run) | Lag::Ended { run: Some(run), .. } => key(run),
+                _ => key(&link.on),
+            };
+            match state.job(&next).filter(|_| seen.insert(next.clone())) {
+                Some(other) if other.gate == Some(Gate::After) => queue.push_back(other),
+                Some(other) if !other.current.is_parent() => ends.push((!link.lag.is_failure(), next)),
+                _ => {}
+            }
+            links.push(link);
+        }
+    }
+    if links.len() > LINKS_MAX {
+        let last = links.iter().rposition(|link| link.lag.is_failure()).unwrap_or(links.len() - 1);
+        links.swap(LINKS_MAX - 1, last.max(LINKS_MAX - 1));
+        links.truncate(LINKS_MAX);
+    }
+    let running = record.counts.values().map(|counts| counts.running).sum();
+    let root = ends.iter().min_by_key(|&&(is_well, _)| is_well).map(|(_, job)| explain(job));
+    (!links.is_empty()).then_some(Chain { links, running, root })
+}
+
+fn queued(state: &State, record: &JobRecord) -> Option<Queued> {
+    let ((parent, _), limit) = (record.current.queue()?, limit(state, record)?);
+    let (rank, first) = (Rank::of(&record.job().key(), record), format!("{}/dispatch-", parent.id));
+    let siblings = state.jobs_from(JobKey::new(&parent.namespace, &first));
+    let siblings = siblings.take_while(|(key, _)| key.namespace == parent.namespace && key.id.starts_with(&first));
+    let ahead = siblings.filter(|(key, other)| other.gate == Some(Gate::Turn) && Rank::of(key, other) < rank).count();
+    Some(Queued { parent: parent.id.clone(), limit, ahead: ahead as u32 })
+}
+
+fn launching(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<Launching> {
+    let launches = record.launches.as_ref()?;
+    let next = match record.next_launch() {
+        Some(at) => Next::At(at),
+        None if record.current.role() == Role::Parameterized => Next::Dispatch,
+        None if record.job().periodic.as_ref().is_some_and(|periodic| !periodic.enabled) => Next::Disabled,
+        None => Next::Never,
+    };
+    let run = launches.latest_run().map(|run| JobKey::new(&record.job().namespace, &run.id));
+    let run = run.filter(|run| state.job(run).is_some_and(|run| run.current.origin.is_some())).map(|run| explain(&run));
+    Some(Launching { next, latest: launches.recent.front().cloned(), run })
+}

@@ -1,0 +1,92 @@
+//! Each parent's runs that have not ended, for `prohibit_overlap` and `max_concurrent`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::JobKey;
+use drover_model::launch::Gate;
+use drover_state::{JobRecord, JobStatus, State};
+
+use crate::cluster::Rank;
+
+#[derive(Default)]
+pub(super) struct Families {
+    by_parent: BTreeMap<JobKey, Family>,
+    places: BTreeMap<JobKey, Place>,
+    /// The parents in whose queues something may have moved.
+    stirred: BTreeSet<JobKey>,
+}
+
+#[derive(Default)]
+struct Family {
+    waiting: BTreeSet<Rank>,
+    queued: BTreeSet<Rank>,
+    active: BTreeSet<Rank>,
+}
+
+struct Place {
+    parent: JobKey,
+    gate: Option<Gate>,
+    rank: Rank,
+}
+
+impl Family {
+    fn at(&mut self, gate: Option<Gate>) -> &mut BTreeSet<Rank> {
+        match gate {
+            Some(Gate::After) => &mut self.waiting,
+            Some(Gate::Turn) => &mut self.queued,
+            None => &mut self.active,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.queued.is_empty() && self.active.is_empty()
+    }
+}
+
+/// The `max_concurrent` that holds for a queued run: its parent's of today, or its own once that is gone.
+pub(super) fn limit(state: &State, run: &JobRecord) -> Option<u32> {
+    let (parent, own) = run.current.queue()?;
+    state.job(parent).map_or(Some(own), |parent| parent.job().parameterized.as_ref()?.max_concurrent)
+}
+
+impl Families {
+    /// Returns the parent of `job`, if it has or had one.
+    pub(super) fn renew(&mut self, job: &JobKey, record: Option<&JobRecord>) -> Option<JobKey> {
+        let left = self.places.remove(job).map(|place| self.leave(place));
+        let parent = record.and_then(|record| Some(record.current.origin.as_ref()?.parent.clone()));
+        if let Some((parent, record)) = parent.clone().zip(record).filter(|(_, it)| it.status() != JobStatus::Dead) {
+            let (gate, rank) = (record.gate, Rank::of(job, record));
+            self.by_parent.entry(parent.clone()).or_default().at(gate).insert(rank.clone());
+            self.places.insert(job.clone(), Place { parent, gate, rank });
+        }
+        let parent = parent.or(left);
+        let has_queue = |parent: &&JobKey| self.by_parent.get(parent).is_some_and(|family| !family.queued.is_empty());
+        self.stirred.extend(parent.iter().chain([job]).filter(has_queue).cloned());
+        parent
+    }
+
+    fn leave(&mut self, Place { parent, gate, rank }: Place) -> JobKey {
+        if self.by_parent.get_mut(&parent).is_some_and(|family| family.at(gate).remove(&rank) && family.is_empty()) {
+            self.by_parent.remove(&parent);
+        }
+        parent
+    }
+
+    pub(super) fn waiting_run(&self, parent: &JobKey) -> Option<&JobKey> {
+        Some(&self.by_parent.get(parent)?.waiting.first()?.job)
+    }
+
+    pub(super) fn active_run(&self, parent: &JobKey) -> Option<&JobKey> {
+        Some(&self.by_parent.get(parent)?.active.first()?.job)
+    }
+
+    /// A queued run that its limit has room for. Its release stirs its parent again.
+    pub(super) fn next_turn(&mut self, state: &State) -> Option<JobKey> {
+        std::iter::from_fn(|| self.stirred.pop_first()).find_map(|parent| {
+            let family = self.by_parent.get(&parent)?;
+            let first = &family.queued.first()?.job;
+            let has_room = limit(state, state.job(first)?).is_none_or(|limit| family.active.len() < limit as usize);
+            has_room.then(|| first.clone())
+        })
+    }
+}

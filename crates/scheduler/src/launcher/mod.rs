@@ -1,0 +1,80 @@
+//! When periodic jobs launch, and when jobs that are held back may go ahead.
+//!
+//! Like the scheduler it keeps only indexes, which a new leader builds again. What has been launched or released is in
+//! the state, and is written by the very command that does it, so nothing is lost or done twice.
+
+mod account;
+mod alarms;
+mod families;
+mod lag;
+mod waiters;
+
+use drover_model::launch::SkipCause;
+use drover_model::{EvalId, JobKey, Timestamp};
+use drover_state::{Change, LaunchCommand, State};
+
+pub(crate) use self::account::obstacle;
+pub use self::account::unmet;
+use self::alarms::Alarms;
+use self::families::Families;
+use self::waiters::Waiters;
+use crate::dice::Dice;
+
+#[derive(Default)]
+pub(crate) struct Launcher {
+    alarms: Alarms,
+    families: Families,
+    waiters: Waiters,
+}
+
+impl Launcher {
+    pub(crate) fn observe(&mut self, state: &State, change: &Change) {
+        match change {
+            Change::Job(job) | Change::Ended(job) => self.renew(state, job),
+            Change::Alloc { after: Some(alloc), .. } => self.stir(&alloc.job),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn renew(&mut self, state: &State, job: &JobKey) {
+        let record = state.job(job).map(|record| &**record);
+        self.alarms.set(job, record.and_then(|record| record.next_launch()));
+        let parent = self.families.renew(job, record);
+        self.waiters.renew(job, record);
+        parent.iter().chain([job]).for_each(|job| self.stir(job));
+    }
+
+    /// Something has happened to `job` that those which come after it may be waiting for.
+    pub(crate) fn stir(&mut self, job: &JobKey) {
+        self.waiters.stir(job);
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
+        self.alarms.first()
+    }
+
+    /// The next command, if anything needs doing. It must be applied and observed before this is asked again.
+    ///
+    /// Jobs that have been waiting come first, since a launch can hide the success that they waited for. New ones come
+    /// last: of two jobs on one schedule, the second waits for the run that is launched with it, not for the one before.
+    pub(crate) fn next(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<LaunchCommand> {
+        let release = LaunchCommand::Release;
+        (self.waiters.next_stirred(state).map(release))
+            .or_else(|| self.next_scheduled(state, now, dice))
+            .or_else(|| self.waiters.next_new(state).map(release))
+            .or_else(|| self.families.next_turn(state).map(release))
+    }
+
+    fn next_scheduled(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<LaunchCommand> {
+        std::iter::from_fn(|| self.alarms.take_due(now)).find_map(|parent| {
+            let record = state.job(&parent)?;
+            let due = record.current.timetable()?.due(record.launches.as_ref()?.settled, now)?;
+            let is_exclusive = record.job().periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap);
+            // Runs that piled up behind a dependency would all start at once.
+            let waiting = self.families.waiting_run(&parent).map(|run| SkipCause::StillWaiting(run.id.clone()));
+            let active = self.families.active_run(&parent).filter(|_| is_exclusive);
+            let skip = waiting.or(active.map(|run| SkipCause::Overlap(run.id.clone())));
+            Some(LaunchCommand::Scheduled { parent, due, skip, eval: EvalId::from_bits(dice.id()) })
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Launching runs, and letting jobs past their gates.
+
+use std::sync::Arc;
+
+use drover_model::eval::Trigger;
+use drover_model::launch::{Cause, Dispatch, Due, Gate, Launch, Launches, Origin, Role, Run, SkipCause, Skipped};
+use drover_model::version::{JobVersion, Source};
+use drover_model::{EvalId, Job, JobKey, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::LaunchRejection;
+use crate::{Change, Rejection, State, Txn};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum LaunchCommand {
+    /// Settles the launches of a periodic job that have fallen due. The latest runs, unless it has cause to `skip`.
+    Scheduled { parent: JobKey, due: Due, skip: Option<SkipCause>, eval: EvalId },
+    /// Launches a run of a periodic job now, even beside another.
+    Force { parent: JobKey, eval: EvalId },
+    /// With a token that is in use it changes nothing. `mark` is a random part for the new job's id.
+    Dispatch { parent: JobKey, dispatch: Dispatch, mark: u32, eval: EvalId },
+    /// Lets a job past the gate at which it waits.
+    Release(JobKey),
+}
+
+impl State {
+    fn launcher(&self, key: &JobKey, role: Role) -> Result<Arc<JobVersion>, Rejection> {
+        let version = &self.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current;
+        let (key, periodic) = (key.clone(), version.job.periodic.as_ref());
+        Err(match (role, periodic) {
+            (Role::Parameterized, _) if version.role() != role => LaunchRejection::NotParameterized(key).into(),
+            (Role::Periodic, None) => LaunchRejection::NotPeriodic(key).into(),
+            (Role::Periodic, _) if version.role() != role => LaunchRejection::NotDispatchedYet(key).into(),
+            (Role::Periodic, Some(periodic)) if !periodic.enabled => LaunchRejection::Disabled(key).into(),
+            _ if version.stopped => Rejection::Stopped(key),
+            _ => return Ok(version.clone()),
+        })
+    }
+
+    /// The first of the jobs that `nth` makes whose id is not in use.
+    fn with_free_id(&self, nth: impl Fn(u32) -> Job) -> Job {
+        let mut count = 1;
+        loop {
+            match nth(count) {
+                job if self.job(&job.key()).is_none() => return job,
+                _ => count += 1,
+            }
+        }
+    }
+}
+
+/// The origin of what `parent` launches. The runs of a dispatched schedule all get its payload.
+fn origin_below(parent: &JobVersion, cause: Cause) -> Origin {
+    let key = parent.job.key();
+    let (root, payload) = match &parent.origin {
+        Some(origin) => (origin.root.clone(), origin.payload.clone()),
+        None => (key.clone(), Default::default()),
+    };
+    Origin { parent: key, root, cause, payload, token: None }
+}
+
+impl Txn<'_> {
+    pub(crate) fn launch(&mut self, command: &LaunchCommand) -> Result<(), Rejection> {
+        match command {
+            LaunchCommand::Scheduled { parent, due, skip, eval } => self.settle_schedule(parent, due, skip, *eval)?,
+            LaunchCommand::Force { parent, eval } => {
+                let parent = self.state.launcher(parent, Role::Periodic)?;
+                self.add_periodic_run(&parent, Cause::Forced, self.now.at, *eval);
+            }
+            LaunchCommand::Dispatch { parent, dispatch, mark, eval } => {
+                self.dispatch(parent, dispatch, *mark, *eval)?
+            }
+            LaunchCommand::Release(key) => {
+                let record = self.touch_job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?;
+                let next = record.current.queue().map(|_| Gate::Turn);
+                record.gate = next.filter(|_| record.gate == Some(Gate::After));
+                record.released = record.gate.and(record.released);
+                record.unplanned = true;
+                self.changes.push(Change::Job(key.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn settle_schedule(
+        &mut self,
+        key: &JobKey,
+        due: &Due,
+        skip: &Option<SkipCause>,
+        eval: EvalId,
+    ) -> Result<(), Rejection> {
+        let parent = self.state.launcher(key, Role::Periodic)?;
+        let at = due.latest;
+        let skipped = skip.clone().map(|cause| Skipped { first: at, last: at, count: 1, cause });
+        if let Some(launches) = self.launches_of(key) {
+            launches.settled = at;
+            due.missed.map(Skipped::from).into_iter().chain(skipped).for_each(|it| launches.add(Launch::Skipped(it)));
+        }
+        if skip.is_none() {
+            self.add_periodic_run(&parent, Cause::Scheduled, at, eval);
+        }
+        self.changes.push(Change::Job(key.clone()));
+        Ok(())
+    }
+
+    fn add_periodic_run(&mut self, parent: &JobVersion, cause: Cause, at: Timestamp, eval: EvalId) {
+        let job = self.state.with_free_id(|nth| parent.job.periodic_run(at, nth));
+        self.add_run(parent, job, origin_below(parent, cause), at, eval);
+    }
+
+    fn dispatch(&mut self, key: &JobKey, dispatch: &Dispatch, mark: u32, eval: EvalId) -> Result<(), Rejection> {
+        let (parent, at) = (self.state.launcher(key, Role::Parameterized)?, self.now.at);
+        let checked = parent.job.parameterized.iter().try_for_each(|rules| dispatch.check(rules));
+        checked.map_err(|fault| LaunchRejection::BadDispatch { job: key.clone(), fault })?;
+        let Dispatch { payload, token, .. } = dispatch.clone();
+        if token.as_ref().is_some_and(|token| self.state.dispatched_with(key, token).is_some()) {
+            return Ok(());
+        }
+        let job = self.state.with_free_id(|nth| dispatch.job(&parent.job, at, mark.wrapping_add(nth)));
+        self.state.batch.tokens.extend(token.clone().map(|token| ((key.clone(), token), job.key())));
+        self.add_run(&parent, job, Origin { payload, token, ..origin_below(&parent, Cause::Dispatched) }, at, eval);
+        Ok(())
+    }
+
+    fn add_run(&mut self, parent: &JobVersion, job: Job, origin: Origin, at: Timestamp, eval: EvalId) {
+        let (key, cause) = (job.key(), origin.cause);
+        if let Some(launches) = self.launches_of(&origin.parent) {
+            launches.add(Launch::Run(Run { id: key.id.clone(), at, cause, started: None, ended: None, outcome: None }));
+        }
+        // Its reasons name the lines of its parent's file, whose text is kept only once.
+        let lines = parent.source.as_ref().map(|source| Source { lines: source.lines.clone(), ..Source::default() });
+        self.add_version_from(Some(Arc::new(origin)), &key, Arc::new(job), lines.map(Arc::new), false);
+        self.open_eval(
+            eval,
+            &key,
+            if cause == Cause::Dispatched { Trigger::JobRegister } else { Trigger::PeriodicJob },
+        );
+    }
+
+    pub(super) fn launches_of(&mut self, parent: &JobKey) -> Option<&mut Launches> {
+        self.touch_job(parent)?.launches.as_deref_mut()
+    }
+}

@@ -1,0 +1,100 @@
+//! Jobs that launch others, jobs that wait for others, and how batch work has ended.
+
+mod admission;
+mod commands;
+mod endings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::launch::{BadDispatch, Gate, Launches, Role};
+use drover_model::version::JobVersion;
+use drover_model::{JobKey, Timestamp};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+pub use self::commands::LaunchCommand;
+use self::endings::Remembered;
+use crate::{JobRecord, State, Txn};
+
+/// No two servers' clocks differ by this much, unless one was wrong.
+const CLOCK_SKEW_MAX: Duration = Duration::from_hours(1);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    /// The job that was dispatched from each parent with each idempotency token.
+    tokens: OrdMap<(JobKey, Arc<str>), JobKey>,
+    /// How jobs ended that have been collected since.
+    results: OrdMap<JobKey, Remembered>,
+}
+
+impl Batch {
+    pub(crate) fn is_unused(&self) -> bool {
+        self.tokens.is_empty() && self.results.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum LaunchRejection {
+    #[error("job {0} has no `periodic` block, so it has no launch to force")]
+    NotPeriodic(JobKey),
+    #[error("job {0} is parameterized too: dispatch it, and force the job that this makes")]
+    NotDispatchedYet(JobKey),
+    #[error("job {0} has `enabled = false` in its `periodic` block, so it launches nothing")]
+    Disabled(JobKey),
+    #[error("job {0} is not parameterized, so it cannot be dispatched")]
+    NotParameterized(JobKey),
+    #[error("job {job} cannot be dispatched: {fault}")]
+    BadDispatch { job: JobKey, fault: BadDispatch },
+    #[error("job {job} was launched by {parent}, and cannot be edited: edit that job, and launch it again")]
+    EditOfRun { job: JobKey, parent: JobKey },
+    #[error("`after` blocks may not form a cycle, and these would: {}. Take the block out of one of the jobs", .0.join(" after "))]
+    Cycle(Vec<String>),
+}
+
+impl JobRecord {
+    /// When its schedule launches its next run. That is in the past only while no server leads.
+    pub fn next_launch(&self) -> Option<Timestamp> {
+        self.current.timetable()?.next_after(self.launches.as_ref()?.settled)
+    }
+}
+
+impl State {
+    /// The job that was dispatched from `parent` with this idempotency token, until it is collected or purged.
+    pub fn dispatched_with(&self, parent: &JobKey, token: &Arc<str>) -> Option<&Arc<JobRecord>> {
+        self.job(self.batch.tokens.get(&(parent.clone(), token.clone()))?)
+    }
+}
+
+/// What a new version has to get past first.
+fn first_gate(version: &JobVersion) -> Option<Gate> {
+    match version.job.after.is_empty() {
+        _ if version.stopped || version.is_parent() => None,
+        false => Some(Gate::After),
+        true => version.queue().map(|_| Gate::Turn),
+    }
+}
+
+impl Txn<'_> {
+    /// Follows a job's new version, which has taken the place of `old`.
+    pub(crate) fn renew_batch(&mut self, key: &JobKey, old: Option<&JobVersion>) {
+        let now = self.now.at;
+        self.state.batch.results.remove(key);
+        let Some(record) = self.touch_job(key) else { return };
+        let new = &record.current;
+        let was_running = old.filter(|old| !old.stopped).map(JobVersion::revision);
+        let released = if record.gate.is_some() { record.released } else { was_running };
+        record.gate = first_gate(new);
+        record.released = record.gate.and(released);
+        record.never_started = new.stopped && old.is_none_or(|old| old.stopped);
+        if new.role() == Role::Runs {
+            return;
+        }
+        let launches = record.launches.get_or_insert_with(Box::<Launches>::default);
+        // Nothing is owed for the time in which it was stopped, or had another schedule.
+        if old.is_none_or(|old| old.stopped || old.job.periodic != new.job.periodic) {
+            let was_wrong = launches.settled.since(now) > CLOCK_SKEW_MAX;
+            launches.settled = if was_wrong { now } else { launches.settled.max(now) };
+        }
+    }
+}
