@@ -1,0 +1,57 @@
+//! Draining nodes.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+use drover_model::Index;
+use drover_model::acl::Capability;
+use drover_model::drain::{Deadline, DrainSpec};
+use drover_state::{Command, DrainCommand, DrainOrder, Table};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::views::drain::{DrainStrategyView, DrainView, LastDrainView};
+
+const META_BYTES_MAX: usize = 16 << 10;
+
+/// What a drain waits for may happen on any node.
+pub(super) fn changed(cx: &Context) -> Index {
+    cx.state.modified(Table::Nodes).max(cx.state.modified(Table::Allocs))
+}
+
+pub(super) fn read(cx: &Context) -> Result<Response> {
+    let node = cx.node()?;
+    let mut waits = drover_scheduler::drain_waits(&cx.state, node.id(), cx.server.now());
+    let all = waits.len();
+    waits.retain(|wait| cx.require(Capability::ReadJob, &wait.job.namespace).is_ok());
+    let (drain_strategy, last_drain) = (DrainStrategyView::of(node), LastDrainView::of(node));
+    cx.json(DrainView { drain_strategy, last_drain, hidden: all - waits.len(), waits })
+}
+
+pub(super) async fn update(cx: Context) -> Result<Response> {
+    let (order, meta): (_, BTreeMap<String, String>) = cx.fields().await?.read(|fields| {
+        fields.name("NodeID", &cx.subject)?;
+        Ok((order(fields)?, fields.take("Meta")?))
+    })?;
+    let node = cx.node()?;
+    let kept = node.draining().into_iter().flat_map(|drain| &drain.meta).filter(|(key, _)| !meta.contains_key(*key));
+    if kept.chain(&meta).map(|(key, value)| key.len() + value.len()).sum::<usize>() > META_BYTES_MAX {
+        return Err(Error::invalid(format_args!("a drain's meta is over the limit of {} KiB", META_BYTES_MAX >> 10)));
+    }
+    let accessor = cx.caller.token.as_ref().map(|token| token.accessor);
+    super::nodes::update(&cx, Command::Drain(DrainCommand { node: node.id(), order, accessor, meta })).await
+}
+
+fn order(fields: &mut Fields) -> Result<DrainOrder> {
+    let make_eligible = fields.take("MarkEligible")?;
+    // An empty one asks for a drain too, with no deadline.
+    match fields.optional::<Fields>("DrainSpec")? {
+        None => Ok(DrainOrder::Cancel { make_eligible }),
+        Some(_) if make_eligible => Err(Error::invalid("`MarkEligible` is for ending a drain: leave out `DrainSpec`")),
+        Some(spec) => spec.read(|spec| {
+            let deadline = Deadline::from_nanos(spec.take("Deadline")?);
+            Ok(DrainOrder::Start(DrainSpec { deadline, ignore_system: spec.take("IgnoreSystemJobs")? }))
+        }),
+    }
+}

@@ -1,0 +1,61 @@
+//! What a job offers to those who operate it: `scaling` and `action` blocks.
+
+use super::names::clashes;
+use crate::job::problem::Problems;
+use crate::job::{FieldPath, Group, Job, Scaling, ScalingKind, Task};
+
+const MAX_ACTION_NAME_BYTES: usize = 128;
+
+pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
+    if let Some(scaling) = &group.scaling {
+        check_scaling(job, group, scaling, path, problems);
+    }
+    path.each("Tasks", &group.tasks).for_each(|(path, task)| check_actions(task, &path, problems));
+}
+
+fn check_scaling(job: &Job, group: &Group, scaling: &Scaling, path: &FieldPath, problems: &mut Problems) {
+    let (at, count) = (path.field("Scaling"), group.count);
+    if job.kind.is_system() {
+        problems.error(at, format_args!("a {} job runs one copy on each node, so it takes no `scaling`", job.kind));
+        return;
+    }
+    problems.require(scaling.kind == ScalingKind::Horizontal, at.clone(), "a group's `scaling` block takes no label");
+    match (scaling.min, scaling.max) {
+        (_, None) => {
+            problems.error(at, "`scaling` needs a `max`");
+        }
+        (Some(min), Some(max)) if min > max => {
+            problems.error(at.field("Min"), format_args!("`min` ({min}) is above `max` ({max})"));
+        }
+        (Some(min), _) if count < min => {
+            problems.error(
+                path.field("Count"),
+                format_args!("a count of {count} is below the `min` of {min} in `scaling`"),
+            );
+        }
+        (_, Some(max)) if count > max => {
+            problems.error(
+                path.field("Count"),
+                format_args!("a count of {count} is above the `max` of {max} in `scaling`"),
+            );
+        }
+        _ => {}
+    }
+}
+
+fn check_actions(task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let actions: Vec<_> = path.each("Actions", &task.actions).collect();
+    for (path, action) in &actions {
+        let is_plain = (1..=MAX_ACTION_NAME_BYTES).contains(&action.name.len())
+            && action.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        problems.require(
+            is_plain,
+            path.field("Name"),
+            format_args!("the name of an action has up to {MAX_ACTION_NAME_BYTES} letters, digits, `-` and `_`"),
+        );
+        problems.require(!action.command.trim().is_empty(), path.field("Command"), "an action needs a `command`");
+    }
+    for (_, (path, action)) in clashes(&actions, |(_, action)| &action.name) {
+        problems.error(path.field("Name"), format_args!("there is already an action named {:?}", action.name));
+    }
+}

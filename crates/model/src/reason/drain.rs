@@ -1,0 +1,61 @@
+//! What a drain waits for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Unplaced;
+use crate::{AllocId, JobKey};
+
+/// An allocation that is still on a draining node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DrainWait {
+    pub alloc: AllocId,
+    pub job: JobKey,
+    /// As in `web.api[2]`.
+    pub name: String,
+    pub departure: Departure,
+    /// Why no other node takes it. Only the first copy of a group says.
+    pub unplaced: Option<Unplaced>,
+}
+
+/// Why an allocation has not left a draining node yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Departure {
+    Stopping,
+    /// It is batch work, which has until the deadline.
+    Finishing,
+    /// It is a system job's, and other work is still there.
+    Last,
+    NowhereToGo,
+    /// The limits of `migrate` hold it back, because this other copy is not healthy yet, or because one is missing.
+    InTurn(Option<AllocId>),
+    /// It stays until this replacement is healthy.
+    Overlaps(AllocId),
+    /// Its node is down, and its group's `disconnect` block keeps it.
+    OutOfTouch,
+    SchedulerPaused,
+}
+
+/// What follows "It", or a copy's name.
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopping => f.write_str("is stopping"),
+            Self::Finishing => f.write_str("is left to finish"),
+            Self::Last => f.write_str("stops once the node's other work has gone"),
+            Self::NowhereToGo => f.write_str("keeps running, since no other node can take it"),
+            Self::InTurn(Some(other)) => write!(f, "waits for its turn, until {} is healthy", other.short()),
+            Self::InTurn(None) => f.write_str("waits for its turn under the limits of `migrate`"),
+            Self::Overlaps(next) => write!(f, "keeps running until its replacement, {}, is healthy", next.short()),
+            Self::OutOfTouch => f.write_str("may be running still, until `drover alloc stop` gives it up"),
+            Self::SchedulerPaused => f.write_str("stays, since the scheduler is paused"),
+        }
+    }
+}
+
+impl fmt::Display for DrainWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}) {}.", self.name, self.alloc.short(), self.departure)
+    }
+}

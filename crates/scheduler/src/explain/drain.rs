@@ -1,0 +1,92 @@
+//! What a drain waits for.
+
+use std::collections::BTreeSet;
+
+use drover_model::alloc::Alloc;
+use drover_model::drain::Stage;
+use drover_model::job::JobKind;
+use drover_model::reason::{Departure, DrainWait};
+use drover_model::{NodeId, Timestamp};
+use drover_state::State;
+
+use super::try_placing;
+use crate::cluster::Cluster;
+use crate::dice::Dice;
+use crate::place::Draft;
+use crate::survey::{Subject, Survey};
+
+/// Each allocation that keeps the drain of `node` from its end, by name.
+pub fn drain_waits(state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
+    waits_with(&mut None, state, node, now)
+}
+
+/// `index` is that of `state`, if it has been built.
+pub(super) fn waits_with(index: &mut Option<Cluster>, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
+    let Some(drain) = state.node(node).and_then(|node| node.draining()) else { return Vec::new() };
+    let holds_up = |alloc: &Alloc| !(alloc.has_ended() || drain.spec.ignore_system && state.is_system_service(alloc));
+    let (live, stopping): (Vec<_>, Vec<_>) =
+        state.allocs_on_node(node).filter(|alloc| holds_up(alloc)).partition(|alloc| alloc.is_live());
+    let wait = |alloc: &Alloc, departure, unplaced| DrainWait {
+        alloc: alloc.id,
+        job: alloc.job.clone(),
+        name: alloc.name(),
+        departure,
+        unplaced,
+    };
+    let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, Departure::Stopping, None)).collect();
+
+    let jobs: BTreeSet<_> = live.iter().map(|alloc| &alloc.job).collect();
+    let (cluster, mut dice) = (index.get_or_insert_with(|| Cluster::new(state)), Dice::new(0, state.index()));
+    for subject in jobs.into_iter().filter_map(|job| Subject::new(state, job, now)) {
+        for survey in subject.surveys(cluster) {
+            let mut draft = Draft::new(&subject, cluster, &mut dice);
+            let (unplaced, stranded) = try_placing(&subject, &survey, &mut draft);
+            draft.finish();
+            let (departures, mut unplaced) = (Departures::new(&subject, &survey, cluster, stranded), unplaced);
+            let replaced = subject.allocs_of(survey.group).iter().copied().filter(|alloc| alloc.next.is_some());
+            for alloc in survey.heads().chain(replaced).filter(|alloc| alloc.node == node) {
+                waits.extend(departures.of(alloc).map(|departure| wait(alloc, departure, unplaced.take())));
+            }
+        }
+    }
+    waits.sort_by(|a, b| (&a.job, a.name.len(), &a.name, a.alloc).cmp(&(&b.job, b.name.len(), &b.name, b.alloc)));
+    waits.dedup_by_key(|wait| wait.alloc);
+    waits
+}
+
+/// What keeps the copies of one group on draining nodes.
+pub(super) struct Departures<'a> {
+    subject: &'a Subject<'a>,
+    cluster: &'a Cluster,
+    /// What keeps those that are to move.
+    of_movers: Departure,
+}
+
+impl<'a> Departures<'a> {
+    /// `stranded`: whether the group has copies with nowhere to move.
+    pub(super) fn new(subject: &'a Subject<'a>, survey: &Survey, cluster: &'a Cluster, stranded: bool) -> Self {
+        let of_movers = if stranded || cluster.drains.is_empty() {
+            Departure::NowhereToGo
+        } else {
+            Departure::InTurn(survey.absences(subject, cluster).iter().find_map(|absence| Some(absence.alloc?.id)))
+        };
+        Self { subject, cluster, of_movers }
+    }
+
+    /// `None` if no drain wants `alloc` gone.
+    pub(super) fn of(&self, alloc: &Alloc) -> Option<Departure> {
+        let drain = self.cluster.drains.get(&alloc.node).filter(|_| alloc.is_live())?;
+        let state = self.subject.state;
+        Some(match (self.subject.record.job().kind, alloc.next) {
+            (JobKind::System, _) if drain.spec.ignore_system => return None,
+            _ if state.scheduler_config().paused => Departure::SchedulerPaused,
+            _ if !state.node_is_up(alloc.node) => Departure::OutOfTouch,
+            (JobKind::System, _) if drain.stage == Stage::Work => Departure::Last,
+            (JobKind::System, _) => Departure::InTurn(None),
+            (_, Some(replacement)) => Departure::Overlaps(replacement),
+            (JobKind::Batch, _) if self.of_movers == Departure::NowhereToGo && !alloc.has_started() => self.of_movers,
+            (JobKind::Batch | JobKind::Sysbatch, _) => Departure::Finishing,
+            (JobKind::Service, _) => self.of_movers,
+        })
+    }
+}

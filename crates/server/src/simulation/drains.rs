@@ -1,0 +1,116 @@
+//! Drains under faults, and what must hold of them at every step.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::drain::{Deadline, DrainSpec, Stage};
+use drover_model::job::JobKind;
+use drover_model::node::Node;
+use drover_model::progress::AllocStatus;
+use drover_model::{EvalId, NodeId};
+use drover_state::{Command, DrainCommand, DrainOrder, State};
+
+use super::checker::Order;
+use super::world::World;
+
+/// No drain in this rack is given a deadline, so whatever leaves it has been moved.
+const PATIENT_RACK: &str = "r0";
+
+fn is_patient(node: &Node) -> bool {
+    node.info.meta["rack"] == PATIENT_RACK
+}
+
+fn command(node: NodeId, order: DrainOrder) -> Command {
+    Command::Drain(DrainCommand { node, order, accessor: None, meta: BTreeMap::new() })
+}
+
+fn start(node: NodeId, deadline: Deadline) -> Command {
+    command(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false }))
+}
+
+fn cancel(node: NodeId) -> Command {
+    command(node, DrainOrder::Cancel { make_eligible: true })
+}
+
+/// Drains a node, or lets one that was drained take work again.
+pub(super) fn any_order(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
+    let node = random.choice(state.nodes(..).collect::<Vec<_>>())?;
+    let deadline =
+        random.choice([Deadline::Now, Deadline::After(Duration::from_secs(3))]).filter(|_| !is_patient(node));
+    Some(if node.eligible { start(node.id(), deadline.unwrap_or(Deadline::Never)) } else { cancel(node.id()) })
+}
+
+/// No service is stopped without room for its replacement, and no more copies are down for that than `migrate` allows.
+pub(super) fn check(state: &State) {
+    let was_moved = |alloc: &&Alloc| {
+        alloc.stop == Some(StopCause::Drained)
+            && state.version(alloc.revision).is_some_and(|version| version.job.kind == JobKind::Service)
+            && state.node(alloc.node).is_some_and(|node| is_patient(node))
+    };
+    for (key, record) in state.jobs() {
+        let mut down = 0;
+        for moved in state.allocs_of_job(key).map(|alloc| &**alloc).filter(was_moved) {
+            let next = moved.next.unwrap_or_else(|| panic!("a drain stopped {} with no replacement", moved.name()));
+            let is_starting = |next: &Alloc| next.is_live() && next.progress.status == AllocStatus::Pending;
+            down += u32::from(moved.has_started() && state.alloc(next).is_some_and(|next| is_starting(next)));
+        }
+        assert!(down <= record.job().groups[0].migrate.max_parallel, "drains have {down} copies of {key} down at once");
+    }
+}
+
+impl World {
+    pub(super) fn order(&mut self, command: &Command) {
+        self.ask_leader(|server| {
+            let command = command.clone();
+            async move { server.write(command).await }
+        });
+    }
+
+    /// Lets every node take work again.
+    pub(super) fn end_drains(&mut self) {
+        self.state().nodes(..).for_each(|node| self.order(&cancel(node.id())));
+    }
+}
+
+#[test]
+fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
+    let mut world = World::cluster(3, 3, 4);
+    let tied = Order { rack: Some("r1"), distinct: true, ..Order::service("tied", 2) };
+    for (eval, order) in (1..).zip([Order::service("web", 8), tied]) {
+        let eval = EvalId::from_bits(eval);
+        world.order(&Command::RegisterJob { job: order.job(), source: None, expected: None, eval });
+    }
+    world.settle();
+    let state = world.state();
+    let (patient, others): (Vec<_>, Vec<_>) = state.nodes(..).partition(|node| is_patient(node));
+    let running = |world: &World, job: &str| {
+        let runs = |alloc: &Alloc| *alloc.job.id == *job && alloc.is_live() && alloc.has_started();
+        world.state().allocs(..).filter(|alloc| runs(alloc)).count()
+    };
+    let is_complete = |world: &World, node: &Node| {
+        world.state().node(node.id()).and_then(|node| node.drain.clone()).is_some_and(|it| it.stage == Stage::Complete)
+    };
+    let change_leader = |world: &mut World| {
+        let leader = world.leader().unwrap();
+        world.kill(leader);
+        world.until("another leads", |world| world.leader().is_some());
+        world.boot(leader);
+    };
+
+    patient.iter().for_each(|node| world.order(&start(node.id(), Deadline::Never)));
+    change_leader(&mut world);
+    world.until("the rack is empty", |world| {
+        assert!(running(world, "web") >= 7);
+        patient.iter().all(|node| is_complete(world, node))
+    });
+
+    let asked = world.now;
+    world.order(&start(others[0].id(), Deadline::After(Duration::from_secs(20))));
+    change_leader(&mut world);
+    world.until("the deadline stops the copy that has nowhere to go", |world| running(world, "tied") < 2);
+    assert!(world.now - asked >= Duration::from_secs(20));
+    world.until("the drain ends", |world| is_complete(world, others[0]));
+    world.end_drains();
+    world.settle();
+}

@@ -1,0 +1,86 @@
+//! The course of a drain. The scheduler moves and stops the work; a drain goes on to its next stage as that ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::drain::{Drain, DrainSpec, Stage};
+use drover_model::job::JobKind;
+use drover_model::node::Node;
+use drover_model::{AccessorId, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Rejection, State, Txn};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DrainCommand {
+    pub node: NodeId,
+    pub order: DrainOrder,
+    pub accessor: Option<AccessorId>,
+    /// Laid over the meta of a drain that is under way.
+    pub meta: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum DrainOrder {
+    /// Starts a drain, or gives the one that is under way new terms. The deadline counts from now.
+    Start(DrainSpec),
+    Cancel {
+        make_eligible: bool,
+    },
+}
+
+impl State {
+    /// Whether `alloc` is one of those that a drain stops last.
+    pub fn is_system_service(&self, alloc: &Alloc) -> bool {
+        self.version(alloc.revision).is_some_and(|version| version.job.kind == JobKind::System)
+    }
+
+    /// The stage that the work left on `node` calls for.
+    fn drain_stage(&self, node: NodeId, spec: DrainSpec) -> Stage {
+        let mut left = self.allocs_on_node(node).filter(|alloc| !alloc.has_ended()).peekable();
+        let is_empty = left.peek().is_none();
+        if left.any(|alloc| !self.is_system_service(alloc)) {
+            Stage::Work
+        } else if is_empty || spec.ignore_system {
+            Stage::Complete
+        } else {
+            Stage::System
+        }
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn drain(&mut self, command: &DrainCommand) -> Result<(), Rejection> {
+        let node = self.state.node(command.node).ok_or(Rejection::NoSuchNode(command.node))?;
+        let (under_way, now, accessor) = (node.draining(), self.now.at, command.accessor);
+        let mut meta = under_way.map(|drain| drain.meta.clone()).unwrap_or_default();
+        meta.extend(command.meta.clone());
+        let (drain, eligible) = match command.order {
+            DrainOrder::Start(spec) => {
+                let (stage, ends) = (self.state.drain_stage(command.node, spec), spec.deadline.counted_from(now));
+                let started = under_way.map_or(now, |drain| drain.started);
+                (Some(Drain { spec, stage, started, updated: now, ends, accessor, meta }), false)
+            }
+            DrainOrder::Cancel { make_eligible } => {
+                let cancel =
+                    |drain: &Arc<Drain>| Drain { stage: Stage::Canceled, updated: now, accessor, meta, ..**drain };
+                (under_way.map(cancel), make_eligible || node.eligible)
+            }
+        };
+        let drain = drain.map(Arc::new).or_else(|| node.drain.clone());
+        self.put_node(Node { drain, eligible, ..Node::clone(node) });
+        Ok(())
+    }
+
+    /// An allocation on this node has just ended.
+    pub(crate) fn advance_drain(&mut self, node: NodeId) {
+        let Some((node, drain)) = self.state.node(node).and_then(|node| Some((node, node.draining()?))) else { return };
+        let stage = self.state.drain_stage(node.id(), drain.spec);
+        if stage != drain.stage {
+            let updated = if stage == Stage::Complete { self.now.at } else { drain.updated };
+            let drain = Some(Arc::new(Drain { stage, updated, ..Drain::clone(drain) }));
+            self.put_node(Node { drain, ..Node::clone(node) });
+        }
+    }
+}

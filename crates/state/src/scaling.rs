@@ -1,0 +1,136 @@
+//! Changing a group's count, the events that tell of it, and the ids of `scaling` blocks.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::job::{Group, Scaling};
+use drover_model::scaling::{Policy, ScalingEvent, ScalingRequest};
+use drover_model::version::{JobVersion, Source};
+use drover_model::{EvalId, Index, JobKey, PolicyId};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Rejection, State, Txn};
+
+/// How many events are kept for each group.
+const EVENTS_MAX: usize = 20;
+
+/// Most jobs have no entry here.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scalings {
+    policies: OrdMap<JobKey, BTreeMap<String, Policy>>,
+    targets: OrdMap<PolicyId, (JobKey, String)>,
+    /// Newest first.
+    events: OrdMap<JobKey, OrdMap<String, Arc<[ScalingEvent]>>>,
+    /// Of the policies.
+    pub(crate) modified: Index,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScaleCommand {
+    pub job: JobKey,
+    pub group: String,
+    pub request: ScalingRequest,
+    /// The revision that the job must have.
+    pub expected: Option<Index>,
+    pub eval: EvalId,
+}
+
+/// A group with a `scaling` block.
+#[derive(Clone, Copy)]
+pub struct Scalable<'a> {
+    pub policy: Policy,
+    pub version: &'a JobVersion,
+    pub group: &'a Group,
+    pub scaling: &'a Scaling,
+}
+
+impl State {
+    /// The groups whose policies' ids lie in `ids`, in order of id.
+    pub fn scalable(&self, ids: impl RangeBounds<PolicyId>) -> impl Iterator<Item = Scalable<'_>> {
+        self.scalings.targets.range(ids).filter_map(|(_, (job, group))| {
+            let (policy, version) = (*self.scalings.policies.get(job)?.get(group)?, &*self.job(job)?.current);
+            let group = version.job.group(group)?;
+            Some(Scalable { policy, version, group, scaling: group.scaling.as_ref()? })
+        })
+    }
+
+    /// Newest first.
+    pub fn scaling_events(&self, job: &JobKey, group: &str) -> &[ScalingEvent] {
+        self.scalings.events.get(job).and_then(|groups| groups.get(group)).map_or(&[], |events| events)
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn scale(&mut self, command: &ScaleCommand) -> Result<(), Rejection> {
+        let ScaleCommand { job: key, group, request, expected, eval } = command;
+        let current = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.clone();
+        Rejection::unless_index(*expected, current.submitted.index)?;
+        let missing = || Rejection::NoSuchGroup { job: key.clone(), group: group.clone() };
+        let Group { count: previous_count, ref scaling, .. } = *current.job.group(group).ok_or_else(missing)?;
+        let (min, max) = scaling.as_ref().map_or((None, None), |scaling| (scaling.min, scaling.max));
+        let (min, max) = (min.unwrap_or(0), max.unwrap_or(u32::MAX));
+        match request.count {
+            Some(_) if current.stopped => return Err(Rejection::Stopped(key.clone())),
+            Some(count) if !(min..=max).contains(&count) => return Err(Rejection::OutOfScale { count, min, max }),
+            Some(count) if count == previous_count => self.evaluate(key, false, *eval)?,
+            Some(_) if self.state.active_deployment(key).is_some() => return Err(Rejection::ScaleBlocked(key.clone())),
+            Some(count) => {
+                // The file's text has the old count, but its rules still stand on the same lines.
+                let source = current.source.as_ref().map(|it| Source { lines: it.lines.clone(), ..Source::default() });
+                self.register_job(&Arc::new(current.job.scaled(group, count)), &source.map(Arc::new), None, *eval)?;
+            }
+            None => {}
+        }
+        let eval = request.count.map(|_| *eval);
+        let event = ScalingEvent { request: request.clone(), previous_count, eval, created: self.now };
+        let earlier = self.state.scaling_events(key, group).iter().take(EVENTS_MAX - 1).cloned();
+        let events = std::iter::once(event).chain(earlier).collect();
+        self.state.scalings.events.entry(key.clone()).or_default().insert(group.clone(), events);
+        self.touch_job(key);
+        Ok(())
+    }
+
+    /// Keeps a job's policies and events in step with its groups, as it goes from the version `old` to `new`.
+    pub(crate) fn renew_scaling(&mut self, key: &JobKey, old: Option<&JobVersion>, new: Option<&JobVersion>) {
+        let (table, now) = (&mut self.state.scalings, self.now);
+        let groups = new.map_or(&[][..], |version| &version.job.groups);
+        if let Some(events) = table.events.remove(key).filter(|_| new.is_some()) {
+            let kept = groups.iter().filter_map(|group| Some((group.name.clone(), events.get(&group.name)?.clone())));
+            table.events.insert(key.clone(), kept.collect());
+        }
+
+        let before = table.policies.remove(key).unwrap_or_default();
+        let renew = |(position, group): (usize, &Group)| {
+            let is_same = |old: &JobVersion| {
+                Some(old.stopped) == new.map(|new| new.stopped)
+                    && old.job.group(&group.name).is_some_and(|old| old.scaling == group.scaling)
+            };
+            let policy = match before.get(&group.name) {
+                Some(&policy) if old.is_some_and(is_same) => policy,
+                Some(&policy) => Policy { modified: now, ..policy },
+                None => Policy { id: policy_id(now.index, position), created: now, modified: now },
+            };
+            (group.name.clone(), policy)
+        };
+        let after: BTreeMap<_, _> =
+            groups.iter().enumerate().filter(|(_, it)| it.scaling.is_some()).map(renew).collect();
+        if after != before {
+            for policy in before.values() {
+                table.targets.remove(&policy.id);
+            }
+            table.targets.extend(after.iter().map(|(group, policy)| (policy.id, (key.clone(), group.clone()))));
+            table.modified = now.index;
+        }
+        if !after.is_empty() {
+            table.policies.insert(key.clone(), after);
+        }
+    }
+}
+
+/// Multiplying by an odd number gives no two ids the same bits, and spreads their first digits.
+fn policy_id(created: Index, group: usize) -> PolicyId {
+    const SCATTER: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+    PolicyId::from_bits((u128::from(created.0) << 32 | group as u128).wrapping_mul(SCATTER))
+}

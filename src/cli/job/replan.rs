@@ -1,0 +1,76 @@
+//! `drover job start` and `drover job eval`, which have a stored job planned again.
+
+use clap::Args;
+use serde_json::json;
+
+use crate::cli::client::{Client, path};
+use crate::cli::follow::Follower;
+use crate::cli::output::Detail;
+use crate::cli::records::Receipt;
+use crate::cli::{Context, DONE, Outcome, find};
+
+/// Whether a command waits for what it has asked of a stored job.
+#[derive(Args)]
+pub(super) struct Following {
+    /// Return as soon as the request is stored
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    detail: Detail,
+}
+
+impl Following {
+    /// Waits as `job run` does.
+    pub(super) fn until_running(&self, cx: &Context, client: &Client, job: &str, receipt: &Receipt) -> Outcome {
+        if self.detach {
+            return cx.done(format_args!("Evaluation ID: {}", receipt.eval_id));
+        }
+        let job = super::stored(client, job)?;
+        if job.periodic.is_some() || job.parameterized.is_some() {
+            return DONE;
+        }
+        super::run::follow(&Follower { cx, client, detail: self.detail }, &job, &receipt.eval_id, false)
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Start {
+    /// The job, or the start of its name
+    job: String,
+    #[command(flatten)]
+    following: Following,
+}
+
+impl Start {
+    pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
+        let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let receipt = client.put(path!("/v1/job/{}/start", job.id), json!({})).read()?;
+        cx.out.line(format_args!("{} is starting.", job.id))?;
+        self.following.until_running(cx, &client, &job.id, &receipt)
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Eval {
+    /// The job, or the start of its name
+    job: String,
+    /// Place its failed copies again at once, even those that `reschedule` has given up
+    #[arg(long)]
+    force_reschedule: bool,
+    #[command(flatten)]
+    following: Following,
+}
+
+impl Eval {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let request = json!({ "JobID": job.id, "EvalOptions": { "ForceReschedule": self.force_reschedule } });
+        let Receipt { eval_id, .. } = client.put(path!("/v1/job/{}/evaluate", job.id), request).read()?;
+        let Following { detach, detail } = self.following;
+        if detach {
+            return cx.done(format_args!("Evaluation ID: {eval_id}"));
+        }
+        cx.out.line(format_args!("{} is planned again (evaluation {}).", job.id, detail.id(&eval_id)))?;
+        Follower { cx, client: &client, detail }.evaluation(&eval_id)
+    }
+}
