@@ -109,6 +109,17 @@ impl World {
 }
 
 #[test]
+fn a_panic_in_one_change_costs_only_that_change() {
+    let (mut world, running) = World::serving(1, 3);
+    let (leader, term) = (world.leader().unwrap(), world.term());
+    let faulty = |server: crate::Server| async move { server.open_office()?.decide(|_, _| panic!("a bug")).await };
+    assert!(matches!(world.ask(leader, faulty), Err(ServerError::Failed(_))));
+    world.submit("next", 0);
+    assert!(world.has_job("next"));
+    assert_eq!((world.term(), world.running()), (term, running));
+}
+
+#[test]
 fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
     let (mut world, _) = World::serving(1, 3);
     let (leader, term) = (world.leader().unwrap(), world.term());
