@@ -31,7 +31,7 @@ def many_tasks(count: int) -> str:
 
 
 def json_job(count: int) -> Json:
-    made = job("a", count=0, script="x" * 2000)
+    made = job("a", count=0, script="x" * 4000)
     made["Job"]["TaskGroups"] = [made["Job"]["TaskGroups"][0] | {"Name": f"g{number}"} for number in range(count)]
     return made
 
@@ -46,18 +46,18 @@ def with_templates(count: int, data: str) -> Json:
 
 # What is read, the command, the smaller size, and the file of a size.
 FILES: list[tuple[str, str, int, Callable[[int], str]]] = [
-    ("HCL, tasks", "job validate", 200, many_tasks),
-    ("JSON on one line, groups", "job validate", 200, lambda n: json.dumps(json_job(n))),
-    ("Heredoc lines", "job validate", 20_000, lambda n: hcl_job("env { A = <<T\n" + lines(n, "${A:-@}") + "T\n}\n")),
+    ("HCL, tasks", "job validate", 100, many_tasks),
+    ("JSON on one line, groups", "job validate", 100, lambda n: json.dumps(json_job(n))),
+    ("Heredoc lines", "job validate", 10_000, lambda n: hcl_job("env { A = <<T\n" + lines(n, "${A:-@}") + "T\n}\n")),
     ("Locals", "job validate", 5_000, lambda n: "locals {\n" + lines(n, "a@ = upper(@)") + "}\n" + hcl_job("")),
-    ("Misspelt keys", "job validate", 5_000, lambda n: hcl_job(lines(n, "drivr@ = 1"))),
-    ("fmt, tasks", "fmt -check", 200, many_tasks),
+    ("Misspelt keys", "job validate", 5_000, lambda n: hcl_job(lines(n, "wrong@ = 1"))),
+    ("fmt, tasks", "fmt -write=false", 100, many_tasks),
     ("Settings", "agent -config", 5_000, lambda n: "wrong = 1\n" + lines(n, "client { meta { a@ = 1 } }")),
     ("Unit lines", "fleet verify", 1_000, lambda n: "[Service]\n" + lines(n, "ExecStartPre=/a @") + "ExecStart=/a"),
 ]
 # What differs, the smaller size, and the job of a size with a text in it.
 EDITS: list[tuple[str, int, Callable[[int, str], Json]]] = [
-    ("Plan, groups", 200, lambda n, text: {"Job": json_job(n)["Job"] | {"Meta": {"a": text}}}),
+    ("Plan, groups", 100, lambda n, text: {"Job": json_job(n)["Job"] | {"Meta": {"a": text}}}),
     ("Plan, every template edited", 50, with_templates),
 ]
 
@@ -68,7 +68,9 @@ def seconds(binary: str, command: str, path: Path, text: str) -> float:
     times = []
     for _ in range(3):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([binary, *command.split(), path], capture_output=True, check=False)
+        ran = subprocess.run([binary, *command.split(), path], capture_output=True, text=True, check=False)
+        if ran.returncode and "wrong" not in ran.stderr:
+            sys.exit(f"{command} did not read the whole file: {ran.stderr[:500]}")
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
     return min(times)

@@ -183,6 +183,30 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_client_that_trickles_its_head_is_dropped() {
+        let (ours, mut theirs) = tokio::io::duplex(1024);
+        theirs.write_all(b"GET / HTTP/1.1\r\nA: ").await.unwrap();
+        tokio::spawn(async move {
+            while theirs.write_all(b"a").await.is_ok() {
+                sleep(Duration::from_secs(7)).await;
+            }
+        });
+        let service = service_fn(|_| async { Ok::<_, Infallible>(().into_response()) });
+        let ended = timeout(2 * HEAD_TIMEOUT, builder().serve_connection(TokioIo::new(ours), service)).await;
+        assert!(ended.unwrap().unwrap_err().is_timeout());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_never_ends_is_cut_off_by_time_or_by_size() {
+        for (pause, status) in [(7, StatusCode::REQUEST_TIMEOUT), (0, StatusCode::PAYLOAD_TOO_LARGE)] {
+            let chunk = move |()| sleep(Duration::from_secs(pause)).map(|()| Some((io::Result::Ok("a"), ())));
+            let mut body = Body::from_stream(futures_util::stream::unfold((), chunk));
+            let refusal = crate::request::read(&mut body, 100, Duration::from_secs(60)).await.unwrap_err();
+            assert_eq!(refusal.status, status);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_client_that_stops_reading_is_dropped() {
         let (ours, _theirs) = tokio::io::duplex(8);
         let mut watched = Watched { stream: Box::new(ours), stalled: None, _seat: None };

@@ -50,7 +50,6 @@ impl Draft {
         self.details.insert(path.clone(), span);
         match &node.value {
             Value::Invalid => self.mark_faulty(path),
-            _ if path.is_long() => {}
             Value::List(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.place_value(&path.index(index), item, within(item.span));

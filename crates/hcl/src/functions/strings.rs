@@ -1,6 +1,6 @@
 //! Functions on strings. Lengths and offsets count characters as a reader sees them.
 
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Call, Function, MANY, makes};
@@ -9,7 +9,7 @@ use crate::eval::budget::{NODE_BYTES, Result};
 
 /// The largest program that a pattern may compile to.
 const REGEX_BYTES_MAX: usize = 1 << 20;
-/// What compiling a pattern counts for.
+/// What most patterns compile to, and count for. Any other counts as the largest.
 const REGEX_COST: usize = 16 << 10;
 
 pub(super) const ALL: &[Function] = &[
@@ -56,23 +56,49 @@ fn replace(call: &Call<'_>, text: &str, from: &str, to: &str) -> Result<Value> {
 
 fn regex_replace(call: &Call<'_>) -> Result<Value> {
     let (text, pattern, replacement) = (call.text(0)?, call.text(1)?, call.text(2)?);
-    call.spend(REGEX_COST, 1)?;
     call.spend(text.len() / 8 + NODE_BYTES, pattern.len())?;
-    let regex = RegexBuilder::new(&pattern).size_limit(REGEX_BYTES_MAX).build().map_err(|error| {
-        call.fail(format_args!("has a bad pattern: {}", error.to_string().lines().last().unwrap_or_default()))
-    })?;
+    let regex = compile(call, &pattern)?;
+    let is_unbounded = pattern.contains(['*', '+', '{']);
     let references = replacement.matches('$').count();
     let (mut result, mut copied) = (String::new(), 0);
     for captures in regex.captures_iter(&text) {
         let found = captures.get_match();
         // The search for one match may read to the end of the text.
-        call.spend(replacement.len() + (text.len() - copied) / 1024 + 1, 1)?;
+        let searched = if is_unbounded { text.len() - copied } else { 0 };
+        call.spend(replacement.len() + searched / 32 + 1, 1)?;
         call.spend(references, found.len())?;
         result.push_str(&text[copied..found.start()]);
         captures.expand(&replacement, &mut result);
         copied = found.end();
     }
     Ok(Value::string(result + &text[copied..]))
+}
+
+fn compile(call: &Call<'_>, pattern: &str) -> Result<Regex> {
+    let pattern = with_ascii_classes(pattern);
+    let within = |bytes| call.spend(bytes, 1).map(|()| RegexBuilder::new(&pattern).size_limit(bytes).build());
+    let regex = match within(REGEX_COST)? {
+        Err(regex::Error::CompiledTooBig(_)) => within(REGEX_BYTES_MAX)?,
+        regex => regex,
+    };
+    regex.map_err(|error| {
+        call.fail(format_args!("has a bad pattern: {}", error.to_string().lines().last().unwrap_or_default()))
+    })
+}
+
+/// In Nomad `\w` and its kin are ASCII. Over all of Unicode, `\w{1,63}` alone would be past the limit.
+fn with_ascii_classes(pattern: &str) -> String {
+    const CLASSES: [(&str, &str); 6] = [
+        (r"\w", "[[:word:]]"),
+        (r"\W", "[[:^word:]]"),
+        (r"\d", "[[:digit:]]"),
+        (r"\D", "[[:^digit:]]"),
+        (r"\s", "[[:space:]]"),
+        (r"\S", "[[:^space:]]"),
+    ];
+    let respell =
+        |part: &str| CLASSES.iter().fold(part.to_owned(), |part, (escape, class)| part.replace(escape, class));
+    pattern.split(r"\\").map(respell).collect::<Vec<_>>().join(r"\\")
 }
 
 fn split(call: &Call<'_>) -> Result<Value> {

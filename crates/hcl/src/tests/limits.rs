@@ -51,6 +51,7 @@ fn expansion_is_bounded_in_every_form() {
     fails("setproduct(range(999), range(999), range(999))", OVER);
     fails("indent(1e15, \"\")", OVER);
     fails("format(\"%999999999999d\", 1)", OVER);
+    fails("regex_replace(indent(200000, \"\\n\"), \" +?\", \"\")", OVER);
     fails("bcrypt(\"a\", 31)", OVER);
     fails(&format!("join({MEGABYTE}, range(999))"), OVER);
     fails(&format!("replace({MEGABYTE}, \" \", {MEGABYTE})"), OVER);

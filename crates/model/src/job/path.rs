@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) const LONG_BYTES: usize = 256;
+/// A path is repeated for every value under it, so past this length it takes no more names.
+pub(super) const LONG_BYTES: usize = 512;
 
 /// A path into a job's JSON, such as `TaskGroups[0].Constraints[1]`. It is held as a JSON pointer.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ impl FieldPath {
 
     /// The field with this JSON name, or the entry of a map with this key.
     pub fn field(&self, name: &str) -> Self {
+        if self.0.len() + name.len() > LONG_BYTES {
+            return self.clone();
+        }
         Self(format!("{}/{}", self.0, name.replace('~', "~0").replace('/', "~1")))
     }
 
@@ -44,11 +48,6 @@ impl FieldPath {
     pub fn each<'a, T>(&self, list: &str, items: &'a [T]) -> impl Iterator<Item = (FieldPath, &'a T)> + use<'a, T> {
         let list = self.field(list);
         items.iter().enumerate().map(move |(index, item)| (list.index(index), item))
-    }
-
-    /// Whether it is too long to be repeated in the path of each value under it.
-    pub fn is_long(&self) -> bool {
-        self.0.len() > LONG_BYTES
     }
 
     /// This path, then each that holds it, up to the root.

@@ -2,7 +2,26 @@
 
 use super::names::clashes;
 use crate::job::problem::Problems;
-use crate::job::{Affinity, Constraint, FieldPath, Job, Operand, Rule, RuleError, Selector, Spread};
+use crate::job::{Affinity, Constraint, FieldPath, Job, Operand, Pattern, Rule, RuleError, Selector, Spread};
+
+/// The most memory that a job's regular expressions may take once compiled. It bounds the time for that too.
+pub(super) const MAX_PATTERN_BYTES: usize = 128 << 20;
+
+/// Stops compiling as soon as the answer is known.
+pub(super) fn patterns_fit(job: &Job) -> bool {
+    let tasks = job.groups.iter().flat_map(|group| &group.tasks).map(|task| (&task.constraints, &task.affinities));
+    let groups = job.groups.iter().map(|group| (&group.constraints, &group.affinities));
+    let blocks = tasks.chain(groups).chain([(&job.constraints, &job.affinities)]);
+    let mut rules = blocks.flat_map(|(constraints, affinities)| {
+        constraints.iter().map(Constraint::rule).chain(affinities.iter().map(|it| it.selector().map(Rule::Select)))
+    });
+    let bytes = |rule| match rule {
+        Ok(Rule::Select(Selector::Regexp(_, pattern))) => pattern.bytes,
+        Err(RuleError::BadPattern(_)) => Pattern::MAX_BYTES,
+        _ => 0,
+    };
+    rules.try_fold(MAX_PATTERN_BYTES, |left, rule| left.checked_sub(bytes(rule))).is_some()
+}
 
 pub(super) fn check(job: &Job, problems: &mut Problems) {
     let root = FieldPath::root();
