@@ -64,7 +64,7 @@ impl Command {
                 ensure!(quota.is_none_or(|quota| quota.is_empty()), "drover has no quotas");
                 // No name holds a dot or a slash, so a file that is missing is not taken for one.
                 let mut namespace = match input == "-" || input.contains(['.', '/']) || Path::new(&input).is_file() {
-                    true => read_spec(cx, Path::new(&input), |body| section(body, KEYS))?,
+                    true => read_spec(cx, Path::new(&input), named)?,
                     false => read(&input).find()?.unwrap_or_else(|| json!({ "Name": input })),
                 };
                 if let Some(description) = description {
@@ -128,6 +128,12 @@ const CAPABILITIES: Keys = &[
     ("enabled_network_modes", "EnabledNetworkModes", Shape::Texts),
     ("disabled_network_modes", "DisabledNetworkModes", Shape::Texts),
 ];
+
+fn named(file: &Body) -> Result<Value, Diagnostic> {
+    let namespace = section(file, KEYS)?;
+    namespace.get("Name").ok_or_else(|| Diagnostic::error(file.span, "a namespace needs a `name`"))?;
+    Ok(namespace)
+}
 
 /// A body in the API's form.
 fn section(body: &Body, keys: Keys) -> Result<Value, Diagnostic> {

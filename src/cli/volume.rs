@@ -203,3 +203,22 @@ fn object(attributes: &[Attribute], keys: &Keys) -> Result<Value, Diagnostic> {
 fn unknown(name: &Name, known: impl IntoIterator<Item = &'static str>) -> Diagnostic {
     Diagnostic::error(name.span, format!("a volume has no `{}` here", name.text)).suggest(&name.text, known)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_is_read_from_hcl_or_json() {
+        for text in [
+            "name = \"a\"\ncapability { access_mode = \"b\" }\nparameters = { Mode = 1 }",
+            r#"{"Name": "a", "capability": [{"ACCESS_MODE": "b"}], "Parameters": {"Mode": "1"}}"#,
+        ] {
+            let mut sources = drover_hcl::Sources::default();
+            let file = sources.add("volume", text);
+            let volume = read(&drover_hcl::read(&sources, file).body).unwrap();
+            let parts = [&volume["Name"], &volume["RequestedCapabilities"], &volume["Parameters"]];
+            assert_eq!(json!(parts), json!(["a", [{"AccessMode": "b"}], {"Mode": "1"}]));
+        }
+    }
+}

@@ -320,8 +320,9 @@ fn https_is_served_with_the_users_own_certificate() {
     let mut cluster = Cluster::new();
     let ip = fresh_ip();
     let own = rcgen::generate_simple_self_signed([ip.clone()]).unwrap();
-    cluster.write("cert.pem", &own.cert.pem());
-    cluster.write("key.pem", &own.signing_key.serialize_pem());
+    let from_windows = |pem: String| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+    cluster.write("cert.pem", &from_windows(own.cert.pem()));
+    cluster.write("key.pem", &from_windows(own.signing_key.serialize_pem()));
     let tls = "tls {\n http = true\n cert_file = \"../cert.pem\"\n key_file = \"../key.pem\"\n}\n";
     cluster.prepare("server0", ip.clone(), &[OPEN, tls, &server_block(1, "")].concat()).start();
     let address = format!("-address=https://{ip}:4646");

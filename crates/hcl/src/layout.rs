@@ -33,7 +33,7 @@ fn too_large() -> Diagnostic {
 }
 
 fn lay_out(sources: &Sources, file: FileId) -> Result<String, Diagnostic> {
-    let (mut tokens, mut indentation) = (Tokens::new(sources, file), Indentation::default());
+    let (mut tokens, mut indentation) = (Tokens::new(sources.text(file), file), Indentation::default());
     let (mut text, mut paragraph) = (String::new(), Vec::new());
     loop {
         let on_line = std::iter::from_fn(|| tokens.next_in_line().transpose()).collect::<Result<Vec<_>, _>>()?;

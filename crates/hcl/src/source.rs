@@ -71,10 +71,6 @@ impl Sources {
         &self.file(file).text
     }
 
-    pub fn is_json(&self, file: FileId) -> bool {
-        self.text(file).trim_start().strip_prefix('{').is_some_and(|rest| !rest.starts_with('{'))
-    }
-
     pub fn snippet(&self, span: Span) -> &str {
         self.text(span.file).get(span.start..span.end).unwrap_or_default()
     }

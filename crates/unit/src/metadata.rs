@@ -41,6 +41,9 @@ impl Metadata {
 
     pub(crate) fn add(&mut self, value: &str, name: &UnitName, line: u32) -> Result<(), String> {
         let words = words(value);
+        if words.iter().any(|word| word.starts_with(['#', ';'])) {
+            return Err("a comment needs a line of its own; a value with such a word needs quotes".into());
+        }
         if words.iter().any(|word| word.starts_with('(') || word.split(['(', ')']).any(|part| KEYWORDS.contains(&part)))
         {
             let expression = expand(value, name)?;

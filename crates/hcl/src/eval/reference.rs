@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::budget::{Failure, NODE_BYTES, Result};
 use super::{Evaluator, Scope};
+use crate::syntax::tokens::{Kind, Token, Tokens};
 use crate::syntax::{Expr, ExprKind, Part, Step};
 use crate::{Attribute, Diagnostic, Name, Node, Span, Value};
 
@@ -97,7 +98,21 @@ impl Evaluator<'_> {
             let message = format!("`{root}` has no value while the file is read, so it cannot take a computed key");
             return Err(Diagnostic::error(span, message).into());
         }
-        self.verbatim(span)
+        self.unquoted_name(span)
+    }
+
+    /// A name that is written outside a string means the same whatever its spaces, comments and brackets.
+    fn unquoted_name(&self, span: Span) -> Result<Node> {
+        self.budget.spend(span.end - span.start, span)?;
+        let (mut tokens, mut name) = (Tokens::new(self.sources.snippet(span), span.file), String::new());
+        loop {
+            match tokens.next_in_line()? {
+                Some(Token { kind: Kind::Aside | Kind::Comment, .. } | Token { text: "(" | ")", .. }) => {}
+                Some(token) => name.push_str(token.text),
+                None if tokens.next_line() => {}
+                None => return Ok(Value::string(format!("${{{name}}}")).at(span)),
+            }
+        }
     }
 
     /// `vars.image` beside a variable called `image` is a slip, and not a name for run time.

@@ -128,7 +128,12 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
             if self.eat("#") || self.eat("//") {
-                self.eat_while(|c| c != '\n');
+                // In a file whose lines end in CR alone, the first comment would silently take in all the rest.
+                let after_sign = self.at;
+                if let Some(length) = self.eat_while(|c| c != '\n').trim_end().find('\r') {
+                    self.at = after_sign + length;
+                    return Err(self.unexpected("the end of the line"));
+                }
             } else if self.eat("/*") {
                 let Some(length) = self.rest().find("*/") else {
                     let opening = self.since(start);

@@ -13,6 +13,14 @@ pub(crate) fn parse(sources: &Sources, file: FileId) -> Result<Node> {
     if parser.rest().is_empty() { Ok(node) } else { Err(parser.unexpected("the end of the file")) }
 }
 
+impl Sources {
+    /// Whether a text starts with `{`, after any comments. One that starts with `{{` is some tool's template.
+    pub fn is_json(&self, file: FileId) -> bool {
+        let mut parser = Parser::new(self.text(file), file);
+        parser.skip_lines().is_ok() && parser.eat("{") && !parser.eat("{")
+    }
+}
+
 impl Parser<'_> {
     fn json_value(&mut self) -> Result<Node> {
         self.count_part()?;

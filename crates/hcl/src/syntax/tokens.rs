@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::cursor::{Parser, continues_name, starts_name};
-use crate::{FileId, Sources};
+use crate::FileId;
 
 /// Longer signs come before their prefixes.
 const LONG_SIGNS: [&str; 8] = ["...", "=>", "==", "!=", "<=", ">=", "&&", "||"];
@@ -30,8 +30,8 @@ pub(crate) struct Token<'a> {
 pub(crate) struct Tokens<'a>(Parser<'a>);
 
 impl<'a> Tokens<'a> {
-    pub(crate) fn new(sources: &'a Sources, file: FileId) -> Self {
-        Self(Parser::new(sources.text(file), file))
+    pub(crate) fn new(text: &'a str, file: FileId) -> Self {
+        Self(Parser::new(text, file))
     }
 
     /// Goes on to the next line, if there is one.

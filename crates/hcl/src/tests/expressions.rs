@@ -112,3 +112,9 @@ fn a_function_that_destroys_a_name_meant_for_run_time_is_warned_of() {
     let harmless = [r#"trimspace(" at ${meta.rack}")"#, r#"base64encode("cd ${HOME}")"#];
     assert_eq!((destroyed.map(warnings), harmless.map(warnings)), ([1, 1], [0, 0]));
 }
+
+#[test]
+fn an_unquoted_name_for_run_time_loses_its_spaces_and_brackets() {
+    gives("( NOMAD_PORT_http # Ours\n)", json!("${NOMAD_PORT_http}"));
+    gives("meta [ \"a b\" ]", json!("${meta[\"a b\"]}"));
+}

@@ -41,6 +41,13 @@ fn a_typographic_quote_is_refused_only_where_a_plain_one_would_group_words() {
 }
 
 #[test]
+fn a_comment_after_a_condition_is_not_taken_for_part_of_its_value() {
+    let with = |value| read("a.service", &format!("[X-Fleet]\nMachineMetadata={value}"));
+    assert!(with("role=db # the primary").unwrap_err().message.contains("comment"));
+    with("\"role=db #1\" colour=#fff").unwrap();
+}
+
+#[test]
 fn a_mistake_names_its_line() {
     let long = format!("[Unit]\nA={}", "x".repeat(3000));
     for text in
