@@ -46,8 +46,18 @@ impl Agenda {
             self.alarms.remove(&(at, job.clone()));
         }
         self.alarms.extend(recall.at.map(|at| (at, job.clone())));
-        if recall.at.is_some() || recall.on_report {
+        if recall.at.is_some() || recall.on_report || recall.after_report.is_some() {
             self.recalls.insert(job.clone(), recall);
+        }
+    }
+
+    /// Brings the next look at `job` forward, if it asked for one after a report like the one that came `at`.
+    pub(crate) fn note_report(&mut self, job: &JobKey, at: Timestamp) {
+        let Some(mut recall) = self.recalls.get(job).copied() else { return };
+        if let Some(due) = recall.after_report.map(|wait| at + wait).filter(|&due| recall.at.is_none_or(|at| due < at))
+        {
+            recall.at = Some(due);
+            self.set_recall(job, recall);
         }
     }
 

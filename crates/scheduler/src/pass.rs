@@ -3,15 +3,18 @@
 //! Chores go in a plan of their own, before any placement. So placing always starts from a state in which each live
 //! allocation is either right or known to need replacing.
 
+use drover_model::deployment::Step;
 use drover_model::plan::Plan;
 
 use crate::backlog::backlog;
 use crate::cluster::Cluster;
+use crate::deployment;
 use crate::dice::Dice;
+use crate::drain;
 use crate::place::Draft;
 use crate::rollout::{Pace, place_group, system_stops};
 use crate::shortage::Shortage;
-use crate::survey::{Recall, Subject};
+use crate::survey::{Recall, Subject, Survey};
 use crate::waiting::Need;
 
 #[derive(Default)]
@@ -27,16 +30,49 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
     let surveys = subject.surveys(cluster);
     let mut recall = Recall::default();
     surveys.iter().for_each(|survey| recall.merge(survey.recall));
+    if pace == Pace::AllAtOnce {
+        return tend_copies(subject, &surveys, cluster, dice, pace, recall);
+    }
+    let empty = || Plan::empty(subject.key.clone(), subject.record.current.revision());
+    let mut step = deployment::next_step(subject, &surveys, cluster, dice, &mut recall);
+    let mut outcome = match step.as_ref().is_some_and(deployment::stands_alone) {
+        true => Outcome::default(),
+        false => tend_copies(subject, &surveys, cluster, dice, pace, recall),
+    };
+    let is_settled = outcome.plan.as_ref().is_none_or(|plan| plan.rest.is_some() && plan.place.is_empty());
+    if step.is_none() && is_settled && deployment::is_complete(subject, &surveys) {
+        step = Some(Step::Succeed);
+    }
+    let has_placed = outcome.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
+    deployment::keep_watch(subject, step.as_ref(), has_placed, &mut outcome.recall);
+    if let Some(step) = step {
+        // With nothing to stop or place, what is on record as left to do still stands.
+        let rest = || (!deployment::stands_alone(&step)).then(|| subject.record.backlog.clone());
+        let plan = outcome.plan.take().unwrap_or_else(|| Plan { rest: rest(), ..empty() });
+        outcome.plan = Some(Plan { step: Some(Box::new(step)), ..plan });
+    }
+    outcome
+}
+
+fn tend_copies<'a>(
+    subject: &Subject<'a>,
+    surveys: &[Survey<'a>],
+    cluster: &'a mut Cluster,
+    dice: &'a mut Dice,
+    pace: Pace,
+    mut recall: Recall,
+) -> Outcome {
     let mut draft = Draft::new(subject, cluster, dice);
 
     let stops: Vec<_> = surveys.iter().flat_map(|survey| system_stops(subject, survey, pace, &mut recall)).collect();
+    let drained = drain::stops(subject, surveys, draft.cluster, &mut recall);
     let restarts: Vec<_> = surveys.iter().flat_map(|survey| survey.restarts(subject, &mut recall)).collect();
     let edits = surveys.iter().flat_map(|survey| match pace {
         Pace::Rolling => survey.due_edits(subject, &mut recall),
         Pace::AllAtOnce => survey.all_edits(),
     });
     let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied());
-    for chore in subject.strays().chain(chores).chain(stops).chain(restarts).chain(edits) {
+    for chore in subject.strays().chain(chores).chain(stops).chain(drained).chain(restarts).chain(edits) {
         if draft.is_full() {
             break;
         }
@@ -55,7 +91,7 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
     draft.release_set_aside();
     let mut shortages: Vec<_> =
         surveys.iter().zip(left).filter_map(|(survey, wants)| Shortage::new(subject, survey, wants, &draft)).collect();
-    let rest = backlog(subject, &surveys, &mut shortages, &mut draft);
+    let rest = backlog(subject, surveys, &mut shortages, &mut draft);
     shortages.iter().filter_map(|shortage| shortage.site.forgiven_at).for_each(|at| recall.by(at));
     let claim = rest.as_ref().unwrap_or(&subject.record.backlog).claim;
     let needs = shortages.iter().map(|shortage| shortage.need(subject, draft.cluster, claim.is_some())).collect();

@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::explain::Sieve;
 use crate::place::{Draft, Purpose, Site, Want, cheapest_eviction, preempts};
 use crate::rules::Test;
-use crate::survey::{Fate, Subject, Survey};
+use crate::survey::{Fate, Share, Subject, Survey};
 use crate::waiting::Need;
 
 pub(crate) struct Shortage<'s> {
@@ -35,6 +35,7 @@ impl<'s> Shortage<'s> {
         let nowhere = is_system
             && wants.is_empty()
             && survey.group.count > 0
+            && survey.scope.share == Share::All
             && survey.copies.iter().all(|copy| copy.fate == Fate::Vacant)
             && !draft.placements().any(|(placement, _)| *placement.group == survey.group.name);
         if wants.is_empty() && !nowhere {

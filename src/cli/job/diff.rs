@@ -47,6 +47,29 @@ impl Diff {
         })
     }
 
+    /// The changes in a job's diff for which the copies of `group` must be replaced, as in `task web: Config args[0]`.
+    pub(super) fn forcing(&self, group: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        self.find_forcing("", &mut found);
+        for group in self.task_groups.iter().filter(|it| it.name == group) {
+            group.find_forcing("", &mut found);
+            for task in &group.tasks {
+                match task.kind {
+                    Kind::Added | Kind::Deleted => found.push(format!("task {}", task.name)),
+                    Kind::Edited | Kind::None => task.find_forcing(&format!("task {}: ", task.name), &mut found),
+                }
+            }
+        }
+        found.dedup();
+        found
+    }
+
+    fn find_forcing(&self, prefix: &str, found: &mut Vec<String>) {
+        let forces = |field: &&Diff| field.annotations.iter().any(|it| it == "forces create/destroy update");
+        found.extend(self.fields.iter().filter(forces).map(|field| format!("{prefix}{}", field.name)));
+        self.objects.iter().for_each(|object| object.find_forcing(&format!("{prefix}{} ", object.name), found));
+    }
+
     fn lay_out(&self, keyword: Option<&str>, depth: usize, verbose: bool, lines: &mut Vec<(Kind, usize, String)>) {
         let title = keyword.map_or(self.name.clone(), |keyword| format!("{keyword} {:?}", self.name));
         lines.push((self.kind, depth, title + &self.notes()));

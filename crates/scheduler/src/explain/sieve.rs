@@ -82,7 +82,7 @@ impl<'s> Sieve<'s> {
             sieve.steps.push(Step { condition: rule.condition.clone(), targets: rule.test.targets(), passes });
         }
         let mut add = |requirement, path: Option<FieldPath>, passes| {
-            let at = path.and_then(|path| locate(&subject.record.current, &path));
+            let at = path.and_then(|path| locate(survey.scope.version, &path));
             sieve.steps.push(Step { condition: Condition { requirement, at }, targets: Vec::new(), passes });
         };
         add(Requirement::Up, None, cluster.up.clone());
@@ -251,7 +251,8 @@ fn shunning_steps(site: &Site, cluster: &Cluster) -> Vec<(Requirement, NodeSet)>
 
 /// What `demand` asks of a node, part by part, with the place in the job that asks most of it.
 fn room_steps(survey: &Survey, demand: &Demand, cluster: &Cluster) -> Vec<(Requirement, FieldPath, NodeSet)> {
-    let (group, Room { cpu, memory, disk }, none) = (FieldPath::group(survey.position), demand.room, Room::default());
+    let (group, Room { cpu, memory, disk }, none) =
+        (FieldPath::group(survey.scope.position), demand.room, Room::default());
     let greediest = |field: &str, amount: fn(&Resources) -> u64| {
         let task = group.each("Tasks", &survey.group.tasks).min_by_key(|(_, task)| Reverse(amount(&task.resources)));
         task.map_or_else(|| group.clone(), |(path, _)| path.field("Resources").field(field))

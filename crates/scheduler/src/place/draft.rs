@@ -20,6 +20,8 @@ const PLACEMENT_BYTES: usize = 220;
 const PORT_BYTES: usize = 70;
 const CORE_BYTES: usize = 3;
 const ATTEMPT_BYTES: usize = 110;
+/// How many ids of a plan are unlike each other from their first digit, as people like them.
+const SCATTERED_IDS: usize = 32;
 
 pub(crate) struct Draft<'c> {
     state: &'c State,
@@ -111,6 +113,15 @@ impl<'c> Draft<'c> {
     pub(crate) fn stop(&mut self, alloc: &Alloc, cause: StopCause) {
         self.vacate(alloc);
         self.add_chore(Chore::Stop(alloc.id, cause));
+    }
+
+    /// The ids of a large plan lie side by side, so that storing it, and later its reports, rewrites a few pages of
+    /// the state's ordered maps and not one for each allocation.
+    pub(crate) fn next_id(&mut self) -> AllocId {
+        AllocId::from_bits(match self.plan.place.last().filter(|_| self.plan.place.len() >= SCATTERED_IDS) {
+            Some(last) => self.dice.id_after(last.id.bits()),
+            None => self.dice.id(),
+        })
     }
 
     pub(crate) fn grant(&mut self, slot: Slot, demand: &Demand, shunned_ports: &[u16]) -> Option<Grant> {

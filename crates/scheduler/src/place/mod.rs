@@ -9,8 +9,8 @@ mod resume;
 mod site;
 mod storage;
 
-use drover_model::AllocId;
 use drover_model::alloc::{Alloc, Reschedule, StopCause};
+use drover_model::deployment::Cast;
 use drover_model::plan::Placement;
 
 use self::company::Company;
@@ -109,6 +109,7 @@ pub(crate) struct Placer<'a, 'p, 'c> {
     draft: &'p mut Draft<'c>,
     site: Site,
     company: Option<Company>,
+    cast: Cast,
     sticky: bool,
     /// Once a copy has found no node: the only ones that can have room for another, besides its own. Without this, an
     /// edit that fits nowhere would have every node searched for each copy.
@@ -128,6 +129,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             draft,
             site,
             company,
+            cast: survey.scope.cast,
             hopeful: None,
             sticky: survey.group.ephemeral_disk.is_kept() || !survey.group.volumes.is_empty(),
         }
@@ -135,6 +137,11 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
 
     pub(crate) fn is_full(&self) -> bool {
         self.draft.is_full()
+    }
+
+    /// How many placements the plan has so far.
+    pub(crate) fn placed(&self) -> usize {
+        self.draft.placements().count()
     }
 
     /// Places copies that have nothing running, until the plan is full. Returns those that it has not placed.
@@ -292,7 +299,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             victims.iter().for_each(|victim| self.draft.restore(victim));
             return false;
         };
-        let id = AllocId::from_bits(self.draft.dice.id());
+        let id = self.draft.next_id();
         victims.iter().for_each(|victim| self.draft.stop(victim, StopCause::Preempted { by: id }));
         if let Some((incumbent, cause)) = want.incumbent().zip(want.purpose.stops()) {
             self.draft.stop(incumbent, cause);
@@ -308,6 +315,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
                 .previous
                 .is_some_and(|previous| !previous.is_live() || want.purpose.stops().is_some()),
             reschedules: want.attempts.to_vec(),
+            cast: self.cast,
         };
         self.draft.place(slot, placement);
         self.site.count(true, slot, 1);

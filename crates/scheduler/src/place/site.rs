@@ -56,8 +56,8 @@ impl Site {
             demand: Demand::of(survey.group),
             kept: cluster.kept_from(&Rank::of(subject.key, subject.record)).map(|(job, slot)| (job.clone(), slot)),
             limits: limits.collect(),
-            preferences: Preferences::of(subject.record.job(), survey.group, cluster, &open),
-            storage: Storage::of(subject, survey),
+            preferences: Preferences::of(&survey.scope.version.job, survey.group, cluster, &open),
+            storage: Storage::of(survey),
             is_unit: subject.record.job().unit.is_some(),
             per_node: Tally::new(cluster, None),
             occupied: NodeSet::with_capacity(open.len()),
@@ -146,7 +146,7 @@ fn unwilling(subject: &Subject, survey: &Survey, cluster: &Cluster) -> (NodeSet,
     let forgiven_at = |alloc: &Alloc| alloc.modified.at + REFUSAL_MEMORY;
     let refused = subject.allocs_of(survey.group).iter().copied().filter(|alloc| {
         alloc.stop == Some(StopCause::Refused)
-            && alloc.revision == subject.record.current.revision()
+            && alloc.revision == survey.scope.version.revision()
             && forgiven_at(alloc) > subject.now
             && subject.state.node(alloc.node).is_some_and(|node| node.modified.index < alloc.created.index)
     });

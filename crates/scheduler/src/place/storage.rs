@@ -13,9 +13,9 @@ use crate::survey::{Subject, Survey};
 pub(crate) struct Storage(Vec<(Volume, Option<SourceLine>)>);
 
 impl Storage {
-    pub(super) fn of(subject: &Subject, survey: &Survey) -> Self {
-        let path = FieldPath::group(survey.position).field("Volumes");
-        let at = |name: &str| locate(&subject.record.current, &path.field(name));
+    pub(super) fn of(survey: &Survey) -> Self {
+        let path = FieldPath::group(survey.scope.position).field("Volumes");
+        let at = |name: &str| locate(survey.scope.version, &path.field(name));
         Self(survey.group.volumes.iter().map(|(name, volume)| (volume.clone(), at(name))).collect())
     }
 

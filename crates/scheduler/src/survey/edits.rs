@@ -9,7 +9,7 @@ use drover_model::service::{Health, Registration};
 use super::{Chore, Fate, Recall, Subject, Survey};
 
 /// How long a node is given to take up an edit and report on it.
-const REPORT_TIME: Duration = Duration::from_secs(1);
+pub(super) const REPORT_TIME: Duration = Duration::from_secs(1);
 
 /// Whether a service has changed in a way that may turn out wrong on a node. Removing one cannot harm the others,
 /// and nor can adding one, unless its checks restart tasks.
@@ -36,6 +36,11 @@ fn trial_time(group: &Group) -> Duration {
     let slowest =
         checks.map(|it| it.interval.saturating_mul(it.failures_before_critical.max(1)).saturating_add(*it.timeout));
     slowest.fold(REPORT_TIME.max(*group.update.min_healthy_time), Duration::max).min(*group.update.healthy_deadline)
+}
+
+/// The same, if going from `old` to `new` is such an edit.
+pub(crate) fn edit_trial_time(old: &Group, new: &Group) -> Option<Duration> {
+    risks_services(old, new).then(|| trial_time(new))
 }
 
 impl Survey<'_> {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Verdict;
+use drover_model::job::{HealthCheck, Update};
 
 use super::health::{healthy_at, running_since};
 use super::{Chore, Recall, Subject, Survey};
@@ -11,9 +14,12 @@ impl Survey<'_> {
     /// How many more running copies may be replaced by the current version.
     ///
     /// A copy of that version counts against the limit until it is healthy, and for good if it never is. So a bad
-    /// version takes down no more than `max_parallel` copies.
+    /// version takes down no more than `max_parallel` copies. One that waits for a template's input halts the rollout,
+    /// since the next would wait too.
     pub(crate) fn update_allowance(&self, subject: &Subject, recall: &mut Recall) -> usize {
-        self.allowance(subject, None, recall)
+        let is_waiting =
+            |alloc: &Alloc| alloc.revision == self.scope.version.revision() && alloc.is_live() && alloc.is_parked();
+        if self.heads().any(is_waiting) { 0 } else { self.allowance(subject, None, recall) }
     }
 
     /// With a `trial`, a copy is healthy only once nothing about it has changed for that long.
@@ -23,15 +29,33 @@ impl Survey<'_> {
             return usize::MAX;
         }
         let mut unproven = 0;
-        for alloc in self.heads().filter(|alloc| alloc.revision == subject.record.current.revision()) {
-            let healthy_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time)
-                .map(|at| trial.map_or(at, |trial| at.max(alloc.modified.at + trial)));
+        for alloc in self.heads() {
+            let healthy_at = match alloc.revision == self.scope.version.revision() {
+                true => self.proven_at(alloc, trial),
+                false if alloc.is_live() && is_restarting(alloc) => None,
+                false => continue,
+            };
             if healthy_at.is_none_or(|at| at > subject.now) {
                 healthy_at.into_iter().for_each(|at| recall.by(at));
                 unproven += 1;
             }
         }
         (policy.max_parallel as usize).saturating_sub(unproven)
+    }
+
+    /// When a copy of the current version stops counting against the limit of `update`, if it goes on as it is.
+    fn proven_at(&self, alloc: &Alloc, trial: Option<Duration>) -> Option<Timestamp> {
+        let policy = &self.group.update;
+        // The older way for a system job to space its steps.
+        let is_staggered = self.scope.version.job.kind.is_system() && policy.stagger != Update::default().stagger;
+        let time = if is_staggered { policy.min_healthy_time.max(policy.stagger) } else { policy.min_healthy_time };
+        let healthy_at = healthy_at(alloc, self.group, policy.health_check, *time).filter(|_| !is_restarting(alloc))?;
+        match (alloc.trial.map(|trial| (trial.verdict, trial.since)), policy.health_check) {
+            (Some((Verdict::Unhealthy, _)), _) | (Some((Verdict::Pending, _)), HealthCheck::Manual) => None,
+            (Some((Verdict::Healthy, since)), HealthCheck::Manual) => Some(since),
+            (Some((Verdict::Healthy, _)), _) => Some(healthy_at),
+            _ => Some(trial.map_or(healthy_at, |trial| healthy_at.max(alloc.modified.at + trial))),
+        }
     }
 
     /// How many more running copies may be taken off their nodes.
@@ -42,10 +66,12 @@ impl Survey<'_> {
         let policy = &self.group.migrate;
         let mut moving = 0;
         if subject.record.job().kind.is_system() {
-            let stopping = |alloc: &&&Alloc| alloc.stop == Some(StopCause::NoLongerMatches) && !alloc.has_ended();
+            let stopping = |alloc: &&&Alloc| {
+                matches!(alloc.stop, Some(StopCause::NoLongerMatches | StopCause::Drained)) && !alloc.has_ended()
+            };
             moving = subject.allocs_of(self.group).iter().filter(stopping).count();
         } else {
-            for alloc in self.heads().filter(|alloc| alloc.previous.is_some()) {
+            for alloc in self.heads().chain(self.others.iter().copied()).filter(|alloc| alloc.previous.is_some()) {
                 let deadline = alloc.created.at + *policy.healthy_deadline;
                 let settled_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time)
                     .map_or(deadline, |at| at.min(deadline));
@@ -69,8 +95,10 @@ impl Survey<'_> {
         let (mut sound, mut due): (Vec<_>, Vec<_>) = live().filter(asks).partition(|alloc| healthy_at(alloc).is_some());
         if due.is_empty() && !sound.is_empty() {
             let mut allowance = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
-            for alloc in live().filter(|alloc| alloc.turns > 0) {
-                let healthy_at = healthy_at(alloc).filter(|_| alloc.progress.turn != Some(alloc.turns));
+            let is_rolling = subject.deployment().is_some_and(|deployment| deployment.is_active());
+            let is_on_trial = |alloc: &Alloc| is_rolling && alloc.verdict() == Some(Verdict::Pending);
+            for alloc in live().filter(|alloc| alloc.turns > 0 || is_on_trial(alloc) && !asks(alloc)) {
+                let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));
                 if healthy_at.is_none_or(|at| at > subject.now) {
                     healthy_at.into_iter().for_each(|at| recall.by(at));
                     allowance = allowance.saturating_sub(1);
@@ -83,8 +111,9 @@ impl Survey<'_> {
         }
         due.iter().map(|alloc| Chore::Restart(alloc.id)).collect()
     }
+}
 
-    fn heads(&self) -> impl Iterator<Item = &Alloc> {
-        self.copies.iter().filter_map(|copy| copy.head)
-    }
+/// Whether it has been given a turn to restart in place, and has not finished.
+fn is_restarting(alloc: &Alloc) -> bool {
+    alloc.progress.turn == Some(alloc.turns)
 }

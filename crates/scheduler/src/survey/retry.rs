@@ -36,6 +36,12 @@ pub(super) fn retry(alloc: &Alloc, policy: &Reschedule) -> Option<Retry> {
     Some(Retry { at, attempts: [kept, &[Attempt { at, alloc: alloc.id, node: alloc.node, delay }]].concat() })
 }
 
+/// The attempt that a user has ordered `at` some time, whatever the policy says. The policy's delays start afresh.
+pub(super) fn forced(alloc: &Alloc, at: Timestamp) -> Retry {
+    let kept = &alloc.reschedules[alloc.reschedules.len().saturating_sub(ATTEMPTS_KEPT_MAX - 1)..];
+    Retry { at, attempts: [kept, &[Attempt { at, alloc: alloc.id, node: alloc.node, delay: Duration::ZERO }]].concat() }
+}
+
 fn next_delay(policy: &Reschedule, earlier: &[Attempt]) -> Duration {
     let grown = match (policy.delay_function, earlier) {
         (DelayFunction::Exponential, [.., last]) => last.delay.saturating_mul(2),
@@ -45,5 +51,6 @@ fn next_delay(policy: &Reschedule, earlier: &[Attempt]) -> Duration {
         }
         _ => return *policy.delay,
     };
+    let grown = if grown.is_zero() { *policy.delay } else { grown };
     if policy.max_delay.is_zero() { grown } else { grown.min(*policy.max_delay) }
 }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Role;
 use drover_model::job::{Group, JobKind, Reconcile};
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, TaskPhase};
 
+use super::edits::REPORT_TIME;
 use super::health::{healthy_at, running_since};
 use super::judge::Judge;
 use super::{Chore, Fate};
@@ -80,6 +82,11 @@ impl Judge<'_, '_> {
         } else if let Some(node) = node {
             if elder.disconnected {
                 self.returned(elder, head, node.status_since);
+            } else if let Some(promoted) = head.trial.filter(|trial| trial.role == Role::Promoted) {
+                // The canary's node is given the time to swap its `canary_tags`, so that the usual ones never lack a copy.
+                if running_since(head, self.group).is_some() && self.has_come(promoted.since + REPORT_TIME) {
+                    self.stop(elder, StopCause::Updated);
+                }
             } else if healthy_at(
                 head,
                 self.group,
@@ -88,7 +95,8 @@ impl Judge<'_, '_> {
             )
             .is_some_and(|at| self.has_come(at))
             {
-                self.stop(elder, StopCause::NoLongerMatches);
+                let was_drained = node.drain.as_ref().is_some_and(|drain| drain.was_under_way(head.created.at));
+                self.stop(elder, if was_drained { StopCause::Drained } else { StopCause::NoLongerMatches });
             }
         } else {
             self.out_of_touch(elder);

@@ -1,0 +1,235 @@
+//! Deployments: the rollout of one version of a job, and how each of its allocations fares in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::Alloc;
+use crate::reason::CopyWhy;
+use crate::version::Revision;
+use crate::{AllocId, DeploymentId, JobKey, Stamp, Timestamp};
+
+/// A version has at most one. Trying again makes a new version.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub id: DeploymentId,
+    pub job: JobKey,
+    pub revision: Revision,
+    /// The number of that version.
+    pub version: u64,
+    pub phase: Phase,
+    /// The groups that roll: those whose `max_parallel` is not zero.
+    pub groups: BTreeMap<Arc<str>, GroupRollout>,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Running,
+    /// No copy is replaced, and no deadline runs.
+    Paused,
+    Successful,
+    Failed(Box<Setback>),
+    /// A newer version came before it had ended.
+    Superseded,
+    JobStopped,
+}
+
+/// Why a deployment failed, and what followed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub cause: Cause,
+    /// Some of the copies at fault, as they stood then. A revert may have replaced them since.
+    pub copies: Vec<CopyWhy>,
+    /// `None` without `auto_revert`.
+    pub revert: Option<Revert>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    /// No copy of this group became healthy within its `progress_deadline`.
+    NoProgress(Arc<str>),
+    /// A copy of this group is unhealthy, and there is nothing more to wait for.
+    Unhealthy(Arc<str>),
+    /// `deployment fail`.
+    ByUser,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Revert {
+    /// The job went back to what this version said.
+    To(u64),
+    /// This, the latest stable version, says the same as the one that failed.
+    SameAs(u64),
+    NoStableVersion,
+}
+
+/// One group's part in a deployment. The counts are of allocations, so a copy that is placed again counts twice.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupRollout {
+    pub wanted: u32,
+    pub wanted_canaries: u32,
+    /// The version that it takes over from. While it is held, the copies that it has not reached are kept up in this.
+    pub established: Option<Revision>,
+    pub auto_promote: bool,
+    pub auto_revert: bool,
+    pub progress_deadline: Duration,
+    pub canaries: Vec<AllocId>,
+    pub promoted: bool,
+    pub placed: u32,
+    pub healthy: u32,
+    pub unhealthy: u32,
+    /// When it fails unless another allocation is healthy by then. `None` while it waits for no allocation.
+    pub progress_by: Option<Timestamp>,
+}
+
+/// An allocation's part in the deployment of the version that it runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub verdict: Verdict,
+    pub role: Role,
+    /// When it could begin, was judged or was promoted, whichever came last.
+    pub since: Timestamp,
+}
+
+/// Once given it stands, unless a user gives another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Pending,
+    Healthy,
+    Unhealthy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Regular,
+    /// It runs beside the group's copies, except in a system job, which has one copy on a node.
+    Canary,
+    /// It was a canary.
+    Promoted,
+}
+
+/// What a plan does to its job's deployment.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    Open { id: DeploymentId, groups: BTreeMap<Arc<str>, GroupRollout> },
+    Judge { healthy: Vec<AllocId>, unhealthy: Vec<AllocId> },
+    Promote,
+    Succeed,
+    Fail { cause: Cause, copies: Vec<CopyWhy> },
+}
+
+/// What a new allocation is placed as.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cast {
+    #[default]
+    Current,
+    Canary,
+    /// A copy of this earlier version, because the rollout of the current one is held.
+    Established(Revision),
+}
+
+impl Cast {
+    pub fn is_current(&self) -> bool {
+        *self == Self::Current
+    }
+}
+
+impl Alloc {
+    pub fn is_canary(&self) -> bool {
+        self.trial.is_some_and(|trial| trial.role == Role::Canary)
+    }
+
+    /// Starts the clock of its `healthy_deadline` afresh, since it could not begin before `now`.
+    pub fn begin_trial(&mut self, now: Timestamp) {
+        if let Some(trial) = self.trial.as_mut().filter(|trial| trial.verdict == Verdict::Pending) {
+            trial.since = now;
+        }
+    }
+
+    /// `None` if it is part of no deployment.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.trial.map(|trial| trial.verdict)
+    }
+}
+
+impl GroupRollout {
+    /// Whether it has canaries that are not promoted.
+    pub fn is_canarying(&self) -> bool {
+        self.wanted_canaries > 0 && !self.promoted
+    }
+
+    /// How many healthy allocations end its present stage.
+    pub fn target(&self) -> u32 {
+        if self.is_canarying() { self.wanted_canaries } else { self.wanted }
+    }
+
+    /// Gives it a whole `progress_deadline` from `now`.
+    pub fn renew_deadline(&mut self, now: Timestamp) {
+        self.progress_by = (!self.progress_deadline.is_zero()).then(|| now + self.progress_deadline);
+    }
+}
+
+impl Deployment {
+    pub fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Paused)
+    }
+
+    pub fn setback(&self) -> Option<&Setback> {
+        match &self.phase {
+            Phase::Failed(setback) => Some(setback),
+            _ => None,
+        }
+    }
+
+    /// Whether it has canaries that only a user can promote.
+    pub fn awaits_promotion(&self) -> bool {
+        self.is_active() && self.groups.values().any(GroupRollout::is_canarying) && !self.promotes_itself()
+    }
+
+    /// It does so only if every group with canaries asks for that.
+    pub fn promotes_itself(&self) -> bool {
+        self.groups.values().all(|group| group.auto_promote || !group.is_canarying())
+    }
+
+    /// Nomad's `Status`.
+    pub fn status(&self) -> &'static str {
+        match self.phase {
+            Phase::Running => "running",
+            Phase::Paused => "paused",
+            Phase::Successful => "successful",
+            Phase::Failed(_) => "failed",
+            Phase::Superseded | Phase::JobStopped => "cancelled",
+        }
+    }
+
+    /// Nomad's `StatusDescription`, in the words that its clients look for.
+    pub fn description(&self) -> String {
+        let is_canarying = self.groups.values().any(GroupRollout::is_canarying);
+        let text = match &self.phase {
+            Phase::Running if self.awaits_promotion() => "Deployment is running but requires manual promotion",
+            Phase::Running if is_canarying => "Deployment is running pending automatic promotion",
+            Phase::Running => "Deployment is running",
+            Phase::Paused => "Deployment is paused",
+            Phase::Successful => "Deployment completed successfully",
+            Phase::Superseded => "Cancelled due to newer version of job",
+            Phase::JobStopped => "Cancelled because job is stopped",
+            Phase::Failed(setback) => match setback.cause {
+                Cause::NoProgress(_) => "Failed due to progress deadline",
+                Cause::Unhealthy(_) => "Failed due to unhealthy allocations",
+                Cause::ByUser => "Deployment marked as failed",
+            },
+        };
+        match self.setback().and_then(|setback| setback.revert) {
+            None => text.to_owned(),
+            Some(Revert::To(version)) => format!("{text} - rolling back to job version {version}"),
+            Some(Revert::SameAs(version)) => {
+                format!("{text} - not rolling back to stable job version {version}, which is the same")
+            }
+            Some(Revert::NoStableVersion) => format!("{text} - no stable job version to auto revert to"),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Where a deployment stands, in plain words.
+
+use std::fmt;
+
+use super::text::{Count, counted};
+use crate::deployment::{Cause, Deployment, GroupRollout, Phase, Revert, Setback};
+use crate::job::Nanos;
+
+impl fmt::Display for Deployment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let id = self.id.short();
+        write!(f, "The rollout of version {} (deployment {id}) ", self.version)?;
+        match &self.phase {
+            Phase::Running if self.awaits_promotion() && self.canaries_are_healthy() => {
+                write!(f, "has healthy canaries, and waits for `drover deployment promote {id}`.")
+            }
+            Phase::Running => write!(f, "is under way: {}.", self.progress()),
+            Phase::Paused => {
+                write!(f, "is paused: {}. `drover deployment resume {id}` lets it go on.", self.progress())
+            }
+            Phase::Successful => f.write_str("succeeded."),
+            Phase::Superseded => f.write_str("was cancelled, since a newer version came."),
+            Phase::JobStopped => f.write_str("was cancelled, since the job was stopped."),
+            Phase::Failed(setback) => self.tell_failure(setback, f),
+        }
+    }
+}
+
+impl Deployment {
+    fn canaries_are_healthy(&self) -> bool {
+        self.groups.values().all(|group| !group.is_canarying() || group.healthy >= group.wanted_canaries)
+    }
+
+    /// As in `2 of 3 copies healthy`, for each group.
+    pub fn progress(&self) -> String {
+        let named = |(name, group): (_, &GroupRollout)| match self.groups.len() {
+            1 => group.to_string(),
+            _ => format!("{name} has {group}"),
+        };
+        self.groups.iter().map(named).collect::<Vec<_>>().join("; ")
+    }
+
+    fn tell_failure(&self, Setback { cause, copies, revert }: &Setback, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match cause {
+            Cause::NoProgress(group) => {
+                let deadline = Nanos(self.groups.get(group).map(|group| group.progress_deadline).unwrap_or_default());
+                write!(f, "failed: the group {group} gained no healthy copy in its `progress_deadline` of {deadline}.")
+            }
+            Cause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
+            Cause::ByUser => f.write_str("failed: a user marked it so."),
+        }?;
+        if !copies.is_empty() {
+            f.write_str(" At that time:")?;
+            copies.iter().try_for_each(|copy| write!(f, "\n  {copy}"))?;
+        }
+        match revert {
+            Some(Revert::To(version)) => return write!(f, "\nThe job was reverted to version {version}."),
+            Some(Revert::SameAs(version)) => {
+                write!(f, "\nIt was not reverted, since the latest stable version, {version}, is the same.")?
+            }
+            Some(Revert::NoStableVersion) => f.write_str("\nIt was not reverted, since no version is stable.")?,
+            None => {}
+        }
+        f.write_str("\nIt replaces no more copies. Submitting the job again tries again.")
+    }
+}
+
+impl fmt::Display for GroupRollout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (one, many) = if self.is_canarying() { ("canary", "canaries") } else { ("copy", "copies") };
+        let healthy = self.healthy.min(self.target());
+        write!(f, "{} of {} healthy", Count(healthy), counted(self.target(), one, many))?;
+        match self.placed.saturating_sub(self.healthy + self.unhealthy).min(self.target() - healthy) {
+            0 => {}
+            unproven => write!(f, ", {} on trial", Count(unproven))?,
+        }
+        if self.unhealthy > 0 { write!(f, ", {} unhealthy", Count(self.unhealthy)) } else { Ok(()) }
+    }
+}

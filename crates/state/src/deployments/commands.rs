@@ -1,0 +1,185 @@
+//! What users ask of deployments and of a job's versions.
+
+use std::sync::Arc;
+
+use drover_model::deployment::{Cause, Deployment, Phase, Verdict};
+use drover_model::eval::Trigger;
+use drover_model::version::{Revision, Source};
+use drover_model::{AllocId, DeploymentId, EvalId, Format, Index, Job, JobKey};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, JobRecord, Rejection, State, Txn};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum DeploymentCommand {
+    Order {
+        deployment: DeploymentId,
+        order: Order,
+        eval: EvalId,
+    },
+    /// Stores a valid job as a new version, even if it is the same as the current one.
+    Resubmit {
+        job: Arc<Job>,
+        source: Option<Arc<Source>>,
+        expected: Option<Index>,
+        how: Resubmission,
+        eval: EvalId,
+    },
+    SetStable {
+        job: JobKey,
+        revision: Revision,
+        stable: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// These groups, or all if there are none.
+    Promote(Vec<String>),
+    Fail,
+    Pause,
+    Resume,
+    /// Any that is unhealthy fails the deployment.
+    Judge {
+        healthy: Vec<AllocId>,
+        unhealthy: Vec<AllocId>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resubmission {
+    /// What has failed gets another chance.
+    Retry,
+    /// Every copy is replaced.
+    Redeploy,
+    /// The job is as in an earlier version. What a redeploy has not reached is left alone.
+    Revert,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum DeploymentRejection {
+    #[error("deployment {0} not found")]
+    NoSuchDeployment(DeploymentId),
+    #[error("deployment {id} has ended: its status is {status}", id = .0.short(), status = .1)]
+    Ended(DeploymentId, &'static str),
+    #[error("the deployment has no canaries to promote")]
+    NoCanaries,
+    #[error("the deployment has no canaries to promote in a group {0:?}")]
+    NoCanariesIn(String),
+    #[error("the group {group} cannot be promoted yet: {healthy} of its {wanted} canaries are healthy")]
+    UnhealthyCanaries { group: Arc<str>, healthy: usize, wanted: u32 },
+    #[error("allocation {0} is not part of the deployment")]
+    Stranger(AllocId),
+}
+
+impl State {
+    /// The command for a user's submission of `job`. Unchanged, it makes no version unless that could mend it.
+    pub fn submission(
+        &self,
+        job: Arc<Job>,
+        source: Option<Arc<Source>>,
+        expected: Option<Index>,
+        redeploy: bool,
+        eval: EvalId,
+    ) -> Command {
+        let is_stuck = |record: &Arc<JobRecord>| *record.job() == job && self.has_given_up(record);
+        let how = match self.job(&job.key()) {
+            Some(_) if redeploy => Resubmission::Redeploy,
+            Some(record) if self.format() >= Format::Two && is_stuck(record) => Resubmission::Retry,
+            _ => return Command::RegisterJob { job, source, expected, eval },
+        };
+        Command::Deployment(DeploymentCommand::Resubmit { job, source, expected, how, eval })
+    }
+
+    /// Whether a job that should keep running has a failed deployment, or a copy with no `reschedule` attempt left.
+    fn has_given_up(&self, record: &JobRecord) -> bool {
+        let has_failed = self.deployment_for(record.current.revision()).is_some_and(|it| it.setback().is_some());
+        !record.job().kind.is_batch() && (has_failed || record.has_abandoned_copy())
+    }
+
+    fn check_promotion(&self, deployment: &Deployment, groups: &[String]) -> Result<(), DeploymentRejection> {
+        let canarying = || deployment.groups.iter().filter(|(_, rollout)| rollout.is_canarying());
+        if let Some(other) = groups.iter().find(|group| !canarying().any(|(name, _)| **name == ***group)) {
+            return Err(DeploymentRejection::NoCanariesIn(other.clone()));
+        }
+        canarying().next().ok_or(DeploymentRejection::NoCanaries)?;
+        for (name, rollout) in canarying().filter(|(name, _)| groups.is_empty() || groups.contains(&name.to_string())) {
+            let healthy = self.canaries(deployment, name).filter(|it| it.verdict() == Some(Verdict::Healthy)).count();
+            if healthy < rollout.wanted_canaries as usize {
+                let (group, wanted) = (name.clone(), rollout.wanted_canaries);
+                return Err(DeploymentRejection::UnhealthyCanaries { group, healthy, wanted });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn deployment(&mut self, command: &DeploymentCommand) -> Result<(), Rejection> {
+        match command {
+            DeploymentCommand::Order { deployment, order, eval } => {
+                let found = self.state.deployment(*deployment);
+                let found = Deployment::clone(found.ok_or(DeploymentRejection::NoSuchDeployment(*deployment))?);
+                let job = found.job.clone();
+                self.obey(found, order)?;
+                self.open_eval(*eval, &job, Trigger::DeploymentWatcher);
+            }
+            DeploymentCommand::Resubmit { job, source, expected, how, eval } => {
+                self.state.check_submission(job, *expected)?;
+                self.resubmit(job, source, *how);
+                self.open_eval(*eval, &job.key(), Trigger::JobRegister);
+            }
+            DeploymentCommand::SetStable { job, revision, stable } => {
+                let record = self.touch_job(job).ok_or_else(|| Rejection::NoSuchJob(job.clone()))?;
+                record.stable.retain(|other| other != revision);
+                record.stable.extend(stable.then_some(*revision));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn resubmit(&mut self, job: &Arc<Job>, source: &Option<Arc<Source>>, how: Resubmission) {
+        let key = job.key();
+        self.add_version(&key, job.clone(), source.clone(), false);
+        let Some(record) = self.touch_job(&key) else { return };
+        match how {
+            Resubmission::Retry => {}
+            Resubmission::Redeploy => record.redeploy(),
+            Resubmission::Revert => record.redeployed = None,
+        }
+    }
+
+    fn obey(&mut self, mut deployment: Deployment, order: &Order) -> Result<(), DeploymentRejection> {
+        if !deployment.is_active() {
+            return Err(DeploymentRejection::Ended(deployment.id, deployment.status()));
+        }
+        match order {
+            Order::Promote(groups) => {
+                self.state.check_promotion(&deployment, groups)?;
+                self.promote(deployment, groups);
+            }
+            Order::Fail => self.fail(deployment, Cause::ByUser, Vec::new()),
+            Order::Pause => self.put_deployment(Deployment { phase: Phase::Paused, ..deployment }),
+            Order::Resume if deployment.phase == Phase::Running => {}
+            Order::Resume => {
+                let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
+                timed.for_each(|rollout| rollout.renew_deadline(self.now.at));
+                self.put_deployment(Deployment { phase: Phase::Running, ..deployment });
+            }
+            Order::Judge { healthy, unhealthy } => {
+                let member =
+                    |id| self.state.alloc(id).filter(|it| it.trial.is_some() && it.revision == deployment.revision);
+                if let Some(&stranger) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
+                    return Err(DeploymentRejection::Stranger(stranger));
+                }
+                let at_fault = unhealthy.first().and_then(|&id| member(id)).map(|alloc| alloc.group.clone());
+                self.judge(&mut deployment, healthy, unhealthy);
+                match at_fault {
+                    Some(group) => self.fail(deployment, Cause::Unhealthy(group), Vec::new()),
+                    None => self.put_deployment(deployment),
+                }
+            }
+        }
+        Ok(())
+    }
+}
