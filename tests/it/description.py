@@ -20,7 +20,7 @@ def send(method: str, path: str, body: Any = None) -> Any:
 
 
 DOCUMENT = send("GET", "/v1/openapi.json")
-SUBJECTS = {"job": "web", "pool": "default", "path": "a/b"}
+SUBJECTS = {"tag": "first", "pool": "default", "path": "a/b"}
 # What `{name}` stands for depends on what comes before it.
 NAMES = {"service": "web", "namespace": "default", "policy": "readers", "name": "staff"}
 
@@ -31,7 +31,8 @@ def schema_of(part: Any) -> Any:
 
 def call(method: str, pattern: str, body: Any = None) -> Any:
     operation = DOCUMENT["paths"][pattern][method.lower()]
-    path = pattern.format(name=NAMES.get(pattern.split("/")[-2]), **SUBJECTS)
+    job = "parent" if pattern.endswith(("/dispatch", "/launches")) else "web"
+    path = pattern.format(job=job, name=NAMES.get(pattern.split("/")[-2]), **SUBJECTS)
     answer = send(method, path + ("?version=0" if path.endswith("/submission") else ""), body)
     for part, value in [(operation.get("requestBody", {}), body), (operation["responses"]["2XX"], answer)]:
         if schema := schema_of(part):
@@ -47,6 +48,13 @@ job = call("PUT", "/v1/jobs/parse", {"JobHCL": text})
 call("PUT", "/v1/validate/job", {"Job": job})
 call("PUT", "/v1/job/{job}/plan", {"Job": job, "Diff": True})
 SUBJECTS["eval"] = call("PUT", "/v1/jobs", {"Job": job, "Submission": {"Source": text}})["EvalID"]
+groups = [{"Name": "g", "Scaling": {"Max": 2}, "Tasks": job["TaskGroups"][0]["Tasks"]}]
+call("PUT", "/v1/jobs", {"Job": {"ID": "scaled", "Datacenters": ["moon"], "TaskGroups": groups}})
+SUBJECTS["id"] = send("GET", "/v1/scaling/policies")[0]["ID"]
+groups = [{"Name": "g", "Tasks": job["TaskGroups"][0]["Tasks"]}]
+call("PUT", "/v1/jobs", {"Job": {"ID": "parent", "Type": "batch", "ParameterizedJob": {}, "TaskGroups": groups}})
+call("PUT", "/v1/job/{job}/dispatch", {"IdempotencyToken": "once"})
+call("PUT", "/v1/job/{job}/versions/{tag}/tag", {"Version": 0})
 call("PUT", "/v1/search", {"Prefix": "w", "Context": "all"})
 call("PUT", "/v1/var/{path}", {"Items": {"colour": "red"}})
 call("PUT", "/v1/acl/policy/{name}", {"Rules": 'node { policy = "read" }'})
@@ -67,6 +75,8 @@ described = [
 assert len(described) > 40, described
 for pattern in described:
     call("GET", pattern)
+call("PUT", "/v1/node/{node}/drain", {"DrainSpec": {"Deadline": 3600 * 10**9}})
+call("GET", "/v1/node/{node}/drain")
 call("DELETE", "/v1/job/{job}")
 
 try:

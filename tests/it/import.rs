@@ -100,7 +100,11 @@ impl Both {
         both.cluster.write("nomad.hcl", NOMAD_SETTINGS);
         let log = File::create(both.cluster.path("nomad.log")).unwrap();
         #[expect(clippy::zombie_processes, reason = "the cluster ends all that has its folder")]
-        both.nomad_command(&["agent", "-config=nomad.hcl"]).stdout(log).spawn().unwrap();
+        both.nomad_command(&["agent", "-config=nomad.hcl"])
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let agent = both.cluster.prepare("solo", "127.0.0.2".into(), &(server_block(1, "") + &client_block("")));
         agent.netns = Some(both.netns.clone());
         agent.start();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub(crate) use drover_derive::Described;
 use drover_model::job::schema::{Shape, Spec};
-use drover_model::{AccessorId, AllocId, EvalId, Index, Job, Mhz, Mib, NodeId, RoleId, Timestamp};
+use drover_model::{AccessorId, AllocId, DeploymentId, EvalId, Index, Job, Mhz, Mib, NodeId, RoleId, Timestamp};
 
 use crate::views::{Text, Time};
 
@@ -83,7 +83,7 @@ forms! {
     for drover_state::JobStatus, drover_state::Outcome, drover_model::node::NodeStatus => str::form();
     for drover_model::progress::AllocStatus, drover_model::progress::TaskPhase => str::form();
     for drover_model::eval::EvalStatus, drover_model::eval::Trigger, drover_model::service::Health => str::form();
-    for drover_model::DeploymentId, AccessorId, AllocId, EvalId, NodeId, RoleId => Form::Plain("string", Some("uuid"));
+    for AccessorId, AllocId, DeploymentId, EvalId, NodeId, RoleId => Form::Plain("string", Some("uuid"));
     for Time => Form::Plain("string", Some("date-time"));
     for Job => Form::Spec(Job::SHAPE);
     for drover_model::job::JobKind => Form::Spec(drover_model::job::JobKind::SHAPE);

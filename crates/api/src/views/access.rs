@@ -8,12 +8,13 @@ use drover_state::{Stamped, State};
 use serde::Serialize;
 
 use super::{Indexes, Time};
+use crate::form::Described;
 
 fn indexes<T>(record: &Stamped<T>) -> Indexes {
     Indexes::new(record.created, record.modified)
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct NamespaceView<'a> {
     name: &'a str,
@@ -24,7 +25,7 @@ pub(crate) struct NamespaceView<'a> {
     indexes: Indexes,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Capabilities<'a> {
     enabled_task_drivers: &'a [String],
@@ -46,7 +47,7 @@ impl<'a> NamespaceView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct PolicyView<'a> {
     name: &'a str,
@@ -74,7 +75,7 @@ impl<'a> PolicyView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Link<'a> {
     #[serde(rename = "ID", skip_serializing_if = "Option::is_none")]
@@ -82,7 +83,7 @@ struct Link<'a> {
     name: &'a str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct RoleView<'a> {
     #[serde(rename = "ID")]
@@ -101,7 +102,7 @@ impl<'a> RoleView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct TokenView<'a> {
     #[serde(rename = "AccessorID")]

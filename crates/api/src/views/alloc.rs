@@ -6,14 +6,16 @@ use drover_model::alloc::{Alloc, Reschedule, StopCause};
 use drover_model::event::{Exit, Happening, TaskEvent};
 use drover_model::job::JobKind;
 use drover_model::progress::{AllocStatus, Hold, TaskPhase, TaskState};
-use drover_model::{AllocId, EvalId, Index, NodeId, Timestamp};
+use drover_model::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp};
 use drover_state::State;
 use serde::Serialize;
 
+use super::deployment::TrialView;
 use super::eval::Metrics;
 use super::job::JobView;
 use super::resources::{Allocated, Flat};
 use super::{Text, Time};
+use crate::form::Described;
 
 /// What a list shows only when asked to, or unless asked not to.
 #[derive(Clone, Copy)]
@@ -22,7 +24,7 @@ pub(crate) struct Extras {
     pub task_states: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct AllocStub<'a> {
     #[serde(rename = "ID")]
@@ -41,6 +43,7 @@ pub(crate) struct AllocStub<'a> {
     node_name: &'a str,
     desired_status: &'static str,
     desired_description: Text<StopCause>,
+    desired_transition: Transition,
     client_status: AllocStatus,
     client_description: Text<&'a Hold>,
     hold: Text<&'a Hold>,
@@ -50,8 +53,10 @@ pub(crate) struct AllocStub<'a> {
     next_allocation: Text<AllocId>,
     preempted_by_allocation: Text<AllocId>,
     reschedule_tracker: Option<Reschedules>,
-    /// No allocation has one, nor does an evaluation stand for its rescheduling.
-    deployment_status: (),
+    #[serde(rename = "DeploymentID")]
+    deployment: Text<DeploymentId>,
+    deployment_status: Option<TrialView>,
+    /// No evaluation stands for a rescheduling.
     #[serde(rename = "FollowupEvalID")]
     followup_eval: &'static str,
     create_index: Index,
@@ -84,6 +89,7 @@ impl<'a> AllocStub<'a> {
             node_name: state.node(alloc.node).map_or("", |node| &node.info.name),
             desired_status,
             desired_description: Text(alloc.stop),
+            desired_transition: Transition { migrate: (alloc.stop == Some(StopCause::Drained)).then_some(true) },
             client_status: alloc.progress.status,
             client_description: Text(alloc.progress.hold.as_deref()),
             hold: Text(alloc.progress.hold.as_deref()),
@@ -92,7 +98,8 @@ impl<'a> AllocStub<'a> {
             next_allocation: Text(alloc.next),
             preempted_by_allocation: Text(preempted_by),
             reschedule_tracker: (!alloc.reschedules.is_empty()).then(reschedules),
-            deployment_status: (),
+            deployment: Text(state.deployment_of(alloc).map(|deployment| deployment.id)),
+            deployment_status: TrialView::new(alloc),
             followup_eval: "",
             create_index: alloc.created.index,
             modify_index: alloc.modified.index,
@@ -100,6 +107,13 @@ impl<'a> AllocStub<'a> {
             modify_time: alloc.modified.at,
         }
     }
+}
+
+#[derive(Described, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Transition {
+    /// Whether a drain has taken it off its node.
+    migrate: Option<bool>,
 }
 
 /// The allocations of one node that gave way, by the one that each gave way to.
@@ -117,7 +131,7 @@ impl Victims {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct AllocView<'a> {
     #[serde(flatten)]
@@ -125,8 +139,6 @@ pub(crate) struct AllocView<'a> {
     job: Option<JobView<'a>>,
     previous_allocation: Text<AllocId>,
     preempted_allocations: Vec<AllocId>,
-    #[serde(rename = "DeploymentID")]
-    deployment: &'static str,
     resources: Option<Flat<'a>>,
     task_resources: Option<BTreeMap<&'a str, Flat<'a>>>,
     /// Nomad's command line needs it to be there.
@@ -142,7 +154,6 @@ impl<'a> AllocView<'a> {
             job: state.version(alloc.revision).map(|version| JobView::new(version, record.map(|record| &**record))),
             previous_allocation: Text(alloc.previous),
             preempted_allocations: preempted.to_vec(),
-            deployment: "",
             resources: stub.allocated_resources.as_ref().map(|allocated| allocated.total(&alloc.grant)),
             task_resources: stub.allocated_resources.as_ref().map(Allocated::by_task),
             metrics: Metrics::of_placed(),
@@ -151,13 +162,13 @@ impl<'a> AllocView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Reschedules {
     events: Vec<RescheduleView>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct RescheduleView {
     reschedule_time: Timestamp,
@@ -175,7 +186,7 @@ impl RescheduleView {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct TaskView<'a> {
     state: TaskPhase,
@@ -201,7 +212,7 @@ impl<'a> TaskView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct EventView<'a> {
     r#type: &'static str,

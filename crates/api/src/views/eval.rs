@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use drover_model::eval::{Eval, EvalStatus, Trigger};
 use drover_model::job::JobKind;
 use drover_model::reason::Unplaced;
-use drover_model::{EvalId, Timestamp};
+use drover_model::{DeploymentId, EvalId, Timestamp};
 use drover_state::State;
 use serde::Serialize;
 
 use super::{Indexes, Text};
+use crate::form::Described;
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct EvalView<'a> {
     #[serde(rename = "ID")]
@@ -26,7 +27,7 @@ pub(crate) struct EvalView<'a> {
     status_description: &'static str,
     blocked_eval: Text<EvalId>,
     #[serde(rename = "DeploymentID")]
-    deployment: &'static str,
+    deployment: Text<DeploymentId>,
     queued_allocations: BTreeMap<&'a str, u32>,
     #[serde(flatten)]
     waiting: Waiting<'a>,
@@ -51,7 +52,7 @@ impl<'a> EvalView<'a> {
             status: eval.status,
             status_description: if eval.status == EvalStatus::Blocked { "It waits for a node that fits" } else { "" },
             blocked_eval: Text(eval.blocked),
-            deployment: "",
+            deployment: Text(state.deployment_answering(eval).map(|deployment| deployment.id)),
             queued_allocations: eval.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.copies)).collect(),
             waiting: Waiting::new(&eval.unplaced),
             related_evals: None,
@@ -71,7 +72,7 @@ impl<'a> EvalView<'a> {
 }
 
 /// The copies that have no node, in Nomad's terms and in full.
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Waiting<'a> {
     #[serde(rename = "FailedTGAllocs")]
@@ -86,7 +87,7 @@ impl<'a> Waiting<'a> {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Metrics {
     nodes_evaluated: u32,

@@ -9,8 +9,10 @@ use drover_model::volume::HostVolume;
 use drover_model::{Mhz, NodeId};
 use serde::Serialize;
 
+use super::drain::{DrainStrategyView, LastDrainView};
 use super::resources::{Disk, Memory};
 use super::{Indexes, Time};
+use crate::form::Described;
 
 /// What a list shows only when asked to.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ pub(crate) struct Extras {
     pub os: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct NodeStub<'a> {
     #[serde(rename = "ID")]
@@ -34,6 +36,7 @@ pub(crate) struct NodeStub<'a> {
     status_description: &'static str,
     scheduling_eligibility: &'static str,
     drain: bool,
+    last_drain: Option<LastDrainView<'a>>,
     drivers: BTreeMap<&'a str, Driver<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     attributes: Option<BTreeMap<&'a String, &'a String>>,
@@ -60,7 +63,8 @@ impl<'a> NodeStub<'a> {
             status: node.status,
             status_description: if node.status == NodeStatus::Down { "It missed its heartbeats" } else { "" },
             scheduling_eligibility: if node.eligible { "eligible" } else { "ineligible" },
-            drain: false,
+            drain: node.draining().is_some(),
+            last_drain: LastDrainView::of(node),
             drivers: info.drivers.iter().map(|(name, health)| (name.as_str(), Driver::new(node, health))).collect(),
             attributes: extras.os.then(|| info.attributes.get_key_value("os.name").into_iter().collect()),
             node_resources: extras.resources.then(|| NodeResources::new(&info.capacity)),
@@ -70,7 +74,7 @@ impl<'a> NodeStub<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct NodeView<'a> {
     #[serde(flatten)]
@@ -81,7 +85,7 @@ pub(crate) struct NodeView<'a> {
     tls: bool,
     meta: &'a BTreeMap<String, String>,
     host_volumes: BTreeMap<&'a str, serde_json::Value>,
-    drain_strategy: (),
+    drain_strategy: Option<DrainStrategyView>,
     /// In seconds.
     status_updated_at: i64,
 }
@@ -100,7 +104,7 @@ impl<'a> NodeView<'a> {
                 .iter()
                 .map(|(name, volume)| (name.as_str(), host_volume(name, volume)))
                 .collect(),
-            drain_strategy: (),
+            drain_strategy: DrainStrategyView::of(node),
             status_updated_at: node.status_since.0 / 1_000_000_000,
         }
     }
@@ -111,7 +115,7 @@ fn host_volume(name: &str, volume: &HostVolume) -> serde_json::Value {
     serde_json::json!({"Name": name, "Path": volume.path, "ReadOnly": volume.read_only, "ID": id})
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Driver<'a> {
     detected: bool,
@@ -130,7 +134,7 @@ impl<'a> Driver<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct NodeResources<'a> {
     cpu: NodeCpu<'a>,
@@ -141,7 +145,7 @@ struct NodeResources<'a> {
     max_dynamic_port: u16,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct NodeCpu<'a> {
     cpu_shares: Mhz,
@@ -149,7 +153,7 @@ struct NodeCpu<'a> {
     reservable_cpu_cores: &'a BTreeSet<u16>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Network<'a> {
     mode: &'static str,
@@ -172,7 +176,7 @@ impl<'a> NodeResources<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct ReservedResources<'a> {
     cpu: ReservedCpu<'a>,
@@ -181,14 +185,14 @@ struct ReservedResources<'a> {
     networks: ReservedPorts,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct ReservedCpu<'a> {
     cpu_shares: Mhz,
     reserved_cpu_cores: &'a BTreeSet<u16>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct ReservedPorts {
     reserved_host_ports: String,
@@ -211,7 +215,7 @@ impl<'a> ReservedResources<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct PoolView<'a> {
     name: &'a str,

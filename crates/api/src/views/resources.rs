@@ -9,7 +9,9 @@ use drover_model::progress::TaskPhase;
 use drover_model::{Mhz, Mib};
 use serde::Serialize;
 
-#[derive(Serialize)]
+use crate::form::Described;
+
+#[derive(Serialize, Described)]
 pub(super) struct Memory {
     #[serde(rename = "MemoryMB")]
     pub memory: Mib,
@@ -17,20 +19,20 @@ pub(super) struct Memory {
     pub max: Option<Mib>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 pub(super) struct Disk {
     #[serde(rename = "DiskMB")]
     pub disk: Mib,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Allocated<'a> {
     tasks: BTreeMap<&'a str, TaskShare<'a>>,
     shared: Shared<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct TaskShare<'a> {
     cpu: Cpu<'a>,
@@ -38,14 +40,14 @@ struct TaskShare<'a> {
     networks: Vec<Network<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Cpu<'a> {
     cpu_shares: Mhz,
     reserved_cores: &'a [u16],
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Shared<'a> {
     #[serde(flatten)]
@@ -54,7 +56,7 @@ struct Shared<'a> {
     ports: Vec<Port<'a>>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Network<'a> {
     #[serde(rename = "IP")]
@@ -63,7 +65,7 @@ struct Network<'a> {
     dynamic_ports: Vec<Port<'a>>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct Port<'a> {
     label: &'a str,
@@ -76,7 +78,7 @@ struct Port<'a> {
 }
 
 /// The older shape, for a whole allocation or for one task.
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Flat<'a> {
     #[serde(rename = "CPU")]

@@ -33,15 +33,22 @@ struct ScalingTarget<'a> {
     namespace: &'a str,
     job: &'a str,
     group: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<&'a str>,
 }
 
 impl<'a> ScalingPolicyStub<'a> {
-    pub(crate) fn new(&Scalable { policy, version, group, scaling }: &Scalable<'a>) -> Self {
+    pub(crate) fn new(&Scalable { policy, version, target, scaling }: &Scalable<'a>) -> Self {
         Self {
             id: policy.id,
             enabled: scaling.enabled && !version.stopped,
             r#type: scaling.kind,
-            target: ScalingTarget { namespace: &version.job.namespace, job: &version.job.id, group: &group.name },
+            target: ScalingTarget {
+                namespace: &version.job.namespace,
+                job: &version.job.id,
+                group: &target.group,
+                task: target.task.as_deref(),
+            },
             indexes: Indexes::new(policy.created, policy.modified),
         }
     }

@@ -8,8 +8,9 @@ use drover_state::{Instance, State};
 use serde::Serialize;
 
 use super::Indexes;
+use crate::form::Described;
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct InstanceView<'a> {
     #[serde(rename = "ID")]
@@ -51,7 +52,7 @@ impl<'a> InstanceView<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct CheckView<'a> {
     #[serde(rename = "ID")]

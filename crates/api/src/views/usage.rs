@@ -6,12 +6,14 @@ use drover_model::{AllocId, JobKey, Mib, NodeId, Timestamp};
 use drover_protocol::usage::{AllocUsage, DiskStats, HostStats, NodeUsage};
 use serde::Serialize;
 
+use crate::form::Described;
+
 pub(crate) fn bytes(size: Mib) -> u64 {
     size.0.saturating_mul(1 << 20)
 }
 
 /// Nomad's `HostStats`.
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct HostView<'a> {
     #[serde(rename = "CPU")]
@@ -25,7 +27,7 @@ pub(crate) struct HostView<'a> {
     timestamp: Timestamp,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct CoreView<'a> {
     #[serde(rename = "CPU")]
@@ -38,7 +40,7 @@ struct CoreView<'a> {
     total_ticks: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct MemoryView {
     total: u64,
@@ -92,7 +94,7 @@ impl<'a> HostView<'a> {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct UsageView<'a> {
     pub jobs: Vec<JobUse<'a>>,
@@ -103,7 +105,7 @@ pub(crate) struct UsageView<'a> {
     pub not_asked: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Silent<'a> {
     #[serde(rename = "ID")]
@@ -136,7 +138,7 @@ impl Use {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct JobUse<'a> {
     #[serde(rename = "ID")]
@@ -147,7 +149,7 @@ pub(crate) struct JobUse<'a> {
     allocations: Vec<AllocUse<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 struct AllocUse<'a> {
     #[serde(rename = "ID")]
@@ -171,7 +173,7 @@ impl<'a> JobUse<'a> {
 }
 
 /// Its use is the whole machine's, with what drover did not start.
-#[derive(Serialize)]
+#[derive(Serialize, Described)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct NodeUse<'a> {
     #[serde(rename = "ID")]

@@ -9,10 +9,15 @@ use serde_json::Value;
 use crate::form::{Described, Form, Member, Presence};
 use crate::views::access::{NamespaceView, PolicyView, RoleView, TokenView};
 use crate::views::alloc::{AllocStub, AllocView};
+use crate::views::deployment::DeploymentView;
+use crate::views::drain::DrainView;
 use crate::views::eval::EvalView;
-use crate::views::job::{JobStub, JobView, SummaryView, UpdatesView};
+use crate::views::job::{JobStub, JobView, SummaryView, TagView, UpdatesView};
+use crate::views::launch::{LaunchedView, LaunchesView};
 use crate::views::node::{NodeStub, NodeView, PoolView};
+use crate::views::scaling::{ScaleStatusView, ScalingPolicyStub, ScalingPolicyView};
 use crate::views::service::{CheckView, InstanceView};
+use crate::views::usage::{HostView, UsageView};
 
 #[derive(Default)]
 pub(super) struct Operation {
@@ -93,6 +98,16 @@ objects! {
     Plan { Diff: Value, Annotations: Annotations, FailedTGAllocs: Value, JobModifyIndex: Index, Warnings: String }
     Annotations { DesiredTGUpdates: BTreeMap<String, UpdatesView>, PreemptedAllocs: Vec<AllocStub> }
     Versions { Versions: Vec<JobView>, Diffs: Value, Index: Index }
+    RevertRequest { JobVersion: u64, TaggedVersion: String, EnforcePriorVersion: u64 }
+    StabilityRequest { JobVersion: u64, Stable: bool }
+    TagRequest { Version: u64, Description: String }
+    ScaleRequest { Target: Texts, Count: u32, Message: String, Error: bool, Meta: BTreeMap<String, Value> }
+    DispatchRequest { Meta: Texts, Payload: String, IdempotencyToken: String, IdPrefixTemplate: String, Priority: u32 }
+    PromoteRequest { All: bool, Groups: Vec<String> }
+    PauseRequest { Pause: bool }
+    HealthRequest { HealthyAllocationIDs: Vec<String>, UnhealthyAllocationIDs: Vec<String> }
+    DrainRequest { DrainSpec: Option<DrainSpec>, MarkEligible: bool, Meta: Texts }
+    DrainSpec { Deadline: i64, IgnoreSystemJobs: bool }
     AllocReceipt { EvalID: EvalId, Index: Index }
     SignalRequest { Signal: String, Task: String }
     RestartRequest { TaskName: String, AllTasks: bool }
@@ -124,7 +139,7 @@ objects! {
 }
 
 pub(super) fn all() -> Vec<Operation> {
-    [work(), machines(), access()].into_iter().flatten().collect()
+    [work(), changes(), machines(), access()].into_iter().flatten().collect()
 }
 
 #[rustfmt::skip]
@@ -137,9 +152,9 @@ fn work() -> Vec<Operation> {
         on(&["GET /v1/job/{job}"]).gives::<JobView>(),
         on(&["DELETE /v1/job/{job}"]).query(members![purge: bool, no_shutdown_delay: bool]).gives::<Receipt>(),
         on(&["PUT /v1/job/{job}/plan"]).takes::<PlanRequest>().gives::<Plan>(),
-        on(&["PUT /v1/job/{job}/evaluate"]).gives::<Receipt>(),
+        on(&["PUT /v1/job/{job}/evaluate", "PUT /v1/job/{job}/start"]).gives::<Receipt>(),
         on(&["GET /v1/job/{job}/summary"]).gives::<SummaryView>(),
-        on(&["GET /v1/job/{job}/versions"]).query(members![diffs: bool, diff_version: u64]).gives::<Versions>(),
+        on(&["GET /v1/job/{job}/versions"]).query(members![diffs: bool, diff_version: u64, diff_tag: str]).gives::<Versions>(),
         on(&["GET /v1/job/{job}/submission"]).query(members![version: u64]).gives::<Submission>(),
         on(&["GET /v1/job/{job}/allocations"]).query(members![all: bool]).lists::<AllocStub>(),
         on(&["GET /v1/job/{job}/evaluations"]).lists::<EvalView>(),
@@ -171,6 +186,32 @@ fn work() -> Vec<Operation> {
 }
 
 #[rustfmt::skip]
+fn changes() -> Vec<Operation> {
+    vec![
+        on(&["PUT /v1/job/{job}/revert"]).takes::<RevertRequest>().gives::<Receipt>(),
+        on(&["PUT /v1/job/{job}/stable"]).takes::<StabilityRequest>(),
+        on(&["PUT /v1/job/{job/versions/tag}/tag"]).takes::<TagRequest>().gives::<TagView>(),
+        on(&["GET /v1/job/{job}/scale"]).gives::<ScaleStatusView>(),
+        on(&["PUT /v1/job/{job}/scale"]).takes::<ScaleRequest>().gives::<Receipt>(),
+        on(&["GET /v1/scaling/policies"]).query(members![job: str, type: str]).lists::<ScalingPolicyStub>(),
+        on(&["GET /v1/scaling/policy/{policy}"]).gives::<ScalingPolicyView>(),
+
+        on(&["PUT /v1/job/{job}/dispatch"]).takes::<DispatchRequest>().gives::<LaunchedView>(),
+        on(&["PUT /v1/job/{job}/periodic/force"]).gives::<LaunchedView>(),
+        on(&["GET /v1/job/{job}/launches"]).gives::<LaunchesView>(),
+
+        on(&["GET /v1/deployments"]).lists::<DeploymentView>(),
+        on(&["GET /v1/job/{job}/deployments"]).query(members![all: bool]).lists::<DeploymentView>(),
+        on(&["GET /v1/job/{job}/deployment"]).gives::<Option<DeploymentView>>(),
+        on(&["GET /v1/deployment/{deployment}"]).gives::<DeploymentView>(),
+        on(&["GET /v1/deployment/allocations/{deployment}"]).lists::<AllocStub>(),
+        on(&["PUT /v1/deployment/promote/{deployment}"]).takes::<PromoteRequest>(),
+        on(&["PUT /v1/deployment/pause/{deployment}"]).takes::<PauseRequest>(),
+        on(&["PUT /v1/deployment/allocation-health/{deployment}"]).takes::<HealthRequest>(),
+    ]
+}
+
+#[rustfmt::skip]
 fn machines() -> Vec<Operation> {
     vec![
         on(&["GET /v1/nodes", "GET /v1/node/pool/{pool}/nodes"])
@@ -180,6 +221,10 @@ fn machines() -> Vec<Operation> {
         on(&["PUT /v1/node/{node}/eligibility"]).takes::<EligibilityRequest>(),
         on(&["GET /v1/client/metadata"]).query(members![node_id: NodeId]).gives::<NodeMeta>(),
         on(&["PUT /v1/client/metadata"]).takes::<MetaRequest>().gives::<NodeMeta>(),
+        on(&["GET /v1/node/{node}/drain"]).gives::<DrainView>(),
+        on(&["PUT /v1/node/{node}/drain"]).takes::<DrainRequest>(),
+        on(&["GET /v1/client/stats"]).query(members![node_id: NodeId]).gives::<HostView>(),
+        on(&["GET /v1/usage"]).query(members![job: str, node_id: NodeId]).gives::<UsageView>(),
         on(&["GET /v1/node/pools"]).lists::<PoolView>(),
         on(&["GET /v1/node/pool/{pool}"]).gives::<PoolView>(),
         on(&["PUT /v1/node/pools", "PUT /v1/node/pool", "PUT /v1/node/pool/{pool}"])

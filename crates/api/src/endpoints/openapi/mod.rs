@@ -44,12 +44,23 @@ fn name_of(route: &Route) -> String {
     format!("{} {}", route.method, route.path)
 }
 
+/// In a subject of several parts, the first and the last are parameters: `{job/versions/tag}` is `{job}/versions/{tag}`.
+fn template(path: &str) -> String {
+    let parted = || {
+        let (before, rest) = path.split_once('{')?;
+        let (subject, after) = rest.split_once('}')?;
+        let (first, last) = (subject.find('/')?, subject.rfind('/')? + 1);
+        Some(format!("{before}{{{}}}{}{{{}}}{after}", &subject[..first], &subject[first..last], &subject[last..]))
+    };
+    parted().unwrap_or_else(|| path.to_owned())
+}
+
 fn document() -> Value {
     let (known, mut schemas) = (bodies::all(), Schemas::default());
     let mut paths = BTreeMap::<_, BTreeMap<_, _>>::new();
     for route in routes() {
         let (path, name, unknown) = (
-            route.path.replace("{name/id}", "{name}/{id}").replace("{job/versions/tag}", "{job}/versions/{tag}"),
+            template(route.path).replace("{job/versions/tag}", "{job}/versions/{tag}"),
             name_of(route),
             Operation::default(),
         );
@@ -149,6 +160,13 @@ mod tests {
         let document = document();
         let methods = document["paths"].as_object().unwrap().values().map(|path| path.as_object().unwrap().len());
         assert_eq!(methods.sum::<usize>(), names.len());
+    }
+
+    #[test]
+    fn a_subject_of_several_parts_is_two_parameters() {
+        assert_eq!(template("/v1/job/{job/versions/tag}/tag"), "/v1/job/{job}/versions/{tag}/tag");
+        assert_eq!(template("/v1/service/{name/id}"), "/v1/service/{name}/{id}");
+        assert_eq!(template("/v1/job/{job}/plan"), "/v1/job/{job}/plan");
     }
 
     #[test]
