@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::Context as _;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
@@ -29,13 +29,17 @@ pub(super) struct Manual {
 
 impl Manual {
     pub(super) fn run(self) -> Outcome {
-        write_pages(&self.folder).with_context(|| format!("cannot write to {}", self.folder.display())).and(DONE)
+        let mut grammar = listed();
+        grammar.build();
+        let written = std::fs::create_dir_all(&self.folder).and_then(|()| write_pages(&grammar, &self.folder));
+        written.with_context(|| format!("cannot write to {}", self.folder.display())).and(DONE)
     }
 }
 
-fn write_pages(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder)?;
-    Ok(clap_mangen::generate_to(listed(), folder)?)
+/// One for the command, and one for each command below it.
+fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
+    clap_mangen::Man::new(command.clone()).source(concat!("drover ", env!("CARGO_PKG_VERSION"))).generate_to(folder)?;
+    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_pages(inner, folder))
 }
 
 /// The grammar with only the commands that `-h` lists.
