@@ -149,8 +149,11 @@ fn promtool_accepts_the_metrics_and_the_example_alerts() {
     let cluster = measured_cluster();
     let (text, alerts) = (prometheus(&cluster), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/alerts.yml"));
     fs::write(cluster.path("metrics"), &text).unwrap();
-    Ran::of(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(cluster.path("metrics")).unwrap()))
-        .ok();
+    let metrics = File::open(cluster.path("metrics")).unwrap();
+    let verdict = Ran::of(Command::new("promtool").args(["check", "metrics"]).stdin(metrics));
+    // Some releases remark on one of Nomad's names, and exit 3 for it.
+    let is_remark = |line: &str| line.ends_with("metric name should not include type 'summary'");
+    assert!([0, 3].contains(&verdict.code) && verdict.text().lines().all(is_remark), "{verdict:#?}");
     Ran::of(Command::new("promtool").args(["check", "rules", alerts])).ok();
     let rules = fs::read_to_string(alerts).unwrap();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use drover_server::Server;
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use crate::context::{Context, Rule};
@@ -22,15 +24,23 @@ const ELECTION_WAIT: Duration = Duration::from_secs(5);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 
 /// Parameters of Nomad's that would change the answer, and that drover lacks.
-const LACKING_TEXTS: [&str; 2] = ["diff_tag", "eval_priority"];
+const LACKING_TEXTS: [&str; 1] = ["eval_priority"];
 const LACKING_FLAGS: [&str; 1] = ["ws_handshake"];
 
 impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
         let (head, body) = request.into_parts();
         let provenance = Provenance::of(&head.headers, peer, &self.0.config, self.server().is_some(), self.node());
+        match crate::pages::is_ours(head.uri.path()) {
+            true => self.answer_browser(head, body, provenance, peer).await,
+            false => self.answer_api(head, body, provenance, peer).await,
+        }
+    }
+
+    pub(crate) async fn answer_api(&self, head: Parts, body: Body, provenance: Provenance, peer: Peer) -> Response {
         let is_fleets = fleet::below_prefix(head.uri.path()).is_some();
-        let response = self.dispatch(Request::new(head, body, provenance), peer).await.into_response();
+        // Boxed, since the futures below nest deeper than the compiler will lay out in one.
+        let response = self.dispatch(Request::new(head, body, provenance), peer).boxed().await.into_response();
         if is_fleets { fleet::in_its_form(response) } else { response }
     }
 
@@ -123,7 +133,7 @@ impl Api {
     }
 
     async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        self.audited(Some(route), request, self.handle(server, route, request)).await
+        self.audited(Some(route), request, self.handle(server, route, request).boxed()).await
     }
 
     async fn handle(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {

@@ -113,9 +113,12 @@ impl Object {
     pub(crate) fn of(command: &Command) -> Option<Self> {
         let named = |kind, name: &dyn std::fmt::Display| Some(Self { namespace: None, name: format!("{kind} {name}") });
         match command {
-            Command::RegisterJob { job, .. } => {
+            Command::RegisterJob { job, .. }
+            | Command::StoreJob { job, .. }
+            | Command::Deployment(drover_state::DeploymentCommand::Resubmit { job, .. }) => {
                 Some(Self { namespace: Some(job.namespace.clone()), name: format!("job {}", job.id) })
             }
+            Command::Pass(drover_state::PassCommand::Grant { pass, .. }) => named("token", &pass.token),
             Command::PutPool(pool) => named("node pool", &pool.name),
             Command::Access(AccessCommand::PutNamespace(namespace)) => named("namespace", &namespace.name),
             Command::Access(AccessCommand::PutRole(role)) => named("role", &role.name),
@@ -174,10 +177,12 @@ impl Auth {
     fn of(request: &Request, state: Option<&State>, now: Timestamp) -> Self {
         let nobody =
             |accessor: &str, name: &str| Self { accessor_id: accessor.into(), name: name.into(), ..Self::default() };
-        let Some(secret) = request.secret() else { return nobody("anonymous", "Anonymous Token") };
-        let caller = state.and_then(|state| Caller::identify(state, Some(secret), now).ok()).unwrap_or_default();
+        let caller = state.and_then(|state| Caller::of(state, request, now).ok()).unwrap_or_default();
+        if request.secret().is_none() && caller.token.is_none() {
+            return nobody("anonymous", "Anonymous Token");
+        }
         // One that has expired identifies nobody, but is still worth naming.
-        let token = caller.token.as_ref().or_else(|| state?.token_with_secret(&digest(secret)));
+        let token = caller.token.as_ref().or_else(|| state?.token_with_secret(&digest(request.secret()?)));
         match (token.map(|token| &token.value), caller.in_words()) {
             (Some(Token { accessor, name, powers, .. }), _) => Self {
                 accessor_id: accessor.to_string(),

@@ -29,8 +29,8 @@ const COMPLETE: &str = "OperationComplete";
 const CALLER_LEFT: u16 = 499;
 
 /// Endpoints that take a body and change nothing.
-const ONLY_READING: [&str; 5] =
-    ["/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
+const ONLY_READING: [&str; 6] =
+    ["/ui/plan", "/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
 /// Endpoints that are reached with `GET`, and do more than tell.
 const MORE_THAN_READING: [&str; 3] =
     ["/v1/client/allocation/{alloc}/exec", "/v1/job/{job}/action", "/v1/operator/snapshot"];

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::views::usage::{HostView, JobUse, NodeUse, Silent, UsageView};
 
-/// The most nodes that one request asks, each over a connection of its own.
+/// The most nodes that one request asks, each over a connection of its own. Idle ones come last.
 const NODES_MAX: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -45,6 +45,8 @@ pub(super) async fn of_cluster(cx: Context) -> Result<Response> {
         nodes.extend(allocs.filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.node));
     }
     nodes.retain(|&id| cx.state.node_is_up(id) && only_node.is_none_or(|only| only == id));
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_cached_key(|&id| cx.state.allocs_on_node(id).all(|alloc| alloc.has_ended()));
     let asked: Vec<&Node> = nodes.iter().take(NODES_MAX).filter_map(|&id| Some(&**cx.state.node(id)?)).collect();
     let answers = join_all(asked.iter().map(|node| measure_in_time(&cx, node))).await;
 

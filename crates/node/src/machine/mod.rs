@@ -49,6 +49,7 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
         ("cpu.totalcompute", Some(capacity.cpu.0.to_string())),
         ("cpu.usablecompute", Some((capacity.cpu - machine.reserved.cpu).0.to_string())),
         ("memory.totalbytes", Some(capacity.memory.0.saturating_mul(1 << 20).to_string())),
+        ("unique.storage.volume", Some(load::disk(&config.alloc_dir).device)),
         ("unique.storage.bytestotal", Some(disk_bytes.to_string())),
         ("unique.storage.bytesfree", Some(free_bytes.to_string())),
         ("unique.network.ip-address", default_address.map(|address| address.ip.to_string())),
