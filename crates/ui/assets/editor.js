@@ -1,0 +1,38 @@
+// Edits a job's file. Its plan is the confirmation, and is taken away as soon as the text changes.
+
+import { whileBusy } from "./actions.js";
+import { send } from "./api.js";
+
+export default function editor(root) {
+  const [form, plan, numbers] = ["form", "#plan", ".numbers"].map((part) => root.querySelector(part));
+  const text = form.elements.source;
+  const hint = [...plan.childNodes];
+  let edits = 0;
+
+  function number() {
+    const lines = text.value.split("\n");
+    numbers.textContent = lines.map((_, line) => line + 1).join("\n");
+    text.rows = Math.max(lines.length + 1, 20);
+  }
+
+  form.addEventListener("input", () => {
+    edits += 1;
+    plan.replaceChildren(...hint);
+    number();
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  });
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const planned = edits;
+    whileBusy(form, async () => {
+      const answer = await send(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
+      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+      if (planned !== edits) return;
+      plan.replaceChildren(...page.body.childNodes);
+      plan.focus();
+    });
+  });
+  number();
+}

@@ -1,0 +1,52 @@
+// Follows a task's output, and shows the lines that hold what is searched for.
+
+import { element, send, sleep } from "./api.js";
+
+const LINES_MAX = 5000;
+const LINE_LENGTH_MAX = 10_000;
+const RETRY_PAUSE = 3000;
+const ESCAPES = /\x1b\[[0-9;?]*[ -/]*[@-~]|\r/g;
+
+export default async function logs(root) {
+  const [view, search, status] = [".output", "input", "output"].map((part) => root.querySelector(part));
+
+  function mark(line) {
+    const [text, wanted] = [line.textContent, search.value];
+    const pattern = new RegExp(`(${wanted.replace(/\W/g, "\\$&")})`, "i");
+    const parts = wanted ? text.split(pattern) : [text];
+    line.hidden = Boolean(wanted) && parts.length === 1;
+    line.replaceChildren(...parts.map((part, index) => (index % 2 ? element("mark", {}, part) : part)));
+    return line;
+  }
+
+  /** The last line is open: more of it may come. */
+  function append(text) {
+    const wasAtEnd = view.scrollTop + view.clientHeight >= view.scrollHeight - 40;
+    let open = view.lastChild;
+    if (open?.textContent.length > LINE_LENGTH_MAX) open = null;
+    const lines = ((open?.textContent ?? "") + text).replace(ESCAPES, "").split("\n").slice(-LINES_MAX);
+    open?.remove();
+    view.append(...lines.map((line) => mark(element("div", {}, line))));
+    for (let surplus = view.childElementCount - LINES_MAX; surplus > 0; surplus--) view.firstChild.remove();
+    if (wasAtEnd) view.scrollTop = view.scrollHeight;
+  }
+
+  search.addEventListener("input", () => {
+    view.childNodes.forEach(mark);
+    view.scrollTop = view.scrollHeight;
+  });
+
+  while (root.isConnected) {
+    try {
+      const reader = (await send(root.dataset.url)).body.pipeThrough(new TextDecoderStream()).getReader();
+      status.textContent = "Following";
+      view.replaceChildren();
+      for (let chunk; !(chunk = await reader.read()).done; ) append(chunk.value);
+      status.textContent = "The task has ended";
+      return;
+    } catch (error) {
+      status.textContent = error.message;
+      await sleep(RETRY_PAUSE);
+    }
+  }
+}

@@ -1,0 +1,88 @@
+//! Figures about the whole cluster, kept from one page to the next.
+//!
+//! A census is brought up to date by comparing snapshots, which costs as much as has changed. So the cluster pays
+//! nothing for it while nobody looks, and one scan when somebody starts to.
+
+mod jobs;
+mod nodes;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_model::reason::{DrainWait, Why};
+use drover_model::service::Health;
+use drover_model::{Index, JobKey, NodeId, Timestamp};
+use drover_scheduler::Explainer;
+use drover_state::{Change, State};
+
+pub(crate) use self::nodes::{Group, Member};
+
+#[derive(Default)]
+pub struct Census {
+    state: Arc<State>,
+    pub(crate) nodes: nodes::Nodes,
+    pub(crate) jobs: jobs::Jobs,
+    /// By namespace and name, each as of an index.
+    services: RefCell<HashMap<(String, String), (Index, Instances)>>,
+    explainer: RefCell<Explainer>,
+}
+
+/// How many instances of a service have each health.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Instances([u32; 4]);
+
+impl Instances {
+    pub(crate) fn with(self, health: Health) -> u32 {
+        self.0[health as usize]
+    }
+
+    pub(crate) fn all(self) -> u32 {
+        self.0.iter().sum()
+    }
+}
+
+/// How many services' figures are kept. Past that, all are dropped.
+const SERVICES_MAX: usize = 10_000;
+
+impl Census {
+    /// Brings it in step with `state`, which may also be an earlier one.
+    pub fn follow(&mut self, state: &Arc<State>) {
+        let old = std::mem::replace(&mut self.state, state.clone());
+        let changes = state.changes_since(&old);
+        self.explainer.get_mut().follow(&old, state, &changes);
+        self.nodes.follow(state, &changes);
+        for change in &changes {
+            match change {
+                Change::Alloc { before, after } => self.jobs.note_alloc(before.as_deref(), after.as_deref()),
+                Change::Job(job) => self.jobs.judge(state, job),
+                _ => {}
+            }
+        }
+    }
+
+    pub(crate) fn why(&self, job: &JobKey, now: Timestamp) -> Why {
+        self.explainer.borrow_mut().explain(&self.state, job, now)
+    }
+
+    pub(crate) fn drain_waits(&self, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
+        self.explainer.borrow_mut().drain_waits(&self.state, node, now)
+    }
+
+    pub(crate) fn instances(&self, namespace: &str, name: &str) -> Instances {
+        let (mut known, modified) = (self.services.borrow_mut(), self.state.service_modified(namespace, name));
+        if known.len() >= SERVICES_MAX {
+            known.clear();
+        }
+        let (counted, instances) = known.entry((namespace.into(), name.into())).or_default();
+        if *counted != modified {
+            (*counted, *instances) = (modified, Instances::default());
+            for instance in self.state.instances_like(namespace, name) {
+                instances.0[instance.registration.health() as usize] += 1;
+            }
+        }
+        *instances
+    }
+}

@@ -1,0 +1,97 @@
+use drover_model::job::Target;
+use drover_model::node::{DriverHealth, NodeInfo};
+use drover_model::progress::{AllocStatus, Progress, Report};
+use drover_model::{EvalId, Job, Mhz, Mib, NodeId};
+use drover_scheduler::Scheduler;
+use drover_state::Command;
+use fastrand::Rng;
+use serde_json::json;
+
+use super::*;
+use crate::condition::{Class, Condition, Fitness};
+
+const NOW: Timestamp = Timestamp(1);
+
+/// Applies `command` if it can be, and then every plan that follows.
+fn settle(state: &mut State, command: &Command) {
+    state.apply(NOW, command).ok();
+    while let Some(plan) = Scheduler::new(state, state.index().0).next_plan(state, NOW) {
+        state.apply(NOW, &Command::Plan(plan)).unwrap();
+    }
+}
+
+fn node(number: u128, rack: &str) -> Command {
+    let (id, name) = (NodeId::from_bits(number), format!("n{number}"));
+    let mut info = NodeInfo { id, name, pool: "default".into(), datacenter: "dc1".into(), ..NodeInfo::default() };
+    info.meta.extend((!rack.is_empty()).then(|| ("rack".into(), rack.into())));
+    info.drivers.insert("raw_exec".into(), DriverHealth::Healthy);
+    (info.capacity.cpu, info.capacity.memory, info.capacity.disk) = (Mhz(1000), Mib(1000), Mib(100_000));
+    Command::NodesUp(vec![Arc::new(info)])
+}
+
+/// Each copy takes three tenths of a node.
+fn job(state: &State, name: &str, count: u32) -> Command {
+    let resources = json!({"CPU": 100, "MemoryMB": 300});
+    let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": "x"}, "Resources": resources});
+    let job = Job::from_json(&json!({"ID": name, "TaskGroups": [{"Name": "g", "Count": count, "Tasks": [task]}]}));
+    let eval = EvalId::from_bits(state.index().0.into());
+    Command::RegisterJob { job: Arc::new(job.unwrap()), source: None, expected: None, eval }
+}
+
+fn reports(state: &State, mut status: impl FnMut() -> AllocStatus) -> Command {
+    let report = |alloc| Report { alloc, progress: Progress { status: status(), ..Progress::default() } };
+    Command::Reports(state.allocs(..).map(|alloc| alloc.id).map(report).collect())
+}
+
+fn census_of(state: &State) -> Census {
+    let mut census = Census::default();
+    census.follow(&Arc::new(state.clone()));
+    census
+}
+
+#[test]
+fn it_counts_room_and_puts_trouble_first() {
+    let mut state = State::default();
+    [node(10, "r1"), node(2, "r1"), node(3, "")].iter().for_each(|command| settle(&mut state, command));
+    settle(&mut state, &Command::NodesDown(vec![NodeId::from_bits(3)]));
+    for (name, count) in [("api", 2), ("web", 9)] {
+        let command = job(&state, name, count);
+        settle(&mut state, &command);
+    }
+    let command = reports(&state, || AllocStatus::Running);
+    settle(&mut state, &command);
+
+    let Census { nodes, jobs, .. } = &census_of(&state);
+    assert_eq!(Vec::from_iter(nodes.members(&nodes.all).map(|it| &it.node.info.name)), ["n3", "n2", "n10"]);
+    assert_eq!((nodes.all.used.memory, nodes.all.capacity.memory), (Mib(1800), Mib(2000)));
+    assert_eq!((nodes.all.count(Fitness::Down), nodes.all.tenths[9]), (1, 2));
+    let listed = Class::ALL.iter().flat_map(|&class| jobs.of(&["default"], class)).map(|(is, job)| (*is, &*job.id));
+    assert_eq!(Vec::from_iter(listed), [(Condition::Unplaced, "web"), (Condition::Running, "api")]);
+}
+
+#[test]
+fn one_that_follows_changes_equals_a_fresh_one() {
+    let rack = Target::Meta("rack".into());
+    for seed in 0..10 {
+        let (mut rng, mut state, mut kept) = (Rng::with_seed(seed), State::default(), Census::default());
+        for _ in 0..60 {
+            let number = rng.u128(..5);
+            let statuses = [AllocStatus::Running, AllocStatus::Running, AllocStatus::Running, AllocStatus::Failed];
+            let command = match rng.u32(..10) {
+                0..3 => node(number, ["r1", "r2", ""][rng.usize(..3)]),
+                3 => Command::NodesDown(vec![NodeId::from_bits(number)]),
+                4 => Command::PurgeNode(NodeId::from_bits(number)),
+                5..8 => job(&state, &format!("j{number}"), rng.u32(..4)),
+                _ => reports(&state, || statuses[rng.usize(..4)]),
+            };
+            settle(&mut state, &command);
+            if rng.bool() {
+                kept.follow(&Arc::new(state.clone()));
+                let fresh = census_of(&state);
+                assert_eq!(kept.jobs, fresh.jobs, "with seed {seed}");
+                assert_eq!((&kept.nodes.all, &kept.nodes.meta_keys), (&fresh.nodes.all, &fresh.nodes.meta_keys));
+                assert_eq!(*kept.nodes.grouped_by(&rack), *fresh.nodes.grouped_by(&rack), "with seed {seed}");
+            }
+        }
+    }
+}

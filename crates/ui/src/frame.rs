@@ -1,0 +1,191 @@
+//! What goes around a page, and the pages that stand alone.
+
+use drover_model::acl::Capability;
+use maud::{DOCTYPE, Markup, html};
+use serde::{Deserialize, Serialize};
+
+use crate::Visit;
+use crate::condition::{Class, Fitness};
+use crate::link;
+use crate::parts::{Action, Count, Icon, prose};
+
+/// What an agent's `ui` settings add to the frame.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Look {
+    pub label: Label,
+    pub consul_url: String,
+    pub vault_url: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Label {
+    pub text: String,
+    pub background_color: String,
+    pub text_color: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Section {
+    Overview,
+    Jobs,
+    Nodes,
+    Services,
+    Variables,
+    Servers,
+    Tokens,
+}
+
+const SECTIONS: [(Section, &str, &str, Icon); 7] = [
+    (Section::Overview, "Overview", "/ui", Icon::OVERVIEW),
+    (Section::Jobs, "Jobs", "/ui/jobs", Icon::JOBS),
+    (Section::Nodes, "Nodes", "/ui/clients", Icon::NODES),
+    (Section::Services, "Services", "/ui/services", Icon::SERVICES),
+    (Section::Variables, "Variables", "/ui/variables", Icon::LOCK),
+    (Section::Servers, "Servers", "/ui/servers", Icon::SERVERS),
+    (Section::Tokens, "Tokens", "/ui/tokens", Icon::KEY),
+];
+
+pub struct Page {
+    section: Section,
+    title: String,
+    body: Markup,
+}
+
+impl Page {
+    pub(crate) fn new(section: Section, title: impl Into<String>, body: Markup) -> Self {
+        Self { section, title: title.into(), body }
+    }
+
+    /// The whole document. Its script asks for it again whenever the state has passed this one.
+    pub fn framed(self, visit: &Visit, look: &Look) -> String {
+        let body = html! {
+            a.skip href="#main" { "Skip to the page" }
+            div #app data-index=(visit.state.index()) {
+                (side(visit, look, self.section))
+                main #main tabindex="-1" { (self.body) }
+            }
+        };
+        document(&self.title, &body)
+    }
+}
+
+fn document(title: &str, body: &Markup) -> String {
+    let document = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · drover" }
+                link rel="icon" href="/ui/assets/icon.svg";
+                link rel="stylesheet" href="/ui/assets/base.css";
+                link rel="stylesheet" href="/ui/assets/parts.css";
+                script src="/ui/assets/theme.js" {}
+                script type="module" src="/ui/assets/main.js" {}
+            }
+            body {
+                (body)
+                dialog #confirm aria-labelledby="question" {}
+                div #notices role="status" { p #offline hidden { "Out of touch with the cluster. Trying again…" } }
+            }
+        }
+    };
+    document.into_string()
+}
+
+fn brand() -> Markup {
+    html! { a.brand href="/ui" { img src="/ui/assets/icon.svg" alt="" width="28" height="28"; "drover" } }
+}
+
+fn side(visit: &Visit, look: &Look, current: Section) -> Markup {
+    let (Label { text, background_color, text_color }, census) = (&look.label, visit.census);
+    let reads_nodes = visit.may_on_nodes(Capability::Read);
+    let is_offered = |section| match section {
+        Section::Nodes | Section::Servers => reads_nodes,
+        Section::Tokens => visit.tokens,
+        _ => true,
+    };
+    let trouble = |section| match section {
+        Section::Jobs => census.jobs.count(&visit.namespaces(Capability::ListJobs), Class::Attention),
+        Section::Nodes => census.nodes.all.count(Fitness::Down),
+        _ => 0,
+    };
+    html! {
+        aside.side {
+            (brand())
+            @if !text.is_empty() {
+                span #label data-background-color=(background_color) data-color=(text_color) { (text) }
+            }
+            form.find action="/ui/search" role="search" {
+                input #find type="search" name="q" placeholder="Find" aria-label="Find a job, node or allocation";
+                kbd aria-hidden="true" { "/" }
+            }
+            nav aria-label="Sections" {
+                @for (section, name, href, icon) in SECTIONS.into_iter().filter(|&(section, ..)| is_offered(section)) {
+                    a href=(href) aria-current=[(section == current).then_some("page")] {
+                        (icon) (name)
+                        @let count = trouble(section);
+                        @if count > 0 { span.count.wary title="Need attention" { (Count(count)) } }
+                    }
+                }
+                @for (name, url) in [("Consul", &look.consul_url), ("Vault", &look.vault_url)] {
+                    @if let Some(url) = link::outside(url) { a href=(url) { (Icon::OUTSIDE) (name) } }
+                }
+            }
+            footer {
+                @match visit.viewer.token() {
+                    Some(token) => a href="/ui/tokens" { @if token.name.is_empty() { "Signed in" } @else { (token.name) } },
+                    None if visit.tokens => span { "Anonymous" },
+                    None => span { "Tokens are off" },
+                }
+                button #theme.bare aria-label="Switch between light and dark" title="Light or dark" { (Icon::THEME) }
+                @match visit.viewer.token() {
+                    Some(_) => (Action::sign_out()),
+                    None if visit.tokens => a.button href="/ui/sign-in" { "Sign in" },
+                    None => {},
+                }
+            }
+        }
+    }
+}
+
+/// Asks for a token, and then shows the page whose place it took. `refusal` says why the present one will not do.
+pub fn sign_in(refusal: Option<&str>) -> String {
+    let title = if refusal.is_some() { "Not allowed" } else { "Sign in" };
+    let body = html! {
+        main.door {
+            (brand())
+            form.card.padded data-widget="sign-in" method="post" {
+                h1 { (title) }
+                @if let Some(refusal) = refusal { p.soft { (prose(refusal)) ". " a href="/ui" { "Back to the overview" } } }
+                label.field {
+                    @if refusal.is_some() { "Another token" } @else { "Token" }
+                    input name="token" type="password" autocomplete="current-password" required autofocus;
+                }
+                p.refusal role="alert" {}
+                button.main type="submit" { "Sign in" }
+                noscript { "Signing in needs JavaScript." }
+            }
+            p { "Or run " code { "drover ui" } " for a link that signs you in." }
+        }
+    };
+    document(title, &body)
+}
+
+/// A file that sends a browser on to `url`.
+pub fn forward(url: &str) -> String {
+    html! { (DOCTYPE) meta http-equiv="refresh" content={ "0; url=" (url) }; a href=(url) { "drover" } }.into_string()
+}
+
+/// In place of a page that cannot be shown.
+pub fn failure(title: &str, cause: &str) -> String {
+    let body = html! {
+        main.door {
+            (brand())
+            div.card.padded { h1 { (title) } p.soft { (prose(cause)) } a.button href="/ui" { "Back to the overview" } }
+        }
+    };
+    document(title, &body)
+}

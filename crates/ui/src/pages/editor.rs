@@ -1,0 +1,136 @@
+//! Writing a job, and its plan.
+
+use std::collections::BTreeMap;
+
+use drover_model::acl::Capability::SubmitJob;
+use drover_model::job::JobDiff;
+use drover_model::reason::Unplaced;
+use drover_model::{DEFAULT_NAMESPACE, Index, JobKey};
+use drover_state::JobRecord;
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::job;
+use crate::frame::Section;
+use crate::link::Link;
+use crate::parts::{Action, Count, Icon, Masthead, Tone, diff, empty, prose};
+use crate::{Page, Visit};
+
+const EXAMPLE: &str = include_str!("../../assets/example.nomad.hcl");
+/// What the name of a field starts with if it stands for a `-var` flag.
+pub const FLAG_PREFIX: &str = "var.";
+
+pub(super) fn button(visit: &Visit) -> Markup {
+    html! { @if !visit.namespaces(SubmitJob).is_empty() { a.button.main href="/ui/run" { "Run a job" } } }
+}
+
+pub fn new(visit: &Visit) -> Page {
+    let about = "Write or paste a job file, in HCL or JSON. Nothing changes until you have seen the plan.";
+    let masthead = Masthead { crumbs: &[("Jobs", Link::to("/ui/jobs"))], ..Masthead::new("Run a job", about) };
+    let editor = editor(&visit.namespaces(SubmitJob), EXAMPLE, &BTreeMap::new(), "");
+    Page::new(Section::Jobs, "Run a job", html! { (masthead) (editor) })
+}
+
+pub fn edit(record: &JobRecord) -> Page {
+    let (key, source) = (record.job().key(), record.current.source.as_deref().cloned().unwrap_or_default());
+    let title = format!("Edit {}", key.id);
+    let crumbs = [("Jobs", Link::to("/ui/jobs")), (&*key.id, Link::job(&key))];
+    let masthead =
+        Masthead { crumbs: &crumbs, ..Masthead::new(&title, "Nothing changes until you have seen the plan.") };
+    let editor = editor(&[&key.namespace], &job::text(record).0, &source.variable_flags, &source.variables);
+    Page::new(Section::Jobs, &title, html! { (masthead) (editor) })
+}
+
+fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, variables: &str) -> Markup {
+    html! {
+        div #editor.columns data-widget="editor" {
+            form.stack action="/ui/plan" method="post" {
+                div.card.editor {
+                    pre.numbers aria-hidden="true" {}
+                    // A browser drops the first line break of a text area.
+                    textarea name="source" aria-label="The job's file" wrap="off" spellcheck="false" autocapitalize="off" { "\n" (text) }
+                }
+                details open[!flags.is_empty() || !variables.is_empty()] {
+                    summary { "Variables" }
+                    div.stack {
+                        @for (name, value) in flags {
+                            label.field { (name) textarea.mono name={ (FLAG_PREFIX) (name) } rows="1" { "\n" (value) } }
+                        }
+                        textarea.mono name="variables" aria-label="Values of variables" rows="3" placeholder="name = \"value\"" { "\n" (variables) }
+                    }
+                }
+                p.refusal role="alert" {}
+                div.row {
+                    button.main type="submit" { "Plan" }
+                    select name="namespace" aria-label="Namespace" hidden[namespaces.len() == 1] {
+                        @for &name in namespaces { option selected[name == DEFAULT_NAMESPACE] { (name) } }
+                    }
+                    small { "Ctrl+Enter" }
+                }
+            }
+            div #plan.stack tabindex="-1" {
+                (empty(Icon::JOBS, "The plan appears here", "It says what would change, and whether every copy has a node to go to.", ""))
+            }
+        }
+    }
+}
+
+/// What this page needs of the API's plan.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Plan {
+    diff: JobDiff,
+    unplaced: Vec<Unplaced>,
+    warnings: String,
+    job_modify_index: Index,
+}
+
+/// A plan, and the button that submits `request` unless the job has been changed since.
+pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
+    request["EnforceIndex"] = true.into();
+    request["JobModifyIndex"] = plan.job_modify_index.0.into();
+    let run = Action::put("Run", Link::api("/v1/jobs").in_namespace(&job.namespace), request).going_to(Link::job(job));
+    let is_new = plan.job_modify_index == Index(0);
+    let fragment = html! {
+        section.card.padded {
+            h2 { @if is_new { "Create " } @else { "Update " } (job) "?" }
+            ul.legend {
+                @for group in &plan.diff.groups {
+                    @for (fate, &copies) in &group.updates {
+                        @let (tone, words) = fate_in_words(fate);
+                        li.(tone) { (group.own.name) ": " (Count(copies)) " " (words) }
+                    }
+                }
+            }
+            @for warning in plan.warnings.lines() { p.advice.wary { span { (prose(warning)) } } }
+            @for unplaced in &plan.unplaced {
+                div.stack {
+                    p { b { "Not every copy of " (unplaced.group) " has a node." } " If you run it, they wait until one fits." }
+                    (job::why::shortage(unplaced))
+                }
+            }
+            (run.unasked())
+        }
+        @if !is_new { div.card { (diff(&plan.diff)) } }
+    };
+    fragment.into_string()
+}
+
+fn fate_in_words(fate: &str) -> (Tone, &str) {
+    match fate {
+        "create" => (Tone::Good, "to start"),
+        "destroy" => (Tone::Bad, "to stop"),
+        "migrate" => (Tone::Wary, "to move"),
+        "in-place update" => (Tone::Busy, "to update in place"),
+        "create/destroy update" => (Tone::Wary, "to replace"),
+        "ignore" => (Tone::Idle, "left alone"),
+        other => (Tone::Busy, other),
+    }
+}
+
+/// In place of a plan. `report` has the lines of the file at fault.
+pub fn mistakes(report: &str) -> String {
+    html! { div.card { div.concern.bad { h2 { "The job cannot be run as it is" } } pre.text { (report) } } }
+        .into_string()
+}

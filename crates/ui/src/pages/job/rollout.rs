@@ -1,0 +1,75 @@
+//! How far the rollout of a job's version has got.
+
+use drover_model::acl::Capability::SubmitJob;
+use drover_model::deployment::{Deployment, Phase};
+use drover_state::JobRecord;
+use maud::{Markup, html};
+use serde_json::json;
+
+use crate::Visit;
+use crate::link::Link;
+use crate::parts::{Action, Badge, Tone, meter, prose, when};
+
+const GROUPS_MAX: usize = 50;
+
+pub(super) fn badge(rollout: &Deployment) -> Badge {
+    match rollout.phase {
+        Phase::Running => Badge(Tone::Busy, "rolling out"),
+        Phase::Paused => Badge(Tone::Wary, "paused"),
+        Phase::Successful => Badge(Tone::Good, "rolled out"),
+        Phase::Failed(_) => Badge(Tone::Bad, "rollout failed"),
+        Phase::Superseded | Phase::JobStopped => Badge(Tone::Idle, "cut short"),
+    }
+}
+
+/// Nothing, once it has succeeded or was cancelled.
+pub(super) fn progress(visit: &Visit, record: &JobRecord) -> Markup {
+    let rollout = visit.state.deployment_for(record.current.revision());
+    let Some(rollout) = rollout.filter(|it| it.is_active() || it.setback().is_some()) else { return html! {} };
+    html! {
+        section #rollout.card.padded.group-bars {
+            header {
+                div.row { h2 { "Version " (rollout.version) } (badge(rollout)) }
+                @if rollout.is_active() && visit.may(SubmitJob, &rollout.job.namespace) { div.row { (actions(rollout)) } }
+            }
+            @for (name, group) in rollout.groups.iter().take(GROUPS_MAX) {
+                @let on_trial = group.placed.saturating_sub(group.healthy + group.unhealthy);
+                (meter(group.wanted, &[(Tone::Good, group.healthy), (Tone::Busy, on_trial), (Tone::Bad, group.unhealthy)]))
+                small {
+                    b { (name) } ": " (group)
+                    @if let Some(deadline) = group.progress_by.filter(|_| rollout.is_active()) {
+                        ". Without progress it fails " (when(deadline, visit.now)) "."
+                    }
+                }
+            }
+            @if rollout.setback().is_some() { (account(rollout)) }
+        }
+    }
+}
+
+pub(super) fn account(rollout: &Deployment) -> Markup {
+    html! { @for line in rollout.to_string().lines() { p { (prose(line)) } } }
+}
+
+fn actions(rollout: &Deployment) -> Markup {
+    let (version, is_paused) = (rollout.version, rollout.phase == Phase::Paused);
+    let url = |verb| Link::api("/v1/deployment").then(verb).then(rollout.id).in_namespace(&rollout.job.namespace);
+    let promote = Action::put("Promote", url("promote"), json!({ "All": true }))
+        .asking(format!("Promote version {version}?"), "The canaries are accepted, and the other copies are replaced.")
+        .saying(format!("Version {version} is promoted."));
+    let pause = match is_paused {
+        true => Action::put("Resume", url("pause"), json!({ "Pause": false }))
+            .asking("Resume the rollout?", "Copies are replaced again."),
+        false => Action::put("Pause", url("pause"), json!({ "Pause": true }))
+            .asking("Pause the rollout?", "No more copies are replaced until it is resumed."),
+    };
+    let fail = Action::put("Fail", url("fail"), json!({})).asking(
+        "Fail the rollout?",
+        "No more copies are replaced. With `auto_revert`, the job goes back to its last stable version.",
+    );
+    html! {
+        @if rollout.groups.values().any(|group| group.is_canarying()) { (promote.main()) }
+        (pause)
+        (fail.grave())
+    }
+}

@@ -1,0 +1,185 @@
+//! `why`, drawn: a funnel from all nodes down through each rule, beside the lines of the file that make the rules.
+
+use drover_model::reason::{Condition, CopyWhy, GroupWhy, Hurdle, Standing, Unplaced, Why};
+use drover_state::JobRecord;
+use maud::{Markup, html};
+
+use super::{Tab, page, rollout, text};
+use crate::link::Link;
+use crate::parts::{Count, Mark, Paged, Tone, counted, excerpt, node_link, prose};
+use crate::{Page, Visit};
+
+const GROUPS: usize = 10;
+
+pub fn show(visit: &Visit, record: &JobRecord) -> Page {
+    let why = visit.census.why(&record.job().key(), visit.now);
+    let mut groups: Vec<_> = why.groups.iter().collect();
+    groups.sort_by_key(|group| (group.unplaced.is_none(), group.all_running()));
+    let groups = Paged::new(visit, groups, GROUPS);
+    let marks: Vec<_> = groups.items.iter().flat_map(|group| marks(group)).collect();
+    let (text, is_its_file) = text(record);
+    let body = html! {
+        div.columns {
+            div.stack {
+                @if why.obstacle.is_some() { div.card.padded { p { (obstacle(&why)) } } }
+                @for group in &groups.items { (account(visit, group)) }
+                @if let Some(it) = &why.rollout { div.card.padded { (rollout::account(it)) } }
+                (groups.pager)
+            }
+            @if is_its_file { div.card { (excerpt(&text, &marks)) } }
+        }
+    };
+    page(visit, record, Tab::Why, body)
+}
+
+/// The heart of the matter, in a sentence or two.
+pub(in crate::pages) fn in_brief(visit: &Visit, record: &JobRecord) -> Markup {
+    let why = visit.census.why(&record.job().key(), visit.now);
+    let unplaced = why.groups.iter().find_map(|group| group.unplaced.as_ref());
+    let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|copy| !is_fine(copy));
+    let held = why.rollout.as_ref().filter(|it| it.setback().is_some() || it.awaits_promotion());
+    html! {
+        @if why.obstacle.is_some() {
+            (obstacle(&why))
+        } @else if let Some(unplaced) = unplaced {
+            (counted(unplaced.copies, "copy has", "copies have")) " no node. "
+            @if let Some(last) = unplaced.hurdles.last() {
+                code { (last.condition.requirement) } " rules out "
+                @match last.ruled_out {
+                    1 if unplaced.nodes == 1 => "the only one. ",
+                    all if all == unplaced.nodes => { "all " (Count(all)) ". " },
+                    rest => { "the last " (Count(rest)) " of " (Count(unplaced.nodes)) ". " },
+                }
+            } @else {
+                "The cluster has none yet."
+            }
+            @if let Some(advice) = advice(unplaced).next() { (prose(advice)) }
+        } @else if let Some(rollout) = held {
+            (prose(rollout.to_string().lines().next().unwrap_or_default().trim_end_matches(" At that time:")))
+        } @else if let Some(copy) = troubled {
+            (prose(copy))
+        } @else if let Some(group) = why.groups.iter().find(|group| !group.all_running()) {
+            (group.name) " " (group.headline())
+        }
+    }
+}
+
+fn obstacle(why: &Why) -> Markup {
+    prose(Why { groups: Vec::new(), rollout: None, ..why.clone() })
+}
+
+fn is_fine(copy: &CopyWhy) -> bool {
+    copy.ailments.is_empty()
+        && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded | Standing::Starting)
+}
+
+/// Likely mistakes first, and then what would let a copy be placed.
+fn advice(unplaced: &Unplaced) -> impl Iterator<Item = String> {
+    let keys = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).map(ToString::to_string);
+    let hints = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.hint).map(ToString::to_string);
+    keys.chain(hints).chain(unplaced.remedies.iter().map(|remedy| format!("It would run {remedy}.")))
+}
+
+fn marks(group: &GroupWhy) -> Vec<Mark> {
+    let mark =
+        |condition: &Condition, tone, words| Some(Mark { line: condition.at.as_ref()?.line as usize, tone, words });
+    match &group.unplaced {
+        Some(unplaced) => (unplaced.hurdles.iter())
+            .filter_map(|it| mark(&it.condition, Tone::Wary, format!("rules out {}", Count(it.ruled_out))))
+            .collect(),
+        None => group.rules.iter().filter_map(|rule| mark(rule, Tone::Good, "met".into())).collect(),
+    }
+}
+
+fn account(visit: &Visit, group: &GroupWhy) -> Markup {
+    html! {
+        section.card.padded {
+            h2 { (group.name) " " (group.headline()) }
+            @if let Some(unplaced) = &group.unplaced { (shortage(unplaced)) }
+            @if let Some(node) = &group.reserved {
+                p { "Newer work stays off " (node_link(visit, node.id)) ", where it will fit once batch work has ended." }
+            }
+            @if !group.copies.is_empty() {
+                ol.timeline {
+                    @for copy in &group.copies {
+                        li.(if is_fine(copy) { Tone::Good } else { Tone::Wary }) {
+                            a.link href=(Link::alloc(copy.alloc)) { (copy.name) } " on " (node_link(visit, copy.node.id))
+                            " " (prose(&copy.standing))
+                            @if let Some(outlook) = &copy.outlook { " " (prose(outlook)) }
+                            @for ailment in &copy.ailments { small { (prose(ailment)) } }
+                        }
+                    }
+                    @if group.unlisted > 0 { li.soft { "And " (Count(group.unlisted)) " more." } }
+                }
+            }
+            @if group.unplaced.is_none() && group.running > 0 && group.outdated == 0 {
+                p.soft {
+                    "Its nodes were chosen among those that had room and passed its rules: "
+                    @for rule in &group.rules { code { (rule.requirement) } " " }
+                }
+            }
+        }
+    }
+}
+
+pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
+    let advice: Vec<_> = advice(unplaced).collect();
+    html! {
+        @if unplaced.nodes == 0 { p { "The cluster has no nodes yet." } } @else { (funnel(unplaced)) }
+        @if !advice.is_empty() { div.advice { h3 { "What would help" } @for sentence in advice { p { (prose(sentence)) } } } }
+        @if !unplaced.nearest.is_empty() {
+            h3 { "Nearest misses" }
+            ul.soft {
+                @for miss in &unplaced.nearest {
+                    li {
+                        b { (miss.node.name) } " fails only on "
+                        @for (position, lack) in miss.lacks.iter().enumerate() {
+                            @if position > 0 { "; and on " }
+                            code { (lack.condition.requirement) }
+                            @if let Some(has) = &lack.has { ", with " (has) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn funnel(unplaced: &Unplaced) -> Markup {
+    let all = unplaced.nodes;
+    let before =
+        unplaced.hurdles.iter().scan(all, |left, it| Some(std::mem::replace(left, left.saturating_sub(it.ruled_out))));
+    html! {
+        ol.funnel {
+            li { (band(all, all, all)) div { b { (counted(all, "node", "nodes")) " in question" } } }
+            @for (Hurdle { condition, ruled_out, found, .. }, before) in unplaced.hurdles.iter().zip(before) {
+                li {
+                    (band(before, before.saturating_sub(*ruled_out), all))
+                    div {
+                        code { (condition.requirement) }
+                        small {
+                            @if let Some(at) = &condition.at { a.link href={ "#L" (at.line) } { "Line " (at.line) } " rules" } @else { "Rules" }
+                            " out " (Count(ruled_out))
+                            @if let Some(found) = found { ": " (found) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One step of the funnel, which `before` nodes of `all` enter and `after` leave.
+fn band(before: u32, after: u32, all: u32) -> Markup {
+    // One node out of thousands is still seen.
+    let half = |nodes: u32| if nodes == 0 { 0.0 } else { 3.0 + 47.0 * f64::from(nodes) / f64::from(all) };
+    let (top, bottom) = (half(before), half(after));
+    let shape =
+        |bottom: f64| format!("{:.1},0 {:.1},0 {:.1},1 {:.1},1", 50.0 - top, 50.0 + top, 50.0 + bottom, 50.0 - bottom);
+    html! {
+        figure {
+            svg viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true" { polygon points=(shape(bottom)) {} }
+            figcaption { (Count(after)) span.unseen { " left" } }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The map of nodes. The more there are, the less is drawn of each: a card, a tile, or a speck that stands for several.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use drover_model::JobKey;
+use drover_model::acl::Capability::ReadJob;
+use drover_model::job::Target;
+use maud::{Markup, html};
+
+use crate::Visit;
+use crate::census::{Group, Member};
+use crate::condition::Fitness;
+use crate::link::Link;
+use crate::parts::{Icon, Paged, Share, Tone, counted, empty};
+
+const CARDS_MAX: usize = 36;
+const TILES_MAX: usize = 300;
+const SPECKS_MAX: usize = 1500;
+const GROUPS_MAX: usize = 24;
+const META_KEYS_MAX: usize = 100;
+/// How many of a node's allocations are looked at for what runs there, and how many jobs are named.
+const ALLOCS_MAX: usize = 200;
+const JOBS_MAX: usize = 8;
+
+pub(super) fn show(visit: &Visit) -> Markup {
+    let nodes = &visit.census.nodes;
+    if nodes.all.len() == 0 {
+        return no_nodes();
+    }
+    let target = visit.parameter("by").and_then(|name| Target::named(name)?.ok()).unwrap_or(Target::Datacenter);
+    let grouping = nodes.grouped_by(&target);
+    let opened = visit.parameters.iter().find(|(name, _)| name == "in");
+    let opened = opened.and_then(|(_, value)| grouping.get_key_value(&value.as_str().into()));
+    let map = Map { visit, target: &target, readable: visit.namespaces(ReadJob) };
+    html! {
+        section #map {
+            header { h2 { "Nodes" } (map.chooser(opened.is_some())) }
+            @if let Some((value, group)) = opened {
+                @let page = Paged::new(visit, nodes.members(group), CARDS_MAX);
+                div.map { (map.group(&value.text, group, map.cards(page.items))) }
+                (page.pager)
+            } @else {
+                @let page = Paged::new(visit, grouping.iter(), GROUPS_MAX);
+                @let shown: usize = page.items.iter().map(|(_, group)| group.len()).sum();
+                div.map {
+                    @for (value, group) in page.items {
+                        (map.group(&value.text, group, match shown {
+                            ..=CARDS_MAX => map.cards(nodes.members(group)),
+                            ..=TILES_MAX => map.tiles(group),
+                            _ => map.specks(&value.text, group, shown.div_ceil(SPECKS_MAX)),
+                        }))
+                    }
+                }
+                @if shown > CARDS_MAX {
+                    small {
+                        "A square is " (counted(shown.div_ceil(SPECKS_MAX), "node", "nodes"))
+                        ", coloured by how full of CPU or memory. Red is down, and amber takes no new work. "
+                        "Open a group to see what runs there."
+                    }
+                }
+                (page.pager)
+            }
+        }
+    }
+}
+
+pub(super) fn no_nodes() -> Markup {
+    let help = "`drover node intro create` makes the token with which a client joins.";
+    empty(Icon::NODES, "No node has joined yet", help, "")
+}
+
+struct Map<'a> {
+    visit: &'a Visit<'a>,
+    target: &'a Target,
+    /// The namespaces whose work may be named.
+    readable: Vec<&'a str>,
+}
+
+impl Map<'_> {
+    fn link(&self) -> Link {
+        Link::to("/ui").with("by", self.target.name())
+    }
+
+    fn chooser(&self, is_opened: bool) -> Markup {
+        let own = [Target::Datacenter, Target::Pool, Target::Class];
+        let meta = self.visit.census.nodes.meta_keys.keys().take(META_KEYS_MAX).cloned().map(Target::Meta);
+        let mut targets: Vec<_> = own.into_iter().chain(meta).collect();
+        if !targets.contains(self.target) {
+            targets.push(self.target.clone());
+        }
+        html! {
+            form.row action="/ui#map" {
+                @if is_opened { a.button href={ (self.link()) "#map" } { "All groups" } }
+                label.row.soft {
+                    "Group by"
+                    select name="by" data-submits {
+                        @for target in &targets {
+                            @let name = target.name();
+                            option value=(name) selected[target == self.target] { (name.strip_prefix("node.").unwrap_or(&name)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn group(&self, value: &str, group: &Group, nodes: Markup) -> Markup {
+        let (used, capacity) = (group.used, group.capacity);
+        html! {
+            div.card.padded {
+                header {
+                    a.name href={ (self.link().with("in", value)) "#map" } { @if value.is_empty() { "Not set" } @else { (value) } }
+                    small {
+                        (counted(group.len(), "node", "nodes")) " · CPU " (Share::new(used.cpu.0, capacity.cpu.0))
+                        " · memory " (Share::new(used.memory.0, capacity.memory.0))
+                    }
+                }
+                (nodes)
+            }
+        }
+    }
+
+    /// The jobs that run on a node, with how many copies, the largest first; and whether there are more.
+    fn work(&self, member: &Member) -> (Vec<(&JobKey, u32)>, bool) {
+        let (mut allocs, mut copies) = (self.visit.state.allocs_on_node(member.node.id()), BTreeMap::new());
+        for alloc in allocs.by_ref().take(ALLOCS_MAX).filter(|alloc| alloc.is_live()) {
+            if self.readable.binary_search(&&*alloc.job.namespace).is_ok() {
+                *copies.entry(&alloc.job).or_default() += 1;
+            }
+        }
+        let mut jobs = Vec::from_iter(copies);
+        jobs.sort_by_key(|&(_, copies)| Reverse(copies));
+        let has_more = jobs.len() > JOBS_MAX || allocs.next().is_some();
+        jobs.truncate(JOBS_MAX);
+        (jobs, has_more)
+    }
+
+    fn cards<'m>(&self, members: impl IntoIterator<Item = &'m Member>) -> Markup {
+        html! { div.nodes { @for member in members { (self.card(member)) } } }
+    }
+
+    fn card(&self, member: &Member) -> Markup {
+        let (used, capacity, (jobs, has_more)) = (member.used, member.capacity(), self.work(member));
+        html! {
+            article.node {
+                header {
+                    a.name href=(Link::node(member.node.id())) { (member.node.info.name) }
+                    @if member.fitness() != Fitness::Ready { (member.fitness().badge()) }
+                }
+                (Share::new(used.cpu.0, capacity.cpu.0).gauge("CPU"))
+                (Share::new(used.memory.0, capacity.memory.0).gauge("Mem"))
+                div.work {
+                    @for (job, copies) in jobs {
+                        a.{ "hue-" (hue(job)) } href=(Link::job(job)) { (job.id) @if copies > 1 { " ×" (copies) } }
+                    }
+                    @if has_more { small { "and more" } }
+                    @if used.copies == 0 { small { "Empty" } }
+                }
+            }
+        }
+    }
+
+    fn tiles(&self, group: &Group) -> Markup {
+        let title = |member: &Member| {
+            let (used, capacity) = (member.used, member.capacity());
+            let (cpu, memory) = (Share::new(used.cpu.0, capacity.cpu.0), Share::new(used.memory.0, capacity.memory.0));
+            let jobs: Vec<_> = self.work(member).0.iter().map(|(job, _)| &*job.id).collect();
+            let (name, standing) = (&member.node.info.name, member.fitness().badge().1);
+            format!("{name}: {standing}, CPU {cpu}, memory {memory}\n{}", jobs.join(", "))
+        };
+        html! {
+            div.tiles {
+                @for member in self.visit.census.nodes.members(group) {
+                    a.tile.(member.fitness().badge().0).{ "f" (member.tenths()) }
+                        href=(Link::node(member.node.id())) title=(title(member)) {}
+                }
+            }
+        }
+    }
+
+    /// Drawn from the group's sums alone. Rounding is upwards, so that one node that is down still shows.
+    fn specks(&self, value: &str, group: &Group, nodes_each: usize) -> Markup {
+        let unready = group.count(Fitness::Draining) + group.count(Fitness::Ineligible);
+        html! {
+            a.specks href={ (self.link().with("in", value)) "#map" } aria-label={ "The nodes of " (value) } {
+                @for (tone, nodes) in [(Tone::Bad, group.count(Fitness::Down)), (Tone::Wary, unready)] {
+                    @for _ in 0..nodes.div_ceil(nodes_each) { i.(tone) {} }
+                }
+                @for (tenths, nodes) in group.tenths.iter().enumerate().rev() {
+                    @let speck = html! { i.{ "f" (tenths) } {} };
+                    @for _ in 0..nodes.div_ceil(nodes_each) { (speck) }
+                }
+            }
+        }
+    }
+}
+
+/// A job has the same one of eight colours wherever it runs.
+fn hue(job: &JobKey) -> u32 {
+    job.id.bytes().fold(0, |hash: u32, byte| (hash * 31 + u32::from(byte)) % 1009) % 8
+}

@@ -1,0 +1,160 @@
+//! The list of nodes, and one node.
+
+use drover_model::acl::Capability::{ReadJob, Write};
+use drover_model::drain::Drain;
+use drover_model::node::{DriverHealth, Node};
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::copies::{self, Of};
+use super::map;
+use crate::census::Member;
+use crate::condition::Fitness;
+use crate::frame::Section;
+use crate::link::Link;
+use crate::parts::{
+    Action, Badge, Count, Icon, Masthead, Paged, ROWS, Share, Tone, cpu, empty, facts, filter, memory, no_match, panel,
+    prose, table, when,
+};
+use crate::{Page, Visit};
+
+const WAITS_MAX: usize = 10;
+const NANOS_PER_MINUTE: u64 = 60_000_000_000;
+
+pub fn list(visit: &Visit) -> Page {
+    let nodes = &visit.census.nodes;
+    let page = Paged::new(visit, nodes.members_named(&nodes.all, visit.seeks()), ROWS);
+    let about = format!("{} of {} take new work.", Count(nodes.all.count(Fitness::Ready)), Count(nodes.all.len()));
+    let body = html! {
+        (Masthead { actions: filter(visit, "nodes", &[], &[]), ..Masthead::new("Nodes", about) })
+        section {
+            @if nodes.all.len() == 0 { (map::no_nodes()) } @else if page.items.is_empty() { (no_match()) } @else { (rows(&page.items)) }
+            (page.pager)
+        }
+    };
+    Page::new(Section::Nodes, "Nodes", body)
+}
+
+pub(super) fn rows(members: &[&Member]) -> Markup {
+    let rows = html! {
+        @for member in members {
+            @let (info, used, capacity) = (&member.node.info, member.used, member.capacity());
+            tr {
+                td { a.name href=(Link::node(info.id)) { (info.name) } }
+                td { (member.fitness().badge()) }
+                td.minor { (info.datacenter) }
+                td.minor { (info.pool) }
+                td.minor { (Count(used.copies)) }
+                td.minor { (Share::new(used.cpu.0, capacity.cpu.0).gauge("")) }
+                td { (Share::new(used.memory.0, capacity.memory.0).gauge("")) }
+            }
+        }
+    };
+    table(&["Name", "Status", "~Datacenter", "~Pool", "~Copies", "~CPU", "Memory"], rows)
+}
+
+pub fn show(visit: &Visit, node: &Node) -> Page {
+    let (info, readable) = (&node.info, visit.namespaces(ReadJob));
+    let masthead = Masthead {
+        crumbs: &[("Nodes", Link::to("/ui/clients"))],
+        title: &info.name,
+        badge: Some(Fitness::of(node).badge()),
+        about: html! {
+            (info.datacenter) " · pool " (info.pool)
+            @if Fitness::of(node) == Fitness::Down { " · stopped answering " } @else { " · came up " }
+            (when(node.status_since, visit.now))
+        },
+        actions: html! { @if visit.may_on_nodes(Write) { (actions(node)) } },
+    };
+    let allocs = visit.state.allocs_on_node(info.id).filter(|alloc| readable.contains(&&*alloc.job.namespace));
+    let known = [("ID", info.id.to_string()), ("Address", info.http_address.clone()), ("Class", info.class.clone())];
+    let body = html! {
+        (masthead)
+        @if let Some(it) = node.draining() { (drain(visit, node, it, &readable)) }
+        @if let Some(member) = visit.census.nodes.member(info.id) { (room(member)) }
+        section #copies {
+            h2 { "What runs here" }
+            @match copies::list(visit, Of::Node, allocs.map(|alloc| &**alloc)) {
+                Some(list) => (list),
+                None => (empty(Icon::JOBS, "Nothing yet", "Work that is placed here, and that you may read, is listed here.", "")),
+            }
+        }
+        div #details.columns {
+            div.stack {
+                (panel("About", facts(known.into_iter().filter(|(_, value)| !value.is_empty()))))
+                (panel("Drivers", facts(info.drivers.iter().map(|(name, health)| (name, driver(health))))))
+            }
+            div.stack {
+                @if !info.meta.is_empty() { (panel("Meta", facts(&info.meta))) }
+                @if !info.volumes.is_empty() { (panel("Host volumes", html! { div.row { @for name in info.volumes.keys() { span.tag { (name) } } } })) }
+                details.card.padded { summary { "Attributes" } (facts(&info.attributes)) }
+            }
+        }
+    };
+    Page::new(Section::Nodes, &info.name, body)
+}
+
+fn driver(health: &DriverHealth) -> Markup {
+    html! {
+        @match health {
+            DriverHealth::Healthy => (Badge(Tone::Good, "healthy")),
+            DriverHealth::Unusable(why) => span.soft { (prose(why)) },
+        }
+    }
+}
+
+fn room(member: &Member) -> Markup {
+    let (used, all) = (member.used, member.capacity());
+    let amounts = [
+        ("CPU reserved", cpu(used.cpu), cpu(all.cpu), Share::new(used.cpu.0, all.cpu.0)),
+        ("Memory reserved", memory(used.memory), memory(all.memory), Share::new(used.memory.0, all.memory.0)),
+        ("Disk reserved", memory(used.disk), memory(all.disk), Share::new(used.disk.0, all.disk.0)),
+    ];
+    html! {
+        div #stats.stats {
+            @for (name, used, all, share) in amounts { div.card.padded { small { (name) } b { (used) small { " of " (all) } } (share.bar()) } }
+        }
+    }
+}
+
+fn drain(visit: &Visit, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
+    let mut waits = visit.census.drain_waits(node.id(), visit.now);
+    waits.retain(|wait| readable.contains(&&*wait.job.namespace));
+    html! {
+        div #drain.card {
+            div.concern.wary {
+                b { "This node is draining" }
+                p { @if let Some(ends) = drain.ends { "What is left is stopped " (when(ends, visit.now)) "." } @else { "It has no deadline." } }
+                @for wait in waits.iter().take(WAITS_MAX) { p { a href=(Link::alloc(wait.alloc)) { (wait.name) } " " (prose(wait.departure)) "." } }
+                @if waits.len() > WAITS_MAX { p { "And " (Count(waits.len() - WAITS_MAX)) " more." } }
+            }
+        }
+    }
+}
+
+fn actions(node: &Node) -> Markup {
+    let (name, url) = (&node.info.name, |verb| Link::api("/v1/node").then(node.id()).then(verb));
+    if node.draining().is_some() {
+        let cancel = Action::put("Stop draining", url("drain"), json!({ "DrainSpec": null, "MarkEligible": true }))
+            .asking(format!("Stop draining {name}?"), "What is still here stays, and the node takes new work again.");
+        return html! { (cancel) };
+    }
+    let eligibility = match node.eligible {
+        true => Action::put("Take no new work", url("eligibility"), json!({ "Eligibility": "ineligible" }))
+            .asking(format!("Keep new work off {name}?"), "What runs here already is left alone."),
+        false => Action::put("Take work again", url("eligibility"), json!({ "Eligibility": "eligible" }))
+            .asking(format!("Let {name} take work?"), "New work may be placed here."),
+    };
+    let fields = html! {
+        label.field {
+            span { "Deadline in minutes " small { "(0 for none)" } }
+            input name="DrainSpec.Deadline" type="number" min="0" max="100000" value="60" data-unit=(NANOS_PER_MINUTE) required;
+        }
+        label.field { input name="DrainSpec.IgnoreSystemJobs" type="checkbox"; "Leave system jobs running" }
+    };
+    let drain = Action::put("Drain", url("drain"), json!({}))
+        .asking(format!("Drain {name}?"), "Its work moves to other nodes. Whatever is left at the deadline is stopped.")
+        .with_fields(fields)
+        .saying(format!("{name} is draining."));
+    html! { (eligibility) (drain.grave()) }
+}

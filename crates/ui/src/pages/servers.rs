@@ -1,0 +1,51 @@
+//! The servers.
+
+use maud::html;
+
+use crate::frame::Section;
+use crate::parts::{Badge, Masthead, Tone, counted, table};
+use crate::{Page, Visit};
+
+/// A server, as the leader knows it.
+pub struct Server {
+    pub name: String,
+    pub address: String,
+    pub datacenter: String,
+    pub build: String,
+    pub leads: bool,
+    pub votes: bool,
+    pub answers: bool,
+}
+
+pub fn list(visit: &Visit, servers: &[Server]) -> Page {
+    // Who votes is Raft's configuration, which the API tells only to management.
+    let shows_votes = visit.viewer.is_management();
+    let rows = html! {
+        @for server in servers {
+            tr {
+                td { span.name { (server.name) } @if server.leads { " " span.tag { "leader" } } }
+                td {
+                    @if !server.answers { (Badge(Tone::Bad, "not answering")) }
+                    @else if shows_votes && !server.votes { (Badge(Tone::Busy, "catching up")) }
+                    @else { (Badge(Tone::Good, "alive")) }
+                }
+                td.minor.mono { (server.address) }
+                td.minor { (server.datacenter) }
+                td.soft { (server.build) }
+            }
+        }
+    };
+    let about = match shows_votes.then(|| spare(servers)) {
+        None => counted(servers.len(), "server keeps the cluster's state.", "servers keep the cluster's state."),
+        Some(0) => "The cluster cannot afford to lose a server that answers now.".into(),
+        Some(spare) => format!("The cluster can lose {} and go on.", counted(spare, "server", "servers")),
+    };
+    let table = table(&["Name", "Status", "~Address", "~Datacenter", "Version"], rows);
+    Page::new(Section::Servers, "Servers", html! { (Masthead::new("Servers", about)) (table) })
+}
+
+/// How many more voters answer than a quorum takes.
+fn spare(servers: &[Server]) -> usize {
+    let voters = || servers.iter().filter(|server| server.votes);
+    voters().filter(|server| server.answers).count().saturating_sub(voters().count() / 2 + 1)
+}

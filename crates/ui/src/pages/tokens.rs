@@ -1,0 +1,106 @@
+//! Tokens: the viewer's own, and for management all of them.
+
+use drover_model::acl::{Powers, Token};
+use maud::{Markup, html};
+use serde_json::json;
+
+use crate::frame::Section;
+use crate::link::Link;
+use crate::parts::{Action, Icon, Masthead, Paged, ROWS, empty, facts, filter, no_match, panel, table, when};
+use crate::{Page, Visit};
+
+const POLICIES_MAX: usize = 500;
+const NANOS_PER_HOUR: u64 = 3_600_000_000_000;
+
+pub fn list(visit: &Visit) -> Page {
+    let manages = visit.tokens && visit.viewer.is_management();
+    let actions = html! { @if manages { (create(visit)) } };
+    let body = html! {
+        (Masthead { actions, ..Masthead::new("Tokens", "Who may do what. A secret is shown once, when its token is made.") })
+        @match visit.viewer.token() {
+            Some(token) => (panel("Yours", own(visit, token))),
+            None if visit.tokens => (empty(Icon::KEY, "You are not signed in", "You see what the `anonymous` policy allows.", html! { a.button.main href="/ui/sign-in" { "Sign in" } })),
+            None => (empty(Icon::KEY, "Tokens are off", "The settings say `acl { enabled = false }`, so whoever reaches this agent may do anything.", "")),
+        }
+        @if manages { (all(visit)) }
+    };
+    Page::new(Section::Tokens, "Tokens", body)
+}
+
+fn own(visit: &Visit, token: &Token) -> Markup {
+    facts([
+        ("Name", html! { (token.name) }),
+        ("Accessor", html! { span.mono { (token.accessor) } }),
+        ("Powers", powers(visit, token)),
+        ("Expires", expiry(visit, token)),
+    ])
+}
+
+fn powers(visit: &Visit, token: &Token) -> Markup {
+    html! {
+        @match &token.powers {
+            Powers::Management => span.tag { "management" },
+            Powers::Client { policies, roles } => {
+                @for policy in policies { span.tag { (policy) } " " }
+                @for role in roles.iter().filter_map(|&id| visit.state.role(id)) { span.tag { "role " (role.name) } " " }
+            },
+        }
+    }
+}
+
+fn expiry(visit: &Visit, token: &Token) -> Markup {
+    html! { @if let Some(at) = token.expires { (when(at, visit.now)) } @else { "never" } }
+}
+
+fn all(visit: &Visit) -> Markup {
+    let seeks = visit.seeks();
+    let page = Paged::new(visit, visit.state.tokens().filter(|token| seeks(&token.name)), ROWS);
+    let rows = html! {
+        @for token in &page.items {
+            tr {
+                td.name { (token.name) }
+                td { (powers(visit, token)) }
+                td.minor.mono { (token.accessor.short()) }
+                td.minor { (when(token.created.at, visit.now)) }
+                td.minor { (expiry(visit, token)) }
+                td { @if visit.viewer.token().is_none_or(|own| own.accessor != token.accessor) { (delete(token)) } }
+            }
+        }
+    };
+    html! {
+        section {
+            header { h2 { "All tokens" } (filter(visit, "tokens", &[], &[])) }
+            @if page.items.is_empty() { (no_match()) } @else { (table(&["Name", "Powers", "~Accessor", "~Made", "~Expires", ""], rows)) }
+            (page.pager)
+        }
+    }
+}
+
+fn delete(token: &Token) -> Action {
+    Action::delete("Delete", Link::api("/v1/acl/token").then(token.accessor))
+        .asking(
+            format!("Delete the token {:?}?", token.name),
+            "Whoever uses it is refused from now on. This cannot be undone.",
+        )
+        .saying("The token is deleted.")
+}
+
+fn create(visit: &Visit) -> Action {
+    let fields = html! {
+        label.field { "Name" input name="Name" required; }
+        label.field { "Type" select name="Type" { option { "client" } option { "management" } } }
+        label.field {
+            span { "Policies " small { "for a client token" } }
+            select name="Policies" multiple { @for it in visit.state.policies().take(POLICIES_MAX) { option value=(it.name) { (it.name) } } }
+        }
+        label.field {
+            span { "Hours until it expires " small { "optional" } }
+            input name="ExpirationTTL" type="number" min="1" max="100000" data-unit=(NANOS_PER_HOUR);
+        }
+    };
+    Action::put("New token", Link::api("/v1/acl/token"), json!({}))
+        .asking("Make a token", "A client token may do what its policies allow. A management token may do anything.")
+        .with_fields(fields)
+        .showing("SecretID", "This is its secret. Copy it now: it is kept nowhere.")
+        .main()
+}
