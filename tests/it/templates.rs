@@ -128,11 +128,29 @@ fn copies_restart_for_a_change_one_at_a_time_even_across_a_new_agent() {
         .iter()
         .for_each(|alloc| await_event(&cluster, alloc, "t", "It restarts when `update`'s `max_parallel` allows"));
     until("one goes down", || cluster.read("log").ends_with("down\n"));
+    await_why(&cluster, "it restarts once the copies that went before are healthy");
     cluster.agent("solo").kill();
     cluster.agent("solo").start();
     cluster.write("go", "");
     until("all restart", || cluster.read("log").matches("up b").count() == 3);
     assert_eq!(cluster.read("log"), "up a\n".repeat(3) + &"down\nup b\n".repeat(3));
+}
+
+#[test]
+fn a_copy_restarts_without_a_turn_when_no_server_answers() {
+    let mut cluster = Cluster::of_servers(1, "");
+    let server = cluster.leader();
+    cluster.add_client("solo", "");
+    let sing =
+        task("t", &format!("echo up $(cat local/f) >> @DIR@/log; {IDLE}"), &template(READS_INPUT, "local/f", ""));
+    cluster.run_job(&job("service", &["count = 2", &sing]));
+    let allocs = cluster.await_allocs("j", "pending", 2);
+    let allocs: Vec<_> = allocs.iter().map(|alloc| alloc["ID"].as_str().unwrap()).collect();
+    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "a"));
+    until("both start", || cluster.read("log") == "up a\n".repeat(2));
+    cluster.agent(&server).kill();
+    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "b"));
+    until("both restart", || cluster.read("log").ends_with(&"up b\n".repeat(2)));
 }
 
 #[test]

@@ -59,8 +59,7 @@ pub(crate) struct Request {
 #[derive(Clone, Copy)]
 pub(crate) enum Wish {
     Signal(Signal),
-    Restart,
-    RestartAll,
+    Restart { all_tasks: bool, skip_delays: bool },
 }
 
 /// The node's end of a runner.
@@ -176,7 +175,7 @@ impl Runner {
                 heard = self.stage.listen() => self.has_reported |= self.stage.take(heard, &mut self.life, &self.rules, crate::site::now()),
                 () = self.services.news() => self.count_health_change(),
                 Some(outcome) = self.pending.next() => self.take(outcome),
-                () = sleep(self.life.next_wake(now)) => {}
+                () = sleep(self.life.next_wake(now).into_iter().chain(Stage::next_wake(&self.life)).min()) => {}
             }
             // A turn stores and reports every task, so all that is ready shares one, or a group would cost its square.
             while let Some((task, seen)) = sightings.next().now_or_never().flatten() {
@@ -336,8 +335,10 @@ impl Runner {
         let index =
             task.map(|task| self.life.names().position(|name| **name == task).ok_or(Refusal::NotRunning(task.into())));
         let outcome = index.transpose().and_then(|task| match wish {
-            Wish::Restart => self.life.restart(&self.rules, task, now()),
-            Wish::RestartAll => self.life.restart_all(&self.rules, now()),
+            Wish::Restart { all_tasks, skip_delays } => {
+                let rules = if skip_delays { &self.rules.without_delays() } else { &self.rules };
+                if all_tasks { self.life.restart_all(rules, now()) } else { self.life.restart(rules, task, now()) }
+            }
             Wish::Signal(signal) => self.life.running(task).map(|tasks| {
                 for task in tasks {
                     self.life.note(task, now(), Happening::Signalled { signal: signal.to_string() });

@@ -84,6 +84,25 @@ pub(crate) struct Session {
     pub token: String,
 }
 
+/// What a path is in.
+pub(crate) enum Mount {
+    /// A KV store of version 1.
+    Plain,
+    /// One of version 2, at this path.
+    Versioned(String),
+    Other,
+}
+
+impl Mount {
+    /// As a KV store of version 2 needs it, with `part` after the mount; `None` if it is in no such store.
+    pub(crate) fn versioned(&self, path: &str, part: &str) -> Option<String> {
+        let Self::Versioned(top) = self else { return None };
+        let rest = path.strip_prefix(top)?;
+        let is_spelt_out = matches!(rest.split('/').nth(1), Some("data" | "metadata" | "subkeys"));
+        Some(if is_spelt_out { path.to_owned() } else { format!("{top}/{part}{rest}") })
+    }
+}
+
 impl Vault {
     /// It contacts nothing.
     pub(crate) fn new(config: VaultConfig) -> Result<Self, BadVault> {
@@ -126,19 +145,17 @@ impl Session {
         self.call(Method::PUT, path, body.to_string().into()).await
     }
 
-    /// As a KV store of version 2 needs it, with `part` after the mount; `None` if it is in no such store.
-    pub(crate) async fn versioned(&self, path: &str, part: &str) -> Result<Option<String>, VaultError> {
-        let mount = match self.get(&format!("sys/internal/ui/mounts/{}", path.split('?').next().unwrap_or(path))).await
-        {
+    pub(crate) async fn mount(&self, path: &str) -> Result<Mount, VaultError> {
+        let path = path.split('?').next().unwrap_or(path);
+        let mount = match self.get(&format!("sys/internal/ui/mounts/{path}")).await {
             Err(error) if error.is_verdict() => Value::Null,
             found => found?["data"].take(),
         };
-        let top =
-            mount["path"].as_str().filter(|_| mount["options"]["version"] == "2").map(|top| top.trim_end_matches('/'));
-        Ok(top.and_then(|top| Some((top, path.strip_prefix(top)?))).map(|(top, rest)| {
-            let is_spelt_out = matches!(rest.split('/').nth(1), Some("data" | "metadata" | "subkeys"));
-            if is_spelt_out { path.to_owned() } else { format!("{top}/{part}{rest}") }
-        }))
+        Ok(match mount["path"].as_str() {
+            Some(top) if mount["options"]["version"] == "2" => Mount::Versioned(top.trim_end_matches('/').into()),
+            _ if mount["type"] == "kv" || mount["type"] == "generic" => Mount::Plain,
+            _ => Mount::Other,
+        })
     }
 
     /// Returns when the token must be replaced.
@@ -192,6 +209,14 @@ impl Session {
     }
 }
 
+/// A token or a lease is replaced when one part in this many of its time is left.
+const MARGIN: u32 = 8;
+
+/// How long a process may go on with a token or a lease of this `length` once that has been replaced.
+pub(crate) fn patience_with_lease(length: Duration) -> Duration {
+    length / MARGIN / 2
+}
+
 /// Renews a token or a lease of this `length` until it nears an end that Vault will not put off.
 ///
 /// `renew` gives the time that is left. While Vault is away it is tried again, and after a refusal this returns at once.
@@ -200,8 +225,7 @@ where
     F: Future<Output = Result<Duration, VaultError>>,
 {
     const RETRY_MAX: Duration = Duration::from_secs(30);
-    // What is left of its time when it is replaced.
-    let margin = length / 8;
+    let margin = length / MARGIN;
     let (mut end, mut pause) = (Instant::now() + length, length / 2);
     while renewable && Instant::now() + pause < end - margin {
         sleep(pause).await;
@@ -212,6 +236,23 @@ where
         }
     }
     sleep_until(end - margin).await;
+}
+
+/// Tries a revocation for some minutes, unless Vault gives its verdict.
+pub(crate) async fn insist<F>(attempt: impl Fn() -> F) -> Result<(), VaultError>
+where
+    F: Future<Output = Result<(), VaultError>>,
+{
+    const TRIES: u32 = 10;
+    const PAUSE: Duration = Duration::from_secs(15);
+
+    for _ in 1..TRIES {
+        match attempt().await {
+            Err(error) if !error.is_verdict() => sleep(PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }
 
 /// A number of seconds in one of Vault's answers. It is cut to a length that can be added to any time.

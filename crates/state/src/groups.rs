@@ -16,6 +16,11 @@ impl<K: Ord + Clone, V: Ord + Copy> Groups<K, V> {
         self.0.get(key).into_iter().flatten().copied()
     }
 
+    /// The members up to `last`, from that one down.
+    pub(crate) fn members_down_from(&self, key: &K, last: V) -> impl Iterator<Item = V> + use<'_, K, V> {
+        self.0.get(key).into_iter().flat_map(move |members| members.range(..=last).rev()).copied()
+    }
+
     pub(crate) fn insert(&mut self, key: &K, member: V) {
         self.0.entry(key.clone()).or_default().insert(member);
     }

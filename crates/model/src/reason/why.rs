@@ -122,6 +122,8 @@ pub enum Outlook {
     OutdatedInTurn,
     /// It is of an earlier version, and the rollout is paused, has failed or waits for a promotion.
     OutdatedAndHeld,
+    /// Its files have changed, and `update` limits how many copies restart at a time.
+    RestartsInTurn,
     /// It tries out the current version beside the others.
     Canary,
     /// Its node is down, and its job would rather do without it than have it run twice.
@@ -330,6 +332,9 @@ impl fmt::Display for Outlook {
                 f.write_str("It is of an earlier version, and waits for the new copies to become healthy.")
             }
             Self::OutdatedAndHeld => f.write_str("It stays on an earlier version while the rollout is held."),
+            Self::RestartsInTurn => {
+                f.write_str("Its files have changed, and it restarts once the copies that went before are healthy.")
+            }
             Self::Canary => f.write_str("It is a canary."),
             Self::NotRunAgain => f.write_str("Its `reschedule` block keeps it from running again."),
             Self::NotReplaced => f.write_str(

@@ -1,11 +1,13 @@
 //! Watches what templates read: each input once, however many tasks use it.
 //!
 //! A kind of input has an arm in [`audience`], which says who may share its watch, and one in [`follow`], which keeps
-//! a [`Teller`] informed until the last [`Subscription`] is dropped.
+//! a [`Teller`] informed until the last [`Subscription`] is dropped. What depends on a task's identity is told to
+//! that task alone, and `variables` and `vault` share the watching underneath.
 
 mod catalog;
 mod consul;
 mod file;
+mod lease;
 mod variables;
 mod vault;
 
@@ -18,6 +20,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::consul::ask_once;
+pub(crate) use self::lease::{is_dynamic, patience};
+use crate::blocking::blocking;
 use crate::site::Site;
 use crate::work::Work;
 
@@ -40,6 +44,7 @@ type Key = (Input, String);
 pub(crate) struct Inputs {
     watches: Mutex<Watches>,
     variables: variables::Line,
+    lookouts: vault::Lookouts,
 }
 
 #[derive(Default)]
@@ -54,7 +59,7 @@ struct Watch {
     _following: AbortOnDropHandle<()>,
 }
 
-/// Tasks share the watch of an input only if this is the same for them.
+/// Tasks are told the same of an input only if this is the same for them.
 fn audience(site: &Site, input: &Input, asker: &Asker) -> String {
     match input {
         Input::Consul(query) => consul::audience(site, query, asker),
@@ -76,6 +81,11 @@ async fn follow(teller: Teller) {
         Input::Variable { .. } | Input::Variables { .. } => variables::follow(&site, &input, teller).await,
         Input::Secret { .. } | Input::Secrets { .. } => vault::follow(&site, &input, teller).await,
     }
+}
+
+/// After so many tries that came to nothing.
+fn retry_pause(earlier: u32) -> Duration {
+    RETRY_MIN.saturating_mul(2_u32.saturating_pow(earlier)).min(RETRY_MAX).mul_f64(0.75 + fastrand::f64() / 4.0)
 }
 
 impl Inputs {
@@ -114,6 +124,29 @@ impl Subscription {
         self.answer.borrow().clone()
     }
 
+    /// Whether Vault has made something for it, which [`Self::give_up`] would end.
+    pub(crate) fn has_lease(&self) -> bool {
+        let is_leased = matches!(self.answer().as_deref(), Some(Answer::Found(secret)) if lease::is_dynamic(secret));
+        is_leased && matches!(self.key.0, Input::Secret { .. })
+    }
+
+    /// Ends its lease, unless the task has come to use it again. To drop it leaves the lease for the next agent.
+    pub(crate) async fn give_up(self) {
+        let answer = self.answer();
+        let forget = move || {
+            let site = &self.site;
+            // Under the lock, so that no new watch takes up the record of a lease that is about to end.
+            let mut watches = site.inputs.watches();
+            let asker = watches.by_key.get(&self.key).filter(|it| it.askers.len() == 1)?.askers.get(&self.number)?;
+            let session = site.held.get(asker.work.id(), &asker.task)?.borrow().vault.clone()?;
+            lease::Record::new(site, asker, &self.key.0, &session).forget();
+            Some((session, watches.by_key.remove(&self.key)))
+        };
+        if let (Some((session, _)), Some(Answer::Found(secret))) = (blocking(forget).await, answer.as_deref()) {
+            lease::end(session, secret.clone()).await;
+        }
+    }
+
     pub(crate) async fn changed(&mut self) {
         if self.answer.changed().await.is_err() {
             std::future::pending().await
@@ -147,26 +180,25 @@ impl Teller {
         self.site.inputs.watches().by_key.get(&self.key)?.askers.values().next_back().cloned()
     }
 
-    fn tell(&mut self, answer: Answer) {
+    fn tell(&mut self, answer: impl Into<Arc<Answer>>) {
         self.failures = 0;
-        self.publish(answer);
+        self.publish(answer.into());
     }
 
     /// Tells of a failure unless it may be a passing one, and waits for longer each time.
-    async fn fail(&mut self, answer: Answer) {
+    async fn fail(&mut self, answer: impl Into<Arc<Answer>>) {
         if self.failures >= FAILURES_FORGIVEN || self.told.borrow().is_none() {
-            self.publish(answer);
+            self.publish(answer.into());
         }
-        let pause = RETRY_MIN.saturating_mul(2_u32.saturating_pow(self.failures)).min(RETRY_MAX);
         self.failures = self.failures.saturating_add(1);
-        tokio::time::sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
+        tokio::time::sleep(retry_pause(self.failures - 1)).await;
     }
 
-    fn publish(&self, answer: Answer) {
+    fn publish(&self, answer: Arc<Answer>) {
         self.told.send_if_modified(|told| {
-            let is_news = told.as_deref() != Some(&answer);
+            let is_news = told.as_ref() != Some(&answer);
             if is_news {
-                *told = Some(Arc::new(answer));
+                *told = Some(answer);
             }
             is_news
         });

@@ -132,9 +132,20 @@ impl Life {
         }
     }
 
-    /// Marks a running task for [`Life::restart_outdated`].
-    pub(crate) fn outdate(&mut self, task: usize, change: String) {
-        self.tasks[task].outdated_by.get_or_insert(change);
+    /// Marks a running task for [`Life::restart_outdated`]. After `by`, it does not wait for a turn.
+    pub(crate) fn outdate(&mut self, task: usize, change: String, by: Option<Timestamp>) {
+        let life = &mut self.tasks[task];
+        life.outdated_by.get_or_insert(change);
+        life.restart_by = life.restart_by.into_iter().chain(by).min();
+    }
+
+    /// Whether a task waits for a turn to restart.
+    pub(crate) fn awaits_turn(&self) -> bool {
+        self.tasks.iter().any(|task| task.outdated_by.is_some() && task.step == Step::Running)
+    }
+
+    pub(crate) fn is_outdated(&self, task: usize) -> bool {
+        self.tasks[task].outdated_by.is_some()
     }
 
     /// Restarts those tasks without using up their attempts. With `turns`, it first asks the leader for the next one.
@@ -148,7 +159,8 @@ impl Life {
             return;
         }
         let is_asking_now = self.turn.is_none();
-        let must_wait = turns.is_some_and(|given| *self.turn.get_or_insert(given + 1) > given);
+        let is_overdue = outdated.iter().any(|&task| self.tasks[task].restart_by.is_some_and(|by| by <= now));
+        let must_wait = turns.filter(|_| !is_overdue).is_some_and(|given| *self.turn.get_or_insert(given + 1) > given);
         for task in outdated {
             let change = self.tasks[task].outdated_by.clone().unwrap_or_default();
             if !must_wait {

@@ -94,6 +94,9 @@ pub(super) struct TaskLife {
     /// The change for which its process has yet to be restarted.
     #[serde(default)]
     pub outdated_by: Option<String>,
+    /// When that restart waits no longer for its turn, since a secret that the process holds is running out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_by: Option<Timestamp>,
     window: Window,
     dropping: bool,
 }
@@ -108,6 +111,7 @@ impl TaskLife {
             attempt: 0,
             has_started: false,
             outdated_by: None,
+            restart_by: None,
             window: Window::default(),
             dropping: false,
         }
@@ -140,7 +144,7 @@ impl TaskLife {
     pub(super) fn start(&mut self, now: Timestamp) -> Action {
         self.window.open(now);
         self.attempt += 1;
-        self.outdated_by = None;
+        (self.outdated_by, self.restart_by) = (None, None);
         self.enter(Step::Starting, now);
         Action::Start
     }

@@ -92,6 +92,36 @@ impl Play {
 }
 
 #[test]
+fn a_restart_for_a_secret_that_runs_out_waits_for_its_turn_only_so_long() {
+    let mut play = Play::batch([rule(Role::Main)]);
+    assert_eq!(play.go(), "start a");
+    play.life.outdate(0, "its file has changed".into(), None);
+    play.life.outdate(0, "its secret is new".into(), Some(Timestamp::from_seconds(60)));
+    let at = |seconds| {
+        play.now = Timestamp::from_seconds(seconds);
+        play.life.restart_outdated(&play.rules, Some(0), play.now);
+        play.go()
+    };
+    assert_eq!([59, 60].map(at), ["", "SIGINT a"]);
+}
+
+#[test]
+fn the_time_limit_spans_restarts_outlasts_a_clock_set_back_and_spares_poststop_tasks() {
+    let mut play = Play::batch([retrying(1), rule(Role::Poststop)]);
+    play.rules.max_run = Some(Duration::from_secs(1000));
+    play.now = Timestamp::from_seconds(50);
+    assert_eq!(play.go(), "start a");
+    play.now = Timestamp(0);
+    assert_eq!(play.go(), "");
+    assert_eq!(play.exit('a', 1), "");
+    let (delay, asked) = play.wait();
+    assert_eq!((asked.as_str(), play.wait()), ("start a", (1000 - delay, "SIGINT a".into())));
+    assert_eq!(play.exit('a', 0), "start b");
+    assert_eq!(play.exit('b', 0), "");
+    assert_eq!((play.status(), play.life.progress(&play.rules).timed_out), (AllocStatus::Failed, true));
+}
+
+#[test]
 fn hooks_run_around_the_main_tasks_and_the_leader_ends_the_group() {
     let leader = TaskRule { leader: true, ..rule(Role::Main) };
     let hooks = [rule(Role::Prestart), sidecar(Role::Prestart), rule(Role::Poststart), rule(Role::Poststop)];

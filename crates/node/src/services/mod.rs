@@ -88,7 +88,8 @@ impl Services {
     /// Brings the instances and `life` in step with each other. Returns whether any service was withdrawn.
     pub(crate) fn tend(&mut self, work: &Arc<Work>, life: &mut Life, rules: &Rules) -> bool {
         if !self.work.as_ref().is_some_and(|known| Arc::ptr_eq(known, work)) {
-            life.roster = Arc::new(life.roster.updated(work.group()));
+            let as_canary = work.placement.canary.then(|| work.group().as_canary());
+            life.roster = Arc::new(life.roster.updated(as_canary.as_ref().unwrap_or(work.group())));
             self.work = Some(work.clone());
         }
         for wedged in self.live.values().filter_map(|live| live.instance.take_wedged()) {

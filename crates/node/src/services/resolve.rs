@@ -116,6 +116,10 @@ impl Filler<'_> {
         self.name()?;
         self.all("a service's tags", &service.tags)?;
         self.values("a service's meta", &service.meta)?;
+        if self.work.placement.canary {
+            self.all("a service's canary_tags", &service.canary_tags)?;
+            self.values("a service's canary_meta", &service.canary_meta)?;
+        }
         self.values("a service's tagged_addresses", &service.tagged_addresses)?;
         self.maybe("a service's address", &service.address)?;
         for check in &service.checks {

@@ -1,6 +1,7 @@
 //! What is done to a running task because its files have changed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_model::event::Happening;
 use drover_model::job::{ChangeMode, ChangeScript, Signal, Template};
@@ -8,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::hand::Word;
 use crate::blocking::blocking;
-use crate::inputs::Asker;
+use crate::inputs::{Asker, Subscription};
 use crate::site::Site;
 
 #[derive(Default)]
@@ -17,8 +18,12 @@ pub(super) struct Changes {
     pub at: Option<Instant>,
     /// Why it must restart, which makes the others needless.
     pub restart: Option<String>,
+    /// How long that may wait for its turn, if it is for a secret that is running out.
+    pub patience: Option<Duration>,
     pub signals: Vec<Signal>,
     pub scripts: Vec<ChangeScript>,
+    /// Leases that end once the task has been through the rest.
+    pub disused: Vec<Subscription>,
 }
 
 impl Changes {
@@ -26,22 +31,37 @@ impl Changes {
         template.change_mode != ChangeMode::Noop
     }
 
-    pub(super) fn add(&mut self, template: &Template, at: Instant) {
+    pub(super) fn add(&mut self, template: &Template, patience: Option<Duration>, at: Instant) {
         let mode = |mode| template.change_mode == mode;
         self.merge(Self {
             at: Some(at),
             restart: mode(ChangeMode::Restart).then(|| format!("the template {:?} has changed", template.destination)),
+            patience: patience.filter(|_| mode(ChangeMode::Restart)),
             signals: template.change_signal.into_iter().filter(|_| mode(ChangeMode::Signal)).collect(),
             scripts: template.change_script.iter().filter(|_| mode(ChangeMode::Script)).cloned().collect(),
+            disused: Vec::new(),
         });
     }
 
     pub(super) fn merge(&mut self, mut later: Self) {
         later.signals.retain(|signal| !self.signals.contains(signal));
         later.scripts.retain(|script| !self.scripts.contains(script));
-        (self.at, self.restart) = (later.at, self.restart.take().or(later.restart));
+        (self.at, self.restart) = (later.at.or(self.at), self.restart.take().or(later.restart));
+        self.patience = self.patience.into_iter().chain(later.patience).min();
         self.signals.extend(later.signals);
         self.scripts.extend(later.scripts);
+        self.disused.extend(later.disused);
+    }
+}
+
+/// Leaves the task as long to let go of them as it has to stop.
+pub(super) fn end_leases(asker: &Asker, disused: Vec<Subscription>) {
+    let grace = asker.work.group().task(&asker.task).map(|task| task.kill_timeout.0).unwrap_or_default();
+    for subscription in disused {
+        tokio::spawn(async move {
+            tokio::time::sleep(grace).await;
+            subscription.give_up().await;
+        });
     }
 }
 

@@ -1,19 +1,15 @@
-//! Gets a task its identities, its Vault token and its `secret` blocks, and keeps the first two fresh.
+//! Gets a task its identities and its Vault token, and keeps them fresh.
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use drover_model::event::Happening;
-use drover_model::input::{Answer, Input, Lacking, Missing};
-use drover_model::job::{self, ChangeMode, Identity, Secret, Signal, Texts};
+use drover_model::input::{Input, Lacking, Missing};
+use drover_model::job::{self, ChangeMode, Identity, Signal};
 use drover_protocol::root_key::{expiry, unix_seconds};
-use drover_protocol::secret::{digest, random};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select_all};
+use futures_util::future::BoxFuture;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -25,28 +21,25 @@ use super::templates::BATCH_PATIENCE;
 use crate::blocking::blocking;
 use crate::driver::Setup;
 use crate::held::Held;
-use crate::inputs::Subscription;
-use crate::site::{self, now};
-use crate::vault::{Session, seconds};
+use crate::site::now;
+use crate::vault::{Session, patience_with_lease, seconds};
 
 const RETRY_MIN: Duration = Duration::from_millis(250);
-const RETRY_MAX: Duration = Duration::from_secs(15);
-const AGENTS_OWN: Access = Access { mode: 0o600, uid: None, gid: None };
+pub(super) const RETRY_MAX: Duration = Duration::from_secs(15);
+pub(super) const AGENTS_OWN: Access = Access { mode: 0o600, uid: None, gid: None };
 const VAULT_TOKEN_FILE: &str = "secrets/vault_token";
-/// From where the next agent takes it up, when the task is not to have the file.
-const VAULT_TOKEN_RECORD: &str = "private/vault_token";
-/// What the `secret` blocks came to, for the next agent.
-const BLOCKS_RECORD: &str = "secrets/.blocks.v1.json";
-/// The digest of that record, where a container cannot change it too.
-const BLOCKS_SEAL: &str = "private/blocks.v1.digest";
+/// In the task's safe, from where the next agent takes it up, when the task is not to have the file.
+const VAULT_TOKEN_RECORD: &str = "vault_token";
+/// Where release 0.1 kept that.
+const OLD_VAULT_TOKEN_RECORD: &str = "private/vault_token";
 
 /// What must go on for as long as the task does. It ends only by failing.
 pub(super) type Duty<'a> = BoxFuture<'a, Result<Infallible, String>>;
 
 pub(super) struct Credentials<'a> {
-    brief: &'a Brief,
-    setup: &'a Setup,
-    held: watch::Sender<Held>,
+    pub brief: &'a Brief,
+    pub setup: &'a Setup,
+    pub held: watch::Sender<Held>,
     began: Instant,
 }
 
@@ -72,10 +65,10 @@ impl<'a> Credentials<'a> {
                 vault.ok_or("this node has no Vault: its settings need `vault { enabled = true }` and an `address`")?;
             let namespace = block.namespace.clone().or(vault.config.namespace.clone());
             let stranger = Session { vault, namespace, token: String::new() };
-            let login = match self.read(vault_token_file(block)).await.filter(|_| self.brief.is_running) {
+            let login = match self.recall_login(block).await.filter(|_| self.brief.is_running) {
                 // Nothing else of a running task waits for Vault to confirm its token.
                 Some(token) => {
-                    self.give_login(block, &Session { token, ..stranger.clone() }).await?;
+                    self.give_login(block, &Session { token, ..stranger.clone() }, Duration::ZERO).await?;
                     None
                 }
                 None => Some(self.log_in(block, &stranger, true).await?),
@@ -128,7 +121,7 @@ impl<'a> Credentials<'a> {
             token = self.sign(identity.name()).await;
             self.give_identity(identity, &token).await?;
             let why = format!("its identity {:?} was renewed", identity.name());
-            self.announce(identity.change_mode, identity.change_signal, why).await;
+            self.announce(identity.change_mode, identity.change_signal, why, ttl.0 / 4).await;
         }
     }
 
@@ -136,7 +129,7 @@ impl<'a> Credentials<'a> {
     async fn log_in(&self, block: &job::Vault, stranger: &Session, first: bool) -> Result<Login, String> {
         let config = &stranger.vault.config;
         let path = format!("auth/{}/login", config.auth_path.trim_matches('/'));
-        let mut known = if first { self.read(vault_token_file(block)).await } else { None };
+        let mut known = if first { self.recall_login(block).await } else { None };
         let (mut pause, mut told) = (RETRY_MIN, None);
         loop {
             let attempt = match known.clone() {
@@ -148,7 +141,10 @@ impl<'a> Credentials<'a> {
                 }
             };
             let error = match attempt {
-                Ok(login) => return self.give_login(block, &login.session).await.map(|()| login),
+                Ok(login) => {
+                    let patience = patience_with_lease(login.length);
+                    return self.give_login(block, &login.session, patience).await.map(|()| login);
+                }
                 Err(error) if error.is_verdict() && known.take().is_some() => continue,
                 Err(error) => error,
             };
@@ -160,17 +156,41 @@ impl<'a> Credentials<'a> {
         }
     }
 
-    async fn give_login(&self, block: &job::Vault, session: &Session) -> Result<(), String> {
-        let file = vault_token_file(block);
-        let is_replaced = self.read(file).await.is_some_and(|old| old != session.token);
+    async fn recall_login(&self, block: &job::Vault) -> Option<String> {
+        if !block.disable_file {
+            return self.read(VAULT_TOKEN_FILE).await;
+        }
+        let place = Place::in_safe(&self.setup.folders, &self.setup.task.name, VAULT_TOKEN_RECORD);
+        match blocking(move || place.read()).await {
+            Ok(bytes) => as_token(bytes),
+            Err(_) => self.read(OLD_VAULT_TOKEN_RECORD).await,
+        }
+    }
+
+    async fn record_login(&self, block: &job::Vault, token: &str) -> Result<(), String> {
+        if !block.disable_file {
+            return self.write(VAULT_TOKEN_FILE, token).await;
+        }
+        let (folders, task, token) = (self.setup.folders.clone(), self.setup.task.name.clone(), token.to_owned());
+        let record = move || {
+            folders.make_safe(&task)?;
+            Place::in_safe(&folders, &task, VAULT_TOKEN_RECORD).write(token.as_bytes(), AGENTS_OWN)?;
+            Place::new(&folders, &task, OLD_VAULT_TOKEN_RECORD).map(|old| old.remove()).ok();
+            std::io::Result::Ok(())
+        };
+        blocking(record).await.map_err(|error| format!("cannot keep its Vault token: {error}"))
+    }
+
+    async fn give_login(&self, block: &job::Vault, session: &Session, patience: Duration) -> Result<(), String> {
+        let is_replaced = self.recall_login(block).await.is_some_and(|old| old != session.token);
         self.held.send_modify(|held| held.vault = Some(session.clone()));
-        self.write(file, &session.token).await?;
+        self.record_login(block, &session.token).await?;
         if block.env {
             self.set("VAULT_TOKEN".into(), &session.token);
             session.namespace.iter().for_each(|namespace| self.set("VAULT_NAMESPACE".into(), namespace));
         }
         if is_replaced {
-            self.announce(block.change_mode, block.change_signal, "it has a new Vault token".into()).await;
+            self.announce(block.change_mode, block.change_signal, "it has a new Vault token".into(), patience).await;
         }
         Ok(())
     }
@@ -192,73 +212,13 @@ impl<'a> Credentials<'a> {
         pending().await
     }
 
-    /// Takes up the items of the `secret` blocks from an earlier agent, since their store may have changed.
-    pub(super) async fn recall_secrets(&self) -> Option<()> {
-        self.setup.task.secrets.first()?;
-        let (seal, record) = (self.read(BLOCKS_SEAL).await?, self.read_bytes(BLOCKS_RECORD).await?);
-        let (_salt, values): (String, Texts) = serde_json::from_slice(&record).ok()?;
-        (seal == seal_of(&record)).then(|| self.held.send_modify(|held| held.secrets = Some(Arc::new(values))))
-    }
-
-    /// The salt keeps the seal, which is on the disk, from confirming a guess at a secret.
-    async fn record_secrets(&self, values: &Texts) -> Result<(), String> {
-        let record = json!((URL_SAFE_NO_PAD.encode(random::<16>()), values)).to_string();
-        self.write_as(AGENTS_OWN, BLOCKS_RECORD, &record).await?;
-        self.write(BLOCKS_SEAL, &seal_of(record.as_bytes())).await
-    }
-
-    /// Waits until every `secret` block has its items. They are fetched once.
-    pub(super) async fn fetch_secrets(&self) -> Result<(), String> {
-        let blocks = &self.setup.task.secrets;
-        if blocks.is_empty() || self.held.borrow().secrets.is_some() {
-            return Ok(());
-        }
-        let inputs: Vec<_> = blocks.iter().map(|block| self.input_of(block)).collect::<Result<_, _>>()?;
-        let Brief { site, asker, .. } = self.brief;
-        let mut watches: Vec<_> = inputs.iter().map(|input| Subscription::new(site, input, asker)).collect();
-        let mut told = None;
-        loop {
-            if let Some(answers) = watches.iter().map(Subscription::answer).collect::<Option<Vec<_>>>() {
-                let (mut values, mut missing) = (Texts::new(), Vec::new());
-                for ((block, input), answer) in blocks.iter().zip(inputs.clone()).zip(answers) {
-                    match Answer::clone(&answer) {
-                        Answer::Found(found) => values.extend(items(block, &found)),
-                        Answer::Absent => missing.push(Missing::Absent(input)),
-                        Answer::Denied(why) => missing.push(Missing::Denied { input, why }),
-                        Answer::Unreachable(why) => missing.push(Missing::Unreachable { input, why }),
-                    }
-                }
-                if missing.is_empty() {
-                    // Without it the next agent fetches them again, which is no reason to fail the task.
-                    self.record_secrets(&values).await.ok();
-                    self.held.send_modify(|held| held.secrets = Some(Arc::new(values)));
-                    return Ok(());
-                }
-                self.lack(missing, &mut told, true).await?;
-            }
-            tokio::select! {
-                _ = select_all(watches.iter_mut().map(|watch| watch.changed().boxed())) => {}
-                () = site::sleep(self.setup.work.job.kind.is_batch().then_some(RETRY_MAX)) => {}
-            }
-        }
-    }
-
-    fn input_of(&self, block: &Secret) -> Result<Input, String> {
-        let path = self
-            .setup
-            .scope()?
-            .fill_strict(&block.path)
-            .map_err(|error| format!("secret {:?}: {error}", block.name))?;
-        let (path, namespace) =
-            (path.trim_matches('/').into(), block.setting("namespace").unwrap_or(&self.setup.work.job.namespace));
-        Ok(match &*block.provider {
-            "vault" => Input::Secret { path, data: Vec::new() },
-            _ => Input::Variable { namespace: namespace.into(), path },
-        })
-    }
-
     /// Says what is missing, unless that was `told` last. Batch work that is `starting` waits only so long.
-    async fn lack(&self, missing: Vec<Missing>, told: &mut Option<Lacking>, starting: bool) -> Result<(), String> {
+    pub(super) async fn lack(
+        &self,
+        missing: Vec<Missing>,
+        told: &mut Option<Lacking>,
+        starting: bool,
+    ) -> Result<(), String> {
         let (lacking, starting) = (Lacking::new(missing), starting && !self.brief.is_running);
         let waited = self.brief.waiting_since.map_or(self.began.elapsed(), |since| now().since(since));
         if starting && self.setup.work.job.kind.is_batch() && waited >= BATCH_PATIENCE {
@@ -272,15 +232,16 @@ impl<'a> Credentials<'a> {
         Ok(())
     }
 
-    async fn announce(&self, mode: ChangeMode, signal: Option<Signal>, why: String) {
+    /// `patience` is how long the task may go on with what it has.
+    pub(super) async fn announce(&self, mode: ChangeMode, signal: Option<Signal>, why: String, patience: Duration) {
         let signals = signal.into_iter().filter(|_| mode == ChangeMode::Signal).collect();
-        let restart = (mode == ChangeMode::Restart).then_some(why);
+        let (restart, patience) = (mode == ChangeMode::Restart).then_some((why, patience)).unzip();
         self.brief
-            .tell(Word::Changed(Changes { at: Some(Instant::now()), restart, signals, ..Changes::default() }))
+            .tell(Word::Changed(Changes { at: Some(Instant::now()), restart, patience, signals, ..Changes::default() }))
             .await;
     }
 
-    async fn note(&self, news: String) {
+    pub(super) async fn note(&self, news: String) {
         self.brief.tell(Word::News(Happening::CredentialNews(news))).await;
     }
 
@@ -288,14 +249,13 @@ impl<'a> Credentials<'a> {
         self.held.send_modify(|held| drop(held.variables.insert(name, value.into())));
     }
 
-    async fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
+    pub(super) async fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
         let place = Place::new(&self.setup.folders, &self.setup.task.name, path).ok()?;
         blocking(move || place.read()).await.ok()
     }
 
-    async fn read(&self, path: &str) -> Option<String> {
-        let text = String::from_utf8(self.read_bytes(path).await?).ok()?;
-        (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then_some(text)
+    pub(super) async fn read(&self, path: &str) -> Option<String> {
+        as_token(self.read_bytes(path).await?)
     }
 
     /// A container's user is not known here, so its files are left readable: their folder keeps others out.
@@ -303,11 +263,10 @@ impl<'a> Credentials<'a> {
         let Setup { task, user, .. } = self.setup;
         let (uid, gid) = user.as_ref().map(|user| (user.uid, user.gid)).unzip();
         let tasks_own = Access { mode: if task.driver == job::DOCKER { 0o644 } else { 0o600 }, uid, gid };
-        let is_private = [VAULT_TOKEN_RECORD, BLOCKS_SEAL].contains(&path);
-        self.write_as(if is_private { AGENTS_OWN } else { tasks_own }, path, token).await
+        self.write_as(tasks_own, path, token).await
     }
 
-    async fn write_as(&self, access: Access, path: &str, text: &str) -> Result<(), String> {
+    pub(super) async fn write_as(&self, access: Access, path: &str, text: &str) -> Result<(), String> {
         let (Setup { folders, task, .. }, text) = (self.setup, text.to_owned());
         let place = Place::new(folders, &task.name, path).map_err(|error| format!("cannot write {path:?}: {error}"))?;
         blocking(move || place.write(text.as_bytes(), access))
@@ -336,27 +295,12 @@ impl Login {
     }
 }
 
-fn seal_of(record: &[u8]) -> String {
-    URL_SAFE_NO_PAD.encode(digest(record).0)
+fn as_token(bytes: Vec<u8>) -> Option<String> {
+    String::from_utf8(bytes).ok().filter(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
 fn identity_record(identity: &Identity) -> String {
     format!("secrets/.identities/{}", identity.name())
-}
-
-fn vault_token_file(block: &job::Vault) -> &'static str {
-    if block.disable_file { VAULT_TOKEN_RECORD } else { VAULT_TOKEN_FILE }
-}
-
-fn items(block: &Secret, found: &serde_json::Value) -> Texts {
-    let items = match (&*block.provider, block.setting("engine")) {
-        ("vault", Some("kv_v1")) => &found["data"],
-        ("vault", _) => &found["data"]["data"],
-        _ => &found["Items"],
-    };
-    let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let items = items.as_object().into_iter().flatten();
-    items.map(|(key, value)| (format!("secret.{}.{key}", block.name), text(value))).collect()
 }
 
 async fn back_off(pause: &mut Duration) {

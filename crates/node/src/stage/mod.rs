@@ -20,6 +20,7 @@ mod templates;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
+use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::event::Happening;
@@ -40,6 +41,11 @@ use crate::site::Site;
 use crate::work::Work;
 
 const WORDS_QUEUED_MAX: usize = 4;
+/// A restart that no server can give a turn goes ahead after between this long and twice that. It outlasts an election,
+/// and keeps the copies on different nodes from going at one moment.
+const SILENCE_MIN: Duration = Duration::from_secs(10);
+/// How often a task that waits for its turn sees whether it must wait longer.
+const TURN_CHECK: Duration = Duration::from_millis(500);
 
 /// The variables that tasks have from their `env` templates, by the tasks' keys.
 #[derive(Default)]
@@ -64,6 +70,8 @@ pub(crate) struct Stage {
     /// The tasks that need a hand, by their place in the [`Life`].
     tasks: BTreeMap<usize, Asker>,
     hands: BTreeMap<usize, Hand>,
+    /// When it stops waiting for a turn, unless a server answers first.
+    goes_alone_at: Option<Instant>,
 }
 
 struct Hand {
@@ -87,7 +95,7 @@ impl Stage {
     pub(crate) fn new(site: Arc<Site>, work: &Arc<Work>, life: &Life) -> Self {
         let needy = life.names().enumerate().filter(|(_, name)| work.group().task(name).is_some_and(hand::is_needed));
         let tasks = needy.map(|(task, name)| (task, Asker { work: work.clone(), task: name.clone() })).collect();
-        Self { site, tasks, hands: BTreeMap::new() }
+        Self { site, tasks, hands: BTreeMap::new(), goes_alone_at: None }
     }
 
     /// Reads back the variables of tasks that an earlier agent started, before anything else can ask for them.
@@ -151,8 +159,17 @@ impl Stage {
                 change::end_leases(asker, hand.lent.extract_if(.., has_gone).map(|(_, lease)| lease).collect());
             }
         }
-        life.restart_outdated(rules, work.turns(), now);
+        let is_unheard = life.awaits_turn() && !self.site.uplink.is_in_touch();
+        let draw = || Instant::now() + SILENCE_MIN.mul_f64(1.0 + fastrand::f64());
+        self.goes_alone_at = is_unheard.then(|| self.goes_alone_at.unwrap_or_else(draw));
+        let goes_alone = self.goes_alone_at.is_some_and(|at| at <= Instant::now());
+        life.restart_outdated(rules, work.turns().filter(|_| !goes_alone), now);
         signals
+    }
+
+    /// How soon it must be tended again even if nothing happens.
+    pub(crate) fn next_wake(life: &Life) -> Option<Duration> {
+        life.awaits_turn().then_some(TURN_CHECK)
     }
 
     /// Waits for a word from any hand. Nothing is lost if the future is dropped.
@@ -237,7 +254,7 @@ impl Hand {
     }
 
     fn apply(&mut self, site: &Arc<Site>, asker: &Asker, life: &mut Life, task: usize, now: Timestamp) -> Vec<Signal> {
-        let Changes { at, restart, signals, scripts, disused } = std::mem::take(&mut self.owed);
+        let Changes { at, restart, patience, signals, scripts, disused } = std::mem::take(&mut self.owed);
         if restart.is_some() && at > self.idle_at || life.is_outdated(task) {
             self.lent.extend(disused.into_iter().map(|lease| (life.attempt(task), lease)));
         } else {
@@ -246,7 +263,7 @@ impl Hand {
         if at <= self.idle_at {
             return Vec::new();
         } else if let Some(why) = restart {
-            life.outdate(task, why);
+            life.outdate(task, why, patience.map(|patience| now + patience));
             return Vec::new();
         }
         for signal in &signals {

@@ -11,7 +11,7 @@ use drover_template::{Rendering, read_env_file};
 use serde::{Deserialize, Serialize};
 
 use super::place::{Access, Place};
-use super::sight::{Seen, Sight, variable};
+use super::sight::{Seen, Sight};
 use crate::driver::Setup;
 use crate::inputs::{Asker, Subscription};
 use crate::site::Site;
@@ -24,6 +24,8 @@ pub(super) struct Sheets {
     asker: Asker,
     pub all: Vec<Sheet>,
     pub subscriptions: BTreeMap<Input, Subscription>,
+    /// Those with leases that no template uses any more, though the task still may.
+    pub disused: Vec<Subscription>,
 }
 
 pub(super) struct Sheet {
@@ -32,6 +34,8 @@ pub(super) struct Sheet {
     pub standing: Standing,
     /// Whether its file is there, as it was written.
     pub has_file: bool,
+    /// If the latest rendering replaced a secret, how long a process may go on with the old one.
+    pub patience: Option<std::time::Duration>,
     parsed: drover_template::Template,
     place: Place,
     access: Access,
@@ -81,7 +85,7 @@ impl Sheets {
         }
         // The others may use the variables of those with `env`.
         all.sort_by_key(|sheet| !sheet.spec.env);
-        let sheets = Self { site, asker, all, subscriptions: BTreeMap::new() };
+        let sheets = Self { site, asker, all, subscriptions: BTreeMap::new(), disused: Vec::new() };
         sheets.publish_variables();
         Ok(sheets)
     }
@@ -91,6 +95,19 @@ impl Sheets {
         let now = |input| self.subscriptions.get(input).and_then(Subscription::answer);
         sheet.standing == Standing::Untried
             || sheet.seen.inputs.iter().any(|(input, seen)| address(seen) != address(&now(input)))
+    }
+
+    /// Makes stale those that have read a token or a secret of the task's which has been replaced.
+    pub(super) fn check_variables(&mut self) -> Result<(), String> {
+        let bare = self.site.bare_setup(self.asker.work.clone(), &self.asker.task)?;
+        let whole = self.site.setup(self.asker.work.clone(), &self.asker.task)?.provisional();
+        let (mut bare, mut whole) = (bare.scope()?, whole.scope()?);
+        for sheet in &mut self.all {
+            if sheet.seen.has_other_variables(if sheet.spec.env { &mut bare } else { &mut whole }) {
+                sheet.standing = Standing::Untried;
+            }
+        }
+        Ok(())
     }
 
     /// Renders those that are `due`, and any whose variables that changes. Returns those whose text is another now.
@@ -105,25 +122,27 @@ impl Sheets {
         let mut scope = setup.scope()?;
         for nth in with_env..self.all.len() {
             let Sheet { seen, standing, .. } = &self.all[nth];
-            let differs = seen.variables.iter().any(|(name, value)| variable(&mut scope, name) != *value);
+            let differs = seen.has_other_variables(&mut scope);
             if due.contains(&nth) || with_env > 0 && (differs || *standing == Standing::Pending) {
                 changed.extend(self.render_one(nth, &setup, has_all)?.then_some(nth));
             }
         }
         let used: BTreeSet<_> = self.all.iter().flat_map(|it| it.seen.inputs.keys().chain(&it.sources)).collect();
-        self.subscriptions.retain(|input, _| used.contains(input));
+        let unused = self.subscriptions.extract_if(.., |input, _| !used.contains(input));
+        self.disused.extend(unused.map(|(_, subscription)| subscription).filter(Subscription::has_lease));
         Ok(changed)
     }
 
     fn render_one(&mut self, nth: usize, setup: &Setup, has_all_variables: bool) -> Result<bool, String> {
-        let Self { site, asker, subscriptions, all } = self;
+        let Self { site, asker, subscriptions, all, .. } = self;
         let sheet = &mut all[nth];
         if sheet.spec.once && sheet.has_file {
             sheet.standing = Standing::Rendered;
             return Ok(false);
         }
-        let mut sight = Sight { site, asker, subscriptions, scope: setup.scope()?, seen: Seen::default() };
+        let mut sight = Sight { site, asker, subscriptions, setup, scope: setup.scope()?, seen: Seen::default() };
         let rendering = sheet.parsed.render(&mut sight);
+        sheet.patience = sheet.seen.patience(&sight.seen);
         sheet.seen = sight.seen;
         let mut is_changed = false;
         sheet.standing = match rendering {
@@ -211,6 +230,7 @@ impl Sheet {
             digests,
             variables: variables.unwrap_or_default(),
             seen: Seen::default(),
+            patience: None,
             sources: BTreeSet::new(),
         })
     }

@@ -9,6 +9,7 @@ use drover_model::input::{Answer, Input};
 use drover_model::job::interpolate::Scope;
 use drover_template::World;
 
+use crate::driver::Setup;
 use crate::inputs::{Asker, Subscription};
 use crate::machine::network;
 use crate::site::{Site, now};
@@ -21,15 +22,36 @@ pub(super) struct Seen {
     pub variables: BTreeMap<String, Option<String>>,
 }
 
+impl Seen {
+    /// How long what was made from this stays good, if `next` has other secrets in place of some that run out.
+    pub(super) fn patience(&self, next: &Self) -> Option<std::time::Duration> {
+        let replaced = self.inputs.iter().filter(|(input, old)| {
+            matches!(input, Input::Secret { .. }) && next.inputs.get(input).is_some_and(|new| new != *old)
+        });
+        let patience = |old: &Option<Arc<Answer>>| match old.as_deref()? {
+            Answer::Found(secret) => crate::inputs::patience(secret, now()),
+            _ => None,
+        };
+        replaced.filter_map(|(_, old)| patience(old)).min()
+    }
+}
+
+impl Seen {
+    pub(super) fn has_other_variables(&self, scope: &mut Scope<'_>) -> bool {
+        self.variables.iter().any(|(name, value)| variable(scope, name) != *value)
+    }
+}
+
 pub(super) struct Sight<'a> {
     pub site: &'a Arc<Site>,
     pub asker: &'a Asker,
     pub subscriptions: &'a mut BTreeMap<Input, Subscription>,
+    pub setup: &'a Setup,
     pub scope: Scope<'a>,
     pub seen: Seen,
 }
 
-pub(super) fn variable(scope: &mut Scope<'_>, name: &str) -> Option<String> {
+fn variable(scope: &mut Scope<'_>, name: &str) -> Option<String> {
     let reference = format!("${{{name}}}");
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-/".contains(c));
     let filled =
@@ -47,6 +69,10 @@ impl World for Sight<'_> {
 
     fn env(&mut self, name: &str) -> Option<String> {
         self.seen.variables.entry(name.into()).or_insert_with(|| variable(&mut self.scope, name)).clone()
+    }
+
+    fn is_secret(&mut self, name: &str) -> bool {
+        self.env(name).is_some_and(|value| self.setup.is_secret(name, &value))
     }
 
     fn namespace(&self) -> &str {

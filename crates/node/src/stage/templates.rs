@@ -15,6 +15,7 @@ use super::change::Changes;
 use super::hand::{Brief, Word};
 use super::sheets::{Sheet, Sheets, Standing, blame};
 use crate::blocking::blocking;
+use crate::inputs::Subscription;
 use crate::site::{now, sleep};
 
 pub(super) const BATCH_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -37,6 +38,7 @@ struct Keeper<'a> {
 
 pub(super) async fn keep(brief: &Brief) -> Result<Infallible, String> {
     let Brief { site, asker, afresh, waiting_since, .. } = brief;
+    let mut held = site.held.open(asker.work.id(), &asker.task).subscribe();
     let (site, asker, afresh) = (site.clone(), asker.clone(), *afresh);
     let mut sheets = blocking(move || Sheets::open(site, asker, afresh)).await?;
     let (lacking, timers, untold, troubles) = Default::default();
@@ -48,6 +50,7 @@ pub(super) async fn keep(brief: &Brief) -> Result<Infallible, String> {
             let changed;
             (changed, sheets) = blocking(move || (sheets.render(&due), sheets)).await;
             keeper.gather(&sheets, &changed?);
+            keeper.pass_on(std::mem::take(&mut sheets.disused));
             is_saved = false;
         }
         if let Some((changes, _)) = keeper.untold.take_if(|(_, at)| *at <= Instant::now()) {
@@ -61,10 +64,16 @@ pub(super) async fn keep(brief: &Brief) -> Result<Infallible, String> {
         let moments = keeper.timers.values().map(|&(_, at)| at).chain(keeper.untold.as_ref().map(|(_, at)| *at));
         let wake = moments.map(|at| at.saturating_duration_since(Instant::now())).chain(patience).min();
         let mut changes: FuturesUnordered<_> = sheets.subscriptions.values_mut().map(|it| it.changed()).collect();
-        is_stirred = tokio::select! {
-            Some(()) = changes.next() => true,
-            () = sleep(wake) => false,
+        let has_new_credentials;
+        (is_stirred, has_new_credentials) = tokio::select! {
+            Some(()) = changes.next() => (true, false),
+            Ok(()) = held.changed() => (true, true),
+            () = sleep(wake) => (false, false),
         };
+        drop(changes);
+        if has_new_credentials {
+            sheets = blocking(move || sheets.check_variables().map(|()| sheets)).await?;
+        }
     }
 }
 
@@ -88,7 +97,15 @@ impl Keeper<'_> {
         let others = self.timers.iter().filter(|(nth, _)| Changes::is_told_of(&sheets.all[**nth].spec));
         let at = others.map(|(_, &(_, at))| at).fold(Instant::now() + splay.mul_f64(fastrand::f64()), Instant::max);
         let (changes, _) = self.untold.get_or_insert_with(|| (Changes::default(), at));
-        specs().for_each(|spec| changes.add(spec, Instant::now()));
+        let told = changed.iter().map(|&nth| &sheets.all[nth]).filter(|sheet| Changes::is_told_of(&sheet.spec));
+        told.for_each(|sheet| changes.add(&sheet.spec, sheet.patience, Instant::now()));
+    }
+
+    /// Leases go with the change that has made them needless, or by themselves if the task is told of none.
+    fn pass_on(&mut self, disused: Vec<Subscription>) {
+        if !disused.is_empty() {
+            self.untold.get_or_insert_with(|| (Changes::default(), Instant::now())).0.disused.extend(disused);
+        }
     }
 
     /// Tells how things stand. Returns how much longer the task may wait, or why it has failed.

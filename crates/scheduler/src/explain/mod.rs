@@ -224,6 +224,9 @@ impl Account<'_> {
             Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
             _ if self.survey.scope.is_established() => Some(Outlook::OutdatedAndHeld),
             _ if copy.head.is_some_and(Alloc::is_canary) => Some(Outlook::Canary),
+            _ if copy.head.is_some_and(|head| head.is_live() && head.progress.turn > Some(head.turns)) => {
+                Some(Outlook::RestartsInTurn)
+            }
             _ => None,
         }
     }

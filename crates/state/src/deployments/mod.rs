@@ -84,9 +84,13 @@ impl State {
     }
 
     pub fn latest_deployment(&self, job: &JobKey) -> Option<&Arc<Deployment>> {
-        let record = self.job(job)?;
-        let latest = || self.deployments_of_job(job).last().filter(|it| it.created.index > record.created.index);
-        self.deployment_for(record.current.revision()).or_else(latest)
+        let created = self.job(job)?.created.index;
+        self.latest_begun(job, self.index()).filter(|deployment| deployment.created.index > created)
+    }
+
+    fn latest_begun(&self, job: &JobKey, by: Index) -> Option<&Arc<Deployment>> {
+        let revisions = self.deployments.by_job.members_down_from(job, Revision(by));
+        revisions.filter_map(|revision| self.deployment_for(revision)).find(|it| it.created.index <= by)
     }
 
     /// Only that of the current version can be active.
@@ -100,8 +104,8 @@ impl State {
 
     /// The deployment that was active when `eval` was answered.
     pub fn deployment_answering(&self, eval: &Eval) -> Option<&Arc<Deployment>> {
-        let begun = self.deployments_of_job(&eval.job).take_while(|it| it.created.index <= eval.modified.index);
-        let latest = begun.last().filter(|_| eval.status != EvalStatus::Pending)?;
+        let latest =
+            self.latest_begun(&eval.job, eval.modified.index).filter(|_| eval.status != EvalStatus::Pending)?;
         (latest.is_active() || latest.modified.index > eval.created.index).then_some(latest)
     }
 
