@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 
@@ -156,14 +157,19 @@ fn a_fetch_under_way_is_not_served_and_leaves_nothing_when_the_agent_is_killed()
         let names = std::fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.filter_map(|name| name.into_string().ok()).filter(|name| name.starts_with(".artifact")).collect()
     };
-    let first = until_some("the fetch begins", || yards().pop());
+    let first = until_some("the fetch begins", || yards().pop().filter(|yard| root.join(yard).join("tree").exists()));
     std::fs::write(root.join(&first).join("download"), PLANTED).unwrap();
     let served = cluster.cli(&["alloc", "fs", &alloc, &format!("{first}/download")]).text();
     assert!(served.contains("not served"), "{served}");
+    // Only an agent that may mount keeps secrets off the disk.
+    let is_in_memory = |path: &str| root.join(path).metadata().unwrap().dev() != root.metadata().unwrap().dev();
+    assert_eq!(is_in_memory(&first), is_in_memory("t/secrets"));
 
     cluster.agent("solo").kill();
     cluster.agent("solo").start();
     until("only the new fetch has a folder", || matches!(&yards()[..], [only] if *only != first));
+    cluster.cli(&["job", "stop", "j"]).ok();
+    until("it has none", || yards().is_empty());
 }
 
 #[test]

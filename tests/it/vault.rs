@@ -1,11 +1,14 @@
 //! Tasks and a real Vault.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, fresh_ip, until, until_some};
+use crate::isolation::{exec, inside};
 use crate::services::{await_why, single_with};
 use crate::services_peers::{Program, ask};
-use crate::tasks::{AWAIT_GO, ONCE, job, one, task};
+use crate::tasks::{AWAIT_GO, ONCE, events, job, one, task};
 use crate::variables::{PLANTED, assert_no_leak, env_template, follow_across_a_restart};
 
 const ROOT: &str = "root-of-drovers-tests";
@@ -18,6 +21,18 @@ struct Vault {
 
 impl Vault {
     fn start() -> (Self, Cluster) {
+        Self::start_with(&[])
+    }
+
+    /// Each read of its store `old` gives a lease of its own, as a database's credentials have.
+    fn leasing() -> (Self, Cluster) {
+        let (vault, cluster) = Self::start_with(&["-dev-leased-kv"]);
+        vault.put("sys/mounts/old", json!({"type": "kv"}));
+        vault.admit_tasks("1h");
+        (vault, cluster)
+    }
+
+    fn start_with(more: &[&str]) -> (Self, Cluster) {
         let address = format!("{}:8200", fresh_ip());
         let flags = [
             "server",
@@ -29,7 +44,7 @@ impl Vault {
             "-dev-listen-address",
             &address,
         ];
-        let vault = Self { _process: Program::start("vault", &flags), address };
+        let vault = Self { _process: Program::start("vault", &[&flags, more].concat()), address };
         until("Vault is ready", || vault.call("GET", "sys/mounts/secret", ROOT, &Value::Null).is_some());
         let cluster = single_with(&format!("vault {{\n enabled = true\n address = \"http://{}\"\n}}\n", vault.address));
         vault.put("sys/auth/jwt-nomad", json!({"type": "jwt"}));
@@ -58,6 +73,16 @@ impl Vault {
 
     fn put(&self, path: &str, body: Value) {
         until(path, || self.call("PUT", path, ROOT, &body).is_some());
+    }
+
+    /// What Vault knows of each lease of a path.
+    fn leases(&self, path: &str) -> Vec<Value> {
+        let listed = self.call("GET", &format!("sys/leases/lookup/{path}?list=true"), ROOT, &Value::Null);
+        let look_up = |name: &Value| {
+            let asked = json!({"lease_id": format!("{path}/{}", name.as_str()?)});
+            Some(self.call("PUT", "sys/leases/lookup", ROOT, &asked)?["data"].take())
+        };
+        listed.unwrap_or_default()["data"]["keys"].as_array().into_iter().flatten().filter_map(look_up).collect()
     }
 
     fn token(&self, token: &str) -> Option<Value> {
@@ -136,4 +161,123 @@ fn other_inputs_are_followed_when_the_agent_restarts_while_vault_is_away() {
     let words = cluster.read("words");
     let (token, _) = words.split_once(' ').unwrap();
     assert_eq!(words, format!("{token} before\n{token} after\n"));
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn one_task_looks_out_for_a_secret_and_each_reads_it_with_its_own_token() {
+    let (vault, cluster) = Vault::start();
+    vault.admit_tasks("1h");
+    let stranger = json!({"role_type": "jwt", "bound_audiences": ["vault.io"], "user_claim": "nomad_job_id"});
+    vault.put("auth/jwt-nomad/role/stranger", stranger);
+    vault.put("sys/mounts/old", json!({"type": "kv"}));
+    vault.put("old/a", json!({"word": "first", "ttl": "1s"}));
+    vault.put("sys/audit/file", json!({"type": "file", "options": {"file_path": cluster.path("audit")}}));
+    let reader = |role: &str| {
+        let template = env_template(r#"A={{ with secret "old/a" }}{{ .Data.word }}{{ end }}"#);
+        task("t", "echo $A >> @DIR@/words; exec sleep 600", &format!("{template}vault {{ role = {role:?} }}"))
+    };
+    let reads_by_token = || {
+        let (mut reads, audit) = (BTreeMap::<String, usize>::new(), cluster.read("audit"));
+        for entry in audit.lines().flat_map(serde_json::from_str::<Value>) {
+            let request = &entry["request"];
+            if entry["type"] == "request" && request["operation"] == "read" && request["path"] == "old/a" {
+                *reads.entry(request["client_token"].to_string()).or_default() += 1;
+            }
+        }
+        let mut counts: Vec<_> = reads.into_values().collect();
+        counts.sort_unstable();
+        counts
+    };
+    let readers = job("service", &["count = 3\nupdate { max_parallel = 0 }", &reader("tasks")]);
+    cluster.run_job(&readers.replace("job \"j\"", "job \"readers\""));
+    until("it is looked at several times", || matches!(reads_by_token()[..], [_, _, most] if most > 3));
+    assert_eq!(reads_by_token()[..2], [1, 1]);
+
+    cluster.write("j.hcl", &job("service", &[&reader("stranger")]));
+    cluster.cli(&["job", "run", "-detach", "j.hcl"]).ok();
+    await_why(&cluster, "access to Vault secret \"old/a\" is denied");
+    vault.put("old/a", json!({"word": "second", "ttl": "1s"}));
+    until("all who may have it", || cluster.read("words") == "first\n".repeat(3) + &"second\n".repeat(3));
+    await_why(&cluster, "is denied");
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn the_lease_of_a_secret_block_is_renewed_across_the_agents_restart_and_replaced_when_it_ends() {
+    let (vault, mut cluster) = Vault::leasing();
+    vault.put("old/db", json!({"word": "first", "ttl": "10s"}));
+    let blocks =
+        "vault {}\nsecret \"db\" {\n provider = \"vault\"\n path = \"old/db\"\n}\nenv { A = \"${secret.db.word}\" }";
+    let copy = "\ntemplate {\n data = \"{{ env `A` }}\"\n destination = \"secrets/a\"\n change_mode = \"noop\"\n}";
+    let inner = [blocks, copy].concat();
+    cluster.run_job(&job("service", &[&task("t", "echo $A >> @DIR@/words; exec sleep 600", &inner)]));
+    until("it runs", || cluster.read("words") == "first\n");
+    let lease = || vault.leases("old/db").pop().unwrap();
+    let first = lease();
+    until("it is renewed", || lease()["last_renewal"].is_string());
+    cluster.agent("solo").kill();
+    let before = lease()["last_renewal"].take();
+    cluster.agent("solo").start();
+    until("the next agent renews it", || lease()["last_renewal"] != before);
+    assert_eq!((&lease()["id"], vault.leases("old/db").len()), (&first["id"], 1));
+
+    vault.put("sys/leases/revoke", json!({"lease_id": first["id"], "sync": true}));
+    vault.put("old/db", json!({"word": PLANTED, "ttl": "10s"}));
+    until("it runs with another", || cluster.read("words") == format!("first\n{PLANTED}\n"));
+    let copy = format!("solo/data/alloc/{}/t/secrets/a", one(&cluster, "running"));
+    until("a template that reads it follows", || cluster.read(&copy) == PLANTED);
+    assert_no_leak(&cluster);
+}
+
+#[test]
+#[ignore = "needs Vault"]
+fn a_lease_that_no_template_uses_ends_once_the_process_that_had_it_has_gone() {
+    let (vault, cluster) = Vault::leasing();
+    ["a", "b"].into_iter().for_each(|name| vault.put(&format!("old/{name}"), json!({"word": name, "ttl": "1h"})));
+    let choose = |name: &str| cluster.cli(&["var", "put", "-force", "which", &format!("name={name}")]).ok();
+    let template =
+        env_template(r#"A={{ with secret (print "old/" (nomadVar "which").name) }}{{ .Data.word }}{{ end }}"#);
+    let inner = template + "vault {}\nkill_timeout = \"1s\"\n";
+    choose("a");
+    let pace = "update { min_healthy_time = \"0s\" }";
+    cluster.run_job(&job("service", &[pace, &task("t", "echo $A >> @DIR@/words; exec sleep 600", &inner)]));
+    until("it runs", || cluster.read("words") == "a\n");
+
+    // The name comes from a secret, so it is not shown. What the task has stays good meanwhile.
+    choose(PLANTED);
+    let alloc = one(&cluster, "running");
+    let news = || events(&cluster, &alloc, "t", "DisplayMessage").concat();
+    until("the lack is told", || news().contains("Vault secret \"<made from a secret at line 1>\" does not exist"));
+    assert_eq!(vault.leases("old/a").len(), 1);
+
+    choose("b");
+    until("the first lease ends", || vault.leases("old/a").is_empty());
+    assert_eq!((cluster.read("words"), vault.leases("old/b").len()), ("a\nb\n".into(), 1));
+    choose("a");
+    until("the second ends, and there is a new one", || vault.leases("old/b").is_empty());
+    assert_eq!((cluster.read("words"), vault.leases("old/a").len()), ("a\nb\na\n".into(), 1));
+    assert_no_leak(&cluster);
+}
+
+#[test]
+#[ignore = "needs root and Vault"]
+fn with_disable_file_the_token_is_nowhere_in_a_tasks_folder_and_outlasts_the_agent() {
+    let (vault, mut cluster) = Vault::start();
+    vault.admit_tasks("1h");
+    cluster.run_job(&job("service", &[&exec("t", "exec sleep 600", "", "vault { disable_file = true }")]));
+    let alloc = one(&cluster, "running");
+    let token = |cluster: &Cluster| inside(cluster, &alloc, "t", "printf %s $VAULT_TOKEN");
+    let first = token(&cluster);
+    assert!(vault.token(&first).is_some());
+    assert_eq!(inside(&cluster, &alloc, "t", "grep -rlsF $VAULT_TOKEN /private /secrets /local /alloc; true"), "");
+    let served = cluster.cli(&["alloc", "fs", &alloc, ".safe-t/vault_token"]).text();
+    assert!(served.contains("not served"), "{served}");
+
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    let asked = ["alloc", "exec", &alloc, "sh", "-c", "printf %s $VAULT_TOKEN"];
+    until("the next agent has the same", || cluster.cli(&asked).stdout == first);
+    cluster.cli(&["job", "stop", "j"]).ok();
+    until("it is revoked", || vault.token(&first).is_none());
 }

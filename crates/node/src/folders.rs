@@ -17,6 +17,8 @@ pub(crate) const SHARED: &str = "alloc";
 pub(crate) const HIDDEN: [&str; 2] = ["secrets", "private"];
 /// Begins the name of a folder in which an artifact is fetched. It may hold secrets and keys, and is never served.
 pub(crate) const YARD: &str = ".artifact-";
+/// Begins the name of a folder with what the agent keeps for a task and from it. It is never served.
+pub(crate) const SAFE: &str = ".safe-";
 /// Holds what an allocation has taken over, until each part has its place.
 const INHERITANCE: &str = ".inherited";
 
@@ -52,9 +54,23 @@ impl Folders {
         self.root.join(task)
     }
 
+    /// Outside the task's folder, all of which an `exec` task can read, and so can its templates.
+    pub(crate) fn safe(&self, task: &str) -> PathBuf {
+        self.root.join(format!("{SAFE}{task}"))
+    }
+
+    pub(crate) fn make_safe(&self, task: &str) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.safe(task))?;
+        keep_in_memory(&self.safe(task), Mib(1))
+    }
+
     /// Makes what a task needs, unless it is there.
     pub(crate) fn make(&self, task: &str, owner: Option<&User>, users: Users) -> io::Result<()> {
-        if task.starts_with(YARD) || task.contains('/') || matches!(task, "" | "." | ".." | SHARED | INHERITANCE) {
+        if task.starts_with(YARD)
+            || task.starts_with(SAFE)
+            || task.contains('/')
+            || matches!(task, "" | "." | ".." | SHARED | INHERITANCE)
+        {
             return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
         }
         DirBuilder::new().recursive(true).create(&self.root)?;
@@ -94,32 +110,14 @@ impl Folders {
         tasks.chain([SHARED]).filter_map(part).collect()
     }
 
-    /// Where the agent may not mount, they stay on the disk.
     pub(crate) fn keep_secrets_in_memory(&self, task: &str, size: Mib) -> io::Result<()> {
-        if !rustix::process::geteuid().is_root() {
-            return Ok(());
-        }
-        let mut options = fs::File::options();
-        let place = options
-            .read(true)
-            .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-            .open(self.task(task).join(HIDDEN[0]))?;
-        let folder = place.metadata()?;
-        if folder.dev() != self.root.metadata()?.dev() {
-            return Ok(());
-        }
-        let options =
-            format!("size={}m,mode={:o},uid={},gid={}", size.0, folder.mode() & 0o777, folder.uid(), folder.gid());
-        let (target, flags) = (format!("/proc/self/fd/{}", place.as_raw_fd()), MountFlags::NOSUID | MountFlags::NODEV);
-        match rustix::mount::mount("secrets", target, "tmpfs", flags, &*std::ffi::CString::new(options)?) {
-            Ok(()) | Err(Errno::PERM | Errno::ACCESS) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
+        keep_in_memory(&self.task(task).join(HIDDEN[0]), size)
     }
 
     pub(crate) fn drop_secrets(&self) {
-        for task in fs::read_dir(&self.root).into_iter().flatten().flatten() {
-            rustix::mount::unmount(task.path().join(HIDDEN[0]), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).ok();
+        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            let is_agents = [YARD, SAFE].iter().any(|start| entry.file_name().to_string_lossy().starts_with(start));
+            unmount(&if is_agents { entry.path() } else { entry.path().join(HIDDEN[0]) });
         }
     }
 
@@ -133,6 +131,29 @@ impl Folders {
             outcome => outcome,
         }
     }
+}
+
+/// Mounts memory on a folder, unless that is done. Where the agent may not mount, it stays on the disk.
+pub(crate) fn keep_in_memory(path: &Path, size: Mib) -> io::Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let place = fs::File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)?;
+    let folder = place.metadata()?;
+    if folder.dev() != path.parent().unwrap_or(path).metadata()?.dev() {
+        return Ok(());
+    }
+    let options =
+        format!("size={}m,mode={:o},uid={},gid={}", size.0, folder.mode() & 0o777, folder.uid(), folder.gid());
+    let (target, flags) = (format!("/proc/self/fd/{}", place.as_raw_fd()), MountFlags::NOSUID | MountFlags::NODEV);
+    match rustix::mount::mount("secrets", target, "tmpfs", flags, &*std::ffi::CString::new(options)?) {
+        Ok(()) | Err(Errno::PERM | Errno::ACCESS) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(crate) fn unmount(path: &Path) {
+    rustix::mount::unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).ok();
 }
 
 /// Builds the tree out of reach and renames it into place. So it is never half there, and no folder is touched

@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use drover_model::AllocId;
 use drover_model::job::Texts;
 use tokio::sync::watch;
 
-use crate::vault::Session;
-
-const REVOCATION_TRIES: u32 = 10;
-const REVOCATION_PAUSE: Duration = Duration::from_secs(15);
+use crate::vault::{Session, insist};
 
 #[derive(Clone, Default)]
 pub(crate) struct Held {
@@ -41,13 +37,12 @@ impl Holdings {
         let tasks = self.all().remove(&alloc).unwrap_or_default();
         for session in tasks.into_values().filter_map(|held| held.borrow().vault.clone()) {
             tokio::spawn(async move {
-                for _ in 0..REVOCATION_TRIES {
-                    match session.revoke().await {
-                        Err(error) if !error.is_verdict() => tokio::time::sleep(REVOCATION_PAUSE).await,
-                        _ => return,
-                    }
+                if insist(|| session.revoke()).await.is_err_and(|error| !error.is_verdict()) {
+                    tracing::warn!(
+                        "a Vault token of allocation {} could not be revoked, and will lapse",
+                        alloc.short()
+                    );
                 }
-                tracing::warn!("a Vault token of allocation {} could not be revoked, and will lapse", alloc.short());
             });
         }
     }

@@ -4,7 +4,7 @@ use drover_model::AllocId;
 use drover_model::input::{Answer, Input};
 use serde::{Deserialize, Serialize};
 
-/// The most that one node may watch at once.
+/// The most that one node may have begun at once.
 pub const WATCHES_MAX: usize = 100_000;
 
 /// A variable or a list of them, as one task may see it.
@@ -13,6 +13,9 @@ pub struct Watch {
     pub alloc: AllocId,
     pub task: String,
     pub input: Input,
+    /// Whether the node reads [`Word::OfAll`].
+    #[serde(default)]
+    pub shares: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,5 +30,7 @@ pub enum Interest {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Word {
     Of(u64, Answer),
+    /// The same for each of these, and for no other task that reads the input.
+    OfAll(Vec<u64>, Answer),
     Pong,
 }

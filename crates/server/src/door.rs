@@ -96,7 +96,11 @@ async fn admit(
             let token = crate::workloads::sign(server, caller.key.node_id(), alloc, &task, &identity).await;
             answer(caller, token).await?;
         }
-        (Request::Variables, Some(_)) => crate::workloads::serve_watches(server, caller).await?,
+        (Request::Variables, Some(_)) => crate::variable_watches::serve(server, caller).await?,
+        (Request::Drain(spec), Some(_)) => {
+            let is_over = crate::self_drain::follow(server, caller.key.node_id(), spec).await;
+            answer(caller, is_over).await?;
+        }
         (_, None) => caller.refuse(not_leader(server)).await?,
     }
     Ok(())
@@ -125,6 +129,7 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         | Request::Watch(_)
         | Request::Sign { .. }
         | Request::Variables
+        | Request::Drain(_)
         | Request::Discover { .. } => enrolled().map(drop),
         Request::Session { name, pool, seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))

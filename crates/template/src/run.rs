@@ -3,22 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use drover_model::input::{Answer, Input, Missing};
+use drover_model::job::Pattern;
 use regex::{Regex, RegexBuilder};
 
 use crate::value::{Entries, UNKNOWN, Value};
 use crate::{BYTES_MAX, World};
 
 const STEPS_MAX: usize = 5_000_000;
+/// For the few things that cost far more than their steps, such as a search that reads to the end for each match.
+const TIME_MAX: Duration = Duration::from_secs(5);
 /// Handling this much text counts as a step.
 const BYTES_PER_STEP: usize = 32;
 const INPUTS_MAX: usize = 2000;
 /// What is missing is reported to the servers, so its name must be short.
 const NAME_BYTES_MAX: usize = 2048;
 const VALUE_DEPTH_MAX: usize = 100;
-const REGEX_BYTES_MAX: usize = 1 << 20;
-const REGEX_STEPS: usize = 10_000;
+const ITEMS_MAX: usize = 500_000;
+const PATTERN_BYTES_MAX: usize = 64 << 10;
+/// A regular expression is charged for the first of these sizes that it can be compiled in.
+const REGEX_SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
+/// At worst a search takes as long as the text times the expression's size. So much of that product is a step.
+const SEARCH_PER_STEP: usize = 16 << 10;
 
 /// What is wrong, without its position.
 pub(crate) type Fault = String;
@@ -28,21 +36,40 @@ pub(crate) struct Run<'w> {
     pub scratch: Entries,
     pub missing: BTreeSet<Missing>,
     pub is_unanswered: bool,
+    /// Whether a secret has gone into the pipeline that is being worked out.
+    pub has_met_secret: bool,
+    pub has_secret_in_scratch: bool,
     answers: BTreeMap<Input, Option<Arc<Answer>>>,
-    regexes: BTreeMap<Rc<str>, Rc<Regex>>,
+    regexes: BTreeMap<Rc<str>, (Rc<Regex>, usize)>,
     steps: usize,
+    began: Instant,
 }
 
 impl<'w> Run<'w> {
     pub(crate) fn new(world: &'w mut dyn World) -> Self {
         let (scratch, missing, answers, regexes) = Default::default();
-        Self { world, scratch, missing, is_unanswered: false, answers, regexes, steps: 0 }
+        let (is_unanswered, has_met_secret, has_secret_in_scratch, steps) = Default::default();
+        let began = Instant::now();
+        Self {
+            world,
+            scratch,
+            missing,
+            is_unanswered,
+            has_met_secret,
+            has_secret_in_scratch,
+            answers,
+            regexes,
+            steps,
+            began,
+        }
     }
 
     pub(crate) fn spend(&mut self, steps: usize) -> Result<(), Fault> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps > STEPS_MAX {
             Err(format!("rendering takes more than the limit of {STEPS_MAX} steps"))
+        } else if self.began.elapsed() > TIME_MAX {
+            Err(format!("rendering takes longer than the limit of {} seconds", TIME_MAX.as_secs()))
         } else {
             Ok(())
         }
@@ -52,6 +79,12 @@ impl<'w> Run<'w> {
     pub(crate) fn afford(&mut self, bytes: usize) -> Result<(), Fault> {
         fits(bytes)?;
         self.spend(bytes / BYTES_PER_STEP)
+    }
+
+    /// Allows for a list or map of this length, before it is made.
+    pub(crate) fn afford_items(&mut self, count: usize) -> Result<(), Fault> {
+        fits_items(count)?;
+        self.spend(count)
     }
 
     /// Refuses a value that could not be written out.
@@ -99,20 +132,43 @@ impl<'w> Run<'w> {
         }
     }
 
-    pub(crate) fn regex(&mut self, pattern: Rc<str>) -> Result<Rc<Regex>, Fault> {
-        if let Some(regex) = self.regexes.get(&pattern) {
-            return Ok(regex.clone());
-        }
-        self.spend(REGEX_STEPS)?;
-        let regex = RegexBuilder::new(&pattern).size_limit(REGEX_BYTES_MAX).build();
-        let regex = Rc::new(regex.map_err(|_| "its regular expression is not valid, or is too large")?);
-        self.regexes.insert(pattern, regex.clone());
+    /// A regular expression, with its search through `text` paid for.
+    pub(crate) fn regex(&mut self, pattern: Rc<str>, text: &str) -> Result<Rc<Regex>, Fault> {
+        let (regex, size) = match self.regexes.get(&pattern) {
+            Some(known) => known.clone(),
+            None => {
+                let compiled = compile(&pattern)?;
+                self.spend(compiled.1 / BYTES_PER_STEP * 4 + pattern.len())?;
+                self.regexes.entry(pattern).or_insert(compiled).clone()
+            }
+        };
+        self.spend(text.len().saturating_mul(size) / SEARCH_PER_STEP)?;
         Ok(regex)
     }
 }
 
+/// The error of the `regex` crate quotes the pattern.
+fn compile(pattern: &str) -> Result<(Rc<Regex>, usize), Fault> {
+    if pattern.len() > PATTERN_BYTES_MAX {
+        return Err(format!("its regular expression is over the limit of {} KiB", PATTERN_BYTES_MAX >> 10));
+    }
+    let pattern = Pattern::respell(pattern);
+    for size in REGEX_SIZES {
+        match RegexBuilder::new(&pattern).size_limit(size).build() {
+            Ok(regex) => return Ok((Rc::new(regex), size)),
+            Err(regex::Error::CompiledTooBig(_)) => {}
+            Err(_) => return Err("its regular expression is not valid".into()),
+        }
+    }
+    Err("its regular expression compiles to more than the limit of 1 MiB".into())
+}
+
 fn name_too_long() -> Fault {
     format!("a name is over the limit of {NAME_BYTES_MAX} bytes")
+}
+
+pub(crate) fn fits_items(count: usize) -> Result<(), Fault> {
+    if count > ITEMS_MAX { Err(format!("a list grows past the limit of {ITEMS_MAX} items")) } else { Ok(()) }
 }
 
 pub(crate) fn fits(bytes: usize) -> Result<(), Fault> {

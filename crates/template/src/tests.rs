@@ -67,7 +67,11 @@ impl World for Stores {
     }
 
     fn env(&mut self, name: &str) -> Option<String> {
-        (name == "HOME").then(|| "/home".into())
+        [("HOME", "/home"), ("TOKEN", SECRET)].iter().find(|(known, _)| *known == name).map(|&(_, it)| it.into())
+    }
+
+    fn is_secret(&mut self, name: &str) -> bool {
+        name == "TOKEN"
     }
 
     fn namespace(&self) -> &str {
@@ -167,6 +171,15 @@ fn helper_functions_do_as_documented() {
             "{{`a:1,b:2` | splitToMap `,` `:`}} {{containsAll (split `,` `a,b`) (split `,` `b,c,a`)}}",
             "map[a:1 b:2] true",
         ),
+        (
+            "{{range loop `1` `3`}}{{.}}{{end}} {{len (scratch.MapValues `none`)}} {{(sprig_splitn `=` 2 `a=b=c`)._1}}",
+            "12 0 b=c",
+        ),
+        (
+            "{{sprig_ext `a.b/c.d`}}{{sprig_ext `a.b/c`}} {{sprig_all 1 ``}} {{sprig_any 1 ``}} {{sprig_pluck `a` (sprig_dict `a` 1) sprig_dict}}",
+            ".d false true [1]",
+        ),
+        ("{{timestamp `05.999Z07:00`}} {{timestamp `05.00`}}", "09.5Z 09.50"),
         ("{{md5sum `a`}} {{base64Encode `hi?` | base64Decode}}", "0cc175b9c0f1b6a831c399e269772661 hi?"),
         (
             "{{timestamp}} {{timestamp `unix`}} {{sprig_now.Format `Mon Jan _2 3:04PM .000`}}",
@@ -261,6 +274,7 @@ fn an_absent_item_is_missing_if_it_is_used_but_not_if_it_is_tested() {
             "{{with nomadVar `paint`}}{{if .color}}a{{end}}{{or .color `b`}}{{.color | sprig_default `c`}}{{eq .color `x`}}{{end}}",
             "bcfalse",
         ),
+        ("{{with nomadVar `paint`}}{{sprig_first .color}}{{end}}", no_color),
         ("{{(secret `kv/db`).Data.user}}", r#"lacks: Vault secret "kv/db" has no item "user""#),
         ("\n{{(key `doc` | parseJSON).a.c}}", r#"lacks: the value at line 2 has no item "c""#),
         ("{{(index (nomadService `none`) 0).Port}}", r#"lacks: the value at line 1 has no item "0""#),
@@ -313,12 +327,60 @@ fn no_error_quotes_a_value() {
 }
 
 #[test]
+fn a_name_made_from_a_secret_is_never_shown() {
+    let hidden = r#"lacks: Consul key "<made from a secret at line 1>" does not exist"#;
+    check(&[
+        ("{{with nomadVar `paint`}}{{key (printf `users/%s@east` .pass)}}{{end}}", hidden),
+        ("{{$p := (nomadVar `paint`).pass | base64Encode}}{{$q := ``}}{{$q = $p}}{{$q | toUpper | key}}", hidden),
+        ("{{range $k, $v := nomadVar `paint`}}{{key $v}}{{end}}", hidden),
+        ("{{define `t`}}{{key $}}{{end}}{{template `t` (env `TOKEN`)}}", hidden),
+        ("{{define `t`}}{{env `TOKEN`}}{{end}}{{key (executeTemplate `t`)}}", hidden),
+        ("{{scratch.Set `s` (or `` (env `TOKEN`))}}{{scratch.Get `s` | key}}", hidden),
+        (
+            "{{index (key `doc` | parseJSON) (env `TOKEN`)}}",
+            r#"lacks: the value at line 1 has no item "<made from a secret at line 1>""#,
+        ),
+        (
+            "\n{{(secret `kv/db`).Data.data | sprig_values | sprig_last | secret}}",
+            r#"lacks: Vault secret "<made from a secret at line 2>" does not exist"#,
+        ),
+        ("{{sprig_fail (env `TOKEN`)}}", "line 1, column 3: `sprig_fail`: <made from a secret at line 1>"),
+    ]);
+    let named = r#"lacks: Consul key "shop/home" does not exist"#;
+    check(&[
+        ("{{with nomadVar `paint`}}{{.pass}}{{key (print (key `name`) (env `HOME`))}}{{end}}", named),
+        ("{{print (env `TOKEN`) (key `shop/home`)}}", named),
+        ("{{secret `login` (print `p=` (env `TOKEN`))}}", r#"lacks: Vault secret "login" does not exist"#),
+    ]);
+}
+
+#[test]
+fn regular_expressions_mean_what_they_do_in_go() {
+    check(&[
+        (
+            r"{{regexMatch `^\w{3,200}$` `web_1`}} {{regexMatch `\w|\d` `é٣`}} {{regexMatch `a\b` `aé`}}",
+            "true false true",
+        ),
+        (r"{{regexReplaceAll `\${(\w+)}` `<$1>` `a${b}`}} {{regexReplaceAll `\<|\>|x{,2}` `` `<a>x{,2}`}}", "a<b> a"),
+        (r"{{regexReplaceAll `[[\]&&]` `` `[a]&`}} {{regexReplaceAll `[][:digit:]]` `` `a1]`}}", "a a"),
+        (r"{{regexMatch `^\Qa.b\E\p{Greek}\x{41}{2}$` `a.bαAA`}} {{sprig_regexQuoteMeta `a-1.*`}}", r"true a-1\.\*"),
+        ("{{range $n := 2000}}{{if regexMatch (print `^n` $n `$`) `n7`}}{{$n}}{{end}}{{end}}", "7"),
+    ]);
+}
+
+#[test]
 fn what_would_grow_without_end_meets_a_limit() {
     let deep = format!("{{{{ {}1{} }}}}", "(".repeat(5000), ")".repeat(5000));
     let bomb = (1..40).fold("a0: &a0 [x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
     for text in [
         "{{ range 1000000000000 }}{{ end }}",
         "{{ loop 1000000000000 }}",
+        "{{ sprig_repeat 9000000 `a` | split `` | len }}",
+        "{{ sprig_repeat 600000 `0,` | printf `[%s0]` | parseJSON | len }}",
+        "{{ $l := sprig_list 1 }}{{ range 19 }}{{ $l = sprig_list $l $l }}{{ end }}{{ toJSONPretty $l | len }}",
+        "{{ regexMatch `(a{1000}){1000}` `a` }}",
+        "{{ regexMatch (sprig_repeat 99999 `a`) `a` }}",
+        "{{ sprig_repeat 9000000 `a` | regexMatch `[ab]*a[ab]{900}c` }}",
         "{{ key (sprig_repeat 9999 `a`) }}",
         "{{ index (nomadVar `paint`) (sprig_repeat 9999 `a`) }}",
         "{{ sprig_repeat 1000000000000 `ab` }}",

@@ -10,7 +10,7 @@ use drover_protocol::call::{CallError, FileInfo};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use crate::folders::{HIDDEN, SHARED, YARD};
+use crate::folders::{HIDDEN, SAFE, SHARED, YARD};
 
 const LISTING_MAX: usize = 100_000;
 /// The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
@@ -92,7 +92,7 @@ impl Found {
 fn is_hidden(path: &Path) -> bool {
     let mut parts = path.components().filter(|part| *part != Component::CurDir).map(Component::as_os_str);
     match parts.next() {
-        Some(top) if top.as_encoded_bytes().starts_with(YARD.as_bytes()) => true,
+        Some(top) if [YARD, SAFE].iter().any(|start| top.as_encoded_bytes().starts_with(start.as_bytes())) => true,
         Some(top) if top != SHARED => parts.next().is_some_and(|part| HIDDEN.iter().any(|name| part == *name)),
         _ => false,
     }

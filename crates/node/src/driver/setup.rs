@@ -158,6 +158,16 @@ impl Setup {
         Scope::with_secrets(Inputs { node, inherited, given, meta, env: &task.env }, secrets)
     }
 
+    /// Whether a name with this value is a token, a secret or from an `env` template, or has had one filled into it.
+    pub(crate) fn is_secret(&self, name: &str, value: &str) -> bool {
+        let rendered = self.rendered.iter().filter_map(|name| self.given.get_key_value(name));
+        let mut secrets = self.held.secrets.iter().flat_map(|all| &**all).chain(&self.held.variables).chain(rendered);
+        let has_reference = |written: &String| written.contains("${");
+        let is_filled_in = self.task.env.get(name).is_some_and(has_reference)
+            || (name.starts_with("NOMAD_META_") && self.meta.values().any(has_reference));
+        secrets.any(|(own, secret)| own == name || is_filled_in && !secret.is_empty() && value.contains(secret))
+    }
+
     pub(crate) fn key(&self) -> String {
         self.work.key(&self.task.name)
     }
@@ -195,6 +205,10 @@ impl Setup {
         ground::mounts(self, scope, names)
     }
 
+    pub(crate) fn secrets_size(&self) -> drover_model::Mib {
+        self.task.resources.secrets.unwrap_or(SECRETS_SIZE)
+    }
+
     pub(crate) fn make_folders(&self) -> Result<(), String> {
         let tasks = || self.work.group().tasks.iter();
         let users = if tasks().all(|task| [EXEC, JAVA].contains(&&*task.driver)) {
@@ -205,8 +219,7 @@ impl Setup {
             Users::One
         };
         let made = self.folders.make(&self.task.name, self.user.as_ref(), users);
-        let size = self.task.resources.secrets.unwrap_or(SECRETS_SIZE);
-        let made = made.and_then(|()| self.folders.keep_secrets_in_memory(&self.task.name, size));
+        let made = made.and_then(|()| self.folders.keep_secrets_in_memory(&self.task.name, self.secrets_size()));
         made.map_err(|error| format!("cannot make its folders in {}: {error}", self.folders.root.display()))
     }
 }

@@ -1,4 +1,7 @@
-//! Follows variables. Each task has watches of its own, since access differs, and all share one connection.
+//! Follows variables, all on one connection.
+//!
+//! Each task joins the leader's one watch of a variable as a reader, since only the leader knows what it may read. A
+//! change comes once, with the readers that it is for, and they share it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -24,7 +27,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const NAME_BYTES_MAX: usize = 1024;
 const LOST: &str = "the connection to the leader was lost";
 
-type Table = BTreeMap<u64, (Watch, watch::Sender<Answer>)>;
+type Table = BTreeMap<u64, (Watch, watch::Sender<Arc<Answer>>)>;
 
 #[derive(Default)]
 pub(super) struct Line {
@@ -48,12 +51,12 @@ pub(super) async fn follow(site: &Site, input: &Input, mut teller: Teller) {
     }
     line.connection.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep(site.uplink.clone(), line.table.clone()))));
     let (entry, (told, mut answers)) =
-        (Entry(line, line.watches_made.fetch_add(1, Ordering::Relaxed)), watch::channel(Answer::Absent));
-    let wanted = Watch { alloc: asker.work.id(), task: asker.task.to_string(), input: input.clone() };
+        (Entry(line, line.watches_made.fetch_add(1, Ordering::Relaxed)), watch::channel(Arc::new(Answer::Absent)));
+    let wanted = Watch { alloc: asker.work.id(), task: asker.task.to_string(), input: input.clone(), shares: true };
     line.table.send_modify(|table| drop(table.insert(entry.1, (wanted, told))));
     while answers.changed().await.is_ok() {
         let answer = answers.borrow_and_update().clone();
-        match answer {
+        match *answer {
             Answer::Unreachable(_) => teller.fail(answer).await,
             _ => teller.tell(answer),
         }
@@ -71,7 +74,7 @@ async fn keep(uplink: Uplink, table: Arc<watch::Sender<Table>>) {
             Err(error) => error.to_string(),
         };
         for (_, told) in table.borrow().values() {
-            told.send_replace(Answer::Unreachable(why.clone()));
+            told.send_replace(Arc::new(Answer::Unreachable(why.clone())));
         }
         sleep(RECONNECT_PAUSE).await;
     }
@@ -102,11 +105,14 @@ async fn speak(mut sender: Sender<Interest>, mut table: watch::Receiver<Table>) 
 
 async fn listen(mut receiver: Receiver<Word>, table: &watch::Sender<Table>) -> Option<Infallible> {
     loop {
-        let word = timeout(SILENCE_MAX, receiver.recv()).await.ok()?.ok()?;
-        if let Word::Of(id, answer) = word
-            && let Some((_, told)) = table.borrow().get(&id)
-        {
-            told.send_replace(answer);
+        let (readers, answer) = match timeout(SILENCE_MAX, receiver.recv()).await.ok()?.ok()? {
+            Word::Of(id, answer) => (vec![id], Arc::new(answer)),
+            Word::OfAll(readers, answer) => (readers, Arc::new(answer)),
+            Word::Pong => continue,
+        };
+        let table = table.borrow();
+        for (_, told) in readers.iter().filter_map(|id| table.get(id)) {
+            told.send_replace(answer.clone());
         }
     }
 }

@@ -63,6 +63,11 @@ impl Place {
         if is_foreign { Err(Outside) } else { Self::new(folders, task, path) }
     }
 
+    /// A file that neither the task nor its templates can reach.
+    pub(super) fn in_safe(folders: &Folders, task: &str, name: &str) -> Self {
+        Self { top: folders.safe(task), below: name.into() }
+    }
+
     /// Whether it is among a task's secrets, which do not outlast a reboot.
     pub(super) fn is_in_memory(&self) -> bool {
         self.below.starts_with(crate::folders::HIDDEN[0])
@@ -111,6 +116,11 @@ impl Place {
             Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?)
         };
         finish().inspect_err(|_| rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()).unwrap_or_default())
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        let folder = self.open(self.below.parent().unwrap_or(Path::new("")), OFlags::DIRECTORY)?;
+        Ok(rustix::fs::unlinkat(folder, self.below.file_name().unwrap_or_default(), AtFlags::empty())?)
     }
 
     /// Opens the folder that the file is in.

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use drover_model::input::{Answer, Input};
-use drover_model::job::Identity;
-use drover_model::{EvalId, Job};
-use drover_protocol::workload::Watch;
-use drover_state::Command;
+use drover_model::job::{Identity, Texts};
+use drover_model::variable::VariableKey;
+use drover_model::{AllocId, EvalId, Job, NodeId};
+use drover_protocol::workload::{Watch, Word};
+use drover_state::{Command, VariableCommand};
 use serde_json::json;
 
 use super::world::World;
-use crate::workloads::{look, sign};
+use crate::variable_watches::Watches;
+use crate::workloads::sign;
 
-#[test]
-fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities() {
+/// A running allocation with the tasks `t` and `u`, its node, and another.
+fn running() -> (World, AllocId, [NodeId; 2]) {
     let mut world = World::cluster(1, 1, 2);
-    let task = json!({"Name": "t", "Driver": "raw_exec", "Identity": {"Env": true}});
-    let group = json!({"Name": "g", "Tasks": [task]});
+    let tasks = ["t", "u"].map(|name| json!({"Name": name, "Driver": "raw_exec", "Identity": {"Env": true}}));
+    let group = json!({"Name": "g", "Tasks": tasks});
     // The checker reads what to hold each job to from its meta.
     let job = json!({"ID": "j", "Meta": {"rack": "", "distinct": "true"}, "TaskGroups": [group]});
     let (job, eval) = (Arc::new(Job::from_json(&job).unwrap()), EvalId::from_bits(1));
@@ -28,12 +30,70 @@ fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities
     let state = world.state();
     let (alloc, own) = state.allocs(..).map(|alloc| (alloc.id, alloc.node)).next().unwrap();
     let other = state.nodes(..).map(|node| node.id()).find(|&node| node != own).unwrap();
+    (world, alloc, [own, other])
+}
 
+fn put(world: &mut World, path: &str, word: &str) {
+    world.ask_leader(|server| {
+        let (key, items) = (VariableKey::new("default", path), Texts::from([("word".into(), word.into())]));
+        async move {
+            let items = server.encrypt(&key, &items).await?;
+            server.write(Command::Variables(VariableCommand::Put { key, items, expected: None, holder: None })).await
+        }
+    });
+}
+
+/// Whom each word is for, and the gist of it.
+fn gist(words: Vec<Word>) -> Vec<String> {
+    let said = |answer| match answer {
+        Answer::Found(list) if list.is_array() => format!("{} listed", list.as_array().unwrap().len()),
+        Answer::Found(found) => found["Items"]["word"].to_string(),
+        Answer::Absent => "absent".into(),
+        Answer::Denied(_) => "denied".into(),
+        Answer::Unreachable(why) => why,
+    };
+    let gist = |word| match word {
+        Word::Of(id, answer) => format!("{id} {}", said(answer)),
+        Word::OfAll(ids, answer) => format!("{ids:?} {}", said(answer)),
+        Word::Pong => "pong".into(),
+    };
+    words.into_iter().map(gist).collect()
+}
+
+#[test]
+fn a_change_is_sent_once_for_all_the_tasks_that_may_read_it_and_for_no_other() {
+    let (mut world, alloc, [own, _]) = running();
+    let server = world.server(0).unwrap().clone();
+    let mut watches = Watches::new(&server, own);
+    let variable = |path: &str| Input::Variable { namespace: "default".into(), path: path.into() };
+    let (common, private) = (variable("nomad/jobs/j"), variable("nomad/jobs/j/g/t"));
+    let list = Input::Variables { namespace: "default".into(), prefix: "nomad/jobs/j/g".into() };
+    // The last is as a node of format 1 asks.
+    let readers = [&common, &private, &list].into_iter().flat_map(|input| ["t", "u"].map(|task| (input, task, true)));
+    let begin = |(id, (input, task, shares)): (u64, (&Input, &str, bool))| {
+        gist(watches.begin(&world.state(), id, Watch { alloc, task: task.into(), input: input.clone(), shares }))
+    };
+    let first: Vec<_> = (0..).zip(readers.chain([(&common, "u", false)])).flat_map(begin).collect();
+    assert_eq!(
+        first,
+        ["[0] absent", "[1] absent", "[2] absent", "[3] denied", "[4] 0 listed", "[5] 0 listed", "6 absent"]
+    );
+
+    put(&mut world, "nomad/jobs/j", "both");
+    assert_eq!(gist(watches.review(&world.state(), false)), [r#"6 "both""#, r#"[0, 1] "both""#]);
+    put(&mut world, "nomad/jobs/j/g/t", "one");
+    assert_eq!(gist(watches.review(&world.state(), false)), [r#"[2] "one""#, "[4] 1 listed"]);
+    assert_eq!(gist(watches.review(&world.state(), true)), [""; 0]);
+}
+
+#[test]
+fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities() {
+    let (mut world, alloc, [own, other]) = running();
     let mut signs =
         |node, name| world.ask(0, |server| async move { sign(&server, node, alloc, "t", name).await.is_ok() });
     assert!(signs(own, Identity::DEFAULT) && !signs(other, Identity::DEFAULT) && !signs(own, Identity::FOR_VAULT));
     let input = Input::Variable { namespace: "default".into(), path: "nomad/jobs/j".into() };
-    let (watch, server) = (Watch { alloc, task: "t".into(), input }, world.server(0).unwrap());
-    assert_eq!(look(&server, &state, own, &watch), Answer::Absent);
-    assert!(matches!(look(&server, &state, other, &watch), Answer::Denied(_)));
+    let (watch, server) = (Watch { alloc, task: "t".into(), input, shares: false }, world.server(0).unwrap());
+    let ask = |node| gist(Watches::new(&server, node).begin(&world.state(), 0, watch.clone()));
+    assert_eq!([ask(own), ask(other)], [["0 absent"], ["0 denied"]]);
 }

@@ -7,6 +7,7 @@ use drover_model::input::Missing;
 
 use super::printf::printf;
 use super::{ANY, Body, Call, Function, Result, peeks, tests, uses};
+use crate::secrecy::stand_in;
 use crate::value::Value;
 
 pub(super) const ALL: &[Function] = &[
@@ -34,14 +35,15 @@ pub(super) const ALL: &[Function] = &[
     uses("envOrDefault", 2..=2, |call| Ok(env(call)?.map_or_else(|| call.arguments[1].clone(), Value::from))),
     uses("mustEnv", 1..=1, |call| match env(call)?.filter(|value| !value.is_empty()) {
         Some(value) => Ok(value.into()),
-        None => Err(format!("the variable {:?} is not set, or is empty", call.text(0)?)),
+        None => Err(format!("the variable {:?} is not set, or is empty", call.shown(0)?)),
     }),
     peeks("scratch", 0..=0, |_| Ok(Value::Scratch)),
-    uses("sprig_fail", 1..=1, |call| Err(call.text(0)?.to_string())),
+    uses("sprig_fail", 1..=1, |call| Err(call.shown(0)?)),
 ];
 
 fn env(call: &mut Call<'_, '_>) -> Result<Option<String>> {
     let name = call.text(0)?;
+    call.run.has_met_secret |= call.run.world.is_secret(&name);
     Ok(call.run.world.env(&name))
 }
 
@@ -76,12 +78,14 @@ fn index(call: &mut Call<'_, '_>) -> Result {
         }
         value = match &value {
             Value::Absent(_) => break,
-            Value::Map(map) if let Some(entry) = map.get(&call.text(position)?, call.line) => entry,
+            Value::Map(map) if let Some(entry) = map.entries().get(&call.text(position)?) => entry.clone(),
+            Value::Map(map) if let Some(absent) = map.absent(&call.shown(position)?, call.line) => absent,
             Value::List(items, _) => match items.get(call.count(position)?) {
                 Some(item) => item.clone(),
                 // A list of instances that is too short may grow.
                 None => {
-                    let name = call.count(position)?.to_string();
+                    let nth = call.count(position)?;
+                    let name = if call.secrets[position] { stand_in(call.line) } else { nth.to_string() };
                     return call.run.miss(Missing::Item { name, of: None, line: call.line });
                 }
             },

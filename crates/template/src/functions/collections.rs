@@ -19,22 +19,27 @@ pub(super) const ALL: &[Function] = &[
     peeks("sprig_empty", 1..=1, |call| Ok(is_empty(&call.arguments[0]).into())),
     peeks("sprig_default", 1..=2, |call| Ok(first_full(call.arguments.iter().rev()))),
     peeks("sprig_coalesce", 1..=ANY, |call| Ok(first_full(call.arguments.iter()))),
+    peeks("sprig_all", 0..=ANY, |call| Ok((!call.arguments.iter().any(is_empty)).into())),
+    peeks("sprig_any", 0..=ANY, |call| Ok((!call.arguments.iter().all(is_empty)).into())),
     peeks("sprig_ternary", 3..=3, |call| Ok(call.arguments[usize::from(!call.arguments[2].is_true())].clone())),
     uses("loop sprig_until", 1..=2, |call| match call.arguments.len() {
-        1 => steps(call, 0, call.whole(0)?, 1),
-        _ => steps(call, call.whole(0)?, call.whole(1)?, 1),
+        1 => steps(call, 0, bound(call, 0)?, 1),
+        _ => steps(call, bound(call, 0)?, bound(call, 1)?, 1),
     }),
     uses("sprig_untilStep", 3..=3, |call| steps(call, call.whole(0)?, call.whole(1)?, call.whole(2)?)),
     uses("sprig_list sprig_tuple", 0..=ANY, |call| Ok(Value::list(call.arguments.clone()))),
-    peeks("sprig_first", 1..=1, |call| Ok(call.list(0)?.first().cloned().unwrap_or_default())),
-    peeks("sprig_last", 1..=1, |call| Ok(call.list(0)?.last().cloned().unwrap_or_default())),
+    peeks("sprig_first", 1..=1, |call| end(call, <[_]>::first)),
+    peeks("sprig_last", 1..=1, |call| end(call, <[_]>::last)),
     uses("sprig_rest", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().skip(1).cloned()))),
     uses("sprig_initial", 1..=1, |call| edit(call, |items| drop(items.pop()))),
     uses("sprig_append sprig_push", 2..=2, |call| edit(call, |items| items.push(call.arguments[1].clone()))),
     uses("sprig_prepend", 2..=2, |call| edit(call, |items| items.insert(0, call.arguments[1].clone()))),
     uses("sprig_reverse", 1..=1, |call| edit(call, |items| items.reverse())),
     uses("sprig_compact", 1..=1, |call| edit(call, |items| items.retain(|item| !is_empty(item)))),
-    uses("sprig_without", 1..=ANY, |call| edit(call, |items| items.retain(|item| !call.arguments[1..].contains(item)))),
+    uses("sprig_without", 1..=ANY, |call| {
+        call.run.spend(call.list(0)?.len().saturating_mul(call.arguments.len()))?;
+        edit(call, |items| items.retain(|item| !call.arguments[1..].contains(item)))
+    }),
     uses("sprig_sortAlpha", 1..=1, |call| edit(call, |items| items.sort_by_cached_key(Value::to_string))),
     uses("sprig_toStrings", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().map(Value::to_string)))),
     uses("sprig_uniq", 1..=1, |call| {
@@ -42,13 +47,9 @@ pub(super) const ALL: &[Function] = &[
         edit(call, |items| items.retain(|item| seen.insert((item.sort(), item.to_string()))))
     }),
     uses("sprig_concat", 0..=ANY, |call| {
-        Ok(Value::list(
-            (0..call.arguments.len())
-                .map(|nth| call.list(nth))
-                .collect::<Result<Vec<_>>>()?
-                .iter()
-                .flat_map(|it| it.to_vec()),
-        ))
+        let lists = (0..call.arguments.len()).map(|nth| call.list(nth)).collect::<Result<Vec<_>>>()?;
+        call.run.afford_items(lists.iter().map(|list| list.len()).sum())?;
+        Ok(Value::list(lists.concat()))
     }),
     uses("sprig_dict", 0..=ANY, |call| {
         Ok(Value::items(
@@ -59,6 +60,10 @@ pub(super) const ALL: &[Function] = &[
     peeks("sprig_hasKey", 2..=2, |call| Ok(call.map(0)?.entries().contains_key(&call.text(1)?).into())),
     uses("sprig_keys", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().keys().cloned().map(Value::Text)))),
     uses("sprig_values", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().values().cloned()))),
+    uses("sprig_pluck", 1..=ANY, |call| {
+        let (name, maps) = (call.text(0)?, (1..call.arguments.len()).map(|nth| call.map(nth)));
+        Ok(Value::list(maps.collect::<Result<Vec<_>>>()?.iter().filter_map(|map| map.entries().get(&name).cloned())))
+    }),
     uses("sprig_pick", 1..=ANY, |call| select(call, true)),
     uses("sprig_omit", 1..=ANY, |call| select(call, false)),
     tests("sprig_dig", 3..=ANY, dig),
@@ -112,6 +117,19 @@ fn needles(call: &mut Call<'_, '_>) -> Result<Vec<bool>> {
     Ok(needles.iter().map(|needle| has(&call.arguments[1], needle)).collect())
 }
 
+/// It may be a string, such as a key's value.
+fn bound(call: &Call<'_, '_>, position: usize) -> Result<i128> {
+    call.text(position).ok().and_then(|text| text.trim().parse().ok()).map_or_else(|| call.whole(position), Ok)
+}
+
+/// The end of an absent list is absent too.
+fn end(call: &Call<'_, '_>, pick: fn(&[Value]) -> Option<&Value>) -> Result {
+    match &call.arguments[0] {
+        absent @ Value::Absent(_) => Ok(absent.clone()),
+        _ => Ok(pick(&call.list(0)?).cloned().unwrap_or_default()),
+    }
+}
+
 fn steps(call: &mut Call<'_, '_>, from: i128, to: i128, step: i128) -> Result {
     let count = to
         .saturating_sub(from)
@@ -119,7 +137,7 @@ fn steps(call: &mut Call<'_, '_>, from: i128, to: i128, step: i128) -> Result {
         .checked_div(step)
         .unwrap_or(0)
         .max(0);
-    call.run.afford(usize::try_from(count).unwrap_or(ANY).saturating_mul(size_of::<Value>()))?;
+    call.run.afford_items(usize::try_from(count).unwrap_or(ANY))?;
     Ok(Value::list((0..count).map(|nth| from.saturating_add(nth.saturating_mul(step)))))
 }
 

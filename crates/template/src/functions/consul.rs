@@ -113,7 +113,7 @@ fn service(call: &mut Call<'_, '_>) -> Result {
         return Err(format!("after `|` it takes only any, {}", STATUSES.join(", ")));
     }
     let mut query = query(Topic::Service, written)?;
-    let tag = query.name.rfind('.').map(|dot| query.name.drain(..=dot).take(dot).collect::<String>());
+    let tag = query.name.rfind('.').map(|dot| query.name.drain(..=dot).as_str()[..dot].to_owned());
     let is_by_distance = query.parameters.iter().any(|(name, _)| name == "near");
     call.read_list(Input::Consul(query), false, |json| {
         let has_tag =

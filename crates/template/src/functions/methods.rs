@@ -16,7 +16,7 @@ const OF_SCRATCH: &[Function] = &[
     uses("MapSetX", 4..=4, |call| map_set(call, false)),
     uses("MapValues", 2..=2, |call| match call.run.scratch.get(&call.text(1)?) {
         Some(Value::Map(map)) => Ok(Value::list(map.entries().values().cloned())),
-        _ => Ok(Value::Nil),
+        _ => Ok(Value::list(Vec::<Value>::new())),
     }),
 ];
 const OF_LIST: &[Function] = &[uses("Contains", 2..=2, |call| Ok(call.list(0)?.contains(&call.arguments[1]).into()))];
@@ -30,10 +30,14 @@ pub(crate) fn field(of: &Value, name: &str, mut call: Call<'_, '_>) -> Result {
         Value::Map(map) if let Some(found) = entry(map, name, call.line) => {
             return if call.arguments.is_empty() { Ok(found) } else { Err(format!("`.{name}` takes no arguments")) };
         }
-        Value::Nil if let Some(absent) = Map::new(Kind::Items(None), Entries::new()).get(name, call.line) => {
+        Value::Nil if let Some(absent) = Map::new(Kind::Items(None), Entries::new()).absent(name, call.line) => {
             return Ok(absent);
         }
-        Value::Scratch => among(OF_SCRATCH),
+        Value::Scratch => {
+            call.run.has_secret_in_scratch |= call.secrets.contains(&true);
+            call.run.has_met_secret |= call.run.has_secret_in_scratch;
+            among(OF_SCRATCH)
+        }
         Value::List(..) => among(OF_LIST),
         Value::Time(_) => time::method(name),
         _ => None,
@@ -46,12 +50,13 @@ pub(crate) fn field(of: &Value, name: &str, mut call: Call<'_, '_>) -> Result {
         other => format!("{} has no field `.{name}`", other.sort()),
     })?;
     call.arguments.insert(0, of.clone());
+    call.secrets.insert(0, call.run.has_met_secret);
     method.check(call.arguments.len()).map_err(|_| format!("`.{name}` is given the wrong number of arguments"))?;
     method.call(call)
 }
 
 fn entry(map: &Map, name: &str, line: u32) -> Option<Value> {
-    map.entries().get(name).or(map.methods.get(name)).cloned().or_else(|| map.get(name, line))
+    map.entries().get(name).or(map.methods.get(name)).cloned().or_else(|| map.absent(name, line))
 }
 
 fn set(call: &mut Call<'_, '_>, replaces: bool) -> Result {

@@ -23,6 +23,7 @@ use serde_json::Value as Json;
 pub(crate) use self::methods::field;
 use crate::did_you_mean;
 use crate::run::{Fault, Run};
+use crate::secrecy::{REASON_WITHHELD, Traced, conceal, holds_secrets, stand_in};
 use crate::value::{Map, UNKNOWN, Value};
 
 type Result<T = Value> = std::result::Result<T, Fault>;
@@ -125,13 +126,20 @@ impl Function {
 }
 
 pub(crate) struct Call<'c, 'w> {
-    pub run: &'c mut Run<'w>,
+    run: &'c mut Run<'w>,
     /// There are as many as the function takes.
-    pub arguments: Vec<Value>,
-    pub line: u32,
+    arguments: Vec<Value>,
+    /// For each of them, whether a secret has gone into it.
+    secrets: Vec<bool>,
+    line: u32,
 }
 
-impl Call<'_, '_> {
+impl<'c, 'w> Call<'c, 'w> {
+    pub(crate) fn new(run: &'c mut Run<'w>, arguments: Vec<Traced>, line: u32) -> Self {
+        let (arguments, secrets) = arguments.into_iter().map(|it| (it.value, it.is_secret)).unzip();
+        Self { run, arguments, secrets, line }
+    }
+
     fn make(mut self, body: Body) -> Result {
         let (Body::Uses(work) | Body::Tests(work) | Body::Peeks(work)) = body else { return Ok(Value::Nil) };
         for argument in &mut self.arguments {
@@ -199,14 +207,24 @@ impl Call<'_, '_> {
         }
     }
 
-    /// Makes a value of what the store has for `input`, which is `None` if it has nothing.
+    /// A string argument, as it may be said in a message.
+    fn shown(&self, position: usize) -> Result<String> {
+        Ok(if self.secrets[position] { stand_in(self.line) } else { self.text(position)?.to_string() })
+    }
+
+    /// Makes a value of what the store has for `input`, which is `None` if it has nothing. Its name is taken
+    /// to come from the first argument.
     fn read(&mut self, input: Input, shape: impl FnOnce(&mut Self, Input, Option<&Json>) -> Result) -> Result {
-        match self.run.ask(&input)?.as_deref() {
+        let (answer, is_concealed) = (self.run.ask(&input)?, self.secrets.first() == Some(&true));
+        self.run.has_met_secret |= holds_secrets(&input);
+        let input = if is_concealed { conceal(&input, self.line) } else { input };
+        let shown = |why: &str| if is_concealed { REASON_WITHHELD } else { why }.to_owned();
+        match answer.as_deref() {
             None => Ok(UNKNOWN),
             Some(Answer::Found(json)) => shape(self, input, Some(json)),
             Some(Answer::Absent) => shape(self, input, None),
-            Some(Answer::Unreachable(why)) => self.run.miss(Missing::Unreachable { input, why: why.clone() }),
-            Some(Answer::Denied(why)) => self.run.miss(Missing::Denied { input, why: why.clone() }),
+            Some(Answer::Unreachable(why)) => self.run.miss(Missing::Unreachable { input, why: shown(why) }),
+            Some(Answer::Denied(why)) => self.run.miss(Missing::Denied { input, why: shown(why) }),
         }
     }
 

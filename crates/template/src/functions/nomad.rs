@@ -36,6 +36,8 @@ fn service(call: &mut Call<'_, '_>) -> Result {
         3 => (Some((call.count(0)?, call.text(1)?)), call.text(2)?),
         _ => return Err("it takes a name, or a number, a key and a name".into()),
     };
+    // Only the name is ever shown.
+    call.secrets.drain(..call.secrets.len() - 1);
     let (name, health) = written.split_once('|').unwrap_or((&written, "passing"));
     let (name, region) = name.split_once('@').map_or((name, None), |(name, region)| (name, Some(region)));
     if !["any", "passing"].contains(&health) {

@@ -56,8 +56,8 @@ fn steps(text: &str) -> Vec<Vec<String>> {
 
 fn is_match(call: &mut Call<'_, '_>, by: &str, wanted: &str, name: &str, ip: IpAddr) -> Result<bool> {
     match by {
-        "name" => Ok(call.run.regex(wanted.into())?.is_match(name)),
-        "address" => Ok(call.run.regex(wanted.into())?.is_match(&ip.to_string())),
+        "name" => Ok(call.run.regex(wanted.into(), name)?.is_match(name)),
+        "address" => Ok(call.run.regex(wanted.into(), name)?.is_match(&ip.to_string())),
         "type" => Ok(wanted
             .to_lowercase()
             .split('|')

@@ -1,10 +1,11 @@
 //! Functions on strings.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::printf::quote;
 use super::{ANY, Call, Function, Result, uses};
-use crate::run::fits;
+use crate::run::{fits, fits_items};
 use crate::value::{Kind, Map, Value};
 
 const DIGITS: &str = "0123456789";
@@ -15,7 +16,10 @@ pub(super) const ALL: &[Function] = &[
     uses("toUpper sprig_upper", 1..=1, |call| Ok(call.text(0)?.to_uppercase().into())),
     uses("toTitle sprig_title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
     uses("trimSpace sprig_trim", 1..=1, |call| Ok(call.text(0)?.trim().into())),
-    uses("trim sprig_trimAll", 2..=2, |call| two(call, |set, text| text.trim_matches(|c| set.contains(c)).into())),
+    uses("trim sprig_trimAll", 2..=2, |call| {
+        let set: BTreeSet<_> = call.text(0)?.chars().collect();
+        Ok(call.text(1)?.trim_matches(|c| set.contains(&c)).into())
+    }),
     uses("trimPrefix sprig_trimPrefix", 2..=2, |call| {
         two(call, |it, text| text.strip_prefix(it).unwrap_or(text).into())
     }),
@@ -28,15 +32,24 @@ pub(super) const ALL: &[Function] = &[
     uses("sprig_nospace", 1..=1, |call| Ok(call.text(0)?.replace(char::is_whitespace, "").into())),
     uses("replaceAll sprig_replace", 3..=3, replace),
     uses("split", 2..=2, |call| {
-        two(call, |gap, text| Value::list(if text.trim().is_empty() { vec![] } else { split(text.trim(), gap) }))
+        let [gap, text] = call.texts()?;
+        Ok(Value::list(if text.trim().is_empty() { vec![] } else { split(call, text.trim(), &gap)? }))
     }),
-    uses("sprig_splitList", 2..=2, |call| two(call, |gap, text| Value::list(split(text, gap)))),
+    uses("sprig_splitList", 2..=2, |call| {
+        let [gap, text] = call.texts()?;
+        Ok(Value::list(split(call, &text, &gap)?))
+    }),
     uses("sprig_split", 2..=2, |call| {
-        two(call, |gap, text| strings((0..).map(|nth| format!("_{nth}")).zip(split(text, gap))))
+        let [gap, text] = call.texts()?;
+        Ok(numbered(split(call, &text, &gap)?))
+    }),
+    uses("sprig_splitn", 3..=3, |call| {
+        let (gap, count, text) = (call.text(0)?, call.count(1).unwrap_or(ANY), call.text(2)?);
+        Ok(numbered(gather(call, text.splitn(count, &*gap))?))
     }),
     uses("splitToMap", 3..=3, |call| {
         let [gap, mark, text] = call.texts()?;
-        Ok(strings(split(text.trim(), &gap).into_iter().filter_map(|pair| pair.split_once(&*mark))))
+        Ok(strings(split(call, text.trim(), &gap)?.into_iter().filter_map(|pair| pair.split_once(&*mark))))
     }),
     uses("join sprig_join", 2..=2, join),
     uses("indent", 2..=2, |call| Ok(indent(call, false)?.into())),
@@ -67,13 +80,31 @@ pub(super) const ALL: &[Function] = &[
             .map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder })
             .into())
     }),
-    uses("regexMatch sprig_regexMatch", 2..=2, |call| Ok(regex(call)?.is_match(&call.text(1)?).into())),
-    uses("sprig_regexFind", 2..=2, |call| Ok(regex(call)?.find(&call.text(1)?).map_or("", |it| it.as_str()).into())),
+    uses("sprig_ext", 1..=1, |call| {
+        let path = call.text(0)?;
+        Ok(path.rfind(['.', '/']).map(|at| &path[at..]).filter(|end| end.starts_with('.')).unwrap_or("").into())
+    }),
+    uses("regexMatch sprig_regexMatch sprig_mustRegexMatch", 2..=2, |call| {
+        let text = call.text(1)?;
+        Ok(regex(call, &text)?.is_match(&text).into())
+    }),
+    uses("sprig_regexFind", 2..=2, |call| {
+        let text = call.text(1)?;
+        Ok(regex(call, &text)?.find(&text).map_or("", |it| it.as_str()).into())
+    }),
     uses("sprig_regexFindAll", 3..=3, |call| {
-        Ok(Value::list(regex(call)?.find_iter(&call.text(1)?).take(call.count(2).unwrap_or(ANY)).map(|it| it.as_str())))
+        let (text, count) = (call.text(1)?, call.count(2).unwrap_or(ANY));
+        let regex = regex(call, &text)?;
+        Ok(Value::list(gather(call, regex.find_iter(&text).take(count).map(|it| it.as_str()))?))
     }),
     uses("sprig_regexSplit", 3..=3, |call| {
-        Ok(Value::list(regex(call)?.splitn(&call.text(1)?, call.count(2).unwrap_or(ANY))))
+        let (text, count) = (call.text(1)?, call.count(2).unwrap_or(ANY));
+        let regex = regex(call, &text)?;
+        Ok(Value::list(gather(call, regex.splitn(&text, count))?))
+    }),
+    uses("sprig_regexQuoteMeta", 1..=1, |call| {
+        let quoted = |c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
+        Ok(call.text(0)?.chars().flat_map(quoted).collect::<String>().into())
     }),
     uses("regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(2)?, &call.text(1)?)),
     uses("sprig_regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(1)?, &call.text(2)?)),
@@ -103,8 +134,18 @@ pub(super) fn strings<'a, K: Into<Rc<str>>>(entries: impl Iterator<Item = (K, &'
     Map::new(Kind::Zeroed("".into()), entries.map(|(key, text)| (key, text.into()))).into()
 }
 
-fn split<'a>(text: &'a str, gap: &str) -> Vec<&'a str> {
-    text.split(gap).filter(|part| !(gap.is_empty() && part.is_empty())).collect()
+fn numbered(parts: Vec<&str>) -> Value {
+    strings((0..).map(|nth| format!("_{nth}")).zip(parts))
+}
+
+/// Stops at the limits, since a few bytes of text can make an item that takes many.
+fn gather<'a>(call: &mut Call<'_, '_>, parts: impl Iterator<Item = &'a str>) -> Result<Vec<&'a str>> {
+    let paid = |(count, part)| fits_items(count).and_then(|()| call.run.spend(1)).map(|()| part);
+    (1..).zip(parts).map(paid).collect()
+}
+
+fn split<'a>(call: &mut Call<'_, '_>, text: &'a str, gap: &str) -> Result<Vec<&'a str>> {
+    gather(call, text.split(gap).filter(|part| !(gap.is_empty() && part.is_empty())))
 }
 
 fn title(text: &str) -> String {
@@ -152,14 +193,14 @@ fn indent(call: &Call<'_, '_>, empty_lines_too: bool) -> Result<String> {
     Ok(text.split('\n').map(indented).collect::<Vec<_>>().join("\n"))
 }
 
-fn regex(call: &mut Call<'_, '_>) -> Result<Rc<regex::Regex>> {
+fn regex(call: &mut Call<'_, '_>, text: &str) -> Result<Rc<regex::Regex>> {
     let pattern = call.text(0)?;
-    call.run.regex(pattern)
+    call.run.regex(pattern, text)
 }
 
 fn regex_replace(call: &mut Call<'_, '_>, text: &str, replacement: &str) -> Result {
     let (mut replaced, mut done, references) = (String::new(), 0, replacement.matches('$').count());
-    for found in regex(call)?.captures_iter(text) {
+    for found in regex(call, text)?.captures_iter(text) {
         let whole = found.get_match();
         fits(replaced.len().saturating_add(references.saturating_mul(whole.len())))?;
         call.run.spend(1 + references)?;

@@ -7,10 +7,11 @@ use crate::value::Value;
 
 /// The parts of Go's reference time, longer ones first, and what `strftime` calls them.
 #[rustfmt::skip]
-const PARTS: [(&str, &str); 33] = [
+const PARTS: [(&str, &str); 37] = [
     ("January", "%B"), ("Jan", "%b"), ("Monday", "%A"), ("Mon", "%a"), ("MST", "UTC"), ("2006", "%Y"),
     ("Z07:00", "Z"), ("Z0700", "Z"), ("Z07", "Z"), ("-07:00", "+00:00"), ("-0700", "+0000"), ("-07", "+00"),
-    (".000000000", ".%9f"), (".000000", ".%6f"), (".000", ".%3f"), (".999999999", "%.f"), ("002", "%j"),
+    (".000000000", ".%9f"), (".000000", ".%6f"), (".000", ".%3f"), (".00", ".%2f"),
+    (".999999999", "%.f"), (".999999", "%.6f"), (".999", "%.3f"), ("__2", "%_j"), ("002", "%j"),
     ("01", "%m"), ("02", "%d"), ("03", "%I"), ("04", "%M"), ("05", "%S"), ("06", "%y"), ("15", "%H"),
     ("_2006", "_%Y"), ("_2", "%e"), ("1", "%-m"), ("2", "%-d"), ("3", "%-I"), ("4", "%-M"), ("5", "%-S"),
     ("PM", "%p"), ("pm", "%P"),
@@ -47,7 +48,9 @@ fn format(time: Timestamp, mut layout: &str) -> Result {
     let mut text = String::new();
     while let Some(first) = layout.chars().next() {
         let part = PARTS.iter().find(|(part, _)| layout.starts_with(part));
-        text += &part.map_or_else(|| first.to_string(), |(_, directive)| time.strftime(directive).to_string());
+        let written = part.map_or_else(|| first.to_string(), |(_, directive)| time.strftime(directive).to_string());
+        let drops_zeros = part.is_some_and(|(part, _)| part.starts_with(".9"));
+        text += if drops_zeros { written.trim_end_matches('0').trim_end_matches('.') } else { &written };
         layout = &layout[part.map_or(first.len_utf8(), |(part, _)| part.len())..];
     }
     Ok(text.into())

@@ -1,13 +1,15 @@
 //! Clones a repository with the node's `git`, which is given none of the agent's settings, keys or environment.
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Stdio;
 
 use base64::Engine;
 use drover_model::job::Texts;
 use drover_model::job::source::{Source, Url};
+use rustix::fs::{MemfdFlags, Mode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -22,6 +24,24 @@ struct Git<'a> {
     yard: &'a Yard,
     /// They go by the environment, which is not shown to the node's other users as arguments are.
     settings: Vec<(String, String)>,
+    _key: KeyFile,
+}
+
+/// An SSH key as a file that is on no disk, and that only the agent's user can open.
+struct KeyFile(File);
+
+impl KeyFile {
+    fn new(key: &[u8]) -> io::Result<Self> {
+        let mut file = File::from(rustix::fs::memfd_create("sshkey", MemfdFlags::CLOEXEC)?);
+        rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        file.write_all(&[key.trim_ascii(), b"\n"].concat())?;
+        Ok(Self(file))
+    }
+
+    /// `ssh` closes the descriptors that it inherits, so it is given the agent's.
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
 }
 
 /// Dropping it ends all that git has started.
@@ -64,13 +84,10 @@ pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
 
 impl<'a> Git<'a> {
     fn new(order: &Order, yard: &'a Yard, key: Option<&str>) -> Result<Self, Failure> {
-        let key_file = yard.path.join("key");
         let key =
             base64::prelude::BASE64_STANDARD.decode(key.unwrap_or_default().split_whitespace().collect::<String>());
-        let key = key.map_err(|_| Failure::lasting("`sshkey` must be in base64"))?;
-        let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(key_file)?;
-        file.write_all(&[key.trim_ascii(), b"\n"].concat())?;
-        let ssh = r#"ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -i "$HOME/key""#;
+        let key = KeyFile::new(&key.map_err(|_| Failure::lasting("`sshkey` must be in base64"))?)?;
+        let ssh = &*format!("ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -i {}", key.path());
         let fixed = [("core.sshCommand", ssh), ("http.followRedirects", "false"), ("core.hooksPath", "/dev/null")];
         let trust = order.insecure.then_some(("http.sslVerify", "false"));
         let mut settings: Vec<_> =
@@ -80,7 +97,7 @@ impl<'a> Git<'a> {
         let headers: Texts = password.chain(order.headers.clone()).filter(|_| url.scheme.starts_with("http")).collect();
         let of_site = format!("http.{}://{}/.extraHeader", url.scheme, url.host);
         settings.extend(headers.iter().map(|(name, value)| (of_site.clone(), format!("{name}: {}", value.trim()))));
-        Ok(Self { yard, settings })
+        Ok(Self { yard, settings, _key: key })
     }
 
     /// Checks where a URL leads, and over HTTP keeps git to those addresses.
@@ -165,4 +182,22 @@ fn without_urls(complaint: &str) -> String {
     let words =
         complaint.split_whitespace().map(|word| if word.contains("://") || word.contains('@') { "..." } else { word });
     words.collect::<Vec<_>>().join(" ").chars().take(COMPLAINT_CHARS_MAX).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs ssh-keygen"]
+    fn ssh_reads_a_key_that_is_on_no_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let keygen = |arguments: &[&str]| {
+            std::process::Command::new("ssh-keygen").args(arguments).current_dir(&folder).output().unwrap().stdout
+        };
+        let read = |name| std::fs::read(folder.path().join(name)).unwrap();
+        keygen(&["-t", "ed25519", "-N", "", "-f", "key"]);
+        let key = KeyFile::new(&read("key")).unwrap();
+        assert_eq!(keygen(&["-y", "-f", &key.path()]), read("key.pub"));
+    }
 }

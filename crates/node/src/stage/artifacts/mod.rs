@@ -1,6 +1,6 @@
 //! Fetches a task's artifacts.
 //!
-//! Each is fetched by `http`, `s3` or `git` into a folder that no task can reach, checked and `unpack`ed there, and only
+//! Each is fetched by `http`, `s3` or `git` into a `yard` that no task can reach, checked and `unpack`ed there, and only
 //! then moved into the task's own `tree`. Messages show a source as it is written, less its credentials.
 
 mod git;
@@ -8,13 +8,13 @@ mod http;
 mod s3;
 mod tree;
 mod unpack;
+mod yard;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_model::event::Happening;
@@ -24,12 +24,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::tree::{Budget, Folder};
+use self::yard::Yard;
 use super::hand::{Brief, Word};
 use super::place::{Access, Place};
 use crate::account::Account;
 use crate::blocking::blocking;
 use crate::driver::Setup;
-use crate::folders::YARD;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
@@ -70,45 +70,6 @@ struct Order {
     limits: Limits,
 }
 
-/// Where one try does its work. It is removed with the last user.
-struct Yard {
-    path: PathBuf,
-    downloaded: AtomicU64,
-}
-
-impl Yard {
-    fn new(setup: &Setup) -> Self {
-        let name = format!("{YARD}{:x}-{}", fastrand::u64(..), setup.task.name);
-        Self { path: setup.folders.root.join(name), downloaded: AtomicU64::new(0) }
-    }
-
-    /// Removes those of a task that an agent left when it was killed.
-    fn sweep(root: &Path, task: &str) {
-        let is_its_own = |name: &str| name.strip_prefix(YARD).and_then(|it| Some(it.split_once('-')?.1)) == Some(task);
-        for entry in tree::entries(root).unwrap_or_default() {
-            if entry.file_name().to_str().is_some_and(is_its_own) {
-                fs::remove_dir_all(entry.path()).ok();
-            }
-        }
-    }
-
-    /// What the task is to get.
-    fn tree(&self) -> PathBuf {
-        self.path.join("tree")
-    }
-
-    fn download(&self) -> PathBuf {
-        self.path.join("download")
-    }
-}
-
-impl Drop for Yard {
-    fn drop(&mut self) {
-        let path = std::mem::take(&mut self.path);
-        std::thread::spawn(move || fs::remove_dir_all(path));
-    }
-}
-
 /// Each is fetched once for an allocation, however often its task or its agent restarts.
 pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String> {
     let (root, task) = (setup.folders.root.clone(), brief.asker.task.clone());
@@ -128,7 +89,7 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
         let (mut tries_left, pause) = (setup.task.restart.attempts, setup.task.restart.delay);
         loop {
             tell(format!("Fetching {shown}")).await;
-            let yard = Arc::new(Yard::new(setup));
+            let yard = Arc::new(Yard::new(setup, order.beside.is_in_memory()));
             let progress = async {
                 loop {
                     sleep(PROGRESS_EVERY).await;
@@ -149,6 +110,9 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
                 Ok(()) => break,
                 Err(why @ (Failure::Passing(_) | Failure::Status(_))) if tries_left > 0 => {
                     tell(format!("Trying again in {pause}, since {}", blame(&why))).await;
+                }
+                Err(Failure::Disk(full)) if full.kind() == io::ErrorKind::StorageFull && yard.memory.is_some() => {
+                    return Err(blame(&"it is too big for `secrets/`, whose size `resources { secrets }` sets"));
                 }
                 Err(why) => return Err(blame(&why)),
             }
@@ -205,8 +169,7 @@ fn owner(
 }
 
 async fn fetch(order: &Arc<Order>, yard: &Arc<Yard>) -> Result<(), Failure> {
-    DirBuilder::new().mode(0o700).create(&yard.path)?;
-    fs::create_dir(yard.tree())?;
+    yard.make()?;
     let Limits { http_time, s3_time, git_time, .. } = order.limits;
     let (patience, setting) = match order.source.getter {
         Getter::Http => (http_time, "http_read_timeout"),
