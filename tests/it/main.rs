@@ -40,6 +40,7 @@ mod templates_consul;
 mod tools;
 mod units;
 mod units_systemd;
+mod upgrades;
 mod variables;
 mod vault;
 mod verbs;

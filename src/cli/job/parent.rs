@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use drover_model::Timestamp;
-use drover_model::job::Nanos;
 use drover_model::launch::zone;
 
 use crate::cli::client::{Client, path};
-use crate::cli::output::{Detail, Facts, Table};
+use crate::cli::output::{Detail, Facts, Table, span};
 use crate::cli::records::{Children, Job, Launch, Summary, records};
 use crate::cli::{Context, why};
 
@@ -18,7 +17,7 @@ records! {
 
 /// On the clocks of the job's own time zone, and how far away that is.
 pub(in crate::cli) fn launch_time(at: Timestamp, time_zone: &str) -> String {
-    let left = Nanos::from_secs(at.since(std::time::SystemTime::now().into()).as_secs() + 1);
+    let left = span(at.since(std::time::SystemTime::now().into()).as_secs() + 1);
     let local = zone(time_zone).ok().zip(jiff::Timestamp::from_second(at.seconds()).ok());
     let local = local.map(|(zone, moment)| moment.to_zoned(zone).strftime("%FT%T%:z").to_string());
     format!("{} (in {left})", local.unwrap_or_else(|| at.to_string()))
@@ -34,8 +33,7 @@ pub(in crate::cli) fn outlook(job: &drover_model::Job, next: Option<Timestamp>) 
 }
 
 /// The facts that only a parent has.
-pub(super) fn describe(facts: Facts, job: &Job) -> Facts {
-    let mut facts = facts;
+pub(super) fn describe(mut facts: Facts, job: &Job) -> Facts {
     if let Some(periodic) = job.schedule() {
         let crons: Vec<_> = periodic.expressions().map(String::as_str).collect();
         let next = job.next_launch.map(|at| launch_time(at, &periodic.time_zone));
@@ -64,7 +62,7 @@ pub(super) fn print_runs(cx: &Context, client: &Client, job: &Job, detail: Detai
     let mut table = Table::new(["ID", "Due", "Status", "Took", "Cause"]);
     for Launch { job, time, status, start_time, end_time, cause } in part("launches").read::<Launches>()?.launches {
         let took = start_time.zip(end_time).map(|(start, end)| end.since(start).as_secs_f64().round() as u64);
-        let took = took.map(|seconds| Nanos::from_secs(seconds).to_string()).unwrap_or_default();
+        let took = took.map(span).unwrap_or_default();
         table.row([&job.as_deref().unwrap_or("-"), &detail.time(time), &status, &took, &cause]);
     }
     table.print(cx.out, "None yet.")?;

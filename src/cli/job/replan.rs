@@ -67,7 +67,9 @@ impl Eval {
         let request = json!({ "JobID": job.id, "EvalOptions": { "ForceReschedule": self.force_reschedule } });
         let Receipt { eval_id, .. } = client.put(path!("/v1/job/{}/evaluate", job.id), request).read()?;
         let Following { detach, detail } = self.following;
-        if detach {
+        if eval_id.is_empty() {
+            return cx.done(format_args!("{} only launches runs, so it has nothing to place.", job.id));
+        } else if detach {
             return cx.done(format_args!("Evaluation ID: {eval_id}"));
         }
         cx.out.line(format_args!("{} is planned again (evaluation {}).", job.id, detail.id(&eval_id)))?;

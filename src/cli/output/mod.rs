@@ -17,7 +17,7 @@ pub(super) use format::{Format, Listing};
 pub(super) use live::LiveLine;
 pub(super) use table::{Facts, Table};
 pub(super) use template::Template;
-pub(super) use text::{Detail, counted, rounded, short};
+pub(super) use text::{Detail, counted, rounded, short, span};
 
 use super::link::Name;
 use super::variable;

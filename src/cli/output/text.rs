@@ -79,12 +79,16 @@ impl Detail {
 }
 
 fn ago(seconds: i64) -> String {
+    u64::try_from(seconds).ok().filter(|&it| it > 0).map_or("just now".to_owned(), |it| format!("{} ago", span(it)))
+}
+
+/// In its two largest units.
+pub(in crate::cli) fn span(seconds: u64) -> String {
     match seconds {
-        ..1 => "just now".to_owned(),
-        1..60 => format!("{seconds}s ago"),
-        60..3600 => format!("{}m{}s ago", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}h{}m ago", seconds / 3600, seconds / 60 % 60),
-        _ => format!("{}d{}h ago", seconds / 86_400, seconds / 3600 % 24),
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h{}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use drover_model::job::{After, FieldPath};
-use drover_model::launch::{Gate, Role};
-use drover_model::reason::{Chain, Lag, Launching, Link, Next, Obstacle, Queued, Why};
+use drover_model::launch::{Gate, Launch, Outcome, Role, Run};
+use drover_model::reason::{Chain, Lag, Launching, Link, Next, Obstacle, Queued, Standing, Why};
 use drover_model::version::Source;
 use drover_model::{Job, JobKey};
 use drover_state::{JobRecord, State};
@@ -17,7 +17,7 @@ use crate::cluster::Rank;
 const LINKS_MAX: usize = 50;
 
 /// What keeps the current version from having copies. `explain` gives the account of another job.
-pub(crate) fn obstacle(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<Obstacle> {
+pub(crate) fn obstacle(state: &State, record: &JobRecord, explain: impl FnMut(&JobKey) -> Why) -> Option<Obstacle> {
     match record.gate {
         Some(Gate::After) => chain(state, record, explain).map(|chain| Obstacle::After(Box::new(chain))),
         Some(Gate::Turn) => queued(state, record).map(Obstacle::Queued),
@@ -72,7 +72,12 @@ fn queued(state: &State, record: &JobRecord) -> Option<Queued> {
     Some(Queued { parent: parent.id.clone(), limit, ahead: ahead as u32 })
 }
 
-fn launching(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<Launching> {
+fn is_starting(why: &Why) -> bool {
+    let mut copies = why.groups.iter().flat_map(|group| &group.copies).peekable();
+    copies.peek().is_some() && copies.all(|copy| copy.standing == Standing::Starting)
+}
+
+fn launching(state: &State, record: &JobRecord, mut explain: impl FnMut(&JobKey) -> Why) -> Option<Launching> {
     let launches = record.launches.as_ref()?;
     let next = match record.next_launch() {
         Some(at) => Next::At(at),
@@ -80,7 +85,12 @@ fn launching(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) ->
         None if record.job().periodic.as_ref().is_some_and(|periodic| !periodic.enabled) => Next::Disabled,
         None => Next::Never,
     };
-    let run = launches.latest_run().map(|run| JobKey::new(&record.job().namespace, &run.id));
-    let run = run.filter(|run| state.job(run).is_some_and(|run| run.current.origin.is_some())).map(|run| explain(&run));
+    let key = |run: &Run| JobKey::new(&record.job().namespace, &run.id);
+    let mut account = |run: &Run| state.job(&key(run))?.current.origin.as_ref().map(|_| explain(&key(run)));
+    let mut runs = launches.recent.iter().filter_map(Launch::run);
+    let latest = runs.next().and_then(&mut account);
+    // A run that is only just starting says less than the failure before it.
+    let failed = runs.next().filter(|run| run.outcome.is_some_and(|outcome| outcome != Outcome::Succeeded));
+    let run = failed.filter(|_| latest.as_ref().is_some_and(is_starting)).and_then(account).or(latest);
     Some(Launching { next, latest: launches.recent.front().cloned(), run })
 }

@@ -1,11 +1,16 @@
 //! The scheduler and the state together, driven as a leader drives them. A checker judges every plan.
 
+mod after;
 mod batch;
 mod checker;
+mod checker_rollouts;
+mod deployments;
+mod drains;
 mod edits;
 mod faults;
 mod fixtures;
 mod hints;
+mod launches;
 mod parking;
 mod placing;
 mod random;

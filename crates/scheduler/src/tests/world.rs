@@ -44,9 +44,10 @@ impl World {
 
     pub(super) fn settle(&mut self) {
         for _ in 0..PLANS_MAX {
-            let Some(plan) = self.scheduler.next_plan(&self.state, self.now) else { return };
+            let Some(command) = self.scheduler.next_command(&self.state, self.now) else { return };
             let before = self.state.clone();
-            self.apply(&Command::Plan(plan.clone()));
+            self.apply(&command);
+            let Command::Plan(plan) = command else { continue };
             checker::check_plan(&before, &plan, &self.state);
             self.narrate(&plan);
             self.plans.push(plan);
@@ -224,7 +225,9 @@ impl World {
     }
 
     pub(super) fn without_ids(&self, text: String) -> String {
-        self.state.allocs(..).fold(text, |text, alloc| text.replace(&alloc.id.short(), "ID"))
+        let ids =
+            self.state.allocs(..).map(|it| it.id.short()).chain(self.state.deployments(..).map(|it| it.id.short()));
+        ids.fold(text, |text, id| text.replace(&id, "ID"))
     }
 
     /// What plans have done since this was last asked.

@@ -49,6 +49,7 @@ impl Storm {
     fn new(seed: u64) -> Self {
         let servers = [3, 3, 5, 1][seed as usize % 4];
         let mut world = World::cluster(seed, servers, NODES);
+        world.start_schedule(seed.is_multiple_of(3));
         let victims = if world.random.u8(..3) == 0 { servers } else { servers + NODES };
         Self {
             world,
@@ -73,8 +74,12 @@ impl Storm {
             self.collect_answers();
         }
         self.heal();
+        self.world.until("every request is answered", |_| self.asked.iter().all(|(_, answer)| answer.is_finished()));
+        self.world.end_drains();
+        self.world.finish_rollouts();
         self.world.settle();
         self.collect_answers();
+        self.world.check_schedule();
         let state = self.world.state();
         assert!(state.index() >= self.world.checker.latest(), "an acknowledged write is lost");
         assert!(self.acknowledged.iter().all(|mark| state.pool(mark).is_some()), "an acknowledged write is lost");
@@ -85,16 +90,19 @@ impl Storm {
 
     fn request(&mut self) {
         let (latest, leader) = (self.world.checker.latest(), self.world.leader());
+        let state = self.world.state();
         let random = &mut self.world.random;
         let server = leader.filter(|_| random.bool()).unwrap_or(random.u8(..self.servers));
         let (eval, number) = (EvalId::from_bits(random.u128(..)), random.u8(..6));
         let name = format!("job-{number}");
         let (asked, command) = match random.u8(..20) {
-            0..6 => (Asked::Read(latest), None),
+            0..5 => (Asked::Read(latest), None),
+            5 => (Asked::Write, super::drains::any_order(&state, random)),
             6..14 => (
                 Asked::Mark(eval.to_string()),
                 Some(Command::PutPool(NodePool { name: eval.to_string(), ..NodePool::default() })),
             ),
+            15 if random.bool() => (Asked::Write, super::rollouts::any_order(&state, random, eval)),
             14 => (
                 Asked::Write,
                 Some(Command::StopJob {
@@ -108,8 +116,16 @@ impl Storm {
                 // However they are placed all of them fit, but not while a node is away.
                 let (rack, distinct) = ([Some("r0"), Some("r1"), None][usize::from(number % 3)], number < 3);
                 let count = random.u32(1..=if distinct { 2 } else { 4 });
-                let order =
-                    Order { name, batch: number == 5, count, memory: 256, rack, distinct, release: random.u32(..3) };
+                let order = Order {
+                    name,
+                    batch: number == 5,
+                    count,
+                    memory: 256,
+                    rack,
+                    distinct,
+                    release: random.u32(..3),
+                    canaries: (number == 4).into(),
+                };
                 (Asked::Write, Some(Command::RegisterJob { job: order.job(), source: None, expected: None, eval }))
             }
         };

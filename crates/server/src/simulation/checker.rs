@@ -25,11 +25,22 @@ pub(super) struct Order {
     pub(super) distinct: bool,
     /// Changing it replaces every copy.
     pub(super) release: u32,
+    /// They are promoted as soon as they are healthy.
+    pub(super) canaries: u32,
 }
 
 impl Order {
     pub(super) fn service(name: &str, count: u32) -> Self {
-        Self { name: name.into(), batch: false, count, memory: 64, rack: None, distinct: false, release: 0 }
+        Self {
+            name: name.into(),
+            batch: false,
+            count,
+            memory: 64,
+            rack: None,
+            distinct: false,
+            release: 0,
+            canaries: 0,
+        }
     }
 
     pub(super) fn job(&self) -> Arc<Job> {
@@ -37,13 +48,14 @@ impl Order {
         let distinct = self.distinct.then(|| json!({"Operand": "distinct_hosts", "RTarget": "true"}));
         let config = json!({"command": "/bin/true", "args": [self.release.to_string()]});
         let task = json!({"Name": "t", "Driver": "raw_exec", "Config": config, "Resources": {"MemoryMB": self.memory}});
-        let update = (!self.batch).then(|| json!({"MaxParallel": 2, "MinHealthyTime": 500_000_000}));
+        let update = (!self.batch).then(|| json!({"MaxParallel": 2, "MinHealthyTime": 500_000_000, "Canary": self.canaries, "AutoPromote": self.canaries > 0}));
+        let migrate = (!self.batch).then(|| json!({"MinHealthyTime": 500_000_000}));
         let job = json!({
             "ID": self.name,
             "Type": if self.batch { "batch" } else { "service" },
             "Meta": {"rack": self.rack.unwrap_or_default(), "distinct": self.distinct.to_string()},
             "Constraints": rack.into_iter().chain(distinct).collect::<Vec<_>>(),
-            "TaskGroups": [{"Name": "g", "Count": self.count, "Update": update, "Tasks": [task]}],
+            "TaskGroups": [{"Name": "g", "Count": self.count, "Update": update, "Migrate": migrate, "Tasks": [task]}],
         });
         Arc::new(Job::from_json(&job).unwrap())
     }
@@ -68,7 +80,11 @@ impl Checker {
     pub(super) fn record(&mut self, state: &Arc<State>) {
         match self.history.insert(state.index(), state.clone()) {
             Some(before) => assert!(before == *state, "history was rewritten: two states have index {}", state.index()),
-            None => check_placements(state),
+            None => {
+                check_placements(state);
+                super::drains::check(state);
+                super::rollouts::check(state);
+            }
         }
         self.saw_a_node_down |= state.nodes(..).any(|node| node.status == NodeStatus::Down);
     }
@@ -91,7 +107,10 @@ fn check_placements(state: &State) {
             assert!(["", &node.info.meta["rack"]].contains(&&*rules["rack"]), "{} is on the wrong rack", alloc.name());
             let siblings = live.iter().filter(|other| other.job == alloc.job).count();
             assert!(rules["distinct"] == "false" || siblings == 1, "{} shares its node", alloc.name());
-            assert!(copies.insert((&alloc.job, alloc.copy)), "{} is placed twice", alloc.name());
+            let hands_over =
+                alloc.next.is_some() && state.job(&alloc.job).is_some_and(|it| it.job().groups[0].update.canary > 0);
+            let is_first = hands_over || copies.insert((&alloc.job, alloc.copy, alloc.is_canary()));
+            assert!(is_first, "{} is placed twice", alloc.name());
         }
     }
 }
@@ -111,7 +130,11 @@ pub(super) fn unrest(world: &World) -> Option<String> {
         return Some("a node is down".into());
     }
     for (key, record) in state.jobs() {
-        let wanted = if record.current.stopped { 0 } else { record.job().groups[0].count as usize };
+        let wanted = if record.current.stopped || record.current.is_parent() {
+            0
+        } else {
+            record.job().groups[0].count as usize
+        };
         let is_settled = |alloc: &&Arc<Alloc>| match alloc.progress.status {
             AllocStatus::Running => alloc.stop.is_none() && alloc.revision == record.current.revision(),
             // A batch copy that has run this very task need not run again for a change of count.

@@ -6,9 +6,12 @@
 mod chaos;
 mod checker;
 mod disk;
+mod drains;
 mod network;
 mod node;
+mod rollouts;
 mod scenarios;
+mod schedules;
 mod units;
 mod workloads;
 mod world;

@@ -23,7 +23,7 @@ use crate::{Config, Heartbeats, Machine, Server, lock, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
 pub(super) const KEY: &str = "dGhlIGtleSBvZiBhIHNpbXVsYXRlZCBjbHVzdGVy";
-const EPOCH: Timestamp = Timestamp(1_800_000_000_000_000_000);
+pub(super) const EPOCH: Timestamp = Timestamp(1_800_000_000_000_000_000);
 /// How long anything that must happen may take.
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -93,7 +93,7 @@ impl World {
             bootstrap_expect,
             join: join.map(address).collect(),
             heartbeats: Heartbeats { ttl: Duration::from_secs(3), grace: Duration::from_secs(10) },
-            retention: Retention { jobs: long, evals: short, batch_evals: short, nodes: long },
+            retention: Retention { jobs: long, evals: short, batch_evals: short, nodes: long, deployments: short },
             collect_every: Duration::from_secs(7),
             workloads: crate::Workloads::default(),
             scheduler: SchedulerConfig::default(),

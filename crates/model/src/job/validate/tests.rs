@@ -53,6 +53,27 @@ fn mistakes_in_a_job_are_named() {
 }
 
 #[test]
+fn mistakes_in_scaling_and_actions_are_named() {
+    for (patch, expected) in [
+        (json!({ "Scaling": {} }), "`scaling` needs a `max`"),
+        (json!({ "Scaling": { "Min": 3, "Max": 2 } }), "Min: `min` (3) is above `max` (2)"),
+        (json!({ "Count": 1, "Scaling": { "Min": 2, "Max": 4 } }), "Count: a count of 1 is below"),
+        (json!({ "Count": 5, "Scaling": { "Max": 4 } }), "Count: a count of 5 is above"),
+    ] {
+        assert_one_problem(&job(NONE, &patch, NONE), expected);
+    }
+    assert_one_problem(&job(&json!({ "Type": "system" }), &json!({ "Scaling": { "Max": 1 } }), NONE), "no `scaling`");
+    let action = |name| json!({ "Name": name, "Command": "true" });
+    for (patch, expected) in [
+        (json!({ "Actions": [action("a b")] }), "the name of an action"),
+        (json!({ "Actions": [action("a"), action("a")] }), "already an action named \"a\""),
+        (json!({ "ScalingPolicies": [{ "Type": "vertical_cpu" }] }), "only listed for autoscalers"),
+    ] {
+        assert_one_problem(&job(NONE, NONE, &patch), expected);
+    }
+}
+
+#[test]
 fn mistakes_in_a_group_are_named() {
     let ports = |ports| json!({ "Networks": [{ "ReservedPorts": ports }] });
     for (patch, expected) in [
@@ -107,12 +128,39 @@ fn what_a_shell_or_the_job_itself_defines_is_left_alone() {
 }
 
 #[test]
+fn mistakes_in_launches_and_dependencies_are_named() {
+    let batch = |field: &str, value: Value| json!({ "Type": "batch", field: value });
+    let payload =
+        |file: &str| json!({ "DispatchPayload": { "File": file }, "Templates": [{ "DestPath": "./local/a" }] });
+    let takes = batch("ParameterizedJob", json!({ "Payload": "required" }));
+    for (job, expected) in [
+        (job(&batch("Periodic", json!({ "TimeZone": "UTC" })), NONE, NONE), "has no schedule"),
+        (job(&batch("Periodic", json!({ "Spec": "@daily", "Specs": ["@daily"] })), NONE, NONE), "not both"),
+        (
+            job(&batch("ParameterizedJob", json!({ "MetaRequired": ["a"], "MetaOptional": ["a"] })), NONE, NONE),
+            "both required and optional",
+        ),
+        (job(&batch("After", json!([{ "Name": "a" }, { "Name": "a" }])), NONE, NONE), "already an `after \"a\"`"),
+        (job(&json!({ "ID": "a", "After": [{ "Name": "a" }] }), NONE, NONE), "cannot come after itself"),
+        (job(NONE, &json!({ "MaxRunDuration": 1_000_000_000 }), NONE), "only batch work can have"),
+        (job(&takes, NONE, &payload("../a")), "must name a file in the task's `local` folder"),
+        (job(&takes, NONE, &payload("a")), "a template is written to local/a too"),
+    ] {
+        let problems = validate(&job);
+        assert!(problems.iter().any(|it| it.is_error() && it.message.contains(expected)), "{expected}: {problems:?}");
+    }
+}
+
+#[test]
 fn what_cannot_run_is_refused_by_name_but_is_no_mistake() {
-    let job =
-        job(NONE, &json!({ "Update": { "Canary": 1 } }), &json!({ "Driver": "qemu", "Vault": { "Cluster": "other" } }));
+    let job = job(
+        NONE,
+        &json!({ "Migrate": { "HealthCheck": "manual" } }),
+        &json!({ "Driver": "qemu", "Vault": { "Cluster": "other" } }),
+    );
     assert_eq!(validate(&job), []);
     let refusals: Vec<_> = unsupported(&job).into_iter().map(|problem| problem.message).collect();
-    let expected = ["`canary` yet", "the driver \"qemu\"", "a second Vault `cluster` yet"]
+    let expected = ["`health_check = \"manual\"` yet", "the driver \"qemu\"", "a second Vault `cluster` yet"]
         .map(|it| format!("drover does not support {it}"));
     assert_eq!(refusals, expected);
 }

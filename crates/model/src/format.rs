@@ -1,0 +1,76 @@
+//! What a release understands, so that adjacent ones can run together.
+
+use std::fmt;
+
+use crate::Job;
+use crate::job::{Group, HealthCheck};
+use crate::node::NodeInfo;
+
+/// The attribute in which a node gives its [`Format`]. A node of format 1 has none.
+pub const FORMAT_ATTRIBUTE: &str = "drover.format";
+
+/// A generation of what agents store and send. A release reads its own and every earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Format {
+    One = 1,
+    /// Adds deployments, drains, scaling, launches of batch work and dependencies.
+    Two = 2,
+}
+
+impl Format {
+    pub const NEWEST: Self = Self::Two;
+
+    pub const fn number(self) -> u32 {
+        self as u32
+    }
+
+    /// The newest format that this release shares with one that reads up to `number`.
+    pub fn up_to(number: u32) -> Self {
+        if number >= Self::Two.number() { Self::Two } else { Self::One }
+    }
+
+    /// For something that is new in format 2 if `is_new`.
+    pub fn two_if(is_new: bool) -> Self {
+        if is_new { Self::Two } else { Self::One }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number().fmt(f)
+    }
+}
+
+impl NodeInfo {
+    pub fn format(&self) -> Format {
+        self.attributes.get(FORMAT_ATTRIBUTE).and_then(|text| text.parse().ok()).map_or(Format::One, Format::up_to)
+    }
+}
+
+impl Job {
+    /// What every server must read before this job is stored.
+    pub fn format(&self) -> Format {
+        let is_new = |group: &Group| {
+            let update = &group.update;
+            update.canary > 0
+                || update.auto_revert
+                || update.health_check == HealthCheck::Manual
+                || group.scaling.is_some()
+                || group.tasks.iter().any(|task| !task.actions.is_empty() || !task.scaling_policies.is_empty())
+        };
+        let is_launched = self.periodic.is_some() || self.parameterized.is_some();
+        self.node_format().max(Format::two_if(is_launched || !self.after.is_empty() || self.groups.iter().any(is_new)))
+    }
+
+    /// What a node must read to run this job as it is written.
+    pub fn node_format(&self) -> Format {
+        let is_new = |group: &Group| {
+            group.max_run_duration.is_some()
+                || group.update.canary > 0
+                || group.tasks.iter().any(|task| task.dispatch_payload.is_some())
+        };
+        // An older node does not make the optional meta empty that a dispatch has left out.
+        let has_blanks = self.parameterized.as_ref().is_some_and(|rules| !rules.meta_optional.is_empty());
+        Format::two_if(has_blanks || self.groups.iter().any(is_new))
+    }
+}

@@ -1,0 +1,234 @@
+//! Periodic and parameterized jobs launch each run once, and every run ends with a true outcome.
+
+use std::time::Duration;
+
+use drover_model::launch::{Children, Dispatch};
+use drover_model::progress::{AllocStatus, Progress};
+use drover_state::{Command, JobRecord, JobStatus, LaunchCommand, Outcome, Retention};
+use serde_json::json;
+
+use super::fixtures::{Spec, batch, job, key};
+use super::world::World;
+
+impl Spec {
+    pub(super) fn each_minute(self, prohibit_overlap: bool) -> Self {
+        self.set("Periodic", json!({"Specs": ["* * * * *"], "ProhibitOverlap": prohibit_overlap}))
+    }
+
+    pub(super) fn at_a_time(self, most: u32) -> Self {
+        self.set("ParameterizedJob", json!({"MaxConcurrent": most}))
+    }
+
+    pub(super) fn only_once(self) -> Self {
+        self.group("ReschedulePolicy", json!({"Attempts": 0}))
+    }
+}
+
+impl World {
+    /// The ids of the runs that `parent` has launched and that are still known, oldest first.
+    pub(super) fn runs(&self, parent: &str) -> Vec<String> {
+        let is_run = |record: &&JobRecord| record.current.origin.as_ref().is_some_and(|it| it.parent == key(parent));
+        let mut runs: Vec<_> = self.state.jobs().map(|(_, record)| &**record).filter(is_run).collect();
+        runs.sort_by_key(|record| record.created);
+        runs.iter().map(|record| record.job().id.clone()).collect()
+    }
+
+    fn request(&self, parent: &str, dispatch: Dispatch) -> Command {
+        Command::Launch(LaunchCommand::Dispatch { parent: key(parent), dispatch, mark: 0, eval: self.eval() })
+    }
+
+    pub(super) fn dispatch(&mut self, parent: &str, dispatch: Dispatch) -> String {
+        self.command(&self.request(parent, dispatch));
+        self.runs(parent).pop().unwrap()
+    }
+
+    fn force(&self, parent: &str) -> Command {
+        Command::Launch(LaunchCommand::Force { parent: key(parent), eval: self.eval() })
+    }
+
+    pub(super) fn purge(&mut self, job: &str) {
+        self.command(&Command::StopJob { job: key(job), purge: true, skip_delays: false, eval: self.eval() });
+    }
+
+    /// What became of its recent launches, oldest first.
+    pub(super) fn launches(&self, parent: &str) -> Vec<String> {
+        self.record(parent).launches.as_ref().unwrap().recent.iter().rev().map(|launch| launch.standing()).collect()
+    }
+
+    /// Why `command` is refused. It must change nothing.
+    pub(super) fn refusal(&self, command: &Command) -> String {
+        let mut trial = self.state.clone();
+        let refusal = trial.apply(self.now, command).unwrap_err();
+        assert!(trial == self.state);
+        refusal.to_string()
+    }
+
+    pub(super) fn submission(&self, spec: &Spec) -> Command {
+        Command::RegisterJob { job: spec.build(), source: None, expected: None, eval: self.eval() }
+    }
+}
+
+#[test]
+fn each_launch_happens_once_whoever_leads_and_whatever_their_clocks_say() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("tick").each_minute(false));
+    assert_eq!((world.record("tick").status(), world.homes("tick")), (JobStatus::Running, String::new()));
+    world.wait(120);
+    world.elect();
+    world.now = drover_model::Timestamp::from_seconds(world.now.seconds() - 90);
+    world.elect();
+    world.run(&batch("tick").each_minute(true));
+    world.run(&batch("tick").each_minute(false));
+    world.wait(90);
+    assert_eq!(world.runs("tick").len(), 2);
+    world.wait(60);
+    assert_eq!(world.runs("tick").len(), 3);
+}
+
+#[test]
+fn an_outage_is_made_up_for_by_one_run_and_a_stop_by_none() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("tick").each_minute(false));
+    world.now = world.now + Duration::from_mins(10);
+    world.elect();
+    assert_eq!(world.launches("tick"), ["skipped", "pending"]);
+    assert!(world.record("tick").launches.as_ref().unwrap().recent[1].note().starts_with("9 launches since"));
+
+    world.stop("tick");
+    assert_eq!((world.record("tick").status(), world.record("tick").outcome()), (JobStatus::Dead, None));
+    world.wait(600);
+    world.run(&batch("tick").each_minute(false));
+    assert_eq!(world.launches("tick"), ["skipped", "running"]);
+}
+
+#[test]
+fn a_launch_that_would_overlap_is_skipped_with_its_cause_unless_it_is_forced() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("tick").each_minute(true));
+    world.wait(180);
+    let first = world.runs("tick").remove(0);
+    assert_eq!(world.launches("tick"), ["pending", "skipped"]);
+    assert!(world.why("tick").contains(&format!("{first} had not ended, and `prohibit_overlap` is set")));
+
+    world.command(&world.force("tick"));
+    world.command(&world.force("tick"));
+    let runs = world.runs("tick");
+    assert_eq!(runs[2], format!("{}-2", runs[1]));
+    runs.iter().for_each(|run| world.exit_all(run, 0));
+    world.wait(60);
+    assert_eq!(world.launches("tick"), ["succeeded", "skipped", "succeeded", "succeeded", "pending"]);
+}
+
+#[test]
+fn a_parent_tells_of_a_failed_run_until_the_next_is_running() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("tick").each_minute(true).only_once());
+    world.wait(60);
+    world.exit_all(&world.runs("tick")[0], 7);
+    world.wait(60);
+    assert!(world.why("tick").contains("exited with code 7"));
+    world.obey();
+    assert!(crate::explain(&world.state, &key("tick"), None, world.now).all_running());
+}
+
+#[test]
+fn dispatches_queue_by_priority_and_age_and_hold_no_room_meanwhile() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("mail").at_a_time(2).only_once());
+    let runs = [None, None, None, None, Some(70), None]
+        .map(|priority| world.dispatch("mail", Dispatch { priority, ..Dispatch::default() }));
+    let placed = |world: &World| (0..runs.len()).filter(|&nth| !world.live(&runs[nth]).is_empty()).collect::<Vec<_>>();
+    assert_eq!((placed(&world), world.queued(&runs[2])), (vec![0, 1], 0));
+    assert!(world.why(&runs[3]).ends_with("is queued, and has 2 ahead of it: the `max_concurrent` of mail is 2."));
+
+    world.elect();
+    world.exit_all(&runs[0], 1);
+    assert_eq!(placed(&world), [1, 4]);
+    world.stop(&runs[2]);
+    world.purge(&runs[1]);
+    assert_eq!(placed(&world), [3, 4]);
+    world.run(&batch("mail").at_a_time(3).only_once());
+    assert_eq!(placed(&world), [3, 4, 5]);
+    assert_eq!(world.launches("mail"), ["failed", "interrupted", "interrupted", "running", "running", "running"]);
+    assert_eq!(world.record("mail").launches.as_ref().unwrap().children, Children { pending: 0, running: 3, dead: 3 });
+}
+
+#[test]
+fn a_token_makes_one_job_until_that_is_collected_and_the_parent_keeps_the_outcome() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("mail").at_a_time(9));
+    let with = |token: &str| Dispatch { token: Some(token.into()), ..Dispatch::default() };
+    let first = world.dispatch("mail", with("x"));
+    world.exit_all(&first, 0);
+    assert_eq!(world.dispatch("mail", with("x")), first);
+    world.collect(&Retention::default());
+    assert_eq!((world.runs("mail").len(), world.launches("mail")), (0, vec!["succeeded".into()]));
+    world.dispatch("mail", with("x"));
+    world.dispatch("mail", with("y"));
+    assert_eq!(world.runs("mail").len(), 2);
+}
+
+#[test]
+fn a_dispatched_schedule_hands_its_payload_and_its_identity_down() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("sync").each_minute(false).set("ParameterizedJob", json!({"Payload": "optional"})));
+    world.wait(120);
+    assert!(world.runs("sync").is_empty());
+    let schedule = world.dispatch("sync", Dispatch { payload: "hello".into(), ..Dispatch::default() });
+    world.wait(60);
+    let run = world.runs(&schedule).pop().unwrap();
+    assert_eq!(world.record(&run).current.origin.as_ref().unwrap().payload, "hello");
+    assert_eq!(world.state.workload(world.only(&run).id, "t").unwrap().job, key("sync"));
+}
+
+#[test]
+fn what_cannot_be_launched_or_changed_is_refused_and_changes_nothing() {
+    let mut world = World::new(&["a"]);
+    let disabled = batch("off").set("Periodic", json!({"Specs": ["@daily"], "Enabled": false}));
+    [batch("plain"), batch("mail").at_a_time(1), disabled].iter().for_each(|spec| world.run(spec));
+    let run = world.dispatch("mail", Dispatch::default());
+    let unknown = Dispatch { meta: [("cc".into(), "x".into())].into(), ..Dispatch::default() };
+    for (command, expected) in [
+        (world.request("plain", Dispatch::default()), "is not parameterized"),
+        (world.request(&run, Dispatch::default()), "is not parameterized"),
+        (world.request("mail", unknown), "does not take the meta \"cc\""),
+        (world.force("mail"), "has no `periodic` block"),
+        (world.force("off"), "`enabled = false`"),
+        (world.submission(&batch("plain").each_minute(false)), "is a plain job and cannot become a periodic job"),
+        (world.submission(&batch(&run)), "was launched by mail, and cannot be edited"),
+    ] {
+        assert!(world.refusal(&command).contains(expected), "{}", world.refusal(&command));
+    }
+    world.stop("mail");
+    assert!(world.refusal(&world.request("mail", Dispatch::default())).contains("is stopped"));
+}
+
+#[test]
+fn work_that_timed_out_is_not_run_again() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("slow"));
+    world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });
+    world.wait(600);
+    assert_eq!((world.homes("slow"), world.record("slow").outcome()), (String::new(), Some(Outcome::TimedOut)));
+    world.stop("slow");
+    world.collect(&Retention { jobs: Duration::MAX, ..Retention::default() });
+    assert_eq!(world.record("slow").outcome(), Some(Outcome::TimedOut));
+}
+
+#[test]
+fn interrupted_work_runs_again_unless_its_reschedule_forbids_it() {
+    let lose: fn(&mut World) = |world| world.lose("a");
+    let preempt: fn(&mut World) = |world| world.run(&job("agent", "system").on("edge", "yes"));
+    for interrupt in [lose, preempt] {
+        for (spec, homes, outcome) in
+            [(batch("crunch"), "b", None), (batch("crunch").only_once(), "", Some(Outcome::Interrupted))]
+        {
+            let mut world = World::new(&["a edge=yes"]);
+            world.run(&spec.memory(1000).priority(10));
+            world.join("b");
+            interrupt(&mut world);
+            assert_eq!((world.homes("crunch").as_str(), world.record("crunch").outcome()), (homes, outcome));
+            assert_eq!(world.why("crunch").contains("keeps it from running again"), outcome.is_some());
+        }
+    }
+}
