@@ -1,0 +1,78 @@
+//! What earlier releases stored opens whole. `stored/record` made the files, each with the release of its format.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, Ran, client_block, fresh_ip, server_block, until};
+
+const OWNER: &str = "00000000-0000-4000-8000-000000000001";
+
+fn stored(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/format-1").join(name)
+}
+
+fn cli(cluster: &Cluster, args: &[&str]) -> Ran {
+    Ran::of(cluster.command(args).env("DROVER_TOKEN", OWNER))
+}
+
+fn get(cluster: &Cluster, path: &str) -> Value {
+    serde_json::from_str(&cluster.live().request("GET", path, &[("X-Nomad-Token", OWNER)], b"").1).unwrap_or_default()
+}
+
+fn assert_whole(cluster: &Cluster) {
+    until("the jobs are read", || get(cluster, "/v1/jobs")[0].is_object());
+    let versions = get(cluster, "/v1/job/web/versions")["Versions"].clone();
+    let script = |version: usize| versions[version]["TaskGroups"][0]["Tasks"][0]["Config"]["args"][1].clone();
+    assert_eq!([script(0), script(1)], ["exec sleep 8102", "exec sleep 8101"]);
+    assert!(get(cluster, "/v1/job/web/submission?version=0")["Source"].as_str().unwrap().contains("sleep 8101"));
+    assert_eq!(get(cluster, "/v1/job/once")["Outcome"], "succeeded");
+    assert_eq!(get(cluster, "/v1/job/stopped")["Stop"], true);
+    assert!(cli(cluster, &["why", "nowhere"]).stdout.contains("elsewhere"));
+    assert_eq!(get(cluster, "/v1/var/app/db")["Items"]["password"], "swordfish");
+    assert_eq!(get(cluster, "/v1/namespace/team")["Description"], "Another team's");
+    assert!(get(cluster, "/v1/acl/policy/readers")["Rules"].as_str().unwrap().contains("team"));
+    assert_eq!(get(cluster, "/v1/acl/token/self")["Type"], "management");
+    assert!(cli(cluster, &["fleet", "cat", "hello.service"]).ok().contains("/bin/sleep 8104"));
+}
+
+/// Scaling came with format 2.
+fn assert_raised(cluster: &Cluster) {
+    until("the format is raised", || cli(cluster, &["job", "scale", "-detach", "nowhere", "2"]).code == 0);
+}
+
+#[test]
+fn a_data_folder_of_format_1_opens_and_its_work_goes_on() {
+    let mut cluster = Cluster::new();
+    let agent = cluster.prepare("solo", fresh_ip(), &[server_block(1, ""), client_block("")].concat());
+    let archive = flate2::read::GzDecoder::new(File::open(stored("data.tar.gz")).unwrap());
+    tar::Archive::new(archive).unpack(&agent.dir).unwrap();
+    agent.start();
+    assert_whole(&cluster);
+
+    // Its tasks did not come along, as after a reboot.
+    until("the service runs again", || cluster.processes("8102").len() == 1);
+    assert_eq!(get(&cluster, "/v1/nodes").as_array().unwrap().len(), 1);
+    let runs = get(&cluster, "/v1/job/once/allocations");
+    assert_eq!(runs.as_array().unwrap().len(), 1);
+    assert_eq!(cli(&cluster, &["alloc", "logs", runs[0]["ID"].as_str().unwrap()]).ok(), "ran once\n");
+    assert_raised(&cluster);
+
+    cluster.agent("solo").kill();
+    cluster.agent("solo").start();
+    assert_whole(&cluster);
+}
+
+#[test]
+fn a_snapshot_of_format_1_is_restored() {
+    let mut cluster = Cluster::new();
+    cluster.add("solo", &server_block(1, ""));
+    cluster.leader();
+    cluster.write("token", OWNER);
+    cluster.cli(&["acl", "bootstrap", "token"]).ok();
+    fs::copy(stored("backup.snap"), cluster.path("backup.snap")).unwrap();
+    cli(&cluster, &["operator", "snapshot", "restore", "backup.snap"]).ok();
+    assert_whole(&cluster);
+    assert_raised(&cluster);
+}
