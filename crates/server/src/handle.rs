@@ -180,7 +180,7 @@ impl Server {
 
     /// Removes every finished record now.
     pub async fn collect_garbage(&self) -> Result<(), ServerError> {
-        self.open_office()?.collect(Retention::default()).await
+        self.open_office()?.collect(self, Retention::default()).await
     }
 
     /// A certificate from the cluster's authority for serving HTTPS.

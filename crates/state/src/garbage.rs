@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::Phase;
-use drover_model::eval::EvalStatus;
+use drover_model::deployment::{Deployment, Phase};
+use drover_model::eval::{Eval, EvalStatus};
 use drover_model::job::JobKind;
-use drover_model::node::NodeStatus;
+use drover_model::node::{Node, NodeStatus};
 use drover_model::trust::Digest;
 use drover_model::version::Revision;
 use drover_model::{AccessorId, AllocId, DeploymentId, EvalId, JobKey, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{JobStatus, State, Txn};
+use crate::{JobRecord, JobStatus, State, Txn};
 
 /// How many records of each kind one command removes, which keeps its log entry small.
 const SWEEP_MAX: usize = 2_000;
@@ -46,51 +46,104 @@ pub struct Garbage {
     results: Vec<JobKey>,
 }
 
-impl State {
-    /// The next batch of records to remove from this very state, if there are any. Removing it may expose more.
-    pub fn garbage(&self, now: Timestamp, keep: &Retention) -> Option<Garbage> {
-        let kept_for = |job: &JobKey| match self.job(job) {
+/// Which records of a state are finished with, as of one moment.
+struct Sweep<'a> {
+    state: &'a State,
+    now: Timestamp,
+    keep: &'a Retention,
+}
+
+impl Sweep<'_> {
+    /// A service with no copies is dead too, but it is there to be scaled up again.
+    fn takes_job(&self, record: &JobRecord) -> bool {
+        (record.current.stopped || record.job().kind.is_batch())
+            && record.status() == JobStatus::Dead
+            && record.tags.is_empty()
+            && record.launches.as_ref().is_none_or(|it| it.children.pending + it.children.running == 0)
+            // One that was stored stopped is still waiting for its first start.
+            && !self.state.history(record).all(|version| version.stopped)
+            && self.now.since(record.modified.at) >= self.keep.jobs
+    }
+
+    fn takes_alloc(&self, alloc: &Alloc) -> bool {
+        self.state.is_spent(alloc) && self.now.since(alloc.modified.at) >= self.kept_for(&alloc.job)
+    }
+
+    fn takes_eval(&self, eval: &Eval) -> bool {
+        eval.status == EvalStatus::Complete && self.now.since(eval.modified.at) >= self.kept_for(&eval.job)
+    }
+
+    fn takes_deployment(&self, deployment: &Deployment) -> bool {
+        !self.state.is_in_force(deployment) && self.now.since(deployment.modified.at) >= self.keep.deployments
+    }
+
+    fn takes_node(&self, node: &Node) -> bool {
+        node.status == NodeStatus::Down
+            && self.now.since(node.status_since) >= self.keep.nodes
+            && self.state.allocs_on_node(node.id()).all(|alloc| alloc.has_ended())
+    }
+
+    fn kept_for(&self, job: &JobKey) -> Duration {
+        match self.state.job(job) {
             None => Duration::ZERO,
-            Some(record) if record.job().kind.is_batch() => keep.batch_evals,
-            Some(_) => keep.evals,
-        };
-        // A service with no copies is dead too, but it is there to be scaled up again.
-        let jobs = self.jobs().filter(|(_, record)| {
-            (record.current.stopped || record.job().kind.is_batch())
-                && record.status() == JobStatus::Dead
-                && record.tags.is_empty()
-                && record.launches.as_ref().is_none_or(|it| it.children.pending + it.children.running == 0)
-                // One that was stored stopped is still waiting for its first start.
-                && !self.history(record).all(|version| version.stopped)
-                && now.since(record.modified.at) >= keep.jobs
-        });
-        let allocs = self
-            .allocs(..)
-            .filter(|alloc| self.is_spent(alloc) && now.since(alloc.modified.at) >= kept_for(&alloc.job));
-        let evals = self
-            .evals(..)
-            .filter(|eval| eval.status == EvalStatus::Complete && now.since(eval.modified.at) >= kept_for(&eval.job));
-        let nodes = self.nodes(..).filter(|node| {
-            node.status == NodeStatus::Down
-                && now.since(node.status_since) >= keep.nodes
-                && self.allocs_on_node(node.id()).all(|alloc| alloc.has_ended())
-        });
-        let deployments =
-            self.deployments(..).filter(|it| !self.is_in_force(it) && now.since(it.modified.at) >= keep.deployments);
-        let introductions = self.introductions().filter(|(_, introduction)| introduction.expires <= now);
-        let tokens = self.tokens().filter(|token| token.has_expired(now));
+            Some(record) if record.job().kind.is_batch() => self.keep.batch_evals,
+            Some(_) => self.keep.evals,
+        }
+    }
+}
+
+impl Garbage {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Takes out as much as one command may remove.
+    pub fn next_batch(&mut self) -> Self {
+        fn some<T>(all: &mut Vec<T>) -> Vec<T> {
+            all.split_off(all.len().saturating_sub(SWEEP_MAX))
+        }
+        Self {
+            jobs: some(&mut self.jobs),
+            versions: some(&mut self.versions),
+            allocs: some(&mut self.allocs),
+            evals: some(&mut self.evals),
+            deployments: some(&mut self.deployments),
+            nodes: some(&mut self.nodes),
+            introductions: some(&mut self.introductions),
+            tokens: some(&mut self.tokens),
+            results: some(&mut self.results),
+        }
+    }
+
+    /// What is still garbage in `state`, which is later than the one that it was found in. An unused version is never
+    /// used again, and what has expired stays so.
+    pub fn still(mut self, state: &State, now: Timestamp, keep: &Retention) -> Option<Self> {
+        let sweep = Sweep { state, now, keep };
+        self.jobs.retain(|key| state.job(key).is_some_and(|it| sweep.takes_job(it)));
+        self.allocs.retain(|&id| state.alloc(id).is_some_and(|it| sweep.takes_alloc(it)));
+        self.evals.retain(|&id| state.eval(id).is_some_and(|it| sweep.takes_eval(it)));
+        self.deployments.retain(|&id| state.deployment(id).is_some_and(|it| sweep.takes_deployment(it)));
+        self.nodes.retain(|&id| state.node(id).is_some_and(|it| sweep.takes_node(it)));
+        (!self.is_empty()).then_some(self)
+    }
+}
+
+impl State {
+    /// All that can be removed from this very state, if anything can. Removing it may expose more.
+    pub fn garbage(&self, now: Timestamp, keep: &Retention) -> Option<Garbage> {
+        let sweep = Sweep { state: self, now, keep };
         let garbage = Garbage {
-            jobs: jobs.map(|(key, _)| key.clone()).take(SWEEP_MAX).collect(),
-            results: self.surplus_results().into_iter().take(SWEEP_MAX).collect(),
-            versions: self.unused_versions().take(SWEEP_MAX).collect(),
-            allocs: allocs.map(|alloc| alloc.id).take(SWEEP_MAX).collect(),
-            evals: evals.map(|eval| eval.id).take(SWEEP_MAX).collect(),
-            deployments: deployments.map(|deployment| deployment.id).take(SWEEP_MAX).collect(),
-            nodes: nodes.map(|node| node.id()).take(SWEEP_MAX).collect(),
-            introductions: introductions.map(|(&token, _)| token).take(SWEEP_MAX).collect(),
-            tokens: tokens.map(|token| token.accessor).take(SWEEP_MAX).collect(),
+            jobs: self.jobs().filter(|(_, it)| sweep.takes_job(it)).map(|(key, _)| key.clone()).collect(),
+            results: self.surplus_results(),
+            versions: self.unused_versions().collect(),
+            allocs: self.allocs(..).filter(|it| sweep.takes_alloc(it)).map(|it| it.id).collect(),
+            evals: self.evals(..).filter(|it| sweep.takes_eval(it)).map(|it| it.id).collect(),
+            deployments: self.deployments(..).filter(|it| sweep.takes_deployment(it)).map(|it| it.id).collect(),
+            nodes: self.nodes(..).filter(|it| sweep.takes_node(it)).map(|it| it.id()).collect(),
+            introductions: self.introductions().filter(|(_, it)| it.expires <= now).map(|(&token, _)| token).collect(),
+            tokens: self.tokens().filter(|it| it.has_expired(now)).map(|it| it.accessor).collect(),
         };
-        (garbage != Garbage::default()).then_some(garbage)
+        (!garbage.is_empty()).then_some(garbage)
     }
 
     /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
@@ -102,7 +155,7 @@ impl State {
         let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return true };
         let outlived_node = || record.job().kind == JobKind::System && self.node(alloc.node).is_none();
         let superseded = record.current.stopped || !record.is_last_word(alloc) || outlived_node();
-        !record.unplanned && superseded
+        !record.unplanned && superseded && !self.is_held_back(record, alloc)
     }
 
     fn unused_versions(&self) -> impl Iterator<Item = Revision> {

@@ -1,9 +1,9 @@
-//! What the leader does by the clock: collecting finished records, and renewing the authority.
+//! What the leader does by the clock: collecting finished records, renewing the authority, and raising the format.
 
 use drover_model::trust::Cluster;
 use drover_protocol::authority::{AUTHORITY_LIFE, Authority};
 use drover_state::{Command, Retention, TrustCommand};
-use tokio::sync::oneshot;
+use openraft::async_runtime::WatchReceiver;
 
 use super::Office;
 use crate::{Server, ServerError};
@@ -14,12 +14,8 @@ pub(super) async fn run(server: &Server, office: &Office) -> Result<(), ServerEr
         // First, so that a backup which names the new cluster key needs no other.
         server.rewrap_root_keys(office).await?;
         renew_authority(server, office).await?;
-        raise_version(server, office).await?;
         tokio::time::sleep(server.config.collect_every).await;
-        // Looked for in a snapshot first, so that the writer is held up only when there is something to remove.
-        if crate::heavy(|| server.machine.state().garbage(server.now(), &keep)).is_some() {
-            office.collect(keep).await?;
-        }
+        office.collect(server, keep).await?;
     }
 }
 
@@ -28,37 +24,48 @@ async fn renew_authority(server: &Server, office: &Office) -> Result<(), ServerE
     let (state, key, now) = (server.machine.state(), &server.config.key, server.now());
     let Some(cluster) = state.cluster() else { return Ok(()) };
     if cluster.authority_key.key != key.fingerprint() || cluster.certificate_expires.since(now) < AUTHORITY_LIFE / 2 {
-        office.write(Command::Trust(TrustCommand::PutCluster(Authority::renew(cluster, key, now)?))).await?;
+        let renewed = Authority::renew(cluster, key, now)?;
+        // The format may have been raised meanwhile.
+        let renew = move |state: &drover_state::State, _| {
+            Some(Command::Trust(TrustCommand::PutCluster(Cluster { version: state.format().number(), ..renewed })))
+        };
+        office.decide(renew).await?;
         tracing::info!("renewed the cluster's authority, under the cluster key {}", key.fingerprint().short());
     }
     Ok(())
 }
 
 /// Lets the log take a newer format once every server reads it.
-async fn raise_version(server: &Server, office: &Office) -> Result<(), ServerError> {
-    let version = server.membership().nodes().map(|(_, member)| member.format).min().unwrap_or_default();
-    let raise = move |state: &drover_state::State, _| {
-        let cluster = state.cluster().filter(|cluster| cluster.version < version)?;
-        Some(Command::Trust(TrustCommand::PutCluster(Cluster { version, ..Cluster::clone(cluster) })))
-    };
-    office.decide(raise).await.map(drop)
+pub(super) async fn raise_format(server: &Server, office: &Office) -> Result<(), ServerError> {
+    let mut memberships = server.raft.server_metrics();
+    loop {
+        let format = server.shared_format();
+        if server.machine.state().format() < format {
+            let raise = move |state: &drover_state::State, _| {
+                let cluster = Cluster { version: format.number(), ..Cluster::clone(state.cluster()?) };
+                Some(Command::Trust(TrustCommand::PutCluster(cluster)))
+            };
+            office.decide(raise).await?;
+            tracing::info!("every server reads format {format}, so the cluster now writes it");
+        }
+        if memberships.changed().await.is_err() {
+            return Ok(());
+        }
+    }
 }
 
 impl Office {
-    /// Removes all that has been finished for longer than `keep`.
-    pub(crate) async fn collect(&self, keep: Retention) -> Result<(), ServerError> {
-        /// Bounds the work when records finish as fast as they are removed.
-        const SWEEPS_MAX: usize = 1000;
-        for _ in 0..SWEEPS_MAX {
-            let (found, any) = oneshot::channel();
-            let sweep = move |state: &drover_state::State, now| {
-                let garbage = state.garbage(now, &keep)?;
-                let _ = found.send(());
-                Some(Command::Collect(garbage))
-            };
-            self.decide(sweep).await?;
-            if any.await.is_err() {
-                break;
+    /// Removes all that has been finished for longer than `keep`. It is looked for in a snapshot, so the writer only
+    /// has to check what was found.
+    pub(crate) async fn collect(&self, server: &Server, keep: Retention) -> Result<(), ServerError> {
+        /// A job's end exposes its allocations, and theirs its versions. This also bounds the work when records finish
+        /// as fast as they are removed.
+        const ROUNDS_MAX: usize = 5;
+        for _ in 0..ROUNDS_MAX {
+            let Some(mut found) = crate::heavy(|| server.machine.state().garbage(server.now(), &keep)) else { break };
+            while !found.is_empty() {
+                let batch = found.next_batch();
+                self.decide(move |state, now| batch.still(state, now, &keep).map(Command::Collect)).await?;
             }
         }
         Ok(())

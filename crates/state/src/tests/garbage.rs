@@ -8,7 +8,8 @@ use super::{Fixture, job};
 use crate::{Command, Retention};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const KEEP: Retention = Retention { jobs: Duration::from_secs(4 * 3600), evals: HOUR, batch_evals: HOUR, nodes: HOUR };
+const KEEP: Retention =
+    Retention { jobs: Duration::from_secs(4 * 3600), evals: HOUR, batch_evals: HOUR, nodes: HOUR, deployments: HOUR };
 
 /// Collects after `wait`, and counts the jobs, versions, allocations and evaluations that are left.
 fn left_after(fixture: &mut Fixture, wait: Duration) -> [usize; 4] {
@@ -30,6 +31,17 @@ fn the_last_word_on_a_copy_stays_for_as_long_as_its_job() {
     assert_eq!(left_after(&mut fixture, HOUR), [1, 1, 1, 0]);
     assert!(fixture.alloc(2).has_succeeded());
     assert_eq!(left_after(&mut fixture, 4 * HOUR), [0; 4]);
+}
+
+#[test]
+fn a_job_that_is_submitted_again_while_garbage_is_looked_for_stays() {
+    let mut fixture = Fixture::running("batch");
+    fixture.report(1, AllocStatus::Complete);
+    fixture.now = fixture.now + 5 * HOUR;
+    let found = fixture.state.garbage(fixture.now, &KEEP).unwrap().next_batch();
+    fixture.register(job("batch", "again"));
+    fixture.apply(Command::Collect(found.still(&fixture.state, fixture.now, &KEEP).unwrap()));
+    assert_eq!(fixture.state.jobs().count(), 1);
 }
 
 #[test]
