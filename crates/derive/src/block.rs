@@ -37,9 +37,11 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<
     let defaults = fields.iter().map(Field::initializer);
     let schemas = fields.iter().map(Field::schema);
     let by_field = root.then(|| field_json(name, &fields));
+    let (inherent, shared_serde) = root.then(|| (quote!(#[serde(remote = "Self")]), shared_serde(name))).unzip();
     Ok(quote! {
         #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         #[serde(default, deny_unknown_fields)]
+        #inherent
         #item
 
         #[allow(clippy::derivable_impls)]
@@ -58,7 +60,34 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<
         }
 
         #by_field
+        #shared_serde
     })
+}
+
+/// A decoder for the whole specification is over a megabyte of code, and would be compiled again for every format in
+/// every crate that reads one. This one is compiled once.
+fn shared_serde(name: &Ident) -> TokenStream {
+    quote! {
+        impl #name {
+            #[inline(never)]
+            fn deserialize_erased(from: &mut dyn erased_serde::Deserializer<'_>) -> erased_serde::Result<Self> {
+                Self::deserialize(from)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for #name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                Self::deserialize_erased(&mut <dyn erased_serde::Deserializer>::erase(from))
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl serde::Serialize for #name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(self, to)
+            }
+        }
+    }
 }
 
 fn field_json(name: &Ident, fields: &[Field]) -> TokenStream {

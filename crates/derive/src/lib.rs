@@ -18,7 +18,7 @@ use syn::{Attribute, Item, meta::ParseNestedMeta, parse_macro_input};
 /// |---|---|
 /// | `dropped = ["A"]` | JSON keys that a server adds; they are accepted and left out |
 /// | `snake` | JSON names are the fields' own, as in a driver's `config` |
-/// | `root` | Also generate `field_json`, which serializes one field alone |
+/// | `root` | Also generate `field_json`, which serializes one field alone, and one decoder for all formats |
 ///
 /// Its fields take:
 ///

@@ -21,6 +21,14 @@ impl Dice {
         u128::from(high) << 64 | u128::from(mix(high) ^ self.seed)
     }
 
+    /// The bits of an id that sorts just after `earlier`, and differs from it within the first eight digits.
+    pub(crate) fn id_after(&mut self, earlier: u128) -> u128 {
+        const SHORT_STEP_MAX: u128 = 256;
+        let id = self.id();
+        let short = (earlier >> 96) + 1 + (id >> 96) % SHORT_STEP_MAX;
+        short << 96 | id << 32 >> 32
+    }
+
     pub(crate) fn draw(&mut self) -> u64 {
         self.draws = self.draws.wrapping_add(1);
         mix(self.draws)

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
+use drover_model::Format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,8 +31,9 @@ impl From<FormatError> for io::Error {
     }
 }
 
-pub(super) fn header(magic: Magic) -> Vec<u8> {
-    [&magic[..], &FORMAT.to_le_bytes()].concat()
+/// `format` is the oldest that can hold the contents, so that a release which could read them is let to.
+pub(super) fn header(magic: Magic, format: Format) -> Vec<u8> {
+    [&magic[..], &format.number().to_le_bytes()].concat()
 }
 
 /// What follows the header.
@@ -49,8 +51,8 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError
     drover_protocol::decode(bytes).map_err(|error| FormatError::Unreadable(error.to_string()))
 }
 
-pub(crate) fn wrap<T: Serialize>(magic: Magic, value: &T) -> io::Result<Bytes> {
-    let mut bytes = header(magic);
+pub(crate) fn wrap<T: Serialize>(magic: Magic, format: Format, value: &T) -> io::Result<Bytes> {
+    let mut bytes = header(magic, format);
     rmp_serde::encode::write_named(&mut bytes, value).map_err(io::Error::other)?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes.into())
@@ -77,7 +79,7 @@ mod tests {
 
     #[test]
     fn no_change_to_a_file_goes_unnoticed() {
-        let whole = wrap(MAGIC, &vec!["one", "two"]).unwrap();
+        let whole = wrap(MAGIC, Format::One, &vec!["one", "two"]).unwrap();
         assert_eq!(unwrap::<Vec<String>>(MAGIC, &whole).unwrap(), ["one", "two"]);
         for at in 0..whole.len() {
             let mut changed = whole.to_vec();
@@ -89,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_named_as_such() {
-        let mut bytes = wrap(MAGIC, &()).unwrap().to_vec();
+        let mut bytes = wrap(MAGIC, Format::NEWEST, &()).unwrap().to_vec();
         bytes[8] += 1;
         assert_eq!(unwrap::<()>(MAGIC, &bytes), Err(FormatError::TooNew(FORMAT + 1)));
     }

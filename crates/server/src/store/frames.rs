@@ -13,7 +13,7 @@ const HEAD_BYTES: usize = 12;
 
 /// A log file with no frames.
 pub(super) fn empty() -> Vec<u8> {
-    envelope::header(MAGIC)
+    envelope::header(MAGIC, drover_model::Format::One)
 }
 
 pub(super) fn frame(offset: u64, payload: &[u8]) -> io::Result<Vec<u8>> {

@@ -28,6 +28,6 @@ impl StoredIdentity {
     }
 
     pub(crate) async fn save(&self, disk: &dyn Disk) -> io::Result<()> {
-        disk.replace(FILE, envelope::wrap(MAGIC, self)?).await
+        disk.replace(FILE, envelope::wrap(MAGIC, drover_model::Format::One, self)?).await
     }
 }

@@ -179,11 +179,14 @@ impl StateMachine {
 }
 
 /// The state and events after `commands`, which the leader has already applied without a rejection.
-fn run(state: &State, mut commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
+fn run(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
     let (mut state, mut events) = (state.clone(), Vec::new());
-    while !commands.is_empty() {
-        let (at, command): (Timestamp, Command) = rmp_serde::from_read(&mut commands)
-            .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?;
+    // The decoder cannot say where it stands, so the end is marked with a `None`.
+    let commands = [commands, &drover_protocol::encode(&None::<()>)?].concat();
+    let mut commands = rmp_serde::Deserializer::from_read_ref(&commands[..]);
+    while let Some((at, command)) = Option::<(Timestamp, Command)>::deserialize(&mut commands)
+        .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?
+    {
         let index = next(&state);
         state.apply_and_tell(at, &command, &mut events).map_err(|error| {
             io::Error::other(format!("this server's state differs from the leader's at command {index}: {error}"))

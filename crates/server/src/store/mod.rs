@@ -15,8 +15,8 @@ pub(crate) use identity::StoredIdentity;
 pub(crate) use log::Log;
 pub(crate) use machine::{Foreseen, StateMachine};
 
-/// The format of every file, log entry and backup that this release writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 1;
+/// The newest format of a file, log entry or backup that this release reads.
+pub(crate) const FORMAT: u32 = drover_model::Format::NEWEST.number();
 
 /// A file that an operator puts in a server's folder to make it a cluster of one, after the quorum is lost for good.
 pub const RECOVERY_FILE: &str = "recover-alone";

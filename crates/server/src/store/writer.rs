@@ -132,7 +132,7 @@ impl Writer {
 
     async fn mark(&mut self) -> io::Result<()> {
         self.unmarked = None;
-        let mark = envelope::wrap(MARK_MAGIC, &self.status.borrow().bytes)?;
+        let mark = envelope::wrap(MARK_MAGIC, drover_model::Format::One, &self.status.borrow().bytes)?;
         self.disk.replace(MARK_FILE, mark).await.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
     }
 
