@@ -88,7 +88,12 @@ pub(super) fn agent_info(cx: &Context, format: &Format) -> Outcome {
     struct Info {
         stats: BTreeMap<String, Texts>,
     }
-    format.show(cx, cx.client()?.get("/v1/agent/self").value()?, |Info { stats }| {
+    let mut answer = cx.client()?.get("/v1/agent/self").value()?;
+    if format.template.is_some() {
+        // A template names Go's fields, which in this answer alone are not the JSON's.
+        answer = json!({ "Config": answer["config"], "Member": answer["member"], "Stats": answer["stats"] });
+    }
+    format.show(cx, answer, |Info { stats }| {
         stats
             .iter()
             .try_for_each(|(part, figures)| cx.out.heading(part).and_then(|()| Facts::of(figures).print(cx.out)))

@@ -50,7 +50,7 @@ call("PUT", "/v1/job/{job}/plan", {"Job": job, "Diff": True})
 SUBJECTS["eval"] = call("PUT", "/v1/jobs", {"Job": job, "Submission": {"Source": text}})["EvalID"]
 groups = [{"Name": "g", "Scaling": {"Max": 2}, "Tasks": job["TaskGroups"][0]["Tasks"]}]
 call("PUT", "/v1/jobs", {"Job": {"ID": "scaled", "Datacenters": ["moon"], "TaskGroups": groups}})
-SUBJECTS["id"] = send("GET", "/v1/scaling/policies")[0]["ID"]
+SUBJECTS["policy"] = send("GET", "/v1/scaling/policies")[0]["ID"]
 groups = [{"Name": "g", "Tasks": job["TaskGroups"][0]["Tasks"]}]
 call("PUT", "/v1/jobs", {"Job": {"ID": "parent", "Type": "batch", "ParameterizedJob": {}, "TaskGroups": groups}})
 call("PUT", "/v1/job/{job}/dispatch", {"IdempotencyToken": "once"})

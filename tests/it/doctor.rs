@@ -1,14 +1,17 @@
 //! `drover doctor`, on machines and clusters that are well and that are not.
 
 use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, OPEN, Ran, fresh_ip, server_block, until_some};
+use crate::harness::{Cluster, OPEN, RAW_EXEC_ONLY, Ran, fresh_ip, server_block, until, until_some};
 
 /// The exit code, and each finding as `LEVEL CHECK: FOUND`.
 fn examine(cluster: &Cluster, flags: &[&str]) -> (i32, String) {
-    let Ran { code, stdout, stderr } = cluster.cli(&[&["doctor", "-json"], flags].concat());
+    let mut doctor = cluster.command(&[&["doctor", "-json"], flags].concat());
+    doctor.env("DOCKER_HOST", format!("unix://{}", cluster.path("docker.sock").display()));
+    let Ran { code, stdout, stderr } = Ran::of(&mut doctor);
     let report: Value = serde_json::from_str(&stdout).unwrap_or_else(|_| panic!("{stderr}"));
     let line = |finding: &Value| {
         assert_eq!(finding["Level"] == "ok", finding["Remedy"].is_null(), "{finding}");
@@ -25,7 +28,7 @@ fn assert_finds((code, findings): (i32, String), expected_code: i32, expected: &
 
 #[test]
 fn a_sound_agent_and_its_machine_pass() {
-    let cluster = Cluster::single("");
+    let cluster = Cluster::single(RAW_EXEC_ONLY);
     let expected = [
         "ok settings",
         "ok ports: the agent is running",
@@ -37,6 +40,14 @@ fn a_sound_agent_and_its_machine_pass() {
         "ok drivers: raw_exec works on 1 node",
     ];
     assert_finds(examine(&cluster, &["-config", "solo/agent.hcl"]), 0, &expected);
+
+    cluster.write("docker.hcl", "client { options { \"driver.allowlist\" = \"docker\" } }");
+    let with_docker = || examine(&cluster, &["-config", "solo/agent.hcl", "-config", "docker.hcl"]);
+    assert_finds(with_docker(), 0, &["note drivers: docker: there is no"]);
+    let daemon = UnixListener::bind(cluster.path("docker.sock")).unwrap();
+    assert_finds(with_docker(), 0, &["ok drivers: docker: its daemon listens"]);
+    drop(daemon);
+    until("the dead socket is found", || with_docker().1.contains("warning drivers: docker: cannot use"));
 }
 
 #[test]

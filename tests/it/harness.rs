@@ -15,6 +15,8 @@ pub(crate) const DROVER: &str = env!("CARGO_BIN_EXE_drover");
 pub(crate) const CLUSTER_KEY: &str = "dGhlIGNsdXN0ZXIga2V5IG9mIGRyb3ZlcidzIHRlc3Rz";
 /// Settings that turn tokens off.
 pub(crate) const OPEN: &str = "acl { enabled = false }\n";
+/// For a client block: the node leaves the machine's Docker and systemd alone.
+pub(crate) const RAW_EXEC_ONLY: &str = "options { \"driver.allowlist\" = \"raw_exec\" }\n";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The first answer that `probe` gives, or a panic that names what was awaited.

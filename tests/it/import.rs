@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, OPEN, Ran, client_block, server_block, shell_job, until, until_some};
+use crate::harness::{Cluster, OPEN, RAW_EXEC_ONLY, Ran, client_block, server_block, shell_job, until, until_some};
 
 /// A server alone, which looks for no update and no Consul.
 const NOMAD_SETTINGS: &str = r#"
@@ -105,7 +105,8 @@ impl Both {
             .stderr(log)
             .spawn()
             .unwrap();
-        let agent = both.cluster.prepare("solo", "127.0.0.2".into(), &(server_block(1, "") + &client_block("")));
+        let agent =
+            both.cluster.prepare("solo", "127.0.0.2".into(), &(server_block(1, "") + &client_block(RAW_EXEC_ONLY)));
         agent.netns = Some(both.netns.clone());
         agent.start();
 
@@ -232,7 +233,7 @@ fn a_nomad_is_reported_on_then_copied_with_its_jobs_stopped_and_is_never_written
 
 #[test]
 fn a_job_that_is_stored_stopped_starts_nothing_and_stops_nothing() {
-    let cluster = Cluster::single("");
+    let cluster = Cluster::single(RAW_EXEC_ONLY);
     let stopped = |name| {
         let mut request = shell_job(name, "service", 1, "exec sleep 600");
         request["Stopped"] = true.into();

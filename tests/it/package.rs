@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::harness::{Cluster, DROVER, OPEN, Ran, client_block, fresh_ip, shell_job, until, until_some};
+use crate::harness::{Cluster, DROVER, OPEN, RAW_EXEC_ONLY, Ran, client_block, fresh_ip, shell_job, until, until_some};
 use crate::units_systemd::Machine;
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
@@ -51,14 +51,14 @@ fn the_package_runs_a_job_and_under_its_unit_tasks_outlive_a_restart() {
     }
     let mut up = Command::new(root.join("usr/bin/drover"));
     up.env_clear().env("HOME", &root).env("CONSUL_HTTP_ADDR", format!("unix://{}/none", root.display()));
-    cluster.write("up.hcl", &format!("bind_addr = {:?}", fresh_ip()));
+    cluster.write("up.hcl", &format!("bind_addr = {:?}\nclient {{\n{RAW_EXEC_ONLY}}}", fresh_ip()));
     up.args(["up", "-config"])
         .arg(cluster.path("up.hcl"))
         .arg(root.join("usr/share/doc/drover/examples/hello.nomad.hcl"));
     assert!(Ran::of(&mut up).ok().contains("Hello from"));
 
     // The sample settings stay, and a later file gives the agent its own folder and address.
-    let agent = cluster.prepare("solo", fresh_ip(), &[OPEN, &client_block("")].concat());
+    let agent = cluster.prepare("solo", fresh_ip(), &[OPEN, &client_block(RAW_EXEC_ONLY)].concat());
     let consul = format!("consul {{ address = \"unix://{}/none\" }}", root.display());
     fs::write(root.join("etc/drover.d/test.hcl"), fs::read_to_string(agent.dir.join("agent.hcl")).unwrap() + &consul)
         .unwrap();

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::access::{User, closed_agent};
-use crate::harness::{Cluster, DROVER, Ran, shell_job};
+use crate::harness::{Cluster, DROVER, RAW_EXEC_ONLY, Ran, shell_job};
 
 const SERVICE: &str = r#"
 job "web" {
@@ -28,6 +28,10 @@ job "web" {
 }
 "#;
 
+fn agent_with_tokens() -> Cluster {
+    closed_agent(&format!("client {{\n{RAW_EXEC_ONLY}}}\n"))
+}
+
 /// Runs a script in the cluster's folder, where `nomad` is a link to drover.
 fn script(cluster: &Cluster, text: &str) -> Ran {
     let mut shell = Command::new("/bin/sh");
@@ -37,7 +41,7 @@ fn script(cluster: &Cluster, text: &str) -> Ran {
 
 #[test]
 fn scripts_for_nomad_work_through_a_link_of_that_name() {
-    let cluster = closed_agent("");
+    let cluster = agent_with_tokens();
     std::os::unix::fs::symlink(DROVER, cluster.path("nomad")).unwrap();
     cluster.write("web.nomad", SERVICE);
     let text = r#"
@@ -63,7 +67,7 @@ fn scripts_for_nomad_work_through_a_link_of_that_name() {
 
 #[test]
 fn a_mistake_in_a_template_is_found_before_anything_is_done() {
-    let cluster = closed_agent("");
+    let cluster = agent_with_tokens();
     let ran = cluster.cli(&["acl", "bootstrap", "-t", "{{.SecretID"]);
     assert!(ran.code == 1 && ran.stderr.contains("line 1"), "{ran:#?}");
     assert_eq!(cluster.cli(&["acl", "bootstrap", "-t", "{{.Type}}"]).ok(), "management\n");
@@ -81,7 +85,7 @@ fn python(name: &str, user: &User, cluster: &Cluster) {
 #[test]
 #[ignore = "needs python3 with python-nomad"]
 fn the_python_client_runs_a_job_from_file_to_purge() {
-    let cluster = closed_agent("");
+    let cluster = agent_with_tokens();
     cluster.write("web.nomad", SERVICE);
     python("python_client.py", &User::bootstrap(cluster.live()), &cluster);
 }
@@ -89,7 +93,7 @@ fn the_python_client_runs_a_job_from_file_to_purge() {
 #[test]
 #[ignore = "needs python3 with openapi-spec-validator"]
 fn the_description_is_valid_and_real_answers_fit_it() {
-    let cluster = closed_agent("");
+    let cluster = agent_with_tokens();
     let root = User::bootstrap(cluster.live());
     cluster.write("web.nomad", SERVICE);
     let mut unplaced = shell_job("nowhere", "batch", 1, "true");

@@ -62,6 +62,16 @@ pub(super) fn convert(key: &Key, record: &Value, notes: &mut Vec<String>) -> Opt
     is_sound.then(|| Wanted::Record(essence(key.kind, record)))
 }
 
+/// Whether a record cannot be stored without another.
+pub(super) fn needs(key: &Key, record: &Value, other: &Key) -> bool {
+    match other.kind {
+        Kind::Namespace => key.namespace.as_ref() == Some(&other.name),
+        Kind::NodePool => record["Job"]["NodePool"] == other.name,
+        Kind::Policy => record["Policies"].as_array().into_iter().flatten().any(|link| link["Name"] == other.name),
+        Kind::Role | Kind::Variable | Kind::Job => false,
+    }
+}
+
 /// The fields that say what a record is, in a form in which Nomad's and drover's compare equal.
 pub(super) fn essence(kind: Kind, record: &Value) -> Value {
     let fields: &[&str] = match kind {

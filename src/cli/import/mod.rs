@@ -52,7 +52,7 @@ enum Kind {
 }
 
 /// One of Nomad's records.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Key {
     kind: Kind,
@@ -96,9 +96,13 @@ impl Import {
         if source.shows_only_part()? {
             cx.err.warning("Nomad's token is not a management token, so what it may not read is left out")?;
         }
-        let mut entries = Vec::new();
+        let (mut entries, mut lacking) = (Vec::new(), Vec::new());
         for (key, record) in records {
-            let entry = settle(key, &record, target.as_ref())?;
+            let entry = settle(key, &record, &lacking, target.as_ref())?;
+            let is_here = || target.as_ref().is_some_and(|target| target.has(&entry.key));
+            if entry.verdict == Verdict::Refused && entry.key.namespace.is_none() && !is_here() {
+                lacking.push(entry.key.clone());
+            }
             if !self.format.is_set() {
                 self.print(cx, &entry)?;
             }
@@ -155,10 +159,14 @@ impl Import {
     }
 }
 
-fn settle(key: Key, record: &Value, target: Option<&Target>) -> Result<Entry> {
-    let mut notes = Vec::new();
+/// `lacking` are the records so far that were refused, and that the target does not have either.
+fn settle(key: Key, record: &Value, lacking: &[Key], target: Option<&Target>) -> Result<Entry> {
+    let unmet = lacking.iter().filter(|other| convert::needs(&key, record, other));
+    let mut notes: Vec<_> = unmet.map(|other| format!("it needs {other}, which is refused")).collect();
+    let is_stranded = !notes.is_empty();
     let verdict = match (convert::convert(&key, record, &mut notes), target) {
         (None, _) => Verdict::Refused,
+        _ if is_stranded => Verdict::Refused,
         (Some(_), None) => Verdict::New,
         (Some(wanted), Some(target)) => target.settle(&key, wanted, &mut notes)?,
     };
@@ -178,5 +186,22 @@ impl Display for Key {
         write!(f, "{kind} {}", self.name)?;
         let namespace = self.namespace.iter().filter(|&namespace| namespace != drover_model::DEFAULT_NAMESPACE);
         namespace.into_iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_in_a_refused_namespace_is_refused_with_it() {
+        let lacking = [Key { kind: Kind::Namespace, namespace: None, name: "shop".into() }];
+        let settled = |namespace: &str| {
+            let key = Key { kind: Kind::Variable, namespace: Some(namespace.into()), name: "a".into() };
+            let entry = settle(key, &serde_json::json!({"Items": {"a": "b"}}), &lacking, None).unwrap();
+            (entry.verdict, entry.notes.concat())
+        };
+        assert_eq!(settled("shop"), (Verdict::Refused, "it needs namespace shop, which is refused".into()));
+        assert_eq!(settled("bank"), (Verdict::New, String::new()));
     }
 }

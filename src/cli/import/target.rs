@@ -38,6 +38,11 @@ impl Target {
         Ok(Self { client, apply, overwrite })
     }
 
+    /// For a record that is in no namespace.
+    pub(super) fn has(&self, key: &Key) -> bool {
+        self.client.get(path_of(key)).send().is_ok()
+    }
+
     /// Compares, and stores if that is asked for. What the cluster refuses is a verdict, and any other failure an error.
     pub(super) fn settle(&self, key: &Key, wanted: Wanted, notes: &mut Vec<String>) -> Result<Verdict> {
         let client = self.client.in_namespace(key.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE));
@@ -55,13 +60,7 @@ impl Target {
     }
 
     fn record(&self, client: &Client, key: &Key, wanted: Value, notes: &mut Vec<String>) -> Result<Verdict> {
-        let path = match key.kind {
-            Kind::Namespace => path!("/v1/namespace/{}", key.name),
-            Kind::NodePool => path!("/v1/node/pool/{}", key.name),
-            Kind::Policy => path!("/v1/acl/policy/{}", key.name),
-            Kind::Role => path!("/v1/acl/role/name/{}", key.name),
-            Kind::Variable | Kind::Job => path!("/v1/var/{}", key.name),
-        };
+        let path = path_of(key);
         let stored = unless_missing(client.get(&path).value())?;
         let verdict = match stored.as_ref().map(|stored| essence(key.kind, stored)) {
             None => Verdict::New,
@@ -106,6 +105,9 @@ impl Target {
                 return Ok(Verdict::Differs);
             }
         };
+        // Until its namespace and pool have been copied, there is nothing to plan it against.
+        let plan = client.put(path!("/v1/job/{}/plan", job.id), json!({ "Job": job })).find::<Plan>()?;
+        notes.extend(plan.unwrap_or_default().failed.into_iter().map(|(group, hurdles)| unplaced(&group, hurdles)));
         if self.apply {
             let index = versions.first().map_or(json!(0), |stored| stored["JobModifyIndex"].clone());
             let request = json!({
@@ -113,10 +115,18 @@ impl Target {
             });
             client.put("/v1/jobs", request).send()?;
         }
-        // Until its namespace and pool have been copied, there is nothing to plan it against.
-        let plan = client.put(path!("/v1/job/{}/plan", job.id), json!({ "Job": job })).find::<Plan>()?;
-        notes.extend(plan.unwrap_or_default().failed.into_iter().map(|(group, hurdles)| unplaced(&group, hurdles)));
         Ok(verdict)
+    }
+}
+
+fn path_of(key: &Key) -> String {
+    match key.kind {
+        Kind::Namespace => path!("/v1/namespace/{}", key.name),
+        Kind::NodePool => path!("/v1/node/pool/{}", key.name),
+        Kind::Policy => path!("/v1/acl/policy/{}", key.name),
+        Kind::Role => path!("/v1/acl/role/name/{}", key.name),
+        Kind::Variable => path!("/v1/var/{}", key.name),
+        Kind::Job => path!("/v1/job/{}", key.name),
     }
 }
 
