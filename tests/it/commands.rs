@@ -13,11 +13,13 @@ use crate::harness::{Cluster, Ran, fresh_ip, until, until_some};
 
 /// A job whose group `g` has `group` in it, and a task `t` that runs `script` and is never tried again.
 fn job(name: &str, kind: &str, group: &str, script: &str) -> String {
+    let update = if kind == "service" { "update { min_healthy_time = \"100ms\" }" } else { "" };
     format!(
         r#"job "{name}" {{
   type = "{kind}"
   group "g" {{
     {group}
+    {update}
     restart {{ attempts = 0, mode = "fail" }}
     reschedule {{ attempts = 0, unlimited = false }}
     task "t" {{

@@ -181,7 +181,7 @@ fn other_shapes() {
         drop(explain(&leader.state, &JobKey::new("default", "blocked0"), None, NOW))
     });
     let edited = job("bulk0".into(), 1000, |job| job["Meta"] = json!({"edition": "second"}));
-    time("job plan that replaces 1000 copies, there too", &|| drop(preview(&leader.state, &edited, None, NOW)));
+    time("job plan that replaces 1000 copies, there too", &|| drop(preview(&leader.state, &edited, None, false, NOW)));
     time("a new leader's look at every job, there too", &|| {
         assert_eq!(Scheduler::new(&leader.state, 2).next_plan(&leader.state, NOW), None)
     });

@@ -1,6 +1,7 @@
 //! Carrying out the scheduler's plans.
 
 use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Cast;
 use drover_model::parking::Parking;
 use drover_model::plan::{Backlog, Placement, Plan};
 use drover_model::progress::{AllocStatus, Progress};
@@ -34,11 +35,15 @@ impl Txn<'_> {
         if !self.state.is_current(plan) {
             return Err(Rejection::StalePlan(plan.job.clone()));
         }
+        if let Some(step) = &plan.step {
+            self.take_step(plan, step);
+        }
         for &(id, cause) in &plan.stop {
             self.stop_for_plan(plan, id, cause);
         }
         for &id in &plan.update {
-            self.edit_alloc(id, |alloc| alloc.revision = plan.revision);
+            let trial = self.state.alloc(id).and_then(|it| self.trial_for(&plan.job, &it.group, it.is_canary()));
+            self.edit_alloc(id, |alloc| (alloc.revision, alloc.trial) = (plan.revision, trial));
         }
         for &id in &plan.disconnect {
             self.edit_alloc(id, disconnect);
@@ -50,12 +55,17 @@ impl Txn<'_> {
             self.edit_alloc(id, |alloc| alloc.turns = alloc.progress.turn.unwrap_or(0).max(alloc.turns));
         }
         for (id, cores) in &plan.resume {
-            self.edit_alloc(*id, |alloc| alloc.resume(cores));
+            let now = self.now.at;
+            self.edit_alloc(*id, |alloc| {
+                alloc.resume(cores);
+                alloc.begin_trial(now);
+            });
         }
         let eval = self.state.open_eval_of(&plan.job);
         for placement in &plan.place {
             self.place(plan, placement, eval);
         }
+        self.enrol(plan);
         match &plan.rest {
             Some(backlog) => self.close_plan(&plan.job, backlog),
             None => self.mark_unplanned(&plan.job),
@@ -85,10 +95,14 @@ impl Txn<'_> {
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));
         }
+        let (revision, trial) = match new.cast {
+            Cast::Established(revision) => (revision, None),
+            cast => (plan.revision, self.trial_for(&plan.job, &new.group, cast == Cast::Canary)),
+        };
         self.put_alloc(Alloc {
             id: new.id,
             job: plan.job.clone(),
-            revision: plan.revision,
+            revision,
             group: new.group.clone(),
             copy: new.copy,
             node: new.node,
@@ -96,6 +110,7 @@ impl Txn<'_> {
             grant: new.grant.clone(),
             parking: Parking::default(),
             turns: 0,
+            trial,
             stop: None,
             skips_delays: false,
             previous: new.previous,

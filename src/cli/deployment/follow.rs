@@ -98,12 +98,11 @@ impl Follower<'_> {
         }
         watch.looked_at = Some(Instant::now());
         let why = why::ask(self.client, &deployment.job_id)?;
-        let Some(rollout) = why.rollout.as_ref().filter(|it| it.is_active() && it.id.to_string() == deployment.id)
-        else {
+        if why.rollout.as_ref().is_some_and(|rollout| !rollout.is_active()) {
             return Ok(None);
-        };
-        let deadlines = rollout.groups.values().filter_map(|group| group.progress_by);
-        let time_left = deadlines.min().map(|deadline| deadline.since(std::time::SystemTime::now().into()));
+        }
+        let deadline = deployment.task_groups.values().filter_map(Group::deadline).min();
+        let time_left = deadline.map(|at| at.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default());
         let code = watch.stall(&why, time_left).filter(|_| until == Until::Stalled);
         let trouble = watch.trouble(&why);
         if code.is_some() || trouble > watch.told {

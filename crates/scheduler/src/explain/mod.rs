@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::{Cause, Deployment, Phase, Verdict};
+use drover_model::deployment::{Cause, Deployment, GroupRollout, Phase, Verdict};
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
     CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
@@ -64,7 +64,7 @@ fn explain_with(index: &mut Option<Cluster>, state: &State, job: &JobKey, node: 
     }
     let mut groups = accounts(&subject, index.get_or_insert_with(|| Cluster::new(state)), node);
     groups.iter_mut().for_each(abridge);
-    let rollout = state.deployment_for(subject.record.current.revision()).filter(|it| it.phase != Phase::Successful);
+    let rollout = state.deployment_for(subject.record.current.revision()).filter(|it| is_worth_telling(it));
     Why {
         job: job.clone(),
         obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
@@ -95,6 +95,18 @@ pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
         cluster.observe(&after, &change);
     }
     misplaced(&after, &mut cluster).into_iter().filter(|copy| !already.contains(&copy.alloc)).collect()
+}
+
+/// Of a rollout that has only started copies, or has yet to start any, the copies say all that there is to say.
+fn is_worth_telling(deployment: &Deployment) -> bool {
+    let has_news = |group: &GroupRollout| {
+        group.is_canarying() || group.unhealthy > 0 || group.established.is_some() && group.placed > 0
+    };
+    match deployment.phase {
+        Phase::Running => deployment.groups.values().any(has_news),
+        Phase::Paused | Phase::Failed(_) => true,
+        Phase::Successful | Phase::Superseded | Phase::JobStopped => false,
+    }
 }
 
 /// Some of the copies that a deployment is failing for, the unhealthy ones first.

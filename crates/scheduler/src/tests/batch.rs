@@ -8,8 +8,13 @@ use serde_json::json;
 use super::fixtures::{batch, job, service};
 use super::world::World;
 
-const KEEP_JOBS: Retention =
-    Retention { jobs: Duration::MAX, evals: Duration::ZERO, batch_evals: Duration::ZERO, nodes: Duration::ZERO };
+const KEEP_JOBS: Retention = Retention {
+    jobs: Duration::MAX,
+    evals: Duration::ZERO,
+    batch_evals: Duration::ZERO,
+    nodes: Duration::ZERO,
+    deployments: Duration::ZERO,
+};
 
 fn placements(world: &World) -> usize {
     world.plans.iter().map(|plan| plan.place.len()).sum()

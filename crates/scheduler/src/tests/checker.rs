@@ -12,6 +12,7 @@ use drover_model::reason::{Remedy, Requirement};
 use drover_model::{AllocId, JobKey, NodeId};
 use drover_state::{JobRecord, JobStatus, State};
 
+use super::checker_rollouts::{self as rollouts, held_version};
 use super::fixtures::FIRST_RULE_LINE;
 
 /// The question whether a node may take a copy.
@@ -42,8 +43,11 @@ fn constraints<'a>(job: &'a Job, group: &'a Group) -> impl Iterator<Item = (bool
 
 impl<'a> Case<'a> {
     fn new(state: &'a State, job: &JobKey, group: &str) -> Self {
-        let job = Job::clone(state.job(job).unwrap().job());
-        Self { state, group: job.group(group).unwrap().clone(), job, absent: Vec::new() }
+        Self::of_version(state, state.job(job).unwrap().job(), group)
+    }
+
+    fn of_version(state: &'a State, job: &Job, group: &str) -> Self {
+        Self { state, group: job.group(group).unwrap().clone(), job: job.clone(), absent: Vec::new() }
     }
 
     fn allocs(&self) -> impl Iterator<Item = &Alloc> {
@@ -150,10 +154,12 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
         *plan == Plan { rest: Some(record.backlog.clone()), ..Plan::empty(plan.job.clone(), plan.revision) };
     assert!(!changes_nothing || record.unplanned, "a needless plan for {}", plan.job);
     check_preemptions(before, plan);
+    rollouts::check_plan(before, plan, after);
     // Judging each placement takes time in proportion to the whole cluster.
     for (nth, new) in plan.place.iter().enumerate().take(50) {
         let later = plan.place[nth..].iter().map(|later| later.id);
-        let case = Case { absent: later.collect(), ..Case::new(after, &plan.job, &new.group) };
+        let version = after.version(after.alloc(new.id).unwrap().revision).unwrap();
+        let case = Case { absent: later.collect(), ..Case::of_version(after, &version.job, &new.group) };
         let node = before.node(new.node).unwrap();
 
         assert!(case.meets_rules(node), "{} breaks a rule on {}", plan.job, node.info.name);
@@ -193,14 +199,17 @@ fn check_preemptions(before: &State, plan: &Plan) {
 fn check_copy(state: &State, new: &Alloc) {
     let record = state.job(&new.job).unwrap();
     let (kind, group) = (record.job().kind, record.job().group(&new.group).unwrap());
-    assert!(new.copy < group.count);
+    assert!(new.copy < group.count || new.is_canary());
     let same_copy = |other: &Alloc| {
-        other.group == new.group && other.copy == new.copy && (!kind.is_system() || other.node == new.node)
+        let same_place = if kind.is_system() { other.node == new.node } else { other.is_canary() == new.is_canary() };
+        other.group == new.group && other.copy == new.copy && same_place
     };
     for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_copy(other)) {
         let earlier = state.version(other.revision).unwrap().job.group(&new.group).unwrap();
         let may_overlap = [group, earlier].iter().any(|group| group.migrate.overlap)
             || other.disconnected
+            || [group, earlier].iter().any(|group| group.update.canary > 0)
+                && other.next.is_some_and(|it| it != new.id)
             || other.stop == Some(StopCause::Duplicate);
         assert!(other.has_ended() || new.awaits_previous || may_overlap, "{} runs twice", new.name());
         let done = kind.is_batch()
@@ -248,6 +257,7 @@ fn is_owed(record: &JobRecord, last: Option<&Alloc>) -> bool {
 
 /// Once planning has settled: each copy that is owed is on record as waiting, and fits nowhere.
 pub(super) fn check_waiting(state: &State) {
+    rollouts::check_settled(state);
     for (key, record) in state.jobs() {
         assert!(!record.unplanned, "{key} is left unplanned");
         let job = record.job();
@@ -256,31 +266,41 @@ pub(super) fn check_waiting(state: &State) {
             continue;
         }
         for group in &job.groups {
-            let case = Case::new(state, key, &group.name);
+            // While a rollout is held, a copy is surely owed only if both versions have it, and fits only if both do.
+            let held = held_version(state, record, &group.name);
+            let cases: Vec<_> =
+                held.into_iter().chain([&**job]).map(|it| Case::of_version(state, it, &group.name)).collect();
+            let fits = |node: &Node| cases.iter().all(|case| case.fits(node));
+            let count = cases.iter().map(|case| case.group.count).min().unwrap();
+            let is_owed = |record, last: Option<&Alloc>| {
+                is_owed(record, last) && (held.is_none() || last.is_none_or(|it| it.stop == Some(StopCause::Requested)))
+            };
             let last = |is_copy: &dyn Fn(&Alloc) -> bool| {
                 let allocs = state.allocs_of_job(key).filter(|alloc| *alloc.group == group.name && is_copy(alloc));
                 let latest = allocs.filter(|alloc| {
-                    alloc.next.is_none() && alloc.stop != Some(StopCause::Duplicate) && record.owns(alloc)
+                    let is_copy = job.kind.is_system() || !alloc.is_canary();
+                    is_copy && alloc.next.is_none() && alloc.stop != Some(StopCause::Duplicate) && record.owns(alloc)
                 });
                 latest.max_by_key(|alloc| alloc.created.index).map(|alloc| &**alloc)
             };
-            let queued = record.backlog.unplaced.iter().find(|it| *it.group == group.name).map_or(0, |it| it.copies);
+            let queued =
+                record.backlog.unplaced.iter().filter(|it| *it.group == group.name).map(|it| it.copies).sum::<u32>();
             if !job.kind.is_system() {
-                let owed = (0..group.count).filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
+                let owed = (0..count).filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
                 assert!(owed <= queued as usize, "{key} is short of {owed}, and says {queued}");
                 assert!(
-                    owed == 0 || !state.nodes(..).any(|node| case.fits(node)),
+                    owed == 0 || !state.nodes(..).any(|node| fits(node)),
                     "{key} waits although it fits: {:?}",
                     record.backlog
                 );
             } else if group.count > 0 && !(job.kind.is_batch() && record.status() == JobStatus::Dead) {
                 let mut owed = state.nodes(..).filter(|node| is_owed(record, last(&|alloc| alloc.node == node.id())));
-                assert!(!owed.any(|node| case.fits(node)), "{key} leaves out a node where it fits");
+                assert!(!owed.any(|node| fits(node)), "{key} leaves out a node where it fits");
             }
         }
         for alloc in state.allocs_of_job(key).filter(|alloc| alloc.is_live()) {
             assert!(
-                job.group(&alloc.group).is_some_and(|group| alloc.copy < group.count),
+                job.group(&alloc.group).is_some_and(|group| alloc.copy < group.count || alloc.is_canary()),
                 "{} is not wanted",
                 alloc.name()
             );
@@ -308,8 +328,21 @@ pub(super) fn check_moved(state: &State) {
     }
 }
 
+/// Once time has passed and nodes have obeyed: a drain that goes on has no deadline, and says what it waits for.
+pub(super) fn check_drained(state: &State, now: drover_model::Timestamp) {
+    for (node, drain) in state.nodes(..).filter_map(|node| Some((node, node.draining()?))) {
+        let waits = crate::drain_waits(state, node.id(), now);
+        assert!(!waits.is_empty(), "the drain of {} waits for nothing", node.info.name);
+        assert!(drain.ends.is_none() || node.status == NodeStatus::Down, "a deadline was not kept: {waits:?}");
+    }
+}
+
 /// Whether some node could take a copy after `remedy`: a new one, or one in place of a live allocation.
 pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: &Remedy) -> bool {
+    // The reasons do not say which of its two versions they are about.
+    if held_version(state, state.job(job).unwrap(), group).is_some() {
+        return true;
+    }
     let unblocked = |absent: Vec<AllocId>| {
         let mut case = Case { absent, ..Case::new(state, job, group) };
         if let Remedy::Preemption { node, .. } = remedy {

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
+use drover_model::drain::{Deadline, DrainSpec};
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::plan::{Algorithm, Plan};
 use drover_model::progress::{AllocStatus, Hold};
 use drover_model::{Mhz, Mib};
-use drover_state::{Command, Retention};
+use drover_state::{Command, DeploymentCommand, DrainCommand, DrainOrder, Order, Retention};
 use fastrand::Rng;
 use serde_json::json;
 
 use super::checker;
 use super::fixtures::{Spec, job, key, node, node_id};
 use super::world::World;
-use crate::{Scheduler, admit, explain, preview};
+use crate::{Explainer, Scheduler, admit, explain, preview};
 
 const STEPS: usize = 80;
 const NODES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
@@ -66,7 +67,7 @@ impl Run {
     fn edit(&mut self, spec: Spec) -> Spec {
         let peer = self.pick(&["web1", "web*", "db", "crunch1", "agent"]);
         let is_service = spec.0["Type"] == "service";
-        match self.rng.u32(..21) {
+        match self.rng.u32(..24) {
             0..=2 if !spec.0["Type"].as_str().unwrap().starts_with("sys") => spec.count(self.rng.u32(..6)),
             3 | 4 => spec.memory(self.pick(&[100, 300, 500, 700, 1300])),
             5 => spec.priority(self.pick(&[20, 50, 55, 80])),
@@ -80,6 +81,18 @@ impl Run {
                 spec.group("Migrate", json!({"Overlap": self.rng.bool(), "MaxParallel": self.rng.u32(1..3)}))
             }
             13 => spec.group("Disconnect", json!({"LostAfter": 60_000_000_000_u64, "Replace": !self.one_in(3)})),
+            21.. if !spec.0["Type"].as_str().unwrap().ends_with("batch") => {
+                let canary = self.pick(&[0, 1, 2]) * if is_service { 1 } else { 50 };
+                let update = json!({
+                    "MaxParallel": self.rng.u32(1..3),
+                    "Canary": canary,
+                    "AutoPromote": canary > 0 && self.rng.bool(),
+                    "AutoRevert": self.rng.bool(),
+                    "HealthyDeadline": 30_000_000_000_u64,
+                    "ProgressDeadline": self.pick(&[0, 60_000_000_000_u64]),
+                });
+                spec.group("Update", update).command(&format!("v{}", self.rng.u32(..3)))
+            }
             14 if spec.0["TaskGroups"][1].is_null() => spec.twin("h"),
             _ if spec.0["Constraints"][2].is_object() => spec.set("Constraints", json!([])),
             15 => spec.on("disk", "ssd"),
@@ -99,7 +112,7 @@ impl Run {
         let edits = if old.is_some() { 1 } else { 4 };
         let spec = (0..edits).fold(old.unwrap_or_else(|| job(name, kind)), |spec, _| self.edit(spec));
         if admit(&self.world.state, &spec.build()).is_ok() {
-            preview(&self.world.state, &spec.build(), None, self.world.now).unwrap();
+            preview(&self.world.state, &spec.build(), None, false, self.world.now).unwrap();
             self.world.store(&spec);
             self.specs[nth] = Some(spec);
         }
@@ -114,6 +127,18 @@ impl Run {
         self.rng.choice(told.filter(|alloc| alloc.stop.is_none()).cloned().collect::<Vec<_>>())
     }
 
+    /// What a user might ask of a deployment, unless it would be refused.
+    fn order(&mut self) {
+        let active = self.world.state.deployments(..).filter(|it| it.is_active()).map(|it| it.id);
+        let Some(deployment) = self.rng.choice(active.collect::<Vec<_>>()) else { return };
+        let orders = [Order::Promote(vec![]), Order::Promote(vec![]), Order::Fail, Order::Pause, Order::Resume];
+        let order = self.rng.choice(orders).unwrap();
+        let command = Command::Deployment(DeploymentCommand::Order { deployment, order, eval: self.world.eval() });
+        if self.world.state.clone().apply(self.world.now, &command).is_ok() {
+            self.world.apply(&command);
+        }
+    }
+
     fn step(&mut self) {
         let (node, job) = (node_id(self.pick(&NODES)), key(self.pick(&JOBS).0));
         let (has_node, has_job) = (self.world.state.node(node).is_some(), self.world.state.job(&job).is_some());
@@ -125,7 +150,16 @@ impl Run {
                 self.world.apply(&Command::NodesUp(vec![Arc::new(info)]));
             }
             40..45 => self.world.apply(&Command::NodesDown(vec![node])),
-            45..48 if has_node => self.world.apply(&Command::SetEligibility { node, eligible: coin }),
+            45..48 if has_node => {
+                let order = DrainOrder::Cancel { make_eligible: coin };
+                self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
+                self.world.apply(&Command::SetEligibility { node, eligible: coin });
+            }
+            88..91 if has_node => {
+                let deadline = self.pick(&[Deadline::Never, Deadline::Now, Deadline::After(Duration::from_secs(30))]);
+                let order = DrainOrder::Start(DrainSpec { deadline, ignore_system: coin });
+                self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
+            }
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),
             49..53 if has_job => {
                 self.world.apply(&Command::StopJob { job, purge: coin, skip_delays: false, eval: self.world.eval() })
@@ -148,6 +182,7 @@ impl Run {
                 (config.preemption.service, config.preemption.batch) = (coin, roll == 80);
                 config.algorithm = if roll == 81 { Algorithm::Spread } else { Algorithm::Binpack };
             }),
+            91..95 => self.order(),
             83..88 => self.world.apply(&Command::Reports(self.world.orders())),
             _ => self.world.obey(),
         }
@@ -201,6 +236,7 @@ fn history(seed: u64) -> Vec<Plan> {
         run.world.obey();
         run.check();
         checker::check_moved(&run.world.state);
+        checker::check_drained(&run.world.state, run.world.now);
     }));
     assert!(outcome.is_ok(), "with seed {seed}, after:\n{}", run.world.story().join("\n"));
     run.world.plans
@@ -213,6 +249,26 @@ fn no_history_breaks_a_rule_overcommits_a_node_or_leaves_work_waiting_that_fits(
     let placements: usize =
         (from.parse().unwrap()..to.parse().unwrap()).flat_map(history).map(|plan| plan.place.len()).sum();
     assert!(placements > 0);
+}
+
+#[test]
+fn an_explainer_that_follows_the_changes_says_what_a_fresh_one_does() {
+    for seed in 0..20 {
+        let mut run = Run { world: World::new(&NODES), rng: Rng::with_seed(seed), specs: Default::default() };
+        let (mut explainer, mut seen) = (Explainer::default(), run.world.state.clone());
+        for _ in 0..STEPS / 4 {
+            for _ in 0..4 {
+                run.step();
+                run.world.settle();
+            }
+            let World { state, now, .. } = &run.world;
+            explainer.follow(&seen, state, &state.changes_since(&seen));
+            seen = state.clone();
+            for (job, _) in state.jobs() {
+                assert_eq!(explainer.explain(state, job, *now), explain(state, job, None, *now), "with seed {seed}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -69,7 +69,9 @@ impl World {
 
     /// Lets every node take work again.
     pub(super) fn end_drains(&mut self) {
-        self.state().nodes(..).for_each(|node| self.order(&cancel(node.id())));
+        // Servers that have only just started have not read their logs yet.
+        let state = self.ask_leader(|server| async move { server.read().await });
+        state.nodes(..).for_each(|node| self.order(&cancel(node.id())));
     }
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commands::{DeploymentCommand, DeploymentRejection, Order, Resubmission};
 use crate::groups::Groups;
-use crate::{Change, State, Txn};
+use crate::{Change, JobRecord, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -107,6 +107,13 @@ impl State {
         let latest =
             self.latest_begun(&eval.job, eval.modified.index).filter(|_| eval.status != EvalStatus::Pending)?;
         (latest.is_active() || latest.modified.index > eval.created.index).then_some(latest)
+    }
+
+    /// Whether `alloc` is the last word on a copy that an unfinished rollout may keep up in its established version.
+    pub(crate) fn is_held_back(&self, record: &JobRecord, alloc: &Alloc) -> bool {
+        let unfinished = self.deployment_for(record.current.revision()).filter(|it| it.phase != Phase::Successful);
+        let rollout = unfinished.and_then(|deployment| deployment.groups.get(&alloc.group));
+        alloc.next.is_none() && rollout.is_some_and(|rollout| rollout.established == Some(alloc.revision))
     }
 
     /// Whether `deployment` says how its job's current version is to be placed.

@@ -4,6 +4,7 @@ mod allocs;
 mod garbage;
 mod jobs;
 mod plans;
+mod verbs;
 
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ fn placement(number: u128, previous: Option<u128>) -> Placement {
         previous: previous.map(id),
         awaits_previous: previous.is_some(),
         reschedules: Vec::new(),
+        cast: Default::default(),
     }
 }
 

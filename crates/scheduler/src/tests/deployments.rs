@@ -1,0 +1,316 @@
+//! Deployments: verdicts, deadlines, canaries, reverts and retries.
+
+use drover_model::deployment::{Deployment, Verdict};
+use drover_model::input::Lacking;
+use drover_model::parking::{Frees, Pause};
+use drover_model::progress::Progress;
+use drover_state::{Command, DeploymentCommand, Order, Retention};
+use serde_json::{Value, json};
+
+use super::fixtures::{Spec, job, key, service};
+use super::world::World;
+use crate::preview;
+
+const SECOND: u64 = 1_000_000_000;
+
+fn web(count: u32, update: Value) -> Spec {
+    service("web").count(count).group("Update", update)
+}
+
+/// A cluster in which `spec` has been rolled out as version 0.
+fn stable(nodes: &[&str], spec: &Spec) -> World {
+    let mut world = World::new(nodes);
+    world.run(spec);
+    world.wait(10);
+    assert_eq!(world.statuses(), ["successful"]);
+    world.story();
+    world
+}
+
+impl World {
+    fn latest(&self) -> &Deployment {
+        self.state.latest_deployment(&key("web")).unwrap()
+    }
+
+    fn statuses(&self) -> Vec<&str> {
+        self.state.deployments_of_job(&key("web")).map(|deployment| deployment.status()).collect()
+    }
+
+    /// The version of each live allocation, with a star for a canary.
+    fn versions(&self) -> String {
+        let live = self.live("web");
+        let named = live.iter().map(|alloc| {
+            format!(
+                "{}{}",
+                self.state.version(alloc.revision).unwrap().number,
+                if alloc.is_canary() { "*" } else { "" }
+            )
+        });
+        let mut versions: Vec<_> = named.collect();
+        versions.sort();
+        versions.join(" ")
+    }
+
+    fn direct(&mut self, order: Order) -> Result<(), String> {
+        let command = DeploymentCommand::Order { deployment: self.latest().id, order, eval: self.eval() };
+        let command = Command::Deployment(command);
+        self.state.clone().apply(self.now, &command).map_err(|rejection| rejection.to_string())?;
+        self.command(&command);
+        Ok(())
+    }
+
+    fn resubmit(&mut self, spec: &Spec, redeploy: bool) {
+        self.command(&self.state.submission(spec.build(), None, None, redeploy, self.eval()));
+        self.obey();
+    }
+
+    /// Lets time pass while nodes do as they are told.
+    fn live_through(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.obey();
+            self.wait(1);
+        }
+        self.obey();
+    }
+
+    fn crash_newest(&mut self) {
+        let current = self.record("web").current.revision();
+        self.live("web").iter().filter(|alloc| alloc.revision == current).for_each(|alloc| self.exit(alloc, 1));
+    }
+}
+
+#[test]
+fn a_deployment_counts_its_copies_and_makes_its_version_stable() {
+    let spec = web(3, json!({"MaxParallel": 2}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.command("v1"));
+    world.wait(9);
+    assert_eq!(
+        (world.latest().progress().as_str(), world.versions().as_str()),
+        ("0 of 3 copies healthy, 2 on trial", "0 1 1")
+    );
+    world.elect();
+    world.live_through(1);
+    assert_eq!(world.latest().progress(), "2 of 3 copies healthy, 1 on trial");
+    assert!(!world.record("web").is_stable(world.latest().revision));
+    world.live_through(10);
+    assert_eq!(world.statuses(), ["successful", "successful"]);
+    assert!(world.record("web").is_stable(world.latest().revision));
+}
+
+#[test]
+fn an_edit_in_place_of_healthy_copies_succeeds_at_once_and_no_change_makes_no_deployment() {
+    let spec = web(2, json!({}));
+    let mut world = stable(&["a"], &spec);
+    world.resubmit(&spec, false);
+    assert_eq!(world.statuses(), ["successful"]);
+    world.resubmit(&spec.priority(60), false);
+    assert_eq!(world.statuses(), ["successful", "successful"]);
+}
+
+#[test]
+fn a_canary_runs_beside_the_others_and_takes_a_place_once_promoted() {
+    let spec = web(2, json!({"Canary": 1}));
+    let mut world = stable(&["a", "b"], &spec);
+    let planned =
+        preview(&world.state, &spec.clone().command("v1").build(), None, false, world.now).unwrap().groups["g"];
+    assert_eq!((planned.canary, planned.destructive), (1, 2));
+    world.run(&spec.command("v1"));
+    let refusal = "the group g cannot be promoted yet: 0 of its 1 canaries are healthy";
+    assert_eq!(world.direct(Order::Promote(vec![])), Err(refusal.into()));
+    world.wait(3600);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("0 0 1*", "running"));
+    assert!(world.why("web").contains("has healthy canaries, and waits for `drover deployment promote"));
+    let canary = world.latest().groups["g"].canaries[0];
+    assert!(world.direct(Order::Promote(vec!["other".into()])).is_err());
+    world.direct(Order::Promote(vec![])).unwrap();
+    assert_eq!(world.versions(), "0 1 1", "the canary's elder waits for its tags to be swapped");
+    world.live_through(10);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
+    assert!(world.state.alloc(canary).unwrap().is_live());
+}
+
+#[test]
+fn until_a_promotion_old_copies_come_back_in_the_old_version_and_the_group_does_not_grow() {
+    let spec = web(2, json!({"Canary": 1}));
+    let mut world = stable(&["a", "b", "c"], &spec);
+    world.run(&spec.command("v1").count(3));
+    world.lose("a");
+    world.live_through(10);
+    let old = world.live("web").into_iter().find(|alloc| !alloc.is_canary()).unwrap();
+    world.exit(&old, 1);
+    world.live_through(30);
+    assert_eq!(world.versions(), "0 0 1*");
+    world.direct(Order::Promote(vec![])).unwrap();
+    world.live_through(30);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1", "successful"));
+}
+
+#[test]
+fn canaries_promote_themselves_if_asked_and_go_when_their_deployment_fails() {
+    let spec = web(2, json!({"Canary": 2, "AutoPromote": true}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.clone().command("v1"));
+    assert_eq!(world.versions(), "0 0 1* 1*");
+    world.live_through(11);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
+    world.run(&spec.command("v2"));
+    world.direct(Order::Fail).unwrap();
+    world.live_through(60);
+    assert_eq!(world.versions(), "1 1");
+    assert!(world.direct(Order::Pause).unwrap_err().ends_with("has ended: its status is failed"));
+}
+
+#[test]
+fn a_system_job_makes_canaries_of_a_share_of_its_nodes() {
+    let spec = job("web", "system").group("Update", json!({"Canary": 30, "MaxParallel": 4}));
+    let mut world = stable(&["a", "b", "c", "d"], &spec);
+    world.run(&spec.command("v1"));
+    world.join("e");
+    world.live_through(20);
+    assert_eq!(world.versions(), "0 0 0 1* 1*");
+    world.direct(Order::Promote(vec![])).unwrap();
+    world.live_through(10);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1 1 1", "successful"));
+}
+
+#[test]
+fn a_version_that_makes_no_progress_is_reverted_without_touching_what_it_never_reached() {
+    let spec = web(3, json!({"AutoRevert": true, "HealthyDeadline": 15 * SECOND, "ProgressDeadline": 20 * SECOND}));
+    let mut world = stable(&["a"], &spec);
+    let untouched = world.live("web")[1..].to_vec();
+    world.run(&spec.command("bad"));
+    world.crash_newest();
+    world.wait(19);
+    assert_eq!(world.statuses(), ["successful", "running"]);
+    world.live_through(11);
+    assert_eq!((world.statuses(), world.versions()), (vec!["successful", "failed", "successful"], "2 2 2".into()));
+    assert!(untouched.iter().all(|alloc| world.state.alloc(alloc.id).unwrap().is_live()));
+    let failed = world.state.deployments_of_job(&key("web")).nth(1).unwrap();
+    assert_eq!(failed.description(), "Failed due to progress deadline - rolling back to job version 0");
+    insta::assert_snapshot!(world.without_ids(failed.to_string()));
+}
+
+#[test]
+fn the_latest_stable_version_outlasts_the_history_and_collection() {
+    let spec = web(1, json!({"AutoRevert": true}));
+    let mut world = stable(&["a"], &spec);
+    (1..=8).for_each(|nth| world.run(&spec.clone().command(&format!("v{nth}"))));
+    world.collect(&Retention::default());
+    assert_eq!(world.statuses(), ["running"]);
+    world.direct(Order::Fail).unwrap();
+    assert_eq!(*world.record("web").job(), spec.build());
+}
+
+#[test]
+fn a_copy_that_never_starts_is_unhealthy_at_its_deadline() {
+    let spec = web(2, json!({"HealthyDeadline": 20 * SECOND, "ProgressDeadline": 0}));
+    let mut world = World::new(&["a"]);
+    world.submit(&spec);
+    world.wait(19);
+    assert_eq!(world.statuses(), ["running"]);
+    world.wait(1);
+    assert_eq!(world.latest().description(), "Failed due to unhealthy allocations");
+}
+
+#[test]
+fn a_new_leader_hears_from_the_nodes_before_it_holds_a_deployment_to_its_deadlines() {
+    let mut world = World::new(&["a"]);
+    world.submit(&web(1, json!({})));
+    world.now = world.now + std::time::Duration::from_secs(3600);
+    world.elect();
+    world.wait(2);
+    world.live_through(10);
+    assert_eq!(world.statuses(), ["successful"]);
+}
+
+#[test]
+fn a_failed_rollout_spreads_no_further_and_submitting_again_tries_again() {
+    let never = json!({"Attempts": 0, "Unlimited": false});
+    let spec = web(3, json!({})).group("ReschedulePolicy", never);
+    let mut world = stable(&["a", "b", "c"], &spec);
+    let edited = spec.command("v1");
+    world.run(&edited);
+    world.crash_newest();
+    assert_eq!(world.latest().description(), "Failed due to unhealthy allocations");
+    world.lose("b");
+    world.live_through(20);
+    assert_eq!(world.versions(), "0 0");
+    world.resubmit(&edited, false);
+    world.live_through(30);
+    assert_eq!((world.statuses(), world.versions()), (vec!["successful", "failed", "successful"], "2 2 2".into()));
+
+    world.crash_newest();
+    world.resubmit(&edited, false);
+    assert_eq!(world.versions(), "3 3 3", "its reschedules were used up");
+}
+
+#[test]
+fn a_paused_rollout_replaces_nothing_and_misses_no_deadline() {
+    let spec = web(2, json!({}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.command("v1"));
+    world.direct(Order::Pause).unwrap();
+    world.wait(3600);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("0 1", "paused"));
+    world.direct(Order::Resume).unwrap();
+    world.live_through(10);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
+}
+
+#[test]
+fn with_manual_health_only_a_user_moves_the_rollout_on() {
+    let mut world = stable(&["a"], &web(2, json!({})));
+    world.run(&web(2, json!({"HealthCheck": "manual"})).command("v1"));
+    world.wait(400);
+    let [first, old] = [0, 1].map(|copy| world.live("web")[copy].id);
+    assert_eq!(world.versions(), "0 1");
+    assert!(world.direct(Order::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
+    world.direct(Order::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
+    assert_eq!(world.versions(), "1 1");
+    let second = world.live("web")[1].id;
+    world.direct(Order::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
+    assert_eq!((world.latest().status(), world.live("web")[1].verdict()), ("failed", Some(Verdict::Unhealthy)));
+}
+
+#[test]
+fn a_redeploy_rolls_an_unchanged_job() {
+    let spec = web(2, json!({}));
+    let mut world = stable(&["a"], &spec);
+    world.resubmit(&spec, true);
+    assert_eq!(world.story(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
+    world.live_through(20);
+    assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
+}
+
+#[test]
+fn a_rollout_halts_at_a_copy_that_waits_for_an_input() {
+    let spec = web(4, json!({"MaxParallel": 2}));
+    let mut world = stable(&["a"], &spec);
+    world.submit(&spec.command("v1"));
+    world.command(&Command::Reports(world.orders()));
+    let waiter = world.live("web")[0].clone();
+    let tasks = vec![("t".into(), Lacking::new(Vec::new()))];
+    let pause = Pause { number: 1, tasks, ready: false, frees: Frees::All };
+    world.report(&waiter, Progress { pause: Some(Box::new(pause)), ..Progress::default() });
+    let others: Vec<_> = world.orders().into_iter().filter(|report| report.alloc != waiter.id).collect();
+    world.command(&Command::Reports(others));
+    world.wait(400);
+    assert_eq!(
+        (world.versions().as_str(), world.latest().progress().as_str()),
+        ("0 0 1 1", "1 of 4 copies healthy, 1 on trial")
+    );
+}
+
+#[test]
+fn a_newer_version_or_a_stop_cancels_a_deployment_and_a_purged_job_leaves_none() {
+    let spec = web(1, json!({}));
+    let mut world = World::new(&["a"]);
+    world.run(&spec);
+    world.run(&spec.command("v1"));
+    world.command(&Command::StopJob { job: key("web"), purge: true, skip_delays: false, eval: world.eval() });
+    let described: Vec<_> = world.state.deployments_of_job(&key("web")).map(|it| it.description()).collect();
+    assert_eq!(described, ["Cancelled due to newer version of job", "Cancelled because job is stopped"]);
+    world.collect(&Retention::default());
+    assert_eq!(world.state.deployments(..).count(), 0);
+}
