@@ -167,9 +167,10 @@ fn other_inputs_are_followed_when_the_agent_restarts_while_vault_is_away() {
 #[ignore = "needs Vault"]
 fn one_task_looks_out_for_a_secret_and_each_reads_it_with_its_own_token() {
     let (vault, cluster) = Vault::start();
-    vault.admit_tasks("1h");
-    let stranger = json!({"role_type": "jwt", "bound_audiences": ["vault.io"], "user_claim": "nomad_job_id"});
-    vault.put("auth/jwt-nomad/role/stranger", stranger);
+    for (role, policy) in [("tasks", "tasks"), ("stranger", "default")] {
+        let rules = json!({"role_type": "jwt", "bound_audiences": ["vault.io"], "user_claim": "nomad_job_id", "token_policies": [policy]});
+        vault.put(&format!("auth/jwt-nomad/role/{role}"), rules);
+    }
     vault.put("sys/mounts/old", json!({"type": "kv"}));
     vault.put("old/a", json!({"word": "first", "ttl": "1s"}));
     vault.put("sys/audit/file", json!({"type": "file", "options": {"file_path": cluster.path("audit")}}));

@@ -25,9 +25,11 @@ use crate::vault::{Mount, Session, VaultError, seconds};
 const REREAD_EVERY: Duration = Duration::from_secs(5 * 60);
 const REREAD_MIN: Duration = Duration::from_secs(1);
 
-/// By Vault's namespace and the input.
+/// Vault's namespace, and what is read in it.
+type Subject = (Option<String>, Input);
+
 #[derive(Default)]
-pub(super) struct Lookouts(Mutex<HashMap<(Option<String>, Input), Weak<Lookout>>>);
+pub(super) struct Lookouts(Mutex<HashMap<Subject, Weak<Lookout>>>);
 
 #[derive(Default)]
 struct Lookout {
