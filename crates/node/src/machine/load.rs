@@ -6,8 +6,11 @@ use drover_protocol::usage::{CoreStats, DiskStats, MemoryStats};
 
 use super::{field, leading_number, read};
 
-/// How each core has spent its time since boot, in ticks.
-pub(crate) struct CoreTimes(Vec<(String, [u64; 8])>);
+/// A core's name, and its ticks in each state, in the order of `/proc/stat`.
+type Core = (String, [u64; 8]);
+
+/// How each core has spent its time since boot.
+pub(crate) struct CoreTimes(Vec<Core>);
 
 impl CoreTimes {
     pub(crate) fn now() -> Self {
@@ -24,7 +27,7 @@ impl CoreTimes {
     }
 
     pub(crate) fn since(self, earlier: &Self) -> Vec<CoreStats> {
-        let core = |((name, now), (_, then)): ((String, [u64; 8]), &(String, [u64; 8]))| {
+        let core = |((name, now), (_, then)): (Core, &Core)| {
             let spent: [u64; 8] = std::array::from_fn(|kind| now[kind].saturating_sub(then[kind]));
             let ([user, nice, system, idle, io_wait, irq, soft_irq, _stolen], all) = (spent, spent.iter().sum());
             CoreStats {
