@@ -66,6 +66,7 @@ impl<'a> User<'a> {
 fn job_in(namespace: &str) -> Value {
     let mut job = shell_job("api", "service", 1, "echo ready; exec sleep 600");
     job["Job"]["Namespace"] = namespace.into();
+    job["Job"]["TaskGroups"][0]["Scaling"] = json!({"Max": 9});
     job
 }
 
@@ -86,7 +87,7 @@ fn endpoints() -> impl Iterator<Item = &'static str> {
 }
 
 /// The endpoints that do not refuse `user`, when each is aimed at `alloc` and what belongs to it.
-fn reach(user: &User, alloc: &Value, accessor: &str) -> BTreeSet<&'static str> {
+fn reach(user: &User, alloc: &Value, policy: &Value, accessor: &str) -> BTreeSet<&'static str> {
     let of = |field: &str| alloc[field].as_str().unwrap();
     let subjects = [
         ("{job}", of("JobID")),
@@ -94,6 +95,7 @@ fn reach(user: &User, alloc: &Value, accessor: &str) -> BTreeSet<&'static str> {
         ("{eval}", of("EvalID")),
         ("{deployment}", of("DeploymentID")),
         ("{node}", of("NodeID")),
+        ("{policy}", policy["ID"].as_str().unwrap()),
         ("{pool}", "default"),
         ("{name}", of("Namespace")),
         ("{token}", accessor),
@@ -129,7 +131,8 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     let root = User::bootstrap(cluster.live());
     let alloc = root.run_in("bank");
     let accessor = root.get("/v1/acl/token/self")["AccessorID"].as_str().unwrap().to_owned();
-    let reach = |user: &User| reach(user, &alloc, &accessor);
+    let policy = root.get("/v1/scaling/policies?namespace=bank")[0].clone();
+    let reach = |user: &User| reach(user, &alloc, &policy, &accessor);
 
     let open = BTreeSet::from(["GET /v1/status/leader", "GET /v1/agent/health", "GET /v1/agent/ca"]);
     assert_eq!(reach(&User(root.0, String::new())), open);
@@ -137,6 +140,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
 
     let mut any_token = open;
     any_token.insert("GET /v1/vars");
+    any_token.insert("PUT /v1/acl/token/onetime");
     any_token.insert("GET /v1/openapi.json");
     any_token.extend(["GET /v1/status/peers", "GET /v1/regions", "GET /v1/namespaces", "GET /v1/node/pools"]);
     any_token.extend([
@@ -150,10 +154,19 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     assert_eq!(reach(&neighbour), any_token);
 
     let mut reading = any_token;
-    let of_work = ["GET /v1/job", "GET /v1/allocation", "GET /v1/evaluation", "GET /v1/volume", "GET /v1/service"];
+    let of_work = [
+        "GET /v1/job",
+        "GET /v1/allocation",
+        "GET /v1/evaluation",
+        "GET /v1/deployment",
+        "GET /v1/volume",
+        "GET /v1/service",
+    ];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
     reading.extend(["GET /v1/client/allocation/{alloc}/checks", "GET /v1/client/allocation/{alloc}/stats"]);
     reading.insert("GET /v1/usage");
+    reading.extend(["GET /v1/scaling/policies", "GET /v1/scaling/policy/{policy}"]);
+    reading.remove("GET /v1/job/{job}/action");
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
     assert_eq!(reach(&root.with_policy("reader", r#"namespace "bank" { policy = "read" }"#)), reading);
 
