@@ -86,7 +86,9 @@ pub(crate) fn selector(text: &str) {
     }
     for operator in ["version", "semver", "regexp", "set_contains", "<"] {
         let constraint = json!({ "LTarget": "${meta.a}", "Operand": operator, "RTarget": rule });
-        if let Ok(selector) = serde_json::from_value::<Constraint>(constraint).unwrap().selector() {
+        if let Ok(drover_model::job::Rule::Select(selector)) =
+            serde_json::from_value::<Constraint>(constraint).unwrap().rule()
+        {
             selector.matches(&Node(fact));
         }
     }
