@@ -179,7 +179,11 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     let rules = blocks.map(|block| format!("{block} {{ policy = \"read\" }}\n")).concat();
     assert_eq!(reach(&root.with_policy("watcher", &rules)), watching);
 
-    assert_eq!(root.get("/v1/job/api/allocations?namespace=bank"), json!([alloc]), "nothing was touched");
+    // Its deployment may have found it healthy meanwhile.
+    let standing =
+        |alloc: &Value| ["ID", "JobVersion", "DesiredStatus", "TaskStates"].map(|field| alloc[field].clone());
+    let now = root.get("/v1/job/api/allocations?namespace=bank");
+    assert_eq!(Vec::from_iter(now.as_array().unwrap().iter().map(standing)), [standing(&alloc)], "nothing was touched");
 }
 
 #[test]
