@@ -36,7 +36,7 @@ pub(super) async fn start(
     let lock = files::lock(&folder)?;
     let key = cluster_key(own, &folder.join(KEY_FILE))?;
     let listener = bind(&mut settings.rpc, &mut settings.advertise_rpc, "agents").await?;
-    let drover_settings::Retention { jobs, evals, batch_evals, nodes } = own.retention;
+    let drover_settings::Retention { jobs, evals, batch_evals, nodes, deployments } = own.retention;
     let config = Config {
         name: settings.name.clone(),
         datacenter: settings.datacenter.clone(),
@@ -45,7 +45,7 @@ pub(super) async fn start(
         bootstrap_expect: own.bootstrap_expect,
         join: own.join.addresses.clone(),
         heartbeats: Heartbeats { ttl: own.min_heartbeat_ttl, grace: own.heartbeat_grace },
-        retention: Retention { jobs, evals, batch_evals, nodes },
+        retention: Retention { jobs, evals, batch_evals, nodes, deployments },
         collect_every: own.gc_interval,
         workloads: drover_server::Workloads {
             open: !settings.acl.enabled,

@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::output::{Detail, Format};
-use super::{Context, Outcome, alloc, eval, find, job, node};
+use super::{Context, Outcome, alloc, deployment, eval, find, job, node};
 
 #[derive(Args)]
 pub(super) struct Status {
@@ -27,6 +27,9 @@ impl Status {
             }
             if let Some(found) = find::maybe_eval(&client, &name)? {
                 return eval::Status::of(found.id, detail, format).run(cx);
+            }
+            if let Some(found) = find::maybe_deployment(&client, &name)? {
+                return deployment::Status::of(found.id, detail, format).run(cx);
             }
             // A token that covers only jobs still finds a job by the start of its name.
             match find::maybe_node(&client, &name) {

@@ -128,7 +128,7 @@ impl Context {
             }
             _ if !api.0.config.tokens => Caller::unchecked(),
             Rule::Open | Rule::ServersMachine => Caller::default(),
-            _ => Caller::identify(&state, request.secret(), server.now())?,
+            _ => Caller::of(&state, request, server.now())?,
         };
         let (api, server, request) = (api.clone(), server.clone(), request.clone());
         let mut context = Self { api, server, state, caller, scope: Scope::NONE, request, rule };

@@ -44,6 +44,10 @@ impl Error {
         Self::new(StatusCode::NOT_IMPLEMENTED, format_args!("drover does not support {what}"))
     }
 
+    pub(crate) fn overloaded(cause: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, format_args!("the agent is overloaded, and nothing was done: {cause}"))
+    }
+
     pub(crate) fn internal(cause: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
@@ -52,7 +56,8 @@ impl Error {
 impl IntoResponse for Error {
     /// The error goes along, for an API that has a form of its own for errors.
     fn into_response(self) -> Response {
-        (self.status, axum::Extension(self.clone()), self.message).into_response()
+        let again = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(axum::http::header::RETRY_AFTER, "1")]);
+        (self.status, again, axum::Extension(self.clone()), self.message).into_response()
     }
 }
 
@@ -61,6 +66,8 @@ impl From<Rejection> for Error {
         use {AccessRejection as Access, Rejection::*};
         let status = match &rejection {
             NoSuchJob(_)
+            | NoSuchVersion { .. }
+            | NoSuchTag { .. }
             | NoSuchAlloc(_)
             | NoSuchNode(_)
             | NoSuchPool(_)
@@ -69,6 +76,7 @@ impl From<Rejection> for Error {
             | NoSuchIntroduction => StatusCode::NOT_FOUND,
             Access(Access::NoSuchPolicy(_) | Access::NoSuchRole(_) | Access::NoSuchToken(_)) => StatusCode::NOT_FOUND,
             Variable(VariableRejection::NoSuchVariable(_) | VariableRejection::NoSuchKey(_)) => StatusCode::NOT_FOUND,
+            Deployment(drover_state::DeploymentRejection::NoSuchDeployment(_)) => StatusCode::NOT_FOUND,
             WrongIndex { .. } | PoolInUse { .. } | Access(Access::NamespaceInUse(_)) => StatusCode::CONFLICT,
             _ => StatusCode::BAD_REQUEST,
         };
@@ -82,7 +90,8 @@ impl From<ServerError> for Error {
             ServerError::Rejected(rejection) => return rejection.into(),
             ServerError::NotLeader | ServerError::NoLeader => Self::NOT_LEADER,
             ServerError::Interrupted => StatusCode::BAD_GATEWAY,
-            ServerError::Busy | ServerError::NodeAway(_) => StatusCode::SERVICE_UNAVAILABLE,
+            ServerError::Busy => StatusCode::TOO_MANY_REQUESTS,
+            ServerError::NodeAway(_) => StatusCode::SERVICE_UNAVAILABLE,
             ServerError::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             ServerError::NoSuchServer(_) => StatusCode::NOT_FOUND,
             ServerError::Invalid(_) => StatusCode::BAD_REQUEST,

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::deployment::Trial;
 use crate::parking::Parking;
 use crate::progress::{AllocStatus, Progress};
 use crate::version::Revision;
-use crate::{AllocId, EvalId, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
+use crate::{AllocId, EvalId, Format, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alloc {
@@ -29,6 +30,9 @@ pub struct Alloc {
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
     pub turns: u32,
+    /// `None` unless a deployment placed it, or gave it its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
     /// Why the servers want it stopped, once they do.
     pub stop: Option<StopCause>,
     /// Whether a user wants it stopped without its `shutdown_delay`s.
@@ -116,6 +120,8 @@ pub enum StopCause {
     Updated,
     /// Its node no longer meets the job's rules.
     NoLongerMatches,
+    /// Its node is being drained.
+    Drained,
     /// Another program holds a dynamic port that it was given.
     PortTaken,
     /// Its node would not start it: a static port is held there, or the node finds a rule broken.
@@ -131,6 +137,14 @@ pub enum StopCause {
 }
 
 impl StopCause {
+    /// The cause that has the same effect on a node of this format.
+    pub fn as_read_by(self, format: Format) -> Self {
+        match self {
+            Self::Drained if format == Format::One => Self::NoLongerMatches,
+            cause => cause,
+        }
+    }
+
     /// Whether a user asked for the end, so that it is no failure of batch work.
     pub fn is_deliberate(self) -> bool {
         matches!(self, Self::JobStopped | Self::Requested)
@@ -145,6 +159,7 @@ impl std::fmt::Display for StopCause {
             Self::NotNeeded => f.write_str("the job no longer needs this copy"),
             Self::Updated => f.write_str("a new version of the job replaces it"),
             Self::NoLongerMatches => f.write_str("its node no longer meets the job's rules"),
+            Self::Drained => f.write_str("its node was drained"),
             Self::PortTaken => f.write_str("another program holds a port that it was given"),
             Self::Refused => f.write_str("its node could not start it"),
             Self::RoomTaken => f.write_str("its room was taken while it waited for its inputs"),

@@ -75,6 +75,8 @@ ids! {
     AllocId;
     /// The receipt for a write that needs planning.
     EvalId;
+    /// The rollout of one version of a job.
+    DeploymentId;
     /// A machine that runs work.
     NodeId;
     /// A member of the Raft cluster. A wiped server gets a new one.
@@ -85,6 +87,8 @@ ids! {
     AccessorId;
     /// A named set of policies.
     RoleId;
+    /// A `scaling` block.
+    PolicyId;
     /// A root key.
     KeyId;
     /// One holding of a variable's lock. Whoever knows it is the holder.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::{Grant, Reschedule, StopCause};
+use crate::deployment::{Cast, Step};
 use crate::reason::Unplaced;
 use crate::version::Revision;
 use crate::{AllocId, EvalId, JobKey, NodeId, Timestamp};
@@ -14,6 +15,9 @@ pub struct Plan {
     pub job: JobKey,
     /// The version that is placed.
     pub revision: Revision,
+    /// Taken before all else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Box<Step>>,
     pub stop: Vec<(AllocId, StopCause)>,
     /// Allocations that take the new version as they are.
     pub update: Vec<AllocId>,
@@ -37,6 +41,7 @@ impl Plan {
         Self {
             job,
             revision,
+            step: None,
             stop: Vec::new(),
             update: Vec::new(),
             disconnect: Vec::new(),
@@ -60,6 +65,8 @@ pub struct Placement {
     /// Whether it must not start until `previous` has ended.
     pub awaits_previous: bool,
     pub reschedules: Vec<Reschedule>,
+    #[serde(default, skip_serializing_if = "Cast::is_current")]
+    pub cast: Cast,
 }
 
 /// The work of a job that is still to be placed.

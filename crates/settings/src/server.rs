@@ -39,6 +39,7 @@ pub struct Retention {
     pub evals: Duration,
     pub batch_evals: Duration,
     pub nodes: Duration,
+    pub deployments: Duration,
 }
 
 impl Default for Server {
@@ -53,7 +54,13 @@ impl Default for Server {
             heartbeat_grace: Duration::from_secs(10),
             min_heartbeat_ttl: Duration::from_secs(10),
             gc_interval: Duration::from_mins(5),
-            retention: Retention { jobs: hours(4), evals: hours(1), batch_evals: hours(24), nodes: hours(24) },
+            retention: Retention {
+                jobs: hours(4),
+                evals: hours(1),
+                batch_evals: hours(24),
+                nodes: hours(24),
+                deployments: hours(1),
+            },
             scheduler: SchedulerConfig::default(),
         }
     }
@@ -73,6 +80,7 @@ impl Server {
         section.set("job_gc_threshold", &mut self.retention.jobs);
         section.set("eval_gc_threshold", &mut self.retention.evals);
         section.set("batch_eval_gc_threshold", &mut self.retention.batch_evals);
+        section.set("deployment_gc_threshold", &mut self.retention.deployments);
         section.set("node_gc_threshold", &mut self.retention.nodes);
         section.block("default_scheduler_config", |scheduler| read_scheduler(scheduler, &mut self.scheduler));
         section.block("client_introduction", |each| each.ignore("enforcement default_identity_ttl max_identity_ttl"));
@@ -80,7 +88,7 @@ impl Server {
         section.block("search", |each| each.ignore("fuzzy_enabled limit_query limit_results min_term_length"));
         section.ignore(
             "acl_token_gc_threshold authoritative_region csi_plugin_gc_threshold csi_volume_claim_gc_interval
-             csi_volume_claim_gc_threshold deploy_query_rate_limit deployment_gc_threshold enable_event_broker
+             csi_volume_claim_gc_threshold deploy_query_rate_limit enable_event_broker
              enabled_schedulers event_buffer_size failover_heartbeat_ttl job_default_priority job_max_count
              job_max_priority job_max_source_size job_tracked_versions license_path max_heartbeats_per_second
              non_voting_server num_schedulers raft_boltdb raft_multiplier raft_protocol

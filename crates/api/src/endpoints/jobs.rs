@@ -58,7 +58,7 @@ pub(super) fn summary(cx: &Context) -> Result<Response> {
     cx.json(SummaryView::new(cx.record()?))
 }
 
-fn version(cx: &Context, number: u64) -> Result<&Arc<JobVersion>> {
+pub(super) fn version(cx: &Context, number: u64) -> Result<&Arc<JobVersion>> {
     let found = cx.state.history(cx.record()?).find(|version| version.number == number);
     found.ok_or_else(|| Error::not_found(format_args!("version {number} of job {}", cx.job())))
 }
@@ -66,11 +66,17 @@ fn version(cx: &Context, number: u64) -> Result<&Arc<JobVersion>> {
 pub(super) fn versions(cx: &Context) -> Result<Response> {
     let record = cx.record()?;
     let history: Vec<_> = cx.state.history(record).collect();
-    let diffs: Option<Vec<_>> = match cx.parsed("diff_version")? {
-        Some(number) => {
-            let base = &version(cx, number)?.job;
-            Some(history.iter().map(|version| diff(Some(base), &version.job)).collect())
+    let base = match (cx.parsed("diff_version")?, cx.text("diff_tag")) {
+        (Some(_), Some(_)) => return Err(Error::invalid("give `diff_version` or `diff_tag`, not both")),
+        (Some(number), None) => Some(version(cx, number)?),
+        (None, Some(tag)) => {
+            let tagged = record.tagged(tag).and_then(|revision| cx.state.version(revision));
+            Some(tagged.ok_or_else(|| Error::not_found(format_args!("tag {tag:?} of job {}", cx.job())))?)
         }
+        (None, None) => None,
+    };
+    let diffs: Option<Vec<_>> = match base {
+        Some(base) => Some(history.iter().map(|version| diff(Some(&base.job), &version.job)).collect()),
         None if cx.flag("diffs")? => {
             Some(history.windows(2).map(|pair| diff(Some(&pair[1].job), &pair[0].job)).collect())
         }
@@ -105,15 +111,6 @@ pub(super) fn allocs(cx: &Context) -> Result<Response> {
 
 pub(super) fn evals(cx: &Context) -> Result<Response> {
     evals::show(cx, cx.state.evals_of_job(&cx.job()).map(|eval| &**eval))
-}
-
-/// No job has a deployment.
-pub(super) fn deployment(cx: &Context) -> Result<Response> {
-    cx.json(())
-}
-
-pub(super) fn deployments(cx: &Context) -> Result<Response> {
-    cx.json([(); 0])
 }
 
 pub(super) fn why(cx: &Context) -> Result<Response> {

@@ -6,7 +6,7 @@ use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use serde_json::json;
 
-use super::{allocs, evals, jobs, nodes, pools};
+use super::{allocs, deployments, evals, jobs, nodes, pools};
 use crate::answer::off_thread;
 use crate::caller::Scope;
 use crate::context::{Context, with_index};
@@ -16,7 +16,7 @@ const MATCHES_MAX: usize = 20;
 
 type Finder = fn(&Context, &str) -> Result<Vec<String>>;
 
-const CONTEXTS: [(&str, Finder); 6] = [
+const CONTEXTS: [(&str, Finder); 7] = [
     ("jobs", |cx, prefix| {
         Ok(some(jobs::with_prefix(&cx.state, &scope(cx, Capability::ListJobs)?, prefix).map(|(key, _)| &key.id)))
     }),
@@ -33,6 +33,10 @@ const CONTEXTS: [(&str, Finder); 6] = [
         Ok(some(
             evals::with_prefix(&cx.state, prefix).filter(|eval| scope.covers(&eval.job.namespace)).map(|eval| eval.id),
         ))
+    }),
+    ("deployment", |cx, prefix| {
+        let (scope, found) = (scope(cx, Capability::ReadJob)?, deployments::with_prefix(&cx.state, prefix));
+        Ok(some(found.filter(|deployment| scope.covers(&deployment.job.namespace)).map(|deployment| deployment.id)))
     }),
     ("nodes", |cx, prefix| {
         cx.caller.require(Capability::Read, &Resource::Node, "")?;

@@ -172,7 +172,7 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
     let mut world = started(&["a"], &trio);
     world.run(&service("filler").memory(300).priority(10));
     let updates =
-        |world: &World, spec: Spec| preview(&world.state, &spec.build(), None, world.now).unwrap().groups["g"];
+        |world: &World, spec: Spec| preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"];
     let none = Updates::default();
     assert_eq!(updates(&world, trio.clone()), Updates { ignore: 3, ..none });
     assert_eq!(updates(&world, trio.clone().command("v1")), Updates { destructive: 3, ..none });
@@ -184,7 +184,7 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
     assert_eq!(updates(&world, trio.clone().count(1)), Updates { stop: 2, in_place: 1, ..none });
 
     world.configure(|config| config.preemption.service = true);
-    let grown = preview(&world.state, &trio.count(7).build(), None, world.now).unwrap();
+    let grown = preview(&world.state, &trio.count(7).build(), None, false, world.now).unwrap();
     assert_eq!(grown.groups["g"], Updates { place: 4, in_place: 3, preemptions: 1, ..none });
     assert_eq!((grown.unplaced[0].copies, grown.preempted), (2, world.live("filler")));
 }

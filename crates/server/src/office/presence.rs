@@ -137,7 +137,15 @@ impl Presence {
 /// Whether a node needs to hear of this change. Most are its own reports.
 fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
     let told = |alloc: &Alloc| {
-        (alloc.revision, alloc.stop, alloc.skips_delays, alloc.awaits_previous, alloc.parking, alloc.turns)
+        (
+            alloc.revision,
+            alloc.is_canary(),
+            alloc.stop,
+            alloc.skips_delays,
+            alloc.awaits_previous,
+            alloc.parking,
+            alloc.turns,
+        )
     };
     before.map(told) != after.map(told)
 }

@@ -67,6 +67,20 @@ impl Group {
         self.tasks.iter().find(|task| task.name == name)
     }
 
+    /// The group as a canary runs it: each service has its `canary_tags` and `canary_meta`, if it names any.
+    pub fn as_canary(&self) -> Self {
+        let mut group = self.clone();
+        for service in group.services.iter_mut().chain(group.tasks.iter_mut().flat_map(|task| &mut task.services)) {
+            if !service.canary_tags.is_empty() {
+                service.tags.clone_from(&service.canary_tags);
+            }
+            if !service.canary_meta.is_empty() {
+                service.meta.clone_from(&service.canary_meta);
+            }
+        }
+        group
+    }
+
     /// The network that its tasks share in place of their node's, if there is one.
     pub fn own_network(&self) -> Option<&Network> {
         self.networks.first().filter(|network| network.mode != super::HOST_MODE)

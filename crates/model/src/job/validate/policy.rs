@@ -7,6 +7,7 @@ use crate::job::{
 
 /// With less, a task that fails at once could be restarted without pause.
 const MIN_RESTART_INTERVAL: Nanos = Nanos::from_secs(5);
+const CANARIES_MAX: u32 = 50_000;
 const MIN_RESCHEDULE_DELAY: Nanos = Nanos::from_secs(5);
 const MIN_RESCHEDULE_INTERVAL: Nanos = Nanos::from_secs(15);
 
@@ -29,7 +30,11 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
         problems.error(at, format_args!("a {} job is not rolled out, so it takes no `update`", job.kind));
     } else if group.update.max_parallel > 0 {
         check_update(&group.update, &at, problems);
+        check_canaries(job, group, &at.field("Canary"), problems);
         check_kill_timeouts(group, path, problems);
+    } else if !job.kind.is_batch() && group.update.canary > 0 {
+        problems
+            .error(at.field("Canary"), "with `max_parallel = 0` all copies are replaced at once, without a `canary`");
     }
 
     let at = written_at(&job.migrate, "Migrate", &group.migrate, path.field("Migrate"));
@@ -46,7 +51,7 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
     );
 }
 
-pub(super) fn update_path(job: &Job, group: &Group, path: &FieldPath) -> FieldPath {
+fn update_path(job: &Job, group: &Group, path: &FieldPath) -> FieldPath {
     written_at(&job.update, "Update", &group.update, path.field("Update"))
 }
 
@@ -116,6 +121,20 @@ fn check_update(update: &Update, path: &FieldPath, problems: &mut Problems) {
         !update.auto_promote || update.canary > 0,
         path.field("AutoPromote"),
         "`auto_promote` needs a `canary`",
+    );
+}
+
+fn check_canaries(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
+    let canary = group.update.canary;
+    if job.kind.is_system() {
+        problems.require(canary <= 100, path.clone(), "in a system job `canary` is a percentage of nodes, up to 100");
+    } else {
+        problems.require(canary <= CANARIES_MAX, path.clone(), format_args!("`canary` can be at most {CANARIES_MAX}"));
+    }
+    problems.require(
+        canary == 0 || group.volumes.values().all(|volume| !volume.per_alloc),
+        path.clone(),
+        "a canary would share the `per_alloc` volume of the copy that it runs beside",
     );
 }
 

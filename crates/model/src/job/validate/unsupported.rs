@@ -38,7 +38,6 @@ const IN_TASK: Table<Task> = &[
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
     ("a second Vault `cluster`", "Vault/Cluster", |task| task.vault.as_ref().is_some_and(|it| it.cluster != "default")),
     ("`consul`", "Consul", |task| is_chosen(&task.consul)),
-    ("a task's `scaling`", "ScalingPolicies/0", |task| !task.scaling_policies.is_empty()),
     ("`schedule`", "Schedule", |task| task.schedule.is_some()),
     ("a task's `kind`", "Kind", |task| task.kind.is_some()),
     ("`device`", "Resources/Devices/0", |task| !task.resources.devices.is_empty()),
