@@ -106,7 +106,7 @@ fn pages_show_what_the_api_would_and_no_more() {
         format!("/ui/search?q={alloc}"),
     ];
     let twins = [
-        ("/ui/jobs/payroll@bank".to_owned(), "/v1/job/payroll?namespace=bank".to_owned()),
+        ("/ui/jobs/payroll?namespace=bank".to_owned(), "/v1/job/payroll?namespace=bank".to_owned()),
         ("/ui/jobs/payroll/why?namespace=bank".into(), "/v1/job/payroll/why?namespace=bank".into()),
         ("/ui/jobs/payroll/versions?namespace=bank".into(), "/v1/job/payroll/versions?namespace=bank".into()),
         ("/ui/jobs/payroll/definition?namespace=bank".into(), "/v1/job/payroll?namespace=bank".into()),

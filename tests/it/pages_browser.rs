@@ -203,7 +203,7 @@ fn each_action_does_what_it_says() {
     confirm(&browser, "Promote");
     rolled_out(2);
     browser.click(".tabs a[href$='/versions']");
-    browser.await_text("#version-2 ins", "exec sleep 601");
+    browser.await_text("#version-2 .diff", "exec sleep 600 → exec sleep 601");
     browser.click("#version-1 [data-asks=Revert]");
     agree(&browser);
     assert_eq!(agent.get("/v1/job/web")["TaskGroups"][0]["Tasks"][0]["Config"]["args"][1], "exec sleep 600");

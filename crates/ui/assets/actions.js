@@ -52,6 +52,7 @@ async function callApi(form) {
     else fields[outer] = valueOf(field);
   }
   const answer = await call(method, address, fields);
+  form.toggleAttribute("data-sent");
   if (then) return location.assign(then);
   if (!shows) return finish([done, answer.Warnings].filter(Boolean).join(" "));
   const close = element("button", { onclick: () => dialog.close() }, "Done");

@@ -10,9 +10,12 @@ export const keepSessionKey = (key) => (key ? localStorage.setItem(KEY, key) : l
 
 /** The response, or an error that holds the server's words. */
 export async function send(url, options = {}) {
-  const response = await fetch(url, { ...options, headers: { "X-Drover-Session-Key": sessionKey(), ...options.headers } });
-  if (!response.ok) throw new Error((await response.text()) || response.statusText);
-  return response;
+  const headers = { "X-Drover-Session-Key": sessionKey(), ...options.headers };
+  const response = await fetch(url, { ...options, headers });
+  if (response.ok) return response;
+  const text = await response.text();
+  // Only fleet's API has a form for errors.
+  throw new Error(text.startsWith('{"error"') ? JSON.parse(text).error.message : text || response.statusText);
 }
 
 export async function call(method, url, body) {

@@ -26,15 +26,17 @@ export default async function charts(root) {
   }
 }
 
-/** The chart is 100 units each way. Its dashed line is what the allocation was granted. */
+/** The chart is 100 units each way. Its dashed line is what the allocation was granted, once its use is near that. */
 function draw(figure, samples) {
   const [{ of, spell }, granted] = [MEASURES[figure.dataset.measure], Number(figure.dataset.granted)];
-  const amounts = samples.map(of);
-  const height = (amount) => 100 - (90 * amount) / Math.max(granted, ...amounts, 1);
-  const across = (index) => 100 - (100 * (amounts.length - 1 - index)) / (SAMPLES - 1);
+  const amounts = (samples.length > 1 ? samples : [...samples, ...samples]).map(of);
+  const peak = Math.max(...amounts, 1);
+  const top = Math.max(peak, Math.min(granted || Infinity, 2 * peak));
+  const height = (amount) => 100 - (90 * amount) / top;
+  const across = (index) => (100 * index) / (amounts.length - 1);
   const points = amounts.map((amount, index) => `${across(index)},${height(amount)}`).join(" ");
   figure.querySelector("output").textContent = spell(amounts.at(-1));
   figure.querySelector("polyline").setAttribute("points", points);
-  figure.querySelector("polygon").setAttribute("points", `${across(0)},100 ${points} 100,100`);
-  figure.querySelector("path").setAttribute("d", granted ? `M0 ${height(granted)}H100` : "");
+  figure.querySelector("polygon").setAttribute("points", `0,100 ${points} 100,100`);
+  figure.querySelector("path").setAttribute("d", granted && granted <= top ? `M0 ${height(granted)}H100` : "");
 }

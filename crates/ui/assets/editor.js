@@ -20,6 +20,10 @@ export default function editor(root) {
     plan.replaceChildren(...hint);
     number();
   });
+  addEventListener("beforeunload", (event) => {
+    const isRunning = plan.querySelector("[data-sent]");
+    if (edits > 0 && !isRunning) event.preventDefault();
+  });
   form.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
   });

@@ -30,8 +30,8 @@ export async function follow(afterChange) {
       await sleep(PAUSE);
     } catch {
       if (hurry.signal.aborted) continue;
-      document.querySelector("#offline").hidden = false;
-      // The next answer is wanted at once, whether or not anything has changed.
+      // One failure may only be the page being left. The next answer is wanted at once, whatever has changed.
+      document.querySelector("#offline").hidden = app.dataset.index !== "0";
       app.dataset.index = "0";
       await sleep(RETRY_PAUSE);
     }

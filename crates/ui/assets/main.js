@@ -32,5 +32,6 @@ addEventListener("keydown", (event) => {
 const label = document.querySelector("#label");
 if (label) Object.assign(label.style, label.dataset);
 
+document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 mount();
 follow(mount);

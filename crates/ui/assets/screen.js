@@ -3,7 +3,11 @@
 const PLAIN = { bold: false, reverse: false, ink: null, paper: null };
 const SCROLLBACK_MAX = 1000;
 const SEQUENCE_LENGTH_MAX = 4096;
-const TOKEN = /\x1b\[([?>=]?)([0-9;:]*)[ -/]*([@-~])|\x1b[\]P][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[ -/]*([0-OQ-Z\\^-~])|([^\x1b])/uy;
+const COMMAND = /\x1b\[([?>=]?)([0-9;:]*)[ -/]*([@-~])/;
+/** Such as a window's title. It is passed over. */
+const STRING = /\x1b[\]P][^\x07\x1b]*(?:\x07|\x1b\\)/;
+const ESCAPE = /\x1b[ -/]*([0-OQ-Z\\^-~])/;
+const TOKEN = new RegExp([COMMAND, STRING, ESCAPE, /([^\x1b])/].map((kind) => kind.source).join("|"), "uy");
 const UNFINISHED = /\x1b(?:\[[ -?]*|[\]P][^\x07\x1b]*\x1b?|[ -/]*)$/y;
 
 export class Screen {

@@ -20,7 +20,7 @@ export default function terminal(root) {
     const cell = present.appendChild(element("span", {}, "0".repeat(100)));
     const [width, height] = [cell.getBoundingClientRect().width / 100, parseFloat(getComputedStyle(view).lineHeight)];
     cell.remove();
-    return [Math.max(2, Math.floor(view.clientHeight / height) - 1), Math.max(2, Math.floor(present.clientWidth / width))];
+    return [view.clientHeight / height - 1, present.clientWidth / width].map((cells) => Math.max(2, Math.floor(cells)));
   }
 
   function fit() {
@@ -41,7 +41,8 @@ export default function terminal(root) {
     const { task, command } = Object.fromEntries(new FormData(form));
     const url = new URL(root.dataset.url, location);
     url.protocol = url.protocol.replace("http", "ws");
-    url.search = new URLSearchParams({ task, tty: true, command: JSON.stringify(words(command)), session_key: sessionKey() });
+    const asked = { task, tty: true, command: JSON.stringify(words(command)), session_key: sessionKey() };
+    url.search = new URLSearchParams(asked);
     socket?.close();
     const [own, decoder] = [new WebSocket(url), new TextDecoder()];
     let ending = "It could not be started: is the task running, and does it have this command?";
@@ -54,9 +55,11 @@ export default function terminal(root) {
     own.onmessage = ({ data }) => {
       const { stdout, stderr, result } = JSON.parse(data);
       if (result) ending = `It exited with code ${result.exit_code}`;
-      const output = Uint8Array.from(atob((stdout ?? stderr)?.data ?? ""), (byte) => byte.charCodeAt(0));
+      if (!stdout && !stderr) return;
+      const output = Uint8Array.from(atob((stdout ?? stderr).data), (byte) => byte.charCodeAt(0));
       screen.write(decoder.decode(output, { stream: true }));
-      if (isPainted && output.length) [isPainted] = [false, requestAnimationFrame(paint)];
+      if (isPainted) requestAnimationFrame(paint);
+      isPainted = false;
     };
     own.onclose = ({ reason }) => own === socket && (status.textContent = reason || ending);
   }
@@ -98,7 +101,8 @@ function drawn(line, cursor = -1) {
   for (let column = 0; column < Math.max(line.length, cursor + 1); column++) {
     const { character = " ", style: { bold, reverse, ink, paper } = {} } = line[column] ?? {};
     const colours = [ink != null && `ink-${ink % 8}`, paper != null && `paper-${paper % 8}`];
-    const className = [bold && "bold", reverse && "reverse", column === cursor && "cursor", ...colours].filter(Boolean).join(" ");
+    const classes = [bold && "bold", reverse && "reverse", column === cursor && "cursor", ...colours];
+    const className = classes.filter(Boolean).join(" ");
     if (row.lastChild?.className !== className) row.append(element("span", { className }));
     row.lastChild.textContent += character;
   }

@@ -21,6 +21,8 @@ pub(crate) enum Condition {
     RolloutFailed,
     Degraded,
     AwaitsPromotion,
+    RolloutPaused,
+    LatestRunFailed,
     Failed,
     Starting,
     Rolling,
@@ -55,8 +57,13 @@ impl Condition {
         let rollout_is = |test: fn(&Deployment) -> bool| rollout.is_some_and(|it| test(it));
         let is_short = !job.kind.is_batch() && !record.unplanned && copies.placed() < copies.wanted;
         let mut is_ailing = || troubled.any(|it| record.owns(it) && (it.is_live() || record.is_alike(it)));
+        let latest_run =
+            record.launches.as_ref().filter(|_| record.current.is_parent()).and_then(|it| it.latest_run()?.outcome);
         match record.outcome() {
             _ if record.current.stopped => Self::Stopped,
+            _ if latest_run.is_some_and(|it| matches!(it, Outcome::Failed | Outcome::TimedOut)) => {
+                Self::LatestRunFailed
+            }
             _ if record.current.is_parent() => Self::Ready,
             Some(Outcome::Succeeded) => Self::Succeeded,
             Some(Outcome::Failed | Outcome::TimedOut) => Self::Failed,
@@ -68,6 +75,7 @@ impl Condition {
                 0 => Self::Down,
                 _ => Self::Degraded,
             },
+            None if rollout_is(|it| it.phase == Phase::Paused) => Self::RolloutPaused,
             None if rollout_is(Deployment::awaits_promotion) => Self::AwaitsPromotion,
             None if is_idle_unit(state, record) => Self::Inactive,
             None => match record.status() {
@@ -77,6 +85,11 @@ impl Condition {
                 JobStatus::Dead => Self::Inactive,
             },
         }
+    }
+
+    /// Whether the job's rollout is all that needs attention.
+    pub(crate) fn is_of_rollout(self) -> bool {
+        matches!(self, Self::RolloutFailed | Self::AwaitsPromotion | Self::RolloutPaused)
     }
 
     pub(crate) fn class(self) -> Class {
@@ -94,13 +107,15 @@ impl Condition {
             Self::RolloutFailed => (Tone::Bad, "rollout failed"),
             Self::Degraded => (Tone::Wary, "degraded"),
             Self::AwaitsPromotion => (Tone::Busy, "awaits promotion"),
+            Self::RolloutPaused => (Tone::Wary, "rollout paused"),
+            Self::LatestRunFailed => (Tone::Bad, "latest run failed"),
             Self::Failed if record.outcome() == Some(Outcome::TimedOut) => (Tone::Bad, "timed out"),
             Self::Failed => (Tone::Bad, "failed"),
             Self::Starting => (Tone::Busy, "starting"),
             Self::Rolling => (Tone::Busy, "rolling out"),
             Self::Queued => (Tone::Busy, "waiting"),
             Self::Running => (Tone::Good, "running"),
-            Self::Ready if record.job().periodic.is_some() => (Tone::Good, "scheduled"),
+            Self::Ready if record.current.timetable().is_some() => (Tone::Good, "scheduled"),
             Self::Ready => (Tone::Good, "ready"),
             Self::Succeeded => (Tone::Good, "succeeded"),
             Self::Inactive => (Tone::Idle, "inactive"),

@@ -136,7 +136,9 @@ fn side(visit: &Visit, look: &Look, current: Section) -> Markup {
             }
             footer {
                 @match visit.viewer.token() {
-                    Some(token) => a href="/ui/tokens" { @if token.name.is_empty() { "Signed in" } @else { (token.name) } },
+                    Some(token) => a href="/ui/tokens" {
+                        @if token.name.is_empty() { "Signed in" } @else { (token.name) }
+                    },
                     None if visit.tokens => span { "Anonymous" },
                     None => span { "Tokens are off" },
                 }
@@ -159,7 +161,9 @@ pub fn sign_in(refusal: Option<&str>) -> String {
             (brand())
             form.card.padded data-widget="sign-in" method="post" {
                 h1 { (title) }
-                @if let Some(refusal) = refusal { p.soft { (prose(refusal)) ". " a href="/ui" { "Back to the overview" } } }
+                @if let Some(refusal) = refusal {
+                    p.soft { (prose(refusal)) ". " a href="/ui" { "Back to the overview" } }
+                }
                 label.field {
                     @if refusal.is_some() { "Another token" } @else { "Token" }
                     input name="token" type="password" autocomplete="current-password" required autofocus;

@@ -24,6 +24,9 @@ use crate::route::{self, Handler, Render, Route};
 
 const JOB: Rule = Namespace(ReadJob);
 const ALLOC: Rule = Alloc(ReadJob);
+const LOGS: Rule = Both(&ALLOC, &Alloc(ReadLogs));
+const FILES: Rule = Both(&ALLOC, &Alloc(ReadFs));
+const EXEC: Rule = Both(&ALLOC, &Alloc(AllocExec));
 const NODES: Rule = On(Resource::Node, Read);
 
 const JOB_OVERVIEW: Render = |cx| show(cx, |visit| Ok(job::overview(visit, cx.record()?)));
@@ -47,9 +50,9 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         action(Method::PUT, "/ui/plan", JobInBody(SubmitJob), plan::plan),
 
         page("/ui/allocations/{alloc}", ALLOC, |cx| show(cx, |visit| Ok(alloc::overview(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/logs", Both(&ALLOC, &Alloc(ReadLogs)), |cx| show(cx, |visit| Ok(alloc::logs(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/fs", Both(&ALLOC, &Alloc(ReadFs)), |cx| show(cx, |visit| Ok(alloc::files(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/exec", Both(&ALLOC, &Alloc(AllocExec)), |cx| show(cx, |visit| Ok(alloc::terminal(visit, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/logs", LOGS, |cx| show(cx, |visit| Ok(alloc::logs(visit, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/fs", FILES, |cx| show(cx, |visit| Ok(alloc::files(visit, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/exec", EXEC, |cx| show(cx, |visit| Ok(alloc::terminal(visit, cx.alloc()?)))),
 
         page("/ui/clients", NODES, |cx| show(cx, |visit| Ok(nodes::list(visit)))),
         page("/ui/clients/{node}", NODES, |cx| show(cx, |visit| Ok(nodes::show(visit, cx.node()?)))),

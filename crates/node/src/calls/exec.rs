@@ -76,6 +76,10 @@ fn terminal(command: &mut Command) -> io::Result<Streams> {
     rustix::pty::unlockpt(&ours)?;
     let its = rustix::pty::ioctl_tiocgptpeer(&ours, flags)?;
     command.stdin(its.try_clone()?).stdout(its.try_clone()?).stderr(Stdio::from(its));
+    // As Docker does. Without it, shells do not edit lines and pagers do not run.
+    if !command.as_std().get_envs().any(|(name, _)| name == "TERM") {
+        command.env("TERM", "xterm");
+    }
     // SAFETY: it makes one system call. The driver's own step comes before it, and has started a session.
     unsafe { command.pre_exec(|| Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)) };
     Ok(Streams { stdin: End::new(ours.try_clone()?)?, stdout: End::new(ours)?, stderr: None })

@@ -11,7 +11,7 @@ use crate::condition::{Class, Condition, is_troubled};
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Jobs {
     conditions: HashMap<JobKey, Condition>,
-    /// By namespace, and then by [`Class`]. The runs of a job are here only while they need attention.
+    /// By namespace, and then by [`Class`]. A job's runs are here only while they are stuck: it answers for their ends.
     listed: HashMap<String, [BTreeSet<(Condition, JobKey)>; 3]>,
     troubled: BTreeSet<(JobKey, AllocId)>,
 }
@@ -62,7 +62,8 @@ impl Jobs {
         }
         let Some((record, condition)) = record.zip(condition) else { return };
         self.conditions.insert(job.clone(), condition);
-        if record.current.origin.is_none() || condition.class() == Class::Attention {
+        let is_stuck = condition.class() == Class::Attention && condition != Condition::Failed;
+        if record.current.origin.is_none() || is_stuck {
             listed[condition.class() as usize].insert((condition, job.clone()));
         }
     }

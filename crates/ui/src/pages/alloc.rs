@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use drover_model::Timestamp;
 use drover_model::acl::Capability::{self, AllocExec, AllocLifecycle, AllocNodeExec, ReadFs, ReadJob, ReadLogs};
 use drover_model::alloc::Alloc;
 use drover_model::event::Happening;
@@ -17,6 +16,7 @@ use crate::frame::Section;
 use crate::link::Link;
 use crate::parts::{
     Action, Badge, Icon, Masthead, Tone, counted, cpu, empty, facts, memory, node_link, panel, prose, views, when,
+    when_exactly,
 };
 use crate::{Page, Visit};
 
@@ -38,7 +38,10 @@ fn page(visit: &Visit, alloc: &Alloc, shown: Tab, body: Markup) -> Page {
         crumbs: &[("Jobs", Link::to("/ui/jobs")), (&alloc.job.id, Link::job(&alloc.job))],
         title: &name,
         badge: Some(of_alloc(alloc)),
-        about: html! { span.mono { (alloc.id.short()) } " · on " (node_link(visit, alloc.node)) " · placed " (when(alloc.created.at, visit.now)) },
+        about: html! {
+            span.mono { (alloc.id.short()) }
+            " · on " (node_link(visit, alloc.node)) " · placed " (when(alloc.created.at, visit.now))
+        },
         actions: html! { @if alloc.is_live() && visit.may(AllocLifecycle, &alloc.job.namespace) { (actions(alloc)) } },
     };
     let tabs = [OVERVIEW, LOGS, FILES, TERMINAL].into_iter().filter(|tab| visit.may(tab.2, &alloc.job.namespace));
@@ -68,13 +71,17 @@ pub fn overview(visit: &Visit, alloc: &Alloc) -> Page {
     let trouble = standing.filter(|it| !matches!(it, Standing::Running { .. } | Standing::Starting));
     let body = html! {
         @if let Some(standing) = trouble {
-            div #concern.card { div.concern.(of_alloc(alloc).0) { b { "What stands in the way" } p { "It " (prose(standing)) } } }
+            div #concern.card {
+                div.concern.(of_alloc(alloc).0) { b { "What stands in the way" } p { "It " (prose(standing)) } }
+            }
         }
         @if alloc.progress.status == AllocStatus::Running { (charts(alloc)) }
         div #details.columns {
             (panel("Timeline", timeline(visit, alloc)))
             div.stack {
-                @if !alloc.progress.tasks.is_empty() { (panel("Tasks", facts(alloc.progress.tasks.iter().map(|it| (&*it.name, task(visit, it)))))) }
+                @if !alloc.progress.tasks.is_empty() {
+                    (panel("Tasks", facts(alloc.progress.tasks.iter().map(|it| (&*it.name, task(visit, it))))))
+                }
                 @if !alloc.progress.services.is_empty() { (panel("Services and checks", checks(visit, alloc))) }
                 (panel("About", about(visit, alloc)))
             }
@@ -88,11 +95,16 @@ fn charts(alloc: &Alloc) -> Markup {
     let measures =
         [("CPU", "cpu", grant.cpu.0, cpu(grant.cpu)), ("Memory", "memory", grant.memory.0 << 20, memory(grant.memory))];
     html! {
-        section #charts.charts data-widget="charts" data-url=(Link::api("/v1/client/allocation").then(alloc.id).then("stats")) {
+        section #charts.charts data-widget="charts"
+            data-url=(Link::api("/v1/client/allocation").then(alloc.id).then("stats")) {
             @for (name, measure, granted, words) in measures {
                 figure.card.padded data-measure=(measure) data-granted=(granted) {
-                    figcaption { h2 { (name) } output aria-live="off" { "…" } @if granted > 0 { small { "of " (words) } } }
-                    svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true" { path {} polygon {} polyline {} }
+                    figcaption {
+                        h2 { (name) } output aria-live="off" { "…" } @if granted > 0 { small { "of " (words) } }
+                    }
+                    svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true" {
+                        path {} polygon {} polyline {}
+                    }
                 }
             }
             p.refusal {}
@@ -117,17 +129,21 @@ fn timeline(visit: &Visit, alloc: &Alloc) -> Markup {
         alloc.progress.tasks.iter().flat_map(|task| task.events.iter().rev().map(move |event| (task, event)));
     let mut events: Vec<_> = of_tasks.collect();
     events.sort_by_key(|(_, event)| Reverse(event.at));
-    let moment = |at: Timestamp| when(at, visit.now);
+    let moment = |at| when_exactly(at, visit.now);
     html! {
         ol.timeline {
-            @if let Some(next) = alloc.next { li.idle { "Replaced by " a.link href=(Link::alloc(next)) { (next.short()) } } }
+            @if let Some(next) = alloc.next {
+                li.idle { "Replaced by " a.link href=(Link::alloc(next)) { (next.short()) } }
+            }
             @if let Some(cause) = alloc.stop { li.idle { "Stopped, since " (cause) } }
             @for (task, event) in events.into_iter().take(EVENTS_MAX) {
                 li.(tone(&event.what)) { (prose(&event.what)) small { (task.name) " · " (moment(event.at)) } }
             }
             li.busy {
                 "Placed on " (node_link(visit, alloc.node))
-                @if let Some(previous) = alloc.previous { ", in place of " a.link href=(Link::alloc(previous)) { (previous.short()) } }
+                @if let Some(previous) = alloc.previous {
+                    ", in place of " a.link href=(Link::alloc(previous)) { (previous.short()) }
+                }
                 small { (moment(alloc.created.at)) }
             }
         }
@@ -201,11 +217,19 @@ pub fn logs(visit: &Visit, alloc: &Alloc) -> Page {
     };
     let body = html! {
         // A unit's journal is another address, so the widget starts afresh when that is known.
-        div.card.console id=(if is_journal { "journal" } else { "logs" }) data-widget="logs" data-url=(url.with("follow", true)) {
+        div.card.console id=(if is_journal { "journal" } else { "logs" }) data-widget="logs"
+            data-url=(url.with("follow", true)) {
             header {
                 div.row {
-                    @if tasks.len() > 1 { (views("choices", tasks.iter().map(|it| (&it.name, visit.with("task", &it.name), it.name == task)))) }
-                    @if !is_journal { (views("choices", ["stdout", "stderr"].map(|it| (it, visit.with("type", it), it == stream)))) }
+                    @if tasks.len() > 1 {
+                        (views(
+                            "choices",
+                            tasks.iter().map(|it| (&it.name, visit.with("task", &it.name), it.name == task)),
+                        ))
+                    }
+                    @if !is_journal {
+                        (views("choices", ["stdout", "stderr"].map(|it| (it, visit.with("type", it), it == stream))))
+                    }
                 }
                 div.row { output {} input type="search" placeholder="Search the log" aria-label="Search the log"; }
             }
@@ -222,9 +246,13 @@ pub fn files(visit: &Visit, alloc: &Alloc) -> Page {
     let body = html! {
         section {
             nav.crumbs aria-label="Folders" {
-                @for (depth, name) in ["Its folder"].iter().chain(&parts).enumerate() { a href=(visit.with("path", path(depth))) { (name) } }
+                @for (depth, name) in ["Its folder"].iter().chain(&parts).enumerate() {
+                    a href=(visit.with("path", path(depth))) { (name) }
+                }
             }
-            div #files.card data-widget="files" data-alloc=(alloc.id) data-path=(path(parts.len())) { p.note { "Asking the node…" } }
+            div #files.card data-widget="files" data-alloc=(alloc.id) data-path=(path(parts.len())) {
+                p.note { "Asking the node…" }
+            }
         }
     };
     page(visit, alloc, FILES, body)
@@ -235,18 +263,28 @@ pub fn terminal(visit: &Visit, alloc: &Alloc) -> Page {
     let tasks: Vec<_> = tasks(visit, alloc).iter().filter(is_allowed).collect();
     let body = html! {
         @if tasks.is_empty() {
-            (empty(Icon::LOCK, "Not allowed", "A command in a `raw_exec` task sees the node's own files, so it takes `alloc-node-exec`.", ""))
+            (empty(
+                Icon::LOCK,
+                "Not allowed",
+                "A command in a `raw_exec` task sees the node's own files, so it takes `alloc-node-exec`.",
+                "",
+            ))
         } @else {
-            div #terminal.card.console data-widget="terminal" data-url=(Link::api("/v1/client/allocation").then(alloc.id).then("exec")) {
+            div #terminal.card.console data-widget="terminal"
+                data-url=(Link::api("/v1/client/allocation").then(alloc.id).then("exec")) {
                 header {
                     form.row {
-                        select name="task" aria-label="Task" { @for task in tasks { option value=(task.name) { (task.name) } } }
+                        select name="task" aria-label="Task" {
+                            @for task in tasks { option value=(task.name) { (task.name) } }
+                        }
                         input.mono name="command" value="/bin/sh" aria-label="Command" autocapitalize="off" required;
                         button.main type="submit" { "Connect" }
                     }
                     output { "Not connected" }
                 }
-                div.output { div.past {} div.present {} textarea aria-label="Terminal" autocapitalize="off" spellcheck="false" {} }
+                div.output {
+                    div.past {} div.present {} textarea aria-label="Terminal" autocapitalize="off" spellcheck="false" {}
+                }
             }
         }
     };

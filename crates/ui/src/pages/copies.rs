@@ -25,7 +25,9 @@ pub(super) fn list<'a>(visit: &Visit, of: Of, mut allocs: impl Iterator<Item = &
     let mut first: Vec<_> = allocs.by_ref().take(SORTED_MAX).collect();
     first.sort_by_cached_key(|it| {
         let age = Reverse(it.has_ended().then_some(it.modified.index));
-        (!is_troubled(it), it.has_ended(), age, &it.job, &it.group, it.copy)
+        // A job is missing a copy that has failed. To a node it is only the past.
+        let is_pressing = is_troubled(it) && (of == Of::Job || it.is_live());
+        (!is_pressing, it.has_ended(), age, &it.job, &it.group, it.copy)
     });
     first.first()?;
     let page = Paged::new(visit, first.into_iter().chain(allocs), ROWS);
@@ -43,7 +45,7 @@ pub(super) fn rows(visit: &Visit, of: Of, allocs: &[&Alloc]) -> Markup {
                 td { @if of == Of::Job { (node_link(visit, alloc.node)) } @else { (job_link(&alloc.job)) } }
                 td { (of_alloc(alloc)) }
                 td.minor { @if let Some(version) = visit.state.version(alloc.revision) { (version.number) } }
-                td.minor.figure { (cpu(alloc.grant.cpu)) " · " (memory(alloc.grant.memory)) }
+                td.minor.figure { @if !alloc.has_ended() { (cpu(alloc.grant.cpu)) " · " (memory(alloc.grant.memory)) } }
                 td.minor.mono { (alloc.id.short()) }
                 td.minor { (when(alloc.created.at, visit.now)) }
             }

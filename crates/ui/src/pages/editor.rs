@@ -49,7 +49,10 @@ fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, var
                 div.card.editor {
                     pre.numbers aria-hidden="true" {}
                     // A browser drops the first line break of a text area.
-                    textarea name="source" aria-label="The job's file" wrap="off" spellcheck="false" autocapitalize="off" { "\n" (text) }
+                    textarea name="source" aria-label="The job's file" wrap="off"
+                        spellcheck="false" autocapitalize="off" {
+                        "\n" (text)
+                    }
                 }
                 details open[!flags.is_empty() || !variables.is_empty()] {
                     summary { "Variables" }
@@ -57,11 +60,14 @@ fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, var
                         @for (name, value) in flags {
                             label.field { (name) textarea.mono name={ (FLAG_PREFIX) (name) } rows="1" { "\n" (value) } }
                         }
-                        textarea.mono name="variables" aria-label="Values of variables" rows="3" placeholder="name = \"value\"" { "\n" (variables) }
+                        textarea.mono name="variables" aria-label="Values of variables" rows="3"
+                            placeholder="name = \"value\"" {
+                            "\n" (variables)
+                        }
                     }
                 }
                 p.refusal role="alert" {}
-                div.row {
+                div.row.at-hand {
                     button.main type="submit" { "Plan" }
                     select name="namespace" aria-label="Namespace" hidden[namespaces.len() == 1] {
                         @for &name in namespaces { option selected[name == DEFAULT_NAMESPACE] { (name) } }
@@ -70,7 +76,12 @@ fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, var
                 }
             }
             div #plan.stack tabindex="-1" {
-                (empty(Icon::JOBS, "The plan appears here", "It says what would change, and whether every copy has a node to go to.", ""))
+                (empty(
+                    Icon::JOBS,
+                    "The plan appears here",
+                    "It says what would change, and whether every copy has a node to go to.",
+                    "",
+                ))
             }
         }
     }
@@ -106,7 +117,10 @@ pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
             @for warning in plan.warnings.lines() { p.advice.wary { span { (prose(warning)) } } }
             @for unplaced in &plan.unplaced {
                 div.stack {
-                    p { b { "Not every copy of " (unplaced.group) " has a node." } " If you run it, they wait until one fits." }
+                    p {
+                        b { "Not every copy of " (unplaced.group) " has a node." }
+                        " If you run it, they wait until one fits."
+                    }
                     (job::why::shortage(unplaced))
                 }
             }

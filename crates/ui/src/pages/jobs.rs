@@ -30,11 +30,19 @@ pub fn list(visit: &Visit) -> Page {
         (html! { (name) " " small { (Count(count(&namespaces, classes))) } }, visit.with("show", value), value == shown)
     });
     let body = html! {
-        (Masthead { actions: editor::button(visit), ..Masthead::new("Jobs", "Services, batch work and units. Those in trouble come first.") })
+        (Masthead {
+            actions: editor::button(visit),
+            ..Masthead::new("Jobs", "Services, batch work and units. Those in trouble come first.")
+        })
         @if allowed.is_empty() {
             (empty(Icon::LOCK, "Not yours to see", "Your token has `list-jobs` in no namespace.", ""))
         } @else if count(&allowed, &Class::ALL) == 0 {
-            (empty(Icon::JOBS, "No jobs yet", "Start from an example here, or use `drover job run FILE`.", editor::button(visit)))
+            (empty(
+                Icon::JOBS,
+                "No jobs yet",
+                "Start from an example here, or use `drover job run FILE`.",
+                editor::button(visit),
+            ))
         } @else {
             section {
                 header { (views("choices", choices)) (filter(visit, "jobs", &allowed, &["show"])) }
@@ -57,7 +65,11 @@ pub(super) fn rows(visit: &Visit, jobs: &[&JobKey]) -> Markup {
                     @if !record.current.is_parent() {
                         @let copies = Copies::of_job(record);
                         @if copies.wanted > 0 {
-                            div.gauge { (job::bar(copies)) span { (Count(copies.running + copies.complete)) "/" (Count(copies.wanted)) } }
+                            div.gauge {
+                                (job::bar(copies)) span {
+                                    (Count(copies.running + copies.complete)) "/" (Count(copies.wanted))
+                                }
+                            }
                         }
                     } @else if visit.may(ReadJob, &key.namespace) {
                         (job::runs::strip(visit, record))

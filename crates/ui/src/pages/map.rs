@@ -97,7 +97,9 @@ impl Map<'_> {
                     select name="by" data-submits {
                         @for target in &targets {
                             @let name = target.name();
-                            option value=(name) selected[target == self.target] { (name.strip_prefix("node.").unwrap_or(&name)) }
+                            option value=(name) selected[target == self.target] {
+                                (name.strip_prefix("node.").unwrap_or(&name))
+                            }
                         }
                     }
                 }
@@ -110,7 +112,9 @@ impl Map<'_> {
         html! {
             div.card.padded {
                 header {
-                    a.name href={ (self.link().with("in", value)) "#map" } { @if value.is_empty() { "Not set" } @else { (value) } }
+                    a.name href={ (self.link().with("in", value)) "#map" } {
+                        @if value.is_empty() { "Not set" } @else { (value) }
+                    }
                     small {
                         (counted(group.len(), "node", "nodes")) " · CPU " (Share::new(used.cpu.0, capacity.cpu.0))
                         " · memory " (Share::new(used.memory.0, capacity.memory.0))
@@ -198,5 +202,5 @@ impl Map<'_> {
 
 /// A job has the same one of eight colours wherever it runs.
 fn hue(job: &JobKey) -> u32 {
-    job.id.bytes().fold(0, |hash: u32, byte| (hash * 31 + u32::from(byte)) % 1009) % 8
+    job.id.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b9)) >> 29
 }

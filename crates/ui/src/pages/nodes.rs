@@ -28,7 +28,13 @@ pub fn list(visit: &Visit) -> Page {
     let body = html! {
         (Masthead { actions: filter(visit, "nodes", &[], &[]), ..Masthead::new("Nodes", about) })
         section {
-            @if nodes.all.len() == 0 { (map::no_nodes()) } @else if page.items.is_empty() { (no_match()) } @else { (rows(&page.items)) }
+            @if nodes.all.len() == 0 {
+                (map::no_nodes())
+            } @else if page.items.is_empty() {
+                (no_match())
+            } @else {
+                (rows(&page.items))
+            }
             (page.pager)
         }
     };
@@ -76,7 +82,12 @@ pub fn show(visit: &Visit, node: &Node) -> Page {
             h2 { "What runs here" }
             @match copies::list(visit, Of::Node, allocs.map(|alloc| &**alloc)) {
                 Some(list) => (list),
-                None => (empty(Icon::JOBS, "Nothing yet", "Work that is placed here, and that you may read, is listed here.", "")),
+                None => (empty(
+                    Icon::JOBS,
+                    "Nothing yet",
+                    "Work that is placed here, and that you may read, is listed here.",
+                    "",
+                )),
             }
         }
         div #details.columns {
@@ -86,7 +97,12 @@ pub fn show(visit: &Visit, node: &Node) -> Page {
             }
             div.stack {
                 @if !info.meta.is_empty() { (panel("Meta", facts(&info.meta))) }
-                @if !info.volumes.is_empty() { (panel("Host volumes", html! { div.row { @for name in info.volumes.keys() { span.tag { (name) } } } })) }
+                @if !info.volumes.is_empty() {
+                    (panel(
+                        "Host volumes",
+                        html! { div.row { @for name in info.volumes.keys() { span.tag { (name) } } } },
+                    ))
+                }
                 details.card.padded { summary { "Attributes" } (facts(&info.attributes)) }
             }
         }
@@ -112,7 +128,9 @@ fn room(member: &Member) -> Markup {
     ];
     html! {
         div #stats.stats {
-            @for (name, used, all, share) in amounts { div.card.padded { small { (name) } b { (used) small { " of " (all) } } (share.bar()) } }
+            @for (name, used, all, share) in amounts {
+                div.card.padded { small { (name) } b { (used) small { " of " (all) } } (share.bar()) }
+            }
         }
     }
 }
@@ -124,8 +142,16 @@ fn drain(visit: &Visit, node: &Node, drain: &Drain, readable: &[&str]) -> Markup
         div #drain.card {
             div.concern.wary {
                 b { "This node is draining" }
-                p { @if let Some(ends) = drain.ends { "What is left is stopped " (when(ends, visit.now)) "." } @else { "It has no deadline." } }
-                @for wait in waits.iter().take(WAITS_MAX) { p { a href=(Link::alloc(wait.alloc)) { (wait.name) } " " (prose(wait.departure)) "." } }
+                p {
+                    @if let Some(ends) = drain.ends {
+                        "What is left is stopped " (when(ends, visit.now)) "."
+                    } @else {
+                        "It has no deadline."
+                    }
+                }
+                @for wait in waits.iter().take(WAITS_MAX) {
+                    p { a href=(Link::alloc(wait.alloc)) { (wait.name) } " " (prose(wait.departure)) "." }
+                }
                 @if waits.len() > WAITS_MAX { p { "And " (Count(waits.len() - WAITS_MAX)) " more." } }
             }
         }
@@ -148,7 +174,8 @@ fn actions(node: &Node) -> Markup {
     let fields = html! {
         label.field {
             span { "Deadline in minutes " small { "(0 for none)" } }
-            input name="DrainSpec.Deadline" type="number" min="0" max="100000" value="60" data-unit=(NANOS_PER_MINUTE) required;
+            input name="DrainSpec.Deadline" type="number" min="0" max="100000" value="60"
+                data-unit=(NANOS_PER_MINUTE) required;
         }
         label.field { input name="DrainSpec.IgnoreSystemJobs" type="checkbox"; "Leave system jobs running" }
     };

@@ -28,7 +28,11 @@ pub fn show(visit: &Visit) -> Page {
                 @for job in census.jobs.worst(&namespaces, JOBS_MAX) { (job_concern(visit, job)) }
                 @for member in down_nodes { (node_concern(visit, member)) }
                 @if troubled > JOBS_MAX {
-                    p.note { a href=(Link::to("/ui/jobs").with("show", "attention")) { "And " (counted(troubled - JOBS_MAX, "more job", "more jobs")) } }
+                    p.note {
+                        a href=(Link::to("/ui/jobs").with("show", "attention")) {
+                            "And " (counted(troubled - JOBS_MAX, "more job", "more jobs"))
+                        }
+                    }
                 }
                 @if down > NODES_MAX {
                     p.note { a href="/ui/clients" { "And " (counted(down - NODES_MAX, "more node", "more nodes")) } }
@@ -36,10 +40,17 @@ pub fn show(visit: &Visit) -> Page {
             }
         }
         @if troubled + active + ended == 0 && !visit.namespaces(SubmitJob).is_empty() {
-            (empty(Icon::JOBS, "Run your first job", "Start from an example here, or use `drover job run FILE`.", editor::button(visit)))
+            (empty(
+                Icon::JOBS,
+                "Run your first job",
+                "Start from an example here, or use `drover job run FILE`.",
+                editor::button(visit),
+            ))
         }
         div #stats.stats {
-            a.card.padded href="/ui/jobs" { small { "Jobs" } b { (Count(active)) small { " of " (Count(troubled + active)) " doing well" } } }
+            a.card.padded href="/ui/jobs" {
+                small { "Jobs" } b { (Count(active)) small { " of " (Count(troubled + active)) " doing well" } }
+            }
             @if reads_nodes { (totals(visit)) }
         }
         @if reads_nodes { (map::show(visit)) }
@@ -60,13 +71,17 @@ fn headline(jobs: usize, nodes: usize, active: usize) -> (String, &'static str) 
 
 fn job_concern(visit: &Visit, key: &JobKey) -> Markup {
     let Some(record) = visit.state.job(key) else { return html! {} };
-    let badge = visit.census.jobs.condition(key).badge(record);
+    let condition = visit.census.jobs.condition(key);
+    let badge = condition.badge(record);
     html! {
         div.concern.(badge.0) {
             div.row { (job_link(key)) (badge) }
             @if visit.may(ReadJob, &key.namespace) {
                 p { (job::why::in_brief(visit, record)) }
-                a.button.next href=(Link::job(key).then("why")) { "See why" }
+                @match condition.is_of_rollout() {
+                    true => a.button.next href=(Link::job(key)) { "See rollout" },
+                    false => a.button.next href=(Link::job(key).then("why")) { "See why" },
+                }
             }
         }
     }
@@ -76,7 +91,9 @@ fn node_concern(visit: &Visit, Member { node, .. }: &Member) -> Markup {
     html! {
         div.concern.bad {
             div.row { a.name href=(Link::node(node.id())) { (node.info.name) } (Fitness::Down.badge()) }
-            p { "This node stopped answering " (when(node.status_since, visit.now)) ". Its tasks may be running still." }
+            p {
+                "This node stopped answering " (when(node.status_since, visit.now)) ". Its tasks may be running still."
+            }
             a.button.next href=(Link::node(node.id())) { "See node" }
         }
     }

@@ -44,9 +44,14 @@ pub fn list(visit: &Visit) -> Page {
         @for &(namespace, name) in &page.items {
             @let instances = visit.census.instances(namespace, name);
             tr {
-                td { a.name href=(Link::to("/ui/services").then(name).in_namespace(namespace)) { (name) } (namespace_tag(namespace)) }
+                td {
+                    a.name href=(Link::to("/ui/services").then(name).in_namespace(namespace)) { (name) }
+                    (namespace_tag(namespace))
+                }
                 td { (badge(instances)) }
-                td.minor { @if let Some(first) = visit.state.instances_like(namespace, name).next() { (job_link(&first.job)) } }
+                td.minor {
+                    @if let Some(first) = visit.state.instances_like(namespace, name).next() { (job_link(&first.job)) }
+                }
                 td {
                     div.gauge {
                         (meter(instances.all(), &HEALTHS.map(|health| (of_health(health).0, instances.with(health)))))
@@ -57,14 +62,22 @@ pub fn list(visit: &Visit) -> Page {
         }
     };
     let body = html! {
-        (Masthead { actions: filter(visit, "services", &allowed, &[]), ..Masthead::new("Services", "Only healthy instances are handed out.") })
+        (Masthead {
+            actions: filter(visit, "services", &allowed, &[]),
+            ..Masthead::new("Services", "Only healthy instances are handed out.")
+        })
         section {
             @if !page.items.is_empty() {
                 (table(&["Name", "Status", "~Job", "Healthy"], rows))
             } @else if !visit.sought().is_empty() {
                 (no_match())
             } @else {
-                (empty(Icon::SERVICES, "No services yet", "A `service` block with `provider = \"nomad\"` lists its task here, and in DNS. Those in Consul are not shown.", ""))
+                (empty(
+                    Icon::SERVICES,
+                    "No services yet",
+                    "A `service` block with `provider = \"nomad\"` lists its task here, and in DNS. Those in Consul are not shown.",
+                    "",
+                ))
             }
             (page.pager)
         }
@@ -103,7 +116,11 @@ pub fn show(visit: &Visit, namespace: &str, name: &str) -> Page {
         counted(instances.all(), "instance", "instances")
     );
     let body = html! {
-        (Masthead { crumbs: &[("Services", Link::to("/ui/services"))], badge: Some(badge(instances)), ..Masthead::new(name, about) })
+        (Masthead {
+            crumbs: &[("Services", Link::to("/ui/services"))],
+            badge: Some(badge(instances)),
+            ..Masthead::new(name, about)
+        })
         section {
             @if !page.items.is_empty() { (table(&["Address", "Health", "~Job", "~Node", "~Tags"], rows)) }
             (page.pager)

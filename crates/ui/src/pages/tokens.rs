@@ -16,11 +16,24 @@ pub fn list(visit: &Visit) -> Page {
     let manages = visit.tokens && visit.viewer.is_management();
     let actions = html! { @if manages { (create(visit)) } };
     let body = html! {
-        (Masthead { actions, ..Masthead::new("Tokens", "Who may do what. A secret is shown once, when its token is made.") })
+        (Masthead {
+            actions,
+            ..Masthead::new("Tokens", "Who may do what. A secret is shown once, when its token is made.")
+        })
         @match visit.viewer.token() {
             Some(token) => (panel("Yours", own(visit, token))),
-            None if visit.tokens => (empty(Icon::KEY, "You are not signed in", "You see what the `anonymous` policy allows.", html! { a.button.main href="/ui/sign-in" { "Sign in" } })),
-            None => (empty(Icon::KEY, "Tokens are off", "The settings say `acl { enabled = false }`, so whoever reaches this agent may do anything.", "")),
+            None if visit.tokens => (empty(
+                Icon::KEY,
+                "You are not signed in",
+                "You see what the `anonymous` policy allows.",
+                html! { a.button.main href="/ui/sign-in" { "Sign in" } },
+            )),
+            None => (empty(
+                Icon::KEY,
+                "Tokens are off",
+                "The settings say `acl { enabled = false }`, so whoever reaches this agent may do anything.",
+                "",
+            )),
         }
         @if manages { (all(visit)) }
     };
@@ -42,7 +55,9 @@ fn powers(visit: &Visit, token: &Token) -> Markup {
             Powers::Management => span.tag { "management" },
             Powers::Client { policies, roles } => {
                 @for policy in policies { span.tag { (policy) } " " }
-                @for role in roles.iter().filter_map(|&id| visit.state.role(id)) { span.tag { "role " (role.name) } " " }
+                @for role in roles.iter().filter_map(|&id| visit.state.role(id)) {
+                    span.tag { "role " (role.name) } " "
+                }
             },
         }
     }
@@ -70,7 +85,11 @@ fn all(visit: &Visit) -> Markup {
     html! {
         section {
             header { h2 { "All tokens" } (filter(visit, "tokens", &[], &[])) }
-            @if page.items.is_empty() { (no_match()) } @else { (table(&["Name", "Powers", "~Accessor", "~Made", "~Expires", ""], rows)) }
+            @if page.items.is_empty() {
+                (no_match())
+            } @else {
+                (table(&["Name", "Powers", "~Accessor", "~Made", "~Expires", ""], rows))
+            }
             (page.pager)
         }
     }
@@ -91,7 +110,9 @@ fn create(visit: &Visit) -> Action {
         label.field { "Type" select name="Type" { option { "client" } option { "management" } } }
         label.field {
             span { "Policies " small { "for a client token" } }
-            select name="Policies" multiple { @for it in visit.state.policies().take(POLICIES_MAX) { option value=(it.name) { (it.name) } } }
+            select name="Policies" multiple {
+                @for it in visit.state.policies().take(POLICIES_MAX) { option value=(it.name) { (it.name) } }
+            }
         }
         label.field {
             span { "Hours until it expires " small { "optional" } }

@@ -19,7 +19,8 @@ pub fn list(visit: &Visit) -> Page {
         @for (key, variable) in &page.items {
             tr {
                 td {
-                    a.name href=(below(Link::to("/ui/variables/var"), key)) { (key.path) } (namespace_tag(&key.namespace))
+                    a.name href=(below(Link::to("/ui/variables/var"), key)) { (key.path) }
+                    (namespace_tag(&key.namespace))
                     @if variable.lock_at(visit.now).is_some() { " " span.tag { "locked" } }
                 }
                 td.soft { (when(variable.modified.at, visit.now)) }
@@ -35,7 +36,12 @@ pub fn list(visit: &Visit) -> Page {
             } @else if !visit.sought().is_empty() {
                 (no_match())
             } @else {
-                (empty(Icon::LOCK, "No variables to show", "`drover var put nomad/jobs/NAME key=value` stores one that the job NAME may read.", ""))
+                (empty(
+                    Icon::LOCK,
+                    "No variables to show",
+                    "`drover var put nomad/jobs/NAME key=value` stores one that the job NAME may read.",
+                    "",
+                ))
             }
             (page.pager)
         }
@@ -48,11 +54,15 @@ fn below(link: Link, key: &VariableKey) -> Link {
 }
 
 pub fn show(visit: &Visit, key: &VariableKey, variable: &Stamped<Variable>) -> Page {
-    let about = html! { (key.namespace) " · made " (when(variable.created.at, visit.now)) " · changed " (when(variable.modified.at, visit.now)) };
+    let about = html! {
+        (key.namespace) " · made " (when(variable.created.at, visit.now))
+        " · changed " (when(variable.modified.at, visit.now))
+    };
     let body = html! {
         (Masthead { crumbs: &[("Variables", Link::to("/ui/variables"))], ..Masthead::new(&key.path, about) })
         // A change gives it another id, so old values are not left on show.
-        form.card.padded id={ "values-" (variable.modified.index) } data-widget="variable" data-url=(below(Link::api("/v1/var"), key)) {
+        form.card.padded id={ "values-" (variable.modified.index) } data-widget="variable"
+            data-url=(below(Link::api("/v1/var"), key)) {
             header { h2 { "Values" } button type="submit" { "Show values" } }
             dl.facts hidden {}
             p.refusal role="alert" {}

@@ -29,7 +29,9 @@ pub(crate) fn diff(job: &JobDiff) -> Markup {
         @if lines.is_empty() { p.note { "Nothing in the job differs." } } @else {
             ol.diff {
                 @for line in lines.iter().take(LINES_MAX) { li { (show(line)) } }
-                @if lines.len() > LINES_MAX { li.soft { "and " (counted(lines.len() - LINES_MAX, "more line", "more lines")) } }
+                @if lines.len() > LINES_MAX {
+                    li.soft { "and " (counted(lines.len() - LINES_MAX, "more line", "more lines")) }
+                }
             }
         }
     }
@@ -77,7 +79,7 @@ fn show(line: &Line) -> Markup {
                 @if field.kind != DiffKind::Added { del { (cut(&field.old)) } }
                 @if field.kind == DiffKind::Edited { " → " }
                 @if field.kind != DiffKind::Deleted { ins { (cut(&field.new)) } }
-                @if field.annotations.contains(&Annotation::Replace) { small { "replaces copies" } }
+                @if field.annotations.contains(&Annotation::Replace) { " " small { "replaces copies" } }
             },
         }
     }

@@ -17,7 +17,7 @@ pub(crate) use self::diff::diff;
 pub(crate) use self::file::{Mark, excerpt, file};
 pub(crate) use self::icon::Icon;
 pub(crate) use self::paging::{Paged, ROWS};
-pub(crate) use self::words::{Count, counted, cpu, memory, prose, span, when};
+pub(crate) use self::words::{Count, counted, cpu, memory, prose, span, when, when_exactly};
 use crate::Visit;
 use crate::link::Link;
 
@@ -73,7 +73,9 @@ impl Render for Masthead<'_> {
             header.masthead {
                 div {
                     @if !self.crumbs.is_empty() {
-                        nav.crumbs aria-label="Way here" { @for (name, link) in self.crumbs { a href=(link) { (name) } } }
+                        nav.crumbs aria-label="Way here" {
+                            @for (name, link) in self.crumbs { a href=(link) { (name) } }
+                        }
                     }
                     div.row { h1 { (self.title) } @if let Some(badge) = self.badge { (badge) } }
                     p { (self.about) }
@@ -103,7 +105,9 @@ pub(crate) fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.card {
             table {
-                thead { tr { @for name in headings { th.minor[name.starts_with('~')] { (name.trim_start_matches('~')) } } } }
+                thead {
+                    tr { @for name in headings { th.minor[name.starts_with('~')] { (name.trim_start_matches('~')) } } }
+                }
                 tbody { (rows) }
             }
         }
@@ -173,7 +177,9 @@ pub(crate) fn job_link(job: &JobKey) -> Markup {
 pub(crate) fn node_link(visit: &Visit, id: NodeId) -> Markup {
     html! {
         @match visit.state.node(id) {
-            Some(node) if visit.may_on_nodes(drover_model::acl::Capability::Read) => a href=(Link::node(id)) { (node.info.name) },
+            Some(node) if visit.may_on_nodes(drover_model::acl::Capability::Read) => a href=(Link::node(id)) {
+                (node.info.name)
+            },
             Some(node) => (node.info.name),
             None => (id.short()),
         }
@@ -184,8 +190,11 @@ pub(crate) fn node_link(visit: &Visit, id: NodeId) -> Markup {
 pub(crate) fn filter(visit: &Visit, what: &str, namespaces: &[&str], kept: &[&str]) -> Markup {
     html! {
         form #filter.row role="search" {
-            @for name in kept { @if let Some(value) = visit.parameter(name) { input type="hidden" name=(name) value=(value); } }
-            input type="search" name="q" value=(visit.sought()) placeholder={ "Filter " (what) } aria-label={ "Filter " (what) };
+            @for name in kept {
+                @if let Some(value) = visit.parameter(name) { input type="hidden" name=(name) value=(value); }
+            }
+            input type="search" name="q" value=(visit.sought()) placeholder={ "Filter " (what) }
+                aria-label={ "Filter " (what) };
             @if namespaces.len() > 1 {
                 select name="namespace" aria-label="Namespace" data-submits {
                     option value="*" { "All namespaces" }

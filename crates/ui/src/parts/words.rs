@@ -38,19 +38,19 @@ fn scaled(amount: u64, step: f64, units: [&str; 3]) -> String {
     format!("{} {}", figure.trim_end_matches(".0"), units[power])
 }
 
-/// In its largest whole unit.
+/// In the one unit that suits it.
 pub(crate) fn span(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..60 => format!("{seconds} s"),
-        seconds @ ..3600 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
+        seconds @ ..5400 => format!("{} min", (seconds + 30) / 60),
+        seconds @ ..172_800 => format!("{} h", (seconds + 1800) / 3600),
+        seconds => format!("{} days", (seconds + 43_200) / 86_400),
     }
 }
 
 /// How long ago or hence, with the moment itself for whoever points at it.
 pub(crate) fn when(at: Timestamp, now: Timestamp) -> Markup {
-    let exact = jiff::Timestamp::from_second(at.0 / 1_000_000_000).unwrap_or_default();
+    let exact = to_the_second(at);
     html! {
         time datetime=(exact) title=(exact) {
             @match (now.since(at).as_secs(), at.since(now).as_secs()) {
@@ -62,12 +62,23 @@ pub(crate) fn when(at: Timestamp, now: Timestamp) -> Markup {
     }
 }
 
+/// The same, with the time of day, for things that happen seconds apart.
+pub(crate) fn when_exactly(at: Timestamp, now: Timestamp) -> Markup {
+    html! { (when(at, now)) " · " span.figure { (to_the_second(at).strftime("%T UTC")) } }
+}
+
+fn to_the_second(at: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(at.seconds()).unwrap_or_default()
+}
+
 /// A sentence in which `this` is code.
 pub(crate) fn prose(text: impl Display) -> Markup {
     let text = text.to_string();
     html! {
         @if text.matches('`').count() % 2 == 1 { (text) } @else {
-            @for (position, part) in text.split('`').enumerate() { @if position % 2 == 0 { (part) } @else { code { (part) } } }
+            @for (position, part) in text.split('`').enumerate() {
+                @if position % 2 == 0 { (part) } @else { code { (part) } }
+            }
         }
     }
 }

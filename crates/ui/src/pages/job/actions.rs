@@ -78,10 +78,16 @@ fn dispatch(job: &JobKey, rules: &Parameterized) -> Action {
         rules.meta_required.iter().map(|key| (key, true)).chain(rules.meta_optional.iter().map(|key| (key, false)));
     let fields = html! {
         @for (key, is_required) in keys {
-            label.field { span { (key) @if !is_required { small { " optional" } } } input name={ "Meta." (key) } required[is_required]; }
+            label.field {
+                span { (key) @if !is_required { small { " optional" } } }
+                input name={ "Meta." (key) } required[is_required];
+            }
         }
         @if rules.payload != PayloadRule::Forbidden {
-            label.field { "Payload" textarea.mono name="Payload" rows="4" data-base64 required[rules.payload == PayloadRule::Required] {} }
+            label.field {
+                "Payload" textarea.mono name="Payload" rows="4" data-base64
+                    required[rules.payload == PayloadRule::Required] {}
+            }
         }
     };
     Action::put("Dispatch", api(job).then("dispatch"), json!({}))

@@ -6,7 +6,7 @@ pub(super) mod runs;
 pub mod versions;
 pub mod why;
 
-use drover_model::job::Group;
+use drover_model::job::{Group, Periodic};
 use drover_model::{Job, Mhz, Mib};
 use drover_state::JobRecord;
 use maud::{Markup, html};
@@ -80,8 +80,8 @@ pub fn overview(visit: &Visit, record: &JobRecord) -> Page {
     let (job, key) = (record.job(), record.job().key());
     let condition = visit.census.jobs.condition(&key);
     // A rollout speaks for itself.
-    let is_explained = !matches!(condition, Condition::RolloutFailed | Condition::AwaitsPromotion)
-        && (condition.class() == Class::Attention || condition == Condition::Queued);
+    let is_explained =
+        !condition.is_of_rollout() && (condition.class() == Class::Attention || condition == Condition::Queued);
     let others = visit.state.allocs_of_job(&key).map(|alloc| &**alloc).filter(|alloc| !is_troubled(alloc));
     let allocs = visit.census.jobs.troubled(visit.state, &key).chain(others).filter(|alloc| record.owns(alloc));
     let body = html! {
@@ -115,7 +115,9 @@ fn group(visit: &Visit, record: &JobRecord, group: &Group) -> Markup {
     html! {
         div.card.padded.group-bars {
             header {
-                h2 { (group.name) " " small { (Count(copies.running + copies.complete)) " of " (Count(copies.wanted)) } }
+                h2 {
+                    (group.name) " " small { (Count(copies.running + copies.complete)) " of " (Count(copies.wanted)) }
+                }
                 (actions::scale(visit, record, group))
             }
             (bar(copies))
@@ -133,20 +135,28 @@ fn group(visit: &Visit, record: &JobRecord, group: &Group) -> Markup {
 }
 
 fn about(job: &Job) -> Markup {
+    let schedule = |it: &Periodic| {
+        let lines: Vec<_> = it.cron.iter().chain(&it.crons).map(String::as_str).collect();
+        format!("{} ({})", lines.join("; "), if it.enabled { &it.time_zone } else { "disabled" })
+    };
     let known = [
         ("Name", job.name.clone()),
         ("Priority", job.priority.to_string()),
         ("Datacenters", job.datacenters.join(", ")),
         ("Node pool", job.node_pool.clone()),
+        ("Schedule", job.periodic.iter().map(schedule).collect()),
+        ("After", job.after.iter().map(|it| format!("{} ({})", it.name, it.state)).collect::<Vec<_>>().join(", ")),
     ];
     let body = html! {
         @if let Some(ui) = &job.ui {
             p { (ui.description) }
             div.row {
-                @for it in &ui.links { @if let Some(url) = link::outside(&it.url) { a.button href=(url) rel="noreferrer" { (it.label) } } }
+                @for it in &ui.links {
+                    @if let Some(url) = link::outside(&it.url) { a.button href=(url) rel="noreferrer" { (it.label) } }
+                }
             }
         }
-        (facts(known))
+        (facts(known.into_iter().filter(|(_, value)| !value.is_empty())))
     };
     panel("About", body)
 }
@@ -166,7 +176,9 @@ pub fn source(visit: &Visit, record: &JobRecord) -> Page {
         @if !is_its_file { p.soft { "This job came without its file, so here it is as the API has it." } }
         div.card { (file(&text)) }
         @for source in values {
-            details.card.padded { summary { "The values of its variables" } (facts(&source.variable_flags)) pre { (source.variables) } }
+            details.card.padded {
+                summary { "The values of its variables" } (facts(&source.variable_flags)) pre { (source.variables) }
+            }
         }
     };
     page(visit, record, Tab::Source, body)

@@ -30,11 +30,16 @@ pub(super) fn progress(visit: &Visit, record: &JobRecord) -> Markup {
         section #rollout.card.padded.group-bars {
             header {
                 div.row { h2 { "Version " (rollout.version) } (badge(rollout)) }
-                @if rollout.is_active() && visit.may(SubmitJob, &rollout.job.namespace) { div.row { (actions(rollout)) } }
+                @if rollout.is_active() && visit.may(SubmitJob, &rollout.job.namespace) {
+                    div.row { (actions(rollout)) }
+                }
             }
             @for (name, group) in rollout.groups.iter().take(GROUPS_MAX) {
                 @let on_trial = group.placed.saturating_sub(group.healthy + group.unhealthy);
-                (meter(group.wanted, &[(Tone::Good, group.healthy), (Tone::Busy, on_trial), (Tone::Bad, group.unhealthy)]))
+                (meter(
+                    group.wanted,
+                    &[(Tone::Good, group.healthy), (Tone::Busy, on_trial), (Tone::Bad, group.unhealthy)],
+                ))
                 small {
                     b { (name) } ": " (group)
                     @if let Some(deadline) = group.progress_by.filter(|_| rollout.is_active()) {

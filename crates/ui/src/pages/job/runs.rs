@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use crate::Visit;
 use crate::link::Link;
-use crate::parts::{Badge, Count, Icon, Tone, empty, prose, span, table, when};
+use crate::parts::{Badge, Count, Icon, Tone, empty, prose, span, table, when, when_exactly};
 
 fn launches(record: &JobRecord) -> impl DoubleEndedIterator<Item = &Launch> {
     record.launches.iter().flat_map(|launches| &launches.recent)
@@ -37,7 +37,8 @@ pub(in crate::pages) fn strip(visit: &Visit, record: &JobRecord) -> Markup {
         div.runs {
             @for launch in launches(record).rev() {
                 @let Badge(tone, word) = badge(launch);
-                a.(tone) href=[link(visit, record, launch)] tabindex="-1" title={ (word) ", " (span(visit.now.since(launch.at()))) " ago" } {}
+                a.(tone) href=[link(visit, record, launch)] tabindex="-1"
+                    title={ (word) ", " (span(visit.now.since(launch.at()))) " ago" } {}
             }
         }
     }
@@ -57,13 +58,15 @@ pub(super) fn recent(visit: &Visit, record: &JobRecord) -> Markup {
             tr {
                 td {
                     @match link(visit, record, launch) {
-                        Some(link) => a.name href=(link) { (when(launch.at(), visit.now)) },
-                        None => (when(launch.at(), visit.now)),
+                        Some(link) => a.link href=(link) { (when_exactly(launch.at(), visit.now)) },
+                        None => (when_exactly(launch.at(), visit.now)),
                     }
                 }
                 td { (badge(launch)) }
-                td.figure {
-                    @if let Some(Run { started: Some(started), ended, .. }) = launch.run() { (span(ended.unwrap_or(visit.now).since(*started))) }
+                td.minor.figure {
+                    @if let Some(Run { started: Some(started), ended, .. }) = launch.run() {
+                        (span(ended.unwrap_or(visit.now).since(*started)))
+                    }
                 }
                 td.minor { (prose(launch.note())) }
             }
@@ -74,11 +77,14 @@ pub(super) fn recent(visit: &Visit, record: &JobRecord) -> Markup {
             div.card.padded {
                 header {
                     h2 { "Recent runs" }
-                    small { (Count(children.running)) " running, " (Count(children.pending)) " pending. " @if let Some(next) = next { (next) } }
+                    small {
+                        (Count(children.running)) " running, " (Count(children.pending)) " pending. "
+                        @if let Some(next) = next { (next) }
+                    }
                 }
                 (strip(visit, record))
             }
-            (table(&["Launched", "Outcome", "Took", "~Why"], rows))
+            (table(&["Launched", "Outcome", "~Took", "~Why"], rows))
         }
     }
 }

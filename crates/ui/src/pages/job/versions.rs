@@ -28,14 +28,18 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
                             h2 { "Version " (version.number) }
                             @if version.number == current.number { span.tag { "current" } }
                             @if record.is_stable(version.revision()) { span.tag { "stable" } }
-                            @if let Some(tag) = record.tags.get(&version.revision()) { span.tag title=(tag.description) { (tag.name) } }
+                            @if let Some(tag) = record.tags.get(&version.revision()) {
+                                span.tag title=(tag.description) { (tag.name) }
+                            }
                             @if let Some(it) = state.deployment_for(version.revision()) { (rollout::badge(it)) }
                             small {
                                 (when(version.submitted.at, visit.now))
                                 @if let Some(submitter) = &version.submitter { " by " (submitter) }
                             }
                         }
-                        @if may_revert && !version.stopped && version.number != current.number { (revert(current, version)) }
+                        @if may_revert && !version.stopped && version.number != current.number {
+                            (revert(current, version))
+                        }
                     }
                     @match before {
                         _ if version.stopped => p.note { "The job was stopped." },

@@ -1,6 +1,7 @@
 //! `why`, drawn: a funnel from all nodes down through each rule, beside the lines of the file that make the rules.
 
-use drover_model::reason::{Condition, CopyWhy, GroupWhy, Hurdle, Standing, Unplaced, Why};
+use drover_model::deployment::Phase;
+use drover_model::reason::{Condition, CopyWhy, GroupWhy, Hurdle, Obstacle, Standing, Unplaced, Why};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
@@ -21,8 +22,18 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
     let body = html! {
         div.columns {
             div.stack {
-                @if why.obstacle.is_some() { div.card.padded { p { (obstacle(&why)) } } }
-                @for group in &groups.items { (account(visit, group)) }
+                @if why.obstacle.is_some() {
+                    div.card.padded {
+                        p.lines { (prose(obstacle(&why))) }
+                        @let root = &why.root().job;
+                        @if *root != why.job && visit.state.job(root).is_some() {
+                            p { a href=(Link::job(root).then("why")) { "More about " (root.id) } }
+                        }
+                    }
+                }
+                @for group in &groups.items {
+                    (account(visit, if why.groups.len() == 1 { &why.job.id } else { &group.name }, group))
+                }
                 @if let Some(it) = &why.rollout { div.card.padded { (rollout::account(it)) } }
                 (groups.pager)
             }
@@ -34,13 +45,18 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
 
 /// The heart of the matter, in a sentence or two.
 pub(in crate::pages) fn in_brief(visit: &Visit, record: &JobRecord) -> Markup {
-    let why = visit.census.why(&record.job().key(), visit.now);
+    gist(&visit.census.why(&record.job().key(), visit.now))
+}
+
+fn gist(why: &Why) -> Markup {
     let unplaced = why.groups.iter().find_map(|group| group.unplaced.as_ref());
     let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|copy| !is_fine(copy));
-    let held = why.rollout.as_ref().filter(|it| it.setback().is_some() || it.awaits_promotion());
+    let held = why.rollout.as_ref().filter(|it| it.phase != Phase::Running || it.awaits_promotion());
     html! {
-        @if why.obstacle.is_some() {
-            (obstacle(&why))
+        @if matches!(why.obstacle, Some(Obstacle::Parent(_))) && why.root().job != why.job {
+            (gist(why.root()))
+        } @else if why.obstacle.is_some() {
+            (prose(obstacle(why).split("\n\n").next().unwrap_or_default()))
         } @else if let Some(unplaced) = unplaced {
             (counted(unplaced.copies, "copy has", "copies have")) " no node. "
             @if let Some(last) = unplaced.hurdles.last() {
@@ -64,8 +80,8 @@ pub(in crate::pages) fn in_brief(visit: &Visit, record: &JobRecord) -> Markup {
     }
 }
 
-fn obstacle(why: &Why) -> Markup {
-    prose(Why { groups: Vec::new(), rollout: None, ..why.clone() })
+fn obstacle(why: &Why) -> String {
+    Why { groups: Vec::new(), rollout: None, ..why.clone() }.to_string()
 }
 
 fn is_fine(copy: &CopyWhy) -> bool {
@@ -91,19 +107,22 @@ fn marks(group: &GroupWhy) -> Vec<Mark> {
     }
 }
 
-fn account(visit: &Visit, group: &GroupWhy) -> Markup {
+fn account(visit: &Visit, subject: &str, group: &GroupWhy) -> Markup {
     html! {
         section.card.padded {
-            h2 { (group.name) " " (group.headline()) }
+            h2 { (subject) " " (group.headline()) }
             @if let Some(unplaced) = &group.unplaced { (shortage(unplaced)) }
             @if let Some(node) = &group.reserved {
-                p { "Newer work stays off " (node_link(visit, node.id)) ", where it will fit once batch work has ended." }
+                p {
+                    "Newer work stays off " (node_link(visit, node.id)) ", where it will fit once batch work has ended."
+                }
             }
             @if !group.copies.is_empty() {
                 ol.timeline {
                     @for copy in &group.copies {
                         li.(if is_fine(copy) { Tone::Good } else { Tone::Wary }) {
-                            a.link href=(Link::alloc(copy.alloc)) { (copy.name) } " on " (node_link(visit, copy.node.id))
+                            a.link href=(Link::alloc(copy.alloc)) { (copy.name) }
+                            " on " (node_link(visit, copy.node.id))
                             " " (prose(&copy.standing))
                             @if let Some(outlook) = &copy.outlook { " " (prose(outlook)) }
                             @for ailment in &copy.ailments { small { (prose(ailment)) } }
@@ -126,7 +145,9 @@ pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
     let advice: Vec<_> = advice(unplaced).collect();
     html! {
         @if unplaced.nodes == 0 { p { "The cluster has no nodes yet." } } @else { (funnel(unplaced)) }
-        @if !advice.is_empty() { div.advice { h3 { "What would help" } @for sentence in advice { p { (prose(sentence)) } } } }
+        @if !advice.is_empty() {
+            div.advice { h3 { "What would help" } @for sentence in advice { p { (prose(sentence)) } } }
+        }
         @if !unplaced.nearest.is_empty() {
             h3 { "Nearest misses" }
             ul.soft {
@@ -158,7 +179,11 @@ fn funnel(unplaced: &Unplaced) -> Markup {
                     div {
                         code { (condition.requirement) }
                         small {
-                            @if let Some(at) = &condition.at { a.link href={ "#L" (at.line) } { "Line " (at.line) } " rules" } @else { "Rules" }
+                            @if let Some(at) = &condition.at {
+                                a.link href={ "#L" (at.line) } { "Line " (at.line) } " rules"
+                            } @else {
+                                "Rules"
+                            }
                             " out " (Count(ruled_out))
                             @if let Some(found) = found { ": " (found) }
                         }

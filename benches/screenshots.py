@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Makes the README's screenshot, of a development agent with simulated nodes. It needs chromium and chromedriver.
 
-Usage: scripts/screenshots [--binary target/release/drover] [--all FOLDER]
+Usage: benches/screenshots.py [--binary target/release/drover] [--all FOLDER]
 
 With --all, every page is also saved there: light, dark and at a phone's width.
 """
