@@ -50,8 +50,8 @@ records! {
         #[serde(rename = "Type")]
         kind: String,
         target: Target,
-        min: u32,
-        max: u32,
+        min: Option<u32>,
+        max: Option<u32>,
         policy: serde_json::Map<String, Value>,
     }
 
@@ -59,6 +59,7 @@ records! {
         namespace: String,
         job: String,
         group: String,
+        task: String,
     }
 }
 
@@ -85,23 +86,25 @@ impl Command {
 fn print_list(cx: &Context, mut policies: Vec<Policy>, detail: Detail) -> Result<()> {
     policies
         .sort_by_cached_key(|Policy { target, .. }| [&target.namespace, &target.job, &target.group].map(String::clone));
-    let mut table = Table::new(["ID", "Namespace", "Job", "Group", "Type", "Enabled"]);
+    let mut table = Table::new(["ID", "Namespace", "Job", "Group", "Task", "Type", "Enabled"]);
     for Policy { id, enabled, kind, target, .. } in &policies {
-        table.row([&detail.id(id), &target.namespace, &target.job, &target.group, kind, enabled]);
+        table.row([&detail.id(id), &target.namespace, &target.job, &target.group, &target.task, kind, enabled]);
     }
     table.print(cx.out, "No job has a `scaling` block.")
 }
 
 fn print(cx: &Context, policy: &Policy, detail: Detail) -> Result<()> {
+    let bound = |bound: Option<u32>| bound.map(|bound| bound.to_string()).unwrap_or_default();
     Facts::default()
         .with("ID", detail.id(&policy.id))
         .with("Namespace", &policy.target.namespace)
         .with("Job", &policy.target.job)
         .with("Group", &policy.target.group)
+        .with("Task", &policy.target.task)
         .with("Type", &policy.kind)
         .with("Enabled", policy.enabled)
-        .with("Min", policy.min)
-        .with("Max", policy.max)
+        .with("Min", bound(policy.min))
+        .with("Max", bound(policy.max))
         .print(cx.out)?;
     if !policy.policy.is_empty() {
         cx.out.heading("Policy")?;

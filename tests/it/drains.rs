@@ -106,7 +106,8 @@ fn a_drain_can_be_called_off_and_its_deadline_stops_what_has_nowhere_to_go() {
     assert_eq!(node["LastDrain"]["Meta"], json!({"ticket": "7", "cancel_message": "oops"}));
     assert_eq!((&node["SchedulingEligibility"], cluster.drain("-monitor -self").code), (&json!("ineligible"), 1));
 
-    cluster.drain("-enable -self -deadline 300ms -ignore-system").ok();
+    let drained = cluster.drain("-enable -self -deadline 3s -ignore-system");
+    assert!(drained.code == 0 && drained.stderr.contains("web is short of 1 copy"), "{drained:?}");
     let diary = cluster.read("diary");
     assert!(diary.contains("stop web") && !diary.contains("stop logs"), "{diary}");
     assert_eq!(cluster.cli(&["why", "web"]).code, 2);
@@ -135,12 +136,13 @@ fn a_client_drains_itself_before_it_exits_and_with_overlap_leaves_no_gap() {
     assert_eq!(cluster.node("old")["LastDrain"]["Status"], "complete");
 }
 
-/// Two copies that serve the word `release`, and keep serving for a while after they have left the catalog.
+/// Two copies that serve the word `release`, and keep serving after they have left the catalog. On a busy machine
+/// Traefik can take seconds to notice that.
 fn shop(release: &str) -> String {
     let serve = format!("echo {release} > word; exec python3 -m http.server -b $NOMAD_IP_http $NOMAD_PORT_http");
     let service = r#"
         count = 2
-        shutdown_delay = "3s"
+        shutdown_delay = "8s"
         network {
           port "http" {}
         }
@@ -175,10 +177,9 @@ fn behind_traefik_no_request_is_lost_in_a_rollout_or_a_drain() {
     const VISITORS: usize = 3;
     const VISITS_MAX: usize = 20_000;
     const PACE: Duration = Duration::from_millis(20);
-    const LOOPBACK: &str = "network_interface = \"lo\"";
 
     let (mut cluster, ip) = (Cluster::of_servers(1, ""), fresh_ip());
-    cluster.add_client("old", LOOPBACK);
+    cluster.add_client("old", "");
     let _traefik = Program::traefik(&cluster, &ip, true);
     ["first", "second"].iter().for_each(|release| cluster.write(release, &shop(release)));
     cluster.cli(&["job", "run", "first"]).ok();
@@ -194,7 +195,7 @@ fn behind_traefik_no_request_is_lost_in_a_rollout_or_a_drain() {
         let closing = Closing(&closed);
         let visitors = [(); VISITORS].map(|()| scope.spawn(keep_visiting));
         cluster.cli(&["job", "run", "second"]).ok();
-        cluster.add_client("new", LOOPBACK);
+        cluster.add_client("new", "");
         cluster.drain("-enable old").ok();
         until("both copies run on the new node", || cluster.homes("shop") == ["new", "new"]);
         drop(closing);

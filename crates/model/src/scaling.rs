@@ -2,10 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Settings;
+use crate::job::{Scaling, ScalingKind, Settings};
 use crate::{EvalId, Job, PolicyId, Stamp};
 
-/// The identity of one group's `scaling` block, which lasts for as long as the group has one.
+/// What one `scaling` block of a job is about: a group's count, or one resource of a task.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Target {
+    pub group: String,
+    pub task: Option<String>,
+    pub kind: ScalingKind,
+}
+
+/// The identity of a `scaling` block, which lasts for as long as its target has one.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub id: PolicyId,
@@ -32,6 +40,23 @@ pub struct ScalingEvent {
 }
 
 impl Job {
+    pub fn scaling_targets(&self) -> impl Iterator<Item = Target> {
+        self.groups.iter().flat_map(|group| {
+            let of_tasks =
+                group.tasks.iter().flat_map(|task| task.scaling_policies.iter().map(|it| (Some(&task.name), it)));
+            let blocks = group.scaling.iter().map(|it| (None, it)).chain(of_tasks);
+            blocks.map(|(task, it)| Target { group: group.name.clone(), task: task.cloned(), kind: it.kind })
+        })
+    }
+
+    pub fn scaling_of(&self, target: &Target) -> Option<&Scaling> {
+        let group = self.group(&target.group)?;
+        match &target.task {
+            Some(task) => group.task(task)?.scaling_policies.iter().find(|it| it.kind == target.kind),
+            None => group.scaling.as_ref(),
+        }
+    }
+
     /// Gives each `scaling` block without a `min` the group's count, so that scaling up does not raise its floor.
     pub fn fix_scaling_floors(&mut self) {
         for group in &mut self.groups {

@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use drover_model::job::{Group, Scaling};
-use drover_model::scaling::{Policy, ScalingEvent, ScalingRequest};
+use drover_model::scaling::{Policy, ScalingEvent, ScalingRequest, Target};
 use drover_model::version::{JobVersion, Source};
 use drover_model::{EvalId, Index, JobKey, PolicyId};
 use imbl::OrdMap;
@@ -19,8 +19,8 @@ const EVENTS_MAX: usize = 20;
 /// Most jobs have no entry here.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scalings {
-    policies: OrdMap<JobKey, BTreeMap<String, Policy>>,
-    targets: OrdMap<PolicyId, (JobKey, String)>,
+    policies: OrdMap<JobKey, BTreeMap<Target, Policy>>,
+    targets: OrdMap<PolicyId, (JobKey, Target)>,
     /// Newest first.
     events: OrdMap<JobKey, OrdMap<String, Arc<[ScalingEvent]>>>,
     /// Of the policies.
@@ -37,22 +37,21 @@ pub struct ScaleCommand {
     pub eval: EvalId,
 }
 
-/// A group with a `scaling` block.
+/// A `scaling` block, and where it stands.
 #[derive(Clone, Copy)]
 pub struct Scalable<'a> {
     pub policy: Policy,
     pub version: &'a JobVersion,
-    pub group: &'a Group,
+    pub target: &'a Target,
     pub scaling: &'a Scaling,
 }
 
 impl State {
-    /// The groups whose policies' ids lie in `ids`, in order of id.
+    /// The blocks whose ids lie in `ids`, in order of id.
     pub fn scalable(&self, ids: impl RangeBounds<PolicyId>) -> impl Iterator<Item = Scalable<'_>> {
-        self.scalings.targets.range(ids).filter_map(|(_, (job, group))| {
-            let (policy, version) = (*self.scalings.policies.get(job)?.get(group)?, &*self.job(job)?.current);
-            let group = version.job.group(group)?;
-            Some(Scalable { policy, version, group, scaling: group.scaling.as_ref()? })
+        self.scalings.targets.range(ids).filter_map(|(_, (job, target))| {
+            let (policy, version) = (*self.scalings.policies.get(job)?.get(target)?, &*self.job(job)?.current);
+            Some(Scalable { policy, version, target, scaling: version.job.scaling_of(target)? })
         })
     }
 
@@ -102,25 +101,24 @@ impl Txn<'_> {
         }
 
         let before = table.policies.remove(key).unwrap_or_default();
-        let renew = |(position, group): (usize, &Group)| {
-            let is_same = |old: &JobVersion| {
-                Some(old.stopped) == new.map(|new| new.stopped)
-                    && old.job.group(&group.name).is_some_and(|old| old.scaling == group.scaling)
+        let renew = |(position, target): (usize, Target)| {
+            let is_same = |(old, new): (&JobVersion, &JobVersion)| {
+                old.stopped == new.stopped && old.job.scaling_of(&target) == new.job.scaling_of(&target)
             };
-            let policy = match before.get(&group.name) {
-                Some(&policy) if old.is_some_and(is_same) => policy,
+            let policy = match before.get(&target) {
+                Some(&policy) if old.zip(new).is_some_and(is_same) => policy,
                 Some(&policy) => Policy { modified: now, ..policy },
                 None => Policy { id: policy_id(now.index, position), created: now, modified: now },
             };
-            (group.name.clone(), policy)
+            (target, policy)
         };
         let after: BTreeMap<_, _> =
-            groups.iter().enumerate().filter(|(_, it)| it.scaling.is_some()).map(renew).collect();
+            new.iter().flat_map(|new| new.job.scaling_targets()).enumerate().map(renew).collect();
         if after != before {
             for policy in before.values() {
                 table.targets.remove(&policy.id);
             }
-            table.targets.extend(after.iter().map(|(group, policy)| (policy.id, (key.clone(), group.clone()))));
+            table.targets.extend(after.iter().map(|(target, policy)| (policy.id, (key.clone(), target.clone()))));
             table.modified = now.index;
         }
         if !after.is_empty() {
@@ -130,7 +128,7 @@ impl Txn<'_> {
 }
 
 /// Multiplying by an odd number gives no two ids the same bits, and spreads their first digits.
-fn policy_id(created: Index, group: usize) -> PolicyId {
+fn policy_id(created: Index, position: usize) -> PolicyId {
     const SCATTER: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
-    PolicyId::from_bits((u128::from(created.0) << 32 | group as u128).wrapping_mul(SCATTER))
+    PolicyId::from_bits((u128::from(created.0) << 32 | position as u128).wrapping_mul(SCATTER))
 }

@@ -1,21 +1,21 @@
 //! `drover node drain`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
-use drover_model::AllocId;
 use drover_model::drain::Deadline;
 use drover_model::job::Nanos;
 use drover_model::reason::DrainWait;
+use drover_model::{AllocId, JobKey};
 use serde_json::{Value, json};
 
 use super::named_or_own;
 use crate::cli::client::{Client, path};
 use crate::cli::output::{GOOD, WARY, counted, short};
-use crate::cli::records::{Node, Texts, records};
+use crate::cli::records::{Node, Summary, Texts, records};
 use crate::cli::{Context, DONE, Outcome, key_and_value};
 
 /// A busy cluster changes all the time, and each account costs its leader some work.
@@ -133,7 +133,7 @@ impl Drain {
 /// Tells each change in what the drain waits for, until it ends. It fails unless the drain was completed.
 fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
     let (mut index, mut terms) = (0, None);
-    let mut told = BTreeMap::<AllocId, DrainWait>::new();
+    let (mut told, mut jobs) = (BTreeMap::<AllocId, DrainWait>::new(), BTreeSet::new());
     loop {
         let account: Account = client.get(path!("/v1/node/{}/drain", id)).changed(&mut index, PATIENCE)?;
         let new_terms = account.drain_strategy.as_ref().map(Strategy::in_words);
@@ -147,6 +147,7 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
             if before.remove(&wait.alloc).is_none_or(|old| old.departure != wait.departure) {
                 print_wait(cx, &wait)?;
             }
+            jobs.insert(wait.job.clone());
             told.insert(wait.alloc, wait);
         }
         for gone in before.values().filter(|_| account.last_drain.status != "canceled") {
@@ -155,6 +156,7 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
         match account.last_drain.status.as_str() {
             "draining" => std::thread::sleep(REST),
             "complete" => {
+                jobs.iter().try_for_each(|job| warn_if_short(cx, client, job))?;
                 cx.out.styled(GOOD, format_args!("The drain of {name} is complete."))?;
                 return DONE;
             }
@@ -164,6 +166,19 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
             }
             _ => return cx.done(format_args!("{name} is not draining.")),
         }
+    }
+}
+
+/// A deadline stops copies that have nowhere to go.
+fn warn_if_short(cx: &Context, client: &Client, job: &JobKey) -> Result<()> {
+    let summary = client.in_namespace(&job.namespace).get(path!("/v1/job/{}/summary", job.id)).find::<Summary>()?;
+    match summary.iter().flat_map(|it| it.summary.values()).map(|counts| counts.queued).sum::<u64>() {
+        0 => Ok(()),
+        queued => cx.err.warning(format_args!(
+            "{job} is short of {}. `drover why {}` says why.",
+            counted(queued, "copy", "copies"),
+            job.id
+        )),
     }
 }
 

@@ -44,11 +44,11 @@ pub(super) async fn update(cx: Context) -> Result<Response> {
 }
 
 fn order(fields: &mut Fields) -> Result<DrainOrder> {
+    // Nomad's command line sets it when it starts a drain too, where it means nothing.
     let make_eligible = fields.take("MarkEligible")?;
     // An empty one asks for a drain too, with no deadline.
     match fields.optional::<Fields>("DrainSpec")? {
         None => Ok(DrainOrder::Cancel { make_eligible }),
-        Some(_) if make_eligible => Err(Error::invalid("`MarkEligible` is for ending a drain: leave out `DrainSpec`")),
         Some(spec) => spec.read(|spec| {
             let deadline = Deadline::from_nanos(spec.take("Deadline")?);
             Ok(DrainOrder::Start(DrainSpec { deadline, ignore_system: spec.take("IgnoreSystemJobs")? }))

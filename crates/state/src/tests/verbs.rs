@@ -1,6 +1,6 @@
 //! Scaling and tags.
 
-use drover_model::job::Scaling;
+use drover_model::job::{Scaling, ScalingKind};
 use drover_model::scaling::ScalingRequest;
 
 use super::*;
@@ -60,7 +60,10 @@ fn a_policy_keeps_its_id_and_is_modified_only_with_its_block() {
     assert_eq!(policy_of(scalable("second", 3)), Some(first));
     let wider = policy_of(scalable("second", 9)).unwrap();
     assert!(wider.id == first.id && wider.modified > first.modified);
-    assert_eq!(policy_of(job("service", "second")), None);
+    let mut sized = job("service", "second");
+    assert_eq!(policy_of(sized.clone()), None);
+    sized.groups[0].tasks[0].scaling_policies.push(Scaling { kind: ScalingKind::VerticalMem, ..Scaling::default() });
+    assert!(policy_of(sized).is_some_and(|policy| policy.id != first.id));
 }
 
 #[test]

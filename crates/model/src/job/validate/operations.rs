@@ -10,7 +10,10 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
     if let Some(scaling) = &group.scaling {
         check_scaling(job, group, scaling, path, problems);
     }
-    path.each("Tasks", &group.tasks).for_each(|(path, task)| check_actions(task, &path, problems));
+    for (path, task) in path.each("Tasks", &group.tasks) {
+        check_sizing(task, &path, problems);
+        check_actions(task, &path, problems);
+    }
 }
 
 fn check_scaling(job: &Job, group: &Group, scaling: &Scaling, path: &FieldPath, problems: &mut Problems) {
@@ -40,6 +43,24 @@ fn check_scaling(job: &Job, group: &Group, scaling: &Scaling, path: &FieldPath, 
             );
         }
         _ => {}
+    }
+}
+
+fn check_sizing(task: &Task, path: &FieldPath, problems: &mut Problems) {
+    let blocks: Vec<_> = path.each("ScalingPolicies", &task.scaling_policies).collect();
+    for (path, scaling) in &blocks {
+        let message = "a task's `scaling` block has the label \"cpu\" or \"mem\"";
+        problems.require(scaling.kind != ScalingKind::Horizontal, path.clone(), message);
+        if let Some((min, max)) = scaling.min.zip(scaling.max).filter(|(min, max)| min > max) {
+            problems.error(path.field("Min"), format_args!("`min` ({min}) is above `max` ({max})"));
+        }
+    }
+    for (_, (path, _)) in clashes(&blocks, |(_, scaling)| scaling.kind) {
+        problems.error(path.clone(), "the task has a `scaling` block for this resource already");
+    }
+    if let Some((path, _)) = blocks.first() {
+        let message = "a task's `scaling` is only listed for autoscalers: drover takes no sizing recommendations";
+        problems.warning(path.clone(), message);
     }
 }
 
