@@ -114,12 +114,9 @@ fn check_payload(job: &Job, task: &Task, path: &FieldPath, problems: &mut Proble
     let place = payload.path();
     let is_below = steps(&place).count() > 1 && steps(&place).all(|step| step != Component::ParentDir);
     problems.require(is_below, path.field("File"), "`file` must name a file in the task's `local` folder");
-    problems.require(
-        !task.templates.iter().any(|template| steps(&template.destination).eq(steps(&place))),
-        path.field("File"),
-        format_args!("a template is written to {place} too"),
-    );
     if job.parameterized.as_ref().is_none_or(|it| it.payload == PayloadRule::Forbidden) {
         problems.warning(path.clone(), "no file is written: only a `parameterized` job that takes a payload has one");
+    } else if task.templates.iter().any(|template| steps(&template.destination).eq(steps(&place))) {
+        problems.error(path.field("File"), format_args!("a template is written to {place} too"));
     }
 }

@@ -149,6 +149,13 @@ fn mistakes_in_launches_and_dependencies_are_named() {
         let problems = validate(&job);
         assert!(problems.iter().any(|it| it.is_error() && it.message.contains(expected)), "{expected}: {problems:?}");
     }
+    let never_written = validate(&job(
+        NONE,
+        NONE,
+        &json!({
+ "DispatchPayload": { "File": "a" }, "Templates": [{ "DestPath": "local/a", "EmbeddedTmpl": "x" }] }),
+    ));
+    assert!(matches!(&never_written[..], [only] if !only.is_error()), "{never_written:?}");
 }
 
 #[test]
