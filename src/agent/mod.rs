@@ -48,6 +48,7 @@ pub(crate) struct Agent {
 struct Parts {
     url: String,
     tokens: bool,
+    pages: bool,
     dev: bool,
     server: Option<Server>,
     node: Option<drover_node::Node>,
@@ -90,6 +91,14 @@ impl Agent {
             }
             Ok(if *tokens { Some(drover_api::owner_token(server).await?) } else { None })
         })
+    }
+
+    /// The address of its pages, if it serves them. With the owner's `token`, it is a link that signs in once.
+    pub(crate) fn pages(&self, token: Option<&str>) -> Result<Option<String>> {
+        let Parts { server: Some(server), pages: true, url, .. } = &self.parts else { return Ok(None) };
+        let Some(token) = token else { return Ok(Some(format!("{url}/ui"))) };
+        let secret = self.runtime.block_on(drover_api::owner_link(server, token))?;
+        Ok(Some(format!("{url}/ui?{}={secret}", drover_api::LINK_PARAMETER)))
     }
 
     /// Serves until SIGINT or SIGTERM, or until it cannot go on.
@@ -170,6 +179,7 @@ impl Parts {
         Ok(Self {
             url,
             tokens: settings.acl.enabled,
+            pages: settings.ui.enabled,
             dev: settings.dev,
             server,
             node,
@@ -208,7 +218,13 @@ fn api_config(
         bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
         audit,
         meter,
+        pages: settings.ui.enabled.then(|| look(settings.ui.clone())),
     }
+}
+
+fn look(ui: drover_settings::Ui) -> drover_ui::Look {
+    let label = drover_ui::Label { text: ui.label, background_color: ui.label_background, text_color: ui.label_colour };
+    drover_ui::Look { label, consul_url: ui.consul_url, vault_url: ui.vault_url }
 }
 
 /// The API needs the node, so it is made a moment after it.

@@ -20,6 +20,22 @@ impl Program {
         command.args(args).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         Self(command.stdout(Stdio::null()).spawn().unwrap_or_else(|error| panic!("cannot run {name}: {error}")))
     }
+
+    /// Traefik at port 8080 of `ip`, routing to all of the cluster's services or to those that ask for it.
+    pub(crate) fn traefik(cluster: &Cluster, ip: &str, exposes_all: bool) -> Self {
+        Self::start(
+            "traefik",
+            &[
+                "--global.checkNewVersion=false",
+                "--global.sendAnonymousUsage=false",
+                &format!("--entryPoints.web.address={ip}:8080"),
+                &format!("--providers.nomad.endpoint.address={}", cluster.live().url()),
+                &format!("--providers.nomad.exposedByDefault={exposes_all}"),
+                "--providers.nomad.refreshInterval=200ms",
+                "--providers.providersThrottleDuration=50ms",
+            ],
+        )
+    }
 }
 
 impl Drop for Program {
@@ -181,18 +197,7 @@ fn consul_is_reached_with_a_token_over_mutual_tls_and_its_refusals_are_told() {
 #[ignore = "needs traefik"]
 fn traefik_routes_to_healthy_instances_that_ask_for_it() {
     let (cluster, ip, [shop, hidden]) = (Cluster::single(""), fresh_ip(), [200, 200].map(Web::new));
-    let _traefik = Program::start(
-        "traefik",
-        &[
-            "--global.checkNewVersion=false",
-            "--global.sendAnonymousUsage=false",
-            &format!("--entryPoints.web.address={ip}:8080"),
-            &format!("--providers.nomad.endpoint.address={}", cluster.live().url()),
-            "--providers.nomad.exposedByDefault=false",
-            "--providers.nomad.refreshInterval=200ms",
-            "--providers.providersThrottleDuration=50ms",
-        ],
-    );
+    let _traefik = Program::traefik(&cluster, &ip, false);
     let tags = "tags = [\"traefik.enable=true\", \"traefik.http.routers.shop.rule=Host(`shop.test`)\"]\n";
     run(&cluster, &[&own("shop", shop.port, &[tags, &http_check("")].concat()), &own("shop", hidden.port, "")]);
     let visit = || ask("GET", &format!("http://{ip}:8080/basket"), ("Host", "shop.test"), "");

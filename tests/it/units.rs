@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, DROVER, OPEN, Ran, client_block, server_block, until, until_some};
 
 /// Keeps the tests away from the systemd of the machine that runs them.
-const NATIVE: &str = "options { \"driver.allowlist\" = \"raw_exec\" }\n";
+pub(crate) const NATIVE: &str = "options { \"driver.allowlist\" = \"raw_exec\" }\n";
 const JSON: (&str, &str) = ("Content-Type", "application/json; charset=utf-8");
 
 pub(crate) fn sleeper(marker: &str, conditions: &str) -> String {

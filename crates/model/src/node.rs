@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::drain::Drain;
 use crate::permit::Permit;
 use crate::volume::HostVolume;
 use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
@@ -22,6 +23,9 @@ pub struct Node {
     pub status_since: Timestamp,
     /// Whether new work may be placed here. Work that is here already is not affected.
     pub eligible: bool,
+    /// Its latest drain. While that is under way it is not eligible.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Arc<Drain>>,
     pub created: Stamp,
     pub modified: Stamp,
 }
@@ -29,6 +33,11 @@ pub struct Node {
 impl Node {
     pub fn id(&self) -> NodeId {
         self.info.id
+    }
+
+    /// The drain that is under way.
+    pub fn draining(&self) -> Option<&Arc<Drain>> {
+        self.drain.as_ref().filter(|drain| drain.is_under_way())
     }
 
     pub fn takes_work(&self) -> bool {

@@ -52,6 +52,8 @@ pub enum Call {
     Usage { tasks: bool },
     /// The agent's own log from now on. Answered with `Opened` and then `Output`, by a node of format 2.
     Monitor(Wanted),
+    /// Removes what a finished allocation has left, or what all have. Answered with `Done`, by a node of format 2.
+    Collect { alloc: Option<AllocId> },
     /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
     /// `Done`.
     Pack { alloc: AllocId },

@@ -58,6 +58,8 @@ pub enum Request {
     Sign { alloc: drover_model::AllocId, task: String, identity: String },
     /// Variables for the caller's tasks. Answered with `()`, and then as [`crate::workload`] says.
     Variables,
+    /// Starts a drain of the caller's node, or with `None` only asks after it. Answered with whether it is over.
+    Drain(Option<drover_model::drain::DrainSpec>),
     /// An input of a template. Answered with `()`, then an `Option` of its answer for each change, or none as a heartbeat.
     Watch(drover_model::input::Input),
 }

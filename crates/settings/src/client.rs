@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
+use drover_model::drain::{Deadline, DrainSpec};
 use drover_model::isolation::Isolation;
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
@@ -40,6 +41,8 @@ pub struct Client {
     pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
+    /// For an agent that leaves on the signal which stops it.
+    pub drain_on_shutdown: Option<DrainSpec>,
     pub artifacts: drover_model::job::source::Limits,
     raw_exec_enabled: bool,
     raw_exec: RawExec,
@@ -98,6 +101,7 @@ impl Client {
             kill_timeout_max: Duration::from_secs(30),
             exec_disabled: false,
             artifacts: Default::default(),
+            drain_on_shutdown: None,
             gc: Gc {
                 allocs_max: 50,
                 disk_percent_max: 80.0,
@@ -174,6 +178,7 @@ impl Client {
         section.set_with("gc_inode_usage_threshold", &mut self.gc.inode_percent_max, percentage);
         section.set_nonzero::<Duration, _>("gc_interval", &mut self.gc.interval);
         section.block("artifact", |artifact| crate::vault::read_limits(&mut self.artifacts, artifact));
+        section.block("drain_on_shutdown", |drain| self.drain_on_shutdown = Some(read_drain(drain)));
         ignore_the_rest(section);
     }
 
@@ -296,8 +301,20 @@ impl Client {
     }
 }
 
+fn read_drain(section: &mut Section<'_>) -> DrainSpec {
+    let (mut wait, mut force, mut ignore_system) = (Duration::from_hours(1), false, false);
+    section.set("deadline", &mut wait);
+    section.set("force", &mut force);
+    section.set("ignore_system_jobs", &mut ignore_system);
+    let deadline = match wait {
+        _ if force => Deadline::Now,
+        Duration::ZERO => Deadline::Never,
+        wait => Deadline::After(wait),
+    };
+    DrainSpec { deadline, ignore_system }
+}
+
 fn ignore_the_rest(section: &mut Section<'_>) {
-    section.block("drain_on_shutdown", |drain| drain.ignore("deadline force ignore_system_jobs"));
     section.block("users", |users| users.ignore("dynamic_user_min dynamic_user_max"));
     section.ignore(
         "alloc_mounts_dir bridge_network_hairpin_mode cgroup_parent client_max_port client_min_port

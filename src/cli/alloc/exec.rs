@@ -14,7 +14,7 @@ use tungstenite::{Message, WebSocket};
 
 use super::terminal::{self, Escape, RawMode};
 use super::{Choice, choose_task};
-use crate::cli::client::{Stream, path};
+use crate::cli::client::{Request, Stream, path};
 use crate::cli::flags::Switch;
 use crate::cli::{Context, DONE, Outcome};
 
@@ -30,6 +30,15 @@ pub(in crate::cli) struct Exec {
     /// The task, if there are several
     #[arg(long)]
     task: Option<String>,
+    #[command(flatten)]
+    attachment: Attachment,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+/// How a command in a task is joined to the user's terminal.
+#[derive(Args)]
+pub(in crate::cli) struct Attachment {
     /// Whether to pass standard input on [default: true]
     #[arg(short = 'i', switch())]
     input: Option<bool>,
@@ -39,8 +48,6 @@ pub(in crate::cli) struct Exec {
     /// At a terminal, this character at the start of a line and then a dot ends the session; or none
     #[arg(short = 'e', default_value = "~", value_name = "CHARACTER")]
     escape: String,
-    #[command(flatten)]
-    choice: Choice,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +73,17 @@ struct Ending {
 
 impl Exec {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
+        let (alloc, client) = self.choice.find(cx, &self.id)?;
+        let command = self.command.strip_prefix(&["--".to_owned()]).unwrap_or(&self.command);
+        let request = client.get(path!("/v1/client/allocation/{}/exec", alloc.id));
+        self.attachment
+            .converse(cx, request.query("task", choose_task(&alloc, self.task)?).query("command", json!(command)))
+    }
+}
+
+impl Attachment {
+    /// Opens the websocket of `request`, and ends as its command does.
+    pub(in crate::cli) fn converse(self, cx: &Context, request: Request<'_>) -> Outcome {
         let input = self.input.unwrap_or(true);
         let tty = self.tty.unwrap_or(input && stdin().is_terminal() && stdout().is_terminal());
         ensure!(input || !tty, "a terminal needs input; leave out -t or -i=false");
@@ -74,12 +92,7 @@ impl Exec {
             &[character] => tty.then(|| Escape::new(character)),
             _ => bail!("-e takes one character, or none"),
         };
-        let (alloc, client) = self.choice.find(cx, &self.id)?;
-        let command = self.command.strip_prefix(&["--".to_owned()]).unwrap_or(&self.command);
-        let request = client.get(path!("/v1/client/allocation/{}/exec", alloc.id));
-        let request =
-            request.query("task", choose_task(&alloc, self.task)?).query("tty", tty).query("command", json!(command));
-        let socket = request.websocket()?;
+        let socket = request.query("tty", tty).websocket()?;
         socket.get_ref().socket().set_nonblocking(true)?;
         let _raw = (tty && stdin().is_terminal()).then(RawMode::enter).transpose()?;
         let mut session = Session { socket, input_open: true, escape };

@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod fleet;
+mod raw;
 pub(super) mod saved_token;
 mod tls;
 mod transport;
@@ -19,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{HandshakeError, WebSocket};
-use ureq::http::{HeaderValue, Method, Response, StatusCode};
+use ureq::http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use ureq::unversioned::resolver::DefaultResolver;
 
 pub(super) use endpoint::Stream;
@@ -32,6 +33,7 @@ pub(super) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 const TOKEN_HEADER: &str = "x-nomad-token";
 /// Longer than an agent takes to answer or to give up.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const FOLLOW_RETRIES_MAX: u32 = 10;
 const ANSWER_BYTES_MAX: u64 = 4 << 30;
 /// A conflict comes with the variable that stands in the way.
 const REFUSAL_BYTES_MAX: u64 = 1 << 20;
@@ -121,6 +123,10 @@ impl Client {
     /// A client of the same port at another host. The user has not named that, so it gets no token.
     pub(super) fn sibling(&self, connection: &Connection, host: &str) -> Result<Self> {
         Self::to(Endpoint::new(&self.endpoint.url_at(host), &connection.tls)?, None)
+    }
+
+    pub(super) fn has_token(&self) -> bool {
+        self.token.is_some()
     }
 
     pub(super) fn url(&self) -> &str {
@@ -243,7 +249,16 @@ impl Request<'_> {
 
     /// Reads once the answer differs from the one that gave `index`, or after `patience`. Index 0 does not wait.
     pub(super) fn changed<T: DeserializeOwned>(self, index: &mut u64, patience: Duration) -> Result<T> {
-        let page = self.query("index", *index).query("wait", format_args!("{}ms", patience.as_millis())).page()?;
+        let request = self.query("index", *index).query("wait", format_args!("{}ms", patience.as_millis()));
+        // What is being followed goes on through an election or a busy spell, so the following does too.
+        let mut retries = if *index == 0 { 0 } else { FOLLOW_RETRIES_MAX };
+        let page = loop {
+            match request.clone().page() {
+                Err(error) if retries > 0 && error.downcast_ref().is_some_and(Refusal::may_pass) => retries -= 1,
+                answer => break answer?,
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        };
         *index = page.index.max(1);
         decode(page.value)
     }
@@ -308,6 +323,11 @@ impl Request<'_> {
     }
 
     fn exchange(self) -> Result<Response<ureq::Body>> {
+        self.exchange_with(HeaderMap::new())
+    }
+
+    /// The answer whatever its status. `headers` replace those that would be sent.
+    pub(in crate::cli) fn exchange_with(self, headers: HeaderMap) -> Result<Response<ureq::Body>> {
         let Client { agent, endpoint, token, .. } = self.client;
         // The transport adds TLS where the address asks for it.
         let mut request =
@@ -315,8 +335,12 @@ impl Request<'_> {
         if let Some(token) = token {
             request = request.header(TOKEN_HEADER, token);
         }
+        if let Some((kind, _)) = &self.body {
+            request = request.header("content-type", *kind);
+        }
+        request.headers_mut().context("the request's path is not well formed")?.extend(headers);
         let sent = match self.body {
-            Some((kind, bytes)) => agent.run(request.header("content-type", kind).body(bytes)?),
+            Some((_, bytes)) => agent.run(request.body(bytes)?),
             None => agent.run(request.body(())?),
         };
         sent.map_err(|error| endpoint.unreachable(error.into_io()))
@@ -331,6 +355,12 @@ impl Request<'_> {
         let mut body = Vec::new();
         response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
         Err(Client::refusal(status, &body))
+    }
+}
+
+impl Refusal {
+    fn may_pass(&self) -> bool {
+        [StatusCode::TOO_MANY_REQUESTS, StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE].contains(&self.status)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `drover node`.
 
+mod drain;
 mod intro;
 mod meta;
 mod pool;
@@ -13,7 +14,7 @@ pub(super) use status::Status;
 
 use super::client::{Client, path};
 use super::records::Node;
-use super::{Context, Outcome, find};
+use super::{Context, DONE, Outcome, find};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -21,6 +22,8 @@ pub(super) enum Command {
     Status(Status),
     /// Let a node take new work, or keep new work off it
     Eligibility(Eligibility),
+    /// Take the work off a node. Exits 1 if the drain is called off
+    Drain(drain::Drain),
     /// Read and change a node's metadata
     #[command(subcommand)]
     Meta(meta::Command),
@@ -30,6 +33,12 @@ pub(super) enum Command {
     /// Make and revoke the tokens with which clients join
     #[command(subcommand)]
     Intro(intro::Command),
+    /// Show what the agent being asked knows of its cluster
+    Config {
+        /// List the servers' addresses
+        #[arg(long, required = true)]
+        servers: bool,
+    },
     /// Forget a node, and have its work placed elsewhere. It needs an introduction token to come back
     Purge {
         /// The node's name, or the start of its id
@@ -42,9 +51,14 @@ impl Command {
         match self {
             Self::Status(command) => command.run(cx),
             Self::Eligibility(command) => command.run(cx),
+            Self::Drain(command) => command.run(cx),
             Self::Meta(command) => command.run(cx),
             Self::Pool(command) => command.run(cx),
             Self::Intro(command) => command.run(cx),
+            Self::Config { .. } => {
+                let servers: Vec<String> = cx.client()?.get("/v1/agent/servers").read()?;
+                servers.iter().try_for_each(|address| cx.out.line(address)).and(DONE)
+            }
             Self::Purge { node } => {
                 let client = cx.client()?;
                 let known = [client.get("/v1/nodes").read()?, client.get("/v1/nodes/collected").read()?];

@@ -1,13 +1,13 @@
-//! What only a node can do: signal and restart its tasks, and change its meta.
+//! What only a node can do: signal and restart its tasks, clear up after them, and change its meta.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use drover_model::NodeId;
 use drover_model::acl::Capability;
 use drover_model::node::{Node, NodeInfo};
+use drover_model::{AllocId, NodeId};
 use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -83,6 +83,29 @@ pub(super) async fn restart(cx: Context) -> Result<Response> {
         }
     })?;
     command(&cx, call).await
+}
+
+pub(super) async fn collect_alloc(cx: Context) -> Result<Response> {
+    let alloc = cx.alloc()?;
+    collect(&cx, cx.found("the node of allocation", cx.state.node(alloc.node))?, Some(alloc.id)).await
+}
+
+pub(super) async fn collect_all(cx: Context) -> Result<Response> {
+    collect(&cx, named_node(&cx, None)?, None).await
+}
+
+async fn collect(cx: &Context, node: &Node, alloc: Option<AllocId>) -> Result<Response> {
+    // Nomad made this a `GET`, which any page can have a browser send, and with no `Origin`.
+    if cx.head.headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none") {
+        return Err(Error::denied("a page of another site may not call the API"));
+    }
+    if node.info.format() < drover_model::Format::Two {
+        return Err(too_old(node));
+    }
+    match ask(cx, node.id(), Call::Collect { alloc }).await? {
+        (Reply::Done, _) => crate::answer::done(),
+        _ => Err(unexpected()),
+    }
 }
 
 pub(super) async fn read_meta(cx: Context) -> Result<Response> {

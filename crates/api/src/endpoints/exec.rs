@@ -3,9 +3,12 @@
 use axum::body::Bytes;
 use axum::extract::FromRequestParts;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
-use axum::response::Response;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_model::acl::Capability;
+use drover_model::alloc::Alloc;
+use drover_model::job::{RAW_EXEC, Task};
 use drover_protocol::call::{Asking, Call, Input, Output, Reply};
 use drover_protocol::{Receiver, Sender};
 use futures_util::stream::{SplitSink, SplitStream};
@@ -17,27 +20,54 @@ use tokio::time::timeout;
 use super::calls::{HEARTBEAT, ask, unexpected};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::handshake::Opened;
+use crate::request::Request;
 
+/// The routes that are websockets.
+pub(crate) const SOCKETS: [&str; 2] = ["/v1/client/allocation/{alloc}/exec", "/v1/job/{job}/action"];
 const MESSAGE_BYTES_MAX: usize = 1 << 20;
 /// What the websocket protocol allows.
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 
 pub(super) async fn exec(cx: Context) -> Result<Response> {
-    let (alloc, task) = (cx.alloc()?, cx.required::<String>("task")?);
-    let group = cx.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
-    let driver = group.and_then(|group| group.task(&task)).map(|task| &task.driver);
-    // The command would see the node's own files.
-    if driver.ok_or_else(|| Error::not_found(format_args!("task {task:?}")))? == "raw_exec" {
-        cx.require(Capability::AllocNodeExec, &alloc.job.namespace)?;
-    }
+    let alloc = cx.alloc()?;
+    let task = task_of(&cx, alloc)?;
     let command = serde_json::from_str(&cx.required::<String>("command")?)
         .map_err(|error| Error::invalid(format_args!("`command` must be a JSON array of strings: {error}")))?;
-    let call = Call::Exec { alloc: alloc.id, task, command, tty: cx.flag("tty")? };
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut cx.head.clone(), &()).await;
+    open(&cx, alloc, task, command).await
+}
+
+/// The task that the request names, if the caller may run commands in it.
+pub(super) fn task_of<'a>(cx: &'a Context, alloc: &Alloc) -> Result<&'a Task> {
+    let name = cx.required::<String>("task")?;
+    let group = cx.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
+    let task = group.and_then(|group| group.task(&name));
+    let task = task.ok_or_else(|| Error::not_found(format_args!("task {name:?}")))?;
+    // The command would see the node's own files.
+    if task.driver == RAW_EXEC {
+        cx.require(Capability::AllocNodeExec, &alloc.job.namespace)?;
+    }
+    Ok(task)
+}
+
+pub(super) async fn open(cx: &Context, alloc: &Alloc, task: &Task, command: Vec<String>) -> Result<Response> {
+    let call = Call::Exec { alloc: alloc.id, task: task.name.clone(), command, tty: cx.flag("tty")? };
+    let upgrade = upgrade(cx).await?;
+    let (Reply::Opened, link) = ask(cx, alloc.node, call).await? else { return Err(unexpected()) };
+    let withdrawn = cx.withdrawn();
+    match cx.head.extensions.get().and_then(Opened::take) {
+        Some(socket) => {
+            tokio::spawn(converse(socket, link, withdrawn));
+            Ok(StatusCode::SWITCHING_PROTOCOLS.into_response())
+        }
+        None => Ok(upgrade.on_upgrade(|socket| converse(socket, link, withdrawn))),
+    }
+}
+
+pub(crate) async fn upgrade(request: &Request) -> Result<WebSocketUpgrade> {
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut request.head.clone(), &()).await;
     let upgrade = upgrade.map_err(|rejection| Error::invalid(format_args!("this is a websocket: {rejection}")))?;
-    let (Reply::Opened, link) = ask(&cx, alloc.node, call).await? else { return Err(unexpected()) };
-    let (upgrade, withdrawn) = (upgrade.max_message_size(MESSAGE_BYTES_MAX), cx.withdrawn());
-    Ok(upgrade.max_frame_size(MESSAGE_BYTES_MAX).on_upgrade(|socket| converse(socket, link, withdrawn)))
+    Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).max_frame_size(MESSAGE_BYTES_MAX))
 }
 
 async fn converse(socket: WebSocket, link: Asking, withdrawn: impl Future<Output = Error>) {
@@ -47,13 +77,19 @@ async fn converse(socket: WebSocket, link: Asking, withdrawn: impl Future<Output
         ending = pass_input(&mut from_user, to_node) => ending,
         ending = pass_output(from_node, &mut to_user) => ending,
     };
+    if let Ok(socket) = to_user.reunite(from_user) {
+        close(socket, ending).await;
+    }
+}
+
+pub(crate) async fn close(mut socket: WebSocket, ending: Result<()>) {
     let (code, reason) =
         ending.map_or_else(|error| (close_code::ERROR, error.message), |()| (close_code::NORMAL, String::new()));
     let reason = reason[..reason.floor_char_boundary(CLOSE_REASON_BYTES_MAX)].into();
     // Leaving with input unread would reset the connection, and could cost the user the last of the output.
     let _ = timeout(HEARTBEAT, async {
-        let _ = to_user.send(Message::Close(Some(CloseFrame { code, reason }))).await;
-        while let Some(Ok(_)) = from_user.next().await {}
+        let _ = socket.send(Message::Close(Some(CloseFrame { code, reason }))).await;
+        while let Some(Ok(_)) = socket.recv().await {}
     })
     .await;
 }

@@ -77,7 +77,7 @@ pub(super) async fn purge(cx: Context) -> Result<Response> {
     update(&cx, Command::PurgeNode(cx.id()?)).await
 }
 
-async fn update(cx: &Context, command: Command) -> Result<Response> {
+pub(super) async fn update(cx: &Context, command: Command) -> Result<Response> {
     let receipt = |index| json!({ "EvalIDs": [], "EvalCreateIndex": 0, "NodeModifyIndex": index, "Index": index });
     cx.write(command, |state| cx.json(receipt(state.index()))).await
 }

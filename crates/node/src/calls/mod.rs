@@ -134,6 +134,11 @@ impl Node {
             Call::Stats { alloc } => Ok(Reply::Stats(stats::of_tasks(&self.site, &self.find(alloc).await?.1).await)),
             Call::Usage { tasks } => Ok(Reply::Usage(self.usage(tasks).await?)),
             Call::Monitor(wanted) => unless_hung_up(inputs, monitor(Tap::open(wanted), replies)).await,
+            Call::Collect { alloc } => {
+                // Each wait ends when its sender goes, with the allocation.
+                futures_util::future::join_all(self.ask(|answer| Command::Collect(alloc, answer)).await??).await;
+                Ok(Reply::Done)
+            }
             Call::Checks { alloc } => {
                 self.find(alloc).await?;
                 Ok(Reply::Checks(self.site.services.latest(alloc)))

@@ -158,6 +158,11 @@ impl Uplink {
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
     }
 
+    /// Has this node drained if there is a `spec`, and after a short wait says whether its drain is over.
+    pub async fn drain(&self, spec: Option<drover_model::drain::DrainSpec>) -> Result<bool, Unreachable> {
+        Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Drain(spec)).await?.1)
+    }
+
     /// A connection on which the leader tells of variables.
     pub async fn watch_variables(&self) -> Result<crate::Link<Interest, Word>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Variables).await?;
