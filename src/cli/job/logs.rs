@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::styling::Style;
 
+use super::parent;
 use crate::cli::alloc::{Part, log_request};
 use crate::cli::client::{Client, Refusal, path, unless_missing};
 use crate::cli::output::{DIM, Output, WriteError, label_style, short};
@@ -24,7 +25,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
 #[derive(Args, Clone)]
 pub(in crate::cli) struct Logs {
-    /// The job, or the start of its name
+    /// The job, or the start of its name. A periodic or parameterized job stands for its latest run
     job: String,
     /// Only this group
     #[arg(long)]
@@ -90,6 +91,7 @@ impl Log {
 impl Logs {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         let (job, client) = find::job(&cx.client()?, &self.job)?;
+        let job = if job.is_parent() { parent::latest_run(&client, &job)? } else { job };
         self.check_names(&client, &job)?;
         let streams = [("stdout", cx.out), ("stderr", cx.err)];
         let streams =

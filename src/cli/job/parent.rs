@@ -1,10 +1,10 @@
 //! How a periodic or parameterized job is shown: when it launches next, and what became of its runs.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, bail};
 use drover_model::Timestamp;
 use drover_model::launch::zone;
 
-use crate::cli::client::{Client, path};
+use crate::cli::client::{Client, path, unless_missing};
 use crate::cli::output::{Detail, Facts, Table, span};
 use crate::cli::records::{Children, Job, Launch, Summary, records};
 use crate::cli::{Context, why};
@@ -50,6 +50,16 @@ pub(super) fn describe(mut facts: Facts, job: &Job) -> Facts {
             .with("At a time", rules.max_concurrent.map(|most| format!("at most {most}")).unwrap_or_default());
     }
     facts
+}
+
+/// The newest of its recent launches that was not skipped.
+pub(super) fn latest_run(client: &Client, job: &Job) -> Result<Job> {
+    let Launches { launches } = client.get(path!("/v1/job/{}/launches", job.id)).read()?;
+    let Some(id) = launches.into_iter().find_map(|launch| launch.job) else {
+        bail!("{0} has launched no run lately: see `drover job status {0}`", job.id);
+    };
+    let run = unless_missing(client.get(path!("/v1/job/{}", id)).read())?;
+    run.with_context(|| format!("{id}, the latest run of {}, has been collected", job.id))
 }
 
 pub(super) fn print_runs(cx: &Context, client: &Client, job: &Job, detail: Detail) -> Result<()> {
