@@ -46,8 +46,8 @@ pub(super) fn show(visit: &Visit) -> Markup {
                 div.map {
                     @for (value, group) in page.items {
                         (map.group(&value.text, group, match shown {
-                            ..=CARDS_MAX => map.cards(nodes.members(group)),
-                            ..=TILES_MAX => map.tiles(group),
+                            _ if shown <= CARDS_MAX => map.cards(nodes.members(group)),
+                            _ if shown <= TILES_MAX => map.tiles(group),
                             _ => map.specks(&value.text, group, shown.div_ceil(SPECKS_MAX)),
                         }))
                     }
