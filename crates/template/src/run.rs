@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drover_model::input::{Answer, Input, Missing};
-use drover_model::job::Pattern;
-use regex::{Regex, RegexBuilder};
+use drover_regex::Regex;
 
 use crate::value::{Entries, UNKNOWN, Value};
 use crate::{BYTES_MAX, World};
@@ -23,8 +22,6 @@ const NAME_BYTES_MAX: usize = 2048;
 const VALUE_DEPTH_MAX: usize = 100;
 const ITEMS_MAX: usize = 500_000;
 const PATTERN_BYTES_MAX: usize = 64 << 10;
-/// A regular expression is charged for the first of these sizes that it can be compiled in.
-const REGEX_SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
 /// At worst a search takes as long as the text times the expression's size. So much of that product is a step.
 const SEARCH_PER_STEP: usize = 16 << 10;
 
@@ -147,20 +144,18 @@ impl<'w> Run<'w> {
     }
 }
 
-/// The error of the `regex` crate quotes the pattern.
+/// Nothing is said of what is wrong with the pattern, which may hold a secret.
 fn compile(pattern: &str) -> Result<(Rc<Regex>, usize), Fault> {
     if pattern.len() > PATTERN_BYTES_MAX {
         return Err(format!("its regular expression is over the limit of {} KiB", PATTERN_BYTES_MAX >> 10));
     }
-    let pattern = Pattern::respell(pattern);
-    for size in REGEX_SIZES {
-        match RegexBuilder::new(&pattern).size_limit(size).build() {
-            Ok(regex) => return Ok((Rc::new(regex), size)),
-            Err(regex::Error::CompiledTooBig(_)) => {}
-            Err(_) => return Err("its regular expression is not valid".into()),
+    match drover_regex::compile(pattern, &drover_regex::SIZES) {
+        Ok((regex, size)) => Ok((Rc::new(regex), size)),
+        Err(drover_regex::Error::Invalid(_)) => Err("its regular expression is not valid".into()),
+        Err(drover_regex::Error::TooLarge(size)) => {
+            Err(format!("its regular expression compiles to more than the limit of {} MiB", size >> 20))
         }
     }
-    Err("its regular expression compiles to more than the limit of 1 MiB".into())
 }
 
 fn name_too_long() -> Fault {

@@ -5,7 +5,7 @@ mod parse;
 use std::borrow::Cow;
 use std::cell::LazyCell;
 
-use regex::Regex;
+use drover_regex::Regex;
 use serde_json::Value;
 
 #[derive(Debug)]
@@ -40,8 +40,8 @@ pub(crate) enum FilterError {
     Syntax { expected: &'static str, found: String },
     #[error("it is over the limit of {0} {1}")]
     TooLarge(usize, &'static str),
-    #[error(transparent)]
-    Pattern(#[from] regex::Error),
+    #[error("its regular expression is bad: {0}")]
+    Pattern(#[from] drover_regex::Error),
     #[error("these items have no field {0:?}")]
     NoField(String),
     #[error("{0} is {1}, which cannot be tested in that way")]
@@ -177,6 +177,7 @@ mod tests {
             (r#"Tags contains "a=b""#, "Tags not contains `live`"),
             ("\"we\" in Name\r\n", "live not in Tags"),
             (r#""x-y" in Meta and Meta["x-y"] == 1"#, "Meta.other == 1"),
+            (r"Name matches `^\Qw\E\w{1,63}$`", r"Name matches `w{b}`"),
             (r"Name matches `^w\w+$`", r#"Name not matches "\u0077""#),
             ("Gone is empty and Gone is nil and Meta.other != 1", "Tags is empty or Gone is not nil"),
             ("Stop == true and Port == 1 or not Port == 1", "Stop == true and (Port == 1 or not Port == 1)"),

@@ -2,8 +2,6 @@
 
 use std::str::FromStr;
 
-use regex::RegexBuilder;
-
 use super::{Filter, FilterError, Selector, Test};
 
 const BYTES_MAX: usize = 8 << 10;
@@ -165,9 +163,7 @@ impl<'a> Parser<'a> {
             (true, _) => return Err(self.expected("`empty` or `nil`")),
             _ if unequal || self.takes("==") => Test::Equals(self.value()?),
             _ if self.takes("contains") => Test::Contains(self.value()?),
-            _ if self.takes("matches") => {
-                Test::Matches(RegexBuilder::new(&self.value()?).size_limit(PATTERN_BYTES_MAX).build()?)
-            }
+            _ if self.takes("matches") => Test::Matches(drover_regex::compile(&self.value()?, &[PATTERN_BYTES_MAX])?.0),
             _ => return Err(self.expected("an operator: ==, !=, contains, in, matches or is")),
         };
         Ok(negated(Filter::Test(selector, test), not))

@@ -1,11 +1,15 @@
 //! The limits on what a file may expand to, and the ways that evaluation fails.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use crate::{Diagnostic, NESTING_MAX, Node, Span, Value};
 
 /// All that evaluating one file may make, values thrown away included. It bounds time as well as memory.
 pub const EXPANSION_BYTES_MAX: usize = 128 << 20;
+
+/// For all of a file's searches with regular expressions.
+const SEARCH_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// What a value or one step of evaluation counts for, apart from its text.
 pub(crate) const NODE_BYTES: usize = 64;
@@ -33,11 +37,12 @@ impl From<Diagnostic> for Failure {
 pub(crate) struct Budget {
     /// `None` once it has run out.
     left: Cell<Option<usize>>,
+    searched: Cell<Duration>,
 }
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self { left: Cell::new(Some(EXPANSION_BYTES_MAX)) }
+        Self { left: Cell::new(Some(EXPANSION_BYTES_MAX)), searched: Cell::default() }
     }
 
     pub(crate) fn spend(&self, bytes: usize, span: Span) -> Result<()> {
@@ -47,6 +52,19 @@ impl Budget {
             let message = format!("the file expands to more than the limit of {} MiB", EXPANSION_BYTES_MAX >> 20);
             Failure::Certain(Diagnostic::error(span, message).help("make the loops or the repeated text smaller"))
         })
+    }
+
+    /// A search may read to the end of its text for each match, and does not say so. Only its time shows that.
+    pub(crate) fn search<T>(&self, span: Span, search: impl FnOnce() -> T) -> Result<T> {
+        let began = Instant::now();
+        let found = search();
+        self.searched.update(|searched| searched + began.elapsed());
+        if self.searched.get() <= SEARCH_TIME_MAX {
+            return Ok(found);
+        }
+        self.left.set(None);
+        let message = format!("the file's regular expressions take longer than the limit of {SEARCH_TIME_MAX:?}");
+        Err(Failure::Certain(Diagnostic::error(span, message).help("search less text, or with a simpler pattern")))
     }
 
     pub(crate) fn spend_on_making(&self, node: &Node, span: Span) -> Result<()> {

@@ -1,16 +1,14 @@
 //! Functions on strings. Lengths and offsets count characters as a reader sees them.
 
-use regex::{Regex, RegexBuilder};
+use drover_regex::{Regex, SIZES};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Call, Function, MANY, makes};
 use crate::Value;
 use crate::eval::budget::{NODE_BYTES, Result};
 
-/// The largest program that a pattern may compile to.
-const REGEX_BYTES_MAX: usize = 1 << 20;
-/// What most patterns compile to, and count for. Any other counts as the largest.
-const REGEX_COST: usize = 16 << 10;
+/// At worst a search takes as long as the text times the expression's size. So much of that product counts as a byte.
+const SEARCH_PER_BYTE: usize = 1 << 10;
 
 pub(super) const ALL: &[Function] = &[
     makes("chomp", 1..=1, |call| call.map_text(|text| text.trim_end_matches(['\r', '\n']).to_owned())),
@@ -56,16 +54,13 @@ fn replace(call: &Call<'_>, text: &str, from: &str, to: &str) -> Result<Value> {
 
 fn regex_replace(call: &Call<'_>) -> Result<Value> {
     let (text, pattern, replacement) = (call.text(0)?, call.text(1)?, call.text(2)?);
-    call.spend(text.len() / 8 + NODE_BYTES, pattern.len())?;
-    let regex = compile(call, &pattern)?;
-    let is_unbounded = pattern.contains(['*', '+', '{']);
+    let (regex, size) = compile(call, &pattern)?;
+    call.spend(text.len(), size / SEARCH_PER_BYTE)?;
     let references = replacement.matches('$').count();
-    let (mut result, mut copied) = (String::new(), 0);
-    for captures in regex.captures_iter(&text) {
+    let (mut result, mut copied, mut matches) = (String::new(), 0, regex.captures_iter(&text));
+    while let Some(captures) = call.budget.search(call.span, || matches.next())? {
         let found = captures.get_match();
-        // The search for one match may read to the end of the text.
-        let searched = if is_unbounded { text.len() - copied } else { 0 };
-        call.spend(replacement.len() + searched / 32 + 1, 1)?;
+        call.spend(replacement.len() + 1, 1)?;
         call.spend(references, found.len())?;
         result.push_str(&text[copied..found.start()]);
         captures.expand(&replacement, &mut result);
@@ -74,31 +69,12 @@ fn regex_replace(call: &Call<'_>) -> Result<Value> {
     Ok(Value::string(result + &text[copied..]))
 }
 
-fn compile(call: &Call<'_>, pattern: &str) -> Result<Regex> {
-    let pattern = with_ascii_classes(pattern);
-    let within = |bytes| call.spend(bytes, 1).map(|()| RegexBuilder::new(&pattern).size_limit(bytes).build());
-    let regex = match within(REGEX_COST)? {
-        Err(regex::Error::CompiledTooBig(_)) => within(REGEX_BYTES_MAX)?,
-        regex => regex,
-    };
-    regex.map_err(|error| {
-        call.fail(format_args!("has a bad pattern: {}", error.to_string().lines().last().unwrap_or_default()))
-    })
-}
-
-/// In Nomad `\w` and its kin are ASCII. Over all of Unicode, `\w{1,63}` alone would be past the limit.
-fn with_ascii_classes(pattern: &str) -> String {
-    const CLASSES: [(&str, &str); 6] = [
-        (r"\w", "[[:word:]]"),
-        (r"\W", "[[:^word:]]"),
-        (r"\d", "[[:digit:]]"),
-        (r"\D", "[[:^digit:]]"),
-        (r"\s", "[[:space:]]"),
-        (r"\S", "[[:^space:]]"),
-    ];
-    let respell =
-        |part: &str| CLASSES.iter().fold(part.to_owned(), |part, (escape, class)| part.replace(escape, class));
-    pattern.split(r"\\").map(respell).collect::<Vec<_>>().join(r"\\")
+/// A bad pattern counts as the largest, since `try` may get past it again and again.
+fn compile(call: &Call<'_>, pattern: &str) -> Result<(Regex, usize)> {
+    call.spend(pattern.len(), 8 * NODE_BYTES)?;
+    let compiled = drover_regex::compile(pattern, &SIZES);
+    call.spend(compiled.as_ref().map_or(SIZES[SIZES.len() - 1], |&(_, size)| size), 1)?;
+    compiled.map_err(|error| call.fail(format_args!("has a bad pattern: {error}")))
 }
 
 fn split(call: &Call<'_>) -> Result<Value> {

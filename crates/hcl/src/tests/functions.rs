@@ -66,6 +66,7 @@ fn strings() {
     fails("format(\"%s %s\", 1)", "no value for `%s`");
     fails("format(\"%s\", 1, 2)", "uses 1");
     gives(r#"regex_replace("é-ab\\w", "\\w{2,63}|\\\\w", "x")"#, json!("é-xx"));
+    gives(r#"regex_replace("{a} <b> 1+1", "{a}|\\<b\\>|\\Q1+1\\E", "x")"#, json!("x x x"));
     fails("regex_replace(\"a\", \"(\", \"\")", "bad pattern");
 }
 

@@ -44,6 +44,12 @@ fn looking_into_a_large_value_does_not_copy_it() {
 }
 
 #[test]
+fn many_matches_in_a_long_text_are_not_taken_for_a_slow_search() {
+    let text = format!(r#"it = regex_replace("{}", "a+", "")"#, ("-".repeat(100) + "a").repeat(10_000));
+    assert_eq!(run(&text), Ok(json!({"it": "-".repeat(1_000_000)})));
+}
+
+#[test]
 fn expansion_is_bounded_in_every_form() {
     const OVER: &str = "expands to more than";
     const MEGABYTE: &str = "indent(1000000, \"\\n\")";
@@ -51,7 +57,7 @@ fn expansion_is_bounded_in_every_form() {
     fails("setproduct(range(999), range(999), range(999))", OVER);
     fails("indent(1e15, \"\")", OVER);
     fails("format(\"%999999999999d\", 1)", OVER);
-    fails("regex_replace(indent(200000, \"\\n\"), \" +?\", \"\")", OVER);
+    fails("regex_replace(indent(2000000, \"\\n\"), \"[ a]{999}b\", \"\")", OVER);
     fails("bcrypt(\"a\", 31)", OVER);
     fails(&format!("join({MEGABYTE}, range(999))"), OVER);
     fails(&format!("replace({MEGABYTE}, \" \", {MEGABYTE})"), OVER);

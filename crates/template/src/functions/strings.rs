@@ -193,7 +193,7 @@ fn indent(call: &Call<'_, '_>, empty_lines_too: bool) -> Result<String> {
     Ok(text.split('\n').map(indented).collect::<Vec<_>>().join("\n"))
 }
 
-fn regex(call: &mut Call<'_, '_>, text: &str) -> Result<Rc<regex::Regex>> {
+fn regex(call: &mut Call<'_, '_>, text: &str) -> Result<Rc<drover_regex::Regex>> {
     let pattern = call.text(0)?;
     call.run.regex(pattern, text)
 }
