@@ -1,16 +1,21 @@
-//! The agent's log: to standard error, and to whoever monitors it.
+//! The agent's log: to standard error, to its `log_file`, and to whoever monitors it.
 
 use std::fmt::{Debug, Write as _};
 use std::io::Write as _;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
+use drover_api::Rotated;
 use drover_protocol::monitor::{self, Level, Line, Wanted};
-use drover_settings::LogLevel;
+use drover_settings::{LogFile, LogLevel};
 use tracing::field::Field;
 use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Subscriber, span};
 
+const FILE_MODE: u32 = 0o640;
+
 /// Writes the log from now on.
-pub(super) fn start(level: LogLevel, json: bool, location: bool) {
+pub(super) fn start(level: LogLevel, json: bool, location: bool, file: Option<LogFile>) {
     let level = match level {
         LogLevel::Trace => Some(Level::Trace),
         LogLevel::Debug => Some(Level::Debug),
@@ -19,16 +24,38 @@ pub(super) fn start(level: LogLevel, json: bool, location: bool) {
         LogLevel::Error => Some(Level::Error),
         LogLevel::Off => None,
     };
-    tracing::subscriber::set_global_default(Log(level.map(|level| Wanted { level, json, location }))).ok();
+    let wanted = level.map(|level| Wanted { level, json, location });
+    let file = file
+        .map(|LogFile { path, rotation }| File { lines: Rotated::new(path, FILE_MODE, rotation), is_failing: false });
+    tracing::subscriber::set_global_default(Log { wanted, file: file.map(Mutex::new) }).ok();
 }
 
-/// With what standard error is to get.
-struct Log(Option<Wanted>);
+struct Log {
+    /// What standard error and the file are to get.
+    wanted: Option<Wanted>,
+    file: Option<Mutex<File>>,
+}
+
+struct File {
+    lines: Rotated,
+    is_failing: bool,
+}
+
+impl File {
+    /// A complaint, if this is the first of a run of lines to be lost. The agent carries on.
+    fn append(&mut self, text: &str) -> Option<String> {
+        let error = self.lines.append(text.as_bytes(), SystemTime::now().into()).err();
+        let was_failing = std::mem::replace(&mut self.is_failing, error.is_some());
+        error
+            .filter(|_| !was_failing)
+            .map(|error| format!("cannot write the `log_file` {}: {error}", self.lines.path().display()))
+    }
+}
 
 impl Log {
     fn writes(&self, metadata: &Metadata<'_>) -> Option<Wanted> {
         // Libraries report as errors what is routine to drover, such as a peer that is away.
-        self.0.filter(|wanted| match is_ours(metadata) {
+        self.wanted.filter(|wanted| match is_ours(metadata) {
             true => level(metadata) >= wanted.level,
             false => wanted.level == Level::Trace && level(metadata) > Level::Trace,
         })
@@ -79,8 +106,14 @@ impl Subscriber for Log {
             message,
         };
         if let Some(wanted) = self.writes(metadata) {
-            // There is nowhere to report that the log cannot be written.
-            let _ = std::io::stderr().write_all(line.render(wanted).as_bytes());
+            let mut text = line.render(wanted);
+            let file = self.file.as_ref().map(|file| file.lock().unwrap_or_else(PoisonError::into_inner));
+            if let Some(message) = file.and_then(|mut file| file.append(&text)) {
+                let (time, module, file) = (line.time.clone(), module_path!(), file!());
+                text += &Line { time, level: Level::Error, module, file, line: line!(), message }.render(wanted);
+            }
+            // There is nowhere to report that this cannot be written.
+            let _ = std::io::stderr().write_all(text.as_bytes());
         }
         if is_ours(metadata) {
             monitor::publish(line);

@@ -61,7 +61,7 @@ struct Parts {
 impl Agent {
     /// Returns once it listens. It may not have a leader yet.
     pub(crate) fn start(settings: Settings) -> Result<Self> {
-        logging::start(settings.log_level, settings.log_json, settings.log_location);
+        logging::start(settings.log_level, settings.log_json, settings.log_location, settings.log_file.clone());
         if !settings.ignored.is_empty() {
             tracing::warn!("these settings mean nothing to drover: {}", settings.ignored.join(", "));
         }

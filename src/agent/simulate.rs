@@ -33,7 +33,7 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
     ensure!(seats <= SEATS_MAX, "a connection carries at most {SEATS_MAX} nodes: raise -connections");
     let token = client::intro_token(None)?
         .context("set DROVER_CLIENT_INTRO_TOKEN to a token from `drover node intro create`")?;
-    logging::start(LogLevel::Warn, false, false);
+    logging::start(LogLevel::Warn, false, false, None);
     runtime()?.block_on(async {
         let mut stop = StopSignals::new()?;
         for first in (0..nodes).step_by(seats as usize) {

@@ -210,6 +210,26 @@ fn a_jobs_logs_are_merged_and_follow_a_replacement() {
 }
 
 #[test]
+fn the_log_goes_to_its_file_too_and_an_agent_that_cannot_write_it_says_so_once() {
+    let mut cluster = Cluster::new();
+    let (logs, taken) = (cluster.path("logs"), cluster.path("taken"));
+    let settings = |path: String| [OPEN, &format!("log_file = {path:?}\n"), &server_block(1, "")].concat();
+    cluster.add("one", &(settings(format!("{}/", logs.display())) + "\nlog_rotate_bytes = 1\n"));
+    let lines = || {
+        let mut files: Vec<_> = fs::read_dir(&logs).into_iter().flatten().flatten().map(|file| file.path()).collect();
+        files.sort();
+        Vec::from_iter(files.iter().filter_map(|file| fs::read_to_string(file).ok()))
+    };
+    let log = || cluster.agents[0].log();
+    until("each line has a file", || lines().len() > 2 && lines().iter().eq(log().split_inclusive('\n')));
+
+    fs::create_dir(&taken).unwrap();
+    let other = cluster.add("other", &settings(taken.display().to_string()));
+    until("it leads", || other.log().contains("this server leads"));
+    assert_eq!(other.log().matches("cannot write the `log_file`").count(), 1);
+}
+
+#[test]
 fn the_trail_and_the_history_name_who_did_it_and_hold_no_secret() {
     const SECRET: &str = "a-value-that-stays-private";
     let cluster = closed_agent("log_json = true\n");

@@ -1,7 +1,11 @@
 //! drover's HTTP API: Nomad's `/v1`, and who may call it.
 //!
 //! `endpoints` holds the table of routes, each with its rule, and their handlers; `views` holds the shapes on the
-//! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader.
+//! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader. `pages` has the
+//! routes under `/ui`, which take the same way. `lacks` answers for the endpoints of Nomad's that are not here.
+
+// The future of a request holds those of relaying it, down to the TLS handshake.
+#![recursion_limit = "256"]
 
 mod answer;
 mod audit;
@@ -15,11 +19,15 @@ mod fields;
 mod filter;
 mod form;
 mod guard;
+mod handshake;
+pub mod lacks;
 mod load;
 mod metrics;
+mod pages;
 mod query;
 mod relay;
 mod request;
+mod rotated;
 mod route;
 mod rules;
 mod unique;
@@ -39,6 +47,8 @@ use drover_server::Server;
 use futures_util::future::BoxFuture;
 
 pub use endpoints::tokens::owner_token;
+pub use pages::session::{LINK_PARAMETER, owner_link};
+pub use rotated::Rotated;
 pub use rules::check_policy;
 
 #[derive(Debug, Clone)]
@@ -60,6 +70,8 @@ pub struct Config {
     /// With its path filled in.
     pub audit: Option<drover_settings::Audit>,
     pub meter: Option<Meter>,
+    /// `None` if it serves no pages.
+    pub pages: Option<drover_ui::Look>,
 }
 
 impl Default for Config {
@@ -75,6 +87,7 @@ impl Default for Config {
             bootstrap_reset: None,
             audit: None,
             meter: None,
+            pages: None,
         }
     }
 }
@@ -124,13 +137,20 @@ struct Shared {
     config: Config,
     backend: Backend,
     seats: connection::Seats,
+    census: pages::KeptCensus,
     trail: Option<audit::Trail>,
 }
 
 impl Api {
     pub fn new(config: Config, backend: Backend) -> Self {
         let trail = config.audit.as_ref().and_then(audit::Trail::new);
-        Self(Arc::new(Shared { config, backend, trail, seats: connection::Seats::default() }))
+        Self(Arc::new(Shared {
+            config,
+            backend,
+            trail,
+            seats: connection::Seats::default(),
+            census: pages::KeptCensus::default(),
+        }))
     }
 
     fn server(&self) -> Option<&Server> {

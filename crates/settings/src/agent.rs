@@ -9,7 +9,7 @@ use drover_hcl::{Diagnostic, Node};
 
 use crate::address::{Addresses, Host};
 use crate::discovery::{Consul, Dns};
-use crate::observing::{Audit, AuditDraft, Telemetry};
+use crate::observing::{Audit, AuditDraft, LogFile, LogFileDraft, Telemetry};
 use crate::section::Section;
 use crate::value::{FromNode, Result, one_of};
 use crate::{Client, HttpListener, Server};
@@ -26,6 +26,7 @@ pub struct Settings {
     pub log_json: bool,
     /// Whether each line of the log names the line of source that wrote it.
     pub log_location: bool,
+    pub log_file: Option<LogFile>,
     pub telemetry: Telemetry,
     pub ui: crate::Ui,
     pub audit: Option<Audit>,
@@ -96,6 +97,7 @@ pub(crate) struct Draft {
     log_level: LogLevel,
     log_json: bool,
     log_location: bool,
+    log_file: LogFileDraft,
     telemetry: Telemetry,
     ui: crate::Ui,
     audit: AuditDraft,
@@ -139,6 +141,7 @@ impl Draft {
             log_level: LogLevel::Info,
             log_json: false,
             log_location: false,
+            log_file: LogFileDraft::default(),
             telemetry: Telemetry::default(),
             ui: crate::Ui::default(),
             audit: AuditDraft::default(),
@@ -173,6 +176,7 @@ impl Draft {
         file.set("leave_on_interrupt", &mut self.leave_on.interrupt);
         file.set("leave_on_terminate", &mut self.leave_on.terminate);
         file.set("log_include_location", &mut self.log_location);
+        self.log_file.read(file);
         file.block("telemetry", |telemetry| self.telemetry.read(telemetry));
         file.block("ui", |ui| self.ui.read(ui));
         file.block("audit", |audit| self.audit.read(audit));
@@ -240,6 +244,7 @@ impl Draft {
             log_json: self.log_json,
             leave_on: self.leave_on,
             log_location: self.log_location,
+            log_file: self.log_file.finish(),
             telemetry: self.telemetry,
             ui: self.ui,
             audit: self.audit.finish(),
@@ -331,8 +336,7 @@ fn ignore_other_systems(file: &mut Section<'_>) {
     }
     file.ignore(
         "disable_anonymous_signature disable_update_check enable_debug enable_syslog eventlog http_api_response_headers
-         log_file log_rotate_bytes
-         log_rotate_duration log_rotate_max_files plugin_dir reporting rpc syslog_facility",
+         plugin_dir reporting rpc syslog_facility",
     );
 }
 

@@ -25,7 +25,7 @@ pub use client::{Client, Gc, HostNetwork, RawExec};
 pub use discovery::Consul;
 pub use flags::{FLAGS, Flag, FlagKind};
 pub use load::{Error, Request, load};
-pub use observing::{Audit, AuditFilter, Telemetry};
+pub use observing::{Audit, AuditFilter, LogFile, Rotation, Telemetry};
 pub use server::{Join, Retention, Server};
 pub use ui::Ui;
 pub use value::Secret;

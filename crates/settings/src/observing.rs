@@ -1,4 +1,4 @@
-//! What an agent tells of itself: `telemetry` and `audit`.
+//! What an agent tells of itself: `telemetry`, `log_file` and `audit`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,8 +9,10 @@ use drover_model::job::Glob;
 use crate::section::Section;
 use crate::value::{FromNode, fault, one_of};
 
-const UNASKED_FILE_BYTES: usize = 16 << 20;
-const UNASKED_FILES: usize = 10;
+const DAILY: Rotation = Rotation { bytes: 0, after: Duration::from_hours(24), files: 0 };
+const BOUNDED: Rotation = Rotation { bytes: 16 << 20, after: Duration::MAX, files: 10 };
+/// Nomad's name, which whatever collects the file already looks for.
+const LOG_NAME: &str = "nomad.log";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Telemetry {
@@ -39,6 +41,65 @@ impl Telemetry {
     }
 }
 
+/// When a file is put aside, and how many such files are kept. For `bytes` and `files`, 0 is no limit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rotation {
+    pub bytes: usize,
+    pub after: Duration,
+    pub files: usize,
+}
+
+#[derive(Default)]
+struct RotationDraft {
+    bytes: Option<usize>,
+    after: Option<Duration>,
+    files: Option<usize>,
+}
+
+impl RotationDraft {
+    fn read(&mut self, section: &mut Section<'_>, [bytes, after, files]: [&'static str; 3]) {
+        section.set(bytes, &mut self.bytes);
+        section.set_nonzero::<Duration, _>(after, &mut self.after);
+        section.set(files, &mut self.files);
+    }
+
+    fn or(self, usual: Rotation) -> Rotation {
+        Rotation {
+            bytes: self.bytes.unwrap_or(usual.bytes),
+            after: self.after.unwrap_or(usual.after),
+            files: self.files.unwrap_or(usual.files),
+        }
+    }
+}
+
+/// Where the log goes, as well as to standard error.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LogFile {
+    pub path: PathBuf,
+    pub rotation: Rotation,
+}
+
+#[derive(Default)]
+pub(crate) struct LogFileDraft {
+    path: Option<PathBuf>,
+    rotation: RotationDraft,
+}
+
+impl LogFileDraft {
+    pub(crate) fn read(&mut self, file: &mut Section<'_>) {
+        file.set_with("log_file", &mut self.path, |node| match String::from_node(node)?.as_str() {
+            "" => Ok(None),
+            folder if folder.ends_with('/') => Ok(Some(PathBuf::from_node(node)?.join(LOG_NAME))),
+            _ => FromNode::from_node(node),
+        });
+        self.rotation.read(file, ["log_rotate_bytes", "log_rotate_duration", "log_rotate_max_files"]);
+    }
+
+    pub(crate) fn finish(self) -> Option<LogFile> {
+        Some(LogFile { path: self.path?, rotation: self.rotation.or(DAILY) })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Audit {
     /// `None` for the usual place in the data folder.
@@ -46,10 +107,7 @@ pub struct Audit {
     pub mode: u32,
     /// Whether a change is refused when it cannot be recorded first.
     pub enforced: bool,
-    /// With 0 there is no limit, here and for `rotate_files`.
-    pub rotate_bytes: usize,
-    pub rotate_after: Duration,
-    pub rotate_files: usize,
+    pub rotation: Rotation,
     pub filters: Vec<AuditFilter>,
 }
 
@@ -68,9 +126,7 @@ pub(crate) struct AuditDraft {
     path: Option<PathBuf>,
     mode: Option<u32>,
     enforced: Option<bool>,
-    rotate_bytes: Option<usize>,
-    rotate_after: Option<Duration>,
-    rotate_files: Option<usize>,
+    rotation: RotationDraft,
     filters: Vec<AuditFilter>,
 }
 
@@ -106,9 +162,7 @@ impl AuditDraft {
             _ => Err(fault(node, "expected permissions in octal, such as \"0600\"")),
         });
         sink.set("path", &mut self.path);
-        sink.set("rotate_bytes", &mut self.rotate_bytes);
-        sink.set_nonzero::<Duration, _>("rotate_duration", &mut self.rotate_after);
-        sink.set("rotate_max_files", &mut self.rotate_files);
+        self.rotation.read(sink, ["rotate_bytes", "rotate_duration", "rotate_max_files"]);
     }
 
     /// A trail that was asked for has Nomad's defaults. One that was not must neither fill a disk nor stop a change.
@@ -118,9 +172,7 @@ impl AuditDraft {
             path: self.path,
             mode: self.mode.unwrap_or(0o600),
             enforced: self.enforced.unwrap_or(asked),
-            rotate_bytes: self.rotate_bytes.unwrap_or(if asked { 0 } else { UNASKED_FILE_BYTES }),
-            rotate_after: self.rotate_after.unwrap_or(if asked { Duration::from_hours(24) } else { Duration::MAX }),
-            rotate_files: self.rotate_files.unwrap_or(if asked { 0 } else { UNASKED_FILES }),
+            rotation: self.rotation.or(if asked { DAILY } else { BOUNDED }),
             filters: self.filters,
         })
     }

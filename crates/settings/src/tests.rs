@@ -176,8 +176,20 @@ fn keys_that_mean_nothing_here_are_listed_and_misspelt_ones_refused() {
 }
 
 #[test]
+fn a_log_file_is_named_and_rotated_as_in_nomad() {
+    let file =
+        |text: &str| dev(text).log_file.map(|file| (file.path, file.rotation.bytes, file.rotation.after.as_secs()));
+    assert_eq!(file("log_file = \"/var/log/\""), Some(("/var/log/nomad.log".into(), 0, 86_400)));
+    assert_eq!(
+        file("log_file = \"/a\"\nlog_rotate_bytes = 9\nlog_rotate_duration = \"1m\""),
+        Some(("/a".into(), 9, 60))
+    );
+    assert_eq!(file("log_file = \"\""), None);
+}
+
+#[test]
 fn an_audit_trail_is_bounded_unless_it_is_asked_for() {
-    let limits = |text: &str| dev(text).audit.map(|audit| (audit.enforced, audit.rotate_files, audit.mode));
+    let limits = |text: &str| dev(text).audit.map(|audit| (audit.enforced, audit.rotation.files, audit.mode));
     assert_eq!(limits(""), Some((false, 10, 0o600)));
     assert_eq!(limits("audit { enabled = true }"), Some((true, 0, 0o600)));
     assert_eq!(limits("audit { enabled = false }"), None);

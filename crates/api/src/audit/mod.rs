@@ -3,7 +3,6 @@
 //! A request is recorded by the agent that answers it, which for a change is the leader.
 
 mod entry;
-mod file;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +17,7 @@ use drover_settings::{Audit, AuditFilter};
 use crate::Api;
 use crate::error::{Error, Result};
 use crate::request::Request;
+use crate::rotated::Rotated;
 use crate::route::Route;
 use crate::views::Time;
 pub(crate) use entry::Object;
@@ -32,13 +32,18 @@ const CALLER_LEFT: u16 = 499;
 const ONLY_READING: [&str; 6] =
     ["/ui/plan", "/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
 /// Endpoints that are reached with `GET`, and do more than tell.
-const MORE_THAN_READING: [&str; 3] =
-    ["/v1/client/allocation/{alloc}/exec", "/v1/job/{job}/action", "/v1/operator/snapshot"];
+const MORE_THAN_READING: [&str; 5] = [
+    "/v1/client/allocation/{alloc}/exec",
+    "/v1/client/allocation/{alloc}/gc",
+    "/v1/client/gc",
+    "/v1/job/{job}/action",
+    "/v1/operator/snapshot",
+];
 
 pub(crate) struct Trail {
     settings: Audit,
     path: PathBuf,
-    file: Mutex<file::Rotated>,
+    file: Mutex<Rotated>,
     /// So that the log says once that lines are being lost, and not for each.
     is_failing: AtomicBool,
 }
@@ -47,7 +52,7 @@ impl Trail {
     /// Nothing is opened until there is something to record.
     pub(crate) fn new(settings: &Audit) -> Option<Self> {
         let path = settings.path.clone()?;
-        let file = Mutex::new(file::Rotated::new(path.clone()));
+        let file = Mutex::new(Rotated::new(path.clone(), settings.mode, settings.rotation));
         Some(Self { settings: settings.clone(), path, file, is_failing: AtomicBool::new(false) })
     }
 
@@ -66,7 +71,7 @@ impl Trail {
         let now = SystemTime::now().into();
         let mut line = serde_json::to_vec(&Line { created_at: Time(now), event_type: "audit", payload: entry })?;
         line.push(b'\n');
-        let written = self.file.lock().unwrap_or_else(PoisonError::into_inner).append(&line, now, &self.settings);
+        let written = self.file.lock().unwrap_or_else(PoisonError::into_inner).append(&line, now);
         match (self.is_failing.swap(written.is_err(), Ordering::Relaxed), &written) {
             (false, Err(error)) => tracing::error!("cannot write the audit trail {}: {error}", self.path.display()),
             (true, Ok(())) => tracing::info!("the audit trail is being written again"),

@@ -6,10 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use drover_model::Timestamp;
-use drover_settings::Audit;
+use drover_settings::Rotation;
 
-pub(super) struct Rotated {
+/// The audit trail is one, and so is an agent's `log_file`.
+pub struct Rotated {
     path: PathBuf,
+    mode: u32,
+    rotation: Rotation,
     open: Option<Open>,
 }
 
@@ -21,17 +24,22 @@ struct Open {
 }
 
 impl Rotated {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, open: None }
+    pub fn new(path: PathBuf, mode: u32, rotation: Rotation) -> Self {
+        Self { path, mode, rotation, open: None }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Adds all of `line`, or none of it.
-    pub(super) fn append(&mut self, line: &[u8], now: Timestamp, settings: &Audit) -> io::Result<()> {
-        let mut open = self.current(now, settings.mode)?;
-        let is_full = settings.rotate_bytes > 0 && open.size + line.len() as u64 > settings.rotate_bytes as u64;
-        if open.size > 0 && (is_full || now.since(open.begun) >= settings.rotate_after) {
-            self.put_aside(now, settings.rotate_files)?;
-            open = Open { begun: now, ..self.current(now, settings.mode)? };
+    pub fn append(&mut self, line: &[u8], now: Timestamp) -> io::Result<()> {
+        let (mut open, Rotation { bytes, after, files }) = (self.current(now)?, self.rotation);
+        let is_full = bytes > 0 && open.size + line.len() as u64 > bytes as u64;
+        // A link, such as /dev/stdout, is not ours to rename.
+        if open.size > 0 && (is_full || now.since(open.begun) >= after) && !self.path.is_symlink() {
+            self.put_aside(now, files)?;
+            open = Open { begun: now, ..self.current(now)? };
         }
         open.file.write_all(line).inspect_err(|_| drop(open.file.set_len(open.size)))?;
         self.open = Some(open);
@@ -39,14 +47,14 @@ impl Rotated {
     }
 
     /// Another program may have moved, emptied or removed the file since the last line.
-    fn current(&mut self, now: Timestamp, mode: u32) -> io::Result<Open> {
+    fn current(&mut self, now: Timestamp) -> io::Result<Open> {
         if let (Some(open), Ok(found)) = (self.open.take(), self.path.metadata())
             && open.inode == found.ino()
         {
             return Ok(Open { size: found.len(), ..open });
         }
         DirBuilder::new().recursive(true).mode(0o711).create(self.folder())?;
-        let file = File::options().create(true).append(true).mode(mode).open(&self.path)?;
+        let file = File::options().create(true).append(true).mode(self.mode).open(&self.path)?;
         let found = file.metadata()?;
         Ok(Open { file, inode: found.ino(), size: found.len(), begun: found.created().map_or(now, Timestamp::from) })
     }
@@ -77,9 +85,8 @@ mod tests {
 
     use super::*;
 
-    fn settings(rotate_bytes: usize, rotate_files: usize) -> Audit {
-        let rotate_after = Duration::from_hours(1);
-        Audit { path: None, mode: 0o600, enforced: true, rotate_bytes, rotate_after, rotate_files, filters: Vec::new() }
+    fn hourly(folder: &Path, bytes: usize, files: usize) -> Rotated {
+        Rotated::new(folder.join("audit.log"), 0o600, Rotation { bytes, after: Duration::from_hours(1), files })
     }
 
     /// In order of name, which puts the current file last.
@@ -93,20 +100,29 @@ mod tests {
     fn only_the_newest_files_are_kept_and_no_line_is_split() {
         let (folder, now) = (tempfile::tempdir().unwrap(), SystemTime::now().into());
         fs::write(folder.path().join("audit-1.log"), "not ours").unwrap();
-        let mut file = Rotated::new(folder.path().join("audit.log"));
-        (1..=7).for_each(|number| file.append(format!("{number}\n").as_bytes(), now, &settings(5, 2)).unwrap());
+        let mut file = hourly(folder.path(), 5, 2);
+        (1..=7).for_each(|number| file.append(format!("{number}\n").as_bytes(), now).unwrap());
         assert_eq!(texts(folder.path()), ["not ours", "3\n4\n", "5\n6\n", "7\n"]);
+    }
+
+    #[test]
+    fn a_link_is_written_through_and_never_moved() {
+        let (folder, now) = (tempfile::tempdir().unwrap(), SystemTime::now().into());
+        std::os::unix::fs::symlink("real", folder.path().join("audit.log")).unwrap();
+        let mut file = hourly(folder.path(), 1, 1);
+        [b"a\n", b"b\n"].into_iter().for_each(|line| file.append(line, now).unwrap());
+        assert_eq!(texts(folder.path()), ["a\nb\n", "a\nb\n"]);
     }
 
     #[test]
     fn an_old_file_is_put_aside_and_a_removed_one_is_made_again() {
         let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp::from(SystemTime::now()));
-        let mut file = Rotated::new(folder.path().join("audit.log"));
-        file.append(b"a\n", now, &settings(0, 0)).unwrap();
-        file.append(b"b\n", now + Duration::from_hours(2), &settings(0, 0)).unwrap();
+        let mut file = hourly(folder.path(), 0, 0);
+        file.append(b"a\n", now).unwrap();
+        file.append(b"b\n", now + Duration::from_hours(2)).unwrap();
         assert_eq!(texts(folder.path()), ["a\n", "b\n"]);
         fs::remove_file(folder.path().join("audit.log")).unwrap();
-        file.append(b"c\n", now, &settings(0, 0)).unwrap();
+        file.append(b"c\n", now).unwrap();
         assert_eq!(texts(folder.path()), ["a\n", "c\n"]);
     }
 }
