@@ -100,7 +100,7 @@ impl Fmt {
     }
 }
 
-/// A full disk leaves the old text. Links to the file, its mode, and its owner if we may give it away, all stay.
+/// A full disk leaves the old text. Symbolic links, the mode, and the owner if we may give it away, all stay.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize()?;
     let old = File::options().write(true).open(&path)?.metadata()?;

@@ -14,11 +14,11 @@ use crate::tasks::{ONCE, events, job, one, task};
 use crate::variables::{PLANTED, assert_no_leak};
 
 /// Serves the cluster's folder `www`. Under `/shut` it wants the planted secret, and `/moved` redirects.
-struct Files(SocketAddr, Option<JoinHandle<()>>);
+pub(crate) struct Files(SocketAddr, Option<JoinHandle<()>>);
 
 impl Files {
     /// Fills the folder with `script`.
-    fn start(cluster: &Cluster, script: &str) -> Self {
+    pub(crate) fn start(cluster: &Cluster, script: &str) -> Self {
         let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.path("www"));
         std::fs::create_dir(&root).unwrap();
         let address = listener.local_addr().unwrap();
@@ -50,7 +50,7 @@ impl Files {
         Self(address, Some(thread::spawn(serve)))
     }
 
-    fn artifact(&self, path: &str, inner: &str) -> String {
+    pub(crate) fn artifact(&self, path: &str, inner: &str) -> String {
         artifact(&format!("http://{}/{path}", self.0), inner)
     }
 }
@@ -73,7 +73,7 @@ fn plant(cluster: &Cluster) -> String {
 }
 
 #[track_caller]
-fn output(cluster: &Cluster, script: &str, blocks: &[String]) -> String {
+pub(crate) fn output(cluster: &Cluster, script: &str, blocks: &[String]) -> String {
     cluster.run_job(&job("batch", &[ONCE, &task("t", script, &blocks.concat())]));
     until("it ends", || cluster.live().get("/v1/job/j")["Status"] == "dead");
     let alloc = cluster.allocs("j")[0]["ID"].as_str().unwrap().to_owned();
@@ -87,7 +87,7 @@ fn output(cluster: &Cluster, script: &str, blocks: &[String]) -> String {
 }
 
 #[track_caller]
-fn complaint(cluster: &Cluster, blocks: &[String]) -> String {
+pub(crate) fn complaint(cluster: &Cluster, blocks: &[String]) -> String {
     cluster.run_job(&job("batch", &[ONCE, &task("t", "true", &blocks.concat())]));
     let told = events(cluster, &one(cluster, "failed"), "t", "DisplayMessage").pop().unwrap();
     assert_no_leak(cluster);

@@ -325,8 +325,13 @@ fn https_is_served_with_the_users_own_certificate() {
     cluster.write("key.pem", &from_windows(own.signing_key.serialize_pem()));
     let tls = "tls {\n http = true\n cert_file = \"../cert.pem\"\n key_file = \"../key.pem\"\n}\n";
     cluster.prepare("server0", ip.clone(), &[OPEN, tls, &server_block(1, "")].concat()).start();
+    let settings = format!("data_dir = \"data\"\nbind_addr = {ip:?}\n{}", server_block(1, ""));
+    cluster.write("own.hcl", &(settings + &tls.replace("../", "")));
     let address = format!("-address=https://{ip}:4646");
     until("an answer", || cluster.cli(&["job", "status", &address, "-ca-cert=cert.pem"]).code == 0);
+    cluster.cli(&["job", "status", &address, "-ca-path=."]).ok();
+    let examined = cluster.cli(&["doctor", &address, "-ca-path=.", "-config=own.hcl"]).stdout;
+    assert!(examined.contains("cert.pem is valid until"), "{examined}");
     assert_eq!(cluster.cli(&["job", "status", &address]).code, 1);
     assert!(cluster.cli(&["job", "status"]).stderr.contains("speaks HTTPS"));
 }

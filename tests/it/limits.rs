@@ -6,7 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::api::Sent;
-use crate::harness::{Cluster, DROVER, OPEN, Ran, server_block, shell_job, until};
+use crate::artifacts::{Files, complaint, output};
+use crate::harness::{Cluster, DROVER, OPEN, RAW_EXEC_ONLY, Ran, client_block, server_block, shell_job, until};
 
 /// Runs its arguments within 768 MiB and two minutes of CPU, which leaves room for a build without optimisation.
 const CAPPED: [&str; 4] = ["/bin/sh", "-c", "ulimit -d 786432 && ulimit -t 120 && exec \"$@\"", "capped"];
@@ -43,6 +44,7 @@ fn hostile_jobs() -> Vec<(String, &'static str)> {
         (with_task(&"constraint {\nattribute = \"${meta.a}\"\nregexp = \"a{999}\"\n}\n".repeat(1000)), "128 MiB"),
         (with_task(&template), "50"),
         (with_task(&format!("env {{ {} = [{}] }}", "k".repeat(200_000), "0,".repeat(20_000))), "a list"),
+        (format!(r#"locals {{ a = regex_replace("{}", ".*[^A-Z]|[A-Z]", "") }}"#, "A".repeat(4 << 20)), "limit of 5s"),
     ]
 }
 
@@ -53,9 +55,17 @@ fn a_job_file_past_a_limit_is_refused() {
 
 #[test]
 fn no_reader_takes_an_endless_file() {
-    for command in ["job validate", "job validate job -var-file", "fmt", "agent -config", "node pool apply"] {
+    for command in [
+        "job validate",
+        "job validate job -var-file",
+        "fmt",
+        "agent -config",
+        "node pool apply",
+        "job status -address=https://127.0.0.1:1 -ca-cert",
+    ] {
         refuses(&format!("{command} /dev/zero"), "job", "", "limit of 8 MiB");
     }
+    refuses("var put a b=@/dev/zero", "job", "", "limit of 8 MiB");
     refuses("job validate job", "job", "locals { a = file(\"/dev/zero\") }", "8 MiB");
 }
 
@@ -73,8 +83,19 @@ fn a_unit_past_a_limit_is_refused() {
 }
 
 fn capped_server() -> Cluster {
+    capped_agent("")
+}
+
+/// A server, which is a node too with these in its `client` block.
+fn capped_node(client: &str) -> Cluster {
+    let cluster = capped_agent(&client_block(&[RAW_EXEC_ONLY, client].concat()));
+    cluster.node_id("solo");
+    cluster
+}
+
+fn capped_agent(settings: &str) -> Cluster {
     let mut cluster = Cluster::new();
-    let agent = cluster.prepare("server", crate::harness::fresh_ip(), &[OPEN, &server_block(1, "")].concat());
+    let agent = cluster.prepare("solo", crate::harness::fresh_ip(), &[OPEN, &server_block(1, ""), settings].concat());
     agent.launcher = CAPPED.map(String::from).into();
     // Each thread's stack counts towards the cap.
     agent.env.push(("TOKIO_WORKER_THREADS".into(), "2".into()));
@@ -104,6 +125,46 @@ fn an_agent_refuses_what_is_past_a_limit_and_carries_on() {
 
     agent.put("/v1/jobs", &shell_job("web", "service", 0, ""));
     assert_eq!(agent.get("/v1/jobs")[0]["ID"], "web");
+}
+
+#[test]
+fn an_archive_past_a_limit_fails_its_task_and_the_node_carries_on() {
+    let cluster =
+        capped_node("artifact {\ndecompression_size_limit = \"1MB\"\ndecompression_file_count_limit = 200\n}");
+    // Each member of a gzip file is unpacked in turn, so these hold 4 GB: more than the cap.
+    let script = r#"
+        head -c 4000000 /dev/zero | gzip > zeros; for n in $(seq 1000); do echo zeros; done | xargs cat > large.gz
+        truncate -s 4G hole; tar cf - hole | head -c 512 | gzip | cat - large.gz > large.tgz
+        mkdir many; (cd many; touch $(seq 201)); tar czf many.tgz many
+        mkdir -p deep/$(seq -s / 101); tar czf deep.tgz deep
+        echo noted > note; gzip note"#;
+    let files = Files::start(&cluster, script);
+    for (archive, words) in [
+        ("large.gz", "decompression_size_limit"),
+        ("large.tgz", "decompression_size_limit"),
+        ("many.tgz", "decompression_file_count_limit"),
+        ("deep.tgz", "over 100 deep"),
+    ] {
+        let told = complaint(&cluster, &[files.artifact(archive, "")]);
+        assert!(told.contains(words), "{archive}: {told}");
+    }
+    assert_eq!(output(&cluster, "cat local/note", &[files.artifact("note.gz", "")]), "noted\n");
+}
+
+#[test]
+fn a_template_past_a_limit_fails_its_task_and_the_node_carries_on() {
+    let cluster = capped_node("");
+    let template = |data: &str| [format!("template {{\ndestination = \"local/a\"\ndata = {data:?}\n}}")];
+    // Which of the limits on steps and on time comes first depends on the machine.
+    for (data, words) in [
+        (r#"{{range 4000}}{{sprig_repeat 1000000 "a"}}{{end}}"#, "limit of 16 MiB"),
+        (r#"{{$a := "a"}}{{range 60}}{{$a = print $a $a}}{{end}}"#, "limit of 16 MiB"),
+        ("{{range 100000}}{{range 100000}}{{end}}{{end}}", "rendering takes"),
+    ] {
+        let told = complaint(&cluster, &template(data));
+        assert!(told.contains(words), "{data}: {told}");
+    }
+    assert_eq!(output(&cluster, "cat local/a", &template("{{range 3}}a{{end}}")), "aaa");
 }
 
 #[test]

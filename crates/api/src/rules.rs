@@ -98,7 +98,10 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Rule>> {
         return Err(Error::invalid("the policy has no rules"));
     }
     match reader.mistakes.iter().any(Diagnostic::is_error) {
-        true => Err(Error::invalid(sources.render(&reader.mistakes, Colour::Plain))),
+        true => {
+            // Whoever shows a refusal says that it is an error.
+            Err(Error::invalid(sources.render(&reader.mistakes, Colour::Plain).trim_start_matches("error: ")))
+        }
         false => Ok(reader.rules),
     }
 }

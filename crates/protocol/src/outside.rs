@@ -1,5 +1,7 @@
 //! TLS to what is no member of the cluster: whom to trust, and what to show.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +10,8 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+const PEM_BYTES_MAX: usize = 8 << 20;
 
 /// By default it trusts the system's authorities, and shows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,7 +54,7 @@ impl Trust {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(match (&self.ca_file, &self.ca_folder) {
             (Some(file), _) => certificates(file)?,
-            (None, Some(folder)) => some(rustls_native_certs::load_certs_from_paths(None, Some(folder)).certs, folder)?,
+            (None, Some(folder)) => certificates_in(folder)?,
             (None, None) => rustls_native_certs::load_native_certs().certs,
         });
         Ok(store)
@@ -59,7 +63,12 @@ impl Trust {
 
 /// A file without its byte order marks, each of which would hide the section that follows it.
 pub fn read_pem(file: &Path) -> Result<Vec<u8>, pem::Error> {
-    let bytes = std::fs::read(file).map_err(pem::Error::Io)?;
+    let mut bytes = Vec::new();
+    let read = File::open(file).and_then(|file| file.take(PEM_BYTES_MAX as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(pem::Error::Io)? > PEM_BYTES_MAX {
+        let cause = format!("it is larger than the limit of {} MiB", PEM_BYTES_MAX >> 20);
+        return Err(pem::Error::Io(io::Error::other(cause)));
+    }
     Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', "").into_bytes())
 }
 
@@ -68,6 +77,15 @@ type Certificates = Vec<CertificateDer<'static>>;
 fn certificates(file: &Path) -> Result<Certificates, TrustError> {
     let found = read_pem(file).and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect());
     some(found.map_err(|cause| TrustError::Unreadable { what: "certificate", path: file.into(), cause })?, file)
+}
+
+/// Such a folder often holds keys and other files too, which are passed over.
+fn certificates_in(folder: &Path) -> Result<Certificates, TrustError> {
+    let unreadable =
+        |cause| TrustError::Unreadable { what: "folder", path: folder.into(), cause: pem::Error::Io(cause) };
+    let files =
+        folder.read_dir().map_err(unreadable)?.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    some(files.flat_map(|file| certificates(&file).unwrap_or_default()).collect(), folder)
 }
 
 fn some(found: Certificates, place: &Path) -> Result<Certificates, TrustError> {

@@ -10,7 +10,7 @@ mod transport;
 use std::fmt::Display;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
@@ -33,7 +33,8 @@ pub(super) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 const TOKEN_HEADER: &str = "x-nomad-token";
 /// Longer than an agent takes to answer or to give up.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
-const FOLLOW_RETRIES_MAX: u32 = 10;
+/// For how long a command that follows something goes without an answer.
+const OUTAGE_MAX: Duration = Duration::from_secs(60);
 const ANSWER_BYTES_MAX: u64 = 4 << 30;
 /// A conflict comes with the variable that stands in the way.
 const REFUSAL_BYTES_MAX: u64 = 1 << 20;
@@ -142,7 +143,9 @@ impl Client {
     }
 
     fn to(endpoint: Endpoint, token: Option<String>) -> Result<Self> {
-        let token = token.map(|token| token.trim().parse()).transpose().context("the token is not well formed")?;
+        // It is often the whole of a file.
+        let token = token.map(|token| token.trim_start_matches('\u{feff}').trim().parse());
+        let token = token.transpose().context("the token is not well formed")?;
         // A proxy or a redirect would hand the token to a host that the user did not name.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let config = config.timeout_recv_response(Some(ANSWER_TIMEOUT)).build();
@@ -250,11 +253,15 @@ impl Request<'_> {
     /// Reads once the answer differs from the one that gave `index`, or after `patience`. Index 0 does not wait.
     pub(super) fn changed<T: DeserializeOwned>(self, index: &mut u64, patience: Duration) -> Result<T> {
         let request = self.query("index", *index).query("wait", format_args!("{}ms", patience.as_millis()));
-        // What is being followed goes on through an election or a busy spell, so the following does too.
-        let mut retries = if *index == 0 { 0 } else { FOLLOW_RETRIES_MAX };
+        // What is being followed goes on through an election, a busy spell or a restart, so the following does too.
+        let mut failing_since = None;
+        let mut may_pass = |error: &anyhow::Error| {
+            error.downcast_ref().is_none_or(Refusal::may_pass)
+                && failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_MAX
+        };
         let page = loop {
             match request.clone().page() {
-                Err(error) if retries > 0 && error.downcast_ref().is_some_and(Refusal::may_pass) => retries -= 1,
+                Err(error) if *index > 0 && may_pass(&error) => {}
                 answer => break answer?,
             }
             std::thread::sleep(Duration::from_secs(1));

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use drover_protocol::outside::read_pem;
 use drover_settings::{Request, Settings};
 use rustix::fs::{Access, access, statvfs};
 use rustls::pki_types::CertificateDer;
@@ -35,7 +36,8 @@ pub(super) fn examine(paths: &[PathBuf]) -> (Option<Settings>, Vec<Finding>) {
     findings.extend(settings.data_dir.as_deref().map(data_folder));
     findings.extend(ports(&settings));
     findings.extend(settings.certificate.iter().map(|own| {
-        let (name, certificate) = (own.cert_file.display().to_string(), CertificateDer::from_pem_file(&own.cert_file));
+        let certificate = read_pem(&own.cert_file).and_then(|pem| CertificateDer::from_pem_slice(&pem));
+        let name = own.cert_file.display().to_string();
         certificates::judge(&name, certificate.ok(), jiff::Timestamp::now(), "Replace it, and send the agent SIGHUP.")
     }));
     (Some(settings), findings)

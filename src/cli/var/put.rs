@@ -53,7 +53,7 @@ fn file_named(word: &str) -> Option<&Path> {
 }
 
 /// No message quotes a word after the path, since a mistyped item may be a secret.
-fn gather(cx: &Context, words: &[String]) -> Result<Variable> {
+pub(super) fn gather(cx: &Context, words: &[String]) -> Result<Variable> {
     let readers =
         words.iter().filter(|word| *word == "-" || word.split_once('=').is_some_and(|(_, value)| value == "-"));
     ensure!(readers.count() <= 1, "standard input can be read only once");
@@ -76,8 +76,10 @@ fn gather(cx: &Context, words: &[String]) -> Result<Variable> {
         let (key, value) =
             key_and_value(word).ok().with_context(|| format!("item {position} is not written key=value"))?;
         let value = match file_named(&value) {
-            Some(file) => read_text(file).ok().with_context(|| {
-                format!("item {key:?} names no readable file of UTF-8 text: write \\@ for a plain @")
+            // The name is left out, since it may be a secret that starts with an @.
+            Some(file) => read_text(file).map_err(|error| {
+                let cause = error.root_cause();
+                anyhow::anyhow!("item {key:?} names no readable file of UTF-8 text ({cause}): write \\@ for a plain @")
             })?,
             None => value.strip_prefix("\\@").map_or(value.clone(), |rest| format!("@{rest}")),
         };
