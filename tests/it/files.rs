@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER_KEY, Cluster, OPEN, Ran, client_block, fresh_ip, server_block, until};
+use crate::harness::{CLUSTER_KEY, Cluster, OPEN, Ran, client_block, fresh_ip, server_block, shell_job, until};
 
 const JOB: &str = "variable \"who\" {}\njob \"web\" {\n  meta {\n    who = \"${var.who} 日本\"\n  }\n}\n";
 
@@ -62,7 +62,7 @@ fn settings_keys_policies_and_specifications_do_too_with_keys_in_any_case() {
     let token = json(&cluster.cli(&["acl", "bootstrap", "-json"]).ok())["SecretID"].as_str().unwrap().to_owned();
     let apply = |command: &str, text: &str, path: &str| {
         cluster.write("spéc", &messy(text));
-        Ran::of(cluster.command(&Vec::from_iter(command.split(' '))).env("DROVER_TOKEN", &token)).ok();
+        Ran::of(cluster.command(&Vec::from_iter(command.split(' '))).env("DROVER_TOKEN", messy(&token))).ok();
         json(&cluster.live().request("GET", path, &[("X-Nomad-Token", &token)], b"").1)
     };
     for text in ["name = \"a\"\ndescription = \"é\"\n", "{\n  \"NAME\": \"a\",\n  \"description\": \"é\"\n}"] {
@@ -77,6 +77,9 @@ fn settings_keys_policies_and_specifications_do_too_with_keys_in_any_case() {
     let policy = |text| apply("acl policy apply a spéc", text, "/v1/acl/policy/a")["Name"].clone();
     assert_eq!(policy("namespace \"a\" {\n  policy = \"read\"\n}"), "a");
     assert_eq!(policy("{\"Namespace\": {\"a\": {\"Policy\": \"read\"}}}"), "a");
+    cluster.write("spéc", r#"{"Namespace": {"a": {"Polcy": "read"}}}"#);
+    let misspelt = cluster.cli(&["acl", "policy", "apply", "-token", &token, "a", "spéc"]).stderr;
+    assert!(misspelt.starts_with("error: a policy has no \"Polcy\"") && misspelt.contains("`policy`?"), "{misspelt}");
 }
 
 #[test]
@@ -106,6 +109,17 @@ fn a_script_in_a_crlf_heredoc_runs() {
     cluster.run_job(&job.replace('\n', "\r\n"));
     cluster.await_allocs("a", "complete", 1);
     assert_eq!(cluster.read("out"), "é b\n");
+}
+
+#[test]
+fn a_whole_number_that_nomad_gives_as_a_fraction_reaches_the_task_whole() {
+    let cluster = Cluster::single("");
+    let mut job = shell_job("a", "batch", 1, "");
+    let script = format!("echo $0 $1 > {}", cluster.path("out").display());
+    job["Job"]["TaskGroups"][0]["Tasks"][0]["Config"]["args"] = json!(["-c", script, 8080.0, 1.5]);
+    cluster.live().put("/v1/jobs", &job);
+    cluster.await_allocs("a", "complete", 1);
+    assert_eq!(cluster.read("out"), "8080 1.5\n");
 }
 
 #[test]

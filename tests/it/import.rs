@@ -250,6 +250,13 @@ fn a_job_that_is_stored_stopped_starts_nothing_and_stops_nothing() {
 }
 
 #[test]
+fn a_misspelt_namespace_is_an_error_and_not_an_empty_import() {
+    let cluster = Cluster::of_servers(1, "");
+    let ran = cluster.cli(&["import", "-from", &cluster.live().url(), "-namespace=shpo"]);
+    assert!(ran.code == 1 && ran.stderr.contains("no namespace \"shpo\""), "{ran:#?}");
+}
+
+#[test]
 fn a_source_that_does_not_answer_is_an_error_and_nothing_is_copied() {
     let mut cluster = Cluster::new();
     cluster.add("solo", &[OPEN, &server_block(1, "")].concat());

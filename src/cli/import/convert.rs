@@ -3,6 +3,7 @@
 use drover_model::Job;
 use drover_model::job::Problem;
 use drover_model::variable::VariableKey;
+use drover_protocol::root_key::OWN_AUDIENCE;
 use serde_json::{Map, Value, json};
 
 use super::{Key, Kind};
@@ -116,6 +117,7 @@ fn job(record: &Value, notes: &mut Vec<String>) -> Option<Wanted> {
     if let Some(update) = json.get_mut("Update") {
         *update = Value::Null;
     }
+    make_whole(&mut json);
     for group in members(&mut json, "TaskGroups") {
         drop_implied(group);
         members(group, "Tasks").for_each(drop_implied);
@@ -147,7 +149,21 @@ fn members<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mu
     object.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// Takes out of a group or task what Nomad put there unasked.
+/// In a `config`, Nomad gives `80` as `80.0`.
+fn make_whole(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(make_whole),
+        Value::Array(items) => items.iter_mut().for_each(make_whole),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *number = whole.into();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Takes out of a group or task what Nomad put there unasked. Left in, it would differ from the job's own file.
 fn drop_implied(block: &mut Value) {
     let fits = |pattern: &str, part: &Value| {
         let text = part.as_str().unwrap_or_default();
@@ -160,9 +176,18 @@ fn drop_implied(block: &mut Value) {
     if let Some(Value::Array(rules)) = block.get_mut("Constraints") {
         rules.retain(|rule| !is_implied(rule));
     }
-    let usual = json!({ "Name": "default", "Audience": ["nomadproject.io"], "Env": false, "File": false, "TTL": 0 });
-    if let Some(identity) = block.get_mut("Identity").filter(|identity| pruned(identity) == usual) {
-        *identity = Value::Null;
+    members(block, "Artifacts").for_each(|artifact| unset(artifact, "RelativeDest", json!("local/")));
+    members(block, "ScalingPolicies").for_each(|scaling| unset(scaling, "Max", json!(-1)));
+    if let Some(identity) = block.get_mut("Identity") {
+        unset(identity, "Name", json!("default"));
+        unset(identity, "Audience", json!([OWN_AUDIENCE]));
+    }
+    unset(block, "Identity", json!({ "Env": false, "File": false, "TTL": 0 }));
+}
+
+fn unset(block: &mut Value, field: &str, implied: Value) {
+    if let Some(value) = block.get_mut(field).filter(|value| pruned(value) == implied) {
+        *value = Value::Null;
     }
 }
 
@@ -188,6 +213,27 @@ mod tests {
         let faults = converted(Kind::Namespace, json!({"Name": "a", "NodePoolConfiguration": {"Denied": ["gpu"]}}));
         assert_eq!(faults.err().unwrap(), ["it has a `node_pool_config`, which drover does not support"]);
         assert!(converted(Kind::Variable, json!({"Items": {"a": "b"}, "Lock": {"TTL": "15s"}})).is_err());
+    }
+
+    #[test]
+    fn a_task_comes_as_its_author_wrote_it() {
+        let job = |task: Value| json!({"ID": "a", "TaskGroups": [{"Name": "g", "Tasks": [task]}]});
+        let written = job(json!({
+            "Name": "t", "Driver": "raw_exec", "Config": {"command": "serve", "args": [8080, 1.5]},
+            "Artifacts": [{"GetterSource": "https://example.com/a"}],
+            "Identity": {"Env": true},
+            "ScalingPolicies": [{"Type": "vertical_cpu"}],
+        }));
+        let given = job(json!({
+            "Name": "t", "Driver": "raw_exec", "Config": {"command": "serve", "args": [8080.0, 1.5]},
+            "Artifacts": [{"GetterSource": "https://example.com/a", "RelativeDest": "local/"}],
+            "Identity": {"Env": true, "Name": "default", "Audience": ["nomadproject.io"]},
+            "ScalingPolicies": [{"Type": "vertical_cpu", "Max": -1}],
+        }));
+        let Ok(Wanted::Job { job, .. }) = converted(Kind::Job, json!({ "Job": given })) else {
+            panic!("it is refused")
+        };
+        assert_eq!(*job, Job { region: None, ..drover_jobspec::from_json(&written).unwrap() });
     }
 
     #[test]

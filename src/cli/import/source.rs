@@ -1,6 +1,6 @@
 //! The Nomad that is read. Its client is private to this file, which only ever sends `GET`.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use drover_model::{ALL_POOL, DEFAULT_POOL};
 use serde_json::Value;
 use ureq::http::StatusCode;
@@ -25,9 +25,12 @@ impl Source {
 
     /// Each record in full. With a namespace: that one, its variables and its jobs, and all that has no namespace.
     pub(super) fn records(&self, only: Option<&str>) -> Result<Vec<(Key, Value)>> {
-        let mut records = Vec::new();
+        let (mut records, namespace) = (Vec::new(), only.unwrap_or("*"));
         for kind in [Kind::Namespace, Kind::NodePool, Kind::Policy, Kind::Role, Kind::Variable, Kind::Job] {
-            for (key, entry) in self.list(kind, only.unwrap_or("*")).map_err(advised)? {
+            let listed = self.list(kind, namespace).map_err(advised)?;
+            let is_unknown = kind == Kind::Namespace && namespace != "*" && listed.is_empty();
+            ensure!(!is_unknown, "Nomad has no namespace {namespace:?}, or none that its token may see");
+            for (key, entry) in listed {
                 // One that has gone since it was listed is not missed.
                 let record = self.read(&key, entry).with_context(|| format!("cannot read {key} from Nomad"))?;
                 records.extend(record.map(|record| (key, record)));

@@ -62,7 +62,9 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
 fn scalar(json: &Value, shape: Shape) -> Option<Value> {
     match (shape, json) {
         (Shape::Text, Value::String(_)) | (Shape::Bool, Value::Bool(_)) => Some(json.clone()),
-        (Shape::Text, Value::Number(_) | Value::Bool(_)) => Some(json.to_string().into()),
+        (Shape::Text, Value::Number(_) | Value::Bool(_)) => {
+            Some(whole(json).map_or_else(|| json.to_string(), |number| number.to_string()).into())
+        }
         (Shape::Bool, Value::String(text)) => text.parse::<bool>().ok().map(Value::from),
         (Shape::Integer { min, max }, _) => whole(json).filter(|number| (min..=max).contains(number)).map(Value::from),
         (Shape::Duration, _) => whole(json).filter(|&nanos| nanos >= 0).map(Value::from),
