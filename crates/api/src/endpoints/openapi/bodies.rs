@@ -165,6 +165,9 @@ fn work() -> Vec<Operation> {
         on(&["PUT /v1/allocation/{alloc}/stop"]).query(members![no_shutdown_delay: bool]).gives::<AllocReceipt>(),
         on(&["PUT /v1/client/allocation/{alloc}/signal"]).takes::<SignalRequest>(),
         on(&["PUT /v1/client/allocation/{alloc}/restart"]).takes::<RestartRequest>(),
+        on(&["GET /v1/client/allocation/{alloc}/exec"]).query(members![task: str, command: str, tty: bool]),
+        on(&["GET /v1/job/{job}/action"]).query(members![action: str, allocID: str, task: str, tty: bool]),
+        on(&["GET /v1/job/{job}/why"]).query(members![node: str]),
         on(&["GET /v1/client/fs/logs/{alloc}"])
             .query(members![task: str, type: str, follow: bool, origin: str, offset: u64, plain: bool]),
         on(&["GET /v1/client/fs/ls/{alloc}", "GET /v1/client/fs/stat/{alloc}"]).query(members![path: str]),
@@ -196,7 +199,8 @@ fn changes() -> Vec<Operation> {
         on(&["GET /v1/scaling/policies"]).query(members![job: str, type: str]).lists::<ScalingPolicyStub>(),
         on(&["GET /v1/scaling/policy/{policy}"]).gives::<ScalingPolicyView>(),
 
-        on(&["PUT /v1/job/{job}/dispatch"]).takes::<DispatchRequest>().gives::<LaunchedView>(),
+        on(&["PUT /v1/job/{job}/dispatch"])
+            .query(members![idempotency_token: str]).takes::<DispatchRequest>().gives::<LaunchedView>(),
         on(&["PUT /v1/job/{job}/periodic/force"]).gives::<LaunchedView>(),
         on(&["GET /v1/job/{job}/launches"]).gives::<LaunchesView>(),
 
@@ -233,6 +237,16 @@ fn machines() -> Vec<Operation> {
 
         on(&["GET /v1/status/leader"]).gives::<String>(),
         on(&["GET /v1/status/peers", "GET /v1/regions"]).gives::<Vec<String>>(),
+        on(&["PUT /v1/agent/join"]).query(members![address: str]),
+        on(&["PUT /v1/agent/force-leave"]).query(members![node: str]),
+        on(&["GET /v1/agent/monitor"]).query(members![
+            log_level: str, log_json: bool, log_include_location: bool, plain: bool, node_id: str, server_id: str,
+        ]),
+        on(&["GET /v1/event/stream"]).query(members![topic: str]),
+        on(&["GET /v1/metrics"]).query(members![format: str]),
+        on(&["DELETE /v1/operator/raft/peer", "PUT /v1/operator/raft/transfer-leadership"])
+            .query(members![id: str, address: str]),
+        on(&["PUT /v1/operator/keyring/rotate"]).query(members![full: bool]),
         on(&["GET /v1/operator/snapshot"]).answers(Answer::Bytes),
         on(&["PUT /v1/system/gc"]).answers(Answer::Nothing),
     ]

@@ -59,11 +59,7 @@ fn document() -> Value {
     let (known, mut schemas) = (bodies::all(), Schemas::default());
     let mut paths = BTreeMap::<_, BTreeMap<_, _>>::new();
     for route in routes() {
-        let (path, name, unknown) = (
-            template(route.path).replace("{job/versions/tag}", "{job}/versions/{tag}"),
-            name_of(route),
-            Operation::default(),
-        );
+        let (path, name, unknown) = (template(route.path), name_of(route), Operation::default());
         let known = known.iter().find(|known| known.names.contains(&&*name)).unwrap_or(&unknown);
         let described = operation(route, &path, known, &mut schemas);
         paths.entry(path).or_default().insert(route.method.as_str().to_lowercase(), described);
