@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use drover_model::reason::{Obstacle, Standing, Unplaced, Why};
+use ureq::http::StatusCode;
 
-use super::client::{Client, path};
+use super::client::{Client, Refusal, path};
 use super::output::{BAD, Detail, GOOD, WARY, counted};
 use super::records::{Alloc, Eval, Job, Summary};
 use super::{Context, DONE, NOT_RUNNING, Outcome, why};
@@ -143,6 +144,16 @@ impl Follower<'_> {
             }
         };
         if report_end(self.cx, self.client, &job)? { DONE } else { Ok(ExitCode::FAILURE) }
+    }
+}
+
+/// A token may be allowed to ask for what it may not read. Its holder must not take that for a refusal, and ask again.
+pub(super) fn cannot_follow(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<Refusal>() {
+        Some(refusal) if refusal.status == StatusCode::FORBIDDEN => {
+            error.context("that is done, but this token cannot follow it, so give -detach next time")
+        }
+        _ => error,
     }
 }
 

@@ -69,6 +69,8 @@ fn dispatches_wait_their_turn_across_a_restart() {
     cluster.cli(&["job", "dispatch", "-meta=n=1", "line"]).ok();
     assert_ends(&cluster.cli(&["job", "dispatch", "-meta=n=2", "line"]), 0, &["is queued, and is next"]);
     until("the first has started", || !cluster.read("log").is_empty());
+    assert_ends(&cluster.cli(&["job", "stop", "line"]), 0, &["does not stop its 2 runs"]);
+    cluster.cli(&["job", "start", "line"]).ok();
     let name = cluster.leader();
     cluster.agent(&name).kill();
     cluster.agent(&name).start();
@@ -167,4 +169,18 @@ fn up_runs_files_in_the_order_of_their_needs_and_ends_when_one_fails() {
     assert!(!failed.text().contains("b.g[0]"), "{failed:#?}");
     assert_ends(&up("echo by a > @DIR@/made"), 0, &["b.g[0] | by a", "b succeeded"]);
     assert_ends(&folder.cli(&["up", "-config=up.hcl", "b.hcl"]), 2, &["there is no such job"]);
+}
+
+#[test]
+fn a_schedule_whose_dates_have_passed_is_not_started_again() {
+    let cluster = Cluster::single("");
+    let stored = until_some("it is stored before its one moment", || {
+        let moment = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(3);
+        let cron = moment.strftime("%S %M %H %d %m * %Y").to_string();
+        cluster.write("once.hcl", &batch("once", &periodic(&cron, ""), &[&task("t", "true", "")]));
+        (cluster.cli(&["job", "run", "once.hcl"]).code == 0).then_some(moment)
+    });
+    cluster.cli(&["job", "stop", "once"]).ok();
+    until("the moment has passed", || jiff::Timestamp::now() > stored);
+    assert_ends(&cluster.cli(&["job", "start", "once"]), 1, &["every date that it names has passed"]);
 }

@@ -42,6 +42,21 @@ impl Cluster {
 }
 
 #[test]
+fn a_command_goes_on_following_while_its_agent_restarts() {
+    let mut cluster = Cluster::single("");
+    cluster.run_job(&named("sum", "batch", &[&task("t", "until [ -e @DIR@/go ]; do sleep 0.05; done", "")]));
+    cluster.await_allocs("sum", "running", 1);
+    let mut drain = cluster.command(&["node", "drain", "-enable", "-self"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut told = BufReader::new(drain.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(told.any(|line| line.ends_with("is left to finish.")));
+    let name = cluster.leader();
+    cluster.agent(&name).kill();
+    cluster.agent(&name).start();
+    cluster.write("go", "");
+    assert!(told.any(|line| line.ends_with("is complete.")) && drain.wait().unwrap().success());
+}
+
+#[test]
 fn a_drain_says_what_it_waits_for_moves_services_and_units_and_stops_system_jobs_last() {
     let mut cluster = Cluster::of_servers(1, "");
     cluster.add_client("old", NATIVE);

@@ -39,7 +39,8 @@ fn scaling_leaves_running_copies_alone_keeps_to_its_bounds_and_is_on_record() {
     cluster.refuses("scale -check-index 1 j 2", "expected index 1");
 
     let agent = cluster.live();
-    let note = json!({"Target": {"Group": "g"}, "Error": true, "Message": "no metrics", "Meta": {"tries": 2}});
+    let target = json!({"Namespace": "default", "Job": "j", "Group": "g"});
+    let note = json!({"Target": target, "Error": true, "Message": "no metrics", "Meta": {"tries": 2}});
     assert_eq!(agent.put("/v1/job/j/scale", &note)["EvalID"], "");
     let group = &agent.get("/v1/job/j/scale")["TaskGroups"]["g"];
     assert_eq!(["Desired", "Placed", "Running"].map(|count| group[count].as_u64()), [Some(3); 3]);
@@ -49,7 +50,7 @@ fn scaling_leaves_running_copies_alone_keeps_to_its_bounds_and_is_on_record() {
     assert!(cluster.job_verb("scaling-events j").ok().contains("error: no metrics"));
 
     let listed = &agent.get("/v1/scaling/policies?job=j&type=horizontal")[0];
-    assert_eq!(listed["Target"], json!({"Namespace": "default", "Job": "j", "Group": "g"}));
+    assert_eq!(listed["Target"], target);
     let id = &listed["ID"].as_str().unwrap()[..8];
     assert!(cluster.cli(&["scaling", "policy", "list"]).ok().contains(id));
     let policy =

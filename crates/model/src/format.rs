@@ -58,8 +58,8 @@ impl Job {
                 || group.scaling.is_some()
                 || group.tasks.iter().any(|task| !task.actions.is_empty() || !task.scaling_policies.is_empty())
         };
-        let is_launched = self.periodic.is_some() || self.parameterized.is_some();
-        self.node_format().max(Format::two_if(is_launched || !self.after.is_empty() || self.groups.iter().any(is_new)))
+        self.node_format()
+            .max(Format::two_if(self.launches_runs() || !self.after.is_empty() || self.groups.iter().any(is_new)))
     }
 
     /// What a node must read to run this job as it is written.

@@ -7,7 +7,7 @@ use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Change, Job, change};
 use drover_model::plan::Plan;
 use drover_model::reason::Unplaced;
-use drover_model::version::{Revision, Source};
+use drover_model::version::{JobVersion, Revision, Source};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
@@ -53,7 +53,14 @@ pub fn preview(
 ) -> Result<Preview, Rejection> {
     let key = job.key();
     let mut trial = state.clone();
-    trial.apply(now, &state.submission(job.clone(), source, None, redeploy, EvalId::default()))?;
+    trial.apply(now, &state.submission(job.clone(), source.clone(), None, redeploy, EvalId::default()))?;
+    if trial.job(&key).is_some_and(|record| record.current.is_parent()) {
+        // It places nothing itself, so what matters is whether a run would fit. No real job's id has a space.
+        let run = Job { id: format!("{}/a run", job.id), periodic: None, parameterized: None, ..Job::clone(job) };
+        let Preview { groups, unplaced, .. } = preview(&trial, &Arc::new(run), source, false, now)?;
+        let groups = groups.into_keys().map(|name| (name, Updates::default())).collect();
+        return Ok(Preview { groups, unplaced, preempted: Vec::new() });
+    }
     // It shows what happens once the jobs that it comes after allow it.
     while trial.job(&key).is_some_and(|record| record.gate.is_some()) {
         trial.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
@@ -62,6 +69,7 @@ pub fn preview(
     let mut reckoning = Reckoning {
         before: state,
         job,
+        redeploy,
         preview: Preview::default(),
         touched: BTreeSet::new(),
         edited: BTreeMap::new(),
@@ -88,6 +96,7 @@ pub fn preview(
 struct Reckoning<'a> {
     before: &'a State,
     job: &'a Job,
+    redeploy: bool,
     preview: Preview,
     touched: BTreeSet<AllocId>,
     /// Whether each group differs at all from each earlier version.
@@ -120,7 +129,9 @@ impl Reckoning<'_> {
                 groups.get(by).into_iter().for_each(|group| self.group(group).preemptions += 1);
                 self.preview.preempted.push(alloc.clone());
             } else if self.touched.insert(alloc.id) {
-                self.group(&alloc.group).stop += 1;
+                let stays = self.stays_canary(alloc);
+                let updates = self.group(&alloc.group);
+                *(if stays { &mut updates.in_place } else { &mut updates.stop }) += 1;
             }
         }
         for alloc in plan.update.iter().filter_map(|&id| before.alloc(id)) {
@@ -134,6 +145,13 @@ impl Reckoning<'_> {
                 self.group(&alloc.group).in_place += 1;
             }
         }
+    }
+
+    /// Whether the next deployment takes over `alloc` as its own canary. With none, as here, every canary is stopped.
+    fn stays_canary(&self, alloc: &Alloc) -> bool {
+        let is_wanted = self.preview.groups.get(&alloc.group).is_some_and(|updates| alloc.copy < updates.canary);
+        let is_same = |old: &Arc<JobVersion>| change(&old.job, self.job, &alloc.group) != Change::Replace;
+        alloc.is_canary() && is_wanted && !self.redeploy && self.before.version(alloc.revision).is_some_and(is_same)
     }
 
     /// `trial` is the state in which every edit in place has been made.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
-use std::time::Duration;
 
 use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
@@ -18,14 +17,11 @@ use crate::dice::Dice;
 use crate::launcher::Launcher;
 use crate::pass::{Outcome, pass};
 use crate::peers::named;
+use crate::recall::Recall;
 use crate::rollout::Pace;
-use crate::survey::{Recall, Subject};
+use crate::survey::Subject;
 use crate::waiting::Waiting;
 use crate::waking::Waking;
-
-/// How long deployments are spared their deadlines after a time in which nobody planned. Nodes must first find the new
-/// leader and tell it how their copies are.
-const GRACE: Duration = Duration::from_secs(15);
 
 /// The same seed, commands and times always give the same plans.
 pub struct Scheduler {
@@ -42,6 +38,7 @@ pub struct Scheduler {
     paused: bool,
     /// The state's index when planning last began or went on, and the time of the first look since.
     took_over: (Index, Option<Timestamp>),
+    looks: u64,
 }
 
 /// What has happened since the last plan, gathered so that a burst is dealt with once.
@@ -69,6 +66,7 @@ impl Scheduler {
             news: News::default(),
             paused: state.scheduler_config().paused,
             took_over: (state.index(), None),
+            looks: 0,
         };
         for (job, _) in state.jobs() {
             scheduler.job_changed(state, job);
@@ -109,8 +107,7 @@ impl Scheduler {
 
     /// The next launch or release, and when there is none the next plan.
     pub fn next_command(&mut self, state: &State, now: Timestamp) -> Option<Command> {
-        let launch = self.launcher.next(state, now, &mut self.dice);
-        launch.map(Command::Launch).or_else(|| self.next_plan(state, now).map(Command::Plan))
+        self.launcher.next(state, now, &mut self.dice).or_else(|| self.next_plan(state, now).map(Command::Plan))
     }
 
     /// The next plan, if anything needs doing. It must be applied and observed before this is asked again.
@@ -137,6 +134,11 @@ impl Scheduler {
         planning.chain(self.launcher.next_wake()).min()
     }
 
+    /// How often it has looked at a job, which is where its time goes.
+    pub fn looks(&self) -> u64 {
+        self.looks
+    }
+
     fn next_job(&mut self) -> Option<Rank> {
         let due = self.agenda.next_due();
         let follower = self.agenda.next_follower().cloned();
@@ -145,15 +147,17 @@ impl Scheduler {
 
     fn plan(&mut self, state: &State, rank: &Rank, now: Timestamp) -> Option<Plan> {
         let job = &rank.job;
+        self.looks += 1;
         self.agenda.strike(rank);
         self.waiting.leave(job);
         let mut subject = Subject::new(state, job, now)?;
-        if let (index, Some(at)) = self.took_over
-            && subject.deployment().is_some_and(|deployment| deployment.created.index <= index)
-        {
-            subject.grace_ends = at + GRACE;
+        let (index, at) = self.took_over;
+        subject.taken_over = at.filter(|_| subject.deployment().is_some_and(|it| it.created.index <= index));
+        let Outcome { plan, mut recall, needs } = pass(&subject, &mut self.cluster, &mut self.dice, Pace::Rolling);
+        // Batch work would leave its room idle meanwhile.
+        if !subject.record.job().kind.is_batch() {
+            recall.rest(now, subject.allocs.values().map(Vec::len).sum());
         }
-        let Outcome { plan, recall, needs } = pass(&subject, &mut self.cluster, &mut self.dice, Pace::Rolling);
         self.agenda.set_recall(job, recall);
         self.waiting.join(&Rank::of(job, subject.record), needs);
         if plan.as_ref().is_some_and(|plan| plan.rest.is_none() || recall.at.is_some_and(|at| at <= now)) {
@@ -212,7 +216,7 @@ impl Scheduler {
             || before.is_resumable() && !after.is_resumable() && is_waiting()
             || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
         if concerns_job {
-            self.agenda.add(state, job);
+            self.agenda.add_for_report(state, job, after.modified.at);
         }
     }
 

@@ -164,7 +164,8 @@ impl JobRecord {
         (self.redeployed, self.unmended) = (Some(current), 0);
     }
 
-    pub(crate) fn is_unmended(&self, alloc: &Alloc) -> bool {
+    /// Whether `alloc` has ended badly, and nothing has taken its place.
+    pub fn is_unmended(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
         let wanted = |group: &Group| alloc.copy < group.count;
         ended_badly && self.is_last_word(alloc) && self.job().group(&alloc.group).is_some_and(wanted)

@@ -11,7 +11,7 @@ use drover_model::{EvalId, Index, JobKey, PolicyId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Rejection, State, Txn};
+use crate::{JobStatus, Rejection, State, Txn};
 
 /// How many events are kept for each group.
 const EVENTS_MAX: usize = 20;
@@ -64,7 +64,9 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn scale(&mut self, command: &ScaleCommand) -> Result<(), Rejection> {
         let ScaleCommand { job: key, group, request, expected, eval } = command;
-        let current = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.clone();
+        let record = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?;
+        let was_running = record.gate.is_none() && record.status() == JobStatus::Running;
+        let current = record.current.clone();
         Rejection::unless_index(*expected, current.submitted.index)?;
         let missing = || Rejection::NoSuchGroup { job: key.clone(), group: group.clone() };
         let Group { count: previous_count, ref scaling, .. } = *current.job.group(group).ok_or_else(missing)?;
@@ -79,6 +81,10 @@ impl Txn<'_> {
                 // The file's text has the old count, but its rules still stand on the same lines.
                 let source = current.source.as_ref().map(|it| Source { lines: it.lines.clone(), ..Source::default() });
                 self.register_job(&Arc::new(current.job.scaled(group, count)), &source.map(Arc::new), None, *eval)?;
+                // Another count of what runs already is no first start, so `after` does not hold it back.
+                if was_running && !current.job.after.is_empty() {
+                    self.open_gate(key)?;
+                }
             }
             None => {}
         }

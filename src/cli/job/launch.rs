@@ -12,7 +12,7 @@ use drover_model::launch::PAYLOAD_BYTES_MAX;
 use serde_json::{Value, json};
 
 use crate::cli::client::{Client, path};
-use crate::cli::follow::Follower;
+use crate::cli::follow::{Follower, cannot_follow};
 use crate::cli::output::Detail;
 use crate::cli::records::{Texts, records};
 use crate::cli::{Context, DONE, Outcome, find};
@@ -119,7 +119,7 @@ impl Following {
         } else if eval.is_empty() && !self.wait {
             return DONE;
         }
-        Follower { cx, client, detail: self.detail }.batch(job, eval, self.wait)
+        Follower { cx, client, detail: self.detail }.batch(job, eval, self.wait).map_err(cannot_follow)
     }
 }
 

@@ -80,11 +80,14 @@ impl Plan {
             diff.print(cx.out, self.detail.verbose)?;
         }
         cx.out.heading("What would happen")?;
-        let is_parent = file.job.periodic.is_some() || file.job.parameterized.is_some();
+        let is_parent = file.job.launches_runs();
         if is_parent {
             let next =
                 next_periodic_launch.parse().ok().map(|at: jiff::Timestamp| Timestamp::from_seconds(at.as_second()));
             cx.out.line(format_args!("  Nothing starts now. {}", super::parent::outlook(&file.job, next)))?;
+        }
+        if is_parent && !unplaced.is_empty() {
+            cx.out.styled(WARY, "  A run that was launched now would have to wait for a node.")?;
         }
         after.iter().try_for_each(|link| cx.out.styled(WARY, format_args!("  It would wait: {link}")))?;
         for (name, updates) in annotations.groups.iter().filter(|_| !is_parent) {
@@ -138,8 +141,8 @@ impl Updates {
         let steps = self.destructive_update.saturating_sub(self.canary).div_ceil(policy.max_parallel);
         if steps > 0 {
             let proof = match policy.health_check {
-                HealthCheck::Checks => format!("been healthy for {}", policy.min_healthy_time),
-                HealthCheck::TaskStates => format!("run for {}", policy.min_healthy_time),
+                HealthCheck::Checks => format!("been healthy for {}", policy.step_time(is_system)),
+                HealthCheck::TaskStates => format!("run for {}", policy.step_time(is_system)),
                 HealthCheck::Manual => "been marked healthy".to_owned(),
             };
             let (then, steps) = (if self.canary > 0 { "Then" } else { "It takes" }, counted(steps, "step", "steps"));

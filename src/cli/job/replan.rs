@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::cli::client::{Client, path};
-use crate::cli::follow::Follower;
+use crate::cli::follow::{Follower, cannot_follow};
 use crate::cli::output::Detail;
 use crate::cli::records::Receipt;
 use crate::cli::{Context, DONE, Outcome, find};
@@ -22,13 +22,13 @@ pub(super) struct Following {
 impl Following {
     /// Waits as `job run` does.
     pub(super) fn until_running(&self, cx: &Context, client: &Client, job: &str, receipt: &Receipt) -> Outcome {
-        if self.detach {
+        // A job that only launches others has no evaluation.
+        if receipt.eval_id.is_empty() {
+            return DONE;
+        } else if self.detach {
             return cx.done(format_args!("Evaluation ID: {}", receipt.eval_id));
         }
-        let job = super::stored(client, job)?;
-        if job.periodic.is_some() || job.parameterized.is_some() {
-            return DONE;
-        }
+        let job = super::stored(client, job).map_err(cannot_follow)?;
         super::run::follow(&Follower { cx, client, detail: self.detail }, &job, &receipt.eval_id, false)
     }
 }

@@ -55,7 +55,7 @@ impl Run {
         let file = JobFile::read(cx, &self.file, &self.reading, Checks::All)?;
         let (job, id) = (&file.job, &file.job.id);
         ensure!(!self.wait || job.kind.is_batch(), "-wait is for batch work, and a {} job never ends", job.kind);
-        let is_parent = job.periodic.is_some() || job.parameterized.is_some();
+        let is_parent = job.launches_runs();
         ensure!(
             !self.wait || !is_parent,
             "{id} only launches runs: give -wait to `job dispatch` or `job periodic force`"
@@ -80,18 +80,22 @@ impl Run {
             return cx.done(format_args!("{id} is stored.\nEvaluation ID: {eval_id}"));
         }
         cx.out.line(format_args!("{id} is stored (evaluation {}).", self.detail.id(&eval_id)))?;
-        let follower = Follower { cx, client: &client, detail: self.detail };
-        if job.kind.is_batch() {
-            return follower.batch(id, &eval_id, self.wait);
-        } else if !job.after.is_empty()
-            && let Some(code) = follower.past_gates(id, false)?
-        {
-            return Ok(code);
-        }
-        match follower.placement(&eval_id)? {
-            false => Ok(NOT_RUNNING.into()),
-            true => follower.until_running(id, &eval_id, progress_deadline(job)),
-        }
+        follow(&Follower { cx, client: &client, detail: self.detail }, job, &eval_id, self.wait)
+    }
+}
+
+/// Waits until a job that was just stored runs. With `wait`, batch work is followed to its end.
+pub(super) fn follow(follower: &Follower, job: &Job, eval: &str, wait: bool) -> Outcome {
+    if job.kind.is_batch() {
+        return follower.batch(&job.id, eval, wait);
+    } else if !job.after.is_empty()
+        && let Some(code) = follower.past_gates(&job.id, false)?
+    {
+        return Ok(code);
+    }
+    match follower.placement(eval)? {
+        false => Ok(NOT_RUNNING.into()),
+        true => follower.until_running(&job.id, eval, progress_deadline(job)),
     }
 }
 

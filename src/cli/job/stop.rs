@@ -5,8 +5,8 @@ use clap::Args;
 
 use crate::cli::client::path;
 use crate::cli::follow::Follower;
-use crate::cli::output::Detail;
-use crate::cli::records::Receipt;
+use crate::cli::output::{Detail, counted};
+use crate::cli::records::{Receipt, Summary};
 use crate::cli::{Context, DONE, NOT_RUNNING, Outcome, find};
 
 #[derive(Args)]
@@ -43,16 +43,24 @@ impl Stop {
                 "there is no job {typed:?}. To stop {:?}, give its whole name or add -yes.",
                 job.id
             );
-            Ok((job.id, client))
+            let summary = job.is_parent().then(|| client.get(path!("/v1/job/{}/summary", job.id)).read::<Summary>());
+            let unended = summary.transpose()?.map_or(0, |it| it.children.pending + it.children.running);
+            Ok((job.id, unended, client))
         };
         let mut planned = true;
-        for (id, client) in self.jobs.iter().map(resolve).collect::<Result<Vec<_>>>()? {
+        for (id, unended, client) in self.jobs.iter().map(resolve).collect::<Result<Vec<_>>>()? {
             let request = client.delete(path!("/v1/job/{}", id)).flag("purge", self.purge);
             let Receipt { eval_id, .. } = request.flag("no_shutdown_delay", self.no_shutdown_delay).read()?;
             cx.out.line(format_args!(
                 "{id} is {}.",
                 if self.purge { "stopping, and is forgotten" } else { "stopping" }
             ))?;
+            if unended > 0 {
+                let runs = counted(unended, "run that has", "runs that have");
+                cx.err.warning(format_args!(
+                    "this does not stop its {runs} not ended. `drover job status {id}/` finds each, to stop by name."
+                ))?;
+            }
             if self.detach && !eval_id.is_empty() {
                 cx.out.line(format_args!("Evaluation ID: {eval_id}"))?;
             } else if !eval_id.is_empty() {

@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use drover_model::job::UnitState;
-use drover_model::launch::Role;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Job};
 use drover_settings::Request;
 use drover_unit::UnitName;
@@ -135,16 +134,17 @@ fn supervise(
 ) -> Outcome {
     let token = agent.owner_token()?;
     let _saved = token.as_ref().map(|token| start::save_token(cx, agent.url(), token)).transpose()?;
+    let pages = agent.pages(token.as_deref())?;
     let client = Client::local(agent.url(), token)?;
     wait_for_node(&client)?;
     let hint = if agent.url() == DEFAULT_ADDRESS { String::new() } else { format!(" (DROVER_ADDR={})", agent.url()) };
     cx.err.styled(DIM, format_args!("A cluster of one machine is up{hint}. Ctrl-C stops all of it."))?;
+    pages.iter().try_for_each(|link| cx.err.styled(DIM, format_args!("See it at {link}")))?;
     for file in &files {
         submit(&client, file)?;
     }
     units.iter().try_for_each(|unit| unit.store(&client, UnitState::Launched))?;
-    let only_batch = units.is_empty()
-        && files.iter().all(|file| file.job.kind.is_batch() && Role::of(&file.job, None) == Role::Runs);
+    let only_batch = units.is_empty() && files.iter().all(|file| file.job.kind.is_batch() && !file.job.launches_runs());
     watch::start(cx, client.clone(), sender);
     match endings.recv()? {
         Ending::Result(outcome) => outcome,

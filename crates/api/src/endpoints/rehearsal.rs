@@ -122,8 +122,7 @@ fn variables(job: &Job, group: &Group, task: &Task) -> Texts {
         ("TASK_NAME", &task.name),
     ];
     // Each run has an id of its own, and the meta of its dispatch.
-    let is_parent = job.periodic.is_some() || job.parameterized.is_some();
-    let names = names.into_iter().filter(|(name, _)| !(is_parent && name.starts_with("JOB_")));
+    let names = names.into_iter().filter(|(name, _)| !(job.launches_runs() && name.starts_with("JOB_")));
     let names = names.map(|(name, value)| (format!("NOMAD_{name}"), value.clone()));
     let mut meta = job.meta_of(group, task);
     job.parameterized.iter().flat_map(|rules| rules.keys()).for_each(|key| drop(meta.remove(key)));

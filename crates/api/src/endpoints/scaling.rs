@@ -58,6 +58,7 @@ pub(super) async fn scale(cx: Context) -> Result<Response> {
 
 fn command(cx: &Context, fields: &mut Fields) -> Result<ScaleCommand> {
     let group = fields.required::<Fields>("Target")?.read(|target| {
+        target.name("Namespace", cx.namespace())?;
         target.name("Job", &cx.subject)?;
         target.required::<String>("Group")
     })?;

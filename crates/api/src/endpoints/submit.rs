@@ -69,9 +69,7 @@ impl Submitted {
         if submitted.problems.iter().any(Problem::is_error) {
             return Err(refusal(&submitted.problems));
         }
-        super::volumes::require_mounts(cx, &submitted.job)?;
-        super::launches::first_launch(&submitted.job, cx.server.now())?;
-        drover_scheduler::admit(&cx.state, &submitted.job).map_err(Error::invalid)?;
+        check_here_and_now(cx, &submitted.job)?;
         Ok(submitted)
     }
 
@@ -84,7 +82,13 @@ impl Submitted {
 /// Holds a stored version to all that a submitted job is held to.
 pub(super) fn check_runnable(cx: &Context, job: &Job) -> Result<()> {
     check_valid(job)?;
+    check_here_and_now(cx, job)
+}
+
+/// What depends on the caller, the clock and the cluster.
+fn check_here_and_now(cx: &Context, job: &Job) -> Result<()> {
     super::volumes::require_mounts(cx, job)?;
+    super::launches::first_launch(job, cx.server.now())?;
     drover_scheduler::admit(&cx.state, job).map_err(Error::invalid)
 }
 

@@ -95,14 +95,21 @@ impl Field {
     fn item(&self, text: &str) -> Result<impl Iterator<Item = i16> + use<>, BadCron> {
         let (span, step) = text.split_once('/').map_or((text, None), |(span, step)| (span, Some(step)));
         let (&least, &most) = (self.values.start(), self.values.end());
-        let (first, last) = match span.split_once('-') {
-            _ if is_any(span) => (least, most),
-            Some((first, last)) => match (self.value(first)?, self.value(last)?) {
-                (first @ 1.., 0) if self.what == WEEKDAY.what => (first, most),
-                ends => ends,
+        let ends = match span.split_once('-') {
+            _ if is_any(span) => (least, None),
+            Some((first, last)) => (self.value(first)?, Some(self.value(last)?)),
+            None if step.is_some() => (self.value(span)?, None),
+            None => self.value(span).map(|only| (only, Some(only)))?,
+        };
+        let (first, last) = match ends {
+            // Either number for Sunday can begin a range or end it, and steps with no end stop at Saturday.
+            (first, last) if self.what == WEEKDAY.what => match (first, last) {
+                (_, None) => (first % 7, 6),
+                (7, Some(last)) => (0, last % 7),
+                (1.., Some(0)) => (first, 7),
+                (_, Some(last)) => (first, last),
             },
-            None if step.is_some() => (self.value(span)?, most),
-            None => self.value(span).map(|only| (only, only))?,
+            (first, last) => (first, last.unwrap_or(most)),
         };
         if first > last {
             return Err(BadCron::Backwards(text.into()));

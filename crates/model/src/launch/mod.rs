@@ -141,6 +141,11 @@ impl JobVersion {
 }
 
 impl Job {
+    /// Whether it would only launch other jobs, if a user submitted it.
+    pub fn launches_runs(&self) -> bool {
+        Role::of(self, None) != Role::Runs
+    }
+
     /// The run of this periodic job that is launched `at` a moment. `nth` tells apart those of one second.
     pub fn periodic_run(&self, at: Timestamp, nth: u32) -> Job {
         let mark = if nth > 1 { format!("-{nth}") } else { String::new() };

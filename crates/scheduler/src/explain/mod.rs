@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{Cause, Deployment, GroupRollout, Phase, Verdict};
+use drover_model::job::JobKind;
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
     CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
@@ -29,9 +30,10 @@ use crate::cluster::{Cluster, NodeSet};
 use crate::dice::Dice;
 use crate::launcher;
 use crate::place::{Draft, Purpose, Site};
+use crate::recall::Recall;
 use crate::rollout::{Pace, place_group};
 use crate::shortage::Shortage;
-use crate::survey::{Copy, Fate, Recall, Share, Subject, Survey};
+use crate::survey::{Copy, Fate, Share, Subject, Survey};
 
 /// How many copies in trouble an account lists, and how many that are fine.
 const TROUBLED_MAX: usize = 20;
@@ -103,7 +105,7 @@ fn is_worth_telling(deployment: &Deployment) -> bool {
         group.is_canarying() || group.unhealthy > 0 || group.established.is_some() && group.placed > 0
     };
     match deployment.phase {
-        Phase::Running => deployment.groups.values().any(has_news),
+        Phase::Running => deployment.awaits_user() || deployment.groups.values().any(has_news),
         Phase::Paused | Phase::Failed(_) => true,
         Phase::Successful | Phase::Superseded | Phase::JobStopped => false,
     }
@@ -226,13 +228,12 @@ impl Account<'_> {
         if let Some(departure) = copy.head.and_then(|head| self.departures.of(head)) {
             return Some(Outlook::Leaving(departure));
         }
+        let is_batch = self.subject.record.job().kind == JobKind::Batch;
         match copy.fate {
             Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
             Fate::Outdated | Fate::AwaitsEdit => Some(Outlook::OutdatedInTurn),
             Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
-            Fate::GivenUp if copy.node.is_none() && copy.head.is_some_and(|it| it.stop.is_some()) => {
-                Some(Outlook::NotRunAgain)
-            }
+            Fate::GivenUp if is_batch && copy.head.is_some_and(|it| it.stop.is_some()) => Some(Outlook::NotRunAgain),
             Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
             _ if self.survey.scope.is_established() => Some(Outlook::OutdatedAndHeld),
             _ if copy.head.is_some_and(Alloc::is_canary) => Some(Outlook::Canary),

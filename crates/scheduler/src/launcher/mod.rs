@@ -11,7 +11,7 @@ mod waiters;
 
 use drover_model::launch::SkipCause;
 use drover_model::{EvalId, JobKey, Timestamp};
-use drover_state::{Change, LaunchCommand, State};
+use drover_state::{Change, Command, LaunchCommand, State};
 
 pub(crate) use self::account::obstacle;
 pub use self::account::unmet;
@@ -57,24 +57,39 @@ impl Launcher {
     ///
     /// Jobs that have been waiting come first, since a launch can hide the success that they waited for. New ones come
     /// last: of two jobs on one schedule, the second waits for the run that is launched with it, not for the one before.
-    pub(crate) fn next(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<LaunchCommand> {
-        let release = LaunchCommand::Release;
+    pub(crate) fn next(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<Command> {
+        let release = |job| Command::Launch(LaunchCommand::Release(job));
         (self.waiters.next_stirred(state).map(release))
             .or_else(|| self.next_scheduled(state, now, dice))
             .or_else(|| self.waiters.next_new(state).map(release))
             .or_else(|| self.families.next_turn(state).map(release))
     }
 
-    fn next_scheduled(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<LaunchCommand> {
-        std::iter::from_fn(|| self.alarms.take_due(now)).find_map(|parent| {
-            let record = state.job(&parent)?;
-            let due = record.current.timetable()?.due(record.launches.as_ref()?.settled, now)?;
-            let is_exclusive = record.job().periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap);
-            // Runs that piled up behind a dependency would all start at once.
-            let waiting = self.families.waiting_run(&parent).map(|run| SkipCause::StillWaiting(run.id.clone()));
-            let active = self.families.active_run(&parent).filter(|_| is_exclusive);
-            let skip = waiting.or(active.map(|run| SkipCause::Overlap(run.id.clone())));
-            Some(LaunchCommand::Scheduled { parent, due, skip, eval: EvalId::from_bits(dice.id()) })
-        })
+    fn next_scheduled(&mut self, state: &State, now: Timestamp, dice: &mut Dice) -> Option<Command> {
+        loop {
+            let parent = self.alarms.take_due(now)?;
+            if let Some(command) = self.answer_alarm(state, parent, now, EvalId::from_bits(dice.id())) {
+                return Some(command);
+            }
+        }
+    }
+
+    fn answer_alarm(&mut self, state: &State, parent: JobKey, now: Timestamp, eval: EvalId) -> Option<Command> {
+        let record = state.job(&parent)?;
+        let due = record.current.timetable()?.due(record.launches.as_ref()?.settled, now)?;
+        let waiting = self.families.waiting_run(&parent);
+        // A run from before an edit gives way, or a mistake in `after` would hold the schedule up for good.
+        if let Some(run) =
+            waiting.filter(|run| state.job(run).is_some_and(|it| it.created.index < record.current.submitted.index))
+        {
+            self.alarms.set(&parent, Some(due.latest));
+            return Some(Command::StopJob { job: run.clone(), purge: false, skip_delays: false, eval });
+        }
+        let is_exclusive = record.job().periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap);
+        let active = self.families.active_run(&parent).filter(|_| is_exclusive);
+        // Runs that piled up behind a dependency would all start at once.
+        let skip = (waiting.map(|run| SkipCause::StillWaiting(run.id.clone())))
+            .or(active.map(|run| SkipCause::Overlap(run.id.clone())));
+        Some(Command::Launch(LaunchCommand::Scheduled { parent, due, skip, eval }))
     }
 }

@@ -14,8 +14,9 @@ use drover_model::{AllocId, Format, Timestamp};
 use super::edits::risks_services;
 use super::health::healthy_at;
 use super::retry::{forced, retry};
-use super::{Chore, Fate, Lineage, Recall, Scope, Subject};
+use super::{Chore, Fate, Lineage, Scope, Subject};
 use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::recall::Recall;
 use crate::rules::{Rule, Test, rules_of};
 use crate::tally::Tally;
 
@@ -130,7 +131,6 @@ impl<'a, 'j> Judge<'a, 'j> {
         let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == self.revision };
         match alloc.stop {
             _ if counts && is_batch && alloc.has_succeeded() => Fate::Succeeded,
-            _ if counts && alloc.progress.timed_out && alloc.stop.is_none() => Fate::GivenUp,
             Some(cause) if counts && alloc.has_ended() && self.may_not_run_again(alloc, cause) => Fate::GivenUp,
             Some(StopCause::NodeLost) => self.lost(alloc, counts),
             Some(StopCause::Preempted { .. } | StopCause::Drained) if counts && is_batch && !alloc.has_ended() => {
@@ -158,6 +158,7 @@ impl<'a, 'j> Judge<'a, 'j> {
     fn failed(&mut self, alloc: &Alloc) -> Fate {
         let order = self.subject.record.forced.filter(|order| alloc.modified.index < order.index);
         let retry = match self.kind {
+            _ if alloc.progress.timed_out => None,
             JobKind::Service | JobKind::Batch => retry(alloc, &self.group.reschedule),
             // It has no `reschedule`, but belongs on its node for as long as that matches.
             JobKind::System => retry(alloc, &Reschedule::default_for(JobKind::Service)),

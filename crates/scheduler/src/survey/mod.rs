@@ -25,7 +25,13 @@ pub(crate) use self::retry::Retry;
 pub(crate) use self::scope::{Scope, Share};
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::peers::allocs_named;
+use crate::recall::Recall;
 use crate::rules::{Rule, Test, rules_of};
+
+/// After a time in which nobody planned, nodes must first find the new leader and tell it how their copies are. For the
+/// first of these times no copy is found healthy on an old report, and for the second no deadline falls.
+const HEARING: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(15);
 
 /// A job at one moment.
 pub(crate) struct Subject<'a> {
@@ -35,8 +41,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) now: Timestamp,
     /// Its allocations by group, with those of a purged job of its name that are still stopping.
     pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
-    /// No deadline of its deployment falls before this.
-    pub(crate) grace_ends: Timestamp,
+    /// When the planner took over its deployment, unless it opened that itself.
+    pub(crate) taken_over: Option<Timestamp>,
 }
 
 impl<'a> Subject<'a> {
@@ -48,7 +54,7 @@ impl<'a> Subject<'a> {
         {
             allocs.entry(&alloc.group).or_default().push(alloc);
         }
-        Some(Self { state, key, record, now, allocs, grace_ends: Timestamp::default() })
+        Some(Self { state, key, record, now, allocs, taken_over: None })
     }
 
     /// The groups that should run.
@@ -90,7 +96,11 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn with_grace(&self, deadline: Timestamp) -> Timestamp {
-        deadline.max(self.grace_ends)
+        self.taken_over.map_or(deadline, |at| deadline.max(at + GRACE))
+    }
+
+    pub(crate) fn once_heard(&self, healthy_at: Timestamp) -> Timestamp {
+        self.taken_over.map_or(healthy_at, |at| healthy_at.max(at + HEARING))
     }
 
     pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
@@ -169,27 +179,6 @@ pub(crate) struct Copy<'a> {
     pub(crate) fate: Fate,
 }
 
-/// When a job must be looked at again although nothing is asked of it.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Recall {
-    pub(crate) at: Option<Timestamp>,
-    /// On any report about one of its allocations.
-    pub(crate) on_report: bool,
-    /// This long after one, so that many share a look.
-    pub(crate) after_report: Option<Duration>,
-}
-
-impl Recall {
-    pub(crate) fn by(&mut self, at: Timestamp) {
-        self.at = Some(self.at.map_or(at, |other| other.min(at)));
-    }
-
-    pub(crate) fn merge(&mut self, other: Recall) {
-        other.at.into_iter().for_each(|at| self.by(at));
-        self.on_report |= other.on_report;
-    }
-}
-
 pub(crate) struct Survey<'a> {
     pub(crate) scope: Scope<'a>,
     pub(crate) group: &'a Group,
@@ -233,8 +222,9 @@ impl<'a> Survey<'a> {
             })
             .collect();
         let is_system = subject.record.job().kind.is_system();
+        let is_sysbatch = subject.record.job().kind == JobKind::Sysbatch;
         // Once a sysbatch job has ended, only submitting it again takes it to more nodes.
-        let has_ended = subject.record.job().kind == JobKind::Sysbatch && subject.record.status() == JobStatus::Dead;
+        let has_ended = is_sysbatch && subject.record.status() == JobStatus::Dead;
         let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
 
         let mut judge = Judge::new(subject, cluster, scope, &rules);
@@ -251,6 +241,9 @@ impl<'a> Survey<'a> {
             let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));
             if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
                 copies.push(Copy { number, node, head, fate });
+            } else if is_sysbatch && head.is_some_and(|head| subject.record.is_unmended(head)) {
+                // It was cut short and cannot run again, and the job's outcome will say so.
+                copies.push(Copy { number, node, head, fate: Fate::GivenUp });
             }
         }
         let (chores, recall) = judge.finish();

@@ -1,10 +1,11 @@
 //! `after`: a job waits for others without holding room, and only for the first start of each version.
 
 use drover_model::launch::Dispatch;
-use drover_state::{JobStatus, Outcome, Retention};
+use drover_model::scaling::ScalingRequest;
+use drover_state::{Command, JobStatus, Outcome, Retention, ScaleCommand};
 use serde_json::json;
 
-use super::fixtures::{Spec, batch, job, service};
+use super::fixtures::{Spec, batch, job, key, service};
 use super::world::World;
 
 impl Spec {
@@ -76,7 +77,7 @@ fn a_later_failure_stops_nothing_and_the_old_version_is_kept_whole_while_an_edit
     world.wait(3600);
     assert_eq!((world.homes("app").as_str(), world.only("app").revision), ("b", old));
     assert!(world.why("app").contains("an earlier version goes on, with 1 copy"));
-    assert!(world.state.active_deployment(&super::fixtures::key("app")).is_none());
+    assert!(world.state.active_deployment(&key("app")).is_none());
 
     world.run(&service("db"));
     assert_eq!(world.only("app").revision, world.record("app").current.revision());
@@ -172,4 +173,32 @@ fn a_cycle_is_refused_by_its_names() {
     assert!(
         world.refusal(&world.submission(&service("y").after("z", "healthy"))).contains("y after z after x after y")
     );
+}
+
+#[test]
+fn a_run_that_waits_gives_way_to_the_next_launch_once_its_parent_is_edited() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("report").each_minute(true).after("laod", "succeeded"));
+    world.wait(120);
+    world.run(&batch("report").each_minute(true));
+    assert_eq!(world.launches("report"), ["pending", "skipped"]);
+    world.wait(60);
+    world.obey();
+    assert_eq!(world.launches("report"), ["interrupted", "skipped", "running"]);
+}
+
+#[test]
+fn a_job_that_runs_is_scaled_whatever_has_become_of_what_it_came_after() {
+    let mut world = World::new(&["a"]);
+    [service("db"), service("app").count(2).after("db", "healthy")].iter().for_each(|spec| world.run(spec));
+    world.stop("db");
+    // From no copies at all it is a first start again.
+    for (count, homes) in [(3, "a a a"), (1, "a"), (0, ""), (1, "")] {
+        world.obey();
+        world.wait(60);
+        let (job, group) = (key("app"), world.record("app").job().groups[0].name.clone());
+        let request = ScalingRequest { count: Some(count), ..ScalingRequest::default() };
+        world.command(&Command::ScaleJob(ScaleCommand { job, group, request, expected: None, eval: world.eval() }));
+        assert_eq!(world.homes("app"), homes);
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_model::alloc::StopCause;
 use drover_model::drain::{Deadline, DrainSpec, Stage};
 use drover_model::progress::AllocStatus;
-use drover_state::{Command, DrainCommand, DrainOrder, JobStatus, Rejection};
+use drover_state::{Command, DrainCommand, DrainOrder, JobStatus, Outcome, Rejection};
 use serde_json::json;
 
 use super::fixtures::{Spec, batch, job, key, node_id, service};
@@ -143,6 +143,18 @@ fn force_stops_all_but_the_system_jobs_that_are_spared_and_batch_work_runs_again
     let interrupted = world.state.alloc(interrupted).unwrap();
     assert_eq!((interrupted.stop, interrupted.progress.status), (Some(StopCause::Drained), AllocStatus::Failed));
     assert_eq!(world.stage("a"), Stage::Complete);
+}
+
+#[test]
+fn a_sysbatch_job_that_a_deadline_cut_short_is_interrupted_and_says_where() {
+    let mut world = World::new(&["a", "b"]);
+    world.run(&job("patch", "sysbatch"));
+    world.drain("a", Deadline::Now);
+    world.obey();
+    world.exit_all("patch", 0);
+    assert_eq!(world.record("patch").outcome(), Some(Outcome::Interrupted));
+    let why = world.why("patch");
+    assert!(why.starts_with("patch is not running") && why.contains("on a was stopped: its node was drained"), "{why}");
 }
 
 #[test]

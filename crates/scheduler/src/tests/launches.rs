@@ -216,6 +216,37 @@ fn work_that_timed_out_is_not_run_again() {
 }
 
 #[test]
+fn work_that_timed_out_runs_again_by_order() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("slow"));
+    world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });
+    world.command(&Command::EvaluateJob { job: key("slow"), force_reschedule: true, eval: world.eval() });
+    assert_eq!((world.homes("slow").as_str(), world.record("slow").outcome()), ("a", None));
+}
+
+#[test]
+fn a_run_that_ends_before_it_is_seen_running_has_a_start() {
+    let mut world = World::new(&["a"]);
+    world.run(&batch("mail").at_a_time(1));
+    let run = world.dispatch("mail", Dispatch::default());
+    world.exit_all(&run, 0);
+    let run = world.record("mail").launches.as_ref().unwrap().latest_run().unwrap();
+    assert_eq!([run.started, run.ended], [Some(world.now); 2]);
+}
+
+#[test]
+fn the_plan_of_a_parent_places_nothing_and_says_whether_a_run_would_fit() {
+    let world = World::new(&["a"]);
+    for parent in [batch("tick").each_minute(false), batch("mail").at_a_time(1)] {
+        for (memory, unplaced) in [(10, 0), (99_999, 1)] {
+            let job = parent.clone().memory(memory).build();
+            let plan = crate::preview(&world.state, &job, None, false, world.now).unwrap();
+            assert_eq!((plan.unplaced.len(), plan.groups.values().map(|it| it.place).sum()), (unplaced, 0_u32));
+        }
+    }
+}
+
+#[test]
 fn interrupted_work_runs_again_unless_its_reschedule_forbids_it() {
     let lose: fn(&mut World) = |world| world.lose("a");
     let preempt: fn(&mut World) = |world| world.run(&job("agent", "system").on("edge", "yes"));

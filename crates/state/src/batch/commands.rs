@@ -70,15 +70,18 @@ impl Txn<'_> {
             LaunchCommand::Dispatch { parent, dispatch, mark, eval } => {
                 self.dispatch(parent, dispatch, *mark, *eval)?
             }
-            LaunchCommand::Release(key) => {
-                let record = self.touch_job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?;
-                let next = record.current.queue().map(|_| Gate::Turn);
-                record.gate = next.filter(|_| record.gate == Some(Gate::After));
-                record.released = record.gate.and(record.released);
-                record.unplanned = true;
-                self.changes.push(Change::Job(key.clone()));
-            }
+            LaunchCommand::Release(key) => self.open_gate(key)?,
         }
+        Ok(())
+    }
+
+    pub(crate) fn open_gate(&mut self, key: &JobKey) -> Result<(), Rejection> {
+        let record = self.touch_job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?;
+        let next = record.current.queue().map(|_| Gate::Turn);
+        record.gate = next.filter(|_| record.gate == Some(Gate::After));
+        record.released = record.gate.and(record.released);
+        record.unplanned = true;
+        self.changes.push(Change::Job(key.clone()));
         Ok(())
     }
 

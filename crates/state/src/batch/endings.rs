@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::alloc::Alloc;
+use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::JobKind;
 use drover_model::launch::{Children, Outcome};
 use drover_model::{Format, Index, JobKey};
@@ -45,8 +45,9 @@ impl State {
     fn failure_of(&self, key: &JobKey, record: &JobRecord) -> Option<Outcome> {
         let how = |alloc: &Alloc| match alloc.stop {
             _ if alloc.progress.timed_out => Outcome::TimedOut,
-            Some(_) if record.job().kind == JobKind::Batch => Outcome::Interrupted,
-            _ => Outcome::Failed,
+            Some(StopCause::NodeLost) if record.job().kind == JobKind::Sysbatch => Outcome::Failed,
+            Some(_) => Outcome::Interrupted,
+            None => Outcome::Failed,
         };
         let all: Vec<_> = self.allocs_of_job(key).filter(|alloc| record.is_unmended(alloc)).map(|it| how(it)).collect();
         [Outcome::Failed, Outcome::TimedOut, Outcome::Interrupted].into_iter().find(|outcome| all.contains(outcome))
@@ -96,6 +97,9 @@ impl Txn<'_> {
         };
         let outcome = (status == JobStatus::Dead).then(|| record.outcome().unwrap_or(Outcome::Interrupted));
         let now = self.now.at;
+        // A short run can end before the servers hear that it is running.
+        let tasks = self.state.allocs_of_job(key).filter(|it| record.owns(it)).flat_map(|it| &it.progress.tasks);
+        let first_start = outcome.and_then(|_| tasks.filter_map(|task| task.started).min());
         let Some(launches) = self.launches_of(&parent) else { return };
         if let Some(count) = before.map(|before| count_of(&mut launches.children, before)) {
             *count = count.saturating_sub(1);
@@ -103,7 +107,8 @@ impl Txn<'_> {
         let count = count_of(&mut launches.children, status);
         *count = count.saturating_add(1);
         if let Some(run) = launches.run_mut(&key.id) {
-            run.started = run.started.or((status == JobStatus::Running).then_some(now));
+            run.started =
+                run.started.or((status == JobStatus::Running).then_some(now)).or(first_start.map(|at| at.min(now)));
             run.ended = outcome.map(|_| run.ended.unwrap_or(now));
             run.outcome = outcome;
         }
