@@ -58,7 +58,7 @@ impl Stop {
             if unended > 0 {
                 let runs = counted(unended, "run that has", "runs that have");
                 cx.err.warning(format_args!(
-                    "this does not stop its {runs} not ended. `drover job status {id}/` finds each, to stop by name."
+                    "this does not stop its {runs} not ended. `drover job status` lists each, to stop by name."
                 ))?;
             }
             if self.detach && !eval_id.is_empty() {
