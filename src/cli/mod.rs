@@ -16,6 +16,7 @@ mod follow_batch;
 mod import;
 mod input;
 mod job;
+mod lacks;
 mod link;
 mod manual;
 mod monitor;
@@ -28,8 +29,10 @@ mod scaling;
 mod server;
 mod service;
 mod start;
+mod starter;
 mod status;
 mod top;
+mod ui;
 mod up;
 mod var;
 mod volume;
@@ -81,6 +84,8 @@ enum Command {
     Status(status::Status),
     /// Explain why a job or allocation is not running, or runs where it does
     Why(why::Why),
+    /// Open the cluster's pages in a browser, signed in
+    Ui(ui::Ui),
     /// Show what jobs and nodes are using, live
     Top(top::Top),
     /// Follow what happens in the cluster
@@ -124,6 +129,9 @@ enum Command {
     Acl(acl::Command),
     /// Run a server, a client or both
     Agent(start::Start),
+    /// Check an agent's settings
+    #[command(subcommand)]
+    Config(start::Config),
     /// Follow an agent's own log
     Monitor(monitor::Monitor),
     /// Show the figures of the agent being asked
@@ -185,6 +193,7 @@ impl Command {
             Self::Stop(command) => command.run(cx),
             Self::Status(command) => command.run(cx),
             Self::Why(command) => command.run(cx),
+            Self::Ui(command) => command.run(cx),
             Self::Top(command) => command.run(cx),
             Self::Events(command) => command.run(cx),
             Self::Monitor(command) => command.run(cx),
@@ -204,6 +213,7 @@ impl Command {
             Self::Volume(command) => command.run(cx),
             Self::Acl(command) => command.run(cx),
             Self::Agent(command) => command.run(cx),
+            Self::Config(command) => command.run(cx),
             Self::AgentInfo(format) => server::agent_info(cx, &format),
             Self::Server(command) => command.run(cx),
             Self::System(command) => command.run(cx),
@@ -258,9 +268,13 @@ pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
     let name = link::Name::of(&arguments);
     let line = flags::translate(&grammar, name.translate(fleet::by_link_name(arguments)));
     let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
-    let cli = match grammar.try_get_matches_from(line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let cli = match grammar.try_get_matches_from(&line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
-        Err(usage) => return if usage.print().is_err() || usage.use_stderr() { failure } else { ExitCode::SUCCESS },
+        Err(usage) => {
+            let lacking = lacks::refusal(&line).map(|refusal| clap::Error::raw(usage.kind(), refusal + "\n"));
+            let usage = lacking.filter(|_| usage.use_stderr()).unwrap_or(usage);
+            return if usage.print().is_err() || usage.use_stderr() { failure } else { ExitCode::SUCCESS };
+        }
     };
     let cx = Context {
         connection: cli.connection,

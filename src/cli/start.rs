@@ -1,9 +1,9 @@
-//! `drover agent` and `drover simulate`: the commands that run until they are stopped.
+//! `drover agent` and `drover simulate`, which run until they are stopped, and the check of an agent's settings.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use drover_model::{Mhz, Mib};
 use drover_settings::{FLAGS, Flag, FlagKind, Request, Settings};
 use tempfile::TempPath;
@@ -40,6 +40,27 @@ impl Start {
     }
 }
 
+#[derive(Subcommand)]
+pub(super) enum Config {
+    /// Read settings as an agent would, and start nothing
+    Validate {
+        /// Files, or folders of them; later ones override earlier ones
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
+}
+
+impl Config {
+    pub(super) fn run(self, cx: &Context) -> Outcome {
+        let Self::Validate { paths } = self;
+        let Settings { ignored, .. } = load(cx, &Request { paths, ..Request::default() })?;
+        if !ignored.is_empty() {
+            cx.err.warning(format_args!("these mean nothing to drover: {}", ignored.join(", ")))?;
+        }
+        cx.done("The settings are valid.")
+    }
+}
+
 pub(super) fn load(cx: &Context, request: &Request) -> Result<Settings> {
     match drover_settings::load(request) {
         Err(drover_settings::Error::Mistakes { sources, diagnostics }) => {
@@ -63,6 +84,9 @@ fn welcome(cx: &Context, agent: &mut Agent) -> Result<Option<TempPath>> {
     }
     if agent.url().starts_with("https:") {
         cx.out.line(format_args!("  export DROVER_CACERT={}", agent.authority_file().display()))?;
+    }
+    if let Some(link) = agent.pages(token.as_deref())? {
+        cx.out.line(format_args!("See it in a browser:\n  {link}"))?;
     }
     // Where the token is in a file, it stays out of whatever collects this output.
     match (&saved, token) {

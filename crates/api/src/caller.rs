@@ -12,8 +12,9 @@ use drover_protocol::secret::digest;
 use drover_state::{Stamped, State};
 
 use crate::error::{Error, Result};
+use crate::request::Request;
 
-const NO_TOKEN: &str =
+pub(crate) const NO_TOKEN: &str =
     "this needs a token. Set DROVER_TOKEN; a new cluster's first comes from `drover acl bootstrap`, run on a server";
 
 /// In place of a namespace: all that the caller may see.
@@ -35,19 +36,30 @@ impl Caller {
         Self { is_management: true, ..Self::default() }
     }
 
+    /// By the token that the request gives, or else by that of its session.
+    pub(crate) fn of(state: &State, request: &Request, now: Timestamp) -> Result<Self> {
+        match request.secret() {
+            None if let Some(token) = request.session(state, now)? => Self::holding(state, token, now),
+            secret => Self::identify(state, secret, now),
+        }
+    }
+
     pub(crate) fn identify(state: &State, secret: Option<&[u8]>, now: Timestamp) -> Result<Self> {
         let Some(secret) = secret else {
             let policy = state.policy(ANONYMOUS_POLICY).ok_or_else(|| Error::denied(NO_TOKEN))?;
             return Ok(Self { policies: vec![policy.clone()], ..Self::default() });
         };
-        let refusal = |message| Error::new(StatusCode::FORBIDDEN, message);
         if let Some(workload) = workload_of(state, secret, now) {
             let policies = state.policies_of(&workload).cloned().collect();
             return Ok(Self { policies, workload: Some(workload), ..Self::default() });
         }
-        let token = state.token_with_secret(&digest(secret)).ok_or_else(|| refusal("ACL token not found"))?;
+        let token = state.token_with_secret(&digest(secret));
+        Self::holding(state, token.ok_or_else(|| Error::new(StatusCode::FORBIDDEN, "ACL token not found"))?, now)
+    }
+
+    fn holding(state: &State, token: &Arc<Stamped<Token>>, now: Timestamp) -> Result<Self> {
         if token.has_expired(now) {
-            return Err(refusal("ACL token expired"));
+            return Err(Error::new(StatusCode::FORBIDDEN, "ACL token expired"));
         }
         let names: BTreeSet<_> = match &token.powers {
             Powers::Management => BTreeSet::new(),

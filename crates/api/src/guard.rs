@@ -36,6 +36,9 @@ pub(crate) struct Provenance {
     pub from_client: bool,
     /// Whether that client will answer it, and asks only if it may.
     pub asks_leave: bool,
+    /// What the agent's settings add to a page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub look: Option<Box<drover_ui::Look>>,
 }
 
 impl Provenance {

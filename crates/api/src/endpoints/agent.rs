@@ -22,6 +22,17 @@ pub(super) async fn peers(cx: Context) -> Result<Response> {
     cx.json(cx.server.members().into_iter().map(|known| known.member.address).collect::<Vec<_>>())
 }
 
+pub(super) fn servers(api: &Api, request: &Request) -> Result<Response> {
+    let mut addresses: Vec<_> = match &api.0.backend {
+        Backend::Server { server, .. } => server.members().into_iter().map(|known| known.member.address).collect(),
+        Backend::Client(uplink) => {
+            uplink.membership().borrow().iter().flat_map(|known| known.servers.clone()).collect()
+        }
+    };
+    addresses.sort();
+    request.json(addresses)
+}
+
 pub(super) async fn regions(cx: Context) -> Result<Response> {
     cx.json([&cx.api.0.config.region])
 }
@@ -82,7 +93,7 @@ pub(super) fn describe(api: &Api, request: &Request) -> Result<Response> {
         "Server": { "Enabled": api.server().is_some() },
         "Client": { "Enabled": api.node().is_some() },
         "ACL": { "Enabled": tokens },
-        "UI": { "Enabled": false, "ShowCLIHints": false },
+        "UI": { "Enabled": api.0.config.pages.is_some(), "ShowCLIHints": false },
     });
     request.json(json!({ "config": config, "member": member, "stats": stats }))
 }

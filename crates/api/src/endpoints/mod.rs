@@ -8,9 +8,10 @@ mod deployments;
 mod drains;
 mod evals;
 mod events;
-mod exec;
+pub(crate) mod exec;
 mod files;
 pub(crate) mod fleet;
+mod fuzzy;
 mod introductions;
 mod jobs;
 mod keyring;
@@ -51,19 +52,21 @@ use crate::route::{self, Changed, Handler, Place, Render, Route};
 pub(crate) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [work(), machines(), cluster(), signals(), access(), secrets()].into_iter().flatten().collect());
 
-/// Endpoints of Nomad's that drover lacks, and that would otherwise be taken for a job with a slash in its id.
-const ABSENT: [&str; 2] = ["/v1/volume/host/register", "/v1/acl/token/onetime"];
-
 pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, String)> {
-    fleet::below_prefix(path)
-        .map_or_else(|| route::find(&ROUTES, &ABSENT, method, path), |rest| fleet::find(method, rest))
+    if crate::pages::is_ours(path) {
+        return crate::pages::find(method, path);
+    }
+    match fleet::below_prefix(path) {
+        Some(rest) => fleet::find(method, rest),
+        None => route::find(&ROUTES, method, path).map_err(|refusal| refusal.with_advice(method, path)),
+    }
 }
 
 fn view(path: &'static str, rule: Rule, changed: Changed, render: Render) -> Route {
     Route::new(Method::GET, path, rule, Handler::View(changed, render))
 }
 
-fn action<F>(method: Method, path: &'static str, rule: Rule, act: fn(Context) -> F) -> Route
+pub(crate) fn action<F>(method: Method, path: &'static str, rule: Rule, act: fn(Context) -> F) -> Route
 where
     F: Future<Output = Result<Response>> + Send + 'static,
 {
@@ -123,7 +126,7 @@ fn work() -> Vec<Route> {
         view("/v1/job/{job}/scale", NamespaceEither(ReadJobScaling, ReadJob), jobs::changed, scaling::status),
         action(PUT, "/v1/job/{job}/scale", NamespaceEither(ScaleJob, SubmitJob), scaling::scale),
         view("/v1/scaling/policies", Namespaces(ListScalingPolicies), SCALING, scaling::list),
-        view("/v1/scaling/policy/{id}", Policy(ReadScalingPolicy), scaling::changed, scaling::read),
+        view("/v1/scaling/policy/{policy}", Policy(ReadScalingPolicy), scaling::changed, scaling::read),
 
         view("/v1/allocations", Namespaces(ReadJob), ALLOCS, allocs::list),
         view("/v1/allocation/{alloc}", Alloc(ReadJob), allocs::changed, allocs::read),
@@ -131,6 +134,7 @@ fn work() -> Vec<Route> {
         action(PUT, "/v1/client/allocation/{alloc}/signal", Alloc(AllocLifecycle), calls::signal),
         action(PUT, "/v1/client/allocation/{alloc}/restart", Alloc(AllocLifecycle), calls::restart),
         action(GET, "/v1/client/allocation/{alloc}/stats", Alloc(ReadJob), stats::read),
+        action(GET, "/v1/client/allocation/{alloc}/gc", Alloc(SubmitJob), calls::collect_alloc),
         action(GET, "/v1/client/allocation/{alloc}/exec", Alloc(AllocExec), exec::exec),
         action(GET, "/v1/client/fs/logs/{alloc}", Alloc(ReadLogs), files::logs),
         action(GET, "/v1/client/fs/ls/{alloc}", Alloc(ReadFs), files::list),
@@ -161,6 +165,7 @@ fn work() -> Vec<Route> {
         action(GET, "/v1/client/allocation/{alloc}/checks", Alloc(ReadJob), services::checks),
 
         action(PUT, "/v1/search", AnyToken, search::search),
+        action(PUT, "/v1/search/fuzzy", AnyToken, fuzzy::search),
     ]
 }
 
@@ -178,6 +183,7 @@ fn machines() -> Vec<Route> {
         action(PUT, "/v1/node/{node}/purge", On(Node, Write), nodes::purge),
         action(GET, "/v1/client/metadata", On(Node, Read), calls::read_meta),
         action(PUT, "/v1/client/metadata", On(Node, Write), calls::apply_meta),
+        action(GET, "/v1/client/gc", On(Node, Write), calls::collect_all),
 
         view("/v1/node/pools", AnyToken, POOLS, pools::list),
         action(PUT, "/v1/node/pools", PoolInBody, pools::put),
@@ -208,6 +214,7 @@ fn cluster() -> Vec<Route> {
         action(GET, "/v1/regions", AnyToken, agent::regions).at(Place::AnyServer),
         Route::new(GET, "/v1/agent/health", Open, Handler::Agent(agent::health)),
         Route::new(GET, "/v1/agent/self", On(Agent, Read), Handler::Agent(agent::describe)),
+        Route::new(GET, "/v1/agent/servers", On(Agent, Read), Handler::Agent(agent::servers)),
         Route::new(GET, "/v1/openapi.json", AnyToken, Handler::Agent(openapi::serve)),
         action(GET, "/v1/agent/ca", Open, agent::authority).at(Place::AnyServer),
         action(GET, "/v1/agent/members", On(Node, Read), agent::members).at(Place::AnyServer),
@@ -216,12 +223,14 @@ fn cluster() -> Vec<Route> {
 
         view("/v1/operator/scheduler/configuration", On(Operator, Read), SCHEDULER, operator::scheduler),
         action(PUT, "/v1/operator/scheduler/configuration", On(Operator, Write), operator::set_scheduler),
+        action(GET, "/v1/operator/autopilot/health", On(Operator, Read), operator::health),
         view("/v1/operator/raft/configuration", Management, ANYTHING, operator::raft_configuration),
         action(DELETE, "/v1/operator/raft/peer", Management, operator::remove_peer),
         action(PUT, "/v1/operator/raft/transfer-leadership", Management, operator::transfer_leadership),
         view("/v1/operator/snapshot", Management, ANYTHING, operator::save_snapshot),
         action(PUT, "/v1/operator/snapshot", Management, operator::restore_snapshot).with_upload(),
         action(PUT, "/v1/system/gc", Management, operator::collect_garbage),
+        action(PUT, "/v1/system/reconcile/summaries", Management, operator::reconcile_summaries),
     ]
 }
 
@@ -250,6 +259,7 @@ fn access() -> Vec<Route> {
         action(PUT, "/v1/acl/bootstrap", WithTokens(&ServersMachine), tokens::bootstrap),
         view("/v1/acl/tokens", MANAGER, ACCESS, tokens::list),
         action(PUT, "/v1/acl/token", MANAGER, tokens::create),
+        action(PUT, "/v1/acl/token/onetime", HOLDER, crate::pages::session::one_time_token),
         view("/v1/acl/token/self", HOLDER, ACCESS, tokens::own),
         view("/v1/acl/token/{token}", HOLDER, ACCESS, tokens::read),
         action(PUT, "/v1/acl/token/{token}", MANAGER, tokens::update),

@@ -59,7 +59,8 @@ fn is_restarting(task: &TaskState) -> bool {
     task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.what, Happening::Restarting { .. }))
 }
 
-fn reported(alloc: &Alloc) -> Standing {
+/// How an allocation that has not ended stands, going by its node's word alone.
+pub fn reported(alloc: &Alloc) -> Standing {
     if let Some(hold) = &alloc.progress.hold {
         Standing::Held((**hold).clone())
     } else if let Some(pause) = alloc.progress.pause.as_ref().filter(|_| alloc.is_parked()) {

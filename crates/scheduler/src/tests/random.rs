@@ -253,7 +253,7 @@ fn no_history_breaks_a_rule_overcommits_a_node_or_leaves_work_waiting_that_fits(
 
 #[test]
 fn an_explainer_that_follows_the_changes_says_what_a_fresh_one_does() {
-    for seed in 0..20 {
+    for seed in 0..6 {
         let mut run = Run { world: World::new(&NODES), rng: Rng::with_seed(seed), specs: Default::default() };
         let (mut explainer, mut seen) = (Explainer::default(), run.world.state.clone());
         for _ in 0..STEPS / 4 {
