@@ -8,10 +8,14 @@ pub(super) struct Line {
     pub(super) arguments: Vec<OsString>,
     /// The name of the innermost command.
     pub(super) command: String,
+    /// The commands' names, and the arguments that are not flags.
+    pub(super) words: Vec<OsString>,
+    pub(super) unknown_flags: Vec<String>,
 }
 
 pub(super) fn translate(root: &Command, arguments: Vec<OsString>) -> Line {
     let mut command = root;
+    let (mut words, mut unknown_flags) = (Vec::new(), Vec::new());
     let mut rest = arguments.into_iter();
     let mut arguments: Vec<OsString> = rest.next().into_iter().collect();
     while let Some(argument) = rest.next() {
@@ -22,20 +26,23 @@ pub(super) fn translate(root: &Command, arguments: Vec<OsString>) -> Line {
         } else if let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')).filter(|flag| !flag.is_empty()) {
             let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
             let known = command.get_arguments().chain(root.get_arguments()).find(|known| is_named(known, name));
+            unknown_flags.extend(known.is_none().then(|| name.to_owned()));
             push_flag(&mut arguments, name, value, known, &mut rest);
         } else if let Some(inner) = command.find_subcommand(&argument) {
             command = inner;
+            words.push(argument.clone());
             arguments.push(argument);
         } else if command.get_positionals().any(Arg::is_trailing_var_arg_set) {
             // What follows is another program's command line.
             arguments.extend(["--".into(), argument]);
             break;
         } else {
+            words.push(argument.clone());
             arguments.push(argument);
         }
     }
     arguments.extend(rest);
-    Line { arguments, command: command.get_name().to_owned() }
+    Line { arguments, command: command.get_name().to_owned(), words, unknown_flags }
 }
 
 fn is_named(flag: &Arg, name: &str) -> bool {

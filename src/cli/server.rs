@@ -13,6 +13,7 @@ use super::{Context, Outcome};
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// List the servers
+    #[command(mut_arg("verbose", |flag| flag.alias("detailed")))]
     Members {
         #[command(flatten)]
         detail: Detail,
@@ -104,12 +105,23 @@ pub(super) fn agent_info(cx: &Context, format: &Format) -> Outcome {
 pub(super) enum System {
     /// Forget finished jobs, allocations, evaluations and down nodes now
     Gc,
+    /// Make sure that jobs' summaries are right, as they always are
+    #[command(subcommand, hide = true)]
+    Reconcile(Reconcile),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Reconcile {
+    Summaries,
 }
 
 impl System {
     pub(super) fn run(self, cx: &Context) -> Outcome {
-        let Self::Gc = self;
-        cx.client()?.put("/v1/system/gc", json!({})).send()?;
-        cx.done("Finished records are collected.")
+        let (path, said) = match self {
+            Self::Gc => ("/v1/system/gc", "Finished records are collected."),
+            Self::Reconcile(Reconcile::Summaries) => ("/v1/system/reconcile/summaries", "Every summary is up to date."),
+        };
+        cx.client()?.put(path, json!({})).send()?;
+        cx.done(said)
     }
 }

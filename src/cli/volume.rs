@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::client::{Client, path};
 use super::output::{Detail, Facts, Format, Table};
 use super::records::{Alloc, Texts, records};
+use super::starter::{Init, Starter};
 use super::{Context, Outcome, find, read_spec};
 
 /// The keys of a volume's file, each with its name in the API.
@@ -26,8 +27,33 @@ const VOLUME: &Keys = &[
 const CAPABILITY: &Keys = &[("access_mode", "AccessMode"), ("attachment_mode", "AttachmentMode")];
 const CONSTRAINT: &Keys = &[("attribute", "LTarget"), ("operator", "Operand"), ("value", "RTarget")];
 
+const STARTER: Starter = Starter {
+    stem: "volume",
+    hcl: r#"type      = "host"
+name      = "example"
+plugin_id = "mkdir"
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}
+"#,
+    json: || {
+        let capability = json!({ "access_mode": "single-node-writer", "attachment_mode": "file-system" });
+        json!({ "type": "host", "name": "example", "plugin_id": "mkdir", "capability": [capability] })
+    },
+    next: "volume create ",
+};
+
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Write a volume's file to start from
+    Init {
+        #[command(flatten)]
+        init: Init,
+        #[command(flatten)]
+        kind: Kind,
+    },
     /// Make a host volume on a node, or change one
     Create {
         /// A volume's file, or - for standard input
@@ -38,6 +64,9 @@ pub(super) enum Command {
         /// The command always returns as soon as the volume is there.
         #[arg(long, hide = true)]
         detach: bool,
+        /// There are no Sentinel policies to override.
+        #[arg(long, hide = true)]
+        policy_override: bool,
         #[command(flatten)]
         detail: Detail,
     },
@@ -45,6 +74,9 @@ pub(super) enum Command {
     Status {
         /// Its name, or the start of its id
         volume: Option<String>,
+        /// Leave out its allocations
+        #[arg(long)]
+        short: bool,
         #[command(flatten)]
         kind: Kind,
         #[command(flatten)]
@@ -92,6 +124,7 @@ impl Command {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
         match self {
+            Self::Init { init, .. } => init.write(cx, &STARTER),
             Self::Create { file, id, detail, .. } => {
                 let mut wanted = read_spec(cx, &file, read)?;
                 if let Some(typed) = id {
@@ -118,10 +151,10 @@ impl Command {
                     table.print(cx.out, "No volumes.")
                 })
             }
-            Self::Status { volume: Some(typed), detail, format, .. } => {
+            Self::Status { volume: Some(typed), short, detail, format, .. } => {
                 let (found, client) = named(&client, &typed)?;
                 format.show(cx, client.get(path!("/v1/volume/host/{}", found.id)).value()?, |volume| {
-                    show(cx, volume, detail)
+                    show(cx, volume, short, detail)
                 })
             }
             Self::Delete { volume, .. } => {
@@ -133,13 +166,16 @@ impl Command {
     }
 }
 
-fn show(cx: &Context, volume: Volume, detail: Detail) -> Result<()> {
+fn show(cx: &Context, volume: Volume, short: bool, detail: Detail) -> Result<()> {
     let facts = Facts::default().with("ID", volume.id).with("Name", volume.name).with("Namespace", volume.namespace);
     facts
         .with("Node ID", volume.node_id)
         .with("State", volume.state)
         .with("Host Path", volume.host_path)
         .print(cx.out)?;
+    if short {
+        return Ok(());
+    }
     cx.out.heading("Allocations")?;
     let mut table = Table::new(["ID", "Name", "Status"]);
     volume.allocations.iter().for_each(|alloc| table.row([&detail.id(&alloc.id), &alloc.name, &alloc.client_status]));

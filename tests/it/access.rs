@@ -110,6 +110,7 @@ fn reach(user: &User, alloc: &Value, policy: &Value, accessor: &str) -> BTreeSet
         let body = match path.as_str() {
             _ if method != "PUT" => Value::Null,
             "/v1/search" => json!({"Context": "jobs"}),
+            "/v1/search/fuzzy" => json!({"Context": "jobs", "Text": "api"}),
             "/v1/node/pools" | "/v1/node/pool" => json!({"Name": "gpu"}),
             _ => job_in(of("Namespace")),
         };
@@ -164,7 +165,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     ];
     reading.extend(endpoints().filter(|endpoint| of_work.iter().any(|start| endpoint.starts_with(start))));
     reading.extend(["GET /v1/client/allocation/{alloc}/checks", "GET /v1/client/allocation/{alloc}/stats"]);
-    reading.insert("GET /v1/usage");
+    reading.extend(["GET /v1/usage", "PUT /v1/search/fuzzy"]);
     reading.extend(["GET /v1/scaling/policies", "GET /v1/scaling/policy/{policy}"]);
     reading.remove("GET /v1/job/{job}/action");
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
@@ -174,7 +175,8 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     watching.extend(endpoints().filter(|endpoint| endpoint.starts_with("GET /v1/node")));
     watching.extend(["GET /v1/client/metadata", "GET /v1/agent/self", "GET /v1/agent/members"]);
     watching.extend(["GET /v1/metrics", "GET /v1/agent/monitor", "GET /v1/client/stats"]);
-    watching.insert("GET /v1/operator/scheduler/configuration");
+    watching.extend(["GET /v1/operator/scheduler/configuration", "GET /v1/operator/autopilot/health"]);
+    watching.insert("GET /v1/agent/servers");
     let blocks = [r#"namespace "*""#, r#"node_pool "*""#, "node", "agent", "operator"];
     let rules = blocks.map(|block| format!("{block} {{ policy = \"read\" }}\n")).concat();
     assert_eq!(reach(&root.with_policy("watcher", &rules)), watching);
@@ -204,6 +206,10 @@ fn lists_and_searches_show_only_what_the_token_may_see() {
     let found = user.ok("PUT", "/v1/search?namespace=*", json!({"Context": "all"}))["Matches"].clone();
     assert_eq!((&found["allocs"], &found["jobs"]), (&json!([shop["ID"]]), &json!(["api"])));
     assert_eq!((&found["namespaces"], &found["node_pools"]), (&json!(["default", "shop"]), &json!([])));
+    let found =
+        user.ok("PUT", "/v1/search/fuzzy?namespace=*", json!({"Context": "all", "Text": "PI"}))["Matches"].clone();
+    assert_eq!(found["jobs"], json!([{"ID": "api", "Scope": ["shop", "api"]}]));
+    assert_eq!(found["allocs"], json!([{"ID": "api.g[0]", "Scope": ["shop", shop["ID"]]}]));
 }
 
 #[test]

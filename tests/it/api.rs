@@ -161,7 +161,7 @@ fn what_drover_cannot_honour_is_refused_by_name() {
         ("GET", "/v1/jobs?index=1&wait=soon", "", 400, "`wait`"),
         ("GET", "/v1/allocation/abc", "", 400, "\"abc\""),
         ("GET", "/v1/job/web", "", 404, "job web not found"),
-        ("PUT", "/v1/job/web/scale", "{}", 501, "/scale"),
+        ("GET", "/v1/moon", "", 501, "/v1/moon"),
         ("PUT", "/v1/jobs", "{\"Job\":", 400, "line 1"),
         ("PUT", "/v1/jobs", &misspelt, 400, "EnforceIndx"),
         ("PUT", "/v1/jobs", "{\"Job\":{\"Stop\":true}}", 400, "Stop"),

@@ -17,15 +17,11 @@ use crate::error::{Error, Result};
 use crate::guard::{self, Provenance};
 use crate::request::Request;
 use crate::route::{Handler, Place, Route};
-use crate::{Api, Peer, query};
+use crate::{Api, Peer, lacks, query};
 
 /// How long a request waits for a leader.
 const ELECTION_WAIT: Duration = Duration::from_secs(5);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
-
-/// Parameters of Nomad's that would change the answer, and that drover lacks.
-const LACKING_TEXTS: [&str; 1] = ["eval_priority"];
-const LACKING_FLAGS: [&str; 1] = ["ws_handshake"];
 
 impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
@@ -84,16 +80,8 @@ impl Api {
     }
 
     fn check_parameters(&self, request: &Request) -> Result<()> {
-        let lacking = |name| Err(Error::unsupported(format_args!("the parameter `{name}`")));
-        for name in LACKING_TEXTS {
-            if request.text(name).is_some_and(|value| value != "0") {
-                return lacking(name);
-            }
-        }
-        for name in LACKING_FLAGS {
-            if request.flag(name)? {
-                return lacking(name);
-            }
+        if request.text("eval_priority").is_some_and(|priority| priority != "0") {
+            return Err(Error::lacking(lacks::PRIORITY, "the parameter `eval_priority`"));
         }
         // Read now, so that a mistake in it cannot spoil the answer to a write that has been done.
         request.flag("pretty")?;
@@ -133,6 +121,19 @@ impl Api {
     }
 
     async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
+        match request.flag("ws_handshake")? {
+            true if endpoints::exec::SOCKETS.contains(&route.path) => self.shake_hands(server, route, request).await,
+            true => Err(Error::unsupported("the parameter `ws_handshake` on what is not a websocket")),
+            false => self.check_and_answer(server, route, request).await,
+        }
+    }
+
+    pub(crate) async fn check_and_answer(
+        &self,
+        server: &Server,
+        route: &'static Route,
+        request: &Arc<Request>,
+    ) -> Result<Response> {
         self.audited(Some(route), request, self.handle(server, route, request).boxed()).await
     }
 

@@ -76,21 +76,16 @@ fn fit<'a>(pattern: &str, path: &'a str) -> Option<((usize, usize), &'a str)> {
         .then_some(((before.len(), after.len()), subject))
 }
 
-/// The route whose path spells out most of `path`, and the decoded subject. `absent` are paths known to have none.
-pub(crate) fn find<'a>(
-    routes: &'a [Route],
-    absent: &[&str],
-    method: &Method,
-    path: &str,
-) -> Result<(&'a Route, String)> {
+/// The route whose path spells out most of `path`, and the decoded subject.
+pub(crate) fn find<'a>(routes: &'a [Route], method: &Method, path: &str) -> Result<(&'a Route, String)> {
     let method = match *method {
         Method::POST => &Method::PUT,
         Method::HEAD => &Method::GET,
         _ => method,
     };
-    let patterns = routes.iter().map(|route| route.path).chain(absent.iter().copied());
+    let patterns = routes.iter().map(|route| route.path);
     let best = patterns.filter_map(|pattern| Some((fit(pattern, path)?, pattern))).max_by_key(|((fit, _), _)| *fit);
-    let Some(((_, subject), pattern)) = best.filter(|(_, pattern)| !absent.contains(pattern)) else {
+    let Some(((_, subject), pattern)) = best else {
         return Err(Error::unsupported(format_args!("the endpoint {path}")));
     };
     let route = routes.iter().find(|route| route.path == pattern && route.method == method);

@@ -16,6 +16,8 @@ use crate::raft::{Member, joining, steward};
 use crate::{Backup, Server, ServerError, heavy};
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many entries a healthy member may be behind its leader.
+const HEALTHY_LAG_MAX: u64 = 250;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct MemberStatus {
@@ -24,6 +26,17 @@ pub struct MemberStatus {
     /// A new server does not vote until it has caught up.
     pub voter: bool,
     pub leader: bool,
+}
+
+/// How the leader finds a member.
+#[derive(Debug, Clone, PartialEq)]
+pub struct MemberHealth {
+    pub status: MemberStatus,
+    pub answers: bool,
+    pub caught_up: bool,
+    /// Since it last answered this leader, if it ever has.
+    pub silence: Option<Duration>,
+    pub last_index: u64,
 }
 
 /// This server's own view of Raft.
@@ -66,6 +79,27 @@ impl Server {
         };
         let others = self.members().into_iter().filter(|known| known.id != self.id);
         join_all(others.map(ask)).await.into_iter().flatten().chain([self.id]).collect()
+    }
+
+    /// Only the leader knows this.
+    pub async fn health(&self) -> Vec<MemberHealth> {
+        let alive = self.alive().await;
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let health = |status: MemberStatus| {
+            let heard = metrics.heartbeat.as_ref().and_then(|all| all.get(&status.id)?.as_ref());
+            let has = metrics.replication.as_ref().and_then(|all| *all.get(&status.id)?);
+            let last_index = has.map_or(0, |has| has.index);
+            MemberHealth {
+                answers: alive.contains(&status.id),
+                caught_up: last_index + HEALTHY_LAG_MAX >= metrics.last_log_index.unwrap_or(0),
+                silence: (status.id == self.id)
+                    .then_some(Duration::ZERO)
+                    .or(heard.map(|at| openraft::Instant::elapsed(&**at))),
+                last_index,
+                status,
+            }
+        };
+        self.members().into_iter().map(health).collect()
     }
 
     pub fn raft_figures(&self) -> RaftFigures {
@@ -165,6 +199,9 @@ impl Server {
         let refuse = |cause: &dyn std::fmt::Display| ServerError::Invalid(format!("nothing was restored: {cause}"));
         let backup = heavy(|| Backup::read(bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
         let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
+        if backup.state.format() > self.shared_format() {
+            return Err(refuse(&drover_state::Rejection::TooNew(backup.state.format())));
+        }
         self.config.key.open(&cluster.authority_key).map_err(|cause| refuse(&cause))?;
         for key in backup.state.root_keys() {
             self.config.key.open(&key.secret).map_err(|cause| refuse(&cause))?;

@@ -11,16 +11,22 @@ use super::status;
 use crate::cli::client::path;
 use crate::cli::output::{Detail, Facts, Format, Listing, Table};
 use crate::cli::records::{Texts, records};
-use crate::cli::{Context, Outcome, create_file, job, read_spec};
+use crate::cli::starter::{Init, Starter};
+use crate::cli::{Context, Outcome, job, read_spec};
 
-const STARTER: &str = r#"node_pool "example" {
+const STARTER: Starter = Starter {
+    stem: "pool.nomad",
+    hcl: r#"node_pool "example" {
   description = "Nodes join with client { node_pool = \"example\" }, and jobs with node_pool = \"example\"."
 
   meta {
     owner = "platform"
   }
 }
-"#;
+"#,
+    json: || json!({ "Name": "example", "Description": "An example pool", "Meta": { "owner": "platform" } }),
+    next: "node pool apply ",
+};
 
 #[derive(Subcommand)]
 pub(in crate::cli) enum Command {
@@ -47,13 +53,7 @@ pub(in crate::cli) enum Command {
         listing: Listing,
     },
     /// Write a pool file to start from
-    Init {
-        /// Print nothing
-        #[arg(long)]
-        quiet: bool,
-        #[arg(default_value = "pool.nomad.hcl")]
-        file: PathBuf,
-    },
+    Init(Init),
     /// Create or change a pool
     Apply {
         /// A file in HCL or JSON, or - for standard input
@@ -99,11 +99,7 @@ impl Command {
                 let request = client.get(path!("/v1/node/pool/{}/jobs", pool));
                 listing.show(cx, request, |jobs| job::print_list(cx, &jobs, Detail::default()))
             }
-            Self::Init { file, quiet: true } => create_file(&file, STARTER).and(crate::cli::DONE),
-            Self::Init { file, quiet: false } => {
-                create_file(&file, STARTER)?;
-                cx.done(format_args!("Wrote {0}. Create the pool with `drover node pool apply {0}`.", file.display()))
-            }
+            Self::Init(init) => init.write(cx, &STARTER),
             Self::Apply { file, .. } => {
                 let Pool { name, description, meta } = read_spec(cx, &file, read)?;
                 client
@@ -169,7 +165,7 @@ mod tests {
         let hcl = pool("node_pool \"gpu\" { description = \"Big\", meta { a = 1 } }").unwrap();
         assert_eq!((hcl.name.as_str(), hcl.meta["a"].as_str()), ("gpu", "1"));
         assert_eq!(pool(r#"{"Name": "gpu", "Description": "Big", "Meta": {"a": "1"}}"#), Ok(hcl));
-        assert_eq!(pool(STARTER).unwrap().name, "example");
+        assert_eq!(pool(STARTER.hcl).unwrap().name, "example");
         assert!(pool("node_pool \"a\" { scheduler_config {} }").unwrap_err().contains("`scheduler_config`"));
     }
 }

@@ -1,5 +1,7 @@
 //! `drover operator`.
 
+mod api;
+mod autopilot;
 mod debug;
 mod raft;
 mod root;
@@ -13,6 +15,11 @@ use super::{Context, Outcome};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Send a request to the API, with the usual address, token and certificates
+    Api(api::Api),
+    /// Check the servers' health
+    #[command(subcommand)]
+    Autopilot(autopilot::Command),
     /// Read and change how the scheduler works
     #[command(subcommand)]
     Scheduler(scheduler::Command),
@@ -51,6 +58,8 @@ impl Command {
     pub(super) fn run(self, cx: &Context) -> Outcome {
         match self {
             Self::Scheduler(command) => command.run(cx),
+            Self::Api(command) => command.run(cx),
+            Self::Autopilot(command) => command.run(cx),
             Self::Raft(command) => command.run(cx),
             Self::Root(command) => command.run(cx),
             Self::Snapshot(command) => command.run(cx),

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Subcommand;
 use drover_server::Backup;
+use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::cli::output::{Detail, Facts, WARY, counted};
+use crate::cli::output::{Detail, Facts, Format, WARY, counted};
 use crate::cli::records::{Alloc, records};
 use crate::cli::{Context, DONE, Outcome, alloc};
 
@@ -26,7 +27,11 @@ pub(in crate::cli) enum Command {
         stale: bool,
     },
     /// Check a saved file, and say what is in it
-    Inspect { file: PathBuf },
+    Inspect {
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Replace the cluster's state with a saved one
     Restore {
         file: PathBuf,
@@ -56,16 +61,25 @@ impl Command {
                     fingerprint(&backup)
                 ))
             }
-            Self::Inspect { file } => {
+            Self::Inspect { file, format } => {
                 let (bytes, backup) = load(&file)?;
+                let (jobs, allocs, nodes) =
+                    (backup.state.jobs().count(), backup.state.allocs(..).count(), backup.state.nodes(..).count());
+                if format.is_set() {
+                    let meta =
+                        json!({ "Size": bytes.len(), "Index": backup.state.index(), "Key": fingerprint(&backup) });
+                    let stats = [("Job", jobs), ("Alloc", allocs), ("Node", nodes)];
+                    let stats = stats.map(|(name, count)| json!({ "Name": name, "Count": count }));
+                    return format.print(cx, &json!({ "Meta": meta, "Stats": stats })).and(DONE);
+                }
                 Facts::default()
                     .with("Taken", Detail { verbose: true }.time(backup.taken.0))
                     .with("Size", counted(bytes.len(), "byte", "bytes"))
                     .with("Index", backup.state.index().0)
                     .with("Needs the key", fingerprint(&backup))
-                    .with("Jobs", backup.state.jobs().count())
-                    .with("Allocations", backup.state.allocs(..).count())
-                    .with("Nodes", backup.state.nodes(..).count())
+                    .with("Jobs", jobs)
+                    .with("Allocations", allocs)
+                    .with("Nodes", nodes)
                     .print(cx.out)?;
                 DONE
             }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgAction, Args};
 use drover_model::job::Nanos;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use ureq::http::StatusCode;
 
-use super::address;
+use super::{Variable, address, put};
 use crate::cli::client::{Client, Refusal};
+use crate::cli::records::Texts;
 use crate::cli::{Context, DONE, Outcome};
 
 const RENEWALS_PER_TTL: u32 = 4;
@@ -43,6 +44,7 @@ pub(in crate::cli) struct Lock {
     shell: bool,
     #[arg(long, hide = true)]
     verbose: bool,
+    /// The variable's path, its file as @FILE, or both in that order
     path: String,
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<String>,
@@ -61,9 +63,14 @@ fn status(error: &anyhow::Error) -> Option<StatusCode> {
 }
 
 impl Lock {
-    pub(super) fn run(self, cx: &Context) -> Outcome {
-        let client = cx.client()?;
-        let Some((proof, since)) = self.acquire(&client)? else {
+    pub(super) fn run(mut self, cx: &Context) -> Outcome {
+        let file = self.command[0].starts_with('@').then(|| self.command.remove(0));
+        ensure!(!self.command.is_empty(), "give a command to run");
+        let words: Vec<_> = [self.path].into_iter().chain(file).collect();
+        let Variable { namespace, path, items, .. } = put::gather(cx, &words)?;
+        let client = if namespace.is_empty() { cx.client()? } else { cx.client()?.in_namespace(&namespace) };
+        self.path = path;
+        let Some((proof, since)) = self.acquire(&client, &items)? else {
             return cx.err.line(format_args!("Another holds the lock of {}.", self.path)).and(DONE);
         };
         let outcome = self.supervise(&client, &proof, since);
@@ -75,8 +82,8 @@ impl Lock {
     }
 
     /// The body that shows that we hold it, and since when at the earliest.
-    fn acquire(&self, client: &Client) -> Result<Option<(Value, Instant)>> {
-        let terms = json!({"Lock": {"TTL": self.ttl.to_string(), "LockDelay": self.delay.to_string()}});
+    fn acquire(&self, client: &Client, items: &Texts) -> Result<Option<(Value, Instant)>> {
+        let terms = json!({"Items": items, "Lock": {"TTL": self.ttl.to_string(), "LockDelay": self.delay.to_string()}});
         let mut failures = 0;
         loop {
             let asked = Instant::now();

@@ -7,17 +7,33 @@ use std::io::IsTerminal;
 
 use anyhow::{Context as _, Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::client::{decode, path};
 use super::output::{Facts, Format, Listing, Table, Template};
 use super::records::{Texts, records};
+use super::starter::{Init, Starter};
 use super::{Context, DONE, Outcome};
+
+const STARTER: Starter = Starter {
+    stem: "spec.nv",
+    hcl: r#"# The tasks of the job "example" may read this path.
+path = "nomad/jobs/example"
+
+items {
+  greeting = "hello"
+}
+"#,
+    json: || json!({ "Path": "nomad/jobs/example", "Items": { "greeting": "hello" } }),
+    next: "var put @",
+};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Create a variable, or with -force replace one
     Put(put::Put),
+    /// Write a variable's file to start from
+    Init(Init),
     /// Show a variable
     Get {
         path: String,
@@ -99,6 +115,7 @@ impl Command {
         let client = cx.client()?;
         match self {
             Self::Put(command) => command.run(cx),
+            Self::Init(init) => init.write(cx, &STARTER),
             Self::Lock(command) => command.run(cx),
             Self::Get { path, item: None, out } => out.show(cx, client.get(address(&path)).value()?),
             Self::Get { path, item: Some(item), .. } => {

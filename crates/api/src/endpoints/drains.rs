@@ -8,7 +8,7 @@ use drover_model::acl::Capability;
 use drover_model::drain::{Deadline, DrainSpec};
 use drover_state::{Command, DrainCommand, DrainOrder, Table};
 
-use crate::context::Context;
+use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::views::drain::{DrainStrategyView, DrainView, LastDrainView};
@@ -39,8 +39,13 @@ pub(super) async fn update(cx: Context) -> Result<Response> {
     if kept.chain(&meta).map(|(key, value)| key.len() + value.len()).sum::<usize>() > META_BYTES_MAX {
         return Err(Error::invalid(format_args!("a drain's meta is over the limit of {} KiB", META_BYTES_MAX >> 10)));
     }
+    let is_start = matches!(order, DrainOrder::Start(_));
     let accessor = cx.caller.token.as_ref().map(|token| token.accessor);
-    super::nodes::update(&cx, Command::Drain(DrainCommand { node: node.id(), order, accessor, meta })).await
+    let answer =
+        super::nodes::update(&cx, Command::Drain(DrainCommand { node: node.id(), order, accessor, meta })).await?;
+    // Nomad's command line waits for the node to change after this index, and an idle node's drain ends as it begins.
+    let is_over = cx.server.watch().borrow().node(node.id()).is_none_or(|node| node.draining().is_none());
+    Ok(if is_over && is_start { with_index(answer, cx.state.index()) } else { answer })
 }
 
 fn order(fields: &mut Fields) -> Result<DrainOrder> {

@@ -1,12 +1,12 @@
 //! Running the cluster itself: the scheduler's settings, Raft, snapshots and garbage.
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_model::Index;
 use drover_model::plan::{Algorithm, Preemption, SchedulerConfig};
 use drover_protocol::secret::digest;
-use drover_server::ServerError;
+use drover_server::{MemberHealth, ServerError};
 use drover_state::{Command, Rejection, Table};
 use serde_json::json;
 
@@ -80,6 +80,37 @@ pub(super) fn raft_configuration(cx: &Context) -> Result<Response> {
     cx.json(json!({ "Servers": servers, "Index": cx.state.index() }))
 }
 
+/// In the form of Nomad's autopilot, whose status for an unhealthy cluster is 429.
+pub(super) async fn health(cx: Context) -> Result<Response> {
+    let servers = cx.server.health().await;
+    let is_healthy = |it: &MemberHealth| it.answers && it.caught_up;
+    let voters: Vec<_> = servers.iter().filter(|it| it.status.voter).collect();
+    let spare = voters.iter().filter(|it| is_healthy(it)).count().saturating_sub(voters.len() / 2 + 1);
+    let view = |it: &MemberHealth| {
+        json!({
+            "ID": it.status.id,
+            "Name": full_name(&cx.api.0.config, &it.status.member),
+            "Address": it.status.member.address,
+            "SerfStatus": if it.answers { "alive" } else { "failed" },
+            "Version": it.status.member.build,
+            "Leader": it.status.leader,
+            "Voter": it.status.voter,
+            "Healthy": is_healthy(it),
+            "LastContact": it.silence.map_or("-1ns".into(), |silence| format!("{}ms", silence.as_millis())),
+            "LastIndex": it.last_index,
+        })
+    };
+    let healthy = servers.iter().all(is_healthy);
+    let report = cx.json(json!({
+        "Healthy": healthy,
+        "FailureTolerance": spare,
+        "Leader": cx.server.id(),
+        "Voters": Each(voters.iter().map(|it| it.status.id)),
+        "Servers": Each(servers.iter().map(view)),
+    }))?;
+    Ok((if healthy { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }, report).into_response())
+}
+
 fn named_server(cx: &Context) -> Result<Option<&str>> {
     match (cx.text("id"), cx.text("address")) {
         (Some(_), Some(_)) => Err(Error::invalid("give `id` or `address`, not both")),
@@ -129,6 +160,11 @@ pub(super) async fn restore_snapshot(cx: Context) -> Result<Response> {
         server.restore_snapshot(bytes).await?;
     }
     Ok(answer)
+}
+
+/// A summary changes in the same step as its allocations, so there is never one to mend.
+pub(super) async fn reconcile_summaries(_: Context) -> Result<Response> {
+    done()
 }
 
 pub(super) async fn collect_garbage(cx: Context) -> Result<Response> {

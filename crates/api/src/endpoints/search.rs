@@ -6,7 +6,7 @@ use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use serde_json::json;
 
-use super::{allocs, deployments, evals, jobs, nodes, pools};
+use super::{allocs, deployments, evals, jobs, nodes, pools, variables, volumes};
 use crate::answer::off_thread;
 use crate::caller::Scope;
 use crate::context::{Context, with_index};
@@ -16,7 +16,7 @@ const MATCHES_MAX: usize = 20;
 
 type Finder = fn(&Context, &str) -> Result<Vec<String>>;
 
-const CONTEXTS: [(&str, Finder); 7] = [
+const CONTEXTS: [(&str, Finder); 11] = [
     ("jobs", |cx, prefix| {
         Ok(some(jobs::with_prefix(&cx.state, &scope(cx, Capability::ListJobs)?, prefix).map(|(key, _)| &key.id)))
     }),
@@ -47,9 +47,18 @@ const CONTEXTS: [(&str, Finder); 7] = [
         let names = cx.state.namespaces().map(|namespace| &namespace.name);
         Ok(some(names.filter(|name| name.starts_with(prefix) && cx.caller.knows_namespace(name))))
     }),
+    ("vars", |cx, prefix| Ok(some(variables::visible(cx, prefix).map(|(key, _)| &key.path)))),
+    ("host_volumes", |cx, prefix| {
+        let scope = scope(cx, Capability::HostVolumeRead)?;
+        let visible = volumes::all(&cx.state).filter(|found| scope.covers(&found.record.namespace));
+        Ok(some(visible.map(|found| found.record.id.to_string()).filter(|id| id.starts_with(prefix))))
+    }),
+    // These two are CSI's, of which there are none.
+    ("volumes", |_, _| Ok(Vec::new())),
+    ("plugins", |_, _| Ok(Vec::new())),
 ];
 
-fn scope(cx: &Context, capability: Capability) -> Result<Scope> {
+pub(super) fn scope(cx: &Context, capability: Capability) -> Result<Scope> {
     cx.caller.scope(&cx.state, capability, cx.namespace())
 }
 
@@ -58,21 +67,29 @@ fn some(found: impl Iterator<Item: ToString>) -> Vec<String> {
     found.take(MATCHES_MAX + 1).map(|id| id.to_string()).collect()
 }
 
+/// The first ids of one kind, and whether there are more.
+pub(super) fn by_prefix(cx: &Context, context: &str, prefix: &str) -> Result<(Vec<String>, bool)> {
+    let known = CONTEXTS.iter().find(|(name, _)| *name == context);
+    let (_, find) = known.ok_or_else(|| Error::unsupported(format_args!("searching in {context:?}")))?;
+    let mut ids = find(cx, prefix)?;
+    let has_more = ids.len() > MATCHES_MAX;
+    ids.truncate(MATCHES_MAX);
+    Ok((ids, has_more))
+}
+
 pub(super) async fn search(cx: Context) -> Result<Response> {
     // Nomad's clients send all their query options in this body too, so the other fields are left alone.
     let mut fields = cx.fields().await?;
     let (prefix, context): (String, String) = (fields.take("Prefix")?, fields.required("Context")?);
     off_thread(move || {
-        let mut matches: BTreeMap<_, _> = match CONTEXTS.iter().find(|(name, _)| *name == context) {
-            Some((name, find)) => [(*name, find(&cx, &prefix)?)].into(),
-            None if context == "all" => {
-                CONTEXTS.iter().filter_map(|(name, find)| Some((*name, find(&cx, &prefix).ok()?))).collect()
+        let found: Vec<_> = match context.as_str() {
+            "all" => {
+                CONTEXTS.iter().filter_map(|&(name, _)| Some((name, by_prefix(&cx, name, &prefix).ok()?))).collect()
             }
-            None => return Err(Error::unsupported(format_args!("searching in {context:?}"))),
+            name => vec![(name, by_prefix(&cx, name, &prefix)?)],
         };
-        let truncations: BTreeMap<_, _> =
-            matches.iter().map(|(&name, found)| (name, found.len() > MATCHES_MAX)).collect();
-        matches.values_mut().for_each(|found| found.truncate(MATCHES_MAX));
+        let (matches, truncations): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            found.into_iter().map(|(name, (ids, has_more))| ((name, ids), (name, has_more))).unzip();
         Ok(with_index(cx.json(json!({ "Matches": matches, "Truncations": truncations }))?, cx.state.index()))
     })
     .await

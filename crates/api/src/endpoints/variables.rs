@@ -34,11 +34,21 @@ pub(super) fn changed(cx: &Context) -> Index {
     own.unwrap_or(cx.state.modified(Table::Variables))
 }
 
-pub(super) fn list(cx: &Context) -> Result<Response> {
+pub(super) fn visible<'a>(
+    cx: &'a Context,
+    prefix: &'a str,
+) -> impl Iterator<Item = (&'a VariableKey, &'a Stamped<Variable>)> {
     let namespaces = cx.state.namespaces().filter(|it| [EVERY_NAMESPACE, &it.name].contains(&cx.namespace()));
-    let all = namespaces.flat_map(|namespace| cx.state.variables(&namespace.name, cx.prefix()));
-    let visible = all.filter(|(key, _)| cx.caller.may_on_variable(Capability::List, key));
-    cx.page(visible, |(key, _)| format!("{}.{}", key.namespace, key.path), |(key, known)| stub(cx, key, known, None))
+    let all = namespaces.flat_map(move |namespace| cx.state.variables(&namespace.name, prefix));
+    all.filter(|(key, _)| cx.caller.may_on_variable(Capability::List, key)).map(|(key, known)| (key, &**known))
+}
+
+pub(super) fn list(cx: &Context) -> Result<Response> {
+    cx.page(
+        visible(cx, cx.prefix()),
+        |(key, _)| format!("{}.{}", key.namespace, key.path),
+        |(key, known)| stub(cx, key, known, None),
+    )
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {

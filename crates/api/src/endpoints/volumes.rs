@@ -34,7 +34,7 @@ pub(crate) fn named((node, name): &(std::sync::Arc<Node>, String)) -> Option<Fou
     Some(Found { node, name, record: node.info.volumes.get(name)?.dynamic.as_ref()? })
 }
 
-fn all(state: &State) -> impl Iterator<Item = Found<'_>> {
+pub(super) fn all(state: &State) -> impl Iterator<Item = Found<'_>> {
     state.nodes(..).flat_map(|node| {
         node.info
             .volumes
@@ -94,6 +94,7 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
             && cx.scope.covers(&record.namespace)
             && record.id.to_string().starts_with(cx.prefix())
             && node.id().to_string().starts_with(cx.text("node_id").unwrap_or_default())
+            && MKDIR.starts_with(cx.text("plugin_id").unwrap_or_default())
             && cx.text("node_pool").is_none_or(|pool| pool == node.info.pool)
     };
     let mut found: Vec<_> = all(&cx.state).filter(is_wanted).collect();

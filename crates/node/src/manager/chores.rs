@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use drover_model::AllocId;
 use drover_model::alloc::StopCause;
 use drover_model::progress::Hold;
+use drover_protocol::call::CallError;
+use tokio::sync::oneshot;
 
 use super::{Done, Entry, Manager};
 use crate::machine::network;
@@ -55,13 +58,35 @@ impl Manager {
         retry.then_some(PORT_RETRY)
     }
 
-    /// Collects one allocation at a time: any that the servers forgot, else the oldest if there is need.
+    /// Has one finished allocation collected now, or all that can be, and gives a wait for each.
+    pub(super) fn hasten_collection(&mut self, only: Option<AllocId>) -> Result<Vec<oneshot::Receiver<()>>, CallError> {
+        let mut waits = Vec::new();
+        for (id, entry) in self.allocs.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
+            let obstacle = match entry.finished {
+                None => "has not finished",
+                Some(_) if gc::awaits_heir(&self.site, &entry.orders.work) => "holds a sticky disk for the next copy",
+                Some(_) => {
+                    let (collector, wait) = oneshot::channel();
+                    entry.collectors.push(collector);
+                    waits.push(wait);
+                    continue;
+                }
+            };
+            if only.is_some() {
+                return Err(CallError::Invalid(format!("allocation {} {obstacle}", id.short())));
+            }
+        }
+        Ok(waits)
+    }
+
+    /// Collects one allocation at a time: any that was forgotten or asked for, else the oldest if there is need.
     fn collect(&mut self) -> Option<Duration> {
         let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
         let finished = finished.filter(|entry| entry.forgotten || !gc::awaits_heir(&self.site, &entry.orders.work));
-        let entry = finished.min_by_key(|entry| (!entry.forgotten, entry.finished))?;
+        let can_wait = |entry: &Entry| !entry.forgotten && entry.collectors.is_empty();
+        let entry = finished.min_by_key(|entry| (can_wait(entry), entry.finished))?;
         let gc = &self.site.config.gc;
-        if !entry.forgotten {
+        if can_wait(entry) {
             // However crowded the node, whoever ran the work gets a moment to read its logs.
             if let Some(grace) = gc.interval.checked_sub(now().since(entry.finished?)) {
                 return Some(grace);

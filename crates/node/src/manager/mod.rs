@@ -32,6 +32,7 @@ pub(crate) enum Command {
     All(oneshot::Sender<Vec<Handle>>),
     Meta(meta::Changes, oneshot::Sender<Result<NodeMeta, CallError>>),
     Volume(volumes::Edit, oneshot::Sender<Result<Option<std::path::PathBuf>, CallError>>),
+    Collect(Option<AllocId>, oneshot::Sender<Result<Vec<oneshot::Receiver<()>>, CallError>>),
     StopAll(oneshot::Sender<()>),
 }
 
@@ -43,6 +44,8 @@ struct Entry {
     finished: Option<Timestamp>,
     /// Whether the servers no longer know it.
     forgotten: bool,
+    /// Those who have asked for it to be collected now, and wait for that.
+    collectors: Vec<oneshot::Sender<()>>,
 }
 
 impl Entry {
@@ -159,7 +162,7 @@ impl Manager {
         let Some((handle, runner)) = runner::new(self.site.clone(), orders.clone(), life) else {
             return tracing::error!("the record of allocation {} does not fit its job", id.short());
         };
-        self.allocs.insert(id, Entry { handle, orders, finished: None, forgotten: false });
+        self.allocs.insert(id, Entry { handle, orders, finished: None, forgotten: false, collectors: Vec::new() });
         self.tasks.spawn(async move {
             runner.await;
             Done::Ran(id)
@@ -304,6 +307,7 @@ impl Manager {
                 let running: Vec<_> = running.map(|entry| entry.orders.work.clone()).collect();
                 answer.send(volumes::edit(&self.site, edit, &running).await).ok();
             }
+            Command::Collect(only, answer) => drop(answer.send(self.hasten_collection(only))),
             Command::StopAll(waiter) => {
                 let closing =
                     self.closing.get_or_insert_with(|| Closing { since: Instant::now(), waiters: Vec::new() });

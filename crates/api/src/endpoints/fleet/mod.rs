@@ -54,7 +54,7 @@ pub(crate) fn below_prefix(path: &str) -> Option<&str> {
 /// Refuses as fleet does. `POST` is not `PUT` here.
 pub(super) fn find(method: &Method, rest: &str) -> Result<(&'static Route, String)> {
     let not_allowed = || Error::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("{method} is not allowed here"));
-    match route::find(&ROUTES, &[], method, &format!("{PREFIX}{rest}")) {
+    match route::find(&ROUTES, method, &format!("{PREFIX}{rest}")) {
         _ if rest.is_empty() => Err(not_allowed()),
         _ if rest == "/discovery" && method != GET => Err(Error::invalid("only GET is allowed here")),
         Err(error) if error.status == StatusCode::NOT_IMPLEMENTED => Err(Error::not_found(rest)),
