@@ -1,9 +1,13 @@
 # drover up examples/container.nomad.hcl, then open http://127.0.0.1:8080
+
+variable "image" { default = "busybox:1.36" }
+variable "port" { default = 8080 }
+
 job "site" {
   group "web" {
     network {
       port "http" {
-        static = 8080
+        static = var.port
         to     = 80
       }
     }
@@ -12,7 +16,7 @@ job "site" {
       driver = "docker"
 
       config {
-        image   = "busybox:1.36"
+        image   = var.image
         ports   = ["http"]
         init    = true
         command = "sh"
