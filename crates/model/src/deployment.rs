@@ -76,6 +76,9 @@ pub struct GroupRollout {
     pub established: Option<Revision>,
     pub auto_promote: bool,
     pub auto_revert: bool,
+    /// Its `health_check` is `manual`.
+    #[serde(default)]
+    pub judged_by_user: bool,
     pub progress_deadline: Duration,
     pub canaries: Vec<AllocId>,
     pub promoted: bool,
@@ -115,11 +118,23 @@ pub enum Role {
 /// What a plan does to its job's deployment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
-    Open { id: DeploymentId, groups: BTreeMap<Arc<str>, GroupRollout> },
-    Judge { healthy: Vec<AllocId>, unhealthy: Vec<AllocId> },
+    Open {
+        id: DeploymentId,
+        groups: BTreeMap<Arc<str>, GroupRollout>,
+        /// An earlier version that had no deployment, and is stable by the health of its copies.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        proven: Option<Revision>,
+    },
+    Judge {
+        healthy: Vec<AllocId>,
+        unhealthy: Vec<AllocId>,
+    },
     Promote,
     Succeed,
-    Fail { cause: Cause, copies: Vec<CopyWhy> },
+    Fail {
+        cause: Cause,
+        copies: Vec<CopyWhy>,
+    },
 }
 
 /// What a new allocation is placed as.
@@ -167,6 +182,11 @@ impl GroupRollout {
         if self.is_canarying() { self.wanted_canaries } else { self.wanted }
     }
 
+    /// How many of its allocations have no verdict yet.
+    pub fn on_trial(&self) -> u32 {
+        self.placed.saturating_sub(self.healthy + self.unhealthy).min(self.target().saturating_sub(self.healthy))
+    }
+
     /// Gives it a whole `progress_deadline` from `now`.
     pub fn renew_deadline(&mut self, now: Timestamp) {
         self.progress_by = (!self.progress_deadline.is_zero()).then(|| now + self.progress_deadline);
@@ -188,6 +208,22 @@ impl Deployment {
     /// Whether it has canaries that only a user can promote.
     pub fn awaits_promotion(&self) -> bool {
         self.is_active() && self.groups.values().any(GroupRollout::is_canarying) && !self.promotes_itself()
+    }
+
+    /// Whether it has canaries that only a user can promote, and they are healthy.
+    pub fn is_ripe_for_promotion(&self) -> bool {
+        let is_proven = |group: &GroupRollout| !group.is_canarying() || group.healthy >= group.wanted_canaries;
+        self.awaits_promotion() && self.groups.values().all(is_proven)
+    }
+
+    /// Whether it has allocations on trial that only a user can judge.
+    pub fn awaits_verdicts(&self) -> bool {
+        self.is_active() && self.groups.values().any(|group| group.judged_by_user && group.on_trial() > 0)
+    }
+
+    /// Whether it cannot end well until a user acts.
+    pub fn awaits_user(&self) -> bool {
+        self.phase == Phase::Paused || self.is_ripe_for_promotion() || self.awaits_verdicts()
     }
 
     /// It does so only if every group with canaries asks for that.

@@ -29,6 +29,7 @@ struct Cost {
 struct Leader {
     state: State,
     scheduler: Scheduler,
+    now: Timestamp,
     cost: Cost,
     placed: usize,
 }
@@ -37,14 +38,14 @@ impl Leader {
     fn new(nodes: u32) -> Self {
         let mut state = State::default();
         state.apply(NOW, &Command::NodesUp((0..nodes).map(node).collect())).unwrap();
-        Self { scheduler: Scheduler::new(&state, 1), state, cost: Cost::default(), placed: 0 }
+        Self { scheduler: Scheduler::new(&state, 1), state, now: NOW, cost: Cost::default(), placed: 0 }
     }
 
     fn apply(&mut self, command: &Command) {
         // A reader's snapshot makes the state copy what it changes, as it does in a server.
         let snapshot = self.state.clone();
         let began = Instant::now();
-        let changes = self.state.apply(NOW, command).unwrap();
+        let changes = self.state.apply(self.now, command).unwrap();
         let applied = Instant::now();
         self.scheduler.observe(&self.state, &changes);
         let observing = applied.elapsed();
@@ -56,7 +57,7 @@ impl Leader {
     fn settle(&mut self) {
         loop {
             let began = Instant::now();
-            let plan = self.scheduler.next_plan(&self.state, NOW);
+            let plan = self.scheduler.next_plan(&self.state, self.now);
             self.cost.scheduler += began.elapsed();
             let Some(plan) = plan else { return };
             self.placed += plan.place.len();
@@ -86,6 +87,17 @@ impl Leader {
             self.apply(&Command::Reports(batch.to_vec()));
             self.settle();
         }
+        self.cost
+    }
+
+    /// Lets time pass until every deployment has succeeded.
+    fn judge_all(&mut self) -> Cost {
+        self.cost = Cost::default();
+        while self.state.deployments(..).any(|deployment| deployment.is_active()) {
+            self.now = self.scheduler.next_wake().unwrap();
+            self.settle();
+        }
+        assert!(self.state.deployments(..).all(|deployment| deployment.status() == "successful"));
         self.cost
     }
 }
@@ -167,6 +179,7 @@ fn other_shapes() {
     let mut leader = Leader::new(5000);
     leader.run(jobs("bulk", 50, 1000, |_| {}), 50_000);
     show("a report that an allocation runs", 50_000, leader.report_all_running());
+    show("finding it healthy, and ending its deployment", 50_000, leader.judge_all());
     show("a job of one", 1000, leader.run(jobs("small", 1000, 1, |_| {}), 1000));
     let too_big = |job: &mut Value| job["TaskGroups"][0]["Tasks"][0]["Resources"]["MemoryMB"] = json!(65_536);
     show("a job that fits nowhere, with its reasons", 10_000, leader.run(jobs("blocked", 10_000, 1, too_big), 0));
@@ -178,12 +191,14 @@ fn other_shapes() {
         println!("{what:58}{:10.1} ms", began.elapsed().as_secs_f64() * 1e3);
     };
     time("why, among 52000 allocations and 12050 jobs", &|| {
-        drop(explain(&leader.state, &JobKey::new("default", "blocked0"), None, NOW))
+        drop(explain(&leader.state, &JobKey::new("default", "blocked0"), None, leader.now))
     });
     let edited = job("bulk0".into(), 1000, |job| job["Meta"] = json!({"edition": "second"}));
-    time("job plan that replaces 1000 copies, there too", &|| drop(preview(&leader.state, &edited, None, false, NOW)));
+    time("job plan that replaces 1000 copies, there too", &|| {
+        drop(preview(&leader.state, &edited, None, false, leader.now))
+    });
     time("a new leader's look at every job, there too", &|| {
-        assert_eq!(Scheduler::new(&leader.state, 2).next_plan(&leader.state, NOW), None)
+        assert_eq!(Scheduler::new(&leader.state, 2).next_plan(&leader.state, leader.now), None)
     });
 }
 

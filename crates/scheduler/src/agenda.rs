@@ -6,7 +6,7 @@ use drover_model::{JobKey, Timestamp};
 use drover_state::State;
 
 use crate::cluster::Rank;
-use crate::survey::Recall;
+use crate::recall::Recall;
 
 /// However often a job is added, it is one piece of work.
 #[derive(Default)]
@@ -46,17 +46,30 @@ impl Agenda {
             self.alarms.remove(&(at, job.clone()));
         }
         self.alarms.extend(recall.at.map(|at| (at, job.clone())));
-        if recall.at.is_some() || recall.on_report || recall.after_report.is_some() {
+        if !recall.is_empty() {
             self.recalls.insert(job.clone(), recall);
         }
     }
 
     /// Brings the next look at `job` forward, if it asked for one after a report like the one that came `at`.
     pub(crate) fn note_report(&mut self, job: &JobKey, at: Timestamp) {
-        let Some(mut recall) = self.recalls.get(job).copied() else { return };
-        if let Some(due) = recall.after_report.map(|wait| at + wait).filter(|&due| recall.at.is_none_or(|at| due < at))
-        {
-            recall.at = Some(due);
+        if let Some(&recall @ Recall { after_report: Some(wait), .. }) = self.recalls.get(job) {
+            self.bring_forward(job, recall, at + wait);
+        }
+    }
+
+    /// Adds `job` for a report that came `at`, or as soon as it has rested.
+    pub(crate) fn add_for_report(&mut self, state: &State, job: &JobKey, at: Timestamp) {
+        match self.recalls.get(job) {
+            Some(&recall) if recall.rests_until > Some(at) => self.bring_forward(job, recall, at),
+            _ => self.add(state, job),
+        }
+    }
+
+    fn bring_forward(&mut self, job: &JobKey, mut recall: Recall, to: Timestamp) {
+        let before = recall.at;
+        recall.by(to);
+        if recall.at != before {
             self.set_recall(job, recall);
         }
     }

@@ -6,8 +6,9 @@ use drover_model::drain::Stage;
 use drover_model::job::JobKind;
 
 use crate::cluster::Cluster;
+use crate::recall::Recall;
 use crate::survey::health::healthy_at;
-use crate::survey::{Chore, Copy, Fate, Recall, Subject, Survey};
+use crate::survey::{Chore, Copy, Fate, Subject, Survey};
 
 /// Stops that wait for no replacement: of all that a deadline has overtaken, and of system jobs once their turn has come.
 pub(crate) fn stops(subject: &Subject, surveys: &[Survey], cluster: &Cluster, recall: &mut Recall) -> Vec<Chore> {

@@ -8,6 +8,7 @@
 //!   disturbed now, and `place` finds their nodes.
 //! - In the same pass, `deployment` judges the copies of a new version, and says how its rollout goes on.
 //! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
+//! - The job's `recall` says which reports, or what time, bring its next pass.
 //!
 //! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start.
 
@@ -25,6 +26,7 @@ mod peers;
 mod place;
 mod preview;
 mod profile;
+mod recall;
 mod rollout;
 mod rules;
 mod scheduler;

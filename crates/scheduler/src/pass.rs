@@ -12,9 +12,10 @@ use crate::deployment;
 use crate::dice::Dice;
 use crate::drain;
 use crate::place::Draft;
+use crate::recall::Recall;
 use crate::rollout::{Pace, place_group, system_stops};
 use crate::shortage::Shortage;
-use crate::survey::{Recall, Subject, Survey};
+use crate::survey::{Subject, Survey};
 use crate::waiting::Need;
 
 #[derive(Default)]

@@ -9,8 +9,9 @@ use drover_model::plan::Placement;
 use crate::cluster::Cluster;
 use crate::drain;
 use crate::place::{Draft, Placer, Purpose, Want};
+use crate::recall::Recall;
 use crate::survey::health::{healthy_at, may_be_serving};
-use crate::survey::{Chore, Copy, Fate, Recall, Subject, Survey};
+use crate::survey::{Chore, Copy, Fate, Subject, Survey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {

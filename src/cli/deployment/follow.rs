@@ -19,6 +19,9 @@ const VERDICT_PATIENCE: Duration = Duration::from_secs(60);
 const RETRY_PATIENCE: Duration = Duration::from_secs(15);
 /// The least time between two lines of progress in a pipe, and two looks at a large rollout.
 const PACE: Duration = Duration::from_millis(100);
+/// In a large cluster `why` is costly, so it is not asked again for this many times as long as it took.
+const SPARING: u32 = 10;
+const LOOKS_APART_MAX: Duration = Duration::from_secs(30);
 const BAR_WIDTH: u32 = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +34,7 @@ pub(in crate::cli) enum Until {
 /// What has been seen and said of a rollout's troubles.
 #[derive(Default)]
 struct Watch {
-    looked_at: Option<Instant>,
+    next_look: Option<Instant>,
     held_since: Option<Instant>,
     ailing_since: Option<Instant>,
     /// The worst that has been explained.
@@ -71,7 +74,7 @@ impl Follower<'_> {
                 let (version, id) = (deployment.job_version, self.detail.id(id));
                 self.cx.out.line(format_args!("Rolling out version {version} (deployment {id})."))?;
             }
-            if waits_for_user(&deployment) && told_wait != deployment.account {
+            if deployment.awaits_user && told_wait != deployment.account {
                 line.clear()?;
                 self.cx.out.styled(WARY, &deployment.account)?;
                 self.cx.out.styled(DIM, "Ctrl-C stops the waiting, and not the rollout.")?;
@@ -93,11 +96,12 @@ impl Follower<'_> {
         line: &mut LiveLine,
         until: Until,
     ) -> Result<Option<u8>> {
-        if watch.looked_at.is_some_and(|at| at.elapsed() < LOOK_AGAIN) {
+        if watch.next_look.is_some_and(|at| Instant::now() < at) {
             return Ok(None);
         }
-        watch.looked_at = Some(Instant::now());
+        let asked = Instant::now();
         let why = why::ask(self.client, &deployment.job_id)?;
+        watch.next_look = Some(asked + (asked.elapsed() * SPARING).clamp(LOOK_AGAIN, LOOKS_APART_MAX));
         if why.rollout.as_ref().is_some_and(|rollout| !rollout.is_active()) {
             return Ok(None);
         }
@@ -177,12 +181,6 @@ fn lasts(since: &mut Option<Instant>, holds: bool) -> bool {
 fn new_copies(why: &Why) -> impl Iterator<Item = &CopyWhy> {
     let is_old = |outlook| matches!(outlook, Outlook::OutdatedAndHeld | Outlook::OutdatedInTurn);
     why.groups.iter().flat_map(|group| &group.copies).filter(move |copy| !copy.outlook.is_some_and(is_old))
-}
-
-fn waits_for_user(deployment: &Deployment) -> bool {
-    let is_proven = |group: &Group| !group.is_canarying() || group.healthy_allocs >= group.desired_canaries;
-    deployment.status == "paused"
-        || deployment.status_description.contains("manual") && deployment.task_groups.values().all(is_proven)
 }
 
 fn progress(deployment: &Deployment) -> String {

@@ -28,6 +28,7 @@ records! {
         status: String,
         status_description: String,
         account: String,
+        awaits_user: bool,
         at_fault: Vec<CopyWhy>,
         reverted_job_version: Option<u64>,
         create_time: i64,

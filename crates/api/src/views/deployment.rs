@@ -31,6 +31,8 @@ pub(crate) struct DeploymentView<'a> {
     status_description: String,
     /// Where it stands, in plain words.
     account: String,
+    /// Whether it is paused, or waits for a promotion or a verdict.
+    awaits_user: bool,
     /// Some of the copies that it failed for, as they stood then.
     at_fault: &'a [CopyWhy],
     reverted_job_version: Option<u64>,
@@ -56,6 +58,7 @@ impl<'a> DeploymentView<'a> {
             status: deployment.status(),
             status_description: deployment.description(),
             account: deployment.to_string(),
+            awaits_user: deployment.awaits_user(),
             at_fault: deployment.setback().map_or(&[], |setback| &setback.copies),
             reverted_job_version: reverted_to(deployment),
             create_time: deployment.created.at,

@@ -11,9 +11,14 @@ impl fmt::Display for Deployment {
         let id = self.id.short();
         write!(f, "The rollout of version {} (deployment {id}) ", self.version)?;
         match &self.phase {
-            Phase::Running if self.awaits_promotion() && self.canaries_are_healthy() => {
+            Phase::Running if self.is_ripe_for_promotion() => {
                 write!(f, "has healthy canaries, and waits for `drover deployment promote {id}`.")
             }
+            Phase::Running if self.awaits_verdicts() => write!(
+                f,
+                "waits for a user to say whether its new copies are healthy, with PUT /v1/deployment/allocation-health/{}.",
+                self.id
+            ),
             Phase::Running => write!(f, "is under way: {}.", self.progress()),
             Phase::Paused => {
                 write!(f, "is paused: {}. `drover deployment resume {id}` lets it go on.", self.progress())
@@ -27,10 +32,6 @@ impl fmt::Display for Deployment {
 }
 
 impl Deployment {
-    fn canaries_are_healthy(&self) -> bool {
-        self.groups.values().all(|group| !group.is_canarying() || group.healthy >= group.wanted_canaries)
-    }
-
     /// As in `2 of 3 copies healthy`, for each group.
     pub fn progress(&self) -> String {
         let named = |(name, group): (_, &GroupRollout)| match self.groups.len() {
@@ -49,6 +50,9 @@ impl Deployment {
             Cause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
             Cause::ByUser => f.write_str("failed: a user marked it so."),
         }?;
+        if matches!(cause, Cause::NoProgress(group) if self.groups.get(group).is_some_and(|it| it.judged_by_user)) {
+            f.write_str(" Its `health_check` is `manual`, so only a user can find one healthy.")?;
+        }
         if !copies.is_empty() {
             f.write_str(" At that time:")?;
             copies.iter().try_for_each(|copy| write!(f, "\n  {copy}"))?;
@@ -70,7 +74,7 @@ impl fmt::Display for GroupRollout {
         let (one, many) = if self.is_canarying() { ("canary", "canaries") } else { ("copy", "copies") };
         let healthy = self.healthy.min(self.target());
         write!(f, "{} of {} healthy", Count(healthy), counted(self.target(), one, many))?;
-        match self.placed.saturating_sub(self.healthy + self.unhealthy).min(self.target() - healthy) {
+        match self.on_trial() {
             0 => {}
             unproven => write!(f, ", {} on trial", Count(unproven))?,
         }

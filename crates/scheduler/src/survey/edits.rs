@@ -6,7 +6,8 @@ use drover_model::alloc::Alloc;
 use drover_model::job::{Group, Service};
 use drover_model::service::{Health, Registration};
 
-use super::{Chore, Fate, Recall, Subject, Survey};
+use super::{Chore, Fate, Subject, Survey};
+use crate::recall::Recall;
 
 /// How long a node is given to take up an edit and report on it.
 pub(super) const REPORT_TIME: Duration = Duration::from_secs(1);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::Verdict;
-use drover_model::job::{HealthCheck, Update};
+use drover_model::job::HealthCheck;
 
 use super::health::{healthy_at, running_since};
-use super::{Chore, Recall, Subject, Survey};
+use super::{Chore, Subject, Survey};
+use crate::recall::Recall;
 
 impl Survey<'_> {
     /// How many more running copies may be replaced by the current version.
@@ -31,7 +32,7 @@ impl Survey<'_> {
         let mut unproven = 0;
         for alloc in self.heads() {
             let healthy_at = match alloc.revision == self.scope.version.revision() {
-                true => self.proven_at(alloc, trial),
+                true => self.proven_at(subject, alloc, trial),
                 false if alloc.is_live() && is_restarting(alloc) => None,
                 false => continue,
             };
@@ -44,17 +45,15 @@ impl Survey<'_> {
     }
 
     /// When a copy of the current version stops counting against the limit of `update`, if it goes on as it is.
-    fn proven_at(&self, alloc: &Alloc, trial: Option<Duration>) -> Option<Timestamp> {
+    fn proven_at(&self, subject: &Subject, alloc: &Alloc, trial: Option<Duration>) -> Option<Timestamp> {
         let policy = &self.group.update;
-        // The older way for a system job to space its steps.
-        let is_staggered = self.scope.version.job.kind.is_system() && policy.stagger != Update::default().stagger;
-        let time = if is_staggered { policy.min_healthy_time.max(policy.stagger) } else { policy.min_healthy_time };
+        let time = policy.step_time(self.scope.version.job.kind.is_system());
         let healthy_at = healthy_at(alloc, self.group, policy.health_check, *time).filter(|_| !is_restarting(alloc))?;
         match (alloc.trial.map(|trial| (trial.verdict, trial.since)), policy.health_check) {
             (Some((Verdict::Unhealthy, _)), _) | (Some((Verdict::Pending, _)), HealthCheck::Manual) => None,
             (Some((Verdict::Healthy, since)), HealthCheck::Manual) => Some(since),
             (Some((Verdict::Healthy, _)), _) => Some(healthy_at),
-            _ => Some(trial.map_or(healthy_at, |trial| healthy_at.max(alloc.modified.at + trial))),
+            _ => Some(subject.once_heard(trial.map_or(healthy_at, |trial| healthy_at.max(alloc.modified.at + trial)))),
         }
     }
 
@@ -86,8 +85,9 @@ impl Survey<'_> {
 
     /// Turns for the copies that ask to restart in place, because their files have changed.
     ///
-    /// One that has had a turn counts against the limit of `update` until it is healthy, so a bad file takes down no more
-    /// than `max_parallel` copies. One that is unhealthy anyway need not wait, since the change may be its cure.
+    /// One that has had a turn counts against the limit of `update` until it is healthy, even if it fails and is placed
+    /// again, so a bad file takes down no more than `max_parallel` copies. One that is unhealthy anyway need not wait,
+    /// since the change may be its cure.
     pub(crate) fn restarts(&self, subject: &Subject, recall: &mut Recall) -> Vec<Chore> {
         let (policy, live) = (&self.group.update, || self.heads().filter(|alloc| alloc.is_live()));
         let asks = |alloc: &&Alloc| alloc.progress.turn > Some(alloc.turns);
@@ -97,7 +97,12 @@ impl Survey<'_> {
             let mut allowance = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
             let is_rolling = subject.deployment().is_some_and(|deployment| deployment.is_active());
             let is_on_trial = |alloc: &Alloc| is_rolling && alloc.verdict() == Some(Verdict::Pending);
-            for alloc in live().filter(|alloc| alloc.turns > 0 || is_on_trial(alloc) && !asks(alloc)) {
+            let may_have_new_file = |alloc: &&Alloc| match alloc.is_live() {
+                true => alloc.turns > 0 || (alloc.previous.is_some() || is_on_trial(alloc)) && !asks(alloc),
+                false if alloc.stop.is_some() || subject.record.job().kind.is_batch() => false,
+                false => alloc.turns > 0 || alloc.previous.is_some(),
+            };
+            for alloc in self.heads().filter(may_have_new_file) {
                 let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));
                 if healthy_at.is_none_or(|at| at > subject.now) {
                     healthy_at.into_iter().for_each(|at| recall.by(at));

@@ -90,7 +90,7 @@ fn a_deployment_counts_its_copies_and_makes_its_version_stable() {
         ("0 of 3 copies healthy, 2 on trial", "0 1 1")
     );
     world.elect();
-    world.live_through(1);
+    world.live_through(5);
     assert_eq!(world.latest().progress(), "2 of 3 copies healthy, 1 on trial");
     assert!(!world.record("web").is_stable(world.latest().revision));
     world.live_through(10);
@@ -225,6 +225,93 @@ fn a_new_leader_hears_from_the_nodes_before_it_holds_a_deployment_to_its_deadlin
 }
 
 #[test]
+fn a_new_leader_finds_no_copy_healthy_on_a_report_from_before_its_time() {
+    let spec = web(2, json!({}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.command("bad"));
+    world.now = world.now + std::time::Duration::from_secs(60);
+    world.elect();
+    world.wait(2);
+    world.crash_newest();
+    assert_eq!((world.versions().as_str(), world.latest().groups["g"].healthy), ("0", 0));
+}
+
+#[test]
+fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one_comes() {
+    for (crashes, outcome) in [(0, "rolling back to job version 0"), (1, "no stable job version to auto revert to")] {
+        let mut world = World::new(&["a"]);
+        world.run(&web(2, json!({"MaxParallel": 0})));
+        world.wait(10);
+        world.live("web")[..crashes].iter().for_each(|alloc| world.exit(alloc, 1));
+        world.run(&web(2, json!({"AutoRevert": true})).command("bad"));
+        world.direct(Order::Fail).unwrap();
+        let failed = world.state.deployments_of_job(&key("web")).next().unwrap();
+        assert_eq!(failed.description(), format!("Deployment marked as failed - {outcome}"));
+    }
+}
+
+#[test]
+fn a_copy_has_its_whole_healthy_deadline_after_a_pause() {
+    let mut world = World::new(&["a"]);
+    world.submit(&web(1, json!({})));
+    world.direct(Order::Pause).unwrap();
+    world.wait(3600);
+    world.obey();
+    world.direct(Order::Resume).unwrap();
+    world.wait(10);
+    assert_eq!(world.statuses(), ["successful"]);
+}
+
+#[test]
+fn a_plan_keeps_the_canaries_that_an_edit_does_not_replace() {
+    let spec = web(2, json!({"Canary": 1}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.clone().command("v1"));
+    let planned = |spec: Spec| preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"];
+    let [kept, replaced] = [spec.clone().command("v1").priority(60), spec.command("v2")].map(planned);
+    assert_eq!([(kept.in_place, kept.stop), (replaced.in_place, replaced.stop)], [(1, 0), (0, 1)]);
+}
+
+#[test]
+fn a_system_job_spaces_its_steps_by_its_stagger() {
+    let spec = job("web", "system").group("Update", json!({"Stagger": 20 * SECOND}));
+    let mut world = stable(&["a", "b"], &spec);
+    world.run(&spec.command("v1"));
+    world.live_through(19);
+    assert_eq!(world.versions(), "0 1");
+    world.live_through(1);
+    assert_eq!(world.versions(), "1 1");
+}
+
+#[test]
+fn reports_and_verdicts_that_trickle_in_share_their_looks() {
+    /// Nodes report on one allocation a millisecond. Returns how often the job was looked at until its deployment ended.
+    fn looks(world: &mut World, spec: &Spec) -> u64 {
+        let before = world.scheduler.looks();
+        world.submit(spec);
+        while world.latest().is_active() {
+            for report in world.orders() {
+                world.pass(std::time::Duration::from_millis(1));
+                let alloc = world.state.alloc(report.alloc).unwrap().clone();
+                let mut progress = report.progress;
+                progress.tasks[0].started = Some(world.now);
+                world.report(&alloc, progress);
+            }
+            world.wait(1);
+        }
+        assert_eq!(world.latest().status(), "successful");
+        world.scheduler.looks() - before
+    }
+
+    let spec = web(400, json!({"MaxParallel": 200})).task("Resources", json!({"CPU": 1, "MemoryMB": 10}));
+    let mut world = World::new(&["a", "b", "c", "d", "e", "f"]);
+    assert_eq!(looks(&mut world, &spec), 4, "placing, reports, verdicts and the end");
+    // 800 reports, and 400 copies that become healthy each at its own moment.
+    let rolling = looks(&mut world, &spec.command("v1"));
+    assert!(rolling < 100, "{rolling} looks");
+}
+
+#[test]
 fn a_failed_rollout_spreads_no_further_and_submitting_again_tries_again() {
     let never = json!({"Attempts": 0, "Unlimited": false});
     let spec = web(3, json!({})).group("ReschedulePolicy", never);
@@ -265,6 +352,7 @@ fn with_manual_health_only_a_user_moves_the_rollout_on() {
     world.wait(400);
     let [first, old] = [0, 1].map(|copy| world.live("web")[copy].id);
     assert_eq!(world.versions(), "0 1");
+    assert!(world.why("web").contains("waits for a user to say whether its new copies are healthy"));
     assert!(world.direct(Order::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
     world.direct(Order::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
     assert_eq!(world.versions(), "1 1");

@@ -70,6 +70,24 @@ fn cores_are_given_up_and_others_given_back() {
 }
 
 #[test]
+fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again() {
+    let mut world = World::new(&["a"]);
+    world.run(&service("web").count(3));
+    world.wait(10);
+    let copies = world.live("web");
+    copies.iter().for_each(|alloc| world.report(alloc, Progress { turn: Some(1), ..alloc.progress.clone() }));
+    let turns = |world: &World| [1, 2].map(|copy| world.state.alloc(copies[copy].id).unwrap().turns);
+    for _ in 0..2 {
+        world.exit(&world.live("web")[0], 1);
+        world.wait(120);
+        world.obey();
+        assert_eq!(turns(&world), [0, 0]);
+    }
+    world.wait(10);
+    assert_eq!(turns(&world).iter().sum::<u32>(), 1, "it goes on once the copy is healthy");
+}
+
+#[test]
 fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));

@@ -109,9 +109,13 @@ impl World {
         self.command(&Command::StopAlloc { alloc: alloc.id, skip_delays: false, eval: self.eval() });
     }
 
-    /// Lets time pass, planning only when the scheduler asks to be woken.
     pub(super) fn wait(&mut self, seconds: u64) {
-        let end = self.now + Duration::from_secs(seconds);
+        self.pass(Duration::from_secs(seconds));
+    }
+
+    /// Lets time pass, planning only when the scheduler asks to be woken.
+    pub(super) fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
         while let Some(at) = self.scheduler.next_wake().filter(|&at| at <= end) {
             assert!(at > self.now, "it asks to be woken in the past");
             self.now = at;

@@ -161,11 +161,7 @@ impl Txn<'_> {
             Order::Fail => self.fail(deployment, Cause::ByUser, Vec::new()),
             Order::Pause => self.put_deployment(Deployment { phase: Phase::Paused, ..deployment }),
             Order::Resume if deployment.phase == Phase::Running => {}
-            Order::Resume => {
-                let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
-                timed.for_each(|rollout| rollout.renew_deadline(self.now.at));
-                self.put_deployment(Deployment { phase: Phase::Running, ..deployment });
-            }
+            Order::Resume => self.resume(deployment),
             Order::Judge { healthy, unhealthy } => {
                 let member =
                     |id| self.state.alloc(id).filter(|it| it.trial.is_some() && it.revision == deployment.revision);

@@ -31,16 +31,21 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn take_step(&mut self, plan: &Plan, step: &Step) {
         match (step, self.state.active_deployment(&plan.job).map(|it| Deployment::clone(it))) {
-            (Step::Open { id, groups }, None) => self.put_deployment(Deployment {
-                id: *id,
-                job: plan.job.clone(),
-                revision: plan.revision,
-                version: self.state.version(plan.revision).map_or(0, |version| version.number),
-                phase: Phase::Running,
-                groups: groups.clone(),
-                created: self.now,
-                modified: self.now,
-            }),
+            (Step::Open { id, groups, proven }, None) => {
+                if let Some(record) = self.touch_job(&plan.job) {
+                    record.stable.extend(proven);
+                }
+                self.put_deployment(Deployment {
+                    id: *id,
+                    job: plan.job.clone(),
+                    revision: plan.revision,
+                    version: self.state.version(plan.revision).map_or(0, |version| version.number),
+                    phase: Phase::Running,
+                    groups: groups.clone(),
+                    created: self.now,
+                    modified: self.now,
+                });
+            }
             (Step::Judge { healthy, unhealthy }, Some(mut deployment)) => {
                 self.judge(&mut deployment, healthy, unhealthy);
                 self.put_deployment(deployment);
@@ -132,6 +137,18 @@ impl Txn<'_> {
         for (_, id) in canaries {
             self.edit_alloc(id, |it| it.trial = it.trial.map(|trial| Trial { role: Role::Promoted, since, ..trial }));
         }
+    }
+
+    /// Starts every deadline of a paused deployment afresh.
+    pub(super) fn resume(&mut self, mut deployment: Deployment) {
+        let now = self.now.at;
+        let is_on_trial =
+            |it: &&Arc<Alloc>| it.revision == deployment.revision && it.verdict() == Some(Verdict::Pending);
+        let on_trial: Vec<_> = self.state.allocs_of_job(&deployment.job).filter(is_on_trial).map(|it| it.id).collect();
+        on_trial.into_iter().for_each(|id| self.edit_alloc(id, |alloc| alloc.begin_trial(now)));
+        let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
+        timed.for_each(|rollout| rollout.renew_deadline(now));
+        self.put_deployment(Deployment { phase: Phase::Running, ..deployment });
     }
 
     fn succeed(&mut self, mut deployment: Deployment) {

@@ -69,6 +69,14 @@ pub struct Update {
     pub auto_promote: bool,
 }
 
+impl Update {
+    /// How long a step's copies must be healthy before the next step. `stagger` is a system job's older way to say so.
+    pub fn step_time(&self, is_system: bool) -> Nanos {
+        let is_staggered = is_system && self.stagger != Self::default().stagger;
+        if is_staggered { self.min_healthy_time.max(self.stagger) } else { self.min_healthy_time }
+    }
+}
+
 /// Moving copies off a node.
 #[spec]
 pub struct Migrate {

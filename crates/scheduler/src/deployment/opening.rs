@@ -1,0 +1,88 @@
+//! Whether a version gets a deployment, and what that starts from.
+
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::deployment::{GroupRollout, Step};
+use drover_model::job::{Group, HealthCheck};
+use drover_model::version::Revision;
+use drover_model::{DeploymentId, Format};
+
+use super::rolling_groups;
+use crate::cluster::Cluster;
+use crate::dice::Dice;
+use crate::survey::health::healthy_at;
+use crate::survey::{Fate, Subject, Survey};
+
+/// A version that was rolled out before the cluster kept deployments needs none now.
+pub(super) fn step(subject: &Subject, surveys: &[Survey], dice: &mut Dice) -> Option<Step> {
+    let (job, current) = (subject.record.job(), subject.record.current.revision());
+    if job.kind.is_batch()
+        || job.unit.is_some()
+        || subject.record.gate.is_some()
+        || subject.state.format() < Format::Two
+    {
+        return None;
+    }
+    let rolling = || surveys.iter().filter(|survey| survey.group.update.max_parallel > 0);
+    let revisions = || rolling().flat_map(Survey::heads).map(|head| (head.revision, head.is_live()));
+    let is_rolled_out = revisions().any(|(revision, _)| revision == current)
+        && revisions().all(|(revision, is_live)| revision == current || !is_live);
+    rolling().next().filter(|_| !is_rolled_out)?;
+    let groups = rolling().map(|survey| (survey.group.name.as_str().into(), group_rollout(subject, survey)));
+    Some(Step::Open { id: DeploymentId::from_bits(dice.id()), groups: groups.collect(), proven: proven(subject) })
+}
+
+/// How many canaries each group would start with.
+pub(crate) fn canaries_wanted(subject: &Subject, cluster: &Cluster) -> Vec<(Arc<str>, u32)> {
+    let surveys =
+        if rolling_groups(subject).any(|it| it.update.canary > 0) { subject.surveys(cluster) } else { vec![] };
+    surveys.iter().map(|it| (it.group.name.as_str().into(), group_rollout(subject, it).wanted_canaries)).collect()
+}
+
+/// In a job with no stable version: the one before, if no deployment has tried it and it is healthy in every copy.
+fn proven(subject: &Subject) -> Option<Revision> {
+    let Subject { state, record, now, .. } = subject;
+    let earlier = state.history(record).nth(1).filter(|version| !version.stopped)?;
+    let is_untried = state.deployment_for(earlier.revision()).is_none()
+        && !state.history(record).any(|version| record.is_stable(version.revision()));
+    let is_sound = |group: &Group| {
+        let policy = &group.update;
+        let is_healthy = |alloc: &Alloc| {
+            let healthy_at = healthy_at(alloc, group, policy.health_check, *policy.min_healthy_time);
+            alloc.revision == earlier.revision() && alloc.trial.is_none() && healthy_at.is_some_and(|at| at <= *now)
+        };
+        let live = || subject.allocs_of(group).iter().copied().filter(|alloc| alloc.is_live());
+        live().count() >= group.count as usize && live().all(is_healthy)
+    };
+    // The count of a system job does not say how many copies it lacks.
+    let is_whole = record.backlog.unplaced.is_empty() && record.backlog.retry_at.is_none();
+    (is_untried && is_whole && earlier.job.groups.iter().all(is_sound)).then(|| earlier.revision())
+}
+
+fn group_rollout(subject: &Subject, survey: &Survey) -> GroupRollout {
+    let (policy, wanted) = (&survey.group.update, survey.copies.len() as u32);
+    let outdated = survey.copies.iter().filter(|copy| copy.fate == Fate::Outdated).count() as u32;
+    let wanted_canaries = match subject.record.job().kind.is_system() {
+        true => (wanted * policy.canary).div_ceil(100).min(outdated),
+        false if outdated > 0 => policy.canary,
+        false => 0,
+    };
+    GroupRollout {
+        wanted,
+        wanted_canaries,
+        established: established(subject, survey),
+        auto_promote: policy.auto_promote,
+        auto_revert: policy.auto_revert,
+        judged_by_user: policy.health_check == HealthCheck::Manual,
+        progress_deadline: *policy.progress_deadline,
+        ..GroupRollout::default()
+    }
+}
+
+/// Of the versions that the rollout must replace step by step: the latest stable one, or else the one that has run longest.
+fn established(subject: &Subject, survey: &Survey) -> Option<Revision> {
+    let waiting = survey.copies.iter().filter(|copy| matches!(copy.fate, Fate::Outdated | Fate::AwaitsEdit));
+    let revisions = waiting.filter_map(|copy| Some(copy.head?.revision));
+    revisions.clone().filter(|&revision| subject.record.is_stable(revision)).max().or_else(|| revisions.min())
+}
