@@ -8,6 +8,7 @@ mod files;
 mod http;
 mod leave;
 mod logging;
+pub(crate) mod ready;
 mod server;
 mod simulate;
 mod socket;

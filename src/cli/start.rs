@@ -32,6 +32,7 @@ impl Start {
         let mut agent = Agent::start(load(cx, &request)?)?;
         let mut serve = || {
             let _saved = if self.dev { welcome(cx, &mut agent)? } else { None };
+            agent::ready::announce();
             agent.serve()
         };
         let served = serve();

@@ -1,9 +1,12 @@
 //! The Debian package, and the systemd unit in it.
 
 use std::fs;
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use crate::harness::{Cluster, DROVER, OPEN, RAW_EXEC_ONLY, Ran, client_block, fresh_ip, shell_job, until, until_some};
+use crate::harness::{
+    Cluster, DROVER, OPEN, RAW_EXEC_ONLY, Ran, client_block, fresh_ip, server_block, shell_job, until, until_some,
+};
 use crate::units_systemd::Machine;
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
@@ -36,6 +39,22 @@ fn completions_and_man_pages_have_the_listed_commands_and_no_others() {
     cluster.cli(&["manual", "man"]).ok();
     assert!(cluster.read("man/drover-job-run.1").contains("Return as soon as the job is stored"));
     assert!(!cluster.path("man/drover-keeper.1").exists());
+}
+
+#[test]
+fn once_an_agent_tells_systemd_that_it_is_ready_its_first_token_can_be_made() {
+    let mut cluster = Cluster::new();
+    let path = cluster.path("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    let agent = cluster.prepare("solo", fresh_ip(), &server_block(1, ""));
+    agent.env.push(("NOTIFY_SOCKET".into(), path.display().to_string()));
+    agent.start();
+
+    let mut message = [0; 64];
+    let length = systemd.recv(&mut message).unwrap();
+    assert_eq!(&message[..length], b"READY=1");
+    assert!(cluster.cli(&["acl", "bootstrap"]).ok().contains("Secret ID"));
 }
 
 #[test]
