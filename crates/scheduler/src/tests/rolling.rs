@@ -23,8 +23,9 @@ fn an_edit_rolls_one_copy_at_a_time_as_each_proves_healthy() {
     assert_eq!(world.story(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
     world.wait(60);
     world.obey();
-    world.wait(9);
+    world.wait(4);
     world.elect();
+    world.wait(5);
     assert_eq!(world.story(), NOTHING);
     world.wait(1);
     assert_eq!(world.story(), ["stop (Updated) web.g[1] on b", "place web.g[1] on b, to follow"]);
