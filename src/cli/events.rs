@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::client::{Client, Refusal};
 use super::output::{BAD, Format, GOOD, PLAIN, WARY, WriteError, short};
-use super::{Context, Outcome};
+use super::{Context, Outcome, find};
 
-const OF_WORK: [&str; 3] = ["Job", "Deployment", "Allocation"];
+const OF_WORK: [&str; 4] = ["Job", "Deployment", "Allocation", "Evaluation"];
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const RECONNECTS_MAX: u32 = 60;
 /// How many records are remembered, so that an event with nothing new to say is left out.
@@ -23,7 +23,7 @@ const REMEMBERED_MAX: usize = 100_000;
 pub(super) struct Events {
     /// Only this job, with its deployments and allocations
     job: Option<String>,
-    /// A topic, or TOPIC:KEY, or * for all [default: Job, Deployment, Allocation and Node]
+    /// A topic, or TOPIC:KEY, or * for all [default: Job, Deployment, Allocation, Evaluation and Node]
     #[arg(long, conflicts_with = "job")]
     topic: Vec<String>,
     /// Start at this index, and not with all the history that is kept
@@ -50,12 +50,22 @@ struct Follower<'a> {
     topics: Vec<String>,
     place: Place,
     has_connected: bool,
+    /// Whether an evaluation is told even if it leaves nothing waiting.
+    tells_all: bool,
     said: HashMap<String, String>,
 }
 
 impl Events {
     pub(super) fn run(self, cx: &Context) -> Outcome {
-        let client = cx.client()?;
+        let mut client = cx.client()?;
+        match &self.job {
+            // It may be about to be submitted.
+            Some(job) if find::maybe_job(&client, job).is_ok_and(|found| found.is_none_or(|it| it.id != *job)) => {
+                cx.err.warning(format_args!("there is no job {job:?} at present"))?;
+            }
+            Some(_) => {}
+            None => client.namespace = client.namespace.or(Some("*".into())),
+        }
         let topics = match &self.job {
             Some(job) => OF_WORK.map(|topic| format!("{topic}:{job}")).into(),
             None if !self.topic.is_empty() => self.topic.clone(),
@@ -65,8 +75,8 @@ impl Events {
             }
         };
         let place = Place { index: if self.new { u64::MAX } else { self.index.unwrap_or(0) }, events: 0 };
-        let (format, said) = (&self.format, HashMap::new());
-        let mut follower = Follower { cx, format, client, topics, place, has_connected: false, said };
+        let (format, said, tells_all) = (&self.format, HashMap::new(), !self.topic.is_empty());
+        let mut follower = Follower { cx, format, client, topics, place, has_connected: false, tells_all, said };
         let mut failures = 0;
         loop {
             let Err(error) = follower.read(&mut failures);
@@ -121,11 +131,15 @@ impl Follower<'_> {
         } else if self.format.json {
             return self.cx.out.line(event);
         }
+        if !self.tells_all && event["Payload"]["Evaluation"]["Status"].as_str().is_some_and(|it| it != "blocked") {
+            return Ok(());
+        }
         let (style, sentence) = describe(event);
         if self.said.len() == REMEMBERED_MAX {
             self.said.clear();
         }
-        let repeats = ["Allocation", "Deployment"].contains(&text(&event["Topic"]))
+        let repeats = ["Allocation", "Deployment", "Evaluation", "Node"].contains(&text(&event["Topic"]))
+            && event["Type"] != "AllocationUpdateDesiredStatus"
             && self.said.insert(text(&event["Key"]).to_owned(), sentence.clone()).as_ref() == Some(&sentence);
         if repeats {
             return Ok(());
@@ -160,7 +174,15 @@ fn describe(event: &Value) -> (Style, String) {
         ("Allocation", _) => describe_alloc(kind, record),
         ("Deployment", _) => {
             let (job, version, note) = (field("JobID"), &record["JobVersion"], field("StatusDescription"));
-            (style(status), format!("{job} version {version} ({}) is {status}: {note}", short(id)))
+            let note = if note == format!("Deployment is {status}") { String::new() } else { format!(": {note}") };
+            (style(status), format!("{job} version {version} ({}) is {status}{note}", short(id)))
+        }
+        ("Evaluation", _) if status == "blocked" => {
+            (WARY, format!("{0} has copies that no node can take. `drover why {0}` says why", field("JobID")))
+        }
+        (_, "HostVolumeRegistered" | "HostVolumeDeleted") => {
+            let fate = if kind == "HostVolumeDeleted" { "was deleted" } else { "is ready" };
+            (PLAIN, format!("{} ({}) {fate}", text(&event["Payload"]["Volume"]["Name"]), short(text(&event["Key"]))))
         }
         ("Evaluation", _) => (style(status), format!("{} of {} is {status}", short(id), field("JobID"))),
         (_, "NodeRegistration") => (GOOD, format!("{name} has joined")),
@@ -181,8 +203,17 @@ fn describe_alloc(kind: &str, alloc: &Value) -> (Style, String) {
     let field = |name: &str| text(&alloc[name]);
     let (subject, status) = (format!("{} ({})", field("Name"), short(field("ID"))), field("ClientStatus"));
     let tasks = alloc["TaskStates"].as_object().into_iter().flat_map(|tasks| tasks.values());
-    let latest = tasks.flat_map(|task| task["Events"].as_array()).flatten().max_by_key(|event| event["Time"].as_i64());
-    let note = latest.map_or(field("ClientDescription"), |event| text(&event["DisplayMessage"]));
+    let mut events: Vec<_> = tasks.flat_map(|task| task["Events"].as_array()).flatten().collect();
+    events.sort_by_key(|event| event["Time"].as_i64());
+    let message = |event: &Value| text(&event["DisplayMessage"]).to_owned();
+    let note = match events[..] {
+        [] => field("ClientDescription").to_owned(),
+        // What the restart policy makes of an exit does not say what the exit was.
+        [.., exit, latest] if exit["Type"] == "Terminated" && text(&latest["Type"]).ends_with("Restarting") => {
+            format!("{}. {}", message(exit), message(latest))
+        }
+        [.., latest] => message(latest),
+    };
     match kind {
         "PlanResult" => (PLAIN, format!("{subject} is placed on {}", field("NodeName"))),
         "AllocationUpdateDesiredStatus" => (PLAIN, format!("{subject} is to stop: {}", field("DesiredDescription"))),

@@ -210,6 +210,69 @@ fn a_jobs_logs_are_merged_and_follow_a_replacement() {
 }
 
 #[test]
+fn following_loses_and_repeats_nothing_when_the_agent_restarts() {
+    let mut cluster = Cluster::single("");
+    let count =
+        format!("for n in $(seq 6000); do echo $n; echo $n >> {}; sleep 0.05; done", cluster.path("said").display());
+    cluster.live().put("/v1/jobs", &shell_job("count", "service", 1, &count));
+    cluster.await_allocs("count", "running", 1);
+    let _logs = Running::start(&cluster, "logs", &["job", "logs", "-f", "count"]);
+    let _events = Running::start(&cluster, "events", &["events", "count"]);
+    let lines = |cluster: &Cluster, file| cluster.read(file).lines().count();
+    until("both follow", || lines(&cluster, "logs") > 0 && lines(&cluster, "events") > 0);
+    for _ in 0..2 {
+        cluster.agent("solo").kill();
+        let said = lines(&cluster, "said") + 5;
+        until("the task goes on alone", || lines(&cluster, "said") > said);
+        cluster.agent("solo").start();
+        until("the log catches up", || lines(&cluster, "logs") > said);
+    }
+    let shown = cluster.read("logs");
+    assert!(shown.lines().zip(1..).all(|(line, number)| line.ends_with(&format!("| {number}"))), "{shown}");
+    cluster.cli(&["job", "stop", "-detach", "count"]).ok();
+    until("the events go on", || cluster.read("events").contains("count is dead"));
+    let told = cluster.read("events");
+    assert_eq!(["was submitted", "The task started"].map(|words| told.matches(words).count()), [1, 1], "{told}");
+}
+
+#[test]
+fn events_tell_what_goes_wrong_in_any_namespace_and_the_trail_follows_its_filters() {
+    let mut cluster = Cluster::new();
+    let filters = r#"audit {
+      filter "whole" {
+        endpoints  = ["/v1/namespace/*"]
+        stages     = ["*"]
+        operations = ["PUT"]
+      }
+      filter "half" { endpoints = ["*"] }
+    }
+    "#;
+    cluster.add("solo", &[OPEN, filters, &server_block(1, ""), &client_block("")].concat());
+    cluster.node_id("solo");
+    let agent = cluster.live();
+    agent.put("/v1/namespace/shop", &json!({}));
+    let (mut crash, mut huge) = (shell_job("crash", "batch", 1, "exit 7"), shell_job("huge", "service", 1, "true"));
+    crash["Job"]["TaskGroups"][0]["RestartPolicy"] = json!({"Attempts": 0, "Mode": "fail"});
+    huge["Job"]["TaskGroups"][0]["Tasks"][0]["Resources"]["MemoryMB"] = 1_000_000.into();
+    agent.put("/v1/jobs", &crash);
+    agent.put("/v1/jobs?namespace=shop", &huge);
+    agent.put("/v1/volume/host/create", &json!({"Volume": {"Name": "data", "Namespace": "shop", "PluginID": "mkdir"}}));
+    for (args, words) in [
+        (&["events"][..], "`drover why huge` says why [shop]"),
+        (&["events", "crash"], "is failed: The task exited with code 7"),
+        (&["events", "crush"], "there is no job \"crush\""),
+        (&["events", "-topic=HostVolume"], "HostVolume data ("),
+    ] {
+        let _events = Running::start(&cluster, "events", args);
+        until(words, || cluster.read("events").contains(words));
+    }
+
+    let trail = cluster.read("solo/data/audit/audit.log");
+    assert!(trail.contains(r#"{"id":"shop"},"object":"volume data""#) && !trail.contains("/v1/namespace"), "{trail}");
+    assert!(agent.log().contains("audit.filter.half (without `stages` it matches nothing)"), "{}", agent.log());
+}
+
+#[test]
 fn the_log_goes_to_its_file_too_and_an_agent_that_cannot_write_it_says_so_once() {
     let mut cluster = Cluster::new();
     let (logs, taken) = (cluster.path("logs"), cluster.path("taken"));
@@ -240,6 +303,8 @@ fn the_trail_and_the_history_name_who_did_it_and_hold_no_secret() {
     submit(&root, "default", "web", &format!("KEY={SECRET} exec sleep 600"));
     until("it runs", || root.column("/v1/allocations", "ClientStatus") == ["running"]);
     cli(&["alloc", "exec", "-job", "web", "echo", SECRET]);
+    let mistake = ["alloc", "exec", "-job", "web", &format!("KEY={SECRET}"), "true"];
+    Ran::of(cluster.command(&mistake).env("DROVER_TOKEN", &root.1));
     assert_eq!(reader.call("DELETE", "/v1/job/web", Value::Null).0, 403);
     assert_eq!(reader.status("/v1/nodes"), 403);
     root.call("DELETE", &format!("/v1/acl/token/{}", reader.1), Value::Null);

@@ -82,6 +82,13 @@ fn a_job_that_cannot_be_placed_is_understood_mended_followed_and_stopped() {
     browser.await_text("[data-measure=memory] output", "iB");
     browser.click(".tabs a[href$='/logs']");
     browser.await_text(".output", "first");
+    for (is_hidden, status) in [(true, "Paused"), (false, "Following")] {
+        browser.run(&format!(
+            "Object.defineProperty(document, 'hidden', {{ value: {is_hidden}, configurable: true }});
+            document.dispatchEvent(new Event('visibilitychange'))"
+        ));
+        browser.await_text("#logs output", status);
+    }
     let alloc = &root.column("/v1/allocations", "ID")[0];
     cluster.cli(&["alloc", "exec", &format!("-token={}", root.1), alloc, "touch", "local/go"]).ok();
     browser.await_text(".output", "second");
@@ -226,5 +233,16 @@ fn each_action_does_what_it_says() {
     assert_eq!(agent.get(&format!("/v1/node/{node}"))["DrainStrategy"]["Deadline"], 3_600_000_000_000_u64);
     confirm(&browser, "Stop draining");
     browser.await_text(".masthead .badge", "ready");
+
+    browser.open(&format!("{url}/ui/jobs/report"));
+    confirm(&browser, "Stop");
+    // The page hears that its job is gone well before the action has its answer.
+    browser.run(
+        "const real = fetch; window.fetch = (url, how) => real(url, how).then((answer) =>
+            new Promise((resolve) => setTimeout(resolve, how.method ? 1500 : 0, answer)))",
+    );
+    browser.click("[data-asks=Purge]");
+    browser.click("dialog [type=submit]");
+    browser.await_text("h1", "Jobs");
     assert_eq!(browser.complaints(), [""; 0]);
 }

@@ -141,14 +141,19 @@ impl AuditDraft {
             audit.enter(block, |sink| self.read_sink(sink));
         }
         for block in audit.blocks("filter", 1) {
+            let (name, mut lacking) = (block.labels[0].text.clone(), None);
             audit.enter(block, |filter| {
                 filter.get("type", |node| one_of(node, &[("HTTPEvent", ())]));
                 let [endpoints, stages, operations] = ["endpoints", "stages", "operations"].map(|key| {
                     let patterns = filter.get(key, Vec::<String>::from_node).unwrap_or_default();
+                    lacking = lacking.or(patterns.is_empty().then_some(key));
                     patterns.iter().map(|pattern| Glob::new(pattern)).collect()
                 });
                 self.filters.push(AuditFilter { endpoints, stages, operations });
             });
+            if let Some(key) = lacking {
+                audit.note_ignored(&format!("filter.{name} (without `{key}` it matches nothing)"));
+            }
         }
     }
 

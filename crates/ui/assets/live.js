@@ -5,6 +5,7 @@ import { sleep, visible } from "./api.js";
 const PAUSE = 700;
 const RETRY_PAUSE = 2000;
 const WAIT_SECONDS = 20;
+const LEAVING = "form[data-then]:is([data-sent], :has([type=submit]:disabled))";
 
 export async function follow(afterChange) {
   const app = document.querySelector("#app");
@@ -20,6 +21,8 @@ export async function follow(afterChange) {
     try {
       const signal = AbortSignal.any([hurry.signal, AbortSignal.timeout((WAIT_SECONDS + 10) * 1000)]);
       const response = await fetch(url, { signal });
+      // An action that removes what the page shows goes on to another page by itself.
+      while (!response.ok && document.querySelector(LEAVING)) await sleep(PAUSE);
       if (response.status === 403 || response.status === 404) return location.reload();
       if (!response.ok) throw new Error(response.statusText);
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");

@@ -1,6 +1,6 @@
 // Follows a task's output, and shows the lines that hold what is searched for.
 
-import { element, send, sleep } from "./api.js";
+import { element, send, sleep, visible } from "./api.js";
 
 const LINES_MAX = 5000;
 const LINE_LENGTH_MAX = 10_000;
@@ -19,9 +19,11 @@ export default async function logs(root) {
     return line;
   }
 
+  const isAtEnd = () => view.scrollTop + view.clientHeight >= view.scrollHeight - 40;
+
   /** The last line is open: more of it may come. */
   function append(text) {
-    const wasAtEnd = view.scrollTop + view.clientHeight >= view.scrollHeight - 40;
+    const wasAtEnd = isAtEnd();
     let open = view.lastChild;
     if (open?.textContent.length > LINE_LENGTH_MAX) open = null;
     const lines = ((open?.textContent ?? "") + text).replace(ESCAPES, "").split("\n").slice(-LINES_MAX);
@@ -36,17 +38,24 @@ export default async function logs(root) {
     view.scrollTop = view.scrollHeight;
   });
 
+  // A browser has six connections to a host, so a log in the background gives its own up, unless it is being read back.
+  let hidden = new AbortController();
+  document.addEventListener("visibilitychange", () => document.hidden && isAtEnd() && hidden.abort());
+
   while (root.isConnected) {
+    await visible();
+    hidden = new AbortController();
     try {
-      const reader = (await send(root.dataset.url)).body.pipeThrough(new TextDecoderStream()).getReader();
+      const { body } = await send(root.dataset.url, { signal: hidden.signal });
+      const reader = body.pipeThrough(new TextDecoderStream()).getReader();
       status.textContent = "Following";
       view.replaceChildren();
       for (let chunk; !(chunk = await reader.read()).done; ) append(chunk.value);
       status.textContent = "The task has ended";
       return;
     } catch (error) {
-      status.textContent = error.message;
-      await sleep(RETRY_PAUSE);
+      status.textContent = hidden.signal.aborted ? "Paused" : error.message;
+      if (!hidden.signal.aborted) await sleep(RETRY_PAUSE);
     }
   }
 }

@@ -1,12 +1,12 @@
 //! `drover alloc logs` and `drover alloc fs`.
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Cursor, Read};
 use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 
+use super::frames::{unbroken, unframed};
 use super::{Choice, choose_task, only_task};
 use crate::cli::client::{Client, Request, path};
 use crate::cli::output::{Detail, Output, Table, rounded};
@@ -36,39 +36,41 @@ pub(in crate::cli) struct Part {
 
 impl Part {
     pub(in crate::cli) const WHOLE: Self = Self { follow: true, tail: false, lines: None, bytes: None };
-    pub(in crate::cli) const FROM_NOW: Self = Self { bytes: Some(0), ..Self::WHOLE };
 
     fn print(self, request: Request<'_>, out: Output) -> Result<()> {
-        self.pour(request, |source| out.copy(source))
+        out.copy(self.open(&request, |from_end| Ok(unframed(frames(request.clone(), from_end, self.follow)?)))?)
     }
 
-    /// Hands `copy` this part of the file that `request` streams.
-    pub(in crate::cli) fn pour(
+    /// This part of the log that `request` streams. One that is followed goes on through a restart of an agent.
+    pub(in crate::cli) fn of_log<'a>(self, request: &'a Request<'_>) -> Result<Box<dyn BufRead + 'a>> {
+        let open = move |from_end| frames(request.clone(), from_end, self.follow);
+        match self.follow {
+            true => self.open(request, move |from_end| unbroken(from_end, open)),
+            false => self.open(request, |from_end| open(from_end).map(unframed)),
+        }
+    }
+
+    /// `open` is told how far before the end of the file to start.
+    fn open<'a, R: BufRead + 'a>(
         self,
-        request: Request<'_>,
-        copy: impl FnOnce(&mut dyn BufRead) -> Result<()>,
-    ) -> Result<()> {
+        request: &Request<'_>,
+        open: impl FnOnce(Option<u64>) -> Result<R>,
+    ) -> Result<Box<dyn BufRead + 'a>> {
         let from_end = match self.lines.or(self.tail.then_some(10)) {
-            Some(lines) if self.bytes.is_none() => {
-                let tail = tail(&request, lines, TAIL_BYTES_MAX)?;
-                if !self.follow {
-                    return copy(&mut tail.as_slice());
-                }
-                Some(tail.len() as u64)
-            }
+            Some(lines) if self.bytes.is_none() => match tail(request, lines, TAIL_BYTES_MAX)? {
+                tail if !self.follow => return Ok(Box::new(Cursor::new(tail))),
+                // The file is empty, so whatever it has by now is new.
+                tail if tail.is_empty() && lines > 0 => None,
+                tail => Some(tail.len() as u64),
+            },
             _ => self.bytes,
         };
-        copy(&mut open(request, from_end, self.follow)?)
+        Ok(Box::new(open(from_end)?))
     }
 }
 
-fn open(request: Request<'_>, from_end: Option<u64>, follow: bool) -> Result<impl BufRead + use<>> {
-    let request = request.maybe("origin", from_end.map(|_| "end")).maybe("offset", from_end).query("follow", follow);
-    Ok(unframed(request.stream()?))
-}
-
-pub(in crate::cli) fn unframed(source: impl BufRead) -> impl BufRead {
-    io::BufReader::new(Frames { source, data: io::Cursor::default() })
+fn frames(request: Request<'_>, from_end: Option<u64>, follow: bool) -> Result<impl BufRead + use<>> {
+    request.maybe("origin", from_end.map(|_| "end")).maybe("offset", from_end).query("follow", follow).stream()
 }
 
 /// The last `count` lines, as far as they are within `bytes_max` of the end.
@@ -76,7 +78,7 @@ fn tail(request: &Request<'_>, count: usize, bytes_max: u64) -> Result<Vec<u8>> 
     let mut reach = (count as u64).saturating_add(1).saturating_mul(LINE_BYTES_GUESS).min(bytes_max);
     loop {
         let mut bytes = Vec::new();
-        open(request.clone(), Some(reach), false)?.take(2 * bytes_max).read_to_end(&mut bytes)?;
+        unframed(frames(request.clone(), Some(reach), false)?).take(2 * bytes_max).read_to_end(&mut bytes)?;
         match start_of_last_lines(&bytes, count) {
             Some(start) => return Ok(bytes.split_off(start)),
             None if (bytes.len() as u64) < reach || reach == bytes_max => return Ok(bytes),
@@ -107,35 +109,12 @@ pub(in crate::cli) fn last_lines(
 }
 
 records! {
-    struct Frame {
-        data: String,
-    }
-
     struct File {
         name: String,
         is_dir: bool,
         size: u64,
         file_mode: String,
         mod_time: String,
-    }
-}
-
-/// The bytes in a stream of JSON frames. Its empty frames keep a quiet stream open through proxies.
-struct Frames<R> {
-    source: R,
-    data: io::Cursor<Vec<u8>>,
-}
-
-impl<R: BufRead> Read for Frames<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.data.fill_buf()?.is_empty() {
-            let Some(frame) = serde_json::Deserializer::from_reader(&mut self.source).into_iter::<Frame>().next()
-            else {
-                break;
-            };
-            self.data = io::Cursor::new(BASE64_STANDARD.decode(frame?.data).map_err(io::Error::other)?);
-        }
-        self.data.read(buffer)
     }
 }
 
@@ -240,13 +219,5 @@ mod tests {
         let last = |text: &'static str, count| start_of_last_lines(text.as_bytes(), count).map(|start| &text[start..]);
         assert_eq!([last("a\nb\nc\n", 2), last("a\nb\nc", 1), last("a\n", 0)], [Some("b\nc\n"), Some("c"), Some("")]);
         assert_eq!(last("b\nc\n", 2), None);
-    }
-
-    #[test]
-    fn frames_give_their_bytes_and_a_torn_one_is_an_error() {
-        let read =
-            |text: &str| io::read_to_string(Frames { source: text.as_bytes(), data: io::Cursor::default() }).ok();
-        assert_eq!(read("{\"Data\":\"YQ==\"}\n{}\n{\"Data\":\"Yg==\"}\n").as_deref(), Some("ab"));
-        assert_eq!(read("{\"Data\":\"YQ==\"}\n{\"Da"), None);
     }
 }

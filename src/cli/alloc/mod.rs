@@ -3,6 +3,7 @@
 mod checks;
 mod exec;
 mod files;
+mod frames;
 mod status;
 mod terminal;
 
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 
 pub(super) use checks::latest_checks;
 pub(super) use exec::{Attachment, Exec};
-pub(super) use files::{Fs, Logs, Part, last_lines, log_request, unframed};
+pub(super) use files::{Fs, Logs, Part, last_lines, log_request};
+pub(super) use frames::unframed;
 pub(super) use status::{Status, in_brief, print_list};
 
 use super::client::{Client, path};

@@ -1,6 +1,7 @@
 //! `drover job logs`: the output of all of a job's copies together.
 
 use std::collections::{HashMap, HashSet};
+use std::io::BufRead;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -11,15 +12,15 @@ use clap::builder::styling::Style;
 
 use super::parent;
 use crate::cli::alloc::{Part, log_request};
-use crate::cli::client::{Client, Refusal, path, unless_missing};
+use crate::cli::client::{Client, Refusal, Request, path, unless_missing};
 use crate::cli::output::{DIM, Output, WriteError, label_style, short};
 use crate::cli::records::{Alloc, Job};
 use crate::cli::{Context, DONE, Outcome, find};
 
 /// Each takes a connection, and an agent allows a hundred from one address.
 const STREAMS_MAX: usize = 90;
-const REOPEN_DELAY: Duration = Duration::from_secs(1);
-const REOPENINGS_MAX: usize = 60;
+const OPENING_DELAY: Duration = Duration::from_secs(1);
+const OPENINGS_MAX: usize = 60;
 /// A change of allocations is heard at once. This is for a stream that has had to wait its turn.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
@@ -57,30 +58,32 @@ struct Log {
 }
 
 impl Log {
-    /// A log that is disabled or collected, or whose task never started, is empty.
-    fn print(&self, client: &Client, part: Part) -> Result<()> {
-        let request = log_request(client, &self.alloc, &self.task, self.stream);
-        let label = format!("{} | ", self.label);
-        unless_missing(part.pour(request, |source| self.out.copy_lines(source, self.style, &label))).map(drop)
+    fn request<'a>(&self, client: &'a Client) -> Request<'a> {
+        log_request(client, &self.alloc, &self.task, self.stream)
     }
 
-    /// Prints until the task is dead, across a restart of an agent on the way.
+    /// A log that is disabled or collected, or whose task never started, is empty.
+    fn print(&self, opened: Result<impl BufRead>) -> Result<()> {
+        let Some(source) = unless_missing(opened)? else { return Ok(()) };
+        self.out.copy_lines(source, self.style, &format!("{} | ", self.label))
+    }
+
+    /// Prints until the task is dead. Its node may be away for the moment.
     fn follow(&self, client: &Client, part: Part, err: Output) -> Result<()> {
-        let is_final = |error: &anyhow::Error| {
-            error.is::<WriteError>() || error.downcast_ref::<Refusal>().is_some_and(|it| it.status == 403)
-        };
-        let mut printed = self.print(client, part);
-        for attempt in 0..REOPENINGS_MAX {
-            match &printed {
-                Err(error) if is_final(error) => return printed,
-                Err(error) if attempt == 0 => self.warn(err, error)?,
-                Err(_) => {}
-                Ok(()) => break,
+        let status = |error: &anyhow::Error| error.downcast_ref::<Refusal>().map(|refusal| refusal.status.as_u16());
+        let request = self.request(client);
+        let mut opened = part.of_log(&request);
+        for _ in 0..OPENINGS_MAX {
+            if !opened.as_ref().is_err_and(|error| !matches!(status(error), Some(403 | 404))) {
+                break;
             }
-            thread::sleep(REOPEN_DELAY);
-            printed = self.print(client, Part::FROM_NOW);
+            thread::sleep(OPENING_DELAY);
+            opened = part.of_log(&request);
         }
-        printed.or_else(|error| self.warn(err, &error))
+        match self.print(opened) {
+            Err(error) if !error.is::<WriteError>() && status(&error) != Some(403) => self.warn(err, &error),
+            printed => printed,
+        }
     }
 
     fn warn(&self, err: Output, error: &anyhow::Error) -> Result<()> {
@@ -201,7 +204,8 @@ impl Merger {
         }
         let mut outcome = DONE;
         for log in logs {
-            match log.print(&self.client, self.asked.part) {
+            let request = log.request(&self.client);
+            match log.print(self.asked.part.of_log(&request)) {
                 Err(error) if error.is::<WriteError>() => return Err(error),
                 Err(error) => outcome = log.warn(self.err, &error).map(|()| std::process::ExitCode::FAILURE),
                 Ok(()) => {}

@@ -110,6 +110,11 @@ pub(crate) struct Object {
 }
 
 impl Object {
+    /// A volume is made by its node, and by no command.
+    pub(crate) fn volume(namespace: &str, name: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), name: format!("volume {name}") }
+    }
+
     pub(crate) fn of(command: &Command) -> Option<Self> {
         let named = |kind, name: &dyn std::fmt::Display| Some(Self { namespace: None, name: format!("{kind} {name}") });
         match command {
@@ -138,9 +143,11 @@ impl Entry {
         let parts: Vec<_> =
             parts.map(|part| if part.len() > 30 && is_secret(part) { "(secret)" } else { part }).collect();
         let parameters = PARAMETERS.iter().filter_map(|&name| Some((name, clipped(request.text(name)?))));
-        // A command's arguments are where passwords go.
+        // A command's arguments are where passwords go, and so is a `NAME=VALUE` before it.
         let words = request.text("command").and_then(|text| serde_json::from_str::<Vec<String>>(text).ok());
-        let program = words.and_then(|words| Some(("program", clipped(words.first()?.split(' ').next()?))));
+        let program = words.and_then(|words| {
+            Some(("program", clipped(words.first()?.split(|c: char| c == '=' || c.is_whitespace()).next()?)))
+        });
         let user_agent = request.head.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok());
         Self {
             id: AccessorId::from_bits(u128::from_le_bytes(drover_protocol::secret::random())).to_string(),

@@ -215,6 +215,7 @@ pub(super) async fn create(cx: Context) -> Result<Response> {
         fields.take::<Fields>("Volume")?.read(|fields| Wanted::read(&cx, fields))
     })?;
     let mut record = wanted.record.clone();
+    cx.object.get_or_init(|| crate::audit::Object::volume(&record.namespace, &wanted.name));
     let node = if wanted.exists {
         let found = find(&cx.state, &record.namespace, record.id)?;
         if found.name != wanted.name || wanted.node.is_some_and(|node| node != found.node.id()) {

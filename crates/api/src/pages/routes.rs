@@ -78,7 +78,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
 
 pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, String)> {
     route::find(&ROUTES, method, path).map_err(|error| match error.status {
-        StatusCode::NOT_IMPLEMENTED => Error::not_found(format_args!("the page {path}")),
+        StatusCode::NOT_IMPLEMENTED => Error::not_found(format_args!("page {path}")),
         _ => error,
     })
 }
