@@ -1,25 +1,26 @@
 //! Turning values into responses.
 
-use std::sync::LazyLock;
+use std::io::Write;
 
+use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
+use crate::load::{self, Text};
 use crate::request::Request;
 
 impl Request {
     pub(crate) fn json(&self, value: impl Serialize) -> Result<Response> {
-        let text = match self.flag("pretty")? {
-            true => serde_json::to_vec_pretty(&value).map(|mut text| {
-                text.push(b'\n');
-                text
-            }),
-            false => serde_json::to_vec(&value),
+        let mut text = Text::new();
+        let written = match self.flag("pretty")? {
+            true => serde_json::to_writer_pretty(&mut text, &value)
+                .and_then(|()| text.write_all(b"\n").map_err(serde_json::Error::io)),
+            false => serde_json::to_writer(&mut text, &value),
         };
-        Ok(([(header::CONTENT_TYPE, "application/json")], text.map_err(Error::internal)?).into_response())
+        written.map_err(|error| if error.is_io() { Error::overloaded(error) } else { Error::internal(error) })?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from(text)).into_response())
     }
 }
 
@@ -28,15 +29,7 @@ pub(crate) fn done() -> Result<Response> {
     Ok(().into_response())
 }
 
-/// Runs work that may take long away from the threads that keep Raft and the sessions going, and a few at a time,
-/// which bounds the memory that large answers take while they are made.
+/// Runs the work of a request that is no view, if it may take long.
 pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static WORKERS: LazyLock<Semaphore> =
-        LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from) + 2));
-    let permit = WORKERS.acquire().await.map_err(Error::internal)?;
-    let work = tokio::task::spawn_blocking(move || {
-        let _held_even_if_the_client_leaves = permit;
-        work()
-    });
-    work.await.map_err(Error::internal)?
+    load::CHANGES.run(work).await
 }

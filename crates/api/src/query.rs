@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use crate::answer::off_thread;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
+use crate::load::READS;
 use crate::request::Request;
 use crate::route::{Changed, Render};
 use crate::views::Each;
@@ -171,7 +171,7 @@ pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> R
         answer if cx.text("filter").is_some() && answer.extensions().get::<Filtered>().is_none() => Err(no_list()),
         answer => Ok(answer),
     };
-    let mut response = with_index(off_thread(render).await.into_response(), index);
+    let mut response = with_index(READS.run(render).await.into_response(), index);
     let headers = response.headers_mut();
     headers.insert("x-nomad-knownleader", HeaderValue::from_static(if known_leader { "true" } else { "false" }));
     headers.insert("x-nomad-lastcontact", HeaderValue::from(silence));

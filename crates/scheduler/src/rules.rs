@@ -1,6 +1,5 @@
 //! The hard rules of one group, gathered from its job, each with the line that makes it.
 
-use drover_model::ALL_POOL;
 use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as Written, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
 use drover_model::permit::Permit;
@@ -8,6 +7,7 @@ use drover_model::reason::{Condition, Requirement};
 use drover_model::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::version::JobVersion;
 use drover_model::volume::Claim;
+use drover_model::{ALL_POOL, Format};
 
 use crate::profile::Profile;
 
@@ -34,6 +34,7 @@ pub(crate) enum Filter {
     Datacenters(Vec<Glob>),
     Driver(String),
     Consul,
+    Reads(Format),
     Permit(String, Permit),
     Network(String),
     Volume(Claim),
@@ -90,6 +91,10 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         let claim = volume.claim(&job.namespace, 0);
         add(path.field("Volumes").field(name), Requirement::Volume(claim.clone()), Test::Filter(Filter::Volume(claim)));
     }
+    if job.node_format() > Format::One {
+        let requirement = Requirement::Constraint("a node whose drover has been upgraded".into());
+        add(path.clone(), requirement, Test::Filter(Filter::Reads(job.node_format())));
+    }
     if let Some(path) = consul_service(version, position) {
         add(path, Requirement::Consul, Test::Filter(Filter::Consul));
     }
@@ -139,7 +144,7 @@ impl Test {
             Self::Filter(Filter::Pool(_)) => vec![Target::Pool],
             Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
-            Self::Filter(Filter::Network(_) | Filter::Volume(_)) => Vec::new(),
+            Self::Filter(Filter::Network(_) | Filter::Volume(_) | Filter::Reads(_)) => Vec::new(),
             Self::Limit(limit) => limit.per.iter().cloned().collect(),
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..))
             | Self::Beside(_)
@@ -152,6 +157,7 @@ impl Test {
     pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
         match self {
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
+            | Self::Filter(Filter::Reads(_))
             | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
             Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
             _ => true,
@@ -186,6 +192,7 @@ impl Filter {
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
             Self::Volume(claim) => claim.on(info).is_ok(),
             Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),
+            Self::Reads(format) => info.format() >= *format,
             Self::Select(selector) => selector.matches(&node.facts),
         }
     }

@@ -27,7 +27,7 @@ impl Backup {
     }
 
     pub fn to_bytes(&self) -> io::Result<Bytes> {
-        envelope::wrap(MAGIC, self)
+        envelope::wrap(MAGIC, self.state.format(), self)
     }
 
     /// The fingerprint of the cluster key that restoring it takes.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::trust::{Cluster, Digest, Enrolment, Introduction};
-use drover_model::{NodeId, ServerId};
+use drover_model::{Format, NodeId, ServerId};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,11 @@ pub enum TrustCommand {
 impl State {
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
         self.trust.cluster.as_ref()
+    }
+
+    /// The newest format that every server reads. Nothing newer enters the state.
+    pub fn format(&self) -> Format {
+        self.cluster().map_or(Format::NEWEST, |cluster| Format::up_to(cluster.version))
     }
 
     pub fn introduction(&self, token: &Digest) -> Option<&Arc<Introduction>> {

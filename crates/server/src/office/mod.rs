@@ -20,7 +20,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::raft::steward;
-use crate::store::FORMAT;
 use crate::{Server, ServerError, StartError};
 use presence::Presence;
 use sequencer::{Request, Sequencer, Written};
@@ -142,7 +141,7 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         }
         server.credentials_for(&server.machine.state())?;
         server.office.send_replace(Some(office.clone()));
-        tokio::try_join!(biased; watch_quorum(server), watch_disk(server), presence::watch(&office), chores::run(server, &office))
+        tokio::try_join!(biased; watch_quorum(server), watch_disk(server), presence::watch(&office), chores::raise_format(server, &office), chores::run(server, &office))
     };
     tokio::select! {
         biased;
@@ -162,7 +161,7 @@ impl Drop for Closes<'_> {
 }
 
 async fn found(server: &Server, office: &Office, lineage: ClusterId) -> Result<(), ServerError> {
-    let cluster = Authority::found(lineage, FORMAT, &server.config.key, server.now())?;
+    let cluster = Authority::found(lineage, server.shared_format().number(), &server.config.key, server.now())?;
     let config = Command::SetSchedulerConfig { config: server.config.scheduler.clone(), expected: None };
     tokio::try_join!(biased; office.write(config), office.write(Command::Trust(TrustCommand::PutCluster(cluster))))?;
     Ok(())
