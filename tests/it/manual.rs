@@ -49,5 +49,5 @@ fn every_link_leads_to_a_file_and_a_heading() {
 fn the_readme_lists_every_page() {
     let listed = links(&Path::new(ROOT).join("README.md"));
     let unlisted = pages("docs").filter(|page| !listed.iter().any(|link| page.ends_with(link)));
-    assert_eq!(unlisted.collect::<Vec<_>>(), [Path::new(""); 0]);
+    assert_eq!(unlisted.collect::<Vec<_>>(), Vec::<PathBuf>::new());
 }

@@ -13,6 +13,8 @@ use crate::profile::Profile;
 
 /// How much of a user's or a node's text a reason repeats. Reasons are stored, so they must stay small.
 const QUOTE_MAX: usize = 200;
+/// The rule that keeps a job off nodes of a release that would misread it.
+pub(crate) const UPGRADED: &str = "a node whose drover has been upgraded";
 
 pub(crate) struct Rule {
     pub(crate) condition: Condition,
@@ -92,7 +94,7 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         add(path.field("Volumes").field(name), Requirement::Volume(claim.clone()), Test::Filter(Filter::Volume(claim)));
     }
     if job.node_format() > Format::One {
-        let requirement = Requirement::Constraint("a node whose drover has been upgraded".into());
+        let requirement = Requirement::Constraint(UPGRADED.into());
         add(path.clone(), requirement, Test::Filter(Filter::Reads(job.node_format())));
     }
     if let Some(path) = consul_service(version, position) {

@@ -262,6 +262,7 @@ fn goes_without_saying(requirement: &Requirement) -> bool {
     match requirement {
         Requirement::Pool(pool) => pool == DEFAULT_POOL,
         Requirement::Datacenters(names) => names == &["*"],
+        Requirement::Constraint(rule) => rule == crate::rules::UPGRADED,
         _ => false,
     }
 }

@@ -25,6 +25,28 @@ fn copies_go_to_different_nodes_while_they_can_and_jobs_pack_tightly() {
 }
 
 #[test]
+fn a_job_that_an_older_node_would_misread_waits_for_an_upgraded_one() {
+    let mut world = World::new(&[]);
+    let mut old = node("old", "");
+    old.attributes.remove(drover_model::FORMAT_ATTRIBUTE);
+    world.join_as(old);
+    world.run(&service("plain"));
+    world.run(&service("careful").group("Update", json!({"Canary": 1})));
+    assert_eq!([world.homes("plain"), world.homes("careful")], ["old", ""]);
+    assert!(world.why("careful").contains("upgraded"), "{}", world.why("careful"));
+    world.join("old");
+    assert_eq!(world.homes("careful"), "old");
+    assert!(!world.why("careful").contains("upgraded"), "{}", world.why("careful"));
+}
+
+#[test]
+fn the_copies_of_a_large_job_have_short_ids_of_their_own() {
+    let mut world = World::new(&RACKS);
+    world.run(&service("many").count(200).memory(10));
+    assert_eq!(world.live("many").iter().map(|alloc| alloc.id.short()).collect::<BTreeSet<_>>().len(), 200);
+}
+
+#[test]
 fn the_spread_algorithm_fills_the_emptiest_node_first() {
     let mut world = World::new(&["a", "b"]);
     world.configure(|config| config.algorithm = Algorithm::Spread);
