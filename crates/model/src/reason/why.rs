@@ -106,6 +106,9 @@ pub enum Standing {
     Failed {
         failure: Option<Failure>,
         retry_in: Option<Duration>,
+        /// It ran past `max_run_duration`, which `reschedule` does not make up for.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        timed_out: bool,
     },
     /// Its node is down, and it may be running still.
     Unknown,
@@ -309,12 +312,13 @@ impl fmt::Display for Standing {
             Self::Held(hold) => write!(f, "cannot start: {hold}."),
             Self::Parked(pause) => write!(f, "{pause}."),
             Self::Restarting(failure) => write!(f, "is restarting. {failure}"),
-            Self::Failed { failure, retry_in } => {
+            Self::Failed { failure, retry_in, timed_out } => {
                 f.write_str("has failed.")?;
                 failure.iter().try_for_each(|failure| write!(f, " {failure}"))?;
                 match retry_in {
                     Some(Duration::ZERO) => f.write_str(" It is due to be placed again."),
                     Some(delay) => write!(f, " It is placed again in {}.", wait(*delay)),
+                    None if *timed_out => f.write_str(" Work that timed out is not run again."),
                     None => f.write_str(" No `reschedule` attempt is left."),
                 }
             }

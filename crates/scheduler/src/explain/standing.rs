@@ -21,13 +21,14 @@ pub(super) fn standing(
 ) -> Standing {
     let failure =
         || alloc.progress.tasks.iter().filter(|task| task.failed).chain(&alloc.progress.tasks).find_map(last_failure);
+    let timed_out = alloc.progress.timed_out;
     match (fate, alloc.stop) {
         (Fate::Succeeded, _) => Standing::Succeeded,
         (_, Some(cause)) => Standing::Stopped(cause),
         (Fate::Failed(retry), _) => {
-            Standing::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)) }
+            Standing::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)), timed_out }
         }
-        (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None },
+        (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None, timed_out },
         _ if !subject.state.node_is_up(alloc.node) => Standing::Unknown,
         (&Fate::Misplaced { rule, stays }, _) => match (reported(alloc), cluster.slot(alloc.node)) {
             (Standing::Running { .. }, Some(slot)) => Standing::Misplaced {

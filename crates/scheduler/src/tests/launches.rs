@@ -210,6 +210,7 @@ fn work_that_timed_out_is_not_run_again() {
     world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });
     world.wait(600);
     assert_eq!((world.homes("slow"), world.record("slow").outcome()), (String::new(), Some(Outcome::TimedOut)));
+    assert!(world.why("slow").contains("has failed. Work that timed out is not run again."), "{}", world.why("slow"));
     world.stop("slow");
     world.collect(&Retention { jobs: Duration::MAX, ..Retention::default() });
     assert_eq!(world.record("slow").outcome(), Some(Outcome::TimedOut));

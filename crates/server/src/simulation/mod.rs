@@ -12,6 +12,7 @@ mod node;
 mod rollouts;
 mod scenarios;
 mod schedules;
+mod steps;
 mod units;
 mod workloads;
 mod world;

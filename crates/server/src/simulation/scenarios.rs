@@ -1,112 +1,15 @@
 //! Particular faults, each with the outcome that is promised for it.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, Progress, Report};
-use drover_model::{AllocId, EvalId, JobKey, Timestamp};
+use drover_model::{EvalId, JobKey};
 use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;
 use drover_state::Command;
 
-use super::checker::Order;
-use super::network::HostId;
-use super::world::{KEY, Role, World};
-use crate::{Backup, Config, RECOVERY_FILE, ServerError, lock};
-
-const SECOND: Duration = Duration::from_secs(1);
-
-impl World {
-    fn register(&mut self, name: &str, count: u32) -> Command {
-        let eval = EvalId::from_bits(self.random.u128(..));
-        Command::RegisterJob { job: Order::service(name, count).job(), source: None, expected: None, eval }
-    }
-
-    fn write(&mut self, command: &Command) {
-        self.ask_leader(|server| {
-            let command = command.clone();
-            async move { server.write(command).await }
-        });
-    }
-
-    fn submit(&mut self, name: &str, count: u32) {
-        let command = self.register(name, count);
-        self.write(&command);
-    }
-
-    /// A cluster at rest that runs two copies of `web`, and the ids of those.
-    fn serving(seed: u64, servers: HostId) -> (Self, BTreeSet<AllocId>) {
-        let mut world = Self::cluster(seed, servers, 2);
-        world.submit("web", 2);
-        world.settle();
-        let running = world.running();
-        (world, running)
-    }
-
-    /// Writes until no server has the start of the log any more.
-    fn outgrow_the_log(&mut self) {
-        for number in 0..100 {
-            self.submit(&format!("job-{number}"), 0);
-            self.run_for(SECOND / 10);
-        }
-        assert!(self.servers().all(|(_, server)| server.log.is_purged()));
-    }
-
-    fn running(&self) -> BTreeSet<AllocId> {
-        self.premises().flat_map(|premises| lock(premises).running().collect::<Vec<_>>()).collect()
-    }
-
-    fn has_job(&self, name: &str) -> bool {
-        self.state().job(&JobKey::new("default", name)).is_some()
-    }
-
-    fn term(&self) -> Option<u64> {
-        self.servers().map(|(_, server)| server.raft_figures().term).max()
-    }
-
-    fn set_key(&mut self, id: HostId, key: &str) {
-        self.config(id).key = key.parse().unwrap();
-    }
-
-    fn config(&mut self, id: HostId) -> &mut Config {
-        let Role::Server { config, .. } = &mut self.host(id).role else { panic!("host {id} is a node") };
-        config
-    }
-
-    /// A new host with a copy of a server's folder and settings.
-    fn copy_server(&mut self, id: HostId) -> HostId {
-        let (copy, files) = (self.add_server(3, 0..0), lock(&self.disk(id).0).files.clone());
-        lock(&self.disk(copy).0).files = files;
-        self.config(copy).name = self.config(id).name.clone();
-        copy
-    }
-
-    fn follower(&self) -> HostId {
-        (self.leader().unwrap() + 1) % 3
-    }
-
-    #[track_caller]
-    fn gives_up(&mut self, id: HostId, message: &str) {
-        self.boot(id);
-        self.until(message, |world| world.hosts[usize::from(id)].fatal.is_some());
-        let fatal = self.host(id).fatal.take().unwrap();
-        assert!(fatal.contains(message), "{fatal}");
-    }
-
-    fn backup(&mut self) -> bytes::Bytes {
-        let state = self.ask_leader(|server| async move { server.read().await });
-        Backup { taken: Timestamp(0), state }.to_bytes().unwrap()
-    }
-
-    /// Every server starts again from nothing, and they found a new cluster.
-    fn wipe_servers(&mut self) {
-        self.server_ids().into_iter().for_each(|id| self.wipe(id));
-        self.checker = super::checker::Checker::default();
-        self.server_ids().into_iter().for_each(|id| self.boot(id));
-        self.until("a new cluster", |world| world.leader().is_some());
-    }
-}
+use super::steps::SECOND;
+use super::world::{KEY, World};
+use crate::{RECOVERY_FILE, ServerError, lock};
 
 #[test]
 fn a_panic_in_one_change_costs_only_that_change() {
