@@ -299,7 +299,14 @@ fn runtime() -> Result<Runtime> {
     // A server holds a connection for each node, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // glibc keeps up to eight heaps for each core. Work moves between threads, so in time each grows to the peak.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a number of the allocator's, and no other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, cores.min(8) as libc::c_int);
+    }
     // Even on one core, planning must not keep Raft's heartbeats waiting for a thread.
-    let threads = std::thread::available_parallelism().map_or(0, usize::from).clamp(3, 16);
+    let threads = cores.clamp(3, 16);
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
 }

@@ -96,13 +96,13 @@ mod tests {
     use super::*;
 
     fn translated(line: &str) -> String {
-        let line = translate(&Cli::command(), line.split(' ').map(OsString::from).collect());
+        let line = translate(&<Cli>::command(), line.split(' ').map(OsString::from).collect());
         line.arguments.join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]
     fn the_grammar_is_consistent() {
-        Cli::command().debug_assert();
+        <Cli>::command().debug_assert();
     }
 
     #[test]

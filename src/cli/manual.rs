@@ -44,7 +44,7 @@ fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
 
 /// The grammar with only the commands that `-h` lists.
 fn listed() -> clap::Command {
-    let whole = Cli::command();
+    let whole = <Cli>::command();
     clap::Command::new("drover")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())

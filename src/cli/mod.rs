@@ -63,9 +63,9 @@ const PIPE_CLOSED: u8 = 141;
 /// A cluster orchestrator that does what the file says, or tells you why not
 #[derive(Parser)]
 #[command(name = "drover", version, args_override_self = true, after_help = "Flags take one dash or two.")]
-struct Cli {
+struct Cli<C: Subcommand = Command> {
     #[command(subcommand)]
-    command: Command,
+    command: C,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
@@ -127,8 +127,8 @@ enum Command {
     /// Say who may do what
     #[command(subcommand)]
     Acl(acl::Command),
-    /// Run a server, a client or both
-    Agent(start::Start),
+    #[command(flatten)]
+    Resident(Resident),
     /// Check an agent's settings
     #[command(subcommand)]
     Config(start::Config),
@@ -177,6 +177,13 @@ enum Command {
     Fs(alloc::Fs),
     #[command(hide = true)]
     Exec(alloc::Exec),
+}
+
+/// The commands that stay in memory. They are read with a grammar of their own, as the whole one takes two megabytes.
+#[derive(Subcommand)]
+enum Resident {
+    /// Run a server, a client or both
+    Agent(start::Start),
     #[command(hide = true)]
     Keeper {
         folder: PathBuf,
@@ -212,7 +219,7 @@ impl Command {
             Self::Namespace(command) => command.run(cx),
             Self::Volume(command) => command.run(cx),
             Self::Acl(command) => command.run(cx),
-            Self::Agent(command) => command.run(cx),
+            Self::Resident(Resident::Agent(command)) => command.run(cx),
             Self::Config(command) => command.run(cx),
             Self::AgentInfo(format) => server::agent_info(cx, &format),
             Self::Server(command) => command.run(cx),
@@ -232,7 +239,7 @@ impl Command {
             Self::Fs(command) => command.run(cx),
             Self::Exec(command) => command.run(cx),
             // The keeper forks, so no thread may have started before this point.
-            Self::Keeper { folder, kill_orphans } => {
+            Self::Resident(Resident::Keeper { folder, kill_orphans }) => {
                 Ok(drover_keeper::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))
             }
         }
@@ -264,11 +271,14 @@ impl Context {
 struct Reported;
 
 pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
-    let grammar = Cli::command();
     let name = link::Name::of(&arguments);
-    let line = flags::translate(&grammar, name.translate(fleet::by_link_name(arguments)));
+    let arguments = name.translate(fleet::by_link_name(arguments));
+    let is_resident = arguments.get(1).and_then(|word| word.to_str()).is_some_and(Resident::has_subcommand);
+    let grammar = if is_resident { Cli::<Resident>::command() } else { <Cli>::command() };
+    let line = flags::translate(&grammar, arguments);
     let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
-    let cli = match grammar.try_get_matches_from(&line.arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let cli = match grammar.try_get_matches_from(&line.arguments).and_then(|matches| <Cli>::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         Err(usage) => {
             let lacking = lacks::refusal(&line).map(|refusal| clap::Error::raw(usage.kind(), refusal + "\n"));

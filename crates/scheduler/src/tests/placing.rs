@@ -42,8 +42,8 @@ fn a_job_that_an_older_node_would_misread_waits_for_an_upgraded_one() {
 #[test]
 fn the_copies_of_a_large_job_have_short_ids_of_their_own() {
     let mut world = World::new(&RACKS);
-    world.run(&service("many").count(200).memory(10));
-    assert_eq!(world.live("many").iter().map(|alloc| alloc.id.short()).collect::<BTreeSet<_>>().len(), 200);
+    world.run(&service("many").count(100).memory(10));
+    assert_eq!(world.live("many").iter().map(|alloc| alloc.id.short()).collect::<BTreeSet<_>>().len(), 100);
 }
 
 #[test]

@@ -374,7 +374,7 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
     let harms: [(Harm, &str); 7] = [
         (|files| files.get_mut("log").unwrap().iter_mut().rev().take(2000).for_each(|byte| *byte = 0), "is damaged"),
         (|files| files.get_mut("log").unwrap()[40] ^= 1, "\"log\" is damaged at byte 12"),
-        (|files| files.get_mut("log").unwrap()[8] += 1, "run a newer drover"),
+        (|files| files.get_mut("log").unwrap()[8] = u8::MAX, "run a newer drover"),
         (|files| files.get_mut("snapshot").unwrap()[500] ^= 1, "\"snapshot\" cannot be read"),
         (|files| drop(files.remove("log")), "\"log\" is missing"),
         (|files| drop(files.remove("identity")), "\"identity\" is missing"),
