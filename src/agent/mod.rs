@@ -302,7 +302,7 @@ fn runtime() -> Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     // glibc keeps up to eight heaps for each core. Work moves between threads, so in time each grows to the peak.
     #[cfg(target_env = "gnu")]
-    // SAFETY: this only sets a number of the allocator's, and no other thread has started.
+    // SAFETY: this takes two integers, and sets one number of the allocator under its lock.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, cores.min(8) as libc::c_int);
     }
