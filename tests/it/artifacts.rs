@@ -220,6 +220,8 @@ fn objects_and_folders_come_from_s3_with_the_jobs_keys() {
     let places = ["-ip", &ip, "-ip.bind", &ip, "-dir", dir.to_str().unwrap(), "-s3.config", config.to_str().unwrap()];
     let sockets = ["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.sock", dir.display()));
     let flags = [
+        "-alsologtostderr=false",
+        "-stderrthreshold=ERROR",
         "-logdir",
         places[5],
         "server",
