@@ -255,6 +255,10 @@ impl World {
                 Ok(answer) => return answer,
                 Err(error) => errors.push(error),
             }
+            // A server tries a full disk again only now and then, so finds out late that there is room.
+            if matches!(errors.last(), Some(crate::ServerError::DiskFull)) {
+                self.run_for(Duration::from_millis(200));
+            }
         }
         panic!("the leader keeps failing: {errors:?}");
     }
