@@ -12,7 +12,7 @@ use drover_model::{EvalId, NodeId};
 use drover_state::{Command, DrainCommand, DrainOrder, State};
 
 use super::checker::Order;
-use super::world::World;
+use super::world::{SKEW_MAX, World};
 
 /// No drain in this rack is given a deadline, so whatever leaves it has been moved.
 const PATIENT_RACK: &str = "r0";
@@ -60,18 +60,11 @@ pub(super) fn check(state: &State) {
 }
 
 impl World {
-    pub(super) fn order(&mut self, command: &Command) {
-        self.ask_leader(|server| {
-            let command = command.clone();
-            async move { server.write(command).await }
-        });
-    }
-
     /// Lets every node take work again.
     pub(super) fn end_drains(&mut self) {
         // Servers that have only just started have not read their logs yet.
         let state = self.ask_leader(|server| async move { server.read().await });
-        state.nodes(..).for_each(|node| self.order(&cancel(node.id())));
+        state.nodes(..).for_each(|node| self.write(&cancel(node.id())));
     }
 }
 
@@ -81,7 +74,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
     let tied = Order { rack: Some("r1"), distinct: true, ..Order::service("tied", 2) };
     for (eval, order) in (1..).zip([Order::service("web", 8), tied]) {
         let eval = EvalId::from_bits(eval);
-        world.order(&Command::RegisterJob { job: order.job(), source: None, expected: None, eval });
+        world.write(&Command::RegisterJob { job: order.job(), source: None, expected: None, eval });
     }
     world.settle();
     let state = world.state();
@@ -100,7 +93,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.boot(leader);
     };
 
-    patient.iter().for_each(|node| world.order(&start(node.id(), Deadline::Never)));
+    patient.iter().for_each(|node| world.write(&start(node.id(), Deadline::Never)));
     change_leader(&mut world);
     world.until("the rack is empty", |world| {
         assert!(running(world, "web") >= 7);
@@ -108,10 +101,10 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
     });
 
     let asked = world.now;
-    world.order(&start(others[0].id(), Deadline::After(Duration::from_secs(20))));
+    world.write(&start(others[0].id(), Deadline::After(Duration::from_secs(20))));
     change_leader(&mut world);
     world.until("the deadline stops the copy that has nowhere to go", |world| running(world, "tied") < 2);
-    assert!(world.now - asked >= Duration::from_secs(20));
+    assert!(world.now - asked >= Duration::from_secs(20) - SKEW_MAX);
     world.until("the drain ends", |world| is_complete(world, others[0]));
     world.end_drains();
     world.settle();

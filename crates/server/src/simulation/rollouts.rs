@@ -49,7 +49,7 @@ fn took_over_from_a_healthy_one(state: &State, alloc: &Alloc) -> bool {
 impl World {
     fn release(&mut self, order: &Order) {
         let eval = EvalId::from_bits(self.random.u128(..));
-        self.order(&self.state().submission(order.job(), None, None, false, eval));
+        self.write(&self.state().submission(order.job(), None, None, false, eval));
     }
 
     /// Resumes each rollout that is paused, tries again each that has failed, and sees them all succeed.
@@ -62,9 +62,9 @@ impl World {
         for (_, record) in state.jobs() {
             let eval = EvalId::from_bits(self.random.u128(..));
             match state.deployment_for(record.current.revision()).map(|it| (it.id, &it.phase)) {
-                Some((id, Phase::Paused)) => self.order(&command(id, drover_state::Order::Resume, eval)),
+                Some((id, Phase::Paused)) => self.write(&command(id, drover_state::Order::Resume, eval)),
                 Some((_, Phase::Failed(_))) => {
-                    self.order(&state.submission(record.job().clone(), None, None, false, eval))
+                    self.write(&state.submission(record.job().clone(), None, None, false, eval))
                 }
                 _ => {}
             }

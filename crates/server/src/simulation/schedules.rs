@@ -30,11 +30,7 @@ impl World {
         let order = Order { batch: true, memory: 10, ..Order::service(&key().id, 1) };
         let periodic = Some(Periodic { crons, prohibit_overlap, ..Periodic::default() });
         let job = Arc::new(Job { periodic, ..Job::clone(&order.job()) });
-        let command = Command::RegisterJob { job, source: None, expected: None, eval: EvalId::from_bits(0x71c) };
-        self.ask_leader(|server| {
-            let command = command.clone();
-            async move { server.write(command).await }
-        });
+        self.write(&Command::RegisterJob { job, source: None, expected: None, eval: EvalId::from_bits(0x71c) });
     }
 
     /// Once the cluster is at rest: each moment that fell due has one run, or is on record as skipped, and never both.

@@ -12,13 +12,6 @@ use super::world::World;
 const STARTS: usize = 200;
 const SPELLINGS: [&str; 4] = [r#""kind=search" "name=%i""#, r#""name=%i""#, "name=%i", "name=%i kind=search"];
 
-fn apply(world: &mut World, command: Command) {
-    world.ask_leader(|server| {
-        let command = command.clone();
-        async move { server.write(command).await }
-    });
-}
-
 #[test]
 fn an_instance_lands_only_on_the_machine_that_it_names() {
     let mut world = World::cluster(1, 3, 3);
@@ -33,7 +26,7 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
             // The checker reads what to hold each job to from its meta.
             job.meta = [("rack".into(), String::new()), ("distinct".into(), "true".into())].into();
             let eval = EvalId::from_bits(world.random.u128(..));
-            apply(&mut world, Command::RegisterJob { job: Arc::new(job), source: None, expected: None, eval });
+            world.write(&Command::RegisterJob { job: Arc::new(job), source: None, expected: None, eval });
             started.push((JobKey::new("default", &name), *node));
         }
         if let Some(leader) = world.leader().filter(|_| round % 25 == 0) {
@@ -45,7 +38,7 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
                 .until("it runs", |world| world.state().allocs_of_job(&job).any(|it| it.is_live() && it.has_started()));
             assert!(world.state().allocs_of_job(&job).all(|alloc| alloc.node == node), "{job} in round {round}");
             let eval = EvalId::from_bits(world.random.u128(..));
-            apply(&mut world, Command::StopJob { job, purge: false, skip_delays: false, eval });
+            world.write(&Command::StopJob { job, purge: false, skip_delays: false, eval });
         }
     }
 }

@@ -22,10 +22,7 @@ fn running() -> (World, AllocId, [NodeId; 2]) {
     // The checker reads what to hold each job to from its meta.
     let job = json!({"ID": "j", "Meta": {"rack": "", "distinct": "true"}, "TaskGroups": [group]});
     let (job, eval) = (Arc::new(Job::from_json(&job).unwrap()), EvalId::from_bits(1));
-    world.ask_leader(|server| {
-        let command = Command::RegisterJob { job: job.clone(), source: None, expected: None, eval };
-        async move { server.write(command).await }
-    });
+    world.write(&Command::RegisterJob { job, source: None, expected: None, eval });
     world.until("it runs", |world| world.state().allocs(..).any(|alloc| alloc.has_started()));
     let state = world.state();
     let (alloc, own) = state.allocs(..).map(|alloc| (alloc.id, alloc.node)).next().unwrap();

@@ -22,6 +22,8 @@ use super::node::{self, Premises};
 use crate::{Config, Heartbeats, Machine, Server, lock, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
+/// How far ahead of the world's a host's time of day may be.
+pub(super) const SKEW_MAX: Duration = Duration::from_secs(2);
 pub(super) const KEY: &str = "dGhlIGtleSBvZiBhIHNpbXVsYXRlZCBjbHVzdGVy";
 pub(super) const EPOCH: Timestamp = Timestamp(1_800_000_000_000_000_000);
 /// How long anything that must happen may take.
@@ -152,7 +154,7 @@ impl World {
         #[cfg(tokio_unstable)]
         builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
-        let skew = Duration::from_millis(self.random.u64(..2_000));
+        let skew = Duration::from_millis(self.random.u64(..SKEW_MAX.as_millis() as u64));
         let clock = Clock::Simulated { shows: EPOCH + self.now + skew, at: runtime.block_on(async { Instant::now() }) };
         self.net.reset(id);
         self.net.change(|conditions| conditions.dark.retain(|&host| host != id));
