@@ -12,7 +12,7 @@ use drover_model::reason::DrainWait;
 use drover_model::{AllocId, JobKey};
 use serde_json::{Value, json};
 
-use super::named_or_own;
+use super::{Which, named_or_own};
 use crate::cli::client::{Client, path};
 use crate::cli::output::{GOOD, WARY, counted, short};
 use crate::cli::records::{Node, Summary, Texts, records};
@@ -23,15 +23,11 @@ const REST: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("change").required(true), group = ArgGroup::new("which").required(true))]
+#[command(group = ArgGroup::new("change").required(true))]
 #[command(group = ArgGroup::new("limit").conflicts_with_all(["disable", "monitor"]))]
 pub(in crate::cli) struct Drain {
-    /// The node's name, or the start of its id
-    #[arg(group = "which")]
-    node: Option<String>,
-    /// The node of the agent being asked
-    #[arg(long = "self", group = "which")]
-    own: bool,
+    #[command(flatten)]
+    which: Which,
     /// Take the work off it, and wait until that is done
     #[arg(long, group = "change")]
     enable: bool,
@@ -93,11 +89,11 @@ records! {
 impl Drain {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
-        let Node { id, name, .. } = named_or_own(&client, self.node.as_deref())?;
+        let Node { id, name, .. } = named_or_own(&client, self.which.node.as_deref())?;
         if self.monitor {
             return follow(cx, &client, &id, &name);
         }
-        if let Some(typed) = self.node.as_deref().filter(|_| !self.yes) {
+        if let Some(typed) = self.which.node.as_deref().filter(|_| !self.yes) {
             let is_plain = typed == name || typed.starts_with(short(&id));
             ensure!(is_plain, "{typed:?} is the start of the id of {name}. Give that name, or add -yes.");
         }

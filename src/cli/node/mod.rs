@@ -71,6 +71,16 @@ impl Command {
     }
 }
 
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct Which {
+    /// The node's name, or the start of its id
+    node: Option<String>,
+    /// The node of the agent being asked
+    #[arg(long = "self")]
+    own: bool,
+}
+
 /// The node that was named, or else that of the agent being asked.
 fn named_or_own(client: &Client, typed: Option<&str>) -> Result<Node> {
     if let Some(typed) = typed {
@@ -81,14 +91,10 @@ fn named_or_own(client: &Client, typed: Option<&str>) -> Result<Node> {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("change").required(true), group = ArgGroup::new("which").required(true))]
+#[command(group = ArgGroup::new("change").required(true))]
 pub(super) struct Eligibility {
-    /// The node's name, or the start of its id
-    #[arg(group = "which")]
-    node: Option<String>,
-    /// The node of the agent being asked
-    #[arg(long = "self", group = "which")]
-    own: bool,
+    #[command(flatten)]
+    which: Which,
     /// Let it take new work
     #[arg(long, group = "change")]
     enable: bool,
@@ -103,7 +109,7 @@ pub(super) struct Eligibility {
 impl Eligibility {
     fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
-        let Node { id, name, .. } = named_or_own(&client, self.node.as_deref())?;
+        let Node { id, name, .. } = named_or_own(&client, self.which.node.as_deref())?;
         let (eligibility, effect) = if self.enable {
             ("eligible", "takes new work")
         } else {
