@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::load::{self, Text};
+use crate::load::Text;
 use crate::request::Request;
 
 impl Request {
@@ -27,9 +27,4 @@ impl Request {
 /// The answer to a write that has nothing to report.
 pub(crate) fn done() -> Result<Response> {
     Ok(().into_response())
-}
-
-/// Runs the work of a request that is no view, if it may take long.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    load::CHANGES.run(work).await
 }

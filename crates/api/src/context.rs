@@ -13,15 +13,17 @@ use drover_model::deployment::Deployment;
 use drover_model::eval::Eval;
 use drover_model::node::Node;
 use drover_model::{EvalId, Index};
+use drover_scheduler::Explainer;
 use drover_server::Server;
 use drover_state::{Command, JobRecord, State, Table};
 use tokio::time::timeout;
 
 use crate::Api;
-use crate::answer::{done, off_thread};
+use crate::answer::done;
 use crate::caller::{Caller, EVERY_NAMESPACE, Scope};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::kept::Kept;
 use crate::request::Request;
 
 /// Who may call an endpoint. With tokens off, anybody may.
@@ -248,7 +250,11 @@ impl Context {
         read: impl FnOnce(&Self, &mut Fields) -> Result<T> + Send + 'static,
     ) -> Result<(Self, T)> {
         let body = self.bytes().await?;
-        off_thread(move || Fields::parse(&body)?.read(|fields| read(&self, fields)).map(|value| (self, value))).await
+        self.lane.run(move || Fields::parse(&body)?.read(|fields| read(&self, fields)).map(|value| (self, value))).await
+    }
+
+    pub(crate) fn explainer(&self) -> &Kept<Explainer> {
+        &self.api.0.explainer
     }
 
     pub(crate) fn new_eval(&self) -> EvalId {

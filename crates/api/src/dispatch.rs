@@ -15,6 +15,7 @@ use crate::context::{Context, Rule};
 use crate::endpoints::{self, fleet, tokens};
 use crate::error::{Error, Result};
 use crate::guard::{self, Provenance};
+use crate::load::{CHANGES, READS};
 use crate::request::Request;
 use crate::route::{Handler, Place, Route};
 use crate::{Api, Peer, lacks, query};
@@ -46,6 +47,7 @@ impl Api {
         }
         let (route, subject) = endpoints::find(&request.head.method, request.head.uri.path())?;
         request.subject = subject;
+        request.lane = if route.changes_something() { &CHANGES } else { &READS };
         self.check_parameters(&request)?;
         if request.text("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
             return Err(query::no_list());

@@ -4,9 +4,6 @@
 //! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader. `pages` has the
 //! routes under `/ui`, which take the same way. `lacks` answers for the endpoints of Nomad's that are not here.
 
-// The future of a request holds those of relaying it, down to the TLS handshake.
-#![recursion_limit = "256"]
-
 mod answer;
 mod audit;
 mod caller;
@@ -20,6 +17,7 @@ mod filter;
 mod form;
 mod guard;
 mod handshake;
+mod kept;
 pub mod lacks;
 mod load;
 mod metrics;
@@ -46,6 +44,7 @@ use drover_protocol::usage::NodeUsage;
 use drover_server::Server;
 use futures_util::future::BoxFuture;
 
+use crate::kept::Kept;
 pub use endpoints::tokens::owner_token;
 pub use pages::session::{LINK_PARAMETER, owner_link};
 pub use rotated::Rotated;
@@ -137,7 +136,8 @@ struct Shared {
     config: Config,
     backend: Backend,
     seats: connection::Seats,
-    census: pages::KeptCensus,
+    census: Kept<drover_ui::Census>,
+    explainer: Kept<drover_scheduler::Explainer>,
     trail: Option<audit::Trail>,
 }
 
@@ -149,7 +149,8 @@ impl Api {
             backend,
             trail,
             seats: connection::Seats::default(),
-            census: pages::KeptCensus::default(),
+            census: Kept::default(),
+            explainer: Kept::default(),
         }))
     }
 

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::guard::Provenance;
+use crate::load::{Lane, READS};
 
 /// Room for the largest job beside the file that it was read from.
 const BODY_BYTES_MAX: usize = 8 << 20;
@@ -31,6 +32,8 @@ pub(crate) struct Request {
     pub provenance: Provenance,
     /// What it turned out to change, for the audit trail.
     pub object: OnceLock<crate::audit::Object>,
+    /// Where its body is read.
+    pub lane: &'static Lane,
     parameters: Vec<(String, String)>,
     password: Option<Vec<u8>>,
     payload: Mutex<Payload>,
@@ -52,6 +55,7 @@ impl Request {
             subject: String::new(),
             provenance,
             object: OnceLock::new(),
+            lane: &READS,
             parameters,
             password,
             payload: Mutex::new(Payload::Unread(body)),
@@ -141,7 +145,7 @@ impl Request {
     /// The body as a JSON object, whatever its `Content-Type`.
     pub(crate) async fn fields(&self) -> Result<Fields> {
         let bytes = self.bytes().await?;
-        crate::answer::off_thread(move || Fields::parse(&bytes)).await
+        self.lane.run(move || Fields::parse(&bytes)).await
     }
 
     /// The body, for the few that are too large to keep. It can be had once.

@@ -11,6 +11,18 @@ use crate::context::{Context, Rule};
 use crate::error::{Error, Result};
 use crate::request::Request;
 
+/// Endpoints that take a body and change nothing.
+const ONLY_READING: [&str; 6] =
+    ["/ui/plan", "/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
+/// Endpoints that are reached with `GET`, and do more than tell.
+const MORE_THAN_READING: [&str; 5] = [
+    "/v1/client/allocation/{alloc}/exec",
+    "/v1/client/allocation/{alloc}/gc",
+    "/v1/client/gc",
+    "/v1/job/{job}/action",
+    "/v1/operator/snapshot",
+];
+
 /// An endpoint. It cannot be made without a rule, which is checked before its handler runs.
 pub(crate) struct Route {
     /// `PUT` stands for `POST` too, and `GET` for `HEAD`.
@@ -22,6 +34,8 @@ pub(crate) struct Route {
     pub place: Place,
     /// Whether its body is too large to keep, so is passed on as it comes.
     pub is_upload: bool,
+    /// `path`, split at its braces.
+    around_subject: Option<[&'static str; 3]>,
 }
 
 /// Where a request is answered.
@@ -53,7 +67,8 @@ pub(crate) enum Handler {
 
 impl Route {
     pub(crate) fn new(method: Method, path: &'static str, rule: Rule, handler: Handler) -> Self {
-        Self { method, path, rule, handler, place: Place::Leader, is_upload: false }
+        let around_subject = path.split(['{', '}']).collect::<Vec<_>>().try_into().ok();
+        Self { method, path, rule, handler, place: Place::Leader, is_upload: false, around_subject }
     }
 
     pub(crate) fn at(self, place: Place) -> Self {
@@ -63,17 +78,24 @@ impl Route {
     pub(crate) fn with_upload(self) -> Self {
         Self { is_upload: true, ..self }
     }
-}
 
-/// How much of `path` is spelt out by `pattern` before and after its subject, and the text of its subject.
-fn fit<'a>(pattern: &str, path: &'a str) -> Option<((usize, usize), &'a str)> {
-    let Some((before, rest)) = pattern.split_once('{') else {
-        return (pattern == path).then_some(((usize::MAX, 0), ""));
-    };
-    let (name, after) = rest.split_once('}')?;
-    let subject = path.strip_prefix(before)?.strip_suffix(after)?;
-    (!subject.is_empty() && (matches!(name, "job" | "path") || subject.contains('/') == name.contains('/')))
-        .then_some(((before.len(), after.len()), subject))
+    pub(crate) fn changes_something(&self) -> bool {
+        if self.method == Method::GET {
+            MORE_THAN_READING.contains(&self.path)
+        } else {
+            !ONLY_READING.contains(&self.path)
+        }
+    }
+
+    /// How much of `path` is spelt out before and after its subject, and the text of that.
+    fn fit<'a>(&self, path: &'a str) -> Option<((usize, usize), &'a str)> {
+        let Some([before, name, after]) = self.around_subject else {
+            return (self.path == path).then_some(((usize::MAX, 0), ""));
+        };
+        let subject = path.strip_prefix(before)?.strip_suffix(after)?;
+        (!subject.is_empty() && (matches!(name, "job" | "path") || subject.contains('/') == name.contains('/')))
+            .then_some(((before.len(), after.len()), subject))
+    }
 }
 
 /// The route whose path spells out most of `path`, and the decoded subject.
@@ -83,8 +105,7 @@ pub(crate) fn find<'a>(routes: &'a [Route], method: &Method, path: &str) -> Resu
         Method::HEAD => &Method::GET,
         _ => method,
     };
-    let patterns = routes.iter().map(|route| route.path);
-    let best = patterns.filter_map(|pattern| Some((fit(pattern, path)?, pattern))).max_by_key(|((fit, _), _)| *fit);
+    let best = routes.iter().filter_map(|route| Some((route.fit(path)?, route.path))).max_by_key(|((fit, _), _)| *fit);
     let Some(((_, subject), pattern)) = best else {
         return Err(Error::unsupported(format_args!("the endpoint {path}")));
     };

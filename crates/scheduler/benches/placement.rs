@@ -10,7 +10,7 @@ use drover_model::job::Job;
 use drover_model::node::{Capacity, DriverHealth, HostAddress, NodeInfo};
 use drover_model::progress::{AllocStatus, Progress, Report};
 use drover_model::{EvalId, JobKey, Mhz, Mib, NodeId, Timestamp};
-use drover_scheduler::{Scheduler, explain, preview};
+use drover_scheduler::{Explainer, Scheduler};
 use drover_state::{Command, State};
 use serde_json::{Value, json};
 
@@ -191,11 +191,11 @@ fn other_shapes() {
         println!("{what:58}{:10.1} ms", began.elapsed().as_secs_f64() * 1e3);
     };
     time("why, among 52000 allocations and 12050 jobs", &|| {
-        drop(explain(&leader.state, &JobKey::new("default", "blocked0"), None, leader.now))
+        drop(Explainer::default().explain(&leader.state, &JobKey::new("default", "blocked0"), None, leader.now))
     });
     let edited = job("bulk0".into(), 1000, |job| job["Meta"] = json!({"edition": "second"}));
     time("job plan that replaces 1000 copies, there too", &|| {
-        drop(preview(&leader.state, &edited, None, false, leader.now))
+        drop(Explainer::default().preview(&leader.state, &edited, None, false, leader.now))
     });
     time("a new leader's look at every job, there too", &|| {
         assert_eq!(Scheduler::new(&leader.state, 2).next_plan(&leader.state, leader.now), None)

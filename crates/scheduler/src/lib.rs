@@ -10,7 +10,8 @@
 //! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
 //! - The job's `recall` says which reports, or what time, bring its next pass.
 //!
-//! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start.
+//! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start. The
+//! `explainer` answers `why` and `job plan` from a snapshot, with the same code and an index of its own.
 
 mod agenda;
 mod backlog;
@@ -20,6 +21,7 @@ mod deployment;
 mod dice;
 mod drain;
 mod explain;
+mod explainer;
 mod launcher;
 mod pass;
 mod peers;
@@ -39,8 +41,9 @@ mod units;
 mod waiting;
 mod waking;
 
-pub use explain::{Explainer, displaced, drain_waits, explain, reported};
+pub use explain::reported;
+pub use explainer::Explainer;
 pub use launcher::unmet;
 pub use peers::{BesideCycle, admit};
-pub use preview::{Preview, Updates, preview};
+pub use preview::{Preview, Updates};
 pub use scheduler::Scheduler;

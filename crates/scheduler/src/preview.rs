@@ -11,7 +11,7 @@ use drover_model::version::{JobVersion, Revision, Source};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
-use crate::cluster::Cluster;
+use crate::Explainer;
 use crate::deployment::canaries_wanted;
 use crate::dice::Dice;
 use crate::pass::pass;
@@ -43,8 +43,8 @@ pub struct Updates {
     pub preemptions: u32,
 }
 
-/// Fails as submitting `job` would. `source` gives the reasons their lines.
-pub fn preview(
+pub(crate) fn preview(
+    explainer: &mut Explainer,
     state: &State,
     job: &Arc<Job>,
     source: Option<Arc<Source>>,
@@ -57,7 +57,7 @@ pub fn preview(
     if trial.job(&key).is_some_and(|record| record.current.is_parent()) {
         // It places nothing itself, so what matters is whether a run would fit. No real job's id has a space.
         let run = Job { id: format!("{}/a run", job.id), periodic: None, parameterized: None, ..Job::clone(job) };
-        let Preview { groups, unplaced, .. } = preview(&trial, &Arc::new(run), source, false, now)?;
+        let Preview { groups, unplaced, .. } = preview(explainer, &trial, &Arc::new(run), source, false, now)?;
         let groups = groups.into_keys().map(|name| (name, Updates::default())).collect();
         return Ok(Preview { groups, unplaced, preempted: Vec::new() });
     }
@@ -65,7 +65,7 @@ pub fn preview(
     while trial.job(&key).is_some_and(|record| record.gate.is_some()) {
         trial.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
     }
-    let (mut cluster, mut dice) = (Cluster::new(&trial), Dice::new(0, trial.index()));
+    let mut dice = Dice::new(0, trial.index());
     let mut reckoning = Reckoning {
         before: state,
         job,
@@ -75,20 +75,18 @@ pub fn preview(
         edited: BTreeMap::new(),
     };
     let subject = Subject::new(&trial, &key, now).filter(|subject| subject.deployment().is_none());
-    for (name, canaries) in subject.iter().flat_map(|subject| canaries_wanted(subject, &cluster)) {
+    for (name, canaries) in subject.iter().flat_map(|subject| canaries_wanted(subject, explainer.index(&trial))) {
         reckoning.group(&name).canary = canaries;
     }
     while let Some(plan) = Subject::new(&trial, &key, now)
-        .and_then(|subject| pass(&subject, &mut cluster, &mut dice, Pace::AllAtOnce).plan)
+        .and_then(|subject| pass(&subject, explainer.index(&trial), &mut dice, Pace::AllAtOnce).plan)
     {
         reckoning.add(&plan);
         if let Some(rest) = plan.rest {
             reckoning.preview.unplaced = rest.unplaced;
             break;
         }
-        for change in trial.apply(now, &Command::Plan(plan))? {
-            cluster.observe(&trial, &change);
-        }
+        trial.apply(now, &Command::Plan(plan))?;
     }
     Ok(reckoning.finish(&trial))
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use axum::response::Response;
 use drover_model::job::Glob;
 use drover_settings::{Audit, AuditFilter};
@@ -27,18 +27,6 @@ const RECEIVED: &str = "OperationReceived";
 const COMPLETE: &str = "OperationComplete";
 /// What proxies record when the caller leaves before the answer. The change may still have been made.
 const CALLER_LEFT: u16 = 499;
-
-/// Endpoints that take a body and change nothing.
-const ONLY_READING: [&str; 6] =
-    ["/ui/plan", "/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
-/// Endpoints that are reached with `GET`, and do more than tell.
-const MORE_THAN_READING: [&str; 5] = [
-    "/v1/client/allocation/{alloc}/exec",
-    "/v1/client/allocation/{alloc}/gc",
-    "/v1/client/gc",
-    "/v1/job/{job}/action",
-    "/v1/operator/snapshot",
-];
 
 pub(crate) struct Trail {
     settings: Audit,
@@ -85,14 +73,6 @@ impl Trail {
     }
 }
 
-fn changes_something(route: &Route) -> bool {
-    if route.method == Method::GET {
-        MORE_THAN_READING.contains(&route.path)
-    } else {
-        !ONLY_READING.contains(&route.path)
-    }
-}
-
 /// A change on its way. It is recorded however its request ends.
 struct Pending<'a> {
     trail: &'a Trail,
@@ -130,7 +110,7 @@ impl Api {
     ) -> Result<Response> {
         let Some(trail) = &self.0.trail else { return answer.await };
         // Made before the change, which may delete the very token that asks for it.
-        let mut change = route.is_some_and(changes_something).then(|| self.entry(request));
+        let mut change = route.is_some_and(Route::changes_something).then(|| self.entry(request));
         if let Some(entry) = change.as_mut().filter(|_| trail.settings.enforced) {
             trail.write(RECEIVED, entry).map_err(|error| {
                 Error::internal(format_args!("nothing was done, since the audit trail cannot be written: {error}"))

@@ -12,9 +12,9 @@ use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::load::CHANGES;
 
 /// How often a quiet stream shows that it is alive, for the proxies on its way.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -118,17 +118,19 @@ pub(super) async fn apply_meta(cx: Context) -> Result<Response> {
     let (node, changes) = cx.fields().await?.read(|fields| Ok((fields.text("NodeID")?, fields.required("Meta")?)))?;
     let (before, meta) = change_meta(&cx, node, changes).await?;
     let mut answer = meta_view(&meta);
-    off_thread(move || {
-        let mut displaced = drover_scheduler::displaced(&cx.state, &NodeInfo { meta: meta.effective, ..before });
-        displaced.retain(|copy| {
-            cx.state
-                .alloc(copy.alloc)
-                .is_some_and(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok())
-        });
-        answer["Displaced"] = json!(displaced);
-        cx.json(answer)
-    })
-    .await
+    CHANGES
+        .run(move || {
+            let after = NodeInfo { meta: meta.effective, ..before };
+            let mut displaced = cx.explainer().with(|it| it.displaced(&cx.state, &after));
+            displaced.retain(|copy| {
+                cx.state
+                    .alloc(copy.alloc)
+                    .is_some_and(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok())
+            });
+            answer["Displaced"] = json!(displaced);
+            cx.json(answer)
+        })
+        .await
 }
 
 fn meta_view(meta: &NodeMeta) -> Value {

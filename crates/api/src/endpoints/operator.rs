@@ -11,10 +11,11 @@ use drover_state::{Command, Rejection, Table};
 use serde_json::json;
 
 use super::agent::full_name;
-use crate::answer::{done, off_thread};
+use crate::answer::done;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::load::CHANGES;
 use crate::request;
 use crate::views::Each;
 use crate::views::alloc::{AllocStub, Extras};
@@ -149,13 +150,15 @@ pub(super) async fn restore_snapshot(cx: Context) -> Result<Response> {
     let dry_run = cx.flag("dry_run")?;
     let bytes = request::read(&mut cx.upload().await?, SNAPSHOT_BYTES_MAX, request::UPLOAD_TIMEOUT).await?;
     let (server, snapshot) = (cx.server.clone(), bytes.clone());
-    let answer = off_thread(move || {
-        let (backup, present) = (cx.server.open_snapshot(&snapshot)?, cx.server.watch().borrow().clone());
-        let extras = Extras { resources: false, task_states: false };
-        let stops: Vec<_> = backup.would_stop(&present).map(|alloc| AllocStub::new(&present, alloc, extras)).collect();
-        cx.json(json!({ "Restored": !dry_run, "Stops": stops }))
-    })
-    .await?;
+    let answer = CHANGES
+        .run(move || {
+            let (backup, present) = (cx.server.open_snapshot(&snapshot)?, cx.server.watch().borrow().clone());
+            let extras = Extras { resources: false, task_states: false };
+            let stops: Vec<_> =
+                backup.would_stop(&present).map(|alloc| AllocStub::new(&present, alloc, extras)).collect();
+            cx.json(json!({ "Restored": !dry_run, "Stops": stops }))
+        })
+        .await?;
     if !dry_run {
         server.restore_snapshot(bytes).await?;
     }

@@ -6,10 +6,10 @@ use drover_model::acl::{ANONYMOUS_POLICY, Policy, Powers, Role};
 use drover_model::variable::Attachment;
 use drover_state::{AccessCommand, Command, Stamped};
 
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::load::CHANGES;
 use crate::rules;
 use crate::views::Each;
 use crate::views::access::{PolicyView, RoleView};
@@ -45,9 +45,9 @@ pub(super) async fn put(cx: Context) -> Result<Response> {
     if source.len() > RULES_BYTES_MAX {
         return Err(Error::invalid(format_args!("the rules are over {} KiB", RULES_BYTES_MAX >> 10)));
     }
-    let policy =
-        off_thread(move || Ok(Policy { rules: rules::read(&name, &source)?, name, description, source, attachment }))
-            .await?;
+    let policy = CHANGES
+        .run(move || Ok(Policy { rules: rules::read(&name, &source)?, name, description, source, attachment }))
+        .await?;
     cx.apply(Command::Access(AccessCommand::PutPolicy(policy))).await
 }
 

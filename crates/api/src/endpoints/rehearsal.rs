@@ -13,9 +13,9 @@ use drover_protocol::call::{Call, Reply};
 use drover_template::{Rendering, Template, World};
 
 use super::calls::ask;
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::Result;
+use crate::load::READS;
 
 /// How many times over one input's name may depend on another's value.
 const ROUNDS_MAX: usize = 5;
@@ -36,7 +36,7 @@ pub(super) async fn waits(cx: &Context, job: &Arc<Job>) -> Result<Vec<String>> {
         let (shared, now) = (job.clone(), cx.server.now());
         let end = Instant::now() + time_left;
         let wanted;
-        (waits, wanted, answers) = off_thread(move || Ok(rehearse(&shared, answers, now, end))).await?;
+        (waits, wanted, answers) = READS.run(move || Ok(rehearse(&shared, answers, now, end))).await?;
         time_left = end.saturating_duration_since(Instant::now());
         if wanted.is_empty() || time_left.is_zero() || answers.len() + wanted.len() > INPUTS_MAX {
             break;

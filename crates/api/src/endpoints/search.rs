@@ -7,10 +7,10 @@ use drover_model::acl::{Capability, Resource};
 use serde_json::json;
 
 use super::{allocs, deployments, evals, jobs, nodes, pools, variables, volumes};
-use crate::answer::off_thread;
 use crate::caller::Scope;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
+use crate::load::READS;
 
 const MATCHES_MAX: usize = 20;
 
@@ -81,16 +81,17 @@ pub(super) async fn search(cx: Context) -> Result<Response> {
     // Nomad's clients send all their query options in this body too, so the other fields are left alone.
     let mut fields = cx.fields().await?;
     let (prefix, context): (String, String) = (fields.take("Prefix")?, fields.required("Context")?);
-    off_thread(move || {
-        let found: Vec<_> = match context.as_str() {
-            "all" => {
-                CONTEXTS.iter().filter_map(|&(name, _)| Some((name, by_prefix(&cx, name, &prefix).ok()?))).collect()
-            }
-            name => vec![(name, by_prefix(&cx, name, &prefix)?)],
-        };
-        let (matches, truncations): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            found.into_iter().map(|(name, (ids, has_more))| ((name, ids), (name, has_more))).unzip();
-        Ok(with_index(cx.json(json!({ "Matches": matches, "Truncations": truncations }))?, cx.state.index()))
-    })
-    .await
+    READS
+        .run(move || {
+            let found: Vec<_> = match context.as_str() {
+                "all" => {
+                    CONTEXTS.iter().filter_map(|&(name, _)| Some((name, by_prefix(&cx, name, &prefix).ok()?))).collect()
+                }
+                name => vec![(name, by_prefix(&cx, name, &prefix)?)],
+            };
+            let (matches, truncations): (BTreeMap<_, _>, BTreeMap<_, _>) =
+                found.into_iter().map(|(name, (ids, has_more))| ((name, ids), (name, has_more))).unzip();
+            Ok(with_index(cx.json(json!({ "Matches": matches, "Truncations": truncations }))?, cx.state.index()))
+        })
+        .await
 }

@@ -14,10 +14,10 @@ use drover_model::{DEFAULT_NAMESPACE, EvalId, Format, Index, Job};
 use drover_state::{Command, State};
 use serde_json::{Value, json};
 
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::load::READS;
 use crate::views::alloc::{AllocStub, Extras};
 use crate::views::eval::Waiting;
 use crate::views::job::UpdatesView;
@@ -177,7 +177,8 @@ fn ended_already(cx: &Context, job: &Job) -> Option<String> {
     if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
         return None;
     }
-    let preview = drover_scheduler::preview(&cx.state, &Arc::new(job.clone()), None, false, cx.server.now()).ok()?;
+    let preview =
+        cx.explainer().with(|it| it.preview(&cx.state, &Arc::new(job.clone()), None, false, cx.server.now())).ok()?;
     let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
     let id = &job.id;
     starts_nothing
@@ -294,7 +295,7 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
     let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
     let stored = cx.state.job(&job.key());
     let redeploy = fields.take("Redeploy")?;
-    let preview = drover_scheduler::preview(&cx.state, &job, submitted.source, redeploy, cx.server.now())?;
+    let preview = cx.explainer().with(|it| it.preview(&cx.state, &job, submitted.source, redeploy, cx.server.now()))?;
     let updates: BTreeMap<_, _> =
         preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
 
@@ -331,7 +332,7 @@ pub(super) async fn validate(cx: Context) -> Result<Response> {
     };
     // A job that cannot be read leaves fields untaken, and is no reason to refuse the request.
     let mut fields = cx.fields().await?;
-    off_thread(move || verdict(&cx, &mut fields)).await
+    READS.run(move || verdict(&cx, &mut fields)).await
 }
 
 /// No file and no environment can be read here. The result always has its defaults filled in.

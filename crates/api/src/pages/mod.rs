@@ -3,7 +3,6 @@
 //! A page is a view like any other, with a rule, so it is relayed, waits for changes and is refused in the same way.
 //! What its script does, it does through the API, which it reaches under [`link::API`].
 
-mod census;
 mod plan;
 mod routes;
 pub(crate) mod session;
@@ -13,7 +12,6 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use drover_ui::link;
 
-pub(crate) use self::census::KeptCensus;
 pub(crate) use self::routes::find;
 use crate::caller::NO_TOKEN;
 use crate::error::Error;

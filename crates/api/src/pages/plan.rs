@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 
 use super::html;
 use crate::Peer;
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::guard::PROVENANCE;
+use crate::load::READS;
 
 const FILE_NAME: &str = "job.nomad.hcl";
 const PLAN_BYTES_MAX: usize = 64 << 20;
@@ -28,7 +28,7 @@ pub(super) async fn plan(cx: Context) -> Result<Response> {
     let mut form: BTreeMap<_, _> = form_urlencoded::parse(&cx.bytes().await?).into_owned().collect();
     let namespace = form.remove("namespace").unwrap_or_else(|| DEFAULT_NAMESPACE.into());
     cx.require(Capability::ParseJob, &namespace)?;
-    let (job, request) = match off_thread(move || Ok(read(form, namespace))).await? {
+    let (job, request) = match READS.run(move || Ok(read(form, namespace))).await? {
         Ok(read) => read,
         Err(mistakes) => return Ok(html(editor::mistakes(&mistakes))),
     };
@@ -39,10 +39,9 @@ pub(super) async fn plan(cx: Context) -> Result<Response> {
         Err(Error { status: StatusCode::BAD_REQUEST, message }) => return Ok(html(editor::mistakes(&message))),
         answer => answer?,
     };
-    off_thread(move || {
-        Ok(html(editor::plan(&job, &serde_json::from_slice(&answer).map_err(Error::internal)?, request)))
-    })
-    .await
+    READS
+        .run(move || Ok(html(editor::plan(&job, &serde_json::from_slice(&answer).map_err(Error::internal)?, request))))
+        .await
 }
 
 /// The job and the body that submits it, or else the file's mistakes.

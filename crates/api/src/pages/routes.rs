@@ -90,7 +90,8 @@ fn page(path: &'static str, rule: Rule, render: Render) -> Route {
 
 fn show(cx: &Context, page: impl FnOnce(&Visit) -> Result<Page>) -> Result<Response> {
     let look = cx.provenance.look.as_deref().cloned().unwrap_or_default();
-    cx.api.0.census.with(&cx.state, |census| {
+    cx.api.0.census.with(|census| {
+        census.follow(&cx.state);
         let (state, viewer, tokens) = (&*cx.state, &cx.caller, cx.api.0.config.tokens);
         let visit = Visit { state, census, now: cx.server.now(), viewer, tokens, parameters: cx.parameters() };
         Ok(html(page(&visit)?.framed(&visit, &look)))

@@ -10,18 +10,13 @@ use drover_model::{NodeId, Timestamp};
 use drover_state::State;
 
 use super::try_placing;
+use crate::Explainer;
 use crate::cluster::Cluster;
 use crate::dice::Dice;
 use crate::place::Draft;
 use crate::survey::{Subject, Survey};
 
-/// Each allocation that keeps the drain of `node` from its end, by name.
-pub fn drain_waits(state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
-    waits_with(&mut None, state, node, now)
-}
-
-/// `index` is that of `state`, if it has been built.
-pub(super) fn waits_with(index: &mut Option<Cluster>, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
+pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
     let Some(drain) = state.node(node).and_then(|node| node.draining()) else { return Vec::new() };
     let holds_up = |alloc: &Alloc| !(alloc.has_ended() || drain.spec.ignore_system && state.is_system_service(alloc));
     let (live, stopping): (Vec<_>, Vec<_>) =
@@ -36,7 +31,7 @@ pub(super) fn waits_with(index: &mut Option<Cluster>, state: &State, node: NodeI
     let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, Departure::Stopping, None)).collect();
 
     let jobs: BTreeSet<_> = live.iter().map(|alloc| &alloc.job).collect();
-    let (cluster, mut dice) = (index.get_or_insert_with(|| Cluster::new(state)), Dice::new(0, state.index()));
+    let (cluster, mut dice) = (explainer.index(state), Dice::new(0, state.index()));
     for subject in jobs.into_iter().filter_map(|job| Subject::new(state, job, now)) {
         for survey in subject.surveys(cluster) {
             let mut draft = Draft::new(&subject, cluster, &mut dice);

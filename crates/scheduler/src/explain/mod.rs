@@ -2,7 +2,6 @@
 
 mod drain;
 mod hints;
-mod kept;
 mod sieve;
 mod standing;
 
@@ -21,19 +20,18 @@ use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, State};
 
 use self::drain::Departures;
-pub use self::drain::drain_waits;
-pub use self::kept::Explainer;
+pub(crate) use self::drain::drain_waits;
 pub(crate) use self::sieve::Sieve;
 pub use self::standing::reported;
 use self::standing::standing;
 use crate::cluster::{Cluster, NodeSet};
 use crate::dice::Dice;
-use crate::launcher;
 use crate::place::{Draft, Purpose, Site};
 use crate::recall::Recall;
 use crate::rollout::{Pace, place_group};
 use crate::shortage::Shortage;
 use crate::survey::{Copy, Fate, Share, Subject, Survey};
+use crate::{Explainer, launcher};
 
 /// How many copies in trouble an account lists, and how many that are fine.
 const TROUBLED_MAX: usize = 20;
@@ -43,13 +41,7 @@ const AT_FAULT_MAX: usize = 3;
 /// How many ailments of its services are told for one copy.
 const AILMENTS_MAX: usize = 5;
 
-/// Why `job` runs where it does, or does not. With a `node`, only its copies are listed, and it is judged too.
-pub fn explain(state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
-    explain_with(&mut None, state, job, node, now)
-}
-
-/// `index` is that of `state`, if it has been built. It is built only when it is needed.
-fn explain_with(index: &mut Option<Cluster>, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
+pub(crate) fn why(explainer: &mut Explainer, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
     let held_by = |obstacle| Why { job: job.clone(), obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
     let Some(subject) = Subject::new(state, job, now) else {
         return held_by(Obstacle::NoSuchJob);
@@ -60,11 +52,10 @@ fn explain_with(index: &mut Option<Cluster>, state: &State, job: &JobKey, node: 
     if subject.record.current.stopped {
         return held_by(Obstacle::Stopped);
     }
-    if let Some(obstacle) = launcher::obstacle(state, subject.record, |job| explain_with(index, state, job, None, now))
-    {
+    if let Some(obstacle) = launcher::obstacle(state, subject.record, |job| why(explainer, state, job, None, now)) {
         return held_by(obstacle);
     }
-    let mut groups = accounts(&subject, index.get_or_insert_with(|| Cluster::new(state)), node);
+    let mut groups = accounts(&subject, explainer.index(state), node);
     groups.iter_mut().for_each(abridge);
     let rollout = state.deployment_for(subject.record.current.revision()).filter(|it| is_worth_telling(it));
     Why {
@@ -75,12 +66,12 @@ fn explain_with(index: &mut Option<Cluster>, state: &State, job: &JobKey, node: 
     }
 }
 
-/// The running copies that would break a rule, which they do not break now, if their node described itself as `info`.
-pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
+pub(crate) fn displaced(explainer: &mut Explainer, state: &State, info: &NodeInfo) -> Vec<Displaced> {
     let Some(now) = state.node(info.id).map(|node| node.modified.at) else { return Vec::new() };
     let jobs: BTreeSet<_> =
         state.allocs_on_node(info.id).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.job).collect();
-    let misplaced = |state: &State, cluster: &mut Cluster| -> Vec<Displaced> {
+    let mut misplaced = |state: &State| -> Vec<Displaced> {
+        let cluster = explainer.index(state);
         let subjects = jobs.iter().filter_map(|job| Subject::new(state, job, now));
         let copies =
             subjects.flat_map(|subject| accounts(&subject, cluster, Some(info.id))).flat_map(|group| group.copies);
@@ -90,13 +81,11 @@ pub fn displaced(state: &State, info: &NodeInfo) -> Vec<Displaced> {
         });
         displaced.collect()
     };
-    let mut cluster = Cluster::new(state);
-    let already: BTreeSet<_> = misplaced(state, &mut cluster).iter().map(|copy| copy.alloc).collect();
+    let already: BTreeSet<_> = misplaced(state).iter().map(|copy| copy.alloc).collect();
     let mut after = state.clone();
-    for change in after.apply(now, &Command::NodesUp(vec![Arc::new(info.clone())])).unwrap_or_default() {
-        cluster.observe(&after, &change);
-    }
-    misplaced(&after, &mut cluster).into_iter().filter(|copy| !already.contains(&copy.alloc)).collect()
+    // A node's word on itself is never rejected.
+    after.apply(now, &Command::NodesUp(vec![Arc::new(info.clone())])).ok();
+    misplaced(&after).into_iter().filter(|copy| !already.contains(&copy.alloc)).collect()
 }
 
 /// Of a rollout that has only started copies, or has yet to start any, the copies say all that there is to say.

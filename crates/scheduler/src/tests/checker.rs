@@ -331,7 +331,7 @@ pub(super) fn check_moved(state: &State) {
 /// Once time has passed and nodes have obeyed: a drain that goes on has no deadline, and says what it waits for.
 pub(super) fn check_drained(state: &State, now: drover_model::Timestamp) {
     for (node, drain) in state.nodes(..).filter_map(|node| Some((node, node.draining()?))) {
-        let waits = crate::drain_waits(state, node.id(), now);
+        let waits = crate::Explainer::default().drain_waits(state, node.id(), now);
         assert!(!waits.is_empty(), "the drain of {} waits for nothing", node.info.name);
         assert!(drain.ends.is_none() || node.status == NodeStatus::Down, "a deadline was not kept: {waits:?}");
     }

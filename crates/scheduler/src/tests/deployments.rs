@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::fixtures::{Spec, job, key, service};
 use super::world::World;
-use crate::preview;
+use crate::Explainer;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -112,8 +112,10 @@ fn an_edit_in_place_of_healthy_copies_succeeds_at_once_and_no_change_makes_no_de
 fn a_canary_runs_beside_the_others_and_takes_a_place_once_promoted() {
     let spec = web(2, json!({"Canary": 1}));
     let mut world = stable(&["a", "b"], &spec);
-    let planned =
-        preview(&world.state, &spec.clone().command("v1").build(), None, false, world.now).unwrap().groups["g"];
+    let planned = Explainer::default()
+        .preview(&world.state, &spec.clone().command("v1").build(), None, false, world.now)
+        .unwrap()
+        .groups["g"];
     assert_eq!((planned.canary, planned.destructive), (1, 2));
     world.run(&spec.command("v1"));
     let refusal = "the group g cannot be promoted yet: 0 of its 1 canaries are healthy";
@@ -267,7 +269,9 @@ fn a_plan_keeps_the_canaries_that_an_edit_does_not_replace() {
     let spec = web(2, json!({"Canary": 1}));
     let mut world = stable(&["a"], &spec);
     world.run(&spec.clone().command("v1"));
-    let planned = |spec: Spec| preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"];
+    let planned = |spec: Spec| {
+        Explainer::default().preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"]
+    };
     let [kept, replaced] = [spec.clone().command("v1").priority(60), spec.command("v2")].map(planned);
     assert_eq!([(kept.in_place, kept.stop), (replaced.in_place, replaced.stop)], [(1, 0), (0, 1)]);
 }

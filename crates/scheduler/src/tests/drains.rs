@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::fixtures::{Spec, batch, job, key, node_id, service};
 use super::world::World;
-use crate::drain_waits;
+use crate::Explainer;
 
 const MINUTE: Deadline = Deadline::After(Duration::from_secs(60));
 
@@ -40,7 +40,8 @@ impl World {
     }
 
     fn waits(&self, node: &str) -> Vec<String> {
-        drain_waits(&self.state, node_id(node), self.now)
+        Explainer::default()
+            .drain_waits(&self.state, node_id(node), self.now)
             .iter()
             .map(|wait| self.without_ids(wait.to_string()))
             .collect()
@@ -92,7 +93,12 @@ fn a_service_with_nowhere_to_go_runs_until_a_node_comes_or_its_deadline() {
     world.drain("a", MINUTE);
     let stranded = "keeps running, since no other node can take it.";
     assert_eq!(world.waits("a"), [format!("big.g[0] (ID) {stranded}"), format!("small.g[0] (ID) {stranded}")]);
-    assert!(drain_waits(&world.state, node_id("a"), world.now).iter().all(|wait| wait.unplaced.is_some()));
+    assert!(
+        Explainer::default()
+            .drain_waits(&world.state, node_id("a"), world.now)
+            .iter()
+            .all(|wait| wait.unplaced.is_some())
+    );
     let mut small = super::fixtures::node("b", "");
     small.capacity.memory = drover_model::Mib(500);
     world.join_as(small);

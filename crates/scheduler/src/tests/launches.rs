@@ -128,7 +128,7 @@ fn a_parent_tells_of_a_failed_run_until_the_next_is_running() {
     world.wait(60);
     assert!(world.why("tick").contains("exited with code 7"));
     world.obey();
-    assert!(crate::explain(&world.state, &key("tick"), None, world.now).all_running());
+    assert!(crate::Explainer::default().explain(&world.state, &key("tick"), None, world.now).all_running());
 }
 
 #[test]
@@ -241,7 +241,7 @@ fn the_plan_of_a_parent_places_nothing_and_says_whether_a_run_would_fit() {
     for parent in [batch("tick").each_minute(false), batch("mail").at_a_time(1)] {
         for (memory, unplaced) in [(10, 0), (99_999, 1)] {
             let job = parent.clone().memory(memory).build();
-            let plan = crate::preview(&world.state, &job, None, false, world.now).unwrap();
+            let plan = crate::Explainer::default().preview(&world.state, &job, None, false, world.now).unwrap();
             assert_eq!((plan.unplaced.len(), plan.groups.values().map(|it| it.place).sum()), (unplaced, 0_u32));
         }
     }

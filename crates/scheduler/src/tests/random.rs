@@ -9,7 +9,7 @@ use drover_model::drain::{Deadline, DrainSpec};
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::plan::{Algorithm, Plan};
 use drover_model::progress::{AllocStatus, Hold};
-use drover_model::{Mhz, Mib};
+use drover_model::{Job, Mhz, Mib};
 use drover_state::{Command, DeploymentCommand, DrainCommand, DrainOrder, Order, Retention};
 use fastrand::Rng;
 use serde_json::json;
@@ -17,7 +17,7 @@ use serde_json::json;
 use super::checker;
 use super::fixtures::{Spec, job, key, node, node_id};
 use super::world::World;
-use crate::{Explainer, Scheduler, admit, explain, preview};
+use crate::{Explainer, Scheduler, admit};
 
 const STEPS: usize = 80;
 const NODES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
@@ -112,7 +112,7 @@ impl Run {
         let edits = if old.is_some() { 1 } else { 4 };
         let spec = (0..edits).fold(old.unwrap_or_else(|| job(name, kind)), |spec, _| self.edit(spec));
         if admit(&self.world.state, &spec.build()).is_ok() {
-            preview(&self.world.state, &spec.build(), None, false, self.world.now).unwrap();
+            Explainer::default().preview(&self.world.state, &spec.build(), None, false, self.world.now).unwrap();
             self.world.store(&spec);
             self.specs[nth] = Some(spec);
         }
@@ -193,14 +193,14 @@ impl Run {
         let World { state, now, .. } = &self.world;
         checker::check_waiting(state);
         if let Some(plan) = Scheduler::new(state, 0).next_plan(state, *now) {
-            let why = explain(state, &plan.job, None, *now);
+            let why = Explainer::default().explain(state, &plan.job, None, *now);
             panic!(
                 "planning again changes something: {plan:?}\nfrom {:?}\n{why}",
                 state.job(&plan.job).unwrap().backlog
             );
         }
         for (job, _) in state.jobs() {
-            let why = explain(state, job, None, *now);
+            let why = Explainer::default().explain(state, job, None, *now);
             for unplaced in why.groups.iter().filter_map(|group| group.unplaced.as_ref()) {
                 assert_eq!(
                     unplaced.hurdles.iter().map(|hurdle| hurdle.ruled_out).sum::<u32>(),
@@ -255,17 +255,25 @@ fn no_history_breaks_a_rule_overcommits_a_node_or_leaves_work_waiting_that_fits(
 fn an_explainer_that_follows_the_changes_says_what_a_fresh_one_does() {
     for seed in 0..6 {
         let mut run = Run { world: World::new(&NODES), rng: Rng::with_seed(seed), specs: Default::default() };
-        let (mut explainer, mut seen) = (Explainer::default(), run.world.state.clone());
+        let mut kept = Explainer::default();
         for _ in 0..STEPS / 4 {
             for _ in 0..4 {
                 run.step();
                 run.world.settle();
             }
             let World { state, now, .. } = &run.world;
-            explainer.follow(&seen, state, &state.changes_since(&seen));
-            seen = state.clone();
-            for (job, _) in state.jobs() {
-                assert_eq!(explainer.explain(state, job, *now), explain(state, job, None, *now), "with seed {seed}");
+            let fresh = Explainer::default;
+            for (job, record) in state.jobs() {
+                assert_eq!(
+                    kept.explain(state, job, None, *now),
+                    fresh().explain(state, job, None, *now),
+                    "seed {seed}"
+                );
+                // A trial leaves the index on a state that never came to be.
+                let mut edited = Job::clone(record.job());
+                edited.groups[0].tasks[0].resources.memory.0 += 1;
+                let preview = |it: &mut Explainer| it.preview(state, &Arc::new(edited.clone()), None, false, *now);
+                assert_eq!(preview(&mut kept), preview(&mut fresh()), "seed {seed}");
             }
         }
     }

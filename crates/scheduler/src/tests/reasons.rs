@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::fixtures::{job, key, node, node_id, service};
 use super::world::World;
-use crate::explain;
+use crate::Explainer;
 
 #[test]
 fn each_rule_is_shown_with_its_line_the_nodes_it_rules_out_and_what_would_help() {
@@ -28,7 +28,7 @@ fn each_rule_is_shown_with_its_line_the_nodes_it_rules_out_and_what_would_help()
     world.command(&Command::NodesUp((0..1200).map(describe).collect()));
     world.submit(&service("api").count(3).memory(8192).on("role", "api").on("rank", "pet"));
     assert_snapshot!(world.why("api"));
-    let why = explain(&world.state, &key("api"), None, world.now);
+    let why = Explainer::default().explain(&world.state, &key("api"), None, world.now);
     assert!(!why.all_running());
     assert_eq!(why.groups[0].unplaced.as_ref(), world.record("api").backlog.unplaced.first());
 }
@@ -63,7 +63,7 @@ fn running_work_says_why_it_is_where_it_is_and_how_another_node_stands() {
         .set("Spreads", json!([{"Attribute": "${meta.rack}", "Weight": 100}]));
     world.run(&web.set("Affinities", json!([{"LTarget": "${meta.disk}", "RTarget": "ssd", "Weight": 10}])));
     world.lose("c");
-    let of_c = explain(&world.state, &key("web"), Some(node_id("c")), world.now);
+    let of_c = Explainer::default().explain(&world.state, &key("web"), Some(node_id("c")), world.now);
     assert!(of_c.all_running());
     assert_snapshot!([world.why("web"), of_c.to_string()].join("\n\n---\n\n"));
 }
@@ -78,7 +78,7 @@ fn a_restarting_task_is_named_with_its_last_exit() {
     let task = TaskState { name: "t".into(), restarts: 1, started: Some(world.now), events, ..TaskState::default() };
     let alloc = world.only("web");
     world.report(&alloc, Progress { status: AllocStatus::Running, tasks: vec![task], ..Progress::default() });
-    let why = explain(&world.state, &key("web"), None, world.now);
+    let why = Explainer::default().explain(&world.state, &key("web"), None, world.now);
     assert_eq!(
         why.failures().map(|(copy, failure)| (copy.alloc, &*failure.task)).collect::<Vec<_>>(),
         [(alloc.id, "t")]

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::fixtures::{Spec, batch, job, node, service};
 use super::world::World;
-use crate::{Updates, displaced, preview};
+use crate::{Explainer, Updates};
 
 const NOTHING: [&str; 0] = [];
 
@@ -143,7 +143,12 @@ fn system_jobs_stop_where_they_no_longer_match_while_batch_work_and_data_stay() 
     world.run(&service("db").on("cold", "yes").group("EphemeralDisk", json!({"Sticky": true})));
     world.run(&service("web").on("cold", "yes"));
     world.run(&service("easy"));
-    let listed = displaced(&world.state, &node("a", "")).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+    let listed = Explainer::default()
+        .displaced(&world.state, &node("a", ""))
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join("\n");
     insta::assert_snapshot!(world.without_ids(listed));
     world.join("a");
     assert_eq!(["agent", "crunch", "db", "web", "easy"].map(|job| world.homes(job)), ["b", "a", "a", "b", "a"]);
@@ -172,8 +177,9 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
     let trio = service("trio").count(3).memory(200);
     let mut world = started(&["a"], &trio);
     world.run(&service("filler").memory(300).priority(10));
-    let updates =
-        |world: &World, spec: Spec| preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"];
+    let updates = |world: &World, spec: Spec| {
+        Explainer::default().preview(&world.state, &spec.build(), None, false, world.now).unwrap().groups["g"]
+    };
     let none = Updates::default();
     assert_eq!(updates(&world, trio.clone()), Updates { ignore: 3, ..none });
     assert_eq!(updates(&world, trio.clone().command("v1")), Updates { destructive: 3, ..none });
@@ -185,7 +191,7 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
     assert_eq!(updates(&world, trio.clone().count(1)), Updates { stop: 2, in_place: 1, ..none });
 
     world.configure(|config| config.preemption.service = true);
-    let grown = preview(&world.state, &trio.count(7).build(), None, false, world.now).unwrap();
+    let grown = Explainer::default().preview(&world.state, &trio.count(7).build(), None, false, world.now).unwrap();
     assert_eq!(grown.groups["g"], Updates { place: 4, in_place: 3, preemptions: 1, ..none });
     assert_eq!((grown.unplaced[0].copies, grown.preempted), (2, world.live("filler")));
 }

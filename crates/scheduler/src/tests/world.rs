@@ -13,7 +13,7 @@ use drover_state::{Command, JobRecord, Retention, State};
 
 use super::checker;
 use super::fixtures::{Spec, key, node, node_id};
-use crate::{Scheduler, explain};
+use crate::{Explainer, Scheduler};
 
 /// More plans than this for one change are a loop.
 const PLANS_MAX: usize = 1000;
@@ -223,7 +223,7 @@ impl World {
     }
 
     pub(super) fn why(&self, job: &str) -> String {
-        let why = explain(&self.state, &key(job), None, self.now);
+        let why = Explainer::default().explain(&self.state, &key(job), None, self.now);
         assert_eq!(serde_json::from_value(serde_json::to_value(&why).unwrap()).ok().as_ref(), Some(&why));
         self.without_ids(why.to_string())
     }

@@ -52,7 +52,7 @@ impl Census {
     pub fn follow(&mut self, state: &Arc<State>) {
         let old = std::mem::replace(&mut self.state, state.clone());
         let changes = state.changes_since(&old);
-        self.explainer.get_mut().follow(&old, state, &changes);
+        self.explainer.get_mut().follow(state);
         self.nodes.follow(state, &changes);
         for change in &changes {
             match change {
@@ -64,7 +64,7 @@ impl Census {
     }
 
     pub(crate) fn why(&self, job: &JobKey, now: Timestamp) -> Why {
-        self.explainer.borrow_mut().explain(&self.state, job, now)
+        self.explainer.borrow_mut().explain(&self.state, job, None, now)
     }
 
     pub(crate) fn drain_waits(&self, node: NodeId, now: Timestamp) -> Vec<DrainWait> {

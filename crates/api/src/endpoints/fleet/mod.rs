@@ -95,7 +95,7 @@ fn sparse(mut object: Value) -> Value {
 async fn body<T: DeserializeOwned + Send + 'static>(cx: &Context) -> Result<T> {
     let bytes = cx.bytes().await?;
     let unreadable = |error| Error::invalid(format_args!("unable to decode body: {error}"));
-    crate::answer::off_thread(move || serde_json::from_slice(&bytes).map_err(unreadable)).await
+    crate::load::CHANGES.run(move || serde_json::from_slice(&bytes).map_err(unreadable)).await
 }
 
 /// One page of `items`, which come in the order of their positions. A page's token is its last position.

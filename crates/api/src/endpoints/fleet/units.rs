@@ -13,10 +13,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{body, machine_id, page, sparse};
-use crate::answer::off_thread;
 use crate::context::Context;
 use crate::endpoints::submit::check_open;
 use crate::error::{Error, Result};
+use crate::load::CHANGES;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -109,7 +109,7 @@ pub(super) async fn write(cx: Context) -> Result<Response> {
         return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json"));
     }
     let body = body(&cx).await?;
-    let (cx, Edit { job, source, base }) = off_thread(move || edit(&cx, body).map(|edit| (cx, edit))).await?;
+    let (cx, Edit { job, source, base }) = CHANGES.run(move || edit(&cx, body).map(|edit| (cx, edit))).await?;
     // A job cannot change its type, and `Global` decides that.
     if cx.state.job(&cx.job()).is_some_and(|stored| stored.job().kind != job.kind) {
         cx.server.write(purge(&cx)).await?;
