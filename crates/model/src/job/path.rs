@@ -32,11 +32,19 @@ impl FieldPath {
         if self.0.len() + name.len() > LONG_BYTES {
             return self.clone();
         }
-        Self(format!("{}/{}", self.0, name.replace('~', "~0").replace('/', "~1")))
+        match name.bytes().any(|byte| matches!(byte, b'~' | b'/')) {
+            true => self.step(&name.replace('~', "~0").replace('/', "~1")),
+            false => self.step(name),
+        }
     }
 
     pub fn index(&self, index: usize) -> Self {
-        Self(format!("{}/{index}", self.0))
+        self.step(&index.to_string())
+    }
+
+    /// Checking a job makes hundreds of paths, so each is one allocation.
+    fn step(&self, step: &str) -> Self {
+        Self([&self.0, "/", step].concat())
     }
 
     /// One element of the list with this JSON name.
