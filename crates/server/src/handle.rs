@@ -51,6 +51,7 @@ pub struct Parts {
     pub(crate) new_contact: Notify,
     pub(crate) applicants: Mutex<BTreeMap<ServerId, Member>>,
     pub(crate) new_applicant: Notify,
+    pub(crate) leader_hung_up: Notify,
     pub(crate) roster: Roster,
     pub(crate) credentials: Mutex<Option<Credentials>>,
     pub(crate) office: watch::Sender<Option<Arc<Office>>>,
@@ -100,6 +101,10 @@ impl Server {
     /// The state with every write that was acknowledged before this call. Only the leader can say.
     pub async fn read(&self) -> Result<Arc<State>, ServerError> {
         let office = self.open_office()?;
+        // Nobody can have deposed the only voter, and it applies each write before it acknowledges it.
+        if self.membership().voter_ids().eq([self.id]) {
+            return Ok(self.machine.state());
+        }
         let confirmed = office.closed.run_until_cancelled(timeout(COMMIT_TIMEOUT, self.confirm_lead())).await;
         confirmed.and_then(Result::ok).unwrap_or(Err(ServerError::NotLeader))
     }

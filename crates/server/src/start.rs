@@ -135,6 +135,7 @@ impl Server {
             new_contact: Notify::new(),
             applicants: Mutex::default(),
             new_applicant: Notify::new(),
+            leader_hung_up: Notify::new(),
             roster,
             credentials: Mutex::default(),
             office: watch::Sender::new(None),
@@ -154,6 +155,7 @@ impl Server {
             Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(|panic| StartError::Raft(panic.to_string()))),
             ended = watch_raft(&self) => ended,
             ended = joining::run(&self) => ended,
+            ended = raft::vacancy::watch(&self) => ended,
             ended = upkeep::run(&self) => ended,
         };
         error

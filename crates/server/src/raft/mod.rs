@@ -5,6 +5,7 @@ pub(crate) mod peers;
 pub(crate) mod recovery;
 pub(crate) mod roster;
 pub(crate) mod steward;
+pub(crate) mod vacancy;
 
 use std::fmt;
 use std::sync::Arc;
@@ -93,13 +94,16 @@ impl fmt::Display for Proposal {
     }
 }
 
+/// For how long after a leader's last word a server votes for no other.
+const LEASE_MILLIS: u64 = 500;
+
 pub(crate) fn config() -> Arc<openraft::Config> {
     Arc::new(openraft::Config {
-        // A follower stands for election after the longest time-out and then a random one: 800 to 1,000 ms. With the
+        // A follower stands for election after the lease and then a random time-out: 800 to 1,000 ms. With the
         // gap between heartbeats, a leader keeps its office through a pause of 700 ms.
         heartbeat_interval: 100,
         election_timeout_min: 300,
-        election_timeout_max: 500,
+        election_timeout_max: LEASE_MILLIS,
         enable_pre_vote: Some(true),
         // A follower whose disk has lost entries is sent them again. Otherwise it would stay behind for ever.
         allow_log_reversion: Some(true),

@@ -142,11 +142,19 @@ impl Peer {
 
 /// Answers a peer until it hangs up.
 pub(crate) async fn serve(server: &Server, mut link: Link<Answer, Ask>) -> Result<(), LinkError> {
-    let mut snapshot = Vec::new();
-    while let Ok(ask) = timeout(IDLE_MAX, link.recv()).await {
-        link.send(&answer(server, ask?, &mut snapshot).await).await?;
+    let (mut snapshot, mut has_led) = (Vec::new(), false);
+    let answering = async {
+        while let Ok(ask) = timeout(IDLE_MAX, link.recv()).await {
+            has_led |= matches!(&ask, Ok(Ask::Raft { message, .. }) if matches!(**message, Message::Append(_)));
+            link.send(&answer(server, ask?, &mut snapshot).await).await?;
+        }
+        Ok(())
+    };
+    let ended = answering.await;
+    if has_led && ended.is_err() {
+        server.leader_hung_up.notify_one();
     }
-    Ok(())
+    ended
 }
 
 async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {

@@ -1,5 +1,7 @@
 //! Particular faults, each with the outcome that is promised for it.
 
+use std::time::Duration;
+
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, Progress, Report};
 use drover_model::{EvalId, JobKey};
@@ -7,6 +9,7 @@ use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;
 use drover_state::Command;
 
+use super::network::HostId;
 use super::steps::SECOND;
 use super::world::{KEY, World};
 use crate::{RECOVERY_FILE, ServerError, lock};
@@ -36,6 +39,23 @@ fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
         world.run_for(SECOND / 7);
     }
     assert_eq!((world.leader(), world.term(), office.closed.is_cancelled()), (Some(leader), term, false));
+}
+
+#[test]
+fn a_leader_whose_process_dies_is_replaced_sooner_than_one_that_falls_silent() {
+    let (mut world, _) = World::serving(1, 3);
+    let mut vacancy_after = |fault: fn(&mut World, HostId)| {
+        let (leader, began) = (world.leader().unwrap(), world.now);
+        fault(&mut world, leader);
+        world.until("another leader", |world| world.leader().is_some());
+        let vacancy = world.now - began;
+        world.boot(leader);
+        world.run_for(SECOND * 3);
+        vacancy
+    };
+    let [killed, silent] =
+        [World::kill, World::cut_power].map(|fault| (0..6).map(|_| vacancy_after(fault)).sum::<Duration>() / 6);
+    assert!(killed + SECOND / 5 < silent, "{killed:?} against {silent:?}");
 }
 
 #[test]
