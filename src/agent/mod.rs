@@ -307,6 +307,6 @@ fn runtime() -> Result<Runtime> {
         libc::mallopt(libc::M_ARENA_MAX, cores.min(8) as libc::c_int);
     }
     // Even on one core, planning must not keep Raft's heartbeats waiting for a thread.
-    let threads = cores.clamp(3, 16);
+    let threads = cores.clamp(2, 16);
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
 }

@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::Office;
 use crate::raft::{Applied, Proposal, Step};
 use crate::store::Foreseen;
-use crate::{Server, ServerError, lock};
+use crate::{Server, ServerError, heavy, lock};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
 const BATCH_BYTES: usize = 512 << 10;
@@ -174,7 +174,7 @@ impl<'a> Sequencer<'a> {
         let now = self.server.now();
         if matches!(self.planner, Planner::Resting { until } if until <= now) {
             let seed = self.server.random_bits() as u64;
-            match catch_unwind(AssertUnwindSafe(|| Scheduler::new(&self.state, seed))) {
+            match catch_unwind(AssertUnwindSafe(|| heavy(|| Scheduler::new(&self.state, seed)))) {
                 Ok(scheduler) => self.planner = Planner::Working(Box::new(scheduler)),
                 Err(_) => self.rest("it panicked"),
             }
