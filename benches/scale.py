@@ -32,6 +32,11 @@ def seconds(work: Callable[[], object]) -> float:
     return time.monotonic() - began
 
 
+def command(cluster: Cluster, *words: str) -> None:
+    environment = {"DROVER_ADDR": f"http://{cluster.leader}:4646"}
+    subprocess.run([cluster.binary, *words], env=environment, stdout=subprocess.DEVNULL, check=True)
+
+
 def running(cluster: Cluster, name: str) -> int:
     return int(ask(cluster.leader, f"/job/{name}/summary")["Summary"]["g"]["Running"])
 
@@ -54,17 +59,15 @@ def fill(cluster: Cluster, each: int, connections: int) -> Iterator[Figure]:
 
 
 def reads(cluster: Cluster) -> Iterator[Figure]:
-    def command(*words: str) -> None:
-        environment = {"DROVER_ADDR": f"http://{cluster.leader}:4646"}
-        subprocess.run([cluster.binary, *words], env=environment, stdout=subprocess.DEVNULL, check=True)
-
     def milliseconds(work: Callable[[], object]) -> float:
         return 1000 * statistics.median(seconds(work) for _ in range(3))
 
     node = ask(cluster.leader, "/job/bulk-0/allocations")[0]["NodeID"]
-    yield "ms for why", milliseconds(lambda: command("why", "bulk-0"))
-    yield "ms for node status of one", milliseconds(lambda: command("node", "status", node))
-    yield "ms for node status of all", milliseconds(lambda: command("node", "status"))
+    yield "ms for the first why", 1000 * seconds(lambda: command(cluster, "why", "bulk-1"))
+    yield "ms for why", milliseconds(lambda: command(cluster, "why", "bulk-0"))
+    yield "ms for a plan", milliseconds(partial(ask, cluster.leader, "/job/new/plan", sized("new", 10)))
+    yield "ms for node status of one", milliseconds(lambda: command(cluster, "node", "status", node))
+    yield "ms for node status of all", milliseconds(lambda: command(cluster, "node", "status"))
     for name in ("jobs", "nodes", "allocations", "evaluations"):
         yield f"ms for a page of {name}", milliseconds(partial(ask, cluster.leader, f"/{name}?per_page=100"))
 
@@ -99,9 +102,9 @@ def latency(cluster: Cluster) -> Iterator[Figure]:
 
 def snapshot(cluster: Cluster) -> Iterator[Figure]:
     began = time.monotonic()
-    size = len(fetch(cluster.leader, "/operator/snapshot"))
+    saved = fetch(cluster.leader, "/operator/snapshot")
     yield "s to save a snapshot", time.monotonic() - began
-    yield "MiB of snapshot", size / 2**20
+    yield "MiB of snapshot", (cluster.folder / "saved").write_bytes(saved) / 2**20
 
 
 def restart(cluster: Cluster) -> Iterator[Figure]:
@@ -147,6 +150,13 @@ def catch_up(cluster: Cluster) -> Iterator[Figure]:
     yield "MiB of the new server", mebibytes(cluster.processes["127.0.9.2"].pid)
 
 
+def restore(cluster: Cluster) -> Iterator[Figure]:
+    """As a user does it, onto both servers."""
+    term, words = cluster.term(), ("operator", "snapshot", "restore", "-yes", str(cluster.folder / "saved"))
+    yield "s to restore the snapshot", seconds(lambda: command(cluster, *words))
+    yield "elections meanwhile", cluster.term() - term
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary")
@@ -155,7 +165,7 @@ def main() -> None:
     parser.add_argument("--connections", type=int, default=4)
     args = parser.parse_args()
     with fresh(args.binary, args.nodes) as cluster:
-        later = (step(cluster) for step in (reads, latency, snapshot, restart, lose_rack, catch_up))
+        later = (step(cluster) for step in (reads, latency, snapshot, restart, lose_rack, catch_up, restore))
         for step in (fill(cluster, args.each, args.connections), *later):
             for name, value in step:
                 print(f"{name:40}{value:12.3f}", flush=True)
