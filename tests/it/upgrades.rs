@@ -1,16 +1,18 @@
 //! What earlier releases stored opens whole. `stored/record` made the files, each with the release of its format.
 
 use std::fs::{self, File};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::harness::{Cluster, Ran, client_block, fresh_ip, server_block, until};
 
+const FORMATS: RangeInclusive<u32> = 1..=2;
 const OWNER: &str = "00000000-0000-4000-8000-000000000001";
 
-fn stored(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/format-1").join(name)
+fn stored(format: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/it/stored/format-{format}/{name}"))
 }
 
 fn cli(cluster: &Cluster, args: &[&str]) -> Ran {
@@ -39,14 +41,18 @@ fn assert_whole(cluster: &Cluster) {
 
 /// Scaling came with format 2.
 fn assert_raised(cluster: &Cluster) {
-    until("the format is raised", || cli(cluster, &["job", "scale", "-detach", "nowhere", "2"]).code == 0);
+    until("the format is raised", || cli(cluster, &["job", "scale", "-detach", "web", "1"]).code == 0);
 }
 
 #[test]
-fn a_data_folder_of_format_1_opens_and_its_work_goes_on() {
+fn a_data_folder_of_each_format_opens_and_its_work_goes_on() {
+    FORMATS.for_each(open_data_folder);
+}
+
+fn open_data_folder(format: u32) {
     let mut cluster = Cluster::new();
     let agent = cluster.prepare("solo", fresh_ip(), &[server_block(1, ""), client_block("")].concat());
-    let archive = flate2::read::GzDecoder::new(File::open(stored("data.tar.gz")).unwrap());
+    let archive = flate2::read::GzDecoder::new(File::open(stored(format, "data.tar.gz")).unwrap());
     tar::Archive::new(archive).unpack(&agent.dir).unwrap();
     agent.start();
     assert_whole(&cluster);
@@ -65,13 +71,17 @@ fn a_data_folder_of_format_1_opens_and_its_work_goes_on() {
 }
 
 #[test]
-fn a_snapshot_of_format_1_is_restored() {
+fn a_snapshot_of_each_format_is_restored() {
+    FORMATS.for_each(restore_snapshot);
+}
+
+fn restore_snapshot(format: u32) {
     let mut cluster = Cluster::new();
     cluster.add("solo", &server_block(1, ""));
     cluster.leader();
     cluster.write("token", OWNER);
     cluster.cli(&["acl", "bootstrap", "token"]).ok();
-    fs::copy(stored("backup.snap"), cluster.path("backup.snap")).unwrap();
+    fs::copy(stored(format, "backup.snap"), cluster.path("backup.snap")).unwrap();
     cli(&cluster, &["operator", "snapshot", "restore", "backup.snap"]).ok();
     assert_whole(&cluster);
     assert_raised(&cluster);
