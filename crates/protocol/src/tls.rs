@@ -36,7 +36,10 @@ pub(crate) fn algorithms() -> WebPkiSupportedAlgorithms {
 }
 
 pub(crate) async fn connect(stream: Stream, identity: &Arc<Identity>) -> io::Result<Secured> {
-    let mut config = rustls::ClientConfig::builder_with_provider(provider())
+    // The provider's first choice, P-384, costs more than all the rest of a handshake, and is stronger than the keys.
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    let provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider()) };
+    let mut config = rustls::ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
         .dangerous()
