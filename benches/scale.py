@@ -42,10 +42,10 @@ def running(cluster: Cluster, name: str) -> int:
 
 
 def fill(cluster: Cluster, each: int, connections: int) -> Iterator[Figure]:
-    """The first rack's nodes are a process of their own, so that they can be lost together."""
+    """The first rack's nodes are a process and a connection of their own, so that they are lost at once."""
     cluster.start(1, limits={"http_max_conns_per_client": 0})
     rack = cluster.nodes // RACKS
-    cluster.simulate("rack", rack, max(1, connections // RACKS))
+    cluster.simulate("rack", rack, 1)
     cluster.await_nodes(rack, 0.2)
     cluster.simulate("nodes", cluster.nodes - rack, connections)
     cluster.await_nodes(cluster.nodes, 1)

@@ -48,3 +48,20 @@ impl<T: Default + Send + 'static> Kept<T> {
         kept.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_lasts_while_it_is_used_and_no_longer() {
+        let kept = Kept::<u32>::default();
+        let count = || kept.with(|uses| std::mem::replace(uses, *uses + 1));
+        for uses in 0..4 {
+            assert_eq!(count(), uses);
+            sleep(IDLE_MAX * 3 / 4).await;
+        }
+        sleep(IDLE_MAX * 2).await;
+        assert_eq!(count(), 0);
+    }
+}

@@ -141,27 +141,23 @@ impl<A: FromStr, B: FromStr> FromStr for Position<A, B> {
 /// Waits until what the request asks about has changed since its `index`, and then shows it.
 pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> Result<Response> {
     // A restore changes everything; and a client that was given 0 and sent it back would never wait.
-    let changed = |cx: &Context| changed(cx).max(cx.state.restored()).max(Index(1));
+    let changed = move |cx: &Context| changed(cx).max(cx.state.restored()).max(Index(1));
     let seen = Index(cx.parsed("index")?.unwrap_or(0));
     let deadline = Instant::now() + cx.patience()?;
     if changed(&cx) <= seen {
-        let mut states = cx.server.watch();
-        // A leader that is cut off hears of no change, so the query is asked again of the next one.
-        let mut deposed = std::pin::pin!(cx.server.deposed());
-        loop {
-            cx.state = states.borrow_and_update().clone();
-            if changed(&cx) > seen {
-                break;
-            }
-            tokio::select! {
-                () = &mut deposed => return Err(drover_server::ServerError::NotLeader.into()),
-                news = timeout_at(deadline, states.changed()) => if !matches!(news, Ok(Ok(()))) {
-                    break;
-                },
-            }
+        let (server, recheck) = (cx.server.clone(), cx.recheck());
+        let news = server.until(move |state| {
+            cx.state = state.clone();
+            changed(&cx) > seen
+        });
+        tokio::select! {
+            // A leader that is cut off hears of no change, so the query is asked again of the next one.
+            () = server.deposed() => return Err(drover_server::ServerError::NotLeader.into()),
+            _ = timeout_at(deadline, news) => {}
         }
         // Its token may have been deleted meanwhile.
-        cx = cx.recheck()(cx.state.clone())?;
+        let latest = server.watch().borrow().clone();
+        cx = recheck(latest)?;
     }
     let (index, known_leader) = (changed(&cx), cx.server.leader().is_some());
     // A server that has heard from no leader since it started is as stale as can be.

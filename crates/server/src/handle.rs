@@ -25,6 +25,7 @@ use crate::office::Office;
 use crate::raft::roster::Roster;
 use crate::raft::{Member, Raft, StoredMembership, Types};
 use crate::store::{Disk, Log, StateMachine};
+use crate::waiters::Waiters;
 use crate::{Config, Relayed, ServerError, lock};
 
 /// How long a read or write waits for the servers to agree.
@@ -43,6 +44,7 @@ pub struct Parts {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) log: Log,
     pub(crate) machine: StateMachine,
+    pub(crate) waiters: Waiters,
     pub(crate) dialer: Dialer,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(crate) lineage: watch::Sender<Option<ClusterId>>,
@@ -91,6 +93,11 @@ impl Server {
     /// The committed state as this server has it, which may lag the leader's.
     pub fn watch(&self) -> watch::Receiver<Arc<State>> {
         self.machine.watch()
+    }
+
+    /// Resolves once that state meets a condition. It is tried after every change, so must be quick.
+    pub async fn until(&self, holds: impl FnMut(&Arc<State>) -> bool + Send + 'static) {
+        self.waiters.until(Box::new(holds)).await;
     }
 
     /// The events from the index `from` on, as this server applies them.

@@ -21,6 +21,7 @@ mod start;
 mod store;
 mod upkeep;
 mod variable_watches;
+mod waiters;
 mod watches;
 mod workloads;
 
@@ -29,7 +30,7 @@ pub use error::{ServerError, StartError};
 pub use events::{EventReader, Events, Gap};
 pub use handle::Server;
 pub use keyring::describe_variable;
-pub use operator::{MemberHealth, MemberStatus, RaftFigures};
+pub use operator::{MemberHealth, MemberStatus, RaftFigures, Restorable};
 pub use raft::Member;
 pub use start::{Config, Heartbeats, Machine, Relayed, Running};
 pub use store::{Disk, Folder, FormatError, RECOVERY_FILE};

@@ -53,6 +53,9 @@ pub struct RaftFigures {
     pub disk_full: bool,
 }
 
+/// A backup that [`Server::open_snapshot`] has found whole, and fit for this cluster.
+pub struct Restorable(Bytes);
+
 impl Server {
     /// This server as it describes itself, whether or not it is a member yet.
     pub fn member(&self) -> &Member {
@@ -195,9 +198,9 @@ impl Server {
     }
 
     /// Reads a backup and checks that this cluster could restore it. It changes nothing.
-    pub fn open_snapshot(&self, bytes: &[u8]) -> Result<Backup, ServerError> {
+    pub fn open_snapshot(&self, bytes: Bytes) -> Result<(Backup, Restorable), ServerError> {
         let refuse = |cause: &dyn std::fmt::Display| ServerError::Invalid(format!("nothing was restored: {cause}"));
-        let backup = heavy(|| Backup::read(bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
+        let backup = heavy(|| Backup::read(&bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
         let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
         if backup.state.format() > self.shared_format() {
             return Err(refuse(&drover_state::Rejection::TooNew(backup.state.format())));
@@ -206,13 +209,11 @@ impl Server {
         for key in backup.state.root_keys() {
             self.config.key.open(&key.secret).map_err(|cause| refuse(&cause))?;
         }
-        Ok(backup)
+        Ok((backup, Restorable(bytes)))
     }
 
     /// Replaces the cluster's whole state with a backup's.
-    pub async fn restore_snapshot(&self, bytes: Bytes) -> Result<(), ServerError> {
-        let office = self.writable_office()?;
-        self.open_snapshot(&bytes)?;
-        office.restore(bytes).await.map(drop)
+    pub async fn restore_snapshot(&self, Restorable(bytes): Restorable) -> Result<(), ServerError> {
+        self.writable_office()?.restore(bytes).await.map(drop)
     }
 }

@@ -23,6 +23,7 @@ use crate::raft::recovery::Survivor;
 use crate::raft::roster::Roster;
 use crate::raft::{self, Member, Raft, joining};
 use crate::store::{Disk, FORMAT, Log, RECOVERY_FILE, StateMachine, StoredIdentity};
+use crate::waiters::Waiters;
 use crate::{Server, StartError, door, office, upkeep};
 
 const RELAYED_MAX: usize = 64;
@@ -127,6 +128,7 @@ impl Server {
             raft: raft.map_err(|error| StartError::Raft(error.to_string()))?,
             disk,
             log,
+            waiters: Waiters::new(machine.watch()),
             machine,
             dialer,
             random: Mutex::new(random),
@@ -147,7 +149,8 @@ impl Server {
     }
 
     async fn work(self, mut tasks: JoinSet<StartError>, listener: Box<dyn Listener>) -> StartError {
-        let (door, office) = (self.clone(), self.clone());
+        let (door, office, readers) = (self.clone(), self.clone(), self.clone());
+        tasks.spawn(async move { match readers.waiters.run().await {} });
         tasks.spawn(async move { match door::run(&door, listener).await {} });
         tasks.spawn(async move { office::run(&office).await });
         let Err(error) = tokio::select! {

@@ -32,15 +32,15 @@ pub(crate) async fn serve(server: &Server, caller: Caller) -> Result<(), LinkErr
     let mut watches = Watches::new(server, caller.key.node_id());
     let link: Link<Word, Interest> = caller.accept(()).await?;
     let (mut sender, mut receiver) = link.split();
-    let (mut states, mut deposed) = (server.watch(), std::pin::pin!(server.deposed()));
+    let mut deposed = std::pin::pin!(server.deposed());
     let version = |state: &State| (state.modified(Table::Variables), state.modified(Table::Access));
-    let (mut seen, mut heard) = (version(&states.borrow()), Instant::now());
+    let (mut seen, mut heard) = (version(&server.machine.state()), Instant::now());
     loop {
         let interest = tokio::select! {
             () = &mut deposed => return Ok(()),
             () = sleep_until(heard + SILENCE_MAX) => return Ok(()),
             interest = receiver.recv_within(INTEREST_BYTES_MAX) => Some(interest?),
-            () = async { drop(states.wait_for(|state| version(state) != seen).await) } => None,
+            () = server.until(move |state| version(state) != seen) => None,
         };
         let state = server.machine.state();
         heard = if interest.is_some() { Instant::now() } else { heard };

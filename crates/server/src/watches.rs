@@ -1,6 +1,7 @@
 //! Tells nodes of each change to the parts of the state that their templates read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use drover_model::Index;
 use drover_model::input::{Answer, Input};
@@ -18,10 +19,10 @@ const HEARTBEATS_PER_SILENCE: u32 = 3;
 /// It ends with the server's lead, since a follower may be cut off and behind without knowing it.
 pub(crate) async fn serve(server: &Server, caller: Caller, input: Input) -> Result<(), LinkError> {
     let (mut sender, mut receiver) = caller.accept::<_, Option<Answer>, ()>(()).await?.split();
-    let (mut states, mut office) = (server.watch(), server.office.subscribe());
+    let (input, mut office) = (Arc::new(input), server.office.subscribe());
     let (mut told, mut heartbeat_at) = (None, Instant::now());
     while office.borrow_and_update().is_some() {
-        let state = states.borrow_and_update().clone();
+        let state = server.machine.state();
         let index = Some(modified(&state, &input));
         let is_news = std::mem::replace(&mut told, index) != index;
         let news =
@@ -31,8 +32,9 @@ pub(crate) async fn serve(server: &Server, caller: Caller, input: Input) -> Resu
             sender.send(&news).await?;
             heartbeat_at = Instant::now() + WATCH_SILENCE_MAX / HEARTBEATS_PER_SILENCE;
         }
+        let input = input.clone();
         tokio::select! {
-            Ok(()) = states.changed() => {}
+            () = server.until(move |state| Some(modified(state, &input)) != told) => {}
             Ok(()) = office.changed() => {}
             _ = receiver.recv() => break,
             () = sleep_until(heartbeat_at) => {}

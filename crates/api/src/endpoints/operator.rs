@@ -149,18 +149,18 @@ pub(super) fn save_snapshot(cx: &Context) -> Result<Response> {
 pub(super) async fn restore_snapshot(cx: Context) -> Result<Response> {
     let dry_run = cx.flag("dry_run")?;
     let bytes = request::read(&mut cx.upload().await?, SNAPSHOT_BYTES_MAX, request::UPLOAD_TIMEOUT).await?;
-    let (server, snapshot) = (cx.server.clone(), bytes.clone());
-    let answer = CHANGES
+    let server = cx.server.clone();
+    let (answer, snapshot) = CHANGES
         .run(move || {
-            let (backup, present) = (cx.server.open_snapshot(&snapshot)?, cx.server.watch().borrow().clone());
+            let ((backup, snapshot), present) = (cx.server.open_snapshot(bytes)?, cx.server.watch().borrow().clone());
             let extras = Extras { resources: false, task_states: false };
             let stops: Vec<_> =
                 backup.would_stop(&present).map(|alloc| AllocStub::new(&present, alloc, extras)).collect();
-            cx.json(json!({ "Restored": !dry_run, "Stops": stops }))
+            Ok((cx.json(json!({ "Restored": !dry_run, "Stops": stops }))?, snapshot))
         })
         .await?;
     if !dry_run {
-        server.restore_snapshot(bytes).await?;
+        server.restore_snapshot(snapshot).await?;
     }
     Ok(answer)
 }

@@ -195,7 +195,7 @@ fn nodes_refuse_a_new_cluster_keep_their_tasks_and_rejoin_once_a_backup_is_resto
 
     world.ask_leader(|server| {
         let backup = backup.clone();
-        async move { server.restore_snapshot(backup).await }
+        async move { server.restore_snapshot(server.open_snapshot(backup)?.1).await }
     });
     world.settle();
     assert_eq!((world.running(), world.has_job("later")), (running, false));
@@ -208,7 +208,9 @@ fn a_backup_is_refused_whole_without_its_key() {
     world.set_key(0, &ClusterKey::generate());
     world.wipe_servers();
     let before = world.state();
-    let refusal = world.ask(0, |server| async move { server.restore_snapshot(backup).await }).unwrap_err();
+    let refusal = world
+        .ask(0, |server| async move { server.restore_snapshot(server.open_snapshot(backup)?.1).await })
+        .unwrap_err();
     assert!(refusal.to_string().contains(&KEY.parse::<ClusterKey>().unwrap().fingerprint().short()), "{refusal}");
     assert!(world.state() == before);
 }
