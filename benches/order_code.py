@@ -43,16 +43,8 @@ def functions_run(binary: str) -> set[str]:
         settings = Path(folder, "agent.hcl")
         settings.write_text(f'data_dir = "{folder}/data"\n{SETTINGS}')
         tracing = ["--tool=callgrind", "--demangle=no", "--compress-strings=no", "--quiet"]
-        command = [
-            "valgrind",
-            *tracing,
-            f"--callgrind-out-file={folder}/calls.%p",
-            binary,
-            "agent",
-            "-config",
-            settings,
-        ]
-        with subprocess.Popen(command) as agent:
+        tracer = ["valgrind", *tracing, f"--callgrind-out-file={folder}/calls.%p"]
+        with subprocess.Popen([*tracer, binary, "agent", f"-config={settings}"]) as agent:
             try:
                 wait("the node", lambda: ask(IP, "/nodes") and ask(IP, "/status/leader"), 0.5)
                 time.sleep(IDLE_SECONDS)

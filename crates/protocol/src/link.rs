@@ -30,7 +30,9 @@ pub enum LinkError {
 
 /// Fields go by name, so that a release can add one that its predecessor skips.
 pub fn encode<T: Serialize>(value: &T) -> io::Result<Vec<u8>> {
-    rmp_serde::to_vec_named(value).map_err(io::Error::other)
+    let mut bytes = Vec::with_capacity(128);
+    rmp_serde::encode::write_named(&mut bytes, value).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
