@@ -7,9 +7,12 @@ Each run has a fresh cluster, on ports 4646 and 4647 of 127.0.9.1 and the next t
 """
 
 import argparse
+import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -84,8 +87,33 @@ def failover(cluster: Cluster) -> Figures:
     return {"seconds to the next write": time.monotonic() - began}
 
 
+def floor(cluster: Cluster) -> Figures:
+    """What any orchestrator must pay here, and what the submitters of `small` take by themselves."""
+
+    def append() -> float:
+        with (cluster.folder / "log").open("ab", buffering=0) as log:
+            began = time.monotonic()
+            log.write(bytes(4096))
+            os.fdatasync(log.fileno())
+            return time.monotonic() - began
+
+    def spawn() -> float:
+        began = time.time()
+        return float(subprocess.check_output(["/bin/sh", "-c", "date +%s.%N"])) - began
+
+    figures = {
+        "ms for an fsync": 1000 * statistics.median(append() for _ in range(101)),
+        "ms to start the task": 1000 * statistics.median(spawn() for _ in range(101)),
+    }
+    cluster.start(1)
+    began = time.monotonic()
+    with ThreadPoolExecutor(8) as askers:
+        list(askers.map(lambda _: ask(cluster.leader, "/status/leader"), range(1000)))
+    return figures | {"seconds for 1,000 requests": time.monotonic() - began}
+
+
 CASES: dict[str, Callable[[Cluster], Figures]] = {
-    case.__name__: case for case in (bulk, replicated, spread, small, system, start, dense, failover)
+    case.__name__: case for case in (bulk, replicated, spread, small, system, start, dense, failover, floor)
 }
 
 
