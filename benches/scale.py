@@ -85,10 +85,12 @@ def small_job(cluster: Cluster) -> float:
 
 def latency(cluster: Cluster) -> Iterator[Figure]:
     yield "ms for a small job", small_job(cluster)
+    nodes = [each["NodeID"] for each in ask(cluster.leader, "/job/bulk-0/allocations")]
     with ExitStack() as queries:
         for number in range(OPEN_QUERIES):
             query = queries.enter_context(socket.create_connection((cluster.leader, 4646)))
-            path = f"/v1/job/bulk-{number % 10}/summary?index={1 << 40}&wait=10m"
+            subject = f"job/bulk-{number % 10}/summary" if number % 2 else f"node/{nodes[number // 2]}/allocations"
+            path = f"/v1/{subject}?index={1 << 40}&wait=10m"
             query.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         yield f"ms with {OPEN_QUERIES:,} blocking queries", small_job(cluster)
 

@@ -13,6 +13,9 @@ use tokio::sync::{oneshot, watch};
 
 use crate::lock;
 
+/// Whoever begins or ends a wait meanwhile holds up a thread of the runtime.
+const TRIED_AT_ONCE: usize = 16;
+
 pub(crate) type Condition = Box<dyn FnMut(&Arc<State>) -> bool + Send>;
 
 pub(crate) struct Waiters {
@@ -58,11 +61,23 @@ impl Waiters {
     pub(crate) async fn run(&self) -> Infallible {
         let mut states = self.states.clone();
         while states.changed().await.is_ok() {
-            let (mut waiting, state) = (lock(&self.waiting), self.latest());
-            // A condition that panics ends its own wait, and nothing else.
-            waiting.retain(|_, waiter| catch_unwind(AssertUnwindSafe(|| !(waiter.holds)(&state))).unwrap_or(false));
+            let mut from = 0;
+            while let Some(next) = self.try_some(from) {
+                from = next;
+                tokio::task::yield_now().await;
+            }
         }
         std::future::pending().await
+    }
+
+    /// Returns where to go on, if there are more.
+    fn try_some(&self, from: u64) -> Option<u64> {
+        let (mut waiting, state) = (lock(&self.waiting), self.latest());
+        let next = waiting.range(from..).nth(TRIED_AT_ONCE).map(|(&serial, _)| serial);
+        // A condition that panics ends its own wait, and nothing else.
+        let holds = |_: &u64, it: &mut Waiter| catch_unwind(AssertUnwindSafe(|| (it.holds)(&state))).unwrap_or(true);
+        waiting.extract_if(from..next.unwrap_or(u64::MAX), holds).for_each(drop);
+        next
     }
 
     fn latest(&self) -> Arc<State> {
@@ -84,20 +99,20 @@ mod tests {
         let mut rounds = waiters.run().boxed();
         let mut reach = |index: u64| {
             states.send_replace(Arc::new(State::default().succeeding(Index(index - 1), Timestamp(0))));
-            (&mut rounds).now_or_never();
+            (0..10).for_each(|_| assert!((&mut rounds).now_or_never().is_none()));
         };
         let from = |index| waiters.until(Box::new(move |state| state.index() >= Index(index))).boxed();
         let faulty = waiters.until(Box::new(|state| state.index() > Index(0) && panic!("a bug"))).boxed();
-        let mut waits = vec![from(0), from(1), from(2), from(9), faulty];
+        let mut waits: Vec<_> = (0..100).map(|serial| from(serial % 4)).chain([faulty]).collect();
         let mut left = || {
             waits.retain_mut(|wait| wait.now_or_never().is_none());
             waits.len()
         };
-        assert_eq!(left(), 4);
+        assert_eq!(left(), 76);
         reach(1);
-        assert_eq!(left(), 2);
-        reach(3);
-        assert_eq!(left(), 1);
+        assert_eq!(left(), 50);
+        reach(2);
+        assert_eq!(left(), 25);
         drop(waits);
         assert!(lock(&waiters.waiting).is_empty());
     }
