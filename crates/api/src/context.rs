@@ -23,7 +23,6 @@ use crate::answer::done;
 use crate::caller::{Caller, EVERY_NAMESPACE, Scope};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::kept::Kept;
 use crate::request::Request;
 
 /// Who may call an endpoint. With tokens off, anybody may.
@@ -253,8 +252,9 @@ impl Context {
         self.lane.run(move || Fields::parse(&body)?.read(|fields| read(&self, fields)).map(|value| (self, value))).await
     }
 
-    pub(crate) fn explainer(&self) -> &Kept<Explainer> {
-        &self.api.0.explainer
+    /// It may take long, so is not for the runtime's own threads.
+    pub(crate) fn ask_scheduler<T>(&self, ask: impl FnOnce(&mut Explainer) -> T) -> T {
+        self.api.0.explainer.lend(ask)
     }
 
     pub(crate) fn new_eval(&self) -> EvalId {

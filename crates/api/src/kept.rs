@@ -14,7 +14,7 @@ const IDLE_MAX: Duration = Duration::from_secs(60);
 pub(crate) struct Kept<T>(Arc<Mutex<Option<(T, Instant)>>>);
 
 impl<T: Default + Send + 'static> Kept<T> {
-    /// It may take long, so is not for the runtime's own threads.
+    /// Others wait meanwhile. It may take long, so is not for the runtime's own threads.
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Taken out meanwhile, so that a panic leaves nothing half done.
@@ -24,6 +24,14 @@ impl<T: Default + Send + 'static> Kept<T> {
         if is_new {
             tokio::spawn(self.share().drop_when_idle());
         }
+        result
+    }
+
+    /// For work with no bound on its time. Others do not wait for it, but start from nothing.
+    pub(crate) fn lend<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let mut value = self.with(std::mem::take);
+        let result = work(&mut value);
+        drop(self.with(|kept| std::mem::replace(kept, value)));
         result
     }
 
@@ -52,6 +60,14 @@ impl<T: Default + Send + 'static> Kept<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn nobody_waits_for_what_is_lent() {
+        let kept = Kept::<u32>::default();
+        kept.lend(|value| *value = 7);
+        assert_eq!(kept.lend(|value| (*value, kept.lend(|other| *other))), (7, 0));
+        assert_eq!(kept.lend(|value| *value), 7);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn it_lasts_while_it_is_used_and_no_longer() {

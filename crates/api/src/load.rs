@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
@@ -38,13 +38,27 @@ impl Lane {
     ) -> Result<T> {
         let turn = timeout(QUEUE_WAIT_MAX, self.0.acquire()).await;
         let turn = turn.map_err(|_| Error::overloaded(format_args!("no thread came free in {QUEUE_WAIT_MAX:?}")))?;
-        let turn = turn.map_err(Error::internal)?;
-        let work = tokio::task::spawn_blocking(move || {
-            let _held_even_if_the_client_leaves = turn;
-            work()
-        });
-        work.await.map_err(Error::internal)?
+        in_turn(turn.map_err(Error::internal)?, work).await
     }
+
+    /// For work that follows a change, when it is too late to say that nothing was done.
+    pub(crate) async fn finish<T: Send + 'static>(
+        &'static self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        in_turn(self.0.acquire().await.map_err(Error::internal)?, work).await
+    }
+}
+
+async fn in_turn<T: Send + 'static>(
+    turn: SemaphorePermit<'static>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let work = tokio::task::spawn_blocking(move || {
+        let _held_even_if_the_client_leaves = turn;
+        work()
+    });
+    work.await.map_err(Error::internal)?
 }
 
 /// The text of an answer. A large one counts against all others until its client has read it, or left.
@@ -58,6 +72,16 @@ pub(crate) struct Text {
 impl Text {
     pub(crate) fn new() -> Self {
         Self { bytes: Vec::new(), counted: 0, total: &LARGE_BYTES, others_max: LARGE_BYTES_MAX }
+    }
+
+    /// For an answer that was made in one piece.
+    pub(crate) fn of(bytes: Vec<u8>) -> io::Result<Self> {
+        let mut text = Self::new();
+        text.bytes = bytes;
+        if text.bytes.len() > SMALL_BYTES {
+            text.count()?;
+        }
+        Ok(text)
     }
 
     fn count(&mut self) -> io::Result<()> {
@@ -131,7 +155,9 @@ mod tests {
         static LANE: Lane = Lane::new();
         let all = LANE.0.acquire_many(LANE.0.available_permits() as u32).await;
         assert_eq!(LANE.run(|| Ok(())).await.unwrap_err().status, StatusCode::TOO_MANY_REQUESTS);
+        let mut finishing = std::pin::pin!(LANE.finish(|| Ok(())));
+        assert!(timeout(QUEUE_WAIT_MAX * 2, &mut finishing).await.is_err());
         drop(all);
-        assert!(LANE.run(|| Ok(())).await.is_ok());
+        assert!(finishing.await.is_ok() && LANE.run(|| Ok(())).await.is_ok());
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::load::CHANGES;
+use crate::load::READS;
 
 /// How often a quiet stream shows that it is alive, for the proxies on its way.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -118,10 +118,10 @@ pub(super) async fn apply_meta(cx: Context) -> Result<Response> {
     let (node, changes) = cx.fields().await?.read(|fields| Ok((fields.text("NodeID")?, fields.required("Meta")?)))?;
     let (before, meta) = change_meta(&cx, node, changes).await?;
     let mut answer = meta_view(&meta);
-    CHANGES
-        .run(move || {
+    READS
+        .finish(move || {
             let after = NodeInfo { meta: meta.effective, ..before };
-            let mut displaced = cx.explainer().with(|it| it.displaced(&cx.state, &after));
+            let mut displaced = cx.ask_scheduler(|it| it.displaced(&cx.state, &after));
             displaced.retain(|copy| {
                 cx.state
                     .alloc(copy.alloc)

@@ -22,7 +22,7 @@ pub(super) fn changed(cx: &Context) -> Index {
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
     let node = cx.node()?;
-    let mut waits = cx.explainer().with(|it| it.drain_waits(&cx.state, node.id(), cx.server.now()));
+    let mut waits = cx.ask_scheduler(|it| it.drain_waits(&cx.state, node.id(), cx.server.now()));
     let all = waits.len();
     waits.retain(|wait| cx.require(Capability::ReadJob, &wait.job.namespace).is_ok());
     let (drain_strategy, last_drain) = (DrainStrategyView::of(node), LastDrainView::of(node));

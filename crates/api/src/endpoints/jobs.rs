@@ -123,5 +123,5 @@ pub(super) fn why(cx: &Context) -> Result<Response> {
         })?;
         cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?;
     }
-    cx.json(cx.explainer().with(|it| it.explain(&cx.state, &cx.job(), node, cx.server.now())))
+    cx.json(cx.ask_scheduler(|it| it.explain(&cx.state, &cx.job(), node, cx.server.now())))
 }

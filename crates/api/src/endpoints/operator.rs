@@ -1,5 +1,6 @@
 //! Running the cluster itself: the scheduler's settings, Raft, snapshots and garbage.
 
+use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,7 +16,7 @@ use crate::answer::done;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::load::CHANGES;
+use crate::load::{CHANGES, Text};
 use crate::request;
 use crate::views::Each;
 use crate::views::alloc::{AllocStub, Extras};
@@ -142,7 +143,7 @@ pub(super) fn save_snapshot(cx: &Context) -> Result<Response> {
         ("digest", &checksum),
         ("x-drover-key", &key.short()),
     ];
-    Ok((headers, bytes).into_response())
+    Ok((headers, Bytes::from(Text::of(bytes.into()).map_err(Error::overloaded)?)).into_response())
 }
 
 /// Answers with the running work that the restore stops. With `dry_run` that is all it does.

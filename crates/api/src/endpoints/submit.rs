@@ -178,7 +178,7 @@ fn ended_already(cx: &Context, job: &Job) -> Option<String> {
         return None;
     }
     let preview =
-        cx.explainer().with(|it| it.preview(&cx.state, &Arc::new(job.clone()), None, false, cx.server.now())).ok()?;
+        cx.ask_scheduler(|it| it.preview(&cx.state, &Arc::new(job.clone()), None, false, cx.server.now())).ok()?;
     let starts_nothing = preview.groups.values().all(|group| group.place == 0 && group.destructive == 0);
     let id = &job.id;
     starts_nothing
@@ -295,7 +295,7 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
     let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
     let stored = cx.state.job(&job.key());
     let redeploy = fields.take("Redeploy")?;
-    let preview = cx.explainer().with(|it| it.preview(&cx.state, &job, submitted.source, redeploy, cx.server.now()))?;
+    let preview = cx.ask_scheduler(|it| it.preview(&cx.state, &job, submitted.source, redeploy, cx.server.now()))?;
     let updates: BTreeMap<_, _> =
         preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
 
