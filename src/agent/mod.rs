@@ -262,6 +262,8 @@ async fn bind(address: &mut SocketAddr, advertised: &mut String, what: &str) -> 
             "cannot listen for {what} at {address} (is another agent running? `bind_addr` and `ports` choose where)"
         )
     })?;
+    // The usual queue holds 128, and a caller that finds it full waits a second. This asks for as long a one as is allowed.
+    rustix::net::listen(&listener, i32::MAX)?;
     *address = listener.local_addr()?;
     if let Some(host) = advertised.strip_suffix(":0") {
         *advertised = format!("{host}:{}", address.port());

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tungstenite::Message;
 
-use crate::harness::{Agent, Cluster, OPEN, server_block, shell_job, until};
+use crate::harness::{Agent, Cluster, OPEN, fresh_ip, server_block, shell_job, until, until_some};
 
 /// A request that has been sent, and whose answer can be read later.
 pub(crate) struct Sent(pub(crate) TcpStream);
@@ -189,6 +189,33 @@ fn a_huge_body_and_one_connection_too_many_are_turned_away() {
     });
     drop(held);
     until("clients that left have given up their seats", || agent.get("/v1/jobs") == json!([]));
+}
+
+#[test]
+fn callers_cannot_use_up_the_files_that_a_server_needs_to_write() {
+    let mut cluster = Cluster::new();
+    let settings = [OPEN, "limits { http_max_conns_per_client = 0 }\n", &server_block(1, "")].concat();
+    let agent = cluster.prepare("server", fresh_ip(), &settings);
+    agent.launcher = ["sh", "-c", r#"ulimit -n 128 && exec "$0" "$@""#].map(String::from).into();
+    agent.start();
+    cluster.leader();
+    let (agent, body) = (cluster.live(), idle_job("late", 0).to_string());
+    let mut write = Sent::new(agent, &format!("PUT /v1/jobs HTTP/1.0\r\nContent-Length: {}", body.len()));
+
+    let mut held = Vec::new();
+    let refusal = until_some("the files run low", || {
+        held.extend((0..4).map(|_| Sent::get(agent, "/v1/nodes?index=1000")));
+        Some(agent.request("GET", "/v1/jobs", &[], b"")).filter(|answer| answer.0 == 429)
+    });
+    assert!(refusal.1.contains("limit of open files"), "{refusal:?}");
+    let silent = |port| (0..40).filter_map(move |_| TcpStream::connect((agent.ip.as_str(), port)).ok());
+    let crowd: Vec<_> = silent(4646).chain(silent(4647)).collect();
+    until("the last are hung up on", || agent.log().contains("limit of open files"));
+
+    write.0.write_all(body.as_bytes()).unwrap();
+    assert!(write.text().contains("JobModifyIndex"));
+    drop((held, crowd));
+    until("it answers again", || agent.get("/v1/job/late")["ID"] == "late");
 }
 
 /// What a command prints when it is given `input`, and its exit code.

@@ -38,7 +38,12 @@ impl Api {
         let limit = self.0.config.connections_per_client;
         let seat = match peer {
             Peer::Direct { remote, .. } if limit > 0 => match self.0.seats.take(remote.ip(), limit) {
-                None => return refuse(stream, limit).await,
+                None => {
+                    let cause = format!(
+                        "this address has {limit} connections open: see `limits {{ http_max_conns_per_client }}`"
+                    );
+                    return Self::refuse(stream, &cause).await;
+                }
                 seat => seat,
             },
             _ => None,
@@ -53,6 +58,14 @@ impl Api {
             tracing::debug!("an HTTP connection ended: {error}");
         }
     }
+
+    /// Answers one request on `stream` with 429, and closes it.
+    pub async fn refuse(stream: Stream, cause: &str) {
+        let refusal = || Error::new(StatusCode::TOO_MANY_REQUESTS, cause).into_response();
+        let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(refusal())));
+        let _ =
+            timeout(REFUSAL_TIMEOUT, builder().keep_alive(false).serve_connection(TokioIo::new(stream), service)).await;
+    }
 }
 
 fn builder() -> http1::Builder {
@@ -60,15 +73,6 @@ fn builder() -> http1::Builder {
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
     builder.title_case_headers(true);
     builder
-}
-
-async fn refuse(stream: Stream, limit: usize) {
-    let service = service_fn(|_| async move {
-        let message =
-            format!("this address has {limit} connections open: see `limits {{ http_max_conns_per_client }}`");
-        Ok::<_, Infallible>(Error::new(StatusCode::TOO_MANY_REQUESTS, message).into_response())
-    });
-    let _ = timeout(REFUSAL_TIMEOUT, builder().keep_alive(false).serve_connection(TokioIo::new(stream), service)).await;
 }
 
 /// Keeps a panic to its one request, and a browser from taking a user's text for a page.

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 
 use futures_util::future::BoxFuture;
+use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -40,8 +42,36 @@ impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, SocketAddr)>> {
         Box::pin(async move {
             let (stream, from) = TcpListener::accept(self).await?;
+            if Crowding::at(&stream) == Crowding::Full {
+                return Err(io::Error::other(Crowding::ADVICE));
+            }
             Ok((without_delay(stream)?, from))
         })
+    }
+}
+
+/// How near the process is to its limit of open files. Callers never get the last of those, which its own work needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Crowding {
+    Roomy,
+    /// There is room for other agents, and to tell a user to come back.
+    Tight,
+    Full,
+}
+
+impl Crowding {
+    pub const ADVICE: &str = "the agent is near its limit of open files: raise `LimitNOFILE`, or `ulimit -Hn`";
+    const RESERVE_MAX: u64 = 256;
+
+    /// A new connection gets the lowest number that is free, so all below that are in use.
+    pub fn at(accepted: &TcpStream) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let reserve = Self::RESERVE_MAX.min(limit / 8);
+        match limit.saturating_sub(accepted.as_raw_fd().unsigned_abs().into()) {
+            left if left <= reserve => Self::Full,
+            left if left <= 2 * reserve => Self::Tight,
+            _ => Self::Roomy,
+        }
     }
 }
 

@@ -5,13 +5,18 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use rustix::io::Errno;
 
 /// Room that is kept so that writes already accepted can be finished when the disk fills.
 const RESERVE_BYTES: u64 = 8 << 20;
 const RESERVE_FILE: &str = "reserve";
+/// A lack of file descriptors is no fault of the disk, and is waited out for a minute.
+const DESCRIPTOR_RETRY: Duration = Duration::from_millis(50);
+const DESCRIPTOR_TRIES: u32 = 1200;
 
 pub(crate) type Done<T = ()> = BoxFuture<'static, io::Result<T>>;
 
@@ -42,12 +47,20 @@ impl Folder {
     fn run<T: Send + 'static>(
         &self,
         file: &'static str,
-        work: impl FnOnce(&Path, &Path) -> io::Result<T> + Send + 'static,
+        work: impl Fn(&Path, &Path) -> io::Result<T> + Send + 'static,
     ) -> Done<T> {
         let folder = self.0.clone();
         let done = tokio::task::spawn_blocking(move || {
             let path = folder.join(file);
-            work(&folder, &path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+            let mut done = work(&folder, &path);
+            for _ in 0..DESCRIPTOR_TRIES {
+                if !done.as_ref().is_err_and(lacks_descriptor) {
+                    break;
+                }
+                std::thread::sleep(DESCRIPTOR_RETRY);
+                done = work(&folder, &path);
+            }
+            done.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
         });
         Box::pin(async { done.await? })
     }
@@ -95,7 +108,7 @@ impl Disk for Folder {
         self.run(RESERVE_FILE, move |_, path| {
             let file = create(path)?;
             match held.then(|| rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES)) {
-                None | Some(Ok(()) | Err(rustix::io::Errno::OPNOTSUPP)) => Ok(()),
+                None | Some(Ok(()) | Err(Errno::OPNOTSUPP)) => Ok(()),
                 Some(Err(error)) => file.set_len(0).and(Err(error.into())),
             }
         })
@@ -104,6 +117,10 @@ impl Disk for Folder {
 
 pub(crate) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+fn lacks_descriptor(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 fn create(path: &Path) -> io::Result<File> {
