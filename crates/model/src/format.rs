@@ -15,18 +15,24 @@ pub enum Format {
     One = 1,
     /// Adds deployments, drains, scaling, launches of batch work and dependencies.
     Two = 2,
+    /// Adds volumes and their claims as records of the cluster.
+    Three = 3,
 }
 
 impl Format {
-    pub const NEWEST: Self = Self::Two;
+    pub const NEWEST: Self = Self::Three;
 
     pub const fn number(self) -> u32 {
         self as u32
     }
 
     /// The newest format that this release shares with one that reads up to `number`.
-    pub fn up_to(number: u32) -> Self {
-        if number >= Self::Two.number() { Self::Two } else { Self::One }
+    pub const fn up_to(number: u32) -> Self {
+        match number {
+            ..=1 => Self::One,
+            2 => Self::Two,
+            3.. => Self::Three,
+        }
     }
 
     /// For something that is new in format 2 if `is_new`.

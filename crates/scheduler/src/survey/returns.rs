@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::Role;
-use drover_model::job::{Group, JobKind, Reconcile};
+use drover_model::job::{JobKind, Reconcile};
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, TaskPhase};
 
@@ -52,7 +52,7 @@ impl Judge<'_, '_> {
             NodeStatus::Down => stops_itself_after,
             // Its job asks that it never run twice, and its node came back before stopping it.
             NodeStatus::Ready if stops_itself_after.is_some() && !accounted_for => {
-                Some(RETURN_GRACE.saturating_add(time_to_stop(self.group)))
+                Some(RETURN_GRACE.saturating_add(self.group.time_to_stop()))
             }
             // It may have finished while its node was out of touch.
             NodeStatus::Ready => (self.kind.is_batch() && counts && !accounted_for).then_some(RETURN_GRACE),
@@ -140,10 +140,4 @@ impl Judge<'_, '_> {
             }
         }
     }
-}
-
-/// The longest that a copy can take to stop, which is when its tasks stop one after another.
-fn time_to_stop(group: &Group) -> Duration {
-    let of_tasks = group.tasks.iter().flat_map(|task| [*task.shutdown_delay, *task.kill_timeout]);
-    of_tasks.fold(*group.shutdown_delay, Duration::saturating_add)
 }

@@ -1,6 +1,7 @@
 //! The `group` block: tasks that are placed together.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use drover_derive::spec;
 
@@ -65,6 +66,12 @@ pub struct Group {
 impl Group {
     pub fn task(&self, name: &str) -> Option<&Task> {
         self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// The longest that an allocation can take to stop, which is when its tasks stop one after another.
+    pub fn time_to_stop(&self) -> Duration {
+        let of_tasks = self.tasks.iter().flat_map(|task| [*task.shutdown_delay, *task.kill_timeout]);
+        of_tasks.fold(*self.shutdown_delay, Duration::saturating_add)
     }
 
     /// The group as a canary runs it: each service has its `canary_tags` and `canary_meta`, if it names any.
