@@ -18,14 +18,11 @@ const NAMESPACES: Lack = Lack("Say it in the job's `consul` or `vault` block.");
 const OWN_CHECKS: Lack = Lack("Agents do not list themselves in Consul: check `/v1/agent/health`.");
 const DEBUG: Lack = Lack("The archive holds what the API tells, and the agents' logs from then on.");
 const CURL: Lack = Lack("`-verbose` shows the request that is sent.");
-const FORCE: Lack = Lack("A volume is deleted by its node, and is forgotten with it by `drover node purge`.");
 
 /// Each stands for all the commands below it too.
 const COMMANDS: &[(Lack, &[&str])] = &[
     (SIGN_ON, &["login", "acl auth-method", "acl binding-rule"]),
     (CSI, &["plugin", "volume deregister", "volume detach", "volume snapshot"]),
-    (FOREIGN_VOLUME, &["volume register"]),
-    (CLAIMS, &["volume claim"]),
     (QUOTAS, &["quota"]),
     (SENTINEL, &["sentinel"]),
     (SIZING, &["recommendation"]),
@@ -63,7 +60,6 @@ const FLAGS: &[(Lack, &str, &[&str])] = &[
     (CURL, "operator api", &["dryrun"]),
     (REDACTION, "operator snapshot save", &["redact"]),
     (CSI, "volume", &["secret", "plugin_id"]),
-    (FORCE, "volume delete", &["force"]),
 ];
 
 /// What to say of a line that could not be read, if it is one that Nomad would take.

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use drover_protocol::LinkError;
 use drover_protocol::call::CallError;
 use drover_server::ServerError;
-use drover_state::{AccessRejection, Rejection, VariableRejection};
+use drover_state::{AccessRejection, Rejection, VariableRejection, VolumeRejection};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -77,6 +77,10 @@ impl From<Rejection> for Error {
             Access(Access::NoSuchPolicy(_) | Access::NoSuchRole(_) | Access::NoSuchToken(_)) => StatusCode::NOT_FOUND,
             Variable(VariableRejection::NoSuchVariable(_) | VariableRejection::NoSuchKey(_)) => StatusCode::NOT_FOUND,
             Deployment(drover_state::DeploymentRejection::NoSuchDeployment(_)) => StatusCode::NOT_FOUND,
+            Volume(VolumeRejection::NoSuchVolume(_) | VolumeRejection::NoSuchClaim(_)) => StatusCode::NOT_FOUND,
+            Volume(VolumeRejection::NamespaceHasVolume { .. } | VolumeRejection::NamespaceHasDisk(_)) => {
+                StatusCode::CONFLICT
+            }
             WrongIndex { .. } | PoolInUse { .. } | Access(Access::NamespaceInUse(_)) => StatusCode::CONFLICT,
             _ => StatusCode::BAD_REQUEST,
         };
@@ -110,6 +114,18 @@ impl From<CallError> for Error {
             CallError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<drover_server::TransferError> for Error {
+    fn from(error: drover_server::TransferError) -> Self {
+        use drover_server::TransferError::{Link, NoNode, Node, Server, Silent, Unexpected};
+        match error {
+            Server(error) => error.into(),
+            Node(error) => error.into(),
+            NoNode => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            Link(_) | Silent | Unexpected => Self::new(StatusCode::BAD_GATEWAY, error),
+        }
     }
 }
 

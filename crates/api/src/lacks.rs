@@ -19,8 +19,6 @@ impl Lack {
 
 pub const SIGN_ON: Lack = Lack("There is no single sign-on: give out tokens with `drover acl token create -ttl`.");
 pub const CSI: Lack = Lack("There is no CSI: use host volumes, made with `drover volume create`.");
-pub const FOREIGN_VOLUME: Lack = Lack("Name a folder that exists in a `host_volume` block of its node's settings.");
-pub const CLAIMS: Lack = Lack("`drover volume status VOLUME` shows what uses a volume.");
 pub const QUOTAS: Lack = Lack("There are no quotas: give a team its own machines with `drover node pool`.");
 pub const SENTINEL: Lack = Lack("There is no Sentinel: limit jobs with policies and a namespace's `capabilities`.");
 pub const SIZING: Lack = Lack("`drover top` shows what work uses, beside what it asked for.");
@@ -44,15 +42,13 @@ const ONE_TIME: Lack = Lack("A one-time token only signs a browser in, as `drove
 const UNKNOWN: Lack = Lack("`/v1/openapi.json` lists the endpoints that it has.");
 
 /// Each stands for all the paths below it too, and `*` for one segment.
-const ENDPOINTS: [(Lack, &[&str]); 21] = [
+const ENDPOINTS: [(Lack, &[&str]); 19] = [
     (
         SIGN_ON,
         &["acl/auth-method", "acl/auth-methods", "acl/binding-rule", "acl/binding-rules", "acl/login", "acl/oidc"],
     ),
     (ONE_TIME, &["acl/token/onetime/exchange"]),
     (CSI, &["plugin", "plugins", "volume/csi", "volumes/external", "volumes/snapshot"]),
-    (FOREIGN_VOLUME, &["volume/host/register"]),
-    (CLAIMS, &["volumes/claim", "volumes/claims"]),
     (QUOTAS, &["quota", "quotas", "quota-usages"]),
     (SENTINEL, &["sentinel"]),
     (SIZING, &["recommendation", "recommendations"]),

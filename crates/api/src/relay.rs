@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::error::{Error, Result};
 use crate::guard::PROVENANCE;
-use crate::request::{Request, UPLOAD_TIMEOUT};
+use crate::request::Request;
 use crate::route::Route;
 use crate::{Api, Backend};
 
@@ -33,7 +33,8 @@ impl Api {
 
         let (body, patience) = match kept {
             Some(bytes) => (bytes.into(), request.patience()? + ANSWER_TIMEOUT),
-            None => (request.upload().await?, UPLOAD_TIMEOUT),
+            // A volume's archive may take hours. The leader ends an upload that stalls.
+            None => (request.upload().await?, Duration::MAX),
         };
         let answer = tokio::select! {
             answer = sender.send_request(copy(request, body)?) => answer.map_err(|error| lost(request, error))?,

@@ -15,12 +15,13 @@ use crate::request::Request;
 const ONLY_READING: [&str; 6] =
     ["/ui/plan", "/v1/jobs/parse", "/v1/validate/job", "/v1/job/{job}/plan", "/v1/search", "/v1/search/fuzzy"];
 /// Endpoints that are reached with `GET`, and do more than tell.
-const MORE_THAN_READING: [&str; 5] = [
+const MORE_THAN_READING: [&str; 6] = [
     "/v1/client/allocation/{alloc}/exec",
     "/v1/client/allocation/{alloc}/gc",
     "/v1/client/gc",
     "/v1/job/{job}/action",
     "/v1/operator/snapshot",
+    "/v1/volume/host/{id}/export",
 ];
 
 /// An endpoint. It cannot be made without a rule, which is checked before its handler runs.

@@ -16,13 +16,17 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemEnum) -> syn::Result<To
     .parse2(options)?;
 
     let mut words = Vec::new();
+    let mut formats = Vec::new();
     for variant in &mut item.variants {
         let name = variant.ident.to_string();
         let mut word = if upper { name.to_uppercase() } else { snake_case(&name) };
+        let mut since: syn::LitInt = parse_quote!(1);
         take_options(&mut variant.attrs, |option| match option_name(&option)?.as_str() {
             "word" => option_text(&option).map(|text| word = text),
+            "since" => option.value()?.parse().map(|number| since = number),
             _ => Err(option.error("unknown option")),
         })?;
+        formats.push(since);
         variant.attrs.push(parse_quote!(#[serde(rename = #word)]));
         if words.is_empty() {
             variant.attrs.push(parse_quote!(#[default]));
@@ -59,6 +63,10 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemEnum) -> syn::Result<To
 
         impl crate::job::schema::Spec for #name {
             const SHAPE: crate::job::schema::Shape = crate::job::schema::Shape::Choice(&[#(#words),*]);
+
+            fn format_for(&self, _: crate::job::schema::Reader) -> crate::Format {
+                crate::Format::up_to(match self { #(Self::#variants => #formats),* })
+            }
         }
     })
 }

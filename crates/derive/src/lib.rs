@@ -33,9 +33,12 @@ use syn::{Attribute, Item, meta::ParseNestedMeta, parse_macro_input};
 /// | `zero_is_unset` | Nomad's clients send 0 to mean "not given" |
 /// | `run_time` | `${...}` in it, at any depth, is filled in on the node |
 /// | `in_place` | An edit to it, at any depth, leaves running copies running; any other edit replaces them |
+/// | `since = 3` | The format that added it. At its default it is not stored or sent; otherwise the job needs that format |
+/// | `servers_only` | With `since`: nodes do not act on it, so an older node is sent the job without it |
 ///
 /// An enum gains `Copy`, `Ord`, `Hash`, `Display`, `FromStr`, `as_str` and serde. Its first variant is the default.
 /// A variant's word is its name in snake_case, or in upper case under `#[spec(upper)]`, or its `#[spec(word = "=")]`.
+/// A variant takes `since` too.
 #[proc_macro_attribute]
 pub fn spec(options: TokenStream, item: TokenStream) -> TokenStream {
     let expanded = match parse_macro_input!(item as Item) {

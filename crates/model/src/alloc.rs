@@ -10,6 +10,7 @@ use crate::deployment::Trial;
 use crate::parking::Parking;
 use crate::progress::{AllocStatus, Progress};
 use crate::version::Revision;
+use crate::volume::VolumeUse;
 use crate::{AllocId, EvalId, Format, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,8 @@ pub struct Alloc {
     pub eval: Option<EvalId>,
     /// Without what it has given up while it is parked.
     pub grant: Grant,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub volumes: Box<[VolumeUse]>,
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last turn that it was given to restart in place.
@@ -46,6 +49,10 @@ pub struct Alloc {
     pub awaits_previous: bool,
     /// Its node went down and its group's `disconnect` block kept it. No plan has taken it back yet.
     pub disconnected: bool,
+    /// It was given up with its node, and neither the node nor an operator has said since that it has stopped. This is
+    /// noted only where a second copy could do harm.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     /// The failures that led to it, oldest first.
     pub reschedules: Vec<Reschedule>,
     pub progress: Progress,
@@ -62,6 +69,11 @@ impl Alloc {
     /// Whether none of its tasks runs or will run again, as far as the servers can know.
     pub fn has_ended(&self) -> bool {
         self.progress.status.is_final()
+    }
+
+    /// Whether it has ended, and no doubt is left that its tasks have stopped.
+    pub fn has_stopped(&self) -> bool {
+        self.has_ended() && !self.unconfirmed
     }
 
     /// Whether it is wanted and has not ended: it counts as a copy, and its room is not free.
@@ -128,6 +140,8 @@ pub enum StopCause {
     Refused,
     /// Its room was given away while it waited for its inputs, and the copy goes where there is some.
     RoomTaken,
+    /// A volume that it uses is being moved to another node.
+    VolumeMoved,
     NodeLost,
     /// Its node came back, and the other copy was kept.
     Duplicate,
@@ -141,6 +155,7 @@ impl StopCause {
     pub fn as_read_by(self, format: Format) -> Self {
         match self {
             Self::Drained if format == Format::One => Self::NoLongerMatches,
+            Self::VolumeMoved if format < Format::Three => Self::NoLongerMatches,
             cause => cause,
         }
     }
@@ -163,6 +178,7 @@ impl std::fmt::Display for StopCause {
             Self::PortTaken => f.write_str("another program holds a port that it was given"),
             Self::Refused => f.write_str("its node could not start it"),
             Self::RoomTaken => f.write_str("its room was taken while it waited for its inputs"),
+            Self::VolumeMoved => f.write_str("its volume is being moved"),
             Self::NodeLost => f.write_str("its node is down"),
             Self::Duplicate => f.write_str("another allocation of this copy was kept"),
             Self::Preempted { by } => write!(f, "it gave way to allocation {}", by.short()),

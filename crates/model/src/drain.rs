@@ -13,6 +13,9 @@ pub struct DrainSpec {
     pub deadline: Deadline,
     /// Whether system jobs and global units are left running.
     pub ignore_system: bool,
+    /// Whether claimed volumes and sticky disks that are in the way move with their allocations.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub move_volumes: bool,
 }
 
 /// When whatever is left on the node is stopped, with or without a replacement.

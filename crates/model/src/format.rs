@@ -1,8 +1,10 @@
 //! What a release understands, so that adjacent ones can run together.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::Job;
+use crate::job::schema::{Reader, Spec};
 use crate::job::{Group, HealthCheck};
 use crate::node::NodeInfo;
 
@@ -39,6 +41,11 @@ impl Format {
     pub fn two_if(is_new: bool) -> Self {
         if is_new { Self::Two } else { Self::One }
     }
+
+    /// For something that is new in format 3 if `is_new`.
+    pub fn three_if(is_new: bool) -> Self {
+        if is_new { Self::Three } else { Self::One }
+    }
 }
 
 impl fmt::Display for Format {
@@ -51,10 +58,22 @@ impl NodeInfo {
     pub fn format(&self) -> Format {
         self.attributes.get(FORMAT_ATTRIBUTE).and_then(|text| text.parse().ok()).map_or(Format::One, Format::up_to)
     }
+
+    /// The description without what came after `format`, or `None` if it has nothing of the kind. An older server
+    /// would drop those parts, and its state would then differ from the leader's.
+    pub fn downgraded(&self, format: Format) -> Option<Self> {
+        if format >= Format::Three || !self.volumes.values().any(|volume| volume.format() > format) {
+            return None;
+        }
+        let mut info = self.clone();
+        info.volumes.values_mut().for_each(crate::volume::HostVolume::downgrade);
+        Some(info)
+    }
 }
 
 impl Job {
-    /// What every server must read before this job is stored.
+    /// What every server must read before this job is stored. A field says so itself with `since`. Those named here
+    /// were decoded by format 1 too, which did not act on them.
     pub fn format(&self) -> Format {
         let is_new = |group: &Group| {
             let update = &group.update;
@@ -64,7 +83,8 @@ impl Job {
                 || group.scaling.is_some()
                 || group.tasks.iter().any(|task| !task.actions.is_empty() || !task.scaling_policies.is_empty())
         };
-        self.node_format()
+        self.format_for(Reader::Server)
+            .max(self.node_format())
             .max(Format::two_if(self.launches_runs() || !self.after.is_empty() || self.groups.iter().any(is_new)))
     }
 
@@ -77,6 +97,16 @@ impl Job {
         };
         // An older node does not make the optional meta empty that a dispatch has left out.
         let has_blanks = self.parameterized.as_ref().is_some_and(|rules| !rules.meta_optional.is_empty());
-        Format::two_if(has_blanks || self.groups.iter().any(is_new))
+        self.format_for(Reader::Node).max(Format::two_if(has_blanks || self.groups.iter().any(is_new)))
+    }
+
+    /// The job as it is sent to a node that reads up to `format`.
+    pub fn as_read_by(self: &Arc<Self>, format: Format) -> Arc<Self> {
+        if format == Format::NEWEST || self.format_for(Reader::Server) <= format {
+            return self.clone();
+        }
+        let mut job = Self::clone(self);
+        job.downgrade(format);
+        Arc::new(job)
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -20,6 +21,16 @@ fn prefix_bounds(prefix: &str) -> Option<(Uuid, Uuid)> {
     Some((padded("0")?, padded("f")?))
 }
 
+/// A hash that is the same in every release. It only tells things apart, and guards against nobody.
+pub(crate) fn hash(parts: &[&str]) -> u128 {
+    let mut hasher = Md5::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    u128::from_be_bytes(hasher.finalize().into())
+}
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
@@ -31,6 +42,11 @@ macro_rules! ids {
             /// The id with these bits. Randomness is the caller's business.
             pub const fn from_bits(bits: u128) -> Self {
                 Self(Uuid::from_u128(bits))
+            }
+
+            /// The id that these parts always give.
+            pub fn derived(parts: &[&str]) -> Self {
+                Self::from_bits(hash(parts))
             }
 
             pub const fn bits(self) -> u128 {
@@ -93,8 +109,11 @@ ids! {
     KeyId;
     /// One holding of a variable's lock. Whoever knows it is the holder.
     LockId;
-    /// A host volume that was made on request.
     VolumeId;
+    /// The tie between an index of a group and its data.
+    ClaimId;
+    /// One attempt to take volumes to another node.
+    MoveId;
 }
 
 /// Small numbers make ids that are easy to follow in a test.

@@ -33,8 +33,8 @@ pub mod volume;
 pub use facts::Facts;
 pub use format::{FORMAT_ATTRIBUTE, Format};
 pub use id::{
-    AccessorId, AllocId, BadId, ClusterId, DeploymentId, EvalId, JobKey, KeyId, LockId, NodeId, PolicyId, RoleId,
-    ServerId, VolumeId,
+    AccessorId, AllocId, BadId, ClaimId, ClusterId, DeploymentId, EvalId, JobKey, KeyId, LockId, MoveId, NodeId,
+    PolicyId, RoleId, ServerId, VolumeId,
 };
 pub use job::Job;
 pub use stamp::{Index, Stamp};

@@ -8,7 +8,7 @@ use crate::alloc::{Grant, Reschedule, StopCause};
 use crate::deployment::{Cast, Step};
 use crate::reason::Unplaced;
 use crate::version::Revision;
-use crate::{AllocId, EvalId, JobKey, NodeId, Timestamp};
+use crate::{AllocId, EvalId, Format, JobKey, MoveId, NodeId, Timestamp, VolumeId};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -31,7 +31,13 @@ pub struct Plan {
     /// Allocations whose turn it is to restart in place.
     #[serde(default)]
     pub restart: Vec<AllocId>,
+    /// Allocations that need not wait any longer for word that their predecessor has stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub release: Vec<AllocId>,
     pub place: Vec<Placement>,
+    /// Volumes that are in the way of a drain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<MoveOrder>,
     /// What is left over. A big job takes several plans, and only its last says this.
     pub rest: Option<Backlog>,
 }
@@ -48,10 +54,27 @@ impl Plan {
             reconnect: Vec::new(),
             resume: Vec::new(),
             restart: Vec::new(),
+            release: Vec::new(),
             place: Vec::new(),
+            moves: Vec::new(),
             rest: None,
         }
     }
+
+    /// What every server must read before this goes into the log.
+    pub fn format(&self) -> Format {
+        let is_deferred = self.rest.as_ref().is_some_and(|rest| rest.deferred);
+        let is_new = is_deferred || !self.release.is_empty() || !self.moves.is_empty();
+        Format::two_if(self.step.is_some()).max(Format::three_if(is_new))
+    }
+}
+
+/// Asks that a volume be moved to a node, along with those that its users need beside it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct MoveOrder {
+    pub id: MoveId,
+    pub volume: VolumeId,
+    pub to: NodeId,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -77,6 +100,9 @@ pub struct Backlog {
     pub blocked: Option<EvalId>,
     /// When the next failed copy is placed again.
     pub retry_at: Option<Timestamp>,
+    /// Whether a group waits for the allocations of the group that it replaces to stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deferred: bool,
     /// A node where a waiting copy fits once batch work has ended. Of all such claims only the foremost job's counts.
     pub claim: Option<NodeId>,
 }

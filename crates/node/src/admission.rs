@@ -46,8 +46,8 @@ fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
     if job.node_pool != ALL_POOL && job.node_pool != node.pool {
         return Some(format!("node_pool = {:?}", job.node_pool));
     }
-    if let Some(claim) = work.claims().find(|claim| claim.on(node).is_err()) {
-        return Some(Requirement::Volume(claim).to_string());
+    if let Some(request) = work.volume_requests().find(|request| request.on(node).is_err()) {
+        return Some(Requirement::Volume(request).to_string());
     }
     let facts = Facts::new(node);
     job.constraints_of(work.placement.group).into_iter().find_map(|(_, constraint)| match constraint.rule() {

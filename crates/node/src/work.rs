@@ -9,7 +9,7 @@ use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
 use drover_model::version::Revision;
-use drover_model::volume::Claim;
+use drover_model::volume::{AccessMode, VolumeRequest};
 use drover_model::{AllocId, Job, Mhz, NodeId};
 use drover_protocol::session::Assignment;
 use serde::{Deserialize, Serialize};
@@ -122,15 +122,19 @@ impl Work {
         }
     }
 
-    pub(crate) fn claims(&self) -> impl Iterator<Item = Claim> {
-        self.group().volumes.values().map(|volume| volume.claim(&self.job.namespace, self.placement.copy))
+    pub(crate) fn volume_requests(&self) -> impl Iterator<Item = VolumeRequest> {
+        self.group().volumes.values().map(|volume| volume.request(&self.job.namespace, self.placement.copy))
     }
 
     /// Whether it must wait until `other` has exited: for its data, or for a volume that takes one writer.
     pub(crate) fn comes_after(&self, other: &Self, node: &NodeInfo) -> bool {
-        let mut dynamic = self.claims().filter(|claim| claim.on(node).is_ok_and(|volume| volume.dynamic.is_some()));
+        let excludes = |own: &VolumeRequest, held: VolumeRequest| {
+            let is_sole = [own.mode, held.mode].contains(&Some(AccessMode::SingleWriter));
+            own.source == held.source && own.writes && held.writes && is_sole
+        };
+        let mut offered = self.volume_requests().filter(|request| request.on(node).is_ok());
         self.placement.forebears.iter().any(|&(id, _)| id == other.id())
-            || dynamic.any(|claim| other.claims().any(|held| held.excludes(&claim)))
+            || offered.any(|own| other.volume_requests().any(|held| excludes(&own, held)))
     }
 
     /// The rules for these tasks; `None` unless the group has them all.

@@ -61,10 +61,44 @@ pub enum Call {
     PutVolume { name: String, volume: Dynamic },
     /// Answered with `Done`.
     DeleteVolume { id: VolumeId },
+    /// Offers a folder that exists as a dynamic host volume. Answered with `Done`, by a node of format 3.
+    RegisterVolume { name: String, volume: Dynamic, path: std::path::PathBuf },
+    /// Works on a volume's files, while no task writes to them. Answered by a node of format 3.
+    Volume { id: VolumeId, action: VolumeAction },
     /// What the node's Consul says to each query. Answered with `Answers`.
     Consul { queries: Vec<ConsulQuery> },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
+}
+
+/// While any of these takes long, the node sends an empty `Output` now and then.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VolumeAction {
+    /// Answered with `Volume`. It is the one action that may run beside the volume's tasks.
+    Measure,
+    /// Its files as a tar archive. Answered with any number of `Output`, then `Done`.
+    Export,
+    /// Answered with `Digest`.
+    Digest,
+    /// Takes a tar archive as `Stdin` up to `CloseStdin`, and answers with the `Digest` of what that unpacked to. The
+    /// files become the volume's only on `Commit`, which is answered with `Done`. The volume must be empty.
+    Import {
+        /// Whether the archive is another node's, so that it may bring devices and set-user-id programs.
+        trusted: bool,
+    },
+    /// Removes what an import that broke off has left. Answered with `Volume`.
+    Discard,
+    /// Removes all its files. Answered with `Done`.
+    Erase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeUsage {
+    /// What its files take on disk.
+    pub bytes: u64,
+    pub is_empty: bool,
+    /// What its file system has room for.
+    pub free_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +120,7 @@ pub enum Input {
     Stdin(Bytes),
     CloseStdin,
     Resize { rows: u16, columns: u16 },
+    Commit,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -106,6 +141,9 @@ pub enum Reply {
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
     Usage(NodeUsage),
+    Volume(VolumeUsage),
+    /// Of a volume's names, contents, owners and modes.
+    Digest([u8; 32]),
     /// With each check's latest output.
     Checks(Vec<Registration>),
     Done,

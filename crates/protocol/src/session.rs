@@ -100,6 +100,9 @@ pub struct Assignment<V = Version> {
     pub skips_delays: bool,
     /// The servers hold that it has ended. If the node does not know it, it must not start it.
     pub ended: bool,
+    /// The servers wait for the node's word that it has ended, even if the node has never heard of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     /// Whether its tasks may use memory up to their `memory_max`.
     pub memory_oversubscription: bool,
 }
@@ -120,6 +123,7 @@ impl<V> Assignment<V> {
             stop,
             skips_delays,
             ended,
+            unconfirmed,
             memory_oversubscription,
         } = self;
         Assignment {
@@ -136,6 +140,7 @@ impl<V> Assignment<V> {
             stop,
             skips_delays,
             ended,
+            unconfirmed,
             memory_oversubscription,
         }
     }

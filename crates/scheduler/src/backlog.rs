@@ -25,11 +25,13 @@ pub(crate) fn backlog(
         _ => None,
     });
     let retry_at = retry_at.min();
+    let deferred = surveys.iter().any(|survey| survey.renamed_from.is_some());
     let claim = claim(subject, shortages, draft.cluster);
     let waiting = shortages.iter().filter(|shortage| shortage.copies > 0);
     let same_copies =
         waiting.map(|it| (it.group(), it.copies)).eq(old.unplaced.iter().map(|it| (&*it.group, it.copies)));
-    if same_copies && (retry_at, claim) == (old.retry_at, old.claim) && draft.is_empty() && !subject.record.unplanned {
+    let is_on_record = same_copies && (retry_at, claim, deferred) == (old.retry_at, old.claim, old.deferred);
+    if is_on_record && draft.is_empty() && !subject.record.unplanned {
         return None;
     }
     let waiting = shortages.iter_mut().filter(|shortage| shortage.copies > 0).enumerate();
@@ -38,7 +40,7 @@ pub(crate) fn backlog(
     };
     let unplaced: Vec<_> = waiting.map(reasons).collect();
     let blocked = (!unplaced.is_empty()).then(|| old.blocked.unwrap_or_else(|| EvalId::from_bits(draft.dice.id())));
-    Some(Backlog { unplaced, blocked, retry_at, claim })
+    Some(Backlog { unplaced, blocked, retry_at, deferred, claim })
 }
 
 /// A node where a waiting copy fits once batch work has ended: the one claimed before if it still is, or the nearest.

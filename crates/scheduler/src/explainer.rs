@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use drover_model::node::NodeInfo;
+use drover_model::plan::MoveOrder;
 use drover_model::reason::{Displaced, DrainWait, Why};
 use drover_model::version::Source;
 use drover_model::{Job, JobKey, NodeId, Timestamp};
 use drover_state::{Change, Rejection, State};
 
 use crate::cluster::Cluster;
+use crate::volume_moves::{self, Unfit};
 use crate::{Preview, explain, preview};
 
 /// Its first answer scans the cluster. It keeps the index, so a later one costs as much as has changed since.
@@ -29,6 +31,11 @@ impl Explainer {
     /// Each allocation that keeps the drain of `node` from its end, by name.
     pub fn drain_waits(&mut self, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
         explain::drain_waits(self, state, node, now)
+    }
+
+    /// Whether the work that owns a volume could run on the node that `order` takes it to.
+    pub fn check_move(&mut self, state: &State, order: MoveOrder, now: Timestamp) -> Result<(), Unfit> {
+        volume_moves::check_target(state, self.index(state), order, now)
     }
 
     /// The running copies that would break a rule, which they do not break now, if their node described itself so.

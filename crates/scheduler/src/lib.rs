@@ -7,6 +7,7 @@
 //! - A `pass` looks at one job. `survey` says what is to become of each copy, `rollout` how many may be
 //!   disturbed now, and `place` finds their nodes.
 //! - In the same pass, `deployment` judges the copies of a new version, and says how its rollout goes on.
+//! - Claims tie a copy to its `data`. For a drain, the pass orders the `volume_moves` that set it free.
 //! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
 //! - The job's `recall` says which reports, or what time, bring its next pass.
 //!
@@ -16,6 +17,7 @@
 mod agenda;
 mod backlog;
 mod cluster;
+mod data;
 mod demand;
 mod deployment;
 mod dice;
@@ -38,12 +40,16 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod units;
+mod volume_moves;
+mod volume_waiters;
 mod waiting;
 mod waking;
 
+pub use data::{data_staying_on, disks_left_behind};
 pub use explain::reported;
 pub use explainer::Explainer;
 pub use launcher::unmet;
 pub use peers::{BesideCycle, admit};
 pub use preview::{Preview, Updates};
 pub use scheduler::Scheduler;
+pub use volume_moves::Unfit;

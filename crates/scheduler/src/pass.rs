@@ -16,6 +16,7 @@ use crate::recall::Recall;
 use crate::rollout::{Pace, place_group, system_stops};
 use crate::shortage::Shortage;
 use crate::survey::{Subject, Survey};
+use crate::volume_moves;
 use crate::waiting::Need;
 
 #[derive(Default)]
@@ -72,7 +73,8 @@ fn tend_copies<'a>(
         Pace::Rolling => survey.due_edits(subject, &mut recall),
         Pace::AllAtOnce => survey.all_edits(),
     });
-    let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied());
+    let edits: Vec<_> = edits.collect();
+    let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied()).chain(subject.releases(&mut recall));
     for chore in subject.strays().chain(chores).chain(stops).chain(drained).chain(restarts).chain(edits) {
         if draft.is_full() {
             break;
@@ -92,6 +94,11 @@ fn tend_copies<'a>(
     draft.release_set_aside();
     let mut shortages: Vec<_> =
         surveys.iter().zip(left).filter_map(|(survey, wants)| Shortage::new(subject, survey, wants, &draft)).collect();
+    for shortage in &shortages {
+        volume_moves::order_for_drains(subject, shortage, &mut draft);
+        let disk_waits = shortage.wants.iter().filter_map(|want| shortage.site.storage.disk_wait_end(subject, want));
+        disk_waits.for_each(|until| recall.by(until));
+    }
     let rest = backlog(subject, surveys, &mut shortages, &mut draft);
     shortages.iter().filter_map(|shortage| shortage.site.forgiven_at).for_each(|at| recall.by(at));
     let claim = rest.as_ref().unwrap_or(&subject.record.backlog).claim;

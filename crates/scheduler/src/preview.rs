@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Change, Job, change};
 use drover_model::plan::Plan;
-use drover_model::reason::Unplaced;
+use drover_model::reason::{DataNote, Unplaced};
 use drover_model::version::{JobVersion, Revision, Source};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
@@ -18,6 +18,9 @@ use crate::pass::pass;
 use crate::rollout::Pace;
 use crate::survey::Subject;
 
+/// For how many allocations a preview names the paths that they leave behind.
+const PATHS_LEFT_MAX: usize = 20;
+
 /// The whole of a rollout, and not only its first step.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Preview {
@@ -25,6 +28,8 @@ pub struct Preview {
     pub unplaced: Vec<Unplaced>,
     /// The allocations of other jobs that would give way.
     pub preempted: Vec<Arc<Alloc>>,
+    /// What containers have written to nodes that their allocations would leave.
+    pub paths_left: Vec<DataNote>,
 }
 
 /// What would happen to a group's copies: Nomad's `DesiredUpdates`.
@@ -59,7 +64,7 @@ pub(crate) fn preview(
         let run = Job { id: format!("{}/a run", job.id), periodic: None, parameterized: None, ..Job::clone(job) };
         let Preview { groups, unplaced, .. } = preview(explainer, &trial, &Arc::new(run), source, false, now)?;
         let groups = groups.into_keys().map(|name| (name, Updates::default())).collect();
-        return Ok(Preview { groups, unplaced, preempted: Vec::new() });
+        return Ok(Preview { groups, unplaced, ..Preview::default() });
     }
     // It shows what happens once the jobs that it comes after allow it.
     while trial.job(&key).is_some_and(|record| record.gate.is_some()) {
@@ -79,6 +84,7 @@ pub(crate) fn preview(
         reckoning.group(&name).canary = canaries;
     }
     while let Some(plan) = Subject::new(&trial, &key, now)
+        .map(|subject| Subject { assumes_stops: true, ..subject })
         .and_then(|subject| pass(&subject, explainer.index(&trial), &mut dice, Pace::AllAtOnce).plan)
     {
         reckoning.add(&plan);
@@ -112,6 +118,11 @@ impl Reckoning<'_> {
         let mut groups = BTreeMap::new();
         for new in &plan.place {
             groups.insert(new.id, &new.group);
+            let left =
+                new.previous.and_then(|id| before.alloc(id)).filter(|it| it.node != new.node && it.has_started());
+            if let Some(left) = left.filter(|_| self.preview.paths_left.len() < PATHS_LEFT_MAX) {
+                self.preview.paths_left.extend(crate::data::paths_left(before, left));
+            }
             let previous = new.previous.and_then(|id| before.alloc(id)).filter(|alloc| alloc.is_live());
             let replaced = previous.filter(|alloc| !self.touched.contains(&alloc.id) || stops.contains_key(&alloc.id));
             let updates = self.group(&new.group);

@@ -34,7 +34,9 @@ pub(crate) fn system_stops(subject: &Subject, survey: &Survey, pace: Pace, recal
 
 /// The copies of a group that should get a new allocation, now or when their turn comes.
 fn wants<'s>(subject: &Subject, survey: &'s Survey, cluster: &Cluster) -> Vec<Want<'s>> {
-    let moving = |cause| if survey.group.migrate.overlap { Purpose::Overlap } else { Purpose::Move(cause) };
+    // Submission refuses `overlap` beside a volume's one writer, but a job that was stored before it did may have it.
+    let overlaps = survey.group.migrate.overlap && survey.group.unshareable_volume(subject.record.job().kind).is_none();
+    let moving = |cause| if overlaps { Purpose::Overlap } else { Purpose::Move(cause) };
     let want = |copy: &'s Copy| {
         let same_version = copy.head.filter(|head| head.revision == survey.scope.version.revision());
         let history = same_version.filter(|head| head.stop != Some(StopCause::Requested));

@@ -6,7 +6,7 @@ use drover_model::permit::Permit;
 use drover_model::reason::{Condition, Requirement};
 use drover_model::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::version::JobVersion;
-use drover_model::volume::Claim;
+use drover_model::volume::VolumeRequest;
 use drover_model::{ALL_POOL, Format};
 
 use crate::profile::Profile;
@@ -39,7 +39,7 @@ pub(crate) enum Filter {
     Reads(Format),
     Permit(String, Permit),
     Network(String),
-    Volume(Claim),
+    Volume(VolumeRequest),
     Select(Selector),
 }
 
@@ -90,8 +90,12 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         add(path, Requirement::Network(quoted(mode)), Test::Filter(Filter::Network(mode.clone())));
     }
     for (name, volume) in group.volumes.iter().filter(|(_, volume)| !volume.per_alloc) {
-        let claim = volume.claim(&job.namespace, 0);
-        add(path.field("Volumes").field(name), Requirement::Volume(claim.clone()), Test::Filter(Filter::Volume(claim)));
+        let request = volume.request(&job.namespace, 0);
+        add(
+            path.field("Volumes").field(name),
+            Requirement::Volume(request.clone()),
+            Test::Filter(Filter::Volume(request)),
+        );
     }
     if job.node_format() > Format::One {
         let requirement = Requirement::Constraint(UPGRADED.into());
@@ -192,7 +196,7 @@ impl Filter {
             Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
             Self::Permit(driver, permit) => info.permits.get(driver).is_some_and(|granted| granted.contains(permit)),
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
-            Self::Volume(claim) => claim.on(info).is_ok(),
+            Self::Volume(request) => request.on(info).is_ok(),
             Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),
             Self::Reads(format) => info.format() >= *format,
             Self::Select(selector) => selector.matches(&node.facts),

@@ -8,7 +8,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::plan::Plan;
-use drover_model::{Index, JobKey, NodeId, Timestamp};
+use drover_model::{Index, JobKey, NodeId, Timestamp, VolumeId};
 use drover_state::{Change, Command, JobRecord, State};
 
 use crate::agenda::Agenda;
@@ -20,6 +20,7 @@ use crate::peers::named;
 use crate::recall::Recall;
 use crate::rollout::Pace;
 use crate::survey::Subject;
+use crate::volume_waiters::VolumeWaiters;
 use crate::waiting::Waiting;
 use crate::waking::Waking;
 
@@ -29,6 +30,7 @@ pub struct Scheduler {
     dice: Dice,
     agenda: Agenda,
     waiting: Waiting,
+    volume_waiters: VolumeWaiters,
     waking: Waking,
     launcher: Launcher,
     system_jobs: BTreeSet<JobKey>,
@@ -59,6 +61,7 @@ impl Scheduler {
             dice: Dice::new(seed, state.index()),
             agenda: Agenda::default(),
             waiting: Waiting::default(),
+            volume_waiters: VolumeWaiters::default(),
             waking: Waking::default(),
             launcher: Launcher::default(),
             system_jobs: BTreeSet::new(),
@@ -72,6 +75,7 @@ impl Scheduler {
             scheduler.job_changed(state, job);
             scheduler.launcher.renew(state, job);
         }
+        scheduler.launcher.find_purged_runs(state);
         scheduler
     }
 
@@ -93,6 +97,7 @@ impl Scheduler {
                 Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
                 Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) => {}
                 Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
+                Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
                 Change::SchedulerConfig => {
                     if self.paused {
                         self.took_over = (state.index(), None);
@@ -159,6 +164,9 @@ impl Scheduler {
             recall.rest(now, subject.allocs.values().map(Vec::len).sum());
         }
         self.agenda.set_recall(job, recall);
+        if !needs.is_empty() {
+            self.volume_waiters.add(job, subject.record.job());
+        }
         self.waiting.join(&Rank::of(job, subject.record), needs);
         if plan.as_ref().is_some_and(|plan| plan.rest.is_none() || recall.at.is_some_and(|at| at <= now)) {
             self.agenda.add(state, job);
@@ -178,6 +186,7 @@ impl Scheduler {
             self.system_jobs.remove(job);
         }
         if record.is_none() {
+            self.volume_waiters.remove(job);
             self.agenda.set_recall(job, Recall::default());
             self.note_departure(job);
         }
@@ -203,6 +212,12 @@ impl Scheduler {
             self.note_departure(&after.job);
         }
         let job = &after.job;
+        let confirmed = before.unconfirmed && !after.unconfirmed;
+        if ended || confirmed {
+            for volume in after.volumes.iter().filter(|it| it.writes).filter_map(|it| state.volume(it.volume)) {
+                self.wake_volume_waiters(state, &volume.name);
+            }
+        }
         self.agenda.note_report(job, after.modified.at);
         if after.is_resumable() && !before.is_resumable() {
             return self.waking.add(job, after.modified.at);
@@ -211,6 +226,7 @@ impl Scheduler {
         // A system job under a limit may have a node to spare the copy for.
         let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
         let concerns_job = self.agenda.awaits_reports(job)
+            || before.unconfirmed != after.unconfirmed
             || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
             || before.progress.turn != after.progress.turn
             || before.is_resumable() && !after.is_resumable() && is_waiting()
@@ -223,10 +239,26 @@ impl Scheduler {
     fn node_changed(&mut self, state: &State, before: Option<&Node>, after: Option<&Node>) {
         let Some(id) = before.or(after).map(Node::id) else { return };
         self.news.changed.extend(self.cluster.slot(id));
-        let of_concern =
-            state.allocs_on_node(id).filter(|alloc| alloc.is_live() || alloc.next.is_none() && !alloc.has_succeeded());
+        let is_last = |alloc: &Alloc| alloc.next.is_none() && !alloc.has_succeeded();
+        let has_data = |alloc: &Alloc| alloc.unconfirmed || state.claim_held_by(alloc.id).is_some();
+        let of_concern = state.allocs_on_node(id).filter(|alloc| alloc.is_live() || is_last(alloc) || has_data(alloc));
         of_concern.for_each(|alloc| self.agenda.add(state, &alloc.job));
         self.recheck_reservation_of(state, id);
+    }
+
+    /// The local volumes of the nodes that are drained with `-move-volumes`.
+    fn volumes_in_the_way(&self, state: &State) -> Vec<VolumeId> {
+        let draining = self.cluster.drains.iter().filter(|(_, drain)| drain.spec.move_volumes);
+        let nodes = draining.filter_map(|(&id, _)| state.node(id));
+        let local = nodes
+            .flat_map(|node| node.info.volumes.iter().filter(|(_, it)| it.sharing.is_none()).map(move |it| (node, it)));
+        local.map(|(node, (name, folder))| folder.id(node.id(), name)).collect()
+    }
+
+    fn wake_volume_waiters(&mut self, state: &State, volume: &str) {
+        for job in self.volume_waiters.take(volume) {
+            self.agenda.add(state, &job);
+        }
     }
 
     fn note_departure(&mut self, job: &JobKey) {
@@ -253,6 +285,10 @@ impl Scheduler {
         }
         if !freed.is_empty() || !changed.is_empty() {
             self.waiting.offer(&self.cluster, &freed, &changed);
+            // Any such node may be one that a drain's volumes can move to.
+            for volume in self.volumes_in_the_way(state) {
+                state.claims_on(volume).for_each(|claim| self.agenda.add(state, &claim.owner.job));
+            }
         }
         if !changed.is_empty() {
             self.system_jobs.iter().for_each(|job| self.agenda.add(state, job));

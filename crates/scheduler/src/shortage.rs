@@ -1,6 +1,7 @@
 //! The copies of one group that a pass could not place: what they wait for, and which node they may claim.
 
 use drover_model::alloc::Grant;
+use drover_model::job::Group;
 use drover_model::reason::{Remedy, Unplaced};
 
 use crate::cluster::{Cluster, NodeSet, Slot};
@@ -56,6 +57,10 @@ impl<'s> Shortage<'s> {
         &self.survey.group.name
     }
 
+    pub(crate) fn spec(&self) -> &'s Group {
+        self.survey.group
+    }
+
     pub(crate) fn may_claim(&self, cluster: &Cluster, slot: Slot) -> bool {
         let site = &self.site;
         self.copies > 0
@@ -109,6 +114,7 @@ impl<'s> Shortage<'s> {
             hurdles: Vec::new(),
             nearest: Vec::new(),
             remedies: Vec::new(),
+            data: Vec::new(),
         }
     }
 
@@ -137,6 +143,7 @@ impl<'s> Shortage<'s> {
             hurdles: sieve.hurdles(&self.scope),
             nearest: sieve.nearest(&self.scope),
             remedies: sieve.remedies(&self.scope).into_iter().chain(self.preemption(subject, draft)).collect(),
+            data: asking.iter().take(1).flat_map(|want| self.site.storage.notes(subject, want)).collect(),
             ..self.in_brief()
         };
         pinned().for_each(|alloc| self.site.count_alloc(draft.cluster, alloc, -1));

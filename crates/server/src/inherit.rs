@@ -1,53 +1,76 @@
 //! Carries an allocation's data from its node to that of the allocation which replaces it.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use drover_model::alloc::Alloc;
-use drover_model::job::EphemeralDisk;
+use drover_model::job::JobKind;
+use drover_model::node::NodeStatus;
 use drover_model::{AllocId, NodeId};
 use drover_protocol::LinkError;
-use drover_protocol::call::{Answering, Call, CallError, Reply};
+use drover_protocol::call::{Answering, Asking, Call, CallError, Output, Reply};
 use drover_protocol::handshake::{Caller, Refusal};
 use drover_state::State;
 
-use crate::Server;
+use crate::{Server, ServerError};
 
-/// How many allocations in a row may come to nothing before the data of the one ahead of them is given up.
-const FOREBEARS_MAX: usize = 32;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-fn disk<'a>(state: &'a State, alloc: &Alloc) -> Option<&'a EphemeralDisk> {
-    Some(&state.version(alloc.revision)?.job.group(&alloc.group)?.ephemeral_disk)
+/// The node of `forebear`, if its data is due to `heir`.
+fn holder(state: &State, heir: &Alloc, forebear: AllocId) -> Option<NodeId> {
+    let (kind, group) = state.group_of(heir).filter(|_| !heir.has_ended())?;
+    let is_carried = kind == JobKind::Service && state.has_volume_records();
+    let sources = state.disk_sources(heir).into_iter().filter(|_| group.ephemeral_disk.migrate || is_carried);
+    sources.filter(|&(id, _)| id == forebear).map(|(_, node)| node).next()
 }
 
-/// The allocations that may hold the data of `heir`, from the one that it replaces back to the last that ran.
-pub(crate) fn forebears(state: &State, heir: &Alloc) -> Vec<(AllocId, NodeId)> {
-    if heir.previous.is_none() || !disk(state, heir).is_some_and(EphemeralDisk::is_kept) {
-        return Vec::new();
+/// Whether `heir` still waits for `node`, which does not answer. A service does for as long as it would to be placed.
+fn is_worth_waiting(server: &Server, heir: AllocId, node: NodeId) -> bool {
+    let state = server.machine.state();
+    let Some((heir, node)) = state.alloc(heir).filter(|heir| heir.is_live()).zip(state.node(node)) else {
+        return false;
+    };
+    let Some((kind, group)) = state.group_of(heir) else { return false };
+    // One that was placed after the node went down has done its waiting, or a user has cut that short.
+    let was_placed_before = heir.created.at < node.status_since;
+    let may_return = kind == JobKind::Service && was_placed_before && server.now() < state.disk_wait_end(group, node);
+    node.status == NodeStatus::Ready || may_return && state.claim_held_by(heir.id).is_some()
+}
+
+/// Asks `node` for the data until it answers, or is given up.
+async fn reach(
+    server: &Server,
+    link: &mut Answering,
+    (heir, forebear): (AllocId, AllocId),
+    node: NodeId,
+) -> Result<Result<Asking, CallError>, LinkError> {
+    loop {
+        match server.call(node, Call::Pack { alloc: forebear }).await {
+            Ok(source) => return Ok(Ok(source)),
+            Err(ServerError::NodeAway(_)) if is_worth_waiting(server, heir, node) => {}
+            Err(ServerError::NodeAway(_)) => return Ok(Err(CallError::NotFound("its node is down".into()))),
+            Err(error) => return Ok(Err(CallError::Failed(error.to_string()))),
+        }
+        link.send(&Reply::Output(Output::Stdout, Bytes::new())).await?;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
-    let line = std::iter::successors(Some(heir), |alloc| Some(&**state.alloc(alloc.previous?)?));
-    let line: Vec<_> = line.skip(1).take(FOREBEARS_MAX).collect();
-    let count = line.iter().position(|alloc| alloc.has_started()).map_or(0, |last| last + 1);
-    line[..count].iter().map(|alloc| (alloc.id, alloc.node)).collect()
 }
 
 /// A node gets only data that is due to an allocation of its own.
 pub(crate) async fn relay(server: &Server, caller: Caller, heir: AllocId, forebear: AllocId) -> Result<(), LinkError> {
-    let holder = {
+    let node = {
         let state = server.machine.state();
-        let migrates = |alloc: &Alloc| disk(&state, alloc).is_some_and(|disk| disk.migrate);
-        let heir =
-            state.alloc(heir).filter(|heir| heir.node == caller.key.node_id() && !heir.has_ended() && migrates(heir));
-        let holder = heir.and_then(|heir| forebears(&state, heir).into_iter().find(|&(id, _)| id == forebear));
-        holder.map(|(_, node)| (node, state.node_is_up(node)))
+        let own = state.alloc(heir).filter(|heir| heir.node == caller.key.node_id());
+        own.and_then(|heir| holder(&state, heir, forebear))
     };
-    let Some((node, is_up)) = holder else {
-        return caller.refuse(Refusal::Unable("that data is not due to this node".into())).await;
+    let Some(node) = node else {
+        return caller.refuse(Refusal::Unable("it is on another node, and is not due to this one".into())).await;
     };
+    let allocs = (heir, forebear);
     let mut heir: Answering = caller.accept(()).await?;
-    if !is_up {
-        return heir.send(&Reply::Failed(CallError::NotFound("its node is down".into()))).await;
-    }
-    let mut source = match server.call(node, Call::Pack { alloc: forebear }).await {
+    let mut source = match reach(server, &mut heir, allocs, node).await? {
         Ok(source) => source,
-        Err(error) => return heir.send(&Reply::Failed(CallError::Failed(error.to_string()))).await,
+        Err(error) => return heir.send(&Reply::Failed(error)).await,
     };
     loop {
         let reply = tokio::select! {

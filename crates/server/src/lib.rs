@@ -21,6 +21,7 @@ mod start;
 mod store;
 mod upkeep;
 mod variable_watches;
+mod volumes;
 mod waiters;
 mod watches;
 mod workloads;
@@ -34,6 +35,7 @@ pub use operator::{MemberHealth, MemberStatus, RaftFigures, Restorable};
 pub use raft::Member;
 pub use start::{Config, Heartbeats, Machine, Relayed, Running};
 pub use store::{Disk, Folder, FormatError, RECOVERY_FILE};
+pub use volumes::{Import, MoveProgress, MoveStep, TransferError, VolumeFiles, VolumeLock};
 pub use watches::catalog;
 pub use workloads::Workloads;
 

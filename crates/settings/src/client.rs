@@ -311,7 +311,7 @@ fn read_drain(section: &mut Section<'_>) -> DrainSpec {
         Duration::ZERO => Deadline::Never,
         wait => Deadline::After(wait),
     };
-    DrainSpec { deadline, ignore_system }
+    DrainSpec { deadline, ignore_system, move_volumes: false }
 }
 
 fn ignore_the_rest(section: &mut Section<'_>) {

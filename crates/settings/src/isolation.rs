@@ -7,7 +7,7 @@ use std::path::{Component, PathBuf};
 use drover_hcl::{Diagnostic, Node};
 use drover_model::isolation::{Confinement, Isolation};
 use drover_model::job::NamespaceMode;
-use drover_model::volume::HostVolume;
+use drover_model::volume::{HostVolume, Sharing};
 
 use crate::section::Section;
 use crate::value::{FromNode, Result, fault, one_of};
@@ -42,12 +42,15 @@ pub(crate) fn read(own: &mut Isolation, client: &mut Section<'_>) {
     client.set("host_volumes_dir", &mut own.volumes_dir);
     for block in client.blocks("host_volume", 1) {
         let (name, mut path, mut read_only) = (block.labels[0].clone(), None::<PathBuf>, false);
+        let mut shared = false;
         client.enter(block, |volume| {
             volume.set("path", &mut path);
             volume.set("read_only", &mut read_only);
+            volume.set("shared", &mut shared);
         });
+        let sharing = shared.then_some(Sharing::Declared);
         match path {
-            Some(path) => drop(own.volumes.insert(name.text, HostVolume { path, read_only, dynamic: None })),
+            Some(path) => drop(own.volumes.insert(name.text, HostVolume { path, read_only, dynamic: None, sharing })),
             None => client.fail(Diagnostic::error(name.span, "a host volume needs a `path`")),
         }
     }

@@ -251,8 +251,12 @@ impl Txn<'_> {
         if let Some(alloc) = allocs.iter().find(|alloc| !alloc.has_ended()) {
             return Err(AccessRejection::NamespaceInUse(alloc.job.clone()).into());
         }
+        state.check_namespace_data(name)?;
+        let claims: Vec<_> = state.claims(..).filter(|it| *it.owner.job.namespace == *name).map(|it| it.id).collect();
         let jobs: Vec<_> = jobs.into_iter().map(|(key, _)| key.clone()).collect();
         let evals: Vec<_> = state.evals(..).filter(|eval| *eval.job.namespace == *name).map(|eval| eval.id).collect();
+        claims.into_iter().for_each(|claim| self.remove_claim(claim));
+        self.forget_namespace(name);
         allocs.iter().for_each(|alloc| self.remove_alloc(alloc.id));
         evals.into_iter().for_each(|eval| self.remove_eval(eval));
         jobs.iter().for_each(|key| self.remove_job(key));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
 use drover_model::progress::{AllocStatus, Report};
-use drover_model::{AllocId, EvalId, Index, JobKey, NodeId};
+use drover_model::{AllocId, EvalId, Index, JobKey, NodeId, VolumeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,8 @@ pub(crate) struct Allocs {
     pub(crate) by_id: OrdMap<AllocId, Arc<Alloc>>,
     by_job: Groups<JobKey, AllocId>,
     by_node: Groups<NodeId, AllocId>,
+    /// By volume, and by whether the use is exclusive.
+    pub(crate) by_volume: Groups<(VolumeId, bool), AllocId>,
     pub(crate) modified: Index,
 }
 
@@ -46,17 +48,28 @@ impl From<Stored> for Allocs {
 }
 
 impl Allocs {
-    fn insert(&mut self, alloc: Arc<Alloc>) -> Option<Arc<Alloc>> {
+    pub(crate) fn insert(&mut self, alloc: Arc<Alloc>) -> Option<Arc<Alloc>> {
         let before = self.by_id.insert(alloc.id, alloc.clone());
         if before.is_none() {
             self.by_job.insert(&alloc.job, alloc.id);
             self.by_node.insert(&alloc.node, alloc.id);
+        }
+        let used_before = before.as_ref().map_or(&[][..], |before| &before.volumes);
+        if *used_before != *alloc.volumes {
+            used_before.iter().for_each(|it| self.by_volume.remove(&(it.volume, it.exclusive), alloc.id));
+            alloc.volumes.iter().for_each(|it| self.by_volume.insert(&(it.volume, it.exclusive), alloc.id));
         }
         before
     }
 }
 
 impl State {
+    /// The allocation that `alloc` waits for, or would: its predecessor, past those that were themselves still waiting.
+    pub fn awaited_by<'a>(&'a self, alloc: &'a Alloc) -> Option<&'a Arc<Alloc>> {
+        let mut earlier = std::iter::successors(self.alloc(alloc.previous?), |it| self.alloc(it.previous?));
+        earlier.find(|it| !(it.awaits_previous && it.has_ended()))
+    }
+
     pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {
         self.allocs.by_id.get(&id)
     }
@@ -102,16 +115,51 @@ impl Txn<'_> {
             record.count(before.as_deref(), &after);
             record.unplanned |= before.as_ref().is_some_and(|before| needs_plan(record, before, &after));
         }
-        let successor = after.next.filter(|_| just_ended && !after.awaits_previous);
+        let was = |test: fn(&Alloc) -> bool| before.as_ref().is_some_and(|before| test(before));
+        let just_confirmed = was(|it| it.unconfirmed) && !after.unconfirmed;
+        let has_begun = |alloc: &Alloc| (alloc.has_started(), alloc.is_parked());
+        let has_data = !after.volumes.is_empty() || self.state.claim_held_by(after.id).is_some();
+        let affects_claims =
+            has_data && (just_ended || before.as_deref().is_some_and(|it| has_begun(it) != has_begun(&after)));
         self.tell_of_alloc(before.as_deref(), &after);
-        let node = after.node;
-        self.changes.push(Change::Alloc { before, after: Some(after) });
+        self.changes.push(Change::Alloc { before, after: Some(after.clone()) });
+        if affects_claims {
+            self.settle_volume_claims(&after);
+            self.settle_disk_claim(&after);
+        }
         if just_ended {
-            self.advance_drain(node);
+            self.advance_drain(after.node);
         }
-        if let Some(successor) = successor {
-            self.release(successor);
+        if (just_ended || just_confirmed) && !after.awaits_previous {
+            self.release_successor(&after);
         }
+    }
+
+    fn release_successor(&mut self, ended: &Alloc) {
+        let successors = std::iter::successors(Some(ended), |alloc| Some(&**self.state.alloc(alloc.next?)?));
+        let waiter = successors.skip(1).find(|alloc| !alloc.has_ended());
+        // With no successor left, one that is placed later may be on any node.
+        let node = waiter.map_or(ended.node, |waiter| waiter.node);
+        if let Some(next) = ended.next.filter(|_| !self.state.must_await(ended, node, self.now.at)) {
+            self.release(next);
+        }
+    }
+
+    /// Takes an operator's word that an allocation which was given up with its node has stopped.
+    pub(crate) fn confirm_stopped(&mut self, id: AllocId) {
+        if self.state.alloc(id).is_some_and(|alloc| alloc.unconfirmed) {
+            self.edit_alloc(id, |alloc| alloc.unconfirmed = false);
+        }
+    }
+
+    /// Ends an allocation without its node's word.
+    pub(crate) fn lose_alloc(&mut self, id: AllocId, edit: impl FnOnce(&mut Alloc)) {
+        let unconfirmed = self.state.alloc(id).is_some_and(|alloc| self.state.needs_confirmation(alloc));
+        self.edit_alloc(id, |alloc| {
+            alloc.progress.status = AllocStatus::Lost;
+            alloc.unconfirmed = unconfirmed;
+            edit(alloc);
+        });
     }
 
     pub(crate) fn edit_alloc(&mut self, id: AllocId, edit: impl FnOnce(&mut Alloc)) {
@@ -123,7 +171,7 @@ impl Txn<'_> {
     }
 
     /// Lets go the allocation that waited for its predecessor. If it was stopped meanwhile, its own successor is next.
-    fn release(&mut self, first: AllocId) {
+    pub(crate) fn release(&mut self, first: AllocId) {
         let mut waiter = Some(first);
         while let Some(alloc) = waiter.and_then(|id| self.state.alloc(id)).filter(|alloc| alloc.awaits_previous) {
             let id = alloc.id;
@@ -141,14 +189,12 @@ impl Txn<'_> {
         let may_stop = |alloc: &&Arc<Alloc>| alloc.stop.is_none() || cause == StopCause::Duplicate;
         let Some(alloc) = self.state.alloc(id).filter(may_stop) else { return };
         let batch = self.state.version(alloc.revision).is_some_and(|version| version.job.kind.is_batch());
-        let ending = if !self.state.node_is_up(alloc.node) {
-            Some(AllocStatus::Lost)
-        } else if alloc.awaits_previous {
-            // Its node never heard of it, so will not report its end.
-            Some(if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete })
-        } else {
-            None
-        };
+        if !self.state.node_is_up(alloc.node) && !alloc.has_ended() {
+            return self.lose_alloc(id, |alloc| alloc.stop = Some(cause));
+        }
+        // A node that never heard of it will not report its end.
+        let unheard = if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete };
+        let ending = alloc.awaits_previous.then_some(unheard);
         self.edit_alloc(id, |alloc| {
             alloc.stop = Some(cause);
             if let Some(status) = ending.filter(|_| !alloc.has_ended()) {
@@ -173,11 +219,16 @@ impl Txn<'_> {
     ) -> Result<(), Rejection> {
         let alloc = self.state.alloc(id).ok_or(Rejection::NoSuchAlloc(id))?;
         let job = alloc.job.clone();
+        if alloc.unconfirmed && self.state.job(&job).is_none() {
+            self.confirm_stopped(id);
+            return Ok(());
+        }
         let record = self.state.job(&job).ok_or_else(|| Rejection::NoSuchJob(job.clone()))?;
         // A stop that comes just too late must not make finished work run again.
         if !(record.job().kind.is_batch() && alloc.has_succeeded()) {
             self.stop_for_user(id, StopCause::Requested, skip_delays);
         }
+        self.confirm_stopped(id);
         self.open_eval(eval, &job, Trigger::AllocStop);
         Ok(())
     }
@@ -190,12 +241,14 @@ impl Txn<'_> {
             && alloc.next.is_none()
             && progress.status == AllocStatus::Complete
             && is_batch();
+        let confirms = alloc.unconfirmed && progress.status.is_final();
         if alloc.has_ended() && !succeeded_unseen {
             // An ending stands, since a replacement may have been placed on the strength of it.
             progress.status = alloc.progress.status;
         }
-        if progress != alloc.progress {
+        if progress != alloc.progress || confirms {
             self.edit_alloc(report.alloc, |alloc| {
+                alloc.unconfirmed &= !confirms;
                 alloc.progress = progress;
                 alloc.park();
             });
@@ -207,6 +260,7 @@ impl Txn<'_> {
         let Some(alloc) = table.by_id.remove(&id) else { return };
         table.by_job.remove(&alloc.job, id);
         table.by_node.remove(&alloc.node, id);
+        alloc.volumes.iter().for_each(|it| table.by_volume.remove(&(it.volume, it.exclusive), id));
         table.modified = self.now.index;
         self.touch_job(&alloc.job);
         self.changes.push(Change::Alloc { before: Some(alloc), after: None });

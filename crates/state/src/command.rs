@@ -91,6 +91,7 @@ pub enum Command {
     Access(AccessCommand),
     Pass(crate::PassCommand),
     Variables(VariableCommand),
+    Volume(crate::VolumeCommand),
 }
 
 impl Command {
@@ -98,7 +99,12 @@ impl Command {
     pub fn format(&self) -> Format {
         match self {
             Self::RegisterJob { job, .. } => job.format(),
-            Self::Plan(plan) => Format::two_if(plan.step.is_some()),
+            Self::Plan(plan) => plan.format(),
+            Self::Volume(_) => Format::Three,
+            Self::Drain(DrainCommand { order: crate::DrainOrder::Start(spec), .. }) if spec.move_volumes => {
+                Format::Three
+            }
+            Self::Deployment(crate::DeploymentCommand::Resubmit { job, .. }) => job.format().max(Format::Two),
             Self::Launch(_) | Self::Deployment(_) => Format::Two,
             Self::Pass(_) => Format::Two,
             Self::StoreJob { job, .. } => job.format().max(Format::Two),
@@ -142,6 +148,8 @@ pub enum Change {
         before: Option<Arc<Deployment>>,
         after: Option<Arc<Deployment>>,
     },
+    /// This volume, as it was, has a new status.
+    Volume(Arc<drover_model::volume::VolumeRecord>),
     SchedulerConfig,
 }
 
@@ -207,6 +215,8 @@ pub enum Rejection {
     Launch(#[from] crate::LaunchRejection),
     #[error(transparent)]
     Variable(#[from] VariableRejection),
+    #[error(transparent)]
+    Volume(#[from] crate::VolumeRejection),
 }
 
 impl Rejection {

@@ -7,7 +7,7 @@ use drover_model::alloc::Alloc;
 use drover_model::drain::{Drain, DrainSpec, Stage};
 use drover_model::job::JobKind;
 use drover_model::node::Node;
-use drover_model::{AccessorId, NodeId};
+use drover_model::{AccessorId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{Rejection, State, Txn};
@@ -37,10 +37,15 @@ impl State {
     }
 
     /// The stage that the work left on `node` calls for.
-    fn drain_stage(&self, node: NodeId, spec: DrainSpec) -> Stage {
-        let mut left = self.allocs_on_node(node).filter(|alloc| !alloc.has_ended()).peekable();
+    fn drain_stage(&self, node: &Node, drain: &Drain, now: Timestamp) -> Stage {
+        let spec = drain.spec;
+        let has_data_leaving = || {
+            self.has_volumes_leaving(node, spec.move_volumes)
+                || self.disks_leaving(node.id(), drain, now).next().is_some()
+        };
+        let mut left = self.allocs_on_node(node.id()).filter(|alloc| !alloc.has_ended()).peekable();
         let is_empty = left.peek().is_none();
-        if left.any(|alloc| !self.is_system_service(alloc)) {
+        if left.any(|alloc| !self.is_system_service(alloc)) || has_data_leaving() {
             Stage::Work
         } else if is_empty || spec.ignore_system {
             Stage::Complete
@@ -52,15 +57,21 @@ impl State {
 
 impl Txn<'_> {
     pub(crate) fn drain(&mut self, command: &DrainCommand) -> Result<(), Rejection> {
+        let moves_volumes = matches!(command.order, DrainOrder::Start(spec) if spec.move_volumes);
+        if moves_volumes && self.state.node(command.node).is_some() {
+            // Work that an earlier drain has stopped already waits for its data, and needs a plan to move it.
+            self.replan_claimants_on(command.node);
+        }
         let node = self.state.node(command.node).ok_or(Rejection::NoSuchNode(command.node))?;
         let (under_way, now, accessor) = (node.draining(), self.now.at, command.accessor);
         let mut meta = under_way.map(|drain| drain.meta.clone()).unwrap_or_default();
         meta.extend(command.meta.clone());
         let (drain, eligible) = match command.order {
             DrainOrder::Start(spec) => {
-                let (stage, ends) = (self.state.drain_stage(command.node, spec), spec.deadline.counted_from(now));
+                let ends = spec.deadline.counted_from(now);
                 let started = under_way.map_or(now, |drain| drain.started);
-                (Some(Drain { spec, stage, started, updated: now, ends, accessor, meta }), false)
+                let drain = Drain { spec, stage: Stage::Work, started, updated: now, ends, accessor, meta };
+                (Some(Drain { stage: self.state.drain_stage(node, &drain, now), ..drain }), false)
             }
             DrainOrder::Cancel { make_eligible } => {
                 let cancel =
@@ -73,10 +84,10 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// An allocation on this node has just ended.
+    /// Something that the drain of this node may wait for has just ended.
     pub(crate) fn advance_drain(&mut self, node: NodeId) {
         let Some((node, drain)) = self.state.node(node).and_then(|node| Some((node, node.draining()?))) else { return };
-        let stage = self.state.drain_stage(node.id(), drain.spec);
+        let stage = self.state.drain_stage(node, drain, self.now.at);
         if stage != drain.stage {
             let updated = if stage == Stage::Complete { self.now.at } else { drain.updated };
             let drain = Some(Arc::new(Drain { stage, updated, ..Drain::clone(drain) }));

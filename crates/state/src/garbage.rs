@@ -10,7 +10,7 @@ use drover_model::job::JobKind;
 use drover_model::node::{Node, NodeStatus};
 use drover_model::trust::Digest;
 use drover_model::version::Revision;
-use drover_model::{AccessorId, AllocId, DeploymentId, EvalId, JobKey, NodeId, Timestamp};
+use drover_model::{AccessorId, AllocId, DeploymentId, EvalId, JobKey, NodeId, Timestamp, VolumeId};
 use serde::{Deserialize, Serialize};
 
 use crate::{JobRecord, JobStatus, State, Txn};
@@ -80,7 +80,19 @@ impl Sweep<'_> {
     fn takes_node(&self, node: &Node) -> bool {
         node.status == NodeStatus::Down
             && self.now.since(node.status_since) >= self.keep.nodes
-            && self.state.allocs_on_node(node.id()).all(|alloc| alloc.has_ended())
+            && self.state.allocs_on_node(node.id()).all(|alloc| alloc.has_ended() && !self.is_awaited(alloc))
+            && !node.info.volumes.iter().any(|(name, folder)| self.is_claimed(folder.id(node.id(), name)))
+    }
+
+    /// Whether `alloc` has claimed data, or may be writing to some. Without its node's record that would be forgotten.
+    fn is_awaited(&self, alloc: &Alloc) -> bool {
+        let is_fenced = || self.state.fence(alloc).is_some_and(|fence| fence.holds_at(self.now));
+        self.state.claim_held_by(alloc.id).is_some() || alloc.unconfirmed && is_fenced()
+    }
+
+    fn is_claimed(&self, volume: VolumeId) -> bool {
+        let is_local = self.state.volume(volume).is_some_and(|it| it.node().is_some());
+        is_local && self.state.claims_on(volume).next().is_some()
     }
 
     fn kept_for(&self, job: &JobKey) -> Duration {
@@ -149,7 +161,7 @@ impl State {
     /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
     /// finished batch work would run again and a failing copy would escape its `reschedule` limits.
     fn is_spent(&self, alloc: &Alloc) -> bool {
-        if !alloc.has_ended() || alloc.awaits_previous {
+        if !alloc.has_stopped() || alloc.awaits_previous || self.claim_held_by(alloc.id).is_some() {
             return false;
         }
         let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return true };
@@ -177,6 +189,7 @@ impl Txn<'_> {
         garbage.results.iter().for_each(|key| self.forget(key));
         for key in &garbage.jobs {
             self.remember(key);
+            self.end_claims_of_collected(key);
             self.remove_job(key);
         }
         garbage.nodes.iter().for_each(|&id| self.remove_node(id));

@@ -14,6 +14,7 @@ use drover_model::{EvalId, Index, Job, JobKey, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Finished;
 use crate::{Change, EventKind, Rejection, State, Subject, Txn};
 
 /// How many versions a job's history shows. Older ones are kept only while they are tagged, or an allocation runs them.
@@ -61,6 +62,9 @@ pub struct JobRecord {
     pub wanted_since: Index,
     /// For each group, the version from which on its allocations run the same thing. Only their results count.
     alike_since: BTreeMap<Arc<str>, Revision>,
+    /// The work that had succeeded when it was last collected, and has no allocation to show for it.
+    #[serde(default, skip_serializing_if = "Finished::is_empty")]
+    pub(crate) finished: Finished,
     /// How many copies have ended badly and have no replacement.
     unmended: u32,
     /// Whether it was stopped before it had ended.
@@ -120,7 +124,7 @@ impl JobRecord {
 
     pub fn status(&self) -> JobStatus {
         let any = |has: fn(&Counts) -> bool| self.counts.values().any(has);
-        let to_place = !self.backlog.unplaced.is_empty() || self.backlog.retry_at.is_some();
+        let to_place = !self.backlog.unplaced.is_empty() || self.backlog.retry_at.is_some() || self.backlog.deferred;
         if any(|counts| counts.running > 0) || self.launches.is_some() && !self.current.stopped {
             JobStatus::Running
         } else if self.unplanned
@@ -162,6 +166,7 @@ impl JobRecord {
         let current = self.current.revision();
         self.alike_since.values_mut().for_each(|since| *since = current);
         (self.redeployed, self.unmended) = (Some(current), 0);
+        self.finished.clear();
     }
 
     /// Whether `alloc` has ended badly, and nothing has taken its place.
@@ -202,6 +207,8 @@ impl JobRecord {
             (group.name.as_str().into(), kept.copied().unwrap_or(version.revision()))
         };
         self.alike_since = version.job.groups.iter().map(since).collect();
+        let finished = std::mem::take(&mut self.finished);
+        self.keep_finished(finished);
     }
 
     /// Keeps the figures true as an allocation goes from `before` to `after`.
@@ -235,6 +242,11 @@ impl State {
     /// A version is there for as long as a job's history or any allocation names it.
     pub fn version(&self, revision: Revision) -> Option<&Arc<JobVersion>> {
         self.jobs.versions.get(&revision)
+    }
+
+    /// Whether a job that has been collected has left claims or a result, which stopping or purging it would change.
+    pub fn has_remains(&self, key: &JobKey) -> bool {
+        self.has_volume_records() && (self.remembered(key).is_some() || self.claims_of_job(key).next().is_some())
     }
 
     /// Whether `job` can become its next version. `expected` is the revision that it must replace, 0 meaning none.
@@ -314,6 +326,10 @@ impl Txn<'_> {
         skip_delays: bool,
         eval: EvalId,
     ) -> Result<(), Rejection> {
+        if self.state.job(key).is_none() && self.state.has_remains(key) {
+            self.stop_collected_job(key, purge);
+            return Ok(());
+        }
         let current = self.state.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current.clone();
         if !current.stopped {
             self.add_version(key, current.job.clone(), current.source.clone(), true);
@@ -328,8 +344,19 @@ impl Txn<'_> {
         self.close_evals(key, &Backlog::default());
         if purge {
             self.remove_job(key);
+            self.end_claims_of(key);
         }
         Ok(())
+    }
+
+    /// Has the effect on later submissions that the stop would have had before the job was collected.
+    fn stop_collected_job(&mut self, key: &JobKey, purge: bool) {
+        if purge {
+            self.forget(key);
+            self.end_claims_of(key);
+        } else {
+            self.forget_finished_work(key);
+        }
     }
 
     pub(crate) fn remove_job(&mut self, key: &JobKey) {
@@ -385,6 +412,7 @@ impl Txn<'_> {
         self.state.jobs.versions.insert(version.revision(), version.clone());
         let old = self.state.job(key).map(|record| record.current.clone());
         self.renew_scaling(key, old.as_deref(), Some(&version));
+        self.follow_renamed_groups(&version.job, old.as_ref().map(|old| &*old.job));
         if let Some(record) = self.touch_job(key) {
             record.advance(version);
             self.renew_batch(key, old.as_deref());
@@ -413,6 +441,7 @@ impl Txn<'_> {
             counts: BTreeMap::new(),
             backlog: Backlog::default(),
             unplanned: true,
+            finished: Finished::new(),
             unmended: 0,
             created: now,
             modified: now,

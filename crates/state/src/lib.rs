@@ -25,6 +25,7 @@ mod tags;
 mod tests;
 mod trust;
 mod variables;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -47,6 +48,7 @@ pub use services::Instance;
 pub use tags::TagCommand;
 pub use trust::TrustCommand;
 pub use variables::{VariableCommand, VariableRejection};
+pub use volumes::{Fence, Transfer, VolumeCommand, VolumeRejection};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -70,6 +72,8 @@ pub struct State {
     passes: passes::Passes,
     #[serde(default)]
     variables: variables::Variables,
+    #[serde(default, skip_serializing_if = "volumes::Volumes::is_unused")]
+    volumes: volumes::Volumes,
     scheduler: SchedulerConfig,
     scheduler_modified: Index,
 }
@@ -88,6 +92,8 @@ pub enum Table {
     SchedulerConfig,
     Namespaces,
     Variables,
+    /// Volumes, claims and moves.
+    Volumes,
     /// Policies, roles, tokens and passes.
     Access,
 }
@@ -117,6 +123,7 @@ impl State {
             Table::SchedulerConfig => self.scheduler_modified,
             Table::Namespaces => self.access.namespaces_modified,
             Table::Variables => self.variables.modified,
+            Table::Volumes => self.volumes.modified,
             Table::Access => self.access.modified.max(self.passes.modified),
         })
     }
@@ -149,7 +156,7 @@ impl State {
             return Err(Rejection::TooNew(command.format()));
         }
         let now = Stamp { index: self.index().next(), at };
-        let mut txn = Txn { state: self, now, changes: Vec::new(), telling: Default::default(), author: None };
+        let mut txn = Txn::new(self, now);
         txn.run(command)?;
         txn.follow_batch_work();
         txn.conclude(told);
@@ -168,7 +175,11 @@ struct Txn<'a> {
     author: Option<Arc<str>>,
 }
 
-impl Txn<'_> {
+impl<'a> Txn<'a> {
+    fn new(state: &'a mut State, now: Stamp) -> Self {
+        Self { state, now, changes: Vec::new(), telling: Default::default(), author: None }
+    }
+
     fn run(&mut self, command: &Command) -> Result<(), Rejection> {
         match command {
             Command::RegisterJob { job, source, expected, eval } => self.register_job(job, source, *expected, *eval)?,
@@ -201,6 +212,7 @@ impl Txn<'_> {
             Command::Trust(command) => self.trust(command)?,
             Command::Variables(command) => self.variables(command)?,
             Command::Access(command) => self.access(command)?,
+            Command::Volume(command) => self.volume(command)?,
             Command::Pass(command) => self.pass(command)?,
         }
         Ok(())

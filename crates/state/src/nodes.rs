@@ -4,7 +4,6 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use drover_model::node::{Node, NodeInfo, NodePool, NodeStatus};
-use drover_model::progress::AllocStatus;
 use drover_model::{ALL_POOL, DEFAULT_POOL, Index, NodeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -60,6 +59,10 @@ impl Txn<'_> {
         if self.state.pool(&info.pool).is_none() {
             self.store_pool(NodePool { name: info.pool.clone(), ..NodePool::default() });
         }
+        if self.state.has_volume_records() {
+            let before = self.state.node(info.id).map(|node| node.info.clone());
+            self.record_volumes(before.as_deref(), info);
+        }
         let known = self.state.node(info.id);
         let still_up = known.filter(|node| node.status == NodeStatus::Ready);
         self.put_node(Node {
@@ -79,7 +82,11 @@ impl Txn<'_> {
         self.put_node(Node { status: NodeStatus::Down, status_since: self.now.at, ..Node::clone(node) });
         let stopping = self.state.allocs_on_node(id).filter(|alloc| alloc.stop.is_some() && !alloc.has_ended());
         for alloc in stopping.map(|alloc| alloc.id).collect::<Vec<_>>() {
-            self.edit_alloc(alloc, |alloc| alloc.progress.status = AllocStatus::Lost);
+            self.lose_alloc(alloc, |_| {});
+        }
+        if self.state.has_volume_records() {
+            // A disk that was on its way will not arrive now.
+            self.advance_drain(id);
         }
     }
 
@@ -100,13 +107,21 @@ impl Txn<'_> {
             return Err(Rejection::NoSuchNode(id));
         }
         self.state.trust.dismiss(id);
+        self.drop_volumes_of(id);
         self.state.nodes.modified = self.now.index;
         Ok(())
     }
 
     pub(crate) fn remove_node(&mut self, id: NodeId) {
         self.node_down(id);
+        let unconfirmed = self.state.allocs_on_node(id).filter(|alloc| alloc.unconfirmed);
+        for alloc in unconfirmed.map(|alloc| alloc.id).collect::<Vec<_>>() {
+            self.confirm_stopped(alloc);
+        }
         let before = self.state.nodes.by_id.remove(&id);
+        if let Some(node) = before.as_ref().filter(|_| self.state.has_volume_records()) {
+            self.withdraw_volumes(&node.info);
+        }
         self.state.nodes.modified = self.now.index;
         if let Some(node) = &before {
             self.tell(EventKind::NodeDeregistration, Subject::Node(node.clone()));

@@ -2,6 +2,7 @@
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::Cast;
+use drover_model::job::Group;
 use drover_model::parking::Parking;
 use drover_model::plan::{Backlog, Placement, Plan};
 use drover_model::progress::{AllocStatus, Progress};
@@ -21,12 +22,25 @@ impl State {
                 .chain(&plan.disconnect)
                 .chain(&plan.reconnect)
                 .chain(&plan.restart)
+                .chain(&plan.release)
                 .chain(plan.resume.iter().map(|(id, _)| id))
                 .all(exists)
             && plan
                 .place
                 .iter()
                 .all(|new| !exists(&new.id) && self.node(new.node).is_some_and(|node| node.takes_work()))
+            && plan.place.iter().all(|new| self.is_on_its_own_data(plan, new))
+    }
+
+    fn is_on_its_own_data(&self, plan: &Plan, new: &Placement) -> bool {
+        if self.claims_of_job(&plan.job).next().is_none() {
+            return true;
+        }
+        let revision = match new.cast {
+            Cast::Established(revision) => revision,
+            _ => plan.revision,
+        };
+        self.version(revision).is_none_or(|version| self.honours_claims(&version.job, new))
     }
 }
 
@@ -44,6 +58,12 @@ impl Txn<'_> {
         for &id in &plan.update {
             let trial = self.state.alloc(id).and_then(|it| self.trial_for(&plan.job, &it.group, it.is_canary()));
             self.edit_alloc(id, |alloc| (alloc.revision, alloc.trial) = (plan.revision, trial));
+            if let Some(alloc) = self.state.alloc(id).filter(|it| !it.volumes.is_empty()).cloned() {
+                self.claim_volumes(&alloc);
+            }
+        }
+        for &id in &plan.release {
+            self.release(id);
         }
         for &id in &plan.disconnect {
             self.edit_alloc(id, disconnect);
@@ -65,6 +85,10 @@ impl Txn<'_> {
         for placement in &plan.place {
             self.place(plan, placement, eval);
         }
+        for &order in &plan.moves {
+            // An earlier order of the same plan may have taken the volume, or its target, along.
+            self.start_move(order).ok();
+        }
         self.enrol(plan);
         match &plan.rest {
             Some(backlog) => self.close_plan(&plan.job, backlog),
@@ -78,6 +102,10 @@ impl Txn<'_> {
             self.changes.push(Change::Job(job.clone()));
         }
         self.close_evals(job, backlog);
+        if self.state.claims_of_job(job).next().is_some() {
+            self.end_unwanted_claims(job);
+            self.advance_drains_for(job);
+        }
     }
 
     fn stop_for_plan(&mut self, plan: &Plan, id: AllocId, cause: StopCause) {
@@ -91,7 +119,8 @@ impl Txn<'_> {
 
     fn place(&mut self, plan: &Plan, new: &Placement, eval: Option<EvalId>) {
         let previous = new.previous.and_then(|id| self.state.alloc(id));
-        let may_still_run = previous.is_some_and(|previous| !previous.has_ended() || previous.awaits_previous);
+        let must_await = |it: &Alloc| it.awaits_previous || self.state.must_await(it, new.node, self.now.at);
+        let may_still_run = previous.is_some_and(|previous| must_await(previous));
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));
         }
@@ -99,7 +128,7 @@ impl Txn<'_> {
             Cast::Established(revision) => (revision, None),
             cast => (plan.revision, self.trial_for(&plan.job, &new.group, cast == Cast::Canary)),
         };
-        self.put_alloc(Alloc {
+        let mut alloc = Alloc {
             id: new.id,
             job: plan.job.clone(),
             revision,
@@ -108,6 +137,7 @@ impl Txn<'_> {
             node: new.node,
             eval,
             grant: new.grant.clone(),
+            volumes: Box::default(),
             parking: Parking::default(),
             turns: 0,
             trial,
@@ -117,11 +147,19 @@ impl Txn<'_> {
             next: None,
             awaits_previous: new.awaits_previous && may_still_run,
             disconnected: false,
+            unconfirmed: false,
             reschedules: new.reschedules.clone(),
             progress: Progress::default(),
             created: self.now,
             modified: self.now,
-        });
+        };
+        let has_data = |(_, group): (_, &Group)| !group.volumes.is_empty() || group.ephemeral_disk.is_kept();
+        if self.state.has_volume_records() && self.state.group_of(&alloc).is_some_and(has_data) {
+            alloc.volumes = self.state.volumes_for(&alloc);
+            self.claim_volumes(&alloc);
+            self.claim_disk(&alloc);
+        }
+        self.put_alloc(alloc);
     }
 }
 

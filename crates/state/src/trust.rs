@@ -79,6 +79,7 @@ impl State {
 
 impl Txn<'_> {
     pub(crate) fn trust(&mut self, command: &TrustCommand) -> Result<(), Rejection> {
+        let had_volume_records = self.state.has_volume_records();
         let trust = &mut self.state.trust;
         match command {
             TrustCommand::PutCluster(cluster) => {
@@ -86,6 +87,9 @@ impl Txn<'_> {
                     return Err(Rejection::OtherCluster);
                 }
                 trust.cluster = Some(Arc::new(cluster.clone()));
+                if !had_volume_records && self.state.has_volume_records() {
+                    self.record_existing_volumes();
+                }
             }
             TrustCommand::Introduce { token, introduction } => {
                 trust.introductions.insert(*token, Arc::new(introduction.clone()));

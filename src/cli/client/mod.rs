@@ -35,6 +35,7 @@ const TOKEN_HEADER: &str = "x-nomad-token";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// For how long a command that follows something goes without an answer.
 const OUTAGE_MAX: Duration = Duration::from_secs(60);
+const UPLOAD_CHUNK_BYTES: usize = 256 << 10;
 const ANSWER_BYTES_MAX: u64 = 4 << 30;
 /// A conflict comes with the variable that stands in the way.
 const REFUSAL_BYTES_MAX: u64 = 1 << 20;
@@ -175,6 +176,16 @@ impl Client {
         self.request(Method::PUT, path.into(), Some(("application/octet-stream", bytes)))
     }
 
+    /// Sends content of any length as it is read, and waits for as long as the agent takes over it.
+    pub(super) fn upload_from(&self, path: impl Into<String>, content: &mut dyn Read) -> Result<()> {
+        let request = self.request(Method::PUT, path.into(), None);
+        let head = request.head().header("content-type", "application/octet-stream");
+        let mut content = BufReader::with_capacity(UPLOAD_CHUNK_BYTES, content);
+        let request = self.agent.configure_request(head.body(ureq::SendBody::from_reader(&mut content))?);
+        let response = self.agent.run(request.timeout_recv_response(None).build());
+        Self::success(response.map_err(|error| self.endpoint.unreachable(error.into_io()))?).map(drop)
+    }
+
     pub(super) fn delete(&self, path: impl Into<String>) -> Request<'_> {
         self.request(Method::DELETE, path.into(), None)
     }
@@ -182,6 +193,16 @@ impl Client {
     fn request(&self, method: Method, target: String, body: Option<Body>) -> Request<'_> {
         let request = Request { client: self, method, target, body };
         request.maybe("namespace", self.namespace.as_ref()).maybe("region", self.region.as_ref())
+    }
+
+    fn success(response: Response<ureq::Body>) -> Result<Response<ureq::Body>> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let mut body = Vec::new();
+        response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
+        Err(Self::refusal(status, &body))
     }
 
     fn refusal(status: StatusCode, body: &[u8]) -> anyhow::Error {
@@ -329,19 +350,22 @@ impl Request<'_> {
         }
     }
 
+    fn head(&self) -> ureq::http::request::Builder {
+        let Client { endpoint, token, .. } = self.client;
+        // The transport adds TLS where the address asks for it.
+        let head =
+            ureq::http::Request::builder().method(&self.method).uri(format!("http://{}{}", endpoint.base, self.target));
+        token.iter().fold(head, |head, token| head.header(TOKEN_HEADER, token))
+    }
+
     fn exchange(self) -> Result<Response<ureq::Body>> {
         self.exchange_with(HeaderMap::new())
     }
 
     /// The answer whatever its status. `headers` replace those that would be sent.
     pub(in crate::cli) fn exchange_with(self, headers: HeaderMap) -> Result<Response<ureq::Body>> {
-        let Client { agent, endpoint, token, .. } = self.client;
-        // The transport adds TLS where the address asks for it.
-        let mut request =
-            ureq::http::Request::builder().method(&self.method).uri(format!("http://{}{}", endpoint.base, self.target));
-        if let Some(token) = token {
-            request = request.header(TOKEN_HEADER, token);
-        }
+        let Client { agent, endpoint, .. } = self.client;
+        let mut request = self.head();
         if let Some((kind, _)) = &self.body {
             request = request.header("content-type", *kind);
         }
@@ -354,14 +378,7 @@ impl Request<'_> {
     }
 
     fn response(self) -> Result<Response<ureq::Body>> {
-        let response = self.exchange()?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let mut body = Vec::new();
-        response.into_body().into_reader().take(REFUSAL_BYTES_MAX).read_to_end(&mut body)?;
-        Err(Client::refusal(status, &body))
+        Client::success(self.exchange()?)
     }
 }
 

@@ -87,9 +87,8 @@ impl Status {
             deployment::print(cx, &latest, self.detail)?;
         }
         let why = why::ask(client, &job.id)?;
-        if !job.stop
-            && (!why.all_running() || why.rollout.is_some() || why.groups.iter().any(|group| group.unplaced.is_some()))
-        {
+        let has_news = why.groups.iter().any(|group| group.unplaced.is_some() || !group.data.is_empty());
+        if !job.stop && (!why.all_running() || why.rollout.is_some() || has_news) {
             cx.out.heading("Why")?;
             why::show(cx, client, &why)?;
         }

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use serde_json::Value;
 
-use crate::cli::client::path;
+use crate::cli::client::{Client, path};
 use crate::cli::follow::Follower;
 use crate::cli::output::{Detail, counted};
 use crate::cli::records::{Receipt, Summary};
@@ -35,7 +36,16 @@ pub(in crate::cli) struct Stop {
 impl Stop {
     pub(in crate::cli) fn run(self, cx: &Context) -> Outcome {
         let client = cx.client()?;
-        // Every name is checked before any job is stopped.
+        let mut jobs = Vec::new();
+        for typed in &self.jobs {
+            if self.stop_collected(&client, typed)? {
+                let fate = if self.purge { "forgotten" } else { "stopped" };
+                cx.out.line(format_args!("{typed} had ended, and is {fate} now."))?;
+            } else {
+                jobs.push(typed);
+            }
+        }
+        // Every name is checked before any job that may run is stopped.
         let resolve = |typed: &String| {
             let (job, client) = find::job(&client, typed)?;
             ensure!(
@@ -48,7 +58,7 @@ impl Stop {
             Ok((job.id, unended, client))
         };
         let mut planned = true;
-        for (id, unended, client) in self.jobs.iter().map(resolve).collect::<Result<Vec<_>>>()? {
+        for (id, unended, client) in jobs.into_iter().map(resolve).collect::<Result<Vec<_>>>()? {
             let request = client.delete(path!("/v1/job/{}", id)).flag("purge", self.purge);
             let Receipt { eval_id, .. } = request.flag("no_shutdown_delay", self.no_shutdown_delay).read()?;
             cx.out.line(format_args!(
@@ -68,5 +78,15 @@ impl Stop {
             }
         }
         if planned { DONE } else { Ok(NOT_RUNNING.into()) }
+    }
+
+    /// A job that has been collected may have left claims, or results that keep its work from running again.
+    fn stop_collected(&self, client: &Client, typed: &str) -> Result<bool> {
+        let path = path!("/v1/job/{}", typed);
+        if typed.is_empty() || client.namespace.as_deref() == Some("*") || client.get(&path).find::<Value>()?.is_some()
+        {
+            return Ok(false);
+        }
+        Ok(client.delete(path).flag("purge", self.purge).value()?["WasCollected"] == true)
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Which, named_or_own};
 use crate::cli::client::{Client, path};
 use crate::cli::output::{GOOD, WARY, counted, short};
-use crate::cli::records::{Node, Summary, Texts, records};
+use crate::cli::records::{Node, Receipt, Summary, Texts, records};
 use crate::cli::{Context, DONE, Outcome, key_and_value};
 
 /// A busy cluster changes all the time, and each account costs its leader some work.
@@ -49,6 +49,9 @@ pub(in crate::cli) struct Drain {
     /// Leave system jobs and global units running
     #[arg(long, conflicts_with_all = ["disable", "monitor"])]
     ignore_system: bool,
+    /// Copy the volumes and sticky disks that keep work on it to other nodes
+    #[arg(long, conflicts_with_all = ["disable", "monitor"])]
+    move_volumes: bool,
     /// With -disable, keep new work off the node
     #[arg(long, conflicts_with = "monitor")]
     keep_ineligible: bool,
@@ -97,7 +100,8 @@ impl Drain {
             let is_plain = typed == name || typed.starts_with(short(&id));
             ensure!(is_plain, "{typed:?} is the start of the id of {name}. Give that name, or add -yes.");
         }
-        client.put(path!("/v1/node/{}/drain", id), self.request(&id)?).send()?;
+        let receipt = client.put(path!("/v1/node/{}/drain", id), self.request(&id)?).read::<Receipt>()?;
+        receipt.warnings.lines().try_for_each(|line| cx.err.warning(line))?;
         if self.disable {
             let work = if self.keep_ineligible { "" } else { ", and takes new work" };
             return cx.done(format_args!("{name} is not draining{work}."));
@@ -119,7 +123,11 @@ impl Drain {
         let key = if self.disable { "cancel_message" } else { "message" };
         let meta: Texts =
             self.meta.iter().cloned().chain(self.message.clone().map(|text| (key.into(), text))).collect();
-        let spec = self.enable.then(|| json!({ "Deadline": deadline.nanos(), "IgnoreSystemJobs": self.ignore_system }));
+        let mut spec = json!({ "Deadline": deadline.nanos(), "IgnoreSystemJobs": self.ignore_system });
+        if self.move_volumes {
+            spec["MoveVolumes"] = true.into();
+        }
+        let spec = self.enable.then_some(spec);
         Ok(
             json!({ "NodeID": id, "DrainSpec": spec, "MarkEligible": self.disable && !self.keep_ineligible, "Meta": meta }),
         )

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use drover_model::Index;
 use drover_model::acl::Capability;
 use drover_model::drain::{Deadline, DrainSpec};
-use drover_state::{Command, DrainCommand, DrainOrder, Table};
+use drover_model::{Index, NodeId};
+use drover_state::{Command, DrainCommand, DrainOrder, State, Table};
 
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
@@ -14,10 +14,15 @@ use crate::fields::Fields;
 use crate::views::drain::{DrainStrategyView, DrainView, LastDrainView};
 
 const META_BYTES_MAX: usize = 16 << 10;
+const DATA_NOTES_MAX: usize = 100;
 
 /// What a drain waits for may happen on any node.
 pub(super) fn changed(cx: &Context) -> Index {
-    cx.state.modified(Table::Nodes).max(cx.state.modified(Table::Allocs))
+    [Table::Nodes, Table::Allocs, Table::Volumes]
+        .map(|table| cx.state.modified(table))
+        .into_iter()
+        .max()
+        .unwrap_or_default()
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
@@ -41,11 +46,30 @@ pub(super) async fn update(cx: Context) -> Result<Response> {
     }
     let is_start = matches!(order, DrainOrder::Start(_));
     let accessor = cx.caller.token.as_ref().map(|token| token.accessor);
-    let answer =
-        super::nodes::update(&cx, Command::Drain(DrainCommand { node: node.id(), order, accessor, meta })).await?;
+    // Worked out beforehand, since work that can move may be gone by the time of the answer.
+    let warnings = match order {
+        DrainOrder::Start(spec) => data_staying(&cx, node.id(), spec.move_volumes).join("\n"),
+        DrainOrder::Cancel { .. } => String::new(),
+    };
+    let receipt = |state: &State| {
+        let mut receipt = super::nodes::receipt(state.index());
+        receipt["Warnings"] = warnings.into();
+        cx.json(receipt)
+    };
+    let answer = cx.write(Command::Drain(DrainCommand { node: node.id(), order, accessor, meta }), receipt).await?;
     // Nomad's command line waits for the node to change after this index, and an idle node's drain ends as it begins.
     let is_over = cx.server.watch().borrow().node(node.id()).is_none_or(|node| node.draining().is_none());
     Ok(if is_over && is_start { with_index(answer, cx.state.index()) } else { answer })
+}
+
+/// A line for each piece of data that does not leave `node` with its work.
+fn data_staying(cx: &Context, node: NodeId, moves_volumes: bool) -> Vec<String> {
+    let notes = drover_scheduler::data_staying_on(&cx.state, node, moves_volumes, cx.server.now());
+    let seen = notes.iter().filter(|(job, _)| cx.require(Capability::ReadJob, &job.namespace).is_ok());
+    let mut lines: Vec<_> = seen.take(DATA_NOTES_MAX).map(|(_, note)| note.to_string()).collect();
+    let untold = notes.len() - lines.len();
+    lines.extend((untold > 0).then(|| format!("{untold} more allocations have data that stays on the node.")));
+    lines
 }
 
 fn order(fields: &mut Fields) -> Result<DrainOrder> {
@@ -56,7 +80,8 @@ fn order(fields: &mut Fields) -> Result<DrainOrder> {
         None => Ok(DrainOrder::Cancel { make_eligible }),
         Some(spec) => spec.read(|spec| {
             let deadline = Deadline::from_nanos(spec.take("Deadline")?);
-            Ok(DrainOrder::Start(DrainSpec { deadline, ignore_system: spec.take("IgnoreSystemJobs")? }))
+            let ignore_system = spec.take("IgnoreSystemJobs")?;
+            Ok(DrainOrder::Start(DrainSpec { deadline, ignore_system, move_volumes: spec.take("MoveVolumes")? }))
         }),
     }
 }

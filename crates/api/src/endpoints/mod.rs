@@ -34,7 +34,7 @@ mod tags;
 pub(crate) mod tokens;
 mod usage;
 mod variables;
-pub(crate) mod volumes;
+mod volumes;
 
 use std::sync::LazyLock;
 
@@ -194,8 +194,16 @@ fn machines() -> Vec<Route> {
         view("/v1/node/pool/{pool}/nodes", Both(&READ_POOL, &On(Node, Read)), NODES, pools::nodes),
         view("/v1/node/pool/{pool}/jobs", Both(&READ_POOL, &Namespaces(ListJobs)), JOBS, pools::jobs),
 
-        view("/v1/volumes", Namespaces(HostVolumeRead), NODES, volumes::list),
-        action(PUT, "/v1/volume/host/create", JobInBody(HostVolumeCreate), volumes::create),
+        view("/v1/volumes", Namespaces(HostVolumeRead), volumes::changed, volumes::list),
+        view("/v1/volumes/claims", Namespaces(HostVolumeRead), volumes::changed, volumes::claims::list),
+        action(DELETE, "/v1/volumes/claim/{id}", Namespace(HostVolumeWrite), volumes::claims::delete),
+        action(PUT, "/v1/volume/host/create", JobInBody(HostVolumeCreate), volumes::create::create),
+        action(PUT, "/v1/volume/host/register", Both(&JobInBody(HostVolumeRegister), &On(Node, Write)), volumes::create::register),
+        action(GET, "/v1/volume/host/{id}/move", Namespace(HostVolumeRead), volumes::data::read_move),
+        action(PUT, "/v1/volume/host/{id}/move", Namespace(HostVolumeWrite), volumes::data::start_move),
+        action(DELETE, "/v1/volume/host/{id}/move", Namespace(HostVolumeWrite), volumes::data::cancel_move),
+        action(GET, "/v1/volume/host/{id}/export", Namespace(HostVolumeWrite), volumes::data::export),
+        action(PUT, "/v1/volume/host/{id}/import", Namespace(HostVolumeWrite), volumes::data::import).with_upload(),
         view("/v1/volume/host/{id}", Namespace(HostVolumeRead), ANYTHING, volumes::read),
         action(DELETE, "/v1/volume/host/{id}", Namespace(HostVolumeDelete), volumes::delete),
         action(DELETE, "/v1/volume/host/{id}/delete", Namespace(HostVolumeDelete), volumes::delete),
@@ -341,7 +349,7 @@ mod tests {
     fn post_is_put_and_what_is_lacking_is_refused() {
         assert_eq!(found(Method::POST, "/v1/jobs"), found(PUT, "/v1/jobs"));
         assert_eq!(found(DELETE, "/v1/jobs"), Err(405));
-        assert_eq!(found(PUT, "/v1/volume/host/register"), Err(501));
+        assert_eq!(found(PUT, "/v1/volumes/snapshot"), Err(501));
         assert_eq!(found(GET, "/v1/plugins"), Err(501));
     }
 }

@@ -77,7 +77,10 @@ pub(super) async fn purge(cx: Context) -> Result<Response> {
     update(&cx, Command::PurgeNode(cx.id()?)).await
 }
 
-pub(super) async fn update(cx: &Context, command: Command) -> Result<Response> {
-    let receipt = |index| json!({ "EvalIDs": [], "EvalCreateIndex": 0, "NodeModifyIndex": index, "Index": index });
+pub(super) fn receipt(index: drover_model::Index) -> serde_json::Value {
+    json!({ "EvalIDs": [], "EvalCreateIndex": 0, "NodeModifyIndex": index, "Index": index })
+}
+
+async fn update(cx: &Context, command: Command) -> Result<Response> {
     cx.write(command, |state| cx.json(receipt(state.index()))).await
 }

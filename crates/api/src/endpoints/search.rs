@@ -6,7 +6,7 @@ use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use serde_json::json;
 
-use super::{allocs, deployments, evals, jobs, nodes, pools, variables, volumes};
+use super::{allocs, deployments, evals, jobs, nodes, pools, variables};
 use crate::caller::Scope;
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
@@ -50,8 +50,9 @@ const CONTEXTS: [(&str, Finder); 11] = [
     ("vars", |cx, prefix| Ok(some(variables::visible(cx, prefix).map(|(key, _)| &key.path)))),
     ("host_volumes", |cx, prefix| {
         let scope = scope(cx, Capability::HostVolumeRead)?;
-        let visible = volumes::all(&cx.state).filter(|found| scope.covers(&found.record.namespace));
-        Ok(some(visible.map(|found| found.record.id.to_string()).filter(|id| id.starts_with(prefix))))
+        let state = cx.state.with_volume_records();
+        let visible = state.volumes(..).filter(|volume| volume.namespace().is_some_and(|it| scope.covers(it)));
+        Ok(some(visible.map(|volume| volume.id.to_string()).filter(|id| id.starts_with(prefix))))
     }),
     // These two are CSI's, of which there are none.
     ("volumes", |_, _| Ok(Vec::new())),

@@ -173,8 +173,11 @@ fn idle_memory_max(cx: &Context, job: &Job) -> Option<String> {
 
 /// Finished batch work does not run again unless it changes, and its old result must not pass for a new one.
 fn ended_already(cx: &Context, job: &Job) -> Option<String> {
-    let stored = cx.state.job(&job.key())?;
-    if stored.current.stopped || stored.outcome().is_none() || stored.counts.is_empty() {
+    let has_ended = match cx.state.job(&job.key()) {
+        Some(stored) => !stored.current.stopped && stored.outcome().is_some() && !stored.counts.is_empty(),
+        None => cx.state.has_finished_work(&job.key()),
+    };
+    if !has_ended {
         return None;
     }
     let preview =
@@ -273,10 +276,18 @@ pub(super) async fn start(cx: Context) -> Result<Response> {
 
 pub(super) async fn stop(cx: Context) -> Result<Response> {
     let (job, purge, eval) = (cx.job(), cx.flag("purge")?, cx.new_eval());
-    if cx.state.job(&job).is_none() {
-        return cx.json(json!({ "EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, "Index": cx.state.index() }));
-    }
+    let is_gone = cx.state.job(&job).is_none();
+    let was_collected = is_gone && cx.state.has_remains(&job);
     let command = Command::StopJob { job, purge, skip_delays: cx.flag("no_shutdown_delay")?, eval };
+    let no_eval = |state: &State| {
+        let index = state.index();
+        cx.json(json!({ "EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, "Index": index, "WasCollected": was_collected }))
+    };
+    if was_collected {
+        return cx.write(command, no_eval).await;
+    } else if is_gone {
+        return no_eval(&cx.state);
+    }
     cx.write(command, |state| cx.json(receipt(state, eval, ""))).await
 }
 
@@ -292,10 +303,13 @@ pub(super) async fn plan(cx: Context) -> Result<Response> {
 /// Also returns the job and its warnings.
 fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, String)> {
     let submitted = Submitted::runnable(cx, fields)?;
-    let (warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
+    let (mut warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
     let stored = cx.state.job(&job.key());
     let redeploy = fields.take("Redeploy")?;
     let preview = cx.ask_scheduler(|it| it.preview(&cx.state, &job, submitted.source, redeploy, cx.server.now()))?;
+    for note in &preview.paths_left {
+        warnings += &format!("{}{note}", if warnings.is_empty() { "" } else { "\n" });
+    }
     let updates: BTreeMap<_, _> =
         preview.groups.iter().map(|(group, updates)| (&**group, UpdatesView::new(updates))).collect();
 

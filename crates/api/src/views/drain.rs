@@ -21,6 +21,7 @@ pub(crate) struct DrainStrategyView {
     /// In nanoseconds. Zero is none, and less is at once.
     deadline: i64,
     ignore_system_jobs: bool,
+    move_volumes: bool,
     force_deadline: String,
     started_at: Time,
 }
@@ -32,6 +33,7 @@ impl DrainStrategyView {
         Some(Self {
             deadline: drain.spec.deadline.nanos(),
             ignore_system_jobs: drain.spec.ignore_system,
+            move_volumes: drain.spec.move_volumes,
             force_deadline: ends.map_or_else(|| NO_TIME.into(), |ends| ends.to_string()),
             started_at: Time(drain.started),
         })

@@ -12,7 +12,6 @@ use super::eval::EvalView;
 use super::job::JobView;
 use super::node::{NodeView, PoolView};
 use super::service::InstanceView;
-use crate::endpoints::volumes;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub(crate) enum Topic {
@@ -41,7 +40,7 @@ impl Topic {
             Subject::Deployment(deployment) => (Self::Deployment, Some(&deployment.job.namespace)),
             Subject::Eval(eval) => (Self::Evaluation, Some(&eval.job.namespace)),
             Subject::Instance(instance) => (Self::Service, Some(&instance.job.namespace)),
-            Subject::Volume(volume) => (Self::HostVolume, volumes::named(volume).map(|it| &*it.record.namespace)),
+            Subject::Volume(volume) => (Self::HostVolume, dynamic(volume).map(|it| &*it.namespace)),
             Subject::Node(_) => (Self::Node, None),
             Subject::Pool(_) => (Self::NodePool, None),
             Subject::Policy(_) => (Self::Policy, None),
@@ -73,7 +72,7 @@ impl Keys {
             Subject::Deployment(deployment) => keys(deployment.id, &[&deployment.job.id]),
             Subject::Eval(eval) => keys(eval.id, &[&eval.job.id]),
             Subject::Instance(it) => keys(&it.registration.id, &[&it.job.id, &it.registration.name]),
-            Subject::Volume(it) => volumes::named(it).map(|it| keys(it.record.id, &[it.name])).unwrap_or_default(),
+            Subject::Volume(it) => dynamic(it).map(|volume| keys(volume.id, &[&it.1])).unwrap_or_default(),
             Subject::Node(node) => keys(node.id(), &[&node.info.name]),
             Subject::Pool(pool) => keys(&pool.name, &[]),
             Subject::Policy(policy) => keys(&policy.name, &[]),
@@ -140,7 +139,9 @@ impl<'a> EventView<'a> {
             Subject::Deployment(deployment) => Record::Deployment(DeploymentView::new(state, deployment)),
             Subject::Eval(eval) => Record::Evaluation(EvalView::new(state, eval)),
             Subject::Instance(instance) => Record::Service(InstanceView::new(state, instance)),
-            Subject::Volume(volume) => Record::Volume(volumes::named(volume).map(volumes::Found::view)),
+            Subject::Volume(volume) => Record::Volume(
+                super::volume::HostVolumeView::of_event(&volume.0, &volume.1).map(|it| serde_json::json!(it)),
+            ),
             Subject::Node(node) => Record::Node(NodeView::new(node)),
             Subject::Pool(pool) => Record::NodePool(PoolView::new(pool)),
             Subject::Policy(policy) => Record::Policy(PolicyView::full(policy)),
@@ -157,4 +158,10 @@ impl<'a> EventView<'a> {
             payload: Payload { record, deleted },
         }
     }
+}
+
+fn dynamic(
+    (node, name): &(std::sync::Arc<drover_model::node::Node>, String),
+) -> Option<&drover_model::volume::Dynamic> {
+    node.info.volumes.get(name)?.dynamic.as_ref()
 }

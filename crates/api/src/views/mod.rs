@@ -13,6 +13,7 @@ pub(crate) mod resources;
 pub(crate) mod scaling;
 pub(crate) mod service;
 pub(crate) mod usage;
+pub(crate) mod volume;
 
 use std::fmt::Display;
 

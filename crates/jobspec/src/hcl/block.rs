@@ -51,6 +51,7 @@ impl<'a> Reader<'a> {
                 self.nested(block, field, &mut target);
             }
         }
+        shorthand::complete(target.kind, &mut target.object);
         target.object.into()
     }
 

@@ -46,6 +46,13 @@ pub(super) fn expand(block: &mut Block, path: &FieldPath, draft: &mut Draft) -> 
     implied.map(|(field, text)| (field.to_owned(), text.into())).into_iter().collect()
 }
 
+/// Adds the fields that follow from a block's own having been written at all.
+pub(super) fn complete(kind: &str, object: &mut Map<String, Json>) {
+    if kind == "disconnect" && object.get("Replace") == Some(&Json::Bool(true)) {
+        object.insert("ReplaceWriter".into(), true.into());
+    }
+}
+
 /// The field that a block goes to, where one name in HCL stands for two in JSON.
 pub(super) fn route(block: &Block, field: &'static Field, parent: Shape) -> &'static Field {
     let attribute = |name| block.body.attributes.iter().find(|it| it.name.text == name).map(|it| &it.value);

@@ -80,6 +80,7 @@ fn complete_group(group: &mut Object) {
         disconnect.insert("Replace".into(), false.into());
     }
     inherit(group, "Disconnect", [Some(&disconnect.into())]);
+    note_explicit_replace(group);
 
     if let Some(min) = group.get("Scaling").and_then(|scaling| scaling.get("Min")).cloned() {
         group.entry("Count").or_insert(min);
@@ -89,6 +90,17 @@ fn complete_group(group: &mut Object) {
         inherit(task, "RestartPolicy", [restart.as_ref()]);
         complete_task(task);
     }
+}
+
+/// A job that was read back from an API has `Replace: true` whether or not its author wrote that, and always has
+/// `Reconcile` beside it. So in JSON it counts as written only where it stands without `Reconcile`.
+fn note_explicit_replace(group: &mut Object) {
+    let has_volumes = group.get("Volumes").and_then(Value::as_object).is_some_and(|volumes| !volumes.is_empty());
+    let Some(Value::Object(disconnect)) = group.get_mut("Disconnect") else { return };
+    let flag = |key| disconnect.get(key).and_then(Value::as_bool);
+    let is_written = flag("Replace") == Some(true) && !disconnect.contains_key("Reconcile");
+    let is_marked = flag("ReplaceWriter") == Some(true) && flag("Replace") != Some(false);
+    disconnect.insert("ReplaceWriter".into(), (has_volumes && (is_written || is_marked)).into());
 }
 
 fn complete_task(task: &mut Object) {

@@ -3,6 +3,7 @@
 mod canonical;
 mod decode;
 mod diff;
+mod digest;
 mod duration;
 mod glob;
 pub mod interpolate;
@@ -19,6 +20,7 @@ mod validate;
 pub use canonical::MAX_BLOCKS;
 pub use decode::MAX_REPEATS;
 pub use diff::{Annotation, Change, DiffKind, FieldDiff, GroupDiff, JobDiff, ObjectDiff, TaskDiff, change, diff};
+pub use digest::WorkDigest;
 pub use duration::{BadDuration, Nanos};
 pub use glob::Glob;
 pub use path::{FieldPath, SourceLine, SourceMap};

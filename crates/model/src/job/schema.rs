@@ -3,11 +3,32 @@
 use std::collections::BTreeMap;
 
 use super::Nanos;
-use crate::{Mhz, Mib};
+use crate::{Format, Mhz, Mib};
 
 /// A type that can be part of a job.
 pub trait Spec {
     const SHAPE: Shape;
+
+    /// The oldest format in which `reader` can decode this value.
+    fn format_for(&self, _reader: Reader) -> Format {
+        Format::One
+    }
+
+    /// Sets each field that came after `format` to its default, at any depth.
+    fn downgrade(&mut self, _format: Format) {}
+}
+
+/// The kind of agent that decodes a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Server,
+    Node,
+}
+
+impl Reader {
+    pub fn reads(self, servers_only: bool) -> bool {
+        self == Self::Server || !servers_only
+    }
 }
 
 /// The form of a value in JSON.
@@ -51,11 +72,22 @@ pub struct Field {
     pub zero_is_unset: bool,
     pub run_time: bool,
     pub in_place: bool,
+    pub since: Format,
 }
 
 impl Field {
     pub const fn new(hcl: &'static [&'static str], json: &'static str, shape: Shape) -> Self {
-        Self { hcl, json, shape, label: false, required: false, zero_is_unset: false, run_time: false, in_place: false }
+        Self {
+            hcl,
+            json,
+            shape,
+            label: false,
+            required: false,
+            zero_is_unset: false,
+            run_time: false,
+            in_place: false,
+            since: Format::One,
+        }
     }
 
     /// What people call it.
@@ -126,18 +158,38 @@ shapes! {
     serde_json::Value => Shape::Any,
 }
 
-impl<T: Spec> Spec for Option<T> {
-    const SHAPE: Shape = T::SHAPE;
-}
-
 impl<T: Spec> Spec for Box<T> {
     const SHAPE: Shape = T::SHAPE;
+
+    fn format_for(&self, reader: Reader) -> Format {
+        T::format_for(self, reader)
+    }
+
+    fn downgrade(&mut self, format: Format) {
+        T::downgrade(self, format);
+    }
 }
 
-impl<T: Spec> Spec for Vec<T> {
-    const SHAPE: Shape = Shape::List(&T::SHAPE);
+macro_rules! collections {
+    ($($ty:ty => $shape:expr, $items:ident, $items_mut:ident;)*) => {$(
+        impl<T: Spec> Spec for $ty {
+            const SHAPE: Shape = $shape;
+
+            fn format_for(&self, reader: Reader) -> Format {
+                self.$items().map(|item| item.format_for(reader)).max().unwrap_or(Format::One)
+            }
+
+            fn downgrade(&mut self, format: Format) {
+                for item in self.$items_mut() {
+                    item.downgrade(format);
+                }
+            }
+        }
+    )*};
 }
 
-impl<T: Spec> Spec for BTreeMap<String, T> {
-    const SHAPE: Shape = Shape::Map(&T::SHAPE);
+collections! {
+    Option<T> => T::SHAPE, iter, iter_mut;
+    Vec<T> => Shape::List(&T::SHAPE), iter, iter_mut;
+    BTreeMap<String, T> => Shape::Map(&T::SHAPE), values, values_mut;
 }

@@ -35,6 +35,10 @@ pub enum Departure {
     /// Its node is down, and its group's `disconnect` block keeps it.
     OutOfTouch,
     SchedulerPaused,
+    /// Its volume is being copied to another node.
+    VolumeMoving,
+    /// It has stopped, and its sticky disk has yet to reach its replacement.
+    DiskMoving,
 }
 
 /// What follows "It", or a copy's name.
@@ -49,6 +53,8 @@ impl fmt::Display for Departure {
             Self::InTurn(None) => f.write_str("waits for its turn under the limits of `migrate`"),
             Self::Overlaps(next) => write!(f, "keeps running until its replacement, {}, is healthy", next.short()),
             Self::OutOfTouch => f.write_str("may be running still, until `drover alloc stop` gives it up"),
+            Self::VolumeMoving => f.write_str("waits for its volume to be copied to another node"),
+            Self::DiskMoving => f.write_str("has stopped, and its disk has yet to reach its replacement"),
             Self::SchedulerPaused => f.write_str("stays, since the scheduler is paused"),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! The texts quote names that users and nodes chose, and do nothing to make them safe for a terminal or a page.
 
+mod data;
 mod drain;
 mod launch;
 mod rollout;
@@ -9,6 +10,7 @@ mod text;
 mod unplaced;
 mod why;
 
+pub use data::{Access, DataNote};
 pub use drain::{Departure, DrainWait};
 pub use launch::{Chain, Lag, Launching, Link, Next, Queued};
 pub use unplaced::{Condition, Found, Hint, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::DataNote;
 use super::text::{Count, counted, listed, table};
 use crate::job::{JobKind, SourceLine};
 use crate::permit::Permit;
-use crate::volume::Claim;
+use crate::volume::VolumeRequest;
 use crate::{JobKey, Mhz, Mib, NodeId};
 
 /// Copies of a group that no node can take.
@@ -25,6 +26,9 @@ pub struct Unplaced {
     pub nearest: Vec<Miss>,
     /// Any one of these lets at least one more copy be placed.
     pub remedies: Vec<Remedy>,
+    /// The claims that tie the first of the copies to some nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<DataNote>,
 }
 
 /// Something that a node must offer.
@@ -44,12 +48,18 @@ pub enum Requirement {
     },
     /// A network mode.
     Network(String),
-    Volume(Claim),
+    Volume(VolumeRequest),
     /// The node whose `sticky` volume the copy has used.
     SameVolume {
         source: String,
         node: NodeRef,
     },
+    /// The very volume of this name that the copy has claimed.
+    ClaimedVolume(String),
+    /// The node that has the copy's sticky disk.
+    ClaimedDisk,
+    /// The volume of this name is not being moved, exported or imported, and is no old copy.
+    VolumeReady(String),
     /// This volume is not written to by other work, where either may write only alone.
     SoleWriter(String),
     /// A constraint, as text.
@@ -175,9 +185,12 @@ impl fmt::Display for Requirement {
             Self::Driver(driver) => write!(f, "driver {driver:?}"),
             Self::Permit { driver, permit } => write!(f, "{permit} for {driver}"),
             Self::Network(mode) => write!(f, "network mode {mode:?}"),
-            Self::Volume(Claim { source, writes: true, .. }) => write!(f, "writable host volume {source:?}"),
-            Self::Volume(Claim { source, .. }) => write!(f, "host volume {source:?}"),
+            Self::Volume(VolumeRequest { source, writes: true, .. }) => write!(f, "writable host volume {source:?}"),
+            Self::Volume(VolumeRequest { source, .. }) => write!(f, "host volume {source:?}"),
             Self::SameVolume { source, node } => write!(f, "its sticky volume {source:?}, which is on {}", node.name),
+            Self::ClaimedVolume(source) => write!(f, "its own volume {source:?}"),
+            Self::ClaimedDisk => f.write_str("its sticky disk"),
+            Self::VolumeReady(source) => write!(f, "volume {source:?} ready for use"),
             Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
             Self::Consul => f.write_str("Consul, for its services"),
             Self::Constraint(text) => f.write_str(text),
@@ -338,6 +351,6 @@ impl fmt::Display for Unplaced {
             let remedies: Vec<_> = self.remedies.iter().map(Remedy::to_string).collect();
             write!(f, "\nIt would run {}.", remedies.join(", or "))?;
         }
-        Ok(())
+        self.data.iter().try_for_each(|note| write!(f, "\n{note}"))
     }
 }

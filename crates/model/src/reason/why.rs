@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, wait};
-use super::{Chain, Condition, Departure, Lack, Launching, Miss, NodeRef, Queued, Unplaced};
+use super::{Chain, Condition, DataNote, Departure, Lack, Launching, Miss, NodeRef, Queued, Unplaced};
 use crate::alloc::StopCause;
 use crate::deployment::Deployment;
 use crate::event::Happening;
@@ -64,6 +64,9 @@ pub struct GroupWhy {
     pub unlisted: u32,
     /// How the node that was asked about stands. With nothing lacking, it could take a copy.
     pub node: Option<Miss>,
+    /// What its copies wait for on account of their data, beyond what `unplaced` says, and what data was left behind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<DataNote>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -246,6 +249,7 @@ impl GroupWhy {
             let lines: Vec<_> = self.copies.iter().map(|copy| format!("  {copy}")).chain(more).collect();
             paragraphs.push(lines.join("\n"));
         }
+        paragraphs.extend(self.data.iter().map(DataNote::to_string));
         // Copies of an earlier version were placed by other rules.
         if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
             let rules = listed(&self.rules, "and");

@@ -164,6 +164,7 @@ async fn feed(inputs: Receiver<Input>, stdin: End, tty: bool) {
                 // A terminal cannot be half closed. Its user would press Ctrl-D.
                 Input::CloseStdin if tty => stdin.write(&[4]).await,
                 Input::CloseStdin => break,
+                Input::Commit => {}
                 Input::Resize { rows, columns } => {
                     let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
                     rustix::termios::tcsetwinsize(stdin.0.as_fd(), size).ok();

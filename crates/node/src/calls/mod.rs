@@ -62,11 +62,18 @@ pub struct Node {
     commands: mpsc::Sender<Command>,
     calls: Arc<Semaphore>,
     watcher: Arc<Watcher>,
+    transfers: Arc<ground::transfer::Transfers>,
 }
 
 impl Node {
     pub(crate) fn new(site: Arc<Site>, commands: mpsc::Sender<Command>) -> Self {
-        Self { site, commands, calls: Arc::new(Semaphore::new(CALLS_MAX)), watcher: Arc::default() }
+        Self {
+            site,
+            commands,
+            calls: Arc::new(Semaphore::new(CALLS_MAX)),
+            watcher: Arc::default(),
+            transfers: Arc::default(),
+        }
     }
 
     /// Stops every task, starts no more, and returns once all are gone.
@@ -151,6 +158,10 @@ impl Node {
                 Ok(ground::pack(self.site.folders(alloc), &work, replies).await?)
             }
             Call::PutVolume { name, volume } => Ok(self.edit_volume(volumes::Edit::Put(name, volume)).await?),
+            Call::RegisterVolume { name, volume, path } => {
+                Ok(self.edit_volume(volumes::Edit::Register(name, volume, path)).await?)
+            }
+            Call::Volume { id, action } => Ok(self.transfers.serve(&self.site, (id, action), inputs, replies).await?),
             Call::DeleteVolume { id } => Ok(self.edit_volume(volumes::Edit::Delete(id)).await?),
             Call::Consul { queries } => Ok(Reply::Answers(crate::inputs::ask_once(&self.site, queries).await)),
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),

@@ -3,25 +3,27 @@
 //! The data is gathered in a draft, which becomes the new allocation's inheritance only when it is whole.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use drover_model::AllocId;
+use drover_model::job::JobKind;
 use drover_protocol::Sender;
-use drover_protocol::call::{CallError, Output, Reply};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe;
+use drover_protocol::call::{CallError, Reply};
+use drover_protocol::handshake::{HandshakeError, Refusal};
+use drover_protocol::uplink::Unreachable;
 use tokio::time::timeout;
 
+use super::archive::{self, Origin};
+use super::stream::{ChunkReader, send_archive};
+use super::transfer::sync_file_system;
 use crate::blocking::blocking;
 use crate::folders::Folders;
 use crate::site::Site;
 use crate::work::Work;
 
-const CHUNK_BYTES: usize = 256 << 10;
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// Enough for an election, or for the other agent to restart.
 const TRIES_MAX: u32 = 5;
@@ -50,7 +52,8 @@ pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Work>) -> Result<Opti
         let taken = if node == site.uplink.node_id() {
             let (from, to, work) = (site.folders(forebear), draft.clone(), work.clone());
             blocking(move || move_here(&from, &work, &to)).await
-        } else if work.group().ephemeral_disk.migrate {
+        } else if work.group().ephemeral_disk.migrate || work.job.kind == JobKind::Service {
+            // The servers place a service away from a disk that is not to `migrate` only when it is to go along.
             fetch_patiently(site, work.id(), forebear, &draft).await
         } else {
             Err(Failure::Gone("it was on another node, and the disk is not to `migrate`".into()))
@@ -97,95 +100,49 @@ async fn fetch_patiently(site: &Site, heir: AllocId, forebear: AllocId, draft: &
 }
 
 async fn fetch(site: &Site, heir: AllocId, forebear: AllocId, draft: &Path) -> Result<(), Failure> {
-    let mut link = site.uplink.inherit(heir, forebear).await?;
-    let (reader, writer) = io::pipe()?;
-    let (mut writer, draft) = (pipe::Sender::from_owned_fd(writer.into())?, draft.to_owned());
+    let mut link = match site.uplink.inherit(heir, forebear).await {
+        Err(Unreachable::Server { cause: HandshakeError::Refused(Refusal::Unable(why)), .. }) => {
+            return Err(Failure::Gone(why));
+        }
+        link => link?,
+    };
+    let (chunks, reader) = ChunkReader::new();
+    let draft = draft.to_owned();
     let unpacking = tokio::task::spawn_blocking(move || unpack(reader, &draft));
     let received = async move {
         loop {
             match timeout(SILENCE_MAX, link.recv()).await?? {
-                Reply::Output(_, bytes) if writer.write_all(&bytes).await.is_ok() => {}
-                // The unpacking has ended, and tells why.
-                Reply::Output(..) | Reply::Done => return Ok(()),
+                Reply::Output(_, bytes) => {
+                    if chunks.send(bytes).await.is_err() {
+                        // The unpacking has ended, and tells why.
+                        return Ok(());
+                    }
+                }
+                Reply::Done => return Ok(()),
                 Reply::Failed(CallError::NotFound(why)) => return Err(Failure::Gone(why)),
                 Reply::Failed(error) => return Err(error.into()),
                 _ => return Err(Failure::Passing("the other node's reply does not fit the request".into())),
             }
         }
     };
-    let (received, unpacked) = (received.await, unpacking.await?);
+    let received = received.await;
+    let unpacked = unpacking.await?;
     received.and_then(|()| Ok(unpacked?))
 }
 
-/// The library keeps every entry inside `draft`, whatever its path or the links before it.
-fn unpack(mut stream: impl Read, draft: &Path) -> io::Result<()> {
+/// The copy is made durable, since the old node may be switched off as soon as this allocation starts.
+fn unpack(stream: impl Read, draft: &Path) -> io::Result<()> {
     fs::remove_dir_all(draft).ok();
-    let mut archive = tar::Archive::new(&mut stream);
-    archive.set_preserve_permissions(true);
-    archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
-    archive.set_mask(libc::S_ISUID);
-    archive.unpack(draft)?;
-    io::copy(&mut stream, &mut io::sink()).map(drop)
+    fs::create_dir_all(draft)?;
+    archive::unpack(stream, draft, Origin::Task)?;
+    sync_file_system(draft)
 }
 
 /// Sends the data of an allocation whose tasks are all gone, so that nothing changes it meanwhile.
 pub(crate) async fn pack(folders: Folders, work: &Work, replies: &mut Sender<Reply>) -> Result<Reply, CallError> {
-    let failed = |error: &dyn std::error::Error| CallError::Failed(format!("cannot send the data: {error}"));
-    let parts = parts(&folders, work);
+    let parts: Vec<_> = parts(&folders, work).into_iter().map(|(name, path)| (name.into(), path)).collect();
     if parts.is_empty() {
         return Err(CallError::NotFound("its folders have been removed".into()));
     }
-    let (reader, writer) = io::pipe().map_err(|error| failed(&error))?;
-    let mut reader = pipe::Receiver::from_owned_fd(reader.into()).map_err(|error| failed(&error))?;
-    let packing = tokio::task::spawn_blocking(move || write_archive(writer, parts));
-    let mut chunk = vec![0; CHUNK_BYTES];
-    while let length @ 1.. = reader.read(&mut chunk).await.map_err(|error| failed(&error))? {
-        let reply = Reply::Output(Output::Stdout, Bytes::copy_from_slice(&chunk[..length]));
-        replies.send(&reply).await.map_err(|error| failed(&error))?;
-    }
-    packing.await.map_err(|error| failed(&error))?.map(|()| Reply::Done).map_err(|error| failed(&error))
-}
-
-/// Links go as links. Sockets, pipes and devices stay.
-fn write_archive(stream: impl Write, parts: Vec<(String, PathBuf)>) -> io::Result<()> {
-    let mut archive = tar::Builder::new(io::BufWriter::with_capacity(CHUNK_BYTES, stream));
-    archive.follow_symlinks(false);
-    let mut pending: Vec<_> = parts.into_iter().map(|(name, path)| (PathBuf::from(name), path)).collect();
-    while let Some((name, path)) = pending.pop() {
-        let kind = path.symlink_metadata()?.file_type();
-        if kind.is_dir() || kind.is_file() || kind.is_symlink() {
-            archive.append_path_with_name(&path, &name)?;
-        }
-        for entry in kind.is_dir().then(|| fs::read_dir(&path)).transpose()?.into_iter().flatten() {
-            let entry = entry?;
-            pending.push((name.join(entry.file_name()), entry.path()));
-        }
-    }
-    archive.into_inner()?.flush()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-
-    use super::*;
-
-    #[test]
-    fn data_travels_with_its_modes_and_no_link_is_followed() {
-        let dir = tempfile::tempdir().unwrap();
-        let [data, outside, draft] = ["data", "outside", "draft"].map(|name| dir.path().join(name));
-        fs::create_dir_all(data.join("deep")).unwrap();
-        fs::write(&outside, "private").unwrap();
-        fs::write(data.join("deep/run"), "x").unwrap();
-        fs::set_permissions(data.join("deep/run"), fs::Permissions::from_mode(0o4750)).unwrap();
-        symlink(&outside, data.join("link")).unwrap();
-        let _socket = std::os::unix::net::UnixListener::bind(data.join("socket")).unwrap();
-
-        let mut archive = Vec::new();
-        write_archive(&mut archive, vec![("t".into(), data)]).unwrap();
-        assert!(!archive.windows(7).any(|bytes| bytes == b"private"));
-        unpack(&archive[..], &draft).unwrap();
-        assert_eq!(draft.join("t/deep/run").metadata().unwrap().mode() & 0o7777, 0o750);
-        assert_eq!(fs::read_link(draft.join("t/link")).unwrap(), outside);
-    }
+    send_archive(parts, replies).await
 }

@@ -2,10 +2,15 @@
 //!
 //! Each step may be repeated, so an agent that dies halfway leaves nothing that the next cannot finish or undo.
 
+mod archive;
 mod inherit;
 mod mounts;
 pub(crate) mod network;
 mod record;
+mod sharing;
+mod stream;
+pub(crate) mod transfer;
+mod tree;
 pub(crate) mod volumes;
 
 use std::collections::HashMap;

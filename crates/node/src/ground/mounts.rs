@@ -80,12 +80,12 @@ fn volume(setup: &Setup, scope: &mut Scope<'_>, mount: &VolumeMount) -> Result<M
     }
     let work = &setup.work;
     let asked = work.group().volumes.get(&name).ok_or_else(|| format!("the group has no volume {:?}", mount.volume))?;
-    let claim = asked.claim(&work.job.namespace, work.placement.copy);
-    let volume = claim.on(&setup.info).map_err(|unmet| format!("{:?}: the node has {unmet}", claim.source))?;
+    let request = asked.request(&work.job.namespace, work.placement.copy);
+    let volume = request.on(&setup.info).map_err(|unmet| format!("{:?}: the node has {unmet}", request.source))?;
     Ok(Mount {
         source: volume.path.clone(),
         target,
-        read_only: mount.read_only || !claim.writes,
+        read_only: mount.read_only || !request.writes,
         propagation: mount.propagation_mode,
         selinux_label: mount.selinux_label.as_deref().map(fill).transpose()?,
     })

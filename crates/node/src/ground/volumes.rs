@@ -11,7 +11,7 @@ use drover_model::VolumeId;
 use drover_model::volume::{Dynamic, HostVolume};
 use drover_protocol::call::CallError;
 
-use super::record;
+use super::{record, sharing};
 use crate::blocking::blocking;
 use crate::site::Site;
 use crate::work::Work;
@@ -30,11 +30,13 @@ pub(crate) fn find(config: &Config) -> Result<Volumes, StartError> {
     let path = record_path(config);
     let mut volumes: Volumes =
         record::read(&path).map_err(|cause| StartError::folder(&path, cause))?.unwrap_or_default();
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
     for (name, volume) in &config.isolation.volumes {
         let unusable = |cause| StartError::Volume { name: name.clone(), cause };
         let path = volume.path.canonicalize();
         let path = path.map_err(|error| unusable(format!("{}: {error}", volume.path.display())))?;
-        if volumes.insert(name.clone(), HostVolume { path, ..volume.clone() }).is_some() {
+        let sharing = volume.sharing.clone().or_else(|| sharing::of(&path, &mounts));
+        if volumes.insert(name.clone(), HostVolume { path, sharing, ..volume.clone() }).is_some() {
             return Err(unusable("a volume of that name has been made on request".into()));
         }
     }
@@ -44,6 +46,7 @@ pub(crate) fn find(config: &Config) -> Result<Volumes, StartError> {
 /// What to do to a dynamic volume.
 pub(crate) enum Edit {
     Put(String, Dynamic),
+    Register(String, Dynamic, PathBuf),
     Delete(VolumeId),
 }
 
@@ -52,31 +55,59 @@ pub(crate) enum Edit {
 pub(crate) async fn edit(site: &Arc<Site>, edit: Edit, running: &[Arc<Work>]) -> Result<Option<PathBuf>, CallError> {
     let mut volumes = site.info().volumes.clone();
     let id_of = |volume: &HostVolume| Some(volume.dynamic.as_ref()?.id);
+    if let Edit::Put(name, dynamic) | Edit::Register(name, dynamic, _) = &edit {
+        if volumes.get(name).is_some_and(|volume| id_of(volume) != Some(dynamic.id)) {
+            return Err(CallError::Invalid(format!("node {} has a volume {name:?} already", site.config.name)));
+        } else if volumes.len() >= VOLUMES_MAX && !volumes.contains_key(name) {
+            return Err(CallError::Invalid(format!("the node has the limit of {VOLUMES_MAX} volumes already")));
+        }
+    }
     match edit {
-        Edit::Put(name, dynamic) => {
-            if volumes.get(&name).is_some_and(|volume| id_of(volume) != Some(dynamic.id)) {
-                return Err(CallError::Invalid(format!("node {} has a volume {name:?} already", site.config.name)));
-            } else if volumes.len() >= VOLUMES_MAX && !volumes.contains_key(&name) {
-                return Err(CallError::Invalid(format!("the node has the limit of {VOLUMES_MAX} volumes already")));
+        Edit::Register(name, dynamic, path) => {
+            let others = volumes.iter().filter(|(other, _)| **other != name).map(|(_, volume)| &volume.path);
+            let own = [&site.config.state_dir, &site.config.alloc_dir, &site.config.volumes_dir];
+            let taken: Vec<_> = others.chain(own).cloned().collect();
+            let path = blocking(move || existing_folder(&path, &taken)).await?;
+            if let Some(known) = volumes.get(&name).filter(|known| known.path != path) {
+                return Err(CallError::Invalid(format!("volume {name:?} is at {} already", known.path.display())));
             }
+            volumes.insert(name, HostVolume { path, dynamic: Some(dynamic), ..HostVolume::default() });
+            save(site, volumes).await.map(|()| None)
+        }
+        Edit::Put(name, dynamic) => {
             let folder = Folder::read(&dynamic)?;
             let path = volumes.get(&name).map(|known| known.path.clone());
             let path = path.unwrap_or_else(|| site.config.volumes_dir.join(dynamic.id.to_string()));
-            volumes.insert(name, HostVolume { path: path.clone(), read_only: false, dynamic: Some(dynamic) });
+            volumes.insert(name, HostVolume { path: path.clone(), dynamic: Some(dynamic), ..HostVolume::default() });
             blocking(move || folder.make(&path)).await.map_err(failed)?;
             save(site, volumes).await.map(|()| None)
         }
         Edit::Delete(id) => {
             let found = volumes.extract_if(.., |_, volume| id_of(volume) == Some(id)).next();
             let (name, volume) = found.ok_or_else(|| CallError::NotFound(format!("the node has no volume {id}")))?;
-            if let Some(user) = running.iter().find(|work| work.claims().any(|claim| claim.source == name)) {
+            if let Some(user) = running.iter().find(|work| work.volume_requests().any(|it| it.source == name)) {
                 return Err(CallError::Invalid(format!(
                     "volume {name:?} is in use by allocation {}",
                     user.id().short()
                 )));
             }
-            save(site, volumes).await.map(|()| Some(volume.path))
+            save(site, volumes).await.map(|()| (!volume.is_registered()).then_some(volume.path))
         }
+    }
+}
+
+/// One folder under two names would be two volumes to the servers, each with a writer of its own.
+fn existing_folder(path: &std::path::Path, taken: &[PathBuf]) -> Result<PathBuf, CallError> {
+    let refuse = |why: &dyn std::fmt::Display| CallError::Invalid(format!("cannot register {}: {why}", path.display()));
+    if !path.is_absolute() {
+        return Err(refuse(&"the path must start with `/`"));
+    }
+    let folder = path.canonicalize().map_err(|error| refuse(&error))?;
+    let overlaps = |other: &PathBuf| other.starts_with(&folder) || folder.starts_with(other);
+    match taken.iter().map(|other| other.canonicalize().unwrap_or_else(|_| other.clone())).find(overlaps) {
+        Some(other) => Err(refuse(&format_args!("it overlaps {}, a volume or the agent's own", other.display()))),
+        None if folder.is_dir() => Ok(folder),
+        None => Err(refuse(&"it is not a folder")),
     }
 }
 

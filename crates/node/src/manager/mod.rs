@@ -197,7 +197,7 @@ impl Manager {
     }
 
     fn assign(&mut self, assignment: Assignment, report_again: bool) {
-        let Assignment { id, ended, skips_delays, .. } = assignment;
+        let Assignment { id, ended, unconfirmed, skips_delays, .. } = assignment;
         let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
         let report = |progress: &Progress| {
             if report_again {
@@ -225,6 +225,10 @@ impl Manager {
                         orders.work = work;
                     }
                 });
+            }
+            None if unconfirmed => {
+                let progress = Progress { status: drover_model::progress::AllocStatus::Lost, ..Progress::default() };
+                self.site.uplink.report(Report { alloc: id, progress });
             }
             None if ended => {}
             None => self

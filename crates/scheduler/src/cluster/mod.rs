@@ -99,7 +99,7 @@ impl Cluster {
             }
             Change::Node { before, after: None } => before.iter().for_each(|node| self.remove_node(node.id())),
             Change::Job(job) => self.renew_job(state, job),
-            Change::Deployment { .. } | Change::Ended(_) => {}
+            Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
     }

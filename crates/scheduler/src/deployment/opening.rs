@@ -63,8 +63,11 @@ fn proven(subject: &Subject) -> Option<Revision> {
 fn group_rollout(subject: &Subject, survey: &Survey) -> GroupRollout {
     let (policy, wanted) = (&survey.group.update, survey.copies.len() as u32);
     let outdated = survey.copies.iter().filter(|copy| copy.fate == Fate::Outdated).count() as u32;
-    let wanted_canaries = match subject.record.job().kind.is_system() {
+    let kind = subject.record.job().kind;
+    let wanted_canaries = match kind.is_system() {
         true => (wanted * policy.canary).div_ceil(100).min(outdated),
+        // Submission refuses these canaries, but a job that was stored before it did may still have them.
+        false if survey.group.ephemeral_disk.is_kept() || survey.group.unshareable_volume(kind).is_some() => 0,
         false if outdated > 0 => policy.canary,
         false => 0,
     };

@@ -30,6 +30,17 @@ pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId
     };
     let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, Departure::Stopping, None)).collect();
 
+    waits.extend(state.disks_leaving(node, drain, now).map(|alloc| wait(alloc, Departure::DiskMoving, None)));
+    let moving = state.volume_moves().filter(|it| it.is_active() && it.from == node).flat_map(|it| &it.volumes);
+    let owners = moving.flat_map(|&(source, _)| state.claims_on(source));
+    waits.extend(owners.map(|claim| DrainWait {
+        alloc: claim.alloc,
+        job: claim.owner.job.clone(),
+        name: claim.owner.name(),
+        departure: Departure::VolumeMoving,
+        unplaced: None,
+    }));
+
     let jobs: BTreeSet<_> = live.iter().map(|alloc| &alloc.job).collect();
     let (cluster, mut dice) = (explainer.index(state), Dice::new(0, state.index()));
     for subject in jobs.into_iter().filter_map(|job| Subject::new(state, job, now)) {

@@ -13,7 +13,7 @@ use drover_model::deployment::{Cause, Deployment, GroupRollout, Phase, Verdict};
 use drover_model::job::JobKind;
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
-    CopyWhy, Displaced, GroupWhy, NodeRef, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
+    CopyWhy, DataNote, Displaced, GroupWhy, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
 };
 use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
@@ -25,6 +25,7 @@ pub(crate) use self::sieve::Sieve;
 pub use self::standing::reported;
 use self::standing::standing;
 use crate::cluster::{Cluster, NodeSet};
+use crate::data::{self, node_ref};
 use crate::dice::Dice;
 use crate::place::{Draft, Purpose, Site};
 use crate::recall::Recall;
@@ -40,6 +41,8 @@ const FINE_MAX: usize = 5;
 const AT_FAULT_MAX: usize = 3;
 /// How many ailments of its services are told for one copy.
 const AILMENTS_MAX: usize = 5;
+/// How many notes on its data are told for one group.
+const DATA_NOTES_MAX: usize = 10;
 
 pub(crate) fn why(explainer: &mut Explainer, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
     let held_by = |obstacle| Why { job: job.clone(), obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
@@ -146,6 +149,11 @@ fn join(group: &mut GroupWhy, part: GroupWhy, share: Share) {
     }
     group.copies.splice(..0, part.copies);
     group.unplaced = part.unplaced.or(group.unplaced.take());
+    for note in part.data {
+        if !group.data.contains(&note) {
+            group.data.push(note);
+        }
+    }
     group.reserved = part.reserved.or(group.reserved.take());
     (group.rules, group.node) = (part.rules, part.node);
 }
@@ -187,7 +195,7 @@ impl Account<'_> {
         GroupWhy {
             name: survey.group.name.as_str().into(),
             wanted: wanted.max(survey.group.count.min((survey.scope.share == Share::All).into())),
-            placed: count(&|copy| copy.fate != Fate::Vacant),
+            placed: count(&|copy| copy.fate != Fate::Vacant && (copy.head.is_some() || copy.fate == Fate::Succeeded)),
             running: standings.iter().filter(|(_, standing, _)| runs(standing)).count() as u32,
             succeeded: count(&|copy| copy.fate == Fate::Succeeded),
             outdated: count(&|copy| {
@@ -199,7 +207,33 @@ impl Account<'_> {
             copies: self.list(standings, node),
             unlisted: 0,
             node: node.and_then(|node| cluster.slot(node)).map(judge),
+            data: self.data_notes(),
         }
+    }
+
+    fn data_notes(&self) -> Vec<DataNote> {
+        let Subject { state, key, now, .. } = *self.subject;
+        let renamed = self.survey.renamed_from.map(|alloc| {
+            let fenced = data::fence_note(state, alloc, None, now).filter(|_| alloc.unconfirmed);
+            fenced.unwrap_or_else(|| DataNote::Renamed { alloc: alloc.id, name: alloc.name() })
+        });
+        let waits = self.survey.copies.iter().flat_map(|copy| self.data_waits(copy));
+        let left = data::disks_left_behind(state, key).filter(|(it, _)| *it.owner.group == self.survey.group.name);
+        renamed.into_iter().chain(waits).chain(left.map(|(_, note)| note)).take(DATA_NOTES_MAX).collect()
+    }
+
+    /// What a copy that has an allocation waits for on account of its data.
+    fn data_waits(&self, copy: &Copy) -> Vec<DataNote> {
+        let Subject { state, now, record, .. } = *self.subject;
+        let Some(head) = copy.head else { return Vec::new() };
+        if copy.fate == (Fate::Unknown { replace: false }) {
+            let mut notes = data::notes(state, &state.owner_of(head), record.job().kind, self.survey.group, now);
+            notes.retain(|note| !matches!(note, DataNote::Volume { access: drover_model::reason::Access::Shared, .. }));
+            notes.extend(data::fence_note(state, head, None, now));
+            return notes;
+        }
+        let awaited = state.awaited_by(head).filter(|_| head.is_live() && head.awaits_previous);
+        awaited.and_then(|awaited| data::fence_note(state, awaited, Some(head.node), now)).into_iter().collect()
     }
 
     /// `None` for a copy that waits for a node and has no past worth telling.
@@ -221,6 +255,7 @@ impl Account<'_> {
         match copy.fate {
             Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
             Fate::Outdated | Fate::AwaitsEdit => Some(Outlook::OutdatedInTurn),
+            Fate::Unknown { replace: false } if !self.data_waits(copy).is_empty() => None,
             Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
             Fate::GivenUp if is_batch && copy.head.is_some_and(|it| it.stop.is_some()) => Some(Outlook::NotRunAgain),
             Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
@@ -254,10 +289,6 @@ fn goes_without_saying(requirement: &Requirement) -> bool {
         Requirement::Constraint(rule) => rule == crate::rules::UPGRADED,
         _ => false,
     }
-}
-
-fn node_ref(state: &State, id: NodeId) -> NodeRef {
-    NodeRef { id, name: state.node(id).map_or_else(|| id.short(), |node| node.info.name.clone()) }
 }
 
 fn abridge(account: &mut GroupWhy) {

@@ -320,7 +320,7 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
             Some(DriverHealth::Unusable(why)) => format!("the mode out of use ({})", quoted(why)),
             _ => "no such network".to_owned(),
         }),
-        Requirement::Volume(claim) => claim.on(&row.node.info).err().map(|unmet| unmet.to_string()),
+        Requirement::Volume(request) => request.on(&row.node.info).err().map(|unmet| unmet.to_string()),
         Requirement::Permit { permit, .. } => Some(format!("no {} in its plugin block", permit.setting())),
         Requirement::Driver(driver) => Some(match row.node.info.drivers.get(driver) {
             Some(DriverHealth::Unusable(why)) => format!("the driver out of use ({})", quoted(why)),

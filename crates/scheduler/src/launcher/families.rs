@@ -12,6 +12,8 @@ use crate::cluster::Rank;
 pub(super) struct Families {
     by_parent: BTreeMap<JobKey, Family>,
     places: BTreeMap<JobKey, Place>,
+    /// The parent of each run that is purged and still stopping.
+    purged: BTreeMap<JobKey, JobKey>,
     /// The parents in whose queues something may have moved.
     stirred: BTreeSet<JobKey>,
 }
@@ -21,6 +23,8 @@ struct Family {
     waiting: BTreeSet<Rank>,
     queued: BTreeSet<Rank>,
     active: BTreeSet<Rank>,
+    /// Runs that have no record any more, and whose tasks have not ended.
+    purged: BTreeSet<JobKey>,
 }
 
 struct Place {
@@ -39,7 +43,7 @@ impl Family {
     }
 
     fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.queued.is_empty() && self.active.is_empty()
+        self.waiting.is_empty() && self.queued.is_empty() && self.active.is_empty() && self.purged.is_empty()
     }
 }
 
@@ -51,7 +55,10 @@ pub(super) fn limit(state: &State, run: &JobRecord) -> Option<u32> {
 
 impl Families {
     /// Returns the parent of `job`, if it has or had one.
-    pub(super) fn renew(&mut self, job: &JobKey, record: Option<&JobRecord>) -> Option<JobKey> {
+    pub(super) fn renew(&mut self, state: &State, job: &JobKey, record: Option<&JobRecord>) -> Option<JobKey> {
+        if self.places.contains_key(job) {
+            self.note_purge(state, job);
+        }
         let left = self.places.remove(job).map(|place| self.leave(place));
         let parent = record.and_then(|record| Some(record.current.origin.as_ref()?.parent.clone()));
         if let Some((parent, record)) = parent.clone().zip(record).filter(|(_, it)| it.status() != JobStatus::Dead) {
@@ -63,6 +70,29 @@ impl Families {
         let has_queue = |parent: &&JobKey| self.by_parent.get(parent).is_some_and(|family| !family.queued.is_empty());
         self.stirred.extend(parent.iter().chain([job]).filter(has_queue).cloned());
         parent
+    }
+
+    pub(super) fn note_purge(&mut self, state: &State, run: &JobKey) {
+        if state.job(run).is_some() || self.purged.contains_key(run) {
+            return;
+        }
+        let stopping = state.allocs_of_job(run).find(|alloc| !alloc.has_ended());
+        if let Some(origin) = stopping.and_then(|alloc| state.version(alloc.revision)?.origin.as_ref()) {
+            self.by_parent.entry(origin.parent.clone()).or_default().purged.insert(run.clone());
+            self.purged.insert(run.clone(), origin.parent.clone());
+        }
+    }
+
+    /// An allocation of `run` has ended.
+    pub(super) fn note_ending(&mut self, state: &State, run: &JobKey) {
+        if !self.purged.contains_key(run) || state.allocs_of_job(run).any(|alloc| !alloc.has_ended()) {
+            return;
+        }
+        let Some(parent) = self.purged.remove(run) else { return };
+        if self.by_parent.get_mut(&parent).is_some_and(|family| family.purged.remove(run) && family.is_empty()) {
+            self.by_parent.remove(&parent);
+        }
+        self.stirred.insert(parent);
     }
 
     fn leave(&mut self, Place { parent, gate, rank }: Place) -> JobKey {
@@ -77,7 +107,8 @@ impl Families {
     }
 
     pub(super) fn active_run(&self, parent: &JobKey) -> Option<&JobKey> {
-        Some(&self.by_parent.get(parent)?.active.first()?.job)
+        let family = self.by_parent.get(parent)?;
+        family.active.first().map(|rank| &rank.job).or(family.purged.first())
     }
 
     /// A queued run that its limit has room for. Its release stirs its parent again.
@@ -85,7 +116,8 @@ impl Families {
         std::iter::from_fn(|| self.stirred.pop_first()).find_map(|parent| {
             let family = self.by_parent.get(&parent)?;
             let first = &family.queued.first()?.job;
-            let has_room = limit(state, state.job(first)?).is_none_or(|limit| family.active.len() < limit as usize);
+            let running = family.active.len() + family.purged.len();
+            let has_room = limit(state, state.job(first)?).is_none_or(|limit| running < limit as usize);
             has_room.then(|| first.clone())
         })
     }

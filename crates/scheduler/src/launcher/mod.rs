@@ -31,7 +31,12 @@ impl Launcher {
     pub(crate) fn observe(&mut self, state: &State, change: &Change) {
         match change {
             Change::Job(job) | Change::Ended(job) => self.renew(state, job),
-            Change::Alloc { after: Some(alloc), .. } => self.stir(&alloc.job),
+            Change::Alloc { after: Some(alloc), .. } => {
+                if alloc.has_ended() {
+                    self.families.note_ending(state, &alloc.job);
+                }
+                self.stir(&alloc.job);
+            }
             _ => {}
         }
     }
@@ -39,9 +44,16 @@ impl Launcher {
     pub(crate) fn renew(&mut self, state: &State, job: &JobKey) {
         let record = state.job(job).map(|record| &**record);
         self.alarms.set(job, record.and_then(|record| record.next_launch()));
-        let parent = self.families.renew(job, record);
+        let parent = self.families.renew(state, job, record);
         self.waiters.renew(job, record);
         parent.iter().chain([job]).for_each(|job| self.stir(job));
+    }
+
+    /// Counts the runs that were purged under an earlier leader, and have not stopped yet.
+    pub(crate) fn find_purged_runs(&mut self, state: &State) {
+        for alloc in state.allocs(..).filter(|alloc| alloc.stop.is_some() && !alloc.has_ended()) {
+            self.families.note_purge(state, &alloc.job);
+        }
     }
 
     /// Something has happened to `job` that those which come after it may be waiting for.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use drover_model::AllocId;
 use drover_model::alloc::{Alloc, Grant, StopCause};
-use drover_model::plan::{Placement, Plan};
+use drover_model::plan::{MoveOrder, Placement, Plan};
 use drover_state::State;
 
 use crate::cluster::{Cluster, Slot, Tenure};
@@ -82,11 +82,21 @@ impl<'c> Draft<'c> {
             Chore::Restart(id) => self.plan.restart.push(id),
             Chore::Disconnect(id) => self.plan.disconnect.push(id),
             Chore::Reconnect(id) => self.plan.reconnect.push(id),
+            Chore::Release(id) => self.plan.release.push(id),
             Chore::TakeBack { original, replacement } => {
                 self.plan.stop.push((replacement, StopCause::Duplicate));
                 self.plan.reconnect.push(original);
             }
         }
+    }
+
+    pub(crate) fn order_move(&mut self, order: MoveOrder) {
+        self.bytes += CHORE_BYTES;
+        self.plan.moves.push(order);
+    }
+
+    pub(crate) fn moves(&self) -> &[MoveOrder] {
+        &self.plan.moves
     }
 
     /// Counts the room of a live allocation as free.

@@ -8,9 +8,11 @@ mod preferences;
 mod resume;
 mod site;
 mod storage;
+mod storage_format_2;
 
 use drover_model::alloc::{Alloc, Reschedule, StopCause};
 use drover_model::deployment::Cast;
+use drover_model::job::Group;
 use drover_model::plan::Placement;
 
 use self::company::Company;
@@ -90,6 +92,10 @@ impl<'a> Want<'a> {
     }
 }
 
+fn has_data_on_node(group: &Group) -> bool {
+    group.ephemeral_disk.is_kept() || !group.volumes.is_empty() || !group.writable_on_node().is_empty()
+}
+
 /// A node for a copy, and what goes with the choice.
 struct Choice<'a> {
     slot: Slot,
@@ -131,7 +137,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             company,
             cast: survey.scope.cast,
             hopeful: None,
-            sticky: survey.group.ephemeral_disk.is_kept() || !survey.group.volumes.is_empty(),
+            sticky: has_data_on_node(survey.group),
         }
     }
 
@@ -167,7 +173,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         want.node.is_none()
             && want.attempts.is_empty()
             && self.company.is_none()
-            && self.site.storage.is_empty()
+            && !self.site.storage.has_ties()
             && !want.previous.is_some_and(has_past)
     }
 
@@ -237,7 +243,8 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     }
 
     fn choose(&mut self, want: &Want, among: &NodeSet) -> Option<Choice<'a>> {
-        let last = want.previous.and_then(|previous| self.draft.cluster.slot(previous.node));
+        let last = self.site.storage.node_of_disk(self.subject, want).or(want.previous.map(|previous| previous.node));
+        let last = last.and_then(|node| self.draft.cluster.slot(node));
         if let Some(slot) =
             last.filter(|&slot| among.contains(slot) && self.would_stay(want, slot) && self.has_room(slot))
         {

@@ -57,7 +57,7 @@ impl Site {
             kept: cluster.kept_from(&Rank::of(subject.key, subject.record)).map(|(job, slot)| (job.clone(), slot)),
             limits: limits.collect(),
             preferences: Preferences::of(&survey.scope.version.job, survey.group, cluster, &open),
-            storage: Storage::of(survey),
+            storage: Storage::of(subject, survey),
             is_unit: subject.record.job().unit.is_some(),
             per_node: Tally::new(cluster, None),
             occupied: NodeSet::with_capacity(open.len()),

@@ -4,6 +4,7 @@ mod edits;
 pub(crate) mod health;
 mod judge;
 mod pace;
+mod renames;
 mod retry;
 mod returns;
 mod scope;
@@ -17,7 +18,7 @@ use drover_model::job::{Group, JobKind};
 use drover_model::reason::Stay;
 use drover_model::version::JobVersion;
 use drover_model::{AllocId, JobKey, Timestamp};
-use drover_state::{JobRecord, JobStatus, State};
+use drover_state::{Fence, JobRecord, JobStatus, State};
 
 pub(crate) use self::edits::edit_trial_time;
 use self::judge::Judge;
@@ -43,6 +44,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
     /// When the planner took over its deployment, unless it opened that itself.
     pub(crate) taken_over: Option<Timestamp>,
+    /// Whether allocations that are told to stop count as stopped, as in a preview, where no node answers.
+    pub(crate) assumes_stops: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -50,11 +53,11 @@ impl<'a> Subject<'a> {
         let record = state.job(key)?;
         let mut allocs: BTreeMap<&str, Vec<&Alloc>> = BTreeMap::new();
         for alloc in
-            state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_ended() || alloc.awaits_previous)
+            state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_stopped() || alloc.awaits_previous)
         {
             allocs.entry(&alloc.group).or_default().push(alloc);
         }
-        Some(Self { state, key, record, now, allocs, taken_over: None })
+        Some(Self { state, key, record, now, allocs, taken_over: None, assumes_stops: false })
     }
 
     /// The groups that should run.
@@ -116,6 +119,32 @@ impl<'a> Subject<'a> {
         self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
     }
 
+    /// What holds back work that would take over from `alloc`, which is unconfirmed, on whichever node.
+    pub(crate) fn fence_of(&self, alloc: &Alloc) -> Option<Fence> {
+        if self.state.node_is_up(alloc.node) {
+            self.state.fence_against(alloc, alloc.node)
+        } else {
+            self.state.fence(alloc)
+        }
+    }
+
+    pub(crate) fn is_fenced(&self, alloc: &Alloc) -> bool {
+        self.fence_of(alloc).is_some_and(|fence| fence.holds_at(self.now))
+    }
+
+    /// Releases for the allocations whose predecessor is unconfirmed, and need not be waited for any longer.
+    pub(crate) fn releases(&self, recall: &mut Recall) -> Vec<Chore> {
+        let mut releases = Vec::new();
+        for waiter in self.allocs.values().flatten().filter(|alloc| alloc.awaits_previous && alloc.is_live()) {
+            let Some(awaited) = self.state.awaited_by(waiter).filter(|it| it.unconfirmed) else { continue };
+            match self.state.fence_against(awaited, waiter.node).filter(|fence| fence.holds_at(self.now)) {
+                Some(fence) => fence.until.into_iter().for_each(|until| recall.by(until)),
+                None => releases.extend(awaited.next.map(Chore::Release)),
+            }
+        }
+        releases
+    }
+
     /// Stops for the allocations of groups that should not run.
     pub(crate) fn strays(&self) -> impl Iterator<Item = Chore> {
         let strays = self.allocs.iter().filter(|(name, _)| !self.groups().iter().any(|group| group.name == **name));
@@ -133,6 +162,8 @@ pub(crate) enum Chore {
     Restart(AllocId),
     Disconnect(AllocId),
     Reconnect(AllocId),
+    /// Lets it start without word from its predecessor.
+    Release(AllocId),
     /// Reconnects `original`, and stops the allocation that replaced it.
     TakeBack {
         original: AllocId,
@@ -187,6 +218,8 @@ pub(crate) struct Survey<'a> {
     pub(crate) copies: Vec<Copy<'a>>,
     /// The latest allocations of the group's copies that are in its other part.
     pub(crate) others: Vec<&'a Alloc>,
+    /// An allocation of a removed group that new copies wait for.
+    pub(crate) renamed_from: Option<&'a Alloc>,
     pub(crate) chores: Vec<Chore>,
     pub(crate) recall: Recall,
 }
@@ -228,6 +261,9 @@ impl<'a> Survey<'a> {
         let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
 
         let mut judge = Judge::new(subject, cluster, scope, &rules);
+        let awaited = renames::awaited(subject, group, &mut judge.recall);
+        let awaited_on: BTreeMap<_, _> = awaited.iter().map(|&alloc| (cluster.slot(alloc.node), alloc)).collect();
+        let mut renamed_from = None;
         let mut copies = Vec::new();
         let lineages = if is_system { by_node(subject, cluster, scope, &open) } else { numbered(subject, scope) };
         for lineage in lineages.into_iter().filter(|lineage| scope.covers(subject, lineage)) {
@@ -236,7 +272,17 @@ impl<'a> Survey<'a> {
                 judge.dismiss(&lineage);
                 continue;
             }
-            let fate = judge.copy(&lineage);
+            let mut fate = judge.copy(&lineage);
+            if head.is_none() {
+                let node_id = node.map(|slot| cluster.row(slot).id);
+                let predecessor = if is_system { awaited_on.get(&node) } else { awaited.first() };
+                if subject.record.has_succeeded_before(&group.name, number, node_id) {
+                    fate = Fate::Succeeded;
+                } else if let Some(&predecessor) = predecessor {
+                    fate = Fate::Deferred(None);
+                    renamed_from = Some(predecessor);
+                }
+            }
 
             let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));
             if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
@@ -247,7 +293,7 @@ impl<'a> Survey<'a> {
             }
         }
         let (chores, recall) = judge.finish();
-        Self { scope, group, rules, copies, others: Vec::new(), chores, recall }
+        Self { scope, group, rules, copies, others: Vec::new(), renamed_from, chores, recall }
     }
 
     /// The latest allocation of each copy.

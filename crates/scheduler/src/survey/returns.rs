@@ -13,6 +13,7 @@ use super::edits::REPORT_TIME;
 use super::health::{healthy_at, running_since};
 use super::judge::Judge;
 use super::{Chore, Fate};
+use crate::data::claimed_volumes;
 use crate::place::Affinities;
 
 /// How long a node that has come back is given to say what became of its work.
@@ -23,11 +24,13 @@ impl Judge<'_, '_> {
     pub(super) fn out_of_touch(&mut self, alloc: &Alloc) -> Fate {
         let policy = &self.group.disconnect;
         let down_since = self.subject.state.node(alloc.node).map(|node| node.status_since);
+        let is_awaited = self.awaits_its_node(alloc);
         let kept = match (down_since, policy.lost_after) {
             (None, _) => false,
             _ if alloc.awaits_previous => false,
             _ if !policy.replace => true,
-            (Some(since), lost_after) => lost_after.is_some_and(|wait| !self.has_come(since + *wait)),
+            (Some(_), None) => is_awaited,
+            (Some(since), Some(wait)) => !self.has_come(since + *wait),
         };
         if !kept {
             self.stop(alloc, StopCause::NodeLost)
@@ -35,8 +38,21 @@ impl Judge<'_, '_> {
             self.chore(Chore::Disconnect(alloc.id))
         } else {
             self.recall.on_report = true;
-            Fate::Unknown { replace: policy.replace && !self.kind.is_system() && self.group.reschedule.is_enabled() }
+            let may_move = policy.replace && !self.kind.is_system() && self.group.reschedule.is_enabled();
+            Fate::Unknown { replace: may_move && !is_awaited }
         }
+    }
+
+    /// Whether nothing could take the place of `alloc` while its node is down, so that it is best left running.
+    fn awaits_its_node(&mut self, alloc: &Alloc) -> bool {
+        let state = self.subject.state;
+        if self.group.disconnect.stop_on_client_after.is_some() || self.kind.is_system() {
+            return false;
+        }
+        let owner = state.owner_of(alloc);
+        let is_pinned =
+            claimed_volumes(state, &owner, self.group).any(|(.., volume)| volume.node() == Some(alloc.node));
+        is_pinned || state.fence(alloc).is_some_and(|fence| fence.until.is_none_or(|until| !self.has_come(until)))
     }
 
     /// An allocation that was given up with its node. `counts`: whether its result would still be of use.
@@ -47,11 +63,13 @@ impl Judge<'_, '_> {
         let Some(node) = self.subject.state.node(alloc.node) else { return Fate::Vacant };
         let tasks = &alloc.progress.tasks;
         let accounted_for = !tasks.is_empty() && tasks.iter().all(|task| task.phase == TaskPhase::Dead);
-        let stops_itself_after = self.group.disconnect.stop_on_client_after.map(|wait| *wait);
+        let stops_itself_at = self.subject.state.self_stop_time(alloc);
+        // An operator may have said that it has stopped.
+        let is_confirmed = self.subject.state.has_volume_records() && !alloc.unconfirmed;
         let wait = match node.status {
-            NodeStatus::Down => stops_itself_after,
+            NodeStatus::Down => stops_itself_at.filter(|_| !is_confirmed).map(|at| at.since(node.status_since)),
             // Its job asks that it never run twice, and its node came back before stopping it.
-            NodeStatus::Ready if stops_itself_after.is_some() && !accounted_for => {
+            NodeStatus::Ready if stops_itself_at.is_some() && !accounted_for && !is_confirmed => {
                 Some(RETURN_GRACE.saturating_add(self.group.time_to_stop()))
             }
             // It may have finished while its node was out of touch.

@@ -32,7 +32,7 @@ impl World {
     }
 
     fn drain(&mut self, node: &str, deadline: Deadline) {
-        self.order(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false }));
+        self.order(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }));
     }
 
     fn stage(&self, node: &str) -> Stage {
@@ -142,7 +142,8 @@ fn batch_work_finishes_and_system_jobs_stop_last() {
 fn force_stops_all_but_the_system_jobs_that_are_spared_and_batch_work_runs_again() {
     let mut world = World::settled_on_a(&[service("web").count(3), batch("sum"), job("logs", "system")], &["b"]);
     let interrupted = world.only("sum").id;
-    world.order("a", DrainOrder::Start(DrainSpec { deadline: Deadline::Now, ignore_system: true }));
+    world
+        .order("a", DrainOrder::Start(DrainSpec { deadline: Deadline::Now, ignore_system: true, move_volumes: false }));
     world.obey();
     world.wait(10);
     assert_eq!(["web", "sum", "logs"].map(|job| world.homes(job)), ["b b b", "b", "a b"]);

@@ -30,7 +30,7 @@ pub(super) fn node(name: &str, meta: &str) -> NodeInfo {
         name: name.into(),
         datacenter: "dc1".into(),
         pool: "default".into(),
-        attributes: [("kernel.name".into(), "linux".into()), (drover_model::FORMAT_ATTRIBUTE.into(), "2".into())]
+        attributes: [("kernel.name".into(), "linux".into()), (drover_model::FORMAT_ATTRIBUTE.into(), "3".into())]
             .into(),
         meta: pairs.map(|(key, value)| (key.into(), value.into())).collect(),
         drivers: [("raw_exec".into(), DriverHealth::Healthy)].into(),

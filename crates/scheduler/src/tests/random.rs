@@ -157,7 +157,7 @@ impl Run {
             }
             88..91 if has_node => {
                 let deadline = self.pick(&[Deadline::Never, Deadline::Now, Deadline::After(Duration::from_secs(30))]);
-                let order = DrainOrder::Start(DrainSpec { deadline, ignore_system: coin });
+                let order = DrainOrder::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
                 self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
             }
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),

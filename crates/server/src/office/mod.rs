@@ -34,6 +34,7 @@ pub(crate) struct Office {
     requests: mpsc::Sender<Request>,
     presence: Mutex<Presence>,
     handover: tokio::sync::Mutex<()>,
+    pub(crate) transfers: crate::volumes::Transfers,
     pub(crate) closed: CancellationToken,
 }
 
@@ -125,6 +126,7 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         requests,
         presence,
         handover: tokio::sync::Mutex::default(),
+        transfers: crate::volumes::Transfers::default(),
         closed: CancellationToken::new(),
     });
     let _closes = Closes(server, &office);
@@ -141,7 +143,15 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         }
         server.credentials_for(&server.machine.state())?;
         server.office.send_replace(Some(office.clone()));
-        tokio::try_join!(biased; watch_quorum(server), watch_disk(server), presence::watch(&office), chores::raise_format(server, &office), chores::run(server, &office))
+        tokio::try_join!(
+            biased;
+            watch_quorum(server),
+            watch_disk(server),
+            presence::watch(&office),
+            chores::raise_format(server, &office),
+            chores::run(server, &office),
+            crate::volumes::run(server, &office),
+        )
     };
     tokio::select! {
         biased;

@@ -143,6 +143,7 @@ fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
             alloc.stop,
             alloc.skips_delays,
             alloc.awaits_previous,
+            alloc.unconfirmed,
             alloc.parking,
             alloc.turns,
         )

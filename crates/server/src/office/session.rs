@@ -41,6 +41,8 @@ enum Ended {
     Link(#[from] LinkError),
     #[error(transparent)]
     Server(#[from] ServerError),
+    #[error("the cluster's format has been raised, so it must describe itself again")]
+    FormatRaised,
     #[error("it went silent")]
     Silent,
     #[error("it described node {0}, which is not its own or not as it joined")]
@@ -63,8 +65,15 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
     if let Err(refusal) = connected {
         return caller.refuse(refusal).await;
     }
-    let session =
-        Session { server, office, line, pool: claim.pool, heard: Mutex::new(Instant::now()), synced: false.into() };
+    let session = Session {
+        server,
+        office,
+        line,
+        pool: claim.pool,
+        heard: Mutex::new(Instant::now()),
+        synced: false.into(),
+        described_in: Mutex::default(),
+    };
     let terms = Terms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
     let (sender, receiver) = caller.accept(terms).await?.split();
     let Err(ended) = tokio::select! {
@@ -85,6 +94,8 @@ struct Session<'a> {
     heard: Mutex<Instant>,
     /// Whether the node has asked for its work, and all of it is in the line's queue.
     synced: AtomicBool,
+    /// The format to which the node's description was cut down, if it was.
+    described_in: Mutex<Option<Format>>,
 }
 
 impl Drop for Session<'_> {
@@ -118,6 +129,13 @@ impl Session<'_> {
             return Err(Ended::Impostor(node.id));
         }
         let first = line.first;
+        let format = self.server.machine.state().format();
+        for info in &mut nodes {
+            if let Some(downgraded) = info.downgraded(format) {
+                *info = Arc::new(downgraded);
+                *lock(&self.described_in) = Some(format);
+            }
+        }
         let news = move |state: &State, _| {
             nodes.retain(|info| {
                 !state.node_is_up(info.id) || state.node(info.id).is_some_and(|node| node.info != *info)
@@ -140,7 +158,7 @@ impl Session<'_> {
         let news = move |state: &State, _| {
             let is_news = |report: &Report| {
                 let own = state.alloc(report.alloc).filter(|alloc| line.seats.contains(&alloc.node));
-                own.is_some_and(|alloc| alloc.progress != report.progress)
+                own.is_some_and(|alloc| alloc.progress != report.progress || alloc.unconfirmed)
             };
             reports.retain(is_news);
             (!reports.is_empty()).then_some(Command::Reports(reports))
@@ -161,6 +179,9 @@ impl Session<'_> {
             let synced = self.synced.load(Ordering::Relaxed);
             let Outgoing { changed, messages } = std::mem::take(&mut *lock(&self.line.outgoing));
             let state = self.server.machine.state();
+            if lock(&self.described_in).is_some_and(|format| format < state.format()) {
+                return Err(Ended::FormatRaised);
+            }
             let mut changed = changed.into_iter();
             while changed.len() > 0 {
                 sender.send(&assign(&state, &mut changed)).await?;
@@ -190,10 +211,11 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
         };
         let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
         let revision = alloc.revision;
+        let format = state.node(alloc.node).map_or(Format::One, |node| node.info.format());
         versions.entry(revision).or_insert_with(|| Version {
             revision,
             number: version.number,
-            job: version.job.clone(),
+            job: version.job.as_read_by(format),
             origin: version.origin.clone(),
         });
         allocs.push(Assignment {
@@ -203,15 +225,14 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             group: alloc.group.clone(),
             copy: alloc.copy,
             grant: alloc.grant.clone(),
-            forebears: crate::inherit::forebears(state, alloc),
+            forebears: state.disk_sources(alloc),
             parking: alloc.parking,
             turns: alloc.turns,
             canary: alloc.is_canary(),
-            stop: alloc
-                .stop
-                .map(|cause| cause.as_read_by(state.node(alloc.node).map_or(Format::One, |it| it.info.format()))),
+            stop: alloc.stop.map(|cause| cause.as_read_by(format)),
             skips_delays: alloc.skips_delays,
             ended: alloc.has_ended(),
+            unconfirmed: alloc.unconfirmed,
             memory_oversubscription: state.scheduler_config().memory_oversubscription,
         });
         if versions.len() == VERSIONS_PER_MESSAGE {

@@ -26,7 +26,7 @@ fn command(node: NodeId, order: DrainOrder) -> Command {
 }
 
 fn start(node: NodeId, deadline: Deadline) -> Command {
-    command(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false }))
+    command(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }))
 }
 
 fn cancel(node: NodeId) -> Command {

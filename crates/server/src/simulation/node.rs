@@ -63,7 +63,7 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
         region: "global".into(),
         datacenter: "dc1".into(),
         pool: DEFAULT_POOL.into(),
-        attributes: [(drover_model::FORMAT_ATTRIBUTE.into(), "2".into())].into(),
+        attributes: [(drover_model::FORMAT_ATTRIBUTE.into(), "3".into())].into(),
         meta: [("rack".into(), rack), ("kind".into(), "search".into()), ("name".into(), name)].into(),
         drivers: ["raw_exec", "unit"].map(|driver| (driver.into(), DriverHealth::Healthy)).into(),
         capacity: Capacity { cpu: Mhz(100_000), memory: MEMORY, disk: Mib(100_000), ..Capacity::default() },

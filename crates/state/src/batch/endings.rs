@@ -8,15 +8,18 @@ use drover_model::launch::{Children, Outcome};
 use drover_model::{Format, Index, JobKey};
 use serde::{Deserialize, Serialize};
 
+use super::Finished;
 use crate::{Change, JobRecord, JobStatus, State, Txn};
 
 /// How many results of collected jobs are kept, beside those that some job's `after` names.
-const RESULTS_MAX: usize = 10_000;
+const RESULTS_MAX: usize = 100_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Remembered {
     outcome: Outcome,
     collected: Index,
+    #[serde(default, skip_serializing_if = "Finished::is_empty")]
+    pub(super) finished: Finished,
 }
 
 impl State {
@@ -132,7 +135,23 @@ impl Txn<'_> {
         let Some(record) = self.state.job(key).filter(|record| record.current.origin.is_none()) else { return };
         let outcome = record.outcome().or_else(|| record.launches.as_ref()?.latest_run()?.outcome);
         if let Some(outcome) = outcome.filter(|_| self.state.format() >= Format::Two) {
-            self.state.batch.results.insert(key.clone(), Remembered { outcome, collected: self.now.index });
+            let finished = self.state.finished_work(key, record);
+            self.state.batch.results.insert(key.clone(), Remembered { outcome, collected: self.now.index, finished });
+        }
+    }
+
+    /// A later namespace of this name is another one.
+    pub(crate) fn forget_namespace(&mut self, name: &str) {
+        let results = self.state.batch.results.range(JobKey::new(name, "")..).map(|(key, _)| key.clone());
+        let results: Vec<_> = results.take_while(|key| *key.namespace == *name).collect();
+        if self.state.format() >= Format::Three {
+            results.iter().for_each(|key| self.forget(key));
+        }
+    }
+
+    pub(crate) fn forget_finished_work(&mut self, key: &JobKey) {
+        if let Some(remembered) = self.state.batch.results.get_mut(key) {
+            remembered.finished.clear();
         }
     }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod commands;
 mod endings;
+mod finished;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commands::LaunchCommand;
 use self::endings::Remembered;
+pub(crate) use self::finished::Finished;
 use crate::{JobRecord, State, Txn};
 
 /// No two servers' clocks differ by this much, unless one was wrong.
@@ -79,7 +81,9 @@ impl Txn<'_> {
     /// Follows a job's new version, which has taken the place of `old`.
     pub(crate) fn renew_batch(&mut self, key: &JobKey, old: Option<&JobVersion>) {
         let now = self.now.at;
-        self.state.batch.results.remove(key);
+        if let Some(remembered) = self.state.batch.results.remove(key) {
+            self.restore_finished(key, remembered.finished);
+        }
         let Some(record) = self.touch_job(key) else { return };
         let new = &record.current;
         let was_running = old.filter(|old| !old.stopped).map(JobVersion::revision);

@@ -85,6 +85,7 @@ impl State {
         let is_stuck = |record: &Arc<JobRecord>| *record.job() == job && self.has_given_up(record);
         let how = match self.job(&job.key()) {
             Some(_) if redeploy => Resubmission::Redeploy,
+            None if redeploy && self.has_remains(&job.key()) => Resubmission::Redeploy,
             Some(record) if self.format() >= Format::Two && is_stuck(record) => Resubmission::Retry,
             _ => return Command::RegisterJob { job, source, expected, eval },
         };

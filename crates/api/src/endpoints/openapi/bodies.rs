@@ -18,6 +18,7 @@ use crate::views::node::{NodeStub, NodeView, PoolView};
 use crate::views::scaling::{ScaleStatusView, ScalingPolicyStub, ScalingPolicyView};
 use crate::views::service::{CheckView, InstanceView};
 use crate::views::usage::{HostView, UsageView};
+use crate::views::volume::{HostVolumeView, VolumeClaimView, VolumeMoveView};
 
 #[derive(Default)]
 pub(super) struct Operation {
@@ -107,7 +108,8 @@ objects! {
     PauseRequest { Pause: bool }
     HealthRequest { HealthyAllocationIDs: Vec<String>, UnhealthyAllocationIDs: Vec<String> }
     DrainRequest { DrainSpec: Option<DrainSpec>, MarkEligible: bool, Meta: Texts }
-    DrainSpec { Deadline: i64, IgnoreSystemJobs: bool }
+    VolumeMoveRequest { NodeID: String }
+    DrainSpec { Deadline: i64, IgnoreSystemJobs: bool, MoveVolumes: bool }
     AllocReceipt { EvalID: EvalId, Index: Index }
     SignalRequest { Signal: String, Task: String }
     RestartRequest { TaskName: String, AllTasks: bool }
@@ -225,6 +227,10 @@ fn machines() -> Vec<Operation> {
         on(&["PUT /v1/node/{node}/eligibility"]).takes::<EligibilityRequest>(),
         on(&["GET /v1/client/metadata"]).query(members![node_id: NodeId]).gives::<NodeMeta>(),
         on(&["PUT /v1/client/metadata"]).takes::<MetaRequest>().gives::<NodeMeta>(),
+        on(&["GET /v1/volumes"]).gives::<Vec<HostVolumeView>>(),
+        on(&["GET /v1/volumes/claims"]).gives::<Vec<VolumeClaimView>>(),
+        on(&["GET /v1/volume/host/{id}/move", "DELETE /v1/volume/host/{id}/move"]).gives::<VolumeMoveView>(),
+        on(&["PUT /v1/volume/host/{id}/move"]).takes::<VolumeMoveRequest>().gives::<VolumeMoveView>(),
         on(&["GET /v1/node/{node}/drain"]).gives::<DrainView>(),
         on(&["PUT /v1/node/{node}/drain"]).takes::<DrainRequest>(),
         on(&["GET /v1/client/stats"]).query(members![node_id: NodeId]).gives::<HostView>(),

@@ -198,6 +198,24 @@ impl DockerConfig {
         decode::typed(&serde_json::json!(config), path)
     }
 
+    /// The paths and Docker volumes of its node that the container can write to, outside its allocation's folder.
+    pub fn writable_on_node(&self) -> Vec<String> {
+        let is_read_only = |bind: &Bind| bind.options.is_some_and(|options| options.split(',').any(|it| it == "ro"));
+        let is_local_driver = self.volume_driver.as_deref() == Some("local");
+        let is_on_node = |bind: &Bind| leaves_allocation(bind.source) || is_local_driver && !bind.source.contains('/');
+        let binds =
+            self.volumes.iter().filter_map(|it| Bind::read(it)).filter(|it| is_on_node(it) && !is_read_only(it));
+        let mounts = self.mount.iter().chain(&self.mounts).filter(|mount| match mount.kind {
+            _ if mount.readonly => false,
+            MountKind::Bind => leaves_allocation(&mount.source),
+            MountKind::Volume => !mount.source.is_empty(),
+            MountKind::Tmpfs => false,
+        });
+        let sources = binds.map(|bind| bind.source).chain(mounts.map(|mount| mount.source.as_str()));
+        let holds_no_data = |source: &&str| source.ends_with(".sock") || source.starts_with("/dev/");
+        sources.filter(|source| !holds_no_data(source)).map(str::to_owned).collect()
+    }
+
     /// What the node must grant, each with the key that asks for it. A value that has yet to be filled in asks for
     /// nothing, so the node looks again once it has been.
     pub fn permits(&self) -> Vec<(&'static str, Permit)> {

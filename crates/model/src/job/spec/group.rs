@@ -1,13 +1,13 @@
 //! The `group` block: tasks that are placed together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use drover_derive::spec;
 
 use super::{
-    Affinity, Constraint, Consul, Disconnect, EphemeralDisk, Migrate, Network, Port, Reschedule, Restart, Scaling,
-    Service, Spread, Task, Texts, Update, Volume,
+    Affinity, Constraint, Consul, DOCKER, Disconnect, DockerConfig, EphemeralDisk, Migrate, Network, Port, Reschedule,
+    Restart, Scaling, Service, Spread, Task, Texts, Update, Volume,
 };
 use crate::job::Nanos;
 
@@ -72,6 +72,13 @@ impl Group {
     pub fn time_to_stop(&self) -> Duration {
         let of_tasks = self.tasks.iter().flat_map(|task| [*task.shutdown_delay, *task.kill_timeout]);
         of_tasks.fold(*self.shutdown_delay, Duration::saturating_add)
+    }
+
+    /// The paths and Docker volumes of their node that its containers can write to. They do not move with it.
+    pub fn writable_on_node(&self) -> BTreeSet<String> {
+        let containers = self.tasks.iter().filter(|task| task.driver == DOCKER);
+        let configs = containers.filter_map(|task| DockerConfig::read(&task.config).ok());
+        configs.flat_map(|config| config.writable_on_node()).collect()
     }
 
     /// The group as a canary runs it: each service has its `canary_tags` and `canary_meta`, if it names any.

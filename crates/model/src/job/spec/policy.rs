@@ -111,6 +111,10 @@ pub struct Disconnect {
     pub stop_on_client_after: Option<Nanos>,
     #[spec(default = true)]
     pub replace: bool,
+    /// Whether `replace = true` was written and is not just the default, in a group with volumes. Only then is a
+    /// volume's one writer replaced while it may still run.
+    #[spec(json_only, since = 3, servers_only)]
+    pub replace_writer: bool,
     pub reconcile: Reconcile,
 }
 

@@ -30,6 +30,9 @@ pub struct Volume {
     pub read_only: bool,
     pub sticky: bool,
     pub per_alloc: bool,
+    /// Its data is not worth waiting for, so it makes no claim.
+    #[spec(since = 3, servers_only, in_place)]
+    pub disposable: bool,
     pub access_mode: Option<String>,
     pub attachment_mode: Option<String>,
     pub mount_options: Option<MountOptions>,

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use super::names::clashes;
 use crate::job::problem::Problems;
-use crate::job::{EXEC, FieldPath, Group, JAVA, Job, Propagation, RAW_EXEC, Task, Volume, VolumeKind};
+use crate::job::{EXEC, FieldPath, Group, JAVA, Job, JobKind, Propagation, RAW_EXEC, Task, Volume, VolumeKind};
 use crate::volume::{AccessMode, FILE_SYSTEM};
 
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
@@ -19,6 +19,36 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
         path.field("Migrate").field("Overlap"),
         "two copies cannot `overlap` if the new one takes over the old one's disk",
     );
+    check_one_writer(job, group, path, problems);
+}
+
+/// A canary, and a move with `overlap`, run an allocation beside the one that it replaces.
+fn check_one_writer(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
+    if job.kind != JobKind::Service {
+        return;
+    }
+    let has_canary = group.update.canary > 0 && group.update.max_parallel > 0;
+    let canary = path.field("Update").field("Canary");
+    if has_canary && group.ephemeral_disk.is_kept() {
+        problems
+            .error(
+                canary.clone(),
+                "a canary runs beside the allocation that has the sticky disk, so it would start empty",
+            )
+            .help("remove `canary`, or `sticky` and `migrate` from `ephemeral_disk`");
+    }
+    let Some(volume) = group.unshareable_volume(job.kind) else { return };
+    let overlap = path.field("Migrate").field("Overlap");
+    let settings = [(has_canary, canary, "canary"), (group.migrate.overlap, overlap, "overlap")];
+    for (_, path, setting) in settings.into_iter().filter(|(is_set, ..)| *is_set) {
+        problems.error(path, format_args!("`{setting}` would run a second writer of volume {:?}", volume.name)).help(
+            format_args!(
+                "remove `{setting}`, make the volume `read_only`, or if two writers are safe give it \
+                 `access_mode = \"{}\"`",
+                AccessMode::MultiWriter
+            ),
+        );
+    }
 }
 
 fn check_volume(job: &Job, volume: &Volume, path: &FieldPath, problems: &mut Problems) {
@@ -40,6 +70,11 @@ fn check_volume(job: &Job, volume: &Volume, path: &FieldPath, problems: &mut Pro
         volume.mount_options.is_none(),
         path.field("MountOptions"),
         "a host volume has no `mount_options`",
+    );
+    problems.require(
+        !(volume.sticky && volume.disposable),
+        path.field("Disposable"),
+        "a volume cannot be both `sticky` and `disposable`",
     );
     problems.require(
         !(volume.per_alloc && job.kind.is_system()),

@@ -104,6 +104,7 @@ impl Session {
                 // A terminal cannot be half closed. Its user would press Ctrl-D.
                 Input::CloseStdin if tty => drop(stdin.write_all(&[4]).await),
                 Input::CloseStdin => break,
+                Input::Commit => {}
                 Input::Resize { rows, columns } => {
                     let resize = self.engine.post(format!("/exec/{}/resize", self.id));
                     resize.with("h", rows).with("w", columns).send().await.ok();

@@ -1,0 +1,92 @@
+//! Claims: which data belongs to which index of which group.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::alloc::copy_name;
+use crate::job::{Group, JobKind};
+use crate::{AllocId, ClaimId, JobKey, NodeId, Stamp, VolumeId};
+
+/// It outlasts allocations, stops and the collection of its job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub id: ClaimId,
+    pub owner: Owner,
+    pub data: Claimed,
+    /// The latest allocation that was given the data.
+    pub alloc: AllocId,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner {
+    pub job: JobKey,
+    pub group: Arc<str>,
+    pub index: OwnerIndex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OwnerIndex {
+    Number(u32),
+    /// The allocations of a system job are told apart by their nodes.
+    Node(NodeId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Claimed {
+    Volume {
+        id: VolumeId,
+        source: String,
+        /// Whether a task is known, or must be taken, to have run on it. Until then the claim ends with its allocation.
+        used: bool,
+    },
+    /// A sticky disk. `holders` may have its data, the newest first, and are kept from garbage collection.
+    Disk { holders: Vec<AllocId> },
+    /// A sticky disk that could not be reached, so that its replacement started empty.
+    LeftBehind { holders: Vec<AllocId> },
+}
+
+impl Owner {
+    /// As in `db.main[0]`.
+    pub fn name(&self) -> String {
+        copy_name(&self.job, &self.group, self.number())
+    }
+
+    pub fn number(&self) -> u32 {
+        match self.index {
+            OwnerIndex::Number(number) => number,
+            OwnerIndex::Node(_) => 0,
+        }
+    }
+}
+
+impl Claim {
+    pub fn volume(&self) -> Option<VolumeId> {
+        match self.data {
+            Claimed::Volume { id, .. } => Some(id),
+            Claimed::Disk { .. } | Claimed::LeftBehind { .. } => None,
+        }
+    }
+
+    pub fn holders(&self) -> &[AllocId] {
+        match &self.data {
+            Claimed::Volume { .. } => &[],
+            Claimed::Disk { holders } | Claimed::LeftBehind { holders } => holders,
+        }
+    }
+
+    /// Whether `group`, in a job of this kind, asks for the claimed data.
+    pub fn is_wanted_by(&self, kind: JobKind, group: &Group) -> bool {
+        match &self.data {
+            Claimed::Volume { source, .. } => {
+                let mut same = group.volumes.values().filter(|it| it.source_of(self.owner.number()) == *source);
+                // A volume that is only read for a while is still the same data.
+                same.any(|volume| !volume.disposable && (kind == JobKind::Service || volume.sticky))
+            }
+            Claimed::Disk { .. } => group.ephemeral_disk.is_kept(),
+            Claimed::LeftBehind { .. } => true,
+        }
+    }
+}

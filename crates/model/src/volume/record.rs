@@ -1,0 +1,126 @@
+//! The cluster's record of a volume, of its uses, and of its move to another node.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dynamic, HostVolume, Sharing};
+use crate::{MoveId, NodeId, Stamp, VolumeId};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct VolumeRecord {
+    pub id: VolumeId,
+    /// Its `source` in a job.
+    pub name: String,
+    pub backing: Backing,
+    pub status: VolumeStatus,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+/// Where a volume's data is. Claims and the one-writer rule work on ids, and ask of a kind only which nodes reach it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Backing {
+    /// A folder of one node, as that node last described it.
+    Local { node: NodeId, folder: HostVolume },
+    /// A folder that several nodes offer.
+    Shared(Sharing),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VolumeStatus {
+    Ready,
+    /// It is the source of this move. Work may still be placed on it until the copying begins.
+    Moving(MoveId),
+    /// It is the target of this move. If the move has failed, what was copied has yet to be removed.
+    Receiving(MoveId),
+    Exporting,
+    Importing,
+    /// A move left it behind, so its data is out of date. Nothing is placed on it.
+    Stale,
+}
+
+impl VolumeRecord {
+    /// The node of a local volume.
+    pub fn node(&self) -> Option<NodeId> {
+        match &self.backing {
+            Backing::Local { node, .. } => Some(*node),
+            Backing::Shared(_) => None,
+        }
+    }
+
+    pub fn dynamic(&self) -> Option<&Dynamic> {
+        match &self.backing {
+            Backing::Local { folder, .. } => folder.dynamic.as_ref(),
+            Backing::Shared(_) => None,
+        }
+    }
+
+    /// `None` for a volume that a node's settings offer to every namespace.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(&self.dynamic()?.namespace)
+    }
+}
+
+/// What follows "the volume is".
+impl fmt::Display for VolumeStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ready => "ready",
+            Self::Moving(_) => "being moved",
+            Self::Receiving(_) => "the target of a move",
+            Self::Exporting => "being exported",
+            Self::Importing => "being imported",
+            Self::Stale => "an old copy, left behind by a move",
+        })
+    }
+}
+
+/// A volume that an allocation was given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeUse {
+    pub volume: VolumeId,
+    pub writes: bool,
+    /// It writes in a single-writer mode, so no other allocation may write.
+    pub exclusive: bool,
+}
+
+/// The move of volumes from one node to another. All that one allocation needs go together, or none does.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct VolumeMove {
+    pub id: MoveId,
+    pub from: NodeId,
+    pub to: NodeId,
+    /// Each source, with its target.
+    pub volumes: Vec<(VolumeId, VolumeId)>,
+    pub stage: MoveStage,
+    /// Whether it has ever got as far as [`MoveStage::Copying`].
+    pub has_copied: bool,
+    pub created: Stamp,
+    pub modified: Stamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MoveStage {
+    /// The targets are made and checked, while the volumes' users still run.
+    Preparing,
+    /// The users stop, and then the data is copied and verified.
+    Copying,
+    Complete,
+    /// The sources are as they were, and still claimed.
+    Failed(String),
+    /// The same, because a user called it off.
+    Canceled,
+}
+
+impl MoveStage {
+    pub fn is_active(&self) -> bool {
+        matches!(self, Self::Preparing | Self::Copying)
+    }
+}
+
+impl VolumeMove {
+    pub fn is_active(&self) -> bool {
+        self.stage.is_active()
+    }
+}

@@ -1,0 +1,173 @@
+//! The leader's work on volumes' files: it carries out moves, and clears up after transfers that broke off.
+//!
+//! What is to be done is all in the state, and each step can be repeated, so a new leader takes over by starting again.
+
+mod calls;
+mod mover;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_model::volume::{VolumeRecord, VolumeStatus};
+use drover_model::{MoveId, VolumeId};
+use drover_protocol::call::Call;
+use drover_state::{Command, State, Table, Transfer, VolumeCommand};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Notify, Semaphore};
+
+pub use self::calls::{Import, TransferError, VolumeFiles};
+pub use self::mover::{MoveProgress, MoveStep};
+use crate::office::Office;
+use crate::{Server, ServerError, lock};
+
+/// How many moves copy at once. The writers of the others run on until it is their turn.
+const COPIES_MAX: usize = 4;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// What the leader knows of transfers beyond the state.
+pub(crate) struct Transfers {
+    /// The volumes for which a [`VolumeLock`] lives.
+    locked: Mutex<BTreeSet<VolumeId>>,
+    lock_dropped: Notify,
+    progress: Mutex<BTreeMap<MoveId, MoveProgress>>,
+    copies: Semaphore,
+}
+
+impl Default for Transfers {
+    fn default() -> Self {
+        Self {
+            locked: Mutex::default(),
+            lock_dropped: Notify::new(),
+            progress: Mutex::default(),
+            copies: Semaphore::new(COPIES_MAX),
+        }
+    }
+}
+
+/// Keeps work off a volume during an export or an import. If it is only dropped, the leader clears up and unlocks.
+pub struct VolumeLock {
+    office: Arc<Office>,
+    volume: VolumeId,
+}
+
+impl VolumeLock {
+    pub async fn release(self) -> Result<(), ServerError> {
+        self.office.write(Command::Volume(VolumeCommand::Unlock(self.volume))).await.map(drop)
+    }
+}
+
+impl Drop for VolumeLock {
+    fn drop(&mut self) {
+        lock(&self.office.transfers.locked).remove(&self.volume);
+        self.office.transfers.lock_dropped.notify_one();
+    }
+}
+
+impl Server {
+    pub async fn lock_volume(&self, volume: VolumeId, transfer: Transfer) -> Result<VolumeLock, ServerError> {
+        let office = self.open_office()?;
+        if !lock(&office.transfers.locked).insert(volume) {
+            return Err(ServerError::Invalid("the volume is being exported or imported already".into()));
+        }
+        let guard = VolumeLock { office, volume };
+        self.write(Command::Volume(VolumeCommand::Lock(volume, transfer))).await?;
+        Ok(guard)
+    }
+
+    /// How far this leader has got with a move.
+    pub fn move_progress(&self, id: MoveId) -> Option<MoveProgress> {
+        lock(&self.open_office().ok()?.transfers.progress).get(&id).copied()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Task {
+    Move(MoveId),
+    /// The volume is the target of a move that has failed, or is locked for a transfer that has ended.
+    ClearUp(VolumeId),
+}
+
+fn task_for(state: &State, volume: &VolumeRecord, locked: &BTreeSet<VolumeId>) -> Option<Task> {
+    match volume.status {
+        VolumeStatus::Moving(id) => Some(Task::Move(id)),
+        VolumeStatus::Receiving(id) if state.volume_move(id).is_some_and(|it| it.is_active()) => None,
+        _ if locked.contains(&volume.id) => None,
+        _ => Some(Task::ClearUp(volume.id)),
+    }
+}
+
+pub(crate) async fn run(server: &Server, office: &Office) -> Result<(), ServerError> {
+    let mut running = BTreeSet::new();
+    let mut tasks = FuturesUnordered::new();
+    loop {
+        let state = server.machine.state();
+        let locked = lock(&office.transfers.locked).clone();
+        let due: BTreeSet<_> = state.busy_volumes().filter_map(|volume| task_for(&state, volume, &locked)).collect();
+        for task in due.into_iter().filter(|&task| running.insert(task)) {
+            tasks.push(async move { (task, perform(server, office, task).await) });
+        }
+        let seen = state.modified(Table::Volumes);
+        drop(state);
+        let has_news =
+            move |state: &Arc<State>| state.modified(Table::Volumes) > seen && state.busy_volumes().next().is_some();
+        tokio::select! {
+            biased;
+            Some((task, outcome)) = tasks.next() => {
+                running.remove(&task);
+                outcome?;
+            }
+            () = office.transfers.lock_dropped.notified() => {}
+            () = server.until(has_news) => {}
+        }
+    }
+}
+
+async fn perform(server: &Server, office: &Office, task: Task) -> Result<(), ServerError> {
+    let command = match task {
+        Task::Move(id) => mover::carry_out(server, office, id).await,
+        Task::ClearUp(volume) if lock(&office.transfers.locked).contains(&volume) => return Ok(()),
+        Task::ClearUp(volume) => clear_up(server, volume).await,
+    };
+    let Some(command) = command else {
+        tokio::time::sleep(RETRY_DELAY).await;
+        return Ok(());
+    };
+    match office.write(Command::Volume(command)).await {
+        // A user may have called the move off meanwhile.
+        Ok(_) | Err(ServerError::Rejected(_)) => Ok(()),
+        Err(ServerError::DiskFull | ServerError::Busy) => {
+            tokio::time::sleep(RETRY_DELAY).await;
+            Ok(())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns `None` if the volume's node has to be asked again later.
+async fn clear_up(server: &Server, id: VolumeId) -> Option<VolumeCommand> {
+    let state = server.machine.state();
+    let volume = state.volume(id)?.clone();
+    let is_offered = state.nodes_offering(id).next().is_some();
+    let files = VolumeFiles::of(server, &state, id);
+    let of_move = match volume.status {
+        VolumeStatus::Receiving(of_move) => state.volume_move(of_move).cloned(),
+        VolumeStatus::Importing if is_offered => {
+            drop(state);
+            return files.ok()?.discard().await.ok().map(|_| VolumeCommand::Unlock(id));
+        }
+        _ => return Some(VolumeCommand::Unlock(id)),
+    };
+    drop(state);
+    let is_empty = !is_offered || files.ok()?.discard().await.ok()?.is_empty;
+    let was_made_for_it = of_move.as_ref().is_some_and(|it| it.created == volume.created);
+    if is_offered && is_empty && was_made_for_it {
+        calls::call(server, volume.node()?, Call::DeleteVolume { id }).await.ok()?;
+        // Its record goes with the node's next description. Until then the status keeps work off it.
+        server.until(move |state| state.nodes_offering(id).next().is_none()).await;
+    }
+    // Files that the move found there before it copied any are not a copy.
+    let was_copied_to = of_move.is_none_or(|it| it.has_copied);
+    Some(VolumeCommand::Discarded { volume: id, is_empty: is_empty || !was_copied_to })
+}

@@ -1,0 +1,212 @@
+//! Carries out one move: prepares its targets, has the users stopped, copies through the leader, and verifies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::alloc::Alloc;
+use drover_model::job::JobKind;
+use drover_model::volume::{MoveStage, VolumeMove};
+use drover_model::{Mib, MoveId, VolumeId};
+use drover_protocol::call::Call;
+use drover_state::{Command, State, VolumeCommand};
+use futures_util::TryStreamExt;
+use serde::Serialize;
+
+use super::RETRY_DELAY;
+use super::calls::{TransferError, VolumeFiles, call};
+use crate::office::Office;
+use crate::{Server, ServerError, lock};
+
+/// How often a move starts again after a connection broke. An agent's restart costs one.
+const TRIES_MAX: u32 = 5;
+/// How long a node has to describe the volume that it has just made.
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct MoveProgress {
+    pub step: MoveStep,
+    pub copied_bytes: u64,
+    /// What the files take on disk, which is only near what is sent.
+    pub total_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MoveStep {
+    #[default]
+    Preparing,
+    Queued,
+    Stopping,
+    Copying,
+    Verifying,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum MoveError {
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
+    #[error("the volume {0:?} on the other node is not empty")]
+    NotEmpty(String),
+    #[error("it needs {needed}, and the other node has {free} free")]
+    NoSpace { needed: Mib, free: Mib },
+    #[error("the copy of {0:?} differs from the original, so something else writes to it or a disk is failing")]
+    Differs(String),
+}
+
+impl From<ServerError> for MoveError {
+    fn from(error: ServerError) -> Self {
+        Self::Transfer(error.into())
+    }
+}
+
+struct Mover<'a> {
+    server: &'a Server,
+    office: &'a Office,
+    order: Arc<VolumeMove>,
+}
+
+impl Drop for Mover<'_> {
+    fn drop(&mut self) {
+        lock(&self.office.transfers.progress).remove(&self.order.id);
+    }
+}
+
+/// Returns the command that ends the move, unless it has ended already.
+pub(super) async fn carry_out(server: &Server, office: &Office, id: MoveId) -> Option<VolumeCommand> {
+    let order = server.machine.state().volume_move(id)?.clone();
+    let nodes = [order.from, order.to];
+    let is_hopeless = move |state: &Arc<State>| {
+        !state.volume_move(id).is_some_and(|it| it.is_active()) || nodes.iter().any(|&node| !state.node_is_up(node))
+    };
+    let mover = Mover { server, office, order };
+    let failure = tokio::select! {
+        biased;
+        () = server.until(is_hopeless) => {
+            let state = server.machine.state();
+            let down = nodes.into_iter().find(|&node| !state.node_is_up(node))?;
+            format!("node {} went down", state.node(down).map_or_else(|| down.short(), |node| node.info.name.clone()))
+        }
+        outcome = mover.persist() => match outcome {
+            Ok(()) => return Some(VolumeCommand::CompleteMove(id)),
+            Err(error) => error.to_string(),
+        },
+    };
+    tracing::warn!("the move {} of a volume has failed: {failure}", id.short());
+    Some(VolumeCommand::FailMove(id, failure))
+}
+
+impl Mover<'_> {
+    async fn persist(&self) -> Result<(), MoveError> {
+        let mut tries = 0;
+        loop {
+            match self.attempt().await {
+                // The node is either back soon, or is found to be down.
+                Err(MoveError::Transfer(TransferError::Server(_))) => {}
+                Err(MoveError::Transfer(TransferError::Link(_) | TransferError::Silent)) if tries < TRIES_MAX => {
+                    tries += 1
+                }
+                outcome => return outcome,
+            }
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    async fn attempt(&self) -> Result<(), MoveError> {
+        let id = self.order.id;
+        let is_preparing =
+            self.server.machine.state().volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing);
+        let mut total_bytes = 0;
+        for &(source, target) in &self.order.volumes {
+            total_bytes += self.files(source)?.measure().await?.bytes;
+            if is_preparing {
+                self.prepare(target, total_bytes).await?;
+            }
+        }
+        self.report(|progress| *progress = MoveProgress { step: MoveStep::Queued, copied_bytes: 0, total_bytes });
+        let _turn = self.office.transfers.copies.acquire().await;
+        if is_preparing {
+            // Only services are stopped for a move, and they should not be down while other work finishes.
+            self.await_users(|state, alloc| state.group_of(alloc).is_some_and(|(kind, _)| kind != JobKind::Service))
+                .await;
+            self.office.write(Command::Volume(VolumeCommand::BeginCopy(id))).await?;
+        }
+        self.report(|progress| progress.step = MoveStep::Stopping);
+        self.await_users(|_, _| true).await;
+        for &(source, target) in &self.order.volumes {
+            self.copy(source, target).await?;
+        }
+        Ok(())
+    }
+
+    /// Whatever can be known to go wrong is found here, before any user is stopped.
+    async fn prepare(&self, target: VolumeId, bytes: u64) -> Result<(), MoveError> {
+        let missing = {
+            let state = self.server.machine.state();
+            state.volume(target).filter(|_| state.nodes_offering(target).next().is_none()).cloned()
+        };
+        if let Some((name, volume)) = missing.and_then(|it| Some((it.name.clone(), it.dynamic()?.clone()))) {
+            call(self.server, self.order.to, Call::PutVolume { name, volume }).await?;
+            let described = self.server.until(move |state| state.nodes_offering(target).next().is_some());
+            tokio::time::timeout(DESCRIBE_TIMEOUT, described).await.map_err(|_| TransferError::Silent)?;
+        }
+        let usage = self.files(target)?.discard().await?;
+        if !usage.is_empty {
+            return Err(MoveError::NotEmpty(self.name(target)));
+        } else if usage.free_bytes < bytes {
+            return Err(MoveError::NoSpace { needed: Mib(bytes.div_ceil(1 << 20)), free: Mib(usage.free_bytes >> 20) });
+        }
+        Ok(())
+    }
+
+    /// Waits until each user of the sources that `counts` has stopped.
+    async fn await_users(&self, counts: fn(&State, &Alloc) -> bool) {
+        let order = self.order.clone();
+        let have_stopped = move |state: &Arc<State>| {
+            let mut users = order.volumes.iter().flat_map(|&(source, _)| state.allocs_using(source));
+            users.all(|alloc| alloc.has_stopped() || !counts(state, alloc))
+        };
+        self.server.until(have_stopped).await;
+    }
+
+    async fn copy(&self, source: VolumeId, target: VolumeId) -> Result<(), MoveError> {
+        let from = self.files(source)?;
+        let to = self.files(target)?;
+        if !to.discard().await?.is_empty {
+            // An earlier attempt may have put a whole copy in place. Nothing that is there is ever overwritten.
+            self.report(|progress| progress.step = MoveStep::Verifying);
+            let (original, found) = tokio::try_join!(biased; from.digest(), to.digest())?;
+            return if original == found { Ok(()) } else { Err(MoveError::NotEmpty(self.name(target))) };
+        }
+        self.report(|progress| progress.step = MoveStep::Copying);
+        let mut import = to.import(true).await?;
+        let (sent, all_sent) = tokio::sync::oneshot::channel::<()>();
+        let archive = from.export().await?.inspect_ok(move |bytes| {
+            // The stream owns the sender, so its end wakes the receiver.
+            let _ = &sent;
+            self.report(|progress| progress.copied_bytes += bytes.len() as u64);
+        });
+        // The original is read again after the copying, which shows a change that something else made meanwhile.
+        let original = async {
+            all_sent.await.ok();
+            self.report(|progress| progress.step = MoveStep::Verifying);
+            from.digest().await
+        };
+        let (copied, original) = tokio::try_join!(biased; import.send(archive), original)?;
+        if copied != original {
+            return Err(MoveError::Differs(self.name(source)));
+        }
+        Ok(import.commit().await?)
+    }
+
+    fn files(&self, volume: VolumeId) -> Result<VolumeFiles, TransferError> {
+        VolumeFiles::of(self.server, &self.server.machine.state(), volume)
+    }
+
+    fn name(&self, volume: VolumeId) -> String {
+        self.server.machine.state().volume(volume).map(|it| it.name.clone()).unwrap_or_default()
+    }
+
+    fn report(&self, edit: impl FnOnce(&mut MoveProgress)) {
+        edit(lock(&self.office.transfers.progress).entry(self.order.id).or_default());
+    }
+}

@@ -1,0 +1,266 @@
+//! The life of a claim: made by the plan that places an allocation, and ended only by a user or an edit.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::deployment::Phase;
+use drover_model::job::JobKind;
+use drover_model::plan::Placement;
+use drover_model::progress::AllocStatus;
+use drover_model::volume::{Claim, Claimed, Owner, OwnerIndex};
+use drover_model::{AllocId, ClaimId, Job, JobKey, VolumeId};
+
+use crate::{Change, State, Txn};
+
+impl State {
+    pub fn claim(&self, id: ClaimId) -> Option<&Arc<Claim>> {
+        self.volumes.claims.get(&id)
+    }
+
+    /// The claims whose ids lie in `ids`, in order of id.
+    pub fn claims(&self, ids: impl RangeBounds<ClaimId>) -> impl Iterator<Item = &Arc<Claim>> {
+        self.volumes.claims.range(ids).map(|(_, claim)| claim)
+    }
+
+    pub fn claims_of(&self, owner: &Owner) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        self.volumes.claims_by_owner.members(owner).filter_map(|id| self.claim(id))
+    }
+
+    pub fn claims_of_job(&self, job: &JobKey) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        self.volumes.claims_by_job.members(job).filter_map(|id| self.claim(id))
+    }
+
+    pub fn claims_on(&self, volume: VolumeId) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        self.volumes.claims_by_volume.members(&volume).filter_map(|id| self.claim(id))
+    }
+
+    /// The claim on a sticky disk whose data `alloc` may have.
+    pub fn claim_held_by(&self, alloc: AllocId) -> Option<&Arc<Claim>> {
+        self.claim(self.volumes.claims_by_holder.members(&alloc).next()?)
+    }
+
+    pub fn owner_of(&self, alloc: &Alloc) -> Owner {
+        let is_system = self.version(alloc.revision).is_some_and(|version| version.job.kind.is_system());
+        let index = if is_system { OwnerIndex::Node(alloc.node) } else { OwnerIndex::Number(alloc.copy) };
+        Owner { job: alloc.job.clone(), group: alloc.group.clone(), index }
+    }
+
+    /// The claim that sends an allocation of `owner` to one volume called `source`, and to no other.
+    pub fn binding_claim(&self, owner: &Owner, source: &str) -> Option<&Arc<Claim>> {
+        self.volume_claim(owner, source).filter(|claim| self.is_binding(claim))
+    }
+
+    fn volume_claim(&self, owner: &Owner, name: &str) -> Option<&Arc<Claim>> {
+        self.claims_of(owner).find(|claim| matches!(&claim.data, Claimed::Volume { source, .. } if source == name))
+    }
+
+    /// A claim whose first allocation is known not to have begun has no data to go back to.
+    fn is_binding(&self, claim: &Claim) -> bool {
+        matches!(claim.data, Claimed::Volume { used: true, .. })
+            || self.alloc(claim.alloc).is_none_or(|alloc| may_have_run(alloc))
+    }
+
+    /// Whether `placement` gives its allocation every volume that its index has claimed.
+    pub(crate) fn honours_claims(&self, job: &Job, placement: &Placement) -> bool {
+        let Some(group) = job.group(&placement.group).filter(|group| !group.volumes.is_empty()) else { return true };
+        let owner = Owner { job: job.key(), group: placement.group.clone(), index: OwnerIndex::Number(placement.copy) };
+        group.volumes.values().filter(|volume| !volume.disposable).all(|volume| {
+            let source = volume.source_of(placement.copy);
+            let offered = || Some(self.node(placement.node)?.info.volumes.get(&source)?.id(placement.node, &source));
+            self.binding_claim(&owner, &source).is_none_or(|claim| claim.volume() == offered())
+        })
+    }
+}
+
+/// Whether any task of `alloc` may have started, with or without the servers having heard of it.
+pub(super) fn may_have_run(alloc: &Alloc) -> bool {
+    let has_said_no = match alloc.progress.status {
+        AllocStatus::Pending => alloc.progress.hold.is_some() || alloc.is_wholly_parked(),
+        AllocStatus::Complete | AllocStatus::Failed => true,
+        AllocStatus::Running | AllocStatus::Unknown | AllocStatus::Lost => false,
+    };
+    alloc.has_started() || !(alloc.awaits_previous || has_said_no)
+}
+
+impl Txn<'_> {
+    /// Makes or renews the claims of an allocation that has been placed, or edited in place.
+    pub(crate) fn claim_volumes(&mut self, alloc: &Alloc) {
+        let Some((kind, group)) = self.state.group_of(alloc).filter(|_| !alloc.volumes.is_empty()) else { return };
+        let claiming = group.volumes.values().filter(|volume| group.claims(kind, volume));
+        let sources: Vec<_> = claiming.map(|volume| volume.source_of(alloc.copy)).collect();
+        let owner = self.state.owner_of(alloc);
+        for source in sources {
+            let mut given = alloc.volumes.iter().filter_map(|it| self.state.volume(it.volume));
+            let Some(id) = given.find(|volume| volume.name == source).map(|volume| volume.id) else { continue };
+            let earlier = self.state.volume_claim(&owner, &source).cloned();
+            // A binding claim outlives the allocation that made it, whatever becomes of this one.
+            let is_handed_on = |claim: &Arc<Claim>| claim.alloc != alloc.id && self.state.is_binding(claim);
+            let used = alloc.has_started() || earlier.as_ref().is_some_and(is_handed_on);
+            let claim = self.new_claim(alloc, Claimed::Volume { id, source, used });
+            match earlier {
+                Some(earlier) => {
+                    self.put_claim(Claim { id: earlier.id, created: earlier.created, ..claim });
+                    earlier.volume().into_iter().for_each(|volume| self.drop_if_abandoned(volume));
+                }
+                None => self.put_claim(claim),
+            }
+        }
+    }
+
+    pub(super) fn new_claim(&self, alloc: &Alloc, data: Claimed) -> Claim {
+        let what = match &data {
+            Claimed::Volume { source, .. } => ["volume", source],
+            Claimed::Disk { .. } => ["disk", ""],
+            Claimed::LeftBehind { .. } => ["left behind", ""],
+        };
+        let id = ClaimId::derived(&[&alloc.id.to_string(), what[0], what[1]]);
+        Claim { id, owner: self.state.owner_of(alloc), data, alloc: alloc.id, created: self.now, modified: self.now }
+    }
+
+    /// Gives an allocation that format 2 placed its volumes and its claims.
+    pub(super) fn adopt(&mut self, alloc: &Alloc) {
+        let alloc = Alloc { volumes: self.state.volumes_for(alloc), ..alloc.clone() };
+        // Nothing that users or nodes see of it changes, so it is not stamped.
+        self.state.allocs.insert(Arc::new(alloc.clone()));
+        let is_owned = self.state.job(&alloc.job).is_some_and(|record| record.owns(&alloc));
+        let may_yet_run = !alloc.has_ended();
+        if is_owned && (may_yet_run || may_have_run(&alloc)) {
+            self.claim_volumes(&alloc);
+            self.adopt_disk(&alloc);
+        }
+    }
+
+    /// Follows the news that `alloc` has started, or has ended.
+    pub(crate) fn settle_volume_claims(&mut self, alloc: &Alloc) {
+        let owner = self.state.owner_of(alloc);
+        let is_unused = |claim: &&Arc<Claim>| matches!(claim.data, Claimed::Volume { used: false, .. });
+        for claim in self.state.claims_of(&owner).filter(is_unused).cloned().collect::<Vec<_>>() {
+            let has_it = alloc.volumes.iter().any(|it| Some(it.volume) == claim.volume());
+            let is_its_own = claim.alloc == alloc.id;
+            if has_it && (alloc.has_started() || is_its_own && may_have_run(alloc)) {
+                self.edit_claim(claim.id, |claim| {
+                    if let Claimed::Volume { used, .. } = &mut claim.data {
+                        *used = true;
+                    }
+                });
+            } else if is_its_own && alloc.has_ended() {
+                self.remove_claim(claim.id);
+            }
+        }
+    }
+
+    /// Hands a claim that its group has let go to the group that asks for the same data now: the edit has renamed
+    /// the group, or has moved a `volume` block.
+    pub(crate) fn follow_renamed_groups(&mut self, job: &Job, old: Option<&Job>) {
+        let is_let_go = |claim: &&Arc<Claim>| match job.group(&claim.owner.group) {
+            Some(group) => claim.volume().is_some() && !claim.is_wanted_by(job.kind, group),
+            None => true,
+        };
+        let orphans = self.state.claims_of_job(&job.key()).filter(is_let_go);
+        for claim in orphans.cloned().collect::<Vec<_>>() {
+            let has_its_own = |owner: &Owner| match &claim.data {
+                Claimed::Volume { source, .. } => self.state.volume_claim(owner, source).is_some(),
+                Claimed::Disk { .. } => self.state.disk_claim(owner).is_some(),
+                Claimed::LeftBehind { .. } => false,
+            };
+            let earlier = old.and_then(|old| old.group(&claim.owner.group));
+            let is_new = |name: &str| old.is_none_or(|old| old.group(name).is_none());
+            let has_same_task = |group: &drover_model::job::Group| {
+                earlier.is_some_and(|earlier| earlier.tasks.iter().any(|task| group.task(&task.name).is_some()))
+            };
+            // A volume is asked for by name, but only a new group can be meant to take over a disk.
+            let newly_asks = |name: &str| {
+                let before = old.and_then(|old| old.group(name));
+                claim.volume().is_some() && before.is_none_or(|before| !claim.is_wanted_by(job.kind, before))
+            };
+            let takers = job.groups.iter().filter(|group| newly_asks(&group.name) || is_new(&group.name));
+            let owner_in = |name: &str| Owner { group: name.into(), ..claim.owner.clone() };
+            let takers = takers.filter(|it| claim.is_wanted_by(job.kind, it) && !has_its_own(&owner_in(&it.name)));
+            if let Some(taker) = takers.min_by_key(|group| (!has_same_task(group), !is_new(&group.name))) {
+                let owner = owner_in(&taker.name);
+                self.edit_claim(claim.id, |claim| claim.owner = owner);
+            }
+        }
+    }
+
+    /// Ends the claims that an edit has dropped, once that edit can no longer be rolled back by itself.
+    pub(crate) fn end_unwanted_claims(&mut self, key: &JobKey) {
+        let Some(record) = self.state.job(key).filter(|record| record.gate.is_none()) else { return };
+        let deployment = self.state.deployment_for(record.current.revision());
+        let has_yet_to_open = deployment.is_none() && record.unplanned;
+        if has_yet_to_open || deployment.is_some_and(|it| it.phase != Phase::Successful) {
+            return;
+        }
+        let job = record.job();
+        let is_wanted = |claim: &Claim| {
+            let group = job.group(&claim.owner.group);
+            matches!(claim.data, Claimed::LeftBehind { .. }) || group.is_some_and(|it| claim.is_wanted_by(job.kind, it))
+        };
+        let is_in_use = |claim: &Claim| {
+            let alloc = self.state.alloc(claim.alloc);
+            alloc.is_some_and(|alloc| alloc.is_live() && alloc.revision != record.current.revision())
+        };
+        let unwanted = self.state.claims_of_job(key).filter(|claim| !is_wanted(claim) && !is_in_use(claim));
+        for id in unwanted.map(|claim| claim.id).collect::<Vec<_>>() {
+            self.remove_claim(id);
+        }
+    }
+
+    pub(crate) fn end_claims_of(&mut self, job: &JobKey) {
+        for id in self.state.claims_of_job(job).map(|claim| claim.id).collect::<Vec<_>>() {
+            self.remove_claim(id);
+        }
+    }
+
+    /// A service's data is there for its next start. That of batch work has served its purpose when the job is collected.
+    pub(crate) fn end_claims_of_collected(&mut self, job: &JobKey) {
+        let is_done = |record: &Arc<crate::JobRecord>| {
+            let kind = record.job().kind;
+            matches!(kind, JobKind::Batch | JobKind::Sysbatch) && !record.current.stopped
+                || record.current.origin.is_some()
+        };
+        if self.state.job(job).is_some_and(is_done) {
+            self.end_claims_of(job);
+        }
+    }
+
+    pub(super) fn put_claim(&mut self, claim: Claim) {
+        let claim = Arc::new(Claim { modified: self.now, ..claim });
+        self.touch_volumes().insert_claim(claim);
+    }
+
+    pub(super) fn edit_claim(&mut self, id: ClaimId, edit: impl FnOnce(&mut Claim)) {
+        if let Some(claim) = self.state.claim(id) {
+            let mut claim = Claim::clone(claim);
+            edit(&mut claim);
+            self.put_claim(claim);
+        }
+    }
+
+    pub(crate) fn remove_claim(&mut self, id: ClaimId) {
+        let Some(claim) = self.touch_volumes().take_claim(id) else { return };
+        let node = self.state.node_of_claim(&claim);
+        if let Some(volume) = claim.volume() {
+            self.drop_if_abandoned(volume);
+        }
+        if let Some(node) = node {
+            self.advance_drain(node);
+        }
+    }
+
+    pub(crate) fn replan_claimants_on(&mut self, node: drover_model::NodeId) {
+        let here = self.state.claims(..).filter(|claim| self.state.node_of_claim(claim) == Some(node));
+        for job in here.map(|claim| claim.owner.job.clone()).collect::<std::collections::BTreeSet<_>>() {
+            self.replan(&job);
+        }
+    }
+
+    /// Has `job` looked at again, since where its data is has changed.
+    pub(super) fn replan(&mut self, job: &JobKey) {
+        if self.state.job(job).is_some_and(|record| !record.current.stopped) {
+            self.mark_unplanned(job);
+            self.changes.push(Change::Job(job.clone()));
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The stages of a move. The leader's mover does the copying, and says here how far it has got.
+//!
+//! Until the command that completes a move, the claims are on the sources, and nothing writes to or removes those.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::JobKind;
+use drover_model::node::Node;
+use drover_model::plan::MoveOrder;
+use drover_model::volume::{Backing, Dynamic, HostVolume, MoveStage, VolumeMove, VolumeRecord, VolumeStatus};
+use drover_model::{Format, JobKey, MoveId, NodeId, VolumeId};
+
+use super::VolumeRejection;
+use crate::{State, Txn};
+
+/// How many moves that have ended are remembered for one volume.
+const HISTORY_MAX: usize = 8;
+
+/// A source, and the record of its target.
+type Pair = (VolumeId, VolumeRecord);
+
+impl State {
+    pub fn volume_move(&self, id: MoveId) -> Option<&Arc<VolumeMove>> {
+        self.volumes.moves.get(&id)
+    }
+
+    pub fn volume_moves(&self) -> impl Iterator<Item = &Arc<VolumeMove>> {
+        self.volumes.moves.values()
+    }
+
+    /// The moves that had `volume` as a source.
+    pub fn moves_of(&self, volume: VolumeId) -> impl Iterator<Item = &Arc<VolumeMove>> {
+        self.volume_moves().filter(move |it| it.volumes.iter().any(|&(source, _)| source == volume))
+    }
+
+    /// Whether a new allocation may be given `volume`.
+    pub fn takes_users(&self, volume: &VolumeRecord) -> bool {
+        match volume.status {
+            VolumeStatus::Ready => true,
+            VolumeStatus::Moving(id) => self.volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing),
+            _ => false,
+        }
+    }
+
+    /// `volume`, and the other local volumes that must be on one node with it since one index has claimed both.
+    pub fn volumes_moving_with(&self, volume: VolumeId) -> BTreeSet<VolumeId> {
+        let node = self.volume(volume).and_then(|it| it.node());
+        let mut found = BTreeSet::from([volume]);
+        let mut pending = vec![volume];
+        while let Some(next) = pending.pop() {
+            let others =
+                self.claims_on(next).flat_map(|claim| self.claims_of(&claim.owner)).filter_map(|it| it.volume());
+            let beside = others.filter(|&other| self.volume(other).is_some_and(|it| it.node() == node));
+            pending.extend(beside.filter(|&other| found.insert(other)));
+        }
+        found
+    }
+
+    /// Whether `order` can be carried out, as far as the volumes and the two nodes go.
+    pub fn check_move(&self, order: MoveOrder) -> Result<(), VolumeRejection> {
+        self.pairs_for(order).map(drop)
+    }
+
+    fn pairs_for(&self, order: MoveOrder) -> Result<Vec<Pair>, VolumeRejection> {
+        let pair = |id| {
+            let source = self.ready_volume(id)?;
+            let unmovable = |why| VolumeRejection::Unmovable { name: source.name.clone(), why };
+            Ok((id, self.target_for(source, order).map_err(unmovable)?))
+        };
+        self.ready_volume(order.volume)?;
+        self.volumes_moving_with(order.volume).into_iter().map(pair).collect()
+    }
+
+    fn target_for(&self, source: &VolumeRecord, order: MoveOrder) -> Result<VolumeRecord, String> {
+        let from = source.node().ok_or("it is shared, so every node that offers it has its data")?;
+        if from == order.to {
+            return Err("it is on that node already".into());
+        }
+        let to = self.node_for_move(order.to)?;
+        self.node_for_move(from)?;
+        if self.nodes_offering(source.id).next().is_none() {
+            return Err("its node no longer offers it".into());
+        } else if !to.eligible {
+            return Err(format!("node {} is not eligible, so its work could not start there", to.info.name));
+        }
+        let stays = |alloc: &&Arc<Alloc>| {
+            !alloc.has_ended() && self.group_of(alloc).is_some_and(|(kind, _)| kind != JobKind::Service)
+        };
+        if let Some(alloc) = self.allocs_using(source.id).find(stays) {
+            return Err(format!(
+                "allocation {} uses it, which is system or batch work and does not move",
+                alloc.id.short()
+            ));
+        }
+        let status = VolumeStatus::Receiving(order.id);
+        match to.info.volumes.get(&source.name) {
+            Some(folder) => Ok(VolumeRecord { status, ..self.existing_target(source, to, folder)?.clone() }),
+            None => {
+                let id = VolumeId::derived(&[&order.id.to_string(), &source.id.to_string()]);
+                let dynamic = Dynamic { id, registered: false, ..self.dynamic_like(source)? };
+                let folder = HostVolume { dynamic: Some(dynamic), ..HostVolume::default() };
+                Ok(VolumeRecord { id, status, backing: Backing::Local { node: order.to, folder }, ..source.clone() })
+            }
+        }
+    }
+
+    fn node_for_move(&self, id: NodeId) -> Result<&Node, String> {
+        match self.node(id) {
+            None => Err(format!("there is no node {}", id.short())),
+            Some(node) if !self.node_is_up(id) => Err(format!("node {} is down", node.info.name)),
+            Some(node) if node.info.format() < Format::Three => {
+                Err(format!("node {} must be upgraded", node.info.name))
+            }
+            Some(node) => Ok(node),
+        }
+    }
+
+    /// A node has one volume of a name, so the one that it has must do. The mover checks that it is empty.
+    fn existing_target(&self, source: &VolumeRecord, to: &Node, folder: &HostVolume) -> Result<&VolumeRecord, String> {
+        let node = &to.info.name;
+        let target = self.volume(folder.id(to.id(), &source.name));
+        let target = target.ok_or_else(|| format!("the volume of that name on {node} is not on record"))?;
+        let terms = |volume: &VolumeRecord| volume.dynamic().map(|it| (it.namespace.clone(), it.modes.clone()));
+        let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
+        let fault = match target.status {
+            VolumeStatus::Ready if target.node().is_none() => "is shared".into(),
+            VolumeStatus::Ready if folder.read_only => "is read-only".into(),
+            VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => "is in use".into(),
+            VolumeStatus::Ready if source.dynamic().is_some() && terms(source) != terms(target) => {
+                "has another namespace or other capabilities".into()
+            }
+            VolumeStatus::Ready
+                if self.users_namespaces(source).any(|it| target.namespace().is_some_and(|own| own != it)) =>
+            {
+                "has another namespace".into()
+            }
+            VolumeStatus::Ready => return Ok(target),
+            VolumeStatus::Stale => {
+                format!("is an old copy, which `drover volume delete {}` removes", target.id.short())
+            }
+            status => format!("is {status}"),
+        };
+        Err(format!("the volume of that name on {node} {fault}"))
+    }
+
+    fn users_namespaces(&self, volume: &VolumeRecord) -> impl Iterator<Item = &str> {
+        let running = self.allocs_using(volume.id).filter(|alloc| !alloc.has_ended()).map(|alloc| &alloc.job);
+        running.chain(self.claims_on(volume.id).map(|claim| &claim.owner.job)).map(|job| &*job.namespace)
+    }
+
+    /// The terms of a dynamic volume that can take the place of `source`.
+    fn dynamic_like(&self, source: &VolumeRecord) -> Result<Dynamic, String> {
+        if let Some(dynamic) = source.dynamic() {
+            return Ok(dynamic.clone());
+        }
+        let namespaces: Vec<_> = self.users_namespaces(source).collect::<BTreeSet<_>>().into_iter().collect();
+        match namespaces[..] {
+            [only] => Ok(Dynamic { namespace: only.into(), created: self.latest.at, ..Dynamic::default() }),
+            _ => {
+                Err("it is not used by exactly one namespace, so the other node needs a `host_volume` of that name"
+                    .into())
+            }
+        }
+    }
+
+    /// Whether a drain of `node` that moves volumes has one under way, or may be about to start one.
+    pub(crate) fn has_volumes_leaving(&self, node: &Node, moves_volumes: bool) -> bool {
+        let awaits_plan = |(name, folder): (&String, &HostVolume)| {
+            let mut claims = self.claims_on(folder.id(node.id(), name));
+            folder.sharing.is_none() && claims.any(|it| self.job(&it.owner.job).is_some_and(|job| job.unplanned))
+        };
+        self.volume_moves().any(|it| it.is_active() && it.from == node.id())
+            || moves_volumes && node.info.volumes.iter().any(awaits_plan)
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn start_move(&mut self, order: MoveOrder) -> Result<(), VolumeRejection> {
+        let pairs = self.state.pairs_for(order)?;
+        let from = self.state.volume(order.volume).and_then(|it| it.node());
+        let from = from.ok_or(VolumeRejection::NoSuchVolume(order.volume))?;
+        let mut ended: Vec<_> = self.state.moves_of(order.volume).map(|it| (it.created.index, it.id)).collect();
+        ended.sort();
+        for (_, id) in ended.into_iter().rev().skip(HISTORY_MAX - 1) {
+            self.touch_volumes().moves.remove(&id);
+        }
+        self.put_move(VolumeMove {
+            id: order.id,
+            from,
+            to: order.to,
+            volumes: pairs.iter().map(|(source, target)| (*source, target.id)).collect(),
+            stage: MoveStage::Preparing,
+            has_copied: false,
+            created: self.now,
+            modified: self.now,
+        });
+        for (source, target) in pairs {
+            self.set_volume_status(source, VolumeStatus::Moving(order.id));
+            let created = self.state.volume(target.id).map_or(self.now, |known| known.created);
+            self.put_volume(VolumeRecord { created, ..target });
+        }
+        Ok(())
+    }
+
+    pub(super) fn begin_copy(&mut self, id: MoveId) -> Result<(), VolumeRejection> {
+        let moving = self.advance_move(id, MoveStage::Copying, |stage| *stage == MoveStage::Preparing)?;
+        let users = moving.volumes.iter().flat_map(|&(source, _)| self.state.allocs_using(source));
+        // Other work may have come since the move began. The mover waits for that to end by itself.
+        let is_service = |alloc: &Alloc| self.state.group_of(alloc).is_some_and(|(kind, _)| kind == JobKind::Service);
+        for user in users.filter(|alloc| alloc.is_live() && is_service(alloc)).cloned().collect::<Vec<_>>() {
+            self.stop_alloc(user.id, StopCause::VolumeMoved);
+            self.replan(&user.job);
+        }
+        Ok(())
+    }
+
+    pub(super) fn complete_move(&mut self, id: MoveId) -> Result<(), VolumeRejection> {
+        let moved = self.advance_move(id, MoveStage::Complete, |stage| *stage == MoveStage::Copying)?;
+        for &(source, target) in &moved.volumes {
+            self.transfer_claims(source, target);
+            self.set_volume_status(source, VolumeStatus::Stale);
+            self.set_volume_status(target, VolumeStatus::Ready);
+        }
+        self.advance_drain(moved.from);
+        Ok(())
+    }
+
+    pub(super) fn abort_move(&mut self, id: MoveId, ending: MoveStage) -> Result<(), VolumeRejection> {
+        let failed = self.advance_move(id, ending, MoveStage::is_active)?;
+        for &(source, _) in &failed.volumes {
+            self.set_volume_status(source, VolumeStatus::Ready);
+            let jobs: BTreeSet<JobKey> = self.state.claims_on(source).map(|claim| claim.owner.job.clone()).collect();
+            jobs.iter().for_each(|job| self.replan(job));
+        }
+        self.advance_drain(failed.from);
+        Ok(())
+    }
+
+    pub(super) fn discarded(&mut self, id: VolumeId, is_empty: bool) {
+        let Some(VolumeStatus::Receiving(of_move)) = self.state.volume(id).map(|volume| volume.status) else { return };
+        if self.state.volume_move(of_move).is_some_and(|it| it.is_active()) {
+            return;
+        }
+        self.set_volume_status(id, if is_empty { VolumeStatus::Ready } else { VolumeStatus::Stale });
+        self.drop_if_abandoned(id);
+    }
+
+    fn advance_move(
+        &mut self,
+        id: MoveId,
+        stage: MoveStage,
+        may_follow: impl FnOnce(&MoveStage) -> bool,
+    ) -> Result<VolumeMove, VolumeRejection> {
+        let found = self.state.volume_move(id).filter(|it| may_follow(&it.stage)).ok_or(VolumeRejection::MoveEnded)?;
+        let has_copied = found.has_copied || stage == MoveStage::Copying;
+        let advanced = VolumeMove { stage, has_copied, modified: self.now, ..VolumeMove::clone(found) };
+        self.put_move(advanced.clone());
+        Ok(advanced)
+    }
+
+    fn put_move(&mut self, record: VolumeMove) {
+        self.touch_volumes().moves.insert(record.id, Arc::new(record));
+    }
+}

@@ -1,0 +1,195 @@
+//! A record for each volume that nodes describe, and who uses it.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::alloc::Alloc;
+use drover_model::job::{Group, JobKind};
+use drover_model::node::NodeInfo;
+use drover_model::volume::{AccessMode, Backing, Claimed, HostVolume, Sharing, VolumeRecord, VolumeStatus, VolumeUse};
+use drover_model::{Format, NodeId, VolumeId};
+
+use crate::{Change, State, Txn};
+
+impl State {
+    pub fn volume(&self, id: VolumeId) -> Option<&Arc<VolumeRecord>> {
+        self.volumes.records.get(&id)
+    }
+
+    /// The volumes whose ids lie in `ids`, in order of id.
+    pub fn volumes(&self, ids: impl RangeBounds<VolumeId>) -> impl Iterator<Item = &Arc<VolumeRecord>> {
+        self.volumes.records.range(ids).map(|(_, record)| record)
+    }
+
+    pub fn volumes_named(&self, name: &str) -> impl Iterator<Item = &Arc<VolumeRecord>> + use<'_> {
+        self.volumes.by_name.members(&name.to_owned()).filter_map(|id| self.volume(id))
+    }
+
+    /// The volumes that are being moved, exported or imported.
+    pub fn busy_volumes(&self) -> impl Iterator<Item = &Arc<VolumeRecord>> {
+        self.volumes.busy.iter().filter_map(|&id| self.volume(id))
+    }
+
+    /// The nodes that offer a volume, whether they are up or not.
+    pub fn nodes_offering(&self, id: VolumeId) -> impl Iterator<Item = NodeId> + use<'_> {
+        self.volumes.offers.members(&id)
+    }
+
+    /// The allocations that were given a volume and have not been collected.
+    pub fn allocs_using(&self, id: VolumeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.exclusive_writers(id).chain(self.allocs.by_volume.members(&(id, false)).filter_map(|id| self.alloc(id)))
+    }
+
+    /// Those of them that write in a single-writer mode.
+    pub fn exclusive_writers(&self, id: VolumeId) -> impl Iterator<Item = &Arc<Alloc>> {
+        self.allocs.by_volume.members(&(id, true)).filter_map(|id| self.alloc(id))
+    }
+
+    /// The kind of job and the group that `alloc` runs.
+    pub fn group_of(&self, alloc: &Alloc) -> Option<(JobKind, &Group)> {
+        let job = &self.version(alloc.revision)?.job;
+        Some((job.kind, job.group(&alloc.group)?))
+    }
+
+    /// The volumes that `alloc` gets on its node.
+    pub(crate) fn volumes_for(&self, alloc: &Alloc) -> Box<[VolumeUse]> {
+        let (Some((_, group)), Some(node)) = (self.group_of(alloc), self.node(alloc.node)) else {
+            return Box::default();
+        };
+        let given = |volume: &drover_model::job::Volume| {
+            let source = volume.source_of(alloc.copy);
+            let writes = group.writes(volume);
+            let exclusive = writes && volume.mode() == Some(AccessMode::SingleWriter);
+            Some(VolumeUse { volume: node.info.volumes.get(&source)?.id(node.id(), &source), writes, exclusive })
+        };
+        group.volumes.values().filter_map(given).collect()
+    }
+}
+
+impl Txn<'_> {
+    /// Follows a node's new description.
+    pub(crate) fn record_volumes(&mut self, before: Option<&NodeInfo>, after: &NodeInfo) {
+        let node = after.id;
+        for (name, folder) in &after.volumes {
+            if before.and_then(|before| before.volumes.get(name)) != Some(folder) {
+                self.add_offer(node, name, folder);
+            }
+        }
+        let Some(before) = before else { return };
+        for (name, old) in &before.volumes {
+            let old_id = old.id(node, name);
+            let new = after.volumes.get(name);
+            if new.is_some_and(|new| new.id(node, name) == old_id) {
+                continue;
+            }
+            if let Some(new) = new.filter(|new| is_same_data(before, old, new)) {
+                self.merge_volume(old_id, new.id(node, name));
+            }
+            self.withdraw_offer(old_id, node);
+        }
+    }
+
+    fn add_offer(&mut self, node: NodeId, name: &str, folder: &HostVolume) {
+        let id = folder.id(node, name);
+        let backing = match &folder.sharing {
+            Some(sharing) if folder.dynamic.is_none() => Backing::Shared(sharing.clone()),
+            _ => Backing::Local { node, folder: folder.clone() },
+        };
+        let known = self.state.volume(id);
+        let status = known.map_or(VolumeStatus::Ready, |known| known.status);
+        let created = known.map_or(self.now, |known| known.created);
+        self.put_volume(VolumeRecord { id, name: name.to_owned(), backing, status, created, modified: self.now });
+        self.touch_volumes().offers.insert(&id, node);
+    }
+
+    fn withdraw_offer(&mut self, id: VolumeId, node: NodeId) {
+        self.touch_volumes().offers.remove(&id, node);
+        self.drop_if_abandoned(id);
+    }
+
+    /// A node that is collected may come back, so its dynamic volumes stay on record until it is purged.
+    pub(crate) fn withdraw_volumes(&mut self, info: &NodeInfo) {
+        for (name, folder) in &info.volumes {
+            let id = folder.id(info.id, name);
+            self.touch_volumes().offers.remove(&id, info.id);
+            if folder.dynamic.is_none() {
+                self.drop_if_abandoned(id);
+            }
+        }
+    }
+
+    /// Forgets the volumes that a collected node had, when it is purged.
+    pub(crate) fn drop_volumes_of(&mut self, node: NodeId) {
+        let left: Vec<_> = self.state.volumes(..).filter(|it| it.node() == Some(node)).map(|it| it.id).collect();
+        for id in left {
+            self.drop_if_abandoned(id);
+        }
+    }
+
+    /// The record of a volume that no node offers lasts for as long as it has something to say: that it is claimed,
+    /// or that its folder must not be used if it comes back.
+    pub(super) fn drop_if_abandoned(&mut self, id: VolumeId) {
+        let state = &*self.state;
+        let Some(record) = state.volume(id) else { return };
+        let may_return_unfit = record.status != VolumeStatus::Ready
+            && record.node().is_some_and(|node| state.node(node).is_some() || state.enrolment(node).is_some());
+        if state.nodes_offering(id).next().is_none() && state.claims_on(id).next().is_none() && !may_return_unfit {
+            self.remove_volume(id);
+        }
+    }
+
+    pub(super) fn remove_volume(&mut self, id: VolumeId) {
+        let table = self.touch_volumes();
+        let Some(record) = table.records.remove(&id) else { return };
+        table.by_name.remove(&record.name, id);
+        table.busy.remove(&id);
+        let ended = table.moves.values().filter(|it| !it.is_active() && it.volumes.iter().any(|pair| pair.0 == id));
+        for ended in ended.map(|it| it.id).collect::<Vec<_>>() {
+            table.moves.remove(&ended);
+        }
+    }
+
+    pub(super) fn put_volume(&mut self, record: VolumeRecord) {
+        let record = Arc::new(VolumeRecord { modified: self.now, ..record });
+        self.touch_volumes().insert_record(record);
+    }
+
+    pub(super) fn set_volume_status(&mut self, id: VolumeId, status: VolumeStatus) {
+        let Some(record) = self.state.volume(id).cloned() else { return };
+        self.put_volume(VolumeRecord { status, ..VolumeRecord::clone(&record) });
+        self.changes.push(Change::Volume(record));
+    }
+
+    /// The folder that was the volume `old` has turned out to be `new`, so its claims and users are that one's.
+    fn merge_volume(&mut self, old: VolumeId, new: VolumeId) {
+        self.transfer_claims(old, new);
+        let users: Vec<_> = self.state.allocs_using(old).map(|alloc| alloc.id).collect();
+        for user in users {
+            self.edit_alloc(user, |alloc| {
+                alloc.volumes.iter_mut().filter(|it| it.volume == old).for_each(|it| it.volume = new);
+            });
+        }
+    }
+
+    pub(super) fn transfer_claims(&mut self, old: VolumeId, new: VolumeId) {
+        for claim in self.state.claims_on(old).cloned().collect::<Vec<_>>() {
+            self.edit_claim(claim.id, |claim| {
+                if let Claimed::Volume { id, .. } = &mut claim.data {
+                    *id = new;
+                }
+            });
+            self.replan(&claim.owner.job);
+        }
+    }
+}
+
+/// Whether a static folder that is described anew, as shared, has the data that it had as a local one.
+///
+/// An operator who writes `shared = true` says so, and an older node could not tell a network file system. In every
+/// other case a mount has come or gone, and the folder now shows other files.
+fn is_same_data(before: &NodeInfo, old: &HostVolume, new: &HostVolume) -> bool {
+    let is_static = old.dynamic.is_none() && new.dynamic.is_none();
+    let could_not_tell = before.format() < Format::Three;
+    let is_now_shared = new.sharing == Some(Sharing::Declared) || could_not_tell;
+    is_static && is_now_shared && old.path == new.path
+}
