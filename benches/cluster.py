@@ -66,7 +66,7 @@ def start(cluster: Cluster) -> Figures:
 
 
 def dense(cluster: Cluster) -> Figures:
-    """A hundred real tasks on one node, and all that is kept in memory for them: the agent and its keeper."""
+    """A hundred real tasks on one node, and all that is kept in memory for them: the agent, its keeper and the reaper."""
     cluster.start_alone()
     figures = {"seconds": cluster.run([job("dense", count=100)], 100), "MiB besides the tasks": 0}
     for process in Path("/proc").glob("[0-9]*"):

@@ -5,10 +5,10 @@ use rustix::process::{Signal, kill_process};
 use crate::harness::{Cluster, until};
 use crate::tasks::{AWAIT_GO, ONCE, events, job, one, state, task};
 
-fn kill_keeper(cluster: &Cluster) {
-    let [keeper] = cluster.processes("keeper")[..] else { panic!("there is not exactly one keeper") };
-    kill_process(keeper, Signal::KILL).unwrap();
-    until("the keeper is dead", || !cluster.processes("keeper").contains(&keeper));
+fn kill(cluster: &Cluster, name: &str) {
+    let [process] = cluster.processes(name)[..] else { panic!("there is not exactly one {name}") };
+    kill_process(process, Signal::KILL).unwrap();
+    until("it is dead", || !cluster.processes(name).contains(&process));
 }
 
 /// After `crash`, the task is the same process, its log has no gap, and it can still be stopped, children and all.
@@ -42,27 +42,32 @@ fn a_service_outlives_its_agent() {
 
 #[test]
 fn a_service_outlives_its_keeper() {
-    a_service_survives(|cluster| kill_keeper(cluster));
+    a_service_survives(|cluster| kill(cluster, "keeper"));
+}
+
+#[test]
+fn a_service_outlives_the_reaper() {
+    a_service_survives(|cluster| kill(cluster, "reaper"));
 }
 
 #[test]
 fn a_service_outlives_both() {
     a_service_survives(|cluster| {
         cluster.agent("solo").kill();
-        kill_keeper(cluster);
+        kill(cluster, "keeper");
     });
 }
 
 /// Lets a batch task end with `code` while its agent is dead, and gives the events that tell of it afterwards.
-fn batch_work_ends_unattended(code: i32, without_keeper: bool, status: &str) -> Vec<String> {
+fn batch_work_ends_unattended(code: i32, also_killed: &[&str], status: &str) -> Vec<String> {
     let mut cluster = Cluster::single("");
     let script = format!("echo run >> @DIR@/runs; sleep 8203 & {AWAIT_GO}; kill $!; exit {code}");
     cluster.run_job(&job("batch", &[ONCE, &task("t", &script, "")]));
     one(&cluster, "running");
     until("it is under way", || !cluster.processes("8203").is_empty());
     cluster.agent("solo").kill();
-    if without_keeper {
-        kill_keeper(&cluster);
+    for name in also_killed {
+        kill(&cluster, name);
     }
     cluster.write("go", "");
     until("all is quiet", || cluster.processes("8203").is_empty() && cluster.processes("keeper").is_empty());
@@ -74,14 +79,38 @@ fn batch_work_ends_unattended(code: i32, without_keeper: bool, status: &str) -> 
 
 #[test]
 fn an_exit_status_waits_for_the_agent() {
-    assert_eq!(batch_work_ends_unattended(0, false, "complete")[2], "The task exited with code 0");
+    assert_eq!(batch_work_ends_unattended(0, &[], "complete")[2], "The task exited with code 0");
+}
+
+#[test]
+fn an_exit_status_waits_for_the_next_keeper() {
+    assert_eq!(batch_work_ends_unattended(0, &["keeper"], "complete")[2], "The task exited with code 0");
 }
 
 #[test]
 fn an_exit_that_nobody_saw_is_not_taken_for_a_success() {
-    let told = &batch_work_ends_unattended(4, true, "failed")[2];
+    let told = &batch_work_ends_unattended(4, &["reaper", "keeper"], "failed")[2];
     // The status can still be had if init is slow to reap the task.
     assert!(told.ends_with("an unknown exit status") || told.ends_with("code 4"), "{told}");
+}
+
+#[test]
+fn work_that_succeeds_as_its_keeper_dies_runs_once_and_keeps_its_output() {
+    let cluster = Cluster::single("");
+    let script = format!("echo >> @DIR@/began; {AWAIT_GO}; echo last words");
+    cluster.run_job(&job("batch", &["count = 10", &task("t", &script, "restart { delay = \"10ms\" }")]));
+    cluster.await_allocs("j", "running", 10);
+    let keeper = cluster.processes("keeper")[0];
+    kill_process(keeper, Signal::STOP).unwrap();
+    cluster.write("go", "");
+    let script = script.replace("@DIR@", cluster.path("").to_str().unwrap().trim_end_matches('/'));
+    until("all have exited", || cluster.read("began").len() == 10 && cluster.processes(&script).is_empty());
+    kill_process(keeper, Signal::KILL).unwrap();
+    for alloc in cluster.await_allocs("j", "complete", 10) {
+        assert_eq!(cluster.cli(&["alloc", "logs", alloc["ID"].as_str().unwrap()]).ok(), "last words\n");
+    }
+    assert_eq!(cluster.read("began").len(), 10);
+    until("only the new keeper's reaper is left", || cluster.processes("reaper").len() == 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The agent's side: starts a keeper when there is none, and hides its deaths and upgrades from the caller.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -13,8 +13,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
+use crate::deadline::{Deadline, StopCommands};
 use crate::run::{Ended, Exit, Launch, Run};
 use crate::wire::{self, Build, Greeting, Hello, Notice, Program, Request};
 
@@ -40,6 +41,43 @@ pub struct Keeper {
     requests: mpsc::Sender<Vec<u8>>,
     link: watch::Receiver<Link>,
     runs: Runs,
+    deadlines: Arc<Deadlines>,
+}
+
+/// The latest deadline of each task. Each keeper is sent all of them, and a change before any later request.
+#[derive(Default)]
+struct Deadlines {
+    table: Mutex<DeadlineTable>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct DeadlineTable {
+    deadlines: HashMap<String, Deadline>,
+    commands: HashMap<String, Box<StopCommands>>,
+    unsent: BTreeSet<String>,
+}
+
+impl Deadlines {
+    fn edit(&self, edit: impl FnOnce(&mut DeadlineTable)) {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        edit(&mut table);
+        if !table.unsent.is_empty() {
+            self.changed.notify_one();
+        }
+    }
+
+    /// The requests that bring the keeper up to date.
+    fn take_unsent(&self) -> io::Result<Vec<u8>> {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bytes = Vec::new();
+        while let Some(key) = table.unsent.pop_first() {
+            let deadline = table.deadlines.get(&key).copied();
+            let commands = table.commands.get(&key).cloned();
+            wire::encode(&mut bytes, &Request::Deadline { key, deadline, commands })?;
+        }
+        Ok(bytes)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -62,10 +100,17 @@ impl Keeper {
         let (requests, queue) = mpsc::channel(REQUESTS_QUEUED_MAX);
         let (announce, link) = watch::channel(Link::Connecting);
         let runs = Runs::default();
-        let connector =
-            Connector { dir: dir.canonicalize()?, program, announce, runs: runs.clone(), upgrade_asked: false };
+        let deadlines = Arc::<Deadlines>::default();
+        let connector = Connector {
+            dir: dir.canonicalize()?,
+            program,
+            announce,
+            runs: runs.clone(),
+            deadlines: deadlines.clone(),
+            upgrade_asked: false,
+        };
         tokio::spawn(connector.run(queue));
-        Ok(Self { requests, link, runs })
+        Ok(Self { requests, link, runs, deadlines })
     }
 
     pub fn link(&self) -> watch::Receiver<Link> {
@@ -91,7 +136,7 @@ impl Keeper {
         let request = match encoded(&Request::Start(Box::new(launch))) {
             Ok(request) => request,
             Err(error) => {
-                let ended = Ended { at: std::time::SystemTime::now(), exit: Exit::NotStarted(error.to_string()) };
+                let ended = Ended::now(Exit::NotStarted(error.to_string()));
                 return Run { attempt, started: None, ended: Some(ended), dropping: None };
             }
         };
@@ -110,6 +155,28 @@ impl Keeper {
     /// Signals every process of an attempt, which then lasts until they have all ended or it is killed.
     pub async fn signal_all(&self, key: &str, attempt: u64, signal: i32) {
         self.send(&Request::SignalAll { key: key.to_owned(), attempt, signal }).await;
+    }
+
+    /// Has the keeper stop a task at a time, even if this agent is gone by then. `None` takes that back.
+    pub fn set_deadline(&self, key: &str, deadline: Option<Deadline>) {
+        self.deadlines.edit(|table| {
+            let before = match deadline {
+                Some(deadline) => table.deadlines.insert(key.to_owned(), deadline),
+                None => table.deadlines.remove(key),
+            };
+            table.unsent.extend((before != deadline).then(|| key.to_owned()));
+        });
+    }
+
+    /// Says how to stop a task that is not the keeper's child, should it have a deadline.
+    pub fn set_stop_commands(&self, key: &str, commands: Option<StopCommands>) {
+        self.deadlines.edit(|table| {
+            match commands {
+                Some(commands) => table.commands.insert(key.to_owned(), Box::new(commands)),
+                None => table.commands.remove(key),
+            };
+            table.unsent.extend(table.deadlines.contains_key(key).then(|| key.to_owned()));
+        });
     }
 
     /// Kills every process of a task, and returns once they are gone.
@@ -182,6 +249,7 @@ struct Connector {
     program: Program,
     announce: watch::Sender<Link>,
     runs: Runs,
+    deadlines: Arc<Deadlines>,
     upgrade_asked: bool,
 }
 
@@ -212,11 +280,17 @@ impl Connector {
         let mut buffer = Vec::new();
         let hello: Hello = receive(&mut reader, &mut buffer).await?;
         writer.write_all(&encoded(&self.greet(&hello)?)?).await?;
+        self.deadlines.edit(|table| table.unsent.extend(table.deadlines.keys().cloned()));
         let ask = async {
-            while let Some(request) = queue.recv().await {
+            loop {
+                let request = tokio::select! {
+                    request = queue.recv() => request,
+                    () = self.deadlines.changed.notified() => Some(Vec::new()),
+                };
+                writer.write_all(&self.deadlines.take_unsent()?).await?;
+                let Some(request) = request else { return Ok(()) };
                 writer.write_all(&request).await?;
             }
-            Ok(())
         };
         let hear = async {
             loop {

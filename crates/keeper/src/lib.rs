@@ -2,16 +2,20 @@
 //!
 //! The keeper is one small process per node, with one thread and a session of its own. Tasks are its children, so
 //! they and their exit status outlive the agent. They outlive the keeper too: the next one finds them in the journal,
-//! reopens their FIFOs and watches them by pidfd. [`main`] is the process; [`Keeper`] is the agent's handle to it.
+//! reopens their FIFOs and watches them by pidfd, while the `reaper` above the dead one saves their exit status.
+//! [`main`] is the process; [`Keeper`] is the agent's handle to it.
 
 mod client;
+mod deadline;
 mod entry;
+mod exit_file;
 mod fence;
 mod journal;
 mod logs;
 mod output;
 mod poller;
 mod process;
+mod reaper;
 mod run;
 mod sandbox;
 mod serve;
@@ -20,6 +24,7 @@ mod tasks;
 mod wire;
 
 pub use client::{Keeper, Link};
+pub use deadline::{Deadline, StopCommands, uptime};
 pub use entry::Entry;
 pub use fence::Fence;
 pub use journal::{Journal, JournalError};

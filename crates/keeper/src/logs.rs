@@ -1,8 +1,9 @@
 //! Writes one stream of output to numbered files of bounded size and count.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
@@ -69,30 +70,59 @@ impl Rotator {
         (full + now.bytes).saturating_sub(earlier.bytes)
     }
 
+    /// The last bytes that the files have gained since `earlier`, and when they were written.
+    pub fn tail(&self, earlier: LogPosition, bytes_max: u64) -> Option<(Vec<u8>, SystemTime)> {
+        let current = self.current.as_ref()?;
+        let mut missing = self.written_since(earlier).min(bytes_max);
+        let mut tail = Vec::new();
+        for index in (earlier.index..=current.index).rev() {
+            let Some(part) = self.read_end(index, missing).ok().filter(|_| missing > 0) else { break };
+            missing -= part.len() as u64;
+            tail.splice(..0, part);
+        }
+        Some((tail, current.file.metadata().and_then(|file| file.modified()).ok()?))
+    }
+
+    fn read_end(&self, index: u64, bytes_max: u64) -> io::Result<Vec<u8>> {
+        let path = self.logs.dir.join(format!("{}.{index}", self.stem));
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes_max)))?;
+        let mut end = Vec::new();
+        file.take(bytes_max).read_to_end(&mut end)?;
+        Ok(end)
+    }
+
     /// Why output is being dropped, while it is.
     pub fn dropping(&self) -> Option<&str> {
         self.dropped.as_ref().map(|dropped| &*dropped.cause)
     }
 
     /// Never fails: what cannot be written is dropped, and the log says how much once it takes writes again.
-    pub fn write(&mut self, mut output: &[u8]) {
-        if let Err(error) = self.confess().and_then(|()| self.append(&mut output)) {
+    pub fn write(&mut self, output: &[u8]) {
+        self.write_by(output, |mut file, bytes| file.write(bytes));
+    }
+
+    /// The same, with `put` in place of `write(2)`. Returns how many bytes were dropped.
+    pub(crate) fn write_by(&mut self, mut output: &[u8], put: impl Fn(&File, &[u8]) -> io::Result<usize>) -> usize {
+        if let Err(error) = self.confess().and_then(|()| self.append(&mut output, put)) {
             let earlier = self.dropped.take().map_or(0, |dropped| dropped.bytes);
             self.dropped = Some(Dropped { bytes: earlier + output.len(), cause: error.to_string() });
         }
+        output.len()
     }
 
     fn confess(&mut self) -> io::Result<()> {
         if let Some(Dropped { bytes, cause }) = &self.dropped {
             let note = format!("\n[drover dropped {bytes} bytes of output here: {cause}]\n");
-            self.append(&mut note.as_bytes())?;
+            self.append(&mut note.as_bytes(), |mut file, bytes| file.write(bytes))?;
             self.dropped = None;
         }
         Ok(())
     }
 
     /// Leaves in `output` what was not written.
-    fn append(&mut self, output: &mut &[u8]) -> io::Result<()> {
+    fn append(&mut self, output: &mut &[u8], put: impl Fn(&File, &[u8]) -> io::Result<usize>) -> io::Result<()> {
         while !output.is_empty() {
             let mut current = match self.current.take() {
                 Some(current) => current,
@@ -104,7 +134,12 @@ impl Rotator {
                 self.current = Some(self.open(Some(current.index.saturating_add(1)))?);
                 continue;
             }
-            let written = current.file.write(&output[..fits])?;
+            // Somebody may have truncated or added to the file, and `splice` refuses one that is open for appending.
+            current.file.seek(SeekFrom::End(0))?;
+            let written = put(&current.file, &output[..fits])?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
             current.mid_line = !output[..written].ends_with(b"\n");
             current.bytes += written as u64;
             *output = &output[written..];
@@ -124,7 +159,7 @@ impl Rotator {
         for &old in indexes.iter().filter(|&&old| old.saturating_add(self.logs.max_files.max(1)) <= index) {
             rustix::fs::unlinkat(&dir, name(old), AtFlags::empty()).ok();
         }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let file = File::from(rustix::fs::openat(&dir, name(index), flags | OFlags::CLOEXEC, Mode::from(0o644))?);
         let found = file.metadata()?;
         if !found.is_file() || (index == u64::MAX && found.len() > 0) {
@@ -169,6 +204,16 @@ mod tests {
         assert_eq!(files(&logs), [(0, "one\ntwo\n".into()), (1, "three\n".into())]);
         Rotator::new(&logs, "stdout").write(b"4\na line too long\n");
         assert_eq!(files(&logs), [(1, "three\n4\n".into()), (2, "a line too".into()), (3, " long\n".into())]);
+    }
+
+    #[test]
+    fn a_tail_spans_files_and_leaves_out_what_came_earlier() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut rotator = Rotator::new(&logs(&dir, 10), "stdout");
+        rotator.write(b"old\n");
+        let earlier = rotator.position().unwrap();
+        rotator.write(b"one\ntwo\n");
+        assert_eq!([99, 6].map(|bytes| rotator.tail(earlier, bytes).unwrap().0), [&b"one\ntwo\n"[..], b"e\ntwo\n"]);
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! Carries one stream of a task's output from its FIFO to its log.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
+use rustix::io::Errno;
+use rustix::pipe::SpliceFlags;
 
 use crate::logs::Rotator;
 use crate::run::{Logs, User};
@@ -45,21 +47,50 @@ impl Output {
         Ok(Self { fifo, log: Rotator::new(logs, stream) })
     }
 
-    /// Copies one chunk, so that a loud task cannot starve the others.
-    pub(crate) fn copy(&mut self) {
+    /// Copies one chunk, so that a loud task cannot starve the others, and returns its length.
+    ///
+    /// The chunk is only looked at, for its line ends, and the kernel then moves it from the FIFO to the file. So no
+    /// byte is ever in the keeper's memory alone, and a keeper that is killed loses none.
+    pub(crate) fn copy(&mut self) -> usize {
         let mut chunk = [0; CHUNK_BYTES];
-        let length = self.fifo.read(&mut chunk).unwrap_or(0);
-        if length > 0 {
+        let mut fifo = &self.fifo;
+        let Ok(length) = peek(fifo, &mut chunk) else {
+            let length = fifo.read(&mut chunk).unwrap_or(0);
             self.log.write(&chunk[..length]);
-        }
+            return length;
+        };
+        let dropped = self.log.write_by(&chunk[..length], |file, bytes| move_to(file, fifo, bytes));
+        fifo.read_exact(&mut chunk[..dropped]).ok();
+        length
     }
 
     /// Copies what the FIFO holds now. A stranger who was handed it and keeps writing is not waited for.
     pub(crate) fn drain(&mut self) {
-        let waiting = rustix::io::ioctl_fionread(&self.fifo).map_or(PIPE_BYTES, |bytes| bytes as usize);
-        for _ in 0..waiting.div_ceil(CHUNK_BYTES) {
-            self.copy();
+        let mut waiting = rustix::io::ioctl_fionread(&self.fifo).map_or(PIPE_BYTES, |bytes| bytes as usize);
+        while waiting > 0
+            && let copied @ 1.. = self.copy()
+        {
+            waiting = waiting.saturating_sub(copied);
         }
+    }
+}
+
+/// Reads from a FIFO without taking anything out of it.
+fn peek(fifo: &File, chunk: &mut [u8]) -> io::Result<usize> {
+    let (mut reader, writer) = io::pipe()?;
+    let length = rustix::pipe::tee(fifo, &writer, chunk.len(), SpliceFlags::NONBLOCK)?;
+    reader.read_exact(&mut chunk[..length]).map(|()| length)
+}
+
+/// Moves some of `bytes`, with which the FIFO begins, to a file, and returns how many.
+fn move_to(mut file: &File, mut fifo: &File, bytes: &[u8]) -> io::Result<usize> {
+    match rustix::pipe::splice(fifo, None, file, None, bytes.len(), SpliceFlags::NONBLOCK) {
+        // The file system cannot splice.
+        Err(Errno::INVAL) => {
+            let written = file.write(bytes)?;
+            fifo.read_exact(&mut vec![0; written]).map(|()| written)
+        }
+        moved => Ok(moved?),
     }
 }
 
@@ -69,7 +100,11 @@ pub(crate) fn remove_fifos(serial: u64) {
     }
 }
 
+pub(crate) fn is_fifo_name(name: &Path) -> bool {
+    name.extension().is_some_and(|extension| STREAMS.iter().any(|&stream| extension == stream))
+}
+
 /// Relative to the keeper's folder.
-fn fifo_path(serial: u64, stream: &str) -> PathBuf {
+pub(crate) fn fifo_path(serial: u64, stream: &str) -> PathBuf {
     format!("{serial:x}.{stream}").into()
 }

@@ -86,6 +86,15 @@ pub struct Started {
 pub struct Ended {
     pub at: SystemTime,
     pub exit: Exit,
+    /// Whether the keeper stopped or refused it at its [`crate::Deadline`]. Its exit then says nothing of its work.
+    #[serde(default)]
+    pub expired: bool,
+}
+
+impl Ended {
+    pub(crate) fn now(exit: Exit) -> Self {
+        Self { at: SystemTime::now(), exit, expired: false }
+    }
 }
 
 /// How a task's first process ended.
@@ -99,7 +108,7 @@ pub enum Exit {
     NoProgram(PathBuf),
     /// The program never ran, for this reason.
     NotStarted(String),
-    /// The keeper that started the task died, and the exit status went to another parent.
+    /// The keeper that started the task died, as did its reaper, and the exit status went to another parent.
     Orphaned,
     /// The machine restarted under the task.
     Rebooted,

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit};
 
 use crate::poller::{Poller, Source};
+use crate::reaper;
 use crate::tasks::Tasks;
 use crate::wire::{self, Greeting, Hello, Notice, Program, Request};
 
@@ -101,6 +102,8 @@ impl Keeper {
         let null = File::options().write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdout(&null)?;
         rustix::stdio::dup2_stderr(&null)?;
+        // Tasks can be held without a reaper, which is better than not holding them.
+        reaper::interpose(&dir).ok();
         let expecting = Some(Instant::now() + PATIENCE);
         Ok(Self { dir, poller, listener, agent: None, expecting, tasks, files_limit, disk_failing: false, orphans })
     }
@@ -117,13 +120,18 @@ impl Keeper {
                 return Ok(());
             }
             let backlog = self.agent.as_ref().is_some_and(|agent| agent.backlog);
-            let ready = self.poller.wait(if backlog { Some(Duration::ZERO) } else { patience.filter(|_| alone) })?;
+            let waits = [backlog.then_some(Duration::ZERO), patience.filter(|_| alone), self.tasks.next_wake()];
+            let ready = self.poller.wait(waits.into_iter().flatten().min())?;
             for source in &ready {
                 if let &Source::Task(serial, part) = source {
                     self.tasks.ready(&self.poller, serial, part);
                 }
             }
-            if (backlog || ready.contains(&Source::Agent)) && self.listen().is_err() {
+            self.tasks.collect_exits(&self.poller);
+            if !backlog && !ready.contains(&Source::Agent) {
+                // All that the agent has sent is read first, because it may postpone a deadline.
+                self.tasks.enforce_deadlines(&self.poller);
+            } else if self.listen().is_err() {
                 self.hang_up()?;
             }
         }
@@ -185,6 +193,10 @@ impl Keeper {
                 Some(Request::Start(launch)) => self.tasks.start(&self.poller, &launch),
                 Some(Request::Signal { key, attempt, signal }) => self.tasks.signal(&key, attempt, signal),
                 Some(Request::SignalAll { key, attempt, signal }) => self.tasks.signal_all(&key, attempt, signal),
+                Some(Request::Deadline { key, deadline: Some(deadline), commands }) => {
+                    self.tasks.deadlines.set(key, deadline, commands);
+                }
+                Some(Request::Deadline { key, deadline: None, .. }) => self.tasks.deadlines.remove(&key),
                 Some(Request::Forget { key }) => self.tasks.forget(key),
             }
         }

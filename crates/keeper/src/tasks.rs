@@ -1,16 +1,18 @@
 //! The keeper's tasks: each one's record on disk and, until it ends, its processes and output.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::io::FdFlags;
 use rustix::process::{Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
+use crate::deadline::{Deadlines, Due, uptime};
+use crate::exit_file;
 use crate::fence::{Fence, Fences};
 use crate::journal::{Journal, JournalError};
 use crate::output::{self, Output, STREAMS};
@@ -21,6 +23,12 @@ use crate::sandbox::{self, Bounds, Limiter};
 use crate::spawn::{self, Gate};
 
 const FORMAT: u32 = 1;
+/// Kernels before 6.9 do not announce that another process has reaped a child, so the keeper looks this often.
+const REAPING_POLL: Duration = Duration::from_millis(5);
+/// The init of a container may never reap.
+const REAPING_WAIT_MAX: Duration = Duration::from_secs(5);
+/// The keeper's waits stand still during a suspend, and deadlines do not.
+const DEADLINE_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -42,6 +50,9 @@ struct Held {
     /// Whether all its processes have been asked to end, so that the others are waited for and not killed.
     #[serde(default)]
     is_winding_down: bool,
+    /// Whether the keeper has signalled it at its deadline.
+    #[serde(default)]
+    is_expired: bool,
     logs: Option<Logs>,
     /// Set when the first process has ended, while others remain.
     exit: Option<Exit>,
@@ -56,6 +67,13 @@ struct Live {
     outputs: [Option<Output>; 2],
 }
 
+/// A first process that has exited, and whose status another parent has yet to collect.
+struct Zombie {
+    serial: u64,
+    process: OwnedFd,
+    since: Instant,
+}
+
 pub(crate) struct Tasks {
     journal: Journal,
     records: BTreeMap<String, Record>,
@@ -66,8 +84,16 @@ pub(crate) struct Tasks {
     files_limit: Rlimit,
     /// Forked, and waiting for their records to be durable.
     gated: Vec<u64>,
+    zombies: Vec<Zombie>,
+    /// Children whose exits are not yet in the journal.
+    unreaped: Vec<OwnedFd>,
+    /// Runs whose ends are not yet in the journal. Until then the next keeper would need their files and cgroups.
+    spent: Vec<Held>,
+    pub deadlines: Deadlines,
     /// Keys whose records changed since the last commit, or could not be written then.
     unsaved: BTreeSet<String>,
+    /// Whether a start or an end has been written since the last sync.
+    must_sync: bool,
     /// Keys whose runs changed since the agent was last told.
     pub untold: BTreeSet<String>,
 }
@@ -85,13 +111,34 @@ impl Tasks {
             boot: process::boot_id()?,
             files_limit,
             gated: Vec::new(),
+            zombies: Vec::new(),
+            unreaped: Vec::new(),
+            spent: Vec::new(),
+            deadlines: Deadlines::default(),
             unsaved: BTreeSet::new(),
+            must_sync: false,
             untold: BTreeSet::new(),
         };
+        tasks.remove_stray_files()?;
         for key in tasks.records.keys().cloned().collect::<Vec<_>>() {
             tasks.adopt(poller, key)?;
         }
         Ok(tasks)
+    }
+
+    /// An earlier keeper may have died before it recorded a start, or just after it recorded an end.
+    fn remove_stray_files(&self) -> io::Result<()> {
+        let held = self.records.values().filter_map(|record| record.held.as_ref());
+        let wanted: BTreeSet<_> = held.flat_map(Held::files).collect();
+        for entry in fs::read_dir(".")?.flatten() {
+            let name = PathBuf::from(entry.file_name());
+            let is_of_a_task =
+                output::is_fifo_name(&name) || name.extension().is_some_and(|it| it == exit_file::EXTENSION);
+            if is_of_a_task && !wanted.contains(&name) {
+                fs::remove_file(name).ok();
+            }
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, poller: &Poller, key: String) -> io::Result<()> {
@@ -105,7 +152,11 @@ impl Tasks {
         run.started.get_or_insert_with(|| held.started());
         let gone = live.process.is_none();
         if gone {
-            held.exit.get_or_insert(if held.first.boot == self.boot { Exit::Orphaned } else { Exit::Rebooted });
+            let unknown = if held.first.boot == self.boot { Exit::Orphaned } else { Exit::Rebooted };
+            held.exit.get_or_insert_with(|| exit_file::read(&held.first).unwrap_or(unknown));
+        } else {
+            // A keeper of release 0.2 made none.
+            exit_file::create(&held.first);
         }
         self.live.insert(serial, live);
         if gone {
@@ -123,7 +174,7 @@ impl Tasks {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.live.is_empty()
+        self.live.is_empty() && !self.deadlines.has_commands_to_run()
     }
 
     pub(crate) fn start(&mut self, poller: &Poller, launch: &Launch) {
@@ -132,6 +183,13 @@ impl Tasks {
             return;
         }
         let mut run = Run { attempt: launch.attempt, started: None, ended: None, dropping: None };
+        self.unsaved.insert(launch.key.clone());
+        self.untold.insert(launch.key.clone());
+        if self.deadlines.has_passed(&launch.key, uptime()) {
+            run.ended = Some(Ended { expired: true, ..Ended::now(Exit::NotStarted("its deadline has passed".into())) });
+            self.records.insert(launch.key.clone(), Record { run, held: None });
+            return;
+        }
         let serial = fastrand::u64(SERIALS);
         let fence = self.fences.make(&launch.key, serial);
         let mut bounds = Bounds::default();
@@ -141,11 +199,9 @@ impl Tasks {
             fence.remove();
             bounds.remove();
             output::remove_fifos(serial);
-            run.ended = Some(Ended { at: SystemTime::now(), exit: Exit::NotStarted(error.to_string()) });
+            run.ended = Some(Ended::now(Exit::NotStarted(error.to_string())));
         });
         self.records.insert(launch.key.clone(), Record { run, held: held.ok() });
-        self.unsaved.insert(launch.key.clone());
-        self.untold.insert(launch.key.clone());
     }
 
     fn fork(
@@ -168,8 +224,19 @@ impl Tasks {
             Ok(first) => {
                 self.live.insert(serial, live);
                 self.gated.push(serial);
+                exit_file::create(&first);
                 let (fence, bounds, logs) = (fence.clone(), bounds.clone(), launch.logs.clone());
-                Ok(Held { serial, first, fence, bounds, killed_for: None, is_winding_down: false, logs, exit: None })
+                Ok(Held {
+                    serial,
+                    first,
+                    fence,
+                    bounds,
+                    killed_for: None,
+                    is_winding_down: false,
+                    is_expired: false,
+                    logs,
+                    exit: None,
+                })
             }
             Err(error) => {
                 live.abandon(poller);
@@ -189,23 +256,29 @@ impl Tasks {
                 }
             }
         }
+        self.unreaped.drain(..).for_each(|child| process::reap(&child));
+        self.spent.drain(..).for_each(Held::remove);
         saved
     }
 
     fn save(&mut self) -> Result<(), JournalError> {
-        let mut must_sync = false;
+        self.write_unsaved()?;
+        if std::mem::take(&mut self.must_sync) { self.journal.sync() } else { Ok(()) }
+    }
+
+    fn write_unsaved(&mut self) -> Result<(), JournalError> {
         while let Some(key) = self.unsaved.first() {
             match self.records.get(key) {
                 Some(record) => {
                     self.journal.put(key, record)?;
                     // What happens between the start and the end does not outlive the machine anyway.
-                    must_sync |= record.run.started.is_none() || record.run.ended.is_some();
+                    self.must_sync |= record.run.started.is_none() || record.run.ended.is_some();
                 }
                 None => self.journal.remove(key)?,
             }
             self.unsaved.pop_first();
         }
-        if must_sync { self.journal.sync() } else { Ok(()) }
+        Ok(())
     }
 
     fn refuse(&mut self, poller: &Poller, serial: u64, why: Exit) {
@@ -249,9 +322,44 @@ impl Tasks {
         }
     }
 
+    /// Stops the tasks whose deadlines have come.
+    pub(crate) fn enforce_deadlines(&mut self, poller: &Poller) {
+        let mut signals = Vec::new();
+        for due in self.deadlines.take_due(uptime()) {
+            match due {
+                Due::Run(launch) => self.start(poller, &launch),
+                Due::Signal { key, signal } => signals.extend(self.expire(&key).map(|attempt| (key, attempt, signal))),
+            }
+        }
+        if !signals.is_empty() {
+            // A task may exit with 0 when it is signalled, and no later keeper must take that for a success.
+            self.write_unsaved().ok();
+        }
+        for (key, attempt, signal) in signals {
+            self.signal(&key, attempt, signal);
+        }
+    }
+
+    /// Marks a task as stopped at its deadline, unless it has exited by itself. Returns the attempt that has not ended.
+    fn expire(&mut self, key: &str) -> Option<u64> {
+        let Record { run, held } = self.records.get_mut(key)?;
+        let held = held.as_mut()?;
+        let first = self.live.get(&held.serial)?.process.as_ref().filter(|_| held.exit.is_none());
+        held.is_expired |= first.is_some_and(|first| !process::has_exited(first));
+        self.unsaved.insert(key.to_owned());
+        Some(run.attempt)
+    }
+
+    /// How soon there is something to do, though no descriptor is ready.
+    pub(crate) fn next_wake(&self) -> Option<Duration> {
+        let deadline = self.deadlines.next().map(|next| next.saturating_sub(uptime()).min(DEADLINE_POLL));
+        deadline.into_iter().chain(self.zombies.first().map(|_| REAPING_POLL)).min()
+    }
+
     pub(crate) fn forget(&mut self, key: String) {
         if self.run(&key).is_some_and(|run| run.ended.is_some()) {
             self.records.remove(&key);
+            self.deadlines.remove(&key);
             self.unsaved.insert(key);
         }
     }
@@ -260,7 +368,7 @@ impl Tasks {
         let Some(live) = self.live.get_mut(&serial) else { return };
         let Some(Record { run, held: Some(held) }) = self.records.get_mut(&live.key) else { return };
         if let Part::Stdout | Part::Stderr = part {
-            live.outputs[part as usize].iter_mut().for_each(Output::copy);
+            live.outputs[part as usize].as_mut().map(Output::copy);
             if run.dropping.as_deref() != live.dropping() {
                 run.dropping = live.dropping().map(str::to_owned);
                 self.untold.insert(live.key.clone());
@@ -279,10 +387,32 @@ impl Tasks {
         }
         if let Some(process) = live.process.take_if(|_| part == Part::Process) {
             poller.unwatch(&process);
-            held.exit.get_or_insert_with(|| process::reap(&process));
-            self.unsaved.insert(live.key.clone());
-            self.clear_up(poller, serial);
+            if held.exit.is_some() {
+                self.clear_up(poller, serial);
+            } else {
+                self.collect_exit(poller, Zombie { serial, process, since: Instant::now() });
+            }
         }
+    }
+
+    /// Looks again for the exit status of each task that is another process's child.
+    pub(crate) fn collect_exits(&mut self, poller: &Poller) {
+        for zombie in std::mem::take(&mut self.zombies) {
+            self.collect_exit(poller, zombie);
+        }
+    }
+
+    fn collect_exit(&mut self, poller: &Poller, zombie: Zombie) {
+        let Some(live) = self.live.get(&zombie.serial) else { return };
+        let Some(Record { held: Some(held), .. }) = self.records.get_mut(&live.key) else { return };
+        let given_up = (zombie.since.elapsed() > REAPING_WAIT_MAX).then_some(Exit::Orphaned);
+        held.exit = process::exit_of(&held.first, &zombie.process).or(given_up);
+        if held.exit.is_none() {
+            return self.zombies.push(zombie);
+        }
+        self.unsaved.insert(live.key.clone());
+        self.unreaped.push(zombie.process);
+        self.clear_up(poller, zombie.serial);
     }
 
     /// Kills or waits for what the first process left behind, and ends the run once nothing is left.
@@ -307,12 +437,9 @@ impl Tasks {
 
     fn end(&mut self, key: &str, exit: Exit) {
         let Some(record) = self.records.get_mut(key) else { return };
-        if let Some(held) = record.held.take() {
-            held.fence.remove();
-            held.bounds.remove();
-            output::remove_fifos(held.serial);
-        }
-        record.run.ended = Some(Ended { at: SystemTime::now(), exit });
+        let expired = record.held.as_ref().is_some_and(|held| held.is_expired);
+        self.spent.extend(record.held.take());
+        record.run.ended = Some(Ended { expired, ..Ended::now(exit) });
         self.unsaved.insert(key.to_owned());
         self.untold.insert(key.to_owned());
     }
@@ -331,6 +458,20 @@ impl Tasks {
 }
 
 impl Held {
+    /// What it has in the keeper's folder.
+    fn files(&self) -> [PathBuf; 3] {
+        let [stdout, stderr] = STREAMS.map(|stream| output::fifo_path(self.serial, stream));
+        [stdout, stderr, exit_file::name(&self.first).into()]
+    }
+
+    fn remove(self) {
+        self.fence.remove();
+        self.bounds.remove();
+        for file in self.files() {
+            fs::remove_file(file).ok();
+        }
+    }
+
     fn started(&self) -> Started {
         Started { at: SystemTime::now(), pid: self.first.pid, fence: self.fence.clone(), bounds: self.bounds.clone() }
     }

@@ -13,9 +13,10 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::deadline::{Deadline, StopCommands};
 use crate::run::{Launch, Run};
 
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 /// Well above the kernel's own limit on arguments and environment.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 32 << 20;
 
@@ -66,6 +67,12 @@ pub(crate) enum Request {
         key: String,
         attempt: u64,
         signal: i32,
+    },
+    /// Sets the deadline of all attempts of a task, or takes it away.
+    Deadline {
+        key: String,
+        deadline: Option<Deadline>,
+        commands: Option<Box<StopCommands>>,
     },
     /// Drops the record of a task that has ended.
     Forget {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use drover_keeper::{Command, Exit, Fence, Keeper, Launch, Logs, Program, User};
+use drover_keeper::{Command, Deadline, Exit, Fence, Keeper, Launch, Logs, Program, User, uptime};
 use rustix::process::{Pid, Signal};
 
 /// Waits for the file `go`, and gives up when the test's folder is gone.
@@ -155,15 +155,81 @@ async fn a_task_and_its_output_outlive_the_keeper() {
     let keeper = site.attach();
     assert_eq!(keeper.start(site.launch("exit 9")).await.started.unwrap().pid, pid);
     site.go();
-    // Only recent kernels tell the status to others than the parent.
-    assert!(matches!(exit(&keeper).await, Exit::Code(6) | Exit::Orphaned));
+    assert_eq!(exit(&keeper).await, Exit::Code(6));
     assert_eq!(site.read("t.stdout.0"), "unattended\nlast\n");
 }
 
 #[tokio::test]
-async fn an_exit_that_no_keeper_saw_is_not_a_success() {
+async fn the_reaper_keeps_the_exit_and_last_output_of_a_task_that_no_keeper_saw_end() {
+    let site = Site::new();
+    let pid = site.attach().start(site.launch(&format!("{AWAIT_GO}; echo last"))).await.started.unwrap().pid;
+    let reaper = parent(parent(pid));
+    let holds_fifos = || {
+        let open =
+            fs::read_dir(format!("/proc/{reaper}/fd")).unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
+        open.filter(|path| path.starts_with(&site.dir)).count() == 2
+    };
+    until("the reaper holds the task's FIFOs", holds_fifos).await;
+    kill(parent(pid)).await;
+    site.go();
+    until("the task is reaped, so that no pidfd can tell its status", || status(pid, "State:").is_none()).await;
+    fs::write(site.dir.join("keeper/never-recorded.stdout"), "").unwrap();
+    assert_eq!(exit(&site.attach()).await, Exit::Code(0));
+    assert_eq!(site.read("t.stdout.0"), "last\n");
+    let mut left: Vec<_> =
+        fs::read_dir(site.dir.join("keeper")).unwrap().map(|file| file.unwrap().file_name()).collect();
+    left.sort();
+    assert_eq!(left, ["journal", "lock", "socket"]);
+    until("the reaper has gone", || !alive(reaper)).await;
+}
+
+#[tokio::test]
+async fn keepers_that_are_killed_in_a_flood_lose_no_byte_and_repeat_none() {
+    let site = Site::new();
+    let keeper = site.attach();
+    let script =
+        "n=0; until [ -e go ] || [ ! -e keeper ]; do seq $((n+1)) $((n+9000)); n=$((n+9000)); done; echo $n >&2";
+    let mut launch = site.launch(script);
+    launch.logs.iter_mut().for_each(|logs| logs.max_file_bytes = u64::MAX);
+    keeper.start(launch).await;
+    let size = || fs::metadata(site.dir.join("t.stdout.0")).unwrap().len();
+    for round in 0..10 {
+        let before = size();
+        until("the log grows", || size() > before).await;
+        let ask = Launch { key: format!("ask{round}"), logs: None, ..site.launch(AWAIT_GO) };
+        kill(parent(keeper.start(ask).await.started.unwrap().pid)).await;
+    }
+    site.go();
+    assert_eq!(exit(&keeper).await, Exit::Code(0));
+    let count: u64 = site.read("t.stderr.0").trim().parse().unwrap();
+    assert!(site.read("t.stdout.0") == (1..=count).map(|n| format!("{n}\n")).collect::<String>());
+}
+
+#[tokio::test]
+async fn a_deadline_holds_without_an_agent_and_refuses_later_attempts() {
+    let site = Site::new();
+    let keeper = site.attach();
+    keeper.start(site.launch(&format!("trap '' INT; touch up; {AWAIT_GO}"))).await;
+    until("the task runs", || site.dir.join("up").exists()).await;
+    let deadline =
+        Deadline { stop_at: Some(uptime()), signal: libc::SIGINT, kill_at: uptime() + Duration::from_secs(1) };
+    keeper.set_deadline("t", Some(deadline));
+    // The deadline is sent before any later request, so the answer to one shows that it has arrived.
+    keeper.start(Launch { key: "other".into(), logs: None, ..site.launch(AWAIT_GO) }).await;
+    drop(keeper);
+    let keeper = site.attach();
+    assert_eq!(exit(&keeper).await, Exit::Signal(libc::SIGKILL));
+    assert!(keeper.watch("t").await.borrow().clone().unwrap().ended.unwrap().expired);
+    let refused = keeper.start(Launch { attempt: 1, ..site.launch("") }).await;
+    assert!(refused.started.is_none() && refused.ended.unwrap().expired);
+    keeper.kill("other").await;
+}
+
+#[tokio::test]
+async fn an_exit_that_neither_keeper_nor_reaper_saw_is_not_a_success() {
     let site = Site::new();
     let pid = site.attach().start(site.launch(&format!("{AWAIT_GO}; exit 7"))).await.started.unwrap().pid;
+    kill(parent(parent(pid))).await;
     kill(parent(pid)).await;
     site.go();
     until("the task ends", || !alive(pid)).await;
