@@ -17,6 +17,7 @@ mod drains;
 mod examples;
 mod files;
 mod harness;
+mod heartbeat_stop;
 mod import;
 mod isolation;
 mod limits;

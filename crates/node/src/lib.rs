@@ -15,6 +15,7 @@ mod environment;
 mod folders;
 mod gc;
 mod ground;
+mod heartbeat_stop;
 mod held;
 mod inputs;
 mod life;
@@ -91,12 +92,14 @@ pub fn start(
     let keeper_dir = config.state_dir.join("keeper");
     let keeper =
         Keeper::attach(&keeper_dir, config.keeper.clone()).map_err(|cause| StartError::folder(&keeper_dir, cause))?;
-    let (store, remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
+    let (store, mut remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let units_dir = config.state_dir.join("units");
     let units = driver::Units::open(&units_dir, keeper.clone(), &config.tasks);
     let units = units.map_err(|cause| StartError::folder(&units_dir, cause))?;
+    let heartbeat_stop =
+        heartbeat_stop::HeartbeatStop::new(keeper.clone(), uplink.clone(), remembered.heartbeat_stop.take());
     let mut drivers = driver::all(keeper, &config, &info)?;
     drivers.extend(units.drivers());
     let site = Arc::new(site::Site {
@@ -106,6 +109,7 @@ pub fn start(
         units,
         ground: ground::Ground::new(&config.state_dir),
         services,
+        heartbeat_stop,
         held: held::Holdings::default(),
         vault: config.vault.clone().map(vault::Vault::new).transpose()?.map(Arc::new),
         inputs: inputs::Inputs::default(),
@@ -120,6 +124,7 @@ pub fn start(
     Ok((node, async move {
         tokio::select! {
             () = managing => {}
+            never = site.heartbeat_stop.run(&site.store) => match never {},
             never = vault::describe(&site) => match never {},
         }
     }))

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::blocking::blocking;
 use crate::driver::Driver;
+use crate::heartbeat_stop::Status;
 use crate::life::{Action, End, Life, Moment, Readiness, Refusal, Rules, Sighting};
 use crate::services::{self, Services};
 use crate::site::{Site, now, sleep};
@@ -146,11 +147,13 @@ impl Runner {
         loop {
             let current = orders.borrow_and_update().clone();
             self.obey(&current, now());
+            self.obey_heartbeat_stop(now());
             let may_start = current.gate == Gate::Open && (current.confirmed || may_go_on_alone);
             self.tend_stage(may_start, now());
             self.tend_services().await;
             let now = now();
-            let actions = self.advance(may_start, now);
+            let status = self.obey_heartbeat_stop(now);
+            let actions = self.advance(may_start, status, now);
             let stored = self.store().await;
             for (task, action) in actions {
                 self.act(task, action, stored.as_ref().err());
@@ -167,8 +170,10 @@ impl Runner {
             if self.life.is_over() {
                 return self.sync().await;
             }
+            let has_timer = self.work.group().disconnect.stop_on_client_after.is_some();
             tokio::select! {
                 Ok(()) = orders.changed() => {}
+                () = self.site.heartbeat_stop.changed(self.work.id(), status), if has_timer => {}
                 Some(request) = requests.recv() => self.grant(request),
                 Some((task, seen)) = sightings.next() => self.take(seen.map_or(Outcome::Nothing, |seen| Outcome::Seen(task, seen))),
                 Some((task, what)) = news.next() => self.tell(task, what),
@@ -190,16 +195,21 @@ impl Runner {
     /// Follows every task, after catching up on those that an earlier agent started.
     async fn adopt(&mut self) -> SelectAll<BoxStream<'static, (usize, Option<Sighting>)>> {
         let mut all = SelectAll::new();
+        let mut missed = Vec::new();
         for task in 0..self.rules.tasks.len() {
             let Some((driver, key)) = self.driver(task) else { continue };
             let mut sightings = driver.follow(key);
             if self.life.attempt(task) > 0 {
-                let seen = sightings.next().await.flatten();
-                if let Some(action) = self.life.resume(&self.rules, task, seen, moment()) {
-                    self.act(task, action, None);
-                }
+                missed.push((task, sightings.next().await.flatten()));
             }
             all.push(sightings.map(move |seen| (task, seen)).boxed());
+        }
+        // A task that ended by itself did so before the keeper stopped the others, and may have completed the group.
+        missed.sort_by_key(|(_, seen)| seen.as_ref().is_some_and(Sighting::has_expired));
+        for (task, seen) in missed {
+            if let Some(action) = self.life.resume(&self.rules, task, seen, moment()) {
+                self.act(task, action, None);
+            }
         }
         all
     }
@@ -238,6 +248,16 @@ impl Runner {
         }
     }
 
+    fn obey_heartbeat_stop(&mut self, now: drover_model::Timestamp) -> Status {
+        let status = self.site.heartbeat_stop.status(self.work.id());
+        match status {
+            Status::Unacknowledged | Status::Running => {}
+            Status::Expired { .. } => self.life.expire(&self.rules, now),
+            Status::Overdue => self.life.kill(&self.rules, now),
+        }
+        status
+    }
+
     fn tend_stage(&mut self, may_start: bool, now: drover_model::Timestamp) {
         for (task, signal) in self.stage.tend(&self.work, &mut self.life, &self.rules, may_start, now) {
             self.act(task, Action::Signal(signal), None);
@@ -245,11 +265,12 @@ impl Runner {
     }
 
     /// Time has passed since the stage was tended, and the steps themselves may bring another task's turn.
-    fn advance(&mut self, may_start: bool, now: drover_model::Timestamp) -> Vec<(usize, Action)> {
+    fn advance(&mut self, may_start: bool, status: Status, now: drover_model::Timestamp) -> Vec<(usize, Action)> {
         self.tend_stage(may_start, now);
         let readiness = |task| self.stage.readiness(task);
         self.life.pause(&self.rules, self.work.placement.parking, readiness, now);
-        let actions = self.life.advance(&self.rules, may_start, |task| *readiness(task) == Readiness::Ready, now);
+        let is_ready = |task| status.allows_starts() && *readiness(task) == Readiness::Ready;
+        let actions = self.life.advance(&self.rules, may_start, is_ready, now);
         self.tend_stage(may_start, now);
         actions
     }

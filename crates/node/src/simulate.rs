@@ -101,7 +101,6 @@ pub async fn simulate(paper: Paper, uplink: Uplink, mut events: mpsc::Receiver<E
                 let refusal = CallError::Invalid("this is a simulated node, which has no processes or files".into());
                 link.send(&Reply::Failed(refusal)).await.ok();
             }
-            Event::OutOfTouch => {}
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::Config;
 use crate::driver::{Driver, Drivers, Setup};
 use crate::folders::Folders;
 use crate::ground::Ground;
+use crate::heartbeat_stop::HeartbeatStop;
 use crate::inputs::Inputs;
 use crate::services::Registry;
 use crate::stage::Rendered;
@@ -27,6 +28,7 @@ pub(crate) struct Site {
     pub drivers: Drivers,
     pub ground: Ground,
     pub services: Registry,
+    pub heartbeat_stop: HeartbeatStop,
     pub held: crate::held::Holdings,
     pub vault: Option<Arc<crate::vault::Vault>>,
     pub inputs: Inputs,

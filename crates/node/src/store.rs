@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::blocking::blocking;
+use crate::heartbeat_stop;
 use crate::life::Life;
 use crate::meta::Changes;
 use crate::work::{Placement, Work};
@@ -24,6 +25,7 @@ const WORK: &str = "work/";
 const LIFE: &str = "life/";
 const COLLECTED: &str = "collected/";
 const META: &str = "meta";
+const HEARTBEAT_STOP: &str = "heartbeat-stop";
 
 #[derive(Clone)]
 pub(crate) struct Store(Arc<Mutex<Inner>>);
@@ -45,6 +47,7 @@ pub(crate) struct Remembered {
     pub allocs: Vec<(Work, Option<Life>)>,
     pub collected: BTreeMap<AllocId, Progress>,
     pub meta: Changes,
+    pub heartbeat_stop: Option<heartbeat_stop::Record>,
 }
 
 impl Store {
@@ -54,7 +57,8 @@ impl Store {
         let mut lives: BTreeMap<String, Life> = journal.read(LIFE)?;
         let collected = journal.read(COLLECTED)?.into_iter().filter_map(|(id, last)| Some((id.parse().ok()?, last)));
         let meta = journal.read(META)?.into_values().next().unwrap_or_default();
-        let mut remembered = Remembered { allocs: Vec::new(), collected: collected.collect(), meta };
+        let heartbeat_stop = journal.read(HEARTBEAT_STOP)?.into_values().next();
+        let mut remembered = Remembered { allocs: Vec::new(), collected: collected.collect(), meta, heartbeat_stop };
         let works: BTreeMap<String, StoredWork> = journal.read(WORK)?;
         let mut inner = Inner { journal, users: HashMap::new(), job_of: HashMap::new() };
         for (id, StoredWork { job, placement }) in works {
@@ -87,6 +91,17 @@ impl Store {
     pub(crate) async fn save_meta(&self, meta: &Changes) -> Result<(), JournalError> {
         self.0.lock().await.journal.put(META, meta)?;
         self.sync().await
+    }
+
+    pub(crate) async fn save_heartbeat_stop(
+        &self,
+        record: Option<&heartbeat_stop::Record>,
+    ) -> Result<(), JournalError> {
+        let journal = &mut self.0.lock().await.journal;
+        match record {
+            Some(record) => journal.put(HEARTBEAT_STOP, record),
+            None => journal.remove(HEARTBEAT_STOP),
+        }
     }
 
     /// Keeps only an allocation's last report, so that it is never taken for new work.

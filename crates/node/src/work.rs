@@ -155,6 +155,10 @@ pub(crate) fn alloc_of(key: &str) -> Option<AllocId> {
     key.split_once('/')?.0.parse().ok()
 }
 
+pub(crate) fn kill_signal(task: &Task) -> Signal {
+    task.kill_signal.unwrap_or(if task.driver == DOCKER { Signal::SigTerm } else { Signal::SigInt })
+}
+
 fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
     let role = task.lifecycle.as_ref().map_or(Role::Main, |lifecycle| match lifecycle.hook {
         Hook::Prestart => Role::Prestart,
@@ -175,7 +179,7 @@ fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
             gives_up: restart.mode == RestartMode::Fail,
         },
         shutdown_delay: task.shutdown_delay.0,
-        kill_signal: task.kill_signal.unwrap_or(if task.driver == DOCKER { Signal::SigTerm } else { Signal::SigInt }),
+        kill_signal: kill_signal(task),
         kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
         cpu: task.resources.cpu,
         memory: task.resources.memory,

@@ -222,10 +222,15 @@ fn sighting(run: Run) -> Sighting {
         }
         drover_keeper::Exit::NotStarted(why) => End::NotStarted(why),
     };
+    let ending = |ended: drover_keeper::Ended| match end(ended.exit) {
+        End::Exited(exit) if ended.expired => (ended.at.into(), End::Expired(Some(exit))),
+        _ if ended.expired => (ended.at.into(), End::Expired(None)),
+        end => (ended.at.into(), end),
+    };
     Sighting {
         attempt: run.attempt,
         started: run.started.map(|started| started.at.into()),
-        ended: run.ended.map(|ended| (ended.at.into(), end(ended.exit))),
+        ended: run.ended.map(ending),
         dropping: run.dropping,
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Life`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
 mod deadline;
+mod expiry;
 mod pausing;
 pub(crate) mod restart;
 mod serving;
@@ -211,6 +212,9 @@ impl Life {
     }
 
     pub(crate) fn observe(&mut self, rules: &Rules, task: usize, seen: Sighting, moment: Moment) {
+        if seen.has_expired() && seen.attempt >= self.attempt(task) && self.tasks[task].is_active() {
+            self.expire(rules, moment.now);
+        }
         let rule = &rules.tasks[task];
         let wanted = self.wants(rule);
         self.tasks[task].observe(rule, seen, wanted, moment);

@@ -21,9 +21,17 @@ pub(crate) struct Sighting {
     pub dropping: Option<String>,
 }
 
+impl Sighting {
+    pub(crate) fn has_expired(&self) -> bool {
+        matches!(self.ended, Some((_, End::Expired(_))))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum End {
     Exited(Exit),
+    /// The keeper stopped it for `stop_on_client_after`, or refused to start it, in which case it has no exit.
+    Expired(Option<Exit>),
     /// The next attempt may fare better.
     NotStarted(String),
     /// No attempt can succeed, for the reason that this event gives.
@@ -203,6 +211,11 @@ impl TaskLife {
         let succeeded = matches!(end, End::Exited(exit) if exit.is_success());
         match end {
             End::Exited(exit) => self.note(at, Happening::Terminated(exit)),
+            End::Expired(exit) => {
+                exit.into_iter().for_each(|exit| self.note(at, Happening::Terminated(exit)));
+                self.note(at, Happening::Killed);
+                return self.enter(Step::Done(Outcome::Stopped), at);
+            }
             End::NotStarted(why) => self.note(at, Happening::DriverFailed(why)),
             End::Hopeless(why) => {
                 self.note(at, why);

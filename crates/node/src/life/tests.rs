@@ -106,6 +106,25 @@ fn a_restart_for_a_secret_that_runs_out_waits_for_its_turn_only_so_long() {
 }
 
 #[test]
+fn a_leader_that_the_keeper_stopped_has_not_succeeded() {
+    let mut play = Play::batch([TaskRule { leader: true, ..rule(Role::Main) }]);
+    assert_eq!(play.go(), "start a");
+    play.see(0, Some(End::Expired(Some(Exit::Code(0)))));
+    assert_eq!((play.go(), play.status()), (String::new(), AllocStatus::Failed));
+}
+
+#[test]
+fn an_overdue_group_is_killed_at_once_and_runs_no_poststop_task() {
+    let slow = TaskRule { shutdown_delay: 60 * SECOND, ..rule(Role::Main) };
+    let mut play = Play::batch([slow, sidecar(Role::Prestart), rule(Role::Poststop)]);
+    assert_eq!(play.go(), "start b, start a");
+    play.life.kill(&play.rules, play.now);
+    assert_eq!(play.go(), "kill a, kill b");
+    assert_eq!([play.exit('a', 0), play.exit('b', 0)], ["", ""]);
+    assert_eq!(play.status(), AllocStatus::Failed);
+}
+
+#[test]
 fn the_time_limit_spans_restarts_outlasts_a_clock_set_back_and_spares_poststop_tasks() {
     let mut play = Play::batch([retrying(1), rule(Role::Poststop)]);
     play.rules.max_run = Some(Duration::from_secs(1000));

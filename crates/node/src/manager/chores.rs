@@ -20,7 +20,7 @@ const PORT_RETRY: Duration = Duration::from_millis(500);
 
 impl Manager {
     pub(super) fn do_chores(&mut self) -> Option<Duration> {
-        [self.admit(), self.collect(), self.stop_when_alone(), self.close()].into_iter().flatten().min()
+        [self.admit(), self.collect(), self.close()].into_iter().flatten().min()
     }
 
     /// Opens the gate for all that can start.
@@ -105,19 +105,6 @@ impl Manager {
             Done::Collected(id)
         });
         None
-    }
-
-    /// Stops the groups that ask not to run on without servers.
-    fn stop_when_alone(&mut self) -> Option<Duration> {
-        let alone = self.alone_since?.elapsed();
-        let time_left = |entry: &mut Entry| {
-            let left = entry.orders.work.group().disconnect.stop_on_client_after?.0.checked_sub(alone);
-            if left.is_none() {
-                entry.stop(StopCause::NodeLost);
-            }
-            left
-        };
-        self.allocs.values_mut().filter_map(time_left).min()
     }
 
     /// Stops everything. Shutdown delays and poststop tasks get as long as a task may take to exit.

@@ -85,8 +85,6 @@ pub(crate) struct Manager {
     collecting: bool,
     meta: NodeMeta,
     tasks: JoinSet<Done>,
-    /// Since when no server has been heard.
-    alone_since: Option<Instant>,
     has_synced: bool,
     closing: Option<Closing>,
 }
@@ -106,7 +104,6 @@ impl Manager {
             collected: remembered.collected,
             collecting: false,
             tasks: JoinSet::new(),
-            alone_since: Some(Instant::now()),
             has_synced: false,
             closing: None,
         };
@@ -162,6 +159,7 @@ impl Manager {
         let Some((handle, runner)) = runner::new(self.site.clone(), orders.clone(), life) else {
             return tracing::error!("the record of allocation {} does not fit its job", id.short());
         };
+        self.site.heartbeat_stop.track(&orders.work);
         self.allocs.insert(id, Entry { handle, orders, finished: None, forgotten: false, collectors: Vec::new() });
         self.tasks.spawn(async move {
             runner.await;
@@ -172,7 +170,6 @@ impl Manager {
     async fn hear(&mut self, event: Event) {
         match event {
             Event::Assigned(Assigned { whole, allocs, mut forgotten }) => {
-                self.alone_since = None;
                 if whole {
                     let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
                     forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));
@@ -184,6 +181,9 @@ impl Manager {
                 for id in forgotten {
                     self.forget(id).await;
                 }
+                if whole {
+                    self.site.heartbeat_stop.count_sync();
+                }
             }
             Event::Call { call, link, .. } => {
                 let node = self.node.clone();
@@ -192,7 +192,6 @@ impl Manager {
                     Done::Nothing
                 });
             }
-            Event::OutOfTouch => self.alone_since = self.alone_since.or(Some(Instant::now())),
         }
     }
 
@@ -214,6 +213,12 @@ impl Manager {
             Some(entry) => {
                 report(&entry.handle.progress.borrow());
                 entry.forgotten = false;
+                if entry.finished.is_none() {
+                    self.site.heartbeat_stop.track(&work);
+                }
+                if ended || stop == Some(StopCause::NodeLost) {
+                    self.site.heartbeat_stop.expire(id);
+                }
                 entry.order(|orders| {
                     (orders.confirmed, orders.stop) = (true, orders.stop.or(stop));
                     orders.skips_delays = skips_delays;
@@ -268,6 +273,7 @@ impl Manager {
     async fn conclude(&mut self, done: Done) {
         match done {
             Done::Ran(id) => {
+                self.site.heartbeat_stop.release(id);
                 if let Some(entry) = self.allocs.get_mut(&id) {
                     let last = entry.handle.progress.borrow().tasks.iter().filter_map(|task| task.finished).max();
                     entry.finished = Some(last.unwrap_or_else(now));

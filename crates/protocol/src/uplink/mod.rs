@@ -8,6 +8,8 @@ mod outbox;
 mod session;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use drover_model::input::{Answer, Input};
 use drover_model::node::NodeInfo;
@@ -16,6 +18,7 @@ use drover_model::service::Endpoint;
 use drover_model::{AllocId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use crate::authority::Issued;
 use crate::call::{Answering, Asking, Call};
@@ -27,6 +30,7 @@ use crate::workload::{Interest, Word};
 use crate::{Clock, ClusterKey, Identity, PublicKey, seat_id};
 
 pub use finder::Unreachable;
+pub use session::HEARTBEATS_PER_SILENCE;
 
 const EVENTS_MAX: usize = 16;
 
@@ -72,8 +76,6 @@ pub enum Event {
         call: Call,
         link: Answering,
     },
-    /// The session has ended. The next event of work is a whole [`Assigned`].
-    OutOfTouch,
 }
 
 #[derive(Debug, Default)]
@@ -86,17 +88,36 @@ pub struct Assigned {
     pub forgotten: Vec<AllocId>,
 }
 
+/// Proof that the leader has heard from the node, and so will not mark it down for a while.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Acknowledgement {
+    /// When the node sent what the leader has answered.
+    pub sent: Instant,
+    /// The leader does not mark the node down sooner than this after `sent`.
+    pub ttl: Duration,
+    /// How many whole [`Assigned`] came before it among the events.
+    pub syncs: u64,
+}
+
 #[derive(Clone)]
 pub struct Uplink {
     finder: Arc<finder::Finder>,
     outbox: Arc<outbox::Outbox>,
+    /// How many whole [`Assigned`] have been sent to the node.
+    syncs: Arc<AtomicU64>,
+    acknowledged: watch::Sender<Option<Acknowledgement>>,
 }
 
 impl Uplink {
     /// Makes an uplink, its events, and the future that does its work until the events' receiver is dropped.
     /// It connects once every seat is described, and fails only if another live agent is this node.
     pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = Result<(), Unreachable>> + Send) {
-        let uplink = Self { finder: Arc::new(finder::Finder::new(config)), outbox: Arc::default() };
+        let uplink = Self {
+            finder: Arc::new(finder::Finder::new(config)),
+            outbox: Arc::default(),
+            syncs: Arc::default(),
+            acknowledged: watch::Sender::default(),
+        };
         let (events, receiver) = mpsc::channel(EVENTS_MAX);
         (uplink.clone(), receiver, session::keep(uplink, events))
     }
@@ -123,6 +144,21 @@ impl Uplink {
     /// Resolves once all that was reported is durable on the servers.
     pub async fn flushed(&self) {
         self.outbox.flushed().await;
+    }
+
+    /// The latest acknowledgement. Every batch of reports earns one.
+    pub fn acknowledgements(&self) -> watch::Receiver<Option<Acknowledgement>> {
+        self.acknowledged.subscribe()
+    }
+
+    /// Whether each heartbeat is to earn one too. That costs the leader more, so it is off at first.
+    pub fn want_acknowledgements(&self, wanted: bool) {
+        self.outbox.want_acknowledgements(wanted);
+    }
+
+    /// Asks for one without waiting for the next heartbeat.
+    pub fn ask_for_acknowledgement(&self) {
+        self.outbox.ask_for_acknowledgement();
     }
 
     /// Whether it has a session with the leader.

@@ -8,6 +8,7 @@ use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
 use drover_model::{AllocId, NodeId};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::session::{BATCH_MAX, Up};
 
@@ -24,11 +25,17 @@ struct Pending {
     unsynced: bool,
     unsent: BTreeMap<AllocId, Report>,
     unstored: Vec<Report>,
+    /// When the batch was sent that the leader has yet to answer.
+    batch_sent: Option<Instant>,
+    wants_acknowledgements: bool,
+    /// Whether to send a batch even if it is empty. Servers of every release answer one, and none answers a heartbeat.
+    is_batch_due: bool,
 }
 
 impl Pending {
     fn has_message(&self) -> bool {
-        !self.undescribed.is_empty() || self.unsynced || (self.unstored.is_empty() && !self.unsent.is_empty())
+        let has_batch = self.batch_sent.is_none() && (self.is_batch_due || !self.unsent.is_empty());
+        !self.undescribed.is_empty() || self.unsynced || has_batch
     }
 
     fn take_message(&mut self) -> Up {
@@ -39,6 +46,8 @@ impl Pending {
             Up::Sync
         } else {
             self.unstored = batch(|| Some(self.unsent.pop_first()?.1), size);
+            self.batch_sent = Some(Instant::now());
+            self.is_batch_due = false;
             Up::Reports(self.unstored.clone())
         }
     }
@@ -80,14 +89,34 @@ impl Outbox {
         self.0.send_modify(|pending| {
             pending.undescribed = pending.nodes.keys().copied().collect();
             pending.unsynced = true;
+            pending.batch_sent = None;
+            pending.is_batch_due = pending.wants_acknowledgements;
             for report in std::mem::take(&mut pending.unstored) {
                 pending.unsent.entry(report.alloc).or_insert(report);
             }
         });
     }
 
-    pub(super) fn stored(&self) {
-        self.0.send_modify(|pending| pending.unstored.clear());
+    /// Returns when the batch was sent.
+    pub(super) fn stored(&self) -> Option<Instant> {
+        let mut sent = None;
+        self.0.send_modify(|pending| {
+            pending.unstored.clear();
+            sent = pending.batch_sent.take();
+        });
+        sent
+    }
+
+    pub(super) fn want_acknowledgements(&self, wanted: bool) {
+        self.0.send_if_modified(|pending| std::mem::replace(&mut pending.wants_acknowledgements, wanted) != wanted);
+    }
+
+    /// It does nothing unless acknowledgements are wanted.
+    pub(super) fn ask_for_acknowledgement(&self) {
+        self.0.send_if_modified(|pending| {
+            pending.is_batch_due |= pending.wants_acknowledgements;
+            pending.is_batch_due
+        });
     }
 
     /// Cancelling it loses nothing.
@@ -121,6 +150,21 @@ mod tests {
 
     fn report(alloc: u128, status: AllocStatus) -> Report {
         Report { alloc: AllocId::from_bits(alloc), progress: Progress { status, ..Progress::default() } }
+    }
+
+    #[test]
+    fn an_empty_batch_earns_an_acknowledgement_where_one_is_wanted() {
+        let outbox = Outbox::default();
+        let next = || outbox.next_message().now_or_never();
+        outbox.ask_for_acknowledgement();
+        assert!(next().is_none());
+        outbox.want_acknowledgements(true);
+        outbox.ask_for_acknowledgement();
+        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.is_empty()));
+        outbox.report(report(1, AllocStatus::Running));
+        assert!(next().is_none(), "an answer must tell which batch it is for");
+        assert!(outbox.stored().is_some());
+        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.len() == 1));
     }
 
     #[test]

@@ -8,9 +8,9 @@ use std::time::Duration;
 use drover_model::version::Revision;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Assigned, Config, Event, Unreachable, Uplink};
+use super::{Acknowledgement, Assigned, Config, Event, Unreachable, Uplink};
 use crate::handshake::{Refusal, Request};
 use crate::session::{Assignment, Down, Terms, Up, Version};
 use crate::{Link, LinkError, Receiver, Sender};
@@ -18,7 +18,7 @@ use crate::{Link, LinkError, Receiver, Sender};
 const RETRY_MIN: Duration = Duration::from_millis(10);
 const RETRY_MAX: Duration = Duration::from_secs(2);
 /// Several heartbeats fit in the silence that ends a session, so one late heartbeat does not.
-const HEARTBEATS_PER_SILENCE: u32 = 3;
+pub const HEARTBEATS_PER_SILENCE: u32 = 3;
 /// The most connections for calls that are being opened at once.
 const CALLBACKS_MAX: usize = 256;
 
@@ -83,8 +83,15 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
 /// The node's own cluster no longer knows it, so has replaced its work.
 async fn give_up_work(uplink: &Uplink, events: &mpsc::Sender<Event>) {
     if uplink.finder.has_work.swap(false, Ordering::Relaxed) {
-        let _ = events.send(Event::Assigned(Assigned { whole: true, ..Assigned::default() })).await;
+        pass_on(uplink, Assigned { whole: true, ..Assigned::default() }, events).await.ok();
     }
+}
+
+async fn pass_on(uplink: &Uplink, assigned: Assigned, events: &mpsc::Sender<Event>) -> Result<(), Ended> {
+    let room = events.reserve().await.map_err(|_| Ended::NodeGone)?;
+    uplink.syncs.fetch_add(assigned.whole.into(), Ordering::Relaxed);
+    room.send(Event::Assigned(assigned));
+    Ok(())
 }
 
 async fn hold_session(uplink: &Uplink, leader: &str, terms: Terms, link: Link<Up, Down>, events: &mpsc::Sender<Event>) {
@@ -97,7 +104,6 @@ async fn hold_session(uplink: &Uplink, leader: &str, terms: Terms, link: Link<Up
     if matches!(ended, Ended::Silent) {
         uplink.finder.avoid(leader);
     }
-    let _ = events.send(Event::OutOfTouch).await;
 }
 
 async fn connect(uplink: &Uplink) -> Result<(String, Terms, Link<Up, Down>), Unreachable> {
@@ -133,9 +139,18 @@ async fn converse(
 }
 
 async fn speak(uplink: &Uplink, terms: Terms, mut sender: Sender<Up>) -> Result<Infallible, Ended> {
+    let interval = terms.silence_max / HEARTBEATS_PER_SILENCE;
+    let mut due = Instant::now() + interval;
     loop {
-        let message = timeout(terms.silence_max / HEARTBEATS_PER_SILENCE, uplink.outbox.next_message()).await;
-        sender.send(&message.unwrap_or(Up::Heartbeat)).await?;
+        let message = timeout_at(due, uplink.outbox.next_message()).await.unwrap_or(Up::Heartbeat);
+        if matches!(message, Up::Heartbeat) {
+            uplink.outbox.ask_for_acknowledgement();
+        }
+        // The other messages earn no acknowledgement, so they must not put off the next heartbeat.
+        if matches!(message, Up::Heartbeat | Up::Reports(_)) {
+            due = Instant::now() + interval;
+        }
+        sender.send(&message).await?;
     }
 }
 
@@ -174,7 +189,10 @@ async fn listen(
             }
             Down::Synced => syncing.take(),
             Down::Stored => {
-                uplink.outbox.stored();
+                if let Some(sent) = uplink.outbox.stored().filter(|_| syncing.is_none()) {
+                    let syncs = uplink.syncs.load(Ordering::Relaxed);
+                    uplink.acknowledged.send_replace(Some(Acknowledgement { sent, ttl: terms.silence_max, syncs }));
+                }
                 None
             }
             Down::Call { ticket, node, call } => {
@@ -200,7 +218,7 @@ async fn listen(
             if assigned.whole || !assigned.allocs.is_empty() {
                 uplink.finder.has_work.store(!assigned.allocs.is_empty(), Ordering::Relaxed);
             }
-            events.send(Event::Assigned(assigned)).await.map_err(|_| Ended::NodeGone)?;
+            pass_on(uplink, assigned, events).await?;
         }
     }
 }
