@@ -190,6 +190,8 @@ enum Resident {
         #[arg(long)]
         kill_orphans: bool,
     },
+    #[command(hide = true)]
+    DockerHelper { socket: PathBuf, container: String, action: String, ready: Option<PathBuf> },
 }
 
 impl Command {
@@ -238,6 +240,9 @@ impl Command {
             Self::Logs(command) => command.run(cx),
             Self::Fs(command) => command.run(cx),
             Self::Exec(command) => command.run(cx),
+            Self::Resident(Resident::DockerHelper { socket, container, action, ready }) => {
+                Ok(drover_node::docker_helper(socket, &container, &action, ready.as_deref()))
+            }
             // The keeper forks, so no thread may have started before this point.
             Self::Resident(Resident::Keeper { folder, kill_orphans }) => {
                 Ok(drover_keeper::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))

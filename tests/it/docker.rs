@@ -222,22 +222,6 @@ fn a_mount_stays_inside_the_allocation_whatever_another_task_does_to_its_path() 
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
-fn the_log_says_so_where_docker_dropped_output_while_the_agent_was_away() {
-    let mut rig = Rig::new("");
-    let small = "logging {\n config = { max-size = \"1k\", max-file = 2 }\n}";
-    rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(&format!("echo first; {AWAIT_GO}; seq 500"), small, "")]));
-    let alloc = one(&rig.cluster, "running");
-    until("its first line is copied", || rig.logs(&alloc) == "first\n");
-    rig.cluster.agent("solo").kill();
-    rig.go(&alloc);
-    docker(&["wait", &format!("t-{alloc}")]).ok();
-    rig.cluster.agent("solo").start();
-    let log = rig.logs(&one(&rig.cluster, "complete"));
-    assert!(log.starts_with("first\n\n[drover may have missed output") && log.ends_with("499\n500\n"), "{log}");
-}
-
-#[test]
-#[ignore = "needs Docker and busybox-static"]
 fn a_burst_of_short_lines_that_fits_the_tasks_files_is_kept_whole() {
     let mut rig = Rig::new("");
     let logs = "logs {\n max_files = 1\n max_file_size = 1\n}";

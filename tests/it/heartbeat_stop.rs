@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::docker_rig::{Proxy, Rig, docker};
 use crate::harness::{Cluster, until};
 use crate::tasks::{IDLE, ONCE, events, job, one, task};
 
@@ -113,4 +114,38 @@ fn an_agent_that_is_back_in_time_keeps_its_task() {
     cluster.agent("worker").kill();
     cluster.agent("worker").start();
     assert_eq!(events(&cluster, &one(&cluster, "complete"), "t", "Type"), ["Received", "Started", "Terminated"]);
+}
+
+/// Runs `script` in a container, and kills the agent once the script has printed a line.
+fn leave_container(rig: &mut Rig, script: &str) -> String {
+    rig.cluster.run_job(&job("batch", &[ONCE, AFTER, &rig.task(script, "", "kill_timeout = \"4s\"")]));
+    let alloc = one(&rig.cluster, "running");
+    until("it is up", || rig.logs(&alloc) == "up\n");
+    rig.cluster.agent("solo").kill();
+    alloc
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn the_keeper_signals_the_container_of_a_dead_agent_and_its_exit_is_no_success() {
+    let mut rig = Rig::new("");
+    let alloc = leave_container(&mut rig, &format!("trap 'echo bye; exit 0' TERM; echo up; {IDLE}"));
+    assert_eq!(docker(&["wait", &format!("t-{alloc}")]).ok(), "0\n");
+    rig.cluster.agent("solo").start();
+    assert_stopped_for_the_setting(&rig.cluster, "failed");
+    assert_eq!(rig.logs(&alloc), "up\nbye\n");
+}
+
+#[test]
+#[ignore = "needs root, Docker and busybox-static"]
+fn the_keeper_kills_a_container_even_while_docker_does_not_answer() {
+    let mut rig = Rig::new("endpoint = \"unix://@DIR@/docker.sock\"");
+    let proxy = Proxy::at(rig.cluster.path("docker.sock"));
+    let alloc = leave_container(&mut rig, &format!("echo up; {}", stubborn("8506")));
+    drop(proxy);
+    let is_running = || docker(&["inspect", "--format={{.State.Running}}", &format!("t-{alloc}")]).ok() == "true\n";
+    until("it is killed", || !is_running());
+    let _proxy = Proxy::at(rig.cluster.path("docker.sock"));
+    rig.cluster.agent("solo").start();
+    assert_stopped_for_the_setting(&rig.cluster, "failed");
 }

@@ -11,6 +11,7 @@ mod cluster;
 mod commands;
 mod docker;
 mod docker_images;
+mod docker_output;
 mod docker_rig;
 mod doctor;
 mod drains;

@@ -46,6 +46,7 @@ use tokio::sync::{mpsc, watch};
 pub use calls::Node;
 pub use config::{Config, Gc, HostNetwork, Machine, RawExec, TaskRules};
 pub use consul::{BadConsul, ConsulConfig};
+pub use driver::docker_helper;
 pub use simulate::{Paper, simulate};
 pub use stage::TaskApi;
 pub use vault::{BadVault, VaultConfig};

@@ -26,6 +26,7 @@ use tokio::sync::watch;
 use crate::Config;
 use crate::life::Sighting;
 pub(crate) use command::{Exec, Remote, Running, Wires};
+pub use docker::helper_main as docker_helper;
 pub(crate) use setup::Setup;
 pub(crate) use units::Units;
 pub(crate) use usage::Usage;
@@ -117,7 +118,7 @@ pub(crate) type Drivers = BTreeMap<&'static str, Arc<dyn Driver>>;
 /// A driver that is switched off is here too, to stop what it started before.
 pub(crate) fn all(keeper: Keeper, config: &Config, node: &NodeInfo) -> Result<Drivers, JournalError> {
     let (rules, mut all) = (&config.tasks, Drivers::new());
-    all.insert(DOCKER, Arc::new(docker::Docker::new(rules.docker.as_ref(), &config.state_dir, node)?));
+    all.insert(DOCKER, Arc::new(docker::Docker::new(rules.docker.as_ref(), keeper.clone(), &config.state_dir, node)?));
     all.insert(EXEC, Arc::new(isolated::Isolated::exec(keeper.clone(), config)));
     all.insert(JAVA, Arc::new(isolated::Isolated::java(keeper.clone(), config)));
     all.insert(RAW_EXEC, Arc::new(raw_exec::RawExec { keeper, settings: rules.raw_exec.clone() }));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use drover_keeper::Logs;
+use drover_keeper::{LogPosition, Logs};
 use drover_model::Timestamp;
 use drover_model::event::Exit;
 use hyper::StatusCode;
@@ -15,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::engine::{self, Error, RETRY};
-use super::logs::{Bookmark, Copier};
+use super::logs::{self, Bookmark, Copier};
 use super::order::Order;
 use super::output::timestamp;
 use super::records::Record;
 use super::reference::Reference;
+use super::supervision::Helpers;
 use super::{Failure, Live, Shared, Slot};
 use crate::life::{End, Sighting};
 use crate::site::now;
@@ -45,6 +46,13 @@ pub(super) struct Container {
     pub is_pinned: bool,
     pub started: Option<Timestamp>,
     pub ended: Option<(Timestamp, Result<Exit, Failure>)>,
+    /// Whether the keeper stopped or refused it at its deadline.
+    #[serde(default)]
+    pub is_expired: bool,
+    /// Where its stdout and stderr begin in the task's files, while a relay carries them. Otherwise the agent copies
+    /// them from Docker's log, as it does for a container that release 0.2 started.
+    #[serde(default)]
+    pub relayed_from: Option<[Option<LogPosition>; 2]>,
 }
 
 impl Record for Container {
@@ -53,7 +61,10 @@ impl Record for Container {
 
 impl Container {
     pub(super) fn sighting(&self) -> Sighting {
-        let ended = self.ended.clone().map(|(at, end)| (at, end.map_or_else(End::from, End::Exited)));
+        let ended = self.ended.clone().map(|(at, end)| match end {
+            end if self.is_expired => (at, End::Expired(end.ok())),
+            end => (at, end.map_or_else(End::from, End::Exited)),
+        });
         Sighting { attempt: self.attempt, started: self.started, ended, dropping: None }
     }
 }
@@ -104,6 +115,10 @@ impl State {
 }
 
 impl Inspection {
+    pub(super) fn has_exited(&self) -> bool {
+        !self.state.running && timestamp(&self.state.started_at).is_some()
+    }
+
     fn address(&self, ipv6: bool) -> Option<IpAddr> {
         let key = if ipv6 { "GlobalIPv6Address" } else { "IPAddress" };
         self.network_settings.networks.iter().flatten().find_map(|(_, network)| network[key].as_str()?.parse().ok())
@@ -132,12 +147,17 @@ impl Watch<'_> {
                 }
             }
         };
+        self.helpers().release().await;
         let Self { shared, slot, container, .. } = self;
         shared.records.note(&slot.key, container.clone()).await;
         shared.records.remove::<Bookmark>(&container.id).await;
         let spent = container.anchor.iter().chain(shared.plugin.gc.containers.then_some(&container.id));
         futures_util::future::join_all(spent.map(|id| shared.remove_container(id))).await;
         container.sighting()
+    }
+
+    fn helpers(&self) -> Helpers<'_> {
+        Helpers { shared: self.shared, slot: self.slot, container: &self.container }
     }
 
     async fn step(&mut self) -> Result<Option<(Timestamp, Result<Exit, Failure>)>, Error> {
@@ -158,9 +178,18 @@ impl Watch<'_> {
         if found.state.running {
             return self.follow(&path).await.map(|()| None);
         }
-        self.copy_logs(None::<std::future::Pending<()>>).await?;
+        if self.container.relayed_from.is_some() && !self.helpers().finish_relay().await {
+            self.take_over_from_relay().await?;
+        }
+        if self.container.relayed_from.is_none() {
+            self.copy_logs(None::<std::future::Pending<()>>).await?;
+        }
+        self.container.is_expired = self.helpers().has_expired().await;
         let (at, mut exit) = (timestamp(&found.state.finished_at).unwrap_or_else(now), found.state.exit());
-        if exit == Exit::Code(Exit::OutOfMemory.code()) && self.hears_of_oom(started).await {
+        if exit == Exit::Code(Exit::OutOfMemory.code())
+            && !self.container.is_expired
+            && self.hears_of_oom(started).await
+        {
             exit = Exit::OutOfMemory;
         }
         Ok(Some((at, Ok(exit))))
@@ -177,9 +206,21 @@ impl Watch<'_> {
     }
 
     /// Returns why it cannot start, if it cannot.
-    async fn start(&self, path: &str) -> Result<Option<Failure>, Error> {
+    async fn start(&mut self, path: &str) -> Result<Option<Failure>, Error> {
         if self.container.is_pinned && self.order.is_none() {
             return Ok(Some(Failure::Passing("the agent restarted at that moment".into())));
+        }
+        if let Some(logs) = self.container.logs.clone() {
+            self.container.relayed_from = Some(logs::positions(logs.clone()).await);
+            self.shared.records.note(&self.slot.key, self.container.clone()).await;
+            let ended = tokio::select! {
+                ended = async { self.helpers().start_relay(&logs).await } => ended,
+                () = self.slot.abandoned() => return Ok(Some(Failure::Passing("the task was stopped".into()))),
+            };
+            if ended.is_some_and(|ended| ended.expired) {
+                self.container.is_expired = true;
+                return Ok(Some(Failure::Passing("its deadline has passed".into())));
+            }
         }
         let as_written = |why: &str| self.order.map_or(why.into(), |order| order.wording.as_written(why));
         match self.shared.engine.post(format!("{path}/start")).send().await {
@@ -193,12 +234,34 @@ impl Watch<'_> {
         let wait = self.shared.engine.post(format!("{path}/wait"));
         let exit = async { engine::chunk(&mut wait.open().await?).await.map(drop) };
         let mut exit = std::pin::pin!(futures_util::future::maybe_done(exit));
-        self.copy_logs(Some(&mut exit)).await?;
+        if self.container.relayed_from.is_some() {
+            let has_broken = tokio::select! {
+                is_whole = async { self.helpers().relay_end().await } => !is_whole,
+                () = &mut exit => false,
+            };
+            if has_broken {
+                return self.take_over_from_relay().await;
+            }
+        } else {
+            self.copy_logs(Some(&mut exit)).await?;
+        }
         match self.container.logs {
             Some(_) => drop(tokio::time::timeout(EXIT_LAG, &mut exit).await),
             None => (&mut exit).await,
         }
         exit.take_output().unwrap_or(Ok(()))
+    }
+
+    /// Has the rest of the output copied from Docker's log, which alone has what came while no relay was attached.
+    async fn take_over_from_relay(&mut self) -> Result<(), Error> {
+        let Self { shared: Shared { engine, records, .. }, slot, container, bookmark, .. } = self;
+        if let (Some(logs), Some(from)) = (&container.logs, container.relayed_from) {
+            *bookmark = Bookmark::after_relay(engine, container, logs, from).await?;
+            records.note(&container.id, *bookmark).await;
+        }
+        container.relayed_from = None;
+        records.note(&slot.key, container.clone()).await;
+        Ok(())
     }
 
     async fn copy_logs(&mut self, follow: Option<impl Future>) -> Result<(), Error> {

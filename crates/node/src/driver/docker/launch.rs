@@ -54,6 +54,8 @@ impl Launch<'_> {
             is_pinned: self.order.pins.is_some(),
             started: None,
             ended: None,
+            is_expired: false,
+            relayed_from: None,
         };
         Ok((container, anchor_lease.into_iter().chain([lease]).collect()))
     }

@@ -1,4 +1,5 @@
-//! Copies a container's output from Docker's log to the task's files, each byte once.
+//! Copies a container's output from Docker's log to the task's files, each byte once. It is the second choice, for a
+//! container that has no relay, because Docker may drop or change what is in its log.
 //!
 //! A bookmark says which entry of Docker's log was copied last, and where the files ended then. After any break the log
 //! is read again from there, less as many bytes as the files have gained beyond the bookmark.
@@ -12,9 +13,11 @@ use drover_protocol::call::Output;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::container::Container;
 use super::engine::{self, Engine, Error};
 use super::output::{self, Entry};
 use super::records::{Record, Records};
+use super::resume::{self, Search};
 use crate::blocking::blocking;
 use crate::site::sleep;
 
@@ -23,6 +26,8 @@ const BATCH_TIME: Duration = Duration::from_millis(10);
 const BATCH_BYTES: usize = 256 << 10;
 /// How far one stream's entries may trail the other's in Docker's log.
 const DISORDER_MAX_SECONDS: i64 = 5;
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 const GAP: &[u8] = b"\n[drover may have missed output here: Docker had already dropped that part of its log]\n";
 
@@ -38,6 +43,74 @@ impl Record for Bookmark {
 struct Mark {
     last: Place,
     end: Option<LogPosition>,
+    /// How many bytes before `end` came after `last`: the start of a line that a relay did not finish.
+    #[serde(default)]
+    ahead: u64,
+}
+
+/// Where the next output goes in a task's files.
+pub(super) async fn positions(logs: Logs) -> [Option<LogPosition>; 2] {
+    blocking(move || STREAMS.map(|stream| Rotator::new(&logs, stream).position())).await
+}
+
+fn log_request<'a>(engine: &'a Engine, container: &str) -> engine::Request<'a> {
+    let request = engine.get(format!("/containers/{container}/logs"));
+    ["stdout", "stderr", "timestamps"].into_iter().fold(request, |it, name| it.with(name, true))
+}
+
+impl Bookmark {
+    /// The place at which a relay broke off, which began to write to the task's files at `from`.
+    pub(super) async fn after_relay(
+        engine: &Engine,
+        container: &Container,
+        logs: &Logs,
+        from: [Option<LogPosition>; 2],
+    ) -> Result<Self, Error> {
+        let logs = logs.clone();
+        let tails = blocking(move || {
+            [0, 1].map(|stream| {
+                let files = Rotator::new(&logs, STREAMS[stream]);
+                let (tail, written_at) = from[stream].and_then(|from| files.tail(from, resume::TAIL_BYTES)).unzip();
+                (tail.unwrap_or_default(), written_at.map(Timestamp::from).unwrap_or_default(), files.position())
+            })
+        })
+        .await;
+        let mut searches = tails.each_ref().map(|(tail, written_at, _)| Search::new(tail, *written_at));
+        if searches.iter().any(Search::is_possible) {
+            match search(engine, container, &mut searches).await {
+                Err(error @ Error::Unreachable(_)) => return Err(error),
+                // The copier meets the same refusal, and reports it.
+                Ok(()) | Err(Error::Refused { .. }) => {}
+            }
+        }
+        Ok(Self([0, 1].map(|stream| {
+            let search = &searches[stream];
+            let (_, written_at, end) = tails[stream];
+            match search.found() {
+                Some(last) => Mark { last, end, ahead: search.unfinished },
+                None if search.is_possible() => {
+                    Mark { last: Place { at: written_at, ordinal: u64::MAX }, end, ahead: 0 }
+                }
+                None => Mark { end: from[stream], ..Mark::default() },
+            }
+        })))
+    }
+}
+
+async fn search(engine: &Engine, container: &Container, searches: &mut [Search<Place>; 2]) -> Result<(), Error> {
+    let mut answer = log_request(engine, &container.id).open().await?;
+    let mut unread = BytesMut::new();
+    let mut places = [Place::default(); 2];
+    while let Some(chunk) = engine::chunk(&mut answer).await? {
+        unread.extend_from_slice(&chunk);
+        while let Some(Entry { stream, at, text }) = output::entry(&mut unread, container.tty, false) {
+            let stream = usize::from(stream == Output::Stderr);
+            let place = places[stream].next(at.unwrap_or(places[stream].at));
+            searches[stream].read(place, place.at, &text);
+            places[stream] = place;
+        }
+    }
+    Ok(())
 }
 
 /// An entry of one stream: its time, and which of the entries with that time it is.
@@ -45,6 +118,12 @@ struct Mark {
 struct Place {
     at: Timestamp,
     ordinal: u64,
+}
+
+impl Place {
+    fn next(self, at: Timestamp) -> Self {
+        Self { at, ordinal: if at == self.at { self.ordinal + 1 } else { 1 } }
+    }
 }
 
 /// Picks what is new from one reading of one stream.
@@ -61,7 +140,7 @@ struct Sieve {
 
 impl Sieve {
     fn sift(&mut self, at: Timestamp, text: &[u8]) {
-        self.current = Place { at, ordinal: if at == self.current.at { self.current.ordinal + 1 } else { 1 } };
+        self.current = self.current.next(at);
         self.copied.take_if(|copied| self.current > *copied);
         if self.copied.is_none() {
             let skipped = self.surplus.min(text.len() as u64);
@@ -92,8 +171,7 @@ impl Copier<'_> {
     /// Copies what Docker has, and with `follow` what comes until that resolves.
     pub(super) async fn copy(mut self, follow: Option<impl Future>) -> Result<(), Error> {
         let (mut files, mut sieves) = self.open().await;
-        let request = self.engine.get(format!("/containers/{}/logs", self.container)).with("follow", follow.is_some());
-        let request = ["stdout", "stderr", "timestamps"].into_iter().fold(request, |it, name| it.with(name, true));
+        let request = log_request(self.engine, self.container).with("follow", follow.is_some());
         let request = request.with("since", self.since());
         let mut until = std::pin::pin!(async {
             match follow {
@@ -147,10 +225,10 @@ impl Copier<'_> {
     async fn open(&mut self) -> ([Rotator; 2], [Sieve; 2]) {
         let (logs, Bookmark(marks)) = (self.logs.clone(), *self.bookmark);
         let (files, sieves) = blocking(move || {
-            let files = ["stdout", "stderr"].map(|stream| Rotator::new(&logs, stream));
+            let files = STREAMS.map(|stream| Rotator::new(&logs, stream));
             let sieves = [0, 1].map(|stream| Sieve {
                 copied: Some(marks[stream].last),
-                surplus: marks[stream].end.map_or(0, |end| files[stream].written_since(end)),
+                surplus: marks[stream].ahead + marks[stream].end.map_or(0, |end| files[stream].written_since(end)),
                 ..Sieve::default()
             });
             (files, sieves)
@@ -172,7 +250,7 @@ impl Copier<'_> {
         })
         .await;
         for stream in (0..2).filter(|&stream| moved[stream]) {
-            self.bookmark.0[stream] = Mark { last: sieves[stream].current, end: files[stream].position() };
+            self.bookmark.0[stream] = Mark { last: sieves[stream].current, end: files[stream].position(), ahead: 0 };
         }
         self.records.note(self.container, *self.bookmark).await;
         (self.report)(files.iter().find_map(Rotator::dropping).map(Into::into));

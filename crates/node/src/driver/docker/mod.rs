@@ -2,6 +2,7 @@
 //!
 //! An attempt is an `order`, which `launch` turns into a container and `container` follows to its end. The driver
 //! touches only containers that have this node's label, and only `images` that it fetched, so agents can share a daemon.
+//! What cannot wait for an absent agent is left to the keeper, by `supervision`.
 
 mod anchor;
 mod container;
@@ -10,6 +11,7 @@ mod daemon;
 mod engine;
 mod exec;
 mod fill;
+mod helper;
 mod images;
 mod launch;
 mod logs;
@@ -21,8 +23,10 @@ mod pull;
 mod records;
 mod reference;
 mod request;
+mod resume;
 mod slot;
 mod stats;
+mod supervision;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -30,7 +34,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use drover_keeper::JournalError;
+use drover_keeper::{JournalError, Keeper};
 use drover_model::event::{Exit, Happening};
 use drover_model::job::Signal;
 use drover_model::job::interpolate::Scope;
@@ -49,6 +53,7 @@ use crate::site::now;
 use container::{Container, Watch};
 use daemon::Standing;
 use engine::{Engine, RETRY};
+pub use helper::main as helper_main;
 use images::{Images, Lease};
 use launch::Launch;
 use logs::Bookmark;
@@ -58,6 +63,7 @@ use pins::Pins;
 use records::Records;
 use reference::Reference;
 use slot::{Live, Slot};
+use supervision::Helpers;
 
 const NODE_LABEL: &str = "drover.node";
 const TASK_LABEL: &str = "drover.task";
@@ -115,6 +121,9 @@ struct Shared {
     boot: String,
     /// The folder for [`Pins`].
     pins: PathBuf,
+    /// The folder in which relays say that they are attached.
+    relays: PathBuf,
+    keeper: Keeper,
     engine: Arc<Engine>,
     records: Records,
     images: Arc<Images>,
@@ -132,7 +141,12 @@ fn socket(plugin: &DockerPlugin) -> Result<PathBuf, String> {
 
 impl Docker {
     /// Adopts the containers that an earlier agent left. Without a plugin it does nothing else.
-    pub(super) fn new(plugin: Option<&DockerPlugin>, state_dir: &Path, node: &NodeInfo) -> Result<Self, JournalError> {
+    pub(super) fn new(
+        plugin: Option<&DockerPlugin>,
+        keeper: Keeper,
+        state_dir: &Path,
+        node: &NodeInfo,
+    ) -> Result<Self, JournalError> {
         let (is_allowed, plugin) = (plugin.is_some(), Arc::new(plugin.cloned().unwrap_or_default()));
         let socket = socket(&plugin);
         let off = if is_allowed { socket.as_ref().err().cloned() } else { Some(DISABLED.into()) };
@@ -141,9 +155,22 @@ impl Docker {
         let images = Arc::new(Images::new(engine.clone(), records.clone(), plugin.clone())?);
         let (boot, pins) = (drover_keeper::boot_id().unwrap_or_default(), state_dir.join("docker-mounts"));
         Pins::clear(&pins);
+        let relays = state_dir.join("docker-relays");
         let (standing, slots) = Default::default();
-        let shared =
-            Arc::new(Shared { plugin, off, node: node.clone(), boot, pins, engine, records, images, standing, slots });
+        let shared = Arc::new(Shared {
+            plugin,
+            off,
+            node: node.clone(),
+            boot,
+            pins,
+            relays,
+            keeper,
+            engine,
+            records,
+            images,
+            standing,
+            slots,
+        });
         let mut bookmarks = shared.records.all::<Bookmark>()?;
         for (key, container) in shared.records.all::<Container>()? {
             let bookmark = bookmarks.remove(&container.id).unwrap_or_default();
@@ -203,7 +230,11 @@ impl Shared {
             container.ended.get_or_insert((now(), Ok(Exit::Unknown)));
         }
         slot.seen.send_replace(Some(container.sighting()));
-        if container.ended.is_none() {
+        if container.ended.is_some() {
+            std::fs::remove_file(self.relays.join(&container.id)).ok();
+        } else {
+            // It comes before the node sets any deadline, at which the keeper would otherwise signal the relay.
+            Helpers { shared: self, slot: &slot, container: &container }.register();
             let of_anchor = container.anchor.as_ref().map(|_| Reference::of_anchor(self.node.id));
             let leases: Vec<Lease> =
                 of_anchor.iter().chain([&container.image]).map(|it| self.images.lease(it)).collect();
@@ -224,6 +255,7 @@ impl Shared {
             }
             return Err(Failure::Passing(error.to_string()));
         }
+        Helpers { shared: self, slot, container: &container }.register();
         Ok(Watch { shared: self, slot, container, bookmark: Bookmark::default(), order: Some(&order) }.run().await)
     }
 
@@ -358,6 +390,9 @@ impl Driver for Docker {
         let (shared, killed) = (self.0.clone(), self.kill(key.clone()));
         Box::pin(async move {
             killed.await;
+            for key in supervision::keys(&key) {
+                shared.keeper.forget(&key).await;
+            }
             shared.records.remove::<Container>(&key).await;
             locked(&shared.slots).remove(&key);
         })
