@@ -192,6 +192,8 @@ enum Resident {
     },
     #[command(hide = true)]
     DockerHelper { socket: PathBuf, container: String, action: String, ready: Option<PathBuf> },
+    #[command(hide = true)]
+    LockSupervisor { socket: std::os::fd::RawFd },
 }
 
 impl Command {
@@ -243,6 +245,7 @@ impl Command {
             Self::Resident(Resident::DockerHelper { socket, container, action, ready }) => {
                 Ok(drover_node::docker_helper(socket, &container, &action, ready.as_deref()))
             }
+            Self::Resident(Resident::LockSupervisor { socket }) => var::supervise(socket),
             // The keeper forks, so no thread may have started before this point.
             Self::Resident(Resident::Keeper { folder, kill_orphans }) => {
                 Ok(drover_keeper::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))

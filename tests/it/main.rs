@@ -22,6 +22,7 @@ mod heartbeat_stop;
 mod import;
 mod isolation;
 mod limits;
+mod locks;
 mod machines;
 mod manual;
 mod networks;

@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 
+pub(super) use self::lock::supervise;
 use super::client::{decode, path};
 use super::output::{Facts, Format, Listing, Table, Template};
 use super::records::{Texts, records};
