@@ -13,6 +13,7 @@ mod docker;
 mod docker_images;
 mod docker_output;
 mod docker_rig;
+mod docker_volumes;
 mod doctor;
 mod drains;
 mod examples;

@@ -7,7 +7,7 @@ use drover_model::{Index, PolicyId};
 use drover_state::{Command, Scalable, ScaleCommand, Table};
 use serde_json::{Value, json};
 
-use super::submit::{check_open, check_valid, receipt};
+use super::submit::{check_open, check_scaled, receipt};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
@@ -69,7 +69,8 @@ fn command(cx: &Context, fields: &mut Fields) -> Result<ScaleCommand> {
     fields.take::<bool>("PolicyOverride")?;
     if let Some(count) = request.count {
         check_open(cx)?;
-        check_valid(&cx.record()?.job().scaled(&group, count))?;
+        let stored = cx.record()?.job();
+        check_scaled(stored, &stored.scaled(&group, count))?;
     }
     Ok(ScaleCommand { job: cx.job(), group, request, expected, eval: cx.new_eval() })
 }

@@ -1,6 +1,6 @@
 //! Submitting jobs: reading, checking, planning, running and stopping them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -81,7 +81,7 @@ impl Submitted {
 
 /// Holds a stored version to all that a submitted job is held to.
 pub(super) fn check_runnable(cx: &Context, job: &Job) -> Result<()> {
-    check_valid(job)?;
+    check_no_errors(&drover_jobspec::admit(job))?;
     check_here_and_now(cx, job)
 }
 
@@ -96,10 +96,18 @@ fn errors(problems: &[Problem]) -> Vec<String> {
     problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect()
 }
 
-/// For a job that is made from a stored one.
-pub(super) fn check_valid(job: &Job) -> Result<()> {
-    let problems = drover_jobspec::admit(job);
-    if problems.iter().any(Problem::is_error) { Err(refusal(&problems)) } else { Ok(()) }
+/// A job that an earlier release accepted may break a newer rule. It keeps running, so its count can still be changed.
+pub(super) fn check_scaled(stored: &Job, scaled: &Job) -> Result<()> {
+    let mut problems = drover_jobspec::admit(scaled);
+    if problems.iter().any(Problem::is_error) {
+        let existing: HashSet<_> = errors(&drover_jobspec::admit(stored)).into_iter().collect();
+        problems.retain(|problem| !existing.contains(&problem.to_string()));
+    }
+    check_no_errors(&problems)
+}
+
+fn check_no_errors(problems: &[Problem]) -> Result<()> {
+    if problems.iter().any(Problem::is_error) { Err(refusal(problems)) } else { Ok(()) }
 }
 
 fn refusal(problems: &[Problem]) -> Error {

@@ -44,6 +44,21 @@ fn a_mistake_is_shown_on_its_line() {
 }
 
 #[test]
+fn a_folder_that_looks_like_a_named_volume_is_refused_with_both_spellings() {
+    for source in ["pgdata", "alloc", "pg.data", "pg-${NOMAD_ALLOC_INDEX}", "${NOMAD_JOB_NAME}-data"] {
+        let shown = refusal("j.hcl", &with_config(&format!("volumes = [\"{source}:/data:rw\"]")));
+        let words = ["j.hcl:7:", "volume_driver = \"local\"", &format!("\"./{source}:/data:rw\"")];
+        assert!(words.iter().all(|word| shown.contains(word)), "{shown}");
+    }
+    config("volumes = [\"pgdata:/data\"]\nvolume_driver = \"local\"");
+    for source in ["./pgdata", "local", "local/x", "secrets", ".", "../alloc/x", "/srv", "${meta.folder}"] {
+        config(&format!("volumes = [\"{source}:/data\"]"));
+    }
+    let template = "template {\ndata = \"x\"\ndestination = \"./app.conf\"\n}\nconfig {";
+    read(&with_config("volumes = [\"app.conf:/etc/app.conf\"]").replace("config {", template));
+}
+
+#[test]
 fn only_what_reaches_beyond_the_allocation_needs_the_nodes_leave() {
     let needs =
         |text: &str| config(text).permits().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>();

@@ -8,6 +8,24 @@ use crate::job::{
 };
 use crate::permit::{Capability, UnknownCapability};
 
+/// The one-word sources in `volumes` that can only mean a folder which every task has.
+const TASK_FOLDERS: [&str; 6] = [".", "..", "local", "secrets", "private", "tmp"];
+/// The variables that hold a name and no path, so that a source which starts with one reads as a volume's name.
+const NAME_VARIABLES: [&str; 12] = [
+    "NOMAD_ALLOC_ID",
+    "NOMAD_ALLOC_INDEX",
+    "NOMAD_ALLOC_NAME",
+    "NOMAD_DC",
+    "NOMAD_GROUP_NAME",
+    "NOMAD_JOB_ID",
+    "NOMAD_JOB_NAME",
+    "NOMAD_NAMESPACE",
+    "NOMAD_REGION",
+    "NOMAD_SHORT_ALLOC_ID",
+    "NOMAD_TASK_NAME",
+    "node.unique.name",
+];
+
 pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match DockerConfig::read_at(&task.config, path) {
         Ok(config) => config,
@@ -17,6 +35,7 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
     check_ports(group, task, &config, path, problems);
     check_addresses(&config, path, problems);
     check_mounts(&config, path, problems);
+    check_volume_names(task, &config, path, problems);
     check_limits(task, &config, path, problems);
     check_capabilities("cap_add", &config.cap_add, path, problems);
     check_capabilities("cap_drop", &config.cap_drop, path, problems);
@@ -124,6 +143,46 @@ fn check_mounts(config: &DockerConfig, path: &FieldPath, problems: &mut Problems
             "`cgroup_permissions` is made of the letters r, w and m",
         );
     }
+}
+
+/// Docker reads `pgdata:/data` as a named volume. In a job it is one only with `volume_driver`, and otherwise a folder
+/// of the task, whose data the next allocation does not get.
+fn check_volume_names(task: &Task, config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {
+    for (path, volume) in path.each("volumes", &config.volumes) {
+        let Some(Bind { source, .. }) = Bind::read(volume).filter(|bind| is_bare_name(bind.source)) else { continue };
+        let as_folder = format!("./{}", volume.trim());
+        match (config.volume_driver.is_some(), is_in_task_folder(task, source)) {
+            (false, false) => {
+                let message = format!(
+                    "{source:?} looks like a named volume, but without `volume_driver` it is a folder of the task, \
+                     and its data is lost when the allocation is replaced"
+                );
+                problems.error(path, message).help(format_args!(
+                    "for a named volume of Docker's, add `volume_driver = \"local\"`; for a folder of the task, write {as_folder:?}"
+                ));
+            }
+            (true, true) => {
+                let message =
+                    format!("with `volume_driver`, {source:?} is a named volume, and not the task's own {source:?}");
+                problems.warning(path, message).help(format_args!("for the task's own, write {as_folder:?}"));
+            }
+            (false, true) | (true, false) => {}
+        }
+    }
+}
+
+/// Whether a source is one word. One that starts with any other variable may turn out to be a path.
+fn is_bare_name(source: &str) -> bool {
+    let first_variable = source.strip_prefix("${").and_then(|rest| rest.split_once('}'));
+    !source.contains('/') && first_variable.is_none_or(|(name, _)| NAME_VARIABLES.contains(&name))
+}
+
+/// Whether the task's folder has this entry before the container starts.
+fn is_in_task_folder(task: &Task, name: &str) -> bool {
+    let of_templates = task.templates.iter().map(|template| template.destination.as_str());
+    let of_artifacts = task.artifacts.iter().filter_map(|artifact| artifact.destination.as_deref());
+    let starts_there = |destination: &str| destination.split('/').find(|part| !matches!(*part, "" | ".")) == Some(name);
+    TASK_FOLDERS.contains(&name) || of_templates.chain(of_artifacts).any(starts_there)
 }
 
 fn check_limits(task: &Task, config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {
