@@ -9,6 +9,7 @@ mod batch;
 mod browser;
 mod cluster;
 mod commands;
+mod disks;
 mod docker;
 mod docker_images;
 mod docker_output;

@@ -7,7 +7,12 @@ static THREADS: Semaphore = Semaphore::const_new(4);
 
 pub(crate) async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
     let turn = THREADS.acquire().await;
-    match tokio::task::spawn_blocking(move || (call(), turn).0).await.map_err(|error| error.try_into_panic()) {
+    unqueued(move || (call(), turn).0).await
+}
+
+/// For a caller that bounds its own calls, and must neither wait for starting tasks nor keep them waiting.
+pub(crate) async fn unqueued<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(call).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and drops this task next.

@@ -125,15 +125,15 @@ pub struct RawExec {
     pub denied_envvars: Vec<String>,
 }
 
-/// When the folders of finished allocations are removed, oldest first.
+/// When the folders of finished allocations are removed.
 #[derive(Debug, Clone)]
 pub struct Gc {
-    /// When the node has more allocations than this, finished or not.
+    /// When the node has more finished allocations than this, not counting those that keep a sticky disk.
     pub allocs_max: usize,
     /// When more than this percentage of the disk is in use.
     pub disk_percent_max: f64,
     pub inode_percent_max: f64,
-    /// How long a finished allocation is kept at least, and how often the disk is looked at after that.
+    /// How long a finished allocation is kept unless the disk is nearly full, and how often the disk is looked at after that.
     pub interval: Duration,
 }
 

@@ -110,6 +110,29 @@ impl Folders {
         tasks.chain([SHARED]).filter_map(part).collect()
     }
 
+    /// Every place where the data of a sticky disk can be, also while it is being taken over.
+    pub(crate) fn data<'a>(&self, tasks: impl Iterator<Item = &'a str>) -> Vec<PathBuf> {
+        let lasting = tasks.chain([SHARED]).map(|name| self.lasting(name));
+        lasting.chain([self.inheritance(), self.inheritance().with_extension("draft")]).collect()
+    }
+
+    /// The fewest paths that cover all of its files except the `spared`. None of them passes through a link.
+    pub(crate) fn all_but(&self, spared: &[PathBuf]) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        let mut pending = vec![self.root.clone()];
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                let path = entry.path();
+                if !spared.iter().any(|spared| spared.starts_with(&path)) {
+                    found.push(path);
+                } else if !spared.contains(&path) && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push(path);
+                }
+            }
+        }
+        found
+    }
+
     pub(crate) fn keep_secrets_in_memory(&self, task: &str, size: Mib) -> io::Result<()> {
         keep_in_memory(&self.task(task).join(HIDDEN[0]), size)
     }
@@ -120,16 +143,18 @@ impl Folders {
             unmount(&if is_agents { entry.path() } else { entry.path().join(HIDDEN[0]) });
         }
     }
+}
 
-    pub(crate) fn remove(&self) -> io::Result<()> {
-        match fs::remove_dir_all(&self.root) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                unlock(&self.root);
-                fs::remove_dir_all(&self.root)
-            }
-            outcome => outcome,
+/// Removes a file or a tree, if it is there. A link is removed, and not followed.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    let remove = || if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match remove() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !path.is_symlink() && path.is_dir() => {
+            unlock(path);
+            remove()
         }
+        outcome => outcome,
     }
 }
 

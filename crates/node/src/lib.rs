@@ -10,6 +10,7 @@ mod blocking;
 mod calls;
 mod config;
 mod consul;
+mod disk;
 mod driver;
 mod environment;
 mod folders;
@@ -122,11 +123,14 @@ pub fn start(
     let (commands, commanded) = mpsc::channel(COMMANDS_QUEUED_MAX);
     let node = Node::new(site.clone(), commands);
     let managing = manager::Manager::new(site.clone(), node.clone(), remembered).run(events, commanded);
-    Ok((node, async move {
+    Ok((node.clone(), async move {
+        let collector = gc::Collector::new(site.clone(), node.clone());
         tokio::select! {
             () = managing => {}
             never = site.heartbeat_stop.run(&site.store) => match never {},
             never = vault::describe(&site) => match never {},
+            never = collector.run() => match never {},
+            never = disk::monitor(site.clone(), node, &collector) => match never {},
         }
     }))
 }

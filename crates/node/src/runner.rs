@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use drover_keeper::JournalError;
+use drover_model::Mib;
 use drover_model::alloc::StopCause;
 use drover_model::event::Happening;
 use drover_model::job::Signal;
@@ -50,7 +51,7 @@ pub(crate) enum Gate {
     Open,
 }
 
-/// A user's request, for one task or for all that run.
+/// A request from a user or from the disk's monitor, for one task or for all that run.
 pub(crate) struct Request {
     pub task: Option<String>,
     pub wish: Wish,
@@ -61,6 +62,8 @@ pub(crate) struct Request {
 pub(crate) enum Wish {
     Signal(Signal),
     Restart { all_tasks: bool, skip_delays: bool },
+    NoteOverSize { used: Mib },
+    Evict { used: Mib },
 }
 
 /// The node's end of a runner.
@@ -359,6 +362,14 @@ impl Runner {
             Wish::Restart { all_tasks, skip_delays } => {
                 let rules = if skip_delays { &self.rules.without_delays() } else { &self.rules };
                 if all_tasks { self.life.restart_all(rules, now()) } else { self.life.restart(rules, task, now()) }
+            }
+            Wish::NoteOverSize { used } => {
+                self.life.note_over_size(used, self.work.group().ephemeral_disk.size, now());
+                Ok(())
+            }
+            Wish::Evict { used } => {
+                self.life.evict(&self.rules, used, self.work.group().ephemeral_disk.size, now());
+                Ok(())
             }
             Wish::Signal(signal) => self.life.running(task).map(|tasks| {
                 for task in tasks {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Link;
 use crate::monitor::Wanted;
-use crate::usage::NodeUsage;
+use crate::usage::{AllocDisk, NodeUsage};
 
 /// The server's end of a call.
 pub type Asking = Link<Input, Reply>;
@@ -48,6 +48,8 @@ pub enum Call {
     Checks { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
+    /// What an allocation's folder takes. Answered with `Disk`, by a node of format 3.
+    Disk { alloc: AllocId },
     /// With `tasks`, each of those is measured too. Answered with `Usage`, by a node of format 2.
     Usage { tasks: bool },
     /// The agent's own log from now on. Answered with `Opened` and then `Output`, by a node of format 2.
@@ -140,6 +142,7 @@ pub enum Reply {
     Answers(Vec<Answer>),
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
+    Disk(AllocDisk),
     Usage(NodeUsage),
     Volume(VolumeUsage),
     /// Of a volume's names, contents, owners and modes.

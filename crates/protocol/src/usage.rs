@@ -85,6 +85,20 @@ pub struct AllocUsage {
     pub tasks: BTreeMap<String, TaskUsage>,
 }
 
+/// What an allocation's folder takes on its node's disk.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct AllocDisk {
+    /// Its `ephemeral_disk.size`.
+    pub size: Mib,
+    pub used_bytes: u64,
+}
+
+impl AllocDisk {
+    pub fn is_exceeded(self) -> bool {
+        self.used_bytes.div_ceil(1 << 20) > self.size.0
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct TaskUsage {
     pub stats: TaskStats,

@@ -1,6 +1,8 @@
 //! `drover alloc status`, and lists of allocations.
 
 use std::cmp::Reverse;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -12,6 +14,9 @@ use crate::cli::client::{Client, path};
 use crate::cli::output::{Detail, Facts, Format, Table, counted, short};
 use crate::cli::records::{Alloc, FullAlloc, Port, TaskState};
 use crate::cli::{Context, DONE, Outcome};
+
+/// Without `-stats`, a node that does not answer within this time only costs the line about the disk.
+const STATS_WAIT_MAX: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub(in crate::cli) struct Status {
@@ -42,20 +47,30 @@ impl Status {
         };
         let (alloc, client) = Choice::default().find(cx, typed)?;
         self.format.show(cx, client.get(path!("/v1/allocation/{}", alloc.id)).value()?, |alloc: FullAlloc| {
-            self.print_facts(cx, &alloc)?;
+            let stats = self.fetch_stats(&client, &alloc.entry);
+            self.print_facts(cx, &alloc, stats.as_ref().ok().and_then(disk))?;
             let checks = checks::latest_checks(&client, &alloc.entry.id)?;
             if !checks.is_empty() {
                 cx.out.heading("Checks")?;
                 checks::print(cx, &checks, self.detail)?;
             }
-            let stats = client.get(path!("/v1/client/allocation/{}/stats", alloc.entry.id));
-            let stats = if self.stats && alloc.entry.client_status == "running" { stats.value()? } else { Value::Null };
+            let stats = if self.stats { stats? } else { Value::Null };
             let mut tasks = alloc.entry.task_states.iter();
             tasks.try_for_each(|(name, task)| self.print_task(cx, &alloc, name, task, &stats["Tasks"][name]))
         })
     }
 
-    fn print_facts(&self, cx: &Context, full: &FullAlloc) -> Result<()> {
+    fn fetch_stats(&self, client: &Client, alloc: &Alloc) -> Result<Value> {
+        if alloc.client_status != "running" {
+            return Ok(Value::Null);
+        }
+        let (sender, answer) = mpsc::sync_channel(1);
+        let (client, path) = (client.clone(), path!("/v1/client/allocation/{}/stats", alloc.id));
+        std::thread::spawn(move || sender.send(client.get(path).value()).ok());
+        if self.stats { answer.recv()? } else { answer.recv_timeout(STATS_WAIT_MAX)? }
+    }
+
+    fn print_facts(&self, cx: &Context, full: &FullAlloc, disk: Option<String>) -> Result<()> {
         let (alloc, detail) = (&full.entry, self.detail);
         let facts = Facts::default()
             .with("ID", &alloc.id)
@@ -65,6 +80,7 @@ impl Status {
             .with("Node", format_args!("{} ({})", alloc.node_name, detail.id(&alloc.node_id)))
             .with("Status", described(&alloc.client_status, &full.client_description))
             .with("Desired", described(&alloc.desired_status, &full.desired_description))
+            .with("Disk", disk.unwrap_or_default())
             .with("Deployment", alloc.trial(detail))
             .with("Replaces", detail.id(&full.previous_allocation))
             .with("Replaced by", detail.id(&full.next_allocation))
@@ -96,6 +112,17 @@ impl Status {
         cx.out.line("")?;
         events.print(cx.out, "No events.")
     }
+}
+
+fn disk(stats: &Value) -> Option<String> {
+    let disk = &stats["EphemeralDisk"];
+    let used = Mib(disk["UsedBytes"].as_u64()?.div_ceil(1 << 20));
+    let size = Mib(disk["SizeMB"].as_u64()?);
+    Some(if disk["Exceeded"] == true {
+        format!("{used}, over its ephemeral_disk size of {size}")
+    } else {
+        format!("{used} of {size}")
+    })
 }
 
 fn using(stats: &Value) -> Option<String> {

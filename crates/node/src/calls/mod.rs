@@ -16,13 +16,14 @@ use drover_model::job::{Signal, Task};
 use drover_model::progress::{Progress, TaskPhase, TaskState};
 use drover_protocol::call::{Answering, Call, CallError, Input, Output, Reply, Start};
 use drover_protocol::monitor::Tap;
-use drover_protocol::usage::NodeUsage;
+use drover_protocol::usage::{AllocDisk, NodeUsage};
 use drover_protocol::{LinkError, Receiver, Sender};
 use futures_util::FutureExt;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use crate::blocking::blocking;
+use crate::disk::Meter;
 use crate::driver::Exec;
 use crate::ground::{self, volumes};
 use crate::manager::Command;
@@ -63,6 +64,7 @@ pub struct Node {
     calls: Arc<Semaphore>,
     watcher: Arc<Watcher>,
     transfers: Arc<ground::transfer::Transfers>,
+    meter: Arc<Meter>,
 }
 
 impl Node {
@@ -73,6 +75,7 @@ impl Node {
             calls: Arc::new(Semaphore::new(CALLS_MAX)),
             watcher: Arc::default(),
             transfers: Arc::default(),
+            meter: Arc::default(),
         }
     }
 
@@ -84,6 +87,18 @@ impl Node {
     /// What the machine is using, and with `tasks` what each of those is. It takes a quarter of a second.
     pub async fn usage(&self, tasks: bool) -> Result<NodeUsage, CallError> {
         Ok(stats::of_node(&self.site, self.ask(Command::All).await?, tasks).await)
+    }
+
+    /// All that the node still has, finished or not. A node that is stopping has none.
+    pub(crate) async fn allocs(&self) -> Vec<Handle> {
+        self.ask(Command::All).await.unwrap_or_default()
+    }
+
+    /// Returns once a finished allocation has been collected, or all that keep no data.
+    pub(crate) async fn collect(&self, alloc: Option<AllocId>) -> Result<(), CallError> {
+        // Each wait ends when its sender goes, with the allocation.
+        futures_util::future::join_all(self.ask(|answer| Command::Collect(alloc, answer)).await??).await;
+        Ok(())
     }
 
     /// Serves one call, until it is answered or the caller hangs up. Whether the caller may ask is not checked here.
@@ -139,13 +154,14 @@ impl Node {
                 Ok(self.wish(alloc, task, Wish::Restart { all_tasks, skip_delays }).await?)
             }
             Call::Stats { alloc } => Ok(Reply::Stats(stats::of_tasks(&self.site, &self.find(alloc).await?.1).await)),
+            Call::Disk { alloc } => {
+                let size = self.find(alloc).await?.1.group().ephemeral_disk.size;
+                let used_bytes = self.meter.bytes(alloc, self.site.folders(alloc).root).await;
+                Ok(Reply::Disk(AllocDisk { size, used_bytes }))
+            }
             Call::Usage { tasks } => Ok(Reply::Usage(self.usage(tasks).await?)),
             Call::Monitor(wanted) => unless_hung_up(inputs, monitor(Tap::open(wanted), replies)).await,
-            Call::Collect { alloc } => {
-                // Each wait ends when its sender goes, with the allocation.
-                futures_util::future::join_all(self.ask(|answer| Command::Collect(alloc, answer)).await??).await;
-                Ok(Reply::Done)
-            }
+            Call::Collect { alloc } => Ok(self.collect(alloc).await.map(|()| Reply::Done)?),
             Call::Checks { alloc } => {
                 self.find(alloc).await?;
                 Ok(Reply::Checks(self.site.services.latest(alloc)))

@@ -3,6 +3,7 @@
 //! A [`Life`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
 mod deadline;
+mod disk;
 mod expiry;
 mod pausing;
 pub(crate) mod restart;
@@ -120,6 +121,9 @@ pub(crate) struct Life {
     /// Its `max_run_duration`, once a task has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     time_limit: Option<Timer>,
+    /// Whether its tasks have had the event that it exceeds its `ephemeral_disk.size`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_over_size: bool,
     ending: Option<Ending>,
     tasks: Vec<TaskLife>,
     /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
@@ -155,6 +159,7 @@ impl Life {
             paused: None,
             turn: None,
             time_limit: None,
+            was_over_size: false,
             ending: None,
             tasks,
             roster: Arc::default(),
@@ -438,7 +443,7 @@ impl Life {
         let work_is_done = main_tasks.all(|(task, _)| task.step == Step::Done(Outcome::Succeeded));
         match ending.cause {
             Cause::LeaderSucceeded => AllocStatus::Complete,
-            Cause::TimedOut => AllocStatus::Failed,
+            Cause::TimedOut | Cause::TaskFailed => AllocStatus::Failed,
             _ if self.tasks.iter().any(|task| task.state.failed) => AllocStatus::Failed,
             Cause::Told(cause) if rules.batch && !work_is_done && !cause.is_deliberate() => AllocStatus::Failed,
             _ => AllocStatus::Complete,

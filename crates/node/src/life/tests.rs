@@ -141,6 +141,18 @@ fn the_time_limit_spans_restarts_outlasts_a_clock_set_back_and_spares_poststop_t
 }
 
 #[test]
+fn an_eviction_kills_at_once_spares_poststop_tasks_and_fails_the_group() {
+    let slow = TaskRule { shutdown_delay: 60 * SECOND, ..retrying(3) };
+    let mut play = Play::batch([slow, sidecar(Role::Prestart), rule(Role::Poststop)]);
+    play.rules.shutdown_delay = 60 * SECOND;
+    play.go();
+    play.life.evict(&play.rules, Mib(900), Mib(300), play.now);
+    assert_eq!(play.go(), "kill a, kill b");
+    assert_eq!([play.exit('a', 137), play.exit('b', 137), play.exit('c', 0)], ["", "start c", ""]);
+    assert_eq!((play.status(), play.life.progress(&play.rules).timed_out), (AllocStatus::Failed, false));
+}
+
+#[test]
 fn hooks_run_around_the_main_tasks_and_the_leader_ends_the_group() {
     let leader = TaskRule { leader: true, ..rule(Role::Main) };
     let hooks = [rule(Role::Prestart), sidecar(Role::Prestart), rule(Role::Poststart), rule(Role::Poststop)];

@@ -2,25 +2,22 @@
 
 use std::time::Duration;
 
-use drover_model::AllocId;
 use drover_model::alloc::StopCause;
 use drover_model::progress::Hold;
-use drover_protocol::call::CallError;
-use tokio::sync::oneshot;
 
-use super::{Done, Entry, Manager};
+use super::{Entry, Manager};
+use crate::admission;
 use crate::machine::network;
 use crate::room::Holder;
 use crate::runner::Gate;
-use crate::site::now;
-use crate::{admission, gc};
 
 /// Nothing announces that a port has been let go, so this is the one thing that is tried again and again.
 const PORT_RETRY: Duration = Duration::from_millis(500);
 
 impl Manager {
     pub(super) fn do_chores(&mut self) -> Option<Duration> {
-        [self.admit(), self.collect(), self.close()].into_iter().flatten().min()
+        self.collect();
+        [self.admit(), self.close()].into_iter().flatten().min()
     }
 
     /// Opens the gate for all that can start.
@@ -56,55 +53,6 @@ impl Manager {
                 .and_modify(|entry| entry.order(|orders| orders.gate = hold.map_or(Gate::Open, Gate::Held)));
         }
         retry.then_some(PORT_RETRY)
-    }
-
-    /// Has one finished allocation collected now, or all that can be, and gives a wait for each.
-    pub(super) fn hasten_collection(&mut self, only: Option<AllocId>) -> Result<Vec<oneshot::Receiver<()>>, CallError> {
-        let mut waits = Vec::new();
-        for (id, entry) in self.allocs.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
-            let obstacle = match entry.finished {
-                None => "has not finished",
-                Some(_) if gc::awaits_heir(&self.site, &entry.orders.work) => "holds a sticky disk for the next copy",
-                Some(_) => {
-                    let (collector, wait) = oneshot::channel();
-                    entry.collectors.push(collector);
-                    waits.push(wait);
-                    continue;
-                }
-            };
-            if only.is_some() {
-                return Err(CallError::Invalid(format!("allocation {} {obstacle}", id.short())));
-            }
-        }
-        Ok(waits)
-    }
-
-    /// Collects one allocation at a time: any that was forgotten or asked for, else the oldest if there is need.
-    fn collect(&mut self) -> Option<Duration> {
-        let finished = self.allocs.values().filter(|entry| entry.finished.is_some() && !self.collecting);
-        let finished = finished.filter(|entry| entry.forgotten || !gc::awaits_heir(&self.site, &entry.orders.work));
-        let can_wait = |entry: &Entry| !entry.forgotten && entry.collectors.is_empty();
-        let entry = finished.min_by_key(|entry| (can_wait(entry), entry.finished))?;
-        let gc = &self.site.config.gc;
-        if can_wait(entry) {
-            // However crowded the node, whoever ran the work gets a moment to read its logs.
-            if let Some(grace) = gc.interval.checked_sub(now().since(entry.finished?)) {
-                return Some(grace);
-            }
-            // However many wait for their inputs, they cost nobody else their logs.
-            let unparked = self.allocs.values().filter(|entry| entry.orders.work.placement.parking.owed.is_none());
-            if unparked.count() <= gc.allocs_max && !gc::disk_is_tight(&self.site) {
-                return Some(gc.interval);
-            }
-        }
-        let (work, last) = (entry.orders.work.clone(), entry.handle.progress.borrow().clone());
-        let (id, collected) = (work.id(), gc::collect(self.site.clone(), work, last));
-        self.collecting = true;
-        self.tasks.spawn(async move {
-            collected.await;
-            Done::Collected(id)
-        });
-        None
     }
 
     /// Stops everything. Shutdown delays and poststop tasks get as long as a task may take to exit.

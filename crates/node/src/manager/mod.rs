@@ -1,6 +1,7 @@
 //! The node's one loop: takes assignments, gives each allocation a runner, admits them, and has them collected.
 
 mod chores;
+mod collection;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
