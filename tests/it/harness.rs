@@ -103,6 +103,8 @@ pub(crate) struct Agent {
     pub(crate) netns: Option<String>,
     /// A command that is to run it.
     pub(crate) launcher: Vec<String>,
+    /// The program that its next start runs.
+    pub(crate) binary: PathBuf,
     process: Option<Child>,
 }
 
@@ -121,7 +123,7 @@ impl Agent {
     /// The binary, in this agent's folder and network namespace.
     pub(crate) fn on_its_machine(&self) -> Command {
         let entering = self.netns.iter().flat_map(|netns| ["nsenter".into(), format!("--net=/run/netns/{netns}")]);
-        let words: Vec<_> = entering.chain(self.launcher.clone()).chain([DROVER.into()]).collect();
+        let words: Vec<_> = entering.chain(self.launcher.clone()).chain([self.binary.display().to_string()]).collect();
         let mut command = bare(&words[0], &self.dir);
         command.args(&words[1..]);
         command
@@ -204,6 +206,8 @@ fn bare(program: &str, home: &Path) -> Command {
 /// Dropping it ends its agents and all that they started.
 pub(crate) struct Cluster {
     pub(crate) agents: Vec<Agent>,
+    /// The program of the agents that are added from now on. The command line is always this tree's.
+    pub(crate) binary: PathBuf,
     dir: TempDir,
 }
 
@@ -211,7 +215,11 @@ impl Cluster {
     /// No agents yet.
     pub(crate) fn new() -> Self {
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-        Self { agents: Vec::new(), dir: tempfile::Builder::new().permissions(permissions).tempdir().unwrap() }
+        Self {
+            agents: Vec::new(),
+            binary: DROVER.into(),
+            dir: tempfile::Builder::new().permissions(permissions).tempdir().unwrap(),
+        }
     }
 
     /// One agent, `solo`, that is both server and client, with `client` inside its client block.
@@ -225,13 +233,17 @@ impl Cluster {
     /// `count` servers, `server0` and on, with `server` inside their server blocks, once all of them vote.
     pub(crate) fn of_servers(count: usize, server: &str) -> Self {
         let mut cluster = Self::new();
+        cluster.add_servers(count, server);
+        cluster
+    }
+
+    pub(crate) fn add_servers(&mut self, count: usize, server: &str) {
         let ips: Vec<_> = (0..count).map(|_| fresh_ip()).collect();
         let block = server_block(count, &format!("server_join {{ retry_join = {ips:?} }}\n{server}"));
         for (number, ip) in ips.into_iter().enumerate() {
-            cluster.prepare(&format!("server{number}"), ip, &[OPEN, &block].concat()).start();
+            self.prepare(&format!("server{number}"), ip, &[OPEN, &block].concat()).start();
         }
-        cluster.leader();
-        cluster
+        self.leader();
     }
 
     /// Adds a client with `client` inside its block, and gives its node's id once it is ready.
@@ -270,6 +282,7 @@ impl Cluster {
             env: Vec::new(),
             netns: None,
             launcher: Vec::new(),
+            binary: self.binary.clone(),
             process: None,
         });
         self.agents.last_mut().unwrap()

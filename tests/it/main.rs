@@ -35,6 +35,7 @@ mod pages_browser;
 mod parsers;
 mod placement;
 mod reference;
+mod rolling_upgrade;
 mod rollouts;
 mod services;
 mod services_peers;
