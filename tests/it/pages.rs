@@ -101,6 +101,8 @@ fn pages_show_what_the_api_would_and_no_more() {
         "/ui".into(),
         "/ui/jobs".into(),
         "/ui/services".into(),
+        "/ui/volumes".into(),
+        "/ui/volumes?view=claims".into(),
         "/ui/variables".into(),
         format!("/ui/clients/{node}"),
         format!("/ui/search?q={alloc}"),

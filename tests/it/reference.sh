@@ -87,6 +87,30 @@ nomad volume create data.hcl
 volume=$(nomad volume status -type host -t "$first")
 says data nomad volume status -type host "$volume"
 nomad volume delete -type host "$volume"
+mkdir existing
+printf 'type = "host"\nname = "existing"\nnode_id = "%s"\nhost_path = "%s"\n' "$(nomad node status -t "$first")" "$PWD/existing" >existing.hcl
+nomad volume register existing.hcl
+cat >owner.hcl <<'END'
+job "owner" {
+  group "g" {
+    volume "v" {
+      type   = "host"
+      source = "existing"
+    }
+    task "t" {
+      driver = "raw_exec"
+      config {
+        command = "/bin/sleep"
+        args    = ["600"]
+      }
+    }
+  }
+}
+END
+nomad job run -detach owner.hcl
+says owner nomad volume claim list -job owner
+nomad volume claim delete -y "$(nomad volume claim list -t "$first")"
+nomad job stop -detach -purge owner
 
 # Jobs
 nomad job init -short

@@ -16,7 +16,18 @@ const CLIENTS: [&str; 2] = ["early", "late"];
 const MARKER: &str = "8901";
 
 /// Job files that only the newest format can hold. Each is refused while an old server remains, and accepted after.
-const NEW_FORMAT_JOBS: &[&str] = &[];
+const NEW_FORMAT_JOBS: &[&str] = &[r#"job "cache" {
+  group "g" {
+    volume "v" {
+      source     = "absent"
+      disposable = true
+    }
+    task "t" {
+      driver = "raw_exec"
+      config { command = "/bin/true" }
+    }
+  }
+}"#];
 
 struct Upgrade {
     cluster: Cluster,

@@ -8,25 +8,25 @@ use serde_json::json;
 
 use crate::harness::{Cluster, until, until_some};
 use crate::isolation::exec;
-use crate::tasks::{ONCE, events, job, one, task};
+use crate::tasks::{ONCE, job, one, task};
 
 const IDLE: &str = "exec sleep 8321";
 
 /// Makes a dynamic volume, and gives its folder.
 #[track_caller]
-fn create(cluster: &Cluster, name: &str, more: &str) -> PathBuf {
+pub(crate) fn create(cluster: &Cluster, name: &str, more: &str) -> PathBuf {
     cluster.write("volume.hcl", &format!("type = \"host\"\nname = {name:?}\nplugin_id = \"mkdir\"\n{more}\n"));
     let said = cluster.cli(&["volume", "create", "volume.hcl"]).ok();
     let id = said.split_once("the id ").unwrap().1.split('.').next().unwrap();
     cluster.live().get(&format!("/v1/volume/host/{id}"))["HostPath"].as_str().unwrap().into()
 }
 
-fn on(node: &str) -> String {
+pub(crate) fn on(node: &str) -> String {
     format!("constraint {{\n attribute = \"${{node.unique.name}}\"\n value = {node:?}\n}}")
 }
 
 #[track_caller]
-fn await_why(cluster: &Cluster, text: &str) {
+pub(crate) fn await_why(cluster: &Cluster, text: &str) {
     until(&format!("why says {text}"), || cluster.cli(&["why", "j"]).stdout.contains(text));
 }
 
@@ -45,7 +45,8 @@ fn work_waits_for_its_volume_which_outlives_its_agent_and_is_deleted_only_when_u
     assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o750);
     let alloc = one(&cluster, "running");
     assert!(cluster.cli(&["volume", "status", "data"]).ok().contains(&alloc[..8]));
-    assert!(cluster.cli(&["volume", "create", "volume.hcl"]).stderr.contains("without a volume \"data\""));
+    assert!(cluster.cli(&["volume", "create", "volume.hcl"]).ok().contains("is there already"));
+    assert_eq!(cluster.live().get("/v1/volumes").as_array().unwrap().len(), 1);
     assert!(cluster.cli(&["volume", "delete", "data"]).stderr.contains("in use"));
 
     cluster.agent("solo").kill();
@@ -95,7 +96,7 @@ fn a_copy_stays_with_its_sticky_volume() {
     let node = first["NodeID"].as_str().unwrap();
     cluster.cli(&["node", "eligibility", "-disable", node]).ok();
     cluster.cli(&["alloc", "stop", "-detach", first["ID"].as_str().unwrap()]).ok();
-    await_why(&cluster, "its sticky volume \"data\"");
+    await_why(&cluster, "its own volume \"data\"");
     cluster.cli(&["node", "eligibility", "-enable", node]).ok();
     until("it runs again", || cluster.allocs("j").len() == 2);
     assert!(cluster.allocs("j").iter().all(|alloc| alloc["NodeID"] == node));
@@ -147,18 +148,72 @@ fn a_disk_passes_to_the_next_copy_on_its_node_and_to_another_only_if_it_is_to_mi
     let (sticky, migrate) = ("ephemeral_disk { sticky = true }", "ephemeral_disk { migrate = true }");
     let quick = "update { max_parallel = 0 }";
     let mut alloc = String::new();
-    let steps = [
-        (sticky, "solo", "a", "a a\n"),
-        (sticky, "solo", "b", "a b a b\n"),
-        (migrate, "other", "c", "a b c a b c\n"),
-        (sticky, "solo", "d", "d d\n"),
-    ];
+    let steps =
+        [(sticky, "solo", "a", "a a\n"), (sticky, "solo", "b", "a b a b\n"), (migrate, "other", "c", "a b c a b c\n")];
     for (disk, node, word, expected) in steps {
         alloc = replace(&cluster, &alloc, &[disk, quick, &on(node), &diarist(word)]);
         assert_eq!(diary(&cluster, &alloc), expected);
     }
-    let said = events(&cluster, &alloc, "t", "DisplayMessage");
-    assert!(said.iter().any(|message| message.contains("starts with an empty disk")), "{said:?}");
+    cluster.run_job(&job("service", &[sticky, quick, &on("solo"), &diarist("d")]));
+    await_why(&cluster, "The sticky disk of j.g[0] is on other");
+    assert_eq!(one(&cluster, "running"), alloc);
+    let claim = cluster.cli(&["volume", "claim", "list", "-job=j", "-t", "{{ (index . 0).ID }}"]).ok();
+    cluster.cli(&["volume", "claim", "delete", claim.trim()]).ok();
+    let fresh = until_some("another runs", || Some(one(&cluster, "running")).filter(|new| *new != alloc));
+    assert_eq!(diary(&cluster, &fresh), "d d\n");
+}
+
+#[test]
+fn a_drain_is_no_success_while_a_migrating_disk_is_only_on_its_node() {
+    let mut cluster = Cluster::of_servers(1, "");
+    cluster.add_client("home", "");
+    cluster.run_job(&job("service", &["ephemeral_disk { migrate = true }", &diarist("a")]));
+    let first = one(&cluster, "running");
+    assert_eq!(diary(&cluster, &first), "a a\n");
+    let forced = cluster.cli(&["node", "drain", "-enable", "-force", "home"]);
+    assert!(forced.code == 2 && forced.stderr.contains("1 migrating disk has not reached another node"), "{forced:#?}");
+    cluster.add_client("other", "");
+    cluster.cli(&["node", "drain", "-enable", "home"]).ok();
+    cluster.agent("home").kill();
+    assert_eq!(diary(&cluster, &one(&cluster, "running")), "a a a a\n");
+}
+
+#[test]
+fn a_canary_beside_a_volumes_one_writer_or_with_a_sticky_disk_is_refused() {
+    let cluster = Cluster::new();
+    let verdict = |blocks: &[&str]| {
+        cluster.write("j.hcl", &job("service", &[blocks, &["update { canary = 1 }", &task("t", IDLE, "")]].concat()));
+        crate::harness::Ran::of(crate::harness::drover(&cluster.path("")).args(["job", "validate", "j.hcl"])).text()
+    };
+    let volume = |more: &str| format!("volume \"v\" {{\n source = \"data\"\n {more}\n}}");
+    assert!(verdict(&[&volume("")]).contains("`canary` would run a second writer of volume \"v\""));
+    assert!(verdict(&["count = 2", &volume("per_alloc = true")]).contains("a second writer"));
+    assert!(verdict(&["ephemeral_disk { sticky = true }"]).contains("it would start empty"));
+    for allowed in ["read_only = true", "access_mode = \"single-node-multi-writer\""] {
+        assert!(!verdict(&[&volume(allowed)]).contains("canary"));
+    }
+}
+
+#[test]
+fn a_folder_is_registered_once_keeps_its_namespace_from_deletion_and_outlives_its_volume() {
+    let cluster = Cluster::single("");
+    fs::create_dir(cluster.path("rows")).unwrap();
+    cluster.write("rows/table", "kept");
+    cluster.cli(&["namespace", "apply", "shop"]).ok();
+    let register = |name: &str, path: &str| {
+        let node = cluster.node_id("solo");
+        let place = format!("node_id = {node:?}\nhost_path = {:?}", cluster.path(path));
+        cluster.write("v.hcl", &format!("type = \"host\"\nname = {name:?}\nnamespace = \"shop\"\n{place}"));
+        cluster.cli(&["volume", "register", "v.hcl"])
+    };
+    register("rows", "rows").ok();
+    assert!(register("rows", "rows").ok().contains("is there already"));
+    assert!(register("again", "rows").stderr.contains("overlaps"));
+    assert!(register("all", "").stderr.contains("overlaps"));
+    assert!(cluster.cli(&["namespace", "delete", "shop"]).stderr.contains("has the volume \"rows\""));
+    cluster.cli(&["volume", "delete", "-namespace=shop", "rows"]).ok();
+    assert_eq!(cluster.read("rows/table"), "kept");
+    cluster.cli(&["namespace", "delete", "shop"]).ok();
 }
 
 #[test]

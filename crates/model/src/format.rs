@@ -110,3 +110,27 @@ impl Job {
         Arc::new(job)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_volume(volume: serde_json::Value) -> Arc<Job> {
+        let group = json!({"Name": "g", "Volumes": {"v": volume}, "Tasks": []});
+        Arc::new(Job::from_json(&json!({"ID": "db", "TaskGroups": [group]})).unwrap())
+    }
+
+    #[test]
+    fn a_new_field_is_stored_and_asks_for_its_format_only_when_it_is_set() {
+        let plain = with_volume(json!({"Source": "data", "Disposable": false}));
+        assert_eq!(plain.format(), Format::One);
+        assert!(!json!(plain).to_string().contains("Disposable"));
+
+        let disposable = with_volume(json!({"Source": "data", "Disposable": true}));
+        assert_eq!((disposable.format(), disposable.node_format()), (Format::Three, Format::One));
+        assert_eq!(disposable.as_read_by(Format::Three), disposable);
+        assert_eq!(disposable.as_read_by(Format::Two), plain);
+    }
+}

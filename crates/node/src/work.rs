@@ -1,5 +1,6 @@
 //! An allocation as the node runs it: one group of one version of a job, and its share of the machine.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,9 @@ pub(crate) struct Placement {
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
     pub forebears: Vec<(AllocId, NodeId)>,
+    /// Where on a network file system each of those volumes is that it was given as such, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub network_volumes: BTreeMap<String, String>,
     pub memory_oversubscription: bool,
     /// Where its job came from, if another launched it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,6 +69,7 @@ impl Work {
             turns,
             canary,
             forebears,
+            network_volumes,
             memory_oversubscription,
             ..
         } = assignment;
@@ -81,6 +86,7 @@ impl Work {
                 turns,
                 canary,
                 forebears,
+                network_volumes,
                 memory_oversubscription,
             },
             version.job,
@@ -202,6 +208,7 @@ impl Work {
             turns: 0,
             canary: false,
             forebears: Vec::new(),
+            network_volumes: BTreeMap::new(),
             memory_oversubscription: false,
             origin: None,
         };

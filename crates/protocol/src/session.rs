@@ -1,5 +1,6 @@
 //! The standing connection between a node and the leader.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,6 +87,9 @@ pub struct Assignment<V = Version> {
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
     pub forebears: Vec<(AllocId, NodeId)>,
+    /// Where on a network file system each of those volumes is that it was given as such, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub network_volumes: BTreeMap<String, String>,
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last turn that it was given to restart in place.
@@ -117,6 +121,7 @@ impl<V> Assignment<V> {
             copy,
             grant,
             forebears,
+            network_volumes,
             parking,
             turns,
             canary,
@@ -134,6 +139,7 @@ impl<V> Assignment<V> {
             copy,
             grant,
             forebears,
+            network_volumes,
             parking,
             turns,
             canary,

@@ -130,7 +130,10 @@ pub(crate) fn fence_note(state: &State, alloc: &Alloc, node: Option<NodeId>, now
 }
 
 /// Where the old data is kept, for each allocation of `job` that has had to start with an empty disk.
-pub fn disks_left_behind<'a>(state: &'a State, job: &JobKey) -> impl Iterator<Item = (&'a Claim, DataNote)> + use<'a> {
+pub(crate) fn disks_left_behind<'a>(
+    state: &'a State,
+    job: &JobKey,
+) -> impl Iterator<Item = (&'a Claim, DataNote)> + use<'a> {
     let left = state.claims_of_job(job).filter(|claim| matches!(claim.data, Claimed::LeftBehind { .. }));
     left.filter_map(|claim| {
         let last = state.last_user_of(claim)?;
@@ -174,6 +177,22 @@ pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Ti
     }
     staying.sort_by(|(one, _), (other, _)| one.cmp(other));
     staying
+}
+
+/// The allocations that have stopped on `node`, and whose migrating disks their jobs still need and have nowhere else.
+pub fn disks_not_arrived(state: &State, node: NodeId) -> impl Iterator<Item = &Alloc> {
+    let is_needed = move |alloc: &Alloc| {
+        let claim = state.claim_held_by(alloc.id).filter(|claim| matches!(claim.data, Claimed::Disk { .. }))?;
+        let job = state.job(&alloc.job).filter(|record| !record.current.stopped)?.job();
+        let group = job.group(&claim.owner.group).filter(|group| alloc.copy < group.count)?;
+        let has_arrived = state.alloc(claim.alloc).is_some_and(|next| next.is_live() && next.is_parked());
+        let migrates = job.kind == JobKind::Service && group.ephemeral_disk.migrate;
+        Some(migrates && !has_arrived && state.last_user_of(claim)?.id == alloc.id)
+    };
+    state
+        .allocs_on_node(node)
+        .map(|alloc| &**alloc)
+        .filter(move |alloc| alloc.has_ended() && is_needed(alloc) == Some(true))
 }
 
 fn disk_note(state: &State, claim: &Claim, node: NodeId) -> DataNote {

@@ -45,7 +45,7 @@ mod volume_waiters;
 mod waiting;
 mod waking;
 
-pub use data::{data_staying_on, disks_left_behind};
+pub use data::{data_staying_on, disks_not_arrived};
 pub use explain::reported;
 pub use explainer::Explainer;
 pub use launcher::unmet;

@@ -32,16 +32,18 @@ pub(crate) enum Section {
     Jobs,
     Nodes,
     Services,
+    Volumes,
     Variables,
     Servers,
     Tokens,
 }
 
-const SECTIONS: [(Section, &str, &str, Icon); 7] = [
+const SECTIONS: [(Section, &str, &str, Icon); 8] = [
     (Section::Overview, "Overview", "/ui", Icon::OVERVIEW),
     (Section::Jobs, "Jobs", "/ui/jobs", Icon::JOBS),
     (Section::Nodes, "Nodes", "/ui/clients", Icon::NODES),
     (Section::Services, "Services", "/ui/services", Icon::SERVICES),
+    (Section::Volumes, "Volumes", "/ui/volumes", Icon::VOLUMES),
     (Section::Variables, "Variables", "/ui/variables", Icon::LOCK),
     (Section::Servers, "Servers", "/ui/servers", Icon::SERVERS),
     (Section::Tokens, "Tokens", "/ui/tokens", Icon::KEY),

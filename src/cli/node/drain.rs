@@ -16,7 +16,7 @@ use super::{Which, named_or_own};
 use crate::cli::client::{Client, path};
 use crate::cli::output::{GOOD, WARY, counted, short};
 use crate::cli::records::{Node, Receipt, Summary, Texts, records};
-use crate::cli::{Context, DONE, Outcome, key_and_value};
+use crate::cli::{Context, DONE, NOT_RUNNING, Outcome, key_and_value};
 
 /// A busy cluster changes all the time, and each account costs its leader some work.
 const REST: Duration = Duration::from_millis(250);
@@ -76,6 +76,7 @@ records! {
         last_drain: LastDrain,
         waits: Vec<DrainWait>,
         hidden: usize,
+        disks_not_arrived: usize,
     }
 
     struct Strategy {
@@ -161,6 +162,13 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
             "draining" => std::thread::sleep(REST),
             "complete" => {
                 jobs.iter().try_for_each(|job| warn_if_short(cx, client, job))?;
+                if account.disks_not_arrived > 0 {
+                    let disks = counted(account.disks_not_arrived, "migrating disk has", "migrating disks have");
+                    cx.err.error(format_args!(
+                        "{name} runs nothing now, but {disks} not reached another node. Keep it on."
+                    ))?;
+                    return Ok(NOT_RUNNING.into());
+                }
                 cx.out.styled(GOOD, format_args!("The drain of {name} is complete."))?;
                 return DONE;
             }

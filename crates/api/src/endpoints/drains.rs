@@ -31,7 +31,8 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
     let all = waits.len();
     waits.retain(|wait| cx.require(Capability::ReadJob, &wait.job.namespace).is_ok());
     let (drain_strategy, last_drain) = (DrainStrategyView::of(node), LastDrainView::of(node));
-    cx.json(DrainView { drain_strategy, last_drain, hidden: all - waits.len(), waits })
+    let disks_not_arrived = drover_scheduler::disks_not_arrived(&cx.state, node.id()).count();
+    cx.json(DrainView { drain_strategy, last_drain, hidden: all - waits.len(), waits, disks_not_arrived })
 }
 
 pub(super) async fn update(cx: Context) -> Result<Response> {

@@ -9,7 +9,9 @@ use drover_model::acl::Capability::{self, AllocExec, Read, ReadFs, ReadJob, Read
 use drover_model::acl::{Resource, Token};
 use drover_model::variable::VariableKey;
 use drover_protocol::secret::digest;
-use drover_ui::pages::{alloc, editor, job, jobs, nodes, overview, search, servers, services, tokens, variables};
+use drover_ui::pages::{
+    alloc, editor, job, jobs, nodes, overview, search, servers, services, tokens, variables, volumes,
+};
 use drover_ui::{Page, Viewer, Visit, assets};
 
 use super::{html, plan, session};
@@ -57,6 +59,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         page("/ui/clients", NODES, |cx| show(cx, |visit| Ok(nodes::list(visit)))),
         page("/ui/clients/{node}", NODES, |cx| show(cx, |visit| Ok(nodes::show(visit, cx.node()?)))),
         page("/ui/servers", NODES, |cx| show(cx, |visit| Ok(servers::list(visit, &members(cx))))),
+        page("/ui/volumes", AnyToken, |cx| show(cx, |visit| Ok(volumes::list(visit)))),
         page("/ui/services", AnyToken, |cx| show(cx, |visit| Ok(services::list(visit)))),
         page("/ui/services/{name}", JOB, |cx| show(cx, |visit| Ok(services::show(visit, cx.namespace(), &cx.subject)))),
         page("/ui/variables", AnyToken, |cx| show(cx, |visit| Ok(variables::list(visit)))),

@@ -72,4 +72,6 @@ pub(crate) struct DrainView<'a> {
     pub waits: Vec<DrainWait>,
     /// How many more allocations it waits for, in namespaces that the caller may not read.
     pub hidden: usize,
+    /// How many migrating disks are still only on this node, although their allocations have stopped.
+    pub disks_not_arrived: usize,
 }

@@ -51,6 +51,11 @@ impl Ground {
 
     /// Comes before each start of a task, and before anything is written to its folders. It may have news for the task.
     pub(crate) async fn prepare(&self, site: &Arc<Site>, work: &Arc<Work>) -> Result<Option<Happening>, String> {
+        if !work.placement.network_volumes.is_empty() {
+            let info = site.info();
+            let expected = work.placement.network_volumes.clone();
+            blocking(move || sharing::check(&info, &expected)).await.map_err(|missing| missing.to_string())?;
+        }
         let network = work.group().own_network();
         if network.is_none() && work.placement.forebears.is_empty() {
             return Ok(None);

@@ -1,8 +1,11 @@
 //! Tells from the mount table whether a folder is on a network file system, and where on it.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use drover_model::volume::Sharing;
+use drover_model::node::NodeInfo;
+use drover_model::volume::{HostVolume, Sharing};
 
 /// The file systems whose source names the same files on every machine that mounts it.
 const NETWORK_TYPES: [&str; 12] = [
@@ -30,8 +33,32 @@ struct Mount<'a> {
     source: String,
 }
 
-/// `mountinfo` is the text of `/proc/self/mountinfo`, and `folder` passes through no link.
-pub(super) fn of(folder: &Path, mountinfo: &str) -> Option<Sharing> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("its volume {name:?} is {place}, and the node no longer has that mounted there")]
+pub(super) struct NotMounted {
+    name: String,
+    place: String,
+}
+
+/// It may block, and `folder` passes through no link.
+pub(super) fn find(folder: &Path) -> Option<Sharing> {
+    // An automounter mounts a folder only once it is opened.
+    fs::read_dir(folder).ok();
+    of(folder, &fs::read_to_string("/proc/self/mountinfo").ok()?)
+}
+
+/// Whether each volume is still at its expected place. Without its mount, a task would start on the empty folder beneath.
+pub(super) fn check(node: &NodeInfo, expected: &BTreeMap<String, String>) -> Result<(), NotMounted> {
+    let is_there = |name: &str, place: &str| {
+        let is_at_place = |folder: &HostVolume| find(&folder.path) == Some(Sharing::Network(place.to_owned()));
+        node.volumes.get(name).is_some_and(|it| it.sharing == Some(Sharing::Declared) || is_at_place(it))
+    };
+    let missing = expected.iter().find(|(name, place)| !is_there(name, place));
+    missing.map_or(Ok(()), |(name, place)| Err(NotMounted { name: name.clone(), place: place.clone() }))
+}
+
+/// `mountinfo` is the text of `/proc/self/mountinfo`.
+fn of(folder: &Path, mountinfo: &str) -> Option<Sharing> {
     let mounts = mountinfo.lines().filter_map(read_line).filter(|mount| folder.starts_with(&mount.point));
     // Of two mounts at one point the later hides the earlier, and `max_by_key` takes the last.
     let mount = mounts.max_by_key(|mount| mount.point.as_os_str().len())?;
@@ -63,6 +90,15 @@ fn unescape(field: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_folder_whose_network_mount_is_gone_fails_the_check() {
+        let folder = HostVolume { path: std::env::temp_dir(), ..HostVolume::default() };
+        let node = NodeInfo { volumes: [("db".into(), folder)].into(), ..NodeInfo::default() };
+        let missing = NotMounted { name: "db".into(), place: "filer:/db".into() };
+        assert_eq!(check(&node, &[("db".into(), "filer:/db".into())].into()), Err(missing));
+        assert_eq!(check(&node, &BTreeMap::new()), Ok(()));
+    }
 
     #[test]
     fn one_place_of_a_network_file_system_is_known_however_it_is_mounted() {

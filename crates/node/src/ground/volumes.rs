@@ -30,12 +30,11 @@ pub(crate) fn find(config: &Config) -> Result<Volumes, StartError> {
     let path = record_path(config);
     let mut volumes: Volumes =
         record::read(&path).map_err(|cause| StartError::folder(&path, cause))?.unwrap_or_default();
-    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
     for (name, volume) in &config.isolation.volumes {
         let unusable = |cause| StartError::Volume { name: name.clone(), cause };
         let path = volume.path.canonicalize();
         let path = path.map_err(|error| unusable(format!("{}: {error}", volume.path.display())))?;
-        let sharing = volume.sharing.clone().or_else(|| sharing::of(&path, &mounts));
+        let sharing = volume.sharing.clone().or_else(|| sharing::find(&path));
         if volumes.insert(name.clone(), HostVolume { path, sharing, ..volume.clone() }).is_some() {
             return Err(unusable("a volume of that name has been made on request".into()));
         }

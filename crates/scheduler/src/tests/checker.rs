@@ -28,6 +28,7 @@ fn fact<'a>(node: &'a NodeInfo, reference: &str) -> Option<&'a String> {
     match reference.trim_matches(['$', '{', '}']).split_once('.') {
         Some(("meta", key)) => node.meta.get(key),
         Some(("attr", key)) => node.attributes.get(key),
+        Some(("node", "unique.name")) => Some(&node.name),
         _ => panic!("the checker does not know {reference}"),
     }
 }
@@ -265,6 +266,11 @@ pub(super) fn check_waiting(state: &State) {
             assert!(state.allocs_of_job(key).all(|alloc| !alloc.is_live()));
             continue;
         }
+        let is_of_removed_group = |alloc: &Alloc| job.group(&alloc.group).is_none() && !alloc.has_stopped();
+        if record.backlog.deferred {
+            assert!(state.allocs_of_job(key).any(|alloc| is_of_removed_group(alloc)), "{key} waits for nothing");
+            continue;
+        }
         for group in &job.groups {
             // While a rollout is held, a copy is surely owed only if both versions have it, and fits only if both do.
             let held = held_version(state, record, &group.name);
@@ -286,7 +292,8 @@ pub(super) fn check_waiting(state: &State) {
             let queued =
                 record.backlog.unplaced.iter().filter(|it| *it.group == group.name).map(|it| it.copies).sum::<u32>();
             if !job.kind.is_system() {
-                let owed = (0..count).filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
+                let owed = (0..count).filter(|&copy| !record.has_succeeded_before(&group.name, copy, None));
+                let owed = owed.filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
                 assert!(owed <= queued as usize, "{key} is short of {owed}, and says {queued}");
                 assert!(
                     owed == 0 || !state.nodes(..).any(|node| fits(node)),

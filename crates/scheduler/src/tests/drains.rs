@@ -27,19 +27,19 @@ impl World {
         world
     }
 
-    fn order(&mut self, node: &str, order: DrainOrder) {
+    pub(super) fn order(&mut self, node: &str, order: DrainOrder) {
         self.command(&Command::Drain(DrainCommand { node: node_id(node), order, accessor: None, meta: [].into() }));
     }
 
-    fn drain(&mut self, node: &str, deadline: Deadline) {
+    pub(super) fn drain(&mut self, node: &str, deadline: Deadline) {
         self.order(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }));
     }
 
-    fn stage(&self, node: &str) -> Stage {
+    pub(super) fn stage(&self, node: &str) -> Stage {
         self.state.node(node_id(node)).unwrap().drain.as_ref().unwrap().stage
     }
 
-    fn waits(&self, node: &str) -> Vec<String> {
+    pub(super) fn waits(&self, node: &str) -> Vec<String> {
         Explainer::default()
             .drain_waits(&self.state, node_id(node), self.now)
             .iter()

@@ -181,7 +181,8 @@ fn a_copy_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
 #[test]
 fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
     let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
-    world.wait(89);
+    // Its task has five seconds to stop, and two more are a margin.
+    world.wait(96);
     assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
     world.wait(1);
     assert_eq!(world.homes("web"), "b");

@@ -89,5 +89,5 @@ fn a_copy_that_is_not_replaced_says_what_it_waits_for() {
     world.lose("a");
     world.wait(30);
     assert_says(&world, "single", "keeps it from being replaced");
-    assert_says(&world, "fenced", "once it has surely ended, in 1m at the latest.");
+    assert_says(&world, "fenced", "once it has surely ended, in 1m7s at the latest.");
 }

@@ -146,6 +146,9 @@ fn dispatches_queue_by_priority_and_age_and_hold_no_room_meanwhile() {
     assert_eq!(placed(&world), [1, 4]);
     world.stop(&runs[2]);
     world.purge(&runs[1]);
+    world.elect();
+    assert_eq!(placed(&world), [4], "a purged run counts until it has stopped");
+    world.obey();
     assert_eq!(placed(&world), [3, 4]);
     world.run(&batch("mail").at_a_time(3).only_once());
     assert_eq!(placed(&world), [3, 4, 5]);

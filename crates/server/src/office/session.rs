@@ -6,8 +6,10 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use drover_model::alloc::Alloc;
 use drover_model::node::NodeInfo;
 use drover_model::progress::Report;
+use drover_model::volume::{Backing, Sharing};
 use drover_model::{AllocId, Format, NodeId};
 use drover_protocol::handshake::Caller;
 use drover_protocol::session::{Assignment, BATCH_MAX, Down, Terms, Up, Version};
@@ -226,6 +228,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             copy: alloc.copy,
             grant: alloc.grant.clone(),
             forebears: state.disk_sources(alloc),
+            network_volumes: network_volumes(state, alloc),
             parking: alloc.parking,
             turns: alloc.turns,
             canary: alloc.is_canary(),
@@ -240,4 +243,13 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
         }
     }
     Down::Assign { versions: versions.into_values().collect(), allocs, forgotten }
+}
+
+fn network_volumes(state: &State, alloc: &Alloc) -> BTreeMap<String, String> {
+    let given = alloc.volumes.iter().filter_map(|it| state.volume(it.volume));
+    let places = given.filter_map(|volume| match &volume.backing {
+        Backing::Shared(Sharing::Network(place)) => Some((volume.name.clone(), place.clone())),
+        Backing::Shared(Sharing::Declared) | Backing::Local { .. } => None,
+    });
+    places.collect()
 }

@@ -127,7 +127,14 @@ impl Txn<'_> {
         let position = claim.holders().iter().position(|&id| id == alloc.id).unwrap_or_default();
         let older = &claim.holders()[position + 1..];
         if alloc.has_started() && !older.is_empty() {
-            let left = self.state.last_user_of(&claim).filter(|last| last.node != alloc.node && started_empty(alloc));
+            // Only the latest events are kept, so a node that was down all along counts too.
+            let was_away = |node| {
+                self.state
+                    .node(node)
+                    .is_some_and(|it| !self.state.node_is_up(node) && it.status_since <= alloc.created.at)
+            };
+            let is_left = |last: &&Arc<Alloc>| last.node != alloc.node && (started_empty(alloc) || was_away(last.node));
+            let left = self.state.last_user_of(&claim).filter(is_left);
             if let Some(node) = left.map(|last| last.node) {
                 let is_there = |id: &AllocId| self.state.alloc(*id).is_some_and(|it| it.node == node);
                 let holders = older.iter().copied().filter(is_there).collect();

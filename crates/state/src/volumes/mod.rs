@@ -27,7 +27,7 @@ use crate::groups::Groups;
 use crate::{State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredVolumes", into = "StoredVolumes")]
 pub(crate) struct Volumes {
     records: OrdMap<VolumeId, Arc<VolumeRecord>>,
     /// The nodes whose latest description has each volume.
@@ -46,14 +46,14 @@ pub(crate) struct Volumes {
 
 /// The table without the indexes that can be built again on loading.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredVolumes {
     volumes: Vec<(Arc<VolumeRecord>, Vec<NodeId>)>,
     claims: Vec<Arc<Claim>>,
     moves: Vec<Arc<VolumeMove>>,
     modified: Index,
 }
 
-impl From<Volumes> for Stored {
+impl From<Volumes> for StoredVolumes {
     fn from(table: Volumes) -> Self {
         let with_nodes = |record: &Arc<VolumeRecord>| (record.clone(), table.offers.members(&record.id).collect());
         Self {
@@ -65,8 +65,8 @@ impl From<Volumes> for Stored {
     }
 }
 
-impl From<Stored> for Volumes {
-    fn from(stored: Stored) -> Self {
+impl From<StoredVolumes> for Volumes {
+    fn from(stored: StoredVolumes) -> Self {
         let moves = stored.moves.into_iter().map(|it| (it.id, it)).collect();
         let mut table = Self { moves, modified: stored.modified, ..Self::default() };
         for (record, nodes) in stored.volumes {

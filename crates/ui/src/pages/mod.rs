@@ -13,3 +13,4 @@ pub mod servers;
 pub mod services;
 pub mod tokens;
 pub mod variables;
+pub mod volumes;

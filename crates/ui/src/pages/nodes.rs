@@ -178,6 +178,7 @@ fn actions(node: &Node) -> Markup {
                 data-unit=(NANOS_PER_MINUTE) required;
         }
         label.field { input name="DrainSpec.IgnoreSystemJobs" type="checkbox"; "Leave system jobs running" }
+        label.field { input name="DrainSpec.MoveVolumes" type="checkbox"; "Copy volumes to other nodes with their work" }
     };
     let drain = Action::put("Drain", url("drain"), json!({}))
         .asking(format!("Drain {name}?"), "Its work moves to other nodes. Whatever is left at the deadline is stopped.")

@@ -70,6 +70,8 @@ fn gist(why: &Why) -> Markup {
                 "The cluster has none yet."
             }
             @if let Some(advice) = advice(unplaced).next() { (prose(advice)) }
+        } @else if let Some(note) = why.groups.iter().find_map(|group| group.data.first()).filter(|_| !why.all_running()) {
+            (prose(note))
         } @else if let Some(rollout) = held {
             (prose(rollout.to_string().lines().next().unwrap_or_default().trim_end_matches(" At that time:")))
         } @else if let Some(copy) = troubled {
@@ -93,7 +95,8 @@ fn is_fine(copy: &CopyWhy) -> bool {
 fn advice(unplaced: &Unplaced) -> impl Iterator<Item = String> {
     let keys = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).map(ToString::to_string);
     let hints = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.hint).map(ToString::to_string);
-    keys.chain(hints).chain(unplaced.remedies.iter().map(|remedy| format!("It would run {remedy}.")))
+    let data = unplaced.data.iter().map(ToString::to_string);
+    data.chain(keys).chain(hints).chain(unplaced.remedies.iter().map(|remedy| format!("It would run {remedy}.")))
 }
 
 fn marks(group: &GroupWhy) -> Vec<Mark> {
@@ -131,6 +134,7 @@ fn account(visit: &Visit, subject: &str, group: &GroupWhy) -> Markup {
                     @if group.unlisted > 0 { li.soft { "And " (Count(group.unlisted)) " more." } }
                 }
             }
+            @for note in &group.data { p { (prose(note)) } }
             @if group.unplaced.is_none() && group.running > 0 && group.outdated == 0 {
                 p.soft {
                     "Its nodes were chosen among those that had room and passed its rules: "
