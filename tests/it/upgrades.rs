@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Ran, client_block, fresh_ip, server_block, until};
+use crate::tasks::{job, task};
 
-const FORMATS: RangeInclusive<u32> = 1..=2;
+const FORMATS: RangeInclusive<u32> = 1..=3;
 const OWNER: &str = "00000000-0000-4000-8000-000000000001";
 
 fn stored(format: u32, name: &str) -> PathBuf {
@@ -39,9 +40,32 @@ fn assert_whole(cluster: &Cluster) {
     assert!(cli(cluster, &["fleet", "cat", "hello.service"]).ok().contains("/bin/sleep 8104"));
 }
 
-/// Scaling came with format 2.
-fn assert_raised(cluster: &Cluster) {
-    until("the format is raised", || cli(cluster, &["job", "scale", "-detach", "web", "1"]).code == 0);
+/// Format 1 had no launches, and its files hold no pools or volumes.
+fn assert_later_records_whole(cluster: &Cluster) {
+    assert_eq!(get(cluster, "/v1/node/pool/edge")["Description"], "Far away");
+    assert_eq!(get(cluster, "/v1/job/yearly")["Periodic"]["Specs"][0], "0 0 29 2 *");
+    for parent in ["yearly", "mail"] {
+        assert_eq!(get(cluster, &format!("/v1/jobs?prefix={parent}/"))[0]["Outcome"], "succeeded");
+    }
+    let again = cli(cluster, &["job", "dispatch", "-detach", "-meta", "to=ann", "-idempotency-token=first", "mail"]);
+    assert!(again.ok().contains("was already dispatched"));
+
+    let volume = get(cluster, "/v1/volumes")[0].clone();
+    assert_eq!([&volume["Name"], &volume["Parameters"]["mode"]], ["rows", "0750"]);
+    let claims = get(cluster, "/v1/volumes/claims?job_id=db");
+    let mut claimed: Vec<_> = claims.as_array().unwrap().iter().map(|it| [&it["Kind"], &it["VolumeID"]]).collect();
+    claimed.sort_by_key(|[kind, _]| kind.as_str());
+    assert_eq!(json!(claimed), json!([["disk", ""], ["volume", volume["ID"]]]));
+}
+
+/// A volume can be `disposable` from format 3 on.
+fn assert_raised(cluster: &Cluster, format: u32) {
+    let volume = "volume \"v\" {\n source = \"absent\"\n disposable = true\n}";
+    cluster.write("new.hcl", &job("service", &[volume, &task("t", "true", "")]));
+    until("the format is raised", || cli(cluster, &["job", "run", "-detach", "new.hcl"]).code == 0);
+    if format >= 2 {
+        assert_later_records_whole(cluster);
+    }
 }
 
 #[test]
@@ -63,7 +87,7 @@ fn open_data_folder(format: u32) {
     let runs = get(&cluster, "/v1/job/once/allocations");
     assert_eq!(runs.as_array().unwrap().len(), 1);
     assert_eq!(cli(&cluster, &["alloc", "logs", runs[0]["ID"].as_str().unwrap()]).ok(), "ran once\n");
-    assert_raised(&cluster);
+    assert_raised(&cluster, format);
 
     cluster.agent("solo").kill();
     cluster.agent("solo").start();
@@ -84,5 +108,5 @@ fn restore_snapshot(format: u32) {
     fs::copy(stored(format, "backup.snap"), cluster.path("backup.snap")).unwrap();
     cli(&cluster, &["operator", "snapshot", "restore", "backup.snap"]).ok();
     assert_whole(&cluster);
-    assert_raised(&cluster);
+    assert_raised(&cluster, format);
 }
