@@ -168,6 +168,7 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     reading.extend(["GET /v1/usage", "PUT /v1/search/fuzzy"]);
     reading.extend(["GET /v1/scaling/policies", "GET /v1/scaling/policy/{policy}"]);
     reading.remove("GET /v1/job/{job}/action");
+    reading.remove("GET /v1/volume/host/{id}/export");
     reading.extend(["GET /v1/namespace/{name}", "PUT /v1/search", "PUT /v1/jobs/parse", "PUT /v1/validate/job"]);
     assert_eq!(reach(&root.with_policy("reader", r#"namespace "bank" { policy = "read" }"#)), reading);
 

@@ -88,10 +88,16 @@ fn pages_show_what_the_api_would_and_no_more() {
     let mut job = shell_job("payroll", "service", 1, "exec sleep 600");
     job["Job"]["Namespace"] = "bank".into();
     job["Job"]["TaskGroups"][0]["Services"] = json!([{"Name": "payroll", "Provider": "nomad"}]);
+    job["Job"]["TaskGroups"][0]["Volumes"] = json!({"v": {"Source": "payroll"}});
+    until("the node is ready", || !root.column("/v1/nodes", "ID").is_empty());
     let secret = json!({"Items": {"pin": "hunter2"}});
-    for (path, body) in
-        [("/v1/namespace/bank", json!({})), ("/v1/jobs", job), ("/v1/var/payroll?namespace=bank", secret)]
-    {
+    let volume = json!({"Volume": {"Name": "payroll", "Namespace": "bank"}});
+    for (path, body) in [
+        ("/v1/namespace/bank", json!({})),
+        ("/v1/volume/host/create", volume),
+        ("/v1/jobs", job),
+        ("/v1/var/payroll?namespace=bank", secret),
+    ] {
         assert_eq!(root.call("PUT", path, body).0, 200, "{path}");
     }
     until("it serves", || !root.column("/v1/service/payroll?namespace=bank", "ID").is_empty());

@@ -73,14 +73,14 @@ impl fmt::Display for DataNote {
             Self::Disk { owner, claim, node, wait: None } => write!(
                 f,
                 "The sticky disk of {owner} is on {}, so it runs only there. `migrate = true` in `ephemeral_disk`, or \
-                 `drover node drain -move-volumes`, takes the data along. {} lets it start empty.",
+                 `drover node drain -move-volumes`, takes the data along. {} lets it start empty, and deletes that data.",
                 node.name,
                 give_up(claim)
             ),
             Self::Disk { owner, claim, node, wait: Some(time) } => write!(
                 f,
                 "The sticky disk of {owner} is on {}, which is down. Unless that node is back, it starts empty \
-                 elsewhere in {}, or at once after {}.",
+                 elsewhere in {}, and the old data is kept. {} lets it start at once, and deletes that data.",
                 node.name,
                 wait(*time),
                 give_up(claim)

@@ -1,7 +1,8 @@
 //! Claims on volumes, and their one writer.
 
 use drover_model::drain::Deadline;
-use drover_model::node::NodeInfo;
+use drover_model::node::{DriverHealth, NodeInfo};
+use drover_model::permit::Permit;
 use drover_model::progress::{AllocStatus, Hold};
 use drover_model::volume::{HostVolume, Sharing};
 use drover_state::{Command, Retention, VolumeCommand};
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::fixtures::{Spec, batch, key, node, node_id, service};
 use super::world::World;
+use crate::{Explainer, data_staying_on};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -313,4 +315,29 @@ fn a_volume_is_not_deleted_under_work_that_will_come_back_to_it() {
         world.stop("db");
         assert_eq!(world.state.check_volume_deletion(volume), Ok(()));
     }
+}
+
+#[test]
+fn a_plan_and_a_drain_name_the_paths_that_a_container_leaves_behind() {
+    let mounts = json!([{"type": "volume", "source": "named", "target": "/n"}, {"type": "tmpfs", "target": "/t"}]);
+    let volumes = ["/srv/db:/data", "/etc/ssl:/ssl:ro", "local/conf:/conf", "/run/docker.sock:/s"];
+    let config = json!({"image": "db", "volumes": volumes, "mount": mounts});
+    let spec = service("db").task("Driver", json!("docker")).task("Config", config);
+    let mut world = World::new(&[]);
+    for name in ["a", "b"] {
+        let mut info = node(name, "");
+        info.drivers.insert("docker".into(), DriverHealth::Healthy);
+        info.permits.insert("docker".into(), [Permit::HostPaths].into());
+        world.join_as(info);
+        world.run(&spec);
+    }
+    let left = "db.g[0] leaves a without what its containers wrote to \"/srv/db\" and \"named\".";
+    let planned = |spec: Spec| {
+        let preview = Explainer::default().preview(&world.state, &spec.build(), None, false, world.now).unwrap();
+        preview.paths_left.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    assert_eq!(planned(spec.clone().rule("${node.unique.name}", "=", "b")), [left]);
+    assert!(planned(spec.memory(200)).is_empty());
+    let staying = data_staying_on(&world.state, node_id("a"), false, world.now);
+    assert_eq!(staying.iter().map(|(_, note)| note.to_string()).collect::<Vec<_>>(), [left]);
 }
