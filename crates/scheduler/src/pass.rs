@@ -97,7 +97,8 @@ fn tend_copies<'a>(
     for shortage in &shortages {
         volume_moves::order_for_drains(subject, shortage, &mut draft);
         let disk_waits = shortage.wants.iter().filter_map(|want| shortage.site.storage.disk_wait_end(subject, want));
-        disk_waits.for_each(|until| recall.by(until));
+        let fence_end = shortage.site.storage.next_fence_end(subject, draft.cluster, &shortage.wants);
+        disk_waits.chain(fence_end).for_each(|until| recall.by(until));
     }
     let rest = backlog(subject, surveys, &mut shortages, &mut draft);
     shortages.iter().filter_map(|shortage| shortage.site.forgiven_at).for_each(|at| recall.by(at));

@@ -214,9 +214,7 @@ impl Scheduler {
         let job = &after.job;
         let confirmed = before.unconfirmed && !after.unconfirmed;
         if ended || confirmed {
-            for volume in after.volumes.iter().filter(|it| it.writes).filter_map(|it| state.volume(it.volume)) {
-                self.wake_volume_waiters(state, &volume.name);
-            }
+            self.wake_rivals_of(state, after);
         }
         self.agenda.note_report(job, after.modified.at);
         if after.is_resumable() && !before.is_resumable() {
@@ -243,6 +241,10 @@ impl Scheduler {
         let has_data = |alloc: &Alloc| alloc.unconfirmed || state.claim_held_by(alloc.id).is_some();
         let of_concern = state.allocs_on_node(id).filter(|alloc| alloc.is_live() || is_last(alloc) || has_data(alloc));
         of_concern.for_each(|alloc| self.agenda.add(state, &alloc.job));
+        // How long a writer that may still run keeps other jobs away depends on its node's status.
+        for alloc in state.allocs_on_node(id).filter(|alloc| alloc.unconfirmed) {
+            self.wake_rivals_of(state, alloc);
+        }
         self.recheck_reservation_of(state, id);
     }
 
@@ -253,6 +255,13 @@ impl Scheduler {
         let local = nodes
             .flat_map(|node| node.info.volumes.iter().filter(|(_, it)| it.sharing.is_none()).map(move |it| (node, it)));
         local.map(|(node, (name, folder))| folder.id(node.id(), name)).collect()
+    }
+
+    /// Wakes the jobs that wait for a volume which `alloc` writes to.
+    fn wake_rivals_of(&mut self, state: &State, alloc: &Alloc) {
+        for volume in alloc.volumes.iter().filter(|it| it.writes).filter_map(|it| state.volume(it.volume)) {
+            self.wake_volume_waiters(state, &volume.name);
+        }
     }
 
     fn wake_volume_waiters(&mut self, state: &State, volume: &str) {

@@ -8,7 +8,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::{FieldPath, Group, JobKind, SourceLine, Volume};
 use drover_model::reason::{Condition, DataNote, Requirement};
 use drover_model::version::JobVersion;
-use drover_model::volume::{AccessMode, Owner, OwnerIndex};
+use drover_model::volume::{AccessMode, Claim, Owner, OwnerIndex};
 use drover_model::{Format, NodeId, Timestamp, VolumeId};
 
 use super::{Draft, Want, storage_format_2};
@@ -34,6 +34,8 @@ struct Source {
     exclusive: Vec<VolumeId>,
     /// Those that some allocation was given at all.
     used: Vec<VolumeId>,
+    /// The nodes that have a local one which some index of this job has claimed.
+    claimed: NodeSet,
 }
 
 fn is_exclusive(group: &Group, volume: &Volume) -> bool {
@@ -95,6 +97,16 @@ impl Storage {
             DiskRule::Stays { until, .. } => until,
             DiskRule::Anywhere | DiskRule::Carried => None,
         }
+    }
+
+    /// When a writer that may keep one of `wants` off a volume will next be taken to have stopped by itself.
+    pub(crate) fn next_fence_end(&self, subject: &Subject, cluster: &Cluster, wants: &[Want]) -> Option<Timestamp> {
+        let (_, group) = self.group()?;
+        let volumes = group.volumes.values();
+        let names: BTreeSet<_> = volumes.flat_map(|it| wants.iter().map(|want| it.source_of(want.copy))).collect();
+        let used = names.iter().flat_map(|name| self.source(subject, cluster, name).used.clone());
+        let unconfirmed = used.flat_map(|id| subject.state.allocs_using(id)).filter(|alloc| alloc.unconfirmed);
+        unconfirmed.filter_map(|alloc| subject.fence_of(alloc)?.until).filter(|&until| subject.now < until).min()
     }
 
     /// The node that has the copy's sticky disk, where nothing need be copied.
@@ -166,7 +178,11 @@ impl Storage {
             ties.push((Requirement::VolumeReady(request.source.clone()), cluster.all_but(&source.unready)));
         }
         if group.writes(volume) {
-            let mut taken = NodeSet::new();
+            // An index that is down for a while would otherwise lose its volume to a new one, and wait for good.
+            let lacks_claim = |owner: Owner| subject.state.binding_claim(&owner, &request.source).is_none();
+            let needs_its_own = is_exclusive(group, volume) && !volume.disposable;
+            let is_new = needs_its_own && self.owner(subject, want).is_some_and(lacks_claim);
+            let mut taken = if is_new { source.claimed.clone() } else { NodeSet::new() };
             for id in taken_volumes(subject, draft, want, (group, volume), &source) {
                 taken.union_with(&self.offering(subject, cluster, id));
             }
@@ -188,7 +204,11 @@ impl Storage {
             let named = || state.volumes_named(name);
             let unready = named().filter(|volume| !state.takes_users(volume));
             let used: Vec<_> = named().map(|it| it.id).filter(|&id| state.allocs_using(id).next().is_some()).collect();
+            let is_own = |claim: &Claim| claim.owner.job == *subject.key;
+            let binds = |claim: &Claim| state.binding_claim(&claim.owner, name).is_some();
+            let claimed = named().filter(|it| state.claims_on(it.id).any(|claim| is_own(claim) && binds(claim)));
             Rc::new(Source {
+                claimed: cluster.set_of(claimed.filter_map(|volume| volume.node())),
                 unready: cluster.set_of(unready.flat_map(|volume| state.nodes_offering(volume.id))),
                 exclusive: used.iter().copied().filter(|&id| state.exclusive_writers(id).next().is_some()).collect(),
                 used,

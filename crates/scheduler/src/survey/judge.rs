@@ -44,6 +44,8 @@ pub(super) struct Judge<'a, 'j> {
 struct Edit {
     replaces: bool,
     risks_services: bool,
+    /// The servers would count on a node that is out of touch to stop the group sooner than they did.
+    stops_sooner: bool,
     /// The job was submitted again as it was.
     is_retry: bool,
     /// The positions of the rules that the earlier one did not have.
@@ -178,12 +180,15 @@ impl<'a, 'j> Judge<'a, 'j> {
         let drifted = failing.find(|&rule| self.rules[rule].0.test.displaces_from(self.cluster.row(slot).profile()));
 
         if let Some(edit) = self.edits.get(&alloc.revision) {
-            let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| edit.replaces));
+            // A node that is cut off would not hear of the new time, and would keep a volume's one writer past it.
+            let is_sole_writer = || self.subject.state.fence(alloc).is_some_and(|fence| fence.volume.is_some());
+            let replaces = edit.replaces || edit.stops_sooner && is_sole_writer();
+            let excluded_by = edit.new_rules.iter().copied().find(fails).or(drifted.filter(|_| replaces));
             return match excluded_by {
                 Some(rule) if self.kind.is_system() => Fate::Misplaced { rule, stays: None },
                 None if edit.is_retry && self.has_failed_trial(alloc) => Fate::Outdated,
-                None if !edit.replaces && edit.risks_services => Fate::AwaitsEdit,
-                None if !edit.replaces => self.chore(Chore::Update(alloc.id)),
+                None if !replaces && edit.risks_services => Fate::AwaitsEdit,
+                None if !replaces => self.chore(Chore::Update(alloc.id)),
                 _ => Fate::Outdated,
             };
         }
@@ -260,14 +265,24 @@ impl Edit {
         let earlier = subject.state.version(revision);
         let position = earlier.and_then(|earlier| earlier.job.groups.iter().position(|old| old.name == group.name));
         let Some((earlier, position)) = earlier.zip(position) else {
-            return Self { replaces: true, risks_services: false, is_retry: false, new_rules: vec![] };
+            return Self {
+                replaces: true,
+                risks_services: false,
+                stops_sooner: false,
+                is_retry: false,
+                new_rules: vec![],
+            };
         };
         let old_rules = rules_of(earlier, position);
+        let stop_time = |group: &Group| {
+            group.disconnect.stop_on_client_after.map_or(Duration::MAX, |it| it.saturating_add(group.time_to_stop()))
+        };
         Self {
             replaces: subject.record.redeployed > Some(revision)
                 || change(&earlier.job, subject.record.job(), &group.name) == Change::Replace,
             is_retry: earlier.job == *subject.record.job(),
             risks_services: risks_services(&earlier.job.groups[position], group),
+            stops_sooner: stop_time(group) < stop_time(&earlier.job.groups[position]),
             new_rules: (0..rules.len())
                 .filter(|&new| !old_rules.iter().any(|old| old.test == rules[new].0.test))
                 .collect(),

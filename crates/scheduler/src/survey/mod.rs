@@ -273,15 +273,14 @@ impl<'a> Survey<'a> {
                 continue;
             }
             let mut fate = judge.copy(&lineage);
-            if head.is_none() {
-                let node_id = node.map(|slot| cluster.row(slot).id);
-                let predecessor = if is_system { awaited_on.get(&node) } else { awaited.first() };
-                if subject.record.has_succeeded_before(&group.name, number, node_id) {
-                    fate = Fate::Succeeded;
-                } else if let Some(&predecessor) = predecessor {
-                    fate = Fate::Deferred(None);
-                    renamed_from = Some(predecessor);
-                }
+            let node_id = node.map(|slot| cluster.row(slot).id);
+            let predecessor = if is_system { awaited_on.get(&node) } else { awaited.first() };
+            if head.is_none() && subject.record.has_succeeded_before(&group.name, number, node_id) {
+                fate = Fate::Succeeded;
+            } else if let Some(&predecessor) = predecessor.filter(|_| fate == Fate::Vacant) {
+                // A group that gets an earlier name back has a head still, from when it had that name.
+                fate = Fate::Deferred(None);
+                renamed_from = Some(predecessor);
             }
 
             let wants_node = matches!(fate, Fate::Vacant | Fate::Failed(_) | Fate::Deferred(_));

@@ -20,5 +20,6 @@ mod rolling;
 mod volumes;
 mod volumes_disks;
 mod volumes_moves;
+mod volumes_races;
 mod waiting;
 mod world;

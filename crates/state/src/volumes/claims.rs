@@ -96,7 +96,8 @@ impl Txn<'_> {
             let earlier = self.state.volume_claim(&owner, &source).cloned();
             // A binding claim outlives the allocation that made it, whatever becomes of this one.
             let is_handed_on = |claim: &Arc<Claim>| claim.alloc != alloc.id && self.state.is_binding(claim);
-            let used = alloc.has_started() || earlier.as_ref().is_some_and(is_handed_on);
+            let was_used = |claim: &Arc<Claim>| matches!(claim.data, Claimed::Volume { used: true, .. });
+            let used = alloc.has_started() || earlier.as_ref().is_some_and(|it| was_used(it) || is_handed_on(it));
             let claim = self.new_claim(alloc, Claimed::Volume { id, source, used });
             match earlier {
                 Some(earlier) => {
