@@ -2,6 +2,7 @@
 //!
 //! `DROVER_SEEDS=FIRST..END` chooses the seeds; with a single seed, the agents' logs are printed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Arc;
@@ -15,11 +16,16 @@ use tokio::task::JoinHandle;
 
 use super::checker::Order;
 use super::network::HostId;
+use super::volumes::Operator;
 use super::world::{TICK, World};
 use crate::{ServerError, lock};
 
 const QUICK_SEEDS: Range<u64> = 0..12;
 const STORM: Duration = Duration::from_secs(40);
+const QUICK_DATA_SEEDS: Range<u64> = 0..4;
+const DATA_STORM: Duration = Duration::from_secs(90);
+/// Coarser than usual, since these storms must outlast the wait for a silent node several times.
+const DATA_TICK: Duration = Duration::from_millis(25);
 const NODES: HostId = 4;
 
 type Answer = JoinHandle<Result<Arc<State>, ServerError>>;
@@ -43,6 +49,8 @@ struct Storm {
     acknowledged: Vec<String>,
     /// Refused with the promise that nothing was done.
     refused: Vec<String>,
+    /// A node that nothing mends before this time, so that it is found to be down.
+    outage: Option<(HostId, Duration)>,
 }
 
 impl Storm {
@@ -50,6 +58,10 @@ impl Storm {
         let servers = [3, 3, 5, 1][seed as usize % 4];
         let mut world = World::cluster(seed, servers, NODES);
         world.start_schedule(seed.is_multiple_of(3));
+        Self::over(world, servers)
+    }
+
+    fn over(mut world: World, servers: HostId) -> Self {
         let victims = if world.random.u8(..3) == 0 { servers } else { servers + NODES };
         Self {
             world,
@@ -59,6 +71,7 @@ impl Storm {
             asked: Vec::new(),
             acknowledged: Vec::new(),
             refused: Vec::new(),
+            outage: None,
         }
     }
 
@@ -86,6 +99,50 @@ impl Storm {
         assert!(self.refused.iter().all(|mark| state.pool(mark).is_none()), "a refused write took effect");
         assert!(self.victims > self.servers || !self.world.checker.saw_a_node_down, "a server's fault cost a node");
         self.world
+    }
+
+    /// Jobs that keep data, with fewer faults of servers and longer ones of nodes.
+    fn with_data(seed: u64) -> World {
+        let servers = [3, 1][seed as usize % 2];
+        let mut storm = Self { victims: servers + NODES, ..Self::over(World::cluster(seed, servers, NODES), servers) };
+        let mut operator = Operator::new(&mut storm.world);
+        storm.world.tick = DATA_TICK;
+        for _ in 0..DATA_STORM.as_millis() / DATA_TICK.as_millis() {
+            match storm.world.random.u32(..400) {
+                0..30 => operator.act(&mut storm.world),
+                30..32 => storm.strike(),
+                32..38 => storm.mend(),
+                38..41 => storm.begin_or_end_outage(),
+                _ => {}
+            }
+            storm.world.step();
+        }
+        storm.outage = None;
+        storm.heal();
+        let mut world = storm.world;
+        world.until("every request is answered", |_| operator.is_idle());
+        world.await_transfers_and_drains();
+        world.end_drains();
+        world.finish_rollouts();
+        world
+    }
+
+    fn begin_or_end_outage(&mut self) {
+        let world = &mut self.world;
+        if let Some((host, _)) = self.outage.take_if(|(_, until)| *until <= world.now) {
+            return self.revive(host);
+        } else if self.outage.is_some() {
+            return;
+        }
+        let host = world.random.u8(self.servers..self.victims);
+        self.outage = Some((host, world.now + Duration::from_secs(world.random.u64(10..35))));
+        tracing::warn!("at {:?}, an outage of host {host} begins", world.now);
+        match world.random.u8(..4) {
+            0 => world.kill(host),
+            1 => world.host(host).paused = true,
+            2 => world.net.change(|net| net.cuts.extend((0..self.servers).map(|server| (host, server)))),
+            _ => world.net.change(|net| net.cuts.extend((0..self.servers).flat_map(|it| [(host, it), (it, host)]))),
+        }
     }
 
     fn request(&mut self) {
@@ -190,13 +247,18 @@ impl Storm {
     }
 
     fn revive(&mut self, host: HostId) {
+        let away = self.outage.map(|(away, _)| away);
+        if away == Some(host) {
+            return;
+        }
         let world = &mut self.world;
         assert_eq!(world.host(host).fatal, None, "the agent of host {host} gave up");
         tracing::warn!("at {:?}, host {host} is mended", world.now);
         if host < self.servers {
             lock(&world.disk(host).0).free = None;
         }
-        world.net.change(|net| net.cuts.retain(|&(from, to)| from != host && to != host));
+        let stays = |ends: [HostId; 2]| !ends.contains(&host) || away.is_some_and(|away| ends.contains(&away));
+        world.net.change(|net| net.cuts.retain(|&(from, to)| stays([from, to])));
         world.host(host).paused = false;
         world.boot(host);
     }
@@ -207,15 +269,14 @@ impl Storm {
     }
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("DROVER_SEEDS") else { return QUICK_SEEDS };
+fn seeds(quick: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("DROVER_SEEDS") else { return quick };
     let number = |text: &str| text.parse::<u64>().expect("DROVER_SEEDS is a seed, or FIRST..END");
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
 }
 
-#[test]
-fn no_storm_loses_a_write_breaks_a_rule_or_outlasts_its_faults() {
-    let seeds = seeds();
+/// Returns what `storm` returns for each seed.
+fn run_storms<T>(seeds: Range<u64>, storm: fn(u64) -> T) -> Vec<T> {
     let logs = (seeds.end - seeds.start == 1).then(|| {
         use tracing_subscriber::prelude::*;
         let ours = tracing_subscriber::filter::Targets::new().with_target("drover", tracing::Level::DEBUG);
@@ -227,9 +288,38 @@ fn no_storm_loses_a_write_breaks_a_rule_or_outlasts_its_faults() {
             .with(ours)
             .set_default()
     });
-    let failed: Vec<_> = seeds.filter(|&seed| catch_unwind(|| drop(Storm::new(seed).run())).is_err()).collect();
+    let mut outcomes = Vec::new();
+    let mut failed = Vec::new();
+    for seed in seeds {
+        match catch_unwind(|| storm(seed)) {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(_) => {
+                eprintln!("that was seed {seed}");
+                failed.push(seed);
+            }
+        }
+    }
     drop(logs);
     assert!(failed.is_empty(), "these seeds fail, and DROVER_SEEDS=SEED replays one: {failed:?}");
+    outcomes
+}
+
+#[test]
+fn no_storm_loses_a_write_breaks_a_rule_or_outlasts_its_faults() {
+    run_storms(seeds(QUICK_SEEDS), |seed| drop(Storm::new(seed).run()));
+}
+
+#[test]
+fn no_storm_runs_two_writers_or_starts_one_on_other_data() {
+    let seeds = seeds(QUICK_DATA_SEEDS);
+    let is_replay = seeds.end - seeds.start < QUICK_DATA_SEEDS.end;
+    let mut seen = BTreeMap::<_, u32>::new();
+    for (what, count) in run_storms(seeds, |seed| Storm::with_data(seed).data_events()).into_iter().flatten() {
+        *seen.entry(what).or_default() += count;
+    }
+    println!("{seen:#?}");
+    let missing: Vec<_> = super::volumes::EVENTS.iter().filter(|what| !seen.contains_key(*what)).collect();
+    assert!(is_replay || missing.is_empty(), "the storms have not brought about {missing:?}");
 }
 
 #[test]

@@ -78,6 +78,9 @@ impl Checker {
     }
 
     pub(super) fn record(&mut self, state: &Arc<State>) {
+        if tracing::enabled!(tracing::Level::DEBUG) && state.index() > self.latest() {
+            log_changes(state, self.latest());
+        }
         match self.history.insert(state.index(), state.clone()) {
             Some(before) => assert!(before == *state, "history was rewritten: two states have index {}", state.index()),
             None => {
@@ -95,6 +98,34 @@ impl Checker {
     }
 }
 
+/// For the replay of one seed.
+fn log_changes(state: &State, since: Index) {
+    let name = |node| state.node(node).map_or("", |node| &*node.info.name);
+    for node in state.nodes(..).filter(|node| node.modified.index > since) {
+        let drain = node.draining().map(|drain| drain.spec);
+        tracing::debug!("{} is {:?}, eligible {}, drain {drain:?}", node.info.name, node.status, node.eligible);
+    }
+    for alloc in state.allocs(..).filter(|alloc| alloc.modified.index > since) {
+        let flags = [
+            (alloc.awaits_previous, " waiting"),
+            (alloc.disconnected, " disconnected"),
+            (alloc.unconfirmed, " unconfirmed"),
+            (alloc.is_canary(), " canary"),
+        ];
+        let flags: String = flags.into_iter().filter_map(|(is_set, word)| is_set.then_some(word)).collect();
+        let previous = alloc.previous.map(|id| id.short());
+        let place = format!("{} {} on {}", alloc.name(), alloc.id.short(), name(alloc.node));
+        tracing::debug!("{place} is {:?}{flags}, stop {:?}, after {previous:?}", alloc.progress.status, alloc.stop);
+    }
+    for claim in state.claims(..).filter(|claim| claim.modified.index > since) {
+        tracing::debug!("{} claims {:?}", claim.owner.name(), claim.data);
+    }
+    for volume in state.volumes(..).filter(|volume| volume.modified.index > since) {
+        let node = volume.node().map(name);
+        tracing::debug!("volume {} {} on {node:?} is {}", volume.name, volume.id.short(), volume.status);
+    }
+}
+
 fn check_placements(state: &State) {
     let mut copies = BTreeSet::new();
     for node in state.nodes(..) {
@@ -109,7 +140,8 @@ fn check_placements(state: &State) {
             assert!(rules["distinct"] == "false" || siblings == 1, "{} shares its node", alloc.name());
             let hands_over =
                 alloc.next.is_some() && state.job(&alloc.job).is_some_and(|it| it.job().groups[0].update.canary > 0);
-            let is_first = hands_over || copies.insert((&alloc.job, alloc.copy, alloc.is_canary()));
+            let is_first =
+                hands_over || alloc.disconnected || copies.insert((&alloc.job, alloc.copy, alloc.is_canary()));
             assert!(is_first, "{} is placed twice", alloc.name());
         }
     }

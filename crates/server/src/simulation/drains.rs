@@ -21,7 +21,7 @@ fn is_patient(node: &Node) -> bool {
     node.info.meta["rack"] == PATIENT_RACK
 }
 
-fn command(node: NodeId, order: DrainOrder) -> Command {
+pub(super) fn command(node: NodeId, order: DrainOrder) -> Command {
     Command::Drain(DrainCommand { node, order, accessor: None, meta: BTreeMap::new() })
 }
 
@@ -29,16 +29,20 @@ fn start(node: NodeId, deadline: Deadline) -> Command {
     command(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }))
 }
 
-fn cancel(node: NodeId) -> Command {
+pub(super) fn cancel(node: NodeId) -> Command {
     command(node, DrainOrder::Cancel { make_eligible: true })
 }
 
 /// Drains a node, or lets one that was drained take work again.
 pub(super) fn any_order(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
     let node = random.choice(state.nodes(..).collect::<Vec<_>>())?;
-    let deadline =
-        random.choice([Deadline::Now, Deadline::After(Duration::from_secs(3))]).filter(|_| !is_patient(node));
-    Some(if node.eligible { start(node.id(), deadline.unwrap_or(Deadline::Never)) } else { cancel(node.id()) })
+    let deadline = any_deadline(node, random);
+    Some(if node.eligible { start(node.id(), deadline) } else { cancel(node.id()) })
+}
+
+pub(super) fn any_deadline(node: &Node, random: &mut fastrand::Rng) -> Deadline {
+    let deadline = random.choice([Deadline::Now, Deadline::After(Duration::from_secs(3))]);
+    deadline.filter(|_| !is_patient(node)).unwrap_or(Deadline::Never)
 }
 
 /// No service is stopped without room for its replacement, and no more copies are down for that than `migrate` allows.

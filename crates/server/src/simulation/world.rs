@@ -17,8 +17,10 @@ use tokio::time::Instant;
 
 use super::checker::Checker;
 use super::disk::SimulatedDisk;
+use super::folders::Folders;
 use super::network::{HostId, Net, address};
-use super::node::{self, Premises};
+use super::node;
+use super::premises::Premises;
 use crate::{Config, Heartbeats, Machine, Server, lock, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
@@ -57,7 +59,10 @@ pub(super) struct World {
     pub(super) net: Net,
     pub(super) hosts: Vec<Host>,
     pub(super) now: Duration,
+    /// How much time a step takes, which is also the least delay of a message.
+    pub(super) tick: Duration,
     pub(super) checker: Checker,
+    pub(super) folders: Arc<Mutex<Folders>>,
 }
 
 impl World {
@@ -68,7 +73,9 @@ impl World {
             random,
             hosts: Vec::new(),
             now: Duration::ZERO,
+            tick: TICK,
             checker: Checker::default(),
+            folders: Arc::default(),
         }
     }
 
@@ -115,7 +122,8 @@ impl World {
         });
         for _ in 0..count {
             let key = std::array::from_fn(|_| self.random.u8(..));
-            let id = self.add(Role::Node { key, token: Some(token.clone()), premises: Arc::default() });
+            let premises = Premises::new(format!("/node-{}", self.hosts.len()).into(), self.folders.clone());
+            let id = self.add(Role::Node { key, token: Some(token.clone()), premises: Arc::new(Mutex::new(premises)) });
             self.boot(id);
         }
     }
@@ -266,12 +274,14 @@ impl World {
     }
 
     pub(super) fn step(&mut self) {
-        self.now += TICK;
+        let tick = self.tick;
+        self.now += tick;
         self.net.deliver(self.now);
+        self.premises().for_each(|premises| lock(premises).pass_time(self.now));
         for (id, host) in self.hosts.iter_mut().enumerate() {
             let Some(process) = &mut host.process else { continue };
             if host.paused {
-                process.missed += TICK;
+                process.missed += tick;
                 continue;
             }
             let _named = tracing::warn_span!("", host = id, at = ?self.now).entered();
@@ -280,7 +290,7 @@ impl World {
                 if !missed.is_zero() {
                     tokio::time::advance(missed).await;
                 }
-                tokio::time::sleep(TICK).await;
+                tokio::time::sleep(tick).await;
             });
             if process.main.is_finished() {
                 host.fatal = Some((&mut process.main).now_or_never().unwrap().unwrap());
@@ -288,13 +298,20 @@ impl World {
             }
         }
         let states: Vec<_> = self.servers().map(|(id, server)| (id, server.machine.state())).collect();
-        for (id, state) in states {
-            self.checker.observe(id, &state);
+        for (id, state) in &states {
+            self.checker.observe(*id, state);
+        }
+        let mut folders = lock(&self.folders);
+        if let Some((_, latest)) = self.checker.history.last_key_value() {
+            folders.observe(latest, self.now);
+        }
+        if let Some(fault) = folders.fault.take() {
+            panic!("at {:?}, {fault}", self.now);
         }
     }
 
     pub(super) fn run_for(&mut self, time: Duration) {
-        (0..time.as_millis() / TICK.as_millis()).for_each(|_| self.step());
+        (0..time.as_millis() / self.tick.as_millis()).for_each(|_| self.step());
     }
 
     /// Lets a long time pass in an instant, as if every host had been suspended.
