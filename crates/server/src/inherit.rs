@@ -24,6 +24,14 @@ fn holder(state: &State, heir: &Alloc, forebear: AllocId) -> Option<NodeId> {
     sources.filter(|&(id, _)| id == forebear).map(|(_, node)| node).next()
 }
 
+/// A failure that does not say that the data is gone, if `heir` is no longer wanted.
+///
+/// Its node may not have heard of that yet. Told that the data is gone, it would start `heir` on an empty disk, which the
+/// next allocation would then take over.
+fn unwanted(state: &State, heir: AllocId) -> Option<CallError> {
+    state.alloc(heir).filter(|heir| !heir.is_live()).map(|_| CallError::Failed("it has been stopped".into()))
+}
+
 /// Whether `heir` still waits for `node`, which does not answer. A service does for as long as it would to be placed.
 fn is_worth_waiting(server: &Server, heir: AllocId, node: NodeId) -> bool {
     let state = server.machine.state();
@@ -48,7 +56,10 @@ async fn reach(
         match server.call(node, Call::Pack { alloc: forebear }).await {
             Ok(source) => return Ok(Ok(source)),
             Err(ServerError::NodeAway(_)) if is_worth_waiting(server, heir, node) => {}
-            Err(ServerError::NodeAway(_)) => return Ok(Err(CallError::NotFound("its node is down".into()))),
+            Err(ServerError::NodeAway(_)) => {
+                let failure = unwanted(&server.machine.state(), heir);
+                return Ok(Err(failure.unwrap_or_else(|| CallError::NotFound("its node is down".into()))));
+            }
             Err(error) => return Ok(Err(CallError::Failed(error.to_string()))),
         }
         link.send(&Reply::Output(Output::Stdout, Bytes::new())).await?;
@@ -58,11 +69,15 @@ async fn reach(
 
 /// A node gets only data that is due to an allocation of its own.
 pub(crate) async fn relay(server: &Server, caller: Caller, heir: AllocId, forebear: AllocId) -> Result<(), LinkError> {
-    let node = {
+    let (node, failure) = {
         let state = server.machine.state();
         let own = state.alloc(heir).filter(|heir| heir.node == caller.key.node_id());
-        own.and_then(|heir| holder(&state, heir, forebear))
+        (own.and_then(|heir| holder(&state, heir, forebear)), own.and_then(|_| unwanted(&state, heir)))
     };
+    if let Some(failure) = failure {
+        let mut heir: Answering = caller.accept(()).await?;
+        return heir.send(&Reply::Failed(failure)).await;
+    }
     let Some(node) = node else {
         return caller.refuse(Refusal::Unable("it is on another node, and is not due to this one".into())).await;
     };

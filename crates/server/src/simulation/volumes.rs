@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::drain::DrainSpec;
+use drover_model::drain::{Deadline, DrainSpec};
 use drover_model::plan::{MoveOrder, Preemption, SchedulerConfig};
 use drover_model::progress::AllocStatus;
 use drover_model::volume::{HostVolume, MoveStage, Sharing, VolumeStatus};
@@ -359,4 +359,27 @@ impl World {
         }
         seen
     }
+}
+
+#[test]
+fn an_heir_that_was_given_up_unheard_does_not_start_on_an_empty_disk() {
+    let mut world = World::cluster(1, 1, 2);
+    let kind = KINDS.iter().find(|kind| kind.migrate).unwrap();
+    let job = kind.job(&Version { count: 1, ..Version::default() });
+    let submit = |eval| Command::RegisterJob { job: job.clone(), source: None, expected: None, eval };
+    world.write(&submit(EvalId::from_bits(1)));
+    world.finish_rollouts();
+    let first = world.state().allocs(..).next().unwrap().clone();
+    let other = if lock(world.premises().next().unwrap()).work.is_empty() { 1 } else { 2 };
+    let spec = DrainSpec { deadline: Deadline::Never, ignore_system: false, move_volumes: false };
+    world.write(&drains::command(first.node, DrainOrder::Start(spec)));
+    world.until("the heir is sent to its node", |world| world.state().alloc(first.id).unwrap().has_ended());
+    world.host(other).paused = true;
+    world.run_for(SECOND * 5);
+    world.write(&Command::StopJob { job: kind.key(), purge: false, skip_delays: false, eval: EvalId::from_bits(2) });
+    world.until("it is given up", |world| world.state().allocs(..).any(|alloc| alloc.unconfirmed));
+    world.host(other).paused = false;
+    world.end_drains();
+    world.write(&submit(EvalId::from_bits(3)));
+    world.finish_rollouts();
 }
