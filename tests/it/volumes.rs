@@ -164,6 +164,52 @@ fn a_disk_passes_to_the_next_copy_on_its_node_and_to_another_only_if_it_is_to_mi
 }
 
 #[test]
+fn a_sticky_disk_outlasts_the_restore_of_an_older_backup_and_a_new_name_for_its_task() {
+    let cluster = Cluster::single("");
+    let (sticky, quick) = ("ephemeral_disk { sticky = true }", "update { max_parallel = 0 }");
+    let first = replace(&cluster, "", &[sticky, quick, &diarist("a")]);
+    assert_eq!(diary(&cluster, &first), "a a\n");
+    cluster.cli(&["operator", "snapshot", "save", "backup"]).ok();
+    let second = replace(&cluster, &first, &[sticky, quick, &diarist("b").replace("task \"t\"", "task \"u\"")]);
+    assert_eq!(diary(&cluster, &second), "a b a b\n");
+    cluster.cli(&["operator", "snapshot", "restore", "-yes", "backup"]).ok();
+    let third =
+        until_some("another runs", || Some(one(&cluster, "running")).filter(|new| ![&first, &second].contains(&new)));
+    assert_eq!(diary(&cluster, &third), "a b a a b a\n");
+}
+
+#[test]
+fn renamed_groups_keep_their_own_disks_or_the_edit_is_refused() {
+    let cluster = Cluster::single("");
+    let submit = |groups: &[(&str, &str)]| {
+        let group = |&(name, word): &(&str, &str)| {
+            let task =
+                diarist(word).replace("task \"t\"", if word == "cache" { "task \"redis\"" } else { "task \"t\"" });
+            let update = "update { min_healthy_time = \"1ms\" }";
+            format!("group \"{name}\" {{\nephemeral_disk {{ sticky = true }}\n{update}\n{task}\n}}\n")
+        };
+        cluster.write("j.hcl", &format!("job \"j\" {{\n{}}}", groups.iter().map(group).collect::<String>()));
+        cluster.cli(&["job", "run", "j.hcl"])
+    };
+    let diary_of = |group: &str| {
+        let is_it = |alloc: &serde_json::Value| alloc["TaskGroup"] == group && alloc["ClientStatus"] == "running";
+        let alloc = until_some("it runs", || cluster.allocs("j").into_iter().find(is_it));
+        diary(&cluster, alloc["ID"].as_str().unwrap())
+    };
+    submit(&[("orders", "o"), ("users", "u")]).ok();
+    assert_eq!([diary_of("orders"), diary_of("users")], ["o o\n", "u u\n"]);
+    let unclear = submit(&[("a", "x"), ("b", "y")]);
+    assert!(unclear.code == 1 && unclear.stderr.contains("which group takes over"), "{unclear:#?}");
+    submit(&[("a", "u"), ("b", "o")]).ok();
+    assert_eq!([diary_of("a"), diary_of("b")], ["u u u u\n", "o o o o\n"]);
+    submit(&[("a", "u"), ("c", "cache")]).ok();
+    assert_eq!(diary_of("c"), "cache cache\n");
+    await_why(&cluster, "j.b[0] does not run. Its sticky disk stays on solo");
+    submit(&[("a", "u"), ("b", "o")]).ok();
+    assert_eq!(diary_of("b"), "o o o o o o\n");
+}
+
+#[test]
 fn a_drain_is_no_success_while_a_migrating_disk_is_only_on_its_node() {
     let mut cluster = Cluster::of_servers(1, "");
     cluster.add_client("home", "");

@@ -112,6 +112,38 @@ fn a_drain_says_at_once_what_it_cannot_move_and_moves_it_when_asked() {
 }
 
 #[test]
+fn a_drain_that_cannot_move_a_volume_is_no_success() {
+    let mut cluster = Cluster::of_servers(1, "");
+    start_writer(&mut cluster);
+    cluster.write("go", "");
+    cluster.cli(&["node", "eligibility", "-disable", "other"]).ok();
+    let drained = cluster.cli(&["node", "drain", "-enable", "-move-volumes", "-deadline=1s", "home"]);
+    assert!(drained.code == 2 && drained.stderr.contains("1 volume has not reached another node"), "{drained:#?}");
+}
+
+#[test]
+fn a_backup_from_before_a_move_does_not_send_work_back_to_the_old_copy() {
+    let mut cluster = Cluster::of_servers(1, "");
+    start_writer(&mut cluster);
+    cluster.write("go", "");
+    cluster.cli(&["operator", "snapshot", "save", "backup"]).ok();
+    cluster.cli(&["volume", "move", "data", "-node", "other"]).ok();
+    await_running_on(&cluster, "other");
+    let record = cluster.path("home/data/client/moved-volumes.json");
+    until("the old node has recorded the move", || record.exists());
+    cluster.cli(&["operator", "snapshot", "restore", "-yes", "backup"]).ok();
+    await_running_on(&cluster, "other");
+    assert_eq!(
+        cluster
+            .allocs("j")
+            .iter()
+            .filter(|alloc| alloc["NodeName"] == "home" && alloc["ClientStatus"] == "running")
+            .count(),
+        0
+    );
+}
+
+#[test]
 fn an_export_imports_whole_or_not_at_all() {
     let mut cluster = Cluster::of_servers(1, "");
     start_writer(&mut cluster);

@@ -1,5 +1,6 @@
 //! An allocation's folders, laid out as Nomad has them.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -100,14 +101,15 @@ impl Folders {
         self.root.join(name).join(if name == SHARED { "data" } else { "local" })
     }
 
-    /// What it has to leave to an allocation with these tasks, each part by its name in an inheritance. A link in
-    /// place of a folder is nothing.
-    pub(crate) fn bequest<'a>(&self, tasks: impl Iterator<Item = &'a str>) -> Vec<(String, PathBuf)> {
-        let part = |name: &str| {
-            let mut places = [self.inheritance().join(name), self.lasting(name)].into_iter();
-            Some((name.to_owned(), places.find(|place| place.symlink_metadata().is_ok_and(|found| found.is_dir()))?))
-        };
-        tasks.chain([SHARED]).filter_map(part).collect()
+    /// What it has to leave to the next allocation, each part by its name in an inheritance. A link in place of a
+    /// folder is nothing.
+    pub(crate) fn bequest(&self) -> BTreeMap<String, PathBuf> {
+        let is_agents = |name: &String| [YARD, SAFE, INHERITANCE].iter().any(|start| name.starts_with(start));
+        let placed = subfolders(&self.root).into_iter().filter(|name| !is_agents(name));
+        let placed = placed.map(|name| (self.lasting(&name), name));
+        let waiting = subfolders(&self.inheritance()).into_iter().map(|name| (self.inheritance().join(&name), name));
+        let is_folder = |place: &Path| place.symlink_metadata().is_ok_and(|found| found.is_dir());
+        placed.chain(waiting).filter(|(place, _)| is_folder(place)).map(|(place, name)| (name, place)).collect()
     }
 
     /// Every place where the data of a sticky disk can be, also while it is being taken over.
@@ -143,6 +145,13 @@ impl Folders {
             unmount(&if is_agents { entry.path() } else { entry.path().join(HIDDEN[0]) });
         }
     }
+}
+
+/// The names of the folders in `folder`, without links to folders.
+pub(crate) fn subfolders(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 /// Removes a file or a tree, if it is there. A link is removed, and not followed.

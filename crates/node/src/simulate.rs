@@ -79,7 +79,7 @@ pub async fn simulate(paper: Paper, uplink: Uplink, mut events: mpsc::Receiver<E
     let mut started: HashMap<AllocId, Timestamp> = HashMap::new();
     while let Some(event) = events.recv().await {
         match event {
-            Event::Assigned(Assigned { whole, allocs, forgotten }) => {
+            Event::Assigned(Assigned { whole, allocs, forgotten, .. }) => {
                 let now = SystemTime::now().into();
                 let mut earlier = if whole { std::mem::take(&mut started) } else { HashMap::new() };
                 for id in forgotten {

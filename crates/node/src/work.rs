@@ -46,6 +46,9 @@ pub(crate) struct Placement {
     /// Where on a network file system each of those volumes is that it was given as such, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub network_volumes: BTreeMap<String, String>,
+    /// The servers' latest restore of a backup when they last listed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<drover_model::Index>,
     pub memory_oversubscription: bool,
     /// Where its job came from, if another launched it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,6 +90,7 @@ impl Work {
                 canary,
                 forebears,
                 network_volumes,
+                restored: None,
                 memory_oversubscription,
             },
             version.job,
@@ -141,6 +145,12 @@ impl Work {
         let mut offered = self.volume_requests().filter(|request| request.on(node).is_ok());
         self.placement.forebears.iter().any(|&(id, _)| id == other.id())
             || offered.any(|own| other.volume_requests().any(|held| excludes(&own, held)))
+    }
+
+    /// Whether both keep a sticky disk for the same index of the same group.
+    pub(crate) fn has_disk_of(&self, other: &Self) -> bool {
+        let is_same_index = self.group().name == other.group().name && self.placement.copy == other.placement.copy;
+        self.group().ephemeral_disk.is_kept() && self.job.key() == other.job.key() && is_same_index
     }
 
     /// The rules for these tasks; `None` unless the group has them all.
@@ -199,6 +209,7 @@ impl Work {
         let revision = Revision(drover_model::Index(1));
         let id = AllocId::from_bits(1);
         let placement = Placement {
+            restored: None,
             id,
             revision,
             group: 0,

@@ -65,6 +65,8 @@ pub enum Call {
     DeleteVolume { id: VolumeId },
     /// Offers a folder that exists as a dynamic host volume. Answered with `Done`, by a node of format 3.
     RegisterVolume { name: String, volume: Dynamic, path: std::path::PathBuf },
+    /// Has the node record which volume has this one's data now, if any. Answered with `Done`, by a node of format 3.
+    MarkMoved { id: VolumeId, to: Option<VolumeId> },
     /// Works on a volume's files, while no task writes to them. Answered by a node of format 3.
     Volume { id: VolumeId, action: VolumeAction },
     /// What the node's Consul says to each query. Answered with `Answers`.

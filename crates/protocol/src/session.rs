@@ -52,6 +52,8 @@ pub enum Down {
     },
     /// All that was assigned since [`Up::Sync`] is the whole of the session's work.
     Synced,
+    /// The index at which a backup was last restored. It comes before [`Down::Synced`], to nodes of format 3.
+    Restored(drover_model::Index),
     /// The last reports are durable.
     Stored,
     /// Open a connection with this ticket, and answer `call` on it.

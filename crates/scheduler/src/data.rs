@@ -137,6 +137,9 @@ pub(crate) fn disks_left_behind<'a>(
     let left = state.claims_of_job(job).filter(|claim| matches!(claim.data, Claimed::LeftBehind { .. }));
     left.filter_map(|claim| {
         let last = state.last_user_of(claim)?;
+        if state.disk_claim(&claim.owner).is_none() {
+            return Some((&**claim, unused_note(state, claim, last.node)));
+        }
         let node = node_ref(state, last.node);
         Some((&**claim, DataNote::LeftBehind { owner: claim.owner.name(), claim: claim.id, alloc: last.id, node }))
     })
@@ -159,12 +162,12 @@ pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Ti
         let group = running.and_then(|job| job.group(&owner.group)).filter(|group| owner.number() < group.count);
         let note = match (&claim.data, running.zip(group)) {
             (Claimed::Volume { .. }, Some(_)) if moves_volumes => None,
-            (Claimed::Volume { id, .. }, _) => state.volume(*id).map(|volume| volume_note(state, claim, volume)),
+            (Claimed::Volume { id, .. }, Some(_)) => state.volume(*id).map(|volume| volume_note(state, claim, volume)),
             (Claimed::Disk { .. }, Some((job, group))) => {
                 let stays = matches!(disk_rule(state, owner, job.kind, group, now), DiskRule::Stays { .. });
                 (stays && !moves_volumes).then(|| disk_note(state, claim, node))
             }
-            (Claimed::Disk { .. }, None) => Some(disk_note(state, claim, node)),
+            (Claimed::Volume { .. } | Claimed::Disk { .. }, None) => Some(unused_note(state, claim, node)),
             (Claimed::LeftBehind { .. }, _) => {
                 disks_left_behind(state, &owner.job).find(|(it, _)| it.id == claim.id).map(|(_, note)| note)
             }
@@ -179,20 +182,29 @@ pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Ti
     staying
 }
 
-/// The allocations that have stopped on `node`, and whose migrating disks their jobs still need and have nowhere else.
-pub fn disks_not_arrived(state: &State, node: NodeId) -> impl Iterator<Item = &Alloc> {
-    let is_needed = move |alloc: &Alloc| {
-        let claim = state.claim_held_by(alloc.id).filter(|claim| matches!(claim.data, Claimed::Disk { .. }))?;
-        let job = state.job(&alloc.job).filter(|record| !record.current.stopped)?.job();
-        let group = job.group(&claim.owner.group).filter(|group| alloc.copy < group.count)?;
-        let has_arrived = state.alloc(claim.alloc).is_some_and(|next| next.is_live() && next.is_parked());
-        let migrates = job.kind == JobKind::Service && group.ephemeral_disk.migrate;
-        Some(migrates && !has_arrived && state.last_user_of(claim)?.id == alloc.id)
+/// The claims on data which a drain of `node` was to take elsewhere, and which a service needs and has only there.
+pub fn data_not_arrived<'a>(state: &'a State, node: &'a Node) -> impl Iterator<Item = &'a Claim> {
+    let moves_all = node.drain.as_ref().is_some_and(|drain| drain.spec.move_volumes);
+    let is_needed = move |claim: &Claim| {
+        let job = state.job(&claim.owner.job).filter(|record| !record.current.stopped)?.job();
+        let group = job.group(&claim.owner.group).filter(|group| claim.owner.number() < group.count)?;
+        let was_to_move = match claim.data {
+            Claimed::Volume { .. } => moves_all && claim.is_wanted_by(job.kind, group),
+            Claimed::Disk { .. } => {
+                let has_arrived = state.alloc(claim.alloc).is_some_and(|next| next.is_live() && next.is_parked());
+                (moves_all || group.ephemeral_disk.migrate) && !has_arrived && state.last_user_of(claim)?.has_ended()
+            }
+            Claimed::LeftBehind { .. } => false,
+        };
+        Some(job.kind == JobKind::Service && was_to_move)
     };
-    state
-        .allocs_on_node(node)
-        .map(|alloc| &**alloc)
-        .filter(move |alloc| alloc.has_ended() && is_needed(alloc) == Some(true))
+    let here = state.claims(..).filter(move |claim| state.node_of_claim(claim) == Some(node.id()));
+    here.map(|claim| &**claim).filter(move |claim| is_needed(claim) == Some(true))
+}
+
+fn unused_note(state: &State, claim: &Claim, node: NodeId) -> DataNote {
+    let volume = claim.volume().and_then(|id| state.volume(id)).map(|volume| volume.name.clone());
+    DataNote::Unused { owner: claim.owner.name(), claim: claim.id, node: node_ref(state, node), volume }
 }
 
 fn disk_note(state: &State, claim: &Claim, node: NodeId) -> DataNote {

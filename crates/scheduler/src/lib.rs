@@ -45,7 +45,7 @@ mod volume_waiters;
 mod waiting;
 mod waking;
 
-pub use data::{data_staying_on, disks_not_arrived};
+pub use data::{data_not_arrived, data_staying_on};
 pub use explain::reported;
 pub use explainer::Explainer;
 pub use launcher::unmet;

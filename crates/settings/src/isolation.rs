@@ -50,7 +50,9 @@ pub(crate) fn read(own: &mut Isolation, client: &mut Section<'_>) {
         });
         let sharing = shared.then_some(Sharing::Declared);
         match path {
-            Some(path) => drop(own.volumes.insert(name.text, HostVolume { path, read_only, dynamic: None, sharing })),
+            Some(path) => {
+                drop(own.volumes.insert(name.text, HostVolume { path, read_only, sharing, ..HostVolume::default() }))
+            }
             None => client.fail(Diagnostic::error(name.span, "a host volume needs a `path`")),
         }
     }

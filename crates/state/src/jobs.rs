@@ -257,6 +257,7 @@ impl State {
         if self.pool(&job.node_pool).is_none() {
             return Err(Rejection::NoSuchPool(job.node_pool.clone()));
         }
+        self.check_renames(job)?;
         match current.map(|current| current.job.kind).filter(|&old| old != job.kind) {
             Some(old) => {
                 Err(Rejection::KindChanged { job: job.key(), old: old.to_string(), new: job.kind.to_string() })

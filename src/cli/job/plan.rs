@@ -44,6 +44,7 @@ records! {
         annotations: Annotations,
         unplaced: Vec<Unplaced>,
         missing_inputs: Vec<String>,
+        paths_left: Vec<String>,
         after: Vec<drover_model::reason::Link>,
         next_periodic_launch: String,
     }
@@ -72,8 +73,16 @@ impl Plan {
         request["Diff"] = true.into();
         request["Redeploy"] = self.redeploy.into();
         let client = cx.client()?.for_job(&file.job);
-        let Answer { job_modify_index, diff, annotations, unplaced, after, next_periodic_launch, missing_inputs } =
-            client.put(path!("/v1/job/{}/plan", file.job.id), request).read()?;
+        let Answer {
+            job_modify_index,
+            diff,
+            annotations,
+            unplaced,
+            after,
+            next_periodic_launch,
+            missing_inputs,
+            paths_left,
+        } = client.put(path!("/v1/job/{}/plan", file.job.id), request).read()?;
         if diff.kind == Kind::None {
             cx.out.line(format_args!("{} is the same as the stored job.", file.job.id))?;
         } else if self.diff != Some(false) {
@@ -104,7 +113,7 @@ impl Plan {
         for Alloc { name, id, .. } in &annotations.preempted_allocs {
             cx.out.styled(WARY, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;
         }
-        missing_inputs.iter().try_for_each(|wait| cx.out.styled(WARY, format_args!("  {wait}")))?;
+        paths_left.iter().chain(&missing_inputs).try_for_each(|note| cx.out.styled(WARY, format_args!("  {note}")))?;
         show_unplaced(cx, &unplaced)?;
         let flags = if self.reading.has_values() { " with the same variables" } else { "" };
         cx.out.line(format_args!(

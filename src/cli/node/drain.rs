@@ -77,6 +77,7 @@ records! {
         waits: Vec<DrainWait>,
         hidden: usize,
         disks_not_arrived: usize,
+        volumes_not_arrived: usize,
     }
 
     struct Strategy {
@@ -162,10 +163,15 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
             "draining" => std::thread::sleep(REST),
             "complete" => {
                 jobs.iter().try_for_each(|job| warn_if_short(cx, client, job))?;
-                if account.disks_not_arrived > 0 {
-                    let disks = counted(account.disks_not_arrived, "migrating disk has", "migrating disks have");
+                let left = match (account.volumes_not_arrived, account.disks_not_arrived) {
+                    (0, 0) => None,
+                    (0, disks) => Some(counted(disks, "migrating disk has", "migrating disks have")),
+                    (volumes, 0) => Some(counted(volumes, "volume has", "volumes have")),
+                    (volumes, disks) => Some(format!("{} volumes and disks have", volumes + disks)),
+                };
+                if let Some(left) = left {
                     cx.err.error(format_args!(
-                        "{name} runs nothing now, but {disks} not reached another node. Keep it on."
+                        "{name} runs nothing now, but {left} not reached another node. Keep it on."
                     ))?;
                     return Ok(NOT_RUNNING.into());
                 }

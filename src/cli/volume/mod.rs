@@ -224,7 +224,7 @@ fn show(cx: &Context, volume: Volume, short: bool, detail: Detail) -> Result<()>
     cx.out.heading("Allocations")?;
     let mut table = Table::new(["ID", "Name", "Status"]);
     volume.allocations.iter().for_each(|alloc| table.row([&detail.id(&alloc.id), &alloc.name, &alloc.client_status]));
-    table.print(cx.out, "Nothing uses it.")
+    table.print(cx.out, "Nothing that you may see uses it.")
 }
 
 /// The volume, and a client in its namespace. Of several with the name, those that are `preferred` count, if any is.

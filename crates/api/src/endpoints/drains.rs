@@ -31,8 +31,17 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
     let all = waits.len();
     waits.retain(|wait| cx.require(Capability::ReadJob, &wait.job.namespace).is_ok());
     let (drain_strategy, last_drain) = (DrainStrategyView::of(node), LastDrainView::of(node));
-    let disks_not_arrived = drover_scheduler::disks_not_arrived(&cx.state, node.id()).count();
-    cx.json(DrainView { drain_strategy, last_drain, hidden: all - waits.len(), waits, disks_not_arrived })
+    let (volumes, disks): (Vec<_>, Vec<_>) =
+        drover_scheduler::data_not_arrived(&cx.state, node).partition(|claim| claim.volume().is_some());
+    let (disks_not_arrived, volumes_not_arrived) = (disks.len(), volumes.len());
+    cx.json(DrainView {
+        drain_strategy,
+        last_drain,
+        hidden: all - waits.len(),
+        waits,
+        disks_not_arrived,
+        volumes_not_arrived,
+    })
 }
 
 pub(super) async fn update(cx: Context) -> Result<Response> {
@@ -44,6 +53,10 @@ pub(super) async fn update(cx: Context) -> Result<Response> {
     let kept = node.draining().into_iter().flat_map(|drain| &drain.meta).filter(|(key, _)| !meta.contains_key(*key));
     if kept.chain(&meta).map(|(key, value)| key.len() + value.len()).sum::<usize>() > META_BYTES_MAX {
         return Err(Error::invalid(format_args!("a drain's meta is over the limit of {} KiB", META_BYTES_MAX >> 10)));
+    }
+    if matches!(order, DrainOrder::Start(spec) if spec.move_volumes) && node.info.format() < drover_model::Format::Three
+    {
+        return Err(Error::invalid(format_args!("node {} must be upgraded to move its volumes", node.info.name)));
     }
     let is_start = matches!(order, DrainOrder::Start(_));
     let accessor = cx.caller.token.as_ref().map(|token| token.accessor);

@@ -332,6 +332,7 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
 
     let mut plan = json!(Waiting::new(&preview.unplaced));
     plan["Diff"] = json!(diff);
+    plan["PathsLeft"] = preview.paths_left.iter().map(ToString::to_string).collect();
     plan["After"] = json!(drover_scheduler::unmet(&cx.state, &job, None));
     if let Some(next) = super::launches::first_launch(&job, cx.server.now())? {
         plan["NextPeriodicLaunch"] = next.to_string().into();

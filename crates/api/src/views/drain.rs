@@ -74,4 +74,6 @@ pub(crate) struct DrainView<'a> {
     pub hidden: usize,
     /// How many migrating disks are still only on this node, although their allocations have stopped.
     pub disks_not_arrived: usize,
+    /// The same for claimed volumes, in a drain that is to move them.
+    pub volumes_not_arrived: usize,
 }

@@ -18,6 +18,8 @@ pub enum DataNote {
     Disk { owner: String, claim: ClaimId, node: NodeRef, wait: Option<Duration> },
     /// `owner` started empty, and its old sticky disk is still in the folder of `alloc`.
     LeftBehind { owner: String, claim: ClaimId, alloc: AllocId, node: NodeRef },
+    /// Nothing runs as `owner` now, and its data stays on `node`. `volume` is `None` for a sticky disk.
+    Unused { owner: String, claim: ClaimId, node: NodeRef, volume: Option<String> },
     /// `alloc` may still run, so its replacement waits: for `wait` at most, or else until somebody says that it has stopped.
     Unconfirmed { alloc: AllocId, node: NodeRef, volume: Option<String>, wait: Option<Duration> },
     /// The group starts once `alloc`, of a group that the same edit removed, has stopped.
@@ -92,6 +94,14 @@ impl fmt::Display for DataNote {
                 node.name,
                 alloc.short(),
                 give_up(claim)
+            ),
+            Self::Unused { owner, claim, node, volume: None } => {
+                write!(f, "{owner} does not run. Its sticky disk stays on {} until {}.", node.name, give_up(claim))
+            }
+            Self::Unused { owner, node, volume: Some(name), .. } => write!(
+                f,
+                "{owner} does not run. Its data stays in volume {name:?} on {}, unless `drover volume move` takes it.",
+                node.name
             ),
             Self::Unconfirmed { alloc, node, volume, wait: time } => {
                 let alloc = alloc.short();

@@ -190,7 +190,7 @@ impl fmt::Display for Requirement {
             Self::SameVolume { source, node } => write!(f, "its sticky volume {source:?}, which is on {}", node.name),
             Self::ClaimedVolume(source) => write!(f, "its own volume {source:?}"),
             Self::ClaimedDisk => f.write_str("its sticky disk"),
-            Self::VolumeReady(source) => write!(f, "volume {source:?} ready for use"),
+            Self::VolumeReady(source) => write!(f, "volume {source:?} ready, and in no move, export or import"),
             Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
             Self::Consul => f.write_str("Consul, for its services"),
             Self::Constraint(text) => f.write_str(text),

@@ -29,6 +29,9 @@ pub struct HostVolume {
     pub dynamic: Option<Dynamic>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Sharing>,
+    /// The volume that its data was moved to. The node keeps this, since a backup that is restored may not know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<VolumeId>,
 }
 
 /// What makes the folders of one name on several nodes one volume.
@@ -56,11 +59,11 @@ impl HostVolume {
     }
 
     pub(crate) fn format(&self) -> Format {
-        Format::three_if(self.sharing.is_some() || self.is_registered())
+        Format::three_if(self.sharing.is_some() || self.moved_to.is_some() || self.is_registered())
     }
 
     pub(crate) fn downgrade(&mut self) {
-        self.sharing = None;
+        (self.sharing, self.moved_to) = (None, None);
         if let Some(dynamic) = &mut self.dynamic {
             dynamic.registered = false;
         }

@@ -14,6 +14,10 @@ pub struct VolumeRecord {
     pub name: String,
     pub backing: Backing,
     pub status: VolumeStatus,
+    /// For the source of a move that is complete, its target. The leader keeps the node's own record in step.
+    pub moved_to: Option<VolumeId>,
+    /// Whether a move has brought its data.
+    pub has_arrived: bool,
     pub created: Stamp,
     pub modified: Stamp,
 }
@@ -49,11 +53,20 @@ impl VolumeRecord {
         }
     }
 
-    pub fn dynamic(&self) -> Option<&Dynamic> {
+    pub fn folder(&self) -> Option<&HostVolume> {
         match &self.backing {
-            Backing::Local { folder, .. } => folder.dynamic.as_ref(),
+            Backing::Local { folder, .. } => Some(folder),
             Backing::Shared(_) => None,
         }
+    }
+
+    pub fn dynamic(&self) -> Option<&Dynamic> {
+        self.folder()?.dynamic.as_ref()
+    }
+
+    /// Whether its node's record of where the data is agrees with this one.
+    pub fn is_node_in_step(&self) -> bool {
+        self.folder().is_none_or(|folder| folder.moved_to == self.moved_to)
     }
 
     /// `None` for a volume that a node's settings offer to every namespace.

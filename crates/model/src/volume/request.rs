@@ -22,6 +22,8 @@ pub enum Unmet {
     Absent,
     #[error("that volume in another namespace")]
     Foreign,
+    #[error("only an old copy of that volume")]
+    MovedAway,
     #[error("that volume read-only")]
     ReadOnly,
     #[error("that volume only as {}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or "))]
@@ -63,6 +65,7 @@ impl VolumeRequest {
             {
                 Err(Unmet::OtherModes(modes.clone()))
             }
+            _ if volume.moved_to.is_some() => Err(Unmet::MovedAway),
             _ if volume.read_only && self.writes => Err(Unmet::ReadOnly),
             _ => Ok(volume),
         }
@@ -114,7 +117,7 @@ mod tests {
         let dynamic = Some(Dynamic { namespace: "shop".into(), modes: modes.clone(), ..Dynamic::default() });
         let volumes = [("made", false, dynamic), ("certs", true, None)];
         let volumes = volumes.map(|(name, read_only, dynamic)| {
-            (name.into(), HostVolume { path: "/v".into(), read_only, dynamic, sharing: None })
+            (name.into(), HostVolume { path: "/v".into(), read_only, dynamic, ..HostVolume::default() })
         });
         let node = NodeInfo { volumes: volumes.into(), ..NodeInfo::default() };
         let unmet = |source: &str, namespace: &str, writes| {

@@ -167,17 +167,18 @@ impl Node {
                 Ok(Reply::Checks(self.site.services.latest(alloc)))
             }
             Call::Pack { alloc } => {
-                let (handle, work) = self.find(alloc).await?;
+                let (handle, _) = self.find(alloc).await?;
                 if !handle.progress.borrow().status.is_final() {
                     return Err(CallError::Failed(format!("allocation {} is still running", alloc.short())).into());
                 }
-                Ok(ground::pack(self.site.folders(alloc), &work, replies).await?)
+                Ok(ground::pack(self.site.folders(alloc), replies).await?)
             }
             Call::PutVolume { name, volume } => Ok(self.edit_volume(volumes::Edit::Put(name, volume)).await?),
             Call::RegisterVolume { name, volume, path } => {
                 Ok(self.edit_volume(volumes::Edit::Register(name, volume, path)).await?)
             }
             Call::Volume { id, action } => Ok(self.transfers.serve(&self.site, (id, action), inputs, replies).await?),
+            Call::MarkMoved { id, to } => Ok(self.edit_volume(volumes::Edit::MarkMoved(id, to)).await?),
             Call::DeleteVolume { id } => Ok(self.edit_volume(volumes::Edit::Delete(id)).await?),
             Call::Consul { queries } => Ok(Reply::Answers(crate::inputs::ask_once(&self.site, queries).await)),
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),

@@ -9,16 +9,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Component, Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use tar::{EntryType, Header};
 
-use super::tree::{Found, failed_at, walk};
+use super::tree::{Found, INCOMING, failed_at, walk};
 
 const BLOCK_BYTES: u64 = 512;
 const BUFFER_BYTES: usize = 256 << 10;
 /// Linux's limit on one extended attribute, and on the list of a file's.
 const XATTR_BYTES_MAX: usize = 64 << 10;
 const XATTR_KEY: &str = "SCHILY.xattr.";
+/// libarchive's form, with the name percent-encoded and the value in base64. The library cannot read back a record that
+/// has a line break in it.
+const ENCODED_XATTR_KEY: &str = "LIBARCHIVE.xattr.";
+/// The room for a link's target in a header.
+const LINK_BYTES_MAX: usize = 100;
 /// It is the machine's to give.
 const SELINUX_LABEL: &[u8] = b"security.selinux";
 
@@ -56,6 +64,7 @@ fn append(
     let mut header = Header::new_gnu();
     header.set_metadata(metadata);
     header.set_size(0);
+    header.set_mtime(metadata.mtime().max(0).unsigned_abs());
     if !metadata.is_dir() && metadata.nlink() > 1 {
         let first = first_names.entry((metadata.dev(), metadata.ino())).or_insert_with(|| name.to_owned());
         if first != name {
@@ -63,23 +72,49 @@ fn append(
             return archive.append_link(&mut header, name, first);
         }
     }
-    let mut extensions = extended_attributes(path, buffer)?;
+    let mut extensions: Vec<_> = extended_attributes(path, buffer)?.into_iter().map(xattr_record).collect();
     if metadata.mtime() >= 0 {
         extensions.push(("mtime".into(), format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()).into()));
     }
-    if metadata.is_symlink() {
-        // The library would tidy the target's text, and a link must point exactly where it did.
-        let target = fs::read_link(path)?.as_os_str().as_bytes().to_vec();
-        header.set_link_name_literal(&target[..target.len().min(100)])?;
-        extensions.push(("linkpath".into(), target));
-    }
     archive.append_pax_extensions(extensions.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
+    if metadata.is_symlink() {
+        append_link_target(archive, &mut header, fs::read_link(path)?.as_os_str().as_bytes())?;
+    }
     if metadata.is_file() {
         return archive.append_file(name, &mut File::open(path)?);
     }
     header.set_device_major(rustix::fs::major(metadata.rdev()))?;
     header.set_device_minor(rustix::fs::minor(metadata.rdev()))?;
     archive.append_data(&mut header, name, io::empty())
+}
+
+/// The library would tidy the target's text, and a link must point exactly where it did.
+fn append_link_target(archive: &mut tar::Builder<impl Write>, header: &mut Header, target: &[u8]) -> io::Result<()> {
+    if target.len() > LINK_BYTES_MAX {
+        let mut long = Header::new_gnu();
+        long.set_entry_type(EntryType::GNULongLink);
+        long.set_size(target.len() as u64 + 1);
+        archive.append_data(&mut long, "@LongLink", target.chain(&[0][..]))?;
+    }
+    header.set_link_name_literal(&target[..target.len().min(LINK_BYTES_MAX)])
+}
+
+fn xattr_record((name, value): (String, Vec<u8>)) -> (String, Vec<u8>) {
+    if value.contains(&b'\n') || name.contains(['\n', '=']) {
+        let name = utf8_percent_encode(&name, NON_ALPHANUMERIC);
+        (format!("{ENCODED_XATTR_KEY}{name}"), STANDARD_NO_PAD.encode(value).into())
+    } else {
+        (format!("{XATTR_KEY}{name}"), value)
+    }
+}
+
+fn read_xattr_record(key: &str, value: &[u8]) -> io::Result<Option<(String, Vec<u8>)>> {
+    let Some(name) = key.strip_prefix(ENCODED_XATTR_KEY) else {
+        return Ok(key.strip_prefix(XATTR_KEY).map(|name| (name.to_owned(), value.to_vec())));
+    };
+    let unpadded = value.split(|&byte| byte == b'=').next().unwrap_or_default();
+    let name = percent_decode_str(name).decode_utf8().map_err(io::Error::other)?;
+    Ok(Some((name.into_owned(), STANDARD_NO_PAD.decode(unpadded).map_err(io::Error::other)?)))
 }
 
 fn extended_attributes(path: &Path, buffer: &mut [u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
@@ -92,7 +127,7 @@ fn extended_attributes(path: &Path, buffer: &mut [u8]) -> io::Result<Vec<(String
     let read = |name: &[u8]| {
         let length = rustix::fs::lgetxattr(path, OsStr::from_bytes(name), &mut *buffer)?;
         let name = str::from_utf8(name).map_err(|_| io::Error::other("an extended attribute's name is not text"))?;
-        Ok((format!("{XATTR_KEY}{name}"), buffer[..length].to_vec()))
+        Ok((name.to_owned(), buffer[..length].to_vec()))
     };
     names.map(read).collect()
 }
@@ -121,13 +156,16 @@ impl Attributes {
             extended: Vec::new(),
         };
         for extension in entry.pax_extensions()?.into_iter().flatten() {
-            let extension = extension?;
+            let extension = extension.map_err(|_| needs_gnu_format("a pax record with a line break"))?;
             let key = extension.key().unwrap_or_default();
-            let is_allowed = |name: &&str| {
+            let is_allowed = |(name, _): &(String, Vec<u8>)| {
                 origin == Origin::Volume || name.starts_with("user.") || name.starts_with("system.posix_acl_")
             };
-            if let Some(name) = key.strip_prefix(XATTR_KEY).filter(is_allowed) {
-                attributes.extended.push((name.to_owned(), extension.value_bytes().to_vec()));
+            if key.starts_with("GNU.sparse.") {
+                // The library would unpack the map of its holes as its contents.
+                return Err(needs_gnu_format("a sparse file in the pax format"));
+            } else if let Some(found) = read_xattr_record(key, extension.value_bytes())?.filter(is_allowed) {
+                attributes.extended.push(found);
             } else if let Some(time) = extension.value().ok().filter(|_| key == "mtime").and_then(read_time) {
                 attributes.modified = time;
             }
@@ -143,7 +181,7 @@ impl Attributes {
             gid: metadata.gid(),
             mode: Some(metadata.mode() & 0o7777),
             modified: Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() },
-            extended: extended.into_iter().map(|(key, value)| (key[XATTR_KEY.len()..].to_owned(), value)).collect(),
+            extended,
         })
     }
 
@@ -187,12 +225,32 @@ pub(super) fn unpack(stream: impl Read, top: &Path, origin: Origin) -> io::Resul
         folders.extend(unpack_entry(&mut entry, &name, top, origin).map_err(failed_at(&name))?);
     }
     // The library has read the first of the two empty blocks that end an archive, or else has met the end of the stream.
-    if io::copy(&mut stream, &mut io::sink())? < BLOCK_BYTES {
+    if io::copy(&mut stream, &mut Padding)? < BLOCK_BYTES {
         return Err(io::Error::other("the archive is cut short"));
     }
     // A folder's mode may forbid adding to it, and adding to it changes its time.
     folders.sort_by(|(one, _), (other, _)| other.cmp(one));
     folders.iter().try_for_each(|(path, attributes)| attributes.apply(path).map_err(failed_at(path)))
+}
+
+/// Takes the zeros that follow an archive's last entry, and nothing else.
+struct Padding;
+
+impl Write for Padding {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.iter().any(|&byte| byte != 0) {
+            return Err(io::Error::other("more data follows the end of the archive, as when two are joined"));
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn needs_gnu_format(what: &str) -> io::Error {
+    io::Error::other(format!("drover cannot read {what}. Make the archive with `tar --format=gnu`"))
 }
 
 fn not_an_archive() -> io::Error {
@@ -213,6 +271,9 @@ fn unpack_entry(
         return Err(io::Error::other("the name leads out of the archive"));
     }
     let below: PathBuf = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+    if origin != Origin::Task && below.starts_with(INCOMING) {
+        return Err(io::Error::other("drover keeps that name for its own use"));
+    }
     let path = if below.as_os_str().is_empty() { top.to_owned() } else { top.join(below) };
     let special = match kind {
         EntryType::Fifo => Some(FileType::Fifo),
@@ -280,7 +341,7 @@ mod tests {
         fs::set_permissions(deep.join("run"), Permissions::from_mode(0o4750)).unwrap();
         fs::hard_link(deep.join("run"), data.join("twin")).unwrap();
         symlink(&outside, data.join("link")).unwrap();
-        let odd_target = format!(".//{}/./", "far/".repeat(40));
+        let odd_target = format!(".//{}/./", "far\n/".repeat(40));
         symlink(&odd_target, data.join("odd")).unwrap();
         rustix::fs::mknodat(CWD, data.join("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
         let mut sparse = File::create(data.join("sparse")).unwrap();
@@ -305,6 +366,37 @@ mod tests {
         assert_eq!(of_user.path().join("twin").metadata().unwrap().mode() & 0o7777, 0o750);
         fs::write(copy.path().join("twin"), "y").unwrap();
         assert_ne!(digest(copy.path()).unwrap(), digest(&data).unwrap());
+    }
+
+    #[test]
+    fn an_extended_attribute_arrives_whatever_bytes_it_has() {
+        let data = tempfile::tempdir().unwrap();
+        let file = data.path().join("rows");
+        fs::write(&file, "x").unwrap();
+        let mut attributes = [("user.a=b", &b"plain"[..]), ("user.sum", b"\0\n\xff\n")];
+        for (name, value) in attributes {
+            rustix::fs::setxattr(&file, name, value, XattrFlags::empty()).unwrap();
+        }
+        let copy = unpacked(&packed(data.path()), Origin::User).unwrap();
+        let mut found = extended_attributes(&copy.path().join("rows"), &mut [0; 256]).unwrap();
+        found.sort();
+        attributes.sort();
+        assert_eq!(found, attributes.map(|(name, value)| (name.to_owned(), value.to_vec())));
+    }
+
+    #[test]
+    fn what_would_be_unpacked_wrongly_is_refused() {
+        let with_file = |name: &str, record: &str| {
+            let mut archive = tar::Builder::new(Vec::new());
+            archive.append_pax_extensions([(record, &b"1"[..])]).unwrap();
+            archive.append_file(name, &mut tempfile::tempfile().unwrap()).unwrap();
+            archive.into_inner().unwrap()
+        };
+        let refusal = |archive: &[u8]| unpacked(archive, Origin::User).unwrap_err().to_string();
+        assert!(unpacked(&with_file("rows", "comment"), Origin::User).is_ok());
+        assert!(refusal(&with_file("rows", "GNU.sparse.major")).contains("--format=gnu"));
+        assert!(refusal(&with_file("rows", "comment").repeat(2)).contains("more data follows"));
+        assert!(refusal(&with_file(&format!("{INCOMING}/rows"), "comment")).contains("its own use"));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::archive::{self, Origin};
 use super::stream::{ChunkReader, send_archive};
 use super::transfer::sync_file_system;
 use crate::blocking::blocking;
-use crate::folders::Folders;
+use crate::folders::{self, Folders, SHARED};
 use crate::site::Site;
 use crate::work::Work;
 
@@ -50,8 +50,8 @@ pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Work>) -> Result<Opti
     let (draft, mut reason) = (folders.inheritance().with_extension("draft"), None);
     for &(forebear, node) in &work.placement.forebears {
         let taken = if node == site.uplink.node_id() {
-            let (from, to, work) = (site.folders(forebear), draft.clone(), work.clone());
-            blocking(move || move_here(&from, &work, &to)).await
+            let (from, to) = (site.folders(forebear), draft.clone());
+            blocking(move || move_here(&from, &to)).await
         } else if work.group().ephemeral_disk.migrate || work.job.kind == JobKind::Service {
             // The servers place a service away from a disk that is not to `migrate` only when it is to go along.
             fetch_patiently(site, work.id(), forebear, &draft).await
@@ -60,7 +60,12 @@ pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Work>) -> Result<Opti
         };
         match taken {
             Ok(()) => {
-                return fs::rename(draft, folders.inheritance()).map(|()| None).map_err(|error| error.to_string());
+                let work = work.clone();
+                let settle = move || {
+                    let tasks: Vec<_> = work.group().tasks.iter().map(|task| task.name.as_str()).collect();
+                    follow_renamed_tasks(&draft, &tasks).and_then(|()| fs::rename(&draft, folders.inheritance()))
+                };
+                return blocking(settle).await.map(|()| None).map_err(|error| error.to_string());
             }
             Err(Failure::Gone(why)) => {
                 reason = Some(format!("the data of allocation {} is left behind: {why}", forebear.short()))
@@ -71,13 +76,33 @@ pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Work>) -> Result<Opti
     Ok(reason)
 }
 
-fn parts(folders: &Folders, work: &Work) -> Vec<(String, PathBuf)> {
-    folders.bequest(work.group().tasks.iter().map(|task| task.name.as_str()))
+/// Finds a place for the `local` of each task that the group no longer has.
+///
+/// With one such task and one new one, the task was renamed. With no new one, it was removed. In other cases there is
+/// no telling whose the data is, so it goes to the shared folder, which lasts.
+fn follow_renamed_tasks(draft: &Path, tasks: &[&str]) -> io::Result<()> {
+    let parts = folders::subfolders(draft);
+    let gone: Vec<_> = parts.iter().filter(|part| *part != SHARED && !tasks.contains(&part.as_str())).collect();
+    let new: Vec<_> = tasks.iter().filter(|&task| !parts.iter().any(|part| part == task)).collect();
+    match (&gone[..], &new[..]) {
+        ([old], [new]) => fs::rename(draft.join(old), draft.join(new)),
+        (_, []) => gone.iter().try_for_each(|old| folders::remove(&draft.join(old))),
+        _ => gone.iter().try_for_each(|old| {
+            let shared = draft.join(SHARED);
+            if !parts.iter().any(|part| part == SHARED) {
+                fs::create_dir_all(&shared)?;
+            }
+            let numbered = (2..).map(|number| format!("local-of-{old}.{number}"));
+            let mut names = std::iter::once(format!("local-of-{old}")).chain(numbered);
+            let free = names.find(|name| shared.join(name).symlink_metadata().is_err()).unwrap_or_default();
+            fs::rename(draft.join(old), shared.join(free))
+        }),
+    }
 }
 
 /// A draft that holds anything is what an earlier agent had moved when it died.
-fn move_here(from: &Folders, work: &Work, draft: &Path) -> Result<(), Failure> {
-    for (name, folder) in parts(from, work) {
+fn move_here(from: &Folders, draft: &Path) -> Result<(), Failure> {
+    for (name, folder) in from.bequest() {
         fs::create_dir_all(draft)?;
         fs::rename(folder, draft.join(name))?;
     }
@@ -139,10 +164,31 @@ fn unpack(stream: impl Read, draft: &Path) -> io::Result<()> {
 }
 
 /// Sends the data of an allocation whose tasks are all gone, so that nothing changes it meanwhile.
-pub(crate) async fn pack(folders: Folders, work: &Work, replies: &mut Sender<Reply>) -> Result<Reply, CallError> {
-    let parts: Vec<_> = parts(&folders, work).into_iter().map(|(name, path)| (name.into(), path)).collect();
+pub(crate) async fn pack(folders: Folders, replies: &mut Sender<Reply>) -> Result<Reply, CallError> {
+    let parts: Vec<_> = folders.bequest().into_iter().map(|(name, path)| (name.into(), path)).collect();
     if parts.is_empty() {
         return Err(CallError::NotFound("its folders have been removed".into()));
     }
     send_archive(parts, replies).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_folder_of_a_task_that_is_gone_is_dropped_only_if_no_task_is_new() {
+        let after = |before: &[&str], tasks: &[&str]| {
+            let draft = tempfile::tempdir().unwrap();
+            before.iter().chain(&[SHARED]).for_each(|part| fs::create_dir(draft.path().join(part)).unwrap());
+            follow_renamed_tasks(draft.path(), tasks).unwrap();
+            let mut found =
+                [draft.path().to_owned(), draft.path().join(SHARED)].map(|it| folders::subfolders(&it)).concat();
+            found.sort();
+            found.join(" ")
+        };
+        assert_eq!(after(&["db", "log"], &["postgres", "log"]), "alloc log postgres");
+        assert_eq!(after(&["db", "log"], &["db"]), "alloc db");
+        assert_eq!(after(&["db", "log"], &["postgres", "vector"]), "alloc local-of-db local-of-log");
+    }
 }

@@ -9,11 +9,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use drover_model::VolumeId;
 use drover_protocol::call::{CallError, Input, Reply, VolumeAction, VolumeUsage};
 use drover_protocol::{Receiver, Sender};
 use tokio::sync::OwnedMutexGuard;
+use tokio::time::timeout;
 
 use super::archive::{self, Origin};
 use super::stream::{ChunkReader, failed, send_archive, with_heartbeats};
@@ -26,6 +28,11 @@ use crate::site::Site;
 const DRAFT: &str = "draft";
 const COMMITTED: &str = "committed";
 const ATTRIBUTES: &str = "attributes";
+
+/// A leader that loses power closes no connection, and its import would keep the next one waiting.
+const IMPORT_SILENCE_MAX: Duration = Duration::from_secs(600);
+/// Before it commits a move, the leader has the whole of the original read once more.
+const COMMIT_WAIT_MAX: Duration = Duration::from_secs(6 * 3600);
 
 /// A call that has been given up may still be at work on a volume's files, so the next one waits for it.
 #[derive(Default)]
@@ -88,7 +95,7 @@ async fn import(
         let (chunks, reader) = ChunkReader::new();
         let feeding = async {
             let chunks = chunks;
-            while let Ok(Input::Stdin(bytes)) = inputs.recv().await
+            while let Ok(Ok(Input::Stdin(bytes))) = timeout(IMPORT_SILENCE_MAX, inputs.recv()).await
                 && chunks.send(bytes).await.is_ok()
             {}
         };
@@ -98,7 +105,7 @@ async fn import(
         });
         let (_, digest) = with_heartbeats(async { tokio::join!(feeding, unpacking) }, replies).await?;
         replies.send(&Reply::Digest(digest?)).await.map_err(|error| failed("answer", error))?;
-        if !matches!(inputs.recv().await, Ok(Input::Commit)) {
+        if !matches!(timeout(COMMIT_WAIT_MAX, inputs.recv()).await, Ok(Ok(Input::Commit))) {
             return Err(CallError::Failed("the import was called off".into()));
         }
         let volume = volume.clone();

@@ -26,27 +26,37 @@ fn record_path(config: &Config) -> PathBuf {
     config.state_dir.join("volumes.json")
 }
 
+/// For each static volume that is an old copy, the volume that has its data now.
+fn moves_path(config: &Config) -> PathBuf {
+    config.state_dir.join("moved-volumes.json")
+}
+
 pub(crate) fn find(config: &Config) -> Result<Volumes, StartError> {
     let path = record_path(config);
     let mut volumes: Volumes =
+        record::read(&path).map_err(|cause| StartError::folder(&path, cause))?.unwrap_or_default();
+    let path = moves_path(config);
+    let moves: BTreeMap<String, (PathBuf, VolumeId)> =
         record::read(&path).map_err(|cause| StartError::folder(&path, cause))?.unwrap_or_default();
     for (name, volume) in &config.isolation.volumes {
         let unusable = |cause| StartError::Volume { name: name.clone(), cause };
         let path = volume.path.canonicalize();
         let path = path.map_err(|error| unusable(format!("{}: {error}", volume.path.display())))?;
         let sharing = volume.sharing.clone().or_else(|| sharing::find(&path));
-        if volumes.insert(name.clone(), HostVolume { path, sharing, ..volume.clone() }).is_some() {
+        let moved_to = moves.get(name).filter(|(old, _)| *old == path).map(|&(_, target)| target);
+        if volumes.insert(name.clone(), HostVolume { path, sharing, moved_to, ..volume.clone() }).is_some() {
             return Err(unusable("a volume of that name has been made on request".into()));
         }
     }
     Ok(volumes)
 }
 
-/// What to do to a dynamic volume.
+/// What to do to a volume. Only a dynamic one is made or deleted.
 pub(crate) enum Edit {
     Put(String, Dynamic),
     Register(String, Dynamic, PathBuf),
     Delete(VolumeId),
+    MarkMoved(VolumeId, Option<VolumeId>),
 }
 
 /// `running` is all work that has not ended. Only the node's own loop calls this, so none can begin meanwhile.
@@ -79,6 +89,16 @@ pub(crate) async fn edit(site: &Arc<Site>, edit: Edit, running: &[Arc<Work>]) ->
             let path = path.unwrap_or_else(|| site.config.volumes_dir.join(dynamic.id.to_string()));
             volumes.insert(name, HostVolume { path: path.clone(), dynamic: Some(dynamic), ..HostVolume::default() });
             blocking(move || folder.make(&path)).await.map_err(failed)?;
+            save(site, volumes).await.map(|()| None)
+        }
+        Edit::MarkMoved(id, target) => {
+            let node = site.info().id;
+            let found = volumes.iter_mut().find(|(name, volume)| volume.id(node, name) == id);
+            found.ok_or_else(|| CallError::NotFound(format!("the node has no volume {id}")))?.1.moved_to = target;
+            let of_static = volumes.iter().filter(|(_, volume)| volume.dynamic.is_none());
+            let moves = of_static.filter_map(|(name, it)| Some((name.clone(), (it.path.clone(), it.moved_to?))));
+            let (path, moves) = (moves_path(&site.config), moves.collect::<BTreeMap<_, _>>());
+            blocking(move || record::write(&path, &moves)).await.map_err(failed)?;
             save(site, volumes).await.map(|()| None)
         }
         Edit::Delete(id) => {

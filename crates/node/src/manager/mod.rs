@@ -3,13 +3,13 @@
 mod chores;
 mod collection;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use drover_model::alloc::StopCause;
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::progress::{Progress, Report};
-use drover_model::{AllocId, Timestamp};
+use drover_model::{AllocId, Index, Timestamp};
 use drover_protocol::call::{CallError, NodeMeta};
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, Event};
@@ -87,6 +87,11 @@ pub(crate) struct Manager {
     meta: NodeMeta,
     tasks: JoinSet<Done>,
     has_synced: bool,
+    /// The servers' latest restore of a backup.
+    restored: Option<Index>,
+    /// The allocations with a sticky disk that the servers have lost, as by a restore. Nobody has asked for their data to
+    /// be deleted, so each is kept until the next allocation of its index has taken it over.
+    orphans: BTreeSet<AllocId>,
     closing: Option<Closing>,
 }
 
@@ -106,6 +111,8 @@ impl Manager {
             collecting: false,
             tasks: JoinSet::new(),
             has_synced: false,
+            restored: None,
+            orphans: BTreeSet::new(),
             closing: None,
         };
         for (work, life) in remembered.allocs {
@@ -170,10 +177,11 @@ impl Manager {
 
     async fn hear(&mut self, event: Event) {
         match event {
-            Event::Assigned(Assigned { whole, allocs, mut forgotten }) => {
+            Event::Assigned(Assigned { whole, allocs, mut forgotten, restored }) => {
                 if whole {
                     let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
                     forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));
+                    self.find_orphans(&forgotten, restored);
                     self.look_for_strays();
                 }
                 for alloc in allocs {
@@ -207,9 +215,12 @@ impl Manager {
         if let Some(last) = self.collected.get(&id) {
             return report(last);
         }
-        let Some(work) = Work::assigned(assignment).map(Arc::new) else {
+        let Some(mut work) = Work::assigned(assignment) else {
             return tracing::error!("allocation {} names a group that its job does not have", id.short());
         };
+        work.placement.restored = self.restored;
+        work.placement.forebears.extend(self.orphans_for(&work));
+        let work = Arc::new(work);
         match self.allocs.get_mut(&id) {
             Some(entry) => {
                 report(&entry.handle.progress.borrow());
@@ -282,6 +293,7 @@ impl Manager {
             }
             Done::Collected(id) => {
                 self.collecting = false;
+                self.orphans.remove(&id);
                 let Some(entry) = self.allocs.remove(&id) else { return };
                 self.collected.insert(id, entry.handle.progress.borrow().clone());
                 if entry.forgotten {

@@ -86,6 +86,8 @@ pub struct Assigned {
     pub allocs: Vec<Assignment>,
     /// Collected by the servers.
     pub forgotten: Vec<AllocId>,
+    /// With `whole`: the index at which a backup was last restored, or 0. `None` if the servers do not know the node.
+    pub restored: Option<drover_model::Index>,
 }
 
 /// Proof that the leader has heard from the node, and so will not mark it down for a while.

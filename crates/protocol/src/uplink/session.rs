@@ -173,7 +173,7 @@ async fn listen(
     mut receiver: Receiver<Down>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Ended> {
-    let mut syncing = Some(Assigned { whole: true, ..Assigned::default() });
+    let mut syncing = Some(Assigned { whole: true, restored: Some(drover_model::Index(0)), ..Assigned::default() });
     let mut callbacks = JoinSet::new();
     loop {
         let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| Ended::Silent)?? {
@@ -184,8 +184,12 @@ async fn listen(
                         whole.allocs.extend(allocs);
                         None
                     }
-                    None => Some(Assigned { whole: false, allocs, forgotten }),
+                    None => Some(Assigned { whole: false, allocs, forgotten, restored: None }),
                 }
+            }
+            Down::Restored(index) => {
+                syncing.iter_mut().for_each(|whole| whole.restored = Some(index));
+                None
             }
             Down::Synced => syncing.take(),
             Down::Stored => {

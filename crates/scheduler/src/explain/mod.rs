@@ -218,7 +218,11 @@ impl Account<'_> {
             fenced.unwrap_or_else(|| DataNote::Renamed { alloc: alloc.id, name: alloc.name() })
         });
         let waits = self.survey.copies.iter().flat_map(|copy| self.data_waits(copy));
-        let left = data::disks_left_behind(state, key).filter(|(it, _)| *it.owner.group == self.survey.group.name);
+        // The disk of a group that is gone is shown with the first group.
+        let groups = &self.survey.scope.version.job.groups;
+        let shown_with = |name: &str| groups.iter().find(|it| it.name == name).or(groups.first()).map(|it| &it.name);
+        let left = data::disks_left_behind(state, key);
+        let left = left.filter(|(it, _)| shown_with(&it.owner.group) == Some(&self.survey.group.name));
         renamed.into_iter().chain(waits).chain(left.map(|(_, note)| note)).take(DATA_NOTES_MAX).collect()
     }
 

@@ -250,6 +250,10 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         {
             return Some(slot.into());
         }
+        let moved_to = self.site.storage.moved_to(self.subject, self.draft.cluster, want, among);
+        if let Some(choice) = moved_to.and_then(|nodes| self.choose_free(&nodes)) {
+            return Some(choice);
+        }
         let mut untried = among.clone();
         untried.difference_with(&self.draft.cluster.set_of(want.attempts.iter().map(|attempt| attempt.node)));
         let free = self.choose_free(&untried).or_else(|| (untried != *among).then(|| self.choose_free(among))?);

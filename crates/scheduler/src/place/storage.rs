@@ -36,6 +36,8 @@ struct Source {
     used: Vec<VolumeId>,
     /// The nodes that have a local one which some index of this job has claimed.
     claimed: NodeSet,
+    /// The nodes to which a move has brought one.
+    arrived: NodeSet,
 }
 
 fn is_exclusive(group: &Group, volume: &Volume) -> bool {
@@ -112,6 +114,23 @@ impl Storage {
     /// The node that has the copy's sticky disk, where nothing need be copied.
     pub(super) fn node_of_disk(&self, subject: &Subject, want: &Want) -> Option<NodeId> {
         subject.state.node_of_claim(subject.state.disk_claim(&self.owner(subject, want)?)?)
+    }
+
+    /// Those of `nodes` to which a volume has moved that the copy uses without a claim. Another folder of the same
+    /// name is likely to be empty.
+    pub(super) fn moved_to(
+        &self,
+        subject: &Subject,
+        cluster: &Cluster,
+        want: &Want,
+        nodes: &NodeSet,
+    ) -> Option<NodeSet> {
+        let (kind, group) = self.group()?;
+        let unclaimed = group.volumes.values().filter(|volume| !volume.disposable && !group.claims(kind, volume));
+        let sources = unclaimed.map(|volume| self.source(subject, cluster, &volume.source_of(want.copy)));
+        let mut arrived = sources.filter(|source| !source.arrived.is_clear()).map(|it| it.arrived.clone()).next()?;
+        arrived.intersect_with(nodes);
+        Some(arrived)
     }
 
     /// Those of `nodes` that suit the copy.
@@ -208,6 +227,7 @@ impl Storage {
             let binds = |claim: &Claim| state.binding_claim(&claim.owner, name).is_some();
             let claimed = named().filter(|it| state.claims_on(it.id).any(|claim| is_own(claim) && binds(claim)));
             Rc::new(Source {
+                arrived: cluster.set_of(named().filter(|it| it.has_arrived).filter_map(|volume| volume.node())),
                 claimed: cluster.set_of(claimed.filter_map(|volume| volume.node())),
                 unready: cluster.set_of(unready.flat_map(|volume| state.nodes_offering(volume.id))),
                 exclusive: used.iter().copied().filter(|&id| state.exclusive_writers(id).next().is_some()).collect(),

@@ -75,6 +75,7 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
         heard: Mutex::new(Instant::now()),
         synced: false.into(),
         described_in: Mutex::default(),
+        reads_format_3: AtomicBool::new(false),
     };
     let terms = Terms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
     let (sender, receiver) = caller.accept(terms).await?.split();
@@ -98,6 +99,7 @@ struct Session<'a> {
     synced: AtomicBool,
     /// The format to which the node's description was cut down, if it was.
     described_in: Mutex<Option<Format>>,
+    reads_format_3: AtomicBool,
 }
 
 impl Drop for Session<'_> {
@@ -130,6 +132,7 @@ impl Session<'_> {
         if let Some(node) = nodes.iter().find(|node| !is_own(node)) {
             return Err(Ended::Impostor(node.id));
         }
+        self.reads_format_3.store(nodes.iter().all(|node| node.format() >= Format::Three), Ordering::Relaxed);
         let first = line.first;
         let format = self.server.machine.state().format();
         for info in &mut nodes {
@@ -188,8 +191,12 @@ impl Session<'_> {
             while changed.len() > 0 {
                 sender.send(&assign(&state, &mut changed)).await?;
             }
+            let restored = state.restored();
             drop(state);
             if synced && !std::mem::replace(&mut told_synced, true) {
+                if restored > drover_model::Index(0) && self.reads_format_3.load(Ordering::Relaxed) {
+                    sender.send(&Down::Restored(restored)).await?;
+                }
                 sender.send(&Down::Synced).await?;
             }
             for message in messages {

@@ -67,6 +67,7 @@ impl<'a> Calls<'a> {
         let outcome = match call {
             Call::PutVolume { name, volume } => self.put(name, volume),
             Call::DeleteVolume { id } => self.delete(id),
+            Call::MarkMoved { id, to } => self.mark_moved(id, to),
             Call::Volume { id, action } => self.work_on(id, action, &mut link).await,
             Call::Pack { alloc } => self.pack(alloc, &mut link).await,
             _ => return,
@@ -91,6 +92,14 @@ impl<'a> Calls<'a> {
         }
         let path = premises.root.join(volume.id.to_string());
         premises.volumes.insert(name, HostVolume { path, dynamic: Some(volume), ..HostVolume::default() });
+        premises.changed.notify_one();
+        Ok(Reply::Done)
+    }
+
+    fn mark_moved(&self, id: VolumeId, moved_to: Option<VolumeId>) -> Result<Reply, CallError> {
+        let (name, volume) = self.find(id)?;
+        let mut premises = lock(self.premises);
+        premises.volumes.insert(name, HostVolume { moved_to, ..volume });
         premises.changed.notify_one();
         Ok(Reply::Done)
     }

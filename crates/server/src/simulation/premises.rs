@@ -127,7 +127,7 @@ impl Premises {
     }
 
     /// Returns the reports that the assignments call for by themselves.
-    pub(super) fn follow(&mut self, Assigned { whole, allocs, forgotten }: Assigned) -> Vec<Report> {
+    pub(super) fn follow(&mut self, Assigned { whole, allocs, forgotten, .. }: Assigned) -> Vec<Report> {
         for (id, work) in &mut self.work {
             work.is_forgotten |= forgotten.contains(id) || whole && allocs.iter().all(|alloc| alloc.id != *id);
             work.is_stopped |= work.is_forgotten;

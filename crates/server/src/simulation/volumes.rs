@@ -144,7 +144,7 @@ fn write(command: Command) -> Request {
 /// What `volume delete` does to an old copy.
 async fn delete_old_copy(server: Server, id: VolumeId) -> Option<()> {
     let state = server.read().await.ok()?;
-    let volume = state.volume(id).filter(|volume| volume.status == VolumeStatus::Stale)?;
+    let volume = state.volume(id).filter(|volume| volume.status == VolumeStatus::Stale && volume.is_node_in_step())?;
     state.check_volume_deletion(id).ok()?;
     if volume.dynamic().is_some() {
         server.call(volume.node()?, Call::DeleteVolume { id }).await.ok()?.recv().await.ok()?;

@@ -66,12 +66,17 @@ impl Drop for VolumeLock {
 }
 
 impl Server {
-    pub async fn lock_volume(&self, volume: VolumeId, transfer: Transfer) -> Result<VolumeLock, ServerError> {
+    /// Keeps other requests, but not work, off a volume's files.
+    pub fn reserve_volume(&self, volume: VolumeId) -> Result<VolumeLock, ServerError> {
         let office = self.open_office()?;
         if !lock(&office.transfers.locked).insert(volume) {
-            return Err(ServerError::Invalid("the volume is being exported or imported already".into()));
+            return Err(ServerError::Invalid("the volume is being exported, imported or deleted already".into()));
         }
-        let guard = VolumeLock { office, volume };
+        Ok(VolumeLock { office, volume })
+    }
+
+    pub async fn lock_volume(&self, volume: VolumeId, transfer: Transfer) -> Result<VolumeLock, ServerError> {
+        let guard = self.reserve_volume(volume)?;
         self.write(Command::Volume(VolumeCommand::Lock(volume, transfer))).await?;
         Ok(guard)
     }
@@ -87,12 +92,15 @@ enum Task {
     Move(MoveId),
     /// The volume is the target of a move that has failed, or is locked for a transfer that has ended.
     ClearUp(VolumeId),
+    /// Its node has yet to record that its data has moved, or that the old copy is deleted.
+    TellNode(VolumeId),
 }
 
 fn task_for(state: &State, volume: &VolumeRecord, locked: &BTreeSet<VolumeId>) -> Option<Task> {
     match volume.status {
         VolumeStatus::Moving(id) => Some(Task::Move(id)),
         VolumeStatus::Receiving(id) if state.volume_move(id).is_some_and(|it| it.is_active()) => None,
+        VolumeStatus::Ready | VolumeStatus::Stale => Some(Task::TellNode(volume.id)),
         _ if locked.contains(&volume.id) => None,
         _ => Some(Task::ClearUp(volume.id)),
     }
@@ -129,6 +137,8 @@ async fn perform(server: &Server, office: &Office, task: Task) -> Result<(), Ser
         Task::Move(id) => mover::carry_out(server, office, id).await,
         Task::ClearUp(volume) if lock(&office.transfers.locked).contains(&volume) => return Ok(()),
         Task::ClearUp(volume) => clear_up(server, volume).await,
+        Task::TellNode(volume) if tell_node(server, volume).await.is_some() => return Ok(()),
+        Task::TellNode(_) => None,
     };
     let Some(command) = command else {
         tokio::time::sleep(RETRY_DELAY).await;
@@ -143,6 +153,14 @@ async fn perform(server: &Server, office: &Office, task: Task) -> Result<(), Ser
         }
         Err(error) => Err(error),
     }
+}
+
+/// Returns `None` if the node has to be asked again later.
+async fn tell_node(server: &Server, id: VolumeId) -> Option<()> {
+    let volume = server.machine.state().volume(id)?.clone();
+    calls::call(server, volume.node()?, Call::MarkMoved { id, to: volume.moved_to }).await.ok()?;
+    let described = server.until(move |state| state.volume(id).is_none_or(|it| it.is_node_in_step()));
+    tokio::time::timeout(RETRY_DELAY, described).await.ok().map(drop)
 }
 
 /// Returns `None` if the volume's node has to be asked again later.

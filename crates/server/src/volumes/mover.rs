@@ -152,10 +152,26 @@ impl Mover<'_> {
         let usage = self.files(target)?.discard().await?;
         if !usage.is_empty {
             return Err(MoveError::NotEmpty(self.name(target)));
-        } else if usage.free_bytes < bytes {
-            return Err(MoveError::NoSpace { needed: Mib(bytes.div_ceil(1 << 20)), free: Mib(usage.free_bytes >> 20) });
+        }
+        let free = self.reserve_room(usage.free_bytes, bytes);
+        if free < bytes {
+            return Err(MoveError::NoSpace { needed: Mib(bytes.div_ceil(1 << 20)), free: Mib(free >> 20) });
         }
         Ok(())
+    }
+
+    /// Returns what other moves to the same node leave of `free`. If that is enough, they count this one from now on.
+    fn reserve_room(&self, free: u64, bytes: u64) -> u64 {
+        let state = self.server.machine.state();
+        let mut progress = lock(&self.office.transfers.progress);
+        let is_rival =
+            |id: MoveId| id != self.order.id && state.volume_move(id).is_some_and(|it| it.to == self.order.to);
+        let rivals = progress.iter().filter(|(id, _)| is_rival(**id));
+        let free = free.saturating_sub(rivals.map(|(_, it)| it.total_bytes.saturating_sub(it.copied_bytes)).sum());
+        if bytes <= free {
+            progress.entry(self.order.id).or_default().total_bytes = bytes;
+        }
+        free
     }
 
     /// Waits until each user of the sources that `counts` has stopped.

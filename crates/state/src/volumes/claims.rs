@@ -51,7 +51,7 @@ impl State {
         self.volume_claim(owner, source).filter(|claim| self.is_binding(claim))
     }
 
-    fn volume_claim(&self, owner: &Owner, name: &str) -> Option<&Arc<Claim>> {
+    pub(super) fn volume_claim(&self, owner: &Owner, name: &str) -> Option<&Arc<Claim>> {
         self.claims_of(owner).find(|claim| matches!(&claim.data, Claimed::Volume { source, .. } if source == name))
     }
 
@@ -151,40 +151,6 @@ impl Txn<'_> {
         }
     }
 
-    /// Hands a claim that its group has let go to the group that asks for the same data now: the edit has renamed
-    /// the group, or has moved a `volume` block.
-    pub(crate) fn follow_renamed_groups(&mut self, job: &Job, old: Option<&Job>) {
-        let is_let_go = |claim: &&Arc<Claim>| match job.group(&claim.owner.group) {
-            Some(group) => claim.volume().is_some() && !claim.is_wanted_by(job.kind, group),
-            None => true,
-        };
-        let orphans = self.state.claims_of_job(&job.key()).filter(is_let_go);
-        for claim in orphans.cloned().collect::<Vec<_>>() {
-            let has_its_own = |owner: &Owner| match &claim.data {
-                Claimed::Volume { source, .. } => self.state.volume_claim(owner, source).is_some(),
-                Claimed::Disk { .. } => self.state.disk_claim(owner).is_some(),
-                Claimed::LeftBehind { .. } => false,
-            };
-            let earlier = old.and_then(|old| old.group(&claim.owner.group));
-            let is_new = |name: &str| old.is_none_or(|old| old.group(name).is_none());
-            let has_same_task = |group: &drover_model::job::Group| {
-                earlier.is_some_and(|earlier| earlier.tasks.iter().any(|task| group.task(&task.name).is_some()))
-            };
-            // A volume is asked for by name, but only a new group can be meant to take over a disk.
-            let newly_asks = |name: &str| {
-                let before = old.and_then(|old| old.group(name));
-                claim.volume().is_some() && before.is_none_or(|before| !claim.is_wanted_by(job.kind, before))
-            };
-            let takers = job.groups.iter().filter(|group| newly_asks(&group.name) || is_new(&group.name));
-            let owner_in = |name: &str| Owner { group: name.into(), ..claim.owner.clone() };
-            let takers = takers.filter(|it| claim.is_wanted_by(job.kind, it) && !has_its_own(&owner_in(&it.name)));
-            if let Some(taker) = takers.min_by_key(|group| (!has_same_task(group), !is_new(&group.name))) {
-                let owner = owner_in(&taker.name);
-                self.edit_claim(claim.id, |claim| claim.owner = owner);
-            }
-        }
-    }
-
     /// Ends the claims that an edit has dropped, once that edit can no longer be rolled back by itself.
     pub(crate) fn end_unwanted_claims(&mut self, key: &JobKey) {
         let Some(record) = self.state.job(key).filter(|record| record.gate.is_none()) else { return };
@@ -203,8 +169,13 @@ impl Txn<'_> {
             alloc.is_some_and(|alloc| alloc.is_live() && alloc.revision != record.current.revision())
         };
         let unwanted = self.state.claims_of_job(key).filter(|claim| !is_wanted(claim) && !is_in_use(claim));
-        for id in unwanted.map(|claim| claim.id).collect::<Vec<_>>() {
-            self.remove_claim(id);
+        let unwanted = unwanted.map(|claim| (claim.id, self.state.may_have_been_renamed(claim, job)));
+        for (id, is_kept) in unwanted.collect::<Vec<_>>() {
+            if is_kept {
+                self.edit_claim(id, |claim| claim.data = Claimed::LeftBehind { holders: claim.holders().to_vec() });
+            } else {
+                self.remove_claim(id);
+            }
         }
     }
 

@@ -51,6 +51,11 @@ pub enum VolumeRejection {
     Claimed { name: String, user: String, claim: ClaimId },
     #[error("volume {name:?} cannot be moved: {why}")]
     Unmovable { name: String, why: String },
+    #[error(
+        "the edit does not show which group takes over the data of group {0:?}: rename groups in an edit that leaves \
+         their tasks as they are, or one at a time"
+    )]
+    UnclearRename(String),
     #[error("that move has ended")]
     MoveEnded,
     #[error("namespace {namespace:?} has the volume {name:?}: delete that first")]
@@ -149,7 +154,7 @@ impl Txn<'_> {
             self.remove_claim(claim.id);
             self.replan(&claim.owner.job);
         }
-        self.set_volume_status(id, VolumeStatus::Ready);
+        self.edit_volume(id, |it| (it.status, it.moved_to, it.has_arrived) = (VolumeStatus::Ready, None, false));
         self.drop_if_abandoned(id);
     }
 

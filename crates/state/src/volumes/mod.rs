@@ -2,6 +2,7 @@
 //!
 //! - `records` keeps a record for each volume that nodes describe.
 //! - `claims` ties each index of a group to its data, from the plan that places it until a user lets go.
+//! - `renames` finds the group that takes over the claims of one that an edit has removed.
 //! - `disks` follows a sticky disk from one allocation to the next.
 //! - `fence` says how long an allocation that was given up with its node must be taken to run still.
 //! - `moves` and `commands` are what users and drains ask for.
@@ -12,6 +13,7 @@ mod disks;
 mod fence;
 mod moves;
 mod records;
+mod renames;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -33,7 +35,7 @@ pub(crate) struct Volumes {
     /// The nodes whose latest description has each volume.
     offers: Groups<VolumeId, NodeId>,
     by_name: Groups<String, VolumeId>,
-    /// Those that are being moved, exported or imported.
+    /// Those that are being moved, exported or imported, or whose node has yet to learn of a move.
     busy: OrdSet<VolumeId>,
     claims: OrdMap<ClaimId, Arc<Claim>>,
     claims_by_owner: Groups<Owner, ClaimId>,
@@ -89,7 +91,7 @@ impl Volumes {
 
     fn insert_record(&mut self, record: Arc<VolumeRecord>) {
         self.by_name.insert(&record.name, record.id);
-        if matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) {
+        if matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) && record.is_node_in_step() {
             self.busy.remove(&record.id);
         } else {
             self.busy.insert(record.id);

@@ -101,7 +101,8 @@ impl State {
                 let id = VolumeId::derived(&[&order.id.to_string(), &source.id.to_string()]);
                 let dynamic = Dynamic { id, registered: false, ..self.dynamic_like(source)? };
                 let folder = HostVolume { dynamic: Some(dynamic), ..HostVolume::default() };
-                Ok(VolumeRecord { id, status, backing: Backing::Local { node: order.to, folder }, ..source.clone() })
+                let backing = Backing::Local { node: order.to, folder };
+                Ok(VolumeRecord { id, status, backing, has_arrived: false, ..source.clone() })
             }
         }
     }
@@ -126,6 +127,7 @@ impl State {
         let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
         let fault = match target.status {
             VolumeStatus::Ready if target.node().is_none() => "is shared".into(),
+            VolumeStatus::Ready if !target.is_node_in_step() => "is still being deleted".into(),
             VolumeStatus::Ready if folder.read_only => "is read-only".into(),
             VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => "is in use".into(),
             VolumeStatus::Ready if source.dynamic().is_some() && terms(source) != terms(target) => {
@@ -218,13 +220,46 @@ impl Txn<'_> {
 
     pub(super) fn complete_move(&mut self, id: MoveId) -> Result<(), VolumeRejection> {
         let moved = self.advance_move(id, MoveStage::Complete, |stage| *stage == MoveStage::Copying)?;
+        self.hand_over(&moved);
+        Ok(())
+    }
+
+    fn hand_over(&mut self, moved: &VolumeMove) {
         for &(source, target) in &moved.volumes {
             self.transfer_claims(source, target);
-            self.set_volume_status(source, VolumeStatus::Stale);
-            self.set_volume_status(target, VolumeStatus::Ready);
+            self.edit_volume(source, |it| (it.status, it.moved_to) = (VolumeStatus::Stale, Some(target)));
+            self.edit_volume(target, |it| (it.status, it.has_arrived) = (VolumeStatus::Ready, true));
         }
         self.advance_drain(moved.from);
-        Ok(())
+    }
+
+    /// A node knows more of a volume's moves than the state does, so the state is that of an older backup.
+    pub(super) fn learn_of_move(&mut self, id: VolumeId, moved_to: Option<VolumeId>) {
+        if let Some(VolumeStatus::Moving(under_way)) = self.state.volume(id).map(|volume| volume.status) {
+            let is_it = |it: &Arc<VolumeMove>| it.volumes.iter().any(|&pair| Some(pair) == moved_to.map(|to| (id, to)));
+            if !self.state.volume_move(under_way).is_some_and(is_it) {
+                self.abort_move(under_way, MoveStage::Failed("a backup was restored".into())).ok();
+            } else if let Ok(moved) = self.advance_move(under_way, MoveStage::Complete, MoveStage::is_active) {
+                self.hand_over(&moved);
+            }
+        }
+        let status = if moved_to.is_some() { VolumeStatus::Stale } else { VolumeStatus::Ready };
+        self.edit_volume(id, |volume| (volume.status, volume.moved_to) = (status, moved_to));
+        self.follow_moves(id);
+    }
+
+    /// Passes the claims on an old copy along its moves, as far as those are on record.
+    pub(super) fn follow_moves(&mut self, source: VolumeId) {
+        let mut seen = BTreeSet::from([source]);
+        let mut last = source;
+        let next = |id| Some(self.state.volume(self.state.volume(id)?.moved_to?)?.id);
+        while let Some(target) = next(last).filter(|&target| seen.insert(target)) {
+            last = target;
+        }
+        if last != source {
+            self.transfer_claims(source, last);
+            self.edit_volume(last, |volume| volume.has_arrived = true);
+        }
     }
 
     pub(super) fn abort_move(&mut self, id: MoveId, ending: MoveStage) -> Result<(), VolumeRejection> {

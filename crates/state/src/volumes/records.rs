@@ -25,7 +25,7 @@ impl State {
         self.volumes.by_name.members(&name.to_owned()).filter_map(|id| self.volume(id))
     }
 
-    /// The volumes that are being moved, exported or imported.
+    /// The volumes on which the leader has work to do.
     pub fn busy_volumes(&self) -> impl Iterator<Item = &Arc<VolumeRecord>> {
         self.volumes.busy.iter().filter_map(|&id| self.volume(id))
     }
@@ -95,11 +95,26 @@ impl Txn<'_> {
             Some(sharing) if folder.dynamic.is_none() => Backing::Shared(sharing.clone()),
             _ => Backing::Local { node, folder: folder.clone() },
         };
-        let known = self.state.volume(id);
-        let status = known.map_or(VolumeStatus::Ready, |known| known.status);
-        let created = known.map_or(self.now, |known| known.created);
-        self.put_volume(VolumeRecord { id, name: name.to_owned(), backing, status, created, modified: self.now });
+        let known = self.state.volume(id).cloned();
+        self.put_volume(VolumeRecord {
+            id,
+            name: name.to_owned(),
+            backing,
+            status: known.as_ref().map_or(VolumeStatus::Ready, |known| known.status),
+            moved_to: known.as_ref().and_then(|known| known.moved_to),
+            has_arrived: known.as_ref().is_some_and(|known| known.has_arrived),
+            created: known.as_ref().map_or(self.now, |known| known.created),
+            modified: self.now,
+        });
         self.touch_volumes().offers.insert(&id, node);
+        let described = known.as_ref().and_then(|known| known.folder()?.moved_to);
+        if folder.moved_to != described && folder.moved_to != known.as_ref().and_then(|known| known.moved_to) {
+            self.learn_of_move(id, folder.moved_to);
+        }
+        if known.is_none() {
+            let sources = self.state.volumes_named(name).filter(|source| source.moved_to == Some(id));
+            sources.map(|source| source.id).collect::<Vec<_>>().into_iter().for_each(|it| self.follow_moves(it));
+        }
     }
 
     fn withdraw_offer(&mut self, id: VolumeId, node: NodeId) {
@@ -155,8 +170,14 @@ impl Txn<'_> {
     }
 
     pub(super) fn set_volume_status(&mut self, id: VolumeId, status: VolumeStatus) {
+        self.edit_volume(id, |volume| volume.status = status);
+    }
+
+    pub(super) fn edit_volume(&mut self, id: VolumeId, edit: impl FnOnce(&mut VolumeRecord)) {
         let Some(record) = self.state.volume(id).cloned() else { return };
-        self.put_volume(VolumeRecord { status, ..VolumeRecord::clone(&record) });
+        let mut edited = VolumeRecord::clone(&record);
+        edit(&mut edited);
+        self.put_volume(edited);
         self.changes.push(Change::Volume(record));
     }
 

@@ -121,7 +121,7 @@ pub(super) async fn delete(cx: Context) -> Result<Response> {
             ask(&cx, node, Call::DeleteVolume { id }).await?;
             index = stored(&cx, |state| state.nodes_offering(id).next().is_none()).await?.index();
         }
-        Some(_) if volume.status == VolumeStatus::Stale => VolumeFiles::of(&cx.server, &state, id)?.erase().await?,
+        Some(_) if volume.status == VolumeStatus::Stale => return empty_old_copy(&cx, id).await,
         Some(_) => {
             return Err(Error::invalid("a static volume goes when its `host_volume` block does, and keeps its data"));
         }
@@ -130,6 +130,20 @@ pub(super) async fn delete(cx: Context) -> Result<Response> {
         return cx.write(Command::Volume(VolumeCommand::Forget(id)), |_| cx.json(json!({}))).await;
     }
     Ok(with_index(cx.json(json!({}))?, index))
+}
+
+/// Empties the folder of a static volume, which is then offered again.
+async fn empty_old_copy(cx: &Context, id: VolumeId) -> Result<Response> {
+    // A second request must not erase what work has written since the first.
+    let _turn = cx.server.reserve_volume(id)?;
+    let is_in_step = |state: &State| state.volume(id).is_none_or(|it| it.is_node_in_step());
+    let state = stored(cx, is_in_step).await?;
+    if state.volume(id).is_none_or(|volume| volume.status != VolumeStatus::Stale) {
+        return cx.json(json!({}));
+    }
+    VolumeFiles::of(&cx.server, &state, id)?.erase().await?;
+    let answer = cx.write(Command::Volume(VolumeCommand::Forget(id)), |_| cx.json(json!({}))).await?;
+    stored(cx, is_in_step).await.map(|_| answer)
 }
 
 /// The first state that passes the test, which waits for a node's new description.
