@@ -190,6 +190,8 @@ fn node_config(
         consul: super::consul::config(settings)?,
         vault: super::vault::config(&settings.vault)?,
         artifacts: own.artifacts,
+        s3_endpoints: own.s3_endpoints.clone(),
+        trusted_namespaces: own.trusted_namespaces.clone(),
         task_api,
         gc: drover_node::Gc { allocs_max, disk_percent_max, inode_percent_max, interval },
     })

@@ -8,12 +8,27 @@ use drover_protocol::outside::Trust;
 use drover_settings::{Consul, Settings};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8500";
+const USUAL_AUTH_METHOD: &str = "nomad-workloads";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `None` if the settings turn it off.
 pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
-    let Consul { enabled, address, token, auth, namespace, ssl, verify_ssl, ca_file, cert_file, key_file, timeout } =
-        settings.consul.clone();
+    let Consul {
+        enabled,
+        address,
+        token,
+        auth,
+        namespace,
+        ssl,
+        verify_ssl,
+        ca_file,
+        cert_file,
+        key_file,
+        timeout,
+        service_auth_method,
+        task_auth_method,
+        identities: _,
+    } = settings.consul.clone();
     if enabled == Some(false) {
         return Ok(None);
     }
@@ -41,6 +56,8 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
         auth: auth.map(|auth| auth.0).or(variable("HTTP_AUTH")),
         namespace: namespace.or(variable("NAMESPACE")),
         timeout: timeout.unwrap_or(TIMEOUT),
+        service_auth_method: service_auth_method.unwrap_or(USUAL_AUTH_METHOD.into()),
+        task_auth_method: task_auth_method.unwrap_or(USUAL_AUTH_METHOD.into()),
         optional: settings.dev && enabled.is_none(),
     }))
 }

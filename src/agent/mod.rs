@@ -166,7 +166,8 @@ impl Parts {
         let api = Api::new(api_config(&settings, started.as_ref(), node.clone(), data), backend.clone());
         later_api.get_or_init(|| api.clone());
         if let Some(address) = settings.dns {
-            dns::serve(address, backend.clone(), &mut tasks).await?;
+            let access = dns::Access { public: settings.dns_namespaces.clone(), node: node.clone() };
+            dns::serve(address, access, backend.clone(), &mut tasks).await?;
         }
         if let Some(path) = &settings.fleet_socket {
             tasks.spawn(socket::serve(socket::listen(path).await?, api.clone()));

@@ -53,6 +53,7 @@ pub(super) async fn start(
             issuer: own.oidc_issuer.clone(),
             vault_audience: settings.vault.audience.clone(),
             vault_ttl: settings.vault.identity_ttl.max(drover_model::job::Identity::TTL_MIN),
+            consul: Some(Arc::new(settings.consul.identities.clone())).filter(|set| **set != Default::default()),
         },
         scheduler: own.scheduler.clone(),
         log_bytes_max: LOG_BYTES_MAX,

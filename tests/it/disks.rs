@@ -36,6 +36,8 @@ fn job(name: &str, kind: &str, disk: &Value, script: &str) -> Value {
     group["EphemeralDisk"] = disk.clone();
     group["RestartPolicy"] = json!({"Attempts": 0, "Mode": "fail"});
     group["ReschedulePolicy"] = json!({"Attempts": 0, "Unlimited": false});
+    // The small disk is a tmpfs, whose files count as the memory of the task that wrote them.
+    group["Tasks"][0]["Resources"]["MemoryMB"] = 256.into();
     group["Tasks"][0]["LogConfig"] = json!({"MaxFiles": 1, "MaxFileSizeMB": 1});
     job
 }

@@ -123,6 +123,7 @@ impl Drop for Rig {
         for container in self.containers() {
             docker(&["rm", "--force", "--volumes", &container]);
         }
+        docker(&["network", "prune", "--force", "--filter", &format!("label=drover.node={}", self.node)]);
         let names = docker(&["images", "--format", "{{.Repository}}:{{.Tag}}"]).stdout;
         for name in names.lines().filter(|name| name.contains(&self.node) || name.contains(&self.mark)) {
             docker(&["rmi", name]);

@@ -84,7 +84,7 @@ fn a_task_sees_only_itself_and_a_system_that_it_cannot_change() {
     );
     assert_eq!(identity.matches("/proc/").count(), 1, "{identity}");
     assert!(files.ends_with("/alloc/data: shared") && !files.contains("other") && !files.contains("home"), "{files}");
-    assert_eq!(powers, "CapEff: 00000000a80405fb CapBnd: 00000000a80405fb NoNewPrivs: 1");
+    assert_eq!(powers, "CapEff: 00000000a804053b CapBnd: 00000000a804053b NoNewPrivs: 1");
     assert_eq!(secrets, "tmpfs");
     assert_ne!(fs::read_link("/proc/self/ns/ipc").unwrap().to_str(), Some(ipc));
     assert_eq!(tries, "yes yes yes no no no no no no");

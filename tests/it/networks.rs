@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::docker_rig::Rig;
 use crate::harness::{Cluster, OPEN, Ran, client_block, fresh_ip, server_block, until, until_some};
 use crate::isolation::exec;
+use crate::node_authority::job_in;
+use crate::services::own;
 use crate::tasks::{job, task};
 
 const MACHINE: &str = "192.0.2.1";
@@ -135,6 +137,47 @@ fn a_bridged_group_shares_a_loopback_is_reached_at_its_ports_and_reaches_out() {
 
     // The neighbour has no route to the bridge, so even its refusal can come back only through the machine's address.
     assert!(machine.inside(&alloc, "web", &format!("{} 2>&1", ask(NEIGHBOUR, 9))).contains("refused"));
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_its_own_in_dns() {
+    let mut machine = Machine::new();
+    let before = machine.traces();
+    let client = client_block("").replace("\"lo\"", "\"lan\"");
+    let dns = "addresses { http = \"127.0.0.1\" }\ndns {\n enabled = true\n namespaces = [\"none\"]\n}\n";
+    let agent = machine.cluster.prepare("solo", MACHINE.into(), &[OPEN, &server_block(1, ""), &client, dns].concat());
+    agent.netns = Some(machine.names[0].clone());
+    agent.ip = "127.0.0.1".into();
+    agent.start();
+    let jobs = [("default", "j", 8081), ("shop", "j", 8082), ("shop", "k", 8083), ("bank", "j", 8084)];
+    let groups = jobs.map(|(namespace, name, port)| {
+        until("the namespace is made", || machine.cli(0, &["namespace", "apply", namespace]).code == 0);
+        let blocks = [network("bridge", port, ""), own("api", "web", ""), exec("t", &serve("yes"), "", "")];
+        let text = job_in(namespace, "service", &blocks.each_ref().map(String::as_str));
+        machine.cluster.write("j.hcl", &text.replacen("\"j\"", &format!("{name:?}"), 1));
+        machine.cli(0, &["job", "run", "-detach", "../j.hcl"]).ok();
+        until("it is served", || machine.sh(1, &ask(MACHINE, port)).stdout == "yes\n");
+        let run = move |machine: &Machine, script: &str| {
+            machine.cli(0, &["alloc", "exec", "-namespace", namespace, "-job", name, "sh", "-c", script]).stdout
+        };
+        let address = until_some("its address", || {
+            Some(run(&machine, "printf %s $NOMAD_ALLOC_IP_web")).filter(|it| !it.is_empty())
+        });
+        (namespace, port, address, run)
+    });
+    for (own, _, _, run) in &groups {
+        for (other, port, address, _) in &groups {
+            assert_eq!(run(&machine, &ask(MACHINE, *port)), "yes\n", "{own} to {other}");
+            assert_eq!(run(&machine, &ask(address, 80)), if own == other { "yes\n" } else { "" }, "{own} to {other}");
+            let lookup = format!("busybox nslookup -type=a -port=4653 api.service.{other}.drover {MACHINE}");
+            until(&format!("{own} looks up {other}"), || run(&machine, &lookup).contains("Name:") == (own == other));
+        }
+    }
+    for (namespace, name, _) in jobs {
+        machine.cli(0, &["job", "stop", "-detach", "-namespace", namespace, name]).ok();
+    }
+    until("nothing is left", || machine.traces() == before);
 }
 
 #[test]

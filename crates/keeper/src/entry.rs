@@ -37,8 +37,8 @@ impl Step {
             Self::Cores => format!("cannot run on cores {:?}", command.cores),
             Self::OomScore => "cannot set oom_score_adj".into(),
             Self::User => "cannot switch to the task's user".into(),
-            Self::Dir => format!("cannot enter {}", command.dir.display()),
-            Self::Exec => format!("cannot run {}", command.program.display()),
+            Self::Dir => format!("cannot enter {}", command.dir_name()),
+            Self::Exec => format!("cannot run {}", command.program_name()),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::fence::Fence;
-use crate::sandbox::{Bounds, Sandbox};
+use crate::sandbox::{Bounds, Limits, Sandbox};
 
 /// One start of a task.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +41,24 @@ pub struct Command {
     /// A network namespace to run in.
     pub network: Option<PathBuf>,
     pub sandbox: Option<Sandbox>,
+    /// Where they cannot be set, a command with a sandbox fails, and any other runs without them.
+    #[serde(default)]
+    pub limits: Option<Limits>,
+    /// What messages call `program` and `dir`, which may have had secrets filled in.
+    #[serde(default)]
+    pub shown_program: Option<String>,
+    #[serde(default)]
+    pub shown_dir: Option<String>,
+}
+
+impl Command {
+    pub(crate) fn program_name(&self) -> String {
+        self.shown_program.clone().unwrap_or_else(|| self.program.display().to_string())
+    }
+
+    pub(crate) fn dir_name(&self) -> String {
+        self.shown_dir.clone().unwrap_or_else(|| self.dir.display().to_string())
+    }
 }
 
 /// The credentials of a process.

@@ -214,6 +214,9 @@ impl Keeper {
             }
             Stage::Greeting | Stage::Upgrading(_) => {}
             Stage::CatchingUp | Stage::Attached => {
+                if let Some(warning) = self.tasks.warning.take() {
+                    wire::encode(&mut agent.unsent, &Notice::Warning(warning))?;
+                }
                 while agent.unsent.len() < BUFFER_BYTES
                     && let Some(key) = self.tasks.untold.pop_first()
                 {

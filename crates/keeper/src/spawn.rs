@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
@@ -62,12 +63,17 @@ pub(crate) fn fork(
     let args = [called].into_iter().chain(command.args.iter().map(AsRef::as_ref));
     let args = Strings::new(args.map(|arg| arg.as_bytes().to_vec()))?;
     let env = Strings::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
+    // A rehearsal runs no program, and every agent's start waits for one.
+    if command.sandbox.is_some() && !command.program.as_os_str().is_empty() {
+        sandbox::find_private_files();
+    }
     let (socket, childs_end) = UnixStream::pair()?;
     let (pid, inside) = clone(fence, command.sandbox.as_ref().is_some_and(|sandbox| sandbox.own_pids))?;
     let Some(pid) = Pid::from_raw(pid) else {
         take_descriptors(streams, childs_end.as_fd());
         rustix::process::setrlimit(Resource::Nofile, files).ok();
-        become_task(command, &entry, inside, &args, &env)
+        let ready = get_ready(command, &entry, inside, &bounds.with_fence(fence));
+        become_task(command, ready, &args, &env)
     };
     let gate = Gate { socket };
     match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
@@ -138,10 +144,9 @@ fn take_descriptors(streams: [BorrowedFd<'_>; 3], gate: BorrowedFd<'_>) {
     }
 }
 
-fn become_task(command: &Command, entry: &Entry, inside: bool, args: &Strings, env: &Strings) -> ! {
+fn become_task(command: &Command, ready: Result<(), Exit>, args: &Strings, env: &Strings) -> ! {
     // SAFETY: `take_descriptors` put it there, and it stays open until `exec`.
     let gate = unsafe { BorrowedFd::borrow_raw(GATE_FD) };
-    let ready = get_ready(command, entry, inside);
     let mut code = 127;
     if rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0])) == Ok(1) {
         match ready.and_then(|()| run_program(command, args, env)) {
@@ -153,10 +158,10 @@ fn become_task(command: &Command, entry: &Entry, inside: bool, args: &Strings, e
     unsafe { libc::_exit(code) }
 }
 
-fn get_ready(command: &Command, entry: &Entry, inside: bool) -> Result<(), Exit> {
+fn get_ready(command: &Command, entry: &Entry, inside: bool, own_cgroups: &[PathBuf]) -> Result<(), Exit> {
     let failed = |(step, errno): (Step, Errno)| failure(command, step, &errno.into());
     if inside { Ok(()) } else { entry.join() }.and_then(|()| entry.attach()).map_err(failed)?;
-    command.sandbox.iter().try_for_each(|sandbox| sandbox.build(command)).map_err(Exit::NotStarted)?;
+    command.sandbox.iter().try_for_each(|sandbox| sandbox.build(command, own_cgroups)).map_err(Exit::NotStarted)?;
     entry.settle().map_err(failed)
 }
 
@@ -168,7 +173,7 @@ fn run_program(command: &Command, args: &Strings, env: &Strings) -> Result<(), E
         None => Some(command.program.clone()),
     };
     let path = path.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok());
-    let path = path.ok_or_else(|| Exit::NoProgram(command.program.clone()))?;
+    let path = path.ok_or_else(|| Exit::NoProgram(command.program_name().into()))?;
     // SAFETY: the path and both arrays are null-terminated, and outlive the call.
     unsafe { libc::execve(path.as_ptr(), args.pointers.as_ptr(), env.pointers.as_ptr()) };
     Err(failure(command, Step::Exec, &io::Error::last_os_error()))

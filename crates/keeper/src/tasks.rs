@@ -18,7 +18,7 @@ use crate::journal::{Journal, JournalError};
 use crate::output::{self, Output, STREAMS};
 use crate::poller::{Part, Poller, SERIALS, Source};
 use crate::process::{self, Identity};
-use crate::run::{Ended, Exit, Launch, Logs, Run, Started};
+use crate::run::{Command, Ended, Exit, Launch, Logs, Run, Started};
 use crate::sandbox::{self, Bounds, Limiter};
 use crate::spawn::{self, Gate};
 
@@ -80,6 +80,9 @@ pub(crate) struct Tasks {
     live: HashMap<u64, Live>,
     fences: Fences,
     limiter: Limiter,
+    has_warned_of_limits: bool,
+    /// What the agent has yet to put in its log.
+    pub warning: Option<String>,
     boot: String,
     files_limit: Rlimit,
     /// Forked, and waiting for their records to be durable.
@@ -108,6 +111,8 @@ impl Tasks {
             live: HashMap::new(),
             fences: Fences::new(),
             limiter: Limiter::default(),
+            has_warned_of_limits: false,
+            warning: None,
             boot: process::boot_id()?,
             files_limit,
             gated: Vec::new(),
@@ -193,8 +198,7 @@ impl Tasks {
         let serial = fastrand::u64(SERIALS);
         let fence = self.fences.make(&launch.key, serial);
         let mut bounds = Bounds::default();
-        let limited =
-            launch.command.sandbox.iter().try_for_each(|it| self.limiter.limit(&fence, it.limits, &mut bounds));
+        let limited = self.limit(&launch.command, &fence, &mut bounds);
         let held = limited.and_then(|()| self.fork(poller, launch, serial, &fence, &bounds)).inspect_err(|error| {
             fence.remove();
             bounds.remove();
@@ -202,6 +206,21 @@ impl Tasks {
             run.ended = Some(Ended::now(Exit::NotStarted(error.to_string())));
         });
         self.records.insert(launch.key.clone(), Record { run, held: held.ok() });
+    }
+
+    /// A task without a sandbox also runs under an agent that is not root, which can seldom make cgroups.
+    fn limit(&mut self, command: &Command, fence: &Fence, bounds: &mut Bounds) -> io::Result<()> {
+        let Some(limits) = command.limits else { return Ok(()) };
+        match self.limiter.limit(fence, limits, bounds) {
+            Err(error) if command.sandbox.is_none() => {
+                std::mem::take(bounds).remove();
+                if !std::mem::replace(&mut self.has_warned_of_limits, true) {
+                    self.warning = Some(format!("tasks that are not isolated run without a memory limit: {error}"));
+                }
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn fork(

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::deadline::{Deadline, StopCommands};
 use crate::run::{Launch, Run};
 
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 /// Well above the kernel's own limit on arguments and environment.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 32 << 20;
 

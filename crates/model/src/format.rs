@@ -97,7 +97,11 @@ impl Job {
         };
         // An older node does not make the optional meta empty that a dispatch has left out.
         let has_blanks = self.parameterized.as_ref().is_some_and(|rules| !rules.meta_optional.is_empty());
-        self.format_for(Reader::Node).max(Format::two_if(has_blanks || self.groups.iter().any(is_new)))
+        // An older node would register such a service with its own token.
+        let mut services = self.groups.iter().flat_map(Group::all_services);
+        self.format_for(Reader::Node)
+            .max(Format::two_if(has_blanks || self.groups.iter().any(is_new)))
+            .max(Format::three_if(services.any(|(_, service)| service.identity.is_some())))
     }
 
     /// The job as it is sent to a node that reads up to `format`.

@@ -44,11 +44,13 @@ pub struct Confinement {
 
 impl Default for Confinement {
     fn default() -> Self {
+        // With these a task could become any user, whatever the lists of denied users say.
+        let changes_user = |capability: &Capability| ["setuid", "setgid"].contains(&&*capability.to_string());
         Self {
             pid_mode: NamespaceMode::Private,
             ipc_mode: NamespaceMode::Private,
             privileged: false,
-            capabilities: Capability::usual(),
+            capabilities: Capability::usual().into_iter().filter(|capability| !changes_user(capability)).collect(),
             denied_uids: Vec::new(),
             denied_gids: Vec::new(),
         }

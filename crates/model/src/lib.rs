@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod alloc;
+pub mod consul;
 pub mod deployment;
 pub mod drain;
 pub mod eval;

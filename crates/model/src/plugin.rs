@@ -1,6 +1,7 @@
 //! What an agent's `plugin "docker"` block says.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ pub struct DockerPlugin {
     pub log_options: Texts,
     /// Globs of the labels to add, such as `job_name`.
     pub extra_labels: Vec<String>,
+    /// The lowest address and the prefix of the range that is divided among namespaces' networks.
+    pub namespace_subnet: (Ipv4Addr, u8),
     pub gc: DockerGc,
 }
 
@@ -63,6 +66,7 @@ impl Default for DockerPlugin {
             log_driver: None,
             log_options: Texts::new(),
             extra_labels: Vec::new(),
+            namespace_subnet: (Ipv4Addr::new(172, 26, 128, 0), 17),
             gc: DockerGc {
                 images: true,
                 image_delay: Duration::from_mins(3),

@@ -39,7 +39,17 @@ pub struct Config {
     pub consul: Option<crate::ConsulConfig>,
     pub vault: Option<crate::VaultConfig>,
     pub artifacts: drover_model::job::source::Limits,
+    /// The origins, besides Amazon's, to which the agent's AWS keys may be sent.
+    pub s3_endpoints: Vec<String>,
+    /// Globs for the namespaces whose jobs may use the node's own credentials and network.
+    pub trusted_namespaces: Vec<String>,
     pub task_api: crate::TaskApi,
+}
+
+impl Config {
+    pub(crate) fn trusts(&self, namespace: &str) -> bool {
+        self.trusted_namespaces.iter().any(|glob| drover_model::job::Glob::new(glob).matches(namespace))
+    }
 }
 
 /// What the settings say about the machine, in place of what would be measured.

@@ -11,38 +11,34 @@ use crate::ground::network::INTERFACE;
 use crate::work::Work;
 
 /// What these start with is the agent's own business: its credentials, and its ties to a service manager.
-const PRIVATE_PREFIXES: [&str; 6] = ["DROVER_", "NOMAD_", "CONSUL_", "VAULT_", "LISTEN_", "WATCHDOG_"];
+const AGENT_PREFIXES: &str = "DROVER_ NOMAD_ CONSUL_ VAULT_ LISTEN_ WATCHDOG_";
+/// Clouds' libraries read credentials, or the way to them, from many names, and add more. So all of theirs are withheld.
+const CLOUD_PREFIXES: &str = "ALIBABA_CLOUD_ ALICLOUD_ AMAZON_ ARM_ AWS_ AZURE_ BOTO_ CLOUDFLARE_ CLOUDSDK_ DIGITALOCEAN_ \
+    EC2_ ECS_ GCE_ GCLOUD_ GCP_ GOOGLE_ HCLOUD_ IBMCLOUD_ IDENTITY_ IMDS_ LINODE_ MSI_ OCI_ OS_ SCW_ TENCENTCLOUD_ VULTR_";
+const PRIVATE: &str = "CREDENTIALS_DIRECTORY NOTIFY_SOCKET OLDPWD PWD SSH_AUTH_SOCK";
 /// The exceptions, which tell only where to find a service.
-const PUBLIC: [&str; 8] = [
-    "CONSUL_CACERT",
-    "CONSUL_CAPATH",
-    "CONSUL_HTTP_ADDR",
-    "CONSUL_HTTP_SSL",
-    "VAULT_ADDR",
-    "VAULT_CACERT",
-    "VAULT_CAPATH",
-    "VAULT_NAMESPACE",
-];
-const PRIVATE: [&str; 11] = [
-    "AWS_ACCESS_KEY_ID",
-    "AWS_METADATA_URL",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "CREDENTIALS_DIRECTORY",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "GOOGLE_OAUTH_ACCESS_TOKEN",
-    "NOTIFY_SOCKET",
-    "OLDPWD",
-    "PWD",
-    "SSH_AUTH_SOCK",
-];
+const PUBLIC: &str = "AWS_CA_BUNDLE AWS_DEFAULT_REGION AWS_REGION CONSUL_CACERT CONSUL_CAPATH CONSUL_HTTP_ADDR \
+    CONSUL_HTTP_SSL GOOGLE_CLOUD_PROJECT VAULT_ADDR VAULT_CACERT VAULT_CAPATH VAULT_NAMESPACE";
+/// What any program expects to find, besides `LC_*`.
+const BASIC: &str = "HOME LANG LANGUAGE LOGNAME PATH SHELL TMPDIR TZ USER";
 
+fn lists(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == name)
+}
+
+/// What tasks of a trusted namespace get of the agent's variables.
 pub(crate) fn inherited(agent: impl Iterator<Item = (String, String)>, denylist: &[String]) -> Texts {
-    let private = |name: &str| {
-        PRIVATE.contains(&name)
-            || (PRIVATE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !PUBLIC.contains(&name))
+    let is_private = |name: &str| {
+        let mut prefixes = [AGENT_PREFIXES, CLOUD_PREFIXES].into_iter().flat_map(str::split_whitespace);
+        lists(PRIVATE, name) || (prefixes.any(|prefix| name.starts_with(prefix)) && !lists(PUBLIC, name))
     };
-    agent.filter(|(name, _)| !private(name) && !denylist.contains(name)).collect()
+    agent.filter(|(name, _)| !is_private(name) && !denylist.contains(name)).collect()
+}
+
+/// The part of those that other tasks get. No list of credentials is ever complete, so this one says what is none.
+pub(crate) fn basic(inherited: &Texts) -> Texts {
+    let is_basic = |name: &str| lists(BASIC, name) || lists(PUBLIC, name) || name.starts_with("LC_");
+    inherited.clone().into_iter().filter(|(name, _)| is_basic(name)).collect()
 }
 
 /// All but `NOMAD_META_*`, which may refer to these.
@@ -146,10 +142,15 @@ mod tests {
             "CONSUL_HTTP_AUTH",
             "VAULT_TOKEN",
             "AWS_SECRET_ACCESS_KEY",
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+            "AZURE_CLIENT_SECRET",
+            "GOOGLE_CREDENTIALS",
             "SITE_SECRET",
+            "SITE_NAME",
         ];
         let passed = inherited(names.into_iter().map(|name| (name.into(), "x".into())), &["SITE_SECRET".into()]);
-        assert_eq!(passed.keys().collect::<Vec<_>>(), ["PATH", "VAULT_ADDR"]);
+        assert_eq!(passed.keys().collect::<Vec<_>>(), ["PATH", "SITE_NAME", "VAULT_ADDR"]);
+        assert_eq!(basic(&passed).keys().collect::<Vec<_>>(), ["PATH", "VAULT_ADDR"]);
     }
 
     #[test]

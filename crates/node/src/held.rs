@@ -16,6 +16,7 @@ pub(crate) struct Held {
     /// By the names that `${...}` knows them by, once all are fetched.
     pub secrets: Option<Arc<Texts>>,
     pub vault: Option<Session>,
+    pub consul_token: Option<String>,
 }
 
 type ByTask = BTreeMap<String, watch::Sender<Held>>;

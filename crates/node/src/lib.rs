@@ -23,6 +23,8 @@ mod life;
 mod machine;
 mod manager;
 mod meta;
+mod network_access;
+mod redact;
 mod room;
 mod runner;
 mod services;

@@ -166,6 +166,7 @@ impl Runner {
             }
             if self.life.is_over() {
                 self.site.held.release(self.work.id());
+                crate::consul::login::log_out_all(&self.site, self.work.id()).await;
                 // Its ports go to others as soon as its end is known.
                 self.site.ground.clear(&self.site, self.work.id()).await;
             }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use crate::Config;
 use crate::driver::{Driver, Drivers, Setup};
+use crate::environment;
 use crate::folders::Folders;
 use crate::ground::Ground;
 use crate::heartbeat_stop::HeartbeatStop;
@@ -81,7 +82,11 @@ impl Site {
         let (folders, plot) = (self.folders(work.id()), self.ground.plot(work.id()));
         let isolation = self.driver(&work, task)?.isolation();
         let held = self.held.get(work.id(), task).map(|held| held.borrow().clone()).unwrap_or_default();
-        Ok(Setup::new(work, task, self.info(), self.inherited.clone(), folders, plot, isolation)?.holding(held))
+        let is_trusted = self.config.trusts(&work.job.namespace);
+        let inherited = if is_trusted { self.inherited.clone() } else { environment::basic(&self.inherited) };
+        let mut setup = Setup::new(work, task, self.info(), inherited, folders, plot, isolation)?.holding(held);
+        setup.is_trusted = is_trusted;
+        Ok(setup)
     }
 }
 

@@ -14,6 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::network_access::NetworkAccess;
 use crate::site::Site;
 use crate::web::{self, Target};
 
@@ -133,7 +134,7 @@ fn target(config: &VaultConfig, address: &str) -> Result<Target, BadVault> {
     let host = uri.host().ok_or(BadVault::Address)?.trim_matches(['[', ']']).to_owned();
     let name = config.server_name.as_ref().unwrap_or(&host).clone().try_into().map_err(|_| BadVault::Address)?;
     let tls = https.then(|| config.trust.config()).transpose()?.map(|tls| (Arc::new(tls), name));
-    Ok(Target { host, port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }), tls })
+    Ok(Target { host, port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }), tls, access: NetworkAccess::Node })
 }
 
 impl Session {

@@ -10,8 +10,9 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+
+use crate::network_access::NetworkAccess;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
@@ -20,6 +21,7 @@ pub(crate) struct Target {
     pub port: u16,
     /// With the name that the certificate must have.
     pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub access: NetworkAccess,
 }
 
 impl Target {
@@ -34,7 +36,8 @@ impl Target {
     }
 
     pub(crate) async fn connect(&self) -> io::Result<Stream> {
-        let stream = TcpStream::connect((&*self.host, self.port)).await?;
+        let addresses: Vec<_> = tokio::net::lookup_host((&*self.host, self.port)).await?.collect();
+        let stream = self.access.connect(&addresses).await?;
         stream.set_nodelay(true)?;
         Ok(match self.tls.clone() {
             Some((config, name)) => Box::new(TlsConnector::from(config).connect(name, stream).await?),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Grant;
-use drover_model::job::{DOCKER, Group, Hook, RestartMode, Signal, Task};
+use drover_model::consul::DefaultIdentities;
+use drover_model::job::{DOCKER, Group, Hook, Identity, RestartMode, Signal, Task};
 use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
@@ -50,6 +51,8 @@ pub(crate) struct Placement {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored: Option<drover_model::Index>,
     pub memory_oversubscription: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consul_identities: Option<Arc<DefaultIdentities>>,
     /// Where its job came from, if another launched it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Arc<Origin>>,
@@ -74,6 +77,7 @@ impl Work {
             forebears,
             network_volumes,
             memory_oversubscription,
+            consul_identities,
             ..
         } = assignment;
         let group = version.job.groups.iter().position(|found| *found.name == *group)?;
@@ -92,6 +96,7 @@ impl Work {
                 network_volumes,
                 restored: None,
                 memory_oversubscription,
+                consul_identities,
             },
             version.job,
         )
@@ -103,6 +108,15 @@ impl Work {
 
     pub(crate) fn group(&self) -> &Group {
         &self.job.groups[self.placement.group]
+    }
+
+    pub(crate) fn consul_identities(&self) -> &DefaultIdentities {
+        self.placement.consul_identities.as_deref().unwrap_or(DefaultIdentities::NONE)
+    }
+
+    /// The identity with which a task logs in to Consul, if it does.
+    pub(crate) fn consul_identity(&self, task: &str) -> Option<&Identity> {
+        self.consul_identities().of_task(self.group(), self.group().task(task)?)
     }
 
     /// Names a task to its driver.
@@ -221,6 +235,7 @@ impl Work {
             forebears: Vec::new(),
             network_volumes: BTreeMap::new(),
             memory_oversubscription: false,
+            consul_identities: None,
             origin: None,
         };
         Self::new(placement, Arc::new(Job::from_json(job).unwrap())).unwrap()

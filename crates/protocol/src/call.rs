@@ -69,8 +69,13 @@ pub enum Call {
     MarkMoved { id: VolumeId, to: Option<VolumeId> },
     /// Works on a volume's files, while no task writes to them. Answered by a node of format 3.
     Volume { id: VolumeId, action: VolumeAction },
-    /// What the node's Consul says to each query. Answered with `Answers`.
-    Consul { queries: Vec<ConsulQuery> },
+    /// What the node's Consul says to each query. Answered with `Answers`, which are none if the node does not ask
+    /// Consul for jobs of that namespace. A server of format 2 names no namespace.
+    Consul {
+        queries: Vec<ConsulQuery>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
+    },
     /// Sets and unsets dynamic meta; with no changes it only reads. Answered with `Meta`.
     Meta { changes: BTreeMap<String, Option<String>> },
 }

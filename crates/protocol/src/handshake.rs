@@ -54,7 +54,8 @@ pub enum Request {
     Http { stale: bool },
     /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::service::Endpoint`]s.
     Discover { namespace: String, name: String },
-    /// The identity of this name, for a task of one of the caller's allocations. Answered with the token.
+    /// The identity of this name, for a task of one of the caller's allocations or for a service of that task. For a
+    /// service of the group, `task` is empty. Answered with the token.
     Sign { alloc: drover_model::AllocId, task: String, identity: String },
     /// Variables for the caller's tasks. Answered with `()`, and then as [`crate::workload`] says.
     Variables,

@@ -37,7 +37,11 @@ pub struct Claims {
     pub nomad_namespace: String,
     pub nomad_job_id: String,
     pub nomad_allocation_id: AllocId,
+    /// It is empty in the identity of a service.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nomad_task: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nomad_service: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vault_role: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

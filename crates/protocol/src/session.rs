@@ -111,6 +111,9 @@ pub struct Assignment<V = Version> {
     pub unconfirmed: bool,
     /// Whether its tasks may use memory up to their `memory_max`.
     pub memory_oversubscription: bool,
+    /// From the leader's settings. A node of format 3 reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consul_identities: Option<Arc<drover_model::consul::DefaultIdentities>>,
 }
 
 impl<V> Assignment<V> {
@@ -132,6 +135,7 @@ impl<V> Assignment<V> {
             ended,
             unconfirmed,
             memory_oversubscription,
+            consul_identities,
         } = self;
         Assignment {
             id,
@@ -150,6 +154,7 @@ impl<V> Assignment<V> {
             ended,
             unconfirmed,
             memory_oversubscription,
+            consul_identities,
         }
     }
 }

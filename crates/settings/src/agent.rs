@@ -50,6 +50,8 @@ pub struct Settings {
     pub vault: crate::Vault,
     /// Where DNS is answered, if it is.
     pub dns: Option<SocketAddr>,
+    /// Globs for the namespaces whose services DNS tells anybody of.
+    pub dns_namespaces: Vec<String>,
     pub leave_on: LeaveOn,
     pub server: Option<Server>,
     pub client: Option<Client>,
@@ -265,6 +267,7 @@ impl Draft {
             },
             consul: self.consul,
             vault: self.vault,
+            dns_namespaces: self.dns.namespaces(self.acl.unwrap_or(true)),
             dns: self.dns.port().map(|port| SocketAddr::new(self.addresses.bind_ip(), port)),
             server: self.is_server.then_some(self.server),
             client: self.is_client.then_some(self.client),

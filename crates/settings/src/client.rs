@@ -8,9 +8,10 @@ use std::time::Duration;
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
 use drover_model::drain::{Deadline, DrainSpec};
 use drover_model::isolation::Isolation;
+use drover_model::job::source::Url;
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
-use drover_model::{ALL_POOL, DEFAULT_POOL, Mhz, Mib};
+use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Mhz, Mib};
 
 use crate::section::Section;
 use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
@@ -36,6 +37,10 @@ pub struct Client {
     pub prefer_ipv6: bool,
     pub host_networks: Vec<HostNetwork>,
     pub dynamic_ports: RangeInclusive<u16>,
+    /// Globs for the namespaces whose jobs may use the node's own credentials and network.
+    pub trusted_namespaces: Vec<String>,
+    /// The origins, besides Amazon's, to which the agent's AWS keys may be sent.
+    pub s3_endpoints: Vec<String>,
     pub env_denylist: Vec<String>,
     pub function_denylist: Vec<String>,
     pub kill_timeout_max: Duration,
@@ -96,6 +101,8 @@ impl Client {
             prefer_ipv6: false,
             host_networks: Vec::new(),
             dynamic_ports: Capacity::default().dynamic_ports,
+            trusted_namespaces: vec![DEFAULT_NAMESPACE.to_owned()],
+            s3_endpoints: Vec::new(),
             env_denylist: Vec::new(),
             function_denylist: Vec::new(),
             kill_timeout_max: Duration::from_secs(30),
@@ -158,6 +165,7 @@ impl Client {
         section.set("intro_token", &mut self.intro_token);
         section.set("node_class", &mut self.class);
         section.set_with("node_pool", &mut self.pool, pool);
+        section.set("trusted_namespaces", &mut self.trusted_namespaces);
         self.read_meta(section);
         self.read_machine(section);
         self.read_network(section);
@@ -177,7 +185,10 @@ impl Client {
         section.set_with("gc_disk_usage_threshold", &mut self.gc.disk_percent_max, percentage);
         section.set_with("gc_inode_usage_threshold", &mut self.gc.inode_percent_max, percentage);
         section.set_nonzero::<Duration, _>("gc_interval", &mut self.gc.interval);
-        section.block("artifact", |artifact| crate::vault::read_limits(&mut self.artifacts, artifact));
+        section.block("artifact", |artifact| {
+            artifact.set_with("s3_endpoints", &mut self.s3_endpoints, origins);
+            crate::vault::read_limits(&mut self.artifacts, artifact);
+        });
         section.block("drain_on_shutdown", |drain| self.drain_on_shutdown = Some(read_drain(drain)));
         ignore_the_rest(section);
     }
@@ -330,6 +341,17 @@ fn pool(node: &Node) -> Result<String> {
     }
     let valid = (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     if valid { Ok(name) } else { Err(fault(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
+}
+
+/// Each as `SCHEME://HOST[:PORT]`, in lower case.
+fn origins(node: &Node) -> Result<Vec<String>> {
+    let origin = |text: &String| {
+        let url = Url::parse(text).filter(|url| ["http", "https"].contains(&&*url.scheme))?;
+        let is_bare = url.user.is_none() && url.path.len() <= 1 && url.query.is_empty();
+        is_bare.then(|| format!("{}://{}", url.scheme, url.host).to_ascii_lowercase())
+    };
+    let origins = Vec::<String>::from_node(node)?.iter().map(origin).collect::<Option<_>>();
+    origins.ok_or_else(|| fault(node, "expected URLs with no path, such as \"https://s3.example.com:9000\""))
 }
 
 fn interface(node: &Node) -> Result<Option<String>> {

@@ -4,11 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::Node;
+use drover_model::DEFAULT_NAMESPACE;
+use drover_model::consul::DefaultIdentities;
+use drover_model::job::{Identity, Nanos};
 
 use crate::section::Section;
 use crate::value::{FromNode, Secret};
 
 const DNS_PORT: u16 = 4653;
+const USUAL_AUDIENCE: &str = "consul.io";
 
 /// What is left unset is taken from Consul's own environment variables.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -25,6 +29,9 @@ pub struct Consul {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub timeout: Option<Duration>,
+    pub service_auth_method: Option<String>,
+    pub task_auth_method: Option<String>,
+    pub identities: DefaultIdentities,
 }
 
 impl Consul {
@@ -42,18 +49,39 @@ impl Consul {
         consul.set("cert_file", &mut self.cert_file);
         consul.set("key_file", &mut self.key_file);
         consul.set_nonzero::<Duration, _>("timeout", &mut self.timeout);
+        consul.set("service_auth_method", &mut self.service_auth_method);
+        consul.set("task_auth_method", &mut self.task_auth_method);
+        consul.block("service_identity", |block| {
+            self.identities.service = Some(read_identity(block));
+            block.ignore("env file");
+        });
+        consul.block("task_identity", |block| {
+            let mut identity = Identity { name: Some(Identity::FOR_CONSUL.into()), ..read_identity(block) };
+            block.set("env", &mut identity.env);
+            block.set("file", &mut identity.file);
+            self.identities.task = Some(identity);
+        });
         consul.ignore(
             "allow_unauthenticated auto_advertise checks_use_advertise client_auto_join client_failures_before_critical
              client_failures_before_warning client_http_check_name client_service_name grpc_address grpc_ca_file
              server_auto_join server_failures_before_critical server_failures_before_warning server_http_check_name
-             server_rpc_check_name server_serf_check_name server_service_name service_auth_method service_identity
-             share_ssl tags task_auth_method task_identity",
+             server_rpc_check_name server_serf_check_name server_service_name share_ssl tags",
         );
     }
 }
 
+fn read_identity(block: &mut Section<'_>) -> Identity {
+    let mut audience = vec![USUAL_AUDIENCE.to_owned()];
+    let mut ttl = None::<Duration>;
+    block.set("aud", &mut audience);
+    block.set_nonzero::<Duration, _>("ttl", &mut ttl);
+    block.ignore("extra_claims");
+    Identity { audience, ttl: ttl.map(|ttl| Nanos(ttl.max(Identity::TTL_MIN))), ..Identity::default() }
+}
+
 #[derive(Default)]
 pub(crate) struct Dns {
+    namespaces: Option<Vec<String>>,
     enabled: bool,
     port: Option<u16>,
 }
@@ -62,6 +90,12 @@ impl Dns {
     pub(crate) fn read(&mut self, dns: &mut Section<'_>) {
         dns.set("enabled", &mut self.enabled);
         dns.set_nonzero::<u16, _>("port", &mut self.port);
+        dns.set("namespaces", &mut self.namespaces);
+    }
+
+    /// Globs for the namespaces that anybody may ask about. With tokens off, the API tells anybody of them all too.
+    pub(crate) fn namespaces(&self, has_tokens: bool) -> Vec<String> {
+        self.namespaces.clone().unwrap_or_else(|| vec![if has_tokens { DEFAULT_NAMESPACE } else { "*" }.to_owned()])
     }
 
     /// `None` unless it is enabled.

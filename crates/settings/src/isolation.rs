@@ -91,7 +91,7 @@ fn interface_name(node: &Node) -> Result<String> {
     (is_plain && name.len() <= INTERFACE_BYTES_MAX).then_some(name).ok_or_else(mistake)
 }
 
-fn subnet(node: &Node) -> Result<(Ipv4Addr, u8)> {
+pub(crate) fn subnet(node: &Node) -> Result<(Ipv4Addr, u8)> {
     let read = |(ip, prefix): (&str, &str)| {
         let (ip, prefix) =
             (ip.parse::<Ipv4Addr>().ok()?, prefix.parse::<u8>().ok().filter(|it| (8..=30).contains(it))?);

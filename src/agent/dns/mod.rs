@@ -4,13 +4,15 @@ mod message;
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::Backend;
+use drover_model::job::Glob;
 use drover_model::service::Endpoint;
+use drover_node::Node;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{OnceCell, Semaphore};
@@ -32,28 +34,53 @@ const REMEMBERED_MAX: usize = 4096;
 type Found = Option<Arc<[Endpoint]>>;
 type Slot = Arc<OnceCell<Found>>;
 
+/// Who may ask about which namespace. A query carries no token, so only its source address can tell.
+pub(super) struct Access {
+    /// Globs for the namespaces that anybody may ask about.
+    pub public: Vec<String>,
+    pub node: Option<Node>,
+}
+
+impl Access {
+    /// The name to look up, if `source` may. A group with an address of its own on this node may ask about its own
+    /// namespace. DNS ignores case and namespaces do not, so the result is spelt as the allowed namespace is.
+    fn allowed(&self, source: IpAddr, asked: &ServiceName) -> Option<ServiceName> {
+        let own = self.node.as_ref().and_then(|node| node.namespace_at(source.to_canonical()));
+        let named = own.iter().chain(&self.public).find(|name| name.eq_ignore_ascii_case(&asked.namespace));
+        let is_matched = || self.public.iter().any(|glob| Glob::new(glob).matches(&asked.namespace));
+        let namespace = named.or_else(|| is_matched().then_some(&asked.namespace))?;
+        Some(ServiceName { namespace: namespace.clone(), name: asked.name.clone() })
+    }
+}
+
 struct Resolver {
+    access: Access,
     backend: Backend,
     remembered: Mutex<HashMap<ServiceName, (Instant, Slot)>>,
 }
 
-pub(super) async fn serve(address: SocketAddr, backend: Backend, tasks: &mut Tasks) -> Result<()> {
+pub(super) async fn serve(address: SocketAddr, access: Access, backend: Backend, tasks: &mut Tasks) -> Result<()> {
     let bound = tokio::try_join!(UdpSocket::bind(address), TcpListener::bind(address));
     let (udp, tcp) = bound.with_context(|| format!("cannot listen for DNS at {address} (`dns.port` chooses where)"))?;
-    let resolver = Arc::new(Resolver { backend, remembered: Mutex::default() });
+    let resolver = Arc::new(Resolver { access, backend, remembered: Mutex::default() });
     let (udp, own) = (Arc::new(udp), resolver.clone());
     tasks.spawn(each(move || {
         let (udp, resolver) = (udp.clone(), own.clone());
         async move {
             let mut query = vec![0; message::UDP_BYTES_MAX];
             let (length, from) = udp.recv_from(&mut query).await?;
-            Ok(async move { udp.send_to(&resolver.answer(&query[..length], true).await?, from).await.ok().map(drop) })
+            Ok(async move {
+                udp.send_to(&resolver.answer(&query[..length], from.ip(), true).await?, from).await.ok().map(drop)
+            })
         }
     }));
     let tcp = Arc::new(tcp);
     tasks.spawn(each(move || {
         let (tcp, resolver) = (tcp.clone(), resolver.clone());
-        async move { Ok(resolver.converse(tcp.accept().await?.0)) }
+        async move {
+            let (stream, from) = tcp.accept().await?;
+            Ok(resolver.converse(stream, from.ip()))
+        }
     }));
     Ok(())
 }
@@ -78,12 +105,12 @@ where
 }
 
 impl Resolver {
-    async fn converse(self: Arc<Self>, mut stream: TcpStream) -> Option<()> {
+    async fn converse(self: Arc<Self>, mut stream: TcpStream, source: IpAddr) -> Option<()> {
         loop {
             let exchange = async {
                 let mut query = vec![0; stream.read_u16().await.ok()?.into()];
                 stream.read_exact(&mut query).await.ok()?;
-                let answer = self.answer(&query, false).await?;
+                let answer = self.answer(&query, source, false).await?;
                 let length = u16::try_from(answer.len()).ok()?.to_be_bytes();
                 stream.write_all(&[&length, &answer[..]].concat()).await.ok()
             };
@@ -92,10 +119,12 @@ impl Resolver {
     }
 
     /// `None` for what is no query.
-    async fn answer(&self, bytes: &[u8], over_udp: bool) -> Option<Vec<u8>> {
+    async fn answer(&self, bytes: &[u8], source: IpAddr, over_udp: bool) -> Option<Vec<u8>> {
         let query = Query::read(bytes, over_udp)?;
-        let found = match query.service() {
-            Some(name) => self.find(name).await,
+        let found = match query.service().map(|name| self.access.allowed(source, name)) {
+            Some(Some(name)) => self.find(&name).await,
+            // The answer is that for a service which does not exist, so it confirms no name.
+            Some(None) => Some(Arc::default()),
             None => None,
         };
         query.answer(found.as_deref(), fastrand::usize(..))

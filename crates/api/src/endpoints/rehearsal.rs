@@ -59,7 +59,8 @@ async fn look_up(cx: &Context, job: &Job, wanted: BTreeSet<Input>) -> Answers {
     };
     let mut answers: Answers = wanted.iter().map(|input| (input.clone(), from_state(input))).collect();
     if let Some(node) = witness(cx, job).filter(|_| !queries.is_empty())
-        && let Ok((Reply::Answers(given), _)) = ask(cx, node, Call::Consul { queries: queries.clone() }).await
+        && let Ok((Reply::Answers(given), _)) =
+            ask(cx, node, Call::Consul { queries: queries.clone(), namespace: Some(job.namespace.clone()) }).await
     {
         // Where there is no Consul, its services are in drover's catalog.
         let counts = |topic, answer: &Answer| {

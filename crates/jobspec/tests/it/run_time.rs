@@ -23,7 +23,7 @@ fn arguments(in_group: &str, in_task: &str, args: &str) -> Vec<String> {
     let inputs = Inputs { node: &Node, inherited: &inherited, given: &given, meta: &meta, env: &task.env };
     let mut scope = Scope::resolve(inputs).expect("the names resolve");
     let config = RawExecConfig::read(&task.config).expect("the job was checked");
-    config.args.iter().map(|argument| scope.fill(argument).expect("the names resolve")).collect()
+    config.args.iter().map(|argument| scope.fill(argument).expect("the names resolve").into_exposed()).collect()
 }
 
 #[test]

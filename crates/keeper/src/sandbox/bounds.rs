@@ -17,8 +17,8 @@ const WEIGHT_MAX: u64 = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Its share of the processors when they are all busy.
-    pub cpu_mhz: u64,
+    /// Its share of the processors when they are all busy. Without it, the task is weighed as the keeper is.
+    pub cpu_mhz: Option<u64>,
     /// Past this it is killed.
     pub memory_bytes: u64,
     /// What it keeps when memory is short, if that is less.
@@ -35,7 +35,7 @@ type Setting = (&'static str, u64, bool);
 impl Limits {
     fn settings(self, controller: &str, unified: bool) -> Vec<Setting> {
         let Self { cpu_mhz, memory_bytes: most, reserved_bytes: reserved } = self;
-        let shares = cpu_mhz.clamp(SHARES_MIN, SHARES_MAX);
+        let shares = cpu_mhz.unwrap_or_default().clamp(SHARES_MIN, SHARES_MAX);
         // The scale of container runtimes, so that containers and other tasks weigh alike.
         let weight = 1 + (shares - SHARES_MIN) * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN);
         match (controller, unified) {
@@ -71,6 +71,15 @@ impl Bounds {
         texts.collect::<String>().lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|kills| kills != "0"))
     }
 
+    /// The folders of all the cgroups that hold the task alone.
+    pub(crate) fn with_fence(&self, fence: &Fence) -> Vec<PathBuf> {
+        let fenced = match fence {
+            Fence::CgroupV2(dir) | Fence::CgroupV1(dir) => Some(dir),
+            Fence::Mark(_) => None,
+        };
+        self.0.iter().chain(fenced).cloned().collect()
+    }
+
     pub(crate) fn remove(&self) {
         self.0.iter().for_each(|dir| fence::remove_task_cgroup(dir));
     }
@@ -95,6 +104,9 @@ impl Limiter {
         };
         let homes = self.homes.get_or_insert_with(|| CONTROLLERS.map(Home::of_controller));
         for (controller, home) in CONTROLLERS.into_iter().zip(homes) {
+            if controller == "cpu" && limits.cpu_mhz.is_none() {
+                continue;
+            }
             let limited = match (home, unified(fence)) {
                 (Some(home), _) => {
                     let dir = home.dir.join(fenced.file_name().unwrap_or_default());
@@ -135,7 +147,7 @@ mod tests {
         fs::write(task.join("cgroup.controllers"), "cpu\n").unwrap();
 
         let (fence, mut bounds) = (Fence::CgroupV2(task.clone()), Bounds::default());
-        let limits = Limits { cpu_mhz: 1024, memory_bytes: 2000, reserved_bytes: 1000 };
+        let limits = Limits { cpu_mhz: Some(1024), memory_bytes: 2000, reserved_bytes: 1000 };
         Limiter { homes: Some([None, None]) }.limit(&fence, limits, &mut bounds).unwrap();
         let files = ["cgroup.subtree_control", "task/cpu.weight", "task/memory.max", "task/memory.low"];
         assert_eq!(

@@ -1,7 +1,10 @@
 //! Shuts a task in: namespaces, a root of its own, and fewer capabilities.
 
 mod bounds;
+mod kernel;
+mod mount_table;
 mod root;
+mod system;
 
 use std::fs;
 use std::os::fd::BorrowedFd;
@@ -15,10 +18,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use bounds::Limiter;
 pub use bounds::{Bounds, Limits};
+pub(crate) use kernel::find_private_files;
 
 use crate::run::Command;
 
-/// What a task sees of its machine, and how much of it it may use. The paths of its [`Command`] are inside `root`.
+/// What a task sees of its machine. The paths of its [`Command`] are inside `root`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     /// The folder that becomes `/`.
@@ -33,7 +37,6 @@ pub struct Sandbox {
     pub hostname: Option<String>,
     /// One bit for each, by its number.
     pub capabilities: u64,
-    pub limits: Limits,
 }
 
 /// A file or folder of the machine, and where the task finds it.
@@ -41,6 +44,8 @@ pub struct Sandbox {
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
+    /// What messages call `target`, which may have had a secret filled in.
+    pub shown: Option<String>,
     pub read_only: bool,
     /// Whether what the machine later mounts below `source` shows too.
     pub follows_mounts: bool,
@@ -48,8 +53,8 @@ pub struct Bind {
 
 impl Sandbox {
     /// Moves the calling process in. It allocates, so it is only for a child of the keeper, which has one thread.
-    pub(crate) fn build(&self, command: &Command) -> Result<(), String> {
-        let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS;
+    pub(crate) fn build(&self, command: &Command, own_cgroups: &[PathBuf]) -> Result<(), String> {
+        let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
         own.set(UnshareFlags::NEWIPC, self.own_ipc);
         // SAFETY: the table of descriptors is not among what is unshared.
         unsafe { rustix::thread::unshare_unsafe(own) }.map_err(|errno| format!("cannot make namespaces: {errno}"))?;
@@ -57,7 +62,7 @@ impl Sandbox {
             rustix::system::sethostname(name.as_bytes())
                 .map_err(|errno| format!("cannot set the hostname: {errno}"))?;
         }
-        root::enter(self, command.user.as_ref())
+        root::enter(self, own_cgroups, command.user.as_ref())
     }
 }
 
@@ -83,8 +88,11 @@ fn make_runnable(path: &Path) {
 /// child. The parent stays behind to pass on its exit status. It makes only system calls.
 pub(crate) fn visit(first: BorrowedFd<'_>) -> Result<(), Errno> {
     use ThreadNameSpaceType as Space;
-    let spaces =
-        Space::MOUNT | Space::PROCESS_ID | Space::INTER_PROCESS_COMMUNICATION | Space::HOST_NAME_AND_NIS_DOMAIN_NAME;
+    let spaces = Space::MOUNT
+        | Space::CONTROL_GROUP
+        | Space::PROCESS_ID
+        | Space::INTER_PROCESS_COMMUNICATION
+        | Space::HOST_NAME_AND_NIS_DOMAIN_NAME;
     rustix::thread::move_into_thread_name_spaces(first, spaces)?;
     rustix::process::setsid()?;
     // SAFETY: the caller has just been forked, so has one thread, and both sides make only system calls.

@@ -4,7 +4,6 @@
 //! were `/`, and is mounted on by descriptor.
 
 use std::ffi::CString;
-use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -12,9 +11,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
-use rustix::process::Gid;
 
-use super::{Bind, Sandbox};
+use super::{Bind, Sandbox, mount_table};
 use crate::run::User;
 
 const DEVICES: [&str; 6] = ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
@@ -25,21 +23,17 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-/// Through these, user 0 could change the machine without any capability.
-const KERNEL_CONTROLS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
-const KERNEL_SECRETS: [&str; 6] =
-    ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list", "/sys/firmware"];
-/// Runtimes read their limits here.
-const CGROUPS: &str = "/sys/fs/cgroup";
 /// The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
 const TRIES_MAX: usize = 16;
-const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(super) const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-pub(super) fn enter(sandbox: &Sandbox, user: Option<&User>) -> Result<(), String> {
+pub(super) fn enter(sandbox: &Sandbox, own_cgroups: &[PathBuf], user: Option<&User>) -> Result<(), String> {
     let cannot = |path: &Path| {
         let path = path.to_owned();
         move |error: io::Error| format!("cannot mount {}: {error}", path.display())
     };
+    let cannot_bind = |bind: &Bind| cannot(bind.shown.as_ref().map_or(&*bind.target, Path::new));
+    let mounts = mount_table::read().map_err(|error| format!("cannot list the mounts: {error}"))?;
     let mask = rustix::process::umask(Mode::from(0o022));
     let root = Root::new(&sandbox.root).map_err(cannot(&sandbox.root))?;
     let mut binds: Vec<_> = sandbox.binds.iter().collect();
@@ -47,23 +41,21 @@ pub(super) fn enter(sandbox: &Sandbox, user: Option<&User>) -> Result<(), String
     // Once the system's folders are mounted, no place can be made inside them.
     for bind in binds.iter().filter(|bind| sandbox.system.iter().any(|system| bind.target.starts_with(&system.target)))
     {
-        root.make(&bind.target, bind.source.is_dir()).map_err(cannot(&bind.target))?;
+        root.make(&bind.target, bind.source.is_dir()).map_err(cannot_bind(bind))?;
     }
     for folder in &sandbox.system {
-        root.lay_under(folder, user)
-            .and_then(|()| root.hide_in(folder, &sandbox.hidden))
-            .map_err(cannot(&folder.source))?;
+        root.add_system(folder, &mounts, &sandbox.hidden, user).map_err(cannot(&folder.source))?;
     }
     root.add_devices().map_err(cannot(Path::new("/dev")))?;
-    root.add_kernel().map_err(|error| format!("cannot mount /proc and /sys: {error}"))?;
+    root.add_kernel(&mounts, own_cgroups).map_err(|error| format!("cannot mount /proc and /sys: {error}"))?;
     for bind in binds {
-        root.bind(bind).map_err(cannot(&bind.target))?;
+        root.bind(bind).map_err(cannot_bind(bind))?;
     }
     rustix::process::umask(mask);
     root.pivot().map_err(|errno| format!("cannot change the root: {errno}"))
 }
 
-struct Root(OwnedFd);
+pub(super) struct Root(OwnedFd);
 
 impl Root {
     fn new(folder: &Path) -> io::Result<Self> {
@@ -73,7 +65,7 @@ impl Root {
         Ok(Self(tree))
     }
 
-    fn find(&self, path: &Path) -> Result<OwnedFd, Errno> {
+    pub(super) fn find(&self, path: &Path) -> Result<OwnedFd, Errno> {
         let (flags, rules) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
         let tries = std::iter::repeat_with(|| rustix::fs::openat2(&self.0, path, flags, Mode::empty(), rules));
         tries.take(TRIES_MAX).find(|found| !matches!(found, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
@@ -91,42 +83,24 @@ impl Root {
         Ok(self.find(path)?)
     }
 
-    fn bind(&self, bind: &Bind) -> io::Result<()> {
+    pub(super) fn bind(&self, bind: &Bind) -> io::Result<()> {
         let (tree, place) = (copy_of(bind)?, self.make(&bind.target, bind.source.is_dir())?);
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(rustix::mount::move_mount(tree, "", place, "", by_descriptor)?)
     }
 
-    fn mount(&self, kind: &str, target: impl AsRef<Path>, flags: MountFlags, options: &str) -> io::Result<()> {
+    pub(super) fn mount(
+        &self,
+        kind: &str,
+        target: impl AsRef<Path>,
+        flags: MountFlags,
+        options: &str,
+    ) -> io::Result<()> {
         let place = self.make(target.as_ref(), true)?;
         Ok(rustix::mount::mount(kind, handle(&place), kind, flags, &*CString::new(options)?)?)
     }
 
-    /// Mounts a folder of the system beneath what the task has at that place.
-    ///
-    /// An overlay lets through only what its maker could reach. One that the task's user makes therefore keeps the
-    /// private files of `/etc` from the task, whatever capabilities it has.
-    fn lay_under(&self, folder: &Bind, user: Option<&User>) -> io::Result<()> {
-        if !folder.source.is_dir() {
-            return self.bind(folder);
-        }
-        let own = self.make(&folder.target, true)?;
-        if folder.source != Path::new("/etc") && fs::read_dir(handle(&own))?.next().is_none() {
-            return self.bind(folder);
-        }
-        let system = OwnedFd::from(fs::File::open(&folder.source)?);
-        let layers = CString::new(format!("lowerdir={}:{}", handle(&own).display(), handle(&system).display()))?;
-        let flags = HARMLESS | MountFlags::RDONLY;
-        Ok(as_user(user, || rustix::mount::mount("overlay", handle(&own), "overlay", flags, &*layers))?)
-    }
-
-    fn hide_in(&self, folder: &Bind, hidden: &[PathBuf]) -> io::Result<()> {
-        let source = folder.source.canonicalize()?;
-        let inside = hidden.iter().filter_map(|path| path.strip_prefix(&source).ok());
-        { inside }.try_for_each(|path| self.hide(&folder.target.join(path)))
-    }
-
-    fn hide(&self, path: &Path) -> io::Result<()> {
+    pub(super) fn hide(&self, path: &Path) -> io::Result<()> {
         match self.find(path) {
             Err(Errno::NOENT | Errno::ACCESS) => Ok(()),
             Err(errno) => Err(errno.into()),
@@ -148,18 +122,6 @@ impl Root {
         Ok(DEVICE_LINKS.into_iter().try_for_each(|(name, target)| rustix::fs::symlinkat(target, &dev, name))?)
     }
 
-    fn add_kernel(&self) -> io::Result<()> {
-        self.mount("proc", "/proc", HARMLESS | MountFlags::NOEXEC, "")?;
-        self.mount("sysfs", "/sys", HARMLESS | MountFlags::NOEXEC | MountFlags::RDONLY, "")?;
-        self.bind(&read_only(CGROUPS, CGROUPS))?;
-        for path in KERNEL_CONTROLS {
-            if let Ok(place) = self.find(Path::new(path)) {
-                self.bind(&read_only(handle(&place), path))?;
-            }
-        }
-        KERNEL_SECRETS.into_iter().try_for_each(|path| self.hide(Path::new(path)))
-    }
-
     /// Makes it `/`, and lets go of all else.
     fn pivot(self) -> Result<(), Errno> {
         rustix::process::fchdir(&self.0)?;
@@ -170,15 +132,15 @@ impl Root {
 }
 
 fn writable(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Bind {
-    Bind { source: source.into(), target: target.into(), read_only: false, follows_mounts: false }
+    Bind { source: source.into(), target: target.into(), shown: None, read_only: false, follows_mounts: false }
 }
 
-fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Bind {
+pub(super) fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Bind {
     Bind { read_only: true, ..writable(source, target) }
 }
 
 /// A path to the very thing that is open.
-fn handle(file: &OwnedFd) -> PathBuf {
+pub(super) fn handle(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -200,16 +162,4 @@ fn copy_of(bind: &Bind) -> io::Result<OwnedFd> {
         0 => Ok(tree),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-/// Acts with only `user`'s access to files, and all other powers kept.
-fn as_user(user: Option<&User>, act: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
-    let Some(user) = user else { return act() };
-    rustix::thread::set_thread_groups(&user.groups.iter().map(|&group| Gid::from_raw(group)).collect::<Vec<_>>())?;
-    // SAFETY: rustix lacks these calls, which take and return plain numbers.
-    let switch = |uid, gid| unsafe { (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32) };
-    let (uid, gid) = switch(user.uid, user.gid);
-    let outcome = act();
-    // They report no failure, but each tells the id that it replaces.
-    if switch(uid, gid) == (user.uid, user.gid) { outcome } else { Err(Errno::PERM) }
 }

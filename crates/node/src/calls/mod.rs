@@ -79,6 +79,11 @@ impl Node {
         }
     }
 
+    /// The namespace of the group that has this address in a network of its own.
+    pub fn namespace_at(&self, address: std::net::IpAddr) -> Option<String> {
+        self.site.ground.namespace_at(address)
+    }
+
     /// Stops every task, starts no more, and returns once all are gone.
     pub async fn stop_all(&self) {
         self.ask(Command::StopAll).await.ok();
@@ -180,7 +185,9 @@ impl Node {
             Call::Volume { id, action } => Ok(self.transfers.serve(&self.site, (id, action), inputs, replies).await?),
             Call::MarkMoved { id, to } => Ok(self.edit_volume(volumes::Edit::MarkMoved(id, to)).await?),
             Call::DeleteVolume { id } => Ok(self.edit_volume(volumes::Edit::Delete(id)).await?),
-            Call::Consul { queries } => Ok(Reply::Answers(crate::inputs::ask_once(&self.site, queries).await)),
+            Call::Consul { queries, namespace } => {
+                Ok(Reply::Answers(crate::inputs::ask_once(&self.site, namespace.as_deref(), queries).await))
+            }
             Call::Meta { changes } => Ok(Reply::Meta(self.ask(|answer| Command::Meta(changes, answer)).await??)),
         }
     }

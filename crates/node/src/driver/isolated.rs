@@ -25,7 +25,7 @@ use crate::ground::Names;
 use crate::life::Sighting;
 
 const REHEARSAL_TIME_MAX: Duration = Duration::from_secs(20);
-const REHEARSAL_LIMITS: Limits = Limits { cpu_mhz: 100, memory_bytes: 64 << 20, reserved_bytes: 64 << 20 };
+const REHEARSAL_LIMITS: Limits = Limits { cpu_mhz: Some(100), memory_bytes: 64 << 20, reserved_bytes: 64 << 20 };
 /// They may be mounts of their own, or links that lead out of the system's folders.
 const NETWORK_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
 
@@ -108,11 +108,13 @@ impl Isolated {
             own_ipc: is_own(config.ipc_mode, rules.plugin.ipc_mode),
             hostname: setup.hostname(scope)?,
             capabilities: capabilities.effective(&granted).iter().map(|capability| 1 << capability.number()).sum(),
-            ..sandbox(rules, setup.folders.task(&setup.task.name), limits(setup))
+            ..sandbox(rules, setup.folders.task(&setup.task.name))
         };
         Ok(Command {
             env: scope.environment().iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            dir: Path::new("/").join(dir),
+            dir: Path::new("/").join(dir.expose()),
+            shown_dir: config.work_dir.as_ref().map(|_| dir.to_string()),
+            limits: Some(setup.limits()),
             user: setup.user.clone(),
             cores: setup.work.cores(&setup.task),
             network: setup.netns(),
@@ -126,8 +128,8 @@ impl Isolated {
         let key = format!("rehearsal-{:x}", fastrand::u64(..));
         let root = rules.rehearsals.join(&key);
         std::fs::create_dir_all(&root).map_err(|error| format!("cannot make {}: {error}", root.display()))?;
-        let sandbox = Some(sandbox(&rules, root.clone(), REHEARSAL_LIMITS));
-        let command = Command { dir: "/".into(), sandbox, ..Command::default() };
+        let sandbox = Some(sandbox(&rules, root.clone()));
+        let command = Command { dir: "/".into(), sandbox, limits: Some(REHEARSAL_LIMITS), ..Command::default() };
         let ended = tokio::time::timeout(REHEARSAL_TIME_MAX, async {
             keeper.start(Launch { key: key.clone(), attempt: 1, command, logs: None }).await;
             let mut runs = keeper.watch(&key).await;
@@ -146,7 +148,7 @@ impl Isolated {
     }
 }
 
-fn sandbox(rules: &Rules, root: PathBuf, limits: Limits) -> Sandbox {
+fn sandbox(rules: &Rules, root: PathBuf) -> Sandbox {
     let system = rules.system.iter().filter(|(source, _)| source.exists());
     Sandbox {
         root,
@@ -157,12 +159,11 @@ fn sandbox(rules: &Rules, root: PathBuf, limits: Limits) -> Sandbox {
         own_ipc: true,
         hostname: None,
         capabilities: 0,
-        limits,
     }
 }
 
 fn read_only(source: &Path, target: &Path) -> Bind {
-    Bind { source: source.into(), target: target.into(), read_only: true, follows_mounts: false }
+    Bind { source: source.into(), target: target.into(), shown: None, read_only: true, follows_mounts: false }
 }
 
 fn binds(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Bind>, String> {
@@ -170,6 +171,7 @@ fn binds(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Bind>, String> {
     binds.extend(setup.mounts(scope, &Names::default())?.into_iter().map(|mount| Bind {
         source: mount.source,
         target: mount.target,
+        shown: mount.written_target,
         read_only: mount.read_only,
         follows_mounts: mount.propagation != Propagation::Private,
     }));
@@ -179,16 +181,6 @@ fn binds(setup: &Setup, scope: &mut Scope<'_>) -> Result<Vec<Bind>, String> {
         }
     }
     Ok(binds)
-}
-
-fn limits(setup: &Setup) -> Limits {
-    let (resources, bytes) = (&setup.task.resources, |size: drover_model::Mib| size.0.saturating_mul(1 << 20));
-    let most = resources.memory_ceiling().filter(|_| setup.work.placement.memory_oversubscription);
-    Limits {
-        cpu_mhz: setup.work.cpu(&setup.task, &setup.info).0,
-        memory_bytes: bytes(most.unwrap_or(resources.memory)),
-        reserved_bytes: bytes(resources.memory),
-    }
 }
 
 fn read_config(setup: &Setup) -> Result<ExecConfig, String> {
@@ -231,12 +223,13 @@ impl Driver for Isolated {
         let config = read_config(setup).map_err(Happening::SetupFailed)?;
         let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
         let (program, args) = raw_exec::fill_words(scope, &config.command, &config.args)?;
-        if program.is_empty() {
+        if program.expose().is_empty() {
             return Err(Happening::SetupFailed("its command is empty".into()));
         }
         setup.make_folders().map_err(Happening::SetupFailed)?;
-        let program = self.java.as_ref().map_or(program.into(), |java| java.program.clone());
-        Ok(self.processes.launch(setup, Command { program, args, ..context }, attempt))
+        let shown_program = Some(program.to_string());
+        let program = self.java.as_ref().map_or(program.into_exposed().into(), |java| java.program.clone());
+        Ok(self.processes.launch(setup, Command { program, shown_program, args, ..context }, attempt))
     }
 
     fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use drover_keeper::{Command, Entry, Keeper, Launch, Link, Run, User};
+use drover_keeper::{Command, Entry, Keeper, Launch, Limits, Link, Run, User};
 use drover_model::event::{Exit, Happening};
-use drover_model::job::interpolate::Scope;
-use drover_model::job::{Glob, Problem, RawExecConfig, Signal, Texts};
+use drover_model::job::interpolate::{Filled, Scope};
+use drover_model::job::{Glob, MemoryMax, Problem, RawExecConfig, Signal, Texts};
 use drover_model::node::DriverHealth;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -35,7 +35,7 @@ impl RawExec {
         let settings = self.settings.as_ref().ok_or_else(|| format!("raw_exec is off: {DISABLED}"))?;
         check_user(&settings.denied_uids, &settings.denied_gids, setup.user.as_ref())?;
         let dir = match &config.work_dir {
-            Some(dir) => PathBuf::from(scope.fill_strict(dir).map_err(|error| format!("work_dir: {error}"))?),
+            Some(dir) => PathBuf::from(scope.fill_strict(dir).map_err(|error| format!("work_dir: {error}"))?.expose()),
             None => setup.folders.task(&setup.task.name),
         };
         if !dir.is_absolute() {
@@ -44,9 +44,12 @@ impl RawExec {
         let denied: Vec<_> =
             settings.denied_envvars.iter().chain(&config.denied_envvars).map(|name| Glob::new(name)).collect();
         let env = scope.environment().iter().filter(|(name, _)| !denied.iter().any(|glob| glob.matches(name)));
+        let is_limited = setup.task.resources.memory_max != Some(MemoryMax::UNLIMITED);
         Ok(Command {
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             dir,
+            shown_dir: config.work_dir.clone(),
+            limits: is_limited.then(|| Limits { cpu_mhz: None, ..setup.limits() }),
             user: setup.user.clone(),
             cores: setup.work.cores(&setup.task),
             oom_score_adj: Some(config.oom_score_adj).filter(|&score| score > 0),
@@ -103,9 +106,10 @@ impl Driver for RawExec {
         let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
         let (program, args) = fill_words(scope, &config.command, &config.args)?;
         setup.make_folders().map_err(Happening::SetupFailed)?;
-        let program = find_program(&program, &setup.folders.task(&setup.task.name), scope.environment());
+        let shown_program = Some(program.to_string());
+        let program = find_program(program.expose(), &setup.folders.task(&setup.task.name), scope.environment());
         let program = program.ok_or_else(|| Happening::DriverFailed(not_found(&config.command)))?;
-        Ok(self.launch(setup, Command { program, args, ..context }, attempt))
+        Ok(self.launch(setup, Command { program, shown_program, args, ..context }, attempt))
     }
 
     fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
@@ -157,10 +161,10 @@ pub(super) fn fill_words(
     scope: &mut Scope<'_>,
     command: &str,
     args: &[String],
-) -> Result<(String, Vec<OsString>), Happening> {
+) -> Result<(Filled, Vec<OsString>), Happening> {
     let unfilled = |field: &'static str| move |error| Happening::SetupFailed(format!("{field}: {error}"));
     let program = scope.fill_strict(command).map_err(unfilled("command"))?;
-    let args = args.iter().map(|arg| scope.fill(arg).map(Into::into));
+    let args = args.iter().map(|arg| scope.fill(arg).map(|arg| arg.into_exposed().into()));
     Ok((program, args.collect::<Result<_, _>>().map_err(unfilled("args"))?))
 }
 

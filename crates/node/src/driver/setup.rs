@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use drover_keeper::{Logs, User};
+use drover_keeper::{Limits, Logs, User};
 use drover_model::Facts;
-use drover_model::job::interpolate::{self, Inputs, Scope, Secrets};
+use drover_model::job::interpolate::{self, Filled, Inputs, Scope, Secrets};
 use drover_model::job::{DOCKER, EXEC, JAVA, Task, Texts};
 use drover_model::node::NodeInfo;
 
@@ -14,6 +14,7 @@ use crate::account::Account;
 use crate::environment;
 use crate::folders::{Folders, Users};
 use crate::ground::{self, Mount, Names, Plot};
+use crate::redact::Redactor;
 use crate::work::Work;
 
 /// Where a task with a root of its own finds its folders.
@@ -26,7 +27,7 @@ const UNPRIVILEGED: &str = "nobody";
 const HOSTNAME_BYTES_MAX: usize = 64;
 const SECRETS_SIZE: drover_model::Mib = drover_model::Mib(1);
 
-/// Errors are for the task's events, and hold no filled-in value but the user's name.
+/// Errors are for the task's events, and hold no filled-in value.
 pub(crate) struct Setup {
     pub work: Arc<Work>,
     pub task: Task,
@@ -35,6 +36,8 @@ pub(crate) struct Setup {
     pub info: Arc<NodeInfo>,
     /// Whom to switch to; `None` when the task runs as the agent does.
     pub user: Option<User>,
+    /// Whether its job may use the node's own credentials.
+    pub is_trusted: bool,
     node: Facts<Arc<NodeInfo>>,
     inherited: Texts,
     given: Texts,
@@ -64,6 +67,7 @@ impl Setup {
             plot,
             info: node.clone(),
             user: None,
+            is_trusted: false,
             node: Facts::new(node),
             inherited,
             given,
@@ -91,13 +95,13 @@ impl Setup {
             let name = setup.scope()?.fill_strict(name).map_err(|error| format!("user: {error}"))?;
             setup.run_as(&name)?;
         } else if isolation == Isolation::Root {
-            setup.run_as(UNPRIVILEGED)?;
+            setup.run_as(&Filled::literal(UNPRIVILEGED))?;
         }
         Ok(setup)
     }
 
-    fn run_as(&mut self, name: &str) -> Result<(), String> {
-        let account = Account::find(name).ok_or_else(|| format!("this node has no user {name:?}"))?;
+    fn run_as(&mut self, name: &Filled) -> Result<(), String> {
+        let account = Account::find(name.expose()).ok_or_else(|| format!("this node has no user {name:?}"))?;
         let agent = rustix::process::geteuid();
         if account.user.uid != agent.as_raw() && !agent.is_root() {
             return Err(format!("only an agent that runs as root can run a task as {name:?}"));
@@ -158,14 +162,37 @@ impl Setup {
         Scope::with_secrets(Inputs { node, inherited, given, meta, env: &task.env }, secrets)
     }
 
+    /// Its tokens, its secrets and the variables of its `env` templates, by name.
+    fn secrets(&self) -> impl Iterator<Item = (&String, &String)> {
+        let rendered = self.rendered.iter().filter_map(|name| self.given.get_key_value(name));
+        self.held.secrets.iter().flat_map(|all| &**all).chain(&self.held.variables).chain(rendered)
+    }
+
+    /// For what other programs say about the task.
+    pub(crate) fn redactor(&self) -> Redactor {
+        let mut redactor = Redactor::default();
+        self.secrets().for_each(|(name, value)| redactor.add(value, &format!("${{{name}}}")));
+        redactor
+    }
+
+    /// Its limit on memory and its share of the processors.
+    pub(crate) fn limits(&self) -> Limits {
+        let resources = &self.task.resources;
+        let bytes = |size: drover_model::Mib| size.0.saturating_mul(1 << 20);
+        let most = resources.memory_ceiling().filter(|_| self.work.placement.memory_oversubscription);
+        Limits {
+            cpu_mhz: Some(self.work.cpu(&self.task, &self.info).0),
+            memory_bytes: bytes(most.unwrap_or(resources.memory)),
+            reserved_bytes: bytes(resources.memory),
+        }
+    }
+
     /// Whether a name with this value is a token, a secret or from an `env` template, or has had one filled into it.
     pub(crate) fn is_secret(&self, name: &str, value: &str) -> bool {
-        let rendered = self.rendered.iter().filter_map(|name| self.given.get_key_value(name));
-        let mut secrets = self.held.secrets.iter().flat_map(|all| &**all).chain(&self.held.variables).chain(rendered);
         let has_reference = |written: &String| written.contains("${");
         let is_filled_in = self.task.env.get(name).is_some_and(has_reference)
             || (name.starts_with("NOMAD_META_") && self.meta.values().any(has_reference));
-        secrets.any(|(own, secret)| own == name || is_filled_in && !secret.is_empty() && value.contains(secret))
+        self.secrets().any(|(own, secret)| own == name || is_filled_in && !secret.is_empty() && value.contains(secret))
     }
 
     pub(crate) fn key(&self) -> String {
@@ -192,7 +219,7 @@ impl Setup {
     pub(crate) fn hostname(&self, scope: &mut Scope<'_>) -> Result<Option<String>, String> {
         let Some(network) = self.work.group().own_network() else { return Ok(None) };
         let Some(written) = &network.hostname else { return Ok(Some(self.work.id().short())) };
-        let name = scope.fill_strict(written).map_err(|error| format!("hostname: {error}"))?;
+        let name = scope.fill_strict(written).map_err(|error| format!("hostname: {error}"))?.into_exposed();
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         if is_plain && (1..=HOSTNAME_BYTES_MAX).contains(&name.len()) {
             return Ok(Some(name));

@@ -33,11 +33,29 @@ pub(crate) struct Ground {
     plots: PathBuf,
     /// Tasks of one allocation start side by side, and take turns here.
     turns: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
+    /// The allocation that has each address, and its job's namespace.
+    owners: Mutex<HashMap<IpAddr, (AllocId, String)>>,
 }
 
 impl Ground {
     pub(crate) fn new(state_dir: &Path) -> Self {
-        Self { plots: state_dir.join("networks"), turns: Mutex::default() }
+        let ground = Self { plots: state_dir.join("networks"), turns: Mutex::default(), owners: Mutex::default() };
+        ground.occupants().for_each(|id| ground.note_owner(id));
+        ground
+    }
+
+    fn note_owner(&self, id: AllocId) {
+        if let Some((address, namespace)) = self.plot(id).owner() {
+            self.owners().insert(address, (id, namespace));
+        }
+    }
+
+    pub(crate) fn namespace_at(&self, address: IpAddr) -> Option<String> {
+        self.owners().get(&address).map(|(_, namespace)| namespace.clone())
+    }
+
+    fn owners(&self) -> MutexGuard<'_, HashMap<IpAddr, (AllocId, String)>> {
+        self.owners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn plot(&self, id: AllocId) -> Plot {
@@ -65,6 +83,7 @@ impl Ground {
         if let Some(network) = network {
             let made = self.plot(work.id()).make(site, work, network).await;
             made.map_err(|why| format!("cannot set up its network: {why}"))?;
+            self.note_owner(work.id());
         }
         let left_behind = inherit::take_over(site, work).await;
         Ok(left_behind.map_err(|why| format!("cannot take over its data: {why}"))?.map(Happening::DataLeftBehind))
@@ -74,6 +93,7 @@ impl Ground {
     pub(crate) async fn clear(&self, site: &Site, id: AllocId) {
         let turn = self.turns().remove(&id).unwrap_or_default();
         let _turn = turn.lock().await;
+        self.owners().retain(|_, (owner, _)| *owner != id);
         if let Err(why) = self.plot(id).remove().await {
             tracing::warn!("cannot remove the network of allocation {}: {why}", id.short());
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use drover_model::job::interpolate::Scope;
+use drover_model::job::interpolate::{Filled, Scope};
 use drover_model::job::{Dns, Propagation, VolumeMount};
 
 use crate::driver::Setup;
@@ -19,6 +19,8 @@ pub(crate) struct Mount {
     /// On the machine.
     pub source: PathBuf,
     pub target: PathBuf,
+    /// As the job writes it, if a job does.
+    pub written_target: Option<String>,
     pub read_only: bool,
     pub propagation: Propagation,
     pub selinux_label: Option<String>,
@@ -58,7 +60,7 @@ pub(crate) fn mounts(setup: &Setup, scope: &mut Scope<'_>, names: &Names) -> Res
         let source = setup.plot.dir.join(format!("{}.{name}", setup.task.name));
         save(&source, &text).map_err(|error| format!("cannot write {}: {error}", source.display()))?;
         let (target, propagation) = (Path::new("/etc").join(name), Propagation::Private);
-        mounts.push(Mount { source, target, read_only: true, propagation, selinux_label: None });
+        mounts.push(Mount { source, target, written_target: None, read_only: true, propagation, selinux_label: None });
     }
     Ok(mounts)
 }
@@ -74,30 +76,32 @@ fn save(path: &Path, text: &str) -> std::io::Result<()> {
 
 fn volume(setup: &Setup, scope: &mut Scope<'_>, mount: &VolumeMount) -> Result<Mount, String> {
     let mut fill = |text| scope.fill_strict(text).map_err(|error| error.to_string());
-    let (name, target) = (fill(&mount.volume)?, Path::new("/").join(fill(&mount.destination)?));
+    let (name, target) = (fill(&mount.volume)?, Path::new("/").join(fill(&mount.destination)?.expose()));
     if target.file_name().is_none() || target.components().any(|step| step == Component::ParentDir) {
         return Err(format!("{:?} must name a place below `/`, without `..`", mount.destination));
     }
     let work = &setup.work;
-    let asked = work.group().volumes.get(&name).ok_or_else(|| format!("the group has no volume {:?}", mount.volume))?;
+    let asked =
+        work.group().volumes.get(name.expose()).ok_or_else(|| format!("the group has no volume {:?}", mount.volume))?;
     let request = asked.request(&work.job.namespace, work.placement.copy);
     let volume = request.on(&setup.info).map_err(|unmet| format!("{:?}: the node has {unmet}", request.source))?;
     Ok(Mount {
         source: volume.path.clone(),
         target,
+        written_target: Some(mount.destination.clone()),
         read_only: mount.read_only || !request.writes,
         propagation: mount.propagation_mode,
-        selinux_label: mount.selinux_label.as_deref().map(fill).transpose()?,
+        selinux_label: mount.selinux_label.as_deref().map(fill).transpose()?.map(Filled::into_exposed),
     })
 }
 
 fn filled(mut dns: Dns, scope: &mut Scope<'_>) -> Result<Dns, String> {
     for word in dns.servers.iter_mut().chain(&mut dns.searches).chain(&mut dns.options) {
         let text = scope.fill_strict(word).map_err(|error| error.to_string())?;
-        if text.split_whitespace().count() != 1 {
+        if text.expose().split_whitespace().count() != 1 {
             return Err(format!("{word:?} is not one word"));
         }
-        *word = text.trim().to_owned();
+        *word = text.expose().trim().to_owned();
     }
     Ok(dns)
 }

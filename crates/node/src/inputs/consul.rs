@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use drover_model::input::{Answer, ConsulQuery, Input, Topic};
 use futures_util::StreamExt;
-use hyper::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
@@ -21,15 +20,29 @@ const LOOK_AGAIN: Duration = Duration::from_secs(30);
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 const SWITCHED_OFF: &str = "this node's settings switch Consul off";
 
-/// Where no Consul answered, `consul` services are in drover's own catalog, which has namespaces.
+/// A watch is shared only by tasks that ask with the same token. Where no Consul answered, `consul` services are in
+/// drover's own catalog, which has namespaces.
 pub(super) fn audience(site: &Site, query: &ConsulQuery, asker: &Asker) -> String {
+    let namespace = &asker.work.job.namespace;
     let may_be_own = matches!(query.topic, Topic::Service | Topic::Services) && !site.services.is_known_to_use_consul();
-    if may_be_own { asker.work.job.namespace.clone() } else { String::new() }
+    if own_token(site, asker).is_some() {
+        asker.work.key(&asker.task)
+    } else if may_be_own || !site.config.trusts(namespace) {
+        namespace.clone()
+    } else {
+        String::new()
+    }
+}
+
+/// A task that logs in to Consul has done so before any of its templates is rendered.
+fn own_token(site: &Site, asker: &Asker) -> Option<String> {
+    site.held.get(asker.work.id(), &asker.task)?.borrow().consul_token.clone()
 }
 
 pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller) {
+    let Some(asker) = teller.asker() else { return };
     if site.services.consul().await.is_none() {
-        let (namespace, name) = (teller.key.1.clone(), query.name.clone());
+        let (namespace, name) = (asker.work.job.namespace.clone(), query.name.clone());
         match query.topic {
             Topic::Service => {
                 return catalog::follow(site, &Input::Service { namespace, name }, teller, as_health).await;
@@ -43,7 +56,14 @@ pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller)
     };
     let mut index = None;
     loop {
-        match ask(consul, query, index).await {
+        let client = match own_token(site, &asker) {
+            Some(token) => consul.with_token(&token),
+            None => match consul.for_job(site.config.trusts(&asker.work.job.namespace)) {
+                Ok(client) => client,
+                Err(why) => return teller.tell(Answer::Denied(why.to_string())),
+            },
+        };
+        match ask(&client, query, index).await {
             Ok((answer, reached)) => {
                 teller.tell(answer);
                 // An index that goes back is that of a restored Consul.
@@ -58,24 +78,22 @@ pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller)
     }
 }
 
-/// What Consul says now, for a plan.
-pub(crate) async fn ask_once(site: &Site, queries: Vec<ConsulQuery>) -> Vec<Answer> {
+/// What Consul says now, for the plan of a job in `namespace`. There are no answers if the job would need its own token.
+pub(crate) async fn ask_once(site: &Site, namespace: Option<&str>, queries: Vec<ConsulQuery>) -> Vec<Answer> {
     const AT_ONCE_MAX: usize = 8;
 
+    let Some(consul) = site.services.consul_client() else {
+        return vec![Answer::Unreachable(SWITCHED_OFF.into()); queries.len()];
+    };
+    let Ok(consul) = &consul.for_job(namespace.is_some_and(|name| site.config.trusts(name))) else { return Vec::new() };
     let answer = |query: ConsulQuery| async move {
-        let Some(consul) = site.services.consul_client() else { return Answer::Unreachable(SWITCHED_OFF.into()) };
         ask(consul, &query, None).await.map_or_else(|error| failure(&error), |(answer, _)| answer)
     };
     futures_util::stream::iter(queries).map(answer).buffered(AT_ONCE_MAX).collect().await
 }
 
 fn failure(error: &ConsulError) -> Answer {
-    match error {
-        ConsulError::Refused { status: StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED, .. } => {
-            Answer::Denied(error.to_string())
-        }
-        _ => Answer::Unreachable(error.to_string()),
-    }
+    if error.is_denial() { Answer::Denied(error.to_string()) } else { Answer::Unreachable(error.to_string()) }
 }
 
 async fn ask(consul: &Consul, query: &ConsulQuery, index: Option<u64>) -> Result<(Answer, Option<u64>), ConsulError> {

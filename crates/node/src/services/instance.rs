@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use drover_model::consul::SERVICE_IDENTITY_PREFIX;
 use drover_model::job::RosterEntry;
 use drover_model::service::{Catalog, Health, Registration};
 use drover_model::{AllocId, NodeId, Timestamp};
@@ -14,6 +15,9 @@ use super::gauge::{Gauge, Thresholds, Verdict};
 use super::listing::Listing;
 use super::resolve::{Planned, Resolved, resolve};
 use crate::blocking::blocking;
+use crate::consul::Consul;
+use crate::consul::login::Login;
+use crate::redact::Redactor;
 use crate::site::{Site, now};
 use crate::work::Work;
 
@@ -41,6 +45,9 @@ struct State {
     /// One for each check, once its block is filled in.
     gauges: Vec<Gauge>,
     listing: Option<Arc<Listing>>,
+    redactor: Redactor,
+    /// The client that may register it, or why there is none. It is `None` until that is known.
+    consul: Option<Result<Arc<Consul>, String>>,
     /// When its task last started.
     started: Timestamp,
     wedged: Option<Wedged>,
@@ -92,6 +99,10 @@ impl Instance {
         self.state().listing.clone()
     }
 
+    pub(super) fn consul(&self) -> Option<Result<Arc<Consul>, String>> {
+        self.state().consul.clone()
+    }
+
     pub(super) fn set_started(&self, started: Timestamp) {
         self.state().started = started;
     }
@@ -101,7 +112,9 @@ impl Instance {
     }
 
     pub(super) fn set_fault(&self, fault: Option<String>) {
-        if let Some(registration) = self.state().registration.as_mut().filter(|known| known.fault != fault) {
+        let mut state = self.state();
+        let fault = fault.map(|why| state.redactor.as_written(&why));
+        if let Some(registration) = state.registration.as_mut().filter(|known| known.fault != fault) {
             registration.fault = fault;
             self.news.notify_one();
         }
@@ -112,6 +125,7 @@ impl Instance {
         let (state, now) = (&mut *self.state(), now());
         let check = state.registration.as_mut().and_then(|registration| registration.checks.get_mut(position));
         let (Some(check), Some(gauge)) = (check, state.gauges.get_mut(position)) else { return };
+        let verdict = Verdict { output: state.redactor.as_written(&verdict.output), ..verdict };
         let changed = gauge.weigh(check, verdict, now);
         if gauge.calls_for_restart(check, state.started, now) {
             let service = &self.entry.service;
@@ -135,7 +149,43 @@ impl Instance {
             pause = (pause * 2).min(REFILL_PAUSE_MAX);
         };
         let own = checks.iter().enumerate().filter(|(_, (check, _))| !check.by_consul);
-        join_all(own.map(|(position, (check, health))| self.watch(&site, &work, position, check, *health))).await;
+        let watches = own.map(|(position, (check, health))| self.watch(&site, &work, position, check, *health));
+        // Boxed, since most services never log in.
+        tokio::join!(join_all(watches), Box::pin(self.authorize(&site, &work)));
+    }
+
+    /// Finds the token that it is registered with in Consul, and keeps it good if it is the service's own.
+    async fn authorize(&self, site: &Site, work: &Work) {
+        let Some(consul) = site.services.consul_client().filter(|_| self.catalog() == Some(Catalog::Consul)) else {
+            return;
+        };
+        let settle = |client: Result<Consul, String>| {
+            self.state().consul = Some(client.map(Arc::new));
+            site.services.note_change();
+        };
+        let RosterEntry { serial, task, service, .. } = &self.entry;
+        if work.consul_identities().of_service(service).is_none() {
+            return settle(consul.for_job(site.config.trusts(&work.job.namespace)).map_err(|why| why.to_string()));
+        }
+        let identity =
+            format!("{SERVICE_IDENTITY_PREFIX}{}", service.name_in(&work.job, work.group(), task.as_deref()));
+        let task = task.as_deref().unwrap_or_default();
+        let login = Login { site, consul, alloc: self.alloc, task, identity, service: Some(*serial) };
+        let mut pause = FIRST_RETRY;
+        loop {
+            match login.token().await {
+                Ok(token) => {
+                    settle(Ok(consul.with_token(&token.secret)));
+                    login.outlast(&token).await;
+                    pause = FIRST_RETRY;
+                }
+                Err(error) => {
+                    settle(Err(error.to_string()));
+                    sleep(pause).await;
+                    pause = (pause * 2).min(REFILL_PAUSE_MAX);
+                }
+            }
+        }
     }
 
     /// `None` if it cannot be, and then its registration says why.
@@ -153,7 +203,7 @@ impl Instance {
     }
 
     /// A check keeps the health that it had, unless the service has become another. Returns each with that health.
-    fn take_up(&self, Resolved { mut registration, checks, listing }: Resolved) -> Vec<(Planned, Health)> {
+    fn take_up(&self, Resolved { mut registration, checks, listing, redactor }: Resolved) -> Vec<(Planned, Health)> {
         let (mut state, service) = (self.state(), &self.entry.service);
         let place = |it: &Registration| (it.name.clone(), it.endpoint.address.clone(), it.endpoint.port);
         let before = state.registration.take().filter(|before| place(before) == place(&registration));
@@ -170,6 +220,7 @@ impl Instance {
             Gauge::new(thresholds, service.restart_of(check), planned.interval)
         });
         state.gauges = gauges.collect();
+        state.redactor = redactor;
         let checks = checks.into_iter().zip(registration.checks.iter().map(|check| check.health)).collect();
         (state.registration, state.listing) = (Some(registration), listing.map(Arc::new));
         self.news.notify_one();

@@ -50,6 +50,15 @@ pub(super) fn tls(skip_verify: bool, protocol: &str) -> Result<Arc<ClientConfig>
 }
 
 impl Probe {
+    /// `None` for a script.
+    pub(super) fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Tcp(target) | Self::Grpc { target, .. } => Some(target),
+            Self::Http(http) => Some(&http.target),
+            Self::Script { .. } => None,
+        }
+    }
+
     pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Work>, patience: Duration) -> Verdict {
         let at = |target: &Target, error: io::Error| format!("{}: {error}", target.authority());
         let probe = async {
@@ -198,7 +207,12 @@ mod tests {
     #[tokio::test]
     async fn a_grpc_check_passes_only_for_a_known_service_that_is_serving() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let target = Target { host: "127.0.0.1".into(), port: listener.local_addr().unwrap().port(), tls: None };
+        let target = Target {
+            host: "127.0.0.1".into(),
+            port: listener.local_addr().unwrap().port(),
+            tls: None,
+            access: Default::default(),
+        };
         for (service, status, health, output) in [
             ("shop", 1, Health::Passing, "gRPC: SERVING"),
             ("shop", 2, Health::Failing, "gRPC: NOT_SERVING"),

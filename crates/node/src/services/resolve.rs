@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::NodeId;
-use drover_model::job::interpolate::{Scope, env_name};
+use drover_model::alloc::PortGrant;
+use drover_model::job::interpolate::{Filled, Scope, env_name};
 use drover_model::job::{
     AddressMode, Check, CheckKind, RosterEntry, Service, Texts, check_service_name, registration_id,
 };
@@ -17,6 +18,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::listing::{self, Listing};
 use super::probe::{self, Http, Probe};
 use crate::driver::Setup;
+use crate::network_access::NetworkAccess;
+use crate::redact::Redactor;
 use crate::site::{Site, now};
 use crate::web::Target;
 use crate::work::Work;
@@ -27,6 +30,8 @@ pub(super) struct Resolved {
     pub registration: Registration,
     pub checks: Vec<Planned>,
     pub listing: Option<Listing>,
+    /// For what its checks and Consul say.
+    pub redactor: Redactor,
 }
 
 pub(super) struct Planned {
@@ -44,12 +49,17 @@ pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &Roster
     let main = work.group().tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| &*task.name);
     let started = task.or(service.task.as_deref()).or(main).unwrap_or_default();
     let resolved = setup(site, &work, started, task.is_none()).and_then(|setup| {
-        let mut filler = Filler { site, work: &work, task, service, scope: setup.scope()? };
+        let mut filler = Filler { site, work: &work, task, service, scope: setup.scope()?, redactor: setup.redactor() };
         filler.service(Registration { catalog, ..blank.clone() }, entry.checks.iter().copied().map(id))
     });
     resolved.unwrap_or_else(|why| {
         let name = service.name_in(&work.job, work.group(), task);
-        Resolved { registration: Registration { name, fault: Some(why), ..blank }, checks: Vec::new(), listing: None }
+        Resolved {
+            registration: Registration { name, fault: Some(why), ..blank },
+            checks: Vec::new(),
+            listing: None,
+            redactor: Redactor::default(),
+        }
     })
 }
 
@@ -59,7 +69,8 @@ pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), S
     for (task, services) in [(None, &work.group().services[..]), (Some(starting), own)] {
         let Some(first) = services.first() else { continue };
         let setup = setup(site, work, starting, task.is_none())?;
-        let mut filler = Filler { site, work, task, service: first, scope: setup.scope()? };
+        let mut filler =
+            Filler { site, work, task, service: first, scope: setup.scope()?, redactor: Redactor::default() };
         for service in services {
             filler.service = service;
             filler.vet()?;
@@ -80,15 +91,16 @@ struct Filler<'a> {
     task: Option<&'a str>,
     service: &'a Service,
     scope: Scope<'a>,
+    redactor: Redactor,
 }
 
 impl Filler<'_> {
     fn text(&mut self, what: &str, text: &str) -> Result<String, String> {
-        self.scope.fill(text).map_err(|error| format!("{what}: {error}"))
+        self.scope.fill(text).map(Filled::into_exposed).map_err(|error| format!("{what}: {error}"))
     }
 
     fn strict(&mut self, what: &str, text: &str) -> Result<String, String> {
-        self.scope.fill_strict(text).map_err(|error| format!("{what}: {error}"))
+        self.scope.fill_strict(text).map(Filled::into_exposed).map_err(|error| format!("{what}: {error}"))
     }
 
     fn maybe(&mut self, what: &str, text: &Option<String>) -> Result<Option<String>, String> {
@@ -165,9 +177,12 @@ impl Filler<'_> {
                 since: now(),
                 ..CheckState::default()
             });
-            let by_consul = in_consul && listing::consul_can_run(check, &self.site.info());
+            let probe = self.probe(check)?;
+            // Consul would run it from the node's own network.
+            let is_from_node = probe.target().is_some_and(|target| target.access == NetworkAccess::Node);
+            let by_consul = in_consul && is_from_node && listing::consul_can_run(check, &self.site.info());
             let (interval, timeout) = (*check.interval, *check.timeout);
-            checks.push(Planned { probe: self.probe(check)?, interval, timeout, by_consul });
+            checks.push(Planned { probe, interval, timeout, by_consul });
         }
         let mut listing = None;
         if in_consul {
@@ -175,7 +190,7 @@ impl Filler<'_> {
             let tagged = self.values("tagged_addresses", &service.tagged_addresses)?;
             listing = Some(Listing::new(service, &registration, &checks, meta, &tagged));
         }
-        Ok(Resolved { registration, checks, listing })
+        Ok(Resolved { registration, checks, listing, redactor: std::mem::take(&mut self.redactor) })
     }
 
     /// The address and number of a port, which is a label or a number. `task` is the one that the block names.
@@ -226,9 +241,10 @@ impl Filler<'_> {
                 let task = self.task.or(named).or(only).unwrap_or_default();
                 // Its words are filled in as the task's own are, even in a service of the group.
                 let setup = self.site.setup(Arc::new(self.work.clone()), task)?;
-                let mut inner = Filler { scope: setup.scope()?, ..*self };
+                let mut inner = Filler { scope: setup.scope()?, redactor: Redactor::default(), ..*self };
                 let command = inner.maybe("command", &check.command)?;
                 let words = command.into_iter().chain(inner.all("args", &check.args)?).collect();
+                self.redactor.extend(setup.redactor());
                 Probe::Script { task: task.to_owned(), words }
             }
         })
@@ -237,14 +253,19 @@ impl Filler<'_> {
     /// With a `protocol`, it is spoken over TLS.
     fn target(&mut self, check: &Check, task: Option<&str>, protocol: Option<&str>) -> Result<Target, String> {
         let port = if check.port.is_some() { &check.port } else { &self.service.port };
-        let (host, port) = self.place(check.address_mode.unwrap_or_default(), port, task)?;
+        let mode = check.address_mode.unwrap_or_default();
+        let (host, port) = self.place(mode, port, task)?;
+        let is_granted = |granted: &PortGrant| granted.number == port && host.parse() == Ok(granted.ip);
+        let is_own = !matches!(mode, AddressMode::Auto | AddressMode::Host)
+            || self.work.placement.grant.ports.iter().any(is_granted);
+        let access = if is_own { NetworkAccess::Node } else { NetworkAccess::of(self.site, self.work) };
         let mut tls = None;
         if let Some(protocol) = protocol {
             let name = self.maybe("tls_server_name", &check.tls_server_name)?.unwrap_or_else(|| host.clone());
             let name = name.try_into().map_err(|_| "a check's `tls_server_name` is not a host name")?;
             tls = Some((probe::tls(check.tls_skip_verify, protocol)?, name));
         }
-        Ok(Target { host, port, tls })
+        Ok(Target { host, port, tls, access })
     }
 
     fn http(&mut self, check: &Check, task: Option<&str>) -> Result<Http, String> {

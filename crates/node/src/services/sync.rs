@@ -83,6 +83,8 @@ struct Link<'a> {
 
 struct Sent {
     listing: Arc<Listing>,
+    /// It has the token that the service was registered with.
+    client: Arc<Consul>,
     at: Instant,
     refusal: Option<String>,
     /// For each check that we run, the probe that Consul last heard of.
@@ -117,10 +119,12 @@ impl Link<'_> {
         if wanted.iter().any(|(.., registration)| !registration.checks.is_empty()) {
             found.checks = self.consul.get("/v1/agent/checks").await?;
         }
-        // One without a listing is not filled in yet, and stays in Consul as it is.
+        // One that is not filled in yet, or has no token, stays in Consul as it is.
         for (instance, listing, registration) in wanted {
-            if let Some(listing) = listing {
-                self.tend(instance, listing, &registration, &found).await?;
+            match listing.zip(instance.consul()) {
+                Some((listing, Ok(client))) => self.tend(instance, listing, client, &registration, &found).await?,
+                Some((_, Err(why))) => instance.set_fault(Some(why)),
+                None => {}
             }
         }
         Ok(())
@@ -132,11 +136,13 @@ impl Link<'_> {
         let is_ours = |id: &str| {
             id.strip_prefix(&prefix).is_some_and(|rest| rest.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
         };
-        self.sent.retain(|id, _| wanted.contains(&**id));
         for id in found.services.keys().filter(|id| is_ours(id) && !wanted.contains(id.as_str())) {
-            let refusal = self.put(&format!("/v1/agent/service/deregister/{id}"), &Value::Null).await?;
+            // If the service's own token is refused, the next round tries the node's.
+            let client = self.sent.get(id).map_or(self.consul, |sent| &sent.client);
+            let refusal = put(client, &format!("/v1/agent/service/deregister/{id}"), &Value::Null).await?;
             refusal.inspect(|why| tracing::warn!("cannot remove the service {id}: {why}"));
         }
+        self.sent.retain(|id, _| wanted.contains(&**id));
         Ok(())
     }
 
@@ -144,6 +150,7 @@ impl Link<'_> {
         &mut self,
         instance: &Instance,
         listing: Arc<Listing>,
+        client: Arc<Consul>,
         registration: &Registration,
         found: &Found,
     ) -> Result<(), ConsulError> {
@@ -151,14 +158,21 @@ impl Link<'_> {
             && registration.checks.iter().all(|check| found.checks.contains_key(&check.id));
         let stands = |sent: &Sent| {
             Arc::ptr_eq(&sent.listing, &listing)
+                && Arc::ptr_eq(&sent.client, &client)
                 && if sent.refusal.is_some() { sent.at.elapsed() < REFUSED_PAUSE } else { is_intact }
         };
         let mut sent = match self.sent.remove(&registration.id).filter(stands) {
             Some(sent) => sent,
             None => {
                 let path = "/v1/agent/service/register?replace-existing-checks=true";
-                let refusal = self.put(path, &listing.request(registration)).await?;
-                Sent { told: vec![Timestamp(0); registration.checks.len()], listing, at: Instant::now(), refusal }
+                let refusal = put(&client, path, &listing.request(registration)).await?;
+                Sent {
+                    told: vec![Timestamp(0); registration.checks.len()],
+                    listing,
+                    client,
+                    at: Instant::now(),
+                    refusal,
+                }
             }
         };
         instance.set_fault(sent.refusal.clone());
@@ -172,21 +186,13 @@ impl Link<'_> {
                 }
             } else if sent.told[position] != check.probed {
                 let result = json!({"Status": check.health.status(), "Output": check.output});
-                if self.put(&format!("/v1/agent/check/update/{}", check.id), &result).await?.is_none() {
+                if put(&sent.client, &format!("/v1/agent/check/update/{}", check.id), &result).await?.is_none() {
                     sent.told[position] = check.probed;
                 }
             }
         }
         self.sent.insert(registration.id.clone(), sent);
         Ok(())
-    }
-
-    /// Returns why Consul refuses it, if it does. One refusal holds up no other service.
-    async fn put(&self, path: &str, body: &Value) -> Result<Option<String>, ConsulError> {
-        match self.consul.put(path, body).await {
-            Err(refusal @ ConsulError::Refused { .. }) => Ok(Some(refusal.to_string())),
-            outcome => outcome.map(|()| None),
-        }
     }
 
     /// Checks keep their health, so an outage restarts nothing. What Consul said of itself is kept too, since
@@ -202,5 +208,13 @@ impl Link<'_> {
         instances.iter().for_each(|instance| instance.set_fault(Some(why.clone())));
         self.site.redescribe(|info| drop(info.attributes.remove(CONSUL_SERVICES_ATTRIBUTE)));
         self.described = None;
+    }
+}
+
+/// Returns why Consul refuses it, if it does. One refusal holds up no other service.
+async fn put(consul: &Consul, path: &str, body: &Value) -> Result<Option<String>, ConsulError> {
+    match consul.put(path, body).await {
+        Err(refusal @ ConsulError::Refused { .. }) => Ok(Some(refusal.to_string())),
+        outcome => outcome.map(|()| None),
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::event::Happening;
+use drover_model::job::interpolate::Filled;
 use drover_model::job::{ChangeMode, ChangeScript, Signal, Template};
 use tokio::time::{Instant, timeout};
 
@@ -86,10 +87,15 @@ async fn exit_code(site: Arc<Site>, Asker { work, task }: Asker, script: ChangeS
     let prepare = move || {
         let setup = site.setup(work, &task)?;
         let mut scope = setup.scope()?;
-        let words: Result<_, _> =
-            [&script.command].into_iter().chain(&script.args).map(|word| scope.fill(word)).collect();
+        let words: Result<_, _> = [&script.command]
+            .into_iter()
+            .chain(&script.args)
+            .map(|word| scope.fill(word).map(Filled::into_exposed))
+            .collect();
         words.map(|words| (setup, words)).map_err(|error| error.to_string())
     };
     let (setup, words) = blocking(prepare).await?;
-    Ok(driver.exec(setup, words).await?.capture(0).await?.0)
+    let redactor = setup.redactor();
+    let run = async { driver.exec(setup, words).await?.capture(0).await };
+    run.await.map(|(code, _)| code).map_err(|why| redactor.as_written(&why))
 }

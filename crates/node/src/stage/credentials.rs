@@ -24,7 +24,7 @@ use crate::held::Held;
 use crate::site::now;
 use crate::vault::{Session, patience_with_lease, seconds};
 
-const RETRY_MIN: Duration = Duration::from_millis(250);
+pub(super) const RETRY_MIN: Duration = Duration::from_millis(250);
 pub(super) const RETRY_MAX: Duration = Duration::from_secs(15);
 pub(super) const AGENTS_OWN: Access = Access { mode: 0o600, uid: None, gid: None };
 const VAULT_TOKEN_FILE: &str = "secrets/vault_token";
@@ -48,10 +48,12 @@ impl<'a> Credentials<'a> {
         Self { brief, setup, held: brief.site.held.open(setup.work.id(), &setup.task.name), began: Instant::now() }
     }
 
-    /// Gives the task its identities and Vault token, and returns what keeps them.
+    /// Gives the task its identities and tokens, and returns what keeps them.
     pub(super) async fn obtain(&self) -> Result<Vec<Duty<'_>>, String> {
         let (task, mut duties) = (&self.setup.task, Vec::new());
-        for identity in task.all_identities().filter(|identity| identity.env || identity.file) {
+        let is_declared = task.all_identities().any(|identity| identity.name() == Identity::FOR_CONSUL);
+        let by_default = self.setup.work.consul_identity(&task.name).filter(|_| !is_declared);
+        for identity in task.all_identities().chain(by_default).filter(|identity| identity.env || identity.file) {
             let token = match self.recall_identity(identity).await {
                 Some(token) => token,
                 None => self.sign(identity.name()).await,
@@ -75,6 +77,7 @@ impl<'a> Credentials<'a> {
             };
             duties.push(self.keep_login(block, stranger, login).boxed());
         }
+        duties.extend(self.obtain_consul_token().await?);
         Ok(duties)
     }
 
@@ -259,7 +262,7 @@ impl<'a> Credentials<'a> {
     }
 
     /// A container's user is not known here, so its files are left readable: their folder keeps others out.
-    async fn write(&self, path: &str, token: &str) -> Result<(), String> {
+    pub(super) async fn write(&self, path: &str, token: &str) -> Result<(), String> {
         let Setup { task, user, .. } = self.setup;
         let (uid, gid) = user.as_ref().map(|user| (user.uid, user.gid)).unzip();
         let tasks_own = Access { mode: if task.driver == job::DOCKER { 0o644 } else { 0o600 }, uid, gid };
@@ -303,7 +306,7 @@ fn identity_record(identity: &Identity) -> String {
     format!("secrets/.identities/{}", identity.name())
 }
 
-async fn back_off(pause: &mut Duration) {
+pub(super) async fn back_off(pause: &mut Duration) {
     sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
     *pause = RETRY_MAX.min(*pause * 2);
 }

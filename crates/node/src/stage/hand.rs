@@ -82,7 +82,7 @@ async fn steps(brief: &Brief) -> Result<Infallible, String> {
     if has_socket(&setup.task) {
         let listener = socket::listen(&setup).map_err(|error| format!("cannot make its API socket: {error}"))?;
         let address = setup.scope()?.fill("unix://${NOMAD_SECRETS_DIR}/").map_err(|error| error.to_string())?;
-        credentials.set("NOMAD_UNIX_ADDR".into(), &(address + socket::NAME));
+        credentials.set("NOMAD_UNIX_ADDR".into(), &(address.into_exposed() + socket::NAME));
         duties.push(socket::serve(listener, site.config.task_api.clone()).boxed());
     }
     let files = async {

@@ -1,12 +1,13 @@
 //! All that must be in place before a task starts, and kept so while it runs.
 //!
 //! A runner's [`Stage`] gives a task a `hand` once its turn has come. The hand gets its `credentials`,
-//! `socket`, `secret_blocks` and `artifacts`, and then keeps its `templates`, whose `sheets` are
+//! `consul_token`, `socket`, `secret_blocks` and `artifacts`, and then keeps its `templates`, whose `sheets` are
 //! rendered with a `sight` of the node and written to their `place`. What the hands say decides which tasks may start,
 //! whether the allocation pauses, and what `change` a running task is put through.
 
 mod artifacts;
 mod change;
+mod consul_token;
 mod credentials;
 mod hand;
 mod payload;
@@ -93,7 +94,9 @@ struct Hand {
 
 impl Stage {
     pub(crate) fn new(site: Arc<Site>, work: &Arc<Work>, life: &Life) -> Self {
-        let needy = life.names().enumerate().filter(|(_, name)| work.group().task(name).is_some_and(hand::is_needed));
+        let is_needy =
+            |name: &str| work.group().task(name).is_some_and(hand::is_needed) || work.consul_identity(name).is_some();
+        let needy = life.names().enumerate().filter(|(_, name)| is_needy(name));
         let tasks = needy.map(|(task, name)| (task, Asker { work: work.clone(), task: name.clone() })).collect();
         Self { site, tasks, hands: BTreeMap::new(), goes_alone_at: None }
     }

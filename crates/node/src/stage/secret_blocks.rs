@@ -119,7 +119,7 @@ impl<'a> Credentials<'a> {
 
     fn input_of(&self, block: &Secret) -> Result<Input, String> {
         let path = self.setup.scope()?.fill_strict(&block.path);
-        let path = path.map_err(|error| format!("secret {:?}: {error}", block.name))?.trim_matches('/').into();
+        let path = path.map_err(|error| format!("secret {:?}: {error}", block.name))?.expose().trim_matches('/').into();
         let namespace = block.setting("namespace").unwrap_or(&self.setup.work.job.namespace);
         Ok(match &*block.provider {
             VAULT => Input::Secret { path, data: Vec::new() },

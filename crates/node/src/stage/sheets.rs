@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::input::{Input, Missing};
+use drover_model::job::interpolate::Filled;
 use drover_model::job::{EXEC, Glob, JAVA, Template, Texts};
 use drover_model::trust::Digest;
 use drover_protocol::secret::digest;
@@ -196,7 +197,7 @@ impl Sheet {
         let (mut scope, folders, task) = (setup.scope()?, &setup.folders, &setup.task.name);
         // A task whose own folder is its root has the shared one at `alloc`.
         let sees_shared = [EXEC, JAVA].contains(&&*setup.task.driver);
-        let mut fill = |path: &str| match scope.fill_strict(path) {
+        let mut fill = |path: &str| match scope.fill_strict(path).map(Filled::into_exposed) {
             Ok(path) if sees_shared && path.trim_start_matches("./").starts_with("alloc/") => Ok(format!("../{path}")),
             filled => filled.map_err(|error| error.to_string()),
         };

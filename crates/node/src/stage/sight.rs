@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use drover_model::Timestamp;
 use drover_model::input::{Answer, Input};
-use drover_model::job::interpolate::Scope;
+use drover_model::job::interpolate::{Filled, Scope};
 use drover_template::World;
 
 use crate::driver::Setup;
@@ -54,8 +54,9 @@ pub(super) struct Sight<'a> {
 fn variable(scope: &mut Scope<'_>, name: &str) -> Option<String> {
     let reference = format!("${{{name}}}");
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-/".contains(c));
-    let filled =
-        |scope: &mut Scope<'_>| scope.fill_strict(&reference).ok().filter(|value| is_plain && *value != reference);
+    let filled = |scope: &mut Scope<'_>| {
+        scope.fill_strict(&reference).ok().map(Filled::into_exposed).filter(|value| is_plain && *value != reference)
+    };
     scope.environment().get(name).cloned().or_else(|| filled(scope))
 }
 

@@ -189,7 +189,7 @@ impl Session<'_> {
             }
             let mut changed = changed.into_iter();
             while changed.len() > 0 {
-                sender.send(&assign(&state, &mut changed)).await?;
+                sender.send(&assign(&state, &self.server.config.workloads, &mut changed)).await?;
             }
             let restored = state.restored();
             drop(state);
@@ -211,7 +211,7 @@ impl Session<'_> {
 }
 
 /// One message's worth of `changed`, as they stand in `state`.
-fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
+fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> Down {
     let (mut versions, mut allocs, mut forgotten) = (BTreeMap::new(), Vec::new(), Vec::new());
     for id in changed.take(BATCH_MAX) {
         let Some(alloc) = state.alloc(id) else {
@@ -244,6 +244,7 @@ fn assign(state: &State, changed: &mut impl Iterator<Item = AllocId>) -> Down {
             ended: alloc.has_ended(),
             unconfirmed: alloc.unconfirmed,
             memory_oversubscription: state.scheduler_config().memory_oversubscription,
+            consul_identities: workloads.consul.clone().filter(|_| format >= Format::Three),
         });
         if versions.len() == VERSIONS_PER_MESSAGE {
             break;

@@ -1,10 +1,12 @@
 //! Fills in `${...}` on the node. Known names are filled in once; all others reach the task untouched.
 
+mod filled;
 mod order;
 mod scan;
 
 use std::collections::BTreeSet;
 
+pub use self::filled::Filled;
 pub(super) use self::order::{Definition, Definitions, META_PREFIX};
 pub(super) use self::scan::{Piece, names, pieces};
 use super::target::split_name;
@@ -97,13 +99,13 @@ impl<'a> Scope<'a> {
     }
 
     /// Fills in a text that a shell may go on to read, such as an argument.
-    pub fn fill(&mut self, text: &str) -> Result<String, Error> {
-        self.fill_text(text, false)
+    pub fn fill(&mut self, text: &str) -> Result<Filled, Error> {
+        Ok(Filled { written: text.to_owned(), value: self.fill_text(text, false)? })
     }
 
     /// Fills in a text that no shell reads, such as a path or a user. An unset plain name is an error.
-    pub fn fill_strict(&mut self, text: &str) -> Result<String, Error> {
-        self.fill_text(text, true)
+    pub fn fill_strict(&mut self, text: &str) -> Result<Filled, Error> {
+        Ok(Filled { written: text.to_owned(), value: self.fill_text(text, true)? })
     }
 
     fn fill_text(&mut self, text: &str, strict: bool) -> Result<String, Error> {

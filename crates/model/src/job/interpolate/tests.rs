@@ -18,7 +18,7 @@ fn with_scope<T>(meta: Pairs<'_>, env: Pairs<'_>, test: impl FnOnce(Scope<'_>) -
 }
 
 fn filled(meta: Pairs<'_>, env: Pairs<'_>, text: &str) -> Result<String, Error> {
-    with_scope(meta, env, |mut scope| scope.fill(text))?
+    with_scope(meta, env, |mut scope| scope.fill(text).map(Filled::into_exposed))?
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn what_belongs_to_a_shell_passes_untouched_and_is_listed() {
     let script = "echo ${MYENV} ${F%%.*} ${A-b} ${list[\"k\"]} $HOME $$ é${";
     let (text, unknown) =
         with_scope(&[], &[("A_b", "no")], |mut scope| (scope.fill(script), scope.unknown().clone())).unwrap();
-    assert_eq!(text.unwrap(), script);
+    assert_eq!(text.unwrap().expose(), script);
     assert_eq!(Vec::from_iter(unknown), ["${", "${A-b}", "${F%%.*}", "${MYENV}", "${list[\"k\"]}"]);
 }
 
@@ -60,7 +60,10 @@ fn nothing_is_filled_in_or_unescaped_twice() {
 fn an_unset_name_fails_where_no_shell_can_read_it() {
     let unset = Err(Error::Unset("NOPE".into()));
     assert_eq!(filled(&[], &[("A", "${NOPE}")], ""), unset);
-    assert_eq!(with_scope(&[], &[], |mut scope| scope.fill_strict("/srv/${NOPE}")).unwrap(), unset);
+    assert_eq!(
+        with_scope(&[], &[], |mut scope| scope.fill_strict("/srv/${NOPE}").map(Filled::into_exposed)).unwrap(),
+        unset
+    );
     assert_eq!(filled(&[], &[("A", "x${NOPE}")], "${A}").unwrap(), "x${NOPE}");
     assert_eq!(filled(&[], &[], "a ${attr.nope}"), Err(Error::UnsetFact("attr.nope".into())));
 }
@@ -77,4 +80,11 @@ fn values_that_double_each_other_are_stopped() {
     env.extend((0..64).map(|n| (format!("V{}", n + 1), format!("${{V{n}}}${{V{n}}}"))));
     let env: Vec<_> = env.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
     assert_eq!(filled(&[], &env, ""), Err(Error::TooLarge));
+}
+
+#[test]
+fn filled_in_text_prints_as_it_was_written() {
+    let text = with_scope(&[], &[("WORD", "sesame")], |mut scope| scope.fill("open ${WORD}")).unwrap().unwrap();
+    assert_eq!(format!("{text} {text:?}"), r#"open ${WORD} "open ${WORD}""#);
+    assert_eq!(text.expose(), "open sesame");
 }

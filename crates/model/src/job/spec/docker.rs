@@ -219,13 +219,16 @@ impl DockerConfig {
     /// What the node must grant, each with the key that asks for it. A value that has yet to be filled in asks for
     /// nothing, so the node looks again once it has been.
     pub fn permits(&self) -> Vec<(&'static str, Permit)> {
-        let shares = |mode: &Option<String>| {
-            mode.as_deref().is_some_and(|mode| mode == "host" || mode.starts_with("container:"))
-        };
+        let shares =
+            |mode: &Option<String>| mode.as_deref().is_some_and(|mode| mode == "host" || joins_namespace(mode));
+        // The node decides about a filled-in name, which may be that of a container in the task's own allocation.
+        let joins_network = |mode: &str| joins_namespace(mode) && !mode.contains("${");
         // Any profile or label that a job names may be laxer than the one that it replaces.
         let unconfines = |option: &String| !option.starts_with("no-new-privileges") && !option.starts_with("${");
         let privileged = [
             ("privileged", self.privileged),
+            ("network_mode", self.network_mode.as_deref().is_some_and(joins_network)),
+            ("cgroupns", shares(&self.cgroupns)),
             ("ipc_mode", shares(&self.ipc_mode)),
             ("pid_mode", shares(&self.pid_mode)),
             ("uts_mode", shares(&self.uts_mode)),
@@ -253,6 +256,11 @@ impl DockerConfig {
         permits.extend(runtime.map(|runtime| ("runtime", Permit::Runtime(runtime))));
         permits
     }
+}
+
+/// Whether a `*_mode` names the namespace of another container or, as Podman allows, one at a path.
+fn joins_namespace(mode: &str) -> bool {
+    mode.starts_with("container:") || mode.starts_with("ns:")
 }
 
 /// Whether a path, taken from a task's folder, is outside the allocation's folder above it.

@@ -62,6 +62,7 @@ pub struct Secret {
 impl Identity {
     /// The one that opens drover's own API.
     pub const DEFAULT: &str = "default";
+    pub const FOR_CONSUL: &str = "consul_default";
     pub const FOR_VAULT: &str = "vault_default";
     /// A token counts in whole seconds, and is renewed half way.
     pub const TTL_MIN: Duration = Duration::from_secs(2);

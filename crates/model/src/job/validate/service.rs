@@ -75,7 +75,15 @@ impl Checker<'_> {
             path.field("AddressMode"),
             "a service with an `address` takes no `address_mode`",
         );
+        if let Some(identity) = &service.identity {
+            let path = path.field("Identity");
+            self.problems.require(!identity.audience.is_empty(), path.clone(), "a service's identity needs an `aud`");
+            if identity.env || identity.file {
+                self.problems.warning(path, "no task is given a service's identity, so `env` and `file` do nothing");
+            }
+        }
         let consuls = [
+            ("Identity", "identity", service.identity.is_some()),
             ("Meta", "meta", !service.meta.is_empty()),
             ("TaggedAddresses", "tagged_addresses", !service.tagged_addresses.is_empty()),
             ("EnableTagOverride", "enable_tag_override", service.enable_tag_override),

@@ -17,13 +17,12 @@ const IN_JOB: Table<Job> = &[("`multiregion`", "Multiregion", |job| job.multireg
 const IN_GROUP: Table<Group> = &[
     ("CSI volumes", "Volumes", |group| group.volumes.values().any(|volume| volume.kind == VolumeKind::Csi)),
     ("`health_check = \"manual\"`", "Migrate/HealthCheck", |group| group.migrate.health_check == HealthCheck::Manual),
-    ("`consul`", "Consul", |group| is_chosen(&group.consul)),
+    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |group| is_chosen(&group.consul)),
 ];
 
 const IN_SERVICE: Table<Service> = &[
     ("`connect`", "Connect", |service| service.connect.is_some()),
     ("a service's `kind`", "Kind", |service| service.kind.is_some()),
-    ("a service's `identity`", "Identity", |service| service.identity.is_some()),
     ("a second Consul `cluster`", "Cluster", |service| service.cluster != "default"),
     ("`alloc_ipv6`", "AddressMode", |service| service.address_mode == AddressMode::AllocIpv6),
 ];
@@ -37,7 +36,7 @@ const IN_CHECK: Table<Check> = &[
 const IN_TASK: Table<Task> = &[
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
     ("a second Vault `cluster`", "Vault/Cluster", |task| task.vault.as_ref().is_some_and(|it| it.cluster != "default")),
-    ("`consul`", "Consul", |task| is_chosen(&task.consul)),
+    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |task| is_chosen(&task.consul)),
     ("`schedule`", "Schedule", |task| task.schedule.is_some()),
     ("a task's `kind`", "Kind", |task| task.kind.is_some()),
     ("`device`", "Resources/Devices/0", |task| !task.resources.devices.is_empty()),
@@ -84,7 +83,7 @@ fn refuse<T>(table: Table<T>, block: &T, path: &FieldPath, problems: &mut Proble
     }
 }
 
-/// Nomad's servers add an empty `consul` block to the jobs that they hand out.
+/// An empty `consul` block only asks for a token.
 fn is_chosen(consul: &Option<Consul>) -> bool {
     consul.as_ref().is_some_and(|consul| *consul != Consul::default())
 }

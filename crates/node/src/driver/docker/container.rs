@@ -222,7 +222,7 @@ impl Watch<'_> {
                 return Ok(Some(Failure::Passing("its deadline has passed".into())));
             }
         }
-        let as_written = |why: &str| self.order.map_or(why.into(), |order| order.wording.as_written(why));
+        let as_written = |why: &str| self.order.map_or(why.into(), |order| order.redactor.as_written(why));
         match self.shared.engine.post(format!("{path}/start")).send().await {
             Err(refusal @ Error::Refused { .. }) => Ok(Some(Failure::from(refusal).reworded(as_written))),
             outcome => outcome.map(|()| None),

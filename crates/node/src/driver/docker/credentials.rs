@@ -55,14 +55,16 @@ impl Credentials {
     }
 }
 
+/// `plugin` is `None` for a task that may not use the node's own credentials.
 pub(super) async fn find(
     own: Option<&RegistryAuth>,
-    plugin: &DockerPlugin,
+    plugin: Option<&DockerPlugin>,
     registry: &str,
 ) -> Result<Option<Credentials>, String> {
     if let Some(RegistryAuth { username, password, .. }) = own.filter(|auth| !auth.username.is_empty()).cloned() {
         return Ok(Some(Credentials { username, password, ..Credentials::default() }));
     }
+    let Some(plugin) = plugin else { return Ok(None) };
     if let Some(path) = &plugin.auth_file
         && let Some(found) = in_file(path, registry).await?
     {

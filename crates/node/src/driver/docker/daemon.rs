@@ -111,7 +111,7 @@ impl Shared {
                 self.remove_container(&id).await;
             }
         }
-        Ok(())
+        self.remove_unused_networks().await
     }
 
     /// What cannot be removed now is found later, as a stray.

@@ -4,43 +4,33 @@ use drover_model::job::interpolate::{self, Scope};
 use drover_model::job::{DockerConfig, Settings};
 use serde_json::Value;
 
+use crate::driver::raw_exec::listed;
+use crate::redact::Redactor;
+
 /// The keys whose values a shell, or some other program that knows `${...}`, may go on to read.
 const READ_FURTHER: [&str; 4] = ["args", "entrypoint", "labels", "logging"];
-/// A shorter text is no secret, and would be found inside other words.
-const SECRET_BYTES_MIN: usize = 4;
 
-/// Each text that filling in has changed, and how the job writes it.
-#[derive(Clone, Default)]
-pub(super) struct Wording(Vec<(String, String)>);
-
-impl Wording {
-    /// Docker quotes what it was given, and that may hold a secret.
-    pub(super) fn as_written(&self, message: &str) -> String {
-        self.0.iter().fold(message.to_owned(), |message, (filled, written)| message.replace(filled, written))
-    }
-}
-
-pub(super) fn config(written: &Settings, scope: &mut Scope<'_>) -> Result<(DockerConfig, Wording), String> {
-    let (mut config, mut wording) = (Settings::new(), Wording::default());
+/// Docker quotes what it is given, so each text that is filled in goes to the `redactor`.
+pub(super) fn config(
+    written: &Settings,
+    scope: &mut Scope<'_>,
+    redactor: &mut Redactor,
+) -> Result<DockerConfig, String> {
+    let mut config = Settings::new();
     for (key, value) in written {
         let mut fill = |text: &str| {
             let filled = if READ_FURTHER.contains(&key.as_str()) { scope.fill(text) } else { scope.fill_strict(text) }?;
-            if filled != text && filled.len() >= SECRET_BYTES_MIN {
-                wording.0.push((filled.clone(), text.to_owned()));
-            }
-            Ok(filled)
+            redactor.add_filled(&filled);
+            Ok(filled.into_exposed())
         };
         config.insert(key.clone(), texts(value, &mut fill).map_err(|error| format!("{key}: {error}"))?);
     }
-    match DockerConfig::read(&config) {
-        Ok(config) => Ok((config, wording)),
-        Err(problems) => Err(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
-    }
+    DockerConfig::read(&config).map_err(|problems| redactor.as_written(&listed(problems)))
 }
 
-type Filled<T> = Result<T, interpolate::Error>;
+type Interpolated<T> = Result<T, interpolate::Error>;
 
-fn texts(value: &Value, fill: &mut impl FnMut(&str) -> Filled<String>) -> Filled<Value> {
+fn texts(value: &Value, fill: &mut impl FnMut(&str) -> Interpolated<String>) -> Interpolated<Value> {
     match value {
         Value::String(text) => fill(text).map(Value::from),
         Value::Array(items) => items.iter().map(|item| texts(item, fill)).collect(),

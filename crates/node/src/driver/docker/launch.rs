@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use drover_model::plugin::DockerPlugin;
 use hyper::StatusCode;
 use serde_json::Value;
 
@@ -15,6 +16,7 @@ use super::{Failure, NODE_LABEL, Shared, Slot, TASK_LABEL, anchor, credentials};
 
 /// A pull's progress is told after this, and then after twice as long each time, since a task keeps few events.
 const FIRST_PROGRESS: Duration = Duration::from_secs(5);
+const WITHHELD: &str = "the node's own credentials are only for its `trusted_namespaces`";
 const ANCHOR_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Launch<'a> {
@@ -35,6 +37,7 @@ impl Launch<'_> {
         let found = found.map_err(|failure| failure.reworded(in_words))?;
         self.order.inherit(&found.config.and_then(|config| config.env).unwrap_or_default());
         self.order.request["Image"] = self.order.image.to_string().into();
+        self.shared.choose_network(self.order).await?;
         let anchor = self.anchor().await?;
         let Order { name, config, image, logs, request, .. } = &*self.order;
         let id = self.create_named(name, request).await;
@@ -82,13 +85,17 @@ impl Launch<'_> {
 
     async fn pull(&self, lease: &Lease) -> Result<(), Failure> {
         let Order { config, image, .. } = &*self.order;
-        let credentials = match credentials::find(config.auth.as_ref(), &self.shared.plugin, image.registry()).await {
+        let plugin = self.order.is_trusted.then_some(&*self.shared.plugin);
+        let credentials = match credentials::find(config.auth.as_ref(), plugin, image.registry()).await {
             Err(_) if config.auth_soft_fail => None,
             found => found.map_err(Failure::Passing)?,
         };
+        let DockerPlugin { auth_file, auth_helper, .. } = &*self.shared.plugin;
+        let is_withheld = plugin.is_none() && credentials.is_none() && (auth_file.is_some() || auth_helper.is_some());
         let may_go_without = config.auth_soft_fail && credentials.is_some();
         match self.pull_from(lease, Source::Registry(credentials)).await {
             Err(Failure::Lasting(_)) if may_go_without => self.pull_from(lease, Source::Registry(None)).await,
+            Err(Failure::Lasting(why)) if is_withheld => Err(Failure::Lasting(format!("{why} ({WITHHELD})"))),
             outcome => outcome,
         }
     }

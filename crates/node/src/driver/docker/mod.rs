@@ -16,6 +16,7 @@ mod images;
 mod launch;
 mod logs;
 mod mounts;
+mod network;
 mod order;
 mod output;
 mod pins;
@@ -127,6 +128,7 @@ struct Shared {
     engine: Arc<Engine>,
     records: Records,
     images: Arc<Images>,
+    networks: network::Networks,
     standing: watch::Sender<Option<Standing>>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
 }
@@ -168,6 +170,7 @@ impl Docker {
             engine,
             records,
             images,
+            networks: Default::default(),
             standing,
             slots,
         });
@@ -248,7 +251,7 @@ impl Shared {
     /// A container is on record before it starts, so that the next agent knows of it.
     async fn attempt(&self, slot: &Slot, mut order: Order, attempt: u64) -> Result<Sighting, Failure> {
         let created = Launch { shared: self, slot, order: &mut order, attempt }.create().await;
-        let (container, _leases) = created.map_err(|failure| failure.reworded(|why| order.wording.as_written(why)))?;
+        let (container, _leases) = created.map_err(|failure| failure.reworded(|why| order.redactor.as_written(why)))?;
         if let Err(error) = self.records.put(&slot.key, container.clone()).await {
             for id in container.anchor.iter().chain([&container.id]) {
                 self.remove_container(id).await;
@@ -268,7 +271,12 @@ impl Shared {
             let (begun, slot) = (begun.clone(), slot.clone());
             tokio::spawn(async move {
                 let failed = |failure: Failure| Sighting { ended: Some((now(), failure.into())), ..begun };
-                slot.end(self.attempt(&slot, order, attempt).await.unwrap_or_else(failed));
+                let ended = self.attempt(&slot, order, attempt).await.unwrap_or_else(failed);
+                slot.end(ended);
+                // What cannot be removed now is found later, with the strays.
+                if self.has_networks().await {
+                    self.remove_unused_networks().await.ok();
+                }
             });
         }
         let has_news =

@@ -81,7 +81,7 @@ impl Sources<'_> {
             all.targets.insert(mount.target.clone().into());
             all.mounts.push(self.mount(mount)?);
         }
-        for Mount { source, target, read_only, propagation, selinux_label } in of_group {
+        for Mount { source, target, read_only, propagation, selinux_label, .. } in of_group {
             let propagation = match propagation {
                 Propagation::Private => None,
                 Propagation::HostToTask => Some("rslave"),

@@ -9,22 +9,29 @@ use drover_model::job::{Dns, DockerConfig, Group, Task, Texts};
 use serde_json::Value;
 
 use super::Shared;
-use super::fill::{self, Wording};
+use super::fill;
 use super::mounts::Sources;
 use super::pins::Pins;
 use super::reference::Reference;
 use super::request::Draft;
 use crate::driver::Setup;
 use crate::ground::Names;
+use crate::redact::Redactor;
+use crate::work::Work;
 
 pub(super) struct Order {
     pub name: String,
     pub config: DockerConfig,
-    pub wording: Wording,
+    pub redactor: Redactor,
+    /// Whether the node's own credentials may be used to pull its image.
+    pub is_trusted: bool,
     pub image: Reference,
     pub archive: Option<PathBuf>,
     /// The namespace of the group's network, if the container is to join it.
     pub network: Option<PathBuf>,
+    /// That of its job.
+    pub namespace: String,
+    pub network_use: Option<super::network::Use>,
     pub pins: Option<Pins>,
     pub logs: Option<Logs>,
     /// The body of Docker's request to create it.
@@ -41,6 +48,12 @@ pub(crate) fn mapped_ports(task: &Task) -> Texts {
 fn shares_sources(group: &Group) -> bool {
     let mounts = |task: &Task| ["volumes", "mount", "mounts"].iter().any(|&key| task.config.contains_key(key));
     group.tasks.len() > 1 && group.tasks.iter().any(mounts)
+}
+
+/// Whether its `network_mode` names the container of a task in its own allocation.
+fn joins_sibling(config: &DockerConfig, work: &Work) -> bool {
+    let names = |task: &Task| config.network_mode == Some(format!("container:{}-{}", task.name, work.id()));
+    work.group().tasks.iter().any(names)
 }
 
 /// Docker does not write `/etc/hosts` or `/etc/resolv.conf` where the node mounts its own, so those must say it all.
@@ -70,8 +83,9 @@ fn names(shared: &Shared, config: &DockerConfig, joins_group: bool) -> Result<Na
 impl Order {
     /// Makes the task's folders, and so blocks.
     pub(super) fn new(shared: &Shared, setup: &Setup, scope: &mut Scope<'_>) -> Result<Self, String> {
-        let (config, wording) = fill::config(&setup.task.config, scope)?;
-        Self::of(shared, setup, scope, config, wording.clone()).map_err(|why| wording.as_written(&why))
+        let mut redactor = setup.redactor();
+        let config = fill::config(&setup.task.config, scope, &mut redactor)?;
+        Self::of(shared, setup, scope, config, redactor.clone()).map_err(|why| redactor.as_written(&why))
     }
 
     fn of(
@@ -79,11 +93,13 @@ impl Order {
         setup: &Setup,
         scope: &mut Scope<'_>,
         config: DockerConfig,
-        wording: Wording,
+        redactor: Redactor,
     ) -> Result<Self, String> {
         let (Setup { work, task, folders, .. }, Shared { plugin, node, .. }) = (setup, shared);
         let granted = plugin.permits();
-        if let Some((key, permit)) = config.permits().into_iter().find(|(_, permit)| !granted.contains(permit)) {
+        let mut asked = config.permits();
+        asked.retain(|&(key, _)| key != "network_mode" || !joins_sibling(&config, work));
+        if let Some((key, permit)) = asked.into_iter().find(|(_, permit)| !granted.contains(permit)) {
             return Err(format!("`{key}` asks for {permit}, which needs {} on the node", permit.setting()));
         }
         let image = Reference::read(&config.image).ok_or_else(|| format!("{} names no image", config.image))?;
@@ -102,12 +118,25 @@ impl Order {
         let draft = Draft { work, task, config: &config, plugin, node, hostname };
         let (name, request) = (draft.name(), draft.request(scope, &mounts, network.is_some())?);
         let logs = setup.logs().filter(|_| plugin.collect_logs);
-        Ok(Self { name, config, wording, image, archive, network, pins, logs, request })
+        Ok(Self {
+            name,
+            config,
+            redactor,
+            is_trusted: setup.is_trusted,
+            image,
+            archive,
+            network,
+            namespace: work.job.namespace.clone(),
+            network_use: None,
+            pins,
+            logs,
+            request,
+        })
     }
 
     /// The image as the job writes it.
     pub(super) fn shown_image(&self) -> String {
-        self.wording.as_written(&self.config.image)
+        self.redactor.as_written(&self.config.image)
     }
 
     /// In `PATH = "/opt/bin:${PATH}"` the inner name is the image's, which is not known until the image is here.

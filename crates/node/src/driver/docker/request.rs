@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::Mib;
 use drover_model::alloc::PortGrant;
-use drover_model::job::interpolate::Scope;
+use drover_model::job::interpolate::{Filled, Scope};
 use drover_model::job::{DockerConfig, Glob, HostDevice, Port, Task, Texts, ulimit};
 use drover_model::node::NodeInfo;
 use drover_model::permit::Capabilities;
@@ -62,7 +62,7 @@ impl Draft<'_> {
 
     fn process(&self, scope: &mut Scope<'_>) -> Result<Value, String> {
         let Self { task, config, hostname, .. } = self;
-        let user = task.user.as_ref().map(|user| scope.fill_strict(user)).transpose();
+        let user = task.user.as_ref().map(|user| scope.fill_strict(user).map(Filled::into_exposed)).transpose();
         let user = user.map_err(|error| format!("user: {error}"))?;
         let command: Vec<_> = config.command.iter().chain(&config.args).cloned().collect();
         Ok(json!({

@@ -1,7 +1,10 @@
-//! Connects a group's network to its node's bridge.
+//! Connects a group's network to the bridge of its job's namespace.
 //!
-//! All agents on a machine share the bridge, and the kernel keeps their books: a link is named for the address that it
-//! serves. The first group makes the bridge, and the last one removes it.
+//! Each namespace has a bridge of its own, so no frame passes between two of them, with or without `br_netfilter`. The
+//! bridges have one subnet and one gateway address, and the node has a route to each group.
+//!
+//! All agents on a machine share the bridges, and the kernel keeps their books: a link is named for the address that it
+//! serves. The first group makes a bridge, and the last one removes it.
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -9,16 +12,22 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
+use drover_model::DEFAULT_NAMESPACE;
 use drover_model::isolation::Isolation;
+use drover_protocol::secret::digest;
 use serde::{Deserialize, Serialize};
 
-use super::{INTERFACE, Mapping, Plot, firewall, tool};
+use super::{DOCKER_BRIDGE_PREFIX, INTERFACE, Mapping, Plot, firewall, tool};
 
 const LOCK_FILE: &str = "/run/drover-bridge.lock";
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 /// Starts the hardware address of everything made here, which tells our bridge from one that the operator made.
 const MARK: &str = "02:64";
 const LINK_PREFIX: &str = "drv";
+/// Starts the name of the bridge of any namespace but the default one. A hash fills the rest of its 15 bytes.
+const NAMESPACE_PREFIX: &str = "drn";
+/// The bridge of Docker's default network.
+const DOCKER_BRIDGE: &str = "docker0";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Bridge {
@@ -27,6 +36,9 @@ pub(super) struct Bridge {
     base: Ipv4Addr,
     /// From 8 to 30.
     prefix: u8,
+    /// The name of the default namespace's bridge, unless this is that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    default_bridge: Option<String>,
 }
 
 /// An interface, as `ip` describes it.
@@ -52,9 +64,15 @@ impl Link {
 }
 
 impl Bridge {
-    pub(super) fn new(config: &Isolation) -> Self {
+    pub(super) fn new(config: &Isolation, namespace: &str) -> Self {
         let (base, prefix) = config.bridge_subnet;
-        Self { name: config.bridge_name.clone(), base, prefix }
+        let configured = config.bridge_name.clone();
+        if namespace == DEFAULT_NAMESPACE {
+            return Self { name: configured, base, prefix, default_bridge: None };
+        }
+        let hash = digest(format!("{configured} {base}/{prefix} {namespace}").as_bytes());
+        let name = format!("{NAMESPACE_PREFIX}{}", hex::encode(&hash.0[..6]));
+        Self { name, base, prefix, default_bridge: Some(configured) }
     }
 
     pub(super) async fn connect(&self, plot: &Plot, mappings: &[Mapping]) -> Result<Ipv4Addr, String> {
@@ -76,9 +94,12 @@ impl Bridge {
         if !links.iter().any(|link| link.ifname == *name) {
             tool::ip(None, &format!("link add name {name} address {} type bridge", hardware(gateway))).await?;
         }
+        // Only the default bridge has the route to the whole subnet, which groups of release 0.2 rely on.
+        let on_link = if self.default_bridge.is_none() { *prefix } else { 32 };
         let outside = format!(
-            "address replace {gateway}/{prefix} dev {name}\nlink set dev {name} up\n\
-             link set dev {link} master {name} up\nlink set dev {link} type bridge_slave hairpin on"
+            "address replace {gateway}/{on_link} dev {name}\nlink set dev {name} up\n\
+             link set dev {link} master {name} up\nlink set dev {link} type bridge_slave hairpin on\n\
+             route replace {address}/32 dev {name} src {gateway}"
         );
         tool::ip(None, &outside).await?;
         let ports = mappings.iter().flat_map(|mapping| port_rules(mapping, address));
@@ -99,11 +120,17 @@ impl Bridge {
             tool::ip(Some(&plot.namespace()), &format!("link delete dev {INTERFACE}")).await.ok();
         }
         let links = links().await?;
+        // After a reboot another group may have the address. A route that stays is replaced by its next user.
+        if let Some(IpAddr::V4(address)) = plot.address()
+            && !links.iter().any(|link| link.serves() == Some(address))
+        {
+            tool::ip(None, &format!("route delete {address}/32 dev {}", self.name)).await.ok();
+        }
         let is_ours = links.iter().any(|link| link.ifname == self.name && link.address.starts_with(MARK));
         if is_ours && !links.iter().any(|link| link.master == self.name) {
             tool::ip(None, &format!("link delete dev {}", self.name)).await?;
         }
-        let is_used = links.iter().filter_map(Link::serves).any(|address| self.holds(address));
+        let is_used = links.iter().any(|link| link.master == self.name && link.serves().is_some());
         let owners = [owner(plot)].into_iter().chain((!is_used).then(|| self.owner()));
         firewall::set(&owners.map(|owner| (owner, Vec::new())).collect::<Vec<_>>()).await
     }
@@ -125,7 +152,11 @@ impl Bridge {
         let subnet = format!("{}/{}", self.base, self.prefix);
         let overlaps =
             |link: &&Link| link.addr_info.iter().any(|it| matches!(it.local, IpAddr::V4(ip) if self.holds(ip)));
-        if let Some(other) = links.iter().filter(overlaps).find(|link| link.ifname != self.name) {
+        let is_ours = |link: &Link| {
+            link.ifname == *self.default_bridge.as_ref().unwrap_or(&self.name)
+                || (link.ifname.starts_with(NAMESPACE_PREFIX) && link.address == hardware(self.gateway()))
+        };
+        if let Some(other) = links.iter().filter(overlaps).find(|link| !is_ours(link)) {
             return Err(format!(
                 "the interface {} uses {subnet} already: choose another bridge_network_subnet",
                 other.ifname
@@ -140,24 +171,35 @@ impl Bridge {
     }
 
     fn owner(&self) -> String {
-        format!("drover-bridge-{}", self.gateway())
+        match self.default_bridge {
+            None => format!("drover-bridge-{}", self.gateway()),
+            Some(_) => format!("drover-bridge-{}", self.name),
+        }
     }
 
-    /// They come after the operator's own, which so have the first word.
+    /// Those that accept come after the operator's own, which so have the first word.
     fn rules(&self) -> Vec<(&'static str, String)> {
         let (name, subnet) = (&self.name, format!("{}/{}", self.base, self.prefix));
         let invited = "--ctstate RELATED,ESTABLISHED,DNAT";
-        vec![
+        let uninvited = format!("-m conntrack ! {invited} -j DROP");
+        // These are in `mangle`, so that no rule that Docker puts at the top of `filter` comes before them.
+        let mut rules = vec![("mangle", format!("-A FORWARD -s {subnet} ! -i {name} -o {name} {uninvited}"))];
+        for dockers in [DOCKER_BRIDGE, &format!("{DOCKER_BRIDGE_PREFIX}+")] {
+            rules.push(("mangle", format!("-A FORWARD -i {dockers} -o {name} {uninvited}")));
+            rules.push(("mangle", format!("-A FORWARD -i {name} -o {dockers} {uninvited}")));
+        }
+        rules.extend([
             ("filter", format!("-A FORWARD -i {name} -j ACCEPT")),
             ("filter", format!("-A FORWARD -o {name} -m conntrack {invited} -j ACCEPT")),
             // Ports at a loopback address take `route_localnet`, which would open the node's loopback to the bridge.
-            ("filter", format!("-I INPUT -i {name} -d 127.0.0.0/8 -m conntrack ! {invited} -j DROP")),
+            ("filter", format!("-I INPUT -i {name} -d 127.0.0.0/8 {uninvited}")),
             ("filter", format!("-I INPUT -i {name} -s 127.0.0.0/8 -j DROP")),
-            ("nat", format!("-A POSTROUTING -s {subnet} ! -o {name} -j MASQUERADE")),
+            ("nat", format!("-A POSTROUTING -s {subnet} ! -d {subnet} -m addrtype --dst-type UNICAST -j MASQUERADE")),
             // Answers to these would otherwise not pass the node, which must undo the mapping.
             ("nat", format!("-A POSTROUTING -s {subnet} -o {name} -m conntrack --ctstate DNAT -j MASQUERADE")),
             ("nat", format!("-A POSTROUTING -s 127.0.0.0/8 -o {name} -j MASQUERADE")),
-        ]
+        ]);
+        rules
     }
 }
 
@@ -208,7 +250,7 @@ mod tests {
 
     #[test]
     fn an_address_is_given_once_and_never_from_a_subnet_that_another_interface_has() {
-        let bridge = Bridge { name: "b".into(), base: [10, 0, 0, 8].into(), prefix: 29 };
+        let bridge = Bridge { name: "b".into(), base: [10, 0, 0, 8].into(), prefix: 29, default_bridge: None };
         let serving = |last: u8| Link { ifname: format!("drv0a0000{last:02x}"), ..Link::default() };
         let mut links = Vec::from([10, 11, 13, 14].map(serving));
         assert_eq!(bridge.free_address(&links, 3), Ok([10, 0, 0, 12].into()));

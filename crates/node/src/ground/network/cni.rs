@@ -155,8 +155,8 @@ fn args(site: &Site, work: &Arc<Work>) -> Result<String, String> {
     let mut args: Vec<_> = identity.map(|(key, value)| format!("{key}={value}")).collect();
     for (key, text) in group.own_network().iter().flat_map(|network| &network.cni).flat_map(|cni| &cni.args) {
         match scope.fill_strict(text).map_err(|error| format!("cni: {error}"))? {
-            value if value.contains(';') => return Err(format!("the CNI argument {key} holds a `;`")),
-            value => args.push(format!("{key}={value}")),
+            value if value.expose().contains(';') => return Err(format!("the CNI argument {key} holds a `;`")),
+            value => args.push(format!("{key}={}", value.expose())),
         }
     }
     Ok(args.join(";"))

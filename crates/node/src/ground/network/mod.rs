@@ -29,6 +29,8 @@ use crate::work::Work;
 
 /// What a group's tasks know their link by.
 pub(crate) const INTERFACE: &str = "eth0";
+/// Starts the name of the bridge of each Docker network that the node makes for a namespace.
+pub(crate) const DOCKER_BRIDGE_PREFIX: &str = "drd";
 
 /// The modes that a node offers, or why it cannot.
 pub(crate) fn modes(config: &Isolation) -> BTreeMap<String, DriverHealth> {
@@ -61,6 +63,9 @@ struct Record {
     wiring: Wiring,
     address: Option<IpAddr>,
     is_whole: bool,
+    /// That of the job.
+    #[serde(default)]
+    job_namespace: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,6 +89,12 @@ impl Plot {
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
         self.record().ok()??.address
+    }
+
+    /// Its address, and the namespace of the job whose group has it.
+    pub(super) fn owner(&self) -> Option<(IpAddr, String)> {
+        let record = self.record().ok()?.filter(|_| self.has_namespace())?;
+        record.address.zip(record.job_namespace)
     }
 
     fn record(&self) -> io::Result<Option<Record>> {
@@ -110,10 +121,11 @@ impl Plot {
         let (config, mappings) = (&site.config.isolation, mappings(work, &site.config.isolation));
         let wiring = match network.mode.strip_prefix(CNI_PREFIX) {
             Some(name) => Wiring::Cni(cni::Attachment::new(site, work, name, mappings.clone()).await?),
-            None if network.mode == BRIDGE_MODE => Wiring::Bridge(Bridge::new(config)),
+            None if network.mode == BRIDGE_MODE => Wiring::Bridge(Bridge::new(config, &work.job.namespace)),
             None => Wiring::None,
         };
-        let mut record = Record { wiring, address: None, is_whole: false };
+        let mut record =
+            Record { wiring, address: None, is_whole: false, job_namespace: Some(work.job.namespace.clone()) };
         self.save(&record).await?;
         let path = self.namespace();
         blocking(move || make_namespace(&path)).await.map_err(|error| format!("cannot make a namespace: {error}"))?;

@@ -1,13 +1,11 @@
 //! Runs the programs that set networks up.
 
 use std::fs::File;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use rustix::thread::LinkNameSpaceType;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -31,9 +29,8 @@ pub(super) async fn ip(namespace: Option<&Path>, lines: &str) -> Result<String, 
     let mut command = Command::new(find("ip")?);
     if let Some(path) = namespace {
         let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
-        let join = move || rustix::thread::move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network));
         // SAFETY: it makes one system call.
-        unsafe { command.pre_exec(move || Ok(join()?)) };
+        unsafe { command.pre_exec(move || crate::network_access::join(&file)) };
     }
     run(command.args(["-json", "-batch", "-"]), &format!("{lines}\n")).await
 }

@@ -15,6 +15,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::{Failure, Order, Yard, http};
+use crate::network_access::NetworkAccess;
 
 const REPOSITORIES_MAX: usize = 200;
 const OUTPUT_BYTES_MAX: u64 = 1 << 20;
@@ -22,6 +23,7 @@ const COMPLAINT_CHARS_MAX: usize = 300;
 
 struct Git<'a> {
     yard: &'a Yard,
+    access: &'a NetworkAccess,
     /// They go by the environment, which is not shown to the node's other users as arguments are.
     settings: Vec<(String, String)>,
     _key: KeyFile,
@@ -83,7 +85,7 @@ pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
 }
 
 impl<'a> Git<'a> {
-    fn new(order: &Order, yard: &'a Yard, key: Option<&str>) -> Result<Self, Failure> {
+    fn new(order: &'a Order, yard: &'a Yard, key: Option<&str>) -> Result<Self, Failure> {
         let key =
             base64::prelude::BASE64_STANDARD.decode(key.unwrap_or_default().split_whitespace().collect::<String>());
         let key = KeyFile::new(&key.map_err(|_| Failure::lasting("`sshkey` must be in base64"))?)?;
@@ -97,12 +99,12 @@ impl<'a> Git<'a> {
         let headers: Texts = password.chain(order.headers.clone()).filter(|_| url.scheme.starts_with("http")).collect();
         let of_site = format!("http.{}://{}/.extraHeader", url.scheme, url.host);
         settings.extend(headers.iter().map(|(name, value)| (of_site.clone(), format!("{name}: {}", value.trim()))));
-        Ok(Self { yard, settings, _key: key })
+        Ok(Self { yard, access: &order.access, settings, _key: key })
     }
 
     /// Checks where a URL leads, and over HTTP keeps git to those addresses.
     async fn admit(&mut self, url: &Url) -> Result<(), Failure> {
-        let (host, addresses) = http::resolve(url).await?;
+        let (host, addresses) = http::resolve(url, self.access).await?;
         if let Some(first) = addresses.first().filter(|_| host.parse::<std::net::IpAddr>().is_err()) {
             let bare =
                 |address: &std::net::SocketAddr| address.to_string().rsplit_once(':').unwrap_or_default().0.to_owned();
@@ -155,6 +157,7 @@ impl<'a> Git<'a> {
             command.env(format!("GIT_CONFIG_KEY_{nth}"), name).env(format!("GIT_CONFIG_VALUE_{nth}"), value);
         }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        self.access.confine(&mut command)?;
         let mut child =
             command.spawn().map_err(|error| Failure::Lasting(format!("this node cannot run git: {error}")))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));

@@ -18,12 +18,12 @@ use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::{Failure, Order, Yard};
 use crate::blocking::blocking;
+use crate::network_access::NetworkAccess;
 use crate::web::driven;
 
 const REDIRECTS_MAX: usize = 10;
@@ -90,7 +90,7 @@ async fn receive(order: &Order, first: &Url, headers: &Texts, sink: Sink<'_>) ->
     let mut url = first.clone();
     for _ in 0..=REDIRECTS_MAX {
         let request = request(&url, headers.iter().filter(|_| is_same_site(first, &url)))?;
-        let stream = timeout(CONNECT_TIMEOUT, connect(&url, order.insecure)).await;
+        let stream = timeout(CONNECT_TIMEOUT, connect(&url, order)).await;
         let stream = stream.map_err(|_| Failure::passing("its server does not answer"))??;
         let mut builder = hyper::client::conn::http1::Builder::new();
         let opened = builder.title_case_headers(true).handshake(TokioIo::new(stream)).await;
@@ -170,7 +170,7 @@ async fn save(mut body: hyper::body::Incoming, sink: &Sink<'_>) -> Result<(), Fa
 }
 
 /// The host's bare name, and its addresses. Whoever connects must use these, and not ask again.
-pub(super) async fn resolve(url: &Url) -> Result<(String, Vec<SocketAddr>), Failure> {
+pub(super) async fn resolve(url: &Url, access: &NetworkAccess) -> Result<(String, Vec<SocketAddr>), Failure> {
     let uri: Uri =
         format!("http://{}", url.host).parse().map_err(|_| Failure::lasting("its host is not well formed"))?;
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
@@ -181,6 +181,7 @@ pub(super) async fn resolve(url: &Url) -> Result<(String, Vec<SocketAddr>), Fail
     if addresses.iter().any(|address| is_metadata(address.ip())) {
         return Err(Failure::lasting("it is at a link-local or cloud metadata address, which drover never asks"));
     }
+    access.check(&addresses).map_err(Failure::lasting)?;
     Ok((host, addresses))
 }
 
@@ -199,13 +200,14 @@ fn is_metadata(address: IpAddr) -> bool {
     }
 }
 
-async fn connect(url: &Url, insecure: bool) -> Result<Stream, Failure> {
-    let (host, addresses) = resolve(url).await?;
+async fn connect(url: &Url, order: &Order) -> Result<Stream, Failure> {
+    let (host, addresses) = resolve(url, &order.access).await?;
     let unreachable = |error| Failure::Passing(format!("its server cannot be reached: {error}"));
-    let stream = TcpStream::connect(&addresses[..]).await.map_err(unreachable)?;
+    let stream = order.access.connect(&addresses).await.map_err(unreachable)?;
     if url.scheme != "https" {
         return Ok(Box::new(stream));
     }
+    let insecure = order.insecure;
     let tls = blocking(move || Trust { skip_verify: insecure, ..Trust::default() }.config())
         .await
         .map_err(Failure::lasting)?;

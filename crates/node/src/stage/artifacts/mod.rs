@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_model::event::Happening;
+use drover_model::job::interpolate::Filled;
 use drover_model::job::source::{Checksum, Getter, Limits, Source, Sum, without_credentials};
 use drover_model::job::{Artifact, ArtifactMode, Nanos, Texts};
 use tokio::time::{sleep, timeout};
@@ -30,6 +31,8 @@ use super::place::{Access, Place};
 use crate::account::Account;
 use crate::blocking::blocking;
 use crate::driver::Setup;
+use crate::network_access::NetworkAccess;
+use crate::site::Site;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
@@ -68,16 +71,22 @@ struct Order {
     file: Option<String>,
     owner: Access,
     limits: Limits,
+    access: NetworkAccess,
+    /// `None` if the job may not use the agent's AWS keys. Otherwise the origins, besides Amazon's, that may have them.
+    s3_endpoints: Option<Vec<String>>,
 }
 
 /// Each is fetched once for an allocation, however often its task or its agent restarts.
 pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String> {
     let (root, task) = (setup.folders.root.clone(), brief.asker.task.clone());
     blocking(move || Yard::sweep(&root, &task)).await;
+    let redactor = setup.redactor();
     for (nth, artifact) in setup.task.artifacts.iter().enumerate() {
         let shown = without_credentials(artifact.source.trim());
-        let blame = |why: &dyn std::fmt::Display| format!("the artifact {shown} cannot be fetched: {why}");
-        let order = Arc::new(Order::new(artifact, setup, brief.site.config.artifacts).map_err(|why| blame(&why))?);
+        let blame = |why: &dyn std::fmt::Display| {
+            format!("the artifact {shown} cannot be fetched: {}", redactor.as_written(&why.to_string()))
+        };
+        let order = Arc::new(Order::new(artifact, setup, &brief.site).map_err(|why| blame(&why))?);
         // The mark must be lost whenever the files are.
         let mark = format!("{}/.artifact_{nth}", if order.beside.is_in_memory() { "secrets" } else { "private" });
         let mark = Place::new(&setup.folders, &setup.task.name, &mark).map_err(|it| blame(&it))?;
@@ -128,9 +137,10 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
 }
 
 impl Order {
-    fn new(artifact: &Artifact, setup: &Setup, limits: Limits) -> Result<Self, String> {
+    fn new(artifact: &Artifact, setup: &Setup, site: &Site) -> Result<Self, String> {
         let mut scope = setup.scope()?;
-        let mut fill = |text: &str| scope.fill_strict(text).map_err(|error| error.to_string());
+        let mut fill =
+            |text: &str| scope.fill_strict(text).map(Filled::into_exposed).map_err(|error| error.to_string());
         let (text, destination) = (fill(&artifact.source)?, fill(artifact.destination.as_deref().unwrap_or("local/"))?);
         let mut fill_all = |all: &Texts| {
             all.iter().map(|(name, value)| Ok((name.clone(), fill(value)?))).collect::<Result<Texts, String>>()
@@ -146,7 +156,18 @@ impl Order {
         let beside = beside.map_err(|error| format!("its `destination`: {error}"))?;
         let (uid, gid) = if artifact.chown { owner(setup, fill)? } else { (None, None) };
         let owner = Access { mode: 0o755, uid, gid };
-        Ok(Self { source, headers, insecure: artifact.insecure, mode: artifact.mode, beside, file, owner, limits })
+        Ok(Self {
+            source,
+            headers,
+            insecure: artifact.insecure,
+            mode: artifact.mode,
+            beside,
+            file,
+            owner,
+            limits: site.config.artifacts,
+            access: NetworkAccess::of(site, &setup.work),
+            s3_endpoints: setup.is_trusted.then(|| site.config.s3_endpoints.clone()),
+        })
     }
 }
 

@@ -1,9 +1,10 @@
-//! Downloads an object from S3, or all under a prefix. Keys come from the job or the agent's environment, or there are none.
+//! Downloads an object from S3, or all under a prefix. Keys come from the job or, where they may, from the agent's
+//! environment.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use drover_model::job::source::{Url, unescape};
+use drover_model::job::source::{Source, Url, unescape};
 use drover_model::job::{ArtifactMode, Texts};
 use hyper::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,7 +21,20 @@ struct Bucket<'a> {
     /// What comes before a key in a path: nothing, if the host names the bucket.
     root: String,
     region: String,
-    keys: Option<Keys>,
+    /// Or why there are none.
+    keys: Result<Keys, NoKeys>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum NoKeys {
+    #[error("neither the job nor the agent's environment has keys")]
+    Unset,
+    #[error("the job has no keys, and the agent's are only for the node's `trusted_namespaces`")]
+    Untrusted,
+    #[error("the job has no keys, and the agent's go only to Amazon over HTTPS, or to the node's `s3_endpoints`")]
+    ForeignHost,
+    #[error("the job has no keys, and the agent's are not sent with `insecure`")]
+    Insecure,
 }
 
 struct Keys {
@@ -30,7 +44,7 @@ struct Keys {
 }
 
 pub(super) async fn fetch(order: &Order, yard: &Yard) -> Result<(), Failure> {
-    let (bucket, key) = Bucket::of(&order.source.url, &order.source.options)?;
+    let (bucket, key) = Bucket::of(order)?;
     let is_one = order.mode == ArtifactMode::File || order.source.archive.is_some();
     if is_one || order.mode == ArtifactMode::Any && !key.is_empty() && !key.ends_with('/') {
         let version = order.source.options.get("version").map(|version| ("versionId", &**version));
@@ -103,15 +117,20 @@ fn elements(xml: &str, name: &str) -> impl Iterator<Item = String> {
 
 impl<'a> Bucket<'a> {
     /// Also returns the key.
-    fn of(url: &'a Url, options: &Texts) -> Result<(Self, String), Failure> {
+    fn of(order: &'a Order) -> Result<(Self, String), Failure> {
+        let Source { url, options, .. } = &order.source;
         let option =
             |name: &str| options.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let keys = match (option("aws_access_key_id"), option("aws_access_key_secret")) {
-            (Some(id), Some(secret)) => Some(Keys { id, secret, token: option("aws_access_token") }),
-            (None, None) => variable("AWS_ACCESS_KEY_ID")
-                .zip(variable("AWS_SECRET_ACCESS_KEY"))
-                .map(|(id, secret)| Keys { id, secret, token: variable("AWS_SESSION_TOKEN") }),
+            (Some(id), Some(secret)) => Ok(Keys { id, secret, token: option("aws_access_token") }),
+            (None, None) => {
+                let pair = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
+                pair.ok_or(NoKeys::Unset).and_then(|(id, secret)| {
+                    may_have_agents_keys(url, order.insecure, order.s3_endpoints.as_deref())?;
+                    Ok(Keys { id, secret, token: variable("AWS_SESSION_TOKEN") })
+                })
+            }
             _ => return Err(Failure::lasting("give both `aws_access_key_id` and `aws_access_key_secret`, or neither")),
         };
         let (names_bucket, region) = amazon(&url.host).unwrap_or_default();
@@ -127,9 +146,7 @@ impl<'a> Bucket<'a> {
 
     fn explain(&self, failure: Failure) -> Failure {
         let hint = match (&failure, &self.keys) {
-            (Failure::Status(StatusCode::FORBIDDEN), None) => {
-                "neither the job nor the agent's environment has keys".into()
-            }
+            (Failure::Status(StatusCode::FORBIDDEN), Err(why)) => why.to_string(),
             (Failure::Status(StatusCode::MOVED_PERMANENTLY | StatusCode::BAD_REQUEST), _) => {
                 format!("is the bucket in the region {}?", self.region)
             }
@@ -148,6 +165,30 @@ impl<'a> Bucket<'a> {
         let headers = self.keys.as_ref().map(|keys| sign(&url, keys, &self.region, &time));
         (url, headers.unwrap_or_default())
     }
+}
+
+/// `endpoints` is `None` for a job that the node does not trust.
+fn may_have_agents_keys(url: &Url, insecure: bool, endpoints: Option<&[String]>) -> Result<(), NoKeys> {
+    let is_named = endpoints.ok_or(NoKeys::Untrusted)?.contains(&format!("{}://{}", url.scheme, url.host));
+    let is_amazons = url.scheme == "https" && is_run_by_amazon(&url.host);
+    if !is_named && !is_amazons {
+        return Err(NoKeys::ForeignHost);
+    }
+    if insecure { Err(NoKeys::Insecure) } else { Ok(()) }
+}
+
+/// Customers get names under `amazonaws.com` too, and choose part of them, as in `s3-x.eu-west-1.elb.amazonaws.com`.
+/// Only `dualstack` and a region follow the service in a name of S3's own.
+fn is_run_by_amazon(host: &str) -> bool {
+    let Some(name) = host.strip_suffix(".amazonaws.com").or(host.strip_suffix(".amazonaws.com.cn")) else {
+        return false;
+    };
+    let is_region = |label: &&str| label.split('-').count() >= 3 && label.ends_with(|c: char| c.is_ascii_digit());
+    let is_service = |label: &str| label == "s3" || label.starts_with("s3-");
+    let mut labels = name.rsplit('.').peekable();
+    labels.next_if(|label| is_region(label) && !is_service(label));
+    labels.next_if_eq(&"dualstack");
+    labels.next().is_some_and(is_service)
 }
 
 /// For one of Amazon's hosts: whether it names a bucket, and its region.
@@ -188,5 +229,32 @@ mod tests {
         assert_eq!(amazon("s3-eu-west-1.amazonaws.com"), Some((false, Some("eu-west-1"))));
         assert_eq!(amazon("s3-files.s3.dualstack.eu-west-2.amazonaws.com"), Some((true, Some("eu-west-2"))));
         assert_eq!(amazon("files.test:9000"), None);
+    }
+
+    #[test]
+    fn the_agents_keys_go_only_to_s3_itself_or_a_named_endpoint_and_only_for_a_trusted_job() {
+        let named = ["http://store.test:9000".to_owned()];
+        let judge = |url: &str| may_have_agents_keys(&Url::parse(url).unwrap(), false, Some(&named));
+        for url in [
+            "https://s3.amazonaws.com",
+            "https://s3-eu-west-1.amazonaws.com",
+            "https://files.s3.dualstack.eu-west-2.amazonaws.com",
+            "https://s3.cn-north-1.amazonaws.com.cn",
+            "http://store.test:9000/bucket/key",
+        ] {
+            assert_eq!(judge(url), Ok(()), "{url}");
+        }
+        for url in [
+            "http://s3.amazonaws.com",
+            "https://s3-x.eu-west-1.elb.amazonaws.com",
+            "https://s3-x.elb.eu-west-1.amazonaws.com",
+            "https://s3.amazonaws.com.example.test",
+            "http://store.test:9001",
+        ] {
+            assert_eq!(judge(url), Err(NoKeys::ForeignHost), "{url}");
+        }
+        let amazon = Url::parse("https://s3.amazonaws.com").unwrap();
+        assert_eq!(may_have_agents_keys(&amazon, true, Some(&[])), Err(NoKeys::Insecure));
+        assert_eq!(may_have_agents_keys(&amazon, false, None), Err(NoKeys::Untrusted));
     }
 }

@@ -1,5 +1,7 @@
 //! A client of a Consul agent's HTTP API.
 
+pub(crate) mod login;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,9 +17,13 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use crate::network_access::NetworkAccess;
 use crate::web::{self, Target};
 
 const ANSWER_BYTES_MAX: usize = 64 << 20;
+const TOKEN: HeaderName = HeaderName::from_static("x-consul-token");
+/// The secret of Consul's anonymous token. A request with no token at all gets the Consul agent's default one.
+const ANONYMOUS: &str = "anonymous";
 const REFUSAL_CHARS_MAX: usize = 200;
 
 #[derive(Clone)]
@@ -34,6 +40,9 @@ pub struct ConsulConfig {
     pub auth: Option<String>,
     pub namespace: Option<String>,
     pub timeout: Duration,
+    /// The auth methods at which services and tasks log in.
+    pub service_auth_method: String,
+    pub task_auth_method: String,
     /// Whether the node does without Consul if none answers when it starts.
     pub optional: bool,
 }
@@ -65,11 +74,25 @@ pub(crate) enum ConsulError {
     Unreadable(#[from] serde_json::Error),
 }
 
+impl ConsulError {
+    /// Whether Consul does not accept the token, rather than failed to judge it.
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED, .. })
+    }
+}
+
+/// A job has no identity for Consul, and may not use the node's token.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the job has no workload identity for Consul, and the node's token is only for its `trusted_namespaces`")]
+pub(crate) struct TokenWithheld;
+
+#[derive(Clone)]
 enum Place {
     Network(Target),
     Socket(PathBuf),
 }
 
+#[derive(Clone)]
 pub(crate) struct Consul {
     address: String,
     place: Place,
@@ -89,13 +112,30 @@ impl Consul {
         for (name, what, text) in [
             (HOST, "address", Some(host)),
             (AUTHORIZATION, "auth", config.auth.as_ref().map(basic)),
-            (HeaderName::from_static("x-consul-token"), "token", config.token.clone()),
+            (TOKEN, "token", config.token.clone()),
             (HeaderName::from_static("x-consul-namespace"), "namespace", config.namespace.clone()),
         ] {
             let value = text.map(HeaderValue::try_from).transpose().map_err(|_| BadConsul::Header(what))?;
             headers.extend(value.map(|value| (name, value)));
         }
         Ok(Self { address: config.address.clone(), place, headers, timeout: config.timeout })
+    }
+
+    /// The same client, with this token in place of the node's.
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        let mut other = self.clone();
+        other.headers.insert(TOKEN, HeaderValue::try_from(token).unwrap_or(HeaderValue::from_static(ANONYMOUS)));
+        other
+    }
+
+    /// The client for a job that has no identity. Where the node needs a token, an anonymous request would get lists
+    /// with entries left out in silence, so none is made.
+    pub(crate) fn for_job(&self, is_trusted: bool) -> Result<Self, TokenWithheld> {
+        match (is_trusted, self.headers.contains_key(TOKEN)) {
+            (true, _) => Ok(self.clone()),
+            (false, false) => Ok(self.with_token(ANONYMOUS)),
+            (false, true) => Err(TokenWithheld),
+        }
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ConsulError> {
@@ -164,7 +204,12 @@ fn target(config: &ConsulConfig) -> Result<Target, BadConsul> {
     };
     let is_plain = uri.path().len() <= 1 && !config.address.contains('@');
     let host = uri.host().filter(|_| is_plain).ok_or(BadConsul::Address)?.trim_matches(['[', ']']).to_owned();
-    let mut target = Target { host, port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }), tls: None };
+    let mut target = Target {
+        host,
+        port: uri.port_u16().unwrap_or(if https { 443 } else { 80 }),
+        tls: None,
+        access: NetworkAccess::Node,
+    };
     if https {
         let name = config.server_name.as_ref().unwrap_or(&target.host).clone();
         target.tls = Some((Arc::new(config.trust.config()?), name.try_into().map_err(|_| BadConsul::Address)?));
