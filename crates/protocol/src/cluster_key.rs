@@ -31,17 +31,22 @@ impl Key {
     /// The result opens only with the same `context`.
     pub(crate) fn seal(&self, secret: &[u8], context: &[u8]) -> bytes::Bytes {
         let nonce = random::<{ aead::NONCE_LEN }>();
-        let mut bytes = secret.to_vec();
-        self.cipher()
-            .seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aead::Aad::from(context), &mut bytes)
-            .expect("a secret in memory is within the cipher's limit");
-        [&nonce[..], &bytes].concat().into()
+        let mut bytes = Vec::with_capacity(nonce.len() + secret.len() + aead::MAX_TAG_LEN);
+        bytes.extend_from_slice(&nonce);
+        bytes.extend_from_slice(secret);
+        let nonce = aead::Nonce::assume_unique_for_key(nonce);
+        let tag =
+            self.cipher().seal_in_place_separate_tag(nonce, aead::Aad::from(context), &mut bytes[aead::NONCE_LEN..]);
+        bytes.extend_from_slice(tag.expect("a secret in memory is within the cipher's limit").as_ref());
+        bytes.into()
     }
 
     pub(crate) fn open(&self, sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
         let (&nonce, bytes) = sealed.split_first_chunk()?;
         let (nonce, mut bytes) = (aead::Nonce::assume_unique_for_key(nonce), bytes.to_vec());
-        Some(self.cipher().open_in_place(nonce, aead::Aad::from(context), &mut bytes).ok()?.to_vec())
+        let length = self.cipher().open_in_place(nonce, aead::Aad::from(context), &mut bytes).ok()?.len();
+        bytes.truncate(length);
+        Some(bytes)
     }
 
     pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
@@ -119,6 +124,12 @@ impl ClusterKey {
 
     pub fn seal(&self, secret: &[u8]) -> Sealed {
         Sealed { key: self.fingerprint(), bytes: self.current.seal(secret, &[]) }
+    }
+
+    /// The same under the key with this fingerprint, which during a rotation may not be the current one.
+    pub fn seal_under(&self, fingerprint: Digest, secret: &[u8]) -> Result<Sealed, WrongClusterKey> {
+        let key = self.all().find(|key| key.fingerprint() == fingerprint).ok_or(WrongClusterKey(fingerprint))?;
+        Ok(Sealed { key: fingerprint, bytes: key.seal(secret, &[]) })
     }
 
     pub fn open(&self, sealed: &Sealed) -> Result<Vec<u8>, WrongClusterKey> {

@@ -26,7 +26,7 @@ mod waiters;
 mod watches;
 mod workloads;
 
-pub use backup::Backup;
+pub use backup::{Backup, BackupSummary};
 pub use error::{ServerError, StartError};
 pub use events::{EventReader, Events, Gap};
 pub use handle::Server;

@@ -200,6 +200,7 @@ impl Server {
     /// Reads a backup and checks that this cluster could restore it. It changes nothing.
     pub fn open_snapshot(&self, bytes: Bytes) -> Result<(Backup, Restorable), ServerError> {
         let refuse = |cause: &dyn std::fmt::Display| ServerError::Invalid(format!("nothing was restored: {cause}"));
+        let bytes = heavy(|| crate::backup::decrypt(bytes, &self.config.key)).map_err(|cause| refuse(&cause))?;
         let backup = heavy(|| Backup::read(&bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
         let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
         if backup.state.format() > self.shared_format() {

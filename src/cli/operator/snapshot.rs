@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Subcommand;
-use drover_server::Backup;
+use drover_server::BackupSummary;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -52,7 +52,7 @@ impl Command {
         match self {
             Self::Save { file, stale } => {
                 let bytes = read_all(cx.client()?.get(PATH).flag("stale", stale).stream()?)?;
-                let backup = Backup::read(&bytes).context("the snapshot did not arrive whole")?;
+                let backup = BackupSummary::read(&bytes).context("the snapshot did not arrive whole")?;
                 save(&file, &bytes).with_context(|| format!("cannot write {}", file.display()))?;
                 cx.done(format_args!(
                     "Saved {}. Keep the cluster's key with it: `server {{ encrypt }}`, or the key file that a lone server made.\n\
@@ -63,11 +63,9 @@ impl Command {
             }
             Self::Inspect { file, format } => {
                 let (bytes, backup) = load(&file)?;
-                let (jobs, allocs, nodes) =
-                    (backup.state.jobs().count(), backup.state.allocs(..).count(), backup.state.nodes(..).count());
+                let BackupSummary { jobs, allocs, nodes, .. } = backup;
                 if format.is_set() {
-                    let meta =
-                        json!({ "Size": bytes.len(), "Index": backup.state.index(), "Key": fingerprint(&backup) });
+                    let meta = json!({ "Size": bytes.len(), "Index": backup.index, "Key": fingerprint(&backup) });
                     let stats = [("Job", jobs), ("Alloc", allocs), ("Node", nodes)];
                     let stats = stats.map(|(name, count)| json!({ "Name": name, "Count": count }));
                     return format.print(cx, &json!({ "Meta": meta, "Stats": stats })).and(DONE);
@@ -75,7 +73,7 @@ impl Command {
                 Facts::default()
                     .with("Taken", Detail { verbose: true }.time(backup.taken.0))
                     .with("Size", counted(bytes.len(), "byte", "bytes"))
-                    .with("Index", backup.state.index().0)
+                    .with("Index", backup.index.0)
                     .with("Needs the key", fingerprint(&backup))
                     .with("Jobs", jobs)
                     .with("Allocations", allocs)
@@ -109,8 +107,8 @@ fn confirmed(cx: &Context) -> Result<bool> {
     Ok(answer.trim() == "yes")
 }
 
-fn fingerprint(backup: &Backup) -> String {
-    backup.key().map(|key| key.short()).unwrap_or_default()
+fn fingerprint(backup: &BackupSummary) -> String {
+    backup.key.map(|key| key.short()).unwrap_or_default()
 }
 
 fn read_all(source: impl Read) -> Result<Vec<u8>> {
@@ -124,10 +122,10 @@ fn read_all(source: impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn load(file: &Path) -> Result<(Vec<u8>, Backup)> {
+fn load(file: &Path) -> Result<(Vec<u8>, BackupSummary)> {
     let load = || -> Result<_> {
         let bytes = read_all(std::fs::File::open(file)?)?;
-        let backup = Backup::read(&bytes)?;
+        let backup = BackupSummary::read(&bytes)?;
         Ok((bytes, backup))
     };
     load().with_context(|| format!("cannot read the snapshot {}", file.display()))

@@ -136,7 +136,8 @@ pub(super) async fn transfer_leadership(cx: Context) -> Result<Response> {
 
 pub(super) fn save_snapshot(cx: &Context) -> Result<Response> {
     let backup = drover_server::Backup { taken: cx.server.now(), state: cx.state.clone() };
-    let (key, bytes) = (backup.key().ok_or(ServerError::NoLeader)?, backup.to_bytes().map_err(Error::internal)?);
+    let key = backup.key().ok_or(ServerError::NoLeader)?;
+    let bytes = cx.server.save_snapshot(&backup)?;
     let checksum = format!("sha-256={}", BASE64_STANDARD.encode(digest(&bytes).0));
     let headers = [
         (header::CONTENT_TYPE.as_str(), "application/octet-stream"),
