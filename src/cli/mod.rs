@@ -13,6 +13,7 @@ mod fleet;
 mod fmt;
 mod follow;
 mod follow_batch;
+mod general_flags;
 mod import;
 mod input;
 mod job;
@@ -285,9 +286,9 @@ pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
     let grammar = if is_resident { Cli::<Resident>::command() } else { <Cli>::command() };
     let line = flags::translate(&grammar, arguments);
     let failure = ExitCode::from(if line.command == "plan" { PLAN_FAILED } else { 1 });
-    let cli = match grammar.try_get_matches_from(&line.arguments).and_then(|matches| <Cli>::from_arg_matches(&matches))
-    {
-        Ok(cli) => cli,
+    let matches = grammar.try_get_matches_from(&line.arguments);
+    let (cli, command) = match matches.and_then(|it| Ok((<Cli>::from_arg_matches(&it)?, full_name(&it)))) {
+        Ok(read) => read,
         Err(usage) => {
             let lacking = lacks::refusal(&line).map(|refusal| clap::Error::raw(usage.kind(), refusal + "\n"));
             let usage = lacking.filter(|_| usage.use_stderr()).unwrap_or(usage);
@@ -299,7 +300,7 @@ pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
         out: Output::stdout(&cli.colour, name),
         err: Output::stderr(&cli.colour, name),
     };
-    cli.command.run(&cx).unwrap_or_else(|error| {
+    general_flags::check(&command, &line, cx.err).and_then(|()| cli.command.run(&cx)).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(WriteError::is_closed_pipe) {
             return PIPE_CLOSED.into();
         }
@@ -309,6 +310,12 @@ pub(crate) fn main(arguments: Vec<OsString>) -> ExitCode {
         }
         failure
     })
+}
+
+/// As in `node pool list`.
+fn full_name(matches: &clap::ArgMatches) -> String {
+    let commands = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
+    commands.map(|(name, _)| name).collect::<Vec<_>>().join(" ")
 }
 
 /// `DROVER_NAME`, or else `NOMAD_NAME`.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::cli::{Context, Outcome, read_text};
 
 #[derive(Subcommand)]
 pub(in crate::cli) enum Command {
-    /// Create or change a policy
+    /// Create or change a policy. With -namespace, every task of that namespace has it
     Apply {
         name: String,
         /// Its rules in HCL or JSON, or - for standard input
@@ -62,7 +62,11 @@ impl Command {
         match self {
             Self::Apply { name, file, description, job, group, task } => {
                 let namespace = client.namespace.as_deref().unwrap_or(drover_model::DEFAULT_NAMESPACE);
-                let to = job.map(|job| json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task }));
+                // The variable alone attaches nothing: it is set for other commands' sake.
+                let is_attached = job.is_some() || cx.connection.namespace.is_some();
+                ensure!(!is_attached || namespace != "*", "a policy is attached to one namespace, and not to `*`");
+                let to =
+                    is_attached.then(|| json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task }));
                 let policy = json!({ "Description": description, "Rules": read_text(&file)?, "JobACL": to });
                 client.put(path!("/v1/acl/policy/{}", name), policy).send()?;
                 cx.done(format_args!("The policy {name} is stored."))

@@ -95,6 +95,12 @@ impl JobFile {
         {
             job.namespace = namespace;
         }
+        if let Some(flag) = cx.connection.namespace.as_ref().filter(|&flag| flag != "*" && *flag != job.namespace) {
+            cx.err.warning(format_args!(
+                "{name} names the namespace {:?}, which overrides -namespace={flag}",
+                job.namespace
+            ))?;
+        }
         Ok(Self { job, submission, warnings: outcome.diagnostics.into_iter().map(|each| each.message).collect() })
     }
 
