@@ -129,7 +129,7 @@ impl Follower<'_> {
         if self.format.template.is_some() {
             return self.format.print(self.cx, event);
         } else if self.format.json {
-            return self.cx.out.line(event);
+            return self.cx.out.json_line(event);
         }
         if !self.tells_all && event["Payload"]["Evaluation"]["Status"].as_str().is_some_and(|it| it != "blocked") {
             return Ok(());

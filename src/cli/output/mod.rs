@@ -128,7 +128,11 @@ impl Output {
     }
 
     pub(super) fn json(self, value: &impl serde::Serialize) -> Result<()> {
-        self.painted(&serde_json::to_string_pretty(value)?)
+        self.painted(&text::harmless_json(&serde_json::to_string_pretty(value)?))
+    }
+
+    pub(super) fn json_line(self, value: &impl serde::Serialize) -> Result<()> {
+        self.painted(&text::harmless_json(&serde_json::to_string(value)?))
     }
 
     /// Copies what a task wrote: byte for byte, except to a terminal, which gets only text and colours.

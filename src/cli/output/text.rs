@@ -6,16 +6,31 @@ use clap::Args;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+/// Control characters, and those that break or reorder a line.
+fn acts_on_terminal(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON with those characters as escapes. Its writer has done that for all below a space, but for the line
+/// breaks of its own layout; and the others can stand only inside a string.
+pub(super) fn harmless_json(json: &str) -> String {
+    let mut result = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c > ' ' && acts_on_terminal(c) {
+            result += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            result.push(c);
+        }
+    }
+    result
+}
+
 /// The text with each character that would act on a terminal spelt out, but for those in `kept`.
 pub(super) fn harmless(text: &str, kept: &[char]) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
-        if (c.is_control() || reorders(c)) && !kept.contains(&c) {
-            result.extend(c.escape_default())
-        } else {
-            result.push(c)
-        }
+        if acts_on_terminal(c) && !kept.contains(&c) { result.extend(c.escape_default()) } else { result.push(c) }
     }
     result
 }
@@ -99,6 +114,14 @@ mod tests {
     #[test]
     fn control_characters_are_spelt_out() {
         assert_eq!(harmless("é\x1b]0;x\x07\r\n\u{9b}\u{202e}", &['\n']), "é\\u{1b}]0;x\\u{7}\\r\n\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn json_keeps_its_meaning_without_them() {
+        let value = serde_json::json!({"\u{7f}": "é\u{9b}2J\u{202e}\x1b\\"});
+        let text = harmless_json(&value.to_string());
+        assert_eq!(text, r#"{"\u007f":"é\u009b2J\u202e\u001b\\"}"#);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&text).unwrap(), value);
     }
 
     #[test]
