@@ -57,6 +57,8 @@ impl Browser {
     #[track_caller]
     pub(crate) fn open(&self, url: &str) {
         self.ask("POST", "/url", json!({"url": url})).unwrap();
+        let is_loaded = json!({"script": "return !document.querySelector('#loader')", "args": []});
+        until("the page is loaded", || self.ask("POST", "/execute/sync", is_loaded.clone()) == Ok(true.into()));
     }
 
     /// What the body of a function returns.

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the way to fail")]
 
 mod access;
+mod admission;
 mod api;
 mod artifacts;
 mod batch;
@@ -29,6 +30,7 @@ mod limits;
 mod locks;
 mod machines;
 mod manual;
+mod namespace_leaks;
 mod networks;
 mod node_authority;
 mod observing;
@@ -37,6 +39,7 @@ mod pages;
 mod pages_browser;
 mod parsers;
 mod placement;
+mod records;
 mod reference;
 mod rolling_upgrade;
 mod rollouts;

@@ -32,7 +32,7 @@ impl<'a> Session<'a> {
     }
 
     fn page(&self, path: &str) -> (u16, String) {
-        self.send("GET", path, "", "")
+        self.send("GET", path, &self.key, "")
     }
 
     fn call(&self, method: &str, path: &str, body: &str) -> (u16, String) {
@@ -53,10 +53,14 @@ fn a_session_stands_for_its_token_until_either_ends() {
     );
     assert_eq!(session.page("/ui/jobs").0, 200);
 
-    // The cookie alone, which any port of the host is sent, opens nothing of the API.
+    // The cookie alone, which any port of the host is sent, opens neither the API nor a page.
     for path in ["/ui/api/v1/jobs", "/v1/jobs"] {
-        assert_eq!([session.send("PUT", path, "", &job).0, session.page(path).0], [403, 403], "{path}");
+        assert_eq!([session.send("PUT", path, "", &job).0, session.send("GET", path, "", "").0], [403, 403], "{path}");
     }
+    assert_eq!(session.send("GET", "/ui/jobs", "wrong", "").0, 403);
+    let cookie = [("Cookie", session.set_cookie.split(';').next().unwrap())];
+    let (status, placeholder) = cluster.live().request("GET", "/ui/tokens", &cookie, b"");
+    assert!(status == 200 && placeholder.contains("id=\"loader\"") && !placeholder.contains("deploy"), "{placeholder}");
     assert_eq!(session.call("PUT", "/v1/jobs", &job).0, 200);
     assert_eq!(session.call("GET", "/v1/nodes", "").0, 403);
     assert_eq!(session.call("PUT", "/v1/acl/token/onetime", "").0, 403);

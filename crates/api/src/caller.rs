@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use drover_model::Timestamp;
 use drover_model::acl::{self, ANONYMOUS_POLICY, Capability, Policy, Powers, Resource, Token};
 use drover_model::variable::{VariableKey, Workload};
+use drover_model::{AllocId, Timestamp, Viewer};
 use drover_protocol::root_key::{OWN_AUDIENCE, verify};
 use drover_protocol::secret::digest;
 use drover_state::{Stamped, State};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::request::Request;
@@ -28,6 +29,10 @@ pub(crate) struct Caller {
     pub is_management: bool,
     /// The task whose identity was shown in place of a token.
     pub workload: Option<Workload>,
+    /// The allocation of that task, with which the identity ends.
+    pub alloc: Option<AllocId>,
+    /// When the token or identity expires.
+    pub expires: Option<Timestamp>,
 }
 
 impl Caller {
@@ -49,12 +54,25 @@ impl Caller {
             let policy = state.policy(ANONYMOUS_POLICY).ok_or_else(|| Error::denied(NO_TOKEN))?;
             return Ok(Self { policies: vec![policy.clone()], ..Self::default() });
         };
-        if let Some(workload) = workload_of(state, secret, now) {
-            let policies = state.policies_of(&workload).cloned().collect();
-            return Ok(Self { policies, workload: Some(workload), ..Self::default() });
+        if let Some(task) = Self::of_task(state, secret, now) {
+            return Ok(task);
         }
         let token = state.token_with_secret(&digest(secret));
         Self::holding(state, token.ok_or_else(|| Error::new(StatusCode::FORBIDDEN, "ACL token not found"))?, now)
+    }
+
+    /// An identity that was made for somebody else opens nothing here, and none outlives its allocation.
+    fn of_task(state: &State, secret: &[u8], now: Timestamp) -> Option<Self> {
+        let claims = verify(str::from_utf8(secret).ok()?, |id| state.root_key(id), now)?;
+        claims.aud.iter().find(|audience| *audience == OWN_AUDIENCE)?;
+        let workload = state.workload(claims.nomad_allocation_id, &claims.nomad_task)?;
+        Some(Self {
+            policies: state.policies_of(&workload).cloned().collect(),
+            workload: Some(workload),
+            alloc: Some(claims.nomad_allocation_id),
+            expires: claims.exp.map(|seconds| Timestamp(seconds.saturating_mul(1_000_000_000))),
+            ..Self::default()
+        })
     }
 
     fn holding(state: &State, token: &Arc<Stamped<Token>>, now: Timestamp) -> Result<Self> {
@@ -71,7 +89,8 @@ impl Caller {
             token: Some(token.clone()),
             policies: names.into_iter().filter_map(|name| state.policy(name)).cloned().collect(),
             is_management: token.powers == Powers::Management,
-            workload: None,
+            expires: token.expires,
+            ..Self::default()
         })
     }
 
@@ -120,6 +139,36 @@ impl Caller {
         }
     }
 
+    /// For a record that was asked for by its id. The refusal names its namespace only to a caller who knows that.
+    pub(crate) fn require_on_record(&self, capability: Capability, namespace: &str) -> Result<()> {
+        if self.knows_namespace(namespace) {
+            return self.require(capability, &Resource::Namespace, namespace);
+        }
+        Err(self.lacks(format_args!("the capability {capability} in the namespace of this id")))
+    }
+
+    /// For what may name anything of any namespace, such as an agent's log.
+    pub(crate) fn require_everywhere(&self, state: &State, capability: Capability) -> Result<()> {
+        if state.namespaces().all(|namespace| self.may(capability, &Resource::Namespace, &namespace.name)) {
+            return Ok(());
+        }
+        Err(self.lacks(format_args!("the capability {capability} in every namespace")))
+    }
+
+    /// The namespaces, out of `asked`, whose services they may look up. A task always has its own.
+    pub(crate) fn catalog_scope(&self, state: &State, asked: &str) -> Result<Scope> {
+        let own = self.workload.as_ref().map(|workload| &*workload.job.namespace);
+        let own = own.filter(|own| [EVERY_NAMESPACE, own].contains(&asked));
+        match (self.scope(state, Capability::ReadJob, asked), own) {
+            (Ok(Scope::Only(mut names)), Some(own)) => {
+                names.insert(own.to_owned());
+                Ok(Scope::Only(names))
+            }
+            (Err(_), Some(own)) => Ok(Scope::Only([own.to_owned()].into())),
+            (granted, _) => granted,
+        }
+    }
+
     pub(crate) fn require_management(&self) -> Result<()> {
         self.is_management.then_some(()).ok_or_else(|| Error::denied("this needs a management token"))
     }
@@ -153,15 +202,26 @@ impl Caller {
     }
 }
 
-/// An identity that was made for somebody else opens nothing here, and none outlives its allocation.
-fn workload_of(state: &State, secret: &[u8], now: Timestamp) -> Option<Workload> {
-    let claims = verify(str::from_utf8(secret).ok()?, |id| state.root_key(id), now)?;
-    claims.aud.iter().find(|audience| *audience == OWN_AUDIENCE)?;
-    state.workload(claims.nomad_allocation_id, &claims.nomad_task)
+impl Viewer for Caller {
+    fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool {
+        Caller::may(self, capability, resource, name)
+    }
+
+    fn may_on_variable(&self, capability: Capability, variable: &VariableKey) -> bool {
+        Caller::may_on_variable(self, capability, variable)
+    }
+
+    fn is_management(&self) -> bool {
+        self.is_management
+    }
+
+    fn token(&self) -> Option<&Token> {
+        self.token.as_ref().map(|token| &token.value)
+    }
 }
 
 /// The namespaces that a list covers.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Scope {
     All,
     Only(BTreeSet<String>),

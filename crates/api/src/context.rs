@@ -19,11 +19,15 @@ use drover_state::{Command, JobRecord, State, Table};
 use tokio::time::timeout;
 
 use crate::Api;
+use crate::admission::Admission;
 use crate::answer::done;
 use crate::caller::{Caller, EVERY_NAMESPACE, Scope};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::request::Request;
+
+/// A stream is checked again this often, for the rarer ends of access: a session expires, or a root key is removed.
+const RECHECK_EVERY: Duration = Duration::from_secs(5);
 
 /// Who may call an endpoint. With tokens off, anybody may.
 #[derive(Debug, Clone)]
@@ -44,8 +48,10 @@ pub(crate) enum Rule {
     Namespace(Capability),
     /// Likewise, but that may be `*`: the handler keeps to [`Context::scope`].
     Namespaces(Capability),
-    /// Likewise for reading jobs, or any task's identity.
+    /// Likewise for reading jobs, or a task's identity for its own namespace.
     Catalog,
+    /// In every namespace that there is.
+    Everywhere(Capability),
     /// On the variable that the path names.
     Variable(Capability),
     /// In the namespace of the allocation that the path names.
@@ -80,6 +86,7 @@ impl fmt::Display for Rule {
                 write!(f, "`{needed}`")
             }
             Catalog => Namespaces(Capability::ReadJob).fmt(f),
+            Everywhere(needed) => write!(f, "`{needed}` in every namespace"),
             Variable(needed) => write!(f, "`variables:{needed}`"),
             PoolInBody => On(Resource::NodePool, Capability::Write).fmt(f),
             NamespaceEither(first, second) => write!(f, "`{first}` or `{second}`"),
@@ -125,7 +132,8 @@ impl Context {
         let caller = match rule {
             // A task may have no other way to the API, so its socket is never simply open.
             _ if !api.0.config.tokens && request.provenance.from_task => {
-                Caller::identify(&state, request.secret(), server.now()).map(|_| Caller::unchecked())?
+                let Caller { alloc, expires, .. } = Caller::identify(&state, request.secret(), server.now())?;
+                Caller { alloc, expires, ..Caller::unchecked() }
             }
             _ if !api.0.config.tokens => Caller::unchecked(),
             Rule::Open | Rule::ServersMachine => Caller::default(),
@@ -143,21 +151,35 @@ impl Context {
         move |state| Self::allow(&api, &server, state, &request, rule)
     }
 
-    /// Resolves once the request would be refused: its token is deleted or expires, say. Streams end then.
+    /// Resolves once the request would be refused: its token is deleted or expires, say, or the allocation whose
+    /// identity it has ends. Streams end then.
     pub(crate) fn withdrawn(&self) -> impl Future<Output = Error> + use<> {
-        let (recheck, server) = (self.recheck(), self.server.clone());
-        let expires = self.caller.token.as_ref().and_then(|token| token.expires);
-        let mut checked = self.state.modified(Table::Access);
+        self.withdrawn_or(|_| Ok(()))
+    }
+
+    /// The same for a handler that has asked for `more` than its route's rule.
+    pub(crate) fn withdrawn_or<F>(&self, more: F) -> impl Future<Output = Error> + use<F>
+    where
+        F: Fn(&Self) -> Result<()>,
+    {
+        let recheck = self.recheck();
+        let server = self.server.clone();
+        let Caller { alloc, expires, .. } = self.caller;
+        let grounds = move |state: &State| {
+            let is_running = alloc.and_then(|id| state.alloc(id)).is_some_and(|alloc| !alloc.has_ended());
+            (state.modified(Table::Access), state.modified(Table::Namespaces), is_running)
+        };
+        let mut checked = grounds(&self.state);
         async move {
             let mut states = server.watch();
             loop {
-                let life_left = expires.map_or(Duration::MAX, |expires| expires.since(server.now()));
-                let changed = states.wait_for(|state| state.modified(Table::Access) > checked);
+                let life_left = expires.map_or(RECHECK_EVERY, |expires| expires.since(server.now()));
+                let changed = states.wait_for(|state| grounds(state) != checked);
                 // The server that we hold keeps the channel open, so this ends by a change or by the clock.
-                let _ = timeout(life_left, changed).await;
+                let _ = timeout(life_left.min(RECHECK_EVERY), changed).await;
                 let state = states.borrow().clone();
-                checked = state.modified(Table::Access);
-                if let Err(refusal) = recheck(state) {
+                checked = grounds(&state);
+                if let Err(refusal) = recheck(state).and_then(|cx| more(&cx)) {
                     return refusal;
                 }
             }
@@ -186,22 +208,22 @@ impl Context {
                 self.scope = self.caller.scope(&self.state, capability, self.namespace())?;
                 Ok(())
             }
-            Rule::Catalog if self.caller.workload.is_some() => {
-                self.scope = Caller::unchecked().scope(&self.state, Capability::ReadJob, self.namespace())?;
+            Rule::Catalog => {
+                self.scope = self.caller.catalog_scope(&self.state, self.namespace())?;
                 Ok(())
             }
-            Rule::Catalog => self.check(&Rule::Namespaces(Capability::ReadJob)),
+            Rule::Everywhere(capability) => self.caller.require_everywhere(&self.state, capability),
             Rule::Variable(capability) => self.caller.require_on_variable(capability, &self.variable_key()),
             Rule::Alloc(capability) => match self.alloc() {
-                Ok(alloc) => self.require(capability, &alloc.job.namespace),
+                Ok(alloc) => self.caller.require_on_record(capability, &alloc.job.namespace),
                 Err(_) => somewhere(capability).map(drop),
             },
             Rule::Deployment(capability) => match self.deployment() {
-                Ok(deployment) => self.require(capability, &deployment.job.namespace),
+                Ok(deployment) => self.caller.require_on_record(capability, &deployment.job.namespace),
                 Err(_) => somewhere(capability).map(drop),
             },
             Rule::Eval(capability) => match self.eval() {
-                Ok(eval) => self.require(capability, &eval.job.namespace),
+                Ok(eval) => self.caller.require_on_record(capability, &eval.job.namespace),
                 Err(_) => somewhere(capability).map(drop),
             },
             Rule::JobInBody(capability) | Rule::Policy(capability) => somewhere(capability).map(drop),
@@ -274,7 +296,8 @@ impl Context {
             Some(author) => Command::By { author: author.into(), command: Box::new(command) },
             None => command,
         };
-        let state = self.server.write(command).await?;
+        let admission = Admission::prepare(&self.caller, &self.state, &command).await?;
+        let state = self.server.write_if(command, |state, command| admission.check(state, command)).await?;
         Ok(with_index(tell(&state)?, state.index()))
     }
 

@@ -7,10 +7,12 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use drover_model::acl::Capability;
 use drover_server::Server;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
+use crate::caller::{EVERY_NAMESPACE, Scope};
 use crate::context::{Context, Rule};
 use crate::endpoints::{self, fleet, tokens};
 use crate::error::{Error, Result};
@@ -23,6 +25,7 @@ use crate::{Api, Peer, lacks, query};
 /// How long a request waits for a leader.
 const ELECTION_WAIT: Duration = Duration::from_secs(5);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+const SCOPE_BYTES_MAX: usize = 16 << 20;
 
 impl Api {
     pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
@@ -102,24 +105,27 @@ impl Api {
         let stale = self.any_server_will_do(route, request)?;
         match (self.server(), &route.handler) {
             (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
-            (None, Handler::Agent(answer)) => {
-                self.refusal(route, request).await?.map_or_else(|| answer(self, request), Ok)
-            }
-            (None, Handler::Measure(measure)) => match self.refusal(route, request).await? {
-                Some(refusal) => Ok(refusal),
-                None => measure(self.clone(), request.clone()).await,
+            (None, Handler::Agent(answer)) => match self.ask_permission(route, request).await? {
+                Some(refusal) if !refusal.status().is_success() => Ok(refusal),
+                _ => answer(self, request),
+            },
+            (None, Handler::Measure(measure)) => match self.ask_permission(route, request).await? {
+                Some(refusal) if !refusal.status().is_success() => Ok(refusal),
+                Some(permission) => measure(self.clone(), request.clone(), scope_in(permission).await).await,
+                None => measure(self.clone(), request.clone(), Scope::All).await,
             },
             (None, _) if route.place == Place::ThisServer => Err(Error::invalid("this agent is no server")),
             _ => self.relay(route, request, stale).await,
         }
     }
 
-    /// A client holds no tokens. If a server would tell the caller about itself, so will the client.
-    async fn refusal(&self, route: &Route, request: &Request) -> Result<Option<Response>> {
+    /// A client holds no tokens. If a server would tell the caller about itself, so will the client. `None` if
+    /// no token is needed.
+    async fn ask_permission(&self, route: &Route, request: &Request) -> Result<Option<Response>> {
         if !(self.0.config.tokens || request.provenance.from_task) || matches!(route.rule, Rule::Open) {
             return Ok(None);
         }
-        Ok(Some(self.relay(route, request, true).await?).filter(|verdict| !verdict.status().is_success()))
+        self.relay(route, request, true).await.map(Some)
     }
 
     async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
@@ -149,8 +155,13 @@ impl Api {
             Handler::View(changed, render) => query::view(cx, *changed, *render).await,
             Handler::Action(act) => act(cx).await,
             Handler::Agent(answer) => answer(self, request),
-            Handler::Measure(_) if request.provenance.asks_leave => crate::answer::done(),
-            Handler::Measure(measure) => measure(self.clone(), request.clone()).await,
+            Handler::Measure(measure) => {
+                let scope = cx.caller.scope(&cx.state, Capability::ListJobs, EVERY_NAMESPACE).unwrap_or(Scope::NONE);
+                if request.provenance.asks_leave {
+                    return request.json(scope);
+                }
+                measure(self.clone(), request.clone(), scope).await
+            }
         }
     }
 
@@ -164,4 +175,10 @@ impl Api {
             Handler::Action(_) => route.place != Place::Leader,
         })
     }
+}
+
+/// The namespaces that a server has named in its permission. One that is older than this agent names none.
+async fn scope_in(permission: Response) -> Scope {
+    let body = axum::body::to_bytes(permission.into_body(), SCOPE_BYTES_MAX).await;
+    body.ok().and_then(|body| serde_json::from_slice(&body).ok()).unwrap_or(Scope::NONE)
 }

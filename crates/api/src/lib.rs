@@ -4,6 +4,7 @@
 //! wire. `dispatch` takes a request from one to the other, or has `relay` pass it to the leader. `pages` has the
 //! routes under `/ui`, which take the same way. `lacks` answers for the endpoints of Nomad's that are not here.
 
+mod admission;
 mod answer;
 mod audit;
 mod caller;
@@ -49,6 +50,12 @@ pub use endpoints::tokens::owner_token;
 pub use pages::session::{LINK_PARAMETER, owner_link};
 pub use rotated::Rotated;
 pub use rules::check_policy;
+
+/// The method and path of every route: Nomad's, fleet's and the pages'. A path may have one `{subject}`.
+pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let all = endpoints::ROUTES.iter().chain(&*endpoints::fleet::ROUTES).chain(&*pages::ROUTES);
+    all.map(|route| (route.method.as_str(), route.path))
+}
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -143,7 +150,7 @@ struct Shared {
 
 impl Api {
     pub fn new(config: Config, backend: Backend) -> Self {
-        let trail = config.audit.as_ref().and_then(audit::Trail::new);
+        let trail = config.audit.as_ref().and_then(|settings| audit::Trail::new(settings, config.tokens));
         Self(Arc::new(Shared {
             config,
             backend,

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 
 use crate::Api;
+use crate::caller::Scope;
 use crate::context::{Context, Rule};
 use crate::error::{Error, Result};
 use crate::request::Request;
@@ -62,8 +63,8 @@ pub(crate) enum Handler {
     Action(Box<dyn Fn(Context) -> BoxFuture<'static, Result<Response>> + Send + Sync>),
     /// Answered by the agent that is asked, about itself.
     Agent(fn(&Api, &Request) -> Result<Response>),
-    /// Likewise, but it takes a while.
-    Measure(fn(Api, std::sync::Arc<Request>) -> BoxFuture<'static, Result<Response>>),
+    /// Likewise, but it takes a while, and keeps to the namespaces whose jobs the caller may list.
+    Measure(fn(Api, std::sync::Arc<Request>, Scope) -> BoxFuture<'static, Result<Response>>),
 }
 
 impl Route {

@@ -29,6 +29,7 @@ pub mod trust;
 mod units;
 pub mod variable;
 pub mod version;
+mod viewer;
 pub mod volume;
 
 pub use facts::Facts;
@@ -41,6 +42,7 @@ pub use job::Job;
 pub use stamp::{Index, Stamp};
 pub use time::Timestamp;
 pub use units::{Mhz, Mib};
+pub use viewer::Viewer;
 
 /// The namespace of a job that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";

@@ -122,6 +122,26 @@ impl Server {
         timeout(COMMIT_TIMEOUT, office.write(command)).await.unwrap_or(Err(ServerError::Interrupted))
     }
 
+    /// The same if `check` passes, which sees the very state that the command would be applied to. It holds up every
+    /// other write, so must be quick.
+    pub async fn write_if<E: From<ServerError> + Send + 'static>(
+        &self,
+        command: Command,
+        check: impl FnOnce(&State, &Command) -> Result<(), E> + Send + 'static,
+    ) -> Result<Arc<State>, E> {
+        let office = self.writable_office()?;
+        let (refuse, mut refusal) = tokio::sync::oneshot::channel();
+        let written = office.decide(move |state, _| match check(state, &command) {
+            Ok(()) => Some(command),
+            Err(error) => {
+                refuse.send(error).ok();
+                None
+            }
+        });
+        let state = timeout(COMMIT_TIMEOUT, written).await.unwrap_or(Err(ServerError::Interrupted))?;
+        refusal.try_recv().map_or(Ok(state), Err)
+    }
+
     /// Opens a connection on which `node` answers `call`.
     pub async fn call(&self, node: NodeId, call: Call) -> Result<Asking, ServerError> {
         self.open_office()?.call(self.random_bits() as u64, node, call).await

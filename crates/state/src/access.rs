@@ -118,6 +118,11 @@ pub enum AccessRejection {
     NamespaceInUse(JobKey),
     #[error("namespace {namespace:?} does not allow the {what} {name:?}")]
     NotAllowedHere { namespace: String, what: &'static str, name: String },
+    #[error(
+        "namespace {namespace:?} does not allow {}, in which task {task:?} would run by {cause}",
+        .mode.as_ref().map_or("a network that only the node can name".into(), |mode| format!("the network mode {mode:?}"))
+    )]
+    NetworkNotAllowed { namespace: String, task: String, mode: Option<String>, cause: &'static str },
 }
 
 impl State {

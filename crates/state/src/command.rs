@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
 use drover_model::deployment::Deployment;
+use drover_model::launch::SkipCause;
 use drover_model::node::{Node, NodeInfo, NodePool};
 use drover_model::plan::{Plan, SchedulerConfig};
 use drover_model::progress::Report;
@@ -105,6 +106,7 @@ impl Command {
                 Format::Three
             }
             Self::Deployment(crate::DeploymentCommand::Resubmit { job, .. }) => job.format().max(Format::Two),
+            Self::Launch(crate::LaunchCommand::Scheduled { skip: Some(SkipCause::NotAllowed), .. }) => Format::Three,
             Self::Launch(_) | Self::Deployment(_) => Format::Two,
             Self::Pass(_) => Format::Two,
             Self::StoreJob { job, .. } => job.format().max(Format::Two),

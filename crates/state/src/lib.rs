@@ -4,6 +4,7 @@
 //! clone is a snapshot that costs next to nothing and never holds up the writer.
 
 mod access;
+mod admission;
 mod allocs;
 mod batch;
 mod command;
@@ -34,6 +35,7 @@ use drover_model::{Index, Stamp, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use access::{AccessCommand, AccessRejection, Stamped};
+pub use admission::NewVersion;
 pub use batch::{LaunchCommand, LaunchRejection};
 pub use command::{Change, Command, Rejection};
 pub use deployments::{DeploymentCommand, DeploymentRejection, Order, Resubmission};

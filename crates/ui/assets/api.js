@@ -1,17 +1,19 @@
 // Calls to drover's own API, as the person who is signed in.
 //
-// A browser sends a host's cookies to every port of it, and so to any task that serves pages there. The API therefore
-// also wants a key, which is kept where only this origin can read it.
+// A browser sends a host's cookies to every port of it, and so to any task that serves pages there. Pages and the API
+// therefore also want a key, which is kept where only this origin can read it.
 
 const KEY = "drover-session-key";
 
 export const sessionKey = () => localStorage.getItem(KEY) ?? "";
 export const keepSessionKey = (key) => (key ? localStorage.setItem(KEY, key) : localStorage.removeItem(KEY));
 
+export const fetchWithKey = (url, options = {}) =>
+  fetch(url, { ...options, headers: { "X-Drover-Session-Key": sessionKey(), ...options.headers } });
+
 /** The response, or an error that holds the server's words. */
 export async function send(url, options = {}) {
-  const headers = { "X-Drover-Session-Key": sessionKey(), ...options.headers };
-  const response = await fetch(url, { ...options, headers });
+  const response = await fetchWithKey(url, options);
   if (response.ok) return response;
   const text = await response.text();
   // Only fleet's API has a form for errors.

@@ -1,11 +1,30 @@
 // Keeps a page up to date: asks for it again as a blocking query, and changes only what differs.
 
-import { sleep, visible } from "./api.js";
+import { fetchWithKey, sleep, visible } from "./api.js";
 
 const PAUSE = 700;
 const RETRY_PAUSE = 2000;
 const WAIT_SECONDS = 20;
 const LEAVING = "form[data-then]:is([data-sent], :has([type=submit]:disabled))";
+
+/** A browser sends no key when it follows a link, so it gets a placeholder, and this asks for the page itself. */
+export async function load() {
+  const placeholder = document.querySelector("#loader");
+  while (placeholder?.isConnected) {
+    try {
+      const response = await fetchWithKey(location);
+      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+      document.title = fresh.title;
+      placeholder.replaceWith(...fresh.querySelectorAll("body > :not(#confirm, #notices)"));
+      document.querySelector("[autofocus]")?.focus();
+      document.getElementById(location.hash.slice(1))?.scrollIntoView();
+    } catch {
+      document.querySelector("#offline").hidden = false;
+      await sleep(RETRY_PAUSE);
+    }
+  }
+  document.querySelector("#offline").hidden = true;
+}
 
 export async function follow(afterChange) {
   const app = document.querySelector("#app");
@@ -20,7 +39,7 @@ export async function follow(afterChange) {
     url.searchParams.set("wait", `${WAIT_SECONDS}s`);
     try {
       const signal = AbortSignal.any([hurry.signal, AbortSignal.timeout((WAIT_SECONDS + 10) * 1000)]);
-      const response = await fetch(url, { signal });
+      const response = await fetchWithKey(url, { signal });
       // An action that removes what the page shows goes on to another page by itself.
       while (!response.ok && document.querySelector(LEAVING)) await sleep(PAUSE);
       if (response.status === 403 || response.status === 404) return location.reload();

@@ -1,7 +1,7 @@
 // What every page does. Anything more is a widget: a module that is loaded for an element that names it.
 
 import "./actions.js";
-import { follow } from "./live.js";
+import { follow, load } from "./live.js";
 
 function mount() {
   document.querySelectorAll("[data-widget]").forEach(async (root) => {
@@ -27,6 +27,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   document.querySelector("#find")?.focus();
 });
+
+await load();
 
 // The content policy allows no inline style.
 const label = document.querySelector("#label");

@@ -180,6 +180,11 @@ pub fn sign_in(refusal: Option<&str>) -> String {
     document(title, &body)
 }
 
+/// Stands in for a page until its script has asked for that again, with the key of the session.
+pub fn loader() -> String {
+    document("Loading", &html! { div #loader { noscript { "These pages need JavaScript." } } })
+}
+
 /// A file that sends a browser on to `url`.
 pub fn forward(url: &str) -> String {
     html! { (DOCTYPE) meta http-equiv="refresh" content={ "0; url=" (url) }; a href=(url) { "drover" } }.into_string()

@@ -16,5 +16,5 @@ mod parts;
 mod visit;
 
 pub use census::Census;
-pub use frame::{Label, Look, Page, failure, forward, sign_in};
-pub use visit::{Viewer, Visit};
+pub use frame::{Label, Look, Page, failure, forward, loader, sign_in};
+pub use visit::Visit;

@@ -1,26 +1,18 @@
 //! What a page is made from.
 
-use drover_model::Timestamp;
-use drover_model::acl::{Capability, Resource, Token};
-use drover_model::variable::VariableKey;
+use drover_model::acl::{Capability, Resource};
+use drover_model::{Timestamp, Viewer};
 use drover_state::State;
 
 use crate::Census;
 use crate::link::Link;
-
-/// Whoever is looking. A page shows only what the API would tell them, and offers only what it would let them do.
-pub trait Viewer {
-    fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool;
-    fn may_on_variable(&self, capability: Capability, variable: &VariableKey) -> bool;
-    fn is_management(&self) -> bool;
-    fn token(&self) -> Option<&Token>;
-}
 
 pub struct Visit<'a> {
     pub state: &'a State,
     /// Of the same state.
     pub census: &'a Census,
     pub now: Timestamp,
+    /// A page shows only what the API would tell them, and offers only what it would let them do.
     pub viewer: &'a dyn Viewer,
     /// Whether the cluster asks for tokens at all.
     pub tokens: bool,

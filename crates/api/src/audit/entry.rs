@@ -10,6 +10,7 @@ use drover_protocol::secret::digest;
 use drover_state::{AccessCommand, Command, State};
 use serde::Serialize;
 
+use super::files::Source;
 use crate::caller::Caller;
 use crate::request::Request;
 use crate::views::Time;
@@ -42,6 +43,9 @@ pub(super) struct Entry {
     pub request: Asked,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Answered>,
+    /// `None` without a valid token.
+    #[serde(skip)]
+    pub source: Option<Source>,
 }
 
 #[derive(Default, Serialize)]
@@ -149,13 +153,20 @@ impl Entry {
             Some(("program", clipped(words.first()?.split(|c: char| c == '=' || c.is_whitespace()).next()?)))
         });
         let user_agent = request.head.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok());
+        let caller = state.and_then(|state| Caller::of(state, request, now).ok()).unwrap_or_default();
+        let source = match (&caller.token, &caller.workload) {
+            _ if caller.is_management => Some(Source::Operator),
+            (Some(token), _) => Some(Source::Token(token.accessor)),
+            (None, workload) => workload.as_ref().map(|workload| Source::Tasks(workload.job.namespace.clone())),
+        };
         Self {
+            source,
             id: AccessorId::from_bits(u128::from_le_bytes(drover_protocol::secret::random())).to_string(),
             stage: "",
             r#type: "audit",
             timestamp: Time(now),
             version: 1,
-            auth: Auth::of(request, state, now),
+            auth: Auth::of(request, state, &caller),
             request: Asked {
                 operation: request.head.method.to_string(),
                 endpoint: clipped(&parts.join("/")),
@@ -181,10 +192,9 @@ impl Entry {
 }
 
 impl Auth {
-    fn of(request: &Request, state: Option<&State>, now: Timestamp) -> Self {
+    fn of(request: &Request, state: Option<&State>, caller: &Caller) -> Self {
         let nobody =
             |accessor: &str, name: &str| Self { accessor_id: accessor.into(), name: name.into(), ..Self::default() };
-        let caller = state.and_then(|state| Caller::of(state, request, now).ok()).unwrap_or_default();
         if request.secret().is_none() && caller.token.is_none() {
             return nobody("anonymous", "Anonymous Token");
         }

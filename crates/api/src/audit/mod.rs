@@ -3,6 +3,7 @@
 //! A request is recorded by the agent that answers it, which for a change is the leader.
 
 mod entry;
+mod files;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,11 +18,11 @@ use drover_settings::{Audit, AuditFilter};
 use crate::Api;
 use crate::error::{Error, Result};
 use crate::request::Request;
-use crate::rotated::Rotated;
 use crate::route::Route;
 use crate::views::Time;
 pub(crate) use entry::Object;
 use entry::{Answered, Entry, Line};
+use files::{Files, Source};
 
 const RECEIVED: &str = "OperationReceived";
 const COMPLETE: &str = "OperationComplete";
@@ -31,17 +32,19 @@ const CALLER_LEFT: u16 = 499;
 pub(crate) struct Trail {
     settings: Audit,
     path: PathBuf,
-    file: Mutex<Rotated>,
+    files: Mutex<Files>,
+    /// Whether requests need a token.
+    tokens: bool,
     /// So that the log says once that lines are being lost, and not for each.
     is_failing: AtomicBool,
 }
 
 impl Trail {
     /// Nothing is opened until there is something to record.
-    pub(crate) fn new(settings: &Audit) -> Option<Self> {
+    pub(crate) fn new(settings: &Audit, tokens: bool) -> Option<Self> {
         let path = settings.path.clone()?;
-        let file = Mutex::new(Rotated::new(path.clone(), settings.mode, settings.rotation));
-        Some(Self { settings: settings.clone(), path, file, is_failing: AtomicBool::new(false) })
+        let files = Mutex::new(Files::new(path.clone(), settings));
+        Some(Self { settings: settings.clone(), path, files, tokens, is_failing: AtomicBool::new(false) })
     }
 
     fn leaves_out(&self, Entry { stage, request, .. }: &Entry) -> bool {
@@ -49,6 +52,16 @@ impl Trail {
         self.settings.filters.iter().any(|AuditFilter { endpoints, stages, operations }| {
             any(endpoints, &request.endpoint) && any(stages, stage) && any(operations, &request.operation)
         })
+    }
+
+    fn source(&self, entry: &Entry) -> Source {
+        let status = entry.response.as_ref().map(|response| response.status_code);
+        match &entry.source {
+            Some(source) => source.clone(),
+            None if !self.tokens && status != Some(StatusCode::FORBIDDEN.as_u16()) => Source::Operator,
+            None if status.is_some_and(|status| status < 400) => Source::Anonymous,
+            None => Source::Refused,
+        }
     }
 
     fn write(&self, stage: &'static str, entry: &mut Entry) -> std::io::Result<()> {
@@ -59,7 +72,8 @@ impl Trail {
         let now = SystemTime::now().into();
         let mut line = serde_json::to_vec(&Line { created_at: Time(now), event_type: "audit", payload: entry })?;
         line.push(b'\n');
-        let written = self.file.lock().unwrap_or_else(PoisonError::into_inner).append(&line, now);
+        let source = self.source(entry);
+        let written = self.files.lock().unwrap_or_else(PoisonError::into_inner).append(&source, &line, now);
         match (self.is_failing.swap(written.is_err(), Ordering::Relaxed), &written) {
             (false, Err(error)) => tracing::error!("cannot write the audit trail {}: {error}", self.path.display()),
             (true, Ok(())) => tracing::info!("the audit trail is being written again"),

@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use drover_model::acl::Capability;
 use drover_model::node::{Node, NodeInfo};
+use drover_model::reason::Redact;
 use drover_model::{AllocId, NodeId};
 use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
 use serde_json::{Value, json};
@@ -127,6 +128,9 @@ pub(super) async fn apply_meta(cx: Context) -> Result<Response> {
                     .alloc(copy.alloc)
                     .is_some_and(|alloc| cx.require(Capability::ReadJob, &alloc.job.namespace).is_ok())
             });
+            for copy in &mut displaced {
+                copy.broken.redact(&cx.caller);
+            }
             answer["Displaced"] = json!(displaced);
             cx.json(answer)
         })

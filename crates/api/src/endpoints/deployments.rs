@@ -30,7 +30,7 @@ pub(super) fn with_prefix<'a>(state: &'a State, prefix: &str) -> impl Iterator<I
 }
 
 fn show<'a>(cx: &'a Context, deployments: impl Iterator<Item = &'a Arc<Deployment>>) -> Result<Response> {
-    cx.page(deployments, |it| cx.by_age(it.created.index, it.id), |&it| DeploymentView::new(&cx.state, it))
+    cx.page(deployments, |it| cx.by_age(it.created.index, it.id), |&it| DeploymentView::new(&cx.state, it, &cx.caller))
 }
 
 pub(super) fn list(cx: &Context) -> Result<Response> {
@@ -38,7 +38,7 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
-    cx.json(DeploymentView::new(&cx.state, cx.deployment()?))
+    cx.json(DeploymentView::new(&cx.state, cx.deployment()?, &cx.caller))
 }
 
 pub(super) fn allocs(cx: &Context) -> Result<Response> {
@@ -48,7 +48,9 @@ pub(super) fn allocs(cx: &Context) -> Result<Response> {
 }
 
 pub(super) fn latest_of_job(cx: &Context) -> Result<Response> {
-    cx.json(cx.state.latest_deployment(&cx.job()).map(|deployment| DeploymentView::new(&cx.state, deployment)))
+    cx.json(
+        cx.state.latest_deployment(&cx.job()).map(|deployment| DeploymentView::new(&cx.state, deployment, &cx.caller)),
+    )
 }
 
 pub(super) fn of_job(cx: &Context) -> Result<Response> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::response::Response;
 use drover_model::acl::Capability;
 use drover_model::drain::{Deadline, DrainSpec};
+use drover_model::reason::Redact;
 use drover_model::{Index, NodeId};
 use drover_state::{Command, DrainCommand, DrainOrder, State, Table};
 
@@ -38,7 +39,7 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
         drain_strategy,
         last_drain,
         hidden: all - waits.len(),
-        waits,
+        waits: waits.redacted(&cx.caller),
         disks_not_arrived,
         volumes_not_arrived,
     })

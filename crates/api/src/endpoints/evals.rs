@@ -40,17 +40,17 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 }
 
 pub(super) fn count(cx: &Context) -> Result<Response> {
-    let evals = cx.filter(matching(cx), |&eval| EvalView::new(&cx.state, eval), |_| ())?;
+    let evals = cx.filter(matching(cx), |&eval| EvalView::new(&cx.state, eval, &cx.caller), |_| ())?;
     cx.json(json!({ "Count": evals.len() })).map(crate::query::filtered)
 }
 
 pub(super) fn show<'a>(cx: &'a Context, evals: impl Iterator<Item = &'a Eval>) -> Result<Response> {
-    cx.page(evals, |eval| cx.by_age(eval.created.index, eval.id), |&eval| EvalView::new(&cx.state, eval))
+    cx.page(evals, |eval| cx.by_age(eval.created.index, eval.id), |&eval| EvalView::new(&cx.state, eval, &cx.caller))
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
     let view = if cx.flag("related")? { EvalView::with_related } else { EvalView::new };
-    cx.json(view(&cx.state, cx.eval()?))
+    cx.json(view(&cx.state, cx.eval()?, &cx.caller))
 }
 
 pub(super) fn allocs(cx: &Context) -> Result<Response> {

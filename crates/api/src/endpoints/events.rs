@@ -144,7 +144,7 @@ impl Follower {
             // Its token may have been deleted or changed meanwhile.
             let state = self.server.watch().borrow().clone();
             let cx = (self.recheck)(state)?;
-            match self.render(&cx.state, &scopes(&self.interests, &cx)?)? {
+            match self.render(&cx, &scopes(&self.interests, &cx)?)? {
                 chunk if !chunk.is_empty() => return Ok(chunk.into()),
                 _ if Instant::now() < heartbeat => {}
                 _ if self.server.leader().is_some() => return Ok(QUIET.into()),
@@ -153,7 +153,8 @@ impl Follower {
         }
     }
 
-    fn render(&mut self, state: &State, scopes: &[Scope]) -> Result<Vec<u8>> {
+    fn render(&mut self, cx: &Context, scopes: &[Scope]) -> Result<Vec<u8>> {
+        let state = &*cx.state;
         let Some((events, done)) = self.batch.take() else { return Ok(Vec::new()) };
         let (mut frames, first) = (Frames::default(), self.from);
         let is_wanted =
@@ -164,7 +165,7 @@ impl Follower {
                 break;
             }
             if is_wanted(event) {
-                frames.add(event.index, &EventView::new(state, event)).map_err(Error::internal)?;
+                frames.add(event.index, &EventView::new(state, event, &cx.caller)).map_err(Error::internal)?;
             }
             self.from = event.index.next();
         }

@@ -43,18 +43,22 @@ pub(super) fn task_of<'a>(cx: &'a Context, alloc: &Alloc) -> Result<&'a Task> {
     let group = cx.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
     let task = group.and_then(|group| group.task(&name));
     let task = task.ok_or_else(|| Error::not_found(format_args!("task {name:?}")))?;
-    // The command would see the node's own files.
-    if task.driver == RAW_EXEC {
-        cx.require(Capability::AllocNodeExec, &alloc.job.namespace)?;
-    }
+    cx.require(capability_for(task), &alloc.job.namespace)?;
     Ok(task)
+}
+
+/// A command in a `raw_exec` task would see the node's own files.
+fn capability_for(task: &Task) -> Capability {
+    if task.driver == RAW_EXEC { Capability::AllocNodeExec } else { Capability::AllocExec }
 }
 
 pub(super) async fn open(cx: &Context, alloc: &Alloc, task: &Task, command: Vec<String>) -> Result<Response> {
     let call = Call::Exec { alloc: alloc.id, task: task.name.clone(), command, tty: cx.flag("tty")? };
     let upgrade = upgrade(cx).await?;
     let (Reply::Opened, link) = ask(cx, alloc.node, call).await? else { return Err(unexpected()) };
-    let withdrawn = cx.withdrawn();
+    let needed = capability_for(task);
+    let namespace = alloc.job.namespace.clone();
+    let withdrawn = cx.withdrawn_or(move |cx| cx.require(needed, &namespace));
     match cx.head.extensions.get().and_then(Opened::take) {
         Some(socket) => {
             tokio::spawn(converse(socket, link, withdrawn));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use drover_model::job::diff;
+use drover_model::reason::Redact;
 use drover_model::version::JobVersion;
 use drover_model::{Index, Job, JobKey};
 use drover_state::{JobRecord, State, Table};
@@ -45,7 +46,11 @@ pub(super) fn list_where(cx: &Context, wanted: impl Fn(&Job) -> bool) -> Result<
         with_prefix(&cx.state, &cx.scope, cx.prefix()).filter(|(_, record)| wanted(record.job())),
         |(key, _)| Position(key.namespace.to_string(), key.id.to_string()),
         |&(_, record)| JobStub::new(record, with_meta),
-        |&(_, record)| JobView::new(&record.current, Some(record)),
+        // A filter tells what a field holds, so it gets the whole job only where the caller may read that.
+        |&(key, record)| match cx.require(Capability::ReadJob, &key.namespace) {
+            Ok(()) => json!(JobView::new(&record.current, Some(record))),
+            Err(_) => json!(JobStub::new(record, true)),
+        },
     )
 }
 
@@ -123,5 +128,5 @@ pub(super) fn why(cx: &Context) -> Result<Response> {
         })?;
         cx.state.node(id).ok_or_else(|| Error::not_found(format_args!("node {id}")))?;
     }
-    cx.json(cx.ask_scheduler(|it| it.explain(&cx.state, &cx.job(), node, cx.server.now())))
+    cx.json(cx.ask_scheduler(|it| it.explain(&cx.state, &cx.job(), node, cx.server.now())).redacted(&cx.caller))
 }

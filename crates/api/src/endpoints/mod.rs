@@ -246,8 +246,8 @@ fn cluster() -> Vec<Route> {
 fn signals() -> Vec<Route> {
     vec![
         action(GET, "/v1/event/stream", AnyToken, events::stream),
-        Route::new(GET, "/v1/metrics", On(Agent, Read), Handler::Measure(|api, request| Box::pin(crate::metrics::read(api, request)))),
-        action(GET, "/v1/agent/monitor", On(Agent, Read), monitor::monitor).at(Place::NamedAgent),
+        Route::new(GET, "/v1/metrics", On(Agent, Read), Handler::Measure(|api, request, scope| Box::pin(crate::metrics::read(api, request, scope)))),
+        action(GET, "/v1/agent/monitor", Both(&On(Agent, Read), &Everywhere(ListJobs)), monitor::monitor).at(Place::NamedAgent),
         action(GET, "/v1/client/stats", On(Node, Read), usage::of_host),
         action(GET, "/v1/usage", Namespaces(ReadJob), usage::of_cluster),
     ]

@@ -32,11 +32,16 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
 pub(super) fn list_where(cx: &Context, wanted: impl Fn(&Node) -> bool) -> Result<Response> {
     let extras = Extras { resources: cx.flag("resources")?, os: cx.flag("os")? };
     let nodes = with_prefix(&cx.state, cx.prefix()).filter(|node| wanted(node));
-    cx.page_of_stubs(nodes, |node| node.id(), |&node| NodeStub::new(node, extras), |&node| NodeView::new(node))
+    cx.page_of_stubs(
+        nodes,
+        |node| node.id(),
+        |&node| NodeStub::new(node, extras),
+        |&node| NodeView::new(node, &cx.caller),
+    )
 }
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
-    cx.json(NodeView::new(cx.node()?))
+    cx.json(NodeView::new(cx.node()?, &cx.caller))
 }
 
 pub(super) fn allocs(cx: &Context) -> Result<Response> {

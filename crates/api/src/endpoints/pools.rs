@@ -4,10 +4,12 @@ use axum::response::Response;
 use drover_model::ALL_POOL;
 use drover_model::acl::{Capability, Resource};
 use drover_model::node::NodePool;
-use drover_state::Command;
+use drover_server::ServerError;
+use drover_state::{Command, Rejection};
 
 use super::{jobs, nodes};
-use crate::context::Context;
+use crate::answer::done;
+use crate::context::{Context, with_index};
 use crate::error::Result;
 use crate::views::node::PoolView;
 
@@ -48,5 +50,11 @@ pub(super) async fn put(cx: Context) -> Result<Response> {
 }
 
 pub(super) async fn delete(cx: Context) -> Result<Response> {
-    cx.apply(Command::DeletePool(cx.subject.clone())).await
+    match cx.server.write(Command::DeletePool(cx.subject.clone())).await {
+        // The user that it names may be any node, or a job of any namespace.
+        Err(ServerError::Rejected(Rejection::PoolInUse { pool, .. })) if !cx.caller.is_management => {
+            Err(Rejection::PoolInUse { pool, user: "a node or a job".into() }.into())
+        }
+        written => Ok(with_index(done()?, written?.index())),
+    }
 }

@@ -7,7 +7,7 @@ use drover_model::{Index, PolicyId};
 use drover_state::{Command, Scalable, ScaleCommand, Table};
 use serde_json::{Value, json};
 
-use super::submit::{check_open, check_scaled, receipt};
+use super::submit::{check_open, receipt};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
@@ -23,7 +23,13 @@ pub(super) fn list(cx: &Context) -> Result<Response> {
             && cx.text("type").is_none_or(|kind| it.scaling.kind.to_string().starts_with(kind))
     };
     let found = PolicyId::with_prefix(cx.prefix()).into_iter().flat_map(|ids| cx.state.scalable(ids));
-    cx.page_of_stubs(found.filter(is_wanted), |it| it.policy.id, ScalingPolicyStub::new, ScalingPolicyView::new)
+    let may_read = |it: &Scalable| cx.require(Capability::ReadScalingPolicy, &it.version.job.namespace).is_ok();
+    cx.page_of_stubs(
+        found.filter(is_wanted),
+        |it| it.policy.id,
+        ScalingPolicyStub::new,
+        |it| may_read(it).then(|| ScalingPolicyView::new(it)),
+    )
 }
 
 fn policy(cx: &Context) -> Result<Scalable<'_>> {
@@ -37,7 +43,7 @@ pub(super) fn changed(cx: &Context) -> Index {
 
 pub(super) fn read(cx: &Context) -> Result<Response> {
     let policy = policy(cx)?;
-    cx.require(Capability::ReadScalingPolicy, &policy.version.job.namespace)?;
+    cx.caller.require_on_record(Capability::ReadScalingPolicy, &policy.version.job.namespace)?;
     cx.json(ScalingPolicyView::new(&policy))
 }
 
@@ -67,10 +73,8 @@ fn command(cx: &Context, fields: &mut Fields) -> Result<ScaleCommand> {
     let expected = (fields.take("EnforceIndex")? || index > Index(0)).then_some(index);
     // Sentinel's policies are what this overrides, and there are none.
     fields.take::<bool>("PolicyOverride")?;
-    if let Some(count) = request.count {
+    if request.count.is_some() {
         check_open(cx)?;
-        let stored = cx.record()?.job();
-        check_scaled(stored, &stored.scaled(&group, count))?;
     }
     Ok(ScaleCommand { job: cx.job(), group, request, expected, eval: cx.new_eval() })
 }

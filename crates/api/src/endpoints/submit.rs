@@ -1,6 +1,6 @@
 //! Submitting jobs: reading, checking, planning, running and stopping them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -11,9 +11,10 @@ use drover_model::acl::Capability;
 use drover_model::job::{self, Problem};
 use drover_model::version::{JobVersion, Source};
 use drover_model::{DEFAULT_NAMESPACE, EvalId, Format, Index, Job};
-use drover_state::{Command, State};
+use drover_state::{Command, NewVersion, State};
 use serde_json::{Value, json};
 
+use crate::admission::{self, check_no_errors, errors, refusal};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
@@ -69,7 +70,7 @@ impl Submitted {
         if submitted.problems.iter().any(Problem::is_error) {
             return Err(refusal(&submitted.problems));
         }
-        check_here_and_now(cx, &submitted.job)?;
+        super::launches::first_launch(&submitted.job, cx.server.now())?;
         Ok(submitted)
     }
 
@@ -79,39 +80,10 @@ impl Submitted {
     }
 }
 
-/// Holds a stored version to all that a submitted job is held to.
+/// A stored version may break a rule that is newer than it, or name only dates that have passed.
 pub(super) fn check_runnable(cx: &Context, job: &Job) -> Result<()> {
     check_no_errors(&drover_jobspec::admit(job))?;
-    check_here_and_now(cx, job)
-}
-
-/// What depends on the caller, the clock and the cluster.
-fn check_here_and_now(cx: &Context, job: &Job) -> Result<()> {
-    super::volumes::require_mounts(cx, job)?;
-    super::launches::first_launch(job, cx.server.now())?;
-    drover_scheduler::admit(&cx.state, job).map_err(Error::invalid)
-}
-
-fn errors(problems: &[Problem]) -> Vec<String> {
-    problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect()
-}
-
-/// A job that an earlier release accepted may break a newer rule. It keeps running, so its count can still be changed.
-pub(super) fn check_scaled(stored: &Job, scaled: &Job) -> Result<()> {
-    let mut problems = drover_jobspec::admit(scaled);
-    if problems.iter().any(Problem::is_error) {
-        let existing: HashSet<_> = errors(&drover_jobspec::admit(stored)).into_iter().collect();
-        problems.retain(|problem| !existing.contains(&problem.to_string()));
-    }
-    check_no_errors(&problems)
-}
-
-fn check_no_errors(problems: &[Problem]) -> Result<()> {
-    if problems.iter().any(Problem::is_error) { Err(refusal(problems)) } else { Ok(()) }
-}
-
-fn refusal(problems: &[Problem]) -> Error {
-    Error::invalid(errors(problems).join("\n"))
+    super::launches::first_launch(job, cx.server.now()).map(drop)
 }
 
 /// The job and the request may each name it. `default` is what both say when they do not.
@@ -312,6 +284,7 @@ pub(super) async fn plan(cx: Context) -> Result<Response> {
 fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, String)> {
     let submitted = Submitted::runnable(cx, fields)?;
     let (mut warnings, job) = (submitted.warnings(), Arc::new(submitted.job));
+    admission::admit(&cx.caller, &cx.state, &NewVersion::Submitted(job.clone()))?;
     let stored = cx.state.job(&job.key());
     let redeploy = fields.take("Redeploy")?;
     let preview = cx.ask_scheduler(|it| it.preview(&cx.state, &job, submitted.source, redeploy, cx.server.now()))?;
@@ -330,7 +303,7 @@ fn show_plan(cx: &Context, fields: &mut Fields) -> Result<(Arc<Job>, Value, Stri
     let extras = Extras { resources: false, task_states: false };
     let preempted: Vec<_> = preempted.map(|alloc| AllocStub::new(&cx.state, alloc, extras)).collect();
 
-    let mut plan = json!(Waiting::new(&preview.unplaced));
+    let mut plan = json!(Waiting::new(&preview.unplaced, &cx.caller));
     plan["Diff"] = json!(diff);
     plan["PathsLeft"] = preview.paths_left.iter().map(ToString::to_string).collect();
     plan["After"] = json!(drover_scheduler::unmet(&cx.state, &job, None));

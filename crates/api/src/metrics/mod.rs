@@ -11,6 +11,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use drover_server::Server;
 
+use crate::caller::Scope;
 use crate::error::{Error, Result};
 use crate::request::Request;
 use crate::{Api, Backend, load};
@@ -18,7 +19,7 @@ use sheet::Sheet;
 
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(crate) async fn read(api: Api, request: Arc<Request>) -> Result<Response> {
+pub(crate) async fn read(api: Api, request: Arc<Request>, scope: Scope) -> Result<Response> {
     let for_prometheus = match request.text("format") {
         None | Some("json") => false,
         Some("prometheus") => true,
@@ -47,6 +48,7 @@ pub(crate) async fn read(api: Api, request: Arc<Request>) -> Result<Response> {
         if let Some(usage) = &usage {
             node::measure(&mut sheet, usage, is_in_touch);
         }
+        sheet.keep_to(&scope);
         match for_prometheus {
             true => Ok(([(header::CONTENT_TYPE, PROMETHEUS)], sheet.to_string()).into_response()),
             false => request.json(sheet.as_nomads(SystemTime::now().into())),

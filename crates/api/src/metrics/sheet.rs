@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use drover_model::Timestamp;
 use serde::Serialize;
 
+use crate::caller::Scope;
 use crate::views::Time;
 
 pub(super) type Labels<'a> = [(&'static str, &'a str)];
@@ -37,6 +38,13 @@ impl Sheet {
     /// `name` has dots between its parts, which Prometheus sees as underscores.
     pub(super) fn gauge(&mut self, name: &'static str, help: &'static str) -> &mut Gauge {
         self.gauges.entry(name).or_insert(Gauge { help, series: BTreeMap::new() })
+    }
+
+    /// Drops each series whose `namespace` is outside `scope`.
+    pub(super) fn keep_to(&mut self, scope: &Scope) {
+        for gauge in self.gauges.values_mut() {
+            gauge.series.retain(|labels, _| labels.iter().all(|(name, it)| *name != "namespace" || scope.covers(it)));
+        }
     }
 
     pub(super) fn as_nomads(&self, now: Timestamp) -> Summary<'_> {

@@ -12,8 +12,9 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use drover_ui::link;
 
-pub(crate) use self::routes::find;
+pub(crate) use self::routes::{ROUTES, find};
 use crate::caller::NO_TOKEN;
+use crate::context::Rule;
 use crate::error::Error;
 use crate::guard::Provenance;
 use crate::{Api, Peer};
@@ -35,6 +36,10 @@ pub(crate) fn is_ours(path: &str) -> bool {
 /// Whether a browser would show the answer as a whole page.
 fn is_page(head: &Parts) -> bool {
     head.method == Method::GET && is_ours(head.uri.path())
+}
+
+fn needs_session(head: &Parts) -> bool {
+    is_page(head) && find(&head.method, head.uri.path()).is_ok_and(|(route, _)| !matches!(route.rule, Rule::Open))
 }
 
 fn html(text: String) -> Response {
@@ -67,6 +72,8 @@ impl Api {
         } else if parameters.any(|(name, _)| name == session::LINK_PARAMETER) {
             // Its script uses the link, so a program that only previews it does not.
             html(drover_ui::sign_in(None))
+        } else if self.0.config.tokens && needs_session(&head) && session::has_only_cookie(&head.headers) {
+            html(drover_ui::loader())
         } else if is_page(&head) {
             in_place_of_page(self.answer_api(head, body, provenance, peer).await)
         } else {

@@ -5,18 +5,16 @@ use std::sync::LazyLock;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use drover_model::acl::Capability::{self, AllocExec, Read, ReadFs, ReadJob, ReadLogs, SubmitJob};
-use drover_model::acl::{Resource, Token};
-use drover_model::variable::VariableKey;
+use drover_model::acl::Capability::{AllocExec, Read, ReadFs, ReadJob, ReadLogs, SubmitJob};
+use drover_model::acl::Resource;
 use drover_protocol::secret::digest;
 use drover_ui::pages::{
     alloc, editor, job, jobs, nodes, overview, search, servers, services, tokens, variables, volumes,
 };
-use drover_ui::{Page, Viewer, Visit, assets};
+use drover_ui::{Page, Visit, assets};
 
 use super::{html, plan, session};
 use crate::Api;
-use crate::caller::Caller;
 use crate::context::Context;
 use crate::context::Rule::{self, Alloc, AnyToken, Both, JobInBody, Namespace, On, Open, Variable, WithTokens};
 use crate::endpoints::action;
@@ -37,7 +35,7 @@ const JOB_WHY: Render = |cx| show(cx, |visit| Ok(job::why::show(visit, cx.record
 const TOKENS: Render = |cx| show(cx, |visit| Ok(tokens::list(visit)));
 
 #[rustfmt::skip]
-static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     vec![
         page("/ui", AnyToken, |cx| show(cx, |visit| Ok(overview::show(visit)))),
         page("/ui/search", AnyToken, |cx| show(cx, |visit| Ok(search::show(visit)))),
@@ -99,24 +97,6 @@ fn show(cx: &Context, page: impl FnOnce(&Visit) -> Result<Page>) -> Result<Respo
         let visit = Visit { state, census, now: cx.server.now(), viewer, tokens, parameters: cx.parameters() };
         Ok(html(page(&visit)?.framed(&visit, &look)))
     })
-}
-
-impl Viewer for Caller {
-    fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool {
-        Caller::may(self, capability, resource, name)
-    }
-
-    fn may_on_variable(&self, capability: Capability, variable: &VariableKey) -> bool {
-        Caller::may_on_variable(self, capability, variable)
-    }
-
-    fn is_management(&self) -> bool {
-        self.is_management
-    }
-
-    fn token(&self) -> Option<&Token> {
-        self.token.as_ref().map(|token| &token.value)
-    }
 }
 
 fn members(cx: &Context) -> Vec<servers::Server> {

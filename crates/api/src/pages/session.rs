@@ -1,12 +1,12 @@
 //! Signing in, by a token or by a one-time link.
 //!
-//! A session has two secrets, and neither is the token. Its cookie opens pages. But a browser sends a host's cookies
-//! to every port of it, where a task may listen; so the API also wants a key, which only our own origin can read.
+//! A session has two secrets, and neither is the token. A browser sends its cookie to every port of a host, where a
+//! task may listen; so pages and the API also want a key, which only our own origin can read.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use drover_model::acl::Token;
 use drover_model::{AccessorId, Timestamp};
@@ -34,28 +34,34 @@ fn new_secret() -> String {
     Uuid::from_bytes(random()).to_string()
 }
 
+/// It has the port in it, so that clusters on one host keep apart.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let port = host.and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
+    port.map_or_else(|| "drover-session".into(), |port| format!("drover-session-{port}"))
+}
+
+fn cookie(headers: &HeaderMap) -> Option<&[u8]> {
+    let lines = headers.get_all(header::COOKIE).into_iter();
+    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    pairs.find_map(|pair| pair.trim_ascii().strip_prefix(cookie_name(headers).as_bytes())?.strip_prefix(b"="))
+}
+
+/// Whether a signed-in browser has followed a link, with which it cannot send its key.
+pub(super) fn has_only_cookie(headers: &HeaderMap) -> bool {
+    let proofs = [KEY_HEADER, "x-nomad-token"];
+    cookie(headers).is_some() && !proofs.iter().any(|&name| headers.contains_key(name))
+}
+
 impl Request {
-    /// It has the port in it, so that clusters on one host keep apart.
-    fn cookie_name(&self) -> String {
-        let host = self.head.headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let port = host.and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
-        port.map_or_else(|| "drover-session".into(), |port| format!("drover-session-{port}"))
-    }
-
-    fn cookie(&self) -> Option<&[u8]> {
-        let lines = self.head.headers.get_all(header::COOKIE).into_iter();
-        let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(self.cookie_name().as_bytes())?.strip_prefix(b"="))
-    }
-
     /// The token that its session stands for, if it has one that has not ended.
     pub(crate) fn session<'a>(&self, state: &'a State, now: Timestamp) -> Result<Option<&'a Arc<Stamped<Token>>>> {
-        let pass = self.cookie().and_then(|secret| state.pass(&digest(secret), now));
+        let pass = cookie(&self.head.headers).and_then(|secret| state.pass(&digest(secret), now));
         let Some(Pass { token, kind: PassKind::Session { key }, .. }) = pass else { return Ok(None) };
         let given = self.head.headers.get(KEY_HEADER).map(HeaderValue::as_bytes);
         let given = given.or(self.text(KEY_PARAMETER).map(str::as_bytes));
-        if !super::is_page(&self.head) && given.map(digest).as_ref() != Some(key) {
-            return Err(Error::denied("this browser lacks the key of its session: sign out, and in again"));
+        if given.map(digest).as_ref() != Some(key) {
+            return Err(Error::denied("this browser lacks the key of its session: sign in again"));
         }
         Ok(state.token(*token))
     }
@@ -65,7 +71,7 @@ impl Request {
         let seconds = if secret.is_empty() { 0 } else { SESSION_LIFETIME.as_secs() };
         // Only the browser knows, since a proxy may be what speaks TLS.
         let is_https = self.head.headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
-        let (name, secure) = (self.cookie_name(), if is_https { "; Secure" } else { "" });
+        let (name, secure) = (cookie_name(&self.head.headers), if is_https { "; Secure" } else { "" });
         let cookie = format!("{name}={secret}; Path=/ui; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
         ([(header::SET_COOKIE, cookie)], response).into_response()
     }
@@ -93,10 +99,11 @@ pub(super) async fn sign_in(cx: Context) -> Result<Response> {
 }
 
 pub(super) async fn sign_out(cx: Context) -> Result<Response> {
-    let response = match cx.cookie().map(digest).filter(|secret| cx.state.pass(secret, cx.server.now()).is_some()) {
-        Some(secret) => cx.apply(Command::Pass(PassCommand::End(secret))).await?,
-        None => ().into_response(),
-    };
+    let response =
+        match cookie(&cx.head.headers).map(digest).filter(|secret| cx.state.pass(secret, cx.server.now()).is_some()) {
+            Some(secret) => cx.apply(Command::Pass(PassCommand::End(secret))).await?,
+            None => ().into_response(),
+        };
     Ok(cx.with_cookie(response, ""))
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use drover_model::alloc::Alloc;
 use drover_model::deployment::{Deployment, GroupRollout, Revert, Verdict};
-use drover_model::reason::CopyWhy;
+use drover_model::reason::{CopyWhy, Redact};
 use drover_model::version::Revision;
-use drover_model::{AllocId, DeploymentId, Index, Timestamp};
+use drover_model::{AllocId, DeploymentId, Index, Timestamp, Viewer};
 use drover_state::State;
 use serde::Serialize;
 
@@ -34,7 +34,7 @@ pub(crate) struct DeploymentView<'a> {
     /// Whether it is paused, or waits for a promotion or a verdict.
     awaits_user: bool,
     /// Some of the copies that it failed for, as they stood then.
-    at_fault: &'a [CopyWhy],
+    at_fault: Vec<CopyWhy>,
     reverted_job_version: Option<u64>,
     create_time: Timestamp,
     modify_time: Timestamp,
@@ -43,7 +43,8 @@ pub(crate) struct DeploymentView<'a> {
 }
 
 impl<'a> DeploymentView<'a> {
-    pub(crate) fn new(state: &State, deployment: &'a Deployment) -> Self {
+    pub(crate) fn new(state: &State, deployment: &'a Deployment, viewer: &dyn Viewer) -> Self {
+        let shown = deployment.clone().redacted(viewer);
         let created = state.job(&deployment.job).map(|record| record.created.index);
         Self {
             id: deployment.id,
@@ -57,9 +58,9 @@ impl<'a> DeploymentView<'a> {
             task_groups: deployment.groups.iter().map(|(name, group)| (&**name, GroupView::new(group))).collect(),
             status: deployment.status(),
             status_description: deployment.description(),
-            account: deployment.to_string(),
+            account: shown.to_string(),
             awaits_user: deployment.awaits_user(),
-            at_fault: deployment.setback().map_or(&[], |setback| &setback.copies),
+            at_fault: shown.setback().map(|setback| setback.copies.clone()).unwrap_or_default(),
             reverted_job_version: reverted_to(deployment),
             create_time: deployment.created.at,
             modify_time: deployment.modified.at,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use drover_model::eval::{Eval, EvalStatus, Trigger};
 use drover_model::job::JobKind;
-use drover_model::reason::Unplaced;
-use drover_model::{DeploymentId, EvalId, Timestamp};
+use drover_model::reason::{Redact, Unplaced};
+use drover_model::{DeploymentId, EvalId, Timestamp, Viewer};
 use drover_state::State;
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ pub(crate) struct EvalView<'a> {
 }
 
 impl<'a> EvalView<'a> {
-    pub(crate) fn new(state: &'a State, eval: &'a Eval) -> Self {
+    pub(crate) fn new(state: &'a State, eval: &'a Eval, viewer: &dyn Viewer) -> Self {
         let job = state.job(&eval.job).map(|record| record.job());
         Self {
             id: eval.id,
@@ -54,7 +54,7 @@ impl<'a> EvalView<'a> {
             blocked_eval: Text(eval.blocked),
             deployment: Text(state.deployment_answering(eval).map(|deployment| deployment.id)),
             queued_allocations: eval.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.copies)).collect(),
-            waiting: Waiting::new(&eval.unplaced),
+            waiting: Waiting::new(&eval.unplaced, viewer),
             related_evals: None,
             create_time: eval.created.at,
             modify_time: eval.modified.at,
@@ -63,11 +63,14 @@ impl<'a> EvalView<'a> {
     }
 
     /// With the blocked evaluation that it led to, or those that led to it.
-    pub(crate) fn with_related(state: &'a State, eval: &'a Eval) -> Self {
+    pub(crate) fn with_related(state: &'a State, eval: &'a Eval, viewer: &dyn Viewer) -> Self {
         let linked = state
             .evals_of_job(&eval.job)
             .filter(|other| eval.blocked == Some(other.id) || other.blocked == Some(eval.id));
-        Self { related_evals: Some(linked.map(|other| Self::new(state, other)).collect()), ..Self::new(state, eval) }
+        Self {
+            related_evals: Some(linked.map(|other| Self::new(state, other, viewer)).collect()),
+            ..Self::new(state, eval, viewer)
+        }
     }
 }
 
@@ -77,13 +80,15 @@ impl<'a> EvalView<'a> {
 pub(crate) struct Waiting<'a> {
     #[serde(rename = "FailedTGAllocs")]
     failed: Option<BTreeMap<&'a str, Metrics>>,
-    unplaced: &'a [Unplaced],
+    unplaced: Vec<Unplaced>,
 }
 
 impl<'a> Waiting<'a> {
-    pub(crate) fn new(unplaced: &'a [Unplaced]) -> Self {
-        let failed = unplaced.iter().map(|unplaced| (&*unplaced.group, Metrics::of_unplaced(unplaced)));
-        Self { failed: (!unplaced.is_empty()).then(|| failed.collect()), unplaced }
+    pub(crate) fn new(stored: &'a [Unplaced], viewer: &dyn Viewer) -> Self {
+        let unplaced = stored.to_vec().redacted(viewer);
+        let groups = stored.iter().map(|unplaced| &*unplaced.group);
+        let failed = groups.zip(unplaced.iter().map(Metrics::of_unplaced));
+        Self { failed: (!stored.is_empty()).then(|| failed.collect()), unplaced }
     }
 }
 

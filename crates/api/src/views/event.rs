@@ -1,6 +1,6 @@
 //! Events, each with its record in the shape that the record's own endpoint gives.
 
-use drover_model::{Index, Timestamp};
+use drover_model::{Index, Timestamp, Viewer};
 use drover_state::{Event, EventKind, State, Subject};
 use serde::Serialize;
 use serde_json::Value;
@@ -129,20 +129,20 @@ enum Record<'a> {
 
 impl<'a> EventView<'a> {
     /// `state` is a later one, and gives only what the record refers to, such as its node's name.
-    pub(crate) fn new(state: &'a State, Event { index, at, kind, subject }: &'a Event) -> Self {
+    pub(crate) fn new(state: &'a State, Event { index, at, kind, subject }: &'a Event, viewer: &dyn Viewer) -> Self {
         let ((topic, namespace), deleted) = (Topic::of(subject), *kind == EventKind::JobRemoved);
         let record = match subject {
             Subject::Job(record) => Record::Job(JobView::new(&record.current, (!deleted).then_some(record))),
             Subject::Alloc(alloc) => {
                 Record::Allocation(AllocStub::new(state, alloc, Extras { resources: true, task_states: true }))
             }
-            Subject::Deployment(deployment) => Record::Deployment(DeploymentView::new(state, deployment)),
-            Subject::Eval(eval) => Record::Evaluation(EvalView::new(state, eval)),
+            Subject::Deployment(deployment) => Record::Deployment(DeploymentView::new(state, deployment, viewer)),
+            Subject::Eval(eval) => Record::Evaluation(EvalView::new(state, eval, viewer)),
             Subject::Instance(instance) => Record::Service(InstanceView::new(state, instance)),
             Subject::Volume(volume) => Record::Volume(
                 super::volume::HostVolumeView::of_event(&volume.0, &volume.1).map(|it| serde_json::json!(it)),
             ),
-            Subject::Node(node) => Record::Node(NodeView::new(node)),
+            Subject::Node(node) => Record::Node(NodeView::new(node, viewer)),
             Subject::Pool(pool) => Record::NodePool(PoolView::new(pool)),
             Subject::Policy(policy) => Record::Policy(PolicyView::full(policy)),
             Subject::Role(role) => Record::Role(RoleView::new(role)),

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use drover_model::node::{Capacity, DriverHealth, Node, NodePool, NodeStatus, Reserved};
 use drover_model::volume::HostVolume;
-use drover_model::{Mhz, NodeId};
+use drover_model::{Mhz, NodeId, Viewer};
 use serde::Serialize;
 
 use super::drain::{DrainStrategyView, LastDrainView};
@@ -91,7 +91,7 @@ pub(crate) struct NodeView<'a> {
 }
 
 impl<'a> NodeView<'a> {
-    pub(crate) fn new(node: &'a Node) -> Self {
+    pub(crate) fn new(node: &'a Node, viewer: &dyn Viewer) -> Self {
         let stub = NodeStub::new(node, Extras { resources: true, os: false });
         Self {
             stub: NodeStub { attributes: Some(node.info.attributes.iter().collect()), ..stub },
@@ -102,6 +102,7 @@ impl<'a> NodeView<'a> {
                 .info
                 .volumes
                 .iter()
+                .filter(|(_, volume)| viewer.sees_volume(volume))
                 .map(|(name, volume)| (name.as_str(), host_volume(name, volume)))
                 .collect(),
             drain_strategy: DrainStrategyView::of(node),

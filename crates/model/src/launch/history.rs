@@ -63,6 +63,8 @@ pub enum SkipCause {
     Overlap(Arc<str>),
     /// This run was still waiting for the jobs that it comes `after`.
     StillWaiting(Arc<str>),
+    /// Its namespace no longer allows one of its drivers or networks. Since format 3.
+    NotAllowed,
 }
 
 impl Launches {
@@ -146,6 +148,7 @@ impl fmt::Display for Skipped {
             SkipCause::Outage => f.write_str("missed while the servers were down, or their clock jumped"),
             SkipCause::Overlap(run) => write!(f, "{run} had not ended, and `prohibit_overlap` is set"),
             SkipCause::StillWaiting(run) => write!(f, "{run} was still waiting for the jobs that it comes after"),
+            SkipCause::NotAllowed => f.write_str("its namespace no longer allows one of its drivers or networks"),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Why;
-use super::text::{Count, counted, listed};
+use super::text::{Count, counted, listed, one_line};
 use crate::Timestamp;
 use crate::job::{AfterState, SourceLine};
 use crate::launch::{Launch, Outcome};
@@ -103,8 +103,8 @@ impl Chain {
             0 => "it holds no room".into(),
             count => format!("an earlier version goes on, with {}", counted(count, "copy", "copies")),
         };
-        let names = listed(self.direct().map(|link| &link.on), "and");
-        let links: String = self.links.iter().map(|link| format!("\n  {link}")).collect();
+        let names = one_line(listed(self.direct().map(|link| &link.on), "and"));
+        let links: String = self.links.iter().map(|link| format!("\n  {}", one_line(link))).collect();
         let root = self.root.as_ref().map(|root| format!("\n\n{root}")).unwrap_or_default();
         format!(
             "{job} waits for {names}.{verdict}{links}\nIt starts by itself once that changes. Until then {meanwhile}.{root}"
@@ -188,7 +188,11 @@ impl Launching {
             None => "It has launched none yet.".into(),
             Some(Launch::Skipped(skipped)) => format!("Its launch at {} was skipped ({skipped}).", skipped.last),
             Some(Launch::Run(run)) => {
-                format!("Its latest run, {}, {}.", run.id, run.outcome.map_or("has not ended".into(), ending))
+                format!(
+                    "Its latest run, {}, {}.",
+                    one_line(&run.id),
+                    run.outcome.map_or("has not ended".into(), ending)
+                )
             }
         };
         let run = self.run.as_ref().map(|run| format!("\n\n{run}")).unwrap_or_default();

@@ -30,6 +30,19 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl Display>, last_joint: 
     }
 }
 
+/// `text` with its line breaks and other control characters spelt out, so that a name in it cannot start a line.
+pub(super) fn one_line(text: impl Display) -> String {
+    let mut line = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
 /// A wait, rounded up to whole seconds.
 pub(super) fn wait(duration: Duration) -> Nanos {
     Nanos::from_secs(duration.as_secs() + u64::from(duration.subsec_nanos() > 0))
@@ -43,5 +56,5 @@ pub(super) fn table<const N: usize>(rows: &[[String; N]]) -> String {
         let cells = row.iter().zip(widths).filter(|&(_, width)| width > 0);
         cells.map(|(cell, width)| format!("  {cell:width$}")).collect::<String>().trim_end().to_owned()
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    rows.iter().map(line).map(one_line).collect::<Vec<_>>().join("\n")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::DataNote;
-use super::text::{Count, counted, listed, table};
+use super::text::{Count, counted, listed, one_line, table};
 use crate::job::{JobKind, SourceLine};
 use crate::permit::Permit;
 use crate::volume::VolumeRequest;
@@ -159,6 +159,11 @@ pub enum Remedy {
     Without { condition: Condition, nodes: u32 },
     /// No node has all of a unit's metadata, and so many have some of it.
     EitherKey { expression: String, nodes: u32 },
+}
+
+impl Lack {
+    /// How `has` starts if the node lacks the network of a port.
+    pub const NO_HOST_NETWORK: &str = "no host network";
 }
 
 impl Requirement {
@@ -330,7 +335,8 @@ impl Unplaced {
                 Some(has) => format!("{}, with {has}", lack.condition.requirement),
                 None => lack.condition.requirement.to_string(),
             });
-            write!(f, "\nNearest: {names} {fail} only on {}.", lacks.collect::<Vec<_>>().join("; and on "))?;
+            let lacks = lacks.collect::<Vec<_>>().join("; and on ");
+            write!(f, "\n{}", one_line(format_args!("Nearest: {names} {fail} only on {lacks}.")))?;
         }
         Ok(())
     }
@@ -344,13 +350,16 @@ impl fmt::Display for Unplaced {
             nodes => write!(f, "None of {} nodes fits.\n\n", Count(nodes))?,
         }
         writeln!(f, "{}", table(&self.hurdle_rows()))?;
-        self.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).try_for_each(|key| write!(f, "\n{key}"))?;
-        self.hurdles.iter().flat_map(|hurdle| &hurdle.hint).try_for_each(|hint| write!(f, "\n{hint}"))?;
+        self.hurdles
+            .iter()
+            .flat_map(|hurdle| &hurdle.unknown_keys)
+            .try_for_each(|key| write!(f, "\n{}", one_line(key)))?;
+        self.hurdles.iter().flat_map(|hurdle| &hurdle.hint).try_for_each(|hint| write!(f, "\n{}", one_line(hint)))?;
         self.write_nearest(f)?;
         if !self.remedies.is_empty() {
-            let remedies: Vec<_> = self.remedies.iter().map(Remedy::to_string).collect();
+            let remedies: Vec<_> = self.remedies.iter().map(one_line).collect();
             write!(f, "\nIt would run {}.", remedies.join(", or "))?;
         }
-        self.data.iter().try_for_each(|note| write!(f, "\n{note}"))
+        self.data.iter().try_for_each(|note| write!(f, "\n{}", one_line(note)))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::{Count, counted, listed, wait};
+use super::text::{Count, counted, listed, one_line, wait};
 use super::{Chain, Condition, DataNote, Departure, Lack, Launching, Miss, NodeRef, Queued, Unplaced};
 use crate::alloc::StopCause;
 use crate::deployment::Deployment;
@@ -200,6 +200,9 @@ impl Why {
 }
 
 impl Standing {
+    /// How an entry of `preferred` starts if it is about a spread.
+    pub const SPREAD: &str = "its spread over";
+
     pub fn failure(&self) -> Option<&Failure> {
         match self {
             Self::Restarting(failure) | Self::Failed { failure: Some(failure), .. } => Some(failure),
@@ -241,18 +244,18 @@ impl GroupWhy {
             paragraphs[0] += &format!("{moving} {}", unplaced.to_string().trim_end());
         }
         if let Some(node) = &self.reserved {
-            paragraphs
-                .push(format!("Newer work stays off {}, where it will fit once batch work has ended.", node.name));
+            let node = one_line(&node.name);
+            paragraphs.push(format!("Newer work stays off {node}, where it will fit once batch work has ended."));
         }
         if !self.copies.is_empty() {
             let more = (self.unlisted > 0).then(|| format!("  and {} more", Count(self.unlisted)));
             let lines: Vec<_> = self.copies.iter().map(|copy| format!("  {copy}")).chain(more).collect();
             paragraphs.push(lines.join("\n"));
         }
-        paragraphs.extend(self.data.iter().map(DataNote::to_string));
+        paragraphs.extend(self.data.iter().map(one_line));
         // Copies of an earlier version were placed by other rules.
         if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
-            let rules = listed(&self.rules, "and");
+            let rules = one_line(listed(&self.rules, "and"));
             paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
         }
         paragraphs.extend(self.node.as_ref().map(Miss::to_string));
@@ -286,18 +289,19 @@ impl fmt::Display for Why {
 impl fmt::Display for Miss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.lacks.is_empty() {
-            return write!(f, "{} meets every rule, and has room for a copy.", self.node.name);
+            return write!(f, "{} meets every rule, and has room for a copy.", one_line(&self.node.name));
         }
-        write!(f, "{} cannot take a new copy. It fails on:", self.node.name)?;
-        self.lacks.iter().try_for_each(|lack| write!(f, "\n  {lack}"))
+        write!(f, "{} cannot take a new copy. It fails on:", one_line(&self.node.name))?;
+        self.lacks.iter().try_for_each(|lack| write!(f, "\n  {}", one_line(lack)))
     }
 }
 
 impl fmt::Display for CopyWhy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}) on {} {}", self.name, self.alloc.short(), self.node.name, self.standing)?;
+        let Self { name, alloc, node, standing, .. } = self;
+        f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
         self.outlook.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
-        self.ailments.iter().try_for_each(|ailment| write!(f, "\n    {ailment}"))
+        self.ailments.iter().try_for_each(|ailment| write!(f, "\n    {}", one_line(ailment)))
     }
 }
 
@@ -372,7 +376,7 @@ impl fmt::Display for Stay {
 
 impl fmt::Display for Displaced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}) needs {}. {}", self.name, self.alloc.short(), self.broken.condition, self.stays)
+        write!(f, "{} ({}) needs {}. {}", self.name, self.alloc.short(), one_line(&self.broken.condition), self.stays)
     }
 }
 

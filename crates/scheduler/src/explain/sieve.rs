@@ -310,7 +310,9 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
         Requirement::Port { label, number } => {
             demand.ports.iter().find(|port| *port.label == **label).map(|port| {
                 match (row.supply.addresses(port).next(), number) {
-                    (None, _) => format!("no host network {:?}", port.network(row.profile()).unwrap_or_default()),
+                    (None, _) => {
+                        format!("{} {:?}", Lack::NO_HOST_NETWORK, port.network(row.profile()).unwrap_or_default())
+                    }
                     (Some(_), Some(_)) => "the port in use or reserved".to_owned(),
                     (Some(_), None) => "no dynamic port left".to_owned(),
                 }

@@ -99,9 +99,12 @@ impl Launcher {
         }
         let is_exclusive = record.job().periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap);
         let active = self.families.active_run(&parent).filter(|_| is_exclusive);
+        let is_forbidden =
+            state.format() >= drover_model::Format::Three && state.check_capabilities(record.job()).is_err();
         // Runs that piled up behind a dependency would all start at once.
         let skip = (waiting.map(|run| SkipCause::StillWaiting(run.id.clone())))
-            .or(active.map(|run| SkipCause::Overlap(run.id.clone())));
+            .or(active.map(|run| SkipCause::Overlap(run.id.clone())))
+            .or(is_forbidden.then_some(SkipCause::NotAllowed));
         Some(Command::Launch(LaunchCommand::Scheduled { parent, due, skip, eval }))
     }
 }

@@ -132,7 +132,12 @@ impl Preferences {
         let spreads = self.spreads.iter().filter_map(|spread| {
             let value = spread.values.key(slot)?;
             let name = &cluster.column(&spread.target).values[value];
-            Some(format!("its spread over {} ({} in {name:?})", spread.target, spread.values.count(value)))
+            Some(format!(
+                "{} {} ({} in {name:?})",
+                drover_model::reason::Standing::SPREAD,
+                spread.target,
+                spread.values.count(value)
+            ))
         });
         affinities.chain(spreads).collect()
     }

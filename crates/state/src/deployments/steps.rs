@@ -24,7 +24,8 @@ impl State {
     fn fallback(&self, job: &JobKey) -> Option<&Arc<JobVersion>> {
         let record = self.job(job)?;
         let mut stable = self.history(record).skip(1).filter(|version| record.is_stable(version.revision()));
-        stable.find(|version| !version.stopped && self.check_submission(&version.job, None).is_ok())
+        let is_allowed = |job| self.format() < drover_model::Format::Three || self.check_capabilities(job).is_ok();
+        stable.find(|it| !it.stopped && self.check_submission(&it.job, None).is_ok() && is_allowed(&it.job))
     }
 }
 

@@ -12,9 +12,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use drover_model::reason::{DrainWait, Why};
+use drover_model::reason::{DrainWait, Redact, Why};
 use drover_model::service::Health;
-use drover_model::{Index, JobKey, NodeId, Timestamp};
+use drover_model::{Index, JobKey, NodeId, Timestamp, Viewer};
 use drover_scheduler::Explainer;
 use drover_state::{Change, State};
 
@@ -63,12 +63,12 @@ impl Census {
         }
     }
 
-    pub(crate) fn why(&self, job: &JobKey, now: Timestamp) -> Why {
-        self.explainer.borrow_mut().explain(&self.state, job, None, now)
+    pub(crate) fn why(&self, job: &JobKey, now: Timestamp, viewer: &dyn Viewer) -> Why {
+        self.explainer.borrow_mut().explain(&self.state, job, None, now).redacted(viewer)
     }
 
-    pub(crate) fn drain_waits(&self, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
-        self.explainer.borrow_mut().drain_waits(&self.state, node, now)
+    pub(crate) fn drain_waits(&self, node: NodeId, now: Timestamp, viewer: &dyn Viewer) -> Vec<DrainWait> {
+        self.explainer.borrow_mut().drain_waits(&self.state, node, now).redacted(viewer)
     }
 
     pub(crate) fn instances(&self, namespace: &str, name: &str) -> Instances {

@@ -97,10 +97,11 @@ pub fn show(visit: &Visit, node: &Node) -> Page {
             }
             div.stack {
                 @if !info.meta.is_empty() { (panel("Meta", facts(&info.meta))) }
-                @if !info.volumes.is_empty() {
+                @let volumes = Vec::from_iter(info.volumes.iter().filter(|(_, it)| visit.viewer.sees_volume(it)));
+                @if !volumes.is_empty() {
                     (panel(
                         "Host volumes",
-                        html! { div.row { @for name in info.volumes.keys() { span.tag { (name) } } } },
+                        html! { div.row { @for (name, _) in &volumes { span.tag { (name) } } } },
                     ))
                 }
                 details.card.padded { summary { "Attributes" } (facts(&info.attributes)) }
@@ -136,7 +137,7 @@ fn room(member: &Member) -> Markup {
 }
 
 fn drain(visit: &Visit, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
-    let mut waits = visit.census.drain_waits(node.id(), visit.now);
+    let mut waits = visit.census.drain_waits(node.id(), visit.now, visit.viewer);
     waits.retain(|wait| readable.contains(&&*wait.job.namespace));
     html! {
         div #drain.card {

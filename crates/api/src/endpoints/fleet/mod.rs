@@ -31,7 +31,7 @@ const PAGE_SIZE: usize = 100;
 const UNITS: Changed = |cx| cx.state.modified(Table::Jobs).max(cx.state.modified(Table::Allocs));
 
 #[rustfmt::skip]
-pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     vec![
         view("/fleet/v1/units", Namespace(ReadJob), UNITS, units::list),
         view("/fleet/v1/units/{unit}", Namespace(ReadJob), UNITS, units::read),

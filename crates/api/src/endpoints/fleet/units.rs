@@ -7,12 +7,13 @@ use axum::response::{IntoResponse, Response};
 use drover_model::job::{Unit, UnitOption, UnitState};
 use drover_model::version::Source;
 use drover_model::{Index, Job, JobKey};
-use drover_state::{Command, JobRecord};
+use drover_state::{Command, JobRecord, NewVersion};
 use drover_unit::{UnitFile, UnitName, canonical_text, in_state};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{body, machine_id, page, sparse};
+use crate::admission;
 use crate::context::Context;
 use crate::endpoints::submit::check_open;
 use crate::error::{Error, Result};
@@ -110,12 +111,15 @@ pub(super) async fn write(cx: Context) -> Result<Response> {
     }
     let body = body(&cx).await?;
     let (cx, Edit { job, source, base }) = CHANGES.run(move || edit(&cx, body).map(|edit| (cx, edit))).await?;
+    let job = Arc::new(job);
     // A job cannot change its type, and `Global` decides that.
     if cx.state.job(&cx.job()).is_some_and(|stored| stored.job().kind != job.kind) {
+        // A refusal after the purge would lose the unit.
+        admission::admit(&cx.caller, &cx.state, &NewVersion::Submitted(job.clone()))?;
         cx.server.write(purge(&cx)).await?;
     }
     let status = if base.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED };
-    let command = Command::RegisterJob { job: Arc::new(job), source, expected: base, eval: cx.new_eval() };
+    let command = Command::RegisterJob { job, source, expected: base, eval: cx.new_eval() };
     cx.write(command, |_| Ok(status.into_response())).await
 }
 
@@ -163,7 +167,6 @@ fn edit(cx: &Context, body: Body) -> Result<Edit> {
         }
     };
     check_open(cx)?;
-    drover_scheduler::admit(&cx.state, &edit.job).map_err(Error::invalid)?;
     Ok(edit)
 }
 

@@ -11,7 +11,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use drover_model::acl::{Capability, Resource};
 use drover_model::volume::{MKDIR, VolumeRecord, VolumeStatus};
-use drover_model::{Index, Job, VolumeId};
+use drover_model::{Index, VolumeId};
 use drover_protocol::call::Call;
 use drover_server::VolumeFiles;
 use drover_state::{Command, Rejection, State, Table, VolumeCommand};
@@ -153,17 +153,4 @@ async fn stored(cx: &Context, test: impl Fn(&State) -> bool) -> Result<State> {
     state.ok().and_then(|state| Some(state.ok()?.with_volume_records().into_owned())).ok_or_else(|| {
         Error::new(StatusCode::GATEWAY_TIMEOUT, "the node has done it, but has not told the servers yet")
     })
-}
-
-/// Whoever submits a job must be allowed to mount each of its volumes.
-pub(super) fn require_mounts(cx: &Context, job: &Job) -> Result<()> {
-    job.groups.iter().flat_map(|group| group.volumes.values().map(move |volume| (group, volume))).try_for_each(
-        |(group, volume)| {
-            let copies = if volume.per_alloc { group.count.max(1) } else { 1 };
-            (0..copies).map(|copy| volume.request(&job.namespace, copy)).try_for_each(|request| {
-                let needed = if request.writes { Capability::MountReadwrite } else { Capability::MountReadonly };
-                cx.caller.require(needed, &Resource::HostVolume, &request.source)
-            })
-        },
-    )
 }

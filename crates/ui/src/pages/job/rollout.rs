@@ -2,6 +2,7 @@
 
 use drover_model::acl::Capability::SubmitJob;
 use drover_model::deployment::{Deployment, Phase};
+use drover_model::reason::Redact;
 use drover_state::JobRecord;
 use maud::{Markup, html};
 use serde_json::json;
@@ -47,12 +48,13 @@ pub(super) fn progress(visit: &Visit, record: &JobRecord) -> Markup {
                     }
                 }
             }
-            @if rollout.setback().is_some() { (account(rollout)) }
+            @if rollout.setback().is_some() { (account(visit, rollout)) }
         }
     }
 }
 
-pub(super) fn account(rollout: &Deployment) -> Markup {
+pub(super) fn account(visit: &Visit, rollout: &Deployment) -> Markup {
+    let rollout = rollout.clone().redacted(visit.viewer);
     html! { @for line in rollout.to_string().lines() { p { (prose(line)) } } }
 }
 

@@ -13,7 +13,7 @@ use crate::{Page, Visit};
 const GROUPS: usize = 10;
 
 pub fn show(visit: &Visit, record: &JobRecord) -> Page {
-    let why = visit.census.why(&record.job().key(), visit.now);
+    let why = visit.census.why(&record.job().key(), visit.now, visit.viewer);
     let mut groups: Vec<_> = why.groups.iter().collect();
     groups.sort_by_key(|group| (group.unplaced.is_none(), group.all_running()));
     let groups = Paged::new(visit, groups, GROUPS);
@@ -34,7 +34,7 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
                 @for group in &groups.items {
                     (account(visit, if why.groups.len() == 1 { &why.job.id } else { &group.name }, group))
                 }
-                @if let Some(it) = &why.rollout { div.card.padded { (rollout::account(it)) } }
+                @if let Some(it) = &why.rollout { div.card.padded { (rollout::account(visit, it)) } }
                 (groups.pager)
             }
             @if is_its_file { div.card { (excerpt(&text, &marks)) } }
@@ -45,7 +45,7 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
 
 /// The heart of the matter, in a sentence or two.
 pub(in crate::pages) fn in_brief(visit: &Visit, record: &JobRecord) -> Markup {
-    gist(&visit.census.why(&record.job().key(), visit.now))
+    gist(&visit.census.why(&record.job().key(), visit.now, visit.viewer))
 }
 
 fn gist(why: &Why) -> Markup {

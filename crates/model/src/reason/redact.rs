@@ -1,0 +1,162 @@
+//! Takes out of a reason what its reader has no policy for: other namespaces' names, and what nodes say of themselves.
+//!
+//! Reasons are worked out and stored once for all readers, so this is done as each is shown. Counts stay.
+
+use super::{
+    Condition, CopyWhy, DrainWait, GroupWhy, Hint, Hurdle, Lack, Miss, Obstacle, Remedy, Requirement, Standing,
+    Unplaced, Why,
+};
+use crate::acl::{Capability, Resource};
+use crate::deployment::{Deployment, Phase};
+use crate::volume::Unmet;
+use crate::{JobKey, Viewer};
+
+pub trait Redact {
+    fn redact(&mut self, viewer: &dyn Viewer);
+
+    #[must_use]
+    fn redacted(mut self, viewer: &dyn Viewer) -> Self
+    where
+        Self: Sized,
+    {
+        self.redact(viewer);
+        self
+    }
+}
+
+impl<T: Redact> Redact for Vec<T> {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        for item in self {
+            item.redact(viewer);
+        }
+    }
+}
+
+impl<T: Redact> Redact for Option<T> {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        if let Some(item) = self {
+            item.redact(viewer);
+        }
+    }
+}
+
+impl Redact for Why {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        let Self { job: _, obstacle, groups, rollout } = self;
+        groups.redact(viewer);
+        if let Some(rollout) = rollout {
+            rollout.redact(viewer);
+        }
+        match obstacle {
+            Some(Obstacle::After(chain)) => chain.root.redact(viewer),
+            Some(Obstacle::Parent(launching)) => launching.run.redact(viewer),
+            _ => {}
+        }
+    }
+}
+
+impl Redact for GroupWhy {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        self.unplaced.redact(viewer);
+        self.rules.redact(viewer);
+        self.copies.redact(viewer);
+        self.node.redact(viewer);
+    }
+}
+
+impl Redact for Deployment {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        if let Phase::Failed(setback) = &mut self.phase {
+            setback.copies.redact(viewer);
+        }
+    }
+}
+
+impl Redact for DrainWait {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        self.unplaced.redact(viewer);
+    }
+}
+
+impl Redact for CopyWhy {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        match &mut self.standing {
+            Standing::Misplaced { broken, .. } => broken.redact(viewer),
+            Standing::Running { preferred } if !viewer.reads_nodes() => {
+                // A spread is followed by its value on this node, in brackets.
+                for spread in preferred.iter_mut().filter(|text| text.starts_with(Standing::SPREAD)) {
+                    spread.truncate(spread.find(" (").unwrap_or(spread.len()));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Redact for Unplaced {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        self.hurdles.redact(viewer);
+        self.nearest.redact(viewer);
+        for remedy in &mut self.remedies {
+            if let Remedy::Without { condition, .. } = remedy {
+                condition.redact(viewer);
+            }
+        }
+    }
+}
+
+impl Redact for Hurdle {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        let Self { condition, ruled_out: _, found, unknown_keys, hint } = self;
+        condition.redact(viewer);
+        if !viewer.reads_nodes() {
+            *found = None;
+            hint.take_if(|hint| matches!(hint, Hint::Misspelt { .. }));
+            for key in unknown_keys {
+                key.suggestion = None;
+            }
+        }
+    }
+}
+
+impl Redact for Miss {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        self.lacks.redact(viewer);
+    }
+}
+
+impl Redact for Lack {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        use Requirement::{Cores, Cpu, Disk, Memory, Permit, Port, Volume};
+        self.condition.redact(viewer);
+        let Some(has) = &mut self.has else { return };
+        match self.condition.requirement {
+            Volume(_) if !viewer.is_management() && *has == Unmet::Foreign.to_string() => {
+                *has = Unmet::Absent.to_string();
+            }
+            _ if viewer.reads_nodes() => {}
+            // The network's name may have been filled in from the node's meta.
+            Port { .. } if has.starts_with(Self::NO_HOST_NETWORK) => *has = "no such host network".into(),
+            Cpu(_) | Cores(_) | Memory(_) | Disk(_) | Port { .. } | Volume(_) | Permit { .. } => {}
+            _ => self.has = None,
+        }
+    }
+}
+
+impl Redact for Condition {
+    fn redact(&mut self, viewer: &dyn Viewer) {
+        let is_hidden = |job: &JobKey| {
+            let may = |capability| viewer.may(capability, &Resource::Namespace, &job.namespace);
+            !may(Capability::ListJobs) && !may(Capability::ReadJob)
+        };
+        let text = match &self.requirement {
+            Requirement::NotKeptFor(job) if is_hidden(job) => {
+                "room kept for a job of another namespace, which has waited longer"
+            }
+            Requirement::Shunned(job) if is_hidden(job) => "the away_from rule of a job of another namespace",
+            _ => return,
+        };
+        // As text, which the command line of every release can show.
+        self.requirement = Requirement::Constraint(text.into());
+    }
+}

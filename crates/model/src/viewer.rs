@@ -1,0 +1,24 @@
+//! Whoever reads an answer or a page, as far as it matters for what they are shown.
+
+use crate::acl::{Capability, Resource, Token};
+use crate::variable::VariableKey;
+use crate::volume::HostVolume;
+
+pub trait Viewer {
+    fn may(&self, capability: Capability, resource: &Resource, name: &str) -> bool;
+    fn may_on_variable(&self, capability: Capability, variable: &VariableKey) -> bool;
+    fn is_management(&self) -> bool;
+    fn token(&self) -> Option<&Token>;
+
+    fn reads_nodes(&self) -> bool {
+        self.may(Capability::Read, &Resource::Node, "")
+    }
+
+    /// A dynamic volume belongs to a namespace, although its node describes it.
+    fn sees_volume(&self, volume: &HostVolume) -> bool {
+        match &volume.dynamic {
+            Some(dynamic) => self.may(Capability::HostVolumeRead, &Resource::Namespace, &dynamic.namespace),
+            None => self.reads_nodes(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The job that a command would store, and whether its namespace allows what that job does.
+
+use std::sync::Arc;
+
+use drover_model::Job;
+use drover_model::job::{BRIDGE_MODE, DOCKER, Group, HOST_MODE, NONE_MODE, Task};
+
+use crate::{AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State};
+
+/// A version of a job that a command would add.
+#[derive(Debug, Clone, PartialEq)]
+pub enum NewVersion {
+    /// The caller chose all of it.
+    Submitted(Arc<Job>),
+    /// The caller chose one group's count.
+    Scaled { stored: Arc<Job>, group: String, count: u32 },
+    /// A run of this periodic or parameterized job.
+    Launched(Arc<Job>),
+}
+
+impl State {
+    /// What `command` would have run if it were applied now. The match names every command, so that a new one
+    /// cannot skip admission by default.
+    pub fn new_version(&self, command: &Command) -> Option<NewVersion> {
+        use LaunchCommand::{Dispatch, Force, Release, Scheduled};
+        match command {
+            Command::By { command, .. } => self.new_version(command),
+            Command::RegisterJob { job, .. }
+            | Command::StoreJob { job, .. }
+            | Command::Deployment(DeploymentCommand::Resubmit { job, .. }) => Some(NewVersion::Submitted(job.clone())),
+            Command::ScaleJob(ScaleCommand { job, group, request, .. }) => {
+                let stored = self.job(job)?.job().clone();
+                Some(NewVersion::Scaled { stored, group: group.clone(), count: request.count? })
+            }
+            Command::Launch(Dispatch { parent, .. } | Force { parent, .. } | Scheduled { parent, .. }) => {
+                Some(NewVersion::Launched(self.job(parent)?.job().clone()))
+            }
+            // `auto_revert` passes over a version that `check_capabilities` refuses.
+            Command::Deployment(DeploymentCommand::Order { .. } | DeploymentCommand::SetStable { .. })
+            | Command::Launch(Release(_))
+            | Command::StopJob { .. }
+            | Command::StopAlloc { .. }
+            | Command::EvaluateJob { .. }
+            | Command::TagVersion(_)
+            | Command::Plan(_)
+            | Command::Reports(_)
+            | Command::NodesUp(_)
+            | Command::NodesDown(_)
+            | Command::SetEligibility { .. }
+            | Command::Drain(_)
+            | Command::PurgeNode(_)
+            | Command::PutPool(_)
+            | Command::DeletePool(_)
+            | Command::SetSchedulerConfig { .. }
+            | Command::DeleteInstance { .. }
+            | Command::Collect(_)
+            | Command::Trust(_)
+            | Command::Access(_)
+            | Command::Pass(_)
+            | Command::Variables(_)
+            | Command::Volume(_) => None,
+        }
+    }
+
+    /// Whether the `capabilities` of its namespace allow the job's drivers, and the networks that its tasks will be
+    /// in. Applying a command checks only the modes that are written, since old entries must keep their effect.
+    pub fn check_capabilities(&self, job: &Job) -> Result<(), Rejection> {
+        self.check_namespace(job)?;
+        let Some(namespace) = self.namespace(&job.namespace) else { return Ok(()) };
+        let modes = &namespace.network_modes;
+        if modes.enabled.is_empty() && modes.disabled.is_empty() {
+            return Ok(());
+        }
+        for group in &job.groups {
+            for task in &group.tasks {
+                let (mode, cause) = network_of(group, task);
+                if !mode.is_some_and(|mode| modes.admit(mode)) {
+                    let rejection = AccessRejection::NetworkNotAllowed {
+                        namespace: job.namespace.clone(),
+                        task: task.name.clone(),
+                        mode: mode.map(str::to_owned),
+                        cause,
+                    };
+                    return Err(rejection.into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The mode of the network that `task` will be in, or `None` if only its node can tell; and what puts it there.
+fn network_of<'a>(group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'static str) {
+    let is_container = task.driver == DOCKER;
+    let own = task.config.get("network_mode").filter(|mode| is_container && !mode.is_null());
+    match (own, group.networks.first()) {
+        (Some(mode), _) => (mode.as_str().and_then(docker_mode), "its `network_mode`"),
+        (None, Some(network)) => (Some(&network.mode), "its group's `network` block"),
+        (None, None) if is_container => (Some(BRIDGE_MODE), "having no `network` block in its group"),
+        (None, None) => (Some(HOST_MODE), "having no `network` block in its group"),
+    }
+}
+
+fn docker_mode(name: &str) -> Option<&'static str> {
+    // Docker also takes the start of a network's id, which may be that of the host's.
+    let may_be_id = !name.is_empty() && name.chars().all(|c| c.is_ascii_hexdigit());
+    match name {
+        HOST_MODE => Some(HOST_MODE),
+        NONE_MODE => Some(NONE_MODE),
+        _ if may_be_id || name.contains("${") || name.contains(':') => None,
+        _ => Some(BRIDGE_MODE),
+    }
+}
