@@ -6,6 +6,7 @@ mod access;
 mod admission;
 mod api;
 mod artifacts;
+mod authority;
 mod batch;
 mod browser;
 mod cluster;

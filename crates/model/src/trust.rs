@@ -61,6 +61,10 @@ pub struct Cluster {
     pub certificate: Bytes,
     pub certificate_expires: Timestamp,
     pub authority_key: Sealed,
+    /// Certificates that lead from earlier keys of the authority to this one, the newest first: each is signed by the
+    /// key in the next. There are none until the key is rotated, which needs format 3.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cross_signed: Vec<Bytes>,
 }
 
 /// What an introduction token admits.

@@ -1,6 +1,7 @@
 //! The certificate authority that a cluster makes for itself.
 //!
 //! Agents trust the authority's key, not its certificate, so the certificate can be renewed without telling anyone.
+//! When the key is rotated, the old one signs the new, and agents move their trust along that chain.
 
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ pub const AUTHORITY_LIFE: Duration = DAY.saturating_mul(3650);
 pub const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
 /// Certificates are dated back by this much, for machines whose clocks are behind.
 const CLOCK_SKEW_MAX: Duration = DAY;
+
+/// How many earlier keys still lead to the current one. Verifiers limit the length of a chain.
+const EARLIER_KEYS_MAX: usize = 4;
 
 /// How a P-256 signature begins in DER when both of its numbers take 33 bytes.
 const FULL_SIGNATURE: [u8; 4] = [0x30, 70, 0x02, 33];
@@ -60,11 +64,31 @@ pub struct Issued {
     pub authority: Bytes,
     /// Half way through its life.
     pub renew_at: Timestamp,
+    /// As in [`Cluster::cross_signed`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cross_signed: Vec<Bytes>,
+}
+
+impl Issued {
+    /// What its holder shows in a handshake.
+    pub(crate) fn chain(&self) -> Vec<CertificateDer<'static>> {
+        let issuers =
+            if self.cross_signed.is_empty() { std::slice::from_ref(&self.authority) } else { &self.cross_signed };
+        std::iter::once(&self.certificate).chain(issuers).map(|der| CertificateDer::from(der.to_vec())).collect()
+    }
+
+    /// Whether this node's certificate is from the authority of `earlier`, under the same key or a later one.
+    pub(crate) fn succeeds(&self, earlier: &Self, now: Timestamp) -> bool {
+        fingerprint(&earlier.authority).is_some_and(|trusted| {
+            fingerprint(&self.authority) == Some(trusted) || verify(&self.chain(), Role::Node, trusted, now).is_ok()
+        })
+    }
 }
 
 pub struct Authority {
     issuer: rcgen::Issuer<'static, KeyPair>,
     certificate: Bytes,
+    cross_signed: Vec<Bytes>,
 }
 
 impl Authority {
@@ -76,12 +100,33 @@ impl Authority {
     /// The same authority with a new certificate, wrapped by the current cluster key.
     pub fn renew(cluster: &Cluster, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
         let renewed = record(cluster.id, cluster.version, &open_key(cluster, key)?, key, now)?;
-        Ok(Cluster { lineage: cluster.lineage, epoch: cluster.epoch, ..renewed })
+        Ok(Cluster {
+            lineage: cluster.lineage,
+            epoch: cluster.epoch,
+            cross_signed: cluster.cross_signed.clone(),
+            ..renewed
+        })
+    }
+
+    /// The same cluster with a new key for its authority. The old key signs it, and is not kept.
+    pub fn rotate(cluster: &Cluster, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
+        let pair = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let mut params = valid_for(authority_params(cluster.id), now, AUTHORITY_LIFE);
+        // Both keys have one name, so this is how a verifier tells which has signed.
+        params.use_authority_key_identifier_extension = true;
+        let successor = params.signed_by(&pair, &Self::open(cluster, key)?.issuer)?;
+        let mut cross_signed = vec![Bytes::copy_from_slice(successor.der())];
+        if cluster.cross_signed.is_empty() {
+            cross_signed.push(cluster.certificate.clone());
+        }
+        cross_signed.extend(cluster.cross_signed.iter().take(EARLIER_KEYS_MAX).cloned());
+        let rotated = record(cluster.id, cluster.version, &pair, key, now)?;
+        Ok(Cluster { lineage: cluster.lineage, epoch: cluster.epoch, cross_signed, ..rotated })
     }
 
     pub fn open(cluster: &Cluster, key: &ClusterKey) -> Result<Self, AuthorityError> {
         let issuer = rcgen::Issuer::new(authority_params(cluster.id), open_key(cluster, key)?);
-        Ok(Self { issuer, certificate: cluster.certificate.clone() })
+        Ok(Self { issuer, certificate: cluster.certificate.clone(), cross_signed: cluster.cross_signed.clone() })
     }
 
     pub fn issue(&self, role: Role, key: &PublicKey, now: Timestamp) -> Result<Issued, AuthorityError> {
@@ -103,7 +148,12 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
         let certificate = Bytes::copy_from_slice(params.signed_by(key, &self.issuer)?.der());
-        Ok(Issued { certificate, authority: self.certificate.clone(), renew_at: now + CERTIFICATE_LIFE / 2 })
+        Ok(Issued {
+            certificate,
+            authority: self.certificate.clone(),
+            renew_at: now + CERTIFICATE_LIFE / 2,
+            cross_signed: self.cross_signed.clone(),
+        })
     }
 }
 
@@ -134,13 +184,15 @@ fn record(
         certificate: Bytes::copy_from_slice(certificate.der()),
         certificate_expires: now + AUTHORITY_LIFE,
         authority_key: key.seal(&pair.serialize_der()),
+        cross_signed: Vec::new(),
     })
 }
 
 fn authority_params(cluster: ClusterId) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, format!("drover cluster {cluster}"));
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    // Go's verifier counts a cross-signed successor against any limit on the length of a path.
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     params
 }
@@ -178,18 +230,30 @@ pub enum Untrusted {
     Invalid(#[from] rustls::Error),
 }
 
-/// Checks that `chain` is a current certificate for `role` from the authority with the fingerprint `trusted`.
+/// Checks that `chain` is a current certificate for `role` from the authority with the fingerprint `trusted`, or
+/// from a later key that it has signed.
 pub(crate) fn verify(
     chain: &[CertificateDer<'_>],
     role: Role,
     trusted: Digest,
     now: Timestamp,
 ) -> Result<(), Untrusted> {
-    let [certificate, authority] = chain else { return Err(Untrusted::NoCluster) };
-    let roots = roots(authority).filter(|_| fingerprint(authority) == Some(trusted)).ok_or(Untrusted::OtherCluster)?;
+    let [certificate, issuers @ ..] = chain else { return Err(Untrusted::NoCluster) };
+    if issuers.is_empty() {
+        return Err(Untrusted::NoCluster);
+    }
+    let anchor = issuers.iter().position(|issuer| fingerprint(issuer) == Some(trusted));
+    let anchor = anchor.ok_or(Untrusted::OtherCluster)?;
+    let roots = roots(&issuers[anchor]).ok_or(Untrusted::OtherCluster)?;
     let certificate = ParsedCertificate::try_from(certificate)?;
     let now = UnixTime::since_unix_epoch(now.since(Timestamp(0)));
-    verify_server_cert_signed_by_trust_anchor(&certificate, &roots, &[], now, crate::tls::algorithms().all)?;
+    verify_server_cert_signed_by_trust_anchor(
+        &certificate,
+        &roots,
+        &issuers[..anchor],
+        now,
+        crate::tls::algorithms().all,
+    )?;
     Ok(verify_server_name(&certificate, &ServerName::try_from(role.name()).expect("a role is a DNS name"))?)
 }
 
@@ -206,8 +270,7 @@ mod tests {
     }
 
     fn check(issued: &Issued, role: Role, cluster: &Cluster, now: Timestamp) -> Result<(), Untrusted> {
-        let chain = [&issued.certificate, &issued.authority].map(|der| CertificateDer::from(der.to_vec()));
-        verify(&chain, role, fingerprint(&cluster.certificate).unwrap(), now)
+        verify(&issued.chain(), role, fingerprint(&cluster.certificate).unwrap(), now)
     }
 
     #[test]
@@ -232,6 +295,25 @@ mod tests {
         let issued = Authority::open(&renewed, &key).unwrap().issue(Role::Server, server.public_key(), later).unwrap();
         assert!(renewed.certificate_expires > old.certificate_expires);
         assert_eq!(check(&issued, Role::Server, &old, later), Ok(()));
+    }
+
+    #[test]
+    fn trust_moves_from_earlier_keys_to_a_later_one_and_never_back() {
+        let (first, key) = cluster();
+        let rotations = std::iter::successors(Some(first), |last| Some(Authority::rotate(last, &key, NOW).unwrap()));
+        let clusters: Vec<_> = rotations.take(EARLIER_KEYS_MAX + 2).collect();
+        let server = Identity::from_seed(&[3; 32]);
+        let issue = |cluster| Authority::open(cluster, &key).unwrap().issue(Role::Server, server.public_key(), NOW);
+        let [forgotten, known @ .., latest] = &clusters[..] else { unreachable!() };
+        let issued = issue(latest).unwrap();
+        assert_eq!(check(&issued, Role::Server, forgotten, NOW), Err(Untrusted::OtherCluster));
+        for earlier in known {
+            assert_eq!(check(&issued, Role::Server, earlier, NOW), Ok(()));
+            let mut stale = issue(earlier).unwrap();
+            assert_eq!(check(&stale, Role::Server, latest, NOW), Err(Untrusted::OtherCluster));
+            stale.cross_signed.clone_from(&latest.cross_signed);
+            assert!(matches!(check(&stale, Role::Server, latest, NOW), Err(Untrusted::Invalid(_))));
+        }
     }
 
     #[test]

@@ -97,9 +97,9 @@ impl Identity {
 
     /// Shows this certificate from the next connection on.
     pub fn show(&self, issued: &crate::authority::Issued) {
-        let chain = [&issued.certificate, &issued.authority].map(|der| CertificateDer::from(der.to_vec()));
+        let chain = issued.chain();
         let mut shown = self.shown.write().unwrap_or_else(PoisonError::into_inner);
-        *shown = Arc::new(CertifiedKey::new(chain.into(), shown.key.clone()));
+        *shown = Arc::new(CertifiedKey::new(chain, shown.key.clone()));
     }
 
     fn shown(&self) -> Option<Arc<CertifiedKey>> {

@@ -27,8 +27,8 @@ async fn keep_credentials(server: &Server, rewrapped: &Notify) -> Infallible {
     let (mut states, mut wrapped_by) = (server.watch(), None);
     loop {
         let cluster = states.borrow_and_update().cluster().cloned();
-        let key = cluster.as_ref().map(|cluster| cluster.authority_key.key);
-        if std::mem::replace(&mut wrapped_by, key).is_some_and(|before| Some(before) != key) {
+        let key = cluster.as_ref().map(|cluster| (cluster.authority_key.key, cluster.cross_signed.first().cloned()));
+        if std::mem::replace(&mut wrapped_by, key.clone()).is_some_and(|before| Some(before) != key) {
             rewrapped.notify_one();
         }
         // A server that is catching up passes through states from before its key. Only a leader must open its own.
@@ -40,7 +40,7 @@ async fn keep_credentials(server: &Server, rewrapped: &Notify) -> Infallible {
 }
 
 /// Takes a snapshot whenever the log has grown by more than one would cost, which keeps both in proportion; and after
-/// a change of cluster key, so that nothing which the old key opens stays on disk.
+/// a change of cluster key or of the authority's, so that nothing of the old one stays on disk.
 async fn compact(server: &Server, rewrapped: &Notify) -> Result<Infallible, StartError> {
     let mut floor = 0;
     loop {

@@ -55,6 +55,20 @@ impl State {
         self.cluster().map_or(Format::NEWEST, |cluster| Format::up_to(cluster.version))
     }
 
+    /// This state, from a backup, with the authority of `present` if that is a later key of the same cluster's. Nodes
+    /// never go back to an earlier key, which may have leaked.
+    pub fn with_rotated_authority_of(mut self, present: &Self) -> Self {
+        if let (Some(saved), Some(present)) = (self.cluster(), present.cluster())
+            && saved.id == present.id
+            && !present.cross_signed.is_empty()
+            && saved.certificate_expires < present.certificate_expires
+        {
+            let Cluster { version, lineage, epoch, .. } = **saved;
+            self.trust.cluster = Some(Arc::new(Cluster { version, lineage, epoch, ..Cluster::clone(present) }));
+        }
+        self
+    }
+
     pub fn introduction(&self, token: &Digest) -> Option<&Arc<Introduction>> {
         self.trust.introductions.get(token)
     }

@@ -17,6 +17,9 @@ use super::{Context, Outcome};
 pub(super) enum Command {
     /// Send a request to the API, with the usual address, token and certificates
     Api(api::Api),
+    /// Look after the cluster's certificate authority
+    #[command(subcommand)]
+    Authority(Authority),
     /// Check the servers' health
     #[command(subcommand)]
     Autopilot(autopilot::Command),
@@ -42,6 +45,12 @@ pub(super) enum Command {
 }
 
 #[derive(Subcommand)]
+pub(super) enum Authority {
+    /// Replace the authority's key. Agents follow by themselves, and tasks keep running
+    Rotate,
+}
+
+#[derive(Subcommand)]
 pub(super) enum Gossip {
     /// Make a cluster's key
     #[command(subcommand)]
@@ -59,6 +68,13 @@ impl Command {
         match self {
             Self::Scheduler(command) => command.run(cx),
             Self::Api(command) => command.run(cx),
+            Self::Authority(Authority::Rotate) => {
+                cx.client()?.put("/v1/operator/authority/rotate", serde_json::Value::Null).send()?;
+                cx.done(
+                    "The authority has a new key, and agents are taking certificates from it.\n\
+                     Give your own clients the new ca.pem, from /v1/agent/ca, and take a new backup.",
+                )
+            }
             Self::Autopilot(command) => command.run(cx),
             Self::Raft(command) => command.run(cx),
             Self::Root(command) => command.run(cx),

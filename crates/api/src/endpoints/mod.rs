@@ -237,6 +237,7 @@ fn cluster() -> Vec<Route> {
         action(PUT, "/v1/operator/raft/transfer-leadership", Management, operator::transfer_leadership),
         view("/v1/operator/snapshot", Management, ANYTHING, operator::save_snapshot),
         action(PUT, "/v1/operator/snapshot", Management, operator::restore_snapshot).with_upload(),
+        action(PUT, "/v1/operator/authority/rotate", Management, operator::rotate_authority),
         action(PUT, "/v1/system/gc", Management, operator::collect_garbage),
         action(PUT, "/v1/system/reconcile/summaries", Management, operator::reconcile_summaries),
     ]

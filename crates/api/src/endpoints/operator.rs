@@ -167,6 +167,13 @@ pub(super) async fn restore_snapshot(cx: Context) -> Result<Response> {
     Ok(answer)
 }
 
+pub(super) async fn rotate_authority(cx: Context) -> Result<Response> {
+    let state = cx.server.rotate_authority().await?;
+    let certificate = &state.cluster().ok_or(ServerError::NoLeader)?.certificate;
+    let pem = drover_protocol::outside::certificate_pem(certificate);
+    Ok(with_index(cx.json(json!({ "Certificate": pem }))?, state.index()))
+}
+
 /// A summary changes in the same step as its allocations, so there is never one to mend.
 pub(super) async fn reconcile_summaries(_: Context) -> Result<Response> {
     done()

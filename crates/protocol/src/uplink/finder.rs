@@ -120,7 +120,7 @@ impl Finder {
         let (address, issued, _) = self.ask::<Issued, (), ()>(&dialer, &Request::Enrol(application)).await?;
         let known = self.membership.borrow().clone();
         // The cluster key alone does not tell one cluster from another that was founded with it.
-        if known.as_ref().is_some_and(|known| fingerprint(&known.issued.authority) != fingerprint(&issued.authority)) {
+        if known.as_ref().is_some_and(|known| !issued.succeeds(&known.issued, self.config.clock.now())) {
             return Err(Unreachable::Server { address, cause: Untrusted::OtherCluster.into() });
         }
         self.config.identity.show(&issued);

@@ -25,8 +25,9 @@ async fn renew_authority(server: &Server, office: &Office) -> Result<(), ServerE
     let Some(cluster) = state.cluster() else { return Ok(()) };
     if cluster.authority_key.key != key.fingerprint() || cluster.certificate_expires.since(now) < AUTHORITY_LIFE / 2 {
         let renewed = Authority::renew(cluster, key, now)?;
-        // The format may have been raised meanwhile.
+        // The format may have been raised meanwhile, or the key rotated.
         let renew = move |state: &drover_state::State, _| {
+            state.cluster().filter(|present| present.cross_signed == renewed.cross_signed)?;
             Some(Command::Trust(TrustCommand::PutCluster(Cluster { version: state.format().number(), ..renewed })))
         };
         office.decide(renew).await?;
@@ -41,9 +42,11 @@ pub(super) async fn raise_format(server: &Server, office: &Office) -> Result<(),
     loop {
         let format = server.shared_format();
         if server.machine.state().format() < format {
-            let raise = move |state: &drover_state::State, _| {
+            let key = server.config.key.clone();
+            let raise = move |state: &drover_state::State, now| {
                 let cluster = Cluster { version: format.number(), ..Cluster::clone(state.cluster()?) };
-                Some(Command::Trust(TrustCommand::PutCluster(cluster)))
+                // The certificate is renewed too: that of format 2 lets Go's verifier follow no rotation.
+                Some(Command::Trust(TrustCommand::PutCluster(Authority::renew(&cluster, &key, now).unwrap_or(cluster))))
             };
             office.decide(raise).await?;
             tracing::info!("every server reads format {format}, so the cluster now writes it");

@@ -1,5 +1,6 @@
 //! All that only the leader does. An office lasts for one term, or until its leader can no longer commit.
 
+mod authority;
 mod chores;
 pub(crate) mod enrolment;
 mod presence;
@@ -34,6 +35,7 @@ pub(crate) struct Office {
     requests: mpsc::Sender<Request>,
     presence: Mutex<Presence>,
     handover: tokio::sync::Mutex<()>,
+    authority_rotated: tokio::sync::Notify,
     pub(crate) transfers: crate::volumes::Transfers,
     pub(crate) closed: CancellationToken,
 }
@@ -126,6 +128,7 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         requests,
         presence,
         handover: tokio::sync::Mutex::default(),
+        authority_rotated: tokio::sync::Notify::new(),
         transfers: crate::volumes::Transfers::default(),
         closed: CancellationToken::new(),
     });
@@ -150,6 +153,7 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
             presence::watch(&office),
             chores::raise_format(server, &office),
             chores::run(server, &office),
+            authority::renew_sessions(server, &office),
             crate::volumes::run(server, &office),
         )
     };

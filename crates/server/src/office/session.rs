@@ -82,6 +82,7 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
     let Err(ended) = tokio::select! {
         biased;
         () = session.line.ended.cancelled() => return Ok(()),
+        () = office.authority_rotated.notified() => return Ok(()),
         ended = session.speak(sender) => ended,
         ended = session.listen(receiver) => ended,
     };

@@ -148,7 +148,8 @@ impl StateMachine {
             }
             Step::Restore { at } => {
                 let backup = heavy(|| Backup::read(&std::mem::take(&mut image.staged).concat()))?;
-                image.state = Arc::new(State::clone(&backup.state).succeeding(image.state.index(), at));
+                let restored = State::clone(&backup.state).with_rotated_authority_of(&image.state);
+                image.state = Arc::new(restored.succeeding(image.state.index(), at));
                 self.0.events.skip_to(image.state.index());
             }
         }
