@@ -11,6 +11,8 @@ pub(super) struct Line {
     /// The commands' names, and the arguments that are not flags.
     pub(super) words: Vec<OsString>,
     pub(super) unknown_flags: Vec<String>,
+    /// The names of all its flags.
+    pub(super) flags: Vec<String>,
     /// The flags that the grammar takes for every command, and that this one does not define for itself.
     pub(super) general_flags: Vec<String>,
 }
@@ -18,7 +20,7 @@ pub(super) struct Line {
 pub(super) fn translate(root: &Command, arguments: Vec<OsString>) -> Line {
     let mut command = root;
     let (mut words, mut unknown_flags) = (Vec::new(), Vec::new());
-    let mut general_flags = Vec::new();
+    let mut flags = Vec::new();
     let mut rest = arguments.into_iter();
     let mut arguments: Vec<OsString> = rest.next().into_iter().collect();
     while let Some(argument) = rest.next() {
@@ -30,7 +32,7 @@ pub(super) fn translate(root: &Command, arguments: Vec<OsString>) -> Line {
             let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
             let known = command.get_arguments().chain(root.get_arguments()).find(|known| is_named(known, name));
             unknown_flags.extend(known.is_none().then(|| name.to_owned()));
-            general_flags.extend(root.get_arguments().any(|it| is_named(it, name)).then(|| name.to_owned()));
+            flags.push(name.to_owned());
             push_flag(&mut arguments, name, value, known, &mut rest);
         } else if let Some(inner) = command.find_subcommand(&argument) {
             command = inner;
@@ -46,8 +48,9 @@ pub(super) fn translate(root: &Command, arguments: Vec<OsString>) -> Line {
         }
     }
     arguments.extend(rest);
-    general_flags.retain(|name| !command.get_arguments().any(|own| is_named(own, name)));
-    Line { arguments, command: command.get_name().to_owned(), words, unknown_flags, general_flags }
+    let defines = |command: &Command, name: &str| command.get_arguments().any(|flag| is_named(flag, name));
+    let general_flags = flags.iter().filter(|it| defines(root, it) && !defines(command, it)).cloned().collect();
+    Line { arguments, command: command.get_name().to_owned(), words, unknown_flags, flags, general_flags }
 }
 
 fn is_named(flag: &Arg, name: &str) -> bool {

@@ -34,6 +34,13 @@ const COMMANDS: &[(Uses, &[&str])] = &[
     (Uses::Nothing, &["keeper", "docker-helper", "lock-supervisor"]),
 ];
 
+/// Flags that scripts for Nomad or fleetctl pass, and that ask for something which drover does not do.
+const WITHOUT_EFFECT: [(&str, &[&str]); 3] = [
+    ("fleet", &["debug", "etcd-key-prefix", "request-timeout", "sudo"]),
+    ("var put", &["verbose"]),
+    ("var lock", &["verbose"]),
+];
+
 /// Any command may have an error to show.
 const FOR_ALL: [&str; 2] = ["no-color", "force-color"];
 
@@ -45,6 +52,10 @@ fn uses(command: &str) -> Option<Uses> {
 
 /// `command` is the full name, as in `node pool list`. Variables are not checked, since they are set for many commands.
 pub(super) fn check(command: &str, line: &Line, err: Output) -> Result<()> {
+    let idle = WITHOUT_EFFECT.iter().filter(|(name, _)| command.starts_with(name)).flat_map(|(_, flags)| *flags);
+    for flag in idle.filter(|&idle| line.flags.iter().any(|given| given == idle)) {
+        err.warning(format_args!("`-{flag}` has no effect here"))?;
+    }
     let uses = uses(command).unwrap_or(Uses::Nothing);
     for flag in line.general_flags.iter().filter(|flag| !FOR_ALL.contains(&flag.as_str())) {
         match (uses, flag == "namespace") {
@@ -63,6 +74,8 @@ pub(super) fn check(command: &str, line: &Line, err: Output) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use clap::CommandFactory;
 
     use super::*;
@@ -71,6 +84,35 @@ mod tests {
     fn every_command_says_what_it_uses() {
         for command in <crate::cli::Cli>::command().get_subcommands() {
             assert!(uses(command.get_name()).is_some(), "{}", command.get_name());
+        }
+    }
+
+    fn sources(folder: &Path) -> Vec<String> {
+        let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let read = |path: std::path::PathBuf| {
+            if path.is_dir() { sources(&path) } else { vec![std::fs::read_to_string(path).unwrap()] }
+        };
+        paths.flat_map(read).collect()
+    }
+
+    /// The compiler cannot say that a flag's field is never read, since clap's own code reads each.
+    #[test]
+    fn a_commands_own_flags_are_read_or_warned_of() {
+        // These ask for what drover does anyway, or are the other half of a required choice.
+        let needless = ["authenticate", "detach", "disable", "global", "now", "own", "policy_override", "prune", "yes"];
+        let is_excused = |field: &str| {
+            needless.contains(&field) || WITHOUT_EFFECT.iter().any(|(_, it)| it.contains(&&*field.replace('_', "-")))
+        };
+        for source in sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cli")) {
+            let code: Vec<_> = source.lines().map(str::trim).filter(|line| !line.starts_with("//")).collect();
+            let words = || code.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            for pair in code.windows(2).filter(|pair| pair[0].starts_with("#[arg(") && pair[0].ends_with(")]")) {
+                let field = pair[1].split(": ").next().unwrap().rsplit(' ').next().unwrap();
+                assert!(
+                    words().filter(|word| *word == field).count() > 1 || is_excused(field),
+                    "nothing reads {field}"
+                );
+            }
         }
     }
 
