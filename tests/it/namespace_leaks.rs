@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::access::{User, closed_agent};
-use crate::harness::{Cluster, Ran, shell_job, until, until_some};
+use crate::harness::{Cluster, Ran, client_block, fresh_ip, shell_job, until, until_some};
 
 const MARKER: &str = "planted";
 /// In the node's meta, which needs `node:read`.
 const NODE_MARKER: &str = "stamped";
 const THEIRS: &str = "planted-namespace";
 const OURS: &str = "shop";
+const TASK_METRICS: &str = "telemetry { publish_allocation_metrics = true }\n";
 const TOPICS: [&str; 8] = ["*", "Job", "Allocation", "Evaluation", "Deployment", "Service", "Node", "HostVolume"];
 const WRITER: &str = r#"
 namespace "shop" {
@@ -118,9 +119,7 @@ fn plant(cluster: &Cluster, root: &User) -> Subjects {
 }
 
 /// The answer, or as much of a stream as comes within a second.
-fn fetch(user: &User, method: &str, target: &str, body: &Value) -> String {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-    let agent = config.timeout_recv_body(Some(Duration::from_secs(1))).build().new_agent();
+fn fetch(agent: &ureq::Agent, user: &User, method: &str, target: &str, body: &Value) -> String {
     let request = ureq::http::Request::builder().method(method).uri(user.0.url() + target);
     let body = if body.is_null() { String::new() } else { body.to_string() };
     let answer = agent.run(request.header("X-Nomad-Token", &user.1).body(body).unwrap()).unwrap();
@@ -145,12 +144,14 @@ fn sweep(user: &User, method: &str, subjects: &Subjects, bodies: &[Value], marke
         targets.extend(TOPICS.map(|topic| (format!("/v1/event/stream?topic={topic}&index=1&"), "", "*")));
         targets.extend(["/v1/metrics?format=prometheus&", "/ui/search?q=plant&"].map(|it| (it.into(), "", "*")));
     }
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let agent = config.timeout_recv_body(Some(Duration::from_secs(1))).build().new_agent();
     let mut found = BTreeSet::new();
     for (path, subject, namespace) in targets {
         let target = format!("{path}namespace={namespace}");
         // A body is refused where the path names something else, so only the first is worth sending there.
         for body in bodies.iter().take(if subject.is_empty() { usize::MAX } else { 1 }) {
-            let mut text = fetch(user, method, &target, body);
+            let mut text = fetch(&agent, user, method, &target, body);
             for sent in [subject, &subject.replace('/', "%2f"), namespace].into_iter().filter(|it| it.contains(MARKER))
             {
                 text = text.replace(sent, "");
@@ -166,7 +167,7 @@ fn sweep(user: &User, method: &str, subjects: &Subjects, bodies: &[Value], marke
 
 #[test]
 fn no_route_shows_another_namespace_or_node_meta() {
-    let cluster = closed_agent("client {\n meta { customer = \"stamped-meta\" }\n}\n");
+    let cluster = closed_agent(&[TASK_METRICS, "client {\n meta { customer = \"stamped-meta\" }\n}\n"].concat());
     let root = User::bootstrap(cluster.live());
     root.ok("PUT", "/v1/namespace", json!({"Name": OURS}));
     let mut web = job_in(OURS, "web", "service", 16);
@@ -246,8 +247,8 @@ fn a_clients_metrics_name_only_the_jobs_that_the_token_may_list() {
     let root = User::bootstrap(cluster.live());
     let token = root.1.clone();
     let introduction = root.ok("PUT", "/v1/acl/identity/client-introduction-token", json!({}))["JWT"].take();
-    let settings = crate::harness::client_block(&format!("servers = [{:?}]", cluster.live().ip));
-    let client = cluster.prepare("far", crate::harness::fresh_ip(), &settings);
+    let settings = client_block(&format!("servers = [{:?}]", cluster.live().ip));
+    let client = cluster.prepare("far", fresh_ip(), &(settings + TASK_METRICS));
     client.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction.as_str().unwrap().into()));
     client.start();
     let root = User(cluster.live(), token);
