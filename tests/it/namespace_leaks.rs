@@ -288,3 +288,33 @@ fn a_stream_ends_with_the_identity_that_opened_it() {
     root.ok("DELETE", "/v1/job/reader", Value::Null);
     until("the stream ends", || reading.is_finished());
 }
+
+#[test]
+#[ignore = "needs root and dig"]
+fn neither_dns_nor_a_tasks_proc_and_sys_show_another_namespace() {
+    let cluster = closed_agent("dns { enabled = true }\n");
+    let root = User::bootstrap(cluster.live());
+    root.ok("PUT", "/v1/namespace", json!({"Name": OURS}));
+    let mut web = job_in(OURS, "web", "service", 64);
+    web["Job"]["TaskGroups"][0]["Tasks"][0]["Driver"] = "exec".into();
+    root.ok("PUT", "/v1/jobs", web);
+    let own = running(&root, OURS, "web");
+    plant(&cluster, &root);
+    let theirs = running(&root, THEIRS, "planted-job");
+
+    let script = "find /proc /sys; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ /proc/[0-9]*/cgroup \
+                  /proc/[0-9]*/mountinfo /proc/net/unix /proc/locks; true";
+    let exec = ["alloc", "exec", "-namespace", OURS, "-task=t", own["ID"].as_str().unwrap(), "sh", "-c", script];
+    let seen = cli(&cluster, &root, &exec).ok();
+    assert!(seen.contains("/proc/1/cmdline"), "{seen}");
+    let their_id = &theirs["ID"].as_str().unwrap()[..8];
+    let leaks = seen.lines().filter(|line| line.contains(MARKER) || line.contains(their_id));
+    assert_eq!(Vec::from_iter(leaks), [""; 0]);
+
+    let server = format!("@{}", cluster.live().ip);
+    for kind in ["A", "SRV"] {
+        let name = format!("planted-service.service.{THEIRS}.drover");
+        let answer = Ran::of(std::process::Command::new("dig").args([&server, "-r", "-p", "4653", &name, kind])).ok();
+        assert!(answer.contains("status: NXDOMAIN"), "{answer}");
+    }
+}
