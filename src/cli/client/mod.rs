@@ -397,6 +397,9 @@ pub(super) fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
 
 const NOT_AN_AGENT: &str = "the answer is not what a drover agent of this version gives";
 
+/// The variants of drover's own reasons that hold an `Option`. Their `null` is a value.
+const OPTIONAL_VARIANTS: [&str; 2] = ["Deferred", "InTurn"];
+
 /// Reads an answer. Nomad's shapes have `null` for an empty list or map, so a null field counts as left out.
 pub(super) fn decode<T: DeserializeOwned>(mut value: Value) -> Result<T> {
     drop_nulls(&mut value);
@@ -407,9 +410,22 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
+            fields.retain(|name, field| !field.is_null() || OPTIONAL_VARIANTS.contains(&name.as_str()));
             fields.values_mut().for_each(drop_nulls);
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::reason::{Departure, Outlook};
+
+    use super::*;
+
+    #[test]
+    fn a_reason_that_holds_nothing_is_read_back() {
+        let reasons = (Outlook::Deferred(None), Departure::InTurn(None));
+        assert_eq!(decode::<(Outlook, Departure)>(serde_json::json!(reasons)).unwrap(), reasons);
     }
 }
