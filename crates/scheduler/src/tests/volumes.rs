@@ -179,6 +179,19 @@ fn work_that_only_reads_or_says_disposable_or_never_began_claims_nothing() {
 }
 
 #[test]
+fn a_canary_goes_to_the_volume_of_an_allocation_that_has_yet_to_begin() {
+    let spec =
+        service("db").volume(json!({"AccessMode": "single-node-multi-writer"})).group("Update", json!({"Canary": 1}));
+    let mut world = World::new(&[]);
+    world.join_as(node_with("a", &["data"], None));
+    world.submit(&spec);
+    world.join_as(node_with("b", &["data"], None));
+    world.hold(&world.only("db"), Hold::Room { holders: Vec::new() });
+    world.submit(&spec.command("v2"));
+    assert!(world.live("db").iter().all(|alloc| alloc.node == node_id("a")), "{}", world.homes("db"));
+}
+
+#[test]
 fn an_allocation_on_a_local_volume_outlasts_its_nodes_absence() {
     let mut world = World::with_data_on_a(&database(), None);
     let first = world.only("db").id;

@@ -55,10 +55,17 @@ impl State {
         self.claims_of(owner).find(|claim| matches!(&claim.data, Claimed::Volume { source, .. } if source == name))
     }
 
-    /// A claim whose first allocation is known not to have begun has no data to go back to.
+    /// A claim whose first allocation is known not to have begun has no data to go back to. It binds all the same if
+    /// the next may be placed beside that one, since both may then begin.
     fn is_binding(&self, claim: &Claim) -> bool {
+        let may_run_side_by_side = || {
+            let group = self.job(&claim.owner.job).and_then(|record| record.job().group(&claim.owner.group));
+            group.is_some_and(|group| group.update.canary > 0 || group.migrate.overlap)
+        };
         matches!(claim.data, Claimed::Volume { used: true, .. })
-            || self.alloc(claim.alloc).is_none_or(|alloc| may_have_run(alloc))
+            || self
+                .alloc(claim.alloc)
+                .is_none_or(|alloc| may_have_run(alloc) || alloc.is_live() && may_run_side_by_side())
     }
 
     /// Whether `placement` gives its allocation every volume that its index has claimed.
