@@ -66,6 +66,12 @@ while not (instances := send("GET", "/v1/service/web")):
     time.sleep(0.05)
 SUBJECTS |= {"alloc": instances[0]["AllocID"], "node": instances[0]["NodeID"]}
 SUBJECTS["deployment"] = send("GET", "/v1/job/web/deployment")["ID"]
+while len(nodes := send("GET", "/v1/nodes")) < 2:
+    assert time.monotonic() < deadline, "the second node did not join"
+    time.sleep(0.05)
+volume = call("PUT", "/v1/volume/host/create", {"Volume": {"Name": "data", "NodeID": nodes[0]["ID"]}})
+SUBJECTS["id"] = volume["Volume"]["ID"]
+call("PUT", "/v1/volume/host/{id}/move", {"NodeID": nodes[1]["ID"]})
 
 described = [
     pattern

@@ -93,8 +93,15 @@ fn the_python_client_runs_a_job_from_file_to_purge() {
 #[test]
 #[ignore = "needs python3 with openapi-spec-validator"]
 fn the_description_is_valid_and_real_answers_fit_it() {
-    let cluster = agent_with_tokens();
+    let mut cluster = agent_with_tokens();
     let root = User::bootstrap(cluster.live());
+    let introduction = root.ok("PUT", "/v1/acl/identity/client-introduction-token", serde_json::json!({}));
+    let (token, introduction) = (root.1, introduction["JWT"].as_str().unwrap().to_owned());
+    // A volume needs a second node to move to.
+    let spare = cluster.prepare_client("spare", "");
+    spare.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction));
+    spare.start();
+    let root = User(cluster.live(), token);
     cluster.write("web.nomad", SERVICE);
     let mut unplaced = shell_job("nowhere", "batch", 1, "true");
     unplaced["Job"]["Datacenters"] = serde_json::json!(["moon"]);
