@@ -29,7 +29,7 @@ fn ordering() -> Option<String> {
 
 fn main() {
     println!("cargo::rerun-if-changed={ORDER}");
-    // Unpacked, the relocations are a megabyte, which every agent, keeper and command reads at its start.
+    // Unpacked, the relocations are a megabyte, which every agent, supervisor and command reads at its start.
     if env::var_os("HOST") == env::var_os("TARGET") && glibc() >= Some(GLIBC_MIN) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }

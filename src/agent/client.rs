@@ -90,7 +90,7 @@ pub(super) fn start(
         credential,
         name: settings.name.clone(),
         pool: own.pool.clone(),
-        seats: 1,
+        node_count: 1,
         run: u64::from_le_bytes(random()),
     });
     let config = node_config(settings, own, folder.clone(), data, task_api)?;
@@ -146,7 +146,7 @@ fn node_config(
         });
     let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = own.gc;
     let is_temporary = settings.data_dir.is_none() && own.state_dir.is_none();
-    let keeper_args: &[&str] = if is_temporary { &["keeper", "--kill-orphans"] } else { &["keeper"] };
+    let supervisor_args: &[&str] = if is_temporary { &["keeper", "--kill-orphans"] } else { &["keeper"] };
     let isolation = own.isolation();
     let secret = settings.data_dir.iter().chain(settings.certificate.iter().map(|certificate| &certificate.key_file));
     Ok(drover_node::Config {
@@ -155,9 +155,9 @@ fn node_config(
         volumes_dir: data.folder("host_volumes", &isolation.volumes_dir),
         private: secret.cloned().chain(SETTINGS_FOLDERS.map(PathBuf::from)).collect(),
         isolation,
-        keeper: drover_keeper::Program {
+        supervisor: drover_supervisor::Program {
             path: std::env::current_exe()?,
-            args: keeper_args.iter().map(Into::into).collect(),
+            args: supervisor_args.iter().map(Into::into).collect(),
         },
         name: settings.name.clone(),
         region: settings.region.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drover_node::ConsulConfig;
-use drover_protocol::outside::Trust;
+use drover_protocol::outside::ClientTls;
 use drover_settings::{Consul, Settings};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8500";
@@ -45,7 +45,7 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
     Ok(Some(ConsulConfig {
         address: address.or(variable("HTTP_ADDR")).unwrap_or(USUAL_ADDRESS.into()),
         https: ssl.or(switch("HTTP_SSL")?).unwrap_or(false),
-        trust: Trust {
+        trust: ClientTls {
             ca_file: ca_file.or(path("CACERT")),
             ca_folder: path("CAPATH"),
             identity: certificate.zip(key),

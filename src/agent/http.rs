@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::{Api, Backend, Peer};
-use drover_protocol::net::{Crowding, Stream};
+use drover_protocol::net::{FdPressure, Stream};
 use drover_settings::Settings;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -70,15 +70,17 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, api: Api) -> an
         let turn = handshakes.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, remote)) => {
-                let (crowding, tls, api) = (Crowding::at(&stream), tls.clone(), api.clone());
-                if crowding == Crowding::Full {
+                let (crowding, tls, api) = (FdPressure::at(&stream), tls.clone(), api.clone());
+                if crowding == FdPressure::Full {
                     continue;
                 }
                 tokio::spawn(async move {
                     let opened = open(stream, tls).await;
                     drop(turn);
                     match opened {
-                        Ok((stream, _)) if crowding == Crowding::Tight => Api::refuse(stream, Crowding::ADVICE).await,
+                        Ok((stream, _)) if crowding == FdPressure::Tight => {
+                            Api::refuse(stream, FdPressure::ADVICE).await
+                        }
                         Ok((stream, local)) => api.serve(stream, Peer::Direct { remote, local }).await,
                         Err(error) => tracing::debug!("HTTP connection from {remote}: {error:#}"),
                     }

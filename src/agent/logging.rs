@@ -5,8 +5,8 @@ use std::io::Write as _;
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-use drover_api::Rotated;
-use drover_protocol::monitor::{self, Level, Line, Wanted};
+use drover_api::RotatingFile;
+use drover_protocol::monitor::{self, Level, LogFilter, LogLine};
 use drover_settings::{LogFile, LogLevel};
 use tracing::field::Field;
 use tracing::subscriber::Interest;
@@ -24,20 +24,22 @@ pub(super) fn start(level: LogLevel, json: bool, location: bool, file: Option<Lo
         LogLevel::Error => Some(Level::Error),
         LogLevel::Off => None,
     };
-    let wanted = level.map(|level| Wanted { level, json, location });
-    let file = file
-        .map(|LogFile { path, rotation }| File { lines: Rotated::new(path, FILE_MODE, rotation), is_failing: false });
+    let wanted = level.map(|level| LogFilter { level, json, location });
+    let file = file.map(|LogFile { path, rotation }| File {
+        lines: RotatingFile::new(path, FILE_MODE, rotation),
+        is_failing: false,
+    });
     tracing::subscriber::set_global_default(Log { wanted, file: file.map(Mutex::new) }).ok();
 }
 
 struct Log {
     /// What standard error and the file are to get.
-    wanted: Option<Wanted>,
+    wanted: Option<LogFilter>,
     file: Option<Mutex<File>>,
 }
 
 struct File {
-    lines: Rotated,
+    lines: RotatingFile,
     is_failing: bool,
 }
 
@@ -53,7 +55,7 @@ impl File {
 }
 
 impl Log {
-    fn writes(&self, metadata: &Metadata<'_>) -> Option<Wanted> {
+    fn writes(&self, metadata: &Metadata<'_>) -> Option<LogFilter> {
         // Libraries report as errors what is routine to drover, such as a peer that is away.
         self.wanted.filter(|wanted| match is_ours(metadata) {
             true => level(metadata) >= wanted.level,
@@ -97,7 +99,7 @@ impl Subscriber for Log {
             "message" => message.insert_str(0, &format!("{value:?}")),
             name => write!(message, " {name}={value:?}").unwrap_or_default(),
         });
-        let line = Line {
+        let line = LogLine {
             time: format!("{:.6}", jiff::Timestamp::now()),
             level: level(metadata),
             module: metadata.target(),
@@ -110,7 +112,7 @@ impl Subscriber for Log {
             let file = self.file.as_ref().map(|file| file.lock().unwrap_or_else(PoisonError::into_inner));
             if let Some(message) = file.and_then(|mut file| file.append(&text)) {
                 let (time, module, file) = (line.time.clone(), module_path!(), file!());
-                text += &Line { time, level: Level::Error, module, file, line: line!(), message }.render(wanted);
+                text += &LogLine { time, level: Level::Error, module, file, line: line!(), message }.render(wanted);
             }
             // There is nowhere to report that this cannot be written.
             let _ = std::io::stderr().write_all(text.as_bytes());

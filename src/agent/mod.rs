@@ -224,9 +224,9 @@ fn api_config(
     }
 }
 
-fn look(ui: drover_settings::Ui) -> drover_ui::Look {
+fn look(ui: drover_settings::Ui) -> drover_ui::Branding {
     let label = drover_ui::Label { text: ui.label, background_color: ui.label_background, text_color: ui.label_colour };
-    drover_ui::Look { label, consul_url: ui.consul_url, vault_url: ui.vault_url }
+    drover_ui::Branding { label, consul_url: ui.consul_url, vault_url: ui.vault_url }
 }
 
 /// The API needs the node, so it is made a moment after it.

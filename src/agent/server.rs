@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use drover_protocol::net::Tcp;
 use drover_protocol::secret::random;
 use drover_protocol::{Clock, ClusterKey};
-use drover_server::{Config, Folder, Heartbeats, Machine, Relayed, Running, Server, StartError};
+use drover_server::{Config, DiskDir, Environment, Heartbeats, Relayed, Running, Server, StartError};
 use drover_settings::Settings;
 use drover_state::Retention;
 use tokio::sync::mpsc;
@@ -32,7 +32,7 @@ pub(super) async fn start(
     tasks: &mut Tasks,
 ) -> Result<Started> {
     let folder = data.folder("server", &own.data_dir);
-    let disk = Folder::create(folder.clone()).with_context(|| format!("cannot make {}", folder.display()))?;
+    let disk = DiskDir::create(folder.clone()).with_context(|| format!("cannot make {}", folder.display()))?;
     let lock = files::lock(&folder)?;
     let key = cluster_key(own, &folder.join(KEY_FILE))?;
     let listener = bind(&mut settings.rpc, &mut settings.advertise_rpc, "agents").await?;
@@ -58,7 +58,7 @@ pub(super) async fn start(
         scheduler: own.scheduler.clone(),
         log_bytes_max: LOG_BYTES_MAX,
     };
-    let machine = Machine {
+    let machine = Environment {
         disk: Arc::new(disk),
         network: Arc::new(Tcp),
         listener: Box::new(listener),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use drover_model::{DEFAULT_POOL, Mhz, Mib};
-use drover_node::Paper;
+use drover_node::SimulatedNode;
 use drover_protocol::net::Tcp;
 use drover_protocol::secret::random;
 use drover_protocol::session::SEATS_MAX;
@@ -46,12 +46,12 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
                 credential: Some(Credential::Token(token.clone())),
                 name: format!("sim-{first}"),
                 pool: DEFAULT_POOL.to_owned(),
-                seats: seats.min(nodes - first),
+                node_count: seats.min(nodes - first),
                 run: u64::from_le_bytes(random()),
             });
             tokio::spawn(connection);
             tokio::spawn(drover_node::simulate(
-                Paper { region: "global".into(), cpu, memory, racks, first },
+                SimulatedNode { region: "global".into(), cpu, memory, racks, first },
                 uplink,
                 events,
             ));

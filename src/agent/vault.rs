@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use drover_node::VaultConfig;
-use drover_protocol::outside::Trust;
+use drover_protocol::outside::ClientTls;
 use drover_settings::Vault;
 
 /// `None` unless the settings turn it on.
@@ -10,6 +10,6 @@ pub(super) fn config(settings: &Vault) -> Result<Option<VaultConfig>> {
     let Vault { enabled, address, namespace, auth_path, default_role, server_name, .. } = settings.clone();
     let Vault { ca_file, ca_folder, cert_file, key_file, skip_verify, .. } = settings.clone();
     ensure!(cert_file.is_some() == key_file.is_some(), "give Vault both a `cert_file` and a `key_file`, or neither");
-    let trust = Trust { ca_file, ca_folder, identity: cert_file.zip(key_file), skip_verify };
+    let trust = ClientTls { ca_file, ca_folder, identity: cert_file.zip(key_file), skip_verify };
     Ok(enabled.then_some(VaultConfig { address, trust, server_name, namespace, auth_path, default_role }))
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use drover_model::reason::{Obstacle, Standing, Unplaced, Why};
+use drover_model::reason::{AllocCondition, Obstacle, Unplaced, Why};
 use ureq::http::StatusCode;
 
 use super::client::{Client, Refusal, path};
@@ -102,14 +102,14 @@ impl Follower<'_> {
                 self.cx.out.line(format_args!("  {ready} of {wanted} are running this version."))?;
                 (told, told_at) = (ready, Instant::now());
             }
-            held_since = any_copy(&why, |copy| matches!(copy, Standing::Held(_) | Standing::Parked(_)))
+            held_since = any_copy(&why, |copy| matches!(copy, AllocCondition::Held(_) | AllocCondition::Parked(_)))
                 .then(|| held_since.unwrap_or_else(Instant::now));
             let held_too_long = held_since.is_some_and(|since| since.elapsed() > HOLD_PATIENCE);
             if let Some(code) = verdict(&why, held_too_long, since.elapsed() > patience) {
                 why::show(self.cx, self.client, &why)?;
                 return Ok(code.into());
             }
-            if !told_of_restarts && any_copy(&why, |copy| matches!(copy, Standing::Restarting(_))) {
+            if !told_of_restarts && any_copy(&why, |copy| matches!(copy, AllocCondition::Restarting(_))) {
                 told_of_restarts = true;
                 why::show(self.cx, self.client, &why)?;
                 self.cx.out.line("\nWaiting for the restart. Ctrl-C stops the waiting, and not the job.")?;
@@ -123,8 +123,8 @@ impl Follower<'_> {
         loop {
             self.client.get(path!("/v1/job/{}/summary", job)).changed::<Summary>(&mut index, LOOK_AGAIN)?;
             let why = why::ask(self.client, job)?;
-            let is_parked = any_copy(&why, |copy| matches!(copy, Standing::Parked(_)));
-            let is_settled = !is_parked && !any_copy(&why, |copy| *copy == Standing::Starting);
+            let is_parked = any_copy(&why, |copy| matches!(copy, AllocCondition::Parked(_)));
+            let is_settled = !is_parked && !any_copy(&why, |copy| *copy == AllocCondition::Starting);
             if is_settled || began.elapsed() > HOLD_PATIENCE {
                 if is_parked {
                     why::show(self.cx, self.client, &why)?;
@@ -178,7 +178,7 @@ pub(super) fn show_unplaced(cx: &Context, unplaced: &[Unplaced]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn any_copy(why: &Why, test: fn(&Standing) -> bool) -> bool {
+pub(super) fn any_copy(why: &Why, test: fn(&AllocCondition) -> bool) -> bool {
     why.groups.iter().flat_map(|group| &group.copies).any(|copy| test(&copy.standing))
 }
 
@@ -190,7 +190,7 @@ fn progress(why: &Why) -> (u32, u32) {
 
 /// The exit code, if there is no point in waiting longer for a job that is not all running.
 fn verdict(why: &Why, held_too_long: bool, out_of_time: bool) -> Option<u8> {
-    let failed = any_copy(why, |copy| matches!(copy, Standing::Failed { .. }));
+    let failed = any_copy(why, |copy| matches!(copy, AllocCondition::Failed { .. }));
     let unplaced = why.groups.iter().any(|group| group.unplaced.is_some());
     match why.obstacle {
         Some(Obstacle::Stopped | Obstacle::Inactive | Obstacle::NoSuchJob) => Some(1),

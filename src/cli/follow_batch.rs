@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use drover_model::reason::{Lag, Obstacle};
+use drover_model::reason::{DependencyState, Obstacle};
 
 use super::client::path;
 use super::follow::{Follower, HOLD_PATIENCE, LOOK_AGAIN};
@@ -60,7 +60,8 @@ impl Follower<'_> {
             let code = match &why.obstacle {
                 Some(Obstacle::After(chain)) if wait => chain.has_failed().then_some(ExitCode::FAILURE),
                 Some(Obstacle::After(chain)) => {
-                    let is_hopeless = chain.has_failed() || chain.links.iter().any(|link| link.lag == Lag::Missing);
+                    let is_hopeless =
+                        chain.has_failed() || chain.links.iter().any(|link| link.lag == DependencyState::Missing);
                     if !is_hopeless && began.elapsed() < HOLD_PATIENCE {
                         continue;
                     }

@@ -4,23 +4,26 @@ use drover_api::lacks::*;
 
 use super::flags::Line;
 
-const CERTIFICATES: Lack =
-    Lack("A cluster makes and renews its own certificates, and `/v1/agent/ca` gives its authority's.");
-const SETUP: Lack = Lack("Set Consul and Vault up with their own commands, as the manual's pages on them show.");
-const DATA_FOLDER: Lack = Lack("Use `drover operator snapshot save` and `inspect`, `agent-info` and `node status`.");
-const BACKUPS: Lack = Lack("Run `drover operator snapshot save` from a periodic job.");
-const REDACTION: Lack = Lack("A snapshot holds no key to its secrets, and `drover operator debug` gathers none.");
-const LINUX: Lack = Lack("Agents run on Linux, and the Debian package has a systemd unit.");
-const PAGES: Lack = Lack("`drover ui NAME` opens the web interface.");
-const STARTERS: Lack = Lack("There is one starter job, which `drover job init` writes.");
-const CONNECT: Lack = Lack("There is no Connect: services find each other through templates or DNS.");
-const NAMESPACES: Lack = Lack("Say it in the job's `consul` or `vault` block.");
-const OWN_CHECKS: Lack = Lack("Agents do not list themselves in Consul: check `/v1/agent/health`.");
-const DEBUG: Lack = Lack("The archive holds what the API tells, and the agents' logs from then on.");
-const CURL: Lack = Lack("`-verbose` shows the request that is sent.");
+const CERTIFICATES: Unsupported =
+    Unsupported("A cluster makes and renews its own certificates, and `/v1/agent/ca` gives its authority's.");
+const SETUP: Unsupported =
+    Unsupported("Set Consul and Vault up with their own commands, as the manual's pages on them show.");
+const DATA_FOLDER: Unsupported =
+    Unsupported("Use `drover operator snapshot save` and `inspect`, `agent-info` and `node status`.");
+const BACKUPS: Unsupported = Unsupported("Run `drover operator snapshot save` from a periodic job.");
+const REDACTION: Unsupported =
+    Unsupported("A snapshot holds no key to its secrets, and `drover operator debug` gathers none.");
+const LINUX: Unsupported = Unsupported("Agents run on Linux, and the Debian package has a systemd unit.");
+const PAGES: Unsupported = Unsupported("`drover ui NAME` opens the web interface.");
+const STARTERS: Unsupported = Unsupported("There is one starter job, which `drover job init` writes.");
+const CONNECT: Unsupported = Unsupported("There is no Connect: services find each other through templates or DNS.");
+const NAMESPACES: Unsupported = Unsupported("Say it in the job's `consul` or `vault` block.");
+const OWN_CHECKS: Unsupported = Unsupported("Agents do not list themselves in Consul: check `/v1/agent/health`.");
+const DEBUG: Unsupported = Unsupported("The archive holds what the API tells, and the agents' logs from then on.");
+const CURL: Unsupported = Unsupported("`-verbose` shows the request that is sent.");
 
 /// Each stands for all the commands below it too.
-const COMMANDS: &[(Lack, &[&str])] = &[
+const COMMANDS: &[(Unsupported, &[&str])] = &[
     (SIGN_ON, &["login", "acl auth-method", "acl binding-rule"]),
     (CSI, &["plugin", "volume deregister", "volume detach", "volume snapshot"]),
     (QUOTAS, &["quota"]),
@@ -45,7 +48,7 @@ const COMMANDS: &[(Lack, &[&str])] = &[
 ];
 
 /// The command, which if empty is any, and the starts of its flags' names.
-const FLAGS: &[(Lack, &str, &[&str])] = &[
+const FLAGS: &[(Unsupported, &str, &[&str])] = &[
     (PAGES, "", &["ui"]),
     (PRIORITY, "", &["eval-priority"]),
     (DEBUG, "operator debug", &["consul-", "vault-", "pprof-", "event-topic", "verbose"]),

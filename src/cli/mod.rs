@@ -45,7 +45,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use drover_keeper::Orphans;
+use drover_supervisor::Orphans;
 
 use client::{Client, Connection};
 use input::{read_spec, read_text};
@@ -185,8 +185,8 @@ enum Command {
 enum Resident {
     /// Run a server, a client or both
     Agent(start::Start),
-    #[command(hide = true)]
-    Keeper {
+    #[command(name = "keeper", hide = true)]
+    Supervisor {
         folder: PathBuf,
         #[arg(long)]
         kill_orphans: bool,
@@ -247,9 +247,9 @@ impl Command {
                 Ok(drover_node::docker_helper(socket, &container, &action, ready.as_deref()))
             }
             Self::Resident(Resident::LockSupervisor { socket }) => var::supervise(socket),
-            // The keeper forks, so no thread may have started before this point.
-            Self::Resident(Resident::Keeper { folder, kill_orphans }) => {
-                Ok(drover_keeper::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))
+            // The supervisor forks, so no thread may have started before this point.
+            Self::Resident(Resident::Supervisor { folder, kill_orphans }) => {
+                Ok(drover_supervisor::main(&folder, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))
             }
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use drover_model::reason;
-use drover_model::service::Ailment;
+use drover_model::service::UnhealthyReason;
 
 use super::client::{Client, decode, path};
 use super::output::{DIM, short};
@@ -63,7 +63,7 @@ fn refresh_checks(client: &Client, why: &mut reason::Why) {
     for copy in ailing.take(FAILURES_SHOWN_MAX) {
         let mut latest = alloc::latest_checks(client, &copy.alloc.to_string()).unwrap_or_default();
         for ailment in &mut copy.ailments {
-            if let Ailment::Check { check, .. } = ailment
+            if let UnhealthyReason::Check { check, .. } = ailment
                 && let Some(latest) = latest.remove(&check.id).filter(|it| it.health == check.health.to_string())
             {
                 check.output = latest.output;
@@ -86,7 +86,7 @@ pub(super) fn show(cx: &Context, client: &Client, why: &reason::Why) -> Result<(
 pub(super) fn show_last_words<'a>(
     cx: &Context,
     client: &Client,
-    copies: impl Iterator<Item = &'a reason::CopyWhy>,
+    copies: impl Iterator<Item = &'a reason::AllocWhy>,
 ) -> Result<()> {
     for (copy, failure) in copies.filter_map(|copy| Some((copy, copy.standing.failure()?))).take(FAILURES_SHOWN_MAX) {
         let (id, task) = (copy.alloc.to_string(), &failure.task);

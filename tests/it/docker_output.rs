@@ -1,4 +1,4 @@
-//! A container's output reaches the task's files whole, whatever becomes of the agent, the keeper or Docker.
+//! A container's output reaches the task's files whole, whatever becomes of the agent, the supervisor or Docker.
 
 use std::fs;
 
@@ -40,7 +40,7 @@ fn no_byte_is_lost_or_changed_while_the_agent_is_away() {
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
-fn output_outlasts_the_keeper_and_needs_no_log_of_dockers() {
+fn output_outlasts_the_supervisor_and_needs_no_log_of_dockers() {
     let rig = Rig::new("");
     let script = format!("printf 'prompt\\377'; {AWAIT_GO}; seq 1000");
     rig.cluster.run_job(&job("batch", &[ONCE, &rig.task(&script, "logging { type = \"none\" }", "")]));

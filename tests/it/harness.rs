@@ -374,7 +374,7 @@ impl Cluster {
         places.filter(|place| place.starts_with(self.dir.path())).collect()
     }
 
-    /// Agents, keepers and tasks all have the cluster's folder in their environment or arguments.
+    /// Agents, supervisors and tasks all have the cluster's folder in their environment or arguments.
     fn all_processes(&self) -> Vec<Pid> {
         let dir = self.dir.path().to_str().unwrap();
         let pids = fs::read_dir("/proc")
@@ -399,7 +399,7 @@ impl Drop for Cluster {
                 eprintln!("--- the log of {}\n{}", agent.name, agent.log());
             }
         }
-        // Keepers get a moment to see their tasks go, so that they remove their cgroups and leave by themselves.
+        // Supervisors get a moment to see their tasks go, so that they remove their cgroups and leave by themselves.
         let began = Instant::now();
         while let left @ [_, ..] = &self.all_processes()[..] {
             let spared = if began.elapsed() < Duration::from_secs(2) { self.processes("keeper") } else { Vec::new() };

@@ -59,7 +59,7 @@ fn a_poststop_task_gets_only_what_is_left_of_the_time_to_stop() {
 }
 
 #[test]
-fn the_keeper_signals_the_task_of_a_dead_agent_and_its_exit_is_no_success() {
+fn the_supervisor_signals_the_task_of_a_dead_agent_and_its_exit_is_no_success() {
     let mut cluster = server_and_worker();
     let script = format!("trap 'echo signalled >> @DIR@/told; exit 0' INT; echo up >> @DIR@/told; {IDLE}");
     let poststop = task("last", "touch @DIR@/poststop", &format!("{POSTSTOP}\n{ONE_SECOND}"));
@@ -72,7 +72,7 @@ fn the_keeper_signals_the_task_of_a_dead_agent_and_its_exit_is_no_success() {
 }
 
 #[test]
-fn the_keeper_kills_the_task_of_a_frozen_agent_which_then_starts_nothing() {
+fn the_supervisor_kills_the_task_of_a_frozen_agent_which_then_starts_nothing() {
     let mut cluster = server_and_worker();
     let script = format!("(setsid sleep 8504 &); {}", stubborn("8503"));
     let poststop = task("last", "touch @DIR@/poststop", &format!("{POSTSTOP}\n{ONE_SECOND}"));
@@ -127,7 +127,7 @@ fn leave_container(rig: &mut Rig, script: &str) -> String {
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
-fn the_keeper_signals_the_container_of_a_dead_agent_and_its_exit_is_no_success() {
+fn the_supervisor_signals_the_container_of_a_dead_agent_and_its_exit_is_no_success() {
     let mut rig = Rig::new("");
     let alloc = leave_container(&mut rig, &format!("trap 'echo bye; exit 0' TERM; echo up; {IDLE}"));
     assert_eq!(docker(&["wait", &format!("t-{alloc}")]).ok(), "0\n");
@@ -138,7 +138,7 @@ fn the_keeper_signals_the_container_of_a_dead_agent_and_its_exit_is_no_success()
 
 #[test]
 #[ignore = "needs root, Docker and busybox-static"]
-fn the_keeper_kills_a_container_even_while_docker_does_not_answer() {
+fn the_supervisor_kills_a_container_even_while_docker_does_not_answer() {
     let mut rig = Rig::new("endpoint = \"unix://@DIR@/docker.sock\"");
     let proxy = Proxy::at(rig.cluster.path("docker.sock"));
     let alloc = leave_container(&mut rig, &format!("echo up; {}", stubborn("8506")));

@@ -153,7 +153,7 @@ fn a_task_over_its_memory_is_killed_and_that_is_said() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_task_outlives_agent_and_keeper_is_entered_by_exec_and_leaves_nothing_behind() {
+fn a_task_outlives_agent_and_supervisor_is_entered_by_exec_and_leaves_nothing_behind() {
     let mut cluster = Cluster::single("");
     let script = "echo kept > /secrets/word; (setsid sleep 8312 &); exec sleep 8311";
     cluster.run_job(&job("service", &[&exec("t", script, "work_dir = \"/local\"", "resources { cpu = 2048 }")]));

@@ -24,17 +24,23 @@ fn options(attributes: &[Attribute]) -> String {
     attributes.iter().filter(is_ours).map(text).collect()
 }
 
-/// The options that decide the name under which a member is stored.
+/// The options that decide the name under which a member is stored, except for a plain `rename`.
 fn renamed(attributes: &[Attribute]) -> String {
     let options = options(attributes);
-    let renames =
-        options.split(['(', ',', ')']).filter(|it| ["rename", "json=", "word="].iter().any(|key| it.starts_with(key)));
-    renames.map(|rename| format!(" {rename}")).collect()
+    let is_rename = |option: &&str| ["rename_all", "json=", "word="].iter().any(|key| option.starts_with(key));
+    options.split(['(', ',', ')']).filter(is_rename).map(|rename| format!(" {rename}")).collect()
+}
+
+/// A member is listed under its stored name, so that renaming it in the code leaves the list as it is.
+fn stored_name(name: String, attributes: &[Attribute]) -> String {
+    let options = options(attributes);
+    let rename = options.split(['(', ',', ')']).find_map(|option| option.strip_prefix("rename="));
+    rename.map_or(name, |stored| stored.trim_matches('"').to_owned())
 }
 
 fn add_fields(members: &mut Members, owner: &str, fields: &Fields) {
     for (position, Field { ident, ty, attrs, .. }) in fields.iter().enumerate() {
-        let name = ident.as_ref().map_or_else(|| position.to_string(), ToString::to_string);
+        let name = stored_name(ident.as_ref().map_or_else(|| position.to_string(), ToString::to_string), attrs);
         let options = options(attrs);
         let is_optional =
             options.contains("since=") || options.contains("default") && options.contains("skip_serializing_if");
@@ -59,7 +65,8 @@ fn add_folder(members: &mut Members, name: &str, folder: &Path) {
                 Item::Enum(item) if is_decoded(&item.attrs) => {
                     for variant in &item.variants {
                         let renames = renamed(&item.attrs) + &renamed(&variant.attrs);
-                        let owner = format!("{name} {}::{}{renames}", item.ident, variant.ident);
+                        let variant_name = stored_name(variant.ident.to_string(), &variant.attrs);
+                        let owner = format!("{name} {}::{variant_name}{renames}", item.ident);
                         add_fields(members, &owner, &variant.fields);
                         members.insert(owner, true);
                     }

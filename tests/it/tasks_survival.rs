@@ -1,4 +1,4 @@
-//! Tasks under `kill -9` of their agent, their keeper, or both.
+//! Tasks under `kill -9` of their agent, their supervisor, or both.
 
 use rustix::process::{Signal, kill_process};
 
@@ -41,7 +41,7 @@ fn a_service_outlives_its_agent() {
 }
 
 #[test]
-fn a_service_outlives_its_keeper() {
+fn a_service_outlives_its_supervisor() {
     a_service_survives(|cluster| kill(cluster, "keeper"));
 }
 
@@ -83,7 +83,7 @@ fn an_exit_status_waits_for_the_agent() {
 }
 
 #[test]
-fn an_exit_status_waits_for_the_next_keeper() {
+fn an_exit_status_waits_for_the_next_supervisor() {
     assert_eq!(batch_work_ends_unattended(0, &["keeper"], "complete")[2], "The task exited with code 0");
 }
 
@@ -95,17 +95,17 @@ fn an_exit_that_nobody_saw_is_not_taken_for_a_success() {
 }
 
 #[test]
-fn work_that_succeeds_as_its_keeper_dies_runs_once_and_keeps_its_output() {
+fn work_that_succeeds_as_its_supervisor_dies_runs_once_and_keeps_its_output() {
     let cluster = Cluster::single("");
     let script = format!("echo >> @DIR@/began; {AWAIT_GO}; echo last words");
     cluster.run_job(&job("batch", &["count = 10", &task("t", &script, "restart { delay = \"10ms\" }")]));
     cluster.await_allocs("j", "running", 10);
-    let keeper = cluster.processes("keeper")[0];
-    kill_process(keeper, Signal::STOP).unwrap();
+    let supervisor = cluster.processes("keeper")[0];
+    kill_process(supervisor, Signal::STOP).unwrap();
     cluster.write("go", "");
     let script = script.replace("@DIR@", cluster.path("").to_str().unwrap().trim_end_matches('/'));
     until("all have exited", || cluster.read("began").len() == 10 && cluster.processes(&script).is_empty());
-    kill_process(keeper, Signal::KILL).unwrap();
+    kill_process(supervisor, Signal::KILL).unwrap();
     for alloc in cluster.await_allocs("j", "complete", 10) {
         assert_eq!(cluster.cli(&["alloc", "logs", alloc["ID"].as_str().unwrap()]).ok(), "last words\n");
     }

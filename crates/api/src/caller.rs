@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use drover_model::acl::{self, ANONYMOUS_POLICY, Capability, Policy, Powers, Resource, Token};
+use drover_model::acl::{self, ANONYMOUS_POLICY, Capability, Permissions, Policy, Resource, Token};
 use drover_model::variable::{VariableKey, Workload};
 use drover_model::{AllocId, Timestamp, Viewer};
 use drover_protocol::root_key::{OWN_AUDIENCE, verify};
@@ -80,15 +80,15 @@ impl Caller {
             return Err(Error::new(StatusCode::FORBIDDEN, "ACL token expired"));
         }
         let names: BTreeSet<_> = match &token.powers {
-            Powers::Management => BTreeSet::new(),
-            Powers::Client { policies, roles } => {
+            Permissions::Management => BTreeSet::new(),
+            Permissions::Client { policies, roles } => {
                 roles.iter().filter_map(|&id| state.role(id)).flat_map(|role| &role.policies).chain(policies).collect()
             }
         };
         Ok(Self {
             token: Some(token.clone()),
             policies: names.into_iter().filter_map(|name| state.policy(name)).cloned().collect(),
-            is_management: token.powers == Powers::Management,
+            is_management: token.powers == Permissions::Management,
             expires: token.expires,
             ..Self::default()
         })

@@ -38,7 +38,7 @@ pub(crate) struct Provenance {
     pub asks_leave: bool,
     /// What the agent's settings add to a page.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub look: Option<Box<drover_ui::Look>>,
+    pub look: Option<Box<drover_ui::Branding>>,
 }
 
 impl Provenance {

@@ -48,7 +48,7 @@ use futures_util::future::BoxFuture;
 use crate::kept::Kept;
 pub use endpoints::tokens::owner_token;
 pub use pages::session::{LINK_PARAMETER, owner_link};
-pub use rotated::Rotated;
+pub use rotated::RotatingFile;
 pub use rules::check_policy;
 
 /// The method and path of every route: Nomad's, fleet's and the pages'. A path may have one `{subject}`.
@@ -77,7 +77,7 @@ pub struct Config {
     pub audit: Option<drover_settings::Audit>,
     pub meter: Option<Meter>,
     /// `None` if it serves no pages.
-    pub pages: Option<drover_ui::Look>,
+    pub pages: Option<drover_ui::Branding>,
 }
 
 impl Default for Config {
@@ -143,7 +143,7 @@ struct Shared {
     config: Config,
     backend: Backend,
     seats: connection::Seats,
-    census: Kept<drover_ui::Census>,
+    census: Kept<drover_ui::ClusterSummary>,
     explainer: Kept<drover_scheduler::Explainer>,
     trail: Option<audit::Trail>,
 }

@@ -152,7 +152,7 @@ pub(crate) async fn view(mut cx: Context, changed: Changed, render: Render) -> R
         });
         tokio::select! {
             // A leader that is cut off hears of no change, so the query is asked again of the next one.
-            () = server.deposed() => return Err(drover_server::ServerError::NotLeader.into()),
+            () = server.leadership_lost() => return Err(drover_server::ServerError::NotLeader.into()),
             _ = timeout_at(deadline, news) => {}
         }
         // Its token may have been deleted meanwhile.

@@ -9,7 +9,7 @@ use drover_model::Timestamp;
 use drover_settings::Rotation;
 
 /// The audit trail is one, and so is an agent's `log_file`.
-pub struct Rotated {
+pub struct RotatingFile {
     path: PathBuf,
     mode: u32,
     rotation: Rotation,
@@ -23,7 +23,7 @@ struct Open {
     begun: Timestamp,
 }
 
-impl Rotated {
+impl RotatingFile {
     pub fn new(path: PathBuf, mode: u32, rotation: Rotation) -> Self {
         Self { path, mode, rotation, open: None }
     }
@@ -85,8 +85,8 @@ mod tests {
 
     use super::*;
 
-    fn hourly(folder: &Path, bytes: usize, files: usize) -> Rotated {
-        Rotated::new(folder.join("audit.log"), 0o600, Rotation { bytes, after: Duration::from_hours(1), files })
+    fn hourly(folder: &Path, bytes: usize, files: usize) -> RotatingFile {
+        RotatingFile::new(folder.join("audit.log"), 0o600, Rotation { bytes, after: Duration::from_hours(1), files })
     }
 
     /// In order of name, which puts the current file last.

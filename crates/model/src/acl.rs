@@ -18,19 +18,19 @@ pub struct Namespace {
     pub name: String,
     pub description: String,
     pub meta: BTreeMap<String, String>,
-    pub drivers: Choices,
-    pub network_modes: Choices,
+    pub drivers: AllowDenyList,
+    pub network_modes: AllowDenyList,
 }
 
 /// Which of some set of names the jobs of a namespace may use.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Choices {
+pub struct AllowDenyList {
     /// If there are any, only these.
     pub enabled: Vec<String>,
     pub disabled: Vec<String>,
 }
 
-impl Choices {
+impl AllowDenyList {
     pub fn admit(&self, name: &str) -> bool {
         let among = |names: &[String]| names.iter().any(|listed| listed == name);
         (self.enabled.is_empty() || among(&self.enabled)) && !among(&self.disabled)
@@ -62,7 +62,7 @@ pub struct Token {
     /// The hash of the secret, which is kept nowhere.
     pub secret: Digest,
     pub name: String,
-    pub powers: Powers,
+    pub powers: Permissions,
     pub global: bool,
     pub expires: Option<Timestamp>,
 }
@@ -74,7 +74,7 @@ impl Token {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Powers {
+pub enum Permissions {
     Management,
     /// A policy or role that does not exist grants nothing.
     Client {

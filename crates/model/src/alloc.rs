@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::Trial;
+use crate::deployment::DeploymentStatus;
 use crate::parking::Parking;
 use crate::progress::{AllocStatus, Progress};
 use crate::version::Revision;
@@ -21,21 +21,25 @@ pub struct Alloc {
     pub revision: Revision,
     pub group: Arc<str>,
     /// Which of the group's numbered copies it is.
-    pub copy: u32,
+    #[serde(rename = "copy")]
+    pub index: u32,
     pub node: NodeId,
     pub eval: Option<EvalId>,
     /// Without what it has given up while it is parked.
-    pub grant: Grant,
+    #[serde(rename = "grant")]
+    pub resources: AllocatedResources,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub volumes: Box<[VolumeUse]>,
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
-    pub turns: u32,
+    #[serde(rename = "turns")]
+    pub restart_turn: u32,
     /// `None` unless a deployment placed it, or gave it its version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trial: Option<Trial>,
+    #[serde(rename = "trial")]
+    pub deployment_status: Option<DeploymentStatus>,
     /// Why the servers want it stopped, once they do.
     pub stop: Option<StopCause>,
     /// Whether a user wants it stopped without its `shutdown_delay`s.
@@ -54,7 +58,7 @@ pub struct Alloc {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
     /// The failures that led to it, oldest first.
-    pub reschedules: Vec<Reschedule>,
+    pub reschedules: Vec<RescheduleEvent>,
     pub progress: Progress,
     pub created: Stamp,
     pub modified: Stamp,
@@ -63,7 +67,7 @@ pub struct Alloc {
 impl Alloc {
     /// Its name, as in `web.api[2]`.
     pub fn name(&self) -> String {
-        copy_name(&self.job, &self.group, self.copy)
+        alloc_name(&self.job, &self.group, self.index)
     }
 
     /// Whether none of its tasks runs or will run again, as far as the servers can know.
@@ -94,24 +98,24 @@ impl Alloc {
 }
 
 /// The name of a group's numbered copy, as in `web.api[2]`.
-pub fn copy_name(job: &JobKey, group: &str, copy: u32) -> String {
+pub fn alloc_name(job: &JobKey, group: &str, copy: u32) -> String {
     format!("{}.{group}[{copy}]", job.id)
 }
 
 /// The part of a node that an allocation was given.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct AllocatedResources {
     /// The sum over its tasks, with the share that `cores` stand for.
     pub cpu: Mhz,
     pub memory: Mib,
     pub disk: Mib,
     /// Cores of its own, handed to its tasks in the order in which they are written.
     pub cores: Vec<u16>,
-    pub ports: Vec<PortGrant>,
+    pub ports: Vec<AllocatedPort>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct PortGrant {
+pub struct AllocatedPort {
     pub label: Arc<str>,
     /// The task whose own network declares it; `None` for a port of the group.
     pub task: Option<Arc<str>>,
@@ -188,7 +192,7 @@ impl std::fmt::Display for StopCause {
 
 /// One failure, and the wait before the copy was placed again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Reschedule {
+pub struct RescheduleEvent {
     pub at: Timestamp,
     pub alloc: AllocId,
     pub node: NodeId,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Alloc;
-use crate::reason::CopyWhy;
+use crate::reason::AllocWhy;
 use crate::version::Revision;
 use crate::{AllocId, DeploymentId, JobKey, Stamp, Timestamp};
 
@@ -19,20 +19,20 @@ pub struct Deployment {
     pub revision: Revision,
     /// The number of that version.
     pub version: u64,
-    pub phase: Phase,
+    pub phase: DeploymentPhase,
     /// The groups that roll: those whose `max_parallel` is not zero.
-    pub groups: BTreeMap<Arc<str>, GroupRollout>,
+    pub groups: BTreeMap<Arc<str>, GroupDeployment>,
     pub created: Stamp,
     pub modified: Stamp,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum DeploymentPhase {
     Running,
     /// No copy is replaced, and no deadline runs.
     Paused,
     Successful,
-    Failed(Box<Setback>),
+    Failed(Box<DeploymentFailure>),
     /// A newer version came before it had ended.
     Superseded,
     JobStopped,
@@ -40,16 +40,16 @@ pub enum Phase {
 
 /// Why a deployment failed, and what followed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
-    pub cause: Cause,
+pub struct DeploymentFailure {
+    pub cause: FailureCause,
     /// Some of the copies at fault, as they stood then. A revert may have replaced them since.
-    pub copies: Vec<CopyWhy>,
+    pub copies: Vec<AllocWhy>,
     /// `None` without `auto_revert`.
     pub revert: Option<Revert>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum FailureCause {
     /// No copy of this group became healthy within its `progress_deadline`.
     NoProgress(Arc<str>),
     /// A copy of this group is unhealthy, and there is nothing more to wait for.
@@ -69,7 +69,7 @@ pub enum Revert {
 
 /// One group's part in a deployment. The counts are of allocations, so a copy that is placed again counts twice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct GroupRollout {
+pub struct GroupDeployment {
     pub wanted: u32,
     pub wanted_canaries: u32,
     /// The version that it takes over from. While it is held, the copies that it has not reached are kept up in this.
@@ -91,23 +91,24 @@ pub struct GroupRollout {
 
 /// An allocation's part in the deployment of the version that it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trial {
-    pub verdict: Verdict,
-    pub role: Role,
+pub struct DeploymentStatus {
+    #[serde(rename = "verdict")]
+    pub health: AllocHealth,
+    pub role: DeploymentRole,
     /// When it could begin, was judged or was promoted, whichever came last.
     pub since: Timestamp,
 }
 
 /// Once given it stands, unless a user gives another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum AllocHealth {
     Pending,
     Healthy,
     Unhealthy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Role {
+pub enum DeploymentRole {
     Regular,
     /// It runs beside the group's copies, except in a system job, which has one copy on a node.
     Canary,
@@ -117,10 +118,10 @@ pub enum Role {
 
 /// What a plan does to its job's deployment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Step {
+pub enum DeploymentUpdate {
     Open {
         id: DeploymentId,
-        groups: BTreeMap<Arc<str>, GroupRollout>,
+        groups: BTreeMap<Arc<str>, GroupDeployment>,
         /// An earlier version that had no deployment, and is stable by the health of its copies.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         proven: Option<Revision>,
@@ -132,14 +133,14 @@ pub enum Step {
     Promote,
     Succeed,
     Fail {
-        cause: Cause,
-        copies: Vec<CopyWhy>,
+        cause: FailureCause,
+        copies: Vec<AllocWhy>,
     },
 }
 
 /// What a new allocation is placed as.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cast {
+pub enum PlacementKind {
     #[default]
     Current,
     Canary,
@@ -147,7 +148,7 @@ pub enum Cast {
     Established(Revision),
 }
 
-impl Cast {
+impl PlacementKind {
     pub fn is_current(&self) -> bool {
         *self == Self::Current
     }
@@ -155,23 +156,23 @@ impl Cast {
 
 impl Alloc {
     pub fn is_canary(&self) -> bool {
-        self.trial.is_some_and(|trial| trial.role == Role::Canary)
+        self.deployment_status.is_some_and(|trial| trial.role == DeploymentRole::Canary)
     }
 
     /// Starts the clock of its `healthy_deadline` afresh, since it could not begin before `now`.
-    pub fn begin_trial(&mut self, now: Timestamp) {
-        if let Some(trial) = self.trial.as_mut().filter(|trial| trial.verdict == Verdict::Pending) {
+    pub fn start_health_wait(&mut self, now: Timestamp) {
+        if let Some(trial) = self.deployment_status.as_mut().filter(|trial| trial.health == AllocHealth::Pending) {
             trial.since = now;
         }
     }
 
     /// `None` if it is part of no deployment.
-    pub fn verdict(&self) -> Option<Verdict> {
-        self.trial.map(|trial| trial.verdict)
+    pub fn health(&self) -> Option<AllocHealth> {
+        self.deployment_status.map(|trial| trial.health)
     }
 }
 
-impl GroupRollout {
+impl GroupDeployment {
     /// Whether it has canaries that are not promoted.
     pub fn is_canarying(&self) -> bool {
         self.wanted_canaries > 0 && !self.promoted
@@ -183,7 +184,7 @@ impl GroupRollout {
     }
 
     /// How many of its allocations have no verdict yet.
-    pub fn on_trial(&self) -> u32 {
+    pub fn pending_health(&self) -> u32 {
         self.placed.saturating_sub(self.healthy + self.unhealthy).min(self.target().saturating_sub(self.healthy))
     }
 
@@ -195,35 +196,35 @@ impl GroupRollout {
 
 impl Deployment {
     pub fn is_active(&self) -> bool {
-        matches!(self.phase, Phase::Running | Phase::Paused)
+        matches!(self.phase, DeploymentPhase::Running | DeploymentPhase::Paused)
     }
 
-    pub fn setback(&self) -> Option<&Setback> {
+    pub fn failure(&self) -> Option<&DeploymentFailure> {
         match &self.phase {
-            Phase::Failed(setback) => Some(setback),
+            DeploymentPhase::Failed(setback) => Some(setback),
             _ => None,
         }
     }
 
     /// Whether it has canaries that only a user can promote.
     pub fn awaits_promotion(&self) -> bool {
-        self.is_active() && self.groups.values().any(GroupRollout::is_canarying) && !self.promotes_itself()
+        self.is_active() && self.groups.values().any(GroupDeployment::is_canarying) && !self.promotes_itself()
     }
 
     /// Whether it has canaries that only a user can promote, and they are healthy.
-    pub fn is_ripe_for_promotion(&self) -> bool {
-        let is_proven = |group: &GroupRollout| !group.is_canarying() || group.healthy >= group.wanted_canaries;
+    pub fn is_ready_for_promotion(&self) -> bool {
+        let is_proven = |group: &GroupDeployment| !group.is_canarying() || group.healthy >= group.wanted_canaries;
         self.awaits_promotion() && self.groups.values().all(is_proven)
     }
 
     /// Whether it has allocations on trial that only a user can judge.
-    pub fn awaits_verdicts(&self) -> bool {
-        self.is_active() && self.groups.values().any(|group| group.judged_by_user && group.on_trial() > 0)
+    pub fn awaits_health(&self) -> bool {
+        self.is_active() && self.groups.values().any(|group| group.judged_by_user && group.pending_health() > 0)
     }
 
     /// Whether it cannot end well until a user acts.
     pub fn awaits_user(&self) -> bool {
-        self.phase == Phase::Paused || self.is_ripe_for_promotion() || self.awaits_verdicts()
+        self.phase == DeploymentPhase::Paused || self.is_ready_for_promotion() || self.awaits_health()
     }
 
     /// It does so only if every group with canaries asks for that.
@@ -234,32 +235,34 @@ impl Deployment {
     /// Nomad's `Status`.
     pub fn status(&self) -> &'static str {
         match self.phase {
-            Phase::Running => "running",
-            Phase::Paused => "paused",
-            Phase::Successful => "successful",
-            Phase::Failed(_) => "failed",
-            Phase::Superseded | Phase::JobStopped => "cancelled",
+            DeploymentPhase::Running => "running",
+            DeploymentPhase::Paused => "paused",
+            DeploymentPhase::Successful => "successful",
+            DeploymentPhase::Failed(_) => "failed",
+            DeploymentPhase::Superseded | DeploymentPhase::JobStopped => "cancelled",
         }
     }
 
     /// Nomad's `StatusDescription`, in the words that its clients look for.
     pub fn description(&self) -> String {
-        let is_canarying = self.groups.values().any(GroupRollout::is_canarying);
+        let is_canarying = self.groups.values().any(GroupDeployment::is_canarying);
         let text = match &self.phase {
-            Phase::Running if self.awaits_promotion() => "Deployment is running but requires manual promotion",
-            Phase::Running if is_canarying => "Deployment is running pending automatic promotion",
-            Phase::Running => "Deployment is running",
-            Phase::Paused => "Deployment is paused",
-            Phase::Successful => "Deployment completed successfully",
-            Phase::Superseded => "Cancelled due to newer version of job",
-            Phase::JobStopped => "Cancelled because job is stopped",
-            Phase::Failed(setback) => match setback.cause {
-                Cause::NoProgress(_) => "Failed due to progress deadline",
-                Cause::Unhealthy(_) => "Failed due to unhealthy allocations",
-                Cause::ByUser => "Deployment marked as failed",
+            DeploymentPhase::Running if self.awaits_promotion() => {
+                "Deployment is running but requires manual promotion"
+            }
+            DeploymentPhase::Running if is_canarying => "Deployment is running pending automatic promotion",
+            DeploymentPhase::Running => "Deployment is running",
+            DeploymentPhase::Paused => "Deployment is paused",
+            DeploymentPhase::Successful => "Deployment completed successfully",
+            DeploymentPhase::Superseded => "Cancelled due to newer version of job",
+            DeploymentPhase::JobStopped => "Cancelled because job is stopped",
+            DeploymentPhase::Failed(setback) => match setback.cause {
+                FailureCause::NoProgress(_) => "Failed due to progress deadline",
+                FailureCause::Unhealthy(_) => "Failed due to unhealthy allocations",
+                FailureCause::ByUser => "Deployment marked as failed",
             },
         };
-        match self.setback().and_then(|setback| setback.revert) {
+        match self.failure().and_then(|setback| setback.revert) {
             None => text.to_owned(),
             Some(Revert::To(version)) => format!("{text} - rolling back to job version {version}"),
             Some(Revert::SameAs(version)) => {

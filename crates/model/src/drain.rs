@@ -10,7 +10,7 @@ use crate::{AccessorId, Timestamp};
 /// What an operator asks of a drain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DrainSpec {
-    pub deadline: Deadline,
+    pub deadline: DrainDeadline,
     /// Whether system jobs and global units are left running.
     pub ignore_system: bool,
     /// Whether claimed volumes and sticky disks that are in the way move with their allocations.
@@ -20,13 +20,13 @@ pub struct DrainSpec {
 
 /// When whatever is left on the node is stopped, with or without a replacement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Deadline {
+pub enum DrainDeadline {
     Never,
     Now,
     After(Duration),
 }
 
-impl Deadline {
+impl DrainDeadline {
     /// From Nomad's number, in which zero is no deadline and less is at once.
     pub fn from_nanos(nanos: i64) -> Self {
         match u64::try_from(nanos) {
@@ -58,7 +58,7 @@ impl Deadline {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Drain {
     pub spec: DrainSpec,
-    pub stage: Stage,
+    pub stage: DrainStage,
     pub started: Timestamp,
     /// When it was last asked for or, once it is over, when it ended.
     pub updated: Timestamp,
@@ -70,7 +70,7 @@ pub struct Drain {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum DrainStage {
     /// Services and units move, and batch work finishes.
     Work,
     /// Only system jobs are left, and they stop.
@@ -81,7 +81,7 @@ pub enum Stage {
 
 impl Drain {
     pub fn is_under_way(&self) -> bool {
-        matches!(self.stage, Stage::Work | Stage::System)
+        matches!(self.stage, DrainStage::Work | DrainStage::System)
     }
 
     pub fn was_under_way(&self, at: Timestamp) -> bool {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
-use crate::input::Lacking;
+use crate::input::MissingInputs;
 use crate::job::UnitStatus;
-use crate::progress::Hold;
+use crate::progress::StartBlocker;
 
 /// How many of a task's latest events are kept.
 pub const EVENTS_MAX: usize = 10;
@@ -17,14 +17,15 @@ pub const EVENTS_MAX: usize = 10;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskEvent {
     pub at: Timestamp,
-    pub what: Happening,
+    #[serde(rename = "what")]
+    pub kind: TaskEventKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Happening {
+pub enum TaskEventKind {
     Received,
     /// The node cannot start it yet.
-    Held(Hold),
+    Held(StartBlocker),
     /// These `${...}` name nothing that drover knows, and reach the task as they are written.
     LeftUntouched(Vec<String>),
     /// It starts without the data of the allocation that it replaces, for this reason.
@@ -50,7 +51,7 @@ pub enum Happening {
     /// Word of its identities or its Vault token.
     CredentialNews(String),
     /// It cannot start without these.
-    AwaitsInputs(Lacking),
+    AwaitsInputs(MissingInputs),
     /// Word of its templates, such as why one keeps its last text.
     TemplateNews(String),
     /// It is restarted because of this change, to a template or a credential.
@@ -113,7 +114,7 @@ impl Exit {
     }
 }
 
-impl Happening {
+impl TaskEventKind {
     /// Nomad's `Type` for the event.
     pub fn title(&self) -> &'static str {
         match self {
@@ -147,7 +148,7 @@ impl Happening {
     }
 }
 
-impl fmt::Display for Happening {
+impl fmt::Display for TaskEventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Received => f.write_str("The node received the task"),

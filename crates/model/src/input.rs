@@ -59,7 +59,7 @@ pub enum Topic {
 
 /// What a store says of an input.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum InputAnswer {
     /// The body that the store's HTTP API gives for it; for a file, its bytes in base64.
     Found(serde_json::Value),
     Absent,
@@ -69,7 +69,7 @@ pub enum Answer {
 
 /// Something that a template cannot be rendered without.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Missing {
+pub enum MissingInput {
     Absent(Input),
     /// A `safe` list has nothing in it.
     Empty(Input),
@@ -89,7 +89,7 @@ pub enum Missing {
     },
 }
 
-impl Missing {
+impl MissingInput {
     /// Whether the store has said that it is not there, rather than failed to say.
     pub fn is_absent(&self) -> bool {
         !matches!(self, Self::Unreachable { .. } | Self::Denied { .. })
@@ -132,7 +132,7 @@ impl fmt::Display for ConsulQuery {
     }
 }
 
-impl fmt::Display for Missing {
+impl fmt::Display for MissingInput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Absent(input) => write!(f, "{input} does not exist"),
@@ -147,17 +147,17 @@ impl fmt::Display for Missing {
 
 /// All that one task's templates are missing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lacking {
-    pub missing: Vec<Missing>,
+pub struct MissingInputs {
+    pub missing: Vec<MissingInput>,
     /// How many more there are.
     pub unlisted: u32,
 }
 
-impl Lacking {
+impl MissingInputs {
     /// It keeps a report small, although a template may ask for thousands of inputs.
     const LISTED_MAX: usize = 25;
 
-    pub fn new(mut missing: Vec<Missing>) -> Self {
+    pub fn new(mut missing: Vec<MissingInput>) -> Self {
         missing.sort();
         missing.dedup();
         let unlisted = missing.len().saturating_sub(Self::LISTED_MAX) as u32;
@@ -166,15 +166,15 @@ impl Lacking {
     }
 }
 
-impl fmt::Display for Lacking {
+impl fmt::Display for MissingInputs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let more = (self.unlisted > 0).then(|| format!("and {} more", self.unlisted));
-        f.write_str(&self.missing.iter().map(Missing::to_string).chain(more).collect::<Vec<_>>().join("; "))
+        f.write_str(&self.missing.iter().map(MissingInput::to_string).chain(more).collect::<Vec<_>>().join("; "))
     }
 }
 
 /// It may hold secrets, so it shows nothing.
-impl fmt::Debug for Answer {
+impl fmt::Debug for InputAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Answer").finish_non_exhaustive()
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use crate::job::NamespaceMode;
-use crate::permit::Capability;
+use crate::privilege::Capability;
 use crate::volume::HostVolume;
 
 const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
@@ -14,8 +14,8 @@ const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "
 #[derive(Debug, Clone, PartialEq)]
 pub struct Isolation {
     /// Without it the driver is off.
-    pub exec: Option<Confinement>,
-    pub java: Option<Confinement>,
+    pub exec: Option<ExecPlugin>,
+    pub java: Option<ExecPlugin>,
     /// The machine's folders that an isolated task sees, and where.
     pub system: BTreeMap<PathBuf, PathBuf>,
     pub denied_users: Vec<String>,
@@ -33,7 +33,7 @@ pub struct Isolation {
 
 /// A `plugin "exec"` or `plugin "java"` block.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Confinement {
+pub struct ExecPlugin {
     pub pid_mode: NamespaceMode,
     pub ipc_mode: NamespaceMode,
     pub privileged: bool,
@@ -42,7 +42,7 @@ pub struct Confinement {
     pub denied_gids: Vec<RangeInclusive<u32>>,
 }
 
-impl Default for Confinement {
+impl Default for ExecPlugin {
     fn default() -> Self {
         // With these a task could become any user, whatever the lists of denied users say.
         let changes_user = |capability: &Capability| ["setuid", "setgid"].contains(&&*capability.to_string());
@@ -60,8 +60,8 @@ impl Default for Confinement {
 impl Default for Isolation {
     fn default() -> Self {
         Self {
-            exec: Some(Confinement::default()),
-            java: Some(Confinement::default()),
+            exec: Some(ExecPlugin::default()),
+            java: Some(ExecPlugin::default()),
             system: SYSTEM_FOLDERS.map(|folder| (folder.into(), folder.into())).into(),
             denied_users: vec!["root".into()],
             bridge_name: "drover".into(),

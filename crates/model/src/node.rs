@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::drain::Drain;
-use crate::permit::Permit;
+use crate::privilege::Privilege;
 use crate::volume::HostVolume;
 use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
 
@@ -71,7 +71,8 @@ pub struct NodeInfo {
     pub drivers: BTreeMap<String, DriverHealth>,
     /// What its settings grant to the tasks of each driver.
     #[serde(default)]
-    pub permits: BTreeMap<String, BTreeSet<Permit>>,
+    #[serde(rename = "permits")]
+    pub privileges: BTreeMap<String, BTreeSet<Privilege>>,
     /// The network modes that need something of a node: `bridge`, `none` and each `cni/NAME`.
     #[serde(default)]
     pub networks: BTreeMap<String, DriverHealth>,

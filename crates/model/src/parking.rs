@@ -1,6 +1,6 @@
 //! An allocation that waits for the inputs of its templates gives up its room, until the leader resumes it.
 //!
-//! Its node reports a numbered [`Pause`], and from then on starts none of its tasks until that number is `resumed`. So
+//! Its node reports a numbered [`InputWait`], and from then on starts none of its tasks until that number is `resumed`. So
 //! however reports and assignments cross, no task starts in room that has been given to another.
 
 use std::fmt;
@@ -9,22 +9,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Alloc;
-use crate::input::Lacking;
+use crate::input::MissingInputs;
 use crate::{Mhz, Mib};
 
 /// A node's word that an allocation waits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pause {
+pub struct InputWait {
     pub number: u32,
     /// The tasks that cannot start, and why.
-    pub tasks: Vec<(Arc<str>, Lacking)>,
+    pub tasks: Vec<(Arc<str>, MissingInputs)>,
     /// Whether some task has all its inputs, and waits only for room.
     pub ready: bool,
-    pub frees: Frees,
+    pub frees: UnusedResources,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Frees {
+pub enum UnusedResources {
     /// No task has begun. Only its ports are kept, since its files may name them.
     All,
     Part {
@@ -39,11 +39,12 @@ pub struct Parking {
     /// The number of the last pause that the leader has ended.
     pub resumed: u32,
     /// What has been taken out of its grant, while it is parked.
-    pub owed: Option<Owed>,
+    #[serde(rename = "owed")]
+    pub released: Option<ReleasedResources>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Owed {
+pub struct ReleasedResources {
     pub cpu: Mhz,
     pub memory: Mib,
     pub disk: Mib,
@@ -52,28 +53,30 @@ pub struct Owed {
 
 impl Alloc {
     pub fn is_parked(&self) -> bool {
-        self.parking.owed.is_some()
+        self.parking.released.is_some()
     }
 
     /// Whether it is parked, and lacks nothing but room.
     pub fn is_resumable(&self) -> bool {
-        self.is_parked() && self.progress.pause.as_ref().is_none_or(|pause| pause.ready)
+        self.is_parked() && self.progress.input_wait.as_ref().is_none_or(|pause| pause.ready)
     }
 
     /// Whether nothing of it has begun, so that it would lose nothing by going to another node.
     pub fn is_wholly_parked(&self) -> bool {
-        self.is_parked() && self.progress.pause.as_ref().is_some_and(|pause| pause.frees == Frees::All)
+        self.is_parked() && self.progress.input_wait.as_ref().is_some_and(|pause| pause.frees == UnusedResources::All)
     }
 
     /// Gives up the room that its latest report says it does not use. Only [`Alloc::resume`] takes any back.
     pub fn park(&mut self) {
-        let Some(pause) = self.progress.pause.as_ref().filter(|pause| pause.number > self.parking.resumed) else {
+        let Some(pause) = self.progress.input_wait.as_ref().filter(|pause| pause.number > self.parking.resumed) else {
             return;
         };
-        let (grant, owed) = (&mut self.grant, self.parking.owed.get_or_insert_default());
+        let (grant, owed) = (&mut self.resources, self.parking.released.get_or_insert_default());
         let (cpu, memory) = match pause.frees {
-            Frees::Part { cpu, memory } => (grant.cpu.min(cpu - owed.cpu), grant.memory.min(memory - owed.memory)),
-            Frees::All => {
+            UnusedResources::Part { cpu, memory } => {
+                (grant.cpu.min(cpu - owed.cpu), grant.memory.min(memory - owed.memory))
+            }
+            UnusedResources::All => {
                 owed.disk += std::mem::take(&mut grant.disk);
                 owed.cores += std::mem::take(&mut grant.cores).len() as u32;
                 (grant.cpu, grant.memory)
@@ -85,8 +88,8 @@ impl Alloc {
 
     /// Takes back what it is owed, with `cores` in place of those that it gave up.
     pub fn resume(&mut self, cores: &[u16]) {
-        let Some(owed) = self.parking.owed.take() else { return };
-        let grant = &mut self.grant;
+        let Some(owed) = self.parking.released.take() else { return };
+        let grant = &mut self.resources;
         (grant.cpu, grant.memory) = (grant.cpu + owed.cpu, grant.memory + owed.memory);
         grant.disk += owed.disk;
         grant.cores.extend(cores);
@@ -94,7 +97,7 @@ impl Alloc {
     }
 }
 
-impl fmt::Display for Pause {
+impl fmt::Display for InputWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let room = self.ready.then(|| "has its template inputs, and waits for room".to_owned());
         let tasks =

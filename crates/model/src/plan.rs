@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::alloc::{Grant, Reschedule, StopCause};
-use crate::deployment::{Cast, Step};
+use crate::alloc::{AllocatedResources, RescheduleEvent, StopCause};
+use crate::deployment::{DeploymentUpdate, PlacementKind};
 use crate::reason::Unplaced;
 use crate::version::Revision;
 use crate::{AllocId, EvalId, Format, JobKey, MoveId, NodeId, Timestamp, VolumeId};
@@ -17,7 +17,7 @@ pub struct Plan {
     pub revision: Revision,
     /// Taken before all else.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub step: Option<Box<Step>>,
+    pub step: Option<Box<DeploymentUpdate>>,
     pub stop: Vec<(AllocId, StopCause)>,
     /// Allocations that take the new version as they are.
     pub update: Vec<AllocId>,
@@ -39,7 +39,8 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<MoveOrder>,
     /// What is left over. A big job takes several plans, and only its last says this.
-    pub rest: Option<Backlog>,
+    #[serde(rename = "rest")]
+    pub backlog: Option<Backlog>,
 }
 
 impl Plan {
@@ -57,13 +58,13 @@ impl Plan {
             release: Vec::new(),
             place: Vec::new(),
             moves: Vec::new(),
-            rest: None,
+            backlog: None,
         }
     }
 
     /// What every server must read before this goes into the log.
     pub fn format(&self) -> Format {
-        let is_deferred = self.rest.as_ref().is_some_and(|rest| rest.deferred);
+        let is_deferred = self.backlog.as_ref().is_some_and(|rest| rest.deferred);
         let is_new = is_deferred || !self.release.is_empty() || !self.moves.is_empty();
         Format::two_if(self.step.is_some()).max(Format::three_if(is_new))
     }
@@ -81,15 +82,18 @@ pub struct MoveOrder {
 pub struct Placement {
     pub id: AllocId,
     pub group: Arc<str>,
-    pub copy: u32,
+    #[serde(rename = "copy")]
+    pub index: u32,
     pub node: NodeId,
-    pub grant: Grant,
+    #[serde(rename = "grant")]
+    pub resources: AllocatedResources,
     pub previous: Option<AllocId>,
     /// Whether it must not start until `previous` has ended.
     pub awaits_previous: bool,
-    pub reschedules: Vec<Reschedule>,
-    #[serde(default, skip_serializing_if = "Cast::is_current")]
-    pub cast: Cast,
+    pub reschedules: Vec<RescheduleEvent>,
+    #[serde(default, skip_serializing_if = "PlacementKind::is_current")]
+    #[serde(rename = "cast")]
+    pub kind: PlacementKind,
 }
 
 /// The work of a job that is still to be placed.

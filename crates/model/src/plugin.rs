@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::job::Texts;
-use crate::permit::{Capability, Permit};
+use crate::privilege::{Capability, Privilege};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DockerPlugin {
@@ -80,11 +80,13 @@ impl Default for DockerPlugin {
 }
 
 impl DockerPlugin {
-    pub fn permits(&self) -> BTreeSet<Permit> {
-        let switches =
-            [self.allow_privileged.then_some(Permit::Privileged), self.allow_host_paths.then_some(Permit::HostPaths)];
-        let capabilities = self.allow_caps.iter().copied().map(Permit::Capability);
-        let runtimes = self.allow_runtimes.iter().cloned().map(Permit::Runtime);
+    pub fn privileges(&self) -> BTreeSet<Privilege> {
+        let switches = [
+            self.allow_privileged.then_some(Privilege::Privileged),
+            self.allow_host_paths.then_some(Privilege::HostPaths),
+        ];
+        let capabilities = self.allow_caps.iter().copied().map(Privilege::Capability);
+        let runtimes = self.allow_runtimes.iter().cloned().map(Privilege::Runtime);
         switches.into_iter().flatten().chain(capabilities).chain(runtimes).collect()
     }
 }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Happening, TaskEvent};
+use crate::event::{TaskEvent, TaskEventKind};
 use crate::job::UnitStatus;
-use crate::parking::Pause;
+use crate::parking::InputWait;
 use crate::service::Registration;
 use crate::{AllocId, Timestamp};
 
 /// A node's whole account of one allocation. A later one supersedes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Report {
+pub struct AllocReport {
     pub alloc: AllocId,
     pub progress: Progress,
 }
@@ -23,16 +23,18 @@ pub struct Report {
 pub struct Progress {
     pub status: AllocStatus,
     /// What keeps the node from starting it.
-    pub hold: Option<Box<Hold>>,
+    pub hold: Option<Box<StartBlocker>>,
     pub tasks: Vec<TaskState>,
     #[serde(default)]
     pub services: Vec<Registration>,
     /// The template inputs that it waits for.
     #[serde(default)]
-    pub pause: Option<Box<Pause>>,
+    #[serde(rename = "pause")]
+    pub input_wait: Option<Box<InputWait>>,
     /// The number of the turn to restart in place that it asks for, or is taking.
     #[serde(default)]
-    pub turn: Option<u32>,
+    #[serde(rename = "turn")]
+    pub restart_turn: Option<u32>,
     /// Whether its node has stopped it for its `max_run_duration`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
@@ -42,8 +44,8 @@ impl Progress {
     /// The latest word on the unit that it holds, while it holds one.
     pub fn unit(&self) -> Option<&UnitStatus> {
         let task = self.tasks.first().filter(|task| task.phase == TaskPhase::Running)?;
-        task.events.iter().rev().find_map(|event| match &event.what {
-            Happening::Unit(status) => Some(&**status),
+        task.events.iter().rev().find_map(|event| match &event.kind {
+            TaskEventKind::Unit(status) => Some(&**status),
             _ => None,
         })
     }
@@ -85,7 +87,7 @@ impl fmt::Display for AllocStatus {
 
 /// Why a node has not started an allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Hold {
+pub enum StartBlocker {
     /// The last holders of its room have not exited yet.
     Room { holders: Vec<AllocId> },
     /// A program that drover did not start listens at one of its ports.
@@ -94,7 +96,7 @@ pub enum Hold {
     Mismatch { rule: String },
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for StartBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Room { holders } => {

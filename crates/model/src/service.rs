@@ -100,11 +100,13 @@ impl Registration {
     }
 
     /// What keeps it from being handed out.
-    pub fn ailments(&self) -> impl Iterator<Item = Ailment> {
+    pub fn unhealthy_reasons(&self) -> impl Iterator<Item = UnhealthyReason> {
         let service = || self.name.clone();
-        let unlisted = self.fault.clone().map(|why| Ailment::Unlisted { service: service(), why });
+        let unlisted = self.fault.clone().map(|why| UnhealthyReason::Unlisted { service: service(), why });
         let checks = self.checks.iter().filter(|check| check.health != Health::Passing && self.fault.is_none());
-        unlisted.into_iter().chain(checks.map(move |check| Ailment::Check { service: service(), check: check.clone() }))
+        unlisted
+            .into_iter()
+            .chain(checks.map(move |check| UnhealthyReason::Check { service: service(), check: check.clone() }))
     }
 }
 
@@ -121,12 +123,12 @@ impl CheckState {
 
 /// Why a running copy is not handed out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Ailment {
+pub enum UnhealthyReason {
     Unlisted { service: String, why: String },
     Check { service: String, check: CheckState },
 }
 
-impl fmt::Display for Ailment {
+impl fmt::Display for UnhealthyReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unlisted { service, why } => write!(f, "Service {service:?} is not registered: {why}"),

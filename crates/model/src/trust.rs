@@ -52,7 +52,8 @@ pub struct Sealed {
 pub struct Cluster {
     pub id: ClusterId,
     /// The Raft log that this state lives in. A recovery, or a restore onto new servers, moves it to another.
-    pub lineage: ClusterId,
+    #[serde(rename = "lineage")]
+    pub incarnation: ClusterId,
     /// Rises with each such move. A node never goes back to an earlier one, whose servers may yet come to life.
     pub epoch: Timestamp,
     /// The newest log format that every server reads. A leader writes nothing newer.
@@ -83,5 +84,6 @@ pub struct Enrolment {
     pub pool: String,
     pub node_name: Option<String>,
     /// How many nodes it speaks for: one, unless it is a simulator.
-    pub seats: u32,
+    #[serde(rename = "seats")]
+    pub node_count: u32,
 }

@@ -22,7 +22,7 @@ pub struct JobVersion {
     pub number: u64,
     /// Whether `job stop` made this version.
     pub stopped: bool,
-    pub source: Option<Arc<Source>>,
+    pub source: Option<Arc<Submission>>,
     pub submitted: Stamp,
     /// `None` unless another job launched it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -48,7 +48,7 @@ pub struct Tag {
 
 /// The file that a version was read from: Nomad's `Submission`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct Submission {
     pub text: String,
     /// `hcl2` or `json`.
     pub format: String,

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 
-use drover_keeper::User;
+use drover_supervisor::User;
 
 const ENTRY_BYTES_MAX: usize = 16 << 10;
 /// The kernel's own limit.

@@ -2,43 +2,43 @@
 
 use std::net::SocketAddr;
 
-use drover_model::alloc::PortGrant;
+use drover_model::alloc::AllocatedPort;
 use drover_model::job::{Glob, Rule};
 use drover_model::node::NodeInfo;
-use drover_model::progress::Hold;
+use drover_model::progress::StartBlocker;
 use drover_model::reason::Requirement;
 use drover_model::{ALL_POOL, Facts};
 
+use crate::allocation::Allocation;
 use crate::room::{self, Holder};
-use crate::work::Work;
 
 /// What keeps `work` from starting now, if anything does.
 pub(crate) fn hold(
-    work: &Work,
+    work: &Allocation,
     node: &NodeInfo,
     holders: &[Holder<'_>],
     is_taken: impl Fn(SocketAddr) -> bool,
-) -> Option<Hold> {
+) -> Option<StartBlocker> {
     if let Some(rule) = broken_rule(work, node) {
-        return Some(Hold::Mismatch { rule });
+        return Some(StartBlocker::Mismatch { rule });
     }
     // A port with `ignore_collision` is meant to be shared.
-    let asked = |port: &PortGrant| work.group().port(port.task.as_deref(), &port.label);
+    let asked = |port: &AllocatedPort| work.group().port(port.task.as_deref(), &port.label);
     let mut grant = work.placement.grant.clone();
     grant.ports.retain(|port| !asked(port).is_some_and(|port| port.ignore_collision));
     let holders = room::in_the_way(node, &grant, holders);
     if !holders.is_empty() {
-        return Some(Hold::Room { holders });
+        return Some(StartBlocker::Room { holders });
     }
     grant.ports.iter().find_map(|port| {
         let address = SocketAddr::new(port.ip, port.number);
         let dynamic = asked(port).is_some_and(|port| port.fixed().is_none());
-        is_taken(address).then(|| Hold::PortTaken { label: port.label.to_string(), address, dynamic })
+        is_taken(address).then(|| StartBlocker::PortTaken { label: port.label.to_string(), address, dynamic })
     })
 }
 
 /// The node may have changed since the servers placed the work. Rules about other work are theirs alone to judge.
-fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
+fn broken_rule(work: &Allocation, node: &NodeInfo) -> Option<String> {
     let job = &work.job;
     if !job.datacenters.iter().any(|pattern| Glob::new(pattern).matches(&node.datacenter)) {
         return Some(format!("datacenters = {:?}", job.datacenters));
@@ -59,7 +59,7 @@ fn broken_rule(work: &Work, node: &NodeInfo) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::alloc::Grant;
+    use drover_model::alloc::AllocatedResources;
     use serde_json::json;
 
     use super::*;
@@ -69,13 +69,16 @@ mod tests {
         let group =
             json!({"Name": "g", "Networks": [{"ReservedPorts": [{"Label": "db", "Value": 5432}]}], "Tasks": []});
         let constraint = json!({"LTarget": "${meta.disk}", "Operand": "=", "RTarget": "ssd"});
-        let port = PortGrant { label: "db".into(), task: None, ip: [127, 0, 0, 1].into(), number: 5432 };
+        let port = AllocatedPort { label: "db".into(), task: None, ip: [127, 0, 0, 1].into(), number: 5432 };
         let job = json!({"ID": "store", "Constraints": [constraint], "TaskGroups": [group]});
-        let work = Work::example(&job, Grant { ports: vec![port], ..Grant::default() });
+        let work = Allocation::example(&job, AllocatedResources { ports: vec![port], ..AllocatedResources::default() });
         let mut node = NodeInfo { datacenter: "dc1".into(), pool: "default".into(), ..NodeInfo::default() };
-        assert!(matches!(hold(&work, &node, &[], |_| true), Some(Hold::Mismatch { rule }) if rule.contains("disk")));
+        assert!(
+            matches!(hold(&work, &node, &[], |_| true), Some(StartBlocker::Mismatch { rule }) if rule.contains("disk"))
+        );
         node.meta.insert("disk".into(), "ssd".into());
-        let taken = Hold::PortTaken { label: "db".into(), address: ([127, 0, 0, 1], 5432).into(), dynamic: false };
+        let taken =
+            StartBlocker::PortTaken { label: "db".into(), address: ([127, 0, 0, 1], 5432).into(), dynamic: false };
         assert_eq!(hold(&work, &node, &[], |_| true), Some(taken));
         assert_eq!(hold(&work, &node, &[], |_| false), None);
     }

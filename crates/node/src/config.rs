@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drover_keeper::Program;
 use drover_model::isolation::Isolation;
 use drover_model::node::Reserved;
 use drover_model::plugin::DockerPlugin;
 use drover_model::{Mhz, Mib};
+use drover_supervisor::Program;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -22,7 +22,7 @@ pub struct Config {
     /// More of the agent's own that no isolated task may see.
     pub private: Vec<PathBuf>,
     pub isolation: Isolation,
-    pub keeper: Program,
+    pub supervisor: Program,
     pub name: String,
     pub region: String,
     pub datacenter: String,

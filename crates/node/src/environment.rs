@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use drover_model::alloc::{PortGrant, copy_name};
+use drover_model::alloc::{AllocatedPort, alloc_name};
 use drover_model::job::{Port, Task, Texts};
 use drover_model::node::NodeInfo;
 
+use crate::allocation::Allocation;
 use crate::folders::{Folders, HIDDEN};
 use crate::ground::network::INTERFACE;
-use crate::work::Work;
 
 /// What these start with is the agent's own business: its credentials, and its ties to a service manager.
 const AGENT_PREFIXES: &str = "DROVER_ NOMAD_ CONSUL_ VAULT_ LISTEN_ WATCHDOG_";
@@ -42,7 +42,7 @@ pub(crate) fn basic(inherited: &Texts) -> Texts {
 }
 
 /// All but `NOMAD_META_*`, which may refer to these.
-pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders) -> Texts {
+pub(crate) fn given(work: &Allocation, task: &Task, node: &NodeInfo, folders: &Folders) -> Texts {
     let (job, group, placement) = (&work.job, work.group(), &work.placement);
     let dir = folders.task(&task.name);
     let cores = work.cores(task);
@@ -56,7 +56,7 @@ pub(crate) fn given(work: &Work, task: &Task, node: &NodeInfo, folders: &Folders
         ("CPU_LIMIT", cpu.to_string()),
         ("ALLOC_ID", placement.id.to_string()),
         ("SHORT_ALLOC_ID", placement.id.short()),
-        ("ALLOC_NAME", copy_name(&job.key(), &group.name, placement.copy)),
+        ("ALLOC_NAME", alloc_name(&job.key(), &group.name, placement.copy)),
         ("ALLOC_INDEX", placement.copy.to_string()),
         ("TASK_NAME", task.name.clone()),
         ("GROUP_NAME", group.name.clone()),
@@ -93,7 +93,7 @@ pub(crate) fn inside(given: &Texts, address: IpAddr) -> Vec<(String, String)> {
     variables.collect()
 }
 
-fn port_variables(port: &PortGrant, reader: &str, mapped_to: Option<u16>) -> Vec<(String, String)> {
+fn port_variables(port: &AllocatedPort, reader: &str, mapped_to: Option<u16>) -> Vec<(String, String)> {
     let (ip, address) = (port.ip.to_string(), SocketAddr::new(port.ip, port.number).to_string());
     let inner = mapped_to.unwrap_or(port.number).to_string();
     let values = [
@@ -125,7 +125,7 @@ fn core_list(cores: &[u16]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::alloc::Grant;
+    use drover_model::alloc::AllocatedResources;
     use serde_json::json;
 
     use super::*;
@@ -155,7 +155,8 @@ mod tests {
 
     #[test]
     fn another_tasks_port_goes_by_that_tasks_name() {
-        let port = PortGrant { label: "web".into(), task: Some("a".into()), ip: [127, 0, 0, 1].into(), number: 20_001 };
+        let port =
+            AllocatedPort { label: "web".into(), task: Some("a".into()), ip: [127, 0, 0, 1].into(), number: 20_001 };
         let names = |reader| {
             port_variables(&port, reader, None)
                 .into_iter()
@@ -172,8 +173,11 @@ mod tests {
         let task = |name, cores| json!({"Name": name, "Driver": "raw_exec", "Resources": {"Cores": cores}});
         let networks = json!([{"DynamicPorts": [{"Label": "web", "To": 80}]}]);
         let job = json!({"ID": "shop", "TaskGroups": [{"Name": "g", "Networks": networks, "Tasks": [task("a", 1), task("b", 4)]}]});
-        let port = PortGrant { label: "web".into(), task: None, ip: "::1".parse().unwrap(), number: 20_001 };
-        let work = Work::example(&job, Grant { cores: vec![0, 1, 2, 3, 7], ports: vec![port], ..Grant::default() });
+        let port = AllocatedPort { label: "web".into(), task: None, ip: "::1".parse().unwrap(), number: 20_001 };
+        let work = Allocation::example(
+            &job,
+            AllocatedResources { cores: vec![0, 1, 2, 3, 7], ports: vec![port], ..AllocatedResources::default() },
+        );
         let given = given(&work, &work.group().tasks[1], &NodeInfo::default(), &Folders { root: "/x".into() });
         let names = ["ALLOC_NAME", "CPU_CORES", "ADDR_web", "PORT_web", "HOST_PORT_web", "TASK_DIR"];
         let expected = ["shop.g[3]", "1-3,7", "[::1]:20001", "80", "20001", "/x/b/local"];

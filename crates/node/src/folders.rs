@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use drover_keeper::User;
 use drover_model::{AllocId, Mib};
+use drover_supervisor::User;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 

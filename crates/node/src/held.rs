@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::vault::{Session, insist};
 
 #[derive(Clone, Default)]
-pub(crate) struct Held {
+pub(crate) struct TaskSecrets {
     /// For its environment.
     pub variables: Texts,
     /// By the names that `${...}` knows them by, once all are fetched.
@@ -19,17 +19,17 @@ pub(crate) struct Held {
     pub consul_token: Option<String>,
 }
 
-type ByTask = BTreeMap<String, watch::Sender<Held>>;
+type ByTask = BTreeMap<String, watch::Sender<TaskSecrets>>;
 
 #[derive(Default)]
-pub(crate) struct Holdings(Mutex<BTreeMap<AllocId, ByTask>>);
+pub(crate) struct SecretStore(Mutex<BTreeMap<AllocId, ByTask>>);
 
-impl Holdings {
-    pub(crate) fn get(&self, alloc: AllocId, task: &str) -> Option<watch::Receiver<Held>> {
+impl SecretStore {
+    pub(crate) fn get(&self, alloc: AllocId, task: &str) -> Option<watch::Receiver<TaskSecrets>> {
         Some(self.all().get(&alloc)?.get(task)?.subscribe())
     }
 
-    pub(crate) fn open(&self, alloc: AllocId, task: &str) -> watch::Sender<Held> {
+    pub(crate) fn open(&self, alloc: AllocId, task: &str) -> watch::Sender<TaskSecrets> {
         self.all().entry(alloc).or_default().entry(task.into()).or_default().clone()
     }
 

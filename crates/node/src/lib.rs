@@ -6,6 +6,7 @@
 
 mod account;
 mod admission;
+mod allocation;
 mod blocking;
 mod calls;
 mod config;
@@ -13,14 +14,14 @@ mod consul;
 mod disk;
 mod driver;
 mod environment;
+mod fingerprint;
 mod folders;
 mod gc;
 mod ground;
 mod heartbeat_stop;
 mod held;
 mod inputs;
-mod life;
-mod machine;
+mod lifecycle;
 mod manager;
 mod meta;
 mod network_access;
@@ -34,7 +35,6 @@ mod stage;
 mod store;
 mod vault;
 mod web;
-mod work;
 
 use std::fs::DirBuilder;
 use std::io;
@@ -42,15 +42,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use drover_keeper::{JournalError, Keeper};
 use drover_protocol::uplink::{Event, Uplink};
+use drover_supervisor::{JournalError, Supervisor};
 use tokio::sync::{mpsc, watch};
 
 pub use calls::Node;
 pub use config::{Config, Gc, HostNetwork, Machine, RawExec, TaskRules};
 pub use consul::{BadConsul, ConsulConfig};
 pub use driver::docker_helper;
-pub use simulate::{Paper, simulate};
+pub use simulate::{SimulatedNode, simulate};
 pub use stage::TaskApi;
 pub use vault::{BadVault, VaultConfig};
 
@@ -91,20 +91,20 @@ pub fn start(
 ) -> Result<(Node, impl Future<Output = ()> + Send), StartError> {
     config.alloc_dir = folder(&config.alloc_dir, 0o711)?;
     config.state_dir = folder(&config.state_dir, 0o700)?;
-    let info = machine::describe(&config, uplink.node_id())?;
+    let info = fingerprint::describe(&config, uplink.node_id())?;
     let services = services::Registry::new(config.consul.as_ref())?;
-    let keeper_dir = config.state_dir.join("keeper");
-    let keeper =
-        Keeper::attach(&keeper_dir, config.keeper.clone()).map_err(|cause| StartError::folder(&keeper_dir, cause))?;
+    let supervisor_dir = config.state_dir.join("keeper");
+    let supervisor = Supervisor::attach(&supervisor_dir, config.supervisor.clone())
+        .map_err(|cause| StartError::folder(&supervisor_dir, cause))?;
     let (store, mut remembered) = store::Store::open(&config.state_dir.join("allocs.journal"))?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let units_dir = config.state_dir.join("units");
-    let units = driver::Units::open(&units_dir, keeper.clone(), &config.tasks);
+    let units = driver::Units::open(&units_dir, supervisor.clone(), &config.tasks);
     let units = units.map_err(|cause| StartError::folder(&units_dir, cause))?;
     let heartbeat_stop =
-        heartbeat_stop::HeartbeatStop::new(keeper.clone(), uplink.clone(), remembered.heartbeat_stop.take());
-    let mut drivers = driver::all(keeper, &config, &info)?;
+        heartbeat_stop::HeartbeatStop::new(supervisor.clone(), uplink.clone(), remembered.heartbeat_stop.take());
+    let mut drivers = driver::all(supervisor, &config, &info)?;
     drivers.extend(units.drivers());
     let site = Arc::new(site::Site {
         info: watch::Sender::new(Arc::new(info)),
@@ -114,7 +114,7 @@ pub fn start(
         ground: ground::Ground::new(&config.state_dir),
         services,
         heartbeat_stop,
-        held: held::Holdings::default(),
+        held: held::SecretStore::default(),
         vault: config.vault.clone().map(vault::Vault::new).transpose()?.map(Arc::new),
         inputs: inputs::Inputs::default(),
         rendered: stage::Rendered::default(),

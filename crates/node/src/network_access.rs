@@ -15,8 +15,8 @@ use rustix::thread::LinkNameSpaceType;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::Command;
 
+use crate::allocation::Allocation;
 use crate::site::Site;
-use crate::work::Work;
 
 const UNTRUSTED: &str = "the job's namespace is not in the node's `trusted_namespaces`";
 
@@ -31,7 +31,7 @@ pub(crate) enum NetworkAccess {
 }
 
 impl NetworkAccess {
-    pub(crate) fn of(site: &Site, work: &Work) -> Self {
+    pub(crate) fn of(site: &Site, work: &Allocation) -> Self {
         let shares_nodes = |task: &Task| {
             task.driver != DOCKER || task.config.get("network_mode").is_some_and(|mode| mode == HOST_MODE)
         };

@@ -1,6 +1,6 @@
 //! Whether an allocation's room is free yet. The servers give it away as soon as its last holder is told to stop.
 
-use drover_model::alloc::Grant;
+use drover_model::alloc::AllocatedResources;
 use drover_model::node::NodeInfo;
 use drover_model::{AllocId, Mhz, Mib};
 
@@ -11,17 +11,17 @@ const NAMED_MAX: usize = 5;
 #[derive(Clone, Copy)]
 pub(crate) struct Holder<'a> {
     pub id: AllocId,
-    pub grant: &'a Grant,
+    pub grant: &'a AllocatedResources,
     pub stopping: bool,
 }
 
 /// Those that must exit before `wanted` may start.
-pub(crate) fn in_the_way(node: &NodeInfo, wanted: &Grant, holders: &[Holder<'_>]) -> Vec<AllocId> {
+pub(crate) fn in_the_way(node: &NodeInfo, wanted: &AllocatedResources, holders: &[Holder<'_>]) -> Vec<AllocId> {
     let cpu: Mhz = holders.iter().map(|holder| holder.grant.cpu).sum();
     let memory: Mib = holders.iter().map(|holder| holder.grant.memory).sum();
     let full = cpu + wanted.cpu > node.capacity.cpu - node.reserved.cpu
         || memory + wanted.memory > node.capacity.memory - node.reserved.memory;
-    let clashes = |held: &Grant| {
+    let clashes = |held: &AllocatedResources| {
         held.cores.iter().any(|core| wanted.cores.contains(core))
             || held
                 .ports
@@ -36,7 +36,7 @@ pub(crate) fn in_the_way(node: &NodeInfo, wanted: &Grant, holders: &[Holder<'_>]
 
 #[cfg(test)]
 mod tests {
-    use drover_model::alloc::PortGrant;
+    use drover_model::alloc::AllocatedPort;
 
     use super::*;
 
@@ -44,15 +44,16 @@ mod tests {
     fn work_waits_only_for_those_that_hold_what_it_needs() {
         let mut node = NodeInfo::default();
         (node.capacity.memory, node.reserved.memory) = (Mib(1100), Mib(100));
-        let port = PortGrant { label: "web".into(), task: None, ip: [127, 0, 0, 1].into(), number: 80 };
-        let memory = |mib| Grant { memory: Mib(mib), ..Grant::default() };
-        let (staying, leaving) = (memory(300), Grant { ports: vec![port.clone()], cores: vec![2], ..memory(400) });
+        let port = AllocatedPort { label: "web".into(), task: None, ip: [127, 0, 0, 1].into(), number: 80 };
+        let memory = |mib| AllocatedResources { memory: Mib(mib), ..AllocatedResources::default() };
+        let (staying, leaving) =
+            (memory(300), AllocatedResources { ports: vec![port.clone()], cores: vec![2], ..memory(400) });
         let [a, b] = [1, 2].map(AllocId::from_bits);
         let holders =
             [Holder { id: a, grant: &staying, stopping: false }, Holder { id: b, grant: &leaving, stopping: true }];
         assert_eq!(in_the_way(&node, &memory(300), &holders), []);
         assert_eq!(in_the_way(&node, &memory(301), &holders), [b]);
-        assert_eq!(in_the_way(&node, &Grant { ports: vec![port], ..memory(1) }, &holders), [b]);
-        assert_eq!(in_the_way(&node, &Grant { cores: vec![1, 2], ..memory(1) }, &holders), [b]);
+        assert_eq!(in_the_way(&node, &AllocatedResources { ports: vec![port], ..memory(1) }, &holders), [b]);
+        assert_eq!(in_the_way(&node, &AllocatedResources { cores: vec![1, 2], ..memory(1) }, &holders), [b]);
     }
 }

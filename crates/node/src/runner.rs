@@ -1,26 +1,26 @@
-//! Carries out one allocation's [`Life`]: tells it what happens, stores it, and does what it decides.
+//! Carries out one allocation's [`AllocLifecycle`]: tells it what happens, stores it, and does what it decides.
 
 use std::sync::Arc;
 
-use drover_keeper::JournalError;
 use drover_model::Mib;
 use drover_model::alloc::StopCause;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::Signal;
-use drover_model::progress::{Hold, Progress, Report};
+use drover_model::progress::{AllocReport, Progress, StartBlocker};
+use drover_supervisor::JournalError;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::driver::Driver;
 use crate::heartbeat_stop::Status;
-use crate::life::{Action, End, Life, Moment, Readiness, Refusal, Rules, Sighting};
+use crate::lifecycle::{Action, AllocLifecycle, End, Moment, Readiness, Refusal, Rules, TaskStatus};
 use crate::services::{self, Services};
 use crate::site::{Site, now, sleep};
 use crate::stage::Stage;
-use crate::work::Work;
 
 const REQUESTS_QUEUED_MAX: usize = 4;
 /// A check's health may change for ever, and only a sync compacts the store. One follows so many changes.
@@ -32,7 +32,7 @@ const NAME_CHARS_MAX: usize = 60;
 /// What the node wants of an allocation.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Orders {
-    pub work: Arc<Work>,
+    pub work: Arc<Allocation>,
     pub gate: Gate,
     /// Whether the servers have assigned it since this agent started.
     pub confirmed: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Orders {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Gate {
     Undecided,
-    Held(Hold),
+    Held(StartBlocker),
     /// It has its room.
     Open,
 }
@@ -54,12 +54,12 @@ pub(crate) enum Gate {
 /// A request from a user or from the disk's monitor, for one task or for all that run.
 pub(crate) struct Request {
     pub task: Option<String>,
-    pub wish: Wish,
+    pub wish: TaskCommand,
     pub answer: oneshot::Sender<Result<(), Refusal>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Wish {
+pub(crate) enum TaskCommand {
     Signal(Signal),
     Restart { all_tasks: bool, skip_delays: bool },
     NoteOverSize { used: Mib },
@@ -76,23 +76,23 @@ pub(crate) struct Handle {
 
 /// What comes of a call to a driver.
 enum Outcome {
-    Planned { task: usize, news: Option<Happening>, untouched: Vec<String>, start: BoxFuture<'static, Sighting> },
-    Seen(usize, Sighting),
+    Planned { task: usize, news: Option<TaskEventKind>, untouched: Vec<String>, start: BoxFuture<'static, TaskStatus> },
+    Seen(usize, TaskStatus),
     Nothing,
 }
 
 pub(crate) struct Runner {
     site: Arc<Site>,
-    work: Arc<Work>,
-    life: Life,
+    work: Arc<Allocation>,
+    life: AllocLifecycle,
     rules: Rules,
     services: Services,
     stage: Stage,
     health_changes: u32,
     progress: watch::Sender<Progress>,
     pending: FuturesUnordered<BoxFuture<'static, Outcome>>,
-    stored_work: Option<Arc<Work>>,
-    stored_life: Option<Life>,
+    stored_work: Option<Arc<Allocation>>,
+    stored_life: Option<AllocLifecycle>,
     has_reported: bool,
 }
 
@@ -100,11 +100,11 @@ pub(crate) struct Runner {
 pub(crate) fn new(
     site: Arc<Site>,
     orders: Orders,
-    life: Option<Life>,
+    life: Option<AllocLifecycle>,
 ) -> Option<(Handle, impl Future<Output = ()> + Send)> {
     let (work, stored_life) = (orders.work.clone(), life.clone());
-    let life =
-        life.unwrap_or_else(|| Life::new(work.group().tasks.iter().map(|task| task.name.as_str().into()), now()));
+    let life = life
+        .unwrap_or_else(|| AllocLifecycle::new(work.group().tasks.iter().map(|task| task.name.as_str().into()), now()));
     let rules = work.rules(life.names(), site.config.tasks.kill_timeout_max)?;
     let (progress, watched) = watch::channel(life.progress(&rules));
     let (orders, ordered) = watch::channel(orders);
@@ -197,7 +197,7 @@ impl Runner {
     }
 
     /// Follows every task, after catching up on those that an earlier agent started.
-    async fn adopt(&mut self) -> SelectAll<BoxStream<'static, (usize, Option<Sighting>)>> {
+    async fn adopt(&mut self) -> SelectAll<BoxStream<'static, (usize, Option<TaskStatus>)>> {
         let mut all = SelectAll::new();
         let mut missed = Vec::new();
         for task in 0..self.rules.tasks.len() {
@@ -208,8 +208,8 @@ impl Runner {
             }
             all.push(sightings.map(move |seen| (task, seen)).boxed());
         }
-        // A task that ended by itself did so before the keeper stopped the others, and may have completed the group.
-        missed.sort_by_key(|(_, seen)| seen.as_ref().is_some_and(Sighting::has_expired));
+        // A task that ended by itself did so before the supervisor stopped the others, and may have completed the group.
+        missed.sort_by_key(|(_, seen)| seen.as_ref().is_some_and(TaskStatus::has_expired));
         for (task, seen) in missed {
             if let Some(action) = self.life.resume(&self.rules, task, seen, moment()) {
                 self.act(task, action, None);
@@ -218,13 +218,13 @@ impl Runner {
         all
     }
 
-    fn news(&self) -> SelectAll<BoxStream<'static, (usize, Happening)>> {
+    fn news(&self) -> SelectAll<BoxStream<'static, (usize, TaskEventKind)>> {
         let news = |task| self.driver(task).map(|(driver, key)| driver.news(key).map(move |what| (task, what)).boxed());
         (0..self.rules.tasks.len()).filter_map(news).collect()
     }
 
     /// A start with news is a slow one, so the servers hear of it before it ends.
-    fn tell(&mut self, task: usize, what: Happening) {
+    fn tell(&mut self, task: usize, what: TaskEventKind) {
         self.life.note(task, now(), what);
         self.has_reported = true;
     }
@@ -308,7 +308,7 @@ impl Runner {
     fn act(&mut self, task: usize, action: Action, unstored: Option<&JournalError>) {
         let attempt = self.life.attempt(task);
         let failed = move |end| {
-            Outcome::Seen(task, Sighting { attempt, started: None, ended: Some((now(), end)), dropping: None })
+            Outcome::Seen(task, TaskStatus { attempt, started: None, ended: Some((now(), end)), dropping: None })
         };
         let call = match (action, unstored, self.driver(task)) {
             (Action::Start, Some(error), _) => std::future::ready(failed(End::NotStarted(error.to_string()))).boxed(),
@@ -340,7 +340,7 @@ impl Runner {
             Outcome::Planned { task, news, untouched, start } => {
                 news.into_iter().for_each(|news| self.life.note(task, now(), news));
                 if self.life.attempt(task) == 1 && !untouched.is_empty() {
-                    self.life.note(task, now(), Happening::LeftUntouched(untouched));
+                    self.life.note(task, now(), TaskEventKind::LeftUntouched(untouched));
                 }
                 self.pending.push(start.map(move |seen| Outcome::Seen(task, seen)).boxed());
             }
@@ -360,21 +360,21 @@ impl Runner {
         let index =
             task.map(|task| self.life.names().position(|name| **name == task).ok_or(Refusal::NotRunning(task.into())));
         let outcome = index.transpose().and_then(|task| match wish {
-            Wish::Restart { all_tasks, skip_delays } => {
+            TaskCommand::Restart { all_tasks, skip_delays } => {
                 let rules = if skip_delays { &self.rules.without_delays() } else { &self.rules };
                 if all_tasks { self.life.restart_all(rules, now()) } else { self.life.restart(rules, task, now()) }
             }
-            Wish::NoteOverSize { used } => {
+            TaskCommand::NoteOverSize { used } => {
                 self.life.note_over_size(used, self.work.group().ephemeral_disk.size, now());
                 Ok(())
             }
-            Wish::Evict { used } => {
+            TaskCommand::Evict { used } => {
                 self.life.evict(&self.rules, used, self.work.group().ephemeral_disk.size, now());
                 Ok(())
             }
-            Wish::Signal(signal) => self.life.running(task).map(|tasks| {
+            TaskCommand::Signal(signal) => self.life.running(task).map(|tasks| {
                 for task in tasks {
-                    self.life.note(task, now(), Happening::Signalled { signal: signal.to_string() });
+                    self.life.note(task, now(), TaskEventKind::Signalled { signal: signal.to_string() });
                     self.act(task, Action::Signal(signal), None);
                 }
             }),
@@ -413,7 +413,7 @@ impl Runner {
         self.progress.send_if_modified(|current| {
             let changed = *current != progress;
             if !too_early && (changed || !self.has_reported) {
-                uplink.report(Report { alloc, progress: progress.clone() });
+                uplink.report(AllocReport { alloc, progress: progress.clone() });
                 self.has_reported = true;
             }
             *current = progress;
@@ -424,16 +424,16 @@ impl Runner {
 
 fn plan(
     site: &Site,
-    work: Arc<Work>,
+    work: Arc<Allocation>,
     name: &str,
     task: usize,
     attempt: u64,
-    news: Option<Happening>,
-) -> Result<Outcome, Happening> {
-    let driver = site.driver(&work, name).map_err(Happening::SetupFailed)?;
-    services::vet(site, &work, name).map_err(Happening::SetupFailed)?;
-    let setup = site.setup(work, name).map_err(Happening::SetupFailed)?;
-    let mut scope = setup.scope().map_err(Happening::SetupFailed)?;
+    news: Option<TaskEventKind>,
+) -> Result<Outcome, TaskEventKind> {
+    let driver = site.driver(&work, name).map_err(TaskEventKind::SetupFailed)?;
+    services::vet(site, &work, name).map_err(TaskEventKind::SetupFailed)?;
+    let setup = site.setup(work, name).map_err(TaskEventKind::SetupFailed)?;
+    let mut scope = setup.scope().map_err(TaskEventKind::SetupFailed)?;
     let start = driver.plan(&setup, &mut scope, attempt)?;
     let untouched = scope.unknown().iter().take(NAMES_MAX).map(|name| name.chars().take(NAME_CHARS_MAX).collect());
     Ok(Outcome::Planned { task, news, untouched: untouched.collect(), start })

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use drover_model::job::{BRIDGE_MODE, NONE_MODE};
 use drover_model::job::{Service, Task, registration_id};
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
-use drover_model::permit::{Capability, Permit};
-use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
+use drover_model::privilege::{Capability, Privilege};
+use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
 use drover_model::service::{CONSUL_SERVICES_ATTRIBUTE, Endpoint, Registration};
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
 use drover_protocol::call::{CallError, Reply};
@@ -24,7 +24,7 @@ const CORES_MAX: u64 = 256;
 
 /// What the nodes of one uplink are like.
 #[derive(Debug, Clone)]
-pub struct Paper {
+pub struct SimulatedNode {
     pub region: String,
     pub cpu: Mhz,
     pub memory: Mib,
@@ -33,7 +33,7 @@ pub struct Paper {
     pub first: u32,
 }
 
-impl Paper {
+impl SimulatedNode {
     fn node(&self, id: NodeId, index: u32) -> NodeInfo {
         // Every paper node has a loopback address of its own, so that nothing sent to one leaves the machine.
         let ip = Ipv4Addr::from_bits(Ipv4Addr::new(127, 128, 0, 0).to_bits() | (index & 0x7f_ffff)).into();
@@ -47,15 +47,15 @@ impl Paper {
             region: self.region.clone(),
             datacenter: "dc1".into(),
             pool: DEFAULT_POOL.into(),
-            attributes: crate::machine::release()
+            attributes: crate::fingerprint::release()
                 .into_iter()
                 .chain([(CONSUL_SERVICES_ATTRIBUTE.into(), "drover".into())])
                 .chain(drivers)
                 .collect(),
             meta: [("rack".into(), format!("r{}", index % self.racks.max(1)))].into(),
             drivers: DRIVERS.map(|name| (name.into(), DriverHealth::Healthy)).into(),
-            permits: DRIVERS
-                .map(|name| (name.into(), Capability::usual().into_iter().map(Permit::Capability).collect()))
+            privileges: DRIVERS
+                .map(|name| (name.into(), Capability::usual().into_iter().map(Privilege::Capability).collect()))
                 .into(),
             networks: [BRIDGE_MODE, NONE_MODE].map(|mode| (mode.into(), DriverHealth::Healthy)).into(),
             capacity: Capacity {
@@ -72,7 +72,7 @@ impl Paper {
 }
 
 /// Speaks for every seat of the uplink, until its events end. Work is running at once, and stopped when told.
-pub async fn simulate(paper: Paper, uplink: Uplink, mut events: mpsc::Receiver<Event>) {
+pub async fn simulate(paper: SimulatedNode, uplink: Uplink, mut events: mpsc::Receiver<Event>) {
     for (id, index) in uplink.node_ids().zip(paper.first..) {
         uplink.describe(Arc::new(paper.node(id, index)));
     }
@@ -105,7 +105,7 @@ pub async fn simulate(paper: Paper, uplink: Uplink, mut events: mpsc::Receiver<E
     }
 }
 
-fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> Report {
+fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> AllocReport {
     let job = &alloc.version.job;
     let (status, phase, finished) = match alloc.stop {
         None => (AllocStatus::Running, TaskPhase::Running, None),
@@ -123,7 +123,10 @@ fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> Report {
         ..TaskState::default()
     });
     let services = if alloc.stop.is_none() { registrations(alloc) } else { Vec::new() };
-    Report { alloc: alloc.id, progress: Progress { status, tasks: tasks.collect(), services, ..Progress::default() } }
+    AllocReport {
+        alloc: alloc.id,
+        progress: Progress { status, tasks: tasks.collect(), services, ..Progress::default() },
+    }
 }
 
 /// As they are written, and with no checks to fail.
@@ -132,7 +135,7 @@ fn registrations(alloc: &Assignment) -> Vec<Registration> {
     let Some(group) = job.group(&alloc.group) else { return Vec::new() };
     let registration = |((task, service), serial): ((Option<&Task>, &Service), u32)| {
         let task = task.map(|task| &*task.name);
-        let port = alloc.grant.ports.iter().find(|port| Some(&*port.label) == service.port.as_deref());
+        let port = alloc.resources.ports.iter().find(|port| Some(&*port.label) == service.port.as_deref());
         let (ip, port) = port.map_or((Ipv4Addr::LOCALHOST.into(), 0), |port| (port.ip, port.number));
         Registration {
             id: registration_id(alloc.node, alloc.id, serial),

@@ -10,6 +10,7 @@ use drover_protocol::uplink::Uplink;
 use tokio::sync::watch;
 
 use crate::Config;
+use crate::allocation::Allocation;
 use crate::driver::{Driver, Drivers, Setup};
 use crate::environment;
 use crate::folders::Folders;
@@ -19,7 +20,6 @@ use crate::inputs::Inputs;
 use crate::services::Registry;
 use crate::stage::Rendered;
 use crate::store::Store;
-use crate::work::Work;
 
 pub(crate) struct Site {
     pub config: Config,
@@ -30,7 +30,7 @@ pub(crate) struct Site {
     pub ground: Ground,
     pub services: Registry,
     pub heartbeat_stop: HeartbeatStop,
-    pub held: crate::held::Holdings,
+    pub held: crate::held::SecretStore,
     pub vault: Option<Arc<crate::vault::Vault>>,
     pub inputs: Inputs,
     pub rendered: Rendered,
@@ -63,13 +63,13 @@ impl Site {
         Folders::new(&self.config.alloc_dir, id)
     }
 
-    pub(crate) fn driver(&self, work: &Work, task: &str) -> Result<Arc<dyn Driver>, String> {
+    pub(crate) fn driver(&self, work: &Allocation, task: &str) -> Result<Arc<dyn Driver>, String> {
         let name = work.group().task(task).map_or("", |task| &task.driver);
         self.drivers.get(name).cloned().ok_or_else(|| format!("this node has no driver {name:?}"))
     }
 
     /// It may block.
-    pub(crate) fn setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
+    pub(crate) fn setup(&self, work: Arc<Allocation>, task: &str) -> Result<Setup, String> {
         let setup = self.bare_setup(work, task)?;
         Ok(match self.rendered.get(&setup.key()) {
             Some(variables) => setup.with_rendered(&variables),
@@ -78,7 +78,7 @@ impl Site {
     }
 
     /// Without the variables of its `env` templates. It may block.
-    pub(crate) fn bare_setup(&self, work: Arc<Work>, task: &str) -> Result<Setup, String> {
+    pub(crate) fn bare_setup(&self, work: Arc<Allocation>, task: &str) -> Result<Setup, String> {
         let (folders, plot) = (self.folders(work.id()), self.ground.plot(work.id()));
         let isolation = self.driver(&work, task)?.isolation();
         let held = self.held.get(work.id(), task).map(|held| held.borrow().clone()).unwrap_or_default();

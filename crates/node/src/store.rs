@@ -1,23 +1,23 @@
 //! What the node remembers across restarts of its agent.
 //!
 //! A write outlives the agent at once, and no start waits for the disk: what keeps a task from running twice after a
-//! loss of power is the keeper's record, which is synced before the task runs.
+//! loss of power is the supervisor's record, which is synced before the task runs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use drover_keeper::{Journal, JournalError};
 use drover_model::progress::Progress;
 use drover_model::{AllocId, Job};
+use drover_supervisor::{Journal, JournalError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use crate::allocation::{Allocation, Placement};
 use crate::blocking::blocking;
 use crate::heartbeat_stop;
-use crate::life::Life;
+use crate::lifecycle::AllocLifecycle;
 use crate::meta::Changes;
-use crate::work::{Placement, Work};
 
 const FORMAT: u32 = 1;
 const JOB: &str = "job/";
@@ -44,7 +44,7 @@ struct StoredWork {
 }
 
 pub(crate) struct Remembered {
-    pub allocs: Vec<(Work, Option<Life>)>,
+    pub allocs: Vec<(Allocation, Option<AllocLifecycle>)>,
     pub collected: BTreeMap<AllocId, Progress>,
     pub meta: Changes,
     pub heartbeat_stop: Option<heartbeat_stop::Record>,
@@ -54,7 +54,7 @@ impl Store {
     pub(crate) fn open(path: &Path) -> Result<(Self, Remembered), JournalError> {
         let journal = Journal::open(path, FORMAT)?;
         let jobs: BTreeMap<String, Arc<Job>> = journal.read(JOB)?;
-        let mut lives: BTreeMap<String, Life> = journal.read(LIFE)?;
+        let mut lives: BTreeMap<String, AllocLifecycle> = journal.read(LIFE)?;
         let collected = journal.read(COLLECTED)?.into_iter().filter_map(|(id, last)| Some((id.parse().ok()?, last)));
         let meta = journal.read(META)?.into_values().next().unwrap_or_default();
         let heartbeat_stop = journal.read(HEARTBEAT_STOP)?.into_values().next();
@@ -62,7 +62,7 @@ impl Store {
         let works: BTreeMap<String, StoredWork> = journal.read(WORK)?;
         let mut inner = Inner { journal, users: HashMap::new(), job_of: HashMap::new() };
         for (id, StoredWork { job, placement }) in works {
-            let work = jobs.get(&job).and_then(|job| Work::new(placement, job.clone()));
+            let work = jobs.get(&job).and_then(|job| Allocation::new(placement, job.clone()));
             // The agent may have died halfway through collecting it.
             if let Some(work) = work.filter(|work| !remembered.collected.contains_key(&work.id())) {
                 inner.refer(work.id(), Some(job))?;
@@ -72,7 +72,7 @@ impl Store {
         Ok((Self(Arc::new(Mutex::new(inner))), remembered))
     }
 
-    pub(crate) async fn save_work(&self, work: &Work) -> Result<(), JournalError> {
+    pub(crate) async fn save_work(&self, work: &Allocation) -> Result<(), JournalError> {
         // A restored cluster may use a revision again, for another job.
         let job = format!("{}/{}/{}", work.placement.revision.0, work.job.namespace, work.job.id);
         let mut inner = self.0.lock().await;
@@ -84,7 +84,7 @@ impl Store {
         inner.refer(work.id(), Some(stored.job))
     }
 
-    pub(crate) async fn save_life(&self, id: AllocId, life: &Life) -> Result<(), JournalError> {
+    pub(crate) async fn save_life(&self, id: AllocId, life: &AllocLifecycle) -> Result<(), JournalError> {
         self.0.lock().await.journal.put(&format!("{LIFE}{id}"), life)
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use drover_model::input::Answer;
-use drover_protocol::outside::{Trust, TrustError};
+use drover_model::input::InputAnswer;
+use drover_protocol::outside::{ClientTls, ClientTlsError};
 use hyper::header::{HOST, LOCATION};
 use hyper::{Method, Request, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -30,7 +30,7 @@ const ESCAPED: &AsciiSet =
 #[derive(Debug, Clone)]
 pub struct VaultConfig {
     pub address: String,
-    pub trust: Trust,
+    pub trust: ClientTls,
     /// What its certificate must name, if not the address.
     pub server_name: Option<String>,
     pub namespace: Option<String>,
@@ -45,7 +45,7 @@ pub enum BadVault {
     #[error("Vault's address is not http://host:port or https://host:port")]
     Address,
     #[error("Vault's TLS: {0}")]
-    Trust(#[from] TrustError),
+    Trust(#[from] ClientTlsError),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,11 +62,11 @@ impl VaultError {
         matches!(self, Self::Refused { status, .. } if matches!(status.as_u16(), 400..=405))
     }
 
-    pub(crate) fn answer(&self) -> Answer {
+    pub(crate) fn answer(&self) -> InputAnswer {
         match self {
-            Self::Refused { status: StatusCode::NOT_FOUND, .. } => Answer::Absent,
-            _ if self.is_verdict() => Answer::Denied(self.to_string()),
-            _ => Answer::Unreachable(self.to_string()),
+            Self::Refused { status: StatusCode::NOT_FOUND, .. } => InputAnswer::Absent,
+            _ if self.is_verdict() => InputAnswer::Denied(self.to_string()),
+            _ => InputAnswer::Unreachable(self.to_string()),
         }
     }
 }

@@ -101,7 +101,7 @@ impl Authority {
     pub fn renew(cluster: &Cluster, key: &ClusterKey, now: Timestamp) -> Result<Cluster, AuthorityError> {
         let renewed = record(cluster.id, cluster.version, &open_key(cluster, key)?, key, now)?;
         Ok(Cluster {
-            lineage: cluster.lineage,
+            incarnation: cluster.incarnation,
             epoch: cluster.epoch,
             cross_signed: cluster.cross_signed.clone(),
             ..renewed
@@ -121,7 +121,7 @@ impl Authority {
         }
         cross_signed.extend(cluster.cross_signed.iter().take(EARLIER_KEYS_MAX).cloned());
         let rotated = record(cluster.id, cluster.version, &pair, key, now)?;
-        Ok(Cluster { lineage: cluster.lineage, epoch: cluster.epoch, cross_signed, ..rotated })
+        Ok(Cluster { incarnation: cluster.incarnation, epoch: cluster.epoch, cross_signed, ..rotated })
     }
 
     pub fn open(cluster: &Cluster, key: &ClusterKey) -> Result<Self, AuthorityError> {
@@ -178,7 +178,7 @@ fn record(
     };
     Ok(Cluster {
         id,
-        lineage: id,
+        incarnation: id,
         epoch: now,
         version,
         certificate: Bytes::copy_from_slice(certificate.der()),

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drover_model::input::{Answer, ConsulQuery};
+use drover_model::input::{ConsulQuery, InputAnswer};
 use drover_model::service::Registration;
 use drover_model::volume::Dynamic;
 use drover_model::{AllocId, Timestamp, VolumeId};
 use serde::{Deserialize, Serialize};
 
 use crate::Link;
-use crate::monitor::Wanted;
+use crate::monitor::LogFilter;
 use crate::usage::{AllocDisk, NodeUsage};
 
 /// The server's end of a call.
-pub type Asking = Link<Input, Reply>;
+pub type CallSender = Link<Input, Reply>;
 /// The node's end of a call.
-pub type Answering = Link<Reply, Input>;
+pub type CallResponder = Link<Reply, Input>;
 
 /// Any call may be answered with [`Reply::Failed`], at first or later. That is always its last reply.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ pub enum Call {
     /// With `tasks`, each of those is measured too. Answered with `Usage`, by a node of format 2.
     Usage { tasks: bool },
     /// The agent's own log from now on. Answered with `Opened` and then `Output`, by a node of format 2.
-    Monitor(Wanted),
+    Monitor(LogFilter),
     /// Removes what a finished allocation has left, or what all have. Answered with `Done`, by a node of format 2.
     Collect { alloc: Option<AllocId> },
     /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
@@ -146,7 +146,7 @@ pub enum Reply {
     Files(Vec<FileInfo>),
     File(FileInfo),
     Meta(NodeMeta),
-    Answers(Vec<Answer>),
+    Answers(Vec<InputAnswer>),
     /// For each task that is running.
     Stats(BTreeMap<String, TaskStats>),
     Disk(AllocDisk),

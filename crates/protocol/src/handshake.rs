@@ -39,12 +39,18 @@ pub enum Request {
     /// Raft and membership, between servers. Answered with `()`.
     Peer,
     /// A certificate for a node's key. Answered with [`authority::Issued`].
-    Enrol(Application),
+    Enrol(JoinRequest),
     /// A certificate for a client's HTTPS key. Answered with [`authority::Issued`].
     Https { key: PublicKey },
     /// A node's session. `run` tells this process from another with the same key. Answered with
     /// [`crate::session::Terms`].
-    Session { run: u64, name: String, pool: String, seats: u32 },
+    Session {
+        run: u64,
+        name: String,
+        pool: String,
+        #[serde(rename = "seats")]
+        node_count: u32,
+    },
     /// The connection that a server asked a node to open for one call. Answered with `()`.
     Callback { ticket: u64 },
     /// The data that `forebear` leaves to `heir`, an allocation of the caller's. Answered with `()`, then as
@@ -66,12 +72,13 @@ pub enum Request {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Application {
+pub struct JoinRequest {
     /// An introduction token's secret. A key that has joined before needs none, nor does a server's own node.
     pub secret: Option<[u8; 32]>,
     pub name: String,
     pub pool: String,
-    pub seats: u32,
+    #[serde(rename = "seats")]
+    pub node_count: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ impl PublicKey {
 }
 
 /// The id of one of the nodes that a key speaks for. Seat 0 is `first` itself; only a simulator has more.
-pub fn seat_id(first: NodeId, seat: u32) -> NodeId {
+pub fn nth_node_id(first: NodeId, seat: u32) -> NodeId {
     match seat {
         0 => first,
         _ => PublicKey::Ed25519([&first.bits().to_be_bytes()[..], &seat.to_be_bytes()].concat().into()).node_id(),

@@ -23,7 +23,7 @@ pub mod workload;
 
 pub use clock::Clock;
 pub use cluster_key::{BadClusterKey, ClusterKey, WrongClusterKey};
-pub use identity::{Identity, PublicKey, seat_id};
+pub use identity::{Identity, PublicKey, nth_node_id};
 pub use link::{Link, LinkError, Receiver, Sender, decode, encode};
 pub use tls::provider as crypto_provider;
 

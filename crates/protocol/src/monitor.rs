@@ -10,7 +10,7 @@ use tokio::sync::broadcast::{self, error::RecvError};
 /// How far a listener may fall behind before it misses lines.
 const LINES_MAX: usize = 1024;
 
-static LINES: LazyLock<broadcast::Sender<Line>> = LazyLock::new(|| broadcast::Sender::new(LINES_MAX));
+static LINES: LazyLock<broadcast::Sender<LogLine>> = LazyLock::new(|| broadcast::Sender::new(LINES_MAX));
 /// How many listen at each level.
 static LISTENERS: [AtomicUsize; Level::ALL.len()] = [const { AtomicUsize::new(0) }; Level::ALL.len()];
 
@@ -44,7 +44,7 @@ impl std::str::FromStr for Level {
 
 /// Which lines are wanted, and in what form.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct LogFilter {
     pub level: Level,
     pub json: bool,
     /// Whether each names the line of source that wrote it.
@@ -52,7 +52,7 @@ pub struct Wanted {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Line {
+pub struct LogLine {
     /// In RFC 3339.
     pub time: String,
     pub level: Level,
@@ -62,9 +62,9 @@ pub struct Line {
     pub message: String,
 }
 
-impl Line {
+impl LogLine {
     /// With its newline. No message can pass for a second entry, or act on a terminal.
-    pub fn render(&self, wanted: Wanted) -> String {
+    pub fn render(&self, wanted: LogFilter) -> String {
         let Self { time, level, module, file, line, message } = self;
         let location = wanted.location.then(|| format!("{file}:{line}"));
         if wanted.json {
@@ -93,20 +93,20 @@ pub fn is_tapped(level: Level) -> bool {
 }
 
 /// It never waits.
-pub fn publish(line: Line) {
+pub fn publish(line: LogLine) {
     if is_tapped(line.level) {
         LINES.send(line).ok();
     }
 }
 
-pub struct Tap {
-    wanted: Wanted,
-    lines: broadcast::Receiver<Line>,
+pub struct LogTap {
+    wanted: LogFilter,
+    lines: broadcast::Receiver<LogLine>,
     missed: u64,
 }
 
-impl Tap {
-    pub fn open(wanted: Wanted) -> Self {
+impl LogTap {
+    pub fn open(wanted: LogFilter) -> Self {
         let lines = LINES.subscribe();
         LISTENERS[wanted.level as usize].fetch_add(1, Ordering::Relaxed);
         Self { wanted, lines, missed: 0 }
@@ -121,7 +121,7 @@ impl Tap {
                 Ok(line) => {
                     let message = format!("this monitor fell behind, and missed {} lines", self.missed);
                     self.missed = 0;
-                    let warning = Line { level: Level::Warn, message, ..line.clone() };
+                    let warning = LogLine { level: Level::Warn, message, ..line.clone() };
                     return warning.render(self.wanted) + &line.render(self.wanted);
                 }
                 Err(RecvError::Lagged(missed)) => self.missed += missed,
@@ -131,7 +131,7 @@ impl Tap {
     }
 }
 
-impl Drop for Tap {
+impl Drop for LogTap {
     fn drop(&mut self) {
         LISTENERS[self.wanted.level as usize].fetch_sub(1, Ordering::Relaxed);
     }
@@ -143,17 +143,17 @@ mod tests {
 
     use super::*;
 
-    const TEXT: Wanted = Wanted { level: Level::Info, json: false, location: false };
+    const TEXT: LogFilter = LogFilter { level: Level::Info, json: false, location: false };
 
-    fn line(level: Level, message: &str) -> Line {
-        Line { time: "noon".into(), level, module: "drover", file: "a.rs", line: 7, message: message.into() }
+    fn line(level: Level, message: &str) -> LogLine {
+        LogLine { time: "noon".into(), level, module: "drover", file: "a.rs", line: 7, message: message.into() }
     }
 
     #[test]
     fn a_message_stays_within_its_entry() {
         let line = line(Level::Warn, "a\nnoon ERROR b\x1b[2J");
         assert_eq!(line.render(TEXT), "noon  WARN a\n    noon ERROR b\\u{1b}[2J\n");
-        let json = line.render(Wanted { json: true, location: true, ..TEXT });
+        let json = line.render(LogFilter { json: true, location: true, ..TEXT });
         let entry: serde_json::Value = serde_json::from_str(&json).unwrap();
         assert_eq!([&entry["@message"], &entry["@level"], &entry["@caller"]], [&line.message, "warn", "a.rs:7"]);
         assert_eq!(json.lines().count(), 1);
@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_tap_hears_its_level_and_above_and_is_told_what_it_missed() {
-        let mut tap = Tap::open(TEXT);
+        let mut tap = LogTap::open(TEXT);
         assert!(is_tapped(Level::Error) && !is_tapped(Level::Debug));
         (0..LINES_MAX + 3).for_each(|number| publish(line(Level::Info, &number.to_string())));
         let heard = tap.next().now_or_never().unwrap();

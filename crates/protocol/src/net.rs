@@ -42,8 +42,8 @@ impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, SocketAddr)>> {
         Box::pin(async move {
             let (stream, from) = TcpListener::accept(self).await?;
-            if Crowding::at(&stream) == Crowding::Full {
-                return Err(io::Error::other(Crowding::ADVICE));
+            if FdPressure::at(&stream) == FdPressure::Full {
+                return Err(io::Error::other(FdPressure::ADVICE));
             }
             Ok((without_delay(stream)?, from))
         })
@@ -52,14 +52,14 @@ impl Listener for TcpListener {
 
 /// How near the process is to its limit of open files. Callers never get the last of those, which its own work needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Crowding {
+pub enum FdPressure {
     Roomy,
     /// There is room for other agents, and to tell a user to come back.
     Tight,
     Full,
 }
 
-impl Crowding {
+impl FdPressure {
     pub const ADVICE: &str = "the agent is near its limit of open files: raise `LimitNOFILE`, or `ulimit -Hn`";
     const RESERVE_MAX: u64 = 256;
 

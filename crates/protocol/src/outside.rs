@@ -15,7 +15,7 @@ const PEM_BYTES_MAX: usize = 8 << 20;
 
 /// By default it trusts the system's authorities, and shows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Trust {
+pub struct ClientTls {
     pub ca_file: Option<PathBuf>,
     pub ca_folder: Option<PathBuf>,
     /// A certificate to present, and its key.
@@ -24,7 +24,7 @@ pub struct Trust {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum TrustError {
+pub enum ClientTlsError {
     #[error("cannot read the {what} {}: {cause}", path.display())]
     Unreadable { what: &'static str, path: PathBuf, cause: pem::Error },
     #[error("there is no PEM certificate in {}", .0.display())]
@@ -33,9 +33,9 @@ pub enum TrustError {
     Tls(#[from] rustls::Error),
 }
 
-impl Trust {
+impl ClientTls {
     /// It reads files.
-    pub fn config(&self) -> Result<ClientConfig, TrustError> {
+    pub fn config(&self) -> Result<ClientConfig, ClientTlsError> {
         let provider = crate::crypto_provider();
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -45,12 +45,12 @@ impl Trust {
             builder.with_root_certificates(self.authorities()?)
         };
         let Some((certificate, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let unreadable = |cause| TrustError::Unreadable { what: "key", path: key.clone(), cause };
+        let unreadable = |cause| ClientTlsError::Unreadable { what: "key", path: key.clone(), cause };
         let key = read_pem(key).and_then(|pem| PrivateKeyDer::from_pem_slice(&pem)).map_err(unreadable)?;
         Ok(builder.with_client_auth_cert(certificates(certificate)?, key)?)
     }
 
-    fn authorities(&self) -> Result<RootCertStore, TrustError> {
+    fn authorities(&self) -> Result<RootCertStore, ClientTlsError> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(match (&self.ca_file, &self.ca_folder) {
             (Some(file), _) => certificates(file)?,
@@ -74,22 +74,22 @@ pub fn read_pem(file: &Path) -> Result<Vec<u8>, pem::Error> {
 
 type Certificates = Vec<CertificateDer<'static>>;
 
-fn certificates(file: &Path) -> Result<Certificates, TrustError> {
+fn certificates(file: &Path) -> Result<Certificates, ClientTlsError> {
     let found = read_pem(file).and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect());
-    some(found.map_err(|cause| TrustError::Unreadable { what: "certificate", path: file.into(), cause })?, file)
+    some(found.map_err(|cause| ClientTlsError::Unreadable { what: "certificate", path: file.into(), cause })?, file)
 }
 
 /// Such a folder often holds keys and other files too, which are passed over.
-fn certificates_in(folder: &Path) -> Result<Certificates, TrustError> {
+fn certificates_in(folder: &Path) -> Result<Certificates, ClientTlsError> {
     let unreadable =
-        |cause| TrustError::Unreadable { what: "folder", path: folder.into(), cause: pem::Error::Io(cause) };
+        |cause| ClientTlsError::Unreadable { what: "folder", path: folder.into(), cause: pem::Error::Io(cause) };
     let files =
         folder.read_dir().map_err(unreadable)?.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
     some(files.flat_map(|file| certificates(&file).unwrap_or_default()).collect(), folder)
 }
 
-fn some(found: Certificates, place: &Path) -> Result<Certificates, TrustError> {
-    if found.is_empty() { Err(TrustError::Empty(place.into())) } else { Ok(found) }
+fn some(found: Certificates, place: &Path) -> Result<Certificates, ClientTlsError> {
+    if found.is_empty() { Err(ClientTlsError::Empty(place.into())) } else { Ok(found) }
 }
 
 #[derive(Debug)]

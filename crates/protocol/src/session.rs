@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::alloc::{Grant, StopCause};
+use drover_model::alloc::{AllocatedResources, StopCause};
 use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
 use drover_model::parking::Parking;
-use drover_model::progress::Report;
+use drover_model::progress::AllocReport;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Job, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub const SEATS_MAX: u32 = 200_000;
 
 /// The leader's answer to a request for a session.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Terms {
+pub struct SessionTerms {
     /// Either side ends the session when it has heard nothing for this long.
     pub silence_max: Duration,
     /// The cluster's: see [`drover_model::trust::Cluster::epoch`].
@@ -32,27 +32,27 @@ pub struct Terms {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Up {
+pub enum NodeMessage {
     /// Sent first, for every node of the session, and again for one that changes.
     Describe(Vec<Arc<NodeInfo>>),
     /// Every node is described: send their work.
     Sync,
-    /// No more are sent until [`Down::Stored`].
-    Reports(Vec<Report>),
+    /// No more are sent until [`ServerMessage::Stored`].
+    Reports(Vec<AllocReport>),
     Heartbeat,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Down {
+pub enum ServerMessage {
     /// Allocations that are new or changed, and the versions that they name.
     Assign {
         versions: Vec<Version>,
         allocs: Vec<Assignment<Revision>>,
         forgotten: Vec<AllocId>,
     },
-    /// All that was assigned since [`Up::Sync`] is the whole of the session's work.
+    /// All that was assigned since [`NodeMessage::Sync`] is the whole of the session's work.
     Synced,
-    /// The index at which a backup was last restored. It comes before [`Down::Synced`], to nodes of format 3.
+    /// The index at which a backup was last restored. It comes before [`ServerMessage::Synced`], to nodes of format 3.
     Restored(drover_model::Index),
     /// The last reports are durable.
     Stored,
@@ -84,11 +84,14 @@ pub struct Assignment<V = Version> {
     pub node: NodeId,
     pub version: V,
     pub group: Arc<str>,
-    pub copy: u32,
-    pub grant: Grant,
+    #[serde(rename = "copy")]
+    pub index: u32,
+    #[serde(rename = "grant")]
+    pub resources: AllocatedResources,
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
-    pub forebears: Vec<(AllocId, NodeId)>,
+    #[serde(rename = "forebears")]
+    pub previous_allocs: Vec<(AllocId, NodeId)>,
     /// Where on a network file system each of those volumes is that it was given as such, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub network_volumes: BTreeMap<String, String>,
@@ -96,7 +99,8 @@ pub struct Assignment<V = Version> {
     pub parking: Parking,
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
-    pub turns: u32,
+    #[serde(rename = "turns")]
+    pub restart_turn: u32,
     /// Whether its services take their `canary_tags` and `canary_meta`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
@@ -123,12 +127,12 @@ impl<V> Assignment<V> {
             node,
             version: _,
             group,
-            copy,
-            grant,
-            forebears,
+            index: copy,
+            resources: grant,
+            previous_allocs: forebears,
             network_volumes,
             parking,
-            turns,
+            restart_turn: turns,
             canary,
             stop,
             skips_delays,
@@ -142,12 +146,12 @@ impl<V> Assignment<V> {
             node,
             version,
             group,
-            copy,
-            grant,
-            forebears,
+            index: copy,
+            resources: grant,
+            previous_allocs: forebears,
             network_volumes,
             parking,
-            turns,
+            restart_turn: turns,
             canary,
             stop,
             skips_delays,

@@ -75,7 +75,8 @@ pub struct AllocUsage {
     pub id: AllocId,
     pub job: JobKey,
     pub group: String,
-    pub copy: u32,
+    #[serde(rename = "copy")]
+    pub index: u32,
     pub status: AllocStatus,
     /// Its grant.
     pub cpu: Mhz,

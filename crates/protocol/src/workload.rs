@@ -1,7 +1,7 @@
 //! The one connection on which a node watches variables for all its tasks.
 
 use drover_model::AllocId;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use serde::{Deserialize, Serialize};
 
 /// The most that one node may have begun at once.
@@ -13,24 +13,24 @@ pub struct Watch {
     pub alloc: AllocId,
     pub task: String,
     pub input: Input,
-    /// Whether the node reads [`Word::OfAll`].
+    /// Whether the node reads [`WatchUpdate::OfAll`].
     #[serde(default)]
     pub shares: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Interest {
+pub enum WatchRequest {
     /// It is answered at once, and again at each change.
     Begin(u64, Watch),
     End(u64),
-    /// Answered with [`Word::Pong`], so that either side finds out when the other is gone.
+    /// Answered with [`WatchUpdate::Pong`], so that either side finds out when the other is gone.
     Ping,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Word {
-    Of(u64, Answer),
+pub enum WatchUpdate {
+    Of(u64, InputAnswer),
     /// The same for each of these, and for no other task that reads the input.
-    OfAll(Vec<u64>, Answer),
+    OfAll(Vec<u64>, InputAnswer),
     Pong,
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use drover_model::job::Job;
 use drover_model::node::{Capacity, DriverHealth, HostAddress, NodeInfo};
-use drover_model::progress::{AllocStatus, Progress, Report};
+use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, JobKey, Mhz, Mib, NodeId, Timestamp};
 use drover_scheduler::{Explainer, Scheduler};
 use drover_state::{Command, State};
@@ -81,7 +81,7 @@ impl Leader {
     fn report_all_running(&mut self) -> Cost {
         let progress = Progress { status: AllocStatus::Running, ..Progress::default() };
         let reports: Vec<_> =
-            self.state.allocs(..).map(|alloc| Report { alloc: alloc.id, progress: progress.clone() }).collect();
+            self.state.allocs(..).map(|alloc| AllocReport { alloc: alloc.id, progress: progress.clone() }).collect();
         self.cost = Cost::default();
         for batch in reports.chunks(500) {
             self.apply(&Command::Reports(batch.to_vec()));

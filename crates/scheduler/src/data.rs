@@ -4,7 +4,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::{Group, JobKind};
 use drover_model::node::{Node, NodeStatus};
 use drover_model::progress::AllocStatus;
-use drover_model::reason::{Access, DataNote, NodeRef};
+use drover_model::reason::{DataNote, NodeRef, VolumeAccess};
 use drover_model::volume::{Claim, Claimed, MoveStage, Owner, VolumeRecord, VolumeStatus};
 use drover_model::{JobKey, NodeId, Timestamp};
 use drover_state::State;
@@ -90,15 +90,15 @@ fn volume_note(state: &State, claim: &Claim, volume: &VolumeRecord) -> DataNote 
     let offering = || state.nodes_offering(volume.id);
     let latest_move = state.moves_of(volume.id).max_by_key(|it| it.created.index);
     let access = match (volume.status, volume.node(), latest_move) {
-        (VolumeStatus::Moving(_), _, Some(moving)) => Access::MovingTo(node_ref(state, moving.to)),
-        _ if offering().next().is_none() => Access::NotOffered,
-        (VolumeStatus::Ready, None, _) => Access::Shared,
-        (VolumeStatus::Ready, Some(node), _) if !state.node_is_up(node) => Access::NodeDown,
+        (VolumeStatus::Moving(_), _, Some(moving)) => VolumeAccess::MovingTo(node_ref(state, moving.to)),
+        _ if offering().next().is_none() => VolumeAccess::NotOffered,
+        (VolumeStatus::Ready, None, _) => VolumeAccess::Shared,
+        (VolumeStatus::Ready, Some(node), _) if !state.node_is_up(node) => VolumeAccess::NodeDown,
         (VolumeStatus::Ready, Some(_), latest) => match latest.map(|it| &it.stage) {
-            Some(MoveStage::Failed(why)) => Access::Local { failure: Some(why.clone()) },
-            _ => Access::Local { failure: None },
+            Some(MoveStage::Failed(why)) => VolumeAccess::Local { failure: Some(why.clone()) },
+            _ => VolumeAccess::Local { failure: None },
         },
-        (status, ..) => Access::Busy(status),
+        (status, ..) => VolumeAccess::Busy(status),
     };
     let nodes: Vec<_> = match volume.node() {
         Some(node) => vec![node],

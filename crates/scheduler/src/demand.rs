@@ -3,7 +3,7 @@
 use std::ops::{Add, Sub};
 use std::sync::Arc;
 
-use drover_model::alloc::Grant;
+use drover_model::alloc::AllocatedResources;
 use drover_model::job::{Group, Network, NodeFacts, Port, Target};
 use drover_model::node::DEFAULT_HOST_NETWORK;
 use drover_model::{Mhz, Mib};
@@ -19,7 +19,7 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    pub(crate) fn of(grant: &Grant) -> Self {
+    pub(crate) fn of(grant: &AllocatedResources) -> Self {
         Self { cpu: grant.cpu, memory: grant.memory, disk: grant.disk }
     }
 

@@ -2,7 +2,7 @@
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::drain::Stage;
+use drover_model::drain::DrainStage;
 use drover_model::job::JobKind;
 
 use crate::cluster::Cluster;
@@ -33,7 +33,7 @@ fn stops_in_group(subject: &Subject, survey: &Survey, cluster: &Cluster, recall:
             Some(ends) if ends <= subject.now => overdue.push(alloc.id),
             ends => {
                 ends.into_iter().for_each(|ends| recall.by(ends));
-                last.extend((is_system && drain.stage == Stage::System).then_some(alloc.id));
+                last.extend((is_system && drain.stage == DrainStage::System).then_some(alloc.id));
             }
         }
     }

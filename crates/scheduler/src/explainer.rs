@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::node::NodeInfo;
 use drover_model::plan::MoveOrder;
 use drover_model::reason::{Displaced, DrainWait, Why};
-use drover_model::version::Source;
+use drover_model::version::Submission;
 use drover_model::{Job, JobKey, NodeId, Timestamp};
 use drover_state::{Change, Rejection, State};
 
@@ -48,7 +48,7 @@ impl Explainer {
         &mut self,
         state: &State,
         job: &Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         redeploy: bool,
         now: Timestamp,
     ) -> Result<Preview, Rejection> {

@@ -3,7 +3,7 @@
 //! Chores go in a plan of their own, before any placement. So placing always starts from a state in which each live
 //! allocation is either right or known to need replacing.
 
-use drover_model::deployment::Step;
+use drover_model::deployment::DeploymentUpdate;
 use drover_model::plan::Plan;
 
 use crate::backlog::backlog;
@@ -41,16 +41,16 @@ pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'
         true => Outcome::default(),
         false => tend_copies(subject, &surveys, cluster, dice, pace, recall),
     };
-    let is_settled = outcome.plan.as_ref().is_none_or(|plan| plan.rest.is_some() && plan.place.is_empty());
+    let is_settled = outcome.plan.as_ref().is_none_or(|plan| plan.backlog.is_some() && plan.place.is_empty());
     if step.is_none() && is_settled && deployment::is_complete(subject, &surveys) {
-        step = Some(Step::Succeed);
+        step = Some(DeploymentUpdate::Succeed);
     }
     let has_placed = outcome.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
     deployment::keep_watch(subject, step.as_ref(), has_placed, &mut outcome.recall);
     if let Some(step) = step {
         // With nothing to stop or place, what is on record as left to do still stands.
         let rest = || (!deployment::stands_alone(&step)).then(|| subject.record.backlog.clone());
-        let plan = outcome.plan.take().unwrap_or_else(|| Plan { rest: rest(), ..empty() });
+        let plan = outcome.plan.take().unwrap_or_else(|| Plan { backlog: rest(), ..empty() });
         outcome.plan = Some(Plan { step: Some(Box::new(step)), ..plan });
     }
     outcome
@@ -105,5 +105,5 @@ fn tend_copies<'a>(
     let claim = rest.as_ref().unwrap_or(&subject.record.backlog).claim;
     let needs = shortages.iter().map(|shortage| shortage.need(subject, draft.cluster, claim.is_some())).collect();
     let plan = draft.finish();
-    Outcome { plan: rest.map(|rest| Plan { rest: Some(rest), ..plan }), recall, needs }
+    Outcome { plan: rest.map(|rest| Plan { backlog: Some(rest), ..plan }), recall, needs }
 }

@@ -7,7 +7,7 @@ use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Change, Job, change};
 use drover_model::plan::Plan;
 use drover_model::reason::{DataNote, Unplaced};
-use drover_model::version::{JobVersion, Revision, Source};
+use drover_model::version::{JobVersion, Revision, Submission};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
@@ -52,7 +52,7 @@ pub(crate) fn preview(
     explainer: &mut Explainer,
     state: &State,
     job: &Arc<Job>,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Submission>>,
     redeploy: bool,
     now: Timestamp,
 ) -> Result<Preview, Rejection> {
@@ -88,7 +88,7 @@ pub(crate) fn preview(
         .and_then(|subject| pass(&subject, explainer.index(&trial), &mut dice, Pace::AllAtOnce).plan)
     {
         reckoning.add(&plan);
-        if let Some(rest) = plan.rest {
+        if let Some(rest) = plan.backlog {
             reckoning.preview.unplaced = rest.unplaced;
             break;
         }
@@ -158,7 +158,7 @@ impl Reckoning<'_> {
 
     /// Whether the next deployment takes over `alloc` as its own canary. With none, as here, every canary is stopped.
     fn stays_canary(&self, alloc: &Alloc) -> bool {
-        let is_wanted = self.preview.groups.get(&alloc.group).is_some_and(|updates| alloc.copy < updates.canary);
+        let is_wanted = self.preview.groups.get(&alloc.group).is_some_and(|updates| alloc.index < updates.canary);
         let is_same = |old: &Arc<JobVersion>| change(&old.job, self.job, &alloc.group) != Change::Replace;
         alloc.is_canary() && is_wanted && !self.redeploy && self.before.version(alloc.revision).is_some_and(is_same)
     }

@@ -2,7 +2,7 @@
 
 use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as Written, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
-use drover_model::permit::Permit;
+use drover_model::privilege::Privilege;
 use drover_model::reason::{Condition, Requirement};
 use drover_model::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::version::JobVersion;
@@ -37,7 +37,7 @@ pub(crate) enum Filter {
     Driver(String),
     Consul,
     Reads(Format),
-    Permit(String, Permit),
+    Permit(String, Privilege),
     Network(String),
     Volume(VolumeRequest),
     Select(Selector),
@@ -78,7 +78,7 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
             None => Requirement::Driver(task.driver.clone()),
         };
         add(path.field("Driver"), requirement, Test::Filter(driver));
-        for (key, permit) in task.permits() {
+        for (key, permit) in task.privileges() {
             let filter = Filter::Permit(task.driver.clone(), permit.clone());
             let requirement = Requirement::Permit { driver: task.driver.clone(), permit };
             add(path.field("Config").field(key), requirement, Test::Filter(filter));
@@ -194,7 +194,7 @@ impl Filter {
             Self::Pool(pool) => pool == ALL_POOL || *pool == info.pool,
             Self::Datacenters(names) => names.iter().any(|name| name.matches(&info.datacenter)),
             Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
-            Self::Permit(driver, permit) => info.permits.get(driver).is_some_and(|granted| granted.contains(permit)),
+            Self::Permit(driver, permit) => info.privileges.get(driver).is_some_and(|granted| granted.contains(permit)),
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
             Self::Volume(request) => request.on(info).is_ok(),
             Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),

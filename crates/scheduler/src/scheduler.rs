@@ -168,7 +168,7 @@ impl Scheduler {
             self.volume_waiters.add(job, subject.record.job());
         }
         self.waiting.join(&Rank::of(job, subject.record), needs);
-        if plan.as_ref().is_some_and(|plan| plan.rest.is_none() || recall.at.is_some_and(|at| at <= now)) {
+        if plan.as_ref().is_some_and(|plan| plan.backlog.is_none() || recall.at.is_some_and(|at| at <= now)) {
             self.agenda.add(state, job);
         }
         plan
@@ -226,7 +226,7 @@ impl Scheduler {
         let concerns_job = self.agenda.awaits_reports(job)
             || before.unconfirmed != after.unconfirmed
             || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
-            || before.progress.turn != after.progress.turn
+            || before.progress.restart_turn != after.progress.restart_turn
             || before.is_resumable() && !after.is_resumable() && is_waiting()
             || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
         if concerns_job {

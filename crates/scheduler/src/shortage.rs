@@ -1,6 +1,6 @@
 //! The copies of one group that a pass could not place: what they wait for, and which node they may claim.
 
-use drover_model::alloc::Grant;
+use drover_model::alloc::AllocatedResources;
 use drover_model::job::Group;
 use drover_model::reason::{Remedy, Unplaced};
 
@@ -94,7 +94,8 @@ impl<'s> Shortage<'s> {
         // A parked copy may go on where it is, even if the node takes no new work. It has little to give up there.
         let incumbents = || self.wants.iter().filter_map(Want::incumbent);
         ruled_out.difference_with(&cluster.set_of(incumbents().filter(|it| it.is_parked()).map(|it| it.node)));
-        let homes = cluster.set_of(incumbents().filter(|it| it.grant != Grant::default()).map(|it| it.node));
+        let homes =
+            cluster.set_of(incumbents().filter(|it| it.resources != AllocatedResources::default()).map(|it| it.node));
         Need {
             filters,
             demand: self.site.demand.clone(),

@@ -81,7 +81,7 @@ impl Movers {
 fn below_limit(subject: &Subject, cluster: &Cluster, limit: &Limit, group: &str, moving: &[u32]) -> NodeSet {
     let mut tally = Tally::new(cluster, limit.per.as_ref());
     for alloc in subject.settled() {
-        let counts = if *alloc.group == *group { !moving.contains(&alloc.copy) } else { limit.whole_job };
+        let counts = if *alloc.group == *group { !moving.contains(&alloc.index) } else { limit.whole_job };
         if let Some(slot) = cluster.slot(alloc.node).filter(|_| counts) {
             tally.add(slot, 1);
         }

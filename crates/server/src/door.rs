@@ -83,7 +83,7 @@ async fn admit(
             let issued = enrolment::enrol(server, &office, &caller, &application).await;
             answer(caller, issued).await?;
         }
-        (Request::Session { run, name, pool, seats }, Some(office)) => {
+        (Request::Session { run, name, pool, node_count: seats }, Some(office)) => {
             session::serve(server, &office, caller, Claim { run, name, pool, seats, from }).await?;
         }
         (Request::Callback { ticket }, Some(office)) => match office.redeem(ticket, caller.key.node_id()) {
@@ -131,7 +131,7 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         | Request::Variables
         | Request::Drain(_)
         | Request::Discover { .. } => enrolled().map(drop),
-        Request::Session { name, pool, seats, .. } => {
+        Request::Session { name, pool, node_count: seats, .. } => {
             enrolled().and_then(|known| enrolment::check(known, name, pool, *seats))
         }
     };

@@ -152,7 +152,7 @@ impl Drop for EventReader {
 
 #[cfg(test)]
 mod tests {
-    use drover_state::{EventKind, Subject};
+    use drover_state::{EventKind, EventSubject};
 
     use super::*;
 
@@ -160,7 +160,7 @@ mod tests {
 
     /// A batch of one event that weighs `bytes`.
     fn push(log: &EventLog, index: u64, bytes: usize) {
-        let subject = Subject::Pool(Arc::default());
+        let subject = EventSubject::Pool(Arc::default());
         log.push(
             vec![Event { index: Index(index), at: Default::default(), kind: EventKind::NodePoolUpserted, subject }],
             bytes - EVENT_BYTES,

@@ -9,7 +9,7 @@ use drover_model::trust::{Cluster, Digest, Introduction};
 use drover_model::{ClusterId, NodeId, ServerId, Timestamp};
 use drover_protocol::PublicKey;
 use drover_protocol::authority::{Authority, Issued, Role, fingerprint};
-use drover_protocol::call::{Asking, Call};
+use drover_protocol::call::{Call, CallSender};
 use drover_protocol::handshake::{Dialer, Request};
 use drover_protocol::net::Stream;
 use drover_protocol::secret::{IntroToken, random};
@@ -143,7 +143,7 @@ impl Server {
     }
 
     /// Opens a connection on which `node` answers `call`.
-    pub async fn call(&self, node: NodeId, call: Call) -> Result<Asking, ServerError> {
+    pub async fn call(&self, node: NodeId, call: Call) -> Result<CallSender, ServerError> {
         self.open_office()?.call(self.random_bits() as u64, node, call).await
     }
 
@@ -179,7 +179,7 @@ impl Server {
     }
 
     /// Resolves when this server ceases to take reads and writes; never, if it does not now.
-    pub fn deposed(&self) -> impl Future<Output = ()> + use<> {
+    pub fn leadership_lost(&self) -> impl Future<Output = ()> + use<> {
         self.open_office().map(|office| office.closed.clone()).unwrap_or_default().cancelled_owned()
     }
 

@@ -8,7 +8,7 @@ use drover_model::job::JobKind;
 use drover_model::node::NodeStatus;
 use drover_model::{AllocId, NodeId};
 use drover_protocol::LinkError;
-use drover_protocol::call::{Answering, Asking, Call, CallError, Output, Reply};
+use drover_protocol::call::{Call, CallError, CallResponder, CallSender, Output, Reply};
 use drover_protocol::handshake::{Caller, Refusal};
 use drover_state::State;
 
@@ -48,10 +48,10 @@ fn is_worth_waiting(server: &Server, heir: AllocId, node: NodeId) -> bool {
 /// Asks `node` for the data until it answers, or is given up.
 async fn reach(
     server: &Server,
-    link: &mut Answering,
+    link: &mut CallResponder,
     (heir, forebear): (AllocId, AllocId),
     node: NodeId,
-) -> Result<Result<Asking, CallError>, LinkError> {
+) -> Result<Result<CallSender, CallError>, LinkError> {
     loop {
         match server.call(node, Call::Pack { alloc: forebear }).await {
             Ok(source) => return Ok(Ok(source)),
@@ -75,14 +75,14 @@ pub(crate) async fn relay(server: &Server, caller: Caller, heir: AllocId, forebe
         (own.and_then(|heir| holder(&state, heir, forebear)), own.and_then(|_| unwanted(&state, heir)))
     };
     if let Some(failure) = failure {
-        let mut heir: Answering = caller.accept(()).await?;
+        let mut heir: CallResponder = caller.accept(()).await?;
         return heir.send(&Reply::Failed(failure)).await;
     }
     let Some(node) = node else {
         return caller.refuse(Refusal::Unable("it is on another node, and is not due to this one".into())).await;
     };
     let allocs = (heir, forebear);
-    let mut heir: Answering = caller.accept(()).await?;
+    let mut heir: CallResponder = caller.accept(()).await?;
     let mut source = match reach(server, &mut heir, allocs, node).await? {
         Ok(source) => source,
         Err(error) => return heir.send(&Reply::Failed(error)).await,

@@ -41,7 +41,7 @@ pub struct MemberHealth {
 
 /// This server's own view of Raft.
 #[derive(Debug, Clone, PartialEq)]
-pub struct RaftFigures {
+pub struct RaftStats {
     /// `Leader`, `Follower`, `Candidate`, `Learner` or `Shutdown`.
     pub role: String,
     pub term: u64,
@@ -105,10 +105,10 @@ impl Server {
         self.members().into_iter().map(health).collect()
     }
 
-    pub fn raft_figures(&self) -> RaftFigures {
+    pub fn raft_stats(&self) -> RaftStats {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let index = |id: Option<crate::raft::LogId>| id.map_or(0, |id| id.index);
-        RaftFigures {
+        RaftStats {
             role: format!("{:?}", metrics.state),
             term: metrics.current_term,
             last_log_index: metrics.last_log_index.unwrap_or(0),

@@ -58,7 +58,7 @@ pub struct Heartbeats {
 }
 
 /// All that a server has of the world.
-pub struct Machine {
+pub struct Environment {
     pub disk: Arc<dyn Disk>,
     pub network: Arc<dyn Network>,
     pub listener: Box<dyn Listener>,
@@ -84,8 +84,8 @@ pub struct Running {
 }
 
 impl Server {
-    pub async fn start(config: Config, machine: Machine) -> Result<Running, StartError> {
-        let Machine { disk, network, listener, clock, key_seed, id_seed } = machine;
+    pub async fn start(config: Config, machine: Environment) -> Result<Running, StartError> {
+        let Environment { disk, network, listener, clock, key_seed, id_seed } = machine;
         let mut random = fastrand::Rng::with_seed(id_seed);
         let member = Member {
             name: config.name.clone(),

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use drover_model::NodeId;
 use drover_model::acl::Capability;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::trust::Digest;
 use drover_model::variable::VariableKey;
 use drover_protocol::handshake::Caller;
 use drover_protocol::secret::digest;
-use drover_protocol::workload::{Interest, WATCHES_MAX, Watch, Word};
+use drover_protocol::workload::{WATCHES_MAX, Watch, WatchRequest, WatchUpdate};
 use drover_protocol::{Link, LinkError};
 use drover_state::{State, Table};
 use serde::Serialize;
@@ -30,9 +30,9 @@ const INTEREST_BYTES_MAX: usize = 64 << 10;
 /// Answers a node's watches for as long as this server leads.
 pub(crate) async fn serve(server: &Server, caller: Caller) -> Result<(), LinkError> {
     let mut watches = Watches::new(server, caller.key.node_id());
-    let link: Link<Word, Interest> = caller.accept(()).await?;
+    let link: Link<WatchUpdate, WatchRequest> = caller.accept(()).await?;
     let (mut sender, mut receiver) = link.split();
-    let mut deposed = std::pin::pin!(server.deposed());
+    let mut deposed = std::pin::pin!(server.leadership_lost());
     let version = |state: &State| (state.modified(Table::Variables), state.modified(Table::Access));
     let (mut seen, mut heard) = (version(&server.machine.state()), Instant::now());
     loop {
@@ -49,12 +49,12 @@ pub(crate) async fn serve(server: &Server, caller: Caller) -> Result<(), LinkErr
                 let (_, access) = std::mem::replace(&mut seen, version(&state));
                 watches.review(&state, access != seen.1)
             }
-            Some(Interest::Begin(id, watch)) => watches.begin(&state, id, watch),
-            Some(Interest::End(id)) => {
+            Some(WatchRequest::Begin(id, watch)) => watches.begin(&state, id, watch),
+            Some(WatchRequest::End(id)) => {
                 watches.end(id);
                 continue;
             }
-            Some(Interest::Ping) => vec![Word::Pong],
+            Some(WatchRequest::Ping) => vec![WatchUpdate::Pong],
         };
         for word in words {
             sender.send(&word).await?;
@@ -92,11 +92,11 @@ impl<'a> Watches<'a> {
         Self { viewer: Viewer { server, node }, by_input: BTreeMap::new(), inputs: BTreeMap::new() }
     }
 
-    pub(crate) fn begin(&mut self, state: &State, id: u64, watch: Watch) -> Vec<Word> {
+    pub(crate) fn begin(&mut self, state: &State, id: u64, watch: Watch) -> Vec<WatchUpdate> {
         self.end(id);
         if self.inputs.len() >= WATCHES_MAX {
             let why = format!("this node's tasks read the limit of {WATCHES_MAX} variables");
-            return vec![Word::Of(id, Answer::Unreachable(why))];
+            return vec![WatchUpdate::Of(id, InputAnswer::Unreachable(why))];
         }
         let (input, mut reader) = (watch.input.clone(), Reader { watch, told: None });
         let words = self.viewer.tell(state, &input, &stored(state, &input), [(&id, &mut reader)]);
@@ -118,7 +118,7 @@ impl<'a> Watches<'a> {
     }
 
     /// Readers are looked at only if their input has changed, or the policies have.
-    pub(crate) fn review(&mut self, state: &State, has_new_policies: bool) -> Vec<Word> {
+    pub(crate) fn review(&mut self, state: &State, has_new_policies: bool) -> Vec<WatchUpdate> {
         let mut words = Vec::new();
         for (input, Watched { seen, readers }) in &mut self.by_input {
             let stored = stored(state, input);
@@ -145,7 +145,7 @@ impl Viewer<'_> {
         input: &Input,
         stored: &Stored,
         readers: impl IntoIterator<Item = (&'r u64, &'r mut Reader)>,
-    ) -> Vec<Word> {
+    ) -> Vec<WatchUpdate> {
         let (mut by_view, mut words) = (BTreeMap::<View, Vec<_>>::new(), Vec::new());
         for (&id, reader) in readers {
             by_view.entry(self.view(state, &reader.watch, stored)).or_default().push((id, reader));
@@ -157,14 +157,14 @@ impl Viewer<'_> {
             if readers.is_empty() {
                 continue;
             } else if let Err(error) = self.add_items(state, input, &mut answer) {
-                (answer, print) = (Answer::Unreachable(error.to_string()), None);
+                (answer, print) = (InputAnswer::Unreachable(error.to_string()), None);
             }
             let mut sharing = Vec::new();
             for (id, reader) in readers {
                 reader.told = print;
-                if reader.watch.shares { sharing.push(id) } else { words.push(Word::Of(id, answer.clone())) }
+                if reader.watch.shares { sharing.push(id) } else { words.push(WatchUpdate::Of(id, answer.clone())) }
             }
-            words.extend((!sharing.is_empty()).then_some(Word::OfAll(sharing, answer)));
+            words.extend((!sharing.is_empty()).then_some(WatchUpdate::OfAll(sharing, answer)));
         }
         words
     }
@@ -189,8 +189,8 @@ impl Viewer<'_> {
         }
     }
 
-    fn add_items(&self, state: &State, input: &Input, answer: &mut Answer) -> Result<(), ServerError> {
-        if let (Input::Variable { namespace, path }, Answer::Found(found)) = (input, answer) {
+    fn add_items(&self, state: &State, input: &Input, answer: &mut InputAnswer) -> Result<(), ServerError> {
+        if let (Input::Variable { namespace, path }, InputAnswer::Found(found)) = (input, answer) {
             let key = VariableKey::new(namespace, path);
             let items = state.variable(&key).map(|known| self.server.decrypt(state, &key, &known.items));
             found["Items"] = json!(items.transpose()?);
@@ -214,11 +214,11 @@ fn stored(state: &State, input: &Input) -> Stored {
 }
 
 /// All of an answer but the items.
-fn outline(input: &Input, stored: &Stored, view: View) -> Answer {
+fn outline(input: &Input, stored: &Stored, view: View) -> InputAnswer {
     match (input, view.map(|places| places.into_iter().map(|nth| stored[nth].1.clone()))) {
-        (_, Err(why)) => Answer::Denied(why),
-        (Input::Variable { .. }, Ok(mut visible)) => visible.next().map_or(Answer::Absent, Answer::Found),
-        (_, Ok(visible)) => Answer::Found(visible.collect()),
+        (_, Err(why)) => InputAnswer::Denied(why),
+        (Input::Variable { .. }, Ok(mut visible)) => visible.next().map_or(InputAnswer::Absent, InputAnswer::Found),
+        (_, Ok(visible)) => InputAnswer::Found(visible.collect()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::Index;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_protocol::LinkError;
 use drover_protocol::handshake::Caller;
 use drover_protocol::session::WATCH_SILENCE_MAX;
@@ -18,15 +18,15 @@ const HEARTBEATS_PER_SILENCE: u32 = 3;
 
 /// It ends with the server's lead, since a follower may be cut off and behind without knowing it.
 pub(crate) async fn serve(server: &Server, caller: Caller, input: Input) -> Result<(), LinkError> {
-    let (mut sender, mut receiver) = caller.accept::<_, Option<Answer>, ()>(()).await?.split();
+    let (mut sender, mut receiver) = caller.accept::<_, Option<InputAnswer>, ()>(()).await?.split();
     let (input, mut office) = (Arc::new(input), server.office.subscribe());
     let (mut told, mut heartbeat_at) = (None, Instant::now());
     while office.borrow_and_update().is_some() {
         let state = server.machine.state();
         let index = Some(modified(&state, &input));
         let is_news = std::mem::replace(&mut told, index) != index;
-        let news =
-            is_news.then(|| catalog(&state, &input).unwrap_or_else(|| Answer::Denied("it is not served here".into())));
+        let news = is_news
+            .then(|| catalog(&state, &input).unwrap_or_else(|| InputAnswer::Denied("it is not served here".into())));
         drop(state);
         if is_news || heartbeat_at <= Instant::now() {
             sender.send(&news).await?;
@@ -51,8 +51,8 @@ fn modified(state: &State, input: &Input) -> Index {
 }
 
 /// What drover's catalog has for an input; `None` for one that is not its to answer.
-pub fn catalog(state: &State, input: &Input) -> Option<Answer> {
-    Some(Answer::Found(match input {
+pub fn catalog(state: &State, input: &Input) -> Option<InputAnswer> {
+    Some(InputAnswer::Found(match input {
         Input::Service { namespace, name } => {
             state.instances_of(namespace, name).map(|it| instance(state, it)).collect()
         }

@@ -106,7 +106,7 @@ fn claims(
     let identity = { named }.find_map(|service| settings.consul().of_service(service)).ok_or(Unsigned::NotDeclared)?;
     let node = state.node(node).ok_or(Unsigned::NotDeclared)?;
     let service =
-        service_name(written, &version.job, group, spec, alloc.copy, &node.info).ok_or(Unsigned::UnknownName)?;
+        service_name(written, &version.job, group, spec, alloc.index, &node.info).ok_or(Unsigned::UnknownName)?;
     Ok(Claims { nomad_service: Some(service.clone()), ..common(&service, identity) })
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
-use drover_model::drain::{Deadline, DrainSpec};
+use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::isolation::Isolation;
 use drover_model::job::source::Url;
 use drover_model::node::{Capacity, Reserved};
@@ -318,9 +318,9 @@ fn read_drain(section: &mut Section<'_>) -> DrainSpec {
     section.set("force", &mut force);
     section.set("ignore_system_jobs", &mut ignore_system);
     let deadline = match wait {
-        _ if force => Deadline::Now,
-        Duration::ZERO => Deadline::Never,
-        wait => Deadline::After(wait),
+        _ if force => DrainDeadline::Now,
+        Duration::ZERO => DrainDeadline::Never,
+        wait => DrainDeadline::After(wait),
     };
     DrainSpec { deadline, ignore_system, move_volumes: false }
 }

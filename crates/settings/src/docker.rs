@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use drover_hcl::{Attribute, Node};
 use drover_model::job::Texts;
-use drover_model::permit::Capability;
 use drover_model::plugin::{DockerGc, DockerPlugin};
+use drover_model::privilege::Capability;
 
 use crate::section::Section;
 use crate::value::{FromNode, Result, fault};

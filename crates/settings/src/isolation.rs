@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Component, PathBuf};
 
 use drover_hcl::{Diagnostic, Node};
-use drover_model::isolation::{Confinement, Isolation};
+use drover_model::isolation::{ExecPlugin, Isolation};
 use drover_model::job::NamespaceMode;
 use drover_model::volume::{HostVolume, Sharing};
 
@@ -15,9 +15,9 @@ use crate::value::{FromNode, Result, fault, one_of};
 /// The kernel's limit.
 const INTERFACE_BYTES_MAX: usize = 15;
 
-pub(crate) fn read_plugin(plugin: &mut Section<'_>) -> Confinement {
+pub(crate) fn read_plugin(plugin: &mut Section<'_>) -> ExecPlugin {
     let mode = |node: &Node| one_of(node, &[("private", NamespaceMode::Private), ("host", NamespaceMode::Host)]);
-    let mut own = Confinement::default();
+    let mut own = ExecPlugin::default();
     plugin.block("config", |config| {
         config.set_with("default_pid_mode", &mut own.pid_mode, mode);
         config.set_with("default_ipc_mode", &mut own.ipc_mode, mode);

@@ -226,7 +226,7 @@ fn settings_that_cannot_work_say_what_is_missing() {
 fn docker_grants_only_what_its_settings_say() {
     let plugin = |config: &str| format!("plugin \"docker\" {{\n config {{\n{config}\n }}\n}}");
     let granted = |text: &str| {
-        let permits = dev(text).client.unwrap().docker().unwrap().permits();
+        let permits = dev(text).client.unwrap().docker().unwrap().privileges();
         permits.iter().map(ToString::to_string).collect::<Vec<_>>()
     };
     let text = plugin("allow_caps = [\"CAP_NET_RAW\"]\n allow_runtimes = []\n volumes { enabled = true }");

@@ -56,7 +56,7 @@ impl State {
             | Command::Collect(_)
             | Command::Trust(_)
             | Command::Access(_)
-            | Command::Pass(_)
+            | Command::Session(_)
             | Command::Variables(_)
             | Command::Volume(_) => None,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
-use drover_model::progress::{AllocStatus, Report};
+use drover_model::progress::{AllocReport, AllocStatus};
 use drover_model::{AllocId, EvalId, Index, JobKey, NodeId, VolumeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -179,7 +179,7 @@ impl Txn<'_> {
             let now = self.now.at;
             self.edit_alloc(id, |alloc| {
                 alloc.awaits_previous = false;
-                alloc.begin_trial(now);
+                alloc.start_health_wait(now);
             });
         }
     }
@@ -233,7 +233,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(crate) fn report(&mut self, report: &Report) {
+    pub(crate) fn report(&mut self, report: &AllocReport) {
         let Some(alloc) = self.state.alloc(report.alloc) else { return };
         let mut progress = report.progress.clone();
         let is_batch = || self.state.job(&alloc.job).is_some_and(|record| record.job().kind.is_batch());

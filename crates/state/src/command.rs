@@ -7,8 +7,8 @@ use drover_model::deployment::Deployment;
 use drover_model::launch::SkipCause;
 use drover_model::node::{Node, NodeInfo, NodePool};
 use drover_model::plan::{Plan, SchedulerConfig};
-use drover_model::progress::Report;
-use drover_model::version::Source;
+use drover_model::progress::AllocReport;
+use drover_model::version::Submission;
 use drover_model::{AllocId, EvalId, Format, Index, Job, JobKey, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -23,14 +23,14 @@ pub enum Command {
     /// Stores a valid job. `expected` is the revision that it must replace, 0 meaning none.
     RegisterJob {
         job: Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         expected: Option<Index>,
         eval: EvalId,
     },
     /// Stores a valid job as stopped, so that no copy of it starts. It replaces only a job that is stopped too.
     StoreJob {
         job: Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         expected: Option<Index>,
         eval: EvalId,
     },
@@ -59,7 +59,7 @@ pub enum Command {
     Launch(crate::LaunchCommand),
     Plan(Plan),
     /// What nodes say of their own allocations.
-    Reports(Vec<Report>),
+    Reports(Vec<AllocReport>),
     /// These nodes are in touch, and describe themselves so.
     NodesUp(Vec<Arc<NodeInfo>>),
     NodesDown(Vec<NodeId>),
@@ -90,7 +90,8 @@ pub enum Command {
     Deployment(crate::DeploymentCommand),
     Trust(TrustCommand),
     Access(AccessCommand),
-    Pass(crate::PassCommand),
+    #[serde(rename = "Pass")]
+    Session(crate::SessionCommand),
     Variables(VariableCommand),
     Volume(crate::VolumeCommand),
 }
@@ -102,13 +103,13 @@ impl Command {
             Self::RegisterJob { job, .. } => job.format(),
             Self::Plan(plan) => plan.format(),
             Self::Volume(_) => Format::Three,
-            Self::Drain(DrainCommand { order: crate::DrainOrder::Start(spec), .. }) if spec.move_volumes => {
+            Self::Drain(DrainCommand { order: crate::DrainAction::Start(spec), .. }) if spec.move_volumes => {
                 Format::Three
             }
             Self::Deployment(crate::DeploymentCommand::Resubmit { job, .. }) => job.format().max(Format::Two),
             Self::Launch(crate::LaunchCommand::Scheduled { skip: Some(SkipCause::NotAllowed), .. }) => Format::Three,
             Self::Launch(_) | Self::Deployment(_) => Format::Two,
-            Self::Pass(_) => Format::Two,
+            Self::Session(_) => Format::Two,
             Self::StoreJob { job, .. } => job.format().max(Format::Two),
             Self::EvaluateJob { .. } | Self::ScaleJob(_) | Self::TagVersion(_) | Self::Drain(_) => Format::Two,
             Self::By { command, .. } => command.format().max(Format::Two),

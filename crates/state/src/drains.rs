@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::{Drain, DrainSpec, Stage};
+use drover_model::drain::{Drain, DrainSpec, DrainStage};
 use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::{AccessorId, NodeId, Timestamp};
@@ -15,14 +15,14 @@ use crate::{Rejection, State, Txn};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DrainCommand {
     pub node: NodeId,
-    pub order: DrainOrder,
+    pub order: DrainAction,
     pub accessor: Option<AccessorId>,
     /// Laid over the meta of a drain that is under way.
     pub meta: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum DrainOrder {
+pub enum DrainAction {
     /// Starts a drain, or gives the one that is under way new terms. The deadline counts from now.
     Start(DrainSpec),
     Cancel {
@@ -37,7 +37,7 @@ impl State {
     }
 
     /// The stage that the work left on `node` calls for.
-    fn drain_stage(&self, node: &Node, drain: &Drain, now: Timestamp) -> Stage {
+    fn drain_stage(&self, node: &Node, drain: &Drain, now: Timestamp) -> DrainStage {
         let spec = drain.spec;
         let has_data_leaving = || {
             self.has_volumes_leaving(node, spec.move_volumes)
@@ -46,18 +46,18 @@ impl State {
         let mut left = self.allocs_on_node(node.id()).filter(|alloc| !alloc.has_ended()).peekable();
         let is_empty = left.peek().is_none();
         if left.any(|alloc| !self.is_system_service(alloc)) || has_data_leaving() {
-            Stage::Work
+            DrainStage::Work
         } else if is_empty || spec.ignore_system {
-            Stage::Complete
+            DrainStage::Complete
         } else {
-            Stage::System
+            DrainStage::System
         }
     }
 }
 
 impl Txn<'_> {
     pub(crate) fn drain(&mut self, command: &DrainCommand) -> Result<(), Rejection> {
-        let moves_volumes = matches!(command.order, DrainOrder::Start(spec) if spec.move_volumes);
+        let moves_volumes = matches!(command.order, DrainAction::Start(spec) if spec.move_volumes);
         if moves_volumes && self.state.node(command.node).is_some() {
             // Work that an earlier drain has stopped already waits for its data, and needs a plan to move it.
             self.replan_claimants_on(command.node);
@@ -67,15 +67,15 @@ impl Txn<'_> {
         let mut meta = under_way.map(|drain| drain.meta.clone()).unwrap_or_default();
         meta.extend(command.meta.clone());
         let (drain, eligible) = match command.order {
-            DrainOrder::Start(spec) => {
+            DrainAction::Start(spec) => {
                 let ends = spec.deadline.counted_from(now);
                 let started = under_way.map_or(now, |drain| drain.started);
-                let drain = Drain { spec, stage: Stage::Work, started, updated: now, ends, accessor, meta };
+                let drain = Drain { spec, stage: DrainStage::Work, started, updated: now, ends, accessor, meta };
                 (Some(Drain { stage: self.state.drain_stage(node, &drain, now), ..drain }), false)
             }
-            DrainOrder::Cancel { make_eligible } => {
+            DrainAction::Cancel { make_eligible } => {
                 let cancel =
-                    |drain: &Arc<Drain>| Drain { stage: Stage::Canceled, updated: now, accessor, meta, ..**drain };
+                    |drain: &Arc<Drain>| Drain { stage: DrainStage::Canceled, updated: now, accessor, meta, ..**drain };
                 (under_way.map(cancel), make_eligible || node.eligible)
             }
         };
@@ -89,7 +89,7 @@ impl Txn<'_> {
         let Some((node, drain)) = self.state.node(node).and_then(|node| Some((node, node.draining()?))) else { return };
         let stage = self.state.drain_stage(node, drain, self.now.at);
         if stage != drain.stage {
-            let updated = if stage == Stage::Complete { self.now.at } else { drain.updated };
+            let updated = if stage == DrainStage::Complete { self.now.at } else { drain.updated };
             let drain = Some(Arc::new(Drain { stage, updated, ..Drain::clone(drain) }));
             self.put_node(Node { drain, ..Node::clone(node) });
         }

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::groups::Groups;
-use crate::{Change, EventKind, State, Subject, Txn};
+use crate::{Change, EventKind, EventSubject, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -132,7 +132,7 @@ impl Txn<'_> {
 
     fn put_eval(&mut self, eval: Eval) {
         let eval = Arc::new(Eval { modified: self.now, ..eval });
-        self.tell(EventKind::EvaluationUpdated, Subject::Eval(eval.clone()));
+        self.tell(EventKind::EvaluationUpdated, EventSubject::Eval(eval.clone()));
         self.state.evals.insert(eval);
         self.state.evals.modified = self.now.index;
     }

@@ -19,7 +19,7 @@ pub struct Event {
     pub index: Index,
     pub at: Timestamp,
     pub kind: EventKind,
-    pub subject: Subject,
+    pub subject: EventSubject,
 }
 
 /// Nomad's `Type`.
@@ -66,7 +66,7 @@ pub enum EventKind {
 
 /// The record as the command left it, or as it was before it was removed.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Subject {
+pub enum EventSubject {
     Job(Arc<JobRecord>),
     Alloc(Arc<Alloc>),
     Deployment(Arc<Deployment>),
@@ -92,7 +92,7 @@ pub(crate) struct Telling {
 }
 
 impl Txn<'_> {
-    pub(crate) fn tell(&mut self, kind: EventKind, subject: Subject) {
+    pub(crate) fn tell(&mut self, kind: EventKind, subject: EventSubject) {
         self.telling.events.push(Event { index: self.now.index, at: self.now.at, kind, subject });
     }
 
@@ -120,7 +120,7 @@ impl Txn<'_> {
             Some(before) if before.stop != after.stop => EventKind::AllocationUpdateDesiredStatus,
             Some(_) => EventKind::AllocationUpdated,
         };
-        self.tell(kind, Subject::Alloc(after.clone()));
+        self.tell(kind, EventSubject::Alloc(after.clone()));
     }
 
     /// A command may count thousands of allocations into one deployment, and only the last of those steps is told.
@@ -134,10 +134,10 @@ impl Txn<'_> {
         };
         let Telling { events, deployments, .. } = &mut self.telling;
         match deployments.get(&after.id).map(|&position| &mut events[position]) {
-            Some(told) if told.kind == kind => told.subject = Subject::Deployment(after.clone()),
+            Some(told) if told.kind == kind => told.subject = EventSubject::Deployment(after.clone()),
             _ => {
                 deployments.insert(after.id, events.len());
-                self.tell(kind, Subject::Deployment(after.clone()));
+                self.tell(kind, EventSubject::Deployment(after.clone()));
             }
         }
     }
@@ -149,16 +149,19 @@ impl Txn<'_> {
             Some(before) if before.eligible != after.eligible => EventKind::NodeEligibility,
             Some(_) => EventKind::NodeEvent,
         };
-        self.tell(kind, Subject::Node(after.clone()));
+        self.tell(kind, EventSubject::Node(after.clone()));
         for (name, volume) in after.info.volumes.iter().filter(|(_, volume)| volume.dynamic.is_some()) {
             if before.and_then(|before| before.info.volumes.get(name)) != Some(volume) {
-                self.tell(EventKind::HostVolumeRegistered, Subject::Volume(Arc::new((after.clone(), name.clone()))));
+                self.tell(
+                    EventKind::HostVolumeRegistered,
+                    EventSubject::Volume(Arc::new((after.clone(), name.clone()))),
+                );
             }
         }
         let Some(before) = before else { return };
         for (name, volume) in &before.info.volumes {
             if volume.dynamic.is_some() && !after.info.volumes.contains_key(name) {
-                self.tell(EventKind::HostVolumeDeleted, Subject::Volume(Arc::new((before.clone(), name.clone()))));
+                self.tell(EventKind::HostVolumeDeleted, EventSubject::Volume(Arc::new((before.clone(), name.clone()))));
             }
         }
     }
@@ -168,8 +171,12 @@ impl Txn<'_> {
         let Telling { mut events, jobs, .. } = std::mem::take(&mut self.telling);
         for (key, before) in jobs {
             let Some(record) = self.state.job(&key) else { continue };
-            let event =
-                |kind| Event { index: self.now.index, at: self.now.at, kind, subject: Subject::Job(record.clone()) };
+            let event = |kind| Event {
+                index: self.now.index,
+                at: self.now.at,
+                kind,
+                subject: EventSubject::Job(record.clone()),
+            };
             match before.filter(|&(revision, _)| revision == record.current.revision()) {
                 None if record.current.stopped => told.push(event(EventKind::JobStopped)),
                 None => told.push(event(EventKind::JobRegistered)),

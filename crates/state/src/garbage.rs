@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Deployment, Phase};
+use drover_model::deployment::{Deployment, DeploymentPhase};
 use drover_model::eval::{Eval, EvalStatus};
 use drover_model::job::JobKind;
 use drover_model::node::{Node, NodeStatus};
@@ -175,7 +175,8 @@ impl State {
         let mut used: BTreeSet<_> = in_history.collect();
         used.extend(self.allocs(..).map(|alloc| alloc.revision));
         used.extend(self.jobs().filter_map(|(_, record)| record.released));
-        let unfinished = self.deployments(..).filter(|it| self.is_in_force(it) && it.phase != Phase::Successful);
+        let unfinished =
+            self.deployments(..).filter(|it| self.is_in_force(it) && it.phase != DeploymentPhase::Successful);
         used.extend(unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|it| it.established));
         self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
     }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
 use drover_model::job::{Change as Edit, Group, change};
-use drover_model::launch::{Gate, Launches, Origin, Outcome};
+use drover_model::launch::{LaunchGate, Launches, Origin, Outcome};
 use drover_model::plan::Backlog;
 use drover_model::progress::AllocStatus;
-use drover_model::version::{JobVersion, Revision, Source, Tag};
+use drover_model::version::{JobVersion, Revision, Submission, Tag};
 use drover_model::{EvalId, Index, Job, JobKey, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Finished;
-use crate::{Change, EventKind, Rejection, State, Subject, Txn};
+use crate::{Change, EventKind, EventSubject, Rejection, State, Txn};
 
 /// How many versions a job's history shows. Older ones are kept only while they are tagged, or an allocation runs them.
 const HISTORY_MAX: usize = 6;
@@ -49,7 +49,7 @@ pub struct JobRecord {
     pub backlog: Backlog,
     /// What keeps the current version from starting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gate>,
+    pub gate: Option<LaunchGate>,
     /// While there is a gate, the version that was running before, if any was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released: Option<Revision>,
@@ -172,7 +172,7 @@ impl JobRecord {
     /// Whether `alloc` has ended badly, and nothing has taken its place.
     pub fn is_unmended(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
-        let wanted = |group: &Group| alloc.copy < group.count;
+        let wanted = |group: &Group| alloc.index < group.count;
         ended_badly && self.is_last_word(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
     }
 
@@ -276,7 +276,7 @@ impl Txn<'_> {
     pub(crate) fn register_job(
         &mut self,
         job: &Arc<Job>,
-        source: &Option<Arc<Source>>,
+        source: &Option<Arc<Submission>>,
         expected: Option<Index>,
         eval: EvalId,
     ) -> Result<(), Rejection> {
@@ -293,7 +293,7 @@ impl Txn<'_> {
     pub(crate) fn store_job(
         &mut self,
         job: &Arc<Job>,
-        source: &Option<Arc<Source>>,
+        source: &Option<Arc<Submission>>,
         expected: Option<Index>,
         eval: EvalId,
     ) -> Result<(), Rejection> {
@@ -364,7 +364,7 @@ impl Txn<'_> {
         self.renew_scaling(key, None, None);
         self.take_leave(key);
         if let Some(record) = self.state.jobs.records.remove(key) {
-            self.tell(EventKind::JobRemoved, Subject::Job(record));
+            self.tell(EventKind::JobRemoved, EventSubject::Job(record));
         }
         self.state.jobs.modified = self.now.index;
         self.changes.push(Change::Job(key.clone()));
@@ -385,7 +385,7 @@ impl Txn<'_> {
         }
     }
 
-    pub(crate) fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Source>>, stopped: bool) {
+    pub(crate) fn add_version(&mut self, key: &JobKey, job: Arc<Job>, source: Option<Arc<Submission>>, stopped: bool) {
         let origin = self.state.job(key).and_then(|record| record.current.origin.clone());
         self.add_version_from(origin, key, job, source, stopped);
     }
@@ -395,7 +395,7 @@ impl Txn<'_> {
         origin: Option<Arc<Origin>>,
         key: &JobKey,
         job: Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         stopped: bool,
     ) {
         self.cancel_deployment(key, stopped);
@@ -460,7 +460,7 @@ impl Txn<'_> {
     }
 
     /// The same job from an edited file makes no version, but its rules may now stand on other lines.
-    fn keep_source(&mut self, key: &JobKey, source: &Option<Arc<Source>>) {
+    fn keep_source(&mut self, key: &JobKey, source: &Option<Arc<Submission>>) {
         if let Some(record) = self.touch_job(key).filter(|_| source.is_some()) {
             Arc::make_mut(&mut record.current).source = source.clone();
             let version = record.current.clone();

@@ -16,10 +16,10 @@ mod garbage;
 mod groups;
 mod jobs;
 mod nodes;
-mod passes;
 mod plans;
 mod scaling;
 mod services;
+mod sessions;
 mod since;
 mod tags;
 #[cfg(test)]
@@ -38,15 +38,15 @@ pub use access::{AccessCommand, AccessRejection, Stamped};
 pub use admission::NewVersion;
 pub use batch::{LaunchCommand, LaunchRejection};
 pub use command::{Change, Command, Rejection};
-pub use deployments::{DeploymentCommand, DeploymentRejection, Order, Resubmission};
-pub use drains::{DrainCommand, DrainOrder};
+pub use deployments::{DeploymentAction, DeploymentCommand, DeploymentRejection, Resubmission};
+pub use drains::{DrainAction, DrainCommand};
 pub use drover_model::launch::Outcome;
-pub use events::{Event, EventKind, Subject};
+pub use events::{Event, EventKind, EventSubject};
 pub use garbage::{Garbage, Retention};
 pub use jobs::{Counts, JobRecord, JobStatus};
-pub use passes::{Pass, PassCommand, PassKind};
 pub use scaling::{Scalable, ScaleCommand};
 pub use services::Instance;
+pub use sessions::{Session, SessionCommand, SessionKind};
 pub use tags::TagCommand;
 pub use trust::TrustCommand;
 pub use variables::{VariableCommand, VariableRejection};
@@ -71,7 +71,8 @@ pub struct State {
     trust: trust::Trust,
     access: access::Access,
     #[serde(default)]
-    passes: passes::Passes,
+    #[serde(rename = "passes")]
+    sessions: sessions::Sessions,
     #[serde(default)]
     variables: variables::Variables,
     #[serde(default, skip_serializing_if = "volumes::Volumes::is_unused")]
@@ -126,7 +127,7 @@ impl State {
             Table::Namespaces => self.access.namespaces_modified,
             Table::Variables => self.variables.modified,
             Table::Volumes => self.volumes.modified,
-            Table::Access => self.access.modified.max(self.passes.modified),
+            Table::Access => self.access.modified.max(self.sessions.modified),
         })
     }
 
@@ -144,11 +145,11 @@ impl State {
 
     /// Applies `command` as of the time `at`, and returns what changed, in order. A rejected command changes nothing.
     pub fn apply(&mut self, at: Timestamp, command: &Command) -> Result<Vec<Change>, Rejection> {
-        self.apply_and_tell(at, command, &mut Vec::new())
+        self.apply_with_events(at, command, &mut Vec::new())
     }
 
     /// The same, and adds the command's events to `told`.
-    pub fn apply_and_tell(
+    pub fn apply_with_events(
         &mut self,
         at: Timestamp,
         command: &Command,
@@ -215,7 +216,7 @@ impl<'a> Txn<'a> {
             Command::Variables(command) => self.variables(command)?,
             Command::Access(command) => self.access(command)?,
             Command::Volume(command) => self.volume(command)?,
-            Command::Pass(command) => self.pass(command)?,
+            Command::Session(command) => self.session(command)?,
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use drover_model::{ALL_POOL, DEFAULT_POOL, Index, NodeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, EventKind, JobStatus, Rejection, State, Subject, Txn};
+use crate::{Change, EventKind, EventSubject, JobStatus, Rejection, State, Txn};
 
 const BUILT_IN_POOLS: [(&str, &str); 2] =
     [(ALL_POOL, "Every node in the cluster."), (DEFAULT_POOL, "The nodes that name no pool.")];
@@ -124,7 +124,7 @@ impl Txn<'_> {
         }
         self.state.nodes.modified = self.now.index;
         if let Some(node) = &before {
-            self.tell(EventKind::NodeDeregistration, Subject::Node(node.clone()));
+            self.tell(EventKind::NodeDeregistration, EventSubject::Node(node.clone()));
         }
         self.changes.push(Change::Node { before, after: None });
     }
@@ -157,7 +157,7 @@ impl Txn<'_> {
             return Err(Rejection::PoolInUse { pool: name.to_owned(), user });
         }
         if let Some(pool) = self.state.nodes.pools.remove(name) {
-            self.tell(EventKind::NodePoolDeleted, Subject::Pool(pool));
+            self.tell(EventKind::NodePoolDeleted, EventSubject::Pool(pool));
         }
         self.state.nodes.pools_modified = self.now.index;
         Ok(())
@@ -165,7 +165,7 @@ impl Txn<'_> {
 
     fn store_pool(&mut self, pool: NodePool) {
         let pool = Arc::new(pool);
-        self.tell(EventKind::NodePoolUpserted, Subject::Pool(pool.clone()));
+        self.tell(EventKind::NodePoolUpserted, EventSubject::Pool(pool.clone()));
         self.state.nodes.pools.insert(pool.name.clone(), pool);
         self.state.nodes.pools_modified = self.now.index;
     }

@@ -1,7 +1,7 @@
 //! Carrying out the scheduler's plans.
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::Cast;
+use drover_model::deployment::PlacementKind;
 use drover_model::job::Group;
 use drover_model::parking::Parking;
 use drover_model::plan::{Backlog, Placement, Plan};
@@ -36,8 +36,8 @@ impl State {
         if self.claims_of_job(&plan.job).next().is_none() {
             return true;
         }
-        let revision = match new.cast {
-            Cast::Established(revision) => revision,
+        let revision = match new.kind {
+            PlacementKind::Established(revision) => revision,
             _ => plan.revision,
         };
         self.version(revision).is_none_or(|version| self.honours_claims(&version.job, new))
@@ -57,7 +57,7 @@ impl Txn<'_> {
         }
         for &id in &plan.update {
             let trial = self.state.alloc(id).and_then(|it| self.trial_for(&plan.job, &it.group, it.is_canary()));
-            self.edit_alloc(id, |alloc| (alloc.revision, alloc.trial) = (plan.revision, trial));
+            self.edit_alloc(id, |alloc| (alloc.revision, alloc.deployment_status) = (plan.revision, trial));
             if let Some(alloc) = self.state.alloc(id).filter(|it| !it.volumes.is_empty()).cloned() {
                 self.claim_volumes(&alloc);
             }
@@ -72,13 +72,15 @@ impl Txn<'_> {
             self.edit_alloc(id, reconnect);
         }
         for &id in &plan.restart {
-            self.edit_alloc(id, |alloc| alloc.turns = alloc.progress.turn.unwrap_or(0).max(alloc.turns));
+            self.edit_alloc(id, |alloc| {
+                alloc.restart_turn = alloc.progress.restart_turn.unwrap_or(0).max(alloc.restart_turn)
+            });
         }
         for (id, cores) in &plan.resume {
             let now = self.now.at;
             self.edit_alloc(*id, |alloc| {
                 alloc.resume(cores);
-                alloc.begin_trial(now);
+                alloc.start_health_wait(now);
             });
         }
         let eval = self.state.open_eval_of(&plan.job);
@@ -90,7 +92,7 @@ impl Txn<'_> {
             self.start_move(order).ok();
         }
         self.enrol(plan);
-        match &plan.rest {
+        match &plan.backlog {
             Some(backlog) => self.close_plan(&plan.job, backlog),
             None => self.mark_unplanned(&plan.job),
         }
@@ -124,23 +126,23 @@ impl Txn<'_> {
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));
         }
-        let (revision, trial) = match new.cast {
-            Cast::Established(revision) => (revision, None),
-            cast => (plan.revision, self.trial_for(&plan.job, &new.group, cast == Cast::Canary)),
+        let (revision, trial) = match new.kind {
+            PlacementKind::Established(revision) => (revision, None),
+            cast => (plan.revision, self.trial_for(&plan.job, &new.group, cast == PlacementKind::Canary)),
         };
         let mut alloc = Alloc {
             id: new.id,
             job: plan.job.clone(),
             revision,
             group: new.group.clone(),
-            copy: new.copy,
+            index: new.index,
             node: new.node,
             eval,
-            grant: new.grant.clone(),
+            resources: new.resources.clone(),
             volumes: Box::default(),
             parking: Parking::default(),
-            turns: 0,
-            trial,
+            restart_turn: 0,
+            deployment_status: trial,
             stop: None,
             skips_delays: false,
             previous: new.previous,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use drover_model::job::{Group, Scaling};
 use drover_model::scaling::{Policy, ScalingEvent, ScalingRequest, Target};
-use drover_model::version::{JobVersion, Source};
+use drover_model::version::{JobVersion, Submission};
 use drover_model::{EvalId, Index, JobKey, PolicyId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,8 @@ impl Txn<'_> {
             Some(_) if self.state.active_deployment(key).is_some() => return Err(Rejection::ScaleBlocked(key.clone())),
             Some(count) => {
                 // The file's text has the old count, but its rules still stand on the same lines.
-                let source = current.source.as_ref().map(|it| Source { lines: it.lines.clone(), ..Source::default() });
+                let source =
+                    current.source.as_ref().map(|it| Submission { lines: it.lines.clone(), ..Submission::default() });
                 self.register_job(&Arc::new(current.job.scaled(group, count)), &source.map(Arc::new), None, *eval)?;
                 // Another count of what runs already is no first start, so `after` does not hold it back.
                 if was_running && !current.job.after.is_empty() {

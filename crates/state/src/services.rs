@@ -8,7 +8,7 @@ use drover_model::{AllocId, Index, JobKey, NodeId, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{EventKind, Rejection, State, Subject, Table, Txn};
+use crate::{EventKind, EventSubject, Rejection, State, Table, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Services {
@@ -154,8 +154,8 @@ impl Txn<'_> {
             table.by_name.remove(&key);
         }
         match [old, new].map(|instance| instance.filter(|instance| !instance.deleted)) {
-            [_, Some(listed)] => self.tell(EventKind::ServiceRegistration, Subject::Instance(listed)),
-            [Some(gone), None] => self.tell(EventKind::ServiceDeregistration, Subject::Instance(gone)),
+            [_, Some(listed)] => self.tell(EventKind::ServiceRegistration, EventSubject::Instance(listed)),
+            [Some(gone), None] => self.tell(EventKind::ServiceDeregistration, EventSubject::Instance(gone)),
             [None, None] => {}
         }
     }

@@ -63,8 +63,9 @@ impl State {
             && !present.cross_signed.is_empty()
             && saved.certificate_expires < present.certificate_expires
         {
-            let Cluster { version, lineage, epoch, .. } = **saved;
-            self.trust.cluster = Some(Arc::new(Cluster { version, lineage, epoch, ..Cluster::clone(present) }));
+            let Cluster { version, incarnation: lineage, epoch, .. } = **saved;
+            self.trust.cluster =
+                Some(Arc::new(Cluster { version, incarnation: lineage, epoch, ..Cluster::clone(present) }));
         }
         self
     }

@@ -9,7 +9,7 @@ use crate::run::{Run, fits};
 use crate::secrecy::Traced;
 use crate::syntax::{Branch, Command, Kind, Literal, Node, Operand, Pipeline, Position, Term, Tree};
 use crate::value::{UNKNOWN, Value};
-use crate::{Error, Rendering, World};
+use crate::{Error, RenderContext, Rendering};
 
 /// Blocks, brackets and included templates together.
 const DEPTH_MAX: usize = 150;
@@ -31,7 +31,7 @@ struct Walker<'t, 'w> {
     depth: usize,
 }
 
-pub(crate) fn render(tree: &Tree, dot: Value, world: &mut dyn World) -> Result<Rendering> {
+pub(crate) fn render(tree: &Tree, dot: Value, world: &mut dyn RenderContext) -> Result<Rendering> {
     let dot = Traced { value: dot, is_secret: false };
     let variables = vec![("", dot.clone())];
     let mut walker = Walker { tree, run: Run::new(world), variables, output: Vec::new(), depth: 0 };

@@ -1,7 +1,7 @@
 //! Go templates with consul-template's and Nomad's functions: a template and its inputs to text, or to all the inputs
 //! that are still missing.
 //!
-//! The crate does no I/O: all that a template sees comes through a [`World`]. `syntax` reads the text, `execute` walks
+//! The crate does no I/O: all that a template sees comes through a [`RenderContext`]. `syntax` reads the text, `execute` walks
 //! it with the `functions`, and `run` keeps account of what is missing and what has been spent. No error quotes a value,
 //! since any value may be a secret, and `secrecy` hides the names that are made from one.
 
@@ -18,7 +18,7 @@ mod value;
 use std::sync::Arc;
 
 use drover_model::Timestamp;
-use drover_model::input::{Answer, Input, Missing};
+use drover_model::input::{Input, InputAnswer, MissingInput};
 
 pub use env_file::{BadEnvFile, read_env_file};
 
@@ -26,9 +26,9 @@ pub use env_file::{BadEnvFile, read_env_file};
 pub const BYTES_MAX: usize = 16 << 20;
 
 /// What a template can see.
-pub trait World {
+pub trait RenderContext {
     /// `None` while its store has yet to answer.
-    fn input(&mut self, input: &Input) -> Option<Arc<Answer>>;
+    fn input(&mut self, input: &Input) -> Option<Arc<InputAnswer>>;
     /// A variable of the task, or a `node.`, `attr.` or `meta.` name.
     fn env(&mut self, name: &str) -> Option<String>;
     /// Whether the value of such a variable may have a secret in it.
@@ -47,7 +47,7 @@ pub enum Rendering {
     Text(Vec<u8>),
     /// Some input has no answer yet. More may be asked for once it has.
     Unanswered,
-    Lacks(Vec<Missing>),
+    Lacks(Vec<MissingInput>),
 }
 
 /// Lines and columns count from 1.
@@ -73,12 +73,12 @@ impl Template {
         self.0.functions.iter().map(String::as_str)
     }
 
-    pub fn render(&self, world: &mut dyn World) -> Result<Rendering, Error> {
+    pub fn render(&self, world: &mut dyn RenderContext) -> Result<Rendering, Error> {
         execute::render(&self.0, value::Value::Nil, world)
     }
 
     /// Renders with one of the API's answers as `.`.
-    pub fn render_over(&self, answer: &serde_json::Value, world: &mut dyn World) -> Result<Rendering, Error> {
+    pub fn render_over(&self, answer: &serde_json::Value, world: &mut dyn RenderContext) -> Result<Rendering, Error> {
         execute::render(&self.0, value::Value::from_answer("", answer), world)
     }
 }

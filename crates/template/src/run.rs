@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drover_model::input::{Answer, Input, Missing};
+use drover_model::input::{Input, InputAnswer, MissingInput};
 use drover_regex::Regex;
 
 use crate::value::{Entries, UNKNOWN, Value};
-use crate::{BYTES_MAX, World};
+use crate::{BYTES_MAX, RenderContext};
 
 const STEPS_MAX: usize = 5_000_000;
 /// For the few things that cost far more than their steps, such as a search that reads to the end for each match.
@@ -29,21 +29,21 @@ const SEARCH_PER_STEP: usize = 16 << 10;
 pub(crate) type Fault = String;
 
 pub(crate) struct Run<'w> {
-    pub world: &'w mut dyn World,
+    pub world: &'w mut dyn RenderContext,
     pub scratch: Entries,
-    pub missing: BTreeSet<Missing>,
+    pub missing: BTreeSet<MissingInput>,
     pub is_unanswered: bool,
     /// Whether a secret has gone into the pipeline that is being worked out.
     pub has_met_secret: bool,
     pub has_secret_in_scratch: bool,
-    answers: BTreeMap<Input, Option<Arc<Answer>>>,
+    answers: BTreeMap<Input, Option<Arc<InputAnswer>>>,
     regexes: BTreeMap<Rc<str>, (Rc<Regex>, usize)>,
     steps: usize,
     began: Instant,
 }
 
 impl<'w> Run<'w> {
-    pub(crate) fn new(world: &'w mut dyn World) -> Self {
+    pub(crate) fn new(world: &'w mut dyn RenderContext) -> Self {
         let (scratch, missing, answers, regexes) = Default::default();
         let (is_unanswered, has_met_secret, has_secret_in_scratch, steps) = Default::default();
         let began = Instant::now();
@@ -93,7 +93,7 @@ impl<'w> Run<'w> {
     }
 
     /// One rendering sees one answer for each input.
-    pub(crate) fn ask(&mut self, input: &Input) -> Result<Option<Arc<Answer>>, Fault> {
+    pub(crate) fn ask(&mut self, input: &Input) -> Result<Option<Arc<InputAnswer>>, Fault> {
         if let Some(answer) = self.answers.get(input) {
             return Ok(answer.clone());
         } else if self.answers.len() == INPUTS_MAX {
@@ -109,18 +109,18 @@ impl<'w> Run<'w> {
     }
 
     /// Notes what is missing, and returns what stands in for it. With no input to bring it, it is a mistake.
-    pub(crate) fn miss(&mut self, mut missing: Missing) -> Result<Value, Fault> {
-        if let Missing::Absent(Input::Secret { data, .. })
-        | Missing::Item { of: Some(Input::Secret { data, .. }), .. }
-        | Missing::Unreachable { input: Input::Secret { data, .. }, .. }
-        | Missing::Denied { input: Input::Secret { data, .. }, .. } = &mut missing
+    pub(crate) fn miss(&mut self, mut missing: MissingInput) -> Result<Value, Fault> {
+        if let MissingInput::Absent(Input::Secret { data, .. })
+        | MissingInput::Item { of: Some(Input::Secret { data, .. }), .. }
+        | MissingInput::Unreachable { input: Input::Secret { data, .. }, .. }
+        | MissingInput::Denied { input: Input::Secret { data, .. }, .. } = &mut missing
         {
             // What is written to Vault may be a secret itself.
             data.clear();
         }
         match missing {
-            Missing::Item { name, .. } if name.len() > NAME_BYTES_MAX => Err(name_too_long()),
-            Missing::Item { name, .. } if self.answers.is_empty() => Err(format!("there is no item {name:?}")),
+            MissingInput::Item { name, .. } if name.len() > NAME_BYTES_MAX => Err(name_too_long()),
+            MissingInput::Item { name, .. } if self.answers.is_empty() => Err(format!("there is no item {name:?}")),
             missing => {
                 self.spend(BYTES_PER_STEP)?;
                 self.missing.insert(missing);

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_model::Timestamp;
-use drover_model::input::{Answer, Input, Lacking};
+use drover_model::input::{Input, InputAnswer, MissingInputs};
 use serde_json::{Value, json};
 
-use crate::{Rendering, Template, World, read_env_file};
+use crate::{RenderContext, Rendering, Template, read_env_file};
 
 const SECRET: &str = "pl4nted";
 
 /// Its answers go by what the inputs are called. Any other input is absent.
-struct Stores(BTreeMap<String, Option<Answer>>);
+struct Stores(BTreeMap<String, Option<InputAnswer>>);
 
 impl Stores {
     fn new() -> Self {
@@ -53,17 +53,17 @@ impl Stores {
         ];
         let others = [
             (r#"Consul key "slow""#, None),
-            (r#"Consul key "far""#, Some(Answer::Unreachable("no route".into()))),
-            (r#"variable "theirs""#, Some(Answer::Denied("no policy".into()))),
+            (r#"Consul key "far""#, Some(InputAnswer::Unreachable("no route".into()))),
+            (r#"variable "theirs""#, Some(InputAnswer::Denied("no policy".into()))),
         ];
-        let all = found.map(|(name, json)| (name, Some(Answer::Found(json)))).into_iter().chain(others);
+        let all = found.map(|(name, json)| (name, Some(InputAnswer::Found(json)))).into_iter().chain(others);
         Self(all.map(|(name, answer)| (name.into(), answer)).collect())
     }
 }
 
-impl World for Stores {
-    fn input(&mut self, input: &Input) -> Option<Arc<Answer>> {
-        self.0.get(&input.to_string()).cloned().unwrap_or(Some(Answer::Absent)).map(Arc::new)
+impl RenderContext for Stores {
+    fn input(&mut self, input: &Input) -> Option<Arc<InputAnswer>> {
+        self.0.get(&input.to_string()).cloned().unwrap_or(Some(InputAnswer::Absent)).map(Arc::new)
     }
 
     fn env(&mut self, name: &str) -> Option<String> {
@@ -103,7 +103,7 @@ fn outcome(text: &str) -> String {
     match render(text) {
         Ok(Rendering::Text(bytes)) => String::from_utf8(bytes).unwrap(),
         Ok(Rendering::Unanswered) => "unanswered".into(),
-        Ok(Rendering::Lacks(missing)) => format!("lacks: {}", Lacking::new(missing)),
+        Ok(Rendering::Lacks(missing)) => format!("lacks: {}", MissingInputs::new(missing)),
         Err(error) => error.to_string(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-use drover_model::input::{Input, Missing};
+use drover_model::input::{Input, MissingInput};
 use serde_json::Value as Json;
 
 #[derive(Clone, Default)]
@@ -28,7 +28,7 @@ pub(crate) enum Value {
         is_true: bool,
     },
     /// An item that is not there. It may be tested, but to use it is to miss it.
-    Absent(Rc<Missing>),
+    Absent(Rc<MissingInput>),
 }
 
 pub(crate) const UNKNOWN: Value = Value::Unknown { is_true: false };
@@ -92,7 +92,7 @@ impl Map {
     pub(crate) fn absent(&self, name: &str, line: u32) -> Option<Value> {
         match &self.kind {
             Kind::Items(of) => {
-                Some(Value::Absent(Rc::new(Missing::Item { name: name.into(), of: of.as_deref().cloned(), line })))
+                Some(Value::Absent(Rc::new(MissingInput::Item { name: name.into(), of: of.as_deref().cloned(), line })))
             }
             Kind::Zeroed(zero) => Some(zero.clone()),
             Kind::Record | Kind::Labelled(_) => None,

@@ -1,11 +1,11 @@
 //! How a job, allocation or node is doing, in a word and a colour.
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Deployment, Phase};
+use drover_model::deployment::{Deployment, DeploymentPhase};
 use drover_model::job::UnitState;
 use drover_model::node::{Node, NodeStatus};
-use drover_model::progress::{AllocStatus, Hold};
-use drover_model::reason::Standing;
+use drover_model::progress::{AllocStatus, StartBlocker};
+use drover_model::reason::AllocCondition;
 use drover_model::service::{Health, Registration};
 use drover_scheduler::reported;
 use drover_state::{JobRecord, JobStatus, Outcome, State};
@@ -70,12 +70,12 @@ impl Condition {
             Some(_) => Self::Stopped,
             None if record.gate.is_some() => Self::Queued,
             None if !record.backlog.unplaced.is_empty() => Self::Unplaced,
-            None if rollout_is(|it| matches!(it.phase, Phase::Failed(_))) => Self::RolloutFailed,
+            None if rollout_is(|it| matches!(it.phase, DeploymentPhase::Failed(_))) => Self::RolloutFailed,
             None if is_ailing() || (is_short && !rollout_is(Deployment::is_active)) => match copies.running {
                 0 => Self::Down,
                 _ => Self::Degraded,
             },
-            None if rollout_is(|it| it.phase == Phase::Paused) => Self::RolloutPaused,
+            None if rollout_is(|it| it.phase == DeploymentPhase::Paused) => Self::RolloutPaused,
             None if rollout_is(Deployment::awaits_promotion) => Self::AwaitsPromotion,
             None if is_idle_unit(state, record) => Self::Inactive,
             None => match record.status() {
@@ -115,7 +115,7 @@ impl Condition {
             Self::Rolling => (Tone::Busy, "rolling out"),
             Self::Queued => (Tone::Busy, "waiting"),
             Self::Running => (Tone::Good, "running"),
-            Self::Ready if record.current.timetable().is_some() => (Tone::Good, "scheduled"),
+            Self::Ready if record.current.periodic_schedule().is_some() => (Tone::Good, "scheduled"),
             Self::Ready => (Tone::Good, "ready"),
             Self::Succeeded => (Tone::Good, "succeeded"),
             Self::Inactive => (Tone::Idle, "inactive"),
@@ -190,14 +190,16 @@ pub(crate) fn of_alloc(alloc: &Alloc) -> Badge {
         AllocStatus::Complete => Badge(Tone::Idle, "stopped"),
         _ if alloc.stop.is_some() => Badge(Tone::Idle, "stopping"),
         _ => match (reported(alloc), alloc.progress.unit()) {
-            (Standing::Held(Hold::Room { .. }) | Standing::AwaitsPrevious(_), _) => Badge(Tone::Busy, "next in line"),
-            (Standing::Held(_), _) => Badge(Tone::Wary, "held"),
-            (Standing::Parked(_), _) => Badge(Tone::Wary, "lacks an input"),
-            (Standing::Restarting(_), _) => Badge(Tone::Bad, "restarting"),
+            (AllocCondition::Held(StartBlocker::Room { .. }) | AllocCondition::AwaitsPrevious(_), _) => {
+                Badge(Tone::Busy, "next in line")
+            }
+            (AllocCondition::Held(_), _) => Badge(Tone::Wary, "held"),
+            (AllocCondition::Parked(_), _) => Badge(Tone::Wary, "lacks an input"),
+            (AllocCondition::Restarting(_), _) => Badge(Tone::Bad, "restarting"),
             (_, Some(unit)) if unit.active == "failed" => Badge(Tone::Bad, "failed"),
             (_, Some(unit)) if !unit.is_active() && !unit.busy => Badge(Tone::Idle, "inactive"),
             _ if alloc.progress.services.iter().any(is_unwell) => Badge(Tone::Wary, "unhealthy"),
-            (Standing::Running { .. }, _) => Badge(Tone::Good, "running"),
+            (AllocCondition::Running { .. }, _) => Badge(Tone::Good, "running"),
             _ => Badge(Tone::Busy, "starting"),
         },
     }

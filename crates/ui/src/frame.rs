@@ -4,7 +4,7 @@ use drover_model::acl::Capability;
 use maud::{DOCTYPE, Markup, html};
 use serde::{Deserialize, Serialize};
 
-use crate::Visit;
+use crate::PageContext;
 use crate::condition::{Class, Fitness};
 use crate::link;
 use crate::parts::{Action, Count, Icon, prose};
@@ -12,7 +12,7 @@ use crate::parts::{Action, Count, Icon, prose};
 /// What an agent's `ui` settings add to the frame.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Look {
+pub struct Branding {
     pub label: Label,
     pub consul_url: String,
     pub vault_url: String,
@@ -61,7 +61,7 @@ impl Page {
     }
 
     /// The whole document. Its script asks for it again whenever the state has passed this one.
-    pub fn framed(self, visit: &Visit, look: &Look) -> String {
+    pub fn framed(self, visit: &PageContext, look: &Branding) -> String {
         let body = html! {
             a.skip href="#main" { "Skip to the page" }
             div #app data-index=(visit.state.index()) {
@@ -101,7 +101,7 @@ fn brand() -> Markup {
     html! { a.brand href="/ui" { img src="/ui/assets/icon.svg" alt="" width="28" height="28"; "drover" } }
 }
 
-fn side(visit: &Visit, look: &Look, current: Section) -> Markup {
+fn side(visit: &PageContext, look: &Branding, current: Section) -> Markup {
     let (Label { text, background_color, text_color }, census) = (&look.label, visit.census);
     let reads_nodes = visit.may_on_nodes(Capability::Read);
     let is_offered = |section| match section {

@@ -4,13 +4,13 @@ use drover_model::acl::{Capability, Resource};
 use drover_model::{Timestamp, Viewer};
 use drover_state::State;
 
-use crate::Census;
+use crate::ClusterSummary;
 use crate::link::Link;
 
-pub struct Visit<'a> {
+pub struct PageContext<'a> {
     pub state: &'a State,
     /// Of the same state.
-    pub census: &'a Census,
+    pub census: &'a ClusterSummary,
     pub now: Timestamp,
     /// A page shows only what the API would tell them, and offers only what it would let them do.
     pub viewer: &'a dyn Viewer,
@@ -23,7 +23,7 @@ pub struct Visit<'a> {
 /// Parameters that a link to another view of the same page does not carry over.
 const PASSING: [&str; 3] = ["index", "wait", "page"];
 
-impl<'a> Visit<'a> {
+impl<'a> PageContext<'a> {
     pub(crate) fn parameter(&self, name: &str) -> Option<&'a str> {
         let (_, value) = self.parameters.iter().find(|(key, _)| key == name)?;
         Some(value.as_str()).filter(|value| !value.is_empty())

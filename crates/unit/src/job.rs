@@ -4,13 +4,13 @@ use drover_model::job::{
     EphemeralDisk, FieldPath, Group, JobKind, Nanos, Reschedule, Resources, Restart, SYSTEMD, Signal, SourceMap, Task,
     UNIT, Unit, UnitOption, UnitState, Update,
 };
-use drover_model::version::Source;
+use drover_model::version::Submission;
 use drover_model::{Job, Mhz, Mib};
 
 use crate::placement::Placement;
 use crate::service::{Host, NeedsSystemd, Service};
 use crate::text::{Entry, canonical_text, grouped, parse};
-use crate::{Mistake, UnitName};
+use crate::{UnitError, UnitName};
 
 /// The name of a unit's one group, and of its one task.
 pub const TASK: &str = "unit";
@@ -26,7 +26,7 @@ pub struct UnitFile {
 
 impl UnitFile {
     /// For an instance, `text` is its template's.
-    pub fn read(name: UnitName, text: &str) -> Result<Self, Mistake> {
+    pub fn read(name: UnitName, text: &str) -> Result<Self, UnitError> {
         let entries = parse(text)?;
         let placement = Placement::read(&name, &entries)?;
         let (options, lines): (Vec<_>, Vec<_>) =
@@ -38,14 +38,14 @@ impl UnitFile {
     }
 
     /// Takes options as the API gets them. Lines are counted in `text`, or else in the canonical text.
-    pub fn from_options(name: UnitName, options: Vec<UnitOption>, text: Option<&str>) -> Result<Self, Mistake> {
+    pub fn from_options(name: UnitName, options: Vec<UnitOption>, text: Option<&str>) -> Result<Self, UnitError> {
         let read = Self::read(name, text.unwrap_or(&canonical_text(&options)))?;
         // An option with a line break in it could otherwise pass one thing to these checks, and another to systemd.
         fn trimmed(options: &[UnitOption]) -> Vec<[&str; 3]> {
             grouped(options).into_iter().map(|it| [&it.section, &it.name, &it.value].map(|part| part.trim())).collect()
         }
         if trimmed(&read.options) != trimmed(&options) {
-            return Err(Mistake::overall(
+            return Err(UnitError::overall(
                 "the options do not read back as they were given: look for a stray line break",
             ));
         }
@@ -62,7 +62,7 @@ impl UnitFile {
     }
 
     /// The job, with the lines of `file` that its rules come from.
-    pub fn job(&self, state: UnitState, file: &str) -> (Job, Source) {
+    pub fn job(&self, state: UnitState, file: &str) -> (Job, Submission) {
         let placement = &self.placement;
         // A template's conditions are about an instance that is not known yet.
         let written = if self.name.is_template() { Vec::new() } else { placement.constraints() };
@@ -87,7 +87,10 @@ impl UnitFile {
             unit: Some(unit),
             ..Job::default()
         };
-        (in_state(job, state), Source { text: self.text.clone(), format: "unit".into(), lines, ..Source::default() })
+        (
+            in_state(job, state),
+            Submission { text: self.text.clone(), format: "unit".into(), lines, ..Submission::default() },
+        )
     }
 }
 

@@ -20,13 +20,13 @@ pub use text::{UNIT_BYTES_MAX, canonical_text, hash};
 
 /// Why a unit is refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct Mistake {
+pub struct UnitError {
     /// `None` if no one line is at fault.
     pub line: Option<u32>,
     pub message: String,
 }
 
-impl Mistake {
+impl UnitError {
     fn at(line: u32, message: impl fmt::Display) -> Self {
         Self { line: Some(line), message: message.to_string() }
     }
@@ -36,7 +36,7 @@ impl Mistake {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for UnitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.line.iter().try_for_each(|line| write!(f, "line {line}: "))?;
         f.write_str(&self.message)

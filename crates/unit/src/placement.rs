@@ -6,7 +6,7 @@ use drover_model::job::{Constraint, Glob, Operator, UnitOption};
 use crate::metadata::Metadata;
 use crate::name::is_name_character;
 use crate::text::{Entry, joined};
-use crate::{Mistake, UnitName};
+use crate::{UnitError, UnitName};
 
 /// The most conditions in one unit. The scheduler weighs each against the others.
 const CONDITIONS_MAX: usize = 256;
@@ -63,13 +63,13 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn read(name: &UnitName, entries: &[Entry]) -> Result<Self, Mistake> {
+    pub(crate) fn read(name: &UnitName, entries: &[Entry]) -> Result<Self, UnitError> {
         let name = if name.is_template() { name.with_instance(ANY_INSTANCE) } else { name.clone() };
         let mut placement = Self::default();
         for Entry { option, line } in entries {
-            placement.add(&name, option, *line).map_err(|message| Mistake::at(*line, message))?;
+            placement.add(&name, option, *line).map_err(|message| UnitError::at(*line, message))?;
         }
-        placement.check_combination().map_err(Mistake::overall)?;
+        placement.check_combination().map_err(UnitError::overall)?;
         Ok(placement)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use drover_model::job::UnitOption;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::Mistake;
+use crate::UnitError;
 use crate::placement::{is_condition, is_fleet_section};
 
 pub const UNIT_BYTES_MAX: usize = 256 << 10;
@@ -20,12 +20,12 @@ pub(crate) struct Entry {
     pub line: u32,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, Mistake> {
+pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, UnitError> {
     if text.len() > UNIT_BYTES_MAX {
-        return Err(Mistake::overall(format_args!("the unit is over the limit of {} KiB", UNIT_BYTES_MAX >> 10)));
+        return Err(UnitError::overall(format_args!("the unit is over the limit of {} KiB", UNIT_BYTES_MAX >> 10)));
     }
     let lines = || (1..).zip(text.trim_start_matches('\u{feff}').lines());
-    lines().try_for_each(|(number, line)| check(line).map_err(|message| Mistake::at(number, message)))?;
+    lines().try_for_each(|(number, line)| check(line).map_err(|message| UnitError::at(number, message)))?;
     let (mut lines, mut section, mut entries) = (lines(), None, Vec::new());
     while let Some((number, line)) = lines.next() {
         let line = line.trim();
@@ -33,21 +33,21 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, Mistake> {
             skip_comment(section.unwrap_or_default(), line, &mut lines)?;
         } else if let Some(header) = line.strip_prefix('[') {
             let name = header.strip_suffix(']').filter(|name| !name.contains(']'));
-            section = Some(name.ok_or_else(|| Mistake::at(number, "a section's line must end at its `]`"))?.trim());
+            section = Some(name.ok_or_else(|| UnitError::at(number, "a section's line must end at its `]`"))?.trim());
         } else if let Some(section) = section.filter(|_| !line.is_empty()) {
             let (name, value) = line.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(|| {
-                Mistake::at(number, "expected Name=value; a line that goes on must end in a backslash")
+                UnitError::at(number, "expected Name=value; a line that goes on must end in a backslash")
             })?;
             let value = continued(value.trim_start(), &mut lines);
             let option = UnitOption { section: section.into(), name: name.trim_end().into(), value };
-            check_quotes(&option).map_err(|message| Mistake::at(number, message))?;
+            check_quotes(&option).map_err(|message| UnitError::at(number, message))?;
             entries.push(Entry { option, line: number });
         } else if holds_condition("", line) {
-            return Err(Mistake::at(number, "this condition comes before any section: put it under [X-Fleet]"));
+            return Err(UnitError::at(number, "this condition comes before any section: put it under [X-Fleet]"));
         }
     }
     if entries.is_empty() {
-        return Err(Mistake::overall("the unit has no options; it needs a section, such as [Service], with some"));
+        return Err(UnitError::overall("the unit has no options; it needs a section, such as [Service], with some"));
     }
     Ok(entries)
 }
@@ -92,12 +92,15 @@ fn skip_comment<'a>(
     section: &str,
     mut line: &'a str,
     lines: &mut impl Iterator<Item = (u32, &'a str)>,
-) -> Result<(), Mistake> {
+) -> Result<(), UnitError> {
     while line.trim_end().ends_with('\\')
         && let Some((number, next)) = lines.next()
     {
         if holds_condition(section, next) {
-            return Err(Mistake::at(number, "the comment above ends in a backslash, which would hide this condition"));
+            return Err(UnitError::at(
+                number,
+                "the comment above ends in a backslash, which would hide this condition",
+            ));
         }
         line = next;
     }

@@ -419,13 +419,13 @@ fn drop_nulls(value: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::reason::{Departure, Outlook};
+    use drover_model::reason::{DrainBlocker, ReplacementBlocker};
 
     use super::*;
 
     #[test]
     fn a_reason_that_holds_nothing_is_read_back() {
-        let reasons = (Outlook::Deferred(None), Departure::InTurn(None));
-        assert_eq!(decode::<(Outlook, Departure)>(serde_json::json!(reasons)).unwrap(), reasons);
+        let reasons = (ReplacementBlocker::Deferred(None), DrainBlocker::InTurn(None));
+        assert_eq!(decode::<(ReplacementBlocker, DrainBlocker)>(serde_json::json!(reasons)).unwrap(), reasons);
     }
 }

@@ -46,7 +46,7 @@ impl Trust {
         let path = |flag: &Option<PathBuf>, name| flag.clone().or_else(|| variable(name).map(PathBuf::from));
         let (certificate, key) = (path(&self.client_cert, "CLIENT_CERT"), path(&self.client_key, "CLIENT_KEY"));
         ensure!(certificate.is_some() == key.is_some(), "give both -client-cert and -client-key, or neither");
-        let trust = outside::Trust {
+        let trust = outside::ClientTls {
             ca_file: path(&self.ca_cert, "CACERT"),
             ca_folder: path(&self.ca_path, "CAPATH"),
             identity: certificate.zip(key),

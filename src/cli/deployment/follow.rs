@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use drover_model::reason::{CopyWhy, Obstacle, Outlook, Standing, Why};
+use drover_model::reason::{AllocCondition, AllocWhy, Obstacle, ReplacementBlocker, Why};
 
 use super::{Deployment, Group};
 use crate::cli::client::path;
@@ -146,10 +146,11 @@ impl Follower<'_> {
 impl Watch {
     /// `time_left` is that until the rollout fails for lack of progress.
     fn stall(&mut self, why: &Why, time_left: Option<Duration>) -> Option<u8> {
-        let is_held = new_copies(why).any(|copy| matches!(copy.standing, Standing::Held(_) | Standing::Parked(_)));
+        let is_held =
+            new_copies(why).any(|copy| matches!(copy.standing, AllocCondition::Held(_) | AllocCondition::Parked(_)));
         let held_too_long = lasts(&mut self.held_since, is_held);
         let verdict_is_near = time_left.is_some_and(|left| left <= VERDICT_PATIENCE);
-        let stays_down = |copy: &CopyWhy| matches!(copy.standing, Standing::Failed { retry_in: Some(wait), .. } if wait > RETRY_PATIENCE);
+        let stays_down = |copy: &AllocWhy| matches!(copy.standing, AllocCondition::Failed { retry_in: Some(wait), .. } if wait > RETRY_PATIENCE);
         let is_unplaced = why.groups.iter().any(|group| group.unplaced.is_some());
         if new_copies(why).any(stays_down) && !verdict_is_near {
             Some(1)
@@ -161,10 +162,10 @@ impl Watch {
     /// A check is given a while to pass, since most fail while their task starts.
     fn trouble(&mut self, why: &Why) -> Option<Trouble> {
         let is_ailing = lasts(&mut self.ailing_since, new_copies(why).any(|copy| !copy.ailments.is_empty()));
-        let any = |test: fn(&Standing) -> bool| new_copies(why).any(|copy| test(&copy.standing));
-        if any(|standing| matches!(standing, Standing::Failed { .. })) {
+        let any = |test: fn(&AllocCondition) -> bool| new_copies(why).any(|copy| test(&copy.standing));
+        if any(|standing| matches!(standing, AllocCondition::Failed { .. })) {
             Some(Trouble::Failed)
-        } else if any(|standing| matches!(standing, Standing::Restarting(_))) {
+        } else if any(|standing| matches!(standing, AllocCondition::Restarting(_))) {
             Some(Trouble::Restarting)
         } else {
             is_ailing.then_some(Trouble::Ailing)
@@ -178,8 +179,8 @@ fn lasts(since: &mut Option<Instant>, holds: bool) -> bool {
     since.is_some_and(|since| since.elapsed() > HOLD_PATIENCE)
 }
 
-fn new_copies(why: &Why) -> impl Iterator<Item = &CopyWhy> {
-    let is_old = |outlook| matches!(outlook, Outlook::OutdatedAndHeld | Outlook::OutdatedInTurn);
+fn new_copies(why: &Why) -> impl Iterator<Item = &AllocWhy> {
+    let is_old = |outlook| matches!(outlook, ReplacementBlocker::OutdatedAndHeld | ReplacementBlocker::OutdatedInTurn);
     why.groups.iter().flat_map(|group| &group.copies).filter(move |copy| !copy.outlook.is_some_and(is_old))
 }
 

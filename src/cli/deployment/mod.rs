@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
-use drover_model::reason::CopyWhy;
+use drover_model::reason::AllocWhy;
 use serde_json::{Value, json};
 
 pub(super) use self::follow::Until;
@@ -29,7 +29,7 @@ records! {
         status_description: String,
         account: String,
         awaits_user: bool,
-        at_fault: Vec<CopyWhy>,
+        at_fault: Vec<AllocWhy>,
         reverted_job_version: Option<u64>,
         create_time: i64,
     }

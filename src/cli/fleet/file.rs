@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 use drover_hcl::Foreign;
 use drover_model::job::UnitState;
-use drover_unit::{Mistake, UnitFile, UnitName};
+use drover_unit::{UnitError, UnitFile, UnitName};
 use serde_json::json;
 
 use crate::cli::client::{Client, path};
@@ -20,7 +20,7 @@ pub(in crate::cli) struct Local {
 
 impl Local {
     pub(super) fn new(name: &UnitName, origin: String, text: &str) -> Result<Self> {
-        let unit = UnitFile::read(name.clone(), text).map_err(|Mistake { line, message }| {
+        let unit = UnitFile::read(name.clone(), text).map_err(|UnitError { line, message }| {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             in_another_language(&origin, text).unwrap_or_else(|| anyhow!("{origin}{line}: {message}"))
         })?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use drover_model::job::{UnitState, UnitStatus};
-use drover_model::reason::{Standing, Why};
+use drover_model::reason::{AllocCondition, Why};
 
 use super::api::{Addresses, Unit};
 use super::inspect;
@@ -206,12 +206,12 @@ fn verdict(why: &Why, verb: Verb, is_patient: bool) -> Option<Verdict> {
     if group.unplaced.is_some() || (why.obstacle.is_some() && !is_placed) {
         return Some(Verdict::Unplaced);
     }
-    let of_copy = |standing: &Standing| match standing {
-        Standing::Running { .. } | Standing::Misplaced { .. } => Some(Verdict::Reached),
-        Standing::Unit(status) => of_status(status, verb, is_patient),
-        Standing::Starting if why.obstacle.is_some() => Some(Verdict::Failed),
-        Standing::Starting | Standing::AwaitsPrevious(_) | Standing::Stopped(_) => None,
-        Standing::Held(_) | Standing::Parked(_) => None,
+    let of_copy = |standing: &AllocCondition| match standing {
+        AllocCondition::Running { .. } | AllocCondition::Misplaced { .. } => Some(Verdict::Reached),
+        AllocCondition::Unit(status) => of_status(status, verb, is_patient),
+        AllocCondition::Starting if why.obstacle.is_some() => Some(Verdict::Failed),
+        AllocCondition::Starting | AllocCondition::AwaitsPrevious(_) | AllocCondition::Stopped(_) => None,
+        AllocCondition::Held(_) | AllocCondition::Parked(_) => None,
         _ => Some(Verdict::Failed),
     };
     let verdicts: Option<Vec<_>> = group.copies.iter().map(|copy| of_copy(&copy.standing)).collect();

@@ -45,7 +45,7 @@ records! {
         unplaced: Vec<Unplaced>,
         missing_inputs: Vec<String>,
         paths_left: Vec<String>,
-        after: Vec<drover_model::reason::Link>,
+        after: Vec<drover_model::reason::UnmetDependency>,
         next_periodic_launch: String,
     }
 

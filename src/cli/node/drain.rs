@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
-use drover_model::drain::Deadline;
+use drover_model::drain::DrainDeadline;
 use drover_model::job::Nanos;
 use drover_model::reason::DrainWait;
 use drover_model::{AllocId, JobKey};
@@ -115,11 +115,11 @@ impl Drain {
 
     fn request(&self, id: &str) -> Result<Value> {
         let deadline = match self.deadline.unwrap_or(Nanos::from_secs(3600)) {
-            _ if self.force => Deadline::Now,
-            _ if self.no_deadline => Deadline::Never,
+            _ if self.force => DrainDeadline::Now,
+            _ if self.no_deadline => DrainDeadline::Never,
             wait => {
                 ensure!(!wait.is_zero(), "-deadline must be more than zero; you may mean -force or -no-deadline");
-                Deadline::After(*wait)
+                DrainDeadline::After(*wait)
             }
         };
         let key = if self.disable { "cancel_message" } else { "message" };
@@ -150,7 +150,7 @@ fn follow(cx: &Context, client: &Client, id: &str, name: &str) -> Outcome {
         terms = new_terms;
         let mut before = std::mem::take(&mut told);
         for wait in account.waits {
-            if before.remove(&wait.alloc).is_none_or(|old| old.departure != wait.departure) {
+            if before.remove(&wait.alloc).is_none_or(|old| old.blocker != wait.blocker) {
                 print_wait(cx, &wait)?;
             }
             jobs.insert(wait.job.clone());
@@ -209,9 +209,9 @@ fn print_wait(cx: &Context, wait: &DrainWait) -> Result<()> {
 impl Strategy {
     fn in_words(&self) -> String {
         let ends = self.force_deadline.parse::<jiff::Timestamp>().ok();
-        match (Deadline::from_nanos(self.deadline), ends) {
-            (Deadline::Now, _) => "by force".into(),
-            (Deadline::After(_), Some(ends)) => {
+        match (DrainDeadline::from_nanos(self.deadline), ends) {
+            (DrainDeadline::Now, _) => "by force".into(),
+            (DrainDeadline::After(_), Some(ends)) => {
                 format!("until {} at the latest", ends.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T %Z"))
             }
             _ => "with no deadline".into(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use drover_model::Timestamp;
-use drover_model::input::{Answer, Input};
-use drover_template::{Rendering, World};
+use drover_model::input::{Input, InputAnswer};
+use drover_template::{RenderContext, Rendering};
 use serde_json::Value;
 
 /// Text that has been checked, so that a mistake in it is found before a command has done anything.
@@ -34,8 +34,8 @@ impl Template {
 /// What a template sees at the command line: the environment, and no store.
 struct Shell;
 
-impl World for Shell {
-    fn input(&mut self, _: &Input) -> Option<Arc<Answer>> {
+impl RenderContext for Shell {
+    fn input(&mut self, _: &Input) -> Option<Arc<InputAnswer>> {
         None
     }
 

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use drover_model::reason::{Lag, Next, Obstacle, Standing, Why};
+use drover_model::reason::{AllocCondition, DependencyState, NextLaunch, Obstacle, Why};
 
 use super::Ending;
 use crate::cli::client::{Client, path, unless_missing};
@@ -155,14 +155,19 @@ impl Watch {
                 for link in chain.direct().filter(|link| self.awaited.insert((key.clone(), link.on.clone()))) {
                     self.cx.out.styled(DIM, format_args!("{} waits for {}.", link.job, link.on))?;
                 }
-                chain.direct().any(|link| link.lag.is_failure() || link.lag == Lag::Missing)
+                chain.direct().any(|link| link.lag.is_failure() || link.lag == DependencyState::Missing)
             }
             Some(Obstacle::Parent(launching)) => launching.latest.is_none(),
             _ => why.groups.iter().any(|group| group.unplaced.is_some()),
         };
         if !waiting
             && !follow::any_copy(&why, |copy| {
-                matches!(copy, Standing::Held(_) | Standing::Parked(_) | Standing::Failed { retry_in: Some(_), .. })
+                matches!(
+                    copy,
+                    AllocCondition::Held(_)
+                        | AllocCondition::Parked(_)
+                        | AllocCondition::Failed { retry_in: Some(_), .. }
+                )
             })
         {
             self.explained.remove(&key);
@@ -211,10 +216,10 @@ fn open_log(client: &Client, alloc: &str, task: &str, stream: &str) -> Result<Op
 /// others has no step of its own, and one that launches others always has.
 fn has_no_next_step(why: &Why) -> bool {
     if let Some(Obstacle::Parent(launching)) = &why.obstacle {
-        return matches!(launching.next, Next::Disabled | Next::Never);
+        return matches!(launching.next, NextLaunch::Disabled | NextLaunch::Never);
     }
-    let given_up = |standing: &Standing| matches!(standing, Standing::Failed { retry_in: None, .. });
-    let at_rest = |standing: &Standing| given_up(standing) || *standing == Standing::Succeeded;
+    let given_up = |standing: &AllocCondition| matches!(standing, AllocCondition::Failed { retry_in: None, .. });
+    let at_rest = |standing: &AllocCondition| given_up(standing) || *standing == AllocCondition::Succeeded;
     why.groups.iter().all(|group| {
         group.unplaced.is_some()
             || (group.placed >= group.wanted && group.copies.iter().all(|copy| at_rest(&copy.standing)))

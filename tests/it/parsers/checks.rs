@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use drover_hcl::{Body, Colour, Diagnostic, Inputs, Sources, Text};
 use drover_jobspec::Options;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::job::{Change, Constraint, Glob, Nanos, NodeFacts, Selector, Target, UnitState, change, diff};
 use drover_model::{Job, Timestamp};
-use drover_template::{Template, World};
-use drover_unit::service::{Host, Service, Stage};
+use drover_template::{RenderContext, Template};
+use drover_unit::service::{ExecPhase, Host, Service};
 use drover_unit::{UnitFile, canonical_text};
 use serde_json::{Value, json};
 
@@ -68,7 +68,7 @@ pub(crate) fn unit(text: &str) {
         assert_eq!(canonical_text(&again.options).trim_end(), canonical_text(&unit.options).trim_end());
     }
     if let Ok(service) = Service::read(&unit.name, &unit.options, &Host::default()) {
-        service.commands(Stage::Start).iter().for_each(|command| drop(command.arguments(&service.environment)));
+        service.commands(ExecPhase::Start).iter().for_each(|command| drop(command.arguments(&service.environment)));
     }
 }
 
@@ -110,8 +110,8 @@ pub(crate) fn template(text: &str) {
 
 struct Silent;
 
-impl World for Silent {
-    fn input(&mut self, _: &Input) -> Option<Arc<Answer>> {
+impl RenderContext for Silent {
+    fn input(&mut self, _: &Input) -> Option<Arc<InputAnswer>> {
         None
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use axum::http::{StatusCode, header};
-use drover_model::acl::{Powers, Token};
+use drover_model::acl::{Permissions, Token};
 use drover_model::{AccessorId, Timestamp};
 use drover_protocol::secret::digest;
 use drover_state::{AccessCommand, Command, State};
@@ -127,7 +127,7 @@ impl Object {
             | Command::Deployment(drover_state::DeploymentCommand::Resubmit { job, .. }) => {
                 Some(Self { namespace: Some(job.namespace.clone()), name: format!("job {}", job.id) })
             }
-            Command::Pass(drover_state::PassCommand::Grant { pass, .. }) => named("token", &pass.token),
+            Command::Session(drover_state::SessionCommand::Grant { pass, .. }) => named("token", &pass.token),
             Command::PutPool(pool) => named("node pool", &pool.name),
             Command::Access(AccessCommand::PutNamespace(namespace)) => named("namespace", &namespace.name),
             Command::Access(AccessCommand::PutRole(role)) => named("role", &role.name),
@@ -205,8 +205,8 @@ impl Auth {
                 accessor_id: accessor.to_string(),
                 name: name.clone(),
                 policies: match powers {
-                    Powers::Management => Vec::new(),
-                    Powers::Client { .. } => caller.policies.iter().map(|policy| policy.name.clone()).collect(),
+                    Permissions::Management => Vec::new(),
+                    Permissions::Client { .. } => caller.policies.iter().map(|policy| policy.name.clone()).collect(),
                 },
             },
             (None, Some(task)) => nobody("workload", &task),

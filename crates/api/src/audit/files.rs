@@ -10,7 +10,7 @@ use std::time::Duration;
 use drover_model::{AccessorId, Timestamp};
 use drover_settings::Audit;
 
-use crate::rotated::Rotated;
+use crate::rotated::RotatingFile;
 
 const SHARE_PERIOD: Duration = Duration::from_hours(24);
 /// A source may fill one of so many parts of a file in each period.
@@ -44,7 +44,7 @@ impl Source {
 
 pub(super) struct Files {
     settings: Audit,
-    main: Rotated,
+    main: RotatingFile,
     period_began: Timestamp,
     /// Of this period. It is bounded by the tokens and namespaces that were in use during it.
     usage: HashMap<Source, Usage>,
@@ -53,12 +53,12 @@ pub(super) struct Files {
 #[derive(Default)]
 struct Usage {
     bytes: usize,
-    overflow: Option<Rotated>,
+    overflow: Option<RotatingFile>,
 }
 
 impl Files {
     pub(super) fn new(path: PathBuf, settings: &Audit) -> Self {
-        let main = Rotated::new(path, settings.mode, settings.rotation);
+        let main = RotatingFile::new(path, settings.mode, settings.rotation);
         Self { settings: settings.clone(), main, period_began: Timestamp(0), usage: HashMap::new() }
     }
 
@@ -79,7 +79,7 @@ impl Files {
         let overflow = usage.overflow.get_or_insert_with(|| {
             let path = self.main.path().with_extension(format!("{name}.log"));
             tracing::warn!("a caller has used its daily share of the audit trail: the rest goes to {}", path.display());
-            Rotated::new(path, mode, rotation)
+            RotatingFile::new(path, mode, rotation)
         });
         overflow.append(line, now)
     }

@@ -68,7 +68,7 @@ pub(super) fn health(api: &Api, request: &Request) -> Result<Response> {
 fn server_fault(server: &Server) -> Option<&'static str> {
     match server.leader() {
         None => Some("no cluster leader"),
-        Some(_) => server.raft_figures().disk_full.then_some("the disk is full"),
+        Some(_) => server.raft_stats().disk_full.then_some("the disk is full"),
     }
 }
 
@@ -100,7 +100,7 @@ pub(super) fn describe(api: &Api, request: &Request) -> Result<Response> {
 
 /// Nomad's clients take every figure as text.
 fn raft_stats(server: &Server) -> Value {
-    let figures = server.raft_figures();
+    let figures = server.raft_stats();
     json!({
         "state": figures.role,
         "term": figures.term.to_string(),

@@ -9,7 +9,7 @@ use drover_model::acl::Capability;
 use drover_model::node::{Node, NodeInfo};
 use drover_model::reason::Redact;
 use drover_model::{AllocId, NodeId};
-use drover_protocol::call::{Asking, Call, NodeMeta, Reply};
+use drover_protocol::call::{Call, CallSender, NodeMeta, Reply};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The node's first reply, and the link that carries the rest.
-pub(super) async fn ask(cx: &Context, node: NodeId, call: Call) -> Result<(Reply, Asking)> {
+pub(super) async fn ask(cx: &Context, node: NodeId, call: Call) -> Result<(Reply, CallSender)> {
     let mut link = cx.server.call(node, call).await?;
     match timeout(REPLY_TIMEOUT, link.recv()).await {
         Ok(Ok(Reply::Failed(error))) => Err(error.into()),

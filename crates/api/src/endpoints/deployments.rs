@@ -7,7 +7,7 @@ use axum::response::Response;
 use drover_model::deployment::Deployment;
 use drover_model::version::JobVersion;
 use drover_model::{DeploymentId, Index};
-use drover_state::{Command, DeploymentCommand, Order, Resubmission, State, Table};
+use drover_state::{Command, DeploymentAction, DeploymentCommand, Resubmission, State, Table};
 use serde_json::json;
 
 use super::{allocs, jobs, submit};
@@ -44,7 +44,7 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
 pub(super) fn allocs(cx: &Context) -> Result<Response> {
     let deployment = cx.deployment()?;
     let of_job = cx.state.allocs_of_job(&deployment.job).map(|alloc| &**alloc);
-    allocs::show(cx, of_job.filter(|alloc| alloc.trial.is_some() && alloc.revision == deployment.revision))
+    allocs::show(cx, of_job.filter(|alloc| alloc.deployment_status.is_some() && alloc.revision == deployment.revision))
 }
 
 pub(super) fn latest_of_job(cx: &Context) -> Result<Response> {
@@ -61,19 +61,19 @@ pub(super) fn of_job(cx: &Context) -> Result<Response> {
 
 pub(super) async fn promote(cx: Context) -> Result<Response> {
     give(cx, |fields| match (fields.take("All")?, fields.take::<Vec<String>>("Groups")?) {
-        (true, _) => Ok(Order::Promote(Vec::new())),
+        (true, _) => Ok(DeploymentAction::Promote(Vec::new())),
         (false, groups) if groups.is_empty() => Err(Error::invalid("set `All`, or name the `Groups` to promote")),
-        (false, groups) => Ok(Order::Promote(groups)),
+        (false, groups) => Ok(DeploymentAction::Promote(groups)),
     })
     .await
 }
 
 pub(super) async fn fail(cx: Context) -> Result<Response> {
-    give(cx, |_| Ok(Order::Fail)).await
+    give(cx, |_| Ok(DeploymentAction::Fail)).await
 }
 
 pub(super) async fn pause(cx: Context) -> Result<Response> {
-    give(cx, |fields| Ok(if fields.take("Pause")? { Order::Pause } else { Order::Resume })).await
+    give(cx, |fields| Ok(if fields.take("Pause")? { DeploymentAction::Pause } else { DeploymentAction::Resume })).await
 }
 
 pub(super) async fn set_health(cx: Context) -> Result<Response> {
@@ -83,12 +83,12 @@ pub(super) async fn set_health(cx: Context) -> Result<Response> {
         if healthy.is_empty() && unhealthy.is_empty() {
             return Err(Error::invalid("name `HealthyAllocationIDs` or `UnhealthyAllocationIDs`"));
         }
-        Ok(Order::Judge { healthy, unhealthy })
+        Ok(DeploymentAction::Judge { healthy, unhealthy })
     };
     give(cx, read).await
 }
 
-async fn give(cx: Context, read: fn(&mut Fields) -> Result<Order>) -> Result<Response> {
+async fn give(cx: Context, read: fn(&mut Fields) -> Result<DeploymentAction>) -> Result<Response> {
     let (deployment, eval) = (cx.deployment()?.id, cx.new_eval());
     let order =
         cx.fields().await?.read(|fields| fields.name("DeploymentID", &cx.subject).and_then(|_| read(fields)))?;

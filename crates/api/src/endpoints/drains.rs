@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::response::Response;
 use drover_model::acl::Capability;
-use drover_model::drain::{Deadline, DrainSpec};
+use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::reason::Redact;
 use drover_model::{Index, NodeId};
-use drover_state::{Command, DrainCommand, DrainOrder, State, Table};
+use drover_state::{Command, DrainAction, DrainCommand, State, Table};
 
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
@@ -55,16 +55,17 @@ pub(super) async fn update(cx: Context) -> Result<Response> {
     if kept.chain(&meta).map(|(key, value)| key.len() + value.len()).sum::<usize>() > META_BYTES_MAX {
         return Err(Error::invalid(format_args!("a drain's meta is over the limit of {} KiB", META_BYTES_MAX >> 10)));
     }
-    if matches!(order, DrainOrder::Start(spec) if spec.move_volumes) && node.info.format() < drover_model::Format::Three
+    if matches!(order, DrainAction::Start(spec) if spec.move_volumes)
+        && node.info.format() < drover_model::Format::Three
     {
         return Err(Error::invalid(format_args!("node {} must be upgraded to move its volumes", node.info.name)));
     }
-    let is_start = matches!(order, DrainOrder::Start(_));
+    let is_start = matches!(order, DrainAction::Start(_));
     let accessor = cx.caller.token.as_ref().map(|token| token.accessor);
     // Worked out beforehand, since work that can move may be gone by the time of the answer.
     let warnings = match order {
-        DrainOrder::Start(spec) => data_staying(&cx, node.id(), spec.move_volumes).join("\n"),
-        DrainOrder::Cancel { .. } => String::new(),
+        DrainAction::Start(spec) => data_staying(&cx, node.id(), spec.move_volumes).join("\n"),
+        DrainAction::Cancel { .. } => String::new(),
     };
     let receipt = |state: &State| {
         let mut receipt = super::nodes::receipt(state.index());
@@ -87,16 +88,16 @@ fn data_staying(cx: &Context, node: NodeId, moves_volumes: bool) -> Vec<String> 
     lines
 }
 
-fn order(fields: &mut Fields) -> Result<DrainOrder> {
+fn order(fields: &mut Fields) -> Result<DrainAction> {
     // Nomad's command line sets it when it starts a drain too, where it means nothing.
     let make_eligible = fields.take("MarkEligible")?;
     // An empty one asks for a drain too, with no deadline.
     match fields.optional::<Fields>("DrainSpec")? {
-        None => Ok(DrainOrder::Cancel { make_eligible }),
+        None => Ok(DrainAction::Cancel { make_eligible }),
         Some(spec) => spec.read(|spec| {
-            let deadline = Deadline::from_nanos(spec.take("Deadline")?);
+            let deadline = DrainDeadline::from_nanos(spec.take("Deadline")?);
             let ignore_system = spec.take("IgnoreSystemJobs")?;
-            Ok(DrainOrder::Start(DrainSpec { deadline, ignore_system, move_volumes: spec.take("MoveVolumes")? }))
+            Ok(DrainAction::Start(DrainSpec { deadline, ignore_system, move_volumes: spec.take("MoveVolumes")? }))
         }),
     }
 }

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_model::acl::Capability;
 use drover_model::alloc::Alloc;
 use drover_model::job::{RAW_EXEC, Task};
-use drover_protocol::call::{Asking, Call, Input, Output, Reply};
+use drover_protocol::call::{Call, CallSender, Input, Output, Reply};
 use drover_protocol::{Receiver, Sender};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -74,7 +74,7 @@ pub(crate) async fn upgrade(request: &Request) -> Result<WebSocketUpgrade> {
     Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).max_frame_size(MESSAGE_BYTES_MAX))
 }
 
-async fn converse(socket: WebSocket, link: Asking, withdrawn: impl Future<Output = Error>) {
+async fn converse(socket: WebSocket, link: CallSender, withdrawn: impl Future<Output = Error>) {
     let ((mut to_user, mut from_user), (to_node, from_node)) = (socket.split(), link.split());
     let ending = tokio::select! {
         refusal = withdrawn => Err(refusal),

@@ -6,7 +6,7 @@ use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use drover_protocol::call::{Asking, Call, FileInfo, Output, Reply, Start};
+use drover_protocol::call::{Call, CallSender, FileInfo, Output, Reply, Start};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -135,7 +135,7 @@ async fn pour(cx: &Context, call: Call, framing: Framing) -> Result<Response> {
 }
 
 /// A failure breaks the response off, so that no client takes a part for the whole.
-async fn next_chunk(link: &mut Asking, framing: Framing) -> Result<Option<Bytes>> {
+async fn next_chunk(link: &mut CallSender, framing: Framing) -> Result<Option<Bytes>> {
     let quiet = if framing == Framing::Json { HEARTBEAT } else { Duration::MAX };
     let Ok(reply) = timeout(quiet, link.recv()).await else { return Ok(Some("{}\n".into())) };
     match reply? {

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use drover_model::launch::{Dispatch, Timetable};
+use drover_model::launch::{Dispatch, PeriodicSchedule};
 use drover_model::{EvalId, Job, Timestamp};
 use drover_state::{Command, LaunchCommand, State};
 
@@ -65,7 +65,7 @@ fn launched(cx: &Context, state: &State, eval: EvalId, token: Option<std::sync::
 /// When a valid `job` would first launch if it were stored `now`. One that never would is refused.
 pub(super) fn first_launch(job: &Job, now: Timestamp) -> Result<Option<Timestamp>> {
     let Some(periodic) = job.periodic.as_ref().filter(|periodic| periodic.enabled) else { return Ok(None) };
-    let next = Timetable::of(periodic).map_err(Error::invalid)?.next_after(now);
+    let next = PeriodicSchedule::of(periodic).map_err(Error::invalid)?.next_after(now);
     let next = next.ok_or_else(|| Error::invalid("the schedule is impossible: every date that it names has passed"))?;
     Ok(job.parameterized.is_none().then_some(next))
 }

@@ -4,8 +4,8 @@ use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use drover_protocol::call::{Asking, Call, Reply};
-use drover_protocol::monitor::{Level, Tap, Wanted};
+use drover_protocol::call::{Call, CallSender, Reply};
+use drover_protocol::monitor::{Level, LogFilter, LogTap};
 use drover_server::{Member, Server};
 use serde_json::json;
 use tokio::time::timeout;
@@ -34,8 +34,8 @@ fn member(api: &Api, server: &Server, name: &str) -> Option<Member> {
 }
 
 enum Source {
-    Here(Tap),
-    Node(Box<Asking>),
+    Here(LogTap),
+    Node(Box<CallSender>),
 }
 
 impl Source {
@@ -52,10 +52,10 @@ impl Source {
 
 pub(super) async fn monitor(cx: Context) -> Result<Response> {
     let level = cx.parsed("log_level")?.unwrap_or(Level::Info);
-    let wanted = Wanted { level, json: cx.flag("log_json")?, location: cx.flag("log_include_location")? };
+    let wanted = LogFilter { level, json: cx.flag("log_json")?, location: cx.flag("log_include_location")? };
     let source = match (cx.text("node_id"), cx.text("server_id")) {
         (Some(_), Some(_)) => return Err(Error::invalid("give `node_id` or `server_id`, not both")),
-        (None, name) if name == Some(LEADER) || names_this_server(&cx.api, &cx) => Source::Here(Tap::open(wanted)),
+        (None, name) if name == Some(LEADER) || names_this_server(&cx.api, &cx) => Source::Here(LogTap::open(wanted)),
         (None, Some(name)) => {
             let member = member(&cx.api, &cx.server, name);
             let member = member.ok_or_else(|| Error::not_found(format_args!("server {name:?}")))?;

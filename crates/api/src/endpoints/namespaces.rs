@@ -1,7 +1,7 @@
 //! Namespaces.
 
 use axum::response::Response;
-use drover_model::acl::{Choices, Namespace};
+use drover_model::acl::{AllowDenyList, Namespace};
 use drover_state::{AccessCommand, Command};
 
 use crate::context::Context;
@@ -24,7 +24,7 @@ pub(super) fn read(cx: &Context) -> Result<Response> {
 
 pub(super) async fn put(cx: Context) -> Result<Response> {
     let choices = |fields: &mut Fields, of: &str| {
-        Ok::<_, Error>(Choices {
+        Ok::<_, Error>(AllowDenyList {
             enabled: fields.take(&format!("Enabled{of}"))?,
             disabled: fields.take(&format!("Disabled{of}"))?,
         })

@@ -2,7 +2,7 @@
 
 use axum::response::Response;
 use drover_model::RoleId;
-use drover_model::acl::{ANONYMOUS_POLICY, Policy, Powers, Role};
+use drover_model::acl::{ANONYMOUS_POLICY, Permissions, Policy, Role};
 use drover_model::variable::Attachment;
 use drover_state::{AccessCommand, Command, Stamped};
 
@@ -69,7 +69,7 @@ pub(super) async fn delete(cx: Context) -> Result<Response> {
 
 fn has_role(cx: &Context, id: RoleId) -> bool {
     let powers = cx.caller.token.as_ref().map(|token| &token.powers);
-    cx.caller.is_management || matches!(powers, Some(Powers::Client { roles, .. }) if roles.contains(&id))
+    cx.caller.is_management || matches!(powers, Some(Permissions::Client { roles, .. }) if roles.contains(&id))
 }
 
 pub(super) fn list_roles(cx: &Context) -> Result<Response> {

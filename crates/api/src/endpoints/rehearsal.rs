@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drover_model::input::{Answer, Input, Lacking, Missing, Topic};
+use drover_model::input::{Input, InputAnswer, MissingInput, MissingInputs, Topic};
 use drover_model::job::{Glob, Group, Task, Texts};
 use drover_model::node::NodeStatus;
 use drover_model::{ALL_POOL, Job, NodeId, Timestamp};
 use drover_protocol::call::{Call, Reply};
-use drover_template::{Rendering, Template, World};
+use drover_template::{RenderContext, Rendering, Template};
 
 use super::calls::ask;
 use crate::context::Context;
@@ -26,7 +26,7 @@ const TIME_MAX: Duration = Duration::from_secs(2);
 const NOT_YET_KNOWN: &str = "7040404040404";
 
 /// `None` is for an input that is not looked at here.
-type Answers = BTreeMap<Input, Option<Arc<Answer>>>;
+type Answers = BTreeMap<Input, Option<Arc<InputAnswer>>>;
 
 /// A sentence for each task that would wait.
 pub(super) async fn waits(cx: &Context, job: &Arc<Job>) -> Result<Vec<String>> {
@@ -63,8 +63,8 @@ async fn look_up(cx: &Context, job: &Job, wanted: BTreeSet<Input>) -> Answers {
             ask(cx, node, Call::Consul { queries: queries.clone(), namespace: Some(job.namespace.clone()) }).await
     {
         // Where there is no Consul, its services are in drover's catalog.
-        let counts = |topic, answer: &Answer| {
-            matches!(answer, Answer::Found(_)) || !matches!(topic, Topic::Service | Topic::Services)
+        let counts = |topic, answer: &InputAnswer| {
+            matches!(answer, InputAnswer::Found(_)) || !matches!(topic, Topic::Service | Topic::Services)
         };
         let given = queries.into_iter().zip(given).filter(|(query, answer)| counts(query.topic, answer));
         answers.extend(given.map(|(query, answer)| (Input::Consul(query), Some(Arc::new(answer)))));
@@ -98,7 +98,7 @@ fn rehearse(job: &Job, answers: Answers, now: Timestamp, end: Instant) -> (Vec<S
         }
         let is_unchecked = |input: &Input| !matches!(stage.answers.get(input), Some(Some(_)));
         missing.retain(|it| {
-            !matches!(it, Missing::Unreachable { input, .. } if is_unchecked(input))
+            !matches!(it, MissingInput::Unreachable { input, .. } if is_unchecked(input))
                 && !it.to_string().contains(NOT_YET_KNOWN)
         });
         if !missing.is_empty() {
@@ -106,7 +106,7 @@ fn rehearse(job: &Job, answers: Answers, now: Timestamp, end: Instant) -> (Vec<S
                 "Task {:?} of the group {} would lack its inputs: {}.",
                 task.name,
                 group.name,
-                Lacking::new(missing)
+                MissingInputs::new(missing)
             ));
         }
     }
@@ -139,12 +139,12 @@ struct Rehearsal<'a> {
     now: Timestamp,
 }
 
-impl World for Rehearsal<'_> {
-    fn input(&mut self, input: &Input) -> Option<Arc<Answer>> {
+impl RenderContext for Rehearsal<'_> {
+    fn input(&mut self, input: &Input) -> Option<Arc<InputAnswer>> {
         if !self.answers.contains_key(input) {
             self.wanted.insert(input.clone());
         }
-        self.answers.get(input).cloned().flatten().or_else(|| Some(Arc::new(Answer::Unreachable(String::new()))))
+        self.answers.get(input).cloned().flatten().or_else(|| Some(Arc::new(InputAnswer::Unreachable(String::new()))))
     }
 
     fn env(&mut self, name: &str) -> Option<String> {

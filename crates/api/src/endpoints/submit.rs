@@ -9,7 +9,7 @@ use drover_hcl::Colour;
 use drover_jobspec::Options;
 use drover_model::acl::Capability;
 use drover_model::job::{self, Problem};
-use drover_model::version::{JobVersion, Source};
+use drover_model::version::{JobVersion, Submission};
 use drover_model::{DEFAULT_NAMESPACE, EvalId, Format, Index, Job};
 use drover_state::{Command, NewVersion, State};
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ const SOURCE_BYTES_MAX: usize = 1 << 20;
 /// A job from a request's body, that the caller may submit. Without errors among `problems`, it can be run.
 struct Submitted {
     job: Job,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Submission>>,
     problems: Vec<Problem>,
     notes: Vec<String>,
 }
@@ -106,7 +106,7 @@ fn options(flags: &BTreeMap<String, String>, file: &str) -> Options<'static> {
     }
 }
 
-fn source(job: &Job, fields: &mut Fields, notes: &mut Vec<String>) -> Result<Source> {
+fn source(job: &Job, fields: &mut Fields, notes: &mut Vec<String>) -> Result<Submission> {
     let (text, variables): (String, String) = (fields.take("Source")?, fields.take("Variables")?);
     let (format, variable_flags): (String, BTreeMap<String, String>) =
         (fields.take("Format")?, fields.take("VariableFlags")?);
@@ -114,13 +114,13 @@ fn source(job: &Job, fields: &mut Fields, notes: &mut Vec<String>) -> Result<Sou
     let flag_bytes: usize = variable_flags.iter().map(|(name, value)| name.len() + value.len()).sum();
     if text.len() + variables.len() + format.len() + flag_bytes > SOURCE_BYTES_MAX {
         notes.push(format!("The job's file is over {} MiB, so its text is not kept.", SOURCE_BYTES_MAX >> 20));
-        return Ok(Source { lines: lines.unwrap_or_default(), ..Source::default() });
+        return Ok(Submission { lines: lines.unwrap_or_default(), ..Submission::default() });
     }
     let lines = lines.unwrap_or_else(|| {
         let options = Options { lenient: true, ..options(&variable_flags, &variables) };
         drover_jobspec::source_map(job, name.as_deref().unwrap_or(&job.id), &text, &options)
     });
-    Ok(Source { text, format, variable_flags, variables, lines })
+    Ok(Submission { text, format, variable_flags, variables, lines })
 }
 
 /// Carries over from the stored job what the request asks to keep.

@@ -3,7 +3,7 @@
 use std::io;
 
 use axum::response::Response;
-use drover_model::acl::{Powers, Token};
+use drover_model::acl::{Permissions, Token};
 use drover_model::job::Nanos;
 use drover_model::{AccessorId, Index, RoleId, Timestamp};
 use drover_protocol::secret::{digest, random};
@@ -27,7 +27,7 @@ fn mint(server: &Server, name: &str, secret: Option<String>) -> (Token, String) 
         accessor: AccessorId::from_bits(server.random_bits()),
         secret: digest(secret.as_bytes()),
         name: name.to_owned(),
-        powers: Powers::Management,
+        powers: Permissions::Management,
         global: true,
         expires: None,
     };
@@ -126,13 +126,13 @@ pub(super) async fn delete(cx: Context) -> Result<Response> {
     cx.apply(Command::Access(AccessCommand::DeleteToken(cx.id()?))).await
 }
 
-fn powers(state: &State, fields: &mut Fields) -> Result<Powers> {
+fn powers(state: &State, fields: &mut Fields) -> Result<Permissions> {
     let policies: Vec<String> = fields.take("Policies")?;
     let roles = fields.objects("Roles", |link| role(state, link))?;
     match (fields.take::<String>("Type")?.as_str(), policies.len() + roles.len()) {
-        ("management", 0) => Ok(Powers::Management),
+        ("management", 0) => Ok(Permissions::Management),
         ("management", _) => Err(Error::invalid("a management token may do everything, so it takes no policy or role")),
-        ("client", 1..=LINKS_MAX) => Ok(Powers::Client { policies, roles }),
+        ("client", 1..=LINKS_MAX) => Ok(Permissions::Client { policies, roles }),
         ("client", _) => {
             Err(Error::invalid(format_args!("a client token needs from 1 to {LINKS_MAX} policies or roles")))
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use drover_model::acl::Capability;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::job::{Nanos, Texts};
 use drover_model::variable::{ITEMS_BYTES_MAX, Lock, Variable, VariableKey};
 use drover_model::{Index, LockId};
@@ -77,13 +77,13 @@ fn full(cx: &Context, state: &State, holder: Option<LockId>) -> Result<Option<Va
 }
 
 /// What a template would find, if the caller may read that.
-pub(super) fn answer(cx: &Context, input: &Input) -> Option<Answer> {
+pub(super) fn answer(cx: &Context, input: &Input) -> Option<InputAnswer> {
     let Input::Variable { namespace, path } = input else { return None };
     let key = Some(VariableKey::new(namespace, path)).filter(|key| cx.caller.may_on_variable(Capability::Read, key))?;
-    let Some(known) = cx.state.variable(&key) else { return Some(Answer::Absent) };
+    let Some(known) = cx.state.variable(&key) else { return Some(InputAnswer::Absent) };
     let mut found = describe_variable(&key, known);
     found["Items"] = json!(cx.server.decrypt(&cx.state, &key, &known.items).ok()?);
-    Some(Answer::Found(found))
+    Some(InputAnswer::Found(found))
 }
 
 struct Submitted {

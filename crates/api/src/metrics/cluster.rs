@@ -2,10 +2,10 @@
 
 use drover_model::JobKey;
 use drover_model::alloc::Alloc;
-use drover_model::deployment::Phase;
-use drover_model::launch::Gate;
+use drover_model::deployment::DeploymentPhase;
+use drover_model::launch::LaunchGate;
 use drover_model::node::NodeStatus;
-use drover_model::progress::{AllocStatus, Hold};
+use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::reason::{Requirement, Unplaced};
 use drover_model::service::Health;
 use drover_state::{JobRecord, JobStatus, State};
@@ -36,7 +36,7 @@ pub(super) fn measure(sheet: &mut Sheet, state: &State) {
         let rollouts =
             sheet.gauge("drover.job.deployment", "1 for a job's latest rollout, if it is open or has failed.");
         if let Some(it) =
-            state.latest_deployment(key).filter(|it| it.is_active() || matches!(it.phase, Phase::Failed(_)))
+            state.latest_deployment(key).filter(|it| it.is_active() || matches!(it.phase, DeploymentPhase::Failed(_)))
         {
             rollouts.add(&[("job", &key.id), ("namespace", &key.namespace), ("status", it.status())], 1);
         }
@@ -91,8 +91,8 @@ fn count_waiting(sheet: &mut Sheet, state: &State, key: &JobKey, record: &JobRec
     }
     if let Some(gate) = record.gate {
         let reason = match gate {
-            Gate::After => "after",
-            Gate::Turn => "max_concurrent",
+            LaunchGate::After => "after",
+            LaunchGate::Turn => "max_concurrent",
         };
         record.job().groups.iter().for_each(|group| add(&group.name, reason, group.count));
     }
@@ -126,10 +126,10 @@ fn lack(unplaced: &Unplaced) -> &'static str {
 
 /// What an allocation that has its node waits for.
 fn delay(alloc: &Alloc) -> &'static str {
-    match (alloc.progress.hold.as_deref(), &alloc.progress.pause) {
+    match (alloc.progress.hold.as_deref(), &alloc.progress.input_wait) {
         _ if alloc.awaits_previous => "predecessor",
-        (Some(Hold::PortTaken { .. }), _) => "port",
-        (Some(Hold::Mismatch { .. }), _) => "constraint",
+        (Some(StartBlocker::PortTaken { .. }), _) => "port",
+        (Some(StartBlocker::Mismatch { .. }), _) => "constraint",
         (Some(_), _) => "predecessor",
         (None, Some(pause)) if pause.ready => "queue",
         (None, Some(_)) => "template_input",

@@ -58,7 +58,7 @@ pub(crate) async fn read(api: Api, request: Arc<Request>, scope: Scope) -> Resul
 }
 
 fn of_server(sheet: &mut Sheet, server: &Server) {
-    let raft = server.raft_figures();
+    let raft = server.raft_stats();
     let voters = server.members().iter().filter(|known| known.voter).count();
     for (name, help, value) in [
         ("drover.server.is_leader", "Whether this server leads.", u64::from(server.is_leader())),

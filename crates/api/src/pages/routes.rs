@@ -11,7 +11,7 @@ use drover_protocol::secret::digest;
 use drover_ui::pages::{
     alloc, editor, job, jobs, nodes, overview, search, servers, services, tokens, variables, volumes,
 };
-use drover_ui::{Page, Visit, assets};
+use drover_ui::{Page, PageContext, assets};
 
 use super::{html, plan, session};
 use crate::Api;
@@ -89,12 +89,12 @@ fn page(path: &'static str, rule: Rule, render: Render) -> Route {
     Route::new(Method::GET, path, rule, Handler::View(|cx| cx.state.index(), render))
 }
 
-fn show(cx: &Context, page: impl FnOnce(&Visit) -> Result<Page>) -> Result<Response> {
+fn show(cx: &Context, page: impl FnOnce(&PageContext) -> Result<Page>) -> Result<Response> {
     let look = cx.provenance.look.as_deref().cloned().unwrap_or_default();
     cx.api.0.census.with(|census| {
         census.follow(&cx.state);
         let (state, viewer, tokens) = (&*cx.state, &cx.caller, cx.api.0.config.tokens);
-        let visit = Visit { state, census, now: cx.server.now(), viewer, tokens, parameters: cx.parameters() };
+        let visit = PageContext { state, census, now: cx.server.now(), viewer, tokens, parameters: cx.parameters() };
         Ok(html(page(&visit)?.framed(&visit, &look)))
     })
 }

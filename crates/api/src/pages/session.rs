@@ -12,7 +12,7 @@ use drover_model::acl::Token;
 use drover_model::{AccessorId, Timestamp};
 use drover_protocol::secret::{digest, random};
 use drover_server::{Server, ServerError};
-use drover_state::{Command, Pass, PassCommand, PassKind, Rejection, Stamped, State};
+use drover_state::{Command, Rejection, Session, SessionCommand, SessionKind, Stamped, State};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -56,8 +56,8 @@ pub(super) fn has_only_cookie(headers: &HeaderMap) -> bool {
 impl Request {
     /// The token that its session stands for, if it has one that has not ended.
     pub(crate) fn session<'a>(&self, state: &'a State, now: Timestamp) -> Result<Option<&'a Arc<Stamped<Token>>>> {
-        let pass = cookie(&self.head.headers).and_then(|secret| state.pass(&digest(secret), now));
-        let Some(Pass { token, kind: PassKind::Session { key }, .. }) = pass else { return Ok(None) };
+        let pass = cookie(&self.head.headers).and_then(|secret| state.session(&digest(secret), now));
+        let Some(Session { token, kind: SessionKind::Session { key }, .. }) = pass else { return Ok(None) };
         let given = self.head.headers.get(KEY_HEADER).map(HeaderValue::as_bytes);
         let given = given.or(self.text(KEY_PARAMETER).map(str::as_bytes));
         if given.map(digest).as_ref() != Some(key) {
@@ -88,20 +88,22 @@ pub(super) async fn sign_in(cx: Context) -> Result<Response> {
         }
         (None, Some(secret)) => {
             let link = digest(secret.as_bytes());
-            (cx.state.pass(&link, now).ok_or_else(|| Error::denied(Rejection::SpentLink))?.token, Some(link))
+            (cx.state.session(&link, now).ok_or_else(|| Error::denied(Rejection::SpentLink))?.token, Some(link))
         }
         _ => return Err(Error::invalid("give either `Token` or `OneTimeToken`")),
     };
     let (secret, key) = (new_secret(), new_secret());
-    let pass = Pass { token, expires: now + SESSION_LIFETIME, kind: PassKind::Session { key: digest(key.as_bytes()) } };
-    let command = Command::Pass(PassCommand::Grant { secret: digest(secret.as_bytes()), pass, link });
+    let pass =
+        Session { token, expires: now + SESSION_LIFETIME, kind: SessionKind::Session { key: digest(key.as_bytes()) } };
+    let command = Command::Session(SessionCommand::Grant { secret: digest(secret.as_bytes()), pass, link });
     cx.write(command, |_| Ok(cx.with_cookie(cx.json(json!({ "Key": key }))?, &secret))).await
 }
 
 pub(super) async fn sign_out(cx: Context) -> Result<Response> {
     let response =
-        match cookie(&cx.head.headers).map(digest).filter(|secret| cx.state.pass(secret, cx.server.now()).is_some()) {
-            Some(secret) => cx.apply(Command::Pass(PassCommand::End(secret))).await?,
+        match cookie(&cx.head.headers).map(digest).filter(|secret| cx.state.session(secret, cx.server.now()).is_some())
+        {
+            Some(secret) => cx.apply(Command::Session(SessionCommand::End(secret))).await?,
             None => ().into_response(),
         };
     Ok(cx.with_cookie(response, ""))
@@ -109,8 +111,8 @@ pub(super) async fn sign_out(cx: Context) -> Result<Response> {
 
 /// The secret of a new link, and the command that stores it.
 fn new_link(token: AccessorId, now: Timestamp) -> (String, Command) {
-    let (secret, pass) = (new_secret(), Pass { token, expires: now + LINK_LIFETIME, kind: PassKind::Link });
-    let command = Command::Pass(PassCommand::Grant { secret: digest(secret.as_bytes()), pass, link: None });
+    let (secret, pass) = (new_secret(), Session { token, expires: now + LINK_LIFETIME, kind: SessionKind::Link });
+    let command = Command::Session(SessionCommand::Grant { secret: digest(secret.as_bytes()), pass, link: None });
     (secret, command)
 }
 

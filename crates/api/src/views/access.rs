@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::acl::{Namespace, Policy, Powers, Role, Token};
+use drover_model::acl::{Namespace, Permissions, Policy, Role, Token};
 use drover_model::{AccessorId, RoleId};
 use drover_state::{Stamped, State};
 use serde::Serialize;
@@ -124,8 +124,8 @@ pub(crate) struct TokenView<'a> {
 impl<'a> TokenView<'a> {
     pub(crate) fn new(state: &'a State, token: &'a Stamped<Token>, secret: Option<&'a str>) -> Self {
         let (r#type, policies, roles) = match &token.powers {
-            Powers::Management => ("management", &[][..], &[][..]),
-            Powers::Client { policies, roles } => ("client", &policies[..], &roles[..]),
+            Permissions::Management => ("management", &[][..], &[][..]),
+            Permissions::Client { policies, roles } => ("client", &policies[..], &roles[..]),
         };
         let roles = roles.iter().filter_map(|&id| Some(Link { id: Some(id), name: &state.role(id)?.name }));
         Self {

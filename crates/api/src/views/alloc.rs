@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::alloc::{Alloc, Reschedule, StopCause};
-use drover_model::event::{Exit, Happening, TaskEvent};
+use drover_model::alloc::{Alloc, RescheduleEvent, StopCause};
+use drover_model::event::{Exit, TaskEvent, TaskEventKind};
 use drover_model::job::JobKind;
-use drover_model::progress::{AllocStatus, Hold, TaskPhase, TaskState};
+use drover_model::progress::{AllocStatus, StartBlocker, TaskPhase, TaskState};
 use drover_model::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp};
 use drover_state::State;
 use serde::Serialize;
@@ -45,8 +45,8 @@ pub(crate) struct AllocStub<'a> {
     desired_description: Text<StopCause>,
     desired_transition: Transition,
     client_status: AllocStatus,
-    client_description: Text<&'a Hold>,
-    hold: Text<&'a Hold>,
+    client_description: Text<&'a StartBlocker>,
+    hold: Text<&'a StartBlocker>,
     task_states: Option<BTreeMap<&'a str, TaskView<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     allocated_resources: Option<Allocated<'a>>,
@@ -154,7 +154,7 @@ impl<'a> AllocView<'a> {
             job: state.version(alloc.revision).map(|version| JobView::new(version, record.map(|record| &**record))),
             previous_allocation: Text(alloc.previous),
             preempted_allocations: preempted.to_vec(),
-            resources: stub.allocated_resources.as_ref().map(|allocated| allocated.total(&alloc.grant)),
+            resources: stub.allocated_resources.as_ref().map(|allocated| allocated.total(&alloc.resources)),
             task_resources: stub.allocated_resources.as_ref().map(Allocated::by_task),
             metrics: Metrics::of_placed(),
             stub,
@@ -181,7 +181,7 @@ struct RescheduleView {
 }
 
 impl RescheduleView {
-    fn new(&Reschedule { at, alloc, node, delay }: &Reschedule) -> Self {
+    fn new(&RescheduleEvent { at, alloc, node, delay }: &RescheduleEvent) -> Self {
         Self { reschedule_time: at, alloc, node, delay: delay.as_nanos() }
     }
 }
@@ -217,7 +217,7 @@ impl<'a> TaskView<'a> {
 struct EventView<'a> {
     r#type: &'static str,
     time: Timestamp,
-    display_message: Text<&'a Happening>,
+    display_message: Text<&'a TaskEventKind>,
     fails_task: bool,
     exit_code: i32,
     signal: i32,
@@ -225,15 +225,15 @@ struct EventView<'a> {
 }
 
 impl<'a> EventView<'a> {
-    fn new(TaskEvent { at, what }: &'a TaskEvent) -> Self {
+    fn new(TaskEvent { at, kind: what }: &'a TaskEvent) -> Self {
         let ending = match *what {
-            Happening::Terminated(exit @ Exit::Signal(signal)) => Some((exit.code(), signal)),
-            Happening::Terminated(exit) => Some((exit.code(), 0)),
+            TaskEventKind::Terminated(exit @ Exit::Signal(signal)) => Some((exit.code(), signal)),
+            TaskEventKind::Terminated(exit) => Some((exit.code(), 0)),
             _ => None,
         };
         let details =
             ending.iter().flat_map(|(code, signal)| [("exit_code", code.to_string()), ("signal", signal.to_string())]);
-        let oom = ending.map(|_| ("oom_killed", (*what == Happening::Terminated(Exit::OutOfMemory)).to_string()));
+        let oom = ending.map(|_| ("oom_killed", (*what == TaskEventKind::Terminated(Exit::OutOfMemory)).to_string()));
         let (exit_code, signal) = ending.unwrap_or_default();
         Self {
             r#type: what.title(),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Deployment, GroupRollout, Revert, Verdict};
-use drover_model::reason::{CopyWhy, Redact};
+use drover_model::deployment::{AllocHealth, Deployment, GroupDeployment, Revert};
+use drover_model::reason::{AllocWhy, Redact};
 use drover_model::version::Revision;
 use drover_model::{AllocId, DeploymentId, Index, Timestamp, Viewer};
 use drover_state::State;
@@ -34,7 +34,7 @@ pub(crate) struct DeploymentView<'a> {
     /// Whether it is paused, or waits for a promotion or a verdict.
     awaits_user: bool,
     /// Some of the copies that it failed for, as they stood then.
-    at_fault: Vec<CopyWhy>,
+    at_fault: Vec<AllocWhy>,
     reverted_job_version: Option<u64>,
     create_time: Timestamp,
     modify_time: Timestamp,
@@ -60,7 +60,7 @@ impl<'a> DeploymentView<'a> {
             status_description: deployment.description(),
             account: shown.to_string(),
             awaits_user: deployment.awaits_user(),
-            at_fault: shown.setback().map(|setback| setback.copies.clone()).unwrap_or_default(),
+            at_fault: shown.failure().map(|setback| setback.copies.clone()).unwrap_or_default(),
             reverted_job_version: reverted_to(deployment),
             create_time: deployment.created.at,
             modify_time: deployment.modified.at,
@@ -70,7 +70,7 @@ impl<'a> DeploymentView<'a> {
 }
 
 pub(crate) fn reverted_to(deployment: &Deployment) -> Option<u64> {
-    match deployment.setback()?.revert? {
+    match deployment.failure()?.revert? {
         Revert::To(version) => Some(version),
         Revert::SameAs(_) | Revert::NoStableVersion => None,
     }
@@ -94,7 +94,7 @@ struct GroupView<'a> {
 }
 
 impl<'a> GroupView<'a> {
-    fn new(group: &'a GroupRollout) -> Self {
+    fn new(group: &'a GroupDeployment) -> Self {
         Self {
             auto_promote: group.auto_promote,
             auto_revert: group.auto_revert,
@@ -124,9 +124,10 @@ pub(super) struct TrialView {
 impl TrialView {
     /// `None` while there is nothing to tell.
     pub(super) fn new(alloc: &Alloc) -> Option<Self> {
-        let trial = alloc.trial.filter(|trial| trial.verdict != Verdict::Pending || alloc.is_canary())?;
+        let trial =
+            alloc.deployment_status.filter(|trial| trial.health != AllocHealth::Pending || alloc.is_canary())?;
         Some(Self {
-            healthy: (trial.verdict != Verdict::Pending).then_some(trial.verdict == Verdict::Healthy),
+            healthy: (trial.health != AllocHealth::Pending).then_some(trial.health == AllocHealth::Healthy),
             canary: alloc.is_canary(),
             timestamp: Time(trial.since),
             modify_index: alloc.modified.index,

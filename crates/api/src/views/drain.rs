@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_model::AccessorId;
-use drover_model::drain::{Drain, Stage};
+use drover_model::drain::{Drain, DrainStage};
 use drover_model::node::Node;
 use drover_model::reason::DrainWait;
 use serde::Serialize;
@@ -55,9 +55,9 @@ impl<'a> LastDrainView<'a> {
     pub(crate) fn of(node: &'a Node) -> Option<Self> {
         let Drain { stage, started, updated, accessor, meta, .. } = node.drain.as_deref()?;
         let status = match stage {
-            Stage::Work | Stage::System => "draining",
-            Stage::Complete => "complete",
-            Stage::Canceled => "canceled",
+            DrainStage::Work | DrainStage::System => "draining",
+            DrainStage::Complete => "complete",
+            DrainStage::Canceled => "canceled",
         };
         Some(Self { status, started_at: Time(*started), updated_at: Time(*updated), accessor: Text(*accessor), meta })
     }

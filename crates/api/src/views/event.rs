@@ -1,7 +1,7 @@
 //! Events, each with its record in the shape that the record's own endpoint gives.
 
 use drover_model::{Index, Timestamp, Viewer};
-use drover_state::{Event, EventKind, State, Subject};
+use drover_state::{Event, EventKind, EventSubject, State};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -33,19 +33,19 @@ pub(crate) enum Topic {
 
 impl Topic {
     /// With the namespace of the record, if it has one.
-    pub(crate) fn of(subject: &Subject) -> (Self, Option<&str>) {
+    pub(crate) fn of(subject: &EventSubject) -> (Self, Option<&str>) {
         match subject {
-            Subject::Job(record) => (Self::Job, Some(&record.job().namespace)),
-            Subject::Alloc(alloc) => (Self::Allocation, Some(&alloc.job.namespace)),
-            Subject::Deployment(deployment) => (Self::Deployment, Some(&deployment.job.namespace)),
-            Subject::Eval(eval) => (Self::Evaluation, Some(&eval.job.namespace)),
-            Subject::Instance(instance) => (Self::Service, Some(&instance.job.namespace)),
-            Subject::Volume(volume) => (Self::HostVolume, dynamic(volume).map(|it| &*it.namespace)),
-            Subject::Node(_) => (Self::Node, None),
-            Subject::Pool(_) => (Self::NodePool, None),
-            Subject::Policy(_) => (Self::Policy, None),
-            Subject::Role(_) => (Self::Role, None),
-            Subject::Token(_) => (Self::Token, None),
+            EventSubject::Job(record) => (Self::Job, Some(&record.job().namespace)),
+            EventSubject::Alloc(alloc) => (Self::Allocation, Some(&alloc.job.namespace)),
+            EventSubject::Deployment(deployment) => (Self::Deployment, Some(&deployment.job.namespace)),
+            EventSubject::Eval(eval) => (Self::Evaluation, Some(&eval.job.namespace)),
+            EventSubject::Instance(instance) => (Self::Service, Some(&instance.job.namespace)),
+            EventSubject::Volume(volume) => (Self::HostVolume, dynamic(volume).map(|it| &*it.namespace)),
+            EventSubject::Node(_) => (Self::Node, None),
+            EventSubject::Pool(_) => (Self::NodePool, None),
+            EventSubject::Policy(_) => (Self::Policy, None),
+            EventSubject::Role(_) => (Self::Role, None),
+            EventSubject::Token(_) => (Self::Token, None),
         }
     }
 }
@@ -59,25 +59,25 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(crate) fn of(state: &State, subject: &Subject) -> Self {
+    pub(crate) fn of(state: &State, subject: &EventSubject) -> Self {
         fn keys(key: impl ToString, more: &[&str]) -> Keys {
             Keys { key: key.to_string(), filter_keys: more.iter().map(|&key| key.to_owned()).collect() }
         }
         match subject {
-            Subject::Job(record) => keys(&record.job().id, &[]),
-            Subject::Alloc(alloc) => match state.deployment_of(alloc) {
+            EventSubject::Job(record) => keys(&record.job().id, &[]),
+            EventSubject::Alloc(alloc) => match state.deployment_of(alloc) {
                 Some(deployment) => keys(alloc.id, &[&alloc.job.id, &deployment.id.to_string()]),
                 None => keys(alloc.id, &[&alloc.job.id]),
             },
-            Subject::Deployment(deployment) => keys(deployment.id, &[&deployment.job.id]),
-            Subject::Eval(eval) => keys(eval.id, &[&eval.job.id]),
-            Subject::Instance(it) => keys(&it.registration.id, &[&it.job.id, &it.registration.name]),
-            Subject::Volume(it) => dynamic(it).map(|volume| keys(volume.id, &[&it.1])).unwrap_or_default(),
-            Subject::Node(node) => keys(node.id(), &[&node.info.name]),
-            Subject::Pool(pool) => keys(&pool.name, &[]),
-            Subject::Policy(policy) => keys(&policy.name, &[]),
-            Subject::Role(role) => keys(role.id, &[&role.name]),
-            Subject::Token(token) => keys(token.accessor, &[]),
+            EventSubject::Deployment(deployment) => keys(deployment.id, &[&deployment.job.id]),
+            EventSubject::Eval(eval) => keys(eval.id, &[&eval.job.id]),
+            EventSubject::Instance(it) => keys(&it.registration.id, &[&it.job.id, &it.registration.name]),
+            EventSubject::Volume(it) => dynamic(it).map(|volume| keys(volume.id, &[&it.1])).unwrap_or_default(),
+            EventSubject::Node(node) => keys(node.id(), &[&node.info.name]),
+            EventSubject::Pool(pool) => keys(&pool.name, &[]),
+            EventSubject::Policy(policy) => keys(&policy.name, &[]),
+            EventSubject::Role(role) => keys(role.id, &[&role.name]),
+            EventSubject::Token(token) => keys(token.accessor, &[]),
         }
     }
 
@@ -132,21 +132,21 @@ impl<'a> EventView<'a> {
     pub(crate) fn new(state: &'a State, Event { index, at, kind, subject }: &'a Event, viewer: &dyn Viewer) -> Self {
         let ((topic, namespace), deleted) = (Topic::of(subject), *kind == EventKind::JobRemoved);
         let record = match subject {
-            Subject::Job(record) => Record::Job(JobView::new(&record.current, (!deleted).then_some(record))),
-            Subject::Alloc(alloc) => {
+            EventSubject::Job(record) => Record::Job(JobView::new(&record.current, (!deleted).then_some(record))),
+            EventSubject::Alloc(alloc) => {
                 Record::Allocation(AllocStub::new(state, alloc, Extras { resources: true, task_states: true }))
             }
-            Subject::Deployment(deployment) => Record::Deployment(DeploymentView::new(state, deployment, viewer)),
-            Subject::Eval(eval) => Record::Evaluation(EvalView::new(state, eval, viewer)),
-            Subject::Instance(instance) => Record::Service(InstanceView::new(state, instance)),
-            Subject::Volume(volume) => Record::Volume(
+            EventSubject::Deployment(deployment) => Record::Deployment(DeploymentView::new(state, deployment, viewer)),
+            EventSubject::Eval(eval) => Record::Evaluation(EvalView::new(state, eval, viewer)),
+            EventSubject::Instance(instance) => Record::Service(InstanceView::new(state, instance)),
+            EventSubject::Volume(volume) => Record::Volume(
                 super::volume::HostVolumeView::of_event(&volume.0, &volume.1).map(|it| serde_json::json!(it)),
             ),
-            Subject::Node(node) => Record::Node(NodeView::new(node, viewer)),
-            Subject::Pool(pool) => Record::NodePool(PoolView::new(pool)),
-            Subject::Policy(policy) => Record::Policy(PolicyView::full(policy)),
-            Subject::Role(role) => Record::Role(RoleView::new(role)),
-            Subject::Token(token) => Record::Token(TokenView::new(state, token, None)),
+            EventSubject::Node(node) => Record::Node(NodeView::new(node, viewer)),
+            EventSubject::Pool(pool) => Record::NodePool(PoolView::new(pool)),
+            EventSubject::Policy(policy) => Record::Policy(PolicyView::full(policy)),
+            EventSubject::Role(role) => Record::Role(RoleView::new(role)),
+            EventSubject::Token(token) => Record::Token(TokenView::new(state, token, None)),
         };
         Self {
             topic,

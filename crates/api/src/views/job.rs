@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use drover_model::job::{Group, JobKind};
-use drover_model::launch::{self, Gate, Role};
+use drover_model::launch::{self, JobRole, LaunchGate};
 use drover_model::version::{JobVersion, Revision, Tag};
 use drover_model::{Job, Timestamp};
 use drover_scheduler::Updates;
@@ -41,8 +41,8 @@ struct Standing<'a> {
 
 fn waits_for(record: &JobRecord) -> Option<&'static str> {
     match record.gate {
-        Some(Gate::After) => Some("after"),
-        Some(Gate::Turn) => Some("turn"),
+        Some(LaunchGate::After) => Some("after"),
+        Some(LaunchGate::Turn) => Some("turn"),
         None if record.backlog.unplaced.is_empty() => None,
         None => Some(if record.backlog.claim.is_some() { "room" } else { "node" }),
     }
@@ -50,11 +50,11 @@ fn waits_for(record: &JobRecord) -> Option<&'static str> {
 
 fn held_by(record: &JobRecord) -> String {
     match record.gate {
-        Some(Gate::After) => {
+        Some(LaunchGate::After) => {
             let names: Vec<_> = record.job().after.iter().map(|after| after.name.as_str()).collect();
             format!("after {}", names.join(", "))
         }
-        Some(Gate::Turn) => "queued".into(),
+        Some(LaunchGate::Turn) => "queued".into(),
         None => String::new(),
     }
 }
@@ -150,7 +150,7 @@ impl<'a> JobStub<'a> {
             datacenters: &job.datacenters,
             node_pool: &job.node_pool,
             periodic: job.periodic.is_some(),
-            parameterized_job: record.current.role() == Role::Parameterized,
+            parameterized_job: record.current.role() == JobRole::Parameterized,
             job_summary: SummaryView::new(record),
             meta: with_meta.then_some(&job.meta),
             standing: Standing::new(&record.current, Some(record)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use drover_model::alloc::{Alloc, Grant, PortGrant};
+use drover_model::alloc::{Alloc, AllocatedPort, AllocatedResources};
 use drover_model::job::{Group, Task};
 use drover_model::progress::TaskPhase;
 use drover_model::{Mhz, Mib};
@@ -100,7 +100,7 @@ impl<'a> Allocated<'a> {
             resources if !alloc.is_parked() || runs(task) => (resources.cpu, resources.memory),
             _ => Default::default(),
         };
-        let grant = &alloc.grant;
+        let grant = &alloc.resources;
         let unpinned: Mhz = group.tasks.iter().filter(|task| task.resources.cores == 0).map(|task| held(task).0).sum();
         let per_core = (grant.cpu - unpinned).0.checked_div(grant.cores.len() as u64).unwrap_or(0);
         let mut cores_left = &grant.cores[..];
@@ -120,7 +120,7 @@ impl<'a> Allocated<'a> {
         Self { tasks: group.tasks.iter().map(share).collect(), shared }
     }
 
-    pub(super) fn total(&self, grant: &Grant) -> Flat<'a> {
+    pub(super) fn total(&self, grant: &AllocatedResources) -> Flat<'a> {
         let of_tasks = self.tasks.values().flat_map(|task| &task.networks);
         Flat {
             cpu: grant.cpu,
@@ -144,8 +144,8 @@ impl<'a> Allocated<'a> {
 }
 
 /// The ports of one task's own networks, or with no task the group's.
-fn ports<'a>(grant: &'a Grant, group: &Group, task: Option<&str>) -> Vec<Port<'a>> {
-    let view = |granted: &'a PortGrant| {
+fn ports<'a>(grant: &'a AllocatedResources, group: &Group, task: Option<&str>) -> Vec<Port<'a>> {
+    let view = |granted: &'a AllocatedPort| {
         let asked = group.port(task, &granted.label);
         let (to, is_static) = asked.map_or((0, false), |port| (port.to, port.fixed().is_some()));
         Port { label: &granted.label, value: granted.number, to, ip: granted.ip, is_static }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::deployment::Verdict;
+use drover_model::deployment::AllocHealth;
 use drover_model::job::{Group, Scaling, ScalingKind, Settings};
 use drover_model::progress::AllocStatus;
 use drover_model::scaling::ScalingEvent;
@@ -106,11 +106,11 @@ impl<'a> ScaleStatusView<'a> {
         let mut task_groups: BTreeMap<_, _> = job.groups.iter().map(start).collect();
         for alloc in state.allocs_of_job(&key).filter(|alloc| alloc.is_live()) {
             let Some(group) = task_groups.get_mut(&*alloc.group) else { continue };
-            let verdict = alloc.trial.as_ref().map(|trial| trial.verdict);
+            let verdict = alloc.deployment_status.as_ref().map(|trial| trial.health);
             group.placed += 1;
             group.running += u32::from(alloc.progress.status == AllocStatus::Running);
-            group.healthy += u32::from(verdict == Some(Verdict::Healthy));
-            group.unhealthy += u32::from(verdict == Some(Verdict::Unhealthy));
+            group.healthy += u32::from(verdict == Some(AllocHealth::Healthy));
+            group.unhealthy += u32::from(verdict == Some(AllocHealth::Unhealthy));
         }
         Self {
             job: &job.id,

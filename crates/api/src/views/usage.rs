@@ -1,6 +1,6 @@
 //! What machines and jobs are using.
 
-use drover_model::alloc::copy_name;
+use drover_model::alloc::alloc_name;
 use drover_model::node::Node;
 use drover_model::{AllocId, JobKey, Mib, NodeId, Timestamp};
 use drover_protocol::usage::{AllocUsage, DiskStats, HostStats, NodeUsage};
@@ -166,7 +166,7 @@ impl<'a> JobUse<'a> {
     }
 
     pub(crate) fn add(&mut self, node: &'a Node, alloc: &AllocUsage) {
-        let (name, total) = (copy_name(&alloc.job, &alloc.group, alloc.copy), Use::default().add(alloc));
+        let (name, total) = (alloc_name(&alloc.job, &alloc.group, alloc.index), Use::default().add(alloc));
         self.allocations.push(AllocUse { id: alloc.id, name, node_name: &node.info.name, total });
         self.total = self.total.add(alloc);
     }

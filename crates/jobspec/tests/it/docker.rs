@@ -60,8 +60,9 @@ fn a_folder_that_looks_like_a_named_volume_is_refused_with_both_spellings() {
 
 #[test]
 fn only_what_reaches_beyond_the_allocation_needs_the_nodes_leave() {
-    let needs =
-        |text: &str| config(text).permits().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>();
+    let needs = |text: &str| {
+        config(text).privileges().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>()
+    };
     let harmless = "volumes = [\"local:/a\", \"../alloc/data:/b:ro\"]\ncap_drop = [\"all\"]\nipc_mode = \"private\"\n\
                     security_opt = [\"no-new-privileges\"]\nnetwork_mode = \"host\"";
     assert_eq!(needs(harmless), [""; 0]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Missed, Outcome};
+use super::{LaunchCause, Missed, Outcome};
 use crate::Timestamp;
 
 const RECENT_MAX: usize = 20;
@@ -40,7 +40,7 @@ pub struct Run {
     pub id: Arc<str>,
     /// When it was due, or was asked for.
     pub at: Timestamp,
-    pub cause: Cause,
+    pub cause: LaunchCause,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
     pub outcome: Option<Outcome>,

@@ -3,9 +3,9 @@
 mod cron;
 mod dispatch;
 mod history;
+mod schedule;
 #[cfg(test)]
 mod tests;
-mod timetable;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cron::{BadCron, Cron};
 pub use self::dispatch::{BadDispatch, Dispatch, PAYLOAD_BYTES_MAX};
 pub use self::history::{Children, Launch, Launches, Run, SkipCause, Skipped};
-pub use self::timetable::{BadTimetable, Due, Missed, Timetable, zone};
+pub use self::schedule::{BadPeriodicSchedule, Due, Missed, PeriodicSchedule, zone};
 use crate::version::JobVersion;
 use crate::{Job, JobKey, Timestamp};
 
@@ -49,7 +49,7 @@ impl fmt::Display for Outcome {
 /// What keeps a version from being placed. It holds no room meanwhile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Gate {
+pub enum LaunchGate {
     /// The jobs that its `after` blocks name.
     After,
     /// Its parent's `max_concurrent`.
@@ -59,13 +59,13 @@ pub enum Gate {
 /// What launched a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub enum LaunchCause {
     Scheduled,
     Forced,
     Dispatched,
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for LaunchCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Scheduled => "scheduled",
@@ -81,7 +81,7 @@ pub struct Origin {
     pub parent: JobKey,
     /// The job that a user submitted, whose identity its tasks have. That is the parent, unless it was dispatched too.
     pub root: JobKey,
-    pub cause: Cause,
+    pub cause: LaunchCause,
     pub payload: Bytes,
     /// No other job is dispatched from its parent with this idempotency token.
     pub token: Option<Arc<str>>,
@@ -89,7 +89,7 @@ pub struct Origin {
 
 /// What a job does with its groups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum JobRole {
     Runs,
     /// It launches a job by its schedule.
     Periodic,
@@ -97,7 +97,7 @@ pub enum Role {
     Parameterized,
 }
 
-impl Role {
+impl JobRole {
     pub fn of(job: &Job, origin: Option<&Origin>) -> Self {
         match job {
             Job { parameterized: Some(_), .. } if origin.is_none() => Self::Parameterized,
@@ -107,7 +107,7 @@ impl Role {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for JobRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Runs => "plain",
@@ -118,24 +118,25 @@ impl fmt::Display for Role {
 }
 
 impl JobVersion {
-    pub fn role(&self) -> Role {
-        Role::of(&self.job, self.origin.as_deref())
+    pub fn role(&self) -> JobRole {
+        JobRole::of(&self.job, self.origin.as_deref())
     }
 
     /// Whether it launches other jobs, and has no allocations of its own.
     pub fn is_parent(&self) -> bool {
-        self.role() != Role::Runs
+        self.role() != JobRole::Runs
     }
 
     /// `None` unless it launches by the clock.
-    pub fn timetable(&self) -> Option<Timetable> {
+    pub fn periodic_schedule(&self) -> Option<PeriodicSchedule> {
         let periodic = self.job.periodic.as_ref().filter(|periodic| periodic.enabled)?;
-        (self.role() == Role::Periodic && !self.stopped).then(|| Timetable::of(periodic).ok())?
+        (self.role() == JobRole::Periodic && !self.stopped).then(|| PeriodicSchedule::of(periodic).ok())?
     }
 
     /// The parent that launched it and its `max_concurrent`, if it has one.
     pub fn queue(&self) -> Option<(&JobKey, u32)> {
-        let origin = self.origin.as_ref().filter(|origin| origin.cause == Cause::Dispatched && !self.is_parent())?;
+        let origin =
+            self.origin.as_ref().filter(|origin| origin.cause == LaunchCause::Dispatched && !self.is_parent())?;
         Some((&origin.parent, self.job.parameterized.as_ref()?.max_concurrent?))
     }
 }
@@ -143,7 +144,7 @@ impl JobVersion {
 impl Job {
     /// Whether it would only launch other jobs, if a user submitted it.
     pub fn launches_runs(&self) -> bool {
-        Role::of(self, None) != Role::Runs
+        JobRole::of(self, None) != JobRole::Runs
     }
 
     /// The run of this periodic job that is launched `at` a moment. `nth` tells apart those of one second.

@@ -10,13 +10,13 @@ fn moment(text: &str) -> Timestamp {
     Timestamp::from_seconds(text.parse::<jiff::Timestamp>().unwrap().as_second())
 }
 
-fn timetable(crons: &[&str], zone: &str) -> Timetable {
+fn timetable(crons: &[&str], zone: &str) -> PeriodicSchedule {
     let crons = crons.iter().map(|&cron| cron.into()).collect();
-    Timetable::of(&Periodic { crons, time_zone: zone.into(), ..Periodic::default() }).unwrap()
+    PeriodicSchedule::of(&Periodic { crons, time_zone: zone.into(), ..Periodic::default() }).unwrap()
 }
 
 /// The first launches after `from`, in UTC and without their year.
-fn launches<const N: usize>(timetable: &Timetable, from: &str) -> [String; N] {
+fn launches<const N: usize>(timetable: &PeriodicSchedule, from: &str) -> [String; N] {
     let mut at = moment(from);
     std::array::from_fn(|_| {
         at = timetable.next_after(at).unwrap();
@@ -174,8 +174,14 @@ fn skips_for_one_cause_are_one_entry_and_never_push_out_the_latest_run() {
         let at = Timestamp::from_seconds(second);
         Launch::Skipped(Skipped { first: at, last: at, count: 1, cause })
     };
-    let run =
-        Run { id: "a".into(), at: Timestamp(0), cause: Cause::Scheduled, started: None, ended: None, outcome: None };
+    let run = Run {
+        id: "a".into(),
+        at: Timestamp(0),
+        cause: LaunchCause::Scheduled,
+        started: None,
+        ended: None,
+        outcome: None,
+    };
     let mut launches = Launches::default();
     launches.add(Launch::Run(run.clone()));
     (1..=3).for_each(|second| launches.add(skip(second, SkipCause::Overlap("a".into()))));

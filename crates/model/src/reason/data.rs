@@ -13,7 +13,7 @@ use crate::{AllocId, ClaimId, VolumeId};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DataNote {
     /// `owner`, as in `db.main[0]`, runs only where this volume is. `nodes` are some of those that offer it.
-    Volume { owner: String, claim: ClaimId, id: VolumeId, name: String, nodes: Vec<NodeRef>, access: Access },
+    Volume { owner: String, claim: ClaimId, id: VolumeId, name: String, nodes: Vec<NodeRef>, access: VolumeAccess },
     /// `owner` runs only on the node of its sticky disk. `wait` is how long that holds, if the node is down.
     Disk { owner: String, claim: ClaimId, node: NodeRef, wait: Option<Duration> },
     /// `owner` started empty, and its old sticky disk is still in the folder of `alloc`.
@@ -30,7 +30,7 @@ pub enum DataNote {
 
 /// How a claimed volume can be reached.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Access {
+pub enum VolumeAccess {
     /// On its one node, which is up. `failure` is why its latest move failed.
     Local {
         failure: Option<String>,
@@ -54,21 +54,23 @@ impl fmt::Display for DataNote {
                 }
                 let id = id.short();
                 match access {
-                    Access::MovingTo(node) => {
+                    VolumeAccess::MovingTo(node) => {
                         let cancel = format!("`drover volume move -cancel {id}` calls that off");
                         return write!(f, ", which is being moved to {}. It goes on there; {cancel}.", node.name);
                     }
-                    Access::Busy(status) => return write!(f, ", which is {status}."),
-                    Access::Local { failure } => {
+                    VolumeAccess::Busy(status) => return write!(f, ", which is {status}."),
+                    VolumeAccess::Local { failure } => {
                         f.write_str(", so it runs only there.")?;
                         if let Some(failure) = failure {
                             write!(f, " The volume's last move failed: {failure}.")?;
                         }
                         write!(f, " `drover volume move {id} -node NODE` takes the data elsewhere.")?;
                     }
-                    Access::NodeDown => f.write_str(", which is down. It goes on when that node is back.")?,
-                    Access::Shared => f.write_str(", so it runs only on a node that offers that same folder.")?,
-                    Access::NotOffered => f.write_str(", which is no longer offered. It goes on when it is again.")?,
+                    VolumeAccess::NodeDown => f.write_str(", which is down. It goes on when that node is back.")?,
+                    VolumeAccess::Shared => f.write_str(", so it runs only on a node that offers that same folder.")?,
+                    VolumeAccess::NotOffered => {
+                        f.write_str(", which is no longer offered. It goes on when it is again.")?
+                    }
                 }
                 write!(f, " {} lets it start without that data.", give_up(claim))
             }

@@ -14,14 +14,15 @@ pub struct DrainWait {
     pub job: JobKey,
     /// As in `web.api[2]`.
     pub name: String,
-    pub departure: Departure,
+    #[serde(rename = "departure")]
+    pub blocker: DrainBlocker,
     /// Why no other node takes it. Only the first copy of a group says.
     pub unplaced: Option<Unplaced>,
 }
 
 /// Why an allocation has not left a draining node yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Departure {
+pub enum DrainBlocker {
     Stopping,
     /// It is batch work, which has until the deadline.
     Finishing,
@@ -42,7 +43,7 @@ pub enum Departure {
 }
 
 /// What follows "It", or a copy's name.
-impl fmt::Display for Departure {
+impl fmt::Display for DrainBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stopping => f.write_str("is stopping"),
@@ -62,6 +63,6 @@ impl fmt::Display for Departure {
 
 impl fmt::Display for DrainWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}) {}.", self.name, self.alloc.short(), self.departure)
+        write!(f, "{} ({}) {}.", self.name, self.alloc.short(), self.blocker)
     }
 }

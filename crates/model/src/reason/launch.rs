@@ -13,8 +13,8 @@ use crate::launch::{Launch, Outcome};
 
 /// The `after` blocks that hold a job, and those that hold the jobs which they name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Chain {
-    pub links: Vec<Link>,
+pub struct DependencyChain {
+    pub links: Vec<UnmetDependency>,
     /// How many copies of earlier versions run meanwhile.
     pub running: u32,
     /// The account of a job at its end: one that has failed, if there is any.
@@ -23,17 +23,17 @@ pub struct Chain {
 
 /// One `after` block that is not met.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Link {
+pub struct UnmetDependency {
     pub job: Arc<str>,
     pub on: Arc<str>,
     pub state: AfterState,
     pub line: Option<SourceLine>,
-    pub lag: Lag,
+    pub lag: DependencyState,
 }
 
 /// How a job falls short of what another waits for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Lag {
+pub enum DependencyState {
     Missing,
     Stopped,
     /// It has an `after` of its own that is not met.
@@ -67,8 +67,8 @@ pub struct Queued {
 
 /// A periodic or parameterized job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Launching {
-    pub next: Next,
+pub struct ParentStatus {
+    pub next: NextLaunch,
     /// Its latest launch, whether that ran or was skipped.
     pub latest: Option<Launch>,
     /// The account of its latest run, until that is collected.
@@ -77,7 +77,7 @@ pub struct Launching {
 
 /// What makes a parent launch its next run.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Next {
+pub enum NextLaunch {
     At(Timestamp),
     Dispatch,
     Disabled,
@@ -85,14 +85,14 @@ pub enum Next {
     Never,
 }
 
-impl Lag {
+impl DependencyState {
     /// Whether waiting alone will not mend it.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Stopped | Self::Ended { .. } | Self::NeverEnds | Self::OnlyLaunches)
     }
 }
 
-impl Chain {
+impl DependencyChain {
     pub fn has_failed(&self) -> bool {
         self.links.iter().any(|link| link.lag.is_failure())
     }
@@ -112,12 +112,12 @@ impl Chain {
     }
 
     /// The links of the job itself.
-    pub fn direct(&self) -> impl Iterator<Item = &Link> {
+    pub fn direct(&self) -> impl Iterator<Item = &UnmetDependency> {
         self.links.iter().filter(|link| link.job == self.links[0].job)
     }
 }
 
-impl fmt::Display for Link {
+impl fmt::Display for UnmetDependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, on, state, line, lag } = self;
         let needed = match state {
@@ -130,7 +130,7 @@ impl fmt::Display for Link {
     }
 }
 
-impl fmt::Display for Lag {
+impl fmt::Display for DependencyState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing => f.write_str("there is no such job yet"),
@@ -168,21 +168,21 @@ impl Queued {
     }
 }
 
-impl Launching {
+impl ParentStatus {
     /// Whether it has launches to come, and its latest is running or has succeeded.
     pub(super) fn is_well(&self) -> bool {
         let latest_is_well = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
-        matches!(self.next, Next::At(_) | Next::Dispatch)
+        matches!(self.next, NextLaunch::At(_) | NextLaunch::Dispatch)
             && latest_is_well
             && self.run.as_ref().is_none_or(Why::all_running)
     }
 
     pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
         let next = match self.next {
-            Next::At(at) => format!("{job} launches its next run at {at}."),
-            Next::Dispatch => format!("{job} launches a run for each `drover job dispatch`."),
-            Next::Disabled => format!("{job} launches nothing: its `periodic` block has `enabled = false`."),
-            Next::Never => format!("{job} launches nothing more: its schedule has no later date."),
+            NextLaunch::At(at) => format!("{job} launches its next run at {at}."),
+            NextLaunch::Dispatch => format!("{job} launches a run for each `drover job dispatch`."),
+            NextLaunch::Disabled => format!("{job} launches nothing: its `periodic` block has `enabled = false`."),
+            NextLaunch::Never => format!("{job} launches nothing more: its schedule has no later date."),
         };
         let latest = match &self.latest {
             None => "It has launched none yet.".into(),

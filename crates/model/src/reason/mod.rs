@@ -12,9 +12,14 @@ mod text;
 mod unplaced;
 mod why;
 
-pub use data::{Access, DataNote};
-pub use drain::{Departure, DrainWait};
-pub use launch::{Chain, Lag, Launching, Link, Next, Queued};
+pub use data::{DataNote, VolumeAccess};
+pub use drain::{DrainBlocker, DrainWait};
+pub use launch::{DependencyChain, DependencyState, NextLaunch, ParentStatus, Queued, UnmetDependency};
 pub use redact::Redact;
-pub use unplaced::{Condition, Found, Hint, Hurdle, Lack, Miss, NodeRef, Remedy, Requirement, UnknownKey, Unplaced};
-pub use why::{CopyWhy, Displaced, Failure, GroupWhy, Obstacle, Outlook, Standing, Stay, Why};
+pub use unplaced::{
+    Condition, FilterStep, Hint, NearMiss, NodeRef, PropertyValues, Remedy, Requirement, UnknownKey, UnmetCondition,
+    Unplaced,
+};
+pub use why::{
+    AllocCondition, AllocWhy, Displaced, GroupWhy, MoveBlocker, Obstacle, ReplacementBlocker, TaskFailure, Why,
+};

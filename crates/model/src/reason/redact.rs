@@ -3,11 +3,11 @@
 //! Reasons are worked out and stored once for all readers, so this is done as each is shown. Counts stay.
 
 use super::{
-    Condition, CopyWhy, DrainWait, GroupWhy, Hint, Hurdle, Lack, Miss, Obstacle, Remedy, Requirement, Standing,
-    Unplaced, Why,
+    AllocCondition, AllocWhy, Condition, DrainWait, FilterStep, GroupWhy, Hint, NearMiss, Obstacle, Remedy,
+    Requirement, UnmetCondition, Unplaced, Why,
 };
 use crate::acl::{Capability, Resource};
-use crate::deployment::{Deployment, Phase};
+use crate::deployment::{Deployment, DeploymentPhase};
 use crate::volume::Unmet;
 use crate::{JobKey, Viewer};
 
@@ -66,7 +66,7 @@ impl Redact for GroupWhy {
 
 impl Redact for Deployment {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        if let Phase::Failed(setback) = &mut self.phase {
+        if let DeploymentPhase::Failed(setback) = &mut self.phase {
             setback.copies.redact(viewer);
         }
     }
@@ -78,13 +78,13 @@ impl Redact for DrainWait {
     }
 }
 
-impl Redact for CopyWhy {
+impl Redact for AllocWhy {
     fn redact(&mut self, viewer: &dyn Viewer) {
         match &mut self.standing {
-            Standing::Misplaced { broken, .. } => broken.redact(viewer),
-            Standing::Running { preferred } if !viewer.reads_nodes() => {
+            AllocCondition::Misplaced { broken, .. } => broken.redact(viewer),
+            AllocCondition::Running { preferred } if !viewer.reads_nodes() => {
                 // A spread is followed by its value on this node, in brackets.
-                for spread in preferred.iter_mut().filter(|text| text.starts_with(Standing::SPREAD)) {
+                for spread in preferred.iter_mut().filter(|text| text.starts_with(AllocCondition::SPREAD)) {
                     spread.truncate(spread.find(" (").unwrap_or(spread.len()));
                 }
             }
@@ -105,7 +105,7 @@ impl Redact for Unplaced {
     }
 }
 
-impl Redact for Hurdle {
+impl Redact for FilterStep {
     fn redact(&mut self, viewer: &dyn Viewer) {
         let Self { condition, ruled_out: _, found, unknown_keys, hint } = self;
         condition.redact(viewer);
@@ -119,13 +119,13 @@ impl Redact for Hurdle {
     }
 }
 
-impl Redact for Miss {
+impl Redact for NearMiss {
     fn redact(&mut self, viewer: &dyn Viewer) {
         self.lacks.redact(viewer);
     }
 }
 
-impl Redact for Lack {
+impl Redact for UnmetCondition {
     fn redact(&mut self, viewer: &dyn Viewer) {
         use Requirement::{Cores, Cpu, Disk, Memory, Permit, Port, Volume};
         self.condition.redact(viewer);

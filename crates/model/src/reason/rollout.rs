@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::text::{Count, counted};
-use crate::deployment::{Cause, Deployment, GroupRollout, Phase, Revert, Setback};
+use crate::deployment::{Deployment, DeploymentFailure, DeploymentPhase, FailureCause, GroupDeployment, Revert};
 use crate::job::Nanos;
 
 impl fmt::Display for Deployment {
@@ -11,22 +11,22 @@ impl fmt::Display for Deployment {
         let id = self.id.short();
         write!(f, "The rollout of version {} (deployment {id}) ", self.version)?;
         match &self.phase {
-            Phase::Running if self.is_ripe_for_promotion() => {
+            DeploymentPhase::Running if self.is_ready_for_promotion() => {
                 write!(f, "has healthy canaries, and waits for `drover deployment promote {id}`.")
             }
-            Phase::Running if self.awaits_verdicts() => write!(
+            DeploymentPhase::Running if self.awaits_health() => write!(
                 f,
                 "waits for a user to say whether its new copies are healthy, with PUT /v1/deployment/allocation-health/{}.",
                 self.id
             ),
-            Phase::Running => write!(f, "is under way: {}.", self.progress()),
-            Phase::Paused => {
+            DeploymentPhase::Running => write!(f, "is under way: {}.", self.progress()),
+            DeploymentPhase::Paused => {
                 write!(f, "is paused: {}. `drover deployment resume {id}` lets it go on.", self.progress())
             }
-            Phase::Successful => f.write_str("succeeded."),
-            Phase::Superseded => f.write_str("was cancelled, since a newer version came."),
-            Phase::JobStopped => f.write_str("was cancelled, since the job was stopped."),
-            Phase::Failed(setback) => self.tell_failure(setback, f),
+            DeploymentPhase::Successful => f.write_str("succeeded."),
+            DeploymentPhase::Superseded => f.write_str("was cancelled, since a newer version came."),
+            DeploymentPhase::JobStopped => f.write_str("was cancelled, since the job was stopped."),
+            DeploymentPhase::Failed(setback) => self.tell_failure(setback, f),
         }
     }
 }
@@ -34,23 +34,28 @@ impl fmt::Display for Deployment {
 impl Deployment {
     /// As in `2 of 3 copies healthy`, for each group.
     pub fn progress(&self) -> String {
-        let named = |(name, group): (_, &GroupRollout)| match self.groups.len() {
+        let named = |(name, group): (_, &GroupDeployment)| match self.groups.len() {
             1 => group.to_string(),
             _ => format!("{name} has {group}"),
         };
         self.groups.iter().map(named).collect::<Vec<_>>().join("; ")
     }
 
-    fn tell_failure(&self, Setback { cause, copies, revert }: &Setback, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn tell_failure(
+        &self,
+        DeploymentFailure { cause, copies, revert }: &DeploymentFailure,
+        f: &mut fmt::Formatter<'_>,
+    ) -> fmt::Result {
         match cause {
-            Cause::NoProgress(group) => {
+            FailureCause::NoProgress(group) => {
                 let deadline = Nanos(self.groups.get(group).map(|group| group.progress_deadline).unwrap_or_default());
                 write!(f, "failed: the group {group} gained no healthy copy in its `progress_deadline` of {deadline}.")
             }
-            Cause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
-            Cause::ByUser => f.write_str("failed: a user marked it so."),
+            FailureCause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
+            FailureCause::ByUser => f.write_str("failed: a user marked it so."),
         }?;
-        if matches!(cause, Cause::NoProgress(group) if self.groups.get(group).is_some_and(|it| it.judged_by_user)) {
+        if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|it| it.judged_by_user))
+        {
             f.write_str(" Its `health_check` is `manual`, so only a user can find one healthy.")?;
         }
         if !copies.is_empty() {
@@ -69,12 +74,12 @@ impl Deployment {
     }
 }
 
-impl fmt::Display for GroupRollout {
+impl fmt::Display for GroupDeployment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (one, many) = if self.is_canarying() { ("canary", "canaries") } else { ("copy", "copies") };
         let healthy = self.healthy.min(self.target());
         write!(f, "{} of {} healthy", Count(healthy), counted(self.target(), one, many))?;
-        match self.on_trial() {
+        match self.pending_health() {
             0 => {}
             unproven => write!(f, ", {} on trial", Count(unproven))?,
         }

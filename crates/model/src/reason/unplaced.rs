@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DataNote;
 use super::text::{Count, counted, listed, one_line, table};
 use crate::job::{JobKind, SourceLine};
-use crate::permit::Permit;
+use crate::privilege::Privilege;
 use crate::volume::VolumeRequest;
 use crate::{JobKey, Mhz, Mib, NodeId};
 
@@ -22,8 +22,8 @@ pub struct Unplaced {
     /// How many nodes were in question: the cluster's, or those on which a system job lacks a copy.
     pub nodes: u32,
     /// What rules them out, in the order of asking. Each node counts at the first hurdle that stops it.
-    pub hurdles: Vec<Hurdle>,
-    pub nearest: Vec<Miss>,
+    pub hurdles: Vec<FilterStep>,
+    pub nearest: Vec<NearMiss>,
     /// Any one of these lets at least one more copy be placed.
     pub remedies: Vec<Remedy>,
     /// The claims that tie the first of the copies to some nodes.
@@ -44,7 +44,7 @@ pub enum Requirement {
     /// The node's settings grant this to that driver's tasks.
     Permit {
         driver: String,
-        permit: Permit,
+        permit: Privilege,
     },
     /// A network mode.
     Network(String),
@@ -91,11 +91,11 @@ pub struct Condition {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Hurdle {
+pub struct FilterStep {
     pub condition: Condition,
     pub ruled_out: u32,
     /// What those nodes have instead, if the condition looks at one property.
-    pub found: Option<Found>,
+    pub found: Option<PropertyValues>,
     pub unknown_keys: Vec<UnknownKey>,
     pub hint: Option<Hint>,
 }
@@ -113,7 +113,7 @@ pub enum Hint {
 
 /// The values of one property among some nodes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Found {
+pub struct PropertyValues {
     pub key: String,
     /// The commonest few, each with its number of nodes.
     pub values: Vec<(String, u32)>,
@@ -130,9 +130,9 @@ pub struct UnknownKey {
 
 /// A node, and what keeps a copy off it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Miss {
+pub struct NearMiss {
     pub node: NodeRef,
-    pub lacks: Vec<Lack>,
+    pub lacks: Vec<UnmetCondition>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -143,7 +143,7 @@ pub struct NodeRef {
 
 /// A condition that one node does not meet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Lack {
+pub struct UnmetCondition {
     pub condition: Condition,
     /// What the node has instead, as in `6 GiB free`.
     pub has: Option<String>,
@@ -161,7 +161,7 @@ pub enum Remedy {
     EitherKey { expression: String, nodes: u32 },
 }
 
-impl Lack {
+impl UnmetCondition {
     /// How `has` starts if the node lacks the network of a port.
     pub const NO_HOST_NETWORK: &str = "no host network";
 }
@@ -222,14 +222,14 @@ impl fmt::Display for Condition {
     }
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for UnmetCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.condition.fmt(f)?;
         self.has.iter().try_for_each(|has| write!(f, ": it has {has}"))
     }
 }
 
-impl fmt::Display for Found {
+impl fmt::Display for PropertyValues {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let values = self.values.iter().map(|(value, nodes)| format!("{} {value:?}", counted(*nodes, "has", "have")));
         let unset = (self.unset > 0).then(|| format!("{} no {}", counted(self.unset, "has", "have"), self.key));
@@ -306,7 +306,7 @@ impl fmt::Display for Remedy {
 impl Unplaced {
     fn hurdle_rows(&self) -> Vec<[String; 3]> {
         let last = self.hurdles.len().saturating_sub(1);
-        let row = |(position, hurdle): (usize, &Hurdle)| {
+        let row = |(position, hurdle): (usize, &FilterStep)| {
             let nodes = Count(hurdle.ruled_out);
             let mut verdict = match position {
                 0 => format!("rules out {nodes}"),

@@ -7,14 +7,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, one_line, wait};
-use super::{Chain, Condition, DataNote, Departure, Lack, Launching, Miss, NodeRef, Queued, Unplaced};
+use super::{
+    Condition, DataNote, DependencyChain, DrainBlocker, NearMiss, NodeRef, ParentStatus, Queued, UnmetCondition,
+    Unplaced,
+};
 use crate::alloc::StopCause;
 use crate::deployment::Deployment;
-use crate::event::Happening;
+use crate::event::TaskEventKind;
 use crate::job::UnitStatus;
-use crate::parking::Pause;
-use crate::progress::Hold;
-use crate::service::Ailment;
+use crate::parking::InputWait;
+use crate::progress::StartBlocker;
+use crate::service::UnhealthyReason;
 use crate::{AllocId, JobKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,10 +39,10 @@ pub enum Obstacle {
     Inactive,
     SchedulerPaused,
     /// Its current version waits for the jobs that it comes `after`.
-    After(Box<Chain>),
+    After(Box<DependencyChain>),
     Queued(Queued),
     /// It only launches others.
-    Parent(Box<Launching>),
+    Parent(Box<ParentStatus>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,40 +62,40 @@ pub struct GroupWhy {
     /// The rules that the nodes of its running copies meet.
     pub rules: Vec<Condition>,
     /// Some of its copies, those in trouble first.
-    pub copies: Vec<CopyWhy>,
+    pub copies: Vec<AllocWhy>,
     /// How many more there are.
     pub unlisted: u32,
     /// How the node that was asked about stands. With nothing lacking, it could take a copy.
-    pub node: Option<Miss>,
+    pub node: Option<NearMiss>,
     /// What its copies wait for on account of their data, beyond what `unplaced` says, and what data was left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<DataNote>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct CopyWhy {
+pub struct AllocWhy {
     pub alloc: AllocId,
     /// As in `web.api[2]`.
     pub name: String,
     pub node: NodeRef,
-    pub standing: Standing,
-    pub outlook: Option<Outlook>,
+    pub standing: AllocCondition,
+    pub outlook: Option<ReplacementBlocker>,
     /// What keeps its services from being handed out.
     #[serde(default)]
-    pub ailments: Vec<Ailment>,
+    pub ailments: Vec<UnhealthyReason>,
 }
 
 /// How one copy stands.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum AllocCondition {
     /// `preferred` are the affinities that its node meets, and its place in each spread.
     Running {
         preferred: Vec<String>,
     },
     /// It runs on a node that no longer meets a rule.
     Misplaced {
-        broken: Lack,
-        stays: Stay,
+        broken: UnmetCondition,
+        stays: MoveBlocker,
     },
     Succeeded,
     Starting,
@@ -100,14 +103,14 @@ pub enum Standing {
     Unit(UnitStatus),
     /// It starts once the allocation that it replaces has ended.
     AwaitsPrevious(AllocId),
-    Held(Hold),
+    Held(StartBlocker),
     /// It holds no room for the tasks that wait.
-    Parked(Pause),
+    Parked(InputWait),
     /// A task has failed, and its node will start it again.
-    Restarting(Failure),
+    Restarting(TaskFailure),
     /// `retry_in` is `None` once `reschedule` allows no more attempts.
     Failed {
-        failure: Option<Failure>,
+        failure: Option<TaskFailure>,
         retry_in: Option<Duration>,
         /// It ran past `max_run_duration`, which `reschedule` does not make up for.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -121,7 +124,7 @@ pub enum Standing {
 
 /// Why a copy that ought to be replaced has not been.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outlook {
+pub enum ReplacementBlocker {
     /// It is of an earlier version, and the current one has no node.
     OutdatedWithoutRoom,
     /// It is of an earlier version, and `update` limits how many are replaced at a time.
@@ -139,12 +142,12 @@ pub enum Outlook {
     /// It was given up, but may be running still. It is placed again once it has ended, or after this long.
     Deferred(Option<Duration>),
     /// Its node is draining.
-    Leaving(Departure),
+    Leaving(DrainBlocker),
 }
 
 /// Why a copy is still on a node that breaks a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stay {
+pub enum MoveBlocker {
     Finishing,
     HasData,
     NowhereToGo,
@@ -158,15 +161,16 @@ pub enum Stay {
 pub struct Displaced {
     pub alloc: AllocId,
     pub name: String,
-    pub broken: Lack,
-    pub stays: Stay,
+    pub broken: UnmetCondition,
+    pub stays: MoveBlocker,
 }
 
 /// The last thing that went wrong with a task.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct TaskFailure {
     pub task: Arc<str>,
-    pub what: Happening,
+    #[serde(rename = "what")]
+    pub event: TaskEventKind,
     pub restarts: u32,
 }
 
@@ -191,19 +195,19 @@ impl Why {
     }
 
     /// The tasks whose last lines of output belong under the text.
-    pub fn failures(&self) -> impl Iterator<Item = (&CopyWhy, &Failure)> {
+    pub fn failures(&self) -> impl Iterator<Item = (&AllocWhy, &TaskFailure)> {
         let copies = || self.groups.iter().flat_map(|group| &group.copies);
-        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.setback()).flat_map(|it| &it.copies);
+        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|it| &it.copies);
         let gone = at_fault.filter(move |past| copies().all(|copy| copy.alloc != past.alloc));
         copies().chain(gone).filter_map(|copy| Some((copy, copy.standing.failure()?)))
     }
 }
 
-impl Standing {
+impl AllocCondition {
     /// How an entry of `preferred` starts if it is about a spread.
     pub const SPREAD: &str = "its spread over";
 
-    pub fn failure(&self) -> Option<&Failure> {
+    pub fn failure(&self) -> Option<&TaskFailure> {
         match self {
             Self::Restarting(failure) | Self::Failed { failure: Some(failure), .. } => Some(failure),
             _ => None,
@@ -254,11 +258,12 @@ impl GroupWhy {
         }
         paragraphs.extend(self.data.iter().map(one_line));
         // Copies of an earlier version were placed by other rules.
-        if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, Standing::Running { .. })) {
+        if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, AllocCondition::Running { .. }))
+        {
             let rules = one_line(listed(&self.rules, "and"));
             paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
         }
-        paragraphs.extend(self.node.as_ref().map(Miss::to_string));
+        paragraphs.extend(self.node.as_ref().map(NearMiss::to_string));
         paragraphs
     }
 }
@@ -286,7 +291,7 @@ impl fmt::Display for Why {
     }
 }
 
-impl fmt::Display for Miss {
+impl fmt::Display for NearMiss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.lacks.is_empty() {
             return write!(f, "{} meets every rule, and has room for a copy.", one_line(&self.node.name));
@@ -296,7 +301,7 @@ impl fmt::Display for Miss {
     }
 }
 
-impl fmt::Display for CopyWhy {
+impl fmt::Display for AllocWhy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, alloc, node, standing, .. } = self;
         f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
@@ -305,7 +310,7 @@ impl fmt::Display for CopyWhy {
     }
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for AllocCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Running { preferred } if preferred.is_empty() => f.write_str("is running."),
@@ -336,7 +341,7 @@ impl fmt::Display for Standing {
     }
 }
 
-impl fmt::Display for Outlook {
+impl fmt::Display for ReplacementBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OutdatedWithoutRoom => f.write_str("It is of an earlier version."),
@@ -362,7 +367,7 @@ impl fmt::Display for Outlook {
     }
 }
 
-impl fmt::Display for Stay {
+impl fmt::Display for MoveBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Finishing => "Batch work is left to finish.",
@@ -380,10 +385,10 @@ impl fmt::Display for Displaced {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for TaskFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.what {
-            Happening::Terminated(exit) => write!(f, "Task {:?} {exit}", self.task)?,
+        match &self.event {
+            TaskEventKind::Terminated(exit) => write!(f, "Task {:?} {exit}", self.task)?,
             other => write!(f, "Task {:?}: {}", self.task, other.to_string().trim_end_matches('.'))?,
         }
         match self.restarts {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::alloc::copy_name;
+use crate::alloc::alloc_name;
 use crate::job::{Group, JobKind};
 use crate::{AllocId, ClaimId, JobKey, NodeId, Stamp, VolumeId};
 
@@ -51,7 +51,7 @@ pub enum Claimed {
 impl Owner {
     /// As in `db.main[0]`.
     pub fn name(&self) -> String {
-        copy_name(&self.job, &self.group, self.number())
+        alloc_name(&self.job, &self.group, self.number())
     }
 
     pub fn number(&self) -> u32 {

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use drover_model::Timestamp;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::progress::{Progress, TaskState};
 use drover_protocol::call::{CallError, Output, Reply, Start};
 use tokio::io::{AsyncReadExt, copy, sink};
@@ -18,14 +18,14 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// Until it has, nobody knows where a unit's output goes.
 pub(super) fn has_status(task: &TaskState) -> bool {
-    task.events.iter().any(|event| matches!(event.what, Happening::Unit(_)))
+    task.events.iter().any(|event| matches!(event.kind, TaskEventKind::Unit(_)))
 }
 
 /// When the unit was loaded, if that was into systemd.
 pub(super) fn loaded_at(progress: &Progress) -> Option<Timestamp> {
     let task = progress.tasks.first()?;
-    let is_systemds = |what: &Happening| matches!(what, Happening::Unit(status) if status.under_systemd);
-    task.started.filter(|_| task.events.iter().any(|event| is_systemds(&event.what)))
+    let is_systemds = |what: &TaskEventKind| matches!(what, TaskEventKind::Unit(status) if status.under_systemd);
+    task.started.filter(|_| task.events.iter().any(|event| is_systemds(&event.kind)))
 }
 
 pub(super) async fn entries(

@@ -14,22 +14,22 @@ use std::sync::Arc;
 use drover_model::AllocId;
 use drover_model::job::{Signal, Task};
 use drover_model::progress::{Progress, TaskPhase, TaskState};
-use drover_protocol::call::{Answering, Call, CallError, Input, Output, Reply, Start};
-use drover_protocol::monitor::Tap;
+use drover_protocol::call::{Call, CallError, CallResponder, Input, Output, Reply, Start};
+use drover_protocol::monitor::LogTap;
 use drover_protocol::usage::{AllocDisk, NodeUsage};
 use drover_protocol::{LinkError, Receiver, Sender};
 use futures_util::FutureExt;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::disk::Meter;
 use crate::driver::Exec;
 use crate::ground::{self, volumes};
 use crate::manager::Command;
-use crate::runner::{Handle, Request, Wish};
+use crate::runner::{Handle, Request, TaskCommand};
 use crate::site::Site;
-use crate::work::Work;
 use beneath::Found;
 use changes::Watcher;
 
@@ -107,7 +107,7 @@ impl Node {
     }
 
     /// Serves one call, until it is answered or the caller hangs up. Whether the caller may ask is not checked here.
-    pub async fn answer(&self, call: Call, link: Answering) {
+    pub async fn answer(&self, call: Call, link: CallResponder) {
         let (mut replies, inputs) = link.split();
         let outcome = match self.calls.try_acquire() {
             Ok(_turn) => contain(self.serve(call, inputs, &mut replies)).await,
@@ -150,13 +150,13 @@ impl Node {
                 exec::run(self.command(alloc, task, command).await?, tty, inputs, replies).await
             }
             Call::Signal { alloc, task, signal } => {
-                Ok(self.wish(alloc, task, Wish::Signal(parse_signal(&signal)?)).await?)
+                Ok(self.wish(alloc, task, TaskCommand::Signal(parse_signal(&signal)?)).await?)
             }
             Call::Restart { task: Some(_), all_tasks: true, .. } => {
                 Err(CallError::Invalid("restart either one task or all tasks".into()).into())
             }
             Call::Restart { alloc, task, all_tasks, skip_delays } => {
-                Ok(self.wish(alloc, task, Wish::Restart { all_tasks, skip_delays }).await?)
+                Ok(self.wish(alloc, task, TaskCommand::Restart { all_tasks, skip_delays }).await?)
             }
             Call::Stats { alloc } => Ok(Reply::Stats(stats::of_tasks(&self.site, &self.find(alloc).await?.1).await)),
             Call::Disk { alloc } => {
@@ -165,7 +165,7 @@ impl Node {
                 Ok(Reply::Disk(AllocDisk { size, used_bytes }))
             }
             Call::Usage { tasks } => Ok(Reply::Usage(self.usage(tasks).await?)),
-            Call::Monitor(wanted) => unless_hung_up(inputs, monitor(Tap::open(wanted), replies)).await,
+            Call::Monitor(wanted) => unless_hung_up(inputs, monitor(LogTap::open(wanted), replies)).await,
             Call::Collect { alloc } => Ok(self.collect(alloc).await.map(|()| Reply::Done)?),
             Call::Checks { alloc } => {
                 self.find(alloc).await?;
@@ -205,7 +205,7 @@ impl Node {
         Ok(Reply::Done)
     }
 
-    async fn find(&self, alloc: AllocId) -> Result<(Handle, Arc<Work>), CallError> {
+    async fn find(&self, alloc: AllocId) -> Result<(Handle, Arc<Allocation>), CallError> {
         let handle = self.ask(|answer| Command::Find(alloc, answer)).await??;
         let work = handle.orders.borrow().work.clone();
         Ok((handle, work))
@@ -280,7 +280,7 @@ impl Node {
         driver.exec(setup, words).await.map_err(CallError::Invalid)
     }
 
-    async fn wish(&self, alloc: AllocId, task: Option<String>, wish: Wish) -> Result<Reply, CallError> {
+    async fn wish(&self, alloc: AllocId, task: Option<String>, wish: TaskCommand) -> Result<Reply, CallError> {
         let (handle, work) = self.find(alloc).await?;
         task.as_ref().map(|task| named(&work, task)).transpose()?;
         let (answer, answered) = oneshot::channel();
@@ -291,7 +291,7 @@ impl Node {
     }
 }
 
-async fn monitor(mut tap: Tap, replies: &mut Replies) -> Result<Reply, Ended> {
+async fn monitor(mut tap: LogTap, replies: &mut Replies) -> Result<Reply, Ended> {
     replies.send(&Reply::Opened).await?;
     loop {
         replies.send(&Reply::Output(Output::Stderr, tap.next().await.into())).await?;
@@ -304,7 +304,7 @@ fn pollable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register(fd) }?)
 }
 
-fn named<'a>(work: &'a Work, task: &str) -> Result<&'a Task, CallError> {
+fn named<'a>(work: &'a Allocation, task: &str) -> Result<&'a Task, CallError> {
     work.group().task(task).ok_or_else(|| {
         let names: Vec<_> = work.group().tasks.iter().map(|task| &*task.name).collect();
         CallError::Invalid(format!("the allocation has no task {task:?}, only {}", names.join(", ")))

@@ -111,8 +111,8 @@ impl Log {
     }
 
     fn indexes(&self) -> Result<Vec<u64>, CallError> {
-        let listed =
-            File::open(self.folder()?.handle().join(".")).and_then(|dir| drover_keeper::log_indexes(dir, &self.stem));
+        let listed = File::open(self.folder()?.handle().join("."))
+            .and_then(|dir| drover_supervisor::log_indexes(dir, &self.stem));
         listed.map_err(|error| failed(&self.stem, &error))
     }
 

@@ -8,17 +8,17 @@ use drover_protocol::call::TaskStats;
 use drover_protocol::usage::{AllocUsage, HostStats, NodeUsage, TaskUsage};
 use futures_util::future::join_all;
 
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
-use crate::machine::load::{self, CoreTimes};
+use crate::fingerprint::load::{self, CoreTimes};
 use crate::runner::Handle;
 use crate::site::Site;
-use crate::work::Work;
 
 /// How long the use of the CPU is watched.
 const WINDOW: Duration = Duration::from_millis(250);
 
 /// Tasks that are not running are left out.
-pub(super) async fn of_tasks(site: &Site, work: &Work) -> BTreeMap<String, TaskStats> {
+pub(super) async fn of_tasks(site: &Site, work: &Allocation) -> BTreeMap<String, TaskStats> {
     let core_mhz = core_mhz(&site.info());
     let tasks = work.group().tasks.iter().map(|task| async move {
         let (driver, key) = (site.driver(work, &task.name).ok()?, work.key(&task.name));
@@ -62,7 +62,7 @@ async fn of_alloc(site: &Site, alloc: &Handle, with_tasks: bool) -> AllocUsage {
         id: work.id(),
         job: work.job.key(),
         group: work.group().name.clone(),
-        copy: work.placement.copy,
+        index: work.placement.copy,
         status: progress.status,
         cpu: grant.cpu,
         memory: grant.memory,

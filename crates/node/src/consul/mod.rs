@@ -10,7 +10,7 @@ use std::time::Duration;
 use base64::Engine;
 use bytes::Bytes;
 use drover_protocol::net::Stream;
-use drover_protocol::outside::{Trust, TrustError};
+use drover_protocol::outside::{ClientTls, ClientTlsError};
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use serde::de::DeserializeOwned;
@@ -32,7 +32,7 @@ pub struct ConsulConfig {
     pub address: String,
     /// For an address that does not say.
     pub https: bool,
-    pub trust: Trust,
+    pub trust: ClientTls,
     /// What its certificate must name, if not the address.
     pub server_name: Option<String>,
     pub token: Option<String>,
@@ -61,7 +61,7 @@ pub enum BadConsul {
     #[error("Consul's {0} holds a character that cannot be sent")]
     Header(&'static str),
     #[error("Consul's TLS: {0}")]
-    Trust(#[from] TrustError),
+    Trust(#[from] ClientTlsError),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -16,7 +16,7 @@ use super::{Amount, Space, measure};
 use crate::Node;
 use crate::blocking::unqueued;
 use crate::gc::{Collector, Pressure};
-use crate::runner::{Handle, Request, Wish};
+use crate::runner::{Handle, Request, TaskCommand};
 use crate::site::Site;
 
 /// The disk is looked at again before a writer this fast could have made it nearly full.
@@ -80,7 +80,7 @@ impl Tracked {
     }
 
     /// Returns whether the runner will hear of it. One that is busy must not hold up the monitor.
-    fn tell(&self, wish: impl FnOnce(Mib) -> Wish) -> bool {
+    fn tell(&self, wish: impl FnOnce(Mib) -> TaskCommand) -> bool {
         let wish = wish(Mib(self.used().div_ceil(1 << 20)));
         self.handle.requests.try_send(Request { task: None, wish, answer: oneshot::channel().0 }).is_ok()
     }
@@ -186,7 +186,7 @@ impl Monitor<'_> {
         let walking_time = began.elapsed();
         if self.poll().is_nearly_full()
             && let Some((id, furthest)) = self.furthest_over(began)
-            && furthest.tell(|used| Wish::Evict { used })
+            && furthest.tell(|used| TaskCommand::Evict { used })
         {
             tracing::warn!("the disk is nearly full, so allocation {} is stopped: it is furthest over", id.short());
             let mut progress = furthest.handle.progress.clone();
@@ -212,7 +212,7 @@ impl Monitor<'_> {
             let used = unqueued(move || measure(&root)).await;
             alloc.latest = Some(Measurement { used, growth, at: Instant::now() });
             if alloc.excess() > 0 && !alloc.is_told {
-                alloc.is_told = alloc.tell(|used| Wish::NoteOverSize { used });
+                alloc.is_told = alloc.tell(|used| TaskCommand::NoteOverSize { used });
             }
         }
         began.elapsed()

@@ -1,16 +1,16 @@
-//! The `exec` and `java` drivers: a process of the keeper's, in a sandbox.
+//! The `exec` and `java` drivers: a process of the supervisor's, in a sandbox.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_keeper::{Bind, Command, Exit, Keeper, Launch, Limits, Link, Sandbox};
-use drover_model::event::Happening;
-use drover_model::isolation::Confinement;
+use drover_model::event::TaskEventKind;
+use drover_model::isolation::ExecPlugin;
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{ExecConfig, FieldPath, NamespaceMode, Propagation, Signal};
 use drover_model::node::DriverHealth;
-use drover_model::permit::{Capabilities, Permit};
+use drover_model::privilege::{Capabilities, Privilege};
+use drover_supervisor::{Bind, Command, ConnectionState, Exit, Launch, Limits, Sandbox, Supervisor};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
@@ -22,7 +22,7 @@ use crate::account::Account;
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::ground::Names;
-use crate::life::Sighting;
+use crate::lifecycle::TaskStatus;
 
 const REHEARSAL_TIME_MAX: Duration = Duration::from_secs(20);
 const REHEARSAL_LIMITS: Limits = Limits { cpu_mhz: Some(100), memory_bytes: 64 << 20, reserved_bytes: 64 << 20 };
@@ -40,7 +40,7 @@ pub(super) struct Isolated {
 
 #[derive(Clone)]
 struct Rules {
-    plugin: Confinement,
+    plugin: ExecPlugin,
     system: BTreeMap<PathBuf, PathBuf>,
     hidden: Vec<PathBuf>,
     denied_users: Vec<String>,
@@ -49,11 +49,11 @@ struct Rules {
 }
 
 impl Isolated {
-    pub(super) fn exec(keeper: Keeper, config: &Config) -> Self {
-        Self::new(keeper, config, &config.isolation.exec)
+    pub(super) fn exec(supervisor: Supervisor, config: &Config) -> Self {
+        Self::new(supervisor, config, &config.isolation.exec)
     }
 
-    fn new(keeper: Keeper, config: &Config, plugin: &Option<Confinement>) -> Self {
+    fn new(supervisor: Supervisor, config: &Config, plugin: &Option<ExecPlugin>) -> Self {
         let own = [&config.state_dir, &config.alloc_dir, &config.volumes_dir];
         let rules = match plugin.clone() {
             None => Err("the node's driver.allowlist or driver.denylist leaves it out".into()),
@@ -66,11 +66,11 @@ impl Isolated {
                 rehearsals: config.state_dir.join("rehearsals"),
             }),
         };
-        Self { processes: RawExec { keeper, settings: None }, rules, java: None }
+        Self { processes: RawExec { supervisor, settings: None }, rules, java: None }
     }
 
-    pub(super) fn java(keeper: Keeper, config: &Config) -> Self {
-        let mut driver = Self::new(keeper, config, &config.isolation.java);
+    pub(super) fn java(supervisor: Supervisor, config: &Config) -> Self {
+        let mut driver = Self::new(supervisor, config, &config.isolation.java);
         driver.java = driver.rules.is_ok().then(Java::find).flatten();
         match (&mut driver.rules, &driver.java) {
             (Ok(_), None) => driver.rules = Err("there is no `java` on the agent's PATH".into()),
@@ -94,7 +94,7 @@ impl Isolated {
             return Err(format!("the user {name} is in this node's user.denylist"));
         }
         let granted = self.offer().permits;
-        if let Some((_, permit)) = setup.task.permits().iter().find(|(_, permit)| !granted.contains(permit)) {
+        if let Some((_, permit)) = setup.task.privileges().iter().find(|(_, permit)| !granted.contains(permit)) {
             return Err(format!("this node does not allow {permit}"));
         }
         let capabilities = Capabilities::new(&config.cap_add, &config.cap_drop).map_err(|error| error.to_string())?;
@@ -124,18 +124,18 @@ impl Isolated {
     }
 
     /// Only a start that goes through every step can tell whether the machine allows them all.
-    async fn rehearse(keeper: Keeper, rules: Rules) -> Result<(), String> {
+    async fn rehearse(supervisor: Supervisor, rules: Rules) -> Result<(), String> {
         let key = format!("rehearsal-{:x}", fastrand::u64(..));
         let root = rules.rehearsals.join(&key);
         std::fs::create_dir_all(&root).map_err(|error| format!("cannot make {}: {error}", root.display()))?;
         let sandbox = Some(sandbox(&rules, root.clone()));
         let command = Command { dir: "/".into(), sandbox, limits: Some(REHEARSAL_LIMITS), ..Command::default() };
         let ended = tokio::time::timeout(REHEARSAL_TIME_MAX, async {
-            keeper.start(Launch { key: key.clone(), attempt: 1, command, logs: None }).await;
-            let mut runs = keeper.watch(&key).await;
+            supervisor.start(Launch { key: key.clone(), attempt: 1, command, logs: None }).await;
+            let mut runs = supervisor.watch(&key).await;
             let ended =
                 runs.wait_for(|run| run.as_ref().is_some_and(|run| run.ended.is_some())).await.ok()?.clone()?.ended;
-            keeper.forget(&key).await;
+            supervisor.forget(&key).await;
             ended
         });
         let exit = ended.await.ok().flatten().map(|ended| ended.exit);
@@ -189,15 +189,17 @@ fn read_config(setup: &Setup) -> Result<ExecConfig, String> {
 
 impl Driver for Isolated {
     fn health(&self) -> BoxStream<'static, DriverHealth> {
-        let (keeper, rules) = match &self.rules {
-            Ok(rules) => (self.processes.keeper.clone(), rules.clone()),
+        let (supervisor, rules) = match &self.rules {
+            Ok(rules) => (self.processes.supervisor.clone(), rules.clone()),
             Err(why) => return stream::iter([DriverHealth::Unusable(why.clone())]).boxed(),
         };
-        let links = super::values(keeper.link());
+        let links = super::values(supervisor.link());
         let verdicts = links.filter_map(move |link| match link {
-            Link::Connecting => async { None }.boxed(),
-            Link::Failing(why) => async move { Some(Err(format!("the keeper does not start: {why}"))) }.boxed(),
-            Link::Up(_) => Self::rehearse(keeper.clone(), rules.clone()).map(Some).boxed(),
+            ConnectionState::Connecting => async { None }.boxed(),
+            ConnectionState::Failing(why) => {
+                async move { Some(Err(format!("the keeper does not start: {why}"))) }.boxed()
+            }
+            ConnectionState::Up(_) => Self::rehearse(supervisor.clone(), rules.clone()).map(Some).boxed(),
         });
         verdicts.map(|verdict| verdict.map_or_else(DriverHealth::Unusable, |()| DriverHealth::Healthy)).boxed()
     }
@@ -205,8 +207,12 @@ impl Driver for Isolated {
     fn offer(&self) -> Offer {
         let Ok(Rules { plugin: rules, .. }) = &self.rules else { return Offer::default() };
         let shares = rules.privileged || [rules.pid_mode, rules.ipc_mode] == [NamespaceMode::Host; 2];
-        let permits =
-            rules.capabilities.iter().copied().map(Permit::Capability).chain(shares.then_some(Permit::Privileged));
+        let permits = rules
+            .capabilities
+            .iter()
+            .copied()
+            .map(Privilege::Capability)
+            .chain(shares.then_some(Privilege::Privileged));
         Offer { attributes: self.java.iter().flat_map(Java::attributes).collect(), permits: permits.collect() }
     }
 
@@ -219,20 +225,20 @@ impl Driver for Isolated {
         setup: &Setup,
         scope: &mut Scope<'_>,
         attempt: u64,
-    ) -> Result<BoxFuture<'static, Sighting>, Happening> {
-        let config = read_config(setup).map_err(Happening::SetupFailed)?;
-        let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
+    ) -> Result<BoxFuture<'static, TaskStatus>, TaskEventKind> {
+        let config = read_config(setup).map_err(TaskEventKind::SetupFailed)?;
+        let context = self.context(setup, scope, &config).map_err(TaskEventKind::SetupFailed)?;
         let (program, args) = raw_exec::fill_words(scope, &config.command, &config.args)?;
         if program.expose().is_empty() {
-            return Err(Happening::SetupFailed("its command is empty".into()));
+            return Err(TaskEventKind::SetupFailed("its command is empty".into()));
         }
-        setup.make_folders().map_err(Happening::SetupFailed)?;
+        setup.make_folders().map_err(TaskEventKind::SetupFailed)?;
         let shown_program = Some(program.to_string());
         let program = self.java.as_ref().map_or(program.into_exposed().into(), |java| java.program.clone());
         Ok(self.processes.launch(setup, Command { program, shown_program, args, ..context }, attempt))
     }
 
-    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
+    fn follow(&self, key: String) -> BoxStream<'static, Option<TaskStatus>> {
         self.processes.follow(key)
     }
 
@@ -261,7 +267,7 @@ impl Driver for Isolated {
         })
     }
 
-    /// The keeper's tasks are all listed as `raw_exec`'s.
+    /// The supervisor's tasks are all listed as `raw_exec`'s.
     fn keys(&self) -> BoxFuture<'static, Vec<String>> {
         Box::pin(async { Vec::new() })
     }

@@ -13,18 +13,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use drover_keeper::{JournalError, Keeper};
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, Signal};
 use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::permit::Permit;
+use drover_model::privilege::Privilege;
+use drover_supervisor::{JournalError, Supervisor};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream};
 use tokio::sync::watch;
 
 use crate::Config;
-use crate::life::Sighting;
+use crate::lifecycle::TaskStatus;
 pub(crate) use command::{Exec, Remote, Running, Wires};
 pub use docker::helper_main as docker_helper;
 pub(crate) use setup::Setup;
@@ -46,7 +46,7 @@ pub(crate) enum Isolation {
 pub(crate) struct Offer {
     /// Without `driver.NAME.` before them.
     pub attributes: Vec<(&'static str, String)>,
-    pub permits: BTreeSet<Permit>,
+    pub permits: BTreeSet<Privilege>,
 }
 
 /// Runs tasks, each known by a key and its attempts by number. A driver's tasks outlive the agent, and it makes each
@@ -70,13 +70,13 @@ pub(crate) trait Driver: Send + Sync {
         setup: &Setup,
         scope: &mut Scope<'_>,
         attempt: u64,
-    ) -> Result<BoxFuture<'static, Sighting>, Happening>;
+    ) -> Result<BoxFuture<'static, TaskStatus>, TaskEventKind>;
 
     /// What it knows of a task now, and whenever that changes.
-    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>>;
+    fn follow(&self, key: String) -> BoxStream<'static, Option<TaskStatus>>;
 
     /// Events for a task that come between its sightings.
-    fn news(&self, _key: String) -> BoxStream<'static, Happening> {
+    fn news(&self, _key: String) -> BoxStream<'static, TaskEventKind> {
         Box::pin(stream::empty())
     }
 
@@ -116,12 +116,15 @@ pub(crate) trait Driver: Send + Sync {
 pub(crate) type Drivers = BTreeMap<&'static str, Arc<dyn Driver>>;
 
 /// A driver that is switched off is here too, to stop what it started before.
-pub(crate) fn all(keeper: Keeper, config: &Config, node: &NodeInfo) -> Result<Drivers, JournalError> {
+pub(crate) fn all(supervisor: Supervisor, config: &Config, node: &NodeInfo) -> Result<Drivers, JournalError> {
     let (rules, mut all) = (&config.tasks, Drivers::new());
-    all.insert(DOCKER, Arc::new(docker::Docker::new(rules.docker.as_ref(), keeper.clone(), &config.state_dir, node)?));
-    all.insert(EXEC, Arc::new(isolated::Isolated::exec(keeper.clone(), config)));
-    all.insert(JAVA, Arc::new(isolated::Isolated::java(keeper.clone(), config)));
-    all.insert(RAW_EXEC, Arc::new(raw_exec::RawExec { keeper, settings: rules.raw_exec.clone() }));
+    all.insert(
+        DOCKER,
+        Arc::new(docker::Docker::new(rules.docker.as_ref(), supervisor.clone(), &config.state_dir, node)?),
+    );
+    all.insert(EXEC, Arc::new(isolated::Isolated::exec(supervisor.clone(), config)));
+    all.insert(JAVA, Arc::new(isolated::Isolated::java(supervisor.clone(), config)));
+    all.insert(RAW_EXEC, Arc::new(raw_exec::RawExec { supervisor, settings: rules.raw_exec.clone() }));
     Ok(all)
 }
 

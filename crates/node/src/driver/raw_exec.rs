@@ -1,15 +1,15 @@
-//! The `raw_exec` driver: a plain process, held by the keeper.
+//! The `raw_exec` driver: a plain process, held by the supervisor.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use drover_keeper::{Command, Entry, Keeper, Launch, Limits, Link, Run, User};
-use drover_model::event::{Exit, Happening};
+use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::interpolate::{Filled, Scope};
 use drover_model::job::{Glob, MemoryMax, Problem, RawExecConfig, Signal, Texts};
 use drover_model::node::DriverHealth;
+use drover_supervisor::{Command, ConnectionState, Entry, Launch, Limits, Run, Supervisor, User};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
@@ -17,7 +17,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::{Driver, Exec, Setup, Usage, values};
 use crate::blocking::blocking;
 use crate::config;
-use crate::life::{End, Sighting};
+use crate::lifecycle::{End, TaskStatus};
 
 const DISABLED: &str = r#"the node's settings do not enable it: add plugin "raw_exec" { config { enabled = true } }"#;
 /// For a task whose environment has no `PATH`.
@@ -25,7 +25,7 @@ pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:
 
 #[derive(Clone)]
 pub(super) struct RawExec {
-    pub keeper: Keeper,
+    pub supervisor: Supervisor,
     pub settings: Option<config::RawExec>,
 }
 
@@ -58,14 +58,14 @@ impl RawExec {
         })
     }
 
-    pub(super) fn launch(&self, setup: &Setup, command: Command, attempt: u64) -> BoxFuture<'static, Sighting> {
+    pub(super) fn launch(&self, setup: &Setup, command: Command, attempt: u64) -> BoxFuture<'static, TaskStatus> {
         let launch = Launch { key: setup.key(), attempt, command, logs: setup.logs() };
-        self.with_keeper(|keeper| async move { sighting(keeper.start(launch).await) })
+        self.with_supervisor(|supervisor| async move { sighting(supervisor.start(launch).await) })
     }
 
     /// One more process for a task that is running.
     pub(super) async fn beside(&self, setup: &Setup, context: Command, args: &[String]) -> Result<Exec, String> {
-        let run = self.keeper.watch(&setup.key()).await.borrow().clone();
+        let run = self.supervisor.watch(&setup.key()).await.borrow().clone();
         let running = run.filter(|run| run.ended.is_none()).and_then(|run| run.started);
         let started = running.ok_or_else(|| format!("task {:?} is not running", setup.task.name))?;
         let entry = Entry::beside(&context, &started).map_err(|error| error.to_string())?;
@@ -76,11 +76,11 @@ impl RawExec {
         Ok(command.into())
     }
 
-    fn with_keeper<T, F>(&self, call: impl FnOnce(Keeper) -> F) -> BoxFuture<'static, T>
+    fn with_supervisor<T, F>(&self, call: impl FnOnce(Supervisor) -> F) -> BoxFuture<'static, T>
     where
         F: Future<Output = T> + Send + 'static,
     {
-        call(self.keeper.clone()).boxed()
+        call(self.supervisor.clone()).boxed()
     }
 }
 
@@ -90,10 +90,10 @@ impl Driver for RawExec {
             return stream::iter([DriverHealth::Unusable(DISABLED.into())]).boxed();
         }
         let health = |link| match link {
-            Link::Failing(why) => DriverHealth::Unusable(format!("the keeper does not start: {why}")),
-            Link::Connecting | Link::Up(_) => DriverHealth::Healthy,
+            ConnectionState::Failing(why) => DriverHealth::Unusable(format!("the keeper does not start: {why}")),
+            ConnectionState::Connecting | ConnectionState::Up(_) => DriverHealth::Healthy,
         };
-        values(self.keeper.link()).map(health).boxed()
+        values(self.supervisor.link()).map(health).boxed()
     }
 
     fn plan(
@@ -101,28 +101,28 @@ impl Driver for RawExec {
         setup: &Setup,
         scope: &mut Scope<'_>,
         attempt: u64,
-    ) -> Result<BoxFuture<'static, Sighting>, Happening> {
-        let config = read_config(setup).map_err(Happening::SetupFailed)?;
-        let context = self.context(setup, scope, &config).map_err(Happening::SetupFailed)?;
+    ) -> Result<BoxFuture<'static, TaskStatus>, TaskEventKind> {
+        let config = read_config(setup).map_err(TaskEventKind::SetupFailed)?;
+        let context = self.context(setup, scope, &config).map_err(TaskEventKind::SetupFailed)?;
         let (program, args) = fill_words(scope, &config.command, &config.args)?;
-        setup.make_folders().map_err(Happening::SetupFailed)?;
+        setup.make_folders().map_err(TaskEventKind::SetupFailed)?;
         let shown_program = Some(program.to_string());
         let program = find_program(program.expose(), &setup.folders.task(&setup.task.name), scope.environment());
-        let program = program.ok_or_else(|| Happening::DriverFailed(not_found(&config.command)))?;
+        let program = program.ok_or_else(|| TaskEventKind::DriverFailed(not_found(&config.command)))?;
         Ok(self.launch(setup, Command { program, shown_program, args, ..context }, attempt))
     }
 
-    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
-        let runs = self.with_keeper(|keeper| async move { values(keeper.watch(&key).await) });
+    fn follow(&self, key: String) -> BoxStream<'static, Option<TaskStatus>> {
+        let runs = self.with_supervisor(|supervisor| async move { values(supervisor.watch(&key).await) });
         runs.flatten_stream().map(|run| run.map(sighting)).boxed()
     }
 
     fn signal(&self, key: String, attempt: u64, signal: Signal) -> BoxFuture<'static, ()> {
-        self.with_keeper(|keeper| async move { keeper.signal(&key, attempt, signal.number()).await })
+        self.with_supervisor(|supervisor| async move { supervisor.signal(&key, attempt, signal.number()).await })
     }
 
     fn kill(&self, key: String) -> BoxFuture<'static, ()> {
-        self.with_keeper(|keeper| async move { keeper.kill(&key).await })
+        self.with_supervisor(|supervisor| async move { supervisor.kill(&key).await })
     }
 
     fn exec(&self, setup: Setup, words: Vec<String>) -> BoxFuture<'static, Result<Exec, String>> {
@@ -141,19 +141,19 @@ impl Driver for RawExec {
     }
 
     fn usage(&self, key: String) -> BoxFuture<'static, Option<Usage>> {
-        self.with_keeper(|keeper| async move {
-            let run = keeper.watch(&key).await.borrow().clone();
+        self.with_supervisor(|supervisor| async move {
+            let run = supervisor.watch(&key).await.borrow().clone();
             let fence = run.filter(|run| run.ended.is_none())?.started?.fence;
             Some(blocking(move || Usage::within(&fence)).await)
         })
     }
 
     fn keys(&self) -> BoxFuture<'static, Vec<String>> {
-        self.with_keeper(|keeper| async move { keeper.keys().await })
+        self.with_supervisor(|supervisor| async move { supervisor.keys().await })
     }
 
     fn forget(&self, key: String) -> BoxFuture<'static, ()> {
-        self.with_keeper(|keeper| async move { keeper.forget(&key).await })
+        self.with_supervisor(|supervisor| async move { supervisor.forget(&key).await })
     }
 }
 
@@ -161,8 +161,8 @@ pub(super) fn fill_words(
     scope: &mut Scope<'_>,
     command: &str,
     args: &[String],
-) -> Result<(Filled, Vec<OsString>), Happening> {
-    let unfilled = |field: &'static str| move |error| Happening::SetupFailed(format!("{field}: {error}"));
+) -> Result<(Filled, Vec<OsString>), TaskEventKind> {
+    let unfilled = |field: &'static str| move |error| TaskEventKind::SetupFailed(format!("{field}: {error}"));
     let program = scope.fill_strict(command).map_err(unfilled("command"))?;
     let args = args.iter().map(|arg| scope.fill(arg).map(|arg| arg.into_exposed().into()));
     Ok((program, args.collect::<Result<_, _>>().map_err(unfilled("args"))?))
@@ -215,23 +215,23 @@ fn not_found(command: &str) -> String {
     }
 }
 
-fn sighting(run: Run) -> Sighting {
+fn sighting(run: Run) -> TaskStatus {
     let end = |exit| match exit {
-        drover_keeper::Exit::Code(code) => End::Exited(Exit::Code(code)),
-        drover_keeper::Exit::Signal(signal) => End::Exited(Exit::Signal(signal)),
-        drover_keeper::Exit::Orphaned | drover_keeper::Exit::Rebooted => End::Exited(Exit::Unknown),
-        drover_keeper::Exit::OutOfMemory => End::Exited(Exit::OutOfMemory),
-        drover_keeper::Exit::NoProgram(name) => {
-            End::Hopeless(Happening::DriverFailed(format!("{name:?} is neither in the task's folders nor on its PATH")))
-        }
-        drover_keeper::Exit::NotStarted(why) => End::NotStarted(why),
+        drover_supervisor::Exit::Code(code) => End::Exited(Exit::Code(code)),
+        drover_supervisor::Exit::Signal(signal) => End::Exited(Exit::Signal(signal)),
+        drover_supervisor::Exit::Orphaned | drover_supervisor::Exit::Rebooted => End::Exited(Exit::Unknown),
+        drover_supervisor::Exit::OutOfMemory => End::Exited(Exit::OutOfMemory),
+        drover_supervisor::Exit::NoProgram(name) => End::Hopeless(TaskEventKind::DriverFailed(format!(
+            "{name:?} is neither in the task's folders nor on its PATH"
+        ))),
+        drover_supervisor::Exit::NotStarted(why) => End::NotStarted(why),
     };
-    let ending = |ended: drover_keeper::Ended| match end(ended.exit) {
+    let ending = |ended: drover_supervisor::Ended| match end(ended.exit) {
         End::Exited(exit) if ended.expired => (ended.at.into(), End::Expired(Some(exit))),
         _ if ended.expired => (ended.at.into(), End::Expired(None)),
         end => (ended.at.into(), end),
     };
-    Sighting {
+    TaskStatus {
         attempt: run.attempt,
         started: run.started.map(|started| started.at.into()),
         ended: run.ended.map(ending),

@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use drover_keeper::{Limits, Logs, User};
 use drover_model::Facts;
 use drover_model::job::interpolate::{self, Filled, Inputs, Scope, Secrets};
 use drover_model::job::{DOCKER, EXEC, JAVA, Task, Texts};
 use drover_model::node::NodeInfo;
+use drover_supervisor::{Limits, Logs, User};
 
 use super::Isolation;
 use crate::account::Account;
+use crate::allocation::Allocation;
 use crate::environment;
 use crate::folders::{Folders, Users};
-use crate::ground::{self, Mount, Names, Plot};
+use crate::ground::{self, Mount, Names, NetworkNamespace};
 use crate::redact::Redactor;
-use crate::work::Work;
 
 /// Where a task with a root of its own finds its folders.
 const INNER_FOLDERS: [(&str, &str); 3] =
@@ -29,10 +29,10 @@ const SECRETS_SIZE: drover_model::Mib = drover_model::Mib(1);
 
 /// Errors are for the task's events, and hold no filled-in value.
 pub(crate) struct Setup {
-    pub work: Arc<Work>,
+    pub work: Arc<Allocation>,
     pub task: Task,
     pub folders: Folders,
-    pub plot: Plot,
+    pub plot: NetworkNamespace,
     pub info: Arc<NodeInfo>,
     /// Whom to switch to; `None` when the task runs as the agent does.
     pub user: Option<User>,
@@ -44,18 +44,18 @@ pub(crate) struct Setup {
     meta: Texts,
     /// Those of `given` that its `env` templates set.
     rendered: Vec<String>,
-    held: crate::held::Held,
+    held: crate::held::TaskSecrets,
 }
 
 impl Setup {
     /// It may block.
     pub(crate) fn new(
-        work: Arc<Work>,
+        work: Arc<Allocation>,
         task: &str,
         node: Arc<NodeInfo>,
         inherited: Texts,
         folders: Folders,
-        plot: Plot,
+        plot: NetworkNamespace,
         isolation: Isolation,
     ) -> Result<Self, String> {
         let task = work.group().task(task).ok_or_else(|| format!("the group has no task {task:?}"))?.clone();
@@ -123,7 +123,7 @@ impl Setup {
     }
 
     /// With its tokens and secrets.
-    pub(crate) fn holding(mut self, held: crate::held::Held) -> Self {
+    pub(crate) fn holding(mut self, held: crate::held::TaskSecrets) -> Self {
         self.given.extend(held.variables.clone());
         Self { held, ..self }
     }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use drover_keeper::Fence;
 use drover_protocol::call::TaskStats;
+use drover_supervisor::ProcessTracker;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Usage {
@@ -16,7 +16,7 @@ pub(crate) struct Usage {
 
 impl Usage {
     /// Adds up the processes inside a fence. It blocks.
-    pub(crate) fn within(fence: &Fence) -> Self {
+    pub(crate) fn within(fence: &ProcessTracker) -> Self {
         let (user, system) = (Duration::ZERO, Duration::ZERO);
         let mut usage = Self { at: Instant::now(), user, system, resident_bytes: 0, processes: 0 };
         for pid in fence.members() {

@@ -11,12 +11,12 @@ use drover_model::{AllocId, Timestamp};
 
 use super::policy::{self, Candidate, Footprint, Pressure, Removal};
 use crate::Node;
+use crate::allocation::Allocation;
 use crate::blocking::unqueued;
 use crate::disk::{self, Amount, Space};
 use crate::folders::{self, Folders};
 use crate::runner::Handle;
 use crate::site::{Site, now};
-use crate::work::Work;
 
 /// Allocations that end one after another share a pass, unless `gc_interval` is shorter still.
 const PAUSE_MIN: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub(crate) struct Collector {
 }
 
 struct Finished {
-    work: Arc<Work>,
+    work: Arc<Allocation>,
     at: Timestamp,
     failed: bool,
 }
@@ -92,7 +92,7 @@ impl Collector {
         finished.values().filter_map(|it| gc.interval.checked_sub(now.since(it.at))).min().unwrap_or(gc.interval)
     }
 
-    async fn footprint(&self, work: &Arc<Work>) -> Footprint {
+    async fn footprint(&self, work: &Arc<Allocation>) -> Footprint {
         if let Some(known) = self.footprints().get(&work.id()) {
             return *known;
         }
@@ -106,7 +106,7 @@ impl Collector {
         *self.footprints().entry(work.id()).or_insert(footprint)
     }
 
-    async fn remove(&self, work: &Arc<Work>, removal: Removal) {
+    async fn remove(&self, work: &Arc<Allocation>, removal: Removal) {
         let id = work.id();
         if removal == Removal::All {
             // The manager refuses while the allocation's runner is still ending, and the next pass asks again.
@@ -140,7 +140,7 @@ impl Collector {
 }
 
 /// It blocks.
-fn scratch(folders: &Folders, work: &Work) -> Vec<PathBuf> {
+fn scratch(folders: &Folders, work: &Allocation) -> Vec<PathBuf> {
     let mut spared = super::data(folders, work);
     spared.push(folders.logs());
     folders.all_but(&spared)

@@ -11,13 +11,13 @@ use drover_model::progress::Progress;
 
 pub(crate) use self::collector::Collector;
 pub(crate) use self::policy::Pressure;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::folders::{self, Folders};
 use crate::site::Site;
-use crate::work::Work;
 
 /// Where an allocation may have data for the one that replaces it. Only a sticky or migrating disk has any.
-fn data(folders: &Folders, work: &Work) -> Vec<PathBuf> {
+fn data(folders: &Folders, work: &Allocation) -> Vec<PathBuf> {
     let group = work.group();
     if !group.ephemeral_disk.is_kept() {
         return Vec::new();
@@ -26,7 +26,7 @@ fn data(folders: &Folders, work: &Work) -> Vec<PathBuf> {
 }
 
 /// Whether it still has such data, which must not go merely to make room. A folder that cannot be read may have some.
-pub(crate) fn keeps_data(site: &Site, work: &Work) -> bool {
+pub(crate) fn keeps_data(site: &Site, work: &Allocation) -> bool {
     data(&site.folders(work.id()), work).iter().any(|path| match path.symlink_metadata() {
         Ok(found) => found.is_dir(),
         Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
@@ -34,7 +34,7 @@ pub(crate) fn keeps_data(site: &Site, work: &Work) -> bool {
 }
 
 /// The node's own record goes last, so that an agent which dies halfway does it all again.
-pub(crate) async fn collect(site: Arc<Site>, work: Arc<Work>, last: Progress) {
+pub(crate) async fn collect(site: Arc<Site>, work: Arc<Allocation>, last: Progress) {
     let (id, folders) = (work.id(), site.folders(work.id()));
     site.ground.clear(&site, id).await;
     if let Err(error) = blocking(move || folders::remove(&folders.root)).await {

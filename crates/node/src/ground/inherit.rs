@@ -19,10 +19,10 @@ use tokio::time::timeout;
 use super::archive::{self, Origin};
 use super::stream::{ChunkReader, send_archive};
 use super::transfer::sync_file_system;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::folders::{self, Folders, SHARED};
 use crate::site::Site;
-use crate::work::Work;
 
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// Enough for an election, or for the other agent to restart.
@@ -42,7 +42,7 @@ impl<E: std::error::Error> From<E> for Failure {
 }
 
 /// Returns why the allocation must go without, if it must.
-pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Work>) -> Result<Option<String>, String> {
+pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Allocation>) -> Result<Option<String>, String> {
     let folders = site.folders(work.id());
     if folders.shared().exists() || folders.inheritance().exists() {
         return Ok(None);

@@ -19,17 +19,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_model::AllocId;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 
 pub(crate) use self::inherit::pack;
 pub(crate) use self::mounts::{Mount, Names, mounts};
-pub(crate) use self::network::Plot;
+pub(crate) use self::network::NetworkNamespace;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
-use crate::work::Work;
 
 pub(crate) struct Ground {
-    /// Holds the folder of each [`Plot`].
+    /// Holds the folder of each [`NetworkNamespace`].
     plots: PathBuf,
     /// Tasks of one allocation start side by side, and take turns here.
     turns: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
@@ -58,8 +58,8 @@ impl Ground {
         self.owners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn plot(&self, id: AllocId) -> Plot {
-        Plot { id, dir: self.plots.join(id.to_string()) }
+    pub(crate) fn plot(&self, id: AllocId) -> NetworkNamespace {
+        NetworkNamespace { id, dir: self.plots.join(id.to_string()) }
     }
 
     /// The address that an allocation has in a network of its own.
@@ -68,7 +68,11 @@ impl Ground {
     }
 
     /// Comes before each start of a task, and before anything is written to its folders. It may have news for the task.
-    pub(crate) async fn prepare(&self, site: &Arc<Site>, work: &Arc<Work>) -> Result<Option<Happening>, String> {
+    pub(crate) async fn prepare(
+        &self,
+        site: &Arc<Site>,
+        work: &Arc<Allocation>,
+    ) -> Result<Option<TaskEventKind>, String> {
         if !work.placement.network_volumes.is_empty() {
             let info = site.info();
             let expected = work.placement.network_volumes.clone();
@@ -86,7 +90,7 @@ impl Ground {
             self.note_owner(work.id());
         }
         let left_behind = inherit::take_over(site, work).await;
-        Ok(left_behind.map_err(|why| format!("cannot take over its data: {why}"))?.map(Happening::DataLeftBehind))
+        Ok(left_behind.map_err(|why| format!("cannot take over its data: {why}"))?.map(TaskEventKind::DataLeftBehind))
     }
 
     /// Removes all but the allocation's files, once none of its tasks is left.

@@ -12,9 +12,9 @@ use drover_model::volume::{Dynamic, HostVolume};
 use drover_protocol::call::CallError;
 
 use super::{record, sharing};
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
-use crate::work::Work;
 use crate::{Config, StartError};
 
 /// They are part of the node's description, which must stay small.
@@ -61,7 +61,11 @@ pub(crate) enum Edit {
 
 /// `running` is all work that has not ended. Only the node's own loop calls this, so none can begin meanwhile.
 /// Returns a folder that is left to [`erase`], which may take longer than that loop can wait.
-pub(crate) async fn edit(site: &Arc<Site>, edit: Edit, running: &[Arc<Work>]) -> Result<Option<PathBuf>, CallError> {
+pub(crate) async fn edit(
+    site: &Arc<Site>,
+    edit: Edit,
+    running: &[Arc<Allocation>],
+) -> Result<Option<PathBuf>, CallError> {
     let mut volumes = site.info().volumes.clone();
     let id_of = |volume: &HostVolume| Some(volume.dynamic.as_ref()?.id);
     if let Edit::Put(name, dynamic) | Edit::Register(name, dynamic, _) = &edit {

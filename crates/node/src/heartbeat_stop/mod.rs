@@ -1,6 +1,6 @@
 //! `stop_on_client_after`: stops the groups that must not run on once the servers may have replaced them.
 //!
-//! This follows the leader's acknowledgements, tells the runners what `timers` decides, and gives the keeper the same
+//! This follows the leader's acknowledgements, tells the runners what `timers` decides, and gives the supervisor the same
 //! times as deadlines, for the case that the agent dies or freezes. It has a loop of its own, because a deadline that
 //! waited for a busy manager or runner to postpone it would stop a healthy task.
 
@@ -11,15 +11,15 @@ use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use drover_keeper::{Keeper, uptime};
 use drover_model::AllocId;
 use drover_protocol::uplink::Uplink;
+use drover_supervisor::{Supervisor, uptime};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+use crate::allocation::{self, Allocation};
 use crate::site::sleep;
 use crate::store::Store;
-use crate::work::{self, Work};
 pub(crate) use timers::Status;
 use timers::{Count, Heard, Policy, Timer, Timers};
 
@@ -38,7 +38,7 @@ pub(crate) struct Record {
 }
 
 pub(crate) struct HeartbeatStop {
-    keeper: Keeper,
+    supervisor: Supervisor,
     uplink: Uplink,
     boot: String,
     state: Mutex<State>,
@@ -57,12 +57,12 @@ struct State {
 }
 
 impl HeartbeatStop {
-    pub(crate) fn new(keeper: Keeper, uplink: Uplink, record: Option<Record>) -> Self {
-        let boot = drover_keeper::boot_id().unwrap_or_default();
+    pub(crate) fn new(supervisor: Supervisor, uplink: Uplink, record: Option<Record>) -> Self {
+        let boot = drover_supervisor::boot_id().unwrap_or_default();
         let record = record.filter(|record| record.boot == boot).unwrap_or_default();
         let timers = Timers { heard: record.heard, ..Timers::default() };
         let state = Mutex::new(State { timers, remembered: record.counts, syncs: 0 });
-        Self { keeper, uplink, boot, state, edited: Notify::new(), statuses: watch::Sender::default() }
+        Self { supervisor, uplink, boot, state, edited: Notify::new(), statuses: watch::Sender::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -70,10 +70,10 @@ impl HeartbeatStop {
     }
 
     /// Follows an allocation's setting as it is now. It must come before the runner hears of the same.
-    pub(crate) fn track(&self, work: &Work) {
+    pub(crate) fn track(&self, work: &Allocation) {
         let group = work.group();
         let Some(after) = group.disconnect.stop_on_client_after else { return self.release(work.id()) };
-        let tasks = group.tasks.iter().map(|task| (work.key(&task.name), work::kill_signal(task).number()));
+        let tasks = group.tasks.iter().map(|task| (work.key(&task.name), allocation::kill_signal(task).number()));
         let policy = Policy { after: after.0, time_to_stop: group.time_to_stop(), tasks: tasks.collect() };
         let mut state = self.lock();
         let known = state.timers.allocs.get(&work.id()).map(|timer| timer.count);
@@ -92,7 +92,7 @@ impl HeartbeatStop {
         let mut state = self.lock();
         let Some(timer) = state.timers.allocs.remove(&id) else { return };
         for (key, _) in &timer.policy.tasks {
-            self.keeper.set_deadline(key, None);
+            self.supervisor.set_deadline(key, None);
         }
         self.edited.notify_one();
     }
@@ -155,10 +155,10 @@ impl HeartbeatStop {
         }
     }
 
-    /// The keeper's deadlines are set under the lock that [`Self::status`] takes, so no start gets ahead of them.
+    /// The supervisor's deadlines are set under the lock that [`Self::status`] takes, so no start gets ahead of them.
     fn publish(&self, timers: &Timers, now: Duration, records: &watch::Sender<Option<Record>>) {
         for (key, deadline) in timers.allocs.values().flat_map(|timer| timer.deadlines(timers.heard)) {
-            self.keeper.set_deadline(key, Some(deadline));
+            self.supervisor.set_deadline(key, Some(deadline));
         }
         let statuses = timers.allocs.iter().map(|(&id, timer)| (id, timer.status(timers.heard, now)));
         replace_if_changed(&self.statuses, statuses.collect());

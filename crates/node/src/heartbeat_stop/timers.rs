@@ -7,14 +7,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drover_keeper::Deadline;
 use drover_model::AllocId;
 use drover_protocol::uplink::HEARTBEATS_PER_SILENCE;
+use drover_supervisor::Deadline;
 use serde::{Deserialize, Serialize};
 
 /// The servers' default, for a node that has yet to learn theirs.
 const ASSUMED_TTL: Duration = Duration::from_secs(10);
-/// The keeper leaves a live agent this long to begin the stop, because only the agent knows the tasks' order.
+/// The supervisor leaves a live agent this long to begin the stop, because only the agent knows the tasks' order.
 const AGENT_ALLOWANCE: Duration = Duration::from_millis(500);
 
 /// What `stop_on_client_after` demands of an allocation now.
@@ -108,7 +108,7 @@ impl Timer {
         }
     }
 
-    /// What the keeper must do to each task, should the agent do no more.
+    /// What the supervisor must do to each task, should the agent do no more.
     pub(super) fn deadlines(&self, heard: Option<Heard>) -> impl Iterator<Item = (&str, Deadline)> {
         let allowance = AGENT_ALLOWANCE.min(self.policy.time_to_stop / 2);
         let stop_at = self.count.expired_at.is_none().then(|| self.expiry(heard).saturating_add(allowance));
@@ -208,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn a_late_acknowledgement_moves_no_deadline_and_the_keeper_then_only_kills() {
+    fn a_late_acknowledgement_moves_no_deadline_and_the_supervisor_then_only_kills() {
         let mut timers = timers(60);
         acknowledge(&mut timers, 100, 101);
         let deadline = |timers: &Timers| timers.allocs[&ID].deadlines(timers.heard).next().unwrap().1;

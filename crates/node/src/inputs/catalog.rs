@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_protocol::session::WATCH_SILENCE_MAX;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -13,7 +13,7 @@ use crate::site::Site;
 pub(super) async fn follow(site: &Site, input: &Input, mut teller: Teller, reshape: fn(Value) -> Value) {
     loop {
         let Err(why) = listen(site, input, &mut teller, reshape).await;
-        teller.fail(Answer::Unreachable(why)).await;
+        teller.fail(InputAnswer::Unreachable(why)).await;
     }
 }
 
@@ -26,7 +26,7 @@ async fn listen(
     let mut link = site.uplink.watch(input.clone()).await.map_err(|error| error.to_string())?;
     loop {
         match timeout(WATCH_SILENCE_MAX, link.recv()).await {
-            Ok(Ok(Some(Answer::Found(json)))) => teller.tell(Answer::Found(reshape(json))),
+            Ok(Ok(Some(InputAnswer::Found(json)))) => teller.tell(InputAnswer::Found(reshape(json))),
             Ok(Ok(Some(answer))) => teller.tell(answer),
             Ok(Ok(None)) => {}
             Ok(Err(_)) | Err(_) => return Err("the connection to the leader was lost".into()),

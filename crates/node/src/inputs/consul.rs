@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::input::{Answer, ConsulQuery, Input, Topic};
+use drover_model::input::{ConsulQuery, Input, InputAnswer, Topic};
 use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
@@ -52,7 +52,7 @@ pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller)
         }
     }
     let Some(consul) = site.services.consul_client() else {
-        return teller.tell(Answer::Unreachable(SWITCHED_OFF.into()));
+        return teller.tell(InputAnswer::Unreachable(SWITCHED_OFF.into()));
     };
     let mut index = None;
     loop {
@@ -60,7 +60,7 @@ pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller)
             Some(token) => consul.with_token(&token),
             None => match consul.for_job(site.config.trusts(&asker.work.job.namespace)) {
                 Ok(client) => client,
-                Err(why) => return teller.tell(Answer::Denied(why.to_string())),
+                Err(why) => return teller.tell(InputAnswer::Denied(why.to_string())),
             },
         };
         match ask(&client, query, index).await {
@@ -79,11 +79,11 @@ pub(super) async fn follow(site: &Site, query: &ConsulQuery, mut teller: Teller)
 }
 
 /// What Consul says now, for the plan of a job in `namespace`. There are no answers if the job would need its own token.
-pub(crate) async fn ask_once(site: &Site, namespace: Option<&str>, queries: Vec<ConsulQuery>) -> Vec<Answer> {
+pub(crate) async fn ask_once(site: &Site, namespace: Option<&str>, queries: Vec<ConsulQuery>) -> Vec<InputAnswer> {
     const AT_ONCE_MAX: usize = 8;
 
     let Some(consul) = site.services.consul_client() else {
-        return vec![Answer::Unreachable(SWITCHED_OFF.into()); queries.len()];
+        return vec![InputAnswer::Unreachable(SWITCHED_OFF.into()); queries.len()];
     };
     let Ok(consul) = &consul.for_job(namespace.is_some_and(|name| site.config.trusts(name))) else { return Vec::new() };
     let answer = |query: ConsulQuery| async move {
@@ -92,11 +92,15 @@ pub(crate) async fn ask_once(site: &Site, namespace: Option<&str>, queries: Vec<
     futures_util::stream::iter(queries).map(answer).buffered(AT_ONCE_MAX).collect().await
 }
 
-fn failure(error: &ConsulError) -> Answer {
-    if error.is_denial() { Answer::Denied(error.to_string()) } else { Answer::Unreachable(error.to_string()) }
+fn failure(error: &ConsulError) -> InputAnswer {
+    if error.is_denial() { InputAnswer::Denied(error.to_string()) } else { InputAnswer::Unreachable(error.to_string()) }
 }
 
-async fn ask(consul: &Consul, query: &ConsulQuery, index: Option<u64>) -> Result<(Answer, Option<u64>), ConsulError> {
+async fn ask(
+    consul: &Consul,
+    query: &ConsulQuery,
+    index: Option<u64>,
+) -> Result<(InputAnswer, Option<u64>), ConsulError> {
     let mut query = query.clone();
     if query.topic == Topic::Node && query.name.is_empty() {
         query.name =
@@ -104,7 +108,7 @@ async fn ask(consul: &Consul, query: &ConsulQuery, index: Option<u64>) -> Result
     }
     let (body, reached) =
         consul.wait_for(&path(&query, index), index.map_or(Duration::ZERO, |_| WAIT + WAIT / 16)).await?;
-    Ok((if body.is_null() { Answer::Absent } else { Answer::Found(body) }, reached))
+    Ok((if body.is_null() { InputAnswer::Absent } else { InputAnswer::Found(body) }, reached))
 }
 
 fn path(query: &ConsulQuery, index: Option<u64>) -> String {

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use base64::Engine;
-use drover_model::input::Answer;
+use drover_model::input::InputAnswer;
 
 use super::Teller;
 use crate::blocking::blocking;
@@ -17,15 +17,15 @@ pub(super) async fn follow(site: &Site, path: &str, mut teller: Teller) {
     let Some(asker) = teller.asker() else { return };
     let place = match Place::to_read(&site.folders(asker.work.id()), &asker.task, path) {
         Ok(place) => place,
-        Err(why) => return teller.tell(Answer::Denied(why.to_string())),
+        Err(why) => return teller.tell(InputAnswer::Denied(why.to_string())),
     };
     loop {
         let place = place.clone();
         teller.tell(match blocking(move || place.read()).await {
-            Ok(bytes) => Answer::Found(base64::prelude::BASE64_STANDARD.encode(bytes).into()),
-            Err(error) if error.kind() == ErrorKind::NotFound => Answer::Absent,
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Answer::Denied(error.to_string()),
-            Err(error) => Answer::Unreachable(error.to_string()),
+            Ok(bytes) => InputAnswer::Found(base64::prelude::BASE64_STANDARD.encode(bytes).into()),
+            Err(error) if error.kind() == ErrorKind::NotFound => InputAnswer::Absent,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => InputAnswer::Denied(error.to_string()),
+            Err(error) => InputAnswer::Unreachable(error.to_string()),
         });
         tokio::time::sleep(LOOK_AGAIN).await;
     }

@@ -15,15 +15,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::consul::ask_once;
 pub(crate) use self::lease::{is_dynamic, patience};
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
-use crate::work::Work;
 
 const RETRY_MIN: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(8);
@@ -33,7 +33,7 @@ const FAILURES_FORGIVEN: u32 = 3;
 /// A task that reads an input.
 #[derive(Clone)]
 pub(crate) struct Asker {
-    pub work: Arc<Work>,
+    pub work: Arc<Allocation>,
     pub task: Arc<str>,
 }
 
@@ -54,7 +54,7 @@ struct Watches {
 }
 
 struct Watch {
-    answer: watch::Receiver<Option<Arc<Answer>>>,
+    answer: watch::Receiver<Option<Arc<InputAnswer>>>,
     askers: BTreeMap<u64, Asker>,
     _following: AbortOnDropHandle<()>,
 }
@@ -99,7 +99,7 @@ pub(crate) struct Subscription {
     site: Arc<Site>,
     key: Key,
     number: u64,
-    answer: watch::Receiver<Option<Arc<Answer>>>,
+    answer: watch::Receiver<Option<Arc<InputAnswer>>>,
 }
 
 impl Subscription {
@@ -120,13 +120,14 @@ impl Subscription {
     }
 
     /// `None` until the store has answered. It is the same `Arc` for as long as it is the same answer.
-    pub(crate) fn answer(&self) -> Option<Arc<Answer>> {
+    pub(crate) fn answer(&self) -> Option<Arc<InputAnswer>> {
         self.answer.borrow().clone()
     }
 
     /// Whether Vault has made something for it, which [`Self::give_up`] would end.
     pub(crate) fn has_lease(&self) -> bool {
-        let is_leased = matches!(self.answer().as_deref(), Some(Answer::Found(secret)) if lease::is_dynamic(secret));
+        let is_leased =
+            matches!(self.answer().as_deref(), Some(InputAnswer::Found(secret)) if lease::is_dynamic(secret));
         is_leased && matches!(self.key.0, Input::Secret { .. })
     }
 
@@ -142,7 +143,7 @@ impl Subscription {
             lease::Record::new(site, asker, &self.key.0, &session).forget();
             Some((session, watches.by_key.remove(&self.key)))
         };
-        if let (Some((session, _)), Some(Answer::Found(secret))) = (blocking(forget).await, answer.as_deref()) {
+        if let (Some((session, _)), Some(InputAnswer::Found(secret))) = (blocking(forget).await, answer.as_deref()) {
             lease::end(session, secret.clone()).await;
         }
     }
@@ -170,7 +171,7 @@ impl Drop for Subscription {
 struct Teller {
     site: Arc<Site>,
     key: Key,
-    told: watch::Sender<Option<Arc<Answer>>>,
+    told: watch::Sender<Option<Arc<InputAnswer>>>,
     failures: u32,
 }
 
@@ -180,13 +181,13 @@ impl Teller {
         self.site.inputs.watches().by_key.get(&self.key)?.askers.values().next_back().cloned()
     }
 
-    fn tell(&mut self, answer: impl Into<Arc<Answer>>) {
+    fn tell(&mut self, answer: impl Into<Arc<InputAnswer>>) {
         self.failures = 0;
         self.publish(answer.into());
     }
 
     /// Tells of a failure unless it may be a passing one, and waits for longer each time.
-    async fn fail(&mut self, answer: impl Into<Arc<Answer>>) {
+    async fn fail(&mut self, answer: impl Into<Arc<InputAnswer>>) {
         if self.failures >= FAILURES_FORGIVEN || self.told.borrow().is_none() {
             self.publish(answer.into());
         }
@@ -194,7 +195,7 @@ impl Teller {
         tokio::time::sleep(retry_pause(self.failures - 1)).await;
     }
 
-    fn publish(&self, answer: Arc<Answer>) {
+    fn publish(&self, answer: Arc<InputAnswer>) {
         self.told.send_if_modified(|told| {
             let is_news = told.as_ref() != Some(&answer);
             if is_news {

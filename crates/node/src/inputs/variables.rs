@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_protocol::uplink::Uplink;
-use drover_protocol::workload::{Interest, Watch, Word};
+use drover_protocol::workload::{Watch, WatchRequest, WatchUpdate};
 use drover_protocol::{Receiver, Sender};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -27,7 +27,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const NAME_BYTES_MAX: usize = 1024;
 const LOST: &str = "the connection to the leader was lost";
 
-type Table = BTreeMap<u64, (Watch, watch::Sender<Arc<Answer>>)>;
+type Table = BTreeMap<u64, (Watch, watch::Sender<Arc<InputAnswer>>)>;
 
 #[derive(Default)]
 pub(super) struct Line {
@@ -47,17 +47,17 @@ impl Drop for Entry<'_> {
 pub(super) async fn follow(site: &Site, input: &Input, mut teller: Teller) {
     let (line, Some(asker)) = (&site.inputs.variables, teller.asker()) else { return };
     if input.to_string().len() > NAME_BYTES_MAX {
-        return teller.tell(Answer::Absent);
+        return teller.tell(InputAnswer::Absent);
     }
     line.connection.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep(site.uplink.clone(), line.table.clone()))));
     let (entry, (told, mut answers)) =
-        (Entry(line, line.watches_made.fetch_add(1, Ordering::Relaxed)), watch::channel(Arc::new(Answer::Absent)));
+        (Entry(line, line.watches_made.fetch_add(1, Ordering::Relaxed)), watch::channel(Arc::new(InputAnswer::Absent)));
     let wanted = Watch { alloc: asker.work.id(), task: asker.task.to_string(), input: input.clone(), shares: true };
     line.table.send_modify(|table| drop(table.insert(entry.1, (wanted, told))));
     while answers.changed().await.is_ok() {
         let answer = answers.borrow_and_update().clone();
         match *answer {
-            Answer::Unreachable(_) => teller.fail(answer).await,
+            InputAnswer::Unreachable(_) => teller.fail(answer).await,
             _ => teller.tell(answer),
         }
     }
@@ -74,21 +74,21 @@ async fn keep(uplink: Uplink, table: Arc<watch::Sender<Table>>) {
             Err(error) => error.to_string(),
         };
         for (_, told) in table.borrow().values() {
-            told.send_replace(Arc::new(Answer::Unreachable(why.clone())));
+            told.send_replace(Arc::new(InputAnswer::Unreachable(why.clone())));
         }
         sleep(RECONNECT_PAUSE).await;
     }
 }
 
-async fn speak(mut sender: Sender<Interest>, mut table: watch::Receiver<Table>) -> Option<Infallible> {
+async fn speak(mut sender: Sender<WatchRequest>, mut table: watch::Receiver<Table>) -> Option<Infallible> {
     let (mut begun, mut ping_at) = (BTreeSet::new(), Instant::now() + PING_EVERY);
     loop {
         let mut news = Vec::new();
         {
             let table = table.borrow_and_update();
-            news.extend(begun.extract_if(.., |id| !table.contains_key(id)).map(Interest::End));
+            news.extend(begun.extract_if(.., |id| !table.contains_key(id)).map(WatchRequest::End));
             let fresh = table.iter().filter(|&(&id, _)| begun.insert(id));
-            news.extend(fresh.map(|(&id, (wanted, _))| Interest::Begin(id, wanted.clone())));
+            news.extend(fresh.map(|(&id, (wanted, _))| WatchRequest::Begin(id, wanted.clone())));
         }
         for interest in news {
             sender.send(&interest).await.ok()?;
@@ -96,19 +96,19 @@ async fn speak(mut sender: Sender<Interest>, mut table: watch::Receiver<Table>) 
         tokio::select! {
             changed = table.changed() => changed.ok()?,
             () = sleep_until(ping_at) => {
-                sender.send(&Interest::Ping).await.ok()?;
+                sender.send(&WatchRequest::Ping).await.ok()?;
                 ping_at = Instant::now() + PING_EVERY;
             }
         }
     }
 }
 
-async fn listen(mut receiver: Receiver<Word>, table: &watch::Sender<Table>) -> Option<Infallible> {
+async fn listen(mut receiver: Receiver<WatchUpdate>, table: &watch::Sender<Table>) -> Option<Infallible> {
     loop {
         let (readers, answer) = match timeout(SILENCE_MAX, receiver.recv()).await.ok()?.ok()? {
-            Word::Of(id, answer) => (vec![id], Arc::new(answer)),
-            Word::OfAll(readers, answer) => (readers, Arc::new(answer)),
-            Word::Pong => continue,
+            WatchUpdate::Of(id, answer) => (vec![id], Arc::new(answer)),
+            WatchUpdate::OfAll(readers, answer) => (readers, Arc::new(answer)),
+            WatchUpdate::Pong => continue,
         };
         let table = table.borrow();
         for (_, told) in readers.iter().filter_map(|id| table.get(id)) {

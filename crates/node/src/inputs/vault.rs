@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::trust::Digest;
 use drover_protocol::root_key::unix_seconds;
 use drover_protocol::secret::digest;
@@ -55,7 +55,7 @@ pub(super) async fn follow(site: &Site, input: &Input, mut teller: Teller) {
     let Some(asker) = teller.asker() else { return };
     let held = site.held.get(asker.work.id(), &asker.task);
     let Some(mut held) = held.filter(|held| held.borrow().vault.is_some()) else {
-        return teller.tell(Answer::Denied("the task has no `vault` block".into()));
+        return teller.tell(InputAnswer::Denied("the task has no `vault` block".into()));
     };
     loop {
         let Some(session) = held.borrow().vault.clone() else { return };
@@ -81,7 +81,7 @@ async fn follow_with(
     teller: &mut Teller,
 ) -> Infallible {
     if let Some((secret, age)) = record.recall().await {
-        teller.tell(Answer::Found(secret.clone()));
+        teller.tell(InputAnswer::Found(secret.clone()));
         outlast(session, &secret, Some(age)).await;
     }
     let (mut duty, mut found, mut was_roused, mut absences) = (None, lookout.found.subscribe(), false, 0);
@@ -93,7 +93,7 @@ async fn follow_with(
                 let pause = shelf_life(&secret, unix_seconds(now()));
                 (Some(secret), pause)
             }
-            (Err(error), Sharing::Common) if error.answer() == Answer::Absent => {
+            (Err(error), Sharing::Common) if error.answer() == InputAnswer::Absent => {
                 absences += 1;
                 (None, retry_pause(absences - 1))
             }
@@ -102,7 +102,7 @@ async fn follow_with(
                 match own {
                     Ok(secret) => {
                         record.keep(&secret).await;
-                        teller.tell(Answer::Found(secret.clone()));
+                        teller.tell(InputAnswer::Found(secret.clone()));
                         outlast(session, &secret, None).await;
                     }
                     Err(error) => teller.fail(error.answer()).await,
@@ -111,7 +111,7 @@ async fn follow_with(
             }
         };
         let (print, due) = (Some(digest(json!(secret).to_string().as_bytes())), Instant::now() + pause);
-        teller.tell(secret.map_or(Answer::Absent, Answer::Found));
+        teller.tell(secret.map_or(InputAnswer::Absent, InputAnswer::Found));
         // One that was roused rouses nobody, or two that are shown different things would never rest.
         if !was_roused {
             lookout.found.send_if_modified(|found| std::mem::replace(found, print) != print || duty.is_some());
@@ -155,7 +155,7 @@ async fn read(session: &Session, input: &Input) -> (Result<Value, VaultError>, S
             session.put(path, &if versioned.is_some() { json!({ "data": data }) } else { data.into() }).await
         }
         None => match session.get(&format!("{path}?list=true")).await {
-            Err(error) if error.answer() == Answer::Absent => Ok(Value::Null),
+            Err(error) if error.answer() == InputAnswer::Absent => Ok(Value::Null),
             listed => listed,
         },
     };

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::progress::Hold;
+use drover_model::progress::StartBlocker;
 
 use super::{Entry, Manager};
 use crate::admission;
-use crate::machine::network;
+use crate::fingerprint::network;
 use crate::room::Holder;
 use crate::runner::Gate;
 
@@ -37,7 +37,7 @@ impl Manager {
                 |id: &_| self.allocs.get(id).is_some_and(|other| work.comes_after(&other.orders.work, &node));
             let has_data = !work.placement.forebears.is_empty() || !work.group().volumes.is_empty();
             let ahead = has_data.then(|| holders.iter().map(|holder| holder.id).find(is_ahead)).flatten();
-            let hold = ahead.map(|id| Hold::Room { holders: vec![id] });
+            let hold = ahead.map(|id| StartBlocker::Room { holders: vec![id] });
             // One that is resumed may be at its ports itself.
             let has_run = || entry.handle.progress.borrow().tasks.iter().any(|task| task.started.is_some());
             let may_listen = work.placement.parking.resumed > 0 && (has_run() || work.group().own_network().is_some());
@@ -46,7 +46,7 @@ impl Manager {
             holders.extend(hold.is_none().then(|| holder(entry)));
             verdicts.push((id, hold));
         }
-        let retry = verdicts.iter().any(|(_, hold)| matches!(hold, Some(Hold::PortTaken { .. })));
+        let retry = verdicts.iter().any(|(_, hold)| matches!(hold, Some(StartBlocker::PortTaken { .. })));
         for (id, hold) in verdicts {
             self.allocs
                 .entry(id)

@@ -5,8 +5,8 @@ use drover_protocol::call::CallError;
 use tokio::sync::oneshot;
 
 use super::{Done, Entry, Manager};
+use crate::allocation::Allocation;
 use crate::gc;
-use crate::work::Work;
 
 impl Manager {
     /// Has one finished allocation collected now, or all that can be, and gives a wait for each. The data of a sticky
@@ -32,9 +32,9 @@ impl Manager {
     /// Of the allocations that the servers no longer list, finds those that they have not chosen to forget.
     pub(super) fn find_orphans(&mut self, unlisted: &[AllocId], restored: Option<Index>) {
         self.restored = restored.filter(|&index| index > Index(0));
-        let is_lost = |work: &&Work| restored.is_none() || work.placement.restored != self.restored;
+        let is_lost = |work: &&Allocation| restored.is_none() || work.placement.restored != self.restored;
         let lost = unlisted.iter().filter_map(|id| Some(&*self.allocs.get(id)?.orders.work)).filter(is_lost);
-        let orphans = lost.filter(|work| gc::keeps_data(&self.site, work)).map(Work::id).collect();
+        let orphans = lost.filter(|work| gc::keeps_data(&self.site, work)).map(Allocation::id).collect();
         for id in std::collections::BTreeSet::difference(&orphans, &self.orphans) {
             let folder = self.site.folders(*id).root;
             tracing::warn!(
@@ -48,7 +48,7 @@ impl Manager {
     }
 
     /// The orphans whose data `work` takes over if its forebears have none, the latest first.
-    pub(super) fn orphans_for(&self, work: &Work) -> Vec<(AllocId, NodeId)> {
+    pub(super) fn orphans_for(&self, work: &Allocation) -> Vec<(AllocId, NodeId)> {
         let orphans = self.orphans.iter().filter_map(|id| self.allocs.get(id));
         let mut own: Vec<_> = orphans.filter(|entry| work.has_disk_of(&entry.orders.work)).collect();
         own.sort_by_key(|entry| (entry.finished.is_some(), std::cmp::Reverse(entry.finished)));
@@ -60,7 +60,7 @@ impl Manager {
         if self.collecting {
             return;
         }
-        let is_kept = |work: &Work| self.orphans.contains(&work.id()) && gc::keeps_data(&self.site, work);
+        let is_kept = |work: &Allocation| self.orphans.contains(&work.id()) && gc::keeps_data(&self.site, work);
         let is_due = |entry: &&Entry| {
             entry.finished.is_some()
                 && (entry.forgotten && !is_kept(&entry.orders.work) || !entry.collectors.is_empty())

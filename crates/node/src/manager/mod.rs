@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::StopCause;
 use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::progress::{Progress, Report};
+use drover_model::progress::{AllocReport, Progress};
 use drover_model::{AllocId, Index, Timestamp};
 use drover_protocol::call::{CallError, NodeMeta};
 use drover_protocol::session::Assignment;
@@ -19,13 +19,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::allocation::{self, Allocation};
 use crate::driver::Offer;
 use crate::ground::volumes;
-use crate::life::Life;
+use crate::lifecycle::AllocLifecycle;
 use crate::runner::{self, Gate, Handle, Orders};
 use crate::site::{Site, now, sleep};
 use crate::store::Remembered;
-use crate::work::{self, Work};
 use crate::{Node, meta, services};
 
 pub(crate) enum Command {
@@ -116,7 +116,7 @@ impl Manager {
             closing: None,
         };
         for (work, life) in remembered.allocs {
-            let gate = if life.as_ref().is_some_and(Life::has_begun) { Gate::Open } else { Gate::Undecided };
+            let gate = if life.as_ref().is_some_and(AllocLifecycle::has_begun) { Gate::Open } else { Gate::Undecided };
             manager.add(
                 Orders { work: Arc::new(work), gate, confirmed: false, stop: None, skips_delays: false, hurry: false },
                 life,
@@ -162,7 +162,7 @@ impl Manager {
         all
     }
 
-    fn add(&mut self, orders: Orders, life: Option<Life>) {
+    fn add(&mut self, orders: Orders, life: Option<AllocLifecycle>) {
         let id = orders.work.id();
         let Some((handle, runner)) = runner::new(self.site.clone(), orders.clone(), life) else {
             return tracing::error!("the record of allocation {} does not fit its job", id.short());
@@ -209,13 +209,13 @@ impl Manager {
         let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
         let report = |progress: &Progress| {
             if report_again {
-                self.site.uplink.report(Report { alloc: id, progress: progress.clone() });
+                self.site.uplink.report(AllocReport { alloc: id, progress: progress.clone() });
             }
         };
         if let Some(last) = self.collected.get(&id) {
             return report(last);
         }
-        let Some(mut work) = Work::assigned(assignment) else {
+        let Some(mut work) = Allocation::assigned(assignment) else {
             return tracing::error!("allocation {} names a group that its job does not have", id.short());
         };
         work.placement.restored = self.restored;
@@ -245,7 +245,7 @@ impl Manager {
             }
             None if unconfirmed => {
                 let progress = Progress { status: drover_model::progress::AllocStatus::Lost, ..Progress::default() };
-                self.site.uplink.report(Report { alloc: id, progress });
+                self.site.uplink.report(AllocReport { alloc: id, progress });
             }
             None if ended => {}
             None => self
@@ -301,8 +301,9 @@ impl Manager {
                 }
             }
             Done::Listed(driver, keys) => {
-                for key in
-                    keys.into_iter().filter(|key| !work::alloc_of(key).is_some_and(|id| self.allocs.contains_key(&id)))
+                for key in keys
+                    .into_iter()
+                    .filter(|key| !allocation::alloc_of(key).is_some_and(|id| self.allocs.contains_key(&id)))
                 {
                     let forgotten = self.site.drivers[driver].forget(key);
                     self.tasks.spawn(async move {
@@ -355,7 +356,7 @@ fn set_health(site: &Site, info: &mut NodeInfo, driver: &str, health: DriverHeal
     // What a daemon said of itself is kept while it is away, since restarting tasks may refer to it.
     info.attributes.extend(attributes.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)));
     if !permits.is_empty() {
-        info.permits.insert(driver.into(), permits);
+        info.privileges.insert(driver.into(), permits);
     }
     let attribute = format!("driver.{driver}");
     match health {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use drover_model::consul::SERVICE_IDENTITY_PREFIX;
-use drover_model::job::RosterEntry;
+use drover_model::job::NumberedService;
 use drover_model::service::{Catalog, Health, Registration};
 use drover_model::{AllocId, NodeId, Timestamp};
 use futures_util::future::join_all;
@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::gauge::{Gauge, Thresholds, Verdict};
 use super::listing::Listing;
 use super::resolve::{Planned, Resolved, resolve};
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::consul::Consul;
 use crate::consul::login::Login;
 use crate::redact::Redactor;
 use crate::site::{Site, now};
-use crate::work::Work;
 
 /// A task seldom listens as soon as it starts. So until a check first passes, the wait between its probes starts at
 /// this and doubles up to its interval.
@@ -31,7 +31,7 @@ const REFILL_PAUSE_MAX: Duration = Duration::from_secs(15);
 
 pub(super) struct Instance {
     pub alloc: AllocId,
-    pub entry: RosterEntry,
+    pub entry: NumberedService,
     node: NodeId,
     state: Mutex<State>,
     /// Wakes the allocation's runner.
@@ -64,7 +64,7 @@ impl Instance {
     pub(super) fn new(
         node: NodeId,
         alloc: AllocId,
-        entry: RosterEntry,
+        entry: NumberedService,
         registration: Option<Registration>,
         news: Arc<Notify>,
     ) -> Self {
@@ -139,7 +139,7 @@ impl Instance {
     }
 
     /// Fills in its block, and then runs the checks that Consul does not.
-    pub(super) async fn run(self: Arc<Self>, site: Arc<Site>, work: Arc<Work>) {
+    pub(super) async fn run(self: Arc<Self>, site: Arc<Site>, work: Arc<Allocation>) {
         let mut pause = FIRST_RETRY;
         let checks = loop {
             if let Some(checks) = self.fill_in(&site, &work).await {
@@ -155,7 +155,7 @@ impl Instance {
     }
 
     /// Finds the token that it is registered with in Consul, and keeps it good if it is the service's own.
-    async fn authorize(&self, site: &Site, work: &Work) {
+    async fn authorize(&self, site: &Site, work: &Allocation) {
         let Some(consul) = site.services.consul_client().filter(|_| self.catalog() == Some(Catalog::Consul)) else {
             return;
         };
@@ -163,7 +163,7 @@ impl Instance {
             self.state().consul = Some(client.map(Arc::new));
             site.services.note_change();
         };
-        let RosterEntry { serial, task, service, .. } = &self.entry;
+        let NumberedService { serial, task, service, .. } = &self.entry;
         if work.consul_identities().of_service(service).is_none() {
             return settle(consul.for_job(site.config.trusts(&work.job.namespace)).map_err(|why| why.to_string()));
         }
@@ -189,7 +189,7 @@ impl Instance {
     }
 
     /// `None` if it cannot be, and then its registration says why.
-    async fn fill_in(self: &Arc<Self>, site: &Arc<Site>, work: &Arc<Work>) -> Option<Vec<(Planned, Health)>> {
+    async fn fill_in(self: &Arc<Self>, site: &Arc<Site>, work: &Arc<Allocation>) -> Option<Vec<(Planned, Health)>> {
         let catalog = site.services.catalog_for(self.entry.service.provider).await;
         let (own_site, own_work, instance) = (site.clone(), work.clone(), self.clone());
         let resolved = blocking(move || resolve(&own_site, own_work, instance.node, &instance.entry, catalog)).await;
@@ -227,7 +227,7 @@ impl Instance {
         checks
     }
 
-    async fn watch(&self, site: &Arc<Site>, work: &Arc<Work>, position: usize, check: &Planned, health: Health) {
+    async fn watch(&self, site: &Arc<Site>, work: &Arc<Allocation>, position: usize, check: &Planned, health: Health) {
         let mut wait = if health == Health::Passing { check.interval } else { FIRST_RETRY };
         loop {
             let began = Instant::now();

@@ -17,15 +17,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::job::{RosterEntry, registration_id};
+use drover_model::job::{NumberedService, registration_id};
 use drover_model::service::{Catalog, Registration};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::life::{Life, Rules};
+use crate::allocation::Allocation;
+use crate::lifecycle::{AllocLifecycle, Rules};
 use crate::site::{Site, now};
-use crate::work::Work;
 use instance::Instance;
 pub(crate) use registry::Registry;
 pub(crate) use resolve::vet;
@@ -39,7 +39,7 @@ const WITHDRAWAL_MAX: Duration = Duration::from_secs(1);
 pub(crate) struct Services {
     site: Arc<Site>,
     /// What the roster was last made from.
-    work: Option<Arc<Work>>,
+    work: Option<Arc<Allocation>>,
     live: BTreeMap<u32, Live>,
     news: Arc<Notify>,
     /// Whether Consul has yet to hear of a withdrawal.
@@ -61,7 +61,7 @@ impl Drop for Live {
 
 impl Services {
     /// What an earlier agent registered is in the registry from here on, so that Consul never loses it.
-    pub(crate) fn new(site: Arc<Site>, work: &Work, life: &Life) -> Self {
+    pub(crate) fn new(site: Arc<Site>, work: &Allocation, life: &AllocLifecycle) -> Self {
         let mut services = Self { site, work: None, live: BTreeMap::new(), news: Arc::default(), owes_consul: false };
         for entry in &life.roster.entries {
             let id = registration_id(services.site.info().id, work.id(), entry.serial);
@@ -72,7 +72,7 @@ impl Services {
         services
     }
 
-    fn add(&mut self, work: &Work, entry: &RosterEntry, known: Option<Registration>) -> &mut Live {
+    fn add(&mut self, work: &Allocation, entry: &NumberedService, known: Option<Registration>) -> &mut Live {
         let instance = Arc::new(Instance::new(self.site.info().id, work.id(), entry.clone(), known, self.news.clone()));
         self.site.services.insert(instance.clone());
         let live = Live { instance, running: None, site: self.site.clone() };
@@ -86,7 +86,7 @@ impl Services {
     }
 
     /// Brings the instances and `life` in step with each other. Returns whether any service was withdrawn.
-    pub(crate) fn tend(&mut self, work: &Arc<Work>, life: &mut Life, rules: &Rules) -> bool {
+    pub(crate) fn tend(&mut self, work: &Arc<Allocation>, life: &mut AllocLifecycle, rules: &Rules) -> bool {
         if !self.work.as_ref().is_some_and(|known| Arc::ptr_eq(known, work)) {
             let as_canary = work.placement.canary.then(|| work.group().as_canary());
             life.roster = Arc::new(life.roster.updated(as_canary.as_ref().unwrap_or(work.group())));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use drover_model::job::Nanos;
 use drover_model::service::Health;
-use drover_protocol::outside::Trust;
+use drover_protocol::outside::ClientTls;
 use hyper::header::{CONNECTION, HOST, HeaderValue, LOCATION, USER_AGENT};
 use hyper::http::uri::PathAndQuery;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
@@ -15,10 +15,10 @@ use rustls::ClientConfig;
 use tokio::time::timeout;
 
 use super::gauge::Verdict;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
 use crate::web::{self, Target};
-use crate::work::Work;
 
 const OUTPUT_BYTES_MAX: usize = 3 << 10;
 const REDIRECTS_MAX: usize = 10;
@@ -41,7 +41,7 @@ pub(super) struct Http {
 /// It may block: the system's authorities are read when they are first needed.
 pub(super) fn tls(skip_verify: bool, protocol: &str) -> Result<Arc<ClientConfig>, String> {
     static CONFIGS: [OnceLock<Result<ClientConfig, String>>; 2] = [const { OnceLock::new() }; 2];
-    let make = || Trust { skip_verify, ..Trust::default() }.config().map_err(|error| error.to_string());
+    let make = || ClientTls { skip_verify, ..ClientTls::default() }.config().map_err(|error| error.to_string());
     let mut config = CONFIGS[usize::from(skip_verify)].get_or_init(make).clone()?;
     config.alpn_protocols = vec![protocol.into()];
     // A resumed session would go on passing after the certificate has expired.
@@ -59,7 +59,7 @@ impl Probe {
         }
     }
 
-    pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Work>, patience: Duration) -> Verdict {
+    pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Allocation>, patience: Duration) -> Verdict {
         let at = |target: &Target, error: io::Error| format!("{}: {error}", target.authority());
         let probe = async {
             match self {
@@ -171,7 +171,7 @@ fn grpc_request(service: &str) -> Vec<u8> {
     [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat()
 }
 
-async fn script(site: Arc<Site>, work: Arc<Work>, task: String, words: Vec<String>) -> Result<Verdict, String> {
+async fn script(site: Arc<Site>, work: Arc<Allocation>, task: String, words: Vec<String>) -> Result<Verdict, String> {
     let driver = site.driver(&work, &task)?;
     let setup = blocking(move || site.setup(work, &task)).await?;
     let (code, said) = driver.exec(setup, words).await?.capture(OUTPUT_BYTES_MAX).await?;

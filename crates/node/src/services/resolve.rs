@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::NodeId;
-use drover_model::alloc::PortGrant;
+use drover_model::alloc::AllocatedPort;
 use drover_model::job::interpolate::{Filled, Scope, env_name};
 use drover_model::job::{
-    AddressMode, Check, CheckKind, RosterEntry, Service, Texts, check_service_name, registration_id,
+    AddressMode, Check, CheckKind, NumberedService, Service, Texts, check_service_name, registration_id,
 };
 use drover_model::node::DEFAULT_HOST_NETWORK;
 use drover_model::service::{Catalog, CheckState, Endpoint, Health, Registration};
@@ -17,12 +17,12 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::listing::{self, Listing};
 use super::probe::{self, Http, Probe};
+use crate::allocation::Allocation;
 use crate::driver::Setup;
 use crate::network_access::NetworkAccess;
 use crate::redact::Redactor;
 use crate::site::{Site, now};
 use crate::web::Target;
-use crate::work::Work;
 
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -42,7 +42,13 @@ pub(super) struct Planned {
 }
 
 /// It may block. A block that cannot be filled in gives a registration that says why.
-pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &RosterEntry, catalog: Catalog) -> Resolved {
+pub(super) fn resolve(
+    site: &Site,
+    work: Arc<Allocation>,
+    node: NodeId,
+    entry: &NumberedService,
+    catalog: Catalog,
+) -> Resolved {
     let (task, service) = (entry.task.as_deref(), &*entry.service);
     let id = |serial| registration_id(node, work.id(), serial);
     let blank = Registration { id: id(entry.serial), task: entry.task.clone(), ..Registration::default() };
@@ -64,7 +70,7 @@ pub(super) fn resolve(site: &Site, work: Arc<Work>, node: NodeId, entry: &Roster
 }
 
 /// Finds, before a task starts, the texts of its own and its group's services that cannot be filled in.
-pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), String> {
+pub(crate) fn vet(site: &Site, work: &Arc<Allocation>, starting: &str) -> Result<(), String> {
     let own = work.group().task(starting).map_or(&[][..], |task| &task.services);
     for (task, services) in [(None, &work.group().services[..]), (Some(starting), own)] {
         let Some(first) = services.first() else { continue };
@@ -80,13 +86,13 @@ pub(crate) fn vet(site: &Site, work: &Arc<Work>, starting: &str) -> Result<(), S
 }
 
 /// Even for the group it needs a task that is ready to run, since the user of another may not be known yet.
-fn setup(site: &Site, work: &Arc<Work>, task: &str, for_group: bool) -> Result<Setup, String> {
+fn setup(site: &Site, work: &Arc<Allocation>, task: &str, for_group: bool) -> Result<Setup, String> {
     site.setup(work.clone(), task).map(|setup| if for_group { setup.for_group() } else { setup })
 }
 
 struct Filler<'a> {
     site: &'a Site,
-    work: &'a Work,
+    work: &'a Allocation,
     /// The task whose block it is.
     task: Option<&'a str>,
     service: &'a Service,
@@ -255,7 +261,7 @@ impl Filler<'_> {
         let port = if check.port.is_some() { &check.port } else { &self.service.port };
         let mode = check.address_mode.unwrap_or_default();
         let (host, port) = self.place(mode, port, task)?;
-        let is_granted = |granted: &PortGrant| granted.number == port && host.parse() == Ok(granted.ip);
+        let is_granted = |granted: &AllocatedPort| granted.number == port && host.parse() == Ok(granted.ip);
         let is_own = !matches!(mode, AddressMode::Auto | AddressMode::Host)
             || self.work.placement.grant.ports.iter().any(is_granted);
         let access = if is_own { NetworkAccess::Node } else { NetworkAccess::of(self.site, self.work) };

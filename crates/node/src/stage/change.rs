@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{ChangeMode, ChangeScript, Signal, Template};
 use tokio::time::{Instant, timeout};
@@ -69,7 +69,9 @@ pub(super) fn end_leases(asker: &Asker, disused: Vec<Subscription>) {
 /// What it writes is in no event, since it may show a secret.
 pub(super) async fn run_script(site: Arc<Site>, asker: Asker, script: ChangeScript) -> Word {
     let outcome = match timeout(script.timeout.0, exit_code(site, asker, script.clone())).await {
-        Ok(Ok(0)) => return Word::News(Happening::TemplateNews(format!("Ran the change script {:?}", script.command))),
+        Ok(Ok(0)) => {
+            return Word::News(TaskEventKind::TemplateNews(format!("Ran the change script {:?}", script.command)));
+        }
         Ok(Ok(code)) => format!("exited with code {code}"),
         Ok(Err(why)) => format!("could not be run: {why}"),
         Err(_) => format!("took longer than its `timeout` of {}", script.timeout),
@@ -78,7 +80,7 @@ pub(super) async fn run_script(site: Arc<Site>, asker: Asker, script: ChangeScri
     if script.fail_on_error {
         Word::Abort(format!("its {failure}"))
     } else {
-        Word::News(Happening::TemplateNews(format!("The {failure}")))
+        Word::News(TaskEventKind::TemplateNews(format!("The {failure}")))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use drover_model::input::{ConsulQuery, Input, Missing, Topic};
+use drover_model::input::{ConsulQuery, Input, MissingInput, Topic};
 use drover_model::job::Identity;
 use futures_util::FutureExt;
 
@@ -54,8 +54,11 @@ impl Credentials<'_> {
             // Every release can show this input, and what the task lacks is a way into the node's Consul.
             let input = Input::Consul(ConsulQuery { topic: Topic::Node, name: String::new(), parameters: Vec::new() });
             let why = error.to_string();
-            let missing =
-                if error.is_denial() { Missing::Denied { input, why } } else { Missing::Unreachable { input, why } };
+            let missing = if error.is_denial() {
+                MissingInput::Denied { input, why }
+            } else {
+                MissingInput::Unreachable { input, why }
+            };
             self.lack(vec![missing], &mut told, is_first).await?;
             back_off(&mut pause).await;
         };

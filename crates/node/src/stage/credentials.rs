@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
-use drover_model::event::Happening;
-use drover_model::input::{Input, Lacking, Missing};
+use drover_model::event::TaskEventKind;
+use drover_model::input::{Input, MissingInput, MissingInputs};
 use drover_model::job::{self, ChangeMode, Identity, Signal};
 use drover_protocol::root_key::{expiry, unix_seconds};
 use futures_util::FutureExt;
@@ -20,7 +20,7 @@ use super::place::{Access, Place};
 use super::templates::BATCH_PATIENCE;
 use crate::blocking::blocking;
 use crate::driver::Setup;
-use crate::held::Held;
+use crate::held::TaskSecrets;
 use crate::site::now;
 use crate::vault::{Session, patience_with_lease, seconds};
 
@@ -39,7 +39,7 @@ pub(super) type Duty<'a> = BoxFuture<'a, Result<Infallible, String>>;
 pub(super) struct Credentials<'a> {
     pub brief: &'a Brief,
     pub setup: &'a Setup,
-    pub held: watch::Sender<Held>,
+    pub held: watch::Sender<TaskSecrets>,
     began: Instant,
 }
 
@@ -152,8 +152,11 @@ impl<'a> Credentials<'a> {
                 Err(error) => error,
             };
             let (input, why) = (Input::Secret { path: path.clone(), data: Vec::new() }, error.to_string());
-            let missing =
-                if error.is_verdict() { Missing::Denied { input, why } } else { Missing::Unreachable { input, why } };
+            let missing = if error.is_verdict() {
+                MissingInput::Denied { input, why }
+            } else {
+                MissingInput::Unreachable { input, why }
+            };
             self.lack(vec![missing], &mut told, first).await?;
             back_off(&mut pause).await;
         }
@@ -218,11 +221,11 @@ impl<'a> Credentials<'a> {
     /// Says what is missing, unless that was `told` last. Batch work that is `starting` waits only so long.
     pub(super) async fn lack(
         &self,
-        missing: Vec<Missing>,
-        told: &mut Option<Lacking>,
+        missing: Vec<MissingInput>,
+        told: &mut Option<MissingInputs>,
         starting: bool,
     ) -> Result<(), String> {
-        let (lacking, starting) = (Lacking::new(missing), starting && !self.brief.is_running);
+        let (lacking, starting) = (MissingInputs::new(missing), starting && !self.brief.is_running);
         let waited = self.brief.waiting_since.map_or(self.began.elapsed(), |since| now().since(since));
         if starting && self.setup.work.job.kind.is_batch() && waited >= BATCH_PATIENCE {
             return Err(format!("it has waited {} minutes for its secrets: {lacking}", BATCH_PATIENCE.as_secs() / 60));
@@ -245,7 +248,7 @@ impl<'a> Credentials<'a> {
     }
 
     pub(super) async fn note(&self, news: String) {
-        self.brief.tell(Word::News(Happening::CredentialNews(news))).await;
+        self.brief.tell(Word::News(TaskEventKind::CredentialNews(news))).await;
     }
 
     pub(super) fn set(&self, name: String, value: &str) {

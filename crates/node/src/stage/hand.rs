@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use drover_model::Timestamp;
-use drover_model::event::Happening;
-use drover_model::input::Lacking;
+use drover_model::event::TaskEventKind;
+use drover_model::input::MissingInputs;
 use drover_model::job::Task;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
@@ -20,9 +20,9 @@ use crate::site::Site;
 
 /// What a hand tells its runner.
 pub(super) enum Word {
-    News(Happening),
+    News(TaskEventKind),
     /// The task cannot start without these, and gives up its room meanwhile.
-    Lacks(Lacking),
+    Lacks(MissingInputs),
     Ready,
     Changed(Changes),
     /// It cannot be got ready.

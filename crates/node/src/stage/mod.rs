@@ -24,7 +24,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use drover_model::Timestamp;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::{Signal, Texts};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -35,11 +35,11 @@ use self::hand::{Brief, Word};
 pub(crate) use self::place::{Access, Place};
 use self::sheets::Sheets;
 pub use self::socket::TaskApi;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::inputs::{Asker, Subscription};
-use crate::life::{Cue, Life, Readiness, Rules};
+use crate::lifecycle::{AllocLifecycle, Cue, Readiness, Rules};
 use crate::site::Site;
-use crate::work::Work;
 
 const WORDS_QUEUED_MAX: usize = 4;
 /// A restart that no server can give a turn goes ahead after between this long and twice that. It outlasts an election,
@@ -68,7 +68,7 @@ impl Rendered {
 
 pub(crate) struct Stage {
     site: Arc<Site>,
-    /// The tasks that need a hand, by their place in the [`Life`].
+    /// The tasks that need a hand, by their place in the [`AllocLifecycle`].
     tasks: BTreeMap<usize, Asker>,
     hands: BTreeMap<usize, Hand>,
     /// When it stops waiting for a turn, unless a server answers first.
@@ -93,7 +93,7 @@ struct Hand {
 }
 
 impl Stage {
-    pub(crate) fn new(site: Arc<Site>, work: &Arc<Work>, life: &Life) -> Self {
+    pub(crate) fn new(site: Arc<Site>, work: &Arc<Allocation>, life: &AllocLifecycle) -> Self {
         let is_needy =
             |name: &str| work.group().task(name).is_some_and(hand::is_needed) || work.consul_identity(name).is_some();
         let needy = life.names().enumerate().filter(|(_, name)| is_needy(name));
@@ -102,7 +102,7 @@ impl Stage {
     }
 
     /// Reads back the variables of tasks that an earlier agent started, before anything else can ask for them.
-    pub(crate) async fn adopt(&mut self, life: &Life) {
+    pub(crate) async fn adopt(&mut self, life: &AllocLifecycle) {
         for (_, asker) in self.tasks.iter().filter(|&(&task, _)| life.attempt(task) > 0) {
             let (site, asker) = (self.site.clone(), asker.clone());
             blocking(move || Sheets::open(site, asker, false).map(drop)).await.ok();
@@ -120,8 +120,8 @@ impl Stage {
     /// Gives out and takes back hands, and puts running tasks through their changes. Returns the signals to send.
     pub(crate) fn tend(
         &mut self,
-        work: &Arc<Work>,
-        life: &mut Life,
+        work: &Arc<Allocation>,
+        life: &mut AllocLifecycle,
         rules: &Rules,
         may_start: bool,
         now: Timestamp,
@@ -136,7 +136,8 @@ impl Stage {
             let (cue, attempt) = (cues[task], life.attempt(task));
             let afresh = attempt > 0 && work.group().task(&asker.task).is_some_and(|it| it.restart.render_templates);
             let is_spent = |hand: &Hand| {
-                let has_other_cores = work.placement.parking.owed.is_none() && hand.cores != work.placement.grant.cores;
+                let has_other_cores =
+                    work.placement.parking.released.is_none() && hand.cores != work.placement.grant.cores;
                 cue == Cue::Due && (hand.has_failed || has_other_cores || afresh && hand.attempt < attempt)
             };
             if cue == Cue::Done || self.hands.get(&task).is_some_and(is_spent) {
@@ -171,7 +172,7 @@ impl Stage {
     }
 
     /// How soon it must be tended again even if nothing happens.
-    pub(crate) fn next_wake(life: &Life) -> Option<Duration> {
+    pub(crate) fn next_wake(life: &AllocLifecycle) -> Option<Duration> {
         life.awaits_turn().then_some(TURN_CHECK)
     }
 
@@ -188,7 +189,13 @@ impl Stage {
     }
 
     /// Returns whether the servers should hear of it without waiting for the task's start.
-    pub(crate) fn take(&mut self, Heard(task, word): Heard, life: &mut Life, rules: &Rules, now: Timestamp) -> bool {
+    pub(crate) fn take(
+        &mut self,
+        Heard(task, word): Heard,
+        life: &mut AllocLifecycle,
+        rules: &Rules,
+        now: Timestamp,
+    ) -> bool {
         let Some(hand) = self.hands.get_mut(&task) else { return false };
         let is_news = matches!(word, Word::News(_) | Word::Lacks(_));
         match word {
@@ -196,7 +203,7 @@ impl Stage {
             // Nothing can resume an allocation that is ending.
             Word::Lacks(lacking) if life.is_ending() => life.fail_unstarted(rules, task, lacking.to_string(), now),
             Word::Lacks(lacking) => {
-                life.note(task, now, Happening::AwaitsInputs(lacking.clone()));
+                life.note(task, now, TaskEventKind::AwaitsInputs(lacking.clone()));
                 hand.readiness = Readiness::Lacks(lacking);
             }
             Word::Ready => hand.readiness = Readiness::Ready,
@@ -256,7 +263,14 @@ impl Hand {
         }
     }
 
-    fn apply(&mut self, site: &Arc<Site>, asker: &Asker, life: &mut Life, task: usize, now: Timestamp) -> Vec<Signal> {
+    fn apply(
+        &mut self,
+        site: &Arc<Site>,
+        asker: &Asker,
+        life: &mut AllocLifecycle,
+        task: usize,
+        now: Timestamp,
+    ) -> Vec<Signal> {
         let Changes { at, restart, patience, signals, scripts, disused } = std::mem::take(&mut self.owed);
         if restart.is_some() && at > self.idle_at || life.is_outdated(task) {
             self.lent.extend(disused.into_iter().map(|lease| (life.attempt(task), lease)));
@@ -273,7 +287,7 @@ impl Hand {
             life.note(
                 task,
                 now,
-                Happening::TemplateNews(format!("Sent {signal}, because a template or a credential has changed")),
+                TaskEventKind::TemplateNews(format!("Sent {signal}, because a template or a credential has changed")),
             );
         }
         if !scripts.is_empty() {

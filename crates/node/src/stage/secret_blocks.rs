@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use drover_model::input::{Answer, Input, Missing};
+use drover_model::input::{Input, InputAnswer, MissingInput};
 use drover_model::job::{ChangeMode, Secret, Texts};
 use drover_protocol::secret::{digest, random};
 use futures_util::FutureExt;
@@ -56,11 +56,11 @@ impl<'a> Credentials<'a> {
                 let (mut values, mut missing) = (Texts::new(), Vec::new());
                 for (Followed { block, input, .. }, answer) in all.iter().zip(answers) {
                     let input = input.clone();
-                    match Answer::clone(&answer) {
-                        Answer::Found(found) => values.extend(items(block, &found)),
-                        Answer::Absent => missing.push(Missing::Absent(input)),
-                        Answer::Denied(why) => missing.push(Missing::Denied { input, why }),
-                        Answer::Unreachable(why) => missing.push(Missing::Unreachable { input, why }),
+                    match InputAnswer::clone(&answer) {
+                        InputAnswer::Found(found) => values.extend(items(block, &found)),
+                        InputAnswer::Absent => missing.push(MissingInput::Absent(input)),
+                        InputAnswer::Denied(why) => missing.push(MissingInput::Denied { input, why }),
+                        InputAnswer::Unreachable(why) => missing.push(MissingInput::Unreachable { input, why }),
                     }
                 }
                 if missing.is_empty() {
@@ -83,7 +83,7 @@ impl<'a> Credentials<'a> {
             let mut values = self.held.borrow().secrets.as_deref().cloned().unwrap_or_default();
             let mut replaced = None;
             all.retain(|Followed { block, watch, .. }| match watch.answer().as_deref() {
-                Some(Answer::Found(found)) if is_dynamic(found) => {
+                Some(InputAnswer::Found(found)) if is_dynamic(found) => {
                     for (name, value) in items(block, found) {
                         if values.insert(name, value.clone()) != Some(value) {
                             replaced = Some((*block, patience(found, site::now()).unwrap_or_default()));
@@ -91,7 +91,7 @@ impl<'a> Credentials<'a> {
                     }
                     true
                 }
-                Some(Answer::Found(_)) => false,
+                Some(InputAnswer::Found(_)) => false,
                 _ => true,
             });
             if let Some((block, patience)) = replaced {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drover_model::input::{Input, Missing};
+use drover_model::input::{Input, MissingInput};
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{EXEC, Glob, JAVA, Template, Texts};
 use drover_model::trust::Digest;
@@ -52,7 +52,7 @@ pub(super) enum Standing {
     Untried,
     /// For a store's first answer, or for the variables of an `env` template.
     Pending,
-    Lacks(Vec<Missing>),
+    Lacks(Vec<MissingInput>),
     Faulty(String),
     Rendered,
 }

@@ -5,20 +5,20 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use drover_model::Timestamp;
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::job::interpolate::{Filled, Scope};
-use drover_template::World;
+use drover_template::RenderContext;
 
 use crate::driver::Setup;
+use crate::fingerprint::network;
 use crate::inputs::{Asker, Subscription};
-use crate::machine::network;
 use crate::site::{Site, now};
 
 /// What a template has read. While all of it stays the same the template is not rendered again, so one that prints the
 /// time does not change for that alone.
 #[derive(Default)]
 pub(super) struct Seen {
-    pub inputs: BTreeMap<Input, Option<Arc<Answer>>>,
+    pub inputs: BTreeMap<Input, Option<Arc<InputAnswer>>>,
     pub variables: BTreeMap<String, Option<String>>,
 }
 
@@ -28,8 +28,8 @@ impl Seen {
         let replaced = self.inputs.iter().filter(|(input, old)| {
             matches!(input, Input::Secret { .. }) && next.inputs.get(input).is_some_and(|new| new != *old)
         });
-        let patience = |old: &Option<Arc<Answer>>| match old.as_deref()? {
-            Answer::Found(secret) => crate::inputs::patience(secret, now()),
+        let patience = |old: &Option<Arc<InputAnswer>>| match old.as_deref()? {
+            InputAnswer::Found(secret) => crate::inputs::patience(secret, now()),
             _ => None,
         };
         replaced.filter_map(|(_, old)| patience(old)).min()
@@ -60,8 +60,8 @@ fn variable(scope: &mut Scope<'_>, name: &str) -> Option<String> {
     scope.environment().get(name).cloned().or_else(|| filled(scope))
 }
 
-impl World for Sight<'_> {
-    fn input(&mut self, input: &Input) -> Option<Arc<Answer>> {
+impl RenderContext for Sight<'_> {
+    fn input(&mut self, input: &Input) -> Option<Arc<InputAnswer>> {
         let subscribe = || Subscription::new(self.site, input, self.asker);
         let answer = self.subscriptions.entry(input.clone()).or_insert_with(subscribe).answer();
         self.seen.inputs.insert(input.clone(), answer.clone());

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use drover_model::event::Happening;
-use drover_model::input::{Lacking, Missing};
+use drover_model::event::TaskEventKind;
+use drover_model::input::{MissingInput, MissingInputs};
 use drover_model::job::Template;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -25,10 +25,10 @@ const STILLNESSES_MAX: u32 = 4;
 /// Longer waits are cut to this, so that adding one to a time cannot overflow.
 const WAIT_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
-struct Keeper<'a> {
+struct Supervisor<'a> {
     brief: &'a Brief,
     is_ready: bool,
-    lacking: Option<Lacking>,
+    lacking: Option<MissingInputs>,
     /// For each stale template, when it became so and when it is rendered.
     timers: BTreeMap<usize, (Instant, Instant)>,
     /// What the task has yet to hear of, and when it will.
@@ -42,26 +42,27 @@ pub(super) async fn keep(brief: &Brief) -> Result<Infallible, String> {
     let (site, asker, afresh) = (site.clone(), asker.clone(), *afresh);
     let mut sheets = blocking(move || Sheets::open(site, asker, afresh)).await?;
     let (lacking, timers, untold, troubles) = Default::default();
-    let mut keeper = Keeper { brief, is_ready: false, lacking, timers, untold, troubles };
+    let mut supervisor = Supervisor { brief, is_ready: false, lacking, timers, untold, troubles };
     let (since, mut is_stirred, mut is_saved) = (waiting_since.unwrap_or_else(now), true, true);
     loop {
-        let due = keeper.due(&sheets, is_stirred);
+        let due = supervisor.due(&sheets, is_stirred);
         if !due.is_empty() {
             let changed;
             (changed, sheets) = blocking(move || (sheets.render(&due), sheets)).await;
-            keeper.gather(&sheets, &changed?);
-            keeper.pass_on(std::mem::take(&mut sheets.disused));
+            supervisor.gather(&sheets, &changed?);
+            supervisor.pass_on(std::mem::take(&mut sheets.disused));
             is_saved = false;
         }
-        if let Some((changes, _)) = keeper.untold.take_if(|(_, at)| *at <= Instant::now()) {
+        if let Some((changes, _)) = supervisor.untold.take_if(|(_, at)| *at <= Instant::now()) {
             brief.tell(Word::Changed(changes)).await;
         }
-        if !is_saved && keeper.untold.is_none() && sheets.all.iter().any(|sheet| sheet.has_file) {
+        if !is_saved && supervisor.untold.is_none() && sheets.all.iter().any(|sheet| sheet.has_file) {
             // Without it the next agent renders again, which is no reason to fail the task.
             (is_saved, sheets) = blocking(move || (sheets.save_record().is_ok(), sheets)).await;
         }
-        let patience = keeper.judge(&sheets, now().since(since)).await?;
-        let moments = keeper.timers.values().map(|&(_, at)| at).chain(keeper.untold.as_ref().map(|(_, at)| *at));
+        let patience = supervisor.judge(&sheets, now().since(since)).await?;
+        let moments =
+            supervisor.timers.values().map(|&(_, at)| at).chain(supervisor.untold.as_ref().map(|(_, at)| *at));
         let wake = moments.map(|at| at.saturating_duration_since(Instant::now())).chain(patience).min();
         let mut changes: FuturesUnordered<_> = sheets.subscriptions.values_mut().map(|it| it.changed()).collect();
         let has_new_credentials;
@@ -77,7 +78,7 @@ pub(super) async fn keep(brief: &Brief) -> Result<Infallible, String> {
     }
 }
 
-impl Keeper<'_> {
+impl Supervisor<'_> {
     /// A task that has yet to start is kept waiting for no stillness, and nor is a rendering that is half done.
     fn due(&mut self, sheets: &Sheets, is_stirred: bool) -> BTreeSet<usize> {
         let now = Instant::now();
@@ -122,11 +123,13 @@ impl Keeper<'_> {
             self.brief.tell(Word::Ready).await;
             return Ok(None);
         }
-        let lacking = Lacking::new(unwritten().flat_map(missing).cloned().collect());
+        let lacking = MissingInputs::new(unwritten().flat_map(missing).cloned().collect());
         let is_batch = self.brief.asker.work.job.kind.is_batch();
         let patience = |spec: &Template| spec.missing_key_timeout.map(|it| it.0).or(is_batch.then_some(BATCH_PATIENCE));
         let patience = unwritten().filter(|it| !missing(it).is_empty()).filter_map(|it| patience(&it.spec)).min();
-        if unwritten().any(|sheet| sheet.spec.error_on_missing_key && missing(sheet).iter().any(Missing::is_absent)) {
+        if unwritten()
+            .any(|sheet| sheet.spec.error_on_missing_key && missing(sheet).iter().any(MissingInput::is_absent))
+        {
             return Err(format!("a template has `error_on_missing_key`, and {lacking}"));
         } else if patience.is_some_and(|patience| patience <= waited) {
             return Err(format!("a template's `missing_key_timeout` has run out, and {lacking}"));
@@ -140,14 +143,14 @@ impl Keeper<'_> {
     async fn tell_troubles(&mut self, sheets: &Sheets) {
         let trouble = |sheet: &Sheet| {
             let why = match &sheet.standing {
-                Standing::Lacks(missing) => Lacking::new(missing.clone()).to_string(),
+                Standing::Lacks(missing) => MissingInputs::new(missing.clone()).to_string(),
                 _ => fault(sheet)?.to_owned(),
             };
             Some(format!("The template {:?} keeps its last text: {why}", sheet.spec.destination))
         };
         let troubles: BTreeSet<_> = sheets.all.iter().filter(|sheet| sheet.has_file).filter_map(trouble).collect();
         for news in troubles.difference(&self.troubles) {
-            self.brief.tell(Word::News(Happening::TemplateNews(news.clone()))).await;
+            self.brief.tell(Word::News(TaskEventKind::TemplateNews(news.clone()))).await;
         }
         self.troubles = troubles;
     }
@@ -157,7 +160,7 @@ fn fault(sheet: &Sheet) -> Option<&str> {
     if let Standing::Faulty(why) = &sheet.standing { Some(why) } else { None }
 }
 
-fn missing(sheet: &Sheet) -> &[Missing] {
+fn missing(sheet: &Sheet) -> &[MissingInput] {
     if let Standing::Lacks(missing) = &sheet.standing { missing } else { &[] }
 }
 

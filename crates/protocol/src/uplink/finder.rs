@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::{Config, Credential, Membership};
 use crate::authority::{Issued, Untrusted, fingerprint};
-use crate::handshake::{Application, Dialer, HandshakeError, Refusal, Request, Trust};
+use crate::handshake::{Dialer, HandshakeError, JoinRequest, Refusal, Request, Trust};
 use crate::{Link, LinkError};
 
 /// Why no server could be asked.
@@ -109,9 +109,9 @@ impl Finder {
 
     /// Joins the cluster, or renews the certificate.
     pub(super) async fn enrol(&self) -> Result<(), Unreachable> {
-        let Config { credential, name, pool, seats, .. } = &self.config;
+        let Config { credential, name, pool, node_count: seats, .. } = &self.config;
         let mut dialer = self.dialer()?;
-        let mut application = Application { secret: None, name: name.clone(), pool: pool.clone(), seats: *seats };
+        let mut application = JoinRequest { secret: None, name: name.clone(), pool: pool.clone(), node_count: *seats };
         match credential {
             Some(Credential::Token(token)) => application.secret = Some(token.secret),
             Some(Credential::Key(key)) => dialer.trust = Trust::Key(key.clone()),

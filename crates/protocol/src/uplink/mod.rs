@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::node::NodeInfo;
-use drover_model::progress::Report;
+use drover_model::progress::AllocReport;
 use drover_model::service::Endpoint;
 use drover_model::{AllocId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -21,13 +21,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use crate::authority::Issued;
-use crate::call::{Answering, Asking, Call};
+use crate::call::{Call, CallResponder, CallSender};
 use crate::handshake::{HandshakeError, Request};
 use crate::net::{Network, Stream};
 use crate::secret::IntroToken;
 use crate::session::Assignment;
-use crate::workload::{Interest, Word};
-use crate::{Clock, ClusterKey, Identity, PublicKey, seat_id};
+use crate::workload::{WatchRequest, WatchUpdate};
+use crate::{Clock, ClusterKey, Identity, PublicKey, nth_node_id};
 
 pub use finder::Unreachable;
 pub use session::HEARTBEATS_PER_SILENCE;
@@ -47,7 +47,7 @@ pub struct Config {
     pub name: String,
     pub pool: String,
     /// How many nodes it speaks for: one, unless it is a simulator.
-    pub seats: u32,
+    pub node_count: u32,
     /// Random, and new for each process.
     pub run: u64,
 }
@@ -74,7 +74,7 @@ pub enum Event {
     Call {
         node: NodeId,
         call: Call,
-        link: Answering,
+        link: CallResponder,
     },
 }
 
@@ -127,7 +127,7 @@ impl Uplink {
     /// The ids of the nodes that it speaks for, the same in every run.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
         let first = self.node_id();
-        (0..self.finder.config.seats).map(move |seat| seat_id(first, seat))
+        (0..self.finder.config.node_count).map(move |seat| nth_node_id(first, seat))
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -139,7 +139,7 @@ impl Uplink {
     }
 
     /// Supersedes any report on the same allocation that is not yet sent.
-    pub fn report(&self, report: Report) {
+    pub fn report(&self, report: AllocReport) {
         self.outbox.report(report);
     }
 
@@ -185,7 +185,7 @@ impl Uplink {
     }
 
     /// A connection on which the leader tells what it has for `input`, and each change. `None` is a heartbeat.
-    pub async fn watch(&self, input: Input) -> Result<crate::Link<(), Option<Answer>>, Unreachable> {
+    pub async fn watch(&self, input: Input) -> Result<crate::Link<(), Option<InputAnswer>>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Watch(input)).await?;
         Ok(link)
     }
@@ -202,13 +202,13 @@ impl Uplink {
     }
 
     /// A connection on which the leader tells of variables.
-    pub async fn watch_variables(&self) -> Result<crate::Link<Interest, Word>, Unreachable> {
+    pub async fn watch_variables(&self) -> Result<crate::Link<WatchRequest, WatchUpdate>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Variables).await?;
         Ok(link)
     }
 
     /// A connection that brings the data of `forebear` from its node.
-    pub async fn inherit(&self, heir: AllocId, forebear: AllocId) -> Result<Asking, Unreachable> {
+    pub async fn inherit(&self, heir: AllocId, forebear: AllocId) -> Result<CallSender, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir, forebear }).await?;
         Ok(link)
     }
@@ -219,7 +219,7 @@ impl Uplink {
         Ok(issued)
     }
 
-    async fn call_back(&self, leader: &str, ticket: u64) -> Result<Answering, HandshakeError> {
+    async fn call_back(&self, leader: &str, ticket: u64) -> Result<CallResponder, HandshakeError> {
         let dialer = self.finder.dialer().map_err(|_| crate::handshake::Refusal::NotEnrolled)?;
         let ((), link) = dialer.dial(leader, &Request::Callback { ticket }).await?;
         Ok(link)

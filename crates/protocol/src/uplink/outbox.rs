@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::node::NodeInfo;
-use drover_model::progress::Report;
+use drover_model::progress::AllocReport;
 use drover_model::{AllocId, NodeId};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::session::{BATCH_MAX, Up};
+use crate::session::{BATCH_MAX, NodeMessage};
 
 /// About how many bytes of reports or descriptions make a batch, so that its log entry stays small.
 const BATCH_BYTES: usize = 256 << 10;
@@ -23,8 +23,8 @@ struct Pending {
     nodes: BTreeMap<NodeId, Arc<NodeInfo>>,
     undescribed: BTreeSet<NodeId>,
     unsynced: bool,
-    unsent: BTreeMap<AllocId, Report>,
-    unstored: Vec<Report>,
+    unsent: BTreeMap<AllocId, AllocReport>,
+    unstored: Vec<AllocReport>,
     /// When the batch was sent that the leader has yet to answer.
     batch_sent: Option<Instant>,
     wants_acknowledgements: bool,
@@ -38,22 +38,22 @@ impl Pending {
         !self.undescribed.is_empty() || self.unsynced || has_batch
     }
 
-    fn take_message(&mut self) -> Up {
+    fn take_message(&mut self) -> NodeMessage {
         if !self.undescribed.is_empty() {
             let next = || self.nodes.get(&self.undescribed.pop_first()?).cloned();
-            Up::Describe(batch(next, |node| 512 + 64 * (node.attributes.len() + node.meta.len())))
+            NodeMessage::Describe(batch(next, |node| 512 + 64 * (node.attributes.len() + node.meta.len())))
         } else if std::mem::take(&mut self.unsynced) {
-            Up::Sync
+            NodeMessage::Sync
         } else {
             self.unstored = batch(|| Some(self.unsent.pop_first()?.1), size);
             self.batch_sent = Some(Instant::now());
             self.is_batch_due = false;
-            Up::Reports(self.unstored.clone())
+            NodeMessage::Reports(self.unstored.clone())
         }
     }
 }
 
-fn size(Report { progress, .. }: &Report) -> usize {
+fn size(AllocReport { progress, .. }: &AllocReport) -> usize {
     let tasks = progress.tasks.iter().map(|task| 192 + 96 * task.events.len());
     let services = progress
         .services
@@ -80,7 +80,7 @@ impl Outbox {
         });
     }
 
-    pub(super) fn report(&self, report: Report) {
+    pub(super) fn report(&self, report: AllocReport) {
         self.0.send_modify(|pending| drop(pending.unsent.insert(report.alloc, report)));
     }
 
@@ -120,9 +120,9 @@ impl Outbox {
     }
 
     /// Cancelling it loses nothing.
-    pub(super) async fn next_message(&self) -> Up {
+    pub(super) async fn next_message(&self) -> NodeMessage {
         self.until(Pending::has_message).await;
-        let mut message = Up::Heartbeat;
+        let mut message = NodeMessage::Heartbeat;
         self.0.send_modify(|pending| message = pending.take_message());
         message
     }
@@ -148,8 +148,8 @@ mod tests {
 
     use super::*;
 
-    fn report(alloc: u128, status: AllocStatus) -> Report {
-        Report { alloc: AllocId::from_bits(alloc), progress: Progress { status, ..Progress::default() } }
+    fn report(alloc: u128, status: AllocStatus) -> AllocReport {
+        AllocReport { alloc: AllocId::from_bits(alloc), progress: Progress { status, ..Progress::default() } }
     }
 
     #[test]
@@ -160,11 +160,11 @@ mod tests {
         assert!(next().is_none());
         outbox.want_acknowledgements(true);
         outbox.ask_for_acknowledgement();
-        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.is_empty()));
+        assert!(matches!(next(), Some(NodeMessage::Reports(sent)) if sent.is_empty()));
         outbox.report(report(1, AllocStatus::Running));
         assert!(next().is_none(), "an answer must tell which batch it is for");
         assert!(outbox.stored().is_some());
-        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.len() == 1));
+        assert!(matches!(next(), Some(NodeMessage::Reports(sent)) if sent.len() == 1));
     }
 
     #[test]
@@ -173,14 +173,14 @@ mod tests {
         let next = || outbox.next_message().now_or_never();
         outbox.report(report(1, AllocStatus::Running));
         outbox.report(report(2, AllocStatus::Running));
-        assert!(matches!(next(), Some(Up::Reports(sent)) if sent.len() == 2));
+        assert!(matches!(next(), Some(NodeMessage::Reports(sent)) if sent.len() == 2));
         outbox.report(report(2, AllocStatus::Complete));
         assert!(next().is_none(), "one batch at a time keeps reports in order");
 
         outbox.rewind();
-        assert!(matches!(next(), Some(Up::Sync)));
+        assert!(matches!(next(), Some(NodeMessage::Sync)));
         let expected = [report(1, AllocStatus::Running), report(2, AllocStatus::Complete)];
-        assert!(matches!(next(), Some(Up::Reports(sent)) if sent == expected));
+        assert!(matches!(next(), Some(NodeMessage::Reports(sent)) if sent == expected));
         assert!(outbox.flushed().now_or_never().is_none());
         outbox.stored();
         assert!(outbox.flushed().now_or_never().is_some());

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Acknowledgement, Assigned, Config, Event, Unreachable, Uplink};
 use crate::handshake::{Refusal, Request};
-use crate::session::{Assignment, Down, Terms, Up, Version};
+use crate::session::{Assignment, NodeMessage, ServerMessage, SessionTerms, Version};
 use crate::{Link, LinkError, Receiver, Sender};
 
 const RETRY_MIN: Duration = Duration::from_millis(10);
@@ -44,7 +44,7 @@ pub(super) async fn keep(uplink: Uplink, events: mpsc::Sender<Event>) -> Result<
 
 async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable {
     let config = &uplink.finder.config;
-    uplink.outbox.described(config.seats).await;
+    uplink.outbox.described(config.node_count).await;
     let mut jitter = fastrand::Rng::with_seed(config.run);
     let (mut pause, mut told) = (RETRY_MIN, String::new());
     let (mut had_session, mut first_duplicate) = (false, None);
@@ -94,7 +94,13 @@ async fn pass_on(uplink: &Uplink, assigned: Assigned, events: &mpsc::Sender<Even
     Ok(())
 }
 
-async fn hold_session(uplink: &Uplink, leader: &str, terms: Terms, link: Link<Up, Down>, events: &mpsc::Sender<Event>) {
+async fn hold_session(
+    uplink: &Uplink,
+    leader: &str,
+    terms: SessionTerms,
+    link: Link<NodeMessage, ServerMessage>,
+    events: &mpsc::Sender<Event>,
+) {
     tracing::info!("in touch with the leader at {leader}");
     uplink.finder.learn_epoch(terms.epoch);
     uplink.finder.in_touch.store(true, Ordering::Relaxed);
@@ -106,10 +112,10 @@ async fn hold_session(uplink: &Uplink, leader: &str, terms: Terms, link: Link<Up
     }
 }
 
-async fn connect(uplink: &Uplink) -> Result<(String, Terms, Link<Up, Down>), Unreachable> {
+async fn connect(uplink: &Uplink) -> Result<(String, SessionTerms, Link<NodeMessage, ServerMessage>), Unreachable> {
     let finder = &uplink.finder;
-    let Config { run, name, pool, seats, .. } = &finder.config;
-    let request = Request::Session { run: *run, name: name.clone(), pool: pool.clone(), seats: *seats };
+    let Config { run, name, pool, node_count: seats, .. } = &finder.config;
+    let request = Request::Session { run: *run, name: name.clone(), pool: pool.clone(), node_count: *seats };
     let open = || async { finder.ask(&finder.dialer()?, &request).await };
     if !finder.certificate_is_due() {
         match open().await {
@@ -124,8 +130,8 @@ async fn connect(uplink: &Uplink) -> Result<(String, Terms, Link<Up, Down>), Unr
 async fn converse(
     uplink: &Uplink,
     leader: &str,
-    terms: Terms,
-    link: Link<Up, Down>,
+    terms: SessionTerms,
+    link: Link<NodeMessage, ServerMessage>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Ended> {
     uplink.outbox.rewind();
@@ -138,16 +144,16 @@ async fn converse(
     }
 }
 
-async fn speak(uplink: &Uplink, terms: Terms, mut sender: Sender<Up>) -> Result<Infallible, Ended> {
+async fn speak(uplink: &Uplink, terms: SessionTerms, mut sender: Sender<NodeMessage>) -> Result<Infallible, Ended> {
     let interval = terms.silence_max / HEARTBEATS_PER_SILENCE;
     let mut due = Instant::now() + interval;
     loop {
-        let message = timeout_at(due, uplink.outbox.next_message()).await.unwrap_or(Up::Heartbeat);
-        if matches!(message, Up::Heartbeat) {
+        let message = timeout_at(due, uplink.outbox.next_message()).await.unwrap_or(NodeMessage::Heartbeat);
+        if matches!(message, NodeMessage::Heartbeat) {
             uplink.outbox.ask_for_acknowledgement();
         }
         // The other messages earn no acknowledgement, so they must not put off the next heartbeat.
-        if matches!(message, Up::Heartbeat | Up::Reports(_)) {
+        if matches!(message, NodeMessage::Heartbeat | NodeMessage::Reports(_)) {
             due = Instant::now() + interval;
         }
         sender.send(&message).await?;
@@ -169,15 +175,15 @@ async fn renew_certificate(uplink: &Uplink) -> Infallible {
 async fn listen(
     uplink: &Uplink,
     leader: &str,
-    terms: Terms,
-    mut receiver: Receiver<Down>,
+    terms: SessionTerms,
+    mut receiver: Receiver<ServerMessage>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Ended> {
     let mut syncing = Some(Assigned { whole: true, restored: Some(drover_model::Index(0)), ..Assigned::default() });
     let mut callbacks = JoinSet::new();
     loop {
         let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| Ended::Silent)?? {
-            Down::Assign { versions, allocs, forgotten } => {
+            ServerMessage::Assign { versions, allocs, forgotten } => {
                 let allocs = resolve(versions, allocs)?;
                 match &mut syncing {
                     Some(whole) => {
@@ -187,19 +193,19 @@ async fn listen(
                     None => Some(Assigned { whole: false, allocs, forgotten, restored: None }),
                 }
             }
-            Down::Restored(index) => {
+            ServerMessage::Restored(index) => {
                 syncing.iter_mut().for_each(|whole| whole.restored = Some(index));
                 None
             }
-            Down::Synced => syncing.take(),
-            Down::Stored => {
+            ServerMessage::Synced => syncing.take(),
+            ServerMessage::Stored => {
                 if let Some(sent) = uplink.outbox.stored().filter(|_| syncing.is_none()) {
                     let syncs = uplink.syncs.load(Ordering::Relaxed);
                     uplink.acknowledged.send_replace(Some(Acknowledgement { sent, ttl: terms.silence_max, syncs }));
                 }
                 None
             }
-            Down::Call { ticket, node, call } => {
+            ServerMessage::Call { ticket, node, call } => {
                 while callbacks.try_join_next().is_some() {}
                 if callbacks.len() < CALLBACKS_MAX {
                     let (uplink, leader, events) = (uplink.clone(), leader.to_owned(), events.clone());
@@ -212,11 +218,11 @@ async fn listen(
                 }
                 None
             }
-            Down::Servers(servers) => {
+            ServerMessage::Servers(servers) => {
                 uplink.finder.learn_servers(servers);
                 None
             }
-            Down::Heartbeat => None,
+            ServerMessage::Heartbeat => None,
         };
         if let Some(assigned) = assigned {
             if assigned.whole || !assigned.allocs.is_empty() {

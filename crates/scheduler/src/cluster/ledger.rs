@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use drover_model::Mhz;
-use drover_model::alloc::{Grant, PortGrant};
+use drover_model::alloc::{AllocatedPort, AllocatedResources};
 use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress, NodeInfo};
 
 use crate::demand::{Demand, PortDemand, Room};
@@ -65,14 +65,14 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn add(&mut self, grant: &Grant) {
+    pub(crate) fn add(&mut self, grant: &AllocatedResources) {
         self.grants += 1;
         self.used = self.used + Room::of(grant);
         grant.cores.iter().for_each(|&core| insert(&mut self.cores, core));
         grant.ports.iter().for_each(|port| insert(&mut self.ports, (port.number, port.ip)));
     }
 
-    pub(crate) fn remove(&mut self, grant: &Grant) {
+    pub(crate) fn remove(&mut self, grant: &AllocatedResources) {
         self.grants -= 1;
         self.used = self.used - Room::of(grant);
         grant.cores.iter().for_each(|&core| remove(&mut self.cores, core));
@@ -112,7 +112,7 @@ impl Ledger {
         demand: &Demand,
         shunned: &[u16],
         draw: impl FnMut() -> u64,
-    ) -> Option<Grant> {
+    ) -> Option<AllocatedResources> {
         let cost = supply.cost(demand);
         let cores = match demand.cores {
             0 => Vec::new(),
@@ -124,13 +124,13 @@ impl Ledger {
         // Where ports are scarce, a draw may leave none for a later port that the lowest numbers would have left.
         let found =
             self.find_ports(supply, demand, shunned, draw).or_else(|_| self.find_ports(supply, demand, &[], || 0));
-        let ports = demand.ports.iter().zip(found.ok()?).map(|(port, (number, ip))| PortGrant {
+        let ports = demand.ports.iter().zip(found.ok()?).map(|(port, (number, ip))| AllocatedPort {
             label: port.label.clone(),
             task: port.task.clone(),
             ip,
             number,
         });
-        Some(Grant { cpu: cost.cpu, memory: cost.memory, disk: cost.disk, cores, ports: ports.collect() })
+        Some(AllocatedResources { cpu: cost.cpu, memory: cost.memory, disk: cost.disk, cores, ports: ports.collect() })
     }
 
     fn find_ports(

@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use drover_model::alloc::{Alloc, Grant};
+use drover_model::alloc::{Alloc, AllocatedResources};
 use drover_model::drain::Drain;
 use drover_model::job::Target;
 use drover_model::node::{Node, NodeStatus};
@@ -184,24 +184,24 @@ impl Cluster {
         Some((&holder.job, self.slot(node)?))
     }
 
-    pub(crate) fn take(&mut self, slot: Slot, grant: &Grant, tenure: Tenure) {
+    pub(crate) fn take(&mut self, slot: Slot, grant: &AllocatedResources, tenure: Tenure) {
         self.edit(slot, |row| row.add(grant, tenure));
     }
 
-    pub(crate) fn release(&mut self, slot: Slot, grant: &Grant, tenure: Tenure) {
+    pub(crate) fn release(&mut self, slot: Slot, grant: &AllocatedResources, tenure: Tenure) {
         self.edit(slot, |row| row.remove(grant, tenure));
     }
 
     /// Counts the room of `alloc` as taken, if it is live.
     pub(crate) fn book(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
-            self.take(slot, &alloc.grant, Tenure::of(state, alloc));
+            self.take(slot, &alloc.resources, Tenure::of(state, alloc));
         }
     }
 
     pub(crate) fn unbook(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
-            self.release(slot, &alloc.grant, Tenure::of(state, alloc));
+            self.release(slot, &alloc.resources, Tenure::of(state, alloc));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::NodeId;
-use drover_model::alloc::{Alloc, Grant};
+use drover_model::alloc::{Alloc, AllocatedResources};
 use drover_model::job::Job;
 use drover_model::node::Node;
 use drover_model::reason::NodeRef;
@@ -74,7 +74,7 @@ impl Row {
         self.supply = Supply::new(Profile::new(&node.info));
     }
 
-    pub(super) fn add(&mut self, grant: &Grant, tenure: Tenure) {
+    pub(super) fn add(&mut self, grant: &AllocatedResources, tenure: Tenure) {
         match &mut self.lasting {
             None if tenure.ends => self.lasting = Some(Box::new(self.ledger.clone())),
             Some(lasting) if !tenure.ends => lasting.add(grant),
@@ -86,7 +86,7 @@ impl Row {
         *held = *held + Room::of(grant);
     }
 
-    pub(super) fn remove(&mut self, grant: &Grant, tenure: Tenure) {
+    pub(super) fn remove(&mut self, grant: &AllocatedResources, tenure: Tenure) {
         self.ledger.remove(grant);
         self.units = self.units.saturating_sub(tenure.is_unit.into());
         if let Some(lasting) = self.lasting.as_mut().filter(|_| !tenure.ends) {

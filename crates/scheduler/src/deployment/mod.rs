@@ -7,7 +7,7 @@ mod review;
 
 use std::time::Duration;
 
-use drover_model::deployment::{Deployment, GroupRollout, Step};
+use drover_model::deployment::{Deployment, DeploymentUpdate, GroupDeployment};
 use drover_model::job::Group;
 
 pub(crate) use self::opening::canaries_wanted;
@@ -27,7 +27,7 @@ pub(crate) fn next_step(
     cluster: &mut Cluster,
     dice: &mut Dice,
     recall: &mut Recall,
-) -> Option<Step> {
+) -> Option<DeploymentUpdate> {
     match subject.deployment() {
         None => opening::step(subject, surveys, dice),
         Some(deployment) if deployment.is_active() => Review { subject, surveys, deployment, recall }.step(cluster),
@@ -36,21 +36,21 @@ pub(crate) fn next_step(
 }
 
 /// Whether `step` fills its plan or changes how the job is surveyed, so that the plan can hold nothing else.
-pub(crate) fn stands_alone(step: &Step) -> bool {
+pub(crate) fn stands_alone(step: &DeploymentUpdate) -> bool {
     match step {
-        Step::Open { groups, .. } => groups.values().any(GroupRollout::is_canarying),
-        Step::Judge { healthy, unhealthy } => healthy.len() + unhealthy.len() == VERDICTS_MAX,
-        Step::Promote | Step::Fail { .. } => true,
-        Step::Succeed => false,
+        DeploymentUpdate::Open { groups, .. } => groups.values().any(GroupDeployment::is_canarying),
+        DeploymentUpdate::Judge { healthy, unhealthy } => healthy.len() + unhealthy.len() == VERDICTS_MAX,
+        DeploymentUpdate::Promote | DeploymentUpdate::Fail { .. } => true,
+        DeploymentUpdate::Succeed => false,
     }
 }
 
 /// Sees to it that a job whose deployment goes on is looked at again. `has_placed`: whether trials have just begun.
-pub(crate) fn keep_watch(subject: &Subject, step: Option<&Step>, has_placed: bool, recall: &mut Recall) {
+pub(crate) fn keep_watch(subject: &Subject, step: Option<&DeploymentUpdate>, has_placed: bool, recall: &mut Recall) {
     match step {
-        Some(Step::Succeed) => return,
+        Some(DeploymentUpdate::Succeed) => return,
         None if !subject.deployment().is_some_and(Deployment::is_active) => return,
-        Some(Step::Open { .. }) if !has_placed => recall.by(subject.now),
+        Some(DeploymentUpdate::Open { .. }) if !has_placed => recall.by(subject.now),
         _ => {}
     }
     recall.after_report = Some(gathering(subject));

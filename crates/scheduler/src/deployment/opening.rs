@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{GroupRollout, Step};
+use drover_model::deployment::{DeploymentUpdate, GroupDeployment};
 use drover_model::job::{Group, HealthCheck};
 use drover_model::version::Revision;
 use drover_model::{DeploymentId, Format};
@@ -15,7 +15,7 @@ use crate::survey::health::healthy_at;
 use crate::survey::{Fate, Subject, Survey};
 
 /// A version that was rolled out before the cluster kept deployments needs none now.
-pub(super) fn step(subject: &Subject, surveys: &[Survey], dice: &mut Dice) -> Option<Step> {
+pub(super) fn step(subject: &Subject, surveys: &[Survey], dice: &mut Dice) -> Option<DeploymentUpdate> {
     let (job, current) = (subject.record.job(), subject.record.current.revision());
     if job.kind.is_batch()
         || job.unit.is_some()
@@ -30,7 +30,11 @@ pub(super) fn step(subject: &Subject, surveys: &[Survey], dice: &mut Dice) -> Op
         && revisions().all(|(revision, is_live)| revision == current || !is_live);
     rolling().next().filter(|_| !is_rolled_out)?;
     let groups = rolling().map(|survey| (survey.group.name.as_str().into(), group_rollout(subject, survey)));
-    Some(Step::Open { id: DeploymentId::from_bits(dice.id()), groups: groups.collect(), proven: proven(subject) })
+    Some(DeploymentUpdate::Open {
+        id: DeploymentId::from_bits(dice.id()),
+        groups: groups.collect(),
+        proven: proven(subject),
+    })
 }
 
 /// How many canaries each group would start with.
@@ -50,7 +54,9 @@ fn proven(subject: &Subject) -> Option<Revision> {
         let policy = &group.update;
         let is_healthy = |alloc: &Alloc| {
             let healthy_at = healthy_at(alloc, group, policy.health_check, *policy.min_healthy_time);
-            alloc.revision == earlier.revision() && alloc.trial.is_none() && healthy_at.is_some_and(|at| at <= *now)
+            alloc.revision == earlier.revision()
+                && alloc.deployment_status.is_none()
+                && healthy_at.is_some_and(|at| at <= *now)
         };
         let live = || subject.allocs_of(group).iter().copied().filter(|alloc| alloc.is_live());
         live().count() >= group.count as usize && live().all(is_healthy)
@@ -60,7 +66,7 @@ fn proven(subject: &Subject) -> Option<Revision> {
     (is_untried && is_whole && earlier.job.groups.iter().all(is_sound)).then(|| earlier.revision())
 }
 
-fn group_rollout(subject: &Subject, survey: &Survey) -> GroupRollout {
+fn group_rollout(subject: &Subject, survey: &Survey) -> GroupDeployment {
     let (policy, wanted) = (&survey.group.update, survey.copies.len() as u32);
     let outdated = survey.copies.iter().filter(|copy| copy.fate == Fate::Outdated).count() as u32;
     let kind = subject.record.job().kind;
@@ -71,7 +77,7 @@ fn group_rollout(subject: &Subject, survey: &Survey) -> GroupRollout {
         false if outdated > 0 => policy.canary,
         false => 0,
     };
-    GroupRollout {
+    GroupDeployment {
         wanted,
         wanted_canaries,
         established: established(subject, survey),
@@ -79,7 +85,7 @@ fn group_rollout(subject: &Subject, survey: &Survey) -> GroupRollout {
         auto_revert: policy.auto_revert,
         judged_by_user: policy.health_check == HealthCheck::Manual,
         progress_deadline: *policy.progress_deadline,
-        ..GroupRollout::default()
+        ..GroupDeployment::default()
     }
 }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Cause, Deployment, GroupRollout, Phase, Step, Verdict};
+use drover_model::deployment::{
+    AllocHealth, Deployment, DeploymentPhase, DeploymentUpdate, FailureCause, GroupDeployment,
+};
 use drover_model::job::{Group, HealthCheck};
 
 use super::gathering;
@@ -21,17 +23,18 @@ pub(super) const VERDICTS_MAX: usize = 4_000;
 pub(crate) fn is_complete(subject: &Subject, surveys: &[Survey]) -> bool {
     subject.deployment().is_some_and(|deployment| {
         let mut groups = deployment.groups.iter();
-        deployment.phase == Phase::Running && groups.all(|(name, it)| group_is_done(subject, surveys, name, it))
+        deployment.phase == DeploymentPhase::Running
+            && groups.all(|(name, it)| group_is_done(subject, surveys, name, it))
     })
 }
 
-fn group_is_done(subject: &Subject, surveys: &[Survey], name: &str, rollout: &GroupRollout) -> bool {
+fn group_is_done(subject: &Subject, surveys: &[Survey], name: &str, rollout: &GroupDeployment) -> bool {
     let Some(survey) = surveys.iter().find(|it| it.group.name == name && it.scope.share == Share::All) else {
         return false;
     };
     let (current, is_system) = (subject.record.current.revision(), subject.record.job().kind.is_system());
     let has_passed = |alloc: &Alloc| {
-        alloc.is_live() && alloc.revision == current && alloc.verdict().is_none_or(|it| it == Verdict::Healthy)
+        alloc.is_live() && alloc.revision == current && alloc.health().is_none_or(|it| it == AllocHealth::Healthy)
     };
     // A system job's rollout does not wait for a node that is down, or that has no room for a first copy.
     let is_owed = |copy: &&Copy| !is_system || !matches!(copy.fate, Fate::Vacant | Fate::Unknown { .. });
@@ -51,14 +54,16 @@ pub(super) struct Review<'r, 'a> {
 }
 
 impl<'r, 'a> Review<'r, 'a> {
-    pub(super) fn step(mut self, cluster: &mut Cluster) -> Option<Step> {
+    pub(super) fn step(mut self, cluster: &mut Cluster) -> Option<DeploymentUpdate> {
         let verdicts = self.verdicts();
-        if self.deployment.phase == Phase::Paused {
+        if self.deployment.phase == DeploymentPhase::Paused {
             return verdicts;
         }
         match (verdicts, self.failure()) {
-            (None, None) => self.promotion_is_due().then_some(Step::Promote),
-            (None, Some(cause)) => Some(Step::Fail { copies: at_fault(self.subject, cluster, &cause), cause }),
+            (None, None) => self.promotion_is_due().then_some(DeploymentUpdate::Promote),
+            (None, Some(cause)) => {
+                Some(DeploymentUpdate::Fail { copies: at_fault(self.subject, cluster, &cause), cause })
+            }
             (verdicts, None) => verdicts,
             (verdicts, Some(_)) => {
                 // They may be the progress that averts it.
@@ -69,13 +74,13 @@ impl<'r, 'a> Review<'r, 'a> {
     }
 
     /// The parts of the job that run the deployment's version, each with its group's rollout.
-    fn parts(&self) -> impl Iterator<Item = (&'r Survey<'a>, &'a GroupRollout)> + use<'r, 'a> {
+    fn parts(&self) -> impl Iterator<Item = (&'r Survey<'a>, &'a GroupDeployment)> + use<'r, 'a> {
         let deployment = self.deployment;
         let current = self.surveys.iter().filter(|survey| !survey.scope.is_established());
         current.filter_map(move |survey| Some((survey, deployment.groups.get(survey.group.name.as_str())?)))
     }
 
-    fn verdicts(&mut self) -> Option<Step> {
+    fn verdicts(&mut self) -> Option<DeploymentUpdate> {
         let (now, mut healthy, mut unhealthy, mut to_come) = (self.subject.now, Vec::new(), Vec::new(), Vec::new());
         for (survey, rollout) in self.parts() {
             let earlier = rollout.established.and_then(|revision| self.subject.state.version(revision));
@@ -85,7 +90,7 @@ impl<'r, 'a> Review<'r, 'a> {
                 match self.verdict(alloc, survey.group, edit_trial) {
                     Some((_, at)) if at > now => to_come.push(at),
                     Some(_) if healthy.len() + unhealthy.len() == VERDICTS_MAX => break,
-                    Some((Verdict::Healthy, _)) => healthy.push(alloc.id),
+                    Some((AllocHealth::Healthy, _)) => healthy.push(alloc.id),
                     Some(_) => unhealthy.push(alloc.id),
                     None => {}
                 }
@@ -96,15 +101,16 @@ impl<'r, 'a> Review<'r, 'a> {
             }
         }
         last_of_burst(&to_come, gathering(self.subject)).into_iter().for_each(|at| self.recall.by(at));
-        (!healthy.is_empty() || !unhealthy.is_empty()).then_some(Step::Judge { healthy, unhealthy })
+        (!healthy.is_empty() || !unhealthy.is_empty()).then_some(DeploymentUpdate::Judge { healthy, unhealthy })
     }
 
     /// The verdict that `alloc` gets if it goes on as it is, and when. `edit_trial` is for one that was edited in place.
-    fn verdict(&self, alloc: &Alloc, group: &Group, edit_trial: Option<Duration>) -> Option<(Verdict, Timestamp)> {
-        let trial = alloc.trial.filter(|trial| trial.verdict == Verdict::Pending && alloc.stop.is_none())?;
+    fn verdict(&self, alloc: &Alloc, group: &Group, edit_trial: Option<Duration>) -> Option<(AllocHealth, Timestamp)> {
+        let trial =
+            alloc.deployment_status.filter(|trial| trial.health == AllocHealth::Pending && alloc.stop.is_none())?;
         let policy = &group.update;
         if alloc.has_ended() || alloc.progress.tasks.iter().any(|task| task.failed) {
-            return Some((Verdict::Unhealthy, self.subject.now));
+            return Some((AllocHealth::Unhealthy, self.subject.now));
         }
         if policy.health_check == HealthCheck::Manual || !self.subject.state.node_is_up(alloc.node) {
             return None;
@@ -113,27 +119,27 @@ impl<'r, 'a> Review<'r, 'a> {
         let healthy = healthy_at(alloc, group, policy.health_check, *policy.min_healthy_time)
             .map(|at| self.subject.once_heard(edit_trial.map_or(at, |time| at.max(alloc.modified.at + time))));
         let has_begun = !alloc.awaits_previous && !alloc.is_parked();
-        let deadline = (has_begun && self.deployment.phase == Phase::Running)
+        let deadline = (has_begun && self.deployment.phase == DeploymentPhase::Running)
             .then(|| self.subject.with_grace(trial.since + edit_trial.unwrap_or_default() + *policy.healthy_deadline));
         match (healthy, deadline) {
             (Some(at), _) if deadline.is_none_or(|deadline| at <= deadline.max(self.subject.now)) => {
-                Some((Verdict::Healthy, at))
+                Some((AllocHealth::Healthy, at))
             }
-            _ => Some((Verdict::Unhealthy, deadline?)),
+            _ => Some((AllocHealth::Unhealthy, deadline?)),
         }
     }
 
-    fn failure(&mut self) -> Option<Cause> {
+    fn failure(&mut self) -> Option<FailureCause> {
         for (survey, rollout) in self.parts() {
             let name = survey.group.name.as_str();
             let is_intolerant = rollout.progress_deadline.is_zero() && rollout.unhealthy > 0;
             if is_intolerant || survey.copies.iter().any(|copy| copy.fate == Fate::GivenUp) {
-                return Some(Cause::Unhealthy(name.into()));
+                return Some(FailureCause::Unhealthy(name.into()));
             }
             match rollout.progress_by.map(|deadline| self.subject.with_grace(deadline)) {
                 Some(deadline) if deadline > self.subject.now => self.recall.by(deadline),
                 Some(_) if !group_is_done(self.subject, self.surveys, name, rollout) => {
-                    return Some(Cause::NoProgress(name.into()));
+                    return Some(FailureCause::NoProgress(name.into()));
                 }
                 _ => {}
             }
@@ -142,10 +148,10 @@ impl<'r, 'a> Review<'r, 'a> {
     }
 
     fn promotion_is_due(&self) -> bool {
-        let is_proven = |(survey, rollout): (&Survey, &GroupRollout)| {
+        let is_proven = |(survey, rollout): (&Survey, &GroupDeployment)| {
             let is_sound = |alloc: &&Alloc| {
                 let health = healthy_at(alloc, survey.group, survey.group.update.health_check, Duration::ZERO);
-                alloc.is_canary() && alloc.verdict() == Some(Verdict::Healthy) && health.is_some()
+                alloc.is_canary() && alloc.health() == Some(AllocHealth::Healthy) && health.is_some()
             };
             let canaries = survey.heads().filter(|alloc| alloc.revision == self.deployment.revision);
             canaries.filter(is_sound).count() >= rollout.wanted_canaries as usize

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::Stage;
+use drover_model::drain::DrainStage;
 use drover_model::job::JobKind;
-use drover_model::reason::{Departure, DrainWait};
+use drover_model::reason::{DrainBlocker, DrainWait};
 use drover_model::{NodeId, Timestamp};
 use drover_state::State;
 
@@ -25,19 +25,19 @@ pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId
         alloc: alloc.id,
         job: alloc.job.clone(),
         name: alloc.name(),
-        departure,
+        blocker: departure,
         unplaced,
     };
-    let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, Departure::Stopping, None)).collect();
+    let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, DrainBlocker::Stopping, None)).collect();
 
-    waits.extend(state.disks_leaving(node, drain, now).map(|alloc| wait(alloc, Departure::DiskMoving, None)));
+    waits.extend(state.disks_leaving(node, drain, now).map(|alloc| wait(alloc, DrainBlocker::DiskMoving, None)));
     let moving = state.volume_moves().filter(|it| it.is_active() && it.from == node).flat_map(|it| &it.volumes);
     let owners = moving.flat_map(|&(source, _)| state.claims_on(source));
     waits.extend(owners.map(|claim| DrainWait {
         alloc: claim.alloc,
         job: claim.owner.job.clone(),
         name: claim.owner.name(),
-        departure: Departure::VolumeMoving,
+        blocker: DrainBlocker::VolumeMoving,
         unplaced: None,
     }));
 
@@ -65,33 +65,35 @@ pub(super) struct Departures<'a> {
     subject: &'a Subject<'a>,
     cluster: &'a Cluster,
     /// What keeps those that are to move.
-    of_movers: Departure,
+    of_movers: DrainBlocker,
 }
 
 impl<'a> Departures<'a> {
     /// `stranded`: whether the group has copies with nowhere to move.
     pub(super) fn new(subject: &'a Subject<'a>, survey: &Survey, cluster: &'a Cluster, stranded: bool) -> Self {
         let of_movers = if stranded || cluster.drains.is_empty() {
-            Departure::NowhereToGo
+            DrainBlocker::NowhereToGo
         } else {
-            Departure::InTurn(survey.absences(subject, cluster).iter().find_map(|absence| Some(absence.alloc?.id)))
+            DrainBlocker::InTurn(survey.absences(subject, cluster).iter().find_map(|absence| Some(absence.alloc?.id)))
         };
         Self { subject, cluster, of_movers }
     }
 
     /// `None` if no drain wants `alloc` gone.
-    pub(super) fn of(&self, alloc: &Alloc) -> Option<Departure> {
+    pub(super) fn of(&self, alloc: &Alloc) -> Option<DrainBlocker> {
         let drain = self.cluster.drains.get(&alloc.node).filter(|_| alloc.is_live())?;
         let state = self.subject.state;
         Some(match (self.subject.record.job().kind, alloc.next) {
             (JobKind::System, _) if drain.spec.ignore_system => return None,
-            _ if state.scheduler_config().paused => Departure::SchedulerPaused,
-            _ if !state.node_is_up(alloc.node) => Departure::OutOfTouch,
-            (JobKind::System, _) if drain.stage == Stage::Work => Departure::Last,
-            (JobKind::System, _) => Departure::InTurn(None),
-            (_, Some(replacement)) => Departure::Overlaps(replacement),
-            (JobKind::Batch, _) if self.of_movers == Departure::NowhereToGo && !alloc.has_started() => self.of_movers,
-            (JobKind::Batch | JobKind::Sysbatch, _) => Departure::Finishing,
+            _ if state.scheduler_config().paused => DrainBlocker::SchedulerPaused,
+            _ if !state.node_is_up(alloc.node) => DrainBlocker::OutOfTouch,
+            (JobKind::System, _) if drain.stage == DrainStage::Work => DrainBlocker::Last,
+            (JobKind::System, _) => DrainBlocker::InTurn(None),
+            (_, Some(replacement)) => DrainBlocker::Overlaps(replacement),
+            (JobKind::Batch, _) if self.of_movers == DrainBlocker::NowhereToGo && !alloc.has_started() => {
+                self.of_movers
+            }
+            (JobKind::Batch | JobKind::Sysbatch, _) => DrainBlocker::Finishing,
             (JobKind::Service, _) => self.of_movers,
         })
     }

@@ -67,7 +67,7 @@ pub(super) fn rival(subject: &Subject, row: &Row, peer: &Glob) -> Option<String>
 /// Who holds the port `number` on the node of `row`. The reader may have no right to names in other namespaces.
 pub(super) fn port_holder(subject: &Subject, row: &Row, number: u16) -> Option<String> {
     let mut live = subject.state.allocs_on_node(row.id).filter(|alloc| alloc.is_live());
-    let holder = &live.find(|alloc| alloc.grant.ports.iter().any(|port| port.number == number))?.job;
+    let holder = &live.find(|alloc| alloc.resources.ports.iter().any(|port| port.number == number))?.job;
     Some(if holder.namespace == subject.key.namespace {
         format!("the port in use by {holder}")
     } else {

@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::{Cause, Deployment, GroupRollout, Phase, Verdict};
+use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause, GroupDeployment};
 use drover_model::job::JobKind;
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
-    CopyWhy, DataNote, Displaced, GroupWhy, Obstacle, Outlook, Requirement, Standing, Unplaced, Why,
+    AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, Obstacle, ReplacementBlocker, Requirement, Unplaced, Why,
 };
 use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
@@ -78,8 +78,8 @@ pub(crate) fn displaced(explainer: &mut Explainer, state: &State, info: &NodeInf
         let subjects = jobs.iter().filter_map(|job| Subject::new(state, job, now));
         let copies =
             subjects.flat_map(|subject| accounts(&subject, cluster, Some(info.id))).flat_map(|group| group.copies);
-        let displaced = copies.filter_map(|CopyWhy { alloc, name, standing, .. }| match standing {
-            Standing::Misplaced { broken, stays } => Some(Displaced { alloc, name, broken, stays }),
+        let displaced = copies.filter_map(|AllocWhy { alloc, name, standing, .. }| match standing {
+            AllocCondition::Misplaced { broken, stays } => Some(Displaced { alloc, name, broken, stays }),
             _ => None,
         });
         displaced.collect()
@@ -93,26 +93,27 @@ pub(crate) fn displaced(explainer: &mut Explainer, state: &State, info: &NodeInf
 
 /// Of a rollout that has only started copies, or has yet to start any, the copies say all that there is to say.
 fn is_worth_telling(deployment: &Deployment) -> bool {
-    let has_news = |group: &GroupRollout| {
+    let has_news = |group: &GroupDeployment| {
         group.is_canarying() || group.unhealthy > 0 || group.established.is_some() && group.placed > 0
     };
     match deployment.phase {
-        Phase::Running => deployment.awaits_user() || deployment.groups.values().any(has_news),
-        Phase::Paused | Phase::Failed(_) => true,
-        Phase::Successful | Phase::Superseded | Phase::JobStopped => false,
+        DeploymentPhase::Running => deployment.awaits_user() || deployment.groups.values().any(has_news),
+        DeploymentPhase::Paused | DeploymentPhase::Failed(_) => true,
+        DeploymentPhase::Successful | DeploymentPhase::Superseded | DeploymentPhase::JobStopped => false,
     }
 }
 
 /// Some of the copies that a deployment is failing for, the unhealthy ones first.
-pub(crate) fn at_fault(subject: &Subject, cluster: &mut Cluster, cause: &Cause) -> Vec<CopyWhy> {
-    let (Cause::NoProgress(name) | Cause::Unhealthy(name)) = cause else { return Vec::new() };
-    let verdict = |copy: &CopyWhy| {
-        subject.state.alloc(copy.alloc).filter(|it| it.revision == subject.record.current.revision())?.verdict()
+pub(crate) fn at_fault(subject: &Subject, cluster: &mut Cluster, cause: &FailureCause) -> Vec<AllocWhy> {
+    let (FailureCause::NoProgress(name) | FailureCause::Unhealthy(name)) = cause else { return Vec::new() };
+    let verdict = |copy: &AllocWhy| {
+        subject.state.alloc(copy.alloc).filter(|it| it.revision == subject.record.current.revision())?.health()
     };
     let group = accounts(subject, cluster, None).into_iter().filter(|group| group.name == *name);
     let mut copies: Vec<_> = group.flat_map(|group| group.copies).collect();
-    copies.retain(|copy| verdict(copy).is_some_and(|it| it != Verdict::Healthy) || copy.standing.failure().is_some());
-    copies.sort_by_key(|copy| verdict(copy) != Some(Verdict::Unhealthy));
+    copies
+        .retain(|copy| verdict(copy).is_some_and(|it| it != AllocHealth::Healthy) || copy.standing.failure().is_some());
+    copies.sort_by_key(|copy| verdict(copy) != Some(AllocHealth::Unhealthy));
     copies.truncate(AT_FAULT_MAX);
     copies
 }
@@ -188,7 +189,9 @@ impl Account<'_> {
         // A system job is owed no copy on a node that a limit keeps it off, and is owed one if no node matches.
         let wanted = count(&|copy| copy.fate != Fate::Vacant || copy.node.is_none_or(|slot| site.within_limits(slot)));
         let standings: Vec<_> = survey.copies.iter().filter_map(|copy| self.standing(copy)).collect();
-        let runs = |standing: &Standing| matches!(standing, Standing::Running { .. } | Standing::Misplaced { .. });
+        let runs = |standing: &AllocCondition| {
+            matches!(standing, AllocCondition::Running { .. } | AllocCondition::Misplaced { .. })
+        };
         let reserved = cluster.claims.foremost().filter(|(holder, _)| holder.job == *subject.key && unplaced.is_some());
         let rules = survey.rules.iter().map(|(rule, _)| &rule.condition);
         let judge = |slot| Sieve::new(subject, survey, site, cluster, &NodeSet::new()).miss(slot);
@@ -232,7 +235,9 @@ impl Account<'_> {
         let Some(head) = copy.head else { return Vec::new() };
         if copy.fate == (Fate::Unknown { replace: false }) {
             let mut notes = data::notes(state, &state.owner_of(head), record.job().kind, self.survey.group, now);
-            notes.retain(|note| !matches!(note, DataNote::Volume { access: drover_model::reason::Access::Shared, .. }));
+            notes.retain(|note| {
+                !matches!(note, DataNote::Volume { access: drover_model::reason::VolumeAccess::Shared, .. })
+            });
             notes.extend(data::fence_note(state, head, None, now));
             return notes;
         }
@@ -241,7 +246,7 @@ impl Account<'_> {
     }
 
     /// `None` for a copy that waits for a node and has no past worth telling.
-    fn standing<'c>(&self, copy: &'c Copy) -> Option<(&'c Alloc, Standing, Option<Outlook>)> {
+    fn standing<'c>(&self, copy: &'c Copy) -> Option<(&'c Alloc, AllocCondition, Option<ReplacementBlocker>)> {
         let has_past = |alloc: &Alloc| alloc.stop.is_some() && self.subject.record.is_alike(alloc);
         let alloc = copy.head.filter(|alloc| copy.fate != Fate::Vacant || has_past(alloc))?;
         Some((
@@ -251,36 +256,48 @@ impl Account<'_> {
         ))
     }
 
-    fn outlook(&self, copy: &Copy) -> Option<Outlook> {
+    fn outlook(&self, copy: &Copy) -> Option<ReplacementBlocker> {
         if let Some(departure) = copy.head.and_then(|head| self.departures.of(head)) {
-            return Some(Outlook::Leaving(departure));
+            return Some(ReplacementBlocker::Leaving(departure));
         }
         let is_batch = self.subject.record.job().kind == JobKind::Batch;
         match copy.fate {
-            Fate::Outdated if self.blocked => Some(Outlook::OutdatedWithoutRoom),
-            Fate::Outdated | Fate::AwaitsEdit => Some(Outlook::OutdatedInTurn),
+            Fate::Outdated if self.blocked => Some(ReplacementBlocker::OutdatedWithoutRoom),
+            Fate::Outdated | Fate::AwaitsEdit => Some(ReplacementBlocker::OutdatedInTurn),
             Fate::Unknown { replace: false } if !self.data_waits(copy).is_empty() => None,
-            Fate::Unknown { replace: false } if copy.node.is_none() => Some(Outlook::NotReplaced),
-            Fate::GivenUp if is_batch && copy.head.is_some_and(|it| it.stop.is_some()) => Some(Outlook::NotRunAgain),
-            Fate::Deferred(until) => Some(Outlook::Deferred(until.map(|until| until.since(self.subject.now)))),
-            _ if self.survey.scope.is_established() => Some(Outlook::OutdatedAndHeld),
-            _ if copy.head.is_some_and(Alloc::is_canary) => Some(Outlook::Canary),
-            _ if copy.head.is_some_and(|head| head.is_live() && head.progress.turn > Some(head.turns)) => {
-                Some(Outlook::RestartsInTurn)
+            Fate::Unknown { replace: false } if copy.node.is_none() => Some(ReplacementBlocker::NotReplaced),
+            Fate::GivenUp if is_batch && copy.head.is_some_and(|it| it.stop.is_some()) => {
+                Some(ReplacementBlocker::NotRunAgain)
+            }
+            Fate::Deferred(until) => {
+                Some(ReplacementBlocker::Deferred(until.map(|until| until.since(self.subject.now))))
+            }
+            _ if self.survey.scope.is_established() => Some(ReplacementBlocker::OutdatedAndHeld),
+            _ if copy.head.is_some_and(Alloc::is_canary) => Some(ReplacementBlocker::Canary),
+            _ if copy
+                .head
+                .is_some_and(|head| head.is_live() && head.progress.restart_turn > Some(head.restart_turn)) =>
+            {
+                Some(ReplacementBlocker::RestartsInTurn)
             }
             _ => None,
         }
     }
 
-    fn list(&self, standings: Vec<(&Alloc, Standing, Option<Outlook>)>, node: Option<NodeId>) -> Vec<CopyWhy> {
-        let entry = |(alloc, mut standing, outlook): (&Alloc, Standing, _)| {
-            if let (Standing::Running { preferred }, Some(slot)) = (&mut standing, self.cluster.slot(alloc.node)) {
+    fn list(
+        &self,
+        standings: Vec<(&Alloc, AllocCondition, Option<ReplacementBlocker>)>,
+        node: Option<NodeId>,
+    ) -> Vec<AllocWhy> {
+        let entry = |(alloc, mut standing, outlook): (&Alloc, AllocCondition, _)| {
+            if let (AllocCondition::Running { preferred }, Some(slot)) = (&mut standing, self.cluster.slot(alloc.node))
+            {
                 *preferred = self.site.preferences.merits(self.cluster, slot);
             }
             let services = alloc.progress.services.iter().filter(|_| alloc.is_live());
-            let ailments = services.flat_map(Registration::ailments).take(AILMENTS_MAX).collect();
+            let ailments = services.flat_map(Registration::unhealthy_reasons).take(AILMENTS_MAX).collect();
             let node = node_ref(self.subject.state, alloc.node);
-            CopyWhy { alloc: alloc.id, name: alloc.name(), node, standing, outlook, ailments }
+            AllocWhy { alloc: alloc.id, name: alloc.name(), node, standing, outlook, ailments }
         };
         standings.into_iter().filter(|(alloc, ..)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
     }
@@ -297,10 +314,10 @@ fn goes_without_saying(requirement: &Requirement) -> bool {
 
 fn abridge(account: &mut GroupWhy) {
     let all = account.copies.len();
-    let is_fine = |copy: &CopyWhy| {
+    let is_fine = |copy: &AllocWhy| {
         copy.ailments.is_empty()
-            && !matches!(copy.outlook, Some(Outlook::Leaving(_) | Outlook::Canary))
-            && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded)
+            && !matches!(copy.outlook, Some(ReplacementBlocker::Leaving(_) | ReplacementBlocker::Canary))
+            && matches!(copy.standing, AllocCondition::Running { .. } | AllocCondition::Succeeded)
     };
     let (fine, troubled): (Vec<_>, Vec<_>) = account.copies.drain(..).partition(is_fine);
     account.copies = troubled.into_iter().take(TROUBLED_MAX).chain(fine.into_iter().take(FINE_MAX)).collect();

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use drover_model::job::{FieldPath, NodeFacts, Resources, Target};
 use drover_model::node::DriverHealth;
-use drover_model::reason::{Condition, Found, Hurdle, Lack, Miss, Remedy, Requirement, UnknownKey};
+use drover_model::reason::{
+    Condition, FilterStep, NearMiss, PropertyValues, Remedy, Requirement, UnknownKey, UnmetCondition,
+};
 
 use super::hints::{hint, port_holder, pre_release, rival};
 use crate::cluster::{Cluster, NodeSet, Row, Slot};
@@ -105,13 +107,13 @@ impl<'s> Sieve<'s> {
         self.steps.extend(ties.into_iter().map(|(condition, passes)| Step { condition, targets: Vec::new(), passes }));
     }
 
-    pub(crate) fn hurdles(&self, scope: &NodeSet) -> Vec<Hurdle> {
+    pub(crate) fn hurdles(&self, scope: &NodeSet) -> Vec<FilterStep> {
         let mut left = scope.clone();
         let hurdle = |(position, step): (usize, &Step)| {
             let mut stopped = left.clone();
             stopped.difference_with(&step.passes);
             left.intersect_with(&step.passes);
-            (!stopped.is_clear()).then(|| Hurdle {
+            (!stopped.is_clear()).then(|| FilterStep {
                 condition: step.condition.clone(),
                 ruled_out: stopped.count_ones(..) as u32,
                 found: <&[Target; 1]>::try_from(&step.targets[..]).ok().map(|[target]| self.found(target, &stopped)),
@@ -131,7 +133,7 @@ impl<'s> Sieve<'s> {
         self.steps.iter().enumerate().filter_map(hurdle).collect()
     }
 
-    fn found(&self, target: &Target, nodes: &NodeSet) -> Found {
+    fn found(&self, target: &Target, nodes: &NodeSet) -> PropertyValues {
         let column = self.cluster.column(target);
         let (mut counts, mut unset) = (vec![0; column.values.len()], 0);
         for slot in nodes.ones() {
@@ -140,7 +142,7 @@ impl<'s> Sieve<'s> {
         let seen = column.values.iter().zip(counts).filter(|&(_, nodes)| nodes > 0);
         let commonest = least(seen.map(|(value, nodes)| (Reverse(nodes), value)));
         let values = commonest.into_iter().map(|(Reverse(nodes), value)| (quoted(value), nodes)).collect();
-        Found { key: target.name(), values, unset }
+        PropertyValues { key: target.name(), values, unset }
     }
 
     fn unknown_key(&self, target: &Target) -> Option<UnknownKey> {
@@ -161,7 +163,7 @@ impl<'s> Sieve<'s> {
     }
 
     /// The nodes that fail on the fewest conditions, and of those the ones that are least short of room.
-    pub(crate) fn nearest(&self, scope: &NodeSet) -> Vec<Miss> {
+    pub(crate) fn nearest(&self, scope: &NodeSet) -> Vec<NearMiss> {
         // `within[n]` are the nodes that fail on at most `n` of the conditions so far.
         let mut within = vec![scope.clone(); LACKS_MAX + 1];
         for step in &self.steps {
@@ -177,7 +179,7 @@ impl<'s> Sieve<'s> {
         self.least_short(&nodes).into_iter().map(|slot| self.miss(slot)).filter(|miss| !miss.lacks.is_empty()).collect()
     }
 
-    pub(crate) fn miss(&self, slot: Slot) -> Miss {
+    pub(crate) fn miss(&self, slot: Slot) -> NearMiss {
         let row = self.cluster.row(slot);
         let describe = |(position, step): (usize, &Step)| {
             let particular = match (self.rules.get(position).map(|(rule, _)| &rule.test), &step.condition.requirement) {
@@ -187,10 +189,10 @@ impl<'s> Sieve<'s> {
                 _ => None,
             };
             let lack = lack(&step.condition, &step.targets, row, self.demand);
-            Lack { has: particular.or(lack.has), ..lack }
+            UnmetCondition { has: particular.or(lack.has), ..lack }
         };
         let failed = self.steps.iter().enumerate().filter(|(_, step)| !step.passes.contains(slot));
-        Miss { node: row.reference(), lacks: failed.map(describe).collect() }
+        NearMiss { node: row.reference(), lacks: failed.map(describe).collect() }
     }
 
     pub(crate) fn remedies(&self, scope: &NodeSet) -> Vec<Remedy> {
@@ -291,11 +293,11 @@ fn room_steps(survey: &Survey, demand: &Demand, cluster: &Cluster) -> Vec<(Requi
 }
 
 /// How the node of `row` falls short of `rule`.
-pub(super) fn broken(rule: &Rule, row: &Row) -> Lack {
+pub(super) fn broken(rule: &Rule, row: &Row) -> UnmetCondition {
     lack(&rule.condition, &rule.test.targets(), row, &Demand::default())
 }
 
-fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -> Lack {
+fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -> UnmetCondition {
     let fact = |target: &Target| match row.profile().facts.fact(target) {
         Some(value) => format!("{} = {:?}", target.name(), quoted(value)),
         None => format!("no {}", target.name()),
@@ -311,7 +313,11 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
             demand.ports.iter().find(|port| *port.label == **label).map(|port| {
                 match (row.supply.addresses(port).next(), number) {
                     (None, _) => {
-                        format!("{} {:?}", Lack::NO_HOST_NETWORK, port.network(row.profile()).unwrap_or_default())
+                        format!(
+                            "{} {:?}",
+                            UnmetCondition::NO_HOST_NETWORK,
+                            port.network(row.profile()).unwrap_or_default()
+                        )
                     }
                     (Some(_), Some(_)) => "the port in use or reserved".to_owned(),
                     (Some(_), None) => "no dynamic port left".to_owned(),
@@ -330,5 +336,5 @@ fn lack(condition: &Condition, targets: &[Target], row: &Row, demand: &Demand) -
         }),
         _ => (!targets.is_empty()).then(|| targets.iter().take(NAMED_MAX).map(fact).collect::<Vec<_>>().join(", ")),
     };
-    Lack { condition: condition.clone(), has }
+    UnmetCondition { condition: condition.clone(), has }
 }

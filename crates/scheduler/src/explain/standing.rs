@@ -1,10 +1,10 @@
 //! How one copy stands, from its fate and its node's reports.
 
 use drover_model::alloc::Alloc;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::UnitState;
 use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
-use drover_model::reason::{Failure, Standing, Stay};
+use drover_model::reason::{AllocCondition, MoveBlocker, TaskFailure};
 
 use super::sieve::broken;
 use crate::cluster::Cluster;
@@ -18,37 +18,37 @@ pub(super) fn standing(
     alloc: &Alloc,
     fate: &Fate,
     stranded: bool,
-) -> Standing {
+) -> AllocCondition {
     let failure =
         || alloc.progress.tasks.iter().filter(|task| task.failed).chain(&alloc.progress.tasks).find_map(last_failure);
     let timed_out = alloc.progress.timed_out;
     match (fate, alloc.stop) {
-        (Fate::Succeeded, _) => Standing::Succeeded,
-        (_, Some(cause)) => Standing::Stopped(cause),
+        (Fate::Succeeded, _) => AllocCondition::Succeeded,
+        (_, Some(cause)) => AllocCondition::Stopped(cause),
         (Fate::Failed(retry), _) => {
-            Standing::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)), timed_out }
+            AllocCondition::Failed { failure: failure(), retry_in: Some(retry.at.since(subject.now)), timed_out }
         }
-        (Fate::GivenUp, _) => Standing::Failed { failure: failure(), retry_in: None, timed_out },
-        _ if !subject.state.node_is_up(alloc.node) => Standing::Unknown,
+        (Fate::GivenUp, _) => AllocCondition::Failed { failure: failure(), retry_in: None, timed_out },
+        _ if !subject.state.node_is_up(alloc.node) => AllocCondition::Unknown,
         (&Fate::Misplaced { rule, stays }, _) => match (reported(alloc), cluster.slot(alloc.node)) {
-            (Standing::Running { .. }, Some(slot)) => Standing::Misplaced {
+            (AllocCondition::Running { .. }, Some(slot)) => AllocCondition::Misplaced {
                 broken: broken(&survey.rules[rule].0, cluster.row(slot)),
                 stays: match stays {
                     Some(stays) => stays,
-                    None if subject.record.job().kind.is_system() => Stay::StopsInTurn,
-                    None if stranded => Stay::NowhereToGo,
-                    None => Stay::MovesInTurn,
+                    None if subject.record.job().kind.is_system() => MoveBlocker::StopsInTurn,
+                    None if stranded => MoveBlocker::NowhereToGo,
+                    None => MoveBlocker::MovesInTurn,
                 },
             },
             (standing, _) => standing,
         },
         _ => match (reported(alloc), &subject.record.job().unit) {
-            (running @ Standing::Running { .. }, Some(unit)) => match alloc.progress.unit() {
+            (running @ AllocCondition::Running { .. }, Some(unit)) => match alloc.progress.unit() {
                 Some(status) if status.state == unit.state || *fate == Fate::Outdated => {
                     let runs = status.state == UnitState::Launched && status.is_active();
-                    if runs { running } else { Standing::Unit(status.clone()) }
+                    if runs { running } else { AllocCondition::Unit(status.clone()) }
                 }
-                _ => Standing::Starting,
+                _ => AllocCondition::Starting,
             },
             (standing, _) => standing,
         },
@@ -56,35 +56,38 @@ pub(super) fn standing(
 }
 
 fn is_restarting(task: &TaskState) -> bool {
-    let mut since_start = task.events.iter().rev().take_while(|event| event.what != Happening::Started);
-    task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.what, Happening::Restarting { .. }))
+    let mut since_start = task.events.iter().rev().take_while(|event| event.kind != TaskEventKind::Started);
+    task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.kind, TaskEventKind::Restarting { .. }))
 }
 
 /// How an allocation that has not ended stands, going by its node's word alone.
-pub fn reported(alloc: &Alloc) -> Standing {
+pub fn reported(alloc: &Alloc) -> AllocCondition {
     if let Some(hold) = &alloc.progress.hold {
-        Standing::Held((**hold).clone())
-    } else if let Some(pause) = alloc.progress.pause.as_ref().filter(|_| alloc.is_parked()) {
-        Standing::Parked((**pause).clone())
+        AllocCondition::Held((**hold).clone())
+    } else if let Some(pause) = alloc.progress.input_wait.as_ref().filter(|_| alloc.is_parked()) {
+        AllocCondition::Parked((**pause).clone())
     } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {
-        Standing::AwaitsPrevious(previous)
+        AllocCondition::AwaitsPrevious(previous)
     } else if let Some(failure) = alloc.progress.tasks.iter().filter(|task| is_restarting(task)).find_map(last_failure)
     {
-        Standing::Restarting(failure)
+        AllocCondition::Restarting(failure)
     } else if alloc.progress.status == AllocStatus::Running {
-        Standing::Running { preferred: Vec::new() }
+        AllocCondition::Running { preferred: Vec::new() }
     } else {
-        Standing::Starting
+        AllocCondition::Starting
     }
 }
 
-fn last_failure(task: &TaskState) -> Option<Failure> {
-    let aborted = task.events.iter().find(|event| matches!(event.what, Happening::Aborted(_)));
+fn last_failure(task: &TaskState) -> Option<TaskFailure> {
+    let aborted = task.events.iter().find(|event| matches!(event.kind, TaskEventKind::Aborted(_)));
     let event = aborted.into_iter().chain(task.events.iter().rev()).find(|event| {
         matches!(
-            event.what,
-            Happening::Terminated(_) | Happening::Aborted(_) | Happening::SetupFailed(_) | Happening::DriverFailed(_)
+            event.kind,
+            TaskEventKind::Terminated(_)
+                | TaskEventKind::Aborted(_)
+                | TaskEventKind::SetupFailed(_)
+                | TaskEventKind::DriverFailed(_)
         )
     })?;
-    Some(Failure { task: task.name.clone(), what: event.what.clone(), restarts: task.restarts })
+    Some(TaskFailure { task: task.name.clone(), event: event.kind.clone(), restarts: task.restarts })
 }

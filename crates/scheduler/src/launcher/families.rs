@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::JobKey;
-use drover_model::launch::Gate;
+use drover_model::launch::LaunchGate;
 use drover_state::{JobRecord, JobStatus, State};
 
 use crate::cluster::Rank;
@@ -29,15 +29,15 @@ struct Family {
 
 struct Place {
     parent: JobKey,
-    gate: Option<Gate>,
+    gate: Option<LaunchGate>,
     rank: Rank,
 }
 
 impl Family {
-    fn at(&mut self, gate: Option<Gate>) -> &mut BTreeSet<Rank> {
+    fn at(&mut self, gate: Option<LaunchGate>) -> &mut BTreeSet<Rank> {
         match gate {
-            Some(Gate::After) => &mut self.waiting,
-            Some(Gate::Turn) => &mut self.queued,
+            Some(LaunchGate::After) => &mut self.waiting,
+            Some(LaunchGate::Turn) => &mut self.queued,
             None => &mut self.active,
         }
     }

@@ -6,19 +6,19 @@ use std::time::Duration;
 use drover_model::JobKey;
 use drover_model::alloc::Alloc;
 use drover_model::job::{AfterState, Group, HealthCheck};
-use drover_model::launch::{Gate, Outcome};
-use drover_model::reason::Lag;
+use drover_model::launch::{LaunchGate, Outcome};
+use drover_model::reason::DependencyState;
 use drover_state::{JobRecord, State};
 
 use crate::survey::health::healthy_at;
 
 /// How `job` falls short of being as `wanted`; `None` if it is.
-pub(super) fn lag(state: &State, job: &JobKey, wanted: AfterState) -> Option<Lag> {
+pub(super) fn lag(state: &State, job: &JobKey, wanted: AfterState) -> Option<DependencyState> {
     let Some(record) = state.job(job) else {
         return match (wanted, state.remembered(job)) {
             (AfterState::Succeeded, Some(Outcome::Succeeded)) => None,
-            (_, Some(outcome)) => Some(Lag::Ended { outcome, run: None }),
-            (_, None) => Some(Lag::Missing),
+            (_, Some(outcome)) => Some(DependencyState::Ended { outcome, run: None }),
+            (_, None) => Some(DependencyState::Missing),
         };
     };
     let lag = match wanted {
@@ -26,8 +26,14 @@ pub(super) fn lag(state: &State, job: &JobKey, wanted: AfterState) -> Option<Lag
         AfterState::Succeeded => short_of_success(record),
     };
     lag.map(|lag| match lag {
-        Lag::Unfinished | Lag::NeverRan | Lag::Unhealthy { .. } if record.current.stopped => Lag::Stopped,
-        Lag::Unfinished | Lag::Unhealthy { .. } if record.gate == Some(Gate::After) => Lag::Waits,
+        DependencyState::Unfinished | DependencyState::NeverRan | DependencyState::Unhealthy { .. }
+            if record.current.stopped =>
+        {
+            DependencyState::Stopped
+        }
+        DependencyState::Unfinished | DependencyState::Unhealthy { .. } if record.gate == Some(LaunchGate::After) => {
+            DependencyState::Waits
+        }
         lag => lag,
     })
 }
@@ -42,25 +48,25 @@ pub(super) fn is_met(state: &State, job: &JobKey, wanted: AfterState) -> bool {
         && lag(state, job, wanted).is_none()
 }
 
-fn short_of_success(record: &JobRecord) -> Option<Lag> {
+fn short_of_success(record: &JobRecord) -> Option<DependencyState> {
     let (outcome, run) = match record.launches.as_ref().map(|launches| launches.latest_run()) {
-        _ if !record.job().kind.is_batch() => return Some(Lag::NeverEnds),
-        Some(None) => return Some(Lag::NeverRan),
+        _ if !record.job().kind.is_batch() => return Some(DependencyState::NeverEnds),
+        Some(None) => return Some(DependencyState::NeverRan),
         Some(Some(run)) => (run.outcome, Some(run.id.clone())),
         None => (record.outcome(), None),
     };
     match outcome {
         Some(Outcome::Succeeded) => None,
-        Some(outcome) => Some(Lag::Ended { outcome, run }),
-        None => Some(run.map_or(Lag::Unfinished, Lag::Running)),
+        Some(outcome) => Some(DependencyState::Ended { outcome, run }),
+        None => Some(run.map_or(DependencyState::Unfinished, DependencyState::Running)),
     }
 }
 
-fn short_of_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<Lag> {
+fn short_of_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<DependencyState> {
     if record.current.is_parent() {
-        return Some(Lag::OnlyLaunches);
+        return Some(DependencyState::OnlyLaunches);
     } else if let Some(outcome) = record.outcome() {
-        return Some(Lag::Ended { outcome, run: None });
+        return Some(DependencyState::Ended { outcome, run: None });
     }
     let mut copies: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
     for alloc in state.allocs_of_job(job).filter(|alloc| alloc.is_live()) {
@@ -75,7 +81,7 @@ fn short_of_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<La
         (passing, wanted) = (passing + good.min(count), wanted + count);
     }
     // A job with no copies serves nobody.
-    (passing < wanted.max(1)).then_some(Lag::Unhealthy { passing, wanted })
+    (passing < wanted.max(1)).then_some(DependencyState::Unhealthy { passing, wanted })
 }
 
 fn is_passing(state: &State, alloc: &Alloc) -> bool {

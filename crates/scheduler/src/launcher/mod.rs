@@ -88,7 +88,7 @@ impl Launcher {
 
     fn answer_alarm(&mut self, state: &State, parent: JobKey, now: Timestamp, eval: EvalId) -> Option<Command> {
         let record = state.job(&parent)?;
-        let due = record.current.timetable()?.due(record.launches.as_ref()?.settled, now)?;
+        let due = record.current.periodic_schedule()?.due(record.launches.as_ref()?.settled, now)?;
         let waiting = self.families.waiting_run(&parent);
         // A run from before an edit gives way, or a mistake in `after` would hold the schedule up for good.
         if let Some(run) =

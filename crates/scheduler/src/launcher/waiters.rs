@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::JobKey;
 use drover_model::job::AfterState;
-use drover_model::launch::Gate;
+use drover_model::launch::LaunchGate;
 use drover_state::{JobRecord, State};
 
 use super::lag::is_met;
@@ -34,7 +34,7 @@ impl Waiters {
                 self.watching.remove(&need);
             }
         }
-        if let Some(record) = record.filter(|record| record.gate == Some(Gate::After)) {
+        if let Some(record) = record.filter(|record| record.gate == Some(LaunchGate::After)) {
             self.new.insert(Rank::of(job, record));
             self.places.insert(job.clone(), (Rank::of(job, record), None));
         }

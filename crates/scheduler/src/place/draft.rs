@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drover_model::AllocId;
-use drover_model::alloc::{Alloc, Grant, StopCause};
+use drover_model::alloc::{Alloc, AllocatedResources, StopCause};
 use drover_model::plan::{MoveOrder, Placement, Plan};
 use drover_state::State;
 
@@ -35,9 +35,9 @@ pub(crate) struct Draft<'c> {
     /// The allocations whose room this plan gives to others.
     vacated: BTreeSet<AllocId>,
     /// Room that is kept from this plan's later choices, for other jobs.
-    set_aside: Vec<(Slot, Grant)>,
+    set_aside: Vec<(Slot, AllocatedResources)>,
     /// Room that parked allocations get back.
-    returned: Vec<(Slot, Grant)>,
+    returned: Vec<(Slot, AllocatedResources)>,
 }
 
 impl<'c> Draft<'c> {
@@ -134,22 +134,22 @@ impl<'c> Draft<'c> {
         })
     }
 
-    pub(crate) fn grant(&mut self, slot: Slot, demand: &Demand, shunned_ports: &[u16]) -> Option<Grant> {
+    pub(crate) fn grant(&mut self, slot: Slot, demand: &Demand, shunned_ports: &[u16]) -> Option<AllocatedResources> {
         let row = self.cluster.row(slot);
         row.ledger.grant(&row.supply, demand, shunned_ports, || self.dice.draw())
     }
 
     pub(crate) fn place(&mut self, slot: Slot, placement: Placement) {
-        let Grant { ports, cores, .. } = &placement.grant;
+        let AllocatedResources { ports, cores, .. } = &placement.resources;
         let port_names = ports.iter().map(|port| port.label.len() + port.task.as_deref().map_or(0, str::len));
         self.bytes += PLACEMENT_BYTES + placement.group.len() + port_names.sum::<usize>();
         self.bytes += ports.len() * PORT_BYTES + cores.len() * CORE_BYTES + placement.reschedules.len() * ATTEMPT_BYTES;
-        self.cluster.take(slot, &placement.grant, self.tenure);
+        self.cluster.take(slot, &placement.resources, self.tenure);
         self.plan.place.push(placement);
         self.slots.push(slot);
     }
 
-    pub(crate) fn resume(&mut self, id: AllocId, slot: Slot, owed: Grant) {
+    pub(crate) fn resume(&mut self, id: AllocId, slot: Slot, owed: AllocatedResources) {
         self.bytes += CHORE_BYTES + owed.cores.len() * CORE_BYTES;
         self.cluster.take(slot, &owed, self.tenure);
         self.plan.resume.push((id, owed.cores.clone()));
@@ -177,7 +177,7 @@ impl<'c> Draft<'c> {
         self.set_aside.append(&mut self.returned);
         self.release_set_aside();
         for (placement, &slot) in self.plan.place.iter().zip(&self.slots) {
-            self.cluster.release(slot, &placement.grant, self.tenure);
+            self.cluster.release(slot, &placement.resources, self.tenure);
         }
         for alloc in self.vacated.iter().filter_map(|&id| self.state.alloc(id)) {
             self.cluster.book(self.state, alloc);

@@ -10,8 +10,8 @@ mod site;
 mod storage;
 mod storage_format_2;
 
-use drover_model::alloc::{Alloc, Reschedule, StopCause};
-use drover_model::deployment::Cast;
+use drover_model::alloc::{Alloc, RescheduleEvent, StopCause};
+use drover_model::deployment::PlacementKind;
 use drover_model::job::Group;
 use drover_model::plan::Placement;
 
@@ -37,7 +37,7 @@ pub(crate) struct Want<'a> {
     pub(crate) previous: Option<&'a Alloc>,
     pub(crate) purpose: Purpose,
     /// The failures that led here.
-    pub(crate) attempts: &'a [Reschedule],
+    pub(crate) attempts: &'a [RescheduleEvent],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,7 +115,7 @@ pub(crate) struct Placer<'a, 'p, 'c> {
     draft: &'p mut Draft<'c>,
     site: Site,
     company: Option<Company>,
-    cast: Cast,
+    cast: PlacementKind,
     sticky: bool,
     /// Once a copy has found no node: the only ones that can have room for another, besides its own. Without this, an
     /// edit that fits nowhere would have every node searched for each copy.
@@ -301,7 +301,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             (previous.stop == Some(StopCause::PortTaken)).then_some(&**previous)
         };
         let earlier = std::iter::successors(want.previous, misses).take(DRAWS_REMEMBERED);
-        earlier.flat_map(|alloc| &alloc.grant.ports).map(|port| port.number).collect()
+        earlier.flat_map(|alloc| &alloc.resources.ports).map(|port| port.number).collect()
     }
 
     fn commit(&mut self, want: &Want, Choice { slot, victims, company }: Choice) -> bool {
@@ -318,15 +318,15 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         let placement = Placement {
             id,
             group: self.site.group.clone(),
-            copy: want.copy,
+            index: want.copy,
             node: self.draft.cluster.row(slot).id,
-            grant,
+            resources: grant,
             previous: want.previous.map(|previous| previous.id),
             awaits_previous: want
                 .previous
                 .is_some_and(|previous| !previous.is_live() || want.purpose.stops().is_some()),
             reschedules: want.attempts.to_vec(),
-            cast: self.cast,
+            kind: self.cast,
         };
         self.draft.place(slot, placement);
         self.site.count(true, slot, 1);

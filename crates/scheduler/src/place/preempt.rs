@@ -92,18 +92,18 @@ fn victims<'a>(subject: &Subject<'a>, draft: &Draft, site: &Site, slot: Slot) ->
         }
     }
     let mut ledger = row.ledger.clone();
-    victims.iter().for_each(|alloc| ledger.remove(&alloc.grant));
+    victims.iter().for_each(|alloc| ledger.remove(&alloc.resources));
     if !ledger.fits(&row.supply, &site.demand) {
         return None;
     }
     // Spare all that can be spared: the most important first, then the largest, then the oldest.
-    let size = |alloc: &Alloc| Room::of(&alloc.grant).size_beside(row.supply.room);
-    victims.sort_by_cached_key(|alloc| (Reverse((priority(alloc), size(alloc))), alloc.created.index, alloc.copy));
+    let size = |alloc: &Alloc| Room::of(&alloc.resources).size_beside(row.supply.room);
+    victims.sort_by_cached_key(|alloc| (Reverse((priority(alloc), size(alloc))), alloc.created.index, alloc.index));
     victims.retain(|alloc| {
-        ledger.add(&alloc.grant);
+        ledger.add(&alloc.resources);
         let in_the_way = !ledger.fits(&row.supply, &site.demand);
         if in_the_way {
-            ledger.remove(&alloc.grant);
+            ledger.remove(&alloc.resources);
         }
         in_the_way
     });

@@ -134,7 +134,7 @@ impl Preferences {
             let name = &cluster.column(&spread.target).values[value];
             Some(format!(
                 "{} {} ({} in {name:?})",
-                drover_model::reason::Standing::SPREAD,
+                drover_model::reason::AllocCondition::SPREAD,
                 spread.target,
                 spread.values.count(value)
             ))

@@ -1,6 +1,6 @@
 //! Finding room again for a parked copy.
 
-use drover_model::alloc::{Alloc, Grant};
+use drover_model::alloc::{Alloc, AllocatedResources};
 
 use super::{Placer, Want};
 use crate::cluster::Slot;
@@ -20,10 +20,11 @@ impl Placer<'_, '_, '_> {
         }
     }
 
-    fn room_owed(&self, alloc: &Alloc, slot: Slot) -> Option<Grant> {
-        let (owed, row) = (alloc.parking.owed?, self.draft.cluster.row(slot));
+    fn room_owed(&self, alloc: &Alloc, slot: Slot) -> Option<AllocatedResources> {
+        let (owed, row) = (alloc.parking.released?, self.draft.cluster.row(slot));
         let cores: Vec<_> = row.ledger.free_cores(&row.supply).take(owed.cores as usize).collect();
-        let grant = Grant { cpu: owed.cpu, memory: owed.memory, disk: owed.disk, cores, ports: Vec::new() };
+        let grant =
+            AllocatedResources { cpu: owed.cpu, memory: owed.memory, disk: owed.disk, cores, ports: Vec::new() };
         (row.free().holds(Room::of(&grant)) && grant.cores.len() == owed.cores as usize).then_some(grant)
     }
 }

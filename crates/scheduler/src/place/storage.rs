@@ -252,7 +252,7 @@ fn taken_volumes(
     let may_write = |alloc: &Alloc, id: VolumeId| {
         let may_run = || !alloc.has_ended() || alloc.unconfirmed && subject.is_fenced(alloc);
         // The copy's own last allocation is waited for, and not avoided.
-        let is_own = alloc.job == *subject.key && *alloc.group == group.name && alloc.copy == want.copy;
+        let is_own = alloc.job == *subject.key && *alloc.group == group.name && alloc.index == want.copy;
         let is_replaced = is_own && want.node.is_none_or(|slot| draft.cluster.row(slot).id == alloc.node);
         alloc.volumes.iter().any(|it| it.volume == id && it.writes) && !is_replaced && may_run()
     };
@@ -274,7 +274,7 @@ fn taken_volumes(
             written.any(|it| wants_it_alone || is_exclusive(other, it))
         };
         let planned =
-            draft.placements().filter(|(new, _)| job.group(&new.group).is_some_and(|it| excludes(it, new.copy)));
+            draft.placements().filter(|(new, _)| job.group(&new.group).is_some_and(|it| excludes(it, new.index)));
         taken.extend(planned.filter_map(|(_, slot)| id_at(slot)));
     }
 

@@ -57,6 +57,6 @@ fn has_rival(subject: &Subject, draft: &Draft, request: &VolumeRequest, slot: Sl
     let mut staying = present.filter(|alloc| alloc.is_live() && !draft.is_vacated(alloc));
     let mut planned = draft.placements().filter(|&(_, at)| at == slot);
     staying.any(|alloc| {
-        excludes(subject.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group)), alloc.copy)
-    }) || planned.any(|(new, _)| excludes(subject.record.job().group(&new.group), new.copy))
+        excludes(subject.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group)), alloc.index)
+    }) || planned.any(|(new, _)| excludes(subject.record.job().group(&new.group), new.index))
 }

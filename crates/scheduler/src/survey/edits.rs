@@ -59,8 +59,9 @@ impl Survey<'_> {
         if due.is_empty() && self.chores.is_empty() && !serving.is_empty() {
             recall.on_report = true;
             // The edit may be the cure of one that ails.
-            serving
-                .sort_by_key(|alloc| alloc.progress.services.iter().flat_map(Registration::ailments).next().is_none());
+            serving.sort_by_key(|alloc| {
+                alloc.progress.services.iter().flat_map(Registration::unhealthy_reasons).next().is_none()
+            });
             due.extend(serving.into_iter().take(self.allowance(subject, Some(trial_time(self.group)), recall)));
         }
         due.iter().map(|alloc| Chore::Update(alloc.id)).collect()

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::Verdict;
+use drover_model::deployment::AllocHealth;
 use drover_model::job::{Change, Group, JobKind, Reschedule, change};
-use drover_model::progress::Hold;
-use drover_model::reason::Stay;
+use drover_model::progress::StartBlocker;
+use drover_model::reason::MoveBlocker;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Format, Timestamp};
 
@@ -195,7 +195,7 @@ impl<'a, 'j> Judge<'a, 'j> {
         let hold = alloc.progress.hold.as_deref();
         let unstarted = (hold.is_some() || alloc.awaits_previous || alloc.is_parked()) && !alloc.has_started();
         match (hold, drifted) {
-            (Some(Hold::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
+            (Some(StartBlocker::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
             (_, Some(rule)) if unstarted || self.is_units_own(rule) => self.stop(alloc, StopCause::NoLongerMatches),
             _ if alloc.is_resumable() => Fate::Resumable,
             (_, Some(rule)) => Fate::Misplaced { rule, stays: self.reason_to_stay() },
@@ -206,7 +206,7 @@ impl<'a, 'j> Judge<'a, 'j> {
 
     /// Whether a deployment found it unhealthy, and it has not mended since.
     fn has_failed_trial(&self, alloc: &Alloc) -> bool {
-        alloc.verdict() == Some(Verdict::Unhealthy)
+        alloc.health() == Some(AllocHealth::Unhealthy)
             && healthy_at(alloc, self.group, self.group.update.health_check, Duration::ZERO).is_none()
     }
 
@@ -233,18 +233,18 @@ impl<'a, 'j> Judge<'a, 'j> {
     }
 
     /// What keeps the group's copies on nodes that have stopped matching. Only an edit overrides it.
-    fn reason_to_stay(&self) -> Option<Stay> {
+    fn reason_to_stay(&self) -> Option<MoveBlocker> {
         let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
         let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
         let has_data =
             ephemeral_disk.is_kept() || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts);
-        if self.kind.is_batch() { Some(Stay::Finishing) } else { has_data.then_some(Stay::HasData) }
+        if self.kind.is_batch() { Some(MoveBlocker::Finishing) } else { has_data.then_some(MoveBlocker::HasData) }
     }
 
-    fn held(&mut self, alloc: &Alloc, hold: &Hold) -> Fate {
+    fn held(&mut self, alloc: &Alloc, hold: &StartBlocker) -> Fate {
         let patience_ends = alloc.modified.at + HOLD_PATIENCE;
         match hold {
-            Hold::PortTaken { dynamic: true, .. } => {
+            StartBlocker::PortTaken { dynamic: true, .. } => {
                 let earlier =
                     std::iter::successors(Some(alloc), |alloc| Some(self.subject.state.alloc(alloc.previous?)?));
                 let draws =
@@ -252,9 +252,9 @@ impl<'a, 'j> Judge<'a, 'j> {
                 let due = draws.count() < QUICK_DRAWS_MAX || self.has_come(patience_ends);
                 if due { self.stop(alloc, StopCause::PortTaken) } else { Fate::Kept }
             }
-            Hold::PortTaken { .. } if !self.kind.is_system() && self.has_come(patience_ends) => Fate::Stuck,
+            StartBlocker::PortTaken { .. } if !self.kind.is_system() && self.has_come(patience_ends) => Fate::Stuck,
             // The servers find no fault, so the node's news has not arrived, or the two disagree.
-            Hold::Mismatch { .. } if self.has_come(patience_ends) => self.stop(alloc, StopCause::Refused),
+            StartBlocker::Mismatch { .. } if self.has_come(patience_ends) => self.stop(alloc, StopCause::Refused),
             _ => Fate::Kept,
         }
     }
@@ -302,7 +302,7 @@ fn surplus(
         let Test::Limit(limit) = &rule.test else { continue };
         let mut allocs: Vec<_> =
             subject.settled().filter(|alloc| limit.whole_job || *alloc.group == group.name).collect();
-        allocs.sort_by_key(|alloc| (alloc.created.index, &alloc.group, alloc.copy, alloc.id));
+        allocs.sort_by_key(|alloc| (alloc.created.index, &alloc.group, alloc.index, alloc.id));
         let mut tally = Tally::new(cluster, limit.per.as_ref());
         for (alloc, slot) in allocs.into_iter().filter_map(|alloc| Some((alloc, cluster.slot(alloc.node)?))) {
             if !tally.is_below(limit, slot) {

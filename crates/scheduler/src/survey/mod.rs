@@ -15,7 +15,7 @@ use std::time::Duration;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::Deployment;
 use drover_model::job::{Group, JobKind};
-use drover_model::reason::Stay;
+use drover_model::reason::MoveBlocker;
 use drover_model::version::JobVersion;
 use drover_model::{AllocId, JobKey, Timestamp};
 use drover_state::{Fence, JobRecord, JobStatus, State};
@@ -193,7 +193,7 @@ pub(crate) enum Fate {
     /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
     Misplaced {
         rule: usize,
-        stays: Option<Stay>,
+        stays: Option<MoveBlocker>,
     },
     /// A static port has kept it from starting for long enough to try another node.
     Stuck,
@@ -332,9 +332,9 @@ fn candidates<'a>(subject: &Subject<'a>, scope: Scope<'a>) -> impl Iterator<Item
 
 /// Every copy that exists or should, by number.
 fn numbered<'a>(subject: &Subject<'a>, scope: Scope<'a>) -> Vec<Lineage<'a>> {
-    let count = candidates(subject, scope).map(|alloc| alloc.copy + 1).fold(scope.count, u32::max);
+    let count = candidates(subject, scope).map(|alloc| alloc.index + 1).fold(scope.count, u32::max);
     let mut lineages: Vec<_> = (0..count).map(|number| Lineage { number, ..Lineage::default() }).collect();
-    candidates(subject, scope).for_each(|alloc| lineages[alloc.copy as usize].add(alloc));
+    candidates(subject, scope).for_each(|alloc| lineages[alloc.index as usize].add(alloc));
     lineages
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::Verdict;
+use drover_model::deployment::AllocHealth;
 use drover_model::job::HealthCheck;
 
 use super::health::{healthy_at, running_since};
@@ -49,10 +49,10 @@ impl Survey<'_> {
         let policy = &self.group.update;
         let time = policy.step_time(self.scope.version.job.kind.is_system());
         let healthy_at = healthy_at(alloc, self.group, policy.health_check, *time).filter(|_| !is_restarting(alloc))?;
-        match (alloc.trial.map(|trial| (trial.verdict, trial.since)), policy.health_check) {
-            (Some((Verdict::Unhealthy, _)), _) | (Some((Verdict::Pending, _)), HealthCheck::Manual) => None,
-            (Some((Verdict::Healthy, since)), HealthCheck::Manual) => Some(since),
-            (Some((Verdict::Healthy, _)), _) => Some(healthy_at),
+        match (alloc.deployment_status.map(|trial| (trial.health, trial.since)), policy.health_check) {
+            (Some((AllocHealth::Unhealthy, _)), _) | (Some((AllocHealth::Pending, _)), HealthCheck::Manual) => None,
+            (Some((AllocHealth::Healthy, since)), HealthCheck::Manual) => Some(since),
+            (Some((AllocHealth::Healthy, _)), _) => Some(healthy_at),
             _ => Some(subject.once_heard(trial.map_or(healthy_at, |trial| healthy_at.max(alloc.modified.at + trial)))),
         }
     }
@@ -90,17 +90,17 @@ impl Survey<'_> {
     /// since the change may be its cure.
     pub(crate) fn restarts(&self, subject: &Subject, recall: &mut Recall) -> Vec<Chore> {
         let (policy, live) = (&self.group.update, || self.heads().filter(|alloc| alloc.is_live()));
-        let asks = |alloc: &&Alloc| alloc.progress.turn > Some(alloc.turns);
+        let asks = |alloc: &&Alloc| alloc.progress.restart_turn > Some(alloc.restart_turn);
         let healthy_at = |alloc| healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
         let (mut sound, mut due): (Vec<_>, Vec<_>) = live().filter(asks).partition(|alloc| healthy_at(alloc).is_some());
         if due.is_empty() && !sound.is_empty() {
             let mut allowance = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
             let is_rolling = subject.deployment().is_some_and(|deployment| deployment.is_active());
-            let is_on_trial = |alloc: &Alloc| is_rolling && alloc.verdict() == Some(Verdict::Pending);
+            let is_on_trial = |alloc: &Alloc| is_rolling && alloc.health() == Some(AllocHealth::Pending);
             let may_have_new_file = |alloc: &&Alloc| match alloc.is_live() {
-                true => alloc.turns > 0 || (alloc.previous.is_some() || is_on_trial(alloc)) && !asks(alloc),
+                true => alloc.restart_turn > 0 || (alloc.previous.is_some() || is_on_trial(alloc)) && !asks(alloc),
                 false if alloc.stop.is_some() || subject.record.job().kind.is_batch() => false,
-                false => alloc.turns > 0 || alloc.previous.is_some(),
+                false => alloc.restart_turn > 0 || alloc.previous.is_some(),
             };
             for alloc in self.heads().filter(may_have_new_file) {
                 let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));
@@ -120,5 +120,5 @@ impl Survey<'_> {
 
 /// Whether it has been given a turn to restart in place, and has not finished.
 fn is_restarting(alloc: &Alloc) -> bool {
-    alloc.progress.turn == Some(alloc.turns)
+    alloc.progress.restart_turn == Some(alloc.restart_turn)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_model::Timestamp;
-use drover_model::alloc::{Alloc, Reschedule as Attempt};
+use drover_model::alloc::{Alloc, RescheduleEvent as Attempt};
 use drover_model::job::{DelayFunction, Reschedule};
 
 use super::health::ended_at;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::Role;
+use drover_model::deployment::DeploymentRole;
 use drover_model::job::{JobKind, Reconcile};
 use drover_model::node::NodeStatus;
 use drover_model::progress::{AllocStatus, TaskPhase};
@@ -100,7 +100,8 @@ impl Judge<'_, '_> {
         } else if let Some(node) = node {
             if elder.disconnected {
                 self.returned(elder, head, node.status_since);
-            } else if let Some(promoted) = head.trial.filter(|trial| trial.role == Role::Promoted) {
+            } else if let Some(promoted) = head.deployment_status.filter(|trial| trial.role == DeploymentRole::Promoted)
+            {
                 // The canary's node is given the time to swap its `canary_tags`, so that the usual ones never lack a copy.
                 if running_since(head, self.group).is_some() && self.has_come(promoted.since + REPORT_TIME) {
                     self.stop(elder, StopCause::Updated);

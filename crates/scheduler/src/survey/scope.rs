@@ -5,7 +5,7 @@
 //! the version that they ran before.
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Cast, GroupRollout, Phase};
+use drover_model::deployment::{DeploymentPhase, GroupDeployment, PlacementKind};
 use drover_model::job::Group;
 use drover_model::version::JobVersion;
 
@@ -18,7 +18,7 @@ pub(crate) struct Scope<'a> {
     pub(crate) position: usize,
     pub(crate) count: u32,
     pub(crate) share: Share,
-    pub(crate) cast: Cast,
+    pub(crate) cast: PlacementKind,
     /// How many more copies a system job may turn into canaries.
     pub(crate) updates_max: usize,
 }
@@ -41,7 +41,7 @@ impl<'a> Scope<'a> {
     pub(super) fn all_of(subject: &Subject<'a>, position: usize) -> Vec<Self> {
         let (version, group) = (subject.version().unwrap_or(&subject.record.current), &subject.groups()[position]);
         let (count, updates_max) = (group.count, usize::MAX);
-        let whole = Self { version, position, count, share: Share::All, cast: Cast::Current, updates_max };
+        let whole = Self { version, position, count, share: Share::All, cast: PlacementKind::Current, updates_max };
         if subject.record.gate.is_some() {
             return vec![whole.behind_gate(subject)];
         }
@@ -51,15 +51,15 @@ impl<'a> Scope<'a> {
         });
         let Some((phase, rollout, established)) = held else { return vec![whole] };
         let (is_system, is_canarying) = (version.job.kind.is_system(), rollout.is_canarying());
-        let cast = if is_canarying { Cast::Canary } else { Cast::Current };
+        let cast = if is_canarying { PlacementKind::Canary } else { PlacementKind::Current };
         let updates_max = (rollout.wanted_canaries as usize).saturating_sub(canaries(subject, group));
         match phase {
-            Phase::Failed(_) if is_canarying && !is_system => vec![established],
+            DeploymentPhase::Failed(_) if is_canarying && !is_system => vec![established],
             _ if is_canarying && !is_system => {
                 vec![established, Self { count: rollout.wanted_canaries, share: Share::Canaries, cast, ..whole }]
             }
-            Phase::Running if is_canarying && updates_max > 0 => vec![Self { cast, updates_max, ..whole }],
-            Phase::Running | Phase::Successful if !is_canarying => vec![whole],
+            DeploymentPhase::Running if is_canarying && updates_max > 0 => vec![Self { cast, updates_max, ..whole }],
+            DeploymentPhase::Running | DeploymentPhase::Successful if !is_canarying => vec![whole],
             _ => vec![established, Self { share: Share::Reached, cast, ..whole }],
         }
     }
@@ -67,19 +67,19 @@ impl<'a> Scope<'a> {
     /// While a newer version waits at a gate, the group goes on as it was. A rollout that was under way goes no further.
     fn behind_gate(self, subject: &Subject<'a>) -> Self {
         let unfinished =
-            subject.state.deployment_for(self.version.revision()).filter(|it| it.phase != Phase::Successful);
+            subject.state.deployment_for(self.version.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
         let earlier = unfinished.and_then(|it| self.established(subject, it.groups.get(self.group().name.as_str())?));
-        let scope = earlier.unwrap_or(Self { cast: Cast::Established(self.version.revision()), ..self });
+        let scope = earlier.unwrap_or(Self { cast: PlacementKind::Established(self.version.revision()), ..self });
         Self { share: Share::Established { fills: self.count }, ..scope }
     }
 
-    fn established(self, subject: &Subject<'a>, rollout: &GroupRollout) -> Option<Self> {
+    fn established(self, subject: &Subject<'a>, rollout: &GroupDeployment) -> Option<Self> {
         let version = &**subject.state.version(rollout.established?)?;
         let position = version.job.groups.iter().position(|old| old.name == self.group().name)?;
         // A version that is not yet trusted does not spread to new nodes, nor does it grow a service before its promotion.
         let fills = version.job.kind.is_system() || rollout.is_canarying();
         let share = Share::Established { fills: if fills { version.job.groups[position].count } else { 0 } };
-        Some(Self { version, position, share, cast: Cast::Established(version.revision()), ..self })
+        Some(Self { version, position, share, cast: PlacementKind::Established(version.revision()), ..self })
     }
 
     pub(crate) fn group(&self) -> &'a Group {

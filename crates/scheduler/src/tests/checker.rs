@@ -112,12 +112,13 @@ impl<'a> Case<'a> {
     /// For nodes with one address, and no reserved cores.
     fn has_room(&self, node: &NodeInfo) -> bool {
         let grants: Vec<_> =
-            self.allocs().filter(|alloc| alloc.node == node.id && alloc.is_live()).map(|it| &it.grant).collect();
+            self.allocs().filter(|alloc| alloc.node == node.id && alloc.is_live()).map(|it| &it.resources).collect();
         let asked = |amount: fn(&drover_model::job::Resources) -> u64| {
             self.group.tasks.iter().map(|task| amount(&task.resources)).sum::<u64>()
         };
-        let held =
-            |amount: fn(&drover_model::alloc::Grant) -> u64| grants.iter().map(|grant| amount(grant)).sum::<u64>();
+        let held = |amount: fn(&drover_model::alloc::AllocatedResources) -> u64| {
+            grants.iter().map(|grant| amount(grant)).sum::<u64>()
+        };
         let (capacity, cores) = (&node.capacity, asked(|it| it.cores.into()));
         let cpu = asked(|it| it.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
         let mut taken: BTreeSet<_> = grants.iter().flat_map(|grant| &grant.ports).map(|port| port.number).collect();
@@ -152,7 +153,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     assert!(rmp_serde::to_vec_named(plan).unwrap().len() < 512 * 1024, "the plan is too large");
     let record = before.job(&plan.job).unwrap();
     let changes_nothing =
-        *plan == Plan { rest: Some(record.backlog.clone()), ..Plan::empty(plan.job.clone(), plan.revision) };
+        *plan == Plan { backlog: Some(record.backlog.clone()), ..Plan::empty(plan.job.clone(), plan.revision) };
     assert!(!changes_nothing || record.unplanned, "a needless plan for {}", plan.job);
     check_preemptions(before, plan);
     rollouts::check_plan(before, plan, after);
@@ -200,10 +201,10 @@ fn check_preemptions(before: &State, plan: &Plan) {
 fn check_copy(state: &State, new: &Alloc) {
     let record = state.job(&new.job).unwrap();
     let (kind, group) = (record.job().kind, record.job().group(&new.group).unwrap());
-    assert!(new.copy < group.count || new.is_canary());
+    assert!(new.index < group.count || new.is_canary());
     let same_copy = |other: &Alloc| {
         let same_place = if kind.is_system() { other.node == new.node } else { other.is_canary() == new.is_canary() };
-        other.group == new.group && other.copy == new.copy && same_place
+        other.group == new.group && other.index == new.index && same_place
     };
     for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_copy(other)) {
         let earlier = state.version(other.revision).unwrap().job.group(&new.group).unwrap();
@@ -223,7 +224,8 @@ fn check_copy(state: &State, new: &Alloc) {
 
 fn check_books(state: &State, node: NodeId) {
     let info = &state.node(node).unwrap().info;
-    let grants: Vec<_> = state.allocs_on_node(node).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.grant).collect();
+    let grants: Vec<_> =
+        state.allocs_on_node(node).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.resources).collect();
     assert!(grants.iter().map(|it| it.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
     assert!(grants.iter().map(|it| it.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0);
     assert!(grants.iter().map(|it| it.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
@@ -293,7 +295,7 @@ pub(super) fn check_waiting(state: &State) {
                 record.backlog.unplaced.iter().filter(|it| *it.group == group.name).map(|it| it.copies).sum::<u32>();
             if !job.kind.is_system() {
                 let owed = (0..count).filter(|&copy| !record.has_succeeded_before(&group.name, copy, None));
-                let owed = owed.filter(|&copy| is_owed(record, last(&|alloc| alloc.copy == copy))).count();
+                let owed = owed.filter(|&copy| is_owed(record, last(&|alloc| alloc.index == copy))).count();
                 assert!(owed <= queued as usize, "{key} is short of {owed}, and says {queued}");
                 assert!(
                     owed == 0 || !state.nodes(..).any(|node| fits(node)),
@@ -307,7 +309,7 @@ pub(super) fn check_waiting(state: &State) {
         }
         for alloc in state.allocs_of_job(key).filter(|alloc| alloc.is_live()) {
             assert!(
-                job.group(&alloc.group).is_some_and(|group| alloc.copy < group.count || alloc.is_canary()),
+                job.group(&alloc.group).is_some_and(|group| alloc.index < group.count || alloc.is_canary()),
                 "{} is not wanted",
                 alloc.name()
             );

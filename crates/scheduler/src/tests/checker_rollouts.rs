@@ -1,19 +1,20 @@
 //! The checker's part for deployments: which version may be placed, and how many running copies a plan may replace.
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::{Deployment, GroupRollout, Phase, Verdict};
+use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, GroupDeployment};
 use drover_model::job::Job;
 use drover_model::plan::Plan;
 use drover_model::progress::AllocStatus;
 use drover_state::{JobRecord, State};
 
-fn rollout<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<(&'a Deployment, &'a GroupRollout)> {
+fn rollout<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<(&'a Deployment, &'a GroupDeployment)> {
     let deployment = state.deployment_for(record.current.revision())?;
     Some((deployment, deployment.groups.get(group)?))
 }
 
-fn is_held((deployment, rollout): &(&Deployment, &GroupRollout)) -> bool {
-    rollout.wanted_canaries > 0 && !rollout.promoted || matches!(deployment.phase, Phase::Paused | Phase::Failed(_))
+fn is_held((deployment, rollout): &(&Deployment, &GroupDeployment)) -> bool {
+    rollout.wanted_canaries > 0 && !rollout.promoted
+        || matches!(deployment.phase, DeploymentPhase::Paused | DeploymentPhase::Failed(_))
 }
 
 /// The earlier version in which some of a group's copies are kept up, while its rollout is held.
@@ -45,12 +46,13 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
             continue;
         }
         let may_go_on = rollout(after, record, &group.name).is_none_or(|(deployment, rollout)| {
-            deployment.phase == Phase::Running && (is_system || rollout.wanted_canaries == 0 || rollout.promoted)
+            deployment.phase == DeploymentPhase::Running
+                && (is_system || rollout.wanted_canaries == 0 || rollout.promoted)
         });
         assert!(may_go_on, "{} replaces copies while its rollout is held", plan.job);
         let new =
             before.allocs_of_job(&plan.job).filter(|it| is_copy(it) && it.revision == plan.revision && it.is_live());
-        let unproven = new.filter(|alloc| !is_up(alloc) || alloc.verdict() == Some(Verdict::Unhealthy)).count();
+        let unproven = new.filter(|alloc| !is_up(alloc) || alloc.health() == Some(AllocHealth::Unhealthy)).count();
         assert!(replaced + unproven <= group.update.max_parallel as usize, "{} replaces too many at once", plan.job);
     }
 }

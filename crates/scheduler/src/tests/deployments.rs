@@ -1,10 +1,10 @@
 //! Deployments: verdicts, deadlines, canaries, reverts and retries.
 
-use drover_model::deployment::{Deployment, Verdict};
-use drover_model::input::Lacking;
-use drover_model::parking::{Frees, Pause};
+use drover_model::deployment::{AllocHealth, Deployment};
+use drover_model::input::MissingInputs;
+use drover_model::parking::{InputWait, UnusedResources};
 use drover_model::progress::Progress;
-use drover_state::{Command, DeploymentCommand, Order, Retention};
+use drover_state::{Command, DeploymentAction, DeploymentCommand, Retention};
 use serde_json::{Value, json};
 
 use super::fixtures::{Spec, job, key, service};
@@ -51,7 +51,7 @@ impl World {
         versions.join(" ")
     }
 
-    fn direct(&mut self, order: Order) -> Result<(), String> {
+    fn direct(&mut self, order: DeploymentAction) -> Result<(), String> {
         let command = DeploymentCommand::Order { deployment: self.latest().id, order, eval: self.eval() };
         let command = Command::Deployment(command);
         self.state.clone().apply(self.now, &command).map_err(|rejection| rejection.to_string())?;
@@ -119,13 +119,13 @@ fn a_canary_runs_beside_the_others_and_takes_a_place_once_promoted() {
     assert_eq!((planned.canary, planned.destructive), (1, 2));
     world.run(&spec.command("v1"));
     let refusal = "the group g cannot be promoted yet: 0 of its 1 canaries are healthy";
-    assert_eq!(world.direct(Order::Promote(vec![])), Err(refusal.into()));
+    assert_eq!(world.direct(DeploymentAction::Promote(vec![])), Err(refusal.into()));
     world.wait(3600);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("0 0 1*", "running"));
     assert!(world.why("web").contains("has healthy canaries, and waits for `drover deployment promote"));
     let canary = world.latest().groups["g"].canaries[0];
-    assert!(world.direct(Order::Promote(vec!["other".into()])).is_err());
-    world.direct(Order::Promote(vec![])).unwrap();
+    assert!(world.direct(DeploymentAction::Promote(vec!["other".into()])).is_err());
+    world.direct(DeploymentAction::Promote(vec![])).unwrap();
     assert_eq!(world.versions(), "0 1 1", "the canary's elder waits for its tags to be swapped");
     world.live_through(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
@@ -143,7 +143,7 @@ fn until_a_promotion_old_copies_come_back_in_the_old_version_and_the_group_does_
     world.exit(&old, 1);
     world.live_through(30);
     assert_eq!(world.versions(), "0 0 1*");
-    world.direct(Order::Promote(vec![])).unwrap();
+    world.direct(DeploymentAction::Promote(vec![])).unwrap();
     world.live_through(30);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1", "successful"));
 }
@@ -157,10 +157,10 @@ fn canaries_promote_themselves_if_asked_and_go_when_their_deployment_fails() {
     world.live_through(11);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
     world.run(&spec.command("v2"));
-    world.direct(Order::Fail).unwrap();
+    world.direct(DeploymentAction::Fail).unwrap();
     world.live_through(60);
     assert_eq!(world.versions(), "1 1");
-    assert!(world.direct(Order::Pause).unwrap_err().ends_with("has ended: its status is failed"));
+    assert!(world.direct(DeploymentAction::Pause).unwrap_err().ends_with("has ended: its status is failed"));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_system_job_makes_canaries_of_a_share_of_its_nodes() {
     world.join("e");
     world.live_through(20);
     assert_eq!(world.versions(), "0 0 0 1* 1*");
-    world.direct(Order::Promote(vec![])).unwrap();
+    world.direct(DeploymentAction::Promote(vec![])).unwrap();
     world.live_through(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1 1 1", "successful"));
 }
@@ -200,7 +200,7 @@ fn the_latest_stable_version_outlasts_the_history_and_collection() {
     (1..=8).for_each(|nth| world.run(&spec.clone().command(&format!("v{nth}"))));
     world.collect(&Retention::default());
     assert_eq!(world.statuses(), ["running"]);
-    world.direct(Order::Fail).unwrap();
+    world.direct(DeploymentAction::Fail).unwrap();
     assert_eq!(*world.record("web").job(), spec.build());
 }
 
@@ -246,7 +246,7 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
         world.wait(10);
         world.live("web")[..crashes].iter().for_each(|alloc| world.exit(alloc, 1));
         world.run(&web(2, json!({"AutoRevert": true})).command("bad"));
-        world.direct(Order::Fail).unwrap();
+        world.direct(DeploymentAction::Fail).unwrap();
         let failed = world.state.deployments_of_job(&key("web")).next().unwrap();
         assert_eq!(failed.description(), format!("Deployment marked as failed - {outcome}"));
     }
@@ -256,10 +256,10 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
 fn a_copy_has_its_whole_healthy_deadline_after_a_pause() {
     let mut world = World::new(&["a"]);
     world.submit(&web(1, json!({})));
-    world.direct(Order::Pause).unwrap();
+    world.direct(DeploymentAction::Pause).unwrap();
     world.wait(3600);
     world.obey();
-    world.direct(Order::Resume).unwrap();
+    world.direct(DeploymentAction::Resume).unwrap();
     world.wait(10);
     assert_eq!(world.statuses(), ["successful"]);
 }
@@ -341,10 +341,10 @@ fn a_paused_rollout_replaces_nothing_and_misses_no_deadline() {
     let spec = web(2, json!({}));
     let mut world = stable(&["a"], &spec);
     world.run(&spec.command("v1"));
-    world.direct(Order::Pause).unwrap();
+    world.direct(DeploymentAction::Pause).unwrap();
     world.wait(3600);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("0 1", "paused"));
-    world.direct(Order::Resume).unwrap();
+    world.direct(DeploymentAction::Resume).unwrap();
     world.live_through(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
 }
@@ -357,12 +357,12 @@ fn with_manual_health_only_a_user_moves_the_rollout_on() {
     let [first, old] = [0, 1].map(|copy| world.live("web")[copy].id);
     assert_eq!(world.versions(), "0 1");
     assert!(world.why("web").contains("waits for a user to say whether its new copies are healthy"));
-    assert!(world.direct(Order::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
-    world.direct(Order::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
+    assert!(world.direct(DeploymentAction::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
+    world.direct(DeploymentAction::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
     assert_eq!(world.versions(), "1 1");
     let second = world.live("web")[1].id;
-    world.direct(Order::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
-    assert_eq!((world.latest().status(), world.live("web")[1].verdict()), ("failed", Some(Verdict::Unhealthy)));
+    world.direct(DeploymentAction::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
+    assert_eq!((world.latest().status(), world.live("web")[1].health()), ("failed", Some(AllocHealth::Unhealthy)));
 }
 
 #[test]
@@ -382,9 +382,9 @@ fn a_rollout_halts_at_a_copy_that_waits_for_an_input() {
     world.submit(&spec.command("v1"));
     world.command(&Command::Reports(world.orders()));
     let waiter = world.live("web")[0].clone();
-    let tasks = vec![("t".into(), Lacking::new(Vec::new()))];
-    let pause = Pause { number: 1, tasks, ready: false, frees: Frees::All };
-    world.report(&waiter, Progress { pause: Some(Box::new(pause)), ..Progress::default() });
+    let tasks = vec![("t".into(), MissingInputs::new(Vec::new()))];
+    let pause = InputWait { number: 1, tasks, ready: false, frees: UnusedResources::All };
+    world.report(&waiter, Progress { input_wait: Some(Box::new(pause)), ..Progress::default() });
     let others: Vec<_> = world.orders().into_iter().filter(|report| report.alloc != waiter.id).collect();
     world.command(&Command::Reports(others));
     world.wait(400);

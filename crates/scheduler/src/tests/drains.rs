@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::drain::{Deadline, DrainSpec, Stage};
+use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::progress::AllocStatus;
-use drover_state::{Command, DrainCommand, DrainOrder, JobStatus, Outcome, Rejection};
+use drover_state::{Command, DrainAction, DrainCommand, JobStatus, Outcome, Rejection};
 use serde_json::json;
 
 use super::fixtures::{Spec, batch, job, key, node_id, service};
 use super::world::World;
 use crate::Explainer;
 
-const MINUTE: Deadline = Deadline::After(Duration::from_secs(60));
+const MINUTE: DrainDeadline = DrainDeadline::After(Duration::from_secs(60));
 
 impl World {
     /// A node `a` on which `specs` have settled, and then `others`.
@@ -27,15 +27,15 @@ impl World {
         world
     }
 
-    pub(super) fn order(&mut self, node: &str, order: DrainOrder) {
+    pub(super) fn order(&mut self, node: &str, order: DrainAction) {
         self.command(&Command::Drain(DrainCommand { node: node_id(node), order, accessor: None, meta: [].into() }));
     }
 
-    pub(super) fn drain(&mut self, node: &str, deadline: Deadline) {
-        self.order(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }));
+    pub(super) fn drain(&mut self, node: &str, deadline: DrainDeadline) {
+        self.order(node, DrainAction::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }));
     }
 
-    pub(super) fn stage(&self, node: &str) -> Stage {
+    pub(super) fn stage(&self, node: &str) -> DrainStage {
         self.state.node(node_id(node)).unwrap().drain.as_ref().unwrap().stage
     }
 
@@ -51,7 +51,7 @@ impl World {
 #[test]
 fn copies_move_one_at_a_time_each_once_the_last_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").count(2)], &["b"]);
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     assert_eq!(world.story(), ["stop (Drained) web.g[0] on a", "place web.g[0] on b, to follow"]);
     assert_eq!(
         world.waits("a"),
@@ -63,9 +63,9 @@ fn copies_move_one_at_a_time_each_once_the_last_is_healthy() {
     world.wait(9);
     assert_eq!(world.homes("web"), "a b");
     world.wait(1);
-    assert_eq!((world.homes("web"), world.stage("a")), ("b b".into(), Stage::Work));
+    assert_eq!((world.homes("web"), world.stage("a")), ("b b".into(), DrainStage::Work));
     world.obey();
-    assert_eq!((world.stage("a"), world.waits("a")), (Stage::Complete, vec![]));
+    assert_eq!((world.stage("a"), world.waits("a")), (DrainStage::Complete, vec![]));
     assert!(!world.state.node(node_id("a")).unwrap().eligible);
 }
 
@@ -78,7 +78,7 @@ fn the_limit_holds_across_nodes_and_counts_a_copy_that_is_down_for_another_cause
     let on_c = world.live("web").into_iter().find(|alloc| alloc.node == node_id("c")).unwrap();
     world.exit(&on_c, 1);
     world.story();
-    ["a", "b"].into_iter().for_each(|node| world.drain(node, Deadline::Never));
+    ["a", "b"].into_iter().for_each(|node| world.drain(node, DrainDeadline::Never));
     world.wait(29);
     assert_eq!(world.story(), [""; 0]);
     world.wait(1);
@@ -107,13 +107,13 @@ fn a_service_with_nowhere_to_go_runs_until_a_node_comes_or_its_deadline() {
     assert_eq!([world.homes("big"), world.homes("small")], ["a", "b"]);
     world.wait(1);
     world.obey();
-    assert_eq!((world.homes("big"), world.queued("big"), world.stage("a")), (String::new(), 1, Stage::Complete));
+    assert_eq!((world.homes("big"), world.queued("big"), world.stage("a")), (String::new(), 1, DrainStage::Complete));
 }
 
 #[test]
 fn with_overlap_a_single_copy_runs_until_its_replacement_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").group("Migrate", json!({"Overlap": true}))], &["b"]);
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     assert_eq!(world.story(), ["place web.g[0] on b"]);
     assert_eq!(world.waits("a"), ["web.g[0] (ID) keeps running until its replacement, ID, is healthy."]);
     world.obey();
@@ -126,14 +126,14 @@ fn with_overlap_a_single_copy_runs_until_its_replacement_is_healthy() {
 #[test]
 fn batch_work_finishes_and_system_jobs_stop_last() {
     let mut world = World::settled_on_a(&[batch("sum"), job("logs", "system")], &["b"]);
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     world.wait(600);
     let waits = ["logs.g[0] (ID) stops once the node's other work has gone.", "sum.g[0] (ID) is left to finish."];
     assert_eq!((world.story(), world.waits("a")), (vec![], waits.map(String::from).to_vec()));
     world.exit_all("sum", 0);
-    assert_eq!((world.story(), world.stage("a")), (vec!["stop (Drained) logs.g[0] on a".into()], Stage::System));
+    assert_eq!((world.story(), world.stage("a")), (vec!["stop (Drained) logs.g[0] on a".into()], DrainStage::System));
     world.obey();
-    assert_eq!((world.homes("logs"), world.stage("a")), ("b".into(), Stage::Complete));
+    assert_eq!((world.homes("logs"), world.stage("a")), ("b".into(), DrainStage::Complete));
     world.command(&Command::SetEligibility { node: node_id("a"), eligible: true });
     assert_eq!(world.homes("logs"), "a b");
 }
@@ -142,21 +142,23 @@ fn batch_work_finishes_and_system_jobs_stop_last() {
 fn force_stops_all_but_the_system_jobs_that_are_spared_and_batch_work_runs_again() {
     let mut world = World::settled_on_a(&[service("web").count(3), batch("sum"), job("logs", "system")], &["b"]);
     let interrupted = world.only("sum").id;
-    world
-        .order("a", DrainOrder::Start(DrainSpec { deadline: Deadline::Now, ignore_system: true, move_volumes: false }));
+    world.order(
+        "a",
+        DrainAction::Start(DrainSpec { deadline: DrainDeadline::Now, ignore_system: true, move_volumes: false }),
+    );
     world.obey();
     world.wait(10);
     assert_eq!(["web", "sum", "logs"].map(|job| world.homes(job)), ["b b b", "b", "a b"]);
     let interrupted = world.state.alloc(interrupted).unwrap();
     assert_eq!((interrupted.stop, interrupted.progress.status), (Some(StopCause::Drained), AllocStatus::Failed));
-    assert_eq!(world.stage("a"), Stage::Complete);
+    assert_eq!(world.stage("a"), DrainStage::Complete);
 }
 
 #[test]
 fn a_sysbatch_job_that_a_deadline_cut_short_is_interrupted_and_says_where() {
     let mut world = World::new(&["a", "b"]);
     world.run(&job("patch", "sysbatch"));
-    world.drain("a", Deadline::Now);
+    world.drain("a", DrainDeadline::Now);
     world.obey();
     world.exit_all("patch", 0);
     assert_eq!(world.record("patch").outcome(), Some(Outcome::Interrupted));
@@ -167,9 +169,9 @@ fn a_sysbatch_job_that_a_deadline_cut_short_is_interrupted_and_says_where() {
 #[test]
 fn work_that_runs_beside_other_work_follows_it() {
     let mut world = World::settled_on_a(&[service("db"), service("cache").beside("db")], &["b", "c"]);
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     world.obey();
-    assert_eq!((world.homes("cache"), world.stage("a")), (world.homes("db"), Stage::Complete));
+    assert_eq!((world.homes("cache"), world.stage("a")), (world.homes("db"), DrainStage::Complete));
 }
 
 #[test]
@@ -178,10 +180,10 @@ fn a_drain_that_is_called_off_moves_and_stops_no_more() {
     world.drain("a", MINUTE);
     let eligible = Command::SetEligibility { node: node_id("a"), eligible: true };
     assert_eq!(world.state.clone().apply(world.now, &eligible), Err(Rejection::Draining("a".into())));
-    world.order("a", DrainOrder::Cancel { make_eligible: true });
+    world.order("a", DrainAction::Cancel { make_eligible: true });
     world.obey();
     world.wait(600);
-    assert_eq!((world.homes("web"), world.stage("a")), ("a b".into(), Stage::Canceled));
+    assert_eq!((world.homes("web"), world.stage("a")), ("a b".into(), DrainStage::Canceled));
     assert!(world.state.node(node_id("a")).unwrap().eligible);
 }
 
@@ -192,7 +194,7 @@ fn a_node_that_goes_down_ends_its_drain_unless_a_copy_there_must_never_run_twice
     world.run(&service("web"));
     world.drain("a", MINUTE);
     world.lose("a");
-    assert_eq!(world.stage("a"), Stage::Complete);
+    assert_eq!(world.stage("a"), DrainStage::Complete);
 
     let mut world = World::settled_on_a(&[lone], &[]);
     world.drain("a", MINUTE);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::progress::{AllocStatus, Hold};
+use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_state::{Command, JobStatus, Retention};
 use serde_json::{Value, json};
 
@@ -70,8 +70,8 @@ fn a_stopped_allocation_is_placed_anew_once_it_has_exited() {
     assert_eq!(world.story(), ["place web.g[0] on a, to follow"]);
 }
 
-fn port_taken(dynamic: bool) -> Hold {
-    Hold::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 8080).into(), dynamic }
+fn port_taken(dynamic: bool) -> StartBlocker {
+    StartBlocker::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 8080).into(), dynamic }
 }
 
 #[test]
@@ -81,10 +81,10 @@ fn a_held_dynamic_port_is_drawn_again_but_not_in_a_tight_loop() {
     let mut world = World::new(&[]);
     world.join_as(info);
     world.submit(&service("web").port(0));
-    let mut drawn = BTreeSet::from([world.only("web").grant.ports[0].number]);
+    let mut drawn = BTreeSet::from([world.only("web").resources.ports[0].number]);
     for _ in 0..3 {
         world.hold(&world.only("web"), port_taken(true));
-        assert!(drawn.insert(world.only("web").grant.ports[0].number), "a held port was drawn again");
+        assert!(drawn.insert(world.only("web").resources.ports[0].number), "a held port was drawn again");
         world.command(&Command::Reports(world.orders()));
     }
     let held = world.only("web");
@@ -111,7 +111,7 @@ fn a_copy_whose_static_port_is_held_stays_until_another_node_can_take_it() {
 fn a_node_that_disputes_a_rule_does_not_hold_a_copy_for_ever() {
     let mut world = World::new(&["a"]);
     world.submit(&service("web"));
-    world.hold(&world.only("web"), Hold::Mismatch { rule: "a rule".into() });
+    world.hold(&world.only("web"), StartBlocker::Mismatch { rule: "a rule".into() });
     world.wait(10);
     world.obey();
     assert_eq!((world.homes("web"), world.queued("web")), (String::new(), 1));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_model::job::{FieldPath, Job, SourceMap};
 use drover_model::node::{Capacity, DriverHealth, HostAddress, NodeInfo};
-use drover_model::version::Source;
+use drover_model::version::Submission;
 use drover_model::{JobKey, Mhz, Mib, NodeId};
 use serde_json::{Value, json};
 
@@ -134,11 +134,11 @@ impl Spec {
         Arc::new(Job::from_json(&self.0).unwrap())
     }
 
-    pub(super) fn source(&self) -> Arc<Source> {
+    pub(super) fn source(&self) -> Arc<Submission> {
         let rules = (0..9).map(|nth| (FieldPath::root().item("Constraints", nth), FIRST_RULE_LINE + nth as u32));
         let others =
             [(FieldPath::root(), 1), (FieldPath::task(0, 0), 25), (FieldPath::task(0, 0).field("Resources"), 30)];
         let file = format!("{}.hcl", self.0["ID"].as_str().unwrap());
-        Arc::new(Source { lines: SourceMap::new(&file, rules.chain(others)), ..Source::default() })
+        Arc::new(Submission { lines: SourceMap::new(&file, rules.chain(others)), ..Submission::default() })
     }
 }

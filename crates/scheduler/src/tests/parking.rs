@@ -1,6 +1,6 @@
 //! Allocations that wait for the inputs of their templates, or for their turn to restart.
 
-use drover_model::parking::{Frees, Pause};
+use drover_model::parking::{InputWait, UnusedResources};
 use drover_model::progress::Progress;
 use drover_model::{Mhz, Mib};
 
@@ -8,13 +8,13 @@ use super::fixtures::{batch, service};
 use super::world::World;
 
 impl World {
-    fn pause(&mut self, job: &str, number: u32, ready: bool, frees: Frees) {
-        let pause = Pause { number, tasks: Vec::new(), ready, frees };
-        self.report(&self.only(job), Progress { pause: Some(Box::new(pause)), ..Progress::default() });
+    fn pause(&mut self, job: &str, number: u32, ready: bool, frees: UnusedResources) {
+        let pause = InputWait { number, tasks: Vec::new(), ready, frees };
+        self.report(&self.only(job), Progress { input_wait: Some(Box::new(pause)), ..Progress::default() });
     }
 
     fn held(&self, jobs: [&str; 3]) -> [u64; 3] {
-        jobs.map(|job| self.live(job).iter().map(|alloc| alloc.grant.memory.0).sum())
+        jobs.map(|job| self.live(job).iter().map(|alloc| alloc.resources.memory.0).sum())
     }
 }
 
@@ -22,15 +22,15 @@ impl World {
 fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
     let (mut world, jobs) = (World::new(&["a"]), ["old", "young", "healthy"]);
     jobs.into_iter().for_each(|job| world.submit(&batch(job).memory(600)));
-    world.pause("old", 1, false, Frees::All);
-    world.pause("young", 1, false, Frees::All);
+    world.pause("old", 1, false, UnusedResources::All);
+    world.pause("young", 1, false, UnusedResources::All);
     assert_eq!(world.held(jobs), [0, 0, 600]);
     world.exit_all("healthy", 0);
-    world.pause("young", 1, true, Frees::All);
-    world.pause("old", 1, true, Frees::All);
+    world.pause("young", 1, true, UnusedResources::All);
+    world.pause("old", 1, true, UnusedResources::All);
     world.wait(1);
     assert_eq!(world.held(jobs), [600, 0, 0]);
-    world.pause("old", 1, true, Frees::All);
+    world.pause("old", 1, true, UnusedResources::All);
     assert!(!world.only("old").is_parked(), "a report that crossed the resumption parked it again");
     world.elect();
     world.exit_all("old", 0);
@@ -39,8 +39,8 @@ fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
 
 #[test]
 fn a_waiter_whose_room_is_taken_moves_unless_it_has_begun() {
-    let part = Frees::Part { cpu: Mhz(0), memory: Mib(500) };
-    for (frees, home) in [(Frees::All, "b"), (part, "a")] {
+    let part = UnusedResources::Part { cpu: Mhz(0), memory: Mib(500) };
+    for (frees, home) in [(UnusedResources::All, "b"), (part, "a")] {
         let mut world = World::new(&["a"]);
         world.submit(&service("waiter").memory(600));
         world.pause("waiter", 1, false, frees);
@@ -50,7 +50,7 @@ fn a_waiter_whose_room_is_taken_moves_unless_it_has_begun() {
         world.wait(1);
         assert_eq!((&*world.homes("waiter"), world.only("waiter").is_parked()), (home, home == "a"));
         world.stop("other");
-        assert_eq!(world.only("waiter").grant.memory, Mib(600));
+        assert_eq!(world.only("waiter").resources.memory, Mib(600));
     }
 }
 
@@ -59,13 +59,13 @@ fn cores_are_given_up_and_others_given_back() {
     let pinned = |name| service(name).task("Resources", serde_json::json!({"Cores": 1, "MemoryMB": 10}));
     let mut world = World::new(&["a"]);
     world.submit(&pinned("waiter"));
-    let before = world.only("waiter").grant.clone();
-    world.pause("waiter", 1, false, Frees::All);
+    let before = world.only("waiter").resources.clone();
+    world.pause("waiter", 1, false, UnusedResources::All);
     world.submit(&pinned("other"));
-    world.pause("waiter", 1, true, Frees::All);
+    world.pause("waiter", 1, true, UnusedResources::All);
     world.wait(1);
-    let after = world.only("waiter").grant.clone();
-    assert_eq!((&world.only("other").grant.cores, after.cpu, after.cores.len()), (&before.cores, before.cpu, 1));
+    let after = world.only("waiter").resources.clone();
+    assert_eq!((&world.only("other").resources.cores, after.cpu, after.cores.len()), (&before.cores, before.cpu, 1));
     assert_ne!(after.cores, before.cores);
 }
 
@@ -75,8 +75,8 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
     world.run(&service("web").count(3));
     world.wait(10);
     let copies = world.live("web");
-    copies.iter().for_each(|alloc| world.report(alloc, Progress { turn: Some(1), ..alloc.progress.clone() }));
-    let turns = |world: &World| [1, 2].map(|copy| world.state.alloc(copies[copy].id).unwrap().turns);
+    copies.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
+    let turns = |world: &World| [1, 2].map(|copy| world.state.alloc(copies[copy].id).unwrap().restart_turn);
     for _ in 0..2 {
         world.exit(&world.live("web")[0], 1);
         world.wait(120);
@@ -91,13 +91,13 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
 fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));
-    let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.turns).collect::<Vec<_>>();
+    let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.restart_turn).collect::<Vec<_>>();
     let copies = world.live("web");
-    copies.iter().for_each(|alloc| world.report(alloc, Progress { turn: Some(1), ..alloc.progress.clone() }));
+    copies.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
     world.report(&copies[0], Progress::default());
     world.wait(600);
     assert_eq!(turns(&world), [1, 0, 0]);
-    world.report(&copies[0], Progress { turn: Some(2), ..Progress::default() });
+    world.report(&copies[0], Progress { restart_turn: Some(2), ..Progress::default() });
     assert_eq!(turns(&world), [2, 0, 0]);
     world.obey();
     world.wait(600);

@@ -153,7 +153,7 @@ fn reserved_resources_and_cores_are_not_given_out() {
     let mut world = World::new(&[]);
     world.join_as(info);
     world.run(&service("pinned").count(2).task("Resources", json!({"Cores": 2, "MemoryMB": 100})));
-    let grant = world.only("pinned").grant.clone();
+    let grant = world.only("pinned").resources.clone();
     assert_eq!((grant.cores, grant.cpu), (vec![1, 2], Mhz(2000)));
     world.run(&service("hungry").count(3).memory(300));
     assert_eq!([world.queued("pinned"), world.queued("hungry")], [1, 1]);
@@ -175,9 +175,9 @@ fn ports_are_given_once_on_their_own_network_and_never_from_the_reserve() {
     world.run(&service("dns").count(2).group("Networks", shared));
 
     assert_eq!(["ssh", "fixed", "drawn", "public", "dns"].map(|job| world.queued(job)), [1, 1, 1, 0, 0]);
-    let drawn: BTreeSet<_> = world.live("drawn").iter().map(|alloc| alloc.grant.ports[0].number).collect();
+    let drawn: BTreeSet<_> = world.live("drawn").iter().map(|alloc| alloc.resources.ports[0].number).collect();
     assert_eq!(drawn, [20_002, 20_003].into());
-    assert_eq!(world.only("public").grant.ports[0].ip.to_string(), "10.0.0.2");
+    assert_eq!(world.only("public").resources.ports[0].ip.to_string(), "10.0.0.2");
 }
 
 #[test]
@@ -290,8 +290,8 @@ fn a_big_job_takes_several_plans_and_only_the_last_completes_it() {
     world.join_as(info);
     world.submit(&service("many").count(3005).port(0));
     let (last, others) = world.plans.split_last().unwrap();
-    assert!(others.len() >= 2 && others.iter().all(|plan| plan.rest.is_none()) && last.rest.is_some());
-    let copies: BTreeSet<_> = world.live("many").iter().map(|alloc| alloc.copy).collect();
+    assert!(others.len() >= 2 && others.iter().all(|plan| plan.backlog.is_none()) && last.backlog.is_some());
+    let copies: BTreeSet<_> = world.live("many").iter().map(|alloc| alloc.index).collect();
     assert_eq!((copies, world.queued("many")), ((0..3000).collect(), 5));
 }
 

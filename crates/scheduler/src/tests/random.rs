@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::{Deadline, DrainSpec};
+use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::plan::{Algorithm, Plan};
-use drover_model::progress::{AllocStatus, Hold};
+use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::{Job, Mhz, Mib};
-use drover_state::{Command, DeploymentCommand, DrainCommand, DrainOrder, Order, Retention};
+use drover_state::{Command, DeploymentAction, DeploymentCommand, DrainAction, DrainCommand, Retention};
 use fastrand::Rng;
 use serde_json::json;
 
@@ -131,7 +131,13 @@ impl Run {
     fn order(&mut self) {
         let active = self.world.state.deployments(..).filter(|it| it.is_active()).map(|it| it.id);
         let Some(deployment) = self.rng.choice(active.collect::<Vec<_>>()) else { return };
-        let orders = [Order::Promote(vec![]), Order::Promote(vec![]), Order::Fail, Order::Pause, Order::Resume];
+        let orders = [
+            DeploymentAction::Promote(vec![]),
+            DeploymentAction::Promote(vec![]),
+            DeploymentAction::Fail,
+            DeploymentAction::Pause,
+            DeploymentAction::Resume,
+        ];
         let order = self.rng.choice(orders).unwrap();
         let command = Command::Deployment(DeploymentCommand::Order { deployment, order, eval: self.world.eval() });
         if self.world.state.clone().apply(self.world.now, &command).is_ok() {
@@ -151,13 +157,17 @@ impl Run {
             }
             40..45 => self.world.apply(&Command::NodesDown(vec![node])),
             45..48 if has_node => {
-                let order = DrainOrder::Cancel { make_eligible: coin };
+                let order = DrainAction::Cancel { make_eligible: coin };
                 self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
                 self.world.apply(&Command::SetEligibility { node, eligible: coin });
             }
             88..91 if has_node => {
-                let deadline = self.pick(&[Deadline::Never, Deadline::Now, Deadline::After(Duration::from_secs(30))]);
-                let order = DrainOrder::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
+                let deadline = self.pick(&[
+                    DrainDeadline::Never,
+                    DrainDeadline::Now,
+                    DrainDeadline::After(Duration::from_secs(30)),
+                ]);
+                let order = DrainAction::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
                 self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
             }
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),
@@ -170,7 +180,7 @@ impl Run {
             63..65 => self.alloc(AllocStatus::Running).into_iter().for_each(|alloc| self.world.stop_alloc(&alloc)),
             65..67 => self.alloc(AllocStatus::Pending).into_iter().for_each(|alloc| {
                 let address = ([10, 0, 0, 1], 20_000).into();
-                self.world.hold(&alloc, Hold::PortTaken { label: "http".into(), address, dynamic: true });
+                self.world.hold(&alloc, StartBlocker::PortTaken { label: "http".into(), address, dynamic: true });
             }),
             67..75 => {
                 self.world.settle();

@@ -1,7 +1,7 @@
 //! What `why` says.
 
 use drover_model::Mib;
-use drover_model::event::{Exit, Happening, TaskEvent};
+use drover_model::event::{Exit, TaskEvent, TaskEventKind};
 use drover_model::progress::{AllocStatus, Progress, TaskState};
 use drover_state::Command;
 use insta::assert_snapshot;
@@ -72,9 +72,12 @@ fn running_work_says_why_it_is_where_it_is_and_how_another_node_stands() {
 fn a_restarting_task_is_named_with_its_last_exit() {
     let mut world = World::new(&["a"]);
     world.run(&service("web"));
-    let happenings =
-        [Happening::Started, Happening::Terminated(Exit::Code(2)), Happening::Restarting { delay: Default::default() }];
-    let events = happenings.map(|what| TaskEvent { at: world.now, what }).to_vec();
+    let happenings = [
+        TaskEventKind::Started,
+        TaskEventKind::Terminated(Exit::Code(2)),
+        TaskEventKind::Restarting { delay: Default::default() },
+    ];
+    let events = happenings.map(|what| TaskEvent { at: world.now, kind: what }).to_vec();
     let task = TaskState { name: "t".into(), restarts: 1, started: Some(world.now), events, ..TaskState::default() };
     let alloc = world.only("web");
     world.report(&alloc, Progress { status: AllocStatus::Running, tasks: vec![task], ..Progress::default() });

@@ -84,7 +84,7 @@ fn an_edit_to_more_and_smaller_copies_is_not_reported_as_short_of_the_room_that_
     let mut world = started(&["a"], &service("web").memory(1000));
     world.submit(&service("web").count(2).memory(500));
     assert_eq!(world.homes("web"), "a a");
-    assert!(world.plans.iter().filter_map(|plan| plan.rest.as_ref()).all(|rest| rest.unplaced.is_empty()));
+    assert!(world.plans.iter().filter_map(|plan| plan.backlog.as_ref()).all(|rest| rest.unplaced.is_empty()));
 }
 
 #[test]

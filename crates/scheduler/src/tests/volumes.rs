@@ -1,9 +1,9 @@
 //! Claims on volumes, and their one writer.
 
-use drover_model::drain::Deadline;
+use drover_model::drain::DrainDeadline;
 use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::permit::Permit;
-use drover_model::progress::{AllocStatus, Hold};
+use drover_model::privilege::Privilege;
+use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::volume::{HostVolume, Sharing};
 use drover_state::{Command, Retention, VolumeCommand};
 use serde_json::{Value, json};
@@ -79,7 +79,7 @@ fn whatever_ends_an_allocation_its_replacement_goes_back_to_its_volume_or_waits(
             world.wait(60);
         }),
         ("alloc stop", |world| world.stop_alloc(&world.only("db"))),
-        ("a drain", |world| world.drain("a", Deadline::Now)),
+        ("a drain", |world| world.drain("a", DrainDeadline::Now)),
         ("a stop and a collection", |world| {
             world.stop("db");
             world.obey();
@@ -162,7 +162,7 @@ fn work_that_only_reads_or_says_disposable_or_never_began_claims_nothing() {
     ];
     for spec in specs {
         let mut world = World::with_data_on_a(&spec, None);
-        world.drain("a", Deadline::Never);
+        world.drain("a", DrainDeadline::Never);
         assert_eq!((world.claim_count(), world.homes("db")), (0, "b".into()));
     }
 
@@ -172,7 +172,7 @@ fn work_that_only_reads_or_says_disposable_or_never_began_claims_nothing() {
     world.join_as(node_with("b", &["data"], None));
     world.hold(
         &world.only("db"),
-        Hold::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 80).into(), dynamic: false },
+        StartBlocker::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 80).into(), dynamic: false },
     );
     world.wait(11);
     assert_eq!(world.homes("db"), "b");
@@ -186,7 +186,7 @@ fn a_canary_goes_to_the_volume_of_an_allocation_that_has_yet_to_begin() {
     world.join_as(node_with("a", &["data"], None));
     world.submit(&spec);
     world.join_as(node_with("b", &["data"], None));
-    world.hold(&world.only("db"), Hold::Room { holders: Vec::new() });
+    world.hold(&world.only("db"), StartBlocker::Room { holders: Vec::new() });
     world.submit(&spec.command("v2"));
     assert!(world.live("db").iter().all(|alloc| alloc.node == node_id("a")), "{}", world.homes("db"));
 }
@@ -225,7 +225,7 @@ fn the_one_writer_of_a_shared_volume_is_replaced_only_once_it_is_known_to_have_s
         },
         |world| {
             world.lose("a");
-            world.drain("a", Deadline::Now);
+            world.drain("a", DrainDeadline::Now);
         },
     ];
     for (nth, disturb) in disturbances.into_iter().enumerate() {
@@ -296,7 +296,7 @@ fn a_single_writer_mode_keeps_another_job_off_a_shared_volume_until_the_first_ha
 fn a_folder_that_is_declared_shared_keeps_its_claims_and_one_that_has_lost_its_mount_does_not() {
     let mut world = World::with_data_on_a(&database(), None);
     ["a", "b"].into_iter().for_each(|name| world.join_as(node_with(name, &["data"], Some(Sharing::Declared))));
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     assert_eq!((world.homes("db"), world.state.volumes(..).count()), ("b".into(), 1));
 
     let mut world = World::with_data_on_a(&database(), Some(Sharing::Network("filer:/db".into())));
@@ -340,7 +340,7 @@ fn a_plan_and_a_drain_name_the_paths_that_a_container_leaves_behind() {
     for name in ["a", "b"] {
         let mut info = node(name, "");
         info.drivers.insert("docker".into(), DriverHealth::Healthy);
-        info.permits.insert("docker".into(), [Permit::HostPaths].into());
+        info.privileges.insert("docker".into(), [Privilege::HostPaths].into());
         world.join_as(info);
         world.run(&spec);
     }

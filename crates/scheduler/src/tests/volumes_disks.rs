@@ -1,7 +1,7 @@
 //! Sticky disks: they outlast stops, hold up drains, and are waited for.
 
-use drover_model::drain::{Deadline, DrainSpec, Stage};
-use drover_state::{DrainOrder, Retention};
+use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
+use drover_state::{DrainAction, Retention};
 use serde_json::json;
 
 use super::fixtures::{Spec, node_id, service};
@@ -30,12 +30,12 @@ fn a_disk_outlasts_a_stop_and_the_collection_of_its_job() {
 #[test]
 fn a_disk_that_is_not_to_migrate_keeps_its_service_on_its_node_unless_the_drain_moves_it() {
     let mut world = World::with_data_on_a(&with_disk("Sticky"), None);
-    world.drain("a", Deadline::Never);
+    world.drain("a", DrainDeadline::Never);
     assert_eq!(world.homes("db"), "a");
     world.assert_why_has("db", &["The sticky disk of db.g[0] is on a", "-move-volumes"]);
     world.order(
         "a",
-        DrainOrder::Start(DrainSpec { deadline: Deadline::Never, ignore_system: false, move_volumes: true }),
+        DrainAction::Start(DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: true }),
     );
     assert_eq!(world.homes("db"), "b");
 }
@@ -44,13 +44,13 @@ fn a_disk_that_is_not_to_migrate_keeps_its_service_on_its_node_unless_the_drain_
 fn a_drain_ends_only_when_the_disk_has_arrived_even_past_its_deadline() {
     let mut world = World::with_data_on_a(&with_disk("Migrate"), None);
     let first = world.only("db");
-    world.drain("a", Deadline::Now);
+    world.drain("a", DrainDeadline::Now);
     world.exit(&first, 0);
     world.wait(60);
-    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), Stage::Work));
+    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), DrainStage::Work));
     assert_eq!(world.waits("a"), ["db.g[0] (ID) has stopped, and its disk has yet to reach its replacement."]);
     world.obey();
-    assert_eq!(world.stage("a"), Stage::Complete);
+    assert_eq!(world.stage("a"), DrainStage::Complete);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! The stages of a volume's move, as the scheduler and a drain see them. The tests stand in for the mover.
 
 use drover_model::MoveId;
-use drover_model::drain::{Deadline, DrainSpec, Stage};
+use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::plan::MoveOrder;
 use drover_model::volume::{VolumeMove, VolumeStatus};
-use drover_state::{Command, DrainOrder, VolumeCommand};
+use drover_state::{Command, DrainAction, VolumeCommand};
 use serde_json::json;
 
 use super::fixtures::node_id;
@@ -12,7 +12,7 @@ use super::volumes::{database, node_with};
 use super::world::World;
 use crate::{Explainer, Unfit};
 
-const MOVING: DrainSpec = DrainSpec { deadline: Deadline::Never, ignore_system: false, move_volumes: true };
+const MOVING: DrainSpec = DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: true };
 
 impl World {
     fn active_moves(&self) -> Vec<VolumeMove> {
@@ -28,17 +28,17 @@ impl World {
 #[test]
 fn a_drain_moves_a_volume_and_its_writer_starts_only_on_the_copy() {
     let mut world = World::with_data_on_a(&database(), None);
-    world.order("a", DrainOrder::Start(MOVING));
+    world.order("a", DrainAction::Start(MOVING));
     let [moving] = &world.active_moves()[..] else { panic!("no one move") };
     assert_eq!((moving.to, world.homes("db")), (node_id("b"), "a".into()));
 
     world.mover(VolumeCommand::BeginCopy(moving.id));
     world.elect();
-    assert_eq!((world.homes("db"), world.stage("a")), (String::new(), Stage::Work));
+    assert_eq!((world.homes("db"), world.stage("a")), (String::new(), DrainStage::Work));
     world.assert_why_has("db", &["which is being moved to b"]);
 
     world.mover(VolumeCommand::CompleteMove(moving.id));
-    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), Stage::Complete));
+    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), DrainStage::Complete));
     assert_eq!(world.state.volume(moving.volumes[0].0).unwrap().status, VolumeStatus::Stale);
 
     world.set_eligible("a", true);
@@ -52,12 +52,12 @@ fn a_drain_moves_a_volume_and_its_writer_starts_only_on_the_copy() {
 fn a_drain_tries_another_node_after_a_failed_move_and_none_after_a_canceled_one() {
     let mut world = World::with_data_on_a(&database(), None);
     world.join_as(node_with("c", &["data"], None));
-    world.order("a", DrainOrder::Start(MOVING));
+    world.order("a", DrainAction::Start(MOVING));
     let first = world.active_moves().remove(0);
     world.mover(VolumeCommand::BeginCopy(first.id));
     world.mover(VolumeCommand::FailMove(first.id, "the disk is full".into()));
     let second = world.active_moves().remove(0);
-    assert_eq!((first.to, second.to, world.stage("a")), (node_id("b"), node_id("c"), Stage::Work));
+    assert_eq!((first.to, second.to, world.stage("a")), (node_id("b"), node_id("c"), DrainStage::Work));
     world.join_as(node_with("d", &["data"], None));
     world.mover(VolumeCommand::CancelMove(second.id));
     assert_eq!(world.active_moves(), []);
@@ -70,7 +70,7 @@ fn a_drain_moves_a_groups_volumes_one_at_a_time_and_all_of_one_allocations_toget
     world.join_as(node_with("a", &["data[0]", "data[1]", "log[0]", "log[1]"], None));
     world.run(&database().group("Volumes", volumes).count(2));
     world.wait(20);
-    world.order("a", DrainOrder::Start(MOVING));
+    world.order("a", DrainAction::Start(MOVING));
     assert_eq!(world.active_moves(), []);
     world.join("b");
     let [first] = &world.active_moves()[..] else { panic!("no one move") };

@@ -63,7 +63,7 @@ fn a_new_index_leaves_a_single_writers_volume_to_the_index_that_has_claimed_it()
     world.report(&world.only("db"), Progress { status: AllocStatus::Failed, ..world.only("db").progress.clone() });
     assert_eq!(world.homes("db"), "");
     world.wait(60);
-    assert_eq!(world.only("db").copy, 0);
+    assert_eq!(world.only("db").index, 0);
 }
 
 #[test]

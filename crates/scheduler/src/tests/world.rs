@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::event::{Exit, Happening, TaskEvent};
+use drover_model::event::{Exit, TaskEvent, TaskEventKind};
 use drover_model::node::NodeInfo;
 use drover_model::plan::{Plan, SchedulerConfig};
-use drover_model::progress::{AllocStatus, Hold, Progress, Report, TaskPhase, TaskState};
+use drover_model::progress::{AllocReport, AllocStatus, Progress, StartBlocker, TaskPhase, TaskState};
 use drover_model::{EvalId, Timestamp};
 use drover_state::{Command, JobRecord, Retention, State};
 
@@ -142,7 +142,7 @@ impl World {
         }
     }
 
-    pub(super) fn orders(&self) -> Vec<Report> {
+    pub(super) fn orders(&self) -> Vec<AllocReport> {
         let told = self
             .state
             .allocs(..)
@@ -157,7 +157,7 @@ impl World {
                 None if alloc.progress.status == AllocStatus::Running || alloc.progress.hold.is_some() => return None,
                 None => self.running(alloc),
             };
-            Some(Report { alloc: alloc.id, progress })
+            Some(AllocReport { alloc: alloc.id, progress })
         };
         told.filter_map(report).collect()
     }
@@ -172,12 +172,12 @@ impl World {
         let mut progress = Progress { status, ..self.running(alloc) };
         let task = &mut progress.tasks[0];
         (task.phase, task.failed, task.finished) = (TaskPhase::Dead, status == AllocStatus::Failed, Some(self.now));
-        task.events.push(TaskEvent { at: self.now, what: Happening::Terminated(exit) });
+        task.events.push(TaskEvent { at: self.now, kind: TaskEventKind::Terminated(exit) });
         progress
     }
 
     pub(super) fn report(&mut self, alloc: &Alloc, progress: Progress) {
-        self.command(&Command::Reports(vec![Report { alloc: alloc.id, progress }]));
+        self.command(&Command::Reports(vec![AllocReport { alloc: alloc.id, progress }]));
     }
 
     /// The task of `alloc` exits with `code`, and is not restarted.
@@ -190,7 +190,7 @@ impl World {
         self.live(job).iter().for_each(|alloc| self.exit(alloc, code));
     }
 
-    pub(super) fn hold(&mut self, alloc: &Alloc, hold: Hold) {
+    pub(super) fn hold(&mut self, alloc: &Alloc, hold: StartBlocker) {
         self.report(alloc, Progress { hold: Some(Box::new(hold)), ..Progress::default() });
     }
 
@@ -201,7 +201,7 @@ impl World {
     /// A job's live allocations, by copy and then node.
     pub(super) fn live(&self, job: &str) -> Vec<Arc<Alloc>> {
         let mut live: Vec<_> = self.state.allocs_of_job(&key(job)).filter(|alloc| alloc.is_live()).cloned().collect();
-        live.sort_by_key(|alloc| (alloc.group.clone(), alloc.copy, alloc.node));
+        live.sort_by_key(|alloc| (alloc.group.clone(), alloc.index, alloc.node));
         live
     }
 

@@ -3,7 +3,7 @@
 use drover_model::trust::Enrolment;
 use drover_model::{ALL_POOL, NodeId, Timestamp};
 use drover_protocol::authority::{Issued, Role};
-use drover_protocol::handshake::{Application, Caller, Refusal};
+use drover_protocol::handshake::{Caller, JoinRequest, Refusal};
 use drover_protocol::secret::digest;
 use drover_protocol::session::SEATS_MAX;
 use drover_state::{Command, State, TrustCommand};
@@ -16,7 +16,7 @@ pub(crate) async fn enrol(
     server: &Server,
     office: &Office,
     caller: &Caller,
-    application: &Application,
+    application: &JoinRequest,
 ) -> Result<Issued, Refusal> {
     let node = caller.key.node_id();
     let state = server.read().await?;
@@ -32,14 +32,14 @@ fn judge(
     state: &State,
     node: NodeId,
     is_server: bool,
-    application: &Application,
+    application: &JoinRequest,
     now: Timestamp,
 ) -> Result<Enrolment, Refusal> {
-    let Application { secret, name, pool, seats } = application;
+    let JoinRequest { secret, name, pool, node_count: seats } = application;
     if pool == ALL_POOL || !(1..=SEATS_MAX).contains(seats) {
         return Err(Refusal::Unable(format!("an agent is 1 to {SEATS_MAX} nodes, in a pool other than {ALL_POOL:?}")));
     }
-    let asked = Enrolment { joined_as: name.clone(), pool: pool.clone(), node_name: None, seats: *seats };
+    let asked = Enrolment { joined_as: name.clone(), pool: pool.clone(), node_name: None, node_count: *seats };
     let allowed = match (state.enrolment(node), secret) {
         _ if is_server => asked,
         (Some(known), _) => Enrolment::clone(known),
@@ -47,11 +47,11 @@ fn judge(
         (None, Some(secret)) => {
             let token =
                 state.introduction(&digest(secret)).filter(|token| now < token.expires).ok_or(Refusal::BadToken)?;
-            let seats = if token.node_name.is_some() { 1 } else { asked.seats };
+            let seats = if token.node_name.is_some() { 1 } else { asked.node_count };
             Enrolment {
                 pool: token.pool.clone().unwrap_or(asked.pool),
                 node_name: token.node_name.clone(),
-                seats,
+                node_count: seats,
                 ..asked
             }
         }
@@ -65,7 +65,7 @@ pub(crate) fn check(allowed: &Enrolment, name: &str, pool: &str, seats: u32) -> 
     let terms = [
         ("the node pool", &*allowed.pool, pool),
         ("the name", allowed.node_name.as_deref().unwrap_or(name), name),
-        ("the number of nodes", &allowed.seats.to_string(), &seats.to_string()),
+        ("the number of nodes", &allowed.node_count.to_string(), &seats.to_string()),
     ];
     match terms.into_iter().find(|(_, allowed, asked)| allowed != asked) {
         Some((what, allowed, asked)) => {
@@ -101,7 +101,7 @@ mod tests {
             state,
             NODE,
             false,
-            &Application { secret, name: "oak".into(), pool: pool.into(), seats: 1 },
+            &JoinRequest { secret, name: "oak".into(), pool: pool.into(), node_count: 1 },
             Timestamp(now),
         )
     }

@@ -137,9 +137,9 @@ async fn hold(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         let lineage = server.lineage.borrow().unwrap_or_default();
         match state.cluster() {
             None => found(server, &office, lineage).await?,
-            Some(cluster) if cluster.lineage != lineage => {
+            Some(cluster) if cluster.incarnation != lineage => {
                 let epoch = server.now().max(cluster.epoch + Duration::from_secs(1));
-                let successor = Cluster { lineage, epoch, ..Cluster::clone(cluster) };
+                let successor = Cluster { incarnation: lineage, epoch, ..Cluster::clone(cluster) };
                 office.write(Command::Trust(TrustCommand::PutCluster(successor))).await?;
             }
             Some(_) => {}

@@ -8,9 +8,9 @@ use std::time::Duration;
 use drover_model::alloc::Alloc;
 use drover_model::node::NodeStatus;
 use drover_model::{AllocId, NodeId};
-use drover_protocol::call::{Asking, Call};
+use drover_protocol::call::{Call, CallSender};
 use drover_protocol::handshake::Refusal;
-use drover_protocol::session::{BATCH_MAX, Down};
+use drover_protocol::session::{BATCH_MAX, ServerMessage};
 use drover_state::{Change, Command, State};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -44,7 +44,7 @@ pub(super) struct Line {
 pub(super) struct Outgoing {
     /// Each is sent as it stands by then, so a slow node costs one id for each of its allocations at most.
     pub(super) changed: BTreeSet<AllocId>,
-    pub(super) messages: Vec<Down>,
+    pub(super) messages: Vec<ServerMessage>,
 }
 
 impl Line {
@@ -60,7 +60,7 @@ pub(super) struct Presence {
     /// Nodes that are held to be up but have no session, with the time that each has left.
     away: BTreeMap<NodeId, Duration>,
     /// Calls whose node has yet to connect, by ticket.
-    calls: BTreeMap<u64, (NodeId, oneshot::Sender<Asking>)>,
+    calls: BTreeMap<u64, (NodeId, oneshot::Sender<CallSender>)>,
 }
 
 impl Presence {
@@ -145,7 +145,7 @@ fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
             alloc.awaits_previous,
             alloc.unconfirmed,
             alloc.parking,
-            alloc.turns,
+            alloc.restart_turn,
         )
     };
     before.map(told) != after.map(told)
@@ -174,7 +174,7 @@ pub(super) async fn watch(office: &Arc<Office>) -> Result<(), ServerError> {
 
 impl Office {
     /// Servers never dial nodes: this asks the node, over its session, to open a connection for `call`.
-    pub(crate) async fn call(&self, ticket: u64, node: NodeId, call: Call) -> Result<Asking, ServerError> {
+    pub(crate) async fn call(&self, ticket: u64, node: NodeId, call: Call) -> Result<CallSender, ServerError> {
         let (reply, connected) = oneshot::channel();
         {
             let mut presence = lock(&self.presence);
@@ -184,13 +184,13 @@ impl Office {
                 return Err(ServerError::Busy);
             }
             presence.calls.insert(ticket, (line.first, reply));
-            line.post(|outgoing| outgoing.messages.push(Down::Call { ticket, node, call }));
+            line.post(|outgoing| outgoing.messages.push(ServerMessage::Call { ticket, node, call }));
         }
         timeout(CALLBACK_TIMEOUT, connected).await.ok().and_then(Result::ok).ok_or(ServerError::NodeAway(node))
     }
 
     /// Who waits for `caller` to connect with this ticket.
-    pub(crate) fn redeem(&self, ticket: u64, caller: NodeId) -> Option<oneshot::Sender<Asking>> {
+    pub(crate) fn redeem(&self, ticket: u64, caller: NodeId) -> Option<oneshot::Sender<CallSender>> {
         let calls = &mut lock(&self.presence).calls;
         calls.get(&ticket).filter(|(node, _)| *node == caller)?;
         calls.remove(&ticket).map(|(_, reply)| reply)

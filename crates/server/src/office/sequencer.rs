@@ -162,7 +162,7 @@ impl<'a> Sequencer<'a> {
     fn apply(&mut self, now: Timestamp, command: &Command) -> Result<(), ServerError> {
         let encoded =
             drover_protocol::encode(&(now, command)).map_err(|error| ServerError::Failed(error.to_string()))?;
-        let changes = self.state.apply_and_tell(now, command, &mut self.open.events)?;
+        let changes = self.state.apply_with_events(now, command, &mut self.open.events)?;
         self.open.commands.extend(encoded);
         self.with_scheduler(|scheduler, state| scheduler.observe(state, &changes));
         self.open.changes.extend(changes);

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use drover_model::alloc::Alloc;
 use drover_model::node::NodeInfo;
-use drover_model::progress::Report;
+use drover_model::progress::AllocReport;
 use drover_model::volume::{Backing, Sharing};
 use drover_model::{AllocId, Format, NodeId};
 use drover_protocol::handshake::Caller;
-use drover_protocol::session::{Assignment, BATCH_MAX, Down, Terms, Up, Version};
-use drover_protocol::{LinkError, Receiver, Sender, seat_id};
+use drover_protocol::session::{Assignment, BATCH_MAX, NodeMessage, ServerMessage, SessionTerms, Version};
+use drover_protocol::{LinkError, Receiver, Sender, nth_node_id};
 use drover_state::{Command, State};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -55,7 +55,7 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
     let first = caller.key.node_id();
     let line = Arc::new(Line {
         first,
-        seats: (0..claim.seats).map(|seat| seat_id(first, seat)).collect(),
+        seats: (0..claim.seats).map(|seat| nth_node_id(first, seat)).collect(),
         run: claim.run,
         name: claim.name,
         from: claim.from,
@@ -77,7 +77,7 @@ pub(crate) async fn serve(server: &Server, office: &Office, caller: Caller, clai
         described_in: Mutex::default(),
         reads_format_3: AtomicBool::new(false),
     };
-    let terms = Terms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
+    let terms = SessionTerms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
     let (sender, receiver) = caller.accept(terms).await?.split();
     let Err(ended) = tokio::select! {
         biased;
@@ -110,17 +110,17 @@ impl Drop for Session<'_> {
 }
 
 impl Session<'_> {
-    async fn listen(&self, mut receiver: Receiver<Up>) -> Result<Infallible, Ended> {
+    async fn listen(&self, mut receiver: Receiver<NodeMessage>) -> Result<Infallible, Ended> {
         loop {
             let message = timeout(self.server.config.heartbeats.ttl, receiver.recv_within(MESSAGE_BYTES_MAX))
                 .await
                 .map_err(|_| Ended::Silent)??;
             *lock(&self.heard) = Instant::now();
             match message {
-                Up::Describe(nodes) => self.describe(nodes).await?,
-                Up::Sync => self.sync(),
-                Up::Reports(reports) => self.store(reports).await?,
-                Up::Heartbeat => {}
+                NodeMessage::Describe(nodes) => self.describe(nodes).await?,
+                NodeMessage::Sync => self.sync(),
+                NodeMessage::Reports(reports) => self.store(reports).await?,
+                NodeMessage::Heartbeat => {}
             }
         }
     }
@@ -159,10 +159,10 @@ impl Session<'_> {
         self.synced.store(true, Ordering::Relaxed);
     }
 
-    async fn store(&self, mut reports: Vec<Report>) -> Result<(), Ended> {
+    async fn store(&self, mut reports: Vec<AllocReport>) -> Result<(), Ended> {
         let line = self.line.clone();
         let news = move |state: &State, _| {
-            let is_news = |report: &Report| {
+            let is_news = |report: &AllocReport| {
                 let own = state.alloc(report.alloc).filter(|alloc| line.seats.contains(&alloc.node));
                 own.is_some_and(|alloc| alloc.progress != report.progress || alloc.unconfirmed)
             };
@@ -170,17 +170,17 @@ impl Session<'_> {
             (!reports.is_empty()).then_some(Command::Reports(reports))
         };
         self.office.decide(news).await?;
-        self.line.post(|outgoing| outgoing.messages.push(Down::Stored));
+        self.line.post(|outgoing| outgoing.messages.push(ServerMessage::Stored));
         Ok(())
     }
 
-    async fn speak(&self, mut sender: Sender<Down>) -> Result<Infallible, Ended> {
+    async fn speak(&self, mut sender: Sender<ServerMessage>) -> Result<Infallible, Ended> {
         let (mut told_synced, mut told_servers) = (false, Vec::new());
         loop {
             let servers: Vec<_> = self.server.membership().nodes().map(|(_, member)| member.address.clone()).collect();
             if servers != told_servers {
                 told_servers = servers.clone();
-                sender.send(&Down::Servers(servers)).await?;
+                sender.send(&ServerMessage::Servers(servers)).await?;
             }
             let synced = self.synced.load(Ordering::Relaxed);
             let Outgoing { changed, messages } = std::mem::take(&mut *lock(&self.line.outgoing));
@@ -196,23 +196,23 @@ impl Session<'_> {
             drop(state);
             if synced && !std::mem::replace(&mut told_synced, true) {
                 if restored > drover_model::Index(0) && self.reads_format_3.load(Ordering::Relaxed) {
-                    sender.send(&Down::Restored(restored)).await?;
+                    sender.send(&ServerMessage::Restored(restored)).await?;
                 }
-                sender.send(&Down::Synced).await?;
+                sender.send(&ServerMessage::Synced).await?;
             }
             for message in messages {
                 sender.send(&message).await?;
             }
             if timeout(self.server.config.heartbeats.ttl / HEARTBEATS_PER_TTL, self.line.wake.notified()).await.is_err()
             {
-                sender.send(&Down::Heartbeat).await?;
+                sender.send(&ServerMessage::Heartbeat).await?;
             }
         }
     }
 }
 
 /// One message's worth of `changed`, as they stand in `state`.
-fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> Down {
+fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> ServerMessage {
     let (mut versions, mut allocs, mut forgotten) = (BTreeMap::new(), Vec::new(), Vec::new());
     for id in changed.take(BATCH_MAX) {
         let Some(alloc) = state.alloc(id) else {
@@ -233,12 +233,12 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
             node: alloc.node,
             version: revision,
             group: alloc.group.clone(),
-            copy: alloc.copy,
-            grant: alloc.grant.clone(),
-            forebears: state.disk_sources(alloc),
+            index: alloc.index,
+            resources: alloc.resources.clone(),
+            previous_allocs: state.disk_sources(alloc),
             network_volumes: network_volumes(state, alloc),
             parking: alloc.parking,
-            turns: alloc.turns,
+            restart_turn: alloc.restart_turn,
             canary: alloc.is_canary(),
             stop: alloc.stop.map(|cause| cause.as_read_by(format)),
             skips_delays: alloc.skips_delays,
@@ -251,7 +251,7 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
             break;
         }
     }
-    Down::Assign { versions: versions.into_values().collect(), allocs, forgotten }
+    ServerMessage::Assign { versions: versions.into_values().collect(), allocs, forgotten }
 }
 
 fn network_volumes(state: &State, alloc: &Alloc) -> BTreeMap<String, String> {

@@ -131,7 +131,7 @@ fn check_placements(state: &State) {
     for node in state.nodes(..) {
         let live: Vec<&Arc<Alloc>> = state.allocs_on_node(node.id()).filter(|alloc| alloc.is_live()).collect();
         let job = |alloc: &Alloc| &state.version(alloc.revision).expect("an allocation's version is kept").job;
-        let memory: Mib = live.iter().map(|alloc| alloc.grant.memory).sum();
+        let memory: Mib = live.iter().map(|alloc| alloc.resources.memory).sum();
         assert!(memory <= MEMORY, "{} is over-committed, with {memory}", node.info.name);
         for alloc in &live {
             let rules = &job(alloc).meta;
@@ -141,7 +141,7 @@ fn check_placements(state: &State) {
             let hands_over =
                 alloc.next.is_some() && state.job(&alloc.job).is_some_and(|it| it.job().groups[0].update.canary > 0);
             let is_first =
-                hands_over || alloc.disconnected || copies.insert((&alloc.job, alloc.copy, alloc.is_canary()));
+                hands_over || alloc.disconnected || copies.insert((&alloc.job, alloc.index, alloc.is_canary()));
             assert!(is_first, "{} is placed twice", alloc.name());
         }
     }
@@ -172,11 +172,11 @@ pub(super) fn unrest(world: &World) -> Option<String> {
             // A batch copy that has run this very task need not run again for a change of count.
             AllocStatus::Complete if record.job().kind.is_batch() => {
                 let ran = &state.version(alloc.revision).unwrap().job;
-                (alloc.copy as usize) < wanted && ran.groups[0].tasks == record.job().groups[0].tasks
+                (alloc.index as usize) < wanted && ran.groups[0].tasks == record.job().groups[0].tasks
             }
             _ => false,
         };
-        let settled: BTreeSet<_> = state.allocs_of_job(key).filter(is_settled).map(|alloc| alloc.copy).collect();
+        let settled: BTreeSet<_> = state.allocs_of_job(key).filter(is_settled).map(|alloc| alloc.index).collect();
         let settled = settled.len();
         if settled != wanted || record.unplanned {
             return Some(format!("{key} has {settled} of {wanted} copies: {:?}", record.backlog));

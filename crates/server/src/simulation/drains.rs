@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::drain::{Deadline, DrainSpec, Stage};
+use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::progress::AllocStatus;
 use drover_model::{EvalId, NodeId};
-use drover_state::{Command, DrainCommand, DrainOrder, State};
+use drover_state::{Command, DrainAction, DrainCommand, State};
 
 use super::checker::Order;
 use super::world::{SKEW_MAX, World};
@@ -21,16 +21,16 @@ fn is_patient(node: &Node) -> bool {
     node.info.meta["rack"] == PATIENT_RACK
 }
 
-pub(super) fn command(node: NodeId, order: DrainOrder) -> Command {
+pub(super) fn command(node: NodeId, order: DrainAction) -> Command {
     Command::Drain(DrainCommand { node, order, accessor: None, meta: BTreeMap::new() })
 }
 
-fn start(node: NodeId, deadline: Deadline) -> Command {
-    command(node, DrainOrder::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }))
+fn start(node: NodeId, deadline: DrainDeadline) -> Command {
+    command(node, DrainAction::Start(DrainSpec { deadline, ignore_system: false, move_volumes: false }))
 }
 
 pub(super) fn cancel(node: NodeId) -> Command {
-    command(node, DrainOrder::Cancel { make_eligible: true })
+    command(node, DrainAction::Cancel { make_eligible: true })
 }
 
 /// Drains a node, or lets one that was drained take work again.
@@ -40,9 +40,9 @@ pub(super) fn any_order(state: &State, random: &mut fastrand::Rng) -> Option<Com
     Some(if node.eligible { start(node.id(), deadline) } else { cancel(node.id()) })
 }
 
-pub(super) fn any_deadline(node: &Node, random: &mut fastrand::Rng) -> Deadline {
-    let deadline = random.choice([Deadline::Now, Deadline::After(Duration::from_secs(3))]);
-    deadline.filter(|_| !is_patient(node)).unwrap_or(Deadline::Never)
+pub(super) fn any_deadline(node: &Node, random: &mut fastrand::Rng) -> DrainDeadline {
+    let deadline = random.choice([DrainDeadline::Now, DrainDeadline::After(Duration::from_secs(3))]);
+    deadline.filter(|_| !is_patient(node)).unwrap_or(DrainDeadline::Never)
 }
 
 /// No service is stopped without room for its replacement, and no more copies are down for that than `migrate` allows.
@@ -88,7 +88,11 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.state().allocs(..).filter(|alloc| runs(alloc)).count()
     };
     let is_complete = |world: &World, node: &Node| {
-        world.state().node(node.id()).and_then(|node| node.drain.clone()).is_some_and(|it| it.stage == Stage::Complete)
+        world
+            .state()
+            .node(node.id())
+            .and_then(|node| node.drain.clone())
+            .is_some_and(|it| it.stage == DrainStage::Complete)
     };
     let change_leader = |world: &mut World| {
         let leader = world.leader().unwrap();
@@ -97,7 +101,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.boot(leader);
     };
 
-    patient.iter().for_each(|node| world.write(&start(node.id(), Deadline::Never)));
+    patient.iter().for_each(|node| world.write(&start(node.id(), DrainDeadline::Never)));
     change_leader(&mut world);
     world.until("the rack is empty", |world| {
         assert!(running(world, "web") >= 7);
@@ -105,7 +109,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
     });
 
     let asked = world.now;
-    world.write(&start(others[0].id(), Deadline::After(Duration::from_secs(20))));
+    world.write(&start(others[0].id(), DrainDeadline::After(Duration::from_secs(20))));
     change_leader(&mut world);
     world.until("the deadline stops the copy that has nowhere to go", |world| running(world, "tied") < 2);
     assert!(world.now - asked >= Duration::from_secs(20) - SKEW_MAX);

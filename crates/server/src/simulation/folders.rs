@@ -102,7 +102,7 @@ impl Folders {
     pub(super) fn start(&mut self, alloc: &Assignment, group: &Group, source: &str, folder: &Path) {
         let job = &alloc.version.job;
         let generation = job.meta[GENERATION].clone();
-        let dataset = Dataset { job: job.key(), generation, index: alloc.copy, source: source.into() };
+        let dataset = Dataset { job: job.key(), generation, index: alloc.index, source: source.into() };
         let tolerates = tolerance(group, source);
         let writer =
             Writer { alloc: alloc.id, dataset, folder: folder.into(), tolerates, last_write: 0, is_running: true };

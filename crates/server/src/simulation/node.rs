@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use drover_model::node::{Capacity, DriverHealth, NodeInfo};
-use drover_model::progress::Report;
+use drover_model::progress::AllocReport;
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib};
 use drover_protocol::Clock;
 use drover_protocol::uplink::{self, Event, Uplink};
@@ -35,7 +35,7 @@ fn reconcile(premises: &mut Premises, uplink: &Uplink, clock: Clock) -> Vec<Allo
     for (&alloc, work) in &mut premises.work {
         if let Some(reported) = work.reported.as_mut().filter(|reported| **reported != work.progress) {
             reported.clone_from(&work.progress);
-            uplink.report(Report { alloc, progress: work.progress.clone() });
+            uplink.report(AllocReport { alloc, progress: work.progress.clone() });
         }
     }
     uplink.want_acknowledgements(premises.work.values().any(Work::has_timer));

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use drover_model::progress::AllocStatus;
 use drover_model::volume::{Dynamic, HostVolume};
 use drover_model::{AllocId, NodeId, VolumeId};
-use drover_protocol::call::{Answering, Call, CallError, Input, Output, Reply, VolumeAction, VolumeUsage};
+use drover_protocol::call::{Call, CallError, CallResponder, Input, Output, Reply, VolumeAction, VolumeUsage};
 use drover_protocol::handshake::{HandshakeError, Refusal};
 use drover_protocol::uplink::{Unreachable, Uplink};
 use tokio::time::{sleep, timeout};
@@ -40,7 +40,7 @@ fn unpack(archive: &[u8]) -> Contents {
     archive.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes)).collect()
 }
 
-async fn send_archive(contents: &Contents, link: &mut Answering) -> Result<Reply, CallError> {
+async fn send_archive(contents: &Contents, link: &mut CallResponder) -> Result<Reply, CallError> {
     let (first, second) = contents.split_at(contents.len() / 2);
     for part in [first, second] {
         let bytes = part.iter().flat_map(|write| write.to_le_bytes()).collect();
@@ -63,7 +63,7 @@ impl<'a> Calls<'a> {
         Self { node, premises, folders: lock(premises).folders.clone(), turns: Mutex::default() }
     }
 
-    pub(super) async fn answer(&self, call: Call, mut link: Answering) {
+    pub(super) async fn answer(&self, call: Call, mut link: CallResponder) {
         let outcome = match call {
             Call::PutVolume { name, volume } => self.put(name, volume),
             Call::DeleteVolume { id } => self.delete(id),
@@ -117,7 +117,7 @@ impl<'a> Calls<'a> {
         Ok(Reply::Done)
     }
 
-    async fn work_on(&self, id: VolumeId, action: VolumeAction, link: &mut Answering) -> Result<Reply, CallError> {
+    async fn work_on(&self, id: VolumeId, action: VolumeAction, link: &mut CallResponder) -> Result<Reply, CallError> {
         let folder = self.find(id)?.1.path;
         let turn = lock(&self.turns).entry(id).or_default().clone();
         let mut waiting = std::pin::pin!(turn.lock());
@@ -144,7 +144,7 @@ impl<'a> Calls<'a> {
         }
     }
 
-    async fn import(&self, folder: &Path, link: &mut Answering) -> Result<Reply, CallError> {
+    async fn import(&self, folder: &Path, link: &mut CallResponder) -> Result<Reply, CallError> {
         let mut archive = Vec::new();
         while let Input::Stdin(bytes) = link.recv().await.map_err(failed)? {
             archive.extend(bytes);
@@ -159,7 +159,7 @@ impl<'a> Calls<'a> {
         Ok(Reply::Done)
     }
 
-    async fn pack(&self, alloc: AllocId, link: &mut Answering) -> Result<Reply, CallError> {
+    async fn pack(&self, alloc: AllocId, link: &mut CallResponder) -> Result<Reply, CallError> {
         let contents = {
             let premises = lock(self.premises);
             let work = premises.work.get(&alloc).ok_or_else(|| CallError::NotFound("it is not here".into()))?;
@@ -201,7 +201,9 @@ async fn fetch_patiently(uplink: &Uplink, heir: AllocId, forebear: AllocId) -> R
 
 /// Gives `heir` the disk of the latest of its forebears that has one, or fails it.
 pub(super) async fn take_over_disk(premises: &Mutex<Premises>, uplink: &Uplink, heir: AllocId) {
-    let Some(forebears) = lock(premises).work.get(&heir).map(|work| work.assignment.forebears.clone()) else { return };
+    let Some(forebears) = lock(premises).work.get(&heir).map(|work| work.assignment.previous_allocs.clone()) else {
+        return;
+    };
     let folders = lock(premises).folders.clone();
     let own = lock(premises).disk_path(heir);
     let mut is_left_behind = false;

@@ -1,4 +1,4 @@
-//! What a node keeps across restarts of its agent: its records, its volumes, and the tasks that its keeper holds.
+//! What a node keeps across restarts of its agent: its records, its volumes, and the tasks that its supervisor holds.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use drover_model::AllocId;
-use drover_model::event::{Happening, TaskEvent};
+use drover_model::event::{TaskEvent, TaskEventKind};
 use drover_model::job::Group;
-use drover_model::progress::{AllocStatus, Progress, Report, TaskPhase, TaskState};
+use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
 use drover_model::volume::HostVolume;
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, HEARTBEATS_PER_SILENCE, Membership};
@@ -27,7 +27,7 @@ pub(super) struct Premises {
     pub(super) work: BTreeMap<AllocId, Work>,
     pub(super) volumes: BTreeMap<String, HostVolume>,
     /// Reports that it has no business making, and makes at its next chance.
-    pub(super) hearsay: Vec<Report>,
+    pub(super) hearsay: Vec<AllocReport>,
     /// When the node sent the last message that a leader has acknowledged, and that leader's TTL.
     heard: Option<(Duration, Duration)>,
     pub(super) now: Duration,
@@ -63,7 +63,7 @@ pub(super) enum Disk {
 impl Work {
     fn new(assignment: Assignment, now: Duration) -> Self {
         let disk =
-            if assignment.forebears.is_empty() { Disk::InPlace { is_left_behind: false } } else { Disk::Missing };
+            if assignment.previous_allocs.is_empty() { Disk::InPlace { is_left_behind: false } } else { Disk::Missing };
         Self {
             assignment,
             progress: Progress::default(),
@@ -82,7 +82,7 @@ impl Work {
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = String> {
-        self.group().volumes.values().map(|volume| volume.source_of(self.assignment.copy))
+        self.group().volumes.values().map(|volume| volume.source_of(self.assignment.index))
     }
 
     pub(super) fn may_start(&self) -> bool {
@@ -127,7 +127,7 @@ impl Premises {
     }
 
     /// Returns the reports that the assignments call for by themselves.
-    pub(super) fn follow(&mut self, Assigned { whole, allocs, forgotten, .. }: Assigned) -> Vec<Report> {
+    pub(super) fn follow(&mut self, Assigned { whole, allocs, forgotten, .. }: Assigned) -> Vec<AllocReport> {
         for (id, work) in &mut self.work {
             work.is_forgotten |= forgotten.contains(id) || whole && allocs.iter().all(|alloc| alloc.id != *id);
             work.is_stopped |= work.is_forgotten;
@@ -137,7 +137,7 @@ impl Premises {
             let id = alloc.id;
             if alloc.ended && !self.work.contains_key(&id) {
                 let progress = Progress { status: AllocStatus::Lost, ..Progress::default() };
-                reports.extend(alloc.unconfirmed.then_some(Report { alloc: id, progress }));
+                reports.extend(alloc.unconfirmed.then_some(AllocReport { alloc: id, progress }));
                 continue;
             }
             let work = self.work.entry(id).or_insert_with(|| Work::new(alloc.clone(), self.now));
@@ -145,7 +145,7 @@ impl Premises {
             work.is_stopped |= alloc.stop.is_some() || alloc.ended;
             work.assignment = alloc;
             if whole || work.reported.is_none() {
-                reports.push(Report { alloc: id, progress: work.progress.clone() });
+                reports.push(AllocReport { alloc: id, progress: work.progress.clone() });
                 work.reported = Some(work.progress.clone());
             }
         }
@@ -157,7 +157,7 @@ impl Premises {
         self.work.values_mut().for_each(|work| work.is_acknowledged |= sent >= work.known_since);
     }
 
-    /// Does what the keeper does, which needs no agent.
+    /// Does what the supervisor does, which needs no agent.
     pub(super) fn pass_time(&mut self, now: Duration) {
         self.now = now;
         let mut ended = Vec::new();
@@ -198,7 +198,7 @@ impl Premises {
             folders.count("a canary");
         }
         drop(folders);
-        let left_behind = TaskEvent { at: started, what: Happening::DataLeftBehind("it is out of reach".into()) };
+        let left_behind = TaskEvent { at: started, kind: TaskEventKind::DataLeftBehind("it is out of reach".into()) };
         let events = (work.disk == Disk::InPlace { is_left_behind: true }).then_some(left_behind).into_iter().collect();
         let phase = TaskPhase::Running;
         let task = TaskState { name: "t".into(), phase, started: Some(started), events, ..TaskState::default() };

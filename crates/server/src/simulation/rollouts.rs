@@ -1,7 +1,7 @@
 //! Rollouts under faults, and what must hold of them at every step.
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::{Phase, Verdict};
+use drover_model::deployment::{AllocHealth, DeploymentPhase};
 use drover_model::progress::AllocStatus;
 use drover_model::{DeploymentId, EvalId, JobKey};
 use drover_state::{Command, DeploymentCommand, State};
@@ -9,13 +9,13 @@ use drover_state::{Command, DeploymentCommand, State};
 use super::checker::Order;
 use super::world::World;
 
-fn command(deployment: DeploymentId, order: drover_state::Order, eval: EvalId) -> Command {
+fn command(deployment: DeploymentId, order: drover_state::DeploymentAction, eval: EvalId) -> Command {
     Command::Deployment(DeploymentCommand::Order { deployment, order, eval })
 }
 
 /// Pauses, resumes or fails a rollout that is under way.
 pub(super) fn any_order(state: &State, random: &mut fastrand::Rng, eval: EvalId) -> Option<Command> {
-    use drover_state::Order::{Fail, Pause, Resume};
+    use drover_state::DeploymentAction::{Fail, Pause, Resume};
     let deployment = random.choice(state.deployments(..).filter(|it| it.is_active()).collect::<Vec<_>>())?;
     Some(command(deployment.id, random.choice([Pause, Resume, Resume, Fail])?, eval))
 }
@@ -43,7 +43,7 @@ pub(super) fn check(state: &State) {
 fn took_over_from_a_healthy_one(state: &State, alloc: &Alloc) -> bool {
     let earlier = std::iter::successors(Some(alloc), |alloc| Some(state.alloc(alloc.previous?)?)).skip(1);
     let mut replaced = earlier.take_while(|alloc| alloc.stop == Some(StopCause::Updated));
-    replaced.any(|alloc| alloc.verdict() == Some(Verdict::Healthy))
+    replaced.any(|alloc| alloc.health() == Some(AllocHealth::Healthy))
 }
 
 impl World {
@@ -62,8 +62,10 @@ impl World {
         for (_, record) in state.jobs() {
             let eval = EvalId::from_bits(self.random.u128(..));
             match state.deployment_for(record.current.revision()).map(|it| (it.id, &it.phase)) {
-                Some((id, Phase::Paused)) => self.write(&command(id, drover_state::Order::Resume, eval)),
-                Some((_, Phase::Failed(_))) => {
+                Some((id, DeploymentPhase::Paused)) => {
+                    self.write(&command(id, drover_state::DeploymentAction::Resume, eval))
+                }
+                Some((_, DeploymentPhase::Failed(_))) => {
                     self.write(&state.submission(record.job().clone(), None, None, false, eval))
                 }
                 _ => {}
@@ -73,7 +75,7 @@ impl World {
         self.until("every rollout has succeeded", |world| {
             let state = world.state();
             let mut current = state.jobs().filter_map(|(_, record)| state.deployment_for(record.current.revision()));
-            current.all(|deployment| deployment.phase == Phase::Successful)
+            current.all(|deployment| deployment.phase == DeploymentPhase::Successful)
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_model::node::NodeStatus;
-use drover_model::progress::{AllocStatus, Progress, Report};
+use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, JobKey};
 use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;
@@ -104,7 +104,7 @@ fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_rem
         |world: &World| world.servers().any(|(_, server)| server.members().iter().filter(|it| it.voter).count() == 4);
     world.until("it votes", votes);
     let server = world.server(new).unwrap();
-    assert!(server.raft_figures().snapshot_index > 0 && server.machine.state().index() >= needed);
+    assert!(server.raft_stats().snapshot_index > 0 && server.machine.state().index() >= needed);
 
     let name = format!("server-{dead}");
     world.ask_leader(|server| {
@@ -137,7 +137,7 @@ fn a_node_is_told_of_its_own_work_alone_and_can_report_on_no_other() {
     let alloc = lock(&other).running().next().unwrap();
     lock(&own)
         .hearsay
-        .push(Report { alloc, progress: Progress { status: AllocStatus::Failed, ..Progress::default() } });
+        .push(AllocReport { alloc, progress: Progress { status: AllocStatus::Failed, ..Progress::default() } });
     world.kill(1);
     world.boot(1);
     world.run_for(SECOND * 30);
@@ -378,7 +378,7 @@ fn a_full_disk_refuses_writes_clearly_and_recovers() {
     assert!(world.ask(0, |server| async move { server.read().await }).is_ok());
 
     lock(&world.disk(0).0).free = None;
-    world.until("room again", |world| !world.server(0).unwrap().raft_figures().disk_full);
+    world.until("room again", |world| !world.server(0).unwrap().raft_stats().disk_full);
     world.submit("accepted", 0);
     world.cut_power(0);
     world.boot(0);

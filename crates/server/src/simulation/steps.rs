@@ -58,7 +58,7 @@ impl World {
     }
 
     pub(super) fn term(&self) -> Option<u64> {
-        self.servers().map(|(_, server)| server.raft_figures().term).max()
+        self.servers().map(|(_, server)| server.raft_stats().term).max()
     }
 
     pub(super) fn set_key(&mut self, id: HostId, key: &str) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::drain::{Deadline, DrainSpec};
+use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::plan::{MoveOrder, Preemption, SchedulerConfig};
 use drover_model::progress::AllocStatus;
 use drover_model::volume::{HostVolume, MoveStage, Sharing, VolumeStatus};
 use drover_model::{EvalId, Job, JobKey, MoveId, VolumeId};
 use drover_protocol::call::Call;
-use drover_state::{Command, DrainOrder, State, Transfer, VolumeCommand};
+use drover_state::{Command, DrainAction, State, Transfer, VolumeCommand};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryStreamExt};
 use serde_json::json;
@@ -273,7 +273,7 @@ fn any_drain(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
     let node = random.choice(eligible)?;
     let spec =
         DrainSpec { deadline: drains::any_deadline(node, random), ignore_system: false, move_volumes: random.bool() };
-    Some(drains::command(node.id(), DrainOrder::Start(spec)))
+    Some(drains::command(node.id(), DrainAction::Start(spec)))
 }
 
 /// Moves a volume that has been used, or calls a move off.
@@ -371,8 +371,8 @@ fn an_heir_that_was_given_up_unheard_does_not_start_on_an_empty_disk() {
     world.finish_rollouts();
     let first = world.state().allocs(..).next().unwrap().clone();
     let other = if lock(world.premises().next().unwrap()).work.is_empty() { 1 } else { 2 };
-    let spec = DrainSpec { deadline: Deadline::Never, ignore_system: false, move_volumes: false };
-    world.write(&drains::command(first.node, DrainOrder::Start(spec)));
+    let spec = DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: false };
+    world.write(&drains::command(first.node, DrainAction::Start(spec)));
     world.until("the heir is sent to its node", |world| world.state().alloc(first.id).unwrap().has_ended());
     world.host(other).paused = true;
     world.run_for(SECOND * 5);

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use drover_model::input::{Answer, Input};
+use drover_model::input::{Input, InputAnswer};
 use drover_model::job::{Identity, Texts};
 use drover_model::variable::VariableKey;
 use drover_model::{AllocId, EvalId, Job, NodeId};
-use drover_protocol::workload::{Watch, Word};
+use drover_protocol::workload::{Watch, WatchUpdate};
 use drover_state::{Command, VariableCommand};
 use serde_json::json;
 
@@ -41,18 +41,18 @@ fn put(world: &mut World, path: &str, word: &str) {
 }
 
 /// Whom each word is for, and the gist of it.
-fn gist(words: Vec<Word>) -> Vec<String> {
+fn gist(words: Vec<WatchUpdate>) -> Vec<String> {
     let said = |answer| match answer {
-        Answer::Found(list) if list.is_array() => format!("{} listed", list.as_array().unwrap().len()),
-        Answer::Found(found) => found["Items"]["word"].to_string(),
-        Answer::Absent => "absent".into(),
-        Answer::Denied(_) => "denied".into(),
-        Answer::Unreachable(why) => why,
+        InputAnswer::Found(list) if list.is_array() => format!("{} listed", list.as_array().unwrap().len()),
+        InputAnswer::Found(found) => found["Items"]["word"].to_string(),
+        InputAnswer::Absent => "absent".into(),
+        InputAnswer::Denied(_) => "denied".into(),
+        InputAnswer::Unreachable(why) => why,
     };
     let gist = |word| match word {
-        Word::Of(id, answer) => format!("{id} {}", said(answer)),
-        Word::OfAll(ids, answer) => format!("{ids:?} {}", said(answer)),
-        Word::Pong => "pong".into(),
+        WatchUpdate::Of(id, answer) => format!("{id} {}", said(answer)),
+        WatchUpdate::OfAll(ids, answer) => format!("{ids:?} {}", said(answer)),
+        WatchUpdate::Pong => "pong".into(),
     };
     words.into_iter().map(gist).collect()
 }

@@ -21,7 +21,7 @@ use super::folders::Folders;
 use super::network::{HostId, Net, address};
 use super::node;
 use super::premises::Premises;
-use crate::{Config, Heartbeats, Machine, Server, lock, raft};
+use crate::{Config, Environment, Heartbeats, Server, lock, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
 /// How far ahead of the world's a host's time of day may be.
@@ -171,7 +171,7 @@ impl World {
         let agent = match &self.hosts[usize::from(id)].role {
             Role::Server { disk, config } => {
                 let (disk, listener) = (Arc::new(disk.clone()), self.net.listen(id));
-                let machine = Machine { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
+                let machine = Environment { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
                 serve(Config::clone(config), machine, server.clone()).boxed()
             }
             Role::Node { key, token, premises } => {
@@ -184,7 +184,7 @@ impl World {
                     credential: token.clone().map(Credential::Token),
                     name: format!("node-{id}"),
                     pool: drover_model::DEFAULT_POOL.into(),
-                    seats: 1,
+                    node_count: 1,
                     run: seed,
                 };
                 node::run(config, format!("r{}", id % 2), premises.clone()).map(|()| String::new()).boxed()
@@ -226,7 +226,7 @@ impl World {
     /// Of those that believe they lead, the one with the latest term.
     pub(super) fn leader(&self) -> Option<HostId> {
         let leading = self.servers().filter(|(_, server)| server.is_leader());
-        leading.max_by_key(|(_, server)| server.raft_figures().term).map(|(id, _)| id)
+        leading.max_by_key(|(_, server)| server.raft_stats().term).map(|(id, _)| id)
     }
 
     /// The latest state that any running server has.
@@ -331,7 +331,7 @@ impl World {
     }
 }
 
-async fn serve(config: Config, machine: Machine, handle: Arc<Mutex<Option<Server>>>) -> String {
+async fn serve(config: Config, machine: Environment, handle: Arc<Mutex<Option<Server>>>) -> String {
     match Server::start(config, machine).await {
         Ok(running) => {
             *lock(&handle) = Some(running.server);

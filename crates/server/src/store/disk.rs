@@ -35,9 +35,9 @@ pub trait Disk: Send + Sync {
 }
 
 /// A real folder, readable by its owner alone.
-pub struct Folder(Arc<Path>);
+pub struct DiskDir(Arc<Path>);
 
-impl Folder {
+impl DiskDir {
     pub fn create(path: PathBuf) -> io::Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         path.parent().map_or(Ok(()), sync_folder)?;
@@ -66,7 +66,7 @@ impl Folder {
     }
 }
 
-impl Disk for Folder {
+impl Disk for DiskDir {
     fn read(&self, file: &'static str) -> Done<Option<Bytes>> {
         self.run(file, |_, path| unless_absent(fs::read(path).map(Bytes::from)))
     }

@@ -189,7 +189,7 @@ fn run(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
         .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?
     {
         let index = next(&state);
-        state.apply_and_tell(at, &command, &mut events).map_err(|error| {
+        state.apply_with_events(at, &command, &mut events).map_err(|error| {
             io::Error::other(format!("this server's state differs from the leader's at command {index}: {error}"))
         })?;
     }

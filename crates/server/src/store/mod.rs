@@ -9,7 +9,7 @@ mod machine;
 mod writer;
 
 pub(crate) use disk::is_full;
-pub use disk::{Disk, Folder};
+pub use disk::{Disk, DiskDir};
 pub use envelope::FormatError;
 pub(crate) use identity::StoredIdentity;
 pub(crate) use log::Log;
@@ -37,7 +37,7 @@ mod tests {
     impl StoreBuilder<Types, Log, StateMachine, TempDir> for InTempDir {
         async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
             let folder = TempDir::new().unwrap();
-            let disk = Arc::new(Folder::create(folder.path().into()).unwrap());
+            let disk = Arc::new(DiskDir::create(folder.path().into()).unwrap());
             let (log, writer) = Log::open(disk.clone(), false).await.unwrap();
             tokio::spawn(writer);
             Ok((folder, log, StateMachine::open(disk, false).await.unwrap()))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use drover_model::{Format, NodeId, VolumeId};
-use drover_protocol::call::{Asking, Call, CallError, Input, Reply, VolumeAction, VolumeUsage};
+use drover_protocol::call::{Call, CallError, CallSender, Input, Reply, VolumeAction, VolumeUsage};
 use drover_protocol::{LinkError, Receiver, Sender};
 use drover_state::State;
 use tokio::time::timeout;
@@ -66,7 +66,7 @@ impl VolumeFiles {
         call(&self.server, self.node, Call::Volume { id: self.id, action }).await
     }
 
-    async fn open(&self, action: VolumeAction) -> Result<Asking, TransferError> {
+    async fn open(&self, action: VolumeAction) -> Result<CallSender, TransferError> {
         Ok(self.server.call(self.node, Call::Volume { id: self.id, action }).await?)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use drover_model::launch::Role;
+use drover_model::launch::JobRole;
 use drover_model::{Job, JobKey};
 
 use super::LaunchRejection;
@@ -12,7 +12,7 @@ impl State {
     pub(crate) fn check_batch(&self, job: &Job) -> Result<(), Rejection> {
         let key = job.key();
         if let Some(current) = self.job(&key).map(|record| &record.current) {
-            let role = Role::of(job, current.origin.as_deref());
+            let role = JobRole::of(job, current.origin.as_deref());
             if let Some(origin) = current.origin.as_ref().filter(|_| *current.job != *job) {
                 return Err(LaunchRejection::EditOfRun { job: key, parent: origin.parent.clone() }.into());
             } else if role != current.role() {

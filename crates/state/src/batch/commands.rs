@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use drover_model::eval::Trigger;
-use drover_model::launch::{Cause, Dispatch, Due, Gate, Launch, Launches, Origin, Role, Run, SkipCause, Skipped};
-use drover_model::version::{JobVersion, Source};
+use drover_model::launch::{
+    Dispatch, Due, JobRole, Launch, LaunchCause, LaunchGate, Launches, Origin, Run, SkipCause, Skipped,
+};
+use drover_model::version::{JobVersion, Submission};
 use drover_model::{EvalId, Job, JobKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -24,14 +26,14 @@ pub enum LaunchCommand {
 }
 
 impl State {
-    fn launcher(&self, key: &JobKey, role: Role) -> Result<Arc<JobVersion>, Rejection> {
+    fn launcher(&self, key: &JobKey, role: JobRole) -> Result<Arc<JobVersion>, Rejection> {
         let version = &self.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current;
         let (key, periodic) = (key.clone(), version.job.periodic.as_ref());
         Err(match (role, periodic) {
-            (Role::Parameterized, _) if version.role() != role => LaunchRejection::NotParameterized(key).into(),
-            (Role::Periodic, None) => LaunchRejection::NotPeriodic(key).into(),
-            (Role::Periodic, _) if version.role() != role => LaunchRejection::NotDispatchedYet(key).into(),
-            (Role::Periodic, Some(periodic)) if !periodic.enabled => LaunchRejection::Disabled(key).into(),
+            (JobRole::Parameterized, _) if version.role() != role => LaunchRejection::NotParameterized(key).into(),
+            (JobRole::Periodic, None) => LaunchRejection::NotPeriodic(key).into(),
+            (JobRole::Periodic, _) if version.role() != role => LaunchRejection::NotDispatchedYet(key).into(),
+            (JobRole::Periodic, Some(periodic)) if !periodic.enabled => LaunchRejection::Disabled(key).into(),
             _ if version.stopped => Rejection::Stopped(key),
             _ => return Ok(version.clone()),
         })
@@ -50,7 +52,7 @@ impl State {
 }
 
 /// The origin of what `parent` launches. The runs of a dispatched schedule all get its payload.
-fn origin_below(parent: &JobVersion, cause: Cause) -> Origin {
+fn origin_below(parent: &JobVersion, cause: LaunchCause) -> Origin {
     let key = parent.job.key();
     let (root, payload) = match &parent.origin {
         Some(origin) => (origin.root.clone(), origin.payload.clone()),
@@ -64,8 +66,8 @@ impl Txn<'_> {
         match command {
             LaunchCommand::Scheduled { parent, due, skip, eval } => self.settle_schedule(parent, due, skip, *eval)?,
             LaunchCommand::Force { parent, eval } => {
-                let parent = self.state.launcher(parent, Role::Periodic)?;
-                self.add_periodic_run(&parent, Cause::Forced, self.now.at, *eval);
+                let parent = self.state.launcher(parent, JobRole::Periodic)?;
+                self.add_periodic_run(&parent, LaunchCause::Forced, self.now.at, *eval);
             }
             LaunchCommand::Dispatch { parent, dispatch, mark, eval } => {
                 self.dispatch(parent, dispatch, *mark, *eval)?
@@ -77,8 +79,8 @@ impl Txn<'_> {
 
     pub(crate) fn open_gate(&mut self, key: &JobKey) -> Result<(), Rejection> {
         let record = self.touch_job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?;
-        let next = record.current.queue().map(|_| Gate::Turn);
-        record.gate = next.filter(|_| record.gate == Some(Gate::After));
+        let next = record.current.queue().map(|_| LaunchGate::Turn);
+        record.gate = next.filter(|_| record.gate == Some(LaunchGate::After));
         record.released = record.gate.and(record.released);
         record.unplanned = true;
         self.changes.push(Change::Job(key.clone()));
@@ -92,7 +94,7 @@ impl Txn<'_> {
         skip: &Option<SkipCause>,
         eval: EvalId,
     ) -> Result<(), Rejection> {
-        let parent = self.state.launcher(key, Role::Periodic)?;
+        let parent = self.state.launcher(key, JobRole::Periodic)?;
         let at = due.latest;
         let skipped = skip.clone().map(|cause| Skipped { first: at, last: at, count: 1, cause });
         if let Some(launches) = self.launches_of(key) {
@@ -100,19 +102,19 @@ impl Txn<'_> {
             due.missed.map(Skipped::from).into_iter().chain(skipped).for_each(|it| launches.add(Launch::Skipped(it)));
         }
         if skip.is_none() {
-            self.add_periodic_run(&parent, Cause::Scheduled, at, eval);
+            self.add_periodic_run(&parent, LaunchCause::Scheduled, at, eval);
         }
         self.changes.push(Change::Job(key.clone()));
         Ok(())
     }
 
-    fn add_periodic_run(&mut self, parent: &JobVersion, cause: Cause, at: Timestamp, eval: EvalId) {
+    fn add_periodic_run(&mut self, parent: &JobVersion, cause: LaunchCause, at: Timestamp, eval: EvalId) {
         let job = self.state.with_free_id(|nth| parent.job.periodic_run(at, nth));
         self.add_run(parent, job, origin_below(parent, cause), at, eval);
     }
 
     fn dispatch(&mut self, key: &JobKey, dispatch: &Dispatch, mark: u32, eval: EvalId) -> Result<(), Rejection> {
-        let (parent, at) = (self.state.launcher(key, Role::Parameterized)?, self.now.at);
+        let (parent, at) = (self.state.launcher(key, JobRole::Parameterized)?, self.now.at);
         let checked = parent.job.parameterized.iter().try_for_each(|rules| dispatch.check(rules));
         checked.map_err(|fault| LaunchRejection::BadDispatch { job: key.clone(), fault })?;
         let Dispatch { payload, token, .. } = dispatch.clone();
@@ -121,7 +123,13 @@ impl Txn<'_> {
         }
         let job = self.state.with_free_id(|nth| dispatch.job(&parent.job, at, mark.wrapping_add(nth)));
         self.state.batch.tokens.extend(token.clone().map(|token| ((key.clone(), token), job.key())));
-        self.add_run(&parent, job, Origin { payload, token, ..origin_below(&parent, Cause::Dispatched) }, at, eval);
+        self.add_run(
+            &parent,
+            job,
+            Origin { payload, token, ..origin_below(&parent, LaunchCause::Dispatched) },
+            at,
+            eval,
+        );
         Ok(())
     }
 
@@ -131,12 +139,13 @@ impl Txn<'_> {
             launches.add(Launch::Run(Run { id: key.id.clone(), at, cause, started: None, ended: None, outcome: None }));
         }
         // Its reasons name the lines of its parent's file, whose text is kept only once.
-        let lines = parent.source.as_ref().map(|source| Source { lines: source.lines.clone(), ..Source::default() });
+        let lines =
+            parent.source.as_ref().map(|source| Submission { lines: source.lines.clone(), ..Submission::default() });
         self.add_version_from(Some(Arc::new(origin)), &key, Arc::new(job), lines.map(Arc::new), false);
         self.open_eval(
             eval,
             &key,
-            if cause == Cause::Dispatched { Trigger::JobRegister } else { Trigger::PeriodicJob },
+            if cause == LaunchCause::Dispatched { Trigger::JobRegister } else { Trigger::PeriodicJob },
         );
     }
 

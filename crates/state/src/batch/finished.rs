@@ -74,7 +74,7 @@ impl State {
             if job.kind.is_system() {
                 nodes.extend(allocs.iter().map(|alloc| alloc.node));
             } else {
-                indexes.extend(allocs.iter().map(|alloc| alloc.copy));
+                indexes.extend(allocs.iter().map(|alloc| alloc.index));
             }
             if !(nodes.is_empty() && indexes.is_empty()) {
                 finished.insert(group.name.as_str().into(), Succeeded { work, indexes: ranges(indexes), nodes });

@@ -8,7 +8,7 @@ mod finished;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::launch::{BadDispatch, Gate, Launches, Role};
+use drover_model::launch::{BadDispatch, JobRole, LaunchGate, Launches};
 use drover_model::version::JobVersion;
 use drover_model::{JobKey, Timestamp};
 use imbl::OrdMap;
@@ -57,7 +57,7 @@ pub enum LaunchRejection {
 impl JobRecord {
     /// When its schedule launches its next run. That is in the past only while no server leads.
     pub fn next_launch(&self) -> Option<Timestamp> {
-        self.current.timetable()?.next_after(self.launches.as_ref()?.settled)
+        self.current.periodic_schedule()?.next_after(self.launches.as_ref()?.settled)
     }
 }
 
@@ -69,11 +69,11 @@ impl State {
 }
 
 /// What a new version has to get past first.
-fn first_gate(version: &JobVersion) -> Option<Gate> {
+fn first_gate(version: &JobVersion) -> Option<LaunchGate> {
     match version.job.after.is_empty() {
         _ if version.stopped || version.is_parent() => None,
-        false => Some(Gate::After),
-        true => version.queue().map(|_| Gate::Turn),
+        false => Some(LaunchGate::After),
+        true => version.queue().map(|_| LaunchGate::Turn),
     }
 }
 
@@ -91,7 +91,7 @@ impl Txn<'_> {
         record.gate = first_gate(new);
         record.released = record.gate.and(released);
         record.never_started = new.stopped && old.is_none_or(|old| old.stopped);
-        if new.role() == Role::Runs {
+        if new.role() == JobRole::Runs {
             return;
         }
         let launches = record.launches.get_or_insert_with(Box::<Launches>::default);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_model::deployment::{Cause, Deployment, Phase, Verdict};
+use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause};
 use drover_model::eval::Trigger;
-use drover_model::version::{Revision, Source};
+use drover_model::version::{Revision, Submission};
 use drover_model::{AllocId, DeploymentId, EvalId, Format, Index, Job, JobKey};
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +14,13 @@ use crate::{Command, JobRecord, Rejection, State, Txn};
 pub enum DeploymentCommand {
     Order {
         deployment: DeploymentId,
-        order: Order,
+        order: DeploymentAction,
         eval: EvalId,
     },
     /// Stores a valid job as a new version, even if it is the same as the current one.
     Resubmit {
         job: Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         expected: Option<Index>,
         how: Resubmission,
         eval: EvalId,
@@ -33,7 +33,7 @@ pub enum DeploymentCommand {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Order {
+pub enum DeploymentAction {
     /// These groups, or all if there are none.
     Promote(Vec<String>),
     Fail,
@@ -77,7 +77,7 @@ impl State {
     pub fn submission(
         &self,
         job: Arc<Job>,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<Submission>>,
         expected: Option<Index>,
         redeploy: bool,
         eval: EvalId,
@@ -94,7 +94,7 @@ impl State {
 
     /// Whether a job that should keep running has a failed deployment, or a copy with no `reschedule` attempt left.
     fn has_given_up(&self, record: &JobRecord) -> bool {
-        let has_failed = self.deployment_for(record.current.revision()).is_some_and(|it| it.setback().is_some());
+        let has_failed = self.deployment_for(record.current.revision()).is_some_and(|it| it.failure().is_some());
         !record.job().kind.is_batch() && (has_failed || record.has_abandoned_copy())
     }
 
@@ -105,7 +105,8 @@ impl State {
         }
         canarying().next().ok_or(DeploymentRejection::NoCanaries)?;
         for (name, rollout) in canarying().filter(|(name, _)| groups.is_empty() || groups.contains(&name.to_string())) {
-            let healthy = self.canaries(deployment, name).filter(|it| it.verdict() == Some(Verdict::Healthy)).count();
+            let healthy =
+                self.canaries(deployment, name).filter(|it| it.health() == Some(AllocHealth::Healthy)).count();
             if healthy < rollout.wanted_canaries as usize {
                 let (group, wanted) = (name.clone(), rollout.wanted_canaries);
                 return Err(DeploymentRejection::UnhealthyCanaries { group, healthy, wanted });
@@ -139,7 +140,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(super) fn resubmit(&mut self, job: &Arc<Job>, source: &Option<Arc<Source>>, how: Resubmission) {
+    pub(super) fn resubmit(&mut self, job: &Arc<Job>, source: &Option<Arc<Submission>>, how: Resubmission) {
         let key = job.key();
         self.add_version(&key, job.clone(), source.clone(), false);
         let Some(record) = self.touch_job(&key) else { return };
@@ -150,29 +151,32 @@ impl Txn<'_> {
         }
     }
 
-    fn obey(&mut self, mut deployment: Deployment, order: &Order) -> Result<(), DeploymentRejection> {
+    fn obey(&mut self, mut deployment: Deployment, order: &DeploymentAction) -> Result<(), DeploymentRejection> {
         if !deployment.is_active() {
             return Err(DeploymentRejection::Ended(deployment.id, deployment.status()));
         }
         match order {
-            Order::Promote(groups) => {
+            DeploymentAction::Promote(groups) => {
                 self.state.check_promotion(&deployment, groups)?;
                 self.promote(deployment, groups);
             }
-            Order::Fail => self.fail(deployment, Cause::ByUser, Vec::new()),
-            Order::Pause => self.put_deployment(Deployment { phase: Phase::Paused, ..deployment }),
-            Order::Resume if deployment.phase == Phase::Running => {}
-            Order::Resume => self.resume(deployment),
-            Order::Judge { healthy, unhealthy } => {
-                let member =
-                    |id| self.state.alloc(id).filter(|it| it.trial.is_some() && it.revision == deployment.revision);
+            DeploymentAction::Fail => self.fail(deployment, FailureCause::ByUser, Vec::new()),
+            DeploymentAction::Pause => self.put_deployment(Deployment { phase: DeploymentPhase::Paused, ..deployment }),
+            DeploymentAction::Resume if deployment.phase == DeploymentPhase::Running => {}
+            DeploymentAction::Resume => self.resume(deployment),
+            DeploymentAction::Judge { healthy, unhealthy } => {
+                let member = |id| {
+                    self.state
+                        .alloc(id)
+                        .filter(|it| it.deployment_status.is_some() && it.revision == deployment.revision)
+                };
                 if let Some(&stranger) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
                     return Err(DeploymentRejection::Stranger(stranger));
                 }
                 let at_fault = unhealthy.first().and_then(|&id| member(id)).map(|alloc| alloc.group.clone());
                 self.judge(&mut deployment, healthy, unhealthy);
                 match at_fault {
-                    Some(group) => self.fail(deployment, Cause::Unhealthy(group), Vec::new()),
+                    Some(group) => self.fail(deployment, FailureCause::Unhealthy(group), Vec::new()),
                     None => self.put_deployment(deployment),
                 }
             }

@@ -7,14 +7,14 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::{Deployment, Phase};
+use drover_model::deployment::{Deployment, DeploymentPhase};
 use drover_model::eval::{Eval, EvalStatus};
 use drover_model::version::Revision;
 use drover_model::{DeploymentId, Index, JobKey};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::commands::{DeploymentCommand, DeploymentRejection, Order, Resubmission};
+pub use self::commands::{DeploymentAction, DeploymentCommand, DeploymentRejection, Resubmission};
 use crate::groups::Groups;
 use crate::{Change, JobRecord, State, Txn};
 
@@ -99,7 +99,7 @@ impl State {
     }
 
     pub fn deployment_of(&self, alloc: &Alloc) -> Option<&Arc<Deployment>> {
-        alloc.trial.and_then(|_| self.deployment_for(alloc.revision))
+        alloc.deployment_status.and_then(|_| self.deployment_for(alloc.revision))
     }
 
     /// The deployment that was active when `eval` was answered.
@@ -111,7 +111,8 @@ impl State {
 
     /// Whether `alloc` is the last word on a copy that an unfinished rollout may keep up in its established version.
     pub(crate) fn is_held_back(&self, record: &JobRecord, alloc: &Alloc) -> bool {
-        let unfinished = self.deployment_for(record.current.revision()).filter(|it| it.phase != Phase::Successful);
+        let unfinished =
+            self.deployment_for(record.current.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
         let rollout = unfinished.and_then(|deployment| deployment.groups.get(&alloc.group));
         alloc.next.is_none() && rollout.is_some_and(|rollout| rollout.established == Some(alloc.revision))
     }
@@ -136,7 +137,7 @@ impl Txn<'_> {
     /// Ends the deployment of a version that is about to be succeeded.
     pub(crate) fn cancel_deployment(&mut self, job: &JobKey, stopped: bool) {
         if let Some(deployment) = self.state.active_deployment(job) {
-            let phase = if stopped { Phase::JobStopped } else { Phase::Superseded };
+            let phase = if stopped { DeploymentPhase::JobStopped } else { DeploymentPhase::Superseded };
             self.put_deployment(Deployment { phase, ..Deployment::clone(deployment) });
         }
     }

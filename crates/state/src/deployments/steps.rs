@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::deployment::{Cause, Deployment, Phase, Revert, Role, Setback, Step, Trial, Verdict};
+use drover_model::deployment::{
+    AllocHealth, Deployment, DeploymentFailure, DeploymentPhase, DeploymentRole, DeploymentStatus, DeploymentUpdate,
+    FailureCause, Revert,
+};
 use drover_model::plan::Plan;
-use drover_model::reason::CopyWhy;
+use drover_model::reason::AllocWhy;
 use drover_model::version::JobVersion;
 use drover_model::{AllocId, JobKey};
 
@@ -30,9 +33,9 @@ impl State {
 }
 
 impl Txn<'_> {
-    pub(crate) fn take_step(&mut self, plan: &Plan, step: &Step) {
+    pub(crate) fn take_step(&mut self, plan: &Plan, step: &DeploymentUpdate) {
         match (step, self.state.active_deployment(&plan.job).map(|it| Deployment::clone(it))) {
-            (Step::Open { id, groups, proven }, None) => {
+            (DeploymentUpdate::Open { id, groups, proven }, None) => {
                 if let Some(record) = self.touch_job(&plan.job) {
                     record.stable.extend(proven);
                 }
@@ -41,28 +44,30 @@ impl Txn<'_> {
                     job: plan.job.clone(),
                     revision: plan.revision,
                     version: self.state.version(plan.revision).map_or(0, |version| version.number),
-                    phase: Phase::Running,
+                    phase: DeploymentPhase::Running,
                     groups: groups.clone(),
                     created: self.now,
                     modified: self.now,
                 });
             }
-            (Step::Judge { healthy, unhealthy }, Some(mut deployment)) => {
+            (DeploymentUpdate::Judge { healthy, unhealthy }, Some(mut deployment)) => {
                 self.judge(&mut deployment, healthy, unhealthy);
                 self.put_deployment(deployment);
             }
-            (Step::Promote, Some(deployment)) => self.promote(deployment, &[]),
-            (Step::Succeed, Some(deployment)) => self.succeed(deployment),
-            (Step::Fail { cause, copies }, Some(deployment)) => self.fail(deployment, cause.clone(), copies.clone()),
-            (Step::Open { .. }, Some(_)) | (_, None) => {}
+            (DeploymentUpdate::Promote, Some(deployment)) => self.promote(deployment, &[]),
+            (DeploymentUpdate::Succeed, Some(deployment)) => self.succeed(deployment),
+            (DeploymentUpdate::Fail { cause, copies }, Some(deployment)) => {
+                self.fail(deployment, cause.clone(), copies.clone())
+            }
+            (DeploymentUpdate::Open { .. }, Some(_)) | (_, None) => {}
         }
     }
 
     /// The trial of an allocation of `group` that comes to run its job's current version now.
-    pub(crate) fn trial_for(&self, job: &JobKey, group: &str, as_canary: bool) -> Option<Trial> {
+    pub(crate) fn trial_for(&self, job: &JobKey, group: &str, as_canary: bool) -> Option<DeploymentStatus> {
         let rollout = self.state.active_deployment(job)?.groups.get(group)?;
-        let role = if as_canary && rollout.is_canarying() { Role::Canary } else { Role::Regular };
-        Some(Trial { verdict: Verdict::Pending, role, since: self.now.at })
+        let role = if as_canary && rollout.is_canarying() { DeploymentRole::Canary } else { DeploymentRole::Regular };
+        Some(DeploymentStatus { health: AllocHealth::Pending, role, since: self.now.at })
     }
 
     /// Counts the allocations whose trial `plan` has begun.
@@ -70,7 +75,8 @@ impl Txn<'_> {
         let Some(before) = self.state.active_deployment(&plan.job) else { return };
         let mut deployment = Deployment::clone(before);
         let newcomers = plan.update.iter().chain(plan.place.iter().map(|new| &new.id));
-        for alloc in newcomers.filter_map(|&id| self.state.alloc(id)).filter(|alloc| alloc.trial.is_some()) {
+        for alloc in newcomers.filter_map(|&id| self.state.alloc(id)).filter(|alloc| alloc.deployment_status.is_some())
+        {
             let Some(rollout) = deployment.groups.get_mut(&alloc.group) else { continue };
             rollout.placed += 1;
             rollout.canaries.extend(alloc.is_canary().then_some(alloc.id));
@@ -85,20 +91,22 @@ impl Txn<'_> {
 
     pub(super) fn judge(&mut self, deployment: &mut Deployment, healthy: &[AllocId], unhealthy: &[AllocId]) {
         let now = self.now.at;
-        for (ids, verdict) in [(healthy, Verdict::Healthy), (unhealthy, Verdict::Unhealthy)] {
+        for (ids, verdict) in [(healthy, AllocHealth::Healthy), (unhealthy, AllocHealth::Unhealthy)] {
             for &id in ids {
                 let Some(alloc) = self.state.alloc(id) else { continue };
-                let trial = alloc.trial.filter(|trial| trial.verdict != verdict);
+                let trial = alloc.deployment_status.filter(|trial| trial.health != verdict);
                 let Some((trial, rollout)) = trial.zip(deployment.groups.get_mut(&alloc.group)) else { continue };
-                rollout.healthy = rollout.healthy.saturating_sub((trial.verdict == Verdict::Healthy).into());
-                rollout.unhealthy = rollout.unhealthy.saturating_sub((trial.verdict == Verdict::Unhealthy).into());
-                *(if verdict == Verdict::Healthy { &mut rollout.healthy } else { &mut rollout.unhealthy }) += 1;
+                rollout.healthy = rollout.healthy.saturating_sub((trial.health == AllocHealth::Healthy).into());
+                rollout.unhealthy = rollout.unhealthy.saturating_sub((trial.health == AllocHealth::Unhealthy).into());
+                *(if verdict == AllocHealth::Healthy { &mut rollout.healthy } else { &mut rollout.unhealthy }) += 1;
                 match verdict {
-                    Verdict::Healthy if rollout.healthy >= rollout.target() => rollout.progress_by = None,
-                    Verdict::Unhealthy if rollout.progress_by.is_some() => {}
+                    AllocHealth::Healthy if rollout.healthy >= rollout.target() => rollout.progress_by = None,
+                    AllocHealth::Unhealthy if rollout.progress_by.is_some() => {}
                     _ => rollout.renew_deadline(now),
                 }
-                self.edit_alloc(id, |alloc| alloc.trial = Some(Trial { verdict, since: now, ..trial }));
+                self.edit_alloc(id, |alloc| {
+                    alloc.deployment_status = Some(DeploymentStatus { health: verdict, since: now, ..trial })
+                });
             }
         }
     }
@@ -120,7 +128,7 @@ impl Txn<'_> {
 
     /// Each canary becomes the copy whose number it has. A plan stops the allocation that it succeeds.
     fn seat_canaries(&mut self, deployment: &Deployment, group: &str) {
-        let canaries: Vec<_> = self.state.canaries(deployment, group).map(|alloc| (alloc.copy, alloc.id)).collect();
+        let canaries: Vec<_> = self.state.canaries(deployment, group).map(|alloc| (alloc.index, alloc.id)).collect();
         if self.state.job(&deployment.job).is_some_and(|record| !record.job().kind.is_system()) {
             let by_copy: BTreeMap<_, _> = canaries.iter().copied().collect();
             let incumbents = self.state.allocs_of_job(&deployment.job).filter(|alloc| {
@@ -129,14 +137,20 @@ impl Txn<'_> {
                     && !alloc.is_canary()
                     && alloc.stop != Some(StopCause::Duplicate)
             });
-            let successions: Vec<_> = incumbents.filter_map(|it| Some((it.id, *by_copy.get(&it.copy)?))).collect();
+            let successions: Vec<_> = incumbents.filter_map(|it| Some((it.id, *by_copy.get(&it.index)?))).collect();
             for (incumbent, canary) in successions {
                 self.edit_alloc(incumbent, |alloc| alloc.next = Some(canary));
             }
         }
         let since = self.now.at;
         for (_, id) in canaries {
-            self.edit_alloc(id, |it| it.trial = it.trial.map(|trial| Trial { role: Role::Promoted, since, ..trial }));
+            self.edit_alloc(id, |it| {
+                it.deployment_status = it.deployment_status.map(|trial| DeploymentStatus {
+                    role: DeploymentRole::Promoted,
+                    since,
+                    ..trial
+                })
+            });
         }
     }
 
@@ -144,12 +158,12 @@ impl Txn<'_> {
     pub(super) fn resume(&mut self, mut deployment: Deployment) {
         let now = self.now.at;
         let is_on_trial =
-            |it: &&Arc<Alloc>| it.revision == deployment.revision && it.verdict() == Some(Verdict::Pending);
+            |it: &&Arc<Alloc>| it.revision == deployment.revision && it.health() == Some(AllocHealth::Pending);
         let on_trial: Vec<_> = self.state.allocs_of_job(&deployment.job).filter(is_on_trial).map(|it| it.id).collect();
-        on_trial.into_iter().for_each(|id| self.edit_alloc(id, |alloc| alloc.begin_trial(now)));
+        on_trial.into_iter().for_each(|id| self.edit_alloc(id, |alloc| alloc.start_health_wait(now)));
         let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
         timed.for_each(|rollout| rollout.renew_deadline(now));
-        self.put_deployment(Deployment { phase: Phase::Running, ..deployment });
+        self.put_deployment(Deployment { phase: DeploymentPhase::Running, ..deployment });
     }
 
     fn succeed(&mut self, mut deployment: Deployment) {
@@ -162,16 +176,16 @@ impl Txn<'_> {
                 rollout.wanted = rollout.healthy;
             }
         }
-        self.put_deployment(Deployment { phase: Phase::Successful, ..deployment });
+        self.put_deployment(Deployment { phase: DeploymentPhase::Successful, ..deployment });
     }
 
-    pub(super) fn fail(&mut self, deployment: Deployment, cause: Cause, copies: Vec<CopyWhy>) {
+    pub(super) fn fail(&mut self, deployment: Deployment, cause: FailureCause, copies: Vec<AllocWhy>) {
         let job = deployment.job.clone();
         let reverts = match &cause {
-            Cause::NoProgress(group) | Cause::Unhealthy(group) => {
+            FailureCause::NoProgress(group) | FailureCause::Unhealthy(group) => {
                 deployment.groups.get(group).is_some_and(|rollout| rollout.auto_revert)
             }
-            Cause::ByUser => deployment.groups.values().any(|rollout| rollout.auto_revert),
+            FailureCause::ByUser => deployment.groups.values().any(|rollout| rollout.auto_revert),
         };
         let stable = self.state.fallback(&job).cloned();
         let revert = reverts.then(|| match &stable {
@@ -181,7 +195,7 @@ impl Txn<'_> {
             }
             Some(stable) => Revert::To(stable.number),
         });
-        let phase = Phase::Failed(Box::new(Setback { cause, copies, revert }));
+        let phase = DeploymentPhase::Failed(Box::new(DeploymentFailure { cause, copies, revert }));
         self.put_deployment(Deployment { phase, ..deployment });
         if let (Some(Revert::To(_)), Some(stable)) = (revert, stable) {
             self.resubmit(&stable.job, &stable.source, Resubmission::Revert);

@@ -8,11 +8,11 @@ mod verbs;
 
 use std::sync::Arc;
 
-use drover_model::alloc::{Alloc, Grant, StopCause};
+use drover_model::alloc::{Alloc, AllocatedResources, StopCause};
 use drover_model::job::Job;
 use drover_model::node::NodeInfo;
 use drover_model::plan::{Backlog, Placement, Plan};
-use drover_model::progress::{AllocStatus, Progress, Report};
+use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{AllocId, EvalId, JobKey, NodeId, Timestamp};
 use serde_json::json;
 
@@ -39,13 +39,13 @@ fn placement(number: u128, previous: Option<u128>) -> Placement {
     Placement {
         id: id(number),
         group: "g".into(),
-        copy: 0,
+        index: 0,
         node: NODE,
-        grant: Grant::default(),
+        resources: AllocatedResources::default(),
         previous: previous.map(id),
         awaits_previous: previous.is_some(),
         reschedules: Vec::new(),
-        cast: Default::default(),
+        kind: Default::default(),
     }
 }
 
@@ -101,7 +101,7 @@ impl Fixture {
 
     /// A plan that changes nothing and leaves nothing to do.
     fn plan(&self) -> Plan {
-        Plan { rest: Some(Backlog::default()), ..Plan::empty(key(), self.record().current.revision()) }
+        Plan { backlog: Some(Backlog::default()), ..Plan::empty(key(), self.record().current.revision()) }
     }
 
     fn place(&mut self, number: u128, previous: Option<u128>) {
@@ -114,7 +114,7 @@ impl Fixture {
 
     fn report(&mut self, number: u128, status: AllocStatus) -> Vec<Change> {
         let progress = Progress { status, ..Progress::default() };
-        self.apply(Command::Reports(vec![Report { alloc: id(number), progress }]))
+        self.apply(Command::Reports(vec![AllocReport { alloc: id(number), progress }]))
     }
 
     fn record(&self) -> &JobRecord {

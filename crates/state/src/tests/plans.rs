@@ -29,7 +29,7 @@ fn only_the_last_plan_of_a_pass_completes_the_evaluations_that_it_covers() {
     let mut fixture = Fixture::new("service");
     let latest = fixture.register(job("service", "second"));
     let statuses = |fixture: &Fixture| fixture.state.evals(..).map(|eval| eval.status).collect::<Vec<_>>();
-    fixture.apply(Command::Plan(Plan { place: vec![placement(1, None)], rest: None, ..fixture.plan() }));
+    fixture.apply(Command::Plan(Plan { place: vec![placement(1, None)], backlog: None, ..fixture.plan() }));
     assert_eq!((statuses(&fixture), fixture.record().unplanned), (vec![EvalStatus::Pending; 2], true));
     assert_eq!(fixture.alloc(1).eval, Some(latest));
     fixture.apply(Command::Plan(fixture.plan()));
@@ -43,7 +43,7 @@ fn a_blocked_evaluation_stands_for_waiting_work_until_that_is_placed_or_stopped(
         let mut fixture = Fixture::new("service");
         let receipt = fixture.register(job("service", "first"));
         fixture.apply(Command::Plan(Plan {
-            rest: Some(Backlog { blocked: Some(blocked), ..Backlog::default() }),
+            backlog: Some(Backlog { blocked: Some(blocked), ..Backlog::default() }),
             ..fixture.plan()
         }));
         assert_eq!(fixture.state.eval(receipt).unwrap().blocked, Some(blocked));

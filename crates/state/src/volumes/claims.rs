@@ -4,7 +4,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::deployment::Phase;
+use drover_model::deployment::DeploymentPhase;
 use drover_model::job::JobKind;
 use drover_model::plan::Placement;
 use drover_model::progress::AllocStatus;
@@ -42,7 +42,7 @@ impl State {
 
     pub fn owner_of(&self, alloc: &Alloc) -> Owner {
         let is_system = self.version(alloc.revision).is_some_and(|version| version.job.kind.is_system());
-        let index = if is_system { OwnerIndex::Node(alloc.node) } else { OwnerIndex::Number(alloc.copy) };
+        let index = if is_system { OwnerIndex::Node(alloc.node) } else { OwnerIndex::Number(alloc.index) };
         Owner { job: alloc.job.clone(), group: alloc.group.clone(), index }
     }
 
@@ -71,9 +71,10 @@ impl State {
     /// Whether `placement` gives its allocation every volume that its index has claimed.
     pub(crate) fn honours_claims(&self, job: &Job, placement: &Placement) -> bool {
         let Some(group) = job.group(&placement.group).filter(|group| !group.volumes.is_empty()) else { return true };
-        let owner = Owner { job: job.key(), group: placement.group.clone(), index: OwnerIndex::Number(placement.copy) };
+        let owner =
+            Owner { job: job.key(), group: placement.group.clone(), index: OwnerIndex::Number(placement.index) };
         group.volumes.values().filter(|volume| !volume.disposable).all(|volume| {
-            let source = volume.source_of(placement.copy);
+            let source = volume.source_of(placement.index);
             let offered = || Some(self.node(placement.node)?.info.volumes.get(&source)?.id(placement.node, &source));
             self.binding_claim(&owner, &source).is_none_or(|claim| claim.volume() == offered())
         })
@@ -95,7 +96,7 @@ impl Txn<'_> {
     pub(crate) fn claim_volumes(&mut self, alloc: &Alloc) {
         let Some((kind, group)) = self.state.group_of(alloc).filter(|_| !alloc.volumes.is_empty()) else { return };
         let claiming = group.volumes.values().filter(|volume| group.claims(kind, volume));
-        let sources: Vec<_> = claiming.map(|volume| volume.source_of(alloc.copy)).collect();
+        let sources: Vec<_> = claiming.map(|volume| volume.source_of(alloc.index)).collect();
         let owner = self.state.owner_of(alloc);
         for source in sources {
             let mut given = alloc.volumes.iter().filter_map(|it| self.state.volume(it.volume));
@@ -163,7 +164,7 @@ impl Txn<'_> {
         let Some(record) = self.state.job(key).filter(|record| record.gate.is_none()) else { return };
         let deployment = self.state.deployment_for(record.current.revision());
         let has_yet_to_open = deployment.is_none() && record.unplanned;
-        if has_yet_to_open || deployment.is_some_and(|it| it.phase != Phase::Successful) {
+        if has_yet_to_open || deployment.is_some_and(|it| it.phase != DeploymentPhase::Successful) {
             return;
         }
         let job = record.job();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
 use drover_model::drain::Drain;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::volume::{Claim, Claimed, Owner};
 use drover_model::{AllocId, JobKey, NodeId, Timestamp};
 
@@ -70,7 +70,7 @@ impl State {
         let is_on_its_way = move |alloc: &Alloc| {
             let claim = self.claim_held_by(alloc.id).filter(|claim| matches!(claim.data, Claimed::Disk { .. }))?;
             let record = self.job(&alloc.job).filter(|record| !record.current.stopped)?;
-            let group = record.job().group(&claim.owner.group).filter(|group| alloc.copy < group.count)?;
+            let group = record.job().group(&claim.owner.group).filter(|group| alloc.index < group.count)?;
             let next = self.alloc(claim.alloc).filter(|next| next.node != node && next.is_live());
             let is_coming = match next {
                 Some(next) => !has_its_disk(next),
@@ -175,5 +175,5 @@ impl Txn<'_> {
 
 fn started_empty(alloc: &Alloc) -> bool {
     let mut events = alloc.progress.tasks.iter().flat_map(|task| &task.events);
-    events.any(|event| matches!(event.what, Happening::DataLeftBehind(_)))
+    events.any(|event| matches!(event.kind, TaskEventKind::DataLeftBehind(_)))
 }

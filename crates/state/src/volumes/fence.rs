@@ -99,7 +99,7 @@ impl State {
         }
         let mut written = alloc.volumes.iter().filter(|it| it.writes).filter_map(|it| self.volume(it.volume));
         let is_sole = |name: &str| {
-            group.volumes.values().any(|it| it.source_of(alloc.copy) == name && group.is_sole_writer(kind, it))
+            group.volumes.values().any(|it| it.source_of(alloc.index) == name && group.is_sole_writer(kind, it))
         };
         written.find(|it| matches!(it.backing, Backing::Shared(_)) && is_sole(&it.name)).map(|it| it.id)
     }

@@ -57,7 +57,7 @@ impl State {
             return Box::default();
         };
         let given = |volume: &drover_model::job::Volume| {
-            let source = volume.source_of(alloc.copy);
+            let source = volume.source_of(alloc.index);
             let writes = group.writes(volume);
             let exclusive = writes && volume.mode() == Some(AccessMode::SingleWriter);
             Some(VolumeUse { volume: node.info.volumes.get(&source)?.id(node.id(), &source), writes, exclusive })

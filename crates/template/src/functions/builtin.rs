@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt::Write;
 
-use drover_model::input::Missing;
+use drover_model::input::MissingInput;
 
 use super::printf::printf;
 use super::{ANY, Body, Call, Function, Result, peeks, tests, uses};
@@ -86,7 +86,7 @@ fn index(call: &mut Call<'_, '_>) -> Result {
                 None => {
                     let nth = call.count(position)?;
                     let name = if call.secrets[position] { stand_in(call.line) } else { nth.to_string() };
-                    return call.run.miss(Missing::Item { name, of: None, line: call.line });
+                    return call.run.miss(MissingInput::Item { name, of: None, line: call.line });
                 }
             },
             other => {

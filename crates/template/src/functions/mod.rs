@@ -17,7 +17,7 @@ mod vault;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use drover_model::input::{Answer, Input, Missing};
+use drover_model::input::{Input, InputAnswer, MissingInput};
 use serde_json::Value as Json;
 
 pub(crate) use self::methods::field;
@@ -221,10 +221,10 @@ impl<'c, 'w> Call<'c, 'w> {
         let shown = |why: &str| if is_concealed { REASON_WITHHELD } else { why }.to_owned();
         match answer.as_deref() {
             None => Ok(UNKNOWN),
-            Some(Answer::Found(json)) => shape(self, input, Some(json)),
-            Some(Answer::Absent) => shape(self, input, None),
-            Some(Answer::Unreachable(why)) => self.run.miss(Missing::Unreachable { input, why: shown(why) }),
-            Some(Answer::Denied(why)) => self.run.miss(Missing::Denied { input, why: shown(why) }),
+            Some(InputAnswer::Found(json)) => shape(self, input, Some(json)),
+            Some(InputAnswer::Absent) => shape(self, input, None),
+            Some(InputAnswer::Unreachable(why)) => self.run.miss(MissingInput::Unreachable { input, why: shown(why) }),
+            Some(InputAnswer::Denied(why)) => self.run.miss(MissingInput::Denied { input, why: shown(why) }),
         }
     }
 
@@ -232,14 +232,14 @@ impl<'c, 'w> Call<'c, 'w> {
     fn require(&mut self, input: Input, shape: impl FnOnce(Input, &Json) -> Result) -> Result {
         self.read(input, |call, input, json| match json {
             Some(json) => shape(input, json),
-            None => call.run.miss(Missing::Absent(input)),
+            None => call.run.miss(MissingInput::Absent(input)),
         })
     }
 
     /// The same for a list, which is only missing if it is empty and must be `safe`.
     fn read_list(&mut self, input: Input, safe: bool, shape: impl FnOnce(&Json) -> Vec<Value>) -> Result {
         self.read(input, |call, input, json| match json.map(shape).unwrap_or_default() {
-            items if safe && items.is_empty() => call.run.miss(Missing::Empty(input)),
+            items if safe && items.is_empty() => call.run.miss(MissingInput::Empty(input)),
             items => Ok(Value::list(items)),
         })
     }

@@ -21,7 +21,7 @@ use drover_state::{Change, State};
 pub(crate) use self::nodes::{Group, Member};
 
 #[derive(Default)]
-pub struct Census {
+pub struct ClusterSummary {
     state: Arc<State>,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) jobs: jobs::Jobs,
@@ -47,7 +47,7 @@ impl Instances {
 /// How many services' figures are kept. Past that, all are dropped.
 const SERVICES_MAX: usize = 10_000;
 
-impl Census {
+impl ClusterSummary {
     /// Brings it in step with `state`, which may also be an earlier one.
     pub fn follow(&mut self, state: &Arc<State>) {
         let old = std::mem::replace(&mut self.state, state.clone());

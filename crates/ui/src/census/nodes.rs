@@ -75,7 +75,7 @@ impl From<&str> for Name {
 
 impl Load {
     fn of(alloc: &Alloc) -> Self {
-        let grant = &alloc.grant;
+        let grant = &alloc.resources;
         let load = Self { cpu: grant.cpu, memory: grant.memory, disk: grant.disk, copies: 1 };
         if alloc.is_live() { load } else { Self::default() }
     }

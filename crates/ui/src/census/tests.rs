@@ -1,6 +1,6 @@
 use drover_model::job::Target;
 use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::progress::{AllocStatus, Progress, Report};
+use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, Job, Mhz, Mib, NodeId};
 use drover_scheduler::Scheduler;
 use drover_state::Command;
@@ -39,12 +39,12 @@ fn job(state: &State, name: &str, count: u32) -> Command {
 }
 
 fn reports(state: &State, mut status: impl FnMut() -> AllocStatus) -> Command {
-    let report = |alloc| Report { alloc, progress: Progress { status: status(), ..Progress::default() } };
+    let report = |alloc| AllocReport { alloc, progress: Progress { status: status(), ..Progress::default() } };
     Command::Reports(state.allocs(..).map(|alloc| alloc.id).map(report).collect())
 }
 
-fn census_of(state: &State) -> Census {
-    let mut census = Census::default();
+fn census_of(state: &State) -> ClusterSummary {
+    let mut census = ClusterSummary::default();
     census.follow(&Arc::new(state.clone()));
     census
 }
@@ -61,7 +61,7 @@ fn it_counts_room_and_puts_trouble_first() {
     let command = reports(&state, || AllocStatus::Running);
     settle(&mut state, &command);
 
-    let Census { nodes, jobs, .. } = &census_of(&state);
+    let ClusterSummary { nodes, jobs, .. } = &census_of(&state);
     assert_eq!(Vec::from_iter(nodes.members(&nodes.all).map(|it| &it.node.info.name)), ["n3", "n2", "n10"]);
     assert_eq!((nodes.all.used.memory, nodes.all.capacity.memory), (Mib(1800), Mib(2000)));
     assert_eq!((nodes.all.count(Fitness::Down), nodes.all.tenths[9]), (1, 2));
@@ -73,7 +73,7 @@ fn it_counts_room_and_puts_trouble_first() {
 fn one_that_follows_changes_equals_a_fresh_one() {
     let rack = Target::Meta("rack".into());
     for seed in 0..10 {
-        let (mut rng, mut state, mut kept) = (Rng::with_seed(seed), State::default(), Census::default());
+        let (mut rng, mut state, mut kept) = (Rng::with_seed(seed), State::default(), ClusterSummary::default());
         for _ in 0..60 {
             let number = rng.u128(..5);
             let statuses = [AllocStatus::Running, AllocStatus::Running, AllocStatus::Running, AllocStatus::Failed];

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use drover_model::acl::Capability::{self, AllocExec, AllocLifecycle, AllocNodeExec, ReadFs, ReadJob, ReadLogs};
 use drover_model::alloc::Alloc;
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::Task;
 use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
-use drover_model::reason::Standing;
+use drover_model::reason::AllocCondition;
 use maud::{Markup, html};
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::parts::{
     Action, Badge, Icon, Masthead, Tone, counted, cpu, empty, facts, memory, node_link, panel, prose, views, when,
     when_exactly,
 };
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 /// How much of the end of a log is shown at first.
 const LOG_BYTES: u32 = 200_000;
@@ -32,7 +32,7 @@ const LOGS: Tab = ("Logs", "logs", ReadLogs);
 const FILES: Tab = ("Files", "fs", ReadFs);
 const TERMINAL: Tab = ("Terminal", "exec", AllocExec);
 
-fn page(visit: &Visit, alloc: &Alloc, shown: Tab, body: Markup) -> Page {
+fn page(visit: &PageContext, alloc: &Alloc, shown: Tab, body: Markup) -> Page {
     let (name, link) = (alloc.name(), Link::alloc(alloc.id));
     let masthead = Masthead {
         crumbs: &[("Jobs", Link::to("/ui/jobs")), (&alloc.job.id, Link::job(&alloc.job))],
@@ -61,14 +61,14 @@ fn actions(alloc: &Alloc) -> Markup {
     html! { @if alloc.progress.status == AllocStatus::Running { (restart) } (stop.grave()) }
 }
 
-fn tasks<'a>(visit: &Visit<'a>, alloc: &Alloc) -> &'a [Task] {
+fn tasks<'a>(visit: &PageContext<'a>, alloc: &Alloc) -> &'a [Task] {
     let group = visit.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
     group.map_or(&[], |group| &group.tasks)
 }
 
-pub fn overview(visit: &Visit, alloc: &Alloc) -> Page {
+pub fn overview(visit: &PageContext, alloc: &Alloc) -> Page {
     let standing = alloc.is_live().then(|| drover_scheduler::reported(alloc));
-    let trouble = standing.filter(|it| !matches!(it, Standing::Running { .. } | Standing::Starting));
+    let trouble = standing.filter(|it| !matches!(it, AllocCondition::Running { .. } | AllocCondition::Starting));
     let body = html! {
         @if let Some(standing) = trouble {
             div #concern.card {
@@ -91,7 +91,7 @@ pub fn overview(visit: &Visit, alloc: &Alloc) -> Page {
 }
 
 fn charts(alloc: &Alloc) -> Markup {
-    let grant = &alloc.grant;
+    let grant = &alloc.resources;
     let measures =
         [("CPU", "cpu", grant.cpu.0, cpu(grant.cpu)), ("Memory", "memory", grant.memory.0 << 20, memory(grant.memory))];
     html! {
@@ -112,19 +112,19 @@ fn charts(alloc: &Alloc) -> Markup {
     }
 }
 
-fn tone(what: &Happening) -> Tone {
+fn tone(what: &TaskEventKind) -> Tone {
     match what {
-        Happening::Started => Tone::Good,
-        Happening::Terminated(exit) if exit.is_success() => Tone::Good,
-        Happening::Terminated(_) | Happening::DriverFailed(_) | Happening::Unhealthy { .. } => Tone::Bad,
+        TaskEventKind::Started => Tone::Good,
+        TaskEventKind::Terminated(exit) if exit.is_success() => Tone::Good,
+        TaskEventKind::Terminated(_) | TaskEventKind::DriverFailed(_) | TaskEventKind::Unhealthy { .. } => Tone::Bad,
         _ if what.fails_task() => Tone::Bad,
-        Happening::Held(_) | Happening::AwaitsInputs(_) | Happening::Restarting { .. } => Tone::Wary,
+        TaskEventKind::Held(_) | TaskEventKind::AwaitsInputs(_) | TaskEventKind::Restarting { .. } => Tone::Wary,
         _ => Tone::Idle,
     }
 }
 
 /// The latest first.
-fn timeline(visit: &Visit, alloc: &Alloc) -> Markup {
+fn timeline(visit: &PageContext, alloc: &Alloc) -> Markup {
     let of_tasks =
         alloc.progress.tasks.iter().flat_map(|task| task.events.iter().rev().map(move |event| (task, event)));
     let mut events: Vec<_> = of_tasks.collect();
@@ -137,7 +137,7 @@ fn timeline(visit: &Visit, alloc: &Alloc) -> Markup {
             }
             @if let Some(cause) = alloc.stop { li.idle { "Stopped, since " (cause) } }
             @for (task, event) in events.into_iter().take(EVENTS_MAX) {
-                li.(tone(&event.what)) { (prose(&event.what)) small { (task.name) " · " (moment(event.at)) } }
+                li.(tone(&event.kind)) { (prose(&event.kind)) small { (task.name) " · " (moment(event.at)) } }
             }
             li.busy {
                 "Placed on " (node_link(visit, alloc.node))
@@ -150,7 +150,7 @@ fn timeline(visit: &Visit, alloc: &Alloc) -> Markup {
     }
 }
 
-fn task(visit: &Visit, task: &TaskState) -> Markup {
+fn task(visit: &PageContext, task: &TaskState) -> Markup {
     let (badge, since) = match task.phase {
         _ if task.failed => (Badge(Tone::Bad, "failed"), task.finished),
         TaskPhase::Pending => (Badge(Tone::Busy, "pending"), None),
@@ -166,7 +166,7 @@ fn task(visit: &Visit, task: &TaskState) -> Markup {
     }
 }
 
-fn checks(visit: &Visit, alloc: &Alloc) -> Markup {
+fn checks(visit: &PageContext, alloc: &Alloc) -> Markup {
     html! {
         ol.timeline {
             @for service in &alloc.progress.services {
@@ -185,8 +185,8 @@ fn checks(visit: &Visit, alloc: &Alloc) -> Markup {
     }
 }
 
-fn about(visit: &Visit, alloc: &Alloc) -> Markup {
-    let grant = &alloc.grant;
+fn about(visit: &PageContext, alloc: &Alloc) -> Markup {
+    let grant = &alloc.resources;
     let known = [
         ("ID".to_owned(), alloc.id.to_string()),
         ("Version".to_owned(), visit.state.version(alloc.revision).map(|it| it.number.to_string()).unwrap_or_default()),
@@ -202,7 +202,7 @@ fn about(visit: &Visit, alloc: &Alloc) -> Markup {
     facts(known.into_iter().chain(ports))
 }
 
-pub fn logs(visit: &Visit, alloc: &Alloc) -> Page {
+pub fn logs(visit: &PageContext, alloc: &Alloc) -> Page {
     let tasks = tasks(visit, alloc);
     let main = tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| task.name.as_str());
     let (task, stream) =
@@ -239,7 +239,7 @@ pub fn logs(visit: &Visit, alloc: &Alloc) -> Page {
     page(visit, alloc, LOGS, body)
 }
 
-pub fn files(visit: &Visit, alloc: &Alloc) -> Page {
+pub fn files(visit: &PageContext, alloc: &Alloc) -> Page {
     let parts: Vec<_> =
         visit.parameter("path").unwrap_or_default().split('/').filter(|part| !part.is_empty()).collect();
     let path = |depth: usize| format!("/{}", parts[..depth].join("/"));
@@ -258,7 +258,7 @@ pub fn files(visit: &Visit, alloc: &Alloc) -> Page {
     page(visit, alloc, FILES, body)
 }
 
-pub fn terminal(visit: &Visit, alloc: &Alloc) -> Page {
+pub fn terminal(visit: &PageContext, alloc: &Alloc) -> Page {
     let is_allowed = |task: &&Task| task.driver != "raw_exec" || visit.may(AllocNodeExec, &alloc.job.namespace);
     let tasks: Vec<_> = tasks(visit, alloc).iter().filter(is_allowed).collect();
     let body = html! {

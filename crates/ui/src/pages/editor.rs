@@ -15,17 +15,17 @@ use super::job;
 use crate::frame::Section;
 use crate::link::Link;
 use crate::parts::{Action, Count, Icon, Masthead, Tone, diff, empty, prose};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const EXAMPLE: &str = include_str!("../../assets/example.nomad.hcl");
 /// What the name of a field starts with if it stands for a `-var` flag.
 pub const FLAG_PREFIX: &str = "var.";
 
-pub(super) fn button(visit: &Visit) -> Markup {
+pub(super) fn button(visit: &PageContext) -> Markup {
     html! { @if !visit.namespaces(SubmitJob).is_empty() { a.button.main href="/ui/run" { "Run a job" } } }
 }
 
-pub fn new(visit: &Visit) -> Page {
+pub fn new(visit: &PageContext) -> Page {
     let about = "Write or paste a job file, in HCL or JSON. Nothing changes until you have seen the plan.";
     let masthead = Masthead { crumbs: &[("Jobs", Link::to("/ui/jobs"))], ..Masthead::new("Run a job", about) };
     let editor = editor(&visit.namespaces(SubmitJob), EXAMPLE, &BTreeMap::new(), "");

@@ -8,7 +8,7 @@ use super::{editor, job};
 use crate::condition::{Class, Copies};
 use crate::frame::Section;
 use crate::parts::{Count, Icon, Masthead, Paged, ROWS, empty, filter, job_link, no_match, table, views, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 /// The value of `show`, its name, and what it shows.
 const FILTERS: [(&str, &str, &[Class]); 4] = [
@@ -18,7 +18,7 @@ const FILTERS: [(&str, &str, &[Class]); 4] = [
     ("ended", "Ended", &[Class::Ended]),
 ];
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let (jobs, allowed, seeks) = (&visit.census.jobs, visit.namespaces(ListJobs), visit.seeks());
     let namespaces = visit.among(&allowed);
     let count = |namespaces, classes: &[Class]| classes.iter().map(|&it| jobs.count(namespaces, it)).sum::<usize>();
@@ -54,7 +54,7 @@ pub fn list(visit: &Visit) -> Page {
     Page::new(Section::Jobs, "Jobs", body)
 }
 
-pub(super) fn rows(visit: &Visit, jobs: &[&JobKey]) -> Markup {
+pub(super) fn rows(visit: &PageContext, jobs: &[&JobKey]) -> Markup {
     let rows = html! {
         @for (key, record) in jobs.iter().filter_map(|&key| Some((key, visit.state.job(key)?))) {
             tr {

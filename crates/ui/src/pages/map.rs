@@ -8,7 +8,7 @@ use drover_model::acl::Capability::ReadJob;
 use drover_model::job::Target;
 use maud::{Markup, html};
 
-use crate::Visit;
+use crate::PageContext;
 use crate::census::{Group, Member};
 use crate::condition::Fitness;
 use crate::link::Link;
@@ -23,7 +23,7 @@ const META_KEYS_MAX: usize = 100;
 const ALLOCS_MAX: usize = 200;
 const JOBS_MAX: usize = 8;
 
-pub(super) fn show(visit: &Visit) -> Markup {
+pub(super) fn show(visit: &PageContext) -> Markup {
     let nodes = &visit.census.nodes;
     if nodes.all.len() == 0 {
         return no_nodes();
@@ -71,7 +71,7 @@ pub(super) fn no_nodes() -> Markup {
 }
 
 struct Map<'a> {
-    visit: &'a Visit<'a>,
+    visit: &'a PageContext<'a>,
     target: &'a Target,
     /// The namespaces whose work may be named.
     readable: Vec<&'a str>,

@@ -16,12 +16,12 @@ use crate::parts::{
     Action, Badge, Count, Icon, Masthead, Paged, ROWS, Share, Tone, cpu, empty, facts, filter, memory, no_match, panel,
     prose, table, when,
 };
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const WAITS_MAX: usize = 10;
 const NANOS_PER_MINUTE: u64 = 60_000_000_000;
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let nodes = &visit.census.nodes;
     let page = Paged::new(visit, nodes.members_named(&nodes.all, visit.seeks()), ROWS);
     let about = format!("{} of {} take new work.", Count(nodes.all.count(Fitness::Ready)), Count(nodes.all.len()));
@@ -59,7 +59,7 @@ pub(super) fn rows(members: &[&Member]) -> Markup {
     table(&["Name", "Status", "~Datacenter", "~Pool", "~Copies", "~CPU", "Memory"], rows)
 }
 
-pub fn show(visit: &Visit, node: &Node) -> Page {
+pub fn show(visit: &PageContext, node: &Node) -> Page {
     let (info, readable) = (&node.info, visit.namespaces(ReadJob));
     let masthead = Masthead {
         crumbs: &[("Nodes", Link::to("/ui/clients"))],
@@ -136,7 +136,7 @@ fn room(member: &Member) -> Markup {
     }
 }
 
-fn drain(visit: &Visit, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
+fn drain(visit: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
     let mut waits = visit.census.drain_waits(node.id(), visit.now, visit.viewer);
     waits.retain(|wait| readable.contains(&&*wait.job.namespace));
     html! {
@@ -151,7 +151,7 @@ fn drain(visit: &Visit, node: &Node, drain: &Drain, readable: &[&str]) -> Markup
                     }
                 }
                 @for wait in waits.iter().take(WAITS_MAX) {
-                    p { a href=(Link::alloc(wait.alloc)) { (wait.name) } " " (prose(wait.departure)) "." }
+                    p { a href=(Link::alloc(wait.alloc)) { (wait.name) } " " (prose(wait.blocker)) "." }
                 }
                 @if waits.len() > WAITS_MAX { p { "And " (Count(waits.len() - WAITS_MAX)) " more." } }
             }

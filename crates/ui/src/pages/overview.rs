@@ -10,12 +10,12 @@ use crate::condition::{Class, Fitness};
 use crate::frame::Section;
 use crate::link::Link;
 use crate::parts::{Count, Icon, Masthead, Share, counted, cpu, empty, job_link, memory, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const JOBS_MAX: usize = 5;
 const NODES_MAX: usize = 3;
 
-pub fn show(visit: &Visit) -> Page {
+pub fn show(visit: &PageContext) -> Page {
     let (census, namespaces, reads_nodes) = (visit.census, visit.namespaces(ListJobs), visit.may_on_nodes(Read));
     let [troubled, active, ended] = Class::ALL.map(|class| census.jobs.count(&namespaces, class));
     let down = if reads_nodes { census.nodes.all.count(Fitness::Down) } else { 0 };
@@ -69,7 +69,7 @@ fn headline(jobs: usize, nodes: usize, active: usize) -> (String, &'static str) 
     }
 }
 
-fn job_concern(visit: &Visit, key: &JobKey) -> Markup {
+fn job_concern(visit: &PageContext, key: &JobKey) -> Markup {
     let Some(record) = visit.state.job(key) else { return html! {} };
     let condition = visit.census.jobs.condition(key);
     let badge = condition.badge(record);
@@ -87,7 +87,7 @@ fn job_concern(visit: &Visit, key: &JobKey) -> Markup {
     }
 }
 
-fn node_concern(visit: &Visit, Member { node, .. }: &Member) -> Markup {
+fn node_concern(visit: &PageContext, Member { node, .. }: &Member) -> Markup {
     html! {
         div.concern.bad {
             div.row { a.name href=(Link::node(node.id())) { (node.info.name) } (Fitness::Down.badge()) }
@@ -99,7 +99,7 @@ fn node_concern(visit: &Visit, Member { node, .. }: &Member) -> Markup {
     }
 }
 
-fn totals(visit: &Visit) -> Markup {
+fn totals(visit: &PageContext) -> Markup {
     let all = &visit.census.nodes.all;
     let (used, capacity) = (all.used, all.capacity);
     let amounts = [

@@ -9,14 +9,14 @@ use super::{jobs, nodes};
 use crate::condition::Class;
 use crate::frame::Section;
 use crate::parts::{Icon, Masthead, empty};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 /// Of each kind.
 const FOUND_MAX: usize = 20;
 /// Any shorter, and a word such as `db` would be taken for the start of many ids.
 const ID_LENGTH_MIN: usize = 4;
 
-pub fn show(visit: &Visit) -> Page {
+pub fn show(visit: &PageContext) -> Page {
     let (census, state, sought, seeks) = (visit.census, visit.state, visit.sought(), visit.seeks());
     let (listable, readable) = (visit.namespaces(ListJobs), visit.namespaces(ReadJob));
     let id = Some(sought).filter(|it| it.len() >= ID_LENGTH_MIN);

@@ -4,7 +4,7 @@ use maud::html;
 
 use crate::frame::Section;
 use crate::parts::{Badge, Masthead, Tone, counted, table};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 /// A server, as the leader knows it.
 pub struct Server {
@@ -17,7 +17,7 @@ pub struct Server {
     pub answers: bool,
 }
 
-pub fn list(visit: &Visit, servers: &[Server]) -> Page {
+pub fn list(visit: &PageContext, servers: &[Server]) -> Page {
     // Who votes is Raft's configuration, which the API tells only to management.
     let shows_votes = visit.viewer.is_management();
     let rows = html! {

@@ -12,7 +12,7 @@ use crate::parts::{
     Badge, Count, Icon, Masthead, Paged, ROWS, Tone, counted, empty, filter, job_link, meter, namespace_tag, no_match,
     node_link, prose, table,
 };
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const HEALTHS: [Health; 4] = [Health::Passing, Health::Pending, Health::Warning, Health::Failing];
 
@@ -35,7 +35,7 @@ pub(super) fn address(Endpoint { address, port, .. }: &Endpoint) -> String {
     }
 }
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let (allowed, seeks) = (visit.namespaces(ReadJob), visit.seeks());
     let all =
         visit.among(&allowed).into_iter().flat_map(|it| visit.state.service_names(it).map(move |name| (it, name)));
@@ -85,7 +85,7 @@ pub fn list(visit: &Visit) -> Page {
     Page::new(Section::Services, "Services", body)
 }
 
-pub fn show(visit: &Visit, namespace: &str, name: &str) -> Page {
+pub fn show(visit: &PageContext, namespace: &str, name: &str) -> Page {
     let instances = visit.census.instances(namespace, name);
     let is_passing = |health| health == Health::Passing;
     let those = |wanted: bool| {
@@ -101,7 +101,7 @@ pub fn show(visit: &Visit, namespace: &str, name: &str) -> Page {
             tr {
                 td {
                     a.mono href=(Link::alloc(instance.alloc)) { (address(&service.endpoint)) }
-                    @for ailment in service.ailments() { small { (prose(ailment)) } }
+                    @for ailment in service.unhealthy_reasons() { small { (prose(ailment)) } }
                 }
                 td { (of_health(service.health())) }
                 td.minor { (job_link(&instance.job)) }

@@ -1,18 +1,18 @@
 //! Tokens: the viewer's own, and for management all of them.
 
-use drover_model::acl::{Powers, Token};
+use drover_model::acl::{Permissions, Token};
 use maud::{Markup, html};
 use serde_json::json;
 
 use crate::frame::Section;
 use crate::link::Link;
 use crate::parts::{Action, Icon, Masthead, Paged, ROWS, empty, facts, filter, no_match, panel, table, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const POLICIES_MAX: usize = 500;
 const NANOS_PER_HOUR: u64 = 3_600_000_000_000;
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let manages = visit.tokens && visit.viewer.is_management();
     let actions = html! { @if manages { (create(visit)) } };
     let body = html! {
@@ -40,7 +40,7 @@ pub fn list(visit: &Visit) -> Page {
     Page::new(Section::Tokens, "Tokens", body)
 }
 
-fn own(visit: &Visit, token: &Token) -> Markup {
+fn own(visit: &PageContext, token: &Token) -> Markup {
     facts([
         ("Name", html! { (token.name) }),
         ("Accessor", html! { span.mono { (token.accessor) } }),
@@ -49,11 +49,11 @@ fn own(visit: &Visit, token: &Token) -> Markup {
     ])
 }
 
-fn powers(visit: &Visit, token: &Token) -> Markup {
+fn powers(visit: &PageContext, token: &Token) -> Markup {
     html! {
         @match &token.powers {
-            Powers::Management => span.tag { "management" },
-            Powers::Client { policies, roles } => {
+            Permissions::Management => span.tag { "management" },
+            Permissions::Client { policies, roles } => {
                 @for policy in policies { span.tag { (policy) } " " }
                 @for role in roles.iter().filter_map(|&id| visit.state.role(id)) {
                     span.tag { "role " (role.name) } " "
@@ -63,11 +63,11 @@ fn powers(visit: &Visit, token: &Token) -> Markup {
     }
 }
 
-fn expiry(visit: &Visit, token: &Token) -> Markup {
+fn expiry(visit: &PageContext, token: &Token) -> Markup {
     html! { @if let Some(at) = token.expires { (when(at, visit.now)) } @else { "never" } }
 }
 
-fn all(visit: &Visit) -> Markup {
+fn all(visit: &PageContext) -> Markup {
     let seeks = visit.seeks();
     let page = Paged::new(visit, visit.state.tokens().filter(|token| seeks(&token.name)), ROWS);
     let rows = html! {
@@ -104,7 +104,7 @@ fn delete(token: &Token) -> Action {
         .saying("The token is deleted.")
 }
 
-fn create(visit: &Visit) -> Action {
+fn create(visit: &PageContext) -> Action {
     let fields = html! {
         label.field { "Name" input name="Name" required; }
         label.field { "Type" select name="Type" { option { "client" } option { "management" } } }

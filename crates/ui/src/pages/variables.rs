@@ -8,9 +8,9 @@ use maud::html;
 use crate::frame::Section;
 use crate::link::Link;
 use crate::parts::{Icon, Masthead, Paged, ROWS, empty, filter, namespace_tag, no_match, table, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let (state, seeks) = (visit.state, visit.seeks());
     let all = state.namespaces().flat_map(|namespace| state.variables(&namespace.name, ""));
     let page =
@@ -53,7 +53,7 @@ fn below(link: Link, key: &VariableKey) -> Link {
     key.path.split('/').fold(link, Link::then).in_namespace(&key.namespace)
 }
 
-pub fn show(visit: &Visit, key: &VariableKey, variable: &Stamped<Variable>) -> Page {
+pub fn show(visit: &PageContext, key: &VariableKey, variable: &Stamped<Variable>) -> Page {
     let about = html! {
         (key.namespace) " · made " (when(variable.created.at, visit.now))
         " · changed " (when(variable.modified.at, visit.now))

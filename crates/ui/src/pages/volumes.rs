@@ -11,7 +11,7 @@ use crate::parts::{
     Action, Badge, Icon, Masthead, Paged, ROWS, Tone, counted, empty, filter, job_link, namespace_tag, no_match,
     node_link, table, views,
 };
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 fn badge(state: &State, volume: &VolumeRecord) -> Badge {
     match volume.status {
@@ -27,7 +27,7 @@ fn badge(state: &State, volume: &VolumeRecord) -> Badge {
     }
 }
 
-pub fn list(visit: &Visit) -> Page {
+pub fn list(visit: &PageContext) -> Page {
     let state = visit.state.with_volume_records();
     let allowed = visit.namespaces(HostVolumeRead);
     let shown = visit.among(&allowed);
@@ -55,7 +55,7 @@ pub fn list(visit: &Visit) -> Page {
     Page::new(Section::Volumes, "Volumes", body)
 }
 
-fn volumes(visit: &Visit, state: &State, namespaces: &[&str]) -> Option<Markup> {
+fn volumes(visit: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
     let seeks = visit.seeks();
     let is_seen = |volume: &VolumeRecord| {
         volume.namespace().map_or_else(|| visit.may_on_nodes(Read), |it| namespaces.contains(&it))
@@ -99,7 +99,7 @@ fn data_of(claim: &Claim) -> String {
     }
 }
 
-fn claims(visit: &Visit, state: &State, namespaces: &[&str]) -> Option<Markup> {
+fn claims(visit: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
     let seeks = visit.seeks();
     let is_sought = |claim: &Claim| seeks(&claim.owner.job.id) || seeks(&data_of(claim));
     let mut all: Vec<_> =

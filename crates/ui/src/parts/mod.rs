@@ -18,7 +18,7 @@ pub(crate) use self::file::{Mark, excerpt, file};
 pub(crate) use self::icon::Icon;
 pub(crate) use self::paging::{Paged, ROWS};
 pub(crate) use self::words::{Count, counted, cpu, memory, prose, span, when, when_exactly};
-use crate::Visit;
+use crate::PageContext;
 use crate::link::Link;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -174,7 +174,7 @@ pub(crate) fn job_link(job: &JobKey) -> Markup {
 }
 
 /// Whoever may read an allocation may know its node's name, but perhaps no more.
-pub(crate) fn node_link(visit: &Visit, id: NodeId) -> Markup {
+pub(crate) fn node_link(visit: &PageContext, id: NodeId) -> Markup {
     html! {
         @match visit.state.node(id) {
             Some(node) if visit.may_on_nodes(drover_model::acl::Capability::Read) => a href=(Link::node(id)) {
@@ -187,7 +187,7 @@ pub(crate) fn node_link(visit: &Visit, id: NodeId) -> Markup {
 }
 
 /// Narrows a list by name, and by namespace if there are several. `kept` are the page's other parameters.
-pub(crate) fn filter(visit: &Visit, what: &str, namespaces: &[&str], kept: &[&str]) -> Markup {
+pub(crate) fn filter(visit: &PageContext, what: &str, namespaces: &[&str], kept: &[&str]) -> Markup {
     html! {
         form #filter.row role="search" {
             @for name in kept {

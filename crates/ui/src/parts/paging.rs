@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::Visit;
+use crate::PageContext;
 
 /// How many rows a table has.
 pub(crate) const ROWS: usize = 50;
@@ -15,7 +15,7 @@ pub(crate) struct Paged<T> {
 
 impl<T> Paged<T> {
     /// The page that the visit asks for. No item beyond it but one is looked at.
-    pub(crate) fn new(visit: &Visit, items: impl IntoIterator<Item = T>, size: usize) -> Self {
+    pub(crate) fn new(visit: &PageContext, items: impl IntoIterator<Item = T>, size: usize) -> Self {
         let page = visit.parameter("page").and_then(|page| page.parse::<u16>().ok()).map_or(1, usize::from).max(1);
         let mut items = items.into_iter().skip((page - 1) * size);
         let (shown, has_more) = (items.by_ref().take(size).collect(), items.next().is_some());

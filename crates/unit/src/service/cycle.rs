@@ -1,6 +1,6 @@
 //! A service's way through systemd's states: which command runs next, and when it is started again.
 //!
-//! A [`Cycle`] is plain data. It reads no clock and starts nothing, and is stored as it is.
+//! A [`ServiceLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use drover_model::event::Exit;
 use drover_model::job::{Signal, UnitState, UnitStatus};
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_TIMEOUT, Exec, Restart, Service, Stage};
+use super::{DEFAULT_TIMEOUT, Exec, ExecPhase, Restart, Service};
 
 /// The signals by which a daemon may end without having failed.
 const CLEAN_SIGNALS: [Signal; 4] = [Signal::SigHup, Signal::SigInt, Signal::SigTerm, Signal::SigPipe];
@@ -17,7 +17,7 @@ const CLEAN_SIGNALS: [Signal; 4] = [Signal::SigHup, Signal::SigInt, Signal::SigT
 const NOT_RUN: Exit = Exit::Code(203);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cycle {
+pub struct ServiceLifecycle {
     /// The `ExecStart=` of a service that is not `oneshot`.
     pub main: Option<Process>,
     /// Any other command.
@@ -40,7 +40,7 @@ pub struct Cycle {
 pub struct Process {
     /// Rises with each.
     pub serial: u64,
-    stage: Stage,
+    stage: ExecPhase,
     index: usize,
 }
 
@@ -49,7 +49,7 @@ enum Phase {
     #[default]
     Dead,
     Failed,
-    Doing(Stage),
+    Doing(ExecPhase),
     Running,
     Exited,
     Terminating,
@@ -71,9 +71,9 @@ impl Process {
     }
 }
 
-impl Cycle {
+impl ServiceLifecycle {
     /// Starts or stops it, if `launched` is news.
-    pub fn wish(&mut self, service: &Service, launched: bool, now: Timestamp) {
+    pub fn set_launched(&mut self, service: &Service, launched: bool, now: Timestamp) {
         if std::mem::replace(&mut self.is_launched, launched) == launched {
             return;
         }
@@ -83,8 +83,10 @@ impl Cycle {
             (true, Phase::Dead | Phase::Failed) => self.start(service, now),
             (true, _) => self.starts_again = true,
             (false, Phase::AutoRestart) => (self.phase, self.fault) = (Phase::Dead, None),
-            (false, Phase::Doing(Stage::StartPre | Stage::Start | Stage::StartPost)) => self.terminate(service, now),
-            (false, Phase::Running | Phase::Exited) => self.run(service, Stage::Stop, 0, now),
+            (false, Phase::Doing(ExecPhase::StartPre | ExecPhase::Start | ExecPhase::StartPost)) => {
+                self.terminate(service, now)
+            }
+            (false, Phase::Running | Phase::Exited) => self.run(service, ExecPhase::Stop, 0, now),
             (false, _) => {}
         }
     }
@@ -100,18 +102,18 @@ impl Cycle {
             Phase::Running => self.settle(service, now),
             Phase::Doing(_) if was_main => {}
             Phase::Doing(stage) if went_well => self.run(service, stage, process.index + 1, now),
-            _ if process.stage == Stage::StopPost => self.finish(service, now),
+            _ if process.stage == ExecPhase::StopPost => self.finish(service, now),
             Phase::Doing(_) => self.terminate(service, now),
             _ if self.has_process() => {}
-            _ => self.run(service, Stage::StopPost, 0, now),
+            _ => self.run(service, ExecPhase::StopPost, 0, now),
         }
     }
 
-    /// How long until [`Cycle::time_is_up`] is due, if nothing else happens.
+    /// How long until [`ServiceLifecycle::time_is_up`] is due, if nothing else happens.
     pub fn time_left(&self, service: &Service, now: Timestamp) -> Option<Duration> {
         let limit = |timeout: Duration| Some(timeout).filter(|timeout| !timeout.is_zero());
         let length = match self.phase {
-            Phase::Doing(Stage::Stop | Stage::StopPost) | Phase::Terminating => limit(service.stop_timeout),
+            Phase::Doing(ExecPhase::Stop | ExecPhase::StopPost) | Phase::Terminating => limit(service.stop_timeout),
             Phase::Doing(_) => limit(service.start_timeout.or((!service.is_oneshot).then_some(DEFAULT_TIMEOUT))?),
             Phase::AutoRestart => Some(service.restart_delay),
             _ => None,
@@ -119,14 +121,14 @@ impl Cycle {
         Some(length.filter(|&length| length != Duration::MAX)?.saturating_sub(now.since(self.since)))
     }
 
-    pub fn time_is_up(&mut self, service: &Service, now: Timestamp) {
+    pub fn on_timeout(&mut self, service: &Service, now: Timestamp) {
         if self.phase == Phase::AutoRestart {
             return self.start(service, now);
         }
         let trouble = format!("it timed out in {}", self.words().1);
         self.fault.get_or_insert((Fault::Timeout, trouble));
         match self.phase {
-            Phase::Terminating | Phase::Doing(Stage::StopPost) => self.enter(Phase::Killing, now),
+            Phase::Terminating | Phase::Doing(ExecPhase::StopPost) => self.enter(Phase::Killing, now),
             _ => self.terminate(service, now),
         }
     }
@@ -162,16 +164,16 @@ impl Cycle {
         match self.phase {
             Phase::Dead => ("inactive", "dead"),
             Phase::Failed => ("failed", "failed"),
-            Phase::Doing(Stage::StartPre) => ("activating", "start-pre"),
-            Phase::Doing(Stage::Start) => ("activating", "start"),
-            Phase::Doing(Stage::StartPost) => ("activating", "start-post"),
+            Phase::Doing(ExecPhase::StartPre) => ("activating", "start-pre"),
+            Phase::Doing(ExecPhase::Start) => ("activating", "start"),
+            Phase::Doing(ExecPhase::StartPost) => ("activating", "start-post"),
             Phase::AutoRestart => ("activating", "auto-restart"),
             Phase::Running => ("active", "running"),
             Phase::Exited => ("active", "exited"),
-            Phase::Doing(Stage::Stop) => ("deactivating", "stop"),
+            Phase::Doing(ExecPhase::Stop) => ("deactivating", "stop"),
             Phase::Terminating => ("deactivating", "stop-sigterm"),
             Phase::Killing => ("deactivating", "stop-sigkill"),
-            Phase::Doing(Stage::StopPost) => ("deactivating", "stop-post"),
+            Phase::Doing(ExecPhase::StopPost) => ("deactivating", "stop-post"),
         }
     }
 
@@ -183,7 +185,7 @@ impl Cycle {
         (self.phase, self.since) = (phase, now);
     }
 
-    fn process(&mut self, stage: Stage, index: usize) -> Process {
+    fn process(&mut self, stage: ExecPhase, index: usize) -> Process {
         self.serial += 1;
         Process { serial: self.serial, stage, index }
     }
@@ -197,23 +199,23 @@ impl Cycle {
         }
         self.starts.extend((service.start_burst > 0).then_some(now));
         (self.fault, self.main_exit, self.starts_again) = (None, None, false);
-        self.run(service, Stage::StartPre, 0, now);
+        self.run(service, ExecPhase::StartPre, 0, now);
     }
 
     /// Runs the command at `index` of a stage, or goes on to what follows the stage.
-    fn run(&mut self, service: &Service, stage: Stage, index: usize, now: Timestamp) {
-        if stage == Stage::Start && !service.is_oneshot {
+    fn run(&mut self, service: &Service, stage: ExecPhase, index: usize, now: Timestamp) {
+        if stage == ExecPhase::Start && !service.is_oneshot {
             self.main = Some(self.process(stage, index));
         } else if index < service.commands(stage).len() {
             self.control = Some(self.process(stage, index));
             return self.enter(Phase::Doing(stage), now);
         }
         match stage {
-            Stage::StartPre => self.run(service, Stage::Start, 0, now),
-            Stage::Start => self.run(service, Stage::StartPost, 0, now),
-            Stage::StartPost => self.settle(service, now),
-            Stage::Stop => self.terminate(service, now),
-            Stage::StopPost => self.finish(service, now),
+            ExecPhase::StartPre => self.run(service, ExecPhase::Start, 0, now),
+            ExecPhase::Start => self.run(service, ExecPhase::StartPost, 0, now),
+            ExecPhase::StartPost => self.settle(service, now),
+            ExecPhase::Stop => self.terminate(service, now),
+            ExecPhase::StopPost => self.finish(service, now),
         }
     }
 
@@ -223,7 +225,7 @@ impl Cycle {
             () if self.main.is_some() => self.enter(Phase::Running, now),
             () if self.fault.is_some() => self.terminate(service, now),
             () if service.remains => self.enter(Phase::Exited, now),
-            () => self.run(service, Stage::Stop, 0, now),
+            () => self.run(service, ExecPhase::Stop, 0, now),
         }
     }
 
@@ -231,7 +233,7 @@ impl Cycle {
         if self.has_process() {
             self.enter(Phase::Terminating, now)
         } else {
-            self.run(service, Stage::StopPost, 0, now)
+            self.run(service, ExecPhase::StopPost, 0, now)
         }
     }
 
@@ -261,7 +263,7 @@ impl Cycle {
     /// Whether a process did well. If not, that is noted.
     fn judge(&mut self, service: &Service, process: Process, end: Result<Exit, String>) -> bool {
         let Some(command) = process.command(service) else { return true };
-        let (exit, is_start) = (*end.as_ref().unwrap_or(&NOT_RUN), process.stage == Stage::Start);
+        let (exit, is_start) = (*end.as_ref().unwrap_or(&NOT_RUN), process.stage == ExecPhase::Start);
         if is_start {
             self.main_exit = Some(exit);
         }

@@ -1,6 +1,6 @@
 //! Plain services: the part of systemd that a node can carry out by itself.
 //!
-//! [`Service`] is what the file says, and [`Cycle`] decides which of its commands runs when.
+//! [`Service`] is what the file says, and [`ServiceLifecycle`] decides which of its commands runs when.
 
 mod cycle;
 mod span;
@@ -13,7 +13,7 @@ use drover_model::event::Exit;
 use drover_model::job::{Signal, Texts, UnitOption};
 use serde::{Deserialize, Serialize};
 
-pub use self::cycle::{Cycle, Process};
+pub use self::cycle::{Process, ServiceLifecycle};
 pub use self::words::{Exec, environment_file};
 use crate::UnitName;
 use crate::placement::is_fleet_section;
@@ -31,7 +31,7 @@ pub struct Host {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Stage {
+pub enum ExecPhase {
     StartPre,
     Start,
     StartPost,
@@ -52,7 +52,7 @@ enum Restart {
 
 /// A path that the unit can do without, if it is written with a `-`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Wanted {
+pub struct OptionalPath {
     pub path: String,
     pub is_optional: bool,
 }
@@ -60,14 +60,14 @@ pub struct Wanted {
 #[derive(Debug, Clone, Default)]
 pub struct Service {
     pub environment: Texts,
-    pub environment_files: Vec<Wanted>,
+    pub environment_files: Vec<OptionalPath>,
     pub user: Option<String>,
     /// `~` is the user's home.
-    pub working_directory: Option<Wanted>,
+    pub working_directory: Option<OptionalPath>,
     pub kill_signal: Option<Signal>,
     /// With `KillMode=mixed`, the kill signal is for a command's first process alone.
     pub signals_only_first: bool,
-    commands: BTreeMap<Stage, Vec<Exec>>,
+    commands: BTreeMap<ExecPhase, Vec<Exec>>,
     is_oneshot: bool,
     remains: bool,
     restart: Restart,
@@ -112,14 +112,14 @@ impl Service {
                 what: format!("{}={value}", option.name).chars().take(QUOTE_CHARS_MAX).collect(),
             })?;
         }
-        match service.commands(Stage::Start).len() {
+        match service.commands(ExecPhase::Start).len() {
             1 => Ok(service),
             _ if service.is_oneshot => Ok(service),
             count => overall(format!("a service with {count} ExecStart= commands that is not Type=oneshot")),
         }
     }
 
-    pub fn commands(&self, stage: Stage) -> &[Exec] {
+    pub fn commands(&self, stage: ExecPhase) -> &[Exec] {
         self.commands.get(&stage).map_or(&[], Vec::as_slice)
     }
 
@@ -134,11 +134,11 @@ impl Service {
                 self.start_interval = span::read(value)?
             }
             ("Unit" | "Service", "StartLimitBurst") => self.start_burst = value.parse::<u16>().ok()?.into(),
-            ("Service", "ExecStartPre") => self.add_commands(Stage::StartPre, value, fill)?,
-            ("Service", "ExecStart") => self.add_commands(Stage::Start, value, fill)?,
-            ("Service", "ExecStartPost") => self.add_commands(Stage::StartPost, value, fill)?,
-            ("Service", "ExecStop") => self.add_commands(Stage::Stop, value, fill)?,
-            ("Service", "ExecStopPost") => self.add_commands(Stage::StopPost, value, fill)?,
+            ("Service", "ExecStartPre") => self.add_commands(ExecPhase::StartPre, value, fill)?,
+            ("Service", "ExecStart") => self.add_commands(ExecPhase::Start, value, fill)?,
+            ("Service", "ExecStartPost") => self.add_commands(ExecPhase::StartPost, value, fill)?,
+            ("Service", "ExecStop") => self.add_commands(ExecPhase::Stop, value, fill)?,
+            ("Service", "ExecStopPost") => self.add_commands(ExecPhase::StopPost, value, fill)?,
             ("Service", "Environment") if value.is_empty() => self.environment.clear(),
             ("Service", "Environment") => self.environment.extend(words::assignments(value, fill)?),
             ("Service", "EnvironmentFile") => {
@@ -176,7 +176,7 @@ impl Service {
         Some(())
     }
 
-    fn add_commands(&mut self, stage: Stage, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
+    fn add_commands(&mut self, stage: ExecPhase, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
         add(self.commands.entry(stage).or_default(), value, || Exec::read_all(value, fill))
     }
 }
@@ -191,10 +191,10 @@ fn add<T>(list: &mut Vec<T>, value: &str, read: impl FnOnce() -> Option<Vec<T>>)
     Some(())
 }
 
-fn wanted(value: &str) -> Option<Wanted> {
+fn wanted(value: &str) -> Option<OptionalPath> {
     let path = value.strip_prefix('-').unwrap_or(value);
     let is_plain = (path == "~" || path.starts_with('/')) && !path.contains(['*', '?', '[']);
-    is_plain.then(|| Wanted { path: path.into(), is_optional: path != value })
+    is_plain.then(|| OptionalPath { path: path.into(), is_optional: path != value })
 }
 
 fn boolean(value: &str) -> Option<bool> {

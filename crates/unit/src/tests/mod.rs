@@ -4,8 +4,8 @@ mod placement;
 mod service;
 mod text;
 
-use crate::{Mistake, UnitFile};
+use crate::{UnitError, UnitFile};
 
-fn read(name: &str, text: &str) -> Result<UnitFile, Mistake> {
+fn read(name: &str, text: &str) -> Result<UnitFile, UnitError> {
     UnitFile::read(name.parse().unwrap(), text)
 }

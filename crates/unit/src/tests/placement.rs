@@ -3,9 +3,9 @@
 use drover_model::job::{FieldPath, Job, JobKind, Rule, UnitState};
 
 use super::read;
-use crate::Mistake;
+use crate::UnitError;
 
-fn job(section: &str) -> Result<Job, Mistake> {
+fn job(section: &str) -> Result<Job, UnitError> {
     let unit = read("web@es-1.service", &format!("[Service]\nExecStart=/bin/true\n[X-Fleet]\n{section}"))?;
     Ok(unit.job(UnitState::Launched, "web@.service").0)
 }

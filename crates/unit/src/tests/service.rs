@@ -7,7 +7,7 @@ use drover_model::event::Exit;
 use drover_model::job::Signal;
 
 use super::read;
-use crate::service::{Cycle, Host, Service, Stage, environment_file};
+use crate::service::{ExecPhase, Host, Service, ServiceLifecycle, environment_file};
 
 fn service(lines: &str) -> Service {
     let unit = read("web@a-b.service", &format!("[Service]\n{lines}")).unwrap();
@@ -20,7 +20,7 @@ fn commands_are_split_and_filled_in_as_by_systemd() {
         "Environment=ONE=1 \"TWO=a 'b c'\"\nType=oneshot\nExecStart=/gone\nExecStart=\n\
          ExecStart=-/bin/echo $TWO ${TWO} x$ONE $$ONE $NONE ${A:-b} \\\n# note \\\n '%i %I'\\x21 %H 5%% \\d \\; ; @:echo say $ONE",
     );
-    let [first, second] = service.commands(Stage::Start) else { panic!("{service:?}") };
+    let [first, second] = service.commands(ExecPhase::Start) else { panic!("{service:?}") };
     let expected = ["a", "b c", "a 'b c'", "x$ONE", "$ONE", "${A:-b}", "a-b a/b!", "oak", "5%", "\\d", ";"];
     assert_eq!(first.arguments(&service.environment), expected);
     assert_eq!((first.may_fail, second.may_fail, &*second.program), (true, false, "echo"));
@@ -50,19 +50,19 @@ fn the_first_directive_beyond_a_node_is_named() {
 /// A launched service, on a clock that moves only to its deadlines.
 struct Run {
     service: Service,
-    cycle: Cycle,
+    cycle: ServiceLifecycle,
     now: Timestamp,
 }
 
 impl Run {
     fn new(lines: &str) -> Self {
-        let mut run = Self { service: service(lines), cycle: Cycle::default(), now: Timestamp(0) };
+        let mut run = Self { service: service(lines), cycle: ServiceLifecycle::default(), now: Timestamp(0) };
         run.wish(true);
         run
     }
 
     fn wish(&mut self, launched: bool) -> String {
-        self.cycle.wish(&self.service, launched, self.now);
+        self.cycle.set_launched(&self.service, launched, self.now);
         self.cycle.status().sub
     }
 
@@ -77,7 +77,7 @@ impl Run {
     fn wait(&mut self) -> (Duration, String) {
         let length = self.cycle.time_left(&self.service, self.now).unwrap();
         self.now = self.now + length;
-        self.cycle.time_is_up(&self.service, self.now);
+        self.cycle.on_timeout(&self.service, self.now);
         (length, self.cycle.status().sub)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use drover_model::job::{Unit, UnitOption, UnitState};
-use drover_model::version::Source;
+use drover_model::version::Submission;
 use drover_model::{Index, Job, JobKey};
 use drover_state::{Command, JobRecord, NewVersion};
 use drover_unit::{UnitFile, UnitName, canonical_text, in_state};
@@ -99,7 +99,7 @@ pub(super) async fn destroy(cx: Context) -> Result<Response> {
 /// What a `PUT` comes to.
 struct Edit {
     job: Job,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Submission>>,
     /// The version that it was made from, if it was.
     base: Option<Index>,
 }

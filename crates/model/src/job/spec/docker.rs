@@ -8,7 +8,7 @@ use drover_derive::spec;
 use super::{Settings, Texts};
 use crate::Mib;
 use crate::job::{FieldPath, Nanos, Problem, decode};
-use crate::permit::{Capabilities, Permit};
+use crate::privilege::{Capabilities, Privilege};
 
 /// The driver that runs a container.
 pub const DOCKER: &str = "docker";
@@ -218,7 +218,7 @@ impl DockerConfig {
 
     /// What the node must grant, each with the key that asks for it. A value that has yet to be filled in asks for
     /// nothing, so the node looks again once it has been.
-    pub fn permits(&self) -> Vec<(&'static str, Permit)> {
+    pub fn privileges(&self) -> Vec<(&'static str, Privilege)> {
         let shares =
             |mode: &Option<String>| mode.as_deref().is_some_and(|mode| mode == "host" || joins_namespace(mode));
         // The node decides about a filled-in name, which may be that of a container in the task's own allocation.
@@ -248,12 +248,13 @@ impl DockerConfig {
             ("devices", !self.devices.is_empty()),
         ];
         let mut permits = Vec::new();
-        permits.extend(privileged.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Permit::Privileged)));
-        permits.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Permit::HostPaths)));
+        permits.extend(privileged.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::Privileged)));
+        permits.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::HostPaths)));
         let capabilities = Capabilities::new(&self.cap_add, &self.cap_drop).ok().filter(|_| !self.privileged);
-        permits.extend(capabilities.into_iter().flat_map(|it| it.added).map(|it| ("cap_add", Permit::Capability(it))));
+        permits
+            .extend(capabilities.into_iter().flat_map(|it| it.added).map(|it| ("cap_add", Privilege::Capability(it))));
         let runtime = self.runtime.clone().filter(|runtime| !runtime.contains("${"));
-        permits.extend(runtime.map(|runtime| ("runtime", Permit::Runtime(runtime))));
+        permits.extend(runtime.map(|runtime| ("runtime", Privilege::Runtime(runtime))));
         permits
     }
 }

@@ -4,7 +4,7 @@ use drover_derive::spec;
 
 use super::{DOCKER, DockerConfig, EXEC, ExecConfig, JAVA, Settings, Task, Texts};
 use crate::job::{FieldPath, Problem, decode};
-use crate::permit::Permit;
+use crate::privilege::Privilege;
 
 /// The driver that starts a process with no isolation.
 pub const RAW_EXEC: &str = "raw_exec";
@@ -30,9 +30,9 @@ pub struct RawExecConfig {
 
 impl Task {
     /// What a node must grant it, each with the key of its `config` that asks for it.
-    pub fn permits(&self) -> Vec<(&'static str, Permit)> {
+    pub fn privileges(&self) -> Vec<(&'static str, Privilege)> {
         match &*self.driver {
-            DOCKER => DockerConfig::read(&self.config).map(|config| config.permits()).unwrap_or_default(),
+            DOCKER => DockerConfig::read(&self.config).map(|config| config.privileges()).unwrap_or_default(),
             EXEC | JAVA => ExecConfig::of(self, &FieldPath::root()).map(|config| config.permits()).unwrap_or_default(),
             _ => Vec::new(),
         }

@@ -4,7 +4,7 @@ use drover_derive::spec;
 
 use super::Task;
 use crate::job::{FieldPath, Problem, decode};
-use crate::permit::{Capabilities, Permit};
+use crate::privilege::{Capabilities, Privilege};
 
 pub const EXEC: &str = "exec";
 pub const JAVA: &str = "java";
@@ -70,11 +70,11 @@ impl ExecConfig {
     }
 
     /// What it needs its node to grant, each with the key that asks for it.
-    pub(super) fn permits(&self) -> Vec<(&'static str, Permit)> {
+    pub(super) fn permits(&self) -> Vec<(&'static str, Privilege)> {
         let added = Capabilities::new(&self.cap_add, &self.cap_drop).into_iter().flat_map(|asked| asked.added);
         let modes = [("pid_mode", self.pid_mode), ("ipc_mode", self.ipc_mode)];
         let shared = modes.into_iter().filter(|(_, mode)| *mode == Some(NamespaceMode::Host));
-        let shared = shared.map(|(key, _)| (key, Permit::Privileged));
-        added.map(|capability| ("cap_add", Permit::Capability(capability))).chain(shared).collect()
+        let shared = shared.map(|(key, _)| (key, Privilege::Privileged));
+        added.map(|capability| ("cap_add", Privilege::Capability(capability))).chain(shared).collect()
     }
 }

@@ -6,7 +6,7 @@ use crate::job::problem::Problems;
 use crate::job::{
     Bind, DockerConfig, DockerMount, FieldPath, Group, HOST_MODE, MountKind, Network, Severity, Task, ulimit,
 };
-use crate::permit::{Capability, UnknownCapability};
+use crate::privilege::{Capability, UnknownCapability};
 
 /// The one-word sources in `volumes` that can only mean a folder which every task has.
 const TASK_FOLDERS: [&str; 6] = [".", "..", "local", "secrets", "private", "tmp"];

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use drover_keeper::{LogPosition, Logs};
 use drover_model::Timestamp;
 use drover_model::event::Exit;
+use drover_supervisor::{LogPosition, Logs};
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ use super::records::Record;
 use super::reference::Reference;
 use super::supervision::Helpers;
 use super::{Failure, Live, Shared, Slot};
-use crate::life::{End, Sighting};
+use crate::lifecycle::{End, TaskStatus};
 use crate::site::now;
 
 /// How long the end of a container's log may come before word that it has exited.
@@ -46,7 +46,7 @@ pub(super) struct Container {
     pub is_pinned: bool,
     pub started: Option<Timestamp>,
     pub ended: Option<(Timestamp, Result<Exit, Failure>)>,
-    /// Whether the keeper stopped or refused it at its deadline.
+    /// Whether the supervisor stopped or refused it at its deadline.
     #[serde(default)]
     pub is_expired: bool,
     /// Where its stdout and stderr begin in the task's files, while a relay carries them. Otherwise the agent copies
@@ -60,12 +60,12 @@ impl Record for Container {
 }
 
 impl Container {
-    pub(super) fn sighting(&self) -> Sighting {
+    pub(super) fn sighting(&self) -> TaskStatus {
         let ended = self.ended.clone().map(|(at, end)| match end {
             end if self.is_expired => (at, End::Expired(end.ok())),
             end => (at, end.map_or_else(End::from, End::Exited)),
         });
-        Sighting { attempt: self.attempt, started: self.started, ended, dropping: None }
+        TaskStatus { attempt: self.attempt, started: self.started, ended, dropping: None }
     }
 }
 
@@ -136,7 +136,7 @@ pub(super) struct Watch<'a> {
 
 impl Watch<'_> {
     /// Returns the last sighting once the container's output is in the files, and the container is gone.
-    pub(super) async fn run(mut self) -> Sighting {
+    pub(super) async fn run(mut self) -> TaskStatus {
         self.container.ended = loop {
             match self.step().await {
                 Ok(None) => {}

@@ -1,6 +1,6 @@
-//! The small programs that the keeper runs for a container, so that they do their work while the agent is away.
+//! The small programs that the supervisor runs for a container, so that they do their work while the agent is away.
 //!
-//! A keeper runs them from its own binary, which after an upgrade is newer than the agent that gave the arguments. So
+//! A supervisor runs them from its own binary, which after an upgrade is newer than the agent that gave the arguments. So
 //! those must keep their meaning from one release to the next.
 
 use std::ffi::OsString;
@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use drover_keeper::Command;
 use drover_protocol::call::Output;
+use drover_supervisor::Command;
 use hyper::StatusCode;
 use hyper_util::rt::TokioIo;
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -57,7 +57,7 @@ enum RelayError {
     Broken,
 }
 
-/// How the keeper runs a helper.
+/// How the supervisor runs a helper.
 pub(super) fn command(socket: &Path, container: &str, action: Action<'_>) -> Command {
     let words: Vec<OsString> = match action {
         Action::Relay { ready, tty: false } => vec!["relay".into(), ready.into()],

@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use drover_keeper::{LogPosition, Logs, Rotator};
 use drover_model::Timestamp;
 use drover_protocol::call::Output;
+use drover_supervisor::{LogPosition, Logs, Rotator};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 

@@ -2,7 +2,7 @@
 //!
 //! An attempt is an `order`, which `launch` turns into a container and `container` follows to its end. The driver
 //! touches only containers that have this node's label, and only `images` that it fetched, so agents can share a daemon.
-//! What cannot wait for an absent agent is left to the keeper, by `supervision`.
+//! What cannot wait for an absent agent is left to the supervisor, by `supervision`.
 
 mod anchor;
 mod container;
@@ -35,12 +35,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use drover_keeper::{JournalError, Keeper};
-use drover_model::event::{Exit, Happening};
+use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::Signal;
 use drover_model::job::interpolate::Scope;
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::plugin::DockerPlugin;
+use drover_supervisor::{JournalError, Supervisor};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
@@ -49,7 +49,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{Driver, Exec, Isolation, Offer, Setup, Usage, values};
-use crate::life::{End, Sighting};
+use crate::lifecycle::{End, TaskStatus};
 use crate::site::now;
 use container::{Container, Watch};
 use daemon::Standing;
@@ -103,7 +103,7 @@ impl From<Failure> for End {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Passing(why) => Self::NotStarted(why),
-            Failure::Lasting(why) => Self::Hopeless(Happening::DriverFailed(why)),
+            Failure::Lasting(why) => Self::Hopeless(TaskEventKind::DriverFailed(why)),
         }
     }
 }
@@ -124,7 +124,7 @@ struct Shared {
     pins: PathBuf,
     /// The folder in which relays say that they are attached.
     relays: PathBuf,
-    keeper: Keeper,
+    supervisor: Supervisor,
     engine: Arc<Engine>,
     records: Records,
     images: Arc<Images>,
@@ -145,7 +145,7 @@ impl Docker {
     /// Adopts the containers that an earlier agent left. Without a plugin it does nothing else.
     pub(super) fn new(
         plugin: Option<&DockerPlugin>,
-        keeper: Keeper,
+        supervisor: Supervisor,
         state_dir: &Path,
         node: &NodeInfo,
     ) -> Result<Self, JournalError> {
@@ -155,7 +155,7 @@ impl Docker {
         let engine = Arc::new(Engine::new(socket.unwrap_or_else(|_| USUAL_SOCKET.into())));
         let records = Records::open(state_dir.join("docker.journal"))?;
         let images = Arc::new(Images::new(engine.clone(), records.clone(), plugin.clone())?);
-        let (boot, pins) = (drover_keeper::boot_id().unwrap_or_default(), state_dir.join("docker-mounts"));
+        let (boot, pins) = (drover_supervisor::boot_id().unwrap_or_default(), state_dir.join("docker-mounts"));
         Pins::clear(&pins);
         let relays = state_dir.join("docker-relays");
         let (standing, slots) = Default::default();
@@ -166,7 +166,7 @@ impl Docker {
             boot,
             pins,
             relays,
-            keeper,
+            supervisor,
             engine,
             records,
             images,
@@ -236,7 +236,7 @@ impl Shared {
         if container.ended.is_some() {
             std::fs::remove_file(self.relays.join(&container.id)).ok();
         } else {
-            // It comes before the node sets any deadline, at which the keeper would otherwise signal the relay.
+            // It comes before the node sets any deadline, at which the supervisor would otherwise signal the relay.
             Helpers { shared: self, slot: &slot, container: &container }.register();
             let of_anchor = container.anchor.as_ref().map(|_| Reference::of_anchor(self.node.id));
             let leases: Vec<Lease> =
@@ -249,7 +249,7 @@ impl Shared {
     }
 
     /// A container is on record before it starts, so that the next agent knows of it.
-    async fn attempt(&self, slot: &Slot, mut order: Order, attempt: u64) -> Result<Sighting, Failure> {
+    async fn attempt(&self, slot: &Slot, mut order: Order, attempt: u64) -> Result<TaskStatus, Failure> {
         let created = Launch { shared: self, slot, order: &mut order, attempt }.create().await;
         let (container, _leases) = created.map_err(|failure| failure.reworded(|why| order.redactor.as_written(why)))?;
         if let Err(error) = self.records.put(&slot.key, container.clone()).await {
@@ -263,14 +263,14 @@ impl Shared {
     }
 
     /// Begins the attempt unless it has been, and returns once it has started or failed to.
-    async fn start(self: Arc<Self>, slot: Arc<Slot>, order: Order, attempt: u64) -> Sighting {
-        let begun = Sighting { attempt, started: None, ended: None, dropping: None };
+    async fn start(self: Arc<Self>, slot: Arc<Slot>, order: Order, attempt: u64) -> TaskStatus {
+        let begun = TaskStatus { attempt, started: None, ended: None, dropping: None };
         let mut seen = slot.seen.subscribe();
         if !slot.is_busy() && seen.borrow().as_ref().is_none_or(|seen| seen.attempt < attempt) {
             slot.seen.send_replace(Some(begun.clone()));
             let (begun, slot) = (begun.clone(), slot.clone());
             tokio::spawn(async move {
-                let failed = |failure: Failure| Sighting { ended: Some((now(), failure.into())), ..begun };
+                let failed = |failure: Failure| TaskStatus { ended: Some((now(), failure.into())), ..begun };
                 let ended = self.attempt(&slot, order, attempt).await.unwrap_or_else(failed);
                 slot.end(ended);
                 // What cannot be removed now is found later, with the strays.
@@ -280,7 +280,7 @@ impl Shared {
             });
         }
         let has_news =
-            |seen: &Option<Sighting>| seen.as_ref().is_some_and(|it| it.started.is_some() || it.ended.is_some());
+            |seen: &Option<TaskStatus>| seen.as_ref().is_some_and(|it| it.started.is_some() || it.ended.is_some());
         seen.wait_for(has_news).await.ok().and_then(|seen| seen.clone()).unwrap_or(begun)
     }
 }
@@ -304,7 +304,7 @@ impl Driver for Docker {
     fn offer(&self) -> Offer {
         let attributes = self.0.standing.borrow().clone().map(|standing| standing.attributes).unwrap_or_default();
         // Only a node that has met a daemon says what it grants, which keeps the descriptions of the others small.
-        let permits = if attributes.is_empty() { Default::default() } else { self.0.plugin.permits() };
+        let permits = if attributes.is_empty() { Default::default() } else { self.0.plugin.privileges() };
         Offer { attributes, permits }
     }
 
@@ -317,18 +317,18 @@ impl Driver for Docker {
         setup: &Setup,
         scope: &mut Scope<'_>,
         attempt: u64,
-    ) -> Result<BoxFuture<'static, Sighting>, Happening> {
+    ) -> Result<BoxFuture<'static, TaskStatus>, TaskEventKind> {
         let shared = self.0.clone();
         if let Some(why) = &shared.off {
-            return Err(Happening::SetupFailed(format!("docker is off: {why}")));
+            return Err(TaskEventKind::SetupFailed(format!("docker is off: {why}")));
         }
-        let order = Order::new(&shared, setup, scope).map_err(Happening::SetupFailed)?;
+        let order = Order::new(&shared, setup, scope).map_err(TaskEventKind::SetupFailed)?;
         let slot = shared.slot(&setup.key());
         slot.abandon.send_replace(false);
         Ok(shared.start(slot, order, attempt).boxed())
     }
 
-    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
+    fn follow(&self, key: String) -> BoxStream<'static, Option<TaskStatus>> {
         let slot = self.0.slot(&key);
         let confirmed = async move {
             tokio::time::timeout(FIRST_ANSWER, slot.running()).await.ok();
@@ -337,8 +337,8 @@ impl Driver for Docker {
         confirmed.flatten_stream().boxed()
     }
 
-    fn news(&self, key: String) -> BoxStream<'static, Happening> {
-        values(self.0.slot(&key).news.subscribe()).filter_map(async |news| news.map(Happening::DriverNews)).boxed()
+    fn news(&self, key: String) -> BoxStream<'static, TaskEventKind> {
+        values(self.0.slot(&key).news.subscribe()).filter_map(async |news| news.map(TaskEventKind::DriverNews)).boxed()
     }
 
     fn abandon(&self, key: &str) {
@@ -399,7 +399,7 @@ impl Driver for Docker {
         Box::pin(async move {
             killed.await;
             for key in supervision::keys(&key) {
-                shared.keeper.forget(&key).await;
+                shared.supervisor.forget(&key).await;
             }
             shared.records.remove::<Container>(&key).await;
             locked(&shared.slots).remove(&key);

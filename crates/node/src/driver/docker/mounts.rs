@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use drover_model::job::{Bind, DockerConfig, DockerMount, MountKind, Propagation};
-use drover_model::permit::Permit;
 use drover_model::plugin::DockerPlugin;
+use drover_model::privilege::Privilege;
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ impl Sources<'_> {
         if real.starts_with(&self.folders.root) || self.plugin.allow_host_paths {
             return Ok(real);
         }
-        let setting = Permit::HostPaths.setting();
+        let setting = Privilege::HostPaths.setting();
         Err(format!("{} is outside the allocation's folder, which needs {setting} on the node", path.display()))
     }
 

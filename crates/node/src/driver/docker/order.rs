@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use drover_keeper::Logs;
 use drover_model::job::interpolate::{Scope, env_name};
 use drover_model::job::{Dns, DockerConfig, Group, Task, Texts};
+use drover_supervisor::Logs;
 use serde_json::Value;
 
 use super::Shared;
@@ -14,10 +14,10 @@ use super::mounts::Sources;
 use super::pins::Pins;
 use super::reference::Reference;
 use super::request::Draft;
+use crate::allocation::Allocation;
 use crate::driver::Setup;
 use crate::ground::Names;
 use crate::redact::Redactor;
-use crate::work::Work;
 
 pub(super) struct Order {
     pub name: String,
@@ -51,7 +51,7 @@ fn shares_sources(group: &Group) -> bool {
 }
 
 /// Whether its `network_mode` names the container of a task in its own allocation.
-fn joins_sibling(config: &DockerConfig, work: &Work) -> bool {
+fn joins_sibling(config: &DockerConfig, work: &Allocation) -> bool {
     let names = |task: &Task| config.network_mode == Some(format!("container:{}-{}", task.name, work.id()));
     work.group().tasks.iter().any(names)
 }
@@ -96,8 +96,8 @@ impl Order {
         redactor: Redactor,
     ) -> Result<Self, String> {
         let (Setup { work, task, folders, .. }, Shared { plugin, node, .. }) = (setup, shared);
-        let granted = plugin.permits();
-        let mut asked = config.permits();
+        let granted = plugin.privileges();
+        let mut asked = config.privileges();
         asked.retain(|&(key, _)| key != "network_mode" || !joins_sibling(&config, work));
         if let Some((key, permit)) = asked.into_iter().find(|(_, permit)| !granted.contains(permit)) {
             return Err(format!("`{key}` asks for {permit}, which needs {} on the node", permit.setting()));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use drover_keeper::{Journal, JournalError};
+use drover_supervisor::{Journal, JournalError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

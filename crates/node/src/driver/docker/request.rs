@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::Mib;
-use drover_model::alloc::PortGrant;
+use drover_model::alloc::AllocatedPort;
 use drover_model::job::interpolate::{Filled, Scope};
 use drover_model::job::{DockerConfig, Glob, HostDevice, Port, Task, Texts, ulimit};
 use drover_model::node::NodeInfo;
-use drover_model::permit::Capabilities;
 use drover_model::plugin::DockerPlugin;
+use drover_model::privilege::Capabilities;
 use serde_json::{Value, json};
 
 use super::mounts::Mounts;
 use super::{NODE_LABEL, TASK_LABEL};
-use crate::work::Work;
+use crate::allocation::Allocation;
 
 /// What the kernel accepts.
 const CPU_SHARES: std::ops::RangeInclusive<u64> = 2..=262_144;
@@ -33,7 +33,7 @@ fn unless_empty(words: &[String]) -> Option<&[String]> {
 }
 
 pub(super) struct Draft<'a> {
-    pub work: &'a Work,
+    pub work: &'a Allocation,
     pub task: &'a Task,
     pub config: &'a DockerConfig,
     pub plugin: &'a DockerPlugin,
@@ -104,7 +104,7 @@ impl Draft<'_> {
         let config = self.config;
         let capabilities = Capabilities::new(&config.cap_add, &config.cap_drop).map_err(|error| error.to_string())?;
         let named =
-            capabilities.effective(&self.plugin.permits()).into_iter().map(|it| format!("CAP_{it}").to_uppercase());
+            capabilities.effective(&self.plugin.privileges()).into_iter().map(|it| format!("CAP_{it}").to_uppercase());
         let device = |HostDevice { host_path, container_path, cgroup_permissions }: &HostDevice| {
             let inside = container_path.as_ref().unwrap_or(host_path);
             json!({ "PathOnHost": host_path, "PathInContainer": inside, "CgroupPermissions": cgroup_permissions })
@@ -216,7 +216,7 @@ impl Draft<'_> {
             return Err(format!("the group has no port labelled {label:?}"));
         }
         let mut bindings = BTreeMap::<_, Vec<_>>::new();
-        for PortGrant { label, task: owner, ip, number } in visible {
+        for AllocatedPort { label, task: owner, ip, number } in visible {
             if owner.is_some() || named.contains(&**label) {
                 let to = work.group().port(owner.as_deref(), label).and_then(Port::mapped_to);
                 let inside = config.port_map.get(&**label).copied().or(to).unwrap_or(*number);

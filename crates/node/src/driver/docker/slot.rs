@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use tokio::sync::watch;
 
-use crate::life::Sighting;
+use crate::lifecycle::TaskStatus;
 
 pub(super) struct Slot {
     pub key: String,
-    pub seen: watch::Sender<Option<Sighting>>,
+    pub seen: watch::Sender<Option<TaskStatus>>,
     /// The container, while Docker is known to run it.
     pub live: watch::Sender<Option<Live>>,
     pub news: watch::Sender<Option<String>>,
@@ -63,7 +63,7 @@ impl Slot {
         });
     }
 
-    pub(super) fn end(&self, last: Sighting) {
+    pub(super) fn end(&self, last: TaskStatus) {
         self.live.send_replace(None);
         self.seen.send_replace(Some(last));
     }

@@ -1,9 +1,9 @@
-//! What the keeper does for one container, by running a `helper`: relay its output, and stop it at its deadline.
+//! What the supervisor does for one container, by running a `helper`: relay its output, and stop it at its deadline.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use drover_keeper::{Ended, Exit, Launch, Logs, Run, StopCommands};
+use drover_supervisor::{Ended, Exit, Launch, Logs, Run, StopCommands};
 use tokio::sync::watch;
 
 use super::container::Container;
@@ -15,7 +15,7 @@ const READY_POLL: Duration = Duration::from_millis(2);
 /// A helper is given up if it lasts this long after its container's exit.
 const HELPER_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The keeper's keys for a task's helpers: the relay's, which is the task's own, then those of the stop and the kill.
+/// The supervisor's keys for a task's helpers: the relay's, which is the task's own, then those of the stop and the kill.
 pub(super) fn keys(task: &str) -> [String; 3] {
     [task.to_owned(), format!("{task}/stop"), format!("{task}/kill")]
 }
@@ -36,26 +36,26 @@ impl Helpers<'_> {
         self.shared.relays.join(&self.container.id)
     }
 
-    /// Tells the keeper how to stop the container. It has no effect on a task without a deadline.
+    /// Tells the supervisor how to stop the container. It has no effect on a task without a deadline.
     pub(super) fn register(&self) {
         let [key, stop, kill] = keys(&self.slot.key);
         let commands =
             StopCommands { stop: self.launch(stop, Action::Stop, None), kill: self.launch(kill, Action::Kill, None) };
-        self.shared.keeper.set_stop_commands(&key, Some(commands));
+        self.shared.supervisor.set_stop_commands(&key, Some(commands));
     }
 
     /// Returns once the relay is attached, or with its end if it came to none.
     pub(super) async fn start_relay(&self, logs: &Logs) -> Option<Ended> {
-        let keeper = &self.shared.keeper;
-        let run = keeper.watch(&self.slot.key).await;
+        let supervisor = &self.shared.supervisor;
+        let run = supervisor.watch(&self.slot.key).await;
         if run.borrow().as_ref().is_some_and(|run| run.attempt < self.container.attempt) {
-            keeper.kill(&self.slot.key).await;
+            supervisor.kill(&self.slot.key).await;
         }
         // Without the folder the relay fails, and Docker's log is copied instead.
         tokio::fs::create_dir_all(&self.shared.relays).await.ok();
         let ready = self.ready_file();
         let action = Action::Relay { ready: &ready, tty: self.container.tty };
-        keeper.start(self.launch(self.slot.key.clone(), action, Some(logs.clone()))).await;
+        supervisor.start(self.launch(self.slot.key.clone(), action, Some(logs.clone()))).await;
         loop {
             let ended = run.borrow().as_ref().and_then(|run| run.ended.clone());
             if ended.is_some() || tokio::fs::try_exists(&ready).await.unwrap_or(false) {
@@ -67,7 +67,7 @@ impl Helpers<'_> {
 
     /// Waits for the relay to end, and returns whether it has relayed all of the container's output.
     pub(super) async fn relay_end(&self) -> bool {
-        let mut run = self.shared.keeper.watch(&self.slot.key).await;
+        let mut run = self.shared.supervisor.watch(&self.slot.key).await;
         let is_over = |run: &Option<Run>| {
             let run = run.as_ref().filter(|run| run.attempt == self.container.attempt);
             self.slot.drops(run.and_then(|run| run.dropping.clone()));
@@ -80,14 +80,14 @@ impl Helpers<'_> {
     /// The same, for a container that has exited.
     pub(super) async fn finish_relay(&self) -> bool {
         let outcome = tokio::time::timeout(HELPER_PATIENCE, self.relay_end()).await;
-        self.shared.keeper.kill(&self.slot.key).await;
+        self.shared.supervisor.kill(&self.slot.key).await;
         outcome.unwrap_or(false)
     }
 
-    /// Whether the keeper has stopped the container, which has exited.
+    /// Whether the supervisor has stopped the container, which has exited.
     pub(super) async fn has_expired(&self) -> bool {
         for key in &keys(&self.slot.key)[1..] {
-            let mut run = self.shared.keeper.watch(key).await;
+            let mut run = self.shared.supervisor.watch(key).await;
             if run.borrow().as_ref().is_none_or(|run| run.attempt != self.container.attempt) {
                 continue;
             }
@@ -107,8 +107,8 @@ impl Helpers<'_> {
 
     /// For a container that has ended. The relay of one that never started would wait for ever.
     pub(super) async fn release(&self) {
-        self.shared.keeper.set_stop_commands(&self.slot.key, None);
-        self.shared.keeper.kill(&self.slot.key).await;
+        self.shared.supervisor.set_stop_commands(&self.slot.key, None);
+        self.shared.supervisor.kill(&self.slot.key).await;
         tokio::fs::remove_file(self.ready_file()).await.ok();
     }
 }

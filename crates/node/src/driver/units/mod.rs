@@ -1,7 +1,7 @@
 //! The drivers of fleet's units. A unit's task runs for as long as the unit is loaded on this node.
 //!
 //! Each loaded unit has a loop that holds it: `systemd` hands it to the machine's manager, and `native` runs a plain
-//! service through the keeper. A loop follows its [`Wish`], and keeps a `record` from which the next agent goes on.
+//! service through the supervisor. A loop follows its [`Wish`], and keeps a `record` from which the next agent goes on.
 
 mod bus;
 mod native;
@@ -14,12 +14,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use drover_keeper::Keeper;
 use drover_model::JobKey;
-use drover_model::event::{Exit, Happening};
+use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{SYSTEMD, Signal, UNIT, UnitState, UnitStatus};
 use drover_model::node::DriverHealth;
+use drover_supervisor::Supervisor;
 use drover_unit::TASK;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -30,10 +30,10 @@ use self::bus::Bus;
 use self::record::{Holder, Record};
 use super::raw_exec::RawExec;
 use super::{Driver, Exec, Setup, Usage, values};
+use crate::allocation::Allocation;
 use crate::config::TaskRules;
-use crate::life::{End, Sighting};
+use crate::lifecycle::{End, TaskStatus};
 use crate::site::now;
-use crate::work::Work;
 
 /// How often a node looks whether systemd has come or gone.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
@@ -57,7 +57,7 @@ struct Shared {
 #[derive(Default)]
 struct Slot {
     wish: watch::Sender<Wish>,
-    seen: watch::Sender<Option<Sighting>>,
+    seen: watch::Sender<Option<TaskStatus>>,
     status: watch::Sender<Option<UnitStatus>>,
 }
 
@@ -85,8 +85,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Units {
     /// Adopts the units that an earlier agent loaded.
-    pub(crate) fn open(dir: &Path, keeper: Keeper, rules: &TaskRules) -> io::Result<Self> {
-        let (raw_exec, bus) = (RawExec { keeper, settings: rules.raw_exec.clone() }, Bus::new(rules.systemd));
+    pub(crate) fn open(dir: &Path, supervisor: Supervisor, rules: &TaskRules) -> io::Result<Self> {
+        let (raw_exec, bus) = (RawExec { supervisor, settings: rules.raw_exec.clone() }, Bus::new(rules.systemd));
         let (slots, turns, loads) = Default::default();
         let units = Self(Arc::new(Shared { raw_exec, bus, dir: dir.into(), slots, turns, loads }));
         for record in Record::all_in(dir)? {
@@ -102,7 +102,7 @@ impl Units {
     }
 
     /// Starts or stops the unit of `work`, if it has one, as its job says now.
-    pub(crate) fn heed(&self, work: &Work) {
+    pub(crate) fn heed(&self, work: &Allocation) {
         let Some(unit) = &work.job.unit else { return };
         let launched = Some(unit.state == UnitState::Launched);
         self.slot(&work.key(TASK))
@@ -131,7 +131,7 @@ impl Units {
     }
 
     /// `native` is how to run it if there is no systemd.
-    async fn load(self, mut record: Record, native: Result<native::Plan, String>) -> Sighting {
+    async fn load(self, mut record: Record, native: Result<native::Plan, String>) -> TaskStatus {
         let (slot, attempt) = (self.slot(&record.key), record.attempt);
         if let Some(seen) = slot.seen.borrow().clone().filter(|seen| seen.attempt >= attempt) {
             return seen;
@@ -147,13 +147,15 @@ impl Units {
         };
         match recorded {
             Ok(()) => self.hold(record, Some(turn)),
-            Err(why) => Sighting { attempt, started: None, ended: Some((now(), End::NotStarted(why))), dropping: None },
+            Err(why) => {
+                TaskStatus { attempt, started: None, ended: Some((now(), End::NotStarted(why))), dropping: None }
+            }
         }
     }
 
-    fn hold(&self, record: Record, turn: Option<OwnedMutexGuard<()>>) -> Sighting {
+    fn hold(&self, record: Record, turn: Option<OwnedMutexGuard<()>>) -> TaskStatus {
         let (shared, slot) = (self.0.clone(), self.slot(&record.key));
-        let seen = Sighting { attempt: record.attempt, started: Some(record.started), ended: None, dropping: None };
+        let seen = TaskStatus { attempt: record.attempt, started: Some(record.started), ended: None, dropping: None };
         slot.seen.send_replace(Some(seen.clone()));
         let loaded = seen.clone();
         tokio::spawn(async move {
@@ -165,7 +167,7 @@ impl Units {
             tokio::fs::remove_file(path).await.ok();
             drop(turn);
             slot.status.send_replace(None);
-            slot.seen.send_replace(Some(Sighting { ended: Some((now(), End::Exited(Exit::Code(0)))), ..loaded }));
+            slot.seen.send_replace(Some(TaskStatus { ended: Some((now(), End::Exited(Exit::Code(0)))), ..loaded }));
         });
         seen
     }
@@ -175,7 +177,7 @@ impl Units {
         let slot = self.slot(&key);
         let Some(attempt) = slot.seen.borrow().as_ref().map(|seen| seen.attempt) else { return };
         slot.wish.send_modify(|wish| wish.unload = attempt);
-        let is_gone = |seen: &Sighting| seen.ended.is_some() || seen.attempt > attempt;
+        let is_gone = |seen: &TaskStatus| seen.ended.is_some() || seen.attempt > attempt;
         slot.seen.subscribe().wait_for(|seen| seen.as_ref().is_none_or(is_gone)).await.ok();
     }
 }
@@ -204,20 +206,20 @@ impl Driver for UnitDriver {
         setup: &Setup,
         scope: &mut Scope<'_>,
         attempt: u64,
-    ) -> Result<BoxFuture<'static, Sighting>, Happening> {
-        let record = Record::new(&setup.work, attempt).map_err(Happening::SetupFailed)?;
-        setup.make_folders().map_err(Happening::SetupFailed)?;
+    ) -> Result<BoxFuture<'static, TaskStatus>, TaskEventKind> {
+        let record = Record::new(&setup.work, attempt).map_err(TaskEventKind::SetupFailed)?;
+        setup.make_folders().map_err(TaskEventKind::SetupFailed)?;
         let native = native::Plan::new(&record, setup, scope, &self.units.0.raw_exec);
         Ok(self.units.clone().load(record, native).boxed())
     }
 
-    fn follow(&self, key: String) -> BoxStream<'static, Option<Sighting>> {
+    fn follow(&self, key: String) -> BoxStream<'static, Option<TaskStatus>> {
         values(self.units.slot(&key).seen.subscribe()).boxed()
     }
 
-    fn news(&self, key: String) -> BoxStream<'static, Happening> {
+    fn news(&self, key: String) -> BoxStream<'static, TaskEventKind> {
         let statuses = values(self.units.slot(&key).status.subscribe());
-        statuses.filter_map(|status| async { Some(Happening::Unit(Box::new(status?))) }).boxed()
+        statuses.filter_map(|status| async { Some(TaskEventKind::Unit(Box::new(status?))) }).boxed()
     }
 
     fn signal(&self, key: String, _attempt: u64, signal: Signal) -> BoxFuture<'static, ()> {
@@ -227,7 +229,7 @@ impl Driver for UnitDriver {
         Box::pin(async move {
             match slot.is_under_systemd() {
                 true => systemd::signal(&shared, &key, signal).await,
-                false => native::signal(&shared.raw_exec.keeper, &key, signal).await,
+                false => native::signal(&shared.raw_exec.supervisor, &key, signal).await,
             }
         })
     }

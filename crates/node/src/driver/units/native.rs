@@ -1,14 +1,14 @@
-//! Holds a plain service without systemd: has the keeper run the commands that its [`Cycle`] asks for.
+//! Holds a plain service without systemd: has the supervisor run the commands that its [`ServiceLifecycle`] asks for.
 
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use drover_keeper::{Command, Keeper, Launch, Logs, Run};
 use drover_model::event::Exit;
 use drover_model::job::interpolate::Scope;
 use drover_model::job::{Glob, Signal, Texts};
-use drover_unit::service::{Cycle, Exec, Host, Process, Service, Wanted, environment_file};
+use drover_supervisor::{Command, Launch, Logs, Run, Supervisor};
+use drover_unit::service::{Exec, Host, OptionalPath, Process, Service, ServiceLifecycle, environment_file};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -22,7 +22,7 @@ use crate::driver::raw_exec::{RawExec, check_user, find_program};
 use crate::site::{now, sleep};
 
 const ENVIRONMENT_FILE_BYTES_MAX: u64 = 1 << 20;
-/// The keeper knows one number for each run. Its low bits count the commands of one attempt of the task.
+/// The supervisor knows one number for each run. Its low bits count the commands of one attempt of the task.
 const SERIAL_BITS: u32 = 40;
 
 /// All that is needed to run the service, and how far it has come.
@@ -31,7 +31,7 @@ pub(super) struct Plan {
     host: Host,
     environment: Texts,
     logs: Option<Logs>,
-    cycle: Cycle,
+    cycle: ServiceLifecycle,
 }
 
 impl Plan {
@@ -45,7 +45,7 @@ impl Plan {
         service(record, &host)?;
         let mut environment = scope.environment().clone();
         environment.retain(|name, _| !settings.denied_envvars.iter().any(|denied| Glob::new(denied).matches(name)));
-        Ok(Self { host, environment, logs: setup.logs(), cycle: Cycle::default() })
+        Ok(Self { host, environment, logs: setup.logs(), cycle: ServiceLifecycle::default() })
     }
 }
 
@@ -54,14 +54,14 @@ fn service(record: &Record, host: &Host) -> Result<Service, String> {
     Service::read(&name, &record.options, host).map_err(|error| error.to_string())
 }
 
-pub(super) async fn signal(keeper: &Keeper, key: &str, signal: Signal) {
-    let run = keeper.watch(key).await.borrow().clone();
+pub(super) async fn signal(supervisor: &Supervisor, key: &str, signal: Signal) {
+    let run = supervisor.watch(key).await.borrow().clone();
     if let Some(run) = run {
-        keeper.signal(key, run.attempt, signal.number()).await;
+        supervisor.signal(key, run.attempt, signal.number()).await;
     }
 }
 
-/// The keeper's key for the main process, or for the other commands.
+/// The supervisor's key for the main process, or for the other commands.
 struct Lane {
     key: String,
     run: watch::Receiver<Option<Run>>,
@@ -69,22 +69,24 @@ struct Lane {
 }
 
 impl Lane {
-    async fn new(keeper: &Keeper, key: String) -> Self {
-        Self { run: keeper.watch(&key).await, key, signalled: None }
+    async fn new(supervisor: &Supervisor, key: String) -> Self {
+        Self { run: supervisor.watch(&key).await, key, signalled: None }
     }
 }
 
 /// Returns once the unit has stopped and is to leave.
 pub(super) async fn hold(shared: &Shared, slot: &Slot, record: Record, plan: Plan) {
-    let keeper = &shared.raw_exec.keeper;
-    let mut lanes =
-        [Lane::new(keeper, record.key.clone()).await, Lane::new(keeper, format!("{}+control", record.key)).await];
+    let supervisor = &shared.raw_exec.supervisor;
+    let mut lanes = [
+        Lane::new(supervisor, record.key.clone()).await,
+        Lane::new(supervisor, format!("{}+control", record.key)).await,
+    ];
     match service(&record, &plan.host) {
         Ok(service) => Held { shared, record, plan, service }.follow(slot, &mut lanes).await,
         Err(why) => tracing::error!("{} is stopped, since {why}", record.job),
     }
     for lane in lanes {
-        keeper.forget(&lane.key).await;
+        supervisor.forget(&lane.key).await;
     }
 }
 
@@ -100,7 +102,7 @@ impl Held<'_> {
         let (mut wishes, mut stored) = (slot.wish.subscribe(), self.plan.cycle.clone());
         loop {
             if let Some(launched) = self.record.heed(*wishes.borrow_and_update()) {
-                self.plan.cycle.wish(&self.service, launched, now());
+                self.plan.cycle.set_launched(&self.service, launched, now());
             }
             // A command is on record before it runs, so that the next agent neither repeats nor loses it.
             if stored != self.plan.cycle {
@@ -126,7 +128,7 @@ impl Held<'_> {
                 Ok(()) = wishes.changed() => {}
                 Ok(()) = main.run.changed() => {}
                 Ok(()) = control.run.changed() => {}
-                () = sleep(stored.time_left(&self.service, now())) => self.plan.cycle.time_is_up(&self.service, now()),
+                () = sleep(stored.time_left(&self.service, now())) => self.plan.cycle.on_timeout(&self.service, now()),
             }
         }
     }
@@ -134,7 +136,8 @@ impl Held<'_> {
     /// Starts `process` if it has not run, signals it if that is due, and tells the cycle if it has ended.
     async fn tend(&mut self, lane: &mut Lane, process: Option<Process>, main_pid: Option<i32>) {
         let Some(process) = process else { return };
-        let (keeper, attempt) = (&self.shared.raw_exec.keeper, self.record.attempt << SERIAL_BITS | process.serial);
+        let (supervisor, attempt) =
+            (&self.shared.raw_exec.supervisor, self.record.attempt << SERIAL_BITS | process.serial);
         let known = lane.run.borrow_and_update().clone().filter(|run| run.attempt >= attempt);
         let run = match known {
             Some(run) => Ok(run),
@@ -147,9 +150,9 @@ impl Held<'_> {
             && lane.signalled.replace((process, signal)) != Some((process, signal))
         {
             match signal {
-                Signal::SigKill => keeper.kill(&lane.key).await,
-                _ if self.service.signals_only_first => keeper.signal(&lane.key, attempt, signal.number()).await,
-                _ => keeper.signal_all(&lane.key, attempt, signal.number()).await,
+                Signal::SigKill => supervisor.kill(&lane.key).await,
+                _ if self.service.signals_only_first => supervisor.signal(&lane.key, attempt, signal.number()).await,
+                _ => supervisor.signal_all(&lane.key, attempt, signal.number()).await,
             }
         }
     }
@@ -161,15 +164,15 @@ impl Held<'_> {
         environment.extend(main_pid.map(|pid| ("MAINPID".into(), pid.to_string())));
         let command = blocking(move || command(&service, &exec, environment, &settings)).await?;
         let launch = Launch { key: key.into(), attempt, command, logs: self.plan.logs.clone() };
-        Ok(self.shared.raw_exec.keeper.start(launch).await)
+        Ok(self.shared.raw_exec.supervisor.start(launch).await)
     }
 }
 
-fn exit(exit: drover_keeper::Exit) -> Result<Exit, String> {
+fn exit(exit: drover_supervisor::Exit) -> Result<Exit, String> {
     match exit {
-        drover_keeper::Exit::Code(code) => Ok(Exit::Code(code)),
-        drover_keeper::Exit::Signal(signal) => Ok(Exit::Signal(signal)),
-        drover_keeper::Exit::NotStarted(why) => Err(why),
+        drover_supervisor::Exit::Code(code) => Ok(Exit::Code(code)),
+        drover_supervisor::Exit::Signal(signal) => Ok(Exit::Signal(signal)),
+        drover_supervisor::Exit::NotStarted(why) => Err(why),
         _ => Ok(Exit::Unknown),
     }
 }
@@ -190,7 +193,7 @@ fn command(service: &Service, exec: &Exec, mut env: Texts, settings: &config::Ra
     let dir = directory(service.working_directory.as_ref(), &env)?;
     let program = find_program(&exec.program, "/".as_ref(), &env).ok_or("there is no such program on this node")?;
     env.extend(service.environment.clone());
-    for Wanted { path, is_optional } in &service.environment_files {
+    for OptionalPath { path, is_optional } in &service.environment_files {
         match read(path) {
             Ok(text) => env.extend(environment_file(&text)),
             Err(error) if *is_optional && error.kind() == io::ErrorKind::NotFound => {}
@@ -208,8 +211,8 @@ fn command(service: &Service, exec: &Exec, mut env: Texts, settings: &config::Ra
     })
 }
 
-fn directory(wanted: Option<&Wanted>, env: &Texts) -> Result<PathBuf, String> {
-    let Some(Wanted { path, is_optional }) = wanted else { return Ok("/".into()) };
+fn directory(wanted: Option<&OptionalPath>, env: &Texts) -> Result<PathBuf, String> {
+    let Some(OptionalPath { path, is_optional }) = wanted else { return Ok("/".into()) };
     match PathBuf::from(env.get("HOME").filter(|_| path == "~").unwrap_or(path)) {
         dir if dir.is_absolute() && dir.is_dir() => Ok(dir),
         _ if *is_optional => Ok("/".into()),

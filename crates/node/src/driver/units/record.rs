@@ -12,8 +12,8 @@ use drover_unit::{TASK, UnitName};
 use serde::{Deserialize, Serialize};
 
 use super::{Wish, native, systemd};
+use crate::allocation::Allocation;
 use crate::site::now;
-use crate::work::Work;
 
 /// Ends each file's name, and is the version of its format.
 const EXTENSION: &str = "v1";
@@ -39,7 +39,7 @@ pub(super) enum Holder {
 }
 
 impl Record {
-    pub(super) fn new(work: &Work, attempt: u64) -> Result<Self, String> {
+    pub(super) fn new(work: &Allocation, attempt: u64) -> Result<Self, String> {
         let unit = work.job.unit.as_ref().ok_or("this driver runs only unit files")?;
         // The name becomes that of a file among systemd's own.
         work.job.id.parse::<UnitName>().map_err(|error| error.to_string())?;

@@ -17,7 +17,7 @@ use drover_model::isolation::Isolation;
 use drover_protocol::secret::digest;
 use serde::{Deserialize, Serialize};
 
-use super::{DOCKER_BRIDGE_PREFIX, INTERFACE, Mapping, Plot, firewall, tool};
+use super::{DOCKER_BRIDGE_PREFIX, INTERFACE, Mapping, NetworkNamespace, firewall, tool};
 
 const LOCK_FILE: &str = "/run/drover-bridge.lock";
 const LOCK_RETRY: Duration = Duration::from_millis(5);
@@ -75,7 +75,7 @@ impl Bridge {
         Self { name, base, prefix, default_bridge: Some(configured) }
     }
 
-    pub(super) async fn connect(&self, plot: &Plot, mappings: &[Mapping]) -> Result<Ipv4Addr, String> {
+    pub(super) async fn connect(&self, plot: &NetworkNamespace, mappings: &[Mapping]) -> Result<Ipv4Addr, String> {
         if let Some(mapping) = mappings.iter().find(|mapping| mapping.ip.is_ipv6()) {
             return Err(format!("the bridge has only IPv4, and the node gives out ports at {}", mapping.ip));
         }
@@ -113,7 +113,7 @@ impl Bridge {
         Ok(address)
     }
 
-    pub(super) async fn disconnect(&self, plot: &Plot) -> Result<(), String> {
+    pub(super) async fn disconnect(&self, plot: &NetworkNamespace) -> Result<(), String> {
         let _turn = turn().await?;
         if plot.has_namespace() {
             // It may never have been made.
@@ -203,7 +203,7 @@ impl Bridge {
     }
 }
 
-fn owner(plot: &Plot) -> String {
+fn owner(plot: &NetworkNamespace) -> String {
     format!("drover-{}", plot.id)
 }
 

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
-use super::{INTERFACE, Mapping, Plot, tool};
+use super::{INTERFACE, Mapping, NetworkNamespace, tool};
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
-use crate::work::Work;
 
 type Plugin = Map<String, Value>;
 
@@ -78,7 +78,7 @@ pub(super) struct Attachment {
 impl Attachment {
     pub(super) async fn new(
         site: &Arc<Site>,
-        work: &Arc<Work>,
+        work: &Arc<Allocation>,
         name: &str,
         mappings: Vec<Mapping>,
     ) -> Result<Self, String> {
@@ -92,7 +92,7 @@ impl Attachment {
         .await
     }
 
-    pub(super) async fn add(&mut self, plot: &Plot) -> Result<Option<IpAddr>, String> {
+    pub(super) async fn add(&mut self, plot: &NetworkNamespace) -> Result<Option<IpAddr>, String> {
         for plugin in &self.chain.plugins {
             let printed = self.call("ADD", plugin, plot).await?;
             self.result =
@@ -104,7 +104,7 @@ impl Attachment {
     }
 
     /// Each plugin gets its turn, even after one has failed.
-    pub(super) async fn delete(&self, plot: &Plot) -> Result<(), String> {
+    pub(super) async fn delete(&self, plot: &NetworkNamespace) -> Result<(), String> {
         let mut outcome = Ok(());
         for plugin in self.chain.plugins.iter().rev() {
             outcome = outcome.and(self.call("DEL", plugin, plot).await.map(drop));
@@ -112,7 +112,7 @@ impl Attachment {
         outcome
     }
 
-    async fn call(&self, verb: &str, plugin: &Plugin, plot: &Plot) -> Result<String, String> {
+    async fn call(&self, verb: &str, plugin: &Plugin, plot: &NetworkNamespace) -> Result<String, String> {
         let mut config = Value::from(plugin.clone());
         (config["name"], config["cniVersion"]) = (json!(self.chain.name), json!(self.chain.cni_version));
         if let Some(result) = &self.result {
@@ -139,7 +139,7 @@ impl Attachment {
 }
 
 /// Who the group is, and its own `cni` block, filled in as for its first task.
-fn args(site: &Site, work: &Arc<Work>) -> Result<String, String> {
+fn args(site: &Site, work: &Arc<Allocation>) -> Result<String, String> {
     let (job, group) = (&work.job, work.group());
     let setup = site.setup(work.clone(), group.tasks.first().map_or("", |task| &task.name))?;
     let (mut scope, id) = (setup.scope()?, work.id().to_string());

@@ -23,9 +23,9 @@ use serde::{Deserialize, Serialize};
 
 use self::bridge::Bridge;
 use super::record;
+use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
-use crate::work::Work;
 
 /// What a group's tasks know their link by.
 pub(crate) const INTERFACE: &str = "eth0";
@@ -77,12 +77,12 @@ enum Wiring {
 
 /// The folder in which the node keeps what concerns one allocation's network.
 #[derive(Debug, Clone)]
-pub(crate) struct Plot {
+pub(crate) struct NetworkNamespace {
     pub id: AllocId,
     pub dir: PathBuf,
 }
 
-impl Plot {
+impl NetworkNamespace {
     pub(crate) fn namespace(&self) -> PathBuf {
         self.dir.join("namespace")
     }
@@ -113,7 +113,7 @@ impl Plot {
         matches!((self.namespace().metadata(), self.dir.metadata()), (Ok(file), Ok(dir)) if file.dev() != dir.dev())
     }
 
-    pub(super) async fn make(&self, site: &Arc<Site>, work: &Arc<Work>, network: &Network) -> Result<(), String> {
+    pub(super) async fn make(&self, site: &Arc<Site>, work: &Arc<Allocation>, network: &Network) -> Result<(), String> {
         if self.has_namespace() && self.record().is_ok_and(|record| record.is_some_and(|record| record.is_whole)) {
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl Plot {
     }
 }
 
-fn mappings(work: &Work, config: &Isolation) -> Vec<Mapping> {
+fn mappings(work: &Allocation, config: &Isolation) -> Vec<Mapping> {
     let mappings = work.placement.grant.ports.iter().map(|port| Mapping {
         ip: port.ip,
         everywhere: config.ports_everywhere && !port.ip.is_loopback(),

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use drover_model::job::source::{Sum, Url};
 use drover_model::job::{ArtifactMode, Texts};
 use drover_protocol::net::Stream;
-use drover_protocol::outside::Trust;
+use drover_protocol::outside::ClientTls;
 use http_body_util::{BodyExt, Empty};
 use hyper::header::{HeaderName, HeaderValue, LOCATION};
 use hyper::{Request, Uri};
@@ -208,7 +208,7 @@ async fn connect(url: &Url, order: &Order) -> Result<Stream, Failure> {
         return Ok(Box::new(stream));
     }
     let insecure = order.insecure;
-    let tls = blocking(move || Trust { skip_verify: insecure, ..Trust::default() }.config())
+    let tls = blocking(move || ClientTls { skip_verify: insecure, ..ClientTls::default() }.config())
         .await
         .map_err(Failure::lasting)?;
     let name = ServerName::try_from(host).map_err(Failure::lasting)?;

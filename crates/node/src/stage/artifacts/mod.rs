@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use drover_model::event::Happening;
+use drover_model::event::TaskEventKind;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::source::{Checksum, Getter, Limits, Source, Sum, without_credentials};
 use drover_model::job::{Artifact, ArtifactMode, Nanos, Texts};
@@ -94,7 +94,7 @@ pub(super) async fn fetch_all(brief: &Brief, setup: &Setup) -> Result<(), String
         if blocking(move || sought.read().is_ok()).await {
             continue;
         }
-        let tell = async |news| brief.tell(Word::News(Happening::Downloading(news))).await;
+        let tell = async |news| brief.tell(Word::News(TaskEventKind::Downloading(news))).await;
         let (mut tries_left, pause) = (setup.task.restart.attempts, setup.task.restart.delay);
         loop {
             tell(format!("Fetching {shown}")).await;

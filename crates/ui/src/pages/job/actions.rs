@@ -7,7 +7,7 @@ use drover_state::{JobRecord, JobStatus};
 use maud::{Markup, html};
 use serde_json::json;
 
-use crate::Visit;
+use crate::PageContext;
 use crate::link::Link;
 use crate::parts::Action;
 
@@ -15,7 +15,7 @@ pub(super) fn api(job: &JobKey) -> Link {
     Link::api("/v1/job").of_job(job)
 }
 
-pub(super) fn of_job(visit: &Visit, record: &JobRecord) -> Markup {
+pub(super) fn of_job(visit: &PageContext, record: &JobRecord) -> Markup {
     let (version, job, key) = (&record.current, record.job(), record.job().key());
     let may = |capability| visit.may(capability, &key.namespace);
     let is_launchable = version.is_parent() && !version.stopped;
@@ -109,7 +109,7 @@ fn switch_unit(unit: &JobKey, is_launched: bool) -> Action {
     }
 }
 
-pub(super) fn scale(visit: &Visit, record: &JobRecord, group: &Group) -> Markup {
+pub(super) fn scale(visit: &PageContext, record: &JobRecord, group: &Group) -> Markup {
     let (job, version) = (record.job(), &record.current);
     let is_scalable = job.unit.is_none() && !job.kind.is_system() && !version.stopped && version.origin.is_none();
     let is_allowed = [ScaleJob, SubmitJob].into_iter().any(|capability| visit.may(capability, &job.namespace));

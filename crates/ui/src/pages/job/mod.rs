@@ -16,7 +16,7 @@ use crate::condition::{Class, Condition, Copies, is_troubled};
 use crate::frame::Section;
 use crate::link::{self, Link};
 use crate::parts::{Count, Masthead, Tone, cpu, facts, file, memory, meter, panel, views, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const GROUPS_MAX: usize = 50;
 
@@ -28,7 +28,7 @@ enum Tab {
     Source,
 }
 
-fn page(visit: &Visit, record: &JobRecord, shown: Tab, body: Markup) -> Page {
+fn page(visit: &PageContext, record: &JobRecord, shown: Tab, body: Markup) -> Page {
     let (version, key) = (&record.current, record.job().key());
     let mut crumbs = vec![("Jobs", Link::to("/ui/jobs"))];
     crumbs.push((&key.namespace, Link::to("/ui/jobs").with("namespace", &key.namespace)));
@@ -76,7 +76,7 @@ pub(super) fn bar(copies: Copies) -> Markup {
     meter(copies.wanted, &shares(copies).map(|(tone, count, _)| (tone, count)))
 }
 
-pub fn overview(visit: &Visit, record: &JobRecord) -> Page {
+pub fn overview(visit: &PageContext, record: &JobRecord) -> Page {
     let (job, key) = (record.job(), record.job().key());
     let condition = visit.census.jobs.condition(&key);
     // A rollout speaks for itself.
@@ -107,7 +107,7 @@ pub fn overview(visit: &Visit, record: &JobRecord) -> Page {
     page(visit, record, Tab::Overview, body)
 }
 
-fn group(visit: &Visit, record: &JobRecord, group: &Group) -> Markup {
+fn group(visit: &PageContext, record: &JobRecord, group: &Group) -> Markup {
     let copies = Copies::of(record, |name| name == group.name);
     let resources = || group.tasks.iter().map(|task| &task.resources);
     let (all_cpu, all_memory) =
@@ -169,7 +169,7 @@ pub(super) fn text(record: &JobRecord) -> (String, bool) {
     }
 }
 
-pub fn source(visit: &Visit, record: &JobRecord) -> Page {
+pub fn source(visit: &PageContext, record: &JobRecord) -> Page {
     let (text, is_its_file) = text(record);
     let values = record.current.source.iter().filter(|it| !it.variable_flags.is_empty() || !it.variables.is_empty());
     let body = html! {

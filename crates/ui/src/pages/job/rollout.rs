@@ -1,13 +1,13 @@
 //! How far the rollout of a job's version has got.
 
 use drover_model::acl::Capability::SubmitJob;
-use drover_model::deployment::{Deployment, Phase};
+use drover_model::deployment::{Deployment, DeploymentPhase};
 use drover_model::reason::Redact;
 use drover_state::JobRecord;
 use maud::{Markup, html};
 use serde_json::json;
 
-use crate::Visit;
+use crate::PageContext;
 use crate::link::Link;
 use crate::parts::{Action, Badge, Tone, meter, prose, when};
 
@@ -15,18 +15,18 @@ const GROUPS_MAX: usize = 50;
 
 pub(super) fn badge(rollout: &Deployment) -> Badge {
     match rollout.phase {
-        Phase::Running => Badge(Tone::Busy, "rolling out"),
-        Phase::Paused => Badge(Tone::Wary, "paused"),
-        Phase::Successful => Badge(Tone::Good, "rolled out"),
-        Phase::Failed(_) => Badge(Tone::Bad, "rollout failed"),
-        Phase::Superseded | Phase::JobStopped => Badge(Tone::Idle, "cut short"),
+        DeploymentPhase::Running => Badge(Tone::Busy, "rolling out"),
+        DeploymentPhase::Paused => Badge(Tone::Wary, "paused"),
+        DeploymentPhase::Successful => Badge(Tone::Good, "rolled out"),
+        DeploymentPhase::Failed(_) => Badge(Tone::Bad, "rollout failed"),
+        DeploymentPhase::Superseded | DeploymentPhase::JobStopped => Badge(Tone::Idle, "cut short"),
     }
 }
 
 /// Nothing, once it has succeeded or was cancelled.
-pub(super) fn progress(visit: &Visit, record: &JobRecord) -> Markup {
+pub(super) fn progress(visit: &PageContext, record: &JobRecord) -> Markup {
     let rollout = visit.state.deployment_for(record.current.revision());
-    let Some(rollout) = rollout.filter(|it| it.is_active() || it.setback().is_some()) else { return html! {} };
+    let Some(rollout) = rollout.filter(|it| it.is_active() || it.failure().is_some()) else { return html! {} };
     html! {
         section #rollout.card.padded.group-bars {
             header {
@@ -48,18 +48,18 @@ pub(super) fn progress(visit: &Visit, record: &JobRecord) -> Markup {
                     }
                 }
             }
-            @if rollout.setback().is_some() { (account(visit, rollout)) }
+            @if rollout.failure().is_some() { (account(visit, rollout)) }
         }
     }
 }
 
-pub(super) fn account(visit: &Visit, rollout: &Deployment) -> Markup {
+pub(super) fn account(visit: &PageContext, rollout: &Deployment) -> Markup {
     let rollout = rollout.clone().redacted(visit.viewer);
     html! { @for line in rollout.to_string().lines() { p { (prose(line)) } } }
 }
 
 fn actions(rollout: &Deployment) -> Markup {
-    let (version, is_paused) = (rollout.version, rollout.phase == Phase::Paused);
+    let (version, is_paused) = (rollout.version, rollout.phase == DeploymentPhase::Paused);
     let url = |verb| Link::api("/v1/deployment").then(verb).then(rollout.id).in_namespace(&rollout.job.namespace);
     let promote = Action::put("Promote", url("promote"), json!({ "All": true }))
         .asking(format!("Promote version {version}?"), "The canaries are accepted, and the other copies are replaced.")

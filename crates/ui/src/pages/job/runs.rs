@@ -5,7 +5,7 @@ use drover_model::launch::{Launch, Outcome, Run};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
-use crate::Visit;
+use crate::PageContext;
 use crate::link::Link;
 use crate::parts::{Badge, Count, Icon, Tone, empty, prose, span, table, when, when_exactly};
 
@@ -26,13 +26,13 @@ fn badge(launch: &Launch) -> Badge {
 }
 
 /// A run is remembered for longer than its job is kept.
-fn link(visit: &Visit, parent: &JobRecord, launch: &Launch) -> Option<Link> {
+fn link(visit: &PageContext, parent: &JobRecord, launch: &Launch) -> Option<Link> {
     let job = JobKey::new(&parent.job().namespace, &launch.run()?.id);
     visit.state.job(&job).map(|_| Link::job(&job))
 }
 
 /// A mark for each, the latest on the right.
-pub(in crate::pages) fn strip(visit: &Visit, record: &JobRecord) -> Markup {
+pub(in crate::pages) fn strip(visit: &PageContext, record: &JobRecord) -> Markup {
     html! {
         div.runs {
             @for launch in launches(record).rev() {
@@ -44,7 +44,7 @@ pub(in crate::pages) fn strip(visit: &Visit, record: &JobRecord) -> Markup {
     }
 }
 
-pub(super) fn recent(visit: &Visit, record: &JobRecord) -> Markup {
+pub(super) fn recent(visit: &PageContext, record: &JobRecord) -> Markup {
     let next = record.next_launch().map(|at| html! { "The next is due " (when(at, visit.now)) "." });
     let Some(children) = record.launches.as_ref().filter(|it| !it.recent.is_empty()).map(|it| it.children) else {
         let help = match record.job().parameterized {

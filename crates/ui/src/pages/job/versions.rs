@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::{Tab, actions, page, rollout};
 use crate::parts::{Action, Paged, diff, when};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const VERSIONS: usize = 6;
 
-pub fn show(visit: &Visit, record: &JobRecord) -> Page {
+pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
     let (state, current) = (visit.state, &record.current);
     let earlier = state.history(record).skip(1).map(Some).chain([None]);
     let versions = Paged::new(visit, state.history(record).zip(earlier), VERSIONS);

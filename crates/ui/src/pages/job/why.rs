@@ -1,18 +1,18 @@
 //! `why`, drawn: a funnel from all nodes down through each rule, beside the lines of the file that make the rules.
 
-use drover_model::deployment::Phase;
-use drover_model::reason::{Condition, CopyWhy, GroupWhy, Hurdle, Obstacle, Standing, Unplaced, Why};
+use drover_model::deployment::DeploymentPhase;
+use drover_model::reason::{AllocCondition, AllocWhy, Condition, FilterStep, GroupWhy, Obstacle, Unplaced, Why};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
 use super::{Tab, page, rollout, text};
 use crate::link::Link;
 use crate::parts::{Count, Mark, Paged, Tone, counted, excerpt, node_link, prose};
-use crate::{Page, Visit};
+use crate::{Page, PageContext};
 
 const GROUPS: usize = 10;
 
-pub fn show(visit: &Visit, record: &JobRecord) -> Page {
+pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
     let why = visit.census.why(&record.job().key(), visit.now, visit.viewer);
     let mut groups: Vec<_> = why.groups.iter().collect();
     groups.sort_by_key(|group| (group.unplaced.is_none(), group.all_running()));
@@ -44,14 +44,14 @@ pub fn show(visit: &Visit, record: &JobRecord) -> Page {
 }
 
 /// The heart of the matter, in a sentence or two.
-pub(in crate::pages) fn in_brief(visit: &Visit, record: &JobRecord) -> Markup {
+pub(in crate::pages) fn in_brief(visit: &PageContext, record: &JobRecord) -> Markup {
     gist(&visit.census.why(&record.job().key(), visit.now, visit.viewer))
 }
 
 fn gist(why: &Why) -> Markup {
     let unplaced = why.groups.iter().find_map(|group| group.unplaced.as_ref());
     let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|copy| !is_fine(copy));
-    let held = why.rollout.as_ref().filter(|it| it.phase != Phase::Running || it.awaits_promotion());
+    let held = why.rollout.as_ref().filter(|it| it.phase != DeploymentPhase::Running || it.awaits_promotion());
     html! {
         @if matches!(why.obstacle, Some(Obstacle::Parent(_))) && why.root().job != why.job {
             (gist(why.root()))
@@ -86,9 +86,12 @@ fn obstacle(why: &Why) -> String {
     Why { groups: Vec::new(), rollout: None, ..why.clone() }.to_string()
 }
 
-fn is_fine(copy: &CopyWhy) -> bool {
+fn is_fine(copy: &AllocWhy) -> bool {
     copy.ailments.is_empty()
-        && matches!(copy.standing, Standing::Running { .. } | Standing::Succeeded | Standing::Starting)
+        && matches!(
+            copy.standing,
+            AllocCondition::Running { .. } | AllocCondition::Succeeded | AllocCondition::Starting
+        )
 }
 
 /// Likely mistakes first, and then what would let a copy be placed.
@@ -110,7 +113,7 @@ fn marks(group: &GroupWhy) -> Vec<Mark> {
     }
 }
 
-fn account(visit: &Visit, subject: &str, group: &GroupWhy) -> Markup {
+fn account(visit: &PageContext, subject: &str, group: &GroupWhy) -> Markup {
     html! {
         section.card.padded {
             h2 { (subject) " " (group.headline()) }
@@ -177,7 +180,7 @@ fn funnel(unplaced: &Unplaced) -> Markup {
     html! {
         ol.funnel {
             li { (band(all, all, all)) div { b { (counted(all, "node", "nodes")) " in question" } } }
-            @for (Hurdle { condition, ruled_out, found, .. }, before) in unplaced.hurdles.iter().zip(before) {
+            @for (FilterStep { condition, ruled_out, found, .. }, before) in unplaced.hurdles.iter().zip(before) {
                 li {
                     (band(before, before.saturating_sub(*ruled_out), all))
                     div {

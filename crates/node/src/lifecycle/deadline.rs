@@ -1,0 +1,31 @@
+//! `max_run_duration`: a group that runs for too long is stopped, whether or not a server can be reached.
+
+use drover_model::Timestamp;
+use drover_model::event::TaskEventKind;
+use drover_model::job::Nanos;
+
+use super::task::Timer;
+use super::{AllocLifecycle, Cause, Rules};
+
+impl AllocLifecycle {
+    /// It runs from the first start of any task, through restarts, until the group begins to end.
+    pub(super) fn deadline(&self) -> Option<Timer> {
+        self.time_limit.filter(|_| self.ending.is_none())
+    }
+
+    /// Starts the timer, follows an edit of its length, and ends the group once it is over.
+    pub(super) fn keep_time(&mut self, rules: &Rules, now: Timestamp) {
+        let first_start = || self.tasks.iter().filter_map(|task| task.state.started).min();
+        let from = self.time_limit.map(|timer| timer.from).or_else(first_start);
+        // A clock that is set back must not end it early.
+        self.time_limit = from.zip(rules.max_run).map(|(from, length)| Timer { from: from.min(now), length });
+        if let Some(timer) = self.deadline().filter(|timer| timer.is_over(now)) {
+            let why = format!("it has timed out, after its `max_run_duration` of {}", Nanos(timer.length));
+            self.begin_end(rules, Cause::TimedOut, Some(TaskEventKind::Aborted(why)), now);
+        }
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.ending.is_some_and(|ending| ending.cause == Cause::TimedOut)
+    }
+}

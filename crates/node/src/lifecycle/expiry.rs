@@ -1,0 +1,30 @@
+//! The end that `stop_on_client_after` demands, which unlike other stops has a time limit as a whole.
+
+use std::time::Duration;
+
+use drover_model::Timestamp;
+use drover_model::alloc::StopCause;
+use drover_model::event::TaskEventKind;
+
+use super::task::{Step, Then, Timer};
+use super::{AllocLifecycle, Cause, Rules};
+
+const WHY: &str = "It is stopped, because its node was out of touch and its group has `stop_on_client_after`";
+
+impl AllocLifecycle {
+    /// Begins the usual stop. The event is of a kind that the servers of release 0.2 can read.
+    pub(crate) fn expire(&mut self, rules: &Rules, now: Timestamp) {
+        self.begin_end(rules, Cause::Told(StopCause::NodeLost), Some(TaskEventKind::DriverNews(WHY.into())), now);
+    }
+
+    /// Kills all that still runs, poststop tasks included, and lets no more start.
+    pub(crate) fn kill(&mut self, rules: &Rules, now: Timestamp) {
+        self.expire(rules, now);
+        self.hurry();
+        for task in &mut self.tasks {
+            if matches!(task.step, Step::Running | Step::Draining(..) | Step::Signalled(..)) {
+                task.step = Step::Signalled(Timer { from: now, length: Duration::ZERO }, Then::End);
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Passes: what stands for a token in a browser, so that the token itself is never kept there.
+
+use drover_model::trust::Digest;
+use drover_model::{AccessorId, Index, Timestamp};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{AccessRejection, Rejection, State, Txn};
+
+/// How many passes one token may have. A further one ends that which would expire first.
+const PER_TOKEN_MAX: usize = 64;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sessions {
+    /// By the hash of its secret.
+    all: OrdMap<Digest, Session>,
+    pub(crate) modified: Index,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub token: AccessorId,
+    pub expires: Timestamp,
+    pub kind: SessionKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum SessionKind {
+    /// It is good for nothing but to be exchanged, once, for a session.
+    Link,
+    /// Its secret opens pages. Calls to the API also need the key that has this hash.
+    Session { key: Digest },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum SessionCommand {
+    /// `link` is used up by this, and must still be good.
+    Grant {
+        secret: Digest,
+        pass: Session,
+        link: Option<Digest>,
+    },
+    End(Digest),
+}
+
+impl State {
+    /// The pass with this secret, unless it has expired.
+    pub fn session(&self, secret: &Digest, now: Timestamp) -> Option<&Session> {
+        self.sessions.all.get(secret).filter(|pass| now < pass.expires)
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn session(&mut self, command: &SessionCommand) -> Result<(), Rejection> {
+        match command {
+            SessionCommand::Grant { secret, pass, link } => self.grant(*secret, pass, link.as_ref())?,
+            SessionCommand::End(secret) => drop(self.state.sessions.all.remove(secret)),
+        }
+        self.state.sessions.modified = self.now.index;
+        Ok(())
+    }
+
+    fn grant(&mut self, secret: Digest, pass: &Session, link: Option<&Digest>) -> Result<(), Rejection> {
+        let (state, now) = (&*self.state, self.now.at);
+        state.token(pass.token).ok_or(AccessRejection::NoSuchToken(pass.token))?;
+        let is_good =
+            |link| state.session(link, now).is_some_and(|it| it.kind == SessionKind::Link && it.token == pass.token);
+        if !link.is_none_or(is_good) {
+            return Err(Rejection::SpentLink);
+        }
+        let is_void = |&(secret, it): &(&Digest, &Session)| {
+            Some(secret) == link || it.expires <= now || state.token(it.token).is_none()
+        };
+        let (void, mut kept): (Vec<_>, Vec<_>) = state.sessions.all.iter().partition(is_void);
+        kept.retain(|(_, it)| it.token == pass.token);
+        let surplus = kept.iter().min_by_key(|(_, it)| it.expires).filter(|_| kept.len() >= PER_TOKEN_MAX);
+        for ended in void.iter().chain(surplus).map(|&(secret, _)| *secret).collect::<Vec<_>>() {
+            self.state.sessions.all.remove(&ended);
+        }
+        self.state.sessions.all.insert(secret, pass.clone());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::acl::{Permissions, Token};
+
+    use super::*;
+    use crate::{AccessCommand, Command};
+
+    const TOKEN: AccessorId = AccessorId::from_bits(1);
+    const SESSION: SessionKind = SessionKind::Session { key: Digest([0; 32]) };
+
+    fn with_token() -> State {
+        let (secret, name, powers) = (Digest([0; 32]), String::new(), Permissions::Management);
+        let token = Token { accessor: TOKEN, secret, name, powers, global: true, expires: None };
+        let mut state = State::default();
+        state.apply(Timestamp(0), &Command::Access(AccessCommand::CreateToken(token))).unwrap();
+        state
+    }
+
+    /// Each pass is good for 100 nanoseconds.
+    fn grant(state: &mut State, at: i64, secret: u8, kind: SessionKind, link: Option<u8>) -> Result<(), Rejection> {
+        let pass = Session { token: TOKEN, expires: Timestamp(at + 100), kind };
+        let command =
+            SessionCommand::Grant { secret: Digest([secret; 32]), pass, link: link.map(|it| Digest([it; 32])) };
+        state.apply(Timestamp(at), &Command::Session(command)).map(drop)
+    }
+
+    #[test]
+    fn a_link_works_once_and_not_late() {
+        let mut state = with_token();
+        grant(&mut state, 0, 1, SessionKind::Link, None).unwrap();
+        grant(&mut state, 0, 2, SessionKind::Link, None).unwrap();
+        assert_eq!(grant(&mut state, 50, 3, SESSION, Some(1)), Ok(()));
+        assert_eq!(grant(&mut state, 50, 4, SESSION, Some(1)), Err(Rejection::SpentLink));
+        assert_eq!(grant(&mut state, 100, 4, SESSION, Some(2)), Err(Rejection::SpentLink));
+        assert_eq!(grant(&mut state, 100, 4, SESSION, Some(3)), Err(Rejection::SpentLink), "a session is no link");
+    }
+
+    #[test]
+    fn passes_do_not_pile_up() {
+        let mut state = with_token();
+        (0..70).for_each(|number| grant(&mut state, number.into(), number, SESSION, None).unwrap());
+        assert_eq!(Vec::from_iter(state.sessions.all.keys().map(|secret| secret.0[0])), Vec::from_iter(6..70));
+        grant(&mut state, 500, 99, SESSION, None).unwrap();
+        assert_eq!(state.sessions.all.len(), 1);
+    }
+}
