@@ -1,0 +1,1 @@
+//! drover's commands and their output.

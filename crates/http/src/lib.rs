@@ -1,0 +1,1 @@
+//! The HTTP client that drover uses for other programs.

@@ -1,0 +1,1 @@
+//! Allocations' own networks: bridges, CNI and the firewall.

@@ -1,0 +1,1 @@
+//! Typed requests and answers of drover's HTTP API.
