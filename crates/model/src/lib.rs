@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod alloc;
+pub mod artifact;
 pub mod consul;
 pub mod deployment;
 pub mod drain;

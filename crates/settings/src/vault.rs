@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::{Diagnostic, Node};
-use drover_model::job::source::Limits;
+use drover_model::artifact::Limits;
 
 use crate::section::Section;
 use crate::value::{FromNode, Result};

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 use super::{Call, Function, MANY, makes};
 use crate::Value;
 use crate::eval::budget::Result;
@@ -13,88 +15,82 @@ pub(super) const ALL: &[Function] = &[
     makes("cidrsubnets", 1..=MANY, cidrsubnets),
 ];
 
-#[derive(Clone, Copy)]
-struct Prefix {
-    first: u128,
-    host_bits: u32,
-    address_bits: u32,
+/// The first argument, without its host bits.
+fn prefix(call: &Call<'_>) -> Result<IpNet> {
+    let prefix = call.text(0)?.parse::<IpNet>().map_err(|_| call.fail("needs a prefix such as \"10.0.0.0/16\""))?;
+    Ok(prefix.trunc())
 }
 
-fn low_bits(count: u32) -> u128 {
-    u128::MAX.checked_shr(128 - count).unwrap_or(0)
+fn to_bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
 }
 
-impl Prefix {
-    fn of(call: &Call<'_>) -> Result<Self> {
-        Self::parse(&call.text(0)?).ok_or_else(|| call.fail("needs a prefix such as \"10.0.0.0/16\""))
-    }
+/// The address with these bits, if it lies in `prefix`.
+fn address_in(prefix: IpNet, bits: u128) -> Option<IpAddr> {
+    let address = match prefix {
+        IpNet::V4(_) => Ipv4Addr::from_bits(bits.try_into().ok()?).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(bits).into(),
+    };
+    prefix.contains(&address).then_some(address)
+}
 
-    fn parse(text: &str) -> Option<Self> {
-        let (address, length) = text.split_once('/')?;
-        let (address, address_bits) = match address.parse().ok()? {
-            IpAddr::V4(address) => (u128::from(address.to_bits()), 32u32),
-            IpAddr::V6(address) => (address.to_bits(), 128),
-        };
-        let host_bits = address_bits.checked_sub(length.parse().ok()?)?;
-        Some(Self { first: address & !low_bits(host_bits), host_bits, address_bits })
-    }
+/// The first subnet of `prefix` that has `more_bits` more bits of prefix.
+fn first_subnet(prefix: IpNet, more_bits: u32) -> Option<IpNet> {
+    let length = prefix.prefix_len().checked_add(more_bits.try_into().ok()?)?;
+    IpNet::new(prefix.network(), length).ok()
+}
 
-    fn last(self) -> u128 {
-        self.first | low_bits(self.host_bits)
-    }
+fn nth_subnet(prefix: IpNet, more_bits: u32, number: u128) -> Option<IpNet> {
+    let first = first_subnet(prefix, more_bits)?;
+    let offset = to_bits(first.hostmask()).checked_mul(number)?.checked_add(number)?;
+    let start = address_in(prefix, to_bits(prefix.network()).checked_add(offset)?)?;
+    IpNet::new(start, first.prefix_len()).ok()
+}
 
-    fn address(self, bits: u128) -> String {
-        if self.address_bits == 32 {
-            Ipv4Addr::from_bits(bits as u32).to_string()
-        } else {
-            Ipv6Addr::from_bits(bits).to_string()
-        }
-    }
-
-    /// The first subnet with `more_bits` more of prefix that starts at or after `from`.
-    fn subnet(self, more_bits: u32, from: u128) -> Option<Self> {
-        let host_bits = self.host_bits.checked_sub(more_bits)?;
-        let first = from.checked_add(low_bits(host_bits))? & !low_bits(host_bits);
-        (first <= self.last()).then_some(Self { first, host_bits, ..self })
-    }
-
-    fn written(self) -> String {
-        format!("{}/{}", self.address(self.first), self.address_bits - self.host_bits)
-    }
+/// The first subnet with `more_bits` more bits of prefix that starts after `previous` ends.
+fn next_subnet(prefix: IpNet, more_bits: u32, previous: IpNet) -> Option<IpNet> {
+    let length = first_subnet(prefix, more_bits)?.prefix_len();
+    let overlapping = IpNet::new(previous.broadcast(), length).ok()?;
+    IpNet::new(address_in(prefix, to_bits(overlapping.broadcast()).checked_add(1)?)?, length).ok()
 }
 
 fn cidrhost(call: &Call<'_>) -> Result<Value> {
-    let (prefix, number) = (Prefix::of(call)?, call.integer::<i128>(1)?);
-    let host =
-        if number < 0 { prefix.last().checked_add_signed(number + 1) } else { prefix.first.checked_add_signed(number) };
-    let host = host.filter(|host| (prefix.first..=prefix.last()).contains(host));
-    Ok(Value::string(prefix.address(host.ok_or_else(|| call.fail(format_args!("has no room for host {number}")))?)))
+    let prefix = prefix(call)?;
+    let number = call.integer::<i128>(1)?;
+    let bits = if number < 0 {
+        to_bits(prefix.broadcast()).checked_add_signed(number + 1)
+    } else {
+        to_bits(prefix.network()).checked_add_signed(number)
+    };
+    let host = bits.and_then(|bits| address_in(prefix, bits));
+    Ok(Value::string(host.ok_or_else(|| call.fail(format_args!("has no room for host {number}")))?.to_string()))
 }
 
 fn cidrnetmask(call: &Call<'_>) -> Result<Value> {
-    let prefix = Prefix::of(call)?;
-    Ok(Value::string(prefix.address(!low_bits(prefix.host_bits))))
+    Ok(Value::string(prefix(call)?.netmask().to_string()))
 }
 
 fn cidrsubnet(call: &Call<'_>) -> Result<Value> {
-    let (prefix, more_bits, number) = (Prefix::of(call)?, call.integer(1)?, call.integer::<u128>(2)?);
-    let subnet = || {
-        let size = low_bits(prefix.host_bits.checked_sub(more_bits)?).saturating_add(1);
-        prefix.subnet(more_bits, prefix.first.checked_add(number.checked_mul(size)?)?)
-    };
-    Ok(Value::string(subnet().ok_or_else(|| call.fail(format_args!("has no room for subnet {number}")))?.written()))
+    let prefix = prefix(call)?;
+    let more_bits = call.integer(1)?;
+    let number = call.integer(2)?;
+    let subnet = nth_subnet(prefix, more_bits, number);
+    Ok(Value::string(subnet.ok_or_else(|| call.fail(format_args!("has no room for subnet {number}")))?.to_string()))
 }
 
 fn cidrsubnets(call: &Call<'_>) -> Result<Value> {
-    let prefix = Prefix::of(call)?;
-    let mut next = Some(prefix.first);
+    let prefix = prefix(call)?;
     let mut subnets = Vec::new();
     for index in 1..call.arguments.len() {
         let more_bits = call.integer(index)?;
-        let subnet = next.and_then(|from| prefix.subnet(more_bits, from));
-        let subnet = subnet.ok_or_else(|| call.fail(format_args!("has no room for subnet {index}")))?;
-        next = subnet.last().checked_add(1);
-        subnets.push(subnet.written());
+        let subnet = match subnets.last() {
+            None => first_subnet(prefix, more_bits),
+            Some(&previous) => next_subnet(prefix, more_bits, previous),
+        };
+        subnets.push(subnet.ok_or_else(|| call.fail(format_args!("has no room for subnet {index}")))?);
     }
-    Ok(call.strings(subnets))
+    Ok(call.strings(subnets.iter().map(IpNet::to_string)))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::artifact::{BadSource, Getter, Source};
 use crate::job::problem::Problems;
-use crate::job::source::{BadSource, Getter, Source};
 use crate::job::{Artifact, ArtifactMode, ChangeMode, FieldPath, Identity, Secret, Signal, Task, Vault};
 
 const BLOCKS_MAX: usize = 100;
