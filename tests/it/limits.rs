@@ -5,9 +5,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::api::Sent;
-use crate::artifacts::{Files, complaint, output};
-use crate::harness::{Cluster, DROVER, OPEN, RAW_EXEC_ONLY, Ran, client_block, server_block, shell_job, until};
+use crate::support::artifacts::{FileServer, task_failure, task_output};
+use crate::support::http::RawRequest;
+use crate::support::jobspec::shell_job;
+use crate::support::{Cluster, DROVER, NO_ACL, Output, RAW_EXEC_ONLY, client_block, fresh_ip, server_block, until};
 
 /// Runs its arguments within 768 MiB and two minutes of CPU, which leaves room for a build without optimisation.
 const CAPPED: [&str; 4] = ["/bin/sh", "-c", "ulimit -d 786432 && ulimit -t 120 && exec \"$@\"", "capped"];
@@ -18,8 +19,13 @@ fn refuses(command: &str, file: &str, text: &str, words: &str) {
     folder.write(file, text);
     let mut capped = Command::new(CAPPED[0]);
     capped.args(&CAPPED[1..]).arg(DROVER).args(command.split(' ')).env_clear().current_dir(folder.path(""));
-    let ran = Ran::of(&mut capped);
-    assert!(ran.code == 1 && ran.stderr.contains(words), "{words}: exit {}: {:.2000}", ran.code, ran.stderr);
+    let result = Output::of(&mut capped);
+    assert!(
+        result.code == 1 && result.stderr.contains(words),
+        "{words}: exit {}: {:.2000}",
+        result.code,
+        result.stderr
+    );
 }
 
 fn with_task(body: &str) -> String {
@@ -95,7 +101,7 @@ fn capped_node(client: &str) -> Cluster {
 
 fn capped_agent(settings: &str) -> Cluster {
     let mut cluster = Cluster::new();
-    let agent = cluster.prepare("solo", crate::harness::fresh_ip(), &[OPEN, &server_block(1, ""), settings].concat());
+    let agent = cluster.prepare("solo", fresh_ip(), &[NO_ACL, &server_block(1, ""), settings].concat());
     agent.launcher = CAPPED.map(String::from).into();
     // Each thread's stack counts towards the cap.
     agent.env.push(("TOKIO_WORKER_THREADS".into(), "2".into()));
@@ -120,7 +126,7 @@ fn an_agent_refuses_what_is_past_a_limit_and_carries_on() {
     refuses("PUT", "/v1/var/a", json!({"Items": {"a": "a".repeat(70_000)}}).to_string(), "64 KiB");
     refuses("GET", &format!("/v1/jobs?filter={}", "(".repeat(1000)), String::new(), "limit of 32");
     refuses("GET", &format!("/v1/jobs?filter={}", "a".repeat(10_000)), String::new(), "limit of 8192");
-    let head = Sent::new(agent, &format!("GET /v1/jobs HTTP/1.0{}", "\r\nA: b".repeat(200)));
+    let head = RawRequest::new(agent, &format!("GET /v1/jobs HTTP/1.0{}", "\r\nA: b".repeat(200)));
     assert!(head.text().contains(" 431 "));
 
     agent.put("/v1/jobs", &shell_job("web", "service", 0, ""));
@@ -138,17 +144,17 @@ fn an_archive_past_a_limit_fails_its_task_and_the_node_carries_on() {
         mkdir many; (cd many; touch $(seq 201)); tar czf many.tgz many
         mkdir -p deep/$(seq -s / 101); tar czf deep.tgz deep
         echo noted > note; gzip note"#;
-    let files = Files::start(&cluster, script);
+    let files = FileServer::start(&cluster, script);
     for (archive, words) in [
         ("large.gz", "decompression_size_limit"),
         ("large.tgz", "decompression_size_limit"),
         ("many.tgz", "decompression_file_count_limit"),
         ("deep.tgz", "over 100 deep"),
     ] {
-        let told = complaint(&cluster, &[files.artifact(archive, "")]);
+        let told = task_failure(&cluster, &[files.artifact(archive, "")]);
         assert!(told.contains(words), "{archive}: {told}");
     }
-    assert_eq!(output(&cluster, "cat local/note", &[files.artifact("note.gz", "")]), "noted\n");
+    assert_eq!(task_output(&cluster, "cat local/note", &[files.artifact("note.gz", "")]), "noted\n");
 }
 
 #[test]
@@ -161,10 +167,10 @@ fn a_template_past_a_limit_fails_its_task_and_the_node_carries_on() {
         (r#"{{$a := "a"}}{{range 60}}{{$a = print $a $a}}{{end}}"#, "limit of 16 MiB"),
         ("{{range 100000}}{{range 100000}}{{end}}{{end}}", "rendering takes"),
     ] {
-        let told = complaint(&cluster, &template(data));
+        let told = task_failure(&cluster, &template(data));
         assert!(told.contains(words), "{data}: {told}");
     }
-    assert_eq!(output(&cluster, "cat local/a", &template("{{range 3}}a{{end}}")), "aaa");
+    assert_eq!(task_output(&cluster, "cat local/a", &template("{{range 3}}a{{end}}")), "aaa");
 }
 
 #[test]
@@ -181,7 +187,7 @@ fn clients_that_never_finish_a_request_keep_nobody_else_waiting() {
     let cluster = capped_server();
     let agent = cluster.live();
     let mut slow =
-        Vec::from_iter((0..90).map(|_| Sent::new(agent, "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 8000000")));
+        Vec::from_iter((0..90).map(|_| RawRequest::new(agent, "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 8000000")));
     slow.iter_mut().for_each(|sent| sent.0.write_all(b"{").unwrap());
     agent.put("/v1/jobs", &shell_job("web", "service", 0, ""));
     until("the job is listed", || agent.get("/v1/jobs")[0]["ID"] == "web");

@@ -1,0 +1,122 @@
+//! Every path to a new version of a job is held to the same rules, on the job as it will run.
+
+use serde_json::{Value, json};
+
+use crate::support::acl::{User, cluster_with_acl};
+use crate::support::jobspec::shell_job;
+use crate::support::{Output, until};
+
+#[track_caller]
+fn assert_refused((status, message): (u16, String), wanted: u16, words: &str) {
+    assert!(status == wanted && message.contains(words), "{status}: {message}");
+}
+
+fn scale(user: &User, job: &str, count: u32) -> (u16, String) {
+    user.call("PUT", &format!("/v1/job/{job}/scale"), json!({"Count": count, "Target": {"Group": "g"}}))
+}
+
+#[test]
+fn no_path_mounts_a_volume_that_the_token_may_not() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    let rules = "namespace \"default\" { policy = \"write\" }\nhost_volume \"data[0]\" { policy = \"write\" }";
+    let user = root.with_policy("first", rules);
+    let autoscaler = root.with_policy("autoscaler", r#"namespace "default" { policy = "scale" }"#);
+    let job = |name, count, per_alloc| {
+        let mut job = shell_job(name, "service", count, "exec sleep 600");
+        let group = &mut job["Job"]["TaskGroups"][0];
+        group["Update"] = json!({"MaxParallel": 0});
+        group["Volumes"] = json!({"v": {"Type": "host", "Source": "data", "PerAlloc": per_alloc}});
+        job
+    };
+    assert_refused(user.call("PUT", "/v1/jobs", job("db", 3, true)), 403, "data[1]");
+    assert_refused(user.call("PUT", "/v1/job/db/plan", job("db", 3, true)), 403, "data[1]");
+    user.ok("PUT", "/v1/jobs", job("db", 1, true));
+    assert_refused(scale(&user, "db", 3), 403, "data[1]");
+    assert_eq!(scale(&root, "db", 3).0, 200);
+
+    let mut preserving = job("db", 1, true);
+    preserving["PreserveCounts"] = true.into();
+    assert_refused(user.call("PUT", "/v1/jobs", preserving), 403, "data[1]");
+    assert_eq!(scale(&autoscaler, "db", 2).0, 200, "fewer allocations mount nothing new");
+    assert_refused(user.call("PUT", "/v1/job/db/revert", json!({"JobVersion": 1})), 403, "data[1]");
+    user.ok("DELETE", "/v1/job/db", Value::Null);
+    assert_refused(user.call("PUT", "/v1/job/db/start", json!({})), 403, "data[1]");
+
+    root.ok("PUT", "/v1/jobs", job("web", 1, false));
+    assert_eq!(scale(&autoscaler, "web", 3).0, 200, "the submitter has answered for that volume");
+}
+
+#[test]
+fn a_disabled_network_mode_is_judged_on_where_tasks_run() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    let plain = |name, kind| {
+        let mut job = shell_job(name, kind, 2, "true");
+        job["Job"]["Datacenters"] = json!(["nowhere"]);
+        job["Job"]["TaskGroups"][0]["Update"] = if kind == "service" { json!({"MaxParallel": 0}) } else { Value::Null };
+        job
+    };
+    let mut on_demand = plain("on-demand", "batch");
+    on_demand["Job"]["ParameterizedJob"] = json!({"Payload": "optional"});
+    let mut timed = plain("timed", "batch");
+    timed["Job"]["Periodic"] = json!({"Enabled": true, "Spec": "* * * * * * *"});
+    for job in [plain("web", "service"), on_demand, timed] {
+        root.ok("PUT", "/v1/jobs", job);
+    }
+    root.ok("PUT", "/v1/namespace/default", json!({"Capabilities": {"DisabledNetworkModes": ["host"]}}));
+
+    let host = "does not allow the network mode \"host\"";
+    assert_refused(root.call("PUT", "/v1/jobs", plain("new", "service")), 400, host);
+    assert_refused(root.call("PUT", "/v1/job/on-demand/dispatch", json!({})), 400, host);
+    assert_refused(root.call("PUT", "/v1/job/timed/periodic/force", json!({})), 400, host);
+    assert_refused(scale(&root, "web", 3), 400, host);
+    assert_eq!(scale(&root, "web", 1).0, 200);
+    until("its launches are skipped", || root.get("/v1/job/timed/why").to_string().contains("NotAllowed"));
+    let option = json!({"section": "Service", "name": "ExecStart", "value": "/bin/true"});
+    let unit = json!({"desiredState": "launched", "options": [option]}).to_string();
+    let headers = [("X-Nomad-Token", &*root.token), ("Content-Type", "application/json")];
+    assert_refused(
+        root.agent.request("PUT", "/fleet/v1/units/a.service", &headers, unit.as_bytes()),
+        400,
+        "network mode",
+    );
+
+    let container = |mode: Option<&str>| {
+        let mut job = plain("box", "service");
+        let group = &mut job["Job"]["TaskGroups"][0];
+        group["Tasks"][0]["Driver"] = "docker".into();
+        group["Tasks"][0]["Config"] = json!({"image": "busybox:1"});
+        if let Some(mode) = mode {
+            group["Networks"] = json!([{"Mode": "bridge"}]);
+            group["Tasks"][0]["Config"]["network_mode"] = mode.into();
+        }
+        root.call("PUT", "/v1/jobs", job)
+    };
+    assert_refused(container(Some("host")), 400, host);
+    assert_refused(container(Some("${meta.network}")), 400, "only the node can name");
+    assert_eq!([container(None).0, container(Some("none")).0], [200, 200]);
+}
+
+#[test]
+fn a_command_refuses_a_general_flag_that_it_would_drop() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    let cli = |line: &str| {
+        let mut command = cluster.command(&Vec::from_iter(line.split(' ')));
+        Output::of(command.env("DROVER_TOKEN", &root.token).env("DROVER_NAMESPACE", "default"))
+    };
+    for line in ["acl token create -type=management -namespace=shop", "-namespace=shop node status", "version -token=x"]
+    {
+        let result = cli(line);
+        assert!(result.code == 1 && result.stderr.contains("so it takes no `-"), "{line}: {result:#?}");
+    }
+    assert_eq!(root.column("/v1/acl/tokens", "AccessorID").len(), 1);
+    cli("node status -region=global -no-color").ok();
+
+    cluster.write("rules.hcl", r#"node { policy = "read" }"#);
+    cli("acl policy apply loose rules.hcl").ok();
+    cli("acl policy apply -namespace=shop attached rules.hcl").ok();
+    assert_eq!(root.get("/v1/acl/policy/loose")["JobACL"], Value::Null);
+    assert_eq!(root.get("/v1/acl/policy/attached")["JobACL"]["Namespace"], "shop");
+}

@@ -1,0 +1,5 @@
+//! Several servers: membership, elections, backups and faults.
+
+mod authority;
+mod faults;
+mod membership;

@@ -1,0 +1,4 @@
+//! fleet's unit files.
+
+mod native;
+mod systemd;

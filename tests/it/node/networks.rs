@@ -1,0 +1,284 @@
+//! Groups with networks of their own. The agents run in a namespace that stands for their machine.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::docker::DockerNode;
+use crate::support::jobspec::{exec_task, job, job_in, nomad_service, task};
+use crate::support::{Cluster, NO_ACL, Output, client_block, fresh_ip, server_block, until, until_some};
+
+const MACHINE: &str = "192.0.2.1";
+const NEIGHBOUR: &str = "192.0.2.2";
+
+/// A machine that forwards nothing unless told to, as under Docker, and a neighbour on its network.
+struct Machine {
+    cluster: Cluster,
+    /// The namespaces of the two.
+    names: [String; 2],
+}
+
+impl Machine {
+    fn new() -> Self {
+        let id = fresh_ip();
+        let machine =
+            Self { cluster: Cluster::new(), names: ["own", "next"].map(|it| format!("drover-test-{id}-{it}")) };
+        let [own, next] = &machine.names;
+        Output::of(Command::new("sh").args(["-ec", &format!("ip netns add {own}; ip netns add {next}")])).ok();
+        let up = |address| format!("ip address add {address}/24 dev lan; ip link set lan up; ip link set lo up");
+        machine
+            .sh(
+                0,
+                &format!(
+                    "ip link add lan type veth peer name lan netns {next}; {}; iptables -P FORWARD DROP",
+                    up(MACHINE)
+                ),
+            )
+            .ok();
+        machine.sh(1, &up(NEIGHBOUR)).ok();
+        machine
+    }
+
+    /// Starts a cluster of one, whose ports are at `interface`.
+    fn start(&mut self, name: &str, interface: &str, client: &str) {
+        let client = client_block(client).replace("\"lo\"", &format!("{interface:?}"));
+        let agent = self.cluster.prepare(name, fresh_ip(), &[NO_ACL, &server_block(1, ""), &client].concat());
+        agent.netns = Some(self.names[0].clone());
+        agent.start();
+    }
+
+    /// On the machine (0) or its neighbour (1).
+    fn sh(&self, on: usize, script: &str) -> Output {
+        Output::of(Command::new("nsenter").args([&format!("--net=/run/netns/{}", self.names[on]), "sh", "-ec", script]))
+    }
+
+    fn cli(&self, agent: usize, args: &[&str]) -> Output {
+        let agent = &self.cluster.agents[agent];
+        Output::of(agent.local_command().env("DROVER_ADDR", agent.url()).args(args))
+    }
+
+    /// The id of the allocation of `j`, once it has this status.
+    #[track_caller]
+    fn await_status(&self, agent: usize, status: &str) -> String {
+        until_some(&format!("j is {status}"), || {
+            let allocs: Value = serde_json::from_str(&self.cli(agent, &["job", "allocs", "-json", "j"]).stdout).ok()?;
+            Some(allocs.as_array()?.iter().find(|alloc| alloc["ClientStatus"] == status)?["ID"].as_str()?.to_owned())
+        })
+    }
+
+    #[track_caller]
+    fn run(&self, agent: usize, blocks: &[&str]) -> String {
+        self.cluster.write("j.hcl", &job("service", blocks));
+        until("the job is taken", || self.cli(agent, &["job", "run", "-detach", "../j.hcl"]).code == 0);
+        self.await_status(agent, "running")
+    }
+
+    #[track_caller]
+    fn stop(&self, agent: usize) {
+        until("the job is stopped", || self.cli(agent, &["job", "stop", "-detach", "j"]).code == 0);
+        self.await_status(agent, "complete");
+    }
+
+    fn inside(&self, alloc: &str, task: &str, script: &str) -> String {
+        self.cli(0, &["alloc", "exec", "-task", task, alloc, "sh", "-c", script]).stdout
+    }
+
+    /// Its links, its rules, and what is mounted for its agents.
+    fn traces(&self) -> String {
+        let listed = self.sh(0, "ip -brief link | cut -d' ' -f1; iptables-save | grep '^-A' || true").ok();
+        format!("{listed}{:?}", self.cluster.mounts())
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        for name in &self.names {
+            let _ = Command::new("ip").args(["netns", "delete", name]).status();
+        }
+    }
+}
+
+/// Answers every connection to port 80 with `word`.
+fn serve(word: &str) -> String {
+    format!("exec busybox nc -ll -p 80 -e echo {word}")
+}
+
+fn ask(address: &str, port: u16) -> String {
+    format!("busybox nc -w 2 {address} {port} </dev/null")
+}
+
+fn network(mode: &str, port: u16, more: &str) -> String {
+    format!("network {{\n mode = {mode:?}\n port \"web\" {{\n static = {port}\n to = 80\n}}\n{more}\n}}")
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn a_bridged_group_shares_a_loopback_is_reached_at_its_ports_and_reaches_out() {
+    let mut machine = Machine::new();
+    machine.start("solo", "lan", "");
+    let names =
+        "hostname = \"web-${NOMAD_ALLOC_INDEX}\"\ndns {\n servers = [\"192.0.2.53\"]\n searches = [\"shop.test\"]\n}";
+    let blocks = [
+        network("bridge", 8080, names),
+        exec_task("web", &serve("served"), "", ""),
+        task("plain", "exec sleep 8331", ""),
+    ];
+    let alloc = machine.run(0, &blocks.each_ref().map(String::as_str));
+    until("a neighbour is served", || machine.sh(1, &ask(MACHINE, 8080)).stdout == "served\n");
+    assert_eq!(
+        machine.sh(0, &format!("{}; {}", ask(MACHINE, 8080), ask("127.0.0.1", 8080))).stdout,
+        "served\nserved\n"
+    );
+    until("its other task is served", || machine.inside(&alloc, "plain", &ask("127.0.0.1", 80)) == "served\n");
+    assert_eq!(machine.inside(&alloc, "web", &ask(MACHINE, 8080)), "served\n");
+    let names = "hostname; grep -v options /etc/resolv.conf; grep -c \"$NOMAD_ALLOC_IP_web web-0\" /etc/hosts";
+    assert_eq!(machine.inside(&alloc, "web", names), "web-0\nnameserver 192.0.2.53\nsearch shop.test\n1\n");
+
+    // The neighbour has no route to the bridge, so even its refusal can come back only through the machine's address.
+    assert!(machine.inside(&alloc, "web", &format!("{} 2>&1", ask(NEIGHBOUR, 9))).contains("refused"));
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_its_own_in_dns() {
+    let mut machine = Machine::new();
+    let before = machine.traces();
+    let client = client_block("").replace("\"lo\"", "\"lan\"");
+    let dns = "addresses { http = \"127.0.0.1\" }\ndns {\n enabled = true\n namespaces = [\"none\"]\n}\n";
+    let agent = machine.cluster.prepare("solo", MACHINE.into(), &[NO_ACL, &server_block(1, ""), &client, dns].concat());
+    agent.netns = Some(machine.names[0].clone());
+    agent.ip = "127.0.0.1".into();
+    agent.start();
+    let jobs = [("default", "j", 8081), ("shop", "j", 8082), ("shop", "k", 8083), ("bank", "j", 8084)];
+    let groups = jobs.map(|(namespace, name, port)| {
+        until("the namespace is made", || machine.cli(0, &["namespace", "apply", namespace]).code == 0);
+        let blocks =
+            [network("bridge", port, ""), nomad_service("api", "web", ""), exec_task("t", &serve("yes"), "", "")];
+        let text = job_in(namespace, "service", &blocks.each_ref().map(String::as_str));
+        machine.cluster.write("j.hcl", &text.replacen("\"j\"", &format!("{name:?}"), 1));
+        machine.cli(0, &["job", "run", "-detach", "../j.hcl"]).ok();
+        until("it is served", || machine.sh(1, &ask(MACHINE, port)).stdout == "yes\n");
+        let run = move |machine: &Machine, script: &str| {
+            machine.cli(0, &["alloc", "exec", "-namespace", namespace, "-job", name, "sh", "-c", script]).stdout
+        };
+        let address = until_some("its address", || {
+            Some(run(&machine, "printf %s $NOMAD_ALLOC_IP_web")).filter(|it| !it.is_empty())
+        });
+        (namespace, port, address, run)
+    });
+    for (own, _, _, run) in &groups {
+        for (other, port, address, _) in &groups {
+            assert_eq!(run(&machine, &ask(MACHINE, *port)), "yes\n", "{own} to {other}");
+            assert_eq!(run(&machine, &ask(address, 80)), if own == other { "yes\n" } else { "" }, "{own} to {other}");
+            let lookup = format!("busybox nslookup -type=a -port=4653 api.service.{other}.drover {MACHINE}");
+            until(&format!("{own} looks up {other}"), || run(&machine, &lookup).contains("Name:") == (own == other));
+        }
+    }
+    for (namespace, name, _) in jobs {
+        machine.cli(0, &["job", "stop", "-detach", "-namespace", namespace, name]).ok();
+    }
+    until("nothing is left", || machine.traces() == before);
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn two_agents_share_a_bridge_and_nothing_is_left_after_a_kill_a_restart_and_a_stop() {
+    let mut machine = Machine::new();
+    let before = machine.traces();
+    for (agent, (name, port)) in [("one", 8081), ("two", 8082)].into_iter().enumerate() {
+        machine.start(name, "lo", "");
+        machine.run(agent, &[&network("bridge", port, ""), &exec_task("t", &serve(name), "", "")]);
+    }
+    let answers = |machine: &Machine, port, name| machine.sh(0, &ask("127.0.0.1", port)).stdout.trim() == name;
+    machine.cluster.agent("one").kill();
+    until("both are served", || answers(&machine, 8081, "one") && answers(&machine, 8082, "two"));
+    assert_ne!(machine.sh(1, &ask(MACHINE, 8081)).code, 0);
+
+    machine.cluster.agent("one").start();
+    machine.stop(0);
+    assert!(!answers(&machine, 8081, "one") && answers(&machine, 8082, "two"));
+    machine.stop(1);
+    assert_eq!(machine.traces(), before);
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn a_network_that_no_record_of_an_allocation_names_is_removed() {
+    let mut machine = Machine::new();
+    let before = machine.traces();
+    machine.start("solo", "lo", "");
+    let alloc = machine.run(0, &[&network("bridge", 8080, ""), &exec_task("t", &serve("x"), "", "")]);
+    let plots = machine.cluster.path("solo/data/client/networks");
+    machine.cluster.agent("solo").kill();
+    let stray = plots.join("00000000-0000-0000-0000-000000000001");
+    fs::create_dir(&stray).unwrap();
+    fs::copy(plots.join(alloc).join("record.json"), stray.join("record.json")).unwrap();
+    machine.cluster.agent("solo").start();
+    until("the stray is gone", || !stray.exists());
+    until("the group is still served", || machine.sh(0, &ask("127.0.0.1", 8080)).stdout == "x\n");
+    machine.stop(0);
+    assert_eq!(machine.traces(), before);
+}
+
+#[test]
+#[ignore = "needs root, iptables, busybox and the CNI plugins"]
+fn a_cni_network_is_set_up_and_taken_down_by_its_plugins() {
+    let mut machine = Machine::new();
+    let plugins = r#"{"cniVersion": "0.4.0", "name": "lab", "plugins": [
+        {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.77.0.0/24", "dataDir": "@DIR@/leases", "routes": [{"dst": "0.0.0.0/0"}]}},
+        {"type": "portmap", "capabilities": {"portMappings": true}}]}"#;
+    machine.cluster.write("lab.conflist", plugins);
+    machine.start(
+        "solo",
+        "lan",
+        &format!("cni_path = \"/usr/lib/cni\"\ncni_config_dir = {:?}", machine.cluster.path("")),
+    );
+    let alloc = machine.run(
+        0,
+        &[
+            &network("cni/lab", 8080, "cni { args = { IP = \"10.77.0.9\" } }"),
+            &exec_task("t", &serve("plugged"), "", ""),
+        ],
+    );
+    until("it is served", || machine.sh(0, &ask(MACHINE, 8080)).stdout == "plugged\n");
+    assert_eq!(machine.inside(&alloc, "t", "echo $NOMAD_ALLOC_ADDR_web"), "10.77.0.9:80\n");
+    machine.stop(0);
+    assert!(!machine.traces().contains("10.77.0.9") && !machine.cluster.path("leases/lab/10.77.0.9").exists());
+
+    machine
+        .cluster
+        .write("j.hcl", &job("service", &[&network("cni/other", 8080, ""), &exec_task("t", "true", "", "")]));
+    assert!(machine.cli(0, &["job", "run", "../j.hcl"]).text().contains("network mode \"cni/other\""));
+}
+
+#[test]
+#[ignore = "needs root, iptables, busybox and Docker"]
+fn a_container_reaches_an_exec_sidecar_over_localhost_and_shares_a_volume_with_it() {
+    let mut rig = DockerNode::new("");
+    let mut machine = Machine::new();
+    let before = machine.traces();
+    machine.start("solo", "lo", &format!("host_volume \"shelf\" {{ path = {:?} }}", rig.path("root")));
+    // The rig clears away the containers of this node.
+    rig.node = until_some("the node is known", || {
+        let nodes: Value = serde_json::from_str(&machine.cli(0, &["node", "status", "-json"]).stdout).ok()?;
+        Some(nodes[0]["ID"].as_str()?.to_owned())
+    });
+    let mount = "volume_mount {\n volume = \"v\"\n destination = \"/shelf\"\n}";
+    let beside = format!("lifecycle {{\n hook = \"prestart\"\n sidecar = true\n}}\n{mount}");
+    let sidecar = exec_task("side", "echo shelved >/shelf/word; exec busybox nc -ll -p 81 -e echo beside", "", &beside);
+    let script = format!(
+        "until busybox nc localhost 81 </dev/null; do sleep 0.05; done 2>&-; cat /shelf/word; {}",
+        serve("boxed")
+    );
+    let container = rig.task(&script, "", &format!("kill_signal = \"SIGKILL\"\n{mount}"));
+    let alloc =
+        machine.run(0, &[&network("bridge", 8080, ""), "volume \"v\" { source = \"shelf\" }", &sidecar, &container]);
+    until("the container is served", || machine.sh(0, &ask("127.0.0.1", 8080)).stdout == "boxed\n");
+    until("it has heard", || machine.cli(0, &["alloc", "logs", &alloc, "t"]).stdout == "beside\nshelved\n");
+
+    machine.cluster.agent("solo").restart();
+    machine.stop(0);
+    until("no container is left", || rig.containers().is_empty());
+    assert_eq!(machine.traces(), before);
+}

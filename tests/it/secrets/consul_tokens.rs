@@ -1,0 +1,201 @@
+//! Whose token Consul is asked with.
+//!
+//! The Consul that the other tests run is too old for a JWT login. So these use a server of their own, which follows
+//! Consul's HTTP API for the few endpoints that a node calls.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::support::jobs::{await_why_in, run_batch_in};
+use crate::support::jobspec::{IDLE, job_in, service, task, template};
+use crate::support::{Cluster, single_with_shop, until};
+
+const NODES_TOKEN: &str = "token-of-the-node";
+const DEFAULTS: &str = "task_identity { aud = [\"tasks\"] }\n service_identity { aud = [\"services\"] }";
+
+#[derive(Default)]
+struct Books {
+    /// The auth method and the claims of each login. Its token is `token-N`, counted from 1.
+    logins: Vec<(String, Value)>,
+    logouts: Vec<String>,
+    /// By id, each with the token that registered it in `Token`.
+    services: BTreeMap<String, Value>,
+    refuses_logins: bool,
+    /// Whether tokens last three seconds.
+    is_brief: bool,
+    is_closed: bool,
+}
+
+impl Books {
+    /// Every key's value is the token that it is read with.
+    fn answer(&mut self, method: &str, path: &str, token: &str, body: &Value) -> (u16, Value) {
+        let found = match (method, path.split('/').skip(2).collect::<Vec<_>>().as_slice()) {
+            ("POST", ["acl", "login"]) if self.refuses_logins => return (403, "Permission denied".into()),
+            ("POST", ["acl", "login"]) => {
+                let claims = body["BearerToken"].as_str().unwrap().split('.').nth(1).unwrap();
+                let claims = serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(claims).unwrap());
+                self.logins.push((body["AuthMethod"].as_str().unwrap().into(), claims.unwrap()));
+                json!({
+                    "SecretID": format!("token-{}", self.logins.len()),
+                    "CreateTime": "2019-04-29T10:08:08.404370762-05:00",
+                    "ExpirationTime": self.is_brief.then_some("2019-04-29T10:08:11.404370762-05:00"),
+                })
+            }
+            ("POST", ["acl", "logout"]) => {
+                self.logouts.push(token.into());
+                true.into()
+            }
+            ("GET", ["kv", key]) => json!([{"Key": key, "Value": base64::prelude::BASE64_STANDARD.encode(token)}]),
+            ("GET", ["status", "leader"]) => "127.0.0.1:8300".into(),
+            ("GET", ["agent", "self"]) => json!({"Config": {"Version": "1.20.0"}}),
+            ("GET", ["agent", "services"]) => json!(self.services),
+            ("PUT", ["agent", "service", "register"]) => {
+                let entry =
+                    json!({"Service": body["Name"], "Address": body["Address"], "Port": body["Port"], "Token": token});
+                json!(self.services.insert(body["ID"].as_str().unwrap().into(), entry))
+            }
+            ("PUT", ["agent", "service", "deregister", id]) => json!(self.services.remove(*id)),
+            _ => return (404, Value::Null),
+        };
+        (200, found)
+    }
+}
+
+struct FakeConsul {
+    address: SocketAddr,
+    books: Arc<Mutex<Books>>,
+}
+
+impl FakeConsul {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let consul = Self { address: listener.local_addr().unwrap(), books: Arc::default() };
+        let books = consul.books.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| !books.lock().unwrap().is_closed) {
+                serve(&stream, &books);
+            }
+        });
+        consul
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap()
+    }
+
+    /// An agent that has this Consul, with `inner` in that block.
+    fn agent(&self, inner: &str) -> Cluster {
+        single_with_shop(
+            "",
+            &format!("consul {{\n address = \"{}\"\n token = {NODES_TOKEN:?}\n{inner}\n}}\n", self.address),
+            &[],
+        )
+    }
+
+    fn registered(&self) -> Vec<(String, String)> {
+        let pair = |entry: &Value| ["Service", "Token"].map(|key| entry[key].as_str().unwrap().to_owned()).into();
+        self.books().services.values().map(pair).collect()
+    }
+}
+
+impl Drop for FakeConsul {
+    fn drop(&mut self) {
+        if let Ok(mut books) = self.books.lock() {
+            books.is_closed = true;
+        }
+        TcpStream::connect(self.address).ok();
+    }
+}
+
+fn serve(mut stream: &TcpStream, books: &Mutex<Books>) -> Option<()> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
+    let mut body = vec![0; header("Content-Length: ").map_or(0, |length| length.parse().unwrap())];
+    reader.read_exact(&mut body).ok()?;
+    let mut words = head.first()?.split([' ', '?']);
+    let token = header("X-Consul-Token: ").unwrap_or_default();
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    let (status, answer) = books.lock().unwrap().answer(words.next()?, words.next()?, token, &body);
+    let answer = answer.to_string();
+    write!(stream, "HTTP/1.1 {status} -\r\nX-Consul-Index: 1\r\nContent-Length: {}\r\n\r\n{answer}", answer.len()).ok()
+}
+
+fn reads_key(inner: &str) -> String {
+    template("{{ key `whoami` }}", "local/f", inner)
+}
+
+#[test]
+fn the_nodes_token_serves_only_trusted_namespaces() {
+    let consul = FakeConsul::start();
+    let cluster = consul.agent("");
+    let reader = task("t", "cat local/f; echo $CONSUL_TOKEN", &reads_key(""));
+    assert_eq!(run_batch_in(&cluster, "default", &["consul {}", &reader]).0, format!("{NODES_TOKEN}\n"));
+
+    // The name of the second key would tell the value of the first.
+    let teller = task("t", "true", &template("{{ (key `whoami` | printf `x/%s` | key) }}", "local/f", ""));
+    cluster.write("j.hcl", &job_in("shop", "service", &[&teller]));
+    assert!(!cluster.cli(&["job", "plan", "j.hcl"]).text().contains(NODES_TOKEN));
+    cluster.run_job(&job_in("shop", "service", &[&reader]));
+    await_why_in(&cluster, "shop", "access to Consul key \"whoami\" is denied: the job has no workload identity");
+
+    cluster.run_job(&job_in("shop", "service", &[&service("api", 81, ""), &task("t", IDLE, "")]));
+    until("the task runs", || cluster.live().get("/v1/job/j/summary?namespace=shop")["Summary"]["g"]["Running"] == 1);
+    await_why_in(&cluster, "shop", "the node's token is only for its `trusted_namespaces`");
+    assert_eq!((consul.registered(), consul.books().logins.len()), (vec![], 0));
+}
+
+#[test]
+fn a_task_and_a_service_each_log_in_once_keep_their_tokens_through_a_restart_and_log_out() {
+    let consul = FakeConsul::start();
+    let mut cluster = consul.agent(&format!("{DEFAULTS}\n service_auth_method = \"for-services\""));
+    let script = format!("echo $CONSUL_TOKEN $(cat secrets/consul_token) $(cat local/f) >> @DIR@/seen; {IDLE}");
+    let named = service("${NOMAD_JOB_NAME}-api", 81, "");
+    cluster.run_job(&job_in("shop", "service", &["consul {}", &named, &task("t", &script, &reads_key(""))]));
+    until("it is registered", || consul.registered() == [("j-api".into(), "token-2".into())]);
+    until("the task has its token", || cluster.read("seen") == "token-1 token-1 token-1\n");
+    let keys = ["aud", "nomad_namespace", "nomad_task", "nomad_service"];
+    let logins: Vec<_> =
+        consul.books().logins.iter().map(|(method, claims)| json!([method, keys.map(|key| &claims[key])])).collect();
+    let expected = json!([
+        ["nomad-workloads", [["tasks"], "shop", "t", null]],
+        ["for-services", [["services"], "shop", null, "j-api"]],
+    ]);
+    assert_eq!(json!(logins), expected);
+
+    cluster.agent("solo").kill();
+    consul.books().services.clear();
+    cluster.agent("solo").start();
+    until("it is registered again", || consul.registered() == [("j-api".into(), "token-2".into())]);
+    until("it is stopped", || cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "j"]).code == 0);
+    until("both log out", || consul.books().logouts.len() == 2 && consul.books().services.is_empty());
+    let mut books = consul.books();
+    books.logouts.sort();
+    assert_eq!((books.logouts.join(" "), books.logins.len()), ("token-1 token-2".into(), 2));
+    assert_eq!(cluster.read("seen").lines().count(), 1);
+}
+
+#[test]
+fn a_jobs_own_identities_wait_out_a_refusal_and_their_tokens_are_replaced_before_they_end() {
+    let consul = FakeConsul::start();
+    consul.books().refuses_logins = true;
+    consul.books().is_brief = true;
+    let cluster = consul.agent("");
+    let identity = "identity {\n name = \"consul_default\"\n aud = [\"own\"]\n}\n";
+    let inner =
+        [identity, &reads_key("change_mode = \"noop\""), &service("api", 81, "identity { aud = [\"own\"] }")].concat();
+    let script = "while :; do cat local/f > @DIR@/seen; sleep 0.05; done";
+    cluster.run_job(&job_in("default", "service", &[&task("t", script, &inner)]));
+    await_why_in(&cluster, "default", "the login at the auth method \"nomad-workloads\" fails: Consul answers 403");
+
+    consul.books().refuses_logins = false;
+    let is_later = |token: &str| token.strip_prefix("token-").and_then(|it| it.parse::<u32>().ok()) > Some(2);
+    until("the service has another token", || consul.registered().iter().any(|(_, token)| is_later(token)));
+    until("the template has another token", || is_later(&cluster.read("seen")));
+    assert!(consul.books().logins.iter().all(|(_, claims)| claims["aud"] == json!(["own"])));
+}

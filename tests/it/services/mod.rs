@@ -1,0 +1,4 @@
+//! Service discovery and health checks.
+
+mod catalog;
+mod integrations;

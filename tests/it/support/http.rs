@@ -1,0 +1,117 @@
+//! HTTP apart from the usual request to an agent: raw requests, other servers, and a server for checks to probe.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Agent, until};
+
+/// The body of a good answer.
+pub(crate) fn try_request(method: &str, url: &str, header: (&str, &str), body: &str) -> Option<String> {
+    let request = ureq::http::Request::builder().method(method).uri(url).header(header.0, header.1).body(body).unwrap();
+    ureq::Agent::config_builder().proxy(None).build().new_agent().run(request).ok()?.body_mut().read_to_string().ok()
+}
+
+/// A request that has been sent, and whose answer can be read later.
+pub(crate) struct RawRequest(pub(crate) TcpStream);
+
+impl RawRequest {
+    pub(crate) fn new(agent: &Agent, head: &str) -> Self {
+        let mut stream = TcpStream::connect((agent.ip.as_str(), 4646)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        write!(stream, "{head}\r\n\r\n").unwrap();
+        Self(stream)
+    }
+
+    pub(crate) fn get(agent: &Agent, path: &str) -> Self {
+        Self::new(agent, &format!("GET {path} HTTP/1.0"))
+    }
+
+    pub(crate) fn text(mut self) -> String {
+        let mut text = String::new();
+        self.0.read_to_string(&mut text).unwrap();
+        text
+    }
+
+    /// The value of one header, and the body.
+    pub(crate) fn answer(self, header: &str) -> (Option<String>, Value) {
+        let text = self.text();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        let mut headers = head.lines().filter_map(|line| line.split_once(": "));
+        let value = headers.find(|(name, _)| name.eq_ignore_ascii_case(header)).map(|(_, value)| value.to_owned());
+        (value, serde_json::from_str(body).unwrap())
+    }
+}
+
+/// Stands for what a task would serve. It answers with `status`, and keeps the requests.
+pub(crate) struct WebServer {
+    pub(crate) port: u16,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    status: AtomicU16,
+    requests: Mutex<Vec<String>>,
+    closed: AtomicBool,
+}
+
+impl WebServer {
+    pub(crate) fn new(status: u16) -> Self {
+        Self::over(status, |stream| stream)
+    }
+
+    /// Serves over a stream that `wrap` makes of each connection, such as TLS.
+    pub(crate) fn over<S: Read + Write>(status: u16, wrap: impl Fn(TcpStream) -> S + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared = Arc::new(Shared { status: status.into(), ..Shared::default() });
+        let web = Self { port: listener.local_addr().unwrap().port(), shared: shared.clone() };
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| !shared.closed.load(Ordering::SeqCst)) {
+                shared.answer(wrap(stream)).ok();
+            }
+        });
+        web
+    }
+
+    pub(crate) fn set(&self, status: u16) {
+        self.shared.status.store(status, Ordering::SeqCst);
+    }
+
+    pub(crate) fn requests(&self) -> Vec<String> {
+        self.shared.requests.lock().unwrap().clone()
+    }
+
+    pub(crate) fn await_probes(&self, more: usize) {
+        let enough = self.requests().len() + more;
+        until("more probes", || self.requests().len() >= enough);
+    }
+}
+
+impl Shared {
+    fn answer(&self, stream: impl Read + Write) -> std::io::Result<()> {
+        let mut stream = BufReader::new(stream);
+        let mut request = String::new();
+        while stream.read_line(&mut request)? > 2 {}
+        let length = request.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+        stream.by_ref().take(length.unwrap_or(0)).read_to_string(&mut request)?;
+        let status = self.status.load(Ordering::SeqCst);
+        let mut requests = self.requests.lock().unwrap();
+        let (status, location) =
+            if request.starts_with("GET /moved ") { (302, "Location: /\r\n") } else { (status, "") };
+        requests.push(request);
+        let body = format!("answer {}", requests.len());
+        write!(stream.get_mut(), "HTTP/1.0 {status} -\r\n{location}Content-Length: {}\r\n\r\n{body}", body.len())
+    }
+}
+
+impl Drop for WebServer {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, Ordering::SeqCst);
+        TcpStream::connect(("127.0.0.1", self.port)).ok();
+    }
+}

@@ -1,0 +1,4 @@
+//! `template` blocks.
+
+mod consul;
+mod local;

@@ -1,0 +1,4 @@
+//! The web UI.
+
+mod browser;
+mod pages;

@@ -1,0 +1,5 @@
+//! Host volumes and sticky disks.
+
+mod claims;
+mod postgres;
+mod transfer;
