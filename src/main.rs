@@ -1,10 +1,10 @@
 //! The `drover` program: agents, and the command line that talks to them.
 
 mod agent;
-mod cli;
+mod commands;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cli::main(std::env::args_os().collect())
+    drover_cli::main::<commands::WithAgent>(std::env::args_os().collect())
 }

@@ -1,0 +1,7 @@
+//! The command line without the agent, for machines that only talk to a cluster.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    drover_cli::main::<drover_cli::build::ClientOnly>(std::env::args_os().collect())
+}
