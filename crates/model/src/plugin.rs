@@ -8,6 +8,10 @@ use std::time::Duration;
 use crate::job::Texts;
 use crate::privilege::{Capability, Privilege};
 
+/// Starts the name of the bridge of each Docker network that a node makes for a namespace. The firewall matches on it.
+pub const DOCKER_BRIDGE_PREFIX: &str = "drd";
+
+/// The settings of the `docker` driver.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DockerPlugin {
     /// Without it, the one in `DOCKER_HOST`, or else Docker's usual one.

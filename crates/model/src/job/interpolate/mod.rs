@@ -2,12 +2,14 @@
 
 mod filled;
 mod order;
+mod redact;
 mod scan;
 
 use std::collections::BTreeSet;
 
 pub use self::filled::Filled;
 pub(super) use self::order::{Definition, Definitions, META_PREFIX};
+pub use self::redact::{Redacted, Redactor};
 pub(super) use self::scan::{Piece, names, pieces};
 use super::target::split_name;
 use super::{NodeFacts, Target, Texts};
@@ -39,7 +41,7 @@ pub enum Secrets<'a> {
     Known(&'a Texts),
 }
 
-/// It names references and never quotes values, so it is safe to log.
+/// Why a `${...}` cannot be filled in. The text names references and never quotes values, so it is safe to log.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("${{{0}}} is not set on this node")]
@@ -79,11 +81,12 @@ impl<'a> Scope<'a> {
             unknown: BTreeSet::new(),
             filled_bytes: 0,
         };
-        let order: Vec<_> = scope.definitions.in_order()?.into_iter().map(|(name, it)| (name.to_owned(), it)).collect();
+        let order: Vec<_> =
+            scope.definitions.in_order()?.into_iter().map(|(name, definition)| (name.to_owned(), definition)).collect();
         for (variable, Definition { is_meta, text, .. }) in order {
             let is_one_reference = pieces(text).nth(1).is_none();
             let value = scope.fill_text(text, is_one_reference && !is_meta)?;
-            scope.environment.insert(variable, value);
+            scope.environment.insert(variable, value.into_exposed());
         }
         Ok(scope)
     }
@@ -100,16 +103,17 @@ impl<'a> Scope<'a> {
 
     /// Fills in a text that a shell may go on to read, such as an argument.
     pub fn fill(&mut self, text: &str) -> Result<Filled, Error> {
-        Ok(Filled { written: text.to_owned(), value: self.fill_text(text, false)? })
+        self.fill_text(text, false)
     }
 
     /// Fills in a text that no shell reads, such as a path or a user. An unset plain name is an error.
     pub fn fill_strict(&mut self, text: &str) -> Result<Filled, Error> {
-        Ok(Filled { written: text.to_owned(), value: self.fill_text(text, true)? })
+        self.fill_text(text, true)
     }
 
-    fn fill_text(&mut self, text: &str, strict: bool) -> Result<String, Error> {
+    fn fill_text(&mut self, text: &str, strict: bool) -> Result<Filled, Error> {
         let mut filled = String::with_capacity(text.len());
+        let mut unset = None;
         for piece in pieces(text) {
             match piece {
                 Piece::Text(text) => filled.push_str(text),
@@ -126,12 +130,13 @@ impl<'a> Scope<'a> {
                     None if strict => return Err(Error::Unset(name.to_owned())),
                     None => {
                         filled.push_str(written);
+                        unset.get_or_insert_with(|| name.to_owned());
                         self.unknown.insert(written.to_owned());
                     }
                 },
             }
         }
-        Ok(filled)
+        Ok(Filled { written: text.to_owned(), value: filled, unset })
     }
 
     fn value(&self, name: &str) -> Result<Option<&str>, Error> {

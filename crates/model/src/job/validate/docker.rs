@@ -26,7 +26,7 @@ const NAME_VARIABLES: [&str; 12] = [
     "node.unique.name",
 ];
 
-pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
+pub(in crate::job) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match DockerConfig::read_at(&task.config, path) {
         Ok(config) => config,
         Err(mistakes) => return problems.0.extend(mistakes),

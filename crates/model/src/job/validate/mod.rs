@@ -1,6 +1,6 @@
 //! Finds a job's mistakes before it is stored, all at once.
 
-mod docker;
+pub(super) mod docker;
 mod launch;
 mod names;
 mod network;
@@ -11,7 +11,7 @@ mod references;
 mod secrets;
 mod service;
 mod storage;
-mod task;
+pub(super) mod task;
 mod unsupported;
 
 pub use self::unsupported::unsupported;

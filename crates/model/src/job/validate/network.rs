@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::names::clashes;
 use crate::job::interpolate::env_name;
 use crate::job::problem::Problems;
-use crate::job::{BRIDGE_MODE, CNI_PREFIX, FieldPath, Group, HOST_MODE, NONE_MODE, Network, Port, RAW_EXEC, Task};
+use crate::job::{BRIDGE_MODE, CNI_PREFIX, FieldPath, Group, HOST_MODE, NONE_MODE, Network, Port, Task};
 
 const MODES: [&str; 3] = [HOST_MODE, BRIDGE_MODE, NONE_MODE];
 
@@ -71,12 +71,10 @@ fn check_own(group: &Group, network: &Network, path: &FieldPath, problems: &mut 
         path.field("Mode"),
         "no port can be reached in the mode none",
     );
-    for task in group
-        .tasks
-        .iter()
-        .filter(|task| task.driver == RAW_EXEC && (network.dns.is_some() || network.hostname.is_some()))
-    {
-        let message = format_args!("task {:?} keeps its node's name and name servers, as raw_exec tasks do", task.name);
+    let sets_names = network.dns.is_some() || network.hostname.is_some();
+    for task in group.tasks.iter().filter(|task| sets_names && task.is_known_to_be_unisolated()) {
+        let message =
+            format_args!("task {:?} keeps its node's name and name servers, as {} tasks do", task.name, task.driver);
         problems.warning(path.clone(), message).help("use the exec driver");
     }
     let servers = network.dns.iter().flat_map(|dns| path.field("DNS").each("Servers", &dns.servers));

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use super::names::clashes;
 use crate::job::problem::Problems;
-use crate::job::{EXEC, FieldPath, Group, JAVA, Job, JobKind, Propagation, RAW_EXEC, Task, Volume, VolumeKind};
+use crate::job::{FieldPath, FsIsolation, Group, Job, JobKind, Propagation, Task, Volume, VolumeKind};
 use crate::volume::{AccessMode, FILE_SYSTEM};
 
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
@@ -86,10 +86,9 @@ fn check_volume(job: &Job, volume: &Volume, path: &FieldPath, problems: &mut Pro
 fn check_mounts(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let mounts: Vec<_> = path.each("VolumeMounts", &task.volume_mounts).collect();
     for (path, mount) in &mounts {
-        if task.driver == RAW_EXEC {
-            problems
-                .error(path.clone(), "a raw_exec task sees its node's own folders, and can mount nothing")
-                .help("use the exec driver, or the volume's path on the node");
+        if task.is_known_to_be_unisolated() {
+            let message = format_args!("a {} task sees its node's own folders, and can mount nothing", task.driver);
+            problems.error(path.clone(), message).help("use the exec driver, or the volume's path on the node");
         }
         if !mount.volume.contains("${") && !group.volumes.contains_key(&mount.volume) {
             problems
@@ -102,7 +101,7 @@ fn check_mounts(group: &Group, task: &Task, path: &FieldPath, problems: &mut Pro
             path.field("Destination"),
             "`destination` must name a place below `/`, without `..`",
         );
-        if [EXEC, JAVA].contains(&&*task.driver) {
+        if task.capabilities().fs_isolation == FsIsolation::Chroot {
             let only_docker = |what| format!("only a container's mount can have {what}");
             let one_way = mount.propagation_mode != Propagation::Bidirectional;
             problems.require(one_way, path.field("PropagationMode"), only_docker("bidirectional propagation"));

@@ -2,9 +2,7 @@
 
 use crate::Mib;
 use crate::job::problem::Problems;
-use crate::job::{
-    DOCKER, EXEC, ExecConfig, FieldPath, Group, Hook, JAVA, MemoryMax, RAW_EXEC, RawExecConfig, Resources, Task,
-};
+use crate::job::{DriverSpec, ExecConfig, FieldPath, Group, Hook, MemoryMax, RAW_EXEC, RawExecConfig, Resources, Task};
 
 const MIN_MEMORY: Mib = Mib(10);
 
@@ -13,19 +11,15 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
         problems
             .error(path.field("Driver"), format_args!("task {:?} has no `driver`", task.name))
             .help(format_args!("add `driver = \"{RAW_EXEC}\"`"));
-    } else if task.driver == DOCKER {
-        super::docker::check(group, task, &path.field("Config"), problems);
-    } else if task.driver == EXEC || task.driver == JAVA {
-        check_exec(task, &path.field("Config"), problems);
-    } else if task.driver == RAW_EXEC {
-        check_raw_exec(task, &path.field("Config"), problems);
+    } else if let Some(check_config) = DriverSpec::find(&task.driver).and_then(|spec| spec.check_config) {
+        check_config(group, task, &path.field("Config"), problems);
     }
     if task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.hook == Hook::Poststop && lifecycle.sidecar) {
         let message = "`sidecar` has no effect here: a poststop task has nothing to run beside";
         problems.warning(path.field("Lifecycle").field("Sidecar"), message);
     }
     problems.require(
-        task.driver == RAW_EXEC || task.resources.memory_max != Some(MemoryMax::UNLIMITED),
+        task.capabilities().allows_unlimited_memory || task.resources.memory_max != Some(MemoryMax::UNLIMITED),
         path.field("Resources").field("MemoryMaxMB"),
         format_args!("only a {RAW_EXEC} task can go without a memory limit; give `memory_max` a size"),
     );
@@ -76,7 +70,7 @@ fn check_logs(group: &Group, task: &Task, path: &FieldPath, problems: &mut Probl
     }
 }
 
-fn check_raw_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
+pub(in crate::job) fn check_raw_exec(_group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match RawExecConfig::read_at(&task.config, path) {
         Ok(config) => config,
         Err(mistakes) => return problems.0.extend(mistakes),
@@ -89,7 +83,7 @@ fn check_raw_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
     );
 }
 
-fn check_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
+pub(in crate::job) fn check_exec(_group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match ExecConfig::of(task, path) {
         Ok(config) => config,
         Err(mistakes) => return problems.0.extend(mistakes),
@@ -101,7 +95,7 @@ fn check_exec(task: &Task, path: &FieldPath, problems: &mut Problems) {
 
 fn check_work_dir(work_dir: Option<String>, path: &FieldPath, problems: &mut Problems) {
     problems.require(
-        work_dir.is_none_or(|folder| folder.starts_with('/') || folder.starts_with("${")),
+        work_dir.is_none_or(|dir| dir.starts_with('/') || dir.starts_with("${")),
         path.field("work_dir"),
         "`work_dir` must be an absolute path",
     );

@@ -3,14 +3,12 @@
 use super::service::services;
 use crate::job::problem::Problems;
 use crate::job::{
-    AddressMode, Check, Consul, DOCKER, EXEC, FieldPath, Group, HealthCheck, JAVA, Job, NumaAffinity, Problem,
-    RAW_EXEC, Service, Task, VolumeKind,
+    AddressMode, Check, Consul, FieldPath, Group, HealthCheck, Job, NumaAffinity, Problem, Service, Task, VolumeKind,
+    job_driver_names,
 };
 
 /// What people call it, its path below the block, and whether the block uses it.
 type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
-
-const DRIVERS: [&str; 4] = [DOCKER, EXEC, JAVA, RAW_EXEC];
 
 const IN_JOB: Table<Job> = &[("`multiregion`", "Multiregion", |job| job.multiregion.is_some())];
 
@@ -64,11 +62,11 @@ pub fn unsupported(job: &Job) -> Vec<Problem> {
             path.each("Checks", &service.checks).for_each(|(path, it)| refuse(IN_CHECK, it, &path, &mut problems));
         }
         for (path, task) in path.each("Tasks", &group.tasks) {
-            if !task.driver.is_empty() && !DRIVERS.contains(&&*task.driver) {
+            if !task.driver.is_empty() && !job_driver_names().any(|name| name == task.driver) {
                 problems
                     .error(path.field("Driver"), format_args!("drover does not support the driver {:?}", task.driver))
-                    .help(format_args!("its drivers are: {}", DRIVERS.join(", ")))
-                    .suggest(&task.driver, DRIVERS);
+                    .help(format_args!("its drivers are: {}", Vec::from_iter(job_driver_names()).join(", ")))
+                    .suggest(&task.driver, job_driver_names());
             }
             refuse(IN_TASK, task, &path, &mut problems);
         }
