@@ -84,19 +84,39 @@ impl Journal {
 
     /// Every entry whose key starts with `prefix`, by the rest of its key.
     pub fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, JournalError> {
-        let value = |place: &Range<usize>| {
-            let entry = self.entry(place)?;
+        self.read_with(prefix, |value| rmp_serde::from_slice(value).map_err(io::Error::other))
+    }
+
+    /// Like [`Self::read`], for a caller that decodes the values itself.
+    pub fn read_bytes(&self, prefix: &str) -> Result<BTreeMap<String, Vec<u8>>, JournalError> {
+        self.read_with(prefix, |value| Ok(value.to_vec()))
+    }
+
+    fn read_with<T>(
+        &self,
+        prefix: &str,
+        decode: impl Fn(&[u8]) -> io::Result<T>,
+    ) -> Result<BTreeMap<String, T>, JournalError> {
+        let value = |range: &Range<usize>| {
+            let entry = self.entry(range)?;
             let (_, value, _) = parse(&entry).ok_or_else(|| io::Error::other("an entry is damaged"))?;
-            rmp_serde::from_slice(value).map_err(io::Error::other)
+            decode(value)
         };
-        let entries = self.index.iter().filter_map(|(key, place)| Some((key.strip_prefix(prefix)?, place)));
-        let values = entries.map(|(key, place)| Ok((key.to_owned(), value(place)?)));
+        let entries = self.index.iter().filter_map(|(key, range)| Some((key.strip_prefix(prefix)?, range)));
+        let values = entries.map(|(key, range)| Ok((key.to_owned(), value(range)?)));
         values.collect::<io::Result<_>>().map_err(|cause| self.failed(cause))
     }
 
+    /// Stores a value as MessagePack, with its fields by name.
     pub fn put(&mut self, key: &str, value: &impl Serialize) -> Result<(), JournalError> {
-        let value = rmp_serde::to_vec_named(value).map_err(io::Error::other);
-        value.and_then(|value| self.append(key, &value)).map_err(|cause| self.failed(cause))
+        let value = rmp_serde::to_vec_named(value).map_err(|cause| self.failed(io::Error::other(cause)))?;
+        self.put_bytes(key, &value)
+    }
+
+    /// Stores a value that the caller has encoded.
+    pub fn put_bytes(&mut self, key: &str, value: &[u8]) -> Result<(), JournalError> {
+        assert!(!value.is_empty(), "an empty value would read as the removal of its key");
+        self.append(key, value).map_err(|cause| self.failed(cause))
     }
 
     pub fn remove(&mut self, key: &str) -> Result<(), JournalError> {
