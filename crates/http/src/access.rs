@@ -1,0 +1,145 @@
+//! From where the node connects to an address that a job names, for an artifact or a check.
+//!
+//! The agent can reach its machine's loopback and every group on it. A job outside `trusted_namespaces` must get no
+//! further through the agent than its own tasks would.
+
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use ipnet::Ipv4Net;
+use tokio::net::TcpStream;
+
+const UNTRUSTED: &str = "the job's namespace is not in the node's `trusted_namespaces`";
+
+/// The network that a connection is made from, and the addresses that it may go to.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum NetworkAccess {
+    /// From the machine's own network, to any address. Only this kind may use a proxy.
+    #[default]
+    Node,
+    /// From inside a group's network namespace, which is mounted at this path.
+    #[cfg(target_os = "linux")]
+    Group(std::path::PathBuf),
+    /// From the node, but not to its loopback or its bridge. It stands in for a container's network, which does not
+    /// exist until the container starts.
+    Container { bridge: Ipv4Net },
+}
+
+impl NetworkAccess {
+    /// Refuses addresses that only the node could reach, where no network namespace does so.
+    pub fn check(&self, addresses: &[SocketAddr]) -> io::Result<()> {
+        let Self::Container { bridge } = self else { return Ok(()) };
+        let is_on_bridge = |ip| matches!(ip, IpAddr::V4(ip) if bridge.contains(&ip));
+        let mut ips = addresses.iter().map(|address| address.ip().to_canonical());
+        if ips.any(|ip| is_local(ip) || is_on_bridge(ip)) {
+            let reason = format!("that address is inside the node, and {UNTRUSTED}");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+        }
+        Ok(())
+    }
+
+    /// Checks the addresses, and tries them in turn.
+    pub async fn connect(&self, addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+        self.check(addresses)?;
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Group(namespace) => netns::connect(namespace, addresses).await,
+            Self::Node | Self::Container { .. } => TcpStream::connect(addresses).await,
+        }
+    }
+
+    /// Makes a program run in the network that [`Self::connect`] connects from. The caller must still
+    /// [`check`](Self::check) the addresses that the program will use.
+    #[cfg(target_os = "linux")]
+    pub fn confine(&self, command: &mut tokio::process::Command) -> io::Result<()> {
+        if let Self::Group(path) = self {
+            let namespace = std::fs::File::open(path)?;
+            // SAFETY: the closure makes one system call, and neither allocates nor locks.
+            unsafe { command.pre_exec(move || netns::enter(&namespace)) };
+        }
+        Ok(())
+    }
+}
+
+/// Whether a connection to `ip` stays on this machine. The kernel takes the unspecified address for loopback.
+pub(crate) fn is_local(ip: IpAddr) -> bool {
+    let ip = ip.to_canonical();
+    ip.is_loopback() || ip.is_unspecified()
+}
+
+/// Whether a cloud hands out its machine's credentials at `ip`.
+///
+/// Most clouds use a link-local address. The others here are Alibaba's, Azure's, Oracle's, Amazon's and Google's.
+pub(crate) fn is_cloud_metadata(ip: IpAddr) -> bool {
+    const OTHERS: [Ipv6Addr; 3] = [
+        Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254),
+        Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23),
+        Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254),
+    ];
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => {
+            ip.is_link_local() || matches!(ip.octets(), [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, 192])
+        }
+        IpAddr::V6(ip) => ip.is_unicast_link_local() || OTHERS.contains(&ip),
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod netns {
+    use std::fs::File;
+    use std::io;
+    use std::net::SocketAddr;
+    use std::os::fd::AsFd;
+    use std::path::Path;
+
+    use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+    use tokio::net::{TcpSocket, TcpStream};
+
+    use super::UNTRUSTED;
+
+    pub(super) async fn connect(namespace: &Path, addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
+        for &address in addresses {
+            match async { socket_in(namespace, address)?.connect(address).await }.await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = error,
+            }
+        }
+        Err(io::Error::new(failure.kind(), format!("{failure}, from the group's own network, since {UNTRUSTED}")))
+    }
+
+    /// Moves the calling thread into a network namespace.
+    pub(super) fn enter(namespace: &File) -> io::Result<()> {
+        Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
+    }
+
+    /// A socket stays in the namespace where it was created. A short-lived thread creates it, so that none of the
+    /// runtime's threads is left inside.
+    fn socket_in(namespace: &Path, address: SocketAddr) -> io::Result<TcpSocket> {
+        let create = || {
+            enter(&File::open(namespace)?)?;
+            if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+        };
+        std::thread::scope(|scope| scope.spawn(create).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_gets_nothing_from_the_nodes_loopback_or_bridge() {
+        let access = NetworkAccess::Container { bridge: "172.26.64.0/20".parse().unwrap() };
+        let passes = |ip: &str| access.check(&[SocketAddr::new(ip.parse().unwrap(), 80)]).is_ok();
+        assert!(["192.0.2.1", "172.26.80.1", "2001:db8::1"].into_iter().all(passes));
+        assert!(!["127.0.0.2", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "172.26.70.3"].into_iter().any(passes));
+    }
+
+    #[test]
+    fn metadata_addresses_are_recognised() {
+        let is_metadata = |text: &str| is_cloud_metadata(text.parse().unwrap());
+        assert!(["169.254.0.1", "::ffff:169.254.0.1", "fe80::1"].into_iter().all(is_metadata));
+        assert!(!["127.0.0.1", "10.0.0.1", "::1"].into_iter().any(is_metadata));
+    }
+}
