@@ -1,0 +1,1 @@
+//! Volumes, archives and safe access to the directories that tasks write to.
