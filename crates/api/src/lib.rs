@@ -14,7 +14,6 @@ mod dispatch;
 mod endpoints;
 mod error;
 mod fields;
-mod filter;
 mod form;
 mod guard;
 mod handshake;
@@ -26,9 +25,7 @@ mod pages;
 mod query;
 mod relay;
 mod request;
-mod rotated;
 mod route;
-mod rules;
 mod unique;
 mod views;
 
@@ -46,10 +43,14 @@ use drover_server::Server;
 use futures_util::future::BoxFuture;
 
 use crate::kept::Kept;
+pub use drover_logfile::RotatingFile;
 pub use endpoints::tokens::owner_token;
 pub use pages::session::{LINK_PARAMETER, owner_link};
-pub use rotated::RotatingFile;
-pub use rules::check_policy;
+
+/// Every mistake for which the rules of a policy would be refused.
+pub fn check_policy(name: &str, text: &str) -> Result<(), String> {
+    drover_policy::parse(name, text).map(drop).map_err(|error| error.to_string())
+}
 
 /// The method and path of every route: Nomad's, fleet's and the pages'. A path may have one `{subject}`.
 pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::http::HeaderValue;
 use axum::response::{IntoResponse, Response};
+use drover_filter::Filter;
 use drover_model::Index;
 use drover_model::job::Nanos;
 use serde::Serialize;
@@ -14,7 +15,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::context::{Context, with_index};
 use crate::error::{Error, Result};
-use crate::filter::Filter;
 use crate::load::READS;
 use crate::request::Request;
 use crate::route::{Changed, Render};
@@ -61,7 +61,7 @@ impl Request {
         let faulty = |error| Error::invalid(format_args!("`filter`: {error}"));
         let (filter, mut kept) = (text.parse::<Filter>().map_err(faulty)?, Vec::new());
         for item in items {
-            if filter.admits(&json!(view(&item)), || json!(full(&item))).map_err(faulty)? {
+            if filter.matches(&json!(view(&item)), || json!(full(&item))).map_err(faulty)? {
                 kept.push(item);
             }
         }

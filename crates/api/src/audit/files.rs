@@ -7,10 +7,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use drover_logfile::RotatingFile;
 use drover_model::{AccessorId, Timestamp};
 use drover_settings::Audit;
-
-use crate::rotated::RotatingFile;
 
 const SHARE_PERIOD: Duration = Duration::from_hours(24);
 /// A source may fill one of so many parts of a file in each period.

@@ -10,7 +10,6 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::load::CHANGES;
-use crate::rules;
 use crate::views::Each;
 use crate::views::access::{PolicyView, RoleView};
 
@@ -46,7 +45,15 @@ pub(super) async fn put(cx: Context) -> Result<Response> {
         return Err(Error::invalid(format_args!("the rules are over {} KiB", RULES_BYTES_MAX >> 10)));
     }
     let policy = CHANGES
-        .run(move || Ok(Policy { rules: rules::read(&name, &source)?, name, description, source, attachment }))
+        .run(move || {
+            Ok(Policy {
+                rules: drover_policy::parse(&name, &source).map_err(Error::invalid)?,
+                name,
+                description,
+                source,
+                attachment,
+            })
+        })
         .await?;
     cx.apply(Command::Access(AccessCommand::PutPolicy(policy))).await
 }

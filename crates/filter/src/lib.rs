@@ -1,4 +1,6 @@
 //! The language of `?filter=`, which picks the items of a list by their JSON.
+//!
+//! `parse` reads the text into an expression, and this file evaluates it.
 
 mod parse;
 
@@ -8,25 +10,29 @@ use std::cell::LazyCell;
 use drover_regex::Regex;
 use serde_json::Value;
 
+/// A parsed filter. It is made with [`str::parse`].
 #[derive(Debug)]
-pub(crate) enum Filter {
-    Any(Vec<Filter>),
-    All(Vec<Filter>),
-    Not(Box<Filter>),
+pub struct Filter(Expression);
+
+#[derive(Debug)]
+enum Expression {
+    Or(Vec<Expression>),
+    And(Vec<Expression>),
+    Not(Box<Expression>),
     Test(Selector, Test),
     /// `any SELECTOR as key, value { ... }`. A lone name stands for a list's values, and for a map's keys.
-    Some {
+    Any {
         of: Selector,
         names: Vec<String>,
-        test: Box<Filter>,
+        test: Box<Expression>,
     },
 }
 
-/// Never empty.
+/// The path to a field. It is never empty.
 type Selector = Vec<String>;
 
 #[derive(Debug)]
-pub(crate) enum Test {
+enum Test {
     Equals(String),
     Contains(String),
     Matches(Regex),
@@ -35,7 +41,7 @@ pub(crate) enum Test {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum FilterError {
+pub enum FilterError {
     #[error("expected {expected} at {found:?}")]
     Syntax { expected: &'static str, found: String },
     #[error("it is over the limit of {0} {1}")]
@@ -48,24 +54,27 @@ pub(crate) enum FilterError {
     Mismatch(String, &'static str),
 }
 
-type Bound<'a> = Vec<(&'a str, Cow<'a, Value>)>;
+/// The names that enclosing `any` and `all` expressions have bound.
+type Bindings<'a> = Vec<(&'a str, Cow<'a, Value>)>;
 
 impl Filter {
-    /// `full` is the record that `item` abridges, which is made only if `item` lacks a field.
-    pub(crate) fn admits(&self, item: &Value, full: impl FnOnce() -> Value) -> Result<bool, FilterError> {
-        self.holds(&Item { brief: item, full: LazyCell::new(full) }, &Vec::new())
+    /// Whether a list's entry passes. `full` makes the whole record, and is called only if `stub` lacks a field.
+    pub fn matches(&self, stub: &Value, full: impl FnOnce() -> Value) -> Result<bool, FilterError> {
+        self.0.holds(&Item { stub, full: LazyCell::new(full) }, &Vec::new())
     }
+}
 
-    fn holds(&self, item: &Item<'_, impl FnOnce() -> Value>, bound: &Bound<'_>) -> Result<bool, FilterError> {
+impl Expression {
+    fn holds(&self, item: &Item<'_, impl FnOnce() -> Value>, bound: &Bindings<'_>) -> Result<bool, FilterError> {
         match self {
-            Self::Any(parts) => reaches(true, parts.iter().map(|part| part.holds(item, bound))),
-            Self::All(parts) => reaches(false, parts.iter().map(|part| part.holds(item, bound))).map(|failed| !failed),
+            Self::Or(parts) => any_is(true, parts.iter().map(|part| part.holds(item, bound))),
+            Self::And(parts) => any_is(false, parts.iter().map(|part| part.holds(item, bound))).map(|failed| !failed),
             Self::Not(inner) => inner.holds(item, bound).map(|holds| !holds),
             Self::Test(selector, test) => {
                 let value = item.select(selector, bound)?;
                 test.holds(value).ok_or_else(|| mismatch(selector, value))
             }
-            Self::Some { of, names, test } => {
+            Self::Any { of, names, test } => {
                 let members = item.select(of, bound)?;
                 let pairs: Vec<(Value, _)> = match members {
                     Value::Null => Vec::new(),
@@ -81,14 +90,14 @@ impl Filter {
                         .zip(values.skip(usize::from(names.len() == 1 && members.is_array())));
                     test.holds(item, &own.chain(bound.iter().cloned()).collect())
                 });
-                reaches(true, results)
+                any_is(true, results)
             }
         }
     }
 }
 
 /// Whether any of `results` is `wanted`. Those after it are not worked out.
-fn reaches(wanted: bool, mut results: impl Iterator<Item = Result<bool, FilterError>>) -> Result<bool, FilterError> {
+fn any_is(wanted: bool, mut results: impl Iterator<Item = Result<bool, FilterError>>) -> Result<bool, FilterError> {
     Ok(results.find(|result| *result != Ok(!wanted)).transpose()?.is_some())
 }
 
@@ -104,13 +113,13 @@ fn mismatch(selector: &Selector, value: &Value) -> FilterError {
 }
 
 struct Item<'a, F> {
-    brief: &'a Value,
+    stub: &'a Value,
     full: LazyCell<Value, F>,
 }
 
 impl<F: FnOnce() -> Value> Item<'_, F> {
     /// A key that a map lacks is null; a field that the item lacks is a mistake.
-    fn select<'a>(&'a self, selector: &Selector, bound: &'a Bound<'_>) -> Result<&'a Value, FilterError> {
+    fn select<'a>(&'a self, selector: &Selector, bound: &'a Bindings<'_>) -> Result<&'a Value, FilterError> {
         let (field, rest) = (&selector[0], &selector[1..]);
         let descend = |top: &'a Value| {
             rest.iter().fold(top, |value, step| match step.parse::<usize>() {
@@ -121,15 +130,15 @@ impl<F: FnOnce() -> Value> Item<'_, F> {
         if let Some((_, value)) = bound.iter().find(|(name, _)| name == field) {
             return Ok(descend(value));
         }
-        match self.brief.get(field).map(descend) {
+        match self.stub.get(field).map(descend) {
             Some(value) if !value.is_null() => Ok(value),
-            brief => self.full.get(field).map(descend).or(brief).ok_or_else(|| FilterError::NoField(field.clone())),
+            stub => self.full.get(field).map(descend).or(stub).ok_or_else(|| FilterError::NoField(field.clone())),
         }
     }
 }
 
 impl Test {
-    /// `None` if it makes no sense for such a value.
+    /// `None` if the test does not apply to a value of this type.
     fn holds(&self, value: &Value) -> Option<bool> {
         Some(match (self, value) {
             (Self::Nil, _) => value.is_null(),
@@ -163,10 +172,10 @@ mod tests {
 
     use super::*;
 
-    fn judge(text: &str) -> Result<bool, String> {
+    fn evaluate(text: &str) -> Result<bool, String> {
         let item = json!({"Name": "web", "Port": 80, "Stop": false, "Tags": ["a=b", "live"], "Meta": {"x-y": "1"}, "Gone": null});
-        let admits = |filter: Filter| filter.admits(&item, || json!({"Groups": [{"Count": 2}]}));
-        text.parse().and_then(admits).map_err(|error| error.to_string())
+        let matches = |filter: Filter| filter.matches(&item, || json!({"Groups": [{"Count": 2}]}));
+        text.parse().and_then(matches).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -185,7 +194,7 @@ mod tests {
             ("any Meta as key { key == `x-y` }", "any Groups as group { group.Count == 3 }"),
             ("Groups.0.Count == 2", "Groups.1.Count == 2"),
         ] {
-            assert_eq!((judge(holds), judge(fails)), (Ok(true), Ok(false)), "{holds} / {fails}");
+            assert_eq!((evaluate(holds), evaluate(fails)), (Ok(true), Ok(false)), "{holds} / {fails}");
         }
     }
 
@@ -212,8 +221,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let text: String = (0..random.usize(1..7)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
-            if let Ok(holds) = judge(&text) {
-                assert_eq!(judge(&format!("not ({text})")), Ok(!holds), "{text}");
+            if let Ok(holds) = evaluate(&text) {
+                assert_eq!(evaluate(&format!("not ({text})")), Ok(!holds), "{text}");
             }
         }
     }
@@ -230,7 +239,7 @@ mod tests {
             ("Name matches `(`", "unclosed group"),
             (&"(".repeat(100), "levels"),
         ] {
-            assert!(judge(text).is_err_and(|error| error.contains(expected)), "{text}: {:?}", judge(text));
+            assert!(evaluate(text).is_err_and(|error| error.contains(expected)), "{text}: {:?}", evaluate(text));
         }
     }
 }

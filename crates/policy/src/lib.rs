@@ -1,4 +1,4 @@
-//! The text of a policy, in HCL or JSON, read into rules.
+//! Reads the text of an ACL policy, in HCL or JSON, into rules. [`parse`] is the entry point.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,8 @@ use drover_model::DEFAULT_NAMESPACE;
 use drover_model::acl::Capability::{self, *};
 use drover_model::acl::{Resource, Rule};
 
-use crate::error::{Error, Result};
-
 /// What one kind of block may say.
-struct Kind {
+struct BlockKind {
     resource: Resource,
     labelled: bool,
     /// The values of `policy` besides `deny`, and what each is short for.
@@ -21,13 +19,14 @@ struct Kind {
 
 const READ_WRITE: &[(&str, &[Capability])] = &[("read", &[Read]), ("write", &[Read, Write])];
 
-const fn single(resource: Resource, policies: &'static [(&'static str, &'static [Capability])]) -> Kind {
-    Kind { resource, labelled: false, policies, capabilities: &[] }
+/// A resource of which there is only one, so its block has no label.
+const fn singleton(resource: Resource, policies: &'static [(&'static str, &'static [Capability])]) -> BlockKind {
+    BlockKind { resource, labelled: false, policies, capabilities: &[] }
 }
 
 #[rustfmt::skip]
-static KINDS: [Kind; 8] = [
-    Kind {
+static BLOCK_KINDS: [BlockKind; 8] = [
+    BlockKind {
         resource: Resource::Namespace,
         labelled: true,
         policies: &[
@@ -48,26 +47,26 @@ static KINDS: [Kind; 8] = [
             ListScalingPolicies, ReadScalingPolicy, ReadJobScaling, ScaleJob, SentinelOverride, SubmitRecommendation,
         ],
     },
-    Kind {
+    BlockKind {
         resource: Resource::NodePool,
         labelled: true,
         policies: &[("read", &[Read]), ("write", &[Read, Write, Delete])],
         capabilities: &[Read, Write, Delete],
     },
-    Kind {
+    BlockKind {
         resource: Resource::HostVolume,
         labelled: true,
         policies: &[("read", &[MountReadonly]), ("write", &[MountReadwrite])],
         capabilities: &[MountReadonly, MountReadwrite],
     },
-    single(Resource::Node, READ_WRITE),
-    single(Resource::Agent, READ_WRITE),
-    single(Resource::Operator, READ_WRITE),
-    single(Resource::Quota, READ_WRITE),
-    single(Resource::Plugin, &[("list", &[List]), ("read", &[List, Read]), ("write", &[List, Read, Write])]),
+    singleton(Resource::Node, READ_WRITE),
+    singleton(Resource::Agent, READ_WRITE),
+    singleton(Resource::Operator, READ_WRITE),
+    singleton(Resource::Quota, READ_WRITE),
+    singleton(Resource::Plugin, &[("list", &[List]), ("read", &[List, Read]), ("write", &[List, Read, Write])]),
 ];
 
-/// Whoever has the first has the others. An entry comes before those of the capabilities that it implies.
+/// The first capability implies the others. An entry comes before those of the capabilities that it implies.
 const IMPLIED: &[(Capability, &[Capability])] = &[
     (SubmitJob, &[ParseJob]),
     (ReadFs, &[ReadLogs]),
@@ -82,54 +81,58 @@ const IMPLIED: &[(Capability, &[Capability])] = &[
     (MountReadwrite, &[MountReadonly]),
 ];
 
-/// Every mistake for which the rules of a policy would be refused.
-pub fn check_policy(name: &str, text: &str) -> Result<(), String> {
-    read(name, text).map(drop).map_err(|error| error.message)
+/// Why a policy is refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PolicyError {
+    #[error("the policy has no rules")]
+    Empty,
+    /// `report` shows every mistake, each with its line.
+    #[error("{report}")]
+    Invalid { report: String },
 }
 
-/// The rules in `text`, or all of its mistakes, shown in a file called `name`.
-pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Rule>> {
+/// The rules in `text`. Mistakes are shown as being in a file called `name`.
+pub fn parse(name: &str, text: &str) -> Result<Vec<Rule>, PolicyError> {
     let mut sources = Sources::default();
     let file = sources.add(name, text);
     let parsed = drover_hcl::read(&sources, file);
-    let mut reader = Reader { rules: Vec::new(), mistakes: parsed.diagnostics };
+    let mut reader = Reader { rules: Vec::new(), diagnostics: parsed.diagnostics };
     reader.policy(&parsed.body);
-    if reader.rules.is_empty() && reader.mistakes.is_empty() {
-        return Err(Error::invalid("the policy has no rules"));
+    if reader.rules.is_empty() && reader.diagnostics.is_empty() {
+        return Err(PolicyError::Empty);
     }
-    match reader.mistakes.iter().any(Diagnostic::is_error) {
-        true => {
-            // Whoever shows a refusal says that it is an error.
-            Err(Error::invalid(sources.render(&reader.mistakes, Colour::Plain).trim_start_matches("error: ")))
-        }
-        false => Ok(reader.rules),
+    if reader.diagnostics.iter().any(Diagnostic::is_error) {
+        let report = sources.render(&reader.diagnostics, Colour::Plain);
+        // Drop the first label: whoever prints the error adds one.
+        return Err(PolicyError::Invalid { report: report.trim_start_matches("error: ").to_owned() });
     }
+    Ok(reader.rules)
 }
 
 struct Reader {
     rules: Vec<Rule>,
-    mistakes: Vec<Diagnostic>,
+    diagnostics: Vec<Diagnostic>,
 }
 
 impl Reader {
     fn policy(&mut self, body: &Body) {
-        let names = KINDS.each_ref().map(|kind| kind.resource.to_string());
+        let names = BLOCK_KINDS.each_ref().map(|kind| kind.resource.to_string());
         self.expect_only(body, &names.each_ref().map(String::as_str));
-        for (kind, name) in KINDS.iter().zip(&names) {
+        for (kind, name) in BLOCK_KINDS.iter().zip(&names) {
             for block in self.blocks(body, name, kind.labelled) {
                 self.rule(kind, &block);
             }
         }
     }
 
-    fn rule(&mut self, kind: &Kind, block: &Block) {
+    fn rule(&mut self, kind: &BlockKind, block: &Block) {
         let is_namespace = kind.resource == Resource::Namespace;
         let pattern = match &block.labels[..] {
             [] if is_namespace => DEFAULT_NAMESPACE,
             [] if !kind.labelled => "",
             [label] if kind.labelled && !label.text.is_empty() => &label.text,
-            _ if kind.labelled => return self.mistake(&block.kind, "this block needs one label: a name or a glob"),
-            _ => return self.mistake(&block.kind, "this block takes no label"),
+            _ if kind.labelled => return self.error(&block.kind, "this block needs one label: a name or a glob"),
+            _ => return self.error(&block.kind, "this block takes no label"),
         };
         let keys = [
             ("policy", !kind.policies.is_empty()),
@@ -138,7 +141,7 @@ impl Reader {
         ];
         self.expect_only(&block.body, &keys.iter().filter(|(_, has)| *has).map(|(key, _)| *key).collect::<Vec<_>>());
         if block.body.attributes.is_empty() && block.body.blocks.is_empty() {
-            self.mistake(&block.kind, "this block neither grants nor denies anything");
+            self.error(&block.kind, "this block neither grants nor denies anything");
         }
         let capabilities = self.capabilities(kind, &block.body);
         self.rules.push(Rule { resource: kind.resource.clone(), pattern: pattern.to_owned(), capabilities });
@@ -149,21 +152,19 @@ impl Reader {
 
     fn variables(&mut self, namespace: &str, body: &Body) {
         let resource = Resource::Variables(namespace.to_owned());
-        let kind = Kind { resource, labelled: true, policies: &[], capabilities: &[List, Read, Write, Destroy] };
+        let kind = BlockKind { resource, labelled: true, policies: &[], capabilities: &[List, Read, Write, Destroy] };
         for variables in self.blocks(body, "variables", false) {
             self.expect_only(&variables.body, &["path"]);
             for path in self.blocks(&variables.body, "path", true) {
                 match path.labels.first() {
-                    Some(label) if label.text.starts_with('/') => {
-                        self.mistake(label, "no variable's path starts with /")
-                    }
+                    Some(label) if label.text.starts_with('/') => self.error(label, "no variable's path starts with /"),
                     _ => self.rule(&kind, &path),
                 }
             }
         }
     }
 
-    fn capabilities(&mut self, kind: &Kind, body: &Body) -> BTreeSet<Capability> {
+    fn capabilities(&mut self, kind: &BlockKind, body: &Body) -> BTreeSet<Capability> {
         let mut granted = BTreeSet::new();
         for attribute in body.attributes.iter().filter(|attribute| !attribute.value.is_absent()) {
             let node = &attribute.value;
@@ -173,7 +174,7 @@ impl Reader {
                     granted.extend(self.choose(node, "policy", known).unwrap_or_default());
                 }
                 "capabilities" if !kind.capabilities.is_empty() => {
-                    for item in self.note(node.list()).unwrap_or_default() {
+                    for item in self.or_report(node.list()).unwrap_or_default() {
                         let known = kind.capabilities.iter().map(|one| (one.to_string(), std::slice::from_ref(one)));
                         granted.extend(self.choose(item, "capability", known).unwrap_or_default());
                     }
@@ -196,9 +197,9 @@ impl Reader {
         known: impl Iterator<Item = (String, &'static [Capability])>,
     ) -> Option<&'static [Capability]> {
         let known: Vec<_> = known.chain([(Deny.to_string(), &[Deny][..])]).collect();
-        let word = self.note(node.text())?.plain();
+        let word = self.or_report(node.text())?.plain();
         let found = known.iter().find(|(name, _)| *name == word).map(|(_, capabilities)| *capabilities);
-        self.note(found.ok_or_else(|| {
+        self.or_report(found.ok_or_else(|| {
             let names = known.iter().map(|(name, _)| name.as_str());
             Diagnostic::error(node.span, format!("there is no {what} {word:?} here")).suggest(&word, names)
         }))
@@ -208,7 +209,7 @@ impl Reader {
     fn blocks(&mut self, body: &Body, name: &str, labelled: bool) -> Vec<Block> {
         let mut blocks: Vec<_> = body.blocks.iter().filter(|block| block.kind.is(name)).cloned().collect();
         for attribute in body.attributes.iter().filter(|attribute| attribute.name.is(name)) {
-            blocks.extend(self.note(attribute.to_blocks(labelled.into())).unwrap_or_default());
+            blocks.extend(self.or_report(attribute.to_blocks(labelled.into())).unwrap_or_default());
         }
         blocks
     }
@@ -217,20 +218,20 @@ impl Reader {
         let names =
             body.attributes.iter().map(|attribute| &attribute.name).chain(body.blocks.iter().map(|block| &block.kind));
         for name in names.filter(|name| !known.iter().any(|key| name.is(key))) {
-            let mistake = Diagnostic::error(name.span, format!("a policy has no {:?} here", name.text));
-            self.mistakes.push(mistake.suggest(&name.text, known.iter().copied()));
+            let error = Diagnostic::error(name.span, format!("a policy has no {:?} here", name.text));
+            self.diagnostics.push(error.suggest(&name.text, known.iter().copied()));
         }
         for block in body.blocks.iter().filter(|block| block.kind.is("policy") || block.kind.is("capabilities")) {
-            self.mistake(&block.kind, "this is not a block: give it a value with `=`");
+            self.error(&block.kind, "this is not a block: give it a value with `=`");
         }
     }
 
-    fn mistake(&mut self, name: &Name, message: &str) {
-        self.mistakes.push(Diagnostic::error(name.span, message));
+    fn error(&mut self, name: &Name, message: &str) {
+        self.diagnostics.push(Diagnostic::error(name.span, message));
     }
 
-    fn note<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
-        result.map_err(|mistake| self.mistakes.push(mistake)).ok()
+    fn or_report<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|error| self.diagnostics.push(error)).ok()
     }
 }
 
@@ -260,20 +261,20 @@ mod tests {
             rule(Resource::Variables("shop-*".into()), "keys/*", [Read, Read]),
             rule(Resource::Node, "", [Read, Write]),
         ];
-        assert_eq!(read("p", HCL).unwrap(), expected);
+        assert_eq!(parse("p", HCL).unwrap(), expected);
     }
 
     #[test]
     fn json_and_a_file_saved_on_windows_give_the_same_rules() {
         let json = r#"{"node": {"policy": "write"}, "namespace": {"shop-*":
             {"capabilities": ["read-fs"], "variables": {"path": {"keys/*": {"capabilities": ["read"]}}}}}}"#;
-        assert_eq!(read("p", json), read("p", HCL));
-        assert_eq!(read("p", &format!("\u{feff}{}", HCL.replace('\n', "\r\n"))), read("p", HCL));
+        assert_eq!(parse("p", json), parse("p", HCL));
+        assert_eq!(parse("p", &format!("\u{feff}{}", HCL.replace('\n', "\r\n"))), parse("p", HCL));
     }
 
     #[test]
     fn write_does_not_open_a_shell_on_the_node() {
-        let rules = read("p", "namespace {\n policy = \"write\"\n}").unwrap();
+        let rules = parse("p", "namespace {\n policy = \"write\"\n}").unwrap();
         assert_eq!(rules[0].pattern, "default");
         assert!(rules[0].capabilities.contains(&AllocExec) && !rules[0].capabilities.contains(&AllocNodeExec));
     }
@@ -282,10 +283,10 @@ mod tests {
     fn every_mistake_is_shown_with_its_line_and_a_suggestion() {
         let text =
             "namespace \"a\" {\n capabilities = [\"read-jobs\"]\n}\nnodes {\n}\nagent {\n policy = \"scale\"\n}\n";
-        let message = read("viewer", text).unwrap_err().message;
+        let message = parse("viewer", text).unwrap_err().to_string();
         for part in ["viewer:2", "read-job`", "viewer:4", "node`", "viewer:7"] {
             assert!(message.replace('"', "`").contains(part), "{part} is not in {message}");
         }
-        assert_eq!(read("p", "# nothing\n").unwrap_err().message, "the policy has no rules");
+        assert_eq!(parse("p", "# nothing\n").unwrap_err().to_string(), "the policy has no rules");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Filter, FilterError, Selector, Test};
+use super::{Expression, Filter, FilterError, Selector, Test};
 
 const BYTES_MAX: usize = 8 << 10;
 const DEPTH_MAX: usize = 32;
@@ -20,14 +20,14 @@ impl FromStr for Filter {
             return Err(FilterError::TooLarge(BYTES_MAX, "bytes"));
         }
         let mut parser = Parser { rest: text.trim(), depth: 0, loops: 0 };
-        let filter = parser.either()?;
-        if parser.rest.is_empty() { Ok(filter) } else { Err(parser.expected("`and`, `or` or the end")) }
+        let filter = parser.expression()?;
+        if parser.rest.is_empty() { Ok(Self(filter)) } else { Err(parser.expected("`and`, `or` or the end")) }
     }
 }
 
 #[derive(Clone, Copy)]
 struct Parser<'a> {
-    /// It never starts with white space.
+    /// The text still to read. It never starts with white space.
     rest: &'a str,
     depth: usize,
     loops: usize,
@@ -37,8 +37,8 @@ fn is_in_word(c: char) -> bool {
     c.is_alphanumeric() || "_-./".contains(c)
 }
 
-fn negated(filter: Filter, not: bool) -> Filter {
-    if not { Filter::Not(Box::new(filter)) } else { filter }
+fn negated(filter: Expression, not: bool) -> Expression {
+    if not { Expression::Not(Box::new(filter)) } else { filter }
 }
 
 impl<'a> Parser<'a> {
@@ -53,7 +53,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes a sign or a whole word, if it comes next.
-    fn takes(&mut self, token: &str) -> bool {
+    fn eat(&mut self, token: &str) -> bool {
         let goes_on = |rest: &str| token.ends_with(is_in_word) && rest.starts_with(is_in_word);
         let found = self.rest.strip_prefix(token).is_some_and(|rest| !goes_on(rest));
         self.advance(if found { token.len() } else { 0 });
@@ -61,7 +61,7 @@ impl<'a> Parser<'a> {
     }
 
     fn require(&mut self, token: &'static str) -> Result<()> {
-        if self.takes(token) { Ok(()) } else { Err(self.expected(token)) }
+        if self.eat(token) { Ok(()) } else { Err(self.expected(token)) }
     }
 
     fn word(&mut self, expected: &'static str) -> Result<&'a str> {
@@ -87,7 +87,7 @@ impl<'a> Parser<'a> {
     fn selector(&mut self) -> Result<Selector> {
         let steps = |word: &'a str| word.trim_matches('.').split('.').map(str::to_owned);
         let mut selector: Selector = steps(self.word("a field")?).collect();
-        while self.takes("[") {
+        while self.eat("[") {
             selector.push(self.value()?);
             self.require("]")?;
             if self.rest.starts_with('.') {
@@ -97,31 +97,31 @@ impl<'a> Parser<'a> {
         Ok(selector)
     }
 
-    fn series(&mut self, joint: &str, part: fn(&mut Self) -> Result<Filter>) -> Result<Vec<Filter>> {
+    fn series(&mut self, joint: &str, part: fn(&mut Self) -> Result<Expression>) -> Result<Vec<Expression>> {
         let mut parts = vec![part(self)?];
-        while self.takes(joint) {
+        while self.eat(joint) {
             parts.push(part(self)?);
         }
         Ok(parts)
     }
 
-    fn either(&mut self) -> Result<Filter> {
-        self.series("or", |parser| parser.series("and", Self::term).map(Filter::All)).map(Filter::Any)
+    fn expression(&mut self) -> Result<Expression> {
+        self.series("or", |parser| parser.series("and", Self::term).map(Expression::And)).map(Expression::Or)
     }
 
-    fn term(&mut self) -> Result<Filter> {
+    fn term(&mut self) -> Result<Expression> {
         if self.depth == DEPTH_MAX {
             return Err(FilterError::TooLarge(DEPTH_MAX, "levels"));
         }
         let mut inner = Self { depth: self.depth + 1, ..*self };
-        let term = if inner.takes("not") {
+        let term = if inner.eat("not") {
             negated(inner.term()?, true)
-        } else if inner.takes("(") {
-            inner.either().and_then(|filter| inner.require(")").map(|()| filter))?
-        } else if inner.takes("any") {
-            inner.members(false)?
-        } else if inner.takes("all") {
-            inner.members(true)?
+        } else if inner.eat("(") {
+            inner.expression().and_then(|filter| inner.require(")").map(|()| filter))?
+        } else if inner.eat("any") {
+            inner.quantifier(false)?
+        } else if inner.eat("all") {
+            inner.quantifier(true)?
         } else {
             inner.test()?
         };
@@ -129,8 +129,8 @@ impl<'a> Parser<'a> {
         Ok(term)
     }
 
-    /// All pass when none fails.
-    fn members(&mut self, all: bool) -> Result<Filter> {
+    /// Reads `any` or `all`. `all` becomes "not any fails".
+    fn quantifier(&mut self, all: bool) -> Result<Expression> {
         self.loops += 1;
         if self.loops > LOOPS_MAX {
             return Err(FilterError::TooLarge(LOOPS_MAX, "levels of `any` and `all`"));
@@ -138,34 +138,38 @@ impl<'a> Parser<'a> {
         let of = self.selector()?;
         self.require("as")?;
         let mut names = vec![self.word("a name")?.to_owned()];
-        if self.takes(",") {
+        if self.eat(",") {
             names.push(self.word("a name")?.to_owned());
         }
         self.require("{")?;
-        let test = Box::new(negated(self.either()?, all));
+        let test = Box::new(negated(self.expression()?, all));
         self.require("}")?;
-        Ok(negated(Filter::Some { of, names, test }, all))
+        Ok(negated(Expression::Any { of, names, test }, all))
     }
 
-    fn test(&mut self) -> Result<Filter> {
+    fn test(&mut self) -> Result<Expression> {
         let mut ahead = *self;
-        let (value, not) = (ahead.value(), ahead.takes("not"));
-        if let (Ok(value), true) = (value, ahead.takes("in")) {
+        let value = ahead.value();
+        let not = ahead.eat("not");
+        if let Ok(value) = value
+            && ahead.eat("in")
+        {
             *self = ahead;
-            return Ok(negated(Filter::Test(self.selector()?, Test::Contains(value)), not));
+            return Ok(negated(Expression::Test(self.selector()?, Test::Contains(value)), not));
         }
         let selector = self.selector()?;
-        let (is, unequal) = (self.takes("is"), self.takes("!="));
-        let not = unequal || self.takes("not");
+        let is = self.eat("is");
+        let unequal = self.eat("!=");
+        let not = unequal || self.eat("not");
         let test = match (is, unequal) {
-            (true, _) if self.takes("empty") => Test::Empty,
-            (true, _) if self.takes("nil") => Test::Nil,
+            (true, _) if self.eat("empty") => Test::Empty,
+            (true, _) if self.eat("nil") => Test::Nil,
             (true, _) => return Err(self.expected("`empty` or `nil`")),
-            _ if unequal || self.takes("==") => Test::Equals(self.value()?),
-            _ if self.takes("contains") => Test::Contains(self.value()?),
-            _ if self.takes("matches") => Test::Matches(drover_regex::compile(&self.value()?, &[PATTERN_BYTES_MAX])?.0),
+            _ if unequal || self.eat("==") => Test::Equals(self.value()?),
+            _ if self.eat("contains") => Test::Contains(self.value()?),
+            _ if self.eat("matches") => Test::Matches(drover_regex::compile(&self.value()?, &[PATTERN_BYTES_MAX])?.0),
             _ => return Err(self.expected("an operator: ==, !=, contains, in, matches or is")),
         };
-        Ok(negated(Filter::Test(selector, test), not))
+        Ok(negated(Expression::Test(selector, test), not))
     }
 }
