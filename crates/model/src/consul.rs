@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Group, Identity, Provider, Service, Task};
 
-/// Begins the name of a service's identity. The rest is the service's name as it is written.
+/// The start of a service identity's name. The service's name follows, as the job writes it.
 pub const SERVICE_IDENTITY_PREFIX: &str = "consul-service_";
 
 /// The servers' `task_identity` and `service_identity`, for tasks and services that declare none themselves.
@@ -17,12 +17,13 @@ pub struct DefaultIdentities {
 impl DefaultIdentities {
     pub const NONE: &Self = &Self { task: None, service: None };
 
-    /// A task is given the default only if it or its group has a `consul` block.
+    /// The identity that `task` logs in with. It gets the default only if it or its group has a `consul` block.
     pub fn of_task<'a>(&'a self, group: &Group, task: &'a Task) -> Option<&'a Identity> {
         let own = task.all_identities().find(|identity| identity.name() == Identity::FOR_CONSUL);
         own.or(self.task.as_ref().filter(|_| task.consul.is_some() || group.consul.is_some()))
     }
 
+    /// The identity that `service` is registered with; `None` unless its provider is Consul.
     pub fn of_service<'a>(&'a self, service: &'a Service) -> Option<&'a Identity> {
         service.identity.as_ref().or(self.service.as_ref()).filter(|_| service.provider == Provider::Consul)
     }

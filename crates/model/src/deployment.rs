@@ -1,4 +1,4 @@
-//! Deployments: the rollout of one version of a job, and how each of its allocations fares in it.
+//! Deployments: the rollout of one version of a job, and the health of each allocation in it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::reason::AllocWhy;
 use crate::version::Revision;
 use crate::{AllocId, DeploymentId, JobKey, Stamp, Timestamp};
 
-/// A version has at most one. Trying again makes a new version.
+/// The rollout of one version of a job. A version has at most one, so trying again makes a new version.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     pub id: DeploymentId,
@@ -20,7 +20,7 @@ pub struct Deployment {
     /// The number of that version.
     pub version: u64,
     pub phase: DeploymentPhase,
-    /// The groups that roll: those whose `max_parallel` is not zero.
+    /// The groups that take part: those whose `max_parallel` is not zero.
     pub groups: BTreeMap<Arc<str>, GroupDeployment>,
     pub created: Stamp,
     pub modified: Stamp,
@@ -29,11 +29,11 @@ pub struct Deployment {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DeploymentPhase {
     Running,
-    /// No copy is replaced, and no deadline runs.
+    /// No allocation is replaced, and no deadline runs.
     Paused,
     Successful,
     Failed(Box<DeploymentFailure>),
-    /// A newer version came before it had ended.
+    /// A newer version was submitted before the deployment ended.
     Superseded,
     JobStopped,
 }
@@ -42,7 +42,7 @@ pub enum DeploymentPhase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DeploymentFailure {
     pub cause: FailureCause,
-    /// Some of the copies at fault, as they stood then. A revert may have replaced them since.
+    /// Some of the allocations at fault, as they were at the failure. A revert may have replaced them since.
     pub copies: Vec<AllocWhy>,
     /// `None` without `auto_revert`.
     pub revert: Option<Revert>,
@@ -50,33 +50,35 @@ pub struct DeploymentFailure {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum FailureCause {
-    /// No copy of this group became healthy within its `progress_deadline`.
+    /// No allocation of this group became healthy within its `progress_deadline`.
     NoProgress(Arc<str>),
-    /// A copy of this group is unhealthy, and there is nothing more to wait for.
+    /// An allocation of this group is unhealthy, and no other is pending.
     Unhealthy(Arc<str>),
     /// `deployment fail`.
     ByUser,
 }
 
+/// What `auto_revert` did about a failed deployment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Revert {
-    /// The job went back to what this version said.
+    /// The job was reverted to this version.
     To(u64),
-    /// This, the latest stable version, says the same as the one that failed.
+    /// Nothing was done, because this version, the latest stable one, is the same as the one that failed.
     SameAs(u64),
     NoStableVersion,
 }
 
-/// One group's part in a deployment. The counts are of allocations, so a copy that is placed again counts twice.
+/// One group's part in a deployment. The counts are of allocations, so an index that is rescheduled counts twice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupDeployment {
+    /// Nomad's `DesiredTotal`.
     pub wanted: u32,
     pub wanted_canaries: u32,
-    /// The version that it takes over from. While it is held, the copies that it has not reached are kept up in this.
+    /// The version being replaced. While the rollout is held, the indexes that it has not reached keep running this.
     pub established: Option<Revision>,
     pub auto_promote: bool,
     pub auto_revert: bool,
-    /// Its `health_check` is `manual`.
+    /// Whether the group's `health_check` is `manual`.
     #[serde(default)]
     pub judged_by_user: bool,
     pub progress_deadline: Duration,
@@ -85,7 +87,7 @@ pub struct GroupDeployment {
     pub placed: u32,
     pub healthy: u32,
     pub unhealthy: u32,
-    /// When it fails unless another allocation is healthy by then. `None` while it waits for no allocation.
+    /// When the deployment fails unless another allocation is healthy by then. `None` while no allocation is pending.
     pub progress_by: Option<Timestamp>,
 }
 
@@ -95,11 +97,11 @@ pub struct DeploymentStatus {
     #[serde(rename = "verdict")]
     pub health: AllocHealth,
     pub role: DeploymentRole,
-    /// When it could begin, was judged or was promoted, whichever came last.
+    /// When the allocation became able to start, had its health set or was promoted, whichever came last.
     pub since: Timestamp,
 }
 
-/// Once given it stands, unless a user gives another.
+/// An allocation's health in its deployment. Once it is decided, only a user can change it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AllocHealth {
     Pending,
@@ -110,9 +112,9 @@ pub enum AllocHealth {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeploymentRole {
     Regular,
-    /// It runs beside the group's copies, except in a system job, which has one copy on a node.
+    /// Runs in addition to the group's count, except in a system job, which has one allocation on each node.
     Canary,
-    /// It was a canary.
+    /// A canary that has been promoted.
     Promoted,
 }
 
@@ -122,10 +124,11 @@ pub enum DeploymentUpdate {
     Open {
         id: DeploymentId,
         groups: BTreeMap<Arc<str>, GroupDeployment>,
-        /// An earlier version that had no deployment, and is stable by the health of its copies.
+        /// An earlier version that had no deployment, and is marked stable because its allocations are healthy.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         proven: Option<Revision>,
     },
+    /// Sets the health of allocations.
     Judge {
         healthy: Vec<AllocId>,
         unhealthy: Vec<AllocId>,
@@ -141,10 +144,11 @@ pub enum DeploymentUpdate {
 /// What a new allocation is placed as.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PlacementKind {
+    /// An ordinary allocation of the job's current version.
     #[default]
     Current,
     Canary,
-    /// A copy of this earlier version, because the rollout of the current one is held.
+    /// An allocation of this earlier version, because the rollout of the current one is held.
     Established(Revision),
 }
 
@@ -156,39 +160,39 @@ impl PlacementKind {
 
 impl Alloc {
     pub fn is_canary(&self) -> bool {
-        self.deployment_status.is_some_and(|trial| trial.role == DeploymentRole::Canary)
+        self.deployment_status.is_some_and(|status| status.role == DeploymentRole::Canary)
     }
 
-    /// Starts the clock of its `healthy_deadline` afresh, since it could not begin before `now`.
+    /// Restarts the `healthy_deadline` from `now`, for an allocation that could not start earlier.
     pub fn start_health_wait(&mut self, now: Timestamp) {
-        if let Some(trial) = self.deployment_status.as_mut().filter(|trial| trial.health == AllocHealth::Pending) {
-            trial.since = now;
+        if let Some(status) = self.deployment_status.as_mut().filter(|status| status.health == AllocHealth::Pending) {
+            status.since = now;
         }
     }
 
-    /// `None` if it is part of no deployment.
+    /// `None` if the allocation is part of no deployment.
     pub fn health(&self) -> Option<AllocHealth> {
-        self.deployment_status.map(|trial| trial.health)
+        self.deployment_status.map(|status| status.health)
     }
 }
 
 impl GroupDeployment {
-    /// Whether it has canaries that are not promoted.
+    /// Whether the group has canaries that are not promoted.
     pub fn is_canarying(&self) -> bool {
         self.wanted_canaries > 0 && !self.promoted
     }
 
-    /// How many healthy allocations end its present stage.
+    /// How many healthy allocations complete the present stage: the canaries, or else the whole group.
     pub fn target(&self) -> u32 {
         if self.is_canarying() { self.wanted_canaries } else { self.wanted }
     }
 
-    /// How many of its allocations have no verdict yet.
+    /// How many allocations are not yet known to be healthy or unhealthy.
     pub fn pending_health(&self) -> u32 {
         self.placed.saturating_sub(self.healthy + self.unhealthy).min(self.target().saturating_sub(self.healthy))
     }
 
-    /// Gives it a whole `progress_deadline` from `now`.
+    /// Restarts the `progress_deadline` from `now`.
     pub fn renew_deadline(&mut self, now: Timestamp) {
         self.progress_by = (!self.progress_deadline.is_zero()).then(|| now + self.progress_deadline);
     }
@@ -201,7 +205,7 @@ impl Deployment {
 
     pub fn failure(&self) -> Option<&DeploymentFailure> {
         match &self.phase {
-            DeploymentPhase::Failed(setback) => Some(setback),
+            DeploymentPhase::Failed(failure) => Some(failure),
             _ => None,
         }
     }
@@ -213,21 +217,22 @@ impl Deployment {
 
     /// Whether it has canaries that only a user can promote, and they are healthy.
     pub fn is_ready_for_promotion(&self) -> bool {
-        let is_proven = |group: &GroupDeployment| !group.is_canarying() || group.healthy >= group.wanted_canaries;
-        self.awaits_promotion() && self.groups.values().all(is_proven)
+        let has_healthy_canaries =
+            |group: &GroupDeployment| !group.is_canarying() || group.healthy >= group.wanted_canaries;
+        self.awaits_promotion() && self.groups.values().all(has_healthy_canaries)
     }
 
-    /// Whether it has allocations on trial that only a user can judge.
+    /// Whether it has pending allocations whose health only a user can set.
     pub fn awaits_health(&self) -> bool {
         self.is_active() && self.groups.values().any(|group| group.judged_by_user && group.pending_health() > 0)
     }
 
-    /// Whether it cannot end well until a user acts.
+    /// Whether the deployment cannot succeed until a user acts.
     pub fn awaits_user(&self) -> bool {
         self.phase == DeploymentPhase::Paused || self.is_ready_for_promotion() || self.awaits_health()
     }
 
-    /// It does so only if every group with canaries asks for that.
+    /// Whether every group with canaries has `auto_promote`.
     pub fn promotes_itself(&self) -> bool {
         self.groups.values().all(|group| group.auto_promote || !group.is_canarying())
     }
@@ -256,13 +261,13 @@ impl Deployment {
             DeploymentPhase::Successful => "Deployment completed successfully",
             DeploymentPhase::Superseded => "Cancelled due to newer version of job",
             DeploymentPhase::JobStopped => "Cancelled because job is stopped",
-            DeploymentPhase::Failed(setback) => match setback.cause {
+            DeploymentPhase::Failed(failure) => match failure.cause {
                 FailureCause::NoProgress(_) => "Failed due to progress deadline",
                 FailureCause::Unhealthy(_) => "Failed due to unhealthy allocations",
                 FailureCause::ByUser => "Deployment marked as failed",
             },
         };
-        match self.failure().and_then(|setback| setback.revert) {
+        match self.failure().and_then(|failure| failure.revert) {
             None => text.to_owned(),
             Some(Revert::To(version)) => format!("{text} - rolling back to job version {version}"),
             Some(Revert::SameAs(version)) => {

@@ -1,4 +1,4 @@
-//! Drains: taking the work off a node.
+//! Drains: migrating the allocations off a node.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub enum DrainDeadline {
 }
 
 impl DrainDeadline {
-    /// From Nomad's number, in which zero is no deadline and less is at once.
+    /// Reads Nomad's `Deadline`, in which zero means no deadline and a negative number means at once.
     pub fn from_nanos(nanos: i64) -> Self {
         match u64::try_from(nanos) {
             Ok(0) => Self::Never,
@@ -36,6 +36,7 @@ impl DrainDeadline {
         }
     }
 
+    /// The inverse of [`Self::from_nanos`].
     pub fn nanos(self) -> i64 {
         match self {
             Self::Never => 0,
@@ -44,12 +45,12 @@ impl DrainDeadline {
         }
     }
 
-    /// Its moment, for a drain that is asked for at `asked`.
-    pub fn counted_from(self, asked: Timestamp) -> Option<Timestamp> {
+    /// When the deadline falls, for a drain that was requested at `requested`.
+    pub fn counted_from(self, requested: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Never => None,
-            Self::Now => Some(asked),
-            Self::After(wait) => Some(asked + wait),
+            Self::Now => Some(requested),
+            Self::After(wait) => Some(requested + wait),
         }
     }
 }
@@ -60,18 +61,18 @@ pub struct Drain {
     pub spec: DrainSpec,
     pub stage: DrainStage,
     pub started: Timestamp,
-    /// When it was last asked for or, once it is over, when it ended.
+    /// When the drain was last requested or, once it is over, when it ended.
     pub updated: Timestamp,
-    /// The moment of its deadline.
+    /// When its deadline falls: Nomad's `ForceDeadline`.
     pub ends: Option<Timestamp>,
-    /// The token that last asked for it, or called it off.
+    /// The token that last requested or canceled it.
     pub accessor: Option<AccessorId>,
     pub meta: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DrainStage {
-    /// Services and units move, and batch work finishes.
+    /// Services and units migrate, and batch work is left to finish.
     Work,
     /// Only system jobs are left, and they stop.
     System,

@@ -5,15 +5,16 @@ use serde::{Deserialize, Serialize};
 use crate::reason::Unplaced;
 use crate::{EvalId, JobKey, Stamp};
 
+/// The record that a write asked for scheduling. One scheduling pass completes all of its job's pending evaluations.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Eval {
     pub id: EvalId,
     pub job: JobKey,
     pub trigger: Trigger,
     pub status: EvalStatus,
-    /// What the pass that covered it could not place.
+    /// What the scheduling pass could not place: Nomad's `FailedTGAllocs`.
     pub unplaced: Vec<Unplaced>,
-    /// The evaluation that stands for that waiting work.
+    /// The blocked evaluation that was created for `unplaced`.
     pub blocked: Option<EvalId>,
     pub created: Stamp,
     pub modified: Stamp,

@@ -3,9 +3,10 @@
 use crate::job::{NodeFacts, Target};
 use crate::node::NodeInfo;
 
-/// The scheduler and the node judge by this one view, so they cannot disagree about a rule.
+/// A node's attributes by [`Target`]. The scheduler and the node both use this, so they cannot disagree about a rule.
 pub struct Facts<N> {
     node: N,
+    /// The node's id as text, formatted once.
     id: String,
 }
 

@@ -21,7 +21,7 @@ fn prefix_bounds(prefix: &str) -> Option<(Uuid, Uuid)> {
     Some((padded("0")?, padded("f")?))
 }
 
-/// A hash that is the same in every release. It only tells things apart, and guards against nobody.
+/// A hash that is the same in every release. It is for deriving ids, and is not secure against collisions.
 pub(crate) fn hash(parts: &[&str]) -> u128 {
     let mut hasher = Md5::new();
     for part in parts {
@@ -39,12 +39,12 @@ macro_rules! ids {
         pub struct $name(Uuid);
 
         impl $name {
-            /// The id with these bits. Randomness is the caller's business.
+            /// The id with these bits. For a fresh id, the caller supplies random ones.
             pub const fn from_bits(bits: u128) -> Self {
                 Self(Uuid::from_u128(bits))
             }
 
-            /// The id that these parts always give.
+            /// An id that depends only on `parts`.
             pub fn derived(parts: &[&str]) -> Self {
                 Self::from_bits(hash(parts))
             }
@@ -87,43 +87,44 @@ macro_rules! ids {
 }
 
 ids! {
-    /// One placed copy of a group.
+    /// An allocation.
     AllocId;
-    /// The receipt for a write that needs planning.
+    /// An evaluation.
     EvalId;
-    /// The rollout of one version of a job.
+    /// A deployment.
     DeploymentId;
-    /// A machine that runs work.
+    /// A client node.
     NodeId;
     /// A member of the Raft cluster. A wiped server gets a new one.
     ServerId;
     /// A cluster, from its first election on.
     ClusterId;
-    /// The public name of a token.
+    /// The public id of an ACL token.
     AccessorId;
-    /// A named set of policies.
+    /// An ACL role.
     RoleId;
-    /// A `scaling` block.
+    /// A scaling policy.
     PolicyId;
     /// A root key.
     KeyId;
-    /// One holding of a variable's lock. Whoever knows it is the holder.
+    /// One acquisition of a variable's lock. Knowing this id is what proves that one holds the lock.
     LockId;
+    /// A host volume.
     VolumeId;
-    /// The tie between an index of a group and its data.
+    /// A claim of a group's index on a volume or a sticky disk.
     ClaimId;
-    /// One attempt to take volumes to another node.
+    /// One attempt to move volumes to another node.
     MoveId;
 }
 
-/// Small numbers make ids that are easy to follow in a test.
+/// For tests, where small numbers are easier to follow than UUIDs.
 impl From<u64> for ServerId {
     fn from(number: u64) -> Self {
         Self::from_bits(number.into())
     }
 }
 
-/// Names a job. It sorts by namespace, then id, and is cheap to clone.
+/// A job's namespace and id. Keys sort in that order, and are cheap to clone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobKey {
     pub namespace: Arc<str>,

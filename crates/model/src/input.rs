@@ -1,10 +1,10 @@
-//! What templates read from outside, what a store answers, and what is missing.
+//! Template inputs: what templates read from outside, what a store answers, and what is missing.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One thing that can be watched.
+/// One thing that a template reads, and that a node can watch for changes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Input {
     Consul(ConsulQuery),
@@ -13,6 +13,7 @@ pub enum Input {
         namespace: String,
         name: String,
     },
+    /// The list of services in drover's catalog.
     Services {
         namespace: String,
     },
@@ -20,6 +21,7 @@ pub enum Input {
         namespace: String,
         path: String,
     },
+    /// The list of variables under a prefix.
     Variables {
         namespace: String,
         prefix: String,
@@ -29,25 +31,29 @@ pub enum Input {
         path: String,
         data: Vec<(String, String)>,
     },
+    /// A list from Vault.
     Secrets {
         path: String,
     },
-    /// A file in the task's folder.
+    /// A file in the task's directory.
     File(String),
 }
 
+/// One read from Consul's catalog or key-value store.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsulQuery {
     pub topic: Topic,
-    /// The key, prefix, service or node. It is empty for a list of all, and for the agent's own node.
+    /// The key, prefix, service or node. Empty for a list of all, and for the Consul agent's own node.
     pub name: String,
     /// `dc`, `near`, `ns` and the like.
     pub parameters: Vec<(String, String)>,
 }
 
+/// The kind of thing that a [`ConsulQuery`] reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Topic {
     Key,
+    /// Every key under a prefix.
     Tree,
     /// Every instance, whatever its tags and health.
     Service,
@@ -57,7 +63,7 @@ pub enum Topic {
     Datacenters,
 }
 
-/// What a store says of an input.
+/// A store's answer for one input.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum InputAnswer {
     /// The body that the store's HTTP API gives for it; for a file, its bytes in base64.
@@ -73,7 +79,7 @@ pub enum MissingInput {
     Absent(Input),
     /// A `safe` list has nothing in it.
     Empty(Input),
-    /// `of` is `None` for a value that the template has worked out, at this `line`.
+    /// A map has no item `name`. `of` is `None` if the template computed the map itself, at `line`.
     Item {
         name: String,
         of: Option<Input>,
@@ -90,7 +96,7 @@ pub enum MissingInput {
 }
 
 impl MissingInput {
-    /// Whether the store has said that it is not there, rather than failed to say.
+    /// Whether the store answered that the input does not exist, as opposed to failing to answer.
     pub fn is_absent(&self) -> bool {
         !matches!(self, Self::Unreachable { .. } | Self::Denied { .. })
     }
@@ -149,12 +155,12 @@ impl fmt::Display for MissingInput {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct MissingInputs {
     pub missing: Vec<MissingInput>,
-    /// How many more there are.
+    /// How many more are missing than `missing` lists.
     pub unlisted: u32,
 }
 
 impl MissingInputs {
-    /// It keeps a report small, although a template may ask for thousands of inputs.
+    /// Keeps a node's report small, although a template may ask for thousands of inputs.
     const LISTED_MAX: usize = 25;
 
     pub fn new(mut missing: Vec<MissingInput>) -> Self {
@@ -173,9 +179,9 @@ impl fmt::Display for MissingInputs {
     }
 }
 
-/// It may hold secrets, so it shows nothing.
+/// Shows nothing, since an answer may hold secrets.
 impl fmt::Debug for InputAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Answer").finish_non_exhaustive()
+        f.debug_struct("InputAnswer").finish_non_exhaustive()
     }
 }

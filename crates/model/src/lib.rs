@@ -1,4 +1,22 @@
-//! Jobs, nodes, allocations and reasons: drover's types, with no I/O.
+//! drover's types, and the pure functions on them. Nothing here does I/O or reads a clock.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`job`] | The job specification: its types, decoding, validation, diff, selectors and interpolation |
+//! | [`version`], [`scaling`], [`launch`] | A job's versions, its scaling policies, and its periodic or dispatched children |
+//! | [`alloc`] | Allocations, their resources, and what nodes report of their tasks and services |
+//! | [`eval`], [`plan`], [`deployment`] | Scheduling: what asked for it, what it decided, and the rollout of a version |
+//! | [`reason`] | Why work is not placed or not healthy, as `why` and `plan` show it |
+//! | [`node`], [`drain`] | What a node says of itself, and its drain |
+//! | [`volume`] | Host volumes, and the claims of groups on them |
+//! | [`acl`], [`variable`], [`trust`] | Tokens and policies, encrypted variables, and the cluster's certificate authority |
+//! | [`artifact`], [`input`], [`consul`] | What tasks take from outside: downloads, template inputs, Consul identities |
+//! | [`isolation`], [`plugin`], [`privilege`] | What a node's drivers allow a task |
+//!
+//! Ids, [`Timestamp`], [`Stamp`], the units [`Mhz`] and [`Mib`], and [`Format`] are at the root.
+//!
+//! Most types are stored in the Raft log or sent between agents, and their fields go by name. So a renamed field or
+//! variant needs `#[serde(rename)]`, and a new one needs a default and a [`Format`].
 
 pub mod acl;
 pub mod alloc;
@@ -7,7 +25,6 @@ pub mod consul;
 pub mod deployment;
 pub mod drain;
 pub mod eval;
-pub mod event;
 mod facts;
 mod format;
 mod id;
@@ -16,23 +33,21 @@ pub mod isolation;
 pub mod job;
 pub mod launch;
 pub mod node;
-pub mod parking;
 pub mod plan;
 pub mod plugin;
 pub mod privilege;
-pub mod progress;
 pub mod reason;
 pub mod scaling;
-pub mod service;
 mod stamp;
 mod time;
 pub mod trust;
 mod units;
 pub mod variable;
 pub mod version;
-mod viewer;
 pub mod volume;
 
+pub use acl::viewer::Viewer;
+pub use alloc::{event, input_wait as parking, progress, service};
 pub use facts::Facts;
 pub use format::{FORMAT_ATTRIBUTE, Format};
 pub use id::{
@@ -43,7 +58,6 @@ pub use job::Job;
 pub use stamp::{Index, Stamp};
 pub use time::Timestamp;
 pub use units::{Mhz, Mib};
-pub use viewer::Viewer;
 
 /// The namespace of a job that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Scaling, ScalingKind, Settings};
 use crate::{EvalId, Job, PolicyId, Stamp};
 
-/// What one `scaling` block of a job is about: a group's count, or one resource of a task.
+/// What one `scaling` block of a job scales: a group's count, or one resource of a task.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Target {
     pub group: String,
@@ -13,7 +13,7 @@ pub struct Target {
     pub kind: ScalingKind,
 }
 
-/// The identity of a `scaling` block, which lasts for as long as its target has one.
+/// The id and history of a `scaling` block, which last for as long as its target has one.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub id: PolicyId,
@@ -21,16 +21,17 @@ pub struct Policy {
     pub modified: Stamp,
 }
 
-/// What a user or an autoscaler asks for, or merely has to say.
+/// A request to scale a group, from a user or an autoscaler.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScalingRequest {
-    /// `None` changes nothing, and only leaves the event.
+    /// The new count. With `None`, nothing changes and only the event is recorded.
     pub count: Option<u32>,
     pub message: String,
     pub is_error: bool,
     pub meta: Settings,
 }
 
+/// The record of one [`ScalingRequest`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScalingEvent {
     pub request: ScalingRequest,
@@ -40,24 +41,28 @@ pub struct ScalingEvent {
 }
 
 impl Job {
+    /// The target of each `scaling` block.
     pub fn scaling_targets(&self) -> impl Iterator<Item = Target> {
         self.groups.iter().flat_map(|group| {
-            let of_tasks =
-                group.tasks.iter().flat_map(|task| task.scaling_policies.iter().map(|it| (Some(&task.name), it)));
-            let blocks = group.scaling.iter().map(|it| (None, it)).chain(of_tasks);
-            blocks.map(|(task, it)| Target { group: group.name.clone(), task: task.cloned(), kind: it.kind })
+            let of_tasks = group
+                .tasks
+                .iter()
+                .flat_map(|task| task.scaling_policies.iter().map(|scaling| (Some(&task.name), scaling)));
+            let blocks = group.scaling.iter().map(|scaling| (None, scaling)).chain(of_tasks);
+            blocks.map(|(task, scaling)| Target { group: group.name.clone(), task: task.cloned(), kind: scaling.kind })
         })
     }
 
+    /// The `scaling` block for `target`.
     pub fn scaling_of(&self, target: &Target) -> Option<&Scaling> {
         let group = self.group(&target.group)?;
         match &target.task {
-            Some(task) => group.task(task)?.scaling_policies.iter().find(|it| it.kind == target.kind),
+            Some(task) => group.task(task)?.scaling_policies.iter().find(|scaling| scaling.kind == target.kind),
             None => group.scaling.as_ref(),
         }
     }
 
-    /// Gives each `scaling` block without a `min` the group's count, so that scaling up does not raise its floor.
+    /// Sets each missing `min` to the group's count, so that scaling up does not raise the minimum with it.
     pub fn fix_scaling_floors(&mut self) {
         for group in &mut self.groups {
             if let Some(scaling) = &mut group.scaling {
@@ -66,10 +71,12 @@ impl Job {
         }
     }
 
-    /// This job with another count for one group. It is not validated.
-    pub fn scaled(&self, group: &str, count: u32) -> Self {
+    /// This job with another count for one group. The result is not validated.
+    pub fn scaled(&self, group_name: &str, count: u32) -> Self {
         let mut job = self.clone();
-        job.groups.iter_mut().filter(|it| it.name == group).for_each(|group| group.count = count);
+        for group in job.groups.iter_mut().filter(|group| group.name == group_name) {
+            group.count = count;
+        }
         job
     }
 }

@@ -23,7 +23,7 @@ impl fmt::Display for Index {
     }
 }
 
-/// One command's place in the cluster's history, and the leader's time for it.
+/// The index of one command, and the leader's time for it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp {
     pub index: Index,

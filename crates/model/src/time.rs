@@ -29,7 +29,7 @@ impl Timestamp {
     }
 }
 
-/// To the second and in UTC, as in `2027-03-28T01:00:00Z`.
+/// Shown to the second and in UTC, as in `2027-03-28T01:00:00Z`.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         jiff::Timestamp::from_second(self.seconds()).unwrap_or_default().fmt(f)

@@ -1,4 +1,4 @@
-//! What the cluster remembers about who may join it. The cryptography is `drover-protocol`'s.
+//! What the cluster stores about who may join it. The cryptography is in `drover-protocol`.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClusterId, Timestamp};
 
-/// A SHA-256 hash: of a public key, which names the key, or of a secret, which recognises it.
+/// A SHA-256 hash: the fingerprint of a public key, or what a secret is checked against.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "Bytes", try_from = "Bytes")]
 pub struct Digest(pub [u8; 32]);
@@ -47,20 +47,21 @@ pub struct Sealed {
     pub bytes: Bytes,
 }
 
-/// What makes a set of servers one cluster. The first leader writes it.
+/// A cluster's identity and certificate authority. The first leader writes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
     pub id: ClusterId,
-    /// The Raft log that this state lives in. A recovery, or a restore onto new servers, moves it to another.
+    /// Identifies the Raft log that holds this state. A recovery, or a restore onto new servers, starts a new one.
     #[serde(rename = "lineage")]
     pub incarnation: ClusterId,
-    /// Rises with each such move. A node never goes back to an earlier one, whose servers may yet come to life.
+    /// Rises with each incarnation. A node never returns to an earlier epoch, whose servers might be started again.
     pub epoch: Timestamp,
     /// The newest log format that every server reads. A leader writes nothing newer.
     pub version: u32,
     /// The certificate authority's certificate, as DER.
     pub certificate: Bytes,
     pub certificate_expires: Timestamp,
+    /// The certificate authority's private key.
     pub authority_key: Sealed,
     /// Certificates that lead from earlier keys of the authority to this one, the newest first: each is signed by the
     /// key in the next. There are none until the key is rotated, which needs format 3.
@@ -68,7 +69,7 @@ pub struct Cluster {
     pub cross_signed: Vec<Bytes>,
 }
 
-/// What an introduction token admits.
+/// Which nodes an introduction token admits, and until when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Introduction {
     pub pool: Option<String>,
@@ -76,14 +77,14 @@ pub struct Introduction {
     pub expires: Timestamp,
 }
 
-/// What the holder of one key may be.
+/// Which nodes the holder of one key may register as.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
-    /// The name that it first gave, by which it can be found once its node has been collected.
+    /// The name that the node joined with, by which the key can be found after the node is garbage collected.
     pub joined_as: String,
     pub pool: String,
     pub node_name: Option<String>,
-    /// How many nodes it speaks for: one, unless it is a simulator.
+    /// How many nodes the key may register: one, unless it belongs to a simulator.
     #[serde(rename = "seats")]
     pub node_count: u32,
 }

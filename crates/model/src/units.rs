@@ -50,7 +50,7 @@ macro_rules! amounts {
 }
 
 amounts! {
-    /// Processor time, in megahertz.
+    /// CPU, in megahertz.
     Mhz;
     /// Memory or disk, in mebibytes.
     Mib;

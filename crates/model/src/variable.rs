@@ -9,16 +9,18 @@ use crate::trust::Sealed;
 use crate::{JobKey, KeyId, LockId, Timestamp};
 
 const PATH_BYTES_MAX: usize = 128;
-/// What the keys and values of one variable may come to.
+/// The most that the keys and values of one variable may add up to.
 pub const ITEMS_BYTES_MAX: usize = 64 << 10;
 const JOBS_PATH: &str = "nomad/jobs";
 
+/// A variable's namespace and path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VariableKey {
     pub namespace: String,
     pub path: String,
 }
 
+/// Why a variable cannot have a path.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadPath {
     #[error("a variable's path is 1 to {PATH_BYTES_MAX} letters, digits, `-`, `_`, `~` and `/`")]
@@ -34,6 +36,7 @@ impl VariableKey {
         Self { namespace: namespace.into(), path: path.into() }
     }
 
+    /// Checks that a variable may be written at this path.
     pub fn check(&self) -> Result<(), BadPath> {
         let is_plain = self.path.chars().all(|c| c.is_ascii_alphanumeric() || "-_~/".contains(c));
         match self.path.split('/').collect::<Vec<_>>()[..] {
@@ -46,26 +49,29 @@ impl VariableKey {
     }
 }
 
+/// A variable as the servers store it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
     pub items: Encrypted,
-    /// The latest, which may have lapsed.
+    /// The latest lock, which may have expired.
     pub lock: Option<Lock>,
 }
 
 impl Variable {
+    /// The lock, unless both its `ttl` and its `delay` have passed by `now`.
     pub fn lock_at(&self, now: Timestamp) -> Option<&Lock> {
         self.lock.as_ref().filter(|lock| now < lock.renewed + lock.ttl + lock.delay)
     }
 }
 
+/// Bytes encrypted under the root key `key`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Encrypted {
     pub key: KeyId,
     pub bytes: Bytes,
 }
 
-/// Its holder must renew it within `ttl`. Others wait for `delay` on top of that, so that the holder has stopped.
+/// A lock on a variable. The holder must renew it within `ttl`. Others wait a further `delay`, to let the holder stop.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
     pub id: LockId,
@@ -79,11 +85,11 @@ pub struct Lock {
 pub struct RootKey {
     pub id: KeyId,
     pub secret: Sealed,
-    /// The Ed25519 key that checks its signatures.
+    /// The Ed25519 public key that verifies its signatures.
     pub public: Bytes,
 }
 
-/// One task of a job, in any of its copies.
+/// One task of a job, in any of its allocations.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Workload {
     pub job: JobKey,
@@ -92,7 +98,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Whether it is the variable of all jobs, or of this one's job, group or task.
+    /// Whether `variable` is at `nomad/jobs`, or at the path of this workload's job, group or task.
     pub fn owns(&self, variable: &VariableKey) -> bool {
         let mut rest = variable.path.strip_prefix(JOBS_PATH).filter(|_| *variable.namespace == *self.job.namespace);
         for name in [&*self.job.id, &self.group, &self.task] {
@@ -103,7 +109,7 @@ impl Workload {
     }
 }
 
-/// The tasks that a policy is attached to. What is left out stands for all.
+/// The tasks that a policy is attached to. A field that is `None` matches all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
     pub namespace: String,

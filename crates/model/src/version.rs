@@ -15,19 +15,20 @@ use crate::{Index, Stamp, Timestamp};
 #[serde(transparent)]
 pub struct Revision(pub Index);
 
+/// One stored version of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobVersion {
     pub job: Arc<Job>,
-    /// Counts from 0.
+    /// Nomad's `Version`, which counts from 0.
     pub number: u64,
     /// Whether `job stop` made this version.
     pub stopped: bool,
     pub source: Option<Arc<Submission>>,
     pub submitted: Stamp,
-    /// `None` unless another job launched it.
+    /// `None` unless this is the child of a periodic or parameterized job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Arc<Origin>>,
-    /// The token or task that made this version, in words. With tokens off nobody is known.
+    /// The token or task that submitted this version, in words. `None` when ACLs are off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub submitter: Option<Arc<str>>,
 }
@@ -54,5 +55,6 @@ pub struct Submission {
     pub format: String,
     pub variable_flags: std::collections::BTreeMap<String, String>,
     pub variables: String,
+    /// The line of `text` that each field came from.
     pub lines: SourceMap,
 }

@@ -1,7 +1,7 @@
 //! From a job as it was written to the canonical one: defaults filled in, inherited blocks merged down.
 //!
-//! This works on JSON, where what was left out can still be told from what was set to its default. Doing it to a
-//! canonical job changes nothing.
+//! This works on JSON, where a field that was left out still differs from one that was set to its default. It is
+//! idempotent: a canonical job comes out unchanged.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -10,13 +10,13 @@ use super::problem::Problems;
 use super::schema::Spec;
 use super::{FieldPath, Job, JobKind, Problem, Reschedule, Restart, decode};
 
-/// The most blocks in one job. With its defaults a block takes far more room than the `{}` that can stand for it.
+/// The most blocks in one job. With its defaults filled in, a block takes far more memory than the `{}` of its JSON.
 pub const MAX_BLOCKS: usize = 50_000;
 
 type Object = Map<String, Value>;
 
 impl Job {
-    /// Reads a job in the form of Nomad's API, without its `Job` wrapper. It is not validated.
+    /// Reads a job in the form of Nomad's API, without the `Job` wrapper. The job is not validated.
     pub fn from_json(json: &Value) -> Result<Job, Vec<Problem>> {
         match Self::from_faulty_json(json) {
             (Some(job), problems) if problems.is_empty() => Ok(job),
@@ -24,14 +24,16 @@ impl Job {
         }
     }
 
-    /// Like [`Job::from_json`], but also gives the job without its faulty parts, in which to look for more mistakes.
+    /// Like [`Job::from_json`], but also returns the job without its faulty parts, so that validation can report the
+    /// remaining mistakes in the same run.
     pub fn from_faulty_json(json: &Value) -> (Option<Job>, Vec<Problem>) {
         let mut problems = Problems::default();
         if count_blocks(json) > MAX_BLOCKS {
             problems.error(FieldPath::root(), format_args!("the job has more than the limit of {MAX_BLOCKS} blocks"));
             return (None, problems.0);
         }
-        let Some(Value::Object(mut job)) = decode::tidy(json, Job::SHAPE, &FieldPath::root(), &mut problems) else {
+        let Some(Value::Object(mut job)) = decode::normalize(json, Job::SHAPE, &FieldPath::root(), &mut problems)
+        else {
             return (None, problems.0);
         };
         complete_job(&mut job);
@@ -73,9 +75,9 @@ fn complete_job(job: &mut Object) {
 }
 
 fn complete_group(group: &mut Object) {
-    let older = [("MaxClientDisconnect", "LostAfter"), ("StopAfterClientDisconnect", "StopOnClientAfter")];
+    let deprecated = [("MaxClientDisconnect", "LostAfter"), ("StopAfterClientDisconnect", "StopOnClientAfter")];
     let mut disconnect: Object =
-        older.iter().filter_map(|(old, new)| Some(((*new).to_owned(), group.get(*old)?.clone()))).collect();
+        deprecated.iter().filter_map(|(old, new)| Some(((*new).to_owned(), group.get(*old)?.clone()))).collect();
     if group.get("PreventRescheduleOnLost") == Some(&Value::Bool(true)) {
         disconnect.insert("Replace".into(), false.into());
     }
@@ -92,15 +94,17 @@ fn complete_group(group: &mut Object) {
     }
 }
 
+/// Sets `ReplaceWriter` if the job's author wrote `replace = true`.
+///
 /// A job that was read back from an API has `Replace: true` whether or not its author wrote that, and always has
-/// `Reconcile` beside it. So in JSON it counts as written only where it stands without `Reconcile`.
+/// `Reconcile` beside it. So in JSON, `Replace` counts as explicit only where there is no `Reconcile`.
 fn note_explicit_replace(group: &mut Object) {
     let has_volumes = group.get("Volumes").and_then(Value::as_object).is_some_and(|volumes| !volumes.is_empty());
     let Some(Value::Object(disconnect)) = group.get_mut("Disconnect") else { return };
     let flag = |key| disconnect.get(key).and_then(Value::as_bool);
-    let is_written = flag("Replace") == Some(true) && !disconnect.contains_key("Reconcile");
-    let is_marked = flag("ReplaceWriter") == Some(true) && flag("Replace") != Some(false);
-    disconnect.insert("ReplaceWriter".into(), (has_volumes && (is_written || is_marked)).into());
+    let is_explicit = flag("Replace") == Some(true) && !disconnect.contains_key("Reconcile");
+    let was_explicit = flag("ReplaceWriter") == Some(true) && flag("Replace") != Some(false);
+    disconnect.insert("ReplaceWriter".into(), (has_volumes && (is_explicit || was_explicit)).into());
 }
 
 fn complete_task(task: &mut Object) {

@@ -13,21 +13,21 @@ pub const MAX_REPEATS: usize = 1000;
 /// The value of type `T` that `json` describes.
 pub(super) fn typed<T: Spec + DeserializeOwned>(json: &Value, path: &FieldPath) -> Result<T, Vec<Problem>> {
     let mut problems = Problems::default();
-    let tidy = tidy(json, T::SHAPE, path, &mut problems);
+    let normalized = normalize(json, T::SHAPE, path, &mut problems);
     if !problems.0.is_empty() {
         return Err(problems.0);
     }
-    T::deserialize(&tidy.unwrap_or_default()).map_err(|error| vec![Problem::error(path.clone(), error)])
+    T::deserialize(&normalized.unwrap_or_default()).map_err(|error| vec![Problem::error(path.clone(), error)])
 }
 
-/// `json` with exact keys and types, and without what is unset. What does not fit is reported and left out.
-pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut Problems) -> Option<Value> {
-    let tidied = match (shape, json) {
+/// `json` with the schema's exact keys and types, and without unset fields. What does not fit is reported and left out.
+pub(super) fn normalize(json: &Value, shape: Shape, path: &FieldPath, problems: &mut Problems) -> Option<Value> {
+    let normalized = match (shape, json) {
         (Shape::Any, _) => Some(json.clone()),
         (Shape::Block(schema), Value::Object(object)) => Some(block(object, schema, path, problems).into()),
         // Inside a driver's `config` a block arrives as a list, even where there can be only one.
         (Shape::Block(_), Value::Array(items)) if matches!(items[..], [Value::Object(_)]) => {
-            return tidy(&items[0], shape, &path.index(0), problems);
+            return normalize(&items[0], shape, &path.index(0), problems);
         }
         (Shape::List(Shape::Block(_)), Value::Array(items)) if items.len() > MAX_REPEATS => {
             problems
@@ -36,7 +36,7 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
         }
         (Shape::List(&item), Value::Array(items)) => {
             let items = items.iter().enumerate();
-            Some(items.filter_map(|(index, json)| tidy(json, item, &path.index(index), problems)).collect())
+            Some(items.filter_map(|(index, json)| normalize(json, item, &path.index(index), problems)).collect())
         }
         (Shape::Map(&item), _) => map(json, item, path, problems),
         (Shape::Choice(choices), Value::String(word)) => {
@@ -53,41 +53,43 @@ pub(super) fn tidy(json: &Value, shape: Shape, path: &FieldPath, problems: &mut 
         }
         _ => scalar(json, shape),
     };
-    if tidied.is_none() {
+    if normalized.is_none() {
         problems.error(path.clone(), format_args!("expected {}, found {}", expected(shape), found(json)));
     }
-    tidied
+    normalized
 }
 
 fn scalar(json: &Value, shape: Shape) -> Option<Value> {
     match (shape, json) {
         (Shape::Text, Value::String(_)) | (Shape::Bool, Value::Bool(_)) => Some(json.clone()),
         (Shape::Text, Value::Number(_) | Value::Bool(_)) => {
-            Some(whole(json).map_or_else(|| json.to_string(), |number| number.to_string()).into())
+            Some(as_integer(json).map_or_else(|| json.to_string(), |number| number.to_string()).into())
         }
         (Shape::Bool, Value::String(text)) => text.parse::<bool>().ok().map(Value::from),
-        (Shape::Integer { min, max }, _) => whole(json).filter(|number| (min..=max).contains(number)).map(Value::from),
-        (Shape::Duration, _) => whole(json).filter(|&nanos| nanos >= 0).map(Value::from),
+        (Shape::Integer { min, max }, _) => {
+            as_integer(json).filter(|number| (min..=max).contains(number)).map(Value::from)
+        }
+        (Shape::Duration, _) => as_integer(json).filter(|&nanos| nanos >= 0).map(Value::from),
         _ => None,
     }
 }
 
 /// A whole number, also as `3.0`, `3e9` or `"3"`, which some programs write.
-fn whole(json: &Value) -> Option<i64> {
+fn as_integer(json: &Value) -> Option<i64> {
     let from_float = || json.as_f64().and_then(|float| float.to_string().parse().ok());
     json.as_i64().or_else(from_float).or_else(|| json.as_str()?.parse().ok())
 }
 
-/// Inside a driver's `config` a map arrives as a list of objects, one for each block.
+/// Normalizes a map. Inside a driver's `config` a map arrives as a list of objects, one for each block.
 fn map(json: &Value, item: Shape, path: &FieldPath, problems: &mut Problems) -> Option<Value> {
     let objects = json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
-    let mut tidied = Map::new();
+    let mut normalized = Map::new();
     for object in objects {
         for (key, json) in object.as_object()?.iter().filter(|(_, json)| !json.is_null()) {
-            tidied.extend(tidy(json, item, &path.field(key), problems).map(|value| (key.clone(), value)));
+            normalized.extend(normalize(json, item, &path.field(key), problems).map(|value| (key.clone(), value)));
         }
     }
-    Some(tidied.into())
+    Some(normalized.into())
 }
 
 fn block(
@@ -96,7 +98,7 @@ fn block(
     path: &FieldPath,
     problems: &mut Problems,
 ) -> Map<String, Value> {
-    let mut tidied = Map::new();
+    let mut normalized = Map::new();
     let mut given = Vec::new();
     for (key, json) in object {
         let Some(field) = schema.fields.iter().find(|field| field.json.eq_ignore_ascii_case(key)) else {
@@ -115,12 +117,12 @@ fn block(
             continue;
         }
         given.push(field.json);
-        tidied.extend(tidy(json, field.shape, &path, problems).map(|value| (field.json.to_owned(), value)));
+        normalized.extend(normalize(json, field.shape, &path, problems).map(|value| (field.json.to_owned(), value)));
     }
     for field in schema.fields.iter().filter(|field| field.required && !given.contains(&field.json)) {
         problems.error(path.field(field.json), format_args!("`{}` is missing", field.name()));
     }
-    tidied
+    normalized
 }
 
 fn unknown_key(key: &str, schema: &Schema, path: &FieldPath, problems: &mut Problems) {
@@ -134,7 +136,7 @@ fn unknown_key(key: &str, schema: &Schema, path: &FieldPath, problems: &mut Prob
     };
 }
 
-/// Go has no way to leave most fields out, so Nomad's clients send these instead.
+/// Whether `json` is Go's zero value for the field, which Nomad's clients send in place of leaving the field out.
 fn is_unset(json: &Value, field: &Field) -> bool {
     match json {
         Value::Null => true,
@@ -142,7 +144,7 @@ fn is_unset(json: &Value, field: &Field) -> bool {
             text.is_empty() && matches!(field.shape, Shape::Text | Shape::Choice(_) | Shape::Duration)
         }
         Value::Array(items) => items.is_empty() && matches!(field.shape, Shape::List(_) | Shape::Block(_)),
-        _ => field.zero_is_unset && whole(json) == Some(0),
+        _ => field.zero_is_unset && as_integer(json) == Some(0),
     }
 }
 
@@ -158,7 +160,7 @@ fn expected(shape: Shape) -> String {
     .to_owned()
 }
 
-/// A string is not quoted back: it may be a secret, and the message may reach a log.
+/// Describes a value for a message. A string is never quoted: it may be a secret, and the message may reach a log.
 fn found(json: &Value) -> String {
     match json {
         Value::String(_) => "a string".to_owned(),

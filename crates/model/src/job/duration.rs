@@ -1,4 +1,4 @@
-//! Lengths of time as jobs write them: `"1h30m"` in HCL, nanoseconds in JSON.
+//! Durations as jobs write them: `"1h30m"` in HCL, nanoseconds in JSON.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 const SECOND: u64 = 1_000_000_000;
-/// Longest first. Both micro signs are read, as in Go.
+/// Ordered from the longest unit down. Both Unicode micro signs are accepted, as in Go.
 const UNITS: [(&str, u64); 8] = [
     ("h", 3600 * SECOND),
     ("m", 60 * SECOND),
@@ -24,7 +24,7 @@ const UNITS: [(&str, u64); 8] = [
 #[serde(from = "u64", into = "u64")]
 pub struct Nanos(pub Duration);
 
-/// A text that should have been a length of time.
+/// A text that is not a duration.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a duration: write numbers with the units h, m, s or ms, as in \"1h30m\", up to 292 years")]
 pub struct BadDuration(String);

@@ -20,8 +20,9 @@ impl Glob {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let (mut pattern, mut name) = (self.0.chars(), name.chars());
-        // Only the latest star need ever take more text, so one point to go back to is enough.
+        let mut pattern = self.0.chars();
+        let mut name = name.chars();
+        // Only the latest star ever needs to take more text, so one backtracking point is enough.
         let mut last_star = None;
         loop {
             let before = name.clone();
@@ -31,21 +32,22 @@ impl Glob {
                     name = before;
                     last_star = Some((pattern.clone(), name.clone()));
                 }
-                (Some(wanted), Some(found)) if admits(wanted, &mut pattern, found) => {}
+                (Some(wanted), Some(found)) if matches_char(wanted, &mut pattern, found) => {}
                 _ => {
                     let Some((after_star, taken)) = &mut last_star else { return false };
                     if taken.next().is_none() {
                         return false;
                     }
-                    (pattern, name) = (after_star.clone(), taken.clone());
+                    pattern = after_star.clone();
+                    name = taken.clone();
                 }
             }
         }
     }
 }
 
-/// Whether the part of a pattern that begins with `first` stands for `found`. A `[` that is never closed is itself.
-fn admits(first: char, rest: &mut Chars<'_>, found: char) -> bool {
+/// Whether the pattern element that begins with `first` matches `found`. A `[` that is never closed is a literal.
+fn matches_char(first: char, rest: &mut Chars<'_>, found: char) -> bool {
     let Some((class, after)) = (first == '[').then(|| rest.as_str().split_once(']')).flatten() else {
         return first == '?' || first == found;
     };
@@ -73,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_class_stands_for_one_of_its_characters() {
+    fn a_class_matches_one_of_its_characters() {
         let matching = |glob| {
             ["a1", "a5", "a-", "a", "a[", "ax1"]
                 .into_iter()

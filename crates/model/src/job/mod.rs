@@ -1,4 +1,14 @@
-//! Jobs: their types, and the pure functions that read, check, compare and fill them in.
+//! Jobs: their types, and the pure functions that read, check, compare and interpolate them.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `spec` | One `#[spec]` type for each block of a job file |
+//! | [`schema`] | The tables that `#[spec]` generates, which decoding and diffing walk |
+//! | `decode`, `canonical` | JSON to a [`Job`], with defaults filled in and inherited blocks merged |
+//! | `validate`, `problem`, `path` | A job's mistakes, each with the path and line of its field |
+//! | `diff`, `digest`, `service_serials` | What an edit changes, and what survives it |
+//! | `selector`, `target`, `glob` | Constraints and affinities as tests on a node's attributes |
+//! | [`interpolate`] | The `${...}` that a node fills in at run time |
 
 mod canonical;
 mod decode;

@@ -1,11 +1,11 @@
-//! Places in a job, and the lines of the files that they came from.
+//! Paths to the fields of a job, and the source lines that the fields came from.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A path is repeated for every value under it, so past this length it takes no more names.
+/// A path of this length stops growing. It is repeated for every value under it, so long keys would multiply.
 pub(super) const LONG_BYTES: usize = 512;
 
 /// A path into a job's JSON, such as `TaskGroups[0].Constraints[1]`. It is held as a JSON pointer.
@@ -32,9 +32,10 @@ impl FieldPath {
         if self.0.len() + name.len() > LONG_BYTES {
             return self.clone();
         }
-        match name.bytes().any(|byte| matches!(byte, b'~' | b'/')) {
-            true => self.step(&name.replace('~', "~0").replace('/', "~1")),
-            false => self.step(name),
+        if name.bytes().any(|byte| matches!(byte, b'~' | b'/')) {
+            self.step(&name.replace('~', "~0").replace('/', "~1"))
+        } else {
+            self.step(name)
         }
     }
 
@@ -42,7 +43,7 @@ impl FieldPath {
         self.step(&index.to_string())
     }
 
-    /// Checking a job makes hundreds of paths, so each is one allocation.
+    /// Uses `concat` for a single heap allocation, since validating a job makes hundreds of paths.
     fn step(&self, step: &str) -> Self {
         Self([&self.0, "/", step].concat())
     }
@@ -58,7 +59,7 @@ impl FieldPath {
         items.iter().enumerate().map(move |(index, item)| (list.index(index), item))
     }
 
-    /// This path, then each that holds it, up to the root.
+    /// This path, then each enclosing one, up to the root.
     pub fn ancestors(&self) -> impl Iterator<Item = FieldPath> {
         let parent = |path: &Self| path.0.rsplit_once('/').map(|(parent, _)| Self(parent.to_owned()));
         std::iter::successors(Some(self.clone()), parent)
@@ -81,7 +82,7 @@ impl fmt::Display for FieldPath {
     }
 }
 
-/// Where the parts of a job were written. It is empty for a job that came without its file.
+/// The line that each field of a job was written on. Empty for a job that was submitted without its file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceMap {
     file: String,

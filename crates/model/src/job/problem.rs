@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::FieldPath;
 
-/// Later problems get no "did you mean", since each one means comparing a word with every candidate.
+/// Problems past this many get no "did you mean", since each suggestion compares a word with every candidate.
 const MAX_SUGGESTIONS: usize = 100;
 
+/// An error or warning about one field of a job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub severity: Severity,
@@ -39,7 +40,10 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.path, self.message)?;
-        self.suggestion.iter().try_for_each(|suggestion| write!(f, "; {suggestion}"))
+        match &self.suggestion {
+            Some(suggestion) => write!(f, "; {suggestion}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -47,34 +51,34 @@ impl fmt::Display for Problem {
 #[derive(Default)]
 pub(super) struct Problems(pub(super) Vec<Problem>);
 
-/// The problem just gathered, to which a suggestion can be added.
-pub(super) struct Gathered<'a> {
+/// The problem that was just added, which can still be given a suggestion.
+pub(super) struct NewProblem<'a> {
     problem: &'a mut Problem,
     may_suggest: bool,
 }
 
 impl Problems {
-    pub(super) fn add(&mut self, severity: Severity, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+    pub(super) fn add(&mut self, severity: Severity, path: FieldPath, message: impl fmt::Display) -> NewProblem<'_> {
         let may_suggest = self.0.len() < MAX_SUGGESTIONS;
-        Gathered { problem: self.0.push_mut(Problem { severity, ..Problem::error(path, message) }), may_suggest }
+        NewProblem { problem: self.0.push_mut(Problem { severity, ..Problem::error(path, message) }), may_suggest }
     }
 
-    pub(super) fn error(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+    pub(super) fn error(&mut self, path: FieldPath, message: impl fmt::Display) -> NewProblem<'_> {
         self.add(Severity::Error, path, message)
     }
 
-    pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> Gathered<'_> {
+    pub(super) fn warning(&mut self, path: FieldPath, message: impl fmt::Display) -> NewProblem<'_> {
         self.add(Severity::Warning, path, message)
     }
 
-    /// An error unless `holds`.
+    /// Adds an error unless `holds`.
     pub(super) fn require(&mut self, holds: bool, path: FieldPath, message: impl fmt::Display) {
         if !holds {
             self.error(path, message);
         }
     }
 
-    /// The problems, each once: what tasks inherit is checked again for each of them.
+    /// The problems without duplicates, which arise because inherited blocks are checked once for each task.
     pub(super) fn finish(mut self) -> Vec<Problem> {
         let mut seen = std::collections::HashSet::new();
         self.0.retain(|problem| seen.insert((problem.path.clone(), problem.message.clone())));
@@ -82,18 +86,18 @@ impl Problems {
     }
 }
 
-impl Gathered<'_> {
+impl NewProblem<'_> {
     pub(super) fn help(self, suggestion: impl fmt::Display) -> Self {
         self.problem.suggestion = Some(suggestion.to_string());
         self
     }
 
-    /// Suggests the candidate that `word` is a slip for, if there is one.
+    /// Suggests the candidate that `word` is a typo for, if there is one.
     pub(super) fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         self.suggest_after("", word, candidates)
     }
 
-    /// The same for a word that is written after `prefix`.
+    /// Like [`Self::suggest`], for a word that is written after `prefix`.
     pub(super) fn suggest_after<'a>(
         self,
         prefix: &str,
@@ -107,9 +111,9 @@ impl Gathered<'_> {
     }
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo for.
 pub(super) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    /// Nobody mistypes a longer name by hand, and the distance costs the square of the length.
+    /// Longer words get no suggestion, since an edit distance costs the square of the length.
     const LONGEST_WORD: usize = 64;
 
     let word = Some(word).filter(|word| word.len() <= LONGEST_WORD)?.to_lowercase();

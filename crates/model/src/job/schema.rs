@@ -26,6 +26,7 @@ pub enum Reader {
 }
 
 impl Reader {
+    /// Whether this kind of agent acts on a field that has, or has not, the flag `servers_only`.
     pub fn reads(self, servers_only: bool) -> bool {
         self == Self::Server || !servers_only
     }
@@ -51,9 +52,10 @@ pub enum Shape {
     Block(&'static Schema),
 }
 
+/// The fields of one kind of block.
 #[derive(Debug)]
 pub struct Schema {
-    /// Of its type.
+    /// The name of the Rust type.
     pub name: &'static str,
     pub fields: &'static [Field],
     /// JSON keys that are accepted and left out.
@@ -63,7 +65,7 @@ pub struct Schema {
 /// One field of a block. [`drover_derive::spec`] explains the flags.
 #[derive(Debug, Clone, Copy)]
 pub struct Field {
-    /// Its name in HCL, then any older spellings; empty if HCL has none.
+    /// The name in HCL, then any older spellings; empty if the field is only in JSON.
     pub hcl: &'static [&'static str],
     pub json: &'static str,
     pub shape: Shape,
@@ -90,7 +92,7 @@ impl Field {
         }
     }
 
-    /// What people call it.
+    /// The name to use in messages: the HCL name if there is one.
     pub fn name(&self) -> &'static str {
         self.hcl.first().copied().unwrap_or(self.json)
     }
@@ -117,7 +119,7 @@ impl Shape {
     }
 }
 
-/// A word outside a closed set.
+/// A word that is not one of an enum's choices.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{word:?} is not one of: {}", choices.join(", "))]
 pub struct UnknownWord {

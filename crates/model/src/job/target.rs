@@ -55,7 +55,7 @@ impl Target {
         }
     }
 
-    /// Its name, without `${}`.
+    /// The target's name, without `${}`.
     pub fn name(&self) -> String {
         match self {
             Self::Attr(key) => format!("attr.{key}"),
@@ -65,7 +65,7 @@ impl Target {
     }
 }
 
-/// `a.b.c` and `a["b.c"]` are both `a` and `b.c`.
+/// Splits `a.b.c`, or `a["b.c"]`, into `a` and `b.c`.
 pub(super) fn split_name(name: &str) -> Option<(&str, &str)> {
     let (family, rest) = name.split_at(name.find(['.', '['])?);
     let key = rest.strip_prefix('.').or_else(|| rest.strip_prefix("[\"")?.strip_suffix("\"]"))?;
@@ -73,6 +73,7 @@ pub(super) fn split_name(name: &str) -> Option<(&str, &str)> {
 }
 
 impl UnknownFact {
+    /// The name that was probably meant, or else the list of names.
     pub fn suggestion(&self) -> String {
         let names = NODE_NAMES.map(|(name, _)| name);
         let key = split_name(&self.0).map_or("", |(_, key)| key);

@@ -16,7 +16,7 @@ const SHORTHANDS: [(&str, &str); 7] = [
     ("@annually", "0 0 1 1 *"),
 ];
 
-/// One position in an expression. Its `names` stand for the numbers from the first of its `values` on.
+/// One field of an expression. `names` stand for the numbers from the start of `values` on.
 struct Field {
     what: &'static str,
     values: RangeInclusive<i16>,
@@ -38,6 +38,7 @@ const WEEKDAY: Field =
 const WEEK: Field = Field { what: "week of the month", values: 1..=5, names: "" };
 const YEAR: Field = Field { what: "year", values: 1970..=2099, names: "" };
 
+/// Why a cron expression cannot be parsed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BadCron {
     #[error("it has {0} fields, and needs 5, 6 with a year last, or 7 with a second first")]
@@ -54,13 +55,13 @@ pub enum BadCron {
     Never,
 }
 
-/// Each list is in rising order.
+/// A parsed cron expression. Each list is sorted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cron {
     seconds: Vec<i16>,
     minutes: Vec<i16>,
     hours: Vec<i16>,
-    /// A day must fit one of these, from either of the two fields for days. With none, every day does.
+    /// A date must match one of these, from either the day-of-month or the day-of-week field. If empty, every date does.
     days: Vec<Day>,
     months: Vec<i16>,
     years: Vec<i16>,
@@ -71,7 +72,7 @@ enum Day {
     OfMonth(i16),
     /// `L`.
     Last,
-    /// `15W`: the day from Monday to Friday that is nearest to it in the same month. `LW` has no number.
+    /// `15W`: the weekday (Monday to Friday) nearest to the 15th in the same month. `LW` has no number.
     Working(Option<i16>),
     OfWeek(i16),
     /// `5L`: the month's last Friday.
@@ -94,7 +95,8 @@ impl Field {
     /// The values of one item of a list: `*`, `5`, `5-9`, or any of them with a `/step`.
     fn item(&self, text: &str) -> Result<impl Iterator<Item = i16> + use<>, BadCron> {
         let (span, step) = text.split_once('/').map_or((text, None), |(span, step)| (span, Some(step)));
-        let (&least, &most) = (self.values.start(), self.values.end());
+        let least = *self.values.start();
+        let most = *self.values.end();
         let ends = match span.split_once('-') {
             _ if is_any(span) => (least, None),
             Some((first, last)) => (self.value(first)?, Some(self.value(last)?)),
@@ -102,7 +104,7 @@ impl Field {
             None => self.value(span).map(|only| (only, Some(only)))?,
         };
         let (first, last) = match ends {
-            // Either number for Sunday can begin a range or end it, and steps with no end stop at Saturday.
+            // Sunday may be 0 or 7 at either end of a range, and an open range stops at Saturday.
             (first, last) if self.what == WEEKDAY.what => match (first, last) {
                 (_, None) => (first % 7, 6),
                 (7, Some(last)) => (0, last % 7),
@@ -153,8 +155,9 @@ fn days(of_month: &str, of_week: &str) -> Result<Vec<Day>, BadCron> {
 }
 
 impl Day {
-    fn fits(self, date: Date) -> bool {
-        let (day, last) = (i16::from(date.day()), i16::from(date.days_in_month()));
+    fn matches(self, date: Date) -> bool {
+        let day = i16::from(date.day());
+        let last = i16::from(date.days_in_month());
         let weekday = i16::from(date.weekday().to_sunday_zero_offset());
         match self {
             Self::OfMonth(wanted) => day == wanted,
@@ -204,14 +207,14 @@ impl FromStr for Cron {
     }
 }
 
-/// Those of the `sorted` values that are `least` or more.
-fn onwards(sorted: &[i16], least: impl Into<i16>) -> impl Iterator<Item = i16> {
+/// The values of `sorted` that are `least` or more.
+fn at_least(sorted: &[i16], least: impl Into<i16>) -> impl Iterator<Item = i16> {
     let least = least.into();
     sorted[sorted.partition_point(|&value| value < least)..].iter().copied()
 }
 
 impl Cron {
-    /// The first time after `moment` that it matches.
+    /// The first matching time after `moment`.
     pub(super) fn next_after(&self, moment: DateTime) -> Option<DateTime> {
         let from = moment.checked_add(1.second()).ok()?;
         self.dates_from(from.date()).find_map(|date| {
@@ -225,22 +228,22 @@ impl Cron {
     }
 
     fn dates_from(&self, first: Date) -> impl Iterator<Item = Date> {
-        let months = onwards(&self.years, first.year())
+        let months = at_least(&self.years, first.year())
             .flat_map(|year| self.months.iter().filter_map(move |&month| Date::new(year, month as i8, 1).ok()));
         let months = months.filter(move |month| month.last_of_month() >= first);
         let dates = months.flat_map(move |month| {
             let days = month.max(first).day()..=month.days_in_month();
             days.filter_map(move |day| Date::new(month.year(), month.month(), day).ok())
         });
-        dates.filter(|&date| self.days.is_empty() || self.days.iter().any(|day| day.fits(date)))
+        dates.filter(|&date| self.days.is_empty() || self.days.iter().any(|day| day.matches(date)))
     }
 
     fn time_from(&self, first: Time) -> Option<Time> {
-        onwards(&self.hours, first.hour()).find_map(|hour| {
+        at_least(&self.hours, first.hour()).find_map(|hour| {
             let same_hour = hour == i16::from(first.hour());
-            onwards(&self.minutes, if same_hour { first.minute() } else { 0 }).find_map(|minute| {
+            at_least(&self.minutes, if same_hour { first.minute() } else { 0 }).find_map(|minute| {
                 let same_minute = same_hour && minute == i16::from(first.minute());
-                let second = onwards(&self.seconds, if same_minute { first.second() } else { 0 }).next()?;
+                let second = at_least(&self.seconds, if same_minute { first.second() } else { 0 }).next()?;
                 Time::new(hour as i8, minute as i8, second as i8, 0).ok()
             })
         })

@@ -15,17 +15,20 @@ const PREFIX_BYTES_MAX: usize = 64;
 /// How many keys a message lists.
 const LISTED_MAX: usize = 20;
 
+/// The arguments of `job dispatch`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dispatch {
     pub payload: Bytes,
     pub meta: Texts,
+    /// The idempotency token.
     pub token: Option<Arc<str>>,
-    /// Goes into the new job's id.
+    /// Text to put in the new job's id.
     pub id_prefix: Option<String>,
-    /// In place of the parent's.
+    /// Overrides the parent's priority.
     pub priority: Option<u32>,
 }
 
+/// Why a parameterized job refuses a dispatch.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BadDispatch {
     #[error("it needs a payload")]
@@ -59,6 +62,7 @@ impl Parameterized {
 }
 
 impl Dispatch {
+    /// Checks the request against the size limits and the job's `parameterized` block.
     pub fn check(&self, rules: &Parameterized) -> Result<(), BadDispatch> {
         let prefix = self.id_prefix.as_deref().unwrap_or_default();
         let sizes = [
@@ -97,13 +101,13 @@ impl Dispatch {
         }
     }
 
-    /// The job that it makes of `parent`. `mark` tells apart those of one second.
-    pub fn job(&self, parent: &Job, at: Timestamp, mark: u32) -> Job {
+    /// The child job that this dispatch makes of `parent`. `suffix` distinguishes dispatches within one second.
+    pub fn job(&self, parent: &Job, at: Timestamp, suffix: u32) -> Job {
         let prefix = self.id_prefix.as_ref().map(|prefix| format!("{prefix}-")).unwrap_or_default();
-        let id = format!("{}/dispatch-{prefix}{}-{mark:08x}", parent.id, at.seconds());
+        let id = format!("{}/dispatch-{prefix}{}-{suffix:08x}", parent.id, at.seconds());
         let mut job =
             Job { name: id.clone(), id, priority: self.priority.unwrap_or(parent.priority), ..parent.clone() };
-        // Whoever may only dispatch must not be able to read the task's secrets through a `${...}`.
+        // Escape `${`: a token that may only dispatch must not be able to read the task's secrets through its meta.
         job.meta.extend(self.meta.iter().map(|(key, value)| (key.clone(), value.replace("${", "$${"))));
         job
     }

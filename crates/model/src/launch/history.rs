@@ -1,4 +1,4 @@
-//! What a parent remembers of its launches. It outlasts the jobs that they made.
+//! A periodic or parameterized job's history of launches, which outlasts the child jobs themselves.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -11,16 +11,17 @@ use crate::Timestamp;
 
 const RECENT_MAX: usize = 20;
 
+/// What is kept about one parent job's launches.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launches {
-    /// Every scheduled launch up to this moment has happened, or has been skipped. It never goes back.
+    /// Every scheduled launch up to this time has happened, or has been skipped. This never decreases.
     pub settled: Timestamp,
     pub children: Children,
     /// Newest first. The latest run is always among them.
     pub recent: VecDeque<Launch>,
 }
 
-/// The jobs that it has launched, by status. Dead ones stay counted after they are collected.
+/// How many child jobs have each status. Dead ones stay counted after garbage collection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Children {
     pub pending: u32,
@@ -28,17 +29,19 @@ pub struct Children {
     pub dead: u32,
 }
 
+/// One entry of the history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Launch {
     Run(Run),
     Skipped(Skipped),
 }
 
+/// A launch that made a child job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Run {
-    /// The id of its job.
+    /// The id of the child job.
     pub id: Arc<str>,
-    /// When it was due, or was asked for.
+    /// When the launch was due, or was requested.
     pub at: Timestamp,
     pub cause: LaunchCause,
     pub started: Option<Timestamp>,
@@ -57,13 +60,13 @@ pub struct Skipped {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SkipCause {
-    /// A later one was due by the time that a server could launch it.
+    /// A later launch was due by the time that a server could make this one.
     Outage,
     /// `prohibit_overlap`, and this run had not ended.
     Overlap(Arc<str>),
     /// This run was still waiting for the jobs that it comes `after`.
     StillWaiting(Arc<str>),
-    /// Its namespace no longer allows one of its drivers or networks. Since format 3.
+    /// The job's namespace no longer allows one of its drivers or network modes. Since format 3.
     NotAllowed,
 }
 
@@ -79,15 +82,17 @@ impl Launches {
         })
     }
 
+    /// Records a launch. Consecutive skips for one cause are merged, and the oldest entry is dropped when there are too many.
     pub fn add(&mut self, launch: Launch) {
         match (self.recent.front_mut(), launch) {
             (Some(Launch::Skipped(earlier)), Launch::Skipped(new)) if earlier.cause == new.cause => {
-                (earlier.last, earlier.count) = (new.last, earlier.count.saturating_add(new.count));
+                earlier.last = new.last;
+                earlier.count = earlier.count.saturating_add(new.count);
             }
             (_, launch) => self.recent.push_front(launch),
         }
         if self.recent.len() > RECENT_MAX {
-            let oldest_is_latest_run = self.recent.iter().position(|it| it.run().is_some()) == Some(RECENT_MAX);
+            let oldest_is_latest_run = self.recent.iter().position(|launch| launch.run().is_some()) == Some(RECENT_MAX);
             self.recent.remove(RECENT_MAX - usize::from(oldest_is_latest_run));
         }
     }
@@ -101,7 +106,7 @@ impl Launch {
         }
     }
 
-    /// When it was due. Of several that were skipped, the last.
+    /// When the launch was due. For several skipped ones, when the last was.
     pub fn at(&self) -> Timestamp {
         match self {
             Self::Run(run) => run.at,
@@ -113,7 +118,7 @@ impl Launch {
         self.run().map_or(Some(Outcome::Skipped), |run| run.outcome)
     }
 
-    /// Its outcome, or else how far it has got.
+    /// The outcome in words, or else `pending` or `running`.
     pub fn standing(&self) -> String {
         match (self.outcome(), self.run()) {
             (Some(outcome), _) => outcome.to_string(),
@@ -122,7 +127,7 @@ impl Launch {
         }
     }
 
-    /// Why it ran, or did not.
+    /// Why the launch happened, or was skipped.
     pub fn note(&self) -> String {
         match self {
             Self::Run(run) => run.cause.to_string(),

@@ -1,4 +1,4 @@
-//! Runs of batch work: when a job launches them, where each came from, what holds it back, and how it ended.
+//! Periodic and parameterized jobs: when they launch child jobs, what holds a child back, and how it ended.
 
 mod cron;
 mod dispatch;
@@ -26,9 +26,9 @@ use crate::{Job, JobKey, Timestamp};
 pub enum Outcome {
     Succeeded,
     Failed,
-    /// It ran for longer than its `max_run_duration`.
+    /// The job ran for longer than its `max_run_duration`.
     TimedOut,
-    /// A user stopped it, or it lost its node and may not run again.
+    /// A user stopped the job, or it lost its node and may not run again.
     Interrupted,
     /// A launch that was due, and did not happen.
     Skipped,
@@ -46,17 +46,17 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// What keeps a version from being placed. It holds no room meanwhile.
+/// What keeps a version from being placed. The job holds no resources meanwhile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaunchGate {
     /// The jobs that its `after` blocks name.
     After,
-    /// Its parent's `max_concurrent`.
+    /// The parent's `max_concurrent`.
     Turn,
 }
 
-/// What launched a run.
+/// What launched a child job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaunchCause {
@@ -75,25 +75,27 @@ impl fmt::Display for LaunchCause {
     }
 }
 
-/// Where a job that another one launched came from. Only the servers can give a job one.
+/// Where a child job came from. Only the servers set this; a submitted job cannot.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub parent: JobKey,
-    /// The job that a user submitted, whose identity its tasks have. That is the parent, unless it was dispatched too.
+    /// The job that a user submitted, whose workload identity the child's tasks have. It differs from `parent` when
+    /// the parent was itself dispatched.
     pub root: JobKey,
     pub cause: LaunchCause,
     pub payload: Bytes,
-    /// No other job is dispatched from its parent with this idempotency token.
+    /// The idempotency token: the parent dispatches no other job with the same one.
     pub token: Option<Arc<str>>,
 }
 
-/// What a job does with its groups.
+/// Whether a job runs its groups itself, or launches child jobs that do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobRole {
+    /// Has allocations of its own.
     Runs,
-    /// It launches a job by its schedule.
+    /// Launches a child job on a schedule.
     Periodic,
-    /// It launches a job for each dispatch. If it has a schedule too, each of those is periodic.
+    /// Launches a child job for each dispatch. If the job has a schedule too, each child is periodic.
     Parameterized,
 }
 
@@ -127,13 +129,16 @@ impl JobVersion {
         self.role() != JobRole::Runs
     }
 
-    /// `None` unless it launches by the clock.
+    /// `None` unless the job is periodic, enabled and not stopped.
     pub fn periodic_schedule(&self) -> Option<PeriodicSchedule> {
         let periodic = self.job.periodic.as_ref().filter(|periodic| periodic.enabled)?;
-        (self.role() == JobRole::Periodic && !self.stopped).then(|| PeriodicSchedule::of(periodic).ok())?
+        if self.role() != JobRole::Periodic || self.stopped {
+            return None;
+        }
+        PeriodicSchedule::of(periodic).ok()
     }
 
-    /// The parent that launched it and its `max_concurrent`, if it has one.
+    /// For a dispatched job under a `max_concurrent`: its parent, and that limit.
     pub fn queue(&self) -> Option<(&JobKey, u32)> {
         let origin =
             self.origin.as_ref().filter(|origin| origin.cause == LaunchCause::Dispatched && !self.is_parent())?;
@@ -142,15 +147,15 @@ impl JobVersion {
 }
 
 impl Job {
-    /// Whether it would only launch other jobs, if a user submitted it.
+    /// Whether the job, as a user submits it, is periodic or parameterized.
     pub fn launches_runs(&self) -> bool {
         JobRole::of(self, None) != JobRole::Runs
     }
 
-    /// The run of this periodic job that is launched `at` a moment. `nth` tells apart those of one second.
+    /// The child that this periodic job launches at `at`. `nth` distinguishes launches within one second.
     pub fn periodic_run(&self, at: Timestamp, nth: u32) -> Job {
-        let mark = if nth > 1 { format!("-{nth}") } else { String::new() };
-        let id = format!("{}/periodic-{}{mark}", self.id, at.seconds());
+        let suffix = if nth > 1 { format!("-{nth}") } else { String::new() };
+        let id = format!("{}/periodic-{}{suffix}", self.id, at.seconds());
         Job { name: id.clone(), id, periodic: None, ..self.clone() }
     }
 }

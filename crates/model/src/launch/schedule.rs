@@ -1,4 +1,4 @@
-//! The moments at which a periodic job is due, whatever the clocks of its time zone do.
+//! When a periodic job is due, across the daylight saving changes of its time zone.
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
@@ -19,6 +19,7 @@ pub enum BadPeriodicSchedule {
     Cron(#[from] BadCron),
 }
 
+/// A parsed `periodic` block.
 #[derive(Debug, Clone)]
 pub struct PeriodicSchedule {
     crons: Vec<Cron>,
@@ -32,6 +33,7 @@ pub struct Due {
     pub missed: Option<Missed>,
 }
 
+/// Launches that were due before the latest one, and are skipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Missed {
     pub first: Timestamp,
@@ -44,7 +46,7 @@ impl Missed {
     pub const COUNTED_MAX: u32 = 1000;
 }
 
-/// The zone of this name, by the machine's rules for it or else by those that are built in.
+/// The time zone of this name, from the machine's database or else from the one that is built in.
 pub fn zone(name: &str) -> Result<TimeZone, BadPeriodicSchedule> {
     match name {
         "" | "UTC" => Ok(TimeZone::UTC),
@@ -56,6 +58,7 @@ pub fn zone(name: &str) -> Result<TimeZone, BadPeriodicSchedule> {
 }
 
 impl Periodic {
+    /// The expressions of both `cron` and `crons`.
     pub fn expressions(&self) -> impl Iterator<Item = &String> {
         self.cron.iter().chain(&self.crons)
     }
@@ -70,9 +73,8 @@ impl PeriodicSchedule {
     /// The first launch after `moment`, if there is one.
     pub fn next_after(&self, moment: Timestamp) -> Option<Timestamp> {
         let moment = Moment::from_second(moment.seconds()).ok()?;
-        let next = |cron: &Cron| match cron.is_for_every_hour() {
-            true => self.by_elapsed_time(cron, moment),
-            false => self.by_wall_clock(cron, moment),
+        let next = |cron: &Cron| {
+            if cron.is_for_every_hour() { self.by_elapsed_time(cron, moment) } else { self.by_wall_clock(cron, moment) }
         };
         self.crons.iter().filter_map(next).min().map(|next| Timestamp::from_seconds(next.as_second()))
     }
@@ -89,7 +91,8 @@ impl PeriodicSchedule {
         Some(Due { latest, missed })
     }
 
-    /// The last launch up to `limit`, given one that is `known`. Halving the gap makes any outage as quick as another.
+    /// The last launch up to `limit`, given an earlier one. A binary search, so that a long outage costs no more than a
+    /// short one.
     fn latest(&self, mut known: Timestamp, mut limit: Timestamp) -> Timestamp {
         while known.seconds() < limit.seconds() {
             let middle = Timestamp::from_seconds(known.seconds().midpoint(limit.seconds()));
@@ -101,12 +104,13 @@ impl PeriodicSchedule {
         known
     }
 
-    /// Each time that it names comes once: the first time if the clocks repeat it, and at the jump if they skip it.
+    /// Each local time fires once: at its first occurrence if the clocks repeat it, and at the jump if they skip it.
     fn by_wall_clock(&self, cron: &Cron, moment: Moment) -> Option<Moment> {
         let times = std::iter::successors(Some(self.zone.to_datetime(moment)), |&time| cron.next_after(time));
         times.skip(1).filter_map(|time| self.first_reaches(time)).find(|&launch| launch > moment)
     }
 
+    /// When the zone's clocks first show `time` or a later one.
     fn first_reaches(&self, time: DateTime) -> Option<Moment> {
         match self.zone.to_ambiguous_timestamp(time).offset() {
             AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
@@ -116,7 +120,8 @@ impl PeriodicSchedule {
         }
     }
 
-    /// A schedule for every hour is a rhythm and not a time of day, and keeps its beat while the clocks change.
+    /// An expression that matches every hour means an interval and not a time of day, so it keeps that interval while
+    /// the clocks change.
     fn by_elapsed_time(&self, cron: &Cron, mut moment: Moment) -> Option<Moment> {
         loop {
             let from = moment.checked_add(SECOND).ok()?;

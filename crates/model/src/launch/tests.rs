@@ -10,16 +10,16 @@ fn moment(text: &str) -> Timestamp {
     Timestamp::from_seconds(text.parse::<jiff::Timestamp>().unwrap().as_second())
 }
 
-fn timetable(crons: &[&str], zone: &str) -> PeriodicSchedule {
+fn schedule(crons: &[&str], zone: &str) -> PeriodicSchedule {
     let crons = crons.iter().map(|&cron| cron.into()).collect();
     PeriodicSchedule::of(&Periodic { crons, time_zone: zone.into(), ..Periodic::default() }).unwrap()
 }
 
 /// The first launches after `from`, in UTC and without their year.
-fn launches<const N: usize>(timetable: &PeriodicSchedule, from: &str) -> [String; N] {
+fn launches<const N: usize>(schedule: &PeriodicSchedule, from: &str) -> [String; N] {
     let mut at = moment(from);
     std::array::from_fn(|_| {
-        at = timetable.next_after(at).unwrap();
+        at = schedule.next_after(at).unwrap();
         at.to_string()[5..19].to_owned()
     })
 }
@@ -46,15 +46,15 @@ fn each_form_of_expression_means_what_it_does_in_nomad() {
         ("0 0 * * 5L", ["01-29T00:00:00", "02-26T00:00:00"]),
         ("0 0 * * 5#2", ["01-08T00:00:00", "02-12T00:00:00"]),
     ] {
-        assert_eq!(launches(&timetable(&[cron], "UTC"), "2027-01-01T00:00:00Z"), expected, "{cron}");
+        assert_eq!(launches(&schedule(&[cron], "UTC"), "2027-01-01T00:00:00Z"), expected, "{cron}");
     }
-    let next = |cron| timetable(&[cron], "UTC").next_after(moment("2027-01-01T00:00:00Z"));
+    let next = |cron| schedule(&[cron], "UTC").next_after(moment("2027-01-01T00:00:00Z"));
     assert_eq!(next("0 3 29 2 *"), Some(moment("2028-02-29T03:00:00Z")));
     assert_eq!(next("0 0 1 1 * 2020"), None);
 }
 
 #[test]
-fn a_wrong_expression_is_refused_with_its_fault() {
+fn a_wrong_expression_is_refused_with_the_reason() {
     for (cron, expected) in [
         ("15 2 30 2 *", "no date matches it"),
         ("0 0 29 2 * 2027", "no date matches it"),
@@ -74,31 +74,33 @@ fn a_wrong_expression_is_refused_with_its_fault() {
 /// Oslo's clocks jump from 02:00 to 03:00 at 01:00 UTC on 28 March, and go back at 01:00 UTC on 31 October.
 #[test]
 fn a_time_of_day_comes_once_however_the_clocks_change() {
-    let oslo = timetable(&["15,45 2 * * *"], "Europe/Oslo");
+    let oslo = schedule(&["15,45 2 * * *"], "Europe/Oslo");
     assert_eq!(launches(&oslo, "2027-03-27T01:30:00Z"), ["03-27T01:45:00", "03-28T01:00:00", "03-29T00:15:00"]);
     assert_eq!(launches(&oslo, "2027-10-31T00:00:00Z"), ["10-31T00:15:00", "10-31T00:45:00", "11-01T01:15:00"]);
     assert_eq!(launches(&oslo, "2027-10-31T01:05:00Z"), ["11-01T01:15:00"]);
 }
 
 #[test]
-fn a_schedule_for_every_hour_keeps_its_beat() {
-    let oslo = timetable(&["0,30 * * * *"], "Europe/Oslo");
+fn a_schedule_for_every_hour_keeps_its_interval_when_the_clocks_change() {
+    let oslo = schedule(&["0,30 * * * *"], "Europe/Oslo");
     assert_eq!(launches(&oslo, "2027-03-28T00:00:00Z"), ["03-28T00:30:00", "03-28T01:00:00", "03-28T01:30:00"]);
     assert_eq!(launches(&oslo, "2027-10-31T00:00:00Z"), ["10-31T00:30:00", "10-31T01:00:00", "10-31T01:30:00"]);
 }
 
 #[test]
 fn a_moment_that_two_expressions_name_is_one_launch() {
-    let both = timetable(&["*/20 * * * *", "*/30 * * * *"], "UTC");
+    let both = schedule(&["*/20 * * * *", "*/30 * * * *"], "UTC");
     assert_eq!(launches(&both, "2027-01-01T00:35:00Z"), ["01-01T00:40:00", "01-01T01:00:00", "01-01T01:20:00"]);
 }
 
 #[test]
 fn a_long_outage_is_not_counted_to_its_end() {
-    let (seen, now) = (moment("2027-01-01T00:00:00Z"), moment("2037-01-01T00:00:00Z"));
-    let (first, last) = (moment("2027-01-01T00:00:01Z"), moment("2036-12-31T23:59:59Z"));
+    let seen = moment("2027-01-01T00:00:00Z");
+    let now = moment("2037-01-01T00:00:00Z");
+    let first = moment("2027-01-01T00:00:01Z");
+    let last = moment("2036-12-31T23:59:59Z");
     let missed = Some(Missed { first, last, count: Missed::COUNTED_MAX });
-    assert_eq!(timetable(&["* * * * * * *"], "UTC").due(seen, now), Some(Due { latest: now, missed }));
+    assert_eq!(schedule(&["* * * * * * *"], "UTC").due(seen, now), Some(Due { latest: now, missed }));
 }
 
 proptest! {
@@ -112,17 +114,17 @@ proptest! {
         late in 0..200_000_u64,
         outage in 0..400_000_000_u64,
     ) {
-        let timetable = timetable(&[cron], zone);
+        let schedule = schedule(&[cron], zone);
         let seen = moment(&format!("{from}T00:00:00Z")) + std::time::Duration::from_secs(late);
         let now = seen + std::time::Duration::from_millis(outage);
-        let steps = std::iter::successors(timetable.next_after(seen), |&at| timetable.next_after(at));
+        let steps = std::iter::successors(schedule.next_after(seen), |&at| schedule.next_after(at));
         let all: Vec<_> = steps.take_while(|&at| at <= now).collect();
         prop_assert!(all.is_sorted_by(|earlier, later| earlier < later));
         let expected = all.split_last().map(|(&latest, missed)| Due {
             latest,
             missed: missed.last().map(|&last| Missed { first: missed[0], last, count: missed.len() as u32 }),
         });
-        prop_assert_eq!(timetable.due(seen, now), expected);
+        prop_assert_eq!(schedule.due(seen, now), expected);
     }
 
     #[test]
@@ -184,7 +186,9 @@ fn skips_for_one_cause_are_one_entry_and_never_push_out_the_latest_run() {
     };
     let mut launches = Launches::default();
     launches.add(Launch::Run(run.clone()));
-    (1..=3).for_each(|second| launches.add(skip(second, SkipCause::Overlap("a".into()))));
+    for second in 1..=3 {
+        launches.add(skip(second, SkipCause::Overlap("a".into())));
+    }
     let note = "3 launches since 1970-01-01T00:00:01Z: a had not ended, and `prohibit_overlap` is set";
     assert_eq!(launches.recent.iter().map(Launch::note).collect::<Vec<_>>(), [note, "scheduled"]);
 

@@ -8,7 +8,7 @@ use crate::alloc::alloc_name;
 use crate::job::{Group, JobKind};
 use crate::{AllocId, ClaimId, JobKey, NodeId, Stamp, VolumeId};
 
-/// It outlasts allocations, stops and the collection of its job.
+/// Ties one index of a group to its data. A claim outlasts allocations, `job stop` and the job's garbage collection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub id: ClaimId,
@@ -20,6 +20,7 @@ pub struct Claim {
     pub modified: Stamp,
 }
 
+/// The index of a group that holds a claim.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     pub job: JobKey,
@@ -30,26 +31,28 @@ pub struct Owner {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum OwnerIndex {
     Number(u32),
-    /// The allocations of a system job are told apart by their nodes.
+    /// The allocations of a system job all have index 0, and differ by node.
     Node(NodeId),
 }
 
+/// The data that a claim is on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Claimed {
     Volume {
         id: VolumeId,
         source: String,
-        /// Whether a task is known, or must be taken, to have run on it. Until then the claim ends with its allocation.
+        /// Whether a task has run on the volume, or may have. Until then the claim ends with its allocation.
         used: bool,
     },
-    /// A sticky disk. `holders` may have its data, the newest first, and are kept from garbage collection.
+    /// A sticky disk. `holders` are the allocations that may have its data, newest first. They are kept from garbage
+    /// collection.
     Disk { holders: Vec<AllocId> },
     /// A sticky disk that could not be reached, so that its replacement started empty.
     LeftBehind { holders: Vec<AllocId> },
 }
 
 impl Owner {
-    /// As in `db.main[0]`.
+    /// The name of the owner's allocations, as in `db.main[0]`.
     pub fn name(&self) -> String {
         alloc_name(&self.job, &self.group, self.number())
     }
@@ -81,8 +84,8 @@ impl Claim {
     pub fn is_wanted_by(&self, kind: JobKind, group: &Group) -> bool {
         match &self.data {
             Claimed::Volume { source, .. } => {
-                let mut same = group.volumes.values().filter(|it| it.source_of(self.owner.number()) == *source);
-                // A volume that is only read for a while is still the same data.
+                let mut same = group.volumes.values().filter(|volume| volume.source_of(self.owner.number()) == *source);
+                // Ignore whether the group writes: making a volume read-only for a while must not release the claim.
                 same.any(|volume| !volume.disposable && (kind == JobKind::Service || volume.sticky))
             }
             Claimed::Disk { .. } => group.ephemeral_disk.is_kept(),

@@ -7,40 +7,41 @@ use serde::{Deserialize, Serialize};
 use super::{Dynamic, HostVolume, Sharing};
 use crate::{MoveId, NodeId, Stamp, VolumeId};
 
+/// The servers' record of one volume.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct VolumeRecord {
     pub id: VolumeId,
-    /// Its `source` in a job.
+    /// The name that a job gives as `source`.
     pub name: String,
     pub backing: Backing,
     pub status: VolumeStatus,
-    /// For the source of a move that is complete, its target. The leader keeps the node's own record in step.
+    /// If a completed move took the data away, the move's target. The leader keeps the node's own record in sync.
     pub moved_to: Option<VolumeId>,
-    /// Whether a move has brought its data.
+    /// Whether this volume was the target of a completed move.
     pub has_arrived: bool,
     pub created: Stamp,
     pub modified: Stamp,
 }
 
-/// Where a volume's data is. Claims and the one-writer rule work on ids, and ask of a kind only which nodes reach it.
+/// Where a volume's data is. Claims and the single-writer rule work on ids, and need only know which nodes reach it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Backing {
-    /// A folder of one node, as that node last described it.
+    /// A directory of one node, as that node last described it.
     Local { node: NodeId, folder: HostVolume },
-    /// A folder that several nodes offer.
+    /// A directory that several nodes offer.
     Shared(Sharing),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VolumeStatus {
     Ready,
-    /// It is the source of this move. Work may still be placed on it until the copying begins.
+    /// The volume is the source of this move. Allocations may still be placed on it until the copying begins.
     Moving(MoveId),
-    /// It is the target of this move. If the move has failed, what was copied has yet to be removed.
+    /// The volume is the target of this move. If the move has failed, what was copied has yet to be removed.
     Receiving(MoveId),
     Exporting,
     Importing,
-    /// A move left it behind, so its data is out of date. Nothing is placed on it.
+    /// A move left the volume behind, so its data is out of date. Nothing is placed on it.
     Stale,
 }
 
@@ -53,6 +54,7 @@ impl VolumeRecord {
         }
     }
 
+    /// A local volume, as its node last described it.
     pub fn folder(&self) -> Option<&HostVolume> {
         match &self.backing {
             Backing::Local { folder, .. } => Some(folder),
@@ -64,7 +66,7 @@ impl VolumeRecord {
         self.folder()?.dynamic.as_ref()
     }
 
-    /// Whether its node's record of where the data is agrees with this one.
+    /// Whether the node's record of `moved_to` agrees with this one.
     pub fn is_node_in_step(&self) -> bool {
         self.folder().is_none_or(|folder| folder.moved_to == self.moved_to)
     }
@@ -75,7 +77,7 @@ impl VolumeRecord {
     }
 }
 
-/// What follows "the volume is".
+/// Completes the sentence "the volume is ...".
 impl fmt::Display for VolumeStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -94,11 +96,11 @@ impl fmt::Display for VolumeStatus {
 pub struct VolumeUse {
     pub volume: VolumeId,
     pub writes: bool,
-    /// It writes in a single-writer mode, so no other allocation may write.
+    /// Whether the allocation writes in a single-writer mode, so that no other may write.
     pub exclusive: bool,
 }
 
-/// The move of volumes from one node to another. All that one allocation needs go together, or none does.
+/// A move of volumes from one node to another. The volumes that one allocation needs move together or not at all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct VolumeMove {
     pub id: MoveId,
@@ -107,7 +109,7 @@ pub struct VolumeMove {
     /// Each source, with its target.
     pub volumes: Vec<(VolumeId, VolumeId)>,
     pub stage: MoveStage,
-    /// Whether it has ever got as far as [`MoveStage::Copying`].
+    /// Whether the move ever reached [`MoveStage::Copying`].
     pub has_copied: bool,
     pub created: Stamp,
     pub modified: Stamp,
@@ -115,14 +117,14 @@ pub struct VolumeMove {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MoveStage {
-    /// The targets are made and checked, while the volumes' users still run.
+    /// The targets are made and checked, while the allocations that use the volumes still run.
     Preparing,
-    /// The users stop, and then the data is copied and verified.
+    /// Those allocations stop, and then the data is copied and verified.
     Copying,
     Complete,
-    /// The sources are as they were, and still claimed.
+    /// The move failed for this reason. The sources are unchanged, and still claimed.
     Failed(String),
-    /// The same, because a user called it off.
+    /// A user canceled the move. The sources are unchanged, and still claimed.
     Canceled,
 }
 

@@ -15,7 +15,7 @@ pub struct VolumeRequest {
     pub mode: Option<AccessMode>,
 }
 
-/// Why a node cannot meet a [`VolumeRequest`], as what it has instead.
+/// Why a node cannot meet a [`VolumeRequest`]. Each message completes "the node has ...".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unmet {
     #[error("no such volume")]
@@ -44,10 +44,10 @@ impl Volume {
         if self.per_alloc { format!("{}[{index}]", self.source) } else { self.source.clone() }
     }
 
-    /// What copy number `copy` of a job in `namespace` asks for.
-    pub fn request(&self, namespace: &str, copy: u32) -> VolumeRequest {
+    /// What the allocation with this index, of a job in `namespace`, asks for.
+    pub fn request(&self, namespace: &str, index: u32) -> VolumeRequest {
         VolumeRequest {
-            source: self.source_of(copy),
+            source: self.source_of(index),
             namespace: namespace.to_owned(),
             writes: self.is_writable(),
             mode: self.mode(),
@@ -56,13 +56,12 @@ impl Volume {
 }
 
 impl VolumeRequest {
+    /// The volume of `node` that meets the request.
     pub fn on<'a>(&self, node: &'a NodeInfo) -> Result<&'a HostVolume, Unmet> {
         let volume = node.volumes.get(&self.source).ok_or(Unmet::Absent)?;
         match &volume.dynamic {
             Some(dynamic) if dynamic.namespace != self.namespace => Err(Unmet::Foreign),
-            Some(Dynamic { modes, .. })
-                if !modes.is_empty() && !modes.iter().any(|&mode| self.is_content_with(mode)) =>
-            {
+            Some(Dynamic { modes, .. }) if !modes.is_empty() && !modes.iter().any(|&mode| self.accepts(mode)) => {
                 Err(Unmet::OtherModes(modes.clone()))
             }
             _ if volume.moved_to.is_some() => Err(Unmet::MovedAway),
@@ -71,7 +70,7 @@ impl VolumeRequest {
         }
     }
 
-    fn is_content_with(&self, offered: AccessMode) -> bool {
+    fn accepts(&self, offered: AccessMode) -> bool {
         match self.mode {
             Some(mode) => mode == offered,
             None => !self.writes || matches!(offered, AccessMode::Writer | AccessMode::MultiWriter),
@@ -80,10 +79,10 @@ impl VolumeRequest {
 }
 
 impl Group {
-    /// Whether its tasks can write to `volume`. A task with no mount of it may still use its path on the node.
+    /// Whether the group's tasks can write to `volume`. If none mounts it, they may still use its path on the node.
     pub fn writes(&self, volume: &Volume) -> bool {
-        let may_be_it = |mount: &&VolumeMount| mount.volume == volume.name || mount.volume.contains("${");
-        let mut mounts = self.tasks.iter().flat_map(|task| &task.volume_mounts).filter(may_be_it).peekable();
+        let may_match = |mount: &&VolumeMount| mount.volume == volume.name || mount.volume.contains("${");
+        let mut mounts = self.tasks.iter().flat_map(|task| &task.volume_mounts).filter(may_match).peekable();
         let is_only_read = mounts.peek().is_some() && mounts.all(|mount| mount.read_only);
         volume.is_writable() && !is_only_read
     }

@@ -1,4 +1,4 @@
-//! What an edit changes, in the form of Nomad's plans, and whether running copies survive it.
+//! What an edit changes, in the form of Nomad's plans, and whether running allocations survive it.
 
 mod fields;
 mod pairs;
@@ -13,16 +13,18 @@ pub(super) use self::pairs::origins;
 use super::schema::Spec;
 use super::{Group, Job, Task};
 
-/// What an edit means for the running copies of a group.
+/// What an edit means for the running allocations of a group, ordered by severity.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Change {
     #[default]
     None,
-    /// They keep running, if their nodes still match.
+    /// The allocations keep running, if their nodes still match.
     InPlace,
+    /// Nomad's destructive update.
     Replace,
 }
 
+/// Nomad's `DiffType`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DiffKind {
     None,
@@ -31,6 +33,7 @@ pub enum DiffKind {
     Edited,
 }
 
+/// The note that `job plan` prints beside a change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Annotation {
     #[serde(rename = "forces create")]
@@ -43,6 +46,7 @@ pub enum Annotation {
     Replace,
 }
 
+/// The differences between two versions of a job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobDiff {
@@ -66,7 +70,7 @@ pub struct GroupDiff {
     pub own: ObjectDiff,
     #[serde(deserialize_with = "or_empty")]
     pub tasks: Vec<TaskDiff>,
-    /// How many copies meet each fate. It is left for whoever has planned the edit to fill in.
+    /// How many allocations get each kind of update. [`diff`] leaves this empty, for the caller to fill in from a plan.
     #[serde(deserialize_with = "or_empty")]
     pub updates: BTreeMap<String, u64>,
 }
@@ -80,6 +84,7 @@ pub struct TaskDiff {
     pub annotations: Vec<Annotation>,
 }
 
+/// The differences in one block.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ObjectDiff {
@@ -121,7 +126,8 @@ pub fn diff(old: Option<&Job>, new: &Job) -> JobDiff {
     JobDiff { kind, id: new.id.clone(), fields: own.fields, objects: own.objects, groups }
 }
 
-/// What going from `old` to `new` means for the copies of one group. Ask once for a group, not for each copy.
+/// What going from `old` to `new` means for the allocations of one group. This computes a diff, so call it once for
+/// a group and not for each allocation.
 pub fn change(old: &Job, new: &Job, group: &str) -> Change {
     let of_group = match (old.group(group), new.group(group)) {
         (Some(old), Some(new)) if old == new => Change::None,
@@ -141,9 +147,12 @@ fn job_changes(old: Option<&Job>, new: &Job) -> Changes {
 
 fn group_diff(old: Option<&Group>, new: Option<&Group>) -> (GroupDiff, Change) {
     let mut changes = Changes::new(old.is_some() && new.is_some());
-    let (old_json, new_json) = (json!(old), json!(new));
+    let old_json = json!(old);
+    let new_json = json!(new);
     changes.block(Group::SHAPE.fields().iter().filter(|field| field.json != "Tasks"), &old_json, &new_json);
-    if let (Some(old), Some(new), Some(count)) = (old, new, changes.fields.iter_mut().find(|it| it.name == "Count")) {
+    if let (Some(old), Some(new), Some(count)) =
+        (old, new, changes.fields.iter_mut().find(|field| field.name == "Count"))
+    {
         count.annotations = vec![if new.count > old.count { Annotation::Create } else { Annotation::Destroy }];
     }
 

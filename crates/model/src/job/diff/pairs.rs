@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::job::schema::Shape;
 
-/// Of the new blocks that share a field with an old one, how many it is compared with. To try all would be quadratic.
-const KIN_MAX: usize = 16;
+/// How many of the new blocks that share a field with an old one are compared with it. To try all would be quadratic.
+const CANDIDATES_MAX: usize = 16;
 
 /// The new items in order, each with the old one of the same key; then the old ones that are gone.
 pub(super) fn by_key<'a, T, K: Eq + Hash>(
@@ -33,7 +33,7 @@ pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|map| map.values()))
 }
 
-/// Pairs repeated blocks by their labels, or else by likeness. A missing side is `Null`.
+/// Pairs repeated blocks by their labels, or else by similarity. A missing side is `Null`.
 pub(super) fn of_blocks<'a>(
     shape: Shape,
     old: &'a Value,
@@ -55,28 +55,32 @@ pub(super) fn of_blocks<'a>(
     kept.into_iter().chain(gone).collect()
 }
 
-/// For each new block, the position of the old one that it was: an equal one, or else the one most like it.
+/// For each new block, the position of the old block that it came from: an equal one, or else the most similar.
 pub(in crate::job) fn origins(old: &[&Value], new: &[&Value]) -> Vec<Option<usize>> {
-    let [old, new] = [old, new].map(|blocks| Vec::from_iter(blocks.iter().map(|it| unordered(it)).enumerate()));
-    let (mut origins, mut gone, mut come) = (vec![None; new.len()], Vec::new(), Vec::new());
+    let [old, new] = [old, new].map(|blocks| Vec::from_iter(blocks.iter().map(|block| unordered(block)).enumerate()));
+    let mut origins = vec![None; new.len()];
+    let mut gone = Vec::new();
+    let mut added = Vec::new();
     for pair in by_key(&old, &new, |(_, block)| block) {
         match pair {
             (Some((from, _)), Some((to, _))) => origins[*to] = Some(*from),
             (old, new) => {
                 gone.extend(old);
-                come.extend(new);
+                added.extend(new);
             }
         }
     }
-    let mut holders: HashMap<_, Vec<usize>> = HashMap::new();
-    for (rank, (_, new)) in come.iter().enumerate() {
-        fields(new).for_each(|field| holders.entry(field).or_default().push(rank));
+    let mut ranks_by_field: HashMap<_, Vec<usize>> = HashMap::new();
+    for (rank, (_, new)) in added.iter().enumerate() {
+        for field in fields(new) {
+            ranks_by_field.entry(field).or_default().push(rank);
+        }
     }
     let mut candidates = Vec::new();
     for (rank, (from, old)) in gone.into_iter().enumerate() {
-        let kin = fields(old).filter_map(|field| holders.get(&field)).flat_map(|holders| nearest(holders, rank));
-        let kin = kin.collect::<HashSet<_>>().into_iter().map(|&rank| come[rank]);
-        let scores = kin.map(|(to, new)| (Reverse(likeness(old, new)), *from, *to));
+        let similar = fields(old).filter_map(|field| ranks_by_field.get(&field)).flat_map(|ranks| nearest(ranks, rank));
+        let similar = similar.collect::<HashSet<_>>().into_iter().map(|&rank| added[rank]);
+        let scores = similar.map(|(to, new)| (Reverse(similarity(old, new)), *from, *to));
         candidates.extend(scores.filter(|(score, ..)| score.0 > 0));
     }
     candidates.sort_unstable();
@@ -89,8 +93,9 @@ pub(in crate::job) fn origins(old: &[&Value], new: &[&Value]) -> Vec<Option<usiz
     origins
 }
 
+/// The [`CANDIDATES_MAX`] members of the sorted `ranks` that are nearest to `rank`.
 fn nearest(ranks: &[usize], rank: usize) -> &[usize] {
-    let length = ranks.len().min(KIN_MAX);
+    let length = ranks.len().min(CANDIDATES_MAX);
     let start = ranks.partition_point(|&other| other < rank).saturating_sub(length / 2).min(ranks.len() - length);
     &ranks[start..start + length]
 }
@@ -99,17 +104,19 @@ fn fields(block: &Value) -> impl Iterator<Item = (&String, &Value)> {
     block.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
 }
 
-/// The block with its own repeated blocks in a fixed order, which has no bearing on what it is.
+/// The block with its nested repeated blocks sorted, so that their order does not affect comparisons.
 fn unordered(block: &Value) -> Value {
     let mut block = block.clone();
     let lists =
         block.as_object_mut().into_iter().flat_map(|fields| fields.values_mut().filter_map(Value::as_array_mut));
-    lists.filter(|list| list.iter().all(Value::is_object)).for_each(|list| list.sort_by_cached_key(Value::to_string));
+    for list in lists.filter(|list| list.iter().all(Value::is_object)) {
+        list.sort_by_cached_key(Value::to_string);
+    }
     block
 }
 
 /// How much two blocks share. A text counts by its length, so that a name or path outweighs an operator or a default.
-fn likeness(old: &Value, new: &Value) -> usize {
+fn similarity(old: &Value, new: &Value) -> usize {
     let shared = fields(old).filter(|(key, value)| new[key] == **value);
     shared.map(|(_, value)| value.as_str().map_or(1, str::len)).sum()
 }

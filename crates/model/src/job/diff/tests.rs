@@ -1,4 +1,4 @@
-//! What plans show, and which edits replace copies.
+//! What plans show, and which edits replace allocations.
 
 use super::*;
 use crate::job::{Constraint, Nanos, Signal};
@@ -26,7 +26,8 @@ fn task(job: &mut Job) -> &mut Task {
 #[test]
 fn many_edited_blocks_are_paired_by_what_sets_them_apart_or_else_in_order() {
     let blocks = |data| Vec::from_iter((0..200).map(|n| json!({ "Mode": "restart", "Dest": n, "Data": data })));
-    let (old, new) = (blocks("old"), blocks("new"));
+    let old = blocks("old");
+    let new = blocks("new");
     let paired = origins(&Vec::from_iter(&old), &Vec::from_iter(new.iter().rev()));
     assert_eq!(paired, Vec::from_iter((0..200).rev().map(Some)));
     let moved = Vec::from_iter((200..400).map(|n| json!({ "Mode": "restart", "Dest": n })));
@@ -92,16 +93,18 @@ fn a_plan_shows_only_what_changed_and_which_field_forces_replacement() {
 }
 
 #[test]
-fn repeated_blocks_are_paired_by_likeness_not_position() {
+fn repeated_blocks_are_paired_by_similarity_not_position() {
     let new = edited(|job| {
         job.constraints.reverse();
         job.constraints[1].value = "b".into();
         job.constraints.insert(0, Constraint { attribute: "${node.class}".into(), ..job.constraints[0].clone() });
     });
     let objects = diff(Some(&job()), &new).objects;
-    let shown: Vec<_> =
-        objects.iter().map(|it| (it.kind, it.fields[0].old.as_str(), it.fields[0].new.as_str())).collect();
+    let shown: Vec<_> = objects
+        .iter()
+        .map(|object| (object.kind, object.fields[0].old.as_str(), object.fields[0].new.as_str()))
+        .collect();
     assert_eq!(shown, [(DiffKind::Added, "", "${node.class}"), (DiffKind::Edited, "${meta.zone}", "${meta.zone}")]);
-    let edited: Vec<_> = objects[1].fields.iter().map(|it| (it.kind, it.new.as_str())).collect();
+    let edited: Vec<_> = objects[1].fields.iter().map(|field| (field.kind, field.new.as_str())).collect();
     assert_eq!(edited, [(DiffKind::None, "${meta.zone}"), (DiffKind::Edited, "b")]);
 }

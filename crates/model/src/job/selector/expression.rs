@@ -7,8 +7,8 @@ use crate::job::Target;
 /// How deep brackets and `NOT`s may nest.
 const MAX_DEPTH: usize = 32;
 
-/// Longer signs come before their prefixes.
-const SIGNS: [(&str, Comparison); 7] = [
+/// The first match wins, so a longer operator must come before its prefix.
+const OPERATORS: [(&str, Comparison); 7] = [
     ("!=", Comparison::NotEqual),
     ("<=", Comparison::LessOrEqual),
     (">=", Comparison::GreaterOrEqual),
@@ -17,10 +17,10 @@ const SIGNS: [(&str, Comparison); 7] = [
     ("<", Comparison::Less),
     (">", Comparison::Greater),
 ];
-const SIGN_CHARACTERS: [char; 5] = ['=', '!', '<', '>', '~'];
+const OPERATOR_CHARACTERS: [char; 5] = ['=', '!', '<', '>', '~'];
 
 impl Selector {
-    /// Reads terms joined by `NOT`, `AND` and `OR`, which bind in that order. A bare key is the node's meta.
+    /// Parses terms joined by `NOT`, `AND` and `OR`, which bind in that order. A bare key names the node's meta.
     pub fn parse(expression: &str) -> Result<Self, RuleError> {
         let mut parser = Parser { rest: expression };
         let selector = parser.any(0)?;
@@ -68,13 +68,13 @@ impl<'a> Parser<'a> {
     }
 
     fn term(&mut self, value: fn(&mut Self) -> Result<&'a str, RuleError>) -> Result<Selector, RuleError> {
-        let key = self.take_until(|c| ends_word(c) || SIGN_CHARACTERS.contains(&c));
+        let key = self.take_until(|c| ends_word(c) || OPERATOR_CHARACTERS.contains(&c));
         if key.is_empty() {
             return Err(self.expected("a term such as key=value"));
         }
-        let sign = SIGNS.into_iter().find(|(sign, _)| self.symbol(sign));
-        let (_, comparison) = sign.ok_or_else(|| self.expected("one of =, !=, <, <=, > and >="))?;
-        if self.rest.trim().is_empty() || self.rest.starts_with(SIGN_CHARACTERS) {
+        let operator = OPERATORS.into_iter().find(|(operator, _)| self.symbol(operator));
+        let (_, comparison) = operator.ok_or_else(|| self.expected("one of =, !=, <, <=, > and >="))?;
+        if self.rest.trim().is_empty() || self.rest.starts_with(OPERATOR_CHARACTERS) {
             return Err(self.expected("a value"));
         }
         let left = match operand(key)? {
@@ -99,14 +99,19 @@ impl<'a> Parser<'a> {
         Ok(Some(inside))
     }
 
+    /// Consumes `keyword` if it comes next as a whole word.
     fn keyword(&mut self, keyword: &str) -> bool {
         let after = self.rest.trim_start().strip_prefix(keyword);
-        let after = after.filter(|after| after.chars().next().is_none_or(ends_word));
-        after.inspect(|after| self.rest = after).is_some()
+        let Some(after) = after.filter(|after| after.chars().next().is_none_or(ends_word)) else { return false };
+        self.rest = after;
+        true
     }
 
+    /// Consumes `symbol` if it comes next.
     fn symbol(&mut self, symbol: &str) -> bool {
-        self.rest.trim_start().strip_prefix(symbol).inspect(|after| self.rest = after).is_some()
+        let Some(after) = self.rest.trim_start().strip_prefix(symbol) else { return false };
+        self.rest = after;
+        true
     }
 
     fn take_until(&mut self, ends: impl Fn(char) -> bool) -> &'a str {

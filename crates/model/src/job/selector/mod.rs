@@ -1,4 +1,4 @@
-//! The one test of whether a node suits, which constraints, affinities and `match` expressions all become.
+//! Selectors: the tests on a node's attributes that constraints, affinities and `match` expressions all compile to.
 
 mod expression;
 mod pattern;
@@ -13,24 +13,26 @@ pub use self::rule::{Rule, RuleError};
 use self::version::{Dialect, Requirement};
 use super::{NodeFacts, Target};
 
+/// A test that a node passes or fails.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Selector {
     Compare(Operand, Comparison, Operand),
     Regexp(Operand, Pattern),
     IsSet(Target),
     Not(Box<Selector>),
-    /// With no parts it matches every node.
+    /// With no parts, matches every node.
     All(Vec<Selector>),
     Any(Vec<Selector>),
 }
 
+/// One side of a comparison.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Operand {
     Fact(Target),
     Text(String),
 }
 
-/// A node that lacks a fact passes only `NotEqual`.
+/// How two operands are compared. A node that lacks the attribute passes only `NotEqual`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Comparison {
     Equal,
@@ -60,7 +62,7 @@ impl Selector {
         }
     }
 
-    /// The facts that it reads, each once.
+    /// The node attributes that the selector reads, without duplicates.
     pub fn targets(&self) -> Vec<&Target> {
         let mut targets: Vec<_> = match self {
             Self::Compare(left, _, right) => left.target().into_iter().chain(right.target()).collect(),
@@ -94,7 +96,8 @@ impl Operand {
 impl Comparison {
     fn holds(self, left: &str, right: &str) -> bool {
         let contained = |wanted: &str| left.split(',').any(|member| member.trim() == wanted.trim());
-        let satisfies = |dialect| Requirement::parse(right, dialect).is_some_and(|wanted| wanted.admits(left));
+        let satisfies =
+            |dialect| Requirement::parse(right, dialect).is_some_and(|requirement| requirement.is_met_by(left));
         match self {
             Self::Equal => left == right,
             Self::NotEqual => left != right,
@@ -125,11 +128,11 @@ impl Comparison {
     }
 }
 
-/// As numbers if both are, else as text. Whole numbers come first because floats cannot tell large ones apart.
+/// Compares as numbers if both are, and else as text. Integers are tried first, since floats round large ones.
 fn order(left: &str, right: &str) -> Ordering {
-    let whole = || Some(left.parse::<i128>().ok()?.cmp(&right.parse().ok()?));
+    let as_integers = || Some(left.parse::<i128>().ok()?.cmp(&right.parse().ok()?));
     let finite = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
-    whole().or_else(|| finite(left)?.partial_cmp(&finite(right)?)).unwrap_or_else(|| left.cmp(right))
+    as_integers().or_else(|| finite(left)?.partial_cmp(&finite(right)?)).unwrap_or_else(|| left.cmp(right))
 }
 
 impl fmt::Display for Operand {

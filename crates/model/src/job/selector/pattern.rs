@@ -14,7 +14,7 @@ const USUAL_COMPILED_BYTES: usize = 16 << 10;
 pub struct Pattern {
     text: String,
     regex: Regex,
-    /// It takes no more memory than this.
+    /// An upper bound on the compiled expression's memory.
     pub(in crate::job) bytes: usize,
 }
 

@@ -1,4 +1,4 @@
-//! What a `constraint`, `affinity` or `spread` means. A reference in one is resolved or refused, never taken as text.
+//! What a `constraint`, `affinity` or `spread` means. A `${...}` in one is resolved or refused, never compared as text.
 
 use std::fmt;
 
@@ -7,21 +7,24 @@ use super::{Comparison, Operand, Pattern, Selector};
 use crate::job::interpolate::{Piece, pieces};
 use crate::job::{Affinity, Constraint, Glob, Operator, Spread, Target, UnknownFact};
 
+/// A parsed `constraint`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rule {
+    /// Only on a node that passes the selector.
     Select(Selector),
     DistinctHosts,
-    /// At most `limit` copies on nodes that share a value of `target`.
+    /// At most `limit` allocations on nodes that share a value of `target`.
     DistinctProperty {
         target: Target,
         limit: u32,
     },
-    /// Only on a node that runs a job with such a name.
+    /// Only on a node that runs a job whose name matches.
     Beside(Glob),
-    /// Never on a node that runs a job with such a name.
+    /// Never on a node that runs a job whose name matches.
     AwayFrom(Glob),
 }
 
+/// Why a `constraint`, `affinity` or `spread` cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {
     #[error(transparent)]
@@ -48,13 +51,14 @@ pub enum RuleError {
 
 impl RuleError {
     /// The reference that is at fault, if one is.
-    pub(in crate::job) fn culprit(&self) -> Option<&str> {
+    pub(in crate::job) fn faulty_reference(&self) -> Option<&str> {
         match self {
             Self::UnknownFact(UnknownFact(text)) | Self::Unresolvable(text) | Self::NotAFact(text) => Some(text),
             _ => None,
         }
     }
 
+    /// What the job's author could do about the error.
     pub fn suggestion(&self) -> Option<String> {
         let whole = "write one whole reference, such as \"${meta.rack}\", \"${attr.kernel.name}\" or \"${node.class}\"";
         match self {
@@ -68,16 +72,16 @@ impl RuleError {
 }
 
 impl Constraint {
-    /// It cannot fail in a job that has been validated.
+    /// Parses the constraint. This cannot fail in a job that has been validated.
     pub fn rule(&self) -> Result<Rule, RuleError> {
-        Written { attribute: &self.attribute, operator: self.operator, value: &self.value }.rule()
+        RawRule { attribute: &self.attribute, operator: self.operator, value: &self.value }.rule()
     }
 }
 
 impl Affinity {
-    /// It cannot fail in a job that has been validated.
+    /// Parses the affinity. This cannot fail in a job that has been validated.
     pub fn selector(&self) -> Result<Selector, RuleError> {
-        match (Written { attribute: &self.attribute, operator: self.operator, value: &self.value }).rule()? {
+        match (RawRule { attribute: &self.attribute, operator: self.operator, value: &self.value }).rule()? {
             Rule::Select(selector) if self.operator != Operator::DistinctHosts => Ok(selector),
             _ => Err(RuleError::NotAPreference(self.operator)),
         }
@@ -85,19 +89,20 @@ impl Affinity {
 }
 
 impl Spread {
-    /// It cannot fail in a job that has been validated.
+    /// Parses the spread's `attribute`. This cannot fail in a job that has been validated.
     pub fn target(&self) -> Result<Target, RuleError> {
         fact(&self.attribute)
     }
 }
 
-struct Written<'a> {
+/// The three fields that a constraint and an affinity share, unparsed.
+struct RawRule<'a> {
     attribute: &'a str,
     operator: Operator,
     value: &'a str,
 }
 
-impl Written<'_> {
+impl RawRule<'_> {
     fn rule(&self) -> Result<Rule, RuleError> {
         let selector = match self.operator {
             Operator::DistinctHosts => return self.distinct_hosts(),
@@ -123,7 +128,7 @@ impl Written<'_> {
     }
 
     fn compare(&self, comparison: Comparison) -> Result<Selector, RuleError> {
-        Ok(Selector::Compare(self.left()?, comparison, operand(self.given("value", self.value)?)?))
+        Ok(Selector::Compare(self.left()?, comparison, operand(self.required("value", self.value)?)?))
     }
 
     fn version(&self, comparison: Comparison, dialect: Dialect) -> Result<Selector, RuleError> {
@@ -136,13 +141,13 @@ impl Written<'_> {
     }
 
     fn regexp(&self) -> Result<Selector, RuleError> {
-        let pattern = self.literal(self.given("value", self.value)?)?;
+        let pattern = self.literal(self.required("value", self.value)?)?;
         Ok(Selector::Regexp(self.left()?, Pattern::new(pattern)?))
     }
 
     fn is_set(&self) -> Result<Selector, RuleError> {
-        self.absent("value", self.value)?;
-        fact(self.given("attribute", self.attribute)?).map(Selector::IsSet)
+        self.forbidden("value", self.value)?;
+        fact(self.required("attribute", self.attribute)?).map(Selector::IsSet)
     }
 
     fn distinct_hosts(&self) -> Result<Rule, RuleError> {
@@ -156,7 +161,7 @@ impl Written<'_> {
     fn distinct_property(&self) -> Result<Rule, RuleError> {
         let limit = if self.value.is_empty() { Some(1) } else { self.value.parse().ok().filter(|&limit| limit > 0) };
         Ok(Rule::DistinctProperty {
-            target: fact(self.given("attribute", self.attribute)?)?,
+            target: fact(self.required("attribute", self.attribute)?)?,
             limit: limit.ok_or_else(|| self.bad_value("a count of 1 or more"))?,
         })
     }
@@ -170,7 +175,7 @@ impl Written<'_> {
     }
 
     fn left(&self) -> Result<Operand, RuleError> {
-        match operand(self.given("attribute", self.attribute)?)? {
+        match operand(self.required("attribute", self.attribute)?)? {
             Operand::Text(text) if Target::named(&text).is_some() => Err(RuleError::NotAFact(text)),
             left => Ok(left),
         }
@@ -184,15 +189,15 @@ impl Written<'_> {
     }
 
     fn only_value(&self) -> Result<&str, RuleError> {
-        self.absent("attribute", self.attribute)?;
-        self.given("value", self.value)
+        self.forbidden("attribute", self.attribute)?;
+        self.required("value", self.value)
     }
 
-    fn given<'t>(&self, field: &'static str, text: &'t str) -> Result<&'t str, RuleError> {
+    fn required<'t>(&self, field: &'static str, text: &'t str) -> Result<&'t str, RuleError> {
         if text.is_empty() { Err(RuleError::Missing { field, operator: self.operator }) } else { Ok(text) }
     }
 
-    fn absent(&self, field: &'static str, text: &str) -> Result<(), RuleError> {
+    fn forbidden(&self, field: &'static str, text: &str) -> Result<(), RuleError> {
         if text.is_empty() { Ok(()) } else { Err(RuleError::Unwanted { field, operator: self.operator }) }
     }
 
@@ -201,7 +206,7 @@ impl Written<'_> {
     }
 }
 
-/// One whole reference, or a text with none.
+/// Parses text that is either exactly one `${...}` or contains none.
 pub(super) fn operand(text: &str) -> Result<Operand, RuleError> {
     let unresolvable = || RuleError::Unresolvable(text.to_owned());
     if let [Piece::Name { name, .. }] = pieces(text.trim()).take(2).collect::<Vec<_>>()[..] {
@@ -269,7 +274,7 @@ mod tests {
     }
 
     #[test]
-    fn rules_about_other_copies_are_told_from_selectors() {
+    fn rules_about_other_allocations_are_not_selectors() {
         assert_eq!(rule("", "distinct_hosts", ""), Ok(Rule::DistinctHosts));
         let limit = Rule::DistinctProperty { target: Target::Meta("rack".into()), limit: 2 };
         assert_eq!(rule("${meta.rack}", "distinct_property", "2"), Ok(limit));

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+/// Which of the operators `version` and `semver` a requirement is for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     /// Has `~>`, and keeps pre-releases out of a range unless the range names one.
@@ -25,7 +26,7 @@ enum Relation {
     Compatible,
 }
 
-/// Longer signs come before their prefixes.
+/// The first match wins, so a longer operator must come before its prefix.
 const RELATIONS: [(&str, Relation); 8] = [
     ("~>", Relation::Compatible),
     (">=", Relation::OrderedOrEqual(Ordering::Greater)),
@@ -45,24 +46,24 @@ struct Version<'a> {
 impl<'a> Requirement<'a> {
     pub(super) fn parse(text: &'a str, dialect: Dialect) -> Option<Self> {
         let bound = |text: &'a str| {
-            let (relation, rest) =
-                RELATIONS.iter().find_map(|(sign, relation)| Some((*relation, text.trim().strip_prefix(sign)?)))?;
+            let (relation, rest) = RELATIONS
+                .iter()
+                .find_map(|(operator, relation)| Some((*relation, text.trim().strip_prefix(operator)?)))?;
             let allowed = relation != Relation::Compatible || dialect == Dialect::Version;
             Some((relation, Version::parse(rest).filter(|_| allowed)?))
         };
         Some(Self { dialect, bounds: text.split(',').map(bound).collect::<Option<_>>()? })
     }
 
-    pub(super) fn admits(&self, version: &str) -> bool {
+    pub(super) fn is_met_by(&self, version: &str) -> bool {
         Version::parse(version)
             .is_some_and(|version| self.bounds.iter().all(|(relation, bound)| self.holds(&version, *relation, bound)))
     }
 
     fn holds(&self, version: &Version<'_>, relation: Relation, bound: &Version<'_>) -> bool {
         let order = version.order(bound);
-        let in_range = self.dialect == Dialect::Semver
-            || version.pre_release.is_none()
-            || (bound.pre_release.is_some() && version.order_of_numbers(bound).is_eq());
+        let names_this_pre_release = bound.pre_release.is_some() && version.order_of_numbers(bound).is_eq();
+        let in_range = self.dialect == Dialect::Semver || version.pre_release.is_none() || names_this_pre_release;
         match relation {
             Relation::Equal => order.is_eq(),
             Relation::NotEqual => order.is_ne(),
@@ -111,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn requirements_admit_the_versions_that_their_dialect_says() {
+    fn each_dialect_accepts_the_versions_that_it_should() {
         for (requirement, version, as_version, as_semver) in [
             (">= 1.2, < 2", "1.10.0", true, Some(true)),
             (">= 1.2, < 2", "2.0.0", false, Some(false)),
@@ -124,9 +125,10 @@ mod tests {
             ("~> 1.2.3", "1.3.0", false, None),
             ("!= 1", "unknown", false, Some(false)),
         ] {
-            let admits = |dialect| Requirement::parse(requirement, dialect).map(|it| it.admits(version));
-            assert_eq!(admits(Dialect::Version), Some(as_version), "{version} {requirement}");
-            assert_eq!(admits(Dialect::Semver), as_semver, "{version} {requirement}");
+            let is_met_by =
+                |dialect| Requirement::parse(requirement, dialect).map(|requirement| requirement.is_met_by(version));
+            assert_eq!(is_met_by(Dialect::Version), Some(as_version), "{version} {requirement}");
+            assert_eq!(is_met_by(Dialect::Semver), as_semver, "{version} {requirement}");
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Consul's service mesh: sidecars and their proxies.
+//! Consul's service mesh: sidecars and their proxies. These blocks are decoded so that they can be refused by name.
 
 use drover_derive::spec;
 
 use super::{Gateway, Identity, Logs, Resources, Settings, Signal, Texts, VolumeMount};
 use crate::job::Nanos;
 
+/// A service's `connect` block.
 #[spec]
 pub struct Connect {
     pub native: bool,

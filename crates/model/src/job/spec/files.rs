@@ -1,15 +1,16 @@
-//! Files that are put in a task's folder before it starts.
+//! Files that are put in a task's directory before it starts.
 
 use drover_derive::spec;
 
 use super::{Signal, Texts};
 use crate::job::Nanos;
 
+/// The `artifact` block: something to download. [`crate::artifact::Source`] parses its source.
 #[spec]
 pub struct Artifact {
     #[spec(json = "GetterSource", run_time)]
     pub source: String,
-    /// `None` is `local/`, under the source's own name.
+    /// `None` means `local/`, under the source's own name.
     #[spec(json = "RelativeDest", run_time)]
     pub destination: Option<String>,
     #[spec(json = "GetterMode")]
@@ -23,6 +24,7 @@ pub struct Artifact {
     pub chown: bool,
 }
 
+/// Whether an artifact's `destination` names a file or a directory.
 #[spec]
 pub enum ArtifactMode {
     Any,
@@ -30,6 +32,7 @@ pub enum ArtifactMode {
     Dir,
 }
 
+/// The `template` block: a file that is rendered from variables, services and secrets.
 #[spec]
 pub struct Template {
     #[spec(json = "SourcePath", run_time)]
@@ -58,13 +61,13 @@ pub struct Template {
     #[spec(json = "ErrMissingKey")]
     pub error_on_missing_key: bool,
     pub missing_key_timeout: Option<Nanos>,
-    /// Retired.
+    /// Deprecated, and ignored.
     #[spec(in_place)]
     pub vault_grace: Nanos,
 }
 
 impl Template {
-    /// Its `perms`. The agent writes the file, so none may let it run as its owner.
+    /// `perms` as a file mode. The agent writes the file, so setuid, setgid and sticky bits are refused.
     pub fn mode(&self) -> Option<u32> {
         u32::from_str_radix(&self.perms, 8).ok().filter(|mode| *mode <= 0o777)
     }
@@ -79,6 +82,7 @@ pub enum ChangeMode {
     Script,
 }
 
+/// The command that `change_mode = "script"` runs in the task.
 #[spec]
 pub struct ChangeScript {
     #[spec(run_time)]
@@ -90,20 +94,21 @@ pub struct ChangeScript {
     pub fail_on_error: bool,
 }
 
-/// How long a template's inputs must be still before it is rendered.
+/// How long a template's inputs must stay unchanged before it is rendered.
 #[spec]
 pub struct Wait {
     pub min: Option<Nanos>,
     pub max: Option<Nanos>,
 }
 
+/// The `dispatch_payload` block: where a dispatched job's payload is written.
 #[spec]
 pub struct DispatchPayload {
     pub file: String,
 }
 
 impl DispatchPayload {
-    /// From the task's folder.
+    /// The file's path, relative to the task's directory.
     pub fn path(&self) -> String {
         format!("local/{}", self.file)
     }

@@ -1,4 +1,4 @@
-//! Consul's service mesh: gateways into, out of and between meshes.
+//! Consul's service mesh: its gateways. These blocks are decoded so that they can be refused by name.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use drover_derive::spec;
 use super::{Settings, Texts};
 use crate::job::Nanos;
 
+/// The `gateway` block inside `connect`.
 #[spec]
 pub struct Gateway {
     pub proxy: Option<GatewayProxy>,

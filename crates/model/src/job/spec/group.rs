@@ -6,11 +6,12 @@ use std::time::Duration;
 use drover_derive::spec;
 
 use super::{
-    Affinity, Constraint, Consul, DOCKER, Disconnect, DockerConfig, EphemeralDisk, Migrate, Network, Port, Reschedule,
-    Restart, Scaling, Service, Spread, Task, Texts, Update, Volume,
+    Affinity, Constraint, Consul, Disconnect, EphemeralDisk, Migrate, Network, Port, Reschedule, Restart, Scaling,
+    Service, Spread, Task, Texts, Update, Volume,
 };
 use crate::job::Nanos;
 
+/// A task group: the unit of scheduling. Each of its `count` allocations runs all of its tasks on one node.
 #[spec]
 pub struct Group {
     #[spec(label)]
@@ -34,7 +35,7 @@ pub struct Group {
     #[spec(hcl = "volume")]
     pub volumes: BTreeMap<String, Volume>,
     pub ephemeral_disk: EphemeralDisk,
-    /// Kept to be shown. What applies is each task's.
+    /// Kept only to be shown: it has been merged into each task's `restart`.
     #[spec(json = "RestartPolicy", in_place)]
     pub restart: Restart,
     #[spec(json = "ReschedulePolicy", in_place)]
@@ -52,13 +53,13 @@ pub struct Group {
     #[spec(in_place)]
     pub scaling: Option<Scaling>,
     pub consul: Option<Consul>,
-    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    /// A deprecated spelling, kept only to be shown: it has been merged into `disconnect`.
     #[spec(zero_is_unset, in_place)]
     pub max_client_disconnect: Option<Nanos>,
-    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    /// A deprecated spelling, kept only to be shown: it has been merged into `disconnect`.
     #[spec(zero_is_unset, in_place)]
     pub stop_after_client_disconnect: Option<Nanos>,
-    /// An older spelling, kept to be shown. What applies is `disconnect`.
+    /// A deprecated spelling, kept only to be shown: it has been merged into `disconnect`.
     #[spec(in_place)]
     pub prevent_reschedule_on_lost: bool,
 }
@@ -74,11 +75,9 @@ impl Group {
         of_tasks.fold(*self.shutdown_delay, Duration::saturating_add)
     }
 
-    /// The paths and Docker volumes of their node that its containers can write to. They do not move with it.
+    /// The host paths and Docker volumes that the group's tasks can write to. They stay behind when it moves.
     pub fn writable_on_node(&self) -> BTreeSet<String> {
-        let containers = self.tasks.iter().filter(|task| task.driver == DOCKER);
-        let configs = containers.filter_map(|task| DockerConfig::read(&task.config).ok());
-        configs.flat_map(|config| config.writable_on_node()).collect()
+        self.tasks.iter().flat_map(Task::writable_on_node).collect()
     }
 
     /// The group as a canary runs it: each service has its `canary_tags` and `canary_meta`, if it names any.
@@ -95,12 +94,12 @@ impl Group {
         group
     }
 
-    /// The network that its tasks share in place of their node's, if there is one.
+    /// The network that the group's tasks share in place of the host's, if there is one.
     pub fn own_network(&self) -> Option<&Network> {
         self.networks.first().filter(|network| network.mode != super::HOST_MODE)
     }
 
-    /// Every port, including those in the older networks of tasks. Those of different tasks may share a label.
+    /// Every port, including those in tasks' deprecated `network` blocks. Ports of different tasks may share a label.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         let of_tasks = self.tasks.iter().flat_map(|task| &task.resources.networks);
         self.networks.iter().chain(of_tasks).flat_map(Network::ports)

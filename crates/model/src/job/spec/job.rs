@@ -14,7 +14,7 @@ pub const DEFAULT_REGION: &str = "global";
 
 /// What the user asked for, with defaults filled in and inherited blocks merged into the groups and tasks.
 ///
-/// It holds nothing that a server adds, so two jobs are equal exactly when nothing was edited.
+/// A `Job` holds nothing that a server adds, so two jobs are equal exactly when nothing was edited.
 #[spec(root, dropped = [
     "Stop", "ParentID", "Dispatched", "DispatchIdempotencyToken", "Payload", "Status", "StatusDescription", "Outcome",
     "WaitsFor", "NextLaunch", "LatestLaunch",
@@ -27,7 +27,7 @@ pub struct Job {
     pub name: String,
     #[spec(default = DEFAULT_NAMESPACE.into())]
     pub namespace: String,
-    /// `None` is the region of the cluster that takes the job.
+    /// `None` means the region of the cluster that the job is submitted to.
     #[spec(in_place)]
     pub region: Option<String>,
     #[spec(hcl = "type", json = "Type")]
@@ -51,13 +51,13 @@ pub struct Job {
     pub meta: Texts,
     #[spec(hcl = "group", json = "TaskGroups")]
     pub groups: Vec<Group>,
-    /// Kept to be shown. What applies is each group's.
+    /// Kept only to be shown: it has been merged into each group's.
     #[spec(in_place)]
     pub update: Option<Update>,
-    /// Kept to be shown. What applies is each group's.
+    /// Kept only to be shown: it has been merged into each group's.
     #[spec(in_place)]
     pub migrate: Option<Migrate>,
-    /// Kept to be shown. What applies is each group's.
+    /// Kept only to be shown: it has been merged into each group's.
     #[spec(in_place)]
     pub reschedule: Option<Reschedule>,
     #[spec(in_place)]
@@ -75,6 +75,7 @@ pub struct Job {
     pub unit: Option<Unit>,
 }
 
+/// A job's `type`.
 #[spec]
 pub enum JobKind {
     Service,
@@ -83,7 +84,7 @@ pub enum JobKind {
     Sysbatch,
 }
 
-/// What a page about the job should show.
+/// The `ui` block: what the job's web page shows.
 #[spec]
 pub struct Ui {
     pub description: String,
@@ -99,12 +100,12 @@ pub struct Link {
 }
 
 impl JobKind {
-    /// Whether its tasks are meant to finish.
+    /// Whether the job's tasks are meant to finish.
     pub fn is_batch(self) -> bool {
         matches!(self, Self::Batch | Self::Sysbatch)
     }
 
-    /// Whether it runs once on every node that matches.
+    /// Whether the job runs once on every node that matches.
     pub fn is_system(self) -> bool {
         matches!(self, Self::System | Self::Sysbatch)
     }
@@ -119,9 +120,9 @@ impl Job {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    /// A task's meta over its group's over the job's, before `${...}` is filled in.
+    /// The job's meta, overridden by the group's and then by the task's, before `${...}` is filled in.
     ///
-    /// A key that a dispatch may give is always there, if only as an empty text.
+    /// Every key that a dispatch may give is present, if only as an empty text.
     pub fn meta_of(&self, group: &Group, task: &Task) -> Texts {
         let blanks = self.parameterized.iter().flat_map(Parameterized::keys).map(|key| (key.clone(), String::new()));
         let written = self.meta.iter().chain(&group.meta).chain(&task.meta);

@@ -4,11 +4,12 @@ use drover_derive::spec;
 
 use super::{Settings, Texts};
 
+/// The `periodic` block. [`crate::launch::PeriodicSchedule`] is its parsed form.
 #[spec]
 pub struct Periodic {
     #[spec(default = true)]
     pub enabled: bool,
-    /// The older way to give a single schedule.
+    /// The deprecated way to give a single schedule.
     #[spec(json = "Spec")]
     pub cron: Option<String>,
     #[spec(json = "Specs")]
@@ -25,15 +26,18 @@ pub enum ScheduleSyntax {
     Cron,
 }
 
+/// The `parameterized` block: what a dispatch must and may bring.
 #[spec]
 pub struct Parameterized {
     pub payload: PayloadRule,
     pub meta_required: Vec<String>,
     pub meta_optional: Vec<String>,
+    /// How many dispatched jobs may run at once. The others queue.
     #[spec(zero_is_unset)]
     pub max_concurrent: Option<u32>,
 }
 
+/// Whether a dispatch brings a payload.
 #[spec]
 pub enum PayloadRule {
     Optional,
@@ -41,7 +45,7 @@ pub enum PayloadRule {
     Forbidden,
 }
 
-/// Another job that this one waits for.
+/// The `after` block: another job that this one waits for.
 #[spec]
 pub struct After {
     #[spec(label)]
@@ -49,13 +53,14 @@ pub struct After {
     pub state: AfterState,
 }
 
+/// The state that an `after` block waits for.
 #[spec]
 pub enum AfterState {
     Healthy,
     Succeeded,
 }
 
-/// The hours in which a task runs.
+/// A task's `schedule` block: the hours in which it runs.
 #[spec]
 pub struct Schedule {
     pub cron: Option<ScheduleWindow>,
@@ -68,7 +73,7 @@ pub struct ScheduleWindow {
     pub timezone: Option<String>,
 }
 
-/// Bounds and policy for an autoscaler.
+/// The `scaling` block: bounds and a policy for an autoscaler.
 #[spec(dropped = ["ID", "Namespace", "Target", "CreateIndex", "ModifyIndex"])]
 pub struct Scaling {
     #[spec(json_only, json = "Type")]
@@ -80,6 +85,7 @@ pub struct Scaling {
     pub policy: Settings,
 }
 
+/// What a `scaling` block scales: a group's count, or a task's CPU or memory.
 #[spec]
 pub enum ScalingKind {
     Horizontal,
@@ -87,6 +93,7 @@ pub enum ScalingKind {
     VerticalMem,
 }
 
+/// The `multiregion` block.
 #[spec]
 pub struct Multiregion {
     pub strategy: Option<MultiregionStrategy>,

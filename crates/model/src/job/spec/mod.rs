@@ -27,7 +27,7 @@ pub use self::{
     placement::*, policy::*, resources::*, secrets::*, service::*, signal::*, storage::*, task::*, unit::*,
 };
 
-/// Names with texts, such as `env` and `meta`.
+/// A map of strings, such as `env` and `meta`.
 pub type Texts = BTreeMap<String, String>;
 
 /// Settings that belong to a driver or to another program. A nested block is a list of objects, as in Nomad.

@@ -10,11 +10,12 @@ pub const HOST_MODE: &str = "host";
 pub const BRIDGE_MODE: &str = "bridge";
 /// The mode in which a group has only its own loopback.
 pub const NONE_MODE: &str = "none";
-/// Comes before the name of a network that CNI plugins set up.
+/// The prefix of a mode that names a network which CNI plugins set up.
 pub const CNI_PREFIX: &str = "cni/";
 /// The host network of a port that names none.
 pub const DEFAULT_HOST_NETWORK: &str = "default";
 
+/// The `network` block.
 #[spec(dropped = ["Device", "CIDR", "IP"])]
 pub struct Network {
     /// `host`, `bridge`, `none` or `cni/NAME`.
@@ -31,25 +32,27 @@ pub struct Network {
     pub dns: Option<Dns>,
     #[spec(json = "CNI", run_time)]
     pub cni: Option<Cni>,
-    /// Retired.
+    /// Deprecated, and ignored.
     #[spec(json = "MBits", in_place)]
     pub mbits: u32,
 }
 
+/// The `port` block.
 #[spec]
 pub struct Port {
     #[spec(label)]
     pub label: String,
-    /// The number on the node; zero to have one drawn.
+    /// The port number on the host; zero for a dynamic port.
     #[spec(hcl = "static")]
     pub value: u16,
-    /// The number inside the task's own network; zero or -1 for the same as on the node.
+    /// The port number inside the task's own network; zero or -1 for the same as on the host.
     pub to: i32,
     #[spec(default = DEFAULT_HOST_NETWORK.into())]
     pub host_network: String,
     pub ignore_collision: bool,
 }
 
+/// The resolver settings of a group's network.
 #[spec]
 pub struct Dns {
     pub servers: Vec<String>,
@@ -57,6 +60,7 @@ pub struct Dns {
     pub options: Vec<String>,
 }
 
+/// Extra arguments for CNI plugins.
 #[spec]
 pub struct Cni {
     pub args: Texts,
@@ -69,12 +73,12 @@ impl Network {
 }
 
 impl Port {
-    /// The number that it must have on the node, if it is static.
+    /// The port number on the host, if the port is static.
     pub fn fixed(&self) -> Option<u16> {
         (self.value != 0).then_some(self.value)
     }
 
-    /// The number that the task listens on, if that is not the one on the node.
+    /// The port number that the task listens on, if it differs from the one on the host.
     pub fn mapped_to(&self) -> Option<u16> {
         u16::try_from(self.to).ok().filter(|&to| to != 0)
     }

@@ -1,7 +1,8 @@
-//! Placement rules as they are written. [`crate::job::Rule`] is what they mean.
+//! Placement rules as they are written. [`crate::job::Rule`] is their parsed form.
 
 use drover_derive::spec;
 
+/// The `constraint` block: a rule that a node must meet.
 #[spec]
 pub struct Constraint {
     #[spec(json = "LTarget", run_time)]
@@ -12,6 +13,7 @@ pub struct Constraint {
     pub value: String,
 }
 
+/// The `affinity` block: a rule that makes a node more, or less, preferred.
 #[spec]
 pub struct Affinity {
     #[spec(json = "LTarget", run_time)]
@@ -25,6 +27,7 @@ pub struct Affinity {
     pub weight: i32,
 }
 
+/// The `spread` block: how to distribute allocations over the values of a node attribute.
 #[spec]
 pub struct Spread {
     #[spec(run_time)]
@@ -32,7 +35,7 @@ pub struct Spread {
     /// From 1 to 100.
     #[spec(default = 50)]
     pub weight: u32,
-    /// With none, the spread is even.
+    /// If empty, the spread is even.
     #[spec(hcl = "target", json = "SpreadTarget")]
     pub targets: Vec<SpreadTarget>,
 }
@@ -44,7 +47,7 @@ pub struct SpreadTarget {
     pub percent: u32,
 }
 
-/// Synonyms are variants of their own, so that a job is shown as it was written.
+/// The `operator` of a constraint or affinity. Synonyms have their own variants, so that a job is shown as written.
 #[spec]
 pub enum Operator {
     #[spec(word = "=")]

@@ -1,4 +1,4 @@
-//! What happens to a copy when it fails, is edited, has to move or loses its servers.
+//! What happens to an allocation when it fails, is updated, has to migrate or loses its servers.
 
 use drover_derive::spec;
 
@@ -7,7 +7,7 @@ use crate::job::Nanos;
 
 const DAY: Nanos = Nanos::from_secs(24 * 3600);
 
-/// Starting a failed task again on the same node.
+/// The `restart` block: starting a failed task again on the same node.
 #[spec]
 pub struct Restart {
     #[spec(default = 2)]
@@ -27,7 +27,7 @@ pub enum RestartMode {
     Delay,
 }
 
-/// Replacing a failed copy.
+/// The `reschedule` block: replacing a failed allocation.
 #[spec]
 pub struct Reschedule {
     pub attempts: u32,
@@ -41,6 +41,7 @@ pub struct Reschedule {
     pub unlimited: bool,
 }
 
+/// How the delay grows between reschedules.
 #[spec]
 pub enum DelayFunction {
     Exponential,
@@ -48,10 +49,10 @@ pub enum DelayFunction {
     Fibonacci,
 }
 
-/// Rolling out an edit.
+/// The `update` block: rolling out a new version.
 #[spec]
 pub struct Update {
-    /// Zero replaces every copy at once. It is always zero for batch work.
+    /// Zero replaces every allocation at once. Always zero for batch jobs.
     #[spec(default = 1)]
     pub max_parallel: u32,
     #[spec(default = "30s", zero_is_unset)]
@@ -61,7 +62,7 @@ pub struct Update {
     pub min_healthy_time: Nanos,
     #[spec(default = "5m", zero_is_unset)]
     pub healthy_deadline: Nanos,
-    /// Zero fails the rollout at its first unhealthy copy.
+    /// Zero fails the deployment at its first unhealthy allocation.
     #[spec(default = "10m")]
     pub progress_deadline: Nanos,
     pub canary: u32,
@@ -70,14 +71,15 @@ pub struct Update {
 }
 
 impl Update {
-    /// How long a step's copies must be healthy before the next step. `stagger` is a system job's older way to say so.
+    /// How long one step's allocations must be healthy before the next step. A system job may say so with the older
+    /// `stagger`.
     pub fn step_time(&self, is_system: bool) -> Nanos {
         let is_staggered = is_system && self.stagger != Self::default().stagger;
         if is_staggered { self.min_healthy_time.max(self.stagger) } else { self.min_healthy_time }
     }
 }
 
-/// Moving copies off a node.
+/// The `migrate` block: moving allocations off a draining node.
 #[spec]
 pub struct Migrate {
     #[spec(default = 1)]
@@ -87,38 +89,40 @@ pub struct Migrate {
     pub min_healthy_time: Nanos,
     #[spec(default = "5m")]
     pub healthy_deadline: Nanos,
-    /// Keep the old copy until the new one is healthy.
+    /// Whether to keep the old allocation until the new one is healthy.
     pub overlap: bool,
 }
 
-/// What makes a new copy healthy.
+/// What makes a new allocation healthy.
 #[spec]
 pub enum HealthCheck {
     /// Its tasks run, and their checks, if any, pass.
     Checks,
+    /// Its tasks run.
     TaskStates,
+    /// A user says so.
     Manual,
 }
 
-/// Copies on a node that has lost its servers.
+/// The `disconnect` block: what happens to allocations on a node that has lost its servers.
 #[spec]
 pub struct Disconnect {
-    /// How long they count as unknown, and may come back, before they are lost.
+    /// How long the allocations count as unknown, and may come back, before they are lost.
     #[spec(zero_is_unset)]
     pub lost_after: Option<Nanos>,
-    /// How long the node keeps them running.
+    /// How long the node keeps the allocations running.
     #[spec(zero_is_unset)]
     pub stop_on_client_after: Option<Nanos>,
     #[spec(default = true)]
     pub replace: bool,
-    /// Whether `replace = true` was written and is not just the default, in a group with volumes. Only then is a
-    /// volume's one writer replaced while it may still run.
+    /// Whether the author wrote `replace = true`, in a group with volumes. Only then is a volume's single writer
+    /// replaced while it may still be running.
     #[spec(json_only, since = 3, servers_only)]
     pub replace_writer: bool,
     pub reconcile: Reconcile,
 }
 
-/// Which copy stays when the original comes back.
+/// Which allocation is kept when the original reconnects.
 #[spec]
 pub enum Reconcile {
     BestScore,
@@ -149,7 +153,7 @@ impl Reschedule {
         }
     }
 
-    /// Whether a failed copy can be replaced at all.
+    /// Whether a failed allocation can be replaced at all.
     pub fn is_enabled(&self) -> bool {
         self.unlimited || self.attempts > 0
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Affinity, Constraint, Network};
 use crate::{Mhz, Mib};
 
+/// A task's `resources` block.
 #[spec]
 pub struct Resources {
     /// Zero when `cores` are reserved instead.
@@ -15,28 +16,28 @@ pub struct Resources {
     pub cores: u32,
     #[spec(json = "MemoryMB", default = Mib(300))]
     pub memory: Mib,
-    /// The limit, if it is above what is reserved.
+    /// The memory limit, if it is above what is reserved.
     #[spec(json = "MemoryMaxMB", zero_is_unset)]
     pub memory_max: Option<MemoryMax>,
     #[spec(json = "SecretsMB", zero_is_unset)]
     pub secrets: Option<Mib>,
-    /// The older place for a group's `network`.
+    /// The deprecated place for a group's `network`.
     #[spec(hcl = "network")]
     pub networks: Vec<Network>,
     #[spec(hcl = "device")]
     pub devices: Vec<Device>,
     #[spec(json = "NUMA")]
     pub numa: Option<Numa>,
-    /// Retired in favour of the group's `ephemeral_disk`.
+    /// Deprecated in favour of the group's `ephemeral_disk`.
     #[spec(json = "DiskMB", in_place)]
     pub disk: Mib,
-    /// Retired.
+    /// Deprecated, and ignored.
     #[spec(json = "IOPS", in_place)]
     pub iops: u32,
 }
 
 impl Resources {
-    /// The `memory_max`, if it names a size.
+    /// `memory_max`, unless it is unset or unlimited.
     pub fn memory_ceiling(&self) -> Option<Mib> {
         self.memory_max?.0.try_into().ok().map(Mib)
     }
@@ -51,6 +52,7 @@ impl MemoryMax {
     pub const UNLIMITED: Self = Self(-1);
 }
 
+/// The `device` block.
 #[spec]
 pub struct Device {
     #[spec(label)]
@@ -63,6 +65,7 @@ pub struct Device {
     pub affinities: Vec<Affinity>,
 }
 
+/// The `numa` block.
 #[spec]
 pub struct Numa {
     pub affinity: NumaAffinity,

@@ -7,6 +7,7 @@ use drover_derive::spec;
 use super::{ChangeMode, Settings, Signal, Task, Texts};
 use crate::job::Nanos;
 
+/// The `vault` block: the Vault token that a task gets.
 #[spec]
 pub struct Vault {
     pub role: Option<String>,
@@ -19,10 +20,11 @@ pub struct Vault {
     pub change_mode: ChangeMode,
     pub change_signal: Option<Signal>,
     pub allow_token_expiration: bool,
-    /// Retired in favour of `role`.
+    /// Deprecated in favour of `role`.
     pub policies: Vec<String>,
 }
 
+/// The `consul` block of a group or task.
 #[spec]
 pub struct Consul {
     #[spec(default = "default")]
@@ -31,6 +33,7 @@ pub struct Consul {
     pub partition: Option<String>,
 }
 
+/// The `identity` block: a workload identity, which is a JWT that the servers sign for a task or service.
 #[spec]
 pub struct Identity {
     pub name: Option<String>,
@@ -47,6 +50,7 @@ pub struct Identity {
     pub ttl: Option<Nanos>,
 }
 
+/// The `secret` block: values from a variable or from Vault, for use in `${secret...}`.
 #[spec]
 pub struct Secret {
     #[spec(label)]
@@ -60,11 +64,11 @@ pub struct Secret {
 }
 
 impl Identity {
-    /// The one that opens drover's own API.
+    /// The name of the identity that authenticates to drover's own API.
     pub const DEFAULT: &str = "default";
     pub const FOR_CONSUL: &str = "consul_default";
     pub const FOR_VAULT: &str = "vault_default";
-    /// A token counts in whole seconds, and is renewed half way.
+    /// The shortest `ttl`: a JWT's times are whole seconds, and it is renewed half way through.
     pub const TTL_MIN: Duration = Duration::from_secs(2);
 
     pub fn name(&self) -> &str {
@@ -73,12 +77,14 @@ impl Identity {
 }
 
 impl Secret {
+    /// One text setting of `config`.
     pub fn setting(&self, key: &str) -> Option<&str> {
         self.config.get(key)?.as_str()
     }
 }
 
 impl Task {
+    /// The default identity, if it is declared, then the named ones.
     pub fn all_identities(&self) -> impl Iterator<Item = &Identity> {
         self.identity.iter().chain(&self.identities)
     }

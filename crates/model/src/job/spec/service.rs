@@ -7,9 +7,10 @@ use drover_derive::spec;
 use super::{Connect, Group, Identity, Job, Task, Texts};
 use crate::job::Nanos;
 
+/// The `service` block.
 #[spec(dropped = ["Id", "Namespace"])]
 pub struct Service {
-    /// `None` is `JOB-GROUP`, or `JOB-GROUP-TASK`.
+    /// `None` means `JOB-GROUP`, or `JOB-GROUP-TASK`.
     pub name: Option<String>,
     pub provider: Provider,
     #[spec(default = "default")]
@@ -36,12 +37,14 @@ pub struct Service {
     pub kind: Option<String>,
 }
 
+/// The catalog that a service asks to be registered in.
 #[spec]
 pub enum Provider {
     Consul,
     Nomad,
 }
 
+/// Which of an allocation's addresses a service or check uses.
 #[spec]
 pub enum AddressMode {
     Auto,
@@ -51,7 +54,7 @@ pub enum AddressMode {
     AllocIpv6,
 }
 
-/// How a check's result bears on a rollout.
+/// How a check's result affects a deployment.
 #[spec]
 pub enum OnUpdate {
     RequireHealthy,
@@ -59,6 +62,7 @@ pub enum OnUpdate {
     Ignore,
 }
 
+/// The `check` block: a service's health check.
 #[spec(dropped = ["Id"])]
 pub struct Check {
     pub name: Option<String>,
@@ -93,9 +97,9 @@ pub struct Check {
     pub success_before_passing: u32,
     pub failures_before_critical: u32,
     pub failures_before_warning: u32,
-    /// `None` follows the service.
+    /// `None` inherits the service's.
     pub on_update: Option<OnUpdate>,
-    /// `None` follows the service.
+    /// `None` inherits the service's.
     pub check_restart: Option<CheckRestart>,
 }
 
@@ -107,6 +111,7 @@ pub enum CheckKind {
     Script,
 }
 
+/// The `check_restart` block: restarting a task whose check keeps failing.
 #[spec]
 pub struct CheckRestart {
     pub limit: u32,
@@ -115,6 +120,7 @@ pub struct CheckRestart {
     pub ignore_warnings: bool,
 }
 
+/// A service's weights in Consul's DNS answers.
 #[spec]
 pub struct Weights {
     #[spec(zero_is_unset)]
@@ -127,22 +133,24 @@ pub struct Weights {
 #[error("a service's name has up to 63 letters, digits and `-`, with no `-` at either end")]
 pub struct BadServiceName;
 
-/// It must be one label of a host name.
+/// Checks that `name` is a valid DNS label.
 pub fn check_service_name(name: &str) -> Result<(), BadServiceName> {
     let is_plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-') && name.trim_matches('-') == name;
-    (is_plain && (1..=63).contains(&name.len())).then_some(()).ok_or(BadServiceName)
+    if is_plain && (1..=63).contains(&name.len()) { Ok(()) } else { Err(BadServiceName) }
 }
 
 impl Group {
-    /// Its own services, and those of its tasks.
+    /// The group's own services, then those of its tasks.
     pub fn all_services(&self) -> impl Iterator<Item = (Option<&Task>, &Service)> {
-        let of_tasks = self.tasks.iter().flat_map(|task| task.services.iter().map(move |it| (Some(task), it)));
+        let of_tasks =
+            self.tasks.iter().flat_map(|task| task.services.iter().map(move |service| (Some(task), service)));
         self.services.iter().map(|service| (None, service)).chain(of_tasks)
     }
 }
 
 impl Service {
-    /// Its name as a block of `task`, or of the group. References other than a name's own four are left in it.
+    /// The service's name as a block of `task`, or of the group. `${JOB}`, `${TASKGROUP}`, `${TASK}` and `${BASE}` are
+    /// filled in, and other references are left.
     pub fn name_in(&self, job: &Job, group: &Group, task: Option<&str>) -> String {
         let base = [&*job.name, &*group.name].into_iter().chain(task).collect::<Vec<_>>().join("-");
         let task = task.unwrap_or("group");
@@ -151,6 +159,7 @@ impl Service {
         own.into_iter().fold(written, |name, (reference, value)| name.replace(reference, value))
     }
 
+    /// The check's `on_update`, or else the service's.
     pub fn on_update_of(&self, check: &Check) -> OnUpdate {
         check.on_update.unwrap_or(self.on_update)
     }

@@ -2,6 +2,7 @@
 
 use drover_derive::spec;
 
+/// A signal, written as in `SIGHUP`.
 #[spec(upper)]
 pub enum Signal {
     SigHup = 1,
@@ -37,7 +38,7 @@ pub enum Signal {
 }
 
 impl Signal {
-    /// Its number in Linux on x86, Arm and RISC-V.
+    /// The signal's number in Linux on x86, Arm and RISC-V.
     pub const fn number(self) -> i32 {
         self as i32
     }

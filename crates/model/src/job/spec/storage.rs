@@ -5,6 +5,7 @@ use drover_derive::spec;
 use crate::Mib;
 use crate::job::Nanos;
 
+/// The `ephemeral_disk` block: the space of an allocation's directory.
 #[spec]
 pub struct EphemeralDisk {
     #[spec(json = "SizeMB", default = Mib(300))]
@@ -14,12 +15,13 @@ pub struct EphemeralDisk {
 }
 
 impl EphemeralDisk {
-    /// Whether a copy's data passes to the allocation that replaces it.
+    /// Whether an allocation's data passes to its replacement.
     pub fn is_kept(&self) -> bool {
         self.sticky || self.migrate
     }
 }
 
+/// A group's `volume` block.
 #[spec]
 pub struct Volume {
     #[spec(label)]
@@ -30,7 +32,7 @@ pub struct Volume {
     pub read_only: bool,
     pub sticky: bool,
     pub per_alloc: bool,
-    /// Its data is not worth waiting for, so it makes no claim.
+    /// Whether the data is not worth waiting for, so that the group makes no claim on the volume.
     #[spec(since = 3, servers_only, in_place)]
     pub disposable: bool,
     pub access_mode: Option<String>,
@@ -51,6 +53,7 @@ pub struct MountOptions {
     pub mount_flags: Vec<String>,
 }
 
+/// A task's `volume_mount` block.
 #[spec]
 pub struct VolumeMount {
     pub volume: String,
@@ -61,6 +64,7 @@ pub struct VolumeMount {
     pub selinux_label: Option<String>,
 }
 
+/// A mount's `propagation_mode`.
 #[spec]
 pub enum Propagation {
     Private,
@@ -69,6 +73,7 @@ pub enum Propagation {
     Bidirectional,
 }
 
+/// A task's `csi_plugin` block.
 #[spec]
 pub struct CsiPlugin {
     #[spec(json = "ID")]

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::job::Nanos;
 
+/// A task: what one driver runs.
 #[spec]
 pub struct Task {
     #[spec(label)]
@@ -77,6 +78,7 @@ pub struct Lifecycle {
     pub sidecar: bool,
 }
 
+/// The phase of an allocation in which a task with a `lifecycle` block starts.
 #[spec]
 pub enum Hook {
     Prestart,
@@ -84,6 +86,7 @@ pub enum Hook {
     Poststop,
 }
 
+/// The `logs` block: the rotation of a task's output.
 #[spec]
 pub struct Logs {
     #[spec(default = 10)]
@@ -91,7 +94,7 @@ pub struct Logs {
     #[spec(json = "MaxFileSizeMB", default = crate::Mib(10))]
     pub max_file_size: crate::Mib,
     pub disabled: bool,
-    /// An older spelling, kept to be shown. What applies is `disabled`.
+    /// A deprecated spelling, kept only to be shown: it has been merged into `disabled`.
     pub enabled: Option<bool>,
 }
 

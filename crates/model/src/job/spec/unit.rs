@@ -10,18 +10,20 @@ pub const UNIT: &str = "unit";
 /// The driver of a unit that only systemd can run.
 pub const SYSTEMD: &str = "systemd";
 
+/// The fleet unit behind a job.
 #[spec]
 pub struct Unit {
-    /// As they were submitted: fleet's clients hash what they get back.
+    /// The options exactly as they were submitted, because fleet's clients hash what they get back.
     pub options: Vec<UnitOption>,
     #[spec(in_place)]
     pub state: UnitState,
     /// The first directive that only systemd can carry out.
     pub needs_systemd: Option<String>,
-    /// Globs of the units that leave a node when this one comes to it.
+    /// Globs of the units that leave a node when this one is placed on it: fleet's `Replaces`.
     pub replaces: Vec<String>,
 }
 
+/// One `Name=value` line of a unit file.
 #[spec]
 pub struct UnitOption {
     pub section: String,
@@ -29,18 +31,18 @@ pub struct UnitOption {
     pub value: String,
 }
 
-/// How far a unit is meant to go, or has gone.
+/// fleet's state of a unit, desired or current.
 #[spec]
 pub enum UnitState {
     /// Stored only.
     Inactive,
     /// On a node, and not started.
     Loaded,
-    /// Its start was asked for, whatever came of that.
+    /// A start was requested, whether or not it succeeded.
     Launched,
 }
 
-/// How a unit stands on its node, in systemd's words.
+/// The status of a unit on its node. `load`, `active` and `sub` are systemd's three states.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnitStatus {
     /// The state that the node has acted on.
@@ -48,9 +50,9 @@ pub struct UnitStatus {
     pub load: String,
     pub active: String,
     pub sub: String,
-    /// Whether a start or stop has been asked for and has not ended.
+    /// Whether a start or stop is in progress.
     pub busy: bool,
-    /// Why it failed, or was not started.
+    /// Why the unit failed, or was not started.
     pub trouble: Option<String>,
     pub under_systemd: bool,
 }
@@ -64,6 +66,9 @@ impl UnitStatus {
 impl fmt::Display for UnitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, and {} ({})", self.state, self.active, self.sub)?;
-        self.trouble.iter().try_for_each(|trouble| write!(f, ": {}", trouble.trim_end_matches('.')))
+        match &self.trouble {
+            Some(reason) => write!(f, ": {}", reason.trim_end_matches('.')),
+            None => Ok(()),
+        }
     }
 }

@@ -49,18 +49,18 @@ fn check_periodic(periodic: &Periodic, path: &FieldPath, problems: &mut Problems
             format_args!("{count} schedules are over the limit of {MAX_CRONS}"),
         ),
     }
-    let older = periodic.cron.iter().map(|text| (path.field("Spec"), text));
-    for (path, text) in older.chain(path.each("Specs", &periodic.crons)).take(MAX_CRONS) {
+    let deprecated = periodic.cron.iter().map(|text| (path.field("Spec"), text));
+    for (path, text) in deprecated.chain(path.each("Specs", &periodic.crons)).take(MAX_CRONS) {
         if text.len() > MAX_CRON_BYTES {
             problems.error(path, format_args!("a schedule is over the limit of {MAX_CRON_BYTES} bytes"));
-        } else if let Err(fault) = text.parse::<Cron>() {
+        } else if let Err(error) = text.parse::<Cron>() {
             problems
-                .error(path, format_args!("the schedule {text:?} is impossible: {fault}"))
+                .error(path, format_args!("the schedule {text:?} is impossible: {error}"))
                 .help("its fields are: minute, hour, day of the month, month, day of the week");
         }
     }
-    if let Err(fault) = zone(&periodic.time_zone) {
-        problems.error(path.field("TimeZone"), fault).help("name one such as \"Europe/Oslo\" or \"UTC\"");
+    if let Err(error) = zone(&periodic.time_zone) {
+        problems.error(path.field("TimeZone"), error).help("name one such as \"Europe/Oslo\" or \"UTC\"");
     }
 }
 
@@ -111,12 +111,12 @@ fn check_payload(job: &Job, task: &Task, path: &FieldPath, problems: &mut Proble
     let Some(payload) = &task.dispatch_payload else { return };
     let steps =
         |path| Path::new(path).components().filter(|step| !matches!(step, Component::RootDir | Component::CurDir));
-    let place = payload.path();
-    let is_below = steps(&place).count() > 1 && steps(&place).all(|step| step != Component::ParentDir);
+    let file = payload.path();
+    let is_below = steps(&file).count() > 1 && steps(&file).all(|step| step != Component::ParentDir);
     problems.require(is_below, path.field("File"), "`file` must name a file in the task's `local` folder");
-    if job.parameterized.as_ref().is_none_or(|it| it.payload == PayloadRule::Forbidden) {
+    if job.parameterized.as_ref().is_none_or(|parameterized| parameterized.payload == PayloadRule::Forbidden) {
         problems.warning(path.clone(), "no file is written: only a `parameterized` job that takes a payload has one");
-    } else if task.templates.iter().any(|template| steps(&template.destination).eq(steps(&place))) {
-        problems.error(path.field("File"), format_args!("a template is written to {place} too"));
+    } else if task.templates.iter().any(|template| steps(&template.destination).eq(steps(&file))) {
+        problems.error(path.field("File"), format_args!("a template is written to {file} too"));
     }
 }

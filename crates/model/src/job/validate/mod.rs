@@ -18,11 +18,11 @@ pub use self::unsupported::unsupported;
 use super::problem::Problems;
 use super::{FieldPath, Group, Job, Problem, Texts};
 
-/// The most copies that one job may ask for, over all its groups.
+/// The most allocations that one job may ask for, over all its groups.
 pub const MAX_COPIES: u64 = 500_000;
 /// The most tasks that one job may declare, over all its groups.
 pub const MAX_TASKS: usize = 2000;
-/// The most meta that one job may hand down, counted once for each task that gets it.
+/// The most meta that a job's tasks may inherit, counted once for each task.
 const MAX_INHERITED_META_BYTES: usize = 16 << 20;
 pub const MAX_PRIORITY: u32 = 100;
 
@@ -75,7 +75,8 @@ fn inherited_meta_bytes(job: &Job) -> usize {
     const ENTRY_BYTES: usize = size_of::<(String, String)>();
 
     let bytes = |meta: &Texts| meta.iter().map(|(key, value)| ENTRY_BYTES + key.len() + value.len()).sum::<usize>();
-    let dispatched = job.parameterized.iter().flat_map(|it| it.keys()).map(|key| ENTRY_BYTES + key.len());
+    let dispatched =
+        job.parameterized.iter().flat_map(|parameterized| parameterized.keys()).map(|key| ENTRY_BYTES + key.len());
     let of_job = bytes(&job.meta) + dispatched.sum::<usize>();
     job.groups.iter().map(|group| (of_job + bytes(&group.meta)) * group.tasks.len()).sum()
 }
@@ -90,9 +91,9 @@ fn check_job(job: &Job, problems: &mut Problems) {
     if job.groups.is_empty() {
         problems.error(at("TaskGroups"), "the job has no group").help("add `group \"name\" { task \"name\" { ... } }`");
     }
-    let copies: u64 = job.groups.iter().map(|group| u64::from(group.count)).sum();
-    if let Some((largest, _)) = largest_group(job).filter(|_| copies > MAX_COPIES) {
-        problems.error(largest.field("Count"), format_args!("{copies} copies are over the limit of {MAX_COPIES}"));
+    let allocs: u64 = job.groups.iter().map(|group| u64::from(group.count)).sum();
+    if let Some((largest, _)) = largest_group(job).filter(|_| allocs > MAX_COPIES) {
+        problems.error(largest.field("Count"), format_args!("{allocs} copies are over the limit of {MAX_COPIES}"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Names: that each can be typed, shown and used as a folder, and that no two collide.
+//! Names: that each can be typed, shown and used as a directory, and that no two collide.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -8,8 +8,8 @@ use crate::job::{FieldPath, Job};
 
 /// A task's name is part of file names such as `NAME.stdout.12`, which may have 255 bytes.
 const MAX_NAME_BYTES: usize = 200;
-/// A task's folder would be this one, which its group shares.
-const SHARED_FOLDER: &str = "alloc";
+/// The directory that a group's tasks share. A task of this name would collide with it.
+const SHARED_DIR: &str = "alloc";
 
 pub(super) fn check(job: &Job, problems: &mut Problems) {
     let root = FieldPath::root();
@@ -24,14 +24,14 @@ pub(super) fn check(job: &Job, problems: &mut Problems) {
         problems.require(plain, root.field(field), message);
     }
 
-    check_siblings("group", root.each("TaskGroups", &job.groups).map(|(path, it)| (path, &*it.name)), problems);
+    check_siblings("group", root.each("TaskGroups", &job.groups).map(|(path, group)| (path, &*group.name)), problems);
     for (path, group) in root.each("TaskGroups", &job.groups) {
-        check_siblings("task", path.each("Tasks", &group.tasks).map(|(path, it)| (path, &*it.name)), problems);
+        check_siblings("task", path.each("Tasks", &group.tasks).map(|(path, task)| (path, &*task.name)), problems);
         for (path, task) in path.each("Tasks", &group.tasks) {
-            if [SHARED_FOLDER, ".", ".."].contains(&&*task.name) || task.name.contains(['/', '\\']) {
+            if [SHARED_DIR, ".", ".."].contains(&&*task.name) || task.name.contains(['/', '\\']) {
                 problems
                     .error(path.field("Name"), format_args!("{:?} cannot be the name of a task's folder", task.name))
-                    .help(format_args!("choose a name without slashes, other than `{SHARED_FOLDER}`, `.` and `..`"));
+                    .help(format_args!("choose a name without slashes, other than `{SHARED_DIR}`, `.` and `..`"));
             }
         }
     }
@@ -61,7 +61,7 @@ fn check_name(owner: &str, name: &str, path: FieldPath, problems: &mut Problems)
     }
 }
 
-/// Each item whose key an earlier one has, after the first that has it.
+/// Finds duplicates. Yields the first item with a key, paired with each later item that has the same key.
 pub(super) fn clashes<T: Copy, K: Eq + Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(T) -> K,

@@ -1,4 +1,4 @@
-//! What a job offers to those who operate it: `scaling` and `action` blocks.
+//! `scaling` and `action` blocks.
 
 use super::names::clashes;
 use crate::job::problem::Problems;
@@ -11,13 +11,14 @@ pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut P
         check_scaling(job, group, scaling, path, problems);
     }
     for (path, task) in path.each("Tasks", &group.tasks) {
-        check_sizing(task, &path, problems);
+        check_task_scaling(task, &path, problems);
         check_actions(task, &path, problems);
     }
 }
 
 fn check_scaling(job: &Job, group: &Group, scaling: &Scaling, path: &FieldPath, problems: &mut Problems) {
-    let (at, count) = (path.field("Scaling"), group.count);
+    let at = path.field("Scaling");
+    let count = group.count;
     if job.kind.is_system() {
         problems.error(at, format_args!("a {} job runs one copy on each node, so it takes no `scaling`", job.kind));
         return;
@@ -46,7 +47,7 @@ fn check_scaling(job: &Job, group: &Group, scaling: &Scaling, path: &FieldPath, 
     }
 }
 
-fn check_sizing(task: &Task, path: &FieldPath, problems: &mut Problems) {
+fn check_task_scaling(task: &Task, path: &FieldPath, problems: &mut Problems) {
     let blocks: Vec<_> = path.each("ScalingPolicies", &task.scaling_policies).collect();
     for (path, scaling) in &blocks {
         let message = "a task's `scaling` block has the label \"cpu\" or \"mem\"";

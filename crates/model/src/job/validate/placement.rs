@@ -4,16 +4,19 @@ use super::names::clashes;
 use crate::job::problem::Problems;
 use crate::job::{Affinity, Constraint, FieldPath, Job, Operand, Pattern, Rule, RuleError, Selector, Spread};
 
-/// The most memory that a job's regular expressions may take once compiled. It bounds the time for that too.
+/// The most memory that a job's regular expressions may take once compiled. This also bounds the time to compile them.
 pub(super) const MAX_PATTERN_BYTES: usize = 128 << 20;
 
-/// Stops compiling as soon as the answer is known.
+/// Whether the job's regular expressions fit [`MAX_PATTERN_BYTES`]. Compiling stops as soon as they do not.
 pub(super) fn patterns_fit(job: &Job) -> bool {
     let tasks = job.groups.iter().flat_map(|group| &group.tasks).map(|task| (&task.constraints, &task.affinities));
     let groups = job.groups.iter().map(|group| (&group.constraints, &group.affinities));
     let blocks = tasks.chain(groups).chain([(&job.constraints, &job.affinities)]);
     let mut rules = blocks.flat_map(|(constraints, affinities)| {
-        constraints.iter().map(Constraint::rule).chain(affinities.iter().map(|it| it.selector().map(Rule::Select)))
+        constraints
+            .iter()
+            .map(Constraint::rule)
+            .chain(affinities.iter().map(|affinity| affinity.selector().map(Rule::Select)))
     });
     let bytes = |rule| match rule {
         Ok(Rule::Select(Selector::Regexp(_, pattern))) => pattern.bytes,
@@ -55,8 +58,8 @@ fn check_block(
         check_rule(constraint.rule(), &constraint.attribute, path, problems);
     }
     for (path, affinity) in path.each("Affinities", affinities) {
-        let weighs = affinity.weight != 0 && (-100..=100).contains(&affinity.weight);
-        problems.require(weighs, path.field("Weight"), "`weight` must be from -100 to 100, and not 0");
+        let is_in_range = affinity.weight != 0 && (-100..=100).contains(&affinity.weight);
+        problems.require(is_in_range, path.field("Weight"), "`weight` must be from -100 to 100, and not 0");
         check_rule(affinity.selector().map(Rule::Select), &affinity.attribute, path, problems);
     }
     for (path, spread) in path.each("Spreads", spreads) {
@@ -82,7 +85,7 @@ fn check_rule(rule: Result<Rule, RuleError>, attribute: &str, path: FieldPath, p
         }
         Ok(_) => {}
         Err(error) => {
-            let in_attribute = error.culprit().is_some_and(|text| attribute.contains(text));
+            let in_attribute = error.faulty_reference().is_some_and(|text| attribute.contains(text));
             let field = match error {
                 RuleError::Missing { .. } | RuleError::Unwanted { .. } | RuleError::NotAPreference(_) => path,
                 _ => path.field(if in_attribute { "LTarget" } else { "RTarget" }),
@@ -108,7 +111,7 @@ fn check_spread(spread: &Spread, path: &FieldPath, problems: &mut Problems) {
     }
 }
 
-/// A text that is compared with a node's as it stands.
+/// Checks a text that is compared with a node's literally, and so cannot hold a `${...}`.
 fn check_plain(what: &str, text: &str, path: FieldPath, problems: &mut Problems) {
     if text.trim().is_empty() || text.contains("${") {
         problems.error(path, format_args!("{what} must be a plain name, not {text:?}"));

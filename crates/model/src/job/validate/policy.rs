@@ -14,7 +14,7 @@ const MIN_RESCHEDULE_INTERVAL: Nanos = Nanos::from_secs(15);
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
     check_restart(&group.restart, &path.field("RestartPolicy"), Severity::Error, problems);
     for (path, task) in path.each("Tasks", &group.tasks).filter(|(_, task)| task.restart != group.restart) {
-        // Nomad lets a task's own policy pass, so files that have this mistake are in use.
+        // Only warn: Nomad does not check a task's own policy, so job files with this mistake are in use.
         check_restart(&task.restart, &path.field("RestartPolicy"), Severity::Warning, problems);
     }
 
@@ -55,7 +55,7 @@ fn update_path(job: &Job, group: &Group, path: &FieldPath) -> FieldPath {
     written_at(&job.update, "Update", &group.update, path.field("Update"))
 }
 
-/// The job's block if the group has it unchanged, so that a mistake is reported once, where it was made.
+/// The path of the job's block if the group inherits it unchanged, so that a mistake is reported once, where it is.
 fn written_at<T: PartialEq>(of_job: &Option<T>, field: &str, of_group: &T, in_group: FieldPath) -> FieldPath {
     if of_job.as_ref() == Some(of_group) { FieldPath::root().field(field) } else { in_group }
 }
@@ -141,7 +141,7 @@ fn check_canaries(job: &Job, group: &Group, path: &FieldPath, problems: &mut Pro
 fn check_kill_timeouts(group: &Group, path: &FieldPath, problems: &mut Problems) {
     let deadline = group.update.progress_deadline;
     for (path, _) in
-        path.each("Tasks", &group.tasks).filter(|(_, it)| !deadline.is_zero() && it.kill_timeout > deadline)
+        path.each("Tasks", &group.tasks).filter(|(_, task)| !deadline.is_zero() && task.kill_timeout > deadline)
     {
         problems
             .error(

@@ -18,7 +18,7 @@ const MAX_VARIABLES: usize = 2000;
 const MAX_PORTS: usize = 1000;
 
 /// What follows `NOMAD_` and comes before a port's label.
-const PORT_FAMILIES: [&str; 10] = [
+const PORT_PREFIXES: [&str; 10] = [
     "PORT_",
     "IP_",
     "ADDR_",
@@ -32,7 +32,7 @@ const PORT_FAMILIES: [&str; 10] = [
 ];
 
 /// What follows `NOMAD_` in the other variables that tasks are given.
-const GIVEN: [&str; 19] = [
+const RUNTIME_VARIABLES: [&str; 19] = [
     "ALLOC_DIR",
     "ALLOC_ID",
     "ALLOC_INDEX",
@@ -64,7 +64,8 @@ pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: 
             problems.error(path, format_args!("the task's env or meta is over the limit of {MAX_VARIABLES} entries"));
             continue;
         }
-        let (meta, labels) = (job.meta_of(group, task), port_labels(group, task));
+        let meta = job.meta_of(group, task);
+        let labels = port_labels(group, task);
         let definitions = Definitions::new(&meta, &task.env);
         let checker = Checker { job, group, task, group_path, path: &path, labels: &labels, meta: &meta, definitions };
         checker.check_keys(problems);
@@ -77,10 +78,11 @@ pub(super) fn check(job: &Job, group: &Group, group_path: &FieldPath, problems: 
     check_group_services(job, group, group_path, problems);
 }
 
-/// They see no task's variables, but for a script check's words, which are filled in as its task's are.
+/// A group's services see no task's variables, so they are checked as if in an empty task.
 fn check_group_services(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
     let task = &Task { name: group.name.clone(), ..Task::default() };
-    let (meta, mut labels) = (job.meta_of(group, task), port_labels(group, task));
+    let meta = job.meta_of(group, task);
+    let mut labels = port_labels(group, task);
     labels.extend(group.ports().map(|port| env_name(&port.label)));
     let definitions = Definitions::new(&meta, &task.env);
     let checker = Checker { job, group, task, group_path: path, path, labels: &labels, meta: &meta, definitions };
@@ -151,8 +153,10 @@ impl Checker<'_> {
     /// Finds the fields that are filled in at run time. Meta and placement rules have checks of their own.
     fn check_block(&self, shape: Shape, json: &Value, path: &FieldPath, problems: &mut Problems) {
         if let Value::Array(blocks) = json {
-            let blocks = blocks.iter().enumerate();
-            return blocks.for_each(|(index, block)| self.check_block(shape, block, &path.index(index), problems));
+            for (index, block) in blocks.iter().enumerate() {
+                self.check_block(shape, block, &path.index(index), problems);
+            }
+            return;
         }
         for field in shape.fields().iter().filter(|field| !["Meta", "Constraints", "Affinities"].contains(&field.json))
         {
@@ -168,10 +172,14 @@ impl Checker<'_> {
         match json {
             Value::String(text) => self.check_text(text, path, problems),
             Value::Array(items) => {
-                items.iter().enumerate().for_each(|(index, item)| self.check_texts(item, &path.index(index), problems));
+                for (index, item) in items.iter().enumerate() {
+                    self.check_texts(item, &path.index(index), problems);
+                }
             }
             Value::Object(entries) => {
-                entries.iter().for_each(|(key, entry)| self.check_texts(entry, &path.field(key), problems));
+                for (key, entry) in entries.iter() {
+                    self.check_texts(entry, &path.field(key), problems);
+                }
             }
             _ => {}
         }
@@ -186,14 +194,14 @@ impl Checker<'_> {
             } else if let Some(rest) = variable.strip_prefix("NOMAD_")
                 && self.definitions.get(&variable).is_none()
             {
-                self.check_given(name, rest, path, problems);
+                self.check_runtime_variable(name, rest, path, problems);
             }
         }
     }
 
     /// Checks a `NOMAD_` name that the job does not define; `rest` follows that prefix.
-    fn check_given(&self, name: &str, rest: &str, path: &FieldPath, problems: &mut Problems) {
-        let port = PORT_FAMILIES.iter().find_map(|family| Some((family, rest.strip_prefix(family)?)));
+    fn check_runtime_variable(&self, name: &str, rest: &str, path: &FieldPath, problems: &mut Problems) {
+        let port = PORT_PREFIXES.iter().find_map(|family| Some((family, rest.strip_prefix(family)?)));
         if let Some((family, label)) = port {
             if !self.labels.contains(label) {
                 let labels = self.labels.iter().map(String::as_str);
@@ -219,7 +227,7 @@ impl Checker<'_> {
                     self.meta.keys().map(String::as_str),
                 );
             }
-        } else if let Some(meant) = closest(rest, GIVEN).filter(|meant| *meant != rest) {
+        } else if let Some(meant) = closest(rest, RUNTIME_VARIABLES).filter(|meant| *meant != rest) {
             problems
                 .warning(path.clone(), format_args!("${{{name}}} is not a variable that drover sets"))
                 .help(format_args!("did you mean `NOMAD_{meant}`?"));

@@ -14,7 +14,9 @@ pub(super) fn check(task: &Task, path: &FieldPath, problems: &mut Problems) {
         path.clone(),
         format_args!("a task may have up to {BLOCKS_MAX} each of `artifact`, `identity` and `secret`"),
     );
-    path.each("Artifacts", &task.artifacts).for_each(|(path, artifact)| check_artifact(artifact, &path, problems));
+    for (path, artifact) in path.each("Artifacts", &task.artifacts) {
+        check_artifact(artifact, &path, problems);
+    }
     if let Some(identity) = &task.identity {
         check_identity(identity, &path.field("Identity"), problems);
     }
@@ -41,32 +43,38 @@ fn is_plain(name: &str) -> bool {
     (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
+/// Whether `path`, relative to a task's directory, stays in that directory or in the `alloc` directory beside it.
 fn stays_inside(path: &str) -> bool {
+    // The steps from the allocation's directory, where "" stands for the task's own.
     let mut steps = vec![""];
-    let stays = path.split('/').filter(|step| !matches!(*step, "" | ".")).all(|step| match step {
-        ".." => steps.pop().is_some(),
-        _ => {
-            steps.push(step);
-            true
+    for step in path.split('/') {
+        match step {
+            "" | "." => {}
+            ".." => {
+                if steps.pop().is_none() {
+                    return false;
+                }
+            }
+            _ => steps.push(step),
         }
-    });
-    stays && matches!(steps.first(), Some(&("" | "alloc")))
+    }
+    matches!(steps.first(), Some(&("" | "alloc")))
 }
 
 fn check_artifact(artifact: &Artifact, path: &FieldPath, problems: &mut Problems) {
-    let is_open = |text: &str| text.contains("${");
+    let has_references = |text: &str| text.contains("${");
     let mut options = artifact.options.clone();
-    options.retain(|_, value| !is_open(value));
+    options.retain(|_, value| !has_references(value));
     match Source::parse(&artifact.source, &options) {
         Ok(source) => problems.require(
             source.getter != Getter::Git || artifact.mode != ArtifactMode::File,
             path.field("GetterMode"),
             "a git repository is a folder: remove `mode`",
         ),
-        Err(fault) if is_open(&artifact.source) && !matches!(fault, BadSource::Unsupported(_)) => {}
-        Err(fault) => _ = problems.error(path.field("GetterSource"), fault),
+        Err(error) if has_references(&artifact.source) && !matches!(error, BadSource::Unsupported(_)) => {}
+        Err(error) => _ = problems.error(path.field("GetterSource"), error),
     }
-    let destination = artifact.destination.as_deref().filter(|destination| !is_open(destination));
+    let destination = artifact.destination.as_deref().filter(|destination| !has_references(destination));
     problems.require(
         destination.is_none_or(stays_inside),
         path.field("RelativeDest"),

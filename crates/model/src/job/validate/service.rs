@@ -1,13 +1,13 @@
 //! Services and their checks.
 
+use crate::alloc::service::Health;
 use crate::job::interpolate::{Piece, pieces};
 use crate::job::problem::Problems;
 use crate::job::{
     AddressMode, Check, CheckKind, FieldPath, Group, Job, Nanos, OnUpdate, Provider, Service, Task, check_service_name,
 };
-use crate::service::Health;
 
-/// For one group with its tasks. A node's report holds them all, and must fit one entry of the log.
+/// Limits for one group with its tasks. A node's report holds every service, and must fit one entry of the log.
 const MAX_SERVICES: usize = 500;
 const MAX_CHECKS: usize = 1000;
 const MAX_TAG_BYTES: usize = 256 << 10;
@@ -55,12 +55,12 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn name(&mut self, job: &Job, path: &FieldPath) {
         let name = self.service.name_in(job, self.group, self.task.map(|task| &*task.name));
-        let outline = pieces(&name).map(|piece| match piece {
+        let with_placeholders = pieces(&name).map(|piece| match piece {
             Piece::Text(text) => text,
             Piece::Name { .. } => "x",
             Piece::Opening { .. } => "${",
         });
-        if let Err(error) = check_service_name(&outline.collect::<String>()) {
+        if let Err(error) = check_service_name(&with_placeholders.collect::<String>()) {
             self.problems.error(path.field("Name"), format_args!("{name:?} cannot be a service's name")).help(error);
         }
     }
@@ -82,14 +82,16 @@ impl Checker<'_> {
                 self.problems.warning(path, "no task is given a service's identity, so `env` and `file` do nothing");
             }
         }
-        let consuls = [
+        let consul_only = [
             ("Identity", "identity", service.identity.is_some()),
             ("Meta", "meta", !service.meta.is_empty()),
             ("TaggedAddresses", "tagged_addresses", !service.tagged_addresses.is_empty()),
             ("EnableTagOverride", "enable_tag_override", service.enable_tag_override),
             ("Weights", "weights", service.weights.is_some()),
         ];
-        for (field, key, _) in consuls.into_iter().filter(|it| it.2 && service.provider == Provider::Nomad) {
+        for (field, key, _) in
+            consul_only.into_iter().filter(|&(_, _, is_set)| is_set && service.provider == Provider::Nomad)
+        {
             self.problems.warning(path.field(field), format_args!("only Consul keeps a service's `{key}`"));
         }
     }
@@ -98,7 +100,7 @@ impl Checker<'_> {
         let Some(label) = label.filter(|label| !label.contains("${") && label.parse::<u16>().is_err()) else { return };
         let labels: Vec<_> = match self.task {
             Some(task) => {
-                self.group.networks.iter().chain(&task.resources.networks).flat_map(|it| it.ports()).collect()
+                self.group.networks.iter().chain(&task.resources.networks).flat_map(|network| network.ports()).collect()
             }
             None => self.group.ports().collect(),
         };
@@ -126,17 +128,19 @@ impl Checker<'_> {
     }
 
     fn mode(&mut self, mode: AddressMode, named: Option<&str>, path: &FieldPath) {
-        let has_own_address = self.group.networks.iter().any(|it| it.mode == "bridge" || it.mode.starts_with("cni/"));
-        let fault = match mode {
+        let has_own_address =
+            self.group.networks.iter().any(|network| network.mode == "bridge" || network.mode.starts_with("cni/"));
+        let reason = match mode {
             AddressMode::Driver if self.task.is_none() && named.is_none() => "needs a task: move the service into one",
             AddressMode::Alloc | AddressMode::AllocIpv6 if !has_own_address => "needs a network in bridge or CNI mode",
             _ => return,
         };
-        self.problems.error(path.field("AddressMode"), format_args!("`address_mode = \"{mode}\"` {fault}"));
+        self.problems.error(path.field("AddressMode"), format_args!("`address_mode = \"{mode}\"` {reason}"));
     }
 
     fn check(&mut self, check: &Check, path: &FieldPath) {
-        let (service, named) = (self.service, check.task.as_deref().or(self.service.task.as_deref()));
+        let service = self.service;
+        let named = check.task.as_deref().or(self.service.task.as_deref());
         self.port(check.port.as_deref(), path);
         self.task(check.task.as_deref(), path);
         self.mode(check.address_mode.unwrap_or_default(), named, path);
@@ -176,14 +180,17 @@ fn check_http(check: &Check, path: &FieldPath, problems: &mut Problems) {
     };
     let mut require = |holds, field, message: &str| problems.require(holds, path.field(field), message);
     require(check.path.is_some(), "Path", "an http check needs a `path`");
-    let is_url = check.path.as_deref().is_some_and(|it| it.starts_with("http://") || it.starts_with("https://"));
+    let is_url = check.path.as_deref().is_some_and(|path| path.starts_with("http://") || path.starts_with("https://"));
     require(!is_url, "Path", "`path` is what follows the address, as in \"/health\"");
-    let protocol = check.protocol.as_deref().is_none_or(|it| ["http", "https"].contains(&it) || it.contains("${"));
+    let protocol = check
+        .protocol
+        .as_deref()
+        .is_none_or(|protocol| ["http", "https"].contains(&protocol) || protocol.contains("${"));
     require(protocol, "Protocol", "`protocol` is http or https");
     require(check.method.as_deref().is_none_or(is_token), "Method", "`method` is one word, such as GET");
     for (name, values) in &check.header {
-        let sound = !name.is_empty() && is_token(name) && !values.iter().any(|value| value.contains(['\r', '\n']));
-        require(sound, "Header", &format!("the header {name:?} needs a name of one word, and values of one line"));
+        let is_valid = !name.is_empty() && is_token(name) && !values.iter().any(|value| value.contains(['\r', '\n']));
+        require(is_valid, "Header", &format!("the header {name:?} needs a name of one word, and values of one line"));
     }
 }
 
@@ -211,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn sound_services_pass() {
+    fn valid_services_pass() {
         let named = json!({"Name": "${JOB}-${NOMAD_ALLOC_INDEX}", "PortLabel": "8080", "Address": "db.example"});
         for service in [json!({}), named, checked(json!({"Type": "http", "Path": "/"}))] {
             assert_eq!(problems(service), [""; 0]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// A sound job, with each patch merged into the job, its group and its task.
+/// A valid job, with each patch merged into the job, its group and its task.
 fn job(of_job: &Value, of_group: &Value, of_task: &Value) -> Job {
     let patched = |mut block: Value, patch: &Value| {
         block.as_object_mut().unwrap().extend(patch.as_object().cloned().unwrap_or_default());
@@ -24,7 +24,7 @@ fn assert_one_problem(job: &Job, expected: &str) {
 const NONE: &Value = &Value::Null;
 
 #[test]
-fn the_defaults_of_every_type_are_sound() {
+fn the_defaults_of_every_type_are_valid() {
     for kind in ["service", "batch", "system", "sysbatch"] {
         assert_eq!(admit(&job(&json!({ "Type": kind }), NONE, NONE)), [], "{kind}");
     }
@@ -147,7 +147,10 @@ fn mistakes_in_launches_and_dependencies_are_named() {
         (job(&takes, NONE, &payload("a")), "a template is written to local/a too"),
     ] {
         let problems = validate(&job);
-        assert!(problems.iter().any(|it| it.is_error() && it.message.contains(expected)), "{expected}: {problems:?}");
+        assert!(
+            problems.iter().any(|problem| problem.is_error() && problem.message.contains(expected)),
+            "{expected}: {problems:?}"
+        );
     }
     let never_written = validate(&job(
         NONE,
@@ -168,7 +171,7 @@ fn what_cannot_run_is_refused_by_name_but_is_no_mistake() {
     assert_eq!(validate(&job), []);
     let refusals: Vec<_> = unsupported(&job).into_iter().map(|problem| problem.message).collect();
     let expected = ["`health_check = \"manual\"` yet", "the driver \"qemu\"", "a second Vault `cluster` yet"]
-        .map(|it| format!("drover does not support {it}"));
+        .map(|feature| format!("drover does not support {feature}"));
     assert_eq!(refusals, expected);
 }
 

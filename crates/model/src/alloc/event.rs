@@ -1,4 +1,4 @@
-//! What happens to a task on its node.
+//! Task events: what happens to a task on its node.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::alloc::progress::StartBlocker;
 use crate::input::MissingInputs;
 use crate::job::UnitStatus;
-use crate::progress::StartBlocker;
 
 /// How many of a task's latest events are kept.
 pub const EVENTS_MAX: usize = 10;
@@ -21,40 +21,41 @@ pub struct TaskEvent {
     pub kind: TaskEventKind,
 }
 
+/// What a task event says. Its `Display` is Nomad's `DisplayMessage`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum TaskEventKind {
     Received,
-    /// The node cannot start it yet.
+    /// The node cannot start the task yet.
     Held(StartBlocker),
     /// These `${...}` name nothing that drover knows, and reach the task as they are written.
     LeftUntouched(Vec<String>),
-    /// It starts without the data of the allocation that it replaces, for this reason.
+    /// The task starts without the data of the previous allocation, for this reason.
     DataLeftBehind(String),
-    /// Its folders, user or `${...}` are at fault. Trying again would not help.
+    /// The task's directories, user or `${...}` are at fault, so a restart would not help.
     SetupFailed(String),
-    /// It is failed for this reason, though it had started.
+    /// The task had started, and is now stopped as failed for this reason.
     Aborted(String),
-    /// Its program could not be run.
+    /// The driver could not start the task.
     DriverFailed(String),
     Started,
     Terminated(Exit),
     Restarting {
         delay: Duration,
     },
-    /// It has used up the restarts that its policy allows in this interval.
+    /// The task has used up the restarts that its policy allows in this interval.
     NotRestarting {
         attempts: u32,
         interval: Duration,
     },
-    /// How far its artifacts have got.
+    /// The progress of the task's artifacts.
     Downloading(String),
-    /// Word of its identities or its Vault token.
+    /// A message about the task's workload identities or Vault token.
     CredentialNews(String),
-    /// It cannot start without these.
+    /// The task's templates cannot be rendered without these.
     AwaitsInputs(MissingInputs),
-    /// Word of its templates, such as why one keeps its last text.
+    /// A message about the task's templates, such as why one keeps its last text.
     TemplateNews(String),
-    /// It is restarted because of this change, to a template or a credential.
+    /// The task is restarted because of this change to a template or a credential.
     RestartedFor(String),
     /// A user asked for a restart.
     RestartRequested,
@@ -62,13 +63,14 @@ pub enum TaskEventKind {
     Unhealthy {
         check: String,
     },
-    /// A user sent it a signal.
+    /// A user sent the task a signal.
     Signalled {
         signal: String,
     },
     SiblingFailed {
         task: Arc<str>,
     },
+    /// The group's task with `leader = true` has ended.
     LeaderEnded,
     MainTasksEnded,
     ShutdownDelay {
@@ -79,11 +81,11 @@ pub enum TaskEventKind {
         timeout: Duration,
     },
     Killed,
-    /// Its log takes no writes, for this reason.
+    /// The task's log cannot be written, for this reason.
     OutputDropped(String),
-    /// Word from its driver, such as how far the pull of an image has got.
+    /// A message from the driver, such as the progress of an image pull.
     DriverNews(String),
-    /// The unit that the task holds stands like this now.
+    /// The new status of the systemd unit that the task runs.
     Unit(Box<UnitStatus>),
 }
 
@@ -94,7 +96,7 @@ pub enum Exit {
     Signal(i32),
     /// The kernel killed it for using more memory than its limit.
     OutOfMemory,
-    /// Nothing was there to see it end. This is never a success.
+    /// No process was there to collect the exit status. This never counts as a success.
     Unknown,
 }
 
@@ -103,7 +105,7 @@ impl Exit {
         self == Self::Code(0)
     }
 
-    /// Nomad's `ExitCode`, which is a shell's for a signal.
+    /// Nomad's `ExitCode`. A signal gives 128 plus its number, as in a shell.
     pub fn code(self) -> i32 {
         match self {
             Self::Code(code) => code,
@@ -152,21 +154,23 @@ impl fmt::Display for TaskEventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Received => f.write_str("The node received the task"),
-            Self::Held(hold) => write!(f, "It waits: {hold}"),
+            Self::Held(blocker) => write!(f, "It waits: {blocker}"),
             Self::LeftUntouched(names) => write!(f, "Left for the task itself to expand: {}", names.join(", ")),
-            Self::SetupFailed(why) | Self::DriverFailed(why) => write!(f, "It could not start: {why}"),
-            Self::DataLeftBehind(why) => write!(f, "It starts with an empty disk: {why}"),
-            Self::Aborted(why) => write!(f, "It is stopped as failed: {why}"),
+            Self::SetupFailed(reason) | Self::DriverFailed(reason) => write!(f, "It could not start: {reason}"),
+            Self::DataLeftBehind(reason) => write!(f, "It starts with an empty disk: {reason}"),
+            Self::Aborted(reason) => write!(f, "It is stopped as failed: {reason}"),
             Self::Started => f.write_str("The task started"),
             Self::Terminated(exit) => write!(f, "The task {exit}"),
             Self::Restarting { delay } if delay.is_zero() => f.write_str("It restarts now"),
-            Self::Restarting { delay } => write!(f, "It restarts in {}", Span(*delay)),
+            Self::Restarting { delay } => write!(f, "It restarts in {}", ShortDuration(*delay)),
             Self::NotRestarting { attempts: 0, .. } => f.write_str("Its restart policy allows no restarts"),
             Self::NotRestarting { attempts, interval } => {
-                write!(f, "It has used the restarts that its policy allows: {attempts} in {}", Span(*interval))
+                write!(f, "It has used the restarts that its policy allows: {attempts} in {}", ShortDuration(*interval))
             }
-            Self::AwaitsInputs(lacking) => write!(f, "It waits for its inputs: {lacking}"),
-            Self::TemplateNews(news) | Self::Downloading(news) | Self::CredentialNews(news) => f.write_str(news),
+            Self::AwaitsInputs(missing) => write!(f, "It waits for its inputs: {missing}"),
+            Self::TemplateNews(message) | Self::Downloading(message) | Self::CredentialNews(message) => {
+                f.write_str(message)
+            }
             Self::RestartedFor(change) => write!(f, "It is restarted because {change}"),
             Self::RestartRequested => f.write_str("A user asked for a restart"),
             Self::Unhealthy { check } => write!(f, "It is unhealthy: check `{check}` keeps failing"),
@@ -174,12 +178,14 @@ impl fmt::Display for TaskEventKind {
             Self::SiblingFailed { task } => write!(f, "Task {task:?} of its group failed"),
             Self::LeaderEnded => f.write_str("The leader of its group has ended"),
             Self::MainTasksEnded => f.write_str("The main tasks of its group have ended"),
-            Self::ShutdownDelay { delay } => write!(f, "It is stopped after a shutdown delay of {}", Span(*delay)),
-            Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", Span(*timeout)),
+            Self::ShutdownDelay { delay } => {
+                write!(f, "It is stopped after a shutdown delay of {}", ShortDuration(*delay))
+            }
+            Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", ShortDuration(*timeout)),
             Self::Killed => f.write_str("The task was stopped"),
             Self::Unit(status) => write!(f, "The unit is {status}"),
-            Self::DriverNews(news) => f.write_str(news),
-            Self::OutputDropped(why) => write!(f, "Its output is being dropped: {why}"),
+            Self::DriverNews(message) => f.write_str(message),
+            Self::OutputDropped(reason) => write!(f, "Its output is being dropped: {reason}"),
         }
     }
 }
@@ -196,9 +202,9 @@ impl fmt::Display for Exit {
 }
 
 /// A duration in its largest whole unit, or in seconds to the millisecond.
-struct Span(Duration);
+struct ShortDuration(Duration);
 
-impl fmt::Display for Span {
+impl fmt::Display for ShortDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.as_millis() {
             ms if ms > 0 && ms % 3_600_000 == 0 => write!(f, "{}h", ms / 3_600_000),

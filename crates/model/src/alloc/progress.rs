@@ -6,42 +6,41 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{TaskEvent, TaskEventKind};
+use crate::alloc::event::{TaskEvent, TaskEventKind};
+use crate::alloc::input_wait::InputWait;
+use crate::alloc::service::Registration;
 use crate::job::UnitStatus;
-use crate::parking::InputWait;
-use crate::service::Registration;
 use crate::{AllocId, Timestamp};
 
-/// A node's whole account of one allocation. A later one supersedes it.
+/// A node's complete report on one allocation. A later report replaces it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AllocReport {
     pub alloc: AllocId,
     pub progress: Progress,
 }
 
+/// The state of an allocation on its node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub status: AllocStatus,
-    /// What keeps the node from starting it.
+    /// What keeps the node from starting the allocation.
     pub hold: Option<Box<StartBlocker>>,
     pub tasks: Vec<TaskState>,
     #[serde(default)]
     pub services: Vec<Registration>,
-    /// The template inputs that it waits for.
-    #[serde(default)]
-    #[serde(rename = "pause")]
+    /// The template inputs that the allocation waits for.
+    #[serde(default, rename = "pause")]
     pub input_wait: Option<Box<InputWait>>,
-    /// The number of the turn to restart in place that it asks for, or is taking.
-    #[serde(default)]
-    #[serde(rename = "turn")]
+    /// The number of the turn to restart in place that the allocation asks for, or is taking.
+    #[serde(default, rename = "turn")]
     pub restart_turn: Option<u32>,
-    /// Whether its node has stopped it for its `max_run_duration`.
+    /// Whether the node has stopped the allocation for exceeding its `max_run_duration`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
 }
 
 impl Progress {
-    /// The latest word on the unit that it holds, while it holds one.
+    /// The latest status of the allocation's systemd unit, while its task runs.
     pub fn unit(&self) -> Option<&UnitStatus> {
         let task = self.tasks.first().filter(|task| task.phase == TaskPhase::Running)?;
         task.events.iter().rev().find_map(|event| match &event.kind {
@@ -59,7 +58,7 @@ pub enum AllocStatus {
     Pending,
     /// A task has started.
     Running,
-    /// Its node is down, and its group's `disconnect` block keeps it.
+    /// The node is down, and the group's `disconnect` block keeps the allocation.
     Unknown,
     Complete,
     Failed,
@@ -88,9 +87,9 @@ impl fmt::Display for AllocStatus {
 /// Why a node has not started an allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum StartBlocker {
-    /// The last holders of its room have not exited yet.
+    /// The allocations that last held its resources have not exited yet.
     Room { holders: Vec<AllocId> },
-    /// A program that drover did not start listens at one of its ports.
+    /// A program that drover did not start listens on one of its ports.
     PortTaken { label: String, address: SocketAddr, dynamic: bool },
     /// The node does not meet this rule of the job.
     Mismatch { rule: String },
@@ -111,6 +110,7 @@ impl fmt::Display for StartBlocker {
     }
 }
 
+/// The state of one task of an allocation.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskState {
     pub name: Arc<str>,
@@ -118,13 +118,14 @@ pub struct TaskState {
     pub failed: bool,
     pub restarts: u32,
     pub last_restart: Option<Timestamp>,
-    /// When its latest process started.
+    /// When the task's latest process started.
     pub started: Option<Timestamp>,
     pub finished: Option<Timestamp>,
     /// The latest events, oldest first.
     pub events: Vec<TaskEvent>,
 }
 
+/// Nomad's `TaskState.State`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {

@@ -1,4 +1,4 @@
-//! What a node reports of an allocation's services: where each is, and how its checks stand.
+//! What a node reports of an allocation's services: their addresses, and the state of their checks.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::job::OnUpdate;
 /// The attribute of a node that can take `consul` services. Its value says where they go: `consul` or `drover`.
 pub const CONSUL_SERVICES_ATTRIBUTE: &str = "drover.consul_services";
 
-/// One service block of one allocation, filled in. It exists while its task runs and is not being stopped.
+/// One `service` block of one allocation, interpolated. It exists while its task runs and is not being stopped.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
     pub id: String,
@@ -21,46 +21,49 @@ pub struct Registration {
     pub catalog: Catalog,
     pub endpoint: Endpoint,
     pub checks: Vec<CheckState>,
-    /// Why it is in no catalog.
+    /// Why the service could not be registered.
     pub fault: Option<String>,
 }
 
+/// Where a service is registered.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Catalog {
+    /// drover's own catalog.
     #[default]
     Own,
     Consul,
 }
 
-/// What discovery hands out.
+/// The address that service discovery gives for an instance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     /// An IP address, or whatever the service's `address` says.
     pub address: String,
-    /// Zero for a service without one.
+    /// Zero for a service without a port.
     pub port: u16,
     pub tags: Vec<String>,
 }
 
+/// The result of one health check.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CheckState {
     pub id: String,
     pub name: String,
     pub on_update: OnUpdate,
     pub health: Health,
-    /// Since when it has had this health.
+    /// When `health` last changed.
     pub since: Timestamp,
-    /// What a probe said, and when. In a report this is the probe that changed its health.
+    /// The output of the probe at `probed`. In a report, that is the probe that changed `health`.
     pub output: String,
     pub probed: Timestamp,
 }
 
-/// From best to worst.
+/// The health of a check or a service, ordered from best to worst.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Passing,
-    /// It has no result yet.
+    /// The check has no result yet.
     #[default]
     Pending,
     Warning,
@@ -68,11 +71,12 @@ pub enum Health {
 }
 
 impl Health {
-    /// From Consul's word for it, which `initial_status` uses too.
+    /// Parses Consul's name for a status, which `initial_status` uses too.
     pub fn from_status(status: &str) -> Option<Self> {
         [Self::Passing, Self::Warning, Self::Failing].into_iter().find(|health| health.status() == status)
     }
 
+    /// Consul's name for the status.
     pub fn status(self) -> &'static str {
         match self {
             Self::Passing => "passing",
@@ -94,12 +98,12 @@ impl fmt::Display for Health {
 }
 
 impl Registration {
-    /// That of its worst check.
+    /// The health of the worst check.
     pub fn health(&self) -> Health {
         self.checks.iter().map(|check| check.health).max().unwrap_or(Health::Passing)
     }
 
-    /// What keeps it from being handed out.
+    /// What keeps the instance out of service discovery.
     pub fn unhealthy_reasons(&self) -> impl Iterator<Item = UnhealthyReason> {
         let service = || self.name.clone();
         let unlisted = self.fault.clone().map(|why| UnhealthyReason::Unlisted { service: service(), why });
@@ -111,7 +115,7 @@ impl Registration {
 }
 
 impl CheckState {
-    /// Whether a rollout may go on.
+    /// Whether the check's health lets a rollout go on, by its `on_update`.
     pub fn is_good_enough(&self) -> bool {
         match self.on_update {
             OnUpdate::RequireHealthy => self.health == Health::Passing,
@@ -121,7 +125,7 @@ impl CheckState {
     }
 }
 
-/// Why a running copy is not handed out.
+/// Why a running allocation's service is left out of service discovery.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum UnhealthyReason {
     Unlisted { service: String, why: String },
@@ -133,9 +137,9 @@ impl fmt::Display for UnhealthyReason {
         match self {
             Self::Unlisted { service, why } => write!(f, "Service {service:?} is not registered: {why}"),
             Self::Check { service, check: CheckState { name, health, output, .. } } => {
-                let said = output.split_whitespace().collect::<Vec<_>>().join(" ");
-                let colon = if said.is_empty() { "" } else { ": " };
-                write!(f, "Check `{name}` of service {service:?} is {health}{colon}{said}")
+                let output = output.split_whitespace().collect::<Vec<_>>().join(" ");
+                let colon = if output.is_empty() { "" } else { ": " };
+                write!(f, "Check `{name}` of service {service:?} is {health}{colon}{output}")
             }
         }
     }

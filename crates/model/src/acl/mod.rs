@@ -1,4 +1,6 @@
-//! Who may do what: namespaces, policies, roles and tokens.
+//! Access control: namespaces, policies, roles and tokens, and what a set of rules allows.
+
+pub(crate) mod viewer;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +15,7 @@ use crate::{AccessorId, RoleId, Timestamp};
 /// The policy of requests that carry no token.
 pub const ANONYMOUS_POLICY: &str = "anonymous";
 
+/// A set of jobs and variables that access is granted on, with limits on what its jobs may use.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     pub name: String,
@@ -22,32 +25,35 @@ pub struct Namespace {
     pub network_modes: AllowDenyList,
 }
 
-/// Which of some set of names the jobs of a namespace may use.
+/// Which drivers, or which network modes, the jobs of a namespace may use.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllowDenyList {
-    /// If there are any, only these.
+    /// If not empty, only these are allowed.
     pub enabled: Vec<String>,
     pub disabled: Vec<String>,
 }
 
 impl AllowDenyList {
     pub fn admit(&self, name: &str) -> bool {
-        let among = |names: &[String]| names.iter().any(|listed| listed == name);
-        (self.enabled.is_empty() || among(&self.enabled)) && !among(&self.disabled)
+        let is_among = |names: &[String]| names.iter().any(|listed| listed == name);
+        (self.enabled.is_empty() || is_among(&self.enabled)) && !is_among(&self.disabled)
     }
 }
 
+/// A named set of rules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub name: String,
     pub description: String,
-    /// The text that `rules` were read from.
+    /// The HCL text that `rules` were parsed from.
     pub source: String,
     pub rules: Vec<Rule>,
+    /// The workloads whose identities get this policy: Nomad's `JobACL`.
     #[serde(default)]
     pub attachment: Option<Attachment>,
 }
 
+/// A named set of policies.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Role {
     pub id: RoleId,
@@ -56,10 +62,11 @@ pub struct Role {
     pub policies: Vec<String>,
 }
 
+/// An ACL token, as the servers store it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Token {
     pub accessor: AccessorId,
-    /// The hash of the secret, which is kept nowhere.
+    /// The hash of the secret. The secret itself is not stored.
     pub secret: Digest,
     pub name: String,
     pub powers: Permissions,
@@ -73,14 +80,13 @@ impl Token {
     }
 }
 
+/// What a token may do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Permissions {
+    /// Everything.
     Management,
-    /// A policy or role that does not exist grants nothing.
-    Client {
-        policies: Vec<String>,
-        roles: Vec<RoleId>,
-    },
+    /// What these policies and roles grant. One that does not exist grants nothing.
+    Client { policies: Vec<String>, roles: Vec<RoleId> },
 }
 
 /// Capabilities on the resources of one kind whose names match `pattern`, in which `*` is any run of characters.
@@ -92,6 +98,7 @@ pub struct Rule {
     pub capabilities: BTreeSet<Capability>,
 }
 
+/// The kind of thing that a rule is about.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Resource {
     Namespace,
@@ -122,10 +129,11 @@ impl fmt::Display for Resource {
     }
 }
 
+/// One thing that a rule allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Capability {
-    /// Takes away all the others.
+    /// Overrides every other capability on the same resource.
     Deny,
     List,
     Read,
@@ -162,7 +170,7 @@ pub enum Capability {
     SubmitRecommendation,
 }
 
-/// As a policy spells it.
+/// The spelling that a policy uses.
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -174,44 +182,50 @@ impl fmt::Display for Capability {
 /// Only the rules with the closest pattern count: the name itself, or else the glob that spells out most of it.
 /// Between globs that are equally close, one that denies wins.
 pub fn granted<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
-    Some(stated(rules, name)).filter(|capabilities| !capabilities.contains(&Capability::Deny)).unwrap_or_default()
+    let capabilities = closest_capabilities(rules, name);
+    if capabilities.contains(&Capability::Deny) { BTreeSet::new() } else { capabilities }
 }
 
-/// Whether `rules`, of any kinds, allow it. A `workload` may also read its own variables, unless they deny that.
+/// Whether `rules`, of any kinds, allow `capability` on `variable`. A `workload` may also read its own variables,
+/// unless a rule denies that.
 pub fn allows_variable(
     rules: &[&Rule],
     workload: Option<&Workload>,
     capability: Capability,
     variable: &VariableKey,
 ) -> bool {
-    let (VariableKey { namespace, path }, rules) = (variable, rules.iter().copied());
-    let patterns = rules.clone().filter_map(|rule| match &rule.resource {
-        Resource::Variables(pattern) if glob_matches(pattern, namespace) => Some(pattern),
+    let VariableKey { namespace, path } = variable;
+    let rules = rules.iter().copied();
+    let namespace_closeness = |rule: &Rule| match &rule.resource {
+        Resource::Variables(pattern) if glob_matches(pattern, namespace) => Some(closeness(pattern, namespace)),
         _ => None,
-    });
-    let spelt = |pattern: &str| (pattern == namespace, pattern.chars().filter(|&c| c != '*').count());
-    let closest = patterns.map(|pattern| spelt(pattern)).max();
-    let counts = |rule: &&Rule| matches!(&rule.resource, Resource::Variables(it) if glob_matches(it, namespace) && Some(spelt(it)) == closest);
-    let mut allowed = stated(rules.clone().filter(counts), path);
+    };
+    let closest = rules.clone().filter_map(namespace_closeness).max();
+    let is_closest = |rule: &&Rule| closest.is_some() && namespace_closeness(rule) == closest;
+    let mut allowed = closest_capabilities(rules.clone().filter(is_closest), path);
     if workload.is_some_and(|workload| workload.owns(variable)) || allowed.contains(&Capability::Read) {
         allowed.extend([Capability::Read, Capability::List]);
     }
-    let on_namespace = stated(rules.filter(|rule| rule.resource == Resource::Namespace), namespace);
+    let on_namespace = closest_capabilities(rules.filter(|rule| rule.resource == Resource::Namespace), namespace);
     allowed.contains(&capability) && !allowed.contains(&Capability::Deny) && !on_namespace.contains(&Capability::Deny)
 }
 
-/// All that the closest rules say, a denial included.
-fn stated<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
-    let closeness = |rule: &&'a Rule| {
-        let spelt = rule.pattern.chars().filter(|&c| c != '*').count();
-        (rule.pattern == name, spelt, rule.capabilities.contains(&Capability::Deny), Reverse(rule.pattern.as_str()))
-    };
-    let closest = rules.clone().filter(|rule| glob_matches(&rule.pattern, name)).max_by_key(closeness);
-    let alike = rules.filter(|rule| closest.is_some_and(|closest| closest.pattern == rule.pattern));
-    alike.flat_map(|rule| &rule.capabilities).copied().collect()
+/// Orders the patterns that match `name`: the name itself is closest, then the glob with the most literal characters.
+fn closeness(pattern: &str, name: &str) -> (bool, usize) {
+    (pattern == name, pattern.chars().filter(|&c| c != '*').count())
 }
 
-/// Unlike in a job, `?` stands for itself.
+/// The capabilities of the rules with the closest pattern, `Deny` included.
+fn closest_capabilities<'a>(rules: impl Iterator<Item = &'a Rule> + Clone, name: &str) -> BTreeSet<Capability> {
+    let rank = |rule: &&'a Rule| {
+        (closeness(&rule.pattern, name), rule.capabilities.contains(&Capability::Deny), Reverse(rule.pattern.as_str()))
+    };
+    let closest = rules.clone().filter(|rule| glob_matches(&rule.pattern, name)).max_by_key(rank);
+    let with_same_pattern = rules.filter(|rule| closest.is_some_and(|closest| closest.pattern == rule.pattern));
+    with_same_pattern.flat_map(|rule| &rule.capabilities).copied().collect()
+}
+
+/// Only `*` is a wildcard here. In a job's [`Glob`](crate::job::Glob), `?` is one too.
 fn glob_matches(pattern: &str, name: &str) -> bool {
     let mut parts = pattern.split('*');
     let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };

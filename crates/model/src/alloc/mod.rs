@@ -1,4 +1,9 @@
-//! Allocations: one copy of a group, on one node.
+//! Allocations, the resources that they hold, and what their nodes report about them.
+
+pub mod event;
+pub mod input_wait;
+pub mod progress;
+pub mod service;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,66 +11,67 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::alloc::input_wait::Parking;
+use crate::alloc::progress::{AllocStatus, Progress};
 use crate::deployment::DeploymentStatus;
-use crate::parking::Parking;
-use crate::progress::{AllocStatus, Progress};
 use crate::version::Revision;
 use crate::volume::VolumeUse;
 use crate::{AllocId, EvalId, Format, JobKey, Mhz, Mib, NodeId, Stamp, Timestamp};
 
+/// One instance of a job's group, placed on one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alloc {
     pub id: AllocId,
     pub job: JobKey,
-    /// The version of the job that it runs. An edit in place moves this on.
+    /// The version of the job that the allocation runs. An in-place update advances it.
     pub revision: Revision,
     pub group: Arc<str>,
-    /// Which of the group's numbered copies it is.
+    /// The allocation's index within its group: the 2 of `web.api[2]`.
     #[serde(rename = "copy")]
     pub index: u32,
     pub node: NodeId,
+    /// The evaluation that placed it, if one did.
     pub eval: Option<EvalId>,
-    /// Without what it has given up while it is parked.
+    /// What the allocation holds now, less what it has released while it waits for template inputs.
     #[serde(rename = "grant")]
     pub resources: AllocatedResources,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub volumes: Box<[VolumeUse]>,
     #[serde(default)]
     pub parking: Parking,
-    /// The number of the last turn that it was given to restart in place.
-    #[serde(default)]
-    #[serde(rename = "turns")]
+    /// The number of the last turn that the leader granted for a restart in place.
+    #[serde(default, rename = "turns")]
     pub restart_turn: u32,
-    /// `None` unless a deployment placed it, or gave it its version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "trial")]
+    /// `None` unless a deployment placed the allocation, or updated it in place.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "trial")]
     pub deployment_status: Option<DeploymentStatus>,
-    /// Why the servers want it stopped, once they do.
+    /// Why the servers want the allocation stopped; `None` while they want it running.
     pub stop: Option<StopCause>,
-    /// Whether a user wants it stopped without its `shutdown_delay`s.
+    /// Whether a user stopped it with `-no-shutdown-delay`.
     #[serde(default)]
     pub skips_delays: bool,
-    /// The allocation that it replaces.
+    /// The allocation that this one replaces.
     pub previous: Option<AllocId>,
-    /// The allocation that replaces it.
+    /// The allocation that replaces this one.
     pub next: Option<AllocId>,
-    /// Its node is not told of it until `previous` has ended, so that the copy never runs twice.
+    /// Whether the allocation is withheld from its node until `previous` has ended, so that one index never runs twice.
     pub awaits_previous: bool,
-    /// Its node went down and its group's `disconnect` block kept it. No plan has taken it back yet.
+    /// Whether its node went down, the group's `disconnect` block kept it, and no plan has reconnected it yet.
     pub disconnected: bool,
-    /// It was given up with its node, and neither the node nor an operator has said since that it has stopped. This is
-    /// noted only where a second copy could do harm.
+    /// Whether it was lost with its node, and neither the node nor an operator has confirmed since that it has stopped.
+    /// This is set only where running a second instance could do harm.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
-    /// The failures that led to it, oldest first.
+    /// The failures that led to this allocation, oldest first.
     pub reschedules: Vec<RescheduleEvent>,
+    /// The node's latest report.
     pub progress: Progress,
     pub created: Stamp,
     pub modified: Stamp,
 }
 
 impl Alloc {
-    /// Its name, as in `web.api[2]`.
+    /// The allocation's name, as in `web.api[2]`.
     pub fn name(&self) -> String {
         alloc_name(&self.job, &self.group, self.index)
     }
@@ -80,7 +86,7 @@ impl Alloc {
         self.has_ended() && !self.unconfirmed
     }
 
-    /// Whether it is wanted and has not ended: it counts as a copy, and its room is not free.
+    /// Whether it is wanted and has not ended, and so counts towards its group's `count` and holds its resources.
     pub fn is_live(&self) -> bool {
         self.stop.is_none() && !self.has_ended()
     }
@@ -90,30 +96,31 @@ impl Alloc {
         self.progress.status == AllocStatus::Running || self.progress.tasks.iter().any(|task| task.started.is_some())
     }
 
-    /// Whether its tasks ran to a good end. `job stop` and `alloc stop` also leave it complete, but are no success.
+    /// Whether its tasks finished successfully. `job stop` and `alloc stop` also leave it complete, but do not count.
     pub fn has_succeeded(&self) -> bool {
         let ran_anyway = |cause: StopCause| !cause.is_deliberate() && self.has_started();
         self.progress.status == AllocStatus::Complete && self.stop.is_none_or(ran_anyway)
     }
 }
 
-/// The name of a group's numbered copy, as in `web.api[2]`.
-pub fn alloc_name(job: &JobKey, group: &str, copy: u32) -> String {
-    format!("{}.{group}[{copy}]", job.id)
+/// The name of the allocation with this index, as in `web.api[2]`.
+pub fn alloc_name(job: &JobKey, group: &str, index: u32) -> String {
+    format!("{}.{group}[{index}]", job.id)
 }
 
-/// The part of a node that an allocation was given.
+/// The resources of a node that an allocation was given.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocatedResources {
-    /// The sum over its tasks, with the share that `cores` stand for.
+    /// The sum over its tasks, including the CPU that `cores` amount to.
     pub cpu: Mhz,
     pub memory: Mib,
     pub disk: Mib,
-    /// Cores of its own, handed to its tasks in the order in which they are written.
+    /// Reserved cores, which are dealt to the tasks in the order of the job file.
     pub cores: Vec<u16>,
     pub ports: Vec<AllocatedPort>,
 }
 
+/// A host port that an allocation was given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AllocatedPort {
     pub label: Arc<str>,
@@ -128,9 +135,9 @@ pub struct AllocatedPort {
 pub enum StopCause {
     /// `job stop`.
     JobStopped,
-    /// `alloc stop`. The copy is placed anew.
+    /// `alloc stop`. A replacement is placed.
     Requested,
-    /// Its group is gone, or has fewer copies now.
+    /// Its group is gone, or has a lower count now.
     NotNeeded,
     /// The job was edited in a way that needs a new allocation.
     Updated,
@@ -140,31 +147,30 @@ pub enum StopCause {
     Drained,
     /// Another program holds a dynamic port that it was given.
     PortTaken,
-    /// Its node would not start it: a static port is held there, or the node finds a rule broken.
+    /// Its node would not start it: a static port is in use there, or the node fails one of the job's rules.
     Refused,
-    /// Its room was given away while it waited for its inputs, and the copy goes where there is some.
+    /// The resources that it released while it waited for inputs went to others, so it is replaced where there are some.
     RoomTaken,
     /// A volume that it uses is being moved to another node.
     VolumeMoved,
+    /// Its node is down.
     NodeLost,
-    /// Its node came back, and the other copy was kept.
+    /// Its node reconnected, and its replacement or predecessor was kept instead.
     Duplicate,
-    Preempted {
-        by: AllocId,
-    },
+    /// An allocation of a higher priority needs its resources.
+    Preempted { by: AllocId },
 }
 
 impl StopCause {
-    /// The cause that has the same effect on a node of this format.
+    /// The cause to send to a node that reads up to `format`: this one, or an older one with the same effect.
     pub fn as_read_by(self, format: Format) -> Self {
         match self {
-            Self::Drained if format == Format::One => Self::NoLongerMatches,
             Self::VolumeMoved if format < Format::Three => Self::NoLongerMatches,
             cause => cause,
         }
     }
 
-    /// Whether a user asked for the end, so that it is no failure of batch work.
+    /// Whether a user asked for the stop, so that batch work is not counted as failed.
     pub fn is_deliberate(self) -> bool {
         matches!(self, Self::JobStopped | Self::Requested)
     }
@@ -190,7 +196,7 @@ impl std::fmt::Display for StopCause {
     }
 }
 
-/// One failure, and the wait before the copy was placed again.
+/// One failure of an allocation, and the delay before its replacement was placed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RescheduleEvent {
     pub at: Timestamp,
