@@ -64,7 +64,7 @@ impl Plan {
 
     /// What every server must read before this goes into the log.
     pub fn format(&self) -> Format {
-        let is_deferred = self.backlog.as_ref().is_some_and(|rest| rest.deferred);
+        let is_deferred = self.backlog.as_ref().is_some_and(|backlog| backlog.deferred);
         let is_new = is_deferred || !self.release.is_empty() || !self.moves.is_empty();
         Format::two_if(self.step.is_some()).max(Format::three_if(is_new))
     }

@@ -21,7 +21,7 @@ use crate::{Clock, ClusterKey, Identity, Link, LinkError, PublicKey, tls};
 /// The versions of this protocol that we speak. Adjacent releases share one.
 const VERSIONS: RangeInclusive<u32> = 1..=1;
 /// How long a server has to show who it is.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long either side has for the rest, which may take a write to the log.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -155,7 +155,7 @@ impl Dialer {
         request: &Request,
     ) -> Result<(Answer, Link<Tx, Rx>), HandshakeError> {
         let mut link: Link<Request, Result<Answer, Refusal>> =
-            timeout(GREETING_TIMEOUT, self.greet(address)).await??.retype();
+            timeout(HELLO_TIMEOUT, self.greet(address)).await??.retype();
         link.lift_limit();
         link.send(request).await?;
         let answer = timeout(REQUEST_TIMEOUT, link.recv()).await???;
@@ -163,16 +163,16 @@ impl Dialer {
     }
 
     async fn greet(&self, address: &str) -> Result<Link<Hello, Hello>, HandshakeError> {
-        let secured = tls::connect(self.network.connect(address).await?, &self.identity).await?;
+        let session = tls::connect(self.network.connect(address).await?, &self.identity).await?;
         let (key, epoch_min) = match &self.trust {
             Trust::Key(key) => (Some(key), Timestamp::default()),
             Trust::Authority { fingerprint, epoch } => {
-                authority::verify(&secured.chain, Role::Server, *fingerprint, self.clock.now())?;
+                authority::verify(&session.chain, Role::Server, *fingerprint, self.clock.now())?;
                 (None, *epoch)
             }
         };
-        let mut link = Link::with_stranger(secured.stream);
-        let (proved, epoch) = exchange(&mut link, key, epoch_min, &secured.binding, [DIALER, LISTENER]).await?;
+        let mut link = Link::unauthenticated(session.stream);
+        let (proved, epoch) = exchange(&mut link, key, epoch_min, &session.binding, [DIALER, LISTENER]).await?;
         if key.is_some() && !proved {
             return Err(Refusal::WrongClusterKey.into());
         }
@@ -222,13 +222,13 @@ impl Caller {
         epoch: Timestamp,
     ) -> Result<(Self, Request), HandshakeError> {
         let greeting = async {
-            let secured = tls::accept(stream, identity).await?;
-            let mut link = Link::with_stranger(secured.stream);
-            let (is_server, _) = exchange(&mut link, Some(key), epoch, &secured.binding, [LISTENER, DIALER]).await?;
-            let key = secured.chain.first().and_then(PublicKey::of_agent).ok_or(Untrusted::NoCluster)?;
+            let session = tls::accept(stream, identity).await?;
+            let mut link = Link::unauthenticated(session.stream);
+            let (is_server, _) = exchange(&mut link, Some(key), epoch, &session.binding, [LISTENER, DIALER]).await?;
+            let key = session.chain.first().and_then(PublicKey::of_agent).ok_or(Untrusted::NoCluster)?;
             let mut link = link.retype();
             let request = link.recv().await?;
-            Ok((Self { key, is_server, chain: secured.chain, link }, request))
+            Ok((Self { key, is_server, chain: session.chain, link }, request))
         };
         timeout(REQUEST_TIMEOUT, greeting).await?
     }

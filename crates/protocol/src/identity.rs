@@ -38,10 +38,10 @@ impl PublicKey {
 }
 
 /// The id of one of the nodes that a key speaks for. Seat 0 is `first` itself; only a simulator has more.
-pub fn nth_node_id(first: NodeId, seat: u32) -> NodeId {
-    match seat {
+pub fn nth_node_id(first: NodeId, nth: u32) -> NodeId {
+    match nth {
         0 => first,
-        _ => PublicKey::Ed25519([&first.bits().to_be_bytes()[..], &seat.to_be_bytes()].concat().into()).node_id(),
+        _ => PublicKey::Ed25519([&first.bits().to_be_bytes()[..], &nth.to_be_bytes()].concat().into()).node_id(),
     }
 }
 
@@ -64,7 +64,7 @@ impl rcgen::PublicKeyData for PublicKey {
 #[derive(Debug)]
 pub struct Identity {
     public: PublicKey,
-    shown: RwLock<Arc<CertifiedKey>>,
+    certified: RwLock<Arc<CertifiedKey>>,
 }
 
 impl Identity {
@@ -84,10 +84,10 @@ impl Identity {
     fn new(pair: &rcgen::KeyPair, kind: fn(Bytes) -> PublicKey) -> Arc<Self> {
         let certificate = rcgen::CertificateParams::default().self_signed(pair).expect("the parameters are fixed");
         let key = rustls::crypto::ring::sign::any_supported_type(&PrivateKeyDer::Pkcs8(pair.serialize_der().into()));
-        let shown = CertifiedKey::new(vec![certificate.into()], key.expect("both kinds of key are supported"));
+        let certified = CertifiedKey::new(vec![certificate.into()], key.expect("both kinds of key are supported"));
         Arc::new(Self {
             public: kind(Bytes::copy_from_slice(pair.public_key_raw())),
-            shown: RwLock::new(Arc::new(shown)),
+            certified: RwLock::new(Arc::new(certified)),
         })
     }
 
@@ -98,24 +98,24 @@ impl Identity {
     /// Shows this certificate from the next connection on.
     pub fn show(&self, issued: &crate::authority::Issued) {
         let chain = issued.chain();
-        let mut shown = self.shown.write().unwrap_or_else(PoisonError::into_inner);
-        *shown = Arc::new(CertifiedKey::new(chain, shown.key.clone()));
+        let mut certified = self.certified.write().unwrap_or_else(PoisonError::into_inner);
+        *certified = Arc::new(CertifiedKey::new(chain, certified.key.clone()));
     }
 
-    fn shown(&self) -> Option<Arc<CertifiedKey>> {
-        Some(self.shown.read().unwrap_or_else(PoisonError::into_inner).clone())
+    fn certified(&self) -> Option<Arc<CertifiedKey>> {
+        Some(self.certified.read().unwrap_or_else(PoisonError::into_inner).clone())
     }
 }
 
 impl ResolvesServerCert for Identity {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.shown()
+        self.certified()
     }
 }
 
 impl ResolvesClientCert for Identity {
     fn resolve(&self, _: &[&[u8]], _: &[rustls::SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.shown()
+        self.certified()
     }
 
     fn has_certs(&self) -> bool {

@@ -13,7 +13,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use crate::net::Stream;
 
 /// The largest message from an agent that has not yet shown who it is.
-const STRANGER_FRAME_MAX: usize = 64 << 10;
+const UNAUTHENTICATED_FRAME_MAX: usize = 64 << 10;
 const FRAME_MAX: usize = 64 << 20;
 
 type Frames = Framed<Stream, LengthDelimitedCodec>;
@@ -50,8 +50,8 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Link<Tx, Rx> {
         Self::with_limit(stream, FRAME_MAX)
     }
 
-    pub(crate) fn with_stranger(stream: Stream) -> Self {
-        Self::with_limit(stream, STRANGER_FRAME_MAX)
+    pub(crate) fn unauthenticated(stream: Stream) -> Self {
+        Self::with_limit(stream, UNAUTHENTICATED_FRAME_MAX)
     }
 
     fn with_limit(stream: Stream, limit: usize) -> Self {

@@ -64,10 +64,10 @@ pub struct LogLine {
 
 impl LogLine {
     /// With its newline. No message can pass for a second entry, or act on a terminal.
-    pub fn render(&self, wanted: LogFilter) -> String {
+    pub fn render(&self, filter: LogFilter) -> String {
         let Self { time, level, module, file, line, message } = self;
-        let location = wanted.location.then(|| format!("{file}:{line}"));
-        if wanted.json {
+        let location = filter.location.then(|| format!("{file}:{line}"));
+        if filter.json {
             let mut entry =
                 serde_json::json!({ "@timestamp": time, "@level": level, "@module": module, "@message": message });
             if let Some(location) = location {
@@ -100,29 +100,29 @@ pub fn publish(line: LogLine) {
 }
 
 pub struct LogTap {
-    wanted: LogFilter,
+    filter: LogFilter,
     lines: broadcast::Receiver<LogLine>,
     missed: u64,
 }
 
 impl LogTap {
-    pub fn open(wanted: LogFilter) -> Self {
+    pub fn open(filter: LogFilter) -> Self {
         let lines = LINES.subscribe();
-        LISTENERS[wanted.level as usize].fetch_add(1, Ordering::Relaxed);
-        Self { wanted, lines, missed: 0 }
+        LISTENERS[filter.level as usize].fetch_add(1, Ordering::Relaxed);
+        Self { filter, lines, missed: 0 }
     }
 
     /// The next line, after a warning if some were missed. Cancelling this loses nothing.
     pub async fn next(&mut self) -> String {
         loop {
             match self.lines.recv().await {
-                Ok(line) if line.level < self.wanted.level => {}
-                Ok(line) if self.missed == 0 => return line.render(self.wanted),
+                Ok(line) if line.level < self.filter.level => {}
+                Ok(line) if self.missed == 0 => return line.render(self.filter),
                 Ok(line) => {
                     let message = format!("this monitor fell behind, and missed {} lines", self.missed);
                     self.missed = 0;
                     let warning = LogLine { level: Level::Warn, message, ..line.clone() };
-                    return warning.render(self.wanted) + &line.render(self.wanted);
+                    return warning.render(self.filter) + &line.render(self.filter);
                 }
                 Err(RecvError::Lagged(missed)) => self.missed += missed,
                 Err(RecvError::Closed) => std::future::pending().await,
@@ -133,7 +133,7 @@ impl LogTap {
 
 impl Drop for LogTap {
     fn drop(&mut self) {
-        LISTENERS[self.wanted.level as usize].fetch_sub(1, Ordering::Relaxed);
+        LISTENERS[self.filter.level as usize].fetch_sub(1, Ordering::Relaxed);
     }
 }
 

@@ -18,7 +18,7 @@ use crate::authority::Role;
 use crate::net::Stream;
 
 /// What a TLS handshake has established.
-pub(crate) struct Secured {
+pub(crate) struct TlsSession {
     pub(crate) stream: Stream,
     pub(crate) chain: Vec<CertificateDer<'static>>,
     /// The same at both ends, and different in every session: a relay in the middle cannot make it match.
@@ -35,7 +35,7 @@ pub(crate) fn algorithms() -> WebPkiSupportedAlgorithms {
     provider().signature_verification_algorithms
 }
 
-pub(crate) async fn connect(stream: Stream, identity: &Arc<Identity>) -> io::Result<Secured> {
+pub(crate) async fn connect(stream: Stream, identity: &Arc<Identity>) -> io::Result<TlsSession> {
     // The provider's first choice, P-384, costs more than all the rest of a handshake, and is stronger than the keys.
     let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
     let provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider()) };
@@ -43,38 +43,40 @@ pub(crate) async fn connect(stream: Stream, identity: &Arc<Identity>) -> io::Res
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(HoldsItsKey))
+        .with_custom_certificate_verifier(Arc::new(KeyPossessionVerifier))
         .with_client_cert_resolver(identity.clone());
     config.resumption = rustls::client::Resumption::disabled();
     let name = ServerName::try_from(Role::Server.name()).map_err(io::Error::other)?;
     let stream = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
-    let (chain, binding) = facts(stream.get_ref().1)?;
-    Ok(Secured { stream: Box::new(stream), chain, binding })
+    let (chain, binding) = peer_chain_and_binding(stream.get_ref().1)?;
+    Ok(TlsSession { stream: Box::new(stream), chain, binding })
 }
 
-pub(crate) async fn accept(stream: Stream, identity: &Arc<Identity>) -> io::Result<Secured> {
+pub(crate) async fn accept(stream: Stream, identity: &Arc<Identity>) -> io::Result<TlsSession> {
     let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
-        .with_client_cert_verifier(Arc::new(HoldsItsKey))
+        .with_client_cert_verifier(Arc::new(KeyPossessionVerifier))
         .with_cert_resolver(identity.clone());
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     let stream = tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
-    let (chain, binding) = facts(stream.get_ref().1)?;
-    Ok(Secured { stream: Box::new(stream), chain, binding })
+    let (chain, binding) = peer_chain_and_binding(stream.get_ref().1)?;
+    Ok(TlsSession { stream: Box::new(stream), chain, binding })
 }
 
-fn facts<Side>(session: &ConnectionCommon<Side>) -> io::Result<(Vec<CertificateDer<'static>>, [u8; 32])> {
+fn peer_chain_and_binding<Side>(
+    session: &ConnectionCommon<Side>,
+) -> io::Result<(Vec<CertificateDer<'static>>, [u8; 32])> {
     let binding =
         session.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", None).map_err(io::Error::other)?;
     Ok((session.peer_certificates().unwrap_or_default().to_vec(), binding))
 }
 
 #[derive(Debug)]
-struct HoldsItsKey;
+struct KeyPossessionVerifier;
 
-type Verdict<T> = Result<T, Error>;
+type VerifyResult<T> = Result<T, Error>;
 
 /// The part that the verifiers of both sides share.
 macro_rules! checks_signatures {
@@ -84,7 +86,7 @@ macro_rules! checks_signatures {
             _: &[u8],
             _: &CertificateDer<'_>,
             _: &DigitallySignedStruct,
-        ) -> Verdict<HandshakeSignatureValid> {
+        ) -> VerifyResult<HandshakeSignatureValid> {
             Err(rustls::PeerIncompatible::Tls12NotOffered.into())
         }
 
@@ -93,7 +95,7 @@ macro_rules! checks_signatures {
             message: &[u8],
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
-        ) -> Verdict<HandshakeSignatureValid> {
+        ) -> VerifyResult<HandshakeSignatureValid> {
             rustls::crypto::verify_tls13_signature(message, certificate, signature, &algorithms())
         }
 
@@ -103,7 +105,7 @@ macro_rules! checks_signatures {
     };
 }
 
-impl ServerCertVerifier for HoldsItsKey {
+impl ServerCertVerifier for KeyPossessionVerifier {
     checks_signatures!();
 
     fn verify_server_cert(
@@ -113,12 +115,12 @@ impl ServerCertVerifier for HoldsItsKey {
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> VerifyResult<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 }
 
-impl ClientCertVerifier for HoldsItsKey {
+impl ClientCertVerifier for KeyPossessionVerifier {
     checks_signatures!();
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
@@ -130,7 +132,7 @@ impl ClientCertVerifier for HoldsItsKey {
         _: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: UnixTime,
-    ) -> Verdict<ClientCertVerified> {
+    ) -> VerifyResult<ClientCertVerified> {
         Ok(ClientCertVerified::assertion())
     }
 }

@@ -14,38 +14,30 @@
 //! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start. The
 //! `explainer` answers `why` and `job plan` from a snapshot, with the same code and an index of its own.
 
-mod agenda;
-mod backlog;
+mod affinities;
+mod claims;
 mod cluster;
-mod data;
-mod demand;
 mod deployment;
-mod dice;
-mod drain;
 mod explain;
 mod explainer;
+mod ids;
 mod launcher;
 mod pass;
 mod peers;
 mod place;
 mod preview;
 mod profile;
-mod recall;
-mod rollout;
+mod queue;
+mod reconcile;
+mod resources;
 mod rules;
 mod scheduler;
-mod shortage;
-mod survey;
-mod tally;
 #[cfg(test)]
 mod tests;
-mod units;
+mod unplaced;
 mod volume_moves;
-mod volume_waiters;
-mod waiting;
-mod waking;
 
-pub use data::{data_not_arrived, data_staying_on};
+pub use claims::{data_not_arrived, data_staying_on};
 pub use explain::reported;
 pub use explainer::Explainer;
 pub use launcher::unmet;

@@ -6,104 +6,120 @@
 use drover_model::deployment::DeploymentUpdate;
 use drover_model::plan::Plan;
 
-use crate::backlog::backlog;
 use crate::cluster::Cluster;
 use crate::deployment;
-use crate::dice::Dice;
-use crate::drain;
-use crate::place::Draft;
-use crate::recall::Recall;
-use crate::rollout::{Pace, place_group, system_stops};
-use crate::shortage::Shortage;
-use crate::survey::{Subject, Survey};
+use crate::ids::SeededIds;
+use crate::place::PlanBuilder;
+use crate::place::{Pace, place_group, system_stops};
+use crate::queue::BlockedOn;
+use crate::queue::RequeuePolicy;
+use crate::reconcile::drain;
+use crate::reconcile::{JobContext, Reconciler};
+use crate::unplaced::FailedPlacements;
+use crate::unplaced::remaining_backlog;
 use crate::volume_moves;
-use crate::waiting::Need;
 
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct PassResult {
     /// `None` if nothing is to change. After a plan without its `rest`, the job needs another pass.
     pub(crate) plan: Option<Plan>,
-    pub(crate) recall: Recall,
+    pub(crate) requeue: RequeuePolicy,
     /// What its waiting copies wait for.
-    pub(crate) needs: Vec<Need>,
+    pub(crate) blocked_on: Vec<BlockedOn>,
 }
 
-pub(crate) fn pass<'a>(subject: &Subject<'a>, cluster: &'a mut Cluster, dice: &'a mut Dice, pace: Pace) -> Outcome {
-    let surveys = subject.surveys(cluster);
-    let mut recall = Recall::default();
-    surveys.iter().for_each(|survey| recall.merge(survey.recall));
+pub(crate) fn pass<'a>(
+    ctx: &JobContext<'a>,
+    cluster: &'a mut Cluster,
+    ids: &'a mut SeededIds,
+    pace: Pace,
+) -> PassResult {
+    let reconcilers = ctx.reconcile(cluster);
+    let mut requeue = RequeuePolicy::default();
+    reconcilers.iter().for_each(|reconciler| requeue.merge(reconciler.requeue));
     if pace == Pace::AllAtOnce {
-        return tend_copies(subject, &surveys, cluster, dice, pace, recall);
+        return plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue);
     }
-    let empty = || Plan::empty(subject.key.clone(), subject.record.current.revision());
-    let mut step = deployment::next_step(subject, &surveys, cluster, dice, &mut recall);
-    let mut outcome = match step.as_ref().is_some_and(deployment::stands_alone) {
-        true => Outcome::default(),
-        false => tend_copies(subject, &surveys, cluster, dice, pace, recall),
+    let empty = || Plan::empty(ctx.key.clone(), ctx.record.current.revision());
+    let mut step = deployment::next_step(ctx, &reconcilers, cluster, ids, &mut requeue);
+    let mut result = match step.as_ref().is_some_and(deployment::needs_own_plan) {
+        true => PassResult::default(),
+        false => plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue),
     };
-    let is_settled = outcome.plan.as_ref().is_none_or(|plan| plan.backlog.is_some() && plan.place.is_empty());
-    if step.is_none() && is_settled && deployment::is_complete(subject, &surveys) {
+    let is_settled = result.plan.as_ref().is_none_or(|plan| plan.backlog.is_some() && plan.place.is_empty());
+    if step.is_none() && is_settled && deployment::is_complete(ctx, &reconcilers) {
         step = Some(DeploymentUpdate::Succeed);
     }
-    let has_placed = outcome.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
-    deployment::keep_watch(subject, step.as_ref(), has_placed, &mut outcome.recall);
+    let has_placed = result.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
+    deployment::schedule_next_pass(ctx, step.as_ref(), has_placed, &mut result.requeue);
     if let Some(step) = step {
         // With nothing to stop or place, what is on record as left to do still stands.
-        let rest = || (!deployment::stands_alone(&step)).then(|| subject.record.backlog.clone());
-        let plan = outcome.plan.take().unwrap_or_else(|| Plan { backlog: rest(), ..empty() });
-        outcome.plan = Some(Plan { step: Some(Box::new(step)), ..plan });
+        let backlog = || (!deployment::needs_own_plan(&step)).then(|| ctx.record.backlog.clone());
+        let plan = result.plan.take().unwrap_or_else(|| Plan { backlog: backlog(), ..empty() });
+        result.plan = Some(Plan { step: Some(Box::new(step)), ..plan });
     }
-    outcome
+    result
 }
 
-fn tend_copies<'a>(
-    subject: &Subject<'a>,
-    surveys: &[Survey<'a>],
+fn plan_allocs<'a>(
+    ctx: &JobContext<'a>,
+    reconcilers: &[Reconciler<'a>],
     cluster: &'a mut Cluster,
-    dice: &'a mut Dice,
+    ids: &'a mut SeededIds,
     pace: Pace,
-    mut recall: Recall,
-) -> Outcome {
-    let mut draft = Draft::new(subject, cluster, dice);
+    mut requeue: RequeuePolicy,
+) -> PassResult {
+    let mut builder = PlanBuilder::new(ctx, cluster, ids);
 
-    let stops: Vec<_> = surveys.iter().flat_map(|survey| system_stops(subject, survey, pace, &mut recall)).collect();
-    let drained = drain::stops(subject, surveys, draft.cluster, &mut recall);
-    let restarts: Vec<_> = surveys.iter().flat_map(|survey| survey.restarts(subject, &mut recall)).collect();
-    let edits = surveys.iter().flat_map(|survey| match pace {
-        Pace::Rolling => survey.due_edits(subject, &mut recall),
-        Pace::AllAtOnce => survey.all_edits(),
+    let stops: Vec<_> =
+        reconcilers.iter().flat_map(|reconciler| system_stops(ctx, reconciler, pace, &mut requeue)).collect();
+    let drained = drain::stops(ctx, reconcilers, builder.cluster, &mut requeue);
+    let restarts: Vec<_> = reconcilers.iter().flat_map(|reconciler| reconciler.restarts(ctx, &mut requeue)).collect();
+    let edits = reconcilers.iter().flat_map(|reconciler| match pace {
+        Pace::Rolling => reconciler.due_in_place_updates(ctx, &mut requeue),
+        Pace::AllAtOnce => reconciler.all_in_place_updates(),
     });
     let edits: Vec<_> = edits.collect();
-    let chores = surveys.iter().flat_map(|survey| survey.chores.iter().copied()).chain(subject.releases(&mut recall));
-    for chore in subject.strays().chain(chores).chain(stops).chain(drained).chain(restarts).chain(edits) {
-        if draft.is_full() {
+    let actions =
+        reconcilers.iter().flat_map(|reconciler| reconciler.actions.iter().copied()).chain(ctx.releases(&mut requeue));
+    for action in ctx.stops_for_removed_groups().chain(actions).chain(stops).chain(drained).chain(restarts).chain(edits)
+    {
+        if builder.is_full() {
             break;
         }
-        draft.add_chore(chore);
+        builder.add_action(action);
     }
-    if !draft.is_empty() {
-        return Outcome { plan: Some(draft.finish()), ..Outcome::default() };
+    if !builder.is_empty() {
+        return PassResult { plan: Some(builder.finish()), ..PassResult::default() };
     }
 
     let left: Vec<_> =
-        surveys.iter().map(|survey| place_group(subject, survey, &mut draft, pace, &mut recall)).collect();
+        reconcilers.iter().map(|reconciler| place_group(ctx, reconciler, &mut builder, pace, &mut requeue)).collect();
     // The room that this plan frees may be enough for a copy that found none earlier in it.
-    if draft.is_full() || draft.frees_room() && left.iter().any(|wants| !wants.is_empty()) {
-        return Outcome { plan: Some(draft.finish()), ..Outcome::default() };
+    if builder.is_full() || builder.frees_resources() && left.iter().any(|requests| !requests.is_empty()) {
+        return PassResult { plan: Some(builder.finish()), ..PassResult::default() };
     }
-    draft.release_set_aside();
-    let mut shortages: Vec<_> =
-        surveys.iter().zip(left).filter_map(|(survey, wants)| Shortage::new(subject, survey, wants, &draft)).collect();
-    for shortage in &shortages {
-        volume_moves::order_for_drains(subject, shortage, &mut draft);
-        let disk_waits = shortage.wants.iter().filter_map(|want| shortage.site.storage.disk_wait_end(subject, want));
-        let fence_end = shortage.site.storage.next_fence_end(subject, draft.cluster, &shortage.wants);
-        disk_waits.chain(fence_end).for_each(|until| recall.by(until));
+    builder.release_held();
+    let mut failed_groups: Vec<_> = reconcilers
+        .iter()
+        .zip(left)
+        .filter_map(|(reconciler, requests)| FailedPlacements::new(ctx, reconciler, requests, &builder))
+        .collect();
+    for failed in &failed_groups {
+        volume_moves::order_for_drains(ctx, failed, &mut builder);
+        let disk_waits =
+            failed.requests.iter().filter_map(|request| failed.candidates.storage.disk_wait_end(ctx, request));
+        let fence_end = failed.candidates.storage.next_fence_end(ctx, builder.cluster, &failed.requests);
+        disk_waits.chain(fence_end).for_each(|until| requeue.no_later_than(until));
     }
-    let rest = backlog(subject, surveys, &mut shortages, &mut draft);
-    shortages.iter().filter_map(|shortage| shortage.site.forgiven_at).for_each(|at| recall.by(at));
-    let claim = rest.as_ref().unwrap_or(&subject.record.backlog).claim;
-    let needs = shortages.iter().map(|shortage| shortage.need(subject, draft.cluster, claim.is_some())).collect();
-    let plan = draft.finish();
-    Outcome { plan: rest.map(|rest| Plan { backlog: Some(rest), ..plan }), recall, needs }
+    let backlog = remaining_backlog(ctx, reconcilers, &mut failed_groups, &mut builder);
+    failed_groups
+        .iter()
+        .filter_map(|failed| failed.candidates.refusal_expires_at)
+        .for_each(|at| requeue.no_later_than(at));
+    let claim = backlog.as_ref().unwrap_or(&ctx.record.backlog).claim;
+    let blocked_on =
+        failed_groups.iter().map(|failed| failed.blocked_on(ctx, builder.cluster, claim.is_some())).collect();
+    let plan = builder.finish();
+    PassResult { plan: backlog.map(|backlog| Plan { backlog: Some(backlog), ..plan }), requeue, blocked_on }
 }

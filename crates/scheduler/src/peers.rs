@@ -11,22 +11,22 @@ use drover_state::{JobRecord, State};
 /// The rules of every job that is not stopped.
 #[derive(Default)]
 pub(crate) struct Peers {
-    pub(crate) beside: Relation,
-    pub(crate) away_from: Relation,
-    pub(crate) replaces: Relation,
+    pub(crate) beside: PeerIndex,
+    pub(crate) away_from: PeerIndex,
+    pub(crate) replaces: PeerIndex,
 }
 
 impl Peers {
-    pub(crate) fn renew(&mut self, key: &JobKey, record: Option<&JobRecord>) {
+    pub(crate) fn update(&mut self, key: &JobKey, record: Option<&JobRecord>) {
         let job = record.filter(|record| !record.current.stopped).map(JobRecord::job);
-        self.beside.renew(key, job.map(|job| links(job, Operator::Beside)).unwrap_or_default());
-        self.away_from.renew(key, job.map(|job| links(job, Operator::AwayFrom)).unwrap_or_default());
+        self.beside.update(key, job.map(|job| links(job, Operator::Beside)).unwrap_or_default());
+        self.away_from.update(key, job.map(|job| links(job, Operator::AwayFrom)).unwrap_or_default());
         let replaced = job.into_iter().flat_map(|job| &job.unit).flat_map(|unit| &unit.replaces);
-        self.replaces.renew(key, replaced.map(|glob| Link { group: 0, peer: Glob::new(glob) }).collect());
+        self.replaces.update(key, replaced.map(|glob| PeerRule { group: 0, peer: Glob::new(glob) }).collect());
     }
 
     /// The jobs that the `away_from` rules of `job` name.
-    pub(crate) fn shunned_by<'a>(&'a self, state: &'a State, job: &'a JobKey) -> impl Iterator<Item = &'a JobKey> {
+    pub(crate) fn excluded_jobs<'a>(&'a self, state: &'a State, job: &'a JobKey) -> impl Iterator<Item = &'a JobKey> {
         self.away_from.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)).map(|(other, _)| other)
     }
 
@@ -36,22 +36,22 @@ impl Peers {
 }
 
 /// One group's rule about other jobs.
-pub(crate) struct Link {
+pub(crate) struct PeerRule {
     pub(crate) group: usize,
     pub(crate) peer: Glob,
 }
 
 #[derive(Default)]
-pub(crate) struct Relation {
-    links: BTreeMap<JobKey, Vec<Link>>,
+pub(crate) struct PeerIndex {
+    links: BTreeMap<JobKey, Vec<PeerRule>>,
     /// The jobs with a link to each plain name.
     to_name: BTreeMap<JobKey, BTreeSet<JobKey>>,
     /// The jobs with a link to each glob, which stands in for the id.
     to_glob: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
 
-impl Relation {
-    fn renew(&mut self, job: &JobKey, links: Vec<Link>) {
+impl PeerIndex {
+    fn update(&mut self, job: &JobKey, links: Vec<PeerRule>) {
         for link in self.links.remove(job).unwrap_or_default() {
             let (index, peer) = self.index_for(job, &link);
             if index.get_mut(&peer).is_some_and(|jobs| jobs.remove(job) && jobs.is_empty()) {
@@ -67,12 +67,12 @@ impl Relation {
         }
     }
 
-    fn index_for(&mut self, job: &JobKey, link: &Link) -> (&mut BTreeMap<JobKey, BTreeSet<JobKey>>, JobKey) {
+    fn index_for(&mut self, job: &JobKey, link: &PeerRule) -> (&mut BTreeMap<JobKey, BTreeSet<JobKey>>, JobKey) {
         let index = if is_plain(&link.peer) { &mut self.to_name } else { &mut self.to_glob };
         (index, JobKey::new(&job.namespace, link.peer.as_str()))
     }
 
-    pub(crate) fn links_of(&self, job: &JobKey) -> &[Link] {
+    pub(crate) fn links_of(&self, job: &JobKey) -> &[PeerRule] {
         self.links.get(job).map_or(&[], Vec::as_slice)
     }
 
@@ -84,14 +84,14 @@ impl Relation {
     }
 }
 
-fn links(job: &Job, operator: Operator) -> Vec<Link> {
+fn links(job: &Job, operator: Operator) -> Vec<PeerRule> {
     let of_group = |group: usize| {
         let of_tasks = job.groups[group].tasks.iter().flat_map(|task| &task.constraints);
         let written = job.constraints.iter().chain(&job.groups[group].constraints).chain(of_tasks);
         written.filter(move |constraint| constraint.operator == operator).filter_map(move |constraint| match constraint
             .rule()
         {
-            Ok(Rule::Beside(peer) | Rule::AwayFrom(peer)) => Some(Link { group, peer }),
+            Ok(Rule::Beside(peer) | Rule::AwayFrom(peer)) => Some(PeerRule { group, peer }),
             _ => None,
         })
     };
@@ -136,7 +136,7 @@ pub fn admit(state: &State, job: &Job) -> Result<(), BesideCycle> {
     let mut reached_from: BTreeMap<&JobKey, &JobKey> = BTreeMap::new();
     let mut queue = VecDeque::from([(&key, job)]);
     while let Some((at, follower)) = queue.pop_front() {
-        for Link { peer, .. } in links(follower, Operator::Beside) {
+        for PeerRule { peer, .. } in links(follower, Operator::Beside) {
             // A glob that happens to cover its own job means the others.
             if peer.matches(&key.id) && (*at != key || is_plain(&peer)) {
                 let back = std::iter::successors(Some(at), |job| reached_from.get(job).copied());

@@ -11,12 +11,12 @@ use drover_model::version::{JobVersion, Revision, Submission};
 use drover_model::{AllocId, EvalId, Timestamp};
 use drover_state::{Command, Rejection, State};
 
-use crate::Explainer;
+use crate::cluster::SnapshotIndex;
 use crate::deployment::canaries_wanted;
-use crate::dice::Dice;
+use crate::ids::SeededIds;
 use crate::pass::pass;
-use crate::rollout::Pace;
-use crate::survey::Subject;
+use crate::place::Pace;
+use crate::reconcile::JobContext;
 
 /// For how many allocations a preview names the paths that they leave behind.
 const PATHS_LEFT_MAX: usize = 20;
@@ -49,7 +49,7 @@ pub struct Updates {
 }
 
 pub(crate) fn preview(
-    explainer: &mut Explainer,
+    index: &mut SnapshotIndex,
     state: &State,
     job: &Arc<Job>,
     source: Option<Arc<Submission>>,
@@ -57,21 +57,21 @@ pub(crate) fn preview(
     now: Timestamp,
 ) -> Result<Preview, Rejection> {
     let key = job.key();
-    let mut trial = state.clone();
-    trial.apply(now, &state.submission(job.clone(), source.clone(), None, redeploy, EvalId::default()))?;
-    if trial.job(&key).is_some_and(|record| record.current.is_parent()) {
+    let mut scratch = state.clone();
+    scratch.apply(now, &state.submission(job.clone(), source.clone(), None, redeploy, EvalId::default()))?;
+    if scratch.job(&key).is_some_and(|record| record.current.is_parent()) {
         // It places nothing itself, so what matters is whether a run would fit. No real job's id has a space.
         let run = Job { id: format!("{}/a run", job.id), periodic: None, parameterized: None, ..Job::clone(job) };
-        let Preview { groups, unplaced, .. } = preview(explainer, &trial, &Arc::new(run), source, false, now)?;
+        let Preview { groups, unplaced, .. } = preview(index, &scratch, &Arc::new(run), source, false, now)?;
         let groups = groups.into_keys().map(|name| (name, Updates::default())).collect();
         return Ok(Preview { groups, unplaced, ..Preview::default() });
     }
     // It shows what happens once the jobs that it comes after allow it.
-    while trial.job(&key).is_some_and(|record| record.gate.is_some()) {
-        trial.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
+    while scratch.job(&key).is_some_and(|record| record.gate.is_some()) {
+        scratch.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
     }
-    let mut dice = Dice::new(0, trial.index());
-    let mut reckoning = Reckoning {
+    let mut ids = SeededIds::new(0, scratch.index());
+    let mut builder = PreviewBuilder {
         before: state,
         job,
         redeploy,
@@ -79,25 +79,25 @@ pub(crate) fn preview(
         touched: BTreeSet::new(),
         edited: BTreeMap::new(),
     };
-    let subject = Subject::new(&trial, &key, now).filter(|subject| subject.deployment().is_none());
-    for (name, canaries) in subject.iter().flat_map(|subject| canaries_wanted(subject, explainer.index(&trial))) {
-        reckoning.group(&name).canary = canaries;
+    let ctx = JobContext::new(&scratch, &key, now).filter(|ctx| ctx.deployment().is_none());
+    for (name, canaries) in ctx.iter().flat_map(|ctx| canaries_wanted(ctx, index.of(&scratch))) {
+        builder.group(&name).canary = canaries;
     }
-    while let Some(plan) = Subject::new(&trial, &key, now)
-        .map(|subject| Subject { assumes_stops: true, ..subject })
-        .and_then(|subject| pass(&subject, explainer.index(&trial), &mut dice, Pace::AllAtOnce).plan)
+    while let Some(plan) = JobContext::new(&scratch, &key, now)
+        .map(|ctx| JobContext { assumes_stops: true, ..ctx })
+        .and_then(|ctx| pass(&ctx, index.of(&scratch), &mut ids, Pace::AllAtOnce).plan)
     {
-        reckoning.add(&plan);
-        if let Some(rest) = plan.backlog {
-            reckoning.preview.unplaced = rest.unplaced;
+        builder.add(&plan);
+        if let Some(backlog) = plan.backlog {
+            builder.preview.unplaced = backlog.unplaced;
             break;
         }
-        trial.apply(now, &Command::Plan(plan))?;
+        scratch.apply(now, &Command::Plan(plan))?;
     }
-    Ok(reckoning.finish(&trial))
+    Ok(builder.finish(&scratch))
 }
 
-struct Reckoning<'a> {
+struct PreviewBuilder<'a> {
     before: &'a State,
     job: &'a Job,
     redeploy: bool,
@@ -107,7 +107,7 @@ struct Reckoning<'a> {
     edited: BTreeMap<(Revision, Arc<str>), bool>,
 }
 
-impl Reckoning<'_> {
+impl PreviewBuilder<'_> {
     fn group(&mut self, name: &Arc<str>) -> &mut Updates {
         self.preview.groups.entry(name.clone()).or_default()
     }
@@ -121,7 +121,7 @@ impl Reckoning<'_> {
             let left =
                 new.previous.and_then(|id| before.alloc(id)).filter(|it| it.node != new.node && it.has_started());
             if let Some(left) = left.filter(|_| self.preview.paths_left.len() < PATHS_LEFT_MAX) {
-                self.preview.paths_left.extend(crate::data::paths_left(before, left));
+                self.preview.paths_left.extend(crate::claims::paths_left(before, left));
             }
             let previous = new.previous.and_then(|id| before.alloc(id)).filter(|alloc| alloc.is_live());
             let replaced = previous.filter(|alloc| !self.touched.contains(&alloc.id) || stops.contains_key(&alloc.id));
@@ -164,17 +164,17 @@ impl Reckoning<'_> {
     }
 
     /// `trial` is the state in which every edit in place has been made.
-    fn finish(mut self, trial: &State) -> Preview {
+    fn finish(mut self, scratch: &State) -> Preview {
         let key = self.job.key();
-        let current = trial.job(&key).map(|record| record.current.revision());
+        let current = scratch.job(&key).map(|record| record.current.revision());
         let mut waiting: BTreeMap<_, _> =
             self.preview.unplaced.iter().map(|it| (it.group.clone(), it.copies)).collect();
         let live = self.before.allocs_of_job(&key).filter(|alloc| alloc.is_live() && !self.touched.contains(&alloc.id));
         for alloc in live.collect::<Vec<_>>() {
-            let outdated = trial.alloc(alloc.id).map(|alloc| alloc.revision) != current;
-            match waiting.get_mut(&alloc.group).filter(|copies| outdated && **copies > 0) {
-                Some(copies) => {
-                    *copies -= 1;
+            let outdated = scratch.alloc(alloc.id).map(|alloc| alloc.revision) != current;
+            match waiting.get_mut(&alloc.group).filter(|count| outdated && **count > 0) {
+                Some(count) => {
+                    *count -= 1;
                     self.group(&alloc.group).destructive += 1;
                 }
                 None => self.group(&alloc.group).ignore += 1,

@@ -1,6 +1,6 @@
 //! The hard rules of one group, gathered from its job, each with the line that makes it.
 
-use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as Written, Selector, SourceLine, Target};
+use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as ParsedRule, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
 use drover_model::privilege::Privilege;
 use drover_model::reason::{Condition, Requirement};
@@ -9,24 +9,24 @@ use drover_model::version::JobVersion;
 use drover_model::volume::VolumeRequest;
 use drover_model::{ALL_POOL, Format};
 
-use crate::profile::Profile;
+use crate::profile::NodeProfile;
 
 /// How much of a user's or a node's text a reason repeats. Reasons are stored, so they must stay small.
-const QUOTE_MAX: usize = 200;
+const TEXT_MAX: usize = 200;
 /// The rule that keeps a job off nodes of a release that would misread it.
 pub(crate) const UPGRADED: &str = "a node whose drover has been upgraded";
 
 pub(crate) struct Rule {
     pub(crate) condition: Condition,
-    pub(crate) test: Test,
+    pub(crate) test: RuleTest,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Test {
+pub(crate) enum RuleTest {
     Filter(Filter),
     Beside(Glob),
     AwayFrom(Glob),
-    Limit(Limit),
+    DistinctLimit(DistinctLimit),
 }
 
 /// A test of a node's description alone.
@@ -45,12 +45,12 @@ pub(crate) enum Filter {
 
 /// `distinct_hosts` or `distinct_property`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Limit {
+pub(crate) struct DistinctLimit {
     /// Whether the copies of the job's other groups count too.
     pub(crate) whole_job: bool,
     /// `None` counts by node.
     pub(crate) per: Option<Target>,
-    pub(crate) most: u32,
+    pub(crate) max: u32,
 }
 
 /// The rules of the group at `position`.
@@ -63,13 +63,13 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         }
     };
     let pool = Filter::Pool(job.node_pool.clone());
-    add(FieldPath::root().field("NodePool"), Requirement::Pool(job.node_pool.clone()), Test::Filter(pool));
+    add(FieldPath::root().field("NodePool"), Requirement::Pool(job.node_pool.clone()), RuleTest::Filter(pool));
     let datacenters = Filter::Datacenters(job.datacenters.iter().map(|name| Glob::new(name)).collect());
     let requirement = Requirement::Datacenters(job.datacenters.clone());
-    add(FieldPath::root().field("Datacenters"), requirement, Test::Filter(datacenters));
+    add(FieldPath::root().field("Datacenters"), requirement, RuleTest::Filter(datacenters));
     for (index, (path, constraint)) in job.constraints_of(position).into_iter().enumerate() {
         let (text, test) = read(constraint, index < job.constraints.len());
-        add(path, Requirement::Constraint(quoted(&text)), test);
+        add(path, Requirement::Constraint(truncated(&text)), test);
     }
     for (path, task) in FieldPath::group(position).each("Tasks", &job.groups[position].tasks) {
         let driver = Filter::Driver(task.driver.clone());
@@ -77,32 +77,32 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
             Some(directive) => Requirement::Constraint(format!("systemd, for {directive}")),
             None => Requirement::Driver(task.driver.clone()),
         };
-        add(path.field("Driver"), requirement, Test::Filter(driver));
-        for (key, permit) in task.privileges() {
-            let filter = Filter::Permit(task.driver.clone(), permit.clone());
-            let requirement = Requirement::Permit { driver: task.driver.clone(), permit };
-            add(path.field("Config").field(key), requirement, Test::Filter(filter));
+        add(path.field("Driver"), requirement, RuleTest::Filter(driver));
+        for (key, privilege) in task.privileges() {
+            let filter = Filter::Permit(task.driver.clone(), privilege.clone());
+            let requirement = Requirement::Permit { driver: task.driver.clone(), permit: privilege };
+            add(path.field("Config").field(key), requirement, RuleTest::Filter(filter));
         }
     }
     let (group, path) = (&job.groups[position], FieldPath::group(position));
     if let Some(mode) = group.own_network().map(|network| &network.mode) {
         let path = path.field("Networks").index(0).field("Mode");
-        add(path, Requirement::Network(quoted(mode)), Test::Filter(Filter::Network(mode.clone())));
+        add(path, Requirement::Network(truncated(mode)), RuleTest::Filter(Filter::Network(mode.clone())));
     }
     for (name, volume) in group.volumes.iter().filter(|(_, volume)| !volume.per_alloc) {
         let request = volume.request(&job.namespace, 0);
         add(
             path.field("Volumes").field(name),
             Requirement::Volume(request.clone()),
-            Test::Filter(Filter::Volume(request)),
+            RuleTest::Filter(Filter::Volume(request)),
         );
     }
     if job.node_format() > Format::One {
         let requirement = Requirement::Constraint(UPGRADED.into());
-        add(path.clone(), requirement, Test::Filter(Filter::Reads(job.node_format())));
+        add(path.clone(), requirement, RuleTest::Filter(Filter::Reads(job.node_format())));
     }
     if let Some(path) = consul_service(version, position) {
-        add(path, Requirement::Consul, Test::Filter(Filter::Consul));
+        add(path, Requirement::Consul, RuleTest::Filter(Filter::Consul));
     }
     rules
 }
@@ -120,30 +120,32 @@ pub(crate) fn locate(version: &JobVersion, path: &FieldPath) -> Option<SourceLin
 }
 
 /// `text`, cut short if it is long.
-pub(crate) fn quoted(text: &str) -> String {
-    match text.char_indices().nth(QUOTE_MAX) {
+pub(crate) fn truncated(text: &str) -> String {
+    match text.char_indices().nth(TEXT_MAX) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }
 }
 
-fn read(constraint: &Constraint, whole_job: bool) -> (String, Test) {
+fn read(constraint: &Constraint, whole_job: bool) -> (String, RuleTest) {
     match constraint.rule() {
-        Ok(Written::Select(selector)) => (selector.to_string(), Test::Filter(Filter::Select(selector))),
-        Ok(Written::DistinctHosts) => ("distinct_hosts".into(), Test::Limit(Limit { whole_job, per: None, most: 1 })),
-        Ok(Written::DistinctProperty { target, limit }) => (
+        Ok(ParsedRule::Select(selector)) => (selector.to_string(), RuleTest::Filter(Filter::Select(selector))),
+        Ok(ParsedRule::DistinctHosts) => {
+            ("distinct_hosts".into(), RuleTest::DistinctLimit(DistinctLimit { whole_job, per: None, max: 1 }))
+        }
+        Ok(ParsedRule::DistinctProperty { target, limit }) => (
             format!("at most {limit} for each {target}"),
-            Test::Limit(Limit { whole_job, per: Some(target), most: limit }),
+            RuleTest::DistinctLimit(DistinctLimit { whole_job, per: Some(target), max: limit }),
         ),
-        Ok(Written::Beside(peer)) => (format!("beside {:?}", peer.as_str()), Test::Beside(peer)),
-        Ok(Written::AwayFrom(peer)) => (format!("away_from {:?}", peer.as_str()), Test::AwayFrom(peer)),
+        Ok(ParsedRule::Beside(peer)) => (format!("beside {:?}", peer.as_str()), RuleTest::Beside(peer)),
+        Ok(ParsedRule::AwayFrom(peer)) => (format!("away_from {:?}", peer.as_str()), RuleTest::AwayFrom(peer)),
         Err(error) => {
-            (format!("a rule that cannot be read ({error})"), Test::Filter(Filter::Select(Selector::Any(vec![]))))
+            (format!("a rule that cannot be read ({error})"), RuleTest::Filter(Filter::Select(Selector::Any(vec![]))))
         }
     }
 }
 
-impl Test {
+impl RuleTest {
     /// The facts that it reads.
     pub(crate) fn targets(&self) -> Vec<Target> {
         match self {
@@ -151,7 +153,7 @@ impl Test {
             Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
             Self::Filter(Filter::Network(_) | Filter::Volume(_) | Filter::Reads(_)) => Vec::new(),
-            Self::Limit(limit) => limit.per.iter().cloned().collect(),
+            Self::DistinctLimit(limit) => limit.per.iter().cloned().collect(),
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..))
             | Self::Beside(_)
             | Self::AwayFrom(_) => Vec::new(),
@@ -160,25 +162,25 @@ impl Test {
 
     /// Whether `node`, which fails this test, is wrong for work that is there already. Attributes and the health of
     /// drivers come and go, so they gate new placements only.
-    pub(crate) fn displaces_from(&self, node: &Profile) -> bool {
+    pub(crate) fn displaces_from(&self, node: &NodeProfile) -> bool {
         match self {
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
             | Self::Filter(Filter::Reads(_))
-            | Self::Limit(Limit { per: Some(Target::Attr(_)), .. }) => false,
-            Self::Filter(Filter::Select(selector)) => whatever_attributes(selector, node) == Some(false),
+            | Self::DistinctLimit(DistinctLimit { per: Some(Target::Attr(_)), .. }) => false,
+            Self::Filter(Filter::Select(selector)) => matches_ignoring_attributes(selector, node) == Some(false),
             _ => true,
         }
     }
 }
 
 /// Whether `node` matches, if that does not depend on its attributes.
-fn whatever_attributes(selector: &Selector, node: &Profile) -> Option<bool> {
+fn matches_ignoring_attributes(selector: &Selector, node: &NodeProfile) -> Option<bool> {
     let decided_by = |parts: &[Selector], decisive: bool| {
-        let answers: Vec<_> = parts.iter().map(|part| whatever_attributes(part, node)).collect();
+        let answers: Vec<_> = parts.iter().map(|part| matches_ignoring_attributes(part, node)).collect();
         if answers.contains(&Some(decisive)) { Some(decisive) } else { (!answers.contains(&None)).then_some(!decisive) }
     };
     match selector {
-        Selector::Not(inner) => whatever_attributes(inner, node).map(|matches| !matches),
+        Selector::Not(inner) => matches_ignoring_attributes(inner, node).map(|matches| !matches),
         Selector::All(parts) => decided_by(parts, false),
         Selector::Any(parts) => decided_by(parts, true),
         term => {
@@ -188,13 +190,15 @@ fn whatever_attributes(selector: &Selector, node: &Profile) -> Option<bool> {
 }
 
 impl Filter {
-    pub(crate) fn admits(&self, node: &Profile) -> bool {
+    pub(crate) fn admits(&self, node: &NodeProfile) -> bool {
         let info = &node.info;
         match self {
             Self::Pool(pool) => pool == ALL_POOL || *pool == info.pool,
             Self::Datacenters(names) => names.iter().any(|name| name.matches(&info.datacenter)),
             Self::Driver(driver) => info.drivers.get(driver) == Some(&DriverHealth::Healthy),
-            Self::Permit(driver, permit) => info.privileges.get(driver).is_some_and(|granted| granted.contains(permit)),
+            Self::Permit(driver, privilege) => {
+                info.privileges.get(driver).is_some_and(|granted| granted.contains(privilege))
+            }
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
             Self::Volume(request) => request.on(info).is_ok(),
             Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),

@@ -11,41 +11,41 @@ use drover_model::plan::Plan;
 use drover_model::{Index, JobKey, NodeId, Timestamp, VolumeId};
 use drover_state::{Change, Command, JobRecord, State};
 
-use crate::agenda::Agenda;
-use crate::cluster::{Cluster, Rank, Slot};
-use crate::dice::Dice;
+use crate::cluster::{Cluster, QueueRank, Slot};
+use crate::ids::SeededIds;
 use crate::launcher::Launcher;
-use crate::pass::{Outcome, pass};
+use crate::pass::{PassResult, pass};
 use crate::peers::named;
-use crate::recall::Recall;
-use crate::rollout::Pace;
-use crate::survey::Subject;
-use crate::volume_waiters::VolumeWaiters;
-use crate::waiting::Waiting;
-use crate::waking::Waking;
+use crate::place::Pace;
+use crate::queue::BlockedJobs;
+use crate::queue::EvalQueue;
+use crate::queue::RequeuePolicy;
+use crate::queue::ResumeQueue;
+use crate::queue::VolumeWaiters;
+use crate::reconcile::JobContext;
 
 /// The same seed, commands and times always give the same plans.
 pub struct Scheduler {
     cluster: Cluster,
-    dice: Dice,
-    agenda: Agenda,
-    waiting: Waiting,
+    ids: SeededIds,
+    queue: EvalQueue,
+    blocked: BlockedJobs,
     volume_waiters: VolumeWaiters,
-    waking: Waking,
+    resume_queue: ResumeQueue,
     launcher: Launcher,
     system_jobs: BTreeSet<JobKey>,
     /// The claim that counted when the news was last taken in.
-    reservation: Option<(Rank, NodeId)>,
-    news: News,
+    reservation: Option<(QueueRank, NodeId)>,
+    pending: PendingChanges,
     paused: bool,
     /// The state's index when planning last began or went on, and the time of the first look since.
-    took_over: (Index, Option<Timestamp>),
-    looks: u64,
+    planning_since: (Index, Option<Timestamp>),
+    passes: u64,
 }
 
 /// What has happened since the last plan, gathered so that a burst is dealt with once.
 #[derive(Default)]
-struct News {
+struct PendingChanges {
     freed: BTreeSet<Slot>,
     changed: BTreeSet<Slot>,
     /// The jobs that came to or left some node, while any job has a rule about others.
@@ -58,22 +58,22 @@ impl Scheduler {
     pub fn new(state: &State, seed: u64) -> Self {
         let mut scheduler = Self {
             cluster: Cluster::new(state),
-            dice: Dice::new(seed, state.index()),
-            agenda: Agenda::default(),
-            waiting: Waiting::default(),
+            ids: SeededIds::new(seed, state.index()),
+            queue: EvalQueue::default(),
+            blocked: BlockedJobs::default(),
             volume_waiters: VolumeWaiters::default(),
-            waking: Waking::default(),
+            resume_queue: ResumeQueue::default(),
             launcher: Launcher::default(),
             system_jobs: BTreeSet::new(),
             reservation: None,
-            news: News::default(),
+            pending: PendingChanges::default(),
             paused: state.scheduler_config().paused,
-            took_over: (state.index(), None),
-            looks: 0,
+            planning_since: (state.index(), None),
+            passes: 0,
         };
         for (job, _) in state.jobs() {
             scheduler.job_changed(state, job);
-            scheduler.launcher.renew(state, job);
+            scheduler.launcher.update(state, job);
         }
         scheduler.launcher.find_purged_runs(state);
         scheduler
@@ -84,14 +84,14 @@ impl Scheduler {
         for change in changes {
             if let Change::Job(job) = change {
                 // Those that its old rules kept away may be free to come now.
-                self.wake_shunned(state, job);
+                self.wake_excluded(state, job);
             }
             self.cluster.observe(state, change);
             self.launcher.observe(state, change);
             match change {
                 Change::Job(job) => {
                     self.job_changed(state, job);
-                    self.wake_shunned(state, job);
+                    self.wake_excluded(state, job);
                 }
                 Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
                 Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
@@ -100,11 +100,11 @@ impl Scheduler {
                 Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
                 Change::SchedulerConfig => {
                     if self.paused {
-                        self.took_over = (state.index(), None);
+                        self.planning_since = (state.index(), None);
                     }
                     self.paused = state.scheduler_config().paused;
-                    let waiting = state.jobs().filter(|(job, _)| self.waiting.contains(job));
-                    waiting.for_each(|(job, _)| self.agenda.add(state, job));
+                    let blocked = state.jobs().filter(|(job, _)| self.blocked.contains(job));
+                    blocked.for_each(|(job, _)| self.queue.add(state, job));
                 }
             }
         }
@@ -112,22 +112,22 @@ impl Scheduler {
 
     /// The next launch or release, and when there is none the next plan.
     pub fn next_command(&mut self, state: &State, now: Timestamp) -> Option<Command> {
-        self.launcher.next(state, now, &mut self.dice).or_else(|| self.next_plan(state, now).map(Command::Plan))
+        self.launcher.next(state, now, &mut self.ids).or_else(|| self.next_plan(state, now).map(Command::Plan))
     }
 
     /// The next plan, if anything needs doing. It must be applied and observed before this is asked again.
     pub fn next_plan(&mut self, state: &State, now: Timestamp) -> Option<Plan> {
-        self.take_in_news(state);
+        self.process_changes(state);
         if self.paused {
             return None;
         }
-        self.took_over.1.get_or_insert(now);
-        self.agenda.ring(state, now);
-        self.waking.take_due(now).iter().for_each(|job| self.agenda.add(state, job));
+        self.planning_since.1.get_or_insert(now);
+        self.queue.fire_due(state, now);
+        self.resume_queue.take_due(now).iter().for_each(|job| self.queue.add(state, job));
         loop {
             let rank = self.next_job()?;
             if let Some(plan) = self.plan(state, &rank, now) {
-                self.launcher.stir(&plan.job);
+                self.launcher.mark_dirty(&plan.job);
                 return Some(plan);
             }
         }
@@ -135,48 +135,48 @@ impl Scheduler {
 
     /// When to ask for a plan again, even if nothing has changed by then.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        let planning = self.agenda.next_alarm().into_iter().chain(self.waking.due_at()).filter(|_| !self.paused);
+        let planning = self.queue.next_timer().into_iter().chain(self.resume_queue.due_at()).filter(|_| !self.paused);
         planning.chain(self.launcher.next_wake()).min()
     }
 
     /// How often it has looked at a job, which is where its time goes.
-    pub fn looks(&self) -> u64 {
-        self.looks
+    pub fn passes(&self) -> u64 {
+        self.passes
     }
 
-    fn next_job(&mut self) -> Option<Rank> {
-        let due = self.agenda.next_due();
-        let follower = self.agenda.next_follower().cloned();
-        follower.or_else(|| self.waiting.next_hopeful(&self.cluster, due)).or_else(|| due.cloned())
+    fn next_job(&mut self) -> Option<QueueRank> {
+        let due = self.queue.next_due();
+        let follower = self.queue.next_follower().cloned();
+        follower.or_else(|| self.blocked.next_unblocked(&self.cluster, due)).or_else(|| due.cloned())
     }
 
-    fn plan(&mut self, state: &State, rank: &Rank, now: Timestamp) -> Option<Plan> {
+    fn plan(&mut self, state: &State, rank: &QueueRank, now: Timestamp) -> Option<Plan> {
         let job = &rank.job;
-        self.looks += 1;
-        self.agenda.strike(rank);
-        self.waiting.leave(job);
-        let mut subject = Subject::new(state, job, now)?;
-        let (index, at) = self.took_over;
-        subject.taken_over = at.filter(|_| subject.deployment().is_some_and(|it| it.created.index <= index));
-        let Outcome { plan, mut recall, needs } = pass(&subject, &mut self.cluster, &mut self.dice, Pace::Rolling);
+        self.passes += 1;
+        self.queue.remove(rank);
+        self.blocked.leave(job);
+        let mut ctx = JobContext::new(state, job, now)?;
+        let (index, at) = self.planning_since;
+        ctx.leader_since = at.filter(|_| ctx.deployment().is_some_and(|it| it.created.index <= index));
+        let PassResult { plan, mut requeue, blocked_on } = pass(&ctx, &mut self.cluster, &mut self.ids, Pace::Rolling);
         // Batch work would leave its room idle meanwhile.
-        if !subject.record.job().kind.is_batch() {
-            recall.rest(now, subject.allocs.values().map(Vec::len).sum());
+        if !ctx.record.job().kind.is_batch() {
+            requeue.throttle(now, ctx.allocs.values().map(Vec::len).sum());
         }
-        self.agenda.set_recall(job, recall);
-        if !needs.is_empty() {
-            self.volume_waiters.add(job, subject.record.job());
+        self.queue.set_requeue(job, requeue);
+        if !blocked_on.is_empty() {
+            self.volume_waiters.add(job, ctx.record.job());
         }
-        self.waiting.join(&Rank::of(job, subject.record), needs);
-        if plan.as_ref().is_some_and(|plan| plan.backlog.is_none() || recall.at.is_some_and(|at| at <= now)) {
-            self.agenda.add(state, job);
+        self.blocked.join(&QueueRank::of(job, ctx.record), blocked_on);
+        if plan.as_ref().is_some_and(|plan| plan.backlog.is_none() || requeue.at.is_some_and(|at| at <= now)) {
+            self.queue.add(state, job);
         }
         plan
     }
 
     fn job_changed(&mut self, state: &State, job: &JobKey) {
-        self.waiting.leave(job);
-        self.agenda.add(state, job);
+        self.blocked.leave(job);
+        self.queue.add(state, job);
         let record = state.job(job);
         if record.is_some_and(|record| {
             record.job().kind.is_system() && !record.current.stopped && !record.current.is_parent()
@@ -187,14 +187,14 @@ impl Scheduler {
         }
         if record.is_none() {
             self.volume_waiters.remove(job);
-            self.agenda.set_recall(job, Recall::default());
+            self.queue.set_requeue(job, RequeuePolicy::default());
             self.note_departure(job);
         }
     }
 
     fn alloc_placed(&mut self, state: &State, alloc: &Alloc) {
         if !self.cluster.peers.is_empty() {
-            self.news.arrived.insert(alloc.job.clone());
+            self.pending.arrived.insert(alloc.job.clone());
         }
         self.recheck_reservation_of(state, alloc.node);
     }
@@ -205,8 +205,8 @@ impl Scheduler {
         let ended = after.has_ended() && before.progress.status != after.progress.status;
         // An edit in place may lower its priority, which is an opening for work that preempts.
         let parked = after.is_parked() && before.parking != after.parking;
-        if (left || parked || before.revision != after.revision) && !self.waiting.is_empty() {
-            self.news.freed.extend(self.cluster.slot(after.node));
+        if (left || parked || before.revision != after.revision) && !self.blocked.is_empty() {
+            self.pending.freed.extend(self.cluster.slot(after.node));
         }
         if left || ended {
             self.note_departure(&after.job);
@@ -214,51 +214,51 @@ impl Scheduler {
         let job = &after.job;
         let confirmed = before.unconfirmed && !after.unconfirmed;
         if ended || confirmed {
-            self.wake_rivals_of(state, after);
+            self.wake_volume_waiters_of(state, after);
         }
-        self.agenda.note_report(job, after.modified.at);
+        self.queue.note_report(job, after.modified.at);
         if after.is_resumable() && !before.is_resumable() {
-            return self.waking.add(job, after.modified.at);
+            return self.resume_queue.add(job, after.modified.at);
         }
-        let is_waiting = || self.waiting.contains(job);
+        let is_blocked = || self.blocked.contains(job);
         // A system job under a limit may have a node to spare the copy for.
         let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
-        let concerns_job = self.agenda.awaits_reports(job)
+        let concerns_job = self.queue.awaits_reports(job)
             || before.unconfirmed != after.unconfirmed
-            || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_waiting())
+            || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_blocked())
             || before.progress.restart_turn != after.progress.restart_turn
-            || before.is_resumable() && !after.is_resumable() && is_waiting()
-            || (left || ended) && (is_waiting() || state.job(job).is_some_and(needs_answer));
+            || before.is_resumable() && !after.is_resumable() && is_blocked()
+            || (left || ended) && (is_blocked() || state.job(job).is_some_and(needs_answer));
         if concerns_job {
-            self.agenda.add_for_report(state, job, after.modified.at);
+            self.queue.add_for_report(state, job, after.modified.at);
         }
     }
 
     fn node_changed(&mut self, state: &State, before: Option<&Node>, after: Option<&Node>) {
         let Some(id) = before.or(after).map(Node::id) else { return };
-        self.news.changed.extend(self.cluster.slot(id));
+        self.pending.changed.extend(self.cluster.slot(id));
         let is_last = |alloc: &Alloc| alloc.next.is_none() && !alloc.has_succeeded();
         let has_data = |alloc: &Alloc| alloc.unconfirmed || state.claim_held_by(alloc.id).is_some();
         let of_concern = state.allocs_on_node(id).filter(|alloc| alloc.is_live() || is_last(alloc) || has_data(alloc));
-        of_concern.for_each(|alloc| self.agenda.add(state, &alloc.job));
+        of_concern.for_each(|alloc| self.queue.add(state, &alloc.job));
         // How long a writer that may still run keeps other jobs away depends on its node's status.
         for alloc in state.allocs_on_node(id).filter(|alloc| alloc.unconfirmed) {
-            self.wake_rivals_of(state, alloc);
+            self.wake_volume_waiters_of(state, alloc);
         }
         self.recheck_reservation_of(state, id);
     }
 
     /// The local volumes of the nodes that are drained with `-move-volumes`.
-    fn volumes_in_the_way(&self, state: &State) -> Vec<VolumeId> {
+    fn volumes_on_draining_nodes(&self, state: &State) -> Vec<VolumeId> {
         let draining = self.cluster.drains.iter().filter(|(_, drain)| drain.spec.move_volumes);
         let nodes = draining.filter_map(|(&id, _)| state.node(id));
         let local = nodes
             .flat_map(|node| node.info.volumes.iter().filter(|(_, it)| it.sharing.is_none()).map(move |it| (node, it)));
-        local.map(|(node, (name, folder))| folder.id(node.id(), name)).collect()
+        local.map(|(node, (name, host_volume))| host_volume.id(node.id(), name)).collect()
     }
 
     /// Wakes the jobs that wait for a volume which `alloc` writes to.
-    fn wake_rivals_of(&mut self, state: &State, alloc: &Alloc) {
+    fn wake_volume_waiters_of(&mut self, state: &State, alloc: &Alloc) {
         for volume in alloc.volumes.iter().filter(|it| it.writes).filter_map(|it| state.volume(it.volume)) {
             self.wake_volume_waiters(state, &volume.name);
         }
@@ -266,41 +266,41 @@ impl Scheduler {
 
     fn wake_volume_waiters(&mut self, state: &State, volume: &str) {
         for job in self.volume_waiters.take(volume) {
-            self.agenda.add(state, &job);
+            self.queue.add(state, &job);
         }
     }
 
     fn note_departure(&mut self, job: &JobKey) {
         if !self.cluster.peers.is_empty() {
-            self.news.departed.insert(job.clone());
+            self.pending.departed.insert(job.clone());
         }
     }
 
     /// If `node` is the reserved one, its holder must see whether it is still worth keeping.
     fn recheck_reservation_of(&mut self, state: &State, node: NodeId) {
-        if let Some((holder, _)) = self.cluster.claims.foremost().filter(|&(_, reserved)| reserved == node) {
-            self.agenda.add(state, &holder.job);
+        if let Some((holder, _)) = self.cluster.reservations.active().filter(|&(_, reserved)| reserved == node) {
+            self.queue.add(state, &holder.job);
         }
     }
 
-    fn take_in_news(&mut self, state: &State) {
-        let News { mut freed, changed, arrived, departed } = take(&mut self.news);
-        let reservation = self.cluster.claims.foremost().map(|(holder, node)| (holder.clone(), node));
+    fn process_changes(&mut self, state: &State) {
+        let PendingChanges { mut freed, changed, arrived, departed } = take(&mut self.pending);
+        let reservation = self.cluster.reservations.active().map(|(holder, node)| (holder.clone(), node));
         if reservation != self.reservation {
             freed.extend(self.reservation.take().and_then(|(_, node)| self.cluster.slot(node)));
             // A claim is not kept true while it does not count.
-            reservation.iter().for_each(|(holder, _)| self.agenda.add(state, &holder.job));
+            reservation.iter().for_each(|(holder, _)| self.queue.add(state, &holder.job));
             self.reservation = reservation;
         }
         if !freed.is_empty() || !changed.is_empty() {
-            self.waiting.offer(&self.cluster, &freed, &changed);
+            self.blocked.offer(&self.cluster, &freed, &changed);
             // Any such node may be one that a drain's volumes can move to.
-            for volume in self.volumes_in_the_way(state) {
-                state.claims_on(volume).for_each(|claim| self.agenda.add(state, &claim.owner.job));
+            for volume in self.volumes_on_draining_nodes(state) {
+                state.claims_on(volume).for_each(|claim| self.queue.add(state, &claim.owner.job));
             }
         }
         if !changed.is_empty() {
-            self.system_jobs.iter().for_each(|job| self.agenda.add(state, job));
+            self.system_jobs.iter().for_each(|job| self.queue.add(state, job));
         }
         for job in arrived.union(&departed) {
             self.wake_peers(state, job, departed.contains(job), arrived.contains(job));
@@ -311,24 +311,24 @@ impl Scheduler {
     fn wake_peers(&mut self, state: &State, job: &JobKey, departed: bool, arrived: bool) {
         let peers = &self.cluster.peers;
         for follower in peers.beside.naming(job) {
-            if arrived { self.agenda.add_follower(state, follower) } else { self.agenda.add(state, follower) }
+            if arrived { self.queue.add_follower(state, follower) } else { self.queue.add(state, follower) }
         }
         for (replaced, _) in peers.replaces.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)) {
-            self.agenda.add(state, replaced);
+            self.queue.add(state, replaced);
         }
         // An arrival helps no rival, but a system job is owed one copy fewer.
-        let has_work_left = |rival: &JobKey| self.waiting.contains(rival) || self.agenda.awaits_reports(rival);
-        let minds = |rival: &&JobKey| self.system_jobs.contains(*rival) || departed && has_work_left(rival);
+        let has_work_left = |other: &JobKey| self.blocked.contains(other) || self.queue.awaits_reports(other);
+        let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || departed && has_work_left(other);
         if departed || !self.system_jobs.is_empty() {
-            let rivals = peers.away_from.naming(job).into_iter().chain(peers.shunned_by(state, job));
-            let rivals: Vec<_> = rivals.filter(minds).collect();
-            rivals.into_iter().for_each(|rival| self.agenda.add(state, rival));
+            let others = peers.away_from.naming(job).into_iter().chain(peers.excluded_jobs(state, job));
+            let others: Vec<_> = others.filter(is_affected).collect();
+            others.into_iter().for_each(|other| self.queue.add(state, other));
         }
     }
 
     /// Wakes the jobs that the `away_from` rules of `job` name, if nodes are of any use to them.
-    fn wake_shunned(&mut self, state: &State, job: &JobKey) {
-        let minds = |other: &&JobKey| self.system_jobs.contains(*other) || self.waiting.contains(other);
-        self.cluster.peers.shunned_by(state, job).filter(minds).for_each(|other| self.agenda.add(state, other));
+    fn wake_excluded(&mut self, state: &State, job: &JobKey) {
+        let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || self.blocked.contains(other);
+        self.cluster.peers.excluded_jobs(state, job).filter(is_affected).for_each(|other| self.queue.add(state, other));
     }
 }

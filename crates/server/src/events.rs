@@ -34,7 +34,7 @@ pub(crate) struct EventLog(Arc<Shared>);
 
 struct Shared {
     ring: Mutex<Ring>,
-    news: Notify,
+    appended: Notify,
 }
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ struct Ring {
     /// The serial number of the first of `batches`.
     first: u64,
     /// No event after this index has been dropped.
-    forgotten: Index,
+    dropped_through: Index,
     /// The serial number of the batch that each reader takes next.
     readers: BTreeMap<u64, Result<u64, Gap>>,
     last_reader: u64,
@@ -55,14 +55,14 @@ struct Ring {
 impl Ring {
     fn trim(&mut self) {
         while self.bytes > HISTORY_BYTES {
-            for place in self.readers.values_mut().filter(|place| **place == Ok(self.first)) {
+            for position in self.readers.values_mut().filter(|position| **position == Ok(self.first)) {
                 if self.bytes <= LAG_BYTES_MAX + self.largest {
                     return;
                 }
-                *place = Err(Gap::Behind);
+                *position = Err(Gap::Behind);
             }
             let Some((events, bytes)) = self.batches.pop_front() else { return };
-            self.forgotten = events.last().map_or(self.forgotten, |event| event.index);
+            self.dropped_through = events.last().map_or(self.dropped_through, |event| event.index);
             (self.bytes, self.first) = (self.bytes - bytes, self.first + 1);
         }
         self.largest = 0;
@@ -72,7 +72,10 @@ impl Ring {
 impl EventLog {
     /// For a state that has reached `index`.
     pub(crate) fn after(index: Index) -> Self {
-        Self(Arc::new(Shared { ring: Mutex::new(Ring { forgotten: index, ..Ring::default() }), news: Notify::new() }))
+        Self(Arc::new(Shared {
+            ring: Mutex::new(Ring { dropped_through: index, ..Ring::default() }),
+            appended: Notify::new(),
+        }))
     }
 
     /// `command_bytes` is the size of the commands behind the events, which stands for the jobs that they keep.
@@ -84,25 +87,25 @@ impl EventLog {
         ring.batches.push_back((Arc::new(events), bytes));
         (ring.bytes, ring.largest) = (ring.bytes + bytes, ring.largest.max(bytes));
         ring.trim();
-        self.0.news.notify_waiters();
+        self.0.appended.notify_waiters();
     }
 
     /// The state has come to `index` by no command.
     pub(crate) fn skip_to(&self, index: Index) {
         let mut ring = lock(&self.0.ring);
         ring.batches.clear();
-        (ring.bytes, ring.forgotten) = (0, index);
-        ring.readers.values_mut().for_each(|place| *place = Err(Gap::Replaced));
-        self.0.news.notify_waiters();
+        (ring.bytes, ring.dropped_through) = (0, index);
+        ring.readers.values_mut().for_each(|position| *position = Err(Gap::Replaced));
+        self.0.appended.notify_waiters();
     }
 
     pub(crate) fn follow(&self, from: Index) -> EventReader {
         let mut ring = lock(&self.0.ring);
         let past = ring.batches.partition_point(|(events, _)| events.last().is_some_and(|last| last.index < from));
         ring.last_reader += 1;
-        let (id, place) = (ring.last_reader, ring.first + past as u64);
-        ring.readers.insert(id, Ok(place));
-        EventReader { log: self.clone(), id, whole_from: from.max(ring.forgotten.next()) }
+        let (id, position) = (ring.last_reader, ring.first + past as u64);
+        ring.readers.insert(id, Ok(position));
+        EventReader { log: self.clone(), id, whole_from: from.max(ring.dropped_through.next()) }
     }
 }
 
@@ -121,22 +124,22 @@ impl EventReader {
     /// The first batch may begin before the index that was asked for. Cancelling this loses nothing.
     pub async fn next(&mut self) -> Result<Events, Gap> {
         loop {
-            let news = self.log.0.news.notified();
+            let appended = self.log.0.appended.notified();
             if let Some(taken) = self.take() {
                 return taken;
             }
-            news.await;
+            appended.await;
         }
     }
 
     fn take(&self) -> Option<Result<Events, Gap>> {
         let mut ring = lock(&self.log.0.ring);
-        let place = match *ring.readers.get(&self.id)? {
-            Ok(place) => place,
+        let position = match *ring.readers.get(&self.id)? {
+            Ok(position) => position,
             Err(gap) => return Some(Err(gap)),
         };
-        let events = ring.batches.get((place - ring.first) as usize)?.0.clone();
-        ring.readers.insert(self.id, Ok(place + 1));
+        let events = ring.batches.get((position - ring.first) as usize)?.0.clone();
+        ring.readers.insert(self.id, Ok(position + 1));
         ring.trim();
         Some(Ok(events))
     }

@@ -21,8 +21,8 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::office::Office;
-use crate::raft::roster::Roster;
+use crate::leader::LeaderState;
+use crate::raft::peer_status::PeerStatuses;
 use crate::raft::{Member, Raft, StoredMembership, Types};
 use crate::store::{Disk, Log, StateMachine};
 use crate::waiters::Waiters;
@@ -33,30 +33,30 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 const LEADER_SILENCE_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Server(pub(crate) Arc<Parts>);
+pub struct Server(pub(crate) Arc<ServerInner>);
 
 /// What a server's tasks share. Only this crate can see into it.
-pub struct Parts {
+pub struct ServerInner {
     pub(crate) id: ServerId,
     pub(crate) member: Member,
     pub(crate) config: Config,
     pub(crate) raft: Raft,
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) log: Log,
-    pub(crate) machine: StateMachine,
+    pub(crate) fsm: StateMachine,
     pub(crate) waiters: Waiters,
     pub(crate) dialer: Dialer,
     pub(crate) random: Mutex<fastrand::Rng>,
-    pub(crate) lineage: watch::Sender<Option<ClusterId>>,
+    pub(crate) incarnation: watch::Sender<Option<ClusterId>>,
     /// Addresses at which there may be other servers.
     pub(crate) contacts: Mutex<BTreeSet<String>>,
     pub(crate) new_contact: Notify,
-    pub(crate) applicants: Mutex<BTreeMap<ServerId, Member>>,
-    pub(crate) new_applicant: Notify,
-    pub(crate) leader_hung_up: Notify,
-    pub(crate) roster: Roster,
+    pub(crate) join_requests: Mutex<BTreeMap<ServerId, Member>>,
+    pub(crate) new_join_request: Notify,
+    pub(crate) leader_disconnected: Notify,
+    pub(crate) peer_statuses: PeerStatuses,
     pub(crate) credentials: Mutex<Option<Credentials>>,
-    pub(crate) office: watch::Sender<Option<Arc<Office>>>,
+    pub(crate) leader_state: watch::Sender<Option<Arc<LeaderState>>>,
     pub(crate) relayed: mpsc::Sender<Relayed>,
     pub(crate) stopping: CancellationToken,
 }
@@ -69,9 +69,9 @@ pub(crate) struct Credentials {
 }
 
 impl Deref for Server {
-    type Target = Parts;
+    type Target = ServerInner;
 
-    fn deref(&self) -> &Parts {
+    fn deref(&self) -> &ServerInner {
         &self.0
     }
 }
@@ -92,7 +92,7 @@ impl Server {
 
     /// The committed state as this server has it, which may lag the leader's.
     pub fn watch(&self) -> watch::Receiver<Arc<State>> {
-        self.machine.watch()
+        self.fsm.watch()
     }
 
     /// Resolves once that state meets a condition. It is tried after every change, so must be quick.
@@ -102,24 +102,25 @@ impl Server {
 
     /// The events from the index `from` on, as this server applies them.
     pub fn events(&self, from: drover_model::Index) -> crate::EventReader {
-        self.machine.events().follow(from)
+        self.fsm.events().follow(from)
     }
 
     /// The state with every write that was acknowledged before this call. Only the leader can say.
     pub async fn read(&self) -> Result<Arc<State>, ServerError> {
-        let office = self.open_office()?;
+        let leader_state = self.leader_state()?;
         // Nobody can have deposed the only voter, and it applies each write before it acknowledges it.
         if self.membership().voter_ids().eq([self.id]) {
-            return Ok(self.machine.state());
+            return Ok(self.fsm.state());
         }
-        let confirmed = office.closed.run_until_cancelled(timeout(COMMIT_TIMEOUT, self.confirm_lead())).await;
+        let confirmed =
+            leader_state.closed.run_until_cancelled(timeout(COMMIT_TIMEOUT, self.confirm_leadership())).await;
         confirmed.and_then(Result::ok).unwrap_or(Err(ServerError::NotLeader))
     }
 
     /// Makes `command` durable on most servers, and returns the state just after it.
     pub async fn write(&self, command: Command) -> Result<Arc<State>, ServerError> {
-        let office = self.writable_office()?;
-        timeout(COMMIT_TIMEOUT, office.write(command)).await.unwrap_or(Err(ServerError::Interrupted))
+        let leader_state = self.writable_leader_state()?;
+        timeout(COMMIT_TIMEOUT, leader_state.write(command)).await.unwrap_or(Err(ServerError::Interrupted))
     }
 
     /// The same if `check` passes, which sees the very state that the command would be applied to. It holds up every
@@ -129,9 +130,9 @@ impl Server {
         command: Command,
         check: impl FnOnce(&State, &Command) -> Result<(), E> + Send + 'static,
     ) -> Result<Arc<State>, E> {
-        let office = self.writable_office()?;
+        let leader_state = self.writable_leader_state()?;
         let (refuse, mut refusal) = tokio::sync::oneshot::channel();
-        let written = office.decide(move |state, _| match check(state, &command) {
+        let written = leader_state.decide(move |state, _| match check(state, &command) {
             Ok(()) => Some(command),
             Err(error) => {
                 refuse.send(error).ok();
@@ -144,23 +145,23 @@ impl Server {
 
     /// Opens a connection on which `node` answers `call`.
     pub async fn call(&self, node: NodeId, call: Call) -> Result<CallSender, ServerError> {
-        self.open_office()?.call(self.random_bits() as u64, node, call).await
+        self.leader_state()?.call(self.random_bits() as u64, node, call).await
     }
 
     /// Whether this server takes reads and writes.
     pub fn is_leader(&self) -> bool {
-        self.office.borrow().is_some()
+        self.leader_state.borrow().is_some()
     }
 
     /// Resolves once [`Self::is_leader`].
     pub async fn leads(&self) {
         // We hold the sender, so the channel cannot close.
-        let _ = self.office.subscribe().wait_for(Option::is_some).await;
+        let _ = self.leader_state.subscribe().wait_for(Option::is_some).await;
     }
 
     /// The leader, once the cluster is founded.
     pub fn leader(&self) -> Option<Member> {
-        let ready = |id| if id == self.id { self.is_leader() } else { self.machine.state().cluster().is_some() };
+        let ready = |id| if id == self.id { self.is_leader() } else { self.fsm.state().cluster().is_some() };
         self.raft_leader().filter(|&(id, _)| ready(id)).map(|(_, member)| member)
     }
 
@@ -180,7 +181,7 @@ impl Server {
 
     /// Resolves when this server ceases to take reads and writes; never, if it does not now.
     pub fn leadership_lost(&self) -> impl Future<Output = ()> + use<> {
-        self.open_office().map(|office| office.closed.clone()).unwrap_or_default().cancelled_owned()
+        self.leader_state().map(|leader_state| leader_state.closed.clone()).unwrap_or_default().cancelled_owned()
     }
 
     /// A connection on which the leader answers HTTP.
@@ -212,7 +213,7 @@ impl Server {
 
     /// Removes every finished record now.
     pub async fn collect_garbage(&self) -> Result<(), ServerError> {
-        self.open_office()?.collect(self, Retention::default()).await
+        self.leader_state()?.collect(self, Retention::default()).await
     }
 
     /// A certificate from the cluster's authority for serving HTTPS.
@@ -220,23 +221,23 @@ impl Server {
         Ok(self.authority()?.issue_https(names, key, self.now())?)
     }
 
-    pub(crate) fn open_office(&self) -> Result<Arc<Office>, ServerError> {
-        self.office.borrow().clone().ok_or(ServerError::NotLeader)
+    pub(crate) fn leader_state(&self) -> Result<Arc<LeaderState>, ServerError> {
+        self.leader_state.borrow().clone().ok_or(ServerError::NotLeader)
     }
 
-    pub(crate) fn writable_office(&self) -> Result<Arc<Office>, ServerError> {
-        match self.open_office()? {
-            office if office.is_handing_over() => Err(ServerError::NotLeader),
-            _ if !self.has_room() => Err(ServerError::DiskFull),
-            office if office.is_busy() => Err(ServerError::Busy),
-            office => Ok(office),
+    pub(crate) fn writable_leader_state(&self) -> Result<Arc<LeaderState>, ServerError> {
+        match self.leader_state()? {
+            leader_state if leader_state.is_transferring() => Err(ServerError::NotLeader),
+            _ if !self.has_space() => Err(ServerError::DiskFull),
+            leader_state if leader_state.is_busy() => Err(ServerError::Busy),
+            leader_state => Ok(leader_state),
         }
     }
 
     /// Whether this server and enough others for a quorum have room for a write.
-    fn has_room(&self) -> bool {
+    fn has_space(&self) -> bool {
         let membership = self.membership();
-        let full = membership.voter_ids().filter(|&id| id != self.id && self.roster.disk_is_full(id)).count();
+        let full = membership.voter_ids().filter(|&id| id != self.id && self.peer_statuses.disk_is_full(id)).count();
         !self.log.disk_is_full() && 2 * full < membership.voter_ids().count()
     }
 
@@ -246,13 +247,13 @@ impl Server {
     }
 
     /// The same, and then the state with all that is committed.
-    pub(crate) async fn confirm_lead(&self) -> Result<Arc<State>, ServerError> {
+    pub(crate) async fn confirm_leadership(&self) -> Result<Arc<State>, ServerError> {
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| ServerError::NotLeader)?;
-        Ok(self.machine.state())
+        Ok(self.fsm.state())
     }
 
     pub(crate) fn epoch(&self) -> Timestamp {
-        self.machine.state().cluster().map(|cluster| cluster.epoch).unwrap_or_default()
+        self.fsm.state().cluster().map(|cluster| cluster.epoch).unwrap_or_default()
     }
 
     pub(crate) fn membership(&self) -> Arc<StoredMembership> {
@@ -275,7 +276,7 @@ impl Server {
 
     /// Whether a member answered this server when last asked. Only a leader asks often.
     pub fn is_answering(&self, id: ServerId) -> bool {
-        id == self.id || self.roster.is_answering(id)
+        id == self.id || self.peer_statuses.is_answering(id)
     }
 
     /// Never resolves once Raft has stopped, which ends the whole server.
@@ -296,7 +297,7 @@ impl Server {
     }
 
     pub(crate) fn authority(&self) -> Result<Arc<Authority>, ServerError> {
-        self.credentials_for(&self.machine.state())?.ok_or(ServerError::NoLeader)
+        self.credentials_for(&self.fsm.state())?.ok_or(ServerError::NoLeader)
     }
 
     /// Opens the authority in `state`, and has it certify this server if that is due.

@@ -6,7 +6,7 @@ use drover_protocol::root_key::OpenRootKey;
 use drover_state::{Command, Stamped, State, VariableCommand};
 use serde_json::{Value, json};
 
-use crate::office::Office;
+use crate::leader::LeaderState;
 use crate::{Server, ServerError};
 
 /// So many of the largest variables make a log entry of about half a megabyte.
@@ -15,10 +15,11 @@ const REENCRYPTED_PER_ENTRY: usize = 8;
 impl Server {
     /// The first is made when it is first needed.
     pub async fn active_root_key(&self) -> Result<RootKey, ServerError> {
-        let mut state = self.machine.state();
+        let mut state = self.fsm.state();
         if state.root_keys().is_empty() {
             let first = self.new_root_key();
-            state = self.writable_office()?.decide(|state, _| state.root_keys().is_empty().then_some(first)).await?;
+            state =
+                self.writable_leader_state()?.decide(|state, _| state.root_keys().is_empty().then_some(first)).await?;
         }
         Ok(state.root_keys().last().ok_or(ServerError::NotLeader)?.value.clone())
     }
@@ -54,15 +55,15 @@ impl Server {
     }
 
     /// Wraps the root keys in the current cluster key, unless they are.
-    pub(crate) async fn rewrap_root_keys(&self, office: &Office) -> Result<(), ServerError> {
-        let (state, wrapper) = (self.machine.state(), &self.config.key);
+    pub(crate) async fn rewrap_root_keys(&self, leader: &LeaderState) -> Result<(), ServerError> {
+        let (state, wrapper) = (self.fsm.state(), &self.config.key);
         let mut keys = Vec::new();
         for key in state.root_keys().iter().filter(|key| key.secret.key != wrapper.fingerprint()) {
             let secret = wrapper.open(&key.secret).map_err(closed)?;
             keys.push(RootKey { secret: wrapper.seal(&secret), ..key.value.clone() });
         }
         if !keys.is_empty() {
-            office.write(Command::Variables(VariableCommand::Rewrap(keys))).await?;
+            leader.write(Command::Variables(VariableCommand::Rewrap(keys))).await?;
         }
         Ok(())
     }

@@ -5,26 +5,21 @@
 //! the clock are passed in, so the same code runs in a simulation.
 
 mod backup;
-mod door;
 mod error;
 mod events;
 mod handle;
-mod inherit;
 mod keyring;
-mod office;
+mod leader;
+mod maintenance;
 mod operator;
 mod raft;
-mod self_drain;
+mod rpc;
 #[cfg(test)]
 mod simulation;
 mod start;
 mod store;
-mod upkeep;
-mod variable_watches;
 mod volumes;
 mod waiters;
-mod watches;
-mod workloads;
 
 pub use backup::{Backup, BackupSummary};
 pub use error::{ServerError, StartError};
@@ -33,14 +28,14 @@ pub use handle::Server;
 pub use keyring::describe_variable;
 pub use operator::{MemberHealth, MemberStatus, RaftStats, Restorable};
 pub use raft::Member;
+pub use rpc::watches::catalog;
+pub use rpc::workloads::Workloads;
 pub use start::{Config, Environment, Heartbeats, Relayed, Running};
 pub use store::{Disk, DiskDir, FormatError, RECOVERY_FILE};
 pub use volumes::{Import, MoveProgress, MoveStep, TransferError, VolumeFiles, VolumeLock};
-pub use watches::catalog;
-pub use workloads::Workloads;
 
 /// Runs work that takes a processor for long without holding up the runtime's other tasks, where it has threads.
-fn heavy<T>(work: impl FnOnce() -> T) -> T {
+fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
     match tokio::runtime::Handle::current().runtime_flavor() {
         tokio::runtime::RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
         _ => work(),

@@ -12,10 +12,10 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
 
 use crate::raft::peers::Peer;
-use crate::raft::{Member, joining, steward};
-use crate::{Backup, Server, ServerError, heavy};
+use crate::raft::{Member, autopilot, joining};
+use crate::{Backup, Server, ServerError, run_blocking};
 
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many entries a healthy member may be behind its leader.
 const HEALTHY_LAG_MAX: u64 = 250;
 
@@ -77,8 +77,8 @@ impl Server {
     /// The members that answer this server now. It takes up to a second.
     pub async fn alive(&self) -> BTreeSet<ServerId> {
         let ask = async |known: MemberStatus| {
-            let standing = Peer::new(&self.dialer, &known.member.address).standing(&self.member.address).await;
-            standing.is_ok_and(|standing| standing.id == known.id).then_some(known.id)
+            let status = Peer::new(&self.dialer, &known.member.address).status(&self.member.address).await;
+            status.is_ok_and(|status| status.id == known.id).then_some(known.id)
         };
         let others = self.members().into_iter().filter(|known| known.id != self.id);
         join_all(others.map(ask)).await.into_iter().flatten().chain([self.id]).collect()
@@ -122,12 +122,12 @@ impl Server {
 
     /// Introduces this server and the one at `address` to each other. Whichever has no cluster joins the other's.
     pub async fn join(&self, address: &str) -> Result<(), ServerError> {
-        let theirs = Peer::new(&self.dialer, address).standing(&self.member.address).await;
+        let theirs = Peer::new(&self.dialer, address).status(&self.member.address).await;
         let theirs = theirs.map_err(|error| ServerError::Failed(format!("cannot join {address}: {error}")))?;
-        if theirs.lineage.zip(*self.lineage.borrow()).is_some_and(|(theirs, ours)| theirs != ours) {
+        if theirs.incarnation.zip(*self.incarnation.borrow()).is_some_and(|(theirs, ours)| theirs != ours) {
             return Err(ServerError::Invalid(format!("cannot join {address}: it belongs to another cluster")));
         }
-        joining::meet(self, address.to_owned());
+        joining::add_contact(self, address.to_owned());
         Ok(())
     }
 
@@ -151,40 +151,45 @@ impl Server {
             self.write(Command::Trust(TrustCommand::Retire(id))).await?;
         }
         let change = if voter { ChangeMembers::RemoveVoters } else { ChangeMembers::RemoveNodes };
-        steward::change_membership(self, change([id].into())).await
+        autopilot::change_membership(self, change([id].into())).await
     }
 
     /// Hands the lead to the server with this name, address or id, or else to the one that is furthest along.
     pub async fn transfer_leadership(&self, to: Option<&str>) -> Result<MemberStatus, ServerError> {
-        let office = self.open_office()?;
-        let heir = match to {
+        let leader_state = self.leader_state()?;
+        let target = match to {
             Some(which) => self.find_member(which)?,
-            None => self.best_heir().ok_or_else(|| ServerError::Invalid("no other server can take the lead".into()))?,
+            None => self
+                .best_transfer_target()
+                .ok_or_else(|| ServerError::Invalid("no other server can take the lead".into()))?,
         };
-        if !heir.voter || !self.is_answering(heir.id) {
+        if !target.voter || !self.is_answering(target.id) {
             return Err(ServerError::Invalid(format!(
                 "server {:?} cannot lead: it is behind or away",
-                heir.member.name
+                target.member.name
             )));
         }
-        let _handing_over = office.hand_over(HANDOVER_TIMEOUT).await;
-        if heir.id != self.id {
+        let _writes_paused = leader_state.pause_writes(TRANSFER_TIMEOUT).await;
+        if target.id != self.id {
             self.raft
                 .trigger()
-                .transfer_leader(heir.id)
+                .transfer_leader(target.id)
                 .await
                 .map_err(|error| ServerError::Failed(error.to_string()))?;
         }
-        let taken = timeout(HANDOVER_TIMEOUT, self.until_raft(|metrics| metrics.current_leader == Some(heir.id))).await;
-        taken.map_err(|_| ServerError::Failed(format!("server {:?} did not take the lead", heir.member.name)))?;
-        Ok(MemberStatus { leader: true, ..heir })
+        let taken =
+            timeout(TRANSFER_TIMEOUT, self.until_raft(|metrics| metrics.current_leader == Some(target.id))).await;
+        taken.map_err(|_| ServerError::Failed(format!("server {:?} did not take the lead", target.member.name)))?;
+        Ok(MemberStatus { leader: true, ..target })
     }
 
-    pub(crate) fn best_heir(&self) -> Option<MemberStatus> {
+    pub(crate) fn best_transfer_target(&self) -> Option<MemberStatus> {
         let progress = self.raft.metrics().borrow_watched().replication.clone()?;
-        let heirs =
-            self.members().into_iter().filter(|heir| heir.voter && heir.id != self.id && self.is_answering(heir.id));
-        heirs.max_by_key(|heir| (!self.roster.disk_is_full(heir.id), progress.get(&heir.id).copied()))
+        let targets = self
+            .members()
+            .into_iter()
+            .filter(|target| target.voter && target.id != self.id && self.is_answering(target.id));
+        targets.max_by_key(|target| (!self.peer_statuses.disk_is_full(target.id), progress.get(&target.id).copied()))
     }
 
     fn find_member(&self, which: &str) -> Result<MemberStatus, ServerError> {
@@ -200,8 +205,9 @@ impl Server {
     /// Reads a backup and checks that this cluster could restore it. It changes nothing.
     pub fn open_snapshot(&self, bytes: Bytes) -> Result<(Backup, Restorable), ServerError> {
         let refuse = |cause: &dyn std::fmt::Display| ServerError::Invalid(format!("nothing was restored: {cause}"));
-        let bytes = heavy(|| crate::backup::decrypt(bytes, &self.config.key)).map_err(|cause| refuse(&cause))?;
-        let backup = heavy(|| Backup::read(&bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
+        let bytes = run_blocking(|| crate::backup::decrypt(bytes, &self.config.key)).map_err(|cause| refuse(&cause))?;
+        let backup =
+            run_blocking(|| Backup::read(&bytes)).map_err(|cause| refuse(&format_args!("the snapshot {cause}")))?;
         let cluster = backup.state.cluster().ok_or_else(|| refuse(&"the snapshot holds no cluster"))?;
         if backup.state.format() > self.shared_format() {
             return Err(refuse(&drover_state::Rejection::TooNew(backup.state.format())));
@@ -215,6 +221,6 @@ impl Server {
 
     /// Replaces the cluster's whole state with a backup's.
     pub async fn restore_snapshot(&self, Restorable(bytes): Restorable) -> Result<(), ServerError> {
-        self.writable_office()?.restore(bytes).await.map(drop)
+        self.writable_leader_state()?.restore(bytes).await.map(drop)
     }
 }

@@ -17,14 +17,14 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::handle::Parts;
+use crate::handle::ServerInner;
+use crate::raft::peer_status::PeerStatuses;
 use crate::raft::peers::Peers;
-use crate::raft::recovery::Survivor;
-use crate::raft::roster::Roster;
+use crate::raft::recovery::PeerRecovery;
 use crate::raft::{self, Member, Raft, joining};
 use crate::store::{Disk, FORMAT, Log, RECOVERY_FILE, StateMachine, StoredIdentity};
 use crate::waiters::Waiters;
-use crate::{Server, StartError, door, office, upkeep};
+use crate::{Server, StartError, leader, maintenance, rpc};
 
 const RELAYED_MAX: usize = 64;
 
@@ -84,8 +84,8 @@ pub struct Running {
 }
 
 impl Server {
-    pub async fn start(config: Config, machine: Environment) -> Result<Running, StartError> {
-        let Environment { disk, network, listener, clock, key_seed, id_seed } = machine;
+    pub async fn start(config: Config, fsm: Environment) -> Result<Running, StartError> {
+        let Environment { disk, network, listener, clock, key_seed, id_seed } = fsm;
         let mut random = fastrand::Rng::with_seed(id_seed);
         let member = Member {
             name: config.name.clone(),
@@ -97,50 +97,50 @@ impl Server {
 
         let stored = StoredIdentity::load(&*disk).await?;
         let (log, writer) = Log::open(disk.clone(), stored.is_some()).await?;
-        let machine = StateMachine::open(disk.clone(), log.is_purged()).await?;
+        let fsm = StateMachine::open(disk.clone(), log.is_purged()).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(
             writer.map(|ended| ended.err().map_or_else(|| StartError::Raft("its log is closed".into()), Into::into)),
         );
         let mut identity =
-            stored.unwrap_or_else(|| StoredIdentity { id: ServerId::from_bits(random.u128(..)), lineage: None });
+            stored.unwrap_or_else(|| StoredIdentity { id: ServerId::from_bits(random.u128(..)), incarnation: None });
 
         let dialer =
             Dialer { network, identity: Identity::from_seed(&key_seed), trust: Trust::Key(config.key.clone()), clock };
         if disk.read(RECOVERY_FILE).await?.is_some() {
-            let survivor =
-                Survivor { disk: &*disk, log: log.clone(), machine: machine.clone(), dialer: &dialer, member: &member };
-            survivor.go_on_alone(&mut identity, ClusterId::from_bits(random.u128(..))).await?;
+            let recovery =
+                PeerRecovery { disk: &*disk, log: log.clone(), fsm: fsm.clone(), dialer: &dialer, member: &member };
+            recovery.recover_alone(&mut identity, ClusterId::from_bits(random.u128(..))).await?;
         }
 
-        let (lineage, roster) = (watch::Sender::new(identity.lineage), Roster::default());
+        let (incarnation, peer_statuses) = (watch::Sender::new(identity.incarnation), PeerStatuses::default());
         let peers = Peers {
             dialer: dialer.clone(),
             from: member.address.clone(),
-            lineage: lineage.subscribe(),
-            roster: roster.clone(),
+            incarnation: incarnation.subscribe(),
+            peer_statuses: peer_statuses.clone(),
         };
-        let raft = Raft::new(identity.id, raft::config(), peers, log.clone(), machine.clone()).await;
+        let raft = Raft::new(identity.id, raft::config(), peers, log.clone(), fsm.clone()).await;
         let (relay, relayed) = mpsc::channel(RELAYED_MAX);
-        let server = Server(Arc::new(Parts {
+        let server = Server(Arc::new(ServerInner {
             id: identity.id,
             member,
             raft: raft.map_err(|error| StartError::Raft(error.to_string()))?,
             disk,
             log,
-            waiters: Waiters::new(machine.watch()),
-            machine,
+            waiters: Waiters::new(fsm.watch()),
+            fsm,
             dialer,
             random: Mutex::new(random),
-            lineage,
+            incarnation,
             contacts: Mutex::new(config.join.iter().cloned().collect()),
             new_contact: Notify::new(),
-            applicants: Mutex::default(),
-            new_applicant: Notify::new(),
-            leader_hung_up: Notify::new(),
-            roster,
+            join_requests: Mutex::default(),
+            new_join_request: Notify::new(),
+            leader_disconnected: Notify::new(),
+            peer_statuses,
             credentials: Mutex::default(),
-            office: watch::Sender::new(None),
+            leader_state: watch::Sender::new(None),
             relayed: relay,
             stopping: CancellationToken::new(),
             config,
@@ -149,25 +149,25 @@ impl Server {
     }
 
     async fn work(self, mut tasks: JoinSet<StartError>, listener: Box<dyn Listener>) -> StartError {
-        let (door, office, readers) = (self.clone(), self.clone(), self.clone());
+        let (for_listener, leader, readers) = (self.clone(), self.clone(), self.clone());
         tasks.spawn(async move { match readers.waiters.run().await {} });
-        tasks.spawn(async move { match door::run(&door, listener).await {} });
-        tasks.spawn(async move { office::run(&office).await });
+        tasks.spawn(async move { match rpc::listener::run(&for_listener, listener).await {} });
+        tasks.spawn(async move { leader::run(&leader).await });
         let Err(error) = tokio::select! {
             biased;
             Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(|panic| StartError::Raft(panic.to_string()))),
             ended = watch_raft(&self) => ended,
             ended = joining::run(&self) => ended,
-            ended = raft::vacancy::watch(&self) => ended,
-            ended = upkeep::run(&self) => ended,
+            ended = raft::early_election::watch(&self) => ended,
+            ended = maintenance::run(&self) => ended,
         };
         error
     }
 
     /// Hands over the lead if it has it, so that the others need not wait out an election, and stops Raft.
     pub async fn stop(&self) {
-        if let Ok(heir) = self.transfer_leadership(None).await {
-            tracing::info!("handed the lead to {}", heir.member.name);
+        if let Ok(target) = self.transfer_leadership(None).await {
+            tracing::info!("handed the lead to {}", target.member.name);
         }
         self.stopping.cancel();
         // First, since the log's writer ends with Raft.

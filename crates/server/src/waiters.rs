@@ -25,15 +25,15 @@ pub(crate) struct Waiters {
 }
 
 struct Waiter {
-    holds: Condition,
+    condition: Condition,
     /// Dropping it ends the wait.
     _waker: oneshot::Sender<Infallible>,
 }
 
 /// Gives up a waiter's place however its wait ends.
-struct Place<'a>(&'a Waiters, u64);
+struct WaiterGuard<'a>(&'a Waiters, u64);
 
-impl Drop for Place<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         lock(&self.0.waiting).remove(&self.1);
     }
@@ -44,16 +44,16 @@ impl Waiters {
         Self { states, serial: AtomicU64::new(0), waiting: Mutex::default() }
     }
 
-    pub(crate) async fn until(&self, mut holds: Condition) {
+    pub(crate) async fn until(&self, mut condition: Condition) {
         let (waker, woken) = oneshot::channel();
-        let place = Place(self, self.serial.fetch_add(1, Ordering::Relaxed));
+        let guard = WaiterGuard(self, self.serial.fetch_add(1, Ordering::Relaxed));
         {
             // Tried under the lock, so that no change slips by between this and the next round.
             let mut waiting = lock(&self.waiting);
-            if holds(&self.latest()) {
+            if condition(&self.latest()) {
                 return;
             }
-            waiting.insert(place.1, Waiter { holds, _waker: waker });
+            waiting.insert(guard.1, Waiter { condition, _waker: waker });
         }
         let Err(_) = woken.await;
     }
@@ -75,8 +75,9 @@ impl Waiters {
         let (mut waiting, state) = (lock(&self.waiting), self.latest());
         let next = waiting.range(from..).nth(TRIED_AT_ONCE).map(|(&serial, _)| serial);
         // A condition that panics ends its own wait, and nothing else.
-        let holds = |_: &u64, it: &mut Waiter| catch_unwind(AssertUnwindSafe(|| (it.holds)(&state))).unwrap_or(true);
-        waiting.extract_if(from..next.unwrap_or(u64::MAX), holds).for_each(drop);
+        let condition =
+            |_: &u64, it: &mut Waiter| catch_unwind(AssertUnwindSafe(|| (it.condition)(&state))).unwrap_or(true);
+        waiting.extract_if(from..next.unwrap_or(u64::MAX), condition).for_each(drop);
         next
     }
 

@@ -202,16 +202,16 @@ impl Txn<'_> {
             AccessCommand::DeleteNamespace(name) => return self.delete_namespace(name),
             AccessCommand::PutPolicy(policy) => {
                 let policy = store(&mut access.policies, policy.name.clone(), policy, now);
-                self.tell(EventKind::PolicyUpserted, EventSubject::Policy(policy));
+                self.emit(EventKind::PolicyUpserted, EventSubject::Policy(policy));
             }
             AccessCommand::DeletePolicy(name) => {
                 let policy = access.policies.remove(name).ok_or_else(|| AccessRejection::NoSuchPolicy(name.clone()))?;
-                self.tell(EventKind::PolicyDeleted, EventSubject::Policy(policy));
+                self.emit(EventKind::PolicyDeleted, EventSubject::Policy(policy));
             }
             AccessCommand::PutRole(role) => self.put_role(role)?,
             AccessCommand::DeleteRole(id) => {
                 let role = access.roles.remove(id).ok_or(AccessRejection::NoSuchRole(*id))?;
-                self.tell(EventKind::RoleDeleted, EventSubject::Role(role));
+                self.emit(EventKind::RoleDeleted, EventSubject::Role(role));
             }
             AccessCommand::Bootstrap { token, resets } => {
                 if let Some(index) = access.bootstrapped.filter(|index| !resets.contains(index)) {
@@ -225,7 +225,7 @@ impl Txn<'_> {
                 let known = access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
                 let token = Token { name: name.clone(), powers: powers.clone(), ..known.value.clone() };
                 let token = store(&mut access.tokens, *accessor, &token, now);
-                self.tell(EventKind::TokenUpserted, EventSubject::Token(token));
+                self.emit(EventKind::TokenUpserted, EventSubject::Token(token));
             }
             AccessCommand::DeleteToken(accessor) => {
                 access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
@@ -278,7 +278,7 @@ impl Txn<'_> {
             return Err(AccessRejection::NoSuchPolicy(missing.clone()));
         }
         let role = store(&mut self.state.access.roles, role.id, role, self.now);
-        self.tell(EventKind::RoleUpserted, EventSubject::Role(role));
+        self.emit(EventKind::RoleUpserted, EventSubject::Role(role));
         Ok(())
     }
 
@@ -289,7 +289,7 @@ impl Txn<'_> {
         }
         access.secrets.insert(token.secret, token.accessor);
         let token = store(&mut access.tokens, token.accessor, token, self.now);
-        self.tell(EventKind::TokenUpserted, EventSubject::Token(token));
+        self.emit(EventKind::TokenUpserted, EventSubject::Token(token));
         Ok(())
     }
 
@@ -298,7 +298,7 @@ impl Txn<'_> {
         if let Some(token) = access.tokens.remove(&accessor) {
             access.secrets.remove(&token.secret);
             access.modified = self.now.index;
-            self.tell(EventKind::TokenDeleted, EventSubject::Token(token));
+            self.emit(EventKind::TokenDeleted, EventSubject::Token(token));
         }
     }
 }

@@ -10,17 +10,17 @@ use drover_model::{AllocId, EvalId, Index, JobKey, NodeId, VolumeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::groups::Groups;
+use crate::multi_index::MultiIndex;
 use crate::{Change, JobRecord, Rejection, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Allocs {
     pub(crate) by_id: OrdMap<AllocId, Arc<Alloc>>,
-    by_job: Groups<JobKey, AllocId>,
-    by_node: Groups<NodeId, AllocId>,
+    by_job: MultiIndex<JobKey, AllocId>,
+    by_node: MultiIndex<NodeId, AllocId>,
     /// By volume, and by whether the use is exclusive.
-    pub(crate) by_volume: Groups<(VolumeId, bool), AllocId>,
+    pub(crate) by_volume: MultiIndex<(VolumeId, bool), AllocId>,
     pub(crate) modified: Index,
 }
 
@@ -121,7 +121,7 @@ impl Txn<'_> {
         let has_data = !after.volumes.is_empty() || self.state.claim_held_by(after.id).is_some();
         let affects_claims =
             has_data && (just_ended || before.as_deref().is_some_and(|it| has_begun(it) != has_begun(&after)));
-        self.tell_of_alloc(before.as_deref(), &after);
+        self.emit_alloc_event(before.as_deref(), &after);
         self.changes.push(Change::Alloc { before, after: Some(after.clone()) });
         if affects_claims {
             self.settle_volume_claims(&after);
@@ -193,8 +193,8 @@ impl Txn<'_> {
             return self.lose_alloc(id, |alloc| alloc.stop = Some(cause));
         }
         // A node that never heard of it will not report its end.
-        let unheard = if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete };
-        let ending = alloc.awaits_previous.then_some(unheard);
+        let final_status = if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete };
+        let ending = alloc.awaits_previous.then_some(final_status);
         self.edit_alloc(id, |alloc| {
             alloc.stop = Some(cause);
             if let Some(status) = ending.filter(|_| !alloc.has_ended()) {

@@ -9,15 +9,15 @@ use drover_model::{EvalId, Index, JobKey};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::groups::Groups;
+use crate::multi_index::MultiIndex;
 use crate::{Change, EventKind, EventSubject, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Evals {
     by_id: OrdMap<EvalId, Arc<Eval>>,
-    by_job: Groups<JobKey, EvalId>,
-    pending: Groups<JobKey, EvalId>,
+    by_job: MultiIndex<JobKey, EvalId>,
+    pending: MultiIndex<JobKey, EvalId>,
     pub(crate) modified: Index,
 }
 
@@ -132,7 +132,7 @@ impl Txn<'_> {
 
     fn put_eval(&mut self, eval: Eval) {
         let eval = Arc::new(Eval { modified: self.now, ..eval });
-        self.tell(EventKind::EvaluationUpdated, EventSubject::Eval(eval.clone()));
+        self.emit(EventKind::EvaluationUpdated, EventSubject::Eval(eval.clone()));
         self.state.evals.insert(eval);
         self.state.evals.modified = self.now.index;
     }

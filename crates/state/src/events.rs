@@ -83,7 +83,7 @@ pub enum EventSubject {
 
 /// The events of one command.
 #[derive(Default)]
-pub(crate) struct Telling {
+pub(crate) struct EventBuffer {
     events: Vec<Event>,
     /// How each job stood before the command first touched it. Most touches only move a figure, and are no event.
     jobs: BTreeMap<JobKey, Option<(Revision, JobStatus)>>,
@@ -92,39 +92,39 @@ pub(crate) struct Telling {
 }
 
 impl Txn<'_> {
-    pub(crate) fn tell(&mut self, kind: EventKind, subject: EventSubject) {
-        self.telling.events.push(Event { index: self.now.index, at: self.now.at, kind, subject });
+    pub(crate) fn emit(&mut self, kind: EventKind, subject: EventSubject) {
+        self.event_buffer.events.push(Event { index: self.now.index, at: self.now.at, kind, subject });
     }
 
     /// Called before a job's record is made or changed.
     pub(crate) fn watch_job(&mut self, key: &JobKey) {
-        if !self.telling.jobs.contains_key(key) {
+        if !self.event_buffer.jobs.contains_key(key) {
             let before = self.state.job(key).map(|record| (record.current.revision(), record.status()));
-            self.telling.jobs.insert(key.clone(), before);
+            self.event_buffer.jobs.insert(key.clone(), before);
         }
     }
 
     /// The jobs that the command has touched so far, each with the status that it had before, unless it is new.
     pub(crate) fn touched_jobs(&self) -> impl Iterator<Item = (&JobKey, Option<JobStatus>)> {
-        self.telling.jobs.iter().map(|(key, before)| (key, before.map(|(_, status)| status)))
+        self.event_buffer.jobs.iter().map(|(key, before)| (key, before.map(|(_, status)| status)))
     }
 
     /// `None` unless the job was there before the command, and has been touched.
     pub(crate) fn status_before(&self, key: &JobKey) -> Option<JobStatus> {
-        self.telling.jobs.get(key)?.map(|(_, status)| status)
+        self.event_buffer.jobs.get(key)?.map(|(_, status)| status)
     }
 
-    pub(crate) fn tell_of_alloc(&mut self, before: Option<&Alloc>, after: &Arc<Alloc>) {
+    pub(crate) fn emit_alloc_event(&mut self, before: Option<&Alloc>, after: &Arc<Alloc>) {
         let kind = match before {
             None => EventKind::AllocationPlaced,
             Some(before) if before.stop != after.stop => EventKind::AllocationUpdateDesiredStatus,
             Some(_) => EventKind::AllocationUpdated,
         };
-        self.tell(kind, EventSubject::Alloc(after.clone()));
+        self.emit(kind, EventSubject::Alloc(after.clone()));
     }
 
     /// A command may count thousands of allocations into one deployment, and only the last of those steps is told.
-    pub(crate) fn tell_of_deployment(&mut self, before: Option<&Deployment>, after: &Arc<Deployment>) {
+    pub(crate) fn emit_deployment_event(&mut self, before: Option<&Deployment>, after: &Arc<Deployment>) {
         let promoted = |it: &Deployment| it.groups.values().filter(|group| group.promoted).count();
         let judged = |it: &Deployment| it.groups.values().map(|group| group.healthy + group.unhealthy).sum::<u32>();
         let kind = match before.filter(|before| before.phase == after.phase) {
@@ -132,27 +132,27 @@ impl Txn<'_> {
             Some(before) if judged(before) != judged(after) => EventKind::DeploymentAllocHealth,
             _ => EventKind::DeploymentStatusUpdate,
         };
-        let Telling { events, deployments, .. } = &mut self.telling;
+        let EventBuffer { events, deployments, .. } = &mut self.event_buffer;
         match deployments.get(&after.id).map(|&position| &mut events[position]) {
-            Some(told) if told.kind == kind => told.subject = EventSubject::Deployment(after.clone()),
+            Some(out) if out.kind == kind => out.subject = EventSubject::Deployment(after.clone()),
             _ => {
                 deployments.insert(after.id, events.len());
-                self.tell(kind, EventSubject::Deployment(after.clone()));
+                self.emit(kind, EventSubject::Deployment(after.clone()));
             }
         }
     }
 
-    pub(crate) fn tell_of_node(&mut self, before: Option<&Arc<Node>>, after: &Arc<Node>) {
+    pub(crate) fn emit_node_event(&mut self, before: Option<&Arc<Node>>, after: &Arc<Node>) {
         let kind = match before {
             None => EventKind::NodeRegistration,
             Some(before) if before.drain != after.drain => EventKind::NodeDrain,
             Some(before) if before.eligible != after.eligible => EventKind::NodeEligibility,
             Some(_) => EventKind::NodeEvent,
         };
-        self.tell(kind, EventSubject::Node(after.clone()));
+        self.emit(kind, EventSubject::Node(after.clone()));
         for (name, volume) in after.info.volumes.iter().filter(|(_, volume)| volume.dynamic.is_some()) {
             if before.and_then(|before| before.info.volumes.get(name)) != Some(volume) {
-                self.tell(
+                self.emit(
                     EventKind::HostVolumeRegistered,
                     EventSubject::Volume(Arc::new((after.clone(), name.clone()))),
                 );
@@ -161,14 +161,14 @@ impl Txn<'_> {
         let Some(before) = before else { return };
         for (name, volume) in &before.info.volumes {
             if volume.dynamic.is_some() && !after.info.volumes.contains_key(name) {
-                self.tell(EventKind::HostVolumeDeleted, EventSubject::Volume(Arc::new((before.clone(), name.clone()))));
+                self.emit(EventKind::HostVolumeDeleted, EventSubject::Volume(Arc::new((before.clone(), name.clone()))));
             }
         }
     }
 
     /// Hands over the command's events. A new version comes before what it causes, and a new status after its cause.
-    pub(crate) fn conclude(&mut self, told: &mut Vec<Event>) {
-        let Telling { mut events, jobs, .. } = std::mem::take(&mut self.telling);
+    pub(crate) fn flush_events(&mut self, out: &mut Vec<Event>) {
+        let EventBuffer { mut events, jobs, .. } = std::mem::take(&mut self.event_buffer);
         for (key, before) in jobs {
             let Some(record) = self.state.job(&key) else { continue };
             let event = |kind| Event {
@@ -178,12 +178,12 @@ impl Txn<'_> {
                 subject: EventSubject::Job(record.clone()),
             };
             match before.filter(|&(revision, _)| revision == record.current.revision()) {
-                None if record.current.stopped => told.push(event(EventKind::JobStopped)),
-                None => told.push(event(EventKind::JobRegistered)),
+                None if record.current.stopped => out.push(event(EventKind::JobStopped)),
+                None => out.push(event(EventKind::JobRegistered)),
                 Some((_, status)) if status != record.status() => events.push(event(EventKind::JobStatusUpdate)),
                 Some(_) => {}
             }
         }
-        told.append(&mut events);
+        out.append(&mut events);
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{JobRecord, JobStatus, State, Txn};
 
 /// How many records of each kind one command removes, which keeps its log entry small.
-const SWEEP_MAX: usize = 2_000;
+const BATCH_MAX: usize = 2_000;
 
 /// How long finished records are kept. The default, no time at all, is what `system gc` asks for.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -47,13 +47,13 @@ pub struct Garbage {
 }
 
 /// Which records of a state are finished with, as of one moment.
-struct Sweep<'a> {
+struct GcFilter<'a> {
     state: &'a State,
     now: Timestamp,
     keep: &'a Retention,
 }
 
-impl Sweep<'_> {
+impl GcFilter<'_> {
     /// A service with no copies is dead too, but it is there to be scaled up again.
     fn takes_job(&self, record: &JobRecord) -> bool {
         (record.current.stopped || record.job().kind.is_batch())
@@ -66,7 +66,7 @@ impl Sweep<'_> {
     }
 
     fn takes_alloc(&self, alloc: &Alloc) -> bool {
-        self.state.is_spent(alloc) && self.now.since(alloc.modified.at) >= self.kept_for(&alloc.job)
+        self.state.is_collectable(alloc) && self.now.since(alloc.modified.at) >= self.kept_for(&alloc.job)
     }
 
     fn takes_eval(&self, eval: &Eval) -> bool {
@@ -74,14 +74,14 @@ impl Sweep<'_> {
     }
 
     fn takes_deployment(&self, deployment: &Deployment) -> bool {
-        !self.state.is_in_force(deployment) && self.now.since(deployment.modified.at) >= self.keep.deployments
+        !self.state.is_current_deployment(deployment) && self.now.since(deployment.modified.at) >= self.keep.deployments
     }
 
     fn takes_node(&self, node: &Node) -> bool {
         node.status == NodeStatus::Down
             && self.now.since(node.status_since) >= self.keep.nodes
             && self.state.allocs_on_node(node.id()).all(|alloc| alloc.has_ended() && !self.is_awaited(alloc))
-            && !node.info.volumes.iter().any(|(name, folder)| self.is_claimed(folder.id(node.id(), name)))
+            && !node.info.volumes.iter().any(|(name, host_volume)| self.is_claimed(host_volume.id(node.id(), name)))
     }
 
     /// Whether `alloc` has claimed data, or may be writing to some. Without its node's record that would be forgotten.
@@ -112,7 +112,7 @@ impl Garbage {
     /// Takes out as much as one command may remove.
     pub fn next_batch(&mut self) -> Self {
         fn some<T>(all: &mut Vec<T>) -> Vec<T> {
-            all.split_off(all.len().saturating_sub(SWEEP_MAX))
+            all.split_off(all.len().saturating_sub(BATCH_MAX))
         }
         Self {
             jobs: some(&mut self.jobs),
@@ -130,12 +130,12 @@ impl Garbage {
     /// What is still garbage in `state`, which is later than the one that it was found in. An unused version is never
     /// used again, and what has expired stays so.
     pub fn still(mut self, state: &State, now: Timestamp, keep: &Retention) -> Option<Self> {
-        let sweep = Sweep { state, now, keep };
-        self.jobs.retain(|key| state.job(key).is_some_and(|it| sweep.takes_job(it)));
-        self.allocs.retain(|&id| state.alloc(id).is_some_and(|it| sweep.takes_alloc(it)));
-        self.evals.retain(|&id| state.eval(id).is_some_and(|it| sweep.takes_eval(it)));
-        self.deployments.retain(|&id| state.deployment(id).is_some_and(|it| sweep.takes_deployment(it)));
-        self.nodes.retain(|&id| state.node(id).is_some_and(|it| sweep.takes_node(it)));
+        let filter = GcFilter { state, now, keep };
+        self.jobs.retain(|key| state.job(key).is_some_and(|it| filter.takes_job(it)));
+        self.allocs.retain(|&id| state.alloc(id).is_some_and(|it| filter.takes_alloc(it)));
+        self.evals.retain(|&id| state.eval(id).is_some_and(|it| filter.takes_eval(it)));
+        self.deployments.retain(|&id| state.deployment(id).is_some_and(|it| filter.takes_deployment(it)));
+        self.nodes.retain(|&id| state.node(id).is_some_and(|it| filter.takes_node(it)));
         (!self.is_empty()).then_some(self)
     }
 }
@@ -143,15 +143,15 @@ impl Garbage {
 impl State {
     /// All that can be removed from this very state, if anything can. Removing it may expose more.
     pub fn garbage(&self, now: Timestamp, keep: &Retention) -> Option<Garbage> {
-        let sweep = Sweep { state: self, now, keep };
+        let filter = GcFilter { state: self, now, keep };
         let garbage = Garbage {
-            jobs: self.jobs().filter(|(_, it)| sweep.takes_job(it)).map(|(key, _)| key.clone()).collect(),
+            jobs: self.jobs().filter(|(_, it)| filter.takes_job(it)).map(|(key, _)| key.clone()).collect(),
             results: self.surplus_results(),
             versions: self.unused_versions().collect(),
-            allocs: self.allocs(..).filter(|it| sweep.takes_alloc(it)).map(|it| it.id).collect(),
-            evals: self.evals(..).filter(|it| sweep.takes_eval(it)).map(|it| it.id).collect(),
-            deployments: self.deployments(..).filter(|it| sweep.takes_deployment(it)).map(|it| it.id).collect(),
-            nodes: self.nodes(..).filter(|it| sweep.takes_node(it)).map(|it| it.id()).collect(),
+            allocs: self.allocs(..).filter(|it| filter.takes_alloc(it)).map(|it| it.id).collect(),
+            evals: self.evals(..).filter(|it| filter.takes_eval(it)).map(|it| it.id).collect(),
+            deployments: self.deployments(..).filter(|it| filter.takes_deployment(it)).map(|it| it.id).collect(),
+            nodes: self.nodes(..).filter(|it| filter.takes_node(it)).map(|it| it.id()).collect(),
             introductions: self.introductions().filter(|(_, it)| it.expires <= now).map(|(&token, _)| token).collect(),
             tokens: self.tokens().filter(|it| it.has_expired(now)).map(|it| it.accessor).collect(),
         };
@@ -160,14 +160,14 @@ impl State {
 
     /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
     /// finished batch work would run again and a failing copy would escape its `reschedule` limits.
-    fn is_spent(&self, alloc: &Alloc) -> bool {
+    fn is_collectable(&self, alloc: &Alloc) -> bool {
         if !alloc.has_stopped() || alloc.awaits_previous || self.claim_held_by(alloc.id).is_some() {
             return false;
         }
         let Some(record) = self.job(&alloc.job).filter(|record| record.owns(alloc)) else { return true };
         let outlived_node = || record.job().kind == JobKind::System && self.node(alloc.node).is_none();
-        let superseded = record.current.stopped || !record.is_last_word(alloc) || outlived_node();
-        !record.unplanned && superseded && !self.is_held_back(record, alloc)
+        let superseded = record.current.stopped || !record.is_latest_for_index(alloc) || outlived_node();
+        !record.unplanned && superseded && !self.is_kept_for_rollout(record, alloc)
     }
 
     fn unused_versions(&self) -> impl Iterator<Item = Revision> {
@@ -176,7 +176,7 @@ impl State {
         used.extend(self.allocs(..).map(|alloc| alloc.revision));
         used.extend(self.jobs().filter_map(|(_, record)| record.released));
         let unfinished =
-            self.deployments(..).filter(|it| self.is_in_force(it) && it.phase != DeploymentPhase::Successful);
+            self.deployments(..).filter(|it| self.is_current_deployment(it) && it.phase != DeploymentPhase::Successful);
         used.extend(unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|it| it.established));
         self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
     }

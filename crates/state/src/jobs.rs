@@ -66,7 +66,8 @@ pub struct JobRecord {
     #[serde(default, skip_serializing_if = "Finished::is_empty")]
     pub(crate) finished: Finished,
     /// How many copies have ended badly and have no replacement.
-    unmended: u32,
+    #[serde(rename = "unmended")]
+    unreplaced: u32,
     /// Whether it was stopped before it had ended.
     interrupted: bool,
     /// How the unmended copies ended, once it is dead.
@@ -143,13 +144,13 @@ impl JobRecord {
         let is_work = self.job().kind.is_batch() && self.launches.is_none() && !self.never_started;
         (is_work && self.status() == JobStatus::Dead).then_some(match self {
             Self { interrupted: true, .. } => Outcome::Interrupted,
-            Self { unmended: 0, .. } => Outcome::Succeeded,
+            Self { unreplaced: 0, .. } => Outcome::Succeeded,
             _ => self.failure.unwrap_or(Outcome::Failed),
         })
     }
 
-    pub(crate) fn has_failed_copies(&self) -> bool {
-        self.unmended > 0
+    pub(crate) fn has_failed_allocs(&self) -> bool {
+        self.unreplaced > 0
     }
 
     pub fn is_stable(&self, revision: Revision) -> bool {
@@ -157,23 +158,23 @@ impl JobRecord {
     }
 
     /// Whether a copy has ended badly, and is not to be placed again.
-    pub(crate) fn has_abandoned_copy(&self) -> bool {
-        self.unmended > 0 && !self.unplanned && self.backlog.unplaced.is_empty() && self.backlog.retry_at.is_none()
+    pub(crate) fn has_abandoned_alloc(&self) -> bool {
+        self.unreplaced > 0 && !self.unplanned && self.backlog.unplaced.is_empty() && self.backlog.retry_at.is_none()
     }
 
     /// Has every copy run anew in the current version, which no allocation runs yet.
     pub(crate) fn redeploy(&mut self) {
         let current = self.current.revision();
         self.alike_since.values_mut().for_each(|since| *since = current);
-        (self.redeployed, self.unmended) = (Some(current), 0);
+        (self.redeployed, self.unreplaced) = (Some(current), 0);
         self.finished.clear();
     }
 
     /// Whether `alloc` has ended badly, and nothing has taken its place.
-    pub fn is_unmended(&self, alloc: &Alloc) -> bool {
+    pub fn is_unreplaced_failure(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
         let wanted = |group: &Group| alloc.index < group.count;
-        ended_badly && self.is_last_word(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
+        ended_badly && self.is_latest_for_index(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
     }
 
     /// Whether `alloc` runs what its group runs now: no edit since has needed a replacement, and no stop came between.
@@ -182,7 +183,7 @@ impl JobRecord {
     }
 
     /// Whether the way in which `alloc` ends decides what becomes of its copy.
-    pub(crate) fn is_last_word(&self, alloc: &Alloc) -> bool {
+    pub(crate) fn is_latest_for_index(&self, alloc: &Alloc) -> bool {
         let withdrawn =
             matches!(alloc.stop, Some(StopCause::NotNeeded | StopCause::NoLongerMatches | StopCause::Duplicate));
         alloc.next.is_none() && self.is_alike(alloc) && (!withdrawn || alloc.has_succeeded())
@@ -213,8 +214,9 @@ impl JobRecord {
 
     /// Keeps the figures true as an allocation goes from `before` to `after`.
     pub(crate) fn count(&mut self, before: Option<&Alloc>, after: &Alloc) {
-        let was_unmended = before.is_some_and(|before| self.is_unmended(before));
-        self.unmended = (self.unmended + u32::from(self.is_unmended(after))).saturating_sub(was_unmended.into());
+        let was_unreplaced = before.is_some_and(|before| self.is_unreplaced_failure(before));
+        self.unreplaced =
+            (self.unreplaced + u32::from(self.is_unreplaced_failure(after))).saturating_sub(was_unreplaced.into());
         let counts = self.counts.entry(after.group.clone()).or_default();
         if let Some(before) = before {
             let count = counts.of(before.progress.status);
@@ -361,10 +363,10 @@ impl Txn<'_> {
     }
 
     pub(crate) fn remove_job(&mut self, key: &JobKey) {
-        self.renew_scaling(key, None, None);
-        self.take_leave(key);
+        self.update_scaling(key, None, None);
+        self.detach_from_parent(key);
         if let Some(record) = self.state.jobs.records.remove(key) {
-            self.tell(EventKind::JobRemoved, EventSubject::Job(record));
+            self.emit(EventKind::JobRemoved, EventSubject::Job(record));
         }
         self.state.jobs.modified = self.now.index;
         self.changes.push(Change::Job(key.clone()));
@@ -412,12 +414,12 @@ impl Txn<'_> {
         });
         self.state.jobs.versions.insert(version.revision(), version.clone());
         let old = self.state.job(key).map(|record| record.current.clone());
-        self.renew_scaling(key, old.as_deref(), Some(&version));
+        self.update_scaling(key, old.as_deref(), Some(&version));
         self.follow_renamed_groups(&version.job, old.as_ref().map(|old| &*old.job));
         if let Some(record) = self.touch_job(key) {
             record.advance(version);
-            self.renew_batch(key, old.as_deref());
-            return self.recount_unmended(key);
+            self.update_batch_state(key, old.as_deref());
+            return self.recount_unreplaced(key);
         }
         let record = JobRecord {
             wanted_since: now.index,
@@ -443,19 +445,20 @@ impl Txn<'_> {
             backlog: Backlog::default(),
             unplanned: true,
             finished: Finished::new(),
-            unmended: 0,
+            unreplaced: 0,
             created: now,
             modified: now,
         };
         self.state.jobs.records.insert(key.clone(), Arc::new(record));
-        self.renew_batch(key, None);
+        self.update_batch_state(key, None);
     }
 
-    fn recount_unmended(&mut self, key: &JobKey) {
+    fn recount_unreplaced(&mut self, key: &JobKey) {
         let Some(record) = self.state.job(key) else { return };
-        let unmended = self.state.allocs_of_job(key).map(|alloc| u32::from(record.is_unmended(alloc))).sum();
+        let unreplaced =
+            self.state.allocs_of_job(key).map(|alloc| u32::from(record.is_unreplaced_failure(alloc))).sum();
         if let Some(record) = self.touch_job(key) {
-            record.unmended = unmended;
+            record.unreplaced = unreplaced;
         }
     }
 

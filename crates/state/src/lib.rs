@@ -9,18 +9,18 @@ mod allocs;
 mod batch;
 mod command;
 mod deployments;
+mod diff;
 mod drains;
 mod evals;
 mod events;
 mod garbage;
-mod groups;
 mod jobs;
+mod multi_index;
 mod nodes;
 mod plans;
 mod scaling;
 mod services;
 mod sessions;
-mod since;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -153,7 +153,7 @@ impl State {
         &mut self,
         at: Timestamp,
         command: &Command,
-        told: &mut Vec<Event>,
+        out: &mut Vec<Event>,
     ) -> Result<Vec<Change>, Rejection> {
         if command.format() > self.format() {
             return Err(Rejection::TooNew(command.format()));
@@ -161,8 +161,8 @@ impl State {
         let now = Stamp { index: self.index().next(), at };
         let mut txn = Txn::new(self, now);
         txn.run(command)?;
-        txn.follow_batch_work();
-        txn.conclude(told);
+        txn.update_batch_outcomes();
+        txn.flush_events(out);
         let changes = txn.changes;
         self.latest = now;
         Ok(changes)
@@ -174,13 +174,13 @@ struct Txn<'a> {
     state: &'a mut State,
     now: Stamp,
     changes: Vec<Change>,
-    telling: events::Telling,
+    event_buffer: events::EventBuffer,
     author: Option<Arc<str>>,
 }
 
 impl<'a> Txn<'a> {
     fn new(state: &'a mut State, now: Stamp) -> Self {
-        Self { state, now, changes: Vec::new(), telling: Default::default(), author: None }
+        Self { state, now, changes: Vec::new(), event_buffer: Default::default(), author: None }
     }
 
     fn run(&mut self, command: &Command) -> Result<(), Rejection> {

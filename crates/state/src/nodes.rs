@@ -106,7 +106,7 @@ impl Txn<'_> {
         } else if self.state.enrolment(id).is_none() {
             return Err(Rejection::NoSuchNode(id));
         }
-        self.state.trust.dismiss(id);
+        self.state.trust.remove_enrolment(id);
         self.drop_volumes_of(id);
         self.state.nodes.modified = self.now.index;
         Ok(())
@@ -124,7 +124,7 @@ impl Txn<'_> {
         }
         self.state.nodes.modified = self.now.index;
         if let Some(node) = &before {
-            self.tell(EventKind::NodeDeregistration, EventSubject::Node(node.clone()));
+            self.emit(EventKind::NodeDeregistration, EventSubject::Node(node.clone()));
         }
         self.changes.push(Change::Node { before, after: None });
     }
@@ -136,7 +136,7 @@ impl Txn<'_> {
         if before.as_ref().is_none_or(|before| before.status != after.status) {
             self.list_services_on(after.id());
         }
-        self.tell_of_node(before.as_ref(), &after);
+        self.emit_node_event(before.as_ref(), &after);
         self.changes.push(Change::Node { before, after: Some(after) });
     }
 
@@ -157,7 +157,7 @@ impl Txn<'_> {
             return Err(Rejection::PoolInUse { pool: name.to_owned(), user });
         }
         if let Some(pool) = self.state.nodes.pools.remove(name) {
-            self.tell(EventKind::NodePoolDeleted, EventSubject::Pool(pool));
+            self.emit(EventKind::NodePoolDeleted, EventSubject::Pool(pool));
         }
         self.state.nodes.pools_modified = self.now.index;
         Ok(())
@@ -165,7 +165,7 @@ impl Txn<'_> {
 
     fn store_pool(&mut self, pool: NodePool) {
         let pool = Arc::new(pool);
-        self.tell(EventKind::NodePoolUpserted, EventSubject::Pool(pool.clone()));
+        self.emit(EventKind::NodePoolUpserted, EventSubject::Pool(pool.clone()));
         self.state.nodes.pools.insert(pool.name.clone(), pool);
         self.state.nodes.pools_modified = self.now.index;
     }

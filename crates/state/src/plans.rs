@@ -29,10 +29,10 @@ impl State {
                 .place
                 .iter()
                 .all(|new| !exists(&new.id) && self.node(new.node).is_some_and(|node| node.takes_work()))
-            && plan.place.iter().all(|new| self.is_on_its_own_data(plan, new))
+            && plan.place.iter().all(|new| self.keeps_claimed_volumes(plan, new))
     }
 
-    fn is_on_its_own_data(&self, plan: &Plan, new: &Placement) -> bool {
+    fn keeps_claimed_volumes(&self, plan: &Plan, new: &Placement) -> bool {
         if self.claims_of_job(&plan.job).next().is_none() {
             return true;
         }
@@ -50,14 +50,17 @@ impl Txn<'_> {
             return Err(Rejection::StalePlan(plan.job.clone()));
         }
         if let Some(step) = &plan.step {
-            self.take_step(plan, step);
+            self.apply_deployment_update(plan, step);
         }
         for &(id, cause) in &plan.stop {
             self.stop_for_plan(plan, id, cause);
         }
         for &id in &plan.update {
-            let trial = self.state.alloc(id).and_then(|it| self.trial_for(&plan.job, &it.group, it.is_canary()));
-            self.edit_alloc(id, |alloc| (alloc.revision, alloc.deployment_status) = (plan.revision, trial));
+            let status = self
+                .state
+                .alloc(id)
+                .and_then(|it| self.initial_deployment_status(&plan.job, &it.group, it.is_canary()));
+            self.edit_alloc(id, |alloc| (alloc.revision, alloc.deployment_status) = (plan.revision, status));
             if let Some(alloc) = self.state.alloc(id).filter(|it| !it.volumes.is_empty()).cloned() {
                 self.claim_volumes(&alloc);
             }
@@ -91,7 +94,7 @@ impl Txn<'_> {
             // An earlier order of the same plan may have taken the volume, or its target, along.
             self.start_move(order).ok();
         }
-        self.enrol(plan);
+        self.count_deployment_placements(plan);
         match &plan.backlog {
             Some(backlog) => self.close_plan(&plan.job, backlog),
             None => self.mark_unplanned(&plan.job),
@@ -126,9 +129,11 @@ impl Txn<'_> {
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));
         }
-        let (revision, trial) = match new.kind {
+        let (revision, status) = match new.kind {
             PlacementKind::Established(revision) => (revision, None),
-            cast => (plan.revision, self.trial_for(&plan.job, &new.group, cast == PlacementKind::Canary)),
+            kind => {
+                (plan.revision, self.initial_deployment_status(&plan.job, &new.group, kind == PlacementKind::Canary))
+            }
         };
         let mut alloc = Alloc {
             id: new.id,
@@ -142,7 +147,7 @@ impl Txn<'_> {
             volumes: Box::default(),
             parking: Parking::default(),
             restart_turn: 0,
-            deployment_status: trial,
+            deployment_status: status,
             stop: None,
             skips_delays: false,
             previous: new.previous,

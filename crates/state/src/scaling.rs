@@ -99,7 +99,7 @@ impl Txn<'_> {
     }
 
     /// Keeps a job's policies and events in step with its groups, as it goes from the version `old` to `new`.
-    pub(crate) fn renew_scaling(&mut self, key: &JobKey, old: Option<&JobVersion>, new: Option<&JobVersion>) {
+    pub(crate) fn update_scaling(&mut self, key: &JobKey, old: Option<&JobVersion>, new: Option<&JobVersion>) {
         let (table, now) = (&mut self.state.scalings, self.now);
         let groups = new.map_or(&[][..], |version| &version.job.groups);
         if let Some(events) = table.events.remove(key).filter(|_| new.is_some()) {

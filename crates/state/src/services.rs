@@ -154,8 +154,8 @@ impl Txn<'_> {
             table.by_name.remove(&key);
         }
         match [old, new].map(|instance| instance.filter(|instance| !instance.deleted)) {
-            [_, Some(listed)] => self.tell(EventKind::ServiceRegistration, EventSubject::Instance(listed)),
-            [Some(gone), None] => self.tell(EventKind::ServiceDeregistration, EventSubject::Instance(gone)),
+            [_, Some(listed)] => self.emit(EventKind::ServiceRegistration, EventSubject::Instance(listed)),
+            [Some(gone), None] => self.emit(EventKind::ServiceDeregistration, EventSubject::Instance(gone)),
             [None, None] => {}
         }
     }

@@ -46,38 +46,40 @@ pub enum SessionCommand {
 impl State {
     /// The pass with this secret, unless it has expired.
     pub fn session(&self, secret: &Digest, now: Timestamp) -> Option<&Session> {
-        self.sessions.all.get(secret).filter(|pass| now < pass.expires)
+        self.sessions.all.get(secret).filter(|session| now < session.expires)
     }
 }
 
 impl Txn<'_> {
     pub(crate) fn session(&mut self, command: &SessionCommand) -> Result<(), Rejection> {
         match command {
-            SessionCommand::Grant { secret, pass, link } => self.grant(*secret, pass, link.as_ref())?,
+            SessionCommand::Grant { secret, pass: session, link } => {
+                self.create_session(*secret, session, link.as_ref())?
+            }
             SessionCommand::End(secret) => drop(self.state.sessions.all.remove(secret)),
         }
         self.state.sessions.modified = self.now.index;
         Ok(())
     }
 
-    fn grant(&mut self, secret: Digest, pass: &Session, link: Option<&Digest>) -> Result<(), Rejection> {
+    fn create_session(&mut self, secret: Digest, session: &Session, link: Option<&Digest>) -> Result<(), Rejection> {
         let (state, now) = (&*self.state, self.now.at);
-        state.token(pass.token).ok_or(AccessRejection::NoSuchToken(pass.token))?;
+        state.token(session.token).ok_or(AccessRejection::NoSuchToken(session.token))?;
         let is_good =
-            |link| state.session(link, now).is_some_and(|it| it.kind == SessionKind::Link && it.token == pass.token);
+            |link| state.session(link, now).is_some_and(|it| it.kind == SessionKind::Link && it.token == session.token);
         if !link.is_none_or(is_good) {
             return Err(Rejection::SpentLink);
         }
-        let is_void = |&(secret, it): &(&Digest, &Session)| {
+        let is_invalid = |&(secret, it): &(&Digest, &Session)| {
             Some(secret) == link || it.expires <= now || state.token(it.token).is_none()
         };
-        let (void, mut kept): (Vec<_>, Vec<_>) = state.sessions.all.iter().partition(is_void);
-        kept.retain(|(_, it)| it.token == pass.token);
+        let (invalid, mut kept): (Vec<_>, Vec<_>) = state.sessions.all.iter().partition(is_invalid);
+        kept.retain(|(_, it)| it.token == session.token);
         let surplus = kept.iter().min_by_key(|(_, it)| it.expires).filter(|_| kept.len() >= PER_TOKEN_MAX);
-        for ended in void.iter().chain(surplus).map(|&(secret, _)| *secret).collect::<Vec<_>>() {
+        for ended in invalid.iter().chain(surplus).map(|&(secret, _)| *secret).collect::<Vec<_>>() {
             self.state.sessions.all.remove(&ended);
         }
-        self.state.sessions.all.insert(secret, pass.clone());
+        self.state.sessions.all.insert(secret, session.clone());
         Ok(())
     }
 }
@@ -101,30 +103,43 @@ mod tests {
     }
 
     /// Each pass is good for 100 nanoseconds.
-    fn grant(state: &mut State, at: i64, secret: u8, kind: SessionKind, link: Option<u8>) -> Result<(), Rejection> {
-        let pass = Session { token: TOKEN, expires: Timestamp(at + 100), kind };
-        let command =
-            SessionCommand::Grant { secret: Digest([secret; 32]), pass, link: link.map(|it| Digest([it; 32])) };
+    fn create_session(
+        state: &mut State,
+        at: i64,
+        secret: u8,
+        kind: SessionKind,
+        link: Option<u8>,
+    ) -> Result<(), Rejection> {
+        let session = Session { token: TOKEN, expires: Timestamp(at + 100), kind };
+        let command = SessionCommand::Grant {
+            secret: Digest([secret; 32]),
+            pass: session,
+            link: link.map(|it| Digest([it; 32])),
+        };
         state.apply(Timestamp(at), &Command::Session(command)).map(drop)
     }
 
     #[test]
     fn a_link_works_once_and_not_late() {
         let mut state = with_token();
-        grant(&mut state, 0, 1, SessionKind::Link, None).unwrap();
-        grant(&mut state, 0, 2, SessionKind::Link, None).unwrap();
-        assert_eq!(grant(&mut state, 50, 3, SESSION, Some(1)), Ok(()));
-        assert_eq!(grant(&mut state, 50, 4, SESSION, Some(1)), Err(Rejection::SpentLink));
-        assert_eq!(grant(&mut state, 100, 4, SESSION, Some(2)), Err(Rejection::SpentLink));
-        assert_eq!(grant(&mut state, 100, 4, SESSION, Some(3)), Err(Rejection::SpentLink), "a session is no link");
+        create_session(&mut state, 0, 1, SessionKind::Link, None).unwrap();
+        create_session(&mut state, 0, 2, SessionKind::Link, None).unwrap();
+        assert_eq!(create_session(&mut state, 50, 3, SESSION, Some(1)), Ok(()));
+        assert_eq!(create_session(&mut state, 50, 4, SESSION, Some(1)), Err(Rejection::SpentLink));
+        assert_eq!(create_session(&mut state, 100, 4, SESSION, Some(2)), Err(Rejection::SpentLink));
+        assert_eq!(
+            create_session(&mut state, 100, 4, SESSION, Some(3)),
+            Err(Rejection::SpentLink),
+            "a session is no link"
+        );
     }
 
     #[test]
-    fn passes_do_not_pile_up() {
+    fn sessions_do_not_pile_up() {
         let mut state = with_token();
-        (0..70).for_each(|number| grant(&mut state, number.into(), number, SESSION, None).unwrap());
+        (0..70).for_each(|number| create_session(&mut state, number.into(), number, SESSION, None).unwrap());
         assert_eq!(Vec::from_iter(state.sessions.all.keys().map(|secret| secret.0[0])), Vec::from_iter(6..70));
-        grant(&mut state, 500, 99, SESSION, None).unwrap();
+        create_session(&mut state, 500, 99, SESSION, None).unwrap();
         assert_eq!(state.sessions.all.len(), 1);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Trust {
 
 impl Trust {
     /// Forgets a node's key, so that it needs a token to join again.
-    pub(crate) fn dismiss(&mut self, node: NodeId) {
+    pub(crate) fn remove_enrolment(&mut self, node: NodeId) {
         self.enrolments.remove(&node);
     }
 }
@@ -63,9 +63,8 @@ impl State {
             && !present.cross_signed.is_empty()
             && saved.certificate_expires < present.certificate_expires
         {
-            let Cluster { version, incarnation: lineage, epoch, .. } = **saved;
-            self.trust.cluster =
-                Some(Arc::new(Cluster { version, incarnation: lineage, epoch, ..Cluster::clone(present) }));
+            let Cluster { version, incarnation, epoch, .. } = **saved;
+            self.trust.cluster = Some(Arc::new(Cluster { version, incarnation, epoch, ..Cluster::clone(present) }));
         }
         self
     }

@@ -97,8 +97,8 @@ impl DependencyChain {
         self.links.iter().any(|link| link.lag.is_failure())
     }
 
-    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
-        let verdict = if self.has_failed() { " A dependency has failed." } else { "" };
+    pub(super) fn describe(&self, job: &impl fmt::Display) -> String {
+        let summary = if self.has_failed() { " A dependency has failed." } else { "" };
         let meanwhile = match self.running {
             0 => "it holds no room".into(),
             count => format!("an earlier version goes on, with {}", counted(count, "copy", "copies")),
@@ -107,7 +107,7 @@ impl DependencyChain {
         let links: String = self.links.iter().map(|link| format!("\n  {}", one_line(link))).collect();
         let root = self.root.as_ref().map(|root| format!("\n\n{root}")).unwrap_or_default();
         format!(
-            "{job} waits for {names}.{verdict}{links}\nIt starts by itself once that changes. Until then {meanwhile}.{root}"
+            "{job} waits for {names}.{summary}{links}\nIt starts by itself once that changes. Until then {meanwhile}.{root}"
         )
     }
 
@@ -161,7 +161,7 @@ fn ending(outcome: Outcome) -> String {
 }
 
 impl Queued {
-    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
+    pub(super) fn describe(&self, job: &impl fmt::Display) -> String {
         let Self { parent, limit, ahead } = self;
         let place = if *ahead == 0 { "is next".into() } else { format!("has {} ahead of it", Count(*ahead)) };
         format!("{job} is queued, and {place}: the `max_concurrent` of {parent} is {}.", Count(*limit))
@@ -170,14 +170,14 @@ impl Queued {
 
 impl ParentStatus {
     /// Whether it has launches to come, and its latest is running or has succeeded.
-    pub(super) fn is_well(&self) -> bool {
-        let latest_is_well = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
+    pub(super) fn is_healthy(&self) -> bool {
+        let latest_is_ok = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
         matches!(self.next, NextLaunch::At(_) | NextLaunch::Dispatch)
-            && latest_is_well
+            && latest_is_ok
             && self.run.as_ref().is_none_or(Why::all_running)
     }
 
-    pub(super) fn tell(&self, job: &impl fmt::Display) -> String {
+    pub(super) fn describe(&self, job: &impl fmt::Display) -> String {
         let next = match self.next {
             NextLaunch::At(at) => format!("{job} launches its next run at {at}."),
             NextLaunch::Dispatch => format!("{job} launches a run for each `drover job dispatch`."),

@@ -49,7 +49,7 @@ impl Redact for Why {
         }
         match obstacle {
             Some(Obstacle::After(chain)) => chain.root.redact(viewer),
-            Some(Obstacle::Parent(launching)) => launching.run.redact(viewer),
+            Some(Obstacle::Parent(parent)) => parent.run.redact(viewer),
             _ => {}
         }
     }
@@ -66,8 +66,8 @@ impl Redact for GroupWhy {
 
 impl Redact for Deployment {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        if let DeploymentPhase::Failed(setback) = &mut self.phase {
-            setback.copies.redact(viewer);
+        if let DeploymentPhase::Failed(failure) = &mut self.phase {
+            failure.copies.redact(viewer);
         }
     }
 }

@@ -26,7 +26,7 @@ impl fmt::Display for Deployment {
             DeploymentPhase::Successful => f.write_str("succeeded."),
             DeploymentPhase::Superseded => f.write_str("was cancelled, since a newer version came."),
             DeploymentPhase::JobStopped => f.write_str("was cancelled, since the job was stopped."),
-            DeploymentPhase::Failed(setback) => self.tell_failure(setback, f),
+            DeploymentPhase::Failed(failure) => self.write_failure(failure, f),
         }
     }
 }
@@ -41,7 +41,7 @@ impl Deployment {
         self.groups.iter().map(named).collect::<Vec<_>>().join("; ")
     }
 
-    fn tell_failure(
+    fn write_failure(
         &self,
         DeploymentFailure { cause, copies, revert }: &DeploymentFailure,
         f: &mut fmt::Formatter<'_>,
@@ -60,7 +60,7 @@ impl Deployment {
         }
         if !copies.is_empty() {
             f.write_str(" At that time:")?;
-            copies.iter().try_for_each(|copy| write!(f, "\n  {copy}"))?;
+            copies.iter().try_for_each(|alloc| write!(f, "\n  {alloc}"))?;
         }
         match revert {
             Some(Revert::To(version)) => return write!(f, "\nThe job was reverted to version {version}."),
@@ -81,7 +81,7 @@ impl fmt::Display for GroupDeployment {
         write!(f, "{} of {} healthy", Count(healthy), counted(self.target(), one, many))?;
         match self.pending_health() {
             0 => {}
-            unproven => write!(f, ", {} on trial", Count(unproven))?,
+            pending => write!(f, ", {} on trial", Count(pending))?,
         }
         if self.unhealthy > 0 { write!(f, ", {} unhealthy", Count(self.unhealthy)) } else { Ok(()) }
     }

@@ -304,24 +304,24 @@ impl fmt::Display for Remedy {
 }
 
 impl Unplaced {
-    fn hurdle_rows(&self) -> Vec<[String; 3]> {
+    fn filter_step_rows(&self) -> Vec<[String; 3]> {
         let last = self.hurdles.len().saturating_sub(1);
-        let row = |(position, hurdle): (usize, &FilterStep)| {
-            let nodes = Count(hurdle.ruled_out);
-            let mut verdict = match position {
+        let row = |(position, step): (usize, &FilterStep)| {
+            let nodes = Count(step.ruled_out);
+            let mut summary = match position {
                 0 => format!("rules out {nodes}"),
                 _ if position == last => format!("rules out the last {nodes}"),
                 _ => format!("rules out {nodes} more"),
             };
-            if let Some(found) = &hurdle.found {
+            if let Some(found) = &step.found {
                 let named = found.values.iter().map(|(_, nodes)| nodes).sum::<u32>() + found.unset;
-                verdict += &match hurdle.ruled_out.saturating_sub(named) {
+                summary += &match step.ruled_out.saturating_sub(named) {
                     0 => format!(" ({found})"),
                     rest => format!(" ({found}, {})", counted(rest, "has another value", "have other values")),
                 };
             }
-            let at = hurdle.condition.at.as_ref().map(SourceLine::to_string).unwrap_or_default();
-            [at, hurdle.condition.requirement.to_string(), verdict]
+            let at = step.condition.at.as_ref().map(SourceLine::to_string).unwrap_or_default();
+            [at, step.condition.requirement.to_string(), summary]
         };
         self.hurdles.iter().enumerate().map(row).collect()
     }
@@ -331,9 +331,9 @@ impl Unplaced {
         for alike in self.nearest.chunk_by(|a, b| a.lacks == b.lacks) {
             let names = listed(alike.iter().map(|miss| &miss.node.name), "and");
             let fail = if alike.len() == 1 { "fails" } else { "fail" };
-            let lacks = alike[0].lacks.iter().map(|lack| match &lack.has {
-                Some(has) => format!("{}, with {has}", lack.condition.requirement),
-                None => lack.condition.requirement.to_string(),
+            let lacks = alike[0].lacks.iter().map(|unmet| match &unmet.has {
+                Some(has) => format!("{}, with {has}", unmet.condition.requirement),
+                None => unmet.condition.requirement.to_string(),
             });
             let lacks = lacks.collect::<Vec<_>>().join("; and on ");
             write!(f, "\n{}", one_line(format_args!("Nearest: {names} {fail} only on {lacks}.")))?;
@@ -349,12 +349,9 @@ impl fmt::Display for Unplaced {
             1 => f.write_str("The one node in question does not fit.\n\n")?,
             nodes => write!(f, "None of {} nodes fits.\n\n", Count(nodes))?,
         }
-        writeln!(f, "{}", table(&self.hurdle_rows()))?;
-        self.hurdles
-            .iter()
-            .flat_map(|hurdle| &hurdle.unknown_keys)
-            .try_for_each(|key| write!(f, "\n{}", one_line(key)))?;
-        self.hurdles.iter().flat_map(|hurdle| &hurdle.hint).try_for_each(|hint| write!(f, "\n{}", one_line(hint)))?;
+        writeln!(f, "{}", table(&self.filter_step_rows()))?;
+        self.hurdles.iter().flat_map(|step| &step.unknown_keys).try_for_each(|key| write!(f, "\n{}", one_line(key)))?;
+        self.hurdles.iter().flat_map(|step| &step.hint).try_for_each(|hint| write!(f, "\n{}", one_line(hint)))?;
         self.write_nearest(f)?;
         if !self.remedies.is_empty() {
             let remedies: Vec<_> = self.remedies.iter().map(one_line).collect();

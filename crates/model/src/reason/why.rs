@@ -179,7 +179,7 @@ impl Why {
     pub fn all_running(&self) -> bool {
         match &self.obstacle {
             None | Some(Obstacle::SchedulerPaused) => self.groups.iter().all(GroupWhy::all_running),
-            Some(Obstacle::Parent(launching)) => launching.is_well(),
+            Some(Obstacle::Parent(parent)) => parent.is_healthy(),
             Some(_) => false,
         }
     }
@@ -188,7 +188,7 @@ impl Why {
     pub fn root(&self) -> &Self {
         let next = match &self.obstacle {
             Some(Obstacle::After(chain)) => chain.root.as_ref(),
-            Some(Obstacle::Parent(launching)) => launching.run.as_ref(),
+            Some(Obstacle::Parent(parent)) => parent.run.as_ref(),
             _ => None,
         };
         next.map_or(self, Self::root)
@@ -198,8 +198,8 @@ impl Why {
     pub fn failures(&self) -> impl Iterator<Item = (&AllocWhy, &TaskFailure)> {
         let copies = || self.groups.iter().flat_map(|group| &group.copies);
         let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|it| &it.copies);
-        let gone = at_fault.filter(move |past| copies().all(|copy| copy.alloc != past.alloc));
-        copies().chain(gone).filter_map(|copy| Some((copy, copy.standing.failure()?)))
+        let gone = at_fault.filter(move |past| copies().all(|entry| entry.alloc != past.alloc));
+        copies().chain(gone).filter_map(|entry| Some((entry, entry.standing.failure()?)))
     }
 }
 
@@ -235,9 +235,9 @@ impl GroupWhy {
         } else if self.all_running() {
             format!("is running: {}, and {} succeeded.", of_wanted(self.running), Count(self.succeeded))
         } else {
-            let verdict = if self.running == 0 { "is not running" } else { "is partly running" };
+            let summary = if self.running == 0 { "is not running" } else { "is partly running" };
             let running = (self.placed > fine).then(|| format!(", {} running", Count(self.running)));
-            format!("{verdict}: {} placed{}.", of_wanted(self.placed), running.unwrap_or_default())
+            format!("{summary}: {} placed{}.", of_wanted(self.placed), running.unwrap_or_default())
         }
     }
 
@@ -253,12 +253,13 @@ impl GroupWhy {
         }
         if !self.copies.is_empty() {
             let more = (self.unlisted > 0).then(|| format!("  and {} more", Count(self.unlisted)));
-            let lines: Vec<_> = self.copies.iter().map(|copy| format!("  {copy}")).chain(more).collect();
+            let lines: Vec<_> = self.copies.iter().map(|entry| format!("  {entry}")).chain(more).collect();
             paragraphs.push(lines.join("\n"));
         }
         paragraphs.extend(self.data.iter().map(one_line));
         // Copies of an earlier version were placed by other rules.
-        if self.outdated == 0 && self.copies.iter().any(|copy| matches!(copy.standing, AllocCondition::Running { .. }))
+        if self.outdated == 0
+            && self.copies.iter().any(|entry| matches!(entry.standing, AllocCondition::Running { .. }))
         {
             let rules = one_line(listed(&self.rules, "and"));
             paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
@@ -275,9 +276,9 @@ impl fmt::Display for Why {
             Obstacle::NoSuchJob => format!("There is no job {job}."),
             Obstacle::Stopped => format!("{job} is not running: it was stopped. `drover job run` starts it again."),
             Obstacle::Inactive => format!("{job} is not running: it is inactive. `drover fleet start` starts it."),
-            Obstacle::After(chain) => chain.tell(job),
-            Obstacle::Queued(queued) => queued.tell(job),
-            Obstacle::Parent(launching) => launching.tell(job),
+            Obstacle::After(chain) => chain.describe(job),
+            Obstacle::Queued(queued) => queued.describe(job),
+            Obstacle::Parent(parent) => parent.describe(job),
             Obstacle::SchedulerPaused => "The scheduler is paused, so nothing is placed. To resume it, run \
                 `drover operator scheduler set-config -pause-eval-broker=false`."
                 .to_owned(),
@@ -297,7 +298,7 @@ impl fmt::Display for NearMiss {
             return write!(f, "{} meets every rule, and has room for a copy.", one_line(&self.node.name));
         }
         write!(f, "{} cannot take a new copy. It fails on:", one_line(&self.node.name))?;
-        self.lacks.iter().try_for_each(|lack| write!(f, "\n  {}", one_line(lack)))
+        self.lacks.iter().try_for_each(|unmet| write!(f, "\n  {}", one_line(unmet)))
     }
 }
 
@@ -306,7 +307,7 @@ impl fmt::Display for AllocWhy {
         let Self { name, alloc, node, standing, .. } = self;
         f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
         self.outlook.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
-        self.ailments.iter().try_for_each(|ailment| write!(f, "\n    {}", one_line(ailment)))
+        self.ailments.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))
     }
 }
 
@@ -322,8 +323,8 @@ impl fmt::Display for AllocCondition {
             Self::Starting => f.write_str("is starting."),
             Self::Unit(status) => write!(f, "is {status}."),
             Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
-            Self::Held(hold) => write!(f, "cannot start: {hold}."),
-            Self::Parked(pause) => write!(f, "{pause}."),
+            Self::Held(blocker) => write!(f, "cannot start: {blocker}."),
+            Self::Parked(input_wait) => write!(f, "{input_wait}."),
             Self::Restarting(failure) => write!(f, "is restarting. {failure}"),
             Self::Failed { failure, retry_in, timed_out } => {
                 f.write_str("has failed.")?;
@@ -357,7 +358,7 @@ impl fmt::Display for ReplacementBlocker {
             Self::NotReplaced => f.write_str(
                 "Its `disconnect` or `reschedule` block keeps it from being replaced. `drover alloc stop` gives it up.",
             ),
-            Self::Leaving(departure) => write!(f, "Its node is draining, and it {departure}."),
+            Self::Leaving(blocker) => write!(f, "Its node is draining, and it {blocker}."),
             Self::Deferred(limit) => {
                 f.write_str("It is placed again once it has surely ended")?;
                 limit.iter().try_for_each(|limit| write!(f, ", in {} at the latest", wait(*limit)))?;

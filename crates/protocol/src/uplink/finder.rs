@@ -28,7 +28,7 @@ pub enum Unreachable {
 
 impl Unreachable {
     /// Whether it is only that the servers are away or electing, which needs nobody's help.
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         let Self::Server { cause, .. } = self else { return false };
         matches!(
             cause,
@@ -49,17 +49,17 @@ impl Unreachable {
     }
 }
 
-pub(super) struct Finder {
+pub(super) struct ServerFinder {
     pub(super) config: Config,
     pub(super) membership: watch::Sender<Option<Membership>>,
     /// The server that answered last, which is tried first.
     latest: Mutex<Option<String>>,
     /// Whether the node may hold any of its cluster's work.
     pub(super) has_work: AtomicBool,
-    pub(super) in_touch: AtomicBool,
+    pub(super) connected: AtomicBool,
 }
 
-impl Finder {
+impl ServerFinder {
     pub(super) fn new(mut config: Config) -> Self {
         let membership = config.membership.take();
         if let Some(membership) = &membership {
@@ -69,7 +69,7 @@ impl Finder {
         Self {
             config,
             has_work,
-            in_touch: false.into(),
+            connected: false.into(),
             membership: watch::Sender::new(membership),
             latest: Mutex::default(),
         }
@@ -109,15 +109,16 @@ impl Finder {
 
     /// Joins the cluster, or renews the certificate.
     pub(super) async fn enrol(&self) -> Result<(), Unreachable> {
-        let Config { credential, name, pool, node_count: seats, .. } = &self.config;
+        let Config { credential, name, pool, node_count, .. } = &self.config;
         let mut dialer = self.dialer()?;
-        let mut application = JoinRequest { secret: None, name: name.clone(), pool: pool.clone(), node_count: *seats };
+        let mut join_request =
+            JoinRequest { secret: None, name: name.clone(), pool: pool.clone(), node_count: *node_count };
         match credential {
-            Some(Credential::Token(token)) => application.secret = Some(token.secret),
+            Some(Credential::Token(token)) => join_request.secret = Some(token.secret),
             Some(Credential::Key(key)) => dialer.trust = Trust::Key(key.clone()),
             None => {}
         }
-        let (address, issued, _) = self.ask::<Issued, (), ()>(&dialer, &Request::Enrol(application)).await?;
+        let (address, issued, _) = self.ask::<Issued, (), ()>(&dialer, &Request::Enrol(join_request)).await?;
         let known = self.membership.borrow().clone();
         // The cluster key alone does not tell one cluster from another that was founded with it.
         if known.as_ref().is_some_and(|known| !issued.succeeds(&known.issued, self.config.clock.now())) {
@@ -165,9 +166,9 @@ impl Finder {
                 queue.push_front(leader.clone());
             }
             // Of several failures, one that somebody can act on is the one to tell.
-            let is_verdict =
+            let is_definitive =
                 matches!(&cause, HandshakeError::Refused(refusal) if !matches!(refusal, Refusal::NotLeader { .. }));
-            if is_verdict || failure.is_passing() || matches!(failure, Unreachable::NoServers) {
+            if is_definitive || failure.is_transient() || matches!(failure, Unreachable::NoServers) {
                 failure = Unreachable::Server { address, cause };
             }
         }

@@ -103,7 +103,7 @@ pub struct Acknowledgement {
 
 #[derive(Clone)]
 pub struct Uplink {
-    finder: Arc<finder::Finder>,
+    finder: Arc<finder::ServerFinder>,
     outbox: Arc<outbox::Outbox>,
     /// How many whole [`Assigned`] have been sent to the node.
     syncs: Arc<AtomicU64>,
@@ -115,19 +115,19 @@ impl Uplink {
     /// It connects once every seat is described, and fails only if another live agent is this node.
     pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = Result<(), Unreachable>> + Send) {
         let uplink = Self {
-            finder: Arc::new(finder::Finder::new(config)),
+            finder: Arc::new(finder::ServerFinder::new(config)),
             outbox: Arc::default(),
             syncs: Arc::default(),
             acknowledged: watch::Sender::default(),
         };
         let (events, receiver) = mpsc::channel(EVENTS_MAX);
-        (uplink.clone(), receiver, session::keep(uplink, events))
+        (uplink.clone(), receiver, session::run(uplink, events))
     }
 
     /// The ids of the nodes that it speaks for, the same in every run.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
         let first = self.node_id();
-        (0..self.finder.config.node_count).map(move |seat| nth_node_id(first, seat))
+        (0..self.finder.config.node_count).map(move |nth| nth_node_id(first, nth))
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -165,7 +165,7 @@ impl Uplink {
 
     /// Whether it has a session with the leader.
     pub fn is_in_touch(&self) -> bool {
-        self.finder.in_touch.load(std::sync::atomic::Ordering::Relaxed)
+        self.finder.connected.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     pub fn membership(&self) -> watch::Receiver<Option<Membership>> {
@@ -208,8 +208,9 @@ impl Uplink {
     }
 
     /// A connection that brings the data of `forebear` from its node.
-    pub async fn inherit(&self, heir: AllocId, forebear: AllocId) -> Result<CallSender, Unreachable> {
-        let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir, forebear }).await?;
+    pub async fn inherit(&self, alloc: AllocId, previous: AllocId) -> Result<CallSender, Unreachable> {
+        let (_, (), link) =
+            self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir: alloc, forebear: previous }).await?;
         Ok(link)
     }
 

@@ -85,7 +85,7 @@ impl Outbox {
     }
 
     /// Starts over for a new session, which knows nothing.
-    pub(super) fn rewind(&self) {
+    pub(super) fn reset_for_new_session(&self) {
         self.0.send_modify(|pending| {
             pending.undescribed = pending.nodes.keys().copied().collect();
             pending.unsynced = true;
@@ -127,8 +127,8 @@ impl Outbox {
         message
     }
 
-    pub(super) async fn described(&self, seats: u32) {
-        self.until(|pending| pending.nodes.len() >= seats as usize).await;
+    pub(super) async fn described(&self, node_count: u32) {
+        self.until(|pending| pending.nodes.len() >= node_count as usize).await;
     }
 
     pub(super) async fn flushed(&self) {
@@ -177,7 +177,7 @@ mod tests {
         outbox.report(report(2, AllocStatus::Complete));
         assert!(next().is_none(), "one batch at a time keeps reports in order");
 
-        outbox.rewind();
+        outbox.reset_for_new_session();
         assert!(matches!(next(), Some(NodeMessage::Sync)));
         let expected = [report(1, AllocStatus::Running), report(2, AllocStatus::Complete)];
         assert!(matches!(next(), Some(NodeMessage::Reports(sent)) if sent == expected));

@@ -23,7 +23,7 @@ pub const HEARTBEATS_PER_SILENCE: u32 = 3;
 const CALLBACKS_MAX: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
-enum Ended {
+enum SessionEnd {
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error("it went silent")]
@@ -34,7 +34,7 @@ enum Ended {
     NodeGone,
 }
 
-pub(super) async fn keep(uplink: Uplink, events: mpsc::Sender<Event>) -> Result<(), Unreachable> {
+pub(super) async fn run(uplink: Uplink, events: mpsc::Sender<Event>) -> Result<(), Unreachable> {
     tokio::select! {
         biased;
         () = events.closed() => Ok(()),
@@ -46,22 +46,22 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
     let config = &uplink.finder.config;
     uplink.outbox.described(config.node_count).await;
     let mut jitter = fastrand::Rng::with_seed(config.run);
-    let (mut pause, mut told) = (RETRY_MIN, String::new());
+    let (mut backoff, mut last_warning) = (RETRY_MIN, String::new());
     let (mut had_session, mut first_duplicate) = (false, None);
     loop {
         match connect(uplink).await {
             Ok((leader, terms, link)) => {
                 had_session = true;
                 let began = Instant::now();
-                hold_session(uplink, &leader, terms, link, events).await;
+                run_session(uplink, &leader, terms, link, events).await;
                 if began.elapsed() > RETRY_MAX {
-                    (pause, told) = (RETRY_MIN, String::new());
+                    (backoff, last_warning) = (RETRY_MIN, String::new());
                 }
             }
-            Err(failure) if failure.is_passing() && pause < RETRY_MAX => tracing::debug!("{failure}"),
+            Err(failure) if failure.is_transient() && backoff < RETRY_MAX => tracing::debug!("{failure}"),
             Err(failure) => {
-                if std::mem::replace(&mut told, failure.to_string()) != told {
-                    tracing::warn!("cannot reach the cluster, and will keep trying: {told}");
+                if std::mem::replace(&mut last_warning, failure.to_string()) != last_warning {
+                    tracing::warn!("cannot reach the cluster, and will keep trying: {last_warning}");
                 }
                 match failure.refusal() {
                     // A copy that kept trying would take the node over whenever the original restarts.
@@ -70,31 +70,31 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
                             return failure;
                         }
                     }
-                    Some(Refusal::NotEnrolled | Refusal::BadToken) => give_up_work(uplink, events).await,
+                    Some(Refusal::NotEnrolled | Refusal::BadToken) => drop_all_allocs(uplink, events).await,
                     _ => uplink.finder.leave_if_idle(&failure),
                 }
             }
         }
-        sleep(pause.mul_f64(0.5 + jitter.f64() / 2.0)).await;
-        pause = RETRY_MAX.min(pause.mul_f64(1.5));
+        sleep(backoff.mul_f64(0.5 + jitter.f64() / 2.0)).await;
+        backoff = RETRY_MAX.min(backoff.mul_f64(1.5));
     }
 }
 
 /// The node's own cluster no longer knows it, so has replaced its work.
-async fn give_up_work(uplink: &Uplink, events: &mpsc::Sender<Event>) {
+async fn drop_all_allocs(uplink: &Uplink, events: &mpsc::Sender<Event>) {
     if uplink.finder.has_work.swap(false, Ordering::Relaxed) {
-        pass_on(uplink, Assigned { whole: true, ..Assigned::default() }, events).await.ok();
+        deliver(uplink, Assigned { whole: true, ..Assigned::default() }, events).await.ok();
     }
 }
 
-async fn pass_on(uplink: &Uplink, assigned: Assigned, events: &mpsc::Sender<Event>) -> Result<(), Ended> {
-    let room = events.reserve().await.map_err(|_| Ended::NodeGone)?;
+async fn deliver(uplink: &Uplink, assigned: Assigned, events: &mpsc::Sender<Event>) -> Result<(), SessionEnd> {
+    let permit = events.reserve().await.map_err(|_| SessionEnd::NodeGone)?;
     uplink.syncs.fetch_add(assigned.whole.into(), Ordering::Relaxed);
-    room.send(Event::Assigned(assigned));
+    permit.send(Event::Assigned(assigned));
     Ok(())
 }
 
-async fn hold_session(
+async fn run_session(
     uplink: &Uplink,
     leader: &str,
     terms: SessionTerms,
@@ -103,19 +103,19 @@ async fn hold_session(
 ) {
     tracing::info!("in touch with the leader at {leader}");
     uplink.finder.learn_epoch(terms.epoch);
-    uplink.finder.in_touch.store(true, Ordering::Relaxed);
-    let Err(ended) = converse(uplink, leader, terms, link, events).await;
-    uplink.finder.in_touch.store(false, Ordering::Relaxed);
+    uplink.finder.connected.store(true, Ordering::Relaxed);
+    let Err(ended) = exchange_messages(uplink, leader, terms, link, events).await;
+    uplink.finder.connected.store(false, Ordering::Relaxed);
     tracing::info!("lost touch with {leader}: {ended}; tasks keep running");
-    if matches!(ended, Ended::Silent) {
+    if matches!(ended, SessionEnd::Silent) {
         uplink.finder.avoid(leader);
     }
 }
 
 async fn connect(uplink: &Uplink) -> Result<(String, SessionTerms, Link<NodeMessage, ServerMessage>), Unreachable> {
     let finder = &uplink.finder;
-    let Config { run, name, pool, node_count: seats, .. } = &finder.config;
-    let request = Request::Session { run: *run, name: name.clone(), pool: pool.clone(), node_count: *seats };
+    let Config { run, name, pool, node_count, .. } = &finder.config;
+    let request = Request::Session { run: *run, name: name.clone(), pool: pool.clone(), node_count: *node_count };
     let open = || async { finder.ask(&finder.dialer()?, &request).await };
     if !finder.certificate_is_due() {
         match open().await {
@@ -127,24 +127,28 @@ async fn connect(uplink: &Uplink) -> Result<(String, SessionTerms, Link<NodeMess
     open().await
 }
 
-async fn converse(
+async fn exchange_messages(
     uplink: &Uplink,
     leader: &str,
     terms: SessionTerms,
     link: Link<NodeMessage, ServerMessage>,
     events: &mpsc::Sender<Event>,
-) -> Result<Infallible, Ended> {
-    uplink.outbox.rewind();
+) -> Result<Infallible, SessionEnd> {
+    uplink.outbox.reset_for_new_session();
     let (sender, receiver) = link.split();
     tokio::select! {
         biased;
-        ended = listen(uplink, leader, terms, receiver, events) => ended,
-        ended = speak(uplink, terms, sender) => ended,
+        ended = receive_loop(uplink, leader, terms, receiver, events) => ended,
+        ended = send_loop(uplink, terms, sender) => ended,
         never = renew_certificate(uplink) => match never {},
     }
 }
 
-async fn speak(uplink: &Uplink, terms: SessionTerms, mut sender: Sender<NodeMessage>) -> Result<Infallible, Ended> {
+async fn send_loop(
+    uplink: &Uplink,
+    terms: SessionTerms,
+    mut sender: Sender<NodeMessage>,
+) -> Result<Infallible, SessionEnd> {
     let interval = terms.silence_max / HEARTBEATS_PER_SILENCE;
     let mut due = Instant::now() + interval;
     loop {
@@ -172,17 +176,17 @@ async fn renew_certificate(uplink: &Uplink) -> Infallible {
     }
 }
 
-async fn listen(
+async fn receive_loop(
     uplink: &Uplink,
     leader: &str,
     terms: SessionTerms,
     mut receiver: Receiver<ServerMessage>,
     events: &mpsc::Sender<Event>,
-) -> Result<Infallible, Ended> {
+) -> Result<Infallible, SessionEnd> {
     let mut syncing = Some(Assigned { whole: true, restored: Some(drover_model::Index(0)), ..Assigned::default() });
     let mut callbacks = JoinSet::new();
     loop {
-        let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| Ended::Silent)?? {
+        let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| SessionEnd::Silent)?? {
             ServerMessage::Assign { versions, allocs, forgotten } => {
                 let allocs = resolve(versions, allocs)?;
                 match &mut syncing {
@@ -228,15 +232,15 @@ async fn listen(
             if assigned.whole || !assigned.allocs.is_empty() {
                 uplink.finder.has_work.store(!assigned.allocs.is_empty(), Ordering::Relaxed);
             }
-            pass_on(uplink, assigned, events).await?;
+            deliver(uplink, assigned, events).await?;
         }
     }
 }
 
-fn resolve(versions: Vec<Version>, allocs: Vec<Assignment<Revision>>) -> Result<Vec<Assignment>, Ended> {
+fn resolve(versions: Vec<Version>, allocs: Vec<Assignment<Revision>>) -> Result<Vec<Assignment>, SessionEnd> {
     let versions: BTreeMap<_, _> = versions.into_iter().map(|version| (version.revision, version)).collect();
     let resolve = |alloc: Assignment<Revision>| {
-        let version = versions.get(&alloc.version).ok_or(Ended::MissingVersion)?.clone();
+        let version = versions.get(&alloc.version).ok_or(SessionEnd::MissingVersion)?.clone();
         Ok(alloc.with_version(version))
     };
     allocs.into_iter().map(resolve).collect()

@@ -2,11 +2,13 @@
 //!
 //! All of it follows from the state, so a new leader or a reader of a snapshot builds its own.
 
-mod claims;
-mod gauge;
+mod bit_sliced;
+mod counter;
 mod ledger;
-mod lookups;
+mod lookup_cache;
+mod reservations;
 mod row;
+mod snapshot;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -20,16 +22,18 @@ use drover_model::plan::Algorithm;
 use drover_model::{JobKey, NodeId};
 use drover_state::{Change, State};
 
-use self::claims::Claims;
-pub(crate) use self::claims::Rank;
-use self::gauge::Gauge;
-pub(crate) use self::ledger::{Ledger, Supply};
-pub(crate) use self::lookups::Column;
-use self::lookups::Lookups;
+use self::bit_sliced::BitSlicedIndex;
+pub(crate) use self::counter::AllocCounter;
+pub(crate) use self::ledger::{Ledger, NodeCapacity};
+pub(crate) use self::lookup_cache::Column;
+use self::lookup_cache::LookupCache;
+pub(crate) use self::reservations::QueueRank;
+use self::reservations::Reservations;
 use self::row::FULL;
-pub(crate) use self::row::{Row, Tenure, may_preempt};
-use crate::demand::Room;
+pub(crate) use self::row::{NodeRow, PreemptionClass, may_preempt};
+pub(crate) use self::snapshot::SnapshotIndex;
 use crate::peers::Peers;
+use crate::resources::Resources;
 use crate::rules::Filter;
 
 /// A node's position in the table. That of a removed node is given out again.
@@ -37,21 +41,21 @@ pub(crate) type Slot = usize;
 pub(crate) type NodeSet = fixedbitset::FixedBitSet;
 
 pub(crate) struct Cluster {
-    rows: Vec<Row>,
+    rows: Vec<NodeRow>,
     slots: HashMap<NodeId, Slot>,
-    vacant: Vec<Slot>,
+    free_slots: Vec<Slot>,
     pub(crate) present: NodeSet,
     pub(crate) up: NodeSet,
     pub(crate) eligible: NodeSet,
     /// The drains that are under way.
     pub(crate) drains: BTreeMap<NodeId, Arc<Drain>>,
     /// Free processor time, memory and disk.
-    free: [Gauge; 3],
+    free: [BitSlicedIndex; 3],
     /// The nodes of each fullness.
     tiers: Vec<NodeSet>,
     algorithm: Algorithm,
-    lookups: RefCell<Lookups>,
-    pub(crate) claims: Claims,
+    lookups: RefCell<LookupCache>,
+    pub(crate) reservations: Reservations,
     pub(crate) peers: Peers,
 }
 
@@ -60,7 +64,7 @@ impl Cluster {
         let mut cluster = Self {
             rows: Vec::new(),
             slots: HashMap::new(),
-            vacant: Vec::new(),
+            free_slots: Vec::new(),
             present: NodeSet::new(),
             up: NodeSet::new(),
             eligible: NodeSet::new(),
@@ -69,12 +73,12 @@ impl Cluster {
             tiers: vec![NodeSet::new(); FULL + 1],
             algorithm: state.scheduler_config().algorithm,
             lookups: RefCell::default(),
-            claims: Claims::default(),
+            reservations: Reservations::default(),
             peers: Peers::default(),
         };
         state.nodes(..).for_each(|node| cluster.put_node(node));
-        state.allocs(..).for_each(|alloc| cluster.book(state, alloc));
-        state.jobs().for_each(|(job, _)| cluster.renew_job(state, job));
+        state.allocs(..).for_each(|alloc| cluster.add_alloc(state, alloc));
+        state.jobs().for_each(|(job, _)| cluster.update_job(state, job));
         cluster
     }
 
@@ -82,23 +86,23 @@ impl Cluster {
     pub(crate) fn observe(&mut self, state: &State, change: &Change) {
         match change {
             Change::Alloc { before, after } => {
-                let booking = |alloc: &Option<Arc<Alloc>>| {
+                let footprint = |alloc: &Option<Arc<Alloc>>| {
                     alloc.as_ref().filter(|it| it.is_live()).map(|it| (it.revision, it.parking))
                 };
-                if booking(before) != booking(after) {
-                    before.iter().for_each(|alloc| self.unbook(state, alloc));
-                    after.iter().for_each(|alloc| self.book(state, alloc));
+                if footprint(before) != footprint(after) {
+                    before.iter().for_each(|alloc| self.remove_alloc(state, alloc));
+                    after.iter().for_each(|alloc| self.add_alloc(state, alloc));
                 }
             }
             Change::Node { before, after: Some(node) } => {
                 self.put_node(node);
                 if before.is_none() {
                     // A purged node may come back before its work has been given up.
-                    state.allocs_on_node(node.id()).for_each(|alloc| self.book(state, alloc));
+                    state.allocs_on_node(node.id()).for_each(|alloc| self.add_alloc(state, alloc));
                 }
             }
             Change::Node { before, after: None } => before.iter().for_each(|node| self.remove_node(node.id())),
-            Change::Job(job) => self.renew_job(state, job),
+            Change::Job(job) => self.update_job(state, job),
             Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
@@ -108,7 +112,7 @@ impl Cluster {
         self.slots.get(&node).copied()
     }
 
-    pub(crate) fn row(&self, slot: Slot) -> &Row {
+    pub(crate) fn row(&self, slot: Slot) -> &NodeRow {
         &self.rows[slot]
     }
 
@@ -120,7 +124,7 @@ impl Cluster {
     }
 
     /// The nodes that pass `test`.
-    pub(crate) fn those(&self, mut test: impl FnMut(Slot) -> bool) -> NodeSet {
+    pub(crate) fn nodes_where(&self, mut test: impl FnMut(Slot) -> bool) -> NodeSet {
         let mut set = NodeSet::with_capacity(self.rows.len());
         set.extend(self.present.ones().filter(|&slot| test(slot)));
         set
@@ -148,20 +152,21 @@ impl Cluster {
     }
 
     /// Those of `nodes` that have `room` free.
-    pub(crate) fn with_room(&self, nodes: &NodeSet, room: Room) -> NodeSet {
+    pub(crate) fn with_capacity(&self, nodes: &NodeSet, resources: Resources) -> NodeSet {
         let mut nodes = nodes.clone();
-        self.free.iter().zip(room.amounts()).for_each(|(gauge, amount)| gauge.keep_at_least(amount, &mut nodes));
+        self.free.iter().zip(resources.amounts()).for_each(|(index, amount)| index.keep_at_least(amount, &mut nodes));
         nodes
     }
 
     /// Other things being equal, the node with the lowest of these is filled first.
     pub(crate) fn packing_rank(&self, slot: Slot) -> usize {
-        self.flip(self.rows[slot].fullness())
+        self.reverse_for_binpack(self.rows[slot].utilization())
     }
 
     /// `nodes` by packing rank, then slot. Only as many are looked at as are asked for.
     pub(crate) fn in_packing_order<'a>(&'a self, nodes: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
-        let tiers = (0..=FULL).map(|rank| &self.tiers[self.flip(rank)]).filter(|tier| !tier.is_disjoint(nodes));
+        let tiers =
+            (0..=FULL).map(|rank| &self.tiers[self.reverse_for_binpack(rank)]).filter(|tier| !tier.is_disjoint(nodes));
         tiers.flat_map(|tier| {
             let mut tier = tier.clone();
             tier.intersect_with(nodes);
@@ -170,7 +175,7 @@ impl Cluster {
     }
 
     /// Turns a fullness into a packing rank, and back.
-    fn flip(&self, tier: usize) -> usize {
+    fn reverse_for_binpack(&self, tier: usize) -> usize {
         match self.algorithm {
             Algorithm::Binpack => FULL - tier,
             Algorithm::Spread => tier,
@@ -178,63 +183,63 @@ impl Cluster {
     }
 
     /// The node that a job of this rank must stay off, and for whom.
-    pub(crate) fn kept_from(&self, rank: &Rank) -> Option<(&JobKey, Slot)> {
+    pub(crate) fn reserved_against(&self, rank: &QueueRank) -> Option<(&JobKey, Slot)> {
         let (holder, node) =
-            self.claims.foremost().filter(|(holder, _)| rank.yields_to(holder) && holder.job != rank.job)?;
+            self.reservations.active().filter(|(holder, _)| rank.yields_to(holder) && holder.job != rank.job)?;
         Some((&holder.job, self.slot(node)?))
     }
 
-    pub(crate) fn take(&mut self, slot: Slot, grant: &AllocatedResources, tenure: Tenure) {
-        self.edit(slot, |row| row.add(grant, tenure));
+    pub(crate) fn take(&mut self, slot: Slot, allocated: &AllocatedResources, class: PreemptionClass) {
+        self.edit(slot, |row| row.add(allocated, class));
     }
 
-    pub(crate) fn release(&mut self, slot: Slot, grant: &AllocatedResources, tenure: Tenure) {
-        self.edit(slot, |row| row.remove(grant, tenure));
+    pub(crate) fn release(&mut self, slot: Slot, allocated: &AllocatedResources, class: PreemptionClass) {
+        self.edit(slot, |row| row.remove(allocated, class));
     }
 
     /// Counts the room of `alloc` as taken, if it is live.
-    pub(crate) fn book(&mut self, state: &State, alloc: &Alloc) {
+    pub(crate) fn add_alloc(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
-            self.take(slot, &alloc.resources, Tenure::of(state, alloc));
+            self.take(slot, &alloc.resources, PreemptionClass::of(state, alloc));
         }
     }
 
-    pub(crate) fn unbook(&mut self, state: &State, alloc: &Alloc) {
+    pub(crate) fn remove_alloc(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
-            self.release(slot, &alloc.resources, Tenure::of(state, alloc));
+            self.release(slot, &alloc.resources, PreemptionClass::of(state, alloc));
         }
     }
 
-    fn renew_job(&mut self, state: &State, job: &JobKey) {
+    fn update_job(&mut self, state: &State, job: &JobKey) {
         let record = state.job(job).map(Arc::as_ref);
-        self.claims.renew(job, record);
-        self.peers.renew(job, record);
+        self.reservations.update(job, record);
+        self.peers.update(job, record);
     }
 
     fn put_node(&mut self, node: &Arc<Node>) {
         let known = self.slot(node.id());
-        let described_anew = known.is_none_or(|slot| self.rows[slot].node.info != node.info);
+        let info_changed = known.is_none_or(|slot| self.rows[slot].node.info != node.info);
         let slot = known.unwrap_or_else(|| self.add_row(node));
-        self.edit(slot, |row| row.renew(node));
+        self.edit(slot, |row| row.update(node));
         self.up.set(slot, node.status == NodeStatus::Ready);
         self.eligible.set(slot, node.eligible);
         match node.draining() {
             Some(drain) => self.drains.insert(node.id(), drain.clone()),
             None => self.drains.remove(&node.id()),
         };
-        if described_anew {
-            self.lookups.get_mut().renew(slot, &self.rows[slot]);
+        if info_changed {
+            self.lookups.get_mut().update(slot, &self.rows[slot]);
         }
     }
 
     fn add_row(&mut self, node: &Arc<Node>) -> Slot {
-        let slot = self.vacant.pop().unwrap_or(self.rows.len());
+        let slot = self.free_slots.pop().unwrap_or(self.rows.len());
         if slot < self.rows.len() {
-            self.edit(slot, |row| *row = Row::new(node));
+            self.edit(slot, |row| *row = NodeRow::new(node));
         } else {
-            self.rows.push(Row::new(node));
+            self.rows.push(NodeRow::new(node));
             self.tiers[0].grow_and_insert(slot);
-            self.reindex(slot, Room::default(), 0);
+            self.reindex(slot, Resources::default(), 0);
             [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.grow(slot + 1));
         }
         self.slots.insert(node.id(), slot);
@@ -246,24 +251,24 @@ impl Cluster {
         self.drains.remove(&node);
         if let Some(slot) = self.slots.remove(&node) {
             [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.remove(slot));
-            self.vacant.push(slot);
+            self.free_slots.push(slot);
         }
     }
 
     /// Every row is changed here, which keeps the gauges and tiers true.
-    fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut Row)) {
+    fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut NodeRow)) {
         let row = &mut self.rows[slot];
-        let (free, fullness) = (row.free(), row.fullness());
+        let (free, utilization) = (row.free(), row.utilization());
         edit(row);
-        self.reindex(slot, free, fullness);
+        self.reindex(slot, free, utilization);
     }
 
-    fn reindex(&mut self, slot: Slot, old_free: Room, old_fullness: usize) {
+    fn reindex(&mut self, slot: Slot, old_free: Resources, old_utilization: usize) {
         let row = &self.rows[slot];
-        for (gauge, (from, to)) in self.free.iter_mut().zip(old_free.amounts().into_iter().zip(row.free().amounts())) {
-            gauge.change(slot, from, to);
+        for (index, (from, to)) in self.free.iter_mut().zip(old_free.amounts().into_iter().zip(row.free().amounts())) {
+            index.change(slot, from, to);
         }
-        self.tiers[old_fullness].remove(slot);
-        self.tiers[row.fullness()].grow_and_insert(slot);
+        self.tiers[old_utilization].remove(slot);
+        self.tiers[row.utilization()].grow_and_insert(slot);
     }
 }

@@ -9,9 +9,9 @@ use drover_model::node::Node;
 use drover_model::reason::NodeRef;
 use drover_state::State;
 
-use super::{Ledger, Supply};
-use crate::demand::{Demand, Room};
-use crate::profile::Profile;
+use super::{Ledger, NodeCapacity};
+use crate::profile::NodeProfile;
+use crate::resources::{ResourceRequest, Resources};
 
 /// By how much a job's priority must exceed another's to preempt it.
 const PREEMPTION_MARGIN: u32 = 10;
@@ -20,21 +20,21 @@ pub(super) const FULL: usize = 64;
 
 /// How firmly work holds its room.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Tenure {
+pub(crate) struct PreemptionClass {
     pub(crate) priority: u32,
     /// Whether it is meant to finish.
-    pub(crate) ends: bool,
+    pub(crate) is_batch: bool,
     is_unit: bool,
 }
 
-impl Tenure {
+impl PreemptionClass {
     pub(crate) fn of_job(job: &Job) -> Self {
-        Self { priority: job.priority, ends: job.kind.is_batch(), is_unit: job.unit.is_some() }
+        Self { priority: job.priority, is_batch: job.kind.is_batch(), is_unit: job.unit.is_some() }
     }
 
     pub(crate) fn of(state: &State, alloc: &Alloc) -> Self {
-        let firmest = Self { priority: u32::MAX, ends: false, is_unit: false };
-        state.version(alloc.revision).map_or(firmest, |version| Self::of_job(&version.job))
+        let never_preempted = Self { priority: u32::MAX, is_batch: false, is_unit: false };
+        state.version(alloc.revision).map_or(never_preempted, |version| Self::of_job(&version.job))
     }
 }
 
@@ -42,111 +42,111 @@ pub(crate) fn may_preempt(priority: u32, victim: u32) -> bool {
     priority.saturating_sub(victim) >= PREEMPTION_MARGIN
 }
 
-pub(crate) struct Row {
+pub(crate) struct NodeRow {
     pub(crate) id: NodeId,
     pub(crate) node: Arc<Node>,
-    pub(crate) supply: Supply,
+    pub(crate) capacity: NodeCapacity,
     /// Every live allocation.
     pub(crate) ledger: Ledger,
     /// Those that are not meant to finish, while there are any that are.
-    lasting: Option<Box<Ledger>>,
+    without_batch: Option<Box<Ledger>>,
     /// The room held at each priority, lowest first.
-    by_priority: Vec<(u32, Room)>,
+    by_priority: Vec<(u32, Resources)>,
     /// How many of its live allocations are units.
     pub(crate) units: u32,
 }
 
-impl Row {
+impl NodeRow {
     pub(super) fn new(node: &Arc<Node>) -> Self {
         Self {
             id: node.id(),
             node: node.clone(),
-            supply: Supply::new(Profile::new(&node.info)),
+            capacity: NodeCapacity::new(NodeProfile::new(&node.info)),
             ledger: Ledger::default(),
-            lasting: None,
+            without_batch: None,
             by_priority: Vec::with_capacity(1),
             units: 0,
         }
     }
 
-    pub(super) fn renew(&mut self, node: &Arc<Node>) {
+    pub(super) fn update(&mut self, node: &Arc<Node>) {
         self.node = node.clone();
-        self.supply = Supply::new(Profile::new(&node.info));
+        self.capacity = NodeCapacity::new(NodeProfile::new(&node.info));
     }
 
-    pub(super) fn add(&mut self, grant: &AllocatedResources, tenure: Tenure) {
-        match &mut self.lasting {
-            None if tenure.ends => self.lasting = Some(Box::new(self.ledger.clone())),
-            Some(lasting) if !tenure.ends => lasting.add(grant),
+    pub(super) fn add(&mut self, allocated: &AllocatedResources, class: PreemptionClass) {
+        match &mut self.without_batch {
+            None if class.is_batch => self.without_batch = Some(Box::new(self.ledger.clone())),
+            Some(without_batch) if !class.is_batch => without_batch.add(allocated),
             _ => {}
         }
-        self.ledger.add(grant);
-        self.units += u32::from(tenure.is_unit);
-        let held = self.held_at(tenure.priority);
-        *held = *held + Room::of(grant);
+        self.ledger.add(allocated);
+        self.units += u32::from(class.is_unit);
+        let held = self.held_at(class.priority);
+        *held = *held + Resources::of(allocated);
     }
 
-    pub(super) fn remove(&mut self, grant: &AllocatedResources, tenure: Tenure) {
-        self.ledger.remove(grant);
-        self.units = self.units.saturating_sub(tenure.is_unit.into());
-        if let Some(lasting) = self.lasting.as_mut().filter(|_| !tenure.ends) {
-            lasting.remove(grant);
+    pub(super) fn remove(&mut self, allocated: &AllocatedResources, class: PreemptionClass) {
+        self.ledger.remove(allocated);
+        self.units = self.units.saturating_sub(class.is_unit.into());
+        if let Some(without_batch) = self.without_batch.as_mut().filter(|_| !class.is_batch) {
+            without_batch.remove(allocated);
         }
-        self.lasting.take_if(|lasting| lasting.grants == self.ledger.grants);
-        let held = self.held_at(tenure.priority);
-        *held = *held - Room::of(grant);
+        self.without_batch.take_if(|without_batch| without_batch.alloc_count == self.ledger.alloc_count);
+        let held = self.held_at(class.priority);
+        *held = *held - Resources::of(allocated);
     }
 
-    fn held_at(&mut self, priority: u32) -> &mut Room {
+    fn held_at(&mut self, priority: u32) -> &mut Resources {
         let position = self.by_priority.partition_point(|&(other, _)| other < priority);
         if self.by_priority.get(position).is_none_or(|&(other, _)| other != priority) {
-            self.by_priority.insert(position, (priority, Room::default()));
+            self.by_priority.insert(position, (priority, Resources::default()));
         }
         &mut self.by_priority[position].1
     }
 
-    pub(crate) fn profile(&self) -> &Profile {
-        &self.supply.profile
+    pub(crate) fn profile(&self) -> &NodeProfile {
+        &self.capacity.profile
     }
 
     pub(crate) fn reference(&self) -> NodeRef {
         NodeRef { id: self.id, name: self.node.info.name.clone() }
     }
 
-    pub(crate) fn free(&self) -> Room {
-        self.ledger.free(&self.supply)
+    pub(crate) fn free(&self) -> Resources {
+        self.ledger.free(&self.capacity)
     }
 
     /// How much of its processor time and memory is in use, from 0 to [`FULL`].
-    pub(super) fn fullness(&self) -> usize {
-        let (used, all) = (self.ledger.used, self.supply.room);
+    pub(super) fn utilization(&self) -> usize {
+        let (used, all) = (self.ledger.used, self.capacity.resources);
         let half = |used: u64, all: u64| used.min(all).saturating_mul(FULL as u64 / 2).div_ceil(all.max(1));
         (half(used.cpu.0, all.cpu.0) + half(used.memory.0, all.memory.0)) as usize
     }
 
-    pub(crate) fn fits(&self, demand: &Demand) -> bool {
-        self.ledger.fits(&self.supply, demand)
+    pub(crate) fn fits(&self, required: &ResourceRequest) -> bool {
+        self.ledger.fits(&self.capacity, required)
     }
 
     /// How much more room `demand` needs than is free.
-    pub(crate) fn shortfall(&self, demand: &Demand) -> Room {
-        self.supply.cost(demand) - self.free()
+    pub(crate) fn shortfall(&self, required: &ResourceRequest) -> Resources {
+        self.capacity.cost(required) - self.free()
     }
 
     /// Whether batch work runs here, and `demand` fits once it has ended.
-    pub(crate) fn will_fit(&self, demand: &Demand) -> bool {
-        self.lasting.as_ref().is_some_and(|lasting| lasting.fits(&self.supply, demand))
+    pub(crate) fn fits_after_batch(&self, required: &ResourceRequest) -> bool {
+        self.without_batch.as_ref().is_some_and(|without_batch| without_batch.fits(&self.capacity, required))
     }
 
     /// The lowest priority up to which work of `priority` would have to preempt for the room that `demand` takes.
     /// Ports and cores are not looked at.
-    pub(crate) fn preemption_level(&self, demand: &Demand, priority: u32) -> Option<u32> {
-        let (cost, mut used) = (self.supply.cost(demand), self.ledger.used);
+    pub(crate) fn preemption_level(&self, required: &ResourceRequest, priority: u32) -> Option<u32> {
+        let (cost, mut used) = (self.capacity.cost(required), self.ledger.used);
         let victims =
             self.by_priority.iter().filter(|&&(level, held)| may_preempt(priority, level) && !held.is_empty());
         victims.copied().find_map(|(level, held)| {
             used = used - held;
-            (self.supply.room - used).holds(cost).then_some(level)
+            (self.capacity.resources - used).covers(cost).then_some(level)
         })
     }
 }

@@ -10,22 +10,22 @@ use drover_model::{NodeId, Timestamp};
 use drover_state::State;
 
 use super::try_placing;
-use crate::Explainer;
 use crate::cluster::Cluster;
-use crate::dice::Dice;
-use crate::place::Draft;
-use crate::survey::{Subject, Survey};
+use crate::cluster::SnapshotIndex;
+use crate::ids::SeededIds;
+use crate::place::PlanBuilder;
+use crate::reconcile::{JobContext, Reconciler};
 
-pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
+pub(crate) fn drain_waits(index: &mut SnapshotIndex, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
     let Some(drain) = state.node(node).and_then(|node| node.draining()) else { return Vec::new() };
     let holds_up = |alloc: &Alloc| !(alloc.has_ended() || drain.spec.ignore_system && state.is_system_service(alloc));
     let (live, stopping): (Vec<_>, Vec<_>) =
         state.allocs_on_node(node).filter(|alloc| holds_up(alloc)).partition(|alloc| alloc.is_live());
-    let wait = |alloc: &Alloc, departure, unplaced| DrainWait {
+    let wait = |alloc: &Alloc, blocker, unplaced| DrainWait {
         alloc: alloc.id,
         job: alloc.job.clone(),
         name: alloc.name(),
-        blocker: departure,
+        blocker,
         unplaced,
     };
     let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, DrainBlocker::Stopping, None)).collect();
@@ -42,16 +42,17 @@ pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId
     }));
 
     let jobs: BTreeSet<_> = live.iter().map(|alloc| &alloc.job).collect();
-    let (cluster, mut dice) = (explainer.index(state), Dice::new(0, state.index()));
-    for subject in jobs.into_iter().filter_map(|job| Subject::new(state, job, now)) {
-        for survey in subject.surveys(cluster) {
-            let mut draft = Draft::new(&subject, cluster, &mut dice);
-            let (unplaced, stranded) = try_placing(&subject, &survey, &mut draft);
-            draft.finish();
-            let (departures, mut unplaced) = (Departures::new(&subject, &survey, cluster, stranded), unplaced);
-            let replaced = subject.allocs_of(survey.group).iter().copied().filter(|alloc| alloc.next.is_some());
-            for alloc in survey.heads().chain(replaced).filter(|alloc| alloc.node == node) {
-                waits.extend(departures.of(alloc).map(|departure| wait(alloc, departure, unplaced.take())));
+    let (cluster, mut ids) = (index.of(state), SeededIds::new(0, state.index()));
+    for ctx in jobs.into_iter().filter_map(|job| JobContext::new(state, job, now)) {
+        for reconciler in ctx.reconcile(cluster) {
+            let mut builder = PlanBuilder::new(&ctx, cluster, &mut ids);
+            let (unplaced, cannot_move) = try_placing(&ctx, &reconciler, &mut builder);
+            builder.finish();
+            let (drain_blockers, mut unplaced) =
+                (DrainBlockers::new(&ctx, &reconciler, cluster, cannot_move), unplaced);
+            let replaced = ctx.allocs_of(reconciler.group).iter().copied().filter(|alloc| alloc.next.is_some());
+            for alloc in reconciler.latest_allocs().chain(replaced).filter(|alloc| alloc.node == node) {
+                waits.extend(drain_blockers.of(alloc).map(|blocker| wait(alloc, blocker, unplaced.take())));
             }
         }
     }
@@ -61,40 +62,47 @@ pub(crate) fn drain_waits(explainer: &mut Explainer, state: &State, node: NodeId
 }
 
 /// What keeps the copies of one group on draining nodes.
-pub(super) struct Departures<'a> {
-    subject: &'a Subject<'a>,
+pub(super) struct DrainBlockers<'a> {
+    ctx: &'a JobContext<'a>,
     cluster: &'a Cluster,
     /// What keeps those that are to move.
-    of_movers: DrainBlocker,
+    of_services: DrainBlocker,
 }
 
-impl<'a> Departures<'a> {
+impl<'a> DrainBlockers<'a> {
     /// `stranded`: whether the group has copies with nowhere to move.
-    pub(super) fn new(subject: &'a Subject<'a>, survey: &Survey, cluster: &'a Cluster, stranded: bool) -> Self {
-        let of_movers = if stranded || cluster.drains.is_empty() {
+    pub(super) fn new(
+        ctx: &'a JobContext<'a>,
+        reconciler: &Reconciler,
+        cluster: &'a Cluster,
+        cannot_move: bool,
+    ) -> Self {
+        let of_services = if cannot_move || cluster.drains.is_empty() {
             DrainBlocker::NowhereToGo
         } else {
-            DrainBlocker::InTurn(survey.absences(subject, cluster).iter().find_map(|absence| Some(absence.alloc?.id)))
+            DrainBlocker::InTurn(
+                reconciler.unavailable_allocs(ctx, cluster).iter().find_map(|unavailable| Some(unavailable.alloc?.id)),
+            )
         };
-        Self { subject, cluster, of_movers }
+        Self { ctx, cluster, of_services }
     }
 
     /// `None` if no drain wants `alloc` gone.
     pub(super) fn of(&self, alloc: &Alloc) -> Option<DrainBlocker> {
         let drain = self.cluster.drains.get(&alloc.node).filter(|_| alloc.is_live())?;
-        let state = self.subject.state;
-        Some(match (self.subject.record.job().kind, alloc.next) {
+        let state = self.ctx.state;
+        Some(match (self.ctx.record.job().kind, alloc.next) {
             (JobKind::System, _) if drain.spec.ignore_system => return None,
             _ if state.scheduler_config().paused => DrainBlocker::SchedulerPaused,
             _ if !state.node_is_up(alloc.node) => DrainBlocker::OutOfTouch,
             (JobKind::System, _) if drain.stage == DrainStage::Work => DrainBlocker::Last,
             (JobKind::System, _) => DrainBlocker::InTurn(None),
             (_, Some(replacement)) => DrainBlocker::Overlaps(replacement),
-            (JobKind::Batch, _) if self.of_movers == DrainBlocker::NowhereToGo && !alloc.has_started() => {
-                self.of_movers
+            (JobKind::Batch, _) if self.of_services == DrainBlocker::NowhereToGo && !alloc.has_started() => {
+                self.of_services
             }
             (JobKind::Batch | JobKind::Sysbatch, _) => DrainBlocker::Finishing,
-            (JobKind::Service, _) => self.of_movers,
+            (JobKind::Service, _) => self.of_services,
         })
     }
 }

@@ -3,48 +3,63 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::Site;
+use super::CandidateNodes;
 use crate::cluster::{Cluster, NodeSet, Slot};
-use crate::demand::Demand;
+use crate::resources::ResourceRequest;
 
 /// How a node ranks among those that are liked as much. The greatest is best.
-type Standing = Reverse<(u32, usize, Slot)>;
+type TieBreak = Reverse<(u32, usize, Slot)>;
 
-fn standing(cluster: &Cluster, site: &Site, slot: Slot) -> Standing {
-    Reverse((site.copies_on(slot), cluster.packing_rank(slot), slot))
+fn tie_break(cluster: &Cluster, candidates: &CandidateNodes, slot: Slot) -> TieBreak {
+    Reverse((candidates.allocs_on(slot), cluster.packing_rank(slot), slot))
 }
 
-fn is_usable(cluster: &Cluster, site: &Site, demand: &Demand, slot: Slot) -> bool {
-    site.within_limits(slot) && cluster.row(slot).fits(demand)
+fn is_usable(cluster: &Cluster, candidates: &CandidateNodes, required: &ResourceRequest, slot: Slot) -> bool {
+    candidates.within_limits(slot) && cluster.row(slot).fits(required)
 }
 
 /// The first `wanted` nodes without a copy, for a group with no preferences. No other node is looked at.
-fn unoccupied(cluster: &Cluster, site: &Site, demand: &Demand, roomy: &NodeSet, wanted: usize) -> Vec<Slot> {
-    let mut nodes = roomy.clone();
-    nodes.difference_with(&site.occupied);
-    cluster.in_packing_order(&nodes).filter(|&slot| is_usable(cluster, site, demand, slot)).take(wanted).collect()
+fn unoccupied(
+    cluster: &Cluster,
+    candidates: &CandidateNodes,
+    required: &ResourceRequest,
+    with_capacity: &NodeSet,
+    wanted: usize,
+) -> Vec<Slot> {
+    let mut nodes = with_capacity.clone();
+    nodes.difference_with(&candidates.occupied);
+    cluster
+        .in_packing_order(&nodes)
+        .filter(|&slot| is_usable(cluster, candidates, required, slot))
+        .take(wanted)
+        .collect()
 }
 
 /// The best node for one copy that needs `demand`.
-pub(super) fn best(cluster: &Cluster, site: &Site, demand: &Demand, among: &NodeSet) -> Option<Slot> {
-    let roomy = cluster.with_room(among, demand.room);
+pub(super) fn best(
+    cluster: &Cluster,
+    candidates: &CandidateNodes,
+    required: &ResourceRequest,
+    among: &NodeSet,
+) -> Option<Slot> {
+    let with_capacity = cluster.with_capacity(among, required.resources);
     // Units declare no resources, so their number is all that there is to go by.
-    if site.is_unit {
-        let usable = roomy.ones().filter(|&slot| is_usable(cluster, site, demand, slot));
+    if candidates.is_unit {
+        let usable = with_capacity.ones().filter(|&slot| is_usable(cluster, candidates, required, slot));
         return usable.min_by_key(|&slot| (cluster.row(slot).units, cluster.row(slot).node.id()));
     }
-    if site.preferences.is_empty()
-        && let [slot] = unoccupied(cluster, site, demand, &roomy, 1)[..]
+    if candidates.preferences.is_empty()
+        && let [slot] = unoccupied(cluster, candidates, required, &with_capacity, 1)[..]
     {
         return Some(slot);
     }
-    let mut best: Option<(i64, Standing)> = None;
-    for slot in roomy.ones() {
-        let score = site.preferences.score(slot);
+    let mut best: Option<(i64, TieBreak)> = None;
+    for slot in with_capacity.ones() {
+        let score = candidates.preferences.score(slot);
         if best.is_none_or(|(top, _)| score >= top) {
-            let merit = Some((score, standing(cluster, site, slot)));
-            if merit > best && is_usable(cluster, site, demand, slot) {
-                best = merit;
+            let node_score = Some((score, tie_break(cluster, candidates, slot)));
+            if node_score > best && is_usable(cluster, candidates, required, slot) {
+                best = node_score;
             }
         }
     }
@@ -58,94 +73,97 @@ pub(super) enum Picker {
 }
 
 impl Picker {
-    pub(super) fn new(cluster: &Cluster, site: &Site, among: &NodeSet, wanted: usize) -> Self {
+    pub(super) fn new(cluster: &Cluster, candidates: &CandidateNodes, among: &NodeSet, wanted: usize) -> Self {
         if wanted == 1 {
-            return Self::Listed(Vec::from_iter(best(cluster, site, &site.demand, among)).into_iter());
+            return Self::Listed(Vec::from_iter(best(cluster, candidates, &candidates.required, among)).into_iter());
         }
-        let roomy = cluster.with_room(among, site.demand.room);
-        if site.is_indifferent() {
-            let nodes = unoccupied(cluster, site, &site.demand, &roomy, wanted);
+        let with_capacity = cluster.with_capacity(among, candidates.required.resources);
+        if candidates.is_order_independent() {
+            let nodes = unoccupied(cluster, candidates, &candidates.required, &with_capacity, wanted);
             if nodes.len() == wanted {
                 return Self::Listed(nodes.into_iter());
             }
         }
-        Self::Ranked(Ranking::new(cluster, site, &roomy))
+        Self::Ranked(Ranking::new(cluster, candidates, &with_capacity))
     }
 
-    pub(super) fn next(&mut self, cluster: &Cluster, site: &Site) -> Option<Slot> {
+    pub(super) fn next(&mut self, cluster: &Cluster, candidates: &CandidateNodes) -> Option<Slot> {
         match self {
             Self::Listed(nodes) => nodes.next(),
-            Self::Ranked(ranking) => ranking.next(cluster, site),
+            Self::Ranked(ranking) => ranking.next(cluster, candidates),
         }
     }
 }
 
 /// Nodes in cells of equal traits, so that a copy which lowers the score of a whole rack moves only one entry.
 pub(super) struct Ranking {
-    cells: Vec<Cell>,
+    classes: Vec<NodeClass>,
     /// Each cell under a merit that it once had. Merits only fall, so the top is best if it is still true.
-    queue: BinaryHeap<(Merit, usize)>,
+    queue: BinaryHeap<(NodeScore, usize)>,
     /// The node that was given last, and its cell. It rejoins once its copy is booked.
     given: Option<(usize, Slot)>,
 }
 
-type Merit = (i64, Reverse<u32>, Standing);
+type NodeScore = (i64, Reverse<u32>, TieBreak);
 
 #[derive(Default)]
-struct Cell {
-    copies: u32,
-    nodes: BinaryHeap<Standing>,
+struct NodeClass {
+    allocs: u32,
+    nodes: BinaryHeap<TieBreak>,
 }
 
-impl Cell {
-    fn merit(&self, site: &Site) -> Option<Merit> {
+impl NodeClass {
+    fn node_score(&self, candidates: &CandidateNodes) -> Option<NodeScore> {
         let &first @ Reverse((_, _, slot)) = self.nodes.peek()?;
-        Some((site.preferences.score(slot), Reverse(self.copies), first))
+        Some((candidates.preferences.score(slot), Reverse(self.allocs), first))
     }
 }
 
 impl Ranking {
-    fn new(cluster: &Cluster, site: &Site, nodes: &NodeSet) -> Self {
-        let mut cells = Vec::new();
+    fn new(cluster: &Cluster, candidates: &CandidateNodes, nodes: &NodeSet) -> Self {
+        let mut classes = Vec::new();
         let mut positions: BTreeMap<Vec<i64>, usize> = BTreeMap::new();
-        let mut traits = Vec::new();
+        let mut class_key = Vec::new();
         for slot in nodes.ones() {
-            traits.clear();
-            traits.extend(site.preferences.traits(slot));
-            let position = positions.get(&traits).copied().unwrap_or(cells.len());
-            if position == cells.len() {
-                positions.insert(traits.clone(), position);
-                cells.push(Cell::default());
+            class_key.clear();
+            class_key.extend(candidates.preferences.class_key(slot));
+            let position = positions.get(&class_key).copied().unwrap_or(classes.len());
+            if position == classes.len() {
+                positions.insert(class_key.clone(), position);
+                classes.push(NodeClass::default());
             }
-            cells[position].copies += site.copies_on(slot);
-            cells[position].nodes.push(standing(cluster, site, slot));
+            classes[position].allocs += candidates.allocs_on(slot);
+            classes[position].nodes.push(tie_break(cluster, candidates, slot));
         }
-        let queue =
-            cells.iter().enumerate().filter_map(|(position, cell)| Some((cell.merit(site)?, position))).collect();
-        Self { cells, queue, given: None }
+        let queue = classes
+            .iter()
+            .enumerate()
+            .filter_map(|(position, class)| Some((class.node_score(candidates)?, position)))
+            .collect();
+        Self { classes, queue, given: None }
     }
 
-    fn next(&mut self, cluster: &Cluster, site: &Site) -> Option<Slot> {
+    fn next(&mut self, cluster: &Cluster, candidates: &CandidateNodes) -> Option<Slot> {
         if let Some((position, slot)) = self.given.take() {
-            self.cells[position].copies += 1;
-            self.cells[position].nodes.push(standing(cluster, site, slot));
-            self.enqueue(site, position);
+            self.classes[position].allocs += 1;
+            self.classes[position].nodes.push(tie_break(cluster, candidates, slot));
+            self.enqueue(candidates, position);
         }
-        while let Some((merit, position)) = self.queue.pop() {
-            let cell = &mut self.cells[position];
-            if cell.merit(site) == Some(merit)
-                && let Some(Reverse((_, _, slot))) = cell.nodes.pop()
-                && is_usable(cluster, site, &site.demand, slot)
+        while let Some((node_score, position)) = self.queue.pop() {
+            let class = &mut self.classes[position];
+            if class.node_score(candidates) == Some(node_score)
+                && let Some(Reverse((_, _, slot))) = class.nodes.pop()
+                && is_usable(cluster, candidates, &candidates.required, slot)
             {
                 self.given = Some((position, slot));
                 return Some(slot);
             }
-            self.enqueue(site, position);
+            self.enqueue(candidates, position);
         }
         None
     }
 
-    fn enqueue(&mut self, site: &Site, position: usize) {
-        self.queue.extend(self.cells[position].merit(site).map(|merit| (merit, position)));
+    fn enqueue(&mut self, candidates: &CandidateNodes, position: usize) {
+        self.queue.extend(self.classes[position].node_score(candidates).map(|node_score| (node_score, position)));
     }
 }

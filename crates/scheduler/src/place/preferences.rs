@@ -2,70 +2,54 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::job::{self, Group, Job, Selector, Target};
+use drover_model::job::{self, Group, Job, Target};
 
+use crate::affinities::{Affinities, POINT};
+use crate::cluster::AllocCounter;
 use crate::cluster::{Cluster, NodeSet, Slot};
-use crate::rules::Filter;
-use crate::tally::Tally;
 
-/// The score of one point of weight.
-const POINT: i64 = 1 << 20;
 /// In points, how far below any wanted value a spread puts a value that should get no copies.
 const UNWANTED: i64 = 1 << 24;
-
-pub(crate) struct Affinities(Vec<(Selector, i64, NodeSet)>);
-
-impl Affinities {
-    pub(crate) fn of(job: &Job, group: &Group, cluster: &Cluster) -> Self {
-        let of_tasks = group.tasks.iter().flat_map(|task| &task.affinities);
-        let affinities = job.affinities.iter().chain(&group.affinities).chain(of_tasks).filter_map(|affinity| {
-            let selector = affinity.selector().ok()?;
-            let nodes = cluster.matching(&Filter::Select(selector.clone()));
-            Some((selector, affinity.weight.into(), nodes))
-        });
-        Self(affinities.collect())
-    }
-
-    pub(crate) fn score(&self, slot: Slot) -> i64 {
-        self.0.iter().filter(|(_, _, nodes)| nodes.contains(slot)).map(|(_, weight, _)| weight * POINT).sum()
-    }
-}
 
 /// One `spread` block. Each value of its fact is in a lot, which has a share of the copies.
 struct Spread {
     target: Target,
     weight: i64,
-    values: Tally,
+    values: AllocCounter,
     /// By value. The values that no target names are one lot; with no targets each value is its own.
-    lot_of: Vec<usize>,
-    lots: Vec<Lot>,
+    bucket_of: Vec<usize>,
+    buckets: Vec<SpreadBucket>,
 }
 
 #[derive(Clone)]
-struct Lot {
+struct SpreadBucket {
     /// Its share of the group, in hundredths of a copy.
-    due: i64,
-    copies: i64,
+    target_hundredths: i64,
+    allocs: i64,
 }
 
 impl Spread {
     fn new(spread: &job::Spread, count: u32, cluster: &Cluster, open: &NodeSet) -> Option<Self> {
         let target = spread.target().ok()?;
         let column = cluster.column(&target);
-        let lot = |percent: u32| Lot { due: i64::from(count) * i64::from(percent), copies: 0 };
-        let (lot_of, lots) = if spread.targets.is_empty() {
+        let bucket =
+            |percent: u32| SpreadBucket { target_hundredths: i64::from(count) * i64::from(percent), allocs: 0 };
+        let (bucket_of, buckets) = if spread.targets.is_empty() {
             let within_reach: BTreeSet<_> = open.ones().filter_map(|slot| column.get(slot)).collect();
-            let even = Lot { due: (i64::from(count) * 100 / within_reach.len().max(1) as i64).max(1), copies: 0 };
+            let even = SpreadBucket {
+                target_hundredths: (i64::from(count) * 100 / within_reach.len().max(1) as i64).max(1),
+                allocs: 0,
+            };
             ((0..column.values.len()).collect(), vec![even; column.values.len()])
         } else {
             let percents = || spread.targets.iter().map(|target| target.percent);
             let position = |value: &str| spread.targets.iter().position(|target| target.value == value);
             let others = position("*").unwrap_or(spread.targets.len());
-            let lots = percents().chain([percents().fold(100, u32::saturating_sub)]).map(lot).collect();
-            (column.values.iter().map(|value| position(value).unwrap_or(others)).collect(), lots)
+            let buckets = percents().chain([percents().fold(100, u32::saturating_sub)]).map(bucket).collect();
+            (column.values.iter().map(|value| position(value).unwrap_or(others)).collect(), buckets)
         };
-        let values = Tally::new(cluster, Some(&target));
-        Some(Self { target, weight: spread.weight.max(1).into(), values, lot_of, lots })
+        let values = AllocCounter::new(cluster, Some(&target));
+        Some(Self { target, weight: spread.weight.max(1).into(), values, bucket_of, buckets })
     }
 
     /// Up to its weight for a lot with no copies, zero for one that has its share, and less beyond that.
@@ -73,10 +57,12 @@ impl Spread {
     /// The copy in question counts as half placed. Otherwise all empty lots would score alike, and a value with a
     /// share of 1% would get its first copy before one with 99% got its second.
     fn score(&self, slot: Slot) -> i64 {
-        match self.values.key(slot).map(|value| &self.lots[self.lot_of[value]]) {
+        match self.values.key(slot).map(|value| &self.buckets[self.bucket_of[value]]) {
             None => -2 * UNWANTED * POINT,
-            Some(Lot { due: 0, copies }) => -(UNWANTED + copies) * POINT,
-            Some(Lot { due, copies }) => self.weight * (POINT - POINT * (100 * copies + 50) / due),
+            Some(SpreadBucket { target_hundredths: 0, allocs }) => -(UNWANTED + allocs) * POINT,
+            Some(SpreadBucket { target_hundredths, allocs }) => {
+                self.weight * (POINT - POINT * (100 * allocs + 50) / target_hundredths)
+            }
         }
     }
 }
@@ -97,7 +83,7 @@ impl Preferences {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.affinities.0.is_empty() && self.spreads.is_empty()
+        self.affinities.is_empty() && self.spreads.is_empty()
     }
 
     /// Adding a copy never raises any node's score.
@@ -106,29 +92,22 @@ impl Preferences {
     }
 
     /// Nodes with the same traits always have the same score.
-    pub(super) fn traits(&self, slot: Slot) -> impl Iterator<Item = i64> {
+    pub(super) fn class_key(&self, slot: Slot) -> impl Iterator<Item = i64> {
         let values = self.spreads.iter().map(move |spread| spread.values.key(slot).map_or(-1, |value| value as i64));
         values.chain([self.affinities.score(slot)])
     }
 
-    pub(super) fn add(&mut self, slot: Slot, copies: i32) {
+    pub(super) fn add(&mut self, slot: Slot, allocs: i32) {
         for spread in &mut self.spreads {
-            spread.values.add(slot, copies);
+            spread.values.add(slot, allocs);
             if let Some(value) = spread.values.key(slot) {
-                spread.lots[spread.lot_of[value]].copies += i64::from(copies);
+                spread.buckets[spread.bucket_of[value]].allocs += i64::from(allocs);
             }
         }
     }
 
     /// What speaks for a node, in words.
-    pub(crate) fn merits(&self, cluster: &Cluster, slot: Slot) -> Vec<String> {
-        let affinities = self.affinities.0.iter().filter_map(|(selector, weight, nodes)| {
-            match (*weight > 0, nodes.contains(slot)) {
-                (true, true) => Some(format!("its affinity for {selector}")),
-                (false, false) => Some(format!("its affinity against {selector}")),
-                _ => None,
-            }
-        });
+    pub(crate) fn describe_matches(&self, cluster: &Cluster, slot: Slot) -> Vec<String> {
         let spreads = self.spreads.iter().filter_map(|spread| {
             let value = spread.values.key(slot)?;
             let name = &cluster.column(&spread.target).values[value];
@@ -139,6 +118,6 @@ impl Preferences {
                 spread.values.count(value)
             ))
         });
-        affinities.chain(spreads).collect()
+        self.affinities.describe_matches(slot).chain(spreads).collect()
     }
 }

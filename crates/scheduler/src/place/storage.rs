@@ -11,23 +11,23 @@ use drover_model::version::JobVersion;
 use drover_model::volume::{AccessMode, Claim, Owner, OwnerIndex};
 use drover_model::{Format, NodeId, Timestamp, VolumeId};
 
-use super::{Draft, Want, storage_format_2};
+use super::{PlacementRequest, PlanBuilder, storage_format_2};
+use crate::claims::{DiskRule, claimed_volumes, disk_rule, notes};
 use crate::cluster::{Cluster, NodeSet, Slot};
-use crate::data::{DiskRule, claimed_volumes, disk_rule, notes};
+use crate::reconcile::{JobContext, Reconciler};
 use crate::rules::{Filter, locate};
-use crate::survey::{Subject, Survey};
 
-pub(crate) struct Storage {
+pub(crate) struct StorageConstraints {
     /// `None` for a group with neither volumes nor a sticky disk.
     version: Option<(std::sync::Arc<JobVersion>, usize)>,
-    is_choosy: bool,
+    differs_by_index: bool,
     /// What is true of a source for every copy, so that a large group looks at its volumes once.
-    sources: RefCell<HashMap<String, Rc<Source>>>,
+    sources: RefCell<HashMap<String, Rc<VolumeSource>>>,
     offering: RefCell<HashMap<VolumeId, NodeSet>>,
 }
 
 /// The volumes of one name.
-struct Source {
+struct VolumeSource {
     /// The nodes on which it takes no new users.
     unready: NodeSet,
     /// Those that some allocation was given in a single-writer mode.
@@ -44,16 +44,16 @@ fn is_exclusive(group: &Group, volume: &Volume) -> bool {
     volume.mode() == Some(AccessMode::SingleWriter) && group.writes(volume)
 }
 
-impl Storage {
-    pub(super) fn of(subject: &Subject, survey: &Survey) -> Self {
-        let group = survey.group;
+impl StorageConstraints {
+    pub(super) fn of(ctx: &JobContext, reconciler: &Reconciler) -> Self {
+        let group = reconciler.group;
         let has_data = !group.volumes.is_empty() || group.ephemeral_disk.is_kept();
-        let version = subject.state.version(survey.scope.version.revision()).filter(|_| has_data);
-        let differs_by_copy = |volume: &Volume| volume.per_alloc || volume.sticky || is_exclusive(group, volume);
-        let has_claims = has_data && subject.state.claims_of_job(subject.key).next().is_some();
+        let version = ctx.state.version(reconciler.scope.version.revision()).filter(|_| has_data);
+        let depends_on_index = |volume: &Volume| volume.per_alloc || volume.sticky || is_exclusive(group, volume);
+        let has_claims = has_data && ctx.state.claims_of_job(ctx.key).next().is_some();
         Self {
-            version: version.map(|version| (version.clone(), survey.scope.position)),
-            is_choosy: has_claims || group.volumes.values().any(differs_by_copy),
+            version: version.map(|version| (version.clone(), reconciler.scope.position)),
+            differs_by_index: has_claims || group.volumes.values().any(depends_on_index),
             sources: RefCell::default(),
             offering: RefCell::default(),
         }
@@ -64,169 +64,183 @@ impl Storage {
     }
 
     /// Whether there can be any condition on a copy's node. A first start with only a sticky disk has none.
-    pub(super) fn has_ties(&self) -> bool {
-        self.is_choosy || self.group().is_some_and(|(_, group)| !group.volumes.is_empty())
+    pub(super) fn has_conditions(&self) -> bool {
+        self.differs_by_index || self.group().is_some_and(|(_, group)| !group.volumes.is_empty())
     }
 
     /// Whether a copy may be kept off a node that meets the group's rules and has room.
-    pub(crate) fn is_choosy(&self) -> bool {
-        self.is_choosy
+    pub(crate) fn differs_by_index(&self) -> bool {
+        self.differs_by_index
     }
 
     fn group(&self) -> Option<(JobKind, &Group)> {
         self.version.as_ref().map(|(version, position)| (version.job.kind, &version.job.groups[*position]))
     }
 
-    pub(crate) fn owner(&self, subject: &Subject, want: &Want) -> Option<Owner> {
+    pub(crate) fn owner(&self, ctx: &JobContext, request: &PlacementRequest) -> Option<Owner> {
         let (_, group) = self.group().filter(|(kind, _)| !kind.is_system())?;
         Some(Owner {
-            job: subject.key.clone(),
+            job: ctx.key.clone(),
             group: group.name.as_str().into(),
-            index: OwnerIndex::Number(want.copy),
+            index: OwnerIndex::Number(request.index),
         })
     }
 
     /// The claims that tie the copy to some nodes.
-    pub(crate) fn notes(&self, subject: &Subject, want: &Want) -> Vec<DataNote> {
-        let Some((owner, (kind, group))) = self.owner(subject, want).zip(self.group()) else { return Vec::new() };
-        notes(subject.state, &owner, kind, group, subject.now)
+    pub(crate) fn notes(&self, ctx: &JobContext, request: &PlacementRequest) -> Vec<DataNote> {
+        let Some((owner, (kind, group))) = self.owner(ctx, request).zip(self.group()) else { return Vec::new() };
+        notes(ctx.state, &owner, kind, group, ctx.now)
     }
 
     /// When the copy gives up waiting for the node that has its sticky disk.
-    pub(crate) fn disk_wait_end(&self, subject: &Subject, want: &Want) -> Option<Timestamp> {
+    pub(crate) fn disk_wait_end(&self, ctx: &JobContext, request: &PlacementRequest) -> Option<Timestamp> {
         let (kind, group) = self.group()?;
-        match disk_rule(subject.state, &self.owner(subject, want)?, kind, group, subject.now) {
+        match disk_rule(ctx.state, &self.owner(ctx, request)?, kind, group, ctx.now) {
             DiskRule::Stays { until, .. } => until,
-            DiskRule::Anywhere | DiskRule::Carried => None,
+            DiskRule::Anywhere | DiskRule::Migrates => None,
         }
     }
 
     /// When a writer that may keep one of `wants` off a volume will next be taken to have stopped by itself.
-    pub(crate) fn next_fence_end(&self, subject: &Subject, cluster: &Cluster, wants: &[Want]) -> Option<Timestamp> {
+    pub(crate) fn next_fence_end(
+        &self,
+        ctx: &JobContext,
+        cluster: &Cluster,
+        requests: &[PlacementRequest],
+    ) -> Option<Timestamp> {
         let (_, group) = self.group()?;
         let volumes = group.volumes.values();
-        let names: BTreeSet<_> = volumes.flat_map(|it| wants.iter().map(|want| it.source_of(want.copy))).collect();
-        let used = names.iter().flat_map(|name| self.source(subject, cluster, name).used.clone());
-        let unconfirmed = used.flat_map(|id| subject.state.allocs_using(id)).filter(|alloc| alloc.unconfirmed);
-        unconfirmed.filter_map(|alloc| subject.fence_of(alloc)?.until).filter(|&until| subject.now < until).min()
+        let names: BTreeSet<_> =
+            volumes.flat_map(|it| requests.iter().map(|request| it.source_of(request.index))).collect();
+        let used = names.iter().flat_map(|name| self.source(ctx, cluster, name).used.clone());
+        let unconfirmed = used.flat_map(|id| ctx.state.allocs_using(id)).filter(|alloc| alloc.unconfirmed);
+        unconfirmed.filter_map(|alloc| ctx.fence_of(alloc)?.until).filter(|&until| ctx.now < until).min()
     }
 
     /// The node that has the copy's sticky disk, where nothing need be copied.
-    pub(super) fn node_of_disk(&self, subject: &Subject, want: &Want) -> Option<NodeId> {
-        subject.state.node_of_claim(subject.state.disk_claim(&self.owner(subject, want)?)?)
+    pub(super) fn node_of_disk(&self, ctx: &JobContext, request: &PlacementRequest) -> Option<NodeId> {
+        ctx.state.node_of_claim(ctx.state.disk_claim(&self.owner(ctx, request)?)?)
     }
 
     /// Those of `nodes` to which a volume has moved that the copy uses without a claim. Another folder of the same
     /// name is likely to be empty.
     pub(super) fn moved_to(
         &self,
-        subject: &Subject,
+        ctx: &JobContext,
         cluster: &Cluster,
-        want: &Want,
+        request: &PlacementRequest,
         nodes: &NodeSet,
     ) -> Option<NodeSet> {
         let (kind, group) = self.group()?;
         let unclaimed = group.volumes.values().filter(|volume| !volume.disposable && !group.claims(kind, volume));
-        let sources = unclaimed.map(|volume| self.source(subject, cluster, &volume.source_of(want.copy)));
+        let sources = unclaimed.map(|volume| self.source(ctx, cluster, &volume.source_of(request.index)));
         let mut arrived = sources.filter(|source| !source.arrived.is_clear()).map(|it| it.arrived.clone()).next()?;
         arrived.intersect_with(nodes);
         Some(arrived)
     }
 
     /// Those of `nodes` that suit the copy.
-    pub(super) fn narrow(&self, subject: &Subject, draft: &Draft, want: &Want, mut nodes: NodeSet) -> NodeSet {
-        self.ties(subject, draft, want, &nodes).iter().for_each(|(_, passes)| nodes.intersect_with(passes));
+    pub(super) fn narrow(
+        &self,
+        ctx: &JobContext,
+        builder: &PlanBuilder,
+        request: &PlacementRequest,
+        mut nodes: NodeSet,
+    ) -> NodeSet {
+        self.conditions(ctx, builder, request, &nodes).iter().for_each(|(_, passes)| nodes.intersect_with(passes));
         nodes
     }
 
     /// Each condition on the copy, with nodes that meet it, among them all those of `nodes` that do.
-    pub(crate) fn ties(
+    pub(crate) fn conditions(
         &self,
-        subject: &Subject,
-        draft: &Draft,
-        want: &Want,
+        ctx: &JobContext,
+        builder: &PlanBuilder,
+        request: &PlacementRequest,
         nodes: &NodeSet,
     ) -> Vec<(Condition, NodeSet)> {
         let Some((version, position)) = &self.version else { return Vec::new() };
         let group = &version.job.groups[*position];
         let path = FieldPath::group(*position);
         let line_of = |label: &str| locate(version, &path.field("Volumes").field(label));
-        let mut ties = Vec::new();
-        let mut tie = |requirement, at: Option<SourceLine>, passes| ties.push((Condition { requirement, at }, passes));
+        let mut conditions = Vec::new();
+        let mut add =
+            |requirement, at: Option<SourceLine>, passes| conditions.push((Condition { requirement, at }, passes));
         for (label, volume) in &group.volumes {
-            let of_volume = if subject.state.has_volume_records() {
-                self.ties_of_volume(subject, draft, want, group, volume)
+            let of_volume = if ctx.state.has_volume_records() {
+                self.volume_conditions(ctx, builder, request, group, volume)
             } else {
-                storage_format_2::ties(subject, draft, want, volume, nodes)
+                storage_format_2::conditions(ctx, builder, request, volume, nodes)
             };
-            of_volume.into_iter().for_each(|(requirement, passes)| tie(requirement, line_of(label), passes));
+            of_volume.into_iter().for_each(|(requirement, passes)| add(requirement, line_of(label), passes));
         }
-        let Some(owner) = self.owner(subject, want) else { return ties };
-        for (label, _, volume) in claimed_volumes(subject.state, &owner, group) {
-            let passes = self.offering(subject, draft.cluster, volume.id);
-            tie(Requirement::ClaimedVolume(volume.name.clone()), line_of(label), passes);
+        let Some(owner) = self.owner(ctx, request) else { return conditions };
+        for (label, _, volume) in claimed_volumes(ctx.state, &owner, group) {
+            let passes = self.offering(ctx, builder.cluster, volume.id);
+            add(Requirement::ClaimedVolume(volume.name.clone()), line_of(label), passes);
         }
-        let passes = match disk_rule(subject.state, &owner, version.job.kind, group, subject.now) {
-            DiskRule::Anywhere => return ties,
-            DiskRule::Carried => draft.cluster.matching(&Filter::Reads(Format::Three)),
-            DiskRule::Stays { node, .. } => draft.cluster.set_of([node.id()]),
+        let passes = match disk_rule(ctx.state, &owner, version.job.kind, group, ctx.now) {
+            DiskRule::Anywhere => return conditions,
+            DiskRule::Migrates => builder.cluster.matching(&Filter::Reads(Format::Three)),
+            DiskRule::Stays { node, .. } => builder.cluster.set_of([node.id()]),
         };
-        tie(Requirement::ClaimedDisk, locate(version, &path.field("EphemeralDisk")), passes);
-        ties
+        add(Requirement::ClaimedDisk, locate(version, &path.field("EphemeralDisk")), passes);
+        conditions
     }
 
-    fn ties_of_volume(
+    fn volume_conditions(
         &self,
-        subject: &Subject,
-        draft: &Draft,
-        want: &Want,
+        ctx: &JobContext,
+        builder: &PlanBuilder,
+        request: &PlacementRequest,
         group: &Group,
         volume: &Volume,
     ) -> Vec<(Requirement, NodeSet)> {
-        let cluster = &*draft.cluster;
-        let request = volume.request(&subject.key.namespace, want.copy);
-        let source = self.source(subject, cluster, &request.source);
-        let mut ties = Vec::new();
+        let cluster = &*builder.cluster;
+        let volume_request = volume.request(&ctx.key.namespace, request.index);
+        let source = self.source(ctx, cluster, &volume_request.source);
+        let mut conditions = Vec::new();
         if volume.per_alloc {
-            let named = subject.state.volumes_named(&request.source);
-            let offering = named.flat_map(|volume| subject.state.nodes_offering(volume.id));
-            let suits = |id: &NodeId| subject.state.node(*id).is_some_and(|node| request.on(&node.info).is_ok());
-            ties.push((Requirement::Volume(request.clone()), cluster.set_of(offering.filter(suits))));
+            let named = ctx.state.volumes_named(&volume_request.source);
+            let offering = named.flat_map(|volume| ctx.state.nodes_offering(volume.id));
+            let suits = |id: &NodeId| ctx.state.node(*id).is_some_and(|node| volume_request.on(&node.info).is_ok());
+            conditions.push((Requirement::Volume(volume_request.clone()), cluster.set_of(offering.filter(suits))));
         }
         if !source.unready.is_clear() {
-            ties.push((Requirement::VolumeReady(request.source.clone()), cluster.all_but(&source.unready)));
+            conditions
+                .push((Requirement::VolumeReady(volume_request.source.clone()), cluster.all_but(&source.unready)));
         }
         if group.writes(volume) {
             // An index that is down for a while would otherwise lose its volume to a new one, and wait for good.
-            let lacks_claim = |owner: Owner| subject.state.binding_claim(&owner, &request.source).is_none();
+            let lacks_claim = |owner: Owner| ctx.state.binding_claim(&owner, &volume_request.source).is_none();
             let needs_its_own = is_exclusive(group, volume) && !volume.disposable;
-            let is_new = needs_its_own && self.owner(subject, want).is_some_and(lacks_claim);
+            let is_new = needs_its_own && self.owner(ctx, request).is_some_and(lacks_claim);
             let mut taken = if is_new { source.claimed.clone() } else { NodeSet::new() };
-            for id in taken_volumes(subject, draft, want, (group, volume), &source) {
-                taken.union_with(&self.offering(subject, cluster, id));
+            for id in taken_volumes(ctx, builder, request, (group, volume), &source) {
+                taken.union_with(&self.offering(ctx, cluster, id));
             }
             if !taken.is_clear() {
-                ties.push((Requirement::SoleWriter(request.source), cluster.all_but(&taken)));
+                conditions.push((Requirement::SoleWriter(volume_request.source), cluster.all_but(&taken)));
             }
         }
-        ties
+        conditions
     }
 
-    fn offering(&self, subject: &Subject, cluster: &Cluster, volume: VolumeId) -> NodeSet {
-        let find = || cluster.set_of(subject.state.nodes_offering(volume));
+    fn offering(&self, ctx: &JobContext, cluster: &Cluster, volume: VolumeId) -> NodeSet {
+        let find = || cluster.set_of(ctx.state.nodes_offering(volume));
         self.offering.borrow_mut().entry(volume).or_insert_with(find).clone()
     }
 
-    fn source(&self, subject: &Subject, cluster: &Cluster, name: &str) -> Rc<Source> {
-        let state = subject.state;
+    fn source(&self, ctx: &JobContext, cluster: &Cluster, name: &str) -> Rc<VolumeSource> {
+        let state = ctx.state;
         let find = || {
             let named = || state.volumes_named(name);
             let unready = named().filter(|volume| !state.takes_users(volume));
             let used: Vec<_> = named().map(|it| it.id).filter(|&id| state.allocs_using(id).next().is_some()).collect();
-            let is_own = |claim: &Claim| claim.owner.job == *subject.key;
+            let is_own = |claim: &Claim| claim.owner.job == *ctx.key;
             let binds = |claim: &Claim| state.binding_claim(&claim.owner, name).is_some();
             let claimed = named().filter(|it| state.claims_on(it.id).any(|claim| is_own(claim) && binds(claim)));
-            Rc::new(Source {
+            Rc::new(VolumeSource {
                 arrived: cluster.set_of(named().filter(|it| it.has_arrived).filter_map(|volume| volume.node())),
                 claimed: cluster.set_of(claimed.filter_map(|volume| volume.node())),
                 unready: cluster.set_of(unready.flat_map(|volume| state.nodes_offering(volume.id))),
@@ -240,20 +254,20 @@ impl Storage {
 
 /// The volumes of the source that have a writer, or get one in this plan, which the copy may not write beside.
 fn taken_volumes(
-    subject: &Subject,
-    draft: &Draft,
-    want: &Want,
+    ctx: &JobContext,
+    builder: &PlanBuilder,
+    request: &PlacementRequest,
     (group, volume): (&Group, &Volume),
-    source: &Source,
+    source: &VolumeSource,
 ) -> BTreeSet<VolumeId> {
-    let state = subject.state;
-    let name = volume.source_of(want.copy);
+    let state = ctx.state;
+    let name = volume.source_of(request.index);
     let wants_it_alone = is_exclusive(group, volume);
     let may_write = |alloc: &Alloc, id: VolumeId| {
-        let may_run = || !alloc.has_ended() || alloc.unconfirmed && subject.is_fenced(alloc);
+        let may_run = || !alloc.has_ended() || alloc.unconfirmed && ctx.is_fenced(alloc);
         // The copy's own last allocation is waited for, and not avoided.
-        let is_own = alloc.job == *subject.key && *alloc.group == group.name && alloc.index == want.copy;
-        let is_replaced = is_own && want.node.is_none_or(|slot| draft.cluster.row(slot).id == alloc.node);
+        let is_own = alloc.job == *ctx.key && *alloc.group == group.name && alloc.index == request.index;
+        let is_replaced = is_own && request.node.is_none_or(|slot| builder.cluster.row(slot).id == alloc.node);
         alloc.volumes.iter().any(|it| it.volume == id && it.writes) && !is_replaced && may_run()
     };
     let has_rival = |&id: &VolumeId| match wants_it_alone {
@@ -263,28 +277,28 @@ fn taken_volumes(
     let contested = if wants_it_alone { &source.used } else { &source.exclusive };
     let mut taken: BTreeSet<_> = contested.iter().copied().filter(has_rival).collect();
 
-    let job = subject.record.job();
+    let job = ctx.record.job();
     let id_at = |slot: Slot| {
-        let info = &draft.cluster.row(slot).node.info;
+        let info = &builder.cluster.row(slot).node.info;
         Some(info.volumes.get(&name)?.id(info.id, &name))
     };
     if job.groups.iter().any(|group| group.volumes.values().any(|it| is_exclusive(group, it))) {
-        let excludes = |other: &Group, copy| {
-            let mut written = other.volumes.values().filter(|it| it.source_of(copy) == name && other.writes(it));
+        let excludes = |other: &Group, index| {
+            let mut written = other.volumes.values().filter(|it| it.source_of(index) == name && other.writes(it));
             written.any(|it| wants_it_alone || is_exclusive(other, it))
         };
         let planned =
-            draft.placements().filter(|(new, _)| job.group(&new.group).is_some_and(|it| excludes(it, new.index)));
+            builder.placements().filter(|(new, _)| job.group(&new.group).is_some_and(|it| excludes(it, new.index)));
         taken.extend(planned.filter_map(|(_, slot)| id_at(slot)));
     }
 
-    if group.is_sole_writer(job.kind, volume) && !subject.assumes_stops {
+    if group.is_sole_writer(job.kind, volume) && !ctx.assumes_stops {
         // An edit has taken the volume from another group, whose allocation has yet to be replaced.
         let has_let_go = |other: &Group| !other.volumes.values().any(|it| it.source == volume.source);
-        let givers = job.groups.iter().filter(|other| has_let_go(other)).flat_map(|other| subject.allocs_of(other));
-        for giver in givers {
-            let given = giver.volumes.iter().map(|it| it.volume);
-            taken.extend(given.filter(|id| source.used.contains(id) && may_write(giver, *id)));
+        let former_users = job.groups.iter().filter(|other| has_let_go(other)).flat_map(|other| ctx.allocs_of(other));
+        for former_user in former_users {
+            let given = former_user.volumes.iter().map(|it| it.volume);
+            taken.extend(given.filter(|id| source.used.contains(id) && may_write(former_user, *id)));
         }
     }
     taken

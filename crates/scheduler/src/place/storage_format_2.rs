@@ -5,58 +5,61 @@ use drover_model::job::{Group, Volume};
 use drover_model::reason::Requirement;
 use drover_model::volume::{AccessMode, VolumeRequest};
 
-use super::{Draft, Want};
+use super::{PlacementRequest, PlanBuilder};
 use crate::cluster::{NodeSet, Slot};
-use crate::survey::Subject;
+use crate::reconcile::JobContext;
 
 /// Each requirement that `volume` makes of the copy's node, with those of `nodes` that meet it.
-pub(super) fn ties(
-    subject: &Subject,
-    draft: &Draft,
-    want: &Want,
+pub(super) fn conditions(
+    ctx: &JobContext,
+    builder: &PlanBuilder,
+    request: &PlacementRequest,
     volume: &Volume,
     nodes: &NodeSet,
 ) -> Vec<(Requirement, NodeSet)> {
-    let request = volume.request(&subject.key.namespace, want.copy);
-    let offered = |slot| request.on(&draft.cluster.row(slot).node.info).ok();
-    let passing = |test: &dyn Fn(Slot) -> bool| draft.cluster.those(|slot| nodes.contains(slot) && test(slot));
-    let mut ties = Vec::new();
+    let volume_request = volume.request(&ctx.key.namespace, request.index);
+    let offered = |slot| volume_request.on(&builder.cluster.row(slot).node.info).ok();
+    let passing = |test: &dyn Fn(Slot) -> bool| builder.cluster.nodes_where(|slot| nodes.contains(slot) && test(slot));
+    let mut conditions = Vec::new();
     if volume.per_alloc {
-        ties.push((Requirement::Volume(request.clone()), passing(&|slot| offered(slot).is_some())));
+        conditions.push((Requirement::Volume(volume_request.clone()), passing(&|slot| offered(slot).is_some())));
     }
-    let last = want.previous.filter(|_| volume.sticky).and_then(|previous| last_run(subject, previous));
-    let home = last.and_then(|last| draft.cluster.slot(last.node));
-    if let Some(home) = home.filter(|&home| offered(home).is_some()) {
-        let node = draft.cluster.row(home).reference();
-        ties.push((Requirement::SameVolume { source: request.source.clone(), node }, passing(&|slot| slot == home)));
+    let last = request.previous.filter(|_| volume.sticky).and_then(|previous| last_run(ctx, previous));
+    let current_node = last.and_then(|last| builder.cluster.slot(last.node));
+    if let Some(current_node) = current_node.filter(|&current_node| offered(current_node).is_some()) {
+        let node = builder.cluster.row(current_node).reference();
+        conditions.push((
+            Requirement::SameVolume { source: volume_request.source.clone(), node },
+            passing(&|slot| slot == current_node),
+        ));
     }
-    if request.writes {
+    if volume_request.writes {
         let is_dynamic = |slot| offered(slot).is_some_and(|volume| volume.dynamic.is_some());
-        let is_free = |slot| !is_dynamic(slot) || !has_rival(subject, draft, &request, slot);
-        ties.push((Requirement::SoleWriter(request.source.clone()), passing(&is_free)));
+        let is_free = |slot| !is_dynamic(slot) || !has_rival(ctx, builder, &volume_request, slot);
+        conditions.push((Requirement::SoleWriter(volume_request.source.clone()), passing(&is_free)));
     }
-    ties
+    conditions
 }
 
-fn last_run<'a>(subject: &Subject<'a>, previous: &'a Alloc) -> Option<&'a Alloc> {
-    let lineage = std::iter::successors(Some(previous), |alloc| Some(&**subject.state.alloc(alloc.previous?)?));
-    { lineage }.find(|alloc| alloc.has_started())
+fn last_run<'a>(ctx: &JobContext<'a>, previous: &'a Alloc) -> Option<&'a Alloc> {
+    let chain = std::iter::successors(Some(previous), |alloc| Some(&**ctx.state.alloc(alloc.previous?)?));
+    { chain }.find(|alloc| alloc.has_started())
 }
 
 /// Whether work that is on the node, or that this plan puts there, cannot share the volume with `request`.
-fn has_rival(subject: &Subject, draft: &Draft, request: &VolumeRequest, slot: Slot) -> bool {
-    let excludes = |group: Option<&Group>, copy| {
+fn has_rival(ctx: &JobContext, builder: &PlanBuilder, volume_request: &VolumeRequest, slot: Slot) -> bool {
+    let excludes = |group: Option<&Group>, index| {
         let mut volumes = group.into_iter().flat_map(|group| group.volumes.values());
         volumes.any(|volume| {
-            let other = volume.request(&request.namespace, copy);
-            let is_sole = [other.mode, request.mode].contains(&Some(AccessMode::SingleWriter));
-            other.source == request.source && other.writes && is_sole
+            let other = volume.request(&volume_request.namespace, index);
+            let is_sole = [other.mode, volume_request.mode].contains(&Some(AccessMode::SingleWriter));
+            other.source == volume_request.source && other.writes && is_sole
         })
     };
-    let present = subject.state.allocs_on_node(draft.cluster.row(slot).node.id());
-    let mut staying = present.filter(|alloc| alloc.is_live() && !draft.is_vacated(alloc));
-    let mut planned = draft.placements().filter(|&(_, at)| at == slot);
+    let present = ctx.state.allocs_on_node(builder.cluster.row(slot).node.id());
+    let mut staying = present.filter(|alloc| alloc.is_live() && !builder.is_vacated(alloc));
+    let mut planned = builder.placements().filter(|&(_, at)| at == slot);
     staying.any(|alloc| {
-        excludes(subject.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group)), alloc.index)
-    }) || planned.any(|(new, _)| excludes(subject.record.job().group(&new.group), new.index))
+        excludes(ctx.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group)), alloc.index)
+    }) || planned.any(|(new, _)| excludes(ctx.record.job().group(&new.group), new.index))
 }

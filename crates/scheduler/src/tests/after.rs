@@ -26,15 +26,15 @@ fn jobs_start_in_the_order_of_their_needs_whatever_the_order_of_submission() {
     ];
     for order in [[0, 1, 2], [2, 1, 0], [1, 2, 0]] {
         let mut world = World::new(&["a"]);
-        let homes = |world: &World| ["db", "schema", "app"].map(|job| world.homes(job));
+        let nodes_of = |world: &World| ["db", "schema", "app"].map(|job| world.nodes_of(job));
         order.iter().for_each(|&nth| world.submit(&specs[nth]));
-        world.elect();
-        assert_eq!(homes(&world), ["a a", "", ""]);
+        world.new_leader();
+        assert_eq!(nodes_of(&world), ["a a", "", ""]);
         assert_eq!((world.record("app").status(), world.queued("app")), (JobStatus::Pending, 0));
-        world.obey();
-        assert_eq!(homes(&world), ["a a", "a", ""]);
+        world.sync_nodes();
+        assert_eq!(nodes_of(&world), ["a a", "a", ""]);
         world.exit_all("schema", 0);
-        assert_eq!(homes(&world), ["a a", "", "a"]);
+        assert_eq!(nodes_of(&world), ["a a", "", "a"]);
     }
 }
 
@@ -50,13 +50,13 @@ fn a_job_is_healthy_only_with_all_its_copies_and_checks() {
         let name = need.build().id.clone();
         world.run(&need);
         world.run(&service(&format!("after-{name}")).after(&name, "healthy"));
-        assert_eq!(world.homes(&format!("after-{name}")), "", "{name}");
+        assert_eq!(world.nodes_of(&format!("after-{name}")), "", "{name}");
     }
-    assert_eq!(world.homes("checked"), "a");
+    assert_eq!(world.nodes_of("checked"), "a");
     assert!(world.why("after-checked").contains("0 of 1 copy"));
     assert!(world.why("after-short").contains("1 of 2 copies run and pass their checks"));
     world.join("b x=y");
-    world.obey();
+    world.sync_nodes();
     assert_eq!(["short", "far"].map(|name| world.live(&format!("after-{name}")).len()), [1, 1]);
 }
 
@@ -68,14 +68,14 @@ fn a_later_failure_stops_nothing_and_the_old_version_is_kept_whole_while_an_edit
     world.wait(60);
     let old = world.only("app").revision;
     world.stop("db");
-    world.obey();
+    world.sync_nodes();
     (1..9).for_each(|release| world.run(&app.clone().command(&format!("v{release}"))));
     world.join("b");
     world.lose("a");
     world.collect(&Retention::default());
-    world.obey();
+    world.sync_nodes();
     world.wait(3600);
-    assert_eq!((world.homes("app").as_str(), world.only("app").revision), ("b", old));
+    assert_eq!((world.nodes_of("app").as_str(), world.only("app").revision), ("b", old));
     assert!(world.why("app").contains("an earlier version goes on, with 1 copy"));
     assert!(world.state.active_deployment(&key("app")).is_none());
 
@@ -91,10 +91,10 @@ fn a_stopped_version_does_not_come_back_while_the_next_waits() {
     world.exit_all("report", 0);
     world.run(&service("app").after("db", "healthy"));
     world.run(&batch("report").command("v1").after("db", "healthy"));
-    assert_eq!([world.homes("app"), world.homes("report")], ["", ""]);
+    assert_eq!([world.nodes_of("app"), world.nodes_of("report")], ["", ""]);
     world.stop("report");
     world.run(&service("db"));
-    assert_eq!((world.homes("report").as_str(), world.record("report").outcome()), ("", Some(Outcome::Interrupted)));
+    assert_eq!((world.nodes_of("report").as_str(), world.record("report").outcome()), ("", Some(Outcome::Interrupted)));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_result_is_remembered_past_collection_until_the_job_is_submitted_again() {
     world.collect(&Retention::default());
     world.run(&batch("first").after("good", "succeeded"));
     world.run(&batch("second").after("bad", "succeeded"));
-    assert_eq!([world.homes("first"), world.homes("second")], ["a", ""]);
+    assert_eq!([world.nodes_of("first"), world.nodes_of("second")], ["a", ""]);
     assert!(world.why("second").contains("but that job failed"));
 
     world.run(&batch("good").command("v1"));
@@ -123,14 +123,14 @@ fn each_launch_waits_for_the_run_that_was_launched_with_it() {
     for code in [0, 1] {
         world.wait(60);
         let [report, load] = ["a-report", "b-load"].map(|parent| world.runs(parent).pop().unwrap());
-        assert_eq!(world.homes(&report), "");
+        assert_eq!(world.nodes_of(&report), "");
         world.exit_all(&load, code);
-        assert_eq!(world.homes(&report), if code == 0 { "a" } else { "" });
+        assert_eq!(world.nodes_of(&report), if code == 0 { "a" } else { "" });
         world.exit_all(&report, 0);
     }
     world.wait(60);
     world.exit_all(&world.runs("b-load").pop().unwrap(), 0);
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.launches("a-report"), ["succeeded", "running", "skipped"]);
 }
 
@@ -140,7 +140,7 @@ fn dispatches_that_wait_together_still_start_in_turn() {
     world.run(&batch("mail").at_a_time(1).after("relay", "healthy"));
     let runs = [(); 3].map(|()| world.dispatch("mail", Dispatch::default()));
     world.run(&service("relay"));
-    assert_eq!(runs.map(|run| world.homes(&run)), ["a", "", ""]);
+    assert_eq!(runs.map(|run| world.nodes_of(&run)), ["a", "", ""]);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_run_that_waits_gives_way_to_the_next_launch_once_its_parent_is_edited() {
     world.run(&batch("report").each_minute(true));
     assert_eq!(world.launches("report"), ["pending", "skipped"]);
     world.wait(60);
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.launches("report"), ["interrupted", "skipped", "running"]);
 }
 
@@ -193,12 +193,12 @@ fn a_job_that_runs_is_scaled_whatever_has_become_of_what_it_came_after() {
     [service("db"), service("app").count(2).after("db", "healthy")].iter().for_each(|spec| world.run(spec));
     world.stop("db");
     // From no copies at all it is a first start again.
-    for (count, homes) in [(3, "a a a"), (1, "a"), (0, ""), (1, "")] {
-        world.obey();
+    for (count, nodes_of) in [(3, "a a a"), (1, "a"), (0, ""), (1, "")] {
+        world.sync_nodes();
         world.wait(60);
         let (job, group) = (key("app"), world.record("app").job().groups[0].name.clone());
         let request = ScalingRequest { count: Some(count), ..ScalingRequest::default() };
         world.command(&Command::ScaleJob(ScaleCommand { job, group, request, expected: None, eval: world.eval() }));
-        assert_eq!(world.homes("app"), homes);
+        assert_eq!(world.nodes_of("app"), nodes_of);
     }
 }

@@ -34,7 +34,7 @@ fn finished_work_does_not_run_again_by_accident() {
     world.lose("a");
     world.join("a");
     world.run(&batch("crunch").count(2).rule("${meta.disk}", "!=", "tape"));
-    world.elect();
+    world.new_leader();
     assert_eq!((placements(&world), world.record("crunch").outcome()), (2, Some(Outcome::Succeeded)));
 }
 
@@ -45,15 +45,15 @@ fn more_copies_a_new_command_or_a_stop_and_a_run_do_run_it() {
         [(batch("crunch"), "a"), (batch("crunch").count(3), "a a"), (batch("crunch").count(3).command("v1"), "a a a")]
     {
         world.run(&spec);
-        assert_eq!(world.homes("crunch"), running);
+        assert_eq!(world.nodes_of("crunch"), running);
         world.exit_all("crunch", 0);
     }
     world.stop("crunch");
     assert_eq!(world.record("crunch").outcome(), Some(Outcome::Succeeded), "it had ended before the stop");
     world.run(&batch("crunch").count(3).command("v1"));
-    assert_eq!(world.homes("crunch"), "a a a");
+    assert_eq!(world.nodes_of("crunch"), "a a a");
     world.stop("crunch");
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.record("crunch").outcome(), Some(Outcome::Interrupted));
 }
 
@@ -68,7 +68,7 @@ fn a_job_has_failed_only_once_its_attempts_are_used_up() {
     world.collect(&KEEP_JOBS);
     world.run(&batch("crunch").priority(70));
     world.wait(1_000_000);
-    world.elect();
+    world.new_leader();
     assert_eq!((placements(&world), world.record("crunch").outcome()), (2, Some(Outcome::Failed)));
     insta::assert_snapshot!(world.why("crunch"));
 }
@@ -94,7 +94,7 @@ fn work_that_was_cut_short_with_its_node_is_run_again() {
     world.lose("a");
     world.join("a");
     world.exit(&alloc, 130);
-    assert_eq!(world.homes("crunch"), "a");
+    assert_eq!(world.nodes_of("crunch"), "a");
 }
 
 #[test]
@@ -103,12 +103,12 @@ fn a_disconnected_copy_that_succeeded_ends_its_replacement() {
     world.run(&batch("crunch").group("Disconnect", json!({"LostAfter": 60_000_000_000_u64})));
     let original = world.only("crunch");
     world.lose("a");
-    world.obey();
+    world.sync_nodes();
     world.join("a");
     world.exit(&original, 0);
-    world.obey();
+    world.sync_nodes();
     world.collect(&KEEP_JOBS);
-    world.elect();
+    world.new_leader();
     assert_eq!((placements(&world), world.record("crunch").outcome()), (2, Some(Outcome::Succeeded)));
 }
 
@@ -134,10 +134,10 @@ fn a_sysbatch_job_runs_once_on_each_node_and_reaches_new_ones_only_until_it_ends
     world.lose("a");
     world.join("a");
     world.join("c");
-    world.elect();
+    world.new_leader();
     assert_eq!((placements(&world), world.record("sweep").outcome()), (2, Some(Outcome::Succeeded)));
     world.run(&job("sweep", "sysbatch"));
-    assert_eq!(world.homes("sweep"), "c");
+    assert_eq!(world.nodes_of("sweep"), "c");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn collection_removes_finished_and_stopped_jobs_but_not_a_service_with_no_copies
     [batch("done"), service("stopped"), service("resting").count(0)].iter().for_each(|spec| world.run(spec));
     world.exit_all("done", 0);
     world.stop("stopped");
-    world.obey();
+    world.sync_nodes();
     world.collect(&Retention::default());
     assert_eq!(world.state.jobs().map(|(key, _)| &*key.id).collect::<Vec<_>>(), ["resting"]);
     assert_eq!(world.state.allocs(..).count(), 0);

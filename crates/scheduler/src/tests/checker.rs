@@ -16,7 +16,7 @@ use super::checker_rollouts::{self as rollouts, held_version};
 use super::fixtures::FIRST_RULE_LINE;
 
 /// The question whether a node may take a copy.
-pub(super) struct Case<'a> {
+pub(super) struct FitCheck<'a> {
     state: &'a State,
     job: Job,
     group: Group,
@@ -42,7 +42,7 @@ fn constraints<'a>(job: &'a Job, group: &'a Group) -> impl Iterator<Item = (bool
     job.constraints.iter().map(|rule| (true, rule)).chain(own.map(|rule| (false, rule)))
 }
 
-impl<'a> Case<'a> {
+impl<'a> FitCheck<'a> {
     fn new(state: &'a State, job: &JobKey, group: &str) -> Self {
         Self::of_version(state, state.job(job).unwrap().job(), group)
     }
@@ -56,7 +56,7 @@ impl<'a> Case<'a> {
     }
 
     /// The job's own copies on nodes that pass `near`.
-    fn copies(&self, whole_job: bool, near: impl Fn(&NodeInfo) -> bool) -> usize {
+    fn count_allocs(&self, whole_job: bool, near: impl Fn(&NodeInfo) -> bool) -> usize {
         let record = self.state.job(&self.job.key()).unwrap();
         let ran = |alloc: &Alloc| self.job.kind == JobKind::Sysbatch && alloc.has_succeeded() && record.is_alike(alloc);
         self.allocs()
@@ -74,9 +74,9 @@ impl<'a> Case<'a> {
         match rule.operator {
             Operator::Equal => fact(node, &rule.attribute) == Some(&rule.value),
             Operator::NotEqual => fact(node, &rule.attribute) != Some(&rule.value),
-            Operator::DistinctHosts => self.copies(whole_job, |other| other.id == node.id) == 0,
+            Operator::DistinctHosts => self.count_allocs(whole_job, |other| other.id == node.id) == 0,
             Operator::DistinctProperty => fact(node, &rule.attribute).is_some_and(|value| {
-                self.copies(whole_job, |other| fact(other, &rule.attribute) == Some(value))
+                self.count_allocs(whole_job, |other| fact(other, &rule.attribute) == Some(value))
                     < rule.value.parse().unwrap_or(1)
             }),
             Operator::Beside => peers().any(Alloc::is_live),
@@ -86,7 +86,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn is_shunned(&self, node: &NodeInfo) -> bool {
+    fn is_excluded(&self, node: &NodeInfo) -> bool {
         let others =
             self.allocs().filter(|alloc| alloc.node == node.id && *alloc.job.id != self.job.id && !alloc.has_ended());
         others.into_iter().any(|alloc| {
@@ -106,22 +106,23 @@ impl<'a> Case<'a> {
             && self.job.datacenters.iter().any(|name| is_named(name, &info.datacenter))
             && self.group.tasks.iter().all(|task| info.drivers.get(&task.driver) == Some(&DriverHealth::Healthy))
             && constraints(&self.job, &self.group).all(|(whole_job, rule)| self.passes(info, whole_job, rule))
-            && !self.is_shunned(info)
+            && !self.is_excluded(info)
     }
 
     /// For nodes with one address, and no reserved cores.
-    fn has_room(&self, node: &NodeInfo) -> bool {
-        let grants: Vec<_> =
+    fn has_capacity(&self, node: &NodeInfo) -> bool {
+        let resources_held: Vec<_> =
             self.allocs().filter(|alloc| alloc.node == node.id && alloc.is_live()).map(|it| &it.resources).collect();
         let asked = |amount: fn(&drover_model::job::Resources) -> u64| {
             self.group.tasks.iter().map(|task| amount(&task.resources)).sum::<u64>()
         };
         let held = |amount: fn(&drover_model::alloc::AllocatedResources) -> u64| {
-            grants.iter().map(|grant| amount(grant)).sum::<u64>()
+            resources_held.iter().map(|resources| amount(resources)).sum::<u64>()
         };
         let (capacity, cores) = (&node.capacity, asked(|it| it.cores.into()));
         let cpu = asked(|it| it.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
-        let mut taken: BTreeSet<_> = grants.iter().flat_map(|grant| &grant.ports).map(|port| port.number).collect();
+        let mut taken: BTreeSet<_> =
+            resources_held.iter().flat_map(|resources| &resources.ports).map(|port| port.number).collect();
         let statics_free = self.group.ports().filter_map(|port| port.fixed()).all(|number| taken.insert(number));
         let dynamic = self.group.ports().filter(|port| port.fixed().is_none()).count();
         held(|it| it.cpu.0) + cpu + node.reserved.cpu.0 <= capacity.cpu.0
@@ -133,12 +134,14 @@ impl<'a> Case<'a> {
     }
 
     fn fits(&self, node: &Node) -> bool {
-        self.meets_rules(node) && self.has_room(&node.info) && !is_kept_from(self.state, &self.job.key(), node.id())
+        self.meets_rules(node)
+            && self.has_capacity(&node.info)
+            && !is_reserved_against(self.state, &self.job.key(), node.id())
     }
 }
 
 /// Whether the foremost job with a claim keeps `node` from `job`.
-fn is_kept_from(state: &State, job: &JobKey, node: NodeId) -> bool {
+fn is_reserved_against(state: &State, job: &JobKey, node: NodeId) -> bool {
     let order = |record: &JobRecord| (u32::MAX - record.job().priority, record.wanted_since);
     let claimants = state.jobs().map(|(_, record)| record).filter(|record| record.backlog.claim.is_some());
     let own = state.job(job).unwrap();
@@ -161,21 +164,21 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     for (nth, new) in plan.place.iter().enumerate().take(50) {
         let later = plan.place[nth..].iter().map(|later| later.id);
         let version = after.version(after.alloc(new.id).unwrap().revision).unwrap();
-        let case = Case { absent: later.collect(), ..Case::of_version(after, &version.job, &new.group) };
+        let case = FitCheck { absent: later.collect(), ..FitCheck::of_version(after, &version.job, &new.group) };
         let node = before.node(new.node).unwrap();
 
         assert!(case.meets_rules(node), "{} breaks a rule on {}", plan.job, node.info.name);
         let previous = new.previous.map(|id| before.alloc(id).unwrap());
         let stays = previous.is_some_and(|previous| previous.is_live() && previous.node == new.node);
-        assert!(stays || !is_kept_from(before, &plan.job, new.node), "{} took a reserved node", plan.job);
-        check_copy(after, after.alloc(new.id).unwrap());
+        assert!(stays || !is_reserved_against(before, &plan.job, new.node), "{} took a reserved node", plan.job);
+        check_alloc(after, after.alloc(new.id).unwrap());
     }
     plan.place
         .iter()
         .map(|new| new.node)
         .collect::<BTreeSet<_>>()
         .into_iter()
-        .for_each(|node| check_books(after, node));
+        .for_each(|node| check_capacity(after, node));
 }
 
 fn check_preemptions(before: &State, plan: &Plan) {
@@ -198,15 +201,15 @@ fn check_preemptions(before: &State, plan: &Plan) {
 }
 
 /// A copy never runs twice unless its job says so, and finished work does not run again.
-fn check_copy(state: &State, new: &Alloc) {
+fn check_alloc(state: &State, new: &Alloc) {
     let record = state.job(&new.job).unwrap();
     let (kind, group) = (record.job().kind, record.job().group(&new.group).unwrap());
     assert!(new.index < group.count || new.is_canary());
-    let same_copy = |other: &Alloc| {
+    let same_index = |other: &Alloc| {
         let same_place = if kind.is_system() { other.node == new.node } else { other.is_canary() == new.is_canary() };
         other.group == new.group && other.index == new.index && same_place
     };
-    for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_copy(other)) {
+    for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_index(other)) {
         let earlier = state.version(other.revision).unwrap().job.group(&new.group).unwrap();
         let may_overlap = [group, earlier].iter().any(|group| group.migrate.overlap)
             || other.disconnected
@@ -222,20 +225,22 @@ fn check_copy(state: &State, new: &Alloc) {
     }
 }
 
-fn check_books(state: &State, node: NodeId) {
+fn check_capacity(state: &State, node: NodeId) {
     let info = &state.node(node).unwrap().info;
-    let grants: Vec<_> =
+    let resources_held: Vec<_> =
         state.allocs_on_node(node).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.resources).collect();
-    assert!(grants.iter().map(|it| it.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
-    assert!(grants.iter().map(|it| it.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0);
-    assert!(grants.iter().map(|it| it.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
+    assert!(resources_held.iter().map(|it| it.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
+    assert!(
+        resources_held.iter().map(|it| it.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0
+    );
+    assert!(resources_held.iter().map(|it| it.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
     let (mut cores, mut ports) = (info.reserved.cores.clone(), BTreeSet::new());
-    for grant in grants {
+    for resources in resources_held {
         assert!(
-            grant.cores.iter().all(|core| info.capacity.cores.contains(core) && cores.insert(*core)),
+            resources.cores.iter().all(|core| info.capacity.cores.contains(core) && cores.insert(*core)),
             "a core is given twice"
         );
-        for port in &grant.ports {
+        for port in &resources.ports {
             assert!(ports.insert((port.ip, port.number)) || &*port.label == "shared", "a port is given twice");
             assert!(!info.reserved.ports.iter().any(|range| range.contains(&port.number)), "a reserved port is given");
         }
@@ -243,7 +248,7 @@ fn check_books(state: &State, node: NodeId) {
 }
 
 /// Whether a copy whose latest allocation is `last` should plainly have a new one by now.
-fn is_owed(record: &JobRecord, last: Option<&Alloc>) -> bool {
+fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
     let Some(last) = last else { return true };
     let is_batch = record.job().kind.is_batch();
     let may_yet_succeed = is_batch && !last.has_ended();
@@ -277,34 +282,36 @@ pub(super) fn check_waiting(state: &State) {
             // While a rollout is held, a copy is surely owed only if both versions have it, and fits only if both do.
             let held = held_version(state, record, &group.name);
             let cases: Vec<_> =
-                held.into_iter().chain([&**job]).map(|it| Case::of_version(state, it, &group.name)).collect();
+                held.into_iter().chain([&**job]).map(|it| FitCheck::of_version(state, it, &group.name)).collect();
             let fits = |node: &Node| cases.iter().all(|case| case.fits(node));
             let count = cases.iter().map(|case| case.group.count).min().unwrap();
-            let is_owed = |record, last: Option<&Alloc>| {
-                is_owed(record, last) && (held.is_none() || last.is_none_or(|it| it.stop == Some(StopCause::Requested)))
+            let is_missing = |record, last: Option<&Alloc>| {
+                is_missing(record, last)
+                    && (held.is_none() || last.is_none_or(|it| it.stop == Some(StopCause::Requested)))
             };
-            let last = |is_copy: &dyn Fn(&Alloc) -> bool| {
-                let allocs = state.allocs_of_job(key).filter(|alloc| *alloc.group == group.name && is_copy(alloc));
+            let last = |is_member: &dyn Fn(&Alloc) -> bool| {
+                let allocs = state.allocs_of_job(key).filter(|alloc| *alloc.group == group.name && is_member(alloc));
                 let latest = allocs.filter(|alloc| {
-                    let is_copy = job.kind.is_system() || !alloc.is_canary();
-                    is_copy && alloc.next.is_none() && alloc.stop != Some(StopCause::Duplicate) && record.owns(alloc)
+                    let is_member = job.kind.is_system() || !alloc.is_canary();
+                    is_member && alloc.next.is_none() && alloc.stop != Some(StopCause::Duplicate) && record.owns(alloc)
                 });
                 latest.max_by_key(|alloc| alloc.created.index).map(|alloc| &**alloc)
             };
             let queued =
                 record.backlog.unplaced.iter().filter(|it| *it.group == group.name).map(|it| it.copies).sum::<u32>();
             if !job.kind.is_system() {
-                let owed = (0..count).filter(|&copy| !record.has_succeeded_before(&group.name, copy, None));
-                let owed = owed.filter(|&copy| is_owed(record, last(&|alloc| alloc.index == copy))).count();
-                assert!(owed <= queued as usize, "{key} is short of {owed}, and says {queued}");
+                let missing = (0..count).filter(|&index| !record.has_succeeded_before(&group.name, index, None));
+                let missing = missing.filter(|&index| is_missing(record, last(&|alloc| alloc.index == index))).count();
+                assert!(missing <= queued as usize, "{key} is short of {missing}, and says {queued}");
                 assert!(
-                    owed == 0 || !state.nodes(..).any(|node| fits(node)),
+                    missing == 0 || !state.nodes(..).any(|node| fits(node)),
                     "{key} waits although it fits: {:?}",
                     record.backlog
                 );
             } else if group.count > 0 && !(job.kind.is_batch() && record.status() == JobStatus::Dead) {
-                let mut owed = state.nodes(..).filter(|node| is_owed(record, last(&|alloc| alloc.node == node.id())));
-                assert!(!owed.any(|node| fits(node)), "{key} leaves out a node where it fits");
+                let mut missing =
+                    state.nodes(..).filter(|node| is_missing(record, last(&|alloc| alloc.node == node.id())));
+                assert!(!missing.any(|node| fits(node)), "{key} leaves out a node where it fits");
             }
         }
         for alloc in state.allocs_of_job(key).filter(|alloc| alloc.is_live()) {
@@ -323,7 +330,7 @@ pub(super) fn check_moved(state: &State) {
     for alloc in
         state.allocs(..).filter(|alloc| alloc.is_live() && alloc.next.is_none() && state.node_is_up(alloc.node))
     {
-        let case = Case { absent: vec![alloc.id], ..Case::new(state, &alloc.job, &alloc.group) };
+        let case = FitCheck { absent: vec![alloc.id], ..FitCheck::new(state, &alloc.job, &alloc.group) };
         let node = &state.node(alloc.node).unwrap().info;
         let on_meta = constraints(&case.job, &case.group)
             .filter(|(_, rule)| matches!(rule.operator, Operator::Equal | Operator::NotEqual));
@@ -353,27 +360,29 @@ pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: 
         return true;
     }
     let unblocked = |absent: Vec<AllocId>| {
-        let mut case = Case { absent, ..Case::new(state, job, group) };
+        let mut case = FitCheck { absent, ..FitCheck::new(state, job, group) };
         if let Remedy::Preemption { node, .. } = remedy {
             let (node, priority) = (state.node(node.id).unwrap(), case.job.priority);
-            let allowed = case.meets_rules(node) && !is_kept_from(state, job, node.id());
+            let allowed = case.meets_rules(node) && !is_reserved_against(state, job, node.id());
             let is_weaker = |alloc: &Alloc| state.version(alloc.revision).unwrap().job.priority + 10 <= priority;
             case.absent.extend(state.allocs_on_node(node.id()).filter(|alloc| is_weaker(alloc)).map(|alloc| alloc.id));
-            return allowed && case.has_room(&node.info);
+            return allowed && case.has_capacity(&node.info);
         }
         let mut nodes: Vec<_> = state.nodes(..).map(|node| Node::clone(node)).collect();
         for node in &mut nodes {
-            mend(&mut case, node, remedy);
+            apply_remedy(&mut case, node, remedy);
         }
-        let at_home = |node: &Node| case.absent.iter().any(|&id| state.alloc(id).unwrap().node == node.id());
-        nodes.iter().any(|node| case.fits(node) || at_home(node) && case.meets_rules(node) && case.has_room(&node.info))
+        let is_current_node = |node: &Node| case.absent.iter().any(|&id| state.alloc(id).unwrap().node == node.id());
+        nodes.iter().any(|node| {
+            case.fits(node) || is_current_node(node) && case.meets_rules(node) && case.has_capacity(&node.info)
+        })
     };
     let own = state.allocs_of_job(job).filter(|alloc| alloc.is_live() && *alloc.group == *group);
 
     unblocked(Vec::new()) || own.filter(|alloc| alloc.next.is_none()).any(|alloc| unblocked(vec![alloc.id]))
 }
 
-fn mend(case: &mut Case, node: &mut Node, remedy: &Remedy) {
+fn apply_remedy(case: &mut FitCheck, node: &mut Node, remedy: &Remedy) {
     let info = std::sync::Arc::make_mut(&mut node.info);
     match remedy {
         // Cores stand for shares of the whole, so processor time is freed from the reserve.

@@ -27,8 +27,8 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     let record = before.job(&plan.job).unwrap();
     let is_system = record.job().kind.is_system();
     for new in plan.place.iter().map(|new| after.alloc(new.id).unwrap()) {
-        let on_trial = rollout(after, record, &new.group).filter(|(_, it)| it.wanted_canaries > 0 && !it.promoted);
-        let may_serve = new.revision != plan.revision || new.is_canary() || on_trial.is_none();
+        let unpromoted = rollout(after, record, &new.group).filter(|(_, it)| it.wanted_canaries > 0 && !it.promoted);
+        let may_serve = new.revision != plan.revision || new.is_canary() || unpromoted.is_none();
         assert!(may_serve || is_system, "{} runs a version that is not promoted", new.name());
         assert!(
             new.revision == plan.revision
@@ -38,10 +38,11 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     }
     for group in record.job().groups.iter().filter(|group| group.update.max_parallel > 0) {
         let is_up = |alloc: &Alloc| alloc.progress.status == AllocStatus::Running && alloc.is_live();
-        let is_copy =
+        let is_member =
             |alloc: &Alloc| *alloc.group == group.name && alloc.next.is_none() && (is_system || !alloc.is_canary());
         let stopped = plan.stop.iter().filter(|(_, cause)| *cause == StopCause::Updated);
-        let replaced = stopped.map(|(id, _)| before.alloc(*id).unwrap()).filter(|it| is_copy(it) && is_up(it)).count();
+        let replaced =
+            stopped.map(|(id, _)| before.alloc(*id).unwrap()).filter(|it| is_member(it) && is_up(it)).count();
         if replaced == 0 {
             continue;
         }
@@ -51,9 +52,14 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
         });
         assert!(may_go_on, "{} replaces copies while its rollout is held", plan.job);
         let new =
-            before.allocs_of_job(&plan.job).filter(|it| is_copy(it) && it.revision == plan.revision && it.is_live());
-        let unproven = new.filter(|alloc| !is_up(alloc) || alloc.health() == Some(AllocHealth::Unhealthy)).count();
-        assert!(replaced + unproven <= group.update.max_parallel as usize, "{} replaces too many at once", plan.job);
+            before.allocs_of_job(&plan.job).filter(|it| is_member(it) && it.revision == plan.revision && it.is_live());
+        let not_yet_healthy =
+            new.filter(|alloc| !is_up(alloc) || alloc.health() == Some(AllocHealth::Unhealthy)).count();
+        assert!(
+            replaced + not_yet_healthy <= group.update.max_parallel as usize,
+            "{} replaces too many at once",
+            plan.job
+        );
     }
 }
 

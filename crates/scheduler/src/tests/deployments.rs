@@ -23,7 +23,7 @@ fn stable(nodes: &[&str], spec: &Spec) -> World {
     world.run(spec);
     world.wait(10);
     assert_eq!(world.statuses(), ["successful"]);
-    world.story();
+    world.take_actions();
     world
 }
 
@@ -51,7 +51,7 @@ impl World {
         versions.join(" ")
     }
 
-    fn direct(&mut self, order: DeploymentAction) -> Result<(), String> {
+    fn deployment_action(&mut self, order: DeploymentAction) -> Result<(), String> {
         let command = DeploymentCommand::Order { deployment: self.latest().id, order, eval: self.eval() };
         let command = Command::Deployment(command);
         self.state.clone().apply(self.now, &command).map_err(|rejection| rejection.to_string())?;
@@ -61,16 +61,16 @@ impl World {
 
     fn resubmit(&mut self, spec: &Spec, redeploy: bool) {
         self.command(&self.state.submission(spec.build(), None, None, redeploy, self.eval()));
-        self.obey();
+        self.sync_nodes();
     }
 
     /// Lets time pass while nodes do as they are told.
-    fn live_through(&mut self, seconds: u64) {
+    fn run_for(&mut self, seconds: u64) {
         for _ in 0..seconds {
-            self.obey();
+            self.sync_nodes();
             self.wait(1);
         }
-        self.obey();
+        self.sync_nodes();
     }
 
     fn crash_newest(&mut self) {
@@ -89,11 +89,11 @@ fn a_deployment_counts_its_copies_and_makes_its_version_stable() {
         (world.latest().progress().as_str(), world.versions().as_str()),
         ("0 of 3 copies healthy, 2 on trial", "0 1 1")
     );
-    world.elect();
-    world.live_through(5);
+    world.new_leader();
+    world.run_for(5);
     assert_eq!(world.latest().progress(), "2 of 3 copies healthy, 1 on trial");
     assert!(!world.record("web").is_stable(world.latest().revision));
-    world.live_through(10);
+    world.run_for(10);
     assert_eq!(world.statuses(), ["successful", "successful"]);
     assert!(world.record("web").is_stable(world.latest().revision));
 }
@@ -119,15 +119,15 @@ fn a_canary_runs_beside_the_others_and_takes_a_place_once_promoted() {
     assert_eq!((planned.canary, planned.destructive), (1, 2));
     world.run(&spec.command("v1"));
     let refusal = "the group g cannot be promoted yet: 0 of its 1 canaries are healthy";
-    assert_eq!(world.direct(DeploymentAction::Promote(vec![])), Err(refusal.into()));
+    assert_eq!(world.deployment_action(DeploymentAction::Promote(vec![])), Err(refusal.into()));
     world.wait(3600);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("0 0 1*", "running"));
     assert!(world.why("web").contains("has healthy canaries, and waits for `drover deployment promote"));
     let canary = world.latest().groups["g"].canaries[0];
-    assert!(world.direct(DeploymentAction::Promote(vec!["other".into()])).is_err());
-    world.direct(DeploymentAction::Promote(vec![])).unwrap();
+    assert!(world.deployment_action(DeploymentAction::Promote(vec!["other".into()])).is_err());
+    world.deployment_action(DeploymentAction::Promote(vec![])).unwrap();
     assert_eq!(world.versions(), "0 1 1", "the canary's elder waits for its tags to be swapped");
-    world.live_through(10);
+    world.run_for(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
     assert!(world.state.alloc(canary).unwrap().is_live());
 }
@@ -138,13 +138,13 @@ fn until_a_promotion_old_copies_come_back_in_the_old_version_and_the_group_does_
     let mut world = stable(&["a", "b", "c"], &spec);
     world.run(&spec.command("v1").count(3));
     world.lose("a");
-    world.live_through(10);
+    world.run_for(10);
     let old = world.live("web").into_iter().find(|alloc| !alloc.is_canary()).unwrap();
     world.exit(&old, 1);
-    world.live_through(30);
+    world.run_for(30);
     assert_eq!(world.versions(), "0 0 1*");
-    world.direct(DeploymentAction::Promote(vec![])).unwrap();
-    world.live_through(30);
+    world.deployment_action(DeploymentAction::Promote(vec![])).unwrap();
+    world.run_for(30);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1", "successful"));
 }
 
@@ -154,13 +154,13 @@ fn canaries_promote_themselves_if_asked_and_go_when_their_deployment_fails() {
     let mut world = stable(&["a"], &spec);
     world.run(&spec.clone().command("v1"));
     assert_eq!(world.versions(), "0 0 1* 1*");
-    world.live_through(11);
+    world.run_for(11);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
     world.run(&spec.command("v2"));
-    world.direct(DeploymentAction::Fail).unwrap();
-    world.live_through(60);
+    world.deployment_action(DeploymentAction::Fail).unwrap();
+    world.run_for(60);
     assert_eq!(world.versions(), "1 1");
-    assert!(world.direct(DeploymentAction::Pause).unwrap_err().ends_with("has ended: its status is failed"));
+    assert!(world.deployment_action(DeploymentAction::Pause).unwrap_err().ends_with("has ended: its status is failed"));
 }
 
 #[test]
@@ -169,10 +169,10 @@ fn a_system_job_makes_canaries_of_a_share_of_its_nodes() {
     let mut world = stable(&["a", "b", "c", "d"], &spec);
     world.run(&spec.command("v1"));
     world.join("e");
-    world.live_through(20);
+    world.run_for(20);
     assert_eq!(world.versions(), "0 0 0 1* 1*");
-    world.direct(DeploymentAction::Promote(vec![])).unwrap();
-    world.live_through(10);
+    world.deployment_action(DeploymentAction::Promote(vec![])).unwrap();
+    world.run_for(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1 1 1 1", "successful"));
 }
 
@@ -185,7 +185,7 @@ fn a_version_that_makes_no_progress_is_reverted_without_touching_what_it_never_r
     world.crash_newest();
     world.wait(19);
     assert_eq!(world.statuses(), ["successful", "running"]);
-    world.live_through(11);
+    world.run_for(11);
     assert_eq!((world.statuses(), world.versions()), (vec!["successful", "failed", "successful"], "2 2 2".into()));
     assert!(untouched.iter().all(|alloc| world.state.alloc(alloc.id).unwrap().is_live()));
     let failed = world.state.deployments_of_job(&key("web")).nth(1).unwrap();
@@ -200,7 +200,7 @@ fn the_latest_stable_version_outlasts_the_history_and_collection() {
     (1..=8).for_each(|nth| world.run(&spec.clone().command(&format!("v{nth}"))));
     world.collect(&Retention::default());
     assert_eq!(world.statuses(), ["running"]);
-    world.direct(DeploymentAction::Fail).unwrap();
+    world.deployment_action(DeploymentAction::Fail).unwrap();
     assert_eq!(*world.record("web").job(), spec.build());
 }
 
@@ -220,9 +220,9 @@ fn a_new_leader_hears_from_the_nodes_before_it_holds_a_deployment_to_its_deadlin
     let mut world = World::new(&["a"]);
     world.submit(&web(1, json!({})));
     world.now = world.now + std::time::Duration::from_secs(3600);
-    world.elect();
+    world.new_leader();
     world.wait(2);
-    world.live_through(10);
+    world.run_for(10);
     assert_eq!(world.statuses(), ["successful"]);
 }
 
@@ -232,7 +232,7 @@ fn a_new_leader_finds_no_copy_healthy_on_a_report_from_before_its_time() {
     let mut world = stable(&["a"], &spec);
     world.run(&spec.command("bad"));
     world.now = world.now + std::time::Duration::from_secs(60);
-    world.elect();
+    world.new_leader();
     world.wait(2);
     world.crash_newest();
     assert_eq!((world.versions().as_str(), world.latest().groups["g"].healthy), ("0", 0));
@@ -246,7 +246,7 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
         world.wait(10);
         world.live("web")[..crashes].iter().for_each(|alloc| world.exit(alloc, 1));
         world.run(&web(2, json!({"AutoRevert": true})).command("bad"));
-        world.direct(DeploymentAction::Fail).unwrap();
+        world.deployment_action(DeploymentAction::Fail).unwrap();
         let failed = world.state.deployments_of_job(&key("web")).next().unwrap();
         assert_eq!(failed.description(), format!("Deployment marked as failed - {outcome}"));
     }
@@ -256,10 +256,10 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
 fn a_copy_has_its_whole_healthy_deadline_after_a_pause() {
     let mut world = World::new(&["a"]);
     world.submit(&web(1, json!({})));
-    world.direct(DeploymentAction::Pause).unwrap();
+    world.deployment_action(DeploymentAction::Pause).unwrap();
     world.wait(3600);
-    world.obey();
-    world.direct(DeploymentAction::Resume).unwrap();
+    world.sync_nodes();
+    world.deployment_action(DeploymentAction::Resume).unwrap();
     world.wait(10);
     assert_eq!(world.statuses(), ["successful"]);
 }
@@ -281,21 +281,21 @@ fn a_system_job_spaces_its_steps_by_its_stagger() {
     let spec = job("web", "system").group("Update", json!({"Stagger": 20 * SECOND}));
     let mut world = stable(&["a", "b"], &spec);
     world.run(&spec.command("v1"));
-    world.live_through(19);
+    world.run_for(19);
     assert_eq!(world.versions(), "0 1");
-    world.live_through(1);
+    world.run_for(1);
     assert_eq!(world.versions(), "1 1");
 }
 
 #[test]
 fn reports_and_verdicts_that_trickle_in_share_their_looks() {
     /// Nodes report on one allocation a millisecond. Returns how often the job was looked at until its deployment ended.
-    fn looks(world: &mut World, spec: &Spec) -> u64 {
-        let before = world.scheduler.looks();
+    fn passes(world: &mut World, spec: &Spec) -> u64 {
+        let before = world.scheduler.passes();
         world.submit(spec);
         while world.latest().is_active() {
-            for report in world.orders() {
-                world.pass(std::time::Duration::from_millis(1));
+            for report in world.pending_reports() {
+                world.advance(std::time::Duration::from_millis(1));
                 let alloc = world.state.alloc(report.alloc).unwrap().clone();
                 let mut progress = report.progress;
                 progress.tasks[0].started = Some(world.now);
@@ -304,14 +304,14 @@ fn reports_and_verdicts_that_trickle_in_share_their_looks() {
             world.wait(1);
         }
         assert_eq!(world.latest().status(), "successful");
-        world.scheduler.looks() - before
+        world.scheduler.passes() - before
     }
 
     let spec = web(400, json!({"MaxParallel": 200})).task("Resources", json!({"CPU": 1, "MemoryMB": 10}));
     let mut world = World::new(&["a", "b", "c", "d", "e", "f"]);
-    assert_eq!(looks(&mut world, &spec), 4, "placing, reports, verdicts and the end");
+    assert_eq!(passes(&mut world, &spec), 4, "placing, reports, verdicts and the end");
     // 800 reports, and 400 copies that become healthy each at its own moment.
-    let rolling = looks(&mut world, &spec.command("v1"));
+    let rolling = passes(&mut world, &spec.command("v1"));
     assert!(rolling < 100, "{rolling} looks");
 }
 
@@ -325,10 +325,10 @@ fn a_failed_rollout_spreads_no_further_and_submitting_again_tries_again() {
     world.crash_newest();
     assert_eq!(world.latest().description(), "Failed due to unhealthy allocations");
     world.lose("b");
-    world.live_through(20);
+    world.run_for(20);
     assert_eq!(world.versions(), "0 0");
     world.resubmit(&edited, false);
-    world.live_through(30);
+    world.run_for(30);
     assert_eq!((world.statuses(), world.versions()), (vec!["successful", "failed", "successful"], "2 2 2".into()));
 
     world.crash_newest();
@@ -341,11 +341,11 @@ fn a_paused_rollout_replaces_nothing_and_misses_no_deadline() {
     let spec = web(2, json!({}));
     let mut world = stable(&["a"], &spec);
     world.run(&spec.command("v1"));
-    world.direct(DeploymentAction::Pause).unwrap();
+    world.deployment_action(DeploymentAction::Pause).unwrap();
     world.wait(3600);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("0 1", "paused"));
-    world.direct(DeploymentAction::Resume).unwrap();
-    world.live_through(10);
+    world.deployment_action(DeploymentAction::Resume).unwrap();
+    world.run_for(10);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
 }
 
@@ -354,14 +354,14 @@ fn with_manual_health_only_a_user_moves_the_rollout_on() {
     let mut world = stable(&["a"], &web(2, json!({})));
     world.run(&web(2, json!({"HealthCheck": "manual"})).command("v1"));
     world.wait(400);
-    let [first, old] = [0, 1].map(|copy| world.live("web")[copy].id);
+    let [first, old] = [0, 1].map(|index| world.live("web")[index].id);
     assert_eq!(world.versions(), "0 1");
     assert!(world.why("web").contains("waits for a user to say whether its new copies are healthy"));
-    assert!(world.direct(DeploymentAction::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
-    world.direct(DeploymentAction::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
+    assert!(world.deployment_action(DeploymentAction::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
+    world.deployment_action(DeploymentAction::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
     assert_eq!(world.versions(), "1 1");
     let second = world.live("web")[1].id;
-    world.direct(DeploymentAction::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
+    world.deployment_action(DeploymentAction::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
     assert_eq!((world.latest().status(), world.live("web")[1].health()), ("failed", Some(AllocHealth::Unhealthy)));
 }
 
@@ -370,8 +370,8 @@ fn a_redeploy_rolls_an_unchanged_job() {
     let spec = web(2, json!({}));
     let mut world = stable(&["a"], &spec);
     world.resubmit(&spec, true);
-    assert_eq!(world.story(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
-    world.live_through(20);
+    assert_eq!(world.take_actions(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
+    world.run_for(20);
     assert_eq!((world.versions().as_str(), world.latest().status()), ("1 1", "successful"));
 }
 
@@ -380,12 +380,12 @@ fn a_rollout_halts_at_a_copy_that_waits_for_an_input() {
     let spec = web(4, json!({"MaxParallel": 2}));
     let mut world = stable(&["a"], &spec);
     world.submit(&spec.command("v1"));
-    world.command(&Command::Reports(world.orders()));
+    world.command(&Command::Reports(world.pending_reports()));
     let waiter = world.live("web")[0].clone();
     let tasks = vec![("t".into(), MissingInputs::new(Vec::new()))];
-    let pause = InputWait { number: 1, tasks, ready: false, frees: UnusedResources::All };
-    world.report(&waiter, Progress { input_wait: Some(Box::new(pause)), ..Progress::default() });
-    let others: Vec<_> = world.orders().into_iter().filter(|report| report.alloc != waiter.id).collect();
+    let input_wait = InputWait { number: 1, tasks, ready: false, frees: UnusedResources::All };
+    world.report(&waiter, Progress { input_wait: Some(Box::new(input_wait)), ..Progress::default() });
+    let others: Vec<_> = world.pending_reports().into_iter().filter(|report| report.alloc != waiter.id).collect();
     world.command(&Command::Reports(others));
     world.wait(400);
     assert_eq!(

@@ -21,9 +21,9 @@ impl World {
         specs.iter().for_each(|spec| world.run(spec));
         world.wait(20);
         others.iter().for_each(|node| world.join(node));
-        world.obey();
+        world.sync_nodes();
         world.wait(20);
-        world.story();
+        world.take_actions();
         world
     }
 
@@ -52,19 +52,19 @@ impl World {
 fn copies_move_one_at_a_time_each_once_the_last_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").count(2)], &["b"]);
     world.drain("a", DrainDeadline::Never);
-    assert_eq!(world.story(), ["stop (Drained) web.g[0] on a", "place web.g[0] on b, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Drained) web.g[0] on a", "place web.g[0] on b, to follow"]);
     assert_eq!(
         world.waits("a"),
         ["web.g[0] (ID) is stopping.", "web.g[1] (ID) waits for its turn, until ID is healthy."]
     );
     assert!(world.why("web").contains("on a is running. Its node is draining, and it waits for its turn"));
-    world.obey();
-    world.elect();
+    world.sync_nodes();
+    world.new_leader();
     world.wait(9);
-    assert_eq!(world.homes("web"), "a b");
+    assert_eq!(world.nodes_of("web"), "a b");
     world.wait(1);
-    assert_eq!((world.homes("web"), world.stage("a")), ("b b".into(), DrainStage::Work));
-    world.obey();
+    assert_eq!((world.nodes_of("web"), world.stage("a")), ("b b".into(), DrainStage::Work));
+    world.sync_nodes();
     assert_eq!((world.stage("a"), world.waits("a")), (DrainStage::Complete, vec![]));
     assert!(!world.state.node(node_id("a")).unwrap().eligible);
 }
@@ -77,22 +77,22 @@ fn the_limit_holds_across_nodes_and_counts_a_copy_that_is_down_for_another_cause
     world.join("d");
     let on_c = world.live("web").into_iter().find(|alloc| alloc.node == node_id("c")).unwrap();
     world.exit(&on_c, 1);
-    world.story();
+    world.take_actions();
     ["a", "b"].into_iter().for_each(|node| world.drain(node, DrainDeadline::Never));
     world.wait(29);
-    assert_eq!(world.story(), [""; 0]);
+    assert_eq!(world.take_actions(), [""; 0]);
     world.wait(1);
-    world.obey();
+    world.sync_nodes();
     world.wait(10);
-    assert_eq!(world.story().iter().filter(|line| line.starts_with("stop (Drained)")).count(), 1);
+    assert_eq!(world.take_actions().iter().filter(|line| line.starts_with("stop (Drained)")).count(), 1);
 }
 
 #[test]
 fn a_service_with_nowhere_to_go_runs_until_a_node_comes_or_its_deadline() {
     let mut world = World::settled_on_a(&[service("big").memory(900), service("small")], &[]);
     world.drain("a", MINUTE);
-    let stranded = "keeps running, since no other node can take it.";
-    assert_eq!(world.waits("a"), [format!("big.g[0] (ID) {stranded}"), format!("small.g[0] (ID) {stranded}")]);
+    let cannot_move = "keeps running, since no other node can take it.";
+    assert_eq!(world.waits("a"), [format!("big.g[0] (ID) {cannot_move}"), format!("small.g[0] (ID) {cannot_move}")]);
     assert!(
         Explainer::default()
             .drain_waits(&world.state, node_id("a"), world.now)
@@ -102,25 +102,28 @@ fn a_service_with_nowhere_to_go_runs_until_a_node_comes_or_its_deadline() {
     let mut small = super::fixtures::node("b", "");
     small.capacity.memory = drover_model::Mib(500);
     world.join_as(small);
-    world.obey();
+    world.sync_nodes();
     world.wait(59);
-    assert_eq!([world.homes("big"), world.homes("small")], ["a", "b"]);
+    assert_eq!([world.nodes_of("big"), world.nodes_of("small")], ["a", "b"]);
     world.wait(1);
-    world.obey();
-    assert_eq!((world.homes("big"), world.queued("big"), world.stage("a")), (String::new(), 1, DrainStage::Complete));
+    world.sync_nodes();
+    assert_eq!(
+        (world.nodes_of("big"), world.queued("big"), world.stage("a")),
+        (String::new(), 1, DrainStage::Complete)
+    );
 }
 
 #[test]
 fn with_overlap_a_single_copy_runs_until_its_replacement_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").group("Migrate", json!({"Overlap": true}))], &["b"]);
     world.drain("a", DrainDeadline::Never);
-    assert_eq!(world.story(), ["place web.g[0] on b"]);
+    assert_eq!(world.take_actions(), ["place web.g[0] on b"]);
     assert_eq!(world.waits("a"), ["web.g[0] (ID) keeps running until its replacement, ID, is healthy."]);
-    world.obey();
+    world.sync_nodes();
     world.wait(9);
-    assert_eq!(world.homes("web"), "a b");
+    assert_eq!(world.nodes_of("web"), "a b");
     world.wait(1);
-    assert_eq!(world.story(), ["stop (Drained) web.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["stop (Drained) web.g[0] on a"]);
 }
 
 #[test]
@@ -129,13 +132,16 @@ fn batch_work_finishes_and_system_jobs_stop_last() {
     world.drain("a", DrainDeadline::Never);
     world.wait(600);
     let waits = ["logs.g[0] (ID) stops once the node's other work has gone.", "sum.g[0] (ID) is left to finish."];
-    assert_eq!((world.story(), world.waits("a")), (vec![], waits.map(String::from).to_vec()));
+    assert_eq!((world.take_actions(), world.waits("a")), (vec![], waits.map(String::from).to_vec()));
     world.exit_all("sum", 0);
-    assert_eq!((world.story(), world.stage("a")), (vec!["stop (Drained) logs.g[0] on a".into()], DrainStage::System));
-    world.obey();
-    assert_eq!((world.homes("logs"), world.stage("a")), ("b".into(), DrainStage::Complete));
+    assert_eq!(
+        (world.take_actions(), world.stage("a")),
+        (vec!["stop (Drained) logs.g[0] on a".into()], DrainStage::System)
+    );
+    world.sync_nodes();
+    assert_eq!((world.nodes_of("logs"), world.stage("a")), ("b".into(), DrainStage::Complete));
     world.command(&Command::SetEligibility { node: node_id("a"), eligible: true });
-    assert_eq!(world.homes("logs"), "a b");
+    assert_eq!(world.nodes_of("logs"), "a b");
 }
 
 #[test]
@@ -146,9 +152,9 @@ fn force_stops_all_but_the_system_jobs_that_are_spared_and_batch_work_runs_again
         "a",
         DrainAction::Start(DrainSpec { deadline: DrainDeadline::Now, ignore_system: true, move_volumes: false }),
     );
-    world.obey();
+    world.sync_nodes();
     world.wait(10);
-    assert_eq!(["web", "sum", "logs"].map(|job| world.homes(job)), ["b b b", "b", "a b"]);
+    assert_eq!(["web", "sum", "logs"].map(|job| world.nodes_of(job)), ["b b b", "b", "a b"]);
     let interrupted = world.state.alloc(interrupted).unwrap();
     assert_eq!((interrupted.stop, interrupted.progress.status), (Some(StopCause::Drained), AllocStatus::Failed));
     assert_eq!(world.stage("a"), DrainStage::Complete);
@@ -159,7 +165,7 @@ fn a_sysbatch_job_that_a_deadline_cut_short_is_interrupted_and_says_where() {
     let mut world = World::new(&["a", "b"]);
     world.run(&job("patch", "sysbatch"));
     world.drain("a", DrainDeadline::Now);
-    world.obey();
+    world.sync_nodes();
     world.exit_all("patch", 0);
     assert_eq!(world.record("patch").outcome(), Some(Outcome::Interrupted));
     let why = world.why("patch");
@@ -170,8 +176,8 @@ fn a_sysbatch_job_that_a_deadline_cut_short_is_interrupted_and_says_where() {
 fn work_that_runs_beside_other_work_follows_it() {
     let mut world = World::settled_on_a(&[service("db"), service("cache").beside("db")], &["b", "c"]);
     world.drain("a", DrainDeadline::Never);
-    world.obey();
-    assert_eq!((world.homes("cache"), world.stage("a")), (world.homes("db"), DrainStage::Complete));
+    world.sync_nodes();
+    assert_eq!((world.nodes_of("cache"), world.stage("a")), (world.nodes_of("db"), DrainStage::Complete));
 }
 
 #[test]
@@ -181,9 +187,9 @@ fn a_drain_that_is_called_off_moves_and_stops_no_more() {
     let eligible = Command::SetEligibility { node: node_id("a"), eligible: true };
     assert_eq!(world.state.clone().apply(world.now, &eligible), Err(Rejection::Draining("a".into())));
     world.order("a", DrainAction::Cancel { make_eligible: true });
-    world.obey();
+    world.sync_nodes();
     world.wait(600);
-    assert_eq!((world.homes("web"), world.stage("a")), ("a b".into(), DrainStage::Canceled));
+    assert_eq!((world.nodes_of("web"), world.stage("a")), ("a b".into(), DrainStage::Canceled));
     assert!(world.state.node(node_id("a")).unwrap().eligible);
 }
 
@@ -211,11 +217,11 @@ fn a_forced_evaluation_places_once_more_what_had_been_given_up() {
     for _ in 0..2 {
         world.exit_all("sum", 1);
         world.wait(60);
-        world.obey();
+        world.sync_nodes();
     }
     let evaluate = |world: &mut World, force_reschedule| {
         world.command(&Command::EvaluateJob { job: key("sum"), force_reschedule, eval: world.eval() });
-        world.obey();
+        world.sync_nodes();
         world.record("sum").status()
     };
     assert_eq!([false, true].map(|force| evaluate(&mut world, force)), [JobStatus::Dead, JobStatus::Running]);

@@ -17,13 +17,13 @@ impl World {
     fn serving() -> Self {
         let mut world = World::new(&["a"]);
         world.run(&web("blue", "/"));
-        (0..3).for_each(|copy| world.probe(copy, Health::Passing));
+        (0..3).for_each(|index| world.probe(index, Health::Passing));
         world.wait(600);
         world
     }
 
-    fn probe(&mut self, copy: usize, health: Health) {
-        let alloc = &self.live("web")[copy];
+    fn probe(&mut self, index: usize, health: Health) {
+        let alloc = &self.live("web")[index];
         let checks = vec![CheckState { health, ..CheckState::default() }];
         let services = vec![Registration { id: alloc.id.to_string(), checks, ..Registration::default() }];
         self.report(alloc, Progress { services, ..alloc.progress.clone() });

@@ -18,11 +18,11 @@ fn delays(policy: Value) -> Vec<u64> {
     let next = |_| {
         world.exit_all("web", 1);
         world.collect(&Retention::default());
-        world.elect();
+        world.new_leader();
         let delay = world.scheduler.next_wake()?.since(world.now).as_secs();
-        assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
+        assert_eq!((world.nodes_of("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
         world.wait(delay);
-        world.obey();
+        world.sync_nodes();
         Some(delay)
     };
     (0..6).map_while(next).collect()
@@ -48,7 +48,7 @@ fn a_failed_copy_goes_to_a_node_where_it_has_not_failed() {
     world.wait(4);
     insta::assert_snapshot!(world.why("web"));
     world.wait(26);
-    assert_eq!((world.homes("web"), world.only("web").previous), ("b".into(), Some(failed.id)));
+    assert_eq!((world.nodes_of("web"), world.only("web").previous), ("b".into(), Some(failed.id)));
 }
 
 #[test]
@@ -56,18 +56,18 @@ fn a_failed_system_copy_is_tried_again_on_its_node() {
     let mut world = World::new(&["a"]);
     world.run(&job("agent", "system"));
     world.exit_all("agent", 1);
-    assert_eq!(world.homes("agent"), "");
+    assert_eq!(world.nodes_of("agent"), "");
     world.wait(30);
-    assert_eq!(world.homes("agent"), "a");
+    assert_eq!(world.nodes_of("agent"), "a");
 }
 
 #[test]
 fn a_stopped_allocation_is_placed_anew_once_it_has_exited() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").port(80));
-    world.story();
+    world.take_actions();
     world.stop_alloc(&world.only("web"));
-    assert_eq!(world.story(), ["place web.g[0] on a, to follow"]);
+    assert_eq!(world.take_actions(), ["place web.g[0] on a, to follow"]);
 }
 
 fn port_taken(dynamic: bool) -> StartBlocker {
@@ -83,12 +83,12 @@ fn a_held_dynamic_port_is_drawn_again_but_not_in_a_tight_loop() {
     world.submit(&service("web").port(0));
     let mut drawn = BTreeSet::from([world.only("web").resources.ports[0].number]);
     for _ in 0..3 {
-        world.hold(&world.only("web"), port_taken(true));
+        world.block_start(&world.only("web"), port_taken(true));
         assert!(drawn.insert(world.only("web").resources.ports[0].number), "a held port was drawn again");
-        world.command(&Command::Reports(world.orders()));
+        world.command(&Command::Reports(world.pending_reports()));
     }
     let held = world.only("web");
-    world.hold(&held, port_taken(true));
+    world.block_start(&held, port_taken(true));
     assert_eq!(world.only("web").id, held.id);
     world.wait(10);
     assert_ne!(world.only("web").id, held.id);
@@ -99,24 +99,24 @@ fn a_copy_whose_static_port_is_held_stays_until_another_node_can_take_it() {
     let mut world = World::new(&["a"]);
     world.submit(&service("web").port(8080));
     let held = world.only("web");
-    world.hold(&held, port_taken(false));
+    world.block_start(&held, port_taken(false));
     world.wait(600);
     assert_eq!(world.only("web").id, held.id);
     insta::assert_snapshot!(world.why("web"));
     world.join("b");
-    assert_eq!(world.homes("web"), "b");
+    assert_eq!(world.nodes_of("web"), "b");
 }
 
 #[test]
 fn a_node_that_disputes_a_rule_does_not_hold_a_copy_for_ever() {
     let mut world = World::new(&["a"]);
     world.submit(&service("web"));
-    world.hold(&world.only("web"), StartBlocker::Mismatch { rule: "a rule".into() });
+    world.block_start(&world.only("web"), StartBlocker::Mismatch { rule: "a rule".into() });
     world.wait(10);
-    world.obey();
-    assert_eq!((world.homes("web"), world.queued("web")), (String::new(), 1));
+    world.sync_nodes();
+    assert_eq!((world.nodes_of("web"), world.queued("web")), (String::new(), 1));
     world.wait(300);
-    assert_eq!(world.homes("web"), "a", "the node gets another chance");
+    assert_eq!(world.nodes_of("web"), "a", "the node gets another chance");
 }
 
 #[test]
@@ -126,10 +126,10 @@ fn work_on_a_lost_node_is_replaced_at_once_and_stays_lost() {
     world.run(&job("agent", "system"));
     let lost = world.only("web");
     world.lose("a");
-    assert_eq!([world.homes("web"), world.homes("agent")], ["b", "b"]);
+    assert_eq!([world.nodes_of("web"), world.nodes_of("agent")], ["b", "b"]);
     world.join("a");
     world.report(&lost, lost.progress.clone());
-    assert_eq!([world.homes("web"), world.homes("agent")], ["b", "a b"]);
+    assert_eq!([world.nodes_of("web"), world.nodes_of("agent")], ["b", "a b"]);
     assert_eq!(world.state.alloc(lost.id).unwrap().progress.status, AllocStatus::Lost);
 }
 
@@ -137,9 +137,9 @@ fn disconnected(policy: Value) -> World {
     let mut world = World::new(&["a", "b"]);
     world.run(&service("web").group("Disconnect", policy));
     world.wait(5);
-    world.story();
+    world.take_actions();
     world.lose("a");
-    world.obey();
+    world.sync_nodes();
     world
 }
 
@@ -149,21 +149,21 @@ fn a_copy_that_comes_back_in_time_is_reconciled_with_its_replacement() {
         [("keep_original", "a"), ("keep_replacement", "b"), ("longest_running", "a"), ("best_score", "a")]
     {
         let mut world = disconnected(json!({"LostAfter": 60 * SECOND, "Reconcile": reconcile}));
-        assert_eq!(world.story(), ["disconnect web.g[0] on a", "place web.g[0] on b"]);
+        assert_eq!(world.take_actions(), ["disconnect web.g[0] on a", "place web.g[0] on b"]);
         world.wait(59);
         world.join("a");
-        world.obey();
+        world.sync_nodes();
         world.wait(600);
-        assert_eq!((world.homes("web"), world.record("web").counts["g"].running), (kept.into(), 1), "{reconcile}");
+        assert_eq!((world.nodes_of("web"), world.record("web").counts["g"].running), (kept.into(), 1), "{reconcile}");
     }
 }
 
 #[test]
 fn a_disconnected_copy_is_lost_once_its_time_is_up() {
     let mut world = disconnected(json!({"LostAfter": 60 * SECOND}));
-    world.story();
+    world.take_actions();
     world.wait(60);
-    assert_eq!(world.story(), ["stop (NodeLost) web.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["stop (NodeLost) web.g[0] on a"]);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_copy_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
     assert_eq!(world.only("web").progress.status, AllocStatus::Running);
     world.lose("a");
     world.command(&Command::PurgeNode(node_id("a")));
-    assert_eq!(world.homes("web"), "b");
+    assert_eq!(world.nodes_of("web"), "b");
 }
 
 #[test]
@@ -183,9 +183,9 @@ fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
     let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
     // Its task has five seconds to stop, and two more are a margin.
     world.wait(96);
-    assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
+    assert_eq!((world.nodes_of("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
     world.wait(1);
-    assert_eq!(world.homes("web"), "b");
+    assert_eq!(world.nodes_of("web"), "b");
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn a_copy_whose_node_returns_before_stopping_it_is_replaced_only_once_it_has_sto
         world.wait(30);
         world.join("a");
         world.wait(9);
-        assert_eq!(world.homes("web"), "");
+        assert_eq!(world.nodes_of("web"), "");
         world
     };
     let mut world = returned();

@@ -23,7 +23,10 @@ fn the_same_work_does_not_run_again_however_often_it_is_collected() {
         let mut world = collected(&spec);
         for priority in [50, 60] {
             world.submit(&spec.clone().priority(priority));
-            assert_eq!((world.homes("pay"), world.record("pay").outcome()), (String::new(), Some(Outcome::Succeeded)));
+            assert_eq!(
+                (world.nodes_of("pay"), world.record("pay").outcome()),
+                (String::new(), Some(Outcome::Succeeded))
+            );
             world.collect(&Retention::default());
         }
     }
@@ -31,7 +34,7 @@ fn the_same_work_does_not_run_again_however_often_it_is_collected() {
 
 #[test]
 fn what_would_have_run_before_the_collection_runs_after_it() {
-    let spec = batch("pay").count(2).twin("h");
+    let spec = batch("pay").count(2).clone_group("h");
     let started = |then: &dyn Fn(&mut World)| {
         let mut world = collected(&spec);
         then(&mut world);

@@ -123,10 +123,10 @@ impl Spec {
     }
 
     /// Adds a group like `g` as it is so far.
-    pub(super) fn twin(mut self, name: &str) -> Self {
-        let mut twin = self.0["TaskGroups"][0].clone();
-        twin["Name"] = json!(name);
-        self.0["TaskGroups"].as_array_mut().unwrap().push(twin);
+    pub(super) fn clone_group(mut self, name: &str) -> Self {
+        let mut clone_group = self.0["TaskGroups"][0].clone();
+        clone_group["Name"] = json!(name);
+        self.0["TaskGroups"].as_array_mut().unwrap().push(clone_group);
         self
     }
 

@@ -41,7 +41,7 @@ fn a_version_that_fails_only_for_its_suffix_is_pointed_to_semver() {
     assert_says(&world, "modern", "`semver` would let pass");
     assert!(!world.why("future").contains("semver"));
     world.run(&service("modern").rule("${meta.kernel}", "semver", "> 3.19"));
-    assert_eq!(world.homes("modern"), "a");
+    assert_eq!(world.nodes_of("modern"), "a");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn preemption_is_offered_only_where_it_would_help() {
     assert!(!world.why("equal").contains("preempt"));
     assert_says(&world, "vip", "on a, after `drover operator scheduler set-config -preempt-service-scheduler=true`");
     world.configure(|config| config.preemption.service = true);
-    assert_eq!(world.homes("vip"), "a");
+    assert_eq!(world.nodes_of("vip"), "a");
 }
 
 #[test]

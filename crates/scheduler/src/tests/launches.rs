@@ -57,9 +57,9 @@ impl World {
 
     /// Why `command` is refused. It must change nothing.
     pub(super) fn refusal(&self, command: &Command) -> String {
-        let mut trial = self.state.clone();
-        let refusal = trial.apply(self.now, command).unwrap_err();
-        assert!(trial == self.state);
+        let mut scratch = self.state.clone();
+        let refusal = scratch.apply(self.now, command).unwrap_err();
+        assert!(scratch == self.state);
         refusal.to_string()
     }
 
@@ -72,11 +72,11 @@ impl World {
 fn each_launch_happens_once_whoever_leads_and_whatever_their_clocks_say() {
     let mut world = World::new(&["a"]);
     world.run(&batch("tick").each_minute(false));
-    assert_eq!((world.record("tick").status(), world.homes("tick")), (JobStatus::Running, String::new()));
+    assert_eq!((world.record("tick").status(), world.nodes_of("tick")), (JobStatus::Running, String::new()));
     world.wait(120);
-    world.elect();
+    world.new_leader();
     world.now = drover_model::Timestamp::from_seconds(world.now.seconds() - 90);
-    world.elect();
+    world.new_leader();
     world.run(&batch("tick").each_minute(true));
     world.run(&batch("tick").each_minute(false));
     world.wait(90);
@@ -90,7 +90,7 @@ fn an_outage_is_made_up_for_by_one_run_and_a_stop_by_none() {
     let mut world = World::new(&["a"]);
     world.run(&batch("tick").each_minute(false));
     world.now = world.now + Duration::from_mins(10);
-    world.elect();
+    world.new_leader();
     assert_eq!(world.launches("tick"), ["skipped", "pending"]);
     assert!(world.record("tick").launches.as_ref().unwrap().recent[1].note().starts_with("9 launches since"));
 
@@ -127,7 +127,7 @@ fn a_parent_tells_of_a_failed_run_until_the_next_is_running() {
     world.exit_all(&world.runs("tick")[0], 7);
     world.wait(60);
     assert!(world.why("tick").contains("exited with code 7"));
-    world.obey();
+    world.sync_nodes();
     assert!(crate::Explainer::default().explain(&world.state, &key("tick"), None, world.now).all_running());
 }
 
@@ -141,14 +141,14 @@ fn dispatches_queue_by_priority_and_age_and_hold_no_room_meanwhile() {
     assert_eq!((placed(&world), world.queued(&runs[2])), (vec![0, 1], 0));
     assert!(world.why(&runs[3]).ends_with("is queued, and has 2 ahead of it: the `max_concurrent` of mail is 2."));
 
-    world.elect();
+    world.new_leader();
     world.exit_all(&runs[0], 1);
     assert_eq!(placed(&world), [1, 4]);
     world.stop(&runs[2]);
     world.purge(&runs[1]);
-    world.elect();
+    world.new_leader();
     assert_eq!(placed(&world), [4], "a purged run counts until it has stopped");
-    world.obey();
+    world.sync_nodes();
     assert_eq!(placed(&world), [3, 4]);
     world.run(&batch("mail").at_a_time(3).only_once());
     assert_eq!(placed(&world), [3, 4, 5]);
@@ -212,7 +212,7 @@ fn work_that_timed_out_is_not_run_again() {
     world.run(&batch("slow"));
     world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });
     world.wait(600);
-    assert_eq!((world.homes("slow"), world.record("slow").outcome()), (String::new(), Some(Outcome::TimedOut)));
+    assert_eq!((world.nodes_of("slow"), world.record("slow").outcome()), (String::new(), Some(Outcome::TimedOut)));
     assert!(world.why("slow").contains("has failed. Work that timed out is not run again."), "{}", world.why("slow"));
     world.stop("slow");
     world.collect(&Retention { jobs: Duration::MAX, ..Retention::default() });
@@ -225,7 +225,7 @@ fn work_that_timed_out_runs_again_by_order() {
     world.run(&batch("slow"));
     world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });
     world.command(&Command::EvaluateJob { job: key("slow"), force_reschedule: true, eval: world.eval() });
-    assert_eq!((world.homes("slow").as_str(), world.record("slow").outcome()), ("a", None));
+    assert_eq!((world.nodes_of("slow").as_str(), world.record("slow").outcome()), ("a", None));
 }
 
 #[test]
@@ -255,14 +255,14 @@ fn interrupted_work_runs_again_unless_its_reschedule_forbids_it() {
     let lose: fn(&mut World) = |world| world.lose("a");
     let preempt: fn(&mut World) = |world| world.run(&job("agent", "system").on("edge", "yes"));
     for interrupt in [lose, preempt] {
-        for (spec, homes, outcome) in
+        for (spec, nodes_of, outcome) in
             [(batch("crunch"), "b", None), (batch("crunch").only_once(), "", Some(Outcome::Interrupted))]
         {
             let mut world = World::new(&["a edge=yes"]);
             world.run(&spec.memory(1000).priority(10));
             world.join("b");
             interrupt(&mut world);
-            assert_eq!((world.homes("crunch").as_str(), world.record("crunch").outcome()), (homes, outcome));
+            assert_eq!((world.nodes_of("crunch").as_str(), world.record("crunch").outcome()), (nodes_of, outcome));
             assert_eq!(world.why("crunch").contains("keeps it from running again"), outcome.is_some());
         }
     }

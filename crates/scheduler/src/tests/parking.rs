@@ -8,9 +8,9 @@ use super::fixtures::{batch, service};
 use super::world::World;
 
 impl World {
-    fn pause(&mut self, job: &str, number: u32, ready: bool, frees: UnusedResources) {
-        let pause = InputWait { number, tasks: Vec::new(), ready, frees };
-        self.report(&self.only(job), Progress { input_wait: Some(Box::new(pause)), ..Progress::default() });
+    fn report_input_wait(&mut self, job: &str, number: u32, ready: bool, frees: UnusedResources) {
+        let input_wait = InputWait { number, tasks: Vec::new(), ready, frees };
+        self.report(&self.only(job), Progress { input_wait: Some(Box::new(input_wait)), ..Progress::default() });
     }
 
     fn held(&self, jobs: [&str; 3]) -> [u64; 3] {
@@ -22,17 +22,17 @@ impl World {
 fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
     let (mut world, jobs) = (World::new(&["a"]), ["old", "young", "healthy"]);
     jobs.into_iter().for_each(|job| world.submit(&batch(job).memory(600)));
-    world.pause("old", 1, false, UnusedResources::All);
-    world.pause("young", 1, false, UnusedResources::All);
+    world.report_input_wait("old", 1, false, UnusedResources::All);
+    world.report_input_wait("young", 1, false, UnusedResources::All);
     assert_eq!(world.held(jobs), [0, 0, 600]);
     world.exit_all("healthy", 0);
-    world.pause("young", 1, true, UnusedResources::All);
-    world.pause("old", 1, true, UnusedResources::All);
+    world.report_input_wait("young", 1, true, UnusedResources::All);
+    world.report_input_wait("old", 1, true, UnusedResources::All);
     world.wait(1);
     assert_eq!(world.held(jobs), [600, 0, 0]);
-    world.pause("old", 1, true, UnusedResources::All);
+    world.report_input_wait("old", 1, true, UnusedResources::All);
     assert!(!world.only("old").is_parked(), "a report that crossed the resumption parked it again");
-    world.elect();
+    world.new_leader();
     world.exit_all("old", 0);
     assert_eq!(world.held(jobs), [0, 600, 0]);
 }
@@ -40,15 +40,15 @@ fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
 #[test]
 fn a_waiter_whose_room_is_taken_moves_unless_it_has_begun() {
     let part = UnusedResources::Part { cpu: Mhz(0), memory: Mib(500) };
-    for (frees, home) in [(UnusedResources::All, "b"), (part, "a")] {
+    for (frees, node_name) in [(UnusedResources::All, "b"), (part, "a")] {
         let mut world = World::new(&["a"]);
         world.submit(&service("waiter").memory(600));
-        world.pause("waiter", 1, false, frees);
+        world.report_input_wait("waiter", 1, false, frees);
         world.submit(&service("other").memory(800));
         world.join("b");
-        world.pause("waiter", 1, true, frees);
+        world.report_input_wait("waiter", 1, true, frees);
         world.wait(1);
-        assert_eq!((&*world.homes("waiter"), world.only("waiter").is_parked()), (home, home == "a"));
+        assert_eq!((&*world.nodes_of("waiter"), world.only("waiter").is_parked()), (node_name, node_name == "a"));
         world.stop("other");
         assert_eq!(world.only("waiter").resources.memory, Mib(600));
     }
@@ -60,9 +60,9 @@ fn cores_are_given_up_and_others_given_back() {
     let mut world = World::new(&["a"]);
     world.submit(&pinned("waiter"));
     let before = world.only("waiter").resources.clone();
-    world.pause("waiter", 1, false, UnusedResources::All);
+    world.report_input_wait("waiter", 1, false, UnusedResources::All);
     world.submit(&pinned("other"));
-    world.pause("waiter", 1, true, UnusedResources::All);
+    world.report_input_wait("waiter", 1, true, UnusedResources::All);
     world.wait(1);
     let after = world.only("waiter").resources.clone();
     assert_eq!((&world.only("other").resources.cores, after.cpu, after.cores.len()), (&before.cores, before.cpu, 1));
@@ -74,13 +74,13 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));
     world.wait(10);
-    let copies = world.live("web");
-    copies.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
-    let turns = |world: &World| [1, 2].map(|copy| world.state.alloc(copies[copy].id).unwrap().restart_turn);
+    let allocs = world.live("web");
+    allocs.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
+    let turns = |world: &World| [1, 2].map(|index| world.state.alloc(allocs[index].id).unwrap().restart_turn);
     for _ in 0..2 {
         world.exit(&world.live("web")[0], 1);
         world.wait(120);
-        world.obey();
+        world.sync_nodes();
         assert_eq!(turns(&world), [0, 0]);
     }
     world.wait(10);
@@ -92,14 +92,14 @@ fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));
     let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.restart_turn).collect::<Vec<_>>();
-    let copies = world.live("web");
-    copies.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
-    world.report(&copies[0], Progress::default());
+    let allocs = world.live("web");
+    allocs.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
+    world.report(&allocs[0], Progress::default());
     world.wait(600);
     assert_eq!(turns(&world), [1, 0, 0]);
-    world.report(&copies[0], Progress { restart_turn: Some(2), ..Progress::default() });
+    world.report(&allocs[0], Progress { restart_turn: Some(2), ..Progress::default() });
     assert_eq!(turns(&world), [2, 0, 0]);
-    world.obey();
+    world.sync_nodes();
     world.wait(600);
     assert_eq!(turns(&world), [2, 1, 0]);
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::fixtures::{address, job, node, node_id, service};
 use super::world::World;
 use crate::admit;
-use crate::dice::Dice;
+use crate::ids::SeededIds;
 
 const RACKS: [&str; 3] = ["a rack=r1", "b rack=r1", "c rack=r2"];
 
@@ -21,7 +21,7 @@ fn copies_go_to_different_nodes_while_they_can_and_jobs_pack_tightly() {
     world.run(&service("first").on("big", "yes").memory(500));
     world.run(&service("second").count(2));
     world.run(&service("third").count(6));
-    assert_eq!([world.homes("second"), world.homes("third")], ["a c", "a a b c c d"]);
+    assert_eq!([world.nodes_of("second"), world.nodes_of("third")], ["a c", "a a b c c d"]);
 }
 
 #[test]
@@ -32,10 +32,10 @@ fn a_job_that_an_older_node_would_misread_waits_for_an_upgraded_one() {
     world.join_as(old);
     world.run(&service("plain"));
     world.run(&service("careful").group("Update", json!({"Canary": 1})));
-    assert_eq!([world.homes("plain"), world.homes("careful")], ["old", ""]);
+    assert_eq!([world.nodes_of("plain"), world.nodes_of("careful")], ["old", ""]);
     assert!(world.why("careful").contains("upgraded"), "{}", world.why("careful"));
     world.join("old");
-    assert_eq!(world.homes("careful"), "old");
+    assert_eq!(world.nodes_of("careful"), "old");
     assert!(!world.why("careful").contains("upgraded"), "{}", world.why("careful"));
 }
 
@@ -52,7 +52,7 @@ fn the_spread_algorithm_fills_the_emptiest_node_first() {
     world.configure(|config| config.algorithm = Algorithm::Spread);
     world.run(&service("first"));
     world.run(&service("second"));
-    assert_eq!([world.homes("first"), world.homes("second")], ["a", "b"]);
+    assert_eq!([world.nodes_of("first"), world.nodes_of("second")], ["a", "b"]);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn pools_datacenters_drivers_and_eligibility_all_gate_a_node() {
     world.run(&job("near", "system").set("Datacenters", json!(["dc*"])));
     world.run(&job("trainer", "system").set("NodePool", json!("gpu")));
     world.run(&job("every", "system").set("NodePool", json!("all")));
-    assert_eq!(["near", "trainer", "every"].map(|job| world.homes(job)), ["plain", "pooled", "far plain pooled"]);
+    assert_eq!(["near", "trainer", "every"].map(|job| world.nodes_of(job)), ["plain", "pooled", "far plain pooled"]);
     assert_eq!(world.queued("every"), 0);
 }
 
@@ -78,17 +78,17 @@ fn a_system_job_that_matches_no_node_waits_for_one() {
     world.run(&job("agent", "system").on("role", "api").on("rank", "pet"));
     assert_eq!((world.queued("agent"), world.record("agent").status()), (1, JobStatus::Pending));
     world.join("c rank=pet role=api");
-    assert_eq!((world.homes("agent"), world.queued("agent")), ("c".into(), 0));
+    assert_eq!((world.nodes_of("agent"), world.queued("agent")), ("c".into(), 0));
 }
 
 #[test]
 fn distinct_rules_count_the_group_or_the_whole_job_as_they_are_written() {
     let mut world = World::new(&RACKS);
     let distinct = json!([{"Operand": "distinct_hosts", "RTarget": "true"}]);
-    world.run(&service("own").count(2).group("Constraints", distinct.clone()).twin("h"));
-    world.run(&service("all").count(2).set("Constraints", distinct).twin("h"));
+    world.run(&service("own").count(2).group("Constraints", distinct.clone()).clone_group("h"));
+    world.run(&service("all").count(2).set("Constraints", distinct).clone_group("h"));
     world.run(&service("racks").count(3).rule("${meta.rack}", "distinct_property", ""));
-    assert_eq!(["own", "all", "racks"].map(|job| world.homes(job)), ["a a b b", "a b c", "a c"]);
+    assert_eq!(["own", "all", "racks"].map(|job| world.nodes_of(job)), ["a a b b", "a b c", "a c"]);
     world.join("d");
     assert_eq!(["all", "racks"].map(|job| world.queued(job)), [0, 1], "a node with no rack takes no copy of racks");
 }
@@ -106,14 +106,14 @@ fn a_spread_is_exactly_even_or_follows_its_targets() {
     );
     world.run(&small("half").count(6).set("Spreads", spread(json!([{"Value": "r3", "Percent": 50}]))));
     assert_eq!(
-        ["even", "aimed", "half"].map(|job| world.homes(job)),
+        ["even", "aimed", "half"].map(|job| world.nodes_of(job)),
         ["a b c c d d", "a b c c c c c c", "a b c d d d"]
     );
 }
 
 #[test]
 fn shares_that_are_not_whole_copies_are_rounded_to_the_nearest() {
-    for (count, percents, homes) in [
+    for (count, percents, nodes_of) in [
         (1, [1, 99, 0], "b"),
         (1, [30, 30, 40], "c"),
         (3, [10, 90, 0], "b b b"),
@@ -124,7 +124,7 @@ fn shares_that_are_not_whole_copies_are_rounded_to_the_nearest() {
         let targets = [0, 1, 2].map(|rack| json!({"Value": rack.to_string(), "Percent": percents[rack]}));
         let spread = json!([{"Attribute": "${meta.rack}", "SpreadTarget": targets}]);
         world.run(&service("web").count(count).set("Spreads", spread));
-        assert_eq!(world.homes("web"), homes, "{count} copies over {percents:?}");
+        assert_eq!(world.nodes_of("web"), nodes_of, "{count} copies over {percents:?}");
     }
 }
 
@@ -134,16 +134,16 @@ fn two_spreads_are_both_kept() {
     world.run(
         &service("web").count(12).set("Spreads", json!([{"Attribute": "${meta.zone}"}, {"Attribute": "${meta.rack}"}])),
     );
-    assert_eq!(world.homes("web"), "a a a b b b c c c d d d");
+    assert_eq!(world.nodes_of("web"), "a a a b b b c c c d d d");
 }
 
 #[test]
 fn an_affinity_prefers_but_does_not_require() {
     let mut world = World::new(&["a disk=hdd", "b disk=ssd"]);
-    let wish = |weight: i32| json!([{"LTarget": "${meta.disk}", "RTarget": "ssd", "Weight": weight}]);
-    world.run(&service("fast").count(3).memory(400).set("Affinities", wish(50)));
-    world.run(&service("slow").count(2).set("Affinities", wish(-50)));
-    assert_eq!([world.homes("fast"), world.homes("slow")], ["a b b", "a a"]);
+    let affinity = |weight: i32| json!([{"LTarget": "${meta.disk}", "RTarget": "ssd", "Weight": weight}]);
+    world.run(&service("fast").count(3).memory(400).set("Affinities", affinity(50)));
+    world.run(&service("slow").count(2).set("Affinities", affinity(-50)));
+    assert_eq!([world.nodes_of("fast"), world.nodes_of("slow")], ["a b b", "a a"]);
 }
 
 #[test]
@@ -153,8 +153,8 @@ fn reserved_resources_and_cores_are_not_given_out() {
     let mut world = World::new(&[]);
     world.join_as(info);
     world.run(&service("pinned").count(2).task("Resources", json!({"Cores": 2, "MemoryMB": 100})));
-    let grant = world.only("pinned").resources.clone();
-    assert_eq!((grant.cores, grant.cpu), (vec![1, 2], Mhz(2000)));
+    let resources = world.only("pinned").resources.clone();
+    assert_eq!((resources.cores, resources.cpu), (vec![1, 2], Mhz(2000)));
     world.run(&service("hungry").count(3).memory(300));
     assert_eq!([world.queued("pinned"), world.queued("hungry")], [1, 1]);
 }
@@ -188,23 +188,23 @@ fn preemption_needs_leave_and_a_margin_and_stops_no_more_than_it_must() {
     world.run(&service("peer").memory(300).priority(29));
     world.run(&service("urgent").memory(300).priority(80));
     assert_eq!(world.queued("urgent"), 1);
-    world.story();
+    world.take_actions();
 
     world.configure(|config| config.preemption.service = true);
-    assert_eq!(world.story(), ["stop (Preempted) small.g[1] on a", "place urgent.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["stop (Preempted) small.g[1] on a", "place urgent.g[0] on a"]);
     world.stop("peer");
     world.stop("urgent");
-    assert_eq!(world.homes("small"), "a a");
+    assert_eq!(world.nodes_of("small"), "a a");
 }
 
 #[test]
 fn a_system_job_preempts_by_default_and_its_victim_goes_elsewhere() {
     let mut world = World::new(&["a edge=yes", "b"]);
     world.run(&service("filler").memory(1000).priority(10));
-    world.story();
+    world.take_actions();
     world.submit(&job("agent", "system").on("edge", "yes"));
     assert_eq!(
-        world.story(),
+        world.take_actions(),
         ["stop (Preempted) filler.g[0] on a", "place agent.g[0] on a", "place filler.g[0] on b, to follow"]
     );
 }
@@ -216,17 +216,17 @@ fn a_peer_is_as_safe_from_preemption_as_the_work_that_runs_beside_it() {
     world.run(&service("db").memory(500).priority(20));
     world.run(&service("vital").beside("db").priority(80));
     world.run(&service("web").memory(600));
-    assert_eq!(["db", "web"].map(|job| world.homes(job)), ["a", ""]);
+    assert_eq!(["db", "web"].map(|job| world.nodes_of(job)), ["a", ""]);
     world.stop("vital");
-    assert_eq!(["db", "web"].map(|job| world.homes(job)), ["", "a"]);
+    assert_eq!(["db", "web"].map(|job| world.nodes_of(job)), ["", "a"]);
 }
 
 #[test]
 fn room_for_followers_is_never_kept_from_the_job_that_they_follow() {
     let mut world = World::new(&["a"]);
     world.run(&service("exporter").memory(400).beside("web"));
-    world.run(&service("web").memory(400).twin("h"));
-    assert_eq!(["web", "exporter"].map(|job| world.homes(job)), ["a a", ""]);
+    world.run(&service("web").memory(400).clone_group("h"));
+    assert_eq!(["web", "exporter"].map(|job| world.nodes_of(job)), ["a a", ""]);
 }
 
 #[test]
@@ -235,12 +235,12 @@ fn away_from_keeps_both_jobs_apart_whichever_comes_first() {
     world.run(&service("quiet").rule("", "away_from", "noisy-*"));
     world.run(&service("noisy-1").count(2));
     world.run(&service("shy").count(2).rule("", "away_from", "noisy-1"));
-    assert_eq!(["quiet", "noisy-1", "shy"].map(|job| world.homes(job)), ["a", "b b", "a a"]);
+    assert_eq!(["quiet", "noisy-1", "shy"].map(|job| world.nodes_of(job)), ["a", "b b", "a a"]);
     world.run(&service("hermit").rule("", "away_from", "*"));
     world.stop("noisy-1");
-    assert_eq!(world.homes("hermit"), "", "its rival has not exited yet");
-    world.obey();
-    assert_eq!(world.homes("hermit"), "b");
+    assert_eq!(world.nodes_of("hermit"), "", "its rival has not exited yet");
+    world.sync_nodes();
+    assert_eq!(world.nodes_of("hermit"), "b");
 }
 
 #[test]
@@ -252,7 +252,10 @@ fn waiting_work_joined_by_beside_goes_where_all_of_it_fits() {
     world.run(&service("proxy").memory(300).beside("db").on("disk", "ssd"));
     world.store(&service("db").memory(400).priority(70));
     world.submit(&service("rival").memory(600).priority(60).on("disk", "ssd"));
-    assert_eq!(["db", "proxy", "exporter", "impossible", "rival"].map(|job| world.homes(job)), ["c", "c", "c", "", ""]);
+    assert_eq!(
+        ["db", "proxy", "exporter", "impossible", "rival"].map(|job| world.nodes_of(job)),
+        ["c", "c", "c", "", ""]
+    );
 }
 
 #[test]
@@ -260,14 +263,14 @@ fn a_follower_follows_its_peer_and_never_moves_it() {
     let mut world = World::new(&["a", "b"]);
     world.run(&service("db").memory(900));
     world.run(&service("backup").memory(200).beside("db"));
-    assert_eq!([world.homes("db"), world.homes("backup")], ["a", ""]);
+    assert_eq!([world.nodes_of("db"), world.nodes_of("backup")], ["a", ""]);
     world.run(&service("backup").beside("db"));
     world.wait(10);
     world.run(&service("db").memory(900).command("v1"));
-    assert_eq!([world.homes("db"), world.homes("backup")], ["a", "a"], "an edit keeps them together");
+    assert_eq!([world.nodes_of("db"), world.nodes_of("backup")], ["a", "a"], "an edit keeps them together");
     world.join("b role=db");
     world.run(&service("db").memory(900).command("v1").on("role", "db"));
-    assert_eq!([world.homes("db"), world.homes("backup")], ["b", "b"]);
+    assert_eq!([world.nodes_of("db"), world.nodes_of("backup")], ["b", "b"]);
 }
 
 #[test]
@@ -291,15 +294,15 @@ fn a_big_job_takes_several_plans_and_only_the_last_completes_it() {
     world.submit(&service("many").count(3005).port(0));
     let (last, others) = world.plans.split_last().unwrap();
     assert!(others.len() >= 2 && others.iter().all(|plan| plan.backlog.is_none()) && last.backlog.is_some());
-    let copies: BTreeSet<_> = world.live("many").iter().map(|alloc| alloc.index).collect();
-    assert_eq!((copies, world.queued("many")), ((0..3000).collect(), 5));
+    let allocs: BTreeSet<_> = world.live("many").iter().map(|alloc| alloc.index).collect();
+    assert_eq!((allocs, world.queued("many")), ((0..3000).collect(), 5));
 }
 
 #[test]
 fn leaders_with_different_seeds_make_different_ids() {
-    let ids = |seed| {
-        let mut dice = Dice::new(seed, Index(1));
-        (0..1000).map(move |_| dice.id())
+    let thousand_ids = |seed| {
+        let mut ids = SeededIds::new(seed, Index(1));
+        (0..1000).map(move |_| ids.id())
     };
-    assert_eq!((0..20).flat_map(ids).collect::<BTreeSet<_>>().len(), 20_000);
+    assert_eq!((0..20).flat_map(thousand_ids).collect::<BTreeSet<_>>().len(), 20_000);
 }

@@ -93,7 +93,7 @@ impl Run {
                 });
                 spec.group("Update", update).command(&format!("v{}", self.rng.u32(..3)))
             }
-            14 if spec.0["TaskGroups"][1].is_null() => spec.twin("h"),
+            14 if spec.0["TaskGroups"][1].is_null() => spec.clone_group("h"),
             _ if spec.0["Constraints"][2].is_object() => spec.set("Constraints", json!([])),
             15 => spec.on("disk", "ssd"),
             16 => spec.rule("${meta.rack}", "!=", "r1"),
@@ -121,25 +121,26 @@ impl Run {
     /// An allocation that its node knows of and has not ended.
     fn alloc(&mut self, status: AllocStatus) -> Option<Arc<Alloc>> {
         let state = &self.world.state;
-        let told = state
+        let assigned = state
             .allocs(..)
             .filter(|it| it.progress.status == status && !it.awaits_previous && state.node_is_up(it.node));
-        self.rng.choice(told.filter(|alloc| alloc.stop.is_none()).cloned().collect::<Vec<_>>())
+        self.rng.choice(assigned.filter(|alloc| alloc.stop.is_none()).cloned().collect::<Vec<_>>())
     }
 
     /// What a user might ask of a deployment, unless it would be refused.
-    fn order(&mut self) {
+    fn action(&mut self) {
         let active = self.world.state.deployments(..).filter(|it| it.is_active()).map(|it| it.id);
         let Some(deployment) = self.rng.choice(active.collect::<Vec<_>>()) else { return };
-        let orders = [
+        let actions = [
             DeploymentAction::Promote(vec![]),
             DeploymentAction::Promote(vec![]),
             DeploymentAction::Fail,
             DeploymentAction::Pause,
             DeploymentAction::Resume,
         ];
-        let order = self.rng.choice(orders).unwrap();
-        let command = Command::Deployment(DeploymentCommand::Order { deployment, order, eval: self.world.eval() });
+        let action = self.rng.choice(actions).unwrap();
+        let command =
+            Command::Deployment(DeploymentCommand::Order { deployment, order: action, eval: self.world.eval() });
         if self.world.state.clone().apply(self.world.now, &command).is_ok() {
             self.world.apply(&command);
         }
@@ -157,8 +158,13 @@ impl Run {
             }
             40..45 => self.world.apply(&Command::NodesDown(vec![node])),
             45..48 if has_node => {
-                let order = DrainAction::Cancel { make_eligible: coin };
-                self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
+                let action = DrainAction::Cancel { make_eligible: coin };
+                self.world.apply(&Command::Drain(DrainCommand {
+                    node,
+                    order: action,
+                    accessor: None,
+                    meta: [].into(),
+                }));
                 self.world.apply(&Command::SetEligibility { node, eligible: coin });
             }
             88..91 if has_node => {
@@ -167,8 +173,13 @@ impl Run {
                     DrainDeadline::Now,
                     DrainDeadline::After(Duration::from_secs(30)),
                 ]);
-                let order = DrainAction::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
-                self.world.apply(&Command::Drain(DrainCommand { node, order, accessor: None, meta: [].into() }));
+                let action = DrainAction::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
+                self.world.apply(&Command::Drain(DrainCommand {
+                    node,
+                    order: action,
+                    accessor: None,
+                    meta: [].into(),
+                }));
             }
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),
             49..53 if has_job => {
@@ -180,21 +191,22 @@ impl Run {
             63..65 => self.alloc(AllocStatus::Running).into_iter().for_each(|alloc| self.world.stop_alloc(&alloc)),
             65..67 => self.alloc(AllocStatus::Pending).into_iter().for_each(|alloc| {
                 let address = ([10, 0, 0, 1], 20_000).into();
-                self.world.hold(&alloc, StartBlocker::PortTaken { label: "http".into(), address, dynamic: true });
+                self.world
+                    .block_start(&alloc, StartBlocker::PortTaken { label: "http".into(), address, dynamic: true });
             }),
             67..75 => {
                 self.world.settle();
                 self.world.wait(self.rng.u64(1..40));
             }
-            75..77 => self.world.elect(),
+            75..77 => self.world.new_leader(),
             77..80 => self.world.collect(&Retention { jobs: Duration::from_secs(60), ..Retention::default() }),
             80..83 => self.world.configure(|config| {
                 (config.preemption.service, config.preemption.batch) = (coin, roll == 80);
                 config.algorithm = if roll == 81 { Algorithm::Spread } else { Algorithm::Binpack };
             }),
-            91..95 => self.order(),
-            83..88 => self.world.apply(&Command::Reports(self.world.orders())),
-            _ => self.world.obey(),
+            91..95 => self.action(),
+            83..88 => self.world.apply(&Command::Reports(self.world.pending_reports())),
+            _ => self.world.sync_nodes(),
         }
     }
 
@@ -213,7 +225,7 @@ impl Run {
             let why = Explainer::default().explain(state, job, None, *now);
             for unplaced in why.groups.iter().filter_map(|group| group.unplaced.as_ref()) {
                 assert_eq!(
-                    unplaced.hurdles.iter().map(|hurdle| hurdle.ruled_out).sum::<u32>(),
+                    unplaced.hurdles.iter().map(|filter_step| filter_step.ruled_out).sum::<u32>(),
                     unplaced.nodes,
                     "{why}"
                 );
@@ -240,15 +252,15 @@ fn history(seed: u64) -> Vec<Plan> {
         }
         run.world.settle();
         for _ in 0..12 {
-            run.world.obey();
+            run.world.sync_nodes();
             run.world.wait(400);
         }
-        run.world.obey();
+        run.world.sync_nodes();
         run.check();
         checker::check_moved(&run.world.state);
         checker::check_drained(&run.world.state, run.world.now);
     }));
-    assert!(outcome.is_ok(), "with seed {seed}, after:\n{}", run.world.story().join("\n"));
+    assert!(outcome.is_ok(), "with seed {seed}, after:\n{}", run.world.take_actions().join("\n"));
     run.world.plans
 }
 

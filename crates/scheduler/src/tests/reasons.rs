@@ -72,18 +72,18 @@ fn running_work_says_why_it_is_where_it_is_and_how_another_node_stands() {
 fn a_restarting_task_is_named_with_its_last_exit() {
     let mut world = World::new(&["a"]);
     world.run(&service("web"));
-    let happenings = [
+    let kinds = [
         TaskEventKind::Started,
         TaskEventKind::Terminated(Exit::Code(2)),
         TaskEventKind::Restarting { delay: Default::default() },
     ];
-    let events = happenings.map(|what| TaskEvent { at: world.now, kind: what }).to_vec();
+    let events = kinds.map(|kind| TaskEvent { at: world.now, kind }).to_vec();
     let task = TaskState { name: "t".into(), restarts: 1, started: Some(world.now), events, ..TaskState::default() };
     let alloc = world.only("web");
     world.report(&alloc, Progress { status: AllocStatus::Running, tasks: vec![task], ..Progress::default() });
     let why = Explainer::default().explain(&world.state, &key("web"), None, world.now);
     assert_eq!(
-        why.failures().map(|(copy, failure)| (copy.alloc, &*failure.task)).collect::<Vec<_>>(),
+        why.failures().map(|(index, failure)| (index.alloc, &*failure.task)).collect::<Vec<_>>(),
         [(alloc.id, "t")]
     );
     assert_snapshot!(world.why("web"));

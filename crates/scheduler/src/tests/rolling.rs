@@ -12,7 +12,7 @@ const NOTHING: [&str; 0] = [];
 fn started(nodes: &[&str], spec: &Spec) -> World {
     let mut world = World::new(nodes);
     world.run(spec);
-    world.story();
+    world.take_actions();
     world
 }
 
@@ -20,15 +20,15 @@ fn started(nodes: &[&str], spec: &Spec) -> World {
 fn an_edit_rolls_one_copy_at_a_time_as_each_proves_healthy() {
     let mut world = started(&["a", "b"], &service("web").count(2));
     world.submit(&service("web").count(2).command("v1"));
-    assert_eq!(world.story(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
     world.wait(60);
-    world.obey();
+    world.sync_nodes();
     world.wait(4);
-    world.elect();
+    world.new_leader();
     world.wait(5);
-    assert_eq!(world.story(), NOTHING);
+    assert_eq!(world.take_actions(), NOTHING);
     world.wait(1);
-    assert_eq!(world.story(), ["stop (Updated) web.g[1] on b", "place web.g[1] on b, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Updated) web.g[1] on b", "place web.g[1] on b, to follow"]);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_bad_version_takes_down_no_more_than_max_parallel_and_a_good_one_mends_those
     for _ in 0..5 {
         world.live("web").iter().filter(|alloc| alloc.revision != first).for_each(|alloc| world.exit(alloc, 1));
         world.wait(600);
-        world.obey();
+        world.sync_nodes();
     }
     let survivors = |world: &World| world.live("web").iter().filter(|alloc| alloc.revision == first).count();
     assert_eq!(survivors(&world), 3);
@@ -54,12 +54,12 @@ fn a_bad_version_takes_down_no_more_than_max_parallel_and_a_good_one_mends_those
 fn an_edit_that_fits_nowhere_stops_nothing_and_goes_ahead_once_it_fits() {
     let mut world = started(&["a"], &service("web").memory(600));
     world.run(&service("filler").memory(300));
-    world.story();
+    world.take_actions();
     world.run(&service("web").memory(900));
-    assert_eq!((world.story().len(), world.queued("web")), (0, 1));
+    assert_eq!((world.take_actions().len(), world.queued("web")), (0, 1));
     insta::assert_snapshot!(world.why("web"));
     world.stop("filler");
-    assert_eq!(world.story(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
 }
 
 #[test]
@@ -73,18 +73,18 @@ fn an_edit_in_place_disturbs_only_the_copies_that_it_rules_out() {
         "stop (Updated) web.g[1] on b",
         "place web.g[1] on a, to follow",
     ];
-    assert_eq!(world.story(), expected);
+    assert_eq!(world.take_actions(), expected);
     world.wait(10);
     world.run(&service("web").count(2).rule("", "distinct_hosts", "true"));
-    assert_eq!(world.homes("web"), "a b");
+    assert_eq!(world.nodes_of("web"), "a b");
 }
 
 #[test]
 fn an_edit_to_more_and_smaller_copies_is_not_reported_as_short_of_the_room_that_it_frees() {
     let mut world = started(&["a"], &service("web").memory(1000));
     world.submit(&service("web").count(2).memory(500));
-    assert_eq!(world.homes("web"), "a a");
-    assert!(world.plans.iter().filter_map(|plan| plan.backlog.as_ref()).all(|rest| rest.unplaced.is_empty()));
+    assert_eq!(world.nodes_of("web"), "a a");
+    assert!(world.plans.iter().filter_map(|plan| plan.backlog.as_ref()).all(|backlog| backlog.unplaced.is_empty()));
 }
 
 #[test]
@@ -92,9 +92,9 @@ fn a_system_job_rolls_node_by_node_in_its_own_room() {
     let agent = job("agent", "system").memory(1000).port(9100);
     let mut world = started(&["a", "b"], &agent);
     world.run(&agent.command("v1"));
-    assert_eq!(world.story(), ["stop (Updated) agent.g[0] on a", "place agent.g[0] on a, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Updated) agent.g[0] on a", "place agent.g[0] on a, to follow"]);
     world.wait(10);
-    assert_eq!(world.story(), ["stop (Updated) agent.g[0] on b", "place agent.g[0] on b, to follow"]);
+    assert_eq!(world.take_actions(), ["stop (Updated) agent.g[0] on b", "place agent.g[0] on b, to follow"]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_job_that_is_stopped_and_run_again_waits_for_its_old_copy_to_exit() {
     world.stop("web");
     world.submit(&service("web"));
     assert!(world.only("web").awaits_previous);
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.only("web").progress.status, AllocStatus::Running);
 }
 
@@ -111,15 +111,15 @@ fn a_job_that_is_stopped_and_run_again_waits_for_its_old_copy_to_exit() {
 fn services_move_off_a_node_that_stops_matching_under_their_migrate_limits() {
     let mut world = started(&["a cold=yes"], &service("web").count(2).on("cold", "yes"));
     world.join("a cold=no");
-    assert_eq!((world.homes("web"), world.queued("web")), ("a a".into(), 0));
+    assert_eq!((world.nodes_of("web"), world.queued("web")), ("a a".into(), 0));
     insta::assert_snapshot!(world.why("web"));
     world.join("b cold=yes");
-    assert_eq!(world.story(), ["stop (NoLongerMatches) web.g[0] on a", "place web.g[0] on b, to follow"]);
-    world.obey();
+    assert_eq!(world.take_actions(), ["stop (NoLongerMatches) web.g[0] on a", "place web.g[0] on b, to follow"]);
+    world.sync_nodes();
     world.wait(9);
-    assert_eq!(world.homes("web"), "a b");
+    assert_eq!(world.nodes_of("web"), "a b");
     world.wait(1);
-    assert_eq!(world.homes("web"), "b b");
+    assert_eq!(world.nodes_of("web"), "b b");
 }
 
 #[test]
@@ -129,11 +129,11 @@ fn with_overlap_the_old_copy_stays_until_the_new_one_is_healthy() {
         &service("web").on("cold", "yes").group("Migrate", json!({"Overlap": true})),
     );
     world.join("a");
-    world.obey();
+    world.sync_nodes();
     world.wait(9);
-    assert_eq!(world.story(), ["place web.g[0] on b"]);
+    assert_eq!(world.take_actions(), ["place web.g[0] on b"]);
     world.wait(1);
-    assert_eq!(world.story(), ["stop (NoLongerMatches) web.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["stop (NoLongerMatches) web.g[0] on a"]);
 }
 
 #[test]
@@ -151,11 +151,11 @@ fn system_jobs_stop_where_they_no_longer_match_while_batch_work_and_data_stay() 
         .join("\n");
     insta::assert_snapshot!(world.without_ids(listed));
     world.join("a");
-    assert_eq!(["agent", "crunch", "db", "web", "easy"].map(|job| world.homes(job)), ["b", "a", "a", "b", "a"]);
+    assert_eq!(["agent", "crunch", "db", "web", "easy"].map(|job| world.nodes_of(job)), ["b", "a", "a", "b", "a"]);
     world.join("b");
-    assert_eq!(world.homes("agent"), "b", "one copy stops at a time");
-    world.obey();
-    assert_eq!(world.homes("agent"), "");
+    assert_eq!(world.nodes_of("agent"), "b", "one copy stops at a time");
+    world.sync_nodes();
+    assert_eq!(world.nodes_of("agent"), "");
 }
 
 #[test]
@@ -167,9 +167,9 @@ fn attributes_and_drivers_gate_only_new_placements() {
     changed.drivers.clear();
     world.join_as(changed);
     world.run(&web.priority(60));
-    assert_eq!(world.story(), ["update web.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["update web.g[0] on a"]);
     world.join("a");
-    assert_eq!(world.homes("web"), "b");
+    assert_eq!(world.nodes_of("web"), "b");
 }
 
 #[test]
@@ -205,5 +205,5 @@ fn a_copy_that_finds_no_node_keeps_no_other_from_being_replaced_where_it_is() {
     world.run(&web.memory(800));
     let current = world.record("web").current.revision();
     let updated: Vec<_> = world.live("web").iter().map(|alloc| alloc.revision == current).collect();
-    assert_eq!((updated, world.homes("web")), (vec![false, true, true], "a b c".into()));
+    assert_eq!((updated, world.nodes_of("web")), (vec![false, true, true], "a b c".into()));
 }

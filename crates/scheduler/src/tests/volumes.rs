@@ -15,8 +15,8 @@ use crate::{Explainer, data_staying_on};
 const SECOND: u64 = 1_000_000_000;
 
 pub(super) fn node_with(name: &str, volumes: &[&str], sharing: Option<Sharing>) -> NodeInfo {
-    let folder = HostVolume { path: "/srv".into(), sharing, ..HostVolume::default() };
-    NodeInfo { volumes: volumes.iter().map(|&it| (it.into(), folder.clone())).collect(), ..node(name, "") }
+    let host_volume = HostVolume { path: "/srv".into(), sharing, ..HostVolume::default() };
+    NodeInfo { volumes: volumes.iter().map(|&it| (it.into(), host_volume.clone())).collect(), ..node(name, "") }
 }
 
 pub(super) fn database() -> Spec {
@@ -57,9 +57,9 @@ impl World {
     }
 
     /// The nodes that have been told to run an allocation of `job`.
-    fn told(&self, job: &str) -> Vec<String> {
-        let told = self.live(job).into_iter().filter(|alloc| !alloc.awaits_previous);
-        told.map(|alloc| self.state.node(alloc.node).unwrap().info.name.clone()).collect()
+    fn assigned(&self, job: &str) -> Vec<String> {
+        let assigned = self.live(job).into_iter().filter(|alloc| !alloc.awaits_previous);
+        assigned.map(|alloc| self.state.node(alloc.node).unwrap().info.name.clone()).collect()
     }
 
     #[track_caller]
@@ -82,7 +82,7 @@ fn whatever_ends_an_allocation_its_replacement_goes_back_to_its_volume_or_waits(
         ("a drain", |world| world.drain("a", DrainDeadline::Now)),
         ("a stop and a collection", |world| {
             world.stop("db");
-            world.obey();
+            world.sync_nodes();
             world.collect(&Retention::default());
             assert!(world.state.job(&key("db")).is_none());
             world.run(&database());
@@ -103,12 +103,12 @@ fn whatever_ends_an_allocation_its_replacement_goes_back_to_its_volume_or_waits(
         let mut world = World::with_data_on_a(&database(), None);
         world.set_eligible("a", false);
         cause(&mut world);
-        world.obey();
-        world.elect();
-        assert_eq!(world.homes("db"), "", "after {name}");
+        world.sync_nodes();
+        world.new_leader();
+        assert_eq!(world.nodes_of("db"), "", "after {name}");
         world.assert_why_has("db", &["volume \"data\" on a", "drover volume move", "drover volume claim delete"]);
         world.set_eligible("a", true);
-        assert_eq!(world.homes("db"), "a", "after {name}");
+        assert_eq!(world.nodes_of("db"), "a", "after {name}");
     }
 }
 
@@ -117,9 +117,9 @@ fn a_preempted_allocation_waits_for_its_own_node() {
     let mut world = World::with_data_on_a(&database().memory(600).priority(10), None);
     world.configure(|config| config.preemption.service = true);
     world.run(&service("urgent").memory(600).priority(90).rule("${node.unique.name}", "=", "a"));
-    assert_eq!((world.homes("urgent"), world.homes("db")), ("a".into(), String::new()));
+    assert_eq!((world.nodes_of("urgent"), world.nodes_of("db")), ("a".into(), String::new()));
     world.stop("urgent");
-    assert_eq!(world.homes("db"), "a");
+    assert_eq!(world.nodes_of("db"), "a");
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn an_edit_that_rules_out_the_volumes_node_stops_nothing() {
     world.run(&database().rule("${node.unique.name}", "=", "b"));
     assert_eq!(world.only("db").id, first.id);
     world.delete_claims();
-    assert_eq!(world.homes("db"), "b");
+    assert_eq!(world.nodes_of("db"), "b");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_claim_ends_with_a_purge_or_with_an_edit_that_has_been_rolled_out() {
 
     let mut world = World::with_data_on_a(&database(), None);
     world.stop("db");
-    world.obey();
+    world.sync_nodes();
     world.collect(&Retention::default());
     world.purge("db");
     assert_eq!(world.claim_count(), 0);
@@ -163,19 +163,19 @@ fn work_that_only_reads_or_says_disposable_or_never_began_claims_nothing() {
     for spec in specs {
         let mut world = World::with_data_on_a(&spec, None);
         world.drain("a", DrainDeadline::Never);
-        assert_eq!((world.claim_count(), world.homes("db")), (0, "b".into()));
+        assert_eq!((world.claim_count(), world.nodes_of("db")), (0, "b".into()));
     }
 
     let mut world = World::new(&[]);
     world.join_as(node_with("a", &["data"], None));
     world.submit(&database().port(80));
     world.join_as(node_with("b", &["data"], None));
-    world.hold(
+    world.block_start(
         &world.only("db"),
         StartBlocker::PortTaken { label: "http".into(), address: ([10, 0, 0, 1], 80).into(), dynamic: false },
     );
     world.wait(11);
-    assert_eq!(world.homes("db"), "b");
+    assert_eq!(world.nodes_of("db"), "b");
 }
 
 #[test]
@@ -186,9 +186,9 @@ fn a_canary_goes_to_the_volume_of_an_allocation_that_has_yet_to_begin() {
     world.join_as(node_with("a", &["data"], None));
     world.submit(&spec);
     world.join_as(node_with("b", &["data"], None));
-    world.hold(&world.only("db"), StartBlocker::Room { holders: Vec::new() });
+    world.block_start(&world.only("db"), StartBlocker::Room { holders: Vec::new() });
     world.submit(&spec.command("v2"));
-    assert!(world.live("db").iter().all(|alloc| alloc.node == node_id("a")), "{}", world.homes("db"));
+    assert!(world.live("db").iter().all(|alloc| alloc.node == node_id("a")), "{}", world.nodes_of("db"));
 }
 
 #[test]
@@ -235,15 +235,15 @@ fn the_one_writer_of_a_shared_volume_is_replaced_only_once_it_is_known_to_have_s
             disturb(&mut world);
             world.wait(100_000);
             world.collect(&Retention::default());
-            world.elect();
-            assert!(!world.told("db").contains(&"b".to_owned()), "case {nth}");
+            world.new_leader();
+            assert!(!world.assigned("db").contains(&"b".to_owned()), "case {nth}");
             world.assert_why_has("db", &["may still be writing to volume \"data\" on a", "drover alloc stop"]);
             if by_purge {
                 world.command(&Command::PurgeNode(node_id("a")));
             } else {
                 world.stop_alloc(&first);
             }
-            assert_eq!(world.told("db"), ["b"], "case {nth}");
+            assert_eq!(world.assigned("db"), ["b"], "case {nth}");
         }
     }
 }
@@ -257,9 +257,9 @@ fn a_node_that_comes_back_confirms_the_stop_before_a_replacement_starts_beside_i
     world.submit(&database());
     world.join_as(node_with("a", &["data"], None));
     world.wait(600);
-    assert_eq!((world.homes("db"), world.told("db").len()), ("a".into(), 0));
+    assert_eq!((world.nodes_of("db"), world.assigned("db").len()), ("a".into(), 0));
     world.exit(&first, 0);
-    assert_eq!(world.told("db"), ["a"]);
+    assert_eq!(world.assigned("db"), ["a"]);
 }
 
 #[test]
@@ -268,7 +268,7 @@ fn a_job_can_choose_when_its_writer_is_replaced_unconfirmed() {
         let mut world = World::with_data_on_a(&spec, Some(Sharing::Network("filer:/db".into())));
         world.lose("a");
         world.wait(seconds);
-        world.told("db").contains(&"b".to_owned())
+        world.assigned("db").contains(&"b".to_owned())
     };
     let disconnect = |fields| database().group("Disconnect", fields);
     assert!(after_loss(disconnect(json!({"Replace": true})), 0));
@@ -286,9 +286,9 @@ fn a_single_writer_mode_keeps_another_job_off_a_shared_volume_until_the_first_ha
     let mut world = World::with_data_on_a(&service("db").volume(sole), Some(Sharing::Declared));
     world.submit(&batch("repair").volume(json!({})));
     world.stop("db");
-    assert_eq!(world.homes("repair"), "");
+    assert_eq!(world.nodes_of("repair"), "");
     world.assert_why_has("repair", &["no other writer of volume \"data\""]);
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.live("repair").len(), 1);
 }
 
@@ -297,12 +297,12 @@ fn a_folder_that_is_declared_shared_keeps_its_claims_and_one_that_has_lost_its_m
     let mut world = World::with_data_on_a(&database(), None);
     ["a", "b"].into_iter().for_each(|name| world.join_as(node_with(name, &["data"], Some(Sharing::Declared))));
     world.drain("a", DrainDeadline::Never);
-    assert_eq!((world.homes("db"), world.state.volumes(..).count()), ("b".into(), 1));
+    assert_eq!((world.nodes_of("db"), world.state.volumes(..).count()), ("b".into(), 1));
 
     let mut world = World::with_data_on_a(&database(), Some(Sharing::Network("filer:/db".into())));
     world.join_as(node_with("a", &["data"], None));
     world.stop_alloc(&world.only("db"));
-    assert_eq!(world.homes("db"), "b");
+    assert_eq!(world.nodes_of("db"), "b");
 }
 
 #[test]
@@ -311,9 +311,9 @@ fn a_renamed_group_starts_once_the_old_one_has_stopped() {
         let mut world = World::new(&["a"]);
         world.run(&spec);
         world.submit(&spec.group("Name", json!("h")));
-        assert_eq!((world.homes("web"), world.record("web").outcome()), (String::new(), None));
+        assert_eq!((world.nodes_of("web"), world.record("web").outcome()), (String::new(), None));
         world.assert_why_has("web", &["It starts once web.g[0] (ID), of a group that was removed, has stopped."]);
-        world.obey();
+        world.sync_nodes();
         assert_eq!(&*world.only("web").group, "h");
     }
 }

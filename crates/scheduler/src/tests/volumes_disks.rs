@@ -16,13 +16,13 @@ fn a_disk_outlasts_a_stop_and_the_collection_of_its_job() {
     let mut world = World::with_data_on_a(&with_disk("Migrate"), None);
     let first = world.only("db");
     world.stop("db");
-    world.obey();
+    world.sync_nodes();
     world.collect(&Retention::default());
     world.run(&service("filler").memory(500).rule("${node.unique.name}", "=", "b"));
     world.submit(&with_disk("Migrate"));
-    assert_eq!(world.homes("db"), "a");
+    assert_eq!(world.nodes_of("db"), "a");
     assert_eq!(world.state.disk_sources(&world.only("db")), [(first.id, node_id("a"))]);
-    world.obey();
+    world.sync_nodes();
     world.collect(&Retention::default());
     assert!(world.state.alloc(first.id).is_none(), "the old allocation goes once the new one has its data");
 }
@@ -31,13 +31,13 @@ fn a_disk_outlasts_a_stop_and_the_collection_of_its_job() {
 fn a_disk_that_is_not_to_migrate_keeps_its_service_on_its_node_unless_the_drain_moves_it() {
     let mut world = World::with_data_on_a(&with_disk("Sticky"), None);
     world.drain("a", DrainDeadline::Never);
-    assert_eq!(world.homes("db"), "a");
+    assert_eq!(world.nodes_of("db"), "a");
     world.assert_why_has("db", &["The sticky disk of db.g[0] is on a", "-move-volumes"]);
     world.order(
         "a",
         DrainAction::Start(DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: true }),
     );
-    assert_eq!(world.homes("db"), "b");
+    assert_eq!(world.nodes_of("db"), "b");
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn a_drain_ends_only_when_the_disk_has_arrived_even_past_its_deadline() {
     world.drain("a", DrainDeadline::Now);
     world.exit(&first, 0);
     world.wait(60);
-    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), DrainStage::Work));
+    assert_eq!((world.nodes_of("db"), world.stage("a")), ("b".into(), DrainStage::Work));
     assert_eq!(world.waits("a"), ["db.g[0] (ID) has stopped, and its disk has yet to reach its replacement."]);
-    world.obey();
+    world.sync_nodes();
     assert_eq!(world.stage("a"), DrainStage::Complete);
 }
 
@@ -66,10 +66,10 @@ fn a_replacement_waits_for_the_node_of_its_disk_for_five_minutes_or_lost_after()
             world.submit(&spec);
         }
         world.wait(seconds - 1);
-        assert!(!world.homes("db").contains('b'));
+        assert!(!world.nodes_of("db").contains('b'));
         world.assert_why_has("db", &["The sticky disk of db.g[0] is on a, which is down", "in 1s"]);
         world.wait(1);
-        assert_eq!(world.homes("db"), "b");
+        assert_eq!(world.nodes_of("db"), "b");
         assert!(!world.only("db").awaits_previous);
     }
 }
@@ -80,7 +80,7 @@ fn data_that_was_left_behind_is_kept_and_named_until_its_claim_is_deleted() {
     let first = world.only("db");
     world.lose("a");
     world.wait(300);
-    world.obey();
+    world.sync_nodes();
     world.collect(&Retention::default());
     assert!(world.state.alloc(first.id).is_some() && world.state.node(node_id("a")).is_some());
     world.assert_why_has("db", &["db.g[0] started with an empty disk. Its old data is kept on a"]);

@@ -21,7 +21,7 @@ impl World {
 
     fn mover(&mut self, command: VolumeCommand) {
         self.command(&Command::Volume(command));
-        self.obey();
+        self.sync_nodes();
     }
 }
 
@@ -30,22 +30,22 @@ fn a_drain_moves_a_volume_and_its_writer_starts_only_on_the_copy() {
     let mut world = World::with_data_on_a(&database(), None);
     world.order("a", DrainAction::Start(MOVING));
     let [moving] = &world.active_moves()[..] else { panic!("no one move") };
-    assert_eq!((moving.to, world.homes("db")), (node_id("b"), "a".into()));
+    assert_eq!((moving.to, world.nodes_of("db")), (node_id("b"), "a".into()));
 
     world.mover(VolumeCommand::BeginCopy(moving.id));
-    world.elect();
-    assert_eq!((world.homes("db"), world.stage("a")), (String::new(), DrainStage::Work));
+    world.new_leader();
+    assert_eq!((world.nodes_of("db"), world.stage("a")), (String::new(), DrainStage::Work));
     world.assert_why_has("db", &["which is being moved to b"]);
 
     world.mover(VolumeCommand::CompleteMove(moving.id));
-    assert_eq!((world.homes("db"), world.stage("a")), ("b".into(), DrainStage::Complete));
+    assert_eq!((world.nodes_of("db"), world.stage("a")), ("b".into(), DrainStage::Complete));
     assert_eq!(world.state.volume(moving.volumes[0].0).unwrap().status, VolumeStatus::Stale);
 
     world.set_eligible("a", true);
     world.set_eligible("b", false);
     world.purge("db");
     world.run(&database());
-    assert_eq!(world.homes("db"), "", "nothing is placed on the old copy");
+    assert_eq!(world.nodes_of("db"), "", "nothing is placed on the old copy");
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn a_drain_moves_a_groups_volumes_one_at_a_time_and_all_of_one_allocations_toget
     let [first] = &world.active_moves()[..] else { panic!("no one move") };
     assert_eq!(first.volumes.len(), 2);
     world.mover(VolumeCommand::BeginCopy(first.id));
-    assert_eq!((world.active_moves().len(), world.homes("db")), (1, "a".into()));
+    assert_eq!((world.active_moves().len(), world.nodes_of("db")), (1, "a".into()));
 }
 
 #[test]

@@ -22,10 +22,10 @@ fn an_edit_in_place_of_a_replacement_that_has_not_begun_leaves_the_claim_binding
     world.submit(&database().command("v1").priority(60));
     assert_eq!(world.only("db").id, waiting.id);
     world.stop("db");
-    world.obey();
+    world.sync_nodes();
     world.set_eligible("a", false);
     world.run(&database());
-    assert_eq!(world.homes("db"), "");
+    assert_eq!(world.nodes_of("db"), "");
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn a_group_that_gets_its_old_name_back_waits_for_the_one_between() {
     let mut world = World::with_data_on_a(&database(), None);
     world.run(&database().group("Name", json!("h")));
     world.submit(&database());
-    assert_eq!(world.homes("db"), "");
-    world.obey();
+    assert_eq!(world.nodes_of("db"), "");
+    world.sync_nodes();
     assert_eq!(&*world.only("db").group, "g");
 }
 
@@ -61,7 +61,7 @@ fn a_new_index_leaves_a_single_writers_volume_to_the_index_that_has_claimed_it()
     world.run(&spec.clone().count(2));
     world.wait(20);
     world.report(&world.only("db"), Progress { status: AllocStatus::Failed, ..world.only("db").progress.clone() });
-    assert_eq!(world.homes("db"), "");
+    assert_eq!(world.nodes_of("db"), "");
     world.wait(60);
     assert_eq!(world.only("db").index, 0);
 }
@@ -74,7 +74,7 @@ fn another_job_gets_a_shared_volume_when_its_lost_writer_must_have_stopped_itsel
     world.lose("a");
     world.stop("db");
     world.submit(&service("other").volume(sole));
-    assert_eq!(world.homes("other"), "");
+    assert_eq!(world.nodes_of("other"), "");
     world.wait(60);
-    assert_eq!(world.homes("other"), "b");
+    assert_eq!(world.nodes_of("other"), "b");
 }

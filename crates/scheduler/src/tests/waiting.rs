@@ -14,9 +14,9 @@ fn waiting_work_is_served_by_priority_then_age_and_the_impossible_blocks_nothing
         world.submit(&service(name).memory(500).priority(priority));
     }
     world.join("a");
-    assert_eq!(world.story(), ["place vip.g[0] on a", "place old.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["place vip.g[0] on a", "place old.g[0] on a"]);
     world.stop("vip");
-    assert_eq!(world.story(), ["place new.g[0] on a"]);
+    assert_eq!(world.take_actions(), ["place new.g[0] on a"]);
 }
 
 #[test]
@@ -38,18 +38,18 @@ fn small_new_jobs_cannot_starve_a_large_old_one() {
     world.run(&batch("early").count(4).memory(400));
     world.run(&batch("large").memory(900));
     world.run(&batch("small").count(4).memory(200));
-    assert_eq!(world.homes("small"), "b");
+    assert_eq!(world.nodes_of("small"), "b");
     insta::assert_snapshot!([world.why("large"), world.why("small")].join("\n\n---\n\n"));
 
     world.run(&batch("vip").memory(200).priority(51));
-    assert_eq!(world.homes("vip"), "a");
+    assert_eq!(world.nodes_of("vip"), "a");
     world.exit_all("vip", 0);
     let on_a: Vec<_> =
         world.live("early").into_iter().filter(|alloc| alloc.node == super::fixtures::node_id("a")).collect();
     world.exit(&on_a[0], 0);
-    assert_eq!(world.homes("small"), "b");
+    assert_eq!(world.nodes_of("small"), "b");
     world.exit(&on_a[1], 0);
-    assert_eq!(world.homes("large"), "a");
+    assert_eq!(world.nodes_of("large"), "a");
 }
 
 #[test]
@@ -58,9 +58,9 @@ fn a_node_is_kept_only_while_ending_batch_work_will_make_room() {
     world.run(&batch("early").memory(400));
     world.run(&service("large").memory(900));
     world.run(&service("small").memory(200));
-    assert_eq!(world.homes("small"), "");
+    assert_eq!(world.nodes_of("small"), "");
     world.run(&service("vip").memory(200).priority(55));
-    assert_eq!((world.record("large").backlog.claim, world.homes("small")), (None, "a".into()));
+    assert_eq!((world.record("large").backlog.claim, world.nodes_of("small")), (None, "a".into()));
 }
 
 #[test]
@@ -70,10 +70,10 @@ fn changes_that_cannot_help_write_nothing() {
     world.run(&service("huge").memory(5000));
     world.submit(&batch("brief").count(3));
     world.plans.clear();
-    world.obey();
+    world.sync_nodes();
     world.exit_all("brief", 0);
     world.join("b");
-    world.elect();
+    world.new_leader();
     assert_eq!((world.plans.len(), world.scheduler.next_wake()), (0, None));
 }
 
@@ -82,8 +82,8 @@ fn a_paused_scheduler_places_nothing_until_it_is_resumed() {
     let mut world = World::new(&["a"]);
     world.configure(|config| config.paused = true);
     world.submit(&service("web"));
-    assert_eq!((world.homes("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
+    assert_eq!((world.nodes_of("web"), world.record("web").status()), (String::new(), JobStatus::Pending));
     assert!(world.why("web").starts_with("The scheduler is paused"));
     world.configure(|config| config.paused = false);
-    assert_eq!(world.homes("web"), "a");
+    assert_eq!(world.nodes_of("web"), "a");
 }

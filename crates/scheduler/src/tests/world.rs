@@ -23,7 +23,7 @@ pub(super) struct World {
     pub(super) scheduler: Scheduler,
     pub(super) now: Timestamp,
     pub(super) plans: Vec<Plan>,
-    story: Vec<String>,
+    actions: Vec<String>,
 }
 
 impl World {
@@ -31,7 +31,7 @@ impl World {
     pub(super) fn new(nodes: &[&str]) -> Self {
         let state = State::default();
         let scheduler = Scheduler::new(&state, 1);
-        let mut world = Self { state, scheduler, now: Timestamp(1 << 60), plans: Vec::new(), story: Vec::new() };
+        let mut world = Self { state, scheduler, now: Timestamp(1 << 60), plans: Vec::new(), actions: Vec::new() };
         nodes.iter().for_each(|node| world.join(node));
         world
     }
@@ -49,7 +49,7 @@ impl World {
             self.apply(&command);
             let Command::Plan(plan) = command else { continue };
             checker::check_plan(&before, &plan, &self.state);
-            self.narrate(&plan);
+            self.record_actions(&plan);
             self.plans.push(plan);
         }
         panic!("planning does not end: {:#?}", self.plans.last());
@@ -98,7 +98,7 @@ impl World {
     /// Submits a job, and lets the nodes start it.
     pub(super) fn run(&mut self, spec: &Spec) {
         self.submit(spec);
-        self.obey();
+        self.sync_nodes();
     }
 
     pub(super) fn stop(&mut self, job: &str) {
@@ -110,11 +110,11 @@ impl World {
     }
 
     pub(super) fn wait(&mut self, seconds: u64) {
-        self.pass(Duration::from_secs(seconds));
+        self.advance(Duration::from_secs(seconds));
     }
 
     /// Lets time pass, planning only when the scheduler asks to be woken.
-    pub(super) fn pass(&mut self, time: Duration) {
+    pub(super) fn advance(&mut self, time: Duration) {
         let end = self.now + time;
         while let Some(at) = self.scheduler.next_wake().filter(|&at| at <= end) {
             assert!(at > self.now, "it asks to be woken in the past");
@@ -124,7 +124,7 @@ impl World {
         self.now = end;
     }
 
-    pub(super) fn elect(&mut self) {
+    pub(super) fn new_leader(&mut self) {
         self.scheduler = Scheduler::new(&self.state, self.state.index().0);
         self.settle();
     }
@@ -136,14 +136,14 @@ impl World {
     }
 
     /// The nodes that are up stop and start what they are told to, until nothing is left to do.
-    pub(super) fn obey(&mut self) {
-        while let reports @ [_, ..] = &self.orders()[..] {
+    pub(super) fn sync_nodes(&mut self) {
+        while let reports @ [_, ..] = &self.pending_reports()[..] {
             self.command(&Command::Reports(reports.to_vec()));
         }
     }
 
-    pub(super) fn orders(&self) -> Vec<AllocReport> {
-        let told = self
+    pub(super) fn pending_reports(&self) -> Vec<AllocReport> {
+        let assigned = self
             .state
             .allocs(..)
             .filter(|alloc| self.state.node_is_up(alloc.node) && !alloc.has_ended() && !alloc.awaits_previous);
@@ -159,7 +159,7 @@ impl World {
             };
             Some(AllocReport { alloc: alloc.id, progress })
         };
-        told.filter_map(report).collect()
+        assigned.filter_map(report).collect()
     }
 
     fn running(&self, alloc: &Alloc) -> Progress {
@@ -190,7 +190,7 @@ impl World {
         self.live(job).iter().for_each(|alloc| self.exit(alloc, code));
     }
 
-    pub(super) fn hold(&mut self, alloc: &Alloc, hold: StartBlocker) {
+    pub(super) fn block_start(&mut self, alloc: &Alloc, hold: StartBlocker) {
         self.report(alloc, Progress { hold: Some(Box::new(hold)), ..Progress::default() });
     }
 
@@ -212,7 +212,7 @@ impl World {
     }
 
     /// The nodes of a job's live allocations, as in `a a b`.
-    pub(super) fn homes(&self, job: &str) -> String {
+    pub(super) fn nodes_of(&self, job: &str) -> String {
         let mut names: Vec<_> = self.live(job).iter().map(|alloc| self.node_name(alloc)).collect();
         names.sort();
         names.join(" ")
@@ -235,15 +235,15 @@ impl World {
     }
 
     /// What plans have done since this was last asked.
-    pub(super) fn story(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.story)
+    pub(super) fn take_actions(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.actions)
     }
 
     fn node_name(&self, alloc: &Alloc) -> String {
         self.state.node(alloc.node).map_or("nowhere".into(), |node| node.info.name.clone())
     }
 
-    fn narrate(&mut self, plan: &Plan) {
+    fn record_actions(&mut self, plan: &Plan) {
         let stops = plan
             .stop
             .iter()
@@ -253,7 +253,7 @@ impl World {
         for (id, verb) in stops.chain(others).chain(plan.place.iter().map(|new| (new.id, "place".to_owned()))) {
             let alloc = self.state.alloc(id).unwrap();
             let waits = if verb == "place" && alloc.awaits_previous { ", to follow" } else { "" };
-            self.story.push(format!("{verb} {} on {}{waits}", alloc.name(), self.node_name(alloc)));
+            self.actions.push(format!("{verb} {} on {}{waits}", alloc.name(), self.node_name(alloc)));
         }
     }
 }

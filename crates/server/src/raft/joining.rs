@@ -13,8 +13,8 @@ use drover_model::{ClusterId, ServerId};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
+use super::autopilot::JoinResponse;
 use super::peers::{Peer, PeerError};
-use super::steward::Admission;
 use crate::store::{StoredIdentity, is_full};
 use crate::{Server, StartError, lock};
 
@@ -27,105 +27,110 @@ const CONTACTS_MAX: usize = 64;
 
 /// What one server tells another about itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct ServerStatus {
     pub(crate) id: ServerId,
     pub(super) address: String,
     expect: usize,
-    pub(crate) lineage: Option<ClusterId>,
+    #[serde(rename = "lineage")]
+    pub(crate) incarnation: Option<ClusterId>,
     pub(super) leader: Option<String>,
     contacts: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq)]
-enum Move {
-    Found,
-    Join { lineage: ClusterId, leader: String },
-    Wait(Cause),
+enum JoinStep {
+    Bootstrap,
+    Join { incarnation: ClusterId, leader: String },
+    Wait(WaitReason),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-enum Cause {
+enum WaitReason {
     #[error("waiting for a leader")]
     Leader,
     #[error("waiting to be joined to a cluster, since `bootstrap_expect` is not set")]
-    Invitation,
+    ExplicitJoin,
     #[error("waiting for more servers: {met} of the {expect} in `bootstrap_expect` have met")]
-    Company { met: usize, expect: usize },
+    MoreServers { met: usize, expect: usize },
     #[error("not founding a cluster: `bootstrap_expect` is {ours} here and {theirs} on another server")]
-    Disagreement { ours: usize, theirs: usize },
+    ExpectMismatch { ours: usize, theirs: usize },
     #[error("the servers that answer belong to another cluster")]
     OtherCluster,
 }
 
-fn decide(us: &Standing, others: &[Standing]) -> Move {
-    let lineages = || others.iter().filter_map(|other| other.lineage);
-    if let Some(lineage) = us.lineage.or(lineages().next()) {
-        let kin = others.iter().filter(|other| other.lineage == Some(lineage));
-        return match kin.clone().find_map(|other| other.leader.clone()) {
-            Some(leader) => Move::Join { lineage, leader },
-            None if kin.count() == 0 && lineages().count() > 0 => Move::Wait(Cause::OtherCluster),
-            None => Move::Wait(Cause::Leader),
+fn decide(ours: &ServerStatus, others: &[ServerStatus]) -> JoinStep {
+    let incarnations = || others.iter().filter_map(|other| other.incarnation);
+    if let Some(incarnation) = ours.incarnation.or(incarnations().next()) {
+        let same_cluster = others.iter().filter(|other| other.incarnation == Some(incarnation));
+        return match same_cluster.clone().find_map(|other| other.leader.clone()) {
+            Some(leader) => JoinStep::Join { incarnation, leader },
+            None if same_cluster.count() == 0 && incarnations().count() > 0 => JoinStep::Wait(WaitReason::OtherCluster),
+            None => JoinStep::Wait(WaitReason::Leader),
         };
     }
-    let founders = others.iter().filter(|other| other.expect > 0);
-    if us.expect == 0 {
-        return Move::Wait(Cause::Invitation);
+    let bootstrappers = others.iter().filter(|other| other.expect > 0);
+    if ours.expect == 0 {
+        return JoinStep::Wait(WaitReason::ExplicitJoin);
     }
-    if let Some(other) = founders.clone().find(|other| other.expect != us.expect) {
-        return Move::Wait(Cause::Disagreement { ours: us.expect, theirs: other.expect });
+    if let Some(other) = bootstrappers.clone().find(|other| other.expect != ours.expect) {
+        return JoinStep::Wait(WaitReason::ExpectMismatch { ours: ours.expect, theirs: other.expect });
     }
-    let met: BTreeSet<_> = others.iter().map(|other| other.id).chain([us.id]).collect();
+    let met: BTreeSet<_> = others.iter().map(|other| other.id).chain([ours.id]).collect();
     match met.len() {
-        met if met < us.expect => Move::Wait(Cause::Company { met, expect: us.expect }),
-        _ if founders.clone().all(|other| us.id <= other.id) => Move::Found,
-        _ => Move::Wait(Cause::Leader),
+        met if met < ours.expect => JoinStep::Wait(WaitReason::MoreServers { met, expect: ours.expect }),
+        _ if bootstrappers.clone().all(|other| ours.id <= other.id) => JoinStep::Bootstrap,
+        _ => JoinStep::Wait(WaitReason::Leader),
     }
 }
 
-fn standing(server: &Server) -> Standing {
+fn own_status(server: &Server) -> ServerStatus {
     let mut contacts = lock(&server.contacts).clone();
     contacts.extend(server.membership().nodes().map(|(_, member)| member.address.clone()));
     let leader = server.raft_leader().map(|(_, member)| member.address);
-    Standing {
+    ServerStatus {
         id: server.id,
         address: server.member.address.clone(),
         expect: server.config.bootstrap_expect,
-        lineage: *server.lineage.borrow(),
+        incarnation: *server.incarnation.borrow(),
         leader,
         contacts,
     }
 }
 
 /// Hears of the server at `address`, and tells how this one stands.
-pub(crate) fn meet(server: &Server, address: String) -> Standing {
+pub(crate) fn add_contact(server: &Server, address: String) -> ServerStatus {
     let mut contacts = lock(&server.contacts);
     if contacts.len() < CONTACTS_MAX && address != server.member.address && contacts.insert(address) {
         server.new_contact.notify_one();
     }
     drop(contacts);
-    standing(server)
+    own_status(server)
 }
 
 /// Whether the leader knows this server as it now is.
-fn is_settled(server: &Server) -> bool {
+fn is_registered(server: &Server) -> bool {
     server.membership().get_node(&server.id) == Some(&server.member) && server.raft_leader().is_some()
 }
 
 pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
-    if *server.lineage.borrow() == Some(founded_by(server.id)) && server.raft.is_initialized().await == Ok(false) {
-        found(server).await?;
+    if *server.incarnation.borrow() == Some(bootstrapped_by(server.id))
+        && server.raft.is_initialized().await == Ok(false)
+    {
+        bootstrap(server).await?;
     }
-    if server.lineage.borrow().is_none() && server.config.bootstrap_expect == 1 && !is_loopback(&server.member.address)
+    if server.incarnation.borrow().is_none()
+        && server.config.bootstrap_expect == 1
+        && !is_loopback(&server.member.address)
     {
         let _ = tokio::time::timeout(LISTEN_FIRST, server.new_contact.notified()).await;
     }
-    let (mut pause, mut told) = (RETRY_MIN, BTreeSet::new());
+    let (mut pause, mut logged) = (RETRY_MIN, BTreeSet::new());
     loop {
-        let troubles = if is_settled(server) { BTreeSet::new() } else { try_once(server).await? };
+        let problems = if is_registered(server) { BTreeSet::new() } else { try_once(server).await? };
         // The first moments of any start have troubles that are not worth a word.
         if pause == RETRY_MAX {
-            troubles.difference(&told).for_each(|trouble| tracing::warn!("{trouble}"));
-            told = troubles;
+            problems.difference(&logged).for_each(|problem| tracing::warn!("{problem}"));
+            logged = problems;
         }
         let woken = tokio::time::timeout(pause, server.new_contact.notified()).await.is_ok();
         pause = if woken { RETRY_MIN } else { RETRY_MAX.min(pause * 3 / 2) };
@@ -138,45 +143,45 @@ fn is_loopback(address: &str) -> bool {
 
 /// Returns what stands in the way.
 async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
-    let (others, mut troubles) = survey(server).await;
-    let us = standing(server);
+    let (others, mut problems) = poll_servers(server).await;
+    let ours = own_status(server);
     for (&id, listed) in server.membership().nodes() {
-        let found = others.iter().filter(|other| other.id == id && other.lineage == us.lineage);
-        if let Some(real) = found.max_by_key(|other| other.address == listed.address) {
-            server.roster.note_move(id, &listed.address, &real.address);
+        let matching = others.iter().filter(|other| other.id == id && other.incarnation == ours.incarnation);
+        if let Some(real) = matching.max_by_key(|other| other.address == listed.address) {
+            server.peer_statuses.note_move(id, &listed.address, &real.address);
         }
     }
-    match decide(&us, &others) {
+    match decide(&ours, &others) {
         // With no others to outvote it, it must hear from each that it knows of that there is no cluster.
-        Move::Found if us.expect == 1 && !troubles.is_empty() => {
-            troubles.insert("not founding a cluster until every server that it is to join has answered".into());
+        JoinStep::Bootstrap if ours.expect == 1 && !problems.is_empty() => {
+            problems.insert("not founding a cluster until every server that it is to join has answered".into());
         }
-        Move::Found => {
-            follow(server, founded_by(server.id)).await?;
-            found(server).await?;
+        JoinStep::Bootstrap => {
+            adopt_incarnation(server, bootstrapped_by(server.id)).await?;
+            bootstrap(server).await?;
         }
-        Move::Join { lineage, leader } => {
-            follow(server, lineage).await?;
-            match Peer::new(&server.dialer, &leader).join(lineage, server.id, server.member.clone()).await {
-                Ok(Admission::Underway) => {}
-                Ok(Admission::Twin(address)) => return Err(StartError::Twin(address)),
-                Ok(Admission::Retired) => return Err(StartError::Retired),
-                Err(error) => troubles.extend([format!("cannot join the leader at {leader}: {error}")]),
+        JoinStep::Join { incarnation, leader } => {
+            adopt_incarnation(server, incarnation).await?;
+            match Peer::new(&server.dialer, &leader).join(incarnation, server.id, server.member.clone()).await {
+                Ok(JoinResponse::Underway) => {}
+                Ok(JoinResponse::DuplicateId(address)) => return Err(StartError::Twin(address)),
+                Ok(JoinResponse::Retired) => return Err(StartError::Retired),
+                Err(error) => problems.extend([format!("cannot join the leader at {leader}: {error}")]),
             }
         }
-        Move::Wait(cause) => troubles.extend([cause.to_string()]),
+        JoinStep::Wait(cause) => problems.extend([cause.to_string()]),
     }
-    Ok(troubles)
+    Ok(problems)
 }
 
 /// Asks every server that can be heard of, and those that they have heard of.
-async fn survey(server: &Server) -> (Vec<Standing>, BTreeSet<String>) {
-    let mut answers: BTreeMap<String, Result<Standing, PeerError>> = BTreeMap::new();
-    let mut unasked = standing(server).contacts;
+async fn poll_servers(server: &Server) -> (Vec<ServerStatus>, BTreeSet<String>) {
+    let mut answers: BTreeMap<String, Result<ServerStatus, PeerError>> = BTreeMap::new();
+    let mut unasked = own_status(server).contacts;
     unasked.remove(&server.member.address);
     while !unasked.is_empty() && answers.len() < CONTACTS_MAX {
         let ask = async |address: String| {
-            let answer = Peer::new(&server.dialer, &address).standing(&server.member.address).await;
+            let answer = Peer::new(&server.dialer, &address).status(&server.member.address).await;
             (address, answer)
         };
         answers.extend(join_all(unasked.into_iter().map(ask)).await);
@@ -184,13 +189,13 @@ async fn survey(server: &Server) -> (Vec<Standing>, BTreeSet<String>) {
         unasked = heard_of.filter(|&at| !answers.contains_key(at) && *at != server.member.address).cloned().collect();
     }
     let failed = answers.iter().filter_map(|(address, answer)| Some((address, answer.as_ref().err()?)));
-    let troubles = failed.map(|(address, error)| format!("cannot reach the server at {address}: {error}")).collect();
-    (answers.into_values().flatten().filter(|other| other.id != server.id).collect(), troubles)
+    let problems = failed.map(|(address, error)| format!("cannot reach the server at {address}: {error}")).collect();
+    (answers.into_values().flatten().filter(|other| other.id != server.id).collect(), problems)
 }
 
-async fn follow(server: &Server, lineage: ClusterId) -> Result<(), StartError> {
-    if server.lineage.borrow().is_none() {
-        let identity = StoredIdentity { id: server.id, lineage: Some(lineage) };
+async fn adopt_incarnation(server: &Server, incarnation: ClusterId) -> Result<(), StartError> {
+    if server.incarnation.borrow().is_none() {
+        let identity = StoredIdentity { id: server.id, incarnation: Some(incarnation) };
         while let Err(error) = identity.save(&*server.disk).await {
             if !is_full(&error) {
                 return Err(error.into());
@@ -198,17 +203,17 @@ async fn follow(server: &Server, lineage: ClusterId) -> Result<(), StartError> {
             tracing::warn!("cannot join a cluster until there is room: {error}");
             tokio::time::sleep(RETRY_MAX).await;
         }
-        server.lineage.send_replace(Some(lineage));
+        server.incarnation.send_replace(Some(incarnation));
     }
     Ok(())
 }
 
 /// A log is named after its founder, who can so tell that it crashed before writing the first entry.
-fn founded_by(founder: ServerId) -> ClusterId {
-    ClusterId::from_bits(founder.bits())
+fn bootstrapped_by(bootstrapper: ServerId) -> ClusterId {
+    ClusterId::from_bits(bootstrapper.bits())
 }
 
-async fn found(server: &Server) -> Result<(), StartError> {
+async fn bootstrap(server: &Server) -> Result<(), StartError> {
     tracing::info!("founding a new cluster");
     let alone = BTreeMap::from([(server.id, server.member.clone())]);
     server.raft.initialize(alone).await.map_err(|error| StartError::Raft(error.to_string()))
@@ -218,40 +223,50 @@ async fn found(server: &Server) -> Result<(), StartError> {
 mod tests {
     use super::*;
 
-    fn new(id: u64, expect: usize) -> Standing {
-        Standing {
+    fn new(id: u64, expect: usize) -> ServerStatus {
+        ServerStatus {
             id: id.into(),
             address: String::new(),
             expect,
-            lineage: None,
+            incarnation: None,
             leader: None,
             contacts: BTreeSet::new(),
         }
     }
 
-    fn member(id: u64, lineage: u128, leader: Option<&str>) -> Standing {
-        Standing { lineage: Some(ClusterId::from_bits(lineage)), leader: leader.map(Into::into), ..new(id, 3) }
+    fn member(id: u64, incarnation: u128, leader: Option<&str>) -> ServerStatus {
+        ServerStatus {
+            incarnation: Some(ClusterId::from_bits(incarnation)),
+            leader: leader.map(Into::into),
+            ..new(id, 3)
+        }
     }
 
     #[test]
     fn the_lowest_id_founds_once_enough_have_met() {
-        assert_eq!(decide(&new(1, 1), &[]), Move::Found);
-        assert_eq!(decide(&new(1, 3), &[new(2, 3), new(2, 3)]), Move::Wait(Cause::Company { met: 2, expect: 3 }));
-        assert_eq!(decide(&new(1, 3), &[new(2, 3), new(3, 3)]), Move::Found);
-        assert_eq!(decide(&new(2, 3), &[new(1, 3), new(3, 3)]), Move::Wait(Cause::Leader));
-        assert_eq!(decide(&new(1, 1), &[new(2, 3)]), Move::Wait(Cause::Disagreement { ours: 1, theirs: 3 }));
+        assert_eq!(decide(&new(1, 1), &[]), JoinStep::Bootstrap);
+        assert_eq!(
+            decide(&new(1, 3), &[new(2, 3), new(2, 3)]),
+            JoinStep::Wait(WaitReason::MoreServers { met: 2, expect: 3 })
+        );
+        assert_eq!(decide(&new(1, 3), &[new(2, 3), new(3, 3)]), JoinStep::Bootstrap);
+        assert_eq!(decide(&new(2, 3), &[new(1, 3), new(3, 3)]), JoinStep::Wait(WaitReason::Leader));
+        assert_eq!(decide(&new(1, 1), &[new(2, 3)]), JoinStep::Wait(WaitReason::ExpectMismatch { ours: 1, theirs: 3 }));
     }
 
     #[test]
     fn wiped_servers_never_found_beside_a_survivor() {
         let others = [new(2, 3), new(3, 3), member(4, 9, None)];
-        assert_eq!(decide(&new(1, 3), &others), Move::Wait(Cause::Leader));
-        let join = Move::Join { lineage: ClusterId::from_bits(9), leader: "d:4647".into() };
+        assert_eq!(decide(&new(1, 3), &others), JoinStep::Wait(WaitReason::Leader));
+        let join = JoinStep::Join { incarnation: ClusterId::from_bits(9), leader: "d:4647".into() };
         assert_eq!(decide(&new(1, 1), &[member(4, 9, Some("d:4647"))]), join);
     }
 
     #[test]
     fn a_member_of_one_cluster_never_joins_another() {
-        assert_eq!(decide(&member(1, 8, None), &[member(4, 9, Some("d:4647"))]), Move::Wait(Cause::OtherCluster));
+        assert_eq!(
+            decide(&member(1, 8, None), &[member(4, 9, Some("d:4647"))]),
+            JoinStep::Wait(WaitReason::OtherCluster)
+        );
     }
 }

@@ -1,11 +1,11 @@
 //! Agreeing on the log with the other servers, through `openraft`.
 
+pub(crate) mod autopilot;
+pub(crate) mod early_election;
 pub(crate) mod joining;
+pub(crate) mod peer_status;
 pub(crate) mod peers;
 pub(crate) mod recovery;
-pub(crate) mod roster;
-pub(crate) mod steward;
-pub(crate) mod vacancy;
 
 use std::fmt;
 use std::sync::Arc;

@@ -18,33 +18,45 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::joining::Standing;
-use super::roster::Roster;
-use super::steward::Admission;
+use super::autopilot::JoinResponse;
+use super::joining::ServerStatus;
+use super::peer_status::PeerStatuses;
 use super::{LogId, Member, Snapshot, SnapshotMeta, Types, Vote};
 use crate::Server;
 use crate::store::StateMachine;
 
 /// For requests that carry no data. A dead connection must be found before it costs an election.
-const PROMPT: Duration = Duration::from_secs(1);
-const PATIENT: Duration = Duration::from_secs(10);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
+const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_PART_BYTES: usize = 1 << 20;
 /// A server asks something of each connection that it still wants at least this often, or opens another.
 const IDLE_MAX: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Ask {
-    /// Answered with [`Standing`]. It tells who asks, so that a server named by only one side is found by both.
-    Standing { from: String },
-    /// Asks the leader to make this server a member. Answered with [`Admission`].
-    Join { lineage: ClusterId, id: ServerId, member: Member },
+pub(crate) enum PeerRequest {
+    /// Answered with [`ServerStatus`]. It tells who asks, so that a server named by only one side is found by both.
+    #[serde(rename = "Standing")]
+    ServerStatus { from: String },
+    /// Asks the leader to make this server a member. Answered with [`JoinResponse`].
+    Join {
+        #[serde(rename = "lineage")]
+        incarnation: ClusterId,
+        id: ServerId,
+        member: Member,
+    },
     /// `to` guards against a wiped server, or another cluster's, at a member's address.
-    Raft { lineage: Option<ClusterId>, from: String, to: ServerId, message: Box<Message> },
+    Raft {
+        #[serde(rename = "lineage")]
+        incarnation: Option<ClusterId>,
+        from: String,
+        to: ServerId,
+        message: Box<RaftMessage>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Message {
-    /// Answered with [`Appended`], and whether the disk is full.
+pub(crate) enum RaftMessage {
+    /// Answered with [`AppendResponse`], and whether the disk is full.
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
@@ -58,13 +70,13 @@ pub(crate) enum Message {
 
 /// [`AppendResult`], which has no serde form of its own.
 #[derive(Serialize, Deserialize)]
-enum Appended {
+enum AppendResponse {
     UpTo(Option<LogId>),
     Conflict(LogId),
     HigherVote(Vote),
 }
 
-impl From<AppendResult<Types>> for Appended {
+impl From<AppendResult<Types>> for AppendResponse {
     fn from(result: AppendResult<Types>) -> Self {
         match result {
             Ok(last) => Self::UpTo(last),
@@ -74,18 +86,18 @@ impl From<AppendResult<Types>> for Appended {
     }
 }
 
-impl From<Appended> for AppendResult<Types> {
-    fn from(appended: Appended) -> Self {
+impl From<AppendResponse> for AppendResult<Types> {
+    fn from(appended: AppendResponse) -> Self {
         match appended {
-            Appended::UpTo(last) => Ok(last),
-            Appended::Conflict(log_id) => Err(AppendError::Conflict { log_id, hint: None }),
-            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+            AppendResponse::UpTo(last) => Ok(last),
+            AppendResponse::Conflict(log_id) => Err(AppendError::Conflict { log_id, hint: None }),
+            AppendResponse::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
         }
     }
 }
 
 /// The encoded answer, of the type that goes with the request.
-type Answer = Result<Bytes, String>;
+type PeerResponse = Result<Bytes, String>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PeerError {
@@ -103,7 +115,7 @@ pub(crate) enum PeerError {
 pub(crate) struct Peer {
     dialer: Dialer,
     address: String,
-    link: Option<Link<Ask, Answer>>,
+    link: Option<Link<PeerRequest, PeerResponse>>,
 }
 
 impl Peer {
@@ -111,86 +123,90 @@ impl Peer {
         Self { dialer: dialer.clone(), address: address.to_owned(), link: None }
     }
 
-    pub(crate) async fn standing(&mut self, from: &str) -> Result<Standing, PeerError> {
-        self.ask(&Ask::Standing { from: from.to_owned() }, PROMPT).await
+    pub(crate) async fn status(&mut self, from: &str) -> Result<ServerStatus, PeerError> {
+        self.call(&PeerRequest::ServerStatus { from: from.to_owned() }, SHORT_TIMEOUT).await
     }
 
     pub(crate) async fn join(
         &mut self,
-        lineage: ClusterId,
+        incarnation: ClusterId,
         id: ServerId,
         member: Member,
-    ) -> Result<Admission, PeerError> {
-        self.ask(&Ask::Join { lineage, id, member }, PROMPT * 3).await
+    ) -> Result<JoinResponse, PeerError> {
+        self.call(&PeerRequest::Join { incarnation, id, member }, SHORT_TIMEOUT * 3).await
     }
 
-    async fn ask<T: DeserializeOwned>(&mut self, ask: &Ask, patience: Duration) -> Result<T, PeerError> {
+    async fn call<T: DeserializeOwned>(
+        &mut self,
+        request: &PeerRequest,
+        timeout_after: Duration,
+    ) -> Result<T, PeerError> {
         // The link is put back only after a whole exchange, so an answer is never taken for that of a later request.
         let exchange = async {
             let mut link = match self.link.take() {
                 Some(link) => link,
                 None => self.dialer.dial::<(), _, _>(&self.address, &Request::Peer).await?.1,
             };
-            link.send(ask).await?;
+            link.send(request).await?;
             let answer = link.recv().await?.map_err(PeerError::Refused)?;
             self.link = Some(link);
             Ok(drover_protocol::decode(&answer).map_err(LinkError::Io)?)
         };
-        timeout(patience, exchange).await.map_err(|_| PeerError::Timeout)?
+        timeout(timeout_after, exchange).await.map_err(|_| PeerError::Timeout)?
     }
 }
 
 /// Answers a peer until it hangs up.
-pub(crate) async fn serve(server: &Server, mut link: Link<Answer, Ask>) -> Result<(), LinkError> {
-    let (mut snapshot, mut has_led) = (Vec::new(), false);
+pub(crate) async fn serve(server: &Server, mut link: Link<PeerResponse, PeerRequest>) -> Result<(), LinkError> {
+    let (mut snapshot, mut was_leader) = (Vec::new(), false);
     let answering = async {
-        while let Ok(ask) = timeout(IDLE_MAX, link.recv()).await {
-            has_led |= matches!(&ask, Ok(Ask::Raft { message, .. }) if matches!(**message, Message::Append(_)));
-            link.send(&answer(server, ask?, &mut snapshot).await).await?;
+        while let Ok(request) = timeout(IDLE_MAX, link.recv()).await {
+            was_leader |= matches!(&request, Ok(PeerRequest::Raft { message, .. }) if matches!(**message, RaftMessage::Append(_)));
+            link.send(&answer(server, request?, &mut snapshot).await).await?;
         }
         Ok(())
     };
     let ended = answering.await;
-    if has_led && ended.is_err() {
-        server.leader_hung_up.notify_one();
+    if was_leader && ended.is_err() {
+        server.leader_disconnected.notify_one();
     }
     ended
 }
 
-async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {
-    fn reply<T: Serialize>(result: Result<T, impl ToString>) -> Answer {
+async fn answer(server: &Server, request: PeerRequest, snapshot: &mut Vec<u8>) -> PeerResponse {
+    fn reply<T: Serialize>(result: Result<T, impl ToString>) -> PeerResponse {
         let value = result.map_err(|error| error.to_string())?;
         drover_protocol::encode(&value).map(Bytes::from).map_err(|error| error.to_string())
     }
-    let (raft, ours) = (&server.raft, *server.lineage.borrow());
-    let message = match ask {
-        Ask::Standing { from } => return reply(Ok::<_, String>(super::joining::meet(server, from))),
-        Ask::Join { lineage, id, member } if Some(lineage) == ours => {
-            return reply(super::steward::apply(server, id, member).await);
+    let (raft, ours) = (&server.raft, *server.incarnation.borrow());
+    let message = match request {
+        PeerRequest::ServerStatus { from } => return reply(Ok::<_, String>(super::joining::add_contact(server, from))),
+        PeerRequest::Join { incarnation, id, member } if Some(incarnation) == ours => {
+            return reply(super::autopilot::request_join(server, id, member).await);
         }
-        Ask::Raft { lineage, to, message, .. } if lineage == ours && to == server.id => *message,
-        Ask::Raft { to, from, .. } if to != server.id => {
+        PeerRequest::Raft { incarnation, to, message, .. } if incarnation == ours && to == server.id => *message,
+        PeerRequest::Raft { to, from, .. } if to != server.id => {
             // A wiped server hears in this way of the cluster that it was in.
-            super::joining::meet(server, from);
+            super::joining::add_contact(server, from);
             return Err(format!("server {} is no longer here", to.short()));
         }
-        Ask::Join { .. } | Ask::Raft { .. } => return Err("it belongs to another cluster".into()),
+        PeerRequest::Join { .. } | PeerRequest::Raft { .. } => return Err("it belongs to another cluster".into()),
     };
     match message {
-        Message::Append(request) => {
-            reply(raft.append_entries(request).await.map(|result| (Appended::from(result), server.log.disk_is_full())))
-        }
-        Message::PreVote(request) => reply(raft.pre_vote(request).await),
-        Message::Vote(request) => reply(raft.vote(request).await),
-        Message::SnapshotPart(bytes) => {
+        RaftMessage::Append(request) => reply(
+            raft.append_entries(request).await.map(|result| (AppendResponse::from(result), server.log.disk_is_full())),
+        ),
+        RaftMessage::PreVote(request) => reply(raft.pre_vote(request).await),
+        RaftMessage::Vote(request) => reply(raft.vote(request).await),
+        RaftMessage::SnapshotPart(bytes) => {
             snapshot.extend(bytes);
             reply(Ok::<_, String>(()))
         }
-        Message::Snapshot { vote, meta } => {
+        RaftMessage::Snapshot { vote, meta } => {
             StateMachine::verify(snapshot).map_err(|cause| format!("the snapshot {cause}"))?;
             reply(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: std::mem::take(snapshot).into() }).await)
         }
-        Message::TakeOver(request) => reply(raft.handle_transfer_leader(request).await),
+        RaftMessage::TakeOver(request) => reply(raft.handle_transfer_leader(request).await),
     }
 }
 
@@ -198,10 +214,10 @@ async fn answer(server: &Server, ask: Ask, snapshot: &mut Vec<u8>) -> Answer {
 #[derive(Clone)]
 pub(crate) struct Peers {
     pub(crate) dialer: Dialer,
-    pub(crate) lineage: watch::Receiver<Option<ClusterId>>,
+    pub(crate) incarnation: watch::Receiver<Option<ClusterId>>,
     /// This server's own address.
     pub(crate) from: String,
-    pub(crate) roster: Roster,
+    pub(crate) peer_statuses: PeerStatuses,
 }
 
 impl RaftNetworkFactory<Types> for Peers {
@@ -222,14 +238,19 @@ pub(crate) struct RaftPeer {
 impl RaftPeer {
     async fn send<T: DeserializeOwned>(
         &mut self,
-        message: Message,
-        patience: Duration,
+        message: RaftMessage,
+        timeout_after: Duration,
     ) -> Result<T, Unreachable<Types>> {
-        let Peers { lineage, from, roster, .. } = &self.peers;
-        let ask = Ask::Raft { lineage: *lineage.borrow(), from: from.clone(), to: self.id, message: Box::new(message) };
-        self.peer.address = roster.address(self.id, &self.member.address);
-        let answer = self.peer.ask(&ask, patience).await;
-        let answered_before = roster.note_answer(self.id, answer.is_ok());
+        let Peers { incarnation, from, peer_statuses, .. } = &self.peers;
+        let request = PeerRequest::Raft {
+            incarnation: *incarnation.borrow(),
+            from: from.clone(),
+            to: self.id,
+            message: Box::new(message),
+        };
+        self.peer.address = peer_statuses.address(self.id, &self.member.address);
+        let answer = self.peer.call(&request, timeout_after).await;
+        let answered_before = peer_statuses.note_answer(self.id, answer.is_ok());
         match (&answer, answered_before) {
             (Ok(_), Some(false)) => tracing::info!("server {} answers again", self.member.name),
             (Err(error), None | Some(true)) => {
@@ -241,7 +262,7 @@ impl RaftPeer {
     }
 }
 
-type Sent<T> = Result<T, RPCError<Types>>;
+type RpcResult<T> = Result<T, RPCError<Types>>;
 
 impl RaftNetworkV2<Types> for RaftPeer {
     type SnapshotData = Bytes;
@@ -250,27 +271,28 @@ impl RaftNetworkV2<Types> for RaftPeer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Sent<AppendResult<Types>> {
-        let patience = if request.entries.is_empty() { PROMPT } else { PATIENT };
-        let (appended, disk_full): (Appended, bool) = self.send(Message::Append(request), patience).await?;
-        self.peers.roster.note_disk(self.id, disk_full);
+    ) -> RpcResult<AppendResult<Types>> {
+        let timeout_after = if request.entries.is_empty() { SHORT_TIMEOUT } else { LONG_TIMEOUT };
+        let (appended, disk_full): (AppendResponse, bool) =
+            self.send(RaftMessage::Append(request), timeout_after).await?;
+        self.peers.peer_statuses.note_disk(self.id, disk_full);
         Ok(appended.into())
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Sent<VoteResponse<Types>> {
-        Ok(self.send(Message::PreVote(request), PROMPT).await?)
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.send(RaftMessage::PreVote(request), SHORT_TIMEOUT).await?)
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Sent<VoteResponse<Types>> {
-        Ok(self.send(Message::Vote(request), PROMPT).await?)
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.send(RaftMessage::Vote(request), SHORT_TIMEOUT).await?)
     }
 
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Sent<TransferLeaderResponse<Types>> {
-        Ok(self.send(Message::TakeOver(request), PROMPT).await?)
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        Ok(self.send(RaftMessage::TakeOver(request), SHORT_TIMEOUT).await?)
     }
 
     async fn full_snapshot(
@@ -284,10 +306,10 @@ impl RaftNetworkV2<Types> for RaftPeer {
         self.peer.link = None;
         let transfer = async {
             for part in snapshot.chunks(SNAPSHOT_PART_BYTES) {
-                self.send::<()>(Message::SnapshotPart(snapshot.slice_ref(part)), PATIENT).await?;
+                self.send::<()>(RaftMessage::SnapshotPart(snapshot.slice_ref(part)), LONG_TIMEOUT).await?;
             }
-            let installing = PATIENT * (1 + (snapshot.len() / (10 * SNAPSHOT_PART_BYTES)) as u32);
-            Ok(self.send(Message::Snapshot { vote, meta }, installing.min(option.hard_ttl())).await?)
+            let installing = LONG_TIMEOUT * (1 + (snapshot.len() / (10 * SNAPSHOT_PART_BYTES)) as u32);
+            Ok(self.send(RaftMessage::Snapshot { vote, meta }, installing.min(option.hard_ttl())).await?)
         };
         tokio::select! {
             biased;

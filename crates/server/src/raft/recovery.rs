@@ -14,29 +14,29 @@ use super::{Entry, LogId, Member, Vote};
 use crate::StartError;
 use crate::store::{Disk, Log, RECOVERY_FILE, StateMachine, StoredIdentity};
 
-pub(crate) struct Survivor<'a> {
+pub(crate) struct PeerRecovery<'a> {
     pub(crate) disk: &'a dyn Disk,
     pub(crate) log: Log,
-    pub(crate) machine: StateMachine,
+    pub(crate) fsm: StateMachine,
     pub(crate) dialer: &'a Dialer,
     pub(crate) member: &'a Member,
 }
 
-impl Survivor<'_> {
+impl PeerRecovery<'_> {
     /// Under its new lineage the old members cannot count on it, and nodes that have met it no longer follow them.
-    pub(crate) async fn go_on_alone(
+    pub(crate) async fn recover_alone(
         mut self,
         identity: &mut StoredIdentity,
-        lineage: ClusterId,
+        incarnation: ClusterId,
     ) -> Result<(), StartError> {
-        if identity.lineage.is_none() {
+        if identity.incarnation.is_none() {
             return Err(StartError::NeedlessRecovery("this server has no log to go on with".into()));
         }
         if let Some(leader) = self.live_leader(identity).await? {
             return Err(StartError::NeedlessRecovery(format!("the cluster has a leader, at {leader}")));
         }
         tracing::warn!("found {RECOVERY_FILE:?}: this server is now the only member of its cluster");
-        identity.lineage = Some(lineage);
+        identity.incarnation = Some(incarnation);
         identity.save(self.disk).await?;
         let alone = EntryPayload::Membership(Membership::from(BTreeMap::from([(identity.id, self.member.clone())])));
         let takeover = |term, index| {
@@ -48,15 +48,15 @@ impl Survivor<'_> {
     }
 
     async fn live_leader(&mut self, identity: &StoredIdentity) -> Result<Option<String>, StartError> {
-        let (_, in_snapshot) = self.machine.applied_state().await?;
+        let (_, in_snapshot) = self.fsm.applied_state().await?;
         let membership = self.log.last_membership().unwrap_or_else(|| in_snapshot.membership().clone());
         let others = membership.nodes().filter(|&(&id, _)| id != identity.id);
         let mut others: Vec<_> = others.map(|(_, other)| Peer::new(self.dialer, &other.address)).collect();
-        let answers = join_all(others.iter_mut().map(|other| other.standing(&self.member.address))).await;
+        let answers = join_all(others.iter_mut().map(|other| other.status(&self.member.address))).await;
         Ok(answers
             .into_iter()
             .flatten()
-            .filter(|other| other.lineage == identity.lineage)
+            .filter(|other| other.incarnation == identity.incarnation)
             .find_map(|other| other.leader))
     }
 }

@@ -14,7 +14,7 @@ use drover_state::{Command, State};
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
-use super::checker::Order;
+use super::checker::JobSpec;
 use super::network::HostId;
 use super::volumes::Operator;
 use super::world::{TICK, World};
@@ -30,7 +30,7 @@ const NODES: HostId = 4;
 
 type Answer = JoinHandle<Result<Arc<State>, ServerError>>;
 
-enum Asked {
+enum PendingRequest {
     /// A write whose mark, a pool of this name, nothing ever removes.
     Mark(String),
     Write,
@@ -45,7 +45,7 @@ struct Storm {
     victims: HostId,
     /// A second wipe could take the last copy of an entry, which no protocol survives.
     may_wipe: bool,
-    asked: Vec<(Asked, Answer)>,
+    asked: Vec<(PendingRequest, Answer)>,
     acknowledged: Vec<String>,
     /// Refused with the promise that nothing was done.
     refused: Vec<String>,
@@ -79,8 +79,8 @@ impl Storm {
         for _ in 0..STORM.as_millis() / TICK.as_millis() {
             match self.world.random.u32(..1000) {
                 0..30 => self.request(),
-                30..33 => self.strike(),
-                33..36 => self.mend(),
+                30..33 => self.inject_fault(),
+                33..36 => self.repair(),
                 _ => {}
             }
             self.world.step();
@@ -110,8 +110,8 @@ impl Storm {
         for _ in 0..DATA_STORM.as_millis() / DATA_TICK.as_millis() {
             match storm.world.random.u32(..400) {
                 0..30 => operator.act(&mut storm.world),
-                30..32 => storm.strike(),
-                32..38 => storm.mend(),
+                30..32 => storm.inject_fault(),
+                32..38 => storm.repair(),
                 38..41 => storm.begin_or_end_outage(),
                 _ => {}
             }
@@ -130,7 +130,7 @@ impl Storm {
     fn begin_or_end_outage(&mut self) {
         let world = &mut self.world;
         if let Some((host, _)) = self.outage.take_if(|(_, until)| *until <= world.now) {
-            return self.revive(host);
+            return self.repair_host(host);
         } else if self.outage.is_some() {
             return;
         }
@@ -153,15 +153,15 @@ impl Storm {
         let (eval, number) = (EvalId::from_bits(random.u128(..)), random.u8(..6));
         let name = format!("job-{number}");
         let (asked, command) = match random.u8(..20) {
-            0..5 => (Asked::Read(latest), None),
-            5 => (Asked::Write, super::drains::any_order(&state, random)),
+            0..5 => (PendingRequest::Read(latest), None),
+            5 => (PendingRequest::Write, super::drains::random_command(&state, random)),
             6..14 => (
-                Asked::Mark(eval.to_string()),
+                PendingRequest::Mark(eval.to_string()),
                 Some(Command::PutPool(NodePool { name: eval.to_string(), ..NodePool::default() })),
             ),
-            15 if random.bool() => (Asked::Write, super::rollouts::any_order(&state, random, eval)),
+            15 if random.bool() => (PendingRequest::Write, super::rollouts::random_command(&state, random, eval)),
             14 => (
-                Asked::Write,
+                PendingRequest::Write,
                 Some(Command::StopJob {
                     job: JobKey::new("default", &name),
                     purge: random.bool(),
@@ -173,7 +173,7 @@ impl Storm {
                 // However they are placed all of them fit, but not while a node is away.
                 let (rack, distinct) = ([Some("r0"), Some("r1"), None][usize::from(number % 3)], number < 3);
                 let count = random.u32(1..=if distinct { 2 } else { 4 });
-                let order = Order {
+                let spec = JobSpec {
                     name,
                     batch: number == 5,
                     count,
@@ -183,7 +183,10 @@ impl Storm {
                     release: random.u32(..3),
                     canaries: (number == 4).into(),
                 };
-                (Asked::Write, Some(Command::RegisterJob { job: order.job(), source: None, expected: None, eval }))
+                (
+                    PendingRequest::Write,
+                    Some(Command::RegisterJob { job: spec.job(), source: None, expected: None, eval }),
+                )
             }
         };
         let answer = self.world.spawn(server, |server| async move {
@@ -203,16 +206,18 @@ impl Storm {
                 self.world.checker.record(state);
             }
             match (asked, answer) {
-                (Asked::Read(seen), Ok(state)) => assert!(state.index() >= seen, "a read missed an acknowledged write"),
-                (Asked::Mark(mark), Ok(_)) => self.acknowledged.push(mark),
-                (Asked::Mark(_), Err(ServerError::Interrupted)) => {}
-                (Asked::Mark(mark), Err(_)) => self.refused.push(mark),
+                (PendingRequest::Read(seen), Ok(state)) => {
+                    assert!(state.index() >= seen, "a read missed an acknowledged write")
+                }
+                (PendingRequest::Mark(mark), Ok(_)) => self.acknowledged.push(mark),
+                (PendingRequest::Mark(_), Err(ServerError::Interrupted)) => {}
+                (PendingRequest::Mark(mark), Err(_)) => self.refused.push(mark),
                 _ => {}
             }
         }
     }
 
-    fn strike(&mut self) {
+    fn inject_fault(&mut self) {
         let Self { world, servers, victims, .. } = self;
         let host = world.leader().filter(|_| world.random.bool()).unwrap_or(world.random.u8(..*victims));
         let (other, fault) = (world.random.u8(..*victims), world.random.u8(..12));
@@ -236,17 +241,17 @@ impl Storm {
         }
     }
 
-    fn mend(&mut self) {
+    fn repair(&mut self) {
         match self.world.random.u8(..4) {
             0 => self.heal(),
             _ => {
                 let host = self.world.random.u8(..self.victims);
-                self.revive(host);
+                self.repair_host(host);
             }
         }
     }
 
-    fn revive(&mut self, host: HostId) {
+    fn repair_host(&mut self, host: HostId) {
         let away = self.outage.map(|(away, _)| away);
         if away == Some(host) {
             return;
@@ -265,7 +270,7 @@ impl Storm {
 
     fn heal(&mut self) {
         self.world.net.change(|net| net.delay_max = Duration::ZERO);
-        (0..self.victims).for_each(|host| self.revive(host));
+        (0..self.victims).for_each(|host| self.repair_host(host));
     }
 }
 
@@ -340,7 +345,7 @@ fn a_log_that_acknowledges_before_it_syncs_is_caught() {
         (0..storm.servers).for_each(|server| lock(&storm.world.disk(server).0).unsynced_appends = 2);
         storm.run();
     };
-    let verdicts = QUICK_SEEDS.filter_map(|seed| catch_unwind(|| with_the_bug(seed)).err());
-    let mut verdicts = verdicts.filter_map(|panic| panic.downcast::<String>().ok());
-    assert!(verdicts.any(|verdict| verdict.contains("history was rewritten")));
+    let failures = QUICK_SEEDS.filter_map(|seed| catch_unwind(|| with_the_bug(seed)).err());
+    let mut failures = failures.filter_map(|panic| panic.downcast::<String>().ok());
+    assert!(failures.any(|failure| failure.contains("history was rewritten")));
 }

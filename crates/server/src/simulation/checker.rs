@@ -16,7 +16,7 @@ use super::world::World;
 use crate::lock;
 
 /// The jobs of a simulation state their rules in their meta too, for the checker to read plainly.
-pub(super) struct Order {
+pub(super) struct JobSpec {
     pub(super) name: String,
     pub(super) batch: bool,
     pub(super) count: u32,
@@ -29,7 +29,7 @@ pub(super) struct Order {
     pub(super) canaries: u32,
 }
 
-impl Order {
+impl JobSpec {
     pub(super) fn service(name: &str, count: u32) -> Self {
         Self {
             name: name.into(),
@@ -127,7 +127,7 @@ fn log_changes(state: &State, since: Index) {
 }
 
 fn check_placements(state: &State) {
-    let mut copies = BTreeSet::new();
+    let mut indexes = BTreeSet::new();
     for node in state.nodes(..) {
         let live: Vec<&Arc<Alloc>> = state.allocs_on_node(node.id()).filter(|alloc| alloc.is_live()).collect();
         let job = |alloc: &Alloc| &state.version(alloc.revision).expect("an allocation's version is kept").job;
@@ -141,24 +141,24 @@ fn check_placements(state: &State) {
             let hands_over =
                 alloc.next.is_some() && state.job(&alloc.job).is_some_and(|it| it.job().groups[0].update.canary > 0);
             let is_first =
-                hands_over || alloc.disconnected || copies.insert((&alloc.job, alloc.index, alloc.is_canary()));
+                hands_over || alloc.disconnected || indexes.insert((&alloc.job, alloc.index, alloc.is_canary()));
             assert!(is_first, "{} is placed twice", alloc.name());
         }
     }
 }
 
 /// What keeps the cluster from being whole and at rest, if anything does.
-pub(super) fn unrest(world: &World) -> Option<String> {
+pub(super) fn why_unsettled(world: &World) -> Option<String> {
     let (state, expected) = (world.state(), world.server_ids().len());
     let Some(leader) = world.leader().and_then(|id| world.server(id)) else { return Some("there is no leader".into()) };
     let members = leader.members();
     if members.len() != expected || members.iter().any(|member| !member.voter) {
         return Some(format!("the members are {members:?}"));
     }
-    if world.servers().filter(|(_, server)| server.machine.state().index() == state.index()).count() != expected {
+    if world.servers().filter(|(_, server)| server.fsm.state().index() == state.index()).count() != expected {
         return Some("a server is behind".into());
     }
-    if state.nodes(..).filter(|node| node.status == NodeStatus::Ready).count() != world.premises().count() {
+    if state.nodes(..).filter(|node| node.status == NodeStatus::Ready).count() != world.node_states().count() {
         return Some("a node is down".into());
     }
     for (key, record) in state.jobs() {
@@ -183,7 +183,7 @@ pub(super) fn unrest(world: &World) -> Option<String> {
         }
     }
     let running: BTreeSet<_> =
-        world.premises().flat_map(|premises| lock(premises).running().collect::<Vec<_>>()).collect();
+        world.node_states().flat_map(|node_state| lock(node_state).running().collect::<Vec<_>>()).collect();
     let unended: BTreeSet<_> = state.allocs(..).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.id).collect();
     let strays: Vec<_> = running.symmetric_difference(&unended).collect();
     (!strays.is_empty()).then(|| format!("the nodes and the servers disagree about {strays:?}"))
@@ -193,9 +193,12 @@ impl World {
     #[track_caller]
     pub(super) fn settle(&mut self) {
         let deadline = self.now + std::time::Duration::from_secs(180);
-        while let Some(unrest) = unrest(self) {
+        while let Some(why_unsettled) = why_unsettled(self) {
             let fatal: Vec<_> = self.hosts.iter().filter_map(|host| host.fatal.as_ref()).collect();
-            assert!(self.now < deadline, "the cluster does not converge: {unrest}; agents that gave up: {fatal:?}");
+            assert!(
+                self.now < deadline,
+                "the cluster does not converge: {why_unsettled}; agents that gave up: {fatal:?}"
+            );
             self.run_for(super::world::TICK * 20);
         }
     }

@@ -22,7 +22,7 @@ enum Write {
     Remove,
 }
 
-pub(super) struct Platter {
+pub(super) struct DiskState {
     pub(super) files: BTreeMap<&'static str, Vec<u8>>,
     /// `None` is plenty.
     pub(super) free: Option<usize>,
@@ -35,7 +35,7 @@ pub(super) struct Platter {
     random: fastrand::Rng,
 }
 
-impl Platter {
+impl DiskState {
     fn apply(&mut self, file: &'static str, write: Write) {
         let contents = self.files.entry(file).or_default();
         match write {
@@ -49,7 +49,7 @@ impl Platter {
         }
     }
 
-    fn take_room(&mut self, bytes: usize) -> io::Result<()> {
+    fn take_space(&mut self, bytes: usize) -> io::Result<()> {
         if let Some(free) = &mut self.free {
             *free = free.checked_sub(bytes).ok_or(io::ErrorKind::StorageFull)?;
         }
@@ -80,11 +80,11 @@ impl Platter {
 }
 
 #[derive(Clone)]
-pub(super) struct SimulatedDisk(pub(super) Arc<Mutex<Platter>>);
+pub(super) struct SimulatedDisk(pub(super) Arc<Mutex<DiskState>>);
 
 impl SimulatedDisk {
     pub(super) fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Platter {
+        Self(Arc::new(Mutex::new(DiskState {
             files: BTreeMap::new(),
             free: None,
             unsynced_appends: 0,
@@ -96,25 +96,25 @@ impl SimulatedDisk {
     }
 
     fn write(&self, file: &'static str, write: Write) -> Done {
-        let platter = self.0.clone();
+        let disk = self.0.clone();
         Box::pin(async move {
             let milliseconds = {
-                let mut platter = lock(&platter);
+                let mut disk = lock(&disk);
                 if let Write::Replace(bytes) | Write::Append(_, bytes) = &write {
-                    platter.take_room(bytes.len())?;
+                    disk.take_space(bytes.len())?;
                 }
-                platter.in_flight.insert(file, write.clone());
-                if platter.random.u8(..50) == 0 { platter.random.u64(..400) } else { platter.random.u64(1..15) }
+                disk.in_flight.insert(file, write.clone());
+                if disk.random.u8(..50) == 0 { disk.random.u64(..400) } else { disk.random.u64(1..15) }
             };
             tokio::time::sleep(Duration::from_millis(milliseconds)).await;
-            let mut platter = lock(&platter);
+            let mut disk = lock(&disk);
             match &write {
-                Write::Append(offset, _) => platter.at_risk.push(*offset),
-                _ if file == "log" => platter.at_risk.clear(),
+                Write::Append(offset, _) => disk.at_risk.push(*offset),
+                _ if file == "log" => disk.at_risk.clear(),
                 _ => {}
             }
-            platter.in_flight.remove(file);
-            platter.apply(file, write);
+            disk.in_flight.remove(file);
+            disk.apply(file, write);
             Ok(())
         })
     }
@@ -142,12 +142,12 @@ impl Disk for SimulatedDisk {
     }
 
     fn reserve(&self, held: bool) -> Done {
-        let mut platter = lock(&self.0);
-        if std::mem::take(&mut platter.reserved) {
-            platter.free = platter.free.map(|free| free + RESERVE_BYTES);
+        let mut disk = lock(&self.0);
+        if std::mem::take(&mut disk.reserved) {
+            disk.free = disk.free.map(|free| free + RESERVE_BYTES);
         }
-        let taken = if held { platter.take_room(RESERVE_BYTES) } else { Ok(()) };
-        platter.reserved = held && taken.is_ok();
+        let taken = if held { disk.take_space(RESERVE_BYTES) } else { Ok(()) };
+        disk.reserved = held && taken.is_ok();
         Box::pin(std::future::ready(taken))
     }
 }

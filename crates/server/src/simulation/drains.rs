@@ -11,14 +11,14 @@ use drover_model::progress::AllocStatus;
 use drover_model::{EvalId, NodeId};
 use drover_state::{Command, DrainAction, DrainCommand, State};
 
-use super::checker::Order;
+use super::checker::JobSpec;
 use super::world::{SKEW_MAX, World};
 
 /// No drain in this rack is given a deadline, so whatever leaves it has been moved.
-const PATIENT_RACK: &str = "r0";
+const NO_DEADLINE_RACK: &str = "r0";
 
-fn is_patient(node: &Node) -> bool {
-    node.info.meta["rack"] == PATIENT_RACK
+fn has_no_deadline(node: &Node) -> bool {
+    node.info.meta["rack"] == NO_DEADLINE_RACK
 }
 
 pub(super) fn command(node: NodeId, order: DrainAction) -> Command {
@@ -34,7 +34,7 @@ pub(super) fn cancel(node: NodeId) -> Command {
 }
 
 /// Drains a node, or lets one that was drained take work again.
-pub(super) fn any_order(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
+pub(super) fn random_command(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
     let node = random.choice(state.nodes(..).collect::<Vec<_>>())?;
     let deadline = any_deadline(node, random);
     Some(if node.eligible { start(node.id(), deadline) } else { cancel(node.id()) })
@@ -42,7 +42,7 @@ pub(super) fn any_order(state: &State, random: &mut fastrand::Rng) -> Option<Com
 
 pub(super) fn any_deadline(node: &Node, random: &mut fastrand::Rng) -> DrainDeadline {
     let deadline = random.choice([DrainDeadline::Now, DrainDeadline::After(Duration::from_secs(3))]);
-    deadline.filter(|_| !is_patient(node)).unwrap_or(DrainDeadline::Never)
+    deadline.filter(|_| !has_no_deadline(node)).unwrap_or(DrainDeadline::Never)
 }
 
 /// No service is stopped without room for its replacement, and no more copies are down for that than `migrate` allows.
@@ -50,7 +50,7 @@ pub(super) fn check(state: &State) {
     let was_moved = |alloc: &&Alloc| {
         alloc.stop == Some(StopCause::Drained)
             && state.version(alloc.revision).is_some_and(|version| version.job.kind == JobKind::Service)
-            && state.node(alloc.node).is_some_and(|node| is_patient(node))
+            && state.node(alloc.node).is_some_and(|node| has_no_deadline(node))
     };
     for (key, record) in state.jobs() {
         let mut down = 0;
@@ -75,14 +75,14 @@ impl World {
 #[test]
 fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
     let mut world = World::cluster(3, 3, 4);
-    let tied = Order { rack: Some("r1"), distinct: true, ..Order::service("tied", 2) };
-    for (eval, order) in (1..).zip([Order::service("web", 8), tied]) {
+    let tied = JobSpec { rack: Some("r1"), distinct: true, ..JobSpec::service("tied", 2) };
+    for (eval, order) in (1..).zip([JobSpec::service("web", 8), tied]) {
         let eval = EvalId::from_bits(eval);
         world.write(&Command::RegisterJob { job: order.job(), source: None, expected: None, eval });
     }
     world.settle();
     let state = world.state();
-    let (patient, others): (Vec<_>, Vec<_>) = state.nodes(..).partition(|node| is_patient(node));
+    let (without_deadline, others): (Vec<_>, Vec<_>) = state.nodes(..).partition(|node| has_no_deadline(node));
     let running = |world: &World, job: &str| {
         let runs = |alloc: &Alloc| *alloc.job.id == *job && alloc.is_live() && alloc.has_started();
         world.state().allocs(..).filter(|alloc| runs(alloc)).count()
@@ -101,11 +101,11 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.boot(leader);
     };
 
-    patient.iter().for_each(|node| world.write(&start(node.id(), DrainDeadline::Never)));
+    without_deadline.iter().for_each(|node| world.write(&start(node.id(), DrainDeadline::Never)));
     change_leader(&mut world);
     world.until("the rack is empty", |world| {
         assert!(running(world, "web") >= 7);
-        patient.iter().all(|node| is_complete(world, node))
+        without_deadline.iter().all(|node| is_complete(world, node))
     });
 
     let asked = world.now;

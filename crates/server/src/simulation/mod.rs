@@ -5,13 +5,13 @@
 
 mod chaos;
 mod checker;
+mod data_checker;
 mod disk;
 mod drains;
-mod folders;
 mod network;
 mod node;
 mod node_calls;
-mod premises;
+mod node_state;
 mod rollouts;
 mod scenarios;
 mod schedules;

@@ -50,11 +50,11 @@ pub(super) struct Conditions {
     /// Packets from the first host do not reach the second.
     pub(super) cuts: BTreeSet<(HostId, HostId)>,
     /// Hosts without power, which neither answer nor hang up.
-    pub(super) dark: BTreeSet<HostId>,
+    pub(super) powered_off: BTreeSet<HostId>,
     pub(super) delay_max: Duration,
 }
 
-struct Wires {
+struct NetState {
     now: Duration,
     random: fastrand::Rng,
     conditions: Conditions,
@@ -64,7 +64,7 @@ struct Wires {
     listeners: BTreeMap<HostId, mpsc::Sender<Incoming>>,
 }
 
-impl Wires {
+impl NetState {
     fn send(&mut self, pipe: u64, packet: Packet) -> Result<(), Packet> {
         let due = self.now + self.conditions.delay_max.mul_f64(self.random.f64());
         match self.pipes.get_mut(&pipe) {
@@ -76,13 +76,13 @@ impl Wires {
 }
 
 #[derive(Clone)]
-pub(super) struct Net(Arc<Mutex<Wires>>);
+pub(super) struct Net(Arc<Mutex<NetState>>);
 
 impl Net {
     pub(super) fn new(seed: u64) -> Self {
         let (random, conditions) = (fastrand::Rng::with_seed(seed), Conditions::default());
         let (pipes, listeners) = (BTreeMap::new(), BTreeMap::new());
-        Self(Arc::new(Mutex::new(Wires { now: Duration::ZERO, random, conditions, pipes, opened: 0, listeners })))
+        Self(Arc::new(Mutex::new(NetState { now: Duration::ZERO, random, conditions, pipes, opened: 0, listeners })))
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Conditions)) {
@@ -110,13 +110,13 @@ impl Net {
     pub(super) fn deliver(&self, now: Duration) {
         let mut opened = Vec::new();
         {
-            let Wires { pipes, conditions, listeners, now: clock, .. } = &mut *lock(&self.0);
+            let NetState { pipes, conditions, listeners, now: clock, .. } = &mut *lock(&self.0);
             *clock = now;
             for pipe in pipes.values_mut().filter(|pipe| !pipe.in_transit.is_empty()) {
                 let (from, to) = (pipe.from, pipe.to);
                 if conditions.cuts.contains(&(from, to))
-                    || conditions.dark.contains(&from)
-                    || conditions.dark.contains(&to)
+                    || conditions.powered_off.contains(&from)
+                    || conditions.powered_off.contains(&to)
                 {
                     continue;
                 }
@@ -144,14 +144,14 @@ impl Network for Port {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
         let Self(net, here) = self;
         let there: HostId = address.trim_start_matches("host-").trim_end_matches(":4647").parse().unwrap();
-        let mut wires = lock(&net.0);
-        wires.opened += 2;
-        let out = wires.opened;
+        let mut state = lock(&net.0);
+        state.opened += 2;
+        let out = state.opened;
         for (number, from, to) in [(out, *here, there), (out ^ 1, there, *here)] {
             let (in_transit, arrived) = (VecDeque::new(), VecDeque::new());
-            wires.pipes.insert(number, Pipe { from, to, in_transit, arrived, closed: false, reader: None });
+            state.pipes.insert(number, Pipe { from, to, in_transit, arrived, closed: false, reader: None });
         }
-        assert!(wires.send(out, Packet::Open(End { net: net.clone(), out: out ^ 1 })).is_ok());
+        assert!(state.send(out, Packet::Open(End { net: net.clone(), out: out ^ 1 })).is_ok());
         Box::pin(std::future::ready(Ok(Box::new(End { net: net.clone(), out }) as Stream)))
     }
 }
@@ -172,8 +172,8 @@ struct End {
 
 impl AsyncRead for End {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut wires = lock(&self.net.0);
-        let Some(pipe) = wires.pipes.get_mut(&(self.out ^ 1)) else {
+        let mut state = lock(&self.net.0);
+        let Some(pipe) = state.pipes.get_mut(&(self.out ^ 1)) else {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         };
         if pipe.arrived.is_empty() && !pipe.closed {
@@ -205,8 +205,8 @@ impl AsyncWrite for End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let mut wires = lock(&self.net.0);
-        let _ = wires.send(self.out, Packet::Close);
-        wires.pipes.remove(&(self.out ^ 1));
+        let mut state = lock(&self.net.0);
+        let _ = state.send(self.out, Packet::Close);
+        state.pipes.remove(&(self.out ^ 1));
     }
 }

@@ -11,41 +11,41 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::node_calls::{Calls, take_over_disk};
-use super::premises::{Disk, Premises, Work};
+use super::node_state::{Disk, NodeAlloc, NodeState};
 use crate::lock;
 
 pub(super) const MEMORY: Mib = Mib(2048);
 
 /// Starts what may start and reports what is new. Returns the allocations that must first take over a disk.
-fn reconcile(premises: &mut Premises, uplink: &Uplink, clock: Clock) -> Vec<AllocId> {
-    let now = premises.now;
-    premises.pass_time(now);
-    let mut heirs = Vec::new();
-    for id in premises.work.keys().copied().collect::<Vec<_>>() {
-        let work = premises.work.get_mut(&id).unwrap();
-        match work.disk {
-            Disk::Missing if work.may_start() => {
-                work.disk = Disk::Fetching;
-                heirs.push(id);
+fn reconcile(node_state: &mut NodeState, uplink: &Uplink, clock: Clock) -> Vec<AllocId> {
+    let now = node_state.now;
+    node_state.pass_time(now);
+    let mut migrating = Vec::new();
+    for id in node_state.allocs.keys().copied().collect::<Vec<_>>() {
+        let local = node_state.allocs.get_mut(&id).unwrap();
+        match local.disk {
+            Disk::Missing if local.may_start() => {
+                local.disk = Disk::Fetching;
+                migrating.push(id);
             }
-            Disk::InPlace { .. } if work.may_start() => premises.start(id, clock.now()),
+            Disk::InPlace { .. } if local.may_start() => node_state.start(id, clock.now()),
             _ => {}
         }
     }
-    for (&alloc, work) in &mut premises.work {
-        if let Some(reported) = work.reported.as_mut().filter(|reported| **reported != work.progress) {
-            reported.clone_from(&work.progress);
-            uplink.report(AllocReport { alloc, progress: work.progress.clone() });
+    for (&alloc, local) in &mut node_state.allocs {
+        if let Some(reported) = local.reported.as_mut().filter(|reported| **reported != local.progress) {
+            reported.clone_from(&local.progress);
+            uplink.report(AllocReport { alloc, progress: local.progress.clone() });
         }
     }
-    uplink.want_acknowledgements(premises.work.values().any(Work::has_timer));
-    if premises.work.values().any(Work::awaits_acknowledgement) {
+    uplink.want_acknowledgements(node_state.allocs.values().any(NodeAlloc::has_timer));
+    if node_state.allocs.values().any(NodeAlloc::awaits_acknowledgement) {
         uplink.ask_for_acknowledgement();
     }
-    heirs
+    migrating
 }
 
-pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mutex<Premises>>) {
+pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mutex<NodeState>>) {
     let (name, clock) = (config.name.clone(), config.clock);
     let (uplink, mut events, connection) = Uplink::new(config);
     tokio::spawn(connection);
@@ -59,18 +59,18 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
         meta: [("rack".into(), rack), ("kind".into(), "search".into()), ("name".into(), name)].into(),
         drivers: ["raw_exec", "unit"].map(|driver| (driver.into(), DriverHealth::Healthy)).into(),
         capacity: Capacity { cpu: Mhz(100_000), memory: MEMORY, disk: Mib(100_000), ..Capacity::default() },
-        volumes: lock(&premises).volumes.clone(),
+        volumes: lock(&node_state).volumes.clone(),
         ..NodeInfo::default()
     };
     uplink.describe(Arc::new(info.clone()));
-    for work in lock(&premises).work.values_mut() {
-        work.reported = None;
-        if work.disk == Disk::Fetching {
-            work.disk = Disk::Missing;
+    for local in lock(&node_state).allocs.values_mut() {
+        local.reported = None;
+        if local.disk == Disk::Fetching {
+            local.disk = Disk::Missing;
         }
     }
-    let changed = lock(&premises).changed.clone();
-    let calls = Calls::new(info.id, &premises);
+    let changed = lock(&node_state).changed.clone();
+    let calls = Calls::new(info.id, &node_state);
     let mut membership = uplink.membership();
     let mut acknowledgements = uplink.acknowledgements();
     let mut syncs = 0;
@@ -78,11 +78,11 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
     loop {
         tokio::select! {
             biased;
-            Ok(()) = membership.changed() => lock(&premises).membership = membership.borrow().clone(),
+            Ok(()) = membership.changed() => lock(&node_state).membership = membership.borrow().clone(),
             Some(event) = events.recv() => match event {
                 Event::Assigned(assigned) => {
                     syncs += u64::from(assigned.whole);
-                    lock(&premises).follow(assigned).into_iter().for_each(|report| uplink.report(report));
+                    lock(&node_state).apply_assignments(assigned).into_iter().for_each(|report| uplink.report(report));
                 }
                 Event::Call { call, link, .. } => tasks.push(calls.answer(call, link).boxed()),
             },
@@ -90,7 +90,7 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
             Ok(()) = acknowledgements.changed() => {}
             () = changed.notified() => {}
         }
-        let mut locked = lock(&premises);
+        let mut locked = lock(&node_state);
         if let Some(latest) = acknowledgements.borrow().filter(|latest| latest.syncs <= syncs) {
             let sent = locked.now.saturating_sub(latest.sent.elapsed());
             locked.acknowledge(sent, latest.ttl);
@@ -99,8 +99,8 @@ pub(super) async fn run(config: uplink::Config, rack: String, premises: Arc<Mute
             info.volumes = locked.volumes.clone();
             uplink.describe(Arc::new(info.clone()));
         }
-        for heir in reconcile(&mut locked, &uplink, clock) {
-            tasks.push(take_over_disk(&premises, &uplink, heir).boxed());
+        for alloc_id in reconcile(&mut locked, &uplink, clock) {
+            tasks.push(take_over_disk(&node_state, &uplink, alloc_id).boxed());
         }
     }
 }

@@ -15,8 +15,8 @@ use drover_protocol::handshake::{HandshakeError, Refusal};
 use drover_protocol::uplink::{Unreachable, Uplink};
 use tokio::time::{sleep, timeout};
 
-use super::folders::{Contents, Folders};
-use super::premises::{Disk, Premises, Work};
+use super::data_checker::{Contents, DataChecker};
+use super::node_state::{Disk, NodeAlloc, NodeState};
 use crate::lock;
 
 /// How long each step of a copy takes, so that faults have time to strike during it.
@@ -52,15 +52,15 @@ async fn send_archive(contents: &Contents, link: &mut CallResponder) -> Result<R
 
 pub(super) struct Calls<'a> {
     node: NodeId,
-    premises: &'a Mutex<Premises>,
-    folders: Arc<Mutex<Folders>>,
+    node_state: &'a Mutex<NodeState>,
+    data_checker: Arc<Mutex<DataChecker>>,
     /// One call at a time works on a volume's files.
     turns: Mutex<BTreeMap<VolumeId, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl<'a> Calls<'a> {
-    pub(super) fn new(node: NodeId, premises: &'a Mutex<Premises>) -> Self {
-        Self { node, premises, folders: lock(premises).folders.clone(), turns: Mutex::default() }
+    pub(super) fn new(node: NodeId, node_state: &'a Mutex<NodeState>) -> Self {
+        Self { node, node_state, data_checker: lock(node_state).data_checker.clone(), turns: Mutex::default() }
     }
 
     pub(super) async fn answer(&self, call: Call, mut link: CallResponder) {
@@ -76,49 +76,49 @@ impl<'a> Calls<'a> {
     }
 
     fn find(&self, id: VolumeId) -> Result<(String, HostVolume), CallError> {
-        let mut volumes = lock(self.premises).volumes.clone().into_iter();
+        let mut volumes = lock(self.node_state).volumes.clone().into_iter();
         let found = volumes.find(|(name, volume)| volume.id(self.node, name) == id);
         found.ok_or_else(|| CallError::NotFound("the node has no such volume".into()))
     }
 
-    fn read(&self, folder: &Path) -> Contents {
-        lock(&self.folders).read(folder).cloned().unwrap_or_default()
+    fn read(&self, dir: &Path) -> Contents {
+        lock(&self.data_checker).read(dir).cloned().unwrap_or_default()
     }
 
     fn put(&self, name: String, volume: Dynamic) -> Result<Reply, CallError> {
-        let mut premises = lock(self.premises);
-        if premises.volumes.get(&name).is_some_and(|known| known.id(self.node, &name) != volume.id) {
+        let mut node_state = lock(self.node_state);
+        if node_state.volumes.get(&name).is_some_and(|known| known.id(self.node, &name) != volume.id) {
             return Err(CallError::Invalid("the node has a volume of that name".into()));
         }
-        let path = premises.root.join(volume.id.to_string());
-        premises.volumes.insert(name, HostVolume { path, dynamic: Some(volume), ..HostVolume::default() });
-        premises.changed.notify_one();
+        let path = node_state.root.join(volume.id.to_string());
+        node_state.volumes.insert(name, HostVolume { path, dynamic: Some(volume), ..HostVolume::default() });
+        node_state.changed.notify_one();
         Ok(Reply::Done)
     }
 
     fn mark_moved(&self, id: VolumeId, moved_to: Option<VolumeId>) -> Result<Reply, CallError> {
         let (name, volume) = self.find(id)?;
-        let mut premises = lock(self.premises);
-        premises.volumes.insert(name, HostVolume { moved_to, ..volume });
-        premises.changed.notify_one();
+        let mut node_state = lock(self.node_state);
+        node_state.volumes.insert(name, HostVolume { moved_to, ..volume });
+        node_state.changed.notify_one();
         Ok(Reply::Done)
     }
 
     fn delete(&self, id: VolumeId) -> Result<Reply, CallError> {
         let (name, volume) = self.find(id)?;
-        let mut premises = lock(self.premises);
-        let unended = premises.work.values().filter(|work| !work.progress.status.is_final());
-        if unended.flat_map(|work| work.sources()).any(|source| source == name) {
+        let mut node_state = lock(self.node_state);
+        let unended = node_state.allocs.values().filter(|local| !local.progress.status.is_final());
+        if unended.flat_map(|local| local.sources()).any(|source| source == name) {
             return Err(CallError::Invalid("the volume is in use".into()));
         }
-        premises.volumes.remove(&name);
-        premises.changed.notify_one();
-        lock(&self.folders).replace(&volume.path, Contents::new());
+        node_state.volumes.remove(&name);
+        node_state.changed.notify_one();
+        lock(&self.data_checker).replace(&volume.path, Contents::new());
         Ok(Reply::Done)
     }
 
     async fn work_on(&self, id: VolumeId, action: VolumeAction, link: &mut CallResponder) -> Result<Reply, CallError> {
-        let folder = self.find(id)?.1.path;
+        let dir = self.find(id)?.1.path;
         let turn = lock(&self.turns).entry(id).or_default().clone();
         let mut waiting = std::pin::pin!(turn.lock());
         let _turn = loop {
@@ -127,7 +127,7 @@ impl<'a> Calls<'a> {
                 Err(_) => link.send(&Reply::Output(Output::Stdout, Bytes::new())).await.map_err(failed)?,
             }
         };
-        let contents = self.read(&folder);
+        let contents = self.read(&dir);
         match action {
             VolumeAction::Measure | VolumeAction::Discard => {
                 let bytes = contents.len() as u64;
@@ -135,46 +135,46 @@ impl<'a> Calls<'a> {
             }
             VolumeAction::Export => send_archive(&contents, link).await,
             VolumeAction::Digest => Ok(digest(&contents)),
-            VolumeAction::Import { .. } if contents.is_empty() => self.import(&folder, link).await,
+            VolumeAction::Import { .. } if contents.is_empty() => self.import(&dir, link).await,
             VolumeAction::Import { .. } => Err(CallError::Invalid("the volume is not empty".into())),
             VolumeAction::Erase => {
-                lock(&self.folders).replace(&folder, Contents::new());
+                lock(&self.data_checker).replace(&dir, Contents::new());
                 Ok(Reply::Done)
             }
         }
     }
 
-    async fn import(&self, folder: &Path, link: &mut CallResponder) -> Result<Reply, CallError> {
+    async fn import(&self, dir: &Path, link: &mut CallResponder) -> Result<Reply, CallError> {
         let mut archive = Vec::new();
         while let Input::Stdin(bytes) = link.recv().await.map_err(failed)? {
             archive.extend(bytes);
         }
-        let draft = unpack(&archive);
-        link.send(&digest(&draft)).await.map_err(failed)?;
+        let unpacked = unpack(&archive);
+        link.send(&digest(&unpacked)).await.map_err(failed)?;
         if link.recv().await.map_err(failed)? != Input::Commit {
             return Err(failed("the import was called off"));
         }
-        lock(&self.folders).replace(folder, draft);
+        lock(&self.data_checker).replace(dir, unpacked);
         sleep(STEP).await;
         Ok(Reply::Done)
     }
 
     async fn pack(&self, alloc: AllocId, link: &mut CallResponder) -> Result<Reply, CallError> {
         let contents = {
-            let premises = lock(self.premises);
-            let work = premises.work.get(&alloc).ok_or_else(|| CallError::NotFound("it is not here".into()))?;
-            if !work.progress.status.is_final() {
+            let node_state = lock(self.node_state);
+            let local = node_state.allocs.get(&alloc).ok_or_else(|| CallError::NotFound("it is not here".into()))?;
+            if !local.progress.status.is_final() {
                 return Err(failed("it is still running"));
             }
-            lock(&self.folders).read(&premises.disk_path(alloc)).cloned()
+            lock(&self.data_checker).read(&node_state.disk_path(alloc)).cloned()
         };
         send_archive(&contents.ok_or_else(|| CallError::NotFound("it has no folders".into()))?, link).await
     }
 }
 
 /// Returns `None` if the data cannot be had, now or later.
-async fn fetch(uplink: &Uplink, heir: AllocId, forebear: AllocId) -> Result<Option<Contents>, CallError> {
-    let mut link = match uplink.inherit(heir, forebear).await {
+async fn fetch(uplink: &Uplink, alloc_id: AllocId, previous: AllocId) -> Result<Option<Contents>, CallError> {
+    let mut link = match uplink.inherit(alloc_id, previous).await {
         Err(Unreachable::Server { cause: HandshakeError::Refused(Refusal::Unable(_)), .. }) => return Ok(None),
         link => link.map_err(failed)?,
     };
@@ -189,43 +189,49 @@ async fn fetch(uplink: &Uplink, heir: AllocId, forebear: AllocId) -> Result<Opti
     }
 }
 
-async fn fetch_patiently(uplink: &Uplink, heir: AllocId, forebear: AllocId) -> Result<Option<Contents>, CallError> {
+async fn fetch_with_retries(
+    uplink: &Uplink,
+    alloc_id: AllocId,
+    previous: AllocId,
+) -> Result<Option<Contents>, CallError> {
     for _ in 1..TRIES_MAX {
-        match fetch(uplink, heir, forebear).await {
+        match fetch(uplink, alloc_id, previous).await {
             Err(_) => sleep(RETRY_DELAY).await,
             outcome => return outcome,
         }
     }
-    fetch(uplink, heir, forebear).await
+    fetch(uplink, alloc_id, previous).await
 }
 
 /// Gives `heir` the disk of the latest of its forebears that has one, or fails it.
-pub(super) async fn take_over_disk(premises: &Mutex<Premises>, uplink: &Uplink, heir: AllocId) {
-    let Some(forebears) = lock(premises).work.get(&heir).map(|work| work.assignment.previous_allocs.clone()) else {
+pub(super) async fn take_over_disk(node_state: &Mutex<NodeState>, uplink: &Uplink, alloc_id: AllocId) {
+    let Some(previous_allocs) =
+        lock(node_state).allocs.get(&alloc_id).map(|local| local.assignment.previous_allocs.clone())
+    else {
         return;
     };
-    let folders = lock(premises).folders.clone();
-    let own = lock(premises).disk_path(heir);
+    let data_checker = lock(node_state).data_checker.clone();
+    let own = lock(node_state).disk_path(alloc_id);
     let mut is_left_behind = false;
-    for (forebear, node) in forebears {
-        if !lock(premises).work.get(&heir).is_some_and(Work::may_start) {
+    for (previous, node) in previous_allocs {
+        if !lock(node_state).allocs.get(&alloc_id).is_some_and(NodeAlloc::may_start) {
             return;
         }
         let is_taken = if node == uplink.node_id() {
-            let old = lock(premises).disk_path(forebear);
-            lock(&folders).rename(&old, &own)
+            let old = lock(node_state).disk_path(previous);
+            lock(&data_checker).rename(&old, &own)
         } else {
-            let Ok(found) = fetch_patiently(uplink, heir, forebear).await else {
-                return lock(premises).end(heir, AllocStatus::Failed);
+            let Ok(found) = fetch_with_retries(uplink, alloc_id, previous).await else {
+                return lock(node_state).end(alloc_id, AllocStatus::Failed);
             };
-            found.map(|contents| lock(&folders).replace(&own, contents)).is_some()
+            found.map(|contents| lock(&data_checker).replace(&own, contents)).is_some()
         };
         is_left_behind = !is_taken;
         if is_taken {
             break;
         }
     }
-    if let Some(work) = lock(premises).work.get_mut(&heir) {
-        work.disk = Disk::InPlace { is_left_behind };
+    if let Some(local) = lock(node_state).allocs.get_mut(&alloc_id) {
+        local.disk = Disk::InPlace { is_left_behind };
     }
 }

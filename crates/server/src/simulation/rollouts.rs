@@ -6,7 +6,7 @@ use drover_model::progress::AllocStatus;
 use drover_model::{DeploymentId, EvalId, JobKey};
 use drover_state::{Command, DeploymentCommand, State};
 
-use super::checker::Order;
+use super::checker::JobSpec;
 use super::world::World;
 
 fn command(deployment: DeploymentId, order: drover_state::DeploymentAction, eval: EvalId) -> Command {
@@ -14,7 +14,7 @@ fn command(deployment: DeploymentId, order: drover_state::DeploymentAction, eval
 }
 
 /// Pauses, resumes or fails a rollout that is under way.
-pub(super) fn any_order(state: &State, random: &mut fastrand::Rng, eval: EvalId) -> Option<Command> {
+pub(super) fn random_command(state: &State, random: &mut fastrand::Rng, eval: EvalId) -> Option<Command> {
     use drover_state::DeploymentAction::{Fail, Pause, Resume};
     let deployment = random.choice(state.deployments(..).filter(|it| it.is_active()).collect::<Vec<_>>())?;
     Some(command(deployment.id, random.choice([Pause, Resume, Resume, Fail])?, eval))
@@ -47,7 +47,7 @@ fn took_over_from_a_healthy_one(state: &State, alloc: &Alloc) -> bool {
 }
 
 impl World {
-    fn release(&mut self, order: &Order) {
+    fn release(&mut self, order: &JobSpec) {
         let eval = EvalId::from_bits(self.random.u128(..));
         self.write(&self.state().submission(order.job(), None, None, false, eval));
     }
@@ -56,7 +56,7 @@ impl World {
     pub(super) fn finish_rollouts(&mut self) {
         self.until("the servers agree", |world| {
             let latest = world.state().index();
-            world.leader().is_some() && world.servers().all(|(_, server)| server.machine.state().index() == latest)
+            world.leader().is_some() && world.servers().all(|(_, server)| server.fsm.state().index() == latest)
         });
         let state = self.state();
         for (_, record) in state.jobs() {
@@ -83,13 +83,13 @@ impl World {
 #[test]
 fn a_rollout_keeps_its_pace_through_a_change_of_leader_at_every_step() {
     let mut world = World::cluster(5, 3, 4);
-    let web = |release| Order { release, canaries: 1, ..Order::service("web", 7) };
+    let web = |release| JobSpec { release, canaries: 1, ..JobSpec::service("web", 7) };
     world.release(&web(0));
     world.finish_rollouts();
     world.release(&web(1));
     let rollout = |world: &World| world.state().latest_deployment(&JobKey::new("default", "web")).cloned().unwrap();
     let holds = |world: &World| {
-        let running = world.premises().map(|premises| crate::lock(premises).running().count()).sum::<usize>();
+        let running = world.node_states().map(|node_state| crate::lock(node_state).running().count()).sum::<usize>();
         assert!(running >= 7 - 2, "only {running} copies run");
     };
     let mut changes = 0;

@@ -18,7 +18,7 @@ use crate::{RECOVERY_FILE, ServerError, lock};
 fn a_panic_in_one_change_costs_only_that_change() {
     let (mut world, running) = World::serving(1, 3);
     let (leader, term) = (world.leader().unwrap(), world.term());
-    let faulty = |server: crate::Server| async move { server.open_office()?.decide(|_, _| panic!("a bug")).await };
+    let faulty = |server: crate::Server| async move { server.leader_state()?.decide(|_, _| panic!("a bug")).await };
     assert!(matches!(world.ask(leader, faulty), Err(ServerError::Failed(_))));
     world.submit("next", 0);
     assert!(world.has_job("next"));
@@ -29,7 +29,7 @@ fn a_panic_in_one_change_costs_only_that_change() {
 fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
     let (mut world, _) = World::serving(1, 3);
     let (leader, term) = (world.leader().unwrap(), world.term());
-    let office = world.server(leader).unwrap().open_office().unwrap();
+    let leader_state = world.server(leader).unwrap().leader_state().unwrap();
     for round in 0..20 {
         world.host(leader).paused = true;
         world.run_for(SECOND / 2);
@@ -38,23 +38,23 @@ fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
         world.ask(leader, |server| async move { server.write(command).await }).unwrap();
         world.run_for(SECOND / 7);
     }
-    assert_eq!((world.leader(), world.term(), office.closed.is_cancelled()), (Some(leader), term, false));
+    assert_eq!((world.leader(), world.term(), leader_state.closed.is_cancelled()), (Some(leader), term, false));
 }
 
 #[test]
 fn a_leader_whose_process_dies_is_replaced_sooner_than_one_that_falls_silent() {
     let (mut world, _) = World::serving(1, 3);
-    let mut vacancy_after = |fault: fn(&mut World, HostId)| {
+    let mut leaderless_after = |fault: fn(&mut World, HostId)| {
         let (leader, began) = (world.leader().unwrap(), world.now);
         fault(&mut world, leader);
         world.until("another leader", |world| world.leader().is_some());
-        let vacancy = world.now - began;
+        let leaderless = world.now - began;
         world.boot(leader);
         world.run_for(SECOND * 3);
-        vacancy
+        leaderless
     };
     let [killed, silent] =
-        [World::kill, World::cut_power].map(|fault| (0..6).map(|_| vacancy_after(fault)).sum::<Duration>() / 6);
+        [World::kill, World::cut_power].map(|fault| (0..6).map(|_| leaderless_after(fault)).sum::<Duration>() / 6);
     assert!(killed + SECOND / 5 < silent, "{killed:?} against {silent:?}");
 }
 
@@ -104,7 +104,7 @@ fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_rem
         |world: &World| world.servers().any(|(_, server)| server.members().iter().filter(|it| it.voter).count() == 4);
     world.until("it votes", votes);
     let server = world.server(new).unwrap();
-    assert!(server.raft_stats().snapshot_index > 0 && server.machine.state().index() >= needed);
+    assert!(server.raft_stats().snapshot_index > 0 && server.fsm.state().index() >= needed);
 
     let name = format!("server-{dead}");
     world.ask_leader(|server| {
@@ -132,28 +132,28 @@ fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one(
 #[test]
 fn a_node_is_told_of_its_own_work_alone_and_can_report_on_no_other() {
     let (mut world, running) = World::serving(16, 1);
-    let [own, other] = [0, 1].map(|node| world.premises().nth(node).unwrap().clone());
-    assert_eq!([&own, &other].map(|premises| lock(premises).work.len()), [1, 1]);
+    let [own, other] = [0, 1].map(|node| world.node_states().nth(node).unwrap().clone());
+    assert_eq!([&own, &other].map(|node_state| lock(node_state).allocs.len()), [1, 1]);
     let alloc = lock(&other).running().next().unwrap();
     lock(&own)
-        .hearsay
+        .foreign_reports
         .push(AllocReport { alloc, progress: Progress { status: AllocStatus::Failed, ..Progress::default() } });
     world.kill(1);
     world.boot(1);
     world.run_for(SECOND * 30);
-    assert!(lock(&own).hearsay.is_empty(), "it was not sent");
+    assert!(lock(&own).foreign_reports.is_empty(), "it was not sent");
     assert_eq!((world.state().alloc(alloc).unwrap().progress.status, world.running()), (AllocStatus::Running, running));
 }
 
 #[test]
 fn a_server_with_another_key_is_kept_out() {
     let (mut world, _) = World::serving(7, 3);
-    let stranger = world.add_server(0, 0..3);
-    world.set_key(stranger, &ClusterKey::generate());
-    world.boot(stranger);
+    let outsider = world.add_server(0, 0..3);
+    world.set_key(outsider, &ClusterKey::generate());
+    world.boot(outsider);
     world.run_for(SECOND * 10);
     assert_eq!(world.server(0).unwrap().members().len(), 3);
-    let refusal = world.ask(stranger, |server| async move { server.join("host-0:4647").await }).unwrap_err();
+    let refusal = world.ask(outsider, |server| async move { server.join("host-0:4647").await }).unwrap_err();
     assert!(refusal.to_string().contains("the cluster key differs"), "{refusal}");
 }
 
@@ -253,7 +253,7 @@ fn recovery_is_refused_where_it_would_split_a_cluster() {
     world.kill(follower);
     for (id, message) in [(follower, "the cluster has a leader"), (empty, "has no log")] {
         lock(&world.disk(id).0).files.insert(RECOVERY_FILE, Vec::new());
-        world.gives_up(id, message);
+        world.expect_fatal(id, message);
     }
 }
 
@@ -289,7 +289,7 @@ fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_room() {
 fn a_copy_of_a_running_servers_folder_is_refused() {
     let (mut world, _) = World::serving(20, 3);
     let copy = world.copy_server(world.follower());
-    world.gives_up(copy, "is a copy of");
+    world.expect_fatal(copy, "is a copy of");
 }
 
 #[test]
@@ -350,7 +350,8 @@ fn a_leader_with_a_full_disk_gives_way_and_writes_are_refused_only_when_no_quoru
 #[test]
 fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in_until_it_is_purged() {
     let (mut world, _) = World::serving(12, 1);
-    let renew_at = |world: &World| lock(world.premises().next().unwrap()).membership.as_ref().unwrap().issued.renew_at;
+    let renew_at =
+        |world: &World| lock(world.node_states().next().unwrap()).membership.as_ref().unwrap().issued.renew_at;
     world.kill(2);
     for _ in 0..3 {
         let due = renew_at(&world);
@@ -392,8 +393,8 @@ fn a_full_disk_refuses_writes_clearly_and_recovers() {
 
 #[test]
 fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
-    type Harm = fn(&mut std::collections::BTreeMap<&'static str, Vec<u8>>);
-    let harms: [(Harm, &str); 7] = [
+    type Damage = fn(&mut std::collections::BTreeMap<&'static str, Vec<u8>>);
+    let damages: [(Damage, &str); 7] = [
         (|files| files.get_mut("log").unwrap().iter_mut().rev().take(2000).for_each(|byte| *byte = 0), "is damaged"),
         (|files| files.get_mut("log").unwrap()[40] ^= 1, "\"log\" is damaged at byte 12"),
         (|files| files.get_mut("log").unwrap()[8] = u8::MAX, "run a newer drover"),
@@ -407,10 +408,10 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
     world.run_for(SECOND * 2);
     world.kill(0);
     let whole = lock(&world.disk(0).0).files.clone();
-    for (harm, message) in harms {
+    for (damage, message) in damages {
         lock(&world.disk(0).0).files = whole.clone();
-        harm(&mut lock(&world.disk(0).0).files);
-        world.gives_up(0, message);
+        damage(&mut lock(&world.disk(0).0).files);
+        world.expect_fatal(0, message);
     }
 }
 

@@ -9,7 +9,7 @@ use drover_model::launch::{Launch, Launches, SkipCause};
 use drover_model::{EvalId, Job, JobKey};
 use drover_state::{Command, Outcome, State};
 
-use super::checker::Order;
+use super::checker::JobSpec;
 use super::world::World;
 
 const EVERY_SECONDS: i64 = 3;
@@ -27,9 +27,9 @@ fn launches(state: &State) -> Option<&Launches> {
 impl World {
     pub(super) fn start_schedule(&mut self, prohibit_overlap: bool) {
         let crons = vec![format!("*/{EVERY_SECONDS} * * * * * *")];
-        let order = Order { batch: true, memory: 10, ..Order::service(&key().id, 1) };
+        let spec = JobSpec { batch: true, memory: 10, ..JobSpec::service(&key().id, 1) };
         let periodic = Some(Periodic { crons, prohibit_overlap, ..Periodic::default() });
-        let job = Arc::new(Job { periodic, ..Job::clone(&order.job()) });
+        let job = Arc::new(Job { periodic, ..Job::clone(&spec.job()) });
         self.write(&Command::RegisterJob { job, source: None, expected: None, eval: EvalId::from_bits(0x71c) });
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_model::{AllocId, EvalId, JobKey, Timestamp};
 use drover_state::Command;
 
-use super::checker::Order;
+use super::checker::JobSpec;
 use super::network::HostId;
 use super::world::{Role, World};
 use crate::{Backup, Config, lock};
@@ -16,7 +16,7 @@ pub(super) const SECOND: Duration = Duration::from_secs(1);
 impl World {
     pub(super) fn register(&mut self, name: &str, count: u32) -> Command {
         let eval = EvalId::from_bits(self.random.u128(..));
-        Command::RegisterJob { job: Order::service(name, count).job(), source: None, expected: None, eval }
+        Command::RegisterJob { job: JobSpec::service(name, count).job(), source: None, expected: None, eval }
     }
 
     pub(super) fn write(&mut self, command: &Command) {
@@ -50,7 +50,7 @@ impl World {
     }
 
     pub(super) fn running(&self) -> BTreeSet<AllocId> {
-        self.premises().flat_map(|premises| lock(premises).running().collect::<Vec<_>>()).collect()
+        self.node_states().flat_map(|node_state| lock(node_state).running().collect::<Vec<_>>()).collect()
     }
 
     pub(super) fn has_job(&self, name: &str) -> bool {
@@ -83,7 +83,7 @@ impl World {
     }
 
     #[track_caller]
-    pub(super) fn gives_up(&mut self, id: HostId, message: &str) {
+    pub(super) fn expect_fatal(&mut self, id: HostId, message: &str) {
         self.boot(id);
         self.until(message, |world| world.hosts[usize::from(id)].fatal.is_some());
         let fatal = self.host(id).fatal.take().unwrap();

@@ -20,8 +20,8 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
         let conditions = SPELLINGS[round % SPELLINGS.len()];
         let text = format!("[Service]\nExecStart=/bin/echo %i\n[X-Fleet]\nMachineMetadata={conditions}\n");
         let (first, mut started) = (world.random.usize(..machines.len()), Vec::new());
-        for (node, machine) in [first, first + 1].map(|index| &machines[index % machines.len()]) {
-            let name = format!("echo@{machine}.service");
+        for (node, fsm) in [first, first + 1].map(|index| &machines[index % machines.len()]) {
+            let name = format!("echo@{fsm}.service");
             let (mut job, _) = UnitFile::read(name.parse().unwrap(), &text).unwrap().job(UnitState::Launched, &name);
             // The checker reads what to hold each job to from its meta.
             job.meta = [("rack".into(), String::new()), ("distinct".into(), "true".into())].into();

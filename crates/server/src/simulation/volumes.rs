@@ -18,8 +18,8 @@ use futures_util::{FutureExt, TryStreamExt};
 use serde_json::json;
 use tokio::task::JoinHandle;
 
+use super::data_checker::GENERATION;
 use super::drains;
-use super::folders::GENERATION;
 use super::steps::SECOND;
 use super::world::World;
 use crate::{Server, VolumeFiles, lock};
@@ -46,7 +46,7 @@ pub(super) const EVENTS: [&str; 14] = [
 ];
 
 /// What stays the same in every version of a job.
-struct Kind {
+struct JobTemplate {
     name: &'static str,
     count_max: u32,
     source: Option<&'static str>,
@@ -55,10 +55,10 @@ struct Kind {
     sticky: bool,
     migrate: bool,
     /// Whether it is purged when the storm is over, since it keeps another from running.
-    is_in_the_way: bool,
+    blocks_others: bool,
 }
 
-const PLAIN: Kind = Kind {
+const PLAIN: JobTemplate = JobTemplate {
     name: "",
     count_max: 1,
     source: None,
@@ -66,21 +66,21 @@ const PLAIN: Kind = Kind {
     per_alloc: false,
     sticky: false,
     migrate: false,
-    is_in_the_way: false,
+    blocks_others: false,
 };
 
-const KINDS: [Kind; 11] = [
-    Kind { name: "local", count_max: 2, source: Some("local"), ..PLAIN },
-    Kind { name: "single", count_max: 2, source: Some("single"), mode: SINGLE_WRITER, ..PLAIN },
-    Kind { name: "canary", count_max: 2, source: Some("multi"), mode: MULTI_WRITER, ..PLAIN },
-    Kind { name: "shared", source: Some("shared"), ..PLAIN },
-    Kind { name: "lease", source: Some("lease"), mode: SINGLE_WRITER, ..PLAIN },
-    Kind { name: "rival", source: Some("lease"), mode: SINGLE_WRITER, is_in_the_way: true, ..PLAIN },
-    Kind { name: "parts", count_max: 3, source: Some("part"), per_alloc: true, ..PLAIN },
-    Kind { name: "sticky", count_max: 2, sticky: true, ..PLAIN },
-    Kind { name: "migrating", count_max: 2, sticky: true, migrate: true, ..PLAIN },
-    Kind { name: "both", source: Some("both"), sticky: true, ..PLAIN },
-    Kind { name: "urgent", count_max: 3, is_in_the_way: true, ..PLAIN },
+const JOB_TEMPLATES: [JobTemplate; 11] = [
+    JobTemplate { name: "local", count_max: 2, source: Some("local"), ..PLAIN },
+    JobTemplate { name: "single", count_max: 2, source: Some("single"), mode: SINGLE_WRITER, ..PLAIN },
+    JobTemplate { name: "canary", count_max: 2, source: Some("multi"), mode: MULTI_WRITER, ..PLAIN },
+    JobTemplate { name: "shared", source: Some("shared"), ..PLAIN },
+    JobTemplate { name: "lease", source: Some("lease"), mode: SINGLE_WRITER, ..PLAIN },
+    JobTemplate { name: "rival", source: Some("lease"), mode: SINGLE_WRITER, blocks_others: true, ..PLAIN },
+    JobTemplate { name: "parts", count_max: 3, source: Some("part"), per_alloc: true, ..PLAIN },
+    JobTemplate { name: "sticky", count_max: 2, sticky: true, ..PLAIN },
+    JobTemplate { name: "migrating", count_max: 2, sticky: true, migrate: true, ..PLAIN },
+    JobTemplate { name: "both", source: Some("both"), sticky: true, ..PLAIN },
+    JobTemplate { name: "urgent", count_max: 3, blocks_others: true, ..PLAIN },
 ];
 
 /// The latest version of a job that was asked for.
@@ -91,10 +91,10 @@ struct Version {
     release: u32,
     count: u32,
     /// Whether it has `lost_after` for its disk, or else `stop_on_client_after`.
-    is_impatient: bool,
+    has_disconnect: bool,
 }
 
-impl Kind {
+impl JobTemplate {
     fn key(&self) -> JobKey {
         JobKey::new("default", self.name)
     }
@@ -119,7 +119,7 @@ impl Kind {
             "Count": version.count,
             "Volumes": volumes,
             "EphemeralDisk": {"Sticky": self.sticky, "Migrate": self.migrate},
-            "Disconnect": version.is_impatient.then(|| json!({setting: 4_000_000_000_u64})),
+            "Disconnect": version.has_disconnect.then(|| json!({setting: 4_000_000_000_u64})),
             "Update": {"MaxParallel": 2, "MinHealthyTime": 500_000_000, "Canary": u32::from(has_canary), "AutoPromote": has_canary},
             "Migrate": {"MinHealthyTime": 500_000_000},
             "ReschedulePolicy": {"Delay": 5_000_000_000_u64, "DelayFunction": "constant", "Unlimited": true},
@@ -159,7 +159,7 @@ async fn delete_old_copy(server: Server, id: VolumeId) -> Option<()> {
 /// What `volume export` does, with a client that hangs up at the end.
 async fn export(server: Server, id: VolumeId) -> Option<()> {
     let _lock = server.lock_volume(id, Transfer::Export).await.ok()?;
-    let files = VolumeFiles::of(&server, &server.machine.state(), id).ok()?;
+    let files = VolumeFiles::of(&server, &server.fsm.state(), id).ok()?;
     files.export().await.ok()?.try_for_each(async |_| Ok(())).await.ok()
 }
 
@@ -172,30 +172,30 @@ pub(super) struct Operator {
 impl Operator {
     /// Gives the nodes their volumes, and submits most of the jobs.
     pub(super) fn new(world: &mut World) -> Self {
-        for (number, premises) in world.premises().enumerate() {
-            let mut premises = lock(premises);
+        for (number, node_state) in world.node_states().enumerate() {
+            let mut node_state = lock(node_state);
             let local = ["local", "single", "multi", "both"].map(String::from).into_iter();
             let parts = (number < 2).then(|| format!("part[{}]", number + 1));
             for name in local.chain(parts) {
-                let path = premises.root.join(&name);
-                premises.volumes.insert(name, HostVolume { path, ..HostVolume::default() });
+                let path = node_state.root.join(&name);
+                node_state.volumes.insert(name, HostVolume { path, ..HostVolume::default() });
             }
             for name in ["shared", "lease", "part[0]"] {
                 let path = Path::new("/filer").join(name);
                 let volume = HostVolume { path, sharing: Some(Sharing::Declared), ..HostVolume::default() };
-                premises.volumes.insert(name.into(), volume);
+                node_state.volumes.insert(name.into(), volume);
             }
-            premises.changed.notify_one();
+            node_state.changed.notify_one();
         }
         let preemption = Preemption { service: true, ..SchedulerConfig::default().preemption };
         let config = SchedulerConfig { preemption, ..SchedulerConfig::default() };
         world.write(&Command::SetSchedulerConfig { config, expected: None });
         let mut versions = Vec::new();
-        for kind in &KINDS {
+        for kind in &JOB_TEMPLATES {
             let count = world.random.u32(1..=kind.count_max);
-            let version = Version { count, is_impatient: world.random.bool(), ..Version::default() };
+            let version = Version { count, has_disconnect: world.random.bool(), ..Version::default() };
             let eval = EvalId::from_bits(world.random.u128(..));
-            if !kind.is_in_the_way {
+            if !kind.blocks_others {
                 world.write(&Command::RegisterJob { job: kind.job(&version), source: None, expected: None, eval });
             }
             versions.push(version);
@@ -211,10 +211,10 @@ impl Operator {
         let Some(leader) = world.leader() else { return };
         self.pending.retain(|_, request| !request.is_finished());
         let state = world.state();
-        let position = world.random.usize(..KINDS.len());
+        let position = world.random.usize(..JOB_TEMPLATES.len());
         let step = world.random.u8(..24);
         let subject = match step {
-            0..12 => KINDS[position].name,
+            0..12 => JOB_TEMPLATES[position].name,
             12..15 => "old copies",
             _ => ["some", "other", "requests"][position % 3],
         };
@@ -238,11 +238,11 @@ impl Operator {
     }
 
     fn change_job(&mut self, position: usize, state: &State, random: &mut fastrand::Rng) -> Command {
-        let kind = &KINDS[position];
+        let kind = &JOB_TEMPLATES[position];
         let version = &mut self.versions[position];
         let eval = EvalId::from_bits(random.u128(..));
         let is_running = state.job(&kind.key()).is_some_and(|record| !record.current.stopped);
-        let change = if is_running { random.u8(..if kind.is_in_the_way { 3 } else { 11 }) } else { random.u8(7..15) };
+        let change = if is_running { random.u8(..if kind.blocks_others { 3 } else { 11 }) } else { random.u8(7..15) };
         tracing::warn!("change {change} is made to the job {}", kind.name);
         match change {
             0 | 1 => {
@@ -253,7 +253,7 @@ impl Operator {
             2..5 => version.release += 1,
             5..7 => version.group = (version.group + 1) % 3,
             7..9 => version.count = random.u32(0..=kind.count_max),
-            9 => version.is_impatient = !version.is_impatient,
+            9 => version.has_disconnect = !version.has_disconnect,
             _ => {}
         }
         state.submission(kind.job(version), None, None, false, eval)
@@ -290,17 +290,17 @@ fn any_move(state: &State, random: &mut fastrand::Rng) -> Option<VolumeCommand> 
 }
 
 fn crash_a_task(world: &mut World) {
-    let nodes: Vec<_> = world.premises().cloned().collect();
-    let mut premises = lock(world.random.choice(&nodes).unwrap());
-    if let Some(id) = world.random.choice(premises.running().collect::<Vec<_>>()) {
-        premises.end(id, AllocStatus::Failed);
+    let nodes: Vec<_> = world.node_states().cloned().collect();
+    let mut node_state = lock(world.random.choice(&nodes).unwrap());
+    if let Some(id) = world.random.choice(node_state.running().collect::<Vec<_>>()) {
+        node_state.end(id, AllocStatus::Failed);
     }
 }
 
 impl World {
     /// Once the faults have ended, and with no help from an operator.
     pub(super) fn await_transfers_and_drains(&mut self) {
-        for kind in KINDS.iter().filter(|kind| kind.is_in_the_way) {
+        for kind in JOB_TEMPLATES.iter().filter(|kind| kind.blocks_others) {
             let job = kind.key();
             self.ask_leader(move |server| {
                 let eval = EvalId::from_bits(server.random_bits());
@@ -327,7 +327,7 @@ impl World {
 
     /// What the storm has brought about, as the folders and the servers' history show it.
     pub(super) fn data_events(&self) -> BTreeMap<&'static str, u32> {
-        let mut seen = lock(&self.folders).seen.clone();
+        let mut seen = lock(&self.data_checker).seen.clone();
         let mut moves = BTreeMap::new();
         let mut others = BTreeSet::new();
         for state in self.checker.history.values() {
@@ -364,13 +364,13 @@ impl World {
 #[test]
 fn an_heir_that_was_given_up_unheard_does_not_start_on_an_empty_disk() {
     let mut world = World::cluster(1, 1, 2);
-    let kind = KINDS.iter().find(|kind| kind.migrate).unwrap();
+    let kind = JOB_TEMPLATES.iter().find(|kind| kind.migrate).unwrap();
     let job = kind.job(&Version { count: 1, ..Version::default() });
     let submit = |eval| Command::RegisterJob { job: job.clone(), source: None, expected: None, eval };
     world.write(&submit(EvalId::from_bits(1)));
     world.finish_rollouts();
     let first = world.state().allocs(..).next().unwrap().clone();
-    let other = if lock(world.premises().next().unwrap()).work.is_empty() { 1 } else { 2 };
+    let other = if lock(world.node_states().next().unwrap()).allocs.is_empty() { 1 } else { 2 };
     let spec = DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: false };
     world.write(&drains::command(first.node, DrainAction::Start(spec)));
     world.until("the heir is sent to its node", |world| world.state().alloc(first.id).unwrap().has_ended());

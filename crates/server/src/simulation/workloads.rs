@@ -11,8 +11,8 @@ use drover_state::{Command, VariableCommand};
 use serde_json::json;
 
 use super::world::World;
-use crate::variable_watches::Watches;
-use crate::workloads::sign;
+use crate::rpc::variable_watches::Watches;
+use crate::rpc::workloads::sign;
 
 /// A running allocation with the tasks `t` and `u`, its node, and another.
 fn running() -> (World, AllocId, [NodeId; 2]) {
@@ -41,7 +41,7 @@ fn put(world: &mut World, path: &str, word: &str) {
 }
 
 /// Whom each word is for, and the gist of it.
-fn gist(words: Vec<WatchUpdate>) -> Vec<String> {
+fn summarize(updates: Vec<WatchUpdate>) -> Vec<String> {
     let said = |answer| match answer {
         InputAnswer::Found(list) if list.is_array() => format!("{} listed", list.as_array().unwrap().len()),
         InputAnswer::Found(found) => found["Items"]["word"].to_string(),
@@ -49,12 +49,12 @@ fn gist(words: Vec<WatchUpdate>) -> Vec<String> {
         InputAnswer::Denied(_) => "denied".into(),
         InputAnswer::Unreachable(why) => why,
     };
-    let gist = |word| match word {
+    let summarize = |word| match word {
         WatchUpdate::Of(id, answer) => format!("{id} {}", said(answer)),
         WatchUpdate::OfAll(ids, answer) => format!("{ids:?} {}", said(answer)),
         WatchUpdate::Pong => "pong".into(),
     };
-    words.into_iter().map(gist).collect()
+    updates.into_iter().map(summarize).collect()
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_change_is_sent_once_for_all_the_tasks_that_may_read_it_and_for_no_other() {
     // The last is as a node of format 1 asks.
     let readers = [&common, &private, &list].into_iter().flat_map(|input| ["t", "u"].map(|task| (input, task, true)));
     let begin = |(id, (input, task, shares)): (u64, (&Input, &str, bool))| {
-        gist(watches.begin(&world.state(), id, Watch { alloc, task: task.into(), input: input.clone(), shares }))
+        summarize(watches.begin(&world.state(), id, Watch { alloc, task: task.into(), input: input.clone(), shares }))
     };
     let first: Vec<_> = (0..).zip(readers.chain([(&common, "u", false)])).flat_map(begin).collect();
     assert_eq!(
@@ -77,10 +77,10 @@ fn a_change_is_sent_once_for_all_the_tasks_that_may_read_it_and_for_no_other() {
     );
 
     put(&mut world, "nomad/jobs/j", "both");
-    assert_eq!(gist(watches.review(&world.state(), false)), [r#"6 "both""#, r#"[0, 1] "both""#]);
+    assert_eq!(summarize(watches.changed(&world.state(), false)), [r#"6 "both""#, r#"[0, 1] "both""#]);
     put(&mut world, "nomad/jobs/j/g/t", "one");
-    assert_eq!(gist(watches.review(&world.state(), false)), [r#"[2] "one""#, "[4] 1 listed"]);
-    assert_eq!(gist(watches.review(&world.state(), true)), [""; 0]);
+    assert_eq!(summarize(watches.changed(&world.state(), false)), [r#"[2] "one""#, "[4] 1 listed"]);
+    assert_eq!(summarize(watches.changed(&world.state(), true)), [""; 0]);
 }
 
 #[test]
@@ -91,6 +91,6 @@ fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities
     assert!(signs(own, Identity::DEFAULT) && !signs(other, Identity::DEFAULT) && !signs(own, Identity::FOR_VAULT));
     let input = Input::Variable { namespace: "default".into(), path: "nomad/jobs/j".into() };
     let (watch, server) = (Watch { alloc, task: "t".into(), input, shares: false }, world.server(0).unwrap());
-    let ask = |node| gist(Watches::new(&server, node).begin(&world.state(), 0, watch.clone()));
+    let ask = |node| summarize(Watches::new(&server, node).begin(&world.state(), 0, watch.clone()));
     assert_eq!([ask(own), ask(other)], [["0 absent"], ["0 denied"]]);
 }

@@ -16,11 +16,11 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::checker::Checker;
+use super::data_checker::DataChecker;
 use super::disk::SimulatedDisk;
-use super::folders::Folders;
 use super::network::{HostId, Net, address};
 use super::node;
-use super::premises::Premises;
+use super::node_state::NodeState;
 use crate::{Config, Environment, Heartbeats, Server, lock, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
@@ -29,11 +29,11 @@ pub(super) const SKEW_MAX: Duration = Duration::from_secs(2);
 pub(super) const KEY: &str = "dGhlIGtleSBvZiBhIHNpbXVsYXRlZCBjbHVzdGVy";
 pub(super) const EPOCH: Timestamp = Timestamp(1_800_000_000_000_000_000);
 /// How long anything that must happen may take.
-const PATIENCE: Duration = Duration::from_secs(180);
+const DEADLINE: Duration = Duration::from_secs(180);
 
 pub(super) enum Role {
     Server { disk: SimulatedDisk, config: Box<Config> },
-    Node { key: [u8; 32], token: Option<IntroToken>, premises: Arc<Mutex<Premises>> },
+    Node { key: [u8; 32], token: Option<IntroToken>, node_state: Arc<Mutex<NodeState>> },
 }
 
 /// An agent's process. Dropping it ends every task where it stands, as `kill -9` does.
@@ -62,7 +62,7 @@ pub(super) struct World {
     /// How much time a step takes, which is also the least delay of a message.
     pub(super) tick: Duration,
     pub(super) checker: Checker,
-    pub(super) folders: Arc<Mutex<Folders>>,
+    pub(super) data_checker: Arc<Mutex<DataChecker>>,
 }
 
 impl World {
@@ -75,7 +75,7 @@ impl World {
             now: Duration::ZERO,
             tick: TICK,
             checker: Checker::default(),
-            folders: Arc::default(),
+            data_checker: Arc::default(),
         }
     }
 
@@ -122,8 +122,9 @@ impl World {
         });
         for _ in 0..count {
             let key = std::array::from_fn(|_| self.random.u8(..));
-            let premises = Premises::new(format!("/node-{}", self.hosts.len()).into(), self.folders.clone());
-            let id = self.add(Role::Node { key, token: Some(token.clone()), premises: Arc::new(Mutex::new(premises)) });
+            let node_state = NodeState::new(format!("/node-{}", self.hosts.len()).into(), self.data_checker.clone());
+            let id =
+                self.add(Role::Node { key, token: Some(token.clone()), node_state: Arc::new(Mutex::new(node_state)) });
             self.boot(id);
         }
     }
@@ -146,10 +147,10 @@ impl World {
         disk
     }
 
-    pub(super) fn premises(&self) -> impl Iterator<Item = &Arc<Mutex<Premises>>> {
+    pub(super) fn node_states(&self) -> impl Iterator<Item = &Arc<Mutex<NodeState>>> {
         self.hosts
             .iter()
-            .filter_map(|host| if let Role::Node { premises, .. } = &host.role { Some(premises) } else { None })
+            .filter_map(|host| if let Role::Node { node_state, .. } = &host.role { Some(node_state) } else { None })
     }
 
     /// Starts a host's agent, unless it runs.
@@ -165,29 +166,29 @@ impl World {
         let skew = Duration::from_millis(self.random.u64(..SKEW_MAX.as_millis() as u64));
         let clock = Clock::Simulated { shows: EPOCH + self.now + skew, at: runtime.block_on(async { Instant::now() }) };
         self.net.reset(id);
-        self.net.change(|conditions| conditions.dark.retain(|&host| host != id));
+        self.net.change(|conditions| conditions.powered_off.retain(|&host| host != id));
 
         let (network, server) = (self.net.port(id), Arc::<Mutex<_>>::default());
         let agent = match &self.hosts[usize::from(id)].role {
             Role::Server { disk, config } => {
                 let (disk, listener) = (Arc::new(disk.clone()), self.net.listen(id));
-                let machine = Environment { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
-                serve(Config::clone(config), machine, server.clone()).boxed()
+                let environment = Environment { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
+                serve(Config::clone(config), environment, server.clone()).boxed()
             }
-            Role::Node { key, token, premises } => {
+            Role::Node { key, token, node_state } => {
                 let config = uplink::Config {
                     network,
                     clock,
                     identity: Identity::from_seed(key),
                     servers: self.server_ids().into_iter().map(address).collect(),
-                    membership: lock(premises).membership.clone(),
+                    membership: lock(node_state).membership.clone(),
                     credential: token.clone().map(Credential::Token),
                     name: format!("node-{id}"),
                     pool: drover_model::DEFAULT_POOL.into(),
                     node_count: 1,
                     run: seed,
                 };
-                node::run(config, format!("r{}", id % 2), premises.clone()).map(|()| String::new()).boxed()
+                node::run(config, format!("r{}", id % 2), node_state.clone()).map(|()| String::new()).boxed()
             }
         };
         let main = runtime.spawn(raft::Runtime::scope(seed, agent));
@@ -206,7 +207,7 @@ impl World {
 
     /// As `kill`, but nobody is told.
     pub(super) fn cut_power(&mut self, id: HostId) {
-        self.net.change(|conditions| conditions.dark.extend([id]));
+        self.net.change(|conditions| conditions.powered_off.extend([id]));
         self.kill(id);
     }
 
@@ -231,7 +232,7 @@ impl World {
 
     /// The latest state that any running server has.
     pub(super) fn state(&self) -> Arc<State> {
-        self.servers().map(|(_, server)| server.machine.state()).max_by_key(|state| state.index()).unwrap_or_default()
+        self.servers().map(|(_, server)| server.fsm.state()).max_by_key(|state| state.index()).unwrap_or_default()
     }
 
     /// Starts `work` in a server's process, as its API would.
@@ -277,7 +278,7 @@ impl World {
         let tick = self.tick;
         self.now += tick;
         self.net.deliver(self.now);
-        self.premises().for_each(|premises| lock(premises).pass_time(self.now));
+        self.node_states().for_each(|node_state| lock(node_state).pass_time(self.now));
         for (id, host) in self.hosts.iter_mut().enumerate() {
             let Some(process) = &mut host.process else { continue };
             if host.paused {
@@ -297,15 +298,15 @@ impl World {
                 host.process = None;
             }
         }
-        let states: Vec<_> = self.servers().map(|(id, server)| (id, server.machine.state())).collect();
+        let states: Vec<_> = self.servers().map(|(id, server)| (id, server.fsm.state())).collect();
         for (id, state) in &states {
             self.checker.observe(*id, state);
         }
-        let mut folders = lock(&self.folders);
+        let mut data_checker = lock(&self.data_checker);
         if let Some((_, latest)) = self.checker.history.last_key_value() {
-            folders.observe(latest, self.now);
+            data_checker.observe(latest, self.now);
         }
-        if let Some(fault) = folders.fault.take() {
+        if let Some(fault) = data_checker.fault.take() {
             panic!("at {:?}, {fault}", self.now);
         }
     }
@@ -322,17 +323,17 @@ impl World {
 
     #[track_caller]
     pub(super) fn until(&mut self, what: &str, mut holds: impl FnMut(&Self) -> bool) {
-        let deadline = self.now + PATIENCE;
+        let deadline = self.now + DEADLINE;
         while !holds(self) {
             let fatal: Vec<_> = self.hosts.iter().filter_map(|host| host.fatal.as_ref()).collect();
-            assert!(self.now < deadline, "not within {PATIENCE:?}: {what}; agents that gave up: {fatal:?}");
+            assert!(self.now < deadline, "not within {DEADLINE:?}: {what}; agents that gave up: {fatal:?}");
             self.step();
         }
     }
 }
 
-async fn serve(config: Config, machine: Environment, handle: Arc<Mutex<Option<Server>>>) -> String {
-    match Server::start(config, machine).await {
+async fn serve(config: Config, environment: Environment, handle: Arc<Mutex<Option<Server>>>) -> String {
+    match Server::start(config, environment).await {
         Ok(running) => {
             *lock(&handle) = Some(running.server);
             running.work.await.to_string()

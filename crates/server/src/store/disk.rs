@@ -40,7 +40,7 @@ pub struct DiskDir(Arc<Path>);
 impl DiskDir {
     pub fn create(path: PathBuf) -> io::Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        path.parent().map_or(Ok(()), sync_folder)?;
+        path.parent().map_or(Ok(()), sync_dir)?;
         Ok(Self(path.into()))
     }
 
@@ -49,16 +49,16 @@ impl DiskDir {
         file: &'static str,
         work: impl Fn(&Path, &Path) -> io::Result<T> + Send + 'static,
     ) -> Done<T> {
-        let folder = self.0.clone();
+        let dir = self.0.clone();
         let done = tokio::task::spawn_blocking(move || {
-            let path = folder.join(file);
-            let mut done = work(&folder, &path);
+            let path = dir.join(file);
+            let mut done = work(&dir, &path);
             for _ in 0..DESCRIPTOR_TRIES {
                 if !done.as_ref().is_err_and(lacks_descriptor) {
                     break;
                 }
                 std::thread::sleep(DESCRIPTOR_RETRY);
-                done = work(&folder, &path);
+                done = work(&dir, &path);
             }
             done.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
         });
@@ -72,15 +72,15 @@ impl Disk for DiskDir {
     }
 
     fn replace(&self, file: &'static str, bytes: Bytes) -> Done {
-        self.run(file, move |folder, path| {
-            let draft = path.with_extension("new");
-            let written = create(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+        self.run(file, move |dir, path| {
+            let temporary = path.with_extension("new");
+            let written = create(&temporary).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
             if written.is_err() {
-                unless_absent(fs::remove_file(&draft))?;
+                unless_absent(fs::remove_file(&temporary))?;
             }
             written?;
-            fs::rename(draft, path)?;
-            sync_folder(folder)
+            fs::rename(temporary, path)?;
+            sync_dir(dir)
         })
     }
 
@@ -101,7 +101,7 @@ impl Disk for DiskDir {
     }
 
     fn remove(&self, file: &'static str) -> Done {
-        self.run(file, |folder, path| unless_absent(fs::remove_file(path)).and_then(|_| sync_folder(folder)))
+        self.run(file, |dir, path| unless_absent(fs::remove_file(path)).and_then(|_| sync_dir(dir)))
     }
 
     fn reserve(&self, held: bool) -> Done {
@@ -127,8 +127,8 @@ fn create(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+fn sync_dir(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
 }
 
 fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {

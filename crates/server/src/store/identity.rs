@@ -18,7 +18,8 @@ pub(crate) struct StoredIdentity {
     /// Names the Raft log that it follows, once it has founded or joined one. It follows no other, ever.
     ///
     /// This is not the id in the cluster's state, which a restored backup carries over to a new log.
-    pub(crate) lineage: Option<ClusterId>,
+    #[serde(rename = "lineage")]
+    pub(crate) incarnation: Option<ClusterId>,
 }
 
 impl StoredIdentity {

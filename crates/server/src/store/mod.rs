@@ -3,17 +3,17 @@
 mod disk;
 pub(crate) mod envelope;
 mod frames;
+mod fsm;
 mod identity;
 mod log;
-mod machine;
 mod writer;
 
 pub(crate) use disk::is_full;
 pub use disk::{Disk, DiskDir};
 pub use envelope::FormatError;
+pub(crate) use fsm::{PreappliedBatch, StateMachine};
 pub(crate) use identity::StoredIdentity;
 pub(crate) use log::Log;
-pub(crate) use machine::{Foreseen, StateMachine};
 
 /// The newest format of a file, log entry or backup that this release reads.
 pub(crate) const FORMAT: u32 = drover_model::Format::NEWEST.number();
@@ -36,16 +36,16 @@ mod tests {
 
     impl StoreBuilder<Types, Log, StateMachine, TempDir> for InTempDir {
         async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
-            let folder = TempDir::new().unwrap();
-            let disk = Arc::new(DiskDir::create(folder.path().into()).unwrap());
+            let dir = TempDir::new().unwrap();
+            let disk = Arc::new(DiskDir::create(dir.path().into()).unwrap());
             let (log, writer) = Log::open(disk.clone(), false).await.unwrap();
             tokio::spawn(writer);
-            Ok((folder, log, StateMachine::open(disk, false).await.unwrap()))
+            Ok((dir, log, StateMachine::open(disk, false).await.unwrap()))
         }
     }
 
     #[tokio::test]
-    async fn it_passes_openrafts_storage_suite() {
+    async fn the_store_passes_openrafts_storage_suite() {
         crate::raft::Runtime::scope(0, Suite::test_all(InTempDir)).await.unwrap();
     }
 }

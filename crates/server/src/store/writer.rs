@@ -86,9 +86,9 @@ impl Writer {
         let mut writes = Vec::new();
         loop {
             let full = self.status.borrow().full;
-            let patience =
+            let timeout_after =
                 if full || self.lazy.is_some() || self.unmarked.is_some() { LAZY_DELAY } else { Duration::MAX };
-            let received = timeout(patience, self.queue.recv_many(&mut writes, QUEUE_MAX)).await;
+            let received = timeout(timeout_after, self.queue.recv_many(&mut writes, QUEUE_MAX)).await;
             for write in writes.drain(..) {
                 self.take(write).await?;
             }
@@ -160,7 +160,7 @@ impl Writer {
             let offset = self.status.borrow().bytes;
             let frame = Bytes::from(frames::frame(offset, &encode(&std::mem::take(&mut self.records))?)?);
             while let Err(error) = self.disk.append(FILE, offset, frame.clone()).await {
-                self.make_room(error).await?;
+                self.free_space(error).await?;
             }
             self.status.send_modify(|status| status.bytes += frame.len() as u64);
             self.unmarked.get_or_insert_with(Instant::now);
@@ -169,7 +169,7 @@ impl Writer {
         Ok(())
     }
 
-    async fn make_room(&mut self, error: io::Error) -> io::Result<()> {
+    async fn free_space(&mut self, error: io::Error) -> io::Result<()> {
         if !is_full(&error) {
             return Err(error);
         }
@@ -191,14 +191,14 @@ impl Writer {
 
     /// Whether that is news.
     fn set_full(&self, full: bool) -> bool {
-        let news = self.status.send_if_modified(|status| std::mem::replace(&mut status.full, full) != full);
-        match (news, full) {
+        let changed = self.status.send_if_modified(|status| std::mem::replace(&mut status.full, full) != full);
+        match (changed, full) {
             (true, true) => {
                 tracing::error!("the disk is full: changes are refused until there is room in the data folder")
             }
             (true, false) => tracing::warn!("the disk has room again"),
             (false, _) => {}
         }
-        news
+        changed
     }
 }

@@ -19,7 +19,7 @@ use tokio::sync::{Notify, Semaphore};
 
 pub use self::calls::{Import, TransferError, VolumeFiles};
 pub use self::mover::{MoveProgress, MoveStep};
-use crate::office::Office;
+use crate::leader::LeaderState;
 use crate::{Server, ServerError, lock};
 
 /// How many moves copy at once. The writers of the others run on until it is their turn.
@@ -48,31 +48,31 @@ impl Default for Transfers {
 
 /// Keeps work off a volume during an export or an import. If it is only dropped, the leader clears up and unlocks.
 pub struct VolumeLock {
-    office: Arc<Office>,
+    leader: Arc<LeaderState>,
     volume: VolumeId,
 }
 
 impl VolumeLock {
     pub async fn release(self) -> Result<(), ServerError> {
-        self.office.write(Command::Volume(VolumeCommand::Unlock(self.volume))).await.map(drop)
+        self.leader.write(Command::Volume(VolumeCommand::Unlock(self.volume))).await.map(drop)
     }
 }
 
 impl Drop for VolumeLock {
     fn drop(&mut self) {
-        lock(&self.office.transfers.locked).remove(&self.volume);
-        self.office.transfers.lock_dropped.notify_one();
+        lock(&self.leader.transfers.locked).remove(&self.volume);
+        self.leader.transfers.lock_dropped.notify_one();
     }
 }
 
 impl Server {
     /// Keeps other requests, but not work, off a volume's files.
     pub fn reserve_volume(&self, volume: VolumeId) -> Result<VolumeLock, ServerError> {
-        let office = self.open_office()?;
-        if !lock(&office.transfers.locked).insert(volume) {
+        let leader = self.leader_state()?;
+        if !lock(&leader.transfers.locked).insert(volume) {
             return Err(ServerError::Invalid("the volume is being exported, imported or deleted already".into()));
         }
-        Ok(VolumeLock { office, volume })
+        Ok(VolumeLock { leader, volume })
     }
 
     pub async fn lock_volume(&self, volume: VolumeId, transfer: Transfer) -> Result<VolumeLock, ServerError> {
@@ -83,7 +83,7 @@ impl Server {
 
     /// How far this leader has got with a move.
     pub fn move_progress(&self, id: MoveId) -> Option<MoveProgress> {
-        lock(&self.open_office().ok()?.transfers.progress).get(&id).copied()
+        lock(&self.leader_state().ok()?.transfers.progress).get(&id).copied()
     }
 }
 
@@ -91,34 +91,34 @@ impl Server {
 enum Task {
     Move(MoveId),
     /// The volume is the target of a move that has failed, or is locked for a transfer that has ended.
-    ClearUp(VolumeId),
+    CleanUp(VolumeId),
     /// Its node has yet to record that its data has moved, or that the old copy is deleted.
-    TellNode(VolumeId),
+    NotifyNode(VolumeId),
 }
 
 fn task_for(state: &State, volume: &VolumeRecord, locked: &BTreeSet<VolumeId>) -> Option<Task> {
     match volume.status {
         VolumeStatus::Moving(id) => Some(Task::Move(id)),
         VolumeStatus::Receiving(id) if state.volume_move(id).is_some_and(|it| it.is_active()) => None,
-        VolumeStatus::Ready | VolumeStatus::Stale => Some(Task::TellNode(volume.id)),
+        VolumeStatus::Ready | VolumeStatus::Stale => Some(Task::NotifyNode(volume.id)),
         _ if locked.contains(&volume.id) => None,
-        _ => Some(Task::ClearUp(volume.id)),
+        _ => Some(Task::CleanUp(volume.id)),
     }
 }
 
-pub(crate) async fn run(server: &Server, office: &Office) -> Result<(), ServerError> {
+pub(crate) async fn run(server: &Server, leader: &LeaderState) -> Result<(), ServerError> {
     let mut running = BTreeSet::new();
     let mut tasks = FuturesUnordered::new();
     loop {
-        let state = server.machine.state();
-        let locked = lock(&office.transfers.locked).clone();
+        let state = server.fsm.state();
+        let locked = lock(&leader.transfers.locked).clone();
         let due: BTreeSet<_> = state.busy_volumes().filter_map(|volume| task_for(&state, volume, &locked)).collect();
         for task in due.into_iter().filter(|&task| running.insert(task)) {
-            tasks.push(async move { (task, perform(server, office, task).await) });
+            tasks.push(async move { (task, perform(server, leader, task).await) });
         }
         let seen = state.modified(Table::Volumes);
         drop(state);
-        let has_news =
+        let has_work =
             move |state: &Arc<State>| state.modified(Table::Volumes) > seen && state.busy_volumes().next().is_some();
         tokio::select! {
             biased;
@@ -126,25 +126,25 @@ pub(crate) async fn run(server: &Server, office: &Office) -> Result<(), ServerEr
                 running.remove(&task);
                 outcome?;
             }
-            () = office.transfers.lock_dropped.notified() => {}
-            () = server.until(has_news) => {}
+            () = leader.transfers.lock_dropped.notified() => {}
+            () = server.until(has_work) => {}
         }
     }
 }
 
-async fn perform(server: &Server, office: &Office, task: Task) -> Result<(), ServerError> {
+async fn perform(server: &Server, leader: &LeaderState, task: Task) -> Result<(), ServerError> {
     let command = match task {
-        Task::Move(id) => mover::carry_out(server, office, id).await,
-        Task::ClearUp(volume) if lock(&office.transfers.locked).contains(&volume) => return Ok(()),
-        Task::ClearUp(volume) => clear_up(server, volume).await,
-        Task::TellNode(volume) if tell_node(server, volume).await.is_some() => return Ok(()),
-        Task::TellNode(_) => None,
+        Task::Move(id) => mover::run_move(server, leader, id).await,
+        Task::CleanUp(volume) if lock(&leader.transfers.locked).contains(&volume) => return Ok(()),
+        Task::CleanUp(volume) => clean_up(server, volume).await,
+        Task::NotifyNode(volume) if notify_node(server, volume).await.is_some() => return Ok(()),
+        Task::NotifyNode(_) => None,
     };
     let Some(command) = command else {
         tokio::time::sleep(RETRY_DELAY).await;
         return Ok(());
     };
-    match office.write(Command::Volume(command)).await {
+    match leader.write(Command::Volume(command)).await {
         // A user may have called the move off meanwhile.
         Ok(_) | Err(ServerError::Rejected(_)) => Ok(()),
         Err(ServerError::DiskFull | ServerError::Busy) => {
@@ -156,16 +156,16 @@ async fn perform(server: &Server, office: &Office, task: Task) -> Result<(), Ser
 }
 
 /// Returns `None` if the node has to be asked again later.
-async fn tell_node(server: &Server, id: VolumeId) -> Option<()> {
-    let volume = server.machine.state().volume(id)?.clone();
+async fn notify_node(server: &Server, id: VolumeId) -> Option<()> {
+    let volume = server.fsm.state().volume(id)?.clone();
     calls::call(server, volume.node()?, Call::MarkMoved { id, to: volume.moved_to }).await.ok()?;
     let described = server.until(move |state| state.volume(id).is_none_or(|it| it.is_node_in_step()));
     tokio::time::timeout(RETRY_DELAY, described).await.ok().map(drop)
 }
 
 /// Returns `None` if the volume's node has to be asked again later.
-async fn clear_up(server: &Server, id: VolumeId) -> Option<VolumeCommand> {
-    let state = server.machine.state();
+async fn clean_up(server: &Server, id: VolumeId) -> Option<VolumeCommand> {
+    let state = server.fsm.state();
     let volume = state.volume(id)?.clone();
     let is_offered = state.nodes_offering(id).next().is_some();
     let files = VolumeFiles::of(server, &state, id);

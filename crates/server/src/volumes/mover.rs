@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::RETRY_DELAY;
 use super::calls::{TransferError, VolumeFiles, call};
-use crate::office::Office;
+use crate::leader::LeaderState;
 use crate::{Server, ServerError, lock};
 
 /// How often a move starts again after a connection broke. An agent's restart costs one.
@@ -61,32 +61,32 @@ impl From<ServerError> for MoveError {
 
 struct Mover<'a> {
     server: &'a Server,
-    office: &'a Office,
+    leader: &'a LeaderState,
     order: Arc<VolumeMove>,
 }
 
 impl Drop for Mover<'_> {
     fn drop(&mut self) {
-        lock(&self.office.transfers.progress).remove(&self.order.id);
+        lock(&self.leader.transfers.progress).remove(&self.order.id);
     }
 }
 
 /// Returns the command that ends the move, unless it has ended already.
-pub(super) async fn carry_out(server: &Server, office: &Office, id: MoveId) -> Option<VolumeCommand> {
-    let order = server.machine.state().volume_move(id)?.clone();
+pub(super) async fn run_move(server: &Server, leader: &LeaderState, id: MoveId) -> Option<VolumeCommand> {
+    let order = server.fsm.state().volume_move(id)?.clone();
     let nodes = [order.from, order.to];
-    let is_hopeless = move |state: &Arc<State>| {
+    let cannot_finish = move |state: &Arc<State>| {
         !state.volume_move(id).is_some_and(|it| it.is_active()) || nodes.iter().any(|&node| !state.node_is_up(node))
     };
-    let mover = Mover { server, office, order };
+    let mover = Mover { server, leader, order };
     let failure = tokio::select! {
         biased;
-        () = server.until(is_hopeless) => {
-            let state = server.machine.state();
+        () = server.until(cannot_finish) => {
+            let state = server.fsm.state();
             let down = nodes.into_iter().find(|&node| !state.node_is_up(node))?;
             format!("node {} went down", state.node(down).map_or_else(|| down.short(), |node| node.info.name.clone()))
         }
-        outcome = mover.persist() => match outcome {
+        outcome = mover.run_with_retries() => match outcome {
             Ok(()) => return Some(VolumeCommand::CompleteMove(id)),
             Err(error) => error.to_string(),
         },
@@ -96,7 +96,7 @@ pub(super) async fn carry_out(server: &Server, office: &Office, id: MoveId) -> O
 }
 
 impl Mover<'_> {
-    async fn persist(&self) -> Result<(), MoveError> {
+    async fn run_with_retries(&self) -> Result<(), MoveError> {
         let mut tries = 0;
         loop {
             match self.attempt().await {
@@ -113,8 +113,7 @@ impl Mover<'_> {
 
     async fn attempt(&self) -> Result<(), MoveError> {
         let id = self.order.id;
-        let is_preparing =
-            self.server.machine.state().volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing);
+        let is_preparing = self.server.fsm.state().volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing);
         let mut total_bytes = 0;
         for &(source, target) in &self.order.volumes {
             total_bytes += self.files(source)?.measure().await?.bytes;
@@ -123,12 +122,12 @@ impl Mover<'_> {
             }
         }
         self.report(|progress| *progress = MoveProgress { step: MoveStep::Queued, copied_bytes: 0, total_bytes });
-        let _turn = self.office.transfers.copies.acquire().await;
+        let _permit = self.leader.transfers.copies.acquire().await;
         if is_preparing {
             // Only services are stopped for a move, and they should not be down while other work finishes.
             self.await_users(|state, alloc| state.group_of(alloc).is_some_and(|(kind, _)| kind != JobKind::Service))
                 .await;
-            self.office.write(Command::Volume(VolumeCommand::BeginCopy(id))).await?;
+            self.leader.write(Command::Volume(VolumeCommand::BeginCopy(id))).await?;
         }
         self.report(|progress| progress.step = MoveStep::Stopping);
         self.await_users(|_, _| true).await;
@@ -141,7 +140,7 @@ impl Mover<'_> {
     /// Whatever can be known to go wrong is found here, before any user is stopped.
     async fn prepare(&self, target: VolumeId, bytes: u64) -> Result<(), MoveError> {
         let missing = {
-            let state = self.server.machine.state();
+            let state = self.server.fsm.state();
             state.volume(target).filter(|_| state.nodes_offering(target).next().is_none()).cloned()
         };
         if let Some((name, volume)) = missing.and_then(|it| Some((it.name.clone(), it.dynamic()?.clone()))) {
@@ -153,7 +152,7 @@ impl Mover<'_> {
         if !usage.is_empty {
             return Err(MoveError::NotEmpty(self.name(target)));
         }
-        let free = self.reserve_room(usage.free_bytes, bytes);
+        let free = self.reserve_space(usage.free_bytes, bytes);
         if free < bytes {
             return Err(MoveError::NoSpace { needed: Mib(bytes.div_ceil(1 << 20)), free: Mib(free >> 20) });
         }
@@ -161,13 +160,13 @@ impl Mover<'_> {
     }
 
     /// Returns what other moves to the same node leave of `free`. If that is enough, they count this one from now on.
-    fn reserve_room(&self, free: u64, bytes: u64) -> u64 {
-        let state = self.server.machine.state();
-        let mut progress = lock(&self.office.transfers.progress);
-        let is_rival =
+    fn reserve_space(&self, free: u64, bytes: u64) -> u64 {
+        let state = self.server.fsm.state();
+        let mut progress = lock(&self.leader.transfers.progress);
+        let is_other_move =
             |id: MoveId| id != self.order.id && state.volume_move(id).is_some_and(|it| it.to == self.order.to);
-        let rivals = progress.iter().filter(|(id, _)| is_rival(**id));
-        let free = free.saturating_sub(rivals.map(|(_, it)| it.total_bytes.saturating_sub(it.copied_bytes)).sum());
+        let other_moves = progress.iter().filter(|(id, _)| is_other_move(**id));
+        let free = free.saturating_sub(other_moves.map(|(_, it)| it.total_bytes.saturating_sub(it.copied_bytes)).sum());
         if bytes <= free {
             progress.entry(self.order.id).or_default().total_bytes = bytes;
         }
@@ -215,14 +214,14 @@ impl Mover<'_> {
     }
 
     fn files(&self, volume: VolumeId) -> Result<VolumeFiles, TransferError> {
-        VolumeFiles::of(self.server, &self.server.machine.state(), volume)
+        VolumeFiles::of(self.server, &self.server.fsm.state(), volume)
     }
 
     fn name(&self, volume: VolumeId) -> String {
-        self.server.machine.state().volume(volume).map(|it| it.name.clone()).unwrap_or_default()
+        self.server.fsm.state().volume(volume).map(|it| it.name.clone()).unwrap_or_default()
     }
 
     fn report(&self, edit: impl FnOnce(&mut MoveProgress)) {
-        edit(lock(&self.office.transfers.progress).entry(self.order.id).or_default());
+        edit(lock(&self.leader.transfers.progress).entry(self.order.id).or_default());
     }
 }

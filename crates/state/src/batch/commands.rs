@@ -26,7 +26,7 @@ pub enum LaunchCommand {
 }
 
 impl State {
-    fn launcher(&self, key: &JobKey, role: JobRole) -> Result<Arc<JobVersion>, Rejection> {
+    fn launchable_parent(&self, key: &JobKey, role: JobRole) -> Result<Arc<JobVersion>, Rejection> {
         let version = &self.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current;
         let (key, periodic) = (key.clone(), version.job.periodic.as_ref());
         Err(match (role, periodic) {
@@ -66,7 +66,7 @@ impl Txn<'_> {
         match command {
             LaunchCommand::Scheduled { parent, due, skip, eval } => self.settle_schedule(parent, due, skip, *eval)?,
             LaunchCommand::Force { parent, eval } => {
-                let parent = self.state.launcher(parent, JobRole::Periodic)?;
+                let parent = self.state.launchable_parent(parent, JobRole::Periodic)?;
                 self.add_periodic_run(&parent, LaunchCause::Forced, self.now.at, *eval);
             }
             LaunchCommand::Dispatch { parent, dispatch, mark, eval } => {
@@ -94,7 +94,7 @@ impl Txn<'_> {
         skip: &Option<SkipCause>,
         eval: EvalId,
     ) -> Result<(), Rejection> {
-        let parent = self.state.launcher(key, JobRole::Periodic)?;
+        let parent = self.state.launchable_parent(key, JobRole::Periodic)?;
         let at = due.latest;
         let skipped = skip.clone().map(|cause| Skipped { first: at, last: at, count: 1, cause });
         if let Some(launches) = self.launches_of(key) {
@@ -114,7 +114,7 @@ impl Txn<'_> {
     }
 
     fn dispatch(&mut self, key: &JobKey, dispatch: &Dispatch, mark: u32, eval: EvalId) -> Result<(), Rejection> {
-        let (parent, at) = (self.state.launcher(key, JobRole::Parameterized)?, self.now.at);
+        let (parent, at) = (self.state.launchable_parent(key, JobRole::Parameterized)?, self.now.at);
         let checked = parent.job.parameterized.iter().try_for_each(|rules| dispatch.check(rules));
         checked.map_err(|fault| LaunchRejection::BadDispatch { job: key.clone(), fault })?;
         let Dispatch { payload, token, .. } = dispatch.clone();

@@ -2,8 +2,8 @@
 
 mod admission;
 mod commands;
-mod endings;
 mod finished;
+mod outcomes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::commands::LaunchCommand;
-use self::endings::Remembered;
 pub(crate) use self::finished::Finished;
+use self::outcomes::CollectedResult;
 use crate::{JobRecord, State, Txn};
 
 /// No two servers' clocks differ by this much, unless one was wrong.
@@ -27,7 +27,7 @@ pub(crate) struct Batch {
     /// The job that was dispatched from each parent with each idempotency token.
     tokens: OrdMap<(JobKey, Arc<str>), JobKey>,
     /// How jobs ended that have been collected since.
-    results: OrdMap<JobKey, Remembered>,
+    results: OrdMap<JobKey, CollectedResult>,
 }
 
 impl Batch {
@@ -79,7 +79,7 @@ fn first_gate(version: &JobVersion) -> Option<LaunchGate> {
 
 impl Txn<'_> {
     /// Follows a job's new version, which has taken the place of `old`.
-    pub(crate) fn renew_batch(&mut self, key: &JobKey, old: Option<&JobVersion>) {
+    pub(crate) fn update_batch_state(&mut self, key: &JobKey, old: Option<&JobVersion>) {
         let now = self.now.at;
         if let Some(remembered) = self.state.batch.results.remove(key) {
             self.restore_finished(key, remembered.finished);

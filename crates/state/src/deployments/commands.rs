@@ -95,7 +95,7 @@ impl State {
     /// Whether a job that should keep running has a failed deployment, or a copy with no `reschedule` attempt left.
     fn has_given_up(&self, record: &JobRecord) -> bool {
         let has_failed = self.deployment_for(record.current.revision()).is_some_and(|it| it.failure().is_some());
-        !record.job().kind.is_batch() && (has_failed || record.has_abandoned_copy())
+        !record.job().kind.is_batch() && (has_failed || record.has_abandoned_alloc())
     }
 
     fn check_promotion(&self, deployment: &Deployment, groups: &[String]) -> Result<(), DeploymentRejection> {
@@ -123,7 +123,7 @@ impl Txn<'_> {
                 let found = self.state.deployment(*deployment);
                 let found = Deployment::clone(found.ok_or(DeploymentRejection::NoSuchDeployment(*deployment))?);
                 let job = found.job.clone();
-                self.obey(found, order)?;
+                self.apply_deployment_action(found, order)?;
                 self.open_eval(*eval, &job, Trigger::DeploymentWatcher);
             }
             DeploymentCommand::Resubmit { job, source, expected, how, eval } => {
@@ -151,7 +151,11 @@ impl Txn<'_> {
         }
     }
 
-    fn obey(&mut self, mut deployment: Deployment, order: &DeploymentAction) -> Result<(), DeploymentRejection> {
+    fn apply_deployment_action(
+        &mut self,
+        mut deployment: Deployment,
+        order: &DeploymentAction,
+    ) -> Result<(), DeploymentRejection> {
         if !deployment.is_active() {
             return Err(DeploymentRejection::Ended(deployment.id, deployment.status()));
         }
@@ -170,12 +174,12 @@ impl Txn<'_> {
                         .alloc(id)
                         .filter(|it| it.deployment_status.is_some() && it.revision == deployment.revision)
                 };
-                if let Some(&stranger) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
-                    return Err(DeploymentRejection::Stranger(stranger));
+                if let Some(&outsider) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
+                    return Err(DeploymentRejection::Stranger(outsider));
                 }
-                let at_fault = unhealthy.first().and_then(|&id| member(id)).map(|alloc| alloc.group.clone());
-                self.judge(&mut deployment, healthy, unhealthy);
-                match at_fault {
+                let failed_group = unhealthy.first().and_then(|&id| member(id)).map(|alloc| alloc.group.clone());
+                self.set_alloc_health(&mut deployment, healthy, unhealthy);
+                match failed_group {
                     Some(group) => self.fail(deployment, FailureCause::Unhealthy(group), Vec::new()),
                     None => self.put_deployment(deployment),
                 }

@@ -1,7 +1,7 @@
 //! Deployments, by id, version and job. Plans take their `steps`, and users give them `commands`.
 
 mod commands;
-mod steps;
+mod updates;
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::commands::{DeploymentAction, DeploymentCommand, DeploymentRejection, Resubmission};
-use crate::groups::Groups;
+use crate::multi_index::MultiIndex;
 use crate::{Change, JobRecord, State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ use crate::{Change, JobRecord, State, Txn};
 pub(crate) struct Deployments {
     pub(crate) by_id: OrdMap<DeploymentId, Arc<Deployment>>,
     by_revision: OrdMap<Revision, DeploymentId>,
-    by_job: Groups<JobKey, Revision>,
+    by_job: MultiIndex<JobKey, Revision>,
     pub(crate) modified: Index,
 }
 
@@ -110,7 +110,7 @@ impl State {
     }
 
     /// Whether `alloc` is the last word on a copy that an unfinished rollout may keep up in its established version.
-    pub(crate) fn is_held_back(&self, record: &JobRecord, alloc: &Alloc) -> bool {
+    pub(crate) fn is_kept_for_rollout(&self, record: &JobRecord, alloc: &Alloc) -> bool {
         let unfinished =
             self.deployment_for(record.current.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
         let rollout = unfinished.and_then(|deployment| deployment.groups.get(&alloc.group));
@@ -118,7 +118,7 @@ impl State {
     }
 
     /// Whether `deployment` says how its job's current version is to be placed.
-    pub(crate) fn is_in_force(&self, deployment: &Deployment) -> bool {
+    pub(crate) fn is_current_deployment(&self, deployment: &Deployment) -> bool {
         self.job(&deployment.job).is_some_and(|record| record.current.revision() == deployment.revision)
     }
 }
@@ -130,7 +130,7 @@ impl Txn<'_> {
         let before = self.state.deployments.insert(after.clone());
         self.state.deployments.modified = self.now.index;
         self.touch_job(&after.job);
-        self.tell_of_deployment(before.as_deref(), &after);
+        self.emit_deployment_event(before.as_deref(), &after);
         self.changes.push(Change::Deployment { before, after: Some(after) });
     }
 

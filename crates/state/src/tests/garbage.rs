@@ -22,7 +22,7 @@ fn left_after(fixture: &mut Fixture, wait: Duration) -> [usize; 4] {
 }
 
 #[test]
-fn the_last_word_on_a_copy_stays_for_as_long_as_its_job() {
+fn the_latest_alloc_of_an_index_stays_for_as_long_as_its_job() {
     let mut fixture = Fixture::running("batch");
     fixture.report(1, AllocStatus::Failed);
     fixture.place(2, Some(1));

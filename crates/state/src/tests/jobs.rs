@@ -59,7 +59,7 @@ fn a_job_runs_only_once_a_task_has_started_and_is_dead_only_once_all_have_ended(
 }
 
 #[test]
-fn a_failure_is_the_outcome_only_once_a_plan_has_left_it_unmended() {
+fn a_failure_is_the_outcome_only_once_a_plan_has_left_it_unreplaced() {
     let mut fixture = Fixture::running("batch");
     fixture.report(1, AllocStatus::Failed);
     assert_eq!(fixture.record().outcome(), None);

@@ -4,7 +4,7 @@ mod allocs;
 mod garbage;
 mod jobs;
 mod plans;
-mod verbs;
+mod scaling_and_tags;
 
 use std::sync::Arc;
 

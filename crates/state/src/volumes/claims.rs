@@ -145,15 +145,15 @@ impl Txn<'_> {
         let owner = self.state.owner_of(alloc);
         let is_unused = |claim: &&Arc<Claim>| matches!(claim.data, Claimed::Volume { used: false, .. });
         for claim in self.state.claims_of(&owner).filter(is_unused).cloned().collect::<Vec<_>>() {
-            let has_it = alloc.volumes.iter().any(|it| Some(it.volume) == claim.volume());
-            let is_its_own = claim.alloc == alloc.id;
-            if has_it && (alloc.has_started() || is_its_own && may_have_run(alloc)) {
+            let uses_volume = alloc.volumes.iter().any(|it| Some(it.volume) == claim.volume());
+            let is_own = claim.alloc == alloc.id;
+            if uses_volume && (alloc.has_started() || is_own && may_have_run(alloc)) {
                 self.edit_claim(claim.id, |claim| {
                     if let Claimed::Volume { used, .. } = &mut claim.data {
                         *used = true;
                     }
                 });
-            } else if is_its_own && alloc.has_ended() {
+            } else if is_own && alloc.has_ended() {
                 self.remove_claim(claim.id);
             }
         }

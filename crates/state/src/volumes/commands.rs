@@ -93,7 +93,7 @@ impl State {
             let makes_no_claim = |record: &&std::sync::Arc<crate::JobRecord>| {
                 record.job().kind != drover_model::job::JobKind::Service && record.status() != JobStatus::Dead
             };
-            record.filter(makes_no_claim).is_some_and(|record| record.is_unmended(alloc))
+            record.filter(makes_no_claim).is_some_and(|record| record.is_unreplaced_failure(alloc))
         };
         let is_stale = volume.status == VolumeStatus::Stale;
         if !is_stale {
@@ -160,11 +160,11 @@ impl Txn<'_> {
 
     fn lock_volume(&mut self, id: VolumeId, transfer: Transfer) -> Result<(), VolumeRejection> {
         let volume = self.state.ready_volume(id)?;
-        let is_in_the_way = |alloc: &&std::sync::Arc<Alloc>| {
+        let is_conflicting = |alloc: &&std::sync::Arc<Alloc>| {
             let writes = alloc.volumes.iter().any(|it| it.volume == id && it.writes);
             !alloc.has_stopped() && (writes || transfer == Transfer::Import)
         };
-        if let Some(user) = self.state.allocs_using(id).find(is_in_the_way) {
+        if let Some(user) = self.state.allocs_using(id).find(is_conflicting) {
             return Err(VolumeRejection::in_use(volume, user));
         }
         let status = match transfer {

@@ -15,7 +15,7 @@ use crate::{State, Txn};
 const HOLDERS_MAX: usize = 64;
 
 /// Whether its node has put its disk in place, which comes before any template is rendered.
-fn has_its_disk(alloc: &Alloc) -> bool {
+fn has_received_disk(alloc: &Alloc) -> bool {
     alloc.has_started() || alloc.is_parked()
 }
 
@@ -54,10 +54,10 @@ impl State {
 
     /// From the allocation that `alloc` replaces back to the last that ran.
     fn predecessors(&self, alloc: &Alloc) -> Vec<AllocId> {
-        let line = std::iter::successors(Some(alloc), |alloc| Some(&**self.alloc(alloc.previous?)?));
-        let line: Vec<_> = line.skip(1).take(HOLDERS_MAX - 1).collect();
-        let count = line.iter().position(|alloc| alloc.has_started()).map_or(0, |last| last + 1);
-        line[..count].iter().map(|alloc| alloc.id).collect()
+        let chain = std::iter::successors(Some(alloc), |alloc| Some(&**self.alloc(alloc.previous?)?));
+        let chain: Vec<_> = chain.skip(1).take(HOLDERS_MAX - 1).collect();
+        let count = chain.iter().position(|alloc| alloc.has_started()).map_or(0, |last| last + 1);
+        chain[..count].iter().map(|alloc| alloc.id).collect()
     }
 
     /// The allocations that have left `node`, and whose disks a drain has yet to see arrive elsewhere.
@@ -67,13 +67,13 @@ impl State {
         drain: &'a Drain,
         now: Timestamp,
     ) -> impl Iterator<Item = &'a Arc<Alloc>> {
-        let is_on_its_way = move |alloc: &Alloc| {
+        let is_migrating = move |alloc: &Alloc| {
             let claim = self.claim_held_by(alloc.id).filter(|claim| matches!(claim.data, Claimed::Disk { .. }))?;
             let record = self.job(&alloc.job).filter(|record| !record.current.stopped)?;
             let group = record.job().group(&claim.owner.group).filter(|group| alloc.index < group.count)?;
             let next = self.alloc(claim.alloc).filter(|next| next.node != node && next.is_live());
             let is_coming = match next {
-                Some(next) => !has_its_disk(next),
+                Some(next) => !has_received_disk(next),
                 None if record.job().kind.is_system() || !group.ephemeral_disk.is_kept() => false,
                 // A replacement that has failed is tried again, but the operator has said how long to wait for that.
                 None => record.unplanned || record.backlog.retry_at.is_some() && drain.ends.is_none_or(|at| now < at),
@@ -81,7 +81,7 @@ impl State {
             Some(is_coming && self.last_user_of(claim)?.id == alloc.id)
         };
         let stopped = self.allocs_on_node(node).filter(move |alloc| alloc.has_ended() && self.node_is_up(node));
-        stopped.filter(move |alloc| is_on_its_way(alloc) == Some(true))
+        stopped.filter(move |alloc| is_migrating(alloc) == Some(true))
     }
 }
 

@@ -65,7 +65,7 @@ impl State {
             return None;
         }
         let until = match node.status {
-            NodeStatus::Ready => patience_with(node, group),
+            NodeStatus::Ready => format_2_fence_end(node, group),
             NodeStatus::Down if volume.is_some() && self_stop.is_none() => None,
             NodeStatus::Down => self_stop.max(has_disk.then(|| self.disk_wait_end(group, node))),
         };
@@ -82,7 +82,7 @@ impl State {
         // On its own node it shares every volume and disk with its replacement.
         let (_, group) = self.group_of(alloc)?;
         let node = self.node(node)?;
-        let until = patience_with(node, group).filter(|_| node.status == NodeStatus::Ready);
+        let until = format_2_fence_end(node, group).filter(|_| node.status == NodeStatus::Ready);
         Some(Fence { until, volume: None })
     }
 
@@ -106,7 +106,7 @@ impl State {
 }
 
 /// A node that is up says when an allocation has stopped. One of format 2 says nothing of one that it never heard of.
-fn patience_with(node: &Node, group: &Group) -> Option<Timestamp> {
+fn format_2_fence_end(node: &Node, group: &Group) -> Option<Timestamp> {
     let is_old = node.info.format() < Format::Three;
     is_old.then(|| node.status_since + RETURN_GRACE.saturating_add(group.time_to_stop()))
 }

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commands::{Transfer, VolumeCommand, VolumeRejection};
 pub use self::fence::Fence;
-use crate::groups::Groups;
+use crate::multi_index::MultiIndex;
 use crate::{State, Txn};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,15 +33,15 @@ use crate::{State, Txn};
 pub(crate) struct Volumes {
     records: OrdMap<VolumeId, Arc<VolumeRecord>>,
     /// The nodes whose latest description has each volume.
-    offers: Groups<VolumeId, NodeId>,
-    by_name: Groups<String, VolumeId>,
+    offers: MultiIndex<VolumeId, NodeId>,
+    by_name: MultiIndex<String, VolumeId>,
     /// Those that are being moved, exported or imported, or whose node has yet to learn of a move.
     busy: OrdSet<VolumeId>,
     claims: OrdMap<ClaimId, Arc<Claim>>,
-    claims_by_owner: Groups<Owner, ClaimId>,
-    claims_by_job: Groups<JobKey, ClaimId>,
-    claims_by_volume: Groups<VolumeId, ClaimId>,
-    claims_by_holder: Groups<AllocId, ClaimId>,
+    claims_by_owner: MultiIndex<Owner, ClaimId>,
+    claims_by_job: MultiIndex<JobKey, ClaimId>,
+    claims_by_volume: MultiIndex<VolumeId, ClaimId>,
+    claims_by_holder: MultiIndex<AllocId, ClaimId>,
     moves: OrdMap<MoveId, Arc<VolumeMove>>,
     pub(crate) modified: Index,
 }

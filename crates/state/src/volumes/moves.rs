@@ -96,12 +96,12 @@ impl State {
         }
         let status = VolumeStatus::Receiving(order.id);
         match to.info.volumes.get(&source.name) {
-            Some(folder) => Ok(VolumeRecord { status, ..self.existing_target(source, to, folder)?.clone() }),
+            Some(host_volume) => Ok(VolumeRecord { status, ..self.existing_target(source, to, host_volume)?.clone() }),
             None => {
                 let id = VolumeId::derived(&[&order.id.to_string(), &source.id.to_string()]);
                 let dynamic = Dynamic { id, registered: false, ..self.dynamic_like(source)? };
-                let folder = HostVolume { dynamic: Some(dynamic), ..HostVolume::default() };
-                let backing = Backing::Local { node: order.to, folder };
+                let host_volume = HostVolume { dynamic: Some(dynamic), ..HostVolume::default() };
+                let backing = Backing::Local { node: order.to, folder: host_volume };
                 Ok(VolumeRecord { id, status, backing, has_arrived: false, ..source.clone() })
             }
         }
@@ -119,16 +119,21 @@ impl State {
     }
 
     /// A node has one volume of a name, so the one that it has must do. The mover checks that it is empty.
-    fn existing_target(&self, source: &VolumeRecord, to: &Node, folder: &HostVolume) -> Result<&VolumeRecord, String> {
+    fn existing_target(
+        &self,
+        source: &VolumeRecord,
+        to: &Node,
+        host_volume: &HostVolume,
+    ) -> Result<&VolumeRecord, String> {
         let node = &to.info.name;
-        let target = self.volume(folder.id(to.id(), &source.name));
+        let target = self.volume(host_volume.id(to.id(), &source.name));
         let target = target.ok_or_else(|| format!("the volume of that name on {node} is not on record"))?;
         let terms = |volume: &VolumeRecord| volume.dynamic().map(|it| (it.namespace.clone(), it.modes.clone()));
         let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
         let fault = match target.status {
             VolumeStatus::Ready if target.node().is_none() => "is shared".into(),
             VolumeStatus::Ready if !target.is_node_in_step() => "is still being deleted".into(),
-            VolumeStatus::Ready if folder.read_only => "is read-only".into(),
+            VolumeStatus::Ready if host_volume.read_only => "is read-only".into(),
             VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => "is in use".into(),
             VolumeStatus::Ready if source.dynamic().is_some() && terms(source) != terms(target) => {
                 "has another namespace or other capabilities".into()
@@ -169,9 +174,9 @@ impl State {
 
     /// Whether a drain of `node` that moves volumes has one under way, or may be about to start one.
     pub(crate) fn has_volumes_leaving(&self, node: &Node, moves_volumes: bool) -> bool {
-        let awaits_plan = |(name, folder): (&String, &HostVolume)| {
-            let mut claims = self.claims_on(folder.id(node.id(), name));
-            folder.sharing.is_none() && claims.any(|it| self.job(&it.owner.job).is_some_and(|job| job.unplanned))
+        let awaits_plan = |(name, host_volume): (&String, &HostVolume)| {
+            let mut claims = self.claims_on(host_volume.id(node.id(), name));
+            host_volume.sharing.is_none() && claims.any(|it| self.job(&it.owner.job).is_some_and(|job| job.unplanned))
         };
         self.volume_moves().any(|it| it.is_active() && it.from == node.id())
             || moves_volumes && node.info.volumes.iter().any(awaits_plan)
@@ -220,11 +225,11 @@ impl Txn<'_> {
 
     pub(super) fn complete_move(&mut self, id: MoveId) -> Result<(), VolumeRejection> {
         let moved = self.advance_move(id, MoveStage::Complete, |stage| *stage == MoveStage::Copying)?;
-        self.hand_over(&moved);
+        self.switch_to_targets(&moved);
         Ok(())
     }
 
-    fn hand_over(&mut self, moved: &VolumeMove) {
+    fn switch_to_targets(&mut self, moved: &VolumeMove) {
         for &(source, target) in &moved.volumes {
             self.transfer_claims(source, target);
             self.edit_volume(source, |it| (it.status, it.moved_to) = (VolumeStatus::Stale, Some(target)));
@@ -234,13 +239,14 @@ impl Txn<'_> {
     }
 
     /// A node knows more of a volume's moves than the state does, so the state is that of an older backup.
-    pub(super) fn learn_of_move(&mut self, id: VolumeId, moved_to: Option<VolumeId>) {
+    pub(super) fn recover_move(&mut self, id: VolumeId, moved_to: Option<VolumeId>) {
         if let Some(VolumeStatus::Moving(under_way)) = self.state.volume(id).map(|volume| volume.status) {
-            let is_it = |it: &Arc<VolumeMove>| it.volumes.iter().any(|&pair| Some(pair) == moved_to.map(|to| (id, to)));
-            if !self.state.volume_move(under_way).is_some_and(is_it) {
+            let is_same_move =
+                |it: &Arc<VolumeMove>| it.volumes.iter().any(|&pair| Some(pair) == moved_to.map(|to| (id, to)));
+            if !self.state.volume_move(under_way).is_some_and(is_same_move) {
                 self.abort_move(under_way, MoveStage::Failed("a backup was restored".into())).ok();
             } else if let Ok(moved) = self.advance_move(under_way, MoveStage::Complete, MoveStage::is_active) {
-                self.hand_over(&moved);
+                self.switch_to_targets(&moved);
             }
         }
         let status = if moved_to.is_some() { VolumeStatus::Stale } else { VolumeStatus::Ready };

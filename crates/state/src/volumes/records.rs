@@ -70,9 +70,9 @@ impl Txn<'_> {
     /// Follows a node's new description.
     pub(crate) fn record_volumes(&mut self, before: Option<&NodeInfo>, after: &NodeInfo) {
         let node = after.id;
-        for (name, folder) in &after.volumes {
-            if before.and_then(|before| before.volumes.get(name)) != Some(folder) {
-                self.add_offer(node, name, folder);
+        for (name, host_volume) in &after.volumes {
+            if before.and_then(|before| before.volumes.get(name)) != Some(host_volume) {
+                self.add_offer(node, name, host_volume);
             }
         }
         let Some(before) = before else { return };
@@ -89,11 +89,11 @@ impl Txn<'_> {
         }
     }
 
-    fn add_offer(&mut self, node: NodeId, name: &str, folder: &HostVolume) {
-        let id = folder.id(node, name);
-        let backing = match &folder.sharing {
-            Some(sharing) if folder.dynamic.is_none() => Backing::Shared(sharing.clone()),
-            _ => Backing::Local { node, folder: folder.clone() },
+    fn add_offer(&mut self, node: NodeId, name: &str, host_volume: &HostVolume) {
+        let id = host_volume.id(node, name);
+        let backing = match &host_volume.sharing {
+            Some(sharing) if host_volume.dynamic.is_none() => Backing::Shared(sharing.clone()),
+            _ => Backing::Local { node, folder: host_volume.clone() },
         };
         let known = self.state.volume(id).cloned();
         self.put_volume(VolumeRecord {
@@ -108,8 +108,9 @@ impl Txn<'_> {
         });
         self.touch_volumes().offers.insert(&id, node);
         let described = known.as_ref().and_then(|known| known.folder()?.moved_to);
-        if folder.moved_to != described && folder.moved_to != known.as_ref().and_then(|known| known.moved_to) {
-            self.learn_of_move(id, folder.moved_to);
+        if host_volume.moved_to != described && host_volume.moved_to != known.as_ref().and_then(|known| known.moved_to)
+        {
+            self.recover_move(id, host_volume.moved_to);
         }
         if known.is_none() {
             let sources = self.state.volumes_named(name).filter(|source| source.moved_to == Some(id));
@@ -124,10 +125,10 @@ impl Txn<'_> {
 
     /// A node that is collected may come back, so its dynamic volumes stay on record until it is purged.
     pub(crate) fn withdraw_volumes(&mut self, info: &NodeInfo) {
-        for (name, folder) in &info.volumes {
-            let id = folder.id(info.id, name);
+        for (name, host_volume) in &info.volumes {
+            let id = host_volume.id(info.id, name);
             self.touch_volumes().offers.remove(&id, info.id);
-            if folder.dynamic.is_none() {
+            if host_volume.dynamic.is_none() {
                 self.drop_if_abandoned(id);
             }
         }

@@ -12,7 +12,7 @@ use crate::{State, Txn};
 
 /// How much a group has in common with the one that made a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Likeness {
+enum Similarity {
     SameTasks,
     SameTaskName,
     /// Enough only for a volume, which a group asks for by name.
@@ -20,7 +20,7 @@ enum Likeness {
 }
 
 /// An index of a group, and the source of the volume that it lacks a claim on, or `None` for its sticky disk.
-type Vacancy<'a> = (Owner, Option<&'a str>);
+type OpenClaim<'a> = (Owner, Option<&'a str>);
 
 #[derive(Default)]
 struct Successors {
@@ -29,11 +29,11 @@ struct Successors {
     unclear: Option<Arc<str>>,
 }
 
-fn likeness(earlier: Option<&Group>, group: &Group) -> Likeness {
+fn similarity(earlier: Option<&Group>, group: &Group) -> Similarity {
     match earlier {
-        Some(earlier) if earlier.tasks == group.tasks => Likeness::SameTasks,
-        Some(earlier) if earlier.tasks.iter().any(|task| group.task(&task.name).is_some()) => Likeness::SameTaskName,
-        _ => Likeness::None,
+        Some(earlier) if earlier.tasks == group.tasks => Similarity::SameTasks,
+        Some(earlier) if earlier.tasks.iter().any(|task| group.task(&task.name).is_some()) => Similarity::SameTaskName,
+        _ => Similarity::None,
     }
 }
 
@@ -55,30 +55,30 @@ impl State {
 
     /// Pairs the claims that `job` lets go with the groups that newly ask for such data, the most alike first.
     fn successors(&self, job: &Job, old: Option<&Job>) -> Successors {
-        let is_let_go = |claim: &&Claim| match job.group(&claim.owner.group) {
+        let is_dropped = |claim: &&Claim| match job.group(&claim.owner.group) {
             Some(group) => claim.volume().is_some() && !claim.is_wanted_by(job.kind, group),
             None => !matches!(claim.data, Claimed::LeftBehind { .. }),
         };
-        let mut pending: Vec<_> = self.claims_of_job(&job.key()).map(|claim| &**claim).filter(is_let_go).collect();
+        let mut pending: Vec<_> = self.claims_of_job(&job.key()).map(|claim| &**claim).filter(is_dropped).collect();
         let (mut found, mut filled) = (Successors::default(), BTreeSet::new());
-        for wanted in [Likeness::SameTasks, Likeness::SameTaskName, Likeness::None] {
-            let mut rivals: BTreeMap<Vacancy, Vec<&Claim>> = BTreeMap::new();
+        for wanted in [Similarity::SameTasks, Similarity::SameTaskName, Similarity::None] {
+            let mut contenders: BTreeMap<OpenClaim, Vec<&Claim>> = BTreeMap::new();
             let mut decided = BTreeSet::new();
             for &claim in &pending {
-                let mut open = self.vacancies(claim, (job, old), wanted).filter(|it| !filled.contains(it));
+                let mut open = self.open_claims(claim, (job, old), wanted).filter(|it| !filled.contains(it));
                 let Some(first) = open.next() else { continue };
                 decided.insert(claim.id);
                 if claim.volume().is_none() && open.next().is_some() {
                     found.unclear = Some(claim.owner.group.clone());
                 } else {
-                    rivals.entry(first).or_default().push(claim);
+                    contenders.entry(first).or_default().push(claim);
                 }
             }
-            for (vacancy, claims) in rivals {
+            for (open_claim, claims) in contenders {
                 let first = claims[0];
                 if claims[1..].iter().all(|other| other.volume().is_some() && other.volume() == first.volume()) {
-                    found.owners.push((first.id, vacancy.0.clone()));
-                    filled.insert(vacancy);
+                    found.owners.push((first.id, open_claim.0.clone()));
+                    filled.insert(open_claim);
                     // The others name the same volume, and may each find another group.
                     for other in &claims[1..] {
                         decided.remove(&other.id);
@@ -92,12 +92,12 @@ impl State {
         found
     }
 
-    fn vacancies<'a>(
+    fn open_claims<'a>(
         &'a self,
         claim: &'a Claim,
         (job, old): (&'a Job, Option<&'a Job>),
-        wanted: Likeness,
-    ) -> impl Iterator<Item = Vacancy<'a>> {
+        wanted: Similarity,
+    ) -> impl Iterator<Item = OpenClaim<'a>> {
         let last_run = || Some(self.group_of(self.alloc(claim.alloc)?)?.1);
         let earlier = old.and_then(|old| old.group(&claim.owner.group)).or_else(last_run);
         let source = match &claim.data {
@@ -108,10 +108,11 @@ impl State {
             // A volume is asked for by name, but only a new group can be meant to take over a disk.
             let before = old.and_then(|old| old.group(&group.name));
             let is_new = before.is_none_or(|before| source.is_some() && !claim.is_wanted_by(job.kind, before));
-            is_new && claim.is_wanted_by(job.kind, group) && likeness(earlier, group) == wanted
+            is_new && claim.is_wanted_by(job.kind, group) && similarity(earlier, group) == wanted
         };
-        let takers = job.groups.iter().filter(move |_| source.is_some() || wanted != Likeness::None).filter(takes_over);
-        let owners = takers.map(|group| Owner { group: group.name.as_str().into(), ..claim.owner.clone() });
+        let new_owners =
+            job.groups.iter().filter(move |_| source.is_some() || wanted != Similarity::None).filter(takes_over);
+        let owners = new_owners.map(|group| Owner { group: group.name.as_str().into(), ..claim.owner.clone() });
         let lacks_claim = move |owner: &Owner| match source {
             Some(source) => self.volume_claim(owner, source).is_none(),
             None => self.disk_claim(owner).is_none(),

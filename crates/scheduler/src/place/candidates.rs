@@ -1,0 +1,163 @@
+//! Where one group may go and would like to go, given where its job's copies are so far.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::{JobKey, Timestamp};
+
+use super::PlanBuilder;
+use super::preferences::Preferences;
+use super::storage::StorageConstraints;
+use crate::cluster::AllocCounter;
+use crate::cluster::{Cluster, NodeSet, QueueRank, Slot};
+use crate::reconcile::{Disposition, JobContext, Reconciler, open_nodes};
+use crate::resources::ResourceRequest;
+use crate::rules::{DistinctLimit, RuleTest};
+
+/// How long a group keeps off a node that would not start it, unless the node or the job changes.
+const REFUSAL_TTL: Duration = Duration::from_secs(300);
+
+pub(crate) struct CandidateNodes {
+    pub(super) group: Arc<str>,
+    pub(crate) required: ResourceRequest,
+    /// The nodes that it may use, but for `limits` and `kept`.
+    pub(crate) open: NodeSet,
+    /// The jobs whose `away_from` names this one, with their nodes.
+    pub(crate) excluded_by: Vec<(JobKey, NodeSet)>,
+    pub(crate) refusing: NodeSet,
+    /// When the first of `unwilling` may be tried again.
+    pub(crate) refusal_expires_at: Option<Timestamp>,
+    /// The node that is kept for a job that has waited longer.
+    pub(crate) reserved: Option<(JobKey, Slot)>,
+    /// Each with its position among the rules.
+    pub(crate) limits: Vec<(usize, DistinctLimit, AllocCounter)>,
+    pub(crate) preferences: Preferences,
+    pub(crate) storage: StorageConstraints,
+    pub(super) is_unit: bool,
+    per_node: AllocCounter,
+    /// The nodes with a copy of this group.
+    pub(super) occupied: NodeSet,
+}
+
+impl CandidateNodes {
+    pub(crate) fn new(ctx: &JobContext, reconciler: &Reconciler, builder: &PlanBuilder) -> Self {
+        let cluster = &*builder.cluster;
+        let excluded_by = excluded_by(ctx, cluster);
+        let (refusing, refusal_expires_at) = refusing(ctx, reconciler, cluster);
+        let mut open = open_nodes(cluster, &reconciler.rules);
+        excluded_by.iter().map(|(_, nodes)| nodes).chain([&refusing]).for_each(|nodes| open.difference_with(nodes));
+        let limits = reconciler.rules.iter().enumerate().filter_map(|(position, (rule, _))| match &rule.test {
+            RuleTest::DistinctLimit(limit) => {
+                Some((position, limit.clone(), AllocCounter::new(cluster, limit.per.as_ref())))
+            }
+            _ => None,
+        });
+        let mut this = Self {
+            group: reconciler.group.name.as_str().into(),
+            required: ResourceRequest::of(reconciler.group),
+            reserved: cluster
+                .reserved_against(&QueueRank::of(ctx.key, ctx.record))
+                .map(|(job, slot)| (job.clone(), slot)),
+            limits: limits.collect(),
+            preferences: Preferences::of(&reconciler.scope.version.job, reconciler.group, cluster, &open),
+            storage: StorageConstraints::of(ctx, reconciler),
+            is_unit: ctx.record.job().unit.is_some(),
+            per_node: AllocCounter::new(cluster, None),
+            occupied: NodeSet::with_capacity(open.len()),
+            open,
+            excluded_by,
+            refusing,
+            refusal_expires_at,
+        };
+        this.count_existing(ctx, builder);
+        this
+    }
+
+    fn count_existing(&mut self, ctx: &JobContext, builder: &PlanBuilder) {
+        let whole_job = self.limits.iter().any(|(_, limit, _)| limit.whole_job);
+        let own = self.group.clone();
+        let replaced = builder.placements().filter_map(|(new, _)| ctx.state.alloc(new.previous?));
+        let leaving = replaced.filter(|alloc| alloc.is_live()).map(|alloc| (&**alloc, -1));
+        for (alloc, allocs) in ctx.settled().map(|alloc| (alloc, 1)).chain(leaving) {
+            if whole_job || alloc.group == own {
+                self.count_alloc(builder.cluster, alloc, allocs);
+            }
+        }
+        for (placement, slot) in builder.placements() {
+            self.count(placement.group == own, slot, 1);
+        }
+    }
+
+    pub(crate) fn count_alloc(&mut self, cluster: &Cluster, alloc: &Alloc, allocs: i32) {
+        if let Some(slot) = cluster.slot(alloc.node) {
+            self.count(alloc.group == self.group, slot, allocs);
+        }
+    }
+
+    /// Takes note of copies that come to or leave a node. `own`: whether they are this group's.
+    pub(super) fn count(&mut self, own: bool, slot: Slot, allocs: i32) {
+        for (_, _, counter) in self.limits.iter_mut().filter(|(_, limit, _)| own || limit.whole_job) {
+            counter.add(slot, allocs);
+        }
+        if own {
+            self.preferences.add(slot, allocs);
+            self.per_node.add(slot, allocs);
+            self.occupied.set(slot, self.per_node.count(slot) > 0);
+        }
+    }
+
+    pub(super) fn allocs_on(&self, slot: Slot) -> u32 {
+        self.per_node.count(slot)
+    }
+
+    pub(crate) fn within_limits(&self, slot: Slot) -> bool {
+        self.limits.iter().all(|(_, limit, counter)| counter.is_below(limit, slot))
+    }
+
+    /// Whether a copy placed on one node leaves every other node as good a choice as it was.
+    pub(super) fn is_order_independent(&self) -> bool {
+        self.preferences.is_empty() && self.limits.iter().all(|(_, limit, _)| limit.per.is_none())
+    }
+
+    /// The node that a copy must stay off for another job's sake. It may keep the node that it has at `home`.
+    pub(crate) fn reserved_against(&self, current_node: Option<Slot>) -> Option<Slot> {
+        self.reserved.as_ref().map(|&(_, slot)| slot).filter(|&slot| Some(slot) != current_node)
+    }
+
+    pub(crate) fn nodes_for(&self, current_node: Option<Slot>) -> NodeSet {
+        let mut nodes = self.open.clone();
+        self.reserved_against(current_node).into_iter().for_each(|slot| nodes.remove(slot));
+        nodes
+    }
+}
+
+fn excluded_by(ctx: &JobContext, cluster: &Cluster) -> Vec<(JobKey, NodeSet)> {
+    let relation = &cluster.peers.away_from;
+    let nodes_of = |other: &JobKey| {
+        let groups = &ctx.state.job(other)?.job().groups;
+        let links = relation.links_of(other).iter().filter(|link| link.peer.matches(&ctx.key.id));
+        let excluding: Vec<_> = links.map(|link| groups[link.group].name.as_str()).collect();
+        let allocs =
+            ctx.state.allocs_of_job(other).filter(|alloc| !alloc.has_ended() && excluding.contains(&&*alloc.group));
+        Some((other.clone(), cluster.set_of(allocs.map(|alloc| alloc.node))))
+    };
+    relation.naming(ctx.key).into_iter().filter_map(nodes_of).collect()
+}
+
+/// The nodes that have not started the current version, and when the first of them is forgiven.
+fn refusing(ctx: &JobContext, reconciler: &Reconciler, cluster: &Cluster) -> (NodeSet, Option<Timestamp>) {
+    let refusal_expires_at = |alloc: &Alloc| alloc.modified.at + REFUSAL_TTL;
+    let refused = ctx.allocs_of(reconciler.group).iter().copied().filter(|alloc| {
+        alloc.stop == Some(StopCause::Refused)
+            && alloc.revision == reconciler.scope.version.revision()
+            && refusal_expires_at(alloc) > ctx.now
+            && ctx.state.node(alloc.node).is_some_and(|node| node.modified.index < alloc.created.index)
+    });
+    let stuck = reconciler
+        .allocs
+        .iter()
+        .filter(|desired| desired.disposition == Disposition::PortBlocked)
+        .filter_map(|desired| desired.latest);
+    (cluster.set_of(refused.clone().chain(stuck).map(|alloc| alloc.node)), refused.map(refusal_expires_at).min())
+}

@@ -1,0 +1,186 @@
+//! Blocked jobs, and the openings that could help them.
+//!
+//! Jobs that need the same thing stand in one line. An opening is checked once for each line, and is offered down the
+//! line only for as long as it is still there, so the cost of a change does not grow with the length of the lines.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use drover_model::JobKey;
+
+use crate::cluster::{Cluster, NodeSet, QueueRank, Slot};
+use crate::resources::ResourceRequest;
+use crate::rules::Filter;
+
+/// What a waiting copy waits for. It may promise too much, which costs a needless pass, but never too little.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BlockedOn {
+    pub(crate) filters: Vec<Filter>,
+    pub(crate) required: ResourceRequest,
+    pub(crate) priority: u32,
+    pub(crate) preempts: bool,
+    /// Whether a node that it could claim is news too.
+    pub(crate) seeks_reservation: bool,
+    /// The nodes that lacked only room.
+    pub(crate) nodes: NodeSet,
+    /// The nodes where it would give up room of its own, so that any opening may be enough.
+    pub(crate) current_nodes: NodeSet,
+}
+
+struct BlockedClass {
+    blocked_on: Arc<BlockedOn>,
+    jobs: BTreeSet<QueueRank>,
+    /// The nodes of `need`, and those that have changed since and pass its filters.
+    nodes: NodeSet,
+    unblocked_nodes: NodeSet,
+    /// The job that is offered the openings next.
+    next_job: Option<QueueRank>,
+}
+
+impl BlockedClass {
+    fn is_helped_by(&self, cluster: &Cluster, slot: Slot) -> bool {
+        if !self.nodes.contains(slot) {
+            return false;
+        }
+        let (blocked_on, row) = (&*self.blocked_on, cluster.row(slot));
+        blocked_on.current_nodes.contains(slot)
+            || row.fits(&blocked_on.required)
+            || blocked_on.seeks_reservation && row.fits_after_batch(&blocked_on.required)
+            || blocked_on.preempts && row.preemption_level(&blocked_on.required, blocked_on.priority).is_some()
+    }
+
+    /// Whether an opening is left for the job of `rank`. What is closed to it is closed to those behind it too.
+    fn has_node_for(&mut self, cluster: &Cluster, rank: &QueueRank) -> bool {
+        let reserved = cluster.reserved_against(rank).map(|(_, slot)| slot);
+        let is_closed = |slot: Slot| {
+            let may_reserve =
+                self.blocked_on.seeks_reservation && cluster.row(slot).fits_after_batch(&self.blocked_on.required);
+            !self.is_helped_by(cluster, slot)
+                || reserved == Some(slot) && !may_reserve && !self.blocked_on.current_nodes.contains(slot)
+        };
+        let first_open = self.unblocked_nodes.ones().find(|&slot| !is_closed(slot));
+        self.unblocked_nodes.remove_range(..first_open.unwrap_or(self.unblocked_nodes.len()));
+        first_open.is_some()
+    }
+}
+
+type ClassId = u64;
+
+#[derive(Default)]
+pub(crate) struct BlockedJobs {
+    classes: BTreeMap<ClassId, BlockedClass>,
+    class_for: HashMap<Arc<BlockedOn>, ClassId>,
+    last_class_id: ClassId,
+    by_job: BTreeMap<JobKey, (QueueRank, Vec<ClassId>)>,
+    /// The turn of each line that has openings.
+    next_jobs: BTreeSet<(QueueRank, ClassId)>,
+}
+
+impl BlockedJobs {
+    pub(crate) fn contains(&self, job: &JobKey) -> bool {
+        self.by_job.contains_key(job)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_job.is_empty()
+    }
+
+    pub(crate) fn join(&mut self, rank: &QueueRank, blocked_on: Vec<BlockedOn>) {
+        if !blocked_on.is_empty() {
+            let classes = blocked_on.into_iter().map(|blocked_on| self.join_class(rank, blocked_on)).collect();
+            self.by_job.insert(rank.job.clone(), (rank.clone(), classes));
+        }
+    }
+
+    fn join_class(&mut self, rank: &QueueRank, blocked_on: BlockedOn) -> ClassId {
+        let blocked_on = Arc::new(blocked_on);
+        let id = *self.class_for.entry(blocked_on.clone()).or_insert_with(|| {
+            self.last_class_id += 1;
+            self.last_class_id
+        });
+        let new = || BlockedClass {
+            blocked_on: blocked_on.clone(),
+            jobs: BTreeSet::new(),
+            nodes: NodeSet::new(),
+            unblocked_nodes: NodeSet::new(),
+            next_job: None,
+        };
+        let class = self.classes.entry(id).or_insert_with(new);
+        class.nodes.union_with(&blocked_on.nodes);
+        class.jobs.insert(rank.clone());
+        id
+    }
+
+    pub(crate) fn leave(&mut self, job: &JobKey) {
+        let Some((rank, classes)) = self.by_job.remove(job) else { return };
+        for id in classes {
+            let Some(class) = self.classes.get_mut(&id) else { continue };
+            class.jobs.remove(&rank);
+            if class.next_job.as_ref() == Some(&rank) {
+                self.advance(id);
+            }
+            if let Some(class) = self.classes.get(&id).filter(|class| class.jobs.is_empty()) {
+                self.class_for.remove(&class.blocked_on);
+                self.classes.remove(&id);
+            }
+        }
+    }
+
+    /// Room has been freed on `freed`. `changed` are new, or describe themselves anew, or take work again or no more.
+    pub(crate) fn offer(&mut self, cluster: &Cluster, freed: &BTreeSet<Slot>, changed: &BTreeSet<Slot>) {
+        let mut helped = Vec::new();
+        for (&id, class) in &mut self.classes {
+            for &slot in changed {
+                let row = cluster.row(slot);
+                let takes_work = cluster.up.contains(slot) && cluster.eligible.contains(slot);
+                class.nodes.grow(slot + 1);
+                class.nodes.set(
+                    slot,
+                    takes_work && class.blocked_on.filters.iter().all(|filter| filter.admits(row.profile())),
+                );
+            }
+            let mut is_helped = false;
+            for &slot in freed.iter().chain(changed) {
+                if class.is_helped_by(cluster, slot) {
+                    class.unblocked_nodes.grow_and_insert(slot);
+                    is_helped = true;
+                }
+            }
+            helped.extend(is_helped.then(|| (id, class.jobs.first().cloned())));
+        }
+        for (id, first) in helped {
+            self.set_next_job(id, first);
+        }
+    }
+
+    /// The foremost job that an opening could help, unless `rival` goes first. Its turn passes when it leaves.
+    pub(crate) fn next_unblocked(&mut self, cluster: &Cluster, competitor: Option<&QueueRank>) -> Option<QueueRank> {
+        while let Some((rank, id)) =
+            self.next_jobs.first().filter(|(rank, _)| competitor.is_none_or(|competitor| rank < competitor)).cloned()
+        {
+            if self.classes.get_mut(&id).is_some_and(|class| class.has_node_for(cluster, &rank)) {
+                return Some(rank);
+            }
+            self.set_next_job(id, None);
+        }
+        None
+    }
+
+    fn advance(&mut self, id: ClassId) {
+        let behind =
+            |class: &BlockedClass| class.jobs.range((Excluded(class.next_job.as_ref()?), Unbounded)).next().cloned();
+        self.set_next_job(id, self.classes.get(&id).and_then(behind));
+    }
+
+    fn set_next_job(&mut self, id: ClassId, next_job: Option<QueueRank>) {
+        let Some(class) = self.classes.get_mut(&id) else { return };
+        if let Some(old) = std::mem::replace(&mut class.next_job, next_job.clone()) {
+            self.next_jobs.remove(&(old, id));
+        }
+        if next_job.is_none() {
+            class.unblocked_nodes.clear();
+        }
+        self.next_jobs.extend(next_job.map(|rank| (rank, id)));
+    }
+}

@@ -1,0 +1,129 @@
+//! How many copies may be disturbed right now, under `update` and `migrate`.
+
+use std::time::Duration;
+
+use drover_model::Timestamp;
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::AllocHealth;
+use drover_model::job::HealthCheck;
+
+use super::health::{healthy_at, running_since};
+use super::{AllocAction, JobContext, Reconciler};
+use crate::queue::RequeuePolicy;
+
+impl Reconciler<'_> {
+    /// How many more running copies may be replaced by the current version.
+    ///
+    /// A copy of that version counts against the limit until it is healthy, and for good if it never is. So a bad
+    /// version takes down no more than `max_parallel` copies. One that waits for a template's input halts the rollout,
+    /// since the next would wait too.
+    pub(crate) fn update_budget(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> usize {
+        let is_waiting =
+            |alloc: &Alloc| alloc.revision == self.scope.version.revision() && alloc.is_live() && alloc.is_parked();
+        if self.latest_allocs().any(is_waiting) { 0 } else { self.budget(ctx, None, requeue) }
+    }
+
+    /// With a `trial`, a copy is healthy only once nothing about it has changed for that long.
+    pub(super) fn budget(&self, ctx: &JobContext, quiet_time: Option<Duration>, requeue: &mut RequeuePolicy) -> usize {
+        let policy = &self.group.update;
+        if policy.max_parallel == 0 || ctx.record.job().kind.is_batch() {
+            return usize::MAX;
+        }
+        let mut not_yet_healthy = 0;
+        for alloc in self.latest_allocs() {
+            let healthy_at = match alloc.revision == self.scope.version.revision() {
+                true => self.update_healthy_at(ctx, alloc, quiet_time),
+                false if alloc.is_live() && is_restarting(alloc) => None,
+                false => continue,
+            };
+            if healthy_at.is_none_or(|at| at > ctx.now) {
+                healthy_at.into_iter().for_each(|at| requeue.no_later_than(at));
+                not_yet_healthy += 1;
+            }
+        }
+        (policy.max_parallel as usize).saturating_sub(not_yet_healthy)
+    }
+
+    /// When a copy of the current version stops counting against the limit of `update`, if it goes on as it is.
+    fn update_healthy_at(&self, ctx: &JobContext, alloc: &Alloc, quiet_time: Option<Duration>) -> Option<Timestamp> {
+        let policy = &self.group.update;
+        let time = policy.step_time(self.scope.version.job.kind.is_system());
+        let healthy_at = healthy_at(alloc, self.group, policy.health_check, *time).filter(|_| !is_restarting(alloc))?;
+        match (alloc.deployment_status.map(|quiet_time| (quiet_time.health, quiet_time.since)), policy.health_check) {
+            (Some((AllocHealth::Unhealthy, _)), _) | (Some((AllocHealth::Pending, _)), HealthCheck::Manual) => None,
+            (Some((AllocHealth::Healthy, since)), HealthCheck::Manual) => Some(since),
+            (Some((AllocHealth::Healthy, _)), _) => Some(healthy_at),
+            _ => Some(ctx.after_report_wait(
+                quiet_time.map_or(healthy_at, |quiet_time| healthy_at.max(alloc.modified.at + quiet_time)),
+            )),
+        }
+    }
+
+    /// How many more running copies may be taken off their nodes.
+    ///
+    /// A replacement counts against the limit until it is healthy or past its deadline, and a system job's stopped
+    /// copy until it has ended.
+    pub(crate) fn migrate_budget(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> usize {
+        let policy = &self.group.migrate;
+        let mut moving = 0;
+        if ctx.record.job().kind.is_system() {
+            let stopping = |alloc: &&&Alloc| {
+                matches!(alloc.stop, Some(StopCause::NoLongerMatches | StopCause::Drained)) && !alloc.has_ended()
+            };
+            moving = ctx.allocs_of(self.group).iter().filter(stopping).count();
+        } else {
+            for alloc in
+                self.latest_allocs().chain(self.others.iter().copied()).filter(|alloc| alloc.previous.is_some())
+            {
+                let deadline = alloc.created.at + *policy.healthy_deadline;
+                let settled_at = healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time)
+                    .map_or(deadline, |at| at.min(deadline));
+                if settled_at > ctx.now {
+                    requeue.no_later_than(settled_at);
+                    moving += 1;
+                }
+            }
+        }
+        (policy.max_parallel.max(1) as usize).saturating_sub(moving)
+    }
+
+    /// Turns for the copies that ask to restart in place, because their files have changed.
+    ///
+    /// One that has had a turn counts against the limit of `update` until it is healthy, even if it fails and is placed
+    /// again, so a bad file takes down no more than `max_parallel` copies. One that is unhealthy anyway need not wait,
+    /// since the change may be its cure.
+    pub(crate) fn restarts(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> Vec<AllocAction> {
+        let (policy, live) = (&self.group.update, || self.latest_allocs().filter(|alloc| alloc.is_live()));
+        let asks = |alloc: &&Alloc| alloc.progress.restart_turn > Some(alloc.restart_turn);
+        let healthy_at = |alloc| healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
+        let (mut healthy, mut due): (Vec<_>, Vec<_>) =
+            live().filter(asks).partition(|alloc| healthy_at(alloc).is_some());
+        if due.is_empty() && !healthy.is_empty() {
+            let mut budget = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
+            let is_rolling = ctx.deployment().is_some_and(|deployment| deployment.is_active());
+            let awaits_health = |alloc: &Alloc| is_rolling && alloc.health() == Some(AllocHealth::Pending);
+            let may_have_new_file = |alloc: &&Alloc| match alloc.is_live() {
+                true => alloc.restart_turn > 0 || (alloc.previous.is_some() || awaits_health(alloc)) && !asks(alloc),
+                false if alloc.stop.is_some() || ctx.record.job().kind.is_batch() => false,
+                false => alloc.restart_turn > 0 || alloc.previous.is_some(),
+            };
+            for alloc in self.latest_allocs().filter(may_have_new_file) {
+                let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));
+                if healthy_at.is_none_or(|at| at > ctx.now) {
+                    healthy_at.into_iter().for_each(|at| requeue.no_later_than(at));
+                    budget = budget.saturating_sub(1);
+                }
+            }
+            requeue.on_report = true;
+            // So that inputs which keep changing do not give the same copies every turn.
+            healthy.sort_by_cached_key(|alloc| running_since(alloc, self.group));
+            due.extend(healthy.into_iter().take(budget));
+        }
+        due.iter().map(|alloc| AllocAction::Restart(alloc.id)).collect()
+    }
+}
+
+/// Whether it has been given a turn to restart in place, and has not finished.
+fn is_restarting(alloc: &Alloc) -> bool {
+    alloc.progress.restart_turn == Some(alloc.restart_turn)
+}

@@ -1,0 +1,315 @@
+//! The fate of one copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::AllocHealth;
+use drover_model::job::{Change, Group, JobKind, Reschedule, change};
+use drover_model::progress::StartBlocker;
+use drover_model::reason::MoveBlocker;
+use drover_model::version::Revision;
+use drover_model::{AllocId, Format, Timestamp};
+
+use super::health::healthy_at;
+use super::in_place::risks_services;
+use super::reschedule::{forced, retry};
+use super::{AllocAction, AllocChain, Disposition, GroupScope, JobContext};
+use crate::cluster::AllocCounter;
+use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::queue::RequeuePolicy;
+use crate::rules::{Rule, RuleTest, rules_of};
+
+/// How long a node may hold a copy for a reason that can pass, before another node is tried.
+const START_BLOCKED_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often in a row dynamic ports are drawn again with no wait.
+const QUICK_DRAWS_MAX: usize = 3;
+
+pub(super) struct Classifier<'a, 'j> {
+    pub(super) ctx: &'j JobContext<'a>,
+    pub(super) cluster: &'j Cluster,
+    pub(super) group: &'a Group,
+    pub(super) kind: JobKind,
+    /// The version that its copies are held against.
+    revision: Revision,
+    rules: &'j [(Rule, NodeSet)],
+    /// The allocations that are over a limit, each with the position of that rule.
+    over_limit: BTreeSet<(AllocId, usize)>,
+    diffs: BTreeMap<Revision, VersionDiff>,
+    pub(super) actions: Vec<AllocAction>,
+    pub(super) requeue: RequeuePolicy,
+}
+
+/// How the current version differs from an earlier one.
+struct VersionDiff {
+    replaces: bool,
+    risks_services: bool,
+    /// The servers would count on a node that is out of touch to stop the group sooner than they did.
+    stops_sooner: bool,
+    /// The job was submitted again as it was.
+    is_retry: bool,
+    /// The positions of the rules that the earlier one did not have.
+    new_rules: Vec<usize>,
+}
+
+impl<'a, 'j> Classifier<'a, 'j> {
+    pub(super) fn new(
+        ctx: &'j JobContext<'a>,
+        cluster: &'j Cluster,
+        scope: GroupScope<'a>,
+        rules: &'j [(Rule, NodeSet)],
+    ) -> Self {
+        let (group, current) = (scope.group(), scope.version.revision());
+        // What a held rollout has not reached stays in whichever version it runs.
+        let live = ctx.allocs_of(group).iter().filter(|alloc| alloc.is_live() && !scope.is_established());
+        let earlier: BTreeSet<_> = live.map(|alloc| alloc.revision).filter(|&revision| revision != current).collect();
+        Self {
+            ctx,
+            cluster,
+            group,
+            kind: ctx.record.job().kind,
+            revision: current,
+            rules,
+            over_limit: over_limit(ctx, cluster, group, rules),
+            diffs: earlier
+                .into_iter()
+                .map(|revision| (revision, VersionDiff::since(ctx, revision, group, rules)))
+                .collect(),
+            actions: Vec::new(),
+            requeue: RequeuePolicy::default(),
+        }
+    }
+
+    pub(super) fn finish(self) -> (Vec<AllocAction>, RequeuePolicy) {
+        (self.actions, self.requeue)
+    }
+
+    /// Stops a copy that the group no longer has.
+    pub(super) fn stop_all(&mut self, chain: &AllocChain) {
+        for alloc in chain.latest.iter().chain(&chain.predecessors).filter(|alloc| alloc.is_live()) {
+            self.stop(alloc, StopCause::NotNeeded);
+        }
+    }
+
+    pub(super) fn classify(&mut self, chain: &AllocChain) -> Disposition {
+        let Some(latest) = chain.latest else {
+            self.stop_all(chain);
+            return Disposition::Missing;
+        };
+        // One at a time, since each may change which allocation is the head.
+        if chain.predecessors.iter().any(|predecessor| self.resolve_duplicate(predecessor, latest)) {
+            return Disposition::Keep;
+        }
+        if !latest.is_live() {
+            return self.ended(latest);
+        }
+        match self.cluster.slot(latest.node).filter(|&slot| self.cluster.up.contains(slot)) {
+            None => self.disconnected_node(latest),
+            Some(_) if latest.disconnected => self.action(AllocAction::Reconnect(latest.id)),
+            Some(slot) => self.live(latest, slot),
+        }
+    }
+
+    pub(super) fn action(&mut self, action: AllocAction) -> Disposition {
+        self.actions.push(action);
+        Disposition::Keep
+    }
+
+    pub(super) fn stop(&mut self, alloc: &Alloc, cause: StopCause) -> Disposition {
+        self.action(AllocAction::Stop(alloc.id, cause))
+    }
+
+    /// Whether `moment` has come. If not, the job is looked at again then.
+    pub(super) fn has_come(&mut self, moment: Timestamp) -> bool {
+        if moment > self.ctx.now {
+            self.requeue.no_later_than(moment);
+        }
+        moment <= self.ctx.now
+    }
+
+    fn ended(&mut self, alloc: &Alloc) -> Disposition {
+        let (record, is_batch) = (self.ctx.record, self.kind.is_batch());
+        // Any edit gives a failed service another chance. Only a change to what it runs does so for batch work.
+        let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == self.revision };
+        match alloc.stop {
+            _ if counts && is_batch && alloc.has_succeeded() => Disposition::Succeeded,
+            Some(cause) if counts && alloc.has_ended() && self.may_not_run_again(alloc, cause) => Disposition::GivenUp,
+            Some(StopCause::NodeLost) => self.lost(alloc, counts),
+            Some(StopCause::Preempted { .. } | StopCause::Drained) if counts && is_batch && !alloc.has_ended() => {
+                self.requeue.on_report = true;
+                Disposition::Deferred(None)
+            }
+            None if counts => self.failed(alloc),
+            _ => Disposition::Missing,
+        }
+    }
+
+    /// Batch work that was interrupted runs again, unless its `reschedule` is off and it may have begun.
+    fn may_not_run_again(&self, alloc: &Alloc, cause: StopCause) -> bool {
+        let may_have_begun = match cause {
+            StopCause::NodeLost => !alloc.awaits_previous,
+            StopCause::Preempted { .. } | StopCause::Drained => alloc.has_started(),
+            _ => false,
+        };
+        may_have_begun
+            && self.kind == JobKind::Batch
+            && !self.group.reschedule.is_enabled()
+            && self.ctx.state.format() >= Format::Two
+    }
+
+    fn failed(&mut self, alloc: &Alloc) -> Disposition {
+        let forced_by = self.ctx.record.forced.filter(|forced_by| alloc.modified.index < forced_by.index);
+        let retry = match self.kind {
+            _ if alloc.progress.timed_out => None,
+            JobKind::Service | JobKind::Batch => retry(alloc, &self.group.reschedule),
+            // It has no `reschedule`, but belongs on its node for as long as that matches.
+            JobKind::System => retry(alloc, &Reschedule::default_for(JobKind::Service)),
+            JobKind::Sysbatch => None,
+        };
+        let may_be_forced = self.kind == JobKind::System || self.group.reschedule.is_enabled();
+        let retry = forced_by.filter(|_| may_be_forced).map(|forced_by| forced(alloc, forced_by.at)).or(retry);
+        let Some(retry) = retry else { return Disposition::GivenUp };
+        self.has_come(retry.at);
+        Disposition::Failed(retry)
+    }
+
+    fn live(&mut self, alloc: &Alloc, slot: Slot) -> Disposition {
+        let fails = |rule: &usize| self.breaks(alloc, slot, *rule);
+        let mut failing = (0..self.rules.len()).filter(fails).peekable();
+        let fails_any = failing.peek().is_some();
+        let drifted = failing.find(|&rule| self.rules[rule].0.test.displaces_from(self.cluster.row(slot).profile()));
+
+        if let Some(diff) = self.diffs.get(&alloc.revision) {
+            // A node that is cut off would not hear of the new time, and would keep a volume's one writer past it.
+            let is_sole_writer = || self.ctx.state.fence(alloc).is_some_and(|fence| fence.volume.is_some());
+            let replaces = diff.replaces || diff.stops_sooner && is_sole_writer();
+            let excluded_by = diff.new_rules.iter().copied().find(fails).or(drifted.filter(|_| replaces));
+            return match excluded_by {
+                Some(rule) if self.kind.is_system() => Disposition::Misplaced { rule, stays: None },
+                None if diff.is_retry && self.is_still_unhealthy(alloc) => Disposition::Outdated,
+                None if !replaces && diff.risks_services => Disposition::AwaitsInPlaceUpdate,
+                None if !replaces => self.action(AllocAction::Update(alloc.id)),
+                _ => Disposition::Outdated,
+            };
+        }
+        let blocker = alloc.progress.hold.as_deref();
+        let unstarted = (blocker.is_some() || alloc.awaits_previous || alloc.is_parked()) && !alloc.has_started();
+        match (blocker, drifted) {
+            (Some(StartBlocker::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),
+            (_, Some(rule)) if unstarted || self.is_units_own(rule) => self.stop(alloc, StopCause::NoLongerMatches),
+            _ if alloc.is_resumable() => Disposition::Resumable,
+            (_, Some(rule)) => Disposition::Misplaced { rule, stays: self.reason_to_stay() },
+            (Some(blocker), None) => self.start_blocked(alloc, blocker),
+            (None, None) => Disposition::Keep,
+        }
+    }
+
+    /// Whether a deployment found it unhealthy, and it has not mended since.
+    fn is_still_unhealthy(&self, alloc: &Alloc) -> bool {
+        alloc.health() == Some(AllocHealth::Unhealthy)
+            && healthy_at(alloc, self.group, self.group.update.health_check, Duration::ZERO).is_none()
+    }
+
+    /// A unit stops at once where a rule in its own file is broken. For another's `Replaces`, it moves if it can.
+    fn is_units_own(&self, position: usize) -> bool {
+        self.ctx.record.job().unit.is_some() && position < rules_of(&self.ctx.record.current, 0).len()
+    }
+
+    /// Whether `alloc`, which is at `slot`, is against the rule at `position`.
+    fn breaks(&self, alloc: &Alloc, slot: Slot, position: usize) -> bool {
+        let (rule, nodes) = &self.rules[position];
+        match &rule.test {
+            RuleTest::DistinctLimit(_) => self.over_limit.contains(&(alloc.id, position)),
+            _ if nodes.contains(slot) => false,
+            // A rival that is stopping keeps new copies away, but is no reason for one to leave.
+            RuleTest::AwayFrom(peer) => self.ctx.state.allocs_on_node(alloc.node).any(|other| {
+                other.is_live()
+                    && other.job != alloc.job
+                    && other.job.namespace == alloc.job.namespace
+                    && peer.matches(&other.job.id)
+            }),
+            RuleTest::Filter(_) | RuleTest::Beside(_) => true,
+        }
+    }
+
+    /// What keeps the group's copies on nodes that have stopped matching. Only an edit overrides it.
+    fn reason_to_stay(&self) -> Option<MoveBlocker> {
+        let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
+        let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
+        let has_data =
+            ephemeral_disk.is_kept() || !volumes.is_empty() || ["volumes", "mount", "mounts"].into_iter().any(mounts);
+        if self.kind.is_batch() { Some(MoveBlocker::Finishing) } else { has_data.then_some(MoveBlocker::HasData) }
+    }
+
+    fn start_blocked(&mut self, alloc: &Alloc, blocker: &StartBlocker) -> Disposition {
+        let timeout_at = alloc.modified.at + START_BLOCKED_TIMEOUT;
+        match blocker {
+            StartBlocker::PortTaken { dynamic: true, .. } => {
+                let earlier = std::iter::successors(Some(alloc), |alloc| Some(self.ctx.state.alloc(alloc.previous?)?));
+                let draws =
+                    earlier.skip(1).take(QUICK_DRAWS_MAX).take_while(|it| it.stop == Some(StopCause::PortTaken));
+                let due = draws.count() < QUICK_DRAWS_MAX || self.has_come(timeout_at);
+                if due { self.stop(alloc, StopCause::PortTaken) } else { Disposition::Keep }
+            }
+            StartBlocker::PortTaken { .. } if !self.kind.is_system() && self.has_come(timeout_at) => {
+                Disposition::PortBlocked
+            }
+            // The servers find no fault, so the node's news has not arrived, or the two disagree.
+            StartBlocker::Mismatch { .. } if self.has_come(timeout_at) => self.stop(alloc, StopCause::Refused),
+            _ => Disposition::Keep,
+        }
+    }
+}
+
+impl VersionDiff {
+    fn since(ctx: &JobContext, revision: Revision, group: &Group, rules: &[(Rule, NodeSet)]) -> Self {
+        let earlier = ctx.state.version(revision);
+        let position = earlier.and_then(|earlier| earlier.job.groups.iter().position(|old| old.name == group.name));
+        let Some((earlier, position)) = earlier.zip(position) else {
+            return Self {
+                replaces: true,
+                risks_services: false,
+                stops_sooner: false,
+                is_retry: false,
+                new_rules: vec![],
+            };
+        };
+        let old_rules = rules_of(earlier, position);
+        let stop_time = |group: &Group| {
+            group.disconnect.stop_on_client_after.map_or(Duration::MAX, |it| it.saturating_add(group.time_to_stop()))
+        };
+        Self {
+            replaces: ctx.record.redeployed > Some(revision)
+                || change(&earlier.job, ctx.record.job(), &group.name) == Change::Replace,
+            is_retry: earlier.job == *ctx.record.job(),
+            risks_services: risks_services(&earlier.job.groups[position], group),
+            stops_sooner: stop_time(group) < stop_time(&earlier.job.groups[position]),
+            new_rules: (0..rules.len())
+                .filter(|&new| !old_rules.iter().any(|old| old.test == rules[new].0.test))
+                .collect(),
+        }
+    }
+}
+
+/// The allocations over each limit. The oldest keep their places.
+fn over_limit(
+    ctx: &JobContext,
+    cluster: &Cluster,
+    group: &Group,
+    rules: &[(Rule, NodeSet)],
+) -> BTreeSet<(AllocId, usize)> {
+    let mut over_limit = BTreeSet::new();
+    for (position, (rule, _)) in rules.iter().enumerate() {
+        let RuleTest::DistinctLimit(limit) = &rule.test else { continue };
+        let mut allocs: Vec<_> = ctx.settled().filter(|alloc| limit.whole_job || *alloc.group == group.name).collect();
+        allocs.sort_by_key(|alloc| (alloc.created.index, &alloc.group, alloc.index, alloc.id));
+        let mut counter = AllocCounter::new(cluster, limit.per.as_ref());
+        for (alloc, slot) in allocs.into_iter().filter_map(|alloc| Some((alloc, cluster.slot(alloc.node)?))) {
+            if !counter.is_below(limit, slot) {
+                over_limit.insert((alloc.id, position));
+            }
+            counter.add(slot, 1);
+        }
+    }
+    over_limit
+}

@@ -1,0 +1,141 @@
+//! The inputs of one scheduling pass: a job, its allocations, the state and the time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::Deployment;
+use drover_model::job::{Group, JobKind};
+use drover_model::version::JobVersion;
+use drover_model::{JobKey, Timestamp};
+use drover_state::{Fence, JobRecord, State};
+
+use super::{AllocAction, GroupScope, Partition, Reconciler};
+use crate::cluster::Cluster;
+use crate::queue::RequeuePolicy;
+
+/// After a time in which nobody planned, nodes must first find the new leader and tell it how their copies are. For the
+/// first of these times no copy is found healthy on an old report, and for the second no deadline falls.
+const NEW_LEADER_REPORT_WAIT: Duration = Duration::from_secs(5);
+const NEW_LEADER_DEADLINE_GRACE: Duration = Duration::from_secs(15);
+
+/// A job at one moment.
+pub(crate) struct JobContext<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) key: &'a JobKey,
+    pub(crate) record: &'a JobRecord,
+    pub(crate) now: Timestamp,
+    /// Its allocations by group, with those of a purged job of its name that are still stopping.
+    pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
+    /// When the planner took over its deployment, unless it opened that itself.
+    pub(crate) leader_since: Option<Timestamp>,
+    /// Whether allocations that are told to stop count as stopped, as in a preview, where no node answers.
+    pub(crate) assumes_stops: bool,
+}
+
+impl<'a> JobContext<'a> {
+    pub(crate) fn new(state: &'a State, key: &'a JobKey, now: Timestamp) -> Option<Self> {
+        let record = state.job(key)?;
+        let mut allocs: BTreeMap<&str, Vec<&Alloc>> = BTreeMap::new();
+        for alloc in
+            state.allocs_of_job(key).filter(|alloc| record.owns(alloc) || !alloc.has_stopped() || alloc.awaits_previous)
+        {
+            allocs.entry(&alloc.group).or_default().push(alloc);
+        }
+        Some(Self { state, key, record, now, allocs, leader_since: None, assumes_stops: false })
+    }
+
+    /// The groups that should run.
+    pub(crate) fn groups(&self) -> &'a [Group] {
+        let version = self.version().filter(|version| !version.stopped && !version.is_parent());
+        version.map_or(&[], |version| &version.job.groups)
+    }
+
+    /// The version that should run: the current one, or while that waits at a gate, the last that was let through.
+    pub(crate) fn version(&self) -> Option<&'a JobVersion> {
+        match self.record.gate {
+            None => Some(&self.record.current),
+            Some(_) => self.state.version(self.record.released?).map(|version| &**version),
+        }
+    }
+
+    pub(crate) fn reconcile(&self, cluster: &Cluster) -> Vec<Reconciler<'a>> {
+        let mut reconcilers = Vec::new();
+        for (position, group) in self.groups().iter().enumerate() {
+            let scopes = GroupScope::all_of(self, position);
+            let mut parts: Vec<_> = scopes.iter().map(|&scope| Reconciler::new(self, cluster, scope)).collect();
+            // Canaries that were not promoted go when their deployment ends.
+            let over_limit =
+                self.allocs_of(group).iter().filter(|it| it.is_live() && !scopes.iter().any(|scope| scope.admits(it)));
+            parts[0].actions.extend(over_limit.map(|alloc| AllocAction::Stop(alloc.id, StopCause::NotNeeded)));
+            if let [established, reached] = &mut parts[..]
+                && reached.scope.partition == Partition::Reached
+            {
+                (established.others, reached.others) =
+                    (reached.latest_allocs().collect(), established.latest_allocs().collect());
+            }
+            reconcilers.append(&mut parts);
+        }
+        reconcilers
+    }
+
+    /// That of its current version.
+    pub(crate) fn deployment(&self) -> Option<&'a Deployment> {
+        self.state.deployment_for(self.record.current.revision()).map(|deployment| &**deployment)
+    }
+
+    pub(crate) fn with_grace(&self, deadline: Timestamp) -> Timestamp {
+        self.leader_since.map_or(deadline, |at| deadline.max(at + NEW_LEADER_DEADLINE_GRACE))
+    }
+
+    pub(crate) fn after_report_wait(&self, healthy_at: Timestamp) -> Timestamp {
+        self.leader_since.map_or(healthy_at, |at| healthy_at.max(at + NEW_LEADER_REPORT_WAIT))
+    }
+
+    pub(crate) fn allocs_of(&self, group: &Group) -> &[&'a Alloc] {
+        self.allocs.get(group.name.as_str()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The allocations that count against `distinct_*` and `spread`: the live ones that nothing replaces, and
+    /// the finished ones of a sysbatch job, which would otherwise work its way round every node.
+    pub(crate) fn settled(&self) -> impl Iterator<Item = &'a Alloc> {
+        let once_each = self.record.job().kind == JobKind::Sysbatch;
+        let counts =
+            move |alloc: &Alloc| alloc.is_live() || once_each && alloc.has_succeeded() && self.record.is_alike(alloc);
+        self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
+    }
+
+    /// What holds back work that would take over from `alloc`, which is unconfirmed, on whichever node.
+    pub(crate) fn fence_of(&self, alloc: &Alloc) -> Option<Fence> {
+        if self.state.node_is_up(alloc.node) {
+            self.state.fence_against(alloc, alloc.node)
+        } else {
+            self.state.fence(alloc)
+        }
+    }
+
+    pub(crate) fn is_fenced(&self, alloc: &Alloc) -> bool {
+        self.fence_of(alloc).is_some_and(|fence| fence.holds_at(self.now))
+    }
+
+    /// Releases for the allocations whose predecessor is unconfirmed, and need not be waited for any longer.
+    pub(crate) fn releases(&self, requeue: &mut RequeuePolicy) -> Vec<AllocAction> {
+        let mut releases = Vec::new();
+        for waiter in self.allocs.values().flatten().filter(|alloc| alloc.awaits_previous && alloc.is_live()) {
+            let Some(awaited) = self.state.awaited_by(waiter).filter(|it| it.unconfirmed) else { continue };
+            match self.state.fence_against(awaited, waiter.node).filter(|fence| fence.holds_at(self.now)) {
+                Some(fence) => fence.until.into_iter().for_each(|until| requeue.no_later_than(until)),
+                None => releases.extend(awaited.next.map(AllocAction::Release)),
+            }
+        }
+        releases
+    }
+
+    /// Stops for the allocations of groups that should not run.
+    pub(crate) fn stops_for_removed_groups(&self) -> impl Iterator<Item = AllocAction> {
+        let stops_for_removed_groups =
+            self.allocs.iter().filter(|(name, _)| !self.groups().iter().any(|group| group.name == **name));
+        let live = stops_for_removed_groups.flat_map(|(_, allocs)| allocs).filter(|alloc| alloc.is_live());
+        live.map(|alloc| AllocAction::Stop(alloc.id, StopCause::NotNeeded))
+    }
+}

@@ -1,0 +1,227 @@
+//! The reconciler: one group's allocations set against what its job asks for, copy by copy. It changes nothing.
+
+mod budget;
+mod classify;
+mod context;
+mod disconnect;
+pub(crate) mod drain;
+pub(crate) mod health;
+mod in_place;
+mod renames;
+mod reschedule;
+mod scope;
+pub(crate) mod units;
+
+use std::collections::BTreeMap;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::{Group, JobKind};
+use drover_model::reason::MoveBlocker;
+use drover_model::{AllocId, JobKey, Timestamp};
+use drover_state::{JobStatus, State};
+
+use self::classify::Classifier;
+pub(crate) use self::context::JobContext;
+pub(crate) use self::in_place::in_place_health_wait;
+pub(crate) use self::reschedule::Retry;
+pub(crate) use self::scope::{GroupScope, Partition};
+use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::peers::allocs_named;
+use crate::queue::RequeuePolicy;
+use crate::rules::{Rule, RuleTest, rules_of};
+
+/// A change that needs no room.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum AllocAction {
+    Stop(AllocId, StopCause),
+    Update(AllocId),
+    /// Gives it its turn to restart in place.
+    Restart(AllocId),
+    Disconnect(AllocId),
+    Reconnect(AllocId),
+    /// Lets it start without word from its predecessor.
+    Release(AllocId),
+    /// Reconnects `original`, and stops the allocation that replaced it.
+    KeepOriginal {
+        original: AllocId,
+        replacement: AllocId,
+    },
+}
+
+/// What is to become of a copy.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Disposition {
+    /// It has an allocation that stays, or that a chore deals with.
+    Keep,
+    Succeeded,
+    /// It has no allocation that can run it.
+    Missing,
+    Failed(Retry),
+    GivenUp,
+    /// Its allocation may yet run or turn out to have succeeded, so it is not placed again yet.
+    Deferred(Option<Timestamp>),
+    Unknown {
+        replace: bool,
+    },
+    /// It must be replaced to run the current version.
+    Outdated,
+    /// It takes the current version in place, when its turn comes.
+    AwaitsInPlaceUpdate,
+    /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
+    Misplaced {
+        rule: usize,
+        stays: Option<MoveBlocker>,
+    },
+    /// A static port has kept it from starting for long enough to try another node.
+    PortBlocked,
+    /// It is parked and has its inputs now, so it needs its room again.
+    Resumable,
+}
+
+pub(crate) struct DesiredAlloc<'a> {
+    pub(crate) index: u32,
+    /// The node that it is for, in a system job.
+    pub(crate) node: Option<Slot>,
+    /// Its latest allocation.
+    pub(crate) latest: Option<&'a Alloc>,
+    pub(crate) disposition: Disposition,
+}
+
+pub(crate) struct Reconciler<'a> {
+    pub(crate) scope: GroupScope<'a>,
+    pub(crate) group: &'a Group,
+    /// Each rule, with the nodes that pass it. Limits depend on the plan being made, and pass every node here.
+    pub(crate) rules: Vec<(Rule, NodeSet)>,
+    pub(crate) allocs: Vec<DesiredAlloc<'a>>,
+    /// The latest allocations of the group's copies that are in its other part.
+    pub(crate) others: Vec<&'a Alloc>,
+    /// An allocation of a removed group that new copies wait for.
+    pub(crate) renamed_from: Option<&'a Alloc>,
+    pub(crate) actions: Vec<AllocAction>,
+    pub(crate) requeue: RequeuePolicy,
+}
+
+/// The allocations of one copy that still matter.
+#[derive(Default)]
+struct AllocChain<'a> {
+    index: u32,
+    node: Option<Slot>,
+    latest: Option<&'a Alloc>,
+    /// Those that were replaced without being stopped: by a move with overlap, or while their node was down.
+    predecessors: Vec<&'a Alloc>,
+}
+
+impl<'a> AllocChain<'a> {
+    fn add(&mut self, alloc: &'a Alloc) {
+        let precedence = |alloc: &Alloc| (alloc.is_live(), alloc.created.index, alloc.id);
+        let leads = alloc.next.is_none() && self.latest.is_none_or(|latest| precedence(latest) < precedence(alloc));
+        let other = if leads { self.latest.replace(alloc) } else { Some(alloc) };
+        self.predecessors.extend(other.filter(|other| other.is_live() || other.disconnected && other.has_succeeded()));
+    }
+}
+
+impl<'a> Reconciler<'a> {
+    fn new(ctx: &JobContext<'a>, cluster: &Cluster, scope: GroupScope<'a>) -> Self {
+        let group = scope.group();
+        let rules: Vec<_> = rules_of(scope.version, scope.position)
+            .into_iter()
+            .chain(units::replacers(ctx, cluster))
+            .map(|rule| {
+                let nodes = passing(ctx.state, cluster, ctx.key, &rule.test);
+                (rule, nodes)
+            })
+            .collect();
+        let is_system = ctx.record.job().kind.is_system();
+        let is_sysbatch = ctx.record.job().kind == JobKind::Sysbatch;
+        // Once a sysbatch job has ended, only submitting it again takes it to more nodes.
+        let has_ended = is_sysbatch && ctx.record.status() == JobStatus::Dead;
+        let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
+
+        let mut classifier = Classifier::new(ctx, cluster, scope, &rules);
+        let awaited = renames::awaited(ctx, group, &mut classifier.requeue);
+        let awaited_on: BTreeMap<_, _> = awaited.iter().map(|&alloc| (cluster.slot(alloc.node), alloc)).collect();
+        let mut renamed_from = None;
+        let mut allocs = Vec::new();
+        let chains = if is_system { by_node(ctx, cluster, scope, &open) } else { by_index(ctx, scope) };
+        for chain in chains.into_iter().filter(|chain| scope.covers(ctx, chain)) {
+            let AllocChain { index, node, latest, .. } = chain;
+            if index >= scope.count {
+                classifier.stop_all(&chain);
+                continue;
+            }
+            let mut disposition = classifier.classify(&chain);
+            let node_id = node.map(|slot| cluster.row(slot).id);
+            let renamed = if is_system { awaited_on.get(&node) } else { awaited.first() };
+            if latest.is_none() && ctx.record.has_succeeded_before(&group.name, index, node_id) {
+                disposition = Disposition::Succeeded;
+            } else if let Some(&renamed) = renamed.filter(|_| disposition == Disposition::Missing) {
+                // A group that gets an earlier name back has a head still, from when it had that name.
+                disposition = Disposition::Deferred(None);
+                renamed_from = Some(renamed);
+            }
+
+            let wants_node =
+                matches!(disposition, Disposition::Missing | Disposition::Failed(_) | Disposition::Deferred(_));
+            if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
+                allocs.push(DesiredAlloc { index, node, latest, disposition });
+            } else if is_sysbatch && latest.is_some_and(|latest| ctx.record.is_unreplaced_failure(latest)) {
+                // It was cut short and cannot run again, and the job's outcome will say so.
+                allocs.push(DesiredAlloc { index, node, latest, disposition: Disposition::GivenUp });
+            }
+        }
+        let (actions, requeue) = classifier.finish();
+        Self { scope, group, rules, allocs, others: Vec::new(), renamed_from, actions, requeue }
+    }
+
+    /// The latest allocation of each copy.
+    pub(crate) fn latest_allocs(&self) -> impl Iterator<Item = &'a Alloc> {
+        self.allocs.iter().filter_map(|desired| desired.latest)
+    }
+}
+
+/// The nodes that pass `test` as a rule of `job`.
+pub(crate) fn passing(state: &State, cluster: &Cluster, job: &JobKey, test: &RuleTest) -> NodeSet {
+    match test {
+        RuleTest::Filter(filter) => cluster.matching(filter),
+        RuleTest::Beside(peer) => {
+            cluster.set_of(allocs_named(state, job, peer).filter(|alloc| alloc.is_live()).map(|alloc| alloc.node))
+        }
+        RuleTest::AwayFrom(peer) => {
+            let rivals = allocs_named(state, job, peer).filter(|alloc| !alloc.has_ended());
+            cluster.all_but(&cluster.set_of(rivals.map(|alloc| alloc.node)))
+        }
+        RuleTest::DistinctLimit(_) => cluster.present.clone(),
+    }
+}
+
+/// The nodes that take work and pass every rule.
+pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSet {
+    let mut open = cluster.up.clone();
+    open.intersect_with(&cluster.eligible);
+    rules.iter().for_each(|(_, nodes)| open.intersect_with(nodes));
+    open
+}
+
+/// The allocations in `scope` that are not known to be duplicates.
+fn allocs_in_scope<'a>(ctx: &JobContext<'a>, scope: GroupScope<'a>) -> impl Iterator<Item = &'a Alloc> {
+    let all = ctx.allocs_of(scope.group()).iter().copied();
+    all.filter(move |alloc| alloc.stop != Some(StopCause::Duplicate) && scope.admits(alloc))
+}
+
+/// Every copy that exists or should, by number.
+fn by_index<'a>(ctx: &JobContext<'a>, scope: GroupScope<'a>) -> Vec<AllocChain<'a>> {
+    let count = allocs_in_scope(ctx, scope).map(|alloc| alloc.index + 1).fold(scope.count, u32::max);
+    let mut chains: Vec<_> = (0..count).map(|index| AllocChain { index, ..AllocChain::default() }).collect();
+    allocs_in_scope(ctx, scope).for_each(|alloc| chains[alloc.index as usize].add(alloc));
+    chains
+}
+
+/// Every copy of a system job that exists or should, by node.
+fn by_node<'a>(ctx: &JobContext<'a>, cluster: &Cluster, scope: GroupScope<'a>, open: &NodeSet) -> Vec<AllocChain<'a>> {
+    let at = |node| AllocChain { node, ..AllocChain::default() };
+    let mut chains: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).id, at(Some(slot)))).collect();
+    for alloc in allocs_in_scope(ctx, scope) {
+        chains.entry(alloc.node).or_insert_with(|| at(cluster.slot(alloc.node))).add(alloc);
+    }
+    chains.into_values().collect()
+}

@@ -1,0 +1,140 @@
+//! Which of a group's copies one survey covers, and which version they are held against.
+//!
+//! Most of the time that is all of them, and the current version. While a rollout is held (by canaries, a pause or a
+//! failure) the group is surveyed in two parts, so that the copies which it has not reached fail, move and come back in
+//! the version that they ran before.
+
+use drover_model::alloc::Alloc;
+use drover_model::deployment::{DeploymentPhase, GroupDeployment, PlacementKind};
+use drover_model::job::Group;
+use drover_model::version::JobVersion;
+
+use super::{AllocChain, JobContext};
+
+#[derive(Clone, Copy)]
+pub(crate) struct GroupScope<'a> {
+    pub(crate) version: &'a JobVersion,
+    /// The group's position in that version.
+    pub(crate) position: usize,
+    pub(crate) count: u32,
+    pub(crate) partition: Partition,
+    pub(crate) placement_kind: PlacementKind,
+    /// How many more copies a system job may turn into canaries.
+    pub(crate) updates_max: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Partition {
+    All,
+    /// The copies that a held rollout has reached.
+    Reached,
+    /// The others. Of the copies that have no allocation at all, those below `fills` are among them.
+    Established {
+        fills: u32,
+    },
+    /// A service's canaries, which are numbered apart from its copies.
+    Canaries,
+}
+
+impl<'a> GroupScope<'a> {
+    /// The parts of the current version's group at `position`, the established one first.
+    pub(super) fn all_of(ctx: &JobContext<'a>, position: usize) -> Vec<Self> {
+        let (version, group) = (ctx.version().unwrap_or(&ctx.record.current), &ctx.groups()[position]);
+        let (count, updates_max) = (group.count, usize::MAX);
+        let whole = Self {
+            version,
+            position,
+            count,
+            partition: Partition::All,
+            placement_kind: PlacementKind::Current,
+            updates_max,
+        };
+        if ctx.record.gate.is_some() {
+            return vec![whole.behind_gate(ctx)];
+        }
+        let held = ctx.deployment().and_then(|deployment| {
+            let rollout = deployment.groups.get(group.name.as_str())?;
+            Some((&deployment.phase, rollout, whole.established(ctx, rollout)?))
+        });
+        let Some((phase, rollout, established)) = held else { return vec![whole] };
+        let (is_system, is_canarying) = (version.job.kind.is_system(), rollout.is_canarying());
+        let placement_kind = if is_canarying { PlacementKind::Canary } else { PlacementKind::Current };
+        let updates_max = (rollout.wanted_canaries as usize).saturating_sub(canaries(ctx, group));
+        match phase {
+            DeploymentPhase::Failed(_) if is_canarying && !is_system => vec![established],
+            _ if is_canarying && !is_system => {
+                vec![
+                    established,
+                    Self { count: rollout.wanted_canaries, partition: Partition::Canaries, placement_kind, ..whole },
+                ]
+            }
+            DeploymentPhase::Running if is_canarying && updates_max > 0 => {
+                vec![Self { placement_kind, updates_max, ..whole }]
+            }
+            DeploymentPhase::Running | DeploymentPhase::Successful if !is_canarying => vec![whole],
+            _ => vec![established, Self { partition: Partition::Reached, placement_kind, ..whole }],
+        }
+    }
+
+    /// While a newer version waits at a gate, the group goes on as it was. A rollout that was under way goes no further.
+    fn behind_gate(self, ctx: &JobContext<'a>) -> Self {
+        let unfinished =
+            ctx.state.deployment_for(self.version.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
+        let earlier = unfinished.and_then(|it| self.established(ctx, it.groups.get(self.group().name.as_str())?));
+        let scope =
+            earlier.unwrap_or(Self { placement_kind: PlacementKind::Established(self.version.revision()), ..self });
+        Self { partition: Partition::Established { fills: self.count }, ..scope }
+    }
+
+    fn established(self, ctx: &JobContext<'a>, rollout: &GroupDeployment) -> Option<Self> {
+        let version = &**ctx.state.version(rollout.established?)?;
+        let position = version.job.groups.iter().position(|old| old.name == self.group().name)?;
+        // A version that is not yet trusted does not spread to new nodes, nor does it grow a service before its promotion.
+        let fills = version.job.kind.is_system() || rollout.is_canarying();
+        let partition = Partition::Established { fills: if fills { version.job.groups[position].count } else { 0 } };
+        Some(Self {
+            version,
+            position,
+            partition,
+            placement_kind: PlacementKind::Established(version.revision()),
+            ..self
+        })
+    }
+
+    pub(crate) fn group(&self) -> &'a Group {
+        &self.version.job.groups[self.position]
+    }
+
+    pub(crate) fn is_established(&self) -> bool {
+        matches!(self.partition, Partition::Established { .. })
+    }
+
+    /// Whether `alloc` can belong to any of its copies.
+    pub(super) fn admits(&self, alloc: &Alloc) -> bool {
+        self.version.job.kind.is_system() || alloc.is_canary() == (self.partition == Partition::Canaries)
+    }
+
+    pub(super) fn covers(&self, ctx: &JobContext, chain: &AllocChain) -> bool {
+        let is_reached = chain.latest.map(|latest| latest.revision == ctx.record.current.revision());
+        match self.partition {
+            Partition::All | Partition::Canaries => true,
+            Partition::Reached => is_reached.unwrap_or(!self.version.job.kind.is_system()),
+            // Batch work of an earlier version may finish, but is not worth starting.
+            Partition::Established { .. } if self.version.job.kind.is_batch() => {
+                chain.latest.is_some_and(Alloc::is_live)
+            }
+            Partition::Established { fills } => is_reached.map_or(chain.index < fills, |is_reached| !is_reached),
+        }
+    }
+}
+
+/// How many of a group's copies have been made canaries of the current version, whatever has become of them since.
+fn canaries(ctx: &JobContext, group: &Group) -> usize {
+    let counts = |alloc: &&&Alloc| {
+        alloc.is_canary()
+            && alloc.revision == ctx.record.current.revision()
+            && alloc.next.is_none()
+            && alloc.stop.is_none()
+    };
+    ctx.allocs_of(group).iter().filter(counts).count()
+}

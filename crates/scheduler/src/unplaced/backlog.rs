@@ -1,0 +1,62 @@
+//! What a pass leaves on record of the work that is still to be placed.
+
+use drover_model::plan::Backlog;
+use drover_model::{EvalId, NodeId};
+
+use super::FailedPlacements;
+use crate::cluster::Cluster;
+use crate::place::PlanBuilder;
+use crate::reconcile::{Disposition, JobContext, Reconciler};
+
+/// For how many of a job's groups the stored reasons go into detail, which keeps its last plan small.
+const DIAGNOSES_MAX: usize = 16;
+
+/// What is left to do, unless the job's record says so already and the plan is empty.
+pub(crate) fn remaining_backlog(
+    ctx: &JobContext,
+    reconcilers: &[Reconciler],
+    failed_groups: &mut [FailedPlacements],
+    builder: &mut PlanBuilder,
+) -> Option<Backlog> {
+    let old = &ctx.record.backlog;
+    let retry_at =
+        reconcilers.iter().flat_map(|reconciler| &reconciler.allocs).filter_map(|desired| match &desired.disposition {
+            Disposition::Failed(retry) => Some(retry.at).filter(|&at| at > ctx.now),
+            Disposition::Deferred(until) => *until,
+            _ => None,
+        });
+    let retry_at = retry_at.min();
+    let deferred = reconcilers.iter().any(|reconciler| reconciler.renamed_from.is_some());
+    let reservation = reservation(ctx, failed_groups, builder.cluster);
+    let waiting = failed_groups.iter().filter(|failed| failed.count > 0);
+    let same_counts =
+        waiting.map(|it| (it.group(), it.count)).eq(old.unplaced.iter().map(|it| (&*it.group, it.copies)));
+    let is_on_record = same_counts && (retry_at, reservation, deferred) == (old.retry_at, old.claim, old.deferred);
+    if is_on_record && builder.is_empty() && !ctx.record.unplanned {
+        return None;
+    }
+    let waiting = failed_groups.iter_mut().filter(|failed| failed.count > 0).enumerate();
+    let reasons = |(nth, failed): (usize, &mut FailedPlacements)| {
+        if nth < DIAGNOSES_MAX { failed.diagnose(ctx, builder) } else { failed.summary() }
+    };
+    let unplaced: Vec<_> = waiting.map(reasons).collect();
+    let blocked = (!unplaced.is_empty()).then(|| old.blocked.unwrap_or_else(|| EvalId::from_bits(builder.ids.id())));
+    Some(Backlog { unplaced, blocked, retry_at, deferred, claim: reservation })
+}
+
+/// A node where a waiting copy fits once batch work has ended: the one claimed before if it still is, or the nearest.
+fn reservation(ctx: &JobContext, failed_groups: &[FailedPlacements], cluster: &Cluster) -> Option<NodeId> {
+    let before = ctx.record.backlog.claim;
+    let slot = before.and_then(|node| cluster.slot(node));
+    // A claim behind the foremost has no effect, so keeping it true would only cost writes.
+    let is_dormant =
+        before.is_some() && cluster.reservations.active().is_some_and(|(holder, _)| holder.job != *ctx.key);
+    let still_holds = |failed: &FailedPlacements| {
+        is_dormant && failed.count > 0 || slot.is_some_and(|slot| failed.may_reserve(cluster, slot))
+    };
+    if failed_groups.iter().any(still_holds) {
+        return before;
+    }
+    let slot = failed_groups.iter().find_map(|failed| failed.best_reservation(cluster))?;
+    Some(cluster.row(slot).id)
+}

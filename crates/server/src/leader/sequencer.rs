@@ -1,0 +1,288 @@
+//! The one writer. It puts every command in order, plans, and commits both together.
+//!
+//! Commands are applied at once to a state that runs ahead of the log, and the scheduler plans against that, so a job
+//! and its placement share one fsync. While one batch is on its way to the disks the next fills up. Nobody else sees
+//! that state, or hears of a command, until its batch is committed.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use drover_model::{Format, Index, Timestamp};
+use drover_scheduler::Scheduler;
+use drover_state::{Change, Command, Event, State};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+use super::LeaderState;
+use crate::raft::{Applied, Proposal, Step};
+use crate::store::PreappliedBatch;
+use crate::{Server, ServerError, lock, run_blocking};
+
+/// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
+const BATCH_BYTES: usize = 512 << 10;
+/// How many requests, and then plans, make one turn. Neither can keep the other waiting for long.
+const TURN_MAX: usize = 32;
+const REPROPOSE_DELAY: Duration = Duration::from_millis(20);
+/// The time of day can be set, so a wait for a moment is never longer than this at a stretch.
+const SLEEP_MAX: Duration = Duration::from_secs(30);
+/// How long planning rests after a fault of its own. Writes go on, so that the job at fault can be stopped.
+const RESTART_DELAY: Duration = Duration::from_secs(5);
+
+/// The state just after a command.
+pub(crate) type WriteResult = Result<Arc<State>, ServerError>;
+type Decide = Box<dyn FnOnce(&State, Timestamp) -> Option<Command> + Send>;
+
+pub(super) enum Request {
+    Write { decide: Decide, reply: oneshot::Sender<WriteResult> },
+    Restore { backup: Bytes, reply: oneshot::Sender<WriteResult> },
+}
+
+#[derive(Default)]
+struct Batch {
+    commands: Vec<u8>,
+    changes: Vec<Change>,
+    events: Vec<Event>,
+    /// Refusals wait here too, since they rest on commands that might never be committed.
+    replies: Vec<(oneshot::Sender<WriteResult>, WriteResult)>,
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
+        self.commands.is_empty() && self.replies.is_empty()
+    }
+
+    fn has_space(&self) -> bool {
+        self.commands.len() < BATCH_BYTES && self.replies.len() < super::REQUESTS_MAX
+    }
+}
+
+enum Planner {
+    Running(Box<Scheduler>),
+    Backoff { until: Timestamp },
+}
+
+pub(super) struct Sequencer<'a> {
+    server: &'a Server,
+    leader: &'a LeaderState,
+    term: u64,
+    queue: mpsc::Receiver<Request>,
+    /// The committed state, with the batch in flight and the open one.
+    state: State,
+    planner: Planner,
+    open: Batch,
+    /// The index of the state before the open batch.
+    base: Index,
+    in_flight: Option<BoxFuture<'a, Result<(), ServerError>>>,
+    restore: Option<(Bytes, oneshot::Sender<WriteResult>)>,
+}
+
+impl<'a> Sequencer<'a> {
+    pub(super) fn new(
+        server: &'a Server,
+        leader: &'a LeaderState,
+        term: u64,
+        state: &State,
+        queue: mpsc::Receiver<Request>,
+    ) -> Self {
+        Self {
+            server,
+            leader,
+            term,
+            queue,
+            state: state.clone(),
+            planner: Planner::Backoff { until: Timestamp(0) },
+            open: Batch::default(),
+            base: state.index(),
+            in_flight: None,
+            restore: None,
+        }
+    }
+
+    /// Ends well only after a restore. What is not committed by then is dropped, and its askers are told so.
+    pub(super) async fn run(mut self) -> Result<(), ServerError> {
+        loop {
+            for _ in 0..TURN_MAX {
+                let Some(request) = self.takes_requests().then(|| self.queue.try_recv().ok()).flatten() else { break };
+                self.handle_request(request)?;
+            }
+            let more_to_plan = self.plan();
+            if self.in_flight.is_none() {
+                if !self.open.is_empty() {
+                    self.in_flight = Some(self.seal());
+                } else if let Some((backup, reply)) = self.restore.take() {
+                    return self.restore(&backup, reply).await;
+                }
+            }
+            let (takes_requests, has_space) = (self.takes_requests(), self.open.has_space());
+            let timer = self.next_wake().map(|at| sleep(at.since(self.server.now()).min(SLEEP_MAX)));
+            tokio::select! {
+                biased;
+                Some(committed) = OptionFuture::from(self.in_flight.as_mut()) => {
+                    self.in_flight = None;
+                    committed?;
+                }
+                () = tokio::task::yield_now(), if more_to_plan && has_space => {}
+                Some(request) = self.queue.recv(), if takes_requests => self.handle_request(request)?,
+                Some(()) = OptionFuture::from(timer), if has_space => {}
+            }
+        }
+    }
+
+    fn takes_requests(&self) -> bool {
+        self.open.has_space() && self.restore.is_none()
+    }
+
+    fn handle_request(&mut self, request: Request) -> Result<(), ServerError> {
+        match request {
+            Request::Write { decide, reply } => {
+                let (now, before, event_count) = (self.server.now(), self.state.clone(), self.open.events.len());
+                let attempt = || decide(&self.state, now).map_or(Ok(()), |command| self.apply(now, &command));
+                let Ok(applied) = catch_unwind(AssertUnwindSafe(attempt)) else {
+                    // The command has not reached the log, where it would bring down every server that applies it.
+                    self.state = before;
+                    self.open.events.truncate(event_count);
+                    let fault = "drover failed on this change, which is a bug, and made none: the log says where";
+                    self.open.replies.push((reply, Err(ServerError::Failed(fault.into()))));
+                    return Ok(());
+                };
+                if let Err(error @ ServerError::Failed(_)) = applied {
+                    return Err(error);
+                }
+                self.open.replies.push((reply, applied.map(|()| Arc::new(self.state.clone()))));
+            }
+            Request::Restore { backup, reply } => self.restore = Some((backup, reply)),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, now: Timestamp, command: &Command) -> Result<(), ServerError> {
+        let encoded =
+            drover_protocol::encode(&(now, command)).map_err(|error| ServerError::Failed(error.to_string()))?;
+        let changes = self.state.apply_with_events(now, command, &mut self.open.events)?;
+        self.open.commands.extend(encoded);
+        self.with_scheduler(|scheduler, state| scheduler.observe(state, &changes));
+        self.open.changes.extend(changes);
+        Ok(())
+    }
+
+    /// Takes one turn at planning, and says whether there may be more to do.
+    fn plan(&mut self) -> bool {
+        let now = self.server.now();
+        if matches!(self.planner, Planner::Backoff { until } if until <= now) {
+            let seed = self.server.random_bits() as u64;
+            match catch_unwind(AssertUnwindSafe(|| run_blocking(|| Scheduler::new(&self.state, seed)))) {
+                Ok(scheduler) => self.planner = Planner::Running(Box::new(scheduler)),
+                Err(_) => self.restart_scheduler("it panicked"),
+            }
+        }
+        for _ in 0..TURN_MAX {
+            if !self.open.has_space() || self.restore.is_some() {
+                return self.restore.is_none();
+            }
+            let Some(command) = self.with_scheduler(|scheduler, state| scheduler.next_command(state, now)).flatten()
+            else {
+                return false;
+            };
+            if let Err(error) = self.apply(now, &command) {
+                self.restart_scheduler(error);
+            }
+        }
+        true
+    }
+
+    fn with_scheduler<T>(&mut self, work: impl FnOnce(&mut Scheduler, &State) -> T) -> Option<T> {
+        let Planner::Running(scheduler) = &mut self.planner else { return None };
+        // The scheduler is thrown away after a panic, and the state is only read.
+        catch_unwind(AssertUnwindSafe(|| work(scheduler, &self.state)))
+            .map_err(|_| self.restart_scheduler("it panicked"))
+            .ok()
+    }
+
+    fn restart_scheduler(&mut self, cause: impl std::fmt::Display) {
+        tracing::error!("the scheduler starts afresh in {RESTART_DELAY:?}, after a fault in drover: {cause}");
+        self.planner = Planner::Backoff { until: self.server.now() + RESTART_DELAY };
+    }
+
+    fn next_wake(&self) -> Option<Timestamp> {
+        match &self.planner {
+            _ if self.restore.is_some() => None,
+            Planner::Running(scheduler) => scheduler.next_wake(),
+            Planner::Backoff { until } => Some(*until),
+        }
+    }
+
+    fn proposal(&self, step: Step, bytes: Bytes) -> Proposal {
+        let format = self.state.cluster().map_or(Format::One, |_| self.state.format()).number();
+        Proposal { format, term: self.term, base: self.base, step, bytes }
+    }
+
+    /// Closes the open batch. The future commits it, and then tells all who wait for it.
+    fn seal(&mut self) -> BoxFuture<'a, Result<(), ServerError>> {
+        let Batch { commands, changes, events, replies } = std::mem::take(&mut self.open);
+        let proposal = self.proposal(Step::Commands, commands.into_boxed_slice().into());
+        self.base = self.state.index();
+        let (server, leader, state) = (self.server, self.leader, Arc::new(self.state.clone()));
+        async move {
+            if proposal.bytes.is_empty() {
+                confirm(server, &proposal).await?;
+            } else {
+                server.fsm.set_preapplied(PreappliedBatch { proposal: proposal.clone(), state, events });
+                commit(server, proposal).await?;
+            }
+            lock(&leader.heartbeats).notify_nodes(&changes);
+            for (reply, written) in replies {
+                let _ = reply.send(written);
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    async fn restore(self, backup: &Bytes, reply: oneshot::Sender<WriteResult>) -> Result<(), ServerError> {
+        for (number, part) in backup.chunks(BATCH_BYTES).enumerate() {
+            commit(self.server, self.proposal(Step::BackupPart { number }, backup.slice_ref(part))).await?;
+        }
+        commit(self.server, self.proposal(Step::Restore { at: self.server.now() }, Bytes::new())).await?;
+        let _ = reply.send(Ok(self.server.fsm.state()));
+        Ok(())
+    }
+}
+
+/// Those still in the queue were never begun, which is worth knowing: they can safely be made again.
+impl Drop for Sequencer<'_> {
+    fn drop(&mut self) {
+        self.queue.close();
+        let queued = std::iter::from_fn(|| self.queue.try_recv().ok());
+        let queued = queued.map(|(Request::Write { reply, .. } | Request::Restore { reply, .. })| reply);
+        for reply in queued.chain(self.open.replies.drain(..).map(|(reply, _)| reply)) {
+            let _ = reply.send(Err(ServerError::NotLeader));
+        }
+    }
+}
+
+/// Raft takes no entry while the leader's lease has lapsed, as after a short pause, so this tries until the office
+/// closes. Trying again is safe: a proposal takes effect only once.
+async fn commit(server: &Server, proposal: Proposal) -> Result<(), ServerError> {
+    loop {
+        match server.raft.client_write(proposal.clone()).await {
+            Ok(response) if response.data == Applied::Yes => return Ok(()),
+            Err(error) if error.forward_to_leader().is_some() => sleep(REPROPOSE_DELAY).await,
+            Ok(_) | Err(_) => return Err(ServerError::Interrupted),
+        }
+    }
+}
+
+/// A batch that changes nothing needs no entry, only to know that the state it was judged by is still the latest.
+async fn confirm(server: &Server, proposal: &Proposal) -> Result<(), ServerError> {
+    loop {
+        match server.confirm_leadership().await {
+            Ok(state) if state.index() == proposal.base => return Ok(()),
+            Ok(_) => return Err(ServerError::Interrupted),
+            Err(_) => sleep(REPROPOSE_DELAY).await,
+        }
+    }
+}

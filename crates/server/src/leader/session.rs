@@ -1,0 +1,274 @@
+//! The leader's side of a node's session: it stores what the node says, and pushes the node its own work.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use drover_model::alloc::Alloc;
+use drover_model::node::NodeInfo;
+use drover_model::progress::AllocReport;
+use drover_model::volume::{Backing, Sharing};
+use drover_model::{AllocId, Format, NodeId};
+use drover_protocol::handshake::Caller;
+use drover_protocol::session::{Assignment, BATCH_MAX, NodeMessage, ServerMessage, SessionTerms, Version};
+use drover_protocol::{LinkError, Receiver, Sender, nth_node_id};
+use drover_state::{Command, State};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::LeaderState;
+use super::heartbeats::{NodeConnection, Outgoing};
+use crate::{Server, ServerError, lock};
+
+const HEARTBEATS_PER_TTL: u32 = 3;
+/// What a node says goes into the log. An honest one stays far below this.
+const MESSAGE_BYTES_MAX: usize = 4 << 20;
+/// Jobs can be large, so a message carries only this many.
+const VERSIONS_PER_MESSAGE: usize = 8;
+
+/// What a node says of itself when it asks for a session, already checked against its enrolment.
+pub(crate) struct SessionRequest {
+    pub(crate) run: u64,
+    pub(crate) name: String,
+    pub(crate) pool: String,
+    pub(crate) node_count: u32,
+    pub(crate) from: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SessionEnd {
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error(transparent)]
+    Server(#[from] ServerError),
+    #[error("the cluster's format has been raised, so it must describe itself again")]
+    FormatRaised,
+    #[error("it went silent")]
+    Silent,
+    #[error("it described node {0}, which is not its own or not as it joined")]
+    ForeignNode(NodeId),
+}
+
+pub(crate) async fn serve(
+    server: &Server,
+    leader: &LeaderState,
+    caller: Caller,
+    request: SessionRequest,
+) -> Result<(), LinkError> {
+    let first = caller.key.node_id();
+    let connection = Arc::new(NodeConnection {
+        first,
+        node_ids: (0..request.node_count).map(|nth| nth_node_id(first, nth)).collect(),
+        run: request.run,
+        name: request.name,
+        from: request.from,
+        outgoing: Mutex::default(),
+        wake: Notify::new(),
+        ended: leader.closed.child_token(),
+    });
+    let connected = lock(&leader.heartbeats).connect(&connection);
+    if let Err(refusal) = connected {
+        return caller.refuse(refusal).await;
+    }
+    let session = Session {
+        server,
+        leader,
+        connection,
+        pool: request.pool,
+        last_heard: Mutex::new(Instant::now()),
+        synced: false.into(),
+        described_in: Mutex::default(),
+        reads_format_3: AtomicBool::new(false),
+    };
+    let terms = SessionTerms { silence_max: server.config.heartbeats.ttl, epoch: server.epoch() };
+    let (sender, receiver) = caller.accept(terms).await?.split();
+    let Err(ended) = tokio::select! {
+        biased;
+        () = session.connection.ended.cancelled() => return Ok(()),
+        () = leader.authority_rotated.notified() => return Ok(()),
+        ended = session.send_loop(sender) => ended,
+        ended = session.receive_loop(receiver) => ended,
+    };
+    tracing::info!("the session of node {:?} has ended: {ended}", session.connection.name);
+    Ok(())
+}
+
+struct Session<'a> {
+    server: &'a Server,
+    leader: &'a LeaderState,
+    connection: Arc<NodeConnection>,
+    pool: String,
+    last_heard: Mutex<Instant>,
+    /// Whether the node has asked for its work, and all of it is in the line's queue.
+    synced: AtomicBool,
+    /// The format to which the node's description was cut down, if it was.
+    described_in: Mutex<Option<Format>>,
+    reads_format_3: AtomicBool,
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        lock(&self.leader.heartbeats).disconnect(&self.connection, lock(&self.last_heard).elapsed());
+    }
+}
+
+impl Session<'_> {
+    async fn receive_loop(&self, mut receiver: Receiver<NodeMessage>) -> Result<Infallible, SessionEnd> {
+        loop {
+            let message = timeout(self.server.config.heartbeats.ttl, receiver.recv_within(MESSAGE_BYTES_MAX))
+                .await
+                .map_err(|_| SessionEnd::Silent)??;
+            *lock(&self.last_heard) = Instant::now();
+            match message {
+                NodeMessage::Describe(nodes) => self.describe(nodes).await?,
+                NodeMessage::Sync => self.sync(),
+                NodeMessage::Reports(reports) => self.store(reports).await?,
+                NodeMessage::Heartbeat => {}
+            }
+        }
+    }
+
+    async fn describe(&self, mut nodes: Vec<Arc<NodeInfo>>) -> Result<(), SessionEnd> {
+        let connection = &self.connection;
+        let is_own = |node: &NodeInfo| {
+            connection.node_ids.contains(&node.id)
+                && node.pool == self.pool
+                && (connection.node_ids.len() > 1 || node.name == connection.name)
+        };
+        if let Some(node) = nodes.iter().find(|node| !is_own(node)) {
+            return Err(SessionEnd::ForeignNode(node.id));
+        }
+        self.reads_format_3.store(nodes.iter().all(|node| node.format() >= Format::Three), Ordering::Relaxed);
+        let first = connection.first;
+        let format = self.server.fsm.state().format();
+        for info in &mut nodes {
+            if let Some(downgraded) = info.downgraded(format) {
+                *info = Arc::new(downgraded);
+                *lock(&self.described_in) = Some(format);
+            }
+        }
+        let decide = move |state: &State, _| {
+            nodes.retain(|info| {
+                !state.node_is_up(info.id) || state.node(info.id).is_some_and(|node| node.info != *info)
+            });
+            (!nodes.is_empty() && state.enrolment(first).is_some()).then_some(Command::NodesUp(nodes))
+        };
+        self.leader.decide(decide).await?;
+        Ok(())
+    }
+
+    fn sync(&self) {
+        let state = self.server.fsm.state();
+        let alloc_ids =
+            self.connection.node_ids.iter().flat_map(|&node| state.allocs_on_node(node)).map(|alloc| alloc.id);
+        self.connection.post(|outgoing| outgoing.changed.extend(alloc_ids));
+        self.synced.store(true, Ordering::Relaxed);
+    }
+
+    async fn store(&self, mut reports: Vec<AllocReport>) -> Result<(), SessionEnd> {
+        let connection = self.connection.clone();
+        let decide = move |state: &State, _| {
+            let is_changed = |report: &AllocReport| {
+                let own = state.alloc(report.alloc).filter(|alloc| connection.node_ids.contains(&alloc.node));
+                own.is_some_and(|alloc| alloc.progress != report.progress || alloc.unconfirmed)
+            };
+            reports.retain(is_changed);
+            (!reports.is_empty()).then_some(Command::Reports(reports))
+        };
+        self.leader.decide(decide).await?;
+        self.connection.post(|outgoing| outgoing.messages.push(ServerMessage::Stored));
+        Ok(())
+    }
+
+    async fn send_loop(&self, mut sender: Sender<ServerMessage>) -> Result<Infallible, SessionEnd> {
+        let (mut sent_synced, mut sent_servers) = (false, Vec::new());
+        loop {
+            let servers: Vec<_> = self.server.membership().nodes().map(|(_, member)| member.address.clone()).collect();
+            if servers != sent_servers {
+                sent_servers = servers.clone();
+                sender.send(&ServerMessage::Servers(servers)).await?;
+            }
+            let synced = self.synced.load(Ordering::Relaxed);
+            let Outgoing { changed, messages } = std::mem::take(&mut *lock(&self.connection.outgoing));
+            let state = self.server.fsm.state();
+            if lock(&self.described_in).is_some_and(|format| format < state.format()) {
+                return Err(SessionEnd::FormatRaised);
+            }
+            let mut changed = changed.into_iter();
+            while changed.len() > 0 {
+                sender.send(&assign(&state, &self.server.config.workloads, &mut changed)).await?;
+            }
+            let restored = state.restored();
+            drop(state);
+            if synced && !std::mem::replace(&mut sent_synced, true) {
+                if restored > drover_model::Index(0) && self.reads_format_3.load(Ordering::Relaxed) {
+                    sender.send(&ServerMessage::Restored(restored)).await?;
+                }
+                sender.send(&ServerMessage::Synced).await?;
+            }
+            for message in messages {
+                sender.send(&message).await?;
+            }
+            if timeout(self.server.config.heartbeats.ttl / HEARTBEATS_PER_TTL, self.connection.wake.notified())
+                .await
+                .is_err()
+            {
+                sender.send(&ServerMessage::Heartbeat).await?;
+            }
+        }
+    }
+}
+
+/// One message's worth of `changed`, as they stand in `state`.
+fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> ServerMessage {
+    let (mut versions, mut allocs, mut forgotten) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for id in changed.take(BATCH_MAX) {
+        let Some(alloc) = state.alloc(id) else {
+            forgotten.push(id);
+            continue;
+        };
+        let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
+        let revision = alloc.revision;
+        let format = state.node(alloc.node).map_or(Format::One, |node| node.info.format());
+        versions.entry(revision).or_insert_with(|| Version {
+            revision,
+            number: version.number,
+            job: version.job.as_read_by(format),
+            origin: version.origin.clone(),
+        });
+        allocs.push(Assignment {
+            id,
+            node: alloc.node,
+            version: revision,
+            group: alloc.group.clone(),
+            index: alloc.index,
+            resources: alloc.resources.clone(),
+            previous_allocs: state.disk_sources(alloc),
+            network_volumes: network_volumes(state, alloc),
+            parking: alloc.parking,
+            restart_turn: alloc.restart_turn,
+            canary: alloc.is_canary(),
+            stop: alloc.stop.map(|cause| cause.as_read_by(format)),
+            skips_delays: alloc.skips_delays,
+            ended: alloc.has_ended(),
+            unconfirmed: alloc.unconfirmed,
+            memory_oversubscription: state.scheduler_config().memory_oversubscription,
+            consul_identities: workloads.consul.clone().filter(|_| format >= Format::Three),
+        });
+        if versions.len() == VERSIONS_PER_MESSAGE {
+            break;
+        }
+    }
+    ServerMessage::Assign { versions: versions.into_values().collect(), allocs, forgotten }
+}
+
+fn network_volumes(state: &State, alloc: &Alloc) -> BTreeMap<String, String> {
+    let given = alloc.volumes.iter().filter_map(|it| state.volume(it.volume));
+    let locations = given.filter_map(|volume| match &volume.backing {
+        Backing::Shared(Sharing::Network(location)) => Some((volume.name.clone(), location.clone())),
+        Backing::Shared(Sharing::Declared) | Backing::Local { .. } => None,
+    });
+    locations.collect()
+}

@@ -1,0 +1,165 @@
+//! What follows when batch work starts, ends or is removed: its outcome, its parent's figures, and what is remembered.
+
+use std::collections::BTreeSet;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::job::JobKind;
+use drover_model::launch::{Children, Outcome};
+use drover_model::{Format, Index, JobKey};
+use serde::{Deserialize, Serialize};
+
+use super::Finished;
+use crate::{Change, JobRecord, JobStatus, State, Txn};
+
+/// How many results of collected jobs are kept, beside those that some job's `after` names.
+const RESULTS_MAX: usize = 100_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct CollectedResult {
+    outcome: Outcome,
+    collected: Index,
+    #[serde(default, skip_serializing_if = "Finished::is_empty")]
+    pub(super) finished: Finished,
+}
+
+impl State {
+    /// How a job that has been collected had ended. For a parent, how its latest run had.
+    pub fn remembered(&self, job: &JobKey) -> Option<Outcome> {
+        self.batch.results.get(job).map(|result| result.outcome)
+    }
+
+    /// The oldest results, if there are too many.
+    pub(crate) fn surplus_results(&self) -> Vec<JobKey> {
+        let results = &self.batch.results;
+        if results.len() <= RESULTS_MAX {
+            return Vec::new();
+        }
+        let named =
+            self.jobs().flat_map(|(key, record)| record.job().after.iter().map(|it| (&*key.namespace, &*it.name)));
+        let named: BTreeSet<_> = named.collect();
+        let mut idle: Vec<_> =
+            results.iter().filter(|(key, _)| !named.contains(&(&*key.namespace, &*key.id))).collect();
+        idle.sort_by_key(|(_, result)| result.collected);
+        idle.truncate(idle.len().saturating_sub(RESULTS_MAX));
+        idle.into_iter().map(|(key, _)| key.clone()).collect()
+    }
+
+    /// How the copies that ended badly did so. A plain failure says most, and an interruption least.
+    fn failure_of(&self, key: &JobKey, record: &JobRecord) -> Option<Outcome> {
+        let how = |alloc: &Alloc| match alloc.stop {
+            _ if alloc.progress.timed_out => Outcome::TimedOut,
+            Some(StopCause::NodeLost) if record.job().kind == JobKind::Sysbatch => Outcome::Failed,
+            Some(_) => Outcome::Interrupted,
+            None => Outcome::Failed,
+        };
+        let all: Vec<_> =
+            self.allocs_of_job(key).filter(|alloc| record.is_unreplaced_failure(alloc)).map(|it| how(it)).collect();
+        [Outcome::Failed, Outcome::TimedOut, Outcome::Interrupted].into_iter().find(|outcome| all.contains(outcome))
+    }
+}
+
+fn count_of(children: &mut Children, status: JobStatus) -> &mut u32 {
+    match status {
+        JobStatus::Pending => &mut children.pending,
+        JobStatus::Running => &mut children.running,
+        JobStatus::Dead => &mut children.dead,
+    }
+}
+
+impl Txn<'_> {
+    /// Ends every command, so that it does not matter which of them changed a job's status, or how often.
+    pub(crate) fn update_batch_outcomes(&mut self) {
+        let is_batch = |key: &JobKey| self.state.job(key).is_some_and(|record| record.job().kind.is_batch());
+        let touched = self.touched_jobs().filter(|(key, _)| self.state.format() >= Format::Two && is_batch(key));
+        for (key, before) in touched.map(|(key, before)| (key.clone(), before)).collect::<Vec<_>>() {
+            self.update_outcome(&key, before);
+        }
+    }
+
+    fn update_outcome(&mut self, key: &JobKey, before: Option<JobStatus>) {
+        let Some(record) = self.state.job(key) else { return };
+        let status = record.status();
+        if status == JobStatus::Dead && record.has_failed_allocs() {
+            // The allocations of a stopped job may be collected before it is.
+            let failure = self.state.failure_of(key, record).or(record.failure);
+            self.touch_job(key).into_iter().for_each(|record| record.failure = failure);
+        }
+        if status == JobStatus::Dead && before != Some(status) {
+            self.changes.push(Change::Ended(key.clone()));
+        }
+        self.update_parent(key, before, status);
+    }
+
+    fn update_parent(&mut self, key: &JobKey, before: Option<JobStatus>, status: JobStatus) {
+        let Some(record) = self.state.job(key).filter(|_| before != Some(status) || status == JobStatus::Dead) else {
+            return;
+        };
+        // A parent that is younger only has the name of one that was purged.
+        let is_own = |parent: &&JobKey| self.state.job(parent).is_some_and(|it| it.created < record.created);
+        let Some(parent) = record.current.origin.as_ref().map(|it| &it.parent).filter(is_own).cloned() else {
+            return;
+        };
+        let outcome = (status == JobStatus::Dead).then(|| record.outcome().unwrap_or(Outcome::Interrupted));
+        let now = self.now.at;
+        // A short run can end before the servers hear that it is running.
+        let tasks = self.state.allocs_of_job(key).filter(|it| record.owns(it)).flat_map(|it| &it.progress.tasks);
+        let first_start = outcome.and_then(|_| tasks.filter_map(|task| task.started).min());
+        let Some(launches) = self.launches_of(&parent) else { return };
+        if let Some(count) = before.map(|before| count_of(&mut launches.children, before)) {
+            *count = count.saturating_sub(1);
+        }
+        let count = count_of(&mut launches.children, status);
+        *count = count.saturating_add(1);
+        if let Some(run) = launches.run_mut(&key.id) {
+            run.started =
+                run.started.or((status == JobStatus::Running).then_some(now)).or(first_start.map(|at| at.min(now)));
+            run.ended = outcome.map(|_| run.ended.unwrap_or(now));
+            run.outcome = outcome;
+        }
+    }
+
+    /// Called before a job's record is removed. A run that had not ended has been interrupted.
+    pub(crate) fn detach_from_parent(&mut self, key: &JobKey) {
+        let Some(record) = self.state.job(key) else { return };
+        let Some(origin) = record.current.origin.clone() else { return };
+        let before = self.status_before(key).unwrap_or(record.status());
+        if before != JobStatus::Dead {
+            self.update_parent(key, Some(before), JobStatus::Dead);
+        }
+        if let Some(token) = &origin.token {
+            self.state.batch.tokens.remove(&(origin.parent.clone(), token.clone()));
+        }
+    }
+
+    /// Keeps the result of a job that is about to be collected, for any that will come `after` it.
+    pub(crate) fn remember(&mut self, key: &JobKey) {
+        let Some(record) = self.state.job(key).filter(|record| record.current.origin.is_none()) else { return };
+        let outcome = record.outcome().or_else(|| record.launches.as_ref()?.latest_run()?.outcome);
+        if let Some(outcome) = outcome.filter(|_| self.state.format() >= Format::Two) {
+            let finished = self.state.finished_work(key, record);
+            self.state
+                .batch
+                .results
+                .insert(key.clone(), CollectedResult { outcome, collected: self.now.index, finished });
+        }
+    }
+
+    /// A later namespace of this name is another one.
+    pub(crate) fn forget_namespace(&mut self, name: &str) {
+        let results = self.state.batch.results.range(JobKey::new(name, "")..).map(|(key, _)| key.clone());
+        let results: Vec<_> = results.take_while(|key| *key.namespace == *name).collect();
+        if self.state.format() >= Format::Three {
+            results.iter().for_each(|key| self.forget(key));
+        }
+    }
+
+    pub(crate) fn forget_finished_work(&mut self, key: &JobKey) {
+        if let Some(remembered) = self.state.batch.results.get_mut(key) {
+            remembered.finished.clear();
+        }
+    }
+
+    pub(crate) fn forget(&mut self, key: &JobKey) {
+        self.state.batch.results.remove(key);
+    }
+}

@@ -1,0 +1,211 @@
+//! How a deployment moves on, whether a plan or a user asks for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::alloc::{Alloc, StopCause};
+use drover_model::deployment::{
+    AllocHealth, Deployment, DeploymentFailure, DeploymentPhase, DeploymentRole, DeploymentStatus, DeploymentUpdate,
+    FailureCause, Revert,
+};
+use drover_model::plan::Plan;
+use drover_model::reason::AllocWhy;
+use drover_model::version::JobVersion;
+use drover_model::{AllocId, JobKey};
+
+use super::Resubmission;
+use crate::{Change, State, Txn};
+
+impl State {
+    /// The live canaries of one group.
+    pub(super) fn canaries<'a>(&'a self, deployment: &'a Deployment, group: &str) -> impl Iterator<Item = &'a Alloc> {
+        let placed = deployment.groups.get(group).into_iter().flat_map(|rollout| &rollout.canaries);
+        placed.filter_map(|&id| self.alloc(id)).map(|alloc| &**alloc).filter(|it| it.is_live() && it.next.is_none())
+    }
+
+    /// The latest stable version before the current one that can still be run.
+    fn fallback(&self, job: &JobKey) -> Option<&Arc<JobVersion>> {
+        let record = self.job(job)?;
+        let mut stable = self.history(record).skip(1).filter(|version| record.is_stable(version.revision()));
+        let is_allowed = |job| self.format() < drover_model::Format::Three || self.check_capabilities(job).is_ok();
+        stable.find(|it| !it.stopped && self.check_submission(&it.job, None).is_ok() && is_allowed(&it.job))
+    }
+}
+
+impl Txn<'_> {
+    pub(crate) fn apply_deployment_update(&mut self, plan: &Plan, step: &DeploymentUpdate) {
+        match (step, self.state.active_deployment(&plan.job).map(|it| Deployment::clone(it))) {
+            (DeploymentUpdate::Open { id, groups, proven }, None) => {
+                if let Some(record) = self.touch_job(&plan.job) {
+                    record.stable.extend(proven);
+                }
+                self.put_deployment(Deployment {
+                    id: *id,
+                    job: plan.job.clone(),
+                    revision: plan.revision,
+                    version: self.state.version(plan.revision).map_or(0, |version| version.number),
+                    phase: DeploymentPhase::Running,
+                    groups: groups.clone(),
+                    created: self.now,
+                    modified: self.now,
+                });
+            }
+            (DeploymentUpdate::Judge { healthy, unhealthy }, Some(mut deployment)) => {
+                self.set_alloc_health(&mut deployment, healthy, unhealthy);
+                self.put_deployment(deployment);
+            }
+            (DeploymentUpdate::Promote, Some(deployment)) => self.promote(deployment, &[]),
+            (DeploymentUpdate::Succeed, Some(deployment)) => self.succeed(deployment),
+            (DeploymentUpdate::Fail { cause, copies: allocs }, Some(deployment)) => {
+                self.fail(deployment, cause.clone(), allocs.clone())
+            }
+            (DeploymentUpdate::Open { .. }, Some(_)) | (_, None) => {}
+        }
+    }
+
+    /// The trial of an allocation of `group` that comes to run its job's current version now.
+    pub(crate) fn initial_deployment_status(
+        &self,
+        job: &JobKey,
+        group: &str,
+        as_canary: bool,
+    ) -> Option<DeploymentStatus> {
+        let rollout = self.state.active_deployment(job)?.groups.get(group)?;
+        let role = if as_canary && rollout.is_canarying() { DeploymentRole::Canary } else { DeploymentRole::Regular };
+        Some(DeploymentStatus { health: AllocHealth::Pending, role, since: self.now.at })
+    }
+
+    /// Counts the allocations whose trial `plan` has begun.
+    pub(crate) fn count_deployment_placements(&mut self, plan: &Plan) {
+        let Some(before) = self.state.active_deployment(&plan.job) else { return };
+        let mut deployment = Deployment::clone(before);
+        let newcomers = plan.update.iter().chain(plan.place.iter().map(|new| &new.id));
+        for alloc in newcomers.filter_map(|&id| self.state.alloc(id)).filter(|alloc| alloc.deployment_status.is_some())
+        {
+            let Some(rollout) = deployment.groups.get_mut(&alloc.group) else { continue };
+            rollout.placed += 1;
+            rollout.canaries.extend(alloc.is_canary().then_some(alloc.id));
+            if rollout.progress_by.is_none() {
+                rollout.renew_deadline(self.now.at);
+            }
+        }
+        if deployment != **before {
+            self.put_deployment(deployment);
+        }
+    }
+
+    pub(super) fn set_alloc_health(&mut self, deployment: &mut Deployment, healthy: &[AllocId], unhealthy: &[AllocId]) {
+        let now = self.now.at;
+        for (ids, health) in [(healthy, AllocHealth::Healthy), (unhealthy, AllocHealth::Unhealthy)] {
+            for &id in ids {
+                let Some(alloc) = self.state.alloc(id) else { continue };
+                let status = alloc.deployment_status.filter(|status| status.health != health);
+                let Some((status, rollout)) = status.zip(deployment.groups.get_mut(&alloc.group)) else { continue };
+                rollout.healthy = rollout.healthy.saturating_sub((status.health == AllocHealth::Healthy).into());
+                rollout.unhealthy = rollout.unhealthy.saturating_sub((status.health == AllocHealth::Unhealthy).into());
+                *(if health == AllocHealth::Healthy { &mut rollout.healthy } else { &mut rollout.unhealthy }) += 1;
+                match health {
+                    AllocHealth::Healthy if rollout.healthy >= rollout.target() => rollout.progress_by = None,
+                    AllocHealth::Unhealthy if rollout.progress_by.is_some() => {}
+                    _ => rollout.renew_deadline(now),
+                }
+                self.edit_alloc(id, |alloc| {
+                    alloc.deployment_status = Some(DeploymentStatus { health, since: now, ..status })
+                });
+            }
+        }
+    }
+
+    /// Promotes the canaries of these groups, or of all if none is named.
+    pub(super) fn promote(&mut self, mut deployment: Deployment, groups: &[String]) {
+        let chosen = deployment.groups.iter().filter(|(name, rollout)| {
+            rollout.is_canarying() && (groups.is_empty() || groups.iter().any(|group| **group == ***name))
+        });
+        for group in chosen.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.replace_with_canaries(&deployment, &group);
+            if let Some(rollout) = deployment.groups.get_mut(&group) {
+                rollout.promoted = true;
+                rollout.renew_deadline(self.now.at);
+            }
+        }
+        self.put_deployment(deployment);
+    }
+
+    /// Each canary becomes the copy whose number it has. A plan stops the allocation that it succeeds.
+    fn replace_with_canaries(&mut self, deployment: &Deployment, group: &str) {
+        let canaries: Vec<_> = self.state.canaries(deployment, group).map(|alloc| (alloc.index, alloc.id)).collect();
+        if self.state.job(&deployment.job).is_some_and(|record| !record.job().kind.is_system()) {
+            let by_index: BTreeMap<_, _> = canaries.iter().copied().collect();
+            let replaced = self.state.allocs_of_job(&deployment.job).filter(|alloc| {
+                *alloc.group == *group
+                    && alloc.next.is_none()
+                    && !alloc.is_canary()
+                    && alloc.stop != Some(StopCause::Duplicate)
+            });
+            let successions: Vec<_> = replaced.filter_map(|it| Some((it.id, *by_index.get(&it.index)?))).collect();
+            for (old, canary) in successions {
+                self.edit_alloc(old, |alloc| alloc.next = Some(canary));
+            }
+        }
+        let since = self.now.at;
+        for (_, id) in canaries {
+            self.edit_alloc(id, |it| {
+                it.deployment_status = it.deployment_status.map(|status| DeploymentStatus {
+                    role: DeploymentRole::Promoted,
+                    since,
+                    ..status
+                })
+            });
+        }
+    }
+
+    /// Starts every deadline of a paused deployment afresh.
+    pub(super) fn resume(&mut self, mut deployment: Deployment) {
+        let now = self.now.at;
+        let awaits_health =
+            |it: &&Arc<Alloc>| it.revision == deployment.revision && it.health() == Some(AllocHealth::Pending);
+        let pending: Vec<_> = self.state.allocs_of_job(&deployment.job).filter(awaits_health).map(|it| it.id).collect();
+        pending.into_iter().for_each(|id| self.edit_alloc(id, |alloc| alloc.start_health_wait(now)));
+        let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
+        timed.for_each(|rollout| rollout.renew_deadline(now));
+        self.put_deployment(Deployment { phase: DeploymentPhase::Running, ..deployment });
+    }
+
+    fn succeed(&mut self, mut deployment: Deployment) {
+        let Some(record) = self.touch_job(&deployment.job) else { return };
+        record.stable.insert(deployment.revision);
+        for rollout in deployment.groups.values_mut() {
+            rollout.progress_by = None;
+            // Nodes may have come, gone or had no room.
+            if record.job().kind.is_system() {
+                rollout.wanted = rollout.healthy;
+            }
+        }
+        self.put_deployment(Deployment { phase: DeploymentPhase::Successful, ..deployment });
+    }
+
+    pub(super) fn fail(&mut self, deployment: Deployment, cause: FailureCause, allocs: Vec<AllocWhy>) {
+        let job = deployment.job.clone();
+        let reverts = match &cause {
+            FailureCause::NoProgress(group) | FailureCause::Unhealthy(group) => {
+                deployment.groups.get(group).is_some_and(|rollout| rollout.auto_revert)
+            }
+            FailureCause::ByUser => deployment.groups.values().any(|rollout| rollout.auto_revert),
+        };
+        let stable = self.state.fallback(&job).cloned();
+        let revert = reverts.then(|| match &stable {
+            None => Revert::NoStableVersion,
+            Some(stable) if self.state.job(&job).is_some_and(|it| *it.job() == stable.job) => {
+                Revert::SameAs(stable.number)
+            }
+            Some(stable) => Revert::To(stable.number),
+        });
+        let phase = DeploymentPhase::Failed(Box::new(DeploymentFailure { cause, copies: allocs, revert }));
+        self.put_deployment(Deployment { phase, ..deployment });
+        if let (Some(Revert::To(_)), Some(stable)) = (revert, stable) {
+            self.resubmit(&stable.job, &stable.source, Resubmission::Revert);
+            self.mark_unplanned(&job);
+            self.changes.push(Change::Job(job));
+        }
+    }
+}
