@@ -1,4 +1,4 @@
-//! What a release understands, so that adjacent ones can run together.
+//! Format versions, which let adjacent releases run together.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use crate::job::schema::{Reader, Spec};
 use crate::job::{Group, HealthCheck};
 use crate::node::NodeInfo;
 
-/// The attribute in which a node gives its [`Format`]. A node of format 1 has none.
+/// The attribute in which a node reports its [`Format`]. A node recorded under format 1 has none.
 pub const FORMAT_ATTRIBUTE: &str = "drover.format";
 
 /// A generation of what agents store and send. A release reads its own and every earlier one.
@@ -37,12 +37,12 @@ impl Format {
         }
     }
 
-    /// For something that is new in format 2 if `is_new`.
+    /// Format 2 if `is_new`, or else format 1.
     pub fn two_if(is_new: bool) -> Self {
         if is_new { Self::Two } else { Self::One }
     }
 
-    /// For something that is new in format 3 if `is_new`.
+    /// Format 3 if `is_new`, or else format 1.
     pub fn three_if(is_new: bool) -> Self {
         if is_new { Self::Three } else { Self::One }
     }
@@ -59,21 +59,23 @@ impl NodeInfo {
         self.attributes.get(FORMAT_ATTRIBUTE).and_then(|text| text.parse().ok()).map_or(Format::One, Format::up_to)
     }
 
-    /// The description without what came after `format`, or `None` if it has nothing of the kind. An older server
-    /// would drop those parts, and its state would then differ from the leader's.
+    /// The description without the fields that are newer than `format`, or `None` if it has none. An older server would
+    /// drop those fields, and its state would then differ from the leader's.
     pub fn downgraded(&self, format: Format) -> Option<Self> {
         if format >= Format::Three || !self.volumes.values().any(|volume| volume.format() > format) {
             return None;
         }
         let mut info = self.clone();
-        info.volumes.values_mut().for_each(crate::volume::HostVolume::downgrade);
+        for volume in info.volumes.values_mut() {
+            volume.downgrade();
+        }
         Some(info)
     }
 }
 
 impl Job {
-    /// What every server must read before this job is stored. A field says so itself with `since`. Those named here
-    /// were decoded by format 1 too, which did not act on them.
+    /// The format that every server must read before this job is stored. Most fields declare theirs with `since`. Those
+    /// listed here were decoded by format 1 too, which ignored them.
     pub fn format(&self) -> Format {
         let is_new = |group: &Group| {
             let update = &group.update;
@@ -88,16 +90,16 @@ impl Job {
             .max(Format::two_if(self.launches_runs() || !self.after.is_empty() || self.groups.iter().any(is_new)))
     }
 
-    /// What a node must read to run this job as it is written.
+    /// The format that a node must read to run this job as it is written.
     pub fn node_format(&self) -> Format {
         let is_new = |group: &Group| {
             group.max_run_duration.is_some()
                 || group.update.canary > 0
                 || group.tasks.iter().any(|task| task.dispatch_payload.is_some())
         };
-        // An older node does not make the optional meta empty that a dispatch has left out.
+        // A format-1 node does not set the optional meta that a dispatch has left out to empty strings.
         let has_blanks = self.parameterized.as_ref().is_some_and(|rules| !rules.meta_optional.is_empty());
-        // An older node would register such a service with its own token.
+        // A format-2 node would register a service that has an identity with its own token.
         let mut services = self.groups.iter().flat_map(Group::all_services);
         self.format_for(Reader::Node)
             .max(Format::two_if(has_blanks || self.groups.iter().any(is_new)))

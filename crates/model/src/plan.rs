@@ -10,35 +10,36 @@ use crate::reason::Unplaced;
 use crate::version::Revision;
 use crate::{AllocId, EvalId, Format, JobKey, MoveId, NodeId, Timestamp, VolumeId};
 
+/// The changes that one scheduling pass makes to one job. They are applied together or not at all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub job: JobKey,
     /// The version that is placed.
     pub revision: Revision,
-    /// Taken before all else.
+    /// The deployment's next step, which is applied first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<Box<DeploymentUpdate>>,
     pub stop: Vec<(AllocId, StopCause)>,
-    /// Allocations that take the new version as they are.
+    /// Allocations that are updated in place to the new version.
     pub update: Vec<AllocId>,
-    /// Allocations on a node that is down, whose fate is unknown from now on.
+    /// Allocations on a node that is down, whose status becomes `unknown`.
     pub disconnect: Vec<AllocId>,
-    /// Disconnected allocations that are their copy's one allocation again.
+    /// Disconnected allocations that become the only allocation at their index again.
     pub reconnect: Vec<AllocId>,
-    /// Parked allocations that get their room back, each with its new cores.
+    /// Parked allocations that get their resources back, each with its new cores.
     #[serde(default)]
     pub resume: Vec<(AllocId, Vec<u16>)>,
-    /// Allocations whose turn it is to restart in place.
+    /// Allocations that may now restart in place.
     #[serde(default)]
     pub restart: Vec<AllocId>,
-    /// Allocations that need not wait any longer for word that their predecessor has stopped.
+    /// Allocations that no longer wait for confirmation that their predecessor has stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub release: Vec<AllocId>,
     pub place: Vec<Placement>,
-    /// Volumes that are in the way of a drain.
+    /// Volume moves that a drain needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<MoveOrder>,
-    /// What is left over. A big job takes several plans, and only its last says this.
+    /// What is still to be placed. A large job takes several plans, and only the last one has this.
     #[serde(rename = "rest")]
     pub backlog: Option<Backlog>,
 }
@@ -62,7 +63,7 @@ impl Plan {
         }
     }
 
-    /// What every server must read before this goes into the log.
+    /// The format that every server must read before this plan goes into the log.
     pub fn format(&self) -> Format {
         let is_deferred = self.backlog.as_ref().is_some_and(|backlog| backlog.deferred);
         let is_new = is_deferred || !self.release.is_empty() || !self.moves.is_empty();
@@ -70,7 +71,7 @@ impl Plan {
     }
 }
 
-/// Asks that a volume be moved to a node, along with those that its users need beside it.
+/// A request to move a volume to a node, along with the other volumes that its users have claimed.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct MoveOrder {
     pub id: MoveId,
@@ -78,6 +79,7 @@ pub struct MoveOrder {
     pub to: NodeId,
 }
 
+/// A new allocation in a plan.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub id: AllocId,
@@ -88,7 +90,7 @@ pub struct Placement {
     #[serde(rename = "grant")]
     pub resources: AllocatedResources,
     pub previous: Option<AllocId>,
-    /// Whether it must not start until `previous` has ended.
+    /// Whether the allocation must not start until `previous` has ended.
     pub awaits_previous: bool,
     pub reschedules: Vec<RescheduleEvent>,
     #[serde(default, skip_serializing_if = "PlacementKind::is_current")]
@@ -100,14 +102,15 @@ pub struct Placement {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Backlog {
     pub unplaced: Vec<Unplaced>,
-    /// The evaluation that stands for `unplaced`. It keeps its id for as long as any copy waits.
+    /// The blocked evaluation for `unplaced`. It keeps its id for as long as any allocation is unplaced.
     pub blocked: Option<EvalId>,
-    /// When the next failed copy is placed again.
+    /// When the next failed allocation is rescheduled.
     pub retry_at: Option<Timestamp>,
     /// Whether a group waits for the allocations of the group that it replaces to stop.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deferred: bool,
-    /// A node where a waiting copy fits once batch work has ended. Of all such claims only the foremost job's counts.
+    /// A node to reserve, where an unplaced allocation fits once batch work has ended. Only the reservation of the
+    /// first such job in the queue has any effect.
     pub claim: Option<NodeId>,
 }
 
@@ -124,6 +127,7 @@ pub struct SchedulerConfig {
     pub preemption: Preemption,
 }
 
+/// Whether otherwise equal nodes are filled fullest first or emptiest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
@@ -131,7 +135,7 @@ pub enum Algorithm {
     Spread,
 }
 
-/// Which kinds of job may displace work of a lower priority.
+/// Which kinds of job may preempt allocations of a lower priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preemption {
     pub service: bool,

@@ -1,6 +1,6 @@
 //! The certificate authority that a cluster makes for itself.
 //!
-//! Agents trust the authority's key, not its certificate, so the certificate can be renewed without telling anyone.
+//! Agents trust the authority's key, not its certificate, so the certificate can be renewed without notifying anyone.
 //! When the key is rotated, the old one signs the new, and agents move their trust along that chain.
 
 use std::time::Duration;
@@ -62,7 +62,7 @@ pub enum AuthorityError {
 pub struct Issued {
     pub certificate: Bytes,
     pub authority: Bytes,
-    /// Half way through its life.
+    /// Half way through the certificate's life.
     pub renew_at: Timestamp,
     /// As in [`Cluster::cross_signed`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -70,7 +70,7 @@ pub struct Issued {
 }
 
 impl Issued {
-    /// What its holder shows in a handshake.
+    /// The certificate chain that the holder presents in a handshake.
     pub(crate) fn chain(&self) -> Vec<CertificateDer<'static>> {
         let issuers =
             if self.cross_signed.is_empty() { std::slice::from_ref(&self.authority) } else { &self.cross_signed };
@@ -85,6 +85,7 @@ impl Issued {
     }
 }
 
+/// The cluster's certificate authority, with its key decrypted.
 pub struct Authority {
     issuer: rcgen::Issuer<'static, KeyPair>,
     certificate: Bytes,
@@ -168,8 +169,8 @@ fn record(
     key: &ClusterKey,
     now: Timestamp,
 ) -> Result<Cluster, AuthorityError> {
-    // One signature in four has the full length. Waiting for it keeps chance out of the log's size, and so out of when
-    // snapshots are taken, without which a simulation would not replay.
+    // One signature in four has the full length. Retrying until it does makes the log's size, and so the timing of
+    // snapshots, deterministic, which the simulation needs to replay a seed.
     let certificate = loop {
         let certificate = valid_for(authority_params(id), now, AUTHORITY_LIFE).self_signed(pair)?;
         if certificate.der().last_chunk::<72>().is_some_and(|signature| signature.starts_with(&FULL_SIGNATURE)) {
@@ -199,8 +200,9 @@ fn authority_params(cluster: ClusterId) -> CertificateParams {
 
 fn valid_for(mut params: CertificateParams, now: Timestamp, life: Duration) -> CertificateParams {
     let now = rcgen::date_time_ymd(1970, 1, 1) + now.since(Timestamp(0));
-    (params.not_before, params.not_after) = (now - CLOCK_SKEW_MAX, now + life);
-    // The default follows from the key alone, and clients refuse two certificates with one serial number.
+    params.not_before = now - CLOCK_SKEW_MAX;
+    params.not_after = now + life;
+    // The default serial number depends only on the key, and clients refuse two certificates with the same one.
     params.serial_number = Some([&[1], &crate::secret::random::<16>()[..]].concat().into());
     params
 }
@@ -211,11 +213,12 @@ fn roots(authority: &[u8]) -> Option<RootCertStore> {
     Some(roots)
 }
 
-/// What an authority is known by: the hash of the public key in its certificate.
+/// An authority's fingerprint: the hash of the public key in its certificate.
 pub fn fingerprint(authority: &[u8]) -> Option<Digest> {
     Some(digest(&roots(authority)?.roots.first()?.subject_public_key_info))
 }
 
+/// Why a server's certificate is not trusted.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Untrusted {
     #[error("it has no certificate from a cluster yet")]
@@ -275,7 +278,8 @@ mod tests {
 
     #[test]
     fn a_certificate_holds_for_its_role_its_cluster_and_its_time() {
-        let ((ours, key), (theirs, _)) = (cluster(), cluster());
+        let (ours, key) = cluster();
+        let (theirs, _) = cluster();
         let node = Identity::from_seed(&[1; 32]);
         let issued = Authority::open(&ours, &key).unwrap().issue(Role::Node, node.public_key(), NOW).unwrap();
         assert_eq!(check(&issued, Role::Node, &ours, NOW), Ok(()));

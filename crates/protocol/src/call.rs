@@ -1,4 +1,4 @@
-//! What a server may ask of a node on a user's behalf. Each call has a connection of its own.
+//! Calls from a server to a node on a user's behalf. Each call has a connection of its own.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub type CallSender = Link<Input, Reply>;
 /// The node's end of a call.
 pub type CallResponder = Link<Reply, Input>;
 
-/// Any call may be answered with [`Reply::Failed`], at first or later. That is always its last reply.
+/// A request to a node. Any call may be answered with [`Reply::Failed`] at any point, which is always its last reply.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     /// Answered with `Opened`, any number of `Data`, then `Done`.
@@ -33,14 +33,14 @@ pub enum Call {
     Stat { alloc: AllocId, path: String },
     /// Takes [`Input`]. Answered with `Opened`, any number of `Output`, then `Exited`.
     Exec { alloc: AllocId, task: String, command: Vec<String>, tty: bool },
-    /// With no task, all that run. Answered with `Done`.
+    /// Without `task`, signals all running tasks. Answered with `Done`.
     Signal { alloc: AllocId, task: Option<String>, signal: String },
-    /// With no task, all that run, or with `all_tasks` even those that have finished. Answered with `Done`.
+    /// Without `task`, restarts all running tasks, and with `all_tasks` finished ones too. Answered with `Done`.
     Restart {
         alloc: AllocId,
         task: Option<String>,
         all_tasks: bool,
-        /// Whether the tasks' `shutdown_delay`s are passed over.
+        /// Whether the tasks' `shutdown_delay`s are skipped.
         #[serde(default)]
         skip_delays: bool,
     },
@@ -48,13 +48,13 @@ pub enum Call {
     Checks { alloc: AllocId },
     /// Answered with `Stats`.
     Stats { alloc: AllocId },
-    /// What an allocation's folder takes. Answered with `Disk`, by a node of format 3.
+    /// The disk usage of an allocation's directory. Answered with `Disk`, by a node of format 3.
     Disk { alloc: AllocId },
-    /// With `tasks`, each of those is measured too. Answered with `Usage`, by a node of format 2.
+    /// The node's resource usage, and with `tasks` each task's. Answered with `Usage`.
     Usage { tasks: bool },
-    /// The agent's own log from now on. Answered with `Opened` and then `Output`, by a node of format 2.
+    /// The agent's own log from now on. Answered with `Opened` and then `Output`.
     Monitor(LogFilter),
-    /// Removes what a finished allocation has left, or what all have. Answered with `Done`, by a node of format 2.
+    /// Removes the files of one finished allocation, or of all. Answered with `Done`.
     Collect { alloc: Option<AllocId> },
     /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
     /// `Done`.
@@ -63,14 +63,14 @@ pub enum Call {
     PutVolume { name: String, volume: Dynamic },
     /// Answered with `Done`.
     DeleteVolume { id: VolumeId },
-    /// Offers a folder that exists as a dynamic host volume. Answered with `Done`, by a node of format 3.
+    /// Registers an existing directory as a dynamic host volume. Answered with `Done`, by a node of format 3.
     RegisterVolume { name: String, volume: Dynamic, path: std::path::PathBuf },
     /// Has the node record which volume has this one's data now, if any. Answered with `Done`, by a node of format 3.
     MarkMoved { id: VolumeId, to: Option<VolumeId> },
     /// Works on a volume's files, while no task writes to them. Answered by a node of format 3.
     Volume { id: VolumeId, action: VolumeAction },
-    /// What the node's Consul says to each query. Answered with `Answers`, which are none if the node does not ask
-    /// Consul for jobs of that namespace. A server of format 2 names no namespace.
+    /// The answer of the node's Consul to each query. Answered with `Answers`, which is empty if the node does not use
+    /// Consul for that namespace. A server of format 2 sends no namespace.
     Consul {
         queries: Vec<ConsulQuery>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,12 +80,12 @@ pub enum Call {
     Meta { changes: BTreeMap<String, Option<String>> },
 }
 
-/// While any of these takes long, the node sends an empty `Output` now and then.
+/// An operation on a volume's files. During a long one, the node sends an empty `Output` as a keep-alive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VolumeAction {
-    /// Answered with `Volume`. It is the one action that may run beside the volume's tasks.
+    /// Answered with `Volume`. This is the only action that may run while tasks use the volume.
     Measure,
-    /// Its files as a tar archive. Answered with any number of `Output`, then `Done`.
+    /// The files as a tar archive. Answered with any number of `Output`, then `Done`.
     Export,
     /// Answered with `Digest`.
     Digest,
@@ -95,18 +95,18 @@ pub enum VolumeAction {
         /// Whether the archive is another node's, so that it may bring devices and set-user-id programs.
         trusted: bool,
     },
-    /// Removes what an import that broke off has left. Answered with `Volume`.
+    /// Removes the leftovers of an interrupted import. Answered with `Volume`.
     Discard,
-    /// Removes all its files. Answered with `Done`.
+    /// Removes all of the volume's files. Answered with `Done`.
     Erase,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VolumeUsage {
-    /// What its files take on disk.
+    /// The size of the volume's files on disk.
     pub bytes: u64,
     pub is_empty: bool,
-    /// What its file system has room for.
+    /// The free space on the volume's file system.
     pub free_bytes: u64,
 }
 
@@ -124,6 +124,7 @@ pub enum Start {
     FromEnd(u64),
 }
 
+/// What the server sends during a call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Input {
     Stdin(Bytes),
@@ -132,6 +133,7 @@ pub enum Input {
     Commit,
 }
 
+/// What the node sends during a call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Opened,
@@ -147,14 +149,14 @@ pub enum Reply {
     File(FileInfo),
     Meta(NodeMeta),
     Answers(Vec<InputAnswer>),
-    /// For each task that is running.
+    /// The usage of each running task.
     Stats(BTreeMap<String, TaskStats>),
     Disk(AllocDisk),
     Usage(NodeUsage),
     Volume(VolumeUsage),
-    /// Of a volume's names, contents, owners and modes.
+    /// The digest of a volume's file names, contents, owners and modes.
     Digest([u8; 32]),
-    /// With each check's latest output.
+    /// The allocation's services, with each check's latest output.
     Checks(Vec<Registration>),
     Done,
     Failed(CallError),
@@ -164,7 +166,7 @@ pub enum Reply {
 pub struct FileInfo {
     pub name: String,
     pub size: u64,
-    /// `st_mode`: its type and permissions.
+    /// `st_mode`: the file's type and permissions.
     pub mode: u32,
     pub modified: Timestamp,
 }
@@ -184,11 +186,11 @@ pub struct NodeMeta {
     pub effective: BTreeMap<String, String>,
     /// From the agent's settings.
     pub configured: BTreeMap<String, String>,
-    /// Applied since; `None` hides a configured key.
+    /// Set through the API. `None` hides a configured key.
     pub dynamic: BTreeMap<String, Option<String>>,
 }
 
-/// The text of each is for the user.
+/// Why a call failed. Each message is shown to the user.
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum CallError {
     #[error("{0}")]

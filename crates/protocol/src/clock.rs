@@ -8,7 +8,7 @@ use tokio::time::Instant;
 #[derive(Debug, Clone, Copy)]
 pub enum Clock {
     System,
-    /// It read `shows` at the instant `at`, and follows the runtime's clock, which a test may pause and advance.
+    /// Reads `shows` at the instant `at`, and follows the runtime's clock, which a test may pause and advance.
     Simulated {
         shows: Timestamp,
         at: Instant,

@@ -1,4 +1,4 @@
-//! The one key that servers share: it admits them to each other, and wraps the secrets kept in Raft.
+//! The key that servers share. It authenticates them to each other, and encrypts the secrets kept in Raft.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,7 +19,7 @@ pub struct ClusterKey {
     others: Vec<Key>,
 }
 
-/// One key. Each use of it has a key of its own, derived from it.
+/// One master key. A separate key is derived from it for each purpose.
 #[derive(Clone)]
 pub(crate) struct Key(hmac::Key);
 
@@ -28,7 +28,7 @@ impl Key {
         Self(hmac::Key::new(hmac::HMAC_SHA256, bytes))
     }
 
-    /// The result opens only with the same `context`.
+    /// Encrypts `secret`. The result can be opened only with the same `context`.
     pub(crate) fn seal(&self, secret: &[u8], context: &[u8]) -> bytes::Bytes {
         let nonce = random::<{ aead::NONCE_LEN }>();
         let mut bytes = Vec::with_capacity(nonce.len() + secret.len() + aead::MAX_TAG_LEN);
@@ -43,7 +43,8 @@ impl Key {
 
     pub(crate) fn open(&self, sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
         let (&nonce, bytes) = sealed.split_first_chunk()?;
-        let (nonce, mut bytes) = (aead::Nonce::assume_unique_for_key(nonce), bytes.to_vec());
+        let nonce = aead::Nonce::assume_unique_for_key(nonce);
+        let mut bytes = bytes.to_vec();
         let length = self.cipher().open_in_place(nonce, aead::Aad::from(context), &mut bytes).ok()?.len();
         bytes.truncate(length);
         Some(bytes)
@@ -104,7 +105,7 @@ impl ClusterKey {
         STANDARD.encode(random::<32>())
     }
 
-    /// Names the current key without giving it away.
+    /// Identifies the current key without revealing it.
     pub fn fingerprint(&self) -> Digest {
         self.current.fingerprint()
     }
@@ -113,7 +114,7 @@ impl ClusterKey {
         std::iter::once(&self.current).chain(&self.others)
     }
 
-    /// Shows that we hold the key. `context` must be particular to one side of one TLS session.
+    /// A proof that we hold the key. `context` must be unique to one side of one TLS session.
     pub(crate) fn prove(&self, context: &[u8]) -> Vec<u8> {
         hmac::sign(&self.current.prover(), context).as_ref().to_vec()
     }
@@ -126,7 +127,7 @@ impl ClusterKey {
         Sealed { key: self.fingerprint(), bytes: self.current.seal(secret, &[]) }
     }
 
-    /// The same under the key with this fingerprint, which during a rotation may not be the current one.
+    /// Like [`Self::seal`], under the key with this fingerprint, which during a rotation may not be the current one.
     pub fn seal_under(&self, fingerprint: Digest, secret: &[u8]) -> Result<Sealed, WrongClusterKey> {
         let key = self.all().find(|key| key.fingerprint() == fingerprint).ok_or(WrongClusterKey(fingerprint))?;
         Ok(Sealed { key: fingerprint, bytes: key.seal(secret, &[]) })
@@ -144,7 +145,8 @@ mod tests {
 
     #[test]
     fn a_secret_opens_only_for_a_ring_that_holds_its_key() {
-        let (old, new) = (ClusterKey::generate(), ClusterKey::generate());
+        let old = ClusterKey::generate();
+        let new = ClusterKey::generate();
         let key = |text: &str| text.parse::<ClusterKey>().unwrap();
         let sealed = key(&old).seal(b"the authority's key");
         assert!(!sealed.bytes.windows(9).any(|window| window == b"authority"));

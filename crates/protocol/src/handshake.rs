@@ -1,7 +1,7 @@
-//! How every connection to a server begins: who is there, and what it wants.
+//! The handshake that starts every connection to a server: who is calling, and what it requests.
 //!
-//! After TLS both sides send a [`Hello`]. The dialer says nothing more until it trusts the server, by its
-//! certificate or by its proof of the cluster key. Then it sends one [`Request`], and gets one verdict.
+//! After TLS both sides send a [`Hello`]. The dialer sends nothing more until it trusts the server, by its certificate
+//! or by its proof of the cluster key. Then it sends one [`Request`], which is accepted or refused.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -20,20 +20,21 @@ use crate::{Clock, ClusterKey, Identity, Link, LinkError, PublicKey, tls};
 
 /// The versions of this protocol that we speak. Adjacent releases share one.
 const VERSIONS: RangeInclusive<u32> = 1..=1;
-/// How long a server has to show who it is.
+/// How long a server has to authenticate itself.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long either side has for the rest, which may take a write to the log.
+/// How long either side has for the request and its answer, which may need a write to the log.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
     versions: RangeInclusive<u32>,
-    /// Of the cluster key, for this side of this TLS session.
+    /// A proof of the cluster key, for this side of this TLS session.
     proof: Option<Vec<u8>>,
-    /// A server's cluster's.
+    /// The epoch of the sender's cluster.
     epoch: Timestamp,
 }
 
+/// The purpose of a connection.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
     /// Raft and membership, between servers. Answered with `()`.
@@ -42,8 +43,8 @@ pub enum Request {
     Enrol(JoinRequest),
     /// A certificate for a client's HTTPS key. Answered with [`authority::Issued`].
     Https { key: PublicKey },
-    /// A node's session. `run` tells this process from another with the same key. Answered with
-    /// [`crate::session::Terms`].
+    /// A node's session. `run` distinguishes this process from another with the same key. Answered with
+    /// [`crate::session::SessionTerms`].
     Session {
         run: u64,
         name: String,
@@ -53,8 +54,8 @@ pub enum Request {
     },
     /// The connection that a server asked a node to open for one call. Answered with `()`.
     Callback { ticket: u64 },
-    /// The data that `forebear` leaves to `heir`, an allocation of the caller's. Answered with `()`, then as
-    /// [`crate::call::Call::Pack`] is.
+    /// The sticky disk that the allocation `forebear` leaves to `heir`, an allocation of the caller's. Answered with
+    /// `()`, then as [`crate::call::Call::Pack`] is.
     Inherit { heir: drover_model::AllocId, forebear: drover_model::AllocId },
     /// HTTP, relayed for another agent; with `stale`, to any server and not only the leader. Answered with `()`.
     Http { stale: bool },
@@ -65,12 +66,13 @@ pub enum Request {
     Sign { alloc: drover_model::AllocId, task: String, identity: String },
     /// Variables for the caller's tasks. Answered with `()`, and then as [`crate::workload`] says.
     Variables,
-    /// Starts a drain of the caller's node, or with `None` only asks after it. Answered with whether it is over.
+    /// Starts a drain of the caller's node, or with `None` only checks on it. Answered with whether it has ended.
     Drain(Option<drover_model::drain::DrainSpec>),
     /// An input of a template. Answered with `()`, then an `Option` of its answer for each change, or none as a heartbeat.
     Watch(drover_model::input::Input),
 }
 
+/// A node's request to join the cluster, or to renew its certificate.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JoinRequest {
     /// An introduction token's secret. A key that has joined before needs none, nor does a server's own node.
@@ -81,6 +83,7 @@ pub struct JoinRequest {
     pub node_count: u32,
 }
 
+/// Why a server refuses a [`Request`].
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     #[error("it is not the leader")]
@@ -129,7 +132,7 @@ impl From<std::io::Error> for HandshakeError {
     }
 }
 
-/// How a dialer knows one of its own servers.
+/// How a dialer authenticates a server.
 #[derive(Clone)]
 pub enum Trust {
     /// By a certificate from the authority with this fingerprint, in a cluster of this epoch or a later one.
@@ -204,11 +207,11 @@ async fn exchange(
     Ok((key.zip(proof).is_some_and(|(key, proof)| key.accepts(&context(theirs), &proof)), epoch))
 }
 
-/// An agent that has dialled a server, and waits for its verdict.
+/// An agent that has connected to a server, and is waiting for its request to be accepted or refused.
 pub struct Caller {
-    /// It has shown that it holds this key.
+    /// The key that the caller has proved it holds.
     pub key: PublicKey,
-    /// It has proved the cluster key, so runs on a server's machine.
+    /// Whether the caller has proved the cluster key, and so runs on a server's machine.
     pub is_server: bool,
     chain: Vec<CertificateDer<'static>>,
     link: Link<(), Request>,
@@ -233,7 +236,7 @@ impl Caller {
         timeout(REQUEST_TIMEOUT, greeting).await?
     }
 
-    /// Whether it shows a node's current certificate from the authority with the fingerprint `trusted`.
+    /// Whether the caller presented a current node certificate from the authority with the fingerprint `trusted`.
     pub fn is_certified(&self, trusted: Digest, now: Timestamp) -> bool {
         authority::verify(&self.chain, Role::Node, trusted, now).is_ok()
     }

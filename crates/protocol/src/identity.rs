@@ -1,4 +1,4 @@
-//! An agent's own key, and the certificate that it shows with it.
+//! An agent's own key, and the certificate that it presents.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -12,15 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::secret::digest;
 
-/// What stands before the 32 bytes of an Ed25519 key in PKCS #8 and in a certificate (RFC 8410).
+/// The DER prefixes of an Ed25519 key's 32 bytes, in PKCS #8 and in a certificate (RFC 8410).
 const ED25519_PRIVATE_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 const ED25519_PUBLIC_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PublicKey {
-    /// What agents are known by.
+    /// Identifies an agent.
     Ed25519(Bytes),
-    /// What HTTPS is served with, since browsers do not take Ed25519.
+    /// Serves HTTPS, since browsers do not accept Ed25519.
     P256(Bytes),
 }
 
@@ -30,14 +30,14 @@ impl PublicKey {
         Some(Self::Ed25519(Bytes::copy_from_slice(info.strip_prefix(&ED25519_PUBLIC_PREFIX)?)))
     }
 
-    /// The id of the node that holds this key. Nobody can claim another's, since it follows from the key.
+    /// The id of the node that holds this key. It is derived from the key, so no node can claim another's.
     pub fn node_id(&self) -> NodeId {
         let hash = digest(rcgen::PublicKeyData::der_bytes(self)).0;
         NodeId::from_bits(hash.iter().take(16).fold(0, |bits, &byte| bits << 8 | u128::from(byte)))
     }
 }
 
-/// The id of one of the nodes that a key speaks for. Seat 0 is `first` itself; only a simulator has more.
+/// The id of the `nth` node of an agent. Node 0 is `first` itself; only a simulator has more.
 pub fn nth_node_id(first: NodeId, nth: u32) -> NodeId {
     match nth {
         0 => first,
@@ -59,7 +59,7 @@ impl rcgen::PublicKeyData for PublicKey {
     }
 }
 
-/// A private key. It shows a certificate signed by itself until the cluster issues one, and takes a renewed one
+/// A private key. It presents a self-signed certificate until the cluster issues one, and switches to a renewed one
 /// without a restart.
 #[derive(Debug)]
 pub struct Identity {
@@ -68,7 +68,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The agent's key that these secret bytes stand for.
+    /// The agent key derived from these secret bytes.
     pub fn from_seed(seed: &[u8; 32]) -> Arc<Self> {
         let der = PrivatePkcs8KeyDer::from([&ED25519_PRIVATE_PREFIX[..], seed].concat());
         let pair = rcgen::KeyPair::from_pkcs8_der_and_sign_algo(&der, &rcgen::PKCS_ED25519);
@@ -95,7 +95,7 @@ impl Identity {
         &self.public
     }
 
-    /// Shows this certificate from the next connection on.
+    /// Presents this certificate from the next connection on.
     pub fn show(&self, issued: &crate::authority::Issued) {
         let chain = issued.chain();
         let mut certified = self.certified.write().unwrap_or_else(PoisonError::into_inner);

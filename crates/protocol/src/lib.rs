@@ -1,7 +1,11 @@
 //! Messages and trust between drover agents.
 //!
 //! Every connection is mutual TLS, opens with the exchange in [`handshake`], and then serves one purpose: Raft, a
-//! node's [`session`], one [`call`] to a node, or relayed HTTP. [`uplink`] is a node's whole side of this.
+//! node's [`session`], one [`call`] to a node, its [`workload`] watches, or relayed HTTP. [`uplink`] is the node's
+//! side.
+//!
+//! Messages travel over a [`Link`] on a [`net`] stream. [`authority`], [`Identity`], [`ClusterKey`], [`root_key`] and
+//! [`secret`] hold the cryptography. [`usage`] and [`monitor`] are the payloads of two calls.
 
 pub mod authority;
 pub mod call;

@@ -12,7 +12,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::net::Stream;
 
-/// The largest message from an agent that has not yet shown who it is.
+/// The largest message from an agent that has not been authenticated yet.
 const UNAUTHENTICATED_FRAME_MAX: usize = 64 << 10;
 const FRAME_MAX: usize = 64 << 20;
 
@@ -28,7 +28,7 @@ pub enum LinkError {
     Io(#[from] io::Error),
 }
 
-/// Fields go by name, so that a release can add one that its predecessor skips.
+/// Encodes fields by name, so that a release can add one that its predecessor skips.
 pub fn encode<T: Serialize>(value: &T) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(128);
     rmp_serde::encode::write_named(&mut bytes, value).map_err(io::Error::other)?;
@@ -63,7 +63,7 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Link<Tx, Rx> {
         send(&mut self.frames, encode(message)?).await
     }
 
-    /// Cancelling it loses no message.
+    /// Receives the next message. This is cancel safe.
     pub async fn recv(&mut self) -> Result<Rx, LinkError> {
         recv(self.frames.next().await)
     }
@@ -73,7 +73,7 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Link<Tx, Rx> {
         (Sender(sink, PhantomData), Receiver(stream, PhantomData))
     }
 
-    /// The same connection, for the next part of a conversation.
+    /// The same connection with other message types, for the next phase of the protocol.
     pub fn retype<NextTx, NextRx>(self) -> Link<NextTx, NextRx> {
         Link { frames: self.frames, messages: PhantomData }
     }
@@ -99,12 +99,12 @@ impl<Tx: Serialize> Sender<Tx> {
 pub struct Receiver<Rx>(SplitStream<Frames>, PhantomData<fn() -> Rx>);
 
 impl<Rx: DeserializeOwned> Receiver<Rx> {
-    /// Cancelling it loses no message.
+    /// Receives the next message. This is cancel safe.
     pub async fn recv(&mut self) -> Result<Rx, LinkError> {
         recv(self.0.next().await)
     }
 
-    /// The same, but a message of more than `bytes` is an error.
+    /// Like [`Self::recv`], but a message of more than `bytes` is an error.
     pub async fn recv_within(&mut self, bytes: usize) -> Result<Rx, LinkError> {
         match self.0.next().await {
             Some(Ok(frame)) if frame.len() > bytes => Err(LinkError::TooLarge { limit: bytes }),
@@ -120,7 +120,7 @@ async fn send(sink: &mut (impl Sink<Bytes, Error = io::Error> + Unpin), frame: V
 fn recv<Rx: DeserializeOwned>(frame: Option<io::Result<bytes::BytesMut>>) -> Result<Rx, LinkError> {
     match frame {
         Some(Ok(frame)) => Ok(decode(&frame)?),
-        // Messages carry their own length, so an end without TLS's goodbye hides no truncation.
+        // Messages carry their own length, so a missing TLS `close_notify` cannot hide a truncation.
         Some(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Err(LinkError::Closed),
         Some(Err(error)) => Err(error.into()),
         None => Err(LinkError::Closed),

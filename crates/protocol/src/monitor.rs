@@ -1,4 +1,4 @@
-//! The lines of an agent's own log, and a tap on them for `monitor`. A process has one log, so it has one tap.
+//! The lines of an agent's own log, and a tap on them for `drover monitor`. Both are global, as the log is.
 
 use std::fmt::Write;
 use std::sync::LazyLock;
@@ -11,10 +11,10 @@ use tokio::sync::broadcast::{self, error::RecvError};
 const LINES_MAX: usize = 1024;
 
 static LINES: LazyLock<broadcast::Sender<LogLine>> = LazyLock::new(|| broadcast::Sender::new(LINES_MAX));
-/// How many listen at each level.
+/// How many listeners there are at each level.
 static LISTENERS: [AtomicUsize; Level::ALL.len()] = [const { AtomicUsize::new(0) }; Level::ALL.len()];
 
-/// From the most talkative.
+/// A log level, from the most verbose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -47,7 +47,7 @@ impl std::str::FromStr for Level {
 pub struct LogFilter {
     pub level: Level,
     pub json: bool,
-    /// Whether each names the line of source that wrote it.
+    /// Whether each line names the source line that wrote it.
     pub location: bool,
 }
 
@@ -63,7 +63,7 @@ pub struct LogLine {
 }
 
 impl LogLine {
-    /// With its newline. No message can pass for a second entry, or act on a terminal.
+    /// Renders the line with its newline. A message is escaped so that it cannot forge an entry or control a terminal.
     pub fn render(&self, filter: LogFilter) -> String {
         let Self { time, level, module, file, line, message } = self;
         let location = filter.location.then(|| format!("{file}:{line}"));
@@ -92,13 +92,14 @@ pub fn is_tapped(level: Level) -> bool {
     LISTENERS[..=level as usize].iter().any(|count| count.load(Ordering::Relaxed) > 0)
 }
 
-/// It never waits.
+/// Sends `line` to the listeners. It never blocks.
 pub fn publish(line: LogLine) {
     if is_tapped(line.level) {
         LINES.send(line).ok();
     }
 }
 
+/// One listener on the agent's log.
 pub struct LogTap {
     filter: LogFilter,
     lines: broadcast::Receiver<LogLine>,
@@ -112,7 +113,7 @@ impl LogTap {
         Self { filter, lines, missed: 0 }
     }
 
-    /// The next line, after a warning if some were missed. Cancelling this loses nothing.
+    /// The next line, after a warning if some were missed. This is cancel safe.
     pub async fn next(&mut self) -> String {
         loop {
             match self.lines.recv().await {
@@ -163,7 +164,9 @@ mod tests {
     fn a_tap_hears_its_level_and_above_and_is_told_what_it_missed() {
         let mut tap = LogTap::open(TEXT);
         assert!(is_tapped(Level::Error) && !is_tapped(Level::Debug));
-        (0..LINES_MAX + 3).for_each(|number| publish(line(Level::Info, &number.to_string())));
+        for number in 0..LINES_MAX + 3 {
+            publish(line(Level::Info, &number.to_string()));
+        }
         let heard = tap.next().now_or_never().unwrap();
         assert_eq!(heard, "noon  WARN this monitor fell behind, and missed 3 lines\nnoon  INFO 3\n");
         drop(tap);

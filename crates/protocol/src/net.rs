@@ -50,11 +50,11 @@ impl Listener for TcpListener {
     }
 }
 
-/// How near the process is to its limit of open files. Callers never get the last of those, which its own work needs.
+/// How near the process is to its limit of open files. The last descriptors are kept from callers for its own work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FdPressure {
     Roomy,
-    /// There is room for other agents, and to tell a user to come back.
+    /// There are enough descriptors for other agents, and for telling a user to retry.
     Tight,
     Full,
 }
@@ -63,7 +63,7 @@ impl FdPressure {
     pub const ADVICE: &str = "the agent is near its limit of open files: raise `LimitNOFILE`, or `ulimit -Hn`";
     const RESERVE_MAX: u64 = 256;
 
-    /// A new connection gets the lowest number that is free, so all below that are in use.
+    /// The pressure when `accepted` arrived. A new descriptor gets the lowest free number, so all below it are in use.
     pub fn at(accepted: &TcpStream) -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let reserve = Self::RESERVE_MAX.min(limit / 8);

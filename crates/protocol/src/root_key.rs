@@ -1,4 +1,4 @@
-//! What a root key does once it is opened: it encrypts variables, and signs workload identities.
+//! A decrypted root key, which encrypts variables and signs workload identities.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -14,7 +14,7 @@ use crate::cluster_key::Key;
 use crate::secret::random;
 use crate::{ClusterKey, WrongClusterKey};
 
-/// Whom an identity must be for, to open drover's own API.
+/// The audience that an identity needs for drover's own API.
 pub const OWN_AUDIENCE: &str = "nomadproject.io";
 
 pub struct OpenRootKey {
@@ -22,7 +22,7 @@ pub struct OpenRootKey {
     key: Key,
 }
 
-/// What a workload identity says, under the names that Vault's roles know from Nomad. Times are in Unix seconds.
+/// The claims of a workload identity, under Nomad's names, which Vault roles refer to. Times are in Unix seconds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Claims {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,7 @@ pub struct Claims {
     pub nomad_namespace: String,
     pub nomad_job_id: String,
     pub nomad_allocation_id: AllocId,
-    /// It is empty in the identity of a service.
+    /// Empty in the identity of a service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub nomad_task: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,7 +54,8 @@ pub fn unix_seconds(time: Timestamp) -> i64 {
 
 impl OpenRootKey {
     pub fn generate(wrapper: &ClusterKey) -> RootKey {
-        let (id, secret) = (KeyId::from_bits(u128::from_le_bytes(random())), random::<32>());
+        let id = KeyId::from_bits(u128::from_le_bytes(random()));
+        let secret = random::<32>();
         let public = Self { id, key: Key::new(&secret) }.signer().public_key().as_ref().to_vec();
         RootKey { id, secret: wrapper.seal(&secret), public: public.into() }
     }
@@ -63,7 +64,7 @@ impl OpenRootKey {
         Ok(Self { id: key.id, key: Key::new(&wrapper.open(&key.secret)?) })
     }
 
-    /// The result opens only as the items of this very variable.
+    /// Encrypts `items`. The result can be decrypted only as the items of this same variable.
     pub fn encrypt(&self, variable: &VariableKey, items: &Texts) -> Encrypted {
         Encrypted { key: self.id, bytes: self.key.seal(json!(items).to_string().as_bytes(), &bound_to(variable)) }
     }
@@ -72,7 +73,7 @@ impl OpenRootKey {
         serde_json::from_slice(&self.key.open(&items.bytes, &bound_to(variable))?).ok()
     }
 
-    /// A JSON Web Token.
+    /// Signs `claims` as a JSON Web Token.
     pub fn sign(&self, claims: &Claims) -> String {
         let parts = [json!({"alg": "EdDSA", "kid": self.id, "typ": "JWT"}), json!(claims)];
         let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
@@ -92,7 +93,7 @@ fn read<T: DeserializeOwned>(part: &str) -> Option<T> {
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
 }
 
-/// When a token says that it ends, if it does; `None` if it is no token. Its signature is not checked.
+/// A token's `exp` claim if it has one, or `None` if `token` is not a JWT. The signature is not checked.
 pub fn expiry(token: &str) -> Option<Option<i64>> {
     read::<Claims>(token.split('.').nth(1)?).map(|claims| claims.exp)
 }
@@ -122,7 +123,8 @@ mod tests {
 
     #[test]
     fn items_open_only_at_their_own_path() {
-        let ((_, key), items) = (key(), Texts::from([("word".into(), "plum".into())]));
+        let (_, key) = key();
+        let items = Texts::from([("word".into(), "plum".into())]);
         let encrypted = key.encrypt(&VariableKey::new("default", "a"), &items);
         assert_eq!(key.decrypt(&VariableKey::new("default", "a"), &encrypted), Some(items));
         assert_eq!(key.decrypt(&VariableKey::new("default", "b"), &encrypted), None);
@@ -130,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_token_holds_only_under_its_own_key_and_until_it_expires() {
-        let ((public, open), (other, _)) = (key(), key());
+        let (public, open) = key();
+        let (other, _) = key();
         let claims = Claims { exp: Some(1), ..Claims::default() };
         let token = open.sign(&claims);
         assert_eq!(verify(&token, |_| Some(&public), Timestamp(0)), Some(claims));

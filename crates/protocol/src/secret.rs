@@ -35,7 +35,7 @@ pub struct IntroToken {
 }
 
 impl IntroToken {
-    /// What the servers know it by.
+    /// The hash under which the servers store the token.
     pub fn id(&self) -> Digest {
         digest(&self.secret)
     }

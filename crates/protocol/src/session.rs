@@ -1,4 +1,4 @@
-//! The standing connection between a node and the leader.
+//! The long-lived connection between a node and the leader.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use crate::call::Call;
 
 /// The most nodes, allocations or reports in one message.
 pub const BATCH_MAX: usize = 500;
-/// A node gives up a watch of which it has heard nothing for this long.
+/// A node abandons a watch that has been silent for this long.
 pub const WATCH_SILENCE_MAX: Duration = Duration::from_secs(30);
-/// The most nodes that one key may speak for.
+/// The most nodes that one agent's key may register.
 pub const SEATS_MAX: u32 = 200_000;
 
 /// The leader's answer to a request for a session.
@@ -27,7 +27,7 @@ pub const SEATS_MAX: u32 = 200_000;
 pub struct SessionTerms {
     /// Either side ends the session when it has heard nothing for this long.
     pub silence_max: Duration,
-    /// The cluster's: see [`drover_model::trust::Cluster::epoch`].
+    /// The cluster's epoch: see [`drover_model::trust::Cluster::epoch`].
     pub epoch: Timestamp,
 }
 
@@ -35,9 +35,9 @@ pub struct SessionTerms {
 pub enum NodeMessage {
     /// Sent first, for every node of the session, and again for one that changes.
     Describe(Vec<Arc<NodeInfo>>),
-    /// Every node is described: send their work.
+    /// Every node has been described, so the leader should send their allocations.
     Sync,
-    /// No more are sent until [`ServerMessage::Stored`].
+    /// The node sends no more reports until it gets [`ServerMessage::Stored`].
     Reports(Vec<AllocReport>),
     Heartbeat,
 }
@@ -50,19 +50,19 @@ pub enum ServerMessage {
         allocs: Vec<Assignment<Revision>>,
         forgotten: Vec<AllocId>,
     },
-    /// All that was assigned since [`NodeMessage::Sync`] is the whole of the session's work.
+    /// The allocations sent since [`NodeMessage::Sync`] are the complete set.
     Synced,
     /// The index at which a backup was last restored. It comes before [`ServerMessage::Synced`], to nodes of format 3.
     Restored(drover_model::Index),
     /// The last reports are durable.
     Stored,
-    /// Open a connection with this ticket, and answer `call` on it.
+    /// Asks the node to open a connection with this ticket, and to answer `call` on it.
     Call {
         ticket: u64,
         node: NodeId,
         call: Call,
     },
-    /// Where the servers are.
+    /// The servers' addresses.
     Servers(Vec<String>),
     Heartbeat,
 }
@@ -77,7 +77,7 @@ pub struct Version {
     pub origin: Option<Arc<Origin>>,
 }
 
-/// What the servers want of one allocation. On the wire its version is only a [`Revision`].
+/// The desired state of one allocation. On the wire its version is only a [`Revision`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment<V = Version> {
     pub id: AllocId,
@@ -88,34 +88,34 @@ pub struct Assignment<V = Version> {
     pub index: u32,
     #[serde(rename = "grant")]
     pub resources: AllocatedResources,
-    /// The allocations that may hold the data which it takes over, the latest first.
+    /// The allocations that may hold the data which this one takes over, the latest first.
     #[serde(default)]
     #[serde(rename = "forebears")]
     pub previous_allocs: Vec<(AllocId, NodeId)>,
-    /// Where on a network file system each of those volumes is that it was given as such, by name.
+    /// The network location of each volume that was assigned as a network file system, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub network_volumes: BTreeMap<String, String>,
     #[serde(default)]
     pub parking: Parking,
-    /// The number of the last turn that it was given to restart in place.
+    /// The number of the last in-place restart that the scheduler has allowed.
     #[serde(default)]
     #[serde(rename = "turns")]
     pub restart_turn: u32,
-    /// Whether its services take their `canary_tags` and `canary_meta`.
+    /// Whether the services use their `canary_tags` and `canary_meta`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
     pub stop: Option<StopCause>,
-    /// Whether the stop is to pass over its `shutdown_delay`s.
+    /// Whether the stop skips the `shutdown_delay`s.
     #[serde(default)]
     pub skips_delays: bool,
-    /// The servers hold that it has ended. If the node does not know it, it must not start it.
+    /// The servers consider the allocation ended. A node that does not know it must not start it.
     pub ended: bool,
-    /// The servers wait for the node's word that it has ended, even if the node has never heard of it.
+    /// The servers are waiting for the node to confirm the end, even if the node has never seen the allocation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
-    /// Whether its tasks may use memory up to their `memory_max`.
+    /// Whether the tasks may use memory up to their `memory_max`.
     pub memory_oversubscription: bool,
-    /// From the leader's settings. A node of format 3 reads it.
+    /// The default Consul identities from the leader's settings. Only a node of format 3 reads them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consul_identities: Option<Arc<drover_model::consul::DefaultIdentities>>,
 }

@@ -17,11 +17,11 @@ use crate::Identity;
 use crate::authority::Role;
 use crate::net::Stream;
 
-/// What a TLS handshake has established.
+/// The result of a TLS handshake.
 pub(crate) struct TlsSession {
     pub(crate) stream: Stream,
     pub(crate) chain: Vec<CertificateDer<'static>>,
-    /// The same at both ends, and different in every session: a relay in the middle cannot make it match.
+    /// The channel binding: the same at both ends and unique to the session, so a man in the middle cannot match it.
     pub(crate) binding: [u8; 32],
 }
 

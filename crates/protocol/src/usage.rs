@@ -14,17 +14,17 @@ use crate::call::TaskStats;
 pub struct NodeUsage {
     pub info: Arc<NodeInfo>,
     pub host: HostStats,
-    /// All that the node still has, ended or not.
+    /// Every allocation that the node still has, ended or not.
     pub allocs: Vec<AllocUsage>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostStats {
     pub cores: Vec<CoreStats>,
-    /// What one busy core counts for.
+    /// The MHz that one busy core counts for.
     pub core_mhz: f64,
     pub memory: MemoryStats,
-    /// The file system that holds the allocations' folders.
+    /// The file system that holds the allocations' directories.
     pub disk: DiskStats,
     pub uptime_seconds: u64,
 }
@@ -48,7 +48,7 @@ pub struct CoreStats {
 pub struct MemoryStats {
     pub total: u64,
     pub free: u64,
-    /// With the caches that the kernel would give up.
+    /// Includes the caches that the kernel would give up.
     pub available: u64,
 }
 
@@ -78,18 +78,18 @@ pub struct AllocUsage {
     #[serde(rename = "copy")]
     pub index: u32,
     pub status: AllocStatus,
-    /// Its grant.
+    /// The CPU that is allocated to it.
     pub cpu: Mhz,
     pub memory: Mib,
     pub disk: Mib,
-    /// Those that run, if they were asked about.
+    /// The running tasks, if the call asked for them.
     pub tasks: BTreeMap<String, TaskUsage>,
 }
 
-/// What an allocation's folder takes on its node's disk.
+/// The disk usage of an allocation's directory.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct AllocDisk {
-    /// Its `ephemeral_disk.size`.
+    /// The group's `ephemeral_disk.size`.
     pub size: Mib,
     pub used_bytes: u64,
 }
@@ -103,7 +103,7 @@ impl AllocDisk {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct TaskUsage {
     pub stats: TaskStats,
-    /// What it asked for.
+    /// The CPU that the task asked for.
     pub cpu: Mhz,
     pub memory: Mib,
     pub restarts: u32,

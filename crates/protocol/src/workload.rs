@@ -4,7 +4,7 @@ use drover_model::AllocId;
 use drover_model::input::{Input, InputAnswer};
 use serde::{Deserialize, Serialize};
 
-/// The most that one node may have begun at once.
+/// The most watches that one node may have at once.
 pub const WATCHES_MAX: usize = 100_000;
 
 /// A variable or a list of them, as one task may see it.
@@ -13,14 +13,14 @@ pub struct Watch {
     pub alloc: AllocId,
     pub task: String,
     pub input: Input,
-    /// Whether the node reads [`WatchUpdate::OfAll`].
+    /// Whether the node reads [`WatchUpdate::OfAll`]. Every supported node does, and a server of format 2 needs it set.
     #[serde(default)]
     pub shares: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WatchRequest {
-    /// It is answered at once, and again at each change.
+    /// Starts a watch with this id. It is answered at once, and again at each change.
     Begin(u64, Watch),
     End(u64),
     /// Answered with [`WatchUpdate::Pong`], so that either side finds out when the other is gone.
@@ -30,7 +30,7 @@ pub enum WatchRequest {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WatchUpdate {
     Of(u64, InputAnswer),
-    /// The same for each of these, and for no other task that reads the input.
+    /// One answer for all of these watches. Other tasks that read the same input may get another.
     OfAll(Vec<u64>, InputAnswer),
     Pong,
 }

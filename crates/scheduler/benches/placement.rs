@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 const NOW: Timestamp = Timestamp(0);
 /// By how much ten times the nodes and work may raise the cost of each placement.
 const GROWTH_MAX: f64 = 2.0;
-/// Runs are alike, and other work on the machine can only add time. So each job's best of this many counts.
+/// Other work on the machine can only add time, so each job's best of this many runs counts.
 const RUNS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
@@ -65,7 +65,7 @@ impl Leader {
         }
     }
 
-    /// The cost of submitting and planning `jobs`, which must come to `placements`.
+    /// The cost of submitting and planning `jobs`, which must result in `placements`.
     fn run(&mut self, jobs: impl IntoIterator<Item = Arc<Job>>, placements: u32) -> Cost {
         let before = self.placed;
         self.cost = Cost::default();
@@ -128,7 +128,7 @@ fn node(index: u32) -> Arc<NodeInfo> {
     })
 }
 
-/// Each copy takes a thirty-second of a node and a dynamic port.
+/// Each allocation takes a thirty-second of a node and a dynamic port.
 fn job(name: String, count: u32, edit: impl Fn(&mut Value)) -> Arc<Job> {
     let task = json!({"Name": "t", "Driver": "raw_exec", "Resources": {"CPU": 500, "MemoryMB": 1024}});
     let mut job = json!({
@@ -163,8 +163,10 @@ fn bulk(nodes: u32) -> f64 {
             *best = Cost { scheduler: best.scheduler.min(cost.scheduler), state: best.state.min(cost.state) };
         }
     }
-    let cost =
-        Cost { scheduler: best.iter().map(|it| it.scheduler).sum(), state: best.iter().map(|it| it.state).sum() };
+    let cost = Cost {
+        scheduler: best.iter().map(|cost| cost.scheduler).sum(),
+        state: best.iter().map(|cost| cost.state).sum(),
+    };
     show(&format!("{} allocations on {nodes} nodes", nodes * 10), nodes * 10, cost);
     micros_each(cost.scheduler, nodes * 10)
 }
@@ -204,7 +206,8 @@ fn other_shapes() {
 
 fn main() -> ExitCode {
     println!("{:58}{:>10}{:>10}", "microseconds for each", "scheduler", "state");
-    let (small, large) = (bulk(5000), bulk(50_000));
+    let small = bulk(5000);
+    let large = bulk(50_000);
     println!(
         "the scheduler's cost for each grew {:.2} times (at most {GROWTH_MAX} is promised)\n\non 5000 nodes:",
         large / small

@@ -1,4 +1,4 @@
-//! How claims tie an index of a group to nodes, and the notes that say so.
+//! How claims on volumes and sticky disks tie a group's index to nodes, and the notes that explain this in `why`.
 
 use drover_model::alloc::Alloc;
 use drover_model::job::{Group, JobKind};
@@ -16,7 +16,7 @@ pub(crate) fn node_ref(state: &State, id: NodeId) -> NodeRef {
     NodeRef { id, name: state.node(id).map_or_else(|| id.short(), |node| node.info.name.clone()) }
 }
 
-/// The volumes that an allocation of `owner` must be given, each with its label in `group`.
+/// The volumes that `owner` has claimed and must be given again, each with its label in `group`.
 pub(crate) fn claimed_volumes<'a>(
     state: &'a State,
     owner: &'a Owner,
@@ -28,12 +28,12 @@ pub(crate) fn claimed_volumes<'a>(
     })
 }
 
-/// Where a service's sticky disk lets its next allocation go.
+/// Where a service's sticky disk allows its next allocation to go.
 pub(crate) enum DiskRule<'a> {
     Anywhere,
-    /// To any node that fetches it, although the disk is not to `migrate`.
+    /// To any node that can fetch the disk. A drain or a volume's move takes it along, although `migrate` is off.
     Migrates,
-    /// Only to the node that has it. If that is down, the rule ends at `until`.
+    /// Only to the node that has the disk. If that node is down, the rule expires at `until`.
     Stays {
         claim: &'a Claim,
         node: &'a Node,
@@ -71,7 +71,7 @@ pub(crate) fn disk_rule<'a>(
     }
 }
 
-/// What ties the allocations of `owner` to some nodes.
+/// A note for each claim that ties the allocations of `owner` to some nodes.
 pub(crate) fn notes(state: &State, owner: &Owner, kind: JobKind, group: &Group, now: Timestamp) -> Vec<DataNote> {
     let volumes = claimed_volumes(state, owner, group).map(|(_, claim, volume)| volume_note(state, claim, volume));
     let disk = match disk_rule(state, owner, kind, group, now) {
@@ -88,13 +88,13 @@ pub(crate) fn notes(state: &State, owner: &Owner, kind: JobKind, group: &Group, 
 
 fn volume_note(state: &State, claim: &Claim, volume: &VolumeRecord) -> DataNote {
     let offering = || state.nodes_offering(volume.id);
-    let latest_move = state.moves_of(volume.id).max_by_key(|it| it.created.index);
+    let latest_move = state.moves_of(volume.id).max_by_key(|volume_move| volume_move.created.index);
     let access = match (volume.status, volume.node(), latest_move) {
         (VolumeStatus::Moving(_), _, Some(moving)) => VolumeAccess::MovingTo(node_ref(state, moving.to)),
         _ if offering().next().is_none() => VolumeAccess::NotOffered,
         (VolumeStatus::Ready, None, _) => VolumeAccess::Shared,
         (VolumeStatus::Ready, Some(node), _) if !state.node_is_up(node) => VolumeAccess::NodeDown,
-        (VolumeStatus::Ready, Some(_), latest) => match latest.map(|it| &it.stage) {
+        (VolumeStatus::Ready, Some(_), latest) => match latest.map(|volume_move| &volume_move.stage) {
             Some(MoveStage::Failed(why)) => VolumeAccess::Local { failure: Some(why.clone()) },
             _ => VolumeAccess::Local { failure: None },
         },
@@ -114,7 +114,7 @@ fn volume_note(state: &State, claim: &Claim, volume: &VolumeRecord) -> DataNote 
     }
 }
 
-/// The note for an allocation that may still run, if a fence holds back its replacement on `node`, or elsewhere.
+/// A note if `alloc` may still be running, and so its replacement is fenced: on `node`, or with `None` on any other.
 pub(crate) fn fence_note(state: &State, alloc: &Alloc, node: Option<NodeId>, now: Timestamp) -> Option<DataNote> {
     let fence = match node {
         Some(node) => state.fence_against(alloc, node),
@@ -129,7 +129,7 @@ pub(crate) fn fence_note(state: &State, alloc: &Alloc, node: Option<NodeId>, now
     })
 }
 
-/// Where the old data is kept, for each allocation of `job` that has had to start with an empty disk.
+/// A note on where the old data is, for each index of `job` that has had to start with an empty sticky disk.
 pub(crate) fn disks_left_behind<'a>(
     state: &'a State,
     job: &JobKey,
@@ -145,15 +145,15 @@ pub(crate) fn disks_left_behind<'a>(
     })
 }
 
-/// What the containers of `alloc` have written to its node, and would not find on another.
+/// A note on the host paths that the containers of `alloc` write to, and would not find on another node.
 pub(crate) fn paths_left(state: &State, alloc: &Alloc) -> Option<DataNote> {
     let paths: Vec<_> = state.group_of(alloc)?.1.writable_on_node().into_iter().collect();
     (!paths.is_empty()).then(|| DataNote::PathsLeft { owner: alloc.name(), node: node_ref(state, alloc.node), paths })
 }
 
-/// The data on `node` that does not leave with its work, each note with the job that it is about.
+/// The data that stays on `node` when its allocations leave, each note with its job.
 ///
-/// `moves_volumes` leaves out what a drain with that flag takes along.
+/// With `moves_volumes`, data that a drain with `-move-volumes` takes along is left out.
 pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Timestamp) -> Vec<(JobKey, DataNote)> {
     let mut staying = Vec::new();
     for claim in state.claims(..).filter(|claim| state.node_of_claim(claim) == Some(node)) {
@@ -169,7 +169,7 @@ pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Ti
             }
             (Claimed::Volume { .. } | Claimed::Disk { .. }, None) => Some(unused_note(state, claim, node)),
             (Claimed::LeftBehind { .. }, _) => {
-                disks_left_behind(state, &owner.job).find(|(it, _)| it.id == claim.id).map(|(_, note)| note)
+                disks_left_behind(state, &owner.job).find(|(left, _)| left.id == claim.id).map(|(_, note)| note)
             }
         };
         staying.extend(note.map(|note| (owner.job.clone(), note)));
@@ -182,7 +182,7 @@ pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Ti
     staying
 }
 
-/// The claims on data which a drain of `node` was to take elsewhere, and which a service needs and has only there.
+/// The claims whose data a drain was to move off `node`, which a service needs and which is still only there.
 pub fn data_not_arrived<'a>(state: &'a State, node: &'a Node) -> impl Iterator<Item = &'a Claim> {
     let moves_all = node.drain.as_ref().is_some_and(|drain| drain.spec.move_volumes);
     let is_needed = move |claim: &Claim| {

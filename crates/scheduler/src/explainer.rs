@@ -1,4 +1,4 @@
-//! Questions about a snapshot, for a reader that is not the leader's planner.
+//! Runs the scheduler's code on a snapshot to answer questions, without changing anything.
 
 use std::sync::Arc;
 
@@ -13,32 +13,34 @@ use crate::cluster::SnapshotIndex;
 use crate::volume_moves::{self, Unfit};
 use crate::{Preview, explain, preview};
 
-/// Its first answer scans the cluster. It keeps the index, so a later one costs as much as has changed since.
+/// Answers `why`, `job plan` and similar questions. The first answer scans the cluster; the index is kept, so later
+/// answers cost only as much as has changed.
 #[derive(Default)]
 pub struct Explainer(SnapshotIndex);
 
 impl Explainer {
-    /// Why `job` runs where it does, or does not. With a `node`, only its copies are listed, and it is judged too.
+    /// Why `job` runs where it does, or does not run. With `node`, only allocations there are listed, and that node is
+    /// checked against the job's rules.
     pub fn explain(&mut self, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
         explain::why(&mut self.0, state, job, node, now)
     }
 
-    /// Each allocation that keeps the drain of `node` from its end, by name.
+    /// The allocations that the drain of `node` is waiting for, sorted by name.
     pub fn drain_waits(&mut self, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
         explain::drain_waits(&mut self.0, state, node, now)
     }
 
-    /// Whether the work that owns a volume could run on the node that `order` takes it to.
+    /// Checks that the allocations which have claimed a volume could run on the node that `order` moves it to.
     pub fn check_move(&mut self, state: &State, order: MoveOrder, now: Timestamp) -> Result<(), Unfit> {
         volume_moves::check_target(state, self.0.of(state), order, now)
     }
 
-    /// The running copies that would break a rule, which they do not break now, if their node described itself so.
+    /// The running allocations that would newly break a rule if their node's description became `info`.
     pub fn displaced(&mut self, state: &State, info: &NodeInfo) -> Vec<Displaced> {
         explain::displaced(&mut self.0, state, info)
     }
 
-    /// What submitting `job` would come to. It fails as that would. `source` gives the reasons their lines.
+    /// What submitting `job` would do. It fails as the submission would. `source` gives the reasons their line numbers.
     pub fn preview(
         &mut self,
         state: &State,

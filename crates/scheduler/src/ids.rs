@@ -1,4 +1,4 @@
-//! Ids and port numbers from a seed, so that the same seed makes the same plans.
+//! Allocation ids and dynamic port offsets from a seed, so that the same seed gives the same plans.
 
 use drover_model::Index;
 
@@ -14,14 +14,14 @@ impl SeededIds {
         Self { seed, id_counter: first, draw_counter: mix(first) }
     }
 
-    /// The bits of an id. Its high half never repeats for one seed, and with its low half it determines the seed.
+    /// The bits of a new id. The high half never repeats for one seed, and different seeds never give the same id.
     pub(crate) fn id(&mut self) -> u128 {
         self.id_counter = self.id_counter.wrapping_add(1);
         let high = mix(self.id_counter);
         u128::from(high) << 64 | u128::from(mix(high) ^ self.seed)
     }
 
-    /// The bits of an id that sorts just after `earlier`, and differs from it within the first eight digits.
+    /// The bits of an id that sorts just after `earlier`, and whose eight-digit short form differs from it.
     pub(crate) fn id_after(&mut self, earlier: u128) -> u128 {
         const SHORT_STEP_MAX: u128 = 256;
         let id = self.id();

@@ -1,18 +1,22 @@
 //! Turns drover's cluster state into plans and reasons.
 //!
-//! It reads no clock and does no I/O: time and a seed are passed in. The way of one change through it:
+//! The scheduler reads no clock and does no I/O: the time and a seed are passed in. A change goes through these
+//! modules:
 //!
-//! - `scheduler` hears of the change, keeps `cluster`, the index of nodes, in step, and puts the jobs that it concerns
-//!   on the `agenda`. Jobs that are `waiting` are put there only by an opening that could help them.
-//! - A `pass` looks at one job. `survey` says what is to become of each copy, `rollout` how many may be
-//!   disturbed now, and `place` finds their nodes.
-//! - In the same pass, `deployment` judges the copies of a new version, and says how its rollout goes on.
-//! - Claims tie a copy to its `data`. For a drain, the pass orders the `volume_moves` that set it free.
-//! - What finds none is a `shortage`. It goes on record in the job's `backlog`, with reasons from `explain`.
-//! - The job's `recall` says which reports, or what time, bring its next pass.
+//! - `scheduler` observes the change, updates `cluster` (the index of nodes and capacity), and puts the affected jobs
+//!   on the `queue`. A blocked job is queued only by a change that could unblock it.
+//! - `pass` plans one job. `reconcile` decides what should happen to each allocation, and `place` finds nodes within
+//!   the limits of `update` and `migrate`.
+//! - In the same pass, `deployment` checks the health of a new version and takes the deployment's next step, and
+//!   `volume_moves` orders the moves that a drain needs.
+//! - `unplaced` records what found no node in the job's backlog, with the reasons.
 //!
-//! Beside that the `launcher` decides when periodic jobs launch, and when a job that is held back may start. The
-//! `explainer` answers `why` and `job plan` from a snapshot, with the same code and an index of its own.
+//! These build on `rules`, `peers` and `affinities` (a group's constraints and preferences), `resources`, `claims`
+//! (data that ties an allocation to nodes), `profile` and `ids`.
+//!
+//! `launcher` launches periodic jobs and releases held ones. `explainer` answers `why` (`explain`) and `job plan`
+//! (`preview`) from a snapshot, with the same code and an index of its own. `new_volume` picks the node for a dynamic
+//! host volume.
 
 mod affinities;
 mod claims;

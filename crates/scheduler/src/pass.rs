@@ -1,7 +1,7 @@
-//! One look at one job, and the plan that comes of it.
+//! One scheduling pass over one job, which produces at most one plan.
 //!
-//! Chores go in a plan of their own, before any placement. So placing always starts from a state in which each live
-//! allocation is either right or known to need replacing.
+//! Stops and in-place updates go in a plan of their own, before any placement. So placement always starts from a state
+//! in which each live allocation is either correct or known to need replacing.
 
 use drover_model::deployment::DeploymentUpdate;
 use drover_model::plan::Plan;
@@ -21,10 +21,10 @@ use crate::volume_moves;
 
 #[derive(Default)]
 pub(crate) struct PassResult {
-    /// `None` if nothing is to change. After a plan without its `rest`, the job needs another pass.
+    /// `None` if nothing needs to change. After a plan with no `backlog`, the job needs another pass.
     pub(crate) plan: Option<Plan>,
     pub(crate) requeue: RequeuePolicy,
-    /// What its waiting copies wait for.
+    /// What the job's unplaced allocations are waiting for.
     pub(crate) blocked_on: Vec<BlockedOn>,
 }
 
@@ -36,15 +36,18 @@ pub(crate) fn pass<'a>(
 ) -> PassResult {
     let reconcilers = ctx.reconcile(cluster);
     let mut requeue = RequeuePolicy::default();
-    reconcilers.iter().for_each(|reconciler| requeue.merge(reconciler.requeue));
+    for reconciler in reconcilers.iter() {
+        requeue.merge(reconciler.requeue);
+    }
     if pace == Pace::AllAtOnce {
         return plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue);
     }
     let empty = || Plan::empty(ctx.key.clone(), ctx.record.current.revision());
     let mut step = deployment::next_step(ctx, &reconcilers, cluster, ids, &mut requeue);
-    let mut result = match step.as_ref().is_some_and(deployment::needs_own_plan) {
-        true => PassResult::default(),
-        false => plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue),
+    let mut result = if step.as_ref().is_some_and(deployment::needs_own_plan) {
+        PassResult::default()
+    } else {
+        plan_allocs(ctx, &reconcilers, cluster, ids, pace, requeue)
     };
     let is_settled = result.plan.as_ref().is_none_or(|plan| plan.backlog.is_some() && plan.place.is_empty());
     if step.is_none() && is_settled && deployment::is_complete(ctx, &reconcilers) {
@@ -53,7 +56,7 @@ pub(crate) fn pass<'a>(
     let has_placed = result.plan.as_ref().is_some_and(|plan| !plan.place.is_empty());
     deployment::schedule_next_pass(ctx, step.as_ref(), has_placed, &mut result.requeue);
     if let Some(step) = step {
-        // With nothing to stop or place, what is on record as left to do still stands.
+        // Nothing is stopped or placed, so the stored backlog is still right.
         let backlog = || (!deployment::needs_own_plan(&step)).then(|| ctx.record.backlog.clone());
         let plan = result.plan.take().unwrap_or_else(|| Plan { backlog: backlog(), ..empty() });
         result.plan = Some(Plan { step: Some(Box::new(step)), ..plan });
@@ -95,7 +98,7 @@ fn plan_allocs<'a>(
 
     let left: Vec<_> =
         reconcilers.iter().map(|reconciler| place_group(ctx, reconciler, &mut builder, pace, &mut requeue)).collect();
-    // The room that this plan frees may be enough for a copy that found none earlier in it.
+    // Plan again after this one: what it frees may be enough for a placement that failed earlier in it.
     if builder.is_full() || builder.frees_resources() && left.iter().any(|requests| !requests.is_empty()) {
         return PassResult { plan: Some(builder.finish()), ..PassResult::default() };
     }
@@ -110,13 +113,14 @@ fn plan_allocs<'a>(
         let disk_waits =
             failed.requests.iter().filter_map(|request| failed.candidates.storage.disk_wait_end(ctx, request));
         let fence_end = failed.candidates.storage.next_fence_end(ctx, builder.cluster, &failed.requests);
-        disk_waits.chain(fence_end).for_each(|until| requeue.no_later_than(until));
+        for until in disk_waits.chain(fence_end) {
+            requeue.no_later_than(until);
+        }
     }
     let backlog = remaining_backlog(ctx, reconcilers, &mut failed_groups, &mut builder);
-    failed_groups
-        .iter()
-        .filter_map(|failed| failed.candidates.refusal_expires_at)
-        .for_each(|at| requeue.no_later_than(at));
+    for at in failed_groups.iter().filter_map(|failed| failed.candidates.refusal_expires_at) {
+        requeue.no_later_than(at);
+    }
     let claim = backlog.as_ref().unwrap_or(&ctx.record.backlog).claim;
     let blocked_on =
         failed_groups.iter().map(|failed| failed.blocked_on(ctx, builder.cluster, claim.is_some())).collect();

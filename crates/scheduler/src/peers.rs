@@ -1,4 +1,4 @@
-//! `beside` and `away_from`: which jobs name which, and where those run.
+//! `beside` and `away_from`: which jobs name which others, and where those run.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::{Glob, Job, Operator, Rule};
 use drover_state::{JobRecord, State};
 
-/// The rules of every job that is not stopped.
+/// The peer rules of every job that is not stopped.
 #[derive(Default)]
 pub(crate) struct Peers {
     pub(crate) beside: PeerIndex,
@@ -35,7 +35,7 @@ impl Peers {
     }
 }
 
-/// One group's rule about other jobs.
+/// One group's rule about the jobs that match `peer`.
 pub(crate) struct PeerRule {
     pub(crate) group: usize,
     pub(crate) peer: Glob,
@@ -44,9 +44,9 @@ pub(crate) struct PeerRule {
 #[derive(Default)]
 pub(crate) struct PeerIndex {
     links: BTreeMap<JobKey, Vec<PeerRule>>,
-    /// The jobs with a link to each plain name.
+    /// For each literal job name, the jobs with a rule that names it.
     to_name: BTreeMap<JobKey, BTreeSet<JobKey>>,
-    /// The jobs with a link to each glob, which stands in for the id.
+    /// The same for each glob, which is stored in place of the job id.
     to_glob: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
 
@@ -106,7 +106,7 @@ pub(crate) fn is_plain(glob: &Glob) -> bool {
     plain_start(glob) == glob.as_str()
 }
 
-/// The jobs that a rule of `job` means by `peer`. It never means `job` itself.
+/// The jobs that match `peer` in a rule of `job`. A job never matches its own rule.
 pub(crate) fn named<'a>(state: &'a State, job: &JobKey, peer: &Glob) -> Vec<(&'a JobKey, &'a Arc<JobRecord>)> {
     let start = plain_start(peer);
     let near = state.jobs_from(JobKey::new(&job.namespace, start));
@@ -116,7 +116,7 @@ pub(crate) fn named<'a>(state: &'a State, job: &JobKey, peer: &Glob) -> Vec<(&'a
         .collect()
 }
 
-/// The allocations of the jobs that a rule of `job` means by `peer`.
+/// The allocations of the jobs that match `peer` in a rule of `job`.
 pub(crate) fn allocs_named<'a>(
     state: &'a State,
     job: &JobKey,
@@ -125,19 +125,19 @@ pub(crate) fn allocs_named<'a>(
     named(state, job, peer).into_iter().flat_map(|(other, _)| state.allocs_of_job(other))
 }
 
-/// Jobs that would each wait for the next to be placed. The first is also the last.
+/// Jobs that would each wait for the next to be placed. The first name is repeated at the end.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`beside` rules may not form a cycle, and these would: {}. Take the rule out of one of the jobs", .0.join(" beside "))]
 pub struct BesideCycle(pub Vec<String>);
 
-/// Checks what only the cluster can tell about a valid job that is about to be stored.
+/// Checks that storing `job` would not create a cycle of `beside` rules.
 pub fn admit(state: &State, job: &Job) -> Result<(), BesideCycle> {
     let key = job.key();
     let mut reached_from: BTreeMap<&JobKey, &JobKey> = BTreeMap::new();
     let mut queue = VecDeque::from([(&key, job)]);
     while let Some((at, follower)) = queue.pop_front() {
         for PeerRule { peer, .. } in links(follower, Operator::Beside) {
-            // A glob that happens to cover its own job means the others.
+            // A glob that also matches its own job refers only to the others.
             if peer.matches(&key.id) && (*at != key || is_plain(&peer)) {
                 let back = std::iter::successors(Some(at), |job| reached_from.get(job).copied());
                 let mut cycle: Vec<_> = std::iter::once(&key).chain(back).map(|job| job.id.to_string()).collect();

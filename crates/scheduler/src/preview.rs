@@ -1,4 +1,4 @@
-//! `job plan`: what submitting a job would come to, tried on a copy of the state.
+//! `job plan`: runs the scheduler on a scratch state to show what submitting a job would do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,28 +21,28 @@ use crate::reconcile::JobContext;
 /// For how many allocations a preview names the paths that they leave behind.
 const PATHS_LEFT_MAX: usize = 20;
 
-/// The whole of a rollout, and not only its first step.
+/// The effect of the whole rollout, not only of its first step.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Preview {
     pub groups: BTreeMap<Arc<str>, Updates>,
     pub unplaced: Vec<Unplaced>,
-    /// The allocations of other jobs that would give way.
+    /// The allocations of other jobs that would be preempted.
     pub preempted: Vec<Arc<Alloc>>,
-    /// What containers have written to nodes that their allocations would leave.
+    /// Host paths that containers have written to on nodes that their allocations would leave.
     pub paths_left: Vec<DataNote>,
 }
 
-/// What would happen to a group's copies: Nomad's `DesiredUpdates`.
+/// What would happen to a group's allocations: Nomad's `DesiredUpdates`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Updates {
-    /// New copies, whether or not a node can take them.
+    /// New allocations, whether or not a node can take them.
     pub place: u32,
     pub stop: u32,
     pub migrate: u32,
     pub in_place: u32,
-    /// Copies to be replaced, whether or not a node can take them.
+    /// Allocations to be replaced, whether or not a node can take them.
     pub destructive: u32,
-    /// Copies that run beside the others first. In a system job they are among those that are replaced.
+    /// Canaries. In a system job they are also counted in `destructive`.
     pub canary: u32,
     pub ignore: u32,
     pub preemptions: u32,
@@ -60,13 +60,13 @@ pub(crate) fn preview(
     let mut scratch = state.clone();
     scratch.apply(now, &state.submission(job.clone(), source.clone(), None, redeploy, EvalId::default()))?;
     if scratch.job(&key).is_some_and(|record| record.current.is_parent()) {
-        // It places nothing itself, so what matters is whether a run would fit. No real job's id has a space.
+        // A parent places nothing itself, so preview one of its runs. No real job's id has a space.
         let run = Job { id: format!("{}/a run", job.id), periodic: None, parameterized: None, ..Job::clone(job) };
         let Preview { groups, unplaced, .. } = preview(index, &scratch, &Arc::new(run), source, false, now)?;
         let groups = groups.into_keys().map(|name| (name, Updates::default())).collect();
         return Ok(Preview { groups, unplaced, ..Preview::default() });
     }
-    // It shows what happens once the jobs that it comes after allow it.
+    // Show what happens once the job's `after` dependencies are met.
     while scratch.job(&key).is_some_and(|record| record.gate.is_some()) {
         scratch.apply(now, &Command::Launch(drover_state::LaunchCommand::Release(key.clone())))?;
     }
@@ -103,7 +103,7 @@ struct PreviewBuilder<'a> {
     redeploy: bool,
     preview: Preview,
     touched: BTreeSet<AllocId>,
-    /// Whether each group differs at all from each earlier version.
+    /// Caches whether each group differs from each earlier version.
     edited: BTreeMap<(Revision, Arc<str>), bool>,
 }
 
@@ -118,8 +118,10 @@ impl PreviewBuilder<'_> {
         let mut groups = BTreeMap::new();
         for new in &plan.place {
             groups.insert(new.id, &new.group);
-            let left =
-                new.previous.and_then(|id| before.alloc(id)).filter(|it| it.node != new.node && it.has_started());
+            let left = new
+                .previous
+                .and_then(|id| before.alloc(id))
+                .filter(|previous| previous.node != new.node && previous.has_started());
             if let Some(left) = left.filter(|_| self.preview.paths_left.len() < PATHS_LEFT_MAX) {
                 self.preview.paths_left.extend(crate::claims::paths_left(before, left));
             }
@@ -135,7 +137,9 @@ impl PreviewBuilder<'_> {
         }
         for (alloc, cause) in stops.iter().filter_map(|(&id, cause)| Some((before.alloc(id)?, cause))) {
             if let StopCause::Preempted { by } = cause {
-                groups.get(by).into_iter().for_each(|group| self.group(group).preemptions += 1);
+                if let Some(group) = groups.get(by) {
+                    self.group(group).preemptions += 1;
+                }
                 self.preview.preempted.push(alloc.clone());
             } else if self.touched.insert(alloc.id) {
                 let stays = self.stays_canary(alloc);
@@ -156,19 +160,20 @@ impl PreviewBuilder<'_> {
         }
     }
 
-    /// Whether the next deployment takes over `alloc` as its own canary. With none, as here, every canary is stopped.
+    /// Whether the next deployment would keep `alloc` as its own canary. A preview has no deployment, so its plans stop
+    /// every canary.
     fn stays_canary(&self, alloc: &Alloc) -> bool {
         let is_wanted = self.preview.groups.get(&alloc.group).is_some_and(|updates| alloc.index < updates.canary);
         let is_same = |old: &Arc<JobVersion>| change(&old.job, self.job, &alloc.group) != Change::Replace;
         alloc.is_canary() && is_wanted && !self.redeploy && self.before.version(alloc.revision).is_some_and(is_same)
     }
 
-    /// `trial` is the state in which every edit in place has been made.
+    /// `scratch` is the state after all in-place updates.
     fn finish(mut self, scratch: &State) -> Preview {
         let key = self.job.key();
         let current = scratch.job(&key).map(|record| record.current.revision());
         let mut waiting: BTreeMap<_, _> =
-            self.preview.unplaced.iter().map(|it| (it.group.clone(), it.copies)).collect();
+            self.preview.unplaced.iter().map(|unplaced| (unplaced.group.clone(), unplaced.copies)).collect();
         let live = self.before.allocs_of_job(&key).filter(|alloc| alloc.is_live() && !self.touched.contains(&alloc.id));
         for alloc in live.collect::<Vec<_>>() {
             let outdated = scratch.alloc(alloc.id).map(|alloc| alloc.revision) != current;

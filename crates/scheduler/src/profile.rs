@@ -1,4 +1,4 @@
-//! A node's description of itself, in both the forms that rules ask for.
+//! A node's `NodeInfo`, together with the attribute lookup that selectors use.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What one copy of a group needs of a node.
+//! The resources that one allocation of a group needs.
 
 use std::ops::{Add, Sub};
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use drover_model::{Mhz, Mib};
 
 use crate::profile::NodeProfile;
 
-/// The amounts of a node that are shared out by number alone. Differences saturate.
+/// Amounts of CPU, memory and disk.
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Resources {
     pub(crate) cpu: Mhz,
@@ -35,7 +36,7 @@ impl Resources {
         [self.cpu.0, self.memory.0, self.disk.0]
     }
 
-    /// One figure by which to compare rooms: the sum of its shares of `whole`, in thousandths.
+    /// A single number by which to compare sizes: the sum of this one's shares of `whole`, in thousandths.
     pub(crate) fn size_relative_to(self, whole: Resources) -> u64 {
         let share = |(part, whole): (u64, u64)| part.saturating_mul(1000).div_ceil(whole.max(1));
         self.amounts()
@@ -63,12 +64,13 @@ impl Sub for Resources {
     }
 }
 
+/// The sum of the `resources` and `network` blocks of a group and its tasks.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ResourceRequest {
-    /// Without the processor time that `cores` stand for, which differs from node to node.
+    /// Excludes the CPU that `cores` count for, which differs from node to node.
     pub(crate) resources: Resources,
     pub(crate) cores: u32,
-    /// Static ports come first, so that no dynamic one is drawn on top of them.
+    /// Static ports come first, so that no dynamic port takes one of their numbers.
     pub(crate) ports: Vec<PortRequest>,
 }
 
@@ -77,7 +79,7 @@ pub(crate) struct PortRequest {
     pub(crate) label: Arc<str>,
     pub(crate) task: Option<Arc<str>>,
     pub(crate) fixed: Option<u16>,
-    /// Whether it may be given although other work has it.
+    /// Whether the port may be allocated although another allocation has it (`ignore_collision`).
     pub(crate) shared: bool,
     network: HostNetwork,
 }
@@ -108,7 +110,7 @@ impl ResourceRequest {
         }
     }
 
-    /// What the two need on one node.
+    /// The sum of two requests on one node.
     pub(crate) fn with(&self, other: &ResourceRequest) -> Self {
         let mut ports = [&self.ports[..], &other.ports].concat();
         ports.sort_by_key(|port| port.fixed.is_none());
@@ -129,12 +131,12 @@ impl PortRequest {
         }
     }
 
-    /// Whether it is dynamic, and on the default network.
+    /// Whether the port is dynamic, and on the default host network.
     pub(crate) fn is_plain(&self) -> bool {
         self.fixed.is_none() && matches!(&self.network, HostNetwork::Named(name) if name == DEFAULT_HOST_NETWORK)
     }
 
-    /// The name of its host network on `node`.
+    /// The name of the port's host network on `node`.
     pub(crate) fn network<'a>(&'a self, node: &'a NodeProfile) -> Option<&'a str> {
         match &self.network {
             HostNetwork::Named(name) => Some(name),

@@ -1,4 +1,4 @@
-//! The hard rules of one group, gathered from its job, each with the line that makes it.
+//! Collects one group's hard constraints from its job, each with its source line.
 
 use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as ParsedRule, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
@@ -11,11 +11,12 @@ use drover_model::{ALL_POOL, Format};
 
 use crate::profile::NodeProfile;
 
-/// How much of a user's or a node's text a reason repeats. Reasons are stored, so they must stay small.
+/// How many characters of a user's or a node's text a reason repeats. Reasons are stored, so they must stay small.
 const TEXT_MAX: usize = 200;
-/// The rule that keeps a job off nodes of a release that would misread it.
+/// The text of the rule that keeps a job off nodes whose release would misread it.
 pub(crate) const UPGRADED: &str = "a node whose drover has been upgraded";
 
+/// A hard constraint: how it is shown to users, and how it is tested.
 pub(crate) struct Rule {
     pub(crate) condition: Condition,
     pub(crate) test: RuleTest,
@@ -29,7 +30,7 @@ pub(crate) enum RuleTest {
     DistinctLimit(DistinctLimit),
 }
 
-/// A test of a node's description alone.
+/// A test that depends only on a node's own description.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Filter {
     Pool(String),
@@ -46,9 +47,9 @@ pub(crate) enum Filter {
 /// `distinct_hosts` or `distinct_property`.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct DistinctLimit {
-    /// Whether the copies of the job's other groups count too.
+    /// Whether the allocations of the job's other groups count too.
     pub(crate) whole_job: bool,
-    /// `None` counts by node.
+    /// The attribute to count by. `None` counts by node.
     pub(crate) per: Option<Target>,
     pub(crate) max: u32,
 }
@@ -84,7 +85,8 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
             add(path.field("Config").field(key), requirement, RuleTest::Filter(filter));
         }
     }
-    let (group, path) = (&job.groups[position], FieldPath::group(position));
+    let group = &job.groups[position];
+    let path = FieldPath::group(position);
     if let Some(mode) = group.own_network().map(|network| &network.mode) {
         let path = path.field("Networks").index(0).field("Mode");
         add(path, Requirement::Network(truncated(mode)), RuleTest::Filter(Filter::Network(mode.clone())));
@@ -109,7 +111,8 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
 
 /// The first of the group's services that needs Consul.
 fn consul_service(version: &JobVersion, position: usize) -> Option<FieldPath> {
-    let (group, path) = (&version.job.groups[position], FieldPath::group(position));
+    let group = &version.job.groups[position];
+    let path = FieldPath::group(position);
     let of_tasks = path.each("Tasks", &group.tasks).flat_map(|(path, task)| path.each("Services", &task.services));
     let mut services = path.each("Services", &group.services).chain(of_tasks);
     services.find(|(_, service)| service.provider == Provider::Consul).map(|(path, _)| path)
@@ -119,7 +122,7 @@ pub(crate) fn locate(version: &JobVersion, path: &FieldPath) -> Option<SourceLin
     version.source.as_ref()?.lines.locate(path)
 }
 
-/// `text`, cut short if it is long.
+/// `text`, truncated to [`TEXT_MAX`] characters.
 pub(crate) fn truncated(text: &str) -> String {
     match text.char_indices().nth(TEXT_MAX) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -146,7 +149,7 @@ fn read(constraint: &Constraint, whole_job: bool) -> (String, RuleTest) {
 }
 
 impl RuleTest {
-    /// The facts that it reads.
+    /// The node attributes that the test reads.
     pub(crate) fn targets(&self) -> Vec<Target> {
         match self {
             Self::Filter(Filter::Pool(_)) => vec![Target::Pool],
@@ -160,8 +163,8 @@ impl RuleTest {
         }
     }
 
-    /// Whether `node`, which fails this test, is wrong for work that is there already. Attributes and the health of
-    /// drivers come and go, so they gate new placements only.
+    /// Whether allocations already on `node`, which fails this test, must leave. Attributes and driver health can flap,
+    /// so they only block new placements.
     pub(crate) fn displaces_from(&self, node: &NodeProfile) -> bool {
         match self {
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
@@ -173,7 +176,7 @@ impl RuleTest {
     }
 }
 
-/// Whether `node` matches, if that does not depend on its attributes.
+/// Whether `node` matches, or `None` if that depends on its attributes.
 fn matches_ignoring_attributes(selector: &Selector, node: &NodeProfile) -> Option<bool> {
     let decided_by = |parts: &[Selector], decisive: bool| {
         let answers: Vec<_> = parts.iter().map(|part| matches_ignoring_attributes(part, node)).collect();

@@ -1,4 +1,4 @@
-//! The leader's planner: it hears of every change, works out whom that concerns, and plans them in turn.
+//! The leader's scheduler: observes every change, queues the jobs that it affects, and plans them in order.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -24,7 +24,7 @@ use crate::queue::ResumeQueue;
 use crate::queue::VolumeWaiters;
 use crate::reconcile::JobContext;
 
-/// The same seed, commands and times always give the same plans.
+/// Produces the leader's plans and launches. The same seed, commands and times always give the same plans.
 pub struct Scheduler {
     cluster: Cluster,
     ids: SeededIds,
@@ -34,27 +34,27 @@ pub struct Scheduler {
     resume_queue: ResumeQueue,
     launcher: Launcher,
     system_jobs: BTreeSet<JobKey>,
-    /// The claim that counted when the news was last taken in.
+    /// The active reservation as of the last [`Self::process_changes`].
     reservation: Option<(QueueRank, NodeId)>,
     pending: PendingChanges,
     paused: bool,
-    /// The state's index when planning last began or went on, and the time of the first look since.
+    /// The state's index when planning began or was last unpaused, and the time of the first pass since.
     planning_since: (Index, Option<Timestamp>),
     passes: u64,
 }
 
-/// What has happened since the last plan, gathered so that a burst is dealt with once.
+/// Changes since the last plan, collected so that a burst is processed once.
 #[derive(Default)]
 struct PendingChanges {
     freed: BTreeSet<Slot>,
     changed: BTreeSet<Slot>,
-    /// The jobs that came to or left some node, while any job has a rule about others.
+    /// The jobs that arrived on or left some node. They are tracked only while some job has a peer rule.
     arrived: BTreeSet<JobKey>,
     departed: BTreeSet<JobKey>,
 }
 
 impl Scheduler {
-    /// Every job needs a look at first. Schedulers with different seeds never make the same id.
+    /// Builds the indexes and queues every job. Schedulers with different seeds never make the same id.
     pub fn new(state: &State, seed: u64) -> Self {
         let mut scheduler = Self {
             cluster: Cluster::new(state),
@@ -79,11 +79,11 @@ impl Scheduler {
         scheduler
     }
 
-    /// Takes note of what one command did to `state`. It must hear of every command, its own plans included.
+    /// Updates the scheduler for one command's `changes`. The caller must pass every command, the plans included.
     pub fn observe(&mut self, state: &State, changes: &[Change]) {
         for change in changes {
             if let Change::Job(job) = change {
-                // Those that its old rules kept away may be free to come now.
+                // Jobs that the old version's `away_from` rules excluded may be placeable now.
                 self.wake_excluded(state, job);
             }
             self.cluster.observe(state, change);
@@ -104,18 +104,20 @@ impl Scheduler {
                     }
                     self.paused = state.scheduler_config().paused;
                     let blocked = state.jobs().filter(|(job, _)| self.blocked.contains(job));
-                    blocked.for_each(|(job, _)| self.queue.add(state, job));
+                    for (job, _) in blocked {
+                        self.queue.add(state, job);
+                    }
                 }
             }
         }
     }
 
-    /// The next launch or release, and when there is none the next plan.
+    /// The next launch or release, or else the next plan.
     pub fn next_command(&mut self, state: &State, now: Timestamp) -> Option<Command> {
         self.launcher.next(state, now, &mut self.ids).or_else(|| self.next_plan(state, now).map(Command::Plan))
     }
 
-    /// The next plan, if anything needs doing. It must be applied and observed before this is asked again.
+    /// The next plan, if any is needed. The caller must apply and observe it before calling this again.
     pub fn next_plan(&mut self, state: &State, now: Timestamp) -> Option<Plan> {
         self.process_changes(state);
         if self.paused {
@@ -123,7 +125,9 @@ impl Scheduler {
         }
         self.planning_since.1.get_or_insert(now);
         self.queue.fire_due(state, now);
-        self.resume_queue.take_due(now).iter().for_each(|job| self.queue.add(state, job));
+        for job in self.resume_queue.take_due(now).iter() {
+            self.queue.add(state, job);
+        }
         loop {
             let rank = self.next_job()?;
             if let Some(plan) = self.plan(state, &rank, now) {
@@ -139,7 +143,7 @@ impl Scheduler {
         planning.chain(self.launcher.next_wake()).min()
     }
 
-    /// How often it has looked at a job, which is where its time goes.
+    /// How many passes have been run. They are where the scheduler's time goes.
     pub fn passes(&self) -> u64 {
         self.passes
     }
@@ -157,9 +161,9 @@ impl Scheduler {
         self.blocked.leave(job);
         let mut ctx = JobContext::new(state, job, now)?;
         let (index, at) = self.planning_since;
-        ctx.leader_since = at.filter(|_| ctx.deployment().is_some_and(|it| it.created.index <= index));
+        ctx.leader_since = at.filter(|_| ctx.deployment().is_some_and(|deployment| deployment.created.index <= index));
         let PassResult { plan, mut requeue, blocked_on } = pass(&ctx, &mut self.cluster, &mut self.ids, Pace::Rolling);
-        // Batch work would leave its room idle meanwhile.
+        // Batch jobs are not throttled: the capacity that they free would sit idle meanwhile.
         if !ctx.record.job().kind.is_batch() {
             requeue.throttle(now, ctx.allocs.values().map(Vec::len).sum());
         }
@@ -199,11 +203,11 @@ impl Scheduler {
         self.recheck_reservation_of(state, alloc.node);
     }
 
-    /// Most changes are a node's word that work has started or has finished well, and must cost next to nothing.
+    /// Most changes are reports that an allocation has started or succeeded, so those must be cheap.
     fn alloc_changed(&mut self, state: &State, before: &Alloc, after: &Alloc) {
         let left = before.is_live() && !after.is_live();
         let ended = after.has_ended() && before.progress.status != after.progress.status;
-        // An edit in place may lower its priority, which is an opening for work that preempts.
+        // An in-place update may lower the priority, which can unblock a job that preempts.
         let parked = after.is_parked() && before.parking != after.parking;
         if (left || parked || before.revision != after.revision) && !self.blocked.is_empty() {
             self.pending.freed.extend(self.cluster.slot(after.node));
@@ -221,7 +225,7 @@ impl Scheduler {
             return self.resume_queue.add(job, after.modified.at);
         }
         let is_blocked = || self.blocked.contains(job);
-        // A system job under a limit may have a node to spare the copy for.
+        // A system job under a `distinct_*` limit may now be able to use another node.
         let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
         let concerns_job = self.queue.awaits_reports(job)
             || before.unconfirmed != after.unconfirmed
@@ -240,8 +244,10 @@ impl Scheduler {
         let is_last = |alloc: &Alloc| alloc.next.is_none() && !alloc.has_succeeded();
         let has_data = |alloc: &Alloc| alloc.unconfirmed || state.claim_held_by(alloc.id).is_some();
         let of_concern = state.allocs_on_node(id).filter(|alloc| alloc.is_live() || is_last(alloc) || has_data(alloc));
-        of_concern.for_each(|alloc| self.queue.add(state, &alloc.job));
-        // How long a writer that may still run keeps other jobs away depends on its node's status.
+        for alloc in of_concern {
+            self.queue.add(state, &alloc.job);
+        }
+        // How long an unconfirmed writer keeps other jobs off its volumes depends on its node's status.
         for alloc in state.allocs_on_node(id).filter(|alloc| alloc.unconfirmed) {
             self.wake_volume_waiters_of(state, alloc);
         }
@@ -252,14 +258,15 @@ impl Scheduler {
     fn volumes_on_draining_nodes(&self, state: &State) -> Vec<VolumeId> {
         let draining = self.cluster.drains.iter().filter(|(_, drain)| drain.spec.move_volumes);
         let nodes = draining.filter_map(|(&id, _)| state.node(id));
-        let local = nodes
-            .flat_map(|node| node.info.volumes.iter().filter(|(_, it)| it.sharing.is_none()).map(move |it| (node, it)));
+        let local = nodes.flat_map(|node| {
+            node.info.volumes.iter().filter(|(_, volume)| volume.sharing.is_none()).map(move |entry| (node, entry))
+        });
         local.map(|(node, (name, host_volume))| host_volume.id(node.id(), name)).collect()
     }
 
     /// Wakes the jobs that wait for a volume which `alloc` writes to.
     fn wake_volume_waiters_of(&mut self, state: &State, alloc: &Alloc) {
-        for volume in alloc.volumes.iter().filter(|it| it.writes).filter_map(|it| state.volume(it.volume)) {
+        for volume in alloc.volumes.iter().filter(|used| used.writes).filter_map(|used| state.volume(used.volume)) {
             self.wake_volume_waiters(state, &volume.name);
         }
     }
@@ -276,7 +283,7 @@ impl Scheduler {
         }
     }
 
-    /// If `node` is the reserved one, its holder must see whether it is still worth keeping.
+    /// If `node` is reserved, queues the job that reserved it, to check that the reservation is still useful.
     fn recheck_reservation_of(&mut self, state: &State, node: NodeId) {
         if let Some((holder, _)) = self.cluster.reservations.active().filter(|&(_, reserved)| reserved == node) {
             self.queue.add(state, &holder.job);
@@ -288,26 +295,32 @@ impl Scheduler {
         let reservation = self.cluster.reservations.active().map(|(holder, node)| (holder.clone(), node));
         if reservation != self.reservation {
             freed.extend(self.reservation.take().and_then(|(_, node)| self.cluster.slot(node)));
-            // A claim is not kept true while it does not count.
-            reservation.iter().for_each(|(holder, _)| self.queue.add(state, &holder.job));
+            // An inactive reservation is not kept up to date, so check the one that has just become active.
+            for (holder, _) in reservation.iter() {
+                self.queue.add(state, &holder.job);
+            }
             self.reservation = reservation;
         }
         if !freed.is_empty() || !changed.is_empty() {
             self.blocked.offer(&self.cluster, &freed, &changed);
-            // Any such node may be one that a drain's volumes can move to.
+            // Any of these nodes may be a target for a draining node's volumes.
             for volume in self.volumes_on_draining_nodes(state) {
-                state.claims_on(volume).for_each(|claim| self.queue.add(state, &claim.owner.job));
+                for claim in state.claims_on(volume) {
+                    self.queue.add(state, &claim.owner.job);
+                }
             }
         }
         if !changed.is_empty() {
-            self.system_jobs.iter().for_each(|job| self.queue.add(state, job));
+            for job in &self.system_jobs {
+                self.queue.add(state, job);
+            }
         }
         for job in arrived.union(&departed) {
             self.wake_peers(state, job, departed.contains(job), arrived.contains(job));
         }
     }
 
-    /// Wakes the jobs for which it matters where `job` runs.
+    /// Queues the jobs whose peer rules depend on where `job` runs.
     fn wake_peers(&mut self, state: &State, job: &JobKey, departed: bool, arrived: bool) {
         let peers = &self.cluster.peers;
         for follower in peers.beside.naming(job) {
@@ -316,19 +329,23 @@ impl Scheduler {
         for (replaced, _) in peers.replaces.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)) {
             self.queue.add(state, replaced);
         }
-        // An arrival helps no rival, but a system job is owed one copy fewer.
+        // An arrival unblocks no `away_from` job, but it leaves a system job one node fewer to run on.
         let has_work_left = |other: &JobKey| self.blocked.contains(other) || self.queue.awaits_reports(other);
         let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || departed && has_work_left(other);
         if departed || !self.system_jobs.is_empty() {
             let others = peers.away_from.naming(job).into_iter().chain(peers.excluded_jobs(state, job));
             let others: Vec<_> = others.filter(is_affected).collect();
-            others.into_iter().for_each(|other| self.queue.add(state, other));
+            for other in others {
+                self.queue.add(state, other);
+            }
         }
     }
 
-    /// Wakes the jobs that the `away_from` rules of `job` name, if nodes are of any use to them.
+    /// Queues the blocked jobs and system jobs that the `away_from` rules of `job` name.
     fn wake_excluded(&mut self, state: &State, job: &JobKey) {
         let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || self.blocked.contains(other);
-        self.cluster.peers.excluded_jobs(state, job).filter(is_affected).for_each(|other| self.queue.add(state, other));
+        for other in self.cluster.peers.excluded_jobs(state, job).filter(is_affected) {
+            self.queue.add(state, other);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Where a volume may move to, and the moves that a drain orders.
+//! Picks the nodes that volumes move to, and orders the moves that a drain needs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::unplaced::FailedPlacements;
 /// How many nodes one drain tries for a volume.
 const TRIES_MAX: usize = 3;
 
-/// Why the work that owns a volume could not run on the node that it would move to.
+/// Why the allocations that have claimed a volume could not run on the target of its move.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Unfit {
     #[error("it fails on {0}")]
@@ -31,7 +31,7 @@ pub enum Unfit {
     Capacity,
 }
 
-/// What the work that goes along with a volume asks of its next node.
+/// What the allocations that move with a volume require of the target node.
 struct MoveRequirements {
     rules: Vec<(Condition, NodeSet)>,
     required: ResourceRequest,
@@ -57,7 +57,7 @@ impl MoveRequirements {
             for rule in ctx.version().into_iter().flat_map(|version| rules_of(version, position)) {
                 let passes = match &rule.test {
                     RuleTest::Filter(Filter::Volume(request)) if names.contains(&&request.source) => continue,
-                    // What runs beside it follows, and may be moving too.
+                    // A `beside` peer that shares the volumes moves along with them.
                     RuleTest::Beside(peer) if indexes.keys().any(|(other, _)| peer.matches(&other.id)) => continue,
                     RuleTest::DistinctLimit(limit) => below_limit(&ctx, cluster, limit, name, moving),
                     test => passing(state, cluster, key, test),
@@ -89,13 +89,13 @@ fn below_limit(ctx: &JobContext, cluster: &Cluster, limit: &DistinctLimit, group
     cluster.nodes_where(|slot| counter.is_below(limit, slot))
 }
 
-/// Whether the work that owns a volume could run where `order` takes it.
+/// Checks that the allocations which have claimed a volume could run on the target of `order`.
 pub(crate) fn check_target(state: &State, cluster: &Cluster, order: MoveOrder, now: Timestamp) -> Result<(), Unfit> {
     let slot = cluster.slot(order.to).ok_or(Unfit::Capacity)?;
     MoveRequirements::of(state, cluster, order.volume, now).check(cluster, slot)
 }
 
-/// Orders a move for each copy that is due to leave a draining node, or has left, and that only its volume keeps there.
+/// Orders a move for each index that is due to leave a draining node, or has left, and is blocked only by its volume.
 pub(crate) fn order_for_drains(ctx: &JobContext, failed: &FailedPlacements, builder: &mut PlanBuilder) {
     let state = ctx.state;
     if !builder.cluster.drains.values().any(|drain| drain.spec.move_volumes) {
@@ -115,7 +115,7 @@ pub(crate) fn order_for_drains(ctx: &JobContext, failed: &FailedPlacements, buil
     }
 }
 
-/// Of the nodes that will do, the one with the fewest volumes on their way to it, and then with the fewest at all.
+/// Picks the suitable node with the fewest incoming moves, and then with the fewest volumes.
 fn choose_target(
     ctx: &JobContext,
     builder: &PlanBuilder,
@@ -125,19 +125,23 @@ fn choose_target(
     let state = ctx.state;
     let cluster = &*builder.cluster;
     let volume = order_to(NodeId::default()).volume;
-    let tried: Vec<_> = state.moves_of(volume).filter(|it| it.modified.at >= drain.updated).collect();
-    if tried.len() >= TRIES_MAX || tried.iter().any(|it| it.stage == MoveStage::Canceled) {
+    let tried: Vec<_> = state.moves_of(volume).filter(|volume_move| volume_move.modified.at >= drain.updated).collect();
+    if tried.len() >= TRIES_MAX || tried.iter().any(|volume_move| volume_move.stage == MoveStage::Canceled) {
         return None;
     }
     let requirements = MoveRequirements::of(state, cluster, volume, ctx.now);
     let mut incoming: BTreeMap<NodeId, usize> = BTreeMap::new();
-    let under_way = state.volume_moves().filter(|it| it.is_active()).map(|it| it.to);
+    let under_way =
+        state.volume_moves().filter(|volume_move| volume_move.is_active()).map(|volume_move| volume_move.to);
     for node in under_way.chain(builder.moves().iter().map(|order| order.to)) {
         *incoming.entry(node).or_default() += 1;
     }
     let open = cluster.up.intersection(&cluster.eligible).filter(|&slot| requirements.check(cluster, slot).is_ok());
-    let untried = open.map(|slot| &cluster.row(slot).node).filter(|node| tried.iter().all(|it| it.to != node.id()));
-    let mut ranked: Vec<_> = untried.map(|it| (incoming.get(&it.id()), it.info.volumes.len(), it.id())).collect();
+    let untried = open
+        .map(|slot| &cluster.row(slot).node)
+        .filter(|node| tried.iter().all(|volume_move| volume_move.to != node.id()));
+    let mut ranked: Vec<_> =
+        untried.map(|node| (incoming.get(&node.id()), node.info.volumes.len(), node.id())).collect();
     ranked.sort();
     ranked.into_iter().map(|(.., node)| order_to(node)).find(|&order| state.check_move(order).is_ok())
 }

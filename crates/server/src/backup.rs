@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::store::envelope::{self, FormatError, Magic};
 use crate::{Server, ServerError};
 
-/// A [`Backup`] in clear: a file from before format 3, and what a restore puts in the log.
+/// Marks an unencrypted [`Backup`]: a file from before format 3, or what a restore puts in the log.
 const MAGIC: Magic = b"drvrback";
 const ENCRYPTED_MAGIC: Magic = b"drvrseal";
 
@@ -24,12 +24,12 @@ struct Encrypted {
     backup: Sealed,
 }
 
-/// What a file tells of itself without the cluster key.
+/// What a backup file shows without the cluster key.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BackupSummary {
     pub taken: Timestamp,
     pub index: Index,
-    /// The fingerprint of the cluster key that restoring it takes.
+    /// The fingerprint of the cluster key that is needed to restore the backup.
     pub key: Option<Digest>,
     pub jobs: usize,
     pub allocs: usize,
@@ -37,7 +37,7 @@ pub struct BackupSummary {
 }
 
 impl BackupSummary {
-    /// Also checks that the file is whole.
+    /// Reads the summary, and verifies the file's checksum.
     pub fn read(file: &[u8]) -> Result<Self, FormatError> {
         if file.starts_with(ENCRYPTED_MAGIC) {
             return envelope::unwrap(ENCRYPTED_MAGIC, file).map(|file: Encrypted| file.summary);
@@ -54,7 +54,7 @@ pub(crate) enum DecryptError {
     Key(#[from] drover_protocol::WrongClusterKey),
 }
 
-/// What [`Backup::read`] takes, from a file of any format.
+/// Returns the bytes for [`Backup::read`], from a file of any format.
 pub(crate) fn decrypt(file: Bytes, key: &ClusterKey) -> Result<Bytes, DecryptError> {
     if !file.starts_with(ENCRYPTED_MAGIC) {
         return Ok(file);
@@ -65,8 +65,8 @@ pub(crate) fn decrypt(file: Bytes, key: &ClusterKey) -> Result<Bytes, DecryptErr
 }
 
 impl Server {
-    /// The file for `backup`, encrypted under the cluster key that its secrets need anyway. While a server of
-    /// format 2 is left it is in clear, so that that server's release can restore it.
+    /// The file for `backup`, encrypted under the cluster key that its secrets need anyway. While any server is on
+    /// format 2 the file is unencrypted, so that that release can restore it.
     pub fn save_snapshot(&self, backup: &Backup) -> Result<Bytes, ServerError> {
         let failed = |cause: &dyn std::fmt::Display| ServerError::Failed(format!("cannot make a snapshot: {cause}"));
         let key = backup.key().ok_or(ServerError::NoLeader)?;
@@ -98,7 +98,7 @@ impl Backup {
         envelope::wrap(MAGIC, self.state.format(), self)
     }
 
-    /// The fingerprint of the cluster key that restoring it takes.
+    /// The fingerprint of the cluster key that is needed to restore the backup.
     pub fn key(&self) -> Option<Digest> {
         Some(self.state.cluster()?.authority_key.key)
     }
@@ -114,7 +114,7 @@ impl Backup {
         }
     }
 
-    /// The work that runs in `present` and that restoring would stop.
+    /// The allocations that are live in `present`, and that restoring this backup would stop.
     pub fn would_stop<'a>(&'a self, present: &'a State) -> impl Iterator<Item = &'a Arc<Alloc>> {
         let kept = |alloc: &Alloc| self.state.alloc(alloc.id).is_some_and(|then| then.is_live());
         present.allocs(..).filter(move |alloc| alloc.is_live() && !kept(alloc))

@@ -1,4 +1,4 @@
-//! Why a server cannot start, or cannot do what it is asked.
+//! Why a server cannot start, or cannot serve a request.
 
 use std::io;
 
@@ -16,7 +16,7 @@ use crate::{FormatError, RECOVERY_FILE};
 pub enum ServerError {
     #[error(transparent)]
     Rejected(#[from] Rejection),
-    /// Nothing was done, so the request may be made again, of the leader.
+    /// Nothing was done, so the request may be sent again to the leader.
     #[error("this server is not the leader")]
     NotLeader,
     /// Nothing was done.
@@ -34,7 +34,7 @@ pub enum ServerError {
     NodeAway(NodeId),
     #[error("no server has the name, address or id {0:?}")]
     NoSuchServer(String),
-    /// The request cannot be met as it stands.
+    /// The request is invalid, and retrying will not help.
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]

@@ -1,7 +1,7 @@
-//! The latest events, kept for readers that follow the cluster.
+//! A ring buffer of the latest events, for the event stream.
 //!
-//! The writer adds a batch and never waits. A little history is always kept, and more while a reader has yet to take
-//! it, up to a limit: past that the reader loses its place, and is told so.
+//! The writer appends a batch and never waits. A short history is always kept, and more while a reader is behind, up to
+//! a limit. Past the limit the reader gets [`Gap::Behind`].
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::lock;
 
-/// About what an event keeps from being freed, besides what its command brought.
+/// Roughly how much memory an event keeps alive, besides the data of its command.
 const EVENT_BYTES: usize = 512;
 const HISTORY_BYTES: usize = 2 << 20;
 const LAG_BYTES_MAX: usize = 32 << 20;
@@ -20,7 +20,7 @@ const LAG_BYTES_MAX: usize = 32 << 20;
 /// The events of one entry of the log, in order.
 pub type Events = Arc<Vec<Event>>;
 
-/// Why a reader cannot go on.
+/// Why a reader cannot continue without missing events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Gap {
     #[error("this reader fell too far behind, and events were dropped: read faster, or ask for fewer topics")]
@@ -41,13 +41,14 @@ struct Shared {
 struct Ring {
     batches: VecDeque<(Events, usize)>,
     bytes: usize,
-    /// The largest batch since no reader lagged. It is not held against them, so one that keeps up gets any batch.
+    /// The largest batch since all readers were caught up. It is exempt from the lag limit, so that a reader which
+    /// keeps up gets a batch of any size.
     largest: usize,
     /// The serial number of the first of `batches`.
     first: u64,
     /// No event after this index has been dropped.
     dropped_through: Index,
-    /// The serial number of the batch that each reader takes next.
+    /// The serial number of the batch that each reader gets next.
     readers: BTreeMap<u64, Result<u64, Gap>>,
     last_reader: u64,
 }
@@ -63,14 +64,15 @@ impl Ring {
             }
             let Some((events, bytes)) = self.batches.pop_front() else { return };
             self.dropped_through = events.last().map_or(self.dropped_through, |event| event.index);
-            (self.bytes, self.first) = (self.bytes - bytes, self.first + 1);
+            self.bytes = self.bytes - bytes;
+            self.first = self.first + 1;
         }
         self.largest = 0;
     }
 }
 
 impl EventLog {
-    /// For a state that has reached `index`.
+    /// An empty log for a state that has reached `index`.
     pub(crate) fn after(index: Index) -> Self {
         Self(Arc::new(Shared {
             ring: Mutex::new(Ring { dropped_through: index, ..Ring::default() }),
@@ -78,24 +80,29 @@ impl EventLog {
         }))
     }
 
-    /// `command_bytes` is the size of the commands behind the events, which stands for the jobs that they keep.
+    /// Appends a batch. `command_bytes`, the size of its commands, stands for the jobs that the events keep alive.
     pub(crate) fn push(&self, events: Vec<Event>, command_bytes: usize) {
         if events.is_empty() {
             return;
         }
-        let (mut ring, bytes) = (lock(&self.0.ring), command_bytes + events.len() * EVENT_BYTES);
+        let mut ring = lock(&self.0.ring);
+        let bytes = command_bytes + events.len() * EVENT_BYTES;
         ring.batches.push_back((Arc::new(events), bytes));
-        (ring.bytes, ring.largest) = (ring.bytes + bytes, ring.largest.max(bytes));
+        ring.bytes = ring.bytes + bytes;
+        ring.largest = ring.largest.max(bytes);
         ring.trim();
         self.0.appended.notify_waiters();
     }
 
-    /// The state has come to `index` by no command.
+    /// Ends every reader, because a snapshot has moved the state to `index` without events.
     pub(crate) fn skip_to(&self, index: Index) {
         let mut ring = lock(&self.0.ring);
         ring.batches.clear();
-        (ring.bytes, ring.dropped_through) = (0, index);
-        ring.readers.values_mut().for_each(|position| *position = Err(Gap::Replaced));
+        ring.bytes = 0;
+        ring.dropped_through = index;
+        for position in ring.readers.values_mut() {
+            *position = Err(Gap::Replaced);
+        }
         self.0.appended.notify_waiters();
     }
 
@@ -103,12 +110,14 @@ impl EventLog {
         let mut ring = lock(&self.0.ring);
         let past = ring.batches.partition_point(|(events, _)| events.last().is_some_and(|last| last.index < from));
         ring.last_reader += 1;
-        let (id, position) = (ring.last_reader, ring.first + past as u64);
+        let id = ring.last_reader;
+        let position = ring.first + past as u64;
         ring.readers.insert(id, Ok(position));
         EventReader { log: self.clone(), id, whole_from: from.max(ring.dropped_through.next()) }
     }
 }
 
+/// One reader's position in the event stream.
 pub struct EventReader {
     log: EventLog,
     id: u64,
@@ -116,12 +125,12 @@ pub struct EventReader {
 }
 
 impl EventReader {
-    /// The index from which on it misses nothing. That is later than was asked, if history does not go back so far.
+    /// The index from which no event is missed. It is later than was asked for if the history is too short.
     pub fn whole_from(&self) -> Index {
         self.whole_from
     }
 
-    /// The first batch may begin before the index that was asked for. Cancelling this loses nothing.
+    /// The next batch. The first may start before the index that was asked for. This is cancel safe.
     pub async fn next(&mut self) -> Result<Events, Gap> {
         loop {
             let appended = self.log.0.appended.notified();
@@ -161,7 +170,7 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    /// A batch of one event that weighs `bytes`.
+    /// Pushes a batch of one event that counts as `bytes`.
     fn push(log: &EventLog, index: u64, bytes: usize) {
         let subject = EventSubject::Pool(Arc::default());
         log.push(
@@ -181,8 +190,11 @@ mod tests {
     #[test]
     fn a_reader_resumes_where_it_asks_or_learns_how_far_back_history_goes() {
         let log = EventLog::after(Index(0));
-        (1..=9).for_each(|index| push(&log, index, MIB / 2));
-        let (late, early) = (log.follow(Index(8)), log.follow(Index(2)));
+        for index in 1..=9 {
+            push(&log, index, MIB / 2);
+        }
+        let late = log.follow(Index(8));
+        let early = log.follow(Index(2));
         assert_eq!([late.whole_from(), early.whole_from()], [Index(8), Index(6)]);
         assert_eq!(
             [take(&late), take(&late), take(&late), take(&early)],
@@ -193,7 +205,8 @@ mod tests {
     #[test]
     fn a_stalled_reader_is_dropped_and_costs_the_others_nothing() {
         let log = EventLog::after(Index(0));
-        let (stalled, quick) = (log.follow(Index(1)), log.follow(Index(1)));
+        let stalled = log.follow(Index(1));
+        let quick = log.follow(Index(1));
         for index in 1..=100 {
             push(&log, index, MIB);
             assert_eq!(take(&quick), Some(Ok(index)));

@@ -1,4 +1,4 @@
-//! A running server, as the API uses it: reads, writes, and calls to nodes.
+//! The handle through which the API uses a running server: reads, writes, and calls to nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -32,10 +32,11 @@ use crate::{Config, Relayed, ServerError, lock};
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 const LEADER_SILENCE_MAX: Duration = Duration::from_secs(2);
 
+/// A running server. Clones are cheap, and share everything.
 #[derive(Clone)]
 pub struct Server(pub(crate) Arc<ServerInner>);
 
-/// What a server's tasks share. Only this crate can see into it.
+/// What a server's tasks share. Its fields are private to this crate.
 pub struct ServerInner {
     pub(crate) id: ServerId,
     pub(crate) member: Member,
@@ -61,7 +62,7 @@ pub struct ServerInner {
     pub(crate) stopping: CancellationToken,
 }
 
-/// The cluster's authority, opened, and when this server's certificate from it is due.
+/// The opened certificate authority, and when this server's certificate must be renewed.
 pub(crate) struct Credentials {
     cluster: Arc<Cluster>,
     authority: Arc<Authority>,
@@ -85,7 +86,7 @@ impl Server {
         self.dialer.clock.now()
     }
 
-    /// For ids. They are not fit for secrets, which come from [`drover_protocol::secret::random`].
+    /// Random bits for ids. For secrets, use [`drover_protocol::secret::random`].
     pub fn random_bits(&self) -> u128 {
         lock(&self.random).u128(..)
     }
@@ -95,7 +96,7 @@ impl Server {
         self.fsm.watch()
     }
 
-    /// Resolves once that state meets a condition. It is tried after every change, so must be quick.
+    /// Resolves once the committed state meets a condition. It is tested after every change, so it must be cheap.
     pub async fn until(&self, holds: impl FnMut(&Arc<State>) -> bool + Send + 'static) {
         self.waiters.until(Box::new(holds)).await;
     }
@@ -105,10 +106,10 @@ impl Server {
         self.fsm.events().follow(from)
     }
 
-    /// The state with every write that was acknowledged before this call. Only the leader can say.
+    /// A linearizable read: the state with every write that was acknowledged before this call. It needs the leader.
     pub async fn read(&self) -> Result<Arc<State>, ServerError> {
         let leader_state = self.leader_state()?;
-        // Nobody can have deposed the only voter, and it applies each write before it acknowledges it.
+        // The only voter cannot be deposed, and applies each write before it acknowledges it.
         if self.membership().voter_ids().eq([self.id]) {
             return Ok(self.fsm.state());
         }
@@ -117,14 +118,14 @@ impl Server {
         confirmed.and_then(Result::ok).unwrap_or(Err(ServerError::NotLeader))
     }
 
-    /// Makes `command` durable on most servers, and returns the state just after it.
+    /// Commits `command` on a quorum of servers, and returns the state just after it.
     pub async fn write(&self, command: Command) -> Result<Arc<State>, ServerError> {
         let leader_state = self.writable_leader_state()?;
         timeout(COMMIT_TIMEOUT, leader_state.write(command)).await.unwrap_or(Err(ServerError::Interrupted))
     }
 
-    /// The same if `check` passes, which sees the very state that the command would be applied to. It holds up every
-    /// other write, so must be quick.
+    /// Like [`Self::write`], if `check` passes on the exact state that the command would be applied to. `check` blocks
+    /// every other write, so it must be cheap.
     pub async fn write_if<E: From<ServerError> + Send + 'static>(
         &self,
         command: Command,
@@ -148,7 +149,7 @@ impl Server {
         self.leader_state()?.call(self.random_bits() as u64, node, call).await
     }
 
-    /// Whether this server takes reads and writes.
+    /// Whether this server is the leader, and ready for reads and writes.
     pub fn is_leader(&self) -> bool {
         self.leader_state.borrow().is_some()
     }
@@ -159,13 +160,13 @@ impl Server {
         let _ = self.leader_state.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// The leader, once the cluster is founded.
+    /// The leader, once the cluster is bootstrapped.
     pub fn leader(&self) -> Option<Member> {
         let ready = |id| if id == self.id { self.is_leader() } else { self.fsm.state().cluster().is_some() };
         self.raft_leader().filter(|&(id, _)| ready(id)).map(|(_, member)| member)
     }
 
-    /// How long ago this server heard from a leader, if it has; or if it leads, from most of the others.
+    /// How long ago this server heard from a leader or, if it is the leader, from a quorum.
     pub fn last_contact(&self) -> Option<Duration> {
         if self.is_leader() {
             return Some(Duration::ZERO);
@@ -179,7 +180,7 @@ impl Server {
         }
     }
 
-    /// Resolves when this server ceases to take reads and writes; never, if it does not now.
+    /// Resolves when this server stops being the leader. If it is not the leader now, it never resolves.
     pub fn leadership_lost(&self) -> impl Future<Output = ()> + use<> {
         self.leader_state().map(|leader_state| leader_state.closed.clone()).unwrap_or_default().cancelled_owned()
     }
@@ -191,7 +192,7 @@ impl Server {
         Ok(dialled.map_err(|_| ServerError::NoLeader)?.1.into_stream())
     }
 
-    /// A connection on which that server answers HTTP, whether it leads or not.
+    /// A connection on which `member` answers HTTP, whether or not it is the leader.
     pub async fn relay_http_to(&self, member: &Member) -> Result<Stream, ServerError> {
         let dialled = self.dialer.dial::<(), (), ()>(&member.address, &Request::Http { stale: true }).await;
         let failed = |error| ServerError::Failed(format!("server {:?} does not answer: {error}", member.name));
@@ -234,19 +235,19 @@ impl Server {
         }
     }
 
-    /// Whether this server and enough others for a quorum have room for a write.
+    /// Whether this server and a quorum have disk space for a write.
     fn has_space(&self) -> bool {
         let membership = self.membership();
         let full = membership.voter_ids().filter(|&id| id != self.id && self.peer_statuses.disk_is_full(id)).count();
         !self.log.disk_is_full() && 2 * full < membership.voter_ids().count()
     }
 
-    /// Hears from most servers that this one still leads.
+    /// Confirms with a quorum that this server is still the leader.
     pub(crate) async fn confirm_quorum(&self) -> Result<(), ServerError> {
         self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map(drop).map_err(|_| ServerError::NotLeader)
     }
 
-    /// The same, and then the state with all that is committed.
+    /// Confirms leadership, and returns the state once everything committed is applied.
     pub(crate) async fn confirm_leadership(&self) -> Result<Arc<State>, ServerError> {
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| ServerError::NotLeader)?;
         Ok(self.fsm.state())
@@ -267,19 +268,19 @@ impl Server {
         )
     }
 
-    /// Raft remembers a leader for as long as there is no other. This forgets one that has fallen silent.
+    /// The leader according to Raft. Raft remembers a leader until there is another, so one that is silent is left out.
     pub(crate) fn raft_leader(&self) -> Option<(ServerId, Member)> {
         let id = self.raft.server_metrics().borrow_watched().current_leader?;
         self.last_contact().filter(|&silence| silence < LEADER_SILENCE_MAX)?;
         Some((id, self.membership().get_node(&id)?.clone()))
     }
 
-    /// Whether a member answered this server when last asked. Only a leader asks often.
+    /// Whether a member answered this server's last request. Only the leader's information is fresh.
     pub fn is_answering(&self, id: ServerId) -> bool {
         id == self.id || self.peer_statuses.is_answering(id)
     }
 
-    /// Never resolves once Raft has stopped, which ends the whole server.
+    /// Waits until Raft's metrics meet a condition. It never resolves once Raft has stopped, which ends the server.
     pub(crate) async fn until_raft(
         &self,
         holds: impl Fn(&RaftServerMetrics<Types>) -> bool,
@@ -300,7 +301,7 @@ impl Server {
         self.credentials_for(&self.fsm.state())?.ok_or(ServerError::NoLeader)
     }
 
-    /// Opens the authority in `state`, and has it certify this server if that is due.
+    /// Opens the authority in `state`, and renews this server's certificate if that is due.
     pub(crate) fn credentials_for(&self, state: &State) -> Result<Option<Arc<Authority>>, ServerError> {
         let (Some(cluster), now) = (state.cluster(), self.now()) else { return Ok(None) };
         let mut credentials = lock(&self.credentials);

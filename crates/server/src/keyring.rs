@@ -1,4 +1,4 @@
-//! The root keys: making them, and encrypting and decrypting variables with them.
+//! The keyring: creates root keys, and encrypts and decrypts variables with them.
 
 use drover_model::job::Texts;
 use drover_model::variable::{Encrypted, RootKey, Variable, VariableKey};
@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use crate::leader::LeaderState;
 use crate::{Server, ServerError};
 
-/// So many of the largest variables make a log entry of about half a megabyte.
+/// This many variables of the largest size make a log entry of about half a megabyte.
 const REENCRYPTED_PER_ENTRY: usize = 8;
 
 impl Server {
-    /// The first is made when it is first needed.
+    /// The active root key. The first one is created on first use.
     pub async fn active_root_key(&self) -> Result<RootKey, ServerError> {
         let mut state = self.fsm.state();
         if state.root_keys().is_empty() {
@@ -54,9 +54,10 @@ impl Server {
         Ok(active.clone())
     }
 
-    /// Wraps the root keys in the current cluster key, unless they are.
+    /// Re-encrypts any root key that is not wrapped by the current cluster key.
     pub(crate) async fn rewrap_root_keys(&self, leader: &LeaderState) -> Result<(), ServerError> {
-        let (state, wrapper) = (self.fsm.state(), &self.config.key);
+        let state = self.fsm.state();
+        let wrapper = &self.config.key;
         let mut keys = Vec::new();
         for key in state.root_keys().iter().filter(|key| key.secret.key != wrapper.fingerprint()) {
             let secret = wrapper.open(&key.secret).map_err(closed)?;
@@ -81,7 +82,7 @@ fn closed(cause: drover_protocol::WrongClusterKey) -> ServerError {
     ServerError::Failed(format!("cannot open a root key: {cause}"))
 }
 
-/// All of a variable but its items and lock, as the API and templates have it.
+/// A variable's metadata, without its items and lock, in the JSON form of the API and templates.
 pub fn describe_variable(key: &VariableKey, variable: &Stamped<Variable>) -> Value {
     json!({
         "Namespace": key.namespace,

@@ -1,8 +1,14 @@
 //! drover's Raft log, leader and node sessions.
 //!
-//! [`Server`] is the way in. Beneath it, `store` keeps the log and snapshots on a [`Disk`], `raft` finds the other
-//! servers and agrees on the log with them, and `office` is all that only the leader does. The network, the disk and
-//! the clock are passed in, so the same code runs in a simulation.
+//! [`Server`] is the entry point: `start` builds it, and `handle`, `operator`, `backup` and `keyring` hold its methods.
+//!
+//! - `store` keeps the log and snapshots on a [`Disk`], and `maintenance` compacts them.
+//! - `raft` finds the other servers and replicates the log.
+//! - `leader` is everything that only the leader does, and `volumes` is its mover.
+//! - `rpc` serves requests from other agents.
+//! - `waiters` and `events` serve blocking queries and the event stream.
+//!
+//! The network, the disk and the clock are passed in, so the same code runs in the `simulation`.
 
 mod backup;
 mod error;
@@ -34,7 +40,7 @@ pub use start::{Config, Environment, Heartbeats, Relayed, Running};
 pub use store::{Disk, DiskDir, FormatError, RECOVERY_FILE};
 pub use volumes::{Import, MoveProgress, MoveStep, TransferError, VolumeFiles, VolumeLock};
 
-/// Runs work that takes a processor for long without holding up the runtime's other tasks, where it has threads.
+/// Runs CPU-heavy work without blocking the runtime's other tasks. The simulation's runtime has only one thread.
 fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
     match tokio::runtime::Handle::current().runtime_flavor() {
         tokio::runtime::RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),

@@ -1,4 +1,4 @@
-//! What every server does for itself, leader or not: keeping its certificate current and its log short.
+//! Background work on every server, leader or not: renewing its certificate and compacting its log.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::{Server, StartError};
 
 const CERTIFICATE_CHECK_EVERY: Duration = Duration::from_secs(60 * 60);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Lets the log be cut before its size is looked at again.
+/// Gives Raft time to purge the log before its size is read again.
 const COMPACTION_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
@@ -24,14 +24,15 @@ pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
 }
 
 async fn keep_credentials(server: &Server, rewrapped: &Notify) -> Infallible {
-    let (mut states, mut wrapped_by) = (server.watch(), None);
+    let mut states = server.watch();
+    let mut wrapped_by = None;
     loop {
         let cluster = states.borrow_and_update().cluster().cloned();
         let key = cluster.as_ref().map(|cluster| (cluster.authority_key.key, cluster.cross_signed.first().cloned()));
         if std::mem::replace(&mut wrapped_by, key.clone()).is_some_and(|before| Some(before) != key) {
             rewrapped.notify_one();
         }
-        // A server that is catching up passes through states from before its key. Only a leader must open its own.
+        // A server that is catching up replays states from before its cluster key, so failure is not fatal here.
         if let Err(error) = server.credentials_for(&server.fsm.state()) {
             tracing::info!("no certificate for this server yet: {error}");
         }
@@ -39,8 +40,8 @@ async fn keep_credentials(server: &Server, rewrapped: &Notify) -> Infallible {
     }
 }
 
-/// Takes a snapshot whenever the log has grown by more than one would cost, which keeps both in proportion; and after
-/// a change of cluster key or of the authority's, so that nothing of the old one stays on disk.
+/// Takes a snapshot whenever the log has grown by more than a snapshot's size, which keeps the two in proportion. It
+/// also takes one after the cluster key or the authority's key changes, so that nothing of the old key stays on disk.
 async fn compact(server: &Server, rewrapped: &Notify) -> Result<Infallible, StartError> {
     let mut floor = 0;
     loop {

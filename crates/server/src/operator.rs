@@ -1,4 +1,4 @@
-//! What an operator asks of the servers themselves: who they are, who leads, and backups.
+//! Operator requests about the servers themselves: membership, leadership, and restoring backups.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -28,13 +28,13 @@ pub struct MemberStatus {
     pub leader: bool,
 }
 
-/// How the leader finds a member.
+/// A member's health, as the leader sees it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct MemberHealth {
     pub status: MemberStatus,
     pub answers: bool,
     pub caught_up: bool,
-    /// Since it last answered this leader, if it ever has.
+    /// How long ago the member last answered this leader, if it ever has.
     pub silence: Option<Duration>,
     pub last_index: u64,
 }
@@ -53,7 +53,7 @@ pub struct RaftStats {
     pub disk_full: bool,
 }
 
-/// A backup that [`Server::open_snapshot`] has found whole, and fit for this cluster.
+/// A backup that [`Server::open_snapshot`] has verified, and that this cluster can restore.
 pub struct Restorable(Bytes);
 
 impl Server {
@@ -63,7 +63,8 @@ impl Server {
     }
 
     pub fn members(&self) -> Vec<MemberStatus> {
-        let (membership, leader) = (self.membership(), self.raft_leader().map(|(id, _)| id));
+        let membership = self.membership();
+        let leader = self.raft_leader().map(|(id, _)| id);
         let voters: BTreeSet<_> = membership.voter_ids().collect();
         let status = |(&id, member): (&ServerId, &Member)| MemberStatus {
             id,
@@ -74,7 +75,7 @@ impl Server {
         membership.nodes().map(status).collect()
     }
 
-    /// The members that answer this server now. It takes up to a second.
+    /// The members that answer this server now. Asking takes up to a second.
     pub async fn alive(&self) -> BTreeSet<ServerId> {
         let ask = async |known: MemberStatus| {
             let status = Peer::new(&self.dialer, &known.member.address).status(&self.member.address).await;
@@ -84,7 +85,7 @@ impl Server {
         join_all(others.map(ask)).await.into_iter().flatten().chain([self.id]).collect()
     }
 
-    /// Only the leader knows this.
+    /// Each member's health. Only the leader has the replication figures.
     pub async fn health(&self) -> Vec<MemberHealth> {
         let alive = self.alive().await;
         let metrics = self.raft.metrics().borrow_watched().clone();
@@ -131,12 +132,12 @@ impl Server {
         Ok(())
     }
 
-    /// Takes a server, given by name, address or id, out of the cluster. One that is running stops, and stays out.
+    /// Removes a server, given by name, address or id, from the cluster. If it is running, it stops and cannot rejoin.
     pub async fn remove_server(&self, which: &str) -> Result<(), ServerError> {
         self.read().await?;
         let MemberStatus { id, voter, .. } = self.find_member(which)?;
         if id == self.id {
-            // Its successor is asked next.
+            // A leader cannot remove itself. The caller retries on the new leader.
             self.transfer_leadership(None).await?;
             return Err(ServerError::NotLeader);
         }
@@ -154,7 +155,7 @@ impl Server {
         autopilot::change_membership(self, change([id].into())).await
     }
 
-    /// Hands the lead to the server with this name, address or id, or else to the one that is furthest along.
+    /// Transfers leadership to the server with this name, address or id, or else to the most up-to-date one.
     pub async fn transfer_leadership(&self, to: Option<&str>) -> Result<MemberStatus, ServerError> {
         let leader_state = self.leader_state()?;
         let target = match to {
@@ -197,7 +198,7 @@ impl Server {
             let Member { name, address, .. } = &known.member;
             [name.clone(), address.clone(), known.id.to_string(), known.id.short()]
         };
-        // A server and its replacement share a name for a moment; the one that was replaced is meant.
+        // A server and its replacement briefly share a name. Prefer the one that does not answer: it is the old one.
         let found = self.members().into_iter().filter(|known| names(known).iter().any(|name| name == which));
         found.min_by_key(|known| self.is_answering(known.id)).ok_or_else(|| ServerError::NoSuchServer(which.to_owned()))
     }

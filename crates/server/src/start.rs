@@ -1,4 +1,4 @@
-//! Starting a server, keeping it going, and stopping it.
+//! Starts, runs and stops a server.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -28,6 +28,7 @@ use crate::{Server, StartError, leader, maintenance, rpc};
 
 const RELAYED_MAX: usize = 64;
 
+/// A server's settings.
 #[derive(Clone)]
 pub struct Config {
     pub name: String,
@@ -35,37 +36,37 @@ pub struct Config {
     /// `host:port` at which other agents reach this server.
     pub address: String,
     pub key: ClusterKey,
-    /// How many servers must meet before they found a cluster; 0 to only ever join one.
+    /// How many servers must meet before they bootstrap a cluster. With 0, this server only joins an existing one.
     pub bootstrap_expect: usize,
     /// `host:port` of other servers.
     pub join: Vec<String>,
     pub heartbeats: Heartbeats,
     pub retention: Retention,
-    /// How often finished records are looked for.
+    /// How often garbage collection runs.
     pub collect_every: Duration,
     pub workloads: crate::Workloads,
-    /// What a new cluster starts with.
+    /// The scheduler settings of a new cluster.
     pub scheduler: SchedulerConfig,
-    /// The log may grow by this much, or by the size of the last snapshot if that is more, before the next one.
+    /// A snapshot is taken when the log has grown by this much, or by the size of the last snapshot if that is more.
     pub log_bytes_max: u64,
 }
 
-/// A node is down once it has been silent for both together.
+/// A node is marked down once it has been silent for `ttl` plus `grace`.
 #[derive(Debug, Clone, Copy)]
 pub struct Heartbeats {
     pub ttl: Duration,
     pub grace: Duration,
 }
 
-/// All that a server has of the world.
+/// A server's access to the outside world, real or simulated.
 pub struct Environment {
     pub disk: Arc<dyn Disk>,
     pub network: Arc<dyn Network>,
     pub listener: Box<dyn Listener>,
     pub clock: Clock,
-    /// Random and secret. The server's key, for this run, is made from it.
+    /// Random and secret. The server's TLS key for this run is derived from it.
     pub key_seed: [u8; 32],
-    /// Random. Every id is made from it.
+    /// Random. Every id is derived from it.
     pub id_seed: u64,
 }
 
@@ -76,10 +77,11 @@ pub struct Relayed {
     pub from_server: bool,
 }
 
+/// A server that has started.
 pub struct Running {
     pub server: Server,
     pub relayed: mpsc::Receiver<Relayed>,
-    /// Does the server's work, and resolves only if it cannot go on. Dropping it is as good as a crash.
+    /// Runs the server, and resolves only on a fatal error. Dropping it is equivalent to a crash.
     pub work: BoxFuture<'static, StartError>,
 }
 
@@ -113,7 +115,8 @@ impl Server {
             recovery.recover_alone(&mut identity, ClusterId::from_bits(random.u128(..))).await?;
         }
 
-        let (incarnation, peer_statuses) = (watch::Sender::new(identity.incarnation), PeerStatuses::default());
+        let incarnation = watch::Sender::new(identity.incarnation);
+        let peer_statuses = PeerStatuses::default();
         let peers = Peers {
             dialer: dialer.clone(),
             from: member.address.clone(),
@@ -149,7 +152,9 @@ impl Server {
     }
 
     async fn work(self, mut tasks: JoinSet<StartError>, listener: Box<dyn Listener>) -> StartError {
-        let (for_listener, leader, readers) = (self.clone(), self.clone(), self.clone());
+        let for_listener = self.clone();
+        let leader = self.clone();
+        let readers = self.clone();
         tasks.spawn(async move { match readers.waiters.run().await {} });
         tasks.spawn(async move { match rpc::listener::run(&for_listener, listener).await {} });
         tasks.spawn(async move { leader::run(&leader).await });
@@ -164,13 +169,13 @@ impl Server {
         error
     }
 
-    /// Hands over the lead if it has it, so that the others need not wait out an election, and stops Raft.
+    /// Transfers leadership if this server has it, so that the others need not wait for an election, and stops Raft.
     pub async fn stop(&self) {
         if let Ok(target) = self.transfer_leadership(None).await {
             tracing::info!("handed the lead to {}", target.member.name);
         }
         self.stopping.cancel();
-        // First, since the log's writer ends with Raft.
+        // Close the log first, since its writer ends when Raft does.
         if let Err(error) = self.log.close().await {
             tracing::warn!("{error}");
         }

@@ -1,6 +1,6 @@
-//! Readers that wait for the state to meet a condition.
+//! Blocking queries: readers that wait for the state to meet a condition.
 //!
-//! One task tries all their conditions after a change. Waking a task for each would put thousands ahead of the next write.
+//! One task tests all conditions after a change. Waking a task for each would put thousands ahead of the next write.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::lock;
 
-/// Whoever begins or ends a wait meanwhile holds up a thread of the runtime.
+/// How many conditions are tested under one hold of the lock. Starting or ending a wait blocks a runtime thread on it.
 const TRIED_AT_ONCE: usize = 16;
 
 pub(crate) type Condition = Box<dyn FnMut(&Arc<State>) -> bool + Send>;
@@ -30,7 +30,7 @@ struct Waiter {
     _waker: oneshot::Sender<Infallible>,
 }
 
-/// Gives up a waiter's place however its wait ends.
+/// Removes a waiter however its wait ends.
 struct WaiterGuard<'a>(&'a Waiters, u64);
 
 impl Drop for WaiterGuard<'_> {
@@ -48,7 +48,7 @@ impl Waiters {
         let (waker, woken) = oneshot::channel();
         let guard = WaiterGuard(self, self.serial.fetch_add(1, Ordering::Relaxed));
         {
-            // Tried under the lock, so that no change slips by between this and the next round.
+            // Test under the lock, so that no change is missed between this test and the next round.
             let mut waiting = lock(&self.waiting);
             if condition(&self.latest()) {
                 return;
@@ -70,13 +70,15 @@ impl Waiters {
         std::future::pending().await
     }
 
-    /// Returns where to go on, if there are more.
+    /// Tests the next few conditions from `from`, and returns where to continue if there are more.
     fn try_some(&self, from: u64) -> Option<u64> {
-        let (mut waiting, state) = (lock(&self.waiting), self.latest());
+        let mut waiting = lock(&self.waiting);
+        let state = self.latest();
         let next = waiting.range(from..).nth(TRIED_AT_ONCE).map(|(&serial, _)| serial);
-        // A condition that panics ends its own wait, and nothing else.
-        let condition =
-            |_: &u64, it: &mut Waiter| catch_unwind(AssertUnwindSafe(|| (it.condition)(&state))).unwrap_or(true);
+        // A condition that panics ends only its own wait.
+        let condition = |_: &u64, waiter: &mut Waiter| {
+            catch_unwind(AssertUnwindSafe(|| (waiter.condition)(&state))).unwrap_or(true)
+        };
         waiting.extract_if(from..next.unwrap_or(u64::MAX), condition).for_each(drop);
         next
     }
@@ -100,7 +102,9 @@ mod tests {
         let mut rounds = waiters.run().boxed();
         let mut reach = |index: u64| {
             states.send_replace(Arc::new(State::default().succeeding(Index(index - 1), Timestamp(0))));
-            (0..10).for_each(|_| assert!((&mut rounds).now_or_never().is_none()));
+            for _ in 0..10 {
+                assert!((&mut rounds).now_or_never().is_none());
+            }
         };
         let from = |index| waiters.until(Box::new(move |state| state.index() >= Index(index))).boxed();
         let faulty = waiters.until(Box::new(|state| state.index() > Index(0) && panic!("a bug"))).boxed();

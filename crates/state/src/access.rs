@@ -1,4 +1,4 @@
-//! Namespaces, and the policies, roles and tokens that open them.
+//! Namespaces, and ACL policies, roles and tokens.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{EventKind, EventSubject, JobStatus, Rejection, State, Txn};
 
-/// A value, and when it was first and last stored.
+/// A value, with when it was created and last modified.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stamped<T> {
     pub value: T,
@@ -50,7 +50,7 @@ pub(crate) struct Access {
     tokens: Records<AccessorId, Token>,
     secrets: OrdMap<Digest, AccessorId>,
     bootstrapped: Option<Index>,
-    /// The latest change to a policy, role or token.
+    /// The index of the latest change to a policy, role or token.
     pub(crate) modified: Index,
 }
 
@@ -76,6 +76,7 @@ impl Default for Access {
     }
 }
 
+/// A change to a namespace, or to an ACL policy, role or token.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum AccessCommand {
     PutNamespace(Namespace),
@@ -98,6 +99,7 @@ pub enum AccessCommand {
     DeleteToken(AccessorId),
 }
 
+/// Why an [`AccessCommand`] was rejected, or a namespace does not allow a job.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum AccessRejection {
     #[error("ACL policy {0:?} not found")]
@@ -192,7 +194,8 @@ impl State {
 
 impl Txn<'_> {
     pub(crate) fn access(&mut self, command: &AccessCommand) -> Result<(), Rejection> {
-        let (access, now) = (&mut self.state.access, self.now);
+        let access = &mut self.state.access;
+        let now = self.now;
         match command {
             AccessCommand::PutNamespace(namespace) => {
                 store(&mut access.namespaces, namespace.name.clone(), namespace, now);
@@ -236,7 +239,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Its finished work goes with it, so that whoever is next given the name does not find that.
+    /// Deletes the namespace's finished jobs too, so that a later namespace of the same name does not inherit them.
     fn delete_namespace(&mut self, name: &str) -> Result<(), Rejection> {
         let state = &*self.state;
         if name == DEFAULT_NAMESPACE {
@@ -257,14 +260,23 @@ impl Txn<'_> {
             return Err(AccessRejection::NamespaceInUse(alloc.job.clone()).into());
         }
         state.check_namespace_data(name)?;
-        let claims: Vec<_> = state.claims(..).filter(|it| *it.owner.job.namespace == *name).map(|it| it.id).collect();
+        let claims: Vec<_> =
+            state.claims(..).filter(|claim| *claim.owner.job.namespace == *name).map(|claim| claim.id).collect();
         let jobs: Vec<_> = jobs.into_iter().map(|(key, _)| key.clone()).collect();
         let evals: Vec<_> = state.evals(..).filter(|eval| *eval.job.namespace == *name).map(|eval| eval.id).collect();
-        claims.into_iter().for_each(|claim| self.remove_claim(claim));
+        for claim in claims {
+            self.remove_claim(claim);
+        }
         self.forget_namespace(name);
-        allocs.iter().for_each(|alloc| self.remove_alloc(alloc.id));
-        evals.into_iter().for_each(|eval| self.remove_eval(eval));
-        jobs.iter().for_each(|key| self.remove_job(key));
+        for alloc in allocs.iter() {
+            self.remove_alloc(alloc.id);
+        }
+        for eval in evals {
+            self.remove_eval(eval);
+        }
+        for key in jobs.iter() {
+            self.remove_job(key);
+        }
         self.state.access.namespaces.remove(name);
         self.state.access.namespaces_modified = self.now.index;
         Ok(())

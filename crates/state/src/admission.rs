@@ -1,4 +1,4 @@
-//! The job that a command would store, and whether its namespace allows what that job does.
+//! Admission: the job version that a command would store, and whether its namespace allows that job.
 
 use std::sync::Arc;
 
@@ -10,16 +10,16 @@ use crate::{AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejectio
 /// A version of a job that a command would add.
 #[derive(Debug, Clone, PartialEq)]
 pub enum NewVersion {
-    /// The caller chose all of it.
+    /// The caller supplied the whole job.
     Submitted(Arc<Job>),
-    /// The caller chose one group's count.
+    /// The caller supplied only one group's count.
     Scaled { stored: Arc<Job>, group: String, count: u32 },
     /// A run of this periodic or parameterized job.
     Launched(Arc<Job>),
 }
 
 impl State {
-    /// What `command` would have run if it were applied now. The match names every command, so that a new one
+    /// The version that `command` would add if it were applied now. The match lists every command, so that a new one
     /// cannot skip admission by default.
     pub fn new_version(&self, command: &Command) -> Option<NewVersion> {
         use LaunchCommand::{Dispatch, Force, Release, Scheduled};
@@ -35,7 +35,7 @@ impl State {
             Command::Launch(Dispatch { parent, .. } | Force { parent, .. } | Scheduled { parent, .. }) => {
                 Some(NewVersion::Launched(self.job(parent)?.job().clone()))
             }
-            // `auto_revert` passes over a version that `check_capabilities` refuses.
+            // These store no job from a caller. `auto_revert` skips a version that `check_capabilities` refuses.
             Command::Deployment(DeploymentCommand::Order { .. } | DeploymentCommand::SetStable { .. })
             | Command::Launch(Release(_))
             | Command::StopJob { .. }
@@ -89,7 +89,7 @@ impl State {
     }
 }
 
-/// The mode of the network that `task` will be in, or `None` if only its node can tell; and what puts it there.
+/// The network mode that `task` will run in (`None` if only its node can tell), and the setting that causes it.
 fn network_of<'a>(group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'static str) {
     let is_container = task.driver == DOCKER;
     let own = task.config.get("network_mode").filter(|mode| is_container && !mode.is_null());
@@ -102,7 +102,7 @@ fn network_of<'a>(group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'stati
 }
 
 fn docker_mode(name: &str) -> Option<&'static str> {
-    // Docker also takes the start of a network's id, which may be that of the host's.
+    // Docker also accepts a prefix of a network's id, which may be the host network's.
     let may_be_id = !name.is_empty() && name.chars().all(|c| c.is_ascii_hexdigit());
     match name {
         HOST_MODE => Some(HOST_MODE),

@@ -19,12 +19,12 @@ pub(crate) struct Allocs {
     pub(crate) by_id: OrdMap<AllocId, Arc<Alloc>>,
     by_job: MultiIndex<JobKey, AllocId>,
     by_node: MultiIndex<NodeId, AllocId>,
-    /// By volume, and by whether the use is exclusive.
+    /// By volume, and whether the use is exclusive.
     pub(crate) by_volume: MultiIndex<(VolumeId, bool), AllocId>,
     pub(crate) modified: Index,
 }
 
-/// The table without its indexes, which are built again on loading.
+/// The table without its indexes, which are rebuilt on loading.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     allocs: Vec<Arc<Alloc>>,
@@ -56,18 +56,22 @@ impl Allocs {
         }
         let used_before = before.as_ref().map_or(&[][..], |before| &before.volumes);
         if *used_before != *alloc.volumes {
-            used_before.iter().for_each(|it| self.by_volume.remove(&(it.volume, it.exclusive), alloc.id));
-            alloc.volumes.iter().for_each(|it| self.by_volume.insert(&(it.volume, it.exclusive), alloc.id));
+            for used in used_before.iter() {
+                self.by_volume.remove(&(used.volume, used.exclusive), alloc.id);
+            }
+            for used in &alloc.volumes {
+                self.by_volume.insert(&(used.volume, used.exclusive), alloc.id);
+            }
         }
         before
     }
 }
 
 impl State {
-    /// The allocation that `alloc` waits for, or would: its predecessor, past those that were themselves still waiting.
+    /// The allocation that `alloc` waits for, or would: its nearest predecessor that did not end while still waiting.
     pub fn awaited_by<'a>(&'a self, alloc: &'a Alloc) -> Option<&'a Arc<Alloc>> {
-        let mut earlier = std::iter::successors(self.alloc(alloc.previous?), |it| self.alloc(it.previous?));
-        earlier.find(|it| !(it.awaits_previous && it.has_ended()))
+        let mut earlier = std::iter::successors(self.alloc(alloc.previous?), |earlier| self.alloc(earlier.previous?));
+        earlier.find(|earlier| !(earlier.awaits_previous && earlier.has_ended()))
     }
 
     pub fn alloc(&self, id: AllocId) -> Option<&Arc<Alloc>> {
@@ -79,7 +83,7 @@ impl State {
         self.allocs.by_id.range(ids).map(|(_, alloc)| alloc)
     }
 
-    /// Those of a purged job of this name too: see [`crate::JobRecord::owns`].
+    /// Includes the allocations of a purged job of the same name: see [`crate::JobRecord::owns`].
     pub fn allocs_of_job(&self, job: &JobKey) -> impl Iterator<Item = &Arc<Alloc>> + use<'_> {
         self.allocs.by_job.members(job).filter_map(|id| self.alloc(id))
     }
@@ -89,12 +93,12 @@ impl State {
     }
 }
 
-/// Whether a plan must say what follows from this change. Until it has, the job is not dead.
+/// Whether this change needs a plan in response. The job is not dead until that plan is applied.
 fn needs_plan(record: &JobRecord, before: &Alloc, after: &Alloc) -> bool {
     if !after.has_ended() || before.progress.status == after.progress.status {
         false
     } else if record.job().kind.is_batch() && after.has_succeeded() {
-        // It was given up for lost, so its copy may be waiting or running elsewhere.
+        // It was given up as lost, so a replacement may be waiting or running elsewhere.
         before.has_ended() || after.disconnected
     } else {
         matches!(after.stop, None | Some(StopCause::Preempted { .. } | StopCause::Drained)) && after.next.is_none()
@@ -102,7 +106,7 @@ fn needs_plan(record: &JobRecord, before: &Alloc, after: &Alloc) -> bool {
 }
 
 impl Txn<'_> {
-    /// Every allocation is written here, which keeps its job's figures and its successor in step with it.
+    /// Every allocation is written here, which keeps its job's counts, its claims and its successor in step with it.
     pub(crate) fn put_alloc(&mut self, mut alloc: Alloc) {
         alloc.modified = self.now;
         let after = Arc::new(alloc);
@@ -116,11 +120,11 @@ impl Txn<'_> {
             record.unplanned |= before.as_ref().is_some_and(|before| needs_plan(record, before, &after));
         }
         let was = |test: fn(&Alloc) -> bool| before.as_ref().is_some_and(|before| test(before));
-        let just_confirmed = was(|it| it.unconfirmed) && !after.unconfirmed;
+        let just_confirmed = was(|alloc| alloc.unconfirmed) && !after.unconfirmed;
         let has_begun = |alloc: &Alloc| (alloc.has_started(), alloc.is_parked());
         let has_data = !after.volumes.is_empty() || self.state.claim_held_by(after.id).is_some();
         let affects_claims =
-            has_data && (just_ended || before.as_deref().is_some_and(|it| has_begun(it) != has_begun(&after)));
+            has_data && (just_ended || before.as_deref().is_some_and(|before| has_begun(before) != has_begun(&after)));
         self.emit_alloc_event(before.as_deref(), &after);
         self.changes.push(Change::Alloc { before, after: Some(after.clone()) });
         if affects_claims {
@@ -138,21 +142,21 @@ impl Txn<'_> {
     fn release_successor(&mut self, ended: &Alloc) {
         let successors = std::iter::successors(Some(ended), |alloc| Some(&**self.state.alloc(alloc.next?)?));
         let waiter = successors.skip(1).find(|alloc| !alloc.has_ended());
-        // With no successor left, one that is placed later may be on any node.
+        // With no successor left, a later replacement may be on any node, so use the strictest case: the same node.
         let node = waiter.map_or(ended.node, |waiter| waiter.node);
         if let Some(next) = ended.next.filter(|_| !self.state.must_await(ended, node, self.now.at)) {
             self.release(next);
         }
     }
 
-    /// Takes an operator's word that an allocation which was given up with its node has stopped.
+    /// Accepts an operator's confirmation that an allocation which was lost with its node has stopped.
     pub(crate) fn confirm_stopped(&mut self, id: AllocId) {
         if self.state.alloc(id).is_some_and(|alloc| alloc.unconfirmed) {
             self.edit_alloc(id, |alloc| alloc.unconfirmed = false);
         }
     }
 
-    /// Ends an allocation without its node's word.
+    /// Marks an allocation lost, without a report from its node.
     pub(crate) fn lose_alloc(&mut self, id: AllocId, edit: impl FnOnce(&mut Alloc)) {
         let unconfirmed = self.state.alloc(id).is_some_and(|alloc| self.state.needs_confirmation(alloc));
         self.edit_alloc(id, |alloc| {
@@ -170,7 +174,8 @@ impl Txn<'_> {
         }
     }
 
-    /// Lets go the allocation that waited for its predecessor. If it was stopped meanwhile, its own successor is next.
+    /// Releases an allocation that waited for its predecessor. If it was stopped meanwhile, its successor is released
+    /// too.
     pub(crate) fn release(&mut self, first: AllocId) {
         let mut waiter = Some(first);
         while let Some(alloc) = waiter.and_then(|id| self.state.alloc(id)).filter(|alloc| alloc.awaits_previous) {
@@ -185,14 +190,14 @@ impl Txn<'_> {
     }
 
     pub(crate) fn stop_alloc(&mut self, id: AllocId, cause: StopCause) {
-        // The first cause stands, except that a duplicate must be known as one, or it would be placed again.
+        // The first cause is kept, except that a duplicate must be marked as one, or it would be replaced.
         let may_stop = |alloc: &&Arc<Alloc>| alloc.stop.is_none() || cause == StopCause::Duplicate;
         let Some(alloc) = self.state.alloc(id).filter(may_stop) else { return };
         let batch = self.state.version(alloc.revision).is_some_and(|version| version.job.kind.is_batch());
         if !self.state.node_is_up(alloc.node) && !alloc.has_ended() {
             return self.lose_alloc(id, |alloc| alloc.stop = Some(cause));
         }
-        // A node that never heard of it will not report its end.
+        // An allocation that is still waiting was never sent to its node, so no report will end it.
         let final_status = if batch && !cause.is_deliberate() { AllocStatus::Failed } else { AllocStatus::Complete };
         let ending = alloc.awaits_previous.then_some(final_status);
         self.edit_alloc(id, |alloc| {
@@ -203,7 +208,7 @@ impl Txn<'_> {
         });
     }
 
-    /// A stop that has begun keeps its cause, but its delays can still be cut short.
+    /// Stops an allocation for a user. One that is already stopping keeps its cause, but can still skip its delays.
     pub(crate) fn stop_for_user(&mut self, id: AllocId, cause: StopCause, skip_delays: bool) {
         self.stop_alloc(id, cause);
         if skip_delays {
@@ -224,7 +229,7 @@ impl Txn<'_> {
             return Ok(());
         }
         let record = self.state.job(&job).ok_or_else(|| Rejection::NoSuchJob(job.clone()))?;
-        // A stop that comes just too late must not make finished work run again.
+        // A stop that arrives just after batch work has succeeded must not make it run again.
         if !(record.job().kind.is_batch() && alloc.has_succeeded()) {
             self.stop_for_user(id, StopCause::Requested, skip_delays);
         }
@@ -243,7 +248,7 @@ impl Txn<'_> {
             && is_batch();
         let confirms = alloc.unconfirmed && progress.status.is_final();
         if alloc.has_ended() && !succeeded_unseen {
-            // An ending stands, since a replacement may have been placed on the strength of it.
+            // A final status never changes, since a replacement may have been placed because of it.
             progress.status = alloc.progress.status;
         }
         if progress != alloc.progress || confirms {
@@ -260,7 +265,9 @@ impl Txn<'_> {
         let Some(alloc) = table.by_id.remove(&id) else { return };
         table.by_job.remove(&alloc.job, id);
         table.by_node.remove(&alloc.node, id);
-        alloc.volumes.iter().for_each(|it| table.by_volume.remove(&(it.volume, it.exclusive), id));
+        for used in &alloc.volumes {
+            table.by_volume.remove(&(used.volume, used.exclusive), id);
+        }
         table.modified = self.now.index;
         self.touch_job(&alloc.job);
         self.changes.push(Change::Alloc { before: Some(alloc), after: None });

@@ -1,4 +1,4 @@
-//! What can be asked of the state, and what comes of it.
+//! The commands that change the state, the changes that they cause, and their rejections.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub enum Command {
         expected: Option<Index>,
         eval: EvalId,
     },
-    /// Stores a valid job as stopped, so that no copy of it starts. It replaces only a job that is stopped too.
+    /// Stores a valid job as stopped, so that no allocation starts. It can replace only a job that is also stopped.
     StoreJob {
         job: Arc<Job>,
         source: Option<Arc<Submission>>,
@@ -47,10 +47,10 @@ pub enum Command {
         skip_delays: bool,
         eval: EvalId,
     },
-    /// Has a job planned again, as it is.
+    /// Has a job planned again, unchanged.
     EvaluateJob {
         job: JobKey,
-        /// Whether the copies that have failed so far are placed again at once, whatever `reschedule` allows.
+        /// Whether failed allocations are replaced at once, whatever `reschedule` allows.
         force_reschedule: bool,
         eval: EvalId,
     },
@@ -58,9 +58,9 @@ pub enum Command {
     TagVersion(TagCommand),
     Launch(crate::LaunchCommand),
     Plan(Plan),
-    /// What nodes say of their own allocations.
+    /// Nodes' reports on their own allocations.
     Reports(Vec<AllocReport>),
-    /// These nodes are in touch, and describe themselves so.
+    /// Marks these nodes as up, with these descriptions.
     NodesUp(Vec<Arc<NodeInfo>>),
     NodesDown(Vec<NodeId>),
     SetEligibility {
@@ -82,7 +82,7 @@ pub enum Command {
         id: String,
     },
     Collect(Garbage),
-    /// A command, and who gave it. The versions of jobs that it makes keep that name.
+    /// A command and its author. The job versions that it makes record the author.
     By {
         author: Arc<str>,
         command: Box<Command>,
@@ -97,7 +97,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// What every server must read before this goes into the log.
+    /// The format that every server must read before this command goes into the log.
     pub fn format(&self) -> Format {
         match self {
             Self::RegisterJob { job, .. } => job.format(),
@@ -132,12 +132,12 @@ impl Command {
     }
 }
 
-/// One effect of a command, for those who keep something in step with the state.
+/// One effect of a command, for code that keeps an index in step with the state.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
     /// A job was submitted, stopped or removed, or has a new evaluation to complete.
     Job(JobKey),
-    /// A job of batch work has become dead.
+    /// A batch job has become dead.
     Ended(JobKey),
     Alloc {
         before: Option<Arc<Alloc>>,
@@ -151,7 +151,7 @@ pub enum Change {
         before: Option<Arc<Deployment>>,
         after: Option<Arc<Deployment>>,
     },
-    /// This volume, as it was, has a new status.
+    /// A volume has a new status. This is its record from before the change.
     Volume(Arc<drover_model::volume::VolumeRecord>),
     SchedulerConfig,
 }
@@ -173,7 +173,7 @@ pub enum Rejection {
     TooManyTags(JobKey),
     #[error("a count of {count} is outside the group's `scaling` bounds, {min} to {max}")]
     OutOfScale { count: u32, min: u32, max: u32 },
-    /// Autoscalers know it by its first words.
+    /// Autoscalers match on the first words of this message.
     #[error("job scaling blocked due to active deployment: wait for the rollout of {0} to end, or fail it")]
     ScaleBlocked(JobKey),
     #[error("job {0} is stopped: `drover job start` starts it again")]

@@ -1,4 +1,4 @@
-//! How one snapshot differs from another, for a reader that keeps figures of its own in step.
+//! The difference between two snapshots, for a reader that keeps an index of its own.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use imbl::ordmap::DiffItem;
 use crate::{Change, State};
 
 impl State {
-    /// The nodes, allocations and jobs, in that order, that are not as they are in `other`. A job is among them
-    /// whenever its record is touched.
+    /// The nodes, allocations and jobs, in that order, that differ from those in `other`. A job is included whenever
+    /// its record has been touched.
     ///
-    /// What the two snapshots share is not looked at, so the cost follows the number of changes.
+    /// Structure that the two snapshots share is skipped, so the cost follows the number of changes.
     pub fn changes_since(&self, other: &State) -> Vec<Change> {
         let nodes = differing(&other.nodes.by_id, &self.nodes.by_id);
         let allocs = differing(&other.allocs.by_id, &self.allocs.by_id);

@@ -1,4 +1,4 @@
-//! The course of a drain. The scheduler moves and stops the work; a drain goes on to its next stage as that ends.
+//! Node drains. The scheduler migrates and stops the allocations; a drain advances to its next stage as they end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,18 +12,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Rejection, State, Txn};
 
+/// Starts, changes or cancels a node's drain.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DrainCommand {
     pub node: NodeId,
     pub order: DrainAction,
     pub accessor: Option<AccessorId>,
-    /// Laid over the meta of a drain that is under way.
+    /// Merged into the meta of a drain that is under way.
     pub meta: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum DrainAction {
-    /// Starts a drain, or gives the one that is under way new terms. The deadline counts from now.
+    /// Starts a drain, or changes the one that is under way. The deadline counts from now.
     Start(DrainSpec),
     Cancel {
         make_eligible: bool,
@@ -36,7 +37,7 @@ impl State {
         self.version(alloc.revision).is_some_and(|version| version.job.kind == JobKind::System)
     }
 
-    /// The stage that the work left on `node` calls for.
+    /// The stage that the drain should be in, given what is left on `node`.
     fn drain_stage(&self, node: &Node, drain: &Drain, now: Timestamp) -> DrainStage {
         let spec = drain.spec;
         let has_data_leaving = || {
@@ -59,11 +60,13 @@ impl Txn<'_> {
     pub(crate) fn drain(&mut self, command: &DrainCommand) -> Result<(), Rejection> {
         let moves_volumes = matches!(command.order, DrainAction::Start(spec) if spec.move_volumes);
         if moves_volumes && self.state.node(command.node).is_some() {
-            // Work that an earlier drain has stopped already waits for its data, and needs a plan to move it.
+            // Allocations that an earlier drain stopped are waiting for their data, which only a new plan moves.
             self.replan_claimants_on(command.node);
         }
         let node = self.state.node(command.node).ok_or(Rejection::NoSuchNode(command.node))?;
-        let (under_way, now, accessor) = (node.draining(), self.now.at, command.accessor);
+        let under_way = node.draining();
+        let now = self.now.at;
+        let accessor = command.accessor;
         let mut meta = under_way.map(|drain| drain.meta.clone()).unwrap_or_default();
         meta.extend(command.meta.clone());
         let (drain, eligible) = match command.order {
@@ -84,7 +87,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Something that the drain of this node may wait for has just ended.
+    /// Recomputes the stage of the node's drain, after something that it may wait for has ended.
     pub(crate) fn advance_drain(&mut self, node: NodeId) {
         let Some((node, drain)) = self.state.node(node).and_then(|node| Some((node, node.draining()?))) else { return };
         let stage = self.state.drain_stage(node, drain, self.now.at);

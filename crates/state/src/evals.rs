@@ -1,4 +1,4 @@
-//! Evaluations: opened by writes, and completed by the plan that covers them.
+//! Evaluations: created by writes, and completed by the plan that covers them.
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -36,7 +36,9 @@ impl From<Evals> for Stored {
 impl From<Stored> for Evals {
     fn from(stored: Stored) -> Self {
         let mut table = Self { modified: stored.modified, ..Self::default() };
-        stored.evals.into_iter().for_each(|eval| table.insert(eval));
+        for eval in stored.evals {
+            table.insert(eval);
+        }
         table
     }
 }
@@ -66,7 +68,7 @@ impl State {
         self.evals.by_job.members(job).filter_map(|id| self.eval(id))
     }
 
-    /// The evaluation that work placed for `job` now would answer.
+    /// The evaluation to record on allocations that are placed for `job` now.
     pub(crate) fn open_eval_of(&self, job: &JobKey) -> Option<EvalId> {
         let pending = self.evals.pending.members(job).filter_map(|id| self.eval(id));
         pending.max_by_key(|eval| eval.created).map(|eval| eval.id).or(self.job(job)?.backlog.blocked)
@@ -80,7 +82,7 @@ impl Txn<'_> {
         self.changes.push(Change::Job(job.clone()));
     }
 
-    /// Records that `job` is planned but for `backlog`, in the job and in each evaluation that waited to hear so.
+    /// Records that `job` is planned except for `backlog`, and completes its pending evaluations.
     pub(crate) fn close_evals(&mut self, job: &JobKey, backlog: &Backlog) {
         let Some(record) = self.touch_job(job) else { return };
         record.unplanned = false;

@@ -1,4 +1,4 @@
-//! What a command did, for those who follow the cluster. An event only points at a record, so it is cheap to make.
+//! The events of a command, for the event stream. An event only points at a record, so it is cheap to make.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use crate::{Instance, JobRecord, JobStatus, Stamped, Txn};
 
+/// One entry of the event stream.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     pub index: Index,
@@ -22,7 +23,7 @@ pub struct Event {
     pub subject: EventSubject,
 }
 
-/// Nomad's `Type`.
+/// The `Type` of an event in Nomad's event stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum EventKind {
     JobRegistered,
@@ -85,9 +86,10 @@ pub enum EventSubject {
 #[derive(Default)]
 pub(crate) struct EventBuffer {
     events: Vec<Event>,
-    /// How each job stood before the command first touched it. Most touches only move a figure, and are no event.
+    /// Each job's version and status before the command first touched it. Most touches only change a count, and emit
+    /// nothing.
     jobs: BTreeMap<JobKey, Option<(Revision, JobStatus)>>,
-    /// Where in `events` each deployment's latest is.
+    /// The position in `events` of each deployment's latest event.
     deployments: BTreeMap<DeploymentId, usize>,
 }
 
@@ -96,7 +98,7 @@ impl Txn<'_> {
         self.event_buffer.events.push(Event { index: self.now.index, at: self.now.at, kind, subject });
     }
 
-    /// Called before a job's record is made or changed.
+    /// Call this before a job's record is created or changed.
     pub(crate) fn watch_job(&mut self, key: &JobKey) {
         if !self.event_buffer.jobs.contains_key(key) {
             let before = self.state.job(key).map(|record| (record.current.revision(), record.status()));
@@ -104,12 +106,12 @@ impl Txn<'_> {
         }
     }
 
-    /// The jobs that the command has touched so far, each with the status that it had before, unless it is new.
+    /// The jobs that the command has touched so far, each with its previous status unless it is new.
     pub(crate) fn touched_jobs(&self) -> impl Iterator<Item = (&JobKey, Option<JobStatus>)> {
         self.event_buffer.jobs.iter().map(|(key, before)| (key, before.map(|(_, status)| status)))
     }
 
-    /// `None` unless the job was there before the command, and has been touched.
+    /// The job's status before the command, or `None` if the job is new or has not been touched.
     pub(crate) fn status_before(&self, key: &JobKey) -> Option<JobStatus> {
         self.event_buffer.jobs.get(key)?.map(|(_, status)| status)
     }
@@ -123,10 +125,12 @@ impl Txn<'_> {
         self.emit(kind, EventSubject::Alloc(after.clone()));
     }
 
-    /// A command may count thousands of allocations into one deployment, and only the last of those steps is told.
+    /// A command may update one deployment thousands of times, so consecutive events of one kind are merged.
     pub(crate) fn emit_deployment_event(&mut self, before: Option<&Deployment>, after: &Arc<Deployment>) {
-        let promoted = |it: &Deployment| it.groups.values().filter(|group| group.promoted).count();
-        let judged = |it: &Deployment| it.groups.values().map(|group| group.healthy + group.unhealthy).sum::<u32>();
+        let promoted = |deployment: &Deployment| deployment.groups.values().filter(|group| group.promoted).count();
+        let judged = |deployment: &Deployment| {
+            deployment.groups.values().map(|group| group.healthy + group.unhealthy).sum::<u32>()
+        };
         let kind = match before.filter(|before| before.phase == after.phase) {
             Some(before) if promoted(before) != promoted(after) => EventKind::DeploymentPromotion,
             Some(before) if judged(before) != judged(after) => EventKind::DeploymentAllocHealth,
@@ -166,7 +170,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Hands over the command's events. A new version comes before what it causes, and a new status after its cause.
+    /// Appends the command's events to `out`. A new version comes before its effects, and a new status after its cause.
     pub(crate) fn flush_events(&mut self, out: &mut Vec<Event>) {
         let EventBuffer { mut events, jobs, .. } = std::mem::take(&mut self.event_buffer);
         for (key, before) in jobs {

@@ -1,4 +1,4 @@
-//! Finding and removing finished records, so that the state stays bounded.
+//! Garbage collection: finds and removes finished records, so that the state stays bounded.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,18 +18,19 @@ use crate::{JobRecord, JobStatus, State, Txn};
 /// How many records of each kind one command removes, which keeps its log entry small.
 const BATCH_MAX: usize = 2_000;
 
-/// How long finished records are kept. The default, no time at all, is what `system gc` asks for.
+/// How long finished records are kept. The default of zero is what `system gc` uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Retention {
     pub jobs: Duration,
-    /// Evaluations and allocations.
+    /// For evaluations and allocations.
     pub evals: Duration,
-    /// Those of batch jobs.
+    /// For the evaluations and allocations of batch jobs.
     pub batch_evals: Duration,
     pub nodes: Duration,
     pub deployments: Duration,
 }
 
+/// The records that a garbage collection removes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Garbage {
     jobs: Vec<JobKey>,
@@ -41,12 +42,12 @@ pub struct Garbage {
     nodes: Vec<NodeId>,
     introductions: Vec<Digest>,
     tokens: Vec<AccessorId>,
-    /// What is remembered of jobs that were collected long ago.
+    /// The kept results of jobs that were collected long ago.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     results: Vec<JobKey>,
 }
 
-/// Which records of a state are finished with, as of one moment.
+/// Decides which records of a state can be collected at one moment.
 struct GcFilter<'a> {
     state: &'a State,
     now: Timestamp,
@@ -54,13 +55,13 @@ struct GcFilter<'a> {
 }
 
 impl GcFilter<'_> {
-    /// A service with no copies is dead too, but it is there to be scaled up again.
+    /// A service with a count of zero is dead too, but is kept so that it can be scaled up again.
     fn takes_job(&self, record: &JobRecord) -> bool {
         (record.current.stopped || record.job().kind.is_batch())
             && record.status() == JobStatus::Dead
             && record.tags.is_empty()
-            && record.launches.as_ref().is_none_or(|it| it.children.pending + it.children.running == 0)
-            // One that was stored stopped is still waiting for its first start.
+            && record.launches.as_ref().is_none_or(|launches| launches.children.pending + launches.children.running == 0)
+            // A job that was stored stopped is still waiting for its first start.
             && !self.state.history(record).all(|version| version.stopped)
             && self.now.since(record.modified.at) >= self.keep.jobs
     }
@@ -84,14 +85,14 @@ impl GcFilter<'_> {
             && !node.info.volumes.iter().any(|(name, host_volume)| self.is_claimed(host_volume.id(node.id(), name)))
     }
 
-    /// Whether `alloc` has claimed data, or may be writing to some. Without its node's record that would be forgotten.
+    /// Whether `alloc` holds claimed data, or may still be writing. Removing its node's record would lose that fact.
     fn is_awaited(&self, alloc: &Alloc) -> bool {
         let is_fenced = || self.state.fence(alloc).is_some_and(|fence| fence.holds_at(self.now));
         self.state.claim_held_by(alloc.id).is_some() || alloc.unconfirmed && is_fenced()
     }
 
     fn is_claimed(&self, volume: VolumeId) -> bool {
-        let is_local = self.state.volume(volume).is_some_and(|it| it.node().is_some());
+        let is_local = self.state.volume(volume).is_some_and(|volume| volume.node().is_some());
         is_local && self.state.claims_on(volume).next().is_some()
     }
 
@@ -127,39 +128,48 @@ impl Garbage {
         }
     }
 
-    /// What is still garbage in `state`, which is later than the one that it was found in. An unused version is never
-    /// used again, and what has expired stays so.
+    /// The part that is still garbage in `state`, a later state than the one searched. Versions and expired tokens need
+    /// no recheck, since they never come back into use.
     pub fn still(mut self, state: &State, now: Timestamp, keep: &Retention) -> Option<Self> {
         let filter = GcFilter { state, now, keep };
-        self.jobs.retain(|key| state.job(key).is_some_and(|it| filter.takes_job(it)));
-        self.allocs.retain(|&id| state.alloc(id).is_some_and(|it| filter.takes_alloc(it)));
-        self.evals.retain(|&id| state.eval(id).is_some_and(|it| filter.takes_eval(it)));
-        self.deployments.retain(|&id| state.deployment(id).is_some_and(|it| filter.takes_deployment(it)));
-        self.nodes.retain(|&id| state.node(id).is_some_and(|it| filter.takes_node(it)));
+        self.jobs.retain(|key| state.job(key).is_some_and(|record| filter.takes_job(record)));
+        self.allocs.retain(|&id| state.alloc(id).is_some_and(|alloc| filter.takes_alloc(alloc)));
+        self.evals.retain(|&id| state.eval(id).is_some_and(|eval| filter.takes_eval(eval)));
+        self.deployments
+            .retain(|&id| state.deployment(id).is_some_and(|deployment| filter.takes_deployment(deployment)));
+        self.nodes.retain(|&id| state.node(id).is_some_and(|node| filter.takes_node(node)));
         (!self.is_empty()).then_some(self)
     }
 }
 
 impl State {
-    /// All that can be removed from this very state, if anything can. Removing it may expose more.
+    /// Everything that can be removed from this state, if anything can. Removing it may make more collectable.
     pub fn garbage(&self, now: Timestamp, keep: &Retention) -> Option<Garbage> {
         let filter = GcFilter { state: self, now, keep };
         let garbage = Garbage {
-            jobs: self.jobs().filter(|(_, it)| filter.takes_job(it)).map(|(key, _)| key.clone()).collect(),
+            jobs: self.jobs().filter(|(_, record)| filter.takes_job(record)).map(|(key, _)| key.clone()).collect(),
             results: self.surplus_results(),
             versions: self.unused_versions().collect(),
-            allocs: self.allocs(..).filter(|it| filter.takes_alloc(it)).map(|it| it.id).collect(),
-            evals: self.evals(..).filter(|it| filter.takes_eval(it)).map(|it| it.id).collect(),
-            deployments: self.deployments(..).filter(|it| filter.takes_deployment(it)).map(|it| it.id).collect(),
-            nodes: self.nodes(..).filter(|it| filter.takes_node(it)).map(|it| it.id()).collect(),
-            introductions: self.introductions().filter(|(_, it)| it.expires <= now).map(|(&token, _)| token).collect(),
-            tokens: self.tokens().filter(|it| it.has_expired(now)).map(|it| it.accessor).collect(),
+            allocs: self.allocs(..).filter(|alloc| filter.takes_alloc(alloc)).map(|alloc| alloc.id).collect(),
+            evals: self.evals(..).filter(|eval| filter.takes_eval(eval)).map(|eval| eval.id).collect(),
+            deployments: self
+                .deployments(..)
+                .filter(|deployment| filter.takes_deployment(deployment))
+                .map(|deployment| deployment.id)
+                .collect(),
+            nodes: self.nodes(..).filter(|node| filter.takes_node(node)).map(|node| node.id()).collect(),
+            introductions: self
+                .introductions()
+                .filter(|(_, introduction)| introduction.expires <= now)
+                .map(|(&token, _)| token)
+                .collect(),
+            tokens: self.tokens().filter(|token| token.has_expired(now)).map(|token| token.accessor).collect(),
         };
         (!garbage.is_empty()).then_some(garbage)
     }
 
-    /// Whether no plan can depend on `alloc` any more. The last word on a copy is kept: without it,
-    /// finished batch work would run again and a failing copy would escape its `reschedule` limits.
+    /// Whether no plan can depend on `alloc` any more. The latest allocation at an index is kept: without it, finished
+    /// batch work would run again and a failing index would escape its `reschedule` limits.
     fn is_collectable(&self, alloc: &Alloc) -> bool {
         if !alloc.has_stopped() || alloc.awaits_previous || self.claim_held_by(alloc.id).is_some() {
             return false;
@@ -175,26 +185,41 @@ impl State {
         let mut used: BTreeSet<_> = in_history.collect();
         used.extend(self.allocs(..).map(|alloc| alloc.revision));
         used.extend(self.jobs().filter_map(|(_, record)| record.released));
-        let unfinished =
-            self.deployments(..).filter(|it| self.is_current_deployment(it) && it.phase != DeploymentPhase::Successful);
-        used.extend(unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|it| it.established));
+        let unfinished = self.deployments(..).filter(|deployment| {
+            self.is_current_deployment(deployment) && deployment.phase != DeploymentPhase::Successful
+        });
+        used.extend(
+            unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|rollout| rollout.established),
+        );
         self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
     }
 }
 
 impl Txn<'_> {
     pub(crate) fn collect(&mut self, garbage: &Garbage) {
-        garbage.allocs.iter().for_each(|&id| self.remove_alloc(id));
-        garbage.evals.iter().for_each(|&id| self.remove_eval(id));
-        garbage.deployments.iter().for_each(|&id| self.remove_deployment(id));
-        garbage.results.iter().for_each(|key| self.forget(key));
+        for &id in &garbage.allocs {
+            self.remove_alloc(id);
+        }
+        for &id in &garbage.evals {
+            self.remove_eval(id);
+        }
+        for &id in &garbage.deployments {
+            self.remove_deployment(id);
+        }
+        for key in &garbage.results {
+            self.forget(key);
+        }
         for key in &garbage.jobs {
             self.remember(key);
             self.end_claims_of_collected(key);
             self.remove_job(key);
         }
-        garbage.nodes.iter().for_each(|&id| self.remove_node(id));
-        garbage.tokens.iter().for_each(|&accessor| self.remove_token(accessor));
+        for &id in &garbage.nodes {
+            self.remove_node(id);
+        }
+        for &accessor in &garbage.tokens {
+            self.remove_token(accessor);
+        }
         for revision in &garbage.versions {
             self.state.jobs.versions.remove(revision);
         }

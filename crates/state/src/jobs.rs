@@ -1,4 +1,4 @@
-//! Jobs, their versions, and their true status.
+//! Jobs, their versions, and their status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::Finished;
 use crate::{Change, EventKind, EventSubject, Rejection, State, Txn};
 
-/// How many versions a job's history shows. Older ones are kept only while they are tagged, or an allocation runs them.
+/// How many versions a job's history shows. Older ones are kept only while they are tagged or an allocation runs them.
 const HISTORY_MAX: usize = 6;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,15 +27,15 @@ pub(crate) struct Jobs {
     pub(crate) modified: Index,
 }
 
-/// A job as the servers know it.
+/// A job with its versions, and everything that the servers track about it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
     pub current: Arc<JobVersion>,
-    /// The versions before it, newest first.
+    /// The versions before the current one, newest first.
     pub earlier: Vec<Revision>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<Revision, Tag>,
-    /// When a user last asked that its failed copies be placed again at once.
+    /// When a user last forced the job's failed allocations to be rescheduled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced: Option<Stamp>,
     /// The versions whose deployment succeeded, or that a user has called stable.
@@ -44,43 +44,44 @@ pub struct JobRecord {
     /// Allocations of versions before this one are replaced, even if nothing differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redeployed: Option<Revision>,
-    /// Its allocations by group. Those that have ended stay counted after they are collected.
+    /// Allocation counts by group. Allocations that have ended stay counted after they are collected.
     pub counts: BTreeMap<Arc<str>, Counts>,
     pub backlog: Backlog,
     /// What keeps the current version from starting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<LaunchGate>,
-    /// While there is a gate, the version that was running before, if any was.
+    /// While there is a gate, the version that was running before, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released: Option<Revision>,
-    /// `None` unless it is periodic or parameterized.
+    /// `None` unless the job is periodic or parameterized.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launches: Option<Box<Launches>>,
-    /// Whether something has happened to it that no plan has answered yet.
+    /// Whether the job has changed in a way that no plan has handled yet.
     pub unplanned: bool,
-    /// When it was last submitted while new, dead or stopped: its age in the queue.
+    /// When the job was last submitted while new, dead or stopped. This is its age in the scheduler's queue.
     pub wanted_since: Index,
-    /// For each group, the version from which on its allocations run the same thing. Only their results count.
+    /// For each group, the earliest version that runs the same thing as now. Only results from that version on count.
     alike_since: BTreeMap<Arc<str>, Revision>,
-    /// The work that had succeeded when it was last collected, and has no allocation to show for it.
+    /// The work that had succeeded when the job was last collected, whose allocations are gone.
     #[serde(default, skip_serializing_if = "Finished::is_empty")]
     pub(crate) finished: Finished,
-    /// How many copies have ended badly and have no replacement.
+    /// How many allocations have failed or been lost, and have no replacement.
     #[serde(rename = "unmended")]
     unreplaced: u32,
-    /// Whether it was stopped before it had ended.
+    /// Whether the job was stopped before it had ended.
     interrupted: bool,
-    /// How the unmended copies ended, once it is dead.
+    /// How the unreplaced allocations ended, once the job is dead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) failure: Option<Outcome>,
     /// Whether the current version was stored stopped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) never_started: bool,
     pub created: Stamp,
-    /// The latest change to it or to any allocation or evaluation of its.
+    /// The latest change to the job, or to any of its allocations or evaluations.
     pub modified: Stamp,
 }
 
+/// How many of a group's allocations have each status.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub starting: u32,
@@ -107,7 +108,7 @@ impl Counts {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum JobStatus {
-    /// No task of it runs, but one is meant to.
+    /// No task is running, but one should be.
     Pending,
     Running,
     Dead,
@@ -139,7 +140,7 @@ impl JobRecord {
         }
     }
 
-    /// How it ended, if it is batch work that has.
+    /// The job's outcome, if it is batch work that has ended.
     pub fn outcome(&self) -> Option<Outcome> {
         let is_work = self.job().kind.is_batch() && self.launches.is_none() && !self.never_started;
         (is_work && self.status() == JobStatus::Dead).then_some(match self {
@@ -157,39 +158,43 @@ impl JobRecord {
         self.stable.contains(&revision)
     }
 
-    /// Whether a copy has ended badly, and is not to be placed again.
+    /// Whether an allocation has failed, and will not be replaced.
     pub(crate) fn has_abandoned_alloc(&self) -> bool {
         self.unreplaced > 0 && !self.unplanned && self.backlog.unplaced.is_empty() && self.backlog.retry_at.is_none()
     }
 
-    /// Has every copy run anew in the current version, which no allocation runs yet.
+    /// Marks every allocation for replacement by the current version, which none runs yet.
     pub(crate) fn redeploy(&mut self) {
         let current = self.current.revision();
-        self.alike_since.values_mut().for_each(|since| *since = current);
-        (self.redeployed, self.unreplaced) = (Some(current), 0);
+        for since in self.alike_since.values_mut() {
+            *since = current;
+        }
+        self.redeployed = Some(current);
+        self.unreplaced = 0;
         self.finished.clear();
     }
 
-    /// Whether `alloc` has ended badly, and nothing has taken its place.
+    /// Whether `alloc` has failed or been lost, and nothing has replaced it.
     pub fn is_unreplaced_failure(&self, alloc: &Alloc) -> bool {
         let ended_badly = matches!(alloc.progress.status, AllocStatus::Failed | AllocStatus::Lost);
         let wanted = |group: &Group| alloc.index < group.count;
         ended_badly && self.is_latest_for_index(alloc) && self.job().group(&alloc.group).is_some_and(wanted)
     }
 
-    /// Whether `alloc` runs what its group runs now: no edit since has needed a replacement, and no stop came between.
+    /// Whether `alloc` runs what its group runs now: since its version there has been no destructive update, and no
+    /// stop.
     pub fn is_alike(&self, alloc: &Alloc) -> bool {
         self.alike_since.get(&alloc.group).is_some_and(|&since| alloc.revision >= since)
     }
 
-    /// Whether the way in which `alloc` ends decides what becomes of its copy.
+    /// Whether `alloc` is the one whose end decides what happens to its index.
     pub(crate) fn is_latest_for_index(&self, alloc: &Alloc) -> bool {
         let withdrawn =
             matches!(alloc.stop, Some(StopCause::NotNeeded | StopCause::NoLongerMatches | StopCause::Duplicate));
         alloc.next.is_none() && self.is_alike(alloc) && (!withdrawn || alloc.has_succeeded())
     }
 
-    /// Makes `version` the current one. The count of unmended copies is the caller's to renew.
+    /// Makes `version` the current one. The caller must recount `unreplaced`.
     fn advance(&mut self, version: Arc<JobVersion>) {
         let was_dead = self.status() == JobStatus::Dead;
         let old = std::mem::replace(&mut self.current, version.clone());
@@ -212,7 +217,7 @@ impl JobRecord {
         self.keep_finished(finished);
     }
 
-    /// Keeps the figures true as an allocation goes from `before` to `after`.
+    /// Updates the counts as an allocation changes from `before` to `after`.
     pub(crate) fn count(&mut self, before: Option<&Alloc>, after: &Alloc) {
         let was_unreplaced = before.is_some_and(|before| self.is_unreplaced_failure(before));
         self.unreplaced =
@@ -241,17 +246,18 @@ impl State {
         self.jobs.records.range(first..)
     }
 
-    /// A version is there for as long as a job's history or any allocation names it.
+    /// A version is kept for as long as a job's history or any allocation refers to it.
     pub fn version(&self, revision: Revision) -> Option<&Arc<JobVersion>> {
         self.jobs.versions.get(&revision)
     }
 
-    /// Whether a job that has been collected has left claims or a result, which stopping or purging it would change.
+    /// Whether a collected job has left claims or a result, which stopping or purging it would change.
     pub fn has_remains(&self, key: &JobKey) -> bool {
         self.has_volume_records() && (self.remembered(key).is_some() || self.claims_of_job(key).next().is_some())
     }
 
-    /// Whether `job` can become its next version. `expected` is the revision that it must replace, 0 meaning none.
+    /// Checks that `job` can be stored as a new version. `expected` is the revision that it must replace, 0 meaning
+    /// none.
     pub(crate) fn check_submission(&self, job: &Job, expected: Option<Index>) -> Result<(), Rejection> {
         let current = self.job(&job.key()).map(|record| &record.current);
         Rejection::unless_index(expected, current.map_or(Index(0), |current| current.submitted.index))?;
@@ -303,7 +309,7 @@ impl Txn<'_> {
         if self.state.job(&key).is_some_and(|record| !record.current.stopped) {
             return Err(Rejection::NotStopped(key));
         }
-        // It is held to all that a job to be run is.
+        // Run all the checks of a normal registration, on a scratch state.
         let register = crate::Command::RegisterJob { job: job.clone(), source: None, expected, eval };
         self.state.clone().apply(self.now.at, &register)?;
         self.add_version(&key, job.clone(), source.clone(), true);
@@ -337,7 +343,7 @@ impl Txn<'_> {
         if !current.stopped {
             self.add_version(key, current.job.clone(), current.source.clone(), true);
         }
-        // Done here and not by a plan, so that the job is stopped even if it is submitted again at once.
+        // Stop the allocations here and not in a plan, so that they stop even if the job is submitted again at once.
         let unended: Vec<_> =
             self.state.allocs_of_job(key).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.id).collect();
         for alloc in unended {
@@ -352,7 +358,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Has the effect on later submissions that the stop would have had before the job was collected.
+    /// Stops a job that has been collected, with the same effect on later submissions as stopping it earlier.
     fn stop_collected_job(&mut self, key: &JobKey, purge: bool) {
         if purge {
             self.forget(key);
@@ -462,7 +468,7 @@ impl Txn<'_> {
         }
     }
 
-    /// The same job from an edited file makes no version, but its rules may now stand on other lines.
+    /// Stores the new source of an unchanged job. That makes no version, but its rules may now be on other lines.
     fn keep_source(&mut self, key: &JobKey, source: &Option<Arc<Submission>>) {
         if let Some(record) = self.touch_job(key).filter(|_| source.is_some()) {
             Arc::make_mut(&mut record.current).source = source.clone();

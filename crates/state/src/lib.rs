@@ -1,7 +1,14 @@
 //! Commands applied to drover's indexed cluster state.
 //!
-//! Applying is deterministic: ids and times arrive with the command. A [`State`] is made of persistent maps, so a
-//! clone is a snapshot that costs next to nothing and never holds up the writer.
+//! Applying is deterministic: ids and times arrive with the command. A [`State`] is made of persistent maps, so a clone
+//! is a cheap snapshot that never blocks the writer.
+//!
+//! - `command` lists the commands. Each table has a module that reads and writes it: `jobs` (with `tags` and
+//!   `scaling`), `allocs`, `evals`, `deployments`, `batch`, `nodes` (with `drains`), `services`, `volumes`,
+//!   `variables`, `access`, `sessions` and `trust`.
+//! - `plans` checks and applies the scheduler's plans, `admission` finds the job that a command would store, and
+//!   `garbage` removes finished records.
+//! - `events` and `diff` report what has changed. `multi_index` is the tables' secondary index.
 
 mod access;
 mod admission;
@@ -52,6 +59,7 @@ pub use trust::TrustCommand;
 pub use variables::{VariableCommand, VariableRejection};
 pub use volumes::{Fence, Transfer, VolumeCommand, VolumeRejection};
 
+/// Everything that the servers replicate.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     latest: Stamp,
@@ -97,7 +105,7 @@ pub enum Table {
     Variables,
     /// Volumes, claims and moves.
     Volumes,
-    /// Policies, roles, tokens and passes.
+    /// ACL policies, roles and tokens, and browser sessions.
     Access,
 }
 
@@ -135,7 +143,7 @@ impl State {
         &self.scheduler
     }
 
-    /// This state, from a backup, as the successor of one that had reached `latest`. Indexes never go back.
+    /// Turns this state, from a backup, into the successor of one that had reached `latest`. Indexes never go back.
     pub fn succeeding(mut self, latest: Index, at: Timestamp) -> Self {
         let index = latest.max(self.index()).next();
         self.latest = Stamp { index, at };
@@ -148,7 +156,7 @@ impl State {
         self.apply_with_events(at, command, &mut Vec::new())
     }
 
-    /// The same, and adds the command's events to `told`.
+    /// Like [`Self::apply`], and appends the command's events to `out`.
     pub fn apply_with_events(
         &mut self,
         at: Timestamp,
@@ -169,7 +177,7 @@ impl State {
     }
 }
 
-/// One command at work. Each method that can reject does so before it changes anything.
+/// The application of one command. Each method that can reject does so before it changes anything.
 struct Txn<'a> {
     state: &'a mut State,
     now: Stamp,
@@ -196,9 +204,21 @@ impl<'a> Txn<'a> {
             Command::TagVersion(command) => self.tag(command)?,
             Command::Launch(command) => self.launch(command)?,
             Command::Plan(plan) => self.apply_plan(plan)?,
-            Command::Reports(reports) => reports.iter().for_each(|report| self.report(report)),
-            Command::NodesUp(nodes) => nodes.iter().for_each(|info| self.node_up(info)),
-            Command::NodesDown(nodes) => nodes.iter().for_each(|&node| self.node_down(node)),
+            Command::Reports(reports) => {
+                for report in reports.iter() {
+                    self.report(report);
+                }
+            }
+            Command::NodesUp(nodes) => {
+                for info in nodes.iter() {
+                    self.node_up(info);
+                }
+            }
+            Command::NodesDown(nodes) => {
+                for &node in nodes.iter() {
+                    self.node_down(node);
+                }
+            }
             Command::SetEligibility { node, eligible } => self.set_eligibility(*node, *eligible)?,
             Command::Drain(command) => self.drain(command)?,
             Command::PurgeNode(node) => self.purge_node(*node)?,

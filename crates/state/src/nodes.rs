@@ -76,7 +76,7 @@ impl Txn<'_> {
         });
     }
 
-    /// What becomes of the work that is still wanted there is for a plan to say.
+    /// Marks a node down. Its stopping allocations are lost at once; a plan decides about the others.
     pub(crate) fn node_down(&mut self, id: NodeId) {
         let Some(node) = self.state.node(id).filter(|node| node.status == NodeStatus::Ready) else { return };
         self.put_node(Node { status: NodeStatus::Down, status_since: self.now.at, ..Node::clone(node) });
@@ -85,7 +85,7 @@ impl Txn<'_> {
             self.lose_alloc(alloc, |_| {});
         }
         if self.state.has_volume_records() {
-            // A disk that was on its way will not arrive now.
+            // A sticky disk that was migrating off the node will not arrive now.
             self.advance_drain(id);
         }
     }
@@ -100,7 +100,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn purge_node(&mut self, id: NodeId) -> Result<(), Rejection> {
-        // A node that was collected keeps its right to come back, until it is purged too.
+        // A garbage-collected node keeps its enrolment, and so can come back, until it is purged.
         if self.state.node(id).is_some() {
             self.remove_node(id);
         } else if self.state.enrolment(id).is_none() {

@@ -1,4 +1,4 @@
-//! Carrying out the scheduler's plans.
+//! Checks and applies the scheduler's plans.
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::PlacementKind;
@@ -59,9 +59,9 @@ impl Txn<'_> {
             let status = self
                 .state
                 .alloc(id)
-                .and_then(|it| self.initial_deployment_status(&plan.job, &it.group, it.is_canary()));
+                .and_then(|alloc| self.initial_deployment_status(&plan.job, &alloc.group, alloc.is_canary()));
             self.edit_alloc(id, |alloc| (alloc.revision, alloc.deployment_status) = (plan.revision, status));
-            if let Some(alloc) = self.state.alloc(id).filter(|it| !it.volumes.is_empty()).cloned() {
+            if let Some(alloc) = self.state.alloc(id).filter(|alloc| !alloc.volumes.is_empty()).cloned() {
                 self.claim_volumes(&alloc);
             }
         }
@@ -91,7 +91,7 @@ impl Txn<'_> {
             self.place(plan, placement, eval);
         }
         for &order in &plan.moves {
-            // An earlier order of the same plan may have taken the volume, or its target, along.
+            // An earlier order in the same plan may already have moved this volume, or taken its target.
             self.start_move(order).ok();
         }
         self.count_deployment_placements(plan);
@@ -115,7 +115,7 @@ impl Txn<'_> {
 
     fn stop_for_plan(&mut self, plan: &Plan, id: AllocId, cause: StopCause) {
         self.stop_alloc(id, cause);
-        // A job that another one preempts needs a plan of its own.
+        // A preempted job needs a plan of its own.
         let victim = self.state.alloc(id).map(|alloc| alloc.job.clone()).filter(|job| *job != plan.job);
         if let Some(job) = victim {
             self.mark_unplanned(&job);
@@ -124,7 +124,7 @@ impl Txn<'_> {
 
     fn place(&mut self, plan: &Plan, new: &Placement, eval: Option<EvalId>) {
         let previous = new.previous.and_then(|id| self.state.alloc(id));
-        let must_await = |it: &Alloc| it.awaits_previous || self.state.must_await(it, new.node, self.now.at);
+        let must_await = |alloc: &Alloc| alloc.awaits_previous || self.state.must_await(alloc, new.node, self.now.at);
         let may_still_run = previous.is_some_and(|previous| must_await(previous));
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));

@@ -1,4 +1,4 @@
-//! Changing a group's count, the events that tell of it, and the ids of `scaling` blocks.
+//! Scaling: changes of a group's count, their events, and the ids of `scaling` blocks.
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
@@ -16,17 +16,18 @@ use crate::{JobStatus, Rejection, State, Txn};
 /// How many events are kept for each group.
 const EVENTS_MAX: usize = 20;
 
-/// Most jobs have no entry here.
+/// Scaling policies and events. Most jobs have none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scalings {
     policies: OrdMap<JobKey, BTreeMap<Target, Policy>>,
     targets: OrdMap<PolicyId, (JobKey, Target)>,
-    /// Newest first.
+    /// By job and group, newest first.
     events: OrdMap<JobKey, OrdMap<String, Arc<[ScalingEvent]>>>,
-    /// Of the policies.
+    /// The index of the latest change to a policy.
     pub(crate) modified: Index,
 }
 
+/// Changes a group's count, or only records a scaling event.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScaleCommand {
     pub job: JobKey,
@@ -37,7 +38,7 @@ pub struct ScaleCommand {
     pub eval: EvalId,
 }
 
-/// A `scaling` block, and where it stands.
+/// A `scaling` block, with its policy and the job version that it is in.
 #[derive(Clone, Copy)]
 pub struct Scalable<'a> {
     pub policy: Policy,
@@ -50,12 +51,13 @@ impl State {
     /// The blocks whose ids lie in `ids`, in order of id.
     pub fn scalable(&self, ids: impl RangeBounds<PolicyId>) -> impl Iterator<Item = Scalable<'_>> {
         self.scalings.targets.range(ids).filter_map(|(_, (job, target))| {
-            let (policy, version) = (*self.scalings.policies.get(job)?.get(target)?, &*self.job(job)?.current);
+            let policy = *self.scalings.policies.get(job)?.get(target)?;
+            let version = &*self.job(job)?.current;
             Some(Scalable { policy, version, target, scaling: version.job.scaling_of(target)? })
         })
     }
 
-    /// Newest first.
+    /// A group's scaling events, newest first.
     pub fn scaling_events(&self, job: &JobKey, group: &str) -> &[ScalingEvent] {
         self.scalings.events.get(job).and_then(|groups| groups.get(group)).map_or(&[], |events| events)
     }
@@ -71,18 +73,21 @@ impl Txn<'_> {
         let missing = || Rejection::NoSuchGroup { job: key.clone(), group: group.clone() };
         let Group { count: previous_count, ref scaling, .. } = *current.job.group(group).ok_or_else(missing)?;
         let (min, max) = scaling.as_ref().map_or((None, None), |scaling| (scaling.min, scaling.max));
-        let (min, max) = (min.unwrap_or(0), max.unwrap_or(u32::MAX));
+        let min = min.unwrap_or(0);
+        let max = max.unwrap_or(u32::MAX);
         match request.count {
             Some(_) if current.stopped => return Err(Rejection::Stopped(key.clone())),
             Some(count) if !(min..=max).contains(&count) => return Err(Rejection::OutOfScale { count, min, max }),
             Some(count) if count == previous_count => self.evaluate(key, false, *eval)?,
             Some(_) if self.state.active_deployment(key).is_some() => return Err(Rejection::ScaleBlocked(key.clone())),
             Some(count) => {
-                // The file's text has the old count, but its rules still stand on the same lines.
-                let source =
-                    current.source.as_ref().map(|it| Submission { lines: it.lines.clone(), ..Submission::default() });
+                // Drop the file's text, which has the old count. Its line numbers are still right.
+                let source = current
+                    .source
+                    .as_ref()
+                    .map(|source| Submission { lines: source.lines.clone(), ..Submission::default() });
                 self.register_job(&Arc::new(current.job.scaled(group, count)), &source.map(Arc::new), None, *eval)?;
-                // Another count of what runs already is no first start, so `after` does not hold it back.
+                // Scaling a running job is not a first start, so `after` does not hold it back.
                 if was_running && !current.job.after.is_empty() {
                     self.open_gate(key)?;
                 }
@@ -100,7 +105,8 @@ impl Txn<'_> {
 
     /// Keeps a job's policies and events in step with its groups, as it goes from the version `old` to `new`.
     pub(crate) fn update_scaling(&mut self, key: &JobKey, old: Option<&JobVersion>, new: Option<&JobVersion>) {
-        let (table, now) = (&mut self.state.scalings, self.now);
+        let table = &mut self.state.scalings;
+        let now = self.now;
         let groups = new.map_or(&[][..], |version| &version.job.groups);
         if let Some(events) = table.events.remove(key).filter(|_| new.is_some()) {
             let kept = groups.iter().filter_map(|group| Some((group.name.clone(), events.get(&group.name)?.clone())));
@@ -134,7 +140,7 @@ impl Txn<'_> {
     }
 }
 
-/// Multiplying by an odd number gives no two ids the same bits, and spreads their first digits.
+/// A policy's id. Multiplying by an odd number keeps ids distinct, and spreads their first digits.
 fn policy_id(created: Index, position: usize) -> PolicyId {
     const SCATTER: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
     PolicyId::from_bits((u128::from(created.0) << 32 | position as u128).wrapping_mul(SCATTER))

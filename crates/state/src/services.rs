@@ -1,4 +1,4 @@
-//! drover's own catalog: what nodes report of their services, by name.
+//! drover's own service catalog: the registrations that nodes report, by service name.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub(crate) struct Services {
     pub(crate) modified: Index,
 }
 
-/// A namespace and a name. The name is in lower case, since DNS tells no cases apart.
+/// A namespace and a service name. The name is in lower case, since DNS ignores case.
 type Key = (String, String);
 
 fn key(namespace: &str, name: &str) -> Key {
@@ -35,7 +35,7 @@ impl Named {
     }
 }
 
-/// A registration of an allocation that is wanted, on a node that is up.
+/// A service registration of a live allocation, on a node that is up.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub registration: Registration,
@@ -44,17 +44,17 @@ pub struct Instance {
     pub node: NodeId,
     pub created: Stamp,
     pub modified: Stamp,
-    /// A user has deleted it. It is kept, or its node's next report would bring it back.
+    /// Whether a user has deleted the instance. It is kept, or its node's next report would register it again.
     deleted: bool,
 }
 
 impl State {
-    /// Of any health, by namespace and name.
+    /// All instances, healthy or not, by namespace and name.
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.services.by_name.values().flat_map(Named::listed)
     }
 
-    /// Of any health.
+    /// The instances of one service, healthy or not.
     pub fn instances_of<'a>(&'a self, namespace: &str, name: &'a str) -> impl Iterator<Item = &'a Instance> + use<'a> {
         let named = self.services.by_name.get(&key(namespace, name)).into_iter();
         named.flat_map(Named::listed).filter(move |instance| instance.registration.name == name)
@@ -66,7 +66,7 @@ impl State {
         later.take_while(move |(own, _)| own == namespace).map(|(_, name)| name.as_str())
     }
 
-    /// Of any health, with the name in any letter case.
+    /// Like [`Self::instances_of`], but the name's letter case is ignored.
     pub fn instances_like(&self, namespace: &str, name: &str) -> impl Iterator<Item = &Instance> + use<'_> {
         self.services.by_name.get(&key(namespace, name)).into_iter().flat_map(Named::listed)
     }
@@ -77,7 +77,9 @@ impl State {
         let best = namespaces.min_by_key(|known| known.name != namespace);
         let named = best.and_then(|known| self.services.by_name.get(&key(&known.name, name)));
         let all = named.into_iter().flat_map(Named::listed).map(|instance| &instance.registration);
-        all.filter(|it| it.health() == Health::Passing).map(|it| it.endpoint.clone()).collect()
+        all.filter(|registration| registration.health() == Health::Passing)
+            .map(|registration| registration.endpoint.clone())
+            .collect()
     }
 
     /// The index of the latest change to one service.
@@ -90,7 +92,9 @@ impl Txn<'_> {
     /// Brings the catalog in step with an allocation and its node. `before` is what the allocation last reported.
     pub(crate) fn list_services(&mut self, before: &[Registration], alloc: &Alloc) {
         let serves = !alloc.progress.services.is_empty() && alloc.is_live() && self.state.node_is_up(alloc.node);
-        let is_listed = |it: &&Registration| serves && it.catalog == Catalog::Own && it.fault.is_none();
+        let is_listed = |registration: &&Registration| {
+            serves && registration.catalog == Catalog::Own && registration.fault.is_none()
+        };
         let listed: Vec<_> = alloc.progress.services.iter().filter(is_listed).collect();
         for gone in before.iter().filter(|old| !listed.iter().any(|new| (&new.id, &new.name) == (&old.id, &old.name))) {
             self.edit_instance(key(&alloc.job.namespace, &gone.name), &gone.id, |old| {
@@ -104,7 +108,9 @@ impl Txn<'_> {
                 Some(old) if old.alloc != alloc.id => Some(old.clone()),
                 Some(old) => Some(Instance { registration: registration.clone(), ..old.clone() }),
                 None => {
-                    let (registration, job, node) = (registration.clone(), alloc.job.clone(), alloc.node);
+                    let registration = registration.clone();
+                    let job = alloc.job.clone();
+                    let node = alloc.node;
                     Some(Instance {
                         registration,
                         job,
@@ -119,7 +125,7 @@ impl Txn<'_> {
         }
     }
 
-    /// For a node that has gone down or come back.
+    /// Updates the catalog for a node that has gone down or come back.
     pub(crate) fn list_services_on(&mut self, node: NodeId) {
         let allocs = self.state.allocs_on_node(node).filter(|alloc| !alloc.progress.services.is_empty());
         for alloc in allocs.cloned().collect::<Vec<_>>() {
@@ -135,7 +141,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// An edit that changes nothing wakes no reader.
+    /// Edits one instance. An edit that changes nothing wakes no reader.
     fn edit_instance(&mut self, key: Key, id: &str, edit: impl FnOnce(Option<&Instance>) -> Option<Instance>) {
         let table = &mut self.state.services;
         let old = table.by_name.get(&key).and_then(|named| named.by_id.get(id)).map(|old| &**old);
@@ -149,7 +155,8 @@ impl Txn<'_> {
             Some(new) => named.by_id.insert(id.to_owned(), new.clone()),
             None => named.by_id.remove(id),
         };
-        (named.modified, table.modified) = (self.now.index, self.now.index);
+        named.modified = self.now.index;
+        table.modified = self.now.index;
         if named.by_id.is_empty() {
             table.by_name.remove(&key);
         }

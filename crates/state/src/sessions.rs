@@ -1,4 +1,4 @@
-//! Passes: what stands for a token in a browser, so that the token itself is never kept there.
+//! Browser sessions, which stand in for an ACL token so that the token itself is never stored in a browser.
 
 use drover_model::trust::Digest;
 use drover_model::{AccessorId, Index, Timestamp};
@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AccessRejection, Rejection, State, Txn};
 
-/// How many passes one token may have. A further one ends that which would expire first.
+/// How many sessions one token may have. One more ends the session that would expire first.
 const PER_TOKEN_MAX: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sessions {
-    /// By the hash of its secret.
+    /// By the hash of the session's secret.
     all: OrdMap<Digest, Session>,
     pub(crate) modified: Index,
 }
 
+/// A browser session or a one-time link, and the token that it stands for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Session {
     pub token: AccessorId,
@@ -26,15 +27,15 @@ pub struct Session {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum SessionKind {
-    /// It is good for nothing but to be exchanged, once, for a session.
+    /// A one-time link, which can only be exchanged for a session.
     Link,
-    /// Its secret opens pages. Calls to the API also need the key that has this hash.
+    /// The session's secret opens pages. API calls also need the key that has this hash.
     Session { key: Digest },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum SessionCommand {
-    /// `link` is used up by this, and must still be good.
+    /// Creates a session or link. `link`, if given, must still be valid, and is used up.
     Grant {
         secret: Digest,
         pass: Session,
@@ -44,7 +45,7 @@ pub enum SessionCommand {
 }
 
 impl State {
-    /// The pass with this secret, unless it has expired.
+    /// The session with this secret, unless it has expired.
     pub fn session(&self, secret: &Digest, now: Timestamp) -> Option<&Session> {
         self.sessions.all.get(secret).filter(|session| now < session.expires)
     }
@@ -63,19 +64,21 @@ impl Txn<'_> {
     }
 
     fn create_session(&mut self, secret: Digest, session: &Session, link: Option<&Digest>) -> Result<(), Rejection> {
-        let (state, now) = (&*self.state, self.now.at);
+        let state = &*self.state;
+        let now = self.now.at;
         state.token(session.token).ok_or(AccessRejection::NoSuchToken(session.token))?;
-        let is_good =
-            |link| state.session(link, now).is_some_and(|it| it.kind == SessionKind::Link && it.token == session.token);
+        let is_good = |link| {
+            state.session(link, now).is_some_and(|link| link.kind == SessionKind::Link && link.token == session.token)
+        };
         if !link.is_none_or(is_good) {
             return Err(Rejection::SpentLink);
         }
-        let is_invalid = |&(secret, it): &(&Digest, &Session)| {
-            Some(secret) == link || it.expires <= now || state.token(it.token).is_none()
+        let is_invalid = |&(secret, other): &(&Digest, &Session)| {
+            Some(secret) == link || other.expires <= now || state.token(other.token).is_none()
         };
         let (invalid, mut kept): (Vec<_>, Vec<_>) = state.sessions.all.iter().partition(is_invalid);
-        kept.retain(|(_, it)| it.token == session.token);
-        let surplus = kept.iter().min_by_key(|(_, it)| it.expires).filter(|_| kept.len() >= PER_TOKEN_MAX);
+        kept.retain(|(_, other)| other.token == session.token);
+        let surplus = kept.iter().min_by_key(|(_, other)| other.expires).filter(|_| kept.len() >= PER_TOKEN_MAX);
         for ended in invalid.iter().chain(surplus).map(|&(secret, _)| *secret).collect::<Vec<_>>() {
             self.state.sessions.all.remove(&ended);
         }
@@ -95,14 +98,16 @@ mod tests {
     const SESSION: SessionKind = SessionKind::Session { key: Digest([0; 32]) };
 
     fn with_token() -> State {
-        let (secret, name, powers) = (Digest([0; 32]), String::new(), Permissions::Management);
+        let secret = Digest([0; 32]);
+        let name = String::new();
+        let powers = Permissions::Management;
         let token = Token { accessor: TOKEN, secret, name, powers, global: true, expires: None };
         let mut state = State::default();
         state.apply(Timestamp(0), &Command::Access(AccessCommand::CreateToken(token))).unwrap();
         state
     }
 
-    /// Each pass is good for 100 nanoseconds.
+    /// Each session is valid for 100 nanoseconds.
     fn create_session(
         state: &mut State,
         at: i64,
@@ -114,7 +119,7 @@ mod tests {
         let command = SessionCommand::Grant {
             secret: Digest([secret; 32]),
             pass: session,
-            link: link.map(|it| Digest([it; 32])),
+            link: link.map(|byte| Digest([byte; 32])),
         };
         state.apply(Timestamp(at), &Command::Session(command)).map(drop)
     }
@@ -137,7 +142,9 @@ mod tests {
     #[test]
     fn sessions_do_not_pile_up() {
         let mut state = with_token();
-        (0..70).for_each(|number| create_session(&mut state, number.into(), number, SESSION, None).unwrap());
+        for number in 0..70 {
+            create_session(&mut state, number.into(), number, SESSION, None).unwrap();
+        }
         assert_eq!(Vec::from_iter(state.sessions.all.keys().map(|secret| secret.0[0])), Vec::from_iter(6..70));
         create_session(&mut state, 500, 99, SESSION, None).unwrap();
         assert_eq!(state.sessions.all.len(), 1);

@@ -1,4 +1,4 @@
-//! Names for the versions of a job. A version is kept for as long as it has one, and so is its job.
+//! Tags on job versions. A tagged version, and its job, are never garbage-collected.
 
 use drover_model::JobKey;
 use drover_model::version::{Revision, Tag};
@@ -9,9 +9,10 @@ use crate::{JobRecord, Rejection, Txn};
 /// How many versions of one job may be tagged.
 pub(crate) const TAGS_MAX: usize = 100;
 
+/// Sets or removes a tag on a job version.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum TagCommand {
-    /// Tags the version with this number, or else the current one, in place of any tag that it has.
+    /// Tags the version with this number, or else the current one, replacing any tag that it has.
     Apply {
         job: JobKey,
         version: Option<u64>,

@@ -1,4 +1,4 @@
-//! The cluster's identity, its introduction tokens, and the keys that have joined it.
+//! The cluster's identity and authority, its introduction tokens, and the node keys that have enrolled.
 
 use std::sync::Arc;
 
@@ -26,9 +26,10 @@ impl Trust {
     }
 }
 
+/// A change to the cluster's identity, or to who may join it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum TrustCommand {
-    /// Founds the cluster, or renews its certificate, version or seal.
+    /// Bootstraps the cluster, or updates its certificate, format or sealed key.
     PutCluster(Cluster),
     Introduce {
         token: Digest,
@@ -41,7 +42,7 @@ pub enum TrustCommand {
         node: NodeId,
         enrolment: Enrolment,
     },
-    /// Keeps out a server that is being removed while it runs.
+    /// Bars a server that is removed while running from joining again.
     Retire(ServerId),
 }
 
@@ -55,7 +56,7 @@ impl State {
         self.cluster().map_or(Format::NEWEST, |cluster| Format::up_to(cluster.version))
     }
 
-    /// This state, from a backup, with the authority of `present` if that is a later key of the same cluster's. Nodes
+    /// This state, from a backup, with the authority of `present` if that is a later key of the same cluster. Nodes
     /// never go back to an earlier key, which may have leaked.
     pub fn with_rotated_authority_of(mut self, present: &Self) -> Self {
         if let (Some(saved), Some(present)) = (self.cluster(), present.cluster())
@@ -81,7 +82,7 @@ impl State {
         self.trust.retired.contains(&server)
     }
 
-    /// The keys whose nodes have been collected. Each may come back, until it is purged.
+    /// The enrolments whose nodes have been garbage-collected. Each node may come back until it is purged.
     pub fn collected_nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Enrolment>)> {
         self.trust.enrolments.iter().map(|(&id, enrolment)| (id, enrolment)).filter(|&(id, _)| self.node(id).is_none())
     }

@@ -13,14 +13,15 @@ use crate::{Rejection, Stamped, State, Txn};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Variables {
     all: OrdMap<VariableKey, Arc<Stamped<Variable>>>,
-    /// The last is the active one.
+    /// The last key is the active one.
     keys: Vec<Stamped<RootKey>>,
     pub(crate) modified: Index,
 }
 
+/// A change to a variable, its lock, or the root keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum VariableCommand {
-    /// `expected` is the index that it must replace, 0 meaning none. While it is locked, only `holder` may.
+    /// `expected` is the index that it must replace, 0 meaning none. A locked variable can be written only by `holder`.
     Put {
         key: VariableKey,
         items: Encrypted,
@@ -31,7 +32,7 @@ pub enum VariableCommand {
         key: VariableKey,
         expected: Option<Index>,
     },
-    /// One that exists takes the `items` only with `overwrite`.
+    /// Takes the lock. An existing variable gets the new `items` only with `overwrite`.
     Acquire {
         key: VariableKey,
         items: Encrypted,
@@ -46,13 +47,13 @@ pub enum VariableCommand {
         key: VariableKey,
         holder: LockId,
     },
-    /// The same items under another key, for each that has not changed since the index beside it.
+    /// Stores the same items under another root key, for each variable that is still at the given index.
     Reencrypt(Vec<(VariableKey, Index, Encrypted)>),
-    /// Makes it the active key.
+    /// Adds a root key, and makes it the active one.
     AddKey(RootKey),
-    /// The same keys, under another cluster key.
+    /// Stores the same root keys under another cluster key.
     Rewrap(Vec<RootKey>),
-    /// With `force`, even if running tasks may hold identities that it signed.
+    /// Removes a root key. With `force`, it does so even if running tasks may hold identities that the key signed.
     RemoveKey {
         id: KeyId,
         force: bool,
@@ -84,7 +85,7 @@ impl State {
         self.variables.all.get(key)
     }
 
-    /// Those of a namespace whose paths start with `prefix`, in order.
+    /// The variables of a namespace whose paths start with `prefix`, in order.
     pub fn variables(
         &self,
         namespace: &str,
@@ -95,7 +96,7 @@ impl State {
         later.take_while(move |(key, _)| key.namespace == first.namespace && key.path.starts_with(&first.path))
     }
 
-    /// The oldest first. The last is the active one.
+    /// The root keys, oldest first. The last is the active one.
     pub fn root_keys(&self) -> &[Stamped<RootKey>] {
         &self.variables.keys
     }
@@ -104,7 +105,8 @@ impl State {
         self.root_keys().iter().map(|key| &key.value).find(|key| key.id == id)
     }
 
-    /// `None` unless the allocation has such a task, and has not ended. A run goes by its parent's name.
+    /// The workload of a task, or `None` if the allocation has ended or has no such task. A child job uses its root
+    /// parent's name.
     pub fn workload(&self, alloc: AllocId, task: &str) -> Option<Workload> {
         let alloc = self.alloc(alloc).filter(|alloc| !alloc.has_ended())?;
         let version = self.version(alloc.revision)?;
@@ -146,7 +148,7 @@ impl Txn<'_> {
                 if let Some(known) = self.state.variables.all.get_mut(key) {
                     Arc::make_mut(known).value.lock = Some(Lock { renewed: self.now.at, ..lock });
                 }
-                // No watcher has anything to wake for.
+                // Leave the table's index alone: a renewal should wake no watcher.
                 return Ok(());
             }
             VariableCommand::Release { key, holder } => {
@@ -172,7 +174,8 @@ impl Txn<'_> {
         self.state.variable(key).map(|known| known.modified.index).unwrap_or_default()
     }
 
-    /// The lock of `holder`. One who thinks that they hold it, and has lost it, is refused too.
+    /// Checks that `holder` may write, and returns its lock. A caller that names a lock which it has lost is refused
+    /// too.
     fn unless_locked(&self, key: &VariableKey, holder: Option<LockId>) -> Result<Option<Lock>, VariableRejection> {
         match (self.state.variable(key).and_then(|known| known.lock_at(self.now.at)), holder) {
             (_, Some(holder)) => self.held(key, holder).map(|(_, lock)| Some(lock)),
@@ -197,7 +200,8 @@ impl Txn<'_> {
     fn reencrypt(&mut self, all: &[(VariableKey, Index, Encrypted)]) {
         for (key, index, items) in all {
             if self.state.root_key(items.key).is_some()
-                && let Some(known) = self.state.variables.all.get_mut(key).filter(|it| it.modified.index == *index)
+                && let Some(known) =
+                    self.state.variables.all.get_mut(key).filter(|variable| variable.modified.index == *index)
             {
                 Arc::make_mut(known).value.items = items.clone();
             }

@@ -1,4 +1,4 @@
-//! What an allocation's data has to do with where and when it runs.
+//! Explains how an allocation's volumes and sticky disk affect where and when it runs.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,17 +10,18 @@ use super::text::{listed, wait};
 use crate::volume::VolumeStatus;
 use crate::{AllocId, ClaimId, VolumeId};
 
+/// One fact about data that ties, delays or is left behind by an allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DataNote {
     /// `owner`, as in `db.main[0]`, runs only where this volume is. `nodes` are some of those that offer it.
     Volume { owner: String, claim: ClaimId, id: VolumeId, name: String, nodes: Vec<NodeRef>, access: VolumeAccess },
     /// `owner` runs only on the node of its sticky disk. `wait` is how long that holds, if the node is down.
     Disk { owner: String, claim: ClaimId, node: NodeRef, wait: Option<Duration> },
-    /// `owner` started empty, and its old sticky disk is still in the folder of `alloc`.
+    /// `owner` started empty, and its old sticky disk is still in the directory of `alloc`.
     LeftBehind { owner: String, claim: ClaimId, alloc: AllocId, node: NodeRef },
     /// Nothing runs as `owner` now, and its data stays on `node`. `volume` is `None` for a sticky disk.
     Unused { owner: String, claim: ClaimId, node: NodeRef, volume: Option<String> },
-    /// `alloc` may still run, so its replacement waits: for `wait` at most, or else until somebody says that it has stopped.
+    /// `alloc` may still be running, so its replacement waits: for at most `wait`, or else until its stop is confirmed.
     Unconfirmed { alloc: AllocId, node: NodeRef, volume: Option<String>, wait: Option<Duration> },
     /// The group starts once `alloc`, of a group that the same edit removed, has stopped.
     Renamed { alloc: AllocId, name: String },
@@ -31,13 +32,13 @@ pub enum DataNote {
 /// How a claimed volume can be reached.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum VolumeAccess {
-    /// On its one node, which is up. `failure` is why its latest move failed.
+    /// The volume is on one node, which is up. `failure` is why its latest move failed.
     Local {
         failure: Option<String>,
     },
     NodeDown,
     Shared,
-    /// No node offers it any longer.
+    /// No node offers the volume any longer.
     NotOffered,
     MovingTo(NodeRef),
     Busy(VolumeStatus),

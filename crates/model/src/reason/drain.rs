@@ -1,4 +1,4 @@
-//! What a drain waits for.
+//! Explains what a node drain is waiting for.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ pub struct DrainWait {
     pub name: String,
     #[serde(rename = "departure")]
     pub blocker: DrainBlocker,
-    /// Why no other node takes it. Only the first copy of a group says.
+    /// Why no other node takes the allocation. This is set only for the first one of each group.
     pub unplaced: Option<Unplaced>,
 }
 
@@ -24,25 +24,25 @@ pub struct DrainWait {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DrainBlocker {
     Stopping,
-    /// It is batch work, which has until the deadline.
+    /// Batch work may run until the deadline.
     Finishing,
-    /// It is a system job's, and other work is still there.
+    /// A system job stops only after the node's other allocations.
     Last,
     NowhereToGo,
-    /// The limits of `migrate` hold it back, because this other copy is not healthy yet, or because one is missing.
+    /// The `migrate` limit is used up, by this other allocation that is not healthy yet, or by a missing one.
     InTurn(Option<AllocId>),
-    /// It stays until this replacement is healthy.
+    /// The allocation runs until this replacement is healthy.
     Overlaps(AllocId),
-    /// Its node is down, and its group's `disconnect` block keeps it.
+    /// The node is down, and the group's `disconnect` block keeps the allocation.
     OutOfTouch,
     SchedulerPaused,
-    /// Its volume is being copied to another node.
+    /// The allocation's volume is being copied to another node.
     VolumeMoving,
-    /// It has stopped, and its sticky disk has yet to reach its replacement.
+    /// The allocation has stopped, and its sticky disk has yet to reach its replacement.
     DiskMoving,
 }
 
-/// What follows "It", or a copy's name.
+/// The text follows "It", or an allocation's name.
 impl fmt::Display for DrainBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,4 +1,4 @@
-//! Why a job waits for others, and how one that launches others stands.
+//! Explains why a job waits for others, and the status of a periodic or parameterized job.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use crate::launch::{Launch, Outcome};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DependencyChain {
     pub links: Vec<UnmetDependency>,
-    /// How many copies of earlier versions run meanwhile.
+    /// How many allocations of earlier versions run meanwhile.
     pub running: u32,
-    /// The account of a job at its end: one that has failed, if there is any.
+    /// The explanation of a job at the end of the chain: a failed one, if there is any.
     pub root: Option<Why>,
 }
 
@@ -36,7 +36,7 @@ pub struct UnmetDependency {
 pub enum DependencyState {
     Missing,
     Stopped,
-    /// It has an `after` of its own that is not met.
+    /// The job has an unmet `after` block of its own.
     Waits,
     Unhealthy {
         passing: u32,
@@ -44,16 +44,16 @@ pub enum DependencyState {
     },
     Unfinished,
     NeverRan,
-    /// Its latest run has not ended.
+    /// The job's latest run has not ended.
     Running(Arc<str>),
-    /// It, or its latest `run`, has ended, and not as is needed.
+    /// The job, or its latest `run`, has ended with an outcome that does not meet the dependency.
     Ended {
         outcome: Outcome,
         run: Option<Arc<str>>,
     },
-    /// It is not batch work, so cannot succeed.
+    /// The job is not batch work, so it cannot succeed.
     NeverEnds,
-    /// It only launches others, so cannot be healthy.
+    /// The job only launches others, so it cannot be healthy.
     OnlyLaunches,
 }
 
@@ -69,9 +69,9 @@ pub struct Queued {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ParentStatus {
     pub next: NextLaunch,
-    /// Its latest launch, whether that ran or was skipped.
+    /// The latest launch, whether it ran or was skipped.
     pub latest: Option<Launch>,
-    /// The account of its latest run, until that is collected.
+    /// The explanation of the latest run, until that is garbage-collected.
     pub run: Option<Why>,
 }
 
@@ -81,12 +81,12 @@ pub enum NextLaunch {
     At(Timestamp),
     Dispatch,
     Disabled,
-    /// Its schedule names no later moment.
+    /// The schedule has no later time.
     Never,
 }
 
 impl DependencyState {
-    /// Whether waiting alone will not mend it.
+    /// Whether the dependency will stay unmet unless somebody acts.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Stopped | Self::Ended { .. } | Self::NeverEnds | Self::OnlyLaunches)
     }
@@ -111,7 +111,7 @@ impl DependencyChain {
         )
     }
 
-    /// The links of the job itself.
+    /// The job's own `after` blocks, without those of its dependencies.
     pub fn direct(&self) -> impl Iterator<Item = &UnmetDependency> {
         self.links.iter().filter(|link| link.job == self.links[0].job)
     }
@@ -169,7 +169,7 @@ impl Queued {
 }
 
 impl ParentStatus {
-    /// Whether it has launches to come, and its latest is running or has succeeded.
+    /// Whether the parent has more launches to come, and its latest run is running or has succeeded.
     pub(super) fn is_healthy(&self) -> bool {
         let latest_is_ok = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
         matches!(self.next, NextLaunch::At(_) | NextLaunch::Dispatch)

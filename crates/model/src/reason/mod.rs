@@ -1,7 +1,10 @@
 //! Why work waits, fails, or runs where it does: typed values, each with its plain text.
 //!
-//! The texts quote names that users and nodes chose. Those cannot start a line, but are not escaped for a page.
-//! Whoever shows a reason first takes out what its reader may not see, with [`Redact`].
+//! The texts quote names that users and nodes chose. Such a name cannot start a new line, but is not escaped for HTML.
+//! Code that shows a reason must first remove what its reader may not see, with [`Redact`].
+//!
+//! `why` is the explanation of a whole job. Its parts are `unplaced`, `rollout`, `launch`, `drain` and `data`, and
+//! `text` has the helpers for their wording.
 
 mod data;
 mod drain;

@@ -1,6 +1,6 @@
-//! Takes out of a reason what its reader has no policy for: other namespaces' names, and what nodes say of themselves.
+//! Removes from a reason what its reader has no access to: names in other namespaces, and node attributes.
 //!
-//! Reasons are worked out and stored once for all readers, so this is done as each is shown. Counts stay.
+//! Reasons are computed and stored once for all readers, so they are redacted when shown. Counts are kept.
 
 use super::{
     AllocCondition, AllocWhy, Condition, DrainWait, FilterStep, GroupWhy, Hint, NearMiss, Obstacle, Remedy,
@@ -11,6 +11,7 @@ use crate::deployment::{Deployment, DeploymentPhase};
 use crate::volume::Unmet;
 use crate::{JobKey, Viewer};
 
+/// Removes what `viewer` may not see.
 pub trait Redact {
     fn redact(&mut self, viewer: &dyn Viewer);
 
@@ -156,7 +157,7 @@ impl Redact for Condition {
             Requirement::Shunned(job) if is_hidden(job) => "the away_from rule of a job of another namespace",
             _ => return,
         };
-        // As text, which the command line of every release can show.
+        // Use the free-text variant, which the command line of every release can show.
         self.requirement = Requirement::Constraint(text.into());
     }
 }

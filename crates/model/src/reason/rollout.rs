@@ -1,4 +1,4 @@
-//! Where a deployment stands, in plain words.
+//! Describes a deployment's status in plain words.
 
 use std::fmt;
 
@@ -54,7 +54,7 @@ impl Deployment {
             FailureCause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
             FailureCause::ByUser => f.write_str("failed: a user marked it so."),
         }?;
-        if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|it| it.judged_by_user))
+        if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|group| group.judged_by_user))
         {
             f.write_str(" Its `health_check` is `manual`, so only a user can find one healthy.")?;
         }

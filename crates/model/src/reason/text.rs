@@ -1,4 +1,4 @@
-//! The small pieces of English that reasons are written in.
+//! Helpers for the wording of reasons.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -48,7 +48,7 @@ pub(super) fn wait(duration: Duration) -> Nanos {
     Nanos::from_secs(duration.as_secs() + u64::from(duration.subsec_nanos() > 0))
 }
 
-/// Indented rows with their columns aligned. A column that is empty throughout takes no room.
+/// Indented rows with their columns aligned. A column that is empty throughout is left out.
 pub(super) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));

@@ -1,4 +1,4 @@
-//! Why copies of a group have no node.
+//! Explains why allocations of a group could not be placed.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,21 +12,21 @@ use crate::privilege::Privilege;
 use crate::volume::VolumeRequest;
 use crate::{JobKey, Mhz, Mib, NodeId};
 
-/// Copies of a group that no node can take.
+/// Allocations of a group that no node can take.
 ///
 /// Its text is a table of what rules the nodes out, the nearest misses, and what would help.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Unplaced {
     pub group: Arc<str>,
     pub copies: u32,
-    /// How many nodes were in question: the cluster's, or those on which a system job lacks a copy.
+    /// How many nodes were considered: all of them, or those on which a system job lacks an allocation.
     pub nodes: u32,
-    /// What rules them out, in the order of asking. Each node counts at the first hurdle that stops it.
+    /// The conditions that rule nodes out, in the order tested. Each node is counted at the first one that it fails.
     pub hurdles: Vec<FilterStep>,
     pub nearest: Vec<NearMiss>,
-    /// Any one of these lets at least one more copy be placed.
+    /// Any one of these lets at least one more allocation be placed.
     pub remedies: Vec<Remedy>,
-    /// The claims that tie the first of the copies to some nodes.
+    /// The claims that tie the first of the allocations to some nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<DataNote>,
 }
@@ -39,9 +39,9 @@ pub enum Requirement {
     Pool(String),
     Datacenters(Vec<String>),
     Driver(String),
-    /// Somewhere for `consul` services to go.
+    /// A Consul agent, for services with the `consul` provider.
     Consul,
-    /// The node's settings grant this to that driver's tasks.
+    /// The node's settings grant this privilege to that driver's tasks.
     Permit {
         driver: String,
         permit: Privilege,
@@ -49,26 +49,26 @@ pub enum Requirement {
     /// A network mode.
     Network(String),
     Volume(VolumeRequest),
-    /// The node whose `sticky` volume the copy has used.
+    /// The node whose `sticky` volume the index has used.
     SameVolume {
         source: String,
         node: NodeRef,
     },
-    /// The very volume of this name that the copy has claimed.
+    /// The particular volume of this name that the index has claimed.
     ClaimedVolume(String),
-    /// The node that has the copy's sticky disk.
+    /// The node that has the index's sticky disk.
     ClaimedDisk,
-    /// The volume of this name is not being moved, exported or imported, and is no old copy.
+    /// The volume of this name is not being moved, exported or imported, and is not a stale copy.
     VolumeReady(String),
-    /// This volume is not written to by other work, where either may write only alone.
+    /// The volume has no other writer, where either writer uses a single-writer mode.
     SoleWriter(String),
     /// A constraint, as text.
     Constraint(String),
-    /// That other job is not there, since its own `away_from` names this one.
+    /// This other job is not on the node, since its `away_from` names the job being placed.
     Shunned(JobKey),
-    /// The same for so many more jobs, which are not named.
+    /// The same for this many more jobs, which are not named.
     ShunnedByMore(u32),
-    /// The node has not lately failed to start a copy of this group.
+    /// The node has not recently refused to start an allocation of this group.
     Willing,
     Cpu(Mhz),
     Cores(u32),
@@ -79,22 +79,23 @@ pub enum Requirement {
         label: String,
         number: Option<u16>,
     },
-    /// The node is not being kept for this job, which has waited longer.
+    /// The node is not reserved for this other job, which has waited longer.
     NotKeptFor(JobKey),
 }
 
-/// A requirement, and the line that makes it.
+/// A requirement, and the line of the job file that it comes from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
     pub requirement: Requirement,
     pub at: Option<SourceLine>,
 }
 
+/// One condition, and how many nodes it rules out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FilterStep {
     pub condition: Condition,
     pub ruled_out: u32,
-    /// What those nodes have instead, if the condition looks at one property.
+    /// The values that the excluded nodes have, if the condition reads one property.
     pub found: Option<PropertyValues>,
     pub unknown_keys: Vec<UnknownKey>,
     pub hint: Option<Hint>,
@@ -103,11 +104,11 @@ pub struct FilterStep {
 /// Why no node at all meets a rule.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Hint {
-    /// No node has the value that it asks for, and some have one much like it.
+    /// No node has the requested value, and some have a very similar one.
     Misspelt { key: String, value: String, suggestion: String },
     /// No job has the name that `beside` asks for.
     NoSuchPeer { name: String, suggestion: Option<String> },
-    /// This job, which `beside` names, has no node itself.
+    /// This job, which `beside` names, is not placed itself.
     PeerIsNowhere(JobKey),
 }
 
@@ -115,7 +116,7 @@ pub enum Hint {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PropertyValues {
     pub key: String,
-    /// The commonest few, each with its number of nodes.
+    /// The most common values, each with its number of nodes.
     pub values: Vec<(String, u32)>,
     /// How many nodes have no value.
     pub unset: u32,
@@ -128,7 +129,7 @@ pub struct UnknownKey {
     pub suggestion: Option<String>,
 }
 
-/// A node, and what keeps a copy off it.
+/// A node, and the conditions that keep an allocation off it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NearMiss {
     pub node: NodeRef,
@@ -149,15 +150,16 @@ pub struct UnmetCondition {
     pub has: Option<String>,
 }
 
+/// A change that would let an unplaced allocation be placed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Remedy {
-    /// This much more free room on one node.
+    /// This much more free capacity on one node.
     MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
-    /// Less important work on this node would make room, if jobs of this kind were allowed to preempt.
+    /// Preempting lower-priority allocations on this node would free enough, if jobs of this kind were allowed to.
     Preemption { kind: JobKind, node: NodeRef },
-    /// This is all that stands in the way on so many nodes.
+    /// This condition is the only obstacle on this many nodes.
     Without { condition: Condition, nodes: u32 },
-    /// No node has all of a unit's metadata, and so many have some of it.
+    /// No node has all of a unit's metadata, and this many have some of it.
     EitherKey { expression: String, nodes: u32 },
 }
 
@@ -167,7 +169,7 @@ impl UnmetCondition {
 }
 
 impl Requirement {
-    /// What has run out, if it is about room: a key of Nomad's `DimensionExhausted`.
+    /// The resource that is exhausted, if this is about one: a key of Nomad's `DimensionExhausted`.
     pub fn dimension(&self) -> Option<&'static str> {
         match self {
             Self::Cpu(_) => Some("cpu"),
@@ -326,7 +328,7 @@ impl Unplaced {
         self.hurdles.iter().enumerate().map(row).collect()
     }
 
-    /// Nodes that miss in the same way share a line.
+    /// Nodes that fail the same conditions share a line.
     fn write_nearest(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for alike in self.nearest.chunk_by(|a, b| a.lacks == b.lacks) {
             let names = listed(alike.iter().map(|miss| &miss.node.name), "and");

@@ -1,4 +1,4 @@
-//! The whole account of one job: what runs, what does not, and why.
+//! The full explanation of one job: what runs, what does not, and why.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,58 +20,62 @@ use crate::progress::StartBlocker;
 use crate::service::UnhealthyReason;
 use crate::{AllocId, JobKey};
 
+/// The answer to `drover why`. Its `Display` is the text that users see.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Why {
     pub job: JobKey,
     /// What holds back the job as a whole.
     pub obstacle: Option<Obstacle>,
     pub groups: Vec<GroupWhy>,
-    /// The deployment of its current version, until that has succeeded.
+    /// The deployment of the current version, until that has succeeded.
     #[serde(default)]
     pub rollout: Option<Box<Deployment>>,
 }
 
+/// What holds back a job as a whole.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Obstacle {
     NoSuchJob,
     Stopped,
-    /// It is a unit that is stored, and no more.
+    /// The job is a fleet unit that is submitted, but not loaded or started.
     Inactive,
     SchedulerPaused,
-    /// Its current version waits for the jobs that it comes `after`.
+    /// The current version waits for the jobs in its `after` blocks.
     After(Box<DependencyChain>),
     Queued(Queued),
-    /// It only launches others.
+    /// The job only launches others.
     Parent(Box<ParentStatus>),
 }
 
+/// The explanation of one group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GroupWhy {
     pub name: Arc<str>,
     pub wanted: u32,
-    /// Copies that have a node, or have run on one.
+    /// Allocations that have a node, or have run on one.
     pub placed: u32,
     pub running: u32,
     pub succeeded: u32,
-    /// Running copies of an earlier version, which have yet to be replaced.
+    /// Running allocations of an earlier version, which have yet to be replaced.
     pub outdated: u32,
-    /// Why copies have no node. Those that ought to move but have nowhere to go are among them.
+    /// Why allocations have no node, including those that should move and have nowhere to go.
     pub unplaced: Option<Unplaced>,
-    /// The node that newer work stays off until batch work there has ended.
+    /// The node that is reserved for this job until the batch work there has ended.
     pub reserved: Option<NodeRef>,
-    /// The rules that the nodes of its running copies meet.
+    /// The rules that the nodes of the running allocations meet.
     pub rules: Vec<Condition>,
-    /// Some of its copies, those in trouble first.
+    /// Some of the group's allocations, the unhealthy ones first.
     pub copies: Vec<AllocWhy>,
     /// How many more there are.
     pub unlisted: u32,
-    /// How the node that was asked about stands. With nothing lacking, it could take a copy.
+    /// The conditions that the node which was asked about fails. If there are none, it could take an allocation.
     pub node: Option<NearMiss>,
-    /// What its copies wait for on account of their data, beyond what `unplaced` says, and what data was left behind.
+    /// What allocations wait for because of their data, beyond what `unplaced` says, and what data was left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<DataNote>,
 }
 
+/// The explanation of one allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AllocWhy {
     pub alloc: AllocId,
@@ -80,31 +84,31 @@ pub struct AllocWhy {
     pub node: NodeRef,
     pub standing: AllocCondition,
     pub outlook: Option<ReplacementBlocker>,
-    /// What keeps its services from being handed out.
+    /// Why the allocation's services are not in service discovery.
     #[serde(default)]
     pub ailments: Vec<UnhealthyReason>,
 }
 
-/// How one copy stands.
+/// The current condition of one allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum AllocCondition {
-    /// `preferred` are the affinities that its node meets, and its place in each spread.
+    /// `preferred` describes the affinities that the node meets, and its value in each spread.
     Running {
         preferred: Vec<String>,
     },
-    /// It runs on a node that no longer meets a rule.
+    /// The allocation runs on a node that no longer meets a rule.
     Misplaced {
         broken: UnmetCondition,
         stays: MoveBlocker,
     },
     Succeeded,
     Starting,
-    /// It is a unit that is on its node, and is not active.
+    /// A fleet unit that is loaded on its node, and is not active.
     Unit(UnitStatus),
-    /// It starts once the allocation that it replaces has ended.
+    /// The allocation starts once the one that it replaces has ended.
     AwaitsPrevious(AllocId),
     Held(StartBlocker),
-    /// It holds no room for the tasks that wait.
+    /// The allocation waits for template inputs, and holds no resources for the waiting tasks.
     Parked(InputWait),
     /// A task has failed, and its node will start it again.
     Restarting(TaskFailure),
@@ -112,51 +116,51 @@ pub enum AllocCondition {
     Failed {
         failure: Option<TaskFailure>,
         retry_in: Option<Duration>,
-        /// It ran past `max_run_duration`, which `reschedule` does not make up for.
+        /// The allocation ran past `max_run_duration`, so it is not rescheduled.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         timed_out: bool,
     },
-    /// Its node is down, and it may be running still.
+    /// The node is down, and the allocation may still be running.
     Unknown,
-    /// The servers ended it, and nothing has replaced it yet.
+    /// The servers stopped the allocation, and nothing has replaced it yet.
     Stopped(StopCause),
 }
 
-/// Why a copy that ought to be replaced has not been.
+/// Why an allocation that should be replaced has not been.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReplacementBlocker {
-    /// It is of an earlier version, and the current one has no node.
+    /// The allocation is outdated, and the current version fits on no node.
     OutdatedWithoutRoom,
-    /// It is of an earlier version, and `update` limits how many are replaced at a time.
+    /// The allocation is outdated, and `update` limits how many are replaced at a time.
     OutdatedInTurn,
-    /// It is of an earlier version, and the rollout is paused, has failed or waits for a promotion.
+    /// The allocation is outdated, and the rollout is paused, has failed or waits for a promotion.
     OutdatedAndHeld,
-    /// Its files have changed, and `update` limits how many copies restart at a time.
+    /// The allocation's templates have changed, and `update` limits how many restart at a time.
     RestartsInTurn,
-    /// It tries out the current version beside the others.
+    /// The allocation is a canary of the current version.
     Canary,
-    /// Its node is down, and its job would rather do without it than have it run twice.
+    /// The node is down, and the job forbids a replacement that might run at the same time.
     NotReplaced,
-    /// It is batch work that was interrupted, and its `reschedule` allows no second run.
+    /// Batch work was interrupted, and its `reschedule` allows no second run.
     NotRunAgain,
-    /// It was given up, but may be running still. It is placed again once it has ended, or after this long.
+    /// The allocation was given up, but may still be running. It is replaced once it has ended, or after this long.
     Deferred(Option<Duration>),
-    /// Its node is draining.
+    /// The node is draining.
     Leaving(DrainBlocker),
 }
 
-/// Why a copy is still on a node that breaks a rule.
+/// Why an allocation is still on a node that breaks a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MoveBlocker {
     Finishing,
     HasData,
     NowhereToGo,
     MovesInTurn,
-    /// It is a system job's, which has no other node to move it to.
+    /// A system job's allocation is stopped, not moved.
     StopsInTurn,
 }
 
-/// A copy whose node would no longer meet a rule.
+/// An allocation whose node would no longer meet a rule.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Displaced {
     pub alloc: AllocId,
@@ -175,7 +179,7 @@ pub struct TaskFailure {
 }
 
 impl Why {
-    /// Whether every copy runs the current version, or has succeeded.
+    /// Whether every allocation runs the current version, or has succeeded.
     pub fn all_running(&self) -> bool {
         match &self.obstacle {
             None | Some(Obstacle::SchedulerPaused) => self.groups.iter().all(GroupWhy::all_running),
@@ -184,7 +188,7 @@ impl Why {
         }
     }
 
-    /// The account that this one leads to: of a parent's latest run, or of the root of a chain of `after` blocks.
+    /// The explanation that this one leads to: of a parent's latest run, or of the root of a chain of `after` blocks.
     pub fn root(&self) -> &Self {
         let next = match &self.obstacle {
             Some(Obstacle::After(chain)) => chain.root.as_ref(),
@@ -197,7 +201,7 @@ impl Why {
     /// The tasks whose last lines of output belong under the text.
     pub fn failures(&self) -> impl Iterator<Item = (&AllocWhy, &TaskFailure)> {
         let copies = || self.groups.iter().flat_map(|group| &group.copies);
-        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|it| &it.copies);
+        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|failure| &failure.copies);
         let gone = at_fault.filter(move |past| copies().all(|entry| entry.alloc != past.alloc));
         copies().chain(gone).filter_map(|entry| Some((entry, entry.standing.failure()?)))
     }
@@ -257,7 +261,7 @@ impl GroupWhy {
             paragraphs.push(lines.join("\n"));
         }
         paragraphs.extend(self.data.iter().map(one_line));
-        // Copies of an earlier version were placed by other rules.
+        // Allocations of an earlier version were placed under other rules.
         if self.outdated == 0
             && self.copies.iter().any(|entry| matches!(entry.standing, AllocCondition::Running { .. }))
         {

@@ -1,4 +1,4 @@
-//! Finding the server that can answer a node, and keeping the node's certificate current.
+//! Finds a server that can answer a node, and keeps the node's certificate current.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,7 +27,7 @@ pub enum Unreachable {
 }
 
 impl Unreachable {
-    /// Whether it is only that the servers are away or electing, which needs nobody's help.
+    /// Whether the servers are only unreachable or electing, which needs no operator.
     pub(super) fn is_transient(&self) -> bool {
         let Self::Server { cause, .. } = self else { return false };
         matches!(
@@ -54,7 +54,7 @@ pub(super) struct ServerFinder {
     pub(super) membership: watch::Sender<Option<Membership>>,
     /// The server that answered last, which is tried first.
     latest: Mutex<Option<String>>,
-    /// Whether the node may hold any of its cluster's work.
+    /// Whether the node may have allocations from its cluster.
     pub(super) has_work: AtomicBool,
     pub(super) connected: AtomicBool,
 }
@@ -75,7 +75,7 @@ impl ServerFinder {
         }
     }
 
-    /// A node that has joined trusts that cluster alone, whatever token it is given later.
+    /// A dialer for the servers. A node that has joined trusts only that cluster, whatever token it is given later.
     pub(super) fn dialer(&self) -> Result<Dialer, Unreachable> {
         let joined = |known: &Membership| Some((fingerprint(&known.issued.authority)?, known.epoch));
         let joined = self.membership.borrow().as_ref().and_then(joined);
@@ -91,7 +91,8 @@ impl ServerFinder {
         Ok(Dialer { network: network.clone(), identity: identity.clone(), trust, clock: *clock })
     }
 
-    /// A server's own node follows that server into a restored cluster, if it has no work to lose by it.
+    /// Forgets the cluster, so that a server's own node can follow its server into a restored one, if it has no
+    /// allocations.
     pub(super) fn leave_if_idle(&self, failure: &Unreachable) {
         let foreign =
             matches!(failure, Unreachable::Server { cause: HandshakeError::Untrusted(Untrusted::OtherCluster), .. });
@@ -148,7 +149,8 @@ impl ServerFinder {
         dialer: &Dialer,
         request: &Request,
     ) -> Result<(String, Answer, Link<Tx, Rx>), Unreachable> {
-        let (mut queue, mut tried) = (self.candidates(), Vec::new());
+        let mut queue = self.candidates();
+        let mut tried = Vec::new();
         let mut failure = Unreachable::NoServers;
         while let Some(address) = queue.pop_front() {
             if tried.contains(&address) {
@@ -165,7 +167,7 @@ impl ServerFinder {
             if let HandshakeError::Refused(Refusal::NotLeader { leader: Some(leader) }) = &cause {
                 queue.push_front(leader.clone());
             }
-            // Of several failures, one that somebody can act on is the one to tell.
+            // Of several failures, report one that an operator can act on.
             let is_definitive =
                 matches!(&cause, HandshakeError::Refused(refusal) if !matches!(refusal, Refusal::NotLeader { .. }));
             if is_definitive || failure.is_transient() || matches!(failure, Unreachable::NoServers) {
@@ -175,7 +177,7 @@ impl ServerFinder {
         Err(failure)
     }
 
-    /// Takes back the preference for a server that has gone silent, so that it is tried last.
+    /// Stops preferring a server that has gone silent, so that another is tried first.
     pub(super) fn avoid(&self, address: &str) {
         let other = self.candidates().into_iter().find(|candidate| candidate != address);
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = other;

@@ -1,7 +1,8 @@
 //! A node's side of the protocol: joining, finding the leader, and keeping a session with it.
 //!
-//! The node says what it is and how its work goes through an [`Uplink`], which never blocks it, and learns what to do
-//! from a stream of [`Event`]s. Whatever is said is delivered, across any number of lost connections.
+//! The node sends its description and reports through an [`Uplink`], which never blocks, and gets its allocations and
+//! calls as [`Event`]s. Everything sent is delivered, across any number of lost connections. `finder` picks a server,
+//! `session` talks to it, and `outbox` holds what is unsent.
 
 mod finder;
 mod outbox;
@@ -42,11 +43,11 @@ pub struct Config {
     pub servers: Vec<String>,
     /// What the node stored when it last ran.
     pub membership: Option<Membership>,
-    /// How to join if it has not.
+    /// How to join, if the node has not yet.
     pub credential: Option<Credential>,
     pub name: String,
     pub pool: String,
-    /// How many nodes it speaks for: one, unless it is a simulator.
+    /// How many nodes the agent registers: one, unless it is a simulator.
     pub node_count: u32,
     /// Random, and new for each process.
     pub run: u64,
@@ -67,6 +68,7 @@ pub struct Membership {
     pub servers: Vec<String>,
 }
 
+/// What the leader sends a node.
 #[expect(clippy::large_enum_variant, reason = "few are ever queued")]
 pub enum Event {
     Assigned(Assigned),
@@ -78,13 +80,14 @@ pub enum Event {
     },
 }
 
+/// Allocations that are new or changed.
 #[derive(Debug, Default)]
 pub struct Assigned {
-    /// Whether `allocs` is all the work there is, as at the start of each session. The node should then stop what is
-    /// not listed and report on all that is, since the servers may have been restored to an earlier state.
+    /// Whether `allocs` is the complete set, as at the start of each session. The node should then stop what is not
+    /// listed and report on all that is, since the servers may have been restored to an earlier state.
     pub whole: bool,
     pub allocs: Vec<Assignment>,
-    /// Collected by the servers.
+    /// Allocations that the servers have garbage-collected.
     pub forgotten: Vec<AllocId>,
     /// With `whole`: the index at which a backup was last restored, or 0. `None` if the servers do not know the node.
     pub restored: Option<drover_model::Index>,
@@ -93,26 +96,27 @@ pub struct Assigned {
 /// Proof that the leader has heard from the node, and so will not mark it down for a while.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Acknowledgement {
-    /// When the node sent what the leader has answered.
+    /// When the node sent the message that the leader has answered.
     pub sent: Instant,
     /// The leader does not mark the node down sooner than this after `sent`.
     pub ttl: Duration,
-    /// How many whole [`Assigned`] came before it among the events.
+    /// How many complete [`Assigned`] events came before this acknowledgement.
     pub syncs: u64,
 }
 
+/// A node's connection to the servers. Clones share it.
 #[derive(Clone)]
 pub struct Uplink {
     finder: Arc<finder::ServerFinder>,
     outbox: Arc<outbox::Outbox>,
-    /// How many whole [`Assigned`] have been sent to the node.
+    /// How many complete [`Assigned`] events have been sent to the node.
     syncs: Arc<AtomicU64>,
     acknowledged: watch::Sender<Option<Acknowledgement>>,
 }
 
 impl Uplink {
-    /// Makes an uplink, its events, and the future that does its work until the events' receiver is dropped.
-    /// It connects once every seat is described, and fails only if another live agent is this node.
+    /// Makes an uplink, its events, and the future that runs it until the events' receiver is dropped. The future
+    /// connects once every node is described, and fails only if another live agent has the same node id.
     pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = Result<(), Unreachable>> + Send) {
         let uplink = Self {
             finder: Arc::new(finder::ServerFinder::new(config)),
@@ -124,7 +128,7 @@ impl Uplink {
         (uplink.clone(), receiver, session::run(uplink, events))
     }
 
-    /// The ids of the nodes that it speaks for, the same in every run.
+    /// The ids of the agent's nodes, which are the same in every run.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
         let first = self.node_id();
         (0..self.finder.config.node_count).map(move |nth| nth_node_id(first, nth))
@@ -138,7 +142,7 @@ impl Uplink {
         self.outbox.describe(node);
     }
 
-    /// Supersedes any report on the same allocation that is not yet sent.
+    /// Queues a report, replacing any unsent one on the same allocation.
     pub fn report(&self, report: AllocReport) {
         self.outbox.report(report);
     }
@@ -148,22 +152,22 @@ impl Uplink {
         self.outbox.flushed().await;
     }
 
-    /// The latest acknowledgement. Every batch of reports earns one.
+    /// The latest acknowledgement. The leader acknowledges every batch of reports.
     pub fn acknowledgements(&self) -> watch::Receiver<Option<Acknowledgement>> {
         self.acknowledged.subscribe()
     }
 
-    /// Whether each heartbeat is to earn one too. That costs the leader more, so it is off at first.
+    /// Sets whether heartbeats are acknowledged too. That costs the leader more, so it is off by default.
     pub fn want_acknowledgements(&self, wanted: bool) {
         self.outbox.want_acknowledgements(wanted);
     }
 
-    /// Asks for one without waiting for the next heartbeat.
+    /// Asks for an acknowledgement without waiting for the next heartbeat.
     pub fn ask_for_acknowledgement(&self) {
         self.outbox.ask_for_acknowledgement();
     }
 
-    /// Whether it has a session with the leader.
+    /// Whether there is a session with the leader.
     pub fn is_in_touch(&self) -> bool {
         self.finder.connected.load(std::sync::atomic::Ordering::Relaxed)
     }
@@ -184,7 +188,7 @@ impl Uplink {
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
     }
 
-    /// A connection on which the leader tells what it has for `input`, and each change. `None` is a heartbeat.
+    /// A connection on which the leader sends the value of `input`, and then each change. `None` is a heartbeat.
     pub async fn watch(&self, input: Input) -> Result<crate::Link<(), Option<InputAnswer>>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Watch(input)).await?;
         Ok(link)
@@ -196,18 +200,18 @@ impl Uplink {
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &request).await?.1)
     }
 
-    /// Has this node drained if there is a `spec`, and after a short wait says whether its drain is over.
+    /// Drains this node if there is a `spec`, and after a short wait returns whether the drain has ended.
     pub async fn drain(&self, spec: Option<drover_model::drain::DrainSpec>) -> Result<bool, Unreachable> {
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Drain(spec)).await?.1)
     }
 
-    /// A connection on which the leader tells of variables.
+    /// A connection on which to watch variables.
     pub async fn watch_variables(&self) -> Result<crate::Link<WatchRequest, WatchUpdate>, Unreachable> {
         let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::Variables).await?;
         Ok(link)
     }
 
-    /// A connection that brings the data of `forebear` from its node.
+    /// A connection that streams the sticky disk of `previous` from its node, for `alloc`.
     pub async fn inherit(&self, alloc: AllocId, previous: AllocId) -> Result<CallSender, Unreachable> {
         let (_, (), link) =
             self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir: alloc, forebear: previous }).await?;

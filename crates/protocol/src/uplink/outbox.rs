@@ -1,5 +1,5 @@
-//! What a node has said and the servers have not yet stored. It holds the latest word on each thing, so it is bounded
-//! by the node's work however long the servers are away.
+//! Descriptions and reports that the servers have not stored yet. Only the latest for each node and allocation is kept,
+//! so the outbox stays bounded however long the servers are away.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ struct Pending {
     /// When the batch was sent that the leader has yet to answer.
     batch_sent: Option<Instant>,
     wants_acknowledgements: bool,
-    /// Whether to send a batch even if it is empty. Servers of every release answer one, and none answers a heartbeat.
+    /// Whether to send a batch even if it is empty. Servers acknowledge a batch, but not a heartbeat.
     is_batch_due: bool,
 }
 
@@ -63,7 +63,8 @@ fn size(AllocReport { progress, .. }: &AllocReport) -> usize {
 }
 
 fn batch<T>(mut next: impl FnMut() -> Option<T>, size: impl Fn(&T) -> usize) -> Vec<T> {
-    let (mut items, mut bytes) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut bytes = 0;
     while items.len() < BATCH_MAX && bytes < BATCH_BYTES {
         let Some(item) = next() else { break };
         bytes += size(&item);
@@ -84,7 +85,7 @@ impl Outbox {
         self.0.send_modify(|pending| drop(pending.unsent.insert(report.alloc, report)));
     }
 
-    /// Starts over for a new session, which knows nothing.
+    /// Queues everything again for a new session, which has seen none of it.
     pub(super) fn reset_for_new_session(&self) {
         self.0.send_modify(|pending| {
             pending.undescribed = pending.nodes.keys().copied().collect();
@@ -97,7 +98,7 @@ impl Outbox {
         });
     }
 
-    /// Returns when the batch was sent.
+    /// Records that the leader has stored the batch, and returns when it was sent.
     pub(super) fn stored(&self) -> Option<Instant> {
         let mut sent = None;
         self.0.send_modify(|pending| {
@@ -111,7 +112,7 @@ impl Outbox {
         self.0.send_if_modified(|pending| std::mem::replace(&mut pending.wants_acknowledgements, wanted) != wanted);
     }
 
-    /// It does nothing unless acknowledgements are wanted.
+    /// Sends an empty batch soon, if acknowledgements are wanted.
     pub(super) fn ask_for_acknowledgement(&self) {
         self.0.send_if_modified(|pending| {
             pending.is_batch_due |= pending.wants_acknowledgements;
@@ -119,7 +120,7 @@ impl Outbox {
         });
     }
 
-    /// Cancelling it loses nothing.
+    /// Waits for the next message to send. This is cancel safe.
     pub(super) async fn next_message(&self) -> NodeMessage {
         self.until(Pending::has_message).await;
         let mut message = NodeMessage::Heartbeat;

@@ -1,4 +1,4 @@
-//! Keeping one session after another with the leader.
+//! Keeps a session with the leader, and reconnects when it is lost.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -46,8 +46,10 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
     let config = &uplink.finder.config;
     uplink.outbox.described(config.node_count).await;
     let mut jitter = fastrand::Rng::with_seed(config.run);
-    let (mut backoff, mut last_warning) = (RETRY_MIN, String::new());
-    let (mut had_session, mut first_duplicate) = (false, None);
+    let mut backoff = RETRY_MIN;
+    let mut last_warning = String::new();
+    let mut had_session = false;
+    let mut first_duplicate = None;
     loop {
         match connect(uplink).await {
             Ok((leader, terms, link)) => {
@@ -55,7 +57,8 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
                 let began = Instant::now();
                 run_session(uplink, &leader, terms, link, events).await;
                 if began.elapsed() > RETRY_MAX {
-                    (backoff, last_warning) = (RETRY_MIN, String::new());
+                    backoff = RETRY_MIN;
+                    last_warning = String::new();
                 }
             }
             Err(failure) if failure.is_transient() && backoff < RETRY_MAX => tracing::debug!("{failure}"),
@@ -64,7 +67,7 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
                     tracing::warn!("cannot reach the cluster, and will keep trying: {last_warning}");
                 }
                 match failure.refusal() {
-                    // A copy that kept trying would take the node over whenever the original restarts.
+                    // Give up: a cloned agent that kept trying would take the node over whenever the original restarts.
                     Some(Refusal::Duplicate { lapses_in, .. }) if !had_session => {
                         if first_duplicate.get_or_insert_with(Instant::now).elapsed() > *lapses_in * 2 {
                             return failure;
@@ -80,7 +83,7 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
     }
 }
 
-/// The node's own cluster no longer knows it, so has replaced its work.
+/// Tells the node to stop everything: its cluster no longer knows it, and so has replaced its allocations.
 async fn drop_all_allocs(uplink: &Uplink, events: &mpsc::Sender<Event>) {
     if uplink.finder.has_work.swap(false, Ordering::Relaxed) {
         deliver(uplink, Assigned { whole: true, ..Assigned::default() }, events).await.ok();
@@ -156,7 +159,7 @@ async fn send_loop(
         if matches!(message, NodeMessage::Heartbeat) {
             uplink.outbox.ask_for_acknowledgement();
         }
-        // The other messages earn no acknowledgement, so they must not put off the next heartbeat.
+        // Other messages are not acknowledged, so they must not postpone the next heartbeat.
         if matches!(message, NodeMessage::Heartbeat | NodeMessage::Reports(_)) {
             due = Instant::now() + interval;
         }
@@ -198,7 +201,9 @@ async fn receive_loop(
                 }
             }
             ServerMessage::Restored(index) => {
-                syncing.iter_mut().for_each(|whole| whole.restored = Some(index));
+                for whole in syncing.iter_mut() {
+                    whole.restored = Some(index);
+                }
                 None
             }
             ServerMessage::Synced => syncing.take(),
@@ -212,7 +217,9 @@ async fn receive_loop(
             ServerMessage::Call { ticket, node, call } => {
                 while callbacks.try_join_next().is_some() {}
                 if callbacks.len() < CALLBACKS_MAX {
-                    let (uplink, leader, events) = (uplink.clone(), leader.to_owned(), events.clone());
+                    let uplink = uplink.clone();
+                    let leader = leader.to_owned();
+                    let events = events.clone();
                     callbacks.spawn(async move {
                         match uplink.call_back(&leader, ticket).await {
                             Ok(link) => drop(events.send(Event::Call { node, call, link }).await),

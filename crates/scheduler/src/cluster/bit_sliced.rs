@@ -1,4 +1,4 @@
-//! One amount for each node, stored so that "which nodes have at least this much" takes 64 nodes to a step.
+//! One number for each node, indexed so that "which nodes have at least this much" tests 64 nodes per operation.
 
 use super::{NodeSet, Slot};
 
@@ -9,7 +9,7 @@ pub(super) struct BitSlicedIndex {
 }
 
 impl BitSlicedIndex {
-    /// Changes a node's amount. One that was never set has zero.
+    /// Changes a node's amount, which starts at zero.
     pub(super) fn change(&mut self, slot: Slot, from: u64, to: u64) {
         self.slices.resize_with(self.slices.len().max(width(to)), NodeSet::new);
         let mut flipped = from ^ to;

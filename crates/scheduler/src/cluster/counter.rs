@@ -1,4 +1,4 @@
-//! How many of a job's copies share a node, or a value of some fact.
+//! Counts a job's allocations by node, or by the value of a node attribute.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::{Cluster, Column, Slot};
 use crate::rules::DistinctLimit;
 
 pub(crate) struct AllocCounter {
-    /// `None` counts by node.
+    /// The attribute to count by. `None` counts by node.
     column: Option<Arc<Column>>,
     counts: Vec<u32>,
 }
@@ -18,7 +18,7 @@ impl AllocCounter {
         Self { column: per.map(|target| cluster.column(target)), counts: Vec::new() }
     }
 
-    /// Under which number a node's copies are counted. A node that lacks the fact has none.
+    /// The key under which a node's allocations are counted, or `None` if the node lacks the attribute.
     pub(crate) fn key(&self, slot: Slot) -> Option<usize> {
         self.column.as_ref().map_or(Some(slot), |column| column.get(slot))
     }
@@ -34,7 +34,7 @@ impl AllocCounter {
         }
     }
 
-    /// Whether `limit` allows one more copy at `slot`.
+    /// Whether `limit` allows one more allocation at `slot`.
     pub(crate) fn is_below(&self, limit: &DistinctLimit, slot: Slot) -> bool {
         self.key(slot).is_some_and(|key| self.count(key) < limit.max)
     }

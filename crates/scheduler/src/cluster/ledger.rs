@@ -1,4 +1,4 @@
-//! What has been given out on one node, and what more can be.
+//! Capacity accounting for one node: what is allocated, and what else would fit.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -10,14 +10,14 @@ use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress, NodeInfo};
 use crate::profile::NodeProfile;
 use crate::resources::{PortRequest, ResourceRequest, Resources};
 
-/// A node's whole offer to tasks.
+/// What a node offers to tasks: its capacity less its reserved resources.
 pub(crate) struct NodeCapacity {
     pub(crate) profile: NodeProfile,
     pub(crate) resources: Resources,
-    /// The processor time that one core stands for.
+    /// The CPU that one dedicated core counts for.
     core_mhz: Mhz,
-    /// The first address of the default network and its dynamic ports, if none of those is reserved. Reading them
-    /// from the node's description would cost more cache misses than all the rest of a placement.
+    /// The default network's first address and its dynamic port range, if no port in the range is reserved. They are
+    /// cached because reading them from `NodeInfo` costs more cache misses than the rest of a placement.
     plain_ports: Option<(IpAddr, RangeInclusive<u16>)>,
 }
 
@@ -31,8 +31,8 @@ impl NodeCapacity {
             memory: capacity.memory - reserved.memory,
             disk: capacity.disk - reserved.disk,
         };
-        let (dynamic, default) =
-            (&capacity.dynamic_ports, capacity.addresses.iter().find(|it| it.network == DEFAULT_HOST_NETWORK));
+        let dynamic = &capacity.dynamic_ports;
+        let default = capacity.addresses.iter().find(|address| address.network == DEFAULT_HOST_NETWORK);
         let is_apart =
             |reserved: &RangeInclusive<u16>| reserved.end() < dynamic.start() || reserved.start() > dynamic.end();
         let unreserved = default.filter(|address| reserved.ports.iter().chain(&address.reserved_ports).all(is_apart));
@@ -40,7 +40,7 @@ impl NodeCapacity {
         Self { profile, resources, core_mhz, plain_ports }
     }
 
-    /// The room that `demand` takes here.
+    /// The resources that `required` takes on this node, with its cores converted to CPU.
     pub(crate) fn cost(&self, required: &ResourceRequest) -> Resources {
         Resources {
             cpu: required.resources.cpu + Mhz(self.core_mhz.0.saturating_mul(required.cores.into())),
@@ -48,7 +48,7 @@ impl NodeCapacity {
         }
     }
 
-    /// The addresses at which `port` may be given.
+    /// The node's addresses on the host network of `port`.
     pub(crate) fn addresses<'a>(&'a self, port: &'a PortRequest) -> impl Iterator<Item = &'a HostAddress> {
         let network = port.network(&self.profile);
         self.profile.info.capacity.addresses.iter().filter(move |address| Some(address.network.as_str()) == network)
@@ -59,11 +59,14 @@ impl NodeCapacity {
     }
 }
 
+/// The resources, cores and ports that are allocated on one node.
+///
+/// The total may exceed the node's capacity, since a node can shrink under its allocations.
 #[derive(Clone, Default)]
 pub(crate) struct Ledger {
     pub(super) alloc_count: u32,
     pub(super) used: Resources,
-    /// Both are sorted, and hold one entry for each grant.
+    /// `cores` and `ports` are sorted, and have one entry for each allocation that holds the core or port.
     cores: Vec<u16>,
     ports: Vec<(u16, IpAddr)>,
 }
@@ -72,15 +75,23 @@ impl Ledger {
     pub(crate) fn add(&mut self, allocated: &AllocatedResources) {
         self.alloc_count += 1;
         self.used = self.used + Resources::of(allocated);
-        allocated.cores.iter().for_each(|&core_mhz| insert(&mut self.cores, core_mhz));
-        allocated.ports.iter().for_each(|port| insert(&mut self.ports, (port.number, port.ip)));
+        for &core_mhz in &allocated.cores {
+            insert(&mut self.cores, core_mhz);
+        }
+        for port in &allocated.ports {
+            insert(&mut self.ports, (port.number, port.ip));
+        }
     }
 
     pub(crate) fn remove(&mut self, allocated: &AllocatedResources) {
         self.alloc_count -= 1;
         self.used = self.used - Resources::of(allocated);
-        allocated.cores.iter().for_each(|&core_mhz| remove(&mut self.cores, core_mhz));
-        allocated.ports.iter().for_each(|port| remove(&mut self.ports, (port.number, port.ip)));
+        for &core_mhz in &allocated.cores {
+            remove(&mut self.cores, core_mhz);
+        }
+        for port in &allocated.ports {
+            remove(&mut self.ports, (port.number, port.ip));
+        }
     }
 
     pub(crate) fn free(&self, offer: &NodeCapacity) -> Resources {
@@ -102,9 +113,9 @@ impl Ledger {
             && self.first_unavailable_port(offer, required).is_none()
     }
 
-    /// The position of the first port of `demand` that cannot be given.
+    /// The position in `required.ports` of the first port that cannot be allocated.
     pub(crate) fn first_unavailable_port(&self, offer: &NodeCapacity, required: &ResourceRequest) -> Option<usize> {
-        // This is asked of many nodes at a time, and counting nearly always settles it.
+        // Fast path: this runs for many nodes in a row, and counting ports nearly always gives the answer.
         let plenty =
             self.ports.len() + required.ports.len() <= offer.plain_ports.as_ref().map_or(0, |(_, range)| range.len());
         if plenty && required.ports.iter().all(PortRequest::is_plain) {
@@ -113,7 +124,8 @@ impl Ledger {
         self.find_ports(offer, required, &[], || 0).err()
     }
 
-    /// What `demand` would be given. Dynamic ports are found from `draw` on, and are none of `shunned`.
+    /// Picks cores and ports for `required`, without recording them. The search for each dynamic port starts at an
+    /// offset from `draw`, and skips `avoided`.
     pub(crate) fn allocate(
         &self,
         offer: &NodeCapacity,
@@ -129,7 +141,7 @@ impl Ledger {
         if !self.free(offer).covers(cost) || cores.len() < required.cores as usize {
             return None;
         }
-        // Where ports are scarce, a draw may leave none for a later port that the lowest numbers would have left.
+        // With few ports free, a random choice may take the one that a later port needs. Retry from the lowest numbers.
         let found =
             self.find_ports(offer, required, avoided, draw).or_else(|_| self.find_ports(offer, required, &[], || 0));
         let ports = required.ports.iter().zip(found.ok()?).map(|(port, (number, ip))| AllocatedPort {
@@ -153,7 +165,7 @@ impl Ledger {
             let is_free = |binding| self.ports.binary_search(&binding).is_err() && !found.contains(&binding);
             let mut drawn = |ip, range, is_reserved: &dyn Fn(u16) -> bool| {
                 let number = wrapping_range(range, draw())
-                    .find(|&it| is_free((it, ip)) && !is_reserved(it) && !avoided.contains(&it));
+                    .find(|&number| is_free((number, ip)) && !is_reserved(number) && !avoided.contains(&number));
                 Some((number?, ip))
             };
             let plain = offer.plain_ports.as_ref().filter(|_| port.is_plain());
@@ -161,8 +173,8 @@ impl Ledger {
                 offer.addresses(port).find_map(|address| match port.fixed {
                     Some(number) => Some((number, address.ip))
                         .filter(|&binding| !offer.is_reserved(address, number) && (port.shared || is_free(binding))),
-                    None => drawn(address.ip, &offer.profile.info.capacity.dynamic_ports, &|it| {
-                        offer.is_reserved(address, it)
+                    None => drawn(address.ip, &offer.profile.info.capacity.dynamic_ports, &|number| {
+                        offer.is_reserved(address, number)
                     }),
                 })
             });
@@ -174,7 +186,8 @@ impl Ledger {
 
 /// Every number of `range`, starting `offset` in and wrapping round.
 fn wrapping_range(range: &RangeInclusive<u16>, offset: u64) -> impl Iterator<Item = u16> + use<> {
-    let (low, high) = (*range.start(), *range.end());
+    let low = *range.start();
+    let high = *range.end();
     let first = low + (offset % range.len().max(1) as u64) as u16;
     (first..=high).chain(low..first)
 }

@@ -1,4 +1,4 @@
-//! Answers about all nodes at once, worked out on first use and kept.
+//! Caches queries over all nodes: filter results, attribute columns and attribute names.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use drover_model::job::{NodeFacts, Target};
 use super::{NodeRow, NodeSet, Slot};
 use crate::rules::Filter;
 
-/// How many answers of each kind are kept. Past that, all of the kind are dropped.
+/// How many results of each kind are cached. At the limit, all of that kind are dropped.
 const FILTERS_MAX: usize = 4096;
 const COLUMNS_MAX: usize = 64;
 
@@ -19,7 +19,7 @@ pub(super) struct LookupCache {
     keys: Option<Arc<BTreeSet<Target>>>,
 }
 
-/// Every node's value of one fact. Equal values have equal numbers.
+/// Every node's value of one attribute, with equal values interned.
 pub(crate) struct Column {
     pub(crate) values: Vec<String>,
     cells: Vec<Option<u32>>,
@@ -68,7 +68,8 @@ impl LookupCache {
 
     pub(super) fn keys(&mut self, rows: &[NodeRow]) -> Arc<BTreeSet<Target>> {
         let gather = || {
-            let (mut attributes, mut meta) = (BTreeSet::new(), BTreeSet::new());
+            let mut attributes = BTreeSet::new();
+            let mut meta = BTreeSet::new();
             for row in rows {
                 attributes.extend(row.node.info.attributes.keys());
                 meta.extend(row.node.info.meta.keys());
@@ -79,7 +80,7 @@ impl LookupCache {
         self.keys.get_or_insert_with(gather).clone()
     }
 
-    /// Takes note of a node that is new, or describes itself anew.
+    /// Updates the cache for a node that is new, or whose `NodeInfo` has changed.
     pub(super) fn update(&mut self, slot: Slot, row: &NodeRow) {
         for (filter, nodes) in &mut self.filters {
             nodes.grow(slot + 1);

@@ -1,6 +1,6 @@
 //! The scheduler's index of the state: a compact table of nodes, and sets over it.
 //!
-//! All of it follows from the state, so a new leader or a reader of a snapshot builds its own.
+//! All of it is derived from the state, so a new leader or a reader of a snapshot builds its own.
 
 mod bit_sliced;
 mod counter;
@@ -36,10 +36,11 @@ use crate::peers::Peers;
 use crate::resources::Resources;
 use crate::rules::Filter;
 
-/// A node's position in the table. That of a removed node is given out again.
+/// A node's position in the table. A removed node's slot is reused.
 pub(crate) type Slot = usize;
 pub(crate) type NodeSet = fixedbitset::FixedBitSet;
 
+/// The nodes, what is allocated on each, and the indexes that placement searches.
 pub(crate) struct Cluster {
     rows: Vec<NodeRow>,
     slots: HashMap<NodeId, Slot>,
@@ -49,9 +50,9 @@ pub(crate) struct Cluster {
     pub(crate) eligible: NodeSet,
     /// The drains that are under way.
     pub(crate) drains: BTreeMap<NodeId, Arc<Drain>>,
-    /// Free processor time, memory and disk.
+    /// Free CPU, memory and disk.
     free: [BitSlicedIndex; 3],
-    /// The nodes of each fullness.
+    /// The nodes at each level of utilization.
     tiers: Vec<NodeSet>,
     algorithm: Algorithm,
     lookups: RefCell<LookupCache>,
@@ -76,32 +77,48 @@ impl Cluster {
             reservations: Reservations::default(),
             peers: Peers::default(),
         };
-        state.nodes(..).for_each(|node| cluster.put_node(node));
-        state.allocs(..).for_each(|alloc| cluster.add_alloc(state, alloc));
-        state.jobs().for_each(|(job, _)| cluster.update_job(state, job));
+        for node in state.nodes(..) {
+            cluster.put_node(node);
+        }
+        for alloc in state.allocs(..) {
+            cluster.add_alloc(state, alloc);
+        }
+        for (job, _) in state.jobs() {
+            cluster.update_job(state, job);
+        }
         cluster
     }
 
-    /// Keeps in step with `state`, to which `change` has happened.
+    /// Updates the index for `change`, which has already been applied to `state`.
     pub(crate) fn observe(&mut self, state: &State, change: &Change) {
         match change {
             Change::Alloc { before, after } => {
                 let footprint = |alloc: &Option<Arc<Alloc>>| {
-                    alloc.as_ref().filter(|it| it.is_live()).map(|it| (it.revision, it.parking))
+                    alloc.as_ref().filter(|alloc| alloc.is_live()).map(|alloc| (alloc.revision, alloc.parking))
                 };
                 if footprint(before) != footprint(after) {
-                    before.iter().for_each(|alloc| self.remove_alloc(state, alloc));
-                    after.iter().for_each(|alloc| self.add_alloc(state, alloc));
+                    for alloc in before.iter() {
+                        self.remove_alloc(state, alloc);
+                    }
+                    for alloc in after.iter() {
+                        self.add_alloc(state, alloc);
+                    }
                 }
             }
             Change::Node { before, after: Some(node) } => {
                 self.put_node(node);
                 if before.is_none() {
-                    // A purged node may come back before its work has been given up.
-                    state.allocs_on_node(node.id()).for_each(|alloc| self.add_alloc(state, alloc));
+                    // A purged node may register again while it still has live allocations.
+                    for alloc in state.allocs_on_node(node.id()) {
+                        self.add_alloc(state, alloc);
+                    }
                 }
             }
-            Change::Node { before, after: None } => before.iter().for_each(|node| self.remove_node(node.id())),
+            Change::Node { before, after: None } => {
+                for node in before.iter() {
+                    self.remove_node(node.id());
+                }
+            }
             Change::Job(job) => self.update_job(state, job),
             Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
@@ -116,7 +133,7 @@ impl Cluster {
         &self.rows[slot]
     }
 
-    /// The set of those of `nodes` that exist.
+    /// `nodes` as a set of slots. Unknown nodes are left out.
     pub(crate) fn set_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
         let mut set = NodeSet::with_capacity(self.rows.len());
         set.extend(nodes.into_iter().filter_map(|node| self.slot(node)));
@@ -151,19 +168,21 @@ impl Cluster {
         self.lookups.borrow_mut().keys(&self.rows)
     }
 
-    /// Those of `nodes` that have `room` free.
+    /// The subset of `nodes` that has `resources` free.
     pub(crate) fn with_capacity(&self, nodes: &NodeSet, resources: Resources) -> NodeSet {
         let mut nodes = nodes.clone();
-        self.free.iter().zip(resources.amounts()).for_each(|(index, amount)| index.keep_at_least(amount, &mut nodes));
+        for (index, amount) in self.free.iter().zip(resources.amounts()) {
+            index.keep_at_least(amount, &mut nodes);
+        }
         nodes
     }
 
-    /// Other things being equal, the node with the lowest of these is filled first.
+    /// Of otherwise equal nodes, the one with the lowest packing rank is filled first.
     pub(crate) fn packing_rank(&self, slot: Slot) -> usize {
         self.reverse_for_binpack(self.rows[slot].utilization())
     }
 
-    /// `nodes` by packing rank, then slot. Only as many are looked at as are asked for.
+    /// `nodes` by packing rank, then slot. The iterator is lazy, so a caller that needs few pays for few.
     pub(crate) fn in_packing_order<'a>(&'a self, nodes: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
         let tiers =
             (0..=FULL).map(|rank| &self.tiers[self.reverse_for_binpack(rank)]).filter(|tier| !tier.is_disjoint(nodes));
@@ -174,7 +193,7 @@ impl Cluster {
         })
     }
 
-    /// Turns a fullness into a packing rank, and back.
+    /// Converts a utilization to a packing rank, or the reverse.
     fn reverse_for_binpack(&self, tier: usize) -> usize {
         match self.algorithm {
             Algorithm::Binpack => FULL - tier,
@@ -182,7 +201,7 @@ impl Cluster {
         }
     }
 
-    /// The node that a job of this rank must stay off, and for whom.
+    /// The reserved node that a job of this rank must stay off, and the job that it is reserved for.
     pub(crate) fn reserved_against(&self, rank: &QueueRank) -> Option<(&JobKey, Slot)> {
         let (holder, node) =
             self.reservations.active().filter(|(holder, _)| rank.yields_to(holder) && holder.job != rank.job)?;
@@ -197,7 +216,7 @@ impl Cluster {
         self.edit(slot, |row| row.remove(allocated, class));
     }
 
-    /// Counts the room of `alloc` as taken, if it is live.
+    /// Counts the resources of `alloc` as allocated, if it is live.
     pub(crate) fn add_alloc(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
             self.take(slot, &alloc.resources, PreemptionClass::of(state, alloc));
@@ -240,7 +259,9 @@ impl Cluster {
             self.rows.push(NodeRow::new(node));
             self.tiers[0].grow_and_insert(slot);
             self.reindex(slot, Resources::default(), 0);
-            [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.grow(slot + 1));
+            for set in [&mut self.present, &mut self.up, &mut self.eligible] {
+                set.grow(slot + 1);
+            }
         }
         self.slots.insert(node.id(), slot);
         self.present.insert(slot);
@@ -250,15 +271,18 @@ impl Cluster {
     fn remove_node(&mut self, node: NodeId) {
         self.drains.remove(&node);
         if let Some(slot) = self.slots.remove(&node) {
-            [&mut self.present, &mut self.up, &mut self.eligible].into_iter().for_each(|set| set.remove(slot));
+            for set in [&mut self.present, &mut self.up, &mut self.eligible] {
+                set.remove(slot);
+            }
             self.free_slots.push(slot);
         }
     }
 
-    /// Every row is changed here, which keeps the gauges and tiers true.
+    /// Every change to a row goes through here, so that the capacity and utilization indexes stay in step.
     fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut NodeRow)) {
         let row = &mut self.rows[slot];
-        let (free, utilization) = (row.free(), row.utilization());
+        let free = row.free();
+        let utilization = row.utilization();
         edit(row);
         self.reindex(slot, free, utilization);
     }

@@ -1,4 +1,4 @@
-//! The order in which jobs are served, and the one node that is kept for the foremost waiting job.
+//! The order in which jobs are planned, and the node reservation that keeps a large blocked job from starving.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use drover_model::{Index, JobKey, NodeId};
 use drover_state::JobRecord;
 
-/// A job's place in the queue: by priority, then age. The least is served first.
+/// A job's position in the queue: by priority, then age. The lowest is planned first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueRank {
     priority: Reverse<u32>,
@@ -19,12 +19,13 @@ impl QueueRank {
         Self { priority: Reverse(record.job().priority), since: record.wanted_since, job: job.clone() }
     }
 
-    /// Whether it stays off a node that is kept for `holder`: it is newer, and of no higher priority.
+    /// Whether this job must stay off a node reserved for `holder`: it is newer, and its priority is no higher.
     pub(crate) fn yields_to(&self, holder: &QueueRank) -> bool {
         self.since > holder.since && self.priority.0 <= holder.priority.0
     }
 }
 
+/// The node that each blocked job has asked to reserve, from the `claim` of its backlog.
 #[derive(Default)]
 pub(crate) struct Reservations {
     nodes: BTreeMap<QueueRank, NodeId>,
@@ -42,7 +43,7 @@ impl Reservations {
         }
     }
 
-    /// The one claim that counts.
+    /// The only reservation that has any effect: that of the job with the lowest rank.
     pub(crate) fn active(&self) -> Option<(&QueueRank, NodeId)> {
         self.nodes.first_key_value().map(|(rank, &node)| (rank, node))
     }

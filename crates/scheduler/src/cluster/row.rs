@@ -1,4 +1,4 @@
-//! One node in the table, with its books.
+//! One node in the cluster's table, with its capacity accounting.
 
 use std::sync::Arc;
 
@@ -15,14 +15,13 @@ use crate::resources::{ResourceRequest, Resources};
 
 /// By how much a job's priority must exceed another's to preempt it.
 const PREEMPTION_MARGIN: u32 = 10;
-/// The fullness of a node with no processor time or memory left. Only an empty node has zero.
+/// The utilization of a node with no CPU or memory left. Only an empty node has zero.
 pub(super) const FULL: usize = 64;
 
-/// How firmly work holds its room.
+/// What the accounting needs to know of an allocation's job: who may preempt it, and whether it ends by itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct PreemptionClass {
     pub(crate) priority: u32,
-    /// Whether it is meant to finish.
     pub(crate) is_batch: bool,
     is_unit: bool,
 }
@@ -46,13 +45,13 @@ pub(crate) struct NodeRow {
     pub(crate) id: NodeId,
     pub(crate) node: Arc<Node>,
     pub(crate) capacity: NodeCapacity,
-    /// Every live allocation.
+    /// All live allocations.
     pub(crate) ledger: Ledger,
-    /// Those that are not meant to finish, while there are any that are.
+    /// The same without batch allocations. `None` while the node has no batch allocations.
     without_batch: Option<Box<Ledger>>,
-    /// The room held at each priority, lowest first.
+    /// The resources held at each priority, lowest first.
     by_priority: Vec<(u32, Resources)>,
-    /// How many of its live allocations are units.
+    /// How many of the live allocations are fleet units.
     pub(crate) units: u32,
 }
 
@@ -117,9 +116,10 @@ impl NodeRow {
         self.ledger.free(&self.capacity)
     }
 
-    /// How much of its processor time and memory is in use, from 0 to [`FULL`].
+    /// How much of the node's CPU and memory is allocated, from 0 to [`FULL`].
     pub(super) fn utilization(&self) -> usize {
-        let (used, all) = (self.ledger.used, self.capacity.resources);
+        let used = self.ledger.used;
+        let all = self.capacity.resources;
         let half = |used: u64, all: u64| used.min(all).saturating_mul(FULL as u64 / 2).div_ceil(all.max(1));
         (half(used.cpu.0, all.cpu.0) + half(used.memory.0, all.memory.0)) as usize
     }
@@ -128,20 +128,21 @@ impl NodeRow {
         self.ledger.fits(&self.capacity, required)
     }
 
-    /// How much more room `demand` needs than is free.
+    /// How much more `required` needs than is free.
     pub(crate) fn shortfall(&self, required: &ResourceRequest) -> Resources {
         self.capacity.cost(required) - self.free()
     }
 
-    /// Whether batch work runs here, and `demand` fits once it has ended.
+    /// Whether the node has batch allocations, and `required` fits once they have ended.
     pub(crate) fn fits_after_batch(&self, required: &ResourceRequest) -> bool {
         self.without_batch.as_ref().is_some_and(|without_batch| without_batch.fits(&self.capacity, required))
     }
 
-    /// The lowest priority up to which work of `priority` would have to preempt for the room that `demand` takes.
-    /// Ports and cores are not looked at.
+    /// The lowest priority up to which a job of `priority` would have to preempt for `required` to fit. This is an
+    /// estimate: it ignores ports and cores.
     pub(crate) fn preemption_level(&self, required: &ResourceRequest, priority: u32) -> Option<u32> {
-        let (cost, mut used) = (self.capacity.cost(required), self.ledger.used);
+        let cost = self.capacity.cost(required);
+        let mut used = self.ledger.used;
         let victims =
             self.by_priority.iter().filter(|&&(level, held)| may_preempt(priority, level) && !held.is_empty());
         victims.copied().find_map(|(level, held)| {

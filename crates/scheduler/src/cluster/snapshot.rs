@@ -14,15 +14,18 @@ struct Indexed {
 }
 
 impl SnapshotIndex {
-    /// Moves its index, if it has one, to `state`, which may also be an earlier one or a trial.
+    /// Moves the index, if there is one, to `state`, which may also be an earlier or a scratch state.
     pub(crate) fn follow(&mut self, state: &State) {
         let Some(Indexed { state: old, mut cluster }) = self.0.take() else { return };
         let changes = state.changes_since(&old);
-        // Nodes seldom come or go, and their work would have to be taken in the order in which it happened.
-        if changes.iter().any(|it| matches!(it, Change::Node { before: None, .. } | Change::Node { after: None, .. })) {
+        // A diff loses the order of a node's registration and its allocations. Nodes seldom come or go, so rebuild.
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Node { before: None, .. } | Change::Node { after: None, .. }))
+        {
             return;
         }
-        // All room is given back before any is taken, since a port may have passed from one allocation to another.
+        // Remove all old allocations before adding new ones, since a port may have passed from one to another.
         for change in &changes {
             if let Change::Alloc { before: Some(before), .. } = change {
                 cluster.remove_alloc(&old, before);
@@ -30,7 +33,11 @@ impl SnapshotIndex {
         }
         for change in &changes {
             match change {
-                Change::Alloc { after, .. } => after.iter().for_each(|after| cluster.add_alloc(state, after)),
+                Change::Alloc { after, .. } => {
+                    for after in after.iter() {
+                        cluster.add_alloc(state, after);
+                    }
+                }
                 other => cluster.observe(state, other),
             }
         }

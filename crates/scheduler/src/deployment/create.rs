@@ -1,4 +1,4 @@
-//! Whether a version gets a deployment, and what that starts from.
+//! Decides whether a job version gets a deployment, and the deployment's initial state.
 
 use std::sync::Arc;
 
@@ -14,9 +14,11 @@ use crate::ids::SeededIds;
 use crate::reconcile::health::healthy_at;
 use crate::reconcile::{Disposition, JobContext, Reconciler};
 
-/// A version that was rolled out before the cluster kept deployments needs none now.
+/// The update that creates a deployment, if the version needs one. A version that was rolled out before the cluster had
+/// deployments needs none.
 pub(super) fn step(ctx: &JobContext, reconcilers: &[Reconciler], ids: &mut SeededIds) -> Option<DeploymentUpdate> {
-    let (job, current) = (ctx.record.job(), ctx.record.current.revision());
+    let job = ctx.record.job();
+    let current = ctx.record.current.revision();
     if job.kind.is_batch() || job.unit.is_some() || ctx.record.gate.is_some() || ctx.state.format() < Format::Two {
         return None;
     }
@@ -35,11 +37,16 @@ pub(super) fn step(ctx: &JobContext, reconcilers: &[Reconciler], ids: &mut Seede
 
 /// How many canaries each group would start with.
 pub(crate) fn canaries_wanted(ctx: &JobContext, cluster: &Cluster) -> Vec<(Arc<str>, u32)> {
-    let reconcilers = if rolling_groups(ctx).any(|it| it.update.canary > 0) { ctx.reconcile(cluster) } else { vec![] };
-    reconcilers.iter().map(|it| (it.group.name.as_str().into(), group_rollout(ctx, it).wanted_canaries)).collect()
+    let reconcilers =
+        if rolling_groups(ctx).any(|group| group.update.canary > 0) { ctx.reconcile(cluster) } else { vec![] };
+    reconcilers
+        .iter()
+        .map(|reconciler| (reconciler.group.name.as_str().into(), group_rollout(ctx, reconciler).wanted_canaries))
+        .collect()
 }
 
-/// In a job with no stable version: the one before, if no deployment has tried it and it is healthy in every copy.
+/// The previous version, if it should be marked stable now: the job has no stable version, the previous one never had a
+/// deployment, and all of its allocations are healthy.
 fn implicitly_stable(ctx: &JobContext) -> Option<Revision> {
     let JobContext { state, record, now, .. } = ctx;
     let earlier = state.history(record).nth(1).filter(|version| !version.stopped)?;
@@ -56,19 +63,20 @@ fn implicitly_stable(ctx: &JobContext) -> Option<Revision> {
         let live = || ctx.allocs_of(group).iter().copied().filter(|alloc| alloc.is_live());
         live().count() >= group.count as usize && live().all(is_healthy)
     };
-    // The count of a system job does not say how many copies it lacks.
+    // A system job's count does not show whether allocations are missing, so the backlog is checked too.
     let is_whole = record.backlog.unplaced.is_empty() && record.backlog.retry_at.is_none();
     (is_untried && is_whole && earlier.job.groups.iter().all(is_group_healthy)).then(|| earlier.revision())
 }
 
 fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
-    let (policy, wanted) = (&reconciler.group.update, reconciler.allocs.len() as u32);
+    let policy = &reconciler.group.update;
+    let wanted = reconciler.allocs.len() as u32;
     let outdated =
         reconciler.allocs.iter().filter(|desired| desired.disposition == Disposition::Outdated).count() as u32;
     let kind = ctx.record.job().kind;
     let wanted_canaries = match kind.is_system() {
         true => (wanted * policy.canary).div_ceil(100).min(outdated),
-        // Submission refuses these canaries, but a job that was stored before it did may still have them.
+        // Submission refuses canaries for such a group, but a job stored by an earlier release may have them.
         false if reconciler.group.ephemeral_disk.is_kept() || reconciler.group.unshareable_volume(kind).is_some() => 0,
         false if outdated > 0 => policy.canary,
         false => 0,
@@ -85,7 +93,8 @@ fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
     }
 }
 
-/// Of the versions that the rollout must replace step by step: the latest stable one, or else the one that has run longest.
+/// The version to fall back on while the rollout is held. Of those being replaced, it is the latest stable one, or else
+/// the oldest.
 fn established(ctx: &JobContext, reconciler: &Reconciler) -> Option<Revision> {
     let waiting = reconciler
         .allocs

@@ -1,6 +1,7 @@
-//! A deployment's next step: its `opening`, and then at each `review` verdicts, a promotion, a failure or its end.
+//! Decides a deployment's next step. `create` starts one, and `watcher` marks allocations healthy or unhealthy and
+//! promotes, fails or completes it.
 //!
-//! All that this goes by is in the state, so a new leader carries on where the last one stopped.
+//! The decisions depend only on the state, so a new leader continues where the last one stopped.
 
 mod create;
 mod watcher;
@@ -20,7 +21,7 @@ use crate::reconcile::{JobContext, Reconciler};
 
 const BATCHING_WINDOW_MAX: Duration = Duration::from_secs(5);
 
-/// What is to happen before any copy is touched.
+/// The change to the job's deployment that is due before any allocation is stopped or placed.
 pub(crate) fn next_step(
     ctx: &JobContext,
     reconcilers: &[Reconciler],
@@ -37,7 +38,7 @@ pub(crate) fn next_step(
     }
 }
 
-/// Whether `step` fills its plan or changes how the job is surveyed, so that the plan can hold nothing else.
+/// Whether `step` must be alone in its plan, because it fills the plan or changes how the job is reconciled.
 pub(crate) fn needs_own_plan(step: &DeploymentUpdate) -> bool {
     match step {
         DeploymentUpdate::Open { groups, .. } => groups.values().any(GroupDeployment::is_canarying),
@@ -47,7 +48,7 @@ pub(crate) fn needs_own_plan(step: &DeploymentUpdate) -> bool {
     }
 }
 
-/// Sees to it that a job whose deployment goes on is looked at again. `has_placed`: whether trials have just begun.
+/// Requeues a job whose deployment is still active. `has_placed` says whether this plan starts new health deadlines.
 pub(crate) fn schedule_next_pass(
     ctx: &JobContext,
     step: Option<&DeploymentUpdate>,
@@ -66,7 +67,8 @@ pub(crate) fn schedule_next_pass(
     }
 }
 
-/// How long reports, and verdicts, wait for others to share a look with. No report makes a copy healthy any sooner.
+/// How long reports and health updates are batched before a pass. It is at most `min_healthy_time`, so that the wait
+/// delays no allocation's becoming healthy.
 fn batching_window(ctx: &JobContext) -> Duration {
     rolling_groups(ctx).map(|group| *group.update.min_healthy_time).fold(BATCHING_WINDOW_MAX, Duration::min)
 }

@@ -1,4 +1,4 @@
-//! A look at an active deployment.
+//! Checks an active deployment: the health of its allocations, its deadlines, and automatic promotion.
 
 use std::time::Duration;
 
@@ -16,28 +16,33 @@ use crate::queue::RequeuePolicy;
 use crate::reconcile::health::healthy_at;
 use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconciler, in_place_health_wait};
 
-/// How many verdicts one plan gives, which keeps it small.
+/// How many health updates one plan holds, which keeps the plan small.
 pub(super) const HEALTH_UPDATES_MAX: usize = 4_000;
 
-/// Whether a running deployment is done. It is asked once there is nothing more to stop or to place.
+/// Whether a running deployment has succeeded. Call this only when nothing is left to stop or place.
 pub(crate) fn is_complete(ctx: &JobContext, reconcilers: &[Reconciler]) -> bool {
     ctx.deployment().is_some_and(|deployment| {
         let mut groups = deployment.groups.iter();
         deployment.phase == DeploymentPhase::Running
-            && groups.all(|(name, it)| group_is_done(ctx, reconcilers, name, it))
+            && groups.all(|(name, rollout)| group_is_done(ctx, reconcilers, name, rollout))
     })
 }
 
 fn group_is_done(ctx: &JobContext, reconcilers: &[Reconciler], name: &str, rollout: &GroupDeployment) -> bool {
-    let Some(reconciler) = reconcilers.iter().find(|it| it.group.name == name && it.scope.partition == Partition::All)
+    let Some(reconciler) = reconcilers
+        .iter()
+        .find(|reconciler| reconciler.group.name == name && reconciler.scope.partition == Partition::All)
     else {
         return false;
     };
-    let (current, is_system) = (ctx.record.current.revision(), ctx.record.job().kind.is_system());
+    let current = ctx.record.current.revision();
+    let is_system = ctx.record.job().kind.is_system();
     let has_passed = |alloc: &Alloc| {
-        alloc.is_live() && alloc.revision == current && alloc.health().is_none_or(|it| it == AllocHealth::Healthy)
+        alloc.is_live()
+            && alloc.revision == current
+            && alloc.health().is_none_or(|health| health == AllocHealth::Healthy)
     };
-    // A system job's rollout does not wait for a node that is down, or that has no room for a first copy.
+    // A system job's rollout does not wait for a node that is down, or that lacks capacity for a first allocation.
     let is_required = |desired: &&DesiredAlloc| {
         !is_system || !matches!(desired.disposition, Disposition::Missing | Disposition::Unknown { .. })
     };
@@ -69,14 +74,14 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
             }
             (health_update, None) => health_update,
             (health_update, Some(_)) => {
-                // They may be the progress that averts it.
+                // These health updates may be the progress that averts the failure, so apply them first.
                 self.requeue.no_later_than(self.ctx.now);
                 health_update
             }
         }
     }
 
-    /// The parts of the job that run the deployment's version, each with its group's rollout.
+    /// The reconcilers that cover the deployment's version, each with its group's part of the deployment.
     fn current_groups(&self) -> impl Iterator<Item = (&'r Reconciler<'a>, &'a GroupDeployment)> + use<'r, 'a> {
         let deployment = self.deployment;
         let current = self.reconcilers.iter().filter(|reconciler| !reconciler.scope.is_established());
@@ -84,11 +89,14 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
     }
 
     fn health_update(&mut self) -> Option<DeploymentUpdate> {
-        let (now, mut healthy, mut unhealthy, mut to_come) = (self.ctx.now, Vec::new(), Vec::new(), Vec::new());
+        let now = self.ctx.now;
+        let mut healthy = Vec::new();
+        let mut unhealthy = Vec::new();
+        let mut to_come = Vec::new();
         for (reconciler, rollout) in self.current_groups() {
             let earlier = rollout.established.and_then(|revision| self.ctx.state.version(revision));
-            let in_place_wait =
-                earlier.and_then(|it| in_place_health_wait(it.job.group(&reconciler.group.name)?, reconciler.group));
+            let in_place_wait = earlier
+                .and_then(|version| in_place_health_wait(version.job.group(&reconciler.group.name)?, reconciler.group));
             let before = (healthy.len(), to_come.len());
             for alloc in reconciler.latest_allocs().filter(|alloc| alloc.revision == self.deployment.revision) {
                 match self.expected_health(alloc, reconciler.group, in_place_wait) {
@@ -99,16 +107,19 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
                     None => {}
                 }
             }
-            // Only a group's last verdict, or a bad one, can lead to another step.
+            // Only a group's last pending allocation, or an unhealthy one, can lead to another step.
             if healthy.len() > before.0 && to_come.len() == before.1 || !unhealthy.is_empty() {
                 self.requeue.no_later_than(now);
             }
         }
-        last_of_burst(&to_come, batching_window(self.ctx)).into_iter().for_each(|at| self.requeue.no_later_than(at));
+        if let Some(at) = last_of_burst(&to_come, batching_window(self.ctx)) {
+            self.requeue.no_later_than(at);
+        }
         (!healthy.is_empty() || !unhealthy.is_empty()).then_some(DeploymentUpdate::Judge { healthy, unhealthy })
     }
 
-    /// The verdict that `alloc` gets if it goes on as it is, and when. `edit_trial` is for one that was edited in place.
+    /// The health that `alloc` will be given if nothing changes, and when. `in_place_wait` applies if it was updated in
+    /// place.
     fn expected_health(
         &self,
         alloc: &Alloc,

@@ -1,4 +1,4 @@
-//! How one copy stands, from its fate and its node's reports.
+//! Works out one allocation's condition from its disposition and its node's reports.
 
 use drover_model::alloc::Alloc;
 use drover_model::event::TaskEventKind;
@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::reconcile::{Disposition, JobContext, Reconciler};
 use crate::unplaced::broken;
 
-/// `stranded`: whether the group has copies with nowhere to move. What speaks for a running copy's node is left out.
+/// `cannot_move` says whether the group has allocations that no other node can take. The caller fills in `preferred`.
 pub(super) fn alloc_condition(
     ctx: &JobContext,
     reconciler: &Reconciler,
@@ -60,7 +60,7 @@ fn is_restarting(task: &TaskState) -> bool {
     task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.kind, TaskEventKind::Restarting { .. }))
 }
 
-/// How an allocation that has not ended stands, going by its node's word alone.
+/// The condition of an allocation that has not ended, judged only by its node's reports.
 pub fn reported(alloc: &Alloc) -> AllocCondition {
     if let Some(blocker) = &alloc.progress.hold {
         AllocCondition::Held((**blocker).clone())

@@ -1,4 +1,4 @@
-//! What a drain waits for.
+//! Explains what a node drain is waiting for.
 
 use std::collections::BTreeSet;
 
@@ -31,7 +31,10 @@ pub(crate) fn drain_waits(index: &mut SnapshotIndex, state: &State, node: NodeId
     let mut waits: Vec<_> = stopping.iter().map(|alloc| wait(alloc, DrainBlocker::Stopping, None)).collect();
 
     waits.extend(state.disks_leaving(node, drain, now).map(|alloc| wait(alloc, DrainBlocker::DiskMoving, None)));
-    let moving = state.volume_moves().filter(|it| it.is_active() && it.from == node).flat_map(|it| &it.volumes);
+    let moving = state
+        .volume_moves()
+        .filter(|volume_move| volume_move.is_active() && volume_move.from == node)
+        .flat_map(|volume_move| &volume_move.volumes);
     let owners = moving.flat_map(|&(source, _)| state.claims_on(source));
     waits.extend(owners.map(|claim| DrainWait {
         alloc: claim.alloc,
@@ -42,14 +45,15 @@ pub(crate) fn drain_waits(index: &mut SnapshotIndex, state: &State, node: NodeId
     }));
 
     let jobs: BTreeSet<_> = live.iter().map(|alloc| &alloc.job).collect();
-    let (cluster, mut ids) = (index.of(state), SeededIds::new(0, state.index()));
+    let cluster = index.of(state);
+    let mut ids = SeededIds::new(0, state.index());
     for ctx in jobs.into_iter().filter_map(|job| JobContext::new(state, job, now)) {
         for reconciler in ctx.reconcile(cluster) {
             let mut builder = PlanBuilder::new(&ctx, cluster, &mut ids);
             let (unplaced, cannot_move) = try_placing(&ctx, &reconciler, &mut builder);
             builder.finish();
-            let (drain_blockers, mut unplaced) =
-                (DrainBlockers::new(&ctx, &reconciler, cluster, cannot_move), unplaced);
+            let drain_blockers = DrainBlockers::new(&ctx, &reconciler, cluster, cannot_move);
+            let mut unplaced = unplaced;
             let replaced = ctx.allocs_of(reconciler.group).iter().copied().filter(|alloc| alloc.next.is_some());
             for alloc in reconciler.latest_allocs().chain(replaced).filter(|alloc| alloc.node == node) {
                 waits.extend(drain_blockers.of(alloc).map(|blocker| wait(alloc, blocker, unplaced.take())));
@@ -61,16 +65,16 @@ pub(crate) fn drain_waits(index: &mut SnapshotIndex, state: &State, node: NodeId
     waits
 }
 
-/// What keeps the copies of one group on draining nodes.
+/// Explains why one group's allocations are still on draining nodes.
 pub(super) struct DrainBlockers<'a> {
     ctx: &'a JobContext<'a>,
     cluster: &'a Cluster,
-    /// What keeps those that are to move.
+    /// The blocker that applies to the group's service allocations.
     of_services: DrainBlocker,
 }
 
 impl<'a> DrainBlockers<'a> {
-    /// `stranded`: whether the group has copies with nowhere to move.
+    /// `cannot_move` says whether the group has allocations that no other node can take.
     pub(super) fn new(
         ctx: &'a JobContext<'a>,
         reconciler: &Reconciler,
@@ -87,7 +91,7 @@ impl<'a> DrainBlockers<'a> {
         Self { ctx, cluster, of_services }
     }
 
-    /// `None` if no drain wants `alloc` gone.
+    /// `None` if no drain needs `alloc` to leave.
     pub(super) fn of(&self, alloc: &Alloc) -> Option<DrainBlocker> {
         let drain = self.cluster.drains.get(&alloc.node).filter(|_| alloc.is_live())?;
         let state = self.ctx.state;

@@ -1,4 +1,4 @@
-//! `why`: a job's account, worked out afresh from a snapshot by the same code that plans.
+//! `drover why`: explains a job's state, by running the planning code on a snapshot.
 
 mod drain;
 
@@ -34,14 +34,14 @@ use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconci
 use crate::unplaced::FailedPlacements;
 use crate::unplaced::FeasibilityReport;
 
-/// How many copies in trouble an account lists, and how many that are fine.
+/// How many unhealthy allocations are listed for a group, and how many healthy ones.
 const UNHEALTHY_LISTED_MAX: usize = 20;
 const HEALTHY_LISTED_MAX: usize = 5;
-/// How many a failed deployment keeps on record.
+/// How many failing allocations a failed deployment records.
 const FAILING_ALLOCS_MAX: usize = 3;
-/// How many ailments of its services are told for one copy.
+/// How many reasons for unhealthy services are listed for one allocation.
 const UNHEALTHY_REASONS_MAX: usize = 5;
-/// How many notes on its data are told for one group.
+/// How many notes about data are listed for one group.
 const DATA_NOTES_MAX: usize = 10;
 
 pub(crate) fn why(index: &mut SnapshotIndex, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
@@ -59,8 +59,10 @@ pub(crate) fn why(index: &mut SnapshotIndex, state: &State, job: &JobKey, node: 
         return blocked_by(obstacle);
     }
     let mut groups = explain_groups(&ctx, index.of(state), node);
-    groups.iter_mut().for_each(truncate_allocs);
-    let rollout = state.deployment_for(ctx.record.current.revision()).filter(|it| is_worth_showing(it));
+    for group in &mut groups {
+        truncate_allocs(group);
+    }
+    let rollout = state.deployment_for(ctx.record.current.revision()).filter(|deployment| is_worth_showing(deployment));
     Why {
         job: job.clone(),
         obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
@@ -86,12 +88,12 @@ pub(crate) fn displaced(index: &mut SnapshotIndex, state: &State, info: &NodeInf
     };
     let already: BTreeSet<_> = misplaced(state).iter().map(|entry| entry.alloc).collect();
     let mut after = state.clone();
-    // A node's word on itself is never rejected.
+    // `NodesUp` is never rejected.
     after.apply(now, &Command::NodesUp(vec![Arc::new(info.clone())])).ok();
     misplaced(&after).into_iter().filter(|entry| !already.contains(&entry.alloc)).collect()
 }
 
-/// Of a rollout that has only started copies, or has yet to start any, the copies say all that there is to say.
+/// Whether the deployment adds anything to the list of allocations. A first rollout that is going well does not.
 fn is_worth_showing(deployment: &Deployment) -> bool {
     let has_news = |group: &GroupDeployment| {
         group.is_canarying() || group.unhealthy > 0 || group.established.is_some() && group.placed > 0
@@ -103,23 +105,23 @@ fn is_worth_showing(deployment: &Deployment) -> bool {
     }
 }
 
-/// Some of the copies that a deployment is failing for, the unhealthy ones first.
+/// A few of the allocations that caused a deployment to fail, the unhealthy ones first.
 pub(crate) fn failing_allocs(ctx: &JobContext, cluster: &mut Cluster, cause: &FailureCause) -> Vec<AllocWhy> {
     let (FailureCause::NoProgress(name) | FailureCause::Unhealthy(name)) = cause else { return Vec::new() };
     let health_of = |entry: &AllocWhy| {
-        ctx.state.alloc(entry.alloc).filter(|it| it.revision == ctx.record.current.revision())?.health()
+        ctx.state.alloc(entry.alloc).filter(|alloc| alloc.revision == ctx.record.current.revision())?.health()
     };
     let group = explain_groups(ctx, cluster, None).into_iter().filter(|group| group.name == *name);
     let mut allocs: Vec<_> = group.flat_map(|group| group.copies).collect();
     allocs.retain(|entry| {
-        health_of(entry).is_some_and(|it| it != AllocHealth::Healthy) || entry.standing.failure().is_some()
+        health_of(entry).is_some_and(|health| health != AllocHealth::Healthy) || entry.standing.failure().is_some()
     });
     allocs.sort_by_key(|entry| health_of(entry) != Some(AllocHealth::Unhealthy));
     allocs.truncate(FAILING_ALLOCS_MAX);
     allocs
 }
 
-/// Each group's account, with every copy listed.
+/// Explains each group, with all of its allocations listed.
 fn explain_groups(ctx: &JobContext, cluster: &mut Cluster, node: Option<NodeId>) -> Vec<GroupWhy> {
     let reconcilers = ctx.reconcile(cluster);
     let mut ids = SeededIds::new(0, ctx.state.index());
@@ -150,7 +152,7 @@ fn explain_groups(ctx: &JobContext, cluster: &mut Cluster, node: Option<NodeId>)
     groups
 }
 
-/// Adds the second part of a group whose rollout is held. Canaries are listed, but are not among the copies it wants.
+/// Merges the second partition of a group whose rollout is held. Canaries are listed, but not counted as wanted.
 fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
     if partition != Partition::Canaries {
         group.wanted += part.wanted;
@@ -165,17 +167,18 @@ fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
         }
     }
     group.reserved = part.reserved.or(group.reserved.take());
-    (group.rules, group.node) = (part.rules, part.node);
+    group.rules = part.rules;
+    group.node = part.node;
 }
 
-/// Why copies would find no node right now, and whether any of those is one that ought to move.
+/// Tries the group's placements. Returns why some find no node, and whether any of those is a migration.
 fn try_placing(ctx: &JobContext, reconciler: &Reconciler, builder: &mut PlanBuilder) -> (Option<Unplaced>, bool) {
     let mut left = place_group(ctx, reconciler, builder, Pace::Rolling, &mut RequeuePolicy::default());
-    // Its hold says all there is to say about a copy that its node will not start.
+    // An allocation that its node will not start is already explained by its start blocker.
     left.retain(|request| request.purpose != Purpose::Move(StopCause::Refused));
     let cannot_move = left.iter().any(|request| !request.purpose.is_urgent());
     builder.release_held();
-    // A full plan means that the scheduler is still at work on the job, and has not run out of nodes yet.
+    // A full plan means that the scheduler is still working on the job, not that it has run out of nodes.
     let failed = FailedPlacements::new(ctx, reconciler, left, builder).filter(|_| !builder.is_full());
     (failed.map(|mut failed| failed.diagnose(ctx, builder)), cannot_move)
 }
@@ -187,7 +190,7 @@ struct GroupExplainer<'a> {
     cluster: &'a Cluster,
     cannot_move: bool,
     drain_blockers: DrainBlockers<'a>,
-    /// Whether any copy has no node to go to.
+    /// Whether any placement has found no node.
     blocked: bool,
 }
 
@@ -196,7 +199,8 @@ impl GroupExplainer<'_> {
         let Self { ctx, reconciler, candidates, cluster, .. } = *self;
         let count =
             |test: &dyn Fn(&DesiredAlloc) -> bool| reconciler.allocs.iter().filter(|entry| test(entry)).count() as u32;
-        // A system job is owed no copy on a node that a limit keeps it off, and is owed one if no node matches.
+        // A system job wants no allocation on a node that a `distinct_*` limit excludes, and wants one if no node
+        // matches.
         let wanted = count(&|entry| {
             entry.disposition != Disposition::Missing || entry.node.is_none_or(|slot| candidates.within_limits(slot))
         });
@@ -238,15 +242,16 @@ impl GroupExplainer<'_> {
             fenced.unwrap_or_else(|| DataNote::Renamed { alloc: alloc.id, name: alloc.name() })
         });
         let waits = self.reconciler.allocs.iter().flat_map(|entry| self.data_waits(entry));
-        // The disk of a group that is gone is shown with the first group.
+        // The disk of a removed group is shown with the first group.
         let groups = &self.reconciler.scope.version.job.groups;
-        let shown_with = |name: &str| groups.iter().find(|it| it.name == name).or(groups.first()).map(|it| &it.name);
+        let shown_with =
+            |name: &str| groups.iter().find(|group| group.name == name).or(groups.first()).map(|group| &group.name);
         let left = claims::disks_left_behind(state, key);
-        let left = left.filter(|(it, _)| shown_with(&it.owner.group) == Some(&self.reconciler.group.name));
+        let left = left.filter(|(claim, _)| shown_with(&claim.owner.group) == Some(&self.reconciler.group.name));
         renamed.into_iter().chain(waits).chain(left.map(|(_, note)| note)).take(DATA_NOTES_MAX).collect()
     }
 
-    /// What a copy that has an allocation waits for on account of its data.
+    /// What an index that has an allocation is waiting for because of its volumes or disk.
     fn data_waits(&self, entry: &DesiredAlloc) -> Vec<DataNote> {
         let JobContext { state, now, record, .. } = *self.ctx;
         let Some(latest) = entry.latest else { return Vec::new() };
@@ -263,7 +268,7 @@ impl GroupExplainer<'_> {
         awaited.and_then(|awaited| claims::fence_note(state, awaited, Some(latest.node), now)).into_iter().collect()
     }
 
-    /// `None` for a copy that waits for a node and has no past worth telling.
+    /// `None` for an index that is waiting for a node, and has no stopped allocation worth showing.
     fn condition_of<'c>(
         &self,
         entry: &'c DesiredAlloc,
@@ -287,7 +292,7 @@ impl GroupExplainer<'_> {
             Disposition::Outdated | Disposition::AwaitsInPlaceUpdate => Some(ReplacementBlocker::OutdatedInTurn),
             Disposition::Unknown { replace: false } if !self.data_waits(entry).is_empty() => None,
             Disposition::Unknown { replace: false } if entry.node.is_none() => Some(ReplacementBlocker::NotReplaced),
-            Disposition::GivenUp if is_batch && entry.latest.is_some_and(|it| it.stop.is_some()) => {
+            Disposition::GivenUp if is_batch && entry.latest.is_some_and(|latest| latest.stop.is_some()) => {
                 Some(ReplacementBlocker::NotRunAgain)
             }
             Disposition::Deferred(until) => {

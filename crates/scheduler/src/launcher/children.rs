@@ -1,4 +1,4 @@
-//! Each parent's runs that have not ended, for `prohibit_overlap` and `max_concurrent`.
+//! Tracks each parent's unfinished child jobs, for `prohibit_overlap` and `max_concurrent`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +12,9 @@ use crate::cluster::QueueRank;
 pub(super) struct ChildJobs {
     by_parent: BTreeMap<JobKey, ChildSet>,
     entries: BTreeMap<JobKey, ChildEntry>,
-    /// The parent of each run that is purged and still stopping.
+    /// The parent of each child that is purged and still stopping.
     purged: BTreeMap<JobKey, JobKey>,
-    /// The parents in whose queues something may have moved.
+    /// The parents that may be able to start a queued child.
     dirty: BTreeSet<JobKey>,
 }
 
@@ -23,7 +23,7 @@ struct ChildSet {
     waiting: BTreeSet<QueueRank>,
     queued: BTreeSet<QueueRank>,
     active: BTreeSet<QueueRank>,
-    /// Runs that have no record any more, and whose tasks have not ended.
+    /// Children that have no record any more, and whose tasks have not ended.
     purged: BTreeSet<JobKey>,
 }
 
@@ -47,22 +47,25 @@ impl ChildSet {
     }
 }
 
-/// The `max_concurrent` that holds for a queued run: its parent's of today, or its own once that is gone.
+/// The `max_concurrent` for a queued child: its parent's current one, or its own if the parent is gone.
 pub(super) fn limit(state: &State, run: &JobRecord) -> Option<u32> {
     let (parent, own) = run.current.queue()?;
     state.job(parent).map_or(Some(own), |parent| parent.job().parameterized.as_ref()?.max_concurrent)
 }
 
 impl ChildJobs {
-    /// Returns the parent of `job`, if it has or had one.
+    /// Updates the entry of `job`, and returns its parent if it has or had one.
     pub(super) fn update(&mut self, state: &State, job: &JobKey, record: Option<&JobRecord>) -> Option<JobKey> {
         if self.entries.contains_key(job) {
             self.note_purge(state, job);
         }
         let left = self.entries.remove(job).map(|entry| self.leave(entry));
         let parent = record.and_then(|record| Some(record.current.origin.as_ref()?.parent.clone()));
-        if let Some((parent, record)) = parent.clone().zip(record).filter(|(_, it)| it.status() != JobStatus::Dead) {
-            let (gate, rank) = (record.gate, QueueRank::of(job, record));
+        if let Some((parent, record)) =
+            parent.clone().zip(record).filter(|(_, record)| record.status() != JobStatus::Dead)
+        {
+            let gate = record.gate;
+            let rank = QueueRank::of(job, record);
             self.by_parent.entry(parent.clone()).or_default().at(gate).insert(rank.clone());
             self.entries.insert(job.clone(), ChildEntry { parent, gate, rank });
         }
@@ -84,7 +87,7 @@ impl ChildJobs {
         }
     }
 
-    /// An allocation of `run` has ended.
+    /// Notes that an allocation of `run` has ended, which may be the last of a purged child.
     pub(super) fn note_ending(&mut self, state: &State, run: &JobKey) {
         if !self.purged.contains_key(run) || state.allocs_of_job(run).any(|alloc| !alloc.has_ended()) {
             return;
@@ -116,7 +119,7 @@ impl ChildJobs {
         siblings.active.first().map(|rank| &rank.job).or(siblings.purged.first())
     }
 
-    /// A queued run that its limit has room for. Its release stirs its parent again.
+    /// A queued child that `max_concurrent` now allows to start. Releasing it marks its parent dirty again.
     pub(super) fn next_turn(&mut self, state: &State) -> Option<JobKey> {
         std::iter::from_fn(|| self.dirty.pop_first()).find_map(|parent| {
             let siblings = self.by_parent.get(&parent)?;

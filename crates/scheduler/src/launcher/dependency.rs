@@ -1,4 +1,4 @@
-//! Whether a job is what an `after` block waits for.
+//! Checks whether a job is in the state that an `after` block waits for.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use drover_state::{JobRecord, State};
 
 use crate::reconcile::health::healthy_at;
 
-/// How `job` falls short of being as `wanted`; `None` if it is.
+/// How `job` falls short of `wanted`, or `None` if the dependency is met.
 pub(super) fn dependency_state(state: &State, job: &JobKey, wanted: AfterState) -> Option<DependencyState> {
     let Some(record) = state.job(job) else {
         return match (wanted, state.remembered(job)) {
@@ -38,7 +38,7 @@ pub(super) fn dependency_state(state: &State, job: &JobKey, wanted: AfterState) 
     })
 }
 
-/// The same verdict, which reads a job's allocations only once enough of them run.
+/// Whether [`dependency_state`] is `None`. This is cheaper: it reads allocations only once enough of them are running.
 pub(super) fn is_met(state: &State, job: &JobKey, wanted: AfterState) -> bool {
     let runs_enough = |record: &JobRecord| {
         let running = |group: &Group| record.counts.get(&*group.name).map_or(0, |counts| counts.running);
@@ -71,16 +71,26 @@ fn unmet_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<Depen
     let mut allocs: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
     for alloc in state.allocs_of_job(job).filter(|alloc| alloc.is_live()) {
         let (live, passing) = allocs.entry(&alloc.group).or_default();
-        (*live, *passing) = (*live + 1, *passing + u32::from(is_passing(state, alloc)));
+        *live = *live + 1;
+        *passing = *passing + u32::from(is_passing(state, alloc));
     }
-    let (mut passing, mut wanted) = (0, 0);
+    let mut passing = 0;
+    let mut wanted = 0;
     for group in &record.job().groups {
         let (live, good) = allocs.get(&*group.name).copied().unwrap_or_default();
-        let unplaced = || record.backlog.unplaced.iter().filter(|it| *it.group == *group.name).map(|it| it.copies);
+        let unplaced = || {
+            record
+                .backlog
+                .unplaced
+                .iter()
+                .filter(|unplaced| *unplaced.group == *group.name)
+                .map(|unplaced| unplaced.copies)
+        };
         let count = if record.job().kind.is_system() { live + unplaced().sum::<u32>() } else { 0 }.max(group.count);
-        (passing, wanted) = (passing + good.min(count), wanted + count);
+        passing = passing + good.min(count);
+        wanted = wanted + count;
     }
-    // A job with no copies serves nobody.
+    // A job with no allocations serves nothing, so it is not healthy.
     (passing < wanted.max(1)).then_some(DependencyState::Unhealthy { passing, wanted })
 }
 

@@ -1,4 +1,4 @@
-//! Jobs that `after` holds back. Each watches one job that it lacks, and costs nothing until that one changes.
+//! Jobs that are held by `after`. Each watches one unmet dependency, and costs nothing until that job changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +14,11 @@ type Dependency = (JobKey, AfterState);
 
 #[derive(Default)]
 pub(super) struct Dependents {
-    /// Every waiter, with what it watches once it has been looked at.
+    /// Every held job, with the dependency that it watches once it has been checked.
     entries: BTreeMap<JobKey, (QueueRank, Option<Dependency>)>,
     watching: BTreeMap<Dependency, BTreeSet<QueueRank>>,
     new: BTreeSet<QueueRank>,
-    /// The needs that may have been met, and the waiters whose need has.
+    /// `dirty` dependencies may have been met. `candidates` are the jobs whose watched dependency has been.
     dirty: BTreeSet<Dependency>,
     candidates: BTreeSet<QueueRank>,
 }
@@ -47,7 +47,7 @@ impl Dependents {
         }
     }
 
-    /// A job that has been waiting, and now has all that it needs.
+    /// A job that was waiting, and whose dependencies are now all met.
     pub(super) fn next_dirty(&mut self, state: &State) -> Option<JobKey> {
         for dependency in std::mem::take(&mut self.dirty).iter().filter(|(job, wanted)| is_met(state, job, *wanted)) {
             self.candidates.extend(self.watching.remove(dependency).unwrap_or_default());
@@ -60,7 +60,7 @@ impl Dependents {
         }
     }
 
-    /// A job that has just come, and has nothing to wait for.
+    /// A newly submitted job whose dependencies are already met.
     pub(super) fn next_new(&mut self, state: &State) -> Option<JobKey> {
         loop {
             let rank = self.new.pop_first()?;
@@ -70,11 +70,11 @@ impl Dependents {
         }
     }
 
-    /// Whether it has all that it needs. If not, it watches the first that it lacks.
+    /// Whether all of the job's dependencies are met. If not, the job watches the first unmet one.
     fn is_ready_or_watch(&mut self, state: &State, rank: &QueueRank) -> bool {
         let Some(record) = state.job(&rank.job) else { return false };
         let mut dependencies =
-            record.job().after.iter().map(|it| (JobKey::new(&rank.job.namespace, &it.name), it.state));
+            record.job().after.iter().map(|after| (JobKey::new(&rank.job.namespace, &after.name), after.state));
         let Some(dependency) = dependencies.find(|(job, wanted)| !is_met(state, job, *wanted)) else { return true };
         self.watching.entry(dependency.clone()).or_default().insert(rank.clone());
         self.entries.insert(rank.job.clone(), (rank.clone(), Some(dependency)));

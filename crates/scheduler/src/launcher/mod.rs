@@ -1,7 +1,7 @@
-//! When periodic jobs launch, and when jobs that are held back may go ahead.
+//! Launches periodic jobs, and releases jobs that are held by `after` or `max_concurrent`.
 //!
-//! Like the scheduler it keeps only indexes, which a new leader builds again. What has been launched or released is in
-//! the state, and is written by the very command that does it, so nothing is lost or done twice.
+//! The launcher keeps only indexes, which a new leader rebuilds. The command that launches or releases a job also
+//! records that it did, so no launch is lost or repeated.
 
 mod children;
 mod dependency;
@@ -46,17 +46,19 @@ impl Launcher {
         self.timers.set(job, record.and_then(|record| record.next_launch()));
         let parent = self.children.update(state, job, record);
         self.dependents.update(job, record);
-        parent.iter().chain([job]).for_each(|job| self.mark_dirty(job));
+        for job in parent.iter().chain([job]) {
+            self.mark_dirty(job);
+        }
     }
 
-    /// Counts the runs that were purged under an earlier leader, and have not stopped yet.
+    /// Finds the children that were purged under an earlier leader and have not stopped yet.
     pub(crate) fn find_purged_runs(&mut self, state: &State) {
         for alloc in state.allocs(..).filter(|alloc| alloc.stop.is_some() && !alloc.has_ended()) {
             self.children.note_purge(state, &alloc.job);
         }
     }
 
-    /// Something has happened to `job` that those which come after it may be waiting for.
+    /// Has the jobs that depend on `job` checked again.
     pub(crate) fn mark_dirty(&mut self, job: &JobKey) {
         self.dependents.mark_dirty(job);
     }
@@ -65,10 +67,11 @@ impl Launcher {
         self.timers.first()
     }
 
-    /// The next command, if anything needs doing. It must be applied and observed before this is asked again.
+    /// The next command, if any is due. The caller must apply and observe it before calling this again.
     ///
-    /// Jobs that have been waiting come first, since a launch can hide the success that they waited for. New ones come
-    /// last: of two jobs on one schedule, the second waits for the run that is launched with it, not for the one before.
+    /// Jobs that were already waiting go first, since a launch can hide the success that they waited for. New ones go
+    /// last, so that of two jobs on one schedule the second waits for the run launched with it, not for the previous
+    /// run.
     pub(crate) fn next(&mut self, state: &State, now: Timestamp, ids: &mut SeededIds) -> Option<Command> {
         let release = |job| Command::Launch(LaunchCommand::Release(job));
         (self.dependents.next_dirty(state).map(release))
@@ -90,9 +93,9 @@ impl Launcher {
         let record = state.job(&parent)?;
         let due = record.current.periodic_schedule()?.due(record.launches.as_ref()?.settled, now)?;
         let waiting = self.children.waiting_run(&parent);
-        // A run from before an edit gives way, or a mistake in `after` would hold the schedule up for good.
+        // Stop a waiting run from before the last edit, or a mistake in `after` would block the schedule forever.
         if let Some(run) =
-            waiting.filter(|run| state.job(run).is_some_and(|it| it.created.index < record.current.submitted.index))
+            waiting.filter(|run| state.job(run).is_some_and(|run| run.created.index < record.current.submitted.index))
         {
             self.timers.set(&parent, Some(due.latest));
             return Some(Command::StopJob { job: run.clone(), purge: false, skip_delays: false, eval });
@@ -101,7 +104,7 @@ impl Launcher {
         let active = self.children.active_run(&parent).filter(|_| is_exclusive);
         let is_forbidden =
             state.format() >= drover_model::Format::Three && state.check_capabilities(record.job()).is_err();
-        // Runs that piled up behind a dependency would all start at once.
+        // Skip the launch while a run is waiting: runs that piled up behind a dependency would all start at once.
         let skip = (waiting.map(|run| SkipCause::StillWaiting(run.id.clone())))
             .or(active.map(|run| SkipCause::Overlap(run.id.clone())))
             .or(is_forbidden.then_some(SkipCause::NotAllowed));

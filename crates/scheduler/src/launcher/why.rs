@@ -1,4 +1,4 @@
-//! `why`, for a job that launches others or is held back.
+//! `why` for a periodic or parameterized job, and for a job held by `after` or `max_concurrent`.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -15,10 +15,10 @@ use super::children::limit;
 use super::dependency::dependency_state;
 use crate::cluster::QueueRank;
 
-/// How many links of a chain are told. Its root is found however far away it is.
+/// How many links of a dependency chain are listed. The chain's root is found at any distance.
 const LINKS_MAX: usize = 50;
 
-/// What keeps the current version from having copies. `explain` gives the account of another job.
+/// What keeps the current version from having allocations, if anything. `explain` gives the `why` of another job.
 pub(crate) fn obstacle(state: &State, record: &JobRecord, explain: impl FnMut(&JobKey) -> Why) -> Option<Obstacle> {
     match record.gate {
         Some(LaunchGate::After) => chain(state, record, explain).map(|chain| Obstacle::After(Box::new(chain))),
@@ -27,7 +27,7 @@ pub(crate) fn obstacle(state: &State, record: &JobRecord, explain: impl FnMut(&J
     }
 }
 
-/// The `after` blocks of `job` that are not met now. `source` gives them their lines.
+/// The `after` blocks of `job` that are not met now. `source` gives them their line numbers.
 pub fn unmet(state: &State, job: &Job, source: Option<&Submission>) -> Vec<UnmetDependency> {
     let link = |(path, after): (FieldPath, &After)| {
         let lag = dependency_state(state, &JobKey::new(&job.namespace, &after.name), after.state)?;
@@ -45,8 +45,10 @@ pub fn unmet(state: &State, job: &Job, source: Option<&Submission>) -> Vec<Unmet
 
 fn chain(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why) -> Option<DependencyChain> {
     let key = |id: &str| JobKey::new(&record.job().namespace, id);
-    let (mut links, mut ends) = (Vec::new(), Vec::new());
-    let (mut queue, mut seen) = (VecDeque::from([record]), BTreeSet::from([record.job().key()]));
+    let mut links = Vec::new();
+    let mut ends = Vec::new();
+    let mut queue = VecDeque::from([record]);
+    let mut seen = BTreeSet::from([record.job().key()]);
     while let Some(dependent) = queue.pop_front() {
         for link in unmet(state, dependent.job(), dependent.current.source.as_deref()) {
             let next = match &link.lag {
@@ -72,8 +74,10 @@ fn chain(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why
 }
 
 fn queued(state: &State, record: &JobRecord) -> Option<Queued> {
-    let ((parent, _), limit) = (record.current.queue()?, limit(state, record)?);
-    let (rank, first) = (QueueRank::of(&record.job().key(), record), format!("{}/dispatch-", parent.id));
+    let (parent, _) = record.current.queue()?;
+    let limit = limit(state, record)?;
+    let rank = QueueRank::of(&record.job().key(), record);
+    let first = format!("{}/dispatch-", parent.id);
     let siblings = state.jobs_from(JobKey::new(&parent.namespace, &first));
     let siblings = siblings.take_while(|(key, _)| key.namespace == parent.namespace && key.id.starts_with(&first));
     let ahead = siblings
@@ -99,7 +103,7 @@ fn parent_status(state: &State, record: &JobRecord, mut explain: impl FnMut(&Job
     let mut explain_run = |run: &Run| state.job(&key(run))?.current.origin.as_ref().map(|_| explain(&key(run)));
     let mut runs = launches.recent.iter().filter_map(Launch::run);
     let latest = runs.next().and_then(&mut explain_run);
-    // A run that is only just starting says less than the failure before it.
+    // While the latest run is only starting, the failure before it is more useful.
     let failed = runs.next().filter(|run| run.outcome.is_some_and(|outcome| outcome != Outcome::Succeeded));
     let run = failed.filter(|_| latest.as_ref().is_some_and(is_starting)).and_then(explain_run).or(latest);
     Some(ParentStatus { next, latest: launches.recent.front().cloned(), run })

@@ -1,4 +1,4 @@
-//! Where one group may go and would like to go, given where its job's copies are so far.
+//! The nodes that one group may use and prefers, given where its job's allocations are so far.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,28 +15,28 @@ use crate::reconcile::{Disposition, JobContext, Reconciler, open_nodes};
 use crate::resources::ResourceRequest;
 use crate::rules::{DistinctLimit, RuleTest};
 
-/// How long a group keeps off a node that would not start it, unless the node or the job changes.
+/// How long a group avoids a node that refused to start it, unless the node or the job changes.
 const REFUSAL_TTL: Duration = Duration::from_secs(300);
 
 pub(crate) struct CandidateNodes {
     pub(super) group: Arc<str>,
     pub(crate) required: ResourceRequest,
-    /// The nodes that it may use, but for `limits` and `kept`.
+    /// The nodes that the group may use, before `limits` and `reserved` are applied.
     pub(crate) open: NodeSet,
     /// The jobs whose `away_from` names this one, with their nodes.
     pub(crate) excluded_by: Vec<(JobKey, NodeSet)>,
     pub(crate) refusing: NodeSet,
-    /// When the first of `unwilling` may be tried again.
+    /// When the first node in `refusing` may be tried again.
     pub(crate) refusal_expires_at: Option<Timestamp>,
-    /// The node that is kept for a job that has waited longer.
+    /// The node that is reserved for a job that has waited longer.
     pub(crate) reserved: Option<(JobKey, Slot)>,
-    /// Each with its position among the rules.
+    /// The `distinct_*` limits, each with its position among the rules.
     pub(crate) limits: Vec<(usize, DistinctLimit, AllocCounter)>,
     pub(crate) preferences: Preferences,
     pub(crate) storage: StorageConstraints,
     pub(super) is_unit: bool,
     per_node: AllocCounter,
-    /// The nodes with a copy of this group.
+    /// The nodes with an allocation of this group.
     pub(super) occupied: NodeSet,
 }
 
@@ -46,7 +46,9 @@ impl CandidateNodes {
         let excluded_by = excluded_by(ctx, cluster);
         let (refusing, refusal_expires_at) = refusing(ctx, reconciler, cluster);
         let mut open = open_nodes(cluster, &reconciler.rules);
-        excluded_by.iter().map(|(_, nodes)| nodes).chain([&refusing]).for_each(|nodes| open.difference_with(nodes));
+        for nodes in excluded_by.iter().map(|(_, nodes)| nodes).chain([&refusing]) {
+            open.difference_with(nodes);
+        }
         let limits = reconciler.rules.iter().enumerate().filter_map(|(position, (rule, _))| match &rule.test {
             RuleTest::DistinctLimit(limit) => {
                 Some((position, limit.clone(), AllocCounter::new(cluster, limit.per.as_ref())))
@@ -95,7 +97,7 @@ impl CandidateNodes {
         }
     }
 
-    /// Takes note of copies that come to or leave a node. `own`: whether they are this group's.
+    /// Counts allocations that arrive on or leave a node. `own` says whether they are this group's.
     pub(super) fn count(&mut self, own: bool, slot: Slot, allocs: i32) {
         for (_, _, counter) in self.limits.iter_mut().filter(|(_, limit, _)| own || limit.whole_job) {
             counter.add(slot, allocs);
@@ -115,19 +117,21 @@ impl CandidateNodes {
         self.limits.iter().all(|(_, limit, counter)| counter.is_below(limit, slot))
     }
 
-    /// Whether a copy placed on one node leaves every other node as good a choice as it was.
+    /// Whether a placement on one node leaves every other node's ranking unchanged.
     pub(super) fn is_order_independent(&self) -> bool {
         self.preferences.is_empty() && self.limits.iter().all(|(_, limit, _)| limit.per.is_none())
     }
 
-    /// The node that a copy must stay off for another job's sake. It may keep the node that it has at `home`.
+    /// The reserved node that an allocation must stay off, unless it is already there as `current_node`.
     pub(crate) fn reserved_against(&self, current_node: Option<Slot>) -> Option<Slot> {
         self.reserved.as_ref().map(|&(_, slot)| slot).filter(|&slot| Some(slot) != current_node)
     }
 
     pub(crate) fn nodes_for(&self, current_node: Option<Slot>) -> NodeSet {
         let mut nodes = self.open.clone();
-        self.reserved_against(current_node).into_iter().for_each(|slot| nodes.remove(slot));
+        if let Some(slot) = self.reserved_against(current_node) {
+            nodes.remove(slot);
+        }
         nodes
     }
 }
@@ -145,7 +149,7 @@ fn excluded_by(ctx: &JobContext, cluster: &Cluster) -> Vec<(JobKey, NodeSet)> {
     relation.naming(ctx.key).into_iter().filter_map(nodes_of).collect()
 }
 
-/// The nodes that have not started the current version, and when the first of them is forgiven.
+/// The nodes that have refused to start the current version, and when the first refusal expires.
 fn refusing(ctx: &JobContext, reconciler: &Reconciler, cluster: &Cluster) -> (NodeSet, Option<Timestamp>) {
     let refusal_expires_at = |alloc: &Alloc| alloc.modified.at + REFUSAL_TTL;
     let refused = ctx.allocs_of(reconciler.group).iter().copied().filter(|alloc| {

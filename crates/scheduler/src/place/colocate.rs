@@ -1,4 +1,4 @@
-//! The work that wants to run `beside` a group, so that the group goes where all of it fits.
+//! Looks ahead at the jobs that want to run `beside` a group, so that the group goes where they fit too.
 
 use std::collections::BTreeSet;
 
@@ -13,25 +13,25 @@ use crate::reconcile::{JobContext, passing};
 use crate::resources::ResourceRequest;
 use crate::rules::{RuleTest, rules_of};
 
-/// How many jobs are placed with each other in mind. Any further ones go where they can.
+/// How many jobs are considered together. Any further ones are placed wherever they can be.
 const JOBS_MAX: usize = 64;
-/// For how many copies of one companion a copy looks for room.
+/// For how many allocations of one colocated group a placement looks for capacity.
 const ALLOCS_PER_GROUP_MAX: usize = 256;
 
 pub(super) struct ColocatedJobs {
-    /// The nodes where companions run already.
+    /// The nodes where the colocated jobs already run.
     pub(super) hosts: NodeSet,
     groups: Vec<ColocatedGroup>,
 }
 
-/// The copies of one group that should join each copy that is placed.
+/// The allocations of one other group that should join each allocation being placed.
 struct ColocatedGroup {
     nodes: NodeSet,
     required: ResourceRequest,
 }
 
 impl ColocatedJobs {
-    /// The company of `arriving` new copies of a job, whose other copies stay on `staying`.
+    /// The jobs to consider for `arriving` new allocations, of a job whose other allocations stay on `staying`.
     pub(super) fn of(ctx: &JobContext, cluster: &Cluster, staying: &NodeSet, arriving: usize) -> Option<Self> {
         let members = members(ctx, cluster);
         if members.len() == 1 {
@@ -66,20 +66,24 @@ impl ColocatedJobs {
         Some(colocated)
     }
 
-    /// The best node for a copy and as many of its companions as can join it, and what those need.
+    /// The best node for an allocation together with as many colocated groups as fit, and what those groups need.
     pub(super) fn best(
         &self,
         cluster: &Cluster,
         candidates: &CandidateNodes,
         among: &NodeSet,
     ) -> Option<(Slot, ResourceRequest)> {
-        let (mut nodes, mut extra, mut choice) = (among.clone(), ResourceRequest::default(), None);
+        let mut nodes = among.clone();
+        let mut extra = ResourceRequest::default();
+        let mut choice = None;
         for colocated_group in &self.groups {
             let mut shared = nodes.clone();
             shared.intersect_with(&colocated_group.nodes);
             let more = extra.with(&colocated_group.required);
             if let Some(slot) = best(cluster, candidates, &candidates.required.with(&more), &shared) {
-                (nodes, extra, choice) = (shared, more, Some(slot));
+                nodes = shared;
+                extra = more;
+                choice = Some(slot);
             }
         }
         Some((choice?, extra))
@@ -108,9 +112,10 @@ impl ColocatedGroup {
     }
 }
 
-/// The job, those that follow it, directly or not, and the other peers that those wait for.
+/// The job, the jobs that follow it directly or indirectly, and the unplaced peers that those also need.
 fn members<'a>(ctx: &JobContext<'a>, cluster: &'a Cluster) -> BTreeSet<&'a JobKey> {
-    let (state, beside) = (ctx.state, &cluster.peers.beside);
+    let state = ctx.state;
+    let beside = &cluster.peers.beside;
     let is_wanted = |job: &JobKey| {
         state.job(job).is_some_and(|record| {
             !record.current.stopped

@@ -1,4 +1,4 @@
-//! Acting on one group's survey, at the pace that its job allows.
+//! Turns one group's dispositions into placements, within the limits of `update` and `migrate`.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -17,11 +17,11 @@ use crate::reconcile::{AllocAction, DesiredAlloc, Disposition, JobContext, Recon
 pub(crate) enum Pace {
     /// Within the limits of `update` and `migrate`.
     Rolling,
-    /// The whole rollout in one go, to show what it comes to.
+    /// The whole rollout at once, for a preview.
     AllAtOnce,
 }
 
-/// Stops for a system job's copies on nodes that no longer match, as many as are due.
+/// Stops a system job's allocations on nodes that no longer match, as many as `migrate` allows now.
 pub(crate) fn system_stops(
     ctx: &JobContext,
     reconciler: &Reconciler,
@@ -39,13 +39,13 @@ pub(crate) fn system_stops(
     leaving.iter().map(|alloc| AllocAction::Stop(alloc.id, StopCause::NoLongerMatches)).collect()
 }
 
-/// The copies of a group that should get a new allocation, now or when their turn comes.
+/// A request for each index that needs a new allocation, now or later in the rollout.
 fn placement_requests<'s>(
     ctx: &JobContext,
     reconciler: &'s Reconciler,
     cluster: &Cluster,
 ) -> Vec<PlacementRequest<'s>> {
-    // Submission refuses `overlap` beside a volume's one writer, but a job that was stored before it did may have it.
+    // Submission refuses `overlap` for a volume's only writer, but a job stored by an earlier release may have it.
     let overlaps =
         reconciler.group.migrate.overlap && reconciler.group.unshareable_volume(ctx.record.job().kind).is_none();
     let moving = |cause| if overlaps { Purpose::Overlap } else { Purpose::Move(cause) };
@@ -65,7 +65,7 @@ fn placement_requests<'s>(
             Disposition::Resumable => (Purpose::Resume, history),
             _ => return None,
         };
-        // What has begun on a node goes on there.
+        // A parked allocation that has partly started must resume on its node.
         let begun = desired.latest.filter(|latest| purpose == Purpose::Resume && !latest.is_wholly_parked());
         let node = desired.node.or_else(|| cluster.slot(begun?.node));
         Some(PlacementRequest { index: desired.index, node, previous: desired.latest, purpose, attempts })
@@ -73,7 +73,7 @@ fn placement_requests<'s>(
     reconciler.allocs.iter().filter_map(request).collect()
 }
 
-/// Places what is due of one group. Returns what is due but has no node.
+/// Places what is due of one group. Returns the requests that are due and found no node.
 pub(crate) fn place_group<'s>(
     ctx: &JobContext,
     reconciler: &'s Reconciler,
@@ -87,8 +87,9 @@ pub(crate) fn place_group<'s>(
     }
     let is_drained = reconciler.allocs.iter().any(|desired| drain::moves(ctx, desired, builder.cluster));
     let drain_budget = is_drained.then(|| reconciler.drain_budget(ctx, builder.cluster, requeue));
-    // The group's other part may have used some of the allowance that they share.
-    let is_move = |new: &Placement| new.previous.and_then(|id| ctx.state.alloc(id)).is_some_and(|it| it.is_live());
+    // The group's other partition may have used part of the budget that they share.
+    let is_move =
+        |new: &Placement| new.previous.and_then(|id| ctx.state.alloc(id)).is_some_and(|previous| previous.is_live());
     let moved = builder.placements().filter(|(new, _)| *new.group == reconciler.group.name && is_move(new)).count();
     let mut placer = Placer::new(ctx, reconciler, builder, &requests);
     let (mut parked, requests): (Vec<_>, Vec<_>) =
@@ -98,10 +99,10 @@ pub(crate) fn place_group<'s>(
         requests.into_iter().partition(|request| request.purpose == Purpose::Start);
     let (mut updates, mut moves): (Vec<_>, Vec<_>) =
         others.into_iter().partition(|request| request.purpose == Purpose::Update);
-    // A copy that was there in the current version already counts against the limit of `update`.
+    // An index that already ran the current version is already counted against `update.max_parallel`.
     let current = reconciler.scope.version.revision();
     let fresh = |requests: &[PlacementRequest]| {
-        requests.iter().filter(|request| request.previous.is_none_or(|it| it.revision != current)).count()
+        requests.iter().filter(|request| request.previous.is_none_or(|previous| previous.revision != current)).count()
     };
 
     let fresh_before = fresh(&starts);
@@ -113,8 +114,8 @@ pub(crate) fn place_group<'s>(
     let placed_before = placer.placed();
     if !updates.is_empty() {
         let budget = if paced { reconciler.update_budget(ctx, requeue) } else { usize::MAX };
-        // Those that serve nobody go first, or the group would be without them as well as those being replaced.
-        // Among the others, the versions that came latest are the least proven.
+        // Replace unhealthy allocations first, or the group would lack both them and those being replaced. Among the
+        // healthy ones, the newest versions go first, since they are the least proven.
         let by = reconciler.group.update.health_check;
         let serves = |alloc: &Alloc| healthy_at(alloc, reconciler.group, by, Duration::ZERO).is_some();
         updates.sort_by_cached_key(|request| request.previous.map(|alloc| (serves(alloc), Reverse(alloc.revision))));
@@ -131,16 +132,19 @@ pub(crate) fn place_group<'s>(
             Some(budget) => budget.saturating_sub(placer.placed() - placed_before),
             None => reconciler.migrate_budget(ctx, requeue),
         };
-        // Those that serve nobody go first, since they are not counted as missing until they have moved.
+        // Move unhealthy allocations first, since they do not count as unavailable until they have moved.
         moves.sort_by_cached_key(|request| {
-            request.previous.and_then(|it| reconciler.migrate_healthy_at(it)).is_some_and(|at| at <= ctx.now)
+            request
+                .previous
+                .and_then(|previous| reconciler.migrate_healthy_at(previous))
+                .is_some_and(|at| at <= ctx.now)
         });
         left.extend(replace_within_budget(&mut placer, moves, budget.saturating_sub(moved), requeue));
     }
     left
 }
 
-/// Replaces up to `allowance` running copies, and any that are not running. Returns those due that have no node.
+/// Replaces up to `budget` running allocations, and any that are not running. Returns the due requests that failed.
 fn replace_within_budget<'s>(
     placer: &mut Placer,
     mut requests: Vec<PlacementRequest<'s>>,
@@ -149,7 +153,8 @@ fn replace_within_budget<'s>(
 ) -> Vec<PlacementRequest<'s>> {
     let is_up = |request: &PlacementRequest| request.previous.is_some_and(may_be_serving);
     requests.sort_by_key(is_up);
-    let (mut down, mut up) = (Vec::new(), Vec::new());
+    let mut down = Vec::new();
+    let mut up = Vec::new();
     for request in requests {
         if placer.is_full() || budget == 0 && is_up(&request) {
             requeue.on_report = true;

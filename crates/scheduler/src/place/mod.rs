@@ -1,4 +1,8 @@
-//! Finding nodes for the copies of one group.
+//! Finds nodes for a group's allocations.
+//!
+//! `group` decides which placements are due, and [`Placer`] makes them. `candidates`, `storage` and `preferences` say
+//! where the group may and should go, `picker` ranks the nodes, `colocate` leaves capacity for `beside` followers,
+//! `preempt` frees capacity, and `plan_builder` records the result.
 
 mod candidates;
 mod colocate;
@@ -27,40 +31,40 @@ use crate::cluster::{NodeSet, Slot};
 use crate::reconcile::{JobContext, Reconciler};
 use crate::resources::ResourceRequest;
 
-/// How many draws of dynamic ports in a row are kept from being repeated.
+/// How many consecutive port collisions are remembered, so that those ports are not picked again.
 const DRAWS_REMEMBERED: usize = 16;
 
-/// A copy that is to get a new allocation.
+/// A request for a new allocation at one index of a group.
 pub(crate) struct PlacementRequest<'a> {
     pub(crate) index: u32,
-    /// The only node that will do.
+    /// The node that it must go to, as for a system job.
     pub(crate) node: Option<Slot>,
     pub(crate) previous: Option<&'a Alloc>,
     pub(crate) purpose: Purpose,
-    /// The failures that led here.
+    /// The earlier failures of this index.
     pub(crate) attempts: &'a [RescheduleEvent],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// Nothing runs the copy, as far as is known.
+    /// Nothing is known to be running at this index.
     Start,
     Update,
-    /// Its allocation is parked, and wants its room back.
+    /// The allocation is parked, and needs its resources back.
     Resume,
-    /// Its allocation has to leave its node.
+    /// The allocation has to leave its node.
     Move(StopCause),
-    /// The same, but the allocation stays until the new one is healthy.
+    /// Like `Move`, but the old allocation runs until the new one is healthy.
     Overlap,
 }
 
 impl Purpose {
-    /// Whether the job is short of a copy, or of its current version, until it is placed.
+    /// Whether the job lacks an allocation, or its current version, until this is placed.
     pub(crate) fn is_urgent(self) -> bool {
         matches!(self, Self::Start | Self::Update | Self::Resume)
     }
 
-    /// Why the previous allocation stops once the new one has its room.
+    /// The cause with which the previous allocation is stopped once the new one is placed.
     fn stops(self) -> Option<StopCause> {
         match self {
             Self::Start | Self::Overlap => None,
@@ -72,12 +76,12 @@ impl Purpose {
 }
 
 impl<'a> PlacementRequest<'a> {
-    /// The live allocation that it takes over from.
+    /// The allocation being replaced, if it is still live.
     pub(crate) fn live_previous(&self) -> Option<&'a Alloc> {
         self.previous.filter(|previous| previous.is_live())
     }
 
-    /// Counts its incumbent as gone, as it will be once the copy is placed.
+    /// Counts the previous allocation as gone, as it will be once this request is placed.
     pub(crate) fn release_previous(&self, builder: &mut PlanBuilder, candidates: &mut CandidateNodes) {
         let Some(live_previous) = self.live_previous() else { return };
         candidates.count_alloc(builder.cluster, live_previous, -1);
@@ -97,11 +101,11 @@ fn has_data_on_node(group: &Group) -> bool {
     group.ephemeral_disk.is_kept() || !group.volumes.is_empty() || !group.writable_on_node().is_empty()
 }
 
-/// A node for a copy, and what goes with the choice.
+/// The node chosen for a request, and the allocations to preempt there.
 struct Choice<'a> {
     slot: Slot,
     victims: Vec<&'a Alloc>,
-    /// The room that its companions will need there.
+    /// The resources that colocated jobs will need there.
     colocated: Option<ResourceRequest>,
 }
 
@@ -111,6 +115,7 @@ impl From<Slot> for Choice<'_> {
     }
 }
 
+/// Places one group's requests into a plan.
 pub(crate) struct Placer<'a, 'p, 'c> {
     ctx: &'p JobContext<'a>,
     builder: &'p mut PlanBuilder<'c>,
@@ -118,13 +123,13 @@ pub(crate) struct Placer<'a, 'p, 'c> {
     colocated: Option<ColocatedJobs>,
     placement_kind: PlacementKind,
     sticky: bool,
-    /// Once a copy has found no node: the only ones that can have room for another, besides its own. Without this, an
-    /// edit that fits nowhere would have every node searched for each copy.
+    /// Set after the first failed placement: the only nodes, besides a request's own, that can still take an
+    /// allocation. Without it, an update that fits nowhere would search every node for each allocation.
     feasible: Option<NodeSet>,
 }
 
 impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
-    /// `wants` are all that may be asked for.
+    /// `requests` must include everything that this placer will be asked to place.
     pub(crate) fn new(
         ctx: &'p JobContext<'a>,
         reconciler: &Reconciler,
@@ -159,7 +164,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         self.builder.placements().count()
     }
 
-    /// Places copies that have nothing running, until the plan is full. Returns those that it has not placed.
+    /// Places requests that replace nothing running, until the plan is full. Returns those that were not placed.
     pub(crate) fn start_all<'w>(&mut self, requests: Vec<PlacementRequest<'w>>) -> Vec<PlacementRequest<'w>> {
         let (plain, constrained): (Vec<_>, Vec<_>) = requests.into_iter().partition(|request| self.is_plain(request));
         let mut left = Vec::new();
@@ -177,7 +182,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         left
     }
 
-    /// Whether any node is as good for `want` as for the next, so that all such can be placed in one sweep.
+    /// Whether `request` has no needs of its own, so that it can be placed in one sweep with others like it.
     fn is_plain(&self, request: &PlacementRequest) -> bool {
         let has_history =
             |previous: &Alloc| self.sticky || previous.is_live() || previous.stop == Some(StopCause::PortTaken);
@@ -188,7 +193,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
             && !request.previous.is_some_and(has_history)
     }
 
-    /// Returns how many of `wants`, from the first on, it has placed.
+    /// Places `requests` in order, and returns how many were placed.
     fn place_plain(&mut self, requests: &[PlacementRequest]) -> usize {
         let requests = &requests[..requests.len().min(self.builder.placements_left())];
         if requests.is_empty() {
@@ -207,7 +212,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         requests.len()
     }
 
-    /// Places one copy, if it can. Its incumbent is stopped only then.
+    /// Places one request if it can. The previous allocation is stopped only if the placement succeeds.
     pub(crate) fn place(&mut self, request: &PlacementRequest) -> bool {
         request.release_previous(self.builder, &mut self.candidates);
         let current_node = request.live_previous().and_then(|alloc| self.builder.cluster.slot(alloc.node));
@@ -221,7 +226,9 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         };
         let placed = choice.is_some_and(|choice| self.commit(request, choice));
         if placed {
-            self.feasible.iter_mut().for_each(|feasible| feasible.extend(current_node));
+            if let Some(feasible) = &mut self.feasible {
+                feasible.extend(current_node);
+            }
         } else {
             request.restore_previous(self.builder, &mut self.candidates);
             if self.feasible.is_none() && request.node.is_none() {
@@ -234,7 +241,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         placed
     }
 
-    /// The nodes that are worth a look for a copy whose incumbent is at `home`.
+    /// The nodes worth trying for a request whose previous allocation is on `current_node`.
     fn nodes_for(&self, current_node: Option<Slot>) -> NodeSet {
         let mut nodes = self.candidates.nodes_for(current_node);
         if let Some(feasible) = &self.feasible {
@@ -272,14 +279,14 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         let mut untried = among.clone();
         untried.difference_with(&self.builder.cluster.set_of(request.attempts.iter().map(|attempt| attempt.node)));
         let free = self.choose_free(&untried).or_else(|| (untried != *among).then(|| self.choose_free(among))?);
-        // A job's own copies come before those of its companions.
+        // The job's own allocations take precedence over the capacity held for colocated jobs.
         if free.is_none() && self.builder.release_held() {
             return self.choose(request, among);
         }
         free.or_else(|| request.purpose.is_urgent().then(|| self.evict(&mut None, among.ones()))?)
     }
 
-    /// Whether a copy is best off on the node where it was: for its data, or because no other node would be better.
+    /// Whether the allocation should stay on its previous node: for its data, or because no other node would be better.
     fn would_stay(&self, request: &PlacementRequest, slot: Slot) -> bool {
         let is_as_good =
             self.candidates.preferences.is_empty() && self.colocated.is_none() && self.candidates.allocs_on(slot) == 0;
@@ -287,7 +294,8 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     }
 
     fn choose_free(&self, among: &NodeSet) -> Option<Choice<'a>> {
-        let (cluster, candidates) = (&*self.builder.cluster, &self.candidates);
+        let cluster = &*self.builder.cluster;
+        let candidates = &self.candidates;
         let with_colocated = self.colocated.as_ref().and_then(|colocated| {
             let mut cannot_move = among.clone();
             cannot_move.intersect_with(&colocated.hosts);
@@ -300,7 +308,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         with_colocated.or_else(|| best(cluster, candidates, &candidates.required, among).map(Choice::from))
     }
 
-    /// The next of `evictions`, which are worked out from `among` on first use.
+    /// The next node on which to preempt. `evictions` is computed from `among` on first use.
     fn evict(&self, evictions: &mut Option<Evictions>, among: impl Iterator<Item = Slot>) -> Option<Choice<'a>> {
         if !preempts(self.ctx) {
             return None;
@@ -311,7 +319,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         Some(Choice { victims, ..slot.into() })
     }
 
-    /// The ports that the copy has just had. They are still in use, or held by another program.
+    /// The ports that this index has just had. They are still in use, or another program holds them.
     fn ports_to_avoid(&self, request: &PlacementRequest) -> Vec<u16> {
         let misses = |alloc: &&Alloc| {
             let previous = self.ctx.state.alloc(alloc.previous?)?;
@@ -322,14 +330,20 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     }
 
     fn commit(&mut self, request: &PlacementRequest, Choice { slot, victims, colocated }: Choice) -> bool {
-        victims.iter().for_each(|victim| self.builder.vacate(victim));
+        for victim in victims.iter() {
+            self.builder.vacate(victim);
+        }
         let Some(allocated) = self.builder.allocate(slot, &self.candidates.required, &self.ports_to_avoid(request))
         else {
-            victims.iter().for_each(|victim| self.builder.restore(victim));
+            for victim in victims.iter() {
+                self.builder.restore(victim);
+            }
             return false;
         };
         let id = self.builder.next_id();
-        victims.iter().for_each(|victim| self.builder.stop(victim, StopCause::Preempted { by: id }));
+        for victim in victims.iter() {
+            self.builder.stop(victim, StopCause::Preempted { by: id });
+        }
         if let Some((live_previous, cause)) = request.live_previous().zip(request.purpose.stops()) {
             self.builder.stop(live_previous, cause);
         }
@@ -348,7 +362,9 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         };
         self.builder.place(slot, placement);
         self.candidates.count(true, slot, 1);
-        colocated.iter().for_each(|extra| self.builder.hold_for_colocated(slot, extra));
+        for extra in colocated.iter() {
+            self.builder.hold_for_colocated(slot, extra);
+        }
         true
     }
 }

@@ -1,4 +1,4 @@
-//! The choice of nodes with free room: by preferences, then the fewest copies of the group, then packing.
+//! Ranks nodes that have free capacity: by affinity and spread, then fewest allocations of the group, then packing.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -7,7 +7,7 @@ use super::CandidateNodes;
 use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::resources::ResourceRequest;
 
-/// How a node ranks among those that are liked as much. The greatest is best.
+/// Orders nodes that have the same preference score. The greatest is best.
 type TieBreak = Reverse<(u32, usize, Slot)>;
 
 fn tie_break(cluster: &Cluster, candidates: &CandidateNodes, slot: Slot) -> TieBreak {
@@ -18,7 +18,7 @@ fn is_usable(cluster: &Cluster, candidates: &CandidateNodes, required: &Resource
     candidates.within_limits(slot) && cluster.row(slot).fits(required)
 }
 
-/// The first `wanted` nodes without a copy, for a group with no preferences. No other node is looked at.
+/// The first `wanted` nodes that have no allocation of the group. This fast path is for groups with no preferences.
 fn unoccupied(
     cluster: &Cluster,
     candidates: &CandidateNodes,
@@ -35,7 +35,7 @@ fn unoccupied(
         .collect()
 }
 
-/// The best node for one copy that needs `demand`.
+/// The best node for one allocation that needs `required`.
 pub(super) fn best(
     cluster: &Cluster,
     candidates: &CandidateNodes,
@@ -43,7 +43,7 @@ pub(super) fn best(
     among: &NodeSet,
 ) -> Option<Slot> {
     let with_capacity = cluster.with_capacity(among, required.resources);
-    // Units declare no resources, so their number is all that there is to go by.
+    // Units declare no resources, so they are balanced by count.
     if candidates.is_unit {
         let usable = with_capacity.ones().filter(|&slot| is_usable(cluster, candidates, required, slot));
         return usable.min_by_key(|&slot| (cluster.row(slot).units, cluster.row(slot).node.id()));
@@ -66,7 +66,7 @@ pub(super) fn best(
     best.map(|(_, Reverse((_, _, slot)))| slot)
 }
 
-/// Nodes for many copies in a row. Each node that it gives must be given its copy before the next is asked for.
+/// Yields nodes for many placements in a row. The caller must place on each node before asking for the next.
 pub(super) enum Picker {
     Listed(std::vec::IntoIter<Slot>),
     Ranked(Ranking),
@@ -95,12 +95,13 @@ impl Picker {
     }
 }
 
-/// Nodes in cells of equal traits, so that a copy which lowers the score of a whole rack moves only one entry.
+/// Nodes grouped into classes with equal scores, so that a placement which lowers a whole rack's score moves one entry.
 pub(super) struct Ranking {
     classes: Vec<NodeClass>,
-    /// Each cell under a merit that it once had. Merits only fall, so the top is best if it is still true.
+    /// Each class under a score that it once had. Scores only fall, so the top entry is the best if it is still
+    /// current.
     queue: BinaryHeap<(NodeScore, usize)>,
-    /// The node that was given last, and its cell. It rejoins once its copy is booked.
+    /// The node returned last, and its class. It is ranked again once its placement has been counted.
     given: Option<(usize, Slot)>,
 }
 

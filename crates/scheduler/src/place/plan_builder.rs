@@ -1,4 +1,4 @@
-//! A plan in the making. Its choices are booked in the cluster's index as they are made, and taken out at the end.
+//! Builds a plan. Each choice is applied to the cluster's index so that later choices see it, and undone at the end.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ const PLACEMENT_BYTES: usize = 220;
 const PORT_BYTES: usize = 70;
 const CORE_BYTES: usize = 3;
 const ATTEMPT_BYTES: usize = 110;
-/// How many ids of a plan are unlike each other from their first digit, as people like them.
+/// How many ids in a plan are fully random. Random ids are easier to tell apart by their first digits.
 const SCATTERED_IDS: usize = 32;
 
 pub(crate) struct PlanBuilder<'c> {
@@ -32,11 +32,11 @@ pub(crate) struct PlanBuilder<'c> {
     bytes: usize,
     /// The slot of each placement.
     slots: Vec<Slot>,
-    /// The allocations whose room this plan gives to others.
+    /// The allocations whose resources this plan frees.
     vacated: BTreeSet<AllocId>,
-    /// Room that is kept from this plan's later choices, for other jobs.
+    /// Resources held back from this plan's later placements, for colocated jobs.
     held: Vec<(Slot, AllocatedResources)>,
-    /// Room that parked allocations get back.
+    /// Resources that parked allocations get back.
     resumed: Vec<(Slot, AllocatedResources)>,
 }
 
@@ -73,7 +73,7 @@ impl<'c> PlanBuilder<'c> {
         self.plan.place.iter().zip(self.slots.iter().copied())
     }
 
-    /// Adds `chore`, without booking it.
+    /// Adds `action` to the plan, without changing the index.
     pub(crate) fn add_action(&mut self, action: AllocAction) {
         self.bytes += ACTION_BYTES;
         match action {
@@ -99,7 +99,7 @@ impl<'c> PlanBuilder<'c> {
         &self.plan.moves
     }
 
-    /// Counts the room of a live allocation as free.
+    /// Counts the resources of a live allocation as free.
     pub(crate) fn vacate(&mut self, alloc: &Alloc) {
         if self.vacated.insert(alloc.id) {
             self.cluster.remove_alloc(self.state, alloc);
@@ -125,8 +125,8 @@ impl<'c> PlanBuilder<'c> {
         self.add_action(AllocAction::Stop(alloc.id, cause));
     }
 
-    /// The ids of a large plan lie side by side, so that storing it, and later its reports, rewrites a few pages of
-    /// the state's ordered maps and not one for each allocation.
+    /// The id of the next placement. A large plan gets adjacent ids, so that storing it and its later reports rewrites
+    /// a few pages of the state's ordered maps, not one page for each allocation.
     pub(crate) fn next_id(&mut self) -> AllocId {
         AllocId::from_bits(match self.plan.place.last().filter(|_| self.plan.place.len() >= SCATTERED_IDS) {
             Some(last) => self.ids.id_after(last.id.bits()),
@@ -168,7 +168,7 @@ impl<'c> PlanBuilder<'c> {
         }
     }
 
-    /// Returns whether there was any.
+    /// Frees the resources held for colocated jobs, and returns whether there were any.
     pub(crate) fn release_held(&mut self) -> bool {
         let had_some = !self.held.is_empty();
         for (slot, allocated) in self.held.drain(..) {
@@ -177,7 +177,7 @@ impl<'c> PlanBuilder<'c> {
         had_some
     }
 
-    /// Leaves the index as it was found. It learns of the plan as of any other command, once that is applied.
+    /// Restores the index, and returns the plan. The index observes the plan like any other command once it is applied.
     pub(crate) fn finish(mut self) -> Plan {
         self.held.append(&mut self.resumed);
         self.release_held();

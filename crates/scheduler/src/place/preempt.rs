@@ -1,4 +1,4 @@
-//! Making room by stopping work of a lower priority.
+//! Preemption: frees capacity by stopping allocations of a lower priority.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -22,13 +22,13 @@ pub(crate) fn preempts(ctx: &JobContext) -> bool {
     }
 }
 
-/// What a node would cost: the highest priority to stop there, the group's copies there, and the room to be made.
+/// The cost of preempting on a node: the highest priority to stop, the group's allocations there, and the shortfall.
 type Cost = (Option<u32>, u32, u64);
 
-/// Nodes on which room can be made, cheapest first.
+/// The nodes on which preemption can free enough capacity, cheapest first.
 pub(super) struct Evictions {
     queue: BinaryHeap<Reverse<(Cost, Slot)>>,
-    /// The node that was given last. It rejoins once its copy is booked.
+    /// The node returned last. It is ranked again once its placement has been counted.
     given: Option<Slot>,
 }
 
@@ -62,7 +62,7 @@ impl Evictions {
     }
 }
 
-/// The node where a copy would go if its job were allowed to preempt, of those of `among` that have no room for it.
+/// The node of `among` on which the job would preempt, if it were allowed to.
 pub(crate) fn cheapest_eviction(
     ctx: &JobContext,
     builder: &PlanBuilder,
@@ -73,7 +73,7 @@ pub(crate) fn cheapest_eviction(
     evictions.next(ctx, builder, candidates).filter(|(_, victims)| !victims.is_empty()).map(|(slot, _)| slot)
 }
 
-/// Whether a copy fits at `slot`, or may stop enough work there to fit. Limits are not looked at.
+/// Whether an allocation fits at `slot`, with preemption if the job may use it. `distinct_*` limits are ignored.
 pub(super) fn fits_with_preemption(
     ctx: &JobContext,
     builder: &PlanBuilder,
@@ -90,7 +90,8 @@ fn entry(
     candidates: &CandidateNodes,
     slot: Slot,
 ) -> Option<Reverse<(Cost, Slot)>> {
-    let (row, required) = (builder.cluster.row(slot), &candidates.required);
+    let row = builder.cluster.row(slot);
+    let required = &candidates.required;
     let level =
         if row.fits(required) { None } else { Some(row.preemption_level(required, ctx.record.job().priority)?) };
     Some(Reverse((
@@ -99,20 +100,21 @@ fn entry(
     )))
 }
 
-/// Allocations whose stopping makes room for a copy, none of them needlessly.
+/// A minimal set of allocations to stop so that the new one fits at `slot`.
 fn victims<'a>(
     ctx: &JobContext<'a>,
     builder: &PlanBuilder,
     candidates: &CandidateNodes,
     slot: Slot,
 ) -> Option<Vec<&'a Alloc>> {
-    let (state, row) = (ctx.state, builder.cluster.row(slot));
+    let state = ctx.state;
+    let row = builder.cluster.row(slot);
     let priority = |alloc: &Alloc| PreemptionClass::of(state, alloc).priority;
     let live = state.allocs_on_node(row.node.id()).filter(|alloc| alloc.is_live() && !builder.is_vacated(alloc));
     let (mut victims, protected): (Vec<&Alloc>, Vec<&Alloc>) = live
         .map(|alloc| &**alloc)
         .partition(|alloc| alloc.job != *ctx.key && may_preempt(ctx.record.job().priority, priority(alloc)));
-    // Stopping a job's peer would drive off that job too, so a peer is as safe as the work that runs beside it.
+    // Preempting a job's `beside` peer would evict that job too, so the peers of protected jobs are protected.
     let mut safe: Vec<_> = protected.iter().map(|alloc| &alloc.job).chain([ctx.key]).collect();
     while let Some(job) = safe.pop() {
         for link in builder.cluster.peers.beside.links_of(job) {
@@ -121,11 +123,13 @@ fn victims<'a>(
         }
     }
     let mut ledger = row.ledger.clone();
-    victims.iter().for_each(|alloc| ledger.remove(&alloc.resources));
+    for alloc in victims.iter() {
+        ledger.remove(&alloc.resources);
+    }
     if !ledger.fits(&row.capacity, &candidates.required) {
         return None;
     }
-    // Spare all that can be spared: the most important first, then the largest, then the oldest.
+    // Put back every victim that is not needed: highest priority first, then the largest, then the oldest.
     let size = |alloc: &Alloc| Resources::of(&alloc.resources).size_relative_to(row.capacity.resources);
     victims.sort_by_cached_key(|alloc| (Reverse((priority(alloc), size(alloc))), alloc.created.index, alloc.index));
     victims.retain(|alloc| {

@@ -1,4 +1,4 @@
-//! `affinity` and `spread`: how much a group would like each node. Scores are whole numbers, so that ties are exact.
+//! Scores nodes by a group's `spread` and `affinity` blocks.
 
 use std::collections::BTreeSet;
 
@@ -8,22 +8,22 @@ use crate::affinities::{Affinities, POINT};
 use crate::cluster::AllocCounter;
 use crate::cluster::{Cluster, NodeSet, Slot};
 
-/// In points, how far below any wanted value a spread puts a value that should get no copies.
+/// The penalty, in points, for an attribute value that should get no allocations.
 const UNWANTED: i64 = 1 << 24;
 
-/// One `spread` block. Each value of its fact is in a lot, which has a share of the copies.
+/// One `spread` block. Each value of its attribute belongs to a bucket, which has a target share of the allocations.
 struct Spread {
     target: Target,
     weight: i64,
     values: AllocCounter,
-    /// By value. The values that no target names are one lot; with no targets each value is its own.
+    /// The bucket of each value. Values that no target names share one bucket; with no targets each has its own.
     bucket_of: Vec<usize>,
     buckets: Vec<SpreadBucket>,
 }
 
 #[derive(Clone)]
 struct SpreadBucket {
-    /// Its share of the group, in hundredths of a copy.
+    /// The bucket's share of the group, in hundredths of an allocation.
     target_hundredths: i64,
     allocs: i64,
 }
@@ -52,10 +52,10 @@ impl Spread {
         Some(Self { target, weight: spread.weight.max(1).into(), values, bucket_of, buckets })
     }
 
-    /// Up to its weight for a lot with no copies, zero for one that has its share, and less beyond that.
+    /// Up to the spread's weight for an empty bucket, zero for one that has its share, and negative beyond that.
     ///
-    /// The copy in question counts as half placed. Otherwise all empty lots would score alike, and a value with a
-    /// share of 1% would get its first copy before one with 99% got its second.
+    /// The new allocation counts as half placed. Otherwise all empty buckets would score the same, and a value with a
+    /// share of 1% would get its first allocation before one with 99% got its second.
     fn score(&self, slot: Slot) -> i64 {
         match self.values.key(slot).map(|value| &self.buckets[self.bucket_of[value]]) {
             None => -2 * UNWANTED * POINT,
@@ -86,12 +86,12 @@ impl Preferences {
         self.affinities.is_empty() && self.spreads.is_empty()
     }
 
-    /// Adding a copy never raises any node's score.
+    /// A node's score. Adding an allocation never raises any node's score, which the picker relies on.
     pub(super) fn score(&self, slot: Slot) -> i64 {
         self.affinities.score(slot) + self.spreads.iter().map(|spread| spread.score(slot)).sum::<i64>()
     }
 
-    /// Nodes with the same traits always have the same score.
+    /// A key such that nodes with equal keys always have the same score.
     pub(super) fn class_key(&self, slot: Slot) -> impl Iterator<Item = i64> {
         let values = self.spreads.iter().map(move |spread| spread.values.key(slot).map_or(-1, |value| value as i64));
         values.chain([self.affinities.score(slot)])
@@ -106,7 +106,7 @@ impl Preferences {
         }
     }
 
-    /// What speaks for a node, in words.
+    /// Describes the affinities and spreads that favour a node, for `why`.
     pub(crate) fn describe_matches(&self, cluster: &Cluster, slot: Slot) -> Vec<String> {
         let spreads = self.spreads.iter().filter_map(|spread| {
             let value = spread.values.key(slot)?;

@@ -1,4 +1,4 @@
-//! Finding room again for a parked copy.
+//! Gives a parked allocation its resources back.
 
 use drover_model::alloc::{Alloc, AllocatedResources};
 
@@ -7,7 +7,7 @@ use crate::cluster::Slot;
 use crate::resources::Resources;
 
 impl Placer<'_, '_, '_> {
-    /// Gives a copy its room back where it is. Failing that, one that has not begun is placed anew.
+    /// Resumes the allocation on its node. If it no longer fits there and has not started, it is placed again.
     pub(crate) fn resume(&mut self, request: &PlacementRequest) -> bool {
         let Some(alloc) = request.live_previous().filter(|_| !self.is_full()) else { return false };
         let Some(slot) = self.builder.cluster.slot(alloc.node) else { return false };
@@ -21,7 +21,8 @@ impl Placer<'_, '_, '_> {
     }
 
     fn resources_to_resume(&self, alloc: &Alloc, slot: Slot) -> Option<AllocatedResources> {
-        let (released, row) = (alloc.parking.released?, self.builder.cluster.row(slot));
+        let released = alloc.parking.released?;
+        let row = self.builder.cluster.row(slot);
         let cores: Vec<_> = row.ledger.free_cores(&row.capacity).take(released.cores as usize).collect();
         let allocated = AllocatedResources {
             cpu: released.cpu,

@@ -1,4 +1,4 @@
-//! What a group's volumes and sticky disk ask of a node for one copy, beyond the rules that hold for all of them.
+//! The conditions that a group's volumes and sticky disk put on one index's node, beyond the group's rules.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -21,22 +21,22 @@ pub(crate) struct StorageConstraints {
     /// `None` for a group with neither volumes nor a sticky disk.
     version: Option<(std::sync::Arc<JobVersion>, usize)>,
     differs_by_index: bool,
-    /// What is true of a source for every copy, so that a large group looks at its volumes once.
+    /// Caches what holds for every index, so that a large group reads its volumes once.
     sources: RefCell<HashMap<String, Rc<VolumeSource>>>,
     offering: RefCell<HashMap<VolumeId, NodeSet>>,
 }
 
-/// The volumes of one name.
+/// What is known of all volumes with one name.
 struct VolumeSource {
-    /// The nodes on which it takes no new users.
+    /// The nodes on which the volume takes no new users.
     unready: NodeSet,
-    /// Those that some allocation was given in a single-writer mode.
+    /// The volumes that some allocation was given in a single-writer mode.
     exclusive: Vec<VolumeId>,
-    /// Those that some allocation was given at all.
+    /// The volumes that any allocation was given.
     used: Vec<VolumeId>,
-    /// The nodes that have a local one which some index of this job has claimed.
+    /// The nodes with a local volume that an index of this job has claimed.
     claimed: NodeSet,
-    /// The nodes to which a move has brought one.
+    /// The nodes to which one of the volumes has been moved.
     arrived: NodeSet,
 }
 
@@ -63,12 +63,12 @@ impl StorageConstraints {
         self.version.is_none()
     }
 
-    /// Whether there can be any condition on a copy's node. A first start with only a sticky disk has none.
+    /// Whether storage can put any condition on the node. A first start with only a sticky disk has none.
     pub(super) fn has_conditions(&self) -> bool {
         self.differs_by_index || self.group().is_some_and(|(_, group)| !group.volumes.is_empty())
     }
 
-    /// Whether a copy may be kept off a node that meets the group's rules and has room.
+    /// Whether the conditions differ between indexes, so that one failed placement says nothing about the next.
     pub(crate) fn differs_by_index(&self) -> bool {
         self.differs_by_index
     }
@@ -86,13 +86,13 @@ impl StorageConstraints {
         })
     }
 
-    /// The claims that tie the copy to some nodes.
+    /// Notes on the claims that tie this index to some nodes.
     pub(crate) fn notes(&self, ctx: &JobContext, request: &PlacementRequest) -> Vec<DataNote> {
         let Some((owner, (kind, group))) = self.owner(ctx, request).zip(self.group()) else { return Vec::new() };
         notes(ctx.state, &owner, kind, group, ctx.now)
     }
 
-    /// When the copy gives up waiting for the node that has its sticky disk.
+    /// When this index stops waiting for the node that has its sticky disk.
     pub(crate) fn disk_wait_end(&self, ctx: &JobContext, request: &PlacementRequest) -> Option<Timestamp> {
         let (kind, group) = self.group()?;
         match disk_rule(ctx.state, &self.owner(ctx, request)?, kind, group, ctx.now) {
@@ -101,7 +101,7 @@ impl StorageConstraints {
         }
     }
 
-    /// When a writer that may keep one of `wants` off a volume will next be taken to have stopped by itself.
+    /// When the next fence expires, among unconfirmed writers that may keep one of `requests` off a volume.
     pub(crate) fn next_fence_end(
         &self,
         ctx: &JobContext,
@@ -111,19 +111,19 @@ impl StorageConstraints {
         let (_, group) = self.group()?;
         let volumes = group.volumes.values();
         let names: BTreeSet<_> =
-            volumes.flat_map(|it| requests.iter().map(|request| it.source_of(request.index))).collect();
+            volumes.flat_map(|volume| requests.iter().map(|request| volume.source_of(request.index))).collect();
         let used = names.iter().flat_map(|name| self.source(ctx, cluster, name).used.clone());
         let unconfirmed = used.flat_map(|id| ctx.state.allocs_using(id)).filter(|alloc| alloc.unconfirmed);
         unconfirmed.filter_map(|alloc| ctx.fence_of(alloc)?.until).filter(|&until| ctx.now < until).min()
     }
 
-    /// The node that has the copy's sticky disk, where nothing need be copied.
+    /// The node that has this index's sticky disk, where no data needs copying.
     pub(super) fn node_of_disk(&self, ctx: &JobContext, request: &PlacementRequest) -> Option<NodeId> {
         ctx.state.node_of_claim(ctx.state.disk_claim(&self.owner(ctx, request)?)?)
     }
 
-    /// Those of `nodes` to which a volume has moved that the copy uses without a claim. Another folder of the same
-    /// name is likely to be empty.
+    /// The subset of `nodes` to which an unclaimed volume of this index has moved. A directory of the same name on
+    /// another node is likely to be empty.
     pub(super) fn moved_to(
         &self,
         ctx: &JobContext,
@@ -134,12 +134,13 @@ impl StorageConstraints {
         let (kind, group) = self.group()?;
         let unclaimed = group.volumes.values().filter(|volume| !volume.disposable && !group.claims(kind, volume));
         let sources = unclaimed.map(|volume| self.source(ctx, cluster, &volume.source_of(request.index)));
-        let mut arrived = sources.filter(|source| !source.arrived.is_clear()).map(|it| it.arrived.clone()).next()?;
+        let mut arrived =
+            sources.filter(|source| !source.arrived.is_clear()).map(|source| source.arrived.clone()).next()?;
         arrived.intersect_with(nodes);
         Some(arrived)
     }
 
-    /// Those of `nodes` that suit the copy.
+    /// The subset of `nodes` that meets every storage condition of `request`.
     pub(super) fn narrow(
         &self,
         ctx: &JobContext,
@@ -147,11 +148,13 @@ impl StorageConstraints {
         request: &PlacementRequest,
         mut nodes: NodeSet,
     ) -> NodeSet {
-        self.conditions(ctx, builder, request, &nodes).iter().for_each(|(_, passes)| nodes.intersect_with(passes));
+        for (_, passes) in self.conditions(ctx, builder, request, &nodes).iter() {
+            nodes.intersect_with(passes);
+        }
         nodes
     }
 
-    /// Each condition on the copy, with nodes that meet it, among them all those of `nodes` that do.
+    /// Each storage condition of `request`, with the nodes that meet it. The sets are exact only within `nodes`.
     pub(crate) fn conditions(
         &self,
         ctx: &JobContext,
@@ -172,7 +175,9 @@ impl StorageConstraints {
             } else {
                 storage_format_2::conditions(ctx, builder, request, volume, nodes)
             };
-            of_volume.into_iter().for_each(|(requirement, passes)| add(requirement, line_of(label), passes));
+            for (requirement, passes) in of_volume {
+                add(requirement, line_of(label), passes);
+            }
         }
         let Some(owner) = self.owner(ctx, request) else { return conditions };
         for (label, _, volume) in claimed_volumes(ctx.state, &owner, group) {
@@ -211,7 +216,8 @@ impl StorageConstraints {
                 .push((Requirement::VolumeReady(volume_request.source.clone()), cluster.all_but(&source.unready)));
         }
         if group.writes(volume) {
-            // An index that is down for a while would otherwise lose its volume to a new one, and wait for good.
+            // A new index avoids claimed volumes. Otherwise an index that is briefly down would lose its volume
+            // forever.
             let lacks_claim = |owner: Owner| ctx.state.binding_claim(&owner, &volume_request.source).is_none();
             let needs_its_own = is_exclusive(group, volume) && !volume.disposable;
             let is_new = needs_its_own && self.owner(ctx, request).is_some_and(lacks_claim);
@@ -236,12 +242,14 @@ impl StorageConstraints {
         let find = || {
             let named = || state.volumes_named(name);
             let unready = named().filter(|volume| !state.takes_users(volume));
-            let used: Vec<_> = named().map(|it| it.id).filter(|&id| state.allocs_using(id).next().is_some()).collect();
+            let used: Vec<_> =
+                named().map(|volume| volume.id).filter(|&id| state.allocs_using(id).next().is_some()).collect();
             let is_own = |claim: &Claim| claim.owner.job == *ctx.key;
             let binds = |claim: &Claim| state.binding_claim(&claim.owner, name).is_some();
-            let claimed = named().filter(|it| state.claims_on(it.id).any(|claim| is_own(claim) && binds(claim)));
+            let claimed =
+                named().filter(|volume| state.claims_on(volume.id).any(|claim| is_own(claim) && binds(claim)));
             Rc::new(VolumeSource {
-                arrived: cluster.set_of(named().filter(|it| it.has_arrived).filter_map(|volume| volume.node())),
+                arrived: cluster.set_of(named().filter(|volume| volume.has_arrived).filter_map(|volume| volume.node())),
                 claimed: cluster.set_of(claimed.filter_map(|volume| volume.node())),
                 unready: cluster.set_of(unready.flat_map(|volume| state.nodes_offering(volume.id))),
                 exclusive: used.iter().copied().filter(|&id| state.exclusive_writers(id).next().is_some()).collect(),
@@ -252,7 +260,7 @@ impl StorageConstraints {
     }
 }
 
-/// The volumes of the source that have a writer, or get one in this plan, which the copy may not write beside.
+/// The volumes of `source` that have a conflicting writer, or get one in this plan.
 fn taken_volumes(
     ctx: &JobContext,
     builder: &PlanBuilder,
@@ -265,14 +273,17 @@ fn taken_volumes(
     let wants_it_alone = is_exclusive(group, volume);
     let may_write = |alloc: &Alloc, id: VolumeId| {
         let may_run = || !alloc.has_ended() || alloc.unconfirmed && ctx.is_fenced(alloc);
-        // The copy's own last allocation is waited for, and not avoided.
+        // The index's own previous allocation is waited for, not avoided.
         let is_own = alloc.job == *ctx.key && *alloc.group == group.name && alloc.index == request.index;
         let is_replaced = is_own && request.node.is_none_or(|slot| builder.cluster.row(slot).id == alloc.node);
-        alloc.volumes.iter().any(|it| it.volume == id && it.writes) && !is_replaced && may_run()
+        alloc.volumes.iter().any(|used| used.volume == id && used.writes) && !is_replaced && may_run()
     };
-    let has_rival = |&id: &VolumeId| match wants_it_alone {
-        true => state.allocs_using(id).any(|alloc| may_write(alloc, id)),
-        false => state.exclusive_writers(id).any(|alloc| may_write(alloc, id)),
+    let has_rival = |&id: &VolumeId| {
+        if wants_it_alone {
+            state.allocs_using(id).any(|alloc| may_write(alloc, id))
+        } else {
+            state.exclusive_writers(id).any(|alloc| may_write(alloc, id))
+        }
     };
     let contested = if wants_it_alone { &source.used } else { &source.exclusive };
     let mut taken: BTreeSet<_> = contested.iter().copied().filter(has_rival).collect();
@@ -282,22 +293,24 @@ fn taken_volumes(
         let info = &builder.cluster.row(slot).node.info;
         Some(info.volumes.get(&name)?.id(info.id, &name))
     };
-    if job.groups.iter().any(|group| group.volumes.values().any(|it| is_exclusive(group, it))) {
+    if job.groups.iter().any(|group| group.volumes.values().any(|volume| is_exclusive(group, volume))) {
         let excludes = |other: &Group, index| {
-            let mut written = other.volumes.values().filter(|it| it.source_of(index) == name && other.writes(it));
-            written.any(|it| wants_it_alone || is_exclusive(other, it))
+            let mut written =
+                other.volumes.values().filter(|volume| volume.source_of(index) == name && other.writes(volume));
+            written.any(|volume| wants_it_alone || is_exclusive(other, volume))
         };
-        let planned =
-            builder.placements().filter(|(new, _)| job.group(&new.group).is_some_and(|it| excludes(it, new.index)));
+        let planned = builder
+            .placements()
+            .filter(|(new, _)| job.group(&new.group).is_some_and(|group| excludes(group, new.index)));
         taken.extend(planned.filter_map(|(_, slot)| id_at(slot)));
     }
 
     if group.is_sole_writer(job.kind, volume) && !ctx.assumes_stops {
-        // An edit has taken the volume from another group, whose allocation has yet to be replaced.
-        let has_let_go = |other: &Group| !other.volumes.values().any(|it| it.source == volume.source);
+        // An edit has moved the volume from another group, whose allocation has not been replaced yet.
+        let has_let_go = |other: &Group| !other.volumes.values().any(|theirs| theirs.source == volume.source);
         let former_users = job.groups.iter().filter(|other| has_let_go(other)).flat_map(|other| ctx.allocs_of(other));
         for former_user in former_users {
-            let given = former_user.volumes.iter().map(|it| it.volume);
+            let given = former_user.volumes.iter().map(|used| used.volume);
             taken.extend(given.filter(|id| source.used.contains(id) && may_write(former_user, *id)));
         }
     }

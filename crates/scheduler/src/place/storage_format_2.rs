@@ -1,4 +1,4 @@
-//! The rules of `sticky` and of single-writer modes while a server is too old for the cluster to keep claims.
+//! `sticky` volumes and single-writer modes under format 2, while a server is too old for the cluster to keep claims.
 
 use drover_model::alloc::Alloc;
 use drover_model::job::{Group, Volume};
@@ -9,7 +9,7 @@ use super::{PlacementRequest, PlanBuilder};
 use crate::cluster::{NodeSet, Slot};
 use crate::reconcile::JobContext;
 
-/// Each requirement that `volume` makes of the copy's node, with those of `nodes` that meet it.
+/// Each requirement that `volume` puts on the node, with the subset of `nodes` that meets it.
 pub(super) fn conditions(
     ctx: &JobContext,
     builder: &PlanBuilder,
@@ -46,7 +46,7 @@ fn last_run<'a>(ctx: &JobContext<'a>, previous: &'a Alloc) -> Option<&'a Alloc> 
     { chain }.find(|alloc| alloc.has_started())
 }
 
-/// Whether work that is on the node, or that this plan puts there, cannot share the volume with `request`.
+/// Whether an allocation on the node, or one that this plan puts there, cannot share the volume with `volume_request`.
 fn has_rival(ctx: &JobContext, builder: &PlanBuilder, volume_request: &VolumeRequest, slot: Slot) -> bool {
     let excludes = |group: Option<&Group>, index| {
         let mut volumes = group.into_iter().flat_map(|group| group.volumes.values());

@@ -1,7 +1,7 @@
-//! Blocked jobs, and the openings that could help them.
+//! Jobs that are blocked for lack of a node, like Nomad's blocked evaluations.
 //!
-//! Jobs that need the same thing stand in one line. An opening is checked once for each line, and is offered down the
-//! line only for as long as it is still there, so the cost of a change does not grow with the length of the lines.
+//! Jobs that need the same thing form one class. Freed capacity is checked once for each class, and is offered to its
+//! jobs in order only while it lasts, so the cost of a change does not grow with the number of blocked jobs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -13,28 +13,28 @@ use crate::cluster::{Cluster, NodeSet, QueueRank, Slot};
 use crate::resources::ResourceRequest;
 use crate::rules::Filter;
 
-/// What a waiting copy waits for. It may promise too much, which costs a needless pass, but never too little.
+/// What would unblock a placement. It may be too optimistic, which costs a needless pass, but never too pessimistic.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct BlockedOn {
     pub(crate) filters: Vec<Filter>,
     pub(crate) required: ResourceRequest,
     pub(crate) priority: u32,
     pub(crate) preempts: bool,
-    /// Whether a node that it could claim is news too.
+    /// Whether a node that the job could reserve also unblocks it.
     pub(crate) seeks_reservation: bool,
-    /// The nodes that lacked only room.
+    /// The nodes that lacked only capacity.
     pub(crate) nodes: NodeSet,
-    /// The nodes where it would give up room of its own, so that any opening may be enough.
+    /// The nodes where the job would free its own resources, so that any freed capacity may be enough.
     pub(crate) current_nodes: NodeSet,
 }
 
 struct BlockedClass {
     blocked_on: Arc<BlockedOn>,
     jobs: BTreeSet<QueueRank>,
-    /// The nodes of `need`, and those that have changed since and pass its filters.
+    /// The nodes of `blocked_on`, and those that have changed since and pass its filters.
     nodes: NodeSet,
     unblocked_nodes: NodeSet,
-    /// The job that is offered the openings next.
+    /// The job that is offered `unblocked_nodes` next.
     next_job: Option<QueueRank>,
 }
 
@@ -43,14 +43,16 @@ impl BlockedClass {
         if !self.nodes.contains(slot) {
             return false;
         }
-        let (blocked_on, row) = (&*self.blocked_on, cluster.row(slot));
+        let blocked_on = &*self.blocked_on;
+        let row = cluster.row(slot);
         blocked_on.current_nodes.contains(slot)
             || row.fits(&blocked_on.required)
             || blocked_on.seeks_reservation && row.fits_after_batch(&blocked_on.required)
             || blocked_on.preempts && row.preemption_level(&blocked_on.required, blocked_on.priority).is_some()
     }
 
-    /// Whether an opening is left for the job of `rank`. What is closed to it is closed to those behind it too.
+    /// Whether a node is left for the job of `rank`. Nodes that it cannot use are dropped: later jobs cannot use them
+    /// either.
     fn has_node_for(&mut self, cluster: &Cluster, rank: &QueueRank) -> bool {
         let reserved = cluster.reserved_against(rank).map(|(_, slot)| slot);
         let is_closed = |slot: Slot| {
@@ -73,7 +75,7 @@ pub(crate) struct BlockedJobs {
     class_for: HashMap<Arc<BlockedOn>, ClassId>,
     last_class_id: ClassId,
     by_job: BTreeMap<JobKey, (QueueRank, Vec<ClassId>)>,
-    /// The turn of each line that has openings.
+    /// The next job of each class that has unblocked nodes.
     next_jobs: BTreeSet<(QueueRank, ClassId)>,
 }
 
@@ -127,7 +129,8 @@ impl BlockedJobs {
         }
     }
 
-    /// Room has been freed on `freed`. `changed` are new, or describe themselves anew, or take work again or no more.
+    /// Unblocks the classes that these nodes can help. `freed` have more free capacity, and `changed` are new or have a
+    /// new description, status or eligibility.
     pub(crate) fn offer(&mut self, cluster: &Cluster, freed: &BTreeSet<Slot>, changed: &BTreeSet<Slot>) {
         let mut helped = Vec::new();
         for (&id, class) in &mut self.classes {
@@ -154,7 +157,7 @@ impl BlockedJobs {
         }
     }
 
-    /// The foremost job that an opening could help, unless `rival` goes first. Its turn passes when it leaves.
+    /// The first job that may now be placeable, unless `competitor` ranks before it. Its class advances when it leaves.
     pub(crate) fn next_unblocked(&mut self, cluster: &Cluster, competitor: Option<&QueueRank>) -> Option<QueueRank> {
         while let Some((rank, id)) =
             self.next_jobs.first().filter(|(rank, _)| competitor.is_none_or(|competitor| rank < competitor)).cloned()

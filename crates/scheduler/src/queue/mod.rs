@@ -1,4 +1,8 @@
-//! Which jobs need a look, and when.
+//! Decides which job is planned next.
+//!
+//! [`EvalQueue`] holds the jobs that are due, and the timers of their [`RequeuePolicy`]. The other modules hold jobs
+//! that are not due until something happens: `blocked` (no node has capacity), `volume_waiters` (a volume is in use),
+//! `resume` (template inputs have just appeared) and `quarantine` (planning the job has failed).
 
 mod blocked;
 mod requeue;
@@ -16,11 +20,11 @@ pub(crate) use self::resume::ResumeQueue;
 pub(crate) use self::volume_waiters::VolumeWaiters;
 use crate::cluster::QueueRank;
 
-/// However often a job is added, it is one piece of work.
+/// The jobs that need a scheduling pass, in order of rank. A job that is added many times is queued once.
 #[derive(Default)]
 pub(crate) struct EvalQueue {
     due: BTreeSet<QueueRank>,
-    /// Jobs whose peer has just been placed with room for them, which they must take before others do.
+    /// Jobs whose `beside` peer has just been placed. They go first, before other jobs take the capacity left for them.
     followers: BTreeSet<QueueRank>,
     timers: BTreeSet<(Timestamp, JobKey)>,
     requeues: BTreeMap<JobKey, RequeuePolicy>,
@@ -43,7 +47,7 @@ impl EvalQueue {
         self.due.first()
     }
 
-    /// Takes off a job that is being looked at.
+    /// Dequeues a job as its pass begins.
     pub(crate) fn remove(&mut self, rank: &QueueRank) {
         self.due.remove(rank);
         self.followers.remove(rank);
@@ -59,14 +63,14 @@ impl EvalQueue {
         }
     }
 
-    /// Brings the next look at `job` forward, if it asked for one after a report like the one that came `at`.
+    /// Moves the job's next pass forward for a report received `at`, if its policy has an `after_report` delay.
     pub(crate) fn note_report(&mut self, job: &JobKey, at: Timestamp) {
         if let Some(&requeue @ RequeuePolicy { after_report: Some(wait), .. }) = self.requeues.get(job) {
             self.bring_forward(job, requeue, at + wait);
         }
     }
 
-    /// Adds `job` for a report that came `at`, or as soon as it has rested.
+    /// Queues `job` for a report received `at`. A throttled job is queued when its throttle ends.
     pub(crate) fn add_for_report(&mut self, state: &State, job: &JobKey, at: Timestamp) {
         match self.requeues.get(job) {
             Some(&requeue) if requeue.throttled_until > Some(at) => self.bring_forward(job, requeue, at),
@@ -90,7 +94,7 @@ impl EvalQueue {
         self.timers.first().map(|&(at, _)| at)
     }
 
-    /// Adds the jobs whose time has come.
+    /// Queues the jobs whose timers have expired.
     pub(crate) fn fire_due(&mut self, state: &State, now: Timestamp) {
         while self.next_timer().is_some_and(|at| at <= now)
             && let Some((_, job)) = self.timers.pop_first()

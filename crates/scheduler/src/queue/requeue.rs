@@ -1,22 +1,23 @@
-//! When a job must be looked at again although nothing is asked of it.
+//! When a job needs another pass although nobody has changed it.
 
 use std::time::Duration;
 
 use drover_model::Timestamp;
 
-/// Each look goes over all of a job's allocations. So from this many on, it rests for a time in proportion to them.
+/// A pass reads all of a job's allocations. From this many on, passes are spaced in proportion to their number.
 const THROTTLED_FROM_ALLOCS: usize = 200;
 const THROTTLE_PER_ALLOC: Duration = Duration::from_micros(50);
 const THROTTLE_MAX: Duration = Duration::from_secs(5);
 
+/// What triggers a job's next pass. Each pass returns a new policy.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct RequeuePolicy {
     pub(crate) at: Option<Timestamp>,
-    /// On any report about one of its allocations.
+    /// Whether any report about one of the job's allocations triggers a pass.
     pub(crate) on_report: bool,
-    /// This long after one, so that many share a look.
+    /// A delay between a report and the pass, so that many reports share one.
     pub(crate) after_report: Option<Duration>,
-    /// Until then neither a report nor the time brings a look.
+    /// Until then, neither a report nor a timer triggers a pass.
     pub(crate) throttled_until: Option<Timestamp>,
 }
 
@@ -27,15 +28,18 @@ impl RequeuePolicy {
     }
 
     pub(crate) fn merge(&mut self, other: RequeuePolicy) {
-        other.at.into_iter().for_each(|at| self.no_later_than(at));
+        if let Some(at) = other.at {
+            self.no_later_than(at);
+        }
         self.on_report |= other.on_report;
     }
 
-    /// Lets a job rest that has just been looked at, if it has enough `allocs` for that to matter.
+    /// Delays the next pass of a job that has just had one, if it has enough `allocs` for that to matter.
     pub(crate) fn throttle(&mut self, now: Timestamp, allocs: usize) {
         if allocs >= THROTTLED_FROM_ALLOCS {
             let end = now + THROTTLE_PER_ALLOC.saturating_mul(allocs.try_into().unwrap_or(u32::MAX)).min(THROTTLE_MAX);
-            (self.at, self.throttled_until) = (self.at.map(|at| at.max(end)), Some(end));
+            self.at = self.at.map(|at| at.max(end));
+            self.throttled_until = Some(end);
         }
     }
 

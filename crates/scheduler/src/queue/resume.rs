@@ -1,7 +1,7 @@
-//! Parked jobs whose inputs have just appeared.
+//! Parked jobs whose template inputs have just appeared.
 //!
-//! One key wakes many, and their reports come in no order. They are gathered for a moment and then planned by rank, so
-//! that the oldest gets the room rather than the quickest.
+//! One key can resume many jobs, and their reports arrive in any order. They are batched briefly and then planned by
+//! rank, so that the oldest job gets the capacity, not the first to report.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const BATCHING_WINDOW_MAX: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(crate) struct ResumeQueue {
     jobs: BTreeSet<JobKey>,
-    /// When the first and the latest of them came.
+    /// When the first and the latest of the jobs were added.
     span: Option<(Timestamp, Timestamp)>,
 }
 

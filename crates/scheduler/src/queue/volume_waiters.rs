@@ -1,10 +1,10 @@
-//! The blocked jobs that ask for a volume, which another job's writer or a change of its status may let in.
+//! Blocked jobs by the volumes that they ask for, to be queued when a writer stops or a volume's status changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::{Job, JobKey};
 
-/// A job stays listed until it is woken, so it may be woken once needlessly.
+/// A job stays listed until it is queued from here, so it may get one needless pass.
 #[derive(Default)]
 pub(crate) struct VolumeWaiters(BTreeMap<String, BTreeSet<JobKey>>);
 
@@ -20,7 +20,7 @@ impl VolumeWaiters {
         }
     }
 
-    /// Drops a job that is gone, or has a new version.
+    /// Removes a job that no longer exists.
     pub(crate) fn remove(&mut self, key: &JobKey) {
         self.0.retain(|_, jobs| !jobs.remove(key) || !jobs.is_empty());
     }

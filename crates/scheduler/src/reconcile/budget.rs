@@ -1,4 +1,4 @@
-//! How many copies may be disturbed right now, under `update` and `migrate`.
+//! How many allocations may be disrupted now, under the `update` and `migrate` blocks.
 
 use std::time::Duration;
 
@@ -12,18 +12,17 @@ use super::{AllocAction, JobContext, Reconciler};
 use crate::queue::RequeuePolicy;
 
 impl Reconciler<'_> {
-    /// How many more running copies may be replaced by the current version.
+    /// How many more running allocations may be replaced by the current version.
     ///
-    /// A copy of that version counts against the limit until it is healthy, and for good if it never is. So a bad
-    /// version takes down no more than `max_parallel` copies. One that waits for a template's input halts the rollout,
-    /// since the next would wait too.
+    /// An allocation of that version counts against the limit until it is healthy, so a bad version takes down at most
+    /// `max_parallel`. One that waits for a template input halts the rollout, since the next would wait too.
     pub(crate) fn update_budget(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> usize {
         let is_waiting =
             |alloc: &Alloc| alloc.revision == self.scope.version.revision() && alloc.is_live() && alloc.is_parked();
         if self.latest_allocs().any(is_waiting) { 0 } else { self.budget(ctx, None, requeue) }
     }
 
-    /// With a `trial`, a copy is healthy only once nothing about it has changed for that long.
+    /// With `quiet_time`, an allocation counts as healthy only once it has been unchanged for that long.
     pub(super) fn budget(&self, ctx: &JobContext, quiet_time: Option<Duration>, requeue: &mut RequeuePolicy) -> usize {
         let policy = &self.group.update;
         if policy.max_parallel == 0 || ctx.record.job().kind.is_batch() {
@@ -37,14 +36,16 @@ impl Reconciler<'_> {
                 false => continue,
             };
             if healthy_at.is_none_or(|at| at > ctx.now) {
-                healthy_at.into_iter().for_each(|at| requeue.no_later_than(at));
+                if let Some(at) = healthy_at {
+                    requeue.no_later_than(at);
+                }
                 not_yet_healthy += 1;
             }
         }
         (policy.max_parallel as usize).saturating_sub(not_yet_healthy)
     }
 
-    /// When a copy of the current version stops counting against the limit of `update`, if it goes on as it is.
+    /// When an allocation of the current version stops counting against `update.max_parallel`, if nothing changes.
     fn update_healthy_at(&self, ctx: &JobContext, alloc: &Alloc, quiet_time: Option<Duration>) -> Option<Timestamp> {
         let policy = &self.group.update;
         let time = policy.step_time(self.scope.version.job.kind.is_system());
@@ -59,10 +60,10 @@ impl Reconciler<'_> {
         }
     }
 
-    /// How many more running copies may be taken off their nodes.
+    /// How many more running allocations may be taken off their nodes.
     ///
-    /// A replacement counts against the limit until it is healthy or past its deadline, and a system job's stopped
-    /// copy until it has ended.
+    /// A replacement counts against the limit until it is healthy or past its deadline. A system job's stopped
+    /// allocation counts until it has ended.
     pub(crate) fn migrate_budget(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> usize {
         let policy = &self.group.migrate;
         let mut moving = 0;
@@ -87,13 +88,14 @@ impl Reconciler<'_> {
         (policy.max_parallel.max(1) as usize).saturating_sub(moving)
     }
 
-    /// Turns for the copies that ask to restart in place, because their files have changed.
+    /// Allows some of the allocations whose templates have changed to restart in place.
     ///
-    /// One that has had a turn counts against the limit of `update` until it is healthy, even if it fails and is placed
-    /// again, so a bad file takes down no more than `max_parallel` copies. One that is unhealthy anyway need not wait,
-    /// since the change may be its cure.
+    /// A restarted allocation counts against `update.max_parallel` until it is healthy, even if it fails and is
+    /// replaced, so a bad file takes down at most that many. An unhealthy one need not wait, since the change may be
+    /// the fix.
     pub(crate) fn restarts(&self, ctx: &JobContext, requeue: &mut RequeuePolicy) -> Vec<AllocAction> {
-        let (policy, live) = (&self.group.update, || self.latest_allocs().filter(|alloc| alloc.is_live()));
+        let policy = &self.group.update;
+        let live = || self.latest_allocs().filter(|alloc| alloc.is_live());
         let asks = |alloc: &&Alloc| alloc.progress.restart_turn > Some(alloc.restart_turn);
         let healthy_at = |alloc| healthy_at(alloc, self.group, policy.health_check, *policy.min_healthy_time);
         let (mut healthy, mut due): (Vec<_>, Vec<_>) =
@@ -110,12 +112,14 @@ impl Reconciler<'_> {
             for alloc in self.latest_allocs().filter(may_have_new_file) {
                 let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));
                 if healthy_at.is_none_or(|at| at > ctx.now) {
-                    healthy_at.into_iter().for_each(|at| requeue.no_later_than(at));
+                    if let Some(at) = healthy_at {
+                        requeue.no_later_than(at);
+                    }
                     budget = budget.saturating_sub(1);
                 }
             }
             requeue.on_report = true;
-            // So that inputs which keep changing do not give the same copies every turn.
+            // Longest running first, so that inputs which keep changing do not restart the same allocations every time.
             healthy.sort_by_cached_key(|alloc| running_since(alloc, self.group));
             due.extend(healthy.into_iter().take(budget));
         }
@@ -123,7 +127,7 @@ impl Reconciler<'_> {
     }
 }
 
-/// Whether it has been given a turn to restart in place, and has not finished.
+/// Whether the allocation has been allowed to restart in place, and has not finished doing so.
 fn is_restarting(alloc: &Alloc) -> bool {
     alloc.progress.restart_turn == Some(alloc.restart_turn)
 }

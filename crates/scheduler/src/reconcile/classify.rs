@@ -1,4 +1,4 @@
-//! The fate of one copy.
+//! Decides the [`Disposition`] of one index.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,20 +20,21 @@ use crate::cluster::{Cluster, NodeSet, Slot};
 use crate::queue::RequeuePolicy;
 use crate::rules::{Rule, RuleTest, rules_of};
 
-/// How long a node may hold a copy for a reason that can pass, before another node is tried.
+/// How long a temporary start blocker may last before another node is tried.
 const START_BLOCKED_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often in a row dynamic ports are drawn again with no wait.
+/// How many times in a row new dynamic ports are picked without waiting.
 const QUICK_DRAWS_MAX: usize = 3;
 
+/// Classifies each index of one group, and collects the actions that need no placement.
 pub(super) struct Classifier<'a, 'j> {
     pub(super) ctx: &'j JobContext<'a>,
     pub(super) cluster: &'j Cluster,
     pub(super) group: &'a Group,
     pub(super) kind: JobKind,
-    /// The version that its copies are held against.
+    /// The version that the allocations should be running.
     revision: Revision,
     rules: &'j [(Rule, NodeSet)],
-    /// The allocations that are over a limit, each with the position of that rule.
+    /// The allocations that exceed a `distinct_*` limit, each with the position of that rule.
     over_limit: BTreeSet<(AllocId, usize)>,
     diffs: BTreeMap<Revision, VersionDiff>,
     pub(super) actions: Vec<AllocAction>,
@@ -44,11 +45,11 @@ pub(super) struct Classifier<'a, 'j> {
 struct VersionDiff {
     replaces: bool,
     risks_services: bool,
-    /// The servers would count on a node that is out of touch to stop the group sooner than they did.
+    /// Whether the new version shortens the time in which a disconnected node is trusted to stop the group.
     stops_sooner: bool,
-    /// The job was submitted again as it was.
+    /// Whether the job was submitted again unchanged.
     is_retry: bool,
-    /// The positions of the rules that the earlier one did not have.
+    /// The positions of the rules that the earlier version did not have.
     new_rules: Vec<usize>,
 }
 
@@ -59,8 +60,9 @@ impl<'a, 'j> Classifier<'a, 'j> {
         scope: GroupScope<'a>,
         rules: &'j [(Rule, NodeSet)],
     ) -> Self {
-        let (group, current) = (scope.group(), scope.version.revision());
-        // What a held rollout has not reached stays in whichever version it runs.
+        let group = scope.group();
+        let current = scope.version.revision();
+        // Allocations that a held rollout has not reached stay on whichever version they run.
         let live = ctx.allocs_of(group).iter().filter(|alloc| alloc.is_live() && !scope.is_established());
         let earlier: BTreeSet<_> = live.map(|alloc| alloc.revision).filter(|&revision| revision != current).collect();
         Self {
@@ -84,7 +86,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
         (self.actions, self.requeue)
     }
 
-    /// Stops a copy that the group no longer has.
+    /// Stops the allocations of an index that the group no longer has.
     pub(super) fn stop_all(&mut self, chain: &AllocChain) {
         for alloc in chain.latest.iter().chain(&chain.predecessors).filter(|alloc| alloc.is_live()) {
             self.stop(alloc, StopCause::NotNeeded);
@@ -96,7 +98,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
             self.stop_all(chain);
             return Disposition::Missing;
         };
-        // One at a time, since each may change which allocation is the head.
+        // Resolve one predecessor per pass, since each decision may change which allocation is the latest.
         if chain.predecessors.iter().any(|predecessor| self.resolve_duplicate(predecessor, latest)) {
             return Disposition::Keep;
         }
@@ -119,7 +121,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
         self.action(AllocAction::Stop(alloc.id, cause))
     }
 
-    /// Whether `moment` has come. If not, the job is looked at again then.
+    /// Whether `moment` has passed. If not, the job is requeued for then.
     pub(super) fn has_come(&mut self, moment: Timestamp) -> bool {
         if moment > self.ctx.now {
             self.requeue.no_later_than(moment);
@@ -128,8 +130,9 @@ impl<'a, 'j> Classifier<'a, 'j> {
     }
 
     fn ended(&mut self, alloc: &Alloc) -> Disposition {
-        let (record, is_batch) = (self.ctx.record, self.kind.is_batch());
-        // Any edit gives a failed service another chance. Only a change to what it runs does so for batch work.
+        let record = self.ctx.record;
+        let is_batch = self.kind.is_batch();
+        // Any new version gives a failed service another chance. Batch work needs a change to what it runs.
         let counts = if is_batch { record.is_alike(alloc) } else { alloc.revision == self.revision };
         match alloc.stop {
             _ if counts && is_batch && alloc.has_succeeded() => Disposition::Succeeded,
@@ -144,7 +147,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
         }
     }
 
-    /// Batch work that was interrupted runs again, unless its `reschedule` is off and it may have begun.
+    /// Whether interrupted batch work must not be repeated: its `reschedule` is off, and it may have started.
     fn may_not_run_again(&self, alloc: &Alloc, cause: StopCause) -> bool {
         let may_have_begun = match cause {
             StopCause::NodeLost => !alloc.awaits_previous,
@@ -162,7 +165,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
         let retry = match self.kind {
             _ if alloc.progress.timed_out => None,
             JobKind::Service | JobKind::Batch => retry(alloc, &self.group.reschedule),
-            // It has no `reschedule`, but belongs on its node for as long as that matches.
+            // A system job has no `reschedule` block, but belongs on its node for as long as the node matches.
             JobKind::System => retry(alloc, &Reschedule::default_for(JobKind::Service)),
             JobKind::Sysbatch => None,
         };
@@ -180,7 +183,8 @@ impl<'a, 'j> Classifier<'a, 'j> {
         let drifted = failing.find(|&rule| self.rules[rule].0.test.displaces_from(self.cluster.row(slot).profile()));
 
         if let Some(diff) = self.diffs.get(&alloc.revision) {
-            // A node that is cut off would not hear of the new time, and would keep a volume's one writer past it.
+            // A disconnected node would not learn of the shorter time, and would keep a volume's only writer running
+            // past it.
             let is_sole_writer = || self.ctx.state.fence(alloc).is_some_and(|fence| fence.volume.is_some());
             let replaces = diff.replaces || diff.stops_sooner && is_sole_writer();
             let excluded_by = diff.new_rules.iter().copied().find(fails).or(drifted.filter(|_| replaces));
@@ -204,24 +208,25 @@ impl<'a, 'j> Classifier<'a, 'j> {
         }
     }
 
-    /// Whether a deployment found it unhealthy, and it has not mended since.
+    /// Whether a deployment marked the allocation unhealthy, and it has not recovered since.
     fn is_still_unhealthy(&self, alloc: &Alloc) -> bool {
         alloc.health() == Some(AllocHealth::Unhealthy)
             && healthy_at(alloc, self.group, self.group.update.health_check, Duration::ZERO).is_none()
     }
 
-    /// A unit stops at once where a rule in its own file is broken. For another's `Replaces`, it moves if it can.
+    /// Whether the rule is from the unit's own file, in which case breaking it stops the unit at once. For another
+    /// unit's `Replaces`, the unit moves only if it can.
     fn is_units_own(&self, position: usize) -> bool {
         self.ctx.record.job().unit.is_some() && position < rules_of(&self.ctx.record.current, 0).len()
     }
 
-    /// Whether `alloc`, which is at `slot`, is against the rule at `position`.
+    /// Whether `alloc`, which is at `slot`, breaks the rule at `position`.
     fn breaks(&self, alloc: &Alloc, slot: Slot, position: usize) -> bool {
         let (rule, nodes) = &self.rules[position];
         match &rule.test {
             RuleTest::DistinctLimit(_) => self.over_limit.contains(&(alloc.id, position)),
             _ if nodes.contains(slot) => false,
-            // A rival that is stopping keeps new copies away, but is no reason for one to leave.
+            // A stopping allocation of the other job keeps new allocations away, but does not evict existing ones.
             RuleTest::AwayFrom(peer) => self.ctx.state.allocs_on_node(alloc.node).any(|other| {
                 other.is_live()
                     && other.job != alloc.job
@@ -232,7 +237,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
         }
     }
 
-    /// What keeps the group's copies on nodes that have stopped matching. Only an edit overrides it.
+    /// Why the group's allocations stay on nodes that no longer match, if they do. Only a new version overrides this.
     fn reason_to_stay(&self) -> Option<MoveBlocker> {
         let Group { ephemeral_disk, volumes, tasks, .. } = self.group;
         let mounts = |setting: &str| tasks.iter().any(|task| task.config.contains_key(setting));
@@ -246,15 +251,17 @@ impl<'a, 'j> Classifier<'a, 'j> {
         match blocker {
             StartBlocker::PortTaken { dynamic: true, .. } => {
                 let earlier = std::iter::successors(Some(alloc), |alloc| Some(self.ctx.state.alloc(alloc.previous?)?));
-                let draws =
-                    earlier.skip(1).take(QUICK_DRAWS_MAX).take_while(|it| it.stop == Some(StopCause::PortTaken));
+                let draws = earlier
+                    .skip(1)
+                    .take(QUICK_DRAWS_MAX)
+                    .take_while(|previous| previous.stop == Some(StopCause::PortTaken));
                 let due = draws.count() < QUICK_DRAWS_MAX || self.has_come(timeout_at);
                 if due { self.stop(alloc, StopCause::PortTaken) } else { Disposition::Keep }
             }
             StartBlocker::PortTaken { .. } if !self.kind.is_system() && self.has_come(timeout_at) => {
                 Disposition::PortBlocked
             }
-            // The servers find no fault, so the node's news has not arrived, or the two disagree.
+            // The servers see no broken rule: either the node's new description has not arrived, or the two disagree.
             StartBlocker::Mismatch { .. } if self.has_come(timeout_at) => self.stop(alloc, StopCause::Refused),
             _ => Disposition::Keep,
         }
@@ -276,7 +283,10 @@ impl VersionDiff {
         };
         let old_rules = rules_of(earlier, position);
         let stop_time = |group: &Group| {
-            group.disconnect.stop_on_client_after.map_or(Duration::MAX, |it| it.saturating_add(group.time_to_stop()))
+            group
+                .disconnect
+                .stop_on_client_after
+                .map_or(Duration::MAX, |after| after.saturating_add(group.time_to_stop()))
         };
         Self {
             replaces: ctx.record.redeployed > Some(revision)
@@ -291,7 +301,7 @@ impl VersionDiff {
     }
 }
 
-/// The allocations over each limit. The oldest keep their places.
+/// The allocations that exceed each `distinct_*` limit. The oldest are within it.
 fn over_limit(
     ctx: &JobContext,
     cluster: &Cluster,

@@ -14,22 +14,22 @@ use super::{AllocAction, GroupScope, Partition, Reconciler};
 use crate::cluster::Cluster;
 use crate::queue::RequeuePolicy;
 
-/// After a time in which nobody planned, nodes must first find the new leader and tell it how their copies are. For the
-/// first of these times no copy is found healthy on an old report, and for the second no deadline falls.
+/// After a gap in planning, nodes need time to find the new leader and report. For the first of these times no
+/// allocation is marked healthy on an old report, and for the second no deployment misses a deadline.
 const NEW_LEADER_REPORT_WAIT: Duration = Duration::from_secs(5);
 const NEW_LEADER_DEADLINE_GRACE: Duration = Duration::from_secs(15);
 
-/// A job at one moment.
+/// A job and its allocations at one moment.
 pub(crate) struct JobContext<'a> {
     pub(crate) state: &'a State,
     pub(crate) key: &'a JobKey,
     pub(crate) record: &'a JobRecord,
     pub(crate) now: Timestamp,
-    /// Its allocations by group, with those of a purged job of its name that are still stopping.
+    /// The job's allocations by group, including those of a purged job of the same name that are still stopping.
     pub(crate) allocs: BTreeMap<&'a str, Vec<&'a Alloc>>,
-    /// When the planner took over its deployment, unless it opened that itself.
+    /// When this leader began planning, if the job's deployment is older than that.
     pub(crate) leader_since: Option<Timestamp>,
-    /// Whether allocations that are told to stop count as stopped, as in a preview, where no node answers.
+    /// Whether allocations that are told to stop count as stopped. A preview sets this, since no node reports to it.
     pub(crate) assumes_stops: bool,
 }
 
@@ -51,7 +51,7 @@ impl<'a> JobContext<'a> {
         version.map_or(&[], |version| &version.job.groups)
     }
 
-    /// The version that should run: the current one, or while that waits at a gate, the last that was let through.
+    /// The version that should run: the current one or, while that is held at a gate, the last one released.
     pub(crate) fn version(&self) -> Option<&'a JobVersion> {
         match self.record.gate {
             None => Some(&self.record.current),
@@ -64,22 +64,24 @@ impl<'a> JobContext<'a> {
         for (position, group) in self.groups().iter().enumerate() {
             let scopes = GroupScope::all_of(self, position);
             let mut parts: Vec<_> = scopes.iter().map(|&scope| Reconciler::new(self, cluster, scope)).collect();
-            // Canaries that were not promoted go when their deployment ends.
-            let over_limit =
-                self.allocs_of(group).iter().filter(|it| it.is_live() && !scopes.iter().any(|scope| scope.admits(it)));
+            // Canaries that were not promoted are stopped when their deployment ends.
+            let over_limit = self
+                .allocs_of(group)
+                .iter()
+                .filter(|alloc| alloc.is_live() && !scopes.iter().any(|scope| scope.admits(alloc)));
             parts[0].actions.extend(over_limit.map(|alloc| AllocAction::Stop(alloc.id, StopCause::NotNeeded)));
             if let [established, reached] = &mut parts[..]
                 && reached.scope.partition == Partition::Reached
             {
-                (established.others, reached.others) =
-                    (reached.latest_allocs().collect(), established.latest_allocs().collect());
+                established.others = reached.latest_allocs().collect();
+                reached.others = established.latest_allocs().collect();
             }
             reconcilers.append(&mut parts);
         }
         reconcilers
     }
 
-    /// That of its current version.
+    /// The deployment of the current version.
     pub(crate) fn deployment(&self) -> Option<&'a Deployment> {
         self.state.deployment_for(self.record.current.revision()).map(|deployment| &**deployment)
     }
@@ -96,8 +98,8 @@ impl<'a> JobContext<'a> {
         self.allocs.get(group.name.as_str()).map_or(&[], Vec::as_slice)
     }
 
-    /// The allocations that count against `distinct_*` and `spread`: the live ones that nothing replaces, and
-    /// the finished ones of a sysbatch job, which would otherwise work its way round every node.
+    /// The allocations that count against `distinct_*` and `spread`: live ones that are not being replaced, and a
+    /// sysbatch job's completed ones, without which it would go on to run on every node.
     pub(crate) fn settled(&self) -> impl Iterator<Item = &'a Alloc> {
         let once_each = self.record.job().kind == JobKind::Sysbatch;
         let counts =
@@ -105,7 +107,7 @@ impl<'a> JobContext<'a> {
         self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
     }
 
-    /// What holds back work that would take over from `alloc`, which is unconfirmed, on whichever node.
+    /// The fence that holds back any replacement of `alloc`, which is unconfirmed.
     pub(crate) fn fence_of(&self, alloc: &Alloc) -> Option<Fence> {
         if self.state.node_is_up(alloc.node) {
             self.state.fence_against(alloc, alloc.node)
@@ -118,20 +120,24 @@ impl<'a> JobContext<'a> {
         self.fence_of(alloc).is_some_and(|fence| fence.holds_at(self.now))
     }
 
-    /// Releases for the allocations whose predecessor is unconfirmed, and need not be waited for any longer.
+    /// Releases the allocations that wait for an unconfirmed predecessor whose fence has expired.
     pub(crate) fn releases(&self, requeue: &mut RequeuePolicy) -> Vec<AllocAction> {
         let mut releases = Vec::new();
         for waiter in self.allocs.values().flatten().filter(|alloc| alloc.awaits_previous && alloc.is_live()) {
-            let Some(awaited) = self.state.awaited_by(waiter).filter(|it| it.unconfirmed) else { continue };
+            let Some(awaited) = self.state.awaited_by(waiter).filter(|awaited| awaited.unconfirmed) else { continue };
             match self.state.fence_against(awaited, waiter.node).filter(|fence| fence.holds_at(self.now)) {
-                Some(fence) => fence.until.into_iter().for_each(|until| requeue.no_later_than(until)),
+                Some(fence) => {
+                    if let Some(until) = fence.until {
+                        requeue.no_later_than(until);
+                    }
+                }
                 None => releases.extend(awaited.next.map(AllocAction::Release)),
             }
         }
         releases
     }
 
-    /// Stops for the allocations of groups that should not run.
+    /// Stops the allocations of groups that should not run.
     pub(crate) fn stops_for_removed_groups(&self) -> impl Iterator<Item = AllocAction> {
         let stops_for_removed_groups =
             self.allocs.iter().filter(|(name, _)| !self.groups().iter().any(|group| group.name == **name));

@@ -1,4 +1,4 @@
-//! Copies on nodes that go down and come back, and copies that have two allocations for a while.
+//! The `disconnect` block: allocations on nodes that go down and come back, and indexes with two allocations.
 
 use std::time::Duration;
 
@@ -16,11 +16,11 @@ use super::{AllocAction, Disposition};
 use crate::affinities::Affinities;
 use crate::claims::claimed_volumes;
 
-/// How long a node that has come back is given to say what became of its work.
+/// How long a node that has come back is given to report on its allocations.
 const RETURN_GRACE: Duration = Duration::from_secs(5);
 
 impl Classifier<'_, '_> {
-    /// A live allocation whose node is down or gone.
+    /// Classifies a live allocation whose node is down or gone.
     pub(super) fn disconnected_node(&mut self, alloc: &Alloc) -> Disposition {
         let policy = &self.group.disconnect;
         let down_since = self.ctx.state.node(alloc.node).map(|node| node.status_since);
@@ -43,7 +43,7 @@ impl Classifier<'_, '_> {
         }
     }
 
-    /// Whether nothing could take the place of `alloc` while its node is down, so that it is best left running.
+    /// Whether nothing could replace `alloc` while its node is down, so that it is best left running.
     fn awaits_its_node(&mut self, alloc: &Alloc) -> bool {
         let state = self.ctx.state;
         if self.group.disconnect.stop_on_client_after.is_some() || self.kind.is_system() {
@@ -55,7 +55,7 @@ impl Classifier<'_, '_> {
         is_pinned || state.fence(alloc).is_some_and(|fence| fence.until.is_none_or(|until| !self.has_come(until)))
     }
 
-    /// An allocation that was given up with its node. `counts`: whether its result would still be of use.
+    /// Classifies an allocation that was lost with its node. `counts` says whether its result would still be of use.
     pub(super) fn lost(&mut self, alloc: &Alloc, counts: bool) -> Disposition {
         if self.kind == JobKind::Sysbatch && counts {
             return Disposition::GivenUp;
@@ -64,15 +64,15 @@ impl Classifier<'_, '_> {
         let tasks = &alloc.progress.tasks;
         let accounted_for = !tasks.is_empty() && tasks.iter().all(|task| task.phase == TaskPhase::Dead);
         let stops_itself_at = self.ctx.state.self_stop_time(alloc);
-        // An operator may have said that it has stopped.
+        // An operator may have confirmed that the allocation has stopped.
         let is_confirmed = self.ctx.state.has_volume_records() && !alloc.unconfirmed;
         let wait = match node.status {
             NodeStatus::Down => stops_itself_at.filter(|_| !is_confirmed).map(|at| at.since(node.status_since)),
-            // Its job asks that it never run twice, and its node came back before stopping it.
+            // The job must never run twice, and the node came back before it had stopped the allocation.
             NodeStatus::Ready if stops_itself_at.is_some() && !accounted_for && !is_confirmed => {
                 Some(RETURN_GRACE.saturating_add(self.group.time_to_stop()))
             }
-            // It may have finished while its node was out of touch.
+            // Batch work may have finished while its node was disconnected.
             NodeStatus::Ready => (self.kind.is_batch() && counts && !accounted_for).then_some(RETURN_GRACE),
         };
         match wait.map(|wait| node.status_since + wait).filter(|&until| !self.has_come(until)) {
@@ -84,7 +84,7 @@ impl Classifier<'_, '_> {
         }
     }
 
-    /// Decides between a copy's head and an elder. Returns whether that takes any chore.
+    /// Decides between an index's latest allocation and a predecessor. Returns whether that needs any action.
     pub(super) fn resolve_duplicate(&mut self, predecessor: &Alloc, latest: &Alloc) -> bool {
         self.requeue.on_report = true;
         let actions_before = self.actions.len();
@@ -103,7 +103,8 @@ impl Classifier<'_, '_> {
             } else if let Some(promoted) =
                 latest.deployment_status.filter(|status| status.role == DeploymentRole::Promoted)
             {
-                // The canary's node is given the time to swap its `canary_tags`, so that the usual ones never lack a copy.
+                // Give the canary's node time to swap its `canary_tags`, so that the regular tags always have an
+                // instance.
                 if running_since(latest, self.group).is_some() && self.has_come(promoted.since + REPORT_TIME) {
                     self.stop(predecessor, StopCause::Updated);
                 }

@@ -1,4 +1,4 @@
-//! What a drain asks of one group: which copies move, how many at a time, and which are simply stopped.
+//! What a node drain requires of one group: which allocations migrate, how many at a time, and which just stop.
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
@@ -10,7 +10,7 @@ use crate::queue::RequeuePolicy;
 use crate::reconcile::health::healthy_at;
 use crate::reconcile::{AllocAction, DesiredAlloc, Disposition, JobContext, Reconciler};
 
-/// Stops that wait for no replacement: of all that a deadline has overtaken, and of system jobs once their turn has come.
+/// Stops that need no replacement first: allocations past the drain's deadline, and system jobs in its last stage.
 pub(crate) fn stops(
     ctx: &JobContext,
     reconcilers: &[Reconciler],
@@ -31,10 +31,11 @@ fn stops_in_group(
     requeue: &mut RequeuePolicy,
 ) -> Vec<AllocAction> {
     let is_system = ctx.record.job().kind == JobKind::System;
-    let (mut overdue, mut last) = (Vec::new(), Vec::new());
+    let mut overdue = Vec::new();
+    let mut last = Vec::new();
     for alloc in ctx.allocs_of(reconciler.group).iter().filter(|alloc| alloc.is_live()) {
         let Some(drain) = cluster.drains.get(&alloc.node) else { continue };
-        // To give it up while it may still run would be to run it twice, which its job forbids.
+        // Giving it up while it may still be running could run it twice, which `disconnect.replace = false` forbids.
         let is_irreplaceable = !reconciler.group.disconnect.replace && !ctx.state.node_is_up(alloc.node);
         if is_system && drain.spec.ignore_system || is_irreplaceable {
             continue;
@@ -42,7 +43,9 @@ fn stops_in_group(
         match drain.ends {
             Some(ends) if ends <= ctx.now => overdue.push(alloc.id),
             ends => {
-                ends.into_iter().for_each(|ends| requeue.no_later_than(ends));
+                if let Some(ends) = ends {
+                    requeue.no_later_than(ends);
+                }
                 last.extend((is_system && drain.stage == DrainStage::System).then_some(alloc.id));
             }
         }
@@ -58,7 +61,7 @@ fn stops_in_group(
     overdue.into_iter().chain(last).map(|id| AllocAction::Stop(id, StopCause::Drained)).collect()
 }
 
-/// Whether a drain wants `copy` on another node. Batch work that has begun is left to finish.
+/// Whether a drain needs `desired` on another node. Batch work that has started is left to finish.
 pub(crate) fn moves(ctx: &JobContext, desired: &DesiredAlloc, cluster: &Cluster) -> bool {
     let kind = ctx.record.job().kind;
     let is_movable = |latest: &Alloc| {
@@ -70,25 +73,27 @@ pub(crate) fn moves(ctx: &JobContext, desired: &DesiredAlloc, cluster: &Cluster)
         && desired.latest.is_some_and(|latest| cluster.drains.contains_key(&latest.node) && is_movable(latest))
 }
 
-/// A copy that counts against the limit of `migrate`.
+/// An index that counts against `migrate.max_parallel`.
 pub(crate) struct UnavailableAlloc<'a> {
-    /// The allocation that is not healthy yet, if it has one.
+    /// Its allocation, which is not healthy yet, if it has one.
     pub(crate) alloc: Option<&'a Alloc>,
     until: Option<Timestamp>,
 }
 
 impl<'a> Reconciler<'a> {
-    /// How many more running copies a drain may take off their nodes.
+    /// How many more running allocations a drain may migrate now.
     pub(crate) fn drain_budget(&self, ctx: &JobContext, cluster: &Cluster, requeue: &mut RequeuePolicy) -> usize {
         let unavailable_allocs = self.unavailable_allocs(ctx, cluster);
-        unavailable_allocs.iter().filter_map(|unavailable| unavailable.until).for_each(|at| requeue.no_later_than(at));
+        for at in unavailable_allocs.iter().filter_map(|unavailable| unavailable.until) {
+            requeue.no_later_than(at);
+        }
         (self.group.migrate.max_parallel.max(1) as usize).saturating_sub(unavailable_allocs.len())
     }
 
-    /// The copies that the group must do without for now, whatever the cause, other than those that have yet to move.
+    /// The group's indexes that are unavailable for any reason, other than those that have yet to migrate.
     ///
-    /// One that is placed counts until it is healthy or past its `healthy_deadline`. With `overlap` a move takes no copy
-    /// away, so only the moves under way count.
+    /// A placed allocation counts until it is healthy or past its `healthy_deadline`. With `overlap` a migration makes
+    /// nothing unavailable, so only the migrations under way count.
     pub(crate) fn unavailable_allocs(&self, ctx: &JobContext, cluster: &Cluster) -> Vec<UnavailableAlloc<'a>> {
         let policy = &self.group.migrate;
         let unavailable = |latest: Option<&'a Alloc>| match latest.filter(|latest| latest.is_live()) {
@@ -109,7 +114,7 @@ impl<'a> Reconciler<'a> {
         self.allocs.iter().filter(is_due).map(|desired| desired.latest).chain(others).filter_map(unavailable).collect()
     }
 
-    /// When `alloc` counts as healthy by the terms of `migrate`. Only a replacement has `min_healthy_time` to serve.
+    /// When `alloc` counts as healthy under the `migrate` block. `min_healthy_time` applies only to a replacement.
     pub(crate) fn migrate_healthy_at(&self, alloc: &Alloc) -> Option<Timestamp> {
         let policy = &self.group.migrate;
         let status = alloc.previous.map(|_| *policy.min_healthy_time).unwrap_or_default();

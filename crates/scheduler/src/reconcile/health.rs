@@ -1,4 +1,4 @@
-//! What the reports about an allocation say of its health.
+//! Derives an allocation's health from its node's reports.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use drover_model::alloc::Alloc;
 use drover_model::job::{Group, HealthCheck, OnUpdate, Task};
 use drover_model::progress::{AllocStatus, TaskPhase};
 
-/// Since when every task that is meant to keep running has run; `None` if one does not.
+/// Since when all long-running tasks have been running, or `None` if one is not.
 pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
     let tasks = &alloc.progress.tasks;
     let lasting = || tasks.iter().filter(|state| group.task(&state.name).is_some_and(keeps_running));
@@ -22,7 +22,7 @@ fn keeps_running(task: &Task) -> bool {
     task.lifecycle.as_ref().is_none_or(|lifecycle| lifecycle.sidecar)
 }
 
-/// When it counts as healthy, if it goes on as it is.
+/// When the allocation counts as healthy, if nothing changes.
 pub(crate) fn healthy_at(
     alloc: &Alloc,
     group: &Group,
@@ -34,10 +34,11 @@ pub(crate) fn healthy_at(
     Some(since + min_healthy_time)
 }
 
-/// Since when the checks of its lasting tasks have passed, and at the earliest since it is `running`.
+/// Since when the checks of the long-running tasks have passed. It is never earlier than `running`.
 fn passing_since(alloc: &Alloc, group: &Group, running: Timestamp) -> Option<Timestamp> {
     let lasts = |task: Option<&str>| task.is_none_or(|task| group.task(task).is_some_and(keeps_running));
-    let wanted = group.all_services().filter(|(task, it)| lasts(task.map(|task| &*task.name).or(it.task.as_deref())));
+    let wanted =
+        group.all_services().filter(|(task, service)| lasts(task.map(|task| &*task.name).or(service.task.as_deref())));
     let services = || alloc.progress.services.iter().filter(|service| lasts(service.task.as_deref()));
     let checks = || services().flat_map(|service| &service.checks).filter(|check| check.on_update != OnUpdate::Ignore);
     // A service is reported a moment after its task has started.
@@ -47,7 +48,7 @@ fn passing_since(alloc: &Alloc, group: &Group, running: Timestamp) -> Option<Tim
         .then(|| checks().map(|check| clamp_to_leader_clock(alloc, Some(check.since))).fold(running, Timestamp::max))
 }
 
-/// Whether stopping it could be a disruption. Word that it has started may still be on its way.
+/// Whether stopping the allocation could disrupt service. A report that it has started may still be in flight.
 pub(crate) fn may_be_serving(alloc: &Alloc) -> bool {
     let kept_down = alloc.progress.hold.is_some() || alloc.awaits_previous || alloc.is_parked() || alloc.has_started();
     alloc.progress.status != AllocStatus::Pending || !kept_down
@@ -57,7 +58,7 @@ pub(crate) fn ended_at(alloc: &Alloc) -> Timestamp {
     clamp_to_leader_clock(alloc, alloc.progress.tasks.iter().filter_map(|task| task.finished).max())
 }
 
-/// A node's clock may be wrong, but what it reports happened after the placement and before the report.
+/// Clamps a time from a node, whose clock may be wrong, to between the placement and the report.
 fn clamp_to_leader_clock(alloc: &Alloc, reported: Option<Timestamp>) -> Timestamp {
     reported.filter(|&at| at >= alloc.created.at).unwrap_or(alloc.modified.at).min(alloc.modified.at)
 }

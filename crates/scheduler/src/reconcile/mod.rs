@@ -1,4 +1,8 @@
-//! The reconciler: one group's allocations set against what its job asks for, copy by copy. It changes nothing.
+//! The reconciler: compares a group's allocations with what its job asks for, index by index. It changes nothing.
+//!
+//! `context` holds the inputs, and `scope` says which indexes and version one [`Reconciler`] covers. `classify` decides
+//! each [`Disposition`], with `disconnect`, `reschedule`, `renames`, `health` and `units`. `budget`, `in_place` and
+//! `drain` limit how many allocations are disrupted at once.
 
 mod budget;
 mod classify;
@@ -30,16 +34,16 @@ use crate::peers::allocs_named;
 use crate::queue::RequeuePolicy;
 use crate::rules::{Rule, RuleTest, rules_of};
 
-/// A change that needs no room.
+/// A change to an allocation that needs no placement.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum AllocAction {
     Stop(AllocId, StopCause),
     Update(AllocId),
-    /// Gives it its turn to restart in place.
+    /// Allows the allocation to restart in place now.
     Restart(AllocId),
     Disconnect(AllocId),
     Reconnect(AllocId),
-    /// Lets it start without word from its predecessor.
+    /// Lets the allocation start without confirmation that its predecessor has stopped.
     Release(AllocId),
     /// Reconnects `original`, and stops the allocation that replaced it.
     KeepOriginal {
@@ -48,66 +52,69 @@ pub(crate) enum AllocAction {
     },
 }
 
-/// What is to become of a copy.
+/// What should happen to one index of a group.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Disposition {
-    /// It has an allocation that stays, or that a chore deals with.
+    /// The allocation stays, or an [`AllocAction`] deals with it.
     Keep,
     Succeeded,
-    /// It has no allocation that can run it.
+    /// The index has no allocation that can run.
     Missing,
     Failed(Retry),
     GivenUp,
-    /// Its allocation may yet run or turn out to have succeeded, so it is not placed again yet.
+    /// The allocation may still be running or turn out to have succeeded, so it is not replaced yet.
     Deferred(Option<Timestamp>),
     Unknown {
         replace: bool,
     },
-    /// It must be replaced to run the current version.
+    /// The allocation must be replaced to run the current version.
     Outdated,
-    /// It takes the current version in place, when its turn comes.
+    /// The allocation is updated in place when the rollout reaches it.
     AwaitsInPlaceUpdate,
-    /// Its node breaks the rule at this position. It has to leave, unless there is a reason why it `stays`.
+    /// The node breaks the rule at this position. The allocation must leave, unless `stays` gives a reason not to.
     Misplaced {
         rule: usize,
         stays: Option<MoveBlocker>,
     },
-    /// A static port has kept it from starting for long enough to try another node.
+    /// A static port has kept the allocation from starting for long enough to try another node.
     PortBlocked,
-    /// It is parked and has its inputs now, so it needs its room again.
+    /// The allocation is parked and now has its template inputs, so it needs its resources back.
     Resumable,
 }
 
+/// One allocation that the job asks for: an index of a group or, in a system job, a node.
 pub(crate) struct DesiredAlloc<'a> {
     pub(crate) index: u32,
-    /// The node that it is for, in a system job.
+    /// The node, in a system job.
     pub(crate) node: Option<Slot>,
-    /// Its latest allocation.
+    /// The latest allocation at this index.
     pub(crate) latest: Option<&'a Alloc>,
     pub(crate) disposition: Disposition,
 }
 
+/// The result of reconciling one group, or one partition of it.
 pub(crate) struct Reconciler<'a> {
     pub(crate) scope: GroupScope<'a>,
     pub(crate) group: &'a Group,
-    /// Each rule, with the nodes that pass it. Limits depend on the plan being made, and pass every node here.
+    /// Each rule, with the nodes that pass it. `distinct_*` limits depend on the plan, so they pass every node here.
     pub(crate) rules: Vec<(Rule, NodeSet)>,
     pub(crate) allocs: Vec<DesiredAlloc<'a>>,
-    /// The latest allocations of the group's copies that are in its other part.
+    /// The latest allocations in the group's other partition.
     pub(crate) others: Vec<&'a Alloc>,
-    /// An allocation of a removed group that new copies wait for.
+    /// An allocation of a removed group that must stop before new allocations are placed.
     pub(crate) renamed_from: Option<&'a Alloc>,
     pub(crate) actions: Vec<AllocAction>,
     pub(crate) requeue: RequeuePolicy,
 }
 
-/// The allocations of one copy that still matter.
+/// The allocations at one index that still matter.
 #[derive(Default)]
 struct AllocChain<'a> {
     index: u32,
     node: Option<Slot>,
     latest: Option<&'a Alloc>,
-    /// Those that were replaced without being stopped: by a move with overlap, or while their node was down.
+    /// Allocations that were replaced without being stopped: by a migration with `overlap`, or while their node was
+    /// down.
     predecessors: Vec<&'a Alloc>,
 }
 
@@ -133,7 +140,7 @@ impl<'a> Reconciler<'a> {
             .collect();
         let is_system = ctx.record.job().kind.is_system();
         let is_sysbatch = ctx.record.job().kind == JobKind::Sysbatch;
-        // Once a sysbatch job has ended, only submitting it again takes it to more nodes.
+        // A sysbatch job that has ended reaches new nodes only when it is submitted again.
         let has_ended = is_sysbatch && ctx.record.status() == JobStatus::Dead;
         let open = if has_ended { NodeSet::new() } else { open_nodes(cluster, &rules) };
 
@@ -155,7 +162,7 @@ impl<'a> Reconciler<'a> {
             if latest.is_none() && ctx.record.has_succeeded_before(&group.name, index, node_id) {
                 disposition = Disposition::Succeeded;
             } else if let Some(&renamed) = renamed.filter(|_| disposition == Disposition::Missing) {
-                // A group that gets an earlier name back has a head still, from when it had that name.
+                // A group that gets an earlier name back may still have an old allocation under that name.
                 disposition = Disposition::Deferred(None);
                 renamed_from = Some(renamed);
             }
@@ -165,7 +172,7 @@ impl<'a> Reconciler<'a> {
             if !(is_system && wants_node) || node.is_some_and(|slot| open.contains(slot)) {
                 allocs.push(DesiredAlloc { index, node, latest, disposition });
             } else if is_sysbatch && latest.is_some_and(|latest| ctx.record.is_unreplaced_failure(latest)) {
-                // It was cut short and cannot run again, and the job's outcome will say so.
+                // It was interrupted and cannot run again, which the job's outcome must show.
                 allocs.push(DesiredAlloc { index, node, latest, disposition: Disposition::GivenUp });
             }
         }
@@ -173,7 +180,7 @@ impl<'a> Reconciler<'a> {
         Self { scope, group, rules, allocs, others: Vec::new(), renamed_from, actions, requeue }
     }
 
-    /// The latest allocation of each copy.
+    /// The latest allocation at each index.
     pub(crate) fn latest_allocs(&self) -> impl Iterator<Item = &'a Alloc> {
         self.allocs.iter().filter_map(|desired| desired.latest)
     }
@@ -194,11 +201,13 @@ pub(crate) fn passing(state: &State, cluster: &Cluster, job: &JobKey, test: &Rul
     }
 }
 
-/// The nodes that take work and pass every rule.
+/// The nodes that are up, eligible, and pass every rule.
 pub(crate) fn open_nodes(cluster: &Cluster, rules: &[(Rule, NodeSet)]) -> NodeSet {
     let mut open = cluster.up.clone();
     open.intersect_with(&cluster.eligible);
-    rules.iter().for_each(|(_, nodes)| open.intersect_with(nodes));
+    for (_, nodes) in rules.iter() {
+        open.intersect_with(nodes);
+    }
     open
 }
 
@@ -208,15 +217,17 @@ fn allocs_in_scope<'a>(ctx: &JobContext<'a>, scope: GroupScope<'a>) -> impl Iter
     all.filter(move |alloc| alloc.stop != Some(StopCause::Duplicate) && scope.admits(alloc))
 }
 
-/// Every copy that exists or should, by number.
+/// A chain for every index that exists or should.
 fn by_index<'a>(ctx: &JobContext<'a>, scope: GroupScope<'a>) -> Vec<AllocChain<'a>> {
     let count = allocs_in_scope(ctx, scope).map(|alloc| alloc.index + 1).fold(scope.count, u32::max);
     let mut chains: Vec<_> = (0..count).map(|index| AllocChain { index, ..AllocChain::default() }).collect();
-    allocs_in_scope(ctx, scope).for_each(|alloc| chains[alloc.index as usize].add(alloc));
+    for alloc in allocs_in_scope(ctx, scope) {
+        chains[alloc.index as usize].add(alloc);
+    }
     chains
 }
 
-/// Every copy of a system job that exists or should, by node.
+/// A chain for every node on which a system job has an allocation or should.
 fn by_node<'a>(ctx: &JobContext<'a>, cluster: &Cluster, scope: GroupScope<'a>, open: &NodeSet) -> Vec<AllocChain<'a>> {
     let at = |node| AllocChain { node, ..AllocChain::default() };
     let mut chains: BTreeMap<_, _> = open.ones().map(|slot| (cluster.row(slot).id, at(Some(slot)))).collect();

@@ -1,4 +1,4 @@
-//! A group that takes the place of one that the same edit removed starts only once that one has stopped.
+//! Holds back a renamed group until the allocations under its old name have stopped.
 
 use drover_model::alloc::Alloc;
 use drover_model::job::Group;
@@ -9,14 +9,14 @@ use crate::queue::RequeuePolicy;
 /// The allocations that may still run, of removed groups that never ran beside `group`.
 pub(super) fn awaited<'a>(ctx: &JobContext<'a>, group: &Group, requeue: &mut RequeuePolicy) -> Vec<&'a Alloc> {
     let state = ctx.state;
-    // An older server could not tell that the job waits, and would take it for dead.
+    // Under format 2 the backlog cannot record the wait, so the job would appear dead.
     if ctx.assumes_stops || !state.has_volume_records() {
         return Vec::new();
     }
     let is_removed = |name: &str| ctx.groups().iter().all(|group| group.name != name);
     let removed = ctx.allocs.iter().filter(|(name, _)| is_removed(name)).flat_map(|(_, allocs)| allocs);
     let came_before =
-        |alloc: &&Alloc| state.version(alloc.revision).is_some_and(|it| it.job.group(&group.name).is_none());
+        |alloc: &&Alloc| state.version(alloc.revision).is_some_and(|version| version.job.group(&group.name).is_none());
     let may_run = |alloc: &&Alloc| !alloc.has_ended() || alloc.unconfirmed && ctx.is_fenced(alloc);
     let awaited: Vec<_> = removed.copied().filter(may_run).filter(came_before).collect();
     for alloc in awaited.iter().filter(|alloc| alloc.unconfirmed) {

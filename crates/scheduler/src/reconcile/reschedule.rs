@@ -1,4 +1,4 @@
-//! `reschedule`: whether and when a failed copy is placed again.
+//! The `reschedule` block: whether and when a failed allocation is replaced.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use drover_model::job::{DelayFunction, Reschedule};
 
 use super::health::ended_at;
 
-/// How many attempts an allocation remembers at least, to keep off their nodes and to work out the next delay.
+/// The fewest attempts that an allocation records, to avoid their nodes and to compute the next delay.
 const ATTEMPTS_KEPT_MIN: usize = 5;
-/// And at most, which keeps a plan small. A policy that allows more than this in one interval never gives up.
+/// The most that it records, which keeps plans small. A policy that allows more in one interval never gives up.
 const ATTEMPTS_KEPT_MAX: usize = 1000;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,7 +20,7 @@ pub(crate) struct Retry {
     pub(crate) attempts: Vec<Attempt>,
 }
 
-/// What follows the failure of `alloc`; `None` if the policy gives up.
+/// The next attempt after `alloc` has failed, or `None` if the policy allows no more.
 pub(super) fn retry(alloc: &Alloc, policy: &Reschedule) -> Option<Retry> {
     let failed = ended_at(alloc);
     let earlier = &alloc.reschedules;
@@ -36,7 +36,7 @@ pub(super) fn retry(alloc: &Alloc, policy: &Reschedule) -> Option<Retry> {
     Some(Retry { at, attempts: [kept, &[Attempt { at, alloc: alloc.id, node: alloc.node, delay }]].concat() })
 }
 
-/// The attempt that a user has ordered `at` some time, whatever the policy says. The policy's delays start afresh.
+/// The attempt that a user forced `at` some time, regardless of the policy. The delays start again from the first.
 pub(super) fn forced(alloc: &Alloc, at: Timestamp) -> Retry {
     let kept = &alloc.reschedules[alloc.reschedules.len().saturating_sub(ATTEMPTS_KEPT_MAX - 1)..];
     Retry { at, attempts: [kept, &[Attempt { at, alloc: alloc.id, node: alloc.node, delay: Duration::ZERO }]].concat() }
@@ -45,7 +45,7 @@ pub(super) fn forced(alloc: &Alloc, at: Timestamp) -> Retry {
 fn next_delay(policy: &Reschedule, earlier: &[Attempt]) -> Duration {
     let grown = match (policy.delay_function, earlier) {
         (DelayFunction::Exponential, [.., last]) => last.delay.saturating_mul(2),
-        // After a fresh start the series begins again with the first delay twice.
+        // After a reset, the series starts again with the first delay twice.
         (DelayFunction::Fibonacci, [.., before, last]) if last.delay >= before.delay => {
             before.delay.saturating_add(last.delay)
         }

@@ -1,8 +1,8 @@
-//! Which of a group's copies one survey covers, and which version they are held against.
+//! Which of a group's indexes one reconciler covers, and which version they should run.
 //!
-//! Most of the time that is all of them, and the current version. While a rollout is held (by canaries, a pause or a
-//! failure) the group is surveyed in two parts, so that the copies which it has not reached fail, move and come back in
-//! the version that they ran before.
+//! Usually that is all of them, and the current version. While a rollout is held (by canaries, a pause or a failure)
+//! the group is reconciled in two partitions, so that the indexes which the rollout has not reached are rescheduled,
+//! migrated and replaced in the version that they ran before.
 
 use drover_model::alloc::Alloc;
 use drover_model::deployment::{DeploymentPhase, GroupDeployment, PlacementKind};
@@ -19,28 +19,30 @@ pub(crate) struct GroupScope<'a> {
     pub(crate) count: u32,
     pub(crate) partition: Partition,
     pub(crate) placement_kind: PlacementKind,
-    /// How many more copies a system job may turn into canaries.
+    /// How many more allocations of a system job may be turned into canaries.
     pub(crate) updates_max: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Partition {
     All,
-    /// The copies that a held rollout has reached.
+    /// The indexes that a held rollout has reached.
     Reached,
-    /// The others. Of the copies that have no allocation at all, those below `fills` are among them.
+    /// The other indexes. One with no allocation at all belongs here if it is below `fills`.
     Established {
         fills: u32,
     },
-    /// A service's canaries, which are numbered apart from its copies.
+    /// A service's canaries, which are indexed separately from its other allocations.
     Canaries,
 }
 
 impl<'a> GroupScope<'a> {
-    /// The parts of the current version's group at `position`, the established one first.
+    /// The partitions of the current version's group at `position`, the established one first.
     pub(super) fn all_of(ctx: &JobContext<'a>, position: usize) -> Vec<Self> {
-        let (version, group) = (ctx.version().unwrap_or(&ctx.record.current), &ctx.groups()[position]);
-        let (count, updates_max) = (group.count, usize::MAX);
+        let version = ctx.version().unwrap_or(&ctx.record.current);
+        let group = &ctx.groups()[position];
+        let count = group.count;
+        let updates_max = usize::MAX;
         let whole = Self {
             version,
             position,
@@ -57,7 +59,8 @@ impl<'a> GroupScope<'a> {
             Some((&deployment.phase, rollout, whole.established(ctx, rollout)?))
         });
         let Some((phase, rollout, established)) = held else { return vec![whole] };
-        let (is_system, is_canarying) = (version.job.kind.is_system(), rollout.is_canarying());
+        let is_system = version.job.kind.is_system();
+        let is_canarying = rollout.is_canarying();
         let placement_kind = if is_canarying { PlacementKind::Canary } else { PlacementKind::Current };
         let updates_max = (rollout.wanted_canaries as usize).saturating_sub(canaries(ctx, group));
         match phase {
@@ -76,11 +79,14 @@ impl<'a> GroupScope<'a> {
         }
     }
 
-    /// While a newer version waits at a gate, the group goes on as it was. A rollout that was under way goes no further.
+    /// The scope while a newer version is held at a gate: the group stays as it is, and any rollout goes no further.
     fn behind_gate(self, ctx: &JobContext<'a>) -> Self {
-        let unfinished =
-            ctx.state.deployment_for(self.version.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
-        let earlier = unfinished.and_then(|it| self.established(ctx, it.groups.get(self.group().name.as_str())?));
+        let unfinished = ctx
+            .state
+            .deployment_for(self.version.revision())
+            .filter(|deployment| deployment.phase != DeploymentPhase::Successful);
+        let earlier =
+            unfinished.and_then(|deployment| self.established(ctx, deployment.groups.get(self.group().name.as_str())?));
         let scope =
             earlier.unwrap_or(Self { placement_kind: PlacementKind::Established(self.version.revision()), ..self });
         Self { partition: Partition::Established { fills: self.count }, ..scope }
@@ -89,7 +95,7 @@ impl<'a> GroupScope<'a> {
     fn established(self, ctx: &JobContext<'a>, rollout: &GroupDeployment) -> Option<Self> {
         let version = &**ctx.state.version(rollout.established?)?;
         let position = version.job.groups.iter().position(|old| old.name == self.group().name)?;
-        // A version that is not yet trusted does not spread to new nodes, nor does it grow a service before its promotion.
+        // An unproven version does not spread to new nodes, and does not grow a service before it is promoted.
         let fills = version.job.kind.is_system() || rollout.is_canarying();
         let partition = Partition::Established { fills: if fills { version.job.groups[position].count } else { 0 } };
         Some(Self {
@@ -109,7 +115,7 @@ impl<'a> GroupScope<'a> {
         matches!(self.partition, Partition::Established { .. })
     }
 
-    /// Whether `alloc` can belong to any of its copies.
+    /// Whether `alloc` can belong to this scope.
     pub(super) fn admits(&self, alloc: &Alloc) -> bool {
         self.version.job.kind.is_system() || alloc.is_canary() == (self.partition == Partition::Canaries)
     }
@@ -119,7 +125,7 @@ impl<'a> GroupScope<'a> {
         match self.partition {
             Partition::All | Partition::Canaries => true,
             Partition::Reached => is_reached.unwrap_or(!self.version.job.kind.is_system()),
-            // Batch work of an earlier version may finish, but is not worth starting.
+            // Batch work of an earlier version may finish, but is not started.
             Partition::Established { .. } if self.version.job.kind.is_batch() => {
                 chain.latest.is_some_and(Alloc::is_live)
             }
@@ -128,7 +134,7 @@ impl<'a> GroupScope<'a> {
     }
 }
 
-/// How many of a group's copies have been made canaries of the current version, whatever has become of them since.
+/// How many of a group's allocations have been made canaries of the current version, whatever their status now.
 fn canaries(ctx: &JobContext, group: &Group) -> usize {
     let counts = |alloc: &&&Alloc| {
         alloc.is_canary()

@@ -1,4 +1,4 @@
-//! What is particular to fleet's units: `Replaces`, and the commonest misreading of `MachineMetadata`.
+//! Rules for fleet units only: `Replaces`, and a hint for the most common misreading of `MachineMetadata`.
 
 use drover_model::JobKey;
 use drover_model::job::{Glob, Job, Operator, Selector};
@@ -8,8 +8,8 @@ use crate::cluster::{Cluster, NodeSet};
 use crate::reconcile::JobContext;
 use crate::rules::{Filter, Rule, RuleTest, truncated};
 
-/// A rule to keep away from each unit that `Replaces` this one. It binds this side only, and two units that replace
-/// each other cancel out.
+/// A rule to keep away from each unit that `Replaces` this one. It binds only the replaced unit, and two units that
+/// replace each other cancel out.
 pub(crate) fn replacers(ctx: &JobContext, cluster: &Cluster) -> Vec<Rule> {
     let replaces = &cluster.peers.replaces;
     let mut others = replaces.naming(ctx.key);
@@ -26,12 +26,13 @@ pub(crate) fn replacers(ctx: &JobContext, cluster: &Cluster) -> Vec<Rule> {
     others.into_iter().map(rule).collect()
 }
 
-/// If some node has each of a unit's metadata keys and none has them all, its author may have meant OR.
+/// Suggests OR if each of a unit's metadata keys matches some node, and no node matches them all.
 pub(crate) fn either_key(job: &Job, cluster: &Cluster) -> Option<Remedy> {
     job.unit.as_ref()?;
     let metadata = job.constraints.iter().filter(|constraint| constraint.operator == Operator::Match);
     let expressions: Vec<_> = metadata.map(|constraint| constraint.value.as_str()).collect();
-    let (mut with_all, mut with_any) = (cluster.up.clone(), NodeSet::new());
+    let mut with_all = cluster.up.clone();
+    let mut with_any = NodeSet::new();
     for expression in &expressions {
         let mut nodes = cluster.matching(&Filter::Select(Selector::parse(expression).ok()?));
         nodes.intersect_with(&cluster.up);

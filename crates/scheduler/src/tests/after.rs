@@ -1,4 +1,4 @@
-//! `after`: a job waits for others without holding room, and only for the first start of each version.
+//! `after`: a job waits for others without holding resources, and only for the first start of each version.
 
 use drover_model::launch::Dispatch;
 use drover_model::scaling::ScalingRequest;
@@ -27,7 +27,9 @@ fn jobs_start_in_the_order_of_their_needs_whatever_the_order_of_submission() {
     for order in [[0, 1, 2], [2, 1, 0], [1, 2, 0]] {
         let mut world = World::new(&["a"]);
         let nodes_of = |world: &World| ["db", "schema", "app"].map(|job| world.nodes_of(job));
-        order.iter().for_each(|&nth| world.submit(&specs[nth]));
+        for &nth in order.iter() {
+            world.submit(&specs[nth]);
+        }
         world.new_leader();
         assert_eq!(nodes_of(&world), ["a a", "", ""]);
         assert_eq!((world.record("app").status(), world.queued("app")), (JobStatus::Pending, 0));
@@ -64,12 +66,16 @@ fn a_job_is_healthy_only_with_all_its_copies_and_checks() {
 fn a_later_failure_stops_nothing_and_the_old_version_is_kept_whole_while_an_edit_waits() {
     let mut world = World::new(&["a"]);
     let app = service("app").after("db", "healthy");
-    [service("db"), app.clone()].iter().for_each(|spec| world.run(spec));
+    for spec in &[service("db"), app.clone()] {
+        world.run(spec);
+    }
     world.wait(60);
     let old = world.only("app").revision;
     world.stop("db");
     world.sync_nodes();
-    (1..9).for_each(|release| world.run(&app.clone().command(&format!("v{release}"))));
+    for release in 1..9 {
+        world.run(&app.clone().command(&format!("v{release}")));
+    }
     world.join("b");
     world.lose("a");
     world.collect(&Retention::default());
@@ -86,7 +92,9 @@ fn a_later_failure_stops_nothing_and_the_old_version_is_kept_whole_while_an_edit
 #[test]
 fn a_stopped_version_does_not_come_back_while_the_next_waits() {
     let mut world = World::new(&["a"]);
-    [service("app"), batch("report")].iter().for_each(|spec| world.run(spec));
+    for spec in &[service("app"), batch("report")] {
+        world.run(spec);
+    }
     world.stop("app");
     world.exit_all("report", 0);
     world.run(&service("app").after("db", "healthy"));
@@ -100,7 +108,9 @@ fn a_stopped_version_does_not_come_back_while_the_next_waits() {
 #[test]
 fn a_result_is_remembered_past_collection_until_the_job_is_submitted_again() {
     let mut world = World::new(&["a"]);
-    [batch("good"), batch("bad").only_once()].iter().for_each(|spec| world.run(spec));
+    for spec in &[batch("good"), batch("bad").only_once()] {
+        world.run(spec);
+    }
     world.exit_all("good", 0);
     world.exit_all("bad", 1);
     world.collect(&Retention::default());
@@ -165,7 +175,9 @@ schema is not running";
 #[test]
 fn a_cycle_is_refused_by_its_names() {
     let mut world = World::new(&["a"]);
-    [service("x").after("y", "healthy"), service("y").after("z", "healthy")].iter().for_each(|spec| world.run(spec));
+    for spec in &[service("x").after("y", "healthy"), service("y").after("z", "healthy")] {
+        world.run(spec);
+    }
     let closing = service("z").after("x", "healthy");
     assert!(world.refusal(&world.submission(&closing)).contains("these would: z after x after y after z."));
     world.stop("y");
@@ -190,13 +202,16 @@ fn a_run_that_waits_gives_way_to_the_next_launch_once_its_parent_is_edited() {
 #[test]
 fn a_job_that_runs_is_scaled_whatever_has_become_of_what_it_came_after() {
     let mut world = World::new(&["a"]);
-    [service("db"), service("app").count(2).after("db", "healthy")].iter().for_each(|spec| world.run(spec));
+    for spec in &[service("db"), service("app").count(2).after("db", "healthy")] {
+        world.run(spec);
+    }
     world.stop("db");
-    // From no copies at all it is a first start again.
+    // Scaling up from zero is a first start again.
     for (count, nodes_of) in [(3, "a a a"), (1, "a"), (0, ""), (1, "")] {
         world.sync_nodes();
         world.wait(60);
-        let (job, group) = (key("app"), world.record("app").job().groups[0].name.clone());
+        let job = key("app");
+        let group = world.record("app").job().groups[0].name.clone();
         let request = ScalingRequest { count: Some(count), ..ScalingRequest::default() };
         world.command(&Command::ScaleJob(ScaleCommand { job, group, request, expected: None, eval: world.eval() }));
         assert_eq!(world.nodes_of("app"), nodes_of);

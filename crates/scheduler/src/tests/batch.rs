@@ -143,7 +143,9 @@ fn a_sysbatch_job_runs_once_on_each_node_and_reaches_new_ones_only_until_it_ends
 #[test]
 fn collection_removes_finished_and_stopped_jobs_but_not_a_service_with_no_copies() {
     let mut world = World::new(&["a"]);
-    [batch("done"), service("stopped"), service("resting").count(0)].iter().for_each(|spec| world.run(spec));
+    for spec in &[batch("done"), service("stopped"), service("resting").count(0)] {
+        world.run(spec);
+    }
     world.exit_all("done", 0);
     world.stop("stopped");
     world.sync_nodes();

@@ -1,4 +1,4 @@
-//! A slow, plain judge of plans and of what is left waiting. It shares no code with the scheduler, and reads rules
+//! A slow, simple checker of plans and of what is left unplaced. It shares no code with the scheduler, and reads rules
 //! from the job as written.
 
 use std::collections::BTreeSet;
@@ -15,12 +15,12 @@ use drover_state::{JobRecord, JobStatus, State};
 use super::checker_rollouts::{self as rollouts, held_version};
 use super::fixtures::FIRST_RULE_LINE;
 
-/// The question whether a node may take a copy.
+/// The question whether a node may take an allocation of one group.
 pub(super) struct FitCheck<'a> {
     state: &'a State,
     job: Job,
     group: Group,
-    /// Allocations to leave out of account.
+    /// Allocations to ignore.
     absent: Vec<AllocId>,
 }
 
@@ -55,7 +55,7 @@ impl<'a> FitCheck<'a> {
         self.state.allocs(..).map(|alloc| &**alloc).filter(|alloc| !self.absent.contains(&alloc.id))
     }
 
-    /// The job's own copies on nodes that pass `near`.
+    /// How many of the job's own allocations are on nodes that pass `near`.
     fn count_allocs(&self, whole_job: bool, near: impl Fn(&NodeInfo) -> bool) -> usize {
         let record = self.state.job(&self.job.key()).unwrap();
         let ran = |alloc: &Alloc| self.job.kind == JobKind::Sysbatch && alloc.has_succeeded() && record.is_alike(alloc);
@@ -109,26 +109,31 @@ impl<'a> FitCheck<'a> {
             && !self.is_excluded(info)
     }
 
-    /// For nodes with one address, and no reserved cores.
+    /// Whether the group fits. This handles only nodes with one address and no reserved cores.
     fn has_capacity(&self, node: &NodeInfo) -> bool {
-        let resources_held: Vec<_> =
-            self.allocs().filter(|alloc| alloc.node == node.id && alloc.is_live()).map(|it| &it.resources).collect();
+        let resources_held: Vec<_> = self
+            .allocs()
+            .filter(|alloc| alloc.node == node.id && alloc.is_live())
+            .map(|alloc| &alloc.resources)
+            .collect();
         let asked = |amount: fn(&drover_model::job::Resources) -> u64| {
             self.group.tasks.iter().map(|task| amount(&task.resources)).sum::<u64>()
         };
         let held = |amount: fn(&drover_model::alloc::AllocatedResources) -> u64| {
             resources_held.iter().map(|resources| amount(resources)).sum::<u64>()
         };
-        let (capacity, cores) = (&node.capacity, asked(|it| it.cores.into()));
-        let cpu = asked(|it| it.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
+        let capacity = &node.capacity;
+        let cores = asked(|resources| resources.cores.into());
+        let cpu = asked(|resources| resources.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
         let mut taken: BTreeSet<_> =
             resources_held.iter().flat_map(|resources| &resources.ports).map(|port| port.number).collect();
         let statics_free = self.group.ports().filter_map(|port| port.fixed()).all(|number| taken.insert(number));
         let dynamic = self.group.ports().filter(|port| port.fixed().is_none()).count();
-        held(|it| it.cpu.0) + cpu + node.reserved.cpu.0 <= capacity.cpu.0
-            && held(|it| it.memory.0) + asked(|it| it.memory.0) + node.reserved.memory.0 <= capacity.memory.0
-            && held(|it| it.disk.0) + self.group.ephemeral_disk.size.0 <= capacity.disk.0
-            && held(|it| it.cores.len() as u64) + cores <= capacity.cores.len() as u64
+        held(|resources| resources.cpu.0) + cpu + node.reserved.cpu.0 <= capacity.cpu.0
+            && held(|resources| resources.memory.0) + asked(|resources| resources.memory.0) + node.reserved.memory.0
+                <= capacity.memory.0
+            && held(|resources| resources.disk.0) + self.group.ephemeral_disk.size.0 <= capacity.disk.0
+            && held(|resources| resources.cores.len() as u64) + cores <= capacity.cores.len() as u64
             && statics_free
             && capacity.dynamic_ports.clone().filter(|port| !taken.contains(port)).take(dynamic).count() == dynamic
     }
@@ -140,7 +145,7 @@ impl<'a> FitCheck<'a> {
     }
 }
 
-/// Whether the foremost job with a claim keeps `node` from `job`.
+/// Whether the active reservation keeps `job` off `node`.
 fn is_reserved_against(state: &State, job: &JobKey, node: NodeId) -> bool {
     let order = |record: &JobRecord| (u32::MAX - record.job().priority, record.wanted_since);
     let claimants = state.jobs().map(|(_, record)| record).filter(|record| record.backlog.claim.is_some());
@@ -160,7 +165,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     assert!(!changes_nothing || record.unplanned, "a needless plan for {}", plan.job);
     check_preemptions(before, plan);
     rollouts::check_plan(before, plan, after);
-    // Judging each placement takes time in proportion to the whole cluster.
+    // Check only the first placements, since each takes time in proportion to the whole cluster.
     for (nth, new) in plan.place.iter().enumerate().take(50) {
         let later = plan.place[nth..].iter().map(|later| later.id);
         let version = after.version(after.alloc(new.id).unwrap().revision).unwrap();
@@ -173,12 +178,9 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
         assert!(stays || !is_reserved_against(before, &plan.job, new.node), "{} took a reserved node", plan.job);
         check_alloc(after, after.alloc(new.id).unwrap());
     }
-    plan.place
-        .iter()
-        .map(|new| new.node)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .for_each(|node| check_capacity(after, node));
+    for node in plan.place.iter().map(|new| new.node).collect::<BTreeSet<_>>() {
+        check_capacity(after, node);
+    }
 }
 
 fn check_preemptions(before: &State, plan: &Plan) {
@@ -200,10 +202,11 @@ fn check_preemptions(before: &State, plan: &Plan) {
     }
 }
 
-/// A copy never runs twice unless its job says so, and finished work does not run again.
+/// Checks that an index never runs twice unless its job allows that, and that finished work does not run again.
 fn check_alloc(state: &State, new: &Alloc) {
     let record = state.job(&new.job).unwrap();
-    let (kind, group) = (record.job().kind, record.job().group(&new.group).unwrap());
+    let kind = record.job().kind;
+    let group = record.job().group(&new.group).unwrap();
     assert!(new.index < group.count || new.is_canary());
     let same_index = |other: &Alloc| {
         let same_place = if kind.is_system() { other.node == new.node } else { other.is_canary() == new.is_canary() };
@@ -214,7 +217,7 @@ fn check_alloc(state: &State, new: &Alloc) {
         let may_overlap = [group, earlier].iter().any(|group| group.migrate.overlap)
             || other.disconnected
             || [group, earlier].iter().any(|group| group.update.canary > 0)
-                && other.next.is_some_and(|it| it != new.id)
+                && other.next.is_some_and(|next| next != new.id)
             || other.stop == Some(StopCause::Duplicate);
         assert!(other.has_ended() || new.awaits_previous || may_overlap, "{} runs twice", new.name());
         let done = kind.is_batch()
@@ -229,12 +232,13 @@ fn check_capacity(state: &State, node: NodeId) {
     let info = &state.node(node).unwrap().info;
     let resources_held: Vec<_> =
         state.allocs_on_node(node).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.resources).collect();
-    assert!(resources_held.iter().map(|it| it.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
+    assert!(resources_held.iter().map(|held| held.cpu.0).sum::<u64>() + info.reserved.cpu.0 <= info.capacity.cpu.0);
     assert!(
-        resources_held.iter().map(|it| it.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0
+        resources_held.iter().map(|held| held.memory.0).sum::<u64>() + info.reserved.memory.0 <= info.capacity.memory.0
     );
-    assert!(resources_held.iter().map(|it| it.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
-    let (mut cores, mut ports) = (info.reserved.cores.clone(), BTreeSet::new());
+    assert!(resources_held.iter().map(|held| held.disk.0).sum::<u64>() + info.reserved.disk.0 <= info.capacity.disk.0);
+    let mut cores = info.reserved.cores.clone();
+    let mut ports = BTreeSet::new();
     for resources in resources_held {
         assert!(
             resources.cores.iter().all(|core| info.capacity.cores.contains(core) && cores.insert(*core)),
@@ -247,7 +251,7 @@ fn check_capacity(state: &State, node: NodeId) {
     }
 }
 
-/// Whether a copy whose latest allocation is `last` should plainly have a new one by now.
+/// Whether an index whose latest allocation is `last` should clearly have a new one by now.
 fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
     let Some(last) = last else { return true };
     let is_batch = record.job().kind.is_batch();
@@ -255,7 +259,7 @@ fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
     match last.stop {
         _ if last.is_live() => false,
         Some(StopCause::NodeLost) => {
-            !is_batch && record.job().groups.iter().all(|it| it.disconnect.stop_on_client_after.is_none())
+            !is_batch && record.job().groups.iter().all(|group| group.disconnect.stop_on_client_after.is_none())
         }
         _ if !record.is_alike(last) => true,
         None | Some(StopCause::Refused) => false,
@@ -263,7 +267,7 @@ fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
     }
 }
 
-/// Once planning has settled: each copy that is owed is on record as waiting, and fits nowhere.
+/// Checks, once planning has settled, that each missing allocation is in the backlog and fits nowhere.
 pub(super) fn check_waiting(state: &State) {
     rollouts::check_settled(state);
     for (key, record) in state.jobs() {
@@ -279,15 +283,19 @@ pub(super) fn check_waiting(state: &State) {
             continue;
         }
         for group in &job.groups {
-            // While a rollout is held, a copy is surely owed only if both versions have it, and fits only if both do.
+            // While a rollout is held, an index is surely wanted only if both versions have it, and fits only if both
+            // fit.
             let held = held_version(state, record, &group.name);
-            let cases: Vec<_> =
-                held.into_iter().chain([&**job]).map(|it| FitCheck::of_version(state, it, &group.name)).collect();
+            let cases: Vec<_> = held
+                .into_iter()
+                .chain([&**job])
+                .map(|version| FitCheck::of_version(state, version, &group.name))
+                .collect();
             let fits = |node: &Node| cases.iter().all(|case| case.fits(node));
             let count = cases.iter().map(|case| case.group.count).min().unwrap();
             let is_missing = |record, last: Option<&Alloc>| {
                 is_missing(record, last)
-                    && (held.is_none() || last.is_none_or(|it| it.stop == Some(StopCause::Requested)))
+                    && (held.is_none() || last.is_none_or(|last| last.stop == Some(StopCause::Requested)))
             };
             let last = |is_member: &dyn Fn(&Alloc) -> bool| {
                 let allocs = state.allocs_of_job(key).filter(|alloc| *alloc.group == group.name && is_member(alloc));
@@ -297,8 +305,13 @@ pub(super) fn check_waiting(state: &State) {
                 });
                 latest.max_by_key(|alloc| alloc.created.index).map(|alloc| &**alloc)
             };
-            let queued =
-                record.backlog.unplaced.iter().filter(|it| *it.group == group.name).map(|it| it.copies).sum::<u32>();
+            let queued = record
+                .backlog
+                .unplaced
+                .iter()
+                .filter(|unplaced| *unplaced.group == group.name)
+                .map(|unplaced| unplaced.copies)
+                .sum::<u32>();
             if !job.kind.is_system() {
                 let missing = (0..count).filter(|&index| !record.has_succeeded_before(&group.name, index, None));
                 let missing = missing.filter(|&index| is_missing(record, last(&|alloc| alloc.index == index))).count();
@@ -325,7 +338,7 @@ pub(super) fn check_waiting(state: &State) {
     }
 }
 
-/// Once time has passed and nodes have obeyed: no service that could go elsewhere runs on meta that it rules out.
+/// Checks, once nodes have caught up, that no service which could move runs on a node whose meta it rules out.
 pub(super) fn check_moved(state: &State) {
     for alloc in
         state.allocs(..).filter(|alloc| alloc.is_live() && alloc.next.is_none() && state.node_is_up(alloc.node))
@@ -344,7 +357,7 @@ pub(super) fn check_moved(state: &State) {
     }
 }
 
-/// Once time has passed and nodes have obeyed: a drain that goes on has no deadline, and says what it waits for.
+/// Checks, once nodes have caught up, that an unfinished drain has no deadline, and says what it waits for.
 pub(super) fn check_drained(state: &State, now: drover_model::Timestamp) {
     for (node, drain) in state.nodes(..).filter_map(|node| Some((node, node.draining()?))) {
         let waits = crate::Explainer::default().drain_waits(state, node.id(), now);
@@ -353,7 +366,7 @@ pub(super) fn check_drained(state: &State, now: drover_model::Timestamp) {
     }
 }
 
-/// Whether some node could take a copy after `remedy`: a new one, or one in place of a live allocation.
+/// Whether some node could take an allocation after `remedy`: a new one, or one that replaces a live one.
 pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: &Remedy) -> bool {
     // The reasons do not say which of its two versions they are about.
     if held_version(state, state.job(job).unwrap(), group).is_some() {
@@ -362,7 +375,8 @@ pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: 
     let unblocked = |absent: Vec<AllocId>| {
         let mut case = FitCheck { absent, ..FitCheck::new(state, job, group) };
         if let Remedy::Preemption { node, .. } = remedy {
-            let (node, priority) = (state.node(node.id).unwrap(), case.job.priority);
+            let node = state.node(node.id).unwrap();
+            let priority = case.job.priority;
             let allowed = case.meets_rules(node) && !is_reserved_against(state, job, node.id());
             let is_weaker = |alloc: &Alloc| state.version(alloc.revision).unwrap().job.priority + 10 <= priority;
             case.absent.extend(state.allocs_on_node(node.id()).filter(|alloc| is_weaker(alloc)).map(|alloc| alloc.id));
@@ -385,7 +399,7 @@ pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: 
 fn apply_remedy(case: &mut FitCheck, node: &mut Node, remedy: &Remedy) {
     let info = std::sync::Arc::make_mut(&mut node.info);
     match remedy {
-        // Cores stand for shares of the whole, so processor time is freed from the reserve.
+        // Cores count as shares of the total CPU, so add CPU by lowering the reservation.
         Remedy::MoreRoom { node, cpu, memory, disk } if node.id == info.id => {
             info.reserved.cpu -= *cpu;
             info.capacity.memory += *memory;

@@ -1,4 +1,5 @@
-//! The checker's part for deployments: which version may be placed, and how many running copies a plan may replace.
+//! The checker's part for deployments: which version may be placed, and how many running allocations a plan may
+//! replace.
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, GroupDeployment};
@@ -17,7 +18,7 @@ fn is_held((deployment, rollout): &(&Deployment, &GroupDeployment)) -> bool {
         || matches!(deployment.phase, DeploymentPhase::Paused | DeploymentPhase::Failed(_))
 }
 
-/// The earlier version in which some of a group's copies are kept up, while its rollout is held.
+/// The earlier version that some of a group's allocations keep running while its rollout is held.
 pub(super) fn held_version<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<&'a Job> {
     let (_, rollout) = rollout(state, record, group).filter(is_held)?;
     Some(&state.version(rollout.established?).expect("the established version is kept").job)
@@ -27,7 +28,8 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     let record = before.job(&plan.job).unwrap();
     let is_system = record.job().kind.is_system();
     for new in plan.place.iter().map(|new| after.alloc(new.id).unwrap()) {
-        let unpromoted = rollout(after, record, &new.group).filter(|(_, it)| it.wanted_canaries > 0 && !it.promoted);
+        let unpromoted =
+            rollout(after, record, &new.group).filter(|(_, rollout)| rollout.wanted_canaries > 0 && !rollout.promoted);
         let may_serve = new.revision != plan.revision || new.is_canary() || unpromoted.is_none();
         assert!(may_serve || is_system, "{} runs a version that is not promoted", new.name());
         assert!(
@@ -42,7 +44,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
             |alloc: &Alloc| *alloc.group == group.name && alloc.next.is_none() && (is_system || !alloc.is_canary());
         let stopped = plan.stop.iter().filter(|(_, cause)| *cause == StopCause::Updated);
         let replaced =
-            stopped.map(|(id, _)| before.alloc(*id).unwrap()).filter(|it| is_member(it) && is_up(it)).count();
+            stopped.map(|(id, _)| before.alloc(*id).unwrap()).filter(|alloc| is_member(alloc) && is_up(alloc)).count();
         if replaced == 0 {
             continue;
         }
@@ -51,8 +53,9 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
                 && (is_system || rollout.wanted_canaries == 0 || rollout.promoted)
         });
         assert!(may_go_on, "{} replaces copies while its rollout is held", plan.job);
-        let new =
-            before.allocs_of_job(&plan.job).filter(|it| is_member(it) && it.revision == plan.revision && it.is_live());
+        let new = before
+            .allocs_of_job(&plan.job)
+            .filter(|alloc| is_member(alloc) && alloc.revision == plan.revision && alloc.is_live());
         let not_yet_healthy =
             new.filter(|alloc| !is_up(alloc) || alloc.health() == Some(AllocHealth::Unhealthy)).count();
         assert!(
@@ -63,7 +66,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     }
 }
 
-/// Once planning has settled: only a job's current version is being rolled out, and no canary outlives its deployment.
+/// Checks, once planning has settled, that only current versions roll out, and that no canary outlives its deployment.
 pub(super) fn check_settled(state: &State) {
     for deployment in state.deployments(..).filter(|deployment| deployment.is_active()) {
         assert_eq!(state.job(&deployment.job).unwrap().current.revision(), deployment.revision);

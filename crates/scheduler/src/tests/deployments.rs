@@ -1,4 +1,4 @@
-//! Deployments: verdicts, deadlines, canaries, reverts and retries.
+//! Deployments: health, deadlines, canaries, reverts and retries.
 
 use drover_model::deployment::{AllocHealth, Deployment};
 use drover_model::input::MissingInputs;
@@ -75,7 +75,9 @@ impl World {
 
     fn crash_newest(&mut self) {
         let current = self.record("web").current.revision();
-        self.live("web").iter().filter(|alloc| alloc.revision == current).for_each(|alloc| self.exit(alloc, 1));
+        for alloc in self.live("web").iter().filter(|alloc| alloc.revision == current) {
+            self.exit(alloc, 1);
+        }
     }
 }
 
@@ -197,7 +199,9 @@ fn a_version_that_makes_no_progress_is_reverted_without_touching_what_it_never_r
 fn the_latest_stable_version_outlasts_the_history_and_collection() {
     let spec = web(1, json!({"AutoRevert": true}));
     let mut world = stable(&["a"], &spec);
-    (1..=8).for_each(|nth| world.run(&spec.clone().command(&format!("v{nth}"))));
+    for nth in 1..=8 {
+        world.run(&spec.clone().command(&format!("v{nth}")));
+    }
     world.collect(&Retention::default());
     assert_eq!(world.statuses(), ["running"]);
     world.deployment_action(DeploymentAction::Fail).unwrap();
@@ -244,7 +248,9 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
         let mut world = World::new(&["a"]);
         world.run(&web(2, json!({"MaxParallel": 0})));
         world.wait(10);
-        world.live("web")[..crashes].iter().for_each(|alloc| world.exit(alloc, 1));
+        for alloc in world.live("web")[..crashes].iter() {
+            world.exit(alloc, 1);
+        }
         world.run(&web(2, json!({"AutoRevert": true})).command("bad"));
         world.deployment_action(DeploymentAction::Fail).unwrap();
         let failed = world.state.deployments_of_job(&key("web")).next().unwrap();
@@ -289,7 +295,7 @@ fn a_system_job_spaces_its_steps_by_its_stagger() {
 
 #[test]
 fn reports_and_verdicts_that_trickle_in_share_their_looks() {
-    /// Nodes report on one allocation a millisecond. Returns how often the job was looked at until its deployment ended.
+    /// Nodes report on one allocation a millisecond. Returns how many passes the job took until its deployment ended.
     fn passes(world: &mut World, spec: &Spec) -> u64 {
         let before = world.scheduler.passes();
         world.submit(spec);
@@ -310,7 +316,7 @@ fn reports_and_verdicts_that_trickle_in_share_their_looks() {
     let spec = web(400, json!({"MaxParallel": 200})).task("Resources", json!({"CPU": 1, "MemoryMB": 10}));
     let mut world = World::new(&["a", "b", "c", "d", "e", "f"]);
     assert_eq!(passes(&mut world, &spec), 4, "placing, reports, verdicts and the end");
-    // 800 reports, and 400 copies that become healthy each at its own moment.
+    // 800 reports, and 400 allocations that each become healthy at a different moment.
     let rolling = passes(&mut world, &spec.command("v1"));
     assert!(rolling < 100, "{rolling} looks");
 }
@@ -401,7 +407,8 @@ fn a_newer_version_or_a_stop_cancels_a_deployment_and_a_purged_job_leaves_none()
     world.run(&spec);
     world.run(&spec.command("v1"));
     world.command(&Command::StopJob { job: key("web"), purge: true, skip_delays: false, eval: world.eval() });
-    let described: Vec<_> = world.state.deployments_of_job(&key("web")).map(|it| it.description()).collect();
+    let described: Vec<_> =
+        world.state.deployments_of_job(&key("web")).map(|deployment| deployment.description()).collect();
     assert_eq!(described, ["Cancelled due to newer version of job", "Cancelled because job is stopped"]);
     world.collect(&Retention::default());
     assert_eq!(world.state.deployments(..).count(), 0);

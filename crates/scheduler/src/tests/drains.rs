@@ -1,4 +1,4 @@
-//! Drains, and the verbs that have a job planned again.
+//! Drains, and the commands that have a job planned again.
 
 use std::time::Duration;
 
@@ -18,9 +18,13 @@ impl World {
     /// A node `a` on which `specs` have settled, and then `others`.
     fn settled_on_a(specs: &[Spec], others: &[&str]) -> Self {
         let mut world = World::new(&["a"]);
-        specs.iter().for_each(|spec| world.run(spec));
+        for spec in specs.iter() {
+            world.run(spec);
+        }
         world.wait(20);
-        others.iter().for_each(|node| world.join(node));
+        for node in others.iter() {
+            world.join(node);
+        }
         world.sync_nodes();
         world.wait(20);
         world.take_actions();
@@ -78,7 +82,9 @@ fn the_limit_holds_across_nodes_and_counts_a_copy_that_is_down_for_another_cause
     let on_c = world.live("web").into_iter().find(|alloc| alloc.node == node_id("c")).unwrap();
     world.exit(&on_c, 1);
     world.take_actions();
-    ["a", "b"].into_iter().for_each(|node| world.drain(node, DrainDeadline::Never));
+    for node in ["a", "b"] {
+        world.drain(node, DrainDeadline::Never);
+    }
     world.wait(29);
     assert_eq!(world.take_actions(), [""; 0]);
     world.wait(1);

@@ -17,7 +17,9 @@ impl World {
     fn serving() -> Self {
         let mut world = World::new(&["a"]);
         world.run(&web("blue", "/"));
-        (0..3).for_each(|index| world.probe(index, Health::Passing));
+        for index in 0..3 {
+            world.probe(index, Health::Passing);
+        }
         world.wait(600);
         world
     }
@@ -68,7 +70,8 @@ fn a_bad_check_takes_one_copy_out_of_discovery_which_need_not_wait_for_its_cure(
 #[test]
 fn an_added_service_rolls_only_if_its_check_can_restart_the_task() {
     for (limit, edited) in [(0, [true; 3]), (2, [true, false, false])] {
-        let (mut world, spec) = (World::serving(), web("blue", "/"));
+        let mut world = World::serving();
+        let spec = web("blue", "/");
         let mut added = spec.0["TaskGroups"][0]["Services"].clone();
         added[0]["CheckRestart"] = json!({"Limit": limit});
         world.submit(&spec.task("Services", added));

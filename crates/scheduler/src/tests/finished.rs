@@ -7,7 +7,7 @@ use serde_json::json;
 use super::fixtures::{Spec, batch, job, key};
 use super::world::World;
 
-/// `spec` has run to a good end, and has been collected.
+/// A world in which `spec` has succeeded and been garbage-collected.
 fn collected(spec: &Spec) -> World {
     let mut world = World::new(&["a", "b"]);
     world.run(spec);

@@ -8,7 +8,7 @@ use drover_model::version::Submission;
 use drover_model::{JobKey, Mhz, Mib, NodeId};
 use serde_json::{Value, json};
 
-/// The line of a job's first constraint in its make-believe file. Each further one is on the next.
+/// The line of a job's first constraint in its imaginary file. Each further one is on the next line.
 pub(super) const FIRST_RULE_LINE: u32 = 10;
 
 pub(super) fn key(job: &str) -> JobKey {

@@ -1,4 +1,4 @@
-//! What `why` adds to a rule that is not met, and to a copy that is not replaced.
+//! The hints that `why` adds to an unmet rule, and to an allocation that is not replaced.
 
 use serde_json::json;
 

@@ -27,7 +27,8 @@ impl Spec {
 impl World {
     /// The ids of the runs that `parent` has launched and that are still known, oldest first.
     pub(super) fn runs(&self, parent: &str) -> Vec<String> {
-        let is_run = |record: &&JobRecord| record.current.origin.as_ref().is_some_and(|it| it.parent == key(parent));
+        let is_run =
+            |record: &&JobRecord| record.current.origin.as_ref().is_some_and(|origin| origin.parent == key(parent));
         let mut runs: Vec<_> = self.state.jobs().map(|(_, record)| &**record).filter(is_run).collect();
         runs.sort_by_key(|record| record.created);
         runs.iter().map(|record| record.job().id.clone()).collect()
@@ -50,7 +51,7 @@ impl World {
         self.command(&Command::StopJob { job: key(job), purge: true, skip_delays: false, eval: self.eval() });
     }
 
-    /// What became of its recent launches, oldest first.
+    /// The status of each of the parent's recent launches, oldest first.
     pub(super) fn launches(&self, parent: &str) -> Vec<String> {
         self.record(parent).launches.as_ref().unwrap().recent.iter().rev().map(|launch| launch.standing()).collect()
     }
@@ -114,7 +115,9 @@ fn a_launch_that_would_overlap_is_skipped_with_its_cause_unless_it_is_forced() {
     world.command(&world.force("tick"));
     let runs = world.runs("tick");
     assert_eq!(runs[2], format!("{}-2", runs[1]));
-    runs.iter().for_each(|run| world.exit_all(run, 0));
+    for run in runs.iter() {
+        world.exit_all(run, 0);
+    }
     world.wait(60);
     assert_eq!(world.launches("tick"), ["succeeded", "skipped", "succeeded", "succeeded", "pending"]);
 }
@@ -188,7 +191,9 @@ fn a_dispatched_schedule_hands_its_payload_and_its_identity_down() {
 fn what_cannot_be_launched_or_changed_is_refused_and_changes_nothing() {
     let mut world = World::new(&["a"]);
     let disabled = batch("off").set("Periodic", json!({"Specs": ["@daily"], "Enabled": false}));
-    [batch("plain"), batch("mail").at_a_time(1), disabled].iter().for_each(|spec| world.run(spec));
+    for spec in &[batch("plain"), batch("mail").at_a_time(1), disabled] {
+        world.run(spec);
+    }
     let run = world.dispatch("mail", Dispatch::default());
     let unknown = Dispatch { meta: [("cc".into(), "x".into())].into(), ..Dispatch::default() };
     for (command, expected) in [
@@ -245,7 +250,10 @@ fn the_plan_of_a_parent_places_nothing_and_says_whether_a_run_would_fit() {
         for (memory, unplaced) in [(10, 0), (99_999, 1)] {
             let job = parent.clone().memory(memory).build();
             let plan = crate::Explainer::default().preview(&world.state, &job, None, false, world.now).unwrap();
-            assert_eq!((plan.unplaced.len(), plan.groups.values().map(|it| it.place).sum()), (unplaced, 0_u32));
+            assert_eq!(
+                (plan.unplaced.len(), plan.groups.values().map(|updates| updates.place).sum()),
+                (unplaced, 0_u32)
+            );
         }
     }
 }

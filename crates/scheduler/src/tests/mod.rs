@@ -1,4 +1,4 @@
-//! The scheduler and the state together, driven as a leader drives them. A checker judges every plan.
+//! The scheduler and the state together, driven as a leader drives them. A checker verifies every plan.
 
 mod after;
 mod batch;

@@ -20,8 +20,11 @@ impl World {
 
 #[test]
 fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
-    let (mut world, jobs) = (World::new(&["a"]), ["old", "young", "healthy"]);
-    jobs.into_iter().for_each(|job| world.submit(&batch(job).memory(600)));
+    let mut world = World::new(&["a"]);
+    let jobs = ["old", "young", "healthy"];
+    for job in jobs {
+        world.submit(&batch(job).memory(600));
+    }
     world.report_input_wait("old", 1, false, UnusedResources::All);
     world.report_input_wait("young", 1, false, UnusedResources::All);
     assert_eq!(world.held(jobs), [0, 0, 600]);
@@ -75,7 +78,9 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
     world.run(&service("web").count(3));
     world.wait(10);
     let allocs = world.live("web");
-    allocs.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
+    for alloc in allocs.iter() {
+        world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() });
+    }
     let turns = |world: &World| [1, 2].map(|index| world.state.alloc(allocs[index].id).unwrap().restart_turn);
     for _ in 0..2 {
         world.exit(&world.live("web")[0], 1);
@@ -93,7 +98,9 @@ fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
     world.run(&service("web").count(3));
     let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.restart_turn).collect::<Vec<_>>();
     let allocs = world.live("web");
-    allocs.iter().for_each(|alloc| world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() }));
+    for alloc in allocs.iter() {
+        world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() });
+    }
     world.report(&allocs[0], Progress::default());
     world.wait(600);
     assert_eq!(turns(&world), [1, 0, 0]);

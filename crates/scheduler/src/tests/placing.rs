@@ -1,4 +1,4 @@
-//! Where new copies go.
+//! Where new allocations go.
 
 use std::collections::BTreeSet;
 
@@ -61,9 +61,12 @@ fn pools_datacenters_drivers_and_eligibility_all_gate_a_node() {
     world.command(&Command::SetEligibility { node: node_id("idle"), eligible: false });
     world.command(&Command::PutPool(NodePool { name: "gpu".into(), ..NodePool::default() }));
     let [mut pooled, mut far, mut bare] = ["pooled", "far", "bare"].map(|name| node(name, ""));
-    (pooled.pool, far.datacenter) = ("gpu".into(), "west".into());
+    pooled.pool = "gpu".into();
+    far.datacenter = "west".into();
     bare.drivers.clear();
-    [pooled, far, bare, node("plain", "")].into_iter().for_each(|info| world.join_as(info));
+    for info in [pooled, far, bare, node("plain", "")] {
+        world.join_as(info);
+    }
 
     world.run(&job("near", "system").set("Datacenters", json!(["dc*"])));
     world.run(&job("trainer", "system").set("NodePool", json!("gpu")));
@@ -149,7 +152,8 @@ fn an_affinity_prefers_but_does_not_require() {
 #[test]
 fn reserved_resources_and_cores_are_not_given_out() {
     let mut info = node("a", "");
-    (info.reserved.memory, info.reserved.cores) = (Mib(300), [0].into());
+    info.reserved.memory = Mib(300);
+    info.reserved.cores = [0].into();
     let mut world = World::new(&[]);
     world.join_as(info);
     world.run(&service("pinned").count(2).task("Resources", json!({"Cores": 2, "MemoryMB": 100})));
@@ -162,7 +166,8 @@ fn reserved_resources_and_cores_are_not_given_out() {
 #[test]
 fn ports_are_given_once_on_their_own_network_and_never_from_the_reserve() {
     let mut info = node("a", "net=public");
-    (info.capacity.dynamic_ports, info.reserved.ports) = (20_000..=20_003, vec![20_001..=20_001, 22..=22]);
+    info.capacity.dynamic_ports = 20_000..=20_003;
+    info.reserved.ports = vec![20_001..=20_001, 22..=22];
     info.capacity.addresses.push(address("public", 2));
     let mut world = World::new(&[]);
     world.join_as(info);
@@ -288,7 +293,9 @@ fn a_cycle_of_beside_rules_is_refused_by_name() {
 #[test]
 fn a_big_job_takes_several_plans_and_only_the_last_completes_it() {
     let mut info = node("a", "");
-    (info.capacity.cpu, info.capacity.memory, info.capacity.disk) = (Mhz(1 << 30), Mib(300_000), Mib(1 << 30));
+    info.capacity.cpu = Mhz(1 << 30);
+    info.capacity.memory = Mib(300_000);
+    info.capacity.disk = Mib(1 << 30);
     let mut world = World::new(&[]);
     world.join_as(info);
     world.submit(&service("many").count(3005).port(0));

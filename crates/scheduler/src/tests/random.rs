@@ -1,4 +1,4 @@
-//! Random histories, judged by the checker. A failure names its seed, and `DROVER_SEEDS=FROM..TO` runs others.
+//! Random histories, verified by the checker. A failure names its seed, and `DROVER_SEEDS=FROM..TO` runs others.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -53,9 +53,10 @@ impl Run {
         let meta =
             format!("{} {}", self.pick(&["rack=r1", "rack=r2", "rack=r3", ""]), self.pick(&["disk=ssd", "disk=hdd"]));
         let mut info = node(name, &meta);
-        // Capacity follows from the name, so that a node never shrinks under its work.
+        // Capacity depends only on the name, so that a node never shrinks under its allocations.
         info.capacity.memory = Mib(600 + 200 * u64::from(name.as_bytes()[0] % 4));
-        (info.capacity.cpu, info.reserved.cpu) = (Mhz(8000), Mhz(3000));
+        info.capacity.cpu = Mhz(8000);
+        info.reserved.cpu = Mhz(3000);
         info.capacity.dynamic_ports = 20_000..=20_002;
         info.datacenter = self.pick(&["dc1", "dc1", "dc2"]).into();
         if self.one_in(10) {
@@ -123,13 +124,18 @@ impl Run {
         let state = &self.world.state;
         let assigned = state
             .allocs(..)
-            .filter(|it| it.progress.status == status && !it.awaits_previous && state.node_is_up(it.node));
+            .filter(|alloc| alloc.progress.status == status && !alloc.awaits_previous && state.node_is_up(alloc.node));
         self.rng.choice(assigned.filter(|alloc| alloc.stop.is_none()).cloned().collect::<Vec<_>>())
     }
 
-    /// What a user might ask of a deployment, unless it would be refused.
+    /// Applies a random user action to a deployment, unless it would be rejected.
     fn action(&mut self) {
-        let active = self.world.state.deployments(..).filter(|it| it.is_active()).map(|it| it.id);
+        let active = self
+            .world
+            .state
+            .deployments(..)
+            .filter(|deployment| deployment.is_active())
+            .map(|deployment| deployment.id);
         let Some(deployment) = self.rng.choice(active.collect::<Vec<_>>()) else { return };
         let actions = [
             DeploymentAction::Promote(vec![]),
@@ -147,9 +153,12 @@ impl Run {
     }
 
     fn step(&mut self) {
-        let (node, job) = (node_id(self.pick(&NODES)), key(self.pick(&JOBS).0));
-        let (has_node, has_job) = (self.world.state.node(node).is_some(), self.world.state.job(&job).is_some());
-        let (roll, coin) = (self.rng.u32(..100), self.rng.bool());
+        let node = node_id(self.pick(&NODES));
+        let job = key(self.pick(&JOBS).0);
+        let has_node = self.world.state.node(node).is_some();
+        let has_job = self.world.state.job(&job).is_some();
+        let roll = self.rng.u32(..100);
+        let coin = self.rng.bool();
         match roll {
             0..25 => self.submit(),
             25..40 => {
@@ -186,14 +195,22 @@ impl Run {
                 self.world.apply(&Command::StopJob { job, purge: coin, skip_delays: false, eval: self.world.eval() })
             }
             53..63 => {
-                self.alloc(AllocStatus::Running).into_iter().for_each(|it| self.world.exit(&it, i32::from(roll < 56)))
+                if let Some(alloc) = self.alloc(AllocStatus::Running) {
+                    self.world.exit(&alloc, i32::from(roll < 56));
+                }
             }
-            63..65 => self.alloc(AllocStatus::Running).into_iter().for_each(|alloc| self.world.stop_alloc(&alloc)),
-            65..67 => self.alloc(AllocStatus::Pending).into_iter().for_each(|alloc| {
-                let address = ([10, 0, 0, 1], 20_000).into();
-                self.world
-                    .block_start(&alloc, StartBlocker::PortTaken { label: "http".into(), address, dynamic: true });
-            }),
+            63..65 => {
+                if let Some(alloc) = self.alloc(AllocStatus::Running) {
+                    self.world.stop_alloc(&alloc);
+                }
+            }
+            65..67 => {
+                if let Some(alloc) = self.alloc(AllocStatus::Pending) {
+                    let address = ([10, 0, 0, 1], 20_000).into();
+                    self.world
+                        .block_start(&alloc, StartBlocker::PortTaken { label: "http".into(), address, dynamic: true });
+                }
+            }
             67..75 => {
                 self.world.settle();
                 self.world.wait(self.rng.u64(1..40));
@@ -201,7 +218,8 @@ impl Run {
             75..77 => self.world.new_leader(),
             77..80 => self.world.collect(&Retention { jobs: Duration::from_secs(60), ..Retention::default() }),
             80..83 => self.world.configure(|config| {
-                (config.preemption.service, config.preemption.batch) = (coin, roll == 80);
+                config.preemption.service = coin;
+                config.preemption.batch = roll == 80;
                 config.algorithm = if roll == 81 { Algorithm::Spread } else { Algorithm::Binpack };
             }),
             91..95 => self.action(),
@@ -291,10 +309,11 @@ fn an_explainer_that_follows_the_changes_says_what_a_fresh_one_does() {
                     fresh().explain(state, job, None, *now),
                     "seed {seed}"
                 );
-                // A trial leaves the index on a state that never came to be.
+                // A preview leaves the index on a scratch state, from which the next question must bring it back.
                 let mut edited = Job::clone(record.job());
                 edited.groups[0].tasks[0].resources.memory.0 += 1;
-                let preview = |it: &mut Explainer| it.preview(state, &Arc::new(edited.clone()), None, false, *now);
+                let preview =
+                    |explainer: &mut Explainer| explainer.preview(state, &Arc::new(edited.clone()), None, false, *now);
                 assert_eq!(preview(&mut kept), preview(&mut fresh()), "seed {seed}");
             }
         }

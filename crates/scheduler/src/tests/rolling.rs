@@ -38,7 +38,9 @@ fn a_bad_version_takes_down_no_more_than_max_parallel_and_a_good_one_mends_those
     let first = world.record("web").current.revision();
     world.run(&web.clone().command("bad"));
     for _ in 0..5 {
-        world.live("web").iter().filter(|alloc| alloc.revision != first).for_each(|alloc| world.exit(alloc, 1));
+        for alloc in world.live("web").iter().filter(|alloc| alloc.revision != first) {
+            world.exit(alloc, 1);
+        }
         world.wait(600);
         world.sync_nodes();
     }

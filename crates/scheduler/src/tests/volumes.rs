@@ -16,7 +16,7 @@ const SECOND: u64 = 1_000_000_000;
 
 pub(super) fn node_with(name: &str, volumes: &[&str], sharing: Option<Sharing>) -> NodeInfo {
     let host_volume = HostVolume { path: "/srv".into(), sharing, ..HostVolume::default() };
-    NodeInfo { volumes: volumes.iter().map(|&it| (it.into(), host_volume.clone())).collect(), ..node(name, "") }
+    NodeInfo { volumes: volumes.iter().map(|&volume| (volume.into(), host_volume.clone())).collect(), ..node(name, "") }
 }
 
 pub(super) fn database() -> Spec {
@@ -295,7 +295,9 @@ fn a_single_writer_mode_keeps_another_job_off_a_shared_volume_until_the_first_ha
 #[test]
 fn a_folder_that_is_declared_shared_keeps_its_claims_and_one_that_has_lost_its_mount_does_not() {
     let mut world = World::with_data_on_a(&database(), None);
-    ["a", "b"].into_iter().for_each(|name| world.join_as(node_with(name, &["data"], Some(Sharing::Declared))));
+    for name in ["a", "b"] {
+        world.join_as(node_with(name, &["data"], Some(Sharing::Declared)));
+    }
     world.drain("a", DrainDeadline::Never);
     assert_eq!((world.nodes_of("db"), world.state.volumes(..).count()), ("b".into(), 1));
 

@@ -16,7 +16,11 @@ const MOVING: DrainSpec = DrainSpec { deadline: DrainDeadline::Never, ignore_sys
 
 impl World {
     fn active_moves(&self) -> Vec<VolumeMove> {
-        self.state.volume_moves().filter(|it| it.is_active()).map(|it| VolumeMove::clone(it)).collect()
+        self.state
+            .volume_moves()
+            .filter(|volume_move| volume_move.is_active())
+            .map(|volume_move| VolumeMove::clone(volume_move))
+            .collect()
     }
 
     fn mover(&mut self, command: VolumeCommand) {

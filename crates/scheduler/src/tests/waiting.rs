@@ -1,4 +1,4 @@
-//! Who is served next, and what wakes them.
+//! Which blocked job is placed next, and what unblocks it.
 
 use drover_model::eval::EvalStatus;
 use drover_state::JobStatus;

@@ -1,4 +1,4 @@
-//! A leader with make-believe nodes and a clock that moves only when told to.
+//! A leader with simulated nodes, and a clock that moves only when told to.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,9 @@ impl World {
         let state = State::default();
         let scheduler = Scheduler::new(&state, 1);
         let mut world = Self { state, scheduler, now: Timestamp(1 << 60), plans: Vec::new(), actions: Vec::new() };
-        nodes.iter().for_each(|node| world.join(node));
+        for node in nodes.iter() {
+            world.join(node);
+        }
         world
     }
 
@@ -171,7 +173,9 @@ impl World {
     fn ending(&self, alloc: &Alloc, status: AllocStatus, exit: Exit) -> Progress {
         let mut progress = Progress { status, ..self.running(alloc) };
         let task = &mut progress.tasks[0];
-        (task.phase, task.failed, task.finished) = (TaskPhase::Dead, status == AllocStatus::Failed, Some(self.now));
+        task.phase = TaskPhase::Dead;
+        task.failed = status == AllocStatus::Failed;
+        task.finished = Some(self.now);
         task.events.push(TaskEvent { at: self.now, kind: TaskEventKind::Terminated(exit) });
         progress
     }
@@ -187,7 +191,9 @@ impl World {
     }
 
     pub(super) fn exit_all(&mut self, job: &str, code: i32) {
-        self.live(job).iter().for_each(|alloc| self.exit(alloc, code));
+        for alloc in self.live(job).iter() {
+            self.exit(alloc, code);
+        }
     }
 
     pub(super) fn block_start(&mut self, alloc: &Alloc, hold: StartBlocker) {
@@ -198,7 +204,7 @@ impl World {
         self.state.job(&key(job)).unwrap()
     }
 
-    /// A job's live allocations, by copy and then node.
+    /// A job's live allocations, by group, index and node.
     pub(super) fn live(&self, job: &str) -> Vec<Arc<Alloc>> {
         let mut live: Vec<_> = self.state.allocs_of_job(&key(job)).filter(|alloc| alloc.is_live()).cloned().collect();
         live.sort_by_key(|alloc| (alloc.group.clone(), alloc.index, alloc.node));
@@ -229,12 +235,15 @@ impl World {
     }
 
     pub(super) fn without_ids(&self, text: String) -> String {
-        let ids =
-            self.state.allocs(..).map(|it| it.id.short()).chain(self.state.deployments(..).map(|it| it.id.short()));
+        let ids = self
+            .state
+            .allocs(..)
+            .map(|alloc| alloc.id.short())
+            .chain(self.state.deployments(..).map(|deployment| deployment.id.short()));
         ids.fold(text, |text, id| text.replace(&id, "ID"))
     }
 
-    /// What plans have done since this was last asked.
+    /// What plans have done since the last call.
     pub(super) fn take_actions(&mut self) -> Vec<String> {
         std::mem::take(&mut self.actions)
     }

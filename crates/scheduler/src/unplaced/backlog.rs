@@ -1,4 +1,4 @@
-//! What a pass leaves on record of the work that is still to be placed.
+//! Builds a job's [`Backlog`]: the stored record of what is still to be placed, and why.
 
 use drover_model::plan::Backlog;
 use drover_model::{EvalId, NodeId};
@@ -8,10 +8,10 @@ use crate::cluster::Cluster;
 use crate::place::PlanBuilder;
 use crate::reconcile::{Disposition, JobContext, Reconciler};
 
-/// For how many of a job's groups the stored reasons go into detail, which keeps its last plan small.
+/// How many of a job's groups get detailed reasons in the backlog. The limit keeps the job's last plan small.
 const DIAGNOSES_MAX: usize = 16;
 
-/// What is left to do, unless the job's record says so already and the plan is empty.
+/// The job's backlog after this pass, or `None` if the plan is empty and the stored backlog is still right.
 pub(crate) fn remaining_backlog(
     ctx: &JobContext,
     reconcilers: &[Reconciler],
@@ -29,8 +29,9 @@ pub(crate) fn remaining_backlog(
     let deferred = reconcilers.iter().any(|reconciler| reconciler.renamed_from.is_some());
     let reservation = reservation(ctx, failed_groups, builder.cluster);
     let waiting = failed_groups.iter().filter(|failed| failed.count > 0);
-    let same_counts =
-        waiting.map(|it| (it.group(), it.count)).eq(old.unplaced.iter().map(|it| (&*it.group, it.copies)));
+    let same_counts = waiting
+        .map(|failed| (failed.group(), failed.count))
+        .eq(old.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.copies)));
     let is_on_record = same_counts && (retry_at, reservation, deferred) == (old.retry_at, old.claim, old.deferred);
     if is_on_record && builder.is_empty() && !ctx.record.unplanned {
         return None;
@@ -44,11 +45,12 @@ pub(crate) fn remaining_backlog(
     Some(Backlog { unplaced, blocked, retry_at, deferred, claim: reservation })
 }
 
-/// A node where a waiting copy fits once batch work has ended: the one claimed before if it still is, or the nearest.
+/// The node to reserve: one where an unplaced allocation fits once batch work has ended. The current reservation is
+/// kept while it is still valid.
 fn reservation(ctx: &JobContext, failed_groups: &[FailedPlacements], cluster: &Cluster) -> Option<NodeId> {
     let before = ctx.record.backlog.claim;
     let slot = before.and_then(|node| cluster.slot(node));
-    // A claim behind the foremost has no effect, so keeping it true would only cost writes.
+    // Only the first reservation in the queue has any effect, so updating the others would only cost writes.
     let is_dormant =
         before.is_some() && cluster.reservations.active().is_some_and(|(holder, _)| holder.job != *ctx.key);
     let still_holds = |failed: &FailedPlacements| {

@@ -1,4 +1,4 @@
-//! Every condition on a new copy, each with the nodes that meet it: the source of all reasons for waiting.
+//! Checks every condition on a new allocation against every node. All reasons for a failed placement come from here.
 
 use std::cmp::Reverse;
 
@@ -17,12 +17,13 @@ use crate::rules::{Filter, Rule, RuleTest, locate, truncated};
 
 /// How many values, nodes and remedies a reason names.
 const NAMED_MAX: usize = 3;
-/// A node that fails on more conditions than this is no near miss.
+/// A node that fails more conditions than this is not a near miss.
 const UNMET_MAX: usize = 3;
 
+/// Each condition on a group's next allocation, with the nodes that meet it.
 pub(crate) struct FeasibilityReport<'s> {
     ctx: &'s JobContext<'s>,
-    /// The first steps are these, in their order.
+    /// The first of `checks` correspond to these, in order.
     rules: &'s [(Rule, NodeSet)],
     cluster: &'s Cluster,
     required: &'s ResourceRequest,
@@ -32,18 +33,18 @@ pub(crate) struct FeasibilityReport<'s> {
 
 struct Check {
     condition: Condition,
-    /// The facts that it reads.
+    /// The node attributes that the condition reads.
     targets: Vec<Target>,
     passes: NodeSet,
 }
 
 impl Check {
-    /// Whether it is about an amount, so that more of that would help.
+    /// Whether the condition is an amount of CPU, memory or disk.
     fn is_amount(&self) -> bool {
         matches!(self.condition.requirement, Requirement::Cpu(_) | Requirement::Memory(_) | Requirement::Disk(_))
     }
 
-    /// Whether a user can do away with it, by an edit or by mending nodes.
+    /// Whether a user can remove the condition, by editing the job or repairing nodes.
     fn can_be_lifted(&self) -> bool {
         use Requirement::{Constraint, Consul, Datacenters, Driver, Eligible, Network, Permit, Pool, Up, Volume};
         matches!(
@@ -62,7 +63,7 @@ impl Check {
 }
 
 impl<'s> FeasibilityReport<'s> {
-    /// `homes` are the nodes that the copies in question have already, which are not kept from them.
+    /// `current_nodes` are the nodes that the allocations are on now. A reservation does not exclude them from those.
     pub(crate) fn new(
         ctx: &'s JobContext,
         reconciler: &'s Reconciler,
@@ -108,7 +109,7 @@ impl<'s> FeasibilityReport<'s> {
         report
     }
 
-    /// Adds conditions on the one copy in question.
+    /// Adds conditions that apply to only one index.
     pub(crate) fn add(&mut self, conditions: Vec<(Condition, NodeSet)>) {
         self.checks.extend(conditions.into_iter().map(|(condition, passes)| Check {
             condition,
@@ -147,7 +148,8 @@ impl<'s> FeasibilityReport<'s> {
 
     fn property_values(&self, target: &Target, nodes: &NodeSet) -> PropertyValues {
         let column = self.cluster.column(target);
-        let (mut counts, mut unset) = (vec![0; column.values.len()], 0);
+        let mut counts = vec![0; column.values.len()];
+        let mut unset = 0;
         for slot in nodes.ones() {
             *column.get(slot).map_or(&mut unset, |value| &mut counts[value]) += 1;
         }
@@ -174,7 +176,7 @@ impl<'s> FeasibilityReport<'s> {
         Some(UnknownKey { key: target.name(), suggestion: near.map(|(_, known)| known.name()) })
     }
 
-    /// The nodes that fail on the fewest conditions, and of those the ones that are least short of room.
+    /// The nodes that fail the fewest conditions, and among those the ones with the smallest shortfall.
     pub(crate) fn nearest(&self, scope: &NodeSet) -> Vec<NearMiss> {
         // `within[n]` are the nodes that fail on at most `n` of the conditions so far.
         let mut within = vec![scope.clone(); UNMET_MAX + 1];
@@ -182,7 +184,9 @@ impl<'s> FeasibilityReport<'s> {
             for unmet_count in (0..=UNMET_MAX).rev() {
                 let (fewer, these) = within.split_at_mut(unmet_count);
                 these[0].intersect_with(&check.passes);
-                fewer.last().into_iter().for_each(|fewer| these[0].union_with(fewer));
+                if let Some(fewer) = fewer.last() {
+                    these[0].union_with(fewer);
+                }
             }
         }
         let Some(nodes) = within.into_iter().skip(1).find(|nodes| !nodes.is_clear()) else { return Vec::new() };
@@ -230,10 +234,12 @@ impl<'s> FeasibilityReport<'s> {
         more_resources.into_iter().chain(without).take(NAMED_MAX).chain(self.either_key.clone()).collect()
     }
 
-    /// Those of `scope` that pass each step that `counts`.
+    /// The nodes of `scope` that pass every check for which `counts` is true.
     fn passing(&self, scope: &NodeSet, counts: impl Fn(&Check) -> bool) -> NodeSet {
         let mut nodes = scope.clone();
-        self.checks.iter().filter(|check| counts(check)).for_each(|check| nodes.intersect_with(&check.passes));
+        for check in self.checks.iter().filter(|check| counts(check)) {
+            nodes.intersect_with(&check.passes);
+        }
         nodes
     }
 
@@ -246,7 +252,7 @@ impl<'s> FeasibilityReport<'s> {
     }
 }
 
-/// The few least of `items`, in order.
+/// The [`NAMED_MAX`] smallest of `items`, in order.
 fn least<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut least = Vec::with_capacity(NAMED_MAX + 1);
     for item in items {
@@ -258,7 +264,7 @@ fn least<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     least
 }
 
-/// What the `away_from` rules of other jobs ask. There may be thousands, so only the first few are named.
+/// The conditions from other jobs' `away_from` rules. There may be thousands, so only the first few are named.
 fn away_from_checks(candidates: &CandidateNodes, cluster: &Cluster) -> Vec<(Requirement, NodeSet)> {
     let mut placed = candidates.excluded_by.iter().filter(|(_, nodes)| !nodes.is_clear());
     let named = placed.by_ref().take(NAMED_MAX);
@@ -270,14 +276,15 @@ fn away_from_checks(candidates: &CandidateNodes, cluster: &Cluster) -> Vec<(Requ
     checks
 }
 
-/// What `demand` asks of a node, part by part, with the place in the job that asks most of it.
+/// A condition for each resource in `required`, with the path of the field that asks for the most of it.
 fn resource_checks(
     reconciler: &Reconciler,
     required: &ResourceRequest,
     cluster: &Cluster,
 ) -> Vec<(Requirement, FieldPath, NodeSet)> {
-    let (group, Resources { cpu, memory, disk }, none) =
-        (FieldPath::group(reconciler.scope.position), required.resources, Resources::default());
+    let group = FieldPath::group(reconciler.scope.position);
+    let Resources { cpu, memory, disk } = required.resources;
+    let none = Resources::default();
     let largest_task = |field: &str, amount: fn(&TaskResources) -> u64| {
         let task =
             group.each("Tasks", &reconciler.group.tasks).min_by_key(|(_, task)| Reverse(amount(&task.resources)));
@@ -308,10 +315,9 @@ fn resource_checks(
     let mut passes = vec![cluster.present.clone(); required.ports.len()];
     for slot in cluster.present.ones().filter(|_| !required.ports.is_empty()) {
         let row = cluster.row(slot);
-        row.ledger
-            .first_unavailable_port(&row.capacity, required)
-            .into_iter()
-            .for_each(|port| passes[port].remove(slot));
+        if let Some(port) = row.ledger.first_unavailable_port(&row.capacity, required) {
+            passes[port].remove(slot);
+        }
     }
     for (port, passes) in required.ports.iter().zip(passes) {
         let mut written = group.each("Networks", &reconciler.group.networks).flat_map(|(path, network)| {
@@ -324,7 +330,7 @@ fn resource_checks(
     checks
 }
 
-/// How the node of `row` falls short of `rule`.
+/// Describes how the node of `row` fails `rule`.
 pub(crate) fn broken(rule: &Rule, row: &NodeRow) -> UnmetCondition {
     unmet_condition(&rule.condition, &rule.test.targets(), row, &ResourceRequest::default())
 }

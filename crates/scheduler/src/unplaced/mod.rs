@@ -1,4 +1,6 @@
-//! The copies of one group that a pass could not place: what they wait for, and which node they may claim.
+//! Placements that found no node: why they failed, what would unblock them, and which node they may reserve.
+//!
+//! `feasibility` and `hints` work out the reasons, and `backlog` builds the record that is stored with the job.
 
 mod backlog;
 mod feasibility;
@@ -16,14 +18,15 @@ use crate::queue::BlockedOn;
 use crate::reconcile::{Disposition, JobContext, Partition, Reconciler};
 use crate::rules::RuleTest;
 
+/// The placements of one group that found no node.
 pub(crate) struct FailedPlacements<'s> {
     reconciler: &'s Reconciler<'s>,
     pub(crate) candidates: CandidateNodes,
-    /// The pressing ones first. There are none for a system job that no node matches.
+    /// The urgent ones first. This is empty for a system job that no node matches.
     pub(crate) requests: Vec<PlacementRequest<'s>>,
-    /// How many copies the job is short of. Those that only have nowhere to move are not among them.
+    /// How many allocations the job lacks. Migrations that have nowhere to go are not counted.
     pub(crate) count: u32,
-    /// The nodes in question.
+    /// The nodes that were considered.
     scope: NodeSet,
 }
 
@@ -36,7 +39,7 @@ impl<'s> FailedPlacements<'s> {
     ) -> Option<Self> {
         let is_system = ctx.record.job().kind.is_system();
         let candidates = (is_system || !requests.is_empty()).then(|| CandidateNodes::new(ctx, reconciler, builder))?;
-        // A limit does not leave a system job short of copies: it says on which nodes they belong.
+        // A `distinct_*` limit does not leave a system job short: it decides which nodes the job belongs on.
         requests.retain(|request| {
             request.purpose != Purpose::Start || request.node.is_none_or(|slot| candidates.within_limits(slot))
         });
@@ -91,7 +94,8 @@ impl<'s> FailedPlacements<'s> {
         ruled_out.union_with(&cluster.all_but(&self.scope));
         let current_nodes =
             cluster.set_of(self.requests.iter().filter_map(PlacementRequest::live_previous).map(|alloc| alloc.node));
-        // A copy that leaves its node may bring others back under a limit.
+        // An allocation that leaves its node may bring other nodes back under a limit, so this applies only if none
+        // does.
         if current_nodes.is_clear() && !self.candidates.limits.is_empty() {
             ruled_out.union_with(&cluster.nodes_where(|slot| !self.candidates.within_limits(slot)));
         }
@@ -100,11 +104,15 @@ impl<'s> FailedPlacements<'s> {
                 filters.push(filter.clone());
             }
         }
-        // A parked copy may go on where it is, even if the node takes no new work. It has little to give up there.
+        // A parked allocation may resume on its node even if that is ineligible. A fully parked one frees nothing
+        // there.
         let previous_allocs = || self.requests.iter().filter_map(PlacementRequest::live_previous);
-        ruled_out.difference_with(&cluster.set_of(previous_allocs().filter(|it| it.is_parked()).map(|it| it.node)));
-        let current_nodes = cluster
-            .set_of(previous_allocs().filter(|it| it.resources != AllocatedResources::default()).map(|it| it.node));
+        ruled_out.difference_with(
+            &cluster.set_of(previous_allocs().filter(|alloc| alloc.is_parked()).map(|alloc| alloc.node)),
+        );
+        let current_nodes = cluster.set_of(
+            previous_allocs().filter(|alloc| alloc.resources != AllocatedResources::default()).map(|alloc| alloc.node),
+        );
         BlockedOn {
             filters,
             required: self.candidates.required.clone(),
@@ -128,7 +136,7 @@ impl<'s> FailedPlacements<'s> {
         }
     }
 
-    /// The remedy of letting jobs of its kind preempt, if only the cluster's settings are in the way.
+    /// The remedy of enabling preemption for this kind of job, if only that setting is in the way.
     fn preemption(&self, ctx: &JobContext, builder: &PlanBuilder) -> Option<Remedy> {
         if self.count == 0 || preempts(ctx) || self.candidates.storage.differs_by_index() {
             return None;
@@ -139,23 +147,26 @@ impl<'s> FailedPlacements<'s> {
         Some(Remedy::Preemption { kind: ctx.record.job().kind, node })
     }
 
-    /// Why the first of its copies has no node or, in a system job, why each has not its own.
+    /// Explains why the first request has no node or, for a system job, why each request cannot have its node.
     pub(crate) fn diagnose(&mut self, ctx: &JobContext, builder: &mut PlanBuilder) -> Unplaced {
         let diagnosed = if ctx.record.job().kind.is_system() { &self.requests[..] } else { &self.requests[..1] };
-        diagnosed.iter().for_each(|request| request.release_previous(builder, &mut self.candidates));
-        // A system job's copies are replaced one by one, so each still counts against the limits of the others.
+        for request in diagnosed.iter() {
+            request.release_previous(builder, &mut self.candidates);
+        }
+        // A system job's allocations are replaced one at a time, so each still counts against the others' limits.
         let pinned =
             || diagnosed.iter().filter(|request| request.node.is_some()).filter_map(PlacementRequest::live_previous);
-        pinned().for_each(|alloc| self.candidates.count_alloc(builder.cluster, alloc, 1));
+        for alloc in pinned() {
+            self.candidates.count_alloc(builder.cluster, alloc, 1);
+        }
         let current_nodes = builder
             .cluster
             .set_of(diagnosed.iter().filter_map(PlacementRequest::live_previous).map(|alloc| alloc.node));
         let mut report =
             FeasibilityReport::new(ctx, self.reconciler, &self.candidates, builder.cluster, &current_nodes);
-        diagnosed
-            .iter()
-            .take(1)
-            .for_each(|request| report.add(self.candidates.storage.conditions(ctx, builder, request, &self.scope)));
+        for request in diagnosed.iter().take(1) {
+            report.add(self.candidates.storage.conditions(ctx, builder, request, &self.scope));
+        }
         let unplaced = Unplaced {
             hurdles: report.filter_steps(&self.scope),
             nearest: report.nearest(&self.scope),
@@ -163,8 +174,12 @@ impl<'s> FailedPlacements<'s> {
             data: diagnosed.iter().take(1).flat_map(|request| self.candidates.storage.notes(ctx, request)).collect(),
             ..self.summary()
         };
-        pinned().for_each(|alloc| self.candidates.count_alloc(builder.cluster, alloc, -1));
-        diagnosed.iter().for_each(|request| request.restore_previous(builder, &mut self.candidates));
+        for alloc in pinned() {
+            self.candidates.count_alloc(builder.cluster, alloc, -1);
+        }
+        for request in diagnosed.iter() {
+            request.restore_previous(builder, &mut self.candidates);
+        }
         unplaced
     }
 }

@@ -1,4 +1,4 @@
-//! Replacing the key of the cluster's certificate authority.
+//! Rotates the key of the cluster's certificate authority.
 
 use drover_model::Format;
 use drover_protocol::authority::Authority;
@@ -8,7 +8,7 @@ use super::LeaderState;
 use crate::{Server, ServerError};
 
 impl Server {
-    /// Gives the authority a new key. Each agent then takes a certificate from it, and no longer trusts the old one.
+    /// Gives the authority a new key. Each agent then gets a certificate under it, and stops trusting the old key.
     pub async fn rotate_authority(&self) -> Result<std::sync::Arc<State>, ServerError> {
         let state = self.read().await?;
         if state.format() < Format::Three {
@@ -30,7 +30,7 @@ impl Server {
     }
 }
 
-/// Ends every node's session after a rotation. A node that reconnects is refused its old certificate, and renews it.
+/// Ends every node's session after a rotation. On reconnecting, a node's old certificate is refused, so it renews it.
 pub(super) async fn renew_sessions(server: &Server, leader: &LeaderState) -> Result<(), ServerError> {
     let latest = |state: &State| state.cluster().and_then(|cluster| cluster.cross_signed.first().cloned());
     let mut seen = latest(&server.fsm.state());

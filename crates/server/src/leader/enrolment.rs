@@ -1,4 +1,4 @@
-//! Who may be a node, and as what.
+//! Decides whether a node may join the cluster, and with which name and pool.
 
 use drover_model::trust::Enrolment;
 use drover_model::{ALL_POOL, NodeId, Timestamp};
@@ -60,7 +60,7 @@ fn decide_enrolment(
     Ok(allowed)
 }
 
-/// Whether a node is what it joined as.
+/// Checks that a node has the pool, name and node count that it enrolled with.
 pub(crate) fn check(allowed: &Enrolment, name: &str, pool: &str, node_count: u32) -> Result<(), Refusal> {
     let terms = [
         ("the node pool", &*allowed.pool, pool),

@@ -1,4 +1,4 @@
-//! Which nodes have a session, what each must be told, and how long the others have been away.
+//! Tracks which nodes are connected, queues their messages, and marks down those that stay away.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -19,16 +19,16 @@ use tokio_util::sync::CancellationToken;
 use super::LeaderState;
 use crate::{Heartbeats, ServerError, lock};
 
-/// Absence is counted in ticks and not read off a clock, so a leader that was itself paused blames no node for it.
+/// Absence is counted in ticks, not read from a clock, so that a leader which was itself paused marks no node down.
 const TICK: Duration = Duration::from_millis(250);
-/// What a new leader adds to every node's time: enough to give up on the old one and try each server.
+/// The extra time that a new leader gives every node: enough to give up on the old leader and try each server.
 const ELECTION_ALLOWANCE: Duration = Duration::from_secs(15);
 const CALLS_MAX: usize = 4096;
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One connected agent, as the rest of the office reaches it.
+/// One connected agent, as the leader's other tasks see it.
 pub(super) struct NodeConnection {
-    /// The first of its nodes, which names its key.
+    /// The agent's first node, whose id is derived from its key.
     pub(super) first: NodeId,
     pub(super) node_ids: BTreeSet<NodeId>,
     pub(super) run: u64,
@@ -39,10 +39,10 @@ pub(super) struct NodeConnection {
     pub(super) ended: CancellationToken,
 }
 
-/// What is still to be sent on a line.
+/// What has yet to be sent on a connection.
 #[derive(Default)]
 pub(super) struct Outgoing {
-    /// Each is sent as it stands by then, so a slow node costs one id for each of its allocations at most.
+    /// Each allocation is read when it is sent, so a slow node costs at most one id for each of its allocations.
     pub(super) changed: BTreeSet<AllocId>,
     pub(super) messages: Vec<ServerMessage>,
 }
@@ -57,7 +57,7 @@ impl NodeConnection {
 pub(super) struct HeartbeatTracker {
     config: Heartbeats,
     connections: BTreeMap<NodeId, Arc<NodeConnection>>,
-    /// Nodes that are held to be up but have no session, with the time that each has left.
+    /// Nodes that count as up but have no session, with the time that each has left.
     disconnected: BTreeMap<NodeId, Duration>,
     /// Calls whose node has yet to connect, by ticket.
     calls: BTreeMap<u64, (NodeId, oneshot::Sender<CallSender>)>,
@@ -105,7 +105,7 @@ impl HeartbeatTracker {
         }
     }
 
-    /// Passes on committed changes to the nodes that they concern.
+    /// Queues committed changes for the nodes that they affect.
     pub(super) fn notify_nodes(&self, changes: &[Change]) {
         for change in changes {
             match change {
@@ -123,9 +123,11 @@ impl HeartbeatTracker {
         }
     }
 
-    /// Whether any node's time has run out.
+    /// Counts one tick against each disconnected node, and returns whether any is overdue.
     fn tick(&mut self) -> bool {
-        self.disconnected.values_mut().for_each(|left| *left = left.saturating_sub(TICK));
+        for left in self.disconnected.values_mut() {
+            *left = left.saturating_sub(TICK);
+        }
         self.disconnected.values().any(Duration::is_zero)
     }
 
@@ -134,7 +136,7 @@ impl HeartbeatTracker {
     }
 }
 
-/// Whether a node needs to hear of this change. Most are its own reports.
+/// Whether the node must be sent this change. Most changes are the node's own reports, which it need not be.
 fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
     let node_visible = |alloc: &Alloc| {
         (
@@ -151,7 +153,7 @@ fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
     before.map(node_visible) != after.map(node_visible)
 }
 
-/// Marks down the nodes that stay away.
+/// Marks down the nodes that stay disconnected.
 pub(super) async fn watch(leader: &Arc<LeaderState>) -> Result<(), ServerError> {
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -159,7 +161,7 @@ pub(super) async fn watch(leader: &Arc<LeaderState>) -> Result<(), ServerError> 
         ticks.tick().await;
         if lock(&leader.heartbeats).tick() {
             let shared = leader.clone();
-            // Decided in the order of commands, so that a node which has just come back is never marked down after.
+            // Decide inside the sequencer, so that a node which has just reconnected is never marked down afterwards.
             let mark_down = move |state: &State, _| {
                 let mut overdue = lock(&shared.heartbeats).take_overdue();
                 overdue.retain(|&node| state.node_is_up(node));
@@ -189,7 +191,7 @@ impl LeaderState {
         timeout(CALLBACK_TIMEOUT, connected).await.ok().and_then(Result::ok).ok_or(ServerError::NodeAway(node))
     }
 
-    /// Who waits for `caller` to connect with this ticket.
+    /// Takes the call that is waiting for `caller` to connect with this ticket.
     pub(crate) fn take_pending_call(&self, ticket: u64, caller: NodeId) -> Option<oneshot::Sender<CallSender>> {
         let calls = &mut lock(&self.heartbeats).calls;
         calls.get(&ticket).filter(|(node, _)| *node == caller)?;
@@ -226,7 +228,8 @@ mod tests {
 
     #[test]
     fn a_node_is_overdue_its_ttl_and_grace_after_it_was_last_heard() {
-        let (mut tracker, connection) = (tracker(), connection(1));
+        let mut tracker = tracker();
+        let connection = connection(1);
         tracker.connect(&connection).unwrap();
         assert_eq!(ticks_until_overdue(&mut tracker), None);
         tracker.disconnect(&connection, TICK * 3);
@@ -237,7 +240,9 @@ mod tests {
 
     #[test]
     fn the_end_of_a_replaced_session_does_not_count_against_its_node() {
-        let (mut tracker, old, new) = (tracker(), connection(1), connection(1));
+        let mut tracker = tracker();
+        let old = connection(1);
+        let new = connection(1);
         tracker.connect(&old).unwrap();
         tracker.connect(&new).unwrap();
         assert!(old.ended.is_cancelled());

@@ -1,4 +1,7 @@
-//! All that only the leader does. An office lasts for one term, or until its leader can no longer commit.
+//! Everything that only the leader does, for one term or until it can no longer commit.
+//!
+//! `sequencer` orders, plans and commits every write. `session` serves each node, `heartbeats` marks silent nodes down,
+//! and `enrolment` admits new ones. `periodic` and `authority` do the timed and certificate work.
 
 mod authority;
 pub(crate) mod enrolment;
@@ -28,9 +31,10 @@ use sequencer::{Request, Sequencer, WriteResult};
 const REQUESTS_MAX: usize = 4096;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 const QUORUM_CHECK_EVERY: Duration = Duration::from_secs(1);
-/// After this many failed checks in a row the office closes, so that its nodes go and look for the new leader.
+/// After this many failed quorum checks in a row the leader drops its sessions, so that nodes look for the new leader.
 const QUORUM_MISSES_MAX: u32 = 2;
 
+/// What the leader's tasks share. A new one is made each time that this server becomes the leader.
 pub(crate) struct LeaderState {
     requests: mpsc::Sender<Request>,
     heartbeats: Mutex<HeartbeatTracker>,
@@ -41,7 +45,7 @@ pub(crate) struct LeaderState {
 }
 
 impl LeaderState {
-    /// Commits the command that `decide` makes, if it makes one, of the state as it will be by then.
+    /// Runs `decide` on the sequencer's latest state, and commits the command that it returns, if any.
     pub(crate) async fn decide(
         &self,
         decide: impl FnOnce(&State, Timestamp) -> Option<Command> + Send + 'static,
@@ -58,8 +62,8 @@ impl LeaderState {
         self.decide(|_, _| Some(command)).await
     }
 
-    /// Turns users' writes away for as long as the guard lives, and first finishes those that it has taken, so that a
-    /// planned change of leader leaves none in doubt.
+    /// Refuses users' writes while the guard lives, and finishes those already accepted, so that a leadership transfer
+    /// leaves no write in doubt.
     pub(crate) async fn pause_writes(&self, timeout_after: Duration) -> tokio::sync::MutexGuard<'_, ()> {
         let guard = self.transfer_lock.lock().await;
         let _ = timeout(timeout_after, self.decide(|_, _| None)).await;
@@ -74,7 +78,8 @@ impl LeaderState {
         self.requests.capacity() == 0
     }
 
-    /// Replaces the state with a backup's. The office closes, and the next one starts from that.
+    /// Replaces the state with a backup's. This ends the `LeaderState`, and the next one starts from the restored
+    /// state.
     pub(crate) async fn restore(&self, backup: bytes::Bytes) -> WriteResult {
         let (reply, written) = oneshot::channel();
         self.requests.send(Request::Restore { backup, reply }).await.map_err(|_| ServerError::NotLeader)?;
@@ -82,7 +87,7 @@ impl LeaderState {
     }
 }
 
-/// Opens an office whenever this server leads. It ends only if the cluster key does not open the cluster.
+/// Runs the leader's tasks whenever this server leads. Returns only if the cluster key cannot open the authority.
 pub(crate) async fn run(server: &Server) -> StartError {
     let leading = |metrics: &openraft::metrics::RaftServerMetrics<_>| {
         let vote: crate::raft::Vote = metrics.vote;
@@ -105,7 +110,7 @@ pub(crate) async fn run(server: &Server) -> StartError {
 
 async fn lead_for_term(server: &Server, term: u64) -> WrongClusterKey {
     loop {
-        // This also waits until all that earlier leaders committed is applied.
+        // This also waits until everything that earlier leaders committed is applied.
         if let Ok(state) = server.confirm_leadership().await {
             if let Some(Err(error)) = state.cluster().map(|cluster| server.config.key.open(&cluster.authority_key)) {
                 return error;
@@ -164,7 +169,7 @@ async fn lead(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
     }
 }
 
-/// Closes the office however its future ends.
+/// Withdraws the `LeaderState` and cancels its sessions, however the leader's future ends.
 struct StepDownGuard<'a>(&'a Server, &'a LeaderState);
 
 impl Drop for StepDownGuard<'_> {
@@ -181,7 +186,7 @@ async fn bootstrap_cluster(server: &Server, leader: &LeaderState, incarnation: C
     Ok(())
 }
 
-/// Gives way to a server with room, rather than refuse writes that the others could take.
+/// Transfers leadership when this server's disk is full, so that it does not refuse writes that the others could take.
 async fn watch_disk(server: &Server) -> Result<(), ServerError> {
     loop {
         server.log.filled().await;

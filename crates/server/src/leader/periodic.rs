@@ -1,4 +1,4 @@
-//! What the leader does by the clock: collecting finished records, renewing the authority, and raising the format.
+//! The leader's periodic work: garbage collection, renewing the authority, and raising the format.
 
 use drover_model::trust::Cluster;
 use drover_protocol::authority::{AUTHORITY_LIFE, Authority};
@@ -11,7 +11,7 @@ use crate::{Server, ServerError};
 pub(super) async fn run(server: &Server, leader: &LeaderState) -> Result<(), ServerError> {
     let keep = server.config.retention;
     loop {
-        // First, so that a backup which names the new cluster key needs no other.
+        // Rewrap before renewing the authority, so that a backup which names the new cluster key needs no other key.
         server.rewrap_root_keys(leader).await?;
         renew_authority(server, leader).await?;
         tokio::time::sleep(server.config.collect_every).await;
@@ -19,9 +19,11 @@ pub(super) async fn run(server: &Server, leader: &LeaderState) -> Result<(), Ser
     }
 }
 
-/// Gives the authority a new certificate half way through the old one's life, and wraps it in a new cluster key.
+/// Renews the authority's certificate half way through its life, or when the cluster key has changed.
 async fn renew_authority(server: &Server, leader: &LeaderState) -> Result<(), ServerError> {
-    let (state, key, now) = (server.fsm.state(), &server.config.key, server.now());
+    let state = server.fsm.state();
+    let key = &server.config.key;
+    let now = server.now();
     let Some(cluster) = state.cluster() else { return Ok(()) };
     if cluster.authority_key.key != key.fingerprint() || cluster.certificate_expires.since(now) < AUTHORITY_LIFE / 2 {
         let renewed = Authority::renew(cluster, key, now)?;
@@ -36,7 +38,7 @@ async fn renew_authority(server: &Server, leader: &LeaderState) -> Result<(), Se
     Ok(())
 }
 
-/// Lets the log take a newer format once every server reads it.
+/// Raises the cluster's format once every server reads the newer one.
 pub(super) async fn raise_format(server: &Server, leader: &LeaderState) -> Result<(), ServerError> {
     let mut memberships = server.raft.server_metrics();
     loop {
@@ -45,7 +47,7 @@ pub(super) async fn raise_format(server: &Server, leader: &LeaderState) -> Resul
             let key = server.config.key.clone();
             let raise = move |state: &drover_state::State, now| {
                 let cluster = Cluster { version: format.number(), ..Cluster::clone(state.cluster()?) };
-                // The certificate is renewed too: that of format 2 lets Go's verifier follow no rotation.
+                // Renew the certificate too: with format 2's, Go's TLS verifier cannot follow a rotation.
                 Some(Command::Trust(TrustCommand::PutCluster(Authority::renew(&cluster, &key, now).unwrap_or(cluster))))
             };
             leader.decide(raise).await?;
@@ -58,11 +60,11 @@ pub(super) async fn raise_format(server: &Server, leader: &LeaderState) -> Resul
 }
 
 impl LeaderState {
-    /// Removes all that has been finished for longer than `keep`. It is looked for in a snapshot, so the writer only
-    /// has to check what was found.
+    /// Removes everything that has been finished for longer than `keep`. The search runs on a snapshot, so the
+    /// sequencer only has to recheck what was found.
     pub(crate) async fn collect(&self, server: &Server, keep: Retention) -> Result<(), ServerError> {
-        /// A job's end exposes its allocations, and theirs its versions. This also bounds the work when records finish
-        /// as fast as they are removed.
+        /// Removing a job frees its allocations, and removing those frees its versions, so this takes several rounds.
+        /// The limit bounds the work when records finish as fast as they are removed.
         const ROUNDS_MAX: usize = 5;
         for _ in 0..ROUNDS_MAX {
             let Some(mut found) = crate::run_blocking(|| server.fsm.state().garbage(server.now(), &keep)) else {

@@ -1,8 +1,8 @@
-//! The one writer. It puts every command in order, plans, and commits both together.
+//! The single writer: it orders every command, runs the scheduler, and commits both together.
 //!
 //! Commands are applied at once to a state that runs ahead of the log, and the scheduler plans against that, so a job
-//! and its placement share one fsync. While one batch is on its way to the disks the next fills up. Nobody else sees
-//! that state, or hears of a command, until its batch is committed.
+//! and its placement share one fsync. While one batch is being committed the next fills up. No reader sees that state,
+//! and no writer gets an answer, until its batch is committed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -24,15 +24,15 @@ use crate::{Server, ServerError, lock, run_blocking};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
 const BATCH_BYTES: usize = 512 << 10;
-/// How many requests, and then plans, make one turn. Neither can keep the other waiting for long.
+/// How many requests, and then how many plans, are handled in a row, so that neither starves the other.
 const TURN_MAX: usize = 32;
 const REPROPOSE_DELAY: Duration = Duration::from_millis(20);
-/// The time of day can be set, so a wait for a moment is never longer than this at a stretch.
+/// The longest single sleep. Timers are wall-clock times, and the clock can be set meanwhile.
 const SLEEP_MAX: Duration = Duration::from_secs(30);
-/// How long planning rests after a fault of its own. Writes go on, so that the job at fault can be stopped.
+/// How long the scheduler is down after a fault that no single job is blamed for. Writes continue meanwhile.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
-/// The state just after a command.
+/// The state just after a command, or why it was not committed.
 pub(crate) type WriteResult = Result<Arc<State>, ServerError>;
 type Decide = Box<dyn FnOnce(&State, Timestamp) -> Option<Command> + Send>;
 
@@ -46,7 +46,7 @@ struct Batch {
     commands: Vec<u8>,
     changes: Vec<Change>,
     events: Vec<Event>,
-    /// Refusals wait here too, since they rest on commands that might never be committed.
+    /// Rejections wait here too, since they depend on earlier commands that might never be committed.
     replies: Vec<(oneshot::Sender<WriteResult>, WriteResult)>,
 }
 
@@ -70,7 +70,7 @@ pub(super) struct Sequencer<'a> {
     leader: &'a LeaderState,
     term: u64,
     queue: mpsc::Receiver<Request>,
-    /// The committed state, with the batch in flight and the open one.
+    /// The committed state, plus the batch in flight and the open batch.
     state: State,
     planner: Planner,
     open: Batch,
@@ -102,7 +102,8 @@ impl<'a> Sequencer<'a> {
         }
     }
 
-    /// Ends well only after a restore. What is not committed by then is dropped, and its askers are told so.
+    /// Returns `Ok` only after a restore. When it ends, uncommitted commands are dropped and their writers get an
+    /// error.
     pub(super) async fn run(mut self) -> Result<(), ServerError> {
         loop {
             for _ in 0..TURN_MAX {
@@ -117,7 +118,8 @@ impl<'a> Sequencer<'a> {
                     return self.restore(&backup, reply).await;
                 }
             }
-            let (takes_requests, has_space) = (self.takes_requests(), self.open.has_space());
+            let takes_requests = self.takes_requests();
+            let has_space = self.open.has_space();
             let timer = self.next_wake().map(|at| sleep(at.since(self.server.now()).min(SLEEP_MAX)));
             tokio::select! {
                 biased;
@@ -139,10 +141,13 @@ impl<'a> Sequencer<'a> {
     fn handle_request(&mut self, request: Request) -> Result<(), ServerError> {
         match request {
             Request::Write { decide, reply } => {
-                let (now, before, event_count) = (self.server.now(), self.state.clone(), self.open.events.len());
+                let now = self.server.now();
+                let before = self.state.clone();
+                let event_count = self.open.events.len();
                 let attempt = || decide(&self.state, now).map_or(Ok(()), |command| self.apply(now, &command));
                 let Ok(applied) = catch_unwind(AssertUnwindSafe(attempt)) else {
-                    // The command has not reached the log, where it would bring down every server that applies it.
+                    // Roll back. The command has not reached the log, where it would crash every server that applied
+                    // it.
                     self.state = before;
                     self.open.events.truncate(event_count);
                     let fault = "drover failed on this change, which is a bug, and made none: the log says where";
@@ -169,7 +174,7 @@ impl<'a> Sequencer<'a> {
         Ok(())
     }
 
-    /// Takes one turn at planning, and says whether there may be more to do.
+    /// Applies up to [`TURN_MAX`] of the scheduler's commands, and returns whether there may be more.
     fn plan(&mut self) -> bool {
         let now = self.server.now();
         if matches!(self.planner, Planner::Backoff { until } if until <= now) {
@@ -220,12 +225,14 @@ impl<'a> Sequencer<'a> {
         Proposal { format, term: self.term, base: self.base, step, bytes }
     }
 
-    /// Closes the open batch. The future commits it, and then tells all who wait for it.
+    /// Closes the open batch. The future commits it, and then notifies its nodes and writers.
     fn seal(&mut self) -> BoxFuture<'a, Result<(), ServerError>> {
         let Batch { commands, changes, events, replies } = std::mem::take(&mut self.open);
         let proposal = self.proposal(Step::Commands, commands.into_boxed_slice().into());
         self.base = self.state.index();
-        let (server, leader, state) = (self.server, self.leader, Arc::new(self.state.clone()));
+        let server = self.server;
+        let leader = self.leader;
+        let state = Arc::new(self.state.clone());
         async move {
             if proposal.bytes.is_empty() {
                 confirm(server, &proposal).await?;
@@ -252,7 +259,7 @@ impl<'a> Sequencer<'a> {
     }
 }
 
-/// Those still in the queue were never begun, which is worth knowing: they can safely be made again.
+/// Answers the requests that were never proposed with `NotLeader`, which tells their writers that a retry is safe.
 impl Drop for Sequencer<'_> {
     fn drop(&mut self) {
         self.queue.close();
@@ -264,8 +271,8 @@ impl Drop for Sequencer<'_> {
     }
 }
 
-/// Raft takes no entry while the leader's lease has lapsed, as after a short pause, so this tries until the office
-/// closes. Trying again is safe: a proposal takes effect only once.
+/// Proposes until it succeeds or leadership ends, since Raft refuses entries while the leader's lease has lapsed, as
+/// after a short pause. Retrying is safe: a proposal takes effect only once.
 async fn commit(server: &Server, proposal: Proposal) -> Result<(), ServerError> {
     loop {
         match server.raft.client_write(proposal.clone()).await {
@@ -276,7 +283,7 @@ async fn commit(server: &Server, proposal: Proposal) -> Result<(), ServerError> 
     }
 }
 
-/// A batch that changes nothing needs no entry, only to know that the state it was judged by is still the latest.
+/// Confirms that the state is still the latest, for a batch that changes nothing and so needs no log entry.
 async fn confirm(server: &Server, proposal: &Proposal) -> Result<(), ServerError> {
     loop {
         match server.confirm_leadership().await {

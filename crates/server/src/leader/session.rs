@@ -1,4 +1,4 @@
-//! The leader's side of a node's session: it stores what the node says, and pushes the node its own work.
+//! The leader's side of a node's session: it stores the node's reports, and pushes the node's allocations to it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -23,12 +23,12 @@ use super::heartbeats::{NodeConnection, Outgoing};
 use crate::{Server, ServerError, lock};
 
 const HEARTBEATS_PER_TTL: u32 = 3;
-/// What a node says goes into the log. An honest one stays far below this.
+/// The largest message from a node, since its contents go into the log. A correct node stays far below this.
 const MESSAGE_BYTES_MAX: usize = 4 << 20;
 /// Jobs can be large, so a message carries only this many.
 const VERSIONS_PER_MESSAGE: usize = 8;
 
-/// What a node says of itself when it asks for a session, already checked against its enrolment.
+/// A node's request for a session, already checked against its enrolment.
 pub(crate) struct SessionRequest {
     pub(crate) run: u64,
     pub(crate) name: String,
@@ -101,9 +101,9 @@ struct Session<'a> {
     connection: Arc<NodeConnection>,
     pool: String,
     last_heard: Mutex<Instant>,
-    /// Whether the node has asked for its work, and all of it is in the line's queue.
+    /// Whether the node has asked for its allocations, and all of them are queued on the connection.
     synced: AtomicBool,
-    /// The format to which the node's description was cut down, if it was.
+    /// The format to which the node's description was downgraded, if it was.
     described_in: Mutex<Option<Format>>,
     reads_format_3: AtomicBool,
 }
@@ -183,7 +183,8 @@ impl Session<'_> {
     }
 
     async fn send_loop(&self, mut sender: Sender<ServerMessage>) -> Result<Infallible, SessionEnd> {
-        let (mut sent_synced, mut sent_servers) = (false, Vec::new());
+        let mut sent_synced = false;
+        let mut sent_servers = Vec::new();
         loop {
             let servers: Vec<_> = self.server.membership().nodes().map(|(_, member)| member.address.clone()).collect();
             if servers != sent_servers {
@@ -221,9 +222,11 @@ impl Session<'_> {
     }
 }
 
-/// One message's worth of `changed`, as they stand in `state`.
+/// Takes one message's worth of `changed`, and reads those allocations from `state`.
 fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterator<Item = AllocId>) -> ServerMessage {
-    let (mut versions, mut allocs, mut forgotten) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut versions = BTreeMap::new();
+    let mut allocs = Vec::new();
+    let mut forgotten = Vec::new();
     for id in changed.take(BATCH_MAX) {
         let Some(alloc) = state.alloc(id) else {
             forgotten.push(id);
@@ -265,7 +268,7 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
 }
 
 fn network_volumes(state: &State, alloc: &Alloc) -> BTreeMap<String, String> {
-    let given = alloc.volumes.iter().filter_map(|it| state.volume(it.volume));
+    let given = alloc.volumes.iter().filter_map(|used| state.volume(used.volume));
     let locations = given.filter_map(|volume| match &volume.backing {
         Backing::Shared(Sharing::Network(location)) => Some((volume.name.clone(), location.clone())),
         Backing::Shared(Sharing::Declared) | Backing::Local { .. } => None,

@@ -1,4 +1,4 @@
-//! The leader's care of the membership: admitting servers, and giving them a vote once they have caught up.
+//! The leader's management of the membership: it adds servers as learners, and promotes them once they have caught up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -15,9 +15,9 @@ use super::peers::Peer;
 use crate::{Server, ServerError, lock};
 
 const MEMBERS_MAX: usize = 15;
-/// How often a learner's progress is looked at, and a failed change tried again.
+/// How often a learner's progress is checked, and a failed change retried.
 const RETRY: Duration = Duration::from_millis(50);
-/// Raft answers a change before its metrics show it, so a roll may lack a learner that will never ask again.
+/// Raft acknowledges a change before its metrics show it, so a view may lack a learner that will never ask again.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A learner this few entries behind the leader has caught up.
 const LAG_MAX: u64 = 4;
@@ -27,20 +27,21 @@ type Change = ChangeMembers<ServerId, Member>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum JoinResponse {
-    /// It asks again until it is a member.
+    /// The server asks again until it is a member.
     Underway,
-    /// A server with its id answers at this address. Two disks must never share a vote.
+    /// A server with the same id answers at this address. Two disks must never share a vote.
     #[serde(rename = "Twin")]
     DuplicateId(String),
     Retired,
 }
 
-/// Takes a server's request to be a member.
+/// Checks a server's request to join, and queues it for [`run`].
 pub(super) async fn request_join(server: &Server, id: ServerId, member: Member) -> Result<JoinResponse, ServerError> {
     if !server.raft.is_leader() {
         return Err(ServerError::NotLeader);
     }
-    let (membership, state) = (server.membership(), server.fsm.state());
+    let membership = server.membership();
+    let state = server.fsm.state();
     if state.is_retired(id) {
         return Ok(JoinResponse::Retired);
     }
@@ -67,11 +68,11 @@ pub(super) async fn request_join(server: &Server, id: ServerId, member: Member) 
     Ok(JoinResponse::Underway)
 }
 
-/// What the steward decides from.
+/// The facts from which the next membership change is decided.
 struct MembershipView {
     members: BTreeMap<ServerId, Member>,
     voters: BTreeSet<ServerId>,
-    /// A change of voters was left half way by an earlier leader.
+    /// Whether an earlier leader left a change of voters in joint consensus.
     joint: bool,
     caught_up: BTreeSet<ServerId>,
     answering: BTreeSet<ServerId>,
@@ -96,7 +97,7 @@ impl MembershipView {
         }
     }
 
-    /// The members that `id` takes the place of: those with its name or address that have gone silent.
+    /// The members that `id` replaces: those with its name or address that no longer answer.
     fn replaced_by(&self, id: ServerId) -> impl Iterator<Item = ServerId> {
         let new = self.members.get(&id);
         let same = move |old: &Member| new.is_some_and(|new| new.name == old.name || new.address == old.address);

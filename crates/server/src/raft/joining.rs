@@ -1,8 +1,8 @@
-//! How a server finds its cluster, or founds it.
+//! How a server joins its cluster, or bootstraps a new one.
 //!
-//! A server without a leader asks every server that it has heard of how it stands. If one has a cluster, it asks that
-//! cluster's leader to be a member. Only if none has, and `bootstrap_expect` new servers have met, does the one with
-//! the lowest id begin a log. Each server follows one log for life, and a new log takes no work until it has
+//! A server without a leader asks every server that it knows of for its status. If one has a cluster, it asks that
+//! cluster's leader to add it. Only if none has, and `bootstrap_expect` new servers have met, does the one with the
+//! lowest id start a log. Each server follows one log for life, and a new log takes no writes until it has
 //! `bootstrap_expect` voters, so a wiped server never starts a second cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,12 +20,12 @@ use crate::{Server, StartError, lock};
 
 const RETRY_MIN: Duration = Duration::from_millis(50);
 const RETRY_MAX: Duration = Duration::from_secs(2);
-/// How long a server that could found a cluster by itself first listens for one that it was in before it was wiped.
+/// How long a server that could bootstrap alone first waits to be contacted by a cluster that it was wiped from.
 const LISTEN_FIRST: Duration = Duration::from_secs(3);
 /// The most addresses that a server remembers from others.
 const CONTACTS_MAX: usize = 64;
 
-/// What one server tells another about itself.
+/// What one server reports about itself to another.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ServerStatus {
     pub(crate) id: ServerId,
@@ -97,7 +97,7 @@ fn own_status(server: &Server) -> ServerStatus {
     }
 }
 
-/// Hears of the server at `address`, and tells how this one stands.
+/// Remembers the server at `address`, and returns this server's status for it.
 pub(crate) fn add_contact(server: &Server, address: String) -> ServerStatus {
     let mut contacts = lock(&server.contacts);
     if contacts.len() < CONTACTS_MAX && address != server.member.address && contacts.insert(address) {
@@ -107,7 +107,7 @@ pub(crate) fn add_contact(server: &Server, address: String) -> ServerStatus {
     own_status(server)
 }
 
-/// Whether the leader knows this server as it now is.
+/// Whether there is a leader, and the membership has this server's current name, address and release.
 fn is_registered(server: &Server) -> bool {
     server.membership().get_node(&server.id) == Some(&server.member) && server.raft_leader().is_some()
 }
@@ -124,12 +124,15 @@ pub(crate) async fn run(server: &Server) -> Result<Infallible, StartError> {
     {
         let _ = tokio::time::timeout(LISTEN_FIRST, server.new_contact.notified()).await;
     }
-    let (mut pause, mut logged) = (RETRY_MIN, BTreeSet::new());
+    let mut pause = RETRY_MIN;
+    let mut logged = BTreeSet::new();
     loop {
         let problems = if is_registered(server) { BTreeSet::new() } else { try_once(server).await? };
-        // The first moments of any start have troubles that are not worth a word.
+        // Log only once the back-off is at its longest: every start has brief problems that need no warning.
         if pause == RETRY_MAX {
-            problems.difference(&logged).for_each(|problem| tracing::warn!("{problem}"));
+            for problem in problems.difference(&logged) {
+                tracing::warn!("{problem}");
+            }
             logged = problems;
         }
         let woken = tokio::time::timeout(pause, server.new_contact.notified()).await.is_ok();
@@ -141,7 +144,7 @@ fn is_loopback(address: &str) -> bool {
     drover_protocol::net::host(address).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// Returns what stands in the way.
+/// Makes one attempt to join or bootstrap, and returns the problems that it met.
 async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
     let (others, mut problems) = poll_servers(server).await;
     let ours = own_status(server);
@@ -152,7 +155,8 @@ async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
         }
     }
     match decide(&ours, &others) {
-        // With no others to outvote it, it must hear from each that it knows of that there is no cluster.
+        // A lone server cannot be outvoted, so every server that it knows of must first confirm that there is no
+        // cluster.
         JoinStep::Bootstrap if ours.expect == 1 && !problems.is_empty() => {
             problems.insert("not founding a cluster until every server that it is to join has answered".into());
         }
@@ -174,7 +178,7 @@ async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
     Ok(problems)
 }
 
-/// Asks every server that can be heard of, and those that they have heard of.
+/// Gets the status of every known server, and of the servers that those know.
 async fn poll_servers(server: &Server) -> (Vec<ServerStatus>, BTreeSet<String>) {
     let mut answers: BTreeMap<String, Result<ServerStatus, PeerError>> = BTreeMap::new();
     let mut unasked = own_status(server).contacts;
@@ -208,7 +212,7 @@ async fn adopt_incarnation(server: &Server, incarnation: ClusterId) -> Result<()
     Ok(())
 }
 
-/// A log is named after its founder, who can so tell that it crashed before writing the first entry.
+/// An incarnation is named after the server that bootstraps it, which can so detect a crash before the first entry.
 fn bootstrapped_by(bootstrapper: ServerId) -> ClusterId {
     ClusterId::from_bits(bootstrapper.bits())
 }

@@ -1,4 +1,7 @@
-//! Agreeing on the log with the other servers, through `openraft`.
+//! Replicates the log with the other servers, through `openraft`.
+//!
+//! `peers` is the transport, and `peer_status` what it has learned. `joining` finds or bootstraps the cluster,
+//! `autopilot` manages its membership, `early_election` reacts to a dead leader, and `recovery` handles a lost quorum.
 
 pub(crate) mod autopilot;
 pub(crate) mod early_election;
@@ -23,7 +26,7 @@ openraft::declare_raft_types!(
 
 #[cfg(not(test))]
 type Runtime = openraft::impls::TokioRuntime;
-/// Draws election time-outs from a seed.
+/// Takes election timeouts from a seed, so that a simulation replays.
 #[cfg(test)]
 pub(crate) type Runtime = openraft::rt::deterministic_rng::DeterministicRng<openraft::impls::TokioRuntime>;
 
@@ -42,16 +45,16 @@ pub struct Member {
     pub datacenter: String,
     /// `host:port` at which agents reach it.
     pub address: String,
-    /// Its release.
+    /// The server's release.
     pub build: String,
-    /// The newest format that it reads. The cluster's version may rise once every member's has.
+    /// The newest format that the server reads. The cluster's format is raised once every member's has been.
     pub format: u32,
 }
 
 /// One entry of the log, as the leader proposes it.
 ///
-/// The leader works it out against a state that is not yet committed. It takes effect only in the term and on the
-/// very state that it assumed, so nothing that a deposed leader planned can land.
+/// The leader computes it against a state that is not yet committed. It takes effect only in the term and on the exact
+/// state that it assumed, so nothing that a deposed leader planned can be applied.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Proposal {
     pub(crate) format: u32,
@@ -69,7 +72,7 @@ pub(crate) enum Step {
     BackupPart {
         number: usize,
     },
-    /// There are none: the parts sent so far become the state.
+    /// No bytes: the backup parts sent so far become the state.
     Restore {
         at: Timestamp,
     },
@@ -94,21 +97,21 @@ impl fmt::Display for Proposal {
     }
 }
 
-/// For how long after a leader's last word a server votes for no other.
+/// For how long after a leader's last message a server refuses to vote for another.
 const LEASE_MILLIS: u64 = 500;
 
 pub(crate) fn config() -> Arc<openraft::Config> {
     Arc::new(openraft::Config {
-        // A follower stands for election after the lease and then a random time-out: 800 to 1,000 ms. With the
-        // gap between heartbeats, a leader keeps its office through a pause of 700 ms.
+        // A follower starts an election after the lease and then a random timeout: 800 to 1,000 ms. Allowing for the
+        // gap between heartbeats, a leader survives a pause of 700 ms.
         heartbeat_interval: 100,
         election_timeout_min: 300,
         election_timeout_max: LEASE_MILLIS,
         enable_pre_vote: Some(true),
-        // A follower whose disk has lost entries is sent them again. Otherwise it would stay behind for ever.
+        // Resend entries to a follower whose disk has lost them. Otherwise it would stay behind forever.
         allow_log_reversion: Some(true),
         install_snapshot_timeout: 10 * 60 * 1000,
-        // Entries differ too much in size to be counted: see `upkeep::compact`.
+        // Entries differ too much in size to be counted: see `maintenance::compact`.
         snapshot_policy: openraft::SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 16,
         api_channel_size: Some(1024),

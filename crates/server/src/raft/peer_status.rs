@@ -1,4 +1,4 @@
-//! What one server has lately found out about the others. None of it is agreed on, or stored.
+//! What this server has recently observed of the others. None of it is replicated or stored.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -12,10 +12,10 @@ pub(crate) struct PeerStatuses(Arc<Mutex<BTreeMap<ServerId, PeerStatus>>>);
 
 #[derive(Default)]
 struct PeerStatus {
-    /// Whether it answered when last asked. Only a leader asks often.
+    /// Whether the peer answered the last request. Only the leader's information is fresh.
     answered: Option<bool>,
     disk_full: bool,
-    /// The address that the membership gives for it, and the one at which it really is.
+    /// The peer's address in the membership, and the address at which it really is.
     moved: Option<(String, String)>,
 }
 
@@ -28,7 +28,7 @@ impl PeerStatuses {
         self.with(id, |status| status.answered == Some(true))
     }
 
-    /// Returns what was known before.
+    /// Records whether the peer answered, and returns the previous value.
     pub(super) fn note_answer(&self, id: ServerId, answered: bool) -> Option<bool> {
         self.with(id, |status| status.answered.replace(answered))
     }
@@ -41,7 +41,8 @@ impl PeerStatuses {
         self.with(id, |status| status.disk_full = full);
     }
 
-    /// Lets servers that have all moved elect a leader, which alone can put the membership right.
+    /// Records a peer's real address, so that servers which have all moved can elect a leader to correct the
+    /// membership.
     pub(super) fn note_move(&self, id: ServerId, listed: &str, real: &str) {
         self.with(id, |status| status.moved = (listed != real).then(|| (listed.to_owned(), real.to_owned())));
     }

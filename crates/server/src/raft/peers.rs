@@ -1,4 +1,4 @@
-//! Requests between servers, each answered in turn on a connection that proved the cluster key.
+//! RPCs between servers, one at a time on each connection, which has proved the cluster key.
 
 use std::time::Duration;
 
@@ -25,16 +25,16 @@ use super::{LogId, Member, Snapshot, SnapshotMeta, Types, Vote};
 use crate::Server;
 use crate::store::StateMachine;
 
-/// For requests that carry no data. A dead connection must be found before it costs an election.
+/// The timeout of requests that carry no data. A dead connection must be detected before it causes an election.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_PART_BYTES: usize = 1 << 20;
-/// A server asks something of each connection that it still wants at least this often, or opens another.
+/// A server closes a peer's connection that has been idle for this long. The peer reconnects when it needs to.
 const IDLE_MAX: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum PeerRequest {
-    /// Answered with [`ServerStatus`]. It tells who asks, so that a server named by only one side is found by both.
+    /// Answered with [`ServerStatus`]. It names the caller, so that both servers learn of each other.
     #[serde(rename = "Standing")]
     ServerStatus { from: String },
     /// Asks the leader to make this server a member. Answered with [`JoinResponse`].
@@ -44,7 +44,7 @@ pub(crate) enum PeerRequest {
         id: ServerId,
         member: Member,
     },
-    /// `to` guards against a wiped server, or another cluster's, at a member's address.
+    /// `incarnation` and `to` guard against a wiped server, or another cluster's, at a member's address.
     Raft {
         #[serde(rename = "lineage")]
         incarnation: Option<ClusterId>,
@@ -111,7 +111,7 @@ pub(crate) enum PeerError {
     Refused(String),
 }
 
-/// Another server, connected to when needed.
+/// A client for another server. It connects on first use, and again after a failure.
 pub(crate) struct Peer {
     dialer: Dialer,
     address: String,
@@ -141,7 +141,7 @@ impl Peer {
         request: &PeerRequest,
         timeout_after: Duration,
     ) -> Result<T, PeerError> {
-        // The link is put back only after a whole exchange, so an answer is never taken for that of a later request.
+        // Keep the link only after a complete exchange, so that a late answer is never matched to the next request.
         let exchange = async {
             let mut link = match self.link.take() {
                 Some(link) => link,
@@ -158,7 +158,8 @@ impl Peer {
 
 /// Answers a peer until it hangs up.
 pub(crate) async fn serve(server: &Server, mut link: Link<PeerResponse, PeerRequest>) -> Result<(), LinkError> {
-    let (mut snapshot, mut was_leader) = (Vec::new(), false);
+    let mut snapshot = Vec::new();
+    let mut was_leader = false;
     let answering = async {
         while let Ok(request) = timeout(IDLE_MAX, link.recv()).await {
             was_leader |= matches!(&request, Ok(PeerRequest::Raft { message, .. }) if matches!(**message, RaftMessage::Append(_)));
@@ -178,7 +179,8 @@ async fn answer(server: &Server, request: PeerRequest, snapshot: &mut Vec<u8>) -
         let value = result.map_err(|error| error.to_string())?;
         drover_protocol::encode(&value).map(Bytes::from).map_err(|error| error.to_string())
     }
-    let (raft, ours) = (&server.raft, *server.incarnation.borrow());
+    let raft = &server.raft;
+    let ours = *server.incarnation.borrow();
     let message = match request {
         PeerRequest::ServerStatus { from } => return reply(Ok::<_, String>(super::joining::add_contact(server, from))),
         PeerRequest::Join { incarnation, id, member } if Some(incarnation) == ours => {
@@ -186,7 +188,7 @@ async fn answer(server: &Server, request: PeerRequest, snapshot: &mut Vec<u8>) -
         }
         PeerRequest::Raft { incarnation, to, message, .. } if incarnation == ours && to == server.id => *message,
         PeerRequest::Raft { to, from, .. } if to != server.id => {
-            // A wiped server hears in this way of the cluster that it was in.
+            // This is how a wiped server learns of the cluster that it was in.
             super::joining::add_contact(server, from);
             return Err(format!("server {} is no longer here", to.short()));
         }
@@ -210,7 +212,7 @@ async fn answer(server: &Server, request: PeerRequest, snapshot: &mut Vec<u8>) -
     }
 }
 
-/// Makes `openraft` its connections.
+/// The network factory that `openraft` gets its connections from.
 #[derive(Clone)]
 pub(crate) struct Peers {
     pub(crate) dialer: Dialer,
@@ -302,7 +304,7 @@ impl RaftNetworkV2<Types> for RaftPeer {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        // The receiver gathers the parts for each connection, so an abandoned attempt must not leave it any.
+        // The receiver buffers parts by connection, so use a new one: an abandoned attempt may have left parts there.
         self.peer.link = None;
         let transfer = async {
             for part in snapshot.chunks(SNAPSHOT_PART_BYTES) {

@@ -1,4 +1,4 @@
-//! The way back from a quorum that is lost for good: one survivor goes on alone, with all of its log.
+//! Recovery from a permanently lost quorum: one surviving server continues alone, with its whole log.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,8 @@ pub(crate) struct PeerRecovery<'a> {
 }
 
 impl PeerRecovery<'_> {
-    /// Under its new lineage the old members cannot count on it, and nodes that have met it no longer follow them.
+    /// Makes this server the only member. It takes a new incarnation, so that the old members cannot count its vote and
+    /// nodes that have seen it no longer follow them.
     pub(crate) async fn recover_alone(
         mut self,
         identity: &mut StoredIdentity,

@@ -1,4 +1,4 @@
-//! Carries an allocation's data from its node to that of the allocation which replaces it.
+//! Relays a sticky disk from the node of an old allocation to the node of its replacement.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::{Server, ServerError};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// The node of `forebear`, if its data is due to `heir`.
+/// The node of `previous`, if `alloc` is entitled to its data.
 fn source_node(state: &State, alloc: &Alloc, previous: AllocId) -> Option<NodeId> {
     let (kind, group) = state.group_of(alloc).filter(|_| !alloc.has_ended())?;
     let must_migrate = kind == JobKind::Service && state.has_volume_records();
@@ -24,28 +24,29 @@ fn source_node(state: &State, alloc: &Alloc, previous: AllocId) -> Option<NodeId
     sources.filter(|&(id, _)| id == previous).map(|(_, node)| node).next()
 }
 
-/// A failure that does not say that the data is gone, if `heir` is no longer wanted.
+/// If `alloc` has been stopped, an error that does not say that the data is gone.
 ///
-/// Its node may not have heard of that yet. Told that the data is gone, it would start `heir` on an empty disk, which the
-/// next allocation would then take over.
+/// Its node may not know of the stop yet. If told that the data is gone, the node would start `alloc` on an empty disk,
+/// which the next allocation would then inherit.
 fn stopped_error(state: &State, alloc: AllocId) -> Option<CallError> {
     state.alloc(alloc).filter(|alloc| !alloc.is_live()).map(|_| CallError::Failed("it has been stopped".into()))
 }
 
-/// Whether `heir` still waits for `node`, which does not answer. A service does for as long as it would to be placed.
+/// Whether `alloc` should keep waiting for `node`, which does not answer. A service waits as long as it would to be
+/// placed.
 fn is_worth_waiting(server: &Server, alloc: AllocId, node: NodeId) -> bool {
     let state = server.fsm.state();
     let Some((alloc, node)) = state.alloc(alloc).filter(|alloc| alloc.is_live()).zip(state.node(node)) else {
         return false;
     };
     let Some((kind, group)) = state.group_of(alloc) else { return false };
-    // One that was placed after the node went down has done its waiting, or a user has cut that short.
+    // An allocation placed after the node went down has already waited, or a user has ended the wait.
     let was_placed_before = alloc.created.at < node.status_since;
     let may_return = kind == JobKind::Service && was_placed_before && server.now() < state.disk_wait_end(group, node);
     node.status == NodeStatus::Ready || may_return && state.claim_held_by(alloc.id).is_some()
 }
 
-/// Asks `node` for the data until it answers, or is given up.
+/// Asks `node` for the data until it answers or the wait ends. Empty output on `link` keeps the caller waiting.
 async fn open_source(
     server: &Server,
     link: &mut CallResponder,
@@ -67,7 +68,7 @@ async fn open_source(
     }
 }
 
-/// A node gets only data that is due to an allocation of its own.
+/// Streams the data of `previous` to the caller, which must be the node of `alloc`.
 pub(crate) async fn relay(server: &Server, caller: Caller, alloc: AllocId, previous: AllocId) -> Result<(), LinkError> {
     let (node, failure) = {
         let state = server.fsm.state();

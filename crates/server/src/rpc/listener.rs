@@ -1,4 +1,4 @@
-//! Connections from other agents: who may ask for what.
+//! Accepts connections from other agents, authorises each request, and dispatches it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -20,11 +20,11 @@ use crate::leader::{LeaderState, enrolment};
 use crate::raft::peers;
 use crate::{Relayed, Server};
 
-/// The most connections that have not yet said who they are. More wait in the kernel's queue.
+/// The most connections that may be in their handshake at once. More wait in the kernel's queue.
 const HANDSHAKES_MAX: usize = 1024;
-/// One address gets only a part of those, and is hung up on beyond it.
+/// One address may have only this many of them. Its further connections are closed.
 const HANDSHAKES_PER_ADDRESS: usize = 128;
-/// The pause after a failure to accept, which is mostly a lack of file descriptors.
+/// The pause after `accept` fails, which is usually for lack of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(server: &Server, mut listener: Box<dyn Listener>) -> Infallible {
@@ -112,7 +112,7 @@ async fn serve_connection(
     Ok(())
 }
 
-/// Returns the office, if this server holds it.
+/// Checks that `caller` may make `request`. Returns the leader's state if this server is the leader.
 fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Option<Arc<LeaderState>>, Refusal> {
     let leader_state = server.leader_state.borrow().clone();
     let state = server.fsm.state();
@@ -143,7 +143,7 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
     };
     match result {
         Ok(()) => Ok(leader_state),
-        // A follower may simply not have heard of the node yet.
+        // A follower may simply not have applied the node's enrolment yet.
         Err(_) if leader_state.is_none() => Err(not_leader(server)),
         Err(refusal) => Err(refusal),
     }
@@ -153,8 +153,8 @@ fn not_leader(server: &Server) -> Refusal {
     Refusal::NotLeader { leader: server.raft_leader().map(|(_, leader)| leader.address) }
 }
 
-/// A node is certified for the address that it calls from and for no name of its choosing, or it could pose to users
-/// as a server and be sent their tokens.
+/// The names in a node's HTTPS certificate. The node cannot choose them, or it could pose as a server and be sent
+/// users' tokens.
 fn https_names(from: SocketAddr) -> Vec<String> {
     let names = [&from.ip().to_canonical().to_string(), "localhost", "127.0.0.1", "::1"];
     BTreeSet::from(names).into_iter().map(str::to_owned).collect()

@@ -1,4 +1,4 @@
-//! A node that drains itself, as it shuts down.
+//! Serves a node that drains itself as it shuts down.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use tokio::time::timeout;
 
 use crate::Server;
 
-/// It is under what the node waits for an answer.
+/// How long one request waits for the drain to end. It is shorter than the node's request timeout.
 const WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// Starts the drain if there is a `spec`, waits a while for its end, and says whether that has come.
+/// Starts the drain if there is a `spec`, waits briefly, and returns whether the drain has ended.
 pub(crate) async fn follow(server: &Server, node: NodeId, spec: Option<DrainSpec>) -> Result<bool, Refusal> {
     if let Some(spec) = spec {
         let meta = [("message".to_owned(), "shutting down".to_owned())].into();

@@ -1,7 +1,7 @@
-//! The variables that one node watches for its tasks.
+//! Serves the variable watches of one node's tasks.
 //!
-//! Each is one watch, however many tasks read it: a change is looked at, decrypted and sent once. What a task may see
-//! is still decided here for that task alone, and an answer names those that it is for.
+//! A variable is watched once however many tasks read it: a change is checked, decrypted and sent once. Access is still
+//! checked for each task, and each update lists the tasks that it is for.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,7 +34,8 @@ pub(crate) async fn serve(server: &Server, caller: Caller) -> Result<(), LinkErr
     let (mut sender, mut receiver) = link.split();
     let mut leadership_lost = std::pin::pin!(server.leadership_lost());
     let version = |state: &State| (state.modified(Table::Variables), state.modified(Table::Access));
-    let (mut seen, mut last_heard) = (version(&server.fsm.state()), Instant::now());
+    let mut seen = version(&server.fsm.state());
+    let mut last_heard = Instant::now();
     loop {
         let request = tokio::select! {
             () = &mut leadership_lost => return Ok(()),
@@ -65,13 +66,13 @@ pub(crate) async fn serve(server: &Server, caller: Caller) -> Result<(), LinkErr
 pub(crate) struct Watches<'a> {
     viewer: Viewer<'a>,
     by_input: BTreeMap<Input, Watched>,
-    /// What each reader reads.
+    /// The input of each reader, by watch id.
     inputs: BTreeMap<u64, Input>,
 }
 
 #[derive(Default)]
 struct Watched {
-    /// Stands for what was stored when all its readers were last told.
+    /// A fingerprint of what was stored when all readers were last updated.
     seen: Option<Digest>,
     readers: BTreeMap<u64, Reader>,
 }
@@ -81,10 +82,10 @@ struct Reader {
     last_sent: Option<Digest>,
 }
 
-/// The variables that an input covers, without their items, which are decrypted only for an answer.
+/// The variables that an input covers, without their items, which are decrypted only when they are sent.
 type Stored = Vec<(VariableKey, Value)>;
 
-/// What a task may see: places in what is [`Stored`], or why nothing.
+/// What a task may see, as positions in a [`Stored`], or why it is denied.
 type View = Result<Vec<usize>, String>;
 
 impl<'a> Watches<'a> {
@@ -98,7 +99,8 @@ impl<'a> Watches<'a> {
             let why = format!("this node's tasks read the limit of {WATCHES_MAX} variables");
             return vec![WatchUpdate::Of(id, InputAnswer::Unreachable(why))];
         }
-        let (input, mut reader) = (watch.input.clone(), Reader { watch, last_sent: None });
+        let input = watch.input.clone();
+        let mut reader = Reader { watch, last_sent: None };
         let updates = self.viewer.updates_for(state, &input, &stored(state, &input), [(&id, &mut reader)]);
         self.inputs.insert(id, input.clone());
         let watched = self.by_input.entry(input).or_default();
@@ -117,7 +119,7 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// Readers are looked at only if their input has changed, or the policies have.
+    /// The updates that are due. Readers are checked only if their input or the ACL policies have changed.
     pub(crate) fn changed(&mut self, state: &State, has_new_policies: bool) -> Vec<WatchUpdate> {
         let mut updates = Vec::new();
         for (input, Watched { seen, readers }) in &mut self.by_input {
@@ -138,7 +140,7 @@ struct Viewer<'a> {
 }
 
 impl Viewer<'_> {
-    /// One word for all the readers that may see the same and have yet to hear it.
+    /// One update for each set of readers that may see the same thing and have not been sent it.
     fn updates_for<'r>(
         &self,
         state: &State,
@@ -146,7 +148,8 @@ impl Viewer<'_> {
         stored: &Stored,
         readers: impl IntoIterator<Item = (&'r u64, &'r mut Reader)>,
     ) -> Vec<WatchUpdate> {
-        let (mut by_view, mut updates) = (BTreeMap::<View, Vec<_>>::new(), Vec::new());
+        let mut by_view = BTreeMap::<View, Vec<_>>::new();
+        let mut updates = Vec::new();
         for (&id, reader) in readers {
             by_view.entry(self.view(state, &reader.watch, stored)).or_default().push((id, reader));
         }
@@ -157,7 +160,8 @@ impl Viewer<'_> {
             if readers.is_empty() {
                 continue;
             } else if let Err(error) = self.add_items(state, input, &mut answer) {
-                (answer, fingerprint) = (InputAnswer::Unreachable(error.to_string()), None);
+                answer = InputAnswer::Unreachable(error.to_string());
+                fingerprint = None;
             }
             let mut sharing = Vec::new();
             for (id, reader) in readers {

@@ -1,4 +1,4 @@
-//! Tells nodes of each change to the parts of the state that their templates read.
+//! Streams changes of the service catalog to nodes whose templates read it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,11 +16,13 @@ use crate::Server;
 
 const HEARTBEATS_PER_SILENCE: u32 = 3;
 
-/// It ends with the server's lead, since a follower may be cut off and behind without knowing it.
+/// Serves one watch until leadership is lost, since a follower may be cut off and stale without knowing it.
 pub(crate) async fn serve(server: &Server, caller: Caller, input: Input) -> Result<(), LinkError> {
     let (mut sender, mut receiver) = caller.accept::<_, Option<InputAnswer>, ()>(()).await?.split();
-    let (input, mut leader) = (Arc::new(input), server.leader_state.subscribe());
-    let (mut last_sent, mut heartbeat_at) = (None, Instant::now());
+    let input = Arc::new(input);
+    let mut leader = server.leader_state.subscribe();
+    let mut last_sent = None;
+    let mut heartbeat_at = Instant::now();
     while leader.borrow_and_update().is_some() {
         let state = server.fsm.state();
         let index = Some(modified(&state, &input));
@@ -50,15 +52,16 @@ fn modified(state: &State, input: &Input) -> Index {
     }
 }
 
-/// What drover's catalog has for an input; `None` for one that is not its to answer.
+/// The service catalog's answer for an input, or `None` if the input is not about the catalog.
 pub fn catalog(state: &State, input: &Input) -> Option<InputAnswer> {
     Some(InputAnswer::Found(match input {
         Input::Service { namespace, name } => {
-            state.instances_of(namespace, name).map(|it| instance(state, it)).collect()
+            state.instances_of(namespace, name).map(|listed| instance(state, listed)).collect()
         }
         Input::Services { namespace } => {
             let mut names = BTreeMap::<_, BTreeSet<_>>::new();
-            for Instance { registration, .. } in state.instances().filter(|it| *it.job.namespace == **namespace) {
+            for Instance { registration, .. } in state.instances().filter(|listed| *listed.job.namespace == **namespace)
+            {
                 names.entry(&registration.name).or_default().extend(&registration.endpoint.tags);
             }
             let names: Value =
@@ -70,7 +73,8 @@ pub fn catalog(state: &State, input: &Input) -> Option<InputAnswer> {
 }
 
 fn instance(state: &State, Instance { registration, job, alloc, node, .. }: &Instance) -> Value {
-    let (info, endpoint) = (state.node(*node).map(|node| &node.info), &registration.endpoint);
+    let info = state.node(*node).map(|node| &node.info);
+    let endpoint = &registration.endpoint;
     json!({
         "ID": registration.id,
         "ServiceName": registration.name,

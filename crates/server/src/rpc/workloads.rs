@@ -1,4 +1,4 @@
-//! The identities of tasks and services, which a node may have for its own allocations.
+//! Signs workload identities for the tasks and services of a node's own allocations.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +17,14 @@ use crate::Server;
 
 pub(crate) const NO_SUCH_TASK: &str = "the servers have no such task on this node";
 
-/// What the settings say about tasks' identities.
+/// The settings for workload identities.
 #[derive(Debug, Clone, Default)]
 pub struct Workloads {
-    /// Whether tokens are off. Anybody may read any variable then, and so may any task.
+    /// Whether ACLs are off. Anybody may then read any variable, and so may any task.
     pub open: bool,
     pub region: String,
     pub issuer: Option<String>,
-    /// For a task with a `vault` block and no identity of its own for it.
+    /// The audience for a task with a `vault` block and no Vault identity of its own.
     pub vault_audience: Vec<String>,
     pub vault_ttl: Duration,
     pub consul: Option<Arc<DefaultIdentities>>,
@@ -102,7 +102,8 @@ fn claims(
     }
     let written = name.strip_prefix(SERVICE_IDENTITY_PREFIX).ok_or(Unsigned::NotDeclared)?;
     let services = spec.map_or(&group.services, |spec| &spec.services);
-    let named = services.iter().filter(|it| it.name_in(&version.job, group, spec.map(|spec| &*spec.name)) == written);
+    let named =
+        services.iter().filter(|service| service.name_in(&version.job, group, spec.map(|spec| &*spec.name)) == written);
     let identity = { named }.find_map(|service| settings.consul().of_service(service)).ok_or(Unsigned::NotDeclared)?;
     let node = state.node(node).ok_or(Unsigned::NotDeclared)?;
     let service =
@@ -136,7 +137,7 @@ impl Workloads {
     }
 }
 
-/// Fills in a service's name from what the servers know, since no claim may rest on a node's word.
+/// Interpolates a service's name from the servers' own data, since no claim may depend on what a node says.
 fn service_name(
     written: &str,
     job: &Job,

@@ -1,4 +1,4 @@
-//! Random work under random faults, then peace.
+//! Storms: random requests under random faults, after which the cluster must converge.
 //!
 //! `DROVER_SEEDS=FIRST..END` chooses the seeds; with a single seed, the agents' logs are printed.
 
@@ -31,7 +31,7 @@ const NODES: HostId = 4;
 type Answer = JoinHandle<Result<Arc<State>, ServerError>>;
 
 enum PendingRequest {
-    /// A write whose mark, a pool of this name, nothing ever removes.
+    /// A write that creates a node pool of this name as a marker, which nothing ever removes.
     Mark(String),
     Write,
     /// A read that began when the state at this index had been seen.
@@ -41,15 +41,15 @@ enum PendingRequest {
 struct Storm {
     world: World,
     servers: HostId,
-    /// Faults strike the hosts below this, which are the servers alone or the nodes too.
+    /// Faults hit the hosts below this id: either only the servers, or the nodes too.
     victims: HostId,
     /// A second wipe could take the last copy of an entry, which no protocol survives.
     may_wipe: bool,
     asked: Vec<(PendingRequest, Answer)>,
     acknowledged: Vec<String>,
-    /// Refused with the promise that nothing was done.
+    /// Markers whose writes were refused with the promise that nothing was done.
     refused: Vec<String>,
-    /// A node that nothing mends before this time, so that it is found to be down.
+    /// A node that is not repaired before this time, so that it gets marked down.
     outage: Option<(HostId, Duration)>,
 }
 
@@ -101,7 +101,7 @@ impl Storm {
         self.world
     }
 
-    /// Jobs that keep data, with fewer faults of servers and longer ones of nodes.
+    /// A storm of jobs that keep data, with fewer faults of servers and longer ones of nodes.
     fn with_data(seed: u64) -> World {
         let servers = [3, 1][seed as usize % 2];
         let mut storm = Self { victims: servers + NODES, ..Self::over(World::cluster(seed, servers, NODES), servers) };
@@ -141,16 +141,20 @@ impl Storm {
             0 => world.kill(host),
             1 => world.host(host).paused = true,
             2 => world.net.change(|net| net.cuts.extend((0..self.servers).map(|server| (host, server)))),
-            _ => world.net.change(|net| net.cuts.extend((0..self.servers).flat_map(|it| [(host, it), (it, host)]))),
+            _ => world
+                .net
+                .change(|net| net.cuts.extend((0..self.servers).flat_map(|server| [(host, server), (server, host)]))),
         }
     }
 
     fn request(&mut self) {
-        let (latest, leader) = (self.world.checker.latest(), self.world.leader());
+        let latest = self.world.checker.latest();
+        let leader = self.world.leader();
         let state = self.world.state();
         let random = &mut self.world.random;
         let server = leader.filter(|_| random.bool()).unwrap_or(random.u8(..self.servers));
-        let (eval, number) = (EvalId::from_bits(random.u128(..)), random.u8(..6));
+        let eval = EvalId::from_bits(random.u128(..));
+        let number = random.u8(..6);
         let name = format!("job-{number}");
         let (asked, command) = match random.u8(..20) {
             0..5 => (PendingRequest::Read(latest), None),
@@ -170,8 +174,9 @@ impl Storm {
                 }),
             ),
             _ => {
-                // However they are placed all of them fit, but not while a node is away.
-                let (rack, distinct) = ([Some("r0"), Some("r1"), None][usize::from(number % 3)], number < 3);
+                // All jobs fit however they are placed, but not while a node is down.
+                let rack = [Some("r0"), Some("r1"), None][usize::from(number % 3)];
+                let distinct = number < 3;
                 let count = random.u32(1..=if distinct { 2 } else { 4 });
                 let spec = JobSpec {
                     name,
@@ -220,12 +225,17 @@ impl Storm {
     fn inject_fault(&mut self) {
         let Self { world, servers, victims, .. } = self;
         let host = world.leader().filter(|_| world.random.bool()).unwrap_or(world.random.u8(..*victims));
-        let (other, fault) = (world.random.u8(..*victims), world.random.u8(..12));
+        let other = world.random.u8(..*victims);
+        let fault = world.random.u8(..12);
         tracing::warn!("at {:?}, fault {fault} strikes host {host} (and {other})", world.now);
         match fault {
             0 | 1 => world.kill(host),
             2 => world.cut_power(host),
-            3 => (0..*servers).for_each(|server| world.cut_power(server)),
+            3 => {
+                for server in 0..*servers {
+                    world.cut_power(server);
+                }
+            }
             4 => world.host(host).paused = true,
             5 => world.net.change(|net| net.cuts.extend((0..*victims).flat_map(|peer| [(host, peer), (peer, host)]))),
             6 => world.net.change(|net| net.cuts.extend((0..*victims).map(|peer| (peer, host)))),
@@ -270,7 +280,9 @@ impl Storm {
 
     fn heal(&mut self) {
         self.world.net.change(|net| net.delay_max = Duration::ZERO);
-        (0..self.victims).for_each(|host| self.repair_host(host));
+        for host in 0..self.victims {
+            self.repair_host(host);
+        }
     }
 }
 
@@ -342,7 +354,9 @@ fn a_seed_replays_exactly() {
 fn a_log_that_acknowledges_before_it_syncs_is_caught() {
     let with_the_bug = |seed| {
         let storm = Storm::new(seed);
-        (0..storm.servers).for_each(|server| lock(&storm.world.disk(server).0).unsynced_appends = 2);
+        for server in 0..storm.servers {
+            lock(&storm.world.disk(server).0).unsynced_appends = 2;
+        }
         storm.run();
     };
     let failures = QUICK_SEEDS.filter_map(|seed| catch_unwind(|| with_the_bug(seed)).err());

@@ -1,4 +1,4 @@
-//! What must hold of a simulated cluster at every step, and what must hold once it has been left in peace.
+//! The invariants of a simulated cluster: those that hold at every step, and those that hold once it has converged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::node::MEMORY;
 use super::world::World;
 use crate::lock;
 
-/// The jobs of a simulation state their rules in their meta too, for the checker to read plainly.
+/// A job for the simulation. Its meta repeats its rules, so that the checker can read them without the scheduler.
 pub(super) struct JobSpec {
     pub(super) name: String,
     pub(super) batch: bool,
@@ -23,9 +23,9 @@ pub(super) struct JobSpec {
     pub(super) memory: u64,
     pub(super) rack: Option<&'static str>,
     pub(super) distinct: bool,
-    /// Changing it replaces every copy.
+    /// Changing this replaces every allocation.
     pub(super) release: u32,
-    /// They are promoted as soon as they are healthy.
+    /// Canaries are promoted as soon as they are healthy.
     pub(super) canaries: u32,
 }
 
@@ -65,7 +65,7 @@ impl JobSpec {
 pub(super) struct Checker {
     /// Every state that any server has shown, or acknowledged a write with.
     pub(super) history: BTreeMap<Index, Arc<State>>,
-    /// So that a state is looked at once.
+    /// Each server's last state, so that an unchanged state is not checked again.
     last_shown: BTreeMap<HostId, Arc<State>>,
     pub(super) saw_a_node_down: bool,
 }
@@ -98,7 +98,7 @@ impl Checker {
     }
 }
 
-/// For the replay of one seed.
+/// Logs what has changed, for the replay of one seed.
 fn log_changes(state: &State, since: Index) {
     let name = |node| state.node(node).map_or("", |node| &*node.info.name);
     for node in state.nodes(..).filter(|node| node.modified.index > since) {
@@ -138,8 +138,8 @@ fn check_placements(state: &State) {
             assert!(["", &node.info.meta["rack"]].contains(&&*rules["rack"]), "{} is on the wrong rack", alloc.name());
             let siblings = live.iter().filter(|other| other.job == alloc.job).count();
             assert!(rules["distinct"] == "false" || siblings == 1, "{} shares its node", alloc.name());
-            let hands_over =
-                alloc.next.is_some() && state.job(&alloc.job).is_some_and(|it| it.job().groups[0].update.canary > 0);
+            let hands_over = alloc.next.is_some()
+                && state.job(&alloc.job).is_some_and(|record| record.job().groups[0].update.canary > 0);
             let is_first =
                 hands_over || alloc.disconnected || indexes.insert((&alloc.job, alloc.index, alloc.is_canary()));
             assert!(is_first, "{} is placed twice", alloc.name());
@@ -147,9 +147,10 @@ fn check_placements(state: &State) {
     }
 }
 
-/// What keeps the cluster from being whole and at rest, if anything does.
+/// Why the cluster has not converged, or `None` if it has.
 pub(super) fn why_unsettled(world: &World) -> Option<String> {
-    let (state, expected) = (world.state(), world.server_ids().len());
+    let state = world.state();
+    let expected = world.server_ids().len();
     let Some(leader) = world.leader().and_then(|id| world.server(id)) else { return Some("there is no leader".into()) };
     let members = leader.members();
     if members.len() != expected || members.iter().any(|member| !member.voter) {
@@ -169,7 +170,7 @@ pub(super) fn why_unsettled(world: &World) -> Option<String> {
         };
         let is_settled = |alloc: &&Arc<Alloc>| match alloc.progress.status {
             AllocStatus::Running => alloc.stop.is_none() && alloc.revision == record.current.revision(),
-            // A batch copy that has run this very task need not run again for a change of count.
+            // A batch allocation that has run the same task need not run again after a change of count.
             AllocStatus::Complete if record.job().kind.is_batch() => {
                 let ran = &state.version(alloc.revision).unwrap().job;
                 (alloc.index as usize) < wanted && ran.groups[0].tasks == record.job().groups[0].tasks

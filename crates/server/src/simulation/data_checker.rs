@@ -1,7 +1,7 @@
-//! What the folders of all nodes really hold, who really writes to them, and what must hold of both.
+//! An independent record of what every node's directories hold and who writes to them, with the invariants of both.
 //!
-//! It never reads a claim, a fence or a volume's record. From the servers it learns only which nodes they hold to be
-//! down, and which allocation they have kept when an index had two.
+//! It never reads a claim, a fence or a volume's record. From the servers it learns only which nodes are marked down,
+//! and which allocation was kept when an index had two.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,16 +15,16 @@ use drover_state::State;
 
 use super::world::SKEW_MAX;
 
-/// The writes that a folder holds. Each has a number of its own.
+/// The writes that a directory holds, each with a unique number.
 pub(super) type Contents = Vec<u64>;
 
-/// The name under which a sticky disk goes among the sources of volumes.
+/// The source name that stands for a sticky disk.
 pub(super) const DISK: &str = "the sticky disk";
-/// A job's meta has a new value here after each purge, which lets go of its data.
+/// A meta key whose value changes after each purge, since a purge gives up the job's data.
 pub(super) const GENERATION: &str = "generation";
 const DISK_WAIT: Duration = Duration::from_mins(5);
 
-/// Each job has one group, so an index stays the same through a change of the group's name.
+/// The data of one index. Each job has one group, so this stays the same when the group is renamed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Dataset {
     job: JobKey,
@@ -40,7 +40,7 @@ enum SharedWith {
     Nobody,
 }
 
-/// One allocation's use of one folder.
+/// One allocation's use of one directory.
 #[derive(Debug, Clone)]
 struct Writer {
     alloc: AllocId,
@@ -64,15 +64,15 @@ pub(super) struct DataChecker {
     contents: BTreeMap<PathBuf, Contents>,
     writes: u64,
     writers: Vec<Writer>,
-    /// The position of the writer whose data each index must go on with.
+    /// For each dataset, the position of the writer whose data the next allocation must see.
     latest: BTreeMap<Dataset, usize>,
     down_since: BTreeMap<NodeId, Duration>,
-    /// Those whose node has been down for as long as a sticky disk is waited for.
+    /// The allocations whose node has been down for longer than a sticky disk is waited for.
     given_up: BTreeSet<AllocId>,
     observed: Index,
-    /// The first rule that was broken. A panic in a node's process would lose its message.
+    /// The first invariant that was broken. A panic in a node's process would lose its message.
     pub(super) fault: Option<String>,
-    /// How often each thing has happened that a storm is meant to bring about.
+    /// How often each event has happened that a storm is meant to cause.
     pub(super) seen: BTreeMap<&'static str, u32>,
 }
 
@@ -98,7 +98,7 @@ impl DataChecker {
         self.contents.get(dir)
     }
 
-    /// Starts the task of `alloc` on `folder`, which is its volume `source` or its [`DISK`].
+    /// Starts the task of `alloc` on `dir`, which is its volume `source` or its [`DISK`].
     pub(super) fn start(&mut self, alloc: &Assignment, group: &Group, source: &str, dir: &Path) {
         let job = &alloc.version.job;
         let generation = job.meta[GENERATION].clone();
@@ -106,7 +106,7 @@ impl DataChecker {
         let shared_with = sharing_of(group, source);
         let writer = Writer { alloc: alloc.id, dataset, dir: dir.into(), shared_with, last_write: 0, is_running: true };
         self.check_other_writers(&writer);
-        // An assignment that was long on its way may start what the servers have replaced since.
+        // A delayed assignment may start an allocation that the servers have since replaced.
         if source != DISK || !self.given_up.contains(&alloc.id) {
             self.check_data(&writer);
             self.latest.insert(writer.dataset.clone(), self.writers.len());
@@ -145,7 +145,7 @@ impl DataChecker {
         }
     }
 
-    /// A task writes once more as it ends, so a copy that was taken before then lacks something.
+    /// Stops the writers of `alloc`. Each writes once more as it ends, so that a copy taken too early is incomplete.
     pub(super) fn stop(&mut self, alloc: AllocId) {
         for position in 0..self.writers.len() {
             if self.writers[position].alloc == alloc {
@@ -166,7 +166,7 @@ impl DataChecker {
         self.writers.iter().filter(move |writer| writer.is_running && writer.dir == dir)
     }
 
-    /// Puts `contents` in the place of all that `folder` holds.
+    /// Replaces everything in `dir` with `contents`.
     pub(super) fn replace(&mut self, dir: &Path, contents: Contents) {
         let old = self.contents.insert(dir.into(), contents).unwrap_or_default();
         let is_lost = |write: &&u64| self.contents.values().all(|contents| !contents.contains(write));
@@ -177,7 +177,7 @@ impl DataChecker {
         }
     }
 
-    /// Returns whether there was such a folder.
+    /// Returns whether `from` existed.
     pub(super) fn rename(&mut self, from: &Path, to: &Path) -> bool {
         let Some(contents) = self.contents.remove(from) else { return false };
         self.replace(to, contents);
@@ -207,7 +207,7 @@ impl DataChecker {
         }
     }
 
-    /// An allocation that is kept when its node returns has the data of its index again.
+    /// Makes an allocation that is kept after its node returns the owner of its index's data again.
     fn follow_reconnected(&mut self, state: &State) {
         for (position, writer) in self.writers.iter().enumerate().filter(|(_, writer)| writer.is_running) {
             let Some(alloc) = state.alloc(writer.alloc) else { continue };

@@ -1,4 +1,4 @@
-//! A disk that takes its time, fills up, and tears or loses what was not synced when the power goes.
+//! A simulated disk that is slow, fills up, and tears or loses unsynced writes when the power fails.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -24,7 +24,7 @@ enum Write {
 
 pub(super) struct DiskState {
     pub(super) files: BTreeMap<&'static str, Vec<u8>>,
-    /// `None` is plenty.
+    /// The free space in bytes. `None` is unlimited.
     pub(super) free: Option<usize>,
     /// The planted bug: appends are acknowledged before they are synced, and this many are always at risk.
     pub(super) unsynced_appends: usize,
@@ -56,13 +56,14 @@ impl DiskState {
         Ok(())
     }
 
-    /// Each write in flight is lost, whole, or for an append there in part.
+    /// Each write in flight is lost or completed, or for an append torn.
     pub(super) fn lose_power(&mut self) {
         for (file, write) in std::mem::take(&mut self.in_flight) {
             match (write, self.random.u8(..4)) {
                 (_, 0) => {}
                 (Write::Append(offset, bytes), tear @ (1 | 2)) => {
-                    let (mut torn, at) = (bytes.to_vec(), (bytes.len() as f64 * self.random.f64()) as usize);
+                    let mut torn = bytes.to_vec();
+                    let at = (bytes.len() as f64 * self.random.f64()) as usize;
                     if tear == 1 {
                         torn.truncate(at)
                     } else {

@@ -14,7 +14,7 @@ use drover_state::{Command, DrainAction, DrainCommand, State};
 use super::checker::JobSpec;
 use super::world::{SKEW_MAX, World};
 
-/// No drain in this rack is given a deadline, so whatever leaves it has been moved.
+/// Drains in this rack get no deadline, so every allocation that leaves it has been migrated.
 const NO_DEADLINE_RACK: &str = "r0";
 
 fn has_no_deadline(node: &Node) -> bool {
@@ -45,7 +45,7 @@ pub(super) fn any_deadline(node: &Node, random: &mut fastrand::Rng) -> DrainDead
     deadline.filter(|_| !has_no_deadline(node)).unwrap_or(DrainDeadline::Never)
 }
 
-/// No service is stopped without room for its replacement, and no more copies are down for that than `migrate` allows.
+/// Checks that no service is stopped without a placed replacement, and that no more are down than `migrate` allows.
 pub(super) fn check(state: &State) {
     let was_moved = |alloc: &&Alloc| {
         alloc.stop == Some(StopCause::Drained)
@@ -68,7 +68,9 @@ impl World {
     pub(super) fn end_drains(&mut self) {
         // Servers that have only just started have not read their logs yet.
         let state = self.ask_leader(|server| async move { server.read().await });
-        state.nodes(..).for_each(|node| self.write(&cancel(node.id())));
+        for node in state.nodes(..) {
+            self.write(&cancel(node.id()));
+        }
     }
 }
 
@@ -92,7 +94,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
             .state()
             .node(node.id())
             .and_then(|node| node.drain.clone())
-            .is_some_and(|it| it.stage == DrainStage::Complete)
+            .is_some_and(|drain| drain.stage == DrainStage::Complete)
     };
     let change_leader = |world: &mut World| {
         let leader = world.leader().unwrap();
@@ -101,7 +103,9 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.boot(leader);
     };
 
-    without_deadline.iter().for_each(|node| world.write(&start(node.id(), DrainDeadline::Never)));
+    for node in without_deadline.iter() {
+        world.write(&start(node.id(), DrainDeadline::Never));
+    }
     change_leader(&mut world);
     world.until("the rack is empty", |world| {
         assert!(running(world, "web") >= 7);

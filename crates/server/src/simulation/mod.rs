@@ -2,6 +2,9 @@
 //!
 //! Each host is a runtime of its own with a paused clock, stepped in turn on one thread. Every choice comes from one
 //! seed, so a failure replays exactly.
+//!
+//! `world`, `network`, `disk` and the `node` modules are the machinery, and `steps` its helpers. `checker` and
+//! `data_checker` hold the invariants. `chaos` runs random faults, and the other modules test one subject each.
 
 mod chaos;
 mod checker;

@@ -41,7 +41,13 @@ struct Pipe {
 impl Pipe {
     fn close(&mut self) {
         self.closed = true;
-        self.reader.take().into_iter().for_each(Waker::wake);
+        self.wake_reader();
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
     }
 }
 
@@ -58,7 +64,7 @@ struct NetState {
     now: Duration,
     random: fastrand::Rng,
     conditions: Conditions,
-    /// The pipe back has the same number but for its last bit.
+    /// The two directions of a connection have numbers that differ only in the last bit.
     pipes: BTreeMap<u64, Pipe>,
     opened: u64,
     listeners: BTreeMap<HostId, mpsc::Sender<Incoming>>,
@@ -80,8 +86,10 @@ pub(super) struct Net(Arc<Mutex<NetState>>);
 
 impl Net {
     pub(super) fn new(seed: u64) -> Self {
-        let (random, conditions) = (fastrand::Rng::with_seed(seed), Conditions::default());
-        let (pipes, listeners) = (BTreeMap::new(), BTreeMap::new());
+        let random = fastrand::Rng::with_seed(seed);
+        let conditions = Conditions::default();
+        let pipes = BTreeMap::new();
+        let listeners = BTreeMap::new();
         Self(Arc::new(Mutex::new(NetState { now: Duration::ZERO, random, conditions, pipes, opened: 0, listeners })))
     }
 
@@ -104,7 +112,9 @@ impl Net {
     pub(super) fn reset(&self, host: HostId) {
         let broken: Vec<_> =
             lock(&self.0).pipes.extract_if(.., |_, pipe| pipe.from == host || pipe.to == host).collect();
-        broken.into_iter().for_each(|(_, mut pipe)| pipe.close());
+        for (_, mut pipe) in broken {
+            pipe.close();
+        }
     }
 
     pub(super) fn deliver(&self, now: Duration) {
@@ -113,7 +123,8 @@ impl Net {
             let NetState { pipes, conditions, listeners, now: clock, .. } = &mut *lock(&self.0);
             *clock = now;
             for pipe in pipes.values_mut().filter(|pipe| !pipe.in_transit.is_empty()) {
-                let (from, to) = (pipe.from, pipe.to);
+                let from = pipe.from;
+                let to = pipe.to;
                 if conditions.cuts.contains(&(from, to))
                     || conditions.powered_off.contains(&from)
                     || conditions.powered_off.contains(&to)
@@ -126,7 +137,7 @@ impl Net {
                         Packet::Data(bytes) => pipe.arrived.extend(bytes),
                         Packet::Close => pipe.close(),
                     }
-                    pipe.reader.take().into_iter().for_each(Waker::wake);
+                    pipe.wake_reader();
                 }
             }
         }
@@ -148,7 +159,8 @@ impl Network for Port {
         state.opened += 2;
         let out = state.opened;
         for (number, from, to) in [(out, *here, there), (out ^ 1, there, *here)] {
-            let (in_transit, arrived) = (VecDeque::new(), VecDeque::new());
+            let in_transit = VecDeque::new();
+            let arrived = VecDeque::new();
             state.pipes.insert(number, Pipe { from, to, in_transit, arrived, closed: false, reader: None });
         }
         assert!(state.send(out, Packet::Open(End { net: net.clone(), out: out ^ 1 })).is_ok());
@@ -189,7 +201,7 @@ impl AsyncRead for End {
 
 impl AsyncWrite for End {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        // A write to an end that has gone is lost in silence, and the writer learns of it by reading.
+        // A write to a closed connection is silently lost, and the writer finds out by reading.
         let _ = lock(&self.net.0).send(self.out, Packet::Data(bytes.to_vec()));
         Poll::Ready(Ok(bytes.len()))
     }

@@ -1,4 +1,4 @@
-//! A node's agent, behind a real uplink. It starts and reports the tasks of its premises, which outlive it.
+//! A simulated node agent behind a real uplink. It starts and reports the tasks in its [`NodeState`], which outlive it.
 
 use std::sync::{Arc, Mutex};
 
@@ -46,7 +46,8 @@ fn reconcile(node_state: &mut NodeState, uplink: &Uplink, clock: Clock) -> Vec<A
 }
 
 pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mutex<NodeState>>) {
-    let (name, clock) = (config.name.clone(), config.clock);
+    let name = config.name.clone();
+    let clock = config.clock;
     let (uplink, mut events, connection) = Uplink::new(config);
     tokio::spawn(connection);
     let mut info = NodeInfo {
@@ -82,7 +83,7 @@ pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mu
             Some(event) = events.recv() => match event {
                 Event::Assigned(assigned) => {
                     syncs += u64::from(assigned.whole);
-                    lock(&node_state).apply_assignments(assigned).into_iter().for_each(|report| uplink.report(report));
+                    for report in lock(&node_state).apply_assignments(assigned) { uplink.report(report); }
                 }
                 Event::Call { call, link, .. } => tasks.push(calls.answer(call, link).boxed()),
             },

@@ -1,4 +1,4 @@
-//! A node's part in carrying data: it answers the calls on volumes and disks, and fetches disks, as the real one does.
+//! A simulated node's data transfers: it answers calls on volumes and disks, and fetches disks, as the real node does.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -19,7 +19,7 @@ use super::data_checker::{Contents, DataChecker};
 use super::node_state::{Disk, NodeAlloc, NodeState};
 use crate::lock;
 
-/// How long each step of a copy takes, so that faults have time to strike during it.
+/// How long each step of a copy takes, so that faults can hit during it.
 const STEP: Duration = Duration::from_millis(400);
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -172,7 +172,7 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// Returns `None` if the data cannot be had, now or later.
+/// Returns `None` if the data is gone for good.
 async fn fetch(uplink: &Uplink, alloc_id: AllocId, previous: AllocId) -> Result<Option<Contents>, CallError> {
     let mut link = match uplink.inherit(alloc_id, previous).await {
         Err(Unreachable::Server { cause: HandshakeError::Refused(Refusal::Unable(_)), .. }) => return Ok(None),
@@ -203,7 +203,7 @@ async fn fetch_with_retries(
     fetch(uplink, alloc_id, previous).await
 }
 
-/// Gives `heir` the disk of the latest of its forebears that has one, or fails it.
+/// Gives the allocation the disk of its latest predecessor that has one, or fails it.
 pub(super) async fn take_over_disk(node_state: &Mutex<NodeState>, uplink: &Uplink, alloc_id: AllocId) {
     let Some(previous_allocs) =
         lock(node_state).allocs.get(&alloc_id).map(|local| local.assignment.previous_allocs.clone())

@@ -26,12 +26,12 @@ pub(super) struct NodeState {
     pub(super) membership: Option<Membership>,
     pub(super) allocs: BTreeMap<AllocId, NodeAlloc>,
     pub(super) volumes: BTreeMap<String, HostVolume>,
-    /// Reports that it has no business making, and makes at its next chance.
+    /// Reports on other nodes' allocations, which the node sends at its next chance to test that they are ignored.
     pub(super) foreign_reports: Vec<AllocReport>,
     /// When the node sent the last message that a leader has acknowledged, and that leader's TTL.
     heard: Option<(Duration, Duration)>,
     pub(super) now: Duration,
-    /// The folder that holds all of its own.
+    /// The directory that holds all of the node's own directories.
     pub(super) root: PathBuf,
     pub(super) data_checker: Arc<Mutex<DataChecker>>,
     /// Wakes the agent.
@@ -41,14 +41,14 @@ pub(super) struct NodeState {
 pub(super) struct NodeAlloc {
     pub(super) assignment: Assignment,
     pub(super) progress: Progress,
-    /// What this run of the agent has reported. It starts nothing until the servers have named it again.
+    /// What this run of the agent has reported. The agent starts nothing until the servers have assigned it again.
     pub(super) reported: Option<Progress>,
     pub(super) disk: Disk,
     is_stopped: bool,
     is_forgotten: bool,
-    /// When its task exits, once that has been signalled.
+    /// When the task exits, once it has been signalled.
     exits_at: Option<Duration>,
-    /// For `stop_on_client_after`.
+    /// When the node first saw the allocation, for `stop_on_client_after`.
     known_since: Duration,
     is_acknowledged: bool,
 }
@@ -98,14 +98,14 @@ impl NodeAlloc {
         !self.progress.status.is_final() && self.group().disconnect.stop_on_client_after.is_some()
     }
 
-    /// The real node counts so.
+    /// When `stop_on_client_after` expires, computed as the real node does.
     fn expiry(&self, heard: Option<(Duration, Duration)>) -> Option<Duration> {
         let after = *self.group().disconnect.stop_on_client_after?;
         let (sent, ttl) = heard.unwrap_or((self.known_since, ASSUMED_TTL));
         Some(sent.max(self.known_since) + (after + ttl / HEARTBEATS_PER_SILENCE).max(ttl))
     }
 
-    /// Half of the tasks that have data take all the time that they are given, and the others next to none.
+    /// Half of the tasks that have data use their whole kill timeout, and the others exit at once.
     fn time_to_exit(&self) -> Duration {
         let has_data = self.assignment.version.job.meta.contains_key(GENERATION);
         let is_slow = has_data && self.assignment.id.short().bytes().fold(0, |sum, byte| sum ^ byte) % 2 == 0;
@@ -126,7 +126,7 @@ impl NodeState {
         self.root.join(alloc.to_string())
     }
 
-    /// Returns the reports that the assignments call for by themselves.
+    /// Applies the leader's assignments, and returns the reports that they call for directly.
     pub(super) fn apply_assignments(
         &mut self,
         Assigned { whole, allocs, forgotten, .. }: Assigned,
@@ -157,10 +157,12 @@ impl NodeState {
 
     pub(super) fn acknowledge(&mut self, sent: Duration, ttl: Duration) {
         self.heard = Some((sent, ttl));
-        self.allocs.values_mut().for_each(|local| local.is_acknowledged |= sent >= local.known_since);
+        for local in self.allocs.values_mut() {
+            local.is_acknowledged |= sent >= local.known_since;
+        }
     }
 
-    /// Does what the supervisor does, which needs no agent.
+    /// Does the supervisor's work, which goes on without the agent.
     pub(super) fn pass_time(&mut self, now: Duration) {
         self.now = now;
         let mut ended = Vec::new();
@@ -179,7 +181,9 @@ impl NodeState {
             }
             ended.extend(local.exits_at.filter(|&at| at <= now).map(|_| id));
         }
-        ended.into_iter().for_each(|id| self.end(id, AllocStatus::Complete));
+        for id in ended {
+            self.end(id, AllocStatus::Complete);
+        }
         self.allocs.retain(|_, local| !(local.is_forgotten && local.progress.status.is_final()));
     }
 

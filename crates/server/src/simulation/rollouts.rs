@@ -16,14 +16,15 @@ fn command(deployment: DeploymentId, order: drover_state::DeploymentAction, eval
 /// Pauses, resumes or fails a rollout that is under way.
 pub(super) fn random_command(state: &State, random: &mut fastrand::Rng, eval: EvalId) -> Option<Command> {
     use drover_state::DeploymentAction::{Fail, Pause, Resume};
-    let deployment = random.choice(state.deployments(..).filter(|it| it.is_active()).collect::<Vec<_>>())?;
+    let deployment =
+        random.choice(state.deployments(..).filter(|deployment| deployment.is_active()).collect::<Vec<_>>())?;
     Some(command(deployment.id, random.choice([Pause, Resume, Resume, Fail])?, eval))
 }
 
-/// Rollouts have no more healthy copies out of service than `update` allows, and only canaries run what is not promoted.
+/// Checks that rollouts take no more healthy allocations down than `update` allows, and that only canaries run an
+/// unpromoted version.
 ///
-/// A copy that is down for a fault is not held against them: its node's loss, and not an update, has ended its last
-/// allocation.
+/// An allocation that is down because of a fault does not count: its node's loss ended its predecessor, not an update.
 pub(super) fn check(state: &State) {
     for (key, record) in state.jobs() {
         let live = || state.allocs_of_job(key).filter(|alloc| alloc.is_live() && alloc.next.is_none());
@@ -33,7 +34,9 @@ pub(super) fn check(state: &State) {
         assert!(down <= limit, "rollouts have {down} copies of {key} down at once");
 
         let deployment = state.deployment_for(record.current.revision());
-        if let Some(deployment) = deployment.filter(|it| it.groups.values().any(|group| group.is_canarying())) {
+        if let Some(deployment) =
+            deployment.filter(|deployment| deployment.groups.values().any(|group| group.is_canarying()))
+        {
             let mut new = live().filter(|alloc| alloc.revision == deployment.revision);
             assert!(new.all(|alloc| alloc.is_canary()), "{key} serves a version that is not promoted");
         }
@@ -61,7 +64,7 @@ impl World {
         let state = self.state();
         for (_, record) in state.jobs() {
             let eval = EvalId::from_bits(self.random.u128(..));
-            match state.deployment_for(record.current.revision()).map(|it| (it.id, &it.phase)) {
+            match state.deployment_for(record.current.revision()).map(|deployment| (deployment.id, &deployment.phase)) {
                 Some((id, DeploymentPhase::Paused)) => {
                     self.write(&command(id, drover_state::DeploymentAction::Resume, eval))
                 }
@@ -94,7 +97,8 @@ fn a_rollout_keeps_its_pace_through_a_change_of_leader_at_every_step() {
     };
     let mut changes = 0;
     while rollout(&world).version == 0 || rollout(&world).is_active() {
-        let (leader, before) = (world.leader().unwrap(), rollout(&world));
+        let leader = world.leader().unwrap();
+        let before = rollout(&world);
         world.kill(leader);
         world.until("another leads, and takes a step", |world| {
             holds(world);

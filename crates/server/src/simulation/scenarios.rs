@@ -17,7 +17,8 @@ use crate::{RECOVERY_FILE, ServerError, lock};
 #[test]
 fn a_panic_in_one_change_costs_only_that_change() {
     let (mut world, running) = World::serving(1, 3);
-    let (leader, term) = (world.leader().unwrap(), world.term());
+    let leader = world.leader().unwrap();
+    let term = world.term();
     let faulty = |server: crate::Server| async move { server.leader_state()?.decide(|_, _| panic!("a bug")).await };
     assert!(matches!(world.ask(leader, faulty), Err(ServerError::Failed(_))));
     world.submit("next", 0);
@@ -28,7 +29,8 @@ fn a_panic_in_one_change_costs_only_that_change() {
 #[test]
 fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
     let (mut world, _) = World::serving(1, 3);
-    let (leader, term) = (world.leader().unwrap(), world.term());
+    let leader = world.leader().unwrap();
+    let term = world.term();
     let leader_state = world.server(leader).unwrap().leader_state().unwrap();
     for round in 0..20 {
         world.host(leader).paused = true;
@@ -45,7 +47,8 @@ fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
 fn a_leader_whose_process_dies_is_replaced_sooner_than_one_that_falls_silent() {
     let (mut world, _) = World::serving(1, 3);
     let mut leaderless_after = |fault: fn(&mut World, HostId)| {
-        let (leader, began) = (world.leader().unwrap(), world.now);
+        let leader = world.leader().unwrap();
+        let began = world.now;
         fault(&mut world, leader);
         world.until("another leader", |world| world.leader().is_some());
         let leaderless = world.now - began;
@@ -61,7 +64,8 @@ fn a_leader_whose_process_dies_is_replaced_sooner_than_one_that_falls_silent() {
 #[test]
 fn a_leader_that_is_stopped_hands_over_without_an_election_timeout() {
     let (mut world, _) = World::serving(2, 3);
-    let (leader, began) = (world.leader().unwrap(), world.now);
+    let leader = world.leader().unwrap();
+    let began = world.now;
     world.spawn(leader, |server| async move { server.stop().await });
     world.until("another leader", |world| world.leader().is_some_and(|new| new != leader));
     assert!(world.now - began < SECOND / 2, "it took {:?}", world.now - began);
@@ -70,9 +74,13 @@ fn a_leader_that_is_stopped_hands_over_without_an_election_timeout() {
 #[test]
 fn tasks_run_on_while_every_server_is_down_and_no_node_is_blamed() {
     let (mut world, running) = World::serving(3, 3);
-    (0..3).for_each(|id| world.cut_power(id));
+    for id in 0..3 {
+        world.cut_power(id);
+    }
     world.run_for(SECOND * 120);
-    (0..3).for_each(|id| world.boot(id));
+    for id in 0..3 {
+        world.boot(id);
+    }
     world.run_for(SECOND * 40);
     world.settle();
     assert_eq!((world.running(), world.checker.saw_a_node_down), (running, false));
@@ -96,12 +104,14 @@ fn a_silent_node_is_down_after_its_ttl_and_grace_and_its_stale_copy_stops_on_ret
 fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_removed() {
     let (mut world, _) = World::serving(5, 3);
     world.outgrow_the_log();
-    let (dead, needed) = (world.leader().unwrap(), world.state().index());
+    let dead = world.leader().unwrap();
+    let needed = world.state().index();
     world.cut_power(dead);
     let new = world.add_server(0, 0..3);
     world.boot(new);
-    let votes =
-        |world: &World| world.servers().any(|(_, server)| server.members().iter().filter(|it| it.voter).count() == 4);
+    let votes = |world: &World| {
+        world.servers().any(|(_, server)| server.members().iter().filter(|member| member.voter).count() == 4)
+    };
     world.until("it votes", votes);
     let server = world.server(new).unwrap();
     assert!(server.raft_stats().snapshot_index > 0 && server.fsm.state().index() >= needed);
@@ -221,9 +231,13 @@ fn one_survivor_brings_a_cluster_back_from_a_lost_quorum() {
     world.submit("last", 0);
     let survivor = world.leader().unwrap();
     world.cut_power(survivor);
-    (0..3).filter(|&id| id != survivor).for_each(|id| world.wipe(id));
+    for id in (0..3).filter(|&id| id != survivor) {
+        world.wipe(id);
+    }
     lock(&world.disk(survivor).0).files.insert(RECOVERY_FILE, Vec::new());
-    (0..3).for_each(|id| world.boot(id));
+    for id in 0..3 {
+        world.boot(id);
+    }
     world.settle();
     assert_eq!((world.running(), world.has_job("last")), (running, true));
     assert!(!lock(&world.disk(survivor).0).files.contains_key(RECOVERY_FILE));
@@ -232,7 +246,9 @@ fn one_survivor_brings_a_cluster_back_from_a_lost_quorum() {
 #[test]
 fn nodes_never_go_back_to_the_servers_that_a_recovery_left_behind() {
     let (mut world, _) = World::serving(17, 3);
-    (0..3).for_each(|id| world.cut_power(id));
+    for id in 0..3 {
+        world.cut_power(id);
+    }
     lock(&world.disk(0).0).files.insert(RECOVERY_FILE, Vec::new());
     world.boot(0);
     world.submit("since", 1);
@@ -241,15 +257,20 @@ fn nodes_never_go_back_to_the_servers_that_a_recovery_left_behind() {
     world.run_for(SECOND);
     world.kill(0);
     world.checker = super::checker::Checker::default();
-    (1..3).for_each(|id| world.boot(id));
-    world.until("the old pair gives them up", |world| world.state().nodes(..).any(|it| it.status == NodeStatus::Down));
+    for id in 1..3 {
+        world.boot(id);
+    }
+    world.until("the old pair gives them up", |world| {
+        world.state().nodes(..).any(|node| node.status == NodeStatus::Down)
+    });
     assert_eq!(world.running(), running);
 }
 
 #[test]
 fn recovery_is_refused_where_it_would_split_a_cluster() {
     let (mut world, _) = World::serving(18, 3);
-    let (follower, empty) = (world.follower(), world.add_server(3, 0..3));
+    let follower = world.follower();
+    let empty = world.add_server(3, 0..3);
     world.kill(follower);
     for (id, message) in [(follower, "the cluster has a leader"), (empty, "has no log")] {
         lock(&world.disk(id).0).files.insert(RECOVERY_FILE, Vec::new());
@@ -295,7 +316,9 @@ fn a_copy_of_a_running_servers_folder_is_refused() {
 #[test]
 fn servers_that_have_all_moved_find_each_other() {
     let (mut world, _) = World::serving(21, 3);
-    (0..3).for_each(|id| world.kill(id));
+    for id in 0..3 {
+        world.kill(id);
+    }
     let moved = [0, 1, 2].map(|id| world.copy_server(id));
     for id in moved {
         world.config(id).join = moved.map(super::network::address).into();
@@ -303,7 +326,7 @@ fn servers_that_have_all_moved_find_each_other() {
     }
     world.submit("moved", 0);
     let is_listed = |server: &crate::Server| {
-        server.members().iter().all(|it| it.member.address >= super::network::address(moved[0]))
+        server.members().iter().all(|status| status.member.address >= super::network::address(moved[0]))
     };
     world.until("the membership is put right", |world| world.servers().all(|(_, server)| is_listed(&server)));
 }
@@ -326,7 +349,8 @@ fn a_damaged_snapshot_is_never_sent() {
     let (mut world, _) = World::serving(23, 3);
     world.outgrow_the_log();
     world.run_for(SECOND * 3);
-    let (leader, new) = (world.leader().unwrap(), world.add_server(0, 0..3));
+    let leader = world.leader().unwrap();
+    let new = world.add_server(0, 0..3);
     lock(&world.disk(leader).0).files.get_mut("snapshot").unwrap()[500] ^= 1;
     world.boot(new);
     world.settle();

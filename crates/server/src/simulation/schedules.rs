@@ -33,11 +33,12 @@ impl World {
         self.write(&Command::RegisterJob { job, source: None, expected: None, eval: EvalId::from_bits(0x71c) });
     }
 
-    /// Once the cluster is at rest: each moment that fell due has one run, or is on record as skipped, and never both.
+    /// Checks, once the cluster has converged, that each due launch has either one run or a record that it was skipped.
     #[track_caller]
     pub(super) fn check_schedule(&self) {
         let last = self.state();
-        let (mut runs, mut skipped) = (BTreeMap::new(), BTreeSet::new());
+        let mut runs = BTreeMap::new();
+        let mut skipped = BTreeSet::new();
         for state in self.checker.history.values().chain([&last]) {
             for (key, run) in state.jobs().filter(|(_, record)| record.current.origin.is_some()) {
                 let due: i64 = key.id["tick/periodic-".len()..].parse().expect("a launch was doubled");
@@ -52,7 +53,8 @@ impl World {
                 skipped.extend(all);
             }
         }
-        let (stored, settled) = (last.job(&key()).unwrap().created.at, launches(&last).unwrap().settled);
+        let stored = last.job(&key()).unwrap().created.at;
+        let settled = launches(&last).unwrap().settled;
         let due = (stored.seconds() + 1..=settled.seconds()).filter(|second| second % EVERY_SECONDS == 0);
         let mut accounted: Vec<_> = runs.keys().chain(&skipped).copied().collect();
         accounted.sort();
@@ -67,10 +69,15 @@ impl World {
 fn of_the_launches_that_an_outage_misses_only_the_latest_runs() {
     let mut world = World::cluster(1, 3, 1);
     world.start_schedule(false);
-    world.until("a run has ended", |world| launches(&world.state()).is_some_and(|it| it.children.dead == 1));
-    (0..3).for_each(|server| world.cut_power(server));
+    world
+        .until("a run has ended", |world| launches(&world.state()).is_some_and(|launches| launches.children.dead == 1));
+    for server in 0..3 {
+        world.cut_power(server);
+    }
     world.skip(Duration::from_secs(60));
-    (0..3).for_each(|server| world.boot(server));
+    for server in 0..3 {
+        world.boot(server);
+    }
     world.settle();
     world.check_schedule();
 

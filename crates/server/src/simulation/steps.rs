@@ -1,4 +1,4 @@
-//! The steps that scenarios are told in.
+//! Helpers for writing scenarios.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl World {
         self.write(&command);
     }
 
-    /// A cluster at rest that runs two copies of `web`, and the ids of those.
+    /// A converged cluster that runs two allocations of `web`, and their ids.
     pub(super) fn serving(seed: u64, servers: HostId) -> (Self, BTreeSet<AllocId>) {
         let mut world = Self::cluster(seed, servers, 2);
         world.submit("web", 2);
@@ -70,9 +70,10 @@ impl World {
         config
     }
 
-    /// A new host with a copy of a server's folder and settings.
+    /// A new host with a copy of a server's directory and settings.
     pub(super) fn copy_server(&mut self, id: HostId) -> HostId {
-        let (copy, files) = (self.add_server(3, 0..0), lock(&self.disk(id).0).files.clone());
+        let copy = self.add_server(3, 0..0);
+        let files = lock(&self.disk(id).0).files.clone();
         lock(&self.disk(copy).0).files = files;
         self.config(copy).name = self.config(id).name.clone();
         copy
@@ -95,11 +96,15 @@ impl World {
         Backup { taken: Timestamp(0), state }.to_bytes().unwrap()
     }
 
-    /// Every server starts again from nothing, and they found a new cluster.
+    /// Wipes and restarts every server, so that they bootstrap a new cluster.
     pub(super) fn wipe_servers(&mut self) {
-        self.server_ids().into_iter().for_each(|id| self.wipe(id));
+        for id in self.server_ids() {
+            self.wipe(id);
+        }
         self.checker = super::checker::Checker::default();
-        self.server_ids().into_iter().for_each(|id| self.boot(id));
+        for id in self.server_ids() {
+            self.boot(id);
+        }
         self.until("a new cluster", |world| world.leader().is_some());
     }
 }

@@ -19,11 +19,12 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
     for round in 0..STARTS / 2 {
         let conditions = SPELLINGS[round % SPELLINGS.len()];
         let text = format!("[Service]\nExecStart=/bin/echo %i\n[X-Fleet]\nMachineMetadata={conditions}\n");
-        let (first, mut started) = (world.random.usize(..machines.len()), Vec::new());
+        let first = world.random.usize(..machines.len());
+        let mut started = Vec::new();
         for (node, fsm) in [first, first + 1].map(|index| &machines[index % machines.len()]) {
             let name = format!("echo@{fsm}.service");
             let (mut job, _) = UnitFile::read(name.parse().unwrap(), &text).unwrap().job(UnitState::Launched, &name);
-            // The checker reads what to hold each job to from its meta.
+            // The checker reads each job's rules from its meta.
             job.meta = [("rack".into(), String::new()), ("distinct".into(), "true".into())].into();
             let eval = EvalId::from_bits(world.random.u128(..));
             world.write(&Command::RegisterJob { job: Arc::new(job), source: None, expected: None, eval });
@@ -34,8 +35,9 @@ fn an_instance_lands_only_on_the_machine_that_it_names() {
             world.boot(leader);
         }
         for (job, node) in started {
-            world
-                .until("it runs", |world| world.state().allocs_of_job(&job).any(|it| it.is_live() && it.has_started()));
+            world.until("it runs", |world| {
+                world.state().allocs_of_job(&job).any(|alloc| alloc.is_live() && alloc.has_started())
+            });
             assert!(world.state().allocs_of_job(&job).all(|alloc| alloc.node == node), "{job} in round {round}");
             let eval = EvalId::from_bits(world.random.u128(..));
             world.write(&Command::StopJob { job, purge: false, skip_delays: false, eval });

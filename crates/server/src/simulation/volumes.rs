@@ -27,7 +27,7 @@ use crate::{Server, VolumeFiles, lock};
 const SINGLE_WRITER: Option<&str> = Some("single-node-single-writer");
 const MULTI_WRITER: Option<&str> = Some("single-node-multi-writer");
 
-/// What the storms must bring about between them, or their checks would prove little.
+/// The events that the storms must cause between them, or their checks would prove little.
 pub(super) const EVENTS: [&str; 14] = [
     "a canary",
     "a move during a drain",
@@ -54,7 +54,7 @@ struct JobTemplate {
     per_alloc: bool,
     sticky: bool,
     migrate: bool,
-    /// Whether it is purged when the storm is over, since it keeps another from running.
+    /// Whether the job is purged after the storm, since it keeps another from running.
     blocks_others: bool,
 }
 
@@ -90,7 +90,7 @@ struct Version {
     group: u32,
     release: u32,
     count: u32,
-    /// Whether it has `lost_after` for its disk, or else `stop_on_client_after`.
+    /// Whether the job has `lost_after` for its disk, or else `stop_on_client_after`.
     has_disconnect: bool,
 }
 
@@ -141,7 +141,7 @@ fn write(command: Command) -> Request {
     Box::new(|server| async move { drop(server.write(command).await) }.boxed())
 }
 
-/// What `volume delete` does to an old copy.
+/// Does what `volume delete` does to a stale copy.
 async fn delete_old_copy(server: Server, id: VolumeId) -> Option<()> {
     let state = server.read().await.ok()?;
     let volume = state.volume(id).filter(|volume| volume.status == VolumeStatus::Stale && volume.is_node_in_step())?;
@@ -156,7 +156,7 @@ async fn delete_old_copy(server: Server, id: VolumeId) -> Option<()> {
     server.write(Command::Volume(VolumeCommand::Forget(id))).await.ok().map(drop)
 }
 
-/// What `volume export` does, with a client that hangs up at the end.
+/// Does what `volume export` does, with a client that hangs up at the end.
 async fn export(server: Server, id: VolumeId) -> Option<()> {
     let _lock = server.lock_volume(id, Transfer::Export).await.ok()?;
     let files = VolumeFiles::of(&server, &server.fsm.state(), id).ok()?;
@@ -261,7 +261,8 @@ impl Operator {
 }
 
 fn any_volume(state: &State, status: VolumeStatus, random: &mut fastrand::Rng) -> Option<VolumeId> {
-    random.choice(state.volumes(..).filter(|volume| volume.status == status).map(|it| it.id).collect::<Vec<_>>())
+    random
+        .choice(state.volumes(..).filter(|volume| volume.status == status).map(|volume| volume.id).collect::<Vec<_>>())
 }
 
 /// Drains a node or ends its drain, and leaves two nodes to take the work.
@@ -278,13 +279,14 @@ fn any_drain(state: &State, random: &mut fastrand::Rng) -> Option<Command> {
 
 /// Moves a volume that has been used, or calls a move off.
 fn any_move(state: &State, random: &mut fastrand::Rng) -> Option<VolumeCommand> {
-    let under_way = random.choice(state.volume_moves().filter(|it| it.is_active()).collect::<Vec<_>>());
+    let under_way =
+        random.choice(state.volume_moves().filter(|volume_move| volume_move.is_active()).collect::<Vec<_>>());
     if let Some(order) = under_way.filter(|_| random.u8(..3) == 0) {
         return Some(VolumeCommand::CancelMove(order.id));
     }
     let id = MoveId::from_bits(random.u128(..));
     let used = state.volumes(..).filter(|volume| state.allocs_using(volume.id).next().is_some());
-    let orders = used.flat_map(|it| state.nodes(..).map(|node| MoveOrder { id, volume: it.id, to: node.id() }));
+    let orders = used.flat_map(|volume| state.nodes(..).map(|node| MoveOrder { id, volume: volume.id, to: node.id() }));
     let possible: Vec<_> = orders.filter(|&order| state.check_move(order).is_ok()).collect();
     random.choice(possible).map(VolumeCommand::StartMove)
 }
@@ -298,7 +300,7 @@ fn crash_a_task(world: &mut World) {
 }
 
 impl World {
-    /// Once the faults have ended, and with no help from an operator.
+    /// Waits for moves and drains to end by themselves, once the faults have stopped.
     pub(super) fn await_transfers_and_drains(&mut self) {
         for kind in JOB_TEMPLATES.iter().filter(|kind| kind.blocks_others) {
             let job = kind.key();
@@ -314,8 +316,8 @@ impl World {
                 }
             });
         }
-        self.until("every node is up", |world| world.state().nodes(..).all(|it| world.state().node_is_up(it.id())));
-        // It is time for every node to find the leader, and for the slowest task to stop.
+        self.until("every node is up", |world| world.state().nodes(..).all(|node| world.state().node_is_up(node.id())));
+        // Give every node time to find the leader, and the slowest task time to stop.
         self.run_for(Duration::from_secs(5));
         self.until("no volume is being moved or is locked", |world| world.state().busy_volumes().next().is_none());
         self.until("no drain waits on an empty node", |world| {
@@ -325,13 +327,13 @@ impl World {
         });
     }
 
-    /// What the storm has brought about, as the folders and the servers' history show it.
+    /// The events that the storm has caused, according to the data checker and the servers' history.
     pub(super) fn data_events(&self) -> BTreeMap<&'static str, u32> {
         let mut seen = lock(&self.data_checker).seen.clone();
         let mut moves = BTreeMap::new();
         let mut others = BTreeSet::new();
         for state in self.checker.history.values() {
-            moves.extend(state.volume_moves().map(|it| (it.id, it.stage.clone())));
+            moves.extend(state.volume_moves().map(|volume_move| (volume_move.id, volume_move.stage.clone())));
             let mut note = |what, id: String| others.insert((what, id));
             for alloc in state.allocs(..) {
                 if alloc.unconfirmed {
@@ -344,8 +346,10 @@ impl World {
                 note("an export", volume.id.to_string());
             }
             let is_drained =
-                |node| state.node(node).and_then(|it| it.draining()).is_some_and(|it| it.spec.move_volumes);
-            for order in state.volume_moves().filter(|it| it.is_active() && is_drained(it.from)) {
+                |node| state.node(node).and_then(|node| node.draining()).is_some_and(|drain| drain.spec.move_volumes);
+            for order in
+                state.volume_moves().filter(|volume_move| volume_move.is_active() && is_drained(volume_move.from))
+            {
                 note("a move during a drain", order.id.to_string());
             }
         }

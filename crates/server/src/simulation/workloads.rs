@@ -19,9 +19,10 @@ fn running() -> (World, AllocId, [NodeId; 2]) {
     let mut world = World::cluster(1, 1, 2);
     let tasks = ["t", "u"].map(|name| json!({"Name": name, "Driver": "raw_exec", "Identity": {"Env": true}}));
     let group = json!({"Name": "g", "Tasks": tasks});
-    // The checker reads what to hold each job to from its meta.
+    // The checker reads each job's rules from its meta.
     let job = json!({"ID": "j", "Meta": {"rack": "", "distinct": "true"}, "TaskGroups": [group]});
-    let (job, eval) = (Arc::new(Job::from_json(&job).unwrap()), EvalId::from_bits(1));
+    let job = Arc::new(Job::from_json(&job).unwrap());
+    let eval = EvalId::from_bits(1);
     world.write(&Command::RegisterJob { job, source: None, expected: None, eval });
     world.until("it runs", |world| world.state().allocs(..).any(|alloc| alloc.has_started()));
     let state = world.state();
@@ -32,7 +33,8 @@ fn running() -> (World, AllocId, [NodeId; 2]) {
 
 fn put(world: &mut World, path: &str, word: &str) {
     world.ask_leader(|server| {
-        let (key, items) = (VariableKey::new("default", path), Texts::from([("word".into(), word.into())]));
+        let key = VariableKey::new("default", path);
+        let items = Texts::from([("word".into(), word.into())]);
         async move {
             let items = server.encrypt(&key, &items).await?;
             server.write(Command::Variables(VariableCommand::Put { key, items, expected: None, holder: None })).await
@@ -40,7 +42,7 @@ fn put(world: &mut World, path: &str, word: &str) {
     });
 }
 
-/// Whom each word is for, and the gist of it.
+/// A summary of each update: its watch ids and its answer.
 fn summarize(updates: Vec<WatchUpdate>) -> Vec<String> {
     let said = |answer| match answer {
         InputAnswer::Found(list) if list.is_array() => format!("{} listed", list.as_array().unwrap().len()),
@@ -63,7 +65,8 @@ fn a_change_is_sent_once_for_all_the_tasks_that_may_read_it_and_for_no_other() {
     let server = world.server(0).unwrap().clone();
     let mut watches = Watches::new(&server, own);
     let variable = |path: &str| Input::Variable { namespace: "default".into(), path: path.into() };
-    let (common, private) = (variable("nomad/jobs/j"), variable("nomad/jobs/j/g/t"));
+    let common = variable("nomad/jobs/j");
+    let private = variable("nomad/jobs/j/g/t");
     let list = Input::Variables { namespace: "default".into(), prefix: "nomad/jobs/j/g".into() };
     // The last is as a node of format 1 asks.
     let readers = [&common, &private, &list].into_iter().flat_map(|input| ["t", "u"].map(|task| (input, task, true)));
@@ -90,7 +93,8 @@ fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities
         |node, name| world.ask(0, |server| async move { sign(&server, node, alloc, "t", name).await.is_ok() });
     assert!(signs(own, Identity::DEFAULT) && !signs(other, Identity::DEFAULT) && !signs(own, Identity::FOR_VAULT));
     let input = Input::Variable { namespace: "default".into(), path: "nomad/jobs/j".into() };
-    let (watch, server) = (Watch { alloc, task: "t".into(), input, shares: false }, world.server(0).unwrap());
+    let watch = Watch { alloc, task: "t".into(), input, shares: false };
+    let server = world.server(0).unwrap();
     let ask = |node| summarize(Watches::new(&server, node).begin(&world.state(), 0, watch.clone()));
     assert_eq!([ask(own), ask(other)], [["0 absent"], ["0 denied"]]);
 }

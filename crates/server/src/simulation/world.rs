@@ -39,17 +39,17 @@ pub(super) enum Role {
 /// An agent's process. Dropping it ends every task where it stands, as `kill -9` does.
 struct Process {
     runtime: Runtime,
-    /// Ends only when the agent gives up, with its reason.
+    /// Ends only on a fatal error, with its message.
     main: JoinHandle<String>,
     server: Arc<Mutex<Option<Server>>>,
-    /// How far its clock has fallen behind the world's, by a pause.
+    /// How far the process's clock has fallen behind the world's during a pause.
     missed: Duration,
 }
 
 pub(super) struct Host {
     pub(super) role: Role,
     pub(super) paused: bool,
-    /// Why its agent gave up.
+    /// The fatal error with which the agent exited.
     pub(super) fatal: Option<String>,
     process: Option<Process>,
 }
@@ -93,7 +93,8 @@ impl World {
 
     pub(super) fn add_server(&mut self, bootstrap_expect: usize, join: impl Iterator<Item = HostId>) -> HostId {
         let id = self.hosts.len() as HostId;
-        let (long, short) = (Duration::MAX, Duration::from_secs(20));
+        let long = Duration::MAX;
+        let short = Duration::from_secs(20);
         let config = Box::new(Config {
             name: format!("server-{id}"),
             datacenter: "dc1".into(),
@@ -168,10 +169,12 @@ impl World {
         self.net.reset(id);
         self.net.change(|conditions| conditions.powered_off.retain(|&host| host != id));
 
-        let (network, server) = (self.net.port(id), Arc::<Mutex<_>>::default());
+        let network = self.net.port(id);
+        let server = Arc::<Mutex<_>>::default();
         let agent = match &self.hosts[usize::from(id)].role {
             Role::Server { disk, config } => {
-                let (disk, listener) = (Arc::new(disk.clone()), self.net.listen(id));
+                let disk = Arc::new(disk.clone());
+                let listener = self.net.listen(id);
                 let environment = Environment { disk, network, listener, clock, key_seed: [id; 32], id_seed: seed };
                 serve(Config::clone(config), environment, server.clone()).boxed()
             }
@@ -193,11 +196,12 @@ impl World {
         };
         let main = runtime.spawn(raft::Runtime::scope(seed, agent));
         let host = self.host(id);
-        (host.process, host.paused, host.fatal) =
-            (Some(Process { runtime, main, server, missed: Duration::ZERO }), false, None);
+        host.process = Some(Process { runtime, main, server, missed: Duration::ZERO });
+        host.paused = false;
+        host.fatal = None;
     }
 
-    /// Its connections close, and what it was writing may be torn.
+    /// Kills a host's agent. Its connections close, and its writes in flight may be torn.
     pub(super) fn kill(&mut self, id: HostId) {
         self.host(id).process = None;
         if let Role::Server { disk, .. } = &self.host(id).role {
@@ -205,7 +209,7 @@ impl World {
         }
     }
 
-    /// As `kill`, but nobody is told.
+    /// Like `kill`, but the connections go silent and do not close.
     pub(super) fn cut_power(&mut self, id: HostId) {
         self.net.change(|conditions| conditions.powered_off.extend([id]));
         self.kill(id);
@@ -224,7 +228,7 @@ impl World {
         (0..self.hosts.len() as HostId).filter_map(|id| Some((id, self.server(id)?)))
     }
 
-    /// Of those that believe they lead, the one with the latest term.
+    /// Of the servers that believe they lead, the one with the latest term.
     pub(super) fn leader(&self) -> Option<HostId> {
         let leading = self.servers().filter(|(_, server)| server.is_leader());
         leading.max_by_key(|(_, server)| server.raft_stats().term).map(|(id, _)| id)
@@ -243,7 +247,7 @@ impl World {
         Some(self.hosts[usize::from(id)].process.as_ref()?.runtime.spawn(work(self.server(id)?)))
     }
 
-    /// What comes of `work` on one server.
+    /// Runs `work` on one server, and returns its result.
     pub(super) fn ask<F>(&mut self, id: HostId, work: impl FnOnce(Server) -> F) -> F::Output
     where
         F: Future<Output: Send> + Send + 'static,
@@ -254,7 +258,7 @@ impl World {
         answer.now_or_never().unwrap().unwrap()
     }
 
-    /// Asks whichever server leads, until it works.
+    /// Runs `work` on whichever server leads, and retries until it succeeds.
     pub(super) fn ask_leader<T: Send + 'static, F>(&mut self, work: impl Fn(Server) -> F) -> T
     where
         F: Future<Output = Result<T, crate::ServerError>> + Send + 'static,
@@ -266,7 +270,7 @@ impl World {
                 Ok(answer) => return answer,
                 Err(error) => errors.push(error),
             }
-            // A server tries a full disk again only now and then, so finds out late that there is room.
+            // A server retries a full disk only periodically, so it notices free space late.
             if matches!(errors.last(), Some(crate::ServerError::DiskFull)) {
                 self.run_for(Duration::from_millis(200));
             }
@@ -278,7 +282,9 @@ impl World {
         let tick = self.tick;
         self.now += tick;
         self.net.deliver(self.now);
-        self.node_states().for_each(|node_state| lock(node_state).pass_time(self.now));
+        for node_state in self.node_states() {
+            lock(node_state).pass_time(self.now);
+        }
         for (id, host) in self.hosts.iter_mut().enumerate() {
             let Some(process) = &mut host.process else { continue };
             if host.paused {
@@ -312,13 +318,17 @@ impl World {
     }
 
     pub(super) fn run_for(&mut self, time: Duration) {
-        (0..time.as_millis() / self.tick.as_millis()).for_each(|_| self.step());
+        for _ in 0..time.as_millis() / self.tick.as_millis() {
+            self.step();
+        }
     }
 
     /// Lets a long time pass in an instant, as if every host had been suspended.
     pub(super) fn skip(&mut self, time: Duration) {
         self.now += time;
-        self.hosts.iter_mut().filter_map(|host| host.process.as_mut()).for_each(|process| process.missed += time);
+        for process in self.hosts.iter_mut().filter_map(|host| host.process.as_mut()) {
+            process.missed += time;
+        }
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! The few things that a server asks of a disk, so that a simulated one can take its place.
+//! The file operations that a server needs, as a trait so that the simulation can replace them.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -11,30 +11,30 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use rustix::io::Errno;
 
-/// Room that is kept so that writes already accepted can be finished when the disk fills.
+/// Space that is held back, so that accepted writes can be finished when the disk fills.
 const RESERVE_BYTES: u64 = 8 << 20;
 const RESERVE_FILE: &str = "reserve";
-/// A lack of file descriptors is no fault of the disk, and is waited out for a minute.
+/// Running out of file descriptors is not a disk failure, so the operation is retried for a minute.
 const DESCRIPTOR_RETRY: Duration = Duration::from_millis(50);
 const DESCRIPTOR_TRIES: u32 = 1200;
 
 pub(crate) type Done<T = ()> = BoxFuture<'static, io::Result<T>>;
 
-/// A folder of files. Whatever has succeeded is durable.
+/// A directory of files. Every operation is durable once it has succeeded.
 pub trait Disk: Send + Sync {
     fn read(&self, file: &'static str) -> Done<Option<Bytes>>;
-    /// After a crash the file is the old one or the new one.
+    /// Replaces the file atomically: after a crash it is either the old or the new one.
     fn replace(&self, file: &'static str, bytes: Bytes) -> Done;
     /// Writes at `offset`, the end of the file. After a crash any part of `bytes` may be there.
     fn append(&self, file: &'static str, offset: u64, bytes: Bytes) -> Done;
-    /// Drops all but the first `length` bytes, and makes those durable.
+    /// Truncates the file to `length` bytes, and syncs it.
     fn cut(&self, file: &'static str, length: u64) -> Done;
     fn remove(&self, file: &'static str) -> Done;
-    /// Sets some room aside, or gives it back.
+    /// Allocates the reserve of disk space, or frees it.
     fn reserve(&self, held: bool) -> Done;
 }
 
-/// A real folder, readable by its owner alone.
+/// A real directory, readable only by its owner.
 pub struct DiskDir(Arc<Path>);
 
 impl DiskDir {

@@ -1,4 +1,4 @@
-//! The wrapping of every stored file: what it is, its format version, and a checksum.
+//! The envelope of every stored file: a magic number, a format version, and a checksum.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use super::FORMAT;
 /// The first eight bytes of a file, which say what it is.
 pub(crate) type Magic = &'static [u8; 8];
 
-/// Each reads on from the name of the file.
+/// Each message is written to follow the file's name.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum FormatError {
     #[error("is not a drover file of this kind")]
@@ -31,12 +31,12 @@ impl From<FormatError> for io::Error {
     }
 }
 
-/// `format` is the oldest that can hold the contents, so that a release which could read them is let to.
+/// `format` should be the oldest that can hold the contents, so that older releases can open the file when possible.
 pub(super) fn header(magic: Magic, format: Format) -> Vec<u8> {
     [&magic[..], &format.number().to_le_bytes()].concat()
 }
 
-/// What follows the header.
+/// Checks the header, and returns the bytes after it.
 pub(super) fn after_header(magic: Magic, bytes: &[u8]) -> Result<&[u8], FormatError> {
     let (format, rest) = bytes.strip_prefix(magic).and_then(<[u8]>::split_first_chunk).ok_or(FormatError::Foreign)?;
     check_format(u32::from_le_bytes(*format))?;
@@ -62,7 +62,7 @@ pub(crate) fn unwrap<T: DeserializeOwned>(magic: Magic, bytes: &[u8]) -> Result<
     decode(verify(magic, bytes)?)
 }
 
-/// What is inside, if the file is whole.
+/// Verifies the header and checksum, and returns the body.
 pub(super) fn verify(magic: Magic, bytes: &[u8]) -> Result<&[u8], FormatError> {
     let (body, checksum) = after_header(magic, bytes)?.split_last_chunk().ok_or(FormatError::Damaged(bytes.len()))?;
     if crc32fast::hash(&bytes[..bytes.len() - checksum.len()]) != u32::from_le_bytes(*checksum) {

@@ -58,7 +58,8 @@ mod tests {
 
     /// A file of three frames, and where each begins.
     fn file() -> (Vec<u8>, Vec<usize>) {
-        let (mut file, mut starts) = (empty(), Vec::new());
+        let mut file = empty();
+        let mut starts = Vec::new();
         for payload in ["first", "second", "third"] {
             starts.push(file.len());
             file.extend(frame(file.len() as u64, payload.as_bytes()).unwrap());

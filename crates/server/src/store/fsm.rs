@@ -22,13 +22,13 @@ use crate::{Backup, StartError, lock, run_blocking};
 const FILE: &str = "snapshot";
 const MAGIC: Magic = b"drvrsnap";
 
-/// All that the log up to some entry amounts to.
+/// The result of applying the log up to some entry.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct FsmSnapshot {
     applied: Option<LogId>,
     membership: StoredMembership,
     state: Arc<State>,
-    /// The parts of a backup that is on its way in.
+    /// The parts received so far of a backup that is being restored.
     staged: Vec<Bytes>,
 }
 
@@ -38,7 +38,7 @@ impl FsmSnapshot {
     }
 }
 
-/// The state that the leader has already worked out for the proposal that it has in flight.
+/// The state that the leader has already computed for its proposal in flight.
 pub(crate) struct PreappliedBatch {
     pub(crate) proposal: Proposal,
     pub(crate) state: Arc<State>,
@@ -54,13 +54,13 @@ struct Shared {
     preapplied: Mutex<Option<PreappliedBatch>>,
     published: watch::Sender<Arc<State>>,
     events: EventLog,
-    /// What the file holds. Locked while it is written, so that a snapshot never replaces a later one.
+    /// Describes the snapshot file. It is locked during a write, so that a snapshot never replaces a later one.
     saved: tokio::sync::Mutex<SnapshotMeta>,
     saved_bytes: AtomicU64,
 }
 
 impl StateMachine {
-    /// `expected` is whether the log has dropped entries, which only a snapshot can stand for.
+    /// `expected` says whether the log has purged entries, in which case there must be a snapshot.
     pub(crate) async fn open(disk: Arc<dyn Disk>, expected: bool) -> Result<Self, StartError> {
         let file = disk.read(FILE).await?;
         if expected && file.is_none() {
@@ -103,7 +103,7 @@ impl StateMachine {
         self.0.saved_bytes.load(Ordering::Relaxed)
     }
 
-    /// Saves applying the leader's commands twice. They are deterministic, so followers come to the same state.
+    /// Saves the leader from applying its commands twice. They are deterministic, so followers reach the same state.
     pub(crate) fn set_preapplied(&self, preapplied: PreappliedBatch) {
         *lock(&self.0.preapplied) = Some(preapplied);
     }
@@ -125,7 +125,7 @@ impl StateMachine {
         Ok(applied)
     }
 
-    /// An error stops the server: it is better absent than serving a state that differs from the others'.
+    /// An error stops the server, which is better than serving a state that differs from the other servers'.
     fn apply_proposal(&self, current: &mut FsmSnapshot, term: u64, proposal: Proposal) -> io::Result<Applied> {
         envelope::check_format(proposal.format)?;
         if proposal.term != term || proposal.base != current.state.index() {
@@ -138,7 +138,7 @@ impl StateMachine {
                     Some(preapplied) => (preapplied.state, preapplied.events),
                     None => run(&current.state, &proposal.bytes)?,
                 };
-                // In this order, so that whoever hears of an event finds it in the state.
+                // Publish the state first, so that a reader of an event finds its change in the state.
                 self.publish(&state);
                 self.0.events.push(events, proposal.bytes.len());
                 current.state = state;
@@ -183,8 +183,9 @@ impl StateMachine {
 
 /// The state and events after `commands`, which the leader has already applied without a rejection.
 fn run(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
-    let (mut state, mut events) = (state.clone(), Vec::new());
-    // The decoder cannot say where it stands, so the end is marked with a `None`.
+    let mut state = state.clone();
+    let mut events = Vec::new();
+    // The decoder does not expose its position, so mark the end with a `None`.
     let commands = [commands, &drover_protocol::encode(&None::<()>)?].concat();
     let mut commands = rmp_serde::Deserializer::from_read_ref(&commands[..]);
     while let Some((at, command)) = Option::<(Timestamp, Command)>::deserialize(&mut commands)
@@ -253,8 +254,8 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let current = lock(&self.0.current).clone();
-        let (meta, snapshot) =
-            (current.meta(), run_blocking(|| envelope::wrap(MAGIC, current.state.format(), &current))?);
+        let meta = current.meta();
+        let snapshot = run_blocking(|| envelope::wrap(MAGIC, current.state.format(), &current))?;
         self.save(&meta, snapshot.clone()).await?;
         Ok(Snapshot { meta, snapshot })
     }

@@ -1,4 +1,4 @@
-//! Who a server is. It lives beside the log, so a server that has lost its log has lost its right to vote too.
+//! A server's identity. It is stored beside the log, so a server that has lost its log has lost its vote too.
 
 use std::io;
 
@@ -15,7 +15,7 @@ const MAGIC: Magic = b"drvr-who";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredIdentity {
     pub(crate) id: ServerId,
-    /// Names the Raft log that it follows, once it has founded or joined one. It follows no other, ever.
+    /// Names the Raft log that the server follows, once it has bootstrapped or joined one. It never follows another.
     ///
     /// This is not the id in the cluster's state, which a restored backup carries over to a new log.
     #[serde(rename = "lineage")]

@@ -1,4 +1,4 @@
-//! The Raft log: whole in memory, where snapshots keep it short, and on disk as the records that made it so.
+//! The Raft log. All of it is in memory, where snapshots keep it short; the disk holds the records that built it.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -74,7 +74,7 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// Opens the log, mending a torn tail. The future does its writing, until every clone of it is dropped.
+    /// Opens the log, dropping a torn tail. The future writes the file until every clone of the log is dropped.
     ///
     /// `expected` is whether this server has been in a cluster, and so must have a log.
     pub(crate) async fn open(
@@ -99,7 +99,9 @@ impl Log {
         }
         let mut contents = Contents::default();
         for payload in payloads {
-            envelope::decode::<Vec<Record>>(payload).map_err(unreadable)?.into_iter().for_each(|r| contents.apply(r));
+            for r in envelope::decode::<Vec<Record>>(payload).map_err(unreadable)? {
+                contents.apply(r);
+            }
         }
         if end < file.len() {
             tracing::warn!(
@@ -107,7 +109,8 @@ impl Log {
                 file.len() - end
             );
         }
-        // A crashed process may have left its last frame in the kernel's memory only, and we are about to vouch for it.
+        // Sync the file: a crashed process may have left its last frame only in the page cache, and Raft will rely on
+        // it.
         disk.cut(FILE, end as u64).await?;
         let (writer, writes, status) = Writer::new(disk, end as u64);
         Ok((Self { contents: Arc::new(Mutex::new(contents)), writes, status }, writer.run()))
@@ -148,14 +151,15 @@ impl Log {
         })
     }
 
-    /// Marks all of the log as whole, so that no damage to it can be taken for a torn write.
+    /// Marks the whole log as complete, so that later damage to it cannot be mistaken for a torn write.
     pub(crate) async fn close(&self) -> io::Result<()> {
         let (done, marked) = oneshot::channel();
         self.send(Write::Mark(done)).await?;
         tokio::time::timeout(CLOSE_TIMEOUT, marked).await?.map_err(|_| writer::stopped())
     }
 
-    /// Ends the log with `entry`, made from the next term and index, and moves to that term.
+    /// Appends the entry that `make` builds from the next term and index, and votes in that term. Only recovery uses
+    /// this.
     pub(crate) async fn force(&mut self, make: impl FnOnce(u64, u64) -> (Vote, Entry)) -> io::Result<()> {
         let (vote, entry) = {
             let contents = lock(&self.contents);
@@ -167,7 +171,9 @@ impl Log {
 
     fn remember(&self, records: &[Record]) {
         let mut contents = lock(&self.contents);
-        records.iter().for_each(|record| contents.apply(record.clone()));
+        for record in records.iter() {
+            contents.apply(record.clone());
+        }
     }
 
     async fn send(&self, write: Write) -> io::Result<()> {
@@ -188,7 +194,7 @@ impl RaftLogReader<Types> for Log {
         range: R,
     ) -> io::Result<Vec<Entry>> {
         let contents = lock(&self.contents);
-        // Not `range` itself, which panics when the start is past the end.
+        // `BTreeMap::range` panics if the start is past the end, so only the start is passed to it.
         let from_start = contents.entries.range((range.start_bound().cloned(), std::ops::Bound::Unbounded));
         Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
     }
@@ -225,7 +231,7 @@ impl RaftLogStorage<Types> for Log {
         self.record_durably(vec![Record::Vote(*vote)]).await
     }
 
-    /// Kept so that a server which restarts without a quorum can still serve stale reads and a backup.
+    /// The commit index is stored so that a server which restarts without a quorum can serve stale reads and a backup.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         self.remember(&[Record::Committed(committed)]);
         self.send(Write::Lazily(Record::Committed(committed))).await

@@ -1,4 +1,5 @@
-//! What a server keeps on disk: who it is, its Raft log, and its latest snapshot.
+//! What a server keeps on disk: its `identity`, its Raft `log` (in `frames`, by the `writer`), and the snapshot of its
+//! `fsm`.
 
 mod disk;
 pub(crate) mod envelope;
@@ -18,7 +19,7 @@ pub(crate) use log::Log;
 /// The newest format of a file, log entry or backup that this release reads.
 pub(crate) const FORMAT: u32 = drover_model::Format::NEWEST.number();
 
-/// A file that an operator puts in a server's folder to make it a cluster of one, after the quorum is lost for good.
+/// A file that an operator creates in a server's directory to make it a cluster of one, after the quorum is lost.
 pub const RECOVERY_FILE: &str = "recover-alone";
 
 #[cfg(test)]

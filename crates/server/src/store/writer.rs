@@ -1,4 +1,4 @@
-//! The one task that writes the log file. All that is waiting shares a frame and an fsync.
+//! The one task that writes the log file. All queued records share a frame and an fsync.
 
 use std::io;
 use std::sync::Arc;
@@ -17,23 +17,23 @@ use crate::StartError;
 
 pub(super) const FILE: &str = "log";
 const QUEUE_MAX: usize = 256;
-/// Holds a length up to which the log is known to have been whole. It is what tells damage that reaches the end of the
-/// log from a torn write.
+/// Holds a length up to which the log is known to have been complete. This distinguishes damage at the end of the log
+/// from a torn write.
 const MARK_FILE: &str = "log-mark";
 const MARK_MAGIC: Magic = b"drvrmark";
 /// Under steady writes the mark is moved this often, and otherwise when they pause.
 const MARK_EVERY: Duration = Duration::from_secs(2);
-/// How long a lazy record waits for a write to share.
+/// How long a lazy record waits for another write to share an fsync with.
 const LAZY_DELAY: Duration = Duration::from_millis(500);
 pub(super) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 pub(super) enum Write {
-    /// Calls back once they are durable.
+    /// Records, and a callback to run once they are durable.
     Records(Vec<Record>, Box<dyn FnOnce() + Send>),
     /// A record that may be lost, and that the next of its kind supersedes.
     Lazily(Record),
     Mark(oneshot::Sender<()>),
-    /// Starts the file anew with `all`, or if there is no room for that adds one record to it.
+    /// Rewrites the file with `all` or, if the disk has no space for that, appends `or_else`.
     Compact {
         all: Vec<Record>,
         or_else: Record,
@@ -43,7 +43,7 @@ pub(super) enum Write {
 #[derive(Clone, Copy)]
 pub(super) struct Status {
     pub(super) bytes: u64,
-    /// The reserve is in use, and new work should be refused.
+    /// Whether the reserve is in use, so that new writes should be refused.
     pub(super) full: bool,
 }
 
@@ -72,7 +72,8 @@ impl Writer {
     pub(super) fn new(disk: Arc<dyn Disk>, bytes: u64) -> (Self, mpsc::Sender<Write>, watch::Receiver<Status>) {
         let (writes, queue) = mpsc::channel(QUEUE_MAX);
         let (status, watcher) = watch::channel(Status { bytes, full: false });
-        let (records, callbacks) = (Vec::new(), Vec::new());
+        let records = Vec::new();
+        let callbacks = Vec::new();
         (
             Self { disk, queue, status, records, callbacks, lazy: None, reserve_tried: Instant::now(), unmarked: None },
             writes,
@@ -80,7 +81,7 @@ impl Writer {
         )
     }
 
-    /// Any error but a full disk is final: after a failed fsync nobody knows what the file holds.
+    /// Any error but a full disk is fatal: after a failed fsync the file's contents are unknown.
     pub(super) async fn run(mut self) -> io::Result<()> {
         self.take_reserve().await?;
         let mut writes = Vec::new();
@@ -136,10 +137,10 @@ impl Writer {
         self.disk.replace(MARK_FILE, mark).await.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
     }
 
-    /// Whether there was room for it.
+    /// Rewrites the file, and returns whether there was space for it.
     async fn compact(&mut self, all: &[Record]) -> io::Result<bool> {
         let mut file = frames::empty();
-        // The empty frame shows that the one before it was written whole.
+        // An empty last frame keeps damage to the frame before it from looking like a torn write.
         for records in [all, &[]] {
             file.extend(frames::frame(file.len() as u64, &encode(&records)?)?);
         }
@@ -165,7 +166,9 @@ impl Writer {
             self.status.send_modify(|status| status.bytes += frame.len() as u64);
             self.unmarked.get_or_insert_with(Instant::now);
         }
-        self.callbacks.drain(..).for_each(|done| done());
+        for done in self.callbacks.drain(..) {
+            done();
+        }
         Ok(())
     }
 
@@ -189,7 +192,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether that is news.
+    /// Records whether the disk is full, and returns whether that has changed.
     fn set_full(&self, full: bool) -> bool {
         let changed = self.status.send_if_modified(|status| std::mem::replace(&mut status.full, full) != full);
         match (changed, full) {

@@ -1,4 +1,4 @@
-//! The calls that work on a volume's files, made to a node that offers it.
+//! Calls that work on a volume's files, made to a node that offers the volume.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::{Server, ServerError};
 
-/// A node at work says so every ten seconds.
+/// A busy node sends an empty reply every ten seconds.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub enum TransferError {
     Node(#[from] CallError),
 }
 
-/// The next reply that says more than that the node is still at work.
+/// The next reply that is not a keep-alive.
 async fn next(replies: &mut Receiver<Reply>) -> Result<Reply, TransferError> {
     loop {
         match timeout(SILENCE_MAX, replies.recv()).await.map_err(|_| TransferError::Silent)?? {
@@ -47,7 +47,7 @@ pub(super) async fn call(server: &Server, node: NodeId, call: Call) -> Result<Re
     next(&mut replies).await
 }
 
-/// One volume's files, as one node has them.
+/// The files of one volume, on one node.
 pub struct VolumeFiles {
     server: Server,
     node: NodeId,
@@ -56,8 +56,9 @@ pub struct VolumeFiles {
 
 impl VolumeFiles {
     pub fn of(server: &Server, state: &State, id: VolumeId) -> Result<Self, TransferError> {
-        let can_answer =
-            |&id: &NodeId| state.node_is_up(id) && state.node(id).is_some_and(|it| it.info.format() >= Format::Three);
+        let can_answer = |&id: &NodeId| {
+            state.node_is_up(id) && state.node(id).is_some_and(|node| node.info.format() >= Format::Three)
+        };
         let node = state.nodes_offering(id).find(can_answer).ok_or(TransferError::NoNode)?;
         Ok(Self { server: server.clone(), node, id })
     }
@@ -81,7 +82,7 @@ impl VolumeFiles {
         self.usage_after(VolumeAction::Measure).await
     }
 
-    /// Removes what an import that broke off has left.
+    /// Removes the leftovers of an interrupted import.
     pub async fn discard(&self) -> Result<VolumeUsage, TransferError> {
         self.usage_after(VolumeAction::Discard).await
     }
@@ -111,21 +112,21 @@ impl VolumeFiles {
         }))
     }
 
-    /// `trusted` is for an archive that [`Self::export`] has made.
+    /// Starts an import. Set `trusted` only for an archive from [`Self::export`].
     pub async fn import(&self, trusted: bool) -> Result<Import, TransferError> {
         let (inputs, replies) = self.open(VolumeAction::Import { trusted }).await?.split();
         Ok(Import { inputs, replies })
     }
 }
 
-/// An archive on its way into a volume. Dropped before it is committed, it leaves the volume as it was.
+/// An import in progress. Dropping it before [`Self::commit`] leaves the volume unchanged.
 pub struct Import {
     inputs: Sender<Input>,
     replies: Receiver<Reply>,
 }
 
 impl Import {
-    /// Sends the whole archive, and returns the digest of what it unpacked to.
+    /// Sends the whole archive, and returns the digest of the unpacked files.
     pub async fn send<E: From<TransferError>>(
         &mut self,
         archive: impl futures_util::Stream<Item = Result<Bytes, E>>,

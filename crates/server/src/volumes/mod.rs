@@ -1,6 +1,6 @@
-//! The leader's work on volumes' files: it carries out moves, and clears up after transfers that broke off.
+//! The leader's work on volume files: it runs moves, and cleans up after interrupted transfers.
 //!
-//! What is to be done is all in the state, and each step can be repeated, so a new leader takes over by starting again.
+//! The pending work is all in the state and each step is idempotent, so a new leader simply starts again.
 
 mod calls;
 mod mover;
@@ -22,11 +22,11 @@ pub use self::mover::{MoveProgress, MoveStep};
 use crate::leader::LeaderState;
 use crate::{Server, ServerError, lock};
 
-/// How many moves copy at once. The writers of the others run on until it is their turn.
+/// How many moves copy data at once. The writers of queued moves keep running until their copy starts.
 const COPIES_MAX: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// What the leader knows of transfers beyond the state.
+/// The leader's in-memory state of transfers.
 pub(crate) struct Transfers {
     /// The volumes for which a [`VolumeLock`] lives.
     locked: Mutex<BTreeSet<VolumeId>>,
@@ -46,7 +46,8 @@ impl Default for Transfers {
     }
 }
 
-/// Keeps work off a volume during an export or an import. If it is only dropped, the leader clears up and unlocks.
+/// Keeps allocations off a volume during an export or an import. If it is dropped without [`Self::release`], the leader
+/// cleans up and unlocks the volume.
 pub struct VolumeLock {
     leader: Arc<LeaderState>,
     volume: VolumeId,
@@ -66,7 +67,7 @@ impl Drop for VolumeLock {
 }
 
 impl Server {
-    /// Keeps other requests, but not work, off a volume's files.
+    /// Keeps other requests, but not allocations, off a volume's files.
     pub fn reserve_volume(&self, volume: VolumeId) -> Result<VolumeLock, ServerError> {
         let leader = self.leader_state()?;
         if !lock(&leader.transfers.locked).insert(volume) {
@@ -92,14 +93,14 @@ enum Task {
     Move(MoveId),
     /// The volume is the target of a move that has failed, or is locked for a transfer that has ended.
     CleanUp(VolumeId),
-    /// Its node has yet to record that its data has moved, or that the old copy is deleted.
+    /// The volume's node has yet to record that the data has moved, or that the old copy is deleted.
     NotifyNode(VolumeId),
 }
 
 fn task_for(state: &State, volume: &VolumeRecord, locked: &BTreeSet<VolumeId>) -> Option<Task> {
     match volume.status {
         VolumeStatus::Moving(id) => Some(Task::Move(id)),
-        VolumeStatus::Receiving(id) if state.volume_move(id).is_some_and(|it| it.is_active()) => None,
+        VolumeStatus::Receiving(id) if state.volume_move(id).is_some_and(|volume_move| volume_move.is_active()) => None,
         VolumeStatus::Ready | VolumeStatus::Stale => Some(Task::NotifyNode(volume.id)),
         _ if locked.contains(&volume.id) => None,
         _ => Some(Task::CleanUp(volume.id)),
@@ -145,7 +146,7 @@ async fn perform(server: &Server, leader: &LeaderState, task: Task) -> Result<()
         return Ok(());
     };
     match leader.write(Command::Volume(command)).await {
-        // A user may have called the move off meanwhile.
+        // A rejection means that a user has cancelled the move meanwhile.
         Ok(_) | Err(ServerError::Rejected(_)) => Ok(()),
         Err(ServerError::DiskFull | ServerError::Busy) => {
             tokio::time::sleep(RETRY_DELAY).await;
@@ -159,7 +160,7 @@ async fn perform(server: &Server, leader: &LeaderState, task: Task) -> Result<()
 async fn notify_node(server: &Server, id: VolumeId) -> Option<()> {
     let volume = server.fsm.state().volume(id)?.clone();
     calls::call(server, volume.node()?, Call::MarkMoved { id, to: volume.moved_to }).await.ok()?;
-    let described = server.until(move |state| state.volume(id).is_none_or(|it| it.is_node_in_step()));
+    let described = server.until(move |state| state.volume(id).is_none_or(|volume| volume.is_node_in_step()));
     tokio::time::timeout(RETRY_DELAY, described).await.ok().map(drop)
 }
 
@@ -179,13 +180,13 @@ async fn clean_up(server: &Server, id: VolumeId) -> Option<VolumeCommand> {
     };
     drop(state);
     let is_empty = !is_offered || files.ok()?.discard().await.ok()?.is_empty;
-    let was_made_for_it = of_move.as_ref().is_some_and(|it| it.created == volume.created);
+    let was_made_for_it = of_move.as_ref().is_some_and(|volume_move| volume_move.created == volume.created);
     if is_offered && is_empty && was_made_for_it {
         calls::call(server, volume.node()?, Call::DeleteVolume { id }).await.ok()?;
-        // Its record goes with the node's next description. Until then the status keeps work off it.
+        // The record is removed with the node's next description. Until then its status keeps allocations off it.
         server.until(move |state| state.nodes_offering(id).next().is_none()).await;
     }
-    // Files that the move found there before it copied any are not a copy.
-    let was_copied_to = of_move.is_none_or(|it| it.has_copied);
+    // Files that were there before the move copied anything are not a stale copy.
+    let was_copied_to = of_move.is_none_or(|volume_move| volume_move.has_copied);
     Some(VolumeCommand::Discarded { volume: id, is_empty: is_empty || !was_copied_to })
 }

@@ -1,4 +1,4 @@
-//! Carries out one move: prepares its targets, has the users stopped, copies through the leader, and verifies.
+//! Runs one move: prepares its targets, stops the users, copies the data through the leader, and verifies it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,16 +17,16 @@ use super::calls::{TransferError, VolumeFiles, call};
 use crate::leader::LeaderState;
 use crate::{Server, ServerError, lock};
 
-/// How often a move starts again after a connection broke. An agent's restart costs one.
+/// How often a move restarts after a broken connection. An agent's restart uses one try.
 const TRIES_MAX: u32 = 5;
-/// How long a node has to describe the volume that it has just made.
+/// How long a node has to report the volume that it has just created.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct MoveProgress {
     pub step: MoveStep,
     pub copied_bytes: u64,
-    /// What the files take on disk, which is only near what is sent.
+    /// The files' size on disk, which only approximates the bytes sent.
     pub total_bytes: u64,
 }
 
@@ -71,12 +71,13 @@ impl Drop for Mover<'_> {
     }
 }
 
-/// Returns the command that ends the move, unless it has ended already.
+/// Runs a move, and returns the command that ends it unless it has already ended.
 pub(super) async fn run_move(server: &Server, leader: &LeaderState, id: MoveId) -> Option<VolumeCommand> {
     let order = server.fsm.state().volume_move(id)?.clone();
     let nodes = [order.from, order.to];
     let cannot_finish = move |state: &Arc<State>| {
-        !state.volume_move(id).is_some_and(|it| it.is_active()) || nodes.iter().any(|&node| !state.node_is_up(node))
+        !state.volume_move(id).is_some_and(|volume_move| volume_move.is_active())
+            || nodes.iter().any(|&node| !state.node_is_up(node))
     };
     let mover = Mover { server, leader, order };
     let failure = tokio::select! {
@@ -100,7 +101,7 @@ impl Mover<'_> {
         let mut tries = 0;
         loop {
             match self.attempt().await {
-                // The node is either back soon, or is found to be down.
+                // These retries are unlimited: the node either reconnects soon or is marked down, which fails the move.
                 Err(MoveError::Transfer(TransferError::Server(_))) => {}
                 Err(MoveError::Transfer(TransferError::Link(_) | TransferError::Silent)) if tries < TRIES_MAX => {
                     tries += 1
@@ -113,7 +114,12 @@ impl Mover<'_> {
 
     async fn attempt(&self) -> Result<(), MoveError> {
         let id = self.order.id;
-        let is_preparing = self.server.fsm.state().volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing);
+        let is_preparing = self
+            .server
+            .fsm
+            .state()
+            .volume_move(id)
+            .is_some_and(|volume_move| volume_move.stage == MoveStage::Preparing);
         let mut total_bytes = 0;
         for &(source, target) in &self.order.volumes {
             total_bytes += self.files(source)?.measure().await?.bytes;
@@ -124,7 +130,7 @@ impl Mover<'_> {
         self.report(|progress| *progress = MoveProgress { step: MoveStep::Queued, copied_bytes: 0, total_bytes });
         let _permit = self.leader.transfers.copies.acquire().await;
         if is_preparing {
-            // Only services are stopped for a move, and they should not be down while other work finishes.
+            // Wait for batch and system users first, so that services are not down while those finish.
             self.await_users(|state, alloc| state.group_of(alloc).is_some_and(|(kind, _)| kind != JobKind::Service))
                 .await;
             self.leader.write(Command::Volume(VolumeCommand::BeginCopy(id))).await?;
@@ -137,13 +143,14 @@ impl Mover<'_> {
         Ok(())
     }
 
-    /// Whatever can be known to go wrong is found here, before any user is stopped.
+    /// Creates and checks a target, so that predictable failures happen before any user is stopped.
     async fn prepare(&self, target: VolumeId, bytes: u64) -> Result<(), MoveError> {
         let missing = {
             let state = self.server.fsm.state();
             state.volume(target).filter(|_| state.nodes_offering(target).next().is_none()).cloned()
         };
-        if let Some((name, volume)) = missing.and_then(|it| Some((it.name.clone(), it.dynamic()?.clone()))) {
+        if let Some((name, volume)) = missing.and_then(|volume| Some((volume.name.clone(), volume.dynamic()?.clone())))
+        {
             call(self.server, self.order.to, Call::PutVolume { name, volume }).await?;
             let described = self.server.until(move |state| state.nodes_offering(target).next().is_some());
             tokio::time::timeout(DESCRIBE_TIMEOUT, described).await.map_err(|_| TransferError::Silent)?;
@@ -159,21 +166,22 @@ impl Mover<'_> {
         Ok(())
     }
 
-    /// Returns what other moves to the same node leave of `free`. If that is enough, they count this one from now on.
+    /// Returns what other moves to the same node leave of `free`. If that is enough, this move's `bytes` are reserved.
     fn reserve_space(&self, free: u64, bytes: u64) -> u64 {
         let state = self.server.fsm.state();
         let mut progress = lock(&self.leader.transfers.progress);
         let is_other_move =
-            |id: MoveId| id != self.order.id && state.volume_move(id).is_some_and(|it| it.to == self.order.to);
+            |id: MoveId| id != self.order.id && state.volume_move(id).is_some_and(|other| other.to == self.order.to);
         let other_moves = progress.iter().filter(|(id, _)| is_other_move(**id));
-        let free = free.saturating_sub(other_moves.map(|(_, it)| it.total_bytes.saturating_sub(it.copied_bytes)).sum());
+        let free = free
+            .saturating_sub(other_moves.map(|(_, other)| other.total_bytes.saturating_sub(other.copied_bytes)).sum());
         if bytes <= free {
             progress.entry(self.order.id).or_default().total_bytes = bytes;
         }
         free
     }
 
-    /// Waits until each user of the sources that `counts` has stopped.
+    /// Waits until every user of the sources for which `counts` is true has stopped.
     async fn await_users(&self, counts: fn(&State, &Alloc) -> bool) {
         let order = self.order.clone();
         let have_stopped = move |state: &Arc<State>| {
@@ -187,7 +195,7 @@ impl Mover<'_> {
         let from = self.files(source)?;
         let to = self.files(target)?;
         if !to.discard().await?.is_empty {
-            // An earlier attempt may have put a whole copy in place. Nothing that is there is ever overwritten.
+            // An earlier attempt may have completed the copy. Existing files are never overwritten.
             self.report(|progress| progress.step = MoveStep::Verifying);
             let (original, found) = tokio::try_join!(biased; from.digest(), to.digest())?;
             return if original == found { Ok(()) } else { Err(MoveError::NotEmpty(self.name(target))) };
@@ -200,7 +208,7 @@ impl Mover<'_> {
             let _ = &sent;
             self.report(|progress| progress.copied_bytes += bytes.len() as u64);
         });
-        // The original is read again after the copying, which shows a change that something else made meanwhile.
+        // Digest the original after the copy, to detect anything that wrote to it meanwhile.
         let original = async {
             all_sent.await.ok();
             self.report(|progress| progress.step = MoveStep::Verifying);
@@ -218,7 +226,7 @@ impl Mover<'_> {
     }
 
     fn name(&self, volume: VolumeId) -> String {
-        self.server.fsm.state().volume(volume).map(|it| it.name.clone()).unwrap_or_default()
+        self.server.fsm.state().volume(volume).map(|volume| volume.name.clone()).unwrap_or_default()
     }
 
     fn report(&self, edit: impl FnOnce(&mut MoveProgress)) {

@@ -1,4 +1,4 @@
-//! What only the cluster can tell of a job that launches others, or comes after them.
+//! Checks on parent jobs and `after` blocks that need the cluster's other jobs.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -26,7 +26,7 @@ impl State {
         self.cycle_through(job).map_or(Ok(()), |cycle| Err(LaunchRejection::Cycle(cycle).into()))
     }
 
-    /// The shortest way from `job` along `after` blocks back to itself. A stopped job is looked at when it starts.
+    /// The shortest cycle of `after` blocks through `job`. Stopped jobs are skipped: they are checked when they start.
     fn cycle_through(&self, job: &Job) -> Option<Vec<String>> {
         let mut reached_from: BTreeMap<&str, &str> = BTreeMap::new();
         let mut queue = VecDeque::from([job]);

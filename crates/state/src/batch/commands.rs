@@ -1,4 +1,4 @@
-//! Launching runs, and letting jobs past their gates.
+//! Launches the runs of periodic and parameterized jobs, and releases held jobs.
 
 use std::sync::Arc;
 
@@ -13,22 +13,24 @@ use serde::{Deserialize, Serialize};
 use super::LaunchRejection;
 use crate::{Change, Rejection, State, Txn};
 
+/// A launch of a child job, or the release of a held job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum LaunchCommand {
-    /// Settles the launches of a periodic job that have fallen due. The latest runs, unless it has cause to `skip`.
+    /// Records the launches of a periodic job that are due. The latest one runs, unless `skip` gives a reason not to.
     Scheduled { parent: JobKey, due: Due, skip: Option<SkipCause>, eval: EvalId },
-    /// Launches a run of a periodic job now, even beside another.
+    /// Launches a run of a periodic job now, even if another is running.
     Force { parent: JobKey, eval: EvalId },
-    /// With a token that is in use it changes nothing. `mark` is a random part for the new job's id.
+    /// Does nothing if the idempotency token is in use. `mark` is the random part of the new job's id.
     Dispatch { parent: JobKey, dispatch: Dispatch, mark: u32, eval: EvalId },
-    /// Lets a job past the gate at which it waits.
+    /// Releases a job from the gate that holds it.
     Release(JobKey),
 }
 
 impl State {
     fn launchable_parent(&self, key: &JobKey, role: JobRole) -> Result<Arc<JobVersion>, Rejection> {
         let version = &self.job(key).ok_or_else(|| Rejection::NoSuchJob(key.clone()))?.current;
-        let (key, periodic) = (key.clone(), version.job.periodic.as_ref());
+        let key = key.clone();
+        let periodic = version.job.periodic.as_ref();
         Err(match (role, periodic) {
             (JobRole::Parameterized, _) if version.role() != role => LaunchRejection::NotParameterized(key).into(),
             (JobRole::Periodic, None) => LaunchRejection::NotPeriodic(key).into(),
@@ -51,7 +53,7 @@ impl State {
     }
 }
 
-/// The origin of what `parent` launches. The runs of a dispatched schedule all get its payload.
+/// The origin of a job that `parent` launches. All runs of a dispatched periodic job inherit its payload.
 fn origin_below(parent: &JobVersion, cause: LaunchCause) -> Origin {
     let key = parent.job.key();
     let (root, payload) = match &parent.origin {
@@ -99,7 +101,9 @@ impl Txn<'_> {
         let skipped = skip.clone().map(|cause| Skipped { first: at, last: at, count: 1, cause });
         if let Some(launches) = self.launches_of(key) {
             launches.settled = at;
-            due.missed.map(Skipped::from).into_iter().chain(skipped).for_each(|it| launches.add(Launch::Skipped(it)));
+            for skipped in due.missed.map(Skipped::from).into_iter().chain(skipped) {
+                launches.add(Launch::Skipped(skipped));
+            }
         }
         if skip.is_none() {
             self.add_periodic_run(&parent, LaunchCause::Scheduled, at, eval);
@@ -114,7 +118,8 @@ impl Txn<'_> {
     }
 
     fn dispatch(&mut self, key: &JobKey, dispatch: &Dispatch, mark: u32, eval: EvalId) -> Result<(), Rejection> {
-        let (parent, at) = (self.state.launchable_parent(key, JobRole::Parameterized)?, self.now.at);
+        let parent = self.state.launchable_parent(key, JobRole::Parameterized)?;
+        let at = self.now.at;
         let checked = parent.job.parameterized.iter().try_for_each(|rules| dispatch.check(rules));
         checked.map_err(|fault| LaunchRejection::BadDispatch { job: key.clone(), fault })?;
         let Dispatch { payload, token, .. } = dispatch.clone();
@@ -134,11 +139,12 @@ impl Txn<'_> {
     }
 
     fn add_run(&mut self, parent: &JobVersion, job: Job, origin: Origin, at: Timestamp, eval: EvalId) {
-        let (key, cause) = (job.key(), origin.cause);
+        let key = job.key();
+        let cause = origin.cause;
         if let Some(launches) = self.launches_of(&origin.parent) {
             launches.add(Launch::Run(Run { id: key.id.clone(), at, cause, started: None, ended: None, outcome: None }));
         }
-        // Its reasons name the lines of its parent's file, whose text is kept only once.
+        // Keep only the line numbers of the parent's file, for reasons. The text is stored once, with the parent.
         let lines =
             parent.source.as_ref().map(|source| Submission { lines: source.lines.clone(), ..Submission::default() });
         self.add_version_from(Some(Arc::new(origin)), &key, Arc::new(job), lines.map(Arc::new), false);

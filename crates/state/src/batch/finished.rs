@@ -1,4 +1,4 @@
-//! The batch work of a collected job that succeeded, so that submitting the job again does not repeat it.
+//! Remembers which batch work of a collected job succeeded, so that submitting the job again does not repeat it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobRecord, State, Txn};
 
-/// By group.
+/// The work that succeeded, by group.
 pub(crate) type Finished = BTreeMap<Arc<str>, Succeeded>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Succeeded {
-    /// What they ran.
+    /// A digest of what the allocations ran.
     work: WorkDigest,
-    /// In ascending order.
+    /// The indexes that succeeded, in ascending order.
     indexes: Vec<Range<u32>>,
-    /// Of a sysbatch job.
+    /// The nodes on which a sysbatch job succeeded.
     nodes: BTreeSet<NodeId>,
 }
 
@@ -35,7 +35,7 @@ impl JobRecord {
         })
     }
 
-    /// Drops what does not hold for the current version, in which a group may run something else.
+    /// Stores `finished`, without the groups that run something else in the current version.
     pub(crate) fn keep_finished(&mut self, mut finished: Finished) {
         if self.current.stopped {
             finished.clear();
@@ -60,8 +60,9 @@ impl State {
         if record.current.stopped || record.launches.is_some() || !self.has_volume_records() {
             return finished;
         }
-        let succeeded =
-            |it: &&Arc<drover_model::alloc::Alloc>| record.owns(it) && record.is_alike(it) && it.has_succeeded();
+        let succeeded = |alloc: &&Arc<drover_model::alloc::Alloc>| {
+            record.owns(alloc) && record.is_alike(alloc) && alloc.has_succeeded()
+        };
         let mut by_group: BTreeMap<&str, Vec<_>> = BTreeMap::new();
         for alloc in self.allocs_of_job(key).filter(succeeded) {
             by_group.entry(&alloc.group).or_default().push(alloc);
@@ -69,8 +70,9 @@ impl State {
         for (group, work) in job.work_digests() {
             let allocs = by_group.remove(&*group.name).unwrap_or_default();
             let earlier = record.finished.get(&*group.name);
-            let mut nodes = earlier.map(|it| it.nodes.clone()).unwrap_or_default();
-            let mut indexes: BTreeSet<_> = earlier.into_iter().flat_map(|it| it.indexes.clone()).flatten().collect();
+            let mut nodes = earlier.map(|earlier| earlier.nodes.clone()).unwrap_or_default();
+            let mut indexes: BTreeSet<_> =
+                earlier.into_iter().flat_map(|earlier| earlier.indexes.clone()).flatten().collect();
             if job.kind.is_system() {
                 nodes.extend(allocs.iter().map(|alloc| alloc.node));
             } else {
@@ -85,7 +87,7 @@ impl State {
 }
 
 impl Txn<'_> {
-    /// Gives a job that is submitted again after its collection the results that it had.
+    /// Restores the results of a job that is submitted again after it was collected.
     pub(super) fn restore_finished(&mut self, key: &JobKey, finished: Finished) {
         let Some(record) = self.touch_job(key) else { return };
         record.keep_finished(finished);

@@ -1,4 +1,4 @@
-//! Jobs that launch others, jobs that wait for others, and how batch work has ended.
+//! Periodic and parameterized jobs, jobs with `after` blocks, and the outcomes of batch work.
 
 mod admission;
 mod commands;
@@ -19,14 +19,14 @@ pub(crate) use self::finished::Finished;
 use self::outcomes::CollectedResult;
 use crate::{JobRecord, State, Txn};
 
-/// No two servers' clocks differ by this much, unless one was wrong.
+/// Two servers' clocks differ by less than this, unless one of them was wrong.
 const CLOCK_SKEW_MAX: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Batch {
     /// The job that was dispatched from each parent with each idempotency token.
     tokens: OrdMap<(JobKey, Arc<str>), JobKey>,
-    /// How jobs ended that have been collected since.
+    /// The results of jobs that have been garbage-collected.
     results: OrdMap<JobKey, CollectedResult>,
 }
 
@@ -36,6 +36,7 @@ impl Batch {
     }
 }
 
+/// Why a [`LaunchCommand`], or a job with `after` blocks, was rejected.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum LaunchRejection {
     #[error("job {0} has no `periodic` block, so it has no launch to force")]
@@ -55,7 +56,7 @@ pub enum LaunchRejection {
 }
 
 impl JobRecord {
-    /// When its schedule launches its next run. That is in the past only while no server leads.
+    /// When the job's schedule launches its next run. That is in the past only while there is no leader.
     pub fn next_launch(&self) -> Option<Timestamp> {
         self.current.periodic_schedule()?.next_after(self.launches.as_ref()?.settled)
     }
@@ -68,7 +69,7 @@ impl State {
     }
 }
 
-/// What a new version has to get past first.
+/// The first gate that holds a new version, if any.
 fn first_gate(version: &JobVersion) -> Option<LaunchGate> {
     match version.job.after.is_empty() {
         _ if version.stopped || version.is_parent() => None,
@@ -78,7 +79,7 @@ fn first_gate(version: &JobVersion) -> Option<LaunchGate> {
 }
 
 impl Txn<'_> {
-    /// Follows a job's new version, which has taken the place of `old`.
+    /// Updates the gate and schedule of a job whose new version has replaced `old`.
     pub(crate) fn update_batch_state(&mut self, key: &JobKey, old: Option<&JobVersion>) {
         let now = self.now.at;
         if let Some(remembered) = self.state.batch.results.remove(key) {
@@ -95,7 +96,7 @@ impl Txn<'_> {
             return;
         }
         let launches = record.launches.get_or_insert_with(Box::<Launches>::default);
-        // Nothing is owed for the time in which it was stopped, or had another schedule.
+        // No launches are due for the time in which the job was stopped, or had another schedule.
         if old.is_none_or(|old| old.stopped || old.job.periodic != new.job.periodic) {
             let was_wrong = launches.settled.since(now) > CLOCK_SKEW_MAX;
             launches.settled = if was_wrong { now } else { launches.settled.max(now) };

@@ -1,4 +1,4 @@
-//! What follows when batch work starts, ends or is removed: its outcome, its parent's figures, and what is remembered.
+//! Tracks batch jobs as they start, end or are removed: their outcomes, their parents' counts, and kept results.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Finished;
 use crate::{Change, JobRecord, JobStatus, State, Txn};
 
-/// How many results of collected jobs are kept, beside those that some job's `after` names.
+/// How many results of garbage-collected jobs are kept, besides those that some job's `after` names.
 const RESULTS_MAX: usize = 100_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(super) struct CollectedResult {
 }
 
 impl State {
-    /// How a job that has been collected had ended. For a parent, how its latest run had.
+    /// The outcome of a job that has been garbage-collected. For a parent, the outcome of its latest run.
     pub fn remembered(&self, job: &JobKey) -> Option<Outcome> {
         self.batch.results.get(job).map(|result| result.outcome)
     }
@@ -34,8 +34,9 @@ impl State {
         if results.len() <= RESULTS_MAX {
             return Vec::new();
         }
-        let named =
-            self.jobs().flat_map(|(key, record)| record.job().after.iter().map(|it| (&*key.namespace, &*it.name)));
+        let named = self
+            .jobs()
+            .flat_map(|(key, record)| record.job().after.iter().map(|after| (&*key.namespace, &*after.name)));
         let named: BTreeSet<_> = named.collect();
         let mut idle: Vec<_> =
             results.iter().filter(|(key, _)| !named.contains(&(&*key.namespace, &*key.id))).collect();
@@ -44,7 +45,7 @@ impl State {
         idle.into_iter().map(|(key, _)| key.clone()).collect()
     }
 
-    /// How the copies that ended badly did so. A plain failure says most, and an interruption least.
+    /// The job's outcome from its failed allocations. A failure outranks a timeout, which outranks an interruption.
     fn failure_of(&self, key: &JobKey, record: &JobRecord) -> Option<Outcome> {
         let how = |alloc: &Alloc| match alloc.stop {
             _ if alloc.progress.timed_out => Outcome::TimedOut,
@@ -52,8 +53,11 @@ impl State {
             Some(_) => Outcome::Interrupted,
             None => Outcome::Failed,
         };
-        let all: Vec<_> =
-            self.allocs_of_job(key).filter(|alloc| record.is_unreplaced_failure(alloc)).map(|it| how(it)).collect();
+        let all: Vec<_> = self
+            .allocs_of_job(key)
+            .filter(|alloc| record.is_unreplaced_failure(alloc))
+            .map(|alloc| how(alloc))
+            .collect();
         [Outcome::Failed, Outcome::TimedOut, Outcome::Interrupted].into_iter().find(|outcome| all.contains(outcome))
     }
 }
@@ -67,7 +71,7 @@ fn count_of(children: &mut Children, status: JobStatus) -> &mut u32 {
 }
 
 impl Txn<'_> {
-    /// Ends every command, so that it does not matter which of them changed a job's status, or how often.
+    /// Runs at the end of every command, so that it does not matter where or how often a job's status changed.
     pub(crate) fn update_batch_outcomes(&mut self) {
         let is_batch = |key: &JobKey| self.state.job(key).is_some_and(|record| record.job().kind.is_batch());
         let touched = self.touched_jobs().filter(|(key, _)| self.state.format() >= Format::Two && is_batch(key));
@@ -80,9 +84,11 @@ impl Txn<'_> {
         let Some(record) = self.state.job(key) else { return };
         let status = record.status();
         if status == JobStatus::Dead && record.has_failed_allocs() {
-            // The allocations of a stopped job may be collected before it is.
+            // Keep the stored failure as a fallback: a stopped job's allocations may be collected before the job is.
             let failure = self.state.failure_of(key, record).or(record.failure);
-            self.touch_job(key).into_iter().for_each(|record| record.failure = failure);
+            if let Some(record) = self.touch_job(key) {
+                record.failure = failure;
+            }
         }
         if status == JobStatus::Dead && before != Some(status) {
             self.changes.push(Change::Ended(key.clone()));
@@ -94,15 +100,16 @@ impl Txn<'_> {
         let Some(record) = self.state.job(key).filter(|_| before != Some(status) || status == JobStatus::Dead) else {
             return;
         };
-        // A parent that is younger only has the name of one that was purged.
-        let is_own = |parent: &&JobKey| self.state.job(parent).is_some_and(|it| it.created < record.created);
-        let Some(parent) = record.current.origin.as_ref().map(|it| &it.parent).filter(is_own).cloned() else {
+        // A parent that is newer than the child is another job, which took the name of a purged one.
+        let is_own = |parent: &&JobKey| self.state.job(parent).is_some_and(|parent| parent.created < record.created);
+        let Some(parent) = record.current.origin.as_ref().map(|origin| &origin.parent).filter(is_own).cloned() else {
             return;
         };
         let outcome = (status == JobStatus::Dead).then(|| record.outcome().unwrap_or(Outcome::Interrupted));
         let now = self.now.at;
-        // A short run can end before the servers hear that it is running.
-        let tasks = self.state.allocs_of_job(key).filter(|it| record.owns(it)).flat_map(|it| &it.progress.tasks);
+        // A short run can end before the servers see it running, so take the start from its tasks.
+        let tasks =
+            self.state.allocs_of_job(key).filter(|alloc| record.owns(alloc)).flat_map(|alloc| &alloc.progress.tasks);
         let first_start = outcome.and_then(|_| tasks.filter_map(|task| task.started).min());
         let Some(launches) = self.launches_of(&parent) else { return };
         if let Some(count) = before.map(|before| count_of(&mut launches.children, before)) {
@@ -118,7 +125,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Called before a job's record is removed. A run that had not ended has been interrupted.
+    /// Call this before a job's record is removed. A run that has not ended is recorded as interrupted.
     pub(crate) fn detach_from_parent(&mut self, key: &JobKey) {
         let Some(record) = self.state.job(key) else { return };
         let Some(origin) = record.current.origin.clone() else { return };
@@ -131,7 +138,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Keeps the result of a job that is about to be collected, for any that will come `after` it.
+    /// Keeps the result of a job that is about to be collected, for jobs that come `after` it.
     pub(crate) fn remember(&mut self, key: &JobKey) {
         let Some(record) = self.state.job(key).filter(|record| record.current.origin.is_none()) else { return };
         let outcome = record.outcome().or_else(|| record.launches.as_ref()?.latest_run()?.outcome);
@@ -144,12 +151,14 @@ impl Txn<'_> {
         }
     }
 
-    /// A later namespace of this name is another one.
+    /// Drops a deleted namespace's results, so that a later namespace of the same name does not inherit them.
     pub(crate) fn forget_namespace(&mut self, name: &str) {
         let results = self.state.batch.results.range(JobKey::new(name, "")..).map(|(key, _)| key.clone());
         let results: Vec<_> = results.take_while(|key| *key.namespace == *name).collect();
         if self.state.format() >= Format::Three {
-            results.iter().for_each(|key| self.forget(key));
+            for key in results.iter() {
+                self.forget(key);
+            }
         }
     }
 

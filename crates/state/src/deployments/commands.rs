@@ -1,4 +1,4 @@
-//! What users ask of deployments and of a job's versions.
+//! Users' commands on deployments and job versions.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Command, JobRecord, Rejection, State, Txn};
 
+/// A user's change to a deployment, or to a job's versions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DeploymentCommand {
     Order {
@@ -32,27 +33,29 @@ pub enum DeploymentCommand {
     },
 }
 
+/// What a user asks of an active deployment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DeploymentAction {
-    /// These groups, or all if there are none.
+    /// Promotes the canaries of these groups, or of all groups if the list is empty.
     Promote(Vec<String>),
     Fail,
     Pause,
     Resume,
-    /// Any that is unhealthy fails the deployment.
+    /// Sets the health of allocations. Any unhealthy one fails the deployment.
     Judge {
         healthy: Vec<AllocId>,
         unhealthy: Vec<AllocId>,
     },
 }
 
+/// Why a job is stored as a new version although it may be unchanged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Resubmission {
-    /// What has failed gets another chance.
+    /// Failed allocations and a failed deployment get another chance.
     Retry,
-    /// Every copy is replaced.
+    /// Every allocation is replaced.
     Redeploy,
-    /// The job is as in an earlier version. What a redeploy has not reached is left alone.
+    /// The job goes back to an earlier version. Allocations that a redeploy has not reached are left alone.
     Revert,
 }
 
@@ -73,7 +76,8 @@ pub enum DeploymentRejection {
 }
 
 impl State {
-    /// The command for a user's submission of `job`. Unchanged, it makes no version unless that could mend it.
+    /// The command for a user's submission of `job`. An unchanged job gets a new version only if that retries a
+    /// failure.
     pub fn submission(
         &self,
         job: Arc<Job>,
@@ -92,9 +96,10 @@ impl State {
         Command::Deployment(DeploymentCommand::Resubmit { job, source, expected, how, eval })
     }
 
-    /// Whether a job that should keep running has a failed deployment, or a copy with no `reschedule` attempt left.
+    /// Whether a long-running job has a failed deployment, or a failed allocation with no `reschedule` attempt left.
     fn has_given_up(&self, record: &JobRecord) -> bool {
-        let has_failed = self.deployment_for(record.current.revision()).is_some_and(|it| it.failure().is_some());
+        let has_failed =
+            self.deployment_for(record.current.revision()).is_some_and(|deployment| deployment.failure().is_some());
         !record.job().kind.is_batch() && (has_failed || record.has_abandoned_alloc())
     }
 
@@ -106,9 +111,10 @@ impl State {
         canarying().next().ok_or(DeploymentRejection::NoCanaries)?;
         for (name, rollout) in canarying().filter(|(name, _)| groups.is_empty() || groups.contains(&name.to_string())) {
             let healthy =
-                self.canaries(deployment, name).filter(|it| it.health() == Some(AllocHealth::Healthy)).count();
+                self.canaries(deployment, name).filter(|canary| canary.health() == Some(AllocHealth::Healthy)).count();
             if healthy < rollout.wanted_canaries as usize {
-                let (group, wanted) = (name.clone(), rollout.wanted_canaries);
+                let group = name.clone();
+                let wanted = rollout.wanted_canaries;
                 return Err(DeploymentRejection::UnhealthyCanaries { group, healthy, wanted });
             }
         }
@@ -172,7 +178,7 @@ impl Txn<'_> {
                 let member = |id| {
                     self.state
                         .alloc(id)
-                        .filter(|it| it.deployment_status.is_some() && it.revision == deployment.revision)
+                        .filter(|alloc| alloc.deployment_status.is_some() && alloc.revision == deployment.revision)
                 };
                 if let Some(&outsider) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
                     return Err(DeploymentRejection::Stranger(outsider));

@@ -1,4 +1,4 @@
-//! Deployments, by id, version and job. Plans take their `steps`, and users give them `commands`.
+//! Deployments, by id, version and job. `updates` applies the steps of plans, and `commands` those of users.
 
 mod commands;
 mod updates;
@@ -78,7 +78,7 @@ impl State {
         self.deployment(*self.deployments.by_revision.get(&revision)?)
     }
 
-    /// Oldest first, with those of a purged job of this name.
+    /// Oldest first, including those of a purged job of the same name.
     pub fn deployments_of_job(&self, job: &JobKey) -> impl Iterator<Item = &Arc<Deployment>> + use<'_> {
         self.deployments.by_job.members(job).filter_map(|revision| self.deployment_for(revision))
     }
@@ -90,10 +90,10 @@ impl State {
 
     fn latest_begun(&self, job: &JobKey, by: Index) -> Option<&Arc<Deployment>> {
         let revisions = self.deployments.by_job.members_down_from(job, Revision(by));
-        revisions.filter_map(|revision| self.deployment_for(revision)).find(|it| it.created.index <= by)
+        revisions.filter_map(|revision| self.deployment_for(revision)).find(|deployment| deployment.created.index <= by)
     }
 
-    /// Only that of the current version can be active.
+    /// The job's active deployment, which is always that of its current version.
     pub fn active_deployment(&self, job: &JobKey) -> Option<&Arc<Deployment>> {
         self.deployment_for(self.job(job)?.current.revision()).filter(|deployment| deployment.is_active())
     }
@@ -102,22 +102,23 @@ impl State {
         alloc.deployment_status.and_then(|_| self.deployment_for(alloc.revision))
     }
 
-    /// The deployment that was active when `eval` was answered.
+    /// The deployment that was active when `eval` was completed.
     pub fn deployment_answering(&self, eval: &Eval) -> Option<&Arc<Deployment>> {
         let latest =
             self.latest_begun(&eval.job, eval.modified.index).filter(|_| eval.status != EvalStatus::Pending)?;
         (latest.is_active() || latest.modified.index > eval.created.index).then_some(latest)
     }
 
-    /// Whether `alloc` is the last word on a copy that an unfinished rollout may keep up in its established version.
+    /// Whether `alloc` is the latest at an index that an unfinished rollout may still run in the established version.
     pub(crate) fn is_kept_for_rollout(&self, record: &JobRecord, alloc: &Alloc) -> bool {
-        let unfinished =
-            self.deployment_for(record.current.revision()).filter(|it| it.phase != DeploymentPhase::Successful);
+        let unfinished = self
+            .deployment_for(record.current.revision())
+            .filter(|deployment| deployment.phase != DeploymentPhase::Successful);
         let rollout = unfinished.and_then(|deployment| deployment.groups.get(&alloc.group));
         alloc.next.is_none() && rollout.is_some_and(|rollout| rollout.established == Some(alloc.revision))
     }
 
-    /// Whether `deployment` says how its job's current version is to be placed.
+    /// Whether `deployment` belongs to its job's current version.
     pub(crate) fn is_current_deployment(&self, deployment: &Deployment) -> bool {
         self.job(&deployment.job).is_some_and(|record| record.current.revision() == deployment.revision)
     }
@@ -134,7 +135,7 @@ impl Txn<'_> {
         self.changes.push(Change::Deployment { before, after: Some(after) });
     }
 
-    /// Ends the deployment of a version that is about to be succeeded.
+    /// Cancels the deployment of a version that is about to be replaced.
     pub(crate) fn cancel_deployment(&mut self, job: &JobKey, stopped: bool) {
         if let Some(deployment) = self.state.active_deployment(job) {
             let phase = if stopped { DeploymentPhase::JobStopped } else { DeploymentPhase::Superseded };

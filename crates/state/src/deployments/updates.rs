@@ -1,4 +1,4 @@
-//! How a deployment moves on, whether a plan or a user asks for it.
+//! Applies the steps of a deployment, for a plan or for a user.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,10 @@ impl State {
     /// The live canaries of one group.
     pub(super) fn canaries<'a>(&'a self, deployment: &'a Deployment, group: &str) -> impl Iterator<Item = &'a Alloc> {
         let placed = deployment.groups.get(group).into_iter().flat_map(|rollout| &rollout.canaries);
-        placed.filter_map(|&id| self.alloc(id)).map(|alloc| &**alloc).filter(|it| it.is_live() && it.next.is_none())
+        placed
+            .filter_map(|&id| self.alloc(id))
+            .map(|alloc| &**alloc)
+            .filter(|alloc| alloc.is_live() && alloc.next.is_none())
     }
 
     /// The latest stable version before the current one that can still be run.
@@ -28,13 +31,15 @@ impl State {
         let record = self.job(job)?;
         let mut stable = self.history(record).skip(1).filter(|version| record.is_stable(version.revision()));
         let is_allowed = |job| self.format() < drover_model::Format::Three || self.check_capabilities(job).is_ok();
-        stable.find(|it| !it.stopped && self.check_submission(&it.job, None).is_ok() && is_allowed(&it.job))
+        stable.find(|version| {
+            !version.stopped && self.check_submission(&version.job, None).is_ok() && is_allowed(&version.job)
+        })
     }
 }
 
 impl Txn<'_> {
     pub(crate) fn apply_deployment_update(&mut self, plan: &Plan, step: &DeploymentUpdate) {
-        match (step, self.state.active_deployment(&plan.job).map(|it| Deployment::clone(it))) {
+        match (step, self.state.active_deployment(&plan.job).map(|active| Deployment::clone(active))) {
             (DeploymentUpdate::Open { id, groups, proven }, None) => {
                 if let Some(record) = self.touch_job(&plan.job) {
                     record.stable.extend(proven);
@@ -63,7 +68,7 @@ impl Txn<'_> {
         }
     }
 
-    /// The trial of an allocation of `group` that comes to run its job's current version now.
+    /// The deployment status for an allocation of `group` that starts running its job's current version now.
     pub(crate) fn initial_deployment_status(
         &self,
         job: &JobKey,
@@ -75,7 +80,7 @@ impl Txn<'_> {
         Some(DeploymentStatus { health: AllocHealth::Pending, role, since: self.now.at })
     }
 
-    /// Counts the allocations whose trial `plan` has begun.
+    /// Counts the allocations that `plan` has added to the active deployment.
     pub(crate) fn count_deployment_placements(&mut self, plan: &Plan) {
         let Some(before) = self.state.active_deployment(&plan.job) else { return };
         let mut deployment = Deployment::clone(before);
@@ -131,7 +136,7 @@ impl Txn<'_> {
         self.put_deployment(deployment);
     }
 
-    /// Each canary becomes the copy whose number it has. A plan stops the allocation that it succeeds.
+    /// Makes each canary the successor of the allocation with its index. A later plan stops that allocation.
     fn replace_with_canaries(&mut self, deployment: &Deployment, group: &str) {
         let canaries: Vec<_> = self.state.canaries(deployment, group).map(|alloc| (alloc.index, alloc.id)).collect();
         if self.state.job(&deployment.job).is_some_and(|record| !record.job().kind.is_system()) {
@@ -142,15 +147,15 @@ impl Txn<'_> {
                     && !alloc.is_canary()
                     && alloc.stop != Some(StopCause::Duplicate)
             });
-            let successions: Vec<_> = replaced.filter_map(|it| Some((it.id, *by_index.get(&it.index)?))).collect();
+            let successions: Vec<_> = replaced.filter_map(|old| Some((old.id, *by_index.get(&old.index)?))).collect();
             for (old, canary) in successions {
                 self.edit_alloc(old, |alloc| alloc.next = Some(canary));
             }
         }
         let since = self.now.at;
         for (_, id) in canaries {
-            self.edit_alloc(id, |it| {
-                it.deployment_status = it.deployment_status.map(|status| DeploymentStatus {
+            self.edit_alloc(id, |alloc| {
+                alloc.deployment_status = alloc.deployment_status.map(|status| DeploymentStatus {
                     role: DeploymentRole::Promoted,
                     since,
                     ..status
@@ -159,15 +164,20 @@ impl Txn<'_> {
         }
     }
 
-    /// Starts every deadline of a paused deployment afresh.
+    /// Resumes a paused deployment, and restarts all of its deadlines.
     pub(super) fn resume(&mut self, mut deployment: Deployment) {
         let now = self.now.at;
         let awaits_health =
-            |it: &&Arc<Alloc>| it.revision == deployment.revision && it.health() == Some(AllocHealth::Pending);
-        let pending: Vec<_> = self.state.allocs_of_job(&deployment.job).filter(awaits_health).map(|it| it.id).collect();
-        pending.into_iter().for_each(|id| self.edit_alloc(id, |alloc| alloc.start_health_wait(now)));
+            |alloc: &&Arc<Alloc>| alloc.revision == deployment.revision && alloc.health() == Some(AllocHealth::Pending);
+        let pending: Vec<_> =
+            self.state.allocs_of_job(&deployment.job).filter(awaits_health).map(|alloc| alloc.id).collect();
+        for id in pending {
+            self.edit_alloc(id, |alloc| alloc.start_health_wait(now));
+        }
         let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
-        timed.for_each(|rollout| rollout.renew_deadline(now));
+        for rollout in timed {
+            rollout.renew_deadline(now);
+        }
         self.put_deployment(Deployment { phase: DeploymentPhase::Running, ..deployment });
     }
 
@@ -176,7 +186,7 @@ impl Txn<'_> {
         record.stable.insert(deployment.revision);
         for rollout in deployment.groups.values_mut() {
             rollout.progress_by = None;
-            // Nodes may have come, gone or had no room.
+            // The number of nodes may have changed, and some may have lacked capacity.
             if record.job().kind.is_system() {
                 rollout.wanted = rollout.healthy;
             }
@@ -195,7 +205,7 @@ impl Txn<'_> {
         let stable = self.state.fallback(&job).cloned();
         let revert = reverts.then(|| match &stable {
             None => Revert::NoStableVersion,
-            Some(stable) if self.state.job(&job).is_some_and(|it| *it.job() == stable.job) => {
+            Some(stable) if self.state.job(&job).is_some_and(|record| *record.job() == stable.job) => {
                 Revert::SameAs(stable.number)
             }
             Some(stable) => Revert::To(stable.number),

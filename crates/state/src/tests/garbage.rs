@@ -11,7 +11,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const KEEP: Retention =
     Retention { jobs: Duration::from_secs(4 * 3600), evals: HOUR, batch_evals: HOUR, nodes: HOUR, deployments: HOUR };
 
-/// Collects after `wait`, and counts the jobs, versions, allocations and evaluations that are left.
+/// Collects garbage after `wait`, and counts the jobs, versions, allocations and evaluations that are left.
 fn left_after(fixture: &mut Fixture, wait: Duration) -> [usize; 4] {
     fixture.now = fixture.now + wait;
     while let Some(garbage) = fixture.state.garbage(fixture.now, &KEEP) {

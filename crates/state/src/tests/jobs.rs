@@ -27,7 +27,8 @@ fn only_an_edit_or_a_stop_makes_a_version_and_the_history_is_bounded() {
 #[test]
 fn a_wrong_index_an_unknown_pool_and_another_kind_are_refused() {
     let mut fixture = Fixture::new("service");
-    let (actual, eval) = (fixture.record().current.submitted.index, fixture.next_eval());
+    let actual = fixture.record().current.submitted.index;
+    let eval = fixture.next_eval();
     let mut register = |job, expected| {
         fixture.try_apply(Command::RegisterJob { job: Arc::new(job), source: None, expected, eval }).err()
     };

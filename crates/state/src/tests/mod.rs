@@ -28,7 +28,7 @@ fn id(number: u128) -> AllocId {
     AllocId::from_bits(number)
 }
 
-/// The job `web`, whose group `g` has two copies that run `command`.
+/// The job `web`, whose group `g` has two allocations that run `command`.
 fn job(kind: &str, command: &str) -> Job {
     let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": command}});
     Job::from_json(&json!({"ID": "web", "Type": kind, "TaskGroups": [{"Name": "g", "Count": 2, "Tasks": [task]}]}))
@@ -67,7 +67,7 @@ impl Fixture {
         fixture
     }
 
-    /// With allocation 1 running.
+    /// A fixture with allocation 1 running.
     fn running(kind: &str) -> Self {
         let mut fixture = Self::new(kind);
         fixture.place(1, None);

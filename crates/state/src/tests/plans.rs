@@ -1,4 +1,4 @@
-//! Plans, and the evaluations that they answer.
+//! Plans, and the evaluations that they complete.
 
 use drover_model::EvalId;
 use drover_model::alloc::StopCause;

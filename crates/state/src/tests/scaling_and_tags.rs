@@ -36,12 +36,17 @@ fn scaling_keeps_to_its_bounds_and_only_a_new_count_makes_a_version() {
     fixture.register(scalable("first", 3));
     assert_eq!(fixture.scale("g", Some(4)), Err(Rejection::OutOfScale { count: 4, min: 1, max: 3 }));
     assert_eq!(fixture.scale("h", Some(1)), Err(Rejection::NoSuchGroup { job: key(), group: "h".into() }));
-    [Some(3), Some(3), None].into_iter().for_each(|count| fixture.scale("g", count).unwrap());
+    for count in [Some(3), Some(3), None] {
+        fixture.scale("g", count).unwrap();
+    }
     assert_eq!((fixture.versions(), fixture.record().job().groups[0].count), (vec![2, 1, 0], 3));
-    let events = fixture.state.scaling_events(&key(), "g").iter().map(|it| (it.previous_count, it.request.count));
+    let events =
+        fixture.state.scaling_events(&key(), "g").iter().map(|event| (event.previous_count, event.request.count));
     assert_eq!(events.collect::<Vec<_>>(), [(3, None), (3, Some(3)), (2, Some(3))]);
 
-    (0..30).for_each(|_| fixture.scale("g", None).unwrap());
+    for _ in 0..30 {
+        fixture.scale("g", None).unwrap();
+    }
     assert_eq!(fixture.state.scaling_events(&key(), "g").len(), 20);
     fixture.stop_job(false);
     assert_eq!(fixture.scale("g", Some(1)), Err(Rejection::Stopped(key())));
@@ -54,7 +59,7 @@ fn a_policy_keeps_its_id_and_is_modified_only_with_its_block() {
     let mut fixture = Fixture::new("service");
     let mut policy_of = |job| {
         fixture.register(job);
-        fixture.state.scalable(..).next().map(|it| it.policy)
+        fixture.state.scalable(..).next().map(|scalable| scalable.policy)
     };
     let first = policy_of(scalable("first", 3)).unwrap();
     assert_eq!(policy_of(scalable("second", 3)), Some(first));
@@ -70,7 +75,9 @@ fn a_policy_keeps_its_id_and_is_modified_only_with_its_block() {
 fn a_tag_names_one_version_and_keeps_it_and_its_job() {
     let mut fixture = Fixture::new("service");
     fixture.tag(0, "good").unwrap();
-    (1..10).for_each(|release| _ = fixture.register(job("service", &release.to_string())));
+    for release in 1..10 {
+        _ = fixture.register(job("service", &release.to_string()));
+    }
     assert_eq!(fixture.versions(), [9, 8, 7, 6, 5, 4, 0]);
     assert_eq!(fixture.tag(9, "good"), Err(Rejection::TagTaken { name: "good".into(), version: 0 }));
     assert_eq!(fixture.tag(2, "lost"), Err(Rejection::NoSuchVersion { job: key(), version: 2 }));

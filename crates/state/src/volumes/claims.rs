@@ -1,4 +1,4 @@
-//! The life of a claim: made by the plan that places an allocation, and ended only by a user or an edit.
+//! Claims tie an index of a group to its data. A plan creates one, and only a user or a new version ends it.
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl State {
         Owner { job: alloc.job.clone(), group: alloc.group.clone(), index }
     }
 
-    /// The claim that sends an allocation of `owner` to one volume called `source`, and to no other.
+    /// The claim that ties the allocations of `owner` to one particular volume called `source`.
     pub fn binding_claim(&self, owner: &Owner, source: &str) -> Option<&Arc<Claim>> {
         self.volume_claim(owner, source).filter(|claim| self.is_binding(claim))
     }
@@ -55,8 +55,8 @@ impl State {
         self.claims_of(owner).find(|claim| matches!(&claim.data, Claimed::Volume { source, .. } if source == name))
     }
 
-    /// A claim whose first allocation is known not to have begun has no data to go back to. It binds all the same if
-    /// the next may be placed beside that one, since both may then begin.
+    /// Whether the next allocation must use the claimed volume. If the first one is known not to have started there is
+    /// no data to return to, unless the next may run beside it, since both may then start.
     fn is_binding(&self, claim: &Claim) -> bool {
         let may_run_side_by_side = || {
             let group = self.job(&claim.owner.job).and_then(|record| record.job().group(&claim.owner.group));
@@ -81,7 +81,7 @@ impl State {
     }
 }
 
-/// Whether any task of `alloc` may have started, with or without the servers having heard of it.
+/// Whether any task of `alloc` may have started, whether or not the servers have had a report.
 pub(super) fn may_have_run(alloc: &Alloc) -> bool {
     let has_said_no = match alloc.progress.status {
         AllocStatus::Pending => alloc.progress.hold.is_some() || alloc.is_wholly_parked(),
@@ -92,25 +92,28 @@ pub(super) fn may_have_run(alloc: &Alloc) -> bool {
 }
 
 impl Txn<'_> {
-    /// Makes or renews the claims of an allocation that has been placed, or edited in place.
+    /// Creates or renews the claims of an allocation that has been placed, or updated in place.
     pub(crate) fn claim_volumes(&mut self, alloc: &Alloc) {
         let Some((kind, group)) = self.state.group_of(alloc).filter(|_| !alloc.volumes.is_empty()) else { return };
         let claiming = group.volumes.values().filter(|volume| group.claims(kind, volume));
         let sources: Vec<_> = claiming.map(|volume| volume.source_of(alloc.index)).collect();
         let owner = self.state.owner_of(alloc);
         for source in sources {
-            let mut given = alloc.volumes.iter().filter_map(|it| self.state.volume(it.volume));
+            let mut given = alloc.volumes.iter().filter_map(|used| self.state.volume(used.volume));
             let Some(id) = given.find(|volume| volume.name == source).map(|volume| volume.id) else { continue };
             let earlier = self.state.volume_claim(&owner, &source).cloned();
-            // A binding claim outlives the allocation that made it, whatever becomes of this one.
+            // A binding claim counts as used from now on, so that it survives whatever happens to this allocation.
             let is_handed_on = |claim: &Arc<Claim>| claim.alloc != alloc.id && self.state.is_binding(claim);
             let was_used = |claim: &Arc<Claim>| matches!(claim.data, Claimed::Volume { used: true, .. });
-            let used = alloc.has_started() || earlier.as_ref().is_some_and(|it| was_used(it) || is_handed_on(it));
+            let used = alloc.has_started()
+                || earlier.as_ref().is_some_and(|earlier| was_used(earlier) || is_handed_on(earlier));
             let claim = self.new_claim(alloc, Claimed::Volume { id, source, used });
             match earlier {
                 Some(earlier) => {
                     self.put_claim(Claim { id: earlier.id, created: earlier.created, ..claim });
-                    earlier.volume().into_iter().for_each(|volume| self.drop_if_abandoned(volume));
+                    if let Some(volume) = earlier.volume() {
+                        self.drop_if_abandoned(volume);
+                    }
                 }
                 None => self.put_claim(claim),
             }
@@ -127,10 +130,10 @@ impl Txn<'_> {
         Claim { id, owner: self.state.owner_of(alloc), data, alloc: alloc.id, created: self.now, modified: self.now }
     }
 
-    /// Gives an allocation that format 2 placed its volumes and its claims.
+    /// Records the volumes and claims of an allocation that was placed under format 2.
     pub(super) fn adopt(&mut self, alloc: &Alloc) {
         let alloc = Alloc { volumes: self.state.volumes_for(alloc), ..alloc.clone() };
-        // Nothing that users or nodes see of it changes, so it is not stamped.
+        // Nothing that users or nodes see of the allocation changes, so its `modified` stays.
         self.state.allocs.insert(Arc::new(alloc.clone()));
         let is_owned = self.state.job(&alloc.job).is_some_and(|record| record.owns(&alloc));
         let may_yet_run = !alloc.has_ended();
@@ -140,12 +143,12 @@ impl Txn<'_> {
         }
     }
 
-    /// Follows the news that `alloc` has started, or has ended.
+    /// Updates the volume claims of `alloc` after it has started or ended.
     pub(crate) fn settle_volume_claims(&mut self, alloc: &Alloc) {
         let owner = self.state.owner_of(alloc);
         let is_unused = |claim: &&Arc<Claim>| matches!(claim.data, Claimed::Volume { used: false, .. });
         for claim in self.state.claims_of(&owner).filter(is_unused).cloned().collect::<Vec<_>>() {
-            let uses_volume = alloc.volumes.iter().any(|it| Some(it.volume) == claim.volume());
+            let uses_volume = alloc.volumes.iter().any(|used| Some(used.volume) == claim.volume());
             let is_own = claim.alloc == alloc.id;
             if uses_volume && (alloc.has_started() || is_own && may_have_run(alloc)) {
                 self.edit_claim(claim.id, |claim| {
@@ -159,18 +162,19 @@ impl Txn<'_> {
         }
     }
 
-    /// Ends the claims that an edit has dropped, once that edit can no longer be rolled back by itself.
+    /// Ends the claims that a new version has dropped, once that version can no longer be reverted automatically.
     pub(crate) fn end_unwanted_claims(&mut self, key: &JobKey) {
         let Some(record) = self.state.job(key).filter(|record| record.gate.is_none()) else { return };
         let deployment = self.state.deployment_for(record.current.revision());
         let has_yet_to_open = deployment.is_none() && record.unplanned;
-        if has_yet_to_open || deployment.is_some_and(|it| it.phase != DeploymentPhase::Successful) {
+        if has_yet_to_open || deployment.is_some_and(|deployment| deployment.phase != DeploymentPhase::Successful) {
             return;
         }
         let job = record.job();
         let is_wanted = |claim: &Claim| {
             let group = job.group(&claim.owner.group);
-            matches!(claim.data, Claimed::LeftBehind { .. }) || group.is_some_and(|it| claim.is_wanted_by(job.kind, it))
+            matches!(claim.data, Claimed::LeftBehind { .. })
+                || group.is_some_and(|group| claim.is_wanted_by(job.kind, group))
         };
         let is_in_use = |claim: &Claim| {
             let alloc = self.state.alloc(claim.alloc);
@@ -193,7 +197,7 @@ impl Txn<'_> {
         }
     }
 
-    /// A service's data is there for its next start. That of batch work has served its purpose when the job is collected.
+    /// Ends a batch job's claims when it is collected. A service keeps its claims for its next start.
     pub(crate) fn end_claims_of_collected(&mut self, job: &JobKey) {
         let is_done = |record: &Arc<crate::JobRecord>| {
             let kind = record.job().kind;
@@ -236,7 +240,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Has `job` looked at again, since where its data is has changed.
+    /// Has `job` planned again, because the location of its data has changed.
     pub(super) fn replan(&mut self, job: &JobKey) {
         if self.state.job(job).is_some_and(|record| !record.current.stopped) {
             self.mark_unplanned(job);

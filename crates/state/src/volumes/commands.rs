@@ -1,4 +1,4 @@
-//! What users, and the leader's mover, ask of volumes and claims.
+//! Commands on volumes and claims, from users and from the leader's mover.
 
 use drover_model::alloc::Alloc;
 use drover_model::plan::MoveOrder;
@@ -8,35 +8,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobStatus, Rejection, State, Txn};
 
+/// A change to a volume, a claim or a move.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum VolumeCommand {
     DeleteClaim(ClaimId),
-    /// Ends the claims on a volume whose data is deleted or given up, and its record unless a node still offers it.
+    /// Ends the claims on a volume whose data is deleted or given up. Its record goes too, unless a node still offers
+    /// it.
     Forget(VolumeId),
-    /// Keeps work off a volume while its files are read or written on a user's behalf.
+    /// Keeps allocations off a volume while its files are exported or imported.
     Lock(VolumeId, Transfer),
     Unlock(VolumeId),
     StartMove(MoveOrder),
-    /// The targets are fit, so the volumes' users stop.
+    /// The targets are ready, so the volumes' users are stopped.
     BeginCopy(MoveId),
     /// The copies are verified, so the claims pass to them.
     CompleteMove(MoveId),
     FailMove(MoveId, String),
     CancelMove(MoveId),
-    /// The target of a failed move has been cleared up. If a whole copy was in place already, it is not empty.
+    /// The target of a failed move has been cleaned up. It is not empty if a complete copy was already in place.
     Discarded {
         volume: VolumeId,
         is_empty: bool,
     },
 }
 
+/// Why a volume is locked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transfer {
     Export,
     Import,
 }
 
-/// No text names a job or an allocation of another namespace than the volume's.
+/// Why a command on a volume was rejected. No message names a job in a namespace other than the volume's.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum VolumeRejection {
     #[error("volume {0} not found")]
@@ -83,13 +86,13 @@ impl State {
         }
     }
 
-    /// Whether a volume's data may be deleted: nothing runs on it, and no job that is not stopped will come back to it.
+    /// Checks that a volume's data may be deleted: nothing runs on it, and no active job will come back to it.
     pub fn check_volume_deletion(&self, id: VolumeId) -> Result<(), VolumeRejection> {
         let volume = self.volume(id).ok_or(VolumeRejection::NoSuchVolume(id))?;
         let is_wanted = |job: &JobKey| self.job(job).is_some_and(|record| !record.current.stopped);
         let is_between_attempts = |alloc: &Alloc| {
             let record = self.job(&alloc.job).filter(|record| record.owns(alloc) && is_wanted(&alloc.job));
-            // Services have claims to say so.
+            // Services are covered by their claims, which are checked below.
             let makes_no_claim = |record: &&std::sync::Arc<crate::JobRecord>| {
                 record.job().kind != drover_model::job::JobKind::Service && record.status() != JobStatus::Dead
             };
@@ -99,7 +102,9 @@ impl State {
         if !is_stale {
             self.ready_volume(id)?;
         }
-        if let Some(user) = self.allocs_using(id).find(|it| !it.has_ended() || !is_stale && is_between_attempts(it)) {
+        if let Some(user) =
+            self.allocs_using(id).find(|alloc| !alloc.has_ended() || !is_stale && is_between_attempts(alloc))
+        {
             return Err(VolumeRejection::in_use(volume, user));
         }
         match self.claims_on(id).find(|claim| is_wanted(&claim.owner.job)) {
@@ -111,7 +116,7 @@ impl State {
         }
     }
 
-    /// Deleting a namespace must delete no data.
+    /// Checks that deleting a namespace would delete no data.
     pub(crate) fn check_namespace_data(&self, namespace: &str) -> Result<(), VolumeRejection> {
         if let Some(volume) = self.volumes(..).find(|volume| volume.namespace() == Some(namespace)) {
             return Err(VolumeRejection::NamespaceHasVolume { namespace: namespace.into(), name: volume.name.clone() });
@@ -154,14 +159,16 @@ impl Txn<'_> {
             self.remove_claim(claim.id);
             self.replan(&claim.owner.job);
         }
-        self.edit_volume(id, |it| (it.status, it.moved_to, it.has_arrived) = (VolumeStatus::Ready, None, false));
+        self.edit_volume(id, |volume| {
+            (volume.status, volume.moved_to, volume.has_arrived) = (VolumeStatus::Ready, None, false)
+        });
         self.drop_if_abandoned(id);
     }
 
     fn lock_volume(&mut self, id: VolumeId, transfer: Transfer) -> Result<(), VolumeRejection> {
         let volume = self.state.ready_volume(id)?;
         let is_conflicting = |alloc: &&std::sync::Arc<Alloc>| {
-            let writes = alloc.volumes.iter().any(|it| it.volume == id && it.writes);
+            let writes = alloc.volumes.iter().any(|used| used.volume == id && used.writes);
             !alloc.has_stopped() && (writes || transfer == Transfer::Import)
         };
         if let Some(user) = self.state.allocs_using(id).find(is_conflicting) {

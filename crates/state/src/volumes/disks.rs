@@ -1,4 +1,4 @@
-//! A sticky disk's way from one allocation to the next, and the drains that wait for it.
+//! Tracks a sticky disk from one allocation to the next, and the drains that wait for it.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use drover_model::{AllocId, JobKey, NodeId, Timestamp};
 use super::claims::may_have_run;
 use crate::{State, Txn};
 
-/// How many allocations in a row may come to nothing, and each be remembered as one that may have taken the data.
+/// How many possible holders of a disk are remembered, when several allocations in a row fail to start.
 const HOLDERS_MAX: usize = 64;
 
-/// Whether its node has put its disk in place, which comes before any template is rendered.
+/// Whether the node has put the allocation's disk in place. That happens before any template is rendered.
 fn has_received_disk(alloc: &Alloc) -> bool {
     alloc.has_started() || alloc.is_parked()
 }
@@ -24,7 +24,7 @@ impl State {
         self.claims_of(owner).find(|claim| matches!(claim.data, Claimed::Disk { .. }))
     }
 
-    /// The one node that has a claim's data, if there is any data yet. A disk that is on its way is still on the old one.
+    /// The node that has a claim's data, if there is any yet. A migrating disk counts as still on the old node.
     pub fn node_of_claim(&self, claim: &Claim) -> Option<NodeId> {
         match claim.volume() {
             Some(volume) => self.volume(volume)?.node(),
@@ -52,7 +52,7 @@ impl State {
         self.group_of(alloc).is_some_and(|(_, group)| group.ephemeral_disk.is_kept())
     }
 
-    /// From the allocation that `alloc` replaces back to the last that ran.
+    /// The predecessors of `alloc`, from the one that it replaces back to the last that ran.
     fn predecessors(&self, alloc: &Alloc) -> Vec<AllocId> {
         let chain = std::iter::successors(Some(alloc), |alloc| Some(&**self.alloc(alloc.previous?)?));
         let chain: Vec<_> = chain.skip(1).take(HOLDERS_MAX - 1).collect();
@@ -60,7 +60,7 @@ impl State {
         chain[..count].iter().map(|alloc| alloc.id).collect()
     }
 
-    /// The allocations that have left `node`, and whose disks a drain has yet to see arrive elsewhere.
+    /// The ended allocations on `node` whose disks have yet to arrive on another node.
     pub fn disks_leaving<'a>(
         &'a self,
         node: NodeId,
@@ -75,7 +75,7 @@ impl State {
             let is_coming = match next {
                 Some(next) => !has_received_disk(next),
                 None if record.job().kind.is_system() || !group.ephemeral_disk.is_kept() => false,
-                // A replacement that has failed is tried again, but the operator has said how long to wait for that.
+                // A failed replacement is rescheduled, but the drain waits for that only until its deadline.
                 None => record.unplanned || record.backlog.retry_at.is_some() && drain.ends.is_none_or(|at| now < at),
             };
             Some(is_coming && self.last_user_of(claim)?.id == alloc.id)
@@ -92,7 +92,7 @@ impl Txn<'_> {
             return;
         }
         let Some(claim) = self.state.disk_claim(&self.state.owner_of(alloc)).map(|claim| claim.id) else {
-            // The edit that makes a disk sticky keeps what was on it. A claim that a user has deleted does not return.
+            // The update that makes a disk sticky keeps its contents. A claim that a user has deleted is not restored.
             let previous = alloc.previous.and_then(|id| self.state.alloc(id));
             let becomes_sticky = previous.is_some_and(|previous| !self.state.keeps_disk(previous));
             let earlier = if becomes_sticky { self.state.predecessors(alloc) } else { Vec::new() };
@@ -102,7 +102,7 @@ impl Txn<'_> {
         self.edit_holders(claim, alloc.id, |holders| {
             holders.insert(0, alloc.id);
             if holders.len() > HOLDERS_MAX {
-                // The data is with the one that last ran, or with one of the latest that took it over.
+                // Keep the oldest and the newest: the data is with the one that last ran, or with one of the latest.
                 holders.remove(HOLDERS_MAX - 1);
             }
         });
@@ -119,7 +119,7 @@ impl Txn<'_> {
         self.put_claim(Claim { id, ..claim });
     }
 
-    /// Follows the news that a holder of a disk has started, has been parked, or has ended.
+    /// Updates the disk claim of `alloc` after it has started, been parked, or ended.
     pub(crate) fn settle_disk_claim(&mut self, alloc: &Alloc) {
         let is_disk = |claim: &&Arc<Claim>| matches!(claim.data, Claimed::Disk { .. });
         let Some(claim) = self.state.claim_held_by(alloc.id).filter(is_disk).cloned() else { return };
@@ -127,23 +127,24 @@ impl Txn<'_> {
         let position = claim.holders().iter().position(|&id| id == alloc.id).unwrap_or_default();
         let older = &claim.holders()[position + 1..];
         if alloc.has_started() && !older.is_empty() {
-            // Only the latest events are kept, so a node that was down all along counts too.
+            // Task events are truncated, so `DataLeftBehind` may be gone. A node that was down all along shows the
+            // same.
             let was_away = |node| {
                 self.state
                     .node(node)
-                    .is_some_and(|it| !self.state.node_is_up(node) && it.status_since <= alloc.created.at)
+                    .is_some_and(|record| !self.state.node_is_up(node) && record.status_since <= alloc.created.at)
             };
             let is_left = |last: &&Arc<Alloc>| last.node != alloc.node && (started_empty(alloc) || was_away(last.node));
             let left = self.state.last_user_of(&claim).filter(is_left);
             if let Some(node) = left.map(|last| last.node) {
-                let is_there = |id: &AllocId| self.state.alloc(*id).is_some_and(|it| it.node == node);
+                let is_there = |id: &AllocId| self.state.alloc(*id).is_some_and(|holder| holder.node == node);
                 let holders = older.iter().copied().filter(is_there).collect();
                 let left = self.new_claim(alloc, Claimed::LeftBehind { holders });
                 self.put_claim(Claim { owner: claim.owner.clone(), ..left });
             }
             self.edit_holders(claim.id, claim.alloc, |holders| holders.truncate(position + 1));
         } else if alloc.has_ended() && !may_have_run(alloc) && (older.is_empty() || alloc.awaits_previous) {
-            // It had no data to take over, or its node never heard of it.
+            // The allocation had no data to take over, or was never sent to its node.
             self.edit_holders(claim.id, claim.alloc, |holders| holders.retain(|&id| id != alloc.id));
         }
         if let Some(node) = old_node {
@@ -163,7 +164,7 @@ impl Txn<'_> {
         }
     }
 
-    /// A plan has answered all that happened to `job`, which drains of the nodes that have its data may have waited for.
+    /// Rechecks the drains of the nodes that have data of `job`, which may have been waiting for this plan.
     pub(crate) fn advance_drains_for(&mut self, job: &JobKey) {
         let nodes = self.state.claims_of_job(job).filter_map(|claim| self.state.node_of_claim(claim));
         let is_draining = |node: &NodeId| self.state.node(*node).is_some_and(|node| node.draining().is_some());

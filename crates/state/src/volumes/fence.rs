@@ -1,4 +1,4 @@
-//! How long an allocation on a node that is down must be taken to run still, so that nothing runs beside it.
+//! Fencing: how long an allocation on a down node must be assumed to be running, so that no replacement runs beside it.
 
 use std::time::Duration;
 
@@ -12,15 +12,15 @@ use crate::State;
 
 /// How long a replacement waits for the node that has its sticky disk, unless `lost_after` says otherwise.
 const DISK_WAIT: Duration = Duration::from_mins(5);
-/// Between the moment at which a node kills tasks by itself and the start of their replacements.
+/// The margin between the time at which a node kills tasks by itself and the start of their replacements.
 const KILL_MARGIN: Duration = Duration::from_secs(2);
-/// How long a node that has come back takes to hear that it must stop something.
+/// How long a node that has come back takes to learn that it must stop an allocation.
 const RETURN_GRACE: Duration = Duration::from_secs(5);
 
-/// Keeps a replacement from starting, unless the old allocation's node or an operator says that it has stopped.
+/// Keeps a replacement from starting until the old allocation's node, or an operator, confirms that it has stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fence {
-    /// When it ends by itself, if it does.
+    /// When the fence expires by itself, if it does.
     pub until: Option<Timestamp>,
     /// The shared volume of which the allocation may be the only writer.
     pub volume: Option<VolumeId>,
@@ -33,27 +33,28 @@ impl Fence {
 }
 
 impl State {
-    /// Whether it matters that `alloc` may outlive the servers' giving it up.
+    /// Whether it matters that `alloc` may keep running after the servers have marked it lost.
     pub(crate) fn needs_confirmation(&self, alloc: &Alloc) -> bool {
-        let stops_itself = || self.group_of(alloc).is_some_and(|(_, it)| it.disconnect.stop_on_client_after.is_some());
-        let has_data = || alloc.volumes.iter().any(|it| it.writes) || self.claim_held_by(alloc.id).is_some();
+        let stops_itself =
+            || self.group_of(alloc).is_some_and(|(_, group)| group.disconnect.stop_on_client_after.is_some());
+        let has_data = || alloc.volumes.iter().any(|used| used.writes) || self.claim_held_by(alloc.id).is_some();
         let may_run = !alloc.awaits_previous && self.node(alloc.node).is_some();
         self.has_volume_records() && may_run && (has_data() || stops_itself())
     }
 
-    /// When the node of `alloc`, which is down, has surely stopped it under `stop_on_client_after`.
+    /// When the node of `alloc`, which is down, must have stopped it under `stop_on_client_after`.
     pub fn self_stop_time(&self, alloc: &Alloc) -> Option<Timestamp> {
         let (_, group) = self.group_of(alloc)?;
         let wait = group.disconnect.stop_on_client_after?.saturating_add(group.time_to_stop());
         Some(self.node(alloc.node)?.status_since + wait.saturating_add(KILL_MARGIN))
     }
 
-    /// Until when work waits for the sticky disk that `group` has on `node`, which is down.
+    /// Until when a replacement waits for the sticky disk that `group` has on `node`, which is down.
     pub fn disk_wait_end(&self, group: &Group, node: &Node) -> Timestamp {
         node.status_since + group.disconnect.lost_after.map_or(DISK_WAIT, |wait| *wait)
     }
 
-    /// What holds back a replacement of `alloc` on another node. `alloc` is unconfirmed, or live on a node that is down.
+    /// The fence against replacing `alloc` on another node. `alloc` is unconfirmed, or live on a node that is down.
     pub fn fence(&self, alloc: &Alloc) -> Option<Fence> {
         let node = self.node(alloc.node).filter(|_| self.has_volume_records() && !alloc.awaits_previous)?;
         let (kind, group) = self.group_of(alloc)?;
@@ -72,40 +73,46 @@ impl State {
         Some(Fence { until, volume })
     }
 
-    /// What holds back an allocation on `node` that takes the place of `alloc`, which has ended.
+    /// The fence against replacing `alloc`, which has ended, with an allocation on `node`.
     pub fn fence_against(&self, alloc: &Alloc, node: NodeId) -> Option<Fence> {
         if !alloc.unconfirmed {
             return None;
         } else if alloc.node != node {
             return self.fence(alloc);
         }
-        // On its own node it shares every volume and disk with its replacement.
+        // On its own node, the allocation shares every volume and disk with its replacement.
         let (_, group) = self.group_of(alloc)?;
         let node = self.node(node)?;
         let until = format_2_fence_end(node, group).filter(|_| node.status == NodeStatus::Ready);
         Some(Fence { until, volume: None })
     }
 
-    /// Whether what takes the place of `alloc` on `node` must wait for it.
+    /// Whether a replacement of `alloc` on `node` must wait for it.
     pub fn must_await(&self, alloc: &Alloc, node: NodeId, now: Timestamp) -> bool {
         !alloc.has_ended() || self.fence_against(alloc, node).is_some_and(|fence| fence.holds_at(now))
     }
 
     fn sole_shared_write(&self, alloc: &Alloc, kind: JobKind, group: &Group) -> Option<VolumeId> {
-        // The setting can be added while the replacement waits.
+        // Read the current version, since the setting can be added while the replacement waits.
         let current = self.job(&alloc.job).and_then(|record| record.job().group(&alloc.group));
         if current.unwrap_or(group).disconnect.replace_writer {
             return None;
         }
-        let mut written = alloc.volumes.iter().filter(|it| it.writes).filter_map(|it| self.volume(it.volume));
+        let mut written = alloc.volumes.iter().filter(|used| used.writes).filter_map(|used| self.volume(used.volume));
         let is_sole = |name: &str| {
-            group.volumes.values().any(|it| it.source_of(alloc.index) == name && group.is_sole_writer(kind, it))
+            group
+                .volumes
+                .values()
+                .any(|volume| volume.source_of(alloc.index) == name && group.is_sole_writer(kind, volume))
         };
-        written.find(|it| matches!(it.backing, Backing::Shared(_)) && is_sole(&it.name)).map(|it| it.id)
+        written
+            .find(|volume| matches!(volume.backing, Backing::Shared(_)) && is_sole(&volume.name))
+            .map(|volume| volume.id)
     }
 }
 
-/// A node that is up says when an allocation has stopped. One of format 2 says nothing of one that it never heard of.
+/// When to stop waiting for a format-2 node's confirmation, since it never reports an allocation that it was not sent.
+/// Newer nodes always report, so they get `None`.
 fn format_2_fence_end(node: &Node, group: &Group) -> Option<Timestamp> {
     let is_old = node.info.format() < Format::Three;
     is_old.then(|| node.status_since + RETURN_GRACE.saturating_add(group.time_to_stop()))

@@ -1,11 +1,11 @@
-//! Volumes, the claims on them and on sticky disks, and their moves. All of it came with format 3.
+//! Volumes, the claims on them and on sticky disks, and their moves. All of these need format 3.
 //!
 //! - `records` keeps a record for each volume that nodes describe.
-//! - `claims` ties each index of a group to its data, from the plan that places it until a user lets go.
-//! - `renames` finds the group that takes over the claims of one that an edit has removed.
-//! - `disks` follows a sticky disk from one allocation to the next.
-//! - `fence` says how long an allocation that was given up with its node must be taken to run still.
-//! - `moves` and `commands` are what users and drains ask for.
+//! - `claims` ties each index of a group to its data, from its first placement until a user ends the claim.
+//! - `renames` finds the group that takes over the claims of a removed group.
+//! - `disks` tracks a sticky disk from one allocation to the next.
+//! - `fence` says how long an allocation that was lost with its node must be assumed to be running.
+//! - `moves` and `commands` apply the requests of users and drains.
 
 mod claims;
 mod commands;
@@ -35,7 +35,7 @@ pub(crate) struct Volumes {
     /// The nodes whose latest description has each volume.
     offers: MultiIndex<VolumeId, NodeId>,
     by_name: MultiIndex<String, VolumeId>,
-    /// Those that are being moved, exported or imported, or whose node has yet to learn of a move.
+    /// The volumes that are being moved, exported or imported, or whose node has yet to learn of a move.
     busy: OrdSet<VolumeId>,
     claims: OrdMap<ClaimId, Arc<Claim>>,
     claims_by_owner: MultiIndex<Owner, ClaimId>,
@@ -46,7 +46,7 @@ pub(crate) struct Volumes {
     pub(crate) modified: Index,
 }
 
-/// The table without the indexes that can be built again on loading.
+/// The table without the indexes that can be rebuilt on loading.
 #[derive(Serialize, Deserialize)]
 struct StoredVolumes {
     volumes: Vec<(Arc<VolumeRecord>, Vec<NodeId>)>,
@@ -69,7 +69,7 @@ impl From<Volumes> for StoredVolumes {
 
 impl From<StoredVolumes> for Volumes {
     fn from(stored: StoredVolumes) -> Self {
-        let moves = stored.moves.into_iter().map(|it| (it.id, it)).collect();
+        let moves = stored.moves.into_iter().map(|volume_move| (volume_move.id, volume_move)).collect();
         let mut table = Self { moves, modified: stored.modified, ..Self::default() };
         for (record, nodes) in stored.volumes {
             for node in nodes {
@@ -144,7 +144,7 @@ impl State {
 }
 
 impl Txn<'_> {
-    /// Makes the records that the cluster would have had, had it always kept them.
+    /// Creates the records and claims for existing volumes and allocations, when the cluster reaches format 3.
     pub(crate) fn record_existing_volumes(&mut self) {
         let now = self.now;
         let nodes: Vec<_> = self.state.nodes(..).filter(|node| !node.info.volumes.is_empty()).cloned().collect();
@@ -159,7 +159,7 @@ impl Txn<'_> {
             group.is_some_and(|(_, group)| !group.volumes.is_empty() || group.ephemeral_disk.is_kept())
         };
         let mut allocs: Vec<_> = self.state.allocs(..).filter(has_data).cloned().collect();
-        // The allocation that runs, or else the latest, has the data that its index goes on with.
+        // Adopt the live or latest allocation last, so that the index's claim ends up on its data.
         allocs.sort_by_key(|alloc| (alloc.is_live() && !alloc.is_canary(), alloc.created.index));
         for alloc in allocs {
             self.adopt(&alloc);

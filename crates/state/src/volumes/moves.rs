@@ -1,6 +1,6 @@
-//! The stages of a move. The leader's mover does the copying, and says here how far it has got.
+//! The stages of a volume move. The leader's mover copies the data, and records its progress here.
 //!
-//! Until the command that completes a move, the claims are on the sources, and nothing writes to or removes those.
+//! Until a move is completed, the claims stay on the sources, and the move neither writes to nor removes them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,33 +32,35 @@ impl State {
 
     /// The moves that had `volume` as a source.
     pub fn moves_of(&self, volume: VolumeId) -> impl Iterator<Item = &Arc<VolumeMove>> {
-        self.volume_moves().filter(move |it| it.volumes.iter().any(|&(source, _)| source == volume))
+        self.volume_moves().filter(move |volume_move| volume_move.volumes.iter().any(|&(source, _)| source == volume))
     }
 
     /// Whether a new allocation may be given `volume`.
     pub fn takes_users(&self, volume: &VolumeRecord) -> bool {
         match volume.status {
             VolumeStatus::Ready => true,
-            VolumeStatus::Moving(id) => self.volume_move(id).is_some_and(|it| it.stage == MoveStage::Preparing),
+            VolumeStatus::Moving(id) => {
+                self.volume_move(id).is_some_and(|volume_move| volume_move.stage == MoveStage::Preparing)
+            }
             _ => false,
         }
     }
 
-    /// `volume`, and the other local volumes that must be on one node with it since one index has claimed both.
+    /// `volume`, and the other local volumes that must stay on the same node because one index has claimed both.
     pub fn volumes_moving_with(&self, volume: VolumeId) -> BTreeSet<VolumeId> {
-        let node = self.volume(volume).and_then(|it| it.node());
+        let node = self.volume(volume).and_then(|volume| volume.node());
         let mut found = BTreeSet::from([volume]);
         let mut pending = vec![volume];
         while let Some(next) = pending.pop() {
             let others =
-                self.claims_on(next).flat_map(|claim| self.claims_of(&claim.owner)).filter_map(|it| it.volume());
-            let beside = others.filter(|&other| self.volume(other).is_some_and(|it| it.node() == node));
+                self.claims_on(next).flat_map(|claim| self.claims_of(&claim.owner)).filter_map(|claim| claim.volume());
+            let beside = others.filter(|&other| self.volume(other).is_some_and(|volume| volume.node() == node));
             pending.extend(beside.filter(|&other| found.insert(other)));
         }
         found
     }
 
-    /// Whether `order` can be carried out, as far as the volumes and the two nodes go.
+    /// Checks that the volumes and both nodes allow `order`.
     pub fn check_move(&self, order: MoveOrder) -> Result<(), VolumeRejection> {
         self.pairs_for(order).map(drop)
     }
@@ -118,7 +120,8 @@ impl State {
         }
     }
 
-    /// A node has one volume of a name, so the one that it has must do. The mover checks that it is empty.
+    /// Checks the target node's existing volume of the same name, since a node can have only one. The mover checks that
+    /// it is empty.
     fn existing_target(
         &self,
         source: &VolumeRecord,
@@ -128,7 +131,8 @@ impl State {
         let node = &to.info.name;
         let target = self.volume(host_volume.id(to.id(), &source.name));
         let target = target.ok_or_else(|| format!("the volume of that name on {node} is not on record"))?;
-        let terms = |volume: &VolumeRecord| volume.dynamic().map(|it| (it.namespace.clone(), it.modes.clone()));
+        let terms =
+            |volume: &VolumeRecord| volume.dynamic().map(|dynamic| (dynamic.namespace.clone(), dynamic.modes.clone()));
         let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
         let fault = match target.status {
             VolumeStatus::Ready if target.node().is_none() => "is shared".into(),
@@ -139,7 +143,9 @@ impl State {
                 "has another namespace or other capabilities".into()
             }
             VolumeStatus::Ready
-                if self.users_namespaces(source).any(|it| target.namespace().is_some_and(|own| own != it)) =>
+                if self
+                    .users_namespaces(source)
+                    .any(|namespace| target.namespace().is_some_and(|own| own != namespace)) =>
             {
                 "has another namespace".into()
             }
@@ -157,7 +163,7 @@ impl State {
         running.chain(self.claims_on(volume.id).map(|claim| &claim.owner.job)).map(|job| &*job.namespace)
     }
 
-    /// The terms of a dynamic volume that can take the place of `source`.
+    /// The settings of a dynamic volume that can replace `source`.
     fn dynamic_like(&self, source: &VolumeRecord) -> Result<Dynamic, String> {
         if let Some(dynamic) = source.dynamic() {
             return Ok(dynamic.clone());
@@ -172,13 +178,14 @@ impl State {
         }
     }
 
-    /// Whether a drain of `node` that moves volumes has one under way, or may be about to start one.
+    /// Whether a volume is being moved off `node`, or a pending plan may be about to order a move for its drain.
     pub(crate) fn has_volumes_leaving(&self, node: &Node, moves_volumes: bool) -> bool {
         let awaits_plan = |(name, host_volume): (&String, &HostVolume)| {
             let mut claims = self.claims_on(host_volume.id(node.id(), name));
-            host_volume.sharing.is_none() && claims.any(|it| self.job(&it.owner.job).is_some_and(|job| job.unplanned))
+            host_volume.sharing.is_none()
+                && claims.any(|claim| self.job(&claim.owner.job).is_some_and(|job| job.unplanned))
         };
-        self.volume_moves().any(|it| it.is_active() && it.from == node.id())
+        self.volume_moves().any(|volume_move| volume_move.is_active() && volume_move.from == node.id())
             || moves_volumes && node.info.volumes.iter().any(awaits_plan)
     }
 }
@@ -186,9 +193,10 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn start_move(&mut self, order: MoveOrder) -> Result<(), VolumeRejection> {
         let pairs = self.state.pairs_for(order)?;
-        let from = self.state.volume(order.volume).and_then(|it| it.node());
+        let from = self.state.volume(order.volume).and_then(|volume| volume.node());
         let from = from.ok_or(VolumeRejection::NoSuchVolume(order.volume))?;
-        let mut ended: Vec<_> = self.state.moves_of(order.volume).map(|it| (it.created.index, it.id)).collect();
+        let mut ended: Vec<_> =
+            self.state.moves_of(order.volume).map(|volume_move| (volume_move.created.index, volume_move.id)).collect();
         ended.sort();
         for (_, id) in ended.into_iter().rev().skip(HISTORY_MAX - 1) {
             self.touch_volumes().moves.remove(&id);
@@ -214,7 +222,7 @@ impl Txn<'_> {
     pub(super) fn begin_copy(&mut self, id: MoveId) -> Result<(), VolumeRejection> {
         let moving = self.advance_move(id, MoveStage::Copying, |stage| *stage == MoveStage::Preparing)?;
         let users = moving.volumes.iter().flat_map(|&(source, _)| self.state.allocs_using(source));
-        // Other work may have come since the move began. The mover waits for that to end by itself.
+        // Batch or system work may have arrived since the move began. The mover waits for that to end by itself.
         let is_service = |alloc: &Alloc| self.state.group_of(alloc).is_some_and(|(kind, _)| kind == JobKind::Service);
         for user in users.filter(|alloc| alloc.is_live() && is_service(alloc)).cloned().collect::<Vec<_>>() {
             self.stop_alloc(user.id, StopCause::VolumeMoved);
@@ -232,17 +240,18 @@ impl Txn<'_> {
     fn switch_to_targets(&mut self, moved: &VolumeMove) {
         for &(source, target) in &moved.volumes {
             self.transfer_claims(source, target);
-            self.edit_volume(source, |it| (it.status, it.moved_to) = (VolumeStatus::Stale, Some(target)));
-            self.edit_volume(target, |it| (it.status, it.has_arrived) = (VolumeStatus::Ready, true));
+            self.edit_volume(source, |volume| (volume.status, volume.moved_to) = (VolumeStatus::Stale, Some(target)));
+            self.edit_volume(target, |volume| (volume.status, volume.has_arrived) = (VolumeStatus::Ready, true));
         }
         self.advance_drain(moved.from);
     }
 
-    /// A node knows more of a volume's moves than the state does, so the state is that of an older backup.
+    /// Applies a move that a node has on record and the state lacks, which happens after an older backup is restored.
     pub(super) fn recover_move(&mut self, id: VolumeId, moved_to: Option<VolumeId>) {
         if let Some(VolumeStatus::Moving(under_way)) = self.state.volume(id).map(|volume| volume.status) {
-            let is_same_move =
-                |it: &Arc<VolumeMove>| it.volumes.iter().any(|&pair| Some(pair) == moved_to.map(|to| (id, to)));
+            let is_same_move = |volume_move: &Arc<VolumeMove>| {
+                volume_move.volumes.iter().any(|&pair| Some(pair) == moved_to.map(|to| (id, to)))
+            };
             if !self.state.volume_move(under_way).is_some_and(is_same_move) {
                 self.abort_move(under_way, MoveStage::Failed("a backup was restored".into())).ok();
             } else if let Ok(moved) = self.advance_move(under_way, MoveStage::Complete, MoveStage::is_active) {
@@ -254,7 +263,7 @@ impl Txn<'_> {
         self.follow_moves(id);
     }
 
-    /// Passes the claims on an old copy along its moves, as far as those are on record.
+    /// Passes the claims on a stale copy along its recorded moves, to the latest copy.
     pub(super) fn follow_moves(&mut self, source: VolumeId) {
         let mut seen = BTreeSet::from([source]);
         let mut last = source;
@@ -273,7 +282,9 @@ impl Txn<'_> {
         for &(source, _) in &failed.volumes {
             self.set_volume_status(source, VolumeStatus::Ready);
             let jobs: BTreeSet<JobKey> = self.state.claims_on(source).map(|claim| claim.owner.job.clone()).collect();
-            jobs.iter().for_each(|job| self.replan(job));
+            for job in jobs.iter() {
+                self.replan(job);
+            }
         }
         self.advance_drain(failed.from);
         Ok(())
@@ -281,7 +292,7 @@ impl Txn<'_> {
 
     pub(super) fn discarded(&mut self, id: VolumeId, is_empty: bool) {
         let Some(VolumeStatus::Receiving(of_move)) = self.state.volume(id).map(|volume| volume.status) else { return };
-        if self.state.volume_move(of_move).is_some_and(|it| it.is_active()) {
+        if self.state.volume_move(of_move).is_some_and(|volume_move| volume_move.is_active()) {
             return;
         }
         self.set_volume_status(id, if is_empty { VolumeStatus::Ready } else { VolumeStatus::Stale });
@@ -294,7 +305,11 @@ impl Txn<'_> {
         stage: MoveStage,
         may_follow: impl FnOnce(&MoveStage) -> bool,
     ) -> Result<VolumeMove, VolumeRejection> {
-        let found = self.state.volume_move(id).filter(|it| may_follow(&it.stage)).ok_or(VolumeRejection::MoveEnded)?;
+        let found = self
+            .state
+            .volume_move(id)
+            .filter(|volume_move| may_follow(&volume_move.stage))
+            .ok_or(VolumeRejection::MoveEnded)?;
         let has_copied = found.has_copied || stage == MoveStage::Copying;
         let advanced = VolumeMove { stage, has_copied, modified: self.now, ..VolumeMove::clone(found) };
         self.put_move(advanced.clone());

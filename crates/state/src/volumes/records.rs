@@ -67,7 +67,7 @@ impl State {
 }
 
 impl Txn<'_> {
-    /// Follows a node's new description.
+    /// Updates the volume records for a node's new description.
     pub(crate) fn record_volumes(&mut self, before: Option<&NodeInfo>, after: &NodeInfo) {
         let node = after.id;
         for (name, host_volume) in &after.volumes {
@@ -114,7 +114,9 @@ impl Txn<'_> {
         }
         if known.is_none() {
             let sources = self.state.volumes_named(name).filter(|source| source.moved_to == Some(id));
-            sources.map(|source| source.id).collect::<Vec<_>>().into_iter().for_each(|it| self.follow_moves(it));
+            for source in sources.map(|source| source.id).collect::<Vec<_>>() {
+                self.follow_moves(source);
+            }
         }
     }
 
@@ -123,7 +125,8 @@ impl Txn<'_> {
         self.drop_if_abandoned(id);
     }
 
-    /// A node that is collected may come back, so its dynamic volumes stay on record until it is purged.
+    /// Withdraws a removed node's volumes. The node may come back, so its dynamic volumes stay on record until it is
+    /// purged.
     pub(crate) fn withdraw_volumes(&mut self, info: &NodeInfo) {
         for (name, host_volume) in &info.volumes {
             let id = host_volume.id(info.id, name);
@@ -136,14 +139,15 @@ impl Txn<'_> {
 
     /// Forgets the volumes that a collected node had, when it is purged.
     pub(crate) fn drop_volumes_of(&mut self, node: NodeId) {
-        let left: Vec<_> = self.state.volumes(..).filter(|it| it.node() == Some(node)).map(|it| it.id).collect();
+        let left: Vec<_> =
+            self.state.volumes(..).filter(|volume| volume.node() == Some(node)).map(|volume| volume.id).collect();
         for id in left {
             self.drop_if_abandoned(id);
         }
     }
 
-    /// The record of a volume that no node offers lasts for as long as it has something to say: that it is claimed,
-    /// or that its folder must not be used if it comes back.
+    /// Removes the record of a volume that no node offers, unless it is still claimed, or its directory must stay
+    /// unused if the node comes back.
     pub(super) fn drop_if_abandoned(&mut self, id: VolumeId) {
         let state = &*self.state;
         let Some(record) = state.volume(id) else { return };
@@ -159,8 +163,11 @@ impl Txn<'_> {
         let Some(record) = table.records.remove(&id) else { return };
         table.by_name.remove(&record.name, id);
         table.busy.remove(&id);
-        let ended = table.moves.values().filter(|it| !it.is_active() && it.volumes.iter().any(|pair| pair.0 == id));
-        for ended in ended.map(|it| it.id).collect::<Vec<_>>() {
+        let ended = table
+            .moves
+            .values()
+            .filter(|volume_move| !volume_move.is_active() && volume_move.volumes.iter().any(|pair| pair.0 == id));
+        for ended in ended.map(|volume_move| volume_move.id).collect::<Vec<_>>() {
             table.moves.remove(&ended);
         }
     }
@@ -182,13 +189,15 @@ impl Txn<'_> {
         self.changes.push(Change::Volume(record));
     }
 
-    /// The folder that was the volume `old` has turned out to be `new`, so its claims and users are that one's.
+    /// Moves the claims and users of `old` to `new`, which has turned out to be the same directory.
     fn merge_volume(&mut self, old: VolumeId, new: VolumeId) {
         self.transfer_claims(old, new);
         let users: Vec<_> = self.state.allocs_using(old).map(|alloc| alloc.id).collect();
         for user in users {
             self.edit_alloc(user, |alloc| {
-                alloc.volumes.iter_mut().filter(|it| it.volume == old).for_each(|it| it.volume = new);
+                for used in alloc.volumes.iter_mut().filter(|used| used.volume == old) {
+                    used.volume = new;
+                }
             });
         }
     }
@@ -205,10 +214,10 @@ impl Txn<'_> {
     }
 }
 
-/// Whether a static folder that is described anew, as shared, has the data that it had as a local one.
+/// Whether a static volume that is now described as shared has the same data that it had as a local one.
 ///
-/// An operator who writes `shared = true` says so, and an older node could not tell a network file system. In every
-/// other case a mount has come or gone, and the folder now shows other files.
+/// That holds if an operator has written `shared = true`, or if an older node could not detect a network file system.
+/// In every other case a mount has come or gone, and the directory now shows other files.
 fn is_same_data(before: &NodeInfo, old: &HostVolume, new: &HostVolume) -> bool {
     let is_static = old.dynamic.is_none() && new.dynamic.is_none();
     let could_not_tell = before.format() < Format::Three;

@@ -1,4 +1,4 @@
-//! Which group takes over a claim when an edit renames a group, or moves a `volume` block to another.
+//! Decides which group takes over a claim when a new version renames a group, or moves a `volume` block to another.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,13 +19,13 @@ enum Similarity {
     None,
 }
 
-/// An index of a group, and the source of the volume that it lacks a claim on, or `None` for its sticky disk.
+/// An index that lacks a claim, with the volume's source, or `None` for its sticky disk.
 type OpenClaim<'a> = (Owner, Option<&'a str>);
 
 #[derive(Default)]
 struct Successors {
     owners: Vec<(ClaimId, Owner)>,
-    /// A group whose data could as well go to one index as to another.
+    /// A group whose data has more than one equally good successor.
     unclear: Option<Arc<str>>,
 }
 
@@ -38,13 +38,13 @@ fn similarity(earlier: Option<&Group>, group: &Group) -> Similarity {
 }
 
 impl State {
-    /// Refuses an edit after which a group might start on another group's data.
+    /// Rejects a new version under which a group might start on another group's data.
     pub(crate) fn check_renames(&self, job: &Job) -> Result<(), VolumeRejection> {
         let old = self.job(&job.key()).map(|record| &**record.job());
         self.successors(job, old).unclear.map_or(Ok(()), |group| Err(VolumeRejection::UnclearRename(group.to_string())))
     }
 
-    /// Whether `claim` is on the disk of a group that has gone from `job` as a group with a sticky disk has come.
+    /// Whether `claim` is on the disk of a group that `job` has removed while adding a group with a sticky disk.
     pub(super) fn may_have_been_renamed(&self, claim: &Claim, job: &Job) -> bool {
         let Some(earlier) = self.last_user_of(claim).and_then(|alloc| self.version(alloc.revision)) else {
             return false;
@@ -53,19 +53,21 @@ impl State {
         job.group(&claim.owner.group).is_none() && job.groups.iter().any(is_new)
     }
 
-    /// Pairs the claims that `job` lets go with the groups that newly ask for such data, the most alike first.
+    /// Pairs the claims that `job` drops with the groups that newly ask for such data, the most similar first.
     fn successors(&self, job: &Job, old: Option<&Job>) -> Successors {
         let is_dropped = |claim: &&Claim| match job.group(&claim.owner.group) {
             Some(group) => claim.volume().is_some() && !claim.is_wanted_by(job.kind, group),
             None => !matches!(claim.data, Claimed::LeftBehind { .. }),
         };
         let mut pending: Vec<_> = self.claims_of_job(&job.key()).map(|claim| &**claim).filter(is_dropped).collect();
-        let (mut found, mut filled) = (Successors::default(), BTreeSet::new());
+        let mut found = Successors::default();
+        let mut filled = BTreeSet::new();
         for wanted in [Similarity::SameTasks, Similarity::SameTaskName, Similarity::None] {
             let mut contenders: BTreeMap<OpenClaim, Vec<&Claim>> = BTreeMap::new();
             let mut decided = BTreeSet::new();
             for &claim in &pending {
-                let mut open = self.open_claims(claim, (job, old), wanted).filter(|it| !filled.contains(it));
+                let mut open =
+                    self.open_claims(claim, (job, old), wanted).filter(|open_claim| !filled.contains(open_claim));
                 let Some(first) = open.next() else { continue };
                 decided.insert(claim.id);
                 if claim.volume().is_none() && open.next().is_some() {
@@ -79,7 +81,7 @@ impl State {
                 if claims[1..].iter().all(|other| other.volume().is_some() && other.volume() == first.volume()) {
                     found.owners.push((first.id, open_claim.0.clone()));
                     filled.insert(open_claim);
-                    // The others name the same volume, and may each find another group.
+                    // The other claims are on the same volume, and may each find another group.
                     for other in &claims[1..] {
                         decided.remove(&other.id);
                     }
