@@ -25,7 +25,7 @@ groups:
         expr: drover_server_disk_full == 1
         labels: { severity: page }
         annotations:
-          summary: "{{ $labels.host }} has no room for its log."
+          summary: "{{ $labels.host }} has no disk space for its Raft log."
       - alert: DroverAuditFailing
         expr: drover_audit_failing == 1
         labels: { severity: ticket }

@@ -8,7 +8,7 @@ job "hello" {
 
       config {
         command = "/bin/sh"
-        # drover fills in the names that it knows. ${word} is the shell's, and reaches it untouched.
+        # drover fills in the names that it knows. ${word} is a shell variable, and reaches the shell unchanged.
         args = ["-c", "word=Hello; echo \"${word} from ${node.unique.name}!\""]
       }
 

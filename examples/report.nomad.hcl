@@ -19,7 +19,7 @@ job "report" {
           TO={{ with nomadVar "nomad/jobs/report" }}{{ .to | toJSON }}{{ end }}
         T
 
-        # After this long it fails. With `error_on_missing_key = true` it would fail at once.
+        # The task fails after waiting this long. With `error_on_missing_key = true` it would fail at once.
         missing_key_timeout = "10m"
       }
 

@@ -1,4 +1,4 @@
-# A script in a job file, with the shell's variables beside the file's and the node's. None needs escaping.
+# A script in a job file, mixing shell variables with the file's and the node's. None needs escaping.
 #
 #   drover up examples/shell.nomad.hcl
 

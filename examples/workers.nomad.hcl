@@ -21,7 +21,7 @@ job "workers" {
     task "pool" {
       driver = "raw_exec"
 
-      # This stands in for a program with several workers, each of which keeps a file for as long as it is well.
+      # This stands in for a program with several workers, each of which keeps a file for as long as it is healthy.
       config {
         command = "/bin/sh"
         args    = ["-c", "for worker in ${join(" ", local.workers)}; do touch local/${worker}.ok; done; exec sleep infinity"]

@@ -1,4 +1,4 @@
-# A proxy in front of the healthy copies of `web`. Needs nginx 1.20 or later.
+# A proxy in front of the healthy instances of `web`. Needs nginx 1.20 or later.
 
 variable "port" { default = 8080 }
 
@@ -30,7 +30,7 @@ job "proxy" {
       driver      = "raw_exec"
       kill_signal = "SIGQUIT"
 
-      # Written again whenever a copy comes or goes, and nginx is told to reload it.
+      # Rendered again whenever an instance is registered or deregistered. A signal makes nginx reload it.
       template {
         destination   = "local/nginx.conf"
         change_mode   = "signal"

@@ -13,7 +13,7 @@ job "web" {
       min_healthy_time = "2s"
     }
 
-    # Time for the proxy to stop sending requests to a copy, before that is stopped.
+    # Time for the proxy to stop sending requests to an allocation before it is stopped.
     shutdown_delay = "3s"
 
     network {
@@ -25,7 +25,7 @@ job "web" {
       provider = "nomad"
       port     = "http"
 
-      # The proxy sends requests only to `live` copies, so a canary gets none.
+      # The proxy sends requests only to `live` instances, so a canary gets none.
       tags        = ["live"]
       canary_tags = ["canary"]
 
