@@ -1,1 +1,33 @@
-//! Allocations' own networks: bridges, CNI and the firewall.
+//! Allocations' own networks: a network namespace that a mount keeps alive, and what connects it to the world.
+//!
+//! Every step may be repeated, so an agent that dies halfway leaves nothing that the next cannot finish or undo.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `networks` | [`Networks`]: all the networks of a node, and the modes that it offers |
+//! | `namespace` | [`NetworkNamespace`]: one allocation's network, and its record on disk |
+//! | `spec` | [`NetworkSpec`]: what a group asks for |
+//! | `bridge` | `mode = "bridge"`: addresses, links and which firewall rules they need |
+//! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
+//! | `dns` | The text of a task's `resolv.conf` and `hosts` |
+//! | `netlink`, `firewall`, `command` | Links and routes; `iptables`; running a program |
+
+mod bridge;
+mod cni;
+mod command;
+mod dns;
+mod error;
+mod firewall;
+mod namespace;
+mod netlink;
+mod networks;
+mod spec;
+
+pub use self::dns::{hosts, overlay_dns, resolv_conf};
+pub use self::error::NetworkError;
+pub use self::namespace::NetworkNamespace;
+pub use self::networks::{Networks, modes};
+pub use self::spec::{NetworkSpec, PortMapping};
+
+/// The name of the link inside a group's network.
+pub const INTERFACE: &str = "eth0";

@@ -1,0 +1,183 @@
+//! Has the operator's own CNI plugins connect a group's network.
+
+use std::fs;
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use drover_fs::blocking;
+use drover_model::AllocId;
+use drover_model::isolation::Isolation;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::process::Command;
+
+use crate::spec::PublishedPort;
+use crate::{INTERFACE, NetworkError, NetworkSpec, command};
+
+const CONFIG_EXTENSIONS: [&str; 3] = ["conflist", "conf", "json"];
+
+/// One plugin's settings. All but a few keys are the plugin's own.
+type PluginConfig = Map<String, Value>;
+
+/// A file in `cni_config_dir`: a network's plugins, in the order in which they connect it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NetworkConfig {
+    pub name: String,
+    cni_version: String,
+    #[serde(default)]
+    plugins: Vec<PluginConfig>,
+    /// The node's `cni_path`. It is in the network's record, and not in the operator's file.
+    #[serde(default, rename = "folders")]
+    plugin_dirs: Vec<PathBuf>,
+}
+
+impl NetworkConfig {
+    /// In the order of the files' names. A file that cannot be read is logged and skipped.
+    pub(crate) fn load_all(config: &Isolation) -> Vec<Self> {
+        let is_config = |path: &PathBuf| CONFIG_EXTENSIONS.iter().any(|known| path.extension() == Some(known.as_ref()));
+        let entries = fs::read_dir(&config.cni_config_dir).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_config).collect();
+        paths.sort();
+        let mut networks = Vec::new();
+        for path in paths {
+            match Self::load(&path) {
+                Ok(network) => networks.push(Self { plugin_dirs: config.cni_path.clone(), ..network }),
+                Err(error) => tracing::warn!("cannot read {}: {error}", path.display()),
+            }
+        }
+        networks
+    }
+
+    /// A file with no list of plugins is the settings of a single one.
+    fn load(path: &Path) -> io::Result<Self> {
+        let file: PluginConfig = serde_json::from_str(fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?;
+        let network: Self = serde_json::from_value(file.clone().into())?;
+        Ok(if network.plugins.is_empty() { Self { plugins: vec![file], ..network } } else { network })
+    }
+
+    pub(crate) fn check_installed(&self) -> Result<(), NetworkError> {
+        for plugin in &self.plugins {
+            self.program(plugin)?;
+        }
+        Ok(())
+    }
+
+    fn program(&self, plugin: &PluginConfig) -> Result<PathBuf, NetworkError> {
+        let name = plugin.get("type").and_then(Value::as_str).unwrap_or_default();
+        let found = self.plugin_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file());
+        found.ok_or_else(|| NetworkError::NoCniPlugin(name.to_owned()))
+    }
+}
+
+/// One group's attachment to a CNI network.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Attachment {
+    #[serde(rename = "chain")]
+    network: NetworkConfig,
+    /// `CNI_ARGS`.
+    args: String,
+    #[serde(rename = "mappings")]
+    ports: Vec<PublishedPort>,
+    /// What the last plugin to run has printed, which is the next one's `prevResult`.
+    result: Option<Value>,
+}
+
+impl Attachment {
+    pub(crate) async fn new(
+        config: &Isolation,
+        name: &str,
+        alloc: AllocId,
+        spec: &NetworkSpec,
+        ports: Vec<PublishedPort>,
+    ) -> Result<Self, NetworkError> {
+        let config = config.clone();
+        let name = name.to_owned();
+        let network = blocking(move || {
+            let found = NetworkConfig::load_all(&config).into_iter().rfind(|network| network.name == name);
+            let network = found.ok_or(NetworkError::NoCniNetwork(name))?;
+            network.check_installed().map(|()| network)
+        });
+        Ok(Self { network: network.await?, args: cni_args(alloc, spec)?, ports, result: None })
+    }
+
+    /// Connects the network namespace at `path`, and returns its address, IPv4 if it has one.
+    pub(crate) async fn add(&mut self, alloc: AllocId, path: &Path) -> Result<Option<IpAddr>, NetworkError> {
+        for plugin in &self.network.plugins {
+            let printed = self.call("ADD", plugin, alloc, Some(path)).await?;
+            self.result = Some(serde_json::from_str(&printed).map_err(NetworkError::CniResult)?);
+        }
+        let entries = self.result.iter().filter_map(|result| result["ips"].as_array()).flatten();
+        let addresses = entries.filter_map(|entry| entry["address"].as_str()?.split('/').next()?.parse().ok());
+        Ok(addresses.min_by_key(IpAddr::is_ipv6))
+    }
+
+    /// Runs every plugin, even after one has failed, and returns the first failure. There is no `path` after a reboot.
+    pub(crate) async fn delete(&self, alloc: AllocId, path: Option<&Path>) -> Result<(), NetworkError> {
+        let mut outcome = Ok(());
+        for plugin in self.network.plugins.iter().rev() {
+            outcome = outcome.and(self.call("DEL", plugin, alloc, path).await.map(drop));
+        }
+        outcome
+    }
+
+    async fn call(
+        &self,
+        operation: &str,
+        plugin: &PluginConfig,
+        alloc: AllocId,
+        path: Option<&Path>,
+    ) -> Result<String, NetworkError> {
+        let mut program = Command::new(self.network.program(plugin)?);
+        program
+            .envs([("CNI_COMMAND", operation), ("CNI_IFNAME", INTERFACE), ("CNI_ARGS", &self.args)])
+            .env("CNI_CONTAINERID", alloc.to_string())
+            .env("CNI_NETNS", path.unwrap_or(Path::new("")))
+            .env("CNI_PATH", std::env::join_paths(&self.network.plugin_dirs).unwrap_or_default());
+        command::run(program, &self.input(plugin).to_string()).await
+    }
+
+    /// What a plugin reads on its standard input.
+    fn input(&self, plugin: &PluginConfig) -> Value {
+        let mut input = Value::from(plugin.clone());
+        input["name"] = json!(self.network.name);
+        input["cniVersion"] = json!(self.network.cni_version);
+        if let Some(result) = &self.result {
+            input["prevResult"] = result.clone();
+        }
+        if input["capabilities"]["portMappings"] == true {
+            let mappings: Vec<_> = self.ports.iter().flat_map(port_mappings).collect();
+            input["runtimeConfig"] = json!({ "portMappings": mappings });
+        }
+        input
+    }
+}
+
+fn port_mappings(port: &PublishedPort) -> [Value; 2] {
+    let ip = if port.on_all_addresses { String::new() } else { port.host_ip.to_string() };
+    ["tcp", "udp"].map(|protocol| {
+        json!({"hostPort": port.host_port, "containerPort": port.container_port, "protocol": protocol, "hostIP": ip})
+    })
+}
+
+/// Who the group is, and then the `args` of its `cni` block. The format cannot escape `;` or `=`.
+fn cni_args(alloc: AllocId, spec: &NetworkSpec) -> Result<String, NetworkError> {
+    let identity = [
+        ("IgnoreUnknown", "true"),
+        ("NOMAD_REGION", &spec.region),
+        ("NOMAD_NAMESPACE", &spec.job_namespace),
+        ("NOMAD_JOB_ID", &spec.job_id),
+        ("NOMAD_GROUP_NAME", &spec.group),
+        ("NOMAD_ALLOC_ID", &alloc.to_string()),
+    ];
+    let identity = identity.into_iter().filter(|(_, value)| !value.contains([';', '=']));
+    let mut args: Vec<_> = identity.map(|(key, value)| format!("{key}={value}")).collect();
+    for (key, value) in &spec.cni_args {
+        if value.expose().contains(';') {
+            return Err(NetworkError::CniArgument(key.clone()));
+        }
+        args.push(format!("{key}={}", value.expose()));
+    }
+    Ok(args.join(";"))
+}

@@ -1,0 +1,96 @@
+//! Rules of `iptables`, each marked with its owner in a comment. The rules themselves are the only record of them.
+//!
+//! They go in the built-in chains, because only a rule there can overrule a `FORWARD` policy of `DROP`, as Docker sets.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use tokio::process::Command;
+
+use crate::{NetworkError, command};
+
+const SAVE: &str = "iptables-save";
+const RESTORE: &str = "iptables-restore";
+
+pub(crate) struct Rule {
+    table: &'static str,
+    /// As `iptables-restore` reads it.
+    line: String,
+}
+
+impl Rule {
+    pub(crate) fn filter(line: String) -> Self {
+        Self { table: "filter", line }
+    }
+
+    pub(crate) fn nat(line: String) -> Self {
+        Self { table: "nat", line }
+    }
+
+    pub(crate) fn mangle(line: String) -> Self {
+        Self { table: "mangle", line }
+    }
+}
+
+/// All the rules that one owner is to have.
+pub(crate) struct RuleSet {
+    pub owner: String,
+    pub rules: Vec<Rule>,
+}
+
+impl RuleSet {
+    pub(crate) fn empty(owner: String) -> Self {
+        Self { owner, rules: Vec::new() }
+    }
+}
+
+pub(crate) fn check_installed() -> Result<(), NetworkError> {
+    command::find(SAVE)?;
+    command::find(RESTORE).map(drop)
+}
+
+/// Replaces these owners' rules, and touches no others.
+pub(crate) async fn replace(sets: &[RuleSet]) -> Result<(), NetworkError> {
+    let saved = command::run(Command::new(command::find(SAVE)?), "").await?;
+    let script = restore_script(&saved, sets);
+    if !script.is_empty() {
+        let mut restore = Command::new(command::find(RESTORE)?);
+        restore.args(["--noflush", "--wait"]);
+        command::run(restore, &script).await?;
+    }
+    Ok(())
+}
+
+fn restore_script(saved: &str, sets: &[RuleSet]) -> String {
+    let is_owner = |word: &str| sets.iter().any(|set| set.owner == word.trim_matches('"'));
+    let mut tables = BTreeMap::<&str, String>::new();
+    let mut table = "";
+    for line in saved.lines() {
+        table = line.strip_prefix('*').unwrap_or(table);
+        if let Some(rule) = line.strip_prefix("-A ").filter(|rule| rule.split(' ').any(is_owner)) {
+            writeln!(tables.entry(table).or_default(), "-D {rule}").ok();
+        }
+    }
+    for RuleSet { owner, rules } in sets {
+        for Rule { table, line } in rules {
+            writeln!(tables.entry(table).or_default(), "{line} -m comment --comment {owner}").ok();
+        }
+    }
+    tables.into_iter().map(|(table, lines)| format!("*{table}\n{lines}COMMIT\n")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_owners_rules_are_replaced() {
+        let saved = "*filter\n-A FORWARD -j DOCKER\nCOMMIT\n*nat\n-A OUTPUT -m comment --comment \"one\" -j A\n\
+                     -A OUTPUT -m comment --comment one-more -j B\nCOMMIT\n";
+        let set = RuleSet { owner: "one".into(), rules: vec![Rule::filter("-A FORWARD -j C".into())] };
+        let expected = "*filter\n-A FORWARD -j C -m comment --comment one\nCOMMIT\n\
+                        *nat\n-D OUTPUT -m comment --comment \"one\" -j A\nCOMMIT\n";
+        assert_eq!(restore_script(saved, &[set]), expected);
+        assert_eq!(restore_script(saved, &[RuleSet::empty("two".into())]), "");
+    }
+}

@@ -1,0 +1,187 @@
+//! One allocation's network: its namespace, and the record by which it is taken down.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use drover_fs::{blocking, record};
+use drover_model::AllocId;
+use drover_model::isolation::Isolation;
+use drover_model::job::{BRIDGE_MODE, CNI_PREFIX};
+use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::bridge::Bridge;
+use crate::cni::Attachment;
+use crate::netlink::Netlink;
+use crate::{NetworkError, NetworkSpec};
+
+const RECORD_FILE: &str = "record.json";
+
+/// All that is needed to take a network down, whatever the settings say by then. It is stored before anything is made.
+#[derive(Clone, Serialize, Deserialize)]
+struct NetworkRecord {
+    #[serde(rename = "wiring")]
+    mode: Mode,
+    address: Option<IpAddr>,
+    #[serde(rename = "is_whole")]
+    is_complete: bool,
+    #[serde(default)]
+    job_namespace: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Mode {
+    None,
+    Bridge(Bridge),
+    Cni(Attachment),
+}
+
+/// A handle on one allocation's network, which need not exist. Get it from [`Networks`](crate::Networks).
+#[derive(Debug, Clone)]
+pub struct NetworkNamespace {
+    alloc: AllocId,
+    dir: PathBuf,
+}
+
+impl NetworkNamespace {
+    pub(crate) fn new(alloc: AllocId, dir: PathBuf) -> Self {
+        Self { alloc, dir }
+    }
+
+    /// The directory that the node keeps for this network. It is removed with the network.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Where the namespace is mounted, for `setns`.
+    pub fn path(&self) -> PathBuf {
+        self.dir.join("namespace")
+    }
+
+    /// The group's address in its network. It reads a file.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.record().ok()??.address
+    }
+
+    /// Stores the text that a task is to see at `/etc/NAME`, and returns the file to mount there.
+    pub fn write_etc_file(&self, task: &str, name: &str, text: &str) -> Result<PathBuf, NetworkError> {
+        let path = self.dir.join(format!("{task}.{name}"));
+        let write = || {
+            // A running task has the file mounted, and would see it empty while it is rewritten.
+            if !fs::read_to_string(&path).is_ok_and(|saved| saved == text) {
+                fs::create_dir_all(&self.dir)?;
+                fs::write(&path, text)?;
+            }
+            fs::set_permissions(&path, Permissions::from_mode(0o644))
+        };
+        write().map_err(NetworkError::file("write", &path))?;
+        Ok(path)
+    }
+
+    pub(crate) fn address_and_job_namespace(&self) -> Option<(IpAddr, String)> {
+        let record = self.record().ok()?.filter(|_| self.is_mounted())?;
+        record.address.zip(record.job_namespace)
+    }
+
+    pub(crate) async fn create(&self, spec: &NetworkSpec, config: &Isolation) -> Result<(), NetworkError> {
+        if self.is_mounted() && self.record().ok().flatten().is_some_and(|record| record.is_complete) {
+            return Ok(());
+        }
+        self.remove().await?;
+        let ports: Vec<_> = spec.ports.iter().map(|port| port.publish(config.ports_everywhere)).collect();
+        let mode = match spec.mode.strip_prefix(CNI_PREFIX) {
+            Some(name) => Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports.clone()).await?),
+            None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace)),
+            None => Mode::None,
+        };
+        let job_namespace = Some(spec.job_namespace.clone());
+        let mut record = NetworkRecord { mode, address: None, is_complete: false, job_namespace };
+        self.save(&record).await?;
+
+        let path = self.path();
+        blocking(move || create_namespace(&path)).await.map_err(NetworkError::CreateNamespace)?;
+        let path = self.path();
+        Netlink::inside(&path).await?.set_up("lo").await?;
+        record.address = match &mut record.mode {
+            Mode::None => None,
+            Mode::Bridge(bridge) => Some(bridge.connect(self.alloc, &path, &ports).await?.into()),
+            Mode::Cni(attachment) => attachment.add(self.alloc, &path).await?,
+        };
+        self.save(&NetworkRecord { is_complete: true, ..record }).await
+    }
+
+    /// After a failure the record stays, for another try.
+    pub(crate) async fn remove(&self) -> Result<(), NetworkError> {
+        if !self.dir.exists() {
+            return Ok(());
+        }
+        if let Some(record) = self.record().map_err(NetworkError::ReadRecord)? {
+            let path = self.is_mounted().then(|| self.path());
+            match record.mode {
+                Mode::None => {}
+                Mode::Bridge(bridge) => bridge.disconnect(self.alloc, path.as_deref(), record.address).await?,
+                Mode::Cni(attachment) => attachment.delete(self.alloc, path.as_deref()).await?,
+            }
+        }
+        let network = self.clone();
+        let removed = blocking(move || {
+            drover_fs::unmount(&network.path());
+            fs::remove_dir_all(network.dir)
+        });
+        removed.await.map_err(NetworkError::file("remove", &self.dir))
+    }
+
+    /// False after a reboot, which leaves only the empty file that the namespace was mounted on.
+    fn is_mounted(&self) -> bool {
+        matches!((self.path().metadata(), self.dir.metadata()), (Ok(file), Ok(dir)) if file.dev() != dir.dev())
+    }
+
+    fn record(&self) -> io::Result<Option<NetworkRecord>> {
+        record::read(&self.dir.join(RECORD_FILE))
+    }
+
+    async fn save(&self, record: &NetworkRecord) -> Result<(), NetworkError> {
+        let dir = self.dir.clone();
+        let record = record.clone();
+        let saved = blocking(move || {
+            fs::create_dir_all(&dir)?;
+            record::write(&dir.join(RECORD_FILE), &record)
+        });
+        saved.await.map_err(NetworkError::file("write to", &self.dir))
+    }
+}
+
+/// A short-lived thread creates the namespace, so that none of the agent's threads is left inside.
+fn create_namespace(path: &Path) -> io::Result<()> {
+    File::create(path)?;
+    let create = || {
+        // SAFETY: the table of descriptors is not among what is unshared.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+        Ok(rustix::mount::mount_bind("/proc/thread-self/ns/net", path)?)
+    };
+    std::thread::scope(|scope| scope.spawn(create).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_the_names_that_release_0_2_stored() {
+        let chain = json!({"name": "lan", "cniVersion": "1.0.0", "plugins": [{"type": "ptp"}], "folders": ["/cni"]});
+        let port = json!({"ip": "192.0.2.1", "everywhere": true, "outer": 8080, "inner": 80});
+        for wiring in [
+            json!("None"),
+            json!({"Bridge": {"name": "drn01", "base": "172.26.64.0", "prefix": 20, "default_bridge": "drover"}}),
+            json!({"Cni": {"chain": chain, "args": "A=b", "mappings": [port], "result": {"ips": []}}}),
+        ] {
+            let stored = json!({"wiring": wiring, "address": "172.26.64.2", "is_whole": true, "job_namespace": "a"});
+            assert_eq!(json!(serde_json::from_value::<NetworkRecord>(stored.clone()).unwrap()), stored);
+        }
+    }
+}
