@@ -1,0 +1,5 @@
+//! Host volumes.
+
+pub(crate) mod sharing;
+pub(crate) mod store;
+pub(crate) mod transfer;
