@@ -7,7 +7,7 @@ use syn::{Expr, ExprArray, ExprLit, Ident, ItemStruct, Lit, LitInt, Type, parse_
 
 use crate::{option_name, option_text, take_options};
 
-/// The options that only set the schema's flag of the same name.
+/// Options that just set the flag of the same name in the field's schema.
 const FLAGS: [&str; 5] = ["label", "required", "zero_is_unset", "run_time", "in_place"];
 
 struct Field {
@@ -17,13 +17,15 @@ struct Field {
     json: String,
     default: Option<Expr>,
     flags: Vec<Ident>,
-    /// The format that added it, unless it has always been there.
+    /// The format that added the field; `None` if it has always been there.
     since: Option<LitInt>,
     servers_only: bool,
 }
 
 pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<TokenStream> {
-    let (mut dropped, mut root, mut snake): (ExprArray, bool, bool) = (parse_quote!([]), false, false);
+    let mut dropped: ExprArray = parse_quote!([]);
+    let mut root = false;
+    let mut snake = false;
     syn::meta::parser(|option| {
         match option_name(&option)?.as_str() {
             "dropped" => dropped = option.value()?.parse()?,
@@ -83,8 +85,8 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<
     })
 }
 
-/// A decoder for the whole specification is over a megabyte of code, and would be compiled again for every format in
-/// every crate that reads one. This one is compiled once.
+/// Serde impls that go through `erased_serde`. The decoder for a whole job is over a megabyte of code, and a generic
+/// one would be compiled again for each data format in each crate that reads a job.
 fn shared_serde(name: &Ident) -> TokenStream {
     quote! {
         impl #name {
@@ -125,7 +127,7 @@ fn field_json(name: &Ident, fields: &[Field]) -> TokenStream {
 }
 
 impl Field {
-    /// Reads a field's options, and puts serde's in their place.
+    /// Reads a field's `#[spec]` options, and replaces them with serde's.
     fn take(block: &Ident, field: &mut syn::Field, snake: bool) -> syn::Result<Self> {
         let ident = field.ident.clone().ok_or_else(|| syn::Error::new_spanned(&field, "a field needs a name"))?;
         let json = if snake { ident.to_string() } else { pascal_case(&ident.to_string()) };

@@ -21,10 +21,13 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemEnum) -> syn::Result<To
         let name = variant.ident.to_string();
         let mut word = if upper { name.to_uppercase() } else { snake_case(&name) };
         let mut since: syn::LitInt = parse_quote!(1);
-        take_options(&mut variant.attrs, |option| match option_name(&option)?.as_str() {
-            "word" => option_text(&option).map(|text| word = text),
-            "since" => option.value()?.parse().map(|number| since = number),
-            _ => Err(option.error("unknown option")),
+        take_options(&mut variant.attrs, |option| {
+            match option_name(&option)?.as_str() {
+                "word" => word = option_text(&option)?,
+                "since" => since = option.value()?.parse()?,
+                _ => return Err(option.error("unknown option")),
+            }
+            Ok(())
         })?;
         formats.push(since);
         variant.attrs.push(parse_quote!(#[serde(rename = #word)]));
@@ -41,7 +44,7 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemEnum) -> syn::Result<To
         #item
 
         impl #name {
-            /// The word for it in a job.
+            /// The word that a job uses for this value.
             pub const fn as_str(self) -> &'static str {
                 match self { #(Self::#variants => #words),* }
             }

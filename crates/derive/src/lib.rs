@@ -32,7 +32,7 @@ use syn::{Attribute, Item, meta::ParseNestedMeta, parse_macro_input};
 /// | `required` | The block cannot be read without it |
 /// | `zero_is_unset` | Nomad's clients send 0 to mean "not given" |
 /// | `run_time` | `${...}` in it, at any depth, is filled in on the node |
-/// | `in_place` | An edit to it, at any depth, leaves running copies running; any other edit replaces them |
+/// | `in_place` | An edit to it, at any depth, leaves allocations running; any other edit replaces them |
 /// | `since = 3` | The format that added it. At its default it is not stored or sent; otherwise the job needs that format |
 /// | `servers_only` | With `since`: nodes do not act on it, so an older node is sent the job without it |
 ///
@@ -60,7 +60,9 @@ fn take_options(
     attributes: &mut Vec<Attribute>,
     mut read: impl FnMut(ParseNestedMeta<'_>) -> syn::Result<()>,
 ) -> syn::Result<()> {
-    attributes.extract_if(.., |it| it.path().is_ident("spec")).try_for_each(|it| it.parse_nested_meta(&mut read))
+    attributes
+        .extract_if(.., |attribute| attribute.path().is_ident("spec"))
+        .try_for_each(|attribute| attribute.parse_nested_meta(&mut read))
 }
 
 fn option_name(option: &ParseNestedMeta<'_>) -> syn::Result<String> {

@@ -1,17 +1,20 @@
 //! Reads job files, in HCL or JSON, into a [`Job`], or into all of their mistakes at once.
 //!
 //! The crate does no I/O. What a file may see of its surroundings comes in through [`Options`].
+//!
+//! `hcl` and `json` each turn a file into the API's JSON, which the model decodes. `report` remembers where each field
+//! was written, so that the model's problems can be shown at their lines. `templates` checks `template` blocks.
 
-mod draft;
 mod hcl;
 mod json;
+mod report;
 mod templates;
 
 use drover_hcl::{Colour, Diagnostic, FileId, Files, Inputs, Sources};
 use drover_model::Job;
 use drover_model::job::{FieldPath, Problem, SourceMap};
 
-use crate::draft::Draft;
+use crate::report::Report;
 
 /// The variables and files that an HCL job may use. By default there are none, which is right for a server.
 #[derive(Default)]
@@ -22,18 +25,20 @@ pub struct Options<'a> {
     pub var_files: Vec<(String, String)>,
     /// `NOMAD_VAR_*`, without that prefix.
     pub env: Vec<(String, String)>,
-    /// Whether to pass over values for variables that the job does not declare.
+    /// Whether to ignore values for variables that the job does not declare.
     pub lenient: bool,
+    /// What `file()` and `fileset()` may read.
     pub files: Option<&'a dyn Files>,
 }
 
+/// The syntax of a job file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Hcl,
     Json,
 }
 
-/// What came of reading a file.
+/// The result of reading a job file.
 pub struct Outcome {
     /// `None` if any of the diagnostics is an error.
     pub job: Option<Job>,
@@ -45,44 +50,46 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The diagnostics with their lines of the file; empty if there are none.
+    /// The diagnostics with excerpts of the file; empty if there are none.
     pub fn render(&self, colour: Colour) -> String {
         self.sources.render(&self.diagnostics, colour)
     }
 }
 
-/// Reads a job without asking whether it could run.
+/// Reads a job without validating it.
 pub fn read(name: &str, text: &str, options: &Options<'_>) -> Outcome {
-    Reading::new(name, text, options).finish()
+    JobFile::new(name, text, options).finish()
 }
 
 /// Reads a job and finds every reason for which a server would refuse it.
 pub fn check(name: &str, text: &str, options: &Options<'_>) -> Outcome {
-    let mut reading = Reading::new(name, text, options);
-    if let Some(job) = &reading.job {
-        reading.draft.report(drover_model::job::admit(job));
-        for templates::Mistake { problem, line } in templates::check(job) {
-            line.into_iter().for_each(|line| reading.draft.narrow(&problem.path, line, &reading.sources));
-            reading.draft.report(vec![problem]);
+    let mut file = JobFile::new(name, text, options);
+    if let Some(job) = &file.job {
+        file.report.add_problems(drover_model::job::admit(job));
+        for templates::TemplateProblem { problem, line } in templates::check(job) {
+            if let Some(line) = line {
+                file.report.narrow(&problem.path, line, &file.sources);
+            }
+            file.report.add_problems(vec![problem]);
         }
     }
-    reading.draft.report(reading.stopped.take().into_iter().collect());
-    reading.finish()
+    file.report.add_problems(file.stopped.take().into_iter().collect());
+    file.finish()
 }
 
 /// Every reason to refuse a job, and every warning.
 pub fn admit(job: &Job) -> Vec<Problem> {
-    let of_templates = templates::check(job).into_iter().map(|mistake| mistake.problem);
+    let of_templates = templates::check(job).into_iter().map(|found| found.problem);
     drover_model::job::admit(job).into_iter().chain(of_templates).collect()
 }
 
-/// Reads a job in the API's JSON, with or without the `Job` wrapper. The wrapper's other keys are the caller's.
+/// Reads a job in the API's JSON, with or without the `Job` wrapper. The wrapper's other keys are left to the caller.
 pub fn from_json(json: &serde_json::Value) -> Result<Job, Vec<Problem>> {
     let wrapped = json.as_object().into_iter().flatten().find(|(key, _)| json::is_wrapper(key));
     Job::from_json(wrapped.map_or(json, |(_, job)| job))
 }
 
-/// The refusal of a job that was saved while stopped: to run it would undo the stop. `json` has no wrapper.
+/// The error for a job that was saved while stopped, since running it would undo the stop. `json` has no wrapper.
 pub fn stopped(json: &serde_json::Value) -> Option<Problem> {
     let (key, _) = json.as_object()?.iter().find(|(key, value)| key.eq_ignore_ascii_case("Stop") && **value == true)?;
     let message = "the job says `\"Stop\": true`: remove that to run it, or use `drover job stop`";
@@ -93,9 +100,9 @@ pub fn stopped(json: &serde_json::Value) -> Option<Problem> {
 ///
 /// A server sees neither the client's files nor its environment, so only the outline of the two has to agree.
 pub fn source_map(job: &Job, name: &str, text: &str, options: &Options<'_>) -> SourceMap {
-    let reading = Reading::new(name, text, options);
-    let agrees = reading.job.as_ref().is_some_and(|read| outline(read).eq(outline(job)));
-    if agrees { reading.finish().source_map } else { SourceMap::default() }
+    let file = JobFile::new(name, text, options);
+    let agrees = file.job.as_ref().is_some_and(|read| outline(read).eq(outline(job)));
+    if agrees { file.finish().source_map } else { SourceMap::default() }
 }
 
 /// The name of the job and of each group and task, with how many constraints each has.
@@ -107,39 +114,39 @@ fn outline(job: &Job) -> impl Iterator<Item = (&str, usize)> {
     groups.chain([(&*job.id, job.constraints.len())])
 }
 
-/// A file that has been read as far as it can be.
-struct Reading {
+/// A job file that has been read as far as its errors allow.
+struct JobFile {
     sources: Sources,
     file: FileId,
     format: Format,
-    draft: Draft,
-    /// Without the parts that are at fault.
+    report: Report,
+    /// The job without its faulty parts.
     job: Option<Job>,
     stopped: Option<Problem>,
 }
 
-impl Reading {
+impl JobFile {
     fn new(name: &str, text: &str, options: &Options<'_>) -> Self {
         let mut sources = Sources::default();
         let file = sources.add(name, text);
         let format = if sources.is_json(file) { Format::Json } else { Format::Hcl };
-        let mut draft = Draft::default();
+        let mut report = Report::default();
         let json = match format {
-            Format::Json => json::read(drover_hcl::read(&sources, file), name, options, &mut draft),
+            Format::Json => json::read(drover_hcl::read(&sources, file), name, options, &mut report),
             Format::Hcl => {
                 let inputs = options.inputs(&mut sources);
-                hcl::read(drover_hcl::evaluate(&mut sources, file, &inputs), name, &mut draft)
+                hcl::read(drover_hcl::evaluate(&mut sources, file, &inputs), name, &mut report)
             }
         };
         let stopped = json.as_ref().and_then(stopped);
         let (job, problems) = json.map(|json| Job::from_faulty_json(&json)).unwrap_or_default();
-        draft.report(problems);
-        Self { sources, file, format, draft, job, stopped }
+        report.add_problems(problems);
+        Self { sources, file, format, report, job, stopped }
     }
 
     fn finish(self) -> Outcome {
-        let source_map = self.draft.source_map(&self.sources, self.file);
-        let diagnostics = self.draft.into_diagnostics();
+        let source_map = self.report.source_map(&self.sources, self.file);
+        let diagnostics = self.report.into_diagnostics();
         let job = self.job.filter(|_| !diagnostics.iter().any(Diagnostic::is_error));
         Outcome { job, source_map, format: self.format, diagnostics, sources: self.sources }
     }

@@ -1,11 +1,12 @@
-//! Regular expressions as Go reads them, so that one means the same in a rule, a job file, a template and a filter.
+//! Regular expressions in Go's syntax, so that one means the same in a rule, a job file, a template and a filter.
 
 pub use regex::Regex;
 use regex::RegexBuilder;
 
-/// Steps of size, for a caller that pays for each search by the size of the expression.
+/// Size limits in rising order, for a caller that charges each search by the size of the expression.
 pub const SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
 
+/// Why a regular expression cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -14,15 +15,15 @@ pub enum Error {
     TooLarge(usize),
 }
 
-/// The expression, and the first of `sizes`, in bytes, that it fits in.
+/// Compiles `pattern`, and also returns the first of `sizes`, in bytes, that it fits in.
 pub fn compile(pattern: &str, sizes: &[usize]) -> Result<(Regex, usize), Error> {
-    let pattern = respell(pattern);
+    let pattern = translate(pattern);
     for &size in sizes {
         match RegexBuilder::new(&pattern).size_limit(size).build() {
             Ok(regex) => return Ok((regex, size)),
             Err(regex::Error::CompiledTooBig(_)) => {}
             Err(error) => {
-                // The lines before the last draw the pattern again.
+                // Keep only the last line: the ones before it quote the pattern.
                 let error = error.to_string();
                 return Err(Error::Invalid(error.lines().last().unwrap_or("").trim_start_matches("error: ").into()));
             }
@@ -31,16 +32,18 @@ pub fn compile(pattern: &str, sizes: &[usize]) -> Result<(Regex, usize), Error> 
     Err(Error::TooLarge(sizes.last().copied().unwrap_or_default()))
 }
 
-/// Writes one of Go's regular expressions so that it means the same to the `regex` crate.
-fn respell(pattern: &str) -> String {
-    let (mut respelt, mut rest, mut in_class) = (String::new(), pattern, false);
+/// Rewrites a regular expression in Go's syntax so that it means the same to the `regex` crate.
+fn translate(pattern: &str) -> String {
+    let mut translated = String::new();
+    let mut rest = pattern;
+    let mut in_class = false;
     while let Some(first) = rest.chars().next() {
         let (length, replacement) = match first {
             '\\' => escape(rest),
             '[' if in_class => named_class(rest).map_or((1, Some(r"\[".into())), |length| (length, None)),
             '[' => {
                 in_class = true;
-                (["[^]", "[]", "["].iter().find(|start| rest.starts_with(*start)).map_or(1, |it| it.len()), None)
+                (["[^]", "[]", "["].iter().find(|start| rest.starts_with(*start)).map_or(1, |start| start.len()), None)
             }
             ']' => {
                 in_class = false;
@@ -50,15 +53,15 @@ fn respell(pattern: &str) -> String {
             '{' if !starts_with_count(rest) => (1, Some(r"\{".into())),
             _ => (first.len_utf8(), None),
         };
-        respelt += replacement.as_deref().unwrap_or(&rest[..length]);
+        translated += replacement.as_deref().unwrap_or(&rest[..length]);
         rest = &rest[length..];
     }
-    respelt
+    translated
 }
 
 /// The length of the escape that `text` starts with, and what to write instead.
 ///
-/// In Go `\w` and its kin are ASCII. Here they would span Unicode, and `\w{1,63}` alone would take megabytes.
+/// In Go `\w`, `\d` and `\s` are ASCII. In the `regex` crate they span Unicode, and `\w{1,63}` alone takes megabytes.
 fn escape(text: &str) -> (usize, Option<String>) {
     let Some(escaped) = text[1..].chars().next() else { return (1, None) };
     let replacement = match escaped {
@@ -90,7 +93,7 @@ fn named_class(text: &str) -> Option<usize> {
     Some(text.len() - rest.strip_prefix(":]")?.len())
 }
 
-/// Any brace that does not open `{2}`, `{2,}` or `{2,5}` stands for itself.
+/// Whether `text` starts with `{2}`, `{2,}` or `{2,5}`. In Go any other brace is a literal.
 fn starts_with_count(text: &str) -> bool {
     let rest = text[1..].strip_prefix(|c: char| c.is_ascii_digit());
     rest.is_some_and(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}'))

@@ -1,4 +1,4 @@
-//! Where an agent listens, what it tells others to dial, and whom it dials.
+//! The addresses that an agent listens on, advertises and joins.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -9,7 +9,7 @@ use crate::value::{FromNode, Result, fault};
 
 const HTTP_PORT: u16 = 4646;
 const RPC_PORT: u16 = 4647;
-/// Where Nomad's servers gossip. Join addresses written for it name this port.
+/// Nomad's Serf port. Join addresses written for Nomad name it, and are taken to mean [`RPC_PORT`].
 const GOSSIP_PORT: u16 = 4648;
 
 /// What the settings need to know of the machine.
@@ -19,6 +19,18 @@ pub(crate) struct Host {
     pub(crate) addresses: Vec<(String, IpAddr)>,
 }
 
+/// Why a text cannot be an address to join or to advertise.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadAddress {
+    #[error("{0} is not an address that others can dial")]
+    Unspecified(IpAddr),
+    #[error("`{0}` is not a host, or a host and port")]
+    Malformed(String),
+    #[error("drover cannot discover servers through a cloud or a program; list their addresses")]
+    AutoJoin,
+}
+
+/// One address at which the API is served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HttpListener {
     pub address: SocketAddr,
@@ -57,7 +69,7 @@ impl Addresses {
             ports.ignore("serf");
         });
         section.block("advertise", |advertise| {
-            let read = |node: &Node| split_port(&host.expand(node)?).map(Some).map_err(|why| fault(node, why));
+            let read = |node: &Node| split_port(&host.expand(node)?).map(Some).map_err(|error| fault(node, error));
             advertise.set_with("http", &mut self.http.advertise, read);
             advertise.set_with("rpc", &mut self.rpc.advertise, read);
             advertise.ignore("serf");
@@ -76,7 +88,7 @@ impl Addresses {
         self.sockets(&self.rpc, RPC_PORT)[0]
     }
 
-    /// Never empty.
+    /// The addresses to listen on, of which there is always at least one.
     fn sockets(&self, endpoint: &Endpoint, default_port: u16) -> Vec<SocketAddr> {
         let fallback = [self.bind_ip()];
         let ips = if endpoint.listen.is_empty() { &fallback[..] } else { &endpoint.listen };
@@ -102,7 +114,7 @@ impl Endpoint {
 }
 
 impl Host {
-    /// The first address that `wanted` holds of, IPv4 before IPv6.
+    /// The first address for which `wanted` holds, preferring IPv4.
     fn find(&self, wanted: impl Fn(&str, IpAddr) -> bool) -> Option<IpAddr> {
         let usable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
         let found = self.addresses.iter().filter(|(interface, ip)| usable(ip) && wanted(interface, *ip));
@@ -112,7 +124,7 @@ impl Host {
     fn private_ip(&self) -> Option<IpAddr> {
         // A container bridge has a private address too, but no other machine can reach it.
         let is_bridge =
-            |name: &str| ["docker", "br-", "cni", "nomad", "virbr"].iter().any(|each| name.starts_with(each));
+            |name: &str| ["docker", "br-", "cni", "nomad", "virbr"].iter().any(|prefix| name.starts_with(prefix));
         self.find(|interface, ip| is_private(ip) && !is_bridge(interface))
     }
 
@@ -152,7 +164,7 @@ fn is_private(ip: IpAddr) -> bool {
     }
 }
 
-fn split_port(address: &str) -> std::result::Result<(String, Option<u16>), String> {
+fn split_port(address: &str) -> std::result::Result<(String, Option<u16>), BadAddress> {
     let (name, port) = match address.rsplit_once(':') {
         Some((name, port)) if name.ends_with(']') || !name.contains(':') => (name, Some(port)),
         _ => (address, None),
@@ -160,9 +172,9 @@ fn split_port(address: &str) -> std::result::Result<(String, Option<u16>), Strin
     let name = name.trim_matches(['[', ']']);
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
     match (name.parse::<IpAddr>(), port.map(str::parse).transpose()) {
-        (Ok(ip), _) if ip.is_unspecified() => Err(format!("{ip} is not an address that others can dial")),
+        (Ok(ip), _) if ip.is_unspecified() => Err(BadAddress::Unspecified(ip)),
         (ip, Ok(port)) if is_name || ip.is_ok() => Ok((name.to_owned(), port)),
-        _ => Err(format!("`{address}` is not a host, or a host and port")),
+        _ => Err(BadAddress::Malformed(address.to_owned())),
     }
 }
 
@@ -170,10 +182,10 @@ fn with_port(name: &str, port: u16) -> String {
     if name.contains(':') { format!("[{name}]:{port}") } else { format!("{name}:{port}") }
 }
 
-/// `host:port` of the agent that a join address means.
-pub fn join_address(address: &str) -> std::result::Result<String, String> {
+/// The `host:port` to dial for an address as `retry_join` or `servers` gives it.
+pub fn join_address(address: &str) -> std::result::Result<String, BadAddress> {
     if address.contains('=') {
-        return Err("drover cannot discover servers through a cloud or a program; list their addresses".to_owned());
+        return Err(BadAddress::AutoJoin);
     }
     let (name, port) = split_port(address)?;
     Ok(with_port(&name, port.filter(|&port| port != GOSSIP_PORT).unwrap_or(RPC_PORT)))

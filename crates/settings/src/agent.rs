@@ -8,23 +8,28 @@ use std::time::Duration;
 use drover_hcl::{Diagnostic, Node};
 
 use crate::address::{Addresses, Host};
-use crate::discovery::{Consul, Dns};
-use crate::observing::{Audit, AuditDraft, LogFile, LogFileDraft, Telemetry};
+use crate::audit::{Audit, AuditBuilder};
+use crate::consul::Consul;
+use crate::dns::Dns;
+use crate::log_file::{LogFile, LogFileBuilder};
 use crate::section::Section;
+use crate::telemetry::Telemetry;
 use crate::value::{FromNode, Result, one_of};
 use crate::{Client, HttpListener, Server};
 
+/// An agent's settings, with every file and flag merged and every default filled in.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
+    /// Whether the agent was started with `-dev`.
     pub dev: bool,
     pub name: String,
     pub region: String,
     pub datacenter: String,
-    /// Absolute. Only a development agent may be without one.
+    /// An absolute path. Only a development agent may be without one.
     pub data_dir: Option<PathBuf>,
     pub log_level: LogLevel,
     pub log_json: bool,
-    /// Whether each line of the log names the line of source that wrote it.
+    /// Whether each log line names the source line that wrote it.
     pub log_location: bool,
     pub log_file: Option<LogFile>,
     pub telemetry: Telemetry,
@@ -32,30 +37,31 @@ pub struct Settings {
     pub audit: Option<Audit>,
     /// Never empty. A port of 0 asks for any free one.
     pub http: Vec<HttpListener>,
-    /// Where other agents are served.
+    /// The address that other agents connect to.
     pub rpc: SocketAddr,
-    /// `host:port`.
+    /// The `host:port` that others are given for the API.
     pub advertise_http: String,
-    /// `host:port`.
+    /// The `host:port` that other agents are given to connect to.
     pub advertise_rpc: String,
     /// The user's own certificate for HTTPS, in place of one from the cluster's authority.
     pub certificate: Option<Certificate>,
+    /// More names that a request's `Host` header may have.
     pub http_allowed_hosts: Vec<String>,
     /// A Unix socket at which the API is served too.
     pub fleet_socket: Option<PathBuf>,
-    /// With 0 there is no limit.
+    /// The most connections from one address; 0 for no limit.
     pub http_connections_per_client: usize,
     pub acl: Acl,
     pub consul: Consul,
     pub vault: crate::Vault,
-    /// Where DNS is answered, if it is.
+    /// The address of the DNS server, if it is enabled.
     pub dns: Option<SocketAddr>,
-    /// Globs for the namespaces whose services DNS tells anybody of.
+    /// Globs for the namespaces whose services are answered in DNS, which has no access control.
     pub dns_namespaces: Vec<String>,
     pub leave_on: LeaveOn,
     pub server: Option<Server>,
     pub client: Option<Client>,
-    /// The keys that were given and mean nothing here, sorted, for the log.
+    /// The keys that were given and have no effect in drover, sorted, for the log.
     pub ignored: Vec<String>,
 }
 
@@ -76,21 +82,23 @@ pub enum LogLevel {
     Off,
 }
 
+/// The PEM files of a certificate for HTTPS.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Certificate {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
 }
 
+/// The `acl` block.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Acl {
     pub enabled: bool,
-    /// How long an expiring token may be made to last.
+    /// The shortest and longest TTL that an expiring token may be given.
     pub token_lifetimes: RangeInclusive<Duration>,
 }
 
-/// The settings so far. Each file is read over what the earlier ones left.
-pub(crate) struct Draft {
+/// The settings so far. Each file overrides what the earlier ones set.
+pub(crate) struct SettingsBuilder {
     dev: bool,
     name: Option<String>,
     region: String,
@@ -99,10 +107,10 @@ pub(crate) struct Draft {
     log_level: LogLevel,
     log_json: bool,
     log_location: bool,
-    log_file: LogFileDraft,
+    log_file: LogFileBuilder,
     telemetry: Telemetry,
     ui: crate::Ui,
-    audit: AuditDraft,
+    audit: AuditBuilder,
     addresses: Addresses,
     https: Option<bool>,
     cert_file: Option<PathBuf>,
@@ -132,7 +140,7 @@ const LOG_LEVELS: [(&str, LogLevel); 6] = [
     ("off", LogLevel::Off),
 ];
 
-impl Draft {
+impl SettingsBuilder {
     pub(crate) fn new(dev: bool) -> Self {
         Self {
             dev,
@@ -143,10 +151,10 @@ impl Draft {
             log_level: LogLevel::Info,
             log_json: false,
             log_location: false,
-            log_file: LogFileDraft::default(),
+            log_file: LogFileBuilder::default(),
             telemetry: Telemetry::default(),
             ui: crate::Ui::default(),
-            audit: AuditDraft::default(),
+            audit: AuditBuilder::default(),
             addresses: Addresses::default(),
             https: None,
             cert_file: None,
@@ -210,7 +218,7 @@ impl Draft {
         });
         self.client.read_plugins(file);
         refuse_missing_safeguards(file);
-        ignore_other_systems(file);
+        ignore_unused_keys(file);
     }
 
     fn read_tls(&mut self, tls: &mut Section<'_>) {
@@ -222,9 +230,9 @@ impl Draft {
             Node::boolean,
             "the API checks tokens, not client certificates; remove this",
         );
-        let above_ours =
+        let is_above_tls12 =
             |node: &Node| one_of(node, &[("tls10", false), ("tls11", false), ("tls12", false), ("tls13", true)]);
-        tls.refuse_if("tls_min_version", above_ours, "HTTPS accepts TLS 1.2 and 1.3; remove this");
+        tls.refuse_if("tls_min_version", is_above_tls12, "HTTPS accepts TLS 1.2 and 1.3; remove this");
         tls.refuse_if("tls_cipher_suites", |_| Ok(true), "only forward-secret AEAD suites are offered; remove this");
         tls.ignore("ca_file rpc rpc_upgrade_mode tls_prefer_server_cipher_suites verify_server_hostname");
     }
@@ -276,9 +284,9 @@ impl Draft {
     }
 
     fn check(&self) -> Result<()> {
-        let has_peers = self.server.bootstrap_expect > 1
-            || (self.server.bootstrap_expect == 0 && !self.server.join.addresses.is_empty());
-        let faults = [
+        let only_joins = self.server.bootstrap_expect == 0 && !self.server.join.addresses.is_empty();
+        let has_peers = self.server.bootstrap_expect > 1 || only_joins;
+        let checks = [
             (
                 !self.is_server && !self.is_client,
                 "the agent is neither a server nor a client",
@@ -315,11 +323,14 @@ impl Draft {
                 "put `token_min_expiration_ttl` below `token_max_expiration_ttl`",
             ),
         ];
-        let fault = faults.into_iter().find(|&(found, ..)| found);
-        fault.map_or(Ok(()), |(_, message, help)| Err(Diagnostic::general(message).help(help)))
+        match checks.into_iter().find(|&(is_broken, ..)| is_broken) {
+            Some((_, message, help)) => Err(Diagnostic::general(message).help(help)),
+            None => Ok(()),
+        }
     }
 }
 
+/// Refuses Nomad's security features that drover lacks, since ignoring them would weaken the cluster.
 fn refuse_missing_safeguards(file: &mut Section<'_>) {
     for block in file.blocks("sentinel", 0) {
         file.refuse(&block.kind, "drover enforces no Sentinel policies; remove this to run without them");
@@ -333,18 +344,15 @@ fn refuse_missing_safeguards(file: &mut Section<'_>) {
     }
 }
 
-fn ignore_other_systems(file: &mut Section<'_>) {
-    for (block, keys) in IGNORED_BLOCKS {
-        file.block(block, |section| section.ignore(keys));
-    }
+fn ignore_unused_keys(file: &mut Section<'_>) {
+    file.block("autopilot", |autopilot| {
+        autopilot.ignore(
+            "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
+             last_contact_threshold max_trailing_logs min_quorum server_stabilization_time",
+        );
+    });
     file.ignore(
         "disable_anonymous_signature disable_update_check enable_debug enable_syslog eventlog http_api_response_headers
          plugin_dir reporting rpc syslog_facility",
     );
 }
-
-const IGNORED_BLOCKS: [(&str, &str); 1] = [(
-    "autopilot",
-    "cleanup_dead_servers disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones
-         last_contact_threshold max_trailing_logs min_quorum server_stabilization_time",
-)];

@@ -2,26 +2,30 @@
 
 use serde_json::{Value, json};
 
+/// One command-line flag.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Flag {
     pub name: &'static str,
     pub kind: FlagKind,
     /// Empty for a flag that is accepted only so that Nomad's command lines keep working.
     pub help: &'static str,
+    /// The dotted path of the setting that the flag stands for.
     key: &'static str,
 }
 
+/// What a flag takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FlagKind {
-    /// Its value is `true` or `false`.
+    /// Takes `true` or `false`.
     Switch,
+    /// Takes one value; the last one given counts.
     Value,
-    /// It may be given several times, and all values count.
+    /// May be given several times, and all values count.
     List,
 }
 
 impl Flag {
-    /// The settings file, in JSON, that giving this flag these values amounts to.
+    /// The settings file, in JSON, that is equivalent to giving this flag these values.
     pub(crate) fn as_file(&self, values: &[String]) -> String {
         let value = match (self.kind, self.key) {
             // An object for each pair, so that a value may hold commas.
@@ -33,7 +37,7 @@ impl Flag {
     }
 }
 
-/// `a=1,b=2` is two keys, as fleet has it; `a=1,2` is one, as Nomad has it.
+/// Reads one `-meta` value: `a=1,b=2` is two keys, as in fleet, and `a=1,2` is one, as in Nomad.
 fn meta(text: &str) -> Value {
     match text.split_once('=') {
         Some((key, value)) if !text.split(',').all(|pair| pair.contains('=')) => json!({ key: value }),
@@ -45,6 +49,7 @@ const fn flag(name: &'static str, kind: FlagKind, key: &'static str, help: &'sta
     Flag { name, kind, help, key }
 }
 
+/// Every flag that stands for a setting.
 pub const FLAGS: &[Flag] = {
     use FlagKind::{List, Switch, Value};
     &[

@@ -7,21 +7,22 @@ use std::path::{Path, PathBuf};
 use drover_hcl::{Colour, Diagnostic, FileId, Sources, read_text};
 
 use crate::address::Host;
-use crate::agent::Draft;
+use crate::agent::SettingsBuilder;
 use crate::section::{Report, Section};
 use crate::{Flag, Settings};
 
-/// What the command line asks for. A later source overrides an earlier: `dev`, `texts`, `paths`, `flags`.
+/// Where the settings come from. Each source overrides those before it: `dev`, `texts`, `paths`, `flags`.
 #[derive(Debug, Default)]
 pub struct Request {
     pub dev: bool,
     /// Names and contents of settings that are in no file.
     pub texts: Vec<(String, String)>,
-    /// Files, and folders of `.hcl` and `.json` files.
+    /// Files, and directories of `.hcl` and `.json` files.
     pub paths: Vec<PathBuf>,
     pub flags: Vec<(&'static Flag, Vec<String>)>,
 }
 
+/// Why the settings cannot be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the settings in {}", path.display())]
@@ -32,6 +33,7 @@ pub enum Error {
     Mistakes { sources: Sources, diagnostics: Vec<Diagnostic> },
 }
 
+/// Reads and merges the settings for this machine.
 pub fn load(request: &Request) -> Result<Settings, Error> {
     let interfaces = if_addrs::get_if_addrs().map_err(Error::Addresses)?;
     let host = Host {
@@ -63,24 +65,25 @@ fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
     let mut paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| {
-        let editors_own = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".#"));
-        path.extension().is_some_and(|kind| kind == "hcl" || kind == "json") && !editors_own && !path.is_dir()
+        let is_emacs_lock = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".#"));
+        let is_settings = path.extension().is_some_and(|extension| extension == "hcl" || extension == "json");
+        is_settings && !is_emacs_lock && !path.is_dir()
     });
     paths.sort();
     Ok(paths)
 }
 
 fn merge(sources: &Sources, files: &[FileId], dev: bool, host: &Host) -> Result<Settings, Vec<Diagnostic>> {
-    let mut draft = Draft::new(dev);
+    let mut builder = SettingsBuilder::new(dev);
     let mut report = Report::default();
     for &file in files {
         let parsed = drover_hcl::read(sources, file);
         report.diagnostics.extend(parsed.diagnostics.into_iter().filter(Diagnostic::is_error));
-        Section::read(String::new(), parsed.body, &mut report, |section| draft.read(section, host));
+        Section::read(String::new(), parsed.body, &mut report, |section| builder.read(section, host));
     }
     if !report.diagnostics.is_empty() {
-        report.diagnostics.sort_by_key(|mistake| mistake.span);
+        report.diagnostics.sort_by_key(|diagnostic| diagnostic.span);
         return Err(report.diagnostics);
     }
-    draft.finish(host, report.ignored.into_iter().collect()).map_err(|mistake| vec![mistake])
+    builder.finish(host, report.ignored.into_iter().collect()).map_err(|diagnostic| vec![diagnostic])
 }

@@ -6,26 +6,31 @@ use drover_hcl::{Block, Body, Diagnostic, Name, Node, Span, Value};
 
 use crate::value::{FromNode, Result};
 
+/// What reading the files has found so far.
 #[derive(Default)]
 pub(crate) struct Report {
     pub(crate) diagnostics: Vec<Diagnostic>,
     pub(crate) ignored: BTreeSet<String>,
 }
 
+/// One block of one file. Reading a key removes it from `body`, so that what is left at the end is unknown.
 pub(crate) struct Section<'a> {
     /// The names of the enclosing blocks, each with a dot after it.
     prefix: String,
     body: Body,
+    /// The keys that were asked for, to suggest for an unknown one.
     known: Vec<&'static str>,
     report: &'a mut Report,
 }
 
 impl Section<'_> {
+    /// Calls `read` on the block, then reports each key that it did not take.
     pub(crate) fn read(prefix: String, body: Body, report: &mut Report, read: impl FnOnce(&mut Section<'_>)) {
         let mut section = Section { prefix, body, known: Vec::new(), report };
         read(&mut section);
         let Section { prefix, body, known, report } = section;
-        let left = body.attributes.iter().map(|each| &each.name).chain(body.blocks.iter().map(|each| &each.kind));
+        let left =
+            body.attributes.iter().map(|attribute| &attribute.name).chain(body.blocks.iter().map(|block| &block.kind));
         // JSON has no comments, so a key of `//` stands in for one.
         for Name { text, span } in left.filter(|name| name.text != "//") {
             report.diagnostics.push(if known.iter().any(|key| key.eq_ignore_ascii_case(text)) {
@@ -38,19 +43,19 @@ impl Section<'_> {
         }
     }
 
-    pub(crate) fn fail(&mut self, mistake: Diagnostic) {
-        self.report.diagnostics.push(mistake);
+    pub(crate) fn fail(&mut self, diagnostic: Diagnostic) {
+        self.report.diagnostics.push(diagnostic);
     }
 
     pub(crate) fn has_mistake_at(&self, span: Span) -> bool {
-        self.report.diagnostics.iter().any(|mistake| mistake.span == Some(span))
+        self.report.diagnostics.iter().any(|diagnostic| diagnostic.span == Some(span))
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {
         self.body.attributes.iter().any(|attribute| attribute.name.is(key))
     }
 
-    /// The value of a key. As in Nomad, an empty string says nothing.
+    /// Takes the value of a key. As in Nomad, an empty string counts as unset.
     pub(crate) fn node(&mut self, key: &'static str) -> Option<Node> {
         self.known.push(key);
         let mut given = self.body.attributes.extract_if(.., |attribute| attribute.name.is(key));
@@ -61,9 +66,16 @@ impl Section<'_> {
         (!empty && !node.is_absent()).then_some(node)
     }
 
+    /// Takes a key and converts it. `None` if it is unset, or if it is wrong, which is reported.
     pub(crate) fn get<T>(&mut self, key: &'static str, read: impl FnOnce(&Node) -> Result<T>) -> Option<T> {
         let node = self.node(key)?;
-        read(&node).map_err(|mistake| self.fail(mistake)).ok()
+        match read(&node) {
+            Ok(value) => Some(value),
+            Err(diagnostic) => {
+                self.fail(diagnostic);
+                None
+            }
+        }
     }
 
     pub(crate) fn set_with<T>(&mut self, key: &'static str, target: &mut T, read: impl FnOnce(&Node) -> Result<T>) {
@@ -76,7 +88,7 @@ impl Section<'_> {
         self.set_with(key, target, T::from_node);
     }
 
-    /// For a number or duration whose zero means "as it was".
+    /// Sets a number or duration for which zero means "leave unchanged".
     pub(crate) fn set_nonzero<T: FromNode + Default + PartialEq, U: From<T>>(
         &mut self,
         key: &'static str,
@@ -87,7 +99,7 @@ impl Section<'_> {
         }
     }
 
-    /// For a safeguard. Nomad never lets a later file turn one off, so a file that seems to is refused.
+    /// Sets a security switch. Nomad never lets a later file turn one off, so a file that tries to is refused.
     pub(crate) fn set_safeguard(&mut self, key: &'static str, target: &mut Option<bool>) {
         let path = format!("{}{key}", self.prefix);
         let was_on = *target == Some(true);
@@ -98,14 +110,14 @@ impl Section<'_> {
         });
     }
 
-    /// The blocks of one kind, however they are spelt.
+    /// Takes the blocks of one kind, whether written as blocks or as object attributes.
     pub(crate) fn blocks(&mut self, key: &'static str, label_count: usize) -> Vec<Block> {
         self.known.push(key);
         let mut blocks: Vec<_> = self.body.blocks.extract_if(.., |block| block.kind.is(key)).collect();
         for attribute in self.body.attributes.extract_if(.., |attribute| attribute.name.is(key)) {
             match attribute.to_blocks(label_count) {
                 Ok(more) => blocks.extend(more),
-                Err(mistake) => self.report.diagnostics.push(mistake),
+                Err(diagnostic) => self.report.diagnostics.push(diagnostic),
             }
         }
         for block in blocks.extract_if(.., |block| block.labels.len() != label_count) {
@@ -129,7 +141,7 @@ impl Section<'_> {
         }
     }
 
-    /// Accepts keys and blocks that mean nothing here. `keys` are separated by white space.
+    /// Accepts keys and blocks that have no effect in drover. `keys` are separated by white space.
     pub(crate) fn ignore(&mut self, keys: &'static str) {
         for key in keys.split_whitespace() {
             self.known.push(key);
@@ -140,7 +152,7 @@ impl Section<'_> {
         }
     }
 
-    /// Accepts the keys of drivers that are not here to read them.
+    /// Ignores the keys with these prefixes, which belong to drivers that drover does not have.
     pub(crate) fn ignore_starting_with(&mut self, starts: &[&str]) {
         let matches = |name: &Name| starts.iter().any(|start| name.text.starts_with(start));
         for attribute in self.body.attributes.extract_if(.., |attribute| matches(&attribute.name)) {
@@ -152,7 +164,7 @@ impl Section<'_> {
         self.report.ignored.insert(format!("{}{key}", self.prefix));
     }
 
-    /// Accepts a key unless `matters` holds of its value, in which case going on without it would be unsafe.
+    /// Refuses a key if `matters` holds for its value, since ignoring it would be unsafe. Any other value is ignored.
     pub(crate) fn refuse_if(&mut self, key: &'static str, matters: impl FnOnce(&Node) -> Result<bool>, instead: &str) {
         match self.get(key, |node| Ok(matters(node)?.then_some(node.span))) {
             Some(Some(span)) => self.refuse(&Name { text: key.to_owned(), span }, instead),

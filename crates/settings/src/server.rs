@@ -8,20 +8,23 @@ use drover_model::plan::{Algorithm, SchedulerConfig};
 use crate::section::Section;
 use crate::value::{FromNode, Secret, fault, one_of};
 
+/// The settings of an agent that is a server.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Server {
-    /// In place of `server` under the agent's data folder.
+    /// Overrides the default, which is `server` under the agent's data directory.
     pub data_dir: Option<PathBuf>,
     /// How many servers start a new cluster together. With 0, this one only joins.
     pub bootstrap_expect: usize,
+    /// The key that the servers of a cluster share.
     pub encrypt: Option<Secret>,
+    /// The `iss` of workload identities.
     pub oidc_issuer: Option<String>,
     pub join: Join,
     pub heartbeat_grace: Duration,
     pub min_heartbeat_ttl: Duration,
     pub gc_interval: Duration,
     pub retention: Retention,
-    /// For a new cluster. After that the cluster keeps its own.
+    /// The scheduler's configuration for a new cluster. An existing cluster keeps the one that it has stored.
     pub scheduler: SchedulerConfig,
 }
 
@@ -32,7 +35,7 @@ pub struct Join {
     pub addresses: Vec<String>,
 }
 
-/// How long finished records are kept.
+/// How long finished records are kept before garbage collection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
     pub jobs: Duration,
@@ -83,9 +86,9 @@ impl Server {
         section.set("deployment_gc_threshold", &mut self.retention.deployments);
         section.set("node_gc_threshold", &mut self.retention.nodes);
         section.block("default_scheduler_config", |scheduler| read_scheduler(scheduler, &mut self.scheduler));
-        section.block("client_introduction", |each| each.ignore("enforcement default_identity_ttl max_identity_ttl"));
-        section.block("plan_rejection_tracker", |each| each.ignore("enabled node_threshold node_window"));
-        section.block("search", |each| each.ignore("fuzzy_enabled limit_query limit_results min_term_length"));
+        section.block("client_introduction", |block| block.ignore("enforcement default_identity_ttl max_identity_ttl"));
+        section.block("plan_rejection_tracker", |block| block.ignore("enabled node_threshold node_window"));
+        section.block("search", |block| block.ignore("fuzzy_enabled limit_query limit_results min_term_length"));
         section.ignore(
             "acl_token_gc_threshold authoritative_region csi_plugin_gc_threshold csi_volume_claim_gc_interval
              csi_volume_claim_gc_threshold deploy_query_rate_limit enable_event_broker
@@ -107,7 +110,7 @@ impl Join {
 
     pub(crate) fn add(&mut self, key: &'static str, section: &mut Section<'_>) {
         let addresses: Option<Vec<_>> = section.get(key, |node| {
-            let resolve = |address: &String| crate::join_address(address).map_err(|why| fault(node, why));
+            let resolve = |address: &String| crate::join_address(address).map_err(|error| fault(node, error));
             Vec::<String>::from_node(node)?.iter().map(resolve).collect()
         });
         for address in addresses.unwrap_or_default() {

@@ -7,14 +7,14 @@ use drover_model::{Mhz, Mib};
 
 use crate::address::Host;
 use crate::load::load_on;
-use crate::{FLAGS, FlagKind, LogLevel, Request, Settings, join_address};
+use crate::{Error, FLAGS, FlagKind, LogLevel, Request, Settings, join_address};
 
 const SERVER: &str = "data_dir = \"/srv/d\"\nserver { enabled = true, bootstrap_expect = 1 }\n";
 
-fn attempt(request: &Request) -> Result<Settings, String> {
+fn load(request: &Request) -> Result<Settings, Error> {
     let addresses = [("lo", "127.0.0.1"), ("docker0", "172.17.0.1"), ("eth0", "203.0.113.9"), ("eth1", "10.1.2.3")];
     let addresses = addresses.map(|(name, ip)| (name.to_owned(), ip.parse().unwrap())).to_vec();
-    load_on(request, &Host { name: "oak".into(), addresses }).map_err(|error| error.to_string())
+    load_on(request, &Host { name: "oak".into(), addresses })
 }
 
 fn request(dev: bool, texts: &[&str]) -> Request {
@@ -31,18 +31,18 @@ fn with_flags(mut request: Request, flags: &[(&str, &[&str])]) -> Request {
 }
 
 fn dev(text: &str) -> Settings {
-    attempt(&request(true, &[text])).unwrap()
+    load(&request(true, &[text])).unwrap()
 }
 
 #[track_caller]
 fn refused(request: &Request, words: &[&str]) {
-    let errors = attempt(request).unwrap_err();
+    let errors = load(request).unwrap_err().to_string();
     assert!(words.iter().all(|word| errors.contains(word)), "{words:?} are not all in:\n{errors}");
 }
 
 #[test]
-fn an_agent_is_closed_unless_told_otherwise() {
-    let settings = attempt(&request(false, &[SERVER, "client { enabled = true }"])).unwrap();
+fn by_default_an_agent_listens_on_loopback_with_acls_and_without_raw_exec() {
+    let settings = load(&request(false, &[SERVER, "client { enabled = true }"])).unwrap();
     assert_eq!((settings.http[0].address.to_string(), settings.http[0].tls), ("127.0.0.1:4646".into(), false));
     assert_eq!((settings.rpc.to_string(), settings.name.as_str()), ("127.0.0.1:4647".into(), "oak"));
     assert!(settings.acl.enabled);
@@ -115,7 +115,8 @@ fn hcl_and_json_say_the_same() {
         }],
         "plugin": {"raw_exec": {"config": {"enabled": true, "denied_host_uids": "0-9"}}}}"#);
     assert_eq!(hcl, json);
-    let (server, client) = (hcl.server.unwrap(), hcl.client.unwrap());
+    let server = hcl.server.unwrap();
+    let client = hcl.client.unwrap();
     assert_eq!((hcl.log_level, server.heartbeat_grace), (LogLevel::Warn, Duration::from_secs(90)));
     assert_eq!(
         (server.scheduler.algorithm, client.cpu, client.reserved.memory),
@@ -128,17 +129,17 @@ fn hcl_and_json_say_the_same() {
 }
 
 #[test]
-fn folders_merge_in_order_of_name_and_flags_come_last() {
-    let folder = tempfile::tempdir().unwrap();
+fn files_in_a_directory_merge_in_order_of_name_and_flags_come_last() {
+    let dir = tempfile::tempdir().unwrap();
     for (name, text) in [
         ("b.json", r#"{"region": "b", "datacenter": "b", "client": {"servers": ["b"], "meta": {"y": "b"}}}"#),
         ("a.hcl", "\u{feff}region = \"a\"\r\nclient { servers = [\"a\"], meta { x = \"a\", y = \"a\" } }\r\n"),
         ("c.hcl.bak", "not settings"),
     ] {
-        std::fs::write(folder.path().join(name), text).unwrap();
+        std::fs::write(dir.path().join(name), text).unwrap();
     }
-    let request = Request { dev: true, paths: vec![folder.path().into()], ..Request::default() };
-    let settings = attempt(&with_flags(request, &[("dc", &["c"]), ("meta", &["z=1,2", "p=1,q=2"])])).unwrap();
+    let request = Request { dev: true, paths: vec![dir.path().into()], ..Request::default() };
+    let settings = load(&with_flags(request, &[("dc", &["c"]), ("meta", &["z=1,2", "p=1,q=2"])])).unwrap();
     assert_eq!((settings.region.as_str(), settings.datacenter.as_str()), ("b", "c"));
     let client = settings.client.unwrap();
     assert_eq!(client.join.addresses, ["a:4647", "b:4647"]);
@@ -152,15 +153,15 @@ fn folders_merge_in_order_of_name_and_flags_come_last() {
 fn every_flag_names_a_real_key() {
     for flag in FLAGS {
         let value = if flag.kind == FlagKind::Switch { "true" } else { "1" };
-        let result = attempt(&with_flags(request(true, &[]), &[(flag.name, &[value])]));
-        assert!(result.err().is_none_or(|errors| !errors.contains("no setting")), "{}", flag.name);
+        let result = load(&with_flags(request(true, &[]), &[(flag.name, &[value])]));
+        assert!(result.err().is_none_or(|errors| !errors.to_string().contains("no setting")), "{}", flag.name);
     }
 }
 
 #[test]
 fn a_repeated_meta_key_is_refused_however_it_is_spelt() {
     for meta in ["meta = \"duty=a,duty=b\"", "meta { duty = 1, duty = 2 }", "meta { duty = 1 }\nmeta { duty = 2 }"] {
-        let errors = attempt(&request(true, &[&format!("client {{\n{meta}\n}}")])).unwrap_err();
+        let errors = load(&request(true, &[&format!("client {{\n{meta}\n}}")])).unwrap_err().to_string();
         assert_eq!(errors.matches("`duty` is set twice").count(), 1, "{errors}");
     }
     refused(&with_flags(request(true, &[]), &[("meta", &["duty=a", "duty=b"])]), &["`duty` is set twice"]);
@@ -226,8 +227,8 @@ fn settings_that_cannot_work_say_what_is_missing() {
 fn docker_grants_only_what_its_settings_say() {
     let plugin = |config: &str| format!("plugin \"docker\" {{\n config {{\n{config}\n }}\n}}");
     let granted = |text: &str| {
-        let permits = dev(text).client.unwrap().docker().unwrap().privileges();
-        permits.iter().map(ToString::to_string).collect::<Vec<_>>()
+        let privileges = dev(text).client.unwrap().docker().unwrap().privileges();
+        privileges.iter().map(ToString::to_string).collect::<Vec<_>>()
     };
     let text = plugin("allow_caps = [\"CAP_NET_RAW\"]\n allow_runtimes = []\n volumes { enabled = true }");
     assert_eq!(granted(&text), ["host paths", "the capability net_raw"]);

@@ -2,6 +2,7 @@
 
 use crate::section::Section;
 
+/// The settings of the web UI.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ui {
     /// Whether this agent serves the pages.
@@ -31,7 +32,7 @@ impl Ui {
         });
         ui.block("consul", |consul| consul.set("ui_url", &mut self.consul_url));
         ui.block("vault", |vault| vault.set("ui_url", &mut self.vault_url));
-        // The pages' own policy is the strictest under which they work.
+        // The Content Security Policy is fixed, at the strictest under which the pages work.
         ui.ignore("content_security_policy show_cli_hints");
     }
 }

@@ -13,6 +13,7 @@ use drover_model::{Mhz, Mib};
 
 pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
 
+/// A type that a setting's value converts to.
 pub(crate) trait FromNode: Sized {
     fn from_node(node: &Node) -> Result<Self>;
 }
@@ -60,6 +61,7 @@ impl<T: FromNode> FromNode for Option<T> {
     }
 }
 
+/// An error at `node`.
 pub(crate) fn fault(node: &Node, message: impl ToString) -> Diagnostic {
     Diagnostic::error(node.span, message.to_string())
 }
@@ -73,7 +75,7 @@ fn words(node: &Node) -> Result<Vec<String>> {
     Ok(words.into_iter().filter(|word| !word.is_empty()).collect())
 }
 
-/// `"22,8500-8600"`.
+/// Reads ranges such as `"22,8500-8600"`.
 fn ranges<T: FromStr + Ord>(node: &Node) -> Result<Vec<RangeInclusive<T>>> {
     let range = |word: &str| {
         let (first, last) = word.split_once('-').unwrap_or((word, word));
@@ -89,6 +91,7 @@ pub(crate) fn percentage(node: &Node) -> Result<f64> {
     if (0.0..=100.0).contains(&percent) { Ok(percent) } else { Err(fault(node, "expected a percentage from 0 to 100")) }
 }
 
+/// The choice that `node` names, in any letter case.
 pub(crate) fn one_of<T: Copy>(node: &Node, choices: &[(&str, T)]) -> Result<T> {
     let word = String::from_node(node)?;
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));

@@ -15,17 +15,19 @@ use crate::{UnitError, UnitName};
 /// The name of a unit's one group, and of its one task.
 pub const TASK: &str = "unit";
 
+/// A unit file that has been parsed, and whose `[X-Fleet]` section is valid.
 #[derive(Debug, Clone)]
 pub struct UnitFile {
     pub name: UnitName,
     pub options: Vec<UnitOption>,
     text: String,
     placement: Placement,
+    /// The first directive that only systemd can carry out, with its line.
     needs_systemd: Option<(Option<u32>, String)>,
 }
 
 impl UnitFile {
-    /// For an instance, `text` is its template's.
+    /// Parses a unit file. For an instance, `text` is the template's.
     pub fn read(name: UnitName, text: &str) -> Result<Self, UnitError> {
         let entries = parse(text)?;
         let placement = Placement::read(&name, &entries)?;
@@ -37,12 +39,15 @@ impl UnitFile {
         Ok(Self { name, options, text: text.into(), placement, needs_systemd })
     }
 
-    /// Takes options as the API gets them. Lines are counted in `text`, or else in the canonical text.
+    /// Takes options as fleet's API gets them. Line numbers refer to `text`, or else to the canonical text.
     pub fn from_options(name: UnitName, options: Vec<UnitOption>, text: Option<&str>) -> Result<Self, UnitError> {
         let read = Self::read(name, text.unwrap_or(&canonical_text(&options)))?;
         // An option with a line break in it could otherwise pass one thing to these checks, and another to systemd.
         fn trimmed(options: &[UnitOption]) -> Vec<[&str; 3]> {
-            grouped(options).into_iter().map(|it| [&it.section, &it.name, &it.value].map(|part| part.trim())).collect()
+            grouped(options)
+                .into_iter()
+                .map(|option| [&option.section, &option.name, &option.value].map(|part| part.trim()))
+                .collect()
         }
         if trimmed(&read.options) != trimmed(&options) {
             return Err(UnitError::overall(
@@ -61,7 +66,7 @@ impl UnitFile {
         self.needs_systemd.as_ref().map(|(_, what)| what.as_str())
     }
 
-    /// The job, with the lines of `file` that its rules come from.
+    /// The unit as a job, and its submission, which maps the job's rules to the lines of `file`.
     pub fn job(&self, state: UnitState, file: &str) -> (Job, Submission) {
         let placement = &self.placement;
         // A template's conditions are about an instance that is not known yet.
@@ -94,14 +99,19 @@ impl UnitFile {
     }
 }
 
-/// The job of the same unit, which is now meant to be in `state`.
+/// Sets the desired state of a unit's job.
 pub fn in_state(mut job: Job, state: UnitState) -> Job {
-    job.unit.iter_mut().for_each(|unit| unit.state = state);
-    job.groups.iter_mut().for_each(|group| group.count = (state != UnitState::Inactive).into());
+    if let Some(unit) = &mut job.unit {
+        unit.state = state;
+    }
+    for group in &mut job.groups {
+        group.count = (state != UnitState::Inactive).into();
+    }
     job
 }
 
-/// The task runs for as long as the unit is loaded. So its restart policy is about loading, and `Restart=` about the rest.
+/// The unit's one group. Its task runs for as long as the unit is loaded, so the restart policy covers only failures
+/// to load. The service's own `Restart=` covers the rest.
 fn group(kind: JobKind, driver: &str) -> Group {
     let restart =
         Restart { attempts: 5, interval: Nanos::from_secs(60), delay: Nanos::from_secs(1), ..Restart::default() };

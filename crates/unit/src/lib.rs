@@ -1,8 +1,10 @@
 //! Reads fleet's unit files into jobs. It does no I/O.
 //!
 //! `text` turns a file into options, `placement` and `metadata` turn its `[X-Fleet]` section into constraints, and
-//! `job` puts the job together. [`service`] is what a node needs to run a plain service without systemd.
+//! `job` puts the job together. `name` has the names of units, and `error` the reasons to refuse one. [`service`] is
+//! what a node needs to run a plain service without systemd.
 
+mod error;
 mod job;
 mod metadata;
 mod name;
@@ -12,33 +14,7 @@ pub mod service;
 mod tests;
 mod text;
 
-use std::fmt;
-
+pub use error::UnitError;
 pub use job::{TASK, UnitFile, in_state};
 pub use name::{BadName, UnitName};
 pub use text::{UNIT_BYTES_MAX, canonical_text, hash};
-
-/// Why a unit is refused.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct UnitError {
-    /// `None` if no one line is at fault.
-    pub line: Option<u32>,
-    pub message: String,
-}
-
-impl UnitError {
-    fn at(line: u32, message: impl fmt::Display) -> Self {
-        Self { line: Some(line), message: message.to_string() }
-    }
-
-    fn overall(message: impl fmt::Display) -> Self {
-        Self { line: None, message: message.to_string() }
-    }
-}
-
-impl fmt::Display for UnitError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.line.iter().try_for_each(|line| write!(f, "line {line}: "))?;
-        f.write_str(&self.message)
-    }
-}

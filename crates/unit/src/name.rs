@@ -3,15 +3,18 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::error::BadCondition;
+
 const NAME_BYTES_MAX: usize = 256;
-/// Only these may have an `@`.
+/// The unit types whose names may have an `@`.
 const TEMPLATE_TYPES: [&str; 5] = ["service", "socket", "timer", "path", "target"];
 const OTHER_TYPES: [&str; 8] = ["mount", "automount", "device", "swap", "slice", "scope", "snapshot", "busname"];
 
-/// A valid name, which is safe as the name of a file.
+/// A valid unit name, which is also safe to use as a file name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UnitName(String);
 
+/// Why a text is not a unit name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BadName {
     #[error("a unit's name may have {NAME_BYTES_MAX} bytes at most")]
@@ -31,13 +34,18 @@ impl FromStr for UnitName {
 
     fn from_str(name: &str) -> Result<Self, BadName> {
         let (stem, kind) = name.rsplit_once('.').unwrap_or((name, ""));
-        match () {
-            () if name.len() > NAME_BYTES_MAX => Err(BadName::TooLong),
-            () if !is_type(kind) => Err(BadName::NoType(name.into())),
-            () if stem.is_empty() || stem.starts_with('@') => Err(BadName::NoPrefix(name.into())),
-            () if !stem.chars().all(is_name_character) => Err(BadName::Character(name.into())),
-            () if stem.contains('@') && !TEMPLATE_TYPES.contains(&kind) => Err(BadName::NoTemplates(name.into())),
-            () => Ok(Self(name.into())),
+        if name.len() > NAME_BYTES_MAX {
+            Err(BadName::TooLong)
+        } else if !is_type(kind) {
+            Err(BadName::NoType(name.into()))
+        } else if stem.is_empty() || stem.starts_with('@') {
+            Err(BadName::NoPrefix(name.into()))
+        } else if !stem.chars().all(is_name_character) {
+            Err(BadName::Character(name.into()))
+        } else if stem.contains('@') && !TEMPLATE_TYPES.contains(&kind) {
+            Err(BadName::NoTemplates(name.into()))
+        } else {
+            Ok(Self(name.into()))
         }
     }
 }
@@ -51,13 +59,13 @@ pub(crate) fn is_name_character(c: char) -> bool {
 }
 
 impl UnitName {
-    /// The unit that a command's argument means: its last part, with `.service` if it has no type.
+    /// The unit that a command's argument means: the last part of its path, plus `.service` if that has no type.
     pub fn from_argument(argument: &str) -> Result<Self, BadName> {
         let name = argument.rsplit('/').next().unwrap_or(argument);
         if Self::has_type(name) { name.parse() } else { format!("{name}.service").parse() }
     }
 
-    /// Whether a name or path ends as a unit's does.
+    /// Whether a name or path ends in a unit type.
     pub fn has_type(name: &str) -> bool {
         name.rsplit_once('.').is_some_and(|(_, kind)| is_type(kind))
     }
@@ -66,7 +74,7 @@ impl UnitName {
         &self.0
     }
 
-    /// As in `service`.
+    /// The unit's type, as in `service`.
     pub fn kind(&self) -> &str {
         self.0.rsplit_once('.').map_or("", |(_, kind)| kind)
     }
@@ -102,6 +110,21 @@ impl UnitName {
             _ => None,
         }
     }
+}
+
+/// Fills in fleet's four specifiers. Their values hold only name characters, so they cannot change a line's syntax.
+pub(crate) fn expand_specifiers(text: &str, name: &UnitName) -> Result<String, BadCondition> {
+    let mut parts = text.split('%');
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.chars().next().map(|letter| (letter, name.specifier(letter))) {
+            Some((_, Some(""))) => return Err(BadCondition::NoInstance(name.to_string())),
+            Some((_, Some(value))) => expanded.extend([value, &part[1..]]),
+            Some((letter @ ('H' | 'I' | 'P' | 'm'), None)) => return Err(BadCondition::UnknownSpecifier(letter)),
+            _ => expanded.extend(["%", part]),
+        }
+    }
+    Ok(expanded)
 }
 
 impl fmt::Display for UnitName {

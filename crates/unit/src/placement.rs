@@ -3,14 +3,15 @@
 use drover_model::NodeId;
 use drover_model::job::{Constraint, Glob, Operator, UnitOption};
 
+use crate::error::{BadCondition, BadPlacement};
 use crate::metadata::Metadata;
-use crate::name::is_name_character;
+use crate::name::{expand_specifiers, is_name_character};
 use crate::text::{Entry, joined};
 use crate::{UnitError, UnitName};
 
-/// The most conditions in one unit. The scheduler weighs each against the others.
+/// The most conditions in one unit, since the scheduler compares each with the others.
 const CONDITIONS_MAX: usize = 256;
-/// Stands in for the instance of a template, so that the rest of each line can be checked. It is a valid `MachineID`.
+/// A placeholder for a template's instance, so that the rest of each line can be checked. It is a valid `MachineID`.
 const ANY_INSTANCE: &str = "00000000";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +42,7 @@ fn key(name: &str) -> Option<Key> {
     KEYS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, key)| key)
 }
 
-/// Whether a name can only be one of fleet's. In `[Unit]`, `Conflicts` is systemd's.
+/// Whether an option can only be one of fleet's conditions. In `[Unit]`, `Conflicts` is systemd's.
 pub(crate) fn is_condition(section: &str, name: &str) -> bool {
     key(name).is_some() && (section, name) != ("Unit", "Conflicts")
 }
@@ -51,7 +52,7 @@ pub(crate) fn is_fleet_section(section: &str) -> bool {
     ["xfleet", "fleet"].contains(&letters.to_ascii_lowercase().as_str())
 }
 
-/// Each item comes with its line.
+/// A unit's `[X-Fleet]` conditions, each with its line number.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Placement {
     pub is_global: bool,
@@ -67,40 +68,44 @@ impl Placement {
         let name = if name.is_template() { name.with_instance(ANY_INSTANCE) } else { name.clone() };
         let mut placement = Self::default();
         for Entry { option, line } in entries {
-            placement.add(&name, option, *line).map_err(|message| UnitError::at(*line, message))?;
+            placement.add(&name, option, *line).map_err(|error| UnitError::at(*line, error))?;
         }
         placement.check_combination().map_err(UnitError::overall)?;
         Ok(placement)
     }
 
-    fn add(&mut self, name: &UnitName, option: &UnitOption, line: u32) -> Result<(), String> {
+    fn add(&mut self, name: &UnitName, option: &UnitOption, line: u32) -> Result<(), BadPlacement> {
         let Some(key) = key_of(option)? else { return Ok(()) };
-        let value = joined(&option.value);
-        let items = || names(&value, name).map(|names| names.into_iter().map(|name| (line, name)));
-        let added = match key {
-            Key::Global => is_true(&value).map(|is_global| self.is_global = is_global),
-            Key::MachineId | Key::MachineOf if value.is_empty() => Err("no machine can meet an empty value".into()),
-            Key::MachineId => items().and_then(|mut ids| ids.try_for_each(|(_, id)| self.pin(line, &id))),
-            Key::MachineMetadata => self.metadata.add(&value, name, line),
-            Key::MachineOf => items().map(|items| self.peers.extend(items)),
-            Key::Conflicts => items().map(|items| self.conflicts.extend(items)),
-            Key::Replaces => items().map(|items| self.replaces.extend(items)),
-        };
-        added.map_err(|message| format!("{}: {message}", option.name))?;
+        self.add_condition(key, &joined(&option.value), name, line)
+            .map_err(|error| BadPlacement::Condition { key: option.name.clone(), error })?;
         if self.metadata.len() + self.peers.len() + self.conflicts.len() + self.replaces.len() > CONDITIONS_MAX {
-            return Err(format!("the unit has more than the limit of {CONDITIONS_MAX} conditions"));
+            return Err(BadPlacement::TooMany { limit: CONDITIONS_MAX });
         }
         Ok(())
     }
 
-    fn pin(&mut self, line: u32, id: &str) -> Result<(), String> {
+    fn add_condition(&mut self, key: Key, value: &str, name: &UnitName, line: u32) -> Result<(), BadCondition> {
+        let items = || names(value, name).map(|names| names.into_iter().map(|name| (line, name)));
+        match key {
+            Key::Global => self.is_global = boolean(value)?,
+            Key::MachineId | Key::MachineOf if value.is_empty() => return Err(BadCondition::Empty),
+            Key::MachineId => items()?.try_for_each(|(_, id)| self.pin(line, &id))?,
+            Key::MachineMetadata => self.metadata.add(value, name, line)?,
+            Key::MachineOf => self.peers.extend(items()?),
+            Key::Conflicts => self.conflicts.extend(items()?),
+            Key::Replaces => self.replaces.extend(items()?),
+        }
+        Ok(())
+    }
+
+    fn pin(&mut self, line: u32, id: &str) -> Result<(), BadCondition> {
         let id = match id.parse::<NodeId>() {
             Ok(whole) => whole.to_string(),
             Err(_) if id.len() == 8 && id.chars().all(|c| c.is_ascii_hexdigit()) => id.to_ascii_lowercase(),
-            Err(_) => return Err(format!("{id:?} is neither a machine's whole id nor its first 8 characters")),
+            Err(_) => return Err(BadCondition::NotAMachineId(id.to_owned())),
         };
         match &self.machine {
-            Some((first, other)) if *other != id => Err(format!("line {first} names another machine already")),
+            Some((first, other)) if *other != id => Err(BadCondition::SecondMachine { first_line: *first }),
             _ => {
                 self.machine = Some((line, id));
                 Ok(())
@@ -108,16 +113,17 @@ impl Placement {
         }
     }
 
-    /// The messages are fleet's own, which its clients' scripts may know.
-    fn check_combination(&self) -> Result<(), String> {
+    /// Refuses conditions that contradict each other.
+    fn check_combination(&self) -> Result<(), BadPlacement> {
         for (kind, globs) in [("conflict", &self.conflicts), ("replace", &self.replaces)] {
             for (_, glob) in globs {
                 if let Some((_, peer)) = self.peers.iter().find(|(_, peer)| Glob::new(glob).matches(peer)) {
-                    return Err(format!("unresolvable requirements: peer {peer:?} matches {kind} {glob:?}"));
+                    return Err(BadPlacement::PeerExcluded { peer: peer.clone(), kind, glob: glob.clone() });
                 }
             }
         }
-        let (machine, global) = (("MachineID", self.machine.is_some()), ("Global", self.is_global));
+        let machine = ("MachineID", self.machine.is_some());
+        let global = ("Global", self.is_global);
         let [peers, conflicts, replaces] =
             [("Peers", &self.peers), ("Conflicts", &self.conflicts), ("Replaces", &self.replaces)]
                 .map(|(name, items)| (name, !items.is_empty()));
@@ -131,12 +137,12 @@ impl Placement {
             (conflicts, replaces),
         ];
         match exclusive.into_iter().find(|((_, first), (_, second))| *first && *second) {
-            Some(((first, _), (second, _))) => Err(format!("{first} cannot be used with {second}")),
+            Some(((first, _), (second, _))) => Err(BadPlacement::Exclusive(first, second)),
             None => Ok(()),
         }
     }
 
-    /// In the order of their lines.
+    /// The conditions as constraints, in the order of their lines.
     pub(crate) fn constraints(&self) -> Vec<(u32, Constraint)> {
         let bare = |operator| move |(line, value)| (line, Constraint { attribute: String::new(), operator, value });
         let machine = self.machine.clone().map(|(line, id)| {
@@ -153,56 +159,46 @@ impl Placement {
     }
 }
 
-/// `None` for an option that is systemd's business.
-fn key_of(UnitOption { section, name, .. }: &UnitOption) -> Result<Option<Key>, String> {
+/// The condition that an option is; `None` for an option that is systemd's.
+fn key_of(UnitOption { section, name, .. }: &UnitOption) -> Result<Option<Key>, BadPlacement> {
     if is_fleet_section(section) {
         let nearest = KEYS.iter().map(|(known, _)| (strsim::osa_distance(name, known), known)).min();
         let advice = match nearest {
             Some((..=3, known)) => format!("did you mean {known}?"),
             _ => "its keys are MachineID, MachineMetadata, MachineOf, Conflicts, Replaces and Global".into(),
         };
-        return key(name).map(Some).ok_or_else(|| format!("[{section}] has no key {name:?}; {advice}"));
+        return key(name).map(Some).ok_or_else(|| BadPlacement::UnknownKey {
+            section: section.clone(),
+            name: name.clone(),
+            advice,
+        });
     }
     if is_condition(section, name) {
-        return Err(format!("{name} would have no effect in [{section}]: put it under [X-Fleet]"));
+        return Err(BadPlacement::WrongSection { section: section.clone(), name: name.clone() });
     }
     Ok(None)
 }
 
-fn is_true(value: &str) -> Result<bool, String> {
+fn boolean(value: &str) -> Result<bool, BadCondition> {
     match value.trim_matches(['"', '\'']).to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "t" | "1" => Ok(true),
         "false" | "no" | "off" | "f" | "0" | "" => Ok(false),
-        _ => Err(format!("expected true or false, not {value:?}")),
+        _ => Err(BadCondition::NotABoolean(value.to_owned())),
     }
 }
 
-/// Fills in fleet's four specifiers. They hold only the characters of names, so they cannot add to a line's syntax.
-pub(crate) fn expand(text: &str, name: &UnitName) -> Result<String, String> {
-    let mut parts = text.split('%');
-    let mut expanded = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        match part.chars().next().map(|letter| (letter, name.specifier(letter))) {
-            Some((_, Some(""))) => return Err(format!("%i stands for nothing, since {name} is no instance")),
-            Some((_, Some(value))) => expanded.extend([value, &part[1..]]),
-            Some((letter @ ('H' | 'I' | 'P' | 'm'), None)) => {
-                return Err(format!("%{letter} is not filled in here: only %n, %N, %p and %i are"));
-            }
-            _ => expanded.extend(["%", part]),
-        }
-    }
-    Ok(expanded)
-}
-
-/// No name holds a space, a comma or a quote, so each of those separates two.
-fn names(value: &str, unit: &UnitName) -> Result<Vec<String>, String> {
+/// Splits a list of unit names or globs. No name holds a space, a comma or a quote, so each of those is a separator.
+fn names(value: &str, unit: &UnitName) -> Result<Vec<String>, BadCondition> {
     let items = value.split(|c: char| c.is_whitespace() || ",\"'".contains(c)).filter(|item| !item.is_empty());
-    items.map(|item| glob(&expand(item, unit)?)).collect()
+    items.map(|item| glob(&expand_specifiers(item, unit)?)).collect()
 }
 
-/// A backslash takes the next character as it is, unless it begins one of systemd's escapes, such as `\x2d`.
-fn glob(item: &str) -> Result<String, String> {
-    let (mut glob, mut rest, mut in_class) = (String::new(), item.chars().peekable(), false);
+/// Checks and unescapes a glob. A backslash escapes the next character, unless it begins one of systemd's own
+/// escapes, such as `\x2d`, which is part of the name.
+fn glob(item: &str) -> Result<String, BadCondition> {
+    let mut glob = String::new();
+    let mut rest = item.chars().peekable();
+    let mut in_class = false;
     while let Some(c) = rest.next() {
         match c {
             '\\' => glob.push(rest.next_if(|&next| next != 'x' && is_name_character(next)).unwrap_or(c)),
@@ -210,9 +206,11 @@ fn glob(item: &str) -> Result<String, String> {
                 in_class = !in_class;
                 glob.push(c);
             }
-            _ if is_name_character(c) || "*?".contains(c) || (in_class && "^!".contains(c)) => glob.push(c),
-            _ => return Err(format!("{item:?} can match no unit, because of the {c:?}")),
+            '*' | '?' => glob.push(c),
+            '^' | '!' if in_class => glob.push(c),
+            _ if is_name_character(c) => glob.push(c),
+            _ => return Err(BadCondition::BadCharacter { glob: item.to_owned(), character: c }),
         }
     }
-    if in_class { Err(format!("{item:?} has a `[` that is not closed")) } else { Ok(glob) }
+    if in_class { Err(BadCondition::UnclosedClass(item.to_owned())) } else { Ok(glob) }
 }

@@ -6,10 +6,12 @@ use drover_model::job::UnitOption;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::UnitError;
+use crate::error::BadLine;
 use crate::placement::{is_condition, is_fleet_section};
 
+/// The largest unit file.
 pub const UNIT_BYTES_MAX: usize = 256 << 10;
-/// The limit of fleet, and of the systemd of its day.
+/// fleet's limit, which was also systemd's at the time.
 const LINE_BYTES_MAX: usize = 2048;
 const TYPOGRAPHIC_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
@@ -25,8 +27,10 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, UnitError> {
         return Err(UnitError::overall(format_args!("the unit is over the limit of {} KiB", UNIT_BYTES_MAX >> 10)));
     }
     let lines = || (1..).zip(text.trim_start_matches('\u{feff}').lines());
-    lines().try_for_each(|(number, line)| check(line).map_err(|message| UnitError::at(number, message)))?;
-    let (mut lines, mut section, mut entries) = (lines(), None, Vec::new());
+    lines().try_for_each(|(number, line)| check(line).map_err(|error| UnitError::at(number, error)))?;
+    let mut lines = lines();
+    let mut section = None;
+    let mut entries = Vec::new();
     while let Some((number, line)) = lines.next() {
         let line = line.trim();
         if is_comment(line) {
@@ -40,7 +44,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, UnitError> {
             })?;
             let value = continued(value.trim_start(), &mut lines);
             let option = UnitOption { section: section.into(), name: name.trim_end().into(), value };
-            check_quotes(&option).map_err(|message| UnitError::at(number, message))?;
+            check_quotes(&option).map_err(|error| UnitError::at(number, error))?;
             entries.push(Entry { option, line: number });
         } else if holds_condition("", line) {
             return Err(UnitError::at(number, "this condition comes before any section: put it under [X-Fleet]"));
@@ -52,27 +56,28 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, UnitError> {
     Ok(entries)
 }
 
-fn check(line: &str) -> Result<(), String> {
+fn check(line: &str) -> Result<(), BadLine> {
+    if line.len() > LINE_BYTES_MAX {
+        return Err(BadLine::TooLong { limit: LINE_BYTES_MAX });
+    }
     match line.trim_end().chars().find(|&c| c == '\0' || c == '\r') {
-        _ if line.len() > LINE_BYTES_MAX => Err(format!("the line is over the limit of {LINE_BYTES_MAX} bytes")),
-        Some(character) => Err(format!("the line holds {character:?}: save the file as UTF-8, with LF or CRLF")),
+        Some(character) => Err(BadLine::ControlCharacter(character)),
         None => Ok(()),
     }
 }
 
-/// Where quotes group words, a typographic one in their place would split what was meant as one.
-fn check_quotes(UnitOption { section, name, value }: &UnitOption) -> Result<(), String> {
+/// Refuses a typographic quote where a plain one would group words, since it would split what was meant as one.
+fn check_quotes(UnitOption { section, name, value }: &UnitOption) -> Result<(), BadLine> {
     if !(is_fleet_section(section) || name.starts_with("Exec") || name == "Environment") {
         return Ok(());
     }
-    let (mut open, mut before) = (None, ' ');
+    let mut open = None;
+    let mut before = ' ';
     for c in joined(value).chars() {
         if "\"'".contains(c) && before != '\\' && open.is_none_or(|quote| quote == c) {
             open = open.xor(Some(c));
         } else if TYPOGRAPHIC_QUOTES.contains(&c) && open.is_none() && " \t=(,".contains(before) {
-            return Err(format!(
-                "the typographic quote {c} quotes nothing: replace it with a plain one, or put plain ones around it"
-            ));
+            return Err(BadLine::TypographicQuote(c));
         }
         before = c;
     }
@@ -87,7 +92,7 @@ fn holds_condition(section: &str, line: &str) -> bool {
     line.split_once('=').is_some_and(|(name, _)| is_condition(section, name.trim()))
 }
 
-/// A comment that ends in a backslash takes in the next line.
+/// Skips a comment, which continues on the next line if it ends in a backslash.
 fn skip_comment<'a>(
     section: &str,
     mut line: &'a str,
@@ -107,7 +112,7 @@ fn skip_comment<'a>(
     Ok(())
 }
 
-/// The value keeps each backslash, line break and indentation, since fleet's hash covers them.
+/// Reads a value's continuation lines. It keeps each backslash, line break and indent, since fleet's hash covers them.
 fn continued<'a>(first: &str, lines: &mut impl Iterator<Item = (u32, &'a str)>) -> String {
     let mut value = first.to_owned();
     while value.ends_with('\\') {
@@ -143,7 +148,7 @@ pub fn canonical_text(options: &[UnitOption]) -> String {
     grouped(options).chunk_by(|a, b| a.section == b.section).map(section).collect::<Vec<_>>().join("\n")
 }
 
-/// 40 hexadecimal digits.
+/// fleet's hash of a unit: the SHA-1 of its canonical text, in hexadecimal.
 pub fn hash(options: &[UnitOption]) -> String {
     let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, canonical_text(options).as_bytes());
     hex::encode(sum)

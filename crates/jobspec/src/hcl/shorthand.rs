@@ -1,11 +1,11 @@
-//! What HCL can say that the API's JSON says another way.
+//! HCL's shorthands: what a job file can say that the API's JSON says another way.
 
 use drover_hcl::{Block, Body, Diagnostic, Name};
 use drover_model::job::schema::{Field, Shape};
 use drover_model::job::{FieldPath, MAX_TASKS};
 use serde_json::{Map, Value as Json};
 
-use crate::draft::Draft;
+use crate::report::Report;
 
 /// Operators that may stand in place of `value`, as in `regexp = "a.*"`. `distinct_property` replaces `attribute`.
 const OPERATORS: [&str; 8] = [
@@ -19,10 +19,10 @@ const OPERATORS: [&str; 8] = [
     "set_contains_any",
 ];
 
-/// Tokens that Nomad once took in a job. They are never stored.
+/// Tokens that older versions of Nomad took in a job. They are never stored.
 const RETIRED_TOKENS: [&str; 2] = ["vault_token", "consul_token"];
 
-/// The most text in a `vault` block, or in the `secret` blocks, that is handed down, since every task gets a copy.
+/// The most text in an inherited `vault` block, or in inherited `secret` blocks, since every task gets a copy.
 const MAX_SHARED_BYTES: usize = 16 << 10;
 
 /// The names that a block of this kind takes besides those of its schema.
@@ -36,17 +36,17 @@ pub(super) fn names(kind: &str) -> &'static [&'static str] {
 }
 
 /// Rewrites a block's shorthands. Returns the fields that they imply, which the block's own override.
-pub(super) fn expand(block: &mut Block, path: &FieldPath, draft: &mut Draft) -> Map<String, Json> {
+pub(super) fn expand(block: &mut Block, path: &FieldPath, report: &mut Report) -> Map<String, Json> {
     let implied = match block.kind.text.as_str() {
-        "job" => expand_job(block, draft),
-        "constraint" | "affinity" => expand_operator(&mut block.body, path, draft),
+        "job" => expand_job(block, report),
+        "constraint" | "affinity" => expand_operator(&mut block.body, path, report),
         "scaling" => block.labels.pop().map(|resource| ("Type", format!("vertical_{}", resource.text))),
         _ => None,
     };
     implied.map(|(field, text)| (field.to_owned(), text.into())).into_iter().collect()
 }
 
-/// Adds the fields that follow from a block's own having been written at all.
+/// Adds the fields that record that another field was written explicitly.
 pub(super) fn complete(kind: &str, object: &mut Map<String, Json>) {
     if kind == "disconnect" && object.get("Replace") == Some(&Json::Bool(true)) {
         object.insert("ReplaceWriter".into(), true.into());
@@ -55,10 +55,15 @@ pub(super) fn complete(kind: &str, object: &mut Map<String, Json>) {
 
 /// The field that a block goes to, where one name in HCL stands for two in JSON.
 pub(super) fn route(block: &Block, field: &'static Field, parent: Shape) -> &'static Field {
-    let attribute = |name| block.body.attributes.iter().find(|it| it.name.text == name).map(|it| &it.value);
-    let is_static = || attribute("static").is_some_and(|it| it.integer::<i64>().is_ok_and(|port| port != 0));
-    let is_named =
-        || attribute("name").and_then(|it| it.text().ok()).is_some_and(|it| !["", "default"].contains(&&*it.plain()));
+    let value_of = |name| {
+        block.body.attributes.iter().find(|attribute| attribute.name.text == name).map(|attribute| &attribute.value)
+    };
+    let is_static = || value_of("static").is_some_and(|port| port.integer::<i64>().is_ok_and(|port| port != 0));
+    let is_named = || {
+        value_of("name")
+            .and_then(|name| name.text().ok())
+            .is_some_and(|name| !["", "default"].contains(&&*name.plain()))
+    };
     let other = match field.json {
         "DynamicPorts" if is_static() => "ReservedPorts",
         "Identities" if !is_named() => "Identity",
@@ -67,111 +72,121 @@ pub(super) fn route(block: &Block, field: &'static Field, parent: Shape) -> &'st
     parent.fields().iter().find(|field| field.json == other).unwrap_or(field)
 }
 
-fn expand_job(job: &mut Block, draft: &mut Draft) -> Option<(&'static str, String)> {
+fn expand_job(job: &mut Block, report: &mut Report) -> Option<(&'static str, String)> {
     let body = &mut job.body;
-    let tokens = body.attributes.extract_if(.., |it| RETIRED_TOKENS.contains(&&*it.name.text));
-    draft.note(
-        tokens.map(|it| Diagnostic::warning(it.name.span, format!("`{}` is retired and not used", it.name.text))),
-    );
+    let tokens = body.attributes.extract_if(.., |attribute| RETIRED_TOKENS.contains(&&*attribute.name.text));
+    report.extend(tokens.map(|attribute| {
+        Diagnostic::warning(attribute.name.span, format!("`{}` is retired and not used", attribute.name.text))
+    }));
 
-    // A task outside any group is a group of its own, and these come first.
-    let loose: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "task").map(into_group).collect();
-    body.blocks.splice(..0, loose);
-    hand_down_vault(body, draft);
-    hand_down_secrets(body, draft);
+    // A task outside any group becomes a group of its own, placed before the others.
+    let ungrouped: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "task").map(into_group).collect();
+    body.blocks.splice(..0, ungrouped);
+    inherit_vault(body, report);
+    inherit_secrets(body, report);
     // An `id` attribute overrides the label, which then is still the name.
     job.labels.first().map(|label| ("Name", label.text.clone()))
 }
 
 fn into_group(task: Block) -> Block {
-    let (kind, labels) = (Name { text: "group".into(), span: task.kind.span }, task.labels.clone());
+    let kind = Name { text: "group".into(), span: task.kind.span };
+    let labels = task.labels.clone();
     Block { kind, labels, body: Body { attributes: Vec::new(), span: task.body.span, blocks: vec![task] } }
 }
 
 /// Gives each task without a `vault` block that of its group, or else of the job.
-fn hand_down_vault(job: &mut Body, draft: &mut Draft) {
-    let of_job = take_vault(job, draft);
-    let mut copies = 0;
+fn inherit_vault(job: &mut Body, report: &mut Report) {
+    let of_job = take_vault(job, report);
+    let mut tasks = 0;
     for group in job.blocks.iter_mut().filter(|block| block.kind.text == "group") {
-        let of_group = take_vault(&mut group.body, draft);
+        let of_group = take_vault(&mut group.body, report);
         let Some(vault) = of_group.as_ref().or(of_job.as_ref()) else { continue };
         for task in group.body.blocks.iter_mut().filter(|block| block.kind.text == "task") {
-            let mut names =
-                task.body.blocks.iter().map(|it| &it.kind).chain(task.body.attributes.iter().map(|it| &it.name));
+            let mut names = task
+                .body
+                .blocks
+                .iter()
+                .map(|block| &block.kind)
+                .chain(task.body.attributes.iter().map(|attribute| &attribute.name));
             if names.any(|name| name.text == "vault") {
                 continue;
             }
-            copies += 1;
-            if copies > MAX_TASKS {
-                return draft
-                    .note([Diagnostic::error(task.kind.span, format!("a job can have at most {MAX_TASKS} tasks"))]);
+            tasks += 1;
+            if tasks > MAX_TASKS {
+                return report
+                    .extend([Diagnostic::error(task.kind.span, format!("a job can have at most {MAX_TASKS} tasks"))]);
             }
             task.body.blocks.push(vault.clone());
         }
     }
 }
 
-fn take_vault(body: &mut Body, draft: &mut Draft) -> Option<Block> {
+fn take_vault(body: &mut Body, report: &mut Report) -> Option<Block> {
     let mut vaults = body.blocks.extract_if(.., |block| block.kind.text == "vault");
     let first = vaults.next()?;
-    draft.note(vaults.map(|second| {
+    report.extend(vaults.map(|second| {
         Diagnostic::error(second.kind.span, "there can be only one `vault` here")
             .also(first.kind.span, "the first is here")
     }));
     if !first.body.blocks.is_empty() || size(&first) > MAX_SHARED_BYTES {
         let message = format!("a shared `vault` block holds only settings, of up to {MAX_SHARED_BYTES} bytes");
-        draft.note([Diagnostic::error(first.kind.span, message)]);
+        report.extend([Diagnostic::error(first.kind.span, message)]);
         return None;
     }
     Some(first)
 }
 
 /// Gives each task the `secret` blocks of its job and its group.
-fn hand_down_secrets(job: &mut Body, draft: &mut Draft) {
-    let of_job = take_secrets(job, draft);
-    let mut room = MAX_TASKS;
+fn inherit_secrets(job: &mut Body, report: &mut Report) {
+    let of_job = take_secrets(job, report);
+    let mut tasks_left = MAX_TASKS;
     for group in job.blocks.iter_mut().filter(|block| block.kind.text == "group") {
-        let of_group = take_secrets(&mut group.body, draft);
-        // A job with more tasks is refused.
-        for task in group.body.blocks.iter_mut().filter(|block| block.kind.text == "task").take(room) {
+        let of_group = take_secrets(&mut group.body, report);
+        // Stop copying at the limit: validation refuses a job with more tasks.
+        for task in group.body.blocks.iter_mut().filter(|block| block.kind.text == "task").take(tasks_left) {
             task.body.blocks.extend(of_job.iter().chain(&of_group).cloned());
-            room -= 1;
+            tasks_left -= 1;
         }
     }
 }
 
-fn take_secrets(body: &mut Body, draft: &mut Draft) -> Vec<Block> {
+fn take_secrets(body: &mut Body, report: &mut Report) -> Vec<Block> {
     let secrets: Vec<_> = body.blocks.extract_if(.., |block| block.kind.text == "secret").collect();
     if secrets.iter().map(size).sum::<usize>() <= MAX_SHARED_BYTES {
         return secrets;
     }
     let message = format!("shared `secret` blocks may come to {MAX_SHARED_BYTES} bytes");
-    draft.note([Diagnostic::error(secrets[0].kind.span, message)]);
+    report.extend([Diagnostic::error(secrets[0].kind.span, message)]);
     Vec::new()
 }
 
 fn size(block: &Block) -> usize {
-    let of_attribute =
-        |it: &drover_hcl::Attribute| it.name.text.len() + it.value.to_json(drover_hcl::Text::plain).to_string().len();
+    let of_attribute = |attribute: &drover_hcl::Attribute| {
+        attribute.name.text.len() + attribute.value.to_json(drover_hcl::Text::plain).to_string().len()
+    };
     let names = block.labels.iter().chain([&block.kind]).map(|name| name.text.len());
     names.chain(block.body.attributes.iter().map(of_attribute)).chain(block.body.blocks.iter().map(size)).sum()
 }
 
-fn expand_operator(body: &mut Body, path: &FieldPath, draft: &mut Draft) -> Option<(&'static str, String)> {
-    let position =
-        body.attributes.iter().position(|it| OPERATORS.contains(&&*it.name.text) && !it.value.is_absent())?;
+/// Rewrites `regexp = "a.*"` and the like to `operator` and `value`.
+fn expand_operator(body: &mut Body, path: &FieldPath, report: &mut Report) -> Option<(&'static str, String)> {
+    let position = body
+        .attributes
+        .iter()
+        .position(|attribute| OPERATORS.contains(&&*attribute.name.text) && !attribute.value.is_absent())?;
     let mut short = body.attributes.remove(position);
     let long = if short.name.text == "distinct_property" { "attribute" } else { "value" };
     let operator = std::mem::replace(&mut short.name.text, long.to_owned());
-    let says_the_same = |it: &drover_hcl::Attribute| it.value.text().is_ok_and(|text| text.plain() == operator);
-    let rivals = body.attributes.extract_if(.., |it| {
-        let name = &*it.name.text;
+    let says_the_same =
+        |attribute: &drover_hcl::Attribute| attribute.value.text().is_ok_and(|text| text.plain() == operator);
+    let conflicts = body.attributes.extract_if(.., |attribute| {
+        let name = &*attribute.name.text;
         name == long || name == "operator" || OPERATORS.contains(&name)
     });
-    for rival in rivals.filter(|it| !it.value.is_absent() && !says_the_same(it)) {
-        let message = format!("`{}` cannot be used together with `{operator}`", rival.name.text);
-        let mistake = Diagnostic::error(rival.name.span, message).also(short.name.span, "this sets the operator too");
-        draft.fail(path, mistake.help("give each rule a block of its own"));
+    for conflict in conflicts.filter(|attribute| !attribute.value.is_absent() && !says_the_same(attribute)) {
+        let message = format!("`{}` cannot be used together with `{operator}`", conflict.name.text);
+        let error = Diagnostic::error(conflict.name.span, message).also(short.name.span, "this sets the operator too");
+        report.fail(path, error.help("give each rule a block of its own"));
     }
     body.attributes.push(short);
     Some(("Operand", operator))

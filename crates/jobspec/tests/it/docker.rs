@@ -44,7 +44,7 @@ fn a_mistake_is_shown_on_its_line() {
 }
 
 #[test]
-fn a_folder_that_looks_like_a_named_volume_is_refused_with_both_spellings() {
+fn a_directory_that_looks_like_a_named_volume_is_refused_with_both_spellings() {
     for source in ["pgdata", "alloc", "pg.data", "pg-${NOMAD_ALLOC_INDEX}", "${NOMAD_JOB_NAME}-data"] {
         let shown = refusal("j.hcl", &with_config(&format!("volumes = [\"{source}:/data:rw\"]")));
         let words = ["j.hcl:7:", "volume_driver = \"local\"", &format!("\"./{source}:/data:rw\"")];
@@ -59,9 +59,9 @@ fn a_folder_that_looks_like_a_named_volume_is_refused_with_both_spellings() {
 }
 
 #[test]
-fn only_what_reaches_beyond_the_allocation_needs_the_nodes_leave() {
+fn only_what_reaches_beyond_the_allocation_needs_a_privilege() {
     let needs = |text: &str| {
-        config(text).privileges().iter().map(|(key, permit)| format!("{key}: {permit}")).collect::<Vec<_>>()
+        config(text).privileges().iter().map(|(key, privilege)| format!("{key}: {privilege}")).collect::<Vec<_>>()
     };
     let harmless = "volumes = [\"local:/a\", \"../alloc/data:/b:ro\"]\ncap_drop = [\"all\"]\nipc_mode = \"private\"\n\
                     security_opt = [\"no-new-privileges\"]\nnetwork_mode = \"host\"";

@@ -27,7 +27,8 @@ fn blocks_are_inherited_field_by_field_over_the_defaults_of_the_type() {
           }
         }"#,
     );
-    let (group, day) = (&job.groups[0], Nanos::from_secs(86_400));
+    let group = &job.groups[0];
+    let day = Nanos::from_secs(86_400);
     let [plain, own] = &group.tasks[..] else { panic!("{:?}", group.tasks) };
     let reschedule = &group.reschedule;
     assert_eq!((reschedule.attempts, reschedule.delay, reschedule.interval), (4, Nanos::from_secs(60), day));
@@ -42,12 +43,13 @@ fn blocks_are_inherited_field_by_field_over_the_defaults_of_the_type() {
 #[test]
 fn shorthands_become_their_long_forms() {
     let job = read(EVERYTHING);
-    let (group, task) = (&job.groups[0], &job.groups[0].tasks[0]);
+    let group = &job.groups[0];
+    let task = &job.groups[0].tasks[0];
     assert_eq!((&*job.id, &*job.name), ("kitchen", "Kitchen sink"));
     assert_eq!((job.constraints[0].operator, &*job.constraints[0].value), (Operator::DistinctHosts, "true"));
     assert_eq!(job.affinities[0].selector().unwrap().to_string(), r#"${node.class} regexp "^big""#);
     assert_eq!(
-        Vec::from_iter(group.ports().map(|it| (&*it.label, it.fixed()))),
+        Vec::from_iter(group.ports().map(|port| (&*port.label, port.fixed()))),
         [("admin", Some(8100)), ("web", None)]
     );
     assert_eq!((task.identity.as_ref().unwrap().env, task.identities.len()), (true, 1));
@@ -66,7 +68,8 @@ fn older_spellings_mean_the_same_as_todays() {
         "env = { A = \"1\", B = \"true\" }\nlogs { disabled = true }\nresources {\ncpu = 20\nmemory = 30\n}",
     ));
     let meaning = |job: &drover_model::Job| {
-        let (group, task) = (&job.groups[0], &job.groups[0].tasks[0]);
+        let group = &job.groups[0];
+        let task = &job.groups[0].tasks[0];
         json!([group.disconnect, task.restart, task.env, task.logs.disabled, task.resources])
     };
     assert_eq!(meaning(&old), meaning(&new));
@@ -108,7 +111,7 @@ fn flags_override_variable_files_which_override_the_environment() {
     };
     let job = job_of(drover_jobspec::read("j.hcl", text, &options));
     assert_eq!(
-        Vec::from_iter(job.groups.iter().map(|it| (&*it.name, it.count))),
+        Vec::from_iter(job.groups.iter().map(|group| (&*group.name, group.count))),
         [("env", 0), ("file", 1), ("flag", 2)]
     );
 }

@@ -13,7 +13,7 @@ use drover_model::Job;
 
 const EVERYTHING: &str = include_str!("everything.nomad.hcl");
 
-/// A sound job with these lines added to its group and to its task.
+/// A valid job with these lines added to its group and to its task.
 fn with_lines(in_group: &str, in_task: &str) -> String {
     format!("job \"j\" {{\ngroup \"g\" {{\n{in_group}\ntask \"t\" {{\ndriver = \"raw_exec\"\n{in_task}\n}}\n}}\n}}\n")
 }

@@ -17,9 +17,11 @@ impl NodeFacts for Node {
 fn arguments(in_group: &str, in_task: &str, args: &str) -> Vec<String> {
     let text = with_lines(in_group, &format!("{in_task}\nconfig {{\ncommand = \"echo\"\nargs = [{args}]\n}}"));
     let job = job_of(check("job.hcl", &text, &Options::default()));
-    let (group, task) = (&job.groups[0], &job.groups[0].tasks[0]);
+    let group = &job.groups[0];
+    let task = &job.groups[0].tasks[0];
     let given = group.ports().map(|port| (format!("NOMAD_PORT_{}", port.label), port.value.to_string())).collect();
-    let (meta, inherited) = (job.meta_of(group, task), Texts::new());
+    let meta = job.meta_of(group, task);
+    let inherited = Texts::new();
     let inputs = Inputs { node: &Node, inherited: &inherited, given: &given, meta: &meta, env: &task.env };
     let mut scope = Scope::resolve(inputs).expect("the names resolve");
     let config = RawExecConfig::read(&task.config).expect("the job was checked");

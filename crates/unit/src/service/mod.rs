@@ -2,9 +2,9 @@
 //!
 //! [`Service`] is what the file says, and [`ServiceLifecycle`] decides which of its commands runs when.
 
-mod cycle;
-mod span;
-mod words;
+mod lifecycle;
+mod syntax;
+mod time_span;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,23 +13,24 @@ use drover_model::event::Exit;
 use drover_model::job::{Signal, Texts, UnitOption};
 use serde::{Deserialize, Serialize};
 
-pub use self::cycle::{Process, ServiceLifecycle};
-pub use self::words::{Exec, environment_file};
+pub use self::lifecycle::{Process, ServiceLifecycle};
+pub use self::syntax::{Exec, environment_file};
 use crate::UnitName;
 use crate::placement::is_fleet_section;
 use crate::text::joined;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
-/// How much of a directive a reason repeats.
+/// How much of a directive [`NeedsSystemd`] quotes.
 const QUOTE_CHARS_MAX: usize = 80;
 
-/// What the specifiers about the machine stand for.
+/// The values of the specifiers `%H` and `%m`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     pub hostname: String,
     pub machine_id: String,
 }
 
+/// Which `Exec*=` directive a command belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ExecPhase {
     StartPre,
@@ -50,13 +51,14 @@ enum Restart {
     OnAbort,
 }
 
-/// A path that the unit can do without, if it is written with a `-`.
+/// A path that is allowed to be missing if it is written with a leading `-`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OptionalPath {
     pub path: String,
     pub is_optional: bool,
 }
 
+/// A service's directives, parsed and with specifiers filled in.
 #[derive(Debug, Clone, Default)]
 pub struct Service {
     pub environment: Texts,
@@ -65,17 +67,17 @@ pub struct Service {
     /// `~` is the user's home.
     pub working_directory: Option<OptionalPath>,
     pub kill_signal: Option<Signal>,
-    /// With `KillMode=mixed`, the kill signal is for a command's first process alone.
+    /// `KillMode=mixed`: the kill signal goes only to a command's first process.
     pub signals_only_first: bool,
     commands: BTreeMap<ExecPhase, Vec<Exec>>,
     is_oneshot: bool,
-    remains: bool,
+    remain_after_exit: bool,
     restart: Restart,
     restart_delay: Duration,
     successes: Vec<Exit>,
     never_restart_after: Vec<Exit>,
     always_restart_after: Vec<Exit>,
-    /// Unset, it depends on the type. Zero is no limit, here and for stopping.
+    /// If unset, the default depends on the type. Zero is no limit, as it is for `stop_timeout`.
     start_timeout: Option<Duration>,
     stop_timeout: Duration,
     start_interval: Duration,
@@ -86,12 +88,13 @@ pub struct Service {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("only systemd can run {what}")]
 pub struct NeedsSystemd {
-    /// Its position among the options.
+    /// The position of the option at fault; `None` if the unit as a whole is.
     pub option: Option<usize>,
     pub what: String,
 }
 
 impl Service {
+    /// Reads a unit as a plain service, unless it uses something that only systemd can do.
     pub fn read(name: &UnitName, options: &[UnitOption], host: &Host) -> Result<Self, NeedsSystemd> {
         let overall = |what: String| Err(NeedsSystemd { option: None, what });
         if name.kind() != "service" {
@@ -104,7 +107,7 @@ impl Service {
             start_burst: 5,
             ..Self::default()
         };
-        let fill = |text: &str| words::fill_specifiers(text, name, host);
+        let fill = |text: &str| syntax::fill_specifiers(text, name, host);
         for (position, option) in options.iter().enumerate() {
             let value = joined(&option.value);
             service.set(&option.section, &option.name, &value, &fill).ok_or_else(|| NeedsSystemd {
@@ -119,19 +122,20 @@ impl Service {
         }
     }
 
-    pub fn commands(&self, stage: ExecPhase) -> &[Exec] {
-        self.commands.get(&stage).map_or(&[], Vec::as_slice)
+    pub fn commands(&self, phase: ExecPhase) -> &[Exec] {
+        self.commands.get(&phase).map_or(&[], Vec::as_slice)
     }
 
-    /// `None` if the directive, or this value of it, is beyond a node.
+    /// Applies one directive. `None` if a node cannot carry out the directive, or this value of it.
     fn set(&mut self, section: &str, name: &str, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
         match (section, name) {
             _ if section.starts_with("X-") || name.starts_with("X-") || is_fleet_section(section) => {}
             ("Install", _) | ("Unit", "Description" | "Documentation") => {}
-            // A machine whose agent runs has reached the targets that it ever will.
-            ("Unit", "After" | "Before" | "Wants") if value.split_whitespace().all(|it| it.ends_with(".target")) => {}
+            // Ordering against targets can be ignored: by the time that an agent runs, its machine has reached them.
+            ("Unit", "After" | "Before" | "Wants")
+                if value.split_whitespace().all(|unit| unit.ends_with(".target")) => {}
             ("Unit" | "Service", "StartLimitInterval" | "StartLimitIntervalSec") => {
-                self.start_interval = span::read(value)?
+                self.start_interval = time_span::read(value)?
             }
             ("Unit" | "Service", "StartLimitBurst") => self.start_burst = value.parse::<u16>().ok()?.into(),
             ("Service", "ExecStartPre") => self.add_commands(ExecPhase::StartPre, value, fill)?,
@@ -140,12 +144,12 @@ impl Service {
             ("Service", "ExecStop") => self.add_commands(ExecPhase::Stop, value, fill)?,
             ("Service", "ExecStopPost") => self.add_commands(ExecPhase::StopPost, value, fill)?,
             ("Service", "Environment") if value.is_empty() => self.environment.clear(),
-            ("Service", "Environment") => self.environment.extend(words::assignments(value, fill)?),
+            ("Service", "Environment") => self.environment.extend(syntax::assignments(value, fill)?),
             ("Service", "EnvironmentFile") => {
-                add(&mut self.environment_files, value, || Some(vec![wanted(&fill(value)?)?]))?
+                add(&mut self.environment_files, value, || Some(vec![optional_path(&fill(value)?)?]))?
             }
             ("Service", "User") => self.user = Some(fill(value)?).filter(|user| !user.is_empty()),
-            ("Service", "WorkingDirectory") => self.working_directory = Some(wanted(&fill(value)?)?),
+            ("Service", "WorkingDirectory") => self.working_directory = Some(optional_path(&fill(value)?)?),
             ("Service", _) => self.set_policy(name, value)?,
             _ => return None,
         }
@@ -155,17 +159,17 @@ impl Service {
     fn set_policy(&mut self, name: &str, value: &str) -> Option<()> {
         match (name, value) {
             ("Type", "simple" | "exec" | "oneshot") => self.is_oneshot = value == "oneshot",
-            ("RemainAfterExit", _) => self.remains = boolean(value)?,
+            ("RemainAfterExit", _) => self.remain_after_exit = boolean(value)?,
             ("Restart", _) => self.restart = restart(value)?,
-            ("RestartSec", _) => self.restart_delay = span::read(value)?,
+            ("RestartSec", _) => self.restart_delay = time_span::read(value)?,
             ("SuccessExitStatus", _) => add(&mut self.successes, value, || exits(value))?,
             ("RestartPreventExitStatus", _) => add(&mut self.never_restart_after, value, || exits(value))?,
             ("RestartForceExitStatus", _) => add(&mut self.always_restart_after, value, || exits(value))?,
             ("TimeoutSec", _) => {
-                ["TimeoutStartSec", "TimeoutStopSec"].iter().try_for_each(|it| self.set_policy(it, value))?
+                ["TimeoutStartSec", "TimeoutStopSec"].iter().try_for_each(|name| self.set_policy(name, value))?
             }
-            ("TimeoutStartSec", _) => self.start_timeout = Some(span::read(value)?),
-            ("TimeoutStopSec", _) => self.stop_timeout = span::read(value)?,
+            ("TimeoutStartSec", _) => self.start_timeout = Some(time_span::read(value)?),
+            ("TimeoutStopSec", _) => self.stop_timeout = time_span::read(value)?,
             ("KillSignal", _) => self.kill_signal = Some(signal(value)?),
             ("KillMode", "control-group" | "mixed") => self.signals_only_first = value == "mixed",
             // Nothing here reloads a unit, or labels its output.
@@ -176,12 +180,12 @@ impl Service {
         Some(())
     }
 
-    fn add_commands(&mut self, stage: ExecPhase, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
-        add(self.commands.entry(stage).or_default(), value, || Exec::read_all(value, fill))
+    fn add_commands(&mut self, phase: ExecPhase, value: &str, fill: &dyn Fn(&str) -> Option<String>) -> Option<()> {
+        add(self.commands.entry(phase).or_default(), value, || Exec::read_all(value, fill))
     }
 }
 
-/// An empty value empties the list.
+/// Extends a list-valued directive. As in systemd, an empty value resets the list.
 fn add<T>(list: &mut Vec<T>, value: &str, read: impl FnOnce() -> Option<Vec<T>>) -> Option<()> {
     if value.is_empty() {
         list.clear();
@@ -191,9 +195,10 @@ fn add<T>(list: &mut Vec<T>, value: &str, read: impl FnOnce() -> Option<Vec<T>>)
     Some(())
 }
 
-fn wanted(value: &str) -> Option<OptionalPath> {
+fn optional_path(value: &str) -> Option<OptionalPath> {
     let path = value.strip_prefix('-').unwrap_or(value);
-    let is_plain = (path == "~" || path.starts_with('/')) && !path.contains(['*', '?', '[']);
+    let is_absolute = path == "~" || path.starts_with('/');
+    let is_plain = is_absolute && !path.contains(['*', '?', '[']);
     is_plain.then(|| OptionalPath { path: path.into(), is_optional: path != value })
 }
 

@@ -74,7 +74,7 @@ fn what_is_not_understood_is_refused_with_its_line() {
     let metadata = ["a=", "=1", "a", "a=b=c", "\"a=1 b=2\"", "a=1 or b=2", "a=1 OR", "\"a=1", "a=>1", "a=%H"];
     let others = ["MachineID=abc", "MachineOf=", "Conflicts=a[", "Conflicts=a=b", "Global=ture", "MachineMetdata=a=1"];
     for line in metadata.map(|value| format!("MachineMetadata={value}")).into_iter().chain(others.map(String::from)) {
-        assert_eq!(job(&line).map_err(|mistake| mistake.line), Err(Some(4)), "{line}");
+        assert_eq!(job(&line).map_err(|error| error.line), Err(Some(4)), "{line}");
     }
     assert!(read("a.service", "[Service]\nMachineOf=b.service").is_err());
     assert!(read("a.service", "[X-Fleet]\nMachineMetadata=host=%i").is_err());
@@ -102,7 +102,7 @@ fn a_near_miss_of_the_section_counts_and_rules_keep_their_lines() {
 #[test]
 fn a_comparison_with_several_words_needs_quotes() {
     for value in ["rank!=pet,cattle", "rank!=pet cattle", "rank != pet # no pets", "disks>=4 or so"] {
-        assert_eq!(job(&format!("MachineMetadata={value}")).map_err(|mistake| mistake.line), Err(Some(4)), "{value}");
+        assert_eq!(job(&format!("MachineMetadata={value}")).map_err(|error| error.line), Err(Some(4)), "{value}");
     }
     for value in [r#"site != "New York""#, r#""site!=New York""#] {
         assert_eq!(rules(&format!("MachineMetadata={value}")), [r#"site != "New York""#]);

@@ -1,4 +1,4 @@
-//! Plain services: their commands, and their way through systemd's states.
+//! Plain services: their commands, and their state machine.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ fn an_environment_file_is_read_as_by_systemd() {
 }
 
 #[test]
-fn the_first_directive_beyond_a_node_is_named() {
+fn the_first_directive_that_needs_systemd_is_named() {
     let needs = |name, text| read(name, text).unwrap().needs_systemd().map(str::to_owned);
     assert_eq!(
         needs("a.service", "[Unit]\nAfter=network.target\n[Service]\nExecStart=/a\n[Install]\nWantedBy=x"),
@@ -50,35 +50,35 @@ fn the_first_directive_beyond_a_node_is_named() {
 /// A launched service, on a clock that moves only to its deadlines.
 struct Run {
     service: Service,
-    cycle: ServiceLifecycle,
+    lifecycle: ServiceLifecycle,
     now: Timestamp,
 }
 
 impl Run {
     fn new(lines: &str) -> Self {
-        let mut run = Self { service: service(lines), cycle: ServiceLifecycle::default(), now: Timestamp(0) };
-        run.wish(true);
+        let mut run = Self { service: service(lines), lifecycle: ServiceLifecycle::default(), now: Timestamp(0) };
+        run.set_launched(true);
         run
     }
 
-    fn wish(&mut self, launched: bool) -> String {
-        self.cycle.set_launched(&self.service, launched, self.now);
-        self.cycle.status().sub
+    fn set_launched(&mut self, launched: bool) -> String {
+        self.lifecycle.set_launched(&self.service, launched, self.now);
+        self.lifecycle.status().sub
     }
 
     /// Ends the command that runs `program`, and gives the state that follows.
     fn end(&mut self, program: &str, exit: Exit) -> String {
-        let mut processes = self.cycle.control.into_iter().chain(self.cycle.main);
+        let mut processes = self.lifecycle.control.into_iter().chain(self.lifecycle.main);
         let process = processes.find(|process| process.command(&self.service).unwrap().program == program).unwrap();
-        self.cycle.ended(&self.service, process, Ok(exit), self.now);
-        self.cycle.status().sub
+        self.lifecycle.ended(&self.service, process, Ok(exit), self.now);
+        self.lifecycle.status().sub
     }
 
     fn wait(&mut self) -> (Duration, String) {
-        let length = self.cycle.time_left(&self.service, self.now).unwrap();
+        let length = self.lifecycle.time_left(&self.service, self.now).unwrap();
         self.now = self.now + length;
-        self.cycle.on_timeout(&self.service, self.now);
-        (length, self.cycle.status().sub)
+        self.lifecycle.on_timeout(&self.service, self.now);
+        (length, self.lifecycle.status().sub)
     }
 }
 
@@ -89,7 +89,7 @@ const OK: Exit = Exit::Code(0);
 #[test]
 fn hooks_run_in_order_around_the_main_process() {
     let mut run = Run::new(HOOKED);
-    let states = [run.end("/try", Exit::Code(1)), run.end("/pre", OK), run.end("/post", OK), run.wish(false)];
+    let states = [run.end("/try", Exit::Code(1)), run.end("/pre", OK), run.end("/post", OK), run.set_launched(false)];
     assert_eq!(states, ["start-pre", "start-post", "running", "stop"]);
     let states = [run.end("/stop", OK), run.end("/main", Exit::Signal(15)), run.end("/after", OK)];
     assert_eq!(states, ["stop-sigterm", "stop-post", "dead"]);
@@ -100,7 +100,7 @@ fn a_failed_start_skips_exec_stop_and_says_what_failed() {
     let mut run = Run::new(HOOKED);
     run.end("/try", OK);
     assert_eq!([run.end("/pre", Exit::Code(3)), run.end("/after", OK)], ["stop-post", "failed"]);
-    assert_eq!(run.cycle.status().trouble.unwrap(), "ExecStartPre=/pre exited with code 3");
+    assert_eq!(run.lifecycle.status().trouble.unwrap(), "ExecStartPre=/pre exited with code 3");
 }
 
 #[test]
@@ -122,23 +122,26 @@ fn restart_follows_the_way_in_which_it_ended() {
 #[test]
 fn a_service_that_restarts_too_fast_is_given_up() {
     let mut run = Run::new("ExecStart=/main\nRestart=always");
-    let mut restart = || (run.end("/main", Exit::Code(1)), run.wait().1).1;
+    let mut restart = || {
+        run.end("/main", Exit::Code(1));
+        run.wait().1
+    };
     assert_eq!([(); 5].map(|()| restart()), ["running", "running", "running", "running", "failed"]);
-    assert_eq!([run.wish(false), run.wish(true)], ["failed", "running"]);
+    assert_eq!([run.set_launched(false), run.set_launched(true)], ["failed", "running"]);
 }
 
 #[test]
-fn a_process_that_outstays_its_time_is_killed_and_a_launch_meanwhile_is_kept() {
+fn a_process_that_exceeds_its_stop_timeout_is_killed_and_a_launch_meanwhile_is_kept() {
     let mut run = Run::new("ExecStart=/main\nTimeoutStopSec=1min 0.5s");
-    run.wish(false);
+    run.set_launched(false);
     assert_eq!(run.wait(), (Duration::from_millis(60_500), "stop-sigkill".into()));
-    assert_eq!(run.cycle.signal(&run.service), Some(Signal::SigKill));
-    assert_eq!([run.wish(true), run.end("/main", Exit::Signal(9))], ["stop-sigkill", "running"]);
+    assert_eq!(run.lifecycle.signal(&run.service), Some(Signal::SigKill));
+    assert_eq!([run.set_launched(true), run.end("/main", Exit::Signal(9))], ["stop-sigkill", "running"]);
 }
 
 #[test]
 fn a_oneshot_has_no_time_limit_and_may_remain() {
     let mut run = Run::new("Type=oneshot\nRemainAfterExit=yes\nExecStart=/a ; /b");
-    assert_eq!(run.cycle.time_left(&run.service, run.now), None);
-    assert_eq!([run.end("/a", OK), run.end("/b", OK), run.wish(false)], ["start", "exited", "dead"]);
+    assert_eq!(run.lifecycle.time_left(&run.service, run.now), None);
+    assert_eq!([run.end("/a", OK), run.end("/b", OK), run.set_launched(false)], ["start", "exited", "dead"]);
 }

@@ -73,7 +73,10 @@ fn names_are_checked_and_completed() {
         assert!(bad.parse::<UnitName>().is_err(), "{bad}");
     }
     let meant = |argument| UnitName::from_argument(argument).unwrap();
-    assert_eq!(["units/web@1", "all.target"].map(|it| meant(it).to_string()), ["web@1.service", "all.target"]);
+    assert_eq!(
+        ["units/web@1", "all.target"].map(|argument| meant(argument).to_string()),
+        ["web@1.service", "all.target"]
+    );
     assert_eq!(meant("web@a@b.c.timer").template(), Some(meant("web@.timer")));
     assert!(meant("web@").is_template() && meant("web@").template().is_none() && !meant("web@a@").is_template());
 }

@@ -12,11 +12,13 @@ const UNITS: [(&[&str], f64); 7] = [
     (&["w", "week", "weeks"], 604_800.0),
 ];
 
+/// Parses a time span. `infinity` is [`Duration::MAX`].
 pub(super) fn read(text: &str) -> Option<Duration> {
     if text == "infinity" {
         return Some(Duration::MAX);
     }
-    let (mut rest, mut seconds) = (text, None);
+    let mut rest = text;
+    let mut seconds = None;
     while !rest.is_empty() {
         let number: f64 = take(&mut rest, |c| c.is_ascii_digit() || c == '.').parse().ok()?;
         let unit = take(&mut rest, char::is_alphabetic);

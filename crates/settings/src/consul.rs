@@ -1,20 +1,18 @@
-//! The `consul` and `dns` blocks.
+//! The `consul` block.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::Node;
-use drover_model::DEFAULT_NAMESPACE;
 use drover_model::consul::DefaultIdentities;
 use drover_model::job::{Identity, Nanos};
 
 use crate::section::Section;
 use crate::value::{FromNode, Secret};
 
-const DNS_PORT: u16 = 4653;
-const USUAL_AUDIENCE: &str = "consul.io";
+const DEFAULT_AUDIENCE: &str = "consul.io";
 
-/// What is left unset is taken from Consul's own environment variables.
+/// How to reach Consul. What is left unset is taken from Consul's own environment variables.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Consul {
     pub enabled: Option<bool>,
@@ -71,35 +69,10 @@ impl Consul {
 }
 
 fn read_identity(block: &mut Section<'_>) -> Identity {
-    let mut audience = vec![USUAL_AUDIENCE.to_owned()];
+    let mut audience = vec![DEFAULT_AUDIENCE.to_owned()];
     let mut ttl = None::<Duration>;
     block.set("aud", &mut audience);
     block.set_nonzero::<Duration, _>("ttl", &mut ttl);
     block.ignore("extra_claims");
     Identity { audience, ttl: ttl.map(|ttl| Nanos(ttl.max(Identity::TTL_MIN))), ..Identity::default() }
-}
-
-#[derive(Default)]
-pub(crate) struct Dns {
-    namespaces: Option<Vec<String>>,
-    enabled: bool,
-    port: Option<u16>,
-}
-
-impl Dns {
-    pub(crate) fn read(&mut self, dns: &mut Section<'_>) {
-        dns.set("enabled", &mut self.enabled);
-        dns.set_nonzero::<u16, _>("port", &mut self.port);
-        dns.set("namespaces", &mut self.namespaces);
-    }
-
-    /// Globs for the namespaces that anybody may ask about. With tokens off, the API tells anybody of them all too.
-    pub(crate) fn namespaces(&self, has_tokens: bool) -> Vec<String> {
-        self.namespaces.clone().unwrap_or_else(|| vec![if has_tokens { DEFAULT_NAMESPACE } else { "*" }.to_owned()])
-    }
-
-    /// `None` unless it is enabled.
-    pub(crate) fn port(&self) -> Option<u16> {
-        self.enabled.then(|| self.port.unwrap_or(DNS_PORT))
-    }
 }

@@ -12,20 +12,20 @@ use crate::UnitName;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Exec {
     pub program: String,
-    /// With an `@`: the name that the program is given for itself.
+    /// The prefix `@`: the program's `argv[0]`.
     pub called: Option<String>,
-    /// With a `-`.
+    /// The prefix `-`: a failure of the command is ignored.
     pub may_fail: bool,
-    /// With a `+` or `!`: `User=` does not apply.
+    /// The prefix `+` or `!`: `User=` does not apply.
     pub is_privileged: bool,
-    /// With a `:`: variables are not filled in.
+    /// The prefix `:`: variables are not filled in.
     is_literal: bool,
     arguments: Vec<String>,
 }
 
 struct Word {
     text: String,
-    /// Whether it had neither quotes nor escapes.
+    /// Whether the word had neither quotes nor escapes.
     is_bare: bool,
 }
 
@@ -39,7 +39,7 @@ impl Exec {
 
     fn read(first: &str, arguments: &[Word], fill: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
         let (prefixes, program) = first.split_at(first.find(|c| !"-+!:@".contains(c))?);
-        let program = fill(program).filter(|it| it.starts_with('/') || !it.contains(['/', '|', '$']))?;
+        let program = fill(program).filter(|program| program.starts_with('/') || !program.contains(['/', '|', '$']))?;
         let mut arguments = arguments.iter().map(|word| fill(&word.text));
         Some(Self {
             program,
@@ -52,7 +52,8 @@ impl Exec {
         })
     }
 
-    /// `$NAME` as a whole word becomes the words of its value, and `${NAME}` stays within its word.
+    /// The arguments with variables filled in. `$NAME` as a whole word becomes the words of its value, and `${NAME}`
+    /// stays within its word.
     pub fn arguments(&self, environment: &Texts) -> Vec<String> {
         let value = |name: &str| environment.get(name).map_or("", String::as_str);
         let fill = |word: &String| match word.strip_prefix('$').filter(|name| is_variable(name)).map(value) {
@@ -72,7 +73,8 @@ fn is_variable(name: &str) -> bool {
 }
 
 fn fill_variables<'a>(word: &str, value: &dyn Fn(&str) -> &'a str) -> String {
-    let (mut filled, mut rest) = (String::new(), word);
+    let mut filled = String::new();
+    let mut rest = word;
     while let Some((before, after)) = rest.split_once('$') {
         let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
         let (text, left) = match braced.filter(|(name, _)| is_variable(name)) {
@@ -85,9 +87,10 @@ fn fill_variables<'a>(word: &str, value: &dyn Fn(&str) -> &'a str) -> String {
     filled + rest
 }
 
-/// `None` if a quote is not closed.
+/// Splits a line into unquoted words. `None` if a quote is not closed.
 fn split(line: &str) -> Option<Vec<Word>> {
-    let (mut words, mut rest) = (Vec::new(), line.chars().peekable());
+    let mut words = Vec::new();
+    let mut rest = line.chars().peekable();
     loop {
         while rest.next_if(|c| c.is_whitespace()).is_some() {}
         if rest.peek().is_none() {
@@ -98,7 +101,9 @@ fn split(line: &str) -> Option<Vec<Word>> {
 }
 
 fn word(rest: &mut Peekable<Chars<'_>>) -> Option<Word> {
-    let (mut bytes, mut is_bare, mut open) = (Vec::new(), true, None);
+    let mut bytes = Vec::new();
+    let mut is_bare = true;
+    let mut open = None;
     while let Some(c) = rest.next_if(|c| open.is_some() || !c.is_whitespace()) {
         match c {
             '"' | '\'' if open.is_none_or(|quote| quote == c) => open = open.xor(Some(c)),
@@ -110,7 +115,7 @@ fn word(rest: &mut Peekable<Chars<'_>>) -> Option<Word> {
     String::from_utf8(bytes).ok().filter(|_| open.is_none()).map(|text| Word { text, is_bare })
 }
 
-/// What follows a backslash. An escape that C does not have is kept as it is written.
+/// Reads what follows a backslash. An escape that C does not have is kept as it is written.
 fn escape(rest: &mut Peekable<Chars<'_>>, starts_word: bool) -> Option<Vec<u8>> {
     let letter = rest.next()?;
     let mut number = |first: Option<char>, digits, radix| {
@@ -131,9 +136,10 @@ fn escape(rest: &mut Peekable<Chars<'_>>, starts_word: bool) -> Option<Vec<u8>> 
     }
 }
 
-/// `None` if it has a specifier that only systemd knows.
+/// Fills in `%` specifiers. `None` if the text has one that only systemd knows.
 pub(super) fn fill_specifiers(text: &str, name: &UnitName, host: &Host) -> Option<String> {
-    let (mut filled, mut rest) = (String::new(), text.chars().peekable());
+    let mut filled = String::new();
+    let mut rest = text.chars().peekable();
     while let Some(c) = rest.next() {
         match (c == '%').then(|| rest.next_if(|&next| next == '%' || next.is_ascii_alphanumeric())).flatten() {
             None | Some('%') => filled.push(c),
@@ -159,10 +165,11 @@ pub(super) fn assignments(line: &str, fill: &dyn Fn(&str) -> Option<String>) -> 
     split(line)?.into_iter().map(assignment).collect()
 }
 
-/// The variables of an `EnvironmentFile=`. As in systemd, a line that sets none is passed over.
+/// The variables of an `EnvironmentFile=`. As in systemd, a line that sets none is skipped.
 pub fn environment_file(text: &str) -> Texts {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let (mut variables, mut rest) = (Texts::new(), text.as_str());
+    let mut variables = Texts::new();
+    let mut rest = text.as_str();
     while !rest.is_empty() {
         let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
         rest = match line.split_once('=').filter(|(name, _)| is_variable(name.trim())) {
@@ -179,7 +186,10 @@ pub fn environment_file(text: &str) -> Texts {
 
 /// Reads to the end of the line, or further within quotes. Quotes count only before any other text.
 fn file_value(rest: &mut Chars<'_>) -> String {
-    let (mut value, mut open, mut is_bare, mut kept) = (String::new(), None, false, 0);
+    let mut value = String::new();
+    let mut open = None;
+    let mut is_bare = false;
+    let mut kept = 0;
     while let Some(c) = rest.next() {
         match (c, open) {
             ('\n', None) => break,

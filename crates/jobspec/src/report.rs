@@ -1,4 +1,4 @@
-//! What is known about a job while it is read: where each part was written, and which parts are at fault.
+//! What is collected while a job is read: its diagnostics, where each part was written, and which parts are at fault.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,20 +6,20 @@ use drover_hcl::{Attribute, Diagnostic, FileId, Node, Sources, Span, Value};
 use drover_model::job::{FieldPath, Problem, SourceMap};
 
 #[derive(Default)]
-pub(crate) struct Draft {
+pub(crate) struct Report {
     diagnostics: Vec<Diagnostic>,
-    /// Blocks and their fields.
+    /// The spans of blocks and their fields.
     fields: HashMap<FieldPath, Span>,
-    /// What is inside the value of a field. Messages point at these, but they are too many to store with a job.
+    /// The spans inside a field's value. Messages point at these, but they are too many to store with a job.
     details: HashMap<FieldPath, Span>,
     /// Parts that could not be read.
     faulty: HashSet<FieldPath>,
-    /// Blocks that hold such a part.
+    /// Blocks that directly hold a faulty part.
     incomplete: HashSet<FieldPath>,
 }
 
-impl Draft {
-    pub(crate) fn note(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
+impl Report {
+    pub(crate) fn extend(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
         self.diagnostics.extend(diagnostics);
     }
 
@@ -27,9 +27,9 @@ impl Draft {
         self.diagnostics.iter().any(Diagnostic::is_error)
     }
 
-    /// Records a mistake that keeps the part at `path` from being read.
-    pub(crate) fn fail(&mut self, path: &FieldPath, mistake: Diagnostic) {
-        self.diagnostics.push(mistake);
+    /// Records an error that keeps the part at `path` from being read.
+    pub(crate) fn fail(&mut self, path: &FieldPath, error: Diagnostic) {
+        self.diagnostics.push(error);
         self.mark_faulty(path);
     }
 
@@ -38,12 +38,13 @@ impl Draft {
         self.faulty.insert(path.clone());
     }
 
-    pub(crate) fn place(&mut self, path: &FieldPath, span: Span) {
+    /// Records where the block or field at `path` was first written.
+    pub(crate) fn record_span(&mut self, path: &FieldPath, span: Span) {
         self.fields.entry(path.clone()).or_insert(span);
     }
 
-    /// Records where a value and all that is in it were written. A part that came from elsewhere counts as `span`.
-    pub(crate) fn place_value(&mut self, path: &FieldPath, node: &Node, span: Span) {
+    /// Records where a value and everything in it were written. A part from elsewhere, such as a variable, gets `span`.
+    pub(crate) fn record_value_spans(&mut self, path: &FieldPath, node: &Node, span: Span) {
         let within = |inner: Span| {
             if inner.file == span.file && inner.start >= span.start && inner.end <= span.end { inner } else { span }
         };
@@ -52,23 +53,24 @@ impl Draft {
             Value::Invalid => self.mark_faulty(path),
             Value::List(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.place_value(&path.index(index), item, within(item.span));
+                    self.record_value_spans(&path.index(index), item, within(item.span));
                 }
             }
             Value::Object(entries) => {
                 for entry in entries {
-                    self.place_value(&path.field(&entry.name.text), &entry.value, within(span_of(entry)));
+                    self.record_value_spans(&path.field(&entry.name.text), &entry.value, within(span_of(entry)));
                 }
             }
             _ => {}
         }
     }
 
-    /// Shows problems at their lines, except those that only follow from a part that could not be read.
-    pub(crate) fn report(&mut self, problems: Vec<Problem>) {
+    /// Turns problems into diagnostics at their lines, except those that only follow from a part that could not be read.
+    pub(crate) fn add_problems(&mut self, problems: Vec<Problem>) {
         let fresh: Vec<_> = problems.into_iter().filter(|problem| !self.is_consequence(&problem.path)).collect();
         for problem in fresh {
-            let (is_error, message) = (problem.is_error(), problem.message);
+            let is_error = problem.is_error();
+            let message = problem.message;
             let mut diagnostic = match self.nearest(&problem.path) {
                 Some((_, span)) if is_error => Diagnostic::error(span, message),
                 Some((_, span)) => Diagnostic::warning(span, message),
@@ -82,14 +84,15 @@ impl Draft {
         }
     }
 
-    /// Points a field at one line of its text, if that is a heredoc which has kept its number of lines.
+    /// Narrows a field's span to line `line` of its text's `lines`, if it is a heredoc that still has that many.
     pub(crate) fn narrow(&mut self, path: &FieldPath, (line, lines): (usize, usize), sources: &Sources) {
         let Some(span) = self.fields.get_mut(path) else { return };
         let written: Vec<_> = sources.snippet(*span).split_inclusive('\n').collect();
         if written.len() == lines + 2 && written[0].contains("<<") && line <= lines {
             let start = span.start + written[..line].iter().map(|line| line.len()).sum::<usize>();
             let indent = written[line].len() - written[line].trim_start().len();
-            (span.start, span.end) = (start + indent, start + written[line].trim_end().len().max(indent));
+            span.start = start + indent;
+            span.end = start + written[line].trim_end().len().max(indent);
         }
     }
 
@@ -114,7 +117,7 @@ impl Draft {
         )
     }
 
-    /// Each diagnostic once, although a `dynamic` block repeats its mistakes, in the order of the file.
+    /// The diagnostics in the order of the file, without the duplicates that a `dynamic` block makes.
     pub(crate) fn into_diagnostics(mut self) -> Vec<Diagnostic> {
         let mut seen = HashSet::new();
         self.diagnostics.retain(|diagnostic| seen.insert(diagnostic.clone()));
@@ -123,7 +126,7 @@ impl Draft {
     }
 }
 
-/// From an attribute's name to the end of its value.
+/// The span from an attribute's name to the end of its value.
 pub(crate) fn span_of(Attribute { name, value }: &Attribute) -> Span {
     if value.span.file == name.span.file && value.span.start >= name.span.end {
         name.span.to(value.span)
