@@ -1,4 +1,4 @@
-//! Mistakes found in a text, and how they are shown.
+//! Errors and warnings about a text, and how they are shown.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
@@ -17,13 +17,14 @@ pub enum Severity {
     Warning,
 }
 
+/// Whether diagnostics are rendered with terminal colours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
     Plain,
     Ansi,
 }
 
-/// One mistake: what it is, where, and what to do about it.
+/// One error or warning: what it is, where, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{message}")]
 pub struct Diagnostic {
@@ -43,16 +44,17 @@ impl Diagnostic {
         Self { severity: Severity::Warning, ..Self::error(span, message) }
     }
 
-    /// An error that belongs to no place in a text.
+    /// An error without a span.
     pub fn general(message: impl Into<String>) -> Self {
         Self { severity: Severity::Error, message: message.into(), span: None, help: None, related: Vec::new() }
     }
 
+    /// Sets the advice that is shown under the message.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Points at a second place that has a part in the mistake.
+    /// Adds a second, labelled span that has a part in the error.
     pub fn also(mut self, span: Span, label: impl Into<String>) -> Self {
         self.related.push((span, label.into()));
         self
@@ -114,12 +116,12 @@ impl Sources {
         let primary = diagnostic.span.map(|span| self.excerpt(span, AnnotationKind::Primary, None));
         let related =
             diagnostic.related.iter().map(|(span, label)| self.excerpt(*span, AnnotationKind::Context, Some(label)));
-        // The renderer disarms control characters in titles and sources, but not in help.
+        // The renderer escapes control characters in titles and sources, but not in help.
         let help = diagnostic.help.as_ref().map(|help| Level::HELP.message(help.replace(char::is_control, " ")));
         Group::with_title(level.primary_title(&diagnostic.message)).elements(primary).elements(related).elements(help)
     }
 
-    /// The first line of `span`, marked.
+    /// An excerpt of the first line of `span`, with the span marked.
     fn excerpt<'a>(
         &'a self,
         span: Span,

@@ -2,6 +2,7 @@
 
 use crate::Diagnostic;
 
+/// A format that people often pass in place of a job file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Foreign {
     #[error("a Docker Compose file")]
@@ -15,7 +16,7 @@ pub enum Foreign {
 }
 
 impl Foreign {
-    /// What a text that could not be read seems to be. Its first line decides, since a heredoc may hold anything.
+    /// Guesses the format of a text that failed to parse. The first line decides, since a heredoc may hold anything.
     pub fn of_text(text: &str) -> Option<Self> {
         let lines = || text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
         let first = lines().find(|line| !line.is_empty() && !line.trim_start().starts_with(['#', ';']))?;
@@ -28,14 +29,15 @@ impl Foreign {
         named.filter(|_| is_yaml || first.starts_with("{{")).or(is_yaml.then_some(Self::Yaml))
     }
 
-    /// What a document is, by the keys that it has at the top.
+    /// Guesses the format of a document by its top-level keys.
     pub fn of_keys(has: impl Fn(&str) -> bool) -> Option<Self> {
         if has("apiVersion") && has("kind") { Some(Self::Kubernetes) } else { has("services").then_some(Self::Compose) }
     }
 
+    /// The error for passing `file` in this format, with advice on what to do instead.
     pub fn mistake(self, file: &str) -> Diagnostic {
-        let mistake = Diagnostic::general(format!("{file} looks like {self}, which this command does not read"));
-        mistake.help(match self {
+        let diagnostic = Diagnostic::general(format!("{file} looks like {self}, which this command does not read"));
+        diagnostic.help(match self {
             Self::Compose => {
                 "write each service as a job's task with the `docker` driver; `drover job init` starts one"
             }

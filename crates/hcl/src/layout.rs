@@ -7,22 +7,21 @@ use crate::{Diagnostic, FILE_BYTES_MAX, FileId, Sources, syntax};
 
 const INDENT: &str = "  ";
 
-/// The text laid out, with the line endings of its first line; or its mistakes, which point into `sources`.
-/// JSON is left as it is.
+/// Formats a file, using the line ending of its first line. JSON is returned as it is. Errors point into `sources`.
 pub fn format(sources: &mut Sources, name: &str, text: &str) -> Result<String, Vec<Diagnostic>> {
     let file = sources.add(name, text);
     if sources.is_json(file) {
-        return syntax::json::parse(sources, file).map(|_| text.to_owned()).map_err(|mistake| vec![mistake]);
+        return syntax::json::parse(sources, file).map(|_| text.to_owned()).map_err(|diagnostic| vec![diagnostic]);
     }
-    let mut mistakes = Vec::new();
-    syntax::parse_file(sources, file, &mut mistakes);
-    if !mistakes.is_empty() {
-        return Err(mistakes);
+    let mut diagnostics = Vec::new();
+    syntax::parse_file(sources, file, &mut diagnostics);
+    if !diagnostics.is_empty() {
+        return Err(diagnostics);
     }
-    let laid_out = lay_out(sources, file).map_err(|mistake| vec![mistake])?;
+    let laid_out = lay_out(sources, file).map_err(|diagnostic| vec![diagnostic])?;
     let laid_out = match text.split_once('\n') {
         Some((first, _)) if first.ends_with('\r') => laid_out.replace('\n', "\r\n"),
-        // A carriage return that is left here is part of the text, and reading drops one.
+        // A carriage return that is left here is part of the text. Double it, since reading drops one before `\n`.
         _ => laid_out.replace("\r\n", "\r\r\n"),
     };
     if laid_out.len() > FILE_BYTES_MAX { Err(vec![too_large()]) } else { Ok(laid_out) }
@@ -33,17 +32,20 @@ fn too_large() -> Diagnostic {
 }
 
 fn lay_out(sources: &Sources, file: FileId) -> Result<String, Diagnostic> {
-    let (mut tokens, mut indentation) = (Tokens::new(sources.text(file), file), Indentation::default());
-    let (mut text, mut paragraph) = (String::new(), Vec::new());
+    let mut tokens = Tokens::new(sources.text(file), file);
+    let mut indentation = Indentation::default();
+    let mut text = String::new();
+    let mut paragraph = Vec::new();
     loop {
         let on_line = std::iter::from_fn(|| tokens.next_in_line().transpose()).collect::<Result<Vec<_>, _>>()?;
         let line = Line::new(&on_line, indentation.of(&on_line));
-        let (is_last, stands_alone) = (!tokens.next_line(), line.value.is_none() && line.comment.is_none());
+        let is_last = !tokens.next_line();
+        let stands_alone = line.value.is_none() && line.comment.is_none();
         paragraph.push(line);
         if is_last || stands_alone {
-            let room = FILE_BYTES_MAX.checked_sub(text.len()).ok_or_else(too_large)?;
-            align(&mut paragraph, |line| &mut line.value, room)?;
-            align(&mut paragraph, |line| &mut line.comment, room)?;
+            let bytes_left = FILE_BYTES_MAX.checked_sub(text.len()).ok_or_else(too_large)?;
+            align(&mut paragraph, |line| &mut line.value, bytes_left)?;
+            align(&mut paragraph, |line| &mut line.comment, bytes_left)?;
             text.extend(paragraph.drain(..).map(|line| line.start + "\n"));
         }
         if is_last {
@@ -53,13 +55,14 @@ fn lay_out(sources: &Sources, file: FileId) -> Result<String, Diagnostic> {
     }
 }
 
-/// How many brackets each unfinished line has left open. However many that is, it indents by one step.
+/// For each level of indentation, how many brackets its line left open. A line indents by one step however many it opens.
 #[derive(Default)]
 struct Indentation(Vec<usize>);
 
 impl Indentation {
     fn of(&mut self, line: &[Token<'_>]) -> usize {
-        let (before, opened) = (self.0.len(), opened(line));
+        let before = self.0.len();
+        let opened = opened(line);
         if opened > 0 {
             self.0.push(opened.unsigned_abs());
             return before;
@@ -95,14 +98,18 @@ impl Line {
     }
 }
 
-/// Moves a column to the end of each line's `start`, level with that of the lines next to it.
-fn align(lines: &mut [Line], column: fn(&mut Line) -> &mut Option<String>, mut room: usize) -> Result<(), Diagnostic> {
+/// Appends one column to each line's `start`, aligned with that of the neighbouring lines.
+fn align(
+    lines: &mut [Line],
+    column: fn(&mut Line) -> &mut Option<String>,
+    mut bytes_left: usize,
+) -> Result<(), Diagnostic> {
     let mut cells: Vec<_> = lines.iter_mut().map(|line| (column(line).take(), &mut line.start)).collect();
     for run in cells.split_mut(|(cell, _)| cell.is_none()) {
         let widths: Vec<_> = run.iter().map(|(_, start)| start.graphemes(true).count()).collect();
         let widest = widths.iter().copied().max().unwrap_or_default();
         for ((cell, start), width) in run.iter_mut().zip(widths) {
-            room = room.checked_sub(widest - width).ok_or_else(too_large)?;
+            bytes_left = bytes_left.checked_sub(widest - width).ok_or_else(too_large)?;
             start.push_str(&" ".repeat(widest - width + 1));
             start.extend(cell.take());
         }
@@ -123,8 +130,9 @@ fn spaced(tokens: &[Token<'_>]) -> String {
     text
 }
 
+/// Whether a space goes between `left` and `right`. `earlier` is the token before `left`.
 fn are_apart(earlier: Option<&Token<'_>>, left: &Token<'_>, right: &Token<'_>) -> bool {
-    let ends_value = |token: &Token<'_>| token.kind != Kind::Sign || bracket(token) < 0;
+    let ends_value = |token: &Token<'_>| token.kind != Kind::Punctuation || bracket(token) < 0;
     match (left.text, right.text) {
         (_, ",") => false,
         (_, "...") => right.follows_space && left.kind == Kind::Word,
@@ -140,6 +148,7 @@ fn are_apart(earlier: Option<&Token<'_>>, left: &Token<'_>, right: &Token<'_>) -
     }
 }
 
+/// How many more brackets `tokens` open than they close.
 fn opened(tokens: &[Token<'_>]) -> isize {
     tokens.iter().map(bracket).sum()
 }

@@ -1,8 +1,11 @@
 //! HCL text to values, with spans.
 //!
 //! [`evaluate`] reads a file with variables and [`read`] one without. Both give a tree of plain values, and every
-//! mistake that they found. [`format()`] lays a file out. The crate opens nothing: texts come in through [`Sources`], and
+//! error that they found. [`format()`] lays a file out. The crate opens nothing: texts come in through [`Sources`], and
 //! files through [`Files`].
+//!
+//! `syntax` parses, `eval` evaluates with the built-in `functions`, and `tree`, `number` and `text` are the result.
+//! `source` and `diagnostic` locate and show errors, and `foreign` recognises files in other formats. `layout` formats.
 
 mod diagnostic;
 mod eval;

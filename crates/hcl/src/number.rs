@@ -9,9 +9,9 @@ pub struct Number(Repr);
 
 #[derive(Clone, Copy, Debug)]
 enum Repr {
-    Whole(i128),
-    /// Has a fractional part, or is too large for `Whole`.
-    Fraction(f64),
+    Integer(i128),
+    /// Has a fractional part, or is too large for `Integer`.
+    Float(f64),
 }
 
 /// Sums and products of fractions keep this many digits, so that `0.1 + 0.2` is `0.3`, as it is written.
@@ -19,8 +19,8 @@ const SIGNIFICANT_DIGITS: usize = 15;
 
 impl Number {
     pub(crate) fn from_f64(value: f64) -> Option<Self> {
-        let whole = value.fract() == 0.0 && value.abs() < i128::MAX as f64;
-        value.is_finite().then_some(Self(if whole { Repr::Whole(value as i128) } else { Repr::Fraction(value) }))
+        let is_integer = value.fract() == 0.0 && value.abs() < i128::MAX as f64;
+        value.is_finite().then_some(Self(if is_integer { Repr::Integer(value as i128) } else { Repr::Float(value) }))
     }
 
     /// Reads decimal text. A whole number too large to hold exactly is refused, not rounded.
@@ -33,17 +33,18 @@ impl Number {
         value.to_string().parse::<i128>().ok().map(Self::from).or_else(|| Self::from_f64(value))
     }
 
+    /// `None` unless the number is an integer.
     pub fn as_i128(self) -> Option<i128> {
         match self.0 {
-            Repr::Whole(whole) => Some(whole),
-            Repr::Fraction(_) => None,
+            Repr::Integer(integer) => Some(integer),
+            Repr::Float(_) => None,
         }
     }
 
     pub fn as_f64(self) -> f64 {
         match self.0 {
-            Repr::Whole(whole) => whole as f64,
-            Repr::Fraction(fraction) => fraction,
+            Repr::Integer(integer) => integer as f64,
+            Repr::Float(float) => float,
         }
     }
 
@@ -65,17 +66,18 @@ impl Number {
 
     pub(crate) fn divide(self, other: Self) -> Option<Self> {
         match (self.0, other.0) {
-            (Repr::Whole(a), Repr::Whole(b)) if a.checked_rem(b)? == 0 => Some(Self::from(a / b)),
+            (Repr::Integer(a), Repr::Integer(b)) if a.checked_rem(b)? == 0 => Some(Self::from(a / b)),
             _ => Self::from_f64(self.as_f64() / other.as_f64()),
         }
     }
 
-    fn combine(self, other: Self, whole: fn(i128, i128) -> Option<i128>, real: fn(f64, f64) -> f64) -> Option<Self> {
-        if let (Repr::Whole(a), Repr::Whole(b)) = (self.0, other.0) {
-            return whole(a, b).map(Self::from);
+    fn combine(self, other: Self, integer: fn(i128, i128) -> Option<i128>, float: fn(f64, f64) -> f64) -> Option<Self> {
+        if let (Repr::Integer(a), Repr::Integer(b)) = (self.0, other.0) {
+            return integer(a, b).map(Self::from);
         }
-        let (a, b) = (self.as_f64(), other.as_f64());
-        let result = real(a, b);
+        let a = self.as_f64();
+        let b = other.as_f64();
+        let result = float(a, b);
         if result.abs() >= 10f64.powi(SIGNIFICANT_DIGITS as i32) {
             return Self::from_f64(result);
         }
@@ -87,19 +89,19 @@ impl Number {
 }
 
 impl From<i128> for Number {
-    fn from(whole: i128) -> Self {
-        Self(Repr::Whole(whole))
+    fn from(integer: i128) -> Self {
+        Self(Repr::Integer(integer))
     }
 }
 
 impl Ord for Number {
     fn cmp(&self, other: &Self) -> Ordering {
         match (self.0, other.0) {
-            (Repr::Whole(a), Repr::Whole(b)) => a.cmp(&b),
-            (Repr::Fraction(a), Repr::Fraction(b)) => a.total_cmp(&b),
-            // They tie only when rounding the whole number took it up to a fraction beyond its range.
-            (Repr::Whole(a), Repr::Fraction(b)) => (a as f64).total_cmp(&b).then(0f64.total_cmp(&b)),
-            (Repr::Fraction(_), Repr::Whole(_)) => other.cmp(self).reverse(),
+            (Repr::Integer(a), Repr::Integer(b)) => a.cmp(&b),
+            (Repr::Float(a), Repr::Float(b)) => a.total_cmp(&b),
+            // These tie only if the integer was rounded up to a float beyond `i128`, whose sign then decides.
+            (Repr::Integer(a), Repr::Float(b)) => (a as f64).total_cmp(&b).then(0f64.total_cmp(&b)),
+            (Repr::Float(_), Repr::Integer(_)) => other.cmp(self).reverse(),
         }
     }
 }
@@ -121,8 +123,8 @@ impl Eq for Number {}
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Repr::Whole(whole) => whole.fmt(f),
-            Repr::Fraction(fraction) => fraction.fmt(f),
+            Repr::Integer(integer) => integer.fmt(f),
+            Repr::Float(float) => float.fmt(f),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The texts being read, and places within them.
+//! The texts being read, and spans within them.
 
 use std::io::{self, Read};
 use std::sync::OnceLock;
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 /// The largest file that is read.
 pub const FILE_BYTES_MAX: usize = 8 << 20;
 
-/// All of a user's file, which must be UTF-8 and within the limit. No error quotes it, since it may be a secret.
+/// Reads a user's file, which must be UTF-8 and within the limit. No error quotes the file, which may be a secret.
 pub fn read_text(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
@@ -14,11 +14,11 @@ pub fn read_text(file: impl Read) -> io::Result<String> {
         return Err(io::Error::other(format!("it is larger than the limit of {} MiB", FILE_BYTES_MAX >> 20)));
     }
     String::from_utf8(bytes).map_err(|error| {
-        let fault = match &error.as_bytes()[..=error.utf8_error().valid_up_to()] {
+        let reason = match &error.as_bytes()[..=error.utf8_error().valid_up_to()] {
             [0xfe | 0xff] => "it is UTF-16".to_owned(),
             start => format!("line {} is in another encoding", start.split(|&byte| byte == b'\n').count()),
         };
-        io::Error::new(io::ErrorKind::InvalidData, format!("{fault}: save it as UTF-8"))
+        io::Error::new(io::ErrorKind::InvalidData, format!("{reason}: save it as UTF-8"))
     })
 }
 
@@ -55,7 +55,7 @@ struct File {
 }
 
 impl Sources {
-    /// Takes in a text, less its byte order mark and with `\n` for each `\r\n`.
+    /// Adds a text, without its byte order mark and with `\n` for each `\r\n`.
     pub fn add(&mut self, name: impl Into<String>, text: impl AsRef<str>) -> FileId {
         let text = text.as_ref();
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
@@ -71,6 +71,7 @@ impl Sources {
         &self.file(file).text
     }
 
+    /// The text that `span` covers.
     pub fn snippet(&self, span: Span) -> &str {
         self.text(span.file).get(span.start..span.end).unwrap_or_default()
     }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// Stands for the `$` of an escaped `${`, so that the escape survives joining, splitting and formatting.
-/// Unicode sets this code point aside for a program's own use, and text that holds it is refused.
+/// Unicode reserves this noncharacter for a program's internal use, and input that holds it is refused.
 pub(crate) const ESCAPED_DOLLAR: char = '\u{fdd0}';
 
 /// A string whose `${...}` may be live, to be filled in at run time, or escaped.

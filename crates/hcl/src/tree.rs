@@ -1,10 +1,11 @@
-//! What a file comes to once it is evaluated: bodies of attributes and blocks, with a span on every part.
+//! An evaluated file: bodies of attributes and blocks, with a span on every part.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use crate::{Diagnostic, Number, Span, Text};
 
+/// The contents of a file or a block.
 #[derive(Clone, Debug, Default)]
 pub struct Body {
     pub attributes: Vec<Attribute>,
@@ -19,6 +20,7 @@ pub struct Attribute {
     pub value: Node,
 }
 
+/// `kind "label" { ... }`.
 #[derive(Clone, Debug)]
 pub struct Block {
     pub kind: Name,
@@ -26,6 +28,7 @@ pub struct Block {
     pub body: Body,
 }
 
+/// The name of an attribute, or a block's kind or label. Names compare by text alone.
 #[derive(Clone, Debug)]
 pub struct Name {
     pub text: String,
@@ -33,7 +36,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// Whether it is this key of a file that, as in Nomad, may write its keys in any letter case.
+    /// Whether this is `key` in any letter case, as Nomad matches the keys of settings.
     pub fn is(&self, key: &str) -> bool {
         self.text.eq_ignore_ascii_case(key)
     }
@@ -44,7 +47,7 @@ impl Name {
 pub struct Node {
     pub value: Value,
     pub span: Span,
-    /// A set is a sorted list whose items are their own keys. Only `for` and `dynamic` can tell.
+    /// Whether the list is a set: sorted, with each item as its own key in `for` and `dynamic`.
     pub(crate) is_set: bool,
 }
 
@@ -55,9 +58,9 @@ pub enum Value {
     Number(Number),
     String(Text),
     List(Vec<Node>),
-    /// Sorted by name, and no name is repeated.
+    /// Attributes sorted by name, with no name repeated.
     Object(Vec<Attribute>),
-    /// Could not be evaluated. The cause is already reported, so a reader skips it in silence.
+    /// A value that could not be evaluated. The cause is already reported, so a reader skips it in silence.
     Invalid,
 }
 
@@ -79,8 +82,8 @@ impl Value {
         Self::String(Text(text.into()))
     }
 
-    pub(crate) fn whole(whole: i128) -> Self {
-        Self::Number(whole.into())
+    pub(crate) fn integer(integer: i128) -> Self {
+        Self::Number(integer.into())
     }
 
     /// An object in which the last of any attributes with one name wins.
@@ -91,6 +94,7 @@ impl Value {
         Self::Object(attributes)
     }
 
+    /// This value as a node with `span`.
     pub fn at(self, span: Span) -> Node {
         Node { value: self, span, is_set: false }
     }
@@ -103,6 +107,7 @@ impl Node {
         Self { value: Value::List(items), span, is_set: true }
     }
 
+    /// Whether the value is null or could not be evaluated.
     pub fn is_absent(&self) -> bool {
         matches!(self.value, Value::Null | Value::Invalid)
     }
@@ -137,11 +142,12 @@ impl Node {
         .ok_or_else(|| self.expected("a number"))
     }
 
+    /// An integer that fits `T`, or a string that spells one.
     pub fn integer<T: TryFrom<i128>>(&self) -> Result<T, Diagnostic> {
         let number = self.number()?;
-        let refuse = |fault| Diagnostic::error(self.span, format!("{number} {fault}"));
-        let whole = number.as_i128().ok_or_else(|| refuse("is not a whole number"))?;
-        T::try_from(whole).map_err(|_| refuse(if whole < 0 { "is too small here" } else { "is too large here" }))
+        let refuse = |reason| Diagnostic::error(self.span, format!("{number} {reason}"));
+        let integer = number.as_i128().ok_or_else(|| refuse("is not a whole number"))?;
+        T::try_from(integer).map_err(|_| refuse(if integer < 0 { "is too small here" } else { "is too large here" }))
     }
 
     pub fn list(&self) -> Result<&[Node], Diagnostic> {
@@ -165,7 +171,7 @@ impl Node {
             Value::Null | Value::Invalid => serde_json::Value::Null,
             Value::Bool(flag) => (*flag).into(),
             Value::Number(number) => match number.as_i128().and_then(serde_json::Number::from_i128) {
-                Some(whole) => whole.into(),
+                Some(integer) => integer.into(),
                 None => number.as_f64().into(),
             },
             Value::String(text) => spell(text).into(),
@@ -196,20 +202,28 @@ impl Node {
     pub(crate) fn change_text(&mut self, change: fn(&Text) -> String) {
         match &mut self.value {
             Value::String(text) => text.0 = change(text),
-            Value::List(items) => items.iter_mut().for_each(|item| item.change_text(change)),
-            Value::Object(attributes) => attributes.iter_mut().for_each(|each| each.value.change_text(change)),
+            Value::List(items) => {
+                for item in items {
+                    item.change_text(change);
+                }
+            }
+            Value::Object(attributes) => {
+                for attribute in attributes {
+                    attribute.value.change_text(change);
+                }
+            }
             _ => {}
         }
     }
 
-    /// Names the kind of value that was found and never the value, which may be a secret.
+    /// A type error. It names the kind of value that was found and never the value, which may be a secret.
     pub(crate) fn expected(&self, wanted: &str) -> Diagnostic {
-        let mistake = Diagnostic::error(self.span, format!("expected {wanted}, found {}", self.value.kind()));
+        let diagnostic = Diagnostic::error(self.span, format!("expected {wanted}, found {}", self.value.kind()));
         match &self.value {
             Value::String(text) if text.0.starts_with("${") => {
-                mistake.help("a name outside `var` and `local` is left as text, to be filled in at run time")
+                diagnostic.help("a name outside `var` and `local` is left as text, to be filled in at run time")
             }
-            _ => mistake,
+            _ => diagnostic,
         }
     }
 }

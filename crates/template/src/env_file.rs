@@ -1,18 +1,19 @@
-//! Reads the `NAME=value` lines of an `env` template, changing no value on the way.
+//! Parses the `NAME=value` lines that a template with `env = true` renders.
 
 use drover_model::job::Texts;
 
-/// It never quotes the line, which may hold a secret.
+/// A line that cannot be parsed. The message never quotes the line, which may hold a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("line {line} of its text {fault}")]
+#[error("line {line} of its text {reason}")]
 pub struct BadEnvFile {
     pub line: usize,
-    fault: &'static str,
+    reason: &'static str,
 }
 
+/// The variables in a rendered template.
 pub fn read_env_file(bytes: &[u8]) -> Result<Texts, BadEnvFile> {
     let lines = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|&byte| byte == b'\n');
-    let read = |(line, bytes)| entry(bytes).map_err(|fault| BadEnvFile { line, fault }).transpose();
+    let read = |(line, bytes)| entry(bytes).map_err(|reason| BadEnvFile { line, reason }).transpose();
     (1..).zip(lines).filter_map(read).collect()
 }
 

@@ -1,46 +1,46 @@
 //! Walks a template's tree.
 //!
-//! It goes on past a missing input, with an unknown value in its place, so that all of them are found at once.
+//! The walk goes on past a missing input, with an unknown value in its place, so that all of them are found at once.
 
 use std::mem::{replace, take};
 
 use crate::functions::{self, Body, Call, Function};
-use crate::run::{Run, fits};
 use crate::secrecy::Traced;
+use crate::state::{RenderState, check_bytes};
 use crate::syntax::{Branch, Command, Kind, Literal, Node, Operand, Pipeline, Position, Term, Tree};
 use crate::value::{UNKNOWN, Value};
 use crate::{Error, RenderContext, Rendering};
 
-/// Blocks, brackets and included templates together.
+/// The deepest nesting of blocks, brackets and included templates together.
 const DEPTH_MAX: usize = 150;
 
 type Result<T> = std::result::Result<T, Error>;
 
 #[derive(PartialEq)]
 enum Flow {
-    On,
+    Next,
     Break,
     Continue,
 }
 
 struct Walker<'t, 'w> {
     tree: &'t Tree,
-    run: Run<'w>,
+    state: RenderState<'w>,
     variables: Vec<(&'t str, Traced)>,
     output: Vec<u8>,
     depth: usize,
 }
 
-pub(crate) fn render(tree: &Tree, dot: Value, world: &mut dyn RenderContext) -> Result<Rendering> {
+pub(crate) fn render(tree: &Tree, dot: Value, context: &mut dyn RenderContext) -> Result<Rendering> {
     let dot = Traced { value: dot, is_secret: false };
     let variables = vec![("", dot.clone())];
-    let mut walker = Walker { tree, run: Run::new(world), variables, output: Vec::new(), depth: 0 };
+    let mut walker = Walker { tree, state: RenderState::new(context), variables, output: Vec::new(), depth: 0 };
     let outcome = walker.block(&tree.body, &dot);
     // An error that follows a missing input may be only its consequence.
-    if walker.run.is_unanswered {
+    if walker.state.is_unanswered {
         Ok(Rendering::Unanswered)
-    } else if !walker.run.missing.is_empty() {
-        Ok(Rendering::Lacks(walker.run.missing.into_iter().collect()))
+    } else if !walker.state.missing.is_empty() {
+        Ok(Rendering::Lacks(walker.state.missing.into_iter().collect()))
     } else {
         outcome.map(|_| Rendering::Text(walker.output))
     }
@@ -48,7 +48,7 @@ pub(crate) fn render(tree: &Tree, dot: Value, world: &mut dyn RenderContext) -> 
 
 impl<'t> Walker<'t, '_> {
     fn step<T>(&mut self, at: Position, walk: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.run.spend(1).map_err(|why| at.error(why))?;
+        self.state.spend(1).map_err(|message| at.error(message))?;
         if self.depth == DEPTH_MAX {
             return Err(at.error(format_args!("templates and blocks are nested deeper than the limit of {DEPTH_MAX}")));
         }
@@ -59,10 +59,11 @@ impl<'t> Walker<'t, '_> {
     }
 
     fn block(&mut self, nodes: &'t [Node], dot: &Traced) -> Result<Flow> {
-        let (outer, mut flow) = (self.variables.len(), Flow::On);
+        let outer = self.variables.len();
+        let mut flow = Flow::Next;
         for node in nodes {
             flow = self.step(node.at, |walker| walker.node(node, dot))?;
-            if flow != Flow::On {
+            if flow != Flow::Next {
                 break;
             }
         }
@@ -75,9 +76,9 @@ impl<'t> Walker<'t, '_> {
         let flow = match kind {
             Kind::Text(text) => self.write(at, text.as_bytes()),
             Kind::Action(pipeline) if pipeline.targets.is_empty() => {
-                return self.pipeline(pipeline, dot).and_then(|it| self.print(at, &it.value));
+                return self.pipeline(pipeline, dot).and_then(|result| self.print(at, &result.value));
             }
-            Kind::Action(pipeline) => return self.pipeline(pipeline, dot).map(|_| Flow::On),
+            Kind::Action(pipeline) => return self.pipeline(pipeline, dot).map(|_| Flow::Next),
             Kind::Choice { branches, otherwise } => self.choose(branches, otherwise, dot),
             Kind::Range { over, body, otherwise } => self.range(at, over, body, otherwise, dot),
             Kind::Include { name, dot: pipeline } => {
@@ -92,17 +93,19 @@ impl<'t> Walker<'t, '_> {
     }
 
     fn write(&mut self, at: Position, bytes: &[u8]) -> Result<Flow> {
-        fits(self.output.len() + bytes.len())
-            .and_then(|()| self.run.afford(bytes.len()))
-            .map_err(|why| at.error(why))?;
+        check_bytes(self.output.len() + bytes.len())
+            .and_then(|()| self.state.charge_bytes(bytes.len()))
+            .map_err(|message| at.error(message))?;
         self.output.extend(bytes);
-        Ok(Flow::On)
+        Ok(Flow::Next)
     }
 
     fn print(&mut self, at: Position, value: &Value) -> Result<Flow> {
         match value {
-            Value::Absent(missing) => self.run.miss((**missing).clone()).map(|_| Flow::On).map_err(|why| at.error(why)),
-            Value::Unknown { .. } => Ok(Flow::On),
+            Value::Absent(missing) => {
+                self.state.record_missing((**missing).clone()).map(|_| Flow::Next).map_err(|message| at.error(message))
+            }
+            Value::Unknown { .. } => Ok(Flow::Next),
             Value::Nil => self.write(at, b"<no value>"),
             _ if let Some(bytes) = value.bytes() => self.write(at, bytes),
             _ => self.write(at, value.to_string().as_bytes()),
@@ -113,7 +116,7 @@ impl<'t> Walker<'t, '_> {
         for Branch { sets_dot, test, body } in branches {
             match self.pipeline(test, dot)? {
                 found if found.value.is_true() => return self.block(body, if *sets_dot { &found } else { dot }),
-                Traced { value: Value::Unknown { .. }, .. } => return Ok(Flow::On),
+                Traced { value: Value::Unknown { .. }, .. } => return Ok(Flow::Next),
                 _ => {}
             }
         }
@@ -129,28 +132,30 @@ impl<'t> Walker<'t, '_> {
         dot: &Traced,
     ) -> Result<Flow> {
         let Traced { value, is_secret } = self.pipeline(over, dot)?;
-        let turns: Box<dyn Iterator<Item = (Value, Value)>> = match &value {
-            Value::Unknown { .. } => return Ok(Flow::On),
+        let iterations: Box<dyn Iterator<Item = (Value, Value)>> = match &value {
+            Value::Unknown { .. } => return Ok(Flow::Next),
             Value::Nil | Value::Absent(_) => Box::new(std::iter::empty()),
-            Value::Int(count) => Box::new((0..*count).map(|turn| (turn.into(), turn.into()))),
+            Value::Int(count) => Box::new((0..*count).map(|index| (index.into(), index.into()))),
             Value::List(items, _) => Box::new((0..).map(Value::Int).zip(items.iter().cloned())),
             Value::Map(map) if !map.is_record() => {
                 Box::new(map.entries().iter().map(|(key, entry)| (Value::Text(key.clone()), entry.clone())))
             }
-            other => return Err(at.error(format_args!("`range` cannot go over {}", other.sort()))),
+            other => return Err(at.error(format_args!("`range` cannot go over {}", other.type_name()))),
         };
-        let mut turns = turns.peekable();
-        if turns.peek().is_none() {
+        let mut iterations = iterations.peekable();
+        if iterations.peek().is_none() {
             return self.block(otherwise, dot);
         }
-        for (key, item) in turns {
+        for (key, item) in iterations {
             let [key, item] = [key, item].map(|value| Traced { value, is_secret });
-            over.targets.iter().rev().zip([item.clone(), key]).for_each(|(name, value)| self.assign(name, value));
+            for (name, value) in over.targets.iter().rev().zip([item.clone(), key]) {
+                self.assign(name, value);
+            }
             if self.step(at, |walker| walker.block(body, &item))? == Flow::Break {
                 break;
             }
         }
-        Ok(Flow::On)
+        Ok(Flow::Next)
     }
 
     fn include(&mut self, at: Position, name: &str, dot: Traced) -> Result<Flow> {
@@ -158,7 +163,7 @@ impl<'t> Walker<'t, '_> {
         let outer = replace(&mut self.variables, vec![("", dot.clone())]);
         self.block(body, &dot)?;
         self.variables = outer;
-        Ok(Flow::On)
+        Ok(Flow::Next)
     }
 
     fn assign(&mut self, name: &str, value: Traced) {
@@ -167,16 +172,17 @@ impl<'t> Walker<'t, '_> {
         }
     }
 
-    /// Finds out whether a secret goes into a value.
-    fn trace(&mut self, work_out: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Traced> {
-        let outer = take(&mut self.run.has_met_secret);
-        let traced = Traced { value: work_out(self)?, is_secret: self.run.has_met_secret };
-        self.run.has_met_secret |= outer;
+    /// Evaluates a value, and records whether a secret went into it.
+    fn trace(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Traced> {
+        let outer = take(&mut self.state.has_met_secret);
+        let traced = Traced { value: evaluate(self)?, is_secret: self.state.has_met_secret };
+        self.state.has_met_secret |= outer;
         Ok(traced)
     }
 
-    fn recall(&mut self, Traced { value, is_secret }: Traced) -> Value {
-        self.run.has_met_secret |= is_secret;
+    /// Unwraps a stored value, marking the current pipeline as secret if the value is.
+    fn untrace(&mut self, Traced { value, is_secret }: Traced) -> Value {
+        self.state.has_met_secret |= is_secret;
         value
     }
 
@@ -204,8 +210,8 @@ impl<'t> Walker<'t, '_> {
         dot: &Traced,
     ) -> Result<Traced> {
         let Operand { at, term, fields } = operand;
-        let work_out = |walker: &mut Self| {
-            walker.run.has_met_secret |= piped.as_ref().is_some_and(|piped| piped.is_secret);
+        let evaluate = |walker: &mut Self| {
+            walker.state.has_met_secret |= piped.as_ref().is_some_and(|piped| piped.is_secret);
             let Some((last, path)) = fields.split_last() else { return walker.term(*at, term, arguments, piped, dot) };
             let mut value = walker.term(*at, term, &[], None, dot)?;
             for name in path {
@@ -214,11 +220,11 @@ impl<'t> Walker<'t, '_> {
             let arguments = walker.arguments(arguments, piped, dot)?;
             walker.field(*at, &value, last, arguments)
         };
-        self.step(*at, |walker| walker.trace(work_out))
+        self.step(*at, |walker| walker.trace(evaluate))
     }
 
     fn field(&mut self, at: Position, of: &Value, name: &str, arguments: Vec<Traced>) -> Result<Value> {
-        functions::field(of, name, Call::new(&mut self.run, arguments, at.line)).map_err(|why| at.error(why))
+        functions::field(of, name, Call::new(&mut self.state, arguments, at.line)).map_err(|message| at.error(message))
     }
 
     fn arguments(&mut self, operands: &'t [Operand], piped: Option<Traced>, dot: &Traced) -> Result<Vec<Traced>> {
@@ -239,13 +245,13 @@ impl<'t> Walker<'t, '_> {
             Term::Literal(Literal::Int(number)) => Value::Int(*number),
             Term::Literal(Literal::Float(number)) => Value::Float(*number),
             Term::Literal(Literal::Bytes(bytes)) => {
-                self.run.afford(bytes.len()).map_err(|why| at.error(why))?;
+                self.state.charge_bytes(bytes.len()).map_err(|message| at.error(message))?;
                 bytes.clone().into()
             }
-            Term::Dot => self.recall(dot.clone()),
+            Term::Dot => self.untrace(dot.clone()),
             Term::Variable(name) => {
                 let found = self.variables.iter().rfind(|(other, _)| other == name);
-                self.recall(found.map(|(_, it)| it.clone()).unwrap_or_default())
+                self.untrace(found.map(|(_, value)| value.clone()).unwrap_or_default())
             }
             Term::Group(pipeline) => self.pipeline(pipeline, dot)?.value,
             Term::Function(function) => self.call(at, function, arguments, piped, dot)?,
@@ -275,15 +281,16 @@ impl<'t> Walker<'t, '_> {
             }
             Body::Include => {
                 let mut arguments = self.arguments(operands, piped, dot)?.into_iter();
-                let (name, outer) = (arguments.next().unwrap_or_default(), take(&mut self.output));
-                let before = self.run.missing.len();
+                let name = arguments.next().unwrap_or_default();
+                let outer = take(&mut self.output);
+                let before = self.state.missing.len();
                 self.include(at, &name.value.to_string(), arguments.next().unwrap_or_default())?;
                 let text = replace(&mut self.output, outer);
-                Ok(if self.run.is_unanswered || self.run.missing.len() > before { UNKNOWN } else { text.into() })
+                Ok(if self.state.is_unanswered || self.state.missing.len() > before { UNKNOWN } else { text.into() })
             }
             _ => {
                 let arguments = self.arguments(operands, piped, dot)?;
-                function.call(Call::new(&mut self.run, arguments, at.line)).map_err(|why| at.error(why))
+                function.call(Call::new(&mut self.state, arguments, at.line)).map_err(|message| at.error(message))
             }
         }
     }

@@ -1,22 +1,23 @@
 //! Keeps secrets out of what is said about missing inputs.
 //!
-//! The name of an input is shown to whoever may read the job, and a template can make one out of anything. So each value
-//! is traced: it is a secret if one went into the pipeline that made it, whatever has been done to it since.
+//! The name of an input is shown to whoever may read the job, and a template can build a name out of anything. So each
+//! value is traced: it counts as secret if a secret went into the pipeline that made it, whatever was done to it since.
 
 use drover_model::input::{ConsulQuery, Input};
 
 use crate::value::Value;
 
-/// A store's own words may quote the name that it was asked for.
+/// Replaces a store's own error message, which may quote the name that it was asked for.
 pub(crate) const REASON_WITHHELD: &str = "the reason is not shown, since it may quote the name";
 
+/// A value, and whether a secret went into it.
 #[derive(Clone, Default)]
 pub(crate) struct Traced {
     pub value: Value,
     pub is_secret: bool,
 }
 
-/// Whether its contents are. Consul is no store of secrets, and lists hold only names.
+/// Whether an input's contents are secret. Consul is not a store of secrets, and lists hold only names.
 pub(crate) fn holds_secrets(input: &Input) -> bool {
     match input {
         Input::Variable { .. } | Input::Secret { .. } => true,
@@ -25,14 +26,15 @@ pub(crate) fn holds_secrets(input: &Input) -> bool {
     }
 }
 
-/// Is shown in place of a name that was made from a secret.
-pub(crate) fn stand_in(line: u32) -> String {
+/// The text that is shown in place of a name that was made from a secret.
+pub(crate) fn placeholder(line: u32) -> String {
     format!("<made from a secret at line {line}>")
 }
 
 /// The same kind of input, with nothing of its name.
 pub(crate) fn conceal(input: &Input, line: u32) -> Input {
-    let (name, namespace) = (stand_in(line), drover_model::DEFAULT_NAMESPACE.into());
+    let name = placeholder(line);
+    let namespace = drover_model::DEFAULT_NAMESPACE.into();
     match input {
         Input::Consul(query) => Input::Consul(ConsulQuery { topic: query.topic, name, parameters: Vec::new() }),
         Input::Service { .. } => Input::Service { namespace, name },

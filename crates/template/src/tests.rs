@@ -14,7 +14,7 @@ use crate::{RenderContext, Rendering, Template, read_env_file};
 
 const SECRET: &str = "pl4nted";
 
-/// Its answers go by what the inputs are called. Any other input is absent.
+/// Fake stores, whose answers are keyed by the inputs' `Display`. Any other input is absent.
 struct Stores(BTreeMap<String, Option<InputAnswer>>);
 
 impl Stores {
@@ -67,7 +67,7 @@ impl RenderContext for Stores {
     }
 
     fn env(&mut self, name: &str) -> Option<String> {
-        [("HOME", "/home"), ("TOKEN", SECRET)].iter().find(|(known, _)| *known == name).map(|&(_, it)| it.into())
+        [("HOME", "/home"), ("TOKEN", SECRET)].iter().find(|(known, _)| *known == name).map(|&(_, value)| value.into())
     }
 
     fn is_secret(&mut self, name: &str) -> bool {

@@ -18,16 +18,16 @@ pub(crate) enum Value {
     Text(Rc<str>),
     /// A string that is not UTF-8.
     Bytes(Rc<[u8]>),
-    List(Rc<[Value]>, Bulk),
+    List(Rc<[Value]>, Size),
     Map(Rc<Map>),
     Time(jiff::Timestamp),
     Scratch,
-    /// It depends on something that is missing. All that is made from it is unknown too.
+    /// A value that depends on a missing input. Whatever is computed from it is unknown too.
     Unknown {
-        /// Whether it is sure to be true once it is known.
+        /// Whether the value is sure to be true once it is known.
         is_true: bool,
     },
-    /// An item that is not there. It may be tested, but to use it is to miss it.
+    /// An item that is not there. A template may test it, but using it makes it a missing input.
     Absent(Rc<MissingInput>),
 }
 
@@ -39,41 +39,44 @@ pub(crate) type Entries = BTreeMap<Rc<str>, Value>;
 pub(crate) struct Map {
     entries: Entries,
     pub kind: Kind,
-    /// Reached like entries, but never listed or printed.
+    /// Fields that are reached like entries, but never listed or printed.
     pub methods: Entries,
-    bulk: Bulk,
+    size: Size,
 }
 
+/// What a map gives for a key that it lacks.
 #[derive(Clone)]
 pub(crate) enum Kind {
-    /// What it lacks is absent, from this input if it came straight from one.
+    /// An absent item, attributed to this input if the map came straight from one.
     Items(Option<Rc<Input>>),
-    /// What it lacks is this value.
+    /// This zero value.
     Zeroed(Value),
-    /// To ask for a field that it lacks is a mistake.
+    /// An error, as for a field of a Go struct.
     Record,
-    /// A record that stands for this field of its own wherever a string is wanted.
+    /// An error too. The record also converts to this field of its own wherever a string is wanted.
     Labelled(&'static str),
 }
 
 /// How big a value is once written out. Its parts are shared, so this can be far more than the memory that it takes.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Bulk {
+pub(crate) struct Size {
     pub bytes: usize,
     pub depth: usize,
 }
 
-impl Bulk {
+impl Size {
     fn add(&mut self, key: &str, part: &Value) {
-        let Bulk { bytes, depth } = part.bulk();
+        let Size { bytes, depth } = part.size();
         *self = Self { bytes: self.bytes.saturating_add(bytes + key.len() + 2), depth: self.depth.max(depth + 1) };
     }
 }
 
 impl Map {
     pub(crate) fn new<K: Into<Rc<str>>>(kind: Kind, entries: impl IntoIterator<Item = (K, Value)>) -> Self {
-        let mut map = Self { entries: Entries::new(), kind, methods: Entries::new(), bulk: Bulk::default() };
-        entries.into_iter().for_each(|(key, value)| map.insert(key.into(), value));
+        let mut map = Self { entries: Entries::new(), kind, methods: Entries::new(), size: Size::default() };
+        for (key, value) in entries {
+            map.insert(key.into(), value);
+        }
         map
     }
 
@@ -82,13 +85,13 @@ impl Map {
     }
 
     pub(crate) fn insert(&mut self, key: Rc<str>, value: Value) {
-        self.bulk.add(&key, &value);
+        self.size.add(&key, &value);
         if let Some(old) = self.entries.insert(key.clone(), value) {
-            self.bulk.bytes -= old.bulk().bytes + key.len() + 2;
+            self.size.bytes -= old.size().bytes + key.len() + 2;
         }
     }
 
-    /// What stands for an entry that it lacks. `None` for a record.
+    /// The value for a key that the map lacks; `None` for a record.
     pub(crate) fn absent(&self, name: &str, line: u32) -> Option<Value> {
         match &self.kind {
             Kind::Items(of) => {
@@ -106,9 +109,12 @@ impl Map {
 
 impl Value {
     pub(crate) fn list(items: impl IntoIterator<Item = impl Into<Value>>) -> Self {
-        let (items, mut bulk): (Rc<[_]>, _) = (items.into_iter().map(Into::into).collect(), Bulk::default());
-        items.iter().for_each(|item| bulk.add("", item));
-        Self::List(items, bulk)
+        let items: Rc<[_]> = items.into_iter().map(Into::into).collect();
+        let mut size = Size::default();
+        for item in items.iter() {
+            size.add("", item);
+        }
+        Self::List(items, size)
     }
 
     pub(crate) fn items<K: Into<Rc<str>>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
@@ -119,15 +125,17 @@ impl Value {
         Map::new(Kind::Record, fields).into()
     }
 
-    /// As in Go, a number is a float, unless that would change it.
+    /// As in Go, a number becomes a float, unless that would round it.
     pub(crate) fn from_json(json: &Json, of: Option<&Rc<Input>>) -> Self {
         match json {
             Json::Null => Self::Nil,
             Json::Bool(flag) => Self::Bool(*flag),
-            Json::Number(number) => match number.as_i128().filter(|whole| whole.abs() > 1 << f64::MANTISSA_DIGITS) {
-                Some(whole) => Self::Int(whole),
-                None => Self::Float(number.as_f64().unwrap_or_default()),
-            },
+            Json::Number(number) => {
+                match number.as_i128().filter(|integer| integer.abs() > 1 << f64::MANTISSA_DIGITS) {
+                    Some(integer) => Self::Int(integer),
+                    None => Self::Float(number.as_f64().unwrap_or_default()),
+                }
+            }
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::list(items.iter().map(|item| Self::from_json(item, of))),
             Json::Object(entries) => {
@@ -137,26 +145,28 @@ impl Value {
         }
     }
 
-    /// The `field` of an answer as Go's clients hold it: whole numbers are whole, and maps of texts lack nothing.
+    /// Converts the `field` of an API answer as Go's clients hold it: integers stay integers, and a map of strings gives
+    /// the empty string for a key that it lacks.
     pub(crate) fn from_answer(field: &str, json: &Json) -> Self {
         let is_texts = ["Attributes", "Details", "Env", "Items", "Meta"].contains(&field);
         let kind = || if is_texts { Kind::Zeroed("".into()) } else { Kind::Items(None) };
         match json {
             Json::Null if is_texts => Map::new(kind(), Entries::new()).into(),
-            Json::Number(number) if let Some(whole) = number.as_i128() => Self::Int(whole),
+            Json::Number(number) if let Some(integer) = number.as_i128() => Self::Int(integer),
             Json::Array(items) => Self::list(items.iter().map(|item| Self::from_answer("", item))),
             Json::Object(fields) => {
-                Map::new(kind(), fields.iter().map(|(name, it)| (name.as_str(), Self::from_answer(name, it)))).into()
+                Map::new(kind(), fields.iter().map(|(name, entry)| (name.as_str(), Self::from_answer(name, entry))))
+                    .into()
             }
             plain => Self::from_json(plain, None),
         }
     }
 
-    pub(crate) fn bulk(&self) -> Bulk {
+    pub(crate) fn size(&self) -> Size {
         match self {
-            Self::List(_, bulk) => *bulk,
-            Self::Map(map) => map.bulk,
-            other => Bulk { bytes: other.len().unwrap_or(8), depth: 0 },
+            Self::List(_, size) => *size,
+            Self::Map(map) => map.size,
+            other => Size { bytes: other.len().unwrap_or(8), depth: 0 },
         }
     }
 
@@ -168,7 +178,7 @@ impl Value {
         }
     }
 
-    /// What it stands for.
+    /// The value that this one converts to: a labelled record's label, or nil for an absent item.
     pub(crate) fn plain(&self) -> &Self {
         match self {
             Self::Map(map) if let Kind::Labelled(field) = map.kind => map.entries.get(field).unwrap_or(self),
@@ -185,7 +195,7 @@ impl Value {
         }
     }
 
-    pub(crate) fn whole(&self) -> Option<i128> {
+    pub(crate) fn integer(&self) -> Option<i128> {
         match *self {
             Self::Int(number) => Some(number),
             Self::Float(number) if number.fract() == 0.0 && number.abs() < 1e21 => Some(number as i128),
@@ -221,8 +231,8 @@ impl Value {
         }
     }
 
-    /// For messages.
-    pub(crate) fn sort(&self) -> &'static str {
+    /// The value's type, for messages.
+    pub(crate) fn type_name(&self) -> &'static str {
         match self.plain() {
             Self::Nil | Self::Absent(_) | Self::Unknown { .. } => "nil",
             Self::Bool(_) => "a boolean",
@@ -264,15 +274,16 @@ impl fmt::Display for Value {
             Self::Time(time) => write!(f, "{}", time.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC")),
             Self::List(items, _) => {
                 f.write_str("[")?;
-                items.iter().enumerate().try_for_each(|(index, item)| write!(f, "{}{item}", gap(index)))?;
+                for (index, item) in items.iter().enumerate() {
+                    write!(f, "{}{item}", gap(index))?;
+                }
                 f.write_str("]")
             }
             Self::Map(map) => {
                 f.write_str("map[")?;
-                map.entries
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(index, (key, it))| write!(f, "{}{key}:{it}", gap(index)))?;
+                for (index, (key, entry)) in map.entries.iter().enumerate() {
+                    write!(f, "{}{key}:{entry}", gap(index))?;
+                }
                 f.write_str("]")
             }
         }

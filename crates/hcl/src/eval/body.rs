@@ -6,7 +6,7 @@ use crate::syntax::{self, Expr, ExprKind, Item};
 use crate::tree::repeats;
 use crate::{Attribute, Block, Body, Diagnostic, Name, Span, Value};
 
-/// What a block holds, for the blocks that belong to the language itself.
+/// The contents of a block that belongs to HCL itself, such as `dynamic` or `variable`.
 pub(super) struct Fields<'a> {
     attributes: Vec<(Name, &'a Expr)>,
     pub(super) blocks: Vec<&'a syntax::Block>,
@@ -48,7 +48,9 @@ impl Evaluator<'_> {
                 Item::Block(block) => body.blocks.extend(self.ok(self.block(&block.kind, &block.labels, block, scope))),
             }
         }
-        repeats(&body.attributes).for_each(|repeat| self.report(repeat));
+        for repeat in repeats(&body.attributes) {
+            self.report(repeat);
+        }
         body
     }
 
@@ -88,7 +90,7 @@ impl Evaluator<'_> {
         labels.list()?.iter().map(|label| Ok(Name { text: label.text()?.plain(), span: label.span })).collect()
     }
 
-    /// Sorts out a block that may hold these attributes and blocks of one kind, and reports anything else.
+    /// Collects the given attributes, and the inner blocks of one kind, and reports anything else.
     pub(super) fn fields<'b>(&self, block: &'b syntax::Block, attributes: &[&str], inner_kind: &str) -> Fields<'b> {
         let mut fields = Fields { attributes: Vec::new(), blocks: Vec::new() };
         let unknown = |name: &Name| {

@@ -5,37 +5,39 @@ use std::time::{Duration, Instant};
 
 use crate::{Diagnostic, NESTING_MAX, Node, Span, Value};
 
-/// All that evaluating one file may make, values thrown away included. It bounds time as well as memory.
+/// The most bytes that evaluating one file may produce, discarded values included. This bounds time as well as memory.
 pub const EXPANSION_BYTES_MAX: usize = 128 << 20;
 
-/// For all of a file's searches with regular expressions.
+/// The most time for all of a file's regular expression searches.
 const SEARCH_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// What a value or one step of evaluation counts for, apart from its text.
+/// The cost in bytes of one value or one evaluation step, apart from its text.
 pub(crate) const NODE_BYTES: usize = 64;
 
-/// Reading a value is counted at this fraction of making it.
+/// Reading a value costs this many times less than making it.
 const READS_PER_WRITE: usize = 16;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
+/// Why an expression has no value.
 pub(crate) enum Failure {
-    /// A value did not suit its use; `try` and `can` get past this.
-    Mistake(Diagnostic),
-    /// Wrong whatever the values are.
-    Certain(Diagnostic),
-    /// Follows from a mistake that is already reported.
+    /// A value did not suit its use. `try` and `can` recover from this.
+    Recoverable(Diagnostic),
+    /// The expression is wrong whatever the values are, or a limit is reached. Nothing recovers from this.
+    Fatal(Diagnostic),
+    /// The failure follows from an error that is already reported.
     Reported,
 }
 
 impl From<Diagnostic> for Failure {
-    fn from(mistake: Diagnostic) -> Self {
-        Self::Mistake(mistake)
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Recoverable(diagnostic)
     }
 }
 
+/// What one file may still spend on evaluation.
 pub(crate) struct Budget {
-    /// `None` once it has run out.
+    /// The bytes left; `None` once the budget has run out.
     left: Cell<Option<usize>>,
     searched: Cell<Duration>,
 }
@@ -50,11 +52,12 @@ impl Budget {
         self.left.set(left);
         left.map(drop).ok_or_else(|| {
             let message = format!("the file expands to more than the limit of {} MiB", EXPANSION_BYTES_MAX >> 20);
-            Failure::Certain(Diagnostic::error(span, message).help("make the loops or the repeated text smaller"))
+            Failure::Fatal(Diagnostic::error(span, message).help("make the loops or the repeated text smaller"))
         })
     }
 
-    /// A search may read to the end of its text for each match, and does not say so. Only its time shows that.
+    /// Runs one search and charges its time. A search may scan to the end of its text for each match, and only its
+    /// duration shows that.
     pub(crate) fn search<T>(&self, span: Span, search: impl FnOnce() -> T) -> Result<T> {
         let began = Instant::now();
         let found = search();
@@ -64,7 +67,7 @@ impl Budget {
         }
         self.left.set(None);
         let message = format!("the file's regular expressions take longer than the limit of {SEARCH_TIME_MAX:?}");
-        Err(Failure::Certain(Diagnostic::error(span, message).help("search less text, or with a simpler pattern")))
+        Err(Failure::Fatal(Diagnostic::error(span, message).help("search less text, or with a simpler pattern")))
     }
 
     pub(crate) fn spend_on_making(&self, node: &Node, span: Span) -> Result<()> {
@@ -76,10 +79,10 @@ impl Budget {
     }
 }
 
-/// What a value counts for. Every copy is measured, so this is also where values are kept from nesting without end.
+/// The cost of a value. Every copy is measured here, so this also enforces the limit on nesting.
 pub(crate) fn size(node: &Node, span: Span) -> Result<usize> {
     size_within(node, NESTING_MAX).ok_or_else(|| {
-        Failure::Certain(Diagnostic::error(span, format!("this value nests more than {NESTING_MAX} deep")))
+        Failure::Fatal(Diagnostic::error(span, format!("this value nests more than {NESTING_MAX} deep")))
     })
 }
 

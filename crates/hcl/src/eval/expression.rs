@@ -93,7 +93,7 @@ impl Evaluator<'_> {
         Ok(node)
     }
 
-    /// A value that is needed now. Comparing the text `${attr.x}` with anything would quietly give a wrong answer.
+    /// Evaluates an operand, refusing a run-time name: comparing the text `${attr.x}` would quietly give a wrong answer.
     fn operand(&self, expression: &Expr, scope: Scope<'_>) -> Result<Node> {
         if self.is_run_time_name(expression, scope) {
             let name = self.sources.snippet(expression.span);
@@ -105,7 +105,7 @@ impl Evaluator<'_> {
     }
 
     fn negate(&self, operand: &Expr, scope: Scope<'_>) -> Result<Value> {
-        apply(Operator::Subtract, &Value::whole(0).at(operand.span), &self.operand(operand, scope)?)
+        apply(Operator::Subtract, &Value::integer(0).at(operand.span), &self.operand(operand, scope)?)
     }
 
     fn operate(&self, first: &Expr, rest: &[(Operator, Expr)], scope: Scope<'_>) -> Result<Value> {
@@ -138,7 +138,7 @@ impl Evaluator<'_> {
         match &node.value {
             Value::List(items) if node.is_set => items.iter().try_for_each(|item| visit(item, item)),
             Value::List(items) => {
-                (0..).zip(items).try_for_each(|(i, item)| visit(&Value::whole(i).at(item.span), item))
+                (0..).zip(items).try_for_each(|(i, item)| visit(&Value::integer(i).at(item.span), item))
             }
             Value::Object(attributes) => attributes
                 .iter()
@@ -206,7 +206,7 @@ impl Evaluator<'_> {
         span: Span,
         scope: Scope<'_>,
     ) -> Result<Node> {
-        let misused = |usage| Err(Failure::Certain(Diagnostic::error(span, format!("this is written `{usage}`"))));
+        let misused = |usage| Err(Failure::Fatal(Diagnostic::error(span, format!("this is written `{usage}`"))));
         match (function.text.as_str(), arguments, spread_last) {
             ("can", [tried], false) => Ok(Value::Bool(attempt(self.borrow(tried, scope))?.is_some()).at(span)),
             ("can", ..) => misused("can(expression)"),
@@ -230,7 +230,7 @@ impl Evaluator<'_> {
         scope: Scope<'_>,
     ) -> Result<Node> {
         let function = functions::find(name)?;
-        let mut arguments = written.iter().map(|each| self.borrow(each, scope)).collect::<Result<Vec<_>>>()?;
+        let mut arguments = written.iter().map(|argument| self.borrow(argument, scope)).collect::<Result<Vec<_>>>()?;
         if spread_last && let Some(last) = arguments.pop() {
             let last = self.own(last, span)?;
             arguments.extend(last.list()?.iter().cloned().map(Cow::Owned));
@@ -238,21 +238,22 @@ impl Evaluator<'_> {
         let arguments: Vec<&Node> = arguments.iter().map(|argument| &**argument).collect();
         let call = Call { name, span, arguments: &arguments, budget: &self.budget, files: self.files };
         let result = function.call(&call)?;
-        for early in written.iter().flat_map(|argument| self.run_time_names(argument, scope)) {
-            let reference = self.sources.snippet(early.span).trim_matches('"');
+        // Warn if the function destroyed a name that was meant to be filled in at run time.
+        for run_time_name in written.iter().flat_map(|argument| self.run_time_names(argument, scope)) {
+            let reference = self.sources.snippet(run_time_name.span).trim_matches('"');
             if !result.any_text(&|text| text.0.contains(reference)) {
                 let message = format!("`{}` sees the name here, not the value that it has at run time", name.text);
-                self.report(Diagnostic::warning(early.span, message));
+                self.report(Diagnostic::warning(run_time_name.span, message));
             }
         }
         Ok(result)
     }
 }
 
-/// Turns a mistake that depends on values into `None`.
+/// Turns a recoverable failure into `None`.
 fn attempt<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Failure::Mistake(_)) => Ok(None),
+        Err(Failure::Recoverable(_)) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -260,9 +261,10 @@ fn attempt<T>(result: Result<T>) -> Result<Option<T>> {
 fn apply(operator: Operator, left: &Node, right: &Node) -> Result<Value> {
     let order = || Ok::<_, Diagnostic>(left.number()?.cmp(&right.number()?));
     let calculate = |operation: fn(Number, Number) -> Option<Number>| {
-        let (a, b) = (left.number()?, right.number()?);
-        let fault = if b == 0.into() { "this divides by zero" } else { "the result is too large" };
-        operation(a, b).map(Value::Number).ok_or_else(|| Diagnostic::error(left.span.to(right.span), fault))
+        let a = left.number()?;
+        let b = right.number()?;
+        let message = if b == 0.into() { "this divides by zero" } else { "the result is too large" };
+        operation(a, b).map(Value::Number).ok_or_else(|| Diagnostic::error(left.span.to(right.span), message))
     };
     Ok(match operator {
         Operator::Or => Value::Bool(left.boolean()? || right.boolean()?),

@@ -12,10 +12,10 @@ const CYCLE_NAMES_MAX: usize = 10;
 struct Local<'a> {
     name: Name,
     expression: &'a Expr,
-    /// The locals that it uses and that have no value yet.
+    /// The locals that this one uses and that have no value yet.
     waits_for: BTreeSet<usize>,
     used_by: Vec<usize>,
-    /// It computes the name of a local, so it goes as late as it can.
+    /// Whether it computes the name of a local, and so is evaluated as late as possible.
     uses_any: bool,
 }
 
@@ -23,12 +23,15 @@ impl Evaluator<'_> {
     pub(super) fn define_locals(&mut self, items: &[Item]) {
         let mut locals = self.gather_locals(items);
         let mut ready = VecDeque::new();
-        let enqueue = |ready: &mut VecDeque<usize>, index, local: &Local<'_>| match local.waits_for.is_empty() {
-            true if local.uses_any => ready.push_back(index),
-            true => ready.push_front(index),
-            false => {}
+        let enqueue = |ready: &mut VecDeque<usize>, index, local: &Local<'_>| {
+            if !local.waits_for.is_empty() {
+                return;
+            }
+            if local.uses_any { ready.push_back(index) } else { ready.push_front(index) }
         };
-        locals.iter().enumerate().for_each(|(index, local)| enqueue(&mut ready, index, local));
+        for (index, local) in locals.iter().enumerate() {
+            enqueue(&mut ready, index, local);
+        }
         while let Some(index) = ready.pop_front() {
             let Local { name, expression, .. } = &locals[index];
             let value = self.or_invalid(self.value(expression, Scope::EMPTY), expression.span);
@@ -55,8 +58,8 @@ impl Evaluator<'_> {
         let mut indexes = HashMap::new();
         for (name, expression) in blocks.flat_map(|block| self.definitions(block)) {
             if let Some(first) = indexes.insert(name.text.clone(), locals.len()) {
-                let mistake = Diagnostic::error(name.span, format!("`local.{}` is defined twice", name.text));
-                self.report(mistake.also(locals[first].name.span, "first defined here"));
+                let diagnostic = Diagnostic::error(name.span, format!("`local.{}` is defined twice", name.text));
+                self.report(diagnostic.also(locals[first].name.span, "first defined here"));
             }
             locals.push(Local { name, expression, waits_for: BTreeSet::new(), used_by: Vec::new(), uses_any: false });
         }
@@ -94,7 +97,7 @@ fn locals_named_in(expression: &Expr) -> (BTreeSet<String>, bool) {
     (names.into_iter().collect(), uses_any)
 }
 
-/// Follows what a stuck local waits for until it comes round.
+/// The error for a dependency cycle, found by following what the local at `stuck` waits for.
 fn cycle(locals: &[Local<'_>], stuck: usize) -> Diagnostic {
     let path = |from| std::iter::successors(Some(from), |&index: &usize| locals[index].waits_for.first().copied());
     let mut seen = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! A parsed file to values.
+//! Evaluates a parsed file to values.
 
 mod body;
 pub(crate) mod budget;
@@ -16,7 +16,7 @@ use crate::syntax::{self, Item};
 use crate::{Body, Diagnostic, FileId, Files, Node, Severity, Sources, Span, Value};
 use budget::{Budget, Failure, Result};
 
-/// Mistakes past this many are not kept.
+/// Diagnostics past this many are dropped.
 const DIAGNOSTICS_MAX: usize = 1000;
 
 /// Where a file's variables get their values. A later source overrides an earlier: `env`, `var_files`, `vars`.
@@ -25,15 +25,15 @@ pub struct Inputs<'a> {
     /// Names and values as typed on a command line.
     pub vars: Vec<(String, String)>,
     pub var_files: Vec<FileId>,
-    /// Names, without their prefix, and values from the environment. Undeclared ones are passed over.
+    /// Names, without their prefix, and values from the environment. Undeclared ones are ignored.
     pub env: Vec<(String, String)>,
-    /// Makes a value for an undeclared variable a warning.
+    /// Whether a value for an undeclared variable is only a warning.
     pub lenient: bool,
-    /// What the file functions can see. Without it they fail.
+    /// What the file functions can see. With `None` they fail.
     pub files: Option<&'a dyn Files>,
 }
 
-/// A file's contents, as far as its mistakes allowed.
+/// A file's contents, as far as its errors allowed.
 #[derive(Clone, Debug)]
 pub struct Parsed {
     pub body: Body,
@@ -42,15 +42,15 @@ pub struct Parsed {
 
 /// Reads a file that may declare variables and locals. The result holds neither, and no `dynamic` block.
 pub fn evaluate(sources: &mut Sources, file: FileId, inputs: &Inputs<'_>) -> Parsed {
-    let typed = variables::add_typed_values(sources, inputs);
+    let external = variables::add_external_values(sources, inputs);
     let mut evaluator = Evaluator::new(sources, inputs.files, Severity::Warning);
     let body = evaluator.parse(file).map(|items| {
         let (declarations, items): (Vec<_>, Vec<_>) = items.into_iter().partition(
             |item| matches!(item, Item::Block(block) if matches!(&*block.kind.text, "variable" | "variables" | "locals")),
         );
-        evaluator.define_variables(&declarations, &typed, inputs);
+        evaluator.define_variables(&declarations, &external, inputs);
         evaluator.define_locals(&declarations);
-        evaluator.body(&items, whole(sources, file), Scope::EMPTY)
+        evaluator.body(&items, file_span(sources, file), Scope::EMPTY)
     });
     evaluator.finish(file, body)
 }
@@ -62,24 +62,24 @@ pub fn read(sources: &Sources, file: FileId) -> Parsed {
     evaluator.finish(file, body)
 }
 
-fn whole(sources: &Sources, file: FileId) -> Span {
+fn file_span(sources: &Sources, file: FileId) -> Span {
     Span { file, start: 0, end: sources.text(file).len() }
 }
 
 struct Evaluator<'a> {
     sources: &'a Sources,
     files: Option<&'a dyn Files>,
-    /// Job files that repeat a key in an object are in use, with the last value taken. Settings may not.
+    /// The severity of a repeated key in an object. Job files that do so are in use, so there it is only a warning.
     repeated_key: Severity,
     variables: BTreeMap<String, Node>,
     locals: BTreeMap<String, Node>,
     budget: Budget,
     diagnostics: RefCell<Vec<Diagnostic>>,
-    /// The body of a loop makes the same mistake each time round.
+    /// The diagnostics so far, since the body of a loop repeats its error on each iteration.
     seen: RefCell<HashSet<Diagnostic>>,
 }
 
-/// The iterators in force, innermost first.
+/// The loop variables in scope, innermost first.
 #[derive(Clone, Copy)]
 struct Scope<'a>(Option<&'a Binding<'a>>);
 
@@ -118,7 +118,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn plain_file(&self, file: FileId) -> Option<Body> {
-        let span = whole(self.sources, file);
+        let span = file_span(self.sources, file);
         if !self.sources.is_json(file) {
             return Some(self.body(&self.parse(file)?, span, Scope::EMPTY));
         }
@@ -131,14 +131,14 @@ impl<'a> Evaluator<'a> {
     fn finish(self, file: FileId, body: Option<Body>) -> Parsed {
         let mut diagnostics = self.diagnostics.into_inner();
         diagnostics.sort_by_key(|diagnostic| diagnostic.span);
-        Parsed { body: body.unwrap_or(Body { span: whole(self.sources, file), ..Body::default() }), diagnostics }
+        Parsed { body: body.unwrap_or(Body { span: file_span(self.sources, file), ..Body::default() }), diagnostics }
     }
 
     fn report(&self, diagnostic: Diagnostic) {
         let mut diagnostics = self.diagnostics.borrow_mut();
-        // Warnings may fill only half of the room, so that they can never crowd out every error.
-        let room = if diagnostic.is_error() { DIAGNOSTICS_MAX } else { DIAGNOSTICS_MAX / 2 };
-        if diagnostics.len() < room && self.seen.borrow_mut().insert(diagnostic.clone()) {
+        // Warnings may use only half of the limit, so that they can never crowd out every error.
+        let limit = if diagnostic.is_error() { DIAGNOSTICS_MAX } else { DIAGNOSTICS_MAX / 2 };
+        if diagnostics.len() < limit && self.seen.borrow_mut().insert(diagnostic.clone()) {
             diagnostics.push(diagnostic);
         }
     }
@@ -147,7 +147,7 @@ impl<'a> Evaluator<'a> {
     fn ok<T>(&self, result: Result<T>) -> Option<T> {
         match result {
             Ok(value) => return Some(value),
-            Err(Failure::Mistake(mistake) | Failure::Certain(mistake)) => self.report(mistake),
+            Err(Failure::Recoverable(diagnostic) | Failure::Fatal(diagnostic)) => self.report(diagnostic),
             Err(Failure::Reported) => {}
         }
         None
@@ -157,16 +157,16 @@ impl<'a> Evaluator<'a> {
         self.ok(result).unwrap_or(Value::Invalid.at(span))
     }
 
-    /// Suggests a candidate at a cost to the budget, since a loop may make a mistake again and again under `try`.
+    /// Adds a suggestion and charges the budget for it, since a loop may fail again and again under `try`.
     fn suggest<'c>(
         &self,
-        mistake: Diagnostic,
+        diagnostic: Diagnostic,
         word: &str,
         candidates: impl ExactSizeIterator<Item = &'c str>,
     ) -> Failure {
         let cost = candidates.len().saturating_mul(budget::NODE_BYTES);
-        match self.budget.spend(cost, mistake.span.unwrap_or_default()) {
-            Ok(()) => mistake.suggest(word, candidates).into(),
+        match self.budget.spend(cost, diagnostic.span.unwrap_or_default()) {
+            Ok(()) => diagnostic.suggest(word, candidates).into(),
             Err(failure) => failure,
         }
     }

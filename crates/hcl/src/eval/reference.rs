@@ -1,4 +1,4 @@
-//! Names, and the steps into what they name. A name that the file does not own is left for run time.
+//! References: names, attributes, indexes and splats. A name that the file does not define is left for run time.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,14 +9,15 @@ use crate::syntax::tokens::{Kind, Token, Tokens};
 use crate::syntax::{Expr, ExprKind, Part, Step};
 use crate::{Attribute, Diagnostic, Name, Node, Span, Value};
 
-/// Each `[*]` in one reference recurses, and the parser's bound on nesting does not see them.
+/// The most `[*]` in one reference. Each recurses, and the parser's limit on nesting does not count them.
 const SPLATS_MAX: usize = 4;
-/// Any other name in a longer string may well be meant for a shell that reads the result.
+/// The prefixes of names that the node fills in. Any other name in a longer string may be meant for a shell.
 const NODE_PREFIXES: [&str; 4] = ["NOMAD_", "attr.", "meta.", "node."];
 /// How many names of one string are looked for in a function's result.
 const NAMES_MAX: usize = 8;
 
 impl Evaluator<'_> {
+    /// Whether the file defines `name`: `var`, `local` or a loop variable.
     pub(super) fn owns(&self, name: &str, scope: Scope<'_>) -> bool {
         self.namespace(name).is_some() || scope.get(name).is_some()
     }
@@ -29,18 +30,18 @@ impl Evaluator<'_> {
         }
     }
 
-    /// The name that the expression is, if it is left for run time, or the node's own names within its string.
+    /// The run-time names in an argument: the expression itself if it is one, or else the node's names in its string.
     pub(super) fn run_time_names<'e>(&self, expression: &'e Expr, scope: Scope<'_>) -> Vec<&'e Expr> {
         let ExprKind::Template(parts) = &expression.kind else {
             return self.is_run_time_name(expression, scope).then_some(expression).into_iter().collect();
         };
-        let is_nodes =
+        let is_node_name =
             |name: &&Expr| NODE_PREFIXES.iter().any(|prefix| self.sources.snippet(name.span).starts_with(prefix));
         let inner = parts.iter().filter_map(|part| match part {
-            Part::Interpolation(it) => Some(&it.expression),
+            Part::Interpolation(interpolation) => Some(&interpolation.expression),
             _ => None,
         });
-        inner.filter(|name| self.is_run_time_name(name, scope)).filter(is_nodes).take(NAMES_MAX).collect()
+        inner.filter(|name| self.is_run_time_name(name, scope)).filter(is_node_name).take(NAMES_MAX).collect()
     }
 
     pub(super) fn is_run_time_name(&self, expression: &Expr, scope: Scope<'_>) -> bool {
@@ -77,9 +78,9 @@ impl Evaluator<'_> {
             Some(Node { value: Value::Invalid, .. }) => Err(Failure::Reported),
             Some(node) => self.walk(Cow::Borrowed(node), rest, span, scope),
             None => {
-                let mistake =
+                let diagnostic =
                     Diagnostic::error(root.span.to(member.span), format!("`{name}.{}` is not declared", member.text));
-                Err(self.suggest(mistake, &member.text, namespace.keys().map(String::as_str)))
+                Err(self.suggest(diagnostic, &member.text, namespace.keys().map(String::as_str)))
             }
         }
     }
@@ -101,13 +102,14 @@ impl Evaluator<'_> {
         self.unquoted_name(span)
     }
 
-    /// A name that is written outside a string means the same whatever its spaces, comments and brackets.
+    /// Turns a run-time name written outside a string into `${name}`, without its spaces, comments and brackets.
     fn unquoted_name(&self, span: Span) -> Result<Node> {
         self.budget.spend(span.end - span.start, span)?;
-        let (mut tokens, mut name) = (Tokens::new(self.sources.snippet(span), span.file), String::new());
+        let mut tokens = Tokens::new(self.sources.snippet(span), span.file);
+        let mut name = String::new();
         loop {
             match tokens.next_in_line()? {
-                Some(Token { kind: Kind::Aside | Kind::Comment, .. } | Token { text: "(" | ")", .. }) => {}
+                Some(Token { kind: Kind::BlockComment | Kind::Comment, .. } | Token { text: "(" | ")", .. }) => {}
                 Some(token) => name.push_str(token.text),
                 None if tokens.next_line() => {}
                 None => return Ok(Value::string(format!("${{{name}}}")).at(span)),
@@ -115,7 +117,7 @@ impl Evaluator<'_> {
         }
     }
 
-    /// `vars.image` beside a variable called `image` is a slip, and not a name for run time.
+    /// Refuses `vars.image` when there is a variable `image`: that is a typo, and not a name for run time.
     pub(super) fn refuse_misspelt_root(&self, root: &str, steps: &[Step], span: Span) -> Result<()> {
         let meant = match root {
             "vars" | "variable" | "variables" => "var",
@@ -124,13 +126,14 @@ impl Evaluator<'_> {
         };
         match (steps.first(), self.namespace(meant)) {
             (Some(Step::Attribute(Name { text, .. })), Some(namespace)) if namespace.contains_key(text) => {
-                let mistake = Diagnostic::error(span, format!("`{root}.{text}` is not declared"));
-                Err(Failure::Certain(mistake.help(format!("did you mean `{meant}.{text}`?"))))
+                let diagnostic = Diagnostic::error(span, format!("`{root}.{text}` is not declared"));
+                Err(Failure::Fatal(diagnostic.help(format!("did you mean `{meant}.{text}`?"))))
             }
             _ => Ok(()),
         }
     }
 
+    /// The source of `span`, unevaluated, inside `${}`.
     pub(super) fn verbatim(&self, span: Span) -> Result<Node> {
         self.budget.spend(span.end - span.start, span)?;
         Ok(Value::string(format!("${{{}}}", self.sources.snippet(span))).at(span))
@@ -145,10 +148,7 @@ impl Evaluator<'_> {
     ) -> Result<Cow<'s, Node>> {
         self.budget.spend(steps.len() * NODE_BYTES / 4, span)?;
         if steps.iter().filter(|step| matches!(step, Step::Splat { .. })).count() > SPLATS_MAX {
-            return Err(Failure::Certain(Diagnostic::error(
-                span,
-                format!("this has more than {SPLATS_MAX} `*` steps"),
-            )));
+            return Err(Failure::Fatal(Diagnostic::error(span, format!("this has more than {SPLATS_MAX} `*` steps"))));
         }
         while let [step, rest @ ..] = steps {
             steps = rest;
@@ -182,11 +182,11 @@ impl Evaluator<'_> {
     }
 
     fn member<'n>(&self, node: &'n Node, key: &Node) -> Result<&'n Node> {
-        node.index(key).map_err(|mistake| match (&node.value, key.text()) {
+        node.index(key).map_err(|diagnostic| match (&node.value, key.text()) {
             (Value::Object(attributes), Ok(key)) => {
-                self.suggest(mistake, &key.0, attributes.iter().map(|attribute| attribute.name.text.as_str()))
+                self.suggest(diagnostic, &key.0, attributes.iter().map(|attribute| attribute.name.text.as_str()))
             }
-            _ => mistake.into(),
+            _ => diagnostic.into(),
         })
     }
 }
@@ -194,17 +194,17 @@ impl Evaluator<'_> {
 impl Node {
     /// `node[key]`.
     pub(crate) fn index(&self, key: &Node) -> std::result::Result<&Node, Diagnostic> {
-        let fault = |message| Diagnostic::error(key.span, message);
+        let error = |message| Diagnostic::error(key.span, message);
         match &self.value {
             Value::List(items) => {
                 let index: usize = key.integer()?;
-                items.get(index).ok_or_else(|| fault(format!("there is no item {index} in a list of {}", items.len())))
+                items.get(index).ok_or_else(|| error(format!("there is no item {index} in a list of {}", items.len())))
             }
             Value::Object(_) => {
                 let name = key.text()?.plain();
-                self.get(&name).ok_or_else(|| fault(format!("the object has no key `{name}`")))
+                self.get(&name).ok_or_else(|| error(format!("the object has no key `{name}`")))
             }
-            other => Err(fault(format!("{} has no items or keys", other.kind()))),
+            other => Err(error(format!("{} has no items or keys", other.kind()))),
         }
     }
 }

@@ -20,11 +20,12 @@ impl Evaluator<'_> {
             Part::Literal(literal) => self.append(literal, span, text),
             Part::Interpolation(interpolation) => {
                 let at = interpolation.expression.span;
-                let piece = self.interpolate(interpolation, scope)?.text().map_err(|mistake| mistake.moved_to(at))?;
+                let piece =
+                    self.interpolate(interpolation, scope)?.text().map_err(|diagnostic| diagnostic.moved_to(at))?;
                 self.append(&piece.0, span, text)
             }
-            Part::Foreign { root, mistake } => match scope.get(root) {
-                Some(_) => Err(Failure::Certain(Diagnostic::clone(mistake))),
+            Part::Foreign { root, diagnostic } => match scope.get(root) {
+                Some(_) => Err(Failure::Fatal(Diagnostic::clone(diagnostic))),
                 None => Ok(()),
             },
             Part::If { condition, then, otherwise } => {
@@ -55,10 +56,11 @@ impl Evaluator<'_> {
         self.borrow(expression, scope)
     }
 
-    /// Whether an expression has names, and none that the file owns. A shell's `${A/x/y}` is HCL only by chance.
+    /// Whether an expression starts with a name and uses none that the file defines, so that it is passed on unevaluated.
+    /// A shell's `${A/x/y}` parses as HCL only by chance.
     fn is_for_run_time(&self, expression: &Expr, scope: Scope<'_>) -> Result<bool> {
         match &expression.kind {
-            // Alone, `${var}` is far more likely a shell's variable than the set of all of ours.
+            // A lone `${var}` is far more likely a shell's variable than the object of all the file's variables.
             ExprKind::Name(name) => return Ok(scope.get(name).is_none()),
             ExprKind::Traversal(root, steps) => {
                 if let ExprKind::Name(name) = &root.kind

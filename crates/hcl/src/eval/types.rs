@@ -20,7 +20,7 @@ pub(super) enum Type {
 pub(super) struct Field {
     name: String,
     of: Type,
-    /// Present, if only as null, when the field is optional.
+    /// `Some` if the field is optional, even if the default is null.
     default: Option<Node>,
 }
 
@@ -52,10 +52,10 @@ impl Type {
                 Self::Object(pairs.iter().map(|(key, of)| Field::read(evaluator, key, of)).collect::<Result<_>>()?)
             }
             _ => {
-                let mistake = Diagnostic::error(written.span, "this is not a type").help(
+                let diagnostic = Diagnostic::error(written.span, "this is not a type").help(
                     "types are string, number, bool, any, list(T), set(T), map(T), tuple([T]), object({ key = T })",
                 );
-                return Err(Failure::Certain(mistake.suggest(name, NAMES.into_iter().filter(|&known| known != name))));
+                return Err(Failure::Fatal(diagnostic.suggest(name, NAMES.into_iter().filter(|&known| known != name))));
             }
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Body, Call, Function, MANY, makes};
+use super::{Body, Call, Function, MANY, builtin};
 use crate::eval::budget::{NODE_BYTES, Result, size};
 use crate::{Attribute, Name, Node, Number, Value};
 
@@ -10,29 +10,31 @@ use crate::{Attribute, Name, Node, Number, Value};
 const RANGE_ITEMS_MAX: usize = 65_536;
 
 pub(super) const ALL: &[Function] = &[
-    makes("chunklist", 2..=2, chunklist),
-    makes("coalesce", 1..=MANY, coalesce),
-    makes("coalescelist", 1..=MANY, coalescelist),
-    makes("compact", 1..=1, compact),
-    makes("concat", 1..=MANY, |call| Ok(Value::List(lists(call)?.concat()))),
-    makes("contains", 2..=2, |call| Ok(Value::Bool(call.list(0)?.contains(call.arguments[1])))),
-    makes("distinct", 1..=1, distinct),
-    makes("flatten", 1..=1, |call| Ok(Value::List(flatten(call.list(0)?)))),
-    makes("keys", 1..=1, |call| Ok(call.strings(call.arguments[0].object()?.iter().map(|each| &each.name.text)))),
-    makes("merge", 0..=MANY, merge),
-    makes("range", 1..=3, range),
-    makes("reverse", 1..=1, |call| Ok(Value::List(call.list(0)?.iter().rev().cloned().collect()))),
-    makes("setproduct", 2..=MANY, setproduct),
-    makes("slice", 3..=3, slice),
-    makes("sort", 1..=1, sort),
-    makes("values", 1..=1, values),
-    makes("zipmap", 2..=2, zipmap),
-    Function { name: "setintersection", arity: 1..=MANY, body: Body::MakesSet(setintersection) },
-    Function { name: "setunion", arity: 1..=MANY, body: Body::MakesSet(|call| Ok(lists(call)?.concat())) },
-    Function { name: "element", arity: 2..=2, body: Body::Picks(element) },
-    Function { name: "index", arity: 2..=2, body: Body::Picks(index) },
-    Function { name: "length", arity: 1..=1, body: Body::Picks(length) },
-    Function { name: "lookup", arity: 2..=3, body: Body::Picks(lookup) },
+    builtin("chunklist", 2..=2, chunklist),
+    builtin("coalesce", 1..=MANY, coalesce),
+    builtin("coalescelist", 1..=MANY, coalescelist),
+    builtin("compact", 1..=1, compact),
+    builtin("concat", 1..=MANY, |call| Ok(Value::List(lists(call)?.concat()))),
+    builtin("contains", 2..=2, |call| Ok(Value::Bool(call.list(0)?.contains(call.arguments[1])))),
+    builtin("distinct", 1..=1, distinct),
+    builtin("flatten", 1..=1, |call| Ok(Value::List(flatten(call.list(0)?)))),
+    builtin("keys", 1..=1, |call| {
+        Ok(call.strings(call.arguments[0].object()?.iter().map(|attribute| &attribute.name.text)))
+    }),
+    builtin("merge", 0..=MANY, merge),
+    builtin("range", 1..=3, range),
+    builtin("reverse", 1..=1, |call| Ok(Value::List(call.list(0)?.iter().rev().cloned().collect()))),
+    builtin("setproduct", 2..=MANY, setproduct),
+    builtin("slice", 3..=3, slice),
+    builtin("sort", 1..=1, sort),
+    builtin("values", 1..=1, values),
+    builtin("zipmap", 2..=2, zipmap),
+    Function { name: "setintersection", arity: 1..=MANY, body: Body::Set(setintersection) },
+    Function { name: "setunion", arity: 1..=MANY, body: Body::Set(|call| Ok(lists(call)?.concat())) },
+    Function { name: "element", arity: 2..=2, body: Body::Selects(element) },
+    Function { name: "index", arity: 2..=2, body: Body::Selects(index) },
+    Function { name: "length", arity: 1..=1, body: Body::Selects(length) },
+    Function { name: "lookup", arity: 2..=3, body: Body::Selects(lookup) },
 ];
 
 fn lists<'a>(call: &'a Call<'_>) -> Result<Vec<&'a [Node]>> {
@@ -98,10 +100,12 @@ fn merge(call: &Call<'_>) -> Result<Value> {
 
 fn range(call: &Call<'_>) -> Result<Value> {
     let number = |index: usize| call.arguments.get(index).map(|argument| argument.number()).transpose();
-    let (zero, first) = (Number::from(0), call.arguments[0].number()?);
+    let zero = Number::from(0);
+    let first = call.arguments[0].number()?;
     let (start, end) = number(1)?.map_or((zero, first), |end| (first, end));
     let step = number(2)?.unwrap_or(Number::from(if end < start { -1 } else { 1 }));
-    if step == zero || (start != end && (step < zero) != (end < start)) {
+    let points_away = start != end && (step < zero) != (end < start);
+    if step == zero || points_away {
         return Err(call.fail("has a step that never reaches the end"));
     }
     let numbers = std::iter::successors(Some(start), |number| number.add(step))
@@ -139,7 +143,9 @@ fn setproduct(call: &Call<'_>) -> Result<Value> {
 }
 
 fn slice(call: &Call<'_>) -> Result<Value> {
-    let (items, start, end): (_, usize, usize) = (call.list(0)?, call.integer(1)?, call.integer(2)?);
+    let items = call.list(0)?;
+    let start: usize = call.integer(1)?;
+    let end: usize = call.integer(2)?;
     let outside = || call.fail(format_args!("cannot take items {start} to {end} of a list of {}", items.len()));
     Ok(Value::List(items.get(start..end).ok_or_else(outside)?.to_vec()))
 }
@@ -149,7 +155,8 @@ fn values(call: &Call<'_>) -> Result<Value> {
 }
 
 fn zipmap(call: &Call<'_>) -> Result<Value> {
-    let (keys, values) = (call.list(0)?, call.list(1)?);
+    let keys = call.list(0)?;
+    let values = call.list(1)?;
     if keys.len() != values.len() {
         return Err(call.fail(format_args!("has {} keys but {} values", keys.len(), values.len())));
     }
@@ -177,14 +184,14 @@ fn length(call: &Call<'_>) -> Result<Node> {
         Value::Object(attributes) => attributes.len(),
         _ => return Err(call.arguments[0].expected("a list or an object").help("for a string, use `strlen`").into()),
     };
-    Ok(Value::whole(count as i128).at(call.span))
+    Ok(Value::integer(count as i128).at(call.span))
 }
 
 fn lookup(call: &Call<'_>) -> Result<Node> {
     call.arguments[0].object()?;
     call.arguments[1].text()?;
     match (index(call), call.arguments.get(2)) {
-        (Err(super::Failure::Mistake(_)), Some(&default)) => Ok(default.clone()),
+        (Err(super::Failure::Recoverable(_)), Some(&default)) => Ok(default.clone()),
         (found, _) => found,
     }
 }

@@ -9,25 +9,27 @@ use rsa::{Pkcs1v15Encrypt, PrivateKey};
 use uuid::{Builder, Uuid};
 
 use super::encoding::base64_argument;
-use super::{Call, Function, makes};
+use super::{Call, Function, builtin};
 use crate::Value;
 use crate::eval::budget::Result;
 
-/// What one round of bcrypt, and one RSA operation, count for: they take time and not room.
+/// The budget charged for one round of bcrypt, and for one RSA operation, which cost time and not memory.
 const BCRYPT_ROUND_COST: usize = 4 << 10;
 const RSA_COST: usize = 1 << 20;
-/// Room for a key of 8192 bits.
+/// Enough for a key of 8192 bits in PEM.
 const RSA_KEY_BYTES_MAX: usize = 8 << 10;
 
 pub(super) const ALL: &[Function] = &[
-    makes("bcrypt", 1..=2, bcrypt),
-    makes("md5", 1..=1, |call| call.map_text(|text| hex::encode(Md5::digest(text)))),
-    makes("rsadecrypt", 2..=2, rsadecrypt),
-    makes("sha1", 1..=1, |call| hash(call, &SHA1_FOR_LEGACY_USE_ONLY)),
-    makes("sha256", 1..=1, |call| hash(call, &SHA256)),
-    makes("sha512", 1..=1, |call| hash(call, &SHA512)),
-    makes("uuidv4", 0..=0, |call| Ok(Value::string(Builder::from_random_bytes(random(call)?).into_uuid().to_string()))),
-    makes("uuidv5", 2..=2, uuidv5),
+    builtin("bcrypt", 1..=2, bcrypt),
+    builtin("md5", 1..=1, |call| call.map_text(|text| hex::encode(Md5::digest(text)))),
+    builtin("rsadecrypt", 2..=2, rsadecrypt),
+    builtin("sha1", 1..=1, |call| hash(call, &SHA1_FOR_LEGACY_USE_ONLY)),
+    builtin("sha256", 1..=1, |call| hash(call, &SHA256)),
+    builtin("sha512", 1..=1, |call| hash(call, &SHA512)),
+    builtin("uuidv4", 0..=0, |call| {
+        Ok(Value::string(Builder::from_random_bytes(random(call)?).into_uuid().to_string()))
+    }),
+    builtin("uuidv5", 2..=2, uuidv5),
 ];
 
 fn hash(call: &Call<'_>, algorithm: &'static Algorithm) -> Result<Value> {

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Call, Function, makes};
+use super::{Call, Function, builtin};
 use crate::eval::budget::{NODE_BYTES, Result};
 use crate::{Attribute, Node, Sources, Span, Value, syntax};
 
@@ -11,12 +11,12 @@ use crate::{Attribute, Node, Sources, Span, Value, syntax};
 const RESERVED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b' ');
 
 pub(super) const ALL: &[Function] = &[
-    makes("base64decode", 1..=1, |call| call.utf8(base64_argument(call)?)),
-    makes("base64encode", 1..=1, |call| call.map_text(|text| BASE64_STANDARD.encode(text))),
-    makes("csvdecode", 1..=1, csvdecode),
-    makes("jsondecode", 1..=1, jsondecode),
-    makes("jsonencode", 1..=1, |call| Ok(Value::string(to_json(call.arguments[0])))),
-    makes("urlencode", 1..=1, |call| {
+    builtin("base64decode", 1..=1, |call| call.utf8(base64_argument(call)?)),
+    builtin("base64encode", 1..=1, |call| call.map_text(|text| BASE64_STANDARD.encode(text))),
+    builtin("csvdecode", 1..=1, csvdecode),
+    builtin("jsondecode", 1..=1, jsondecode),
+    builtin("jsonencode", 1..=1, |call| Ok(Value::string(to_json(call.arguments[0])))),
+    builtin("urlencode", 1..=1, |call| {
         call.map_text(|text| utf8_percent_encode(text, RESERVED_IN_QUERY).to_string().replace(' ', "+"))
     }),
 ];
@@ -51,9 +51,9 @@ fn jsondecode(call: &Call<'_>) -> Result<Value> {
     call.spend(text.matches([',', '[', '{']).count(), NODE_BYTES)?;
     let mut sources = Sources::default();
     let file = sources.add("its argument", text);
-    let mut node = syntax::json::parse(&sources, file).map_err(|mistake| {
-        let line = mistake.span.map_or(1, |span| sources.line(span));
-        call.fail(format_args!("cannot read line {line}: {mistake}"))
+    let mut node = syntax::json::parse(&sources, file).map_err(|diagnostic| {
+        let line = diagnostic.span.map_or(1, |span| sources.line(span));
+        call.fail(format_args!("cannot read line {line}: {diagnostic}"))
     })?;
     move_spans(&mut node, call.span);
     Ok(node.value)
@@ -62,7 +62,11 @@ fn jsondecode(call: &Call<'_>) -> Result<Value> {
 fn move_spans(node: &mut Node, span: Span) {
     node.span = span;
     match &mut node.value {
-        Value::List(items) => items.iter_mut().for_each(|item| move_spans(item, span)),
+        Value::List(items) => {
+            for item in items {
+                move_spans(item, span);
+            }
+        }
         Value::Object(attributes) => {
             for Attribute { name, value } in attributes {
                 name.span = span;

@@ -5,7 +5,7 @@ use std::io;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use globset::GlobBuilder;
 
-use super::{Body, Call, Function, makes};
+use super::{Body, Call, Function, builtin};
 use crate::eval::budget::{Failure, Result};
 use crate::{Diagnostic, FILE_BYTES_MAX, Node, Value};
 
@@ -17,31 +17,34 @@ pub trait Files {
     fn read(&self, path: &str, max_bytes: usize) -> io::Result<Vec<u8>>;
     /// False if nothing is there, and an error if something other than a file is.
     fn is_file(&self, path: &str) -> io::Result<bool>;
-    /// The files at most `depth` levels below a folder, relative to it.
-    fn list(&self, folder: &str, depth: usize) -> io::Result<Vec<String>>;
+    /// The files at most `depth` levels below a directory, relative to it.
+    fn list(&self, dir: &str, depth: usize) -> io::Result<Vec<String>>;
+    /// `path` made absolute.
     fn absolute(&self, path: &str) -> io::Result<String>;
+    /// The user's home directory.
     fn home(&self) -> Option<String>;
 }
 
 pub(super) const ALL: &[Function] = &[
-    makes("abspath", 1..=1, |call| with_path(call, |files, path| files.absolute(path)).map(|path| clean(&path))),
-    makes("basename", 1..=1, |call| call.map_text(basename)),
-    makes("dirname", 1..=1, |call| call.text(0).map(|path| clean(&path[..path.rfind('/').map_or(0, |at| at + 1)]))),
-    makes("file", 1..=1, |call| call.utf8(read(call)?)),
-    makes("filebase64", 1..=1, |call| Ok(Value::string(BASE64_STANDARD.encode(read(call)?)))),
-    makes("fileexists", 1..=1, |call| with_path(call, |files, path| files.is_file(path)).map(Value::Bool)),
-    makes("pathexpand", 1..=1, |call| expanded_path(call).map(Value::string)),
-    Function { name: "fileset", arity: 2..=2, body: Body::MakesSet(fileset) },
+    builtin("abspath", 1..=1, |call| with_path(call, |files, path| files.absolute(path)).map(|path| clean(&path))),
+    builtin("basename", 1..=1, |call| call.map_text(basename)),
+    builtin("dirname", 1..=1, |call| call.text(0).map(|path| clean(&path[..path.rfind('/').map_or(0, |at| at + 1)]))),
+    builtin("file", 1..=1, |call| call.utf8(read(call)?)),
+    builtin("filebase64", 1..=1, |call| Ok(Value::string(BASE64_STANDARD.encode(read(call)?)))),
+    builtin("fileexists", 1..=1, |call| with_path(call, |files, path| files.is_file(path)).map(Value::Bool)),
+    builtin("pathexpand", 1..=1, |call| expanded_path(call).map(Value::string)),
+    Function { name: "fileset", arity: 2..=2, body: Body::Set(fileset) },
 ];
 
-/// Not a mistake that `try` may hide: the file would quietly mean one thing here and another on its author's machine.
+/// The caller's files. Having none is fatal: if `try` could hide that, a job would quietly mean one thing on a
+/// server and another on its author's machine.
 fn files<'a>(call: &Call<'a>) -> Result<&'a dyn Files> {
     call.files.ok_or_else(|| {
-        let mistake = Diagnostic::error(
+        let diagnostic = Diagnostic::error(
             call.span,
             format!("`{}` cannot be used here, where no file may be read", call.name.text),
         );
-        Failure::Certain(mistake.help("it works in a job file that is given to the command line"))
+        Failure::Fatal(diagnostic.help("it works in a job file that is given to the command line"))
     })
 }
 
@@ -74,7 +77,7 @@ fn fileset(call: &Call<'_>) -> Result<Vec<Node>> {
     let pattern = call.text(1)?;
     let pattern = pattern.trim_start_matches("./");
     let depth = if pattern.contains("**") { usize::MAX } else { pattern.matches('/').count() + 1 };
-    let paths = with_path(call, |files, folder| files.list(folder, depth))?;
+    let paths = with_path(call, |files, dir| files.list(dir, depth))?;
     if pattern.len() > GLOB_BYTES_MAX {
         return Err(call.fail(format_args!("takes a pattern of at most {GLOB_BYTES_MAX} bytes")));
     }

@@ -3,7 +3,7 @@
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::encoding::to_json;
-use super::{Call, Function, MANY, makes};
+use super::{Call, Function, MANY, builtin};
 use crate::eval::budget::{NODE_BYTES, Result};
 use crate::{Node, Value};
 
@@ -11,8 +11,8 @@ use crate::{Node, Value};
 const PRECISION_MAX: usize = 1000;
 
 pub(super) const ALL: &[Function] = &[
-    makes("format", 1..=MANY, |call| format(call, &call.text(0)?, &call.arguments[1..])),
-    makes("formatlist", 1..=MANY, formatlist),
+    builtin("format", 1..=MANY, |call| format(call, &call.text(0)?, &call.arguments[1..])),
+    builtin("formatlist", 1..=MANY, formatlist),
 ];
 
 /// One `%...` of a format.
@@ -26,7 +26,8 @@ struct Verb<'a> {
 }
 
 fn formatlist(call: &Call<'_>) -> Result<Value> {
-    let (pattern, arguments) = (call.text(0)?, &call.arguments[1..]);
+    let pattern = call.text(0)?;
+    let arguments = &call.arguments[1..];
     let mut lengths = arguments.iter().filter_map(|argument| argument.list().ok()).map(<[Node]>::len);
     let count = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != count) {
@@ -44,7 +45,8 @@ fn formatlist(call: &Call<'_>) -> Result<Value> {
 fn format(call: &Call<'_>, mut pattern: &str, arguments: &[&Node]) -> Result<Value> {
     call.spend(pattern.len(), 1)?;
     let mut result = String::new();
-    let (mut last, mut furthest) = (0, 0);
+    let mut last = 0;
+    let mut furthest = 0;
     while let Some((before, after)) = pattern.split_once('%') {
         result.push_str(before);
         pattern = after;
@@ -79,7 +81,9 @@ fn take_number(text: &mut &str) -> Option<usize> {
 }
 
 fn take(text: &mut &str, wanted: char) -> bool {
-    text.strip_prefix(wanted).map(|rest| *text = rest).is_some()
+    let Some(rest) = text.strip_prefix(wanted) else { return false };
+    *text = rest;
+    true
 }
 
 impl<'a> Verb<'a> {
@@ -101,17 +105,17 @@ impl<'a> Verb<'a> {
             't' => node.boolean()?.to_string(),
             's' => clipped()?,
             'q' => to_json(&Value::string(clipped()?).at(node.span)),
-            'b' | 'd' | 'o' | 'x' | 'X' => self.whole(node.integer()?),
+            'b' | 'd' | 'o' | 'x' | 'X' => self.integer(node.integer()?),
             'e' | 'E' | 'f' | 'g' | 'G' if self.precision > Some(PRECISION_MAX) => {
                 return Err(call.fail(format_args!("takes a precision of at most {PRECISION_MAX}")));
             }
-            'e' | 'f' | 'g' => self.real(node.number()?.as_f64()),
-            'E' | 'G' => self.real(node.number()?.as_f64()).to_uppercase(),
+            'e' | 'f' | 'g' => self.float(node.number()?.as_f64()),
+            'E' | 'G' => self.float(node.number()?.as_f64()).to_uppercase(),
             other => return Err(call.fail(format_args!("has no verb `%{other}`"))),
         })
     }
 
-    fn whole(&self, number: i128) -> String {
+    fn integer(&self, number: i128) -> String {
         let magnitude = number.unsigned_abs();
         let (prefix, digits) = match self.letter {
             'b' => ("0b", format!("{magnitude:b}")),
@@ -125,8 +129,9 @@ impl<'a> Verb<'a> {
         self.signed(number < 0, &format!("{prefix}{zeros}{digits}"))
     }
 
-    fn real(&self, number: f64) -> String {
-        let (magnitude, precision) = (number.abs(), self.precision.unwrap_or(6));
+    fn float(&self, number: f64) -> String {
+        let magnitude = number.abs();
+        let precision = self.precision.unwrap_or(6);
         let digits = match self.letter {
             'f' => format!("{magnitude:.precision$}"),
             'e' | 'E' => two_digit_exponent(&format!("{magnitude:.precision$e}")),

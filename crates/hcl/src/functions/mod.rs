@@ -27,18 +27,19 @@ pub(crate) struct Function {
     body: Body,
 }
 
+/// A function's implementation.
 enum Body {
-    Makes(fn(&Call<'_>) -> Result<Value>),
-    MakesSet(fn(&Call<'_>) -> Result<Vec<Node>>),
-    /// Hands back a part of its arguments, without reading the rest.
-    Picks(fn(&Call<'_>) -> Result<Node>),
+    Value(fn(&Call<'_>) -> Result<Value>),
+    Set(fn(&Call<'_>) -> Result<Vec<Node>>),
+    /// Returns a part of its arguments, and is not charged for the rest.
+    Selects(fn(&Call<'_>) -> Result<Node>),
 }
 
 /// As the upper end of an arity: no limit.
 const MANY: usize = usize::MAX;
 
-const fn makes(name: &'static str, arity: RangeInclusive<usize>, run: fn(&Call<'_>) -> Result<Value>) -> Function {
-    Function { name, arity, body: Body::Makes(run) }
+const fn builtin(name: &'static str, arity: RangeInclusive<usize>, run: fn(&Call<'_>) -> Result<Value>) -> Function {
+    Function { name, arity, body: Body::Value(run) }
 }
 
 static GROUPS: [&[Function]; 10] = [
@@ -58,19 +59,20 @@ pub(crate) fn find(name: &Name) -> Result<&'static Function> {
     let all = || GROUPS.iter().copied().flatten();
     all().find(|function| function.name == name.text).ok_or_else(|| {
         let known = all().map(|function| function.name).chain(["can", "convert", "try"]);
-        let mistake = Diagnostic::error(name.span, format!("there is no function `{}`", name.text))
+        let diagnostic = Diagnostic::error(name.span, format!("there is no function `{}`", name.text))
             .help("if this `${` is meant for another program, write `$${`");
-        Failure::Certain(mistake.suggest(&name.text, known))
+        Failure::Fatal(diagnostic.suggest(&name.text, known))
     })
 }
 
+/// One call of a function.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub(crate) name: &'a Name,
     pub(crate) span: Span,
-    /// As many as the function's arity allows.
+    /// The arguments, whose number has been checked against the function's arity.
     pub(crate) arguments: &'a [&'a Node],
-    /// A function whose result can be far larger than its arguments spends from this before it makes it.
+    /// A function whose result can be far larger than its arguments spends from this before it builds the result.
     pub(crate) budget: &'a Budget,
     pub(crate) files: Option<&'a dyn Files>,
 }
@@ -79,7 +81,7 @@ impl Function {
     pub(crate) fn call(&self, call: &Call<'_>) -> Result<Node> {
         self.check_arity(call)?;
         let result =
-            if matches!(self.body, Body::Picks(_)) { self.run(call)? } else { self.run_keeping_escapes(call)? };
+            if matches!(self.body, Body::Selects(_)) { self.run(call)? } else { self.run_keeping_escapes(call)? };
         call.budget.spend_on_making(&result, call.span)?;
         Ok(result)
     }
@@ -97,14 +99,14 @@ impl Function {
 
     fn run(&self, call: &Call<'_>) -> Result<Node> {
         match self.body {
-            Body::Makes(run) => Ok(run(call)?.at(call.span)),
-            Body::MakesSet(run) => Ok(Node::set(run(call)?, call.span)),
-            Body::Picks(run) => run(call),
+            Body::Value(run) => Ok(run(call)?.at(call.span)),
+            Body::Set(run) => Ok(Node::set(run(call)?, call.span)),
+            Body::Selects(run) => run(call),
         }
     }
 
-    /// The result is always what the plain text gives. Where the arguments hold a `$${`, a second run on the marked
-    /// text shows which `${` of that result are the escaped ones.
+    /// Runs the function on plain text, which always decides the result. If the arguments hold a `$${`, a second run
+    /// on the marked text shows which `${` of the result are the escaped ones.
     fn run_keeping_escapes(&self, call: &Call<'_>) -> Result<Node> {
         let any = |test: fn(&Text) -> bool| call.arguments.iter().any(|argument| argument.any_text(&test));
         call.arguments.iter().try_for_each(|argument| call.budget.spend_on_reading(argument, call.span))?;
@@ -119,7 +121,7 @@ impl Function {
         let mut result = self.run_on_plain_text(&Call { arguments: &plain.iter().collect::<Vec<_>>(), ..*call })?;
         match self.run(call) {
             Ok(marked) if marked == result => return Ok(marked),
-            Err(exhausted @ Failure::Certain(_)) => return Err(exhausted),
+            Err(exhausted @ Failure::Fatal(_)) => return Err(exhausted),
             _ if any(|text| text.0.contains("${")) => {}
             _ => result.change_text(|text| text.0.replace("${", &format!("{ESCAPED_DOLLAR}{{"))),
         }
@@ -133,8 +135,8 @@ impl Function {
 }
 
 impl Call<'_> {
-    fn fail(&self, fault: impl Display) -> Failure {
-        Diagnostic::error(self.span, format!("`{}` {fault}", self.name.text)).into()
+    fn fail(&self, message: impl Display) -> Failure {
+        Diagnostic::error(self.span, format!("`{}` {message}", self.name.text)).into()
     }
 
     fn text(&self, index: usize) -> Result<String> {
@@ -157,7 +159,7 @@ impl Call<'_> {
         Value::List(items.into_iter().map(|item| Value::string(item).at(self.span)).collect())
     }
 
-    /// For a function from one string to another.
+    /// Applies `change` to the first argument, for a function from one string to another.
     fn map_text<S: Into<String>>(&self, change: impl FnOnce(&str) -> S) -> Result<Value> {
         Ok(Value::string(change(&self.text(0)?)))
     }

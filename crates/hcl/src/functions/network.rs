@@ -4,15 +4,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::{Call, Function, MANY, makes};
+use super::{Call, Function, MANY, builtin};
 use crate::Value;
 use crate::eval::budget::Result;
 
 pub(super) const ALL: &[Function] = &[
-    makes("cidrhost", 2..=2, cidrhost),
-    makes("cidrnetmask", 1..=1, cidrnetmask),
-    makes("cidrsubnet", 3..=3, cidrsubnet),
-    makes("cidrsubnets", 1..=MANY, cidrsubnets),
+    builtin("cidrhost", 2..=2, cidrhost),
+    builtin("cidrnetmask", 1..=1, cidrnetmask),
+    builtin("cidrsubnet", 3..=3, cidrsubnet),
+    builtin("cidrsubnets", 1..=MANY, cidrsubnets),
 ];
 
 /// The first argument, without its host bits.

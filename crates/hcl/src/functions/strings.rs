@@ -1,32 +1,32 @@
-//! Functions on strings. Lengths and offsets count characters as a reader sees them.
+//! Functions on strings. Lengths and offsets count grapheme clusters.
 
 use drover_regex::{Regex, SIZES};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Call, Function, MANY, makes};
+use super::{Call, Function, MANY, builtin};
 use crate::Value;
 use crate::eval::budget::{NODE_BYTES, Result};
 
-/// At worst a search takes as long as the text times the expression's size. So much of that product counts as a byte.
+/// At worst a search costs the text's length times the expression's size. This much of that product is charged as a byte.
 const SEARCH_PER_BYTE: usize = 1 << 10;
 
 pub(super) const ALL: &[Function] = &[
-    makes("chomp", 1..=1, |call| call.map_text(|text| text.trim_end_matches(['\r', '\n']).to_owned())),
-    makes("indent", 2..=2, indent),
-    makes("join", 2..=MANY, join),
-    makes("lower", 1..=1, |call| call.map_text(str::to_lowercase)),
-    makes("regex_replace", 3..=3, regex_replace),
-    makes("replace", 3..=3, |call| replace(call, &call.text(0)?, &call.text(1)?, &call.text(2)?)),
-    makes("split", 2..=2, split),
-    makes("strlen", 1..=1, |call| Ok(Value::whole(call.text(0)?.graphemes(true).count() as i128))),
-    makes("strrev", 1..=1, |call| call.map_text(|text| text.graphemes(true).rev().collect::<String>())),
-    makes("substr", 3..=3, substr),
-    makes("title", 1..=1, |call| call.map_text(title)),
-    makes("trim", 2..=2, trim),
-    makes("trimprefix", 2..=2, |call| strip(call, |text, affix| text.strip_prefix(affix))),
-    makes("trimspace", 1..=1, |call| call.map_text(|text| text.trim().to_owned())),
-    makes("trimsuffix", 2..=2, |call| strip(call, |text, affix| text.strip_suffix(affix))),
-    makes("upper", 1..=1, |call| call.map_text(str::to_uppercase)),
+    builtin("chomp", 1..=1, |call| call.map_text(|text| text.trim_end_matches(['\r', '\n']).to_owned())),
+    builtin("indent", 2..=2, indent),
+    builtin("join", 2..=MANY, join),
+    builtin("lower", 1..=1, |call| call.map_text(str::to_lowercase)),
+    builtin("regex_replace", 3..=3, regex_replace),
+    builtin("replace", 3..=3, |call| replace(call, &call.text(0)?, &call.text(1)?, &call.text(2)?)),
+    builtin("split", 2..=2, split),
+    builtin("strlen", 1..=1, |call| Ok(Value::integer(call.text(0)?.graphemes(true).count() as i128))),
+    builtin("strrev", 1..=1, |call| call.map_text(|text| text.graphemes(true).rev().collect::<String>())),
+    builtin("substr", 3..=3, substr),
+    builtin("title", 1..=1, |call| call.map_text(title)),
+    builtin("trim", 2..=2, trim),
+    builtin("trimprefix", 2..=2, |call| strip(call, |text, affix| text.strip_prefix(affix))),
+    builtin("trimspace", 1..=1, |call| call.map_text(|text| text.trim().to_owned())),
+    builtin("trimsuffix", 2..=2, |call| strip(call, |text, affix| text.strip_suffix(affix))),
+    builtin("upper", 1..=1, |call| call.map_text(str::to_uppercase)),
 ];
 
 fn indent(call: &Call<'_>) -> Result<Value> {
@@ -53,11 +53,15 @@ fn replace(call: &Call<'_>, text: &str, from: &str, to: &str) -> Result<Value> {
 }
 
 fn regex_replace(call: &Call<'_>) -> Result<Value> {
-    let (text, pattern, replacement) = (call.text(0)?, call.text(1)?, call.text(2)?);
+    let text = call.text(0)?;
+    let pattern = call.text(1)?;
+    let replacement = call.text(2)?;
     let (regex, size) = compile(call, &pattern)?;
     call.spend(text.len(), size / SEARCH_PER_BYTE)?;
     let references = replacement.matches('$').count();
-    let (mut result, mut copied, mut matches) = (String::new(), 0, regex.captures_iter(&text));
+    let mut result = String::new();
+    let mut copied = 0;
+    let mut matches = regex.captures_iter(&text);
     while let Some(captures) = call.budget.search(call.span, || matches.next())? {
         let found = captures.get_match();
         call.spend(replacement.len() + 1, 1)?;
@@ -69,7 +73,7 @@ fn regex_replace(call: &Call<'_>) -> Result<Value> {
     Ok(Value::string(result + &text[copied..]))
 }
 
-/// A bad pattern counts as the largest, since `try` may get past it again and again.
+/// Compiles a pattern. A bad one is charged as the largest, since `try` may recover from it again and again.
 fn compile(call: &Call<'_>, pattern: &str) -> Result<(Regex, usize)> {
     call.spend(pattern.len(), 8 * NODE_BYTES)?;
     let compiled = drover_regex::compile(pattern, &SIZES);
@@ -78,13 +82,16 @@ fn compile(call: &Call<'_>, pattern: &str) -> Result<(Regex, usize)> {
 }
 
 fn split(call: &Call<'_>) -> Result<Value> {
-    let (separator, text) = (call.text(0)?, call.text(1)?);
+    let separator = call.text(0)?;
+    let text = call.text(1)?;
     call.spend(text.matches(&separator).count(), NODE_BYTES)?;
     Ok(if separator.is_empty() { call.strings(text.chars()) } else { call.strings(text.split(&separator)) })
 }
 
 fn substr(call: &Call<'_>) -> Result<Value> {
-    let (text, offset, length): (_, isize, isize) = (call.text(0)?, call.integer(1)?, call.integer(2)?);
+    let text = call.text(0)?;
+    let offset: isize = call.integer(1)?;
+    let length: isize = call.integer(2)?;
     let skip = usize::try_from(offset).unwrap_or_else(|_| text.graphemes(true).count().saturating_add_signed(offset));
     let take = usize::try_from(length).unwrap_or(usize::MAX);
     Ok(Value::string(text.graphemes(true).skip(skip).take(take).collect::<String>()))

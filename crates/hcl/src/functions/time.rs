@@ -3,15 +3,15 @@
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, Zoned};
 
-use super::{Call, Function, makes};
+use super::{Call, Function, builtin};
 use crate::Value;
 use crate::eval::budget::Result;
 
 const RFC_3339: &str = "YYYY-MM-DD'T'hh:mm:ssZ";
 
 pub(super) const ALL: &[Function] = &[
-    makes("formatdate", 2..=2, |call| formatdate(call, &call.text(0)?, &timestamp(call, 1)?)),
-    makes("timeadd", 2..=2, timeadd),
+    builtin("formatdate", 2..=2, |call| formatdate(call, &call.text(0)?, &timestamp(call, 1)?)),
+    builtin("timeadd", 2..=2, timeadd),
 ];
 
 fn timestamp(call: &Call<'_>, index: usize) -> Result<Zoned> {

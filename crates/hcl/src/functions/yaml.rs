@@ -1,18 +1,19 @@
-//! YAML. `yamlencode` lays its text out as Nomad's does, so that a job does not seem changed by the move.
+//! YAML. `yamlencode` lays its text out as Nomad's does, so that a job imported from Nomad shows no diff.
 
 use std::collections::HashMap;
 
 use yaml_rust2::parser::{Event, Parser, Tag};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Call, Function, makes};
+use super::{Call, Function, builtin};
 use crate::eval::budget::{NODE_BYTES, Result};
 use crate::{Attribute, NESTING_MAX, Node, Number, Value};
 
 /// A quoted string is folded at its first space past this column.
 const LINE_WIDTH: usize = 80;
 
-pub(super) const ALL: &[Function] = &[makes("yamldecode", 1..=1, yamldecode), makes("yamlencode", 1..=1, yamlencode)];
+pub(super) const ALL: &[Function] =
+    &[builtin("yamldecode", 1..=1, yamldecode), builtin("yamlencode", 1..=1, yamlencode)];
 
 fn yamldecode(call: &Call<'_>) -> Result<Value> {
     let text = call.text(0)?;
@@ -32,7 +33,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The next value, or `None` at the end of what holds it.
+    /// The next value, or `None` at the end of the enclosing collection.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let call = self.call;
         if depth > NESTING_MAX {
@@ -67,7 +68,8 @@ impl Reader<'_> {
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Value> {
-        let (mut merged, mut own) = (Vec::new(), Vec::new());
+        let mut merged = Vec::new();
+        let mut own = Vec::new();
         let mut children = self.children(depth)?.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
             let key = key.text()?.plain();
@@ -135,7 +137,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Writes a value from where the line has got to. Its further lines start at `indent`.
+    /// Writes a value from the current column. Its further lines start at `indent`.
     fn node(&mut self, node: &Node, indent: usize) -> Result<()> {
         match &node.value {
             Value::String(text) if fits_block(&text.0) => self.block(&text.0, indent.max(2))?,

@@ -1,4 +1,4 @@
-//! The parser's place in the text, and the small steps that it moves by.
+//! The parser's position in the text, and the primitives that advance it.
 
 use super::{NESTING_MAX, Result};
 use crate::{Diagnostic, FileId, Name, Span};
@@ -12,6 +12,7 @@ const PARTS_MAX: usize = 500_000;
 /// Names are compared and copied freely, so they are kept short.
 const NAME_BYTES_MAX: usize = 1024;
 
+/// What a newline means where the parser is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Newlines {
     EndExpressions,
@@ -21,11 +22,12 @@ pub(super) enum Newlines {
 pub(super) struct Parser<'a> {
     pub(super) text: &'a str,
     pub(super) at: usize,
-    /// Mistakes that the parser got past.
-    pub(super) mistakes: Vec<Diagnostic>,
-    /// Within `${...}` a comment must follow white space, since the shell's `${A#x}` and `${A//x/y}` hold none.
+    /// Errors that the parser recovered from.
+    pub(super) diagnostics: Vec<Diagnostic>,
+    /// Whether the parser is within `${...}`. A comment there must follow white space, since a shell's `${A#x}` and
+    /// `${A//x/y}` hold none.
     pub(super) interpolating: bool,
-    /// Bytes read as an expression and then again as text.
+    /// How many bytes were read as an expression and then again as text.
     pub(super) reread: usize,
     file: FileId,
     depth: usize,
@@ -36,7 +38,17 @@ pub(super) struct Parser<'a> {
 impl<'a> Parser<'a> {
     pub(super) fn new(text: &'a str, file: FileId) -> Self {
         let newlines = Newlines::EndExpressions;
-        Self { text, at: 0, mistakes: Vec::new(), interpolating: false, reread: 0, file, depth: 0, parts: 0, newlines }
+        Self {
+            text,
+            at: 0,
+            diagnostics: Vec::new(),
+            interpolating: false,
+            reread: 0,
+            file,
+            depth: 0,
+            parts: 0,
+            newlines,
+        }
     }
 
     pub(super) fn rest(&self) -> &'a str {
@@ -66,11 +78,16 @@ impl<'a> Parser<'a> {
     pub(super) fn accept(&mut self, token: &str) -> Result<bool> {
         let before = self.at;
         self.skip_space()?;
-        let found = self.eat(token) && !(token.starts_with(starts_name) && self.rest().starts_with(continues_name));
+        let found = self.eat(token) && !self.is_within_name(token);
         if !found {
             self.at = before;
         }
         Ok(found)
+    }
+
+    /// Whether `token`, just read, is only the start of a longer name.
+    fn is_within_name(&self, token: &str) -> bool {
+        token.starts_with(starts_name) && self.rest().starts_with(continues_name)
     }
 
     pub(super) fn expect(&mut self, token: &str) -> Result<()> {
@@ -194,9 +211,9 @@ impl<'a> Parser<'a> {
             Some(c) => (format!("the character U+{:04X}", u32::from(c)), None),
         };
         let span = self.span(self.at, self.at + next.map_or(0, char::len_utf8));
-        let mut mistake = Diagnostic::error(span, format!("expected {wanted}, found {found}"));
-        mistake.help = help.map(str::to_owned);
-        mistake
+        let mut diagnostic = Diagnostic::error(span, format!("expected {wanted}, found {found}"));
+        diagnostic.help = help.map(str::to_owned);
+        diagnostic
     }
 }
 

@@ -4,7 +4,7 @@ use super::cursor::{Newlines, Parser, starts_name};
 use super::{Comprehension, Expr, ExprKind, Loop, Operator, Result, Step};
 use crate::{Diagnostic, Number, Value};
 
-/// Each with how tightly it binds. A token comes before any that it starts with.
+/// Each operator with its precedence. The first match wins, so a longer token must come before its prefix.
 const OPERATORS: [(&str, Operator, u8); 13] = [
     ("||", Operator::Or, 1),
     ("&&", Operator::And, 2),
@@ -38,8 +38,8 @@ impl Parser<'_> {
     fn operations(&mut self, floor: u8) -> Result<Expr> {
         let first = self.unary()?;
         let mut rest = Vec::new();
-        while let Some((operator, binding)) = self.operator(floor)? {
-            rest.push((operator, self.deeper(|parser| parser.operations(binding))?));
+        while let Some((operator, precedence)) = self.operator(floor)? {
+            rest.push((operator, self.deeper(|parser| parser.operations(precedence))?));
         }
         if rest.is_empty() {
             return Ok(first);
@@ -50,11 +50,11 @@ impl Parser<'_> {
     fn operator(&mut self, floor: u8) -> Result<Option<(Operator, u8)>> {
         let before = self.at;
         self.skip_space()?;
-        let found = OPERATORS.iter().find(|(token, _, binding)| *binding > floor && self.eat(token));
+        let found = OPERATORS.iter().find(|(token, _, precedence)| *precedence > floor && self.eat(token));
         if found.is_none() {
             self.at = before;
         }
-        Ok(found.map(|&(_, operator, binding)| (operator, binding)))
+        Ok(found.map(|&(_, operator, precedence)| (operator, precedence)))
     }
 
     fn unary(&mut self) -> Result<Expr> {

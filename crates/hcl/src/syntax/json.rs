@@ -1,12 +1,12 @@
-//! JSON to values, with spans. It is read as leniently as older settings files need: comments and a last comma pass.
+//! JSON to values, with spans. Comments and trailing commas are accepted, since older settings files have them.
 
 use super::cursor::{Newlines, Parser, TYPOGRAPHIC_QUOTES, USE_PLAIN_QUOTES};
-use super::{Result, admit, noncharacter};
+use super::{Result, check_text, noncharacter};
 use crate::text::ESCAPED_DOLLAR;
 use crate::{Attribute, Diagnostic, FileId, Name, Node, Sources, Value};
 
 pub(crate) fn parse(sources: &Sources, file: FileId) -> Result<Node> {
-    admit(sources, file)?;
+    check_text(sources, file)?;
     let mut parser = Parser::new(sources.text(file), file);
     let node = parser.json_value()?;
     parser.skip_lines()?;
@@ -14,7 +14,7 @@ pub(crate) fn parse(sources: &Sources, file: FileId) -> Result<Node> {
 }
 
 impl Sources {
-    /// Whether a text starts with `{`, after any comments. One that starts with `{{` is some tool's template.
+    /// Whether a text starts with `{`, after any comments. One that starts with `{{` is another tool's template.
     pub fn is_json(&self, file: FileId) -> bool {
         let mut parser = Parser::new(self.text(file), file);
         parser.skip_lines().is_ok() && parser.eat("{") && !parser.eat("{")
@@ -59,9 +59,10 @@ impl Parser<'_> {
         }
         let mut strings = serde_json::Deserializer::from_str(self.rest()).into_iter::<String>();
         let Some(Ok(text)) = strings.next() else {
-            let help = match self.eat_while(|c| c != '\n').contains(TYPOGRAPHIC_QUOTES) {
-                true => USE_PLAIN_QUOTES,
-                false => "it needs a plain closing quote on the same line, and `\\\\` for each backslash",
+            let help = if self.eat_while(|c| c != '\n').contains(TYPOGRAPHIC_QUOTES) {
+                USE_PLAIN_QUOTES
+            } else {
+                "it needs a plain closing quote on the same line, and `\\\\` for each backslash"
             };
             return Err(Diagnostic::error(self.since(start), "this is not a JSON string").help(help));
         };

@@ -1,4 +1,4 @@
-//! Text to a tree that is not yet evaluated.
+//! Parses text into a syntax tree, which `eval` then evaluates.
 
 mod cursor;
 mod expression;
@@ -58,7 +58,7 @@ pub(crate) enum ExprKind {
 pub(crate) enum Step {
     Attribute(Name),
     Index(Expr),
-    /// `[*]`, which takes in every later step, or `.*`, which takes in only the attributes that follow it.
+    /// `[*]`, which applies every later step to each item, or `.*`, which applies only the attributes that follow it.
     Splat {
         attributes_only: bool,
     },
@@ -100,10 +100,10 @@ pub(crate) struct Comprehension {
 pub(crate) enum Part {
     Literal(String),
     Interpolation(Interpolation),
-    /// Marks a `${` that opens no HCL expression. That is a mistake only if `root` turns out to be an iterator.
+    /// Marks a `${` that opens no HCL expression. That is an error only if `root` turns out to be a loop variable.
     Foreign {
         root: String,
-        mistake: Box<Diagnostic>,
+        diagnostic: Box<Diagnostic>,
     },
     If {
         condition: Expr,
@@ -118,39 +118,47 @@ pub(crate) enum Part {
 
 pub(crate) struct Interpolation {
     pub(crate) expression: Expr,
-    /// What is between the braces, as it is handed on if it is for run time.
+    /// The text between the braces, which is passed on unchanged if it is for run time.
     pub(crate) inner: Span,
 }
 
-/// The items of a file, or nothing if a mistake left its structure in doubt.
+/// The items of a file, or `None` if an error left its structure in doubt.
 pub(crate) fn parse_file(sources: &Sources, file: FileId, diagnostics: &mut Vec<Diagnostic>) -> Option<Vec<Item>> {
     let mut parser = Parser::new(sources.text(file), file);
-    let items = admit(sources, file).and_then(|()| parser.file());
+    let items = check_text(sources, file).and_then(|()| parser.file());
     if items.is_err()
         && let Some(foreign) = Foreign::of_text(sources.text(file))
     {
         diagnostics.push(foreign.mistake(sources.name(file)));
         return None;
     }
-    // After one mistake, a broken structure is most likely its echo.
-    let first = parser.mistakes.is_empty();
-    diagnostics.append(&mut parser.mistakes);
-    items.map_err(|mistake| diagnostics.extend(first.then_some(mistake))).ok()
+    // After an earlier error, a broken structure is most likely a consequence of it.
+    let is_first_error = parser.diagnostics.is_empty();
+    diagnostics.append(&mut parser.diagnostics);
+    match items {
+        Ok(items) => Some(items),
+        Err(diagnostic) => {
+            diagnostics.extend(is_first_error.then_some(diagnostic));
+            None
+        }
+    }
 }
 
-/// A text that is one expression.
+/// Parses a text that is one expression.
 pub(crate) fn parse_expression(sources: &Sources, file: FileId) -> Result<Expr> {
-    admit(sources, file)?;
+    check_text(sources, file)?;
     let mut parser = Parser::new(sources.text(file), file);
     let expression = parser.nested(cursor::Newlines::Ignored, Parser::expression)?;
     parser.skip_lines()?;
     if parser.rest().is_empty() { Ok(expression) } else { Err(parser.unexpected("the end of the value")) }
 }
 
-pub(crate) fn admit(sources: &Sources, file: FileId) -> Result<()> {
+/// Refuses a text that is too large, or that holds the marker [`ESCAPED_DOLLAR`].
+pub(crate) fn check_text(sources: &Sources, file: FileId) -> Result<()> {
     let text = sources.text(file);
     if text.len() > FILE_BYTES_MAX {
-        let (name, limit) = (sources.name(file), FILE_BYTES_MAX >> 20);
+        let name = sources.name(file);
+        let limit = FILE_BYTES_MAX >> 20;
         return Err(Diagnostic::general(format!("{name} is larger than the limit of {limit} MiB")));
     }
     text.find(ESCAPED_DOLLAR).map_or(Ok(()), |start| Err(noncharacter(Span { file, start, end: start })))
@@ -161,7 +169,7 @@ pub(crate) fn noncharacter(span: Span) -> Diagnostic {
 }
 
 impl Expr {
-    /// Calls `visitor` on this expression and on each one within it, for as long as it returns true.
+    /// Calls `visitor` on this expression and, where it returns true, on the expressions within.
     pub(crate) fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr) -> bool) {
         if !visitor(self) {
             return;
@@ -171,8 +179,17 @@ impl Expr {
             ExprKind::Literal(_) | ExprKind::Name(_) => {}
             ExprKind::Template(parts) => visit_parts(parts, &mut visit),
             ExprKind::Wrapped(interpolation) => visit(&interpolation.expression),
-            ExprKind::List(items) | ExprKind::Call { arguments: items, .. } => items.iter().for_each(visit),
-            ExprKind::Object(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).for_each(visit),
+            ExprKind::List(items) | ExprKind::Call { arguments: items, .. } => {
+                for item in items {
+                    visit(item);
+                }
+            }
+            ExprKind::Object(pairs) => {
+                for (key, value) in pairs {
+                    visit(key);
+                    visit(value);
+                }
+            }
             ExprKind::Traversal(root, steps) => {
                 visit(root);
                 for step in steps {
@@ -184,11 +201,19 @@ impl Expr {
             ExprKind::Not(operand) | ExprKind::Negate(operand) => visit(operand),
             ExprKind::Operations(first, rest) => {
                 visit(first);
-                rest.iter().for_each(|(_, operand)| visit(operand));
+                for (_, operand) in rest {
+                    visit(operand);
+                }
             }
-            ExprKind::Conditional(parts) => parts.iter().for_each(visit),
+            ExprKind::Conditional(parts) => {
+                for part in parts.iter() {
+                    visit(part);
+                }
+            }
             ExprKind::For(each) => {
-                [&each.over.collection, &each.value].into_iter().chain(&each.key).chain(&each.condition).for_each(visit)
+                for part in [&each.over.collection, &each.value].into_iter().chain(&each.key).chain(&each.condition) {
+                    visit(part);
+                }
             }
         }
     }

@@ -1,10 +1,10 @@
-//! Attributes and blocks, with the liberties that older files take: quoted keys, commas, many items on a line.
+//! Attributes and blocks, with what HCL 1 allowed too: quoted keys, commas, and several items on a line.
 
 use super::cursor::{Parser, continues_name, starts_name};
 use super::{Block, Expr, ExprKind, Item, Result};
 use crate::{Diagnostic, Name, Value};
 
-/// The parser gives up on a file with this many mistakes.
+/// The parser gives up on a file with this many errors.
 const RECOVERIES_MAX: usize = 20;
 
 impl Parser<'_> {
@@ -34,7 +34,7 @@ impl Parser<'_> {
         if !self.accept("=")? {
             return self.block(&key).map(Item::Block);
         }
-        let value = self.expression().or_else(|mistake| self.recover(&key, mistake))?;
+        let value = self.expression().or_else(|diagnostic| self.recover(&key, diagnostic))?;
         Ok(Item::Attribute { key, value })
     }
 
@@ -65,32 +65,33 @@ impl Parser<'_> {
         let opening = self.at;
         if !self.eat("{") {
             self.at = header_end;
-            let mut mistake = self.unexpected("`=` or `{`");
-            mistake.help.get_or_insert(format!("write `{0} = value` or `{0} {{ ... }}`", kind.text));
-            return Err(mistake);
+            let mut diagnostic = self.unexpected("`=` or `{`");
+            diagnostic.help.get_or_insert(format!("write `{0} = value` or `{0} {{ ... }}`", kind.text));
+            return Err(diagnostic);
         }
         let items = self.deeper(Self::items)?;
         if !self.eat("}") {
-            let mistake = format!("this `{}` block is never closed by `}}`", kind.text);
-            return Err(Diagnostic::error(self.span(key.span.start, opening + 1), mistake));
+            let diagnostic = format!("this `{}` block is never closed by `}}`", kind.text);
+            return Err(Diagnostic::error(self.span(key.span.start, opening + 1), diagnostic));
         }
         Ok(Block { kind, labels, items, span: self.since(opening) })
     }
 
-    /// Gets past a broken value by the file's indentation, so that later mistakes are found in the same pass.
-    fn recover(&mut self, key: &Expr, mistake: Diagnostic) -> Result<Expr> {
+    /// Skips a broken value, going by the file's indentation, so that later errors are found in the same pass.
+    fn recover(&mut self, key: &Expr, diagnostic: Diagnostic) -> Result<Expr> {
         let indent = self.text[..key.span.start].rsplit('\n').next().unwrap_or_default();
         let in_heredoc = self.text[key.span.start..self.at].contains("<<");
-        if in_heredoc || self.is_full() || !indent.trim().is_empty() || self.mistakes.len() == RECOVERIES_MAX {
-            return Err(mistake);
+        if in_heredoc || self.is_full() || !indent.trim().is_empty() || self.diagnostics.len() == RECOVERIES_MAX {
+            return Err(diagnostic);
         }
-        self.mistakes.push(mistake);
+        self.diagnostics.push(diagnostic);
         self.at = key.span.end;
         self.eat_while(|c| c != '\n');
         while self.eat("\n") {
             let depth = self.eat_while(|c| c == ' ' || c == '\t').len();
             let next_item = depth <= indent.len() && self.rest().starts_with(starts_name);
-            if next_item || (depth < indent.len() && self.peek() == Some('}')) {
+            let closes_block = depth < indent.len() && self.peek() == Some('}');
+            if next_item || closes_block {
                 break;
             }
             self.eat_while(|c| c != '\n');

@@ -45,7 +45,7 @@ impl Pieces {
         self.strip_next = strip_after;
     }
 
-    /// Takes the indentation that all lines share from each of them. Blank lines have no say, and are left alone.
+    /// Removes the indentation that all lines share. Blank lines do not count, and are left alone.
     fn remove_indentation(&mut self) {
         let mut shared = usize::MAX;
         let mut indented = Vec::new();
@@ -194,21 +194,21 @@ impl Parser<'_> {
         result
     }
 
-    /// Reads an expression if there is one. What a shell or another language wrote goes on as text.
+    /// Reads the expression after `${`. If there is none, as in a shell's `${A:-b}`, the text is kept as a literal.
     fn interpolation(&mut self, pieces: &mut Pieces) -> Result<()> {
         let start = self.at;
-        let Err(mistake) = self.sequence(pieces, Self::interpolated) else { return Ok(()) };
+        let Err(diagnostic) = self.sequence(pieces, Self::interpolated) else { return Ok(()) };
         let attempt = self.text[start..self.at].trim_start();
         self.reread += self.at - start;
         let meant_as_hcl = attempt.starts_with(['~', '"', '[', '{'])
             || ["var.", "var[", "local.", "local[", "("].iter().any(|sign| attempt.contains(sign));
         if meant_as_hcl || self.is_deepest() || self.is_full() || self.reread > REREADS_MAX * self.text.len() {
-            return Err(mistake);
+            return Err(diagnostic);
         }
         let root = attempt.chars().take_while(|&c| continues_name(c)).collect();
         self.at = start;
         pieces.literal.push_str("${");
-        pieces.push(Piece::Part(Part::Foreign { root, mistake: Box::new(mistake) }), false, false);
+        pieces.push(Piece::Part(Part::Foreign { root, diagnostic: Box::new(diagnostic) }), false, false);
         pieces.foreign_open += 1;
         Ok(())
     }
@@ -224,7 +224,7 @@ impl Parser<'_> {
 
     fn directive(&mut self) -> Result<Piece> {
         const ESCAPE_IT: &str = "for the two characters `%{` themselves, write `%%{`";
-        let word = self.name("`if` or `for` after `%{`").map_err(|mistake| mistake.help(ESCAPE_IT))?;
+        let word = self.name("`if` or `for` after `%{`").map_err(|diagnostic| diagnostic.help(ESCAPE_IT))?;
         match word.text.as_str() {
             "if" => Ok(Piece::If(self.expression()?, word.span)),
             "for" => Ok(Piece::For(self.loop_header()?, word.span)),

@@ -1,11 +1,11 @@
-//! A text that is known to parse, cut into the pieces between which spaces may change.
+//! Splits a text that is known to parse into the tokens between which the formatter may change spaces.
 
 use super::Result;
 use super::cursor::{Parser, continues_name, starts_name};
 use crate::FileId;
 
-/// Longer signs come before their prefixes.
-const LONG_SIGNS: [&str; 8] = ["...", "=>", "==", "!=", "<=", ">=", "&&", "||"];
+/// Punctuation of more than one character.
+const LONG_PUNCTUATION: [&str; 8] = ["...", "=>", "==", "!=", "<=", ">=", "&&", "||"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -13,9 +13,9 @@ pub(crate) enum Kind {
     Word,
     /// A string or a heredoc, whole. A space within its `${...}` may be meant for a shell.
     Text,
-    Sign,
+    Punctuation,
     /// `/* ... */`.
-    Aside,
+    BlockComment,
     /// To the end of the line.
     Comment,
 }
@@ -52,7 +52,8 @@ impl<'a> Tokens<'a> {
 
 impl Parser<'_> {
     fn token(&mut self, first: char) -> Result<Kind> {
-        let (start, rest) = (self.at, self.rest());
+        let start = self.at;
+        let rest = self.rest();
         if first == '"' {
             self.quoted().map(|_| Kind::Text)
         } else if !rest.starts_with("<<<") && self.eat("<<") {
@@ -62,9 +63,9 @@ impl Parser<'_> {
             Ok(Kind::Comment)
         } else if self.eat("/*") {
             self.at += self.rest().find("*/").map_or(0, |length| length + 2);
-            Ok(Kind::Aside)
-        } else if LONG_SIGNS.iter().any(|sign| self.eat(sign)) {
-            Ok(Kind::Sign)
+            Ok(Kind::BlockComment)
+        } else if LONG_PUNCTUATION.iter().any(|punctuation| self.eat(punctuation)) {
+            Ok(Kind::Punctuation)
         } else if first.is_ascii_digit() {
             self.number().map(|_| Kind::Word)
         } else if starts_name(first) || first == '.' {
@@ -76,7 +77,7 @@ impl Parser<'_> {
             Ok(Kind::Word)
         } else {
             self.at += first.len_utf8();
-            Ok(Kind::Sign)
+            Ok(Kind::Punctuation)
         }
     }
 }

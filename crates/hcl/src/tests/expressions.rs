@@ -58,7 +58,7 @@ fn a_heredoc_ends_only_at_a_line_that_is_its_marker() {
 }
 
 #[test]
-fn names_that_the_file_does_not_own_stay_as_written() {
+fn names_that_the_file_does_not_define_stay_as_written() {
     for text in [
         "${MYENV}",
         "${ attr.kernel.name }",
@@ -76,7 +76,7 @@ fn names_that_the_file_does_not_own_stay_as_written() {
 }
 
 #[test]
-fn a_slip_in_what_the_file_does_own_is_an_error() {
+fn a_typo_in_a_name_that_the_file_defines_is_an_error() {
     fails("\"${var.wrod}\"", "did you mean `word`");
     fails("\"${vars.word}\"", "did you mean `var.word`");
     fails("\"${uper(var.word)}\"", "did you mean `upper`");

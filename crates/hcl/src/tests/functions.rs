@@ -85,6 +85,12 @@ fn numbers_times_and_addresses() {
     );
     fails("cidrhost(\"10.0.0.0/30\", 4)", "no room");
     fails("cidrsubnet(\"10.0.0.0/16\", 1, 2)", "no room");
+    fails("cidrsubnets(\"255.255.255.0/24\", 1, 1, 1)", "no room for subnet 3");
+    fails("cidrsubnet(\"10.0.0.0/30\", 3, 0)", "no room");
+    gives(
+        "[cidrhost(\"::/0\", -1), cidrsubnet(\"::/0\", 0, 0)]",
+        json!(["ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff", "::/0"]),
+    );
     fails("log(0, 2)", "no finite result");
 }
 
@@ -122,7 +128,8 @@ fn hashes_match_their_published_vectors() {
 #[test]
 fn rsadecrypt_undoes_encryption() {
     // Primes just below round numbers make a key that is plainly nobody's secret.
-    let (all_ones, one) = (BoxedUint::max(512), BoxedUint::one_with_precision(512));
+    let all_ones = BoxedUint::max(512);
+    let one = BoxedUint::one_with_precision(512);
     let p = all_ones.wrapping_sub(BoxedUint::from(568u32));
     let q = all_ones.wrapping_sub(one << 500u32).wrapping_sub(BoxedUint::from(1120u32));
     let key = PrivateKey::from_p_q(p, q, 65537u32.into()).unwrap();
@@ -133,9 +140,9 @@ fn rsadecrypt_undoes_encryption() {
     fails("rsadecrypt(\"eA==\", \"no key\")", "RSA private key");
 }
 
-struct Folder;
+struct FakeFiles;
 
-impl Files for Folder {
+impl Files for FakeFiles {
     fn read(&self, path: &str, _: usize) -> io::Result<Vec<u8>> {
         if self.is_file(path)? { Ok(b"hi ${NAME} $${kept}".to_vec()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
@@ -169,7 +176,10 @@ fn files_are_seen_only_through_the_callers_reader() {
         "facts": [false, "/jobs/y", "/home/me/k", "b", "a/b", "."],
         "sets": [["a.txt", "b.md"], ["a.txt", "sub/c.txt"]],
     });
-    assert_eq!(run_with(Sources::default(), text, &Inputs { files: Some(&Folder), ..Inputs::default() }), Ok(expected));
+    assert_eq!(
+        run_with(Sources::default(), text, &Inputs { files: Some(&FakeFiles), ..Inputs::default() }),
+        Ok(expected)
+    );
     for call in
         ["try(file(\"a.txt\"), 1)", "filebase64(\"a\")", "fileexists(\"a\")", "abspath(\"a\")", "pathexpand(\"~\")"]
     {

@@ -3,7 +3,7 @@
 use crate::{Sources, format};
 
 fn laid_out(text: &str) -> Result<String, String> {
-    format(&mut Sources::default(), "test.hcl", text).map_err(|mistakes| mistakes[0].message.clone())
+    format(&mut Sources::default(), "test.hcl", text).map_err(|diagnostics| diagnostics[0].message.clone())
 }
 
 #[test]

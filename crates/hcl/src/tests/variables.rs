@@ -61,7 +61,7 @@ fn validation_refuses_with_the_files_own_words() {
 }
 
 #[test]
-fn locals_may_come_in_any_order_but_not_in_a_circle() {
+fn locals_may_come_in_any_order_but_not_in_a_cycle() {
     let text = "it = local.a\nlocals { a = local[\"${\"b\"}\"] + 1, b = local.c * 2 }\nlocals { c = 3 }";
     assert_eq!(run(text), Ok(json!({"it": 7})));
     refuses("locals { z = local.a, a = local.b, b = \"${local.a}\" }", &["a -> b -> a"]);

@@ -3,88 +3,89 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{ANY, Call, Function, Result, peeks, tests, uses};
+use super::{ANY, Call, Function, Result, lenient, shallow, strict};
 use crate::value::{Kind, Map, Value};
 
 /// How many `/` a key may have to be exploded.
 const PATH_DEPTH_MAX: usize = 64;
 
 pub(super) const ALL: &[Function] = &[
-    tests("contains sprig_has", 2..=2, |call| Ok(has(&call.arguments[1], &call.arguments[0]).into())),
-    tests("in", 2..=2, |call| Ok(has(&call.arguments[0], &call.arguments[1]).into())),
-    tests("containsAll", 2..=2, |call| Ok((!needles(call)?.contains(&false)).into())),
-    tests("containsAny", 2..=2, |call| Ok(needles(call)?.contains(&true).into())),
-    tests("containsNone", 2..=2, |call| Ok((!needles(call)?.contains(&true)).into())),
-    tests("containsNotAll", 2..=2, |call| Ok(needles(call)?.contains(&false).into())),
-    peeks("sprig_empty", 1..=1, |call| Ok(is_empty(&call.arguments[0]).into())),
-    peeks("sprig_default", 1..=2, |call| Ok(first_full(call.arguments.iter().rev()))),
-    peeks("sprig_coalesce", 1..=ANY, |call| Ok(first_full(call.arguments.iter()))),
-    peeks("sprig_all", 0..=ANY, |call| Ok((!call.arguments.iter().any(is_empty)).into())),
-    peeks("sprig_any", 0..=ANY, |call| Ok((!call.arguments.iter().all(is_empty)).into())),
-    peeks("sprig_ternary", 3..=3, |call| Ok(call.arguments[usize::from(!call.arguments[2].is_true())].clone())),
-    uses("loop sprig_until", 1..=2, |call| match call.arguments.len() {
+    lenient("contains sprig_has", 2..=2, |call| Ok(has(&call.arguments[1], &call.arguments[0]).into())),
+    lenient("in", 2..=2, |call| Ok(has(&call.arguments[0], &call.arguments[1]).into())),
+    lenient("containsAll", 2..=2, |call| Ok((!needles(call)?.contains(&false)).into())),
+    lenient("containsAny", 2..=2, |call| Ok(needles(call)?.contains(&true).into())),
+    lenient("containsNone", 2..=2, |call| Ok((!needles(call)?.contains(&true)).into())),
+    lenient("containsNotAll", 2..=2, |call| Ok(needles(call)?.contains(&false).into())),
+    shallow("sprig_empty", 1..=1, |call| Ok(is_empty(&call.arguments[0]).into())),
+    shallow("sprig_default", 1..=2, |call| Ok(first_non_empty(call.arguments.iter().rev()))),
+    shallow("sprig_coalesce", 1..=ANY, |call| Ok(first_non_empty(call.arguments.iter()))),
+    shallow("sprig_all", 0..=ANY, |call| Ok((!call.arguments.iter().any(is_empty)).into())),
+    shallow("sprig_any", 0..=ANY, |call| Ok((!call.arguments.iter().all(is_empty)).into())),
+    shallow("sprig_ternary", 3..=3, |call| Ok(call.arguments[usize::from(!call.arguments[2].is_true())].clone())),
+    strict("loop sprig_until", 1..=2, |call| match call.arguments.len() {
         1 => steps(call, 0, bound(call, 0)?, 1),
         _ => steps(call, bound(call, 0)?, bound(call, 1)?, 1),
     }),
-    uses("sprig_untilStep", 3..=3, |call| steps(call, call.whole(0)?, call.whole(1)?, call.whole(2)?)),
-    uses("sprig_list sprig_tuple", 0..=ANY, |call| Ok(Value::list(call.arguments.clone()))),
-    peeks("sprig_first", 1..=1, |call| end(call, <[_]>::first)),
-    peeks("sprig_last", 1..=1, |call| end(call, <[_]>::last)),
-    uses("sprig_rest", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().skip(1).cloned()))),
-    uses("sprig_initial", 1..=1, |call| edit(call, |items| drop(items.pop()))),
-    uses("sprig_append sprig_push", 2..=2, |call| edit(call, |items| items.push(call.arguments[1].clone()))),
-    uses("sprig_prepend", 2..=2, |call| edit(call, |items| items.insert(0, call.arguments[1].clone()))),
-    uses("sprig_reverse", 1..=1, |call| edit(call, |items| items.reverse())),
-    uses("sprig_compact", 1..=1, |call| edit(call, |items| items.retain(|item| !is_empty(item)))),
-    uses("sprig_without", 1..=ANY, |call| {
-        call.run.spend(call.list(0)?.len().saturating_mul(call.arguments.len()))?;
+    strict("sprig_untilStep", 3..=3, |call| steps(call, call.integer(0)?, call.integer(1)?, call.integer(2)?)),
+    strict("sprig_list sprig_tuple", 0..=ANY, |call| Ok(Value::list(call.arguments.clone()))),
+    shallow("sprig_first", 1..=1, |call| end(call, <[_]>::first)),
+    shallow("sprig_last", 1..=1, |call| end(call, <[_]>::last)),
+    strict("sprig_rest", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().skip(1).cloned()))),
+    strict("sprig_initial", 1..=1, |call| edit(call, |items| drop(items.pop()))),
+    strict("sprig_append sprig_push", 2..=2, |call| edit(call, |items| items.push(call.arguments[1].clone()))),
+    strict("sprig_prepend", 2..=2, |call| edit(call, |items| items.insert(0, call.arguments[1].clone()))),
+    strict("sprig_reverse", 1..=1, |call| edit(call, |items| items.reverse())),
+    strict("sprig_compact", 1..=1, |call| edit(call, |items| items.retain(|item| !is_empty(item)))),
+    strict("sprig_without", 1..=ANY, |call| {
+        call.state.spend(call.list(0)?.len().saturating_mul(call.arguments.len()))?;
         edit(call, |items| items.retain(|item| !call.arguments[1..].contains(item)))
     }),
-    uses("sprig_sortAlpha", 1..=1, |call| edit(call, |items| items.sort_by_cached_key(Value::to_string))),
-    uses("sprig_toStrings", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().map(Value::to_string)))),
-    uses("sprig_uniq", 1..=1, |call| {
+    strict("sprig_sortAlpha", 1..=1, |call| edit(call, |items| items.sort_by_cached_key(Value::to_string))),
+    strict("sprig_toStrings", 1..=1, |call| Ok(Value::list(call.list(0)?.iter().map(Value::to_string)))),
+    strict("sprig_uniq", 1..=1, |call| {
         let mut seen = BTreeSet::new();
-        edit(call, |items| items.retain(|item| seen.insert((item.sort(), item.to_string()))))
+        edit(call, |items| items.retain(|item| seen.insert((item.type_name(), item.to_string()))))
     }),
-    uses("sprig_concat", 0..=ANY, |call| {
+    strict("sprig_concat", 0..=ANY, |call| {
         let lists = (0..call.arguments.len()).map(|nth| call.list(nth)).collect::<Result<Vec<_>>>()?;
-        call.run.afford_items(lists.iter().map(|list| list.len()).sum())?;
+        call.state.charge_items(lists.iter().map(|list| list.len()).sum())?;
         Ok(Value::list(lists.concat()))
     }),
-    uses("sprig_dict", 0..=ANY, |call| {
+    strict("sprig_dict", 0..=ANY, |call| {
         Ok(Value::items(
             call.arguments.chunks(2).map(|pair| (pair[0].to_string(), pair.get(1).cloned().unwrap_or("".into()))),
         ))
     }),
-    peeks("sprig_get", 2..=2, |call| Ok(call.map(0)?.entries().get(&call.text(1)?).cloned().unwrap_or("".into()))),
-    peeks("sprig_hasKey", 2..=2, |call| Ok(call.map(0)?.entries().contains_key(&call.text(1)?).into())),
-    uses("sprig_keys", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().keys().cloned().map(Value::Text)))),
-    uses("sprig_values", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().values().cloned()))),
-    uses("sprig_pluck", 1..=ANY, |call| {
-        let (name, maps) = (call.text(0)?, (1..call.arguments.len()).map(|nth| call.map(nth)));
+    shallow("sprig_get", 2..=2, |call| Ok(call.map(0)?.entries().get(&call.text(1)?).cloned().unwrap_or("".into()))),
+    shallow("sprig_hasKey", 2..=2, |call| Ok(call.map(0)?.entries().contains_key(&call.text(1)?).into())),
+    strict("sprig_keys", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().keys().cloned().map(Value::Text)))),
+    strict("sprig_values", 1..=1, |call| Ok(Value::list(call.map(0)?.entries().values().cloned()))),
+    strict("sprig_pluck", 1..=ANY, |call| {
+        let name = call.text(0)?;
+        let maps = (1..call.arguments.len()).map(|nth| call.map(nth));
         Ok(Value::list(maps.collect::<Result<Vec<_>>>()?.iter().filter_map(|map| map.entries().get(&name).cloned())))
     }),
-    uses("sprig_pick", 1..=ANY, |call| select(call, true)),
-    uses("sprig_omit", 1..=ANY, |call| select(call, false)),
-    tests("sprig_dig", 3..=ANY, dig),
-    uses("mergeMap", 2..=2, |call| Ok(merge(&call.map(1)?, &call.map(0)?))),
-    uses("mergeMapWithOverride", 2..=2, |call| Ok(merge(&call.map(0)?, &call.map(1)?))),
-    uses("explode", 1..=1, |call| {
+    strict("sprig_pick", 1..=ANY, |call| select(call, true)),
+    strict("sprig_omit", 1..=ANY, |call| select(call, false)),
+    lenient("sprig_dig", 3..=ANY, dig),
+    strict("mergeMap", 2..=2, |call| Ok(merge(&call.map(1)?, &call.map(0)?))),
+    strict("mergeMapWithOverride", 2..=2, |call| Ok(merge(&call.map(0)?, &call.map(1)?))),
+    strict("explode", 1..=1, |call| {
         explode(call.list(0)?.iter().map(|pair| (get(pair, "Key").to_string(), get(pair, "Value"))).collect(), 0)
     }),
-    uses("explodeMap", 1..=1, |call| {
-        explode(call.map(0)?.entries().iter().map(|(key, it)| (key.to_string(), it.clone())).collect(), 0)
+    strict("explodeMap", 1..=1, |call| {
+        explode(call.map(0)?.entries().iter().map(|(key, value)| (key.to_string(), value.clone())).collect(), 0)
     }),
-    uses("byKey", 1..=1, |call| group(call, |pair| below_top(pair).into_iter().collect())),
-    uses("byTag", 1..=1, |call| {
+    strict("byKey", 1..=1, |call| group(call, |pair| below_top(pair).into_iter().collect())),
+    strict("byTag", 1..=1, |call| {
         group(call, |service| match get(service, "Tags") {
             Value::List(tags, _) => tags.iter().map(|tag| (tag.to_string(), service.clone())).collect(),
             _ => Vec::new(),
         })
     }),
-    uses("byMeta", 2..=2, |call| {
+    strict("byMeta", 2..=2, |call| {
         let names = call.text(0)?;
-        call.run.afford(names.len().saturating_mul(call.list(1)?.len()))?;
+        call.state.charge_bytes(names.len().saturating_mul(call.list(1)?.len()))?;
         group(call, |service| vec![(meta_key(&names, &get(service, "ServiceMeta")), service.clone())])
     }),
 ];
@@ -97,8 +98,8 @@ fn is_empty(value: &Value) -> bool {
     !value.plain().is_true()
 }
 
-/// Failing that the last, which may be an absent item and so be missed later.
-fn first_full<'a>(mut values: impl Iterator<Item = &'a Value> + Clone) -> Value {
+/// The first value that is not empty, or else the last, which may be an absent item that is reported when used.
+fn first_non_empty<'a>(mut values: impl Iterator<Item = &'a Value> + Clone) -> Value {
     let last = values.clone().last();
     values.find(|value| !is_empty(value)).or(last).cloned().unwrap_or_default()
 }
@@ -113,16 +114,16 @@ fn has(haystack: &Value, needle: &Value) -> bool {
 
 fn needles(call: &mut Call<'_, '_>) -> Result<Vec<bool>> {
     let needles = call.list(0)?;
-    call.run.spend(needles.len().saturating_mul(call.arguments[1].len().unwrap_or(0)))?;
+    call.state.spend(needles.len().saturating_mul(call.arguments[1].len().unwrap_or(0)))?;
     Ok(needles.iter().map(|needle| has(&call.arguments[1], needle)).collect())
 }
 
-/// It may be a string, such as a key's value.
+/// A bound of `loop`, which may be given as a string, such as a key's value.
 fn bound(call: &Call<'_, '_>, position: usize) -> Result<i128> {
-    call.text(position).ok().and_then(|text| text.trim().parse().ok()).map_or_else(|| call.whole(position), Ok)
+    call.text(position).ok().and_then(|text| text.trim().parse().ok()).map_or_else(|| call.integer(position), Ok)
 }
 
-/// The end of an absent list is absent too.
+/// The first or last item of a list. That of an absent list is absent too.
 fn end(call: &Call<'_, '_>, pick: fn(&[Value]) -> Option<&Value>) -> Result {
     match &call.arguments[0] {
         absent @ Value::Absent(_) => Ok(absent.clone()),
@@ -137,7 +138,7 @@ fn steps(call: &mut Call<'_, '_>, from: i128, to: i128, step: i128) -> Result {
         .checked_div(step)
         .unwrap_or(0)
         .max(0);
-    call.run.afford_items(usize::try_from(count).unwrap_or(ANY))?;
+    call.state.charge_items(usize::try_from(count).unwrap_or(ANY))?;
     Ok(Value::list((0..count).map(|nth| from.saturating_add(nth.saturating_mul(step)))))
 }
 
@@ -160,11 +161,11 @@ fn dig(call: &mut Call<'_, '_>) -> Result {
     Ok(if found == Value::Nil { fallback.clone() } else { found })
 }
 
-fn merge(weak: &Rc<Map>, strong: &Rc<Map>) -> Value {
-    let mut merged = weak.entries().clone();
-    for (key, value) in strong.entries() {
+fn merge(base: &Rc<Map>, overrides: &Rc<Map>) -> Value {
+    let mut merged = base.entries().clone();
+    for (key, value) in overrides.entries() {
         let value = match (merged.get(key), value) {
-            (Some(Value::Map(weak)), Value::Map(strong)) if !strong.is_record() => merge(weak, strong),
+            (Some(Value::Map(base)), Value::Map(overrides)) if !overrides.is_record() => merge(base, overrides),
             _ => value.clone(),
         };
         merged.insert(key.clone(), value);
@@ -173,15 +174,16 @@ fn merge(weak: &Rc<Map>, strong: &Rc<Map>) -> Value {
 }
 
 fn explode(pairs: Vec<(String, Value)>, depth: usize) -> Result {
-    let (mut entries, mut folders) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut entries = BTreeMap::new();
+    let mut dirs = BTreeMap::<_, Vec<_>>::new();
     for (key, value) in pairs {
         match key.split_once('/') {
-            Some((folder, rest)) => folders.entry(folder.to_owned()).or_default().push((rest.to_owned(), value)),
+            Some((dir, rest)) => dirs.entry(dir.to_owned()).or_default().push((rest.to_owned(), value)),
             None if key.is_empty() => {}
             None => drop(entries.insert(key, value)),
         }
     }
-    for (name, pairs) in folders {
+    for (name, pairs) in dirs {
         if depth == PATH_DEPTH_MAX {
             return Err(format!("a key is nested deeper than the limit of {PATH_DEPTH_MAX}"));
         } else if entries.insert(name, explode(pairs, depth + 1)?).is_some() {
@@ -191,10 +193,10 @@ fn explode(pairs: Vec<(String, Value)>, depth: usize) -> Result {
     Ok(Value::items(entries))
 }
 
-/// Sorts the items of the last argument under the names that `file` gives each.
-fn group(call: &Call<'_, '_>, file: impl Fn(&Value) -> Vec<(String, Value)>) -> Result {
+/// Groups the items of the last argument under the keys that `keys_of` gives each.
+fn group(call: &Call<'_, '_>, keys_of: impl Fn(&Value) -> Vec<(String, Value)>) -> Result {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (name, item) in call.list(call.arguments.len() - 1)?.iter().flat_map(file) {
+    for (name, item) in call.list(call.arguments.len() - 1)?.iter().flat_map(keys_of) {
         groups.entry(name).or_default().push(item);
     }
     let none = Value::list(Vec::<Value>::new());

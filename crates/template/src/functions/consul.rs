@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::encoding::decode;
 use super::strings::strings;
-use super::{ANY, Call, Function, Result, items_of, number_of, sorted_texts, sure_to_be_true, text_of, uses};
+use super::{ANY, Call, Function, Result, items_of, number_of, sorted_texts, strict, text_of, true_once_known};
 use crate::value::{Kind, Map, Value};
 
 const PARAMETERS: [&str; 4] = ["ns", "partition", "peer", "sameness-group"];
@@ -14,39 +14,39 @@ const PARAMETERS: [&str; 4] = ["ns", "partition", "peer", "sameness-group"];
 const STATUSES: [&str; 4] = ["maintenance", "critical", "warning", "passing"];
 
 pub(super) const ALL: &[Function] = &[
-    uses("key", 1..=1, |call| call.require(input(Topic::Key, &call.text(0)?)?, |_, json| value(&json[0]))),
-    uses("keyExists", 1..=1, |call| {
+    strict("key", 1..=1, |call| call.require(input(Topic::Key, &call.text(0)?)?, |_, json| value(&json[0]))),
+    strict("keyExists", 1..=1, |call| {
         call.read(input(Topic::Key, &call.text(0)?)?, |_, _, json| Ok(json.is_some().into()))
     }),
-    uses("keyOrDefault", 2..=2, |call| {
+    strict("keyOrDefault", 2..=2, |call| {
         call.read(input(Topic::Key, &call.text(0)?)?, |call, _, json| {
             let found = json.map(|json| value(&json[0])).transpose()?;
             Ok(found.filter(Value::is_true).unwrap_or_else(|| call.arguments[1].clone()))
         })
     }),
-    uses("ls", 1..=1, |call| pairs(call, false, false)),
-    uses("safeLs", 1..=1, |call| pairs(call, false, true)),
-    uses("tree", 1..=1, |call| pairs(call, true, false)),
-    uses("safeTree", 1..=1, |call| pairs(call, true, true)),
-    uses("service", 1..=ANY, service),
-    uses("services", 0..=1, |call| {
+    strict("ls", 1..=1, |call| pairs(call, false, false)),
+    strict("safeLs", 1..=1, |call| pairs(call, false, true)),
+    strict("tree", 1..=1, |call| pairs(call, true, false)),
+    strict("safeTree", 1..=1, |call| pairs(call, true, true)),
+    strict("service", 1..=ANY, service),
+    strict("services", 0..=1, |call| {
         let named = |(name, tags): (&String, &Json)| {
             Value::record([("Name", name.as_str().into()), ("Tags", sorted_texts(tags))])
         };
         let input = input(Topic::Services, &call.optional_text(0)?)?;
         call.read_list(input, false, |json| json.as_object().into_iter().flatten().map(named).collect())
     }),
-    uses("nodes", 0..=1, |call| {
+    strict("nodes", 0..=1, |call| {
         call.read_list(input(Topic::Nodes, &call.optional_text(0)?)?, false, |json| items_of(json).map(node).collect())
     }),
-    uses("node", 0..=1, |call| {
+    strict("node", 0..=1, |call| {
         let found = call.require(input(Topic::Node, &call.optional_text(0)?)?, |_, json| {
             let services = json["Services"].as_object().into_iter().flatten().map(|(_, service)| node_service(service));
             Ok(Value::record([("Node", node(&json["Node"])), ("Services", Value::list(services))]))
         });
-        found.map(sure_to_be_true)
+        found.map(true_once_known)
     }),
-    uses("datacenters", 0..=1, |call| {
+    strict("datacenters", 0..=1, |call| {
         if call.arguments.first().is_some_and(Value::is_true) {
             return Err("drover cannot leave out the datacenters that are down".into());
         }
@@ -56,7 +56,8 @@ pub(super) const ALL: &[Function] = &[
 
 /// Reads `name?parameters@datacenter~near`.
 fn query(topic: Topic, written: &str) -> Result<ConsulQuery> {
-    let (mut name, mut parameters) = (written.trim(), Vec::new());
+    let mut name = written.trim();
+    let mut parameters = Vec::new();
     let is_key = matches!(topic, Topic::Key | Topic::Tree);
     for (mark, parameter) in [('~', "near"), ('@', "dc")].into_iter().skip(is_key.into()) {
         if let Some((rest, value)) = name.rsplit_once(mark) {
@@ -87,10 +88,10 @@ fn value(pair: &Json) -> Result {
 
 fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
     let query = query(Topic::Tree, &call.text(0)?)?;
-    let folder = query.name.clone();
+    let prefix = query.name.clone();
     let pair = |json: &Json| {
         let path = json["Key"].as_str()?;
-        let key = path.strip_prefix(&folder)?.trim_start_matches('/');
+        let key = path.strip_prefix(&prefix)?.trim_start_matches('/');
         let fields = [
             ("Path", path.into()),
             ("Key", key.into()),
@@ -104,7 +105,7 @@ fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
     call.read_list(Input::Consul(query), safe, |json| items_of(json).filter_map(pair).collect())
 }
 
-/// Tags and health are sifted here, so that all who ask for one service share one watch.
+/// Tags and health are filtered here and not by Consul, so that all who ask for one service share one watch.
 fn service(call: &mut Call<'_, '_>) -> Result {
     let written = (0..call.arguments.len()).map(|nth| call.text(nth)).collect::<Result<Vec<_>>>()?.join("|");
     let (written, wanted) = written.split_once('|').unwrap_or((&written, "passing"));
@@ -117,11 +118,11 @@ fn service(call: &mut Call<'_, '_>) -> Result {
     let is_by_distance = query.parameters.iter().any(|(name, _)| name == "near");
     call.read_list(Input::Consul(query), false, |json| {
         let has_tag =
-            |it: &&Json| tag.as_ref().is_none_or(|tag| items_of(&it["Service"]["Tags"]).any(|own| own == tag));
-        let is_wanted = |it: &&Json| wanted.contains(&"any") || wanted.contains(&status(it));
+            |entry: &&Json| tag.as_ref().is_none_or(|tag| items_of(&entry["Service"]["Tags"]).any(|own| own == tag));
+        let is_wanted = |entry: &&Json| wanted.contains(&"any") || wanted.contains(&status(entry));
         let mut found: Vec<_> = items_of(json).filter(has_tag).filter(is_wanted).collect();
         if !is_by_distance {
-            found.sort_by_key(|it| (it["Node"]["Node"].as_str(), it["Service"]["ID"].as_str()));
+            found.sort_by_key(|entry| (entry["Node"]["Node"].as_str(), entry["Service"]["ID"].as_str()));
         }
         found.into_iter().map(instance).collect()
     })
@@ -144,16 +145,21 @@ fn texts(json: &Json) -> Value {
 }
 
 fn instance(json: &Json) -> Value {
-    let (node, service) = (&json["Node"], &json["Service"]);
+    let node = &json["Node"];
+    let service = &json["Service"];
     let address =
         Some(text_of(&service["Address"])).filter(Value::is_true).unwrap_or_else(|| text_of(&node["Address"]));
-    let place =
+    let tagged_address =
         |json: &Json| Value::record([("Address", text_of(&json["Address"])), ("Port", number_of(&json["Port"]))]);
-    let places =
-        service["TaggedAddresses"].as_object().into_iter().flatten().map(|(tag, it)| (tag.as_str(), place(it)));
+    let tagged_addresses = service["TaggedAddresses"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(tag, json)| (tag.as_str(), tagged_address(json)));
     let check = |json: &Json| {
         Value::record(
-            ["Node", "CheckID", "Name", "Status", "Notes", "Output", "ServiceID"].map(|it| (it, text_of(&json[it]))),
+            ["Node", "CheckID", "Name", "Status", "Notes", "Output", "ServiceID"]
+                .map(|name| (name, text_of(&json[name]))),
         )
     };
     Value::record([
@@ -163,7 +169,7 @@ fn instance(json: &Json) -> Value {
         ("NodeTaggedAddresses", texts(&node["TaggedAddresses"])),
         ("NodeMeta", texts(&node["Meta"])),
         ("ServiceMeta", texts(&service["Meta"])),
-        ("ServiceTaggedAddresses", Map::new(Kind::Items(None), places).into()),
+        ("ServiceTaggedAddresses", Map::new(Kind::Items(None), tagged_addresses).into()),
         ("Address", address),
         ("ID", text_of(&service["ID"])),
         ("Name", text_of(&service["Service"])),

@@ -12,32 +12,32 @@ use yaml_rust2::Yaml;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Call, Function, Result, layout, uses};
-use crate::run::{fits, fits_items};
+use super::{Call, Function, Result, layout, strict};
+use crate::state::{check_bytes, check_items};
 use crate::value::{Entries, Kind, Value};
 
 pub(super) const ALL: &[Function] = &[
-    uses("base64Encode sprig_b64enc", 1..=1, |call| Ok(BASE64_STANDARD.encode(call.bytes(0)?).into())),
-    uses("base64URLEncode", 1..=1, |call| Ok(BASE64_URL_SAFE.encode(call.bytes(0)?).into())),
-    uses("base64Decode sprig_b64dec", 1..=1, |call| decode(&BASE64_STANDARD, &call.text(0)?)),
-    uses("base64URLDecode", 1..=1, |call| decode(&BASE64_URL_SAFE, &call.text(0)?)),
-    uses("md5sum", 1..=1, |call| Ok(hex::encode(Md5::digest(call.bytes(0)?)).into())),
-    uses("sprig_sha1sum", 1..=1, |call| sum(call, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
-    uses("sha256Hex sprig_sha256sum", 1..=1, |call| sum(call, &digest::SHA256)),
-    uses("sprig_sha512sum", 1..=1, |call| sum(call, &digest::SHA512)),
-    uses("hmacSHA256Hex", 2..=2, |call| {
+    strict("base64Encode sprig_b64enc", 1..=1, |call| Ok(BASE64_STANDARD.encode(call.bytes(0)?).into())),
+    strict("base64URLEncode", 1..=1, |call| Ok(BASE64_URL_SAFE.encode(call.bytes(0)?).into())),
+    strict("base64Decode sprig_b64dec", 1..=1, |call| decode(&BASE64_STANDARD, &call.text(0)?)),
+    strict("base64URLDecode", 1..=1, |call| decode(&BASE64_URL_SAFE, &call.text(0)?)),
+    strict("md5sum", 1..=1, |call| Ok(hex::encode(Md5::digest(call.bytes(0)?)).into())),
+    strict("sprig_sha1sum", 1..=1, |call| sum(call, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
+    strict("sha256Hex sprig_sha256sum", 1..=1, |call| sum(call, &digest::SHA256)),
+    strict("sprig_sha512sum", 1..=1, |call| sum(call, &digest::SHA512)),
+    strict("hmacSHA256Hex", 2..=2, |call| {
         Ok(hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, call.bytes(1)?), call.bytes(0)?)).into())
     }),
-    uses("toJSON sprig_toJson", 1..=1, |call| Ok(html_safe(format!("{}", json(call)?)))),
-    uses("toJSONPretty sprig_toPrettyJson", 1..=1, |call| Ok(html_safe(format!("{:#}", json(call)?)))),
-    uses("toUnescapedJSON sprig_toRawJson", 1..=1, |call| Ok(format!("{}", json(call)?).into())),
-    uses("toUnescapedJSONPretty", 1..=1, |call| Ok(format!("{:#}", json(call)?).into())),
-    uses("toYAML", 1..=1, |call| Ok(layout::yaml(&json(call)?).into())),
-    uses("toTOML", 1..=1, |call| {
-        Ok(layout::toml(json(call)?.as_object().ok_or_else(|| call.wrong(0, "a map"))?).into())
+    strict("toJSON sprig_toJson", 1..=1, |call| Ok(html_safe(format!("{}", json(call)?)))),
+    strict("toJSONPretty sprig_toPrettyJson", 1..=1, |call| Ok(html_safe(format!("{:#}", json(call)?)))),
+    strict("toUnescapedJSON sprig_toRawJson", 1..=1, |call| Ok(format!("{}", json(call)?).into())),
+    strict("toUnescapedJSONPretty", 1..=1, |call| Ok(format!("{:#}", json(call)?).into())),
+    strict("toYAML", 1..=1, |call| Ok(layout::yaml(&json(call)?).into())),
+    strict("toTOML", 1..=1, |call| {
+        Ok(layout::toml(json(call)?.as_object().ok_or_else(|| call.wrong_type(0, "a map"))?).into())
     }),
-    uses("parseJSON sprig_fromJson", 1..=1, parse_json),
-    uses("parseYAML", 1..=1, parse_yaml),
+    strict("parseJSON sprig_fromJson", 1..=1, parse_json),
+    strict("parseYAML", 1..=1, parse_yaml),
 ];
 
 pub(super) fn decode(engine: &GeneralPurpose, text: &str) -> Result {
@@ -48,24 +48,32 @@ fn sum(call: &Call<'_, '_>, algorithm: &'static digest::Algorithm) -> Result {
     Ok(hex::encode(digest::digest(algorithm, call.bytes(0)?)).into())
 }
 
-/// Go writes these as escapes.
+/// Escapes the characters that mean something in HTML, as Go's JSON encoder does.
 fn html_safe(json: String) -> Value {
     let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
     "<>&\u{2028}\u{2029}".chars().fold(json, escape).into()
 }
 
 fn json(call: &Call<'_, '_>) -> Result<Json> {
-    to_json(&call.arguments[0], 0, &mut Default::default())
+    to_json(&call.arguments[0], 0, &mut JsonSize::default())
 }
 
-/// `spent` counts items and their indentation. Parts are shared, so either may be far more than the value's memory.
-fn to_json(value: &Value, depth: usize, spent: &mut (usize, usize)) -> Result<Json> {
-    *spent = (spent.0 + 1, spent.1 + depth);
-    fits_items(spent.0).and_then(|()| fits(spent.1))?;
+/// What a value has expanded to so far. Parts are shared, so either figure may be far more than the value's memory.
+#[derive(Default)]
+struct JsonSize {
+    items: usize,
+    indentation: usize,
+}
+
+fn to_json(value: &Value, depth: usize, spent: &mut JsonSize) -> Result<Json> {
+    spent.items += 1;
+    spent.indentation += depth;
+    check_items(spent.items)?;
+    check_bytes(spent.indentation)?;
     let mut to_json = |part: &Value| to_json(part, depth + 1, spent);
     Ok(match value {
         Value::Bool(flag) => Json::Bool(*flag),
-        _ if let Some(whole) = value.whole().and_then(serde_json::Number::from_i128) => whole.into(),
+        _ if let Some(integer) = value.integer().and_then(serde_json::Number::from_i128) => integer.into(),
         _ if let Some(float) = value.float() => float.into(),
         Value::Bytes(_) => return Err("a string is not UTF-8".into()),
         Value::Text(text) => (**text).into(),
@@ -73,7 +81,7 @@ fn to_json(value: &Value, depth: usize, spent: &mut (usize, usize)) -> Result<Js
         Value::List(items, _) => Json::Array(items.iter().map(to_json).collect::<Result<_>>()?),
         Value::Map(map) if matches!(map.kind, Kind::Labelled("Value")) => to_json(value.plain())?,
         Value::Map(map) => Json::Object(
-            map.entries().iter().map(|(key, it)| Ok((key.to_string(), to_json(it)?))).collect::<Result<_>>()?,
+            map.entries().iter().map(|(key, entry)| Ok((key.to_string(), to_json(entry)?))).collect::<Result<_>>()?,
         ),
         _ => Json::Null,
     })
@@ -81,7 +89,8 @@ fn to_json(value: &Value, depth: usize, spent: &mut (usize, usize)) -> Result<Js
 
 /// About how many items a JSON text has, at all depths.
 fn items_in(json: &str) -> usize {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let begins_item = |&byte: &u8| {
         is_quoted ^= byte == b'"' && !is_escaped;
         is_escaped = byte == b'\\' && !is_escaped;
@@ -92,7 +101,7 @@ fn items_in(json: &str) -> usize {
 
 fn parse_json(call: &mut Call<'_, '_>) -> Result {
     let text = call.text(0)?;
-    call.run.afford_items(items_in(&text))?;
+    call.state.charge_items(items_in(&text))?;
     let json = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text });
     let json = json.map_err(|error| {
         format!("the string is not JSON, at its line {} and column {}", error.line(), error.column())
@@ -100,14 +109,16 @@ fn parse_json(call: &mut Call<'_, '_>) -> Result {
     Ok(Value::from_json(&json, None))
 }
 
-/// Reads events, so that an alias shares its value and cannot blow the document up.
+/// Works on the parser's events, so that an alias shares its value and cannot blow the document up.
 fn parse_yaml(call: &mut Call<'_, '_>) -> Result {
     let text = call.text(0)?;
-    let (mut parser, mut anchors) = (Parser::new_from_str(&text), BTreeMap::new());
+    let mut parser = Parser::new_from_str(&text);
+    let mut anchors = BTreeMap::new();
     let mut open: Vec<(usize, Vec<Value>)> = Vec::new();
     loop {
-        let next =
-            parser.next_token().map_err(|it| format!("the string is not YAML, at its line {}", it.marker().line()));
+        let next = parser
+            .next_token()
+            .map_err(|error| format!("the string is not YAML, at its line {}", error.marker().line()));
         let (anchor, value) = match next?.0 {
             Event::StreamEnd => return Ok(Value::items(Entries::new())),
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
@@ -121,12 +132,15 @@ fn parse_yaml(call: &mut Call<'_, '_>) -> Result {
             Event::Scalar(text, _, anchor, _) => (anchor, text.into()),
             _ => continue,
         };
-        call.run.admit(&value)?;
-        call.run.afford(value.bulk().bytes)?;
-        call.run.spend(1)?;
+        call.state.check_size(&value)?;
+        call.state.charge_bytes(value.size().bytes)?;
+        call.state.spend(1)?;
         anchors.insert(anchor, value.clone());
         match open.last_mut() {
-            Some((_, items)) => fits_items(items.len()).map(|()| items.push(value))?,
+            Some((_, items)) => {
+                check_items(items.len())?;
+                items.push(value);
+            }
             None => return Ok(value),
         }
     }
@@ -149,10 +163,11 @@ fn mapping(items: &[Value]) -> Value {
             entries.insert(key.to_string().into(), value.clone());
             continue;
         }
-        for (key, value) in
-            sources.iter().filter_map(|it| if let Value::Map(map) = it { Some(map.entries()) } else { None }).flatten()
-        {
-            entries.entry(key.clone()).or_insert_with(|| value.clone());
+        for source in sources {
+            let Value::Map(map) = source else { continue };
+            for (key, value) in map.entries() {
+                entries.entry(key.clone()).or_insert_with(|| value.clone());
+            }
         }
     }
     Value::items(entries)

@@ -19,7 +19,7 @@ fn yaml_lines(json: &Json) -> Vec<String> {
                 .collect()
         }
         Json::Object(entries) if !entries.is_empty() => {
-            entries.iter().flat_map(|(key, it)| yaml_entry(key, it)).collect()
+            entries.iter().flat_map(|(key, value)| yaml_entry(key, value)).collect()
         }
         Json::String(text) => vec![yaml_text(text)],
         other => vec![other.to_string()],
@@ -27,7 +27,8 @@ fn yaml_lines(json: &Json) -> Vec<String> {
 }
 
 fn yaml_entry(key: &str, value: &Json) -> Vec<String> {
-    let (key, lines) = (yaml_text(key), yaml_lines(value));
+    let key = yaml_text(key);
+    let lines = yaml_lines(value);
     let indent = match value {
         Json::Array(items) if !items.is_empty() => "",
         Json::Object(entries) if !entries.is_empty() => "  ",
@@ -36,7 +37,7 @@ fn yaml_entry(key: &str, value: &Json) -> Vec<String> {
     [format!("{key}:")].into_iter().chain(lines.iter().map(|line| format!("{indent}{line}"))).collect()
 }
 
-/// In quotes unless readers of both YAML 1.1 and 1.2 take it for this very string.
+/// A string, quoted unless readers of both YAML 1.1 and 1.2 would read it bare as this very string.
 fn yaml_text(text: &str) -> String {
     const WORDS: [&str; 11] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "<<", "="];
 

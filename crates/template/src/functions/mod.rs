@@ -22,12 +22,12 @@ use serde_json::Value as Json;
 
 pub(crate) use self::methods::field;
 use crate::did_you_mean;
-use crate::run::{Fault, Run};
-use crate::secrecy::{REASON_WITHHELD, Traced, conceal, holds_secrets, stand_in};
+use crate::secrecy::{REASON_WITHHELD, Traced, conceal, holds_secrets, placeholder};
+use crate::state::{Message, RenderState};
 use crate::value::{Map, UNKNOWN, Value};
 
-type Result<T = Value> = std::result::Result<T, Fault>;
-type Work = fn(&mut Call<'_, '_>) -> Result;
+type Result<T = Value> = std::result::Result<T, Message>;
+type Implementation = fn(&mut Call<'_, '_>) -> Result;
 
 const ANY: usize = usize::MAX;
 
@@ -56,42 +56,44 @@ const REFUSED: [(&[&str], &str); 4] = [
 ];
 
 pub(crate) struct Function {
-    /// With spaces between them, where there are several.
+    /// The function's names, separated by spaces.
     names: &'static str,
     arguments: RangeInclusive<usize>,
     pub body: Body,
 }
 
+/// A function's implementation, and how it treats absent items.
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
-    /// To give it an absent item is to miss that item.
-    Uses(Work),
-    /// It takes absent items as they are, and looks through its arguments.
-    Tests(Work),
-    /// It takes absent items as they are, and costs the same however big its arguments are.
-    Peeks(Work),
-    /// `and` and `or`, which work out their arguments only until one has this truth.
+    /// Reports an absent argument as a missing input.
+    Strict(Implementation),
+    /// Accepts absent arguments, and is charged for the size of its arguments.
+    Lenient(Implementation),
+    /// Accepts absent arguments, and costs the same however big its arguments are.
+    Shallow(Implementation),
+    /// `and` and `or`, which evaluate their arguments only until one has this truth value.
     StopsAt(bool),
+    /// `executeTemplate`.
     Include,
 }
 
-const fn uses(names: &'static str, arguments: RangeInclusive<usize>, work: Work) -> Function {
-    Function { names, arguments, body: Body::Uses(work) }
+const fn strict(names: &'static str, arguments: RangeInclusive<usize>, implementation: Implementation) -> Function {
+    Function { names, arguments, body: Body::Strict(implementation) }
 }
 
-const fn tests(names: &'static str, arguments: RangeInclusive<usize>, work: Work) -> Function {
-    Function { names, arguments, body: Body::Tests(work) }
+const fn lenient(names: &'static str, arguments: RangeInclusive<usize>, implementation: Implementation) -> Function {
+    Function { names, arguments, body: Body::Lenient(implementation) }
 }
 
-const fn peeks(names: &'static str, arguments: RangeInclusive<usize>, work: Work) -> Function {
-    Function { names, arguments, body: Body::Peeks(work) }
+const fn shallow(names: &'static str, arguments: RangeInclusive<usize>, implementation: Implementation) -> Function {
+    Function { names, arguments, body: Body::Shallow(implementation) }
 }
 
 pub(crate) fn find(name: &str) -> Result<&'static Function> {
     let all = || TABLES.into_iter().flatten();
     all().find(|function| function.is_called(name)).ok_or_else(|| {
         match REFUSED.iter().find(|(names, _)| names.contains(&name)) {
-            Some((_, why)) => format!("drover does not have the function `{name}`: {why}"),
+            Some((_, message)) => format!("drover does not have the function `{name}`: {message}"),
             None => {
                 let hint = did_you_mean(name, all().flat_map(|function| function.names.split(' ')));
                 format!("drover does not have the function `{name}`{hint}")
@@ -109,6 +111,7 @@ impl Function {
         self.names.split(' ').any(|own| own == name)
     }
 
+    /// Checks the number of arguments.
     pub(crate) fn check(&self, given: usize) -> Result<()> {
         let wanted = match (*self.arguments.start(), *self.arguments.end()) {
             _ if self.arguments.contains(&given) => return Ok(()),
@@ -121,56 +124,60 @@ impl Function {
     }
 
     pub(crate) fn call(&self, call: Call<'_, '_>) -> Result {
-        call.make(self.body).map_err(|why| format!("`{}`: {why}", self.name()))
+        call.run_body(self.body).map_err(|message| format!("`{}`: {message}", self.name()))
     }
 }
 
+/// One call of a function.
 pub(crate) struct Call<'c, 'w> {
-    run: &'c mut Run<'w>,
-    /// There are as many as the function takes.
+    state: &'c mut RenderState<'w>,
+    /// The arguments, whose number has been checked.
     arguments: Vec<Value>,
-    /// For each of them, whether a secret has gone into it.
+    /// For each argument, whether a secret went into it.
     secrets: Vec<bool>,
     line: u32,
 }
 
 impl<'c, 'w> Call<'c, 'w> {
-    pub(crate) fn new(run: &'c mut Run<'w>, arguments: Vec<Traced>, line: u32) -> Self {
-        let (arguments, secrets) = arguments.into_iter().map(|it| (it.value, it.is_secret)).unzip();
-        Self { run, arguments, secrets, line }
+    pub(crate) fn new(state: &'c mut RenderState<'w>, arguments: Vec<Traced>, line: u32) -> Self {
+        let (arguments, secrets) = arguments.into_iter().map(|argument| (argument.value, argument.is_secret)).unzip();
+        Self { state, arguments, secrets, line }
     }
 
-    fn make(mut self, body: Body) -> Result {
-        let (Body::Uses(work) | Body::Tests(work) | Body::Peeks(work)) = body else { return Ok(Value::Nil) };
+    fn run_body(mut self, body: Body) -> Result {
+        let (Body::Strict(implementation) | Body::Lenient(implementation) | Body::Shallow(implementation)) = body
+        else {
+            return Ok(Value::Nil);
+        };
         for argument in &mut self.arguments {
-            if let (Value::Absent(missing), Body::Uses(_)) = (&*argument, body) {
-                *argument = self.run.miss((**missing).clone())?;
+            if let (Value::Absent(missing), Body::Strict(_)) = (&*argument, body) {
+                *argument = self.state.record_missing((**missing).clone())?;
             }
         }
         if self.arguments.iter().any(|argument| matches!(argument, Value::Unknown { .. })) {
             return Ok(UNKNOWN);
-        } else if matches!(body, Body::Peeks(_)) {
-            return work(&mut self);
+        } else if matches!(body, Body::Shallow(_)) {
+            return implementation(&mut self);
         }
-        self.run.afford(self.arguments.iter().map(|argument| argument.bulk().bytes).sum())?;
-        let value = work(&mut self)?;
-        self.run.admit(&value)?;
-        self.run.afford(value.bulk().bytes)?;
+        self.state.charge_bytes(self.arguments.iter().map(|argument| argument.size().bytes).sum())?;
+        let value = implementation(&mut self)?;
+        self.state.check_size(&value)?;
+        self.state.charge_bytes(value.size().bytes)?;
         Ok(value)
     }
 
-    fn wrong(&self, position: usize, wanted: &str) -> Fault {
-        format!("argument {} is {}, where {wanted} is needed", position + 1, self.arguments[position].sort())
+    fn wrong_type(&self, position: usize, wanted: &str) -> Message {
+        format!("argument {} is {}, where {wanted} is needed", position + 1, self.arguments[position].type_name())
     }
 
     fn text(&self, position: usize) -> Result<Rc<str>> {
         match self.arguments[position].plain() {
             Value::Text(text) => Ok(text.clone()),
-            _ => Err(self.wrong(position, "a string")),
+            _ => Err(self.wrong_type(position, "a string")),
         }
     }
 
-    /// The empty string if it is not given.
+    /// A string argument, or the empty string if it is not given.
     fn optional_text(&self, position: usize) -> Result<Rc<str>> {
         if position < self.arguments.len() { self.text(position) } else { Ok("".into()) }
     }
@@ -181,72 +188,77 @@ impl<'c, 'w> Call<'c, 'w> {
     }
 
     fn bytes(&self, position: usize) -> Result<&[u8]> {
-        self.arguments[position].bytes().ok_or_else(|| self.wrong(position, "a string"))
+        self.arguments[position].bytes().ok_or_else(|| self.wrong_type(position, "a string"))
     }
 
-    fn whole(&self, position: usize) -> Result<i128> {
-        self.arguments[position].whole().ok_or_else(|| self.wrong(position, "a whole number"))
+    fn integer(&self, position: usize) -> Result<i128> {
+        self.arguments[position].integer().ok_or_else(|| self.wrong_type(position, "a whole number"))
     }
 
     fn count(&self, position: usize) -> Result<usize> {
-        self.whole(position)?.try_into().map_err(|_| format!("argument {} cannot be negative", position + 1))
+        self.integer(position)?.try_into().map_err(|_| format!("argument {} cannot be negative", position + 1))
     }
 
     fn list(&self, position: usize) -> Result<Rc<[Value]>> {
         match self.arguments[position].plain() {
             Value::List(items, _) => Ok(items.clone()),
             Value::Nil => Ok(Rc::default()),
-            _ => Err(self.wrong(position, "a list")),
+            _ => Err(self.wrong_type(position, "a list")),
         }
     }
 
     fn map(&self, position: usize) -> Result<Rc<Map>> {
         match &self.arguments[position] {
             Value::Map(map) => Ok(map.clone()),
-            _ => Err(self.wrong(position, "a map")),
+            _ => Err(self.wrong_type(position, "a map")),
         }
     }
 
-    /// A string argument, as it may be said in a message.
+    /// A string argument for use in a message, or a placeholder if a secret went into it.
     fn shown(&self, position: usize) -> Result<String> {
-        Ok(if self.secrets[position] { stand_in(self.line) } else { self.text(position)?.to_string() })
+        Ok(if self.secrets[position] { placeholder(self.line) } else { self.text(position)?.to_string() })
     }
 
-    /// Makes a value of what the store has for `input`, which is `None` if it has nothing. Its name is taken
-    /// to come from the first argument.
+    /// Reads `input`, and makes a value of it with `shape`, which gets `None` if the store has nothing. The input's
+    /// name is concealed if a secret went into the first argument.
     fn read(&mut self, input: Input, shape: impl FnOnce(&mut Self, Input, Option<&Json>) -> Result) -> Result {
-        let (answer, is_concealed) = (self.run.ask(&input)?, self.secrets.first() == Some(&true));
-        self.run.has_met_secret |= holds_secrets(&input);
+        let answer = self.state.answer_for(&input)?;
+        let is_concealed = self.secrets.first() == Some(&true);
+        self.state.has_met_secret |= holds_secrets(&input);
         let input = if is_concealed { conceal(&input, self.line) } else { input };
-        let shown = |why: &str| if is_concealed { REASON_WITHHELD } else { why }.to_owned();
+        let shown = |message: &str| if is_concealed { REASON_WITHHELD } else { message }.to_owned();
         match answer.as_deref() {
             None => Ok(UNKNOWN),
             Some(InputAnswer::Found(json)) => shape(self, input, Some(json)),
             Some(InputAnswer::Absent) => shape(self, input, None),
-            Some(InputAnswer::Unreachable(why)) => self.run.miss(MissingInput::Unreachable { input, why: shown(why) }),
-            Some(InputAnswer::Denied(why)) => self.run.miss(MissingInput::Denied { input, why: shown(why) }),
+            Some(InputAnswer::Unreachable(message)) => {
+                self.state.record_missing(MissingInput::Unreachable { input, why: shown(message) })
+            }
+            Some(InputAnswer::Denied(message)) => {
+                self.state.record_missing(MissingInput::Denied { input, why: shown(message) })
+            }
         }
     }
 
-    /// The same for an input that must exist.
+    /// Like [`Self::read`], for an input that must exist.
     fn require(&mut self, input: Input, shape: impl FnOnce(Input, &Json) -> Result) -> Result {
         self.read(input, |call, input, json| match json {
             Some(json) => shape(input, json),
-            None => call.run.miss(MissingInput::Absent(input)),
+            None => call.state.record_missing(MissingInput::Absent(input)),
         })
     }
 
-    /// The same for a list, which is only missing if it is empty and must be `safe`.
+    /// Like [`Self::read`], for a list. An empty list is a missing input only if `safe` is set.
     fn read_list(&mut self, input: Input, safe: bool, shape: impl FnOnce(&Json) -> Vec<Value>) -> Result {
         self.read(input, |call, input, json| match json.map(shape).unwrap_or_default() {
-            items if safe && items.is_empty() => call.run.miss(MissingInput::Empty(input)),
+            items if safe && items.is_empty() => call.state.record_missing(MissingInput::Empty(input)),
             items => Ok(Value::list(items)),
         })
     }
 }
 
-/// For a value that is true whenever it exists, so that the body of its `with` can be looked through meanwhile.
-fn sure_to_be_true(value: Value) -> Value {
+/// Marks an unknown value as true once it is known, so that the body of its `with` is searched for missing inputs too.
+fn true_once_known(value: Value) -> Value {
     if matches!(value, Value::Unknown { .. }) { Value::Unknown { is_true: true } } else { value }
 }
 

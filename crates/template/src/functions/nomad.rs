@@ -8,56 +8,58 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value as Json;
 
 use super::encoding::decode;
-use super::{Call, Function, Result, items_of, number_of, sorted_texts, sure_to_be_true, text_of, time, uses};
+use super::{Call, Function, Result, items_of, number_of, sorted_texts, strict, text_of, time, true_once_known};
 use crate::value::{Entries, Kind, Map, Value};
 
 pub(super) const ALL: &[Function] = &[
-    uses("nomadService", 1..=3, service),
-    uses("nomadServices", 0..=1, |call| {
-        let named =
-            |it: &Json| Value::record([("Name", text_of(&it["ServiceName"])), ("Tags", sorted_texts(&it["Tags"]))]);
-        let input = Input::Services { namespace: call.run.world.namespace().into() };
+    strict("nomadService", 1..=3, service),
+    strict("nomadServices", 0..=1, |call| {
+        let named = |entry: &Json| {
+            Value::record([("Name", text_of(&entry["ServiceName"])), ("Tags", sorted_texts(&entry["Tags"]))])
+        };
+        let input = Input::Services { namespace: call.state.context.namespace().into() };
         call.read_list(input, false, |json| items_of(&json[0]["Services"]).map(named).collect())
     }),
-    uses("nomadVar", 1..=1, |call| call.require(variable_named(call)?, variable).map(sure_to_be_true)),
-    uses("nomadVarExists", 1..=1, |call| call.read(variable_named(call)?, |_, _, json| Ok(json.is_some().into()))),
-    uses("nomadVarList", 0..=1, |call| variables(call, false)),
-    uses("nomadVarListSafe", 0..=1, |call| variables(call, true)),
-    uses("file", 1..=1, |call| {
+    strict("nomadVar", 1..=1, |call| call.require(variable_named(call)?, variable).map(true_once_known)),
+    strict("nomadVarExists", 1..=1, |call| call.read(variable_named(call)?, |_, _, json| Ok(json.is_some().into()))),
+    strict("nomadVarList", 0..=1, |call| variables(call, false)),
+    strict("nomadVarListSafe", 0..=1, |call| variables(call, true)),
+    strict("file", 1..=1, |call| {
         let input = Input::File(call.text(0)?.to_string());
         call.require(input, |_, json| decode(&BASE64_STANDARD, json.as_str().unwrap_or_default()))
     }),
 ];
 
-/// `"tag.name@region|any"`, alone or after how many instances to choose and the key to choose them by.
+/// `nomadService`: takes `"tag.name@region|any"`, alone or after a count and the key to choose that many instances by.
 fn service(call: &mut Call<'_, '_>) -> Result {
     let (choice, written) = match call.arguments.len() {
         1 => (None, call.text(0)?),
         3 => (Some((call.count(0)?, call.text(1)?)), call.text(2)?),
         _ => return Err("it takes a name, or a number, a key and a name".into()),
     };
-    // Only the name is ever shown.
+    // `read` judges secrecy by the first argument, and only the name is ever shown.
     call.secrets.drain(..call.secrets.len() - 1);
     let (name, health) = written.split_once('|').unwrap_or((&written, "passing"));
     let (name, region) = name.split_once('@').map_or((name, None), |(name, region)| (name, Some(region)));
     if !["any", "passing"].contains(&health) {
         return Err("after `|` it takes only any or passing".into());
-    } else if region.is_some_and(|region| call.run.world.env("NOMAD_REGION").as_deref() != Some(region)) {
+    } else if region.is_some_and(|region| call.state.context.env("NOMAD_REGION").as_deref() != Some(region)) {
         return Err("drover does not support other regions".into());
     }
     let (tag, name) = name.rsplit_once('.').map_or((None, name), |(tag, name)| (Some(tag), name));
-    let input = Input::Service { namespace: call.run.world.namespace().into(), name: name.into() };
+    let input = Input::Service { namespace: call.state.context.namespace().into(), name: name.into() };
     call.read_list(input, false, |json| {
-        let has_tag = |it: &&Json| tag.is_none_or(|tag| items_of(&it["Tags"]).any(|own| own == tag));
+        let has_tag = |entry: &&Json| tag.is_none_or(|tag| items_of(&entry["Tags"]).any(|own| own == tag));
         let mut found: Vec<_> =
-            items_of(json).filter(has_tag).filter(|it| health == "any" || it["Health"] == health).collect();
+            items_of(json).filter(has_tag).filter(|entry| health == "any" || entry["Health"] == health).collect();
         if let Some((count, key)) = choice {
-            let score =
-                |it: &&Json| digest(&SHA256, format!("{key}\0{}", text_of(&it["ID"])).as_bytes()).as_ref().to_vec();
+            let score = |entry: &&Json| {
+                digest(&SHA256, format!("{key}\0{}", text_of(&entry["ID"])).as_bytes()).as_ref().to_vec()
+            };
             found.sort_by_cached_key(score);
             found.truncate(count);
         }
-        found.sort_by_key(|it| (it["NodeID"].as_str(), it["ID"].as_str()));
+        found.sort_by_key(|entry| (entry["NodeID"].as_str(), entry["ID"].as_str()));
         found.into_iter().map(instance).collect()
     })
 }
@@ -75,7 +77,7 @@ fn instance(json: &Json) -> Value {
 /// The namespace and the path of `"path@namespace"`.
 fn located(call: &Call<'_, '_>) -> Result<(String, String)> {
     let written = call.optional_text(0)?;
-    let (path, namespace) = written.trim().split_once('@').unwrap_or((written.trim(), call.run.world.namespace()));
+    let (path, namespace) = written.trim().split_once('@').unwrap_or((written.trim(), call.state.context.namespace()));
     Ok((namespace.into(), path.trim_start_matches('/').into()))
 }
 
@@ -86,7 +88,7 @@ fn variable_named(call: &Call<'_, '_>) -> Result<Input> {
 fn variables(call: &mut Call<'_, '_>, safe: bool) -> Result {
     let (namespace, prefix) = located(call)?;
     call.read_list(Input::Variables { namespace, prefix }, safe, |json| {
-        items_of(json).map(|it| metadata(it).into()).collect()
+        items_of(json).map(|entry| metadata(entry).into()).collect()
     })
 }
 
@@ -100,12 +102,17 @@ fn metadata(json: &Json) -> Map {
 
 fn variable(input: Input, json: &Json) -> Result {
     let kind = Kind::Items(Some(Rc::new(input)));
-    let texts: Entries =
-        json["Items"].as_object().into_iter().flatten().map(|(key, it)| (key.as_str().into(), text_of(it))).collect();
-    let (plain, about) = (Value::from(Map::new(kind.clone(), texts.clone())), Value::from(metadata(json)));
+    let texts: Entries = json["Items"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, entry)| (key.as_str().into(), text_of(entry)))
+        .collect();
+    let plain = Value::from(Map::new(kind.clone(), texts.clone()));
+    let metadata_value = Value::from(metadata(json));
     let mut parent = metadata(json);
-    parent.methods = Entries::from([("Items".into(), plain.clone()), ("Metadata".into(), about.clone())]);
-    let shared = Entries::from([("Metadata".into(), about), ("Parent".into(), parent.into())]);
+    parent.methods = Entries::from([("Items".into(), plain.clone()), ("Metadata".into(), metadata_value.clone())]);
+    let shared = Entries::from([("Metadata".into(), metadata_value), ("Parent".into(), parent.into())]);
 
     let pair = |kind, [key, value]: [&str; 2], (name, text): (&Rc<str>, &Value)| {
         Map::new(kind, [(key, Value::Text(name.clone())), (value, text.clone())])

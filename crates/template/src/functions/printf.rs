@@ -1,9 +1,9 @@
-//! Go's `printf`. Where Go would print a complaint into the text, this is an error.
+//! Go's `printf`. Where Go would print `%!` and a complaint into the text, this returns an error.
 
 use std::fmt::Write;
 
 use super::{Call, Result};
-use crate::run::fits;
+use crate::state::check_bytes;
 use crate::value::{Value, go_exponent};
 
 struct Directive<'a> {
@@ -13,23 +13,30 @@ struct Directive<'a> {
 }
 
 pub(super) fn printf(call: &mut Call<'_, '_>) -> Result {
-    let (format, values) = (call.text(0)?, &call.arguments[1..]);
-    let (mut rest, mut text, mut next, mut is_reordered) = (&*format, String::new(), 0, false);
+    let format = call.text(0)?;
+    let values = &call.arguments[1..];
+    let mut rest = &*format;
+    let mut text = String::new();
+    let mut next = 0;
+    let mut is_reordered = false;
     while let Some((plain, after)) = rest.split_once('%') {
         text += plain;
         rest = after;
         let flags = take(&mut rest, |c| "+-# 0".contains(c));
-        let mut number = |rest: &mut &str| match skip(rest, '*') {
-            true => (next += 1, values.get(next - 1).and_then(Value::whole).and_then(|it| it.try_into().ok())).1,
-            false => take(rest, |c| c.is_ascii_digit()).parse::<u16>().ok(),
+        let mut number = |rest: &mut &str| {
+            if !skip(rest, '*') {
+                return take(rest, |c| c.is_ascii_digit()).parse::<u16>().ok();
+            }
+            next += 1;
+            values.get(next - 1)?.integer()?.try_into().ok()
         };
         let width = number(&mut rest).unwrap_or(0).into();
         let precision = skip(&mut rest, '.').then(|| number(&mut rest).unwrap_or(0).into());
         if skip(&mut rest, '[') {
             let position =
                 take(&mut rest, |c| c.is_ascii_digit()).parse::<usize>().ok().filter(|_| skip(&mut rest, ']'));
-            (next, is_reordered) =
-                (position.and_then(|it| it.checked_sub(1)).ok_or("its format has a bad `[n]`")?, true);
+            next = position.and_then(|position| position.checked_sub(1)).ok_or("its format has a bad `[n]`")?;
+            is_reordered = true;
         }
         let verb = rest.chars().next().ok_or("its format ends in `%`")?;
         skip(&mut rest, verb);
@@ -40,7 +47,7 @@ pub(super) fn printf(call: &mut Call<'_, '_>) -> Result {
         let value = values.get(next).ok_or("its format needs more values than it is given")?;
         next += 1;
         text += &Directive { flags, width, precision }.format(verb, value)?;
-        fits(text.len())?;
+        check_bytes(text.len())?;
     }
     if next < values.len() && !is_reordered {
         return Err("it is given more values than its format uses".into());
@@ -48,45 +55,48 @@ pub(super) fn printf(call: &mut Call<'_, '_>) -> Result {
     Ok((text + rest).into())
 }
 
-fn take<'a>(rest: &mut &'a str, fits: impl Fn(char) -> bool) -> &'a str {
-    let taken;
-    (taken, *rest) = rest.split_at(rest.find(|c| !fits(c)).unwrap_or(rest.len()));
+fn take<'a>(rest: &mut &'a str, wanted: impl Fn(char) -> bool) -> &'a str {
+    let (taken, after) = rest.split_at(rest.find(|c| !wanted(c)).unwrap_or(rest.len()));
+    *rest = after;
     taken
 }
 
 fn skip(rest: &mut &str, mark: char) -> bool {
-    rest.strip_prefix(mark).map(|after| *rest = after).is_some()
+    let Some(after) = rest.strip_prefix(mark) else { return false };
+    *rest = after;
+    true
 }
 
 impl Directive<'_> {
     fn format(&self, verb: char, value: &Value) -> Result<String> {
-        let wrong = || format!("`%{verb}` cannot print {}", value.sort());
-        let whole = || value.whole().ok_or_else(wrong);
+        let wrong_type = || format!("`%{verb}` cannot print {}", value.type_name());
+        let integer = || value.integer().ok_or_else(wrong_type);
         let cut = |text: String| text.chars().take(self.precision.unwrap_or(usize::MAX)).collect::<String>();
         let places = self.precision.unwrap_or(6);
         let text = match (verb.to_ascii_lowercase(), value.float()) {
-            ('d' | 'x' | 'o' | 'b', Some(_)) => self.integer(verb, whole()?),
+            ('d' | 'x' | 'o' | 'b', Some(_)) => self.integer(verb, integer()?),
             ('f', Some(number)) => format!("{number:.places$}"),
             ('e', Some(number)) => go_exponent(&format!("{number:.places$e}")),
             ('g', Some(number)) if self.precision.is_some() => {
                 Value::Float(format!("{number:.*e}", places.max(1) - 1).parse().unwrap_or(number)).to_string()
             }
             ('g' | 'v', Some(_)) => value.to_string(),
-            ('c', Some(_)) => whole()?.try_into().ok().and_then(char::from_u32).ok_or_else(wrong)?.into(),
-            ('x', None) => hex::encode(value.bytes().ok_or_else(wrong)?),
+            ('c', Some(_)) => integer()?.try_into().ok().and_then(char::from_u32).ok_or_else(wrong_type)?.into(),
+            ('x', None) => hex::encode(value.bytes().ok_or_else(wrong_type)?),
             ('s' | 'v', _) => cut(value.to_string()),
             ('q', _) if let Value::List(items, _) = value => {
                 Value::list(items.iter().map(|item| quote(&item.to_string()))).to_string()
             }
             ('q', _) => quote(&cut(value.to_string())),
             ('t', _) if verb == 't' && matches!(value, Value::Bool(_)) => value.to_string(),
-            _ => return Err(wrong()),
+            _ => return Err(wrong_type()),
         };
         Ok(self.pad(if "XEG".contains(verb) { text.to_uppercase() } else { text }, value.float().is_some()))
     }
 
     fn integer(&self, verb: char, number: i128) -> String {
-        let (size, least) = (number.unsigned_abs(), self.precision.unwrap_or(0));
+        let size = number.unsigned_abs();
+        let least = self.precision.unwrap_or(0);
         let (prefix, digits) = match verb {
             'd' => ("", format!("{size:0least$}")),
             'o' => ("0", format!("{size:0least$o}")),
@@ -112,7 +122,7 @@ impl Directive<'_> {
     }
 }
 
-/// As a Go string, which YAML reads too.
+/// Quotes a text as a Go string, which YAML reads too.
 pub(super) fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {

@@ -4,118 +4,121 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::printf::quote;
-use super::{ANY, Call, Function, Result, uses};
-use crate::run::{fits, fits_items};
+use super::{ANY, Call, Function, Result, strict};
+use crate::state::{check_bytes, check_items};
 use crate::value::{Kind, Map, Value};
 
 const DIGITS: &str = "0123456789";
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 pub(super) const ALL: &[Function] = &[
-    uses("toLower sprig_lower", 1..=1, |call| Ok(call.text(0)?.to_lowercase().into())),
-    uses("toUpper sprig_upper", 1..=1, |call| Ok(call.text(0)?.to_uppercase().into())),
-    uses("toTitle sprig_title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
-    uses("trimSpace sprig_trim", 1..=1, |call| Ok(call.text(0)?.trim().into())),
-    uses("trim sprig_trimAll", 2..=2, |call| {
+    strict("toLower sprig_lower", 1..=1, |call| Ok(call.text(0)?.to_lowercase().into())),
+    strict("toUpper sprig_upper", 1..=1, |call| Ok(call.text(0)?.to_uppercase().into())),
+    strict("toTitle sprig_title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
+    strict("trimSpace sprig_trim", 1..=1, |call| Ok(call.text(0)?.trim().into())),
+    strict("trim sprig_trimAll", 2..=2, |call| {
         let set: BTreeSet<_> = call.text(0)?.chars().collect();
         Ok(call.text(1)?.trim_matches(|c| set.contains(&c)).into())
     }),
-    uses("trimPrefix sprig_trimPrefix", 2..=2, |call| {
-        two(call, |it, text| text.strip_prefix(it).unwrap_or(text).into())
+    strict("trimPrefix sprig_trimPrefix", 2..=2, |call| {
+        two(call, |affix, text| text.strip_prefix(affix).unwrap_or(text).into())
     }),
-    uses("trimSuffix sprig_trimSuffix", 2..=2, |call| {
-        two(call, |it, text| text.strip_suffix(it).unwrap_or(text).into())
+    strict("trimSuffix sprig_trimSuffix", 2..=2, |call| {
+        two(call, |affix, text| text.strip_suffix(affix).unwrap_or(text).into())
     }),
-    uses("sprig_hasPrefix", 2..=2, |call| two(call, |part, text| text.starts_with(part).into())),
-    uses("sprig_hasSuffix", 2..=2, |call| two(call, |part, text| text.ends_with(part).into())),
-    uses("sprig_contains", 2..=2, |call| two(call, |part, text| text.contains(part).into())),
-    uses("sprig_nospace", 1..=1, |call| Ok(call.text(0)?.replace(char::is_whitespace, "").into())),
-    uses("replaceAll sprig_replace", 3..=3, replace),
-    uses("split", 2..=2, |call| {
-        let [gap, text] = call.texts()?;
-        Ok(Value::list(if text.trim().is_empty() { vec![] } else { split(call, text.trim(), &gap)? }))
+    strict("sprig_hasPrefix", 2..=2, |call| two(call, |part, text| text.starts_with(part).into())),
+    strict("sprig_hasSuffix", 2..=2, |call| two(call, |part, text| text.ends_with(part).into())),
+    strict("sprig_contains", 2..=2, |call| two(call, |part, text| text.contains(part).into())),
+    strict("sprig_nospace", 1..=1, |call| Ok(call.text(0)?.replace(char::is_whitespace, "").into())),
+    strict("replaceAll sprig_replace", 3..=3, replace),
+    strict("split", 2..=2, |call| {
+        let [separator, text] = call.texts()?;
+        Ok(Value::list(if text.trim().is_empty() { vec![] } else { split(call, text.trim(), &separator)? }))
     }),
-    uses("sprig_splitList", 2..=2, |call| {
-        let [gap, text] = call.texts()?;
-        Ok(Value::list(split(call, &text, &gap)?))
+    strict("sprig_splitList", 2..=2, |call| {
+        let [separator, text] = call.texts()?;
+        Ok(Value::list(split(call, &text, &separator)?))
     }),
-    uses("sprig_split", 2..=2, |call| {
-        let [gap, text] = call.texts()?;
-        Ok(numbered(split(call, &text, &gap)?))
+    strict("sprig_split", 2..=2, |call| {
+        let [separator, text] = call.texts()?;
+        Ok(numbered(split(call, &text, &separator)?))
     }),
-    uses("sprig_splitn", 3..=3, |call| {
-        let (gap, count, text) = (call.text(0)?, call.count(1).unwrap_or(ANY), call.text(2)?);
-        Ok(numbered(gather(call, text.splitn(count, &*gap))?))
+    strict("sprig_splitn", 3..=3, |call| {
+        let separator = call.text(0)?;
+        let count = call.count(1).unwrap_or(ANY);
+        let text = call.text(2)?;
+        Ok(numbered(gather(call, text.splitn(count, &*separator))?))
     }),
-    uses("splitToMap", 3..=3, |call| {
-        let [gap, mark, text] = call.texts()?;
-        Ok(strings(split(call, text.trim(), &gap)?.into_iter().filter_map(|pair| pair.split_once(&*mark))))
+    strict("splitToMap", 3..=3, |call| {
+        let [separator, mark, text] = call.texts()?;
+        Ok(strings(split(call, text.trim(), &separator)?.into_iter().filter_map(|pair| pair.split_once(&*mark))))
     }),
-    uses("join sprig_join", 2..=2, join),
-    uses("indent", 2..=2, |call| Ok(indent(call, false)?.into())),
-    uses("sprig_indent", 2..=2, |call| Ok(indent(call, true)?.into())),
-    uses("sprig_nindent", 2..=2, |call| Ok(format!("\n{}", indent(call, true)?).into())),
-    uses("sprig_repeat", 2..=2, |call| {
-        fits(call.count(0)?.saturating_mul(call.text(1)?.len()))?;
+    strict("join sprig_join", 2..=2, join),
+    strict("indent", 2..=2, |call| Ok(indent(call, false)?.into())),
+    strict("sprig_indent", 2..=2, |call| Ok(indent(call, true)?.into())),
+    strict("sprig_nindent", 2..=2, |call| Ok(format!("\n{}", indent(call, true)?).into())),
+    strict("sprig_repeat", 2..=2, |call| {
+        check_bytes(call.count(0)?.saturating_mul(call.text(1)?.len()))?;
         Ok(call.text(1)?.repeat(call.count(0)?).into())
     }),
-    uses("sprig_quote", 0..=ANY, |call| each(call, quote)),
-    uses("sprig_squote", 0..=ANY, |call| each(call, |text| format!("'{text}'"))),
-    uses("sprig_toString", 1..=1, |call| each(call, str::to_owned)),
-    uses("sprig_substr", 3..=3, |call| part(&call.text(2)?, call.whole(0)?, call.count(1).ok())),
-    uses("sprig_trunc", 2..=2, |call| match (call.whole(0)?, call.text(1)?) {
+    strict("sprig_quote", 0..=ANY, |call| each(call, quote)),
+    strict("sprig_squote", 0..=ANY, |call| each(call, |text| format!("'{text}'"))),
+    strict("sprig_toString", 1..=1, |call| each(call, str::to_owned)),
+    strict("sprig_substr", 3..=3, |call| part(&call.text(2)?, call.integer(0)?, call.count(1).ok())),
+    strict("sprig_trunc", 2..=2, |call| match (call.integer(0)?, call.text(1)?) {
         (count @ ..0, text) => part(&text, text.len() as i128 + count, None),
         (_, text) => part(&text, 0, call.count(0).ok()),
     }),
-    uses("sprig_snakecase", 1..=1, |call| Ok(words(&call.text(0)?).join("_").into())),
-    uses("sprig_kebabcase", 1..=1, |call| Ok(words(&call.text(0)?).join("-").into())),
-    uses("sprig_camelcase", 1..=1, |call| {
-        Ok(words(&call.text(0)?).iter().map(|it| title(it)).collect::<String>().into())
+    strict("sprig_snakecase", 1..=1, |call| Ok(words(&call.text(0)?).join("_").into())),
+    strict("sprig_kebabcase", 1..=1, |call| Ok(words(&call.text(0)?).join("-").into())),
+    strict("sprig_camelcase", 1..=1, |call| {
+        Ok(words(&call.text(0)?).iter().map(|word| title(word)).collect::<String>().into())
     }),
-    uses("sprig_base", 1..=1, |call| Ok(call.text(0)?.trim_end_matches('/').rsplit('/').next().unwrap_or(".").into())),
-    uses("sprig_dir", 1..=1, |call| {
-        Ok(call
-            .text(0)?
-            .rsplit_once('/')
-            .map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder })
-            .into())
+    strict("sprig_base", 1..=1, |call| {
+        Ok(call.text(0)?.trim_end_matches('/').rsplit('/').next().unwrap_or(".").into())
     }),
-    uses("sprig_ext", 1..=1, |call| {
+    strict("sprig_dir", 1..=1, |call| {
+        Ok(call.text(0)?.rsplit_once('/').map_or(".", |(dir, _)| if dir.is_empty() { "/" } else { dir }).into())
+    }),
+    strict("sprig_ext", 1..=1, |call| {
         let path = call.text(0)?;
         Ok(path.rfind(['.', '/']).map(|at| &path[at..]).filter(|end| end.starts_with('.')).unwrap_or("").into())
     }),
-    uses("regexMatch sprig_regexMatch sprig_mustRegexMatch", 2..=2, |call| {
+    strict("regexMatch sprig_regexMatch sprig_mustRegexMatch", 2..=2, |call| {
         let text = call.text(1)?;
         Ok(regex(call, &text)?.is_match(&text).into())
     }),
-    uses("sprig_regexFind", 2..=2, |call| {
+    strict("sprig_regexFind", 2..=2, |call| {
         let text = call.text(1)?;
-        Ok(regex(call, &text)?.find(&text).map_or("", |it| it.as_str()).into())
+        Ok(regex(call, &text)?.find(&text).map_or("", |found| found.as_str()).into())
     }),
-    uses("sprig_regexFindAll", 3..=3, |call| {
-        let (text, count) = (call.text(1)?, call.count(2).unwrap_or(ANY));
+    strict("sprig_regexFindAll", 3..=3, |call| {
+        let text = call.text(1)?;
+        let count = call.count(2).unwrap_or(ANY);
         let regex = regex(call, &text)?;
-        Ok(Value::list(gather(call, regex.find_iter(&text).take(count).map(|it| it.as_str()))?))
+        Ok(Value::list(gather(call, regex.find_iter(&text).take(count).map(|found| found.as_str()))?))
     }),
-    uses("sprig_regexSplit", 3..=3, |call| {
-        let (text, count) = (call.text(1)?, call.count(2).unwrap_or(ANY));
+    strict("sprig_regexSplit", 3..=3, |call| {
+        let text = call.text(1)?;
+        let count = call.count(2).unwrap_or(ANY);
         let regex = regex(call, &text)?;
         Ok(Value::list(gather(call, regex.splitn(&text, count))?))
     }),
-    uses("sprig_regexQuoteMeta", 1..=1, |call| {
+    strict("sprig_regexQuoteMeta", 1..=1, |call| {
         let quoted = |c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
         Ok(call.text(0)?.chars().flat_map(quoted).collect::<String>().into())
     }),
-    uses("regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(2)?, &call.text(1)?)),
-    uses("sprig_regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(1)?, &call.text(2)?)),
-    uses("sprig_regexReplaceAllLiteral", 3..=3, |call| {
+    strict("regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(2)?, &call.text(1)?)),
+    strict("sprig_regexReplaceAll", 3..=3, |call| regex_replace(call, &call.text(1)?, &call.text(2)?)),
+    strict("sprig_regexReplaceAllLiteral", 3..=3, |call| {
         regex_replace(call, &call.text(1)?, &call.text(2)?.replace('$', "$$"))
     }),
-    uses("sprig_randAlphaNum", 1..=1, |call| Ok(random(call, &[LETTERS, DIGITS].concat(), call.count(0)?)?.into())),
-    uses("sprig_randAlpha", 1..=1, |call| Ok(random(call, LETTERS, call.count(0)?)?.into())),
-    uses("sprig_randNumeric", 1..=1, |call| Ok(random(call, DIGITS, call.count(0)?)?.into())),
-    uses("sprig_uuidv4", 0..=0, |call| {
-        let (x, variant) = (random(call, "0123456789abcdef", 30)?, random(call, "89ab", 1)?);
+    strict("sprig_randAlphaNum", 1..=1, |call| Ok(random(call, &[LETTERS, DIGITS].concat(), call.count(0)?)?.into())),
+    strict("sprig_randAlpha", 1..=1, |call| Ok(random(call, LETTERS, call.count(0)?)?.into())),
+    strict("sprig_randNumeric", 1..=1, |call| Ok(random(call, DIGITS, call.count(0)?)?.into())),
+    strict("sprig_uuidv4", 0..=0, |call| {
+        let x = random(call, "0123456789abcdef", 30)?;
+        let variant = random(call, "89ab", 1)?;
         Ok(format!("{}-{}-4{}-{variant}{}-{}", &x[..8], &x[8..12], &x[12..15], &x[15..18], &x[18..]).into())
     }),
 ];
@@ -138,14 +141,14 @@ fn numbered(parts: Vec<&str>) -> Value {
     strings((0..).map(|nth| format!("_{nth}")).zip(parts))
 }
 
-/// Stops at the limits, since a few bytes of text can make an item that takes many.
+/// Collects parts up to the limits, since a few bytes of text can make an item that takes many.
 fn gather<'a>(call: &mut Call<'_, '_>, parts: impl Iterator<Item = &'a str>) -> Result<Vec<&'a str>> {
-    let paid = |(count, part)| fits_items(count).and_then(|()| call.run.spend(1)).map(|()| part);
-    (1..).zip(parts).map(paid).collect()
+    let charge = |(count, part)| check_items(count).and_then(|()| call.state.spend(1)).map(|()| part);
+    (1..).zip(parts).map(charge).collect()
 }
 
-fn split<'a>(call: &mut Call<'_, '_>, text: &'a str, gap: &str) -> Result<Vec<&'a str>> {
-    gather(call, text.split(gap).filter(|part| !(gap.is_empty() && part.is_empty())))
+fn split<'a>(call: &mut Call<'_, '_>, text: &'a str, separator: &str) -> Result<Vec<&'a str>> {
+    gather(call, text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty())))
 }
 
 fn title(text: &str) -> String {
@@ -156,9 +159,10 @@ fn title(text: &str) -> String {
     text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(capital).collect()
 }
 
-/// In lower case. A capital starts a word unless it is in a run of them, as in `HTTPServer`.
+/// Splits an identifier into lower-case words. A capital starts a word unless it is within a run, as in `HTTPServer`.
 fn words(text: &str) -> Vec<String> {
-    let (chars, mut spaced): (Vec<_>, _) = (text.chars().collect(), String::new());
+    let chars: Vec<_> = text.chars().collect();
+    let mut spaced = String::new();
     for (position, c) in chars.iter().enumerate() {
         let is_lower = |position: usize| chars.get(position).is_some_and(|c| c.is_lowercase());
         if c.is_uppercase() && (is_lower(position.wrapping_sub(1)) || is_lower(position + 1)) {
@@ -176,43 +180,47 @@ fn part(text: &str, from: i128, to: Option<usize>) -> Result {
 
 fn replace(call: &mut Call<'_, '_>) -> Result {
     let [old, new, text] = call.texts()?;
-    fits(text.matches(&*old).count().saturating_mul(new.len()))?;
+    check_bytes(text.matches(&*old).count().saturating_mul(new.len()))?;
     Ok(text.replace(&*old, &new).into())
 }
 
 fn join(call: &mut Call<'_, '_>) -> Result {
-    let (gap, items) = (call.text(0)?, call.list(1)?);
-    fits(items.len().saturating_mul(gap.len()))?;
-    Ok(items.iter().map(Value::to_string).collect::<Vec<_>>().join(&gap).into())
+    let separator = call.text(0)?;
+    let items = call.list(1)?;
+    check_bytes(items.len().saturating_mul(separator.len()))?;
+    Ok(items.iter().map(Value::to_string).collect::<Vec<_>>().join(&separator).into())
 }
 
 fn indent(call: &Call<'_, '_>, empty_lines_too: bool) -> Result<String> {
-    let (width, text) = (call.count(0)?, call.text(1)?);
-    fits(text.split('\n').count().saturating_mul(width))?;
+    let width = call.count(0)?;
+    let text = call.text(1)?;
+    check_bytes(text.split('\n').count().saturating_mul(width))?;
     let indented = |line: &str| " ".repeat(if empty_lines_too || !line.is_empty() { width } else { 0 }) + line;
     Ok(text.split('\n').map(indented).collect::<Vec<_>>().join("\n"))
 }
 
 fn regex(call: &mut Call<'_, '_>, text: &str) -> Result<Rc<drover_regex::Regex>> {
     let pattern = call.text(0)?;
-    call.run.regex(pattern, text)
+    call.state.regex(pattern, text)
 }
 
 fn regex_replace(call: &mut Call<'_, '_>, text: &str, replacement: &str) -> Result {
-    let (mut replaced, mut done, references) = (String::new(), 0, replacement.matches('$').count());
+    let mut replaced = String::new();
+    let mut done = 0;
+    let references = replacement.matches('$').count();
     for found in regex(call, text)?.captures_iter(text) {
-        let whole = found.get_match();
-        fits(replaced.len().saturating_add(references.saturating_mul(whole.len())))?;
-        call.run.spend(1 + references)?;
-        replaced += &text[done..whole.start()];
+        let matched = found.get_match();
+        check_bytes(replaced.len().saturating_add(references.saturating_mul(matched.len())))?;
+        call.state.spend(1 + references)?;
+        replaced += &text[done..matched.start()];
         found.expand(replacement, &mut replaced);
-        done = whole.end();
+        done = matched.end();
     }
     Ok((replaced + &text[done..]).into())
 }
 
 fn random(call: &mut Call<'_, '_>, alphabet: &str, length: usize) -> Result<String> {
-    call.run.spend(length)?;
-    let mut draw = || alphabet.as_bytes()[(call.run.world.random() % alphabet.len() as u64) as usize];
+    call.state.spend(length)?;
+    let mut draw = || alphabet.as_bytes()[(call.state.context.random() % alphabet.len() as u64) as usize];
     Ok((0..length).map(|_| char::from(draw())).collect())
 }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Call, Function, Result, uses};
+use super::{Call, Function, Result, strict};
 use crate::value::Value;
 
-/// The parts of Go's reference time, longer ones first, and what `strftime` calls them.
+/// The parts of Go's reference time, longer ones first, each with its `strftime` directive.
 #[rustfmt::skip]
 const PARTS: [(&str, &str); 37] = [
     ("January", "%B"), ("Jan", "%b"), ("Monday", "%A"), ("Mon", "%a"), ("MST", "UTC"), ("2006", "%Y"),
@@ -18,18 +18,18 @@ const PARTS: [(&str, &str); 37] = [
 ];
 
 pub(super) const ALL: &[Function] = &[
-    uses("timestamp", 0..=1, |call| match &*call.optional_text(0)? {
+    strict("timestamp", 0..=1, |call| match &*call.optional_text(0)? {
         "" => format(now(call), "2006-01-02T15:04:05Z07:00"),
         "unix" => Ok(now(call).as_second().to_string().into()),
         layout => format(now(call), layout),
     }),
-    uses("sprig_now", 0..=0, |call| Ok(Value::Time(now(call)))),
-    uses("sprig_date", 2..=2, |call| format(time(call, 1)?, &call.text(0)?)),
-    uses("sprig_unixEpoch", 1..=1, |call| Ok(time(call, 0)?.as_second().to_string().into())),
+    strict("sprig_now", 0..=0, |call| Ok(Value::Time(now(call)))),
+    strict("sprig_date", 2..=2, |call| format(time(call, 1)?, &call.text(0)?)),
+    strict("sprig_unixEpoch", 1..=1, |call| Ok(time(call, 0)?.as_second().to_string().into())),
 ];
 
 fn now(call: &Call<'_, '_>) -> Timestamp {
-    from_nanos(call.run.world.now().0)
+    from_nanos(call.state.context.now().0)
 }
 
 pub(super) fn from_nanos(nanos: i64) -> Timestamp {
@@ -39,8 +39,8 @@ pub(super) fn from_nanos(nanos: i64) -> Timestamp {
 fn time(call: &Call<'_, '_>, position: usize) -> Result<Timestamp> {
     match &call.arguments[position] {
         Value::Time(time) => Ok(*time),
-        other => (other.whole().and_then(|seconds| Timestamp::from_second(seconds.try_into().ok()?).ok()))
-            .ok_or_else(|| call.wrong(position, "a time")),
+        other => (other.integer().and_then(|seconds| Timestamp::from_second(seconds.try_into().ok()?).ok()))
+            .ok_or_else(|| call.wrong_type(position, "a time")),
     }
 }
 
@@ -56,14 +56,14 @@ fn format(time: Timestamp, mut layout: &str) -> Result {
     Ok(text.into())
 }
 
-/// A method of the time that is the first argument.
+/// The method of a time that has this name.
 pub(super) fn method(name: &str) -> Option<&'static Function> {
     const METHODS: &[Function] = &[
-        uses("Time UTC", 1..=1, |call| Ok(call.arguments[0].clone())),
-        uses("Format", 2..=2, |call| format(time(call, 0)?, &call.text(1)?)),
-        uses("Unix", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_second().into()))),
-        uses("UnixMilli", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_millisecond().into()))),
-        uses("UnixNano", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_nanosecond()))),
+        strict("Time UTC", 1..=1, |call| Ok(call.arguments[0].clone())),
+        strict("Format", 2..=2, |call| format(time(call, 0)?, &call.text(1)?)),
+        strict("Unix", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_second().into()))),
+        strict("UnixMilli", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_millisecond().into()))),
+        strict("UnixNano", 1..=1, |call| Ok(Value::Int(time(call, 0)?.as_nanosecond()))),
     ];
     METHODS.iter().find(|method| method.is_called(name))
 }

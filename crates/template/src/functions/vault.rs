@@ -5,13 +5,13 @@ use std::rc::Rc;
 use drover_model::input::Input;
 use serde_json::Value as Json;
 
-use super::{ANY, Call, Function, Result, number_of, sorted_texts, sure_to_be_true, text_of, uses};
+use super::{ANY, Call, Function, Result, number_of, sorted_texts, strict, text_of, true_once_known};
 use crate::value::Value;
 
 pub(super) const ALL: &[Function] = &[
-    uses("secret", 1..=ANY, |call| call.require(request(call)?, secret).map(sure_to_be_true)),
-    uses("pkiCert", 1..=ANY, |call| call.require(request(call)?, certificate).map(sure_to_be_true)),
-    uses("secrets", 1..=1, |call| {
+    strict("secret", 1..=ANY, |call| call.require(request(call)?, secret).map(true_once_known)),
+    strict("pkiCert", 1..=ANY, |call| call.require(request(call)?, certificate).map(true_once_known)),
+    strict("secrets", 1..=1, |call| {
         call.read(Input::Secrets { path: path(call)? }, |_, _, json| {
             Ok(sorted_texts(&json.unwrap_or(&Json::Null)["data"]["keys"]))
         })
@@ -40,7 +40,8 @@ fn lease(json: &Json) -> [(&'static str, Value); 2] {
 }
 
 fn secret(input: Input, json: &Json) -> Result {
-    let (of, auth) = (Rc::new(input), &json["auth"]);
+    let of = Rc::new(input);
+    let auth = &json["auth"];
     let of_auth = [
         ("ClientToken", text_of(&auth["client_token"])),
         ("Accessor", text_of(&auth["accessor"])),

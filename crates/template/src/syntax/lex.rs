@@ -2,6 +2,7 @@
 
 use super::{Literal, Position};
 use crate::Error;
+use crate::state::Message;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Token<'a> {
@@ -13,11 +14,11 @@ pub(super) enum Token<'a> {
     /// `.Name`, and whether it touches what comes before it.
     Field(&'a str, bool),
     Literal(Literal),
-    Mark(&'static str),
+    Punctuation(&'static str),
     End,
 }
 
-const MARKS: [&str; 7] = [":=", "=", "|", "(", ")", ",", "."];
+const PUNCTUATION: [&str; 7] = [":=", "=", "|", "(", ")", ",", "."];
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
 pub(super) struct Lexer<'a> {
@@ -35,7 +36,8 @@ impl<'a> Lexer<'a> {
 
     pub(super) fn next(&mut self) -> Result<(Position, Token<'a>), Error> {
         loop {
-            let (at, (left, _)) = (self.at, self.delimiters);
+            let at = self.at;
+            let (left, _) = self.delimiters;
             if let Some(opened) = self.inside {
                 return self.in_action(opened);
             } else if self.rest.is_empty() {
@@ -70,11 +72,11 @@ impl<'a> Lexer<'a> {
         taken
     }
 
-    fn take_while(&mut self, fits: impl Fn(char) -> bool) -> &'a str {
-        self.take(self.rest.find(|c| !fits(c)).unwrap_or(self.rest.len()))
+    fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
+        self.take(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()))
     }
 
-    /// Passes over the closing delimiter, if that is next.
+    /// Consumes the closing delimiter, if that is next.
     fn close(&mut self) -> bool {
         let right = self.delimiters.1;
         let trim = self.rest.strip_prefix(SPACE).and_then(|rest| rest.strip_prefix('-'));
@@ -99,13 +101,16 @@ impl<'a> Lexer<'a> {
             }
             match self.rest.chars().next() {
                 None => return Err(opened.error(format_args!("this action has no closing `{}`", self.delimiters.1))),
-                Some(c) if SPACE.contains(&c) => (_, touches) = (self.take(1), false),
-                Some(c) => return self.token(c, touches).map(|token| (at, token)).map_err(|why| at.error(why)),
+                Some(c) if SPACE.contains(&c) => {
+                    self.take(1);
+                    touches = false;
+                }
+                Some(c) => return self.token(c, touches).map(|token| (at, token)).map_err(|message| at.error(message)),
             }
         }
     }
 
-    fn token(&mut self, first: char, touches: bool) -> Result<Token<'a>, String> {
+    fn token(&mut self, first: char, touches: bool) -> Result<Token<'a>, Message> {
         let in_name = |c: char| c.is_alphanumeric() || c == '_';
         let second = self.rest.chars().nth(1).unwrap_or(' ');
         Ok(match first {
@@ -136,15 +141,15 @@ impl<'a> Lexer<'a> {
                 );
             }
             _ => {
-                let mark = MARKS.into_iter().find(|mark| self.rest.starts_with(mark));
-                let mark = mark.ok_or_else(|| format!("{first:?} has no meaning in an action"))?;
-                self.take(mark.len());
-                Token::Mark(mark)
+                let punctuation = PUNCTUATION.into_iter().find(|punctuation| self.rest.starts_with(punctuation));
+                let punctuation = punctuation.ok_or_else(|| format!("{first:?} has no meaning in an action"))?;
+                self.take(punctuation.len());
+                Token::Punctuation(punctuation)
             }
         })
     }
 
-    fn number(&mut self) -> Result<Literal, String> {
+    fn number(&mut self) -> Result<Literal, Message> {
         let bytes = self.rest.as_bytes();
         let goes_on = |&i: &usize| {
             let is_exponent_sign = b"+-".contains(&bytes[i]) && b"eE".contains(&bytes[i - 1]);
@@ -154,13 +159,13 @@ impl<'a> Lexer<'a> {
         let text = written.replace('_', "").to_lowercase();
         let (sign, digits) = text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |digits| (-1, digits));
         let prefixes = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8), ("", 10)].into_iter();
-        let whole =
+        let integer =
             prefixes.filter_map(|(prefix, radix)| u64::from_str_radix(digits.strip_prefix(prefix)?, radix).ok());
-        let whole = whole.map(|number| Literal::Int(sign * i128::from(number))).next();
-        whole.or_else(|| text.parse().ok().map(Literal::Float)).ok_or_else(|| format!("{written} is not a number"))
+        let integer = integer.map(|number| Literal::Int(sign * i128::from(number))).next();
+        integer.or_else(|| text.parse().ok().map(Literal::Float)).ok_or_else(|| format!("{written} is not a number"))
     }
 
-    fn quoted(&mut self, quote: char) -> Result<Vec<u8>, String> {
+    fn quoted(&mut self, quote: char) -> Result<Vec<u8>, Message> {
         let mut bytes = Vec::new();
         self.take(1);
         loop {

@@ -56,16 +56,16 @@ pub(crate) enum Kind {
 }
 
 pub(crate) struct Branch {
-    /// Whether it is a `with`.
+    /// Whether the branch is a `with`.
     pub sets_dot: bool,
     pub test: Pipeline,
     pub body: Vec<Node>,
 }
 
 pub(crate) struct Pipeline {
-    /// The variables that take its value.
+    /// The variables that the pipeline's value is assigned to.
     pub targets: Vec<String>,
-    /// `:=` rather than `=`.
+    /// Whether the assignment is `:=` and not `=`.
     pub declares: bool,
     pub commands: Vec<Command>,
 }
@@ -78,7 +78,7 @@ pub(crate) struct Command {
 pub(crate) struct Operand {
     pub at: Position,
     pub term: Term,
-    /// The `.Field`s that follow it.
+    /// The `.Field`s that follow the term.
     pub fields: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Tokens to a tree, with every mistake that can be seen without running it.
+//! Parses tokens into a tree, finding every error that can be seen without rendering.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
@@ -39,9 +39,17 @@ pub(crate) fn parse(text: &str, left: &str, right: &str) -> Result<Tree> {
     if text.len() > BYTES_MAX {
         return Err(at.error(format_args!("the template is over the limit of {} MiB", BYTES_MAX >> 20)));
     }
-    let (defined, included, functions) = Default::default();
-    let mut parser =
-        Parser { lexer, token, at, variables: vec![""], defined, included, functions, depth: 0, in_range: false };
+    let mut parser = Parser {
+        lexer,
+        token,
+        at,
+        variables: vec![""],
+        defined: BTreeMap::new(),
+        included: Vec::new(),
+        functions: BTreeSet::new(),
+        depth: 0,
+        in_range: false,
+    };
     let (body, ending, at) = parser.nodes()?;
     if ending != Ending::Text {
         return Err(at.error("there is no open `if`, `range`, `with` or `define` for this to belong to"));
@@ -140,7 +148,8 @@ impl<'a> Parser<'a> {
             let (body, has_else) = self.body(at)?;
             branches.push(Branch { sets_dot, test, body });
             sets_dot = has_else && self.accept(Token::Word("with"))?;
-            if !(sets_dot || has_else && self.accept(Token::Word("if"))?) {
+            let is_chained = sets_dot || (has_else && self.accept(Token::Word("if"))?);
+            if !is_chained {
                 return Ok(Kind::Choice {
                     branches,
                     otherwise: if has_else { self.last_body(at)? } else { Vec::new() },
@@ -154,10 +163,12 @@ impl<'a> Parser<'a> {
         let was_in_range = replace(&mut self.in_range, true);
         let (body, has_else) = self.body(at)?;
         self.in_range = was_in_range;
-        let otherwise = match has_else && self.accept(Token::Word("if"))? {
-            true => vec![Node { at, kind: self.nested(|parser| parser.choice(at, false))? }],
-            false if has_else => self.last_body(at)?,
-            false => Vec::new(),
+        let otherwise = if !has_else {
+            Vec::new()
+        } else if self.accept(Token::Word("if"))? {
+            vec![Node { at, kind: self.nested(|parser| parser.choice(at, false))? }]
+        } else {
+            self.last_body(at)?
         };
         Ok(Kind::Range { over, body, otherwise })
     }
@@ -171,9 +182,11 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, at: Position, name: String) -> Result<()> {
-        let outer = (replace(&mut self.variables, vec![""]), take(&mut self.in_range));
+        let outer_variables = replace(&mut self.variables, vec![""]);
+        let was_in_range = take(&mut self.in_range);
         let body = self.last_body(at)?;
-        (self.variables, self.in_range) = outer;
+        self.variables = outer_variables;
+        self.in_range = was_in_range;
         let is_blank =
             |body: &[Node]| body.iter().all(|node| matches!(&node.kind, Kind::Text(text) if text.trim().is_empty()));
         match self.defined.get(&name) {
@@ -195,23 +208,26 @@ impl<'a> Parser<'a> {
     }
 
     fn pipeline(&mut self, targets_max: usize) -> Result<Pipeline> {
-        let (at, mut targets, mut declares, mut head) = (self.at, Vec::new(), false, None);
+        let at = self.at;
+        let mut targets = Vec::new();
+        let mut declares = false;
+        let mut head = None;
         while let Token::Variable(name) = self.token {
             self.advance()?;
-            if !matches!(self.token, Token::Mark("," | ":=" | "=")) && targets.is_empty() {
+            if !matches!(self.token, Token::Punctuation("," | ":=" | "=")) && targets.is_empty() {
                 head = Some(self.known(at, name).and_then(|term| self.with_fields(at, term))?);
                 break;
             }
             targets.push(name);
-            declares = self.accept(Token::Mark(":="))?;
-            if declares || self.accept(Token::Mark("="))? {
+            declares = self.accept(Token::Punctuation(":="))?;
+            if declares || self.accept(Token::Punctuation("="))? {
                 break;
-            } else if targets.len() == targets_max || !self.accept(Token::Mark(","))? {
+            } else if targets.len() == targets_max || !self.accept(Token::Punctuation(","))? {
                 return Err(at.error("expected `:=` after the variable, or after two in a `range`"));
             }
         }
         let mut commands = vec![self.command(head, false)?];
-        while self.accept(Token::Mark("|"))? {
+        while self.accept(Token::Punctuation("|"))? {
             commands.push(self.command(None, true)?);
         }
         for &name in &targets {
@@ -226,7 +242,7 @@ impl<'a> Parser<'a> {
     fn command(&mut self, head: Option<Operand>, is_piped: bool) -> Result<Command> {
         let head = head.map_or_else(|| self.operand(), Ok)?;
         let mut arguments = Vec::new();
-        while !matches!(self.token, Token::Close | Token::Mark("|" | ")")) {
+        while !matches!(self.token, Token::Close | Token::Punctuation("|" | ")")) {
             arguments.push(self.operand().and_then(|operand| check_call(&operand, 0).map(|()| operand))?);
         }
         check_call(&head, arguments.len() + usize::from(is_piped))?;
@@ -241,15 +257,15 @@ impl<'a> Parser<'a> {
         }
         let term = match self.advance()? {
             Token::Literal(literal) => Term::Literal(literal),
-            Token::Mark(".") => Term::Dot,
+            Token::Punctuation(".") => Term::Dot,
             Token::Variable(name) => self.known(at, name)?,
             Token::Word(name) => {
                 self.functions.insert(name.into());
-                Term::Function(functions::find(name).map_err(|why| at.error(why))?)
+                Term::Function(functions::find(name).map_err(|message| at.error(message))?)
             }
-            Token::Mark("(") => {
+            Token::Punctuation("(") => {
                 let pipeline = self.nested(|parser| parser.pipeline(1))?;
-                self.accept(Token::Mark(")"))?
+                self.accept(Token::Punctuation(")"))?
                     .then_some(Term::Group(pipeline))
                     .ok_or(at.error("this `(` is never closed"))?
             }
@@ -276,11 +292,11 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Arguments go to the last field if there is one, which may be a method.
+/// Checks that `operand` can take this many arguments. If it has fields they go to the last, which may be a method.
 fn check_call(operand: &Operand, arguments: usize) -> Result<()> {
     let arguments = if operand.fields.is_empty() { arguments } else { 0 };
     match operand.term {
-        Term::Function(function) => function.check(arguments).map_err(|why| operand.at.error(why)),
+        Term::Function(function) => function.check(arguments).map_err(|message| operand.at.error(message)),
         _ if arguments > 0 => Err(operand.at.error("this is not a function, so it takes no arguments")),
         _ => Ok(()),
     }

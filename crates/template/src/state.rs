@@ -1,4 +1,4 @@
-//! One rendering's account: what it has found missing, and what it has spent.
+//! The state of one rendering: what it has found missing, and what it has spent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -12,28 +12,28 @@ use crate::value::{Entries, UNKNOWN, Value};
 use crate::{BYTES_MAX, RenderContext};
 
 const STEPS_MAX: usize = 5_000_000;
-/// For the few things that cost far more than their steps, such as a search that reads to the end for each match.
+/// A backstop for what costs far more than its steps, such as a search that scans to the end for each match.
 const TIME_MAX: Duration = Duration::from_secs(5);
 /// Handling this much text counts as a step.
 const BYTES_PER_STEP: usize = 32;
 const INPUTS_MAX: usize = 2000;
-/// What is missing is reported to the servers, so its name must be short.
+/// The longest name of an input. Missing inputs are reported to the servers, so their names must be short.
 const NAME_BYTES_MAX: usize = 2048;
 const VALUE_DEPTH_MAX: usize = 100;
 const ITEMS_MAX: usize = 500_000;
 const PATTERN_BYTES_MAX: usize = 64 << 10;
-/// At worst a search takes as long as the text times the expression's size. So much of that product is a step.
+/// At worst a search costs the text's length times the expression's size. This much of that product is one step.
 const SEARCH_PER_STEP: usize = 16 << 10;
 
-/// What is wrong, without its position.
-pub(crate) type Fault = String;
+/// The text of an error, which the walker shows at the position that it has reached.
+pub(crate) type Message = String;
 
-pub(crate) struct Run<'w> {
-    pub world: &'w mut dyn RenderContext,
+pub(crate) struct RenderState<'w> {
+    pub context: &'w mut dyn RenderContext,
     pub scratch: Entries,
     pub missing: BTreeSet<MissingInput>,
     pub is_unanswered: bool,
-    /// Whether a secret has gone into the pipeline that is being worked out.
+    /// Whether a secret has gone into the pipeline that is being evaluated.
     pub has_met_secret: bool,
     pub has_secret_in_scratch: bool,
     answers: BTreeMap<Input, Option<Arc<InputAnswer>>>,
@@ -42,26 +42,23 @@ pub(crate) struct Run<'w> {
     began: Instant,
 }
 
-impl<'w> Run<'w> {
-    pub(crate) fn new(world: &'w mut dyn RenderContext) -> Self {
-        let (scratch, missing, answers, regexes) = Default::default();
-        let (is_unanswered, has_met_secret, has_secret_in_scratch, steps) = Default::default();
-        let began = Instant::now();
+impl<'w> RenderState<'w> {
+    pub(crate) fn new(context: &'w mut dyn RenderContext) -> Self {
         Self {
-            world,
-            scratch,
-            missing,
-            is_unanswered,
-            has_met_secret,
-            has_secret_in_scratch,
-            answers,
-            regexes,
-            steps,
-            began,
+            context,
+            scratch: Entries::new(),
+            missing: BTreeSet::new(),
+            is_unanswered: false,
+            has_met_secret: false,
+            has_secret_in_scratch: false,
+            answers: BTreeMap::new(),
+            regexes: BTreeMap::new(),
+            steps: 0,
+            began: Instant::now(),
         }
     }
 
-    pub(crate) fn spend(&mut self, steps: usize) -> Result<(), Fault> {
+    pub(crate) fn spend(&mut self, steps: usize) -> Result<(), Message> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps > STEPS_MAX {
             Err(format!("rendering takes more than the limit of {STEPS_MAX} steps"))
@@ -72,28 +69,28 @@ impl<'w> Run<'w> {
         }
     }
 
-    /// Allows for a text or value of this size. Whatever can grow quickly asks before it is made.
-    pub(crate) fn afford(&mut self, bytes: usize) -> Result<(), Fault> {
-        fits(bytes)?;
+    /// Charges for a text or value of this size. A function whose result can grow quickly calls this first.
+    pub(crate) fn charge_bytes(&mut self, bytes: usize) -> Result<(), Message> {
+        check_bytes(bytes)?;
         self.spend(bytes / BYTES_PER_STEP)
     }
 
-    /// Allows for a list or map of this length, before it is made.
-    pub(crate) fn afford_items(&mut self, count: usize) -> Result<(), Fault> {
-        fits_items(count)?;
+    /// Charges for a list or map of this length, before it is made.
+    pub(crate) fn charge_items(&mut self, count: usize) -> Result<(), Message> {
+        check_items(count)?;
         self.spend(count)
     }
 
-    /// Refuses a value that could not be written out.
-    pub(crate) fn admit(&self, value: &Value) -> Result<(), Fault> {
-        if value.bulk().depth > VALUE_DEPTH_MAX {
+    /// Refuses a value that is too deep or too large to write out.
+    pub(crate) fn check_size(&self, value: &Value) -> Result<(), Message> {
+        if value.size().depth > VALUE_DEPTH_MAX {
             return Err(format!("a value is nested deeper than the limit of {VALUE_DEPTH_MAX}"));
         }
-        fits(value.bulk().bytes)
+        check_bytes(value.size().bytes)
     }
 
-    /// One rendering sees one answer for each input.
-    pub(crate) fn ask(&mut self, input: &Input) -> Result<Option<Arc<InputAnswer>>, Fault> {
+    /// The store's answer for `input`. It is cached, so that one rendering sees one answer for each input.
+    pub(crate) fn answer_for(&mut self, input: &Input) -> Result<Option<Arc<InputAnswer>>, Message> {
         if let Some(answer) = self.answers.get(input) {
             return Ok(answer.clone());
         } else if self.answers.len() == INPUTS_MAX {
@@ -102,14 +99,15 @@ impl<'w> Run<'w> {
         if input.to_string().len() > NAME_BYTES_MAX {
             return Err(name_too_long());
         }
-        let answer = self.world.input(input);
+        let answer = self.context.input(input);
         self.is_unanswered |= answer.is_none();
         self.answers.insert(input.clone(), answer.clone());
         Ok(answer)
     }
 
-    /// Notes what is missing, and returns what stands in for it. With no input to bring it, it is a mistake.
-    pub(crate) fn miss(&mut self, mut missing: MissingInput) -> Result<Value, Fault> {
+    /// Records a missing input, and returns the unknown value that stands in for it. If the template has read no input,
+    /// nothing could ever supply a missing item, so that is an error.
+    pub(crate) fn record_missing(&mut self, mut missing: MissingInput) -> Result<Value, Message> {
         if let MissingInput::Absent(Input::Secret { data, .. })
         | MissingInput::Item { of: Some(Input::Secret { data, .. }), .. }
         | MissingInput::Unreachable { input: Input::Secret { data, .. }, .. }
@@ -129,8 +127,8 @@ impl<'w> Run<'w> {
         }
     }
 
-    /// A regular expression, with its search through `text` paid for.
-    pub(crate) fn regex(&mut self, pattern: Rc<str>, text: &str) -> Result<Rc<Regex>, Fault> {
+    /// Compiles a regular expression, and charges for a search through `text`.
+    pub(crate) fn regex(&mut self, pattern: Rc<str>, text: &str) -> Result<Rc<Regex>, Message> {
         let (regex, size) = match self.regexes.get(&pattern) {
             Some(known) => known.clone(),
             None => {
@@ -144,8 +142,8 @@ impl<'w> Run<'w> {
     }
 }
 
-/// Nothing is said of what is wrong with the pattern, which may hold a secret.
-fn compile(pattern: &str) -> Result<(Rc<Regex>, usize), Fault> {
+/// The error does not say what is wrong with the pattern, which may hold a secret.
+fn compile(pattern: &str) -> Result<(Rc<Regex>, usize), Message> {
     if pattern.len() > PATTERN_BYTES_MAX {
         return Err(format!("its regular expression is over the limit of {} KiB", PATTERN_BYTES_MAX >> 10));
     }
@@ -158,14 +156,14 @@ fn compile(pattern: &str) -> Result<(Rc<Regex>, usize), Fault> {
     }
 }
 
-fn name_too_long() -> Fault {
+fn name_too_long() -> Message {
     format!("a name is over the limit of {NAME_BYTES_MAX} bytes")
 }
 
-pub(crate) fn fits_items(count: usize) -> Result<(), Fault> {
+pub(crate) fn check_items(count: usize) -> Result<(), Message> {
     if count > ITEMS_MAX { Err(format!("a list grows past the limit of {ITEMS_MAX} items")) } else { Ok(()) }
 }
 
-pub(crate) fn fits(bytes: usize) -> Result<(), Fault> {
+pub(crate) fn check_bytes(bytes: usize) -> Result<(), Message> {
     if bytes > BYTES_MAX { Err(format!("the text grows past the limit of {} MiB", BYTES_MAX >> 20)) } else { Ok(()) }
 }
