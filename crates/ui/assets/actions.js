@@ -21,10 +21,12 @@ addEventListener("submit", async (event) => {
   await whileBusy(form, () => perform(form));
 });
 
-/** Keeps a form from being sent twice, and shows in it what went wrong. */
+/** Runs `work` with the form's button disabled, so that it is not sent twice, and shows any error in the form. */
 export async function whileBusy(form, work) {
-  const [button, refusal] = [form.querySelector("[type=submit]"), form.querySelector(".refusal")];
-  [button.disabled, refusal.textContent] = [true, ""];
+  const button = form.querySelector("[type=submit]");
+  const refusal = form.querySelector(".refusal");
+  button.disabled = true;
+  refusal.textContent = "";
   try {
     await work();
   } catch (error) {
@@ -41,10 +43,11 @@ function valueOf(field) {
   return "base64" in field.dataset ? toBase64(field.value) : field.value;
 }
 
-/** A field named `A.b` sets `b` of the body's `A`. One that is left empty sets nothing. */
+/** Sends the form's call. A field named `A.b` sets `b` of the body's `A`, and an empty field sets nothing. */
 async function callApi(form) {
   const { method, url, body, then, done, shows } = form.dataset;
-  const [address, fields] = [new URL(url, location), body && JSON.parse(body)];
+  const address = new URL(url, location);
+  const fields = body && JSON.parse(body);
   for (const field of [...form.elements].filter((field) => field.name && field.value !== "")) {
     const [outer, inner] = field.name.split(/\.(.*)/s);
     if (!fields) address.searchParams.set(field.name, valueOf(field));
@@ -60,14 +63,14 @@ async function callApi(form) {
   dialog.replaceChildren(element("div", {}, element("p", {}, done), secret, element("footer", {}, close)));
 }
 
-function finish(words) {
+function finish(message) {
   dialog.close();
-  const notice = element("p", {}, words);
+  const notice = element("p", {}, message);
   document.querySelector("#notices").append(notice);
   setTimeout(() => notice.remove(), NOTICE_MILLISECONDS);
 }
 
-/** Restarts a job's copies one at a time. It stops at one that does not come back, or when the dialog is closed. */
+/** Restarts a job's allocations one at a time. Stops at one that does not come back, or when the dialog is closed. */
 async function restartInTurn(form) {
   const isWanted = (alloc) => alloc.ClientStatus === "running" && alloc.DesiredStatus === "run";
   const allocs = (await call("GET", form.dataset.url)).filter(isWanted);

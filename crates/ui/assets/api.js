@@ -11,12 +11,12 @@ export const keepSessionKey = (key) => (key ? localStorage.setItem(KEY, key) : l
 export const fetchWithKey = (url, options = {}) =>
   fetch(url, { ...options, headers: { "X-Drover-Session-Key": sessionKey(), ...options.headers } });
 
-/** The response, or an error that holds the server's words. */
+/** Fetches with the session's key. Throws the server's message unless the request succeeds. */
 export async function send(url, options = {}) {
   const response = await fetchWithKey(url, options);
   if (response.ok) return response;
   const text = await response.text();
-  // Only fleet's API has a form for errors.
+  // Only fleet's API wraps its errors in JSON.
   throw new Error(text.startsWith('{"error"') ? JSON.parse(text).error.message : text || response.statusText);
 }
 
@@ -28,14 +28,14 @@ export async function call(method, url, body) {
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Resolves once somebody can see the page. One in the background asks the cluster nothing. */
+/** Resolves once the page is visible, so that a page in the background asks the cluster nothing. */
 export async function visible() {
   while (document.hidden) {
     await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
   }
 }
 
-/** An element. Strings among its children are text, never markup. */
+/** Creates an element. Strings among its children are text, never markup. */
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);

@@ -1,13 +1,13 @@
-// Charts an allocation's use of processor and memory, from when the page was opened.
+// Charts an allocation's use of CPU and memory since the page was opened.
 
 import { bytes, call, sleep, visible } from "./api.js";
 
-const PAUSE = 1000;
+const POLL_MILLISECONDS = 1000;
 const SAMPLES = 90;
 
 const MEASURES = {
-  cpu: { of: (usage) => usage.CpuStats.TotalTicks, spell: (amount) => `${Math.round(amount)} MHz` },
-  memory: { of: (usage) => usage.MemoryStats.RSS, spell: bytes },
+  cpu: { of: (usage) => usage.CpuStats.TotalTicks, format: (amount) => `${Math.round(amount)} MHz` },
+  memory: { of: (usage) => usage.MemoryStats.RSS, format: bytes },
 };
 
 export default async function charts(root) {
@@ -22,21 +22,22 @@ export default async function charts(root) {
     } catch (error) {
       root.querySelector(".refusal").textContent = error.message;
     }
-    await sleep(PAUSE);
+    await sleep(POLL_MILLISECONDS);
   }
 }
 
-/** The chart is 100 units each way. Its dashed line is what the allocation was granted, once its use is near that. */
+/** Draws a chart of 100 by 100 units. The dashed line is what the allocation reserved, shown once its use is near. */
 function draw(figure, samples) {
-  const [{ of, spell }, granted] = [MEASURES[figure.dataset.measure], Number(figure.dataset.granted)];
+  const { of, format } = MEASURES[figure.dataset.measure];
+  const reserved = Number(figure.dataset.granted);
   const amounts = (samples.length > 1 ? samples : [...samples, ...samples]).map(of);
   const peak = Math.max(...amounts, 1);
-  const top = Math.max(peak, Math.min(granted || Infinity, 2 * peak));
+  const top = Math.max(peak, Math.min(reserved || Infinity, 2 * peak));
   const height = (amount) => 100 - (90 * amount) / top;
   const across = (index) => (100 * index) / (amounts.length - 1);
   const points = amounts.map((amount, index) => `${across(index)},${height(amount)}`).join(" ");
-  figure.querySelector("output").textContent = spell(amounts.at(-1));
+  figure.querySelector("output").textContent = format(amounts.at(-1));
   figure.querySelector("polyline").setAttribute("points", points);
   figure.querySelector("polygon").setAttribute("points", `0,100 ${points} 100,100`);
-  figure.querySelector("path").setAttribute("d", granted && granted <= top ? `M0 ${height(granted)}H100` : "");
+  figure.querySelector("path").setAttribute("d", reserved && reserved <= top ? `M0 ${height(reserved)}H100` : "");
 }

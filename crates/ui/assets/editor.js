@@ -1,4 +1,4 @@
-// Edits a job's file. Its plan is the confirmation, and is taken away as soon as the text changes.
+// The job editor. The plan serves as the confirmation, so it is removed as soon as the text changes.
 
 import { whileBusy } from "./actions.js";
 import { send } from "./api.js";
@@ -9,7 +9,7 @@ export default function editor(root) {
   const hint = [...plan.childNodes];
   let edits = 0;
 
-  function number() {
+  function numberLines() {
     const lines = text.value.split("\n");
     numbers.textContent = lines.map((_, line) => line + 1).join("\n");
     text.rows = Math.max(lines.length + 1, 20);
@@ -18,7 +18,7 @@ export default function editor(root) {
   form.addEventListener("input", () => {
     edits += 1;
     plan.replaceChildren(...hint);
-    number();
+    numberLines();
   });
   addEventListener("beforeunload", (event) => {
     const isRunning = plan.querySelector("[data-sent]");
@@ -38,5 +38,5 @@ export default function editor(root) {
       plan.focus();
     });
   });
-  number();
+  numberLines();
 }

@@ -1,4 +1,4 @@
-// Lists a folder of an allocation, or shows the start of a file.
+// Lists a directory of an allocation, or shows the start of a file.
 
 import { bytes, call, element, send } from "./api.js";
 
@@ -8,7 +8,7 @@ const ENTRIES_MAX = 2000;
 export default async function files(root) {
   const { alloc, path } = root.dataset;
   const url = (verb) => `/ui/api/v1/client/fs/${verb}/${alloc}?${new URLSearchParams({ path })}`;
-  const note = (words) => element("p", { className: "note" }, words);
+  const note = (text) => element("p", { className: "note" }, text);
 
   function row({ Name, IsDir, Size, FileMode, ModTime }) {
     const href = `?${new URLSearchParams({ path: `${path.replace(/\/$/, "")}/${Name}` })}`;
@@ -22,7 +22,7 @@ export default async function files(root) {
     );
   }
 
-  async function folder() {
+  async function directory() {
     const entries = (await call("GET", url("ls"))).sort((a, b) => b.IsDir - a.IsDir || a.Name.localeCompare(b.Name));
     if (entries.length === 0) return [note("This folder is empty.")];
     const table = element("table", {}, element("tbody", {}, ...entries.slice(0, ENTRIES_MAX).map(row)));
@@ -38,7 +38,7 @@ export default async function files(root) {
 
   try {
     const { IsDir, Size } = await call("GET", url("stat"));
-    root.replaceChildren(...(await (IsDir ? folder() : file(Size))));
+    root.replaceChildren(...(await (IsDir ? directory() : file(Size))));
   } catch (error) {
     root.replaceChildren(note(error.message));
   }

@@ -1,4 +1,4 @@
-// Keeps a page up to date: asks for it again as a blocking query, and changes only what differs.
+// Keeps a page up to date: fetches it again as a blocking query, and changes only what differs.
 
 import { fetchWithKey, sleep, visible } from "./api.js";
 
@@ -7,7 +7,7 @@ const RETRY_PAUSE = 2000;
 const WAIT_SECONDS = 20;
 const LEAVING = "form[data-then]:is([data-sent], :has([type=submit]:disabled))";
 
-/** A browser sends no key when it follows a link, so it gets a placeholder, and this asks for the page itself. */
+/** Replaces the placeholder with the page. A browser that follows a link sends no session key, so it gets only that. */
 export async function load() {
   const placeholder = document.querySelector("#loader");
   while (placeholder?.isConnected) {
@@ -28,19 +28,19 @@ export async function load() {
 
 export async function follow(afterChange) {
   const app = document.querySelector("#app");
-  let hurry = new AbortController();
-  // A browser has few connections to a host, so a page in the background gives its own up.
-  document.addEventListener("visibilitychange", () => hurry.abort());
+  let poll = new AbortController();
+  // A browser allows few connections to a host, so a page in the background closes its own.
+  document.addEventListener("visibilitychange", () => poll.abort());
   while (app?.dataset.index) {
     await visible();
-    hurry = new AbortController();
+    poll = new AbortController();
     const url = new URL(location);
     url.searchParams.set("index", app.dataset.index);
     url.searchParams.set("wait", `${WAIT_SECONDS}s`);
     try {
-      const signal = AbortSignal.any([hurry.signal, AbortSignal.timeout((WAIT_SECONDS + 10) * 1000)]);
+      const signal = AbortSignal.any([poll.signal, AbortSignal.timeout((WAIT_SECONDS + 10) * 1000)]);
       const response = await fetchWithKey(url, { signal });
-      // An action that removes what the page shows goes on to another page by itself.
+      // An action that deletes the page's subject navigates away by itself, so wait for that and do not reload.
       while (!response.ok && document.querySelector(LEAVING)) await sleep(PAUSE);
       if (response.status === 403 || response.status === 404) return location.reload();
       if (!response.ok) throw new Error(response.statusText);
@@ -51,8 +51,8 @@ export async function follow(afterChange) {
       afterChange();
       await sleep(PAUSE);
     } catch {
-      if (hurry.signal.aborted) continue;
-      // One failure may only be the page being left. The next answer is wanted at once, whatever has changed.
+      if (poll.signal.aborted) continue;
+      // One failure may only mean that the page is being left. Index 0 makes the next request return at once.
       document.querySelector("#offline").hidden = app.dataset.index !== "0";
       app.dataset.index = "0";
       await sleep(RETRY_PAUSE);
@@ -60,7 +60,7 @@ export async function follow(afterChange) {
   }
 }
 
-/** Makes `old` like `fresh`. Focus, scrolling, typing, open details and widgets are left as they are. */
+/** Updates `old` to match `fresh`. Focus, scrolling, typing, open details and widgets are left as they are. */
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
@@ -76,15 +76,15 @@ function morph(old, fresh) {
   }
   let next = old.firstChild;
   for (const child of [...fresh.childNodes]) {
-    let twin = next;
-    while (child.id && twin && twin.id !== child.id) twin = twin.nextSibling;
-    if (twin?.nodeName !== child.nodeName || twin.id !== child.id) {
+    let match = next;
+    while (child.id && match && match.id !== child.id) match = match.nextSibling;
+    if (match?.nodeName !== child.nodeName || match.id !== child.id) {
       old.insertBefore(child, next);
       continue;
     }
-    while (next !== twin) next = drop(next);
-    morph(twin, child);
-    next = twin.nextSibling;
+    while (next !== match) next = drop(next);
+    morph(match, child);
+    next = match.nextSibling;
   }
   while (next) next = drop(next);
 }

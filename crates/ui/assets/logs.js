@@ -1,4 +1,4 @@
-// Follows a task's output, and shows the lines that hold what is searched for.
+// Follows a task's output, and filters its lines by the search box.
 
 import { element, send, sleep, visible } from "./api.js";
 
@@ -11,7 +11,8 @@ export default async function logs(root) {
   const [view, search, status] = [".output", "input", "output"].map((part) => root.querySelector(part));
 
   function mark(line) {
-    const [text, wanted] = [line.textContent, search.value];
+    const text = line.textContent;
+    const wanted = search.value;
     const pattern = new RegExp(`(${wanted.replace(/\W/g, "\\$&")})`, "i");
     const parts = wanted ? text.split(pattern) : [text];
     line.hidden = Boolean(wanted) && parts.length === 1;
@@ -21,7 +22,7 @@ export default async function logs(root) {
 
   const isAtEnd = () => view.scrollTop + view.clientHeight >= view.scrollHeight - 40;
 
-  /** The last line is open: more of it may come. */
+  /** Appends output. The last line may be incomplete, so it is redrawn with what follows. */
   function append(text) {
     const wasAtEnd = isAtEnd();
     let open = view.lastChild;
@@ -38,7 +39,7 @@ export default async function logs(root) {
     view.scrollTop = view.scrollHeight;
   });
 
-  // A browser has six connections to a host, so a log in the background gives its own up, unless it is being read back.
+  // A browser allows six connections to a host, so a log in the background closes its own, unless it is scrolled back.
   let hidden = new AbortController();
   document.addEventListener("visibilitychange", () => document.hidden && isAtEnd() && hidden.abort());
 

@@ -1,4 +1,4 @@
-// What every page does. Anything more is a widget: a module that is loaded for an element that names it.
+// The script of every page. Anything more is a widget: a module that is loaded for an element that names it.
 
 import "./actions.js";
 import { follow, load } from "./live.js";
@@ -14,9 +14,9 @@ function mount() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  const chosen = (root.dataset.theme || usual) === "dark" ? "light" : "dark";
-  root.dataset.theme = chosen === usual ? "" : chosen;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const chosen = (root.dataset.theme || preferred) === "dark" ? "light" : "dark";
+  root.dataset.theme = chosen === preferred ? "" : chosen;
   localStorage.setItem("drover-theme", root.dataset.theme);
 }
 
@@ -30,7 +30,7 @@ addEventListener("keydown", (event) => {
 
 await load();
 
-// The content policy allows no inline style.
+// Set the label's colours from here, since the Content Security Policy allows no inline style.
 const label = document.querySelector("#label");
 if (label) Object.assign(label.style, label.dataset);
 

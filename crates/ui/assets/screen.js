@@ -1,30 +1,30 @@
-// A terminal's screen: the part of xterm's language that shells, pagers and editors speak.
+// A terminal's screen: the subset of xterm's control sequences that shells, pagers and editors use.
 
-const PLAIN = { bold: false, reverse: false, ink: null, paper: null };
+const PLAIN = { bold: false, reverse: false, foreground: null, background: null };
 const SCROLLBACK_MAX = 1000;
 const SEQUENCE_LENGTH_MAX = 4096;
 const COMMAND = /\x1b\[([?>=]?)([0-9;:]*)[ -/]*([@-~])/;
-/** Such as a window's title. It is passed over. */
+/** A control string, such as a window's title. These are ignored. */
 const STRING = /\x1b[\]P][^\x07\x1b]*(?:\x07|\x1b\\)/;
 const ESCAPE = /\x1b[ -/]*([0-OQ-Z\\^-~])/;
 const TOKEN = new RegExp([COMMAND, STRING, ESCAPE, /([^\x1b])/].map((kind) => kind.source).join("|"), "uy");
 const UNFINISHED = /\x1b(?:\[[ -?]*|[\]P][^\x07\x1b]*\x1b?|[ -/]*)$/y;
 
 export class Screen {
-  /** Lines that have left the top since they were last taken. A line is an array of `{ character, style }`. */
+  /** Lines that have scrolled off the top since the caller last took them. A line is an array of `{ character, style }`. */
   scrolledOff = [];
   row = 0;
   column = 0;
   showsCursor = true;
-  /** Whether the arrow keys are to be sent in their other form. */
+  /** xterm's application cursor keys mode, in which the arrow keys send other sequences. */
   applicationKeys = false;
   #style = PLAIN;
   #saved = [0, 0];
-  /** The usual lines, while a program has a screen of its own. */
-  #usual = null;
+  /** The primary screen's lines and cursor, while a program uses the alternate screen. */
+  #primary = null;
   #unfinished = "";
 
-  /** `reply` is given the answers to a program's questions. */
+  /** `reply` is called with the answers to a program's queries, such as for the cursor's position. */
   constructor(rows, columns, reply) {
     Object.assign(this, { lines: [], reply });
     this.resize(rows, columns);
@@ -80,7 +80,7 @@ export class Screen {
     const count = Math.min(first || 1, Math.max(rows, columns));
     const erase = (line, from, to) => {
       line.length = columns;
-      line.fill({ character: " ", style: { ...PLAIN, paper: this.#style.paper } }, from, to);
+      line.fill({ character: " ", style: { ...PLAIN, background: this.#style.background } }, from, to);
     };
     const eraseInLine = () => erase(lines[row], first ? 0 : column, first === 1 ? column + 1 : columns);
     switch (name) {
@@ -116,10 +116,10 @@ export class Screen {
   #setMode(mode, on) {
     if (mode === 1) this.applicationKeys = on;
     if (mode === 25) this.showsCursor = on;
-    if (![47, 1047, 1049].includes(mode) || on === Boolean(this.#usual)) return;
+    if (![47, 1047, 1049].includes(mode) || on === Boolean(this.#primary)) return;
     const { lines, row, column } = this;
-    Object.assign(this, on ? { lines: [] } : this.#usual);
-    this.#usual = on ? { lines, row, column } : null;
+    Object.assign(this, on ? { lines: [] } : this.#primary);
+    this.#primary = on ? { lines, row, column } : null;
     this.resize(this.rows, this.columns);
   }
 
@@ -130,7 +130,7 @@ export class Screen {
 
   #lineFeed() {
     if (this.row !== this.bottom) return this.#move(this.row + 1, this.column);
-    if (this.top === 0 && !this.#usual) this.scrolledOff.push(this.lines[0]);
+    if (this.top === 0 && !this.#primary) this.scrolledOff.push(this.lines[0]);
     if (this.scrolledOff.length > SCROLLBACK_MAX) this.scrolledOff.shift();
     this.#scroll(this.top, 1);
   }
@@ -142,12 +142,12 @@ export class Screen {
   }
 }
 
-/** A colour is one of the sixteen numbered ones. Any other is shown as the usual colour. */
+/** Applies SGR codes to a style. Only the sixteen numbered colours are kept; any other becomes the default. */
 function restyled(old, [...codes]) {
   let style = { ...old };
   while (codes.length) {
     const code = codes.shift();
-    const part = (code >= 40 && code < 50) || code >= 100 ? "paper" : "ink";
+    const part = (code >= 40 && code < 50) || code >= 100 ? "background" : "foreground";
     if (code === 0) style = { ...PLAIN };
     else if (code === 1 || code === 22) style.bold = code === 1;
     else if (code === 7 || code === 27) style.reverse = code === 7;

@@ -12,20 +12,23 @@ const KEYS = {
 export default function terminal(root) {
   const [form, view, past, present, keyboard, status] =
     ["form", ".output", ".past", ".present", "textarea", "output"].map((part) => root.querySelector(part));
-  let [socket, screen, isPainted] = [null, null, true];
-  const tell = (frame) => socket?.readyState === WebSocket.OPEN && socket.send(JSON.stringify(frame));
-  const type = (text) => tell({ stdin: { data: toBase64(text) } });
+  let socket = null;
+  let screen = null;
+  let isPainted = true;
+  const sendFrame = (frame) => socket?.readyState === WebSocket.OPEN && socket.send(JSON.stringify(frame));
+  const type = (text) => sendFrame({ stdin: { data: toBase64(text) } });
 
   function measure() {
     const cell = present.appendChild(element("span", {}, "0".repeat(100)));
-    const [width, height] = [cell.getBoundingClientRect().width / 100, parseFloat(getComputedStyle(view).lineHeight)];
+    const width = cell.getBoundingClientRect().width / 100;
+    const height = parseFloat(getComputedStyle(view).lineHeight);
     cell.remove();
     return [view.clientHeight / height - 1, present.clientWidth / width].map((cells) => Math.max(2, Math.floor(cells)));
   }
 
   function fit() {
     screen?.resize(...measure());
-    if (screen) tell({ tty_size: { height: screen.rows, width: screen.columns } });
+    if (screen) sendFrame({ tty_size: { height: screen.rows, width: screen.columns } });
   }
 
   function paint() {
@@ -41,14 +44,17 @@ export default function terminal(root) {
     const { task, command } = Object.fromEntries(new FormData(form));
     const url = new URL(root.dataset.url, location);
     url.protocol = url.protocol.replace("http", "ws");
-    const asked = { task, tty: true, command: JSON.stringify(words(command)), session_key: sessionKey() };
-    url.search = new URLSearchParams(asked);
+    const parameters = { task, tty: true, command: JSON.stringify(words(command)), session_key: sessionKey() };
+    url.search = new URLSearchParams(parameters);
     socket?.close();
-    const [own, decoder] = [new WebSocket(url), new TextDecoder()];
+    const own = new WebSocket(url);
+    const decoder = new TextDecoder();
     let ending = "It could not be started: is the task running, and does it have this command?";
-    [socket, screen] = [own, new Screen(...measure(), type)];
+    socket = own;
+    screen = new Screen(...measure(), type);
     own.onopen = () => {
-      [status.textContent, ending] = ["Connected. Shift+Tab leaves the terminal", "The connection was lost"];
+      status.textContent = "Connected. Shift+Tab leaves the terminal";
+      ending = "The connection was lost";
       fit();
       keyboard.focus();
     };
@@ -89,7 +95,7 @@ export default function terminal(root) {
 const words = (command) =>
   Array.from(command.matchAll(/"([^"]*)"|'([^']*)'|(\S+)/g), ([, double, single, bare]) => double ?? single ?? bare);
 
-/** What a key sends, unless it is plain text or the browser's own. */
+/** The control sequence that a key sends; none for plain text and for the browser's own shortcuts. */
 function sequenceOf({ key, ctrlKey, shiftKey, altKey, metaKey, isComposing }, applicationKeys) {
   if (metaKey || isComposing || (shiftKey && (ctrlKey || key === "Tab"))) return null;
   if (ctrlKey && !altKey && /^[a-uw-z[\\\]]$/.test(key)) return String.fromCharCode(key.charCodeAt(0) & 31);
@@ -99,8 +105,8 @@ function sequenceOf({ key, ctrlKey, shiftKey, altKey, metaKey, isComposing }, ap
 function drawn(line, cursor = -1) {
   const row = element("div", {});
   for (let column = 0; column < Math.max(line.length, cursor + 1); column++) {
-    const { character = " ", style: { bold, reverse, ink, paper } = {} } = line[column] ?? {};
-    const colours = [ink != null && `ink-${ink % 8}`, paper != null && `paper-${paper % 8}`];
+    const { character = " ", style: { bold, reverse, foreground, background } = {} } = line[column] ?? {};
+    const colours = [foreground != null && `ink-${foreground % 8}`, background != null && `paper-${background % 8}`];
     const classes = [bold && "bold", reverse && "reverse", column === cursor && "cursor", ...colours];
     const className = classes.filter(Boolean).join(" ");
     if (row.lastChild?.className !== className) row.append(element("span", { className }));

@@ -4,7 +4,8 @@ import { whileBusy } from "./actions.js";
 import { call, element } from "./api.js";
 
 export default function variable(form) {
-  const [list, button] = [form.querySelector("dl"), form.querySelector("button")];
+  const list = form.querySelector("dl");
+  const button = form.querySelector("button");
   const entry = ([key, value]) => [element("dt", {}, key), element("dd", { className: "mono" }, value)];
   form.addEventListener("submit", (event) => {
     event.preventDefault();

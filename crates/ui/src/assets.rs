@@ -1,5 +1,6 @@
-//! The stylesheets, scripts and icon, which are inside the binary.
+//! The stylesheets, scripts and icon, which are embedded in the binary.
 
+/// One file under `/ui/assets`.
 pub struct Asset {
     pub name: &'static str,
     pub text: &'static str,
@@ -14,6 +15,7 @@ const ALL: &[Asset] = assets! {
     "parts.css" "screen.js" "sign-in.js" "terminal.js" "theme.js" "variable.js"
 };
 
+/// The asset with this file name.
 pub fn named(name: &str) -> Option<&'static Asset> {
     ALL.iter().find(|asset| asset.name == name)
 }

@@ -12,10 +12,10 @@ use drover_state::{JobRecord, JobStatus, Outcome, State};
 
 use crate::parts::{Badge, Tone};
 
-/// A job's, in the order in which jobs are listed.
+/// How a job is doing, in the order in which jobs are listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Condition {
-    /// It is meant to run, and nothing of it does.
+    /// The job is meant to run, and none of its allocations does.
     Down,
     Unplaced,
     RolloutFailed,
@@ -26,18 +26,18 @@ pub(crate) enum Condition {
     Failed,
     Starting,
     Rolling,
-    /// It waits for another job, or for its turn.
+    /// The job waits for another job, or for its parent's `max_concurrent`.
     Queued,
     Running,
-    /// It starts runs of itself.
+    /// A periodic or parameterized job.
     Ready,
     Succeeded,
-    /// It is a unit that is not active, and has not failed.
+    /// A unit that is not active, and has not failed.
     Inactive,
     Stopped,
 }
 
-/// The conditions that are counted, and filtered for, together.
+/// The groups of conditions that the job list counts and filters by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Class {
     Attention,
@@ -50,18 +50,24 @@ impl Class {
 }
 
 impl Condition {
-    /// `troubled` are the job's allocations that are [`is_troubled`].
+    /// `troubled` are the job's allocations for which [`is_troubled`] holds.
     pub(crate) fn of<'a>(state: &State, record: &JobRecord, mut troubled: impl Iterator<Item = &'a Alloc>) -> Self {
-        let (job, copies) = (record.job(), Copies::of_job(record));
-        let rollout = state.deployment_for(record.current.revision());
-        let rollout_is = |test: fn(&Deployment) -> bool| rollout.is_some_and(|it| test(it));
-        let is_short = !job.kind.is_batch() && !record.unplanned && copies.placed() < copies.wanted;
-        let mut is_ailing = || troubled.any(|it| record.owns(it) && (it.is_live() || record.is_alike(it)));
-        let latest_run =
-            record.launches.as_ref().filter(|_| record.current.is_parent()).and_then(|it| it.latest_run()?.outcome);
+        let job = record.job();
+        let counts = AllocCounts::of_job(record);
+        let deployment = state.deployment_for(record.current.revision());
+        let deployment_is = |test: fn(&Deployment) -> bool| deployment.is_some_and(|deployment| test(deployment));
+        let is_short = !job.kind.is_batch() && !record.unplanned && counts.placed() < counts.wanted;
+        let mut has_troubled_alloc =
+            || troubled.any(|alloc| record.owns(alloc) && (alloc.is_live() || record.is_alike(alloc)));
+        let latest_run = record
+            .launches
+            .as_ref()
+            .filter(|_| record.current.is_parent())
+            .and_then(|launches| launches.latest_run()?.outcome);
+        let lacks_allocs = is_short && !deployment_is(Deployment::is_active);
         match record.outcome() {
             _ if record.current.stopped => Self::Stopped,
-            _ if latest_run.is_some_and(|it| matches!(it, Outcome::Failed | Outcome::TimedOut)) => {
+            _ if latest_run.is_some_and(|outcome| matches!(outcome, Outcome::Failed | Outcome::TimedOut)) => {
                 Self::LatestRunFailed
             }
             _ if record.current.is_parent() => Self::Ready,
@@ -70,17 +76,24 @@ impl Condition {
             Some(_) => Self::Stopped,
             None if record.gate.is_some() => Self::Queued,
             None if !record.backlog.unplaced.is_empty() => Self::Unplaced,
-            None if rollout_is(|it| matches!(it.phase, DeploymentPhase::Failed(_))) => Self::RolloutFailed,
-            None if is_ailing() || (is_short && !rollout_is(Deployment::is_active)) => match copies.running {
-                0 => Self::Down,
-                _ => Self::Degraded,
-            },
-            None if rollout_is(|it| it.phase == DeploymentPhase::Paused) => Self::RolloutPaused,
-            None if rollout_is(Deployment::awaits_promotion) => Self::AwaitsPromotion,
+            None if deployment_is(|deployment| matches!(deployment.phase, DeploymentPhase::Failed(_))) => {
+                Self::RolloutFailed
+            }
+            None if has_troubled_alloc() || lacks_allocs => {
+                if counts.running == 0 {
+                    Self::Down
+                } else {
+                    Self::Degraded
+                }
+            }
+            None if deployment_is(|deployment| deployment.phase == DeploymentPhase::Paused) => Self::RolloutPaused,
+            None if deployment_is(Deployment::awaits_promotion) => Self::AwaitsPromotion,
             None if is_idle_unit(state, record) => Self::Inactive,
             None => match record.status() {
                 JobStatus::Pending => Self::Starting,
-                JobStatus::Running if rollout_is(|it| it.is_active() && it.version > 0) => Self::Rolling,
+                JobStatus::Running if deployment_is(|deployment| deployment.is_active() && deployment.version > 0) => {
+                    Self::Rolling
+                }
                 JobStatus::Running => Self::Running,
                 JobStatus::Dead => Self::Inactive,
             },
@@ -103,11 +116,11 @@ impl Condition {
     pub(crate) fn badge(self, record: &JobRecord) -> Badge {
         let (tone, word) = match self {
             Self::Down => (Tone::Bad, "not running"),
-            Self::Unplaced => (Tone::Wary, "cannot be placed"),
+            Self::Unplaced => (Tone::Warning, "cannot be placed"),
             Self::RolloutFailed => (Tone::Bad, "rollout failed"),
-            Self::Degraded => (Tone::Wary, "degraded"),
+            Self::Degraded => (Tone::Warning, "degraded"),
             Self::AwaitsPromotion => (Tone::Busy, "awaits promotion"),
-            Self::RolloutPaused => (Tone::Wary, "rollout paused"),
+            Self::RolloutPaused => (Tone::Warning, "rollout paused"),
             Self::LatestRunFailed => (Tone::Bad, "latest run failed"),
             Self::Failed if record.outcome() == Some(Outcome::TimedOut) => (Tone::Bad, "timed out"),
             Self::Failed => (Tone::Bad, "failed"),
@@ -126,48 +139,59 @@ impl Condition {
     }
 }
 
-/// A unit's allocation runs for as long as the unit is on its node, whatever the unit does.
+/// Whether the job is a unit that is not active. Its allocation runs for as long as the unit is loaded, so the
+/// allocation's own status does not say.
 fn is_idle_unit(state: &State, record: &JobRecord) -> bool {
     let Some(unit) = &record.job().unit else { return false };
-    let has_ended = |alloc: &Alloc| alloc.progress.unit().is_some_and(|it| !it.is_active() && !it.busy);
+    let has_ended = |alloc: &Alloc| alloc.progress.unit().is_some_and(|status| !status.is_active() && !status.busy);
     let mut live = state.allocs_of_job(&record.job().key()).filter(|alloc| alloc.is_live()).peekable();
-    unit.state != UnitState::Launched || (live.peek().is_some() && live.all(|alloc| has_ended(alloc)))
+    let have_all_ended = live.peek().is_some() && live.all(|alloc| has_ended(alloc));
+    unit.state != UnitState::Launched || have_all_ended
 }
 
-/// How many copies of a group, or of a job, stand in each way.
+/// How many allocations of a group, or of a job, are in each state.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Copies {
+pub(crate) struct AllocCounts {
     pub wanted: u32,
     pub running: u32,
     pub starting: u32,
     pub unknown: u32,
     pub unplaced: u32,
-    /// Of batch work only.
+    /// Counted only for batch jobs.
     pub complete: u32,
 }
 
-impl Copies {
+impl AllocCounts {
     pub(crate) fn of_job(record: &JobRecord) -> Self {
         Self::of(record, |_| true)
     }
 
     pub(crate) fn of(record: &JobRecord, is_counted: impl Fn(&str) -> bool) -> Self {
-        let (job, mut copies) = (record.job(), Self::default());
-        for (_, counts) in record.counts.iter().filter(|(group, _)| is_counted(group)) {
-            copies.running += counts.running;
-            copies.starting += counts.starting;
-            copies.unknown += counts.unknown;
-            copies.complete += if job.kind.is_batch() { counts.complete } else { 0 };
+        let job = record.job();
+        let mut counts = Self::default();
+        for (_, of_group) in record.counts.iter().filter(|(group, _)| is_counted(group)) {
+            counts.running += of_group.running;
+            counts.starting += of_group.starting;
+            counts.unknown += of_group.unknown;
+            counts.complete += if job.kind.is_batch() { of_group.complete } else { 0 };
         }
-        copies.unplaced = record.backlog.unplaced.iter().filter(|it| is_counted(&it.group)).map(|it| it.copies).sum();
-        copies.wanted = match job.kind.is_system() {
-            _ if record.current.stopped || record.current.is_parent() => 0,
-            true => copies.placed() + copies.unplaced + copies.complete,
-            false => job.groups.iter().filter(|group| is_counted(&group.name)).map(|group| group.count).sum(),
+        counts.unplaced = record
+            .backlog
+            .unplaced
+            .iter()
+            .filter(|unplaced| is_counted(&unplaced.group))
+            .map(|unplaced| unplaced.copies)
+            .sum();
+        counts.wanted = if record.current.stopped || record.current.is_parent() {
+            0
+        } else if job.kind.is_system() {
+            counts.placed() + counts.unplaced + counts.complete
+        } else {
+            job.groups.iter().filter(|group| is_counted(&group.name)).map(|group| group.count).sum()
         };
-        // Earlier runs of the job stay counted.
-        copies.complete = copies.complete.min(copies.wanted.saturating_sub(copies.placed() + copies.unplaced));
-        copies
+        // The job's counts include earlier runs, so cap them at what this run can still have completed.
+        counts.complete = counts.complete.min(counts.wanted.saturating_sub(counts.placed() + counts.unplaced));
+        counts
     }
 
     fn placed(self) -> u32 {
@@ -175,17 +199,17 @@ impl Copies {
     }
 }
 
-/// Whether somebody should look at it.
+/// Whether the allocation needs attention.
 pub(crate) fn is_troubled(alloc: &Alloc) -> bool {
-    alloc.stop.is_none() && alloc.next.is_none() && matches!(of_alloc(alloc).0, Tone::Wary | Tone::Bad)
+    alloc.stop.is_none() && alloc.next.is_none() && matches!(of_alloc(alloc).0, Tone::Warning | Tone::Bad)
 }
 
 pub(crate) fn of_alloc(alloc: &Alloc) -> Badge {
-    let is_unwell = |service: &Registration| service.fault.is_some() || service.health() > Health::Pending;
+    let is_unhealthy = |service: &Registration| service.fault.is_some() || service.health() > Health::Pending;
     match alloc.progress.status {
         AllocStatus::Failed => Badge(Tone::Bad, "failed"),
         AllocStatus::Lost => Badge(Tone::Bad, "lost"),
-        AllocStatus::Unknown => Badge(Tone::Wary, "out of touch"),
+        AllocStatus::Unknown => Badge(Tone::Warning, "out of touch"),
         AllocStatus::Complete if alloc.stop.is_none() => Badge(Tone::Good, "complete"),
         AllocStatus::Complete => Badge(Tone::Idle, "stopped"),
         _ if alloc.stop.is_some() => Badge(Tone::Idle, "stopping"),
@@ -193,12 +217,12 @@ pub(crate) fn of_alloc(alloc: &Alloc) -> Badge {
             (AllocCondition::Held(StartBlocker::Room { .. }) | AllocCondition::AwaitsPrevious(_), _) => {
                 Badge(Tone::Busy, "next in line")
             }
-            (AllocCondition::Held(_), _) => Badge(Tone::Wary, "held"),
-            (AllocCondition::Parked(_), _) => Badge(Tone::Wary, "lacks an input"),
+            (AllocCondition::Held(_), _) => Badge(Tone::Warning, "held"),
+            (AllocCondition::Parked(_), _) => Badge(Tone::Warning, "lacks an input"),
             (AllocCondition::Restarting(_), _) => Badge(Tone::Bad, "restarting"),
             (_, Some(unit)) if unit.active == "failed" => Badge(Tone::Bad, "failed"),
             (_, Some(unit)) if !unit.is_active() && !unit.busy => Badge(Tone::Idle, "inactive"),
-            _ if alloc.progress.services.iter().any(is_unwell) => Badge(Tone::Wary, "unhealthy"),
+            _ if alloc.progress.services.iter().any(is_unhealthy) => Badge(Tone::Warning, "unhealthy"),
             (AllocCondition::Running { .. }, _) => Badge(Tone::Good, "running"),
             _ => Badge(Tone::Busy, "starting"),
         },
@@ -209,21 +233,21 @@ pub(crate) fn of_health(health: Health) -> Badge {
     match health {
         Health::Passing => Badge(Tone::Good, "passing"),
         Health::Pending => Badge(Tone::Busy, "pending"),
-        Health::Warning => Badge(Tone::Wary, "warning"),
+        Health::Warning => Badge(Tone::Warning, "warning"),
         Health::Failing => Badge(Tone::Bad, "failing"),
     }
 }
 
-/// A node's, in the order in which nodes are listed.
+/// How a node is doing, in the order in which nodes are listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fitness {
+pub(crate) enum NodeCondition {
     Down,
     Draining,
     Ineligible,
     Ready,
 }
 
-impl Fitness {
+impl NodeCondition {
     pub(crate) fn of(node: &Node) -> Self {
         match node.status {
             NodeStatus::Down => Self::Down,
@@ -236,8 +260,8 @@ impl Fitness {
     pub(crate) fn badge(self) -> Badge {
         match self {
             Self::Down => Badge(Tone::Bad, "down"),
-            Self::Draining => Badge(Tone::Wary, "draining"),
-            Self::Ineligible => Badge(Tone::Wary, "ineligible"),
+            Self::Draining => Badge(Tone::Warning, "draining"),
+            Self::Ineligible => Badge(Tone::Warning, "ineligible"),
             Self::Ready => Badge(Tone::Good, "ready"),
         }
     }

@@ -1,15 +1,16 @@
-//! Addresses. Every name that goes into one is escaped here.
+//! The addresses of pages and API calls. Every name that goes into one is escaped here.
 
 use std::fmt::{self, Display};
 
 use drover_model::{AllocId, DEFAULT_NAMESPACE, JobKey, NodeId};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// Under this, scripts reach the API. The session's cookie is sent nowhere outside `/ui`.
+/// The prefix under which scripts reach the API, since the session's cookie is sent nowhere outside `/ui`.
 pub const API: &str = "/ui/api";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+/// A path with its query.
 #[derive(Clone)]
 pub struct Link {
     path: String,
@@ -41,13 +42,14 @@ impl Link {
         self.then(&job.id).in_namespace(&job.namespace)
     }
 
-    /// With one more segment.
+    /// Appends one path segment.
     pub(crate) fn then(mut self, segment: impl Display) -> Self {
         self.path.push('/');
         self.path.extend(utf8_percent_encode(&segment.to_string(), RESERVED));
         self
     }
 
+    /// Appends one query parameter.
     pub fn with(mut self, name: &str, value: impl Display) -> Self {
         self.query.push(if self.query.is_empty() { '?' } else { '&' });
         self.query.extend(utf8_percent_encode(name, RESERVED).chain(["="]));
@@ -66,15 +68,15 @@ impl Display for Link {
     }
 }
 
-/// An address that a job or a setting gives, unless following it could run a script.
+/// An address from a job or a setting, if it is HTTP(S). Any other scheme could run a script.
 pub(crate) fn outside(url: &str) -> Option<&str> {
     let (scheme, _) = url.split_once("://")?;
     ["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme)).then_some(url)
 }
 
-/// Our address for one of Nomad's, which names a namespace as in `/ui/jobs/web@prod/versions`.
+/// Translates an address of Nomad's UI, which names a namespace as in `/ui/jobs/web@prod/versions`.
 ///
-/// A unit's name has an `@` too, but then a dot, which no namespace has.
+/// A unit's name has an `@` too, but a dot follows it, and no namespace has one.
 pub fn from_nomads(path: &str, query: Option<&str>) -> Option<String> {
     let (before, after) = path.rsplit_once('@')?;
     let (namespace, rest) = after.split_at(after.find('/').unwrap_or(after.len()));

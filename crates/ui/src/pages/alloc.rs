@@ -1,4 +1,4 @@
-//! An allocation: what has happened to it, and the widgets that look into it.
+//! An allocation's pages: its overview, logs, files and terminal.
 
 use std::cmp::Reverse;
 
@@ -12,10 +12,10 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use crate::condition::{of_alloc, of_health};
-use crate::frame::Section;
+use crate::layout::Section;
 use crate::link::Link;
 use crate::parts::{
-    Action, Badge, Icon, Masthead, Tone, counted, cpu, empty, facts, memory, node_link, panel, prose, views, when,
+    Action, Badge, Icon, PageHeader, Tone, counted, cpu, empty, facts, memory, node_link, panel, prose, views, when,
     when_exactly,
 };
 use crate::{Page, PageContext};
@@ -24,83 +24,93 @@ use crate::{Page, PageContext};
 const LOG_BYTES: u32 = 200_000;
 const EVENTS_MAX: usize = 100;
 
-/// Its name, the last segment of its address, and what it takes.
-type Tab = (&'static str, &'static str, Capability);
+#[derive(Clone, Copy, PartialEq)]
+struct Tab {
+    name: &'static str,
+    /// The last segment of the tab's address.
+    segment: &'static str,
+    needs: Capability,
+}
 
-const OVERVIEW: Tab = ("Overview", "", ReadJob);
-const LOGS: Tab = ("Logs", "logs", ReadLogs);
-const FILES: Tab = ("Files", "fs", ReadFs);
-const TERMINAL: Tab = ("Terminal", "exec", AllocExec);
+const OVERVIEW: Tab = Tab { name: "Overview", segment: "", needs: ReadJob };
+const LOGS: Tab = Tab { name: "Logs", segment: "logs", needs: ReadLogs };
+const FILES: Tab = Tab { name: "Files", segment: "fs", needs: ReadFs };
+const TERMINAL: Tab = Tab { name: "Terminal", segment: "exec", needs: AllocExec };
 
-fn page(visit: &PageContext, alloc: &Alloc, shown: Tab, body: Markup) -> Page {
-    let (name, link) = (alloc.name(), Link::alloc(alloc.id));
-    let masthead = Masthead {
+fn page(cx: &PageContext, alloc: &Alloc, shown: Tab, body: Markup) -> Page {
+    let name = alloc.name();
+    let link = Link::alloc(alloc.id);
+    let header = PageHeader {
         crumbs: &[("Jobs", Link::to("/ui/jobs")), (&alloc.job.id, Link::job(&alloc.job))],
         title: &name,
         badge: Some(of_alloc(alloc)),
         about: html! {
             span.mono { (alloc.id.short()) }
-            " · on " (node_link(visit, alloc.node)) " · placed " (when(alloc.created.at, visit.now))
+            " · on " (node_link(cx, alloc.node)) " · placed " (when(alloc.created.at, cx.now))
         },
-        actions: html! { @if alloc.is_live() && visit.may(AllocLifecycle, &alloc.job.namespace) { (actions(alloc)) } },
+        actions: html! { @if alloc.is_live() && cx.may(AllocLifecycle, &alloc.job.namespace) { (actions(alloc)) } },
     };
-    let tabs = [OVERVIEW, LOGS, FILES, TERMINAL].into_iter().filter(|tab| visit.may(tab.2, &alloc.job.namespace));
-    let tabs =
-        tabs.map(|tab| (tab.0, if tab == OVERVIEW { link.clone() } else { link.clone().then(tab.1) }, tab == shown));
-    Page::new(Section::Jobs, &name, html! { (masthead) (views("tabs", tabs)) (body) })
+    let tabs = [OVERVIEW, LOGS, FILES, TERMINAL].into_iter().filter(|tab| cx.may(tab.needs, &alloc.job.namespace));
+    let tabs = tabs.map(|tab| {
+        (tab.name, if tab == OVERVIEW { link.clone() } else { link.clone().then(tab.segment) }, tab == shown)
+    });
+    Page::new(Section::Jobs, &name, html! { (header) (views("tabs", tabs)) (body) })
 }
 
 fn actions(alloc: &Alloc) -> Markup {
     let name = alloc.name();
     let restart = Action::put("Restart", Link::api("/v1/client/allocation").then(alloc.id).then("restart"), json!({}))
-        .asking(format!("Restart {name}?"), "Its running tasks are restarted where they are.")
-        .saying(format!("{name} is restarting."));
+        .confirming(format!("Restart {name}?"), "Its running tasks are restarted where they are.")
+        .with_notice(format!("{name} is restarting."));
     let stop = Action::put("Stop", Link::api("/v1/allocation").then(alloc.id).then("stop"), json!({}))
-        .asking(format!("Stop {name}?"), "This allocation ends, and the copy is placed anew.")
-        .saying(format!("{name} is stopping."));
-    html! { @if alloc.progress.status == AllocStatus::Running { (restart) } (stop.grave()) }
+        .confirming(format!("Stop {name}?"), "This allocation ends, and the copy is placed anew.")
+        .with_notice(format!("{name} is stopping."));
+    html! { @if alloc.progress.status == AllocStatus::Running { (restart) } (stop.destructive()) }
 }
 
-fn tasks<'a>(visit: &PageContext<'a>, alloc: &Alloc) -> &'a [Task] {
-    let group = visit.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
+fn tasks<'a>(cx: &PageContext<'a>, alloc: &Alloc) -> &'a [Task] {
+    let group = cx.state.version(alloc.revision).and_then(|version| version.job.group(&alloc.group));
     group.map_or(&[], |group| &group.tasks)
 }
 
-pub fn overview(visit: &PageContext, alloc: &Alloc) -> Page {
-    let standing = alloc.is_live().then(|| drover_scheduler::reported(alloc));
-    let trouble = standing.filter(|it| !matches!(it, AllocCondition::Running { .. } | AllocCondition::Starting));
+pub fn overview(cx: &PageContext, alloc: &Alloc) -> Page {
+    let condition = alloc.is_live().then(|| drover_scheduler::reported(alloc));
+    let trouble =
+        condition.filter(|condition| !matches!(condition, AllocCondition::Running { .. } | AllocCondition::Starting));
     let body = html! {
-        @if let Some(standing) = trouble {
+        @if let Some(condition) = trouble {
             div #concern.card {
-                div.concern.(of_alloc(alloc).0) { b { "What stands in the way" } p { "It " (prose(standing)) } }
+                div.concern.(of_alloc(alloc).0) { b { "What stands in the way" } p { "It " (prose(condition)) } }
             }
         }
         @if alloc.progress.status == AllocStatus::Running { (charts(alloc)) }
         div #details.columns {
-            (panel("Timeline", timeline(visit, alloc)))
+            (panel("Timeline", timeline(cx, alloc)))
             div.stack {
                 @if !alloc.progress.tasks.is_empty() {
-                    (panel("Tasks", facts(alloc.progress.tasks.iter().map(|it| (&*it.name, task(visit, it))))))
+                    (panel("Tasks", facts(alloc.progress.tasks.iter().map(|state| (&*state.name, task(cx, state))))))
                 }
-                @if !alloc.progress.services.is_empty() { (panel("Services and checks", checks(visit, alloc))) }
-                (panel("About", about(visit, alloc)))
+                @if !alloc.progress.services.is_empty() { (panel("Services and checks", checks(cx, alloc))) }
+                (panel("About", about(cx, alloc)))
             }
         }
     };
-    page(visit, alloc, OVERVIEW, body)
+    page(cx, alloc, OVERVIEW, body)
 }
 
 fn charts(alloc: &Alloc) -> Markup {
-    let grant = &alloc.resources;
-    let measures =
-        [("CPU", "cpu", grant.cpu.0, cpu(grant.cpu)), ("Memory", "memory", grant.memory.0 << 20, memory(grant.memory))];
+    let resources = &alloc.resources;
+    let measures = [
+        ("CPU", "cpu", resources.cpu.0, cpu(resources.cpu)),
+        ("Memory", "memory", resources.memory.0 << 20, memory(resources.memory)),
+    ];
     html! {
         section #charts.charts data-widget="charts"
             data-url=(Link::api("/v1/client/allocation").then(alloc.id).then("stats")) {
-            @for (name, measure, granted, words) in measures {
-                figure.card.padded data-measure=(measure) data-granted=(granted) {
+            @for (name, measure, reserved, words) in measures {
+                figure.card.padded data-measure=(measure) data-reserved=(reserved) {
                     figcaption {
-                        h2 { (name) } output aria-live="off" { "…" } @if granted > 0 { small { "of " (words) } }
+                        h2 { (name) } output aria-live="off" { "…" } @if reserved > 0 { small { "of " (words) } }
                     }
                     svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true" {
                         path {} polygon {} polyline {}
@@ -112,24 +122,24 @@ fn charts(alloc: &Alloc) -> Markup {
     }
 }
 
-fn tone(what: &TaskEventKind) -> Tone {
-    match what {
+fn tone(kind: &TaskEventKind) -> Tone {
+    match kind {
         TaskEventKind::Started => Tone::Good,
         TaskEventKind::Terminated(exit) if exit.is_success() => Tone::Good,
         TaskEventKind::Terminated(_) | TaskEventKind::DriverFailed(_) | TaskEventKind::Unhealthy { .. } => Tone::Bad,
-        _ if what.fails_task() => Tone::Bad,
-        TaskEventKind::Held(_) | TaskEventKind::AwaitsInputs(_) | TaskEventKind::Restarting { .. } => Tone::Wary,
+        _ if kind.fails_task() => Tone::Bad,
+        TaskEventKind::Held(_) | TaskEventKind::AwaitsInputs(_) | TaskEventKind::Restarting { .. } => Tone::Warning,
         _ => Tone::Idle,
     }
 }
 
-/// The latest first.
-fn timeline(visit: &PageContext, alloc: &Alloc) -> Markup {
+/// The allocation's events, the latest first.
+fn timeline(cx: &PageContext, alloc: &Alloc) -> Markup {
     let of_tasks =
         alloc.progress.tasks.iter().flat_map(|task| task.events.iter().rev().map(move |event| (task, event)));
     let mut events: Vec<_> = of_tasks.collect();
     events.sort_by_key(|(_, event)| Reverse(event.at));
-    let moment = |at| when_exactly(at, visit.now);
+    let moment = |at| when_exactly(at, cx.now);
     html! {
         ol.timeline {
             @if let Some(next) = alloc.next {
@@ -140,7 +150,7 @@ fn timeline(visit: &PageContext, alloc: &Alloc) -> Markup {
                 li.(tone(&event.kind)) { (prose(&event.kind)) small { (task.name) " · " (moment(event.at)) } }
             }
             li.busy {
-                "Placed on " (node_link(visit, alloc.node))
+                "Placed on " (node_link(cx, alloc.node))
                 @if let Some(previous) = alloc.previous {
                     ", in place of " a.link href=(Link::alloc(previous)) { (previous.short()) }
                 }
@@ -150,7 +160,7 @@ fn timeline(visit: &PageContext, alloc: &Alloc) -> Markup {
     }
 }
 
-fn task(visit: &PageContext, task: &TaskState) -> Markup {
+fn task(cx: &PageContext, task: &TaskState) -> Markup {
     let (badge, since) = match task.phase {
         _ if task.failed => (Badge(Tone::Bad, "failed"), task.finished),
         TaskPhase::Pending => (Badge(Tone::Busy, "pending"), None),
@@ -160,13 +170,13 @@ fn task(visit: &PageContext, task: &TaskState) -> Markup {
     html! {
         (badge) " "
         small {
-            @if let Some(at) = since { (when(at, visit.now)) " · " }
+            @if let Some(at) = since { (when(at, cx.now)) " · " }
             (counted(task.restarts, "restart", "restarts"))
         }
     }
 }
 
-fn checks(visit: &PageContext, alloc: &Alloc) -> Markup {
+fn checks(cx: &PageContext, alloc: &Alloc) -> Markup {
     html! {
         ol.timeline {
             @for service in &alloc.progress.services {
@@ -175,7 +185,7 @@ fn checks(visit: &PageContext, alloc: &Alloc) -> Markup {
                     @if let Some(fault) = &service.fault { small { "Not registered: " (fault) } }
                     @for check in &service.checks {
                         small {
-                            (check.name) " is " (check.health) ", since " (when(check.since, visit.now))
+                            (check.name) " is " (check.health) ", since " (when(check.since, cx.now))
                             @if !check.output.is_empty() { ": " (check.output) }
                         }
                     }
@@ -185,38 +195,42 @@ fn checks(visit: &PageContext, alloc: &Alloc) -> Markup {
     }
 }
 
-fn about(visit: &PageContext, alloc: &Alloc) -> Markup {
-    let grant = &alloc.resources;
+fn about(cx: &PageContext, alloc: &Alloc) -> Markup {
+    let resources = &alloc.resources;
     let known = [
         ("ID".to_owned(), alloc.id.to_string()),
-        ("Version".to_owned(), visit.state.version(alloc.revision).map(|it| it.number.to_string()).unwrap_or_default()),
+        (
+            "Version".to_owned(),
+            cx.state.version(alloc.revision).map(|version| version.number.to_string()).unwrap_or_default(),
+        ),
         (
             "Reserved".to_owned(),
-            format!("{}, {} memory, {} disk", cpu(grant.cpu), memory(grant.memory), memory(grant.disk)),
+            format!("{}, {} memory, {} disk", cpu(resources.cpu), memory(resources.memory), memory(resources.disk)),
         ),
     ];
-    let ports = grant
+    let ports = resources
         .ports
         .iter()
-        .map(|it| (format!("Port {}", it.label), std::net::SocketAddr::new(it.ip, it.number).to_string()));
+        .map(|port| (format!("Port {}", port.label), std::net::SocketAddr::new(port.ip, port.number).to_string()));
     facts(known.into_iter().chain(ports))
 }
 
-pub fn logs(visit: &PageContext, alloc: &Alloc) -> Page {
-    let tasks = tasks(visit, alloc);
+pub fn logs(cx: &PageContext, alloc: &Alloc) -> Page {
+    let tasks = tasks(cx, alloc);
     let main = tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| task.name.as_str());
-    let (task, stream) =
-        (visit.parameter("task").or(main).unwrap_or_default(), visit.parameter("type").unwrap_or("stdout"));
+    let task = cx.parameter("task").or(main).unwrap_or_default();
+    let stream = cx.parameter("type").unwrap_or("stdout");
     let is_journal = alloc.progress.unit().is_some_and(|unit| unit.under_systemd);
-    let url = match is_journal {
-        true => Link::api("/fleet/v1/journal").then(alloc.id).with("lines", 1000),
-        false => (Link::api("/v1/client/fs/logs").then(alloc.id).with("task", task).with("type", stream))
+    let url = if is_journal {
+        Link::api("/fleet/v1/journal").then(alloc.id).with("lines", 1000)
+    } else {
+        (Link::api("/v1/client/fs/logs").then(alloc.id).with("task", task).with("type", stream))
             .with("origin", "end")
             .with("offset", LOG_BYTES)
-            .with("plain", true),
+            .with("plain", true)
     };
     let body = html! {
-        // A unit's journal is another address, so the widget starts afresh when that is known.
+        // The id differs for a unit's journal, so that the widget restarts with the new address once that is known.
         div.card.console id=(if is_journal { "journal" } else { "logs" }) data-widget="logs"
             data-url=(url.with("follow", true)) {
             header {
@@ -224,11 +238,11 @@ pub fn logs(visit: &PageContext, alloc: &Alloc) -> Page {
                     @if tasks.len() > 1 {
                         (views(
                             "choices",
-                            tasks.iter().map(|it| (&it.name, visit.with("task", &it.name), it.name == task)),
+                            tasks.iter().map(|choice| (&choice.name, cx.with("task", &choice.name), choice.name == task)),
                         ))
                     }
                     @if !is_journal {
-                        (views("choices", ["stdout", "stderr"].map(|it| (it, visit.with("type", it), it == stream))))
+                        (views("choices", ["stdout", "stderr"].map(|choice| (choice, cx.with("type", choice), choice == stream))))
                     }
                 }
                 div.row { output {} input type="search" placeholder="Search the log" aria-label="Search the log"; }
@@ -236,18 +250,17 @@ pub fn logs(visit: &PageContext, alloc: &Alloc) -> Page {
             div.output tabindex="0" role="log" aria-live="off" aria-label="Output" {}
         }
     };
-    page(visit, alloc, LOGS, body)
+    page(cx, alloc, LOGS, body)
 }
 
-pub fn files(visit: &PageContext, alloc: &Alloc) -> Page {
-    let parts: Vec<_> =
-        visit.parameter("path").unwrap_or_default().split('/').filter(|part| !part.is_empty()).collect();
+pub fn files(cx: &PageContext, alloc: &Alloc) -> Page {
+    let parts: Vec<_> = cx.parameter("path").unwrap_or_default().split('/').filter(|part| !part.is_empty()).collect();
     let path = |depth: usize| format!("/{}", parts[..depth].join("/"));
     let body = html! {
         section {
             nav.crumbs aria-label="Folders" {
                 @for (depth, name) in ["Its folder"].iter().chain(&parts).enumerate() {
-                    a href=(visit.with("path", path(depth))) { (name) }
+                    a href=(cx.with("path", path(depth))) { (name) }
                 }
             }
             div #files.card data-widget="files" data-alloc=(alloc.id) data-path=(path(parts.len())) {
@@ -255,12 +268,12 @@ pub fn files(visit: &PageContext, alloc: &Alloc) -> Page {
             }
         }
     };
-    page(visit, alloc, FILES, body)
+    page(cx, alloc, FILES, body)
 }
 
-pub fn terminal(visit: &PageContext, alloc: &Alloc) -> Page {
-    let is_allowed = |task: &&Task| task.driver != "raw_exec" || visit.may(AllocNodeExec, &alloc.job.namespace);
-    let tasks: Vec<_> = tasks(visit, alloc).iter().filter(is_allowed).collect();
+pub fn terminal(cx: &PageContext, alloc: &Alloc) -> Page {
+    let is_allowed = |task: &&Task| task.capabilities().is_isolated() || cx.may(AllocNodeExec, &alloc.job.namespace);
+    let tasks: Vec<_> = tasks(cx, alloc).iter().filter(is_allowed).collect();
     let body = html! {
         @if tasks.is_empty() {
             (empty(
@@ -288,5 +301,5 @@ pub fn terminal(visit: &PageContext, alloc: &Alloc) -> Page {
             }
         }
     };
-    page(visit, alloc, TERMINAL, body)
+    page(cx, alloc, TERMINAL, body)
 }

@@ -1,4 +1,4 @@
-//! Writing a job, and its plan.
+//! The job editor, and the plan that it shows.
 
 use std::collections::BTreeMap;
 
@@ -12,34 +12,37 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::job;
-use crate::frame::Section;
+use crate::layout::Section;
 use crate::link::Link;
-use crate::parts::{Action, Count, Icon, Masthead, Tone, diff, empty, prose};
+use crate::parts::{Action, Count, Icon, PageHeader, Tone, diff, empty, prose};
 use crate::{Page, PageContext};
 
 const EXAMPLE: &str = include_str!("../../assets/example.nomad.hcl");
-/// What the name of a field starts with if it stands for a `-var` flag.
+/// The prefix of a form field that stands for a `-var` flag.
 pub const FLAG_PREFIX: &str = "var.";
 
-pub(super) fn button(visit: &PageContext) -> Markup {
-    html! { @if !visit.namespaces(SubmitJob).is_empty() { a.button.main href="/ui/run" { "Run a job" } } }
+pub(super) fn button(cx: &PageContext) -> Markup {
+    html! { @if !cx.namespaces(SubmitJob).is_empty() { a.button.main href="/ui/run" { "Run a job" } } }
 }
 
-pub fn new(visit: &PageContext) -> Page {
+/// The editor, with an example job.
+pub fn new(cx: &PageContext) -> Page {
     let about = "Write or paste a job file, in HCL or JSON. Nothing changes until you have seen the plan.";
-    let masthead = Masthead { crumbs: &[("Jobs", Link::to("/ui/jobs"))], ..Masthead::new("Run a job", about) };
-    let editor = editor(&visit.namespaces(SubmitJob), EXAMPLE, &BTreeMap::new(), "");
-    Page::new(Section::Jobs, "Run a job", html! { (masthead) (editor) })
+    let header = PageHeader { crumbs: &[("Jobs", Link::to("/ui/jobs"))], ..PageHeader::new("Run a job", about) };
+    let editor = editor(&cx.namespaces(SubmitJob), EXAMPLE, &BTreeMap::new(), "");
+    Page::new(Section::Jobs, "Run a job", html! { (header) (editor) })
 }
 
+/// The editor, with a job's source.
 pub fn edit(record: &JobRecord) -> Page {
-    let (key, source) = (record.job().key(), record.current.source.as_deref().cloned().unwrap_or_default());
+    let key = record.job().key();
+    let source = record.current.source.as_deref().cloned().unwrap_or_default();
     let title = format!("Edit {}", key.id);
     let crumbs = [("Jobs", Link::to("/ui/jobs")), (&*key.id, Link::job(&key))];
-    let masthead =
-        Masthead { crumbs: &crumbs, ..Masthead::new(&title, "Nothing changes until you have seen the plan.") };
+    let header =
+        PageHeader { crumbs: &crumbs, ..PageHeader::new(&title, "Nothing changes until you have seen the plan.") };
     let editor = editor(&[&key.namespace], &job::text(record).0, &source.variable_flags, &source.variables);
-    Page::new(Section::Jobs, &title, html! { (masthead) (editor) })
+    Page::new(Section::Jobs, &title, html! { (header) (editor) })
 }
 
 fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, variables: &str) -> Markup {
@@ -97,7 +100,7 @@ pub struct Plan {
     job_modify_index: Index,
 }
 
-/// A plan, and the button that submits `request` unless the job has been changed since.
+/// The HTML of a plan, with the button that submits `request` unless the job has changed since.
 pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
     request["EnforceIndex"] = true.into();
     request["JobModifyIndex"] = plan.job_modify_index.0.into();
@@ -108,9 +111,9 @@ pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
             h2 { @if is_new { "Create " } @else { "Update " } (job) "?" }
             ul.legend {
                 @for group in &plan.diff.groups {
-                    @for (fate, &copies) in &group.updates {
-                        @let (tone, words) = fate_in_words(fate);
-                        li.(tone) { (group.own.name) ": " (Count(copies)) " " (words) }
+                    @for (update, &count) in &group.updates {
+                        @let (tone, words) = describe_update(update);
+                        li.(tone) { (group.own.name) ": " (Count(count)) " " (words) }
                     }
                 }
             }
@@ -124,26 +127,26 @@ pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
                     (job::why::shortage(unplaced))
                 }
             }
-            (run.unasked())
+            (run.without_dialog())
         }
         @if !is_new { div.card { (diff(&plan.diff)) } }
     };
     fragment.into_string()
 }
 
-fn fate_in_words(fate: &str) -> (Tone, &str) {
-    match fate {
+fn describe_update(update: &str) -> (Tone, &str) {
+    match update {
         "create" => (Tone::Good, "to start"),
         "destroy" => (Tone::Bad, "to stop"),
-        "migrate" => (Tone::Wary, "to move"),
+        "migrate" => (Tone::Warning, "to move"),
         "in-place update" => (Tone::Busy, "to update in place"),
-        "create/destroy update" => (Tone::Wary, "to replace"),
+        "create/destroy update" => (Tone::Warning, "to replace"),
         "ignore" => (Tone::Idle, "left alone"),
         other => (Tone::Busy, other),
     }
 }
 
-/// In place of a plan. `report` has the lines of the file at fault.
+/// The HTML that is shown in place of a plan. `report` is the rendered diagnostics.
 pub fn mistakes(report: &str) -> String {
     html! { div.card { div.concern.bad { h2 { "The job cannot be run as it is" } } pre.text { (report) } } }
         .into_string()

@@ -1,4 +1,4 @@
-//! The map of nodes. The more there are, the less is drawn of each: a card, a tile, or a speck that stands for several.
+//! The map of nodes. The more there are, the less is drawn of each: a card, a tile, or a dot that stands for several.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,39 +9,40 @@ use drover_model::job::Target;
 use maud::{Markup, html};
 
 use crate::PageContext;
-use crate::census::{Group, Member};
-use crate::condition::Fitness;
+use crate::condition::NodeCondition;
 use crate::link::Link;
 use crate::parts::{Icon, Paged, Share, Tone, counted, empty};
+use crate::summary::{Group, Member};
 
 const CARDS_MAX: usize = 36;
 const TILES_MAX: usize = 300;
 const SPECKS_MAX: usize = 1500;
 const GROUPS_MAX: usize = 24;
 const META_KEYS_MAX: usize = 100;
-/// How many of a node's allocations are looked at for what runs there, and how many jobs are named.
+/// How many of a node's allocations are looked at to find the jobs that run there.
 const ALLOCS_MAX: usize = 200;
+/// How many of those jobs are named.
 const JOBS_MAX: usize = 8;
 
-pub(super) fn show(visit: &PageContext) -> Markup {
-    let nodes = &visit.census.nodes;
+pub(super) fn show(cx: &PageContext) -> Markup {
+    let nodes = &cx.census.nodes;
     if nodes.all.len() == 0 {
         return no_nodes();
     }
-    let target = visit.parameter("by").and_then(|name| Target::named(name)?.ok()).unwrap_or(Target::Datacenter);
+    let target = cx.parameter("by").and_then(|name| Target::named(name)?.ok()).unwrap_or(Target::Datacenter);
     let grouping = nodes.grouped_by(&target);
-    let opened = visit.parameters.iter().find(|(name, _)| name == "in");
+    let opened = cx.parameters.iter().find(|(name, _)| name == "in");
     let opened = opened.and_then(|(_, value)| grouping.get_key_value(&value.as_str().into()));
-    let map = Map { visit, target: &target, readable: visit.namespaces(ReadJob) };
+    let map = Map { cx, target: &target, readable: cx.namespaces(ReadJob) };
     html! {
         section #map {
             header { h2 { "Nodes" } (map.chooser(opened.is_some())) }
             @if let Some((value, group)) = opened {
-                @let page = Paged::new(visit, nodes.members(group), CARDS_MAX);
+                @let page = Paged::new(cx, nodes.members(group), CARDS_MAX);
                 div.map { (map.group(&value.text, group, map.cards(page.items))) }
                 (page.pager)
             } @else {
-                @let page = Paged::new(visit, grouping.iter(), GROUPS_MAX);
+                @let page = Paged::new(cx, grouping.iter(), GROUPS_MAX);
                 @let shown: usize = page.items.iter().map(|(_, group)| group.len()).sum();
                 div.map {
                     @for (value, group) in page.items {
@@ -71,9 +72,9 @@ pub(super) fn no_nodes() -> Markup {
 }
 
 struct Map<'a> {
-    visit: &'a PageContext<'a>,
+    cx: &'a PageContext<'a>,
     target: &'a Target,
-    /// The namespaces whose work may be named.
+    /// The namespaces whose jobs the viewer may see, sorted.
     readable: Vec<&'a str>,
 }
 
@@ -84,7 +85,7 @@ impl Map<'_> {
 
     fn chooser(&self, is_opened: bool) -> Markup {
         let own = [Target::Datacenter, Target::Pool, Target::Class];
-        let meta = self.visit.census.nodes.meta_keys.keys().take(META_KEYS_MAX).cloned().map(Target::Meta);
+        let meta = self.cx.census.nodes.meta_keys.keys().take(META_KEYS_MAX).cloned().map(Target::Meta);
         let mut targets: Vec<_> = own.into_iter().chain(meta).collect();
         if !targets.contains(self.target) {
             targets.push(self.target.clone());
@@ -108,7 +109,8 @@ impl Map<'_> {
     }
 
     fn group(&self, value: &str, group: &Group, nodes: Markup) -> Markup {
-        let (used, capacity) = (group.used, group.capacity);
+        let used = group.used;
+        let capacity = group.capacity;
         html! {
             div.card.padded {
                 header {
@@ -125,16 +127,17 @@ impl Map<'_> {
         }
     }
 
-    /// The jobs that run on a node, with how many copies, the largest first; and whether there are more.
-    fn work(&self, member: &Member) -> (Vec<(&JobKey, u32)>, bool) {
-        let (mut allocs, mut copies) = (self.visit.state.allocs_on_node(member.node.id()), BTreeMap::new());
+    /// The jobs on a node with their numbers of allocations, the largest first; and whether there are more.
+    fn jobs_on(&self, member: &Member) -> (Vec<(&JobKey, u32)>, bool) {
+        let mut allocs = self.cx.state.allocs_on_node(member.node.id());
+        let mut counts = BTreeMap::new();
         for alloc in allocs.by_ref().take(ALLOCS_MAX).filter(|alloc| alloc.is_live()) {
             if self.readable.binary_search(&&*alloc.job.namespace).is_ok() {
-                *copies.entry(&alloc.job).or_default() += 1;
+                *counts.entry(&alloc.job).or_default() += 1;
             }
         }
-        let mut jobs = Vec::from_iter(copies);
-        jobs.sort_by_key(|&(_, copies)| Reverse(copies));
+        let mut jobs = Vec::from_iter(counts);
+        jobs.sort_by_key(|&(_, count)| Reverse(count));
         let has_more = jobs.len() > JOBS_MAX || allocs.next().is_some();
         jobs.truncate(JOBS_MAX);
         (jobs, has_more)
@@ -145,21 +148,23 @@ impl Map<'_> {
     }
 
     fn card(&self, member: &Member) -> Markup {
-        let (used, capacity, (jobs, has_more)) = (member.used, member.capacity(), self.work(member));
+        let used = member.used;
+        let capacity = member.capacity();
+        let (jobs, has_more) = self.jobs_on(member);
         html! {
             article.node {
                 header {
                     a.name href=(Link::node(member.node.id())) { (member.node.info.name) }
-                    @if member.fitness() != Fitness::Ready { (member.fitness().badge()) }
+                    @if member.condition() != NodeCondition::Ready { (member.condition().badge()) }
                 }
                 (Share::new(used.cpu.0, capacity.cpu.0).gauge("CPU"))
                 (Share::new(used.memory.0, capacity.memory.0).gauge("Mem"))
                 div.work {
-                    @for (job, copies) in jobs {
-                        a.{ "hue-" (hue(job)) } href=(Link::job(job)) { (job.id) @if copies > 1 { " ×" (copies) } }
+                    @for (job, count) in jobs {
+                        a.{ "hue-" (hue(job)) } href=(Link::job(job)) { (job.id) @if count > 1 { " ×" (count) } }
                     }
                     @if has_more { small { "and more" } }
-                    @if used.copies == 0 { small { "Empty" } }
+                    @if used.allocs == 0 { small { "Empty" } }
                 }
             }
         }
@@ -167,28 +172,31 @@ impl Map<'_> {
 
     fn tiles(&self, group: &Group) -> Markup {
         let title = |member: &Member| {
-            let (used, capacity) = (member.used, member.capacity());
-            let (cpu, memory) = (Share::new(used.cpu.0, capacity.cpu.0), Share::new(used.memory.0, capacity.memory.0));
-            let jobs: Vec<_> = self.work(member).0.iter().map(|(job, _)| &*job.id).collect();
-            let (name, standing) = (&member.node.info.name, member.fitness().badge().1);
-            format!("{name}: {standing}, CPU {cpu}, memory {memory}\n{}", jobs.join(", "))
+            let used = member.used;
+            let capacity = member.capacity();
+            let cpu = Share::new(used.cpu.0, capacity.cpu.0);
+            let memory = Share::new(used.memory.0, capacity.memory.0);
+            let jobs: Vec<_> = self.jobs_on(member).0.iter().map(|(job, _)| &*job.id).collect();
+            let name = &member.node.info.name;
+            let condition = member.condition().badge().1;
+            format!("{name}: {condition}, CPU {cpu}, memory {memory}\n{}", jobs.join(", "))
         };
         html! {
             div.tiles {
-                @for member in self.visit.census.nodes.members(group) {
-                    a.tile.(member.fitness().badge().0).{ "f" (member.tenths()) }
+                @for member in self.cx.census.nodes.members(group) {
+                    a.tile.(member.condition().badge().0).{ "f" (member.tenths()) }
                         href=(Link::node(member.node.id())) title=(title(member)) {}
                 }
             }
         }
     }
 
-    /// Drawn from the group's sums alone. Rounding is upwards, so that one node that is down still shows.
+    /// Dots, drawn from the group's sums alone. They round up, so that one node that is down still shows.
     fn specks(&self, value: &str, group: &Group, nodes_each: usize) -> Markup {
-        let unready = group.count(Fitness::Draining) + group.count(Fitness::Ineligible);
+        let unready = group.count(NodeCondition::Draining) + group.count(NodeCondition::Ineligible);
         html! {
             a.specks href={ (self.link().with("in", value)) "#map" } aria-label={ "The nodes of " (value) } {
-                @for (tone, nodes) in [(Tone::Bad, group.count(Fitness::Down)), (Tone::Wary, unready)] {
+                @for (tone, nodes) in [(Tone::Bad, group.count(NodeCondition::Down)), (Tone::Warning, unready)] {
                     @for _ in 0..nodes.div_ceil(nodes_each) { i.(tone) {} }
                 }
                 @for (tenths, nodes) in group.tenths.iter().enumerate().rev() {
@@ -200,7 +208,7 @@ impl Map<'_> {
     }
 }
 
-/// A job has the same one of eight colours wherever it runs.
+/// One of eight colours, which is the same for a job on every node.
 fn hue(job: &JobKey) -> u32 {
     job.id.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b9)) >> 29
 }

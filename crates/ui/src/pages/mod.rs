@@ -1,7 +1,7 @@
-//! The pages. Whoever calls one has checked that the viewer may read its subject; each checks for all else it shows.
+//! The pages. The caller checks that the viewer may read a page's subject, and the page checks all else that it shows.
 
 pub mod alloc;
-mod copies;
+mod alloc_table;
 pub mod editor;
 pub mod job;
 pub mod jobs;

@@ -6,27 +6,28 @@ use drover_model::node::{DriverHealth, Node};
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::copies::{self, Of};
+use super::alloc_table::{self, ListedOn};
 use super::map;
-use crate::census::Member;
-use crate::condition::Fitness;
-use crate::frame::Section;
+use crate::condition::NodeCondition;
+use crate::layout::Section;
 use crate::link::Link;
 use crate::parts::{
-    Action, Badge, Count, Icon, Masthead, Paged, ROWS, Share, Tone, cpu, empty, facts, filter, memory, no_match, panel,
-    prose, table, when,
+    Action, Badge, Count, Icon, PageHeader, Paged, ROWS, Share, Tone, cpu, empty, facts, filter, memory, no_match,
+    panel, prose, table, when,
 };
+use crate::summary::Member;
 use crate::{Page, PageContext};
 
 const WAITS_MAX: usize = 10;
 const NANOS_PER_MINUTE: u64 = 60_000_000_000;
 
-pub fn list(visit: &PageContext) -> Page {
-    let nodes = &visit.census.nodes;
-    let page = Paged::new(visit, nodes.members_named(&nodes.all, visit.seeks()), ROWS);
-    let about = format!("{} of {} take new work.", Count(nodes.all.count(Fitness::Ready)), Count(nodes.all.len()));
+pub fn list(cx: &PageContext) -> Page {
+    let nodes = &cx.census.nodes;
+    let page = Paged::new(cx, nodes.members_named(&nodes.all, cx.matches_search()), ROWS);
+    let about =
+        format!("{} of {} take new work.", Count(nodes.all.count(NodeCondition::Ready)), Count(nodes.all.len()));
     let body = html! {
-        (Masthead { actions: filter(visit, "nodes", &[], &[]), ..Masthead::new("Nodes", about) })
+        (PageHeader { actions: filter(cx, "nodes", &[], &[]), ..PageHeader::new("Nodes", about) })
         section {
             @if nodes.all.len() == 0 {
                 (map::no_nodes())
@@ -47,10 +48,10 @@ pub(super) fn rows(members: &[&Member]) -> Markup {
             @let (info, used, capacity) = (&member.node.info, member.used, member.capacity());
             tr {
                 td { a.name href=(Link::node(info.id)) { (info.name) } }
-                td { (member.fitness().badge()) }
+                td { (member.condition().badge()) }
                 td.minor { (info.datacenter) }
                 td.minor { (info.pool) }
-                td.minor { (Count(used.copies)) }
+                td.minor { (Count(used.allocs)) }
                 td.minor { (Share::new(used.cpu.0, capacity.cpu.0).gauge("")) }
                 td { (Share::new(used.memory.0, capacity.memory.0).gauge("")) }
             }
@@ -59,28 +60,29 @@ pub(super) fn rows(members: &[&Member]) -> Markup {
     table(&["Name", "Status", "~Datacenter", "~Pool", "~Copies", "~CPU", "Memory"], rows)
 }
 
-pub fn show(visit: &PageContext, node: &Node) -> Page {
-    let (info, readable) = (&node.info, visit.namespaces(ReadJob));
-    let masthead = Masthead {
+pub fn show(cx: &PageContext, node: &Node) -> Page {
+    let info = &node.info;
+    let readable = cx.namespaces(ReadJob);
+    let header = PageHeader {
         crumbs: &[("Nodes", Link::to("/ui/clients"))],
         title: &info.name,
-        badge: Some(Fitness::of(node).badge()),
+        badge: Some(NodeCondition::of(node).badge()),
         about: html! {
             (info.datacenter) " · pool " (info.pool)
-            @if Fitness::of(node) == Fitness::Down { " · stopped answering " } @else { " · came up " }
-            (when(node.status_since, visit.now))
+            @if NodeCondition::of(node) == NodeCondition::Down { " · stopped answering " } @else { " · came up " }
+            (when(node.status_since, cx.now))
         },
-        actions: html! { @if visit.may_on_nodes(Write) { (actions(node)) } },
+        actions: html! { @if cx.may_on_nodes(Write) { (actions(node)) } },
     };
-    let allocs = visit.state.allocs_on_node(info.id).filter(|alloc| readable.contains(&&*alloc.job.namespace));
+    let allocs = cx.state.allocs_on_node(info.id).filter(|alloc| readable.contains(&&*alloc.job.namespace));
     let known = [("ID", info.id.to_string()), ("Address", info.http_address.clone()), ("Class", info.class.clone())];
     let body = html! {
-        (masthead)
-        @if let Some(it) = node.draining() { (drain(visit, node, it, &readable)) }
-        @if let Some(member) = visit.census.nodes.member(info.id) { (room(member)) }
+        (header)
+        @if let Some(active) = node.draining() { (drain(cx, node, active, &readable)) }
+        @if let Some(member) = cx.census.nodes.member(info.id) { (reservations(member)) }
         section #copies {
             h2 { "What runs here" }
-            @match copies::list(visit, Of::Node, allocs.map(|alloc| &**alloc)) {
+            @match alloc_table::list(cx, ListedOn::Node, allocs.map(|alloc| &**alloc)) {
                 Some(list) => (list),
                 None => (empty(
                     Icon::JOBS,
@@ -97,7 +99,7 @@ pub fn show(visit: &PageContext, node: &Node) -> Page {
             }
             div.stack {
                 @if !info.meta.is_empty() { (panel("Meta", facts(&info.meta))) }
-                @let volumes = Vec::from_iter(info.volumes.iter().filter(|(_, it)| visit.viewer.sees_volume(it)));
+                @let volumes = Vec::from_iter(info.volumes.iter().filter(|(_, volume)| cx.viewer.sees_volume(volume)));
                 @if !volumes.is_empty() {
                     (panel(
                         "Host volumes",
@@ -120,8 +122,9 @@ fn driver(health: &DriverHealth) -> Markup {
     }
 }
 
-fn room(member: &Member) -> Markup {
-    let (used, all) = (member.used, member.capacity());
+fn reservations(member: &Member) -> Markup {
+    let used = member.used;
+    let all = member.capacity();
     let amounts = [
         ("CPU reserved", cpu(used.cpu), cpu(all.cpu), Share::new(used.cpu.0, all.cpu.0)),
         ("Memory reserved", memory(used.memory), memory(all.memory), Share::new(used.memory.0, all.memory.0)),
@@ -136,8 +139,8 @@ fn room(member: &Member) -> Markup {
     }
 }
 
-fn drain(visit: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
-    let mut waits = visit.census.drain_waits(node.id(), visit.now, visit.viewer);
+fn drain(cx: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
+    let mut waits = cx.census.drain_waits(node.id(), cx.now, cx.viewer);
     waits.retain(|wait| readable.contains(&&*wait.job.namespace));
     html! {
         div #drain.card {
@@ -145,7 +148,7 @@ fn drain(visit: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> 
                 b { "This node is draining" }
                 p {
                     @if let Some(ends) = drain.ends {
-                        "What is left is stopped " (when(ends, visit.now)) "."
+                        "What is left is stopped " (when(ends, cx.now)) "."
                     } @else {
                         "It has no deadline."
                     }
@@ -160,17 +163,22 @@ fn drain(visit: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> 
 }
 
 fn actions(node: &Node) -> Markup {
-    let (name, url) = (&node.info.name, |verb| Link::api("/v1/node").then(node.id()).then(verb));
+    let name = &node.info.name;
+    let url = |verb| Link::api("/v1/node").then(node.id()).then(verb);
     if node.draining().is_some() {
         let cancel = Action::put("Stop draining", url("drain"), json!({ "DrainSpec": null, "MarkEligible": true }))
-            .asking(format!("Stop draining {name}?"), "What is still here stays, and the node takes new work again.");
+            .confirming(
+                format!("Stop draining {name}?"),
+                "What is still here stays, and the node takes new work again.",
+            );
         return html! { (cancel) };
     }
-    let eligibility = match node.eligible {
-        true => Action::put("Take no new work", url("eligibility"), json!({ "Eligibility": "ineligible" }))
-            .asking(format!("Keep new work off {name}?"), "What runs here already is left alone."),
-        false => Action::put("Take work again", url("eligibility"), json!({ "Eligibility": "eligible" }))
-            .asking(format!("Let {name} take work?"), "New work may be placed here."),
+    let eligibility = if node.eligible {
+        Action::put("Take no new work", url("eligibility"), json!({ "Eligibility": "ineligible" }))
+            .confirming(format!("Keep new work off {name}?"), "What runs here already is left alone.")
+    } else {
+        Action::put("Take work again", url("eligibility"), json!({ "Eligibility": "eligible" }))
+            .confirming(format!("Let {name} take work?"), "New work may be placed here.")
     };
     let fields = html! {
         label.field {
@@ -182,8 +190,11 @@ fn actions(node: &Node) -> Markup {
         label.field { input name="DrainSpec.MoveVolumes" type="checkbox"; "Copy volumes to other nodes with their work" }
     };
     let drain = Action::put("Drain", url("drain"), json!({}))
-        .asking(format!("Drain {name}?"), "Its work moves to other nodes. Whatever is left at the deadline is stopped.")
+        .confirming(
+            format!("Drain {name}?"),
+            "Its work moves to other nodes. Whatever is left at the deadline is stopped.",
+        )
         .with_fields(fields)
-        .saying(format!("{name} is draining."));
-    html! { (eligibility) (drain.grave()) }
+        .with_notice(format!("{name} is draining."));
+    html! { (eligibility) (drain.destructive()) }
 }

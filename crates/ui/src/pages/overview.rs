@@ -5,28 +5,30 @@ use drover_model::acl::Capability::{ListJobs, Read, ReadJob, SubmitJob};
 use maud::{Markup, html};
 
 use super::{editor, job, map};
-use crate::census::Member;
-use crate::condition::{Class, Fitness};
-use crate::frame::Section;
+use crate::condition::{Class, NodeCondition};
+use crate::layout::Section;
 use crate::link::Link;
-use crate::parts::{Count, Icon, Masthead, Share, counted, cpu, empty, job_link, memory, when};
+use crate::parts::{Count, Icon, PageHeader, Share, counted, cpu, empty, job_link, memory, when};
+use crate::summary::Member;
 use crate::{Page, PageContext};
 
 const JOBS_MAX: usize = 5;
 const NODES_MAX: usize = 3;
 
-pub fn show(visit: &PageContext) -> Page {
-    let (census, namespaces, reads_nodes) = (visit.census, visit.namespaces(ListJobs), visit.may_on_nodes(Read));
-    let [troubled, active, ended] = Class::ALL.map(|class| census.jobs.count(&namespaces, class));
-    let down = if reads_nodes { census.nodes.all.count(Fitness::Down) } else { 0 };
+pub fn show(cx: &PageContext) -> Page {
+    let summary = cx.census;
+    let namespaces = cx.namespaces(ListJobs);
+    let reads_nodes = cx.may_on_nodes(Read);
+    let [troubled, active, ended] = Class::ALL.map(|class| summary.jobs.count(&namespaces, class));
+    let down = if reads_nodes { summary.nodes.all.count(NodeCondition::Down) } else { 0 };
     let (title, about) = headline(troubled, down, active);
-    let down_nodes = census.nodes.members(&census.nodes.all).take(down.min(NODES_MAX));
+    let down_nodes = summary.nodes.members(&summary.nodes.all).take(down.min(NODES_MAX));
     let body = html! {
-        (Masthead { actions: editor::button(visit), ..Masthead::new(&title, about) })
+        (PageHeader { actions: editor::button(cx), ..PageHeader::new(&title, about) })
         @if troubled + down > 0 {
             div #attention.card {
-                @for job in census.jobs.worst(&namespaces, JOBS_MAX) { (job_concern(visit, job)) }
-                @for member in down_nodes { (node_concern(visit, member)) }
+                @for job in summary.jobs.worst(&namespaces, JOBS_MAX) { (job_concern(cx, job)) }
+                @for member in down_nodes { (node_concern(cx, member)) }
                 @if troubled > JOBS_MAX {
                     p.note {
                         a href=(Link::to("/ui/jobs").with("show", "attention")) {
@@ -39,21 +41,21 @@ pub fn show(visit: &PageContext) -> Page {
                 }
             }
         }
-        @if troubled + active + ended == 0 && !visit.namespaces(SubmitJob).is_empty() {
+        @if troubled + active + ended == 0 && !cx.namespaces(SubmitJob).is_empty() {
             (empty(
                 Icon::JOBS,
                 "Run your first job",
                 "Start from an example here, or use `drover job run FILE`.",
-                editor::button(visit),
+                editor::button(cx),
             ))
         }
         div #stats.stats {
             a.card.padded href="/ui/jobs" {
                 small { "Jobs" } b { (Count(active)) small { " of " (Count(troubled + active)) " doing well" } }
             }
-            @if reads_nodes { (totals(visit)) }
+            @if reads_nodes { (totals(cx)) }
         }
-        @if reads_nodes { (map::show(visit)) }
+        @if reads_nodes { (map::show(cx)) }
     };
     Page::new(Section::Overview, title, body)
 }
@@ -69,46 +71,48 @@ fn headline(jobs: usize, nodes: usize, active: usize) -> (String, &'static str) 
     }
 }
 
-fn job_concern(visit: &PageContext, key: &JobKey) -> Markup {
-    let Some(record) = visit.state.job(key) else { return html! {} };
-    let condition = visit.census.jobs.condition(key);
+fn job_concern(cx: &PageContext, key: &JobKey) -> Markup {
+    let Some(record) = cx.state.job(key) else { return html! {} };
+    let condition = cx.census.jobs.condition(key);
     let badge = condition.badge(record);
     html! {
         div.concern.(badge.0) {
             div.row { (job_link(key)) (badge) }
-            @if visit.may(ReadJob, &key.namespace) {
-                p { (job::why::in_brief(visit, record)) }
-                @match condition.is_of_rollout() {
-                    true => a.button.next href=(Link::job(key)) { "See rollout" },
-                    false => a.button.next href=(Link::job(key).then("why")) { "See why" },
+            @if cx.may(ReadJob, &key.namespace) {
+                p { (job::why::in_brief(cx, record)) }
+                @if condition.is_of_rollout() {
+                    a.button.next href=(Link::job(key)) { "See rollout" }
+                } @else {
+                    a.button.next href=(Link::job(key).then("why")) { "See why" }
                 }
             }
         }
     }
 }
 
-fn node_concern(visit: &PageContext, Member { node, .. }: &Member) -> Markup {
+fn node_concern(cx: &PageContext, Member { node, .. }: &Member) -> Markup {
     html! {
         div.concern.bad {
-            div.row { a.name href=(Link::node(node.id())) { (node.info.name) } (Fitness::Down.badge()) }
+            div.row { a.name href=(Link::node(node.id())) { (node.info.name) } (NodeCondition::Down.badge()) }
             p {
-                "This node stopped answering " (when(node.status_since, visit.now)) ". Its tasks may be running still."
+                "This node stopped answering " (when(node.status_since, cx.now)) ". Its tasks may be running still."
             }
             a.button.next href=(Link::node(node.id())) { "See node" }
         }
     }
 }
 
-fn totals(visit: &PageContext) -> Markup {
-    let all = &visit.census.nodes.all;
-    let (used, capacity) = (all.used, all.capacity);
+fn totals(cx: &PageContext) -> Markup {
+    let all = &cx.census.nodes.all;
+    let used = all.used;
+    let capacity = all.capacity;
     let amounts = [
         ("CPU reserved", Share::new(used.cpu.0, capacity.cpu.0), cpu(capacity.cpu)),
         ("Memory reserved", Share::new(used.memory.0, capacity.memory.0), memory(capacity.memory)),
     ];
     html! {
         a.card.padded href="/ui/clients" {
-            small { "Nodes" } b { (Count(all.count(Fitness::Ready))) small { " of " (Count(all.len())) " ready" } }
+            small { "Nodes" } b { (Count(all.count(NodeCondition::Ready))) small { " of " (Count(all.len())) " ready" } }
         }
         @for (name, share, whole) in amounts {
             div.card.padded { small { (name) } b { (share) small { " of " (whole) } } (share.bar()) }

@@ -2,8 +2,8 @@
 
 use maud::html;
 
-use crate::frame::Section;
-use crate::parts::{Badge, Masthead, Tone, counted, table};
+use crate::layout::Section;
+use crate::parts::{Badge, PageHeader, Tone, counted, table};
 use crate::{Page, PageContext};
 
 /// A server, as the leader knows it.
@@ -17,9 +17,9 @@ pub struct Server {
     pub answers: bool,
 }
 
-pub fn list(visit: &PageContext, servers: &[Server]) -> Page {
-    // Who votes is Raft's configuration, which the API tells only to management.
-    let shows_votes = visit.viewer.is_management();
+pub fn list(cx: &PageContext, servers: &[Server]) -> Page {
+    // Which servers vote is Raft's configuration, which the API shows only to management tokens.
+    let shows_votes = cx.viewer.is_management();
     let rows = html! {
         @for server in servers {
             tr {
@@ -35,17 +35,17 @@ pub fn list(visit: &PageContext, servers: &[Server]) -> Page {
             }
         }
     };
-    let about = match shows_votes.then(|| spare(servers)) {
+    let about = match shows_votes.then(|| tolerance(servers)) {
         None => counted(servers.len(), "server keeps the cluster's state.", "servers keep the cluster's state."),
         Some(0) => "The cluster cannot afford to lose a server that answers now.".into(),
-        Some(spare) => format!("The cluster can lose {} and go on.", counted(spare, "server", "servers")),
+        Some(tolerance) => format!("The cluster can lose {} and go on.", counted(tolerance, "server", "servers")),
     };
     let table = table(&["Name", "Status", "~Address", "~Datacenter", "Version"], rows);
-    Page::new(Section::Servers, "Servers", html! { (Masthead::new("Servers", about)) (table) })
+    Page::new(Section::Servers, "Servers", html! { (PageHeader::new("Servers", about)) (table) })
 }
 
-/// How many more voters answer than a quorum takes.
-fn spare(servers: &[Server]) -> usize {
+/// The failure tolerance: how many more voters answer than a quorum needs.
+fn tolerance(servers: &[Server]) -> usize {
     let voters = || servers.iter().filter(|server| server.votes);
     voters().filter(|server| server.answers).count().saturating_sub(voters().count() / 2 + 1)
 }

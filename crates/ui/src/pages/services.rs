@@ -4,26 +4,26 @@ use drover_model::acl::Capability::ReadJob;
 use drover_model::service::{Endpoint, Health};
 use maud::html;
 
-use crate::census::Instances;
 use crate::condition::of_health;
-use crate::frame::Section;
+use crate::layout::Section;
 use crate::link::Link;
 use crate::parts::{
-    Badge, Count, Icon, Masthead, Paged, ROWS, Tone, counted, empty, filter, job_link, meter, namespace_tag, no_match,
-    node_link, prose, table,
+    Badge, Count, Icon, PageHeader, Paged, ROWS, Tone, counted, empty, filter, job_link, meter, namespace_tag,
+    no_match, node_link, prose, table,
 };
+use crate::summary::Instances;
 use crate::{Page, PageContext};
 
 const HEALTHS: [Health; 4] = [Health::Passing, Health::Pending, Health::Warning, Health::Failing];
 
 fn badge(instances: Instances) -> Badge {
-    let ailing = instances.with(Health::Warning) + instances.with(Health::Failing);
-    match (instances.with(Health::Passing), ailing) {
+    let unhealthy = instances.with(Health::Warning) + instances.with(Health::Failing);
+    match (instances.with(Health::Passing), unhealthy) {
         _ if instances.all() == 0 => Badge(Tone::Idle, "no instances"),
         (0, 0) => Badge(Tone::Busy, "pending"),
         (0, _) => Badge(Tone::Bad, "unavailable"),
         (_, 0) => Badge(Tone::Good, "healthy"),
-        _ => Badge(Tone::Wary, "degraded"),
+        _ => Badge(Tone::Warning, "degraded"),
     }
 }
 
@@ -35,14 +35,17 @@ pub(super) fn address(Endpoint { address, port, .. }: &Endpoint) -> String {
     }
 }
 
-pub fn list(visit: &PageContext) -> Page {
-    let (allowed, seeks) = (visit.namespaces(ReadJob), visit.seeks());
-    let all =
-        visit.among(&allowed).into_iter().flat_map(|it| visit.state.service_names(it).map(move |name| (it, name)));
-    let page = Paged::new(visit, all.filter(|(_, name)| seeks(name)), ROWS);
+pub fn list(cx: &PageContext) -> Page {
+    let allowed = cx.namespaces(ReadJob);
+    let matches_search = cx.matches_search();
+    let all = cx
+        .selected_namespaces(&allowed)
+        .into_iter()
+        .flat_map(|namespace| cx.state.service_names(namespace).map(move |name| (namespace, name)));
+    let page = Paged::new(cx, all.filter(|(_, name)| matches_search(name)), ROWS);
     let rows = html! {
         @for &(namespace, name) in &page.items {
-            @let instances = visit.census.instances(namespace, name);
+            @let instances = cx.census.instances(namespace, name);
             tr {
                 td {
                     a.name href=(Link::to("/ui/services").then(name).in_namespace(namespace)) { (name) }
@@ -50,7 +53,7 @@ pub fn list(visit: &PageContext) -> Page {
                 }
                 td { (badge(instances)) }
                 td.minor {
-                    @if let Some(first) = visit.state.instances_like(namespace, name).next() { (job_link(&first.job)) }
+                    @if let Some(first) = cx.state.instances_like(namespace, name).next() { (job_link(&first.job)) }
                 }
                 td {
                     div.gauge {
@@ -62,14 +65,14 @@ pub fn list(visit: &PageContext) -> Page {
         }
     };
     let body = html! {
-        (Masthead {
-            actions: filter(visit, "services", &allowed, &[]),
-            ..Masthead::new("Services", "Only healthy instances are handed out.")
+        (PageHeader {
+            actions: filter(cx, "services", &allowed, &[]),
+            ..PageHeader::new("Services", "Only healthy instances are handed out.")
         })
         section {
             @if !page.items.is_empty() {
                 (table(&["Name", "Status", "~Job", "Healthy"], rows))
-            } @else if !visit.sought().is_empty() {
+            } @else if !cx.search_text().is_empty() {
                 (no_match())
             } @else {
                 (empty(
@@ -85,27 +88,27 @@ pub fn list(visit: &PageContext) -> Page {
     Page::new(Section::Services, "Services", body)
 }
 
-pub fn show(visit: &PageContext, namespace: &str, name: &str) -> Page {
-    let instances = visit.census.instances(namespace, name);
+pub fn show(cx: &PageContext, namespace: &str, name: &str) -> Page {
+    let instances = cx.census.instances(namespace, name);
     let is_passing = |health| health == Health::Passing;
-    let those = |wanted: bool| {
+    let by_passing = |wanted: bool| {
         let count =
             if wanted { instances.with(Health::Passing) } else { instances.all() - instances.with(Health::Passing) };
-        let all = visit.state.instances_like(namespace, name);
-        all.filter(move |it| is_passing(it.registration.health()) == wanted).take(count as usize)
+        let all = cx.state.instances_like(namespace, name);
+        all.filter(move |instance| is_passing(instance.registration.health()) == wanted).take(count as usize)
     };
-    let page = Paged::new(visit, those(false).chain(those(true)), ROWS);
+    let page = Paged::new(cx, by_passing(false).chain(by_passing(true)), ROWS);
     let rows = html! {
         @for instance in &page.items {
             @let service = &instance.registration;
             tr {
                 td {
                     a.mono href=(Link::alloc(instance.alloc)) { (address(&service.endpoint)) }
-                    @for ailment in service.unhealthy_reasons() { small { (prose(ailment)) } }
+                    @for reason in service.unhealthy_reasons() { small { (prose(reason)) } }
                 }
                 td { (of_health(service.health())) }
                 td.minor { (job_link(&instance.job)) }
-                td.minor { (node_link(visit, instance.node)) }
+                td.minor { (node_link(cx, instance.node)) }
                 td.minor { @for tag in &service.endpoint.tags { span.tag { (tag) } " " } }
             }
         }
@@ -116,10 +119,10 @@ pub fn show(visit: &PageContext, namespace: &str, name: &str) -> Page {
         counted(instances.all(), "instance", "instances")
     );
     let body = html! {
-        (Masthead {
+        (PageHeader {
             crumbs: &[("Services", Link::to("/ui/services"))],
             badge: Some(badge(instances)),
-            ..Masthead::new(name, about)
+            ..PageHeader::new(name, about)
         })
         section {
             @if !page.items.is_empty() { (table(&["Address", "Health", "~Job", "~Node", "~Tags"], rows)) }

@@ -4,25 +4,25 @@ use drover_model::acl::{Permissions, Token};
 use maud::{Markup, html};
 use serde_json::json;
 
-use crate::frame::Section;
+use crate::layout::Section;
 use crate::link::Link;
-use crate::parts::{Action, Icon, Masthead, Paged, ROWS, empty, facts, filter, no_match, panel, table, when};
+use crate::parts::{Action, Icon, PageHeader, Paged, ROWS, empty, facts, filter, no_match, panel, table, when};
 use crate::{Page, PageContext};
 
 const POLICIES_MAX: usize = 500;
 const NANOS_PER_HOUR: u64 = 3_600_000_000_000;
 
-pub fn list(visit: &PageContext) -> Page {
-    let manages = visit.tokens && visit.viewer.is_management();
-    let actions = html! { @if manages { (create(visit)) } };
+pub fn list(cx: &PageContext) -> Page {
+    let manages = cx.tokens && cx.viewer.is_management();
+    let actions = html! { @if manages { (create(cx)) } };
     let body = html! {
-        (Masthead {
+        (PageHeader {
             actions,
-            ..Masthead::new("Tokens", "Who may do what. A secret is shown once, when its token is made.")
+            ..PageHeader::new("Tokens", "Who may do what. A secret is shown once, when its token is made.")
         })
-        @match visit.viewer.token() {
-            Some(token) => (panel("Yours", own(visit, token))),
-            None if visit.tokens => (empty(
+        @match cx.viewer.token() {
+            Some(token) => (panel("Yours", own(cx, token))),
+            None if cx.tokens => (empty(
                 Icon::KEY,
                 "You are not signed in",
                 "You see what the `anonymous` policy allows.",
@@ -35,27 +35,27 @@ pub fn list(visit: &PageContext) -> Page {
                 "",
             )),
         }
-        @if manages { (all(visit)) }
+        @if manages { (all(cx)) }
     };
     Page::new(Section::Tokens, "Tokens", body)
 }
 
-fn own(visit: &PageContext, token: &Token) -> Markup {
+fn own(cx: &PageContext, token: &Token) -> Markup {
     facts([
         ("Name", html! { (token.name) }),
         ("Accessor", html! { span.mono { (token.accessor) } }),
-        ("Powers", powers(visit, token)),
-        ("Expires", expiry(visit, token)),
+        ("Powers", permissions(cx, token)),
+        ("Expires", expiry(cx, token)),
     ])
 }
 
-fn powers(visit: &PageContext, token: &Token) -> Markup {
+fn permissions(cx: &PageContext, token: &Token) -> Markup {
     html! {
         @match &token.powers {
             Permissions::Management => span.tag { "management" },
             Permissions::Client { policies, roles } => {
                 @for policy in policies { span.tag { (policy) } " " }
-                @for role in roles.iter().filter_map(|&id| visit.state.role(id)) {
+                @for role in roles.iter().filter_map(|&id| cx.state.role(id)) {
                     span.tag { "role " (role.name) } " "
                 }
             },
@@ -63,28 +63,28 @@ fn powers(visit: &PageContext, token: &Token) -> Markup {
     }
 }
 
-fn expiry(visit: &PageContext, token: &Token) -> Markup {
-    html! { @if let Some(at) = token.expires { (when(at, visit.now)) } @else { "never" } }
+fn expiry(cx: &PageContext, token: &Token) -> Markup {
+    html! { @if let Some(at) = token.expires { (when(at, cx.now)) } @else { "never" } }
 }
 
-fn all(visit: &PageContext) -> Markup {
-    let seeks = visit.seeks();
-    let page = Paged::new(visit, visit.state.tokens().filter(|token| seeks(&token.name)), ROWS);
+fn all(cx: &PageContext) -> Markup {
+    let matches_search = cx.matches_search();
+    let page = Paged::new(cx, cx.state.tokens().filter(|token| matches_search(&token.name)), ROWS);
     let rows = html! {
         @for token in &page.items {
             tr {
                 td.name { (token.name) }
-                td { (powers(visit, token)) }
+                td { (permissions(cx, token)) }
                 td.minor.mono { (token.accessor.short()) }
-                td.minor { (when(token.created.at, visit.now)) }
-                td.minor { (expiry(visit, token)) }
-                td { @if visit.viewer.token().is_none_or(|own| own.accessor != token.accessor) { (delete(token)) } }
+                td.minor { (when(token.created.at, cx.now)) }
+                td.minor { (expiry(cx, token)) }
+                td { @if cx.viewer.token().is_none_or(|own| own.accessor != token.accessor) { (delete(token)) } }
             }
         }
     };
     html! {
         section {
-            header { h2 { "All tokens" } (filter(visit, "tokens", &[], &[])) }
+            header { h2 { "All tokens" } (filter(cx, "tokens", &[], &[])) }
             @if page.items.is_empty() {
                 (no_match())
             } @else {
@@ -97,21 +97,21 @@ fn all(visit: &PageContext) -> Markup {
 
 fn delete(token: &Token) -> Action {
     Action::delete("Delete", Link::api("/v1/acl/token").then(token.accessor))
-        .asking(
+        .confirming(
             format!("Delete the token {:?}?", token.name),
             "Whoever uses it is refused from now on. This cannot be undone.",
         )
-        .saying("The token is deleted.")
+        .with_notice("The token is deleted.")
 }
 
-fn create(visit: &PageContext) -> Action {
+fn create(cx: &PageContext) -> Action {
     let fields = html! {
         label.field { "Name" input name="Name" required; }
         label.field { "Type" select name="Type" { option { "client" } option { "management" } } }
         label.field {
             span { "Policies " small { "for a client token" } }
             select name="Policies" multiple {
-                @for it in visit.state.policies().take(POLICIES_MAX) { option value=(it.name) { (it.name) } }
+                @for policy in cx.state.policies().take(POLICIES_MAX) { option value=(policy.name) { (policy.name) } }
             }
         }
         label.field {
@@ -120,7 +120,10 @@ fn create(visit: &PageContext) -> Action {
         }
     };
     Action::put("New token", Link::api("/v1/acl/token"), json!({}))
-        .asking("Make a token", "A client token may do what its policies allow. A management token may do anything.")
+        .confirming(
+            "Make a token",
+            "A client token may do what its policies allow. A management token may do anything.",
+        )
         .with_fields(fields)
         .showing("SecretID", "This is its secret. Copy it now: it is kept nowhere.")
         .main()

@@ -5,10 +5,10 @@ use drover_model::volume::{Claim, Claimed, VolumeRecord, VolumeStatus};
 use drover_state::State;
 use maud::{Markup, html};
 
-use crate::frame::Section;
+use crate::layout::Section;
 use crate::link::Link;
 use crate::parts::{
-    Action, Badge, Icon, Masthead, Paged, ROWS, Tone, counted, empty, filter, job_link, namespace_tag, no_match,
+    Action, Badge, Icon, PageHeader, Paged, ROWS, Tone, counted, empty, filter, job_link, namespace_tag, no_match,
     node_link, table, views,
 };
 use crate::{Page, PageContext};
@@ -27,23 +27,23 @@ fn badge(state: &State, volume: &VolumeRecord) -> Badge {
     }
 }
 
-pub fn list(visit: &PageContext) -> Page {
-    let state = visit.state.with_volume_records();
-    let allowed = visit.namespaces(HostVolumeRead);
-    let shown = visit.among(&allowed);
-    let shows_claims = visit.parameter("view") == Some("claims");
+pub fn list(cx: &PageContext) -> Page {
+    let state = cx.state.with_volume_records();
+    let allowed = cx.namespaces(HostVolumeRead);
+    let shown = cx.selected_namespaces(&allowed);
+    let shows_claims = cx.parameter("view") == Some("claims");
     let tabs = [("Volumes", "volumes", !shows_claims), ("Claims", "claims", shows_claims)];
-    let rows = if shows_claims { claims(visit, &state, &shown) } else { volumes(visit, &state, &shown) };
+    let rows = if shows_claims { claims(cx, &state, &shown) } else { volumes(cx, &state, &shown) };
     let body = html! {
-        (Masthead {
-            actions: filter(visit, "volumes", &allowed, &["view"]),
-            ..Masthead::new("Volumes", "A service goes back to the data that it has claimed, or waits for it.")
+        (PageHeader {
+            actions: filter(cx, "volumes", &allowed, &["view"]),
+            ..PageHeader::new("Volumes", "A service goes back to the data that it has claimed, or waits for it.")
         })
-        (views("tabs", tabs.map(|(name, view, is_shown)| (name, visit.with("view", view), is_shown))))
+        (views("tabs", tabs.map(|(name, view, is_shown)| (name, cx.with("view", view), is_shown))))
         section {
             @if let Some(rows) = rows {
                 (rows)
-            } @else if !visit.sought().is_empty() {
+            } @else if !cx.search_text().is_empty() {
                 (no_match())
             } @else if shows_claims {
                 (empty(Icon::VOLUMES, "No claims", "A service claims each volume that it writes to, and its sticky disk.", ""))
@@ -55,17 +55,17 @@ pub fn list(visit: &PageContext) -> Page {
     Page::new(Section::Volumes, "Volumes", body)
 }
 
-fn volumes(visit: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
-    let seeks = visit.seeks();
+fn volumes(cx: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
+    let matches_search = cx.matches_search();
     let is_seen = |volume: &VolumeRecord| {
-        volume.namespace().map_or_else(|| visit.may_on_nodes(Read), |it| namespaces.contains(&it))
+        volume.namespace().map_or_else(|| cx.may_on_nodes(Read), |namespace| namespaces.contains(&namespace))
     };
-    let mut all: Vec<_> = state.volumes(..).filter(|volume| is_seen(volume) && seeks(&volume.name)).collect();
+    let mut all: Vec<_> = state.volumes(..).filter(|volume| is_seen(volume) && matches_search(&volume.name)).collect();
     all.sort_by_key(|volume| &volume.name);
-    let page = Paged::new(visit, all, ROWS);
+    let page = Paged::new(cx, all, ROWS);
     let rows = html! {
         @for volume in &page.items {
-            @let mut owners = state.claims_on(volume.id).filter(|it| namespaces.contains(&&*it.owner.job.namespace));
+            @let mut owners = state.claims_on(volume.id).filter(|claim| namespaces.contains(&&*claim.owner.job.namespace));
             tr {
                 td {
                     span.name { (volume.name) }
@@ -74,7 +74,7 @@ fn volumes(visit: &PageContext, state: &State, namespaces: &[&str]) -> Option<Ma
                 td { (badge(state, volume)) }
                 td {
                     @match volume.node() {
-                        Some(node) => (node_link(visit, node)),
+                        Some(node) => (node_link(cx, node)),
                         None => { "Shared by " (counted(state.nodes_offering(volume.id).count(), "node", "nodes")) },
                     }
                 }
@@ -99,21 +99,23 @@ fn data_of(claim: &Claim) -> String {
     }
 }
 
-fn claims(visit: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
-    let seeks = visit.seeks();
-    let is_sought = |claim: &Claim| seeks(&claim.owner.job.id) || seeks(&data_of(claim));
-    let mut all: Vec<_> =
-        state.claims(..).filter(|it| namespaces.contains(&&*it.owner.job.namespace) && is_sought(it)).collect();
+fn claims(cx: &PageContext, state: &State, namespaces: &[&str]) -> Option<Markup> {
+    let matches_search = cx.matches_search();
+    let is_sought = |claim: &Claim| matches_search(&claim.owner.job.id) || matches_search(&data_of(claim));
+    let mut all: Vec<_> = state
+        .claims(..)
+        .filter(|claim| namespaces.contains(&&*claim.owner.job.namespace) && is_sought(claim))
+        .collect();
     all.sort_by_key(|claim| &claim.owner);
-    let page = Paged::new(visit, all, ROWS);
+    let page = Paged::new(cx, all, ROWS);
     let rows = html! {
         @for claim in &page.items {
             tr {
                 td { span.name { (claim.owner.name()) } (namespace_tag(&claim.owner.job.namespace)) }
                 td { (data_of(claim)) }
-                td { @if let Some(node) = state.node_of_claim(claim) { (node_link(visit, node)) } }
+                td { @if let Some(node) = state.node_of_claim(claim) { (node_link(cx, node)) } }
                 td.minor { code { (claim.id.short()) } }
-                td { @if visit.may(HostVolumeWrite, &claim.owner.job.namespace) { (deletion(claim)) } }
+                td { @if cx.may(HostVolumeWrite, &claim.owner.job.namespace) { (deletion(claim)) } }
             }
         }
     };
@@ -127,5 +129,5 @@ fn deletion(claim: &Claim) -> Action {
     };
     let url = Link::api("/v1/volumes/claim").then(claim.id).in_namespace(&claim.owner.job.namespace);
     let question = format!("Let {} go on without its {}?", claim.owner.name(), data_of(claim));
-    Action::delete("Delete", url).asking(question, consequence).grave()
+    Action::delete("Delete", url).confirming(question, consequence).destructive()
 }

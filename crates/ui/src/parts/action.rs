@@ -6,9 +6,10 @@ use serde_json::Value;
 use super::{Icon, prose};
 use crate::link::Link;
 
+/// A button that calls the API, after a dialog has asked for confirmation.
 pub(crate) struct Action {
     verb: &'static str,
-    /// The function of the script that carries it out.
+    /// The function of `actions.js` that carries the action out.
     does: &'static str,
     method: &'static str,
     url: Link,
@@ -16,15 +17,16 @@ pub(crate) struct Action {
     question: String,
     consequence: String,
     fields: Markup,
-    ending: Ending,
+    on_success: OnSuccess,
     class: &'static str,
     icon: Option<Icon>,
 }
 
-enum Ending {
+/// What the page does once the call has succeeded.
+enum OnSuccess {
     Notice(String),
     GoTo(Link),
-    /// This field of the answer is shown, after these words.
+    /// Shows this field of the answer, after this text.
     Show(&'static str, &'static str),
 }
 
@@ -34,17 +36,17 @@ impl Action {
     }
 
     pub(crate) fn delete(verb: &'static str, url: Link) -> Self {
-        Self { method: "DELETE", ..Self::new(verb, "call", url) }.grave()
+        Self { method: "DELETE", ..Self::new(verb, "call", url) }.destructive()
     }
 
-    /// Restarts the allocations that `list` names, one after another.
+    /// Restarts the allocations that the API lists at `list`, one after another.
     pub(crate) fn restart_in_turn(list: Link) -> Self {
         Self::new("Restart", "restart", list)
     }
 
     pub(crate) fn sign_out() -> Self {
         let action = Self { icon: Some(Icon::LEAVE), ..Self::new("Sign out", "sign-out", Link::to("/ui/session")) };
-        action.asking("Sign out?", "This browser's session ends. Your token stays valid.")
+        action.confirming("Sign out?", "This browser's session ends. Your token stays valid.")
     }
 
     fn new(verb: &'static str, does: &'static str, url: Link) -> Self {
@@ -57,53 +59,54 @@ impl Action {
             question: String::new(),
             consequence: String::new(),
             fields: html! {},
-            ending: Ending::Notice("Done.".into()),
+            on_success: OnSuccess::Notice("Done.".into()),
             class: "",
             icon: None,
         }
     }
 
-    pub(crate) fn asking(self, question: impl Into<String>, consequence: impl Into<String>) -> Self {
+    /// Sets the dialog's question, and the sentence about what a yes does.
+    pub(crate) fn confirming(self, question: impl Into<String>, consequence: impl Into<String>) -> Self {
         Self { question: question.into(), consequence: consequence.into(), ..self }
     }
 
-    /// Their names are paths into the body, or parameters if there is none.
+    /// Adds inputs to the dialog. Their names are paths into the body, or query parameters if there is no body.
     pub(crate) fn with_fields(self, fields: Markup) -> Self {
         Self { fields, ..self }
     }
 
-    pub(crate) fn saying(self, notice: impl Into<String>) -> Self {
-        Self { ending: Ending::Notice(notice.into()), ..self }
+    pub(crate) fn with_notice(self, notice: impl Into<String>) -> Self {
+        Self { on_success: OnSuccess::Notice(notice.into()), ..self }
     }
 
     pub(crate) fn going_to(self, page: Link) -> Self {
-        Self { ending: Ending::GoTo(page), ..self }
+        Self { on_success: OnSuccess::GoTo(page), ..self }
     }
 
     pub(crate) fn showing(self, field: &'static str, words: &'static str) -> Self {
-        Self { ending: Ending::Show(field, words), ..self }
+        Self { on_success: OnSuccess::Show(field, words), ..self }
     }
 
-    /// It is the one thing that the page is for.
+    /// Styles the button as the page's primary action.
     pub(crate) fn main(self) -> Self {
         Self { class: "main", ..self }
     }
 
-    /// It ends something.
-    pub(crate) fn grave(self) -> Self {
+    /// Styles the button as destructive.
+    pub(crate) fn destructive(self) -> Self {
         Self { class: "grave", ..self }
     }
 
-    /// The form alone, for a page that has asked the question in its own way.
-    pub(crate) fn unasked(&self) -> Markup {
+    /// The form without a dialog, for a page that asks for confirmation in its own way.
+    pub(crate) fn without_dialog(&self) -> Markup {
         self.form(html! { p.refusal role="alert" {} div.row { button.main type="submit" { (self.verb) } } })
     }
 
     fn form(&self, content: Markup) -> Markup {
-        let (done, then, shows) = match &self.ending {
-            Ending::Notice(words) => (Some(words.as_str()), None, None),
-            Ending::GoTo(page) => (None, Some(page), None),
-            Ending::Show(field, words) => (Some(*words), None, Some(field)),
+        let (done, then, shows) = match &self.on_success {
+            OnSuccess::Notice(words) => (Some(words.as_str()), None, None),
+            OnSuccess::GoTo(page) => (None, Some(page), None),
+            OnSuccess::Show(field, words) => (Some(*words), None, Some(field)),
         };
         html! {
             form.stack data-does=(self.does) data-method=(self.method) data-url=(self.url) data-body=[&self.body]

@@ -17,7 +17,9 @@ enum Line<'a> {
 pub(crate) fn diff(job: &JobDiff) -> Markup {
     let mut lines = Vec::new();
     gather("job".into(), DiffKind::Edited, &job.fields, &[], &mut lines);
-    job.objects.iter().for_each(|object| block(object.name.clone(), object, &mut lines));
+    for object in &job.objects {
+        block(object.name.clone(), object, &mut lines);
+    }
     for group in &job.groups {
         let path = format!("group {}", group.own.name);
         block(path.clone(), &group.own, &mut lines);
@@ -37,15 +39,16 @@ pub(crate) fn diff(job: &JobDiff) -> Markup {
     }
 }
 
-/// What was in a block that is gone is of no interest.
+/// Whether to list a block's contents. Those of a deleted block are left out.
 fn is_detailed(kind: DiffKind) -> bool {
     kind != DiffKind::Deleted
 }
 
 fn block<'a>(path: String, object: &'a ObjectDiff, lines: &mut Vec<Line<'a>>) {
-    match is_detailed(object.kind) {
-        true => gather(path, object.kind, &object.fields, &object.objects, lines),
-        false => lines.push(Line::Block(path, object.kind)),
+    if is_detailed(object.kind) {
+        gather(path, object.kind, &object.fields, &object.objects, lines)
+    } else {
+        lines.push(Line::Block(path, object.kind))
     }
 }
 
@@ -61,7 +64,9 @@ fn gather<'a>(
         lines.push(Line::Block(path.clone(), kind));
         lines.extend(changed);
     }
-    inner.iter().for_each(|object| block(format!("{path} › {}", object.name), object, lines));
+    for object in inner.iter() {
+        block(format!("{path} › {}", object.name), object, lines);
+    }
 }
 
 fn show(line: &Line) -> Markup {

@@ -6,7 +6,7 @@ use super::Tone;
 
 const LINES_MAX: usize = 2000;
 const BYTES_MAX: usize = 100_000;
-/// An excerpt of a file with no more lines than this is the whole of it.
+/// A file with no more lines than this is shown whole in place of an excerpt.
 const SHORT_LINES: usize = 40;
 /// How many lines an excerpt has on each side of a marked one.
 const CONTEXT_LINES: usize = 4;
@@ -31,9 +31,12 @@ pub(crate) fn file(text: &str) -> Markup {
 /// The lines around `marks`.
 pub(crate) fn excerpt(text: &str, marks: &[Mark]) -> Markup {
     let is_short = marks.is_empty() || text.lines().count() <= SHORT_LINES;
-    lines(text, marks, |number| match is_short {
-        true => number <= SHORT_LINES,
-        false => marks.iter().any(|mark| mark.line.abs_diff(number) <= CONTEXT_LINES),
+    lines(text, marks, |number| {
+        if is_short {
+            number <= SHORT_LINES
+        } else {
+            marks.iter().any(|mark| mark.line.abs_diff(number) <= CONTEXT_LINES)
+        }
     })
 }
 
@@ -58,7 +61,7 @@ fn lines(text: &str, marks: &[Mark], is_shown: impl Fn(usize) -> bool) -> Markup
     }
 }
 
-/// A line cut into comments, strings, numbers and the rest. That suits HCL, JSON and unit files well enough.
+/// Splits a line into comments, strings, numbers and the rest, for highlighting HCL, JSON and unit files alike.
 fn pieces(mut rest: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> {
     std::iter::from_fn(move || {
         let is_word = |c: char| c.is_alphanumeric() || "_-.:/".contains(c);
@@ -76,7 +79,7 @@ fn pieces(mut rest: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> 
     })
 }
 
-/// To the quote that closes the one at the start of `text`, or to its end.
+/// The length of the string that starts `text`, up to its closing quote or else the end.
 fn string_length(text: &str) -> usize {
     let mut escaped = true;
     let end = text.find(|c| {

@@ -3,9 +3,9 @@
 mod action;
 mod diff;
 mod file;
+mod format;
 mod icon;
 mod paging;
-mod words;
 
 use std::fmt::Display;
 
@@ -15,27 +15,28 @@ use maud::{Markup, Render, html};
 pub(crate) use self::action::Action;
 pub(crate) use self::diff::diff;
 pub(crate) use self::file::{Mark, excerpt, file};
+pub(crate) use self::format::{Count, counted, cpu, memory, prose, span, when, when_exactly};
 pub(crate) use self::icon::Icon;
 pub(crate) use self::paging::{Paged, ROWS};
-pub(crate) use self::words::{Count, counted, cpu, memory, prose, span, when, when_exactly};
 use crate::PageContext;
 use crate::link::Link;
 
+/// The colour of a state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tone {
     Bad,
-    Wary,
+    Warning,
     Busy,
     Good,
     Idle,
 }
 
-/// Its class in the stylesheets.
+/// Renders as the tone's class in the stylesheets.
 impl Render for Tone {
     fn render_to(&self, buffer: &mut String) {
         buffer.push_str(match self {
             Self::Bad => "bad",
-            Self::Wary => "wary",
+            Self::Warning => "wary",
             Self::Busy => "busy",
             Self::Good => "good",
             Self::Idle => "idle",
@@ -43,6 +44,7 @@ impl Render for Tone {
     }
 }
 
+/// A state as a coloured word.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Badge(pub Tone, pub &'static str);
 
@@ -52,8 +54,8 @@ impl Render for Badge {
     }
 }
 
-/// The top of a page: the way to it, its title, a line about it, and what can be done.
-pub(crate) struct Masthead<'a> {
+/// The top of a page: its breadcrumbs, its title, a line about it, and its actions.
+pub(crate) struct PageHeader<'a> {
     pub crumbs: &'a [(&'a str, Link)],
     pub title: &'a str,
     pub badge: Option<Badge>,
@@ -61,13 +63,13 @@ pub(crate) struct Masthead<'a> {
     pub actions: Markup,
 }
 
-impl<'a> Masthead<'a> {
+impl<'a> PageHeader<'a> {
     pub(crate) fn new(title: &'a str, about: impl Render) -> Self {
         Self { crumbs: &[], title, badge: None, about: about.render(), actions: html! {} }
     }
 }
 
-impl Render for Masthead<'_> {
+impl Render for PageHeader<'_> {
     fn render(&self) -> Markup {
         html! {
             header.masthead {
@@ -86,7 +88,7 @@ impl Render for Masthead<'_> {
     }
 }
 
-/// Links to the views of something, each with whether it is the one shown. `class` is `tabs` or `choices`.
+/// A row of tabs: each view's name, its link, and whether it is the one shown. `class` is `tabs` or `choices`.
 pub(crate) fn views(class: &str, views: impl IntoIterator<Item = (impl Render, Link, bool)>) -> Markup {
     html! {
         nav class=(class) {
@@ -95,12 +97,12 @@ pub(crate) fn views(class: &str, views: impl IntoIterator<Item = (impl Render, L
     }
 }
 
-/// Stands where there is nothing to show, and says what would put something there.
+/// An empty state, which says what would put something there.
 pub(crate) fn empty(icon: Icon, title: &str, help: &str, next: impl Render) -> Markup {
     html! { div.card.empty { (icon) h2 { (title) } p { (prose(help)) } (next) } }
 }
 
-/// `rows` are its `tr`s. A heading that starts with `~` is that of a column which a phone leaves out.
+/// A table of `rows`. A heading that starts with `~` marks a column that is left out on narrow screens.
 pub(crate) fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.card {
@@ -114,6 +116,7 @@ pub(crate) fn table(headings: &[&str], rows: Markup) -> Markup {
     }
 }
 
+/// A list of names and values.
 pub(crate) fn facts(pairs: impl IntoIterator<Item = (impl Render, impl Render)>) -> Markup {
     html! { dl.facts { @for (name, value) in pairs { dt { (name) } dd { (value) } } } }
 }
@@ -140,7 +143,7 @@ pub(crate) fn meter(whole: u32, parts: &[(Tone, u32)]) -> Markup {
     }
 }
 
-/// How much of something is taken.
+/// The percentage of something that is used.
 #[derive(Clone, Copy)]
 pub(crate) struct Share(f64);
 
@@ -173,11 +176,11 @@ pub(crate) fn job_link(job: &JobKey) -> Markup {
     html! { span { a.name href=(Link::job(job)) { (job.id) } (namespace_tag(&job.namespace)) } }
 }
 
-/// Whoever may read an allocation may know its node's name, but perhaps no more.
-pub(crate) fn node_link(visit: &PageContext, id: NodeId) -> Markup {
+/// A node's name, which whoever reads an allocation may know. It is a link only for a viewer who may read nodes.
+pub(crate) fn node_link(cx: &PageContext, id: NodeId) -> Markup {
     html! {
-        @match visit.state.node(id) {
-            Some(node) if visit.may_on_nodes(drover_model::acl::Capability::Read) => a href=(Link::node(id)) {
+        @match cx.state.node(id) {
+            Some(node) if cx.may_on_nodes(drover_model::acl::Capability::Read) => a href=(Link::node(id)) {
                 (node.info.name)
             },
             Some(node) => (node.info.name),
@@ -186,19 +189,19 @@ pub(crate) fn node_link(visit: &PageContext, id: NodeId) -> Markup {
     }
 }
 
-/// Narrows a list by name, and by namespace if there are several. `kept` are the page's other parameters.
-pub(crate) fn filter(visit: &PageContext, what: &str, namespaces: &[&str], kept: &[&str]) -> Markup {
+/// A form that filters a list by name, and by namespace if there are several. `kept` are the page's other parameters.
+pub(crate) fn filter(cx: &PageContext, what: &str, namespaces: &[&str], kept: &[&str]) -> Markup {
     html! {
         form #filter.row role="search" {
             @for name in kept {
-                @if let Some(value) = visit.parameter(name) { input type="hidden" name=(name) value=(value); }
+                @if let Some(value) = cx.parameter(name) { input type="hidden" name=(name) value=(value); }
             }
-            input type="search" name="q" value=(visit.sought()) placeholder={ "Filter " (what) }
+            input type="search" name="q" value=(cx.search_text()) placeholder={ "Filter " (what) }
                 aria-label={ "Filter " (what) };
             @if namespaces.len() > 1 {
                 select name="namespace" aria-label="Namespace" data-submits {
                     option value="*" { "All namespaces" }
-                    @for &name in namespaces { option selected[visit.parameter("namespace") == Some(name)] { (name) } }
+                    @for &name in namespaces { option selected[cx.parameter("namespace") == Some(name)] { (name) } }
                 }
             }
         }

@@ -15,9 +15,11 @@ pub(super) fn api(job: &JobKey) -> Link {
     Link::api("/v1/job").of_job(job)
 }
 
-pub(super) fn of_job(visit: &PageContext, record: &JobRecord) -> Markup {
-    let (version, job, key) = (&record.current, record.job(), record.job().key());
-    let may = |capability| visit.may(capability, &key.namespace);
+pub(super) fn of_job(cx: &PageContext, record: &JobRecord) -> Markup {
+    let version = &record.current;
+    let job = record.job();
+    let key = record.job().key();
+    let may = |capability| cx.may(capability, &key.namespace);
     let is_launchable = version.is_parent() && !version.stopped;
     let is_running = record.status() == JobStatus::Running && !version.stopped && !version.is_parent();
     html! {
@@ -41,20 +43,20 @@ pub(super) fn of_job(visit: &PageContext, record: &JobRecord) -> Markup {
 
 fn stop(job: &JobKey) -> Action {
     Action::delete("Stop", api(job))
-        .asking(format!("Stop {job}?"), "All of its copies are stopped. The job is kept, and can be started again.")
-        .saying(format!("{job} is stopping."))
+        .confirming(format!("Stop {job}?"), "All of its copies are stopped. The job is kept, and can be started again.")
+        .with_notice(format!("{job} is stopping."))
 }
 
 fn purge(job: &JobKey) -> Action {
     Action::delete("Purge", api(job).with("purge", true))
-        .asking(format!("Purge {job}?"), "The job and all of its versions are forgotten. This cannot be undone.")
+        .confirming(format!("Purge {job}?"), "The job and all of its versions are forgotten. This cannot be undone.")
         .going_to(Link::to("/ui/jobs"))
 }
 
 fn start(job: &JobKey) -> Action {
     Action::put("Start", api(job).then("start"), json!({}))
-        .asking(format!("Start {job}?"), "It runs again as it was before it was stopped.")
-        .saying(format!("{job} is starting."))
+        .confirming(format!("Start {job}?"), "It runs again as it was before it was stopped.")
+        .with_notice(format!("{job} is starting."))
         .main()
 }
 
@@ -62,14 +64,14 @@ fn restart(job: &JobKey) -> Action {
     let consequence = "Its copies restart in place, each once the last is back and passes its checks. \
         Closing this leaves the rest as they are.";
     Action::restart_in_turn(api(job).then("allocations"))
-        .asking(format!("Restart {job}?"), consequence)
-        .saying(format!("{job} has restarted."))
+        .confirming(format!("Restart {job}?"), consequence)
+        .with_notice(format!("{job} has restarted."))
 }
 
 fn force(job: &JobKey) -> Action {
     Action::put("Run now", api(job).then("periodic").then("force"), json!({}))
-        .asking(format!("Run {job} now?"), "This run is in addition to those of its schedule.")
-        .saying(format!("A run of {job} was started."))
+        .confirming(format!("Run {job} now?"), "This run is in addition to those of its schedule.")
+        .with_notice(format!("A run of {job} was started."))
         .main()
 }
 
@@ -91,36 +93,38 @@ fn dispatch(job: &JobKey, rules: &Parameterized) -> Action {
         }
     };
     Action::put("Dispatch", api(job).then("dispatch"), json!({}))
-        .asking(format!("Dispatch {job}?"), "One run is started, with these values.")
+        .confirming(format!("Dispatch {job}?"), "One run is started, with these values.")
         .with_fields(fields)
-        .saying(format!("A run of {job} was dispatched."))
+        .with_notice(format!("A run of {job} was dispatched."))
         .main()
 }
 
 fn switch_unit(unit: &JobKey, is_launched: bool) -> Action {
     let url = Link::api("/fleet/v1/units").of_job(unit);
-    match is_launched {
-        true => Action::put("Stop", url, json!({ "desiredState": UnitState::Loaded }))
-            .asking(format!("Stop {unit}?"), "It stays loaded on its machine.")
-            .grave(),
-        false => Action::put("Start", url, json!({ "desiredState": UnitState::Launched }))
-            .asking(format!("Start {unit}?"), "It is placed, if it has no machine yet, and launched.")
-            .main(),
+    if is_launched {
+        Action::put("Stop", url, json!({ "desiredState": UnitState::Loaded }))
+            .confirming(format!("Stop {unit}?"), "It stays loaded on its machine.")
+            .destructive()
+    } else {
+        Action::put("Start", url, json!({ "desiredState": UnitState::Launched }))
+            .confirming(format!("Start {unit}?"), "It is placed, if it has no machine yet, and launched.")
+            .main()
     }
 }
 
-pub(super) fn scale(visit: &PageContext, record: &JobRecord, group: &Group) -> Markup {
-    let (job, version) = (record.job(), &record.current);
+pub(super) fn scale(cx: &PageContext, record: &JobRecord, group: &Group) -> Markup {
+    let job = record.job();
+    let version = &record.current;
     let is_scalable = job.unit.is_none() && !job.kind.is_system() && !version.stopped && version.origin.is_none();
-    let is_allowed = [ScaleJob, SubmitJob].into_iter().any(|capability| visit.may(capability, &job.namespace));
+    let is_allowed = [ScaleJob, SubmitJob].into_iter().any(|capability| cx.may(capability, &job.namespace));
     let count =
         html! { label.field { "Copies" input name="Count" type="number" min="0" value=(group.count) required; } };
     let action = Action::put("Scale", api(&job.key()).then("scale"), json!({ "Target": { "Group": group.name } }))
-        .asking(
+        .confirming(
             format!("Scale {} of {}?", group.name, job.key()),
             "This makes a new version, and leaves the job's file as it is.",
         )
         .with_fields(count)
-        .saying(format!("{} is being scaled.", group.name));
+        .with_notice(format!("{} is being scaled.", group.name));
     html! { @if is_scalable && is_allowed { (action) } }
 }

@@ -1,7 +1,7 @@
 //! A job or unit: its overview, and what its other tabs share.
 
 mod actions;
-mod rollout;
+mod deployment;
 pub(super) mod runs;
 pub mod versions;
 pub mod why;
@@ -11,11 +11,11 @@ use drover_model::{Job, Mhz, Mib};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
-use super::copies::{self, Of};
-use crate::condition::{Class, Condition, Copies, is_troubled};
-use crate::frame::Section;
+use super::alloc_table::{self, ListedOn};
+use crate::condition::{AllocCounts, Class, Condition, is_troubled};
+use crate::layout::Section;
 use crate::link::{self, Link};
-use crate::parts::{Count, Masthead, Tone, cpu, facts, file, memory, meter, panel, views, when};
+use crate::parts::{Count, PageHeader, Tone, cpu, facts, file, memory, meter, panel, views, when};
 use crate::{Page, PageContext};
 
 const GROUPS_MAX: usize = 50;
@@ -28,20 +28,21 @@ enum Tab {
     Source,
 }
 
-fn page(visit: &PageContext, record: &JobRecord, shown: Tab, body: Markup) -> Page {
-    let (version, key) = (&record.current, record.job().key());
+fn page(cx: &PageContext, record: &JobRecord, shown: Tab, body: Markup) -> Page {
+    let version = &record.current;
+    let key = record.job().key();
     let mut crumbs = vec![("Jobs", Link::to("/ui/jobs"))];
     crumbs.push((&key.namespace, Link::to("/ui/jobs").with("namespace", &key.namespace)));
     crumbs.extend(version.origin.iter().map(|origin| (&*origin.parent.id, Link::job(&origin.parent))));
-    let masthead = Masthead {
+    let header = PageHeader {
         crumbs: &crumbs,
         title: &key.id,
-        badge: Some(visit.census.jobs.condition(&key).badge(record)),
+        badge: Some(cx.census.jobs.condition(&key).badge(record)),
         about: html! {
-            (kind(record)) " · version " (version.number) " · submitted " (when(version.submitted.at, visit.now))
+            (kind(record)) " · version " (version.number) " · submitted " (when(version.submitted.at, cx.now))
             @if let Some(submitter) = &version.submitter { " by " (submitter) }
         },
-        actions: actions::of_job(visit, record),
+        actions: actions::of_job(cx, record),
     };
     let tabs = [
         ("Overview", Link::job(&key), shown == Tab::Overview),
@@ -49,7 +50,7 @@ fn page(visit: &PageContext, record: &JobRecord, shown: Tab, body: Markup) -> Pa
         ("Versions", Link::job(&key).then("versions"), shown == Tab::Versions),
         ("Source", Link::job(&key).then("definition"), shown == Tab::Source),
     ];
-    Page::new(Section::Jobs, &*key.id, html! { (masthead) (views("tabs", tabs)) (body) })
+    Page::new(Section::Jobs, &*key.id, html! { (header) (views("tabs", tabs)) (body) })
 }
 
 pub(super) fn kind(record: &JobRecord) -> String {
@@ -62,67 +63,68 @@ pub(super) fn kind(record: &JobRecord) -> String {
     }
 }
 
-fn shares(copies: Copies) -> [(Tone, u32, &'static str); 5] {
+fn shares(counts: AllocCounts) -> [(Tone, u32, &'static str); 5] {
     [
-        (Tone::Good, copies.running, "running"),
-        (Tone::Idle, copies.complete, "complete"),
-        (Tone::Busy, copies.starting, "starting"),
-        (Tone::Bad, copies.unknown, "out of touch"),
-        (Tone::Wary, copies.unplaced, "without a node"),
+        (Tone::Good, counts.running, "running"),
+        (Tone::Idle, counts.complete, "complete"),
+        (Tone::Busy, counts.starting, "starting"),
+        (Tone::Bad, counts.unknown, "out of touch"),
+        (Tone::Warning, counts.unplaced, "without a node"),
     ]
 }
 
-pub(super) fn bar(copies: Copies) -> Markup {
-    meter(copies.wanted, &shares(copies).map(|(tone, count, _)| (tone, count)))
+pub(super) fn bar(counts: AllocCounts) -> Markup {
+    meter(counts.wanted, &shares(counts).map(|(tone, count, _)| (tone, count)))
 }
 
-pub fn overview(visit: &PageContext, record: &JobRecord) -> Page {
-    let (job, key) = (record.job(), record.job().key());
-    let condition = visit.census.jobs.condition(&key);
-    // A rollout speaks for itself.
+pub fn overview(cx: &PageContext, record: &JobRecord) -> Page {
+    let job = record.job();
+    let key = record.job().key();
+    let condition = cx.census.jobs.condition(&key);
+    // A deployment's own panel already explains it.
     let is_explained =
         !condition.is_of_rollout() && (condition.class() == Class::Attention || condition == Condition::Queued);
-    let others = visit.state.allocs_of_job(&key).map(|alloc| &**alloc).filter(|alloc| !is_troubled(alloc));
-    let allocs = visit.census.jobs.troubled(visit.state, &key).chain(others).filter(|alloc| record.owns(alloc));
+    let others = cx.state.allocs_of_job(&key).map(|alloc| &**alloc).filter(|alloc| !is_troubled(alloc));
+    let allocs = cx.census.jobs.troubled(cx.state, &key).chain(others).filter(|alloc| record.owns(alloc));
     let body = html! {
         @if is_explained {
             div #concern.card {
                 div.concern.(condition.badge(record).0) {
                     b { "What stands in the way" }
-                    p { (why::in_brief(visit, record)) }
+                    p { (why::in_brief(cx, record)) }
                     a.button.next href=(Link::job(&key).then("why")) { "See why" }
                 }
             }
         }
-        (rollout::progress(visit, record))
-        @if record.current.is_parent() { (runs::recent(visit, record)) } @else {
-            div #groups.columns { @for each in job.groups.iter().take(GROUPS_MAX) { (group(visit, record, each)) } }
+        (deployment::progress(cx, record))
+        @if record.current.is_parent() { (runs::recent(cx, record)) } @else {
+            div #groups.columns { @for spec in job.groups.iter().take(GROUPS_MAX) { (group(cx, record, spec)) } }
         }
-        @if let Some(list) = copies::list(visit, Of::Job, allocs) { section #copies { h2 { "Copies" } (list) } }
+        @if let Some(list) = alloc_table::list(cx, ListedOn::Job, allocs) { section #copies { h2 { "Copies" } (list) } }
         div #details.columns {
             (about(job))
             @if !job.meta.is_empty() { (panel("Meta", facts(&job.meta))) }
         }
     };
-    page(visit, record, Tab::Overview, body)
+    page(cx, record, Tab::Overview, body)
 }
 
-fn group(visit: &PageContext, record: &JobRecord, group: &Group) -> Markup {
-    let copies = Copies::of(record, |name| name == group.name);
+fn group(cx: &PageContext, record: &JobRecord, group: &Group) -> Markup {
+    let counts = AllocCounts::of(record, |name| name == group.name);
     let resources = || group.tasks.iter().map(|task| &task.resources);
-    let (all_cpu, all_memory) =
-        (resources().map(|it| it.cpu).sum::<Mhz>(), resources().map(|it| it.memory).sum::<Mib>());
+    let all_cpu = resources().map(|resources| resources.cpu).sum::<Mhz>();
+    let all_memory = resources().map(|resources| resources.memory).sum::<Mib>();
     html! {
         div.card.padded.group-bars {
             header {
                 h2 {
-                    (group.name) " " small { (Count(copies.running + copies.complete)) " of " (Count(copies.wanted)) }
+                    (group.name) " " small { (Count(counts.running + counts.complete)) " of " (Count(counts.wanted)) }
                 }
-                (actions::scale(visit, record, group))
+                (actions::scale(cx, record, group))
             }
-            (bar(copies))
+            (bar(counts))
             ul.legend {
-                @for (tone, count, word) in shares(copies) { @if count > 0 { li.(tone) { (Count(count)) " " (word) } } }
+                @for (tone, count, word) in shares(counts) { @if count > 0 { li.(tone) { (Count(count)) " " (word) } } }
             }
             @if record.job().unit.is_none() {
                 small {
@@ -135,9 +137,9 @@ fn group(visit: &PageContext, record: &JobRecord, group: &Group) -> Markup {
 }
 
 fn about(job: &Job) -> Markup {
-    let schedule = |it: &Periodic| {
-        let lines: Vec<_> = it.cron.iter().chain(&it.crons).map(String::as_str).collect();
-        format!("{} ({})", lines.join("; "), if it.enabled { &it.time_zone } else { "disabled" })
+    let schedule = |periodic: &Periodic| {
+        let lines: Vec<_> = periodic.cron.iter().chain(&periodic.crons).map(String::as_str).collect();
+        format!("{} ({})", lines.join("; "), if periodic.enabled { &periodic.time_zone } else { "disabled" })
     };
     let known = [
         ("Name", job.name.clone()),
@@ -145,14 +147,17 @@ fn about(job: &Job) -> Markup {
         ("Datacenters", job.datacenters.join(", ")),
         ("Node pool", job.node_pool.clone()),
         ("Schedule", job.periodic.iter().map(schedule).collect()),
-        ("After", job.after.iter().map(|it| format!("{} ({})", it.name, it.state)).collect::<Vec<_>>().join(", ")),
+        (
+            "After",
+            job.after.iter().map(|after| format!("{} ({})", after.name, after.state)).collect::<Vec<_>>().join(", "),
+        ),
     ];
     let body = html! {
         @if let Some(ui) = &job.ui {
             p { (ui.description) }
             div.row {
-                @for it in &ui.links {
-                    @if let Some(url) = link::outside(&it.url) { a.button href=(url) rel="noreferrer" { (it.label) } }
+                @for entry in &ui.links {
+                    @if let Some(url) = link::outside(&entry.url) { a.button href=(url) rel="noreferrer" { (entry.label) } }
                 }
             }
         }
@@ -161,7 +166,7 @@ fn about(job: &Job) -> Markup {
     panel("About", body)
 }
 
-/// The file that the job came from, or else the job as JSON.
+/// The file that the job came from, or else the job as JSON; and whether it is the file.
 pub(super) fn text(record: &JobRecord) -> (String, bool) {
     match record.current.source.as_ref().filter(|source| !source.text.is_empty()) {
         Some(source) => (source.text.clone(), true),
@@ -169,11 +174,12 @@ pub(super) fn text(record: &JobRecord) -> (String, bool) {
     }
 }
 
-pub fn source(visit: &PageContext, record: &JobRecord) -> Page {
-    let (text, is_its_file) = text(record);
-    let values = record.current.source.iter().filter(|it| !it.variable_flags.is_empty() || !it.variables.is_empty());
+pub fn source(cx: &PageContext, record: &JobRecord) -> Page {
+    let (text, is_source_file) = text(record);
+    let values =
+        record.current.source.iter().filter(|source| !source.variable_flags.is_empty() || !source.variables.is_empty());
     let body = html! {
-        @if !is_its_file { p.soft { "This job came without its file, so here it is as the API has it." } }
+        @if !is_source_file { p.soft { "This job came without its file, so here it is as the API has it." } }
         div.card { (file(&text)) }
         @for source in values {
             details.card.padded {
@@ -181,5 +187,5 @@ pub fn source(visit: &PageContext, record: &JobRecord) -> Page {
             }
         }
     };
-    page(visit, record, Tab::Source, body)
+    page(cx, record, Tab::Source, body)
 }

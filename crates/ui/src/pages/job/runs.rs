@@ -18,35 +18,37 @@ fn badge(launch: &Launch) -> Badge {
         (Some(Outcome::Succeeded), _) => Badge(Tone::Good, "succeeded"),
         (Some(Outcome::Failed), _) => Badge(Tone::Bad, "failed"),
         (Some(Outcome::TimedOut), _) => Badge(Tone::Bad, "timed out"),
-        (Some(Outcome::Interrupted), _) => Badge(Tone::Wary, "interrupted"),
+        (Some(Outcome::Interrupted), _) => Badge(Tone::Warning, "interrupted"),
         (Some(Outcome::Skipped), _) => Badge(Tone::Idle, "skipped"),
         (None, Some(Run { started: Some(_), .. })) => Badge(Tone::Busy, "running"),
         (None, _) => Badge(Tone::Busy, "pending"),
     }
 }
 
-/// A run is remembered for longer than its job is kept.
-fn link(visit: &PageContext, parent: &JobRecord, launch: &Launch) -> Option<Link> {
+/// The link to a launch's job; `None` once that is collected, since the history outlasts it.
+fn link(cx: &PageContext, parent: &JobRecord, launch: &Launch) -> Option<Link> {
     let job = JobKey::new(&parent.job().namespace, &launch.run()?.id);
-    visit.state.job(&job).map(|_| Link::job(&job))
+    cx.state.job(&job).map(|_| Link::job(&job))
 }
 
-/// A mark for each, the latest on the right.
-pub(in crate::pages) fn strip(visit: &PageContext, record: &JobRecord) -> Markup {
+/// A strip with a mark for each launch, the latest on the right.
+pub(in crate::pages) fn strip(cx: &PageContext, record: &JobRecord) -> Markup {
     html! {
         div.runs {
             @for launch in launches(record).rev() {
                 @let Badge(tone, word) = badge(launch);
-                a.(tone) href=[link(visit, record, launch)] tabindex="-1"
-                    title={ (word) ", " (span(visit.now.since(launch.at()))) " ago" } {}
+                a.(tone) href=[link(cx, record, launch)] tabindex="-1"
+                    title={ (word) ", " (span(cx.now.since(launch.at()))) " ago" } {}
             }
         }
     }
 }
 
-pub(super) fn recent(visit: &PageContext, record: &JobRecord) -> Markup {
-    let next = record.next_launch().map(|at| html! { "The next is due " (when(at, visit.now)) "." });
-    let Some(children) = record.launches.as_ref().filter(|it| !it.recent.is_empty()).map(|it| it.children) else {
+pub(super) fn recent(cx: &PageContext, record: &JobRecord) -> Markup {
+    let next = record.next_launch().map(|at| html! { "The next is due " (when(at, cx.now)) "." });
+    let Some(children) =
+        record.launches.as_ref().filter(|launches| !launches.recent.is_empty()).map(|launches| launches.children)
+    else {
         let help = match record.job().parameterized {
             Some(_) => "Each dispatch starts one, from here or with `drover job dispatch`.",
             None => "Its schedule starts them.",
@@ -57,15 +59,15 @@ pub(super) fn recent(visit: &PageContext, record: &JobRecord) -> Markup {
         @for launch in launches(record) {
             tr {
                 td {
-                    @match link(visit, record, launch) {
-                        Some(link) => a.link href=(link) { (when_exactly(launch.at(), visit.now)) },
-                        None => (when_exactly(launch.at(), visit.now)),
+                    @match link(cx, record, launch) {
+                        Some(link) => a.link href=(link) { (when_exactly(launch.at(), cx.now)) },
+                        None => (when_exactly(launch.at(), cx.now)),
                     }
                 }
                 td { (badge(launch)) }
                 td.minor.figure {
                     @if let Some(Run { started: Some(started), ended, .. }) = launch.run() {
-                        (span(ended.unwrap_or(visit.now).since(*started)))
+                        (span(ended.unwrap_or(cx.now).since(*started)))
                     }
                 }
                 td.minor { (prose(launch.note())) }
@@ -82,7 +84,7 @@ pub(super) fn recent(visit: &PageContext, record: &JobRecord) -> Markup {
                         @if let Some(next) = next { (next) }
                     }
                 }
-                (strip(visit, record))
+                (strip(cx, record))
             }
             (table(&["Launched", "Outcome", "~Took", "~Why"], rows))
         }

@@ -7,18 +7,19 @@ use drover_state::JobRecord;
 use maud::html;
 use serde_json::json;
 
-use super::{Tab, actions, page, rollout};
+use super::{Tab, actions, deployment, page};
 use crate::parts::{Action, Paged, diff, when};
 use crate::{Page, PageContext};
 
-const VERSIONS: usize = 6;
+const VERSIONS_PER_PAGE: usize = 6;
 
-pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
-    let (state, current) = (visit.state, &record.current);
+pub fn show(cx: &PageContext, record: &JobRecord) -> Page {
+    let state = cx.state;
+    let current = &record.current;
     let earlier = state.history(record).skip(1).map(Some).chain([None]);
-    let versions = Paged::new(visit, state.history(record).zip(earlier), VERSIONS);
+    let versions = Paged::new(cx, state.history(record).zip(earlier), VERSIONS_PER_PAGE);
     let may_revert =
-        visit.may(SubmitJob, &current.job.namespace) && current.job.unit.is_none() && current.origin.is_none();
+        cx.may(SubmitJob, &current.job.namespace) && current.job.unit.is_none() && current.origin.is_none();
     let body = html! {
         section {
             @for (version, before) in versions.items {
@@ -31,9 +32,9 @@ pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
                             @if let Some(tag) = record.tags.get(&version.revision()) {
                                 span.tag title=(tag.description) { (tag.name) }
                             }
-                            @if let Some(it) = state.deployment_for(version.revision()) { (rollout::badge(it)) }
+                            @if let Some(deployment) = state.deployment_for(version.revision()) { (deployment::badge(deployment)) }
                             small {
-                                (when(version.submitted.at, visit.now))
+                                (when(version.submitted.at, cx.now))
                                 @if let Some(submitter) = &version.submitter { " by " (submitter) }
                             }
                         }
@@ -52,16 +53,17 @@ pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
             (versions.pager)
         }
     };
-    page(visit, record, Tab::Versions, body)
+    page(cx, record, Tab::Versions, body)
 }
 
 fn revert(current: &JobVersion, to: &JobVersion) -> Action {
-    let (job, number) = (current.job.key(), to.number);
+    let job = current.job.key();
+    let number = to.number;
     let body = json!({ "JobVersion": number, "EnforcePriorVersion": current.number });
     Action::put("Revert", actions::api(&job).then("revert"), body)
-        .asking(
+        .confirming(
             format!("Revert {job} to version {number}?"),
             "What that version said is submitted again, as a new one.",
         )
-        .saying(format!("{job} goes back to version {number}."))
+        .with_notice(format!("{job} goes back to version {number}."))
 }

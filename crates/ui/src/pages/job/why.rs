@@ -1,24 +1,24 @@
-//! `why`, drawn: a funnel from all nodes down through each rule, beside the lines of the file that make the rules.
+//! The `why` page: a funnel from all nodes down through each rule, beside the lines of the file that make the rules.
 
 use drover_model::deployment::DeploymentPhase;
 use drover_model::reason::{AllocCondition, AllocWhy, Condition, FilterStep, GroupWhy, Obstacle, Unplaced, Why};
 use drover_state::JobRecord;
 use maud::{Markup, html};
 
-use super::{Tab, page, rollout, text};
+use super::{Tab, deployment, page, text};
 use crate::link::Link;
 use crate::parts::{Count, Mark, Paged, Tone, counted, excerpt, node_link, prose};
 use crate::{Page, PageContext};
 
-const GROUPS: usize = 10;
+const GROUPS_PER_PAGE: usize = 10;
 
-pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
-    let why = visit.census.why(&record.job().key(), visit.now, visit.viewer);
+pub fn show(cx: &PageContext, record: &JobRecord) -> Page {
+    let why = cx.census.why(&record.job().key(), cx.now, cx.viewer);
     let mut groups: Vec<_> = why.groups.iter().collect();
     groups.sort_by_key(|group| (group.unplaced.is_none(), group.all_running()));
-    let groups = Paged::new(visit, groups, GROUPS);
+    let groups = Paged::new(cx, groups, GROUPS_PER_PAGE);
     let marks: Vec<_> = groups.items.iter().flat_map(|group| marks(group)).collect();
-    let (text, is_its_file) = text(record);
+    let (text, is_source_file) = text(record);
     let body = html! {
         div.columns {
             div.stack {
@@ -26,35 +26,38 @@ pub fn show(visit: &PageContext, record: &JobRecord) -> Page {
                     div.card.padded {
                         p.lines { (prose(obstacle(&why))) }
                         @let root = &why.root().job;
-                        @if *root != why.job && visit.state.job(root).is_some() {
+                        @if *root != why.job && cx.state.job(root).is_some() {
                             p { a href=(Link::job(root).then("why")) { "More about " (root.id) } }
                         }
                     }
                 }
                 @for group in &groups.items {
-                    (account(visit, if why.groups.len() == 1 { &why.job.id } else { &group.name }, group))
+                    (group_panel(cx, if why.groups.len() == 1 { &why.job.id } else { &group.name }, group))
                 }
-                @if let Some(it) = &why.rollout { div.card.padded { (rollout::account(visit, it)) } }
+                @if let Some(deployment) = &why.rollout { div.card.padded { (deployment::explanation(cx, deployment)) } }
                 (groups.pager)
             }
-            @if is_its_file { div.card { (excerpt(&text, &marks)) } }
+            @if is_source_file { div.card { (excerpt(&text, &marks)) } }
         }
     };
-    page(visit, record, Tab::Why, body)
+    page(cx, record, Tab::Why, body)
 }
 
-/// The heart of the matter, in a sentence or two.
-pub(in crate::pages) fn in_brief(visit: &PageContext, record: &JobRecord) -> Markup {
-    gist(&visit.census.why(&record.job().key(), visit.now, visit.viewer))
+/// The main reason, in a sentence or two.
+pub(in crate::pages) fn in_brief(cx: &PageContext, record: &JobRecord) -> Markup {
+    brief(&cx.census.why(&record.job().key(), cx.now, cx.viewer))
 }
 
-fn gist(why: &Why) -> Markup {
+fn brief(why: &Why) -> Markup {
     let unplaced = why.groups.iter().find_map(|group| group.unplaced.as_ref());
-    let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|copy| !is_fine(copy));
-    let held = why.rollout.as_ref().filter(|it| it.phase != DeploymentPhase::Running || it.awaits_promotion());
+    let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|alloc| !is_fine(alloc));
+    let held = why
+        .rollout
+        .as_ref()
+        .filter(|deployment| deployment.phase != DeploymentPhase::Running || deployment.awaits_promotion());
     html! {
         @if matches!(why.obstacle, Some(Obstacle::Parent(_))) && why.root().job != why.job {
-            (gist(why.root()))
+            (brief(why.root()))
         } @else if why.obstacle.is_some() {
             (prose(obstacle(why).split("\n\n").next().unwrap_or_default()))
         } @else if let Some(unplaced) = unplaced {
@@ -74,8 +77,8 @@ fn gist(why: &Why) -> Markup {
             (prose(note))
         } @else if let Some(rollout) = held {
             (prose(rollout.to_string().lines().next().unwrap_or_default().trim_end_matches(" At that time:")))
-        } @else if let Some(copy) = troubled {
-            (prose(copy))
+        } @else if let Some(alloc) = troubled {
+            (prose(alloc))
         } @else if let Some(group) = why.groups.iter().find(|group| !group.all_running()) {
             (group.name) " " (group.headline())
         }
@@ -86,18 +89,18 @@ fn obstacle(why: &Why) -> String {
     Why { groups: Vec::new(), rollout: None, ..why.clone() }.to_string()
 }
 
-fn is_fine(copy: &AllocWhy) -> bool {
-    copy.ailments.is_empty()
+fn is_fine(alloc: &AllocWhy) -> bool {
+    alloc.ailments.is_empty()
         && matches!(
-            copy.standing,
+            alloc.standing,
             AllocCondition::Running { .. } | AllocCondition::Succeeded | AllocCondition::Starting
         )
 }
 
-/// Likely mistakes first, and then what would let a copy be placed.
+/// Advice for unplaced allocations: likely mistakes first, and then what would let one be placed.
 fn advice(unplaced: &Unplaced) -> impl Iterator<Item = String> {
-    let keys = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.unknown_keys).map(ToString::to_string);
-    let hints = unplaced.hurdles.iter().flat_map(|hurdle| &hurdle.hint).map(ToString::to_string);
+    let keys = unplaced.hurdles.iter().flat_map(|step| &step.unknown_keys).map(ToString::to_string);
+    let hints = unplaced.hurdles.iter().flat_map(|step| &step.hint).map(ToString::to_string);
     let data = unplaced.data.iter().map(ToString::to_string);
     data.chain(keys).chain(hints).chain(unplaced.remedies.iter().map(|remedy| format!("It would run {remedy}.")))
 }
@@ -107,31 +110,31 @@ fn marks(group: &GroupWhy) -> Vec<Mark> {
         |condition: &Condition, tone, words| Some(Mark { line: condition.at.as_ref()?.line as usize, tone, words });
     match &group.unplaced {
         Some(unplaced) => (unplaced.hurdles.iter())
-            .filter_map(|it| mark(&it.condition, Tone::Wary, format!("rules out {}", Count(it.ruled_out))))
+            .filter_map(|step| mark(&step.condition, Tone::Warning, format!("rules out {}", Count(step.ruled_out))))
             .collect(),
         None => group.rules.iter().filter_map(|rule| mark(rule, Tone::Good, "met".into())).collect(),
     }
 }
 
-fn account(visit: &PageContext, subject: &str, group: &GroupWhy) -> Markup {
+fn group_panel(cx: &PageContext, subject: &str, group: &GroupWhy) -> Markup {
     html! {
         section.card.padded {
             h2 { (subject) " " (group.headline()) }
             @if let Some(unplaced) = &group.unplaced { (shortage(unplaced)) }
             @if let Some(node) = &group.reserved {
                 p {
-                    "Newer work stays off " (node_link(visit, node.id)) ", where it will fit once batch work has ended."
+                    "Newer work stays off " (node_link(cx, node.id)) ", where it will fit once batch work has ended."
                 }
             }
             @if !group.copies.is_empty() {
                 ol.timeline {
-                    @for copy in &group.copies {
-                        li.(if is_fine(copy) { Tone::Good } else { Tone::Wary }) {
-                            a.link href=(Link::alloc(copy.alloc)) { (copy.name) }
-                            " on " (node_link(visit, copy.node.id))
-                            " " (prose(&copy.standing))
-                            @if let Some(outlook) = &copy.outlook { " " (prose(outlook)) }
-                            @for ailment in &copy.ailments { small { (prose(ailment)) } }
+                    @for alloc in &group.copies {
+                        li.(if is_fine(alloc) { Tone::Good } else { Tone::Warning }) {
+                            a.link href=(Link::alloc(alloc.alloc)) { (alloc.name) }
+                            " on " (node_link(cx, alloc.node.id))
+                            " " (prose(&alloc.standing))
+                            @if let Some(blocker) = &alloc.outlook { " " (prose(blocker)) }
+                            @for reason in &alloc.ailments { small { (prose(reason)) } }
                         }
                     }
                     @if group.unlisted > 0 { li.soft { "And " (Count(group.unlisted)) " more." } }
@@ -161,10 +164,10 @@ pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
                 @for miss in &unplaced.nearest {
                     li {
                         b { (miss.node.name) } " fails only on "
-                        @for (position, lack) in miss.lacks.iter().enumerate() {
+                        @for (position, unmet) in miss.lacks.iter().enumerate() {
                             @if position > 0 { "; and on " }
-                            code { (lack.condition.requirement) }
-                            @if let Some(has) = &lack.has { ", with " (has) }
+                            code { (unmet.condition.requirement) }
+                            @if let Some(has) = &unmet.has { ", with " (has) }
                         }
                     }
                 }
@@ -175,8 +178,10 @@ pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
 
 fn funnel(unplaced: &Unplaced) -> Markup {
     let all = unplaced.nodes;
-    let before =
-        unplaced.hurdles.iter().scan(all, |left, it| Some(std::mem::replace(left, left.saturating_sub(it.ruled_out))));
+    let before = unplaced
+        .hurdles
+        .iter()
+        .scan(all, |left, step| Some(std::mem::replace(left, left.saturating_sub(step.ruled_out))));
     html! {
         ol.funnel {
             li { (band(all, all, all)) div { b { (counted(all, "node", "nodes")) " in question" } } }
@@ -203,9 +208,10 @@ fn funnel(unplaced: &Unplaced) -> Markup {
 
 /// One step of the funnel, which `before` nodes of `all` enter and `after` leave.
 fn band(before: u32, after: u32, all: u32) -> Markup {
-    // One node out of thousands is still seen.
+    // Give any number of nodes a minimum width, so that one out of thousands still shows.
     let half = |nodes: u32| if nodes == 0 { 0.0 } else { 3.0 + 47.0 * f64::from(nodes) / f64::from(all) };
-    let (top, bottom) = (half(before), half(after));
+    let top = half(before);
+    let bottom = half(after);
     let shape =
         |bottom: f64| format!("{:.1},0 {:.1},0 {:.1},1 {:.1},1", 50.0 - top, 50.0 + top, 50.0 + bottom, 50.0 - bottom);
     html! {

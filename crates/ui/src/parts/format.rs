@@ -1,4 +1,4 @@
-//! Numbers, amounts and times as people say them.
+//! Formats numbers, amounts and times for people.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -12,13 +12,15 @@ pub(crate) struct Count<N>(pub N);
 impl<N: Display> Display for Count<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digits = self.0.to_string();
-        digits.char_indices().try_for_each(|(at, digit)| {
+        for (at, digit) in digits.char_indices() {
             let comma = if at > 0 && (digits.len() - at).is_multiple_of(3) { "," } else { "" };
-            write!(f, "{comma}{digit}")
-        })
+            write!(f, "{comma}{digit}")?;
+        }
+        Ok(())
     }
 }
 
+/// A count with its noun, as in `1 node` or `1,000 nodes`.
 pub(crate) fn counted(count: impl Display, one: &str, many: &str) -> String {
     let count = Count(count).to_string();
     format!("{count} {}", if count == "1" { one } else { many })
@@ -38,7 +40,7 @@ fn scaled(amount: u64, step: f64, units: [&str; 3]) -> String {
     format!("{} {}", figure.trim_end_matches(".0"), units[power])
 }
 
-/// In the one unit that suits it.
+/// A duration in the one unit that suits it.
 pub(crate) fn span(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..60 => format!("{seconds} s"),
@@ -48,7 +50,7 @@ pub(crate) fn span(duration: Duration) -> String {
     }
 }
 
-/// How long ago or hence, with the moment itself for whoever points at it.
+/// A relative time, with the exact time as its tooltip.
 pub(crate) fn when(at: Timestamp, now: Timestamp) -> Markup {
     let exact = to_the_second(at);
     html! {
@@ -62,7 +64,7 @@ pub(crate) fn when(at: Timestamp, now: Timestamp) -> Markup {
     }
 }
 
-/// The same, with the time of day, for things that happen seconds apart.
+/// Like [`when`], with the time of day too, for things that happen seconds apart.
 pub(crate) fn when_exactly(at: Timestamp, now: Timestamp) -> Markup {
     html! { (when(at, now)) " · " span.figure { (to_the_second(at).strftime("%T UTC")) } }
 }
@@ -71,7 +73,7 @@ fn to_the_second(at: Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::from_second(at.seconds()).unwrap_or_default()
 }
 
-/// A sentence in which `this` is code.
+/// A sentence in which text between backticks is shown as code.
 pub(crate) fn prose(text: impl Display) -> Markup {
     let text = text.to_string();
     html! {
@@ -89,9 +91,15 @@ mod tests {
 
     #[test]
     fn amounts_are_short() {
-        assert_eq!([0, 999, 1000, 1_234_567].map(|it| Count(it).to_string()), ["0", "999", "1,000", "1,234,567"]);
-        assert_eq!([1023, 1024, 1536, 10 << 20].map(|it| memory(Mib(it))), ["1023 MiB", "1 GiB", "1.5 GiB", "10 TiB"]);
-        assert_eq!([0, 100, 2500].map(|it| cpu(Mhz(it))), ["0 MHz", "100 MHz", "2.5 GHz"]);
+        assert_eq!(
+            [0, 999, 1000, 1_234_567].map(|amount| Count(amount).to_string()),
+            ["0", "999", "1,000", "1,234,567"]
+        );
+        assert_eq!(
+            [1023, 1024, 1536, 10 << 20].map(|amount| memory(Mib(amount))),
+            ["1023 MiB", "1 GiB", "1.5 GiB", "10 TiB"]
+        );
+        assert_eq!([0, 100, 2500].map(|amount| cpu(Mhz(amount))), ["0 MHz", "100 MHz", "2.5 GHz"]);
     }
 
     #[test]

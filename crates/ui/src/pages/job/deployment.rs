@@ -16,67 +16,74 @@ const GROUPS_MAX: usize = 50;
 pub(super) fn badge(rollout: &Deployment) -> Badge {
     match rollout.phase {
         DeploymentPhase::Running => Badge(Tone::Busy, "rolling out"),
-        DeploymentPhase::Paused => Badge(Tone::Wary, "paused"),
+        DeploymentPhase::Paused => Badge(Tone::Warning, "paused"),
         DeploymentPhase::Successful => Badge(Tone::Good, "rolled out"),
         DeploymentPhase::Failed(_) => Badge(Tone::Bad, "rollout failed"),
         DeploymentPhase::Superseded | DeploymentPhase::JobStopped => Badge(Tone::Idle, "cut short"),
     }
 }
 
-/// Nothing, once it has succeeded or was cancelled.
-pub(super) fn progress(visit: &PageContext, record: &JobRecord) -> Markup {
-    let rollout = visit.state.deployment_for(record.current.revision());
-    let Some(rollout) = rollout.filter(|it| it.is_active() || it.failure().is_some()) else { return html! {} };
+/// The panel for the current deployment; empty once that has succeeded or was cancelled.
+pub(super) fn progress(cx: &PageContext, record: &JobRecord) -> Markup {
+    let rollout = cx.state.deployment_for(record.current.revision());
+    let Some(rollout) = rollout.filter(|rollout| rollout.is_active() || rollout.failure().is_some()) else {
+        return html! {};
+    };
     html! {
         section #rollout.card.padded.group-bars {
             header {
                 div.row { h2 { "Version " (rollout.version) } (badge(rollout)) }
-                @if rollout.is_active() && visit.may(SubmitJob, &rollout.job.namespace) {
+                @if rollout.is_active() && cx.may(SubmitJob, &rollout.job.namespace) {
                     div.row { (actions(rollout)) }
                 }
             }
             @for (name, group) in rollout.groups.iter().take(GROUPS_MAX) {
-                @let on_trial = group.placed.saturating_sub(group.healthy + group.unhealthy);
+                @let pending = group.placed.saturating_sub(group.healthy + group.unhealthy);
                 (meter(
                     group.wanted,
-                    &[(Tone::Good, group.healthy), (Tone::Busy, on_trial), (Tone::Bad, group.unhealthy)],
+                    &[(Tone::Good, group.healthy), (Tone::Busy, pending), (Tone::Bad, group.unhealthy)],
                 ))
                 small {
                     b { (name) } ": " (group)
                     @if let Some(deadline) = group.progress_by.filter(|_| rollout.is_active()) {
-                        ". Without progress it fails " (when(deadline, visit.now)) "."
+                        ". Without progress it fails " (when(deadline, cx.now)) "."
                     }
                 }
             }
-            @if rollout.failure().is_some() { (account(visit, rollout)) }
+            @if rollout.failure().is_some() { (explanation(cx, rollout)) }
         }
     }
 }
 
-pub(super) fn account(visit: &PageContext, rollout: &Deployment) -> Markup {
-    let rollout = rollout.clone().redacted(visit.viewer);
+pub(super) fn explanation(cx: &PageContext, rollout: &Deployment) -> Markup {
+    let rollout = rollout.clone().redacted(cx.viewer);
     html! { @for line in rollout.to_string().lines() { p { (prose(line)) } } }
 }
 
 fn actions(rollout: &Deployment) -> Markup {
-    let (version, is_paused) = (rollout.version, rollout.phase == DeploymentPhase::Paused);
+    let version = rollout.version;
+    let is_paused = rollout.phase == DeploymentPhase::Paused;
     let url = |verb| Link::api("/v1/deployment").then(verb).then(rollout.id).in_namespace(&rollout.job.namespace);
     let promote = Action::put("Promote", url("promote"), json!({ "All": true }))
-        .asking(format!("Promote version {version}?"), "The canaries are accepted, and the other copies are replaced.")
-        .saying(format!("Version {version} is promoted."));
-    let pause = match is_paused {
-        true => Action::put("Resume", url("pause"), json!({ "Pause": false }))
-            .asking("Resume the rollout?", "Copies are replaced again."),
-        false => Action::put("Pause", url("pause"), json!({ "Pause": true }))
-            .asking("Pause the rollout?", "No more copies are replaced until it is resumed."),
+        .confirming(
+            format!("Promote version {version}?"),
+            "The canaries are accepted, and the other copies are replaced.",
+        )
+        .with_notice(format!("Version {version} is promoted."));
+    let pause = if is_paused {
+        Action::put("Resume", url("pause"), json!({ "Pause": false }))
+            .confirming("Resume the rollout?", "Copies are replaced again.")
+    } else {
+        Action::put("Pause", url("pause"), json!({ "Pause": true }))
+            .confirming("Pause the rollout?", "No more copies are replaced until it is resumed.")
     };
-    let fail = Action::put("Fail", url("fail"), json!({})).asking(
+    let fail = Action::put("Fail", url("fail"), json!({})).confirming(
         "Fail the rollout?",
         "No more copies are replaced. With `auto_revert`, the job goes back to its last stable version.",
     );
     html! {
         @if rollout.groups.values().any(|group| group.is_canarying()) { (promote.main()) }
         (pause)
-        (fail.grave())
+        (fail.destructive())
     }
 }

@@ -1,4 +1,4 @@
-//! Jobs by their condition, and the allocations that are in trouble.
+//! Jobs by their condition, and the allocations that need attention.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,7 +11,8 @@ use crate::condition::{Class, Condition, is_troubled};
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Jobs {
     conditions: HashMap<JobKey, Condition>,
-    /// By namespace, and then by [`Class`]. A job's runs are here only while they are stuck: it answers for their ends.
+    /// The jobs to list, by namespace and then by [`Class`]. A child job is listed only while it is stuck, since its
+    /// parent's condition shows how it ended.
     listed: HashMap<String, [BTreeSet<(Condition, JobKey)>; 3]>,
     troubled: BTreeSet<(JobKey, AllocId)>,
 }
@@ -25,17 +26,19 @@ impl Jobs {
         self.sets(namespaces, class).map(BTreeSet::len).sum()
     }
 
-    /// By namespace, and then the worst first.
+    /// The jobs of one class, by namespace and then the worst first.
     pub(crate) fn of(&self, namespaces: &[&str], class: Class) -> impl Iterator<Item = &(Condition, JobKey)> {
         self.sets(namespaces, class).flatten()
     }
 
-    /// The `count` that need attention most.
+    /// The `count` jobs that need attention most.
     pub(crate) fn worst(&self, namespaces: &[&str], count: usize) -> Vec<&JobKey> {
-        let worst: BTreeSet<_> = self.sets(namespaces, Class::Attention).flat_map(|it| it.iter().take(count)).collect();
+        let worst: BTreeSet<_> =
+            self.sets(namespaces, Class::Attention).flat_map(|jobs| jobs.iter().take(count)).collect();
         worst.into_iter().take(count).map(|(_, job)| job).collect()
     }
 
+    /// The job's allocations that need attention.
     pub(crate) fn troubled<'a>(&'a self, state: &'a State, job: &JobKey) -> impl Iterator<Item = &'a Alloc> + use<'a> {
         let [first, last] = [u128::MIN, u128::MAX].map(|bits| (job.clone(), AllocId::from_bits(bits)));
         self.troubled.range(first..=last).filter_map(|&(_, id)| Some(&**state.alloc(id)?))
@@ -45,15 +48,15 @@ impl Jobs {
         namespaces.iter().filter_map(move |&name| Some(&self.listed.get(name)?[class as usize]))
     }
 
-    pub(super) fn note_alloc(&mut self, before: Option<&Alloc>, after: Option<&Alloc>) {
+    pub(super) fn update_alloc(&mut self, before: Option<&Alloc>, after: Option<&Alloc>) {
         if let Some(alloc) = before {
             self.troubled.remove(&(alloc.job.clone(), alloc.id));
         }
         self.troubled.extend(after.filter(|alloc| is_troubled(alloc)).map(|alloc| (alloc.job.clone(), alloc.id)));
     }
 
-    /// Its allocations have been noted already.
-    pub(super) fn judge(&mut self, state: &State, job: &JobKey) {
+    /// Recomputes a job's condition. Call this after [`Self::update_alloc`] for the job's changed allocations.
+    pub(super) fn update_job(&mut self, state: &State, job: &JobKey) {
         let record = state.job(job);
         let condition = record.map(|record| Condition::of(state, record, self.troubled(state, job)));
         let listed = self.listed.entry(job.namespace.to_string()).or_default();

@@ -1,15 +1,15 @@
-//! What goes around a page, and the pages that stand alone.
+//! The layout around a page, and the pages that stand alone.
 
 use drover_model::acl::Capability;
 use maud::{DOCTYPE, Markup, html};
 use serde::{Deserialize, Serialize};
 
 use crate::PageContext;
-use crate::condition::{Class, Fitness};
+use crate::condition::{Class, NodeCondition};
 use crate::link;
 use crate::parts::{Action, Count, Icon, prose};
 
-/// What an agent's `ui` settings add to the frame.
+/// What an agent's `ui` settings add to the layout.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Branding {
@@ -18,6 +18,7 @@ pub struct Branding {
     pub vault_url: String,
 }
 
+/// A label on every page, to tell one cluster from another.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Label {
@@ -49,6 +50,7 @@ const SECTIONS: [(Section, &str, &str, Icon); 8] = [
     (Section::Tokens, "Tokens", "/ui/tokens", Icon::KEY),
 ];
 
+/// A page's content, before the layout is put around it.
 pub struct Page {
     section: Section,
     title: String,
@@ -60,12 +62,12 @@ impl Page {
         Self { section, title: title.into(), body }
     }
 
-    /// The whole document. Its script asks for it again whenever the state has passed this one.
-    pub fn framed(self, visit: &PageContext, look: &Branding) -> String {
+    /// The whole document. Its script fetches it again whenever the state's index has passed the one in it.
+    pub fn framed(self, cx: &PageContext, branding: &Branding) -> String {
         let body = html! {
             a.skip href="#main" { "Skip to the page" }
-            div #app data-index=(visit.state.index()) {
-                (side(visit, look, self.section))
+            div #app data-index=(cx.state.index()) {
+                (sidebar(cx, branding, self.section))
                 main #main tabindex="-1" { (self.body) }
             }
         };
@@ -101,17 +103,18 @@ fn brand() -> Markup {
     html! { a.brand href="/ui" { img src="/ui/assets/icon.svg" alt="" width="28" height="28"; "drover" } }
 }
 
-fn side(visit: &PageContext, look: &Branding, current: Section) -> Markup {
-    let (Label { text, background_color, text_color }, census) = (&look.label, visit.census);
-    let reads_nodes = visit.may_on_nodes(Capability::Read);
+fn sidebar(cx: &PageContext, branding: &Branding, current: Section) -> Markup {
+    let Label { text, background_color, text_color } = &branding.label;
+    let summary = cx.census;
+    let reads_nodes = cx.may_on_nodes(Capability::Read);
     let is_offered = |section| match section {
         Section::Nodes | Section::Servers => reads_nodes,
-        Section::Tokens => visit.tokens,
+        Section::Tokens => cx.tokens,
         _ => true,
     };
-    let trouble = |section| match section {
-        Section::Jobs => census.jobs.count(&visit.namespaces(Capability::ListJobs), Class::Attention),
-        Section::Nodes => census.nodes.all.count(Fitness::Down),
+    let attention_count = |section| match section {
+        Section::Jobs => summary.jobs.count(&cx.namespaces(Capability::ListJobs), Class::Attention),
+        Section::Nodes => summary.nodes.all.count(NodeCondition::Down),
         _ => 0,
     };
     html! {
@@ -128,26 +131,26 @@ fn side(visit: &PageContext, look: &Branding, current: Section) -> Markup {
                 @for (section, name, href, icon) in SECTIONS.into_iter().filter(|&(section, ..)| is_offered(section)) {
                     a href=(href) aria-current=[(section == current).then_some("page")] {
                         (icon) (name)
-                        @let count = trouble(section);
+                        @let count = attention_count(section);
                         @if count > 0 { span.count.wary title="Need attention" { (Count(count)) } }
                     }
                 }
-                @for (name, url) in [("Consul", &look.consul_url), ("Vault", &look.vault_url)] {
+                @for (name, url) in [("Consul", &branding.consul_url), ("Vault", &branding.vault_url)] {
                     @if let Some(url) = link::outside(url) { a href=(url) { (Icon::OUTSIDE) (name) } }
                 }
             }
             footer {
-                @match visit.viewer.token() {
+                @match cx.viewer.token() {
                     Some(token) => a href="/ui/tokens" {
                         @if token.name.is_empty() { "Signed in" } @else { (token.name) }
                     },
-                    None if visit.tokens => span { "Anonymous" },
+                    None if cx.tokens => span { "Anonymous" },
                     None => span { "Tokens are off" },
                 }
                 button #theme.bare aria-label="Switch between light and dark" title="Light or dark" { (Icon::THEME) }
-                @match visit.viewer.token() {
+                @match cx.viewer.token() {
                     Some(_) => (Action::sign_out()),
-                    None if visit.tokens => a.button href="/ui/sign-in" { "Sign in" },
+                    None if cx.tokens => a.button href="/ui/sign-in" { "Sign in" },
                     None => {},
                 }
             }
@@ -155,11 +158,11 @@ fn side(visit: &PageContext, look: &Branding, current: Section) -> Markup {
     }
 }
 
-/// Asks for a token, and then shows the page whose place it took. `refusal` says why the present one will not do.
+/// The sign-in form, shown in place of a page. `refusal` says why the present token is not enough.
 pub fn sign_in(refusal: Option<&str>) -> String {
     let title = if refusal.is_some() { "Not allowed" } else { "Sign in" };
     let body = html! {
-        main.door {
+        main.standalone {
             (brand())
             form.card.padded data-widget="sign-in" method="post" {
                 h1 { (title) }
@@ -180,20 +183,15 @@ pub fn sign_in(refusal: Option<&str>) -> String {
     document(title, &body)
 }
 
-/// Stands in for a page until its script has asked for that again, with the key of the session.
+/// A placeholder that is shown until the script has fetched the page again with the session's key.
 pub fn loader() -> String {
     document("Loading", &html! { div #loader { noscript { "These pages need JavaScript." } } })
 }
 
-/// A file that sends a browser on to `url`.
-pub fn forward(url: &str) -> String {
-    html! { (DOCTYPE) meta http-equiv="refresh" content={ "0; url=" (url) }; a href=(url) { "drover" } }.into_string()
-}
-
-/// In place of a page that cannot be shown.
+/// An error page.
 pub fn failure(title: &str, cause: &str) -> String {
     let body = html! {
-        main.door {
+        main.standalone {
             (brand())
             div.card.padded { h1 { (title) } p.soft { (prose(cause)) } a.button href="/ui" { "Back to the overview" } }
         }

@@ -7,21 +7,22 @@ use drover_state::State;
 use crate::ClusterSummary;
 use crate::link::Link;
 
+/// The state, the viewer and the request that a page is rendered for.
 pub struct PageContext<'a> {
     pub state: &'a State,
-    /// Of the same state.
+    /// The summary of `state`.
     pub census: &'a ClusterSummary,
     pub now: Timestamp,
-    /// A page shows only what the API would tell them, and offers only what it would let them do.
+    /// A page shows only what the API would show this viewer, and offers only what the API would let them do.
     pub viewer: &'a dyn Viewer,
-    /// Whether the cluster asks for tokens at all.
+    /// Whether ACLs are enabled.
     pub tokens: bool,
-    /// Those of the page's address.
+    /// The query parameters of the page's address.
     pub parameters: &'a [(String, String)],
 }
 
 /// Parameters that a link to another view of the same page does not carry over.
-const PASSING: [&str; 3] = ["index", "wait", "page"];
+const TRANSIENT_PARAMETERS: [&str; 3] = ["index", "wait", "page"];
 
 impl<'a> PageContext<'a> {
     pub(crate) fn parameter(&self, name: &str) -> Option<&'a str> {
@@ -29,9 +30,10 @@ impl<'a> PageContext<'a> {
         Some(value.as_str()).filter(|value| !value.is_empty())
     }
 
-    /// This page, with one parameter changed.
+    /// A link to this page with one parameter changed.
     pub(crate) fn with(&self, name: &str, value: impl std::fmt::Display) -> Link {
-        let kept = self.parameters.iter().filter(|(key, _)| key != name && !PASSING.contains(&key.as_str()));
+        let kept =
+            self.parameters.iter().filter(|(key, _)| key != name && !TRANSIENT_PARAMETERS.contains(&key.as_str()));
         kept.fold(Link::to(""), |link, (key, value)| link.with(key, value)).with(name, value)
     }
 
@@ -43,26 +45,29 @@ impl<'a> PageContext<'a> {
         self.viewer.may(capability, &Resource::Node, "")
     }
 
-    /// Those in which the viewer has `capability`, in order.
+    /// The namespaces in which the viewer has `capability`, sorted.
     pub(crate) fn namespaces(&self, capability: Capability) -> Vec<&'a str> {
         let names = self.state.namespaces().map(|namespace| namespace.name.as_str());
         names.filter(|name| self.may(capability, name)).collect()
     }
 
-    /// Those of `namespaces` that the page's `namespace` asks for.
-    pub(crate) fn among(&self, namespaces: &[&'a str]) -> Vec<&'a str> {
-        let asked = self.parameter("namespace").filter(|&name| name != "*");
-        namespaces.iter().copied().filter(|&name| asked.is_none_or(|asked| asked == name)).collect()
+    /// Those of `namespaces` that the `namespace` parameter selects.
+    pub(crate) fn selected_namespaces(&self, namespaces: &[&'a str]) -> Vec<&'a str> {
+        let wanted = self.parameter("namespace").filter(|&name| name != "*");
+        namespaces.iter().copied().filter(|&name| wanted.is_none_or(|wanted| wanted == name)).collect()
     }
 
     /// What is typed in the page's search box.
-    pub(crate) fn sought(&self) -> &'a str {
+    pub(crate) fn search_text(&self) -> &'a str {
         self.parameter("q").unwrap_or_default().trim()
     }
 
-    /// Whether `name` holds that, in any letter case.
-    pub(crate) fn seeks(&self) -> impl Fn(&str) -> bool + Copy + use<'a> {
-        let sought = self.sought().as_bytes();
-        move |name| sought.is_empty() || name.as_bytes().windows(sought.len()).any(|it| it.eq_ignore_ascii_case(sought))
+    /// A test of whether a name contains the search text, in any letter case.
+    pub(crate) fn matches_search(&self) -> impl Fn(&str) -> bool + Copy + use<'a> {
+        let search_text = self.search_text().as_bytes();
+        move |name| {
+            search_text.is_empty()
+                || name.as_bytes().windows(search_text.len()).any(|window| window.eq_ignore_ascii_case(search_text))
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Figures about the whole cluster, kept from one page to the next.
 //!
-//! A census is brought up to date by comparing snapshots, which costs as much as has changed. So the cluster pays
+//! The summary is brought up to date by comparing snapshots, at a cost that follows the change. So the cluster pays
 //! nothing for it while nobody looks, and one scan when somebody starts to.
 
 mod jobs;
@@ -20,12 +20,13 @@ use drover_state::{Change, State};
 
 pub(crate) use self::nodes::{Group, Member};
 
+/// Counts and sums over all jobs, nodes and services, so that no page has to scan the state.
 #[derive(Default)]
 pub struct ClusterSummary {
     state: Arc<State>,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) jobs: jobs::Jobs,
-    /// By namespace and name, each as of an index.
+    /// Instance counts by namespace and service name, each with the index at which it was counted.
     services: RefCell<HashMap<(String, String), (Index, Instances)>>,
     explainer: RefCell<Explainer>,
 }
@@ -44,11 +45,11 @@ impl Instances {
     }
 }
 
-/// How many services' figures are kept. Past that, all are dropped.
+/// How many services' counts are cached. Past that, the cache is emptied.
 const SERVICES_MAX: usize = 10_000;
 
 impl ClusterSummary {
-    /// Brings it in step with `state`, which may also be an earlier one.
+    /// Brings the summary up to date with `state`, which may also be an earlier one.
     pub fn follow(&mut self, state: &Arc<State>) {
         let old = std::mem::replace(&mut self.state, state.clone());
         let changes = state.changes_since(&old);
@@ -56,8 +57,8 @@ impl ClusterSummary {
         self.nodes.follow(state, &changes);
         for change in &changes {
             match change {
-                Change::Alloc { before, after } => self.jobs.note_alloc(before.as_deref(), after.as_deref()),
-                Change::Job(job) => self.jobs.judge(state, job),
+                Change::Alloc { before, after } => self.jobs.update_alloc(before.as_deref(), after.as_deref()),
+                Change::Job(job) => self.jobs.update_job(state, job),
                 _ => {}
             }
         }
@@ -72,13 +73,15 @@ impl ClusterSummary {
     }
 
     pub(crate) fn instances(&self, namespace: &str, name: &str) -> Instances {
-        let (mut known, modified) = (self.services.borrow_mut(), self.state.service_modified(namespace, name));
+        let mut known = self.services.borrow_mut();
+        let modified = self.state.service_modified(namespace, name);
         if known.len() >= SERVICES_MAX {
             known.clear();
         }
         let (counted, instances) = known.entry((namespace.into(), name.into())).or_default();
         if *counted != modified {
-            (*counted, *instances) = (modified, Instances::default());
+            *counted = modified;
+            *instances = Instances::default();
             for instance in self.state.instances_like(namespace, name) {
                 instances.0[instance.registration.health() as usize] += 1;
             }

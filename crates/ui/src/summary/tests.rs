@@ -1,3 +1,5 @@
+//! The summary against a state that commands and plans have made.
+
 use drover_model::job::Target;
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::progress::{AllocReport, AllocStatus, Progress};
@@ -8,7 +10,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
-use crate::condition::{Class, Condition, Fitness};
+use crate::condition::{Class, Condition, NodeCondition};
 
 const NOW: Timestamp = Timestamp(1);
 
@@ -21,15 +23,18 @@ fn settle(state: &mut State, command: &Command) {
 }
 
 fn node(number: u128, rack: &str) -> Command {
-    let (id, name) = (NodeId::from_bits(number), format!("n{number}"));
+    let id = NodeId::from_bits(number);
+    let name = format!("n{number}");
     let mut info = NodeInfo { id, name, pool: "default".into(), datacenter: "dc1".into(), ..NodeInfo::default() };
     info.meta.extend((!rack.is_empty()).then(|| ("rack".into(), rack.into())));
     info.drivers.insert("raw_exec".into(), DriverHealth::Healthy);
-    (info.capacity.cpu, info.capacity.memory, info.capacity.disk) = (Mhz(1000), Mib(1000), Mib(100_000));
+    info.capacity.cpu = Mhz(1000);
+    info.capacity.memory = Mib(1000);
+    info.capacity.disk = Mib(100_000);
     Command::NodesUp(vec![Arc::new(info)])
 }
 
-/// Each copy takes three tenths of a node.
+/// A job whose allocations each take three tenths of a node.
 fn job(state: &State, name: &str, count: u32) -> Command {
     let resources = json!({"CPU": 100, "MemoryMB": 300});
     let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": "x"}, "Resources": resources});
@@ -43,16 +48,18 @@ fn reports(state: &State, mut status: impl FnMut() -> AllocStatus) -> Command {
     Command::Reports(state.allocs(..).map(|alloc| alloc.id).map(report).collect())
 }
 
-fn census_of(state: &State) -> ClusterSummary {
-    let mut census = ClusterSummary::default();
-    census.follow(&Arc::new(state.clone()));
-    census
+fn summary_of(state: &State) -> ClusterSummary {
+    let mut summary = ClusterSummary::default();
+    summary.follow(&Arc::new(state.clone()));
+    summary
 }
 
 #[test]
-fn it_counts_room_and_puts_trouble_first() {
+fn it_sums_resources_and_lists_trouble_first() {
     let mut state = State::default();
-    [node(10, "r1"), node(2, "r1"), node(3, "")].iter().for_each(|command| settle(&mut state, command));
+    for command in [node(10, "r1"), node(2, "r1"), node(3, "")].iter() {
+        settle(&mut state, command);
+    }
     settle(&mut state, &Command::NodesDown(vec![NodeId::from_bits(3)]));
     for (name, count) in [("api", 2), ("web", 9)] {
         let command = job(&state, name, count);
@@ -61,19 +68,21 @@ fn it_counts_room_and_puts_trouble_first() {
     let command = reports(&state, || AllocStatus::Running);
     settle(&mut state, &command);
 
-    let ClusterSummary { nodes, jobs, .. } = &census_of(&state);
-    assert_eq!(Vec::from_iter(nodes.members(&nodes.all).map(|it| &it.node.info.name)), ["n3", "n2", "n10"]);
+    let ClusterSummary { nodes, jobs, .. } = &summary_of(&state);
+    assert_eq!(Vec::from_iter(nodes.members(&nodes.all).map(|entry| &entry.node.info.name)), ["n3", "n2", "n10"]);
     assert_eq!((nodes.all.used.memory, nodes.all.capacity.memory), (Mib(1800), Mib(2000)));
-    assert_eq!((nodes.all.count(Fitness::Down), nodes.all.tenths[9]), (1, 2));
+    assert_eq!((nodes.all.count(NodeCondition::Down), nodes.all.tenths[9]), (1, 2));
     let listed = Class::ALL.iter().flat_map(|&class| jobs.of(&["default"], class)).map(|(is, job)| (*is, &*job.id));
     assert_eq!(Vec::from_iter(listed), [(Condition::Unplaced, "web"), (Condition::Running, "api")]);
 }
 
 #[test]
-fn one_that_follows_changes_equals_a_fresh_one() {
+fn a_summary_that_follows_changes_equals_a_fresh_one() {
     let rack = Target::Meta("rack".into());
     for seed in 0..10 {
-        let (mut rng, mut state, mut kept) = (Rng::with_seed(seed), State::default(), ClusterSummary::default());
+        let mut rng = Rng::with_seed(seed);
+        let mut state = State::default();
+        let mut kept = ClusterSummary::default();
         for _ in 0..60 {
             let number = rng.u128(..5);
             let statuses = [AllocStatus::Running, AllocStatus::Running, AllocStatus::Running, AllocStatus::Failed];
@@ -87,7 +96,7 @@ fn one_that_follows_changes_equals_a_fresh_one() {
             settle(&mut state, &command);
             if rng.bool() {
                 kept.follow(&Arc::new(state.clone()));
-                let fresh = census_of(&state);
+                let fresh = summary_of(&state);
                 assert_eq!(kept.jobs, fresh.jobs, "with seed {seed}");
                 assert_eq!((&kept.nodes.all, &kept.nodes.meta_keys), (&fresh.nodes.all, &fresh.nodes.meta_keys));
                 assert_eq!(*kept.nodes.grouped_by(&rack), *fresh.nodes.grouped_by(&rack), "with seed {seed}");
