@@ -213,3 +213,21 @@ impl AsyncWrite for Connection {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Proxies;
+
+    #[test]
+    fn only_the_nodes_own_access_may_use_a_proxy() {
+        let has_proxy = |access| {
+            let dialer = Dialer::new(Options { access, proxies: Proxies::new("p.test", "", ""), ..Options::default() });
+            dialer.proxy_for(&Uri::from_static("http://a.test/")).is_some()
+        };
+        assert!(has_proxy(NetworkAccess::Node));
+        assert!(!has_proxy(NetworkAccess::Container { bridge: Default::default() }));
+        #[cfg(target_os = "linux")]
+        assert!(!has_proxy(NetworkAccess::Group("namespace".into())));
+    }
+}

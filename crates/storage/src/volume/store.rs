@@ -280,3 +280,37 @@ impl MkdirParameters {
         fs::set_permissions(path, Permissions::from_mode(self.mode))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dynamic(number: u8) -> Dynamic {
+        Dynamic { id: format!("00000000-0000-4000-8000-{number:012x}").parse().unwrap(), ..Dynamic::default() }
+    }
+
+    #[tokio::test]
+    async fn a_volume_is_recorded_and_cannot_be_shadowed_or_deleted_while_in_use() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = VolumeStore {
+            state_dir: dir.path().into(),
+            alloc_dir: dir.path().join("alloc"),
+            volumes_dir: dir.path().join("volumes"),
+        };
+        let created = store.edit(&NodeInfo::default(), VolumeEdit::Put("db".into(), dynamic(1)), |_| None).await;
+        let node = NodeInfo { volumes: created.unwrap().volumes, ..NodeInfo::default() };
+        let path = node.volumes["db"].path.clone();
+        assert_eq!(store.load(&Volumes::new()).unwrap(), node.volumes);
+
+        let refusal = async |edit| store.edit(&node, edit, |_| Some(AllocId::default())).await.err().unwrap();
+        assert!(matches!(refusal(VolumeEdit::Put("db".into(), dynamic(2))).await, VolumeError::NameTaken { .. }));
+        let twin = VolumeEdit::Register("twin".into(), dynamic(2), path.clone());
+        assert!(matches!(refusal(twin).await, VolumeError::Overlaps { .. }));
+        assert!(matches!(refusal(VolumeEdit::Delete(dynamic(1).id)).await, VolumeError::InUse { .. }));
+        assert_eq!(store.load(&Volumes::new()).unwrap(), node.volumes);
+
+        let deleted = store.edit(&node, VolumeEdit::Delete(dynamic(1).id), |_| None).await.unwrap();
+        assert_eq!(deleted.to_erase, Some(path));
+        assert_eq!(store.load(&Volumes::new()).unwrap(), Volumes::new());
+    }
+}

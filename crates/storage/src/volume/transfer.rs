@@ -188,3 +188,38 @@ impl LockedVolume {
         tree::contents(&self.top)?.iter().try_for_each(|name| remove(&self.top.join(name)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An empty volume into which an archive of one file, `rows`, has been unpacked.
+    fn with_draft(top: &Path) -> LockedVolume {
+        let source = tempfile::tempdir().unwrap();
+        fs::write(source.path().join("rows"), "data").unwrap();
+        let mut packed = Vec::new();
+        archive::write(&mut packed, &[(PathBuf::new(), source.path().to_owned())]).unwrap();
+        let lock = Arc::new(tokio::sync::Mutex::new(())).try_lock_owned().unwrap();
+        let volume = LockedVolume { top: top.to_owned(), _lock: lock };
+        assert_eq!(volume.unpack(&packed[..], Origin::Volume).unwrap(), tree::digest(source.path()).unwrap());
+        volume
+    }
+
+    #[test]
+    fn recovery_discards_an_import_that_was_not_committed() {
+        let top = tempfile::tempdir().unwrap();
+        with_draft(top.path()).recover().unwrap();
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn recovery_finishes_an_import_that_was_committed() {
+        let top = tempfile::tempdir().unwrap();
+        let volume = with_draft(top.path());
+        fs::create_dir(volume.incoming(ATTRIBUTES)).unwrap();
+        fs::rename(volume.incoming(DRAFT), volume.incoming(COMMITTED)).unwrap();
+        volume.recover().unwrap();
+        assert_eq!(fs::read_to_string(top.path().join("rows")).unwrap(), "data");
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 1);
+    }
+}
