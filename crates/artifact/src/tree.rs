@@ -132,7 +132,7 @@ impl Dir {
     }
 
     /// Runs `act` on a path for `path` in which no directory is a link.
-    pub(crate) fn at<T>(
+    pub(crate) fn with_path<T>(
         &self,
         path: &Path,
         budget: &mut Budget,
@@ -153,7 +153,7 @@ impl Dir {
         create: impl FnOnce(&Path, &mut Budget) -> io::Result<T>,
     ) -> io::Result<T> {
         budget.spend(1, 0)?;
-        self.at(path, budget, |path, budget| {
+        self.with_path(path, budget, |path, budget| {
             fs::remove_file(path).ok();
             create(path, budget)
         })

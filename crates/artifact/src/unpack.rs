@@ -130,7 +130,7 @@ fn untar(content: impl Read, into: &Dir, budget: &mut Budget) -> io::Result<()> 
             EntryType::Symlink => into.add(&path, budget, |path, _| symlink(target, path))?,
             EntryType::Link => {
                 into.add(&path, budget, |path, budget| {
-                    into.at(&target, budget, |target, _| fs::hard_link(target, path))
+                    into.with_path(&target, budget, |target, _| fs::hard_link(target, path))
                 })?;
             }
             EntryType::XGlobalHeader => budget.spend(1, 0)?,

@@ -35,7 +35,7 @@ pub struct Options {
     pub server_name: Option<String>,
     /// Where every connection goes, whatever the URL's host.
     pub unix_socket: Option<PathBuf>,
-    /// Used only with [`NetworkAccess::Node`]: a proxy would connect from its own network, and with the agent's password.
+    /// Used only with [`NetworkAccess::Node`]: a proxy would connect from its own network, with the agent's password.
     pub proxies: Proxies,
     pub access: NetworkAccess,
     /// Refuses link-local addresses, and the others where a cloud hands out its machine's credentials.

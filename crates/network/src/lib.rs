@@ -9,13 +9,11 @@
 //! | `spec` | [`NetworkSpec`]: what a group asks for |
 //! | `bridge` | `mode = "bridge"`: addresses, links and which firewall rules they need |
 //! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
-//! | `dns` | The text of a task's `resolv.conf` and `hosts` |
 //! | `netlink`, `firewall`, `command` | Links and routes; `iptables`; running a program |
 
 mod bridge;
 mod cni;
 mod command;
-mod dns;
 mod error;
 mod firewall;
 mod namespace;
@@ -23,7 +21,6 @@ mod netlink;
 mod networks;
 mod spec;
 
-pub use self::dns::{hosts, overlay_dns, resolv_conf};
 pub use self::error::NetworkError;
 pub use self::namespace::NetworkNamespace;
 pub use self::networks::{Networks, modes};

@@ -1,9 +1,9 @@
 //! One allocation's network: its namespace, and the record by which it is taken down.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::net::IpAddr;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use drover_fs::{blocking, record};
@@ -51,7 +51,8 @@ impl NetworkNamespace {
         Self { alloc, dir }
     }
 
-    /// The directory that the node keeps for this network. It is removed with the network.
+    /// The directory that the node keeps for this network. Drivers put their tasks' `hosts` and `resolv.conf` in
+    /// it, and it is removed with the network.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -64,21 +65,6 @@ impl NetworkNamespace {
     /// The group's address in its network. It reads a file.
     pub fn address(&self) -> Option<IpAddr> {
         self.record().ok()??.address
-    }
-
-    /// Stores the text that a task is to see at `/etc/NAME`, and returns the file to mount there.
-    pub fn write_etc_file(&self, task: &str, name: &str, text: &str) -> Result<PathBuf, NetworkError> {
-        let path = self.dir.join(format!("{task}.{name}"));
-        let write = || {
-            // A running task has the file mounted, and would see it empty while it is rewritten.
-            if !fs::read_to_string(&path).is_ok_and(|saved| saved == text) {
-                fs::create_dir_all(&self.dir)?;
-                fs::write(&path, text)?;
-            }
-            fs::set_permissions(&path, Permissions::from_mode(0o644))
-        };
-        write().map_err(NetworkError::file("write", &path))?;
-        Ok(path)
     }
 
     pub(crate) fn address_and_job_namespace(&self) -> Option<(IpAddr, String)> {

@@ -92,8 +92,13 @@ impl Netlink {
         let addresses: Vec<_> =
             request("list", "the addresses", self.handle.address().get().execute().try_collect()).await?;
         for message in addresses {
-            let Some(link) = links.iter_mut().find(|link| link.index == message.header.index) else { continue };
-            link.addresses.extend(message.attributes.iter().filter_map(|attribute| match attribute {
+            let index = message.header.index;
+            // The library skips a link that it cannot decode, and that link's addresses must still count as in use.
+            let position = links.iter().position(|link| link.index == index).unwrap_or_else(|| {
+                links.push(Link { index, name: format!("#{index}"), ..Link::default() });
+                links.len() - 1
+            });
+            links[position].addresses.extend(message.attributes.iter().filter_map(|attribute| match attribute {
                 AddressAttribute::Local(IpAddr::V4(address)) => Some(address),
                 _ => None,
             }));

@@ -61,7 +61,7 @@ impl Networks {
         NetworkNamespace::new(alloc, self.dir.join(alloc.to_string()))
     }
 
-    /// The allocations that have a network, part of one, or files from [`NetworkNamespace::write_etc_file`].
+    /// The allocations that have a network, part of one, or only files in its [`NetworkNamespace::dir`].
     pub fn allocs(&self) -> impl Iterator<Item = AllocId> + use<> {
         let entries = std::fs::read_dir(&self.dir).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

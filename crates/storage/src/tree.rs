@@ -60,7 +60,9 @@ pub(crate) fn walk(top: &Path, mut visit: impl FnMut(&Entry) -> io::Result<()>) 
     Ok(())
 }
 
-/// A SHA-256 that covers every name, type, mode, owner, link target and byte. Times are left out: file systems round them differently.
+/// A SHA-256 that covers every name, type, mode, owner, link target and byte.
+///
+/// Times are left out: file systems round them differently.
 pub(crate) fn digest(top: &Path) -> io::Result<[u8; 32]> {
     let mut hash = Context::new(&SHA256);
     let mut chunk = vec![0; 1 << 20];

@@ -72,7 +72,7 @@ impl Session {
         let renewable = secret.is_lease_renewable();
         let renew = || self.renew_lease(lease_id, duration);
         let left = match age {
-            // Only Vault knows what is left after an earlier agent's renewals, and an outage is no reason to replace it.
+            // Only Vault knows what an earlier agent's renewals left, and an outage is no reason to replace a secret.
             Some(_) if renewable => loop {
                 match renew().await {
                     Err(error) if !error.is_permanent() => sleep(RESUME_RETRY).await,
@@ -93,7 +93,7 @@ impl Session {
 
 /// Renews a token or a lease until it nears an end that Vault will not put off.
 ///
-/// `renew` gives the time that is left. It is tried again while Vault is away, and after a refusal this returns at once.
+/// `renew` gives the time that is left. It is tried again while Vault is away. A refusal ends this at once.
 async fn keep_renewed<F>(duration: Duration, renewable: bool, renew: impl Fn() -> F)
 where
     F: Future<Output = Result<Duration, VaultError>>,

@@ -63,7 +63,7 @@ impl AllocDir {
         self.root.join(task)
     }
 
-    /// For credentials that a task must not see. An `exec` task and its templates can read all of the task's own directory.
+    /// For credentials that a task must not see. An `exec` task and its templates can read all of its own directory.
     pub fn credentials(&self, task: &str) -> PathBuf {
         self.root.join(format!("{CREDENTIALS_PREFIX}{task}"))
     }
@@ -80,10 +80,8 @@ impl AllocDir {
             return Err(io::Error::other(format!("{task:?} cannot name a task's folder")));
         }
         DirBuilder::new().recursive(true).create(&self.root)?;
-        fs::set_permissions(
-            &self.root,
-            Permissions::from_mode(if users == TaskUsers::Isolated { 0o700 } else { 0o711 }),
-        )?;
+        let root_mode = if users == TaskUsers::Isolated { 0o700 } else { 0o711 };
+        fs::set_permissions(&self.root, Permissions::from_mode(root_mode))?;
         let shared_mode = if users == TaskUsers::One { 0o755 } else { 0o777 };
         create_tree(&self.shared(), shared_mode, &[("data", shared_mode), ("logs", 0o755), ("tmp", 0o1777)], None)?;
         let task_dirs = [("local", 0o755), (SECRETS_DIR, 0o700), (PRIVATE_DIR, 0o700), ("tmp", 0o1777)];

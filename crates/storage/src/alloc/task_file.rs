@@ -1,4 +1,4 @@
-//! Files in a task's directory or its group's. Tasks write there too, so any name may be a link, and none is followed out.
+//! Reads and writes files in a task's directory or its group's, and follows no link out of it.
 
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
@@ -120,7 +120,11 @@ impl TaskFile {
             drop(file);
             Ok(rustix::fs::renameat(&dir, &temporary, &dir, name)?)
         };
-        finish().inspect_err(|_| rustix::fs::unlinkat(&dir, &temporary, AtFlags::empty()).unwrap_or_default())
+        let outcome = finish();
+        if outcome.is_err() {
+            rustix::fs::unlinkat(&dir, &temporary, AtFlags::empty()).ok();
+        }
+        outcome
     }
 
     pub fn remove(&self) -> io::Result<()> {

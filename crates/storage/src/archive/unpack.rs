@@ -25,7 +25,7 @@ pub fn unpack(stream: impl Read, top: &Path, origin: Origin) -> io::Result<()> {
         let name = entry.path()?.into_owned();
         dirs.extend(unpack_entry(&mut entry, &name, top, origin).map_err(failed_at(&name))?);
     }
-    // The library has read the first of the two empty blocks that end an archive, or else has met the end of the stream.
+    // The library has read the first of the two empty blocks that end an archive, or has met the end of the stream.
     if io::copy(&mut stream, &mut Padding)? < BLOCK_BYTES {
         return Err(io::Error::other("the archive is cut short"));
     }

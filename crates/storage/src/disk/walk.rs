@@ -1,7 +1,7 @@
 //! Adds up what a tree of files takes on its disk, as `du` does.
 //!
-//! Tasks change the tree meanwhile. So each step starts from an open directory, and the kernel refuses any step through a
-//! link.
+//! Tasks change the tree meanwhile. So each step starts from an open directory, and the kernel refuses any step
+//! through a link.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};

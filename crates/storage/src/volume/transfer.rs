@@ -1,7 +1,7 @@
 //! Reads and writes a volume's files for a move, an export or an import. The servers keep tasks off it meanwhile.
 //!
-//! An import is unpacked in a directory inside the volume, so on the same file system. Only when it is whole, durable and
-//! committed does it take the volume's place, and an agent that dies during that step leaves it for the next to finish.
+//! An import is unpacked in a directory inside the volume, so on the same file system. Only when it is whole, durable
+//! and committed does it take the volume's place. An agent that dies during that step leaves it for the next to finish.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
