@@ -1,6 +1,7 @@
 //! A task's `config` block, with its `${...}` filled in.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
 use drover_model::job::Settings;
 use drover_model::job::interpolate::{Error, Filled};
@@ -50,6 +51,11 @@ impl DriverConfig {
     pub fn fill_strict(&self, field: &str, text: &str) -> Result<Filled, ConfigError> {
         let filled = self.lookup(text).and_then(Filled::strict);
         filled.map_err(|cause| ConfigError::Unfilled { field: field.to_owned(), cause })
+    }
+
+    /// Fills in each of a program's arguments, as [`Self::fill`] does.
+    pub fn fill_args(&self, field: &str, args: &[String]) -> Result<Vec<OsString>, ConfigError> {
+        args.iter().map(|arg| Ok(self.fill(field, arg)?.into_exposed().into())).collect()
     }
 
     fn lookup(&self, text: &str) -> Result<Filled, Error> {

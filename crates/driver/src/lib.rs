@@ -39,4 +39,6 @@ pub use error::{ConfigError, DriverError};
 pub use exec::{Exec, ExecFuture, ExecInput, ExecRequest, ExecStreams, OutputStream};
 pub use network_files::{NameOverrides, NetworkFileError};
 pub use status::{CpuRate, TaskEnd, TaskStatus, Usage};
-pub use task::{GroupNetwork, LogConfig, Mount, PortMapping, TaskConfig, TaskDirs, TaskKey, TaskResources, TaskUpdate};
+pub use task::{
+    GroupNetwork, LogConfig, Mount, PortMapping, TaskConfig, TaskDirs, TaskKey, TaskResources, TaskUpdate, bytes,
+};

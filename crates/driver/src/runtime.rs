@@ -1,6 +1,6 @@
 //! Small helpers for async code, shared by the node and its drivers.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use drover_model::Timestamp;
 use futures_util::stream::{self, Stream};
@@ -38,6 +38,14 @@ pub fn watch_stream<T: Clone + Send + Sync>(mut receiver: watch::Receiver<T>) ->
         let value = receiver.borrow_and_update().clone();
         Some((value, receiver))
     })
+}
+
+/// Sleeps for `length`, or for ever if there is none.
+pub async fn sleep_or_forever(length: Option<Duration>) {
+    match length {
+        Some(length) => tokio::time::sleep(length).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// The time by the machine's clock.

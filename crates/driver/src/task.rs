@@ -118,13 +118,7 @@ impl TaskConfig {
             is_trusted: false,
             user: None,
             image_user: None,
-            dirs: TaskDirs {
-                alloc: alloc_dir.to_owned(),
-                shared: alloc_dir.join("alloc"),
-                logs: alloc_dir.join("alloc/logs"),
-                task: alloc_dir.join(name),
-                network_files: alloc_dir.join(".network"),
-            },
+            dirs: TaskDirs::new(alloc_dir, name),
             mounts: Vec::new(),
             shares_mount_sources: false,
             network: None,
@@ -181,6 +175,19 @@ pub struct TaskDirs {
     pub task: PathBuf,
     /// Where the task's `hosts` and `resolv.conf` are written. No task can write here, and it need not exist yet.
     pub network_files: PathBuf,
+}
+
+impl TaskDirs {
+    /// The usual layout of a task's directories in `alloc_dir`, for a task that runs without a node.
+    pub fn new(alloc_dir: &Path, task: &str) -> Self {
+        Self {
+            alloc: alloc_dir.to_owned(),
+            shared: alloc_dir.join("alloc"),
+            logs: alloc_dir.join("alloc/logs"),
+            task: alloc_dir.join(task),
+            network_files: alloc_dir.join(".network"),
+        }
+    }
 }
 
 /// A path of the node that appears inside a task.
@@ -260,6 +267,7 @@ pub struct TaskUpdate {
     pub unit_state: Option<UnitState>,
 }
 
-fn bytes(size: Mib) -> u64 {
+/// A size in bytes.
+pub fn bytes(size: Mib) -> u64 {
     size.0.saturating_mul(1 << 20)
 }

@@ -5,6 +5,7 @@
 mod policy;
 mod usage;
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,9 @@ use futures_util::{FutureExt, StreamExt};
 
 pub use self::policy::{DeniedUser, RawExecPolicy, check_user};
 use crate::runtime::{blocking, watch_stream};
-use crate::{DriverError, Exec, Fingerprint, StartFuture, TaskConfig, TaskEnd, TaskKey, TaskStatus, Usage};
+use crate::{
+    DriverError, Exec, ExecRequest, Fingerprint, StartFuture, TaskConfig, TaskEnd, TaskKey, TaskStatus, Usage,
+};
 
 /// The `PATH` of a task whose environment has none.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -33,9 +36,7 @@ impl Processes {
     /// Healthy unless the supervisor cannot be started.
     pub fn fingerprint(&self) -> BoxStream<'static, Fingerprint> {
         let fingerprint = |state| match state {
-            ConnectionState::Failing(cause) => {
-                Fingerprint::unusable(format_args!("the keeper does not start: {cause}"))
-            }
+            ConnectionState::Failing(cause) => supervisor_down(&cause),
             ConnectionState::Connecting | ConnectionState::Up(_) => Fingerprint::healthy(),
         };
         watch_stream(self.supervisor.link()).map(fingerprint).boxed()
@@ -82,16 +83,30 @@ impl Processes {
         })
     }
 
-    /// Prepares one more process for a running task, with the task's user, namespaces and cgroups.
-    pub async fn exec(&self, key: &TaskKey, command: Command) -> Result<Exec, DriverError> {
-        let started = running(&self.supervisor, key).await;
-        let started = started.ok_or_else(|| DriverError::NotRunning { task: key.task_name().to_owned() })?;
-        let entry = Entry::beside(&command, &started).map_err(DriverError::setup)?;
-        let mut child = tokio::process::Command::new(command.program);
-        child.args(command.args).env_clear().envs(command.env);
-        // SAFETY: `enter` makes only system calls, as a child between fork and exec must.
-        unsafe { child.pre_exec(move || entry.enter()) };
-        Ok(Exec::Local(Box::new(child)))
+    /// Prepares one more process for a running task, in the task's namespaces and cgroups.
+    ///
+    /// `command_for` gets the task and the name of the requested program, and may block. It returns what the task itself
+    /// would be started with, but for that program and without arguments.
+    pub fn exec(
+        &self,
+        request: ExecRequest,
+        command_for: impl FnOnce(&TaskConfig, &str) -> Result<Command, DriverError> + Send + 'static,
+    ) -> BoxFuture<'static, Result<Exec, DriverError>> {
+        let ExecRequest { key, command: words, task } = request;
+        self.call(&key, |supervisor, key| async move {
+            let task = task?;
+            let (program, args) = words.split_first().ok_or(DriverError::NoCommand)?;
+            let program = program.clone();
+            let command = blocking(move || command_for(&task, &program)).await?;
+            let started = running(&supervisor, &key).await;
+            let started = started.ok_or_else(|| DriverError::NotRunning { task: key.task_name().to_owned() })?;
+            let entry = Entry::beside(&command, &started).map_err(DriverError::setup)?;
+            let mut child = tokio::process::Command::new(command.program);
+            child.args(args).env_clear().envs(command.env);
+            // SAFETY: `enter` makes only system calls, as a child between fork and exec must.
+            unsafe { child.pre_exec(move || entry.enter()) };
+            Ok(Exec::Local(Box::new(child)))
+        })
     }
 
     fn call<T, F>(&self, key: &TaskKey, call: impl FnOnce(Supervisor, TaskKey) -> F) -> BoxFuture<'static, T>
@@ -102,9 +117,19 @@ impl Processes {
     }
 }
 
+/// The fingerprint of a driver whose supervisor cannot be started.
+pub fn supervisor_down(cause: &dyn std::fmt::Display) -> Fingerprint {
+    Fingerprint::unusable(format_args!("the keeper does not start: {cause}"))
+}
+
 async fn running(supervisor: &Supervisor, key: &TaskKey) -> Option<Started> {
     let run = supervisor.watch(key.as_str()).await.borrow().clone();
     run.filter(|run| run.ended.is_none())?.started
+}
+
+/// Variables in the form that a [`Command`] takes.
+pub fn command_env(env: Texts) -> Vec<(OsString, OsString)> {
+    env.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 /// Looks for a program in the task's `local/`, then in its directory, and then, for a bare name, on its `PATH`.

@@ -1,0 +1,11 @@
+//! Images: their names, how they are fetched, and when they are removed.
+
+mod cache;
+mod credentials;
+mod fetch;
+mod name;
+
+pub(crate) use cache::{ImageLease, Images};
+pub(crate) use credentials::{CredentialError, find_credentials};
+pub(crate) use fetch::{FetchError, ImageSource};
+pub(crate) use name::ImageName;
