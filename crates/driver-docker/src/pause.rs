@@ -15,7 +15,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType};
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use tokio::sync::OnceCell;
 
@@ -67,10 +67,8 @@ impl PauseProgram {
 
 fn copy_program(dir: &Path) -> io::Result<Vec<ProgramFile>> {
     // Remove an earlier agent's copies, and do not write over them: its pause containers may still run from them.
-    match fs::remove_dir_all(dir) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => fs::create_dir_all(dir)?,
-    }
+    drover_fs::remove(dir)?;
+    fs::create_dir_all(dir)?;
     let program = (PathBuf::from("/proc/self/exe"), PathBuf::from(PROGRAM));
     let libraries = loaded_libraries().into_iter().map(|path| (path.clone(), path));
     let copy = |(number, (original, target)): (usize, (PathBuf, PathBuf))| {

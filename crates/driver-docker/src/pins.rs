@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
@@ -44,7 +44,7 @@ impl Pins {
             FileType::Directory => fs::create_dir(&pin)?,
             _ => drop(File::create(&pin)?),
         }
-        rustix::mount::mount_bind_recursive(format!("/proc/self/fd/{}", source.as_raw_fd()), &pin)?;
+        rustix::mount::mount_bind_recursive(drover_fs::fd_path(&source), &pin)?;
         // Make the pin private, or unmounting it would also unmount what is mounted below its source.
         rustix::mount::mount_change(&pin, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         Ok(pin)

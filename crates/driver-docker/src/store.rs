@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use drover_supervisor::{Journal, JournalError};
 use parking_lot::Mutex;
 use serde::Serialize;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use drover_supervisor::{Command, Exit, Launch, Limits, Sandbox, Supervisor};
 
 use crate::sandbox::SystemView;

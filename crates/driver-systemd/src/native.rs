@@ -2,7 +2,8 @@
 
 use drover_driver::TaskConfig;
 use drover_driver::process::RawExecPolicy;
-use drover_driver::runtime::{blocking, now, sleep_or_forever};
+use drover_driver::runtime::{now, sleep_or_forever};
+use drover_fs::blocking;
 use drover_model::event::Exit;
 use drover_model::job::Signal;
 use drover_supervisor::{Launch, Run, Supervisor};

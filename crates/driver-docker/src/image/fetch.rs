@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use bollard::models::CreateImageInfo;
 use bytes::Bytes;
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use futures_util::TryStreamExt;
 use rustix::fs::OFlags;
 use tokio::sync::watch;

@@ -1,6 +1,6 @@
 //! How far a container's log has been copied.
 
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use drover_model::Timestamp;
 use drover_supervisor::{LogPosition, Logs, Rotator};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bollard::query_parameters::LogsOptions;
-use drover_driver::runtime::{blocking, sleep_or_forever};
+use drover_driver::runtime::sleep_or_forever;
+use drover_fs::blocking;
 use drover_model::Timestamp;
 use drover_supervisor::{Logs, Rotator};
 use futures_util::StreamExt;

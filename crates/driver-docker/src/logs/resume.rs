@@ -4,7 +4,7 @@
 //! lines in the task's files, and where the container has repeated those, by the time at which they were written.
 
 use bollard::query_parameters::LogsOptions;
-use drover_driver::runtime::blocking;
+use drover_fs::blocking;
 use drover_model::Timestamp;
 use drover_supervisor::{LogPosition, Logs, Rotator};
 use futures_util::TryStreamExt;

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use drover_fs::blocking;
 use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::{Signal, Texts};
 pub use drover_supervisor::{Command, Supervisor};
@@ -18,7 +19,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 
 pub use self::policy::{DeniedUser, RawExecPolicy, check_user};
-use crate::runtime::{blocking, watch_stream};
+use crate::runtime::watch_stream;
 use crate::{
     DriverError, Exec, ExecRequest, Fingerprint, StartFuture, TaskConfig, TaskEnd, TaskKey, TaskStatus, Usage,
 };
