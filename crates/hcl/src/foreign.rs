@@ -54,5 +54,6 @@ impl Foreign {
 fn yaml_key(line: &str) -> Option<&str> {
     let (key, value) = line.split_once(':')?;
     let is_word = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    (is_word && (value.is_empty() || value.starts_with(' '))).then_some(key)
+    let ends_at_colon = value.is_empty() || value.starts_with(' ');
+    (is_word && ends_at_colon).then_some(key)
 }

@@ -55,7 +55,8 @@ fn lay_out(sources: &Sources, file: FileId) -> Result<String, Diagnostic> {
     }
 }
 
-/// For each level of indentation, how many brackets its line left open. A line indents by one step however many it opens.
+/// For each level of indentation, how many brackets its line left open. A line indents by one step however many it
+/// opens.
 #[derive(Default)]
 struct Indentation(Vec<usize>);
 

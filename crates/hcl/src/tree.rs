@@ -51,6 +51,7 @@ pub struct Node {
     pub(crate) is_set: bool,
 }
 
+/// An evaluated value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Null,

@@ -65,7 +65,8 @@ impl Report {
         }
     }
 
-    /// Turns problems into diagnostics at their lines, except those that only follow from a part that could not be read.
+    /// Turns problems into diagnostics at their lines, except those that only follow from a part that could not be
+    /// read.
     pub(crate) fn add_problems(&mut self, problems: Vec<Problem>) {
         let fresh: Vec<_> = problems.into_iter().filter(|problem| !self.is_consequence(&problem.path)).collect();
         for problem in fresh {

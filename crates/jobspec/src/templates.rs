@@ -90,7 +90,9 @@ fn normalize_destination(destination: &str) -> Option<Vec<String>> {
     for step in Path::new(&expanded).components() {
         match step {
             Component::Normal(name) => steps.push(name.to_string_lossy().into()),
-            Component::ParentDir => drop(steps.pop()?),
+            Component::ParentDir => {
+                steps.pop()?;
+            }
             _ => {}
         }
     }

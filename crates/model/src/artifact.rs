@@ -79,6 +79,7 @@ pub enum Archive {
     Compressed(Compression),
 }
 
+/// The compression of a download.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Compression {
     Gzip,
@@ -121,6 +122,7 @@ pub struct Sum {
     pub hex: String,
 }
 
+/// The hash function of a checksum.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Hash {
     Md5,

@@ -15,6 +15,7 @@ pub struct DefaultIdentities {
 }
 
 impl DefaultIdentities {
+    /// No defaults, for servers that set neither.
     pub const NONE: &Self = &Self { task: None, service: None };
 
     /// The identity that `task` logs in with. It gets the default only if it or its group has a `consul` block.

@@ -26,6 +26,7 @@ pub struct Deployment {
     pub modified: Stamp,
 }
 
+/// Where a deployment stands. [`Deployment::status`] gives Nomad's word for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum DeploymentPhase {
     Running,
@@ -48,6 +49,7 @@ pub struct DeploymentFailure {
     pub revert: Option<Revert>,
 }
 
+/// What made a deployment fail.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum FailureCause {
     /// No allocation of this group became healthy within its `progress_deadline`.
@@ -109,6 +111,7 @@ pub enum AllocHealth {
     Unhealthy,
 }
 
+/// Whether an allocation is, or was, a canary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeploymentRole {
     Regular,
@@ -199,6 +202,7 @@ impl GroupDeployment {
 }
 
 impl Deployment {
+    /// Whether the deployment is running or paused.
     pub fn is_active(&self) -> bool {
         matches!(self.phase, DeploymentPhase::Running | DeploymentPhase::Paused)
     }

@@ -70,6 +70,7 @@ pub struct Drain {
     pub meta: BTreeMap<String, String>,
 }
 
+/// How far a drain has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DrainStage {
     /// Services and units migrate, and batch work is left to finish.
@@ -85,7 +86,9 @@ impl Drain {
         matches!(self.stage, DrainStage::Work | DrainStage::System)
     }
 
+    /// Whether the drain was in progress at `at`.
     pub fn was_under_way(&self, at: Timestamp) -> bool {
-        self.started <= at && (self.is_under_way() || at <= self.updated)
+        let had_ended = !self.is_under_way() && at > self.updated;
+        self.started <= at && !had_ended
     }
 }

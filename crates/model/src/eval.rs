@@ -32,6 +32,7 @@ pub enum Trigger {
     DeploymentWatcher,
 }
 
+/// Nomad's `Status` of an evaluation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EvalStatus {

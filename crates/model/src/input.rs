@@ -163,6 +163,7 @@ impl MissingInputs {
     /// Keeps a node's report small, although a template may ask for thousands of inputs.
     const LISTED_MAX: usize = 25;
 
+    /// Sorts `missing`, removes duplicates, and only counts what is past the limit.
     pub fn new(mut missing: Vec<MissingInput>) -> Self {
         missing.sort();
         missing.dedup();

@@ -119,6 +119,7 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    /// Whether the policy applies to `workload`.
     pub fn covers(&self, workload: &Workload) -> bool {
         let names = [(&self.job, &*workload.job.id), (&self.group, &workload.group), (&self.task, &workload.task)];
         *self.namespace == *workload.job.namespace

@@ -1,10 +1,10 @@
 //! Go templates with consul-template's and Nomad's functions: a template and its inputs to text, or to all the inputs
 //! that are still missing.
 //!
-//! The crate does no I/O: all that a template sees comes through a [`RenderContext`]. `syntax` parses the text, `execute`
-//! walks it with the `functions` and their `value`s, and `state` tracks what is missing and what has been spent. No
-//! error quotes a value, since any value may be a secret, and `secrecy` hides the names that are made from one.
-//! `env_file` parses the output of a template with `env = true`.
+//! The crate does no I/O: all that a template sees comes through a [`RenderContext`]. `syntax` parses the text,
+//! `execute` walks it with the `functions` and their `value`s, and `state` tracks what is missing and what has been
+//! spent. No error quotes a value, since any value may be a secret, and `secrecy` hides the names that are made from
+//! one. `env_file` parses the output of a template with `env = true`.
 
 mod env_file;
 mod execute;
@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use drover_model::Timestamp;
 use drover_model::input::{Input, InputAnswer, MissingInput};
+use drover_model::job::closest;
 
 pub use env_file::{BadEnvFile, read_env_file};
 
@@ -91,10 +92,5 @@ impl Template {
 
 /// A suggestion to append to a message: the candidate that `word` is most likely a typo for, or nothing.
 fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> String {
-    const WORD_BYTES_MAX: usize = 64;
-
-    let near = candidates.filter(|_| word.len() <= WORD_BYTES_MAX);
-    let distances = near.map(|other| (strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase()), other));
-    let meant = distances.min().filter(|(distance, _)| *distance <= word.len().div_ceil(3));
-    meant.map(|(_, meant)| format!("; did you mean `{meant}`?")).unwrap_or_default()
+    closest(word, candidates).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }

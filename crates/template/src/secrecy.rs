@@ -31,7 +31,7 @@ pub(crate) fn placeholder(line: u32) -> String {
     format!("<made from a secret at line {line}>")
 }
 
-/// The same kind of input, with nothing of its name.
+/// An input of the same kind, with a placeholder for its name.
 pub(crate) fn conceal(input: &Input, line: u32) -> Input {
     let name = placeholder(line);
     let namespace = drover_model::DEFAULT_NAMESPACE.into();

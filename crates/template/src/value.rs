@@ -145,8 +145,8 @@ impl Value {
         }
     }
 
-    /// Converts the `field` of an API answer as Go's clients hold it: integers stay integers, and a map of strings gives
-    /// the empty string for a key that it lacks.
+    /// Converts the `field` of an API answer as Go's clients hold it: integers stay integers, and a map of strings
+    /// gives the empty string for a key that it lacks.
     pub(crate) fn from_answer(field: &str, json: &Json) -> Self {
         let is_texts = ["Attributes", "Details", "Env", "Items", "Meta"].contains(&field);
         let kind = || if is_texts { Kind::Zeroed("".into()) } else { Kind::Items(None) };

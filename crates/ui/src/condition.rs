@@ -10,7 +10,7 @@ use drover_model::service::{Health, Registration};
 use drover_scheduler::reported;
 use drover_state::{JobRecord, JobStatus, Outcome, State};
 
-use crate::parts::{Badge, Tone};
+use crate::badge::{Badge, Tone};
 
 /// How a job is doing, in the order in which jobs are listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +57,8 @@ impl Condition {
         let deployment = state.deployment_for(record.current.revision());
         let deployment_is = |test: fn(&Deployment) -> bool| deployment.is_some_and(|deployment| test(deployment));
         let is_short = !job.kind.is_batch() && !record.unplanned && counts.placed() < counts.wanted;
-        let mut has_troubled_alloc =
-            || troubled.any(|alloc| record.owns(alloc) && (alloc.is_live() || record.is_alike(alloc)));
+        let still_matters = |alloc: &Alloc| alloc.is_live() || record.is_alike(alloc);
+        let mut has_troubled_alloc = || troubled.any(|alloc| record.owns(alloc) && still_matters(alloc));
         let latest_run = record
             .launches
             .as_ref()

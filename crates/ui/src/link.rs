@@ -18,6 +18,7 @@ pub struct Link {
 }
 
 impl Link {
+    /// A link to a fixed path, which is not escaped.
     pub fn to(path: &'static str) -> Self {
         Self { path: path.into(), query: String::new() }
     }

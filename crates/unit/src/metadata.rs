@@ -111,7 +111,8 @@ fn words(value: &str) -> Vec<&str> {
         if QUOTES.contains(&c) && open.is_none_or(|quote| quote == c) {
             open = open.xor(Some(c));
         }
-        open.is_none() && (c.is_whitespace() || c == ',')
+        let is_separator = c.is_whitespace() || c == ',';
+        is_separator && open.is_none()
     };
     value.split(separates).filter(|word| !word.is_empty()).collect()
 }

@@ -87,6 +87,7 @@ impl UnitName {
         self.stem().split_once('@').unwrap_or((self.stem(), ""))
     }
 
+    /// Whether the name has an `@` with no instance after it, as in `web@.service`.
     pub fn is_template(&self) -> bool {
         self.stem().split_once('@').is_some_and(|(_, instance)| instance.is_empty())
     }

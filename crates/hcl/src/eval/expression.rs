@@ -93,7 +93,8 @@ impl Evaluator<'_> {
         Ok(node)
     }
 
-    /// Evaluates an operand, refusing a run-time name: comparing the text `${attr.x}` would quietly give a wrong answer.
+    /// Evaluates an operand, refusing a run-time name: comparing the text `${attr.x}` would quietly give a wrong
+    /// answer.
     fn operand(&self, expression: &Expr, scope: Scope<'_>) -> Result<Node> {
         if self.is_run_time_name(expression, scope) {
             let name = self.sources.snippet(expression.span);

@@ -56,8 +56,8 @@ impl Evaluator<'_> {
         self.borrow(expression, scope)
     }
 
-    /// Whether an expression starts with a name and uses none that the file defines, so that it is passed on unevaluated.
-    /// A shell's `${A/x/y}` parses as HCL only by chance.
+    /// Whether an expression starts with a name and uses none that the file defines, so that it is passed on
+    /// unevaluated. A shell's `${A/x/y}` parses as HCL only by chance.
     fn is_for_run_time(&self, expression: &Expr, scope: Scope<'_>) -> Result<bool> {
         match &expression.kind {
             // A lone `${var}` is far more likely a shell's variable than the object of all the file's variables.

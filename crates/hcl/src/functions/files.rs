@@ -98,7 +98,9 @@ fn clean(path: &str) -> Value {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." if parts.last().is_some_and(|&last| last != "..") || !root.is_empty() => drop(parts.pop()),
+            ".." if parts.last().is_some_and(|&last| last != "..") || !root.is_empty() => {
+                parts.pop();
+            }
             _ => parts.push(part),
         }
     }

@@ -7,7 +7,8 @@ use super::{Call, Function, MANY, builtin};
 use crate::Value;
 use crate::eval::budget::{NODE_BYTES, Result};
 
-/// At worst a search costs the text's length times the expression's size. This much of that product is charged as a byte.
+/// At worst a search costs the text's length times the expression's size. This much of that product is charged as a
+/// byte.
 const SEARCH_PER_BYTE: usize = 1 << 10;
 
 pub(super) const ALL: &[Function] = &[

@@ -139,7 +139,11 @@ impl<'a> Parser<'a> {
 
     fn skip(&mut self, newlines: Newlines) -> Result<()> {
         loop {
-            self.eat_while(|c| c == ' ' || c == '\t' || (c == '\n' && newlines == Newlines::Ignored));
+            self.eat_while(|c| match c {
+                ' ' | '\t' => true,
+                '\n' => newlines == Newlines::Ignored,
+                _ => false,
+            });
             let start = self.at;
             if self.interpolating && !self.text[..start].ends_with(char::is_whitespace) {
                 return Ok(());

@@ -14,6 +14,7 @@ use crate::job::UnitStatus;
 /// How many of a task's latest events are kept.
 pub const EVENTS_MAX: usize = 10;
 
+/// One entry of a task's history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskEvent {
     pub at: Timestamp,

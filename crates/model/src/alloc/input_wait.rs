@@ -1,4 +1,5 @@
-//! An allocation that waits for the inputs of its templates releases its resources, until the leader resumes it.
+//! An allocation that waits for the inputs of its templates is *parked*: it releases its resources until the leader
+//! resumes it.
 //!
 //! The node reports a numbered [`InputWait`], and from then on starts none of the tasks until that number is
 //! `resumed`. So however reports and assignments cross, no task starts on resources that were given to another.

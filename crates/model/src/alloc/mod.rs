@@ -137,25 +137,26 @@ pub enum StopCause {
     JobStopped,
     /// `alloc stop`. A replacement is placed.
     Requested,
-    /// Its group is gone, or has a lower count now.
+    /// The group is gone, or has a lower count now.
     NotNeeded,
     /// The job was edited in a way that needs a new allocation.
     Updated,
-    /// Its node no longer meets the job's rules.
+    /// The node no longer meets the job's rules.
     NoLongerMatches,
-    /// Its node is being drained.
+    /// The node is being drained.
     Drained,
     /// Another program holds a dynamic port that it was given.
     PortTaken,
-    /// Its node would not start it: a static port is in use there, or the node fails one of the job's rules.
+    /// The node would not start it: a static port is in use there, or the node fails one of the job's rules.
     Refused,
-    /// The resources that it released while it waited for inputs went to others, so it is replaced where there are some.
+    /// The resources that it released while it waited for inputs went to others, so it is replaced where there are
+    /// some.
     RoomTaken,
     /// A volume that it uses is being moved to another node.
     VolumeMoved,
-    /// Its node is down.
+    /// The node is down.
     NodeLost,
-    /// Its node reconnected, and its replacement or predecessor was kept instead.
+    /// The node reconnected, and the other allocation of this index was kept.
     Duplicate,
     /// An allocation of a higher priority needs its resources.
     Preempted { by: AllocId },

@@ -66,6 +66,7 @@ pub enum AllocStatus {
 }
 
 impl AllocStatus {
+    /// Whether the status is terminal.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Complete | Self::Failed | Self::Lost)
     }

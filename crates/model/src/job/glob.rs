@@ -19,6 +19,7 @@ impl Glob {
         &self.0
     }
 
+    /// Whether the pattern matches the whole of `name`.
     pub fn matches(&self, name: &str) -> bool {
         let mut pattern = self.0.chars();
         let mut name = name.chars();

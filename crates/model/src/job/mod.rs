@@ -34,7 +34,7 @@ pub use digest::WorkDigest;
 pub use duration::{BadDuration, Nanos};
 pub use glob::Glob;
 pub use path::{FieldPath, SourceLine, SourceMap};
-pub use problem::{Problem, Severity};
+pub use problem::{Problem, Severity, closest};
 pub use selector::{Comparison, Operand, Pattern, Rule, RuleError, Selector};
 pub use service_serials::{NumberedService, ServiceSerials, registration_id, registration_prefix};
 pub use spec::*;

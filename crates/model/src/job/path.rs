@@ -19,10 +19,12 @@ impl FieldPath {
         Self(String::new())
     }
 
+    /// The group at this position.
     pub fn group(group: usize) -> Self {
         Self::root().item("TaskGroups", group)
     }
 
+    /// The task at this position of that group.
     pub fn task(group: usize, task: usize) -> Self {
         Self::group(group).item("Tasks", task)
     }

@@ -19,6 +19,7 @@ pub struct Problem {
     pub suggestion: Option<String>,
 }
 
+/// Whether a problem refuses the job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Severity {
     /// The job is refused.
@@ -112,7 +113,7 @@ impl NewProblem<'_> {
 }
 
 /// The candidate that `word` is most likely a typo for.
-pub(super) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     /// Longer words get no suggestion, since an edit distance costs the square of the length.
     const LONGEST_WORD: usize = 64;
 

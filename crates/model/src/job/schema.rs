@@ -109,6 +109,7 @@ impl Shape {
         }
     }
 
+    /// The fields of [`Self::schema`]; empty if this is not a block.
     pub fn fields(self) -> &'static [Field] {
         self.schema().map_or(&[], |schema| schema.fields)
     }

@@ -61,7 +61,8 @@ pub struct Cron {
     seconds: Vec<i16>,
     minutes: Vec<i16>,
     hours: Vec<i16>,
-    /// A date must match one of these, from either the day-of-month or the day-of-week field. If empty, every date does.
+    /// A date must match one of these, from either the day-of-month or the day-of-week field. If empty, every date
+    /// does.
     days: Vec<Day>,
     months: Vec<i16>,
     years: Vec<i16>,

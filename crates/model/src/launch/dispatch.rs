@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{MAX_PRIORITY, Parameterized, PayloadRule, Texts};
 use crate::{Job, Timestamp};
 
+/// The largest payload of a dispatch.
 pub const PAYLOAD_BYTES_MAX: usize = 16 << 10;
 const META_BYTES_MAX: usize = 64 << 10;
 const TOKEN_BYTES_MAX: usize = 256;

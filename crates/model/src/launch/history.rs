@@ -58,6 +58,7 @@ pub struct Skipped {
     pub cause: SkipCause,
 }
 
+/// Why a launch that was due did not happen.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SkipCause {
     /// A later launch was due by the time that a server could make this one.
@@ -71,6 +72,7 @@ pub enum SkipCause {
 }
 
 impl Launches {
+    /// The latest launch that was not skipped.
     pub fn latest_run(&self) -> Option<&Run> {
         self.recent.iter().find_map(Launch::run)
     }
@@ -82,7 +84,8 @@ impl Launches {
         })
     }
 
-    /// Records a launch. Consecutive skips for one cause are merged, and the oldest entry is dropped when there are too many.
+    /// Records a launch. Consecutive skips for one cause are merged, and the oldest entry is dropped when there are too
+    /// many.
     pub fn add(&mut self, launch: Launch) {
         match (self.recent.front_mut(), launch) {
             (Some(Launch::Skipped(earlier)), Launch::Skipped(new)) if earlier.cause == new.cause => {
@@ -114,6 +117,7 @@ impl Launch {
         }
     }
 
+    /// `None` while the child job has not ended.
     pub fn outcome(&self) -> Option<Outcome> {
         self.run().map_or(Some(Outcome::Skipped), |run| run.outcome)
     }

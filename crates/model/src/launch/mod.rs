@@ -100,6 +100,7 @@ pub enum JobRole {
 }
 
 impl JobRole {
+    /// The role of `job`, which has an `origin` if it is a child.
     pub fn of(job: &Job, origin: Option<&Origin>) -> Self {
         match job {
             Job { parameterized: Some(_), .. } if origin.is_none() => Self::Parameterized,

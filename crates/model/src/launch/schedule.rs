@@ -11,6 +11,7 @@ use crate::job::Periodic;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
+/// Why a `periodic` block cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BadPeriodicSchedule {
     #[error("there is no time zone {0:?}")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::alloc_name;
-use crate::job::{Group, JobKind};
+use crate::job::{Group, JobKind, Volume};
 use crate::{AllocId, ClaimId, JobKey, NodeId, Stamp, VolumeId};
 
 /// Ties one index of a group to its data. A claim outlasts allocations, `job stop` and the job's garbage collection.
@@ -28,6 +28,7 @@ pub struct Owner {
     pub index: OwnerIndex,
 }
 
+/// Which of a group's allocations holds a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum OwnerIndex {
     Number(u32),
@@ -57,6 +58,7 @@ impl Owner {
         alloc_name(&self.job, &self.group, self.number())
     }
 
+    /// The index of the owner's allocations.
     pub fn number(&self) -> u32 {
         match self.index {
             OwnerIndex::Number(number) => number,
@@ -66,6 +68,7 @@ impl Owner {
 }
 
 impl Claim {
+    /// The claimed volume; `None` for a sticky disk.
     pub fn volume(&self) -> Option<VolumeId> {
         match self.data {
             Claimed::Volume { id, .. } => Some(id),
@@ -73,6 +76,7 @@ impl Claim {
         }
     }
 
+    /// The allocations that may have a sticky disk's data; empty for a volume.
     pub fn holders(&self) -> &[AllocId] {
         match &self.data {
             Claimed::Volume { .. } => &[],
@@ -86,7 +90,8 @@ impl Claim {
             Claimed::Volume { source, .. } => {
                 let mut same = group.volumes.values().filter(|volume| volume.source_of(self.owner.number()) == *source);
                 // Ignore whether the group writes: making a volume read-only for a while must not release the claim.
-                same.any(|volume| !volume.disposable && (kind == JobKind::Service || volume.sticky))
+                let keeps_data = |volume: &Volume| kind == JobKind::Service || volume.sticky;
+                same.any(|volume| !volume.disposable && keeps_data(volume))
             }
             Claimed::Disk { .. } => group.ephemeral_disk.is_kept(),
             Claimed::LeftBehind { .. } => true,

@@ -32,6 +32,7 @@ pub enum Backing {
     Shared(Sharing),
 }
 
+/// Whether a volume can be used, or is part of a move, export or import.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VolumeStatus {
     Ready,
@@ -62,6 +63,7 @@ impl VolumeRecord {
         }
     }
 
+    /// `None` for a static volume.
     pub fn dynamic(&self) -> Option<&Dynamic> {
         self.folder()?.dynamic.as_ref()
     }
@@ -115,6 +117,7 @@ pub struct VolumeMove {
     pub modified: Stamp,
 }
 
+/// How far a move has got.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MoveStage {
     /// The targets are made and checked, while the allocations that use the volumes still run.

@@ -31,6 +31,7 @@ pub enum Unmet {
 }
 
 impl Volume {
+    /// The `access_mode`, if it is one that host volumes have.
     pub fn mode(&self) -> Option<AccessMode> {
         self.access_mode.as_ref()?.parse().ok()
     }
@@ -90,16 +91,19 @@ impl Group {
     /// Whether each allocation may be the only writer of `volume`, and so must never run beside its replacement.
     pub fn is_sole_writer(&self, kind: JobKind, volume: &Volume) -> bool {
         let is_alone = self.count == 1 && !kind.is_system();
-        self.writes(volume) && (is_alone || volume.per_alloc || volume.mode() == Some(AccessMode::SingleWriter))
+        let is_unshared = is_alone || volume.per_alloc || volume.mode() == Some(AccessMode::SingleWriter);
+        is_unshared && self.writes(volume)
     }
 
     /// Whether an allocation's use of `volume` ties its replacements to the same one.
     pub fn claims(&self, kind: JobKind, volume: &Volume) -> bool {
         let owns_data = kind == JobKind::Service && self.writes(volume);
-        !volume.disposable && !kind.is_system() && (owns_data || volume.sticky)
+        let keeps_data = owns_data || volume.sticky;
+        keeps_data && !volume.disposable && !kind.is_system()
     }
 
-    /// A volume that forbids two allocations of one index to run side by side, as a canary or `overlap` would have them.
+    /// A volume that forbids two allocations of one index to run side by side, as a canary or `overlap` would have
+    /// them.
     pub fn unshareable_volume(&self, kind: JobKind) -> Option<&Volume> {
         let allows_more = |volume: &Volume| volume.mode() == Some(AccessMode::MultiWriter);
         self.volumes.values().find(|volume| self.is_sole_writer(kind, volume) && !allows_more(volume))

@@ -180,7 +180,9 @@ fn explode(pairs: Vec<(String, Value)>, depth: usize) -> Result {
         match key.split_once('/') {
             Some((dir, rest)) => dirs.entry(dir.to_owned()).or_default().push((rest.to_owned(), value)),
             None if key.is_empty() => {}
-            None => drop(entries.insert(key, value)),
+            None => {
+                entries.insert(key, value);
+            }
         }
     }
     for (name, pairs) in dirs {

@@ -99,7 +99,8 @@ fn pairs(call: &mut Call<'_, '_>, is_deep: bool, safe: bool) -> Result {
             ("Session", text_of(&json["Session"])),
         ];
         let numbers = ["CreateIndex", "ModifyIndex", "LockIndex", "Flags"].map(|name| (name, number_of(&json[name])));
-        let is_listed = !key.is_empty() && !key.ends_with('/') && (is_deep || !key.contains('/'));
+        let is_within_depth = is_deep || !key.contains('/');
+        let is_listed = is_within_depth && !key.is_empty() && !key.ends_with('/');
         is_listed.then(|| Value::record(fields.into_iter().chain(numbers)))
     };
     call.read_list(Input::Consul(query), safe, |json| items_of(json).filter_map(pair).collect())

@@ -165,7 +165,8 @@ fn words(text: &str) -> Vec<String> {
     let mut spaced = String::new();
     for (position, c) in chars.iter().enumerate() {
         let is_lower = |position: usize| chars.get(position).is_some_and(|c| c.is_lowercase());
-        if c.is_uppercase() && (is_lower(position.wrapping_sub(1)) || is_lower(position + 1)) {
+        let touches_lower_case = is_lower(position.wrapping_sub(1)) || is_lower(position + 1);
+        if c.is_uppercase() && touches_lower_case {
             spaced.push(' ');
         }
         spaced.extend(c.to_lowercase());

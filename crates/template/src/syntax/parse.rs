@@ -194,7 +194,9 @@ impl<'a> Parser<'a> {
                 return Err(at.error(format_args!("the template {name:?} is defined twice")));
             }
             Some(earlier) if !is_blank(earlier) => {}
-            _ => drop(self.defined.insert(name, body)),
+            _ => {
+                self.defined.insert(name, body);
+            }
         }
         Ok(())
     }
@@ -231,7 +233,11 @@ impl<'a> Parser<'a> {
             commands.push(self.command(None, true)?);
         }
         for &name in &targets {
-            if declares { self.variables.push(name) } else { drop(self.known(at, name)?) }
+            if declares {
+                self.variables.push(name);
+            } else {
+                self.known(at, name)?;
+            }
         }
         if self.variables.len() > VARIABLES_MAX {
             return Err(at.error(format_args!("there are more variables than the limit of {VARIABLES_MAX}")));

@@ -73,6 +73,7 @@ fn tasks<'a>(cx: &PageContext<'a>, alloc: &Alloc) -> &'a [Task] {
     group.map_or(&[], |group| &group.tasks)
 }
 
+/// An allocation's timeline, tasks and services.
 pub fn overview(cx: &PageContext, alloc: &Alloc) -> Page {
     let condition = alloc.is_live().then(|| drover_scheduler::reported(alloc));
     let trouble =
@@ -215,6 +216,7 @@ fn about(cx: &PageContext, alloc: &Alloc) -> Markup {
     facts(known.into_iter().chain(ports))
 }
 
+/// The page that follows a task's output.
 pub fn logs(cx: &PageContext, alloc: &Alloc) -> Page {
     let tasks = tasks(cx, alloc);
     let main = tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| task.name.as_str());
@@ -253,6 +255,7 @@ pub fn logs(cx: &PageContext, alloc: &Alloc) -> Page {
     page(cx, alloc, LOGS, body)
 }
 
+/// The page that browses an allocation's directory.
 pub fn files(cx: &PageContext, alloc: &Alloc) -> Page {
     let parts: Vec<_> = cx.parameter("path").unwrap_or_default().split('/').filter(|part| !part.is_empty()).collect();
     let path = |depth: usize| format!("/{}", parts[..depth].join("/"));
@@ -271,6 +274,7 @@ pub fn files(cx: &PageContext, alloc: &Alloc) -> Page {
     page(cx, alloc, FILES, body)
 }
 
+/// The page that runs a command in a task.
 pub fn terminal(cx: &PageContext, alloc: &Alloc) -> Page {
     let is_allowed = |task: &&Task| task.capabilities().is_isolated() || cx.may(AllocNodeExec, &alloc.job.namespace);
     let tasks: Vec<_> = tasks(cx, alloc).iter().filter(is_allowed).collect();

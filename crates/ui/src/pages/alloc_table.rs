@@ -30,7 +30,8 @@ pub(super) fn list<'a>(
     first.sort_by_cached_key(|alloc| {
         let age = Reverse(alloc.has_ended().then_some(alloc.modified.index));
         // A failed allocation needs attention on its job's page, which lacks it. On its node's page it is only history.
-        let needs_attention = is_troubled(alloc) && (listed_on == ListedOn::Job || alloc.is_live());
+        let is_history = listed_on == ListedOn::Node && !alloc.is_live();
+        let needs_attention = is_troubled(alloc) && !is_history;
         (!needs_attention, alloc.has_ended(), age, &alloc.job, &alloc.group, alloc.index)
     });
     if first.is_empty() {

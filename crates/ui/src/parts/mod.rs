@@ -19,40 +19,8 @@ pub(crate) use self::format::{Count, counted, cpu, memory, prose, span, when, wh
 pub(crate) use self::icon::Icon;
 pub(crate) use self::paging::{Paged, ROWS};
 use crate::PageContext;
+pub(crate) use crate::badge::{Badge, Tone};
 use crate::link::Link;
-
-/// The colour of a state.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tone {
-    Bad,
-    Warning,
-    Busy,
-    Good,
-    Idle,
-}
-
-/// Renders as the tone's class in the stylesheets.
-impl Render for Tone {
-    fn render_to(&self, buffer: &mut String) {
-        buffer.push_str(match self {
-            Self::Bad => "bad",
-            Self::Warning => "wary",
-            Self::Busy => "busy",
-            Self::Good => "good",
-            Self::Idle => "idle",
-        });
-    }
-}
-
-/// A state as a coloured word.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Badge(pub Tone, pub &'static str);
-
-impl Render for Badge {
-    fn render(&self) -> Markup {
-        html! { span.badge.(self.0) { (self.1) } }
-    }
-}
 
 /// The top of a page: its breadcrumbs, its title, a line about it, and its actions.
 pub(crate) struct PageHeader<'a> {

@@ -157,6 +157,7 @@ impl ServiceLifecycle {
         matches!(self.phase, Phase::Dead | Phase::Failed)
     }
 
+    /// The service's state, in systemd's words.
     pub fn status(&self) -> UnitStatus {
         let (active, sub) = self.states();
         let has_ended = self.is_at_rest() || self.phase == Phase::AutoRestart;

@@ -63,6 +63,7 @@ pub struct JobDiff {
     pub groups: Vec<GroupDiff>,
 }
 
+/// The differences in one group and its tasks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupDiff {
@@ -75,6 +76,7 @@ pub struct GroupDiff {
     pub updates: BTreeMap<String, u64>,
 }
 
+/// The differences in one task.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskDiff {
@@ -97,6 +99,7 @@ pub struct ObjectDiff {
     pub objects: Vec<ObjectDiff>,
 }
 
+/// One field's old and new value. A side that does not exist is empty.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct FieldDiff {

@@ -68,7 +68,7 @@ impl<'a> Requirement<'a> {
             Relation::Equal => order.is_eq(),
             Relation::NotEqual => order.is_ne(),
             Relation::Ordered(wanted) => in_range && order == wanted,
-            Relation::OrderedOrEqual(wanted) => in_range && (order == wanted || order.is_eq()),
+            Relation::OrderedOrEqual(wanted) => in_range && order != wanted.reverse(),
             Relation::Compatible => {
                 let same_line = (0..bound.numbers.len() - 1).all(|at| version.number(at) == bound.number(at));
                 in_range && order.is_ge() && same_line && version.pre_release.is_some() == bound.pre_release.is_some()

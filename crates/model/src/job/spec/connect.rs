@@ -14,6 +14,7 @@ pub struct Connect {
     pub gateway: Option<Gateway>,
 }
 
+/// The `sidecar_service` block.
 #[spec]
 pub struct SidecarService {
     pub tags: Vec<String>,
@@ -24,6 +25,7 @@ pub struct SidecarService {
     pub disable_default_tcp_check: bool,
 }
 
+/// The `sidecar_task` block.
 #[spec]
 pub struct SidecarTask {
     pub name: Option<String>,
@@ -44,6 +46,7 @@ pub struct SidecarTask {
     pub identities: Vec<Identity>,
 }
 
+/// A sidecar's `proxy` block.
 #[spec(dropped = ["ExposeConfig"])]
 pub struct Proxy {
     pub local_service_address: Option<String>,
@@ -54,12 +57,14 @@ pub struct Proxy {
     pub config: Settings,
 }
 
+/// A proxy's `expose` block.
 #[spec(dropped = ["Path"])]
 pub struct Expose {
     #[spec(hcl = "path")]
     pub paths: Vec<ExposePath>,
 }
 
+/// One `path` of an `expose` block.
 #[spec]
 pub struct ExposePath {
     pub path: String,
@@ -68,6 +73,7 @@ pub struct ExposePath {
     pub listener_port: String,
 }
 
+/// One `upstreams` block of a proxy.
 #[spec]
 pub struct Upstream {
     pub destination_name: String,
@@ -84,11 +90,13 @@ pub struct Upstream {
     pub config: Settings,
 }
 
+/// An upstream's `mesh_gateway` block.
 #[spec]
 pub struct UpstreamGateway {
     pub mode: Option<String>,
 }
 
+/// The `transparent_proxy` block.
 #[spec]
 pub struct TransparentProxy {
     #[spec(json = "UID")]

@@ -16,6 +16,7 @@ pub struct Gateway {
     pub mesh: Option<Mesh>,
 }
 
+/// A gateway's `proxy` block.
 #[spec]
 pub struct GatewayProxy {
     pub connect_timeout: Option<Nanos>,
@@ -27,6 +28,7 @@ pub struct GatewayProxy {
     pub config: Settings,
 }
 
+/// One `envoy_gateway_bind_addresses` block.
 #[spec]
 pub struct BindAddress {
     #[spec(label)]
@@ -35,6 +37,7 @@ pub struct BindAddress {
     pub port: u16,
 }
 
+/// A gateway's `ingress` block.
 #[spec]
 pub struct Ingress {
     #[spec(json = "TLS")]
@@ -43,6 +46,7 @@ pub struct Ingress {
     pub listeners: Vec<Listener>,
 }
 
+/// The `tls` block of an ingress gateway, or of one of its services.
 #[spec]
 pub struct GatewayTls {
     pub enabled: bool,
@@ -55,12 +59,14 @@ pub struct GatewayTls {
     pub sds: Option<SecretDiscovery>,
 }
 
+/// The `sds` block.
 #[spec]
 pub struct SecretDiscovery {
     pub cluster_name: String,
     pub cert_resource: String,
 }
 
+/// One `listener` of an ingress gateway.
 #[spec]
 pub struct Listener {
     pub port: u16,
@@ -69,6 +75,7 @@ pub struct Listener {
     pub services: Vec<IngressService>,
 }
 
+/// One `service` of a listener.
 #[spec]
 pub struct IngressService {
     pub name: String,
@@ -82,6 +89,7 @@ pub struct IngressService {
     pub max_concurrent_requests: Option<u32>,
 }
 
+/// A `request_headers` or `response_headers` block.
 #[spec]
 pub struct HeaderEdits {
     pub add: Texts,
@@ -89,12 +97,14 @@ pub struct HeaderEdits {
     pub remove: Vec<String>,
 }
 
+/// A gateway's `terminating` block.
 #[spec]
 pub struct Terminating {
     #[spec(hcl = "service")]
     pub services: Vec<LinkedService>,
 }
 
+/// One `service` of a terminating gateway.
 #[spec]
 pub struct LinkedService {
     pub name: String,
@@ -106,5 +116,6 @@ pub struct LinkedService {
     pub sni: Option<String>,
 }
 
+/// A gateway's `mesh` block, which has no settings.
 #[spec]
 pub struct Mesh {}

@@ -92,6 +92,7 @@ pub struct Ui {
     pub links: Vec<Link>,
 }
 
+/// One `link` of the `ui` block.
 #[spec]
 pub struct Link {
     pub label: String,

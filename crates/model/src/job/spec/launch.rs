@@ -21,6 +21,7 @@ pub struct Periodic {
     pub time_zone: String,
 }
 
+/// Nomad's `SpecType`, of which there is one.
 #[spec]
 pub enum ScheduleSyntax {
     Cron,
@@ -66,6 +67,7 @@ pub struct Schedule {
     pub cron: Option<ScheduleWindow>,
 }
 
+/// The `cron` block of a task's `schedule`.
 #[spec]
 pub struct ScheduleWindow {
     pub start: String,
@@ -101,12 +103,14 @@ pub struct Multiregion {
     pub regions: Vec<Region>,
 }
 
+/// The `strategy` block of `multiregion`.
 #[spec]
 pub struct MultiregionStrategy {
     pub max_parallel: u32,
     pub on_failure: Option<String>,
 }
 
+/// One `region` block of `multiregion`.
 #[spec]
 pub struct Region {
     #[spec(label)]

@@ -67,6 +67,7 @@ pub struct Cni {
 }
 
 impl Network {
+    /// The static ports, then the dynamic ones.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.reserved_ports.iter().chain(&self.dynamic_ports)
     }

@@ -40,6 +40,7 @@ pub struct Spread {
     pub targets: Vec<SpreadTarget>,
 }
 
+/// The share of allocations that one value of a spread's attribute should get.
 #[spec]
 pub struct SpreadTarget {
     #[spec(label)]

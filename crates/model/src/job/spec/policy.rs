@@ -96,9 +96,9 @@ pub struct Migrate {
 /// What makes a new allocation healthy.
 #[spec]
 pub enum HealthCheck {
-    /// Its tasks run, and their checks, if any, pass.
+    /// The tasks run, and their checks, if any, pass.
     Checks,
-    /// Its tasks run.
+    /// The tasks run.
     TaskStates,
     /// A user says so.
     Manual,

@@ -72,6 +72,7 @@ pub struct Numa {
     pub devices: Vec<String>,
 }
 
+/// How strictly a task's cores must share a NUMA node.
 #[spec]
 pub enum NumaAffinity {
     None,

@@ -66,11 +66,14 @@ pub struct Secret {
 impl Identity {
     /// The name of the identity that authenticates to drover's own API.
     pub const DEFAULT: &str = "default";
+    /// The name of the identity that a task logs in to Consul with.
     pub const FOR_CONSUL: &str = "consul_default";
+    /// The name of the identity that a task logs in to Vault with.
     pub const FOR_VAULT: &str = "vault_default";
     /// The shortest `ttl`: a JWT's times are whole seconds, and it is renewed half way through.
     pub const TTL_MIN: Duration = Duration::from_secs(2);
 
+    /// The identity's name, or [`Self::DEFAULT`] if it has none.
     pub fn name(&self) -> &str {
         self.name.as_deref().filter(|name| !name.is_empty()).unwrap_or(Self::DEFAULT)
     }

@@ -103,6 +103,7 @@ pub struct Check {
     pub check_restart: Option<CheckRestart>,
 }
 
+/// A check's `type`.
 #[spec]
 pub enum CheckKind {
     Http,
@@ -129,6 +130,7 @@ pub struct Weights {
     pub warning: Option<u32>,
 }
 
+/// A service's name that is not a DNS label.
 #[derive(Debug, thiserror::Error)]
 #[error("a service's name has up to 63 letters, digits and `-`, with no `-` at either end")]
 pub struct BadServiceName;

@@ -40,12 +40,14 @@ pub struct Volume {
     pub mount_options: Option<MountOptions>,
 }
 
+/// A volume's `type`.
 #[spec]
 pub enum VolumeKind {
     Host,
     Csi,
 }
 
+/// The `mount_options` of a CSI volume.
 #[spec]
 pub struct MountOptions {
     #[spec(json = "FSType")]

@@ -24,6 +24,7 @@ pub const MAX_COPIES: u64 = 500_000;
 pub const MAX_TASKS: usize = 2000;
 /// The most meta that a job's tasks may inherit, counted once for each task.
 const MAX_INHERITED_META_BYTES: usize = 16 << 20;
+/// The highest priority of a job. The lowest is 1.
 pub const MAX_PRIORITY: u32 = 100;
 
 /// Every reason to refuse a job, and every warning: its mistakes, then what it asks for that drover cannot do.

@@ -8,6 +8,7 @@ use crate::job::{FieldPath, Job};
 
 /// A task's name is part of file names such as `NAME.stdout.12`, which may have 255 bytes.
 const MAX_NAME_BYTES: usize = 200;
+pub(super) const MAX_PLAIN_NAME_BYTES: usize = 128;
 /// The directory that a group's tasks share. A task of this name would collide with it.
 const SHARED_DIR: &str = "alloc";
 
@@ -19,9 +20,9 @@ pub(super) fn check(job: &Job, problems: &mut Problems) {
     }
     problems.require(!job.id.contains(char::is_whitespace), root.field("ID"), "a job's id cannot contain a space");
     for (field, what, name) in [("Namespace", "namespace", &job.namespace), ("NodePool", "node pool", &job.node_pool)] {
-        let plain = name.len() <= 128 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let message = format_args!("the name of a {what} has up to 128 letters, digits, `-` and `_`");
-        problems.require(plain, root.field(field), message);
+        let message =
+            format_args!("the name of a {what} has up to {MAX_PLAIN_NAME_BYTES} letters, digits, `-` and `_`");
+        problems.require(name.is_empty() || is_plain_name(name), root.field(field), message);
     }
 
     check_siblings("group", root.each("TaskGroups", &job.groups).map(|(path, group)| (path, &*group.name)), problems);
@@ -35,6 +36,12 @@ pub(super) fn check(job: &Job, problems: &mut Problems) {
             }
         }
     }
+}
+
+/// Whether `name` is 1 to [`MAX_PLAIN_NAME_BYTES`] ASCII letters, digits, `-` and `_`.
+pub(super) fn is_plain_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    (1..=MAX_PLAIN_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed)
 }
 
 fn check_siblings<'a>(kind: &str, named: impl Iterator<Item = (FieldPath, &'a str)>, problems: &mut Problems) {

@@ -1,10 +1,8 @@
 //! `scaling` and `action` blocks.
 
-use super::names::clashes;
+use super::names::{MAX_PLAIN_NAME_BYTES, clashes, is_plain_name};
 use crate::job::problem::Problems;
 use crate::job::{FieldPath, Group, Job, Scaling, ScalingKind, Task};
-
-const MAX_ACTION_NAME_BYTES: usize = 128;
 
 pub(super) fn check(job: &Job, group: &Group, path: &FieldPath, problems: &mut Problems) {
     if let Some(scaling) = &group.scaling {
@@ -68,12 +66,10 @@ fn check_task_scaling(task: &Task, path: &FieldPath, problems: &mut Problems) {
 fn check_actions(task: &Task, path: &FieldPath, problems: &mut Problems) {
     let actions: Vec<_> = path.each("Actions", &task.actions).collect();
     for (path, action) in &actions {
-        let is_plain = (1..=MAX_ACTION_NAME_BYTES).contains(&action.name.len())
-            && action.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         problems.require(
-            is_plain,
+            is_plain_name(&action.name),
             path.field("Name"),
-            format_args!("the name of an action has up to {MAX_ACTION_NAME_BYTES} letters, digits, `-` and `_`"),
+            format_args!("the name of an action has up to {MAX_PLAIN_NAME_BYTES} letters, digits, `-` and `_`"),
         );
         problems.require(!action.command.trim().is_empty(), path.field("Command"), "an action needs a `command`");
     }

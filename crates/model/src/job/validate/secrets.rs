@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::names::is_plain_name;
 use crate::artifact::{BadSource, Getter, Source};
 use crate::job::problem::Problems;
 use crate::job::{Artifact, ArtifactMode, ChangeMode, FieldPath, Identity, Secret, Signal, Task, Vault};
@@ -23,7 +24,7 @@ pub(super) fn check(task: &Task, path: &FieldPath, problems: &mut Problems) {
     let mut names = BTreeSet::new();
     for (path, identity) in path.each("Identities", &task.identities) {
         let name = identity.name();
-        problems.require(is_plain(name), path.field("Name"), "an identity's name is letters, digits, `-` and `_`");
+        problems.require(is_plain_name(name), path.field("Name"), "an identity's name is letters, digits, `-` and `_`");
         problems.require(names.insert(name), path.field("Name"), format_args!("two identities are called {name:?}"));
         check_identity(identity, &path, problems);
     }
@@ -33,14 +34,10 @@ pub(super) fn check(task: &Task, path: &FieldPath, problems: &mut Problems) {
     let mut names = BTreeSet::new();
     for (path, secret) in path.each("Secrets", &task.secrets) {
         let name = &secret.name;
-        problems.require(is_plain(name), path.field("Name"), "a secret's name is letters, digits, `-` and `_`");
+        problems.require(is_plain_name(name), path.field("Name"), "a secret's name is letters, digits, `-` and `_`");
         problems.require(names.insert(name), path.field("Name"), format_args!("two secrets are called {name:?}"));
         check_secret(task, secret, &path, problems);
     }
-}
-
-fn is_plain(name: &str) -> bool {
-    (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
 /// Whether `path`, relative to a task's directory, stays in that directory or in the `alloc` directory beside it.
@@ -72,7 +69,9 @@ fn check_artifact(artifact: &Artifact, path: &FieldPath, problems: &mut Problems
             "a git repository is a folder: remove `mode`",
         ),
         Err(error) if has_references(&artifact.source) && !matches!(error, BadSource::Unsupported(_)) => {}
-        Err(error) => _ = problems.error(path.field("GetterSource"), error),
+        Err(error) => {
+            problems.error(path.field("GetterSource"), error);
+        }
     }
     let destination = artifact.destination.as_deref().filter(|destination| !has_references(destination));
     problems.require(

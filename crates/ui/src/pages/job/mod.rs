@@ -77,13 +77,14 @@ pub(super) fn bar(counts: AllocCounts) -> Markup {
     meter(counts.wanted, &shares(counts).map(|(tone, count, _)| (tone, count)))
 }
 
+/// A job's condition, deployment, groups and allocations.
 pub fn overview(cx: &PageContext, record: &JobRecord) -> Page {
     let job = record.job();
     let key = record.job().key();
     let condition = cx.census.jobs.condition(&key);
+    let is_held_up = condition.class() == Class::Attention || condition == Condition::Queued;
     // A deployment's own panel already explains it.
-    let is_explained =
-        !condition.is_of_rollout() && (condition.class() == Class::Attention || condition == Condition::Queued);
+    let is_explained = is_held_up && !condition.is_of_rollout();
     let others = cx.state.allocs_of_job(&key).map(|alloc| &**alloc).filter(|alloc| !is_troubled(alloc));
     let allocs = cx.census.jobs.troubled(cx.state, &key).chain(others).filter(|alloc| record.owns(alloc));
     let body = html! {
@@ -174,6 +175,7 @@ pub(super) fn text(record: &JobRecord) -> (String, bool) {
     }
 }
 
+/// A job's source file.
 pub fn source(cx: &PageContext, record: &JobRecord) -> Page {
     let (text, is_source_file) = text(record);
     let values =
