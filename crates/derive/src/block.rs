@@ -80,6 +80,8 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemStruct) -> syn::Result<
             #(#default_tests)*
         }
 
+        crate::job::json_schema::impl_json_schema!(#name);
+
         #by_field
         #shared_serde
     })

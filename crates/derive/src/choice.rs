@@ -50,6 +50,8 @@ pub(crate) fn expand(options: TokenStream, mut item: ItemEnum) -> syn::Result<To
             }
         }
 
+        crate::job::json_schema::impl_json_schema!(#name);
+
         impl std::fmt::Display for #name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.as_str())

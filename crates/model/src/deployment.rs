@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Alloc;
@@ -12,7 +13,8 @@ use crate::version::Revision;
 use crate::{AllocId, DeploymentId, JobKey, Stamp, Timestamp};
 
 /// The rollout of one version of a job. A version has at most one, so trying again makes a new version.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "DeploymentRecord")]
 pub struct Deployment {
     pub id: DeploymentId,
     pub job: JobKey,
@@ -27,7 +29,7 @@ pub struct Deployment {
 }
 
 /// Where a deployment stands. [`Deployment::status`] gives Nomad's word for it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum DeploymentPhase {
     Running,
     /// No allocation is replaced, and no deadline runs.
@@ -40,7 +42,7 @@ pub enum DeploymentPhase {
 }
 
 /// Why a deployment failed, and what followed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeploymentFailure {
     pub cause: FailureCause,
     /// Some of the allocations at fault, as they were at the failure. A revert may have replaced them since.
@@ -50,7 +52,7 @@ pub struct DeploymentFailure {
 }
 
 /// What made a deployment fail.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum FailureCause {
     /// No allocation of this group became healthy within its `progress_deadline`.
     NoProgress(Arc<str>),
@@ -61,7 +63,7 @@ pub enum FailureCause {
 }
 
 /// What `auto_revert` did about a failed deployment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Revert {
     /// The job was reverted to this version.
     To(u64),
@@ -71,7 +73,7 @@ pub enum Revert {
 }
 
 /// One group's part in a deployment. The counts are of allocations, so an index that is rescheduled counts twice.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupDeployment {
     /// Nomad's `DesiredTotal`.
     pub wanted: u32,

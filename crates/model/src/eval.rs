@@ -1,5 +1,6 @@
 //! Evaluations: the receipts for writes that need planning.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::reason::Unplaced;
@@ -21,7 +22,7 @@ pub struct Eval {
 }
 
 /// Nomad's `TriggeredBy`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trigger {
     JobRegister,
@@ -33,7 +34,7 @@ pub enum Trigger {
 }
 
 /// Nomad's `Status` of an evaluation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum EvalStatus {
     Pending,

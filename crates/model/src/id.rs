@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -34,8 +35,9 @@ pub(crate) fn hash(parts: &[&str]) -> u128 {
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(transparent)]
+        #[schemars(with = "String", inline, extend("format" = "uuid"))]
         pub struct $name(Uuid);
 
         impl $name {
@@ -125,7 +127,7 @@ impl From<u64> for ServerId {
 }
 
 /// A job's namespace and id. Keys sort in that order, and are cheap to clone.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct JobKey {
     pub namespace: Arc<str>,
     pub id: Arc<str>,

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One thing that a template reads, and that a node can watch for changes.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Input {
     Consul(ConsulQuery),
     /// Every instance of a service in drover's catalog, whatever its health.
@@ -40,7 +41,7 @@ pub enum Input {
 }
 
 /// One read from Consul's catalog or key-value store.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ConsulQuery {
     pub topic: Topic,
     /// The key, prefix, service or node. Empty for a list of all, and for the Consul agent's own node.
@@ -50,7 +51,8 @@ pub struct ConsulQuery {
 }
 
 /// The kind of thing that a [`ConsulQuery`] reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ConsulTopic")]
 pub enum Topic {
     Key,
     /// Every key under a prefix.
@@ -74,7 +76,7 @@ pub enum InputAnswer {
 }
 
 /// Something that a template cannot be rendered without.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum MissingInput {
     Absent(Input),
     /// A `safe` list has nothing in it.
@@ -152,7 +154,7 @@ impl fmt::Display for MissingInput {
 }
 
 /// All that one task's templates are missing.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MissingInputs {
     pub missing: Vec<MissingInput>,
     /// How many more are missing than `missing` lists.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::{AllocatedResources, RescheduleEvent, StopCause};
@@ -128,7 +129,7 @@ pub struct SchedulerConfig {
 }
 
 /// Whether otherwise equal nodes are filled fullest first or emptiest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
     Binpack,

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A node grants these for each driver apart, and a task is placed only where all that it needs are granted.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Privilege {
     Privileged,
     /// Paths outside the allocation's folder, devices and named volumes.
@@ -40,7 +41,7 @@ impl fmt::Display for Privilege {
 }
 
 /// One of Linux's capabilities.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Capability(u8);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Job, SourceMap};
@@ -11,7 +12,7 @@ use crate::{Index, Stamp, Timestamp};
 /// Names one version of one job: the index at which it was stored, which is Nomad's `JobModifyIndex`.
 ///
 /// Unlike a version number it is never used again, even after a purge.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Revision(pub Index);
 

@@ -2,12 +2,13 @@
 
 use drover_model::job::Texts;
 use drover_model::{AccessorId, Index, RoleId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::encoding::{blank, or_empty, string_enum};
 use crate::{GoDuration, Time};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Namespace {
     pub name: String,
@@ -21,7 +22,7 @@ pub struct Namespace {
 }
 
 /// The drivers and network modes that the jobs of a namespace may use.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NamespaceCapabilities {
     #[serde(default, deserialize_with = "or_empty")]
@@ -34,7 +35,7 @@ pub struct NamespaceCapabilities {
     pub disabled_network_modes: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct NamespaceRequest {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -44,7 +45,7 @@ pub struct NamespaceRequest {
     pub capabilities: NamespaceCapabilities,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Policy {
     pub name: String,
@@ -59,7 +60,7 @@ pub struct Policy {
 }
 
 /// The workloads that a policy is attached to. An empty field stands for any.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobAcl {
     #[serde(default)]
@@ -72,7 +73,7 @@ pub struct JobAcl {
     pub task: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct PolicyRequest {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -84,7 +85,7 @@ pub struct PolicyRequest {
     pub job_acl: Option<JobAcl>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Role {
     #[serde(rename = "ID")]
@@ -97,13 +98,13 @@ pub struct Role {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct PolicyLink {
     pub name: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct RoleRequest {
     #[serde(rename = "ID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -121,7 +122,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Token {
     #[serde(rename = "AccessorID")]
@@ -143,7 +144,7 @@ pub struct Token {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RoleLink {
     #[serde(rename = "ID")]
@@ -151,7 +152,7 @@ pub struct RoleLink {
     pub name: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TokenListQuery {
     /// Only global tokens.
@@ -160,7 +161,7 @@ pub struct TokenListQuery {
 }
 
 /// Creates a token, or updates one. An update cannot change `Global` or the expiry.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct TokenRequest {
     /// Only in an update.
@@ -197,7 +198,7 @@ fn expiration_time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Time>, D
 }
 
 /// Names a role by its id, or else by its name.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct RoleRef {
     #[serde(rename = "ID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -205,7 +206,7 @@ pub struct RoleRef {
     pub name: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct BootstrapRequest {
     /// A UUID. The server chooses one if absent.
@@ -216,7 +217,7 @@ pub struct BootstrapRequest {
 /// The parameter of a page's address that carries a one-time token. The name is Nomad's.
 pub const ONE_TIME_TOKEN_PARAMETER: &str = "ott";
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct OneTimeTokenReceipt {
     pub one_time_token: OneTimeToken,
@@ -224,7 +225,7 @@ pub struct OneTimeTokenReceipt {
 }
 
 /// A secret that signs one browser in, as the token that asked for it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct OneTimeToken {
     #[serde(rename = "OneTimeSecretID")]
@@ -237,7 +238,7 @@ pub struct OneTimeToken {
 }
 
 /// Starts a browser's session, with exactly one of the two fields.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct SignInRequest {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -246,7 +247,7 @@ pub struct SignInRequest {
     pub one_time_token: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SessionKey {
     /// The browser sends it with each request, beside the session's cookie.

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use drover_model::{NodeId, ServerId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
 use crate::encoding::{or_empty, string_enum};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HealthQuery {
     /// `server` or `client`. Every role that the agent has, if absent.
@@ -18,7 +19,7 @@ pub struct HealthQuery {
 }
 
 /// The status is 500 unless every role in it is healthy.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentHealth {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<RoleHealth>,
@@ -26,20 +27,20 @@ pub struct AgentHealth {
     pub server: Option<RoleHealth>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RoleHealth {
     pub ok: bool,
     pub message: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentSelf {
     pub config: AgentConfig,
     pub member: AgentMember,
     pub stats: AgentStats,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AgentConfig {
     pub node_name: String,
@@ -54,19 +55,19 @@ pub struct AgentConfig {
     pub ui: UiConfig,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AgentVersion {
     pub version: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Feature {
     pub enabled: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct UiConfig {
     pub enabled: bool,
@@ -75,7 +76,7 @@ pub struct UiConfig {
 }
 
 /// The agent as a member of the cluster. A client has only a name.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum AgentMember {
     Server(Member),
@@ -86,7 +87,7 @@ pub enum AgentMember {
 }
 
 /// Nomad's clients take every figure in here as a string.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentStats {
     pub nomad: LeaderStats,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,9 +96,10 @@ pub struct AgentStats {
     pub client: Option<ClientStats>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LeaderStats {
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub server: bool,
     /// `true` if this server leads.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,33 +108,41 @@ pub struct LeaderStats {
     pub leader_addr: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RaftStats {
     pub state: String,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub term: u64,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub last_log_index: u64,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub commit_index: u64,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub applied_index: u64,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub last_snapshot_index: u64,
     #[serde(default, with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub log_bytes: u64,
     #[serde(default, with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub disk_full: bool,
     #[serde(with = "crate::encoding::as_string")]
+    #[schemars(with = "String")]
     pub num_peers: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClientStats {
     pub node_id: NodeId,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Members {
     pub server_name: String,
@@ -151,7 +161,7 @@ string_enum! {
 }
 
 /// A server.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Member {
     /// With the region, as in `oak.global`.
@@ -162,7 +172,7 @@ pub struct Member {
     pub tags: MemberTags,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MemberTags {
     pub id: ServerId,
     pub role: String,
@@ -173,24 +183,24 @@ pub struct MemberTags {
     pub port: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JoinQuery {
     pub address: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JoinResult {
     pub num_joined: u32,
     /// Why the others were not joined.
     pub error: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ForceLeaveQuery {
     pub node: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MonitorQuery {
     /// `info` if absent.
@@ -219,14 +229,14 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MetricsQuery {
     pub format: MetricsFormat,
 }
 
 /// drover has only gauges, so the other lists are empty.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Metrics {
     pub timestamp: Time,
@@ -240,7 +250,7 @@ pub struct Metrics {
     pub samples: Vec<Metric>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Metric {
     pub name: Cow<'static, str>,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use drover_model::job::{JobKind, Nanos};
 use drover_model::progress::{AllocStatus, TaskPhase};
 use drover_model::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -24,7 +25,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AllocListQuery {
     /// Include `AllocatedResources`.
@@ -36,7 +37,7 @@ pub struct AllocListQuery {
 }
 
 /// An allocation's entry in a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocStub {
     #[serde(rename = "ID")]
@@ -49,6 +50,7 @@ pub struct AllocStub {
     pub job_version: Option<u64>,
     pub task_group: Arc<str>,
     #[serde(rename = "EvalID", with = "blank")]
+    #[schemars(with = "String")]
     pub eval_id: Option<EvalId>,
     #[serde(rename = "NodeID")]
     pub node_id: NodeId,
@@ -68,15 +70,19 @@ pub struct AllocStub {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocated_resources: Option<AllocatedResources>,
     #[serde(default, with = "blank")]
+    #[schemars(with = "String")]
     pub next_allocation: Option<AllocId>,
     #[serde(default, with = "blank")]
+    #[schemars(with = "String")]
     pub preempted_by_allocation: Option<AllocId>,
     pub reschedule_tracker: Option<RescheduleTracker>,
     #[serde(rename = "DeploymentID", default, with = "blank")]
+    #[schemars(with = "String")]
     pub deployment_id: Option<DeploymentId>,
     pub deployment_status: Option<AllocDeploymentStatus>,
     /// Always empty: drover reschedules without an evaluation.
     #[serde(rename = "FollowupEvalID", default, with = "blank")]
+    #[schemars(with = "String")]
     pub followup_eval_id: Option<EvalId>,
     pub create_index: Index,
     pub modify_index: Index,
@@ -91,7 +97,7 @@ impl AllocStub {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Allocation {
     #[serde(flatten)]
@@ -99,6 +105,7 @@ pub struct Allocation {
     /// The version that the allocation runs.
     pub job: Option<Job>,
     #[serde(default, with = "blank")]
+    #[schemars(with = "String")]
     pub previous_allocation: Option<AllocId>,
     #[serde(default, deserialize_with = "or_empty")]
     pub preempted_allocations: Vec<AllocId>,
@@ -108,14 +115,14 @@ pub struct Allocation {
     pub metrics: AllocMetrics,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DesiredTransition {
     /// True if a drain has taken the allocation off its node.
     pub migrate: Option<bool>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocDeploymentStatus {
     /// Null until the allocation's health is known.
@@ -125,14 +132,14 @@ pub struct AllocDeploymentStatus {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RescheduleTracker {
     #[serde(deserialize_with = "or_empty")]
     pub events: Vec<RescheduleEvent>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RescheduleEvent {
     pub reschedule_time: Timestamp,
@@ -143,7 +150,7 @@ pub struct RescheduleEvent {
     pub delay: Nanos,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskState {
     pub state: TaskPhase,
@@ -156,7 +163,7 @@ pub struct TaskState {
     pub events: Vec<TaskEvent>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskEvent {
     /// Nomad's title for the event, such as `Started`.
@@ -171,14 +178,14 @@ pub struct TaskEvent {
     pub details: BTreeMap<Cow<'static, str>, String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StopAllocQuery {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_shutdown_delay: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct StopAllocReceipt {
     #[serde(rename = "EvalID")]
@@ -186,7 +193,7 @@ pub struct StopAllocReceipt {
     pub index: Index,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct SignalRequest {
     /// `SIGKILL` if absent.
@@ -197,7 +204,7 @@ pub struct SignalRequest {
     pub task: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct RestartRequest {
     /// Every running task if absent.

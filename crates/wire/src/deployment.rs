@@ -7,6 +7,7 @@ use drover_model::job::Nanos;
 use drover_model::reason::AllocWhy;
 use drover_model::version::Revision;
 use drover_model::{AllocId, DeploymentId, EvalId, Index, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -28,7 +29,7 @@ impl DeploymentStatus {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Deployment {
     #[serde(rename = "ID")]
@@ -62,7 +63,7 @@ pub struct Deployment {
 }
 
 /// The progress of one task group in a deployment.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DeploymentGroup {
     pub auto_promote: bool,
@@ -79,7 +80,7 @@ pub struct DeploymentGroup {
     pub unhealthy_allocs: u32,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct PromoteRequest {
     #[serde(rename = "DeploymentID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -88,14 +89,14 @@ pub struct PromoteRequest {
     pub groups: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct FailRequest {
     #[serde(rename = "DeploymentID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
     pub deployment_id: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct PauseRequest {
     #[serde(rename = "DeploymentID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -104,7 +105,7 @@ pub struct PauseRequest {
     pub pause: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct AllocHealthRequest {
     #[serde(rename = "DeploymentID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -116,7 +117,7 @@ pub struct AllocHealthRequest {
 }
 
 /// The answer to a request that changes a deployment.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DeploymentReceipt {
     #[serde(rename = "EvalID")]

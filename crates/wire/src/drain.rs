@@ -3,12 +3,13 @@
 use drover_model::AccessorId;
 use drover_model::job::Texts;
 use drover_model::reason::DrainWait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
 use crate::encoding::{blank, or_empty, string_enum};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct DrainRequest {
     #[serde(rename = "NodeID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -21,7 +22,7 @@ pub struct DrainRequest {
     pub meta: Texts,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct DrainSpec {
     /// In nanoseconds. Zero is no deadline, and less than zero is at once.
@@ -31,7 +32,7 @@ pub struct DrainSpec {
 }
 
 /// The terms of a drain that is under way.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DrainStrategy {
     /// As in [`DrainSpec::deadline`].
@@ -40,6 +41,7 @@ pub struct DrainStrategy {
     #[serde(default)]
     pub move_volumes: bool,
     #[serde(with = "crate::time::zero_if_none")]
+    #[schemars(with = "Time")]
     pub force_deadline: Option<Time>,
     pub started_at: Time,
 }
@@ -52,7 +54,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct LastDrain {
     pub status: DrainStatus,
@@ -60,13 +62,14 @@ pub struct LastDrain {
     pub updated_at: Time,
     /// The token that asked for the drain.
     #[serde(rename = "AccessorID", with = "blank")]
+    #[schemars(with = "String")]
     pub accessor_id: Option<AccessorId>,
     #[serde(deserialize_with = "or_empty")]
     pub meta: Texts,
 }
 
 /// How a node's drain stands, and what it waits for.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DrainProgress {
     pub drain_strategy: Option<DrainStrategy>,

@@ -7,11 +7,12 @@ use drover_model::eval::{EvalStatus, Trigger};
 use drover_model::job::JobKind;
 use drover_model::reason::Unplaced;
 use drover_model::{DeploymentId, EvalId, Index, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{blank, or_empty};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Evaluation {
     #[serde(rename = "ID")]
@@ -21,6 +22,7 @@ pub struct Evaluation {
     pub job_id: Arc<str>,
     /// Empty once the job is purged.
     #[serde(rename = "Type", with = "blank")]
+    #[schemars(with = "String")]
     pub kind: Option<JobKind>,
     pub priority: u32,
     pub triggered_by: Trigger,
@@ -28,8 +30,10 @@ pub struct Evaluation {
     #[serde(default)]
     pub status_description: String,
     #[serde(default, with = "blank")]
+    #[schemars(with = "String")]
     pub blocked_eval: Option<EvalId>,
     #[serde(rename = "DeploymentID", default, with = "blank")]
+    #[schemars(with = "String")]
     pub deployment_id: Option<DeploymentId>,
     #[serde(default, deserialize_with = "or_empty")]
     pub queued_allocations: BTreeMap<Arc<str>, u32>,
@@ -45,18 +49,19 @@ pub struct Evaluation {
 }
 
 /// The allocations that have no node, both as Nomad's metrics and as drover's reasons.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct PlacementFailures {
     /// By task group.
     #[serde(rename = "FailedTGAllocs", with = "crate::encoding::null_if_empty")]
+    #[schemars(with = "Option<BTreeMap<String, AllocMetrics>>")]
     pub failed_tg_allocs: BTreeMap<Arc<str>, AllocMetrics>,
     #[serde(default, deserialize_with = "or_empty")]
     pub unplaced: Vec<Unplaced>,
 }
 
 /// How many nodes were ruled out for an allocation, and by what.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocMetrics {
     pub nodes_evaluated: u32,
@@ -69,7 +74,7 @@ pub struct AllocMetrics {
     pub coalesced_failures: u32,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EvalListQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +84,7 @@ pub struct EvalListQuery {
     pub status: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EvalQuery {
     /// Include the blocked evaluation that this one led to, or those that led to it.
@@ -87,7 +92,7 @@ pub struct EvalQuery {
     pub related: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct EvalCount {
     pub count: usize,

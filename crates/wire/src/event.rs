@@ -1,6 +1,7 @@
 //! The event stream: `/v1/event/stream`.
 
 use drover_model::{Index, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::acl::{Policy, Role, Token};
@@ -16,7 +17,7 @@ use crate::volume::HostVolume;
 /// The response header with the index from which the stream is complete.
 pub const EVENTS_FROM_HEADER: &str = "x-drover-events-from";
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventQuery {
     /// `TOPIC` or `TOPIC:KEY`. Every topic if absent.
@@ -28,7 +29,7 @@ pub struct EventQuery {
 }
 
 /// One line of the stream. A frame with no fields is a heartbeat.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct EventFrame {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,7 +92,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Event {
     pub topic: Topic,
@@ -108,7 +109,7 @@ pub struct Event {
     pub payload: EventPayload,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct EventPayload {
     #[serde(flatten)]
@@ -119,7 +120,7 @@ pub struct EventPayload {
 }
 
 /// The record that an event is about, in the shape that its own endpoint gives.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[allow(clippy::large_enum_variant, reason = "events are made and read one at a time")]
 pub enum EventRecord {
     Job(Job),

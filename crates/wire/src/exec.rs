@@ -1,12 +1,13 @@
 //! Running a command in a task, over a websocket.
 
 use drover_model::AllocId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Base64;
 use crate::encoding::blank;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecQuery {
     pub task: String,
     /// A JSON array of strings.
@@ -15,7 +16,7 @@ pub struct ExecQuery {
     pub tty: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ActionQuery {
     pub action: String,
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -34,7 +35,7 @@ pub struct ActionQuery {
 }
 
 /// The first frame of a websocket that was opened with `ws_handshake`, since a browser cannot send a token in a header.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Handshake {
     /// Always 1.
     pub version: u32,
@@ -43,7 +44,7 @@ pub struct Handshake {
 }
 
 /// A frame from the user. One with no fields is a heartbeat.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecInput {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<ExecData>,
@@ -51,7 +52,7 @@ pub struct ExecInput {
     pub tty_size: Option<TtySize>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecData {
     #[serde(default, skip_serializing_if = "Base64::is_empty")]
     pub data: Base64,
@@ -60,7 +61,7 @@ pub struct ExecData {
     pub close: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TtySize {
     #[serde(default)]
     pub height: u16,
@@ -69,7 +70,7 @@ pub struct TtySize {
 }
 
 /// A frame from the task. One with no fields is a heartbeat.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecOutput {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<ExecOutputData>,
@@ -81,13 +82,13 @@ pub struct ExecOutput {
     pub result: Option<ExecResult>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecOutputData {
     #[serde(default)]
     pub data: Base64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecResult {
     #[serde(default)]
     pub exit_code: i32,

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use drover_model::job::{Texts, UnitState};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::or_empty;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FleetPageQuery {
     #[serde(rename = "nextPageToken", skip_serializing_if = "Option::is_none")]
     pub next_page_token: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Unit {
     pub name: String,
@@ -28,7 +29,7 @@ pub struct Unit {
     pub options: Vec<UnitOption>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UnitOption {
     pub section: String,
@@ -37,7 +38,7 @@ pub struct UnitOption {
     pub value: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UnitPage {
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
@@ -47,7 +48,7 @@ pub struct UnitPage {
 }
 
 /// Creates a unit, replaces its options, or changes its desired state.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UnitRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,16 +63,18 @@ pub struct UnitRequest {
     pub file: Option<UnitSource>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UnitSource {
     pub name: String,
     pub text: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UnitStateQuery {
+    #[serde(rename = "nextPageToken", skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
     #[serde(rename = "unitName", skip_serializing_if = "Option::is_none")]
     pub unit_name: Option<String>,
     #[serde(rename = "machineID", skip_serializing_if = "Option::is_none")]
@@ -79,7 +82,7 @@ pub struct UnitStateQuery {
 }
 
 /// How a unit stands on one machine, in systemd's terms.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SystemdState {
     pub name: String,
@@ -95,7 +98,7 @@ pub struct SystemdState {
     pub systemd_sub_state: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SystemdStatePage {
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
@@ -104,7 +107,7 @@ pub struct SystemdStatePage {
     pub next_page_token: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
     pub id: String,
@@ -114,7 +117,7 @@ pub struct Machine {
     pub metadata: Texts,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachinePage {
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "or_empty")]
@@ -124,7 +127,7 @@ pub struct MachinePage {
 }
 
 /// One change to a machine's metadata, in the style of JSON Patch.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MetadataPatch {
     /// `add`, `replace` or `remove`.
@@ -136,12 +139,12 @@ pub struct MetadataPatch {
     pub value: serde_json::Value,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JournalQuery {
     /// 10 if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lines: Option<u32>,
+    pub lines: Option<u64>,
     /// One of journalctl's formats. `short` if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
@@ -150,13 +153,13 @@ pub struct JournalQuery {
 }
 
 /// The body of every refusal.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetErrorBody {
     pub error: FleetError,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetError {
     pub code: u16,
@@ -164,7 +167,7 @@ pub struct FleetError {
 }
 
 /// The API's description, in the form of Google's discovery documents.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Discovery {
     pub kind: String,
@@ -180,14 +183,14 @@ pub struct Discovery {
     pub resources: BTreeMap<String, DiscoveryResource>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiscoveryResource {
     #[serde(deserialize_with = "or_empty")]
     pub methods: BTreeMap<String, DiscoveryMethod>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiscoveryMethod {
     pub id: String,
@@ -197,7 +200,7 @@ pub struct DiscoveryMethod {
     pub parameters: BTreeMap<String, DiscoveryParameter>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DiscoveryParameter {
     #[serde(rename = "type")]

@@ -1,11 +1,12 @@
 //! An allocation's files and logs.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::encoding::string_enum;
 use crate::{Base64, Time};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PathQuery {
     /// Within the allocation's directory. Its root if absent.
@@ -13,7 +14,7 @@ pub struct PathQuery {
     pub path: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FileInfo {
     pub name: String,
@@ -34,7 +35,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReadQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,7 +47,7 @@ pub struct ReadQuery {
     pub limit: Option<i64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StreamQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,7 +66,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogsQuery {
     pub task: String,
     /// Required.
@@ -88,7 +89,7 @@ fn log_stream<'de, D: Deserializer<'de>>(from: D) -> Result<Option<LogStream>, D
 }
 
 /// A piece of a file or of a log. A frame with no fields is a heartbeat.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct StreamFrame {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,7 @@ use drover_model::job::{JobDiff, JobKind, Texts};
 use drover_model::launch::Outcome;
 use drover_model::version::Revision;
 use drover_model::{Index, NodeId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Base64;
@@ -36,7 +37,7 @@ string_enum! {
 }
 
 /// One version of a job: its specification, and what the servers know of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Job {
     #[serde(flatten, deserialize_with = "crate::encoding::known_fields")]
@@ -55,7 +56,7 @@ pub struct Job {
 }
 
 /// The fields that the servers add to both a job and its entry in a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobState {
     pub status: JobStatus,
@@ -71,6 +72,7 @@ pub struct JobState {
     pub stop: bool,
     /// The periodic or parameterized job that launched this one.
     #[serde(rename = "ParentID", with = "blank")]
+    #[schemars(with = "String")]
     pub parent_id: Option<String>,
     pub submit_time: Timestamp,
     pub job_modify_index: Revision,
@@ -79,7 +81,7 @@ pub struct JobState {
 }
 
 /// A job's entry in a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobStub {
     #[serde(rename = "ID")]
@@ -102,7 +104,7 @@ pub struct JobStub {
     pub state: JobState,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobListQuery {
     /// Include each job's `Meta`.
@@ -110,8 +112,8 @@ pub struct JobListQuery {
     pub meta: bool,
 }
 
-/// For a job's allocations and deployments.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// For a job's deployments.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobHistoryQuery {
     /// Include those of earlier jobs that had the same id.
@@ -119,7 +121,21 @@ pub struct JobHistoryQuery {
     pub all: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobAllocsQuery {
+    /// Include those of earlier jobs that had the same id.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+    /// Include `AllocatedResources`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resources: bool,
+    /// Include `TaskStates`. True if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_states: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobSummary {
     #[serde(rename = "JobID")]
@@ -134,7 +150,7 @@ pub struct JobSummary {
 }
 
 /// How many allocations of a task group are in each status.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupSummary {
     pub queued: u32,
@@ -147,7 +163,7 @@ pub struct GroupSummary {
 }
 
 /// How many jobs that a parent has launched are in each status.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ChildrenSummary {
     pub pending: u32,
@@ -155,7 +171,7 @@ pub struct ChildrenSummary {
     pub dead: u32,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VersionsQuery {
     /// Compare each version with the one before.
@@ -169,7 +185,7 @@ pub struct VersionsQuery {
     pub diff_tag: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobVersions {
     /// Newest first.
@@ -179,7 +195,7 @@ pub struct JobVersions {
     pub index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VersionTag {
     pub name: String,
@@ -187,7 +203,7 @@ pub struct VersionTag {
     pub tagged_time: Timestamp,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct TagRequest {
     /// The current version if absent.
@@ -196,13 +212,13 @@ pub struct TagRequest {
     pub description: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubmissionQuery {
     pub version: u64,
 }
 
 /// The file that a version was read from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobSource {
     #[serde(rename = "JobID")]
@@ -217,7 +233,7 @@ pub struct JobSource {
     pub variables: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WhyQuery {
     /// Also explain whether the job could run on this node.
@@ -226,7 +242,7 @@ pub struct WhyQuery {
 }
 
 /// An `action` block, and the task that has it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobAction {
     pub name: String,

@@ -3,12 +3,13 @@
 use drover_model::job::Texts;
 use drover_model::launch::Outcome;
 use drover_model::{EvalId, Index, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Base64;
 use crate::encoding::{blank, or_empty};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct DispatchRequest {
     #[serde(rename = "JobID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -34,7 +35,7 @@ fn payload<'de, D: Deserializer<'de>>(from: D) -> Result<Base64, D::Error> {
     text.parse().map_err(|error| serde::de::Error::custom(format_args!("`Payload` is not base64: {error}")))
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DispatchQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,13 +43,14 @@ pub struct DispatchQuery {
 }
 
 /// The answer to a dispatch, and to a forced launch.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct LaunchReceipt {
     #[serde(rename = "DispatchedJobID")]
     pub dispatched_job_id: String,
     /// Empty if there is nothing to place: the new job is periodic, or existed already.
     #[serde(rename = "EvalID", with = "blank")]
+    #[schemars(with = "String")]
     pub eval_id: Option<EvalId>,
     pub eval_create_index: Index,
     pub job_create_index: Index,
@@ -58,7 +60,7 @@ pub struct LaunchReceipt {
     pub existing: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Launches {
     pub next_launch: Option<Timestamp>,
@@ -68,7 +70,7 @@ pub struct Launches {
 }
 
 /// One run, or consecutive launches that were skipped for the same cause.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Launch {
     /// Null for skipped launches.

@@ -7,6 +7,7 @@ use drover_model::job::Texts;
 use drover_model::node::NodeStatus;
 use drover_model::reason::Displaced;
 use drover_model::{EvalId, Index, NodeId, VolumeId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::drain::{DrainStrategy, LastDrain};
@@ -21,7 +22,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NodeListQuery {
     /// Include `NodeResources` and `ReservedResources`.
@@ -33,7 +34,7 @@ pub struct NodeListQuery {
 }
 
 /// For a request that a node answers.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NodeQuery {
     /// The node of the agent that is asked, if absent.
@@ -42,7 +43,7 @@ pub struct NodeQuery {
 }
 
 /// A node's entry in a list. In a [`Node`], the optional parts are always present.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeStub {
     #[serde(rename = "ID")]
@@ -72,7 +73,7 @@ pub struct NodeStub {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Node {
     #[serde(flatten)]
@@ -90,7 +91,7 @@ pub struct Node {
     pub status_updated_at: i64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DriverInfo {
     pub detected: bool,
@@ -100,7 +101,7 @@ pub struct DriverInfo {
 }
 
 /// A host volume as its node offers it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeVolume {
     pub name: String,
@@ -108,11 +109,12 @@ pub struct NodeVolume {
     pub read_only: bool,
     /// Empty for a static volume.
     #[serde(rename = "ID", with = "blank")]
+    #[schemars(with = "String")]
     pub id: Option<VolumeId>,
 }
 
 /// A node that was garbage collected. It may still come back with its key, until it is purged.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct CollectedNode {
     #[serde(rename = "ID")]
@@ -123,7 +125,7 @@ pub struct CollectedNode {
     pub status: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct EligibilityRequest {
     #[serde(
@@ -145,7 +147,7 @@ fn eligibility<'de, D: Deserializer<'de>>(from: D) -> Result<Eligibility, D::Err
 }
 
 /// The answer to a request that changes a node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeReceipt {
     /// Always empty: drover plans for a change to a node without an evaluation.
@@ -159,7 +161,7 @@ pub struct NodeReceipt {
     pub warnings: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeMetaRequest {
     #[serde(
@@ -173,7 +175,7 @@ pub struct NodeMetaRequest {
     pub meta: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeMeta {
     /// What is in effect.
@@ -190,7 +192,7 @@ pub struct NodeMeta {
     pub displaced: Option<Vec<Displaced>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodePool {
     pub name: String,
@@ -199,7 +201,7 @@ pub struct NodePool {
     pub meta: Texts,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct NodePoolRequest {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -208,7 +210,7 @@ pub struct NodePoolRequest {
     pub meta: Texts,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct IntroductionRequest {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -220,15 +222,17 @@ pub struct IntroductionRequest {
 }
 
 /// A token with which a client joins the cluster.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Introduction {
     /// The hash of the secret, in hexadecimal.
     #[serde(rename = "ID")]
     pub id: String,
     #[serde(with = "blank")]
+    #[schemars(with = "String")]
     pub node_pool: Option<String>,
     #[serde(with = "blank")]
+    #[schemars(with = "String")]
     pub node_name: Option<String>,
     pub expiration_time: Time,
     /// The secret. Only the request that creates the token is told it.

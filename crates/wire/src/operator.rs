@@ -2,13 +2,14 @@
 
 use drover_model::plan::Algorithm;
 use drover_model::{Index, KeyId, ServerId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::MemberStatus;
 use crate::alloc::AllocStub;
 use crate::encoding::{or_empty, string_enum};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SchedulerConfigAnswer {
     pub scheduler_config: SchedulerConfig,
@@ -16,7 +17,7 @@ pub struct SchedulerConfigAnswer {
 }
 
 /// As a request, it replaces the whole configuration: an absent field takes its default.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct SchedulerConfig {
     pub scheduler_algorithm: Algorithm,
@@ -42,7 +43,7 @@ impl Default for SchedulerConfig {
 }
 
 /// Which types of job may preempt others.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct PreemptionConfig {
     pub service_scheduler_enabled: bool,
@@ -62,7 +63,7 @@ impl Default for PreemptionConfig {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SchedulerConfigReceipt {
     /// False if `cas` did not match.
@@ -70,7 +71,7 @@ pub struct SchedulerConfigReceipt {
     pub index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RaftConfiguration {
     #[serde(deserialize_with = "or_empty")]
@@ -78,7 +79,7 @@ pub struct RaftConfiguration {
     pub index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RaftServer {
     #[serde(rename = "ID")]
@@ -90,7 +91,7 @@ pub struct RaftServer {
 }
 
 /// Names a server by one of the two.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PeerQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,7 +100,7 @@ pub struct PeerQuery {
     pub address: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct LeadershipTransfer {
     pub from: RaftPeer,
@@ -108,7 +109,7 @@ pub struct LeadershipTransfer {
     pub noop: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RaftPeer {
     #[serde(rename = "ID")]
@@ -117,7 +118,7 @@ pub struct RaftPeer {
 }
 
 /// The status is 429 unless the cluster is healthy.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AutopilotHealth {
     pub healthy: bool,
@@ -130,7 +131,7 @@ pub struct AutopilotHealth {
     pub servers: Vec<ServerHealth>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ServerHealth {
     #[serde(rename = "ID")]
@@ -150,7 +151,7 @@ pub struct ServerHealth {
 /// The response header of a snapshot that names the key which sealed it.
 pub const SNAPSHOT_KEY_HEADER: &str = "x-drover-key";
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SnapshotRestore {
     /// False for a dry run.
@@ -160,7 +161,7 @@ pub struct SnapshotRestore {
     pub stops: Vec<AllocStub>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Authority {
     /// In PEM.
@@ -174,7 +175,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RootKey {
     #[serde(rename = "KeyID")]
@@ -186,7 +187,7 @@ pub struct RootKey {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RotateKeyQuery {
     /// Also encrypt every variable again, with the new key.
@@ -197,13 +198,13 @@ pub struct RotateKeyQuery {
     pub publish_time: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RotatedKey {
     pub key: RootKey,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RemoveKeyQuery {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -211,13 +212,13 @@ pub struct RemoveKeyQuery {
 }
 
 /// The public keys that verify workload identities, as in RFC 7517.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Jwks {
     #[serde(deserialize_with = "or_empty")]
     pub keys: Vec<Jwk>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Jwk {
     pub kty: String,
     pub crv: String,
@@ -228,7 +229,7 @@ pub struct Jwk {
     pub x: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OpenIdConfiguration {
     pub issuer: String,
     pub jwks_uri: String,

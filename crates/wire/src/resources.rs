@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use drover_model::{Mhz, Mib};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::or_empty;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct MemoryResources {
     #[serde(rename = "MemoryMB")]
@@ -17,14 +18,14 @@ pub struct MemoryResources {
     pub memory_max_mb: Option<Mib>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DiskResources {
     #[serde(rename = "DiskMB")]
     pub disk_mb: Mib,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocatedResources {
     #[serde(deserialize_with = "or_empty")]
@@ -32,7 +33,7 @@ pub struct AllocatedResources {
     pub shared: SharedResources,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskResources {
     pub cpu: TaskCpu,
@@ -41,7 +42,7 @@ pub struct TaskResources {
     pub networks: Vec<AllocNetwork>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskCpu {
     pub cpu_shares: Mhz,
@@ -50,7 +51,7 @@ pub struct TaskCpu {
 }
 
 /// What belongs to the task group, and not to one task.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SharedResources {
     #[serde(rename = "DiskMB")]
@@ -62,7 +63,7 @@ pub struct SharedResources {
 }
 
 /// The ports that an allocation has on one address.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocNetwork {
     #[serde(rename = "IP")]
@@ -73,7 +74,7 @@ pub struct AllocNetwork {
     pub dynamic_ports: Vec<AllocPort>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocPort {
     pub label: String,
@@ -84,7 +85,7 @@ pub struct AllocPort {
 }
 
 /// Nomad's older shape, for a whole allocation or for one task.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FlatResources {
     #[serde(rename = "CPU")]
@@ -98,7 +99,7 @@ pub struct FlatResources {
     pub networks: Vec<AllocNetwork>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeResources {
     pub cpu: NodeCpu,
@@ -110,7 +111,7 @@ pub struct NodeResources {
     pub max_dynamic_port: u16,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeCpu {
     pub cpu_shares: Mhz,
@@ -119,7 +120,7 @@ pub struct NodeCpu {
     pub reservable_cpu_cores: BTreeSet<u16>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeNetwork {
     pub mode: String,
@@ -129,7 +130,7 @@ pub struct NodeNetwork {
 }
 
 /// What a node keeps for itself.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ReservedResources {
     pub cpu: ReservedCpu,
@@ -138,7 +139,7 @@ pub struct ReservedResources {
     pub networks: ReservedNetworks,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ReservedCpu {
     pub cpu_shares: Mhz,
@@ -146,7 +147,7 @@ pub struct ReservedCpu {
     pub reserved_cpu_cores: BTreeSet<u16>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ReservedNetworks {
     /// Such as `22,8000-8100`.

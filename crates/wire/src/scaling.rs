@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use drover_model::job::{ScalingKind, Settings};
 use drover_model::version::Revision;
 use drover_model::{EvalId, Index, PolicyId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{blank, or_empty};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ScalingPolicyQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,7 +21,7 @@ pub struct ScalingPolicyQuery {
 }
 
 /// A scaling policy's entry in a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScalingPolicyStub {
     #[serde(rename = "ID")]
@@ -34,7 +35,7 @@ pub struct ScalingPolicyStub {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScalingTarget {
     pub namespace: String,
@@ -44,7 +45,7 @@ pub struct ScalingTarget {
     pub task: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScalingPolicy {
     #[serde(flatten)]
@@ -56,7 +57,7 @@ pub struct ScalingPolicy {
     pub policy: Settings,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScaleStatus {
     #[serde(rename = "JobID")]
@@ -69,7 +70,7 @@ pub struct ScaleStatus {
     pub task_groups: BTreeMap<String, GroupScaleStatus>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupScaleStatus {
     pub desired: u32,
@@ -78,10 +79,11 @@ pub struct GroupScaleStatus {
     pub healthy: u32,
     pub unhealthy: u32,
     #[serde(with = "crate::encoding::null_if_empty")]
+    #[schemars(with = "Option<Vec<ScalingEvent>>")]
     pub events: Vec<ScalingEvent>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScalingEvent {
     pub count: Option<u32>,
@@ -96,7 +98,7 @@ pub struct ScalingEvent {
     pub create_index: Index,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScaleRequest {
     pub target: ScaleTarget,
@@ -118,7 +120,7 @@ pub struct ScaleRequest {
     pub policy_override: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScaleTarget {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -129,7 +131,7 @@ pub struct ScaleTarget {
 }
 
 /// Whether a scaling event reports a failure. Nomad's manual has a message here, and its clients send a flag.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`Error` must be true, false or a text")]
 pub enum ScaleError {
     Flag(bool),

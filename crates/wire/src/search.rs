@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::or_empty;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SearchRequest {
     #[serde(default)]
@@ -16,7 +17,7 @@ pub struct SearchRequest {
 }
 
 /// Both maps are by kind of thing.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SearchResults {
     #[serde(deserialize_with = "crate::encoding::lists_or_empty")]
@@ -26,7 +27,7 @@ pub struct SearchResults {
     pub truncations: BTreeMap<String, bool>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FuzzySearchRequest {
     pub text: String,
@@ -35,7 +36,7 @@ pub struct FuzzySearchRequest {
 }
 
 /// Both maps are by kind of thing.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FuzzySearchResults {
     #[serde(deserialize_with = "crate::encoding::lists_or_empty")]
@@ -45,7 +46,7 @@ pub struct FuzzySearchResults {
     pub truncations: BTreeMap<String, bool>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FuzzyMatch {
     /// The name that matched.

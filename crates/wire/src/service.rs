@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use drover_model::service::Health;
 use drover_model::{AllocId, Index, NodeId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{or_empty, string_enum};
 
 /// The services of one namespace.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NamespaceServices {
     pub namespace: Arc<str>,
@@ -18,7 +19,7 @@ pub struct NamespaceServices {
     pub services: Vec<ServiceStub>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ServiceStub {
     pub service_name: String,
@@ -36,7 +37,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServiceQuery {
     pub health: HealthFilter,
@@ -46,7 +47,7 @@ pub struct ServiceQuery {
 }
 
 /// One instance of a service.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ServiceRegistration {
     #[serde(rename = "ID")]
@@ -86,7 +87,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Check {
     #[serde(rename = "ID")]

@@ -1,10 +1,12 @@
 //! Parsing, validating, planning, registering and stopping jobs.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use drover_model::job::{JobDiff, SourceMap, Texts};
 use drover_model::reason::UnmetDependency;
 use drover_model::{EvalId, Index};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -25,8 +27,22 @@ impl From<&drover_model::Job> for JobJson {
     }
 }
 
+impl JsonSchema for JobJson {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "JobJson".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        generator.subschema_for::<drover_model::Job>()
+    }
+}
+
 /// The file that a job was read from, to be stored beside it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct JobSubmission {
     pub source: String,
@@ -44,7 +60,7 @@ pub struct JobSubmission {
     pub lines: Option<SourceMap>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RegisterRequest {
     pub job: JobJson,
@@ -73,11 +89,12 @@ pub struct RegisterRequest {
 }
 
 /// The answer to a request that changes a job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobReceipt {
     /// Empty if there is nothing to place, as for a periodic job.
     #[serde(rename = "EvalID", with = "blank")]
+    #[schemars(with = "String")]
     pub eval_id: Option<EvalId>,
     pub eval_create_index: Index,
     pub job_modify_index: Index,
@@ -90,7 +107,7 @@ pub struct JobReceipt {
     pub was_collected: Option<bool>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StopJobQuery {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -99,7 +116,7 @@ pub struct StopJobQuery {
     pub no_shutdown_delay: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct EvaluateRequest {
     #[serde(rename = "JobID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -107,13 +124,13 @@ pub struct EvaluateRequest {
     pub eval_options: EvalOptions,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct EvalOptions {
     pub force_reschedule: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct RevertRequest {
     #[serde(rename = "JobID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -127,7 +144,7 @@ pub struct RevertRequest {
     pub enforce_prior_version: Option<u64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct StabilityRequest {
     #[serde(rename = "JobID", skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -136,14 +153,14 @@ pub struct StabilityRequest {
     pub stable: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct StabilityReceipt {
     pub job_modify_index: Index,
     pub index: Index,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ParseRequest {
     #[serde(rename = "JobHCL")]
@@ -156,7 +173,7 @@ pub struct ParseRequest {
     pub canonicalize: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ValidateRequest {
     pub job: JobJson,
@@ -166,7 +183,7 @@ pub struct ValidateRequest {
     pub namespace: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Validation {
     pub driver_config_validated: bool,
@@ -177,7 +194,7 @@ pub struct Validation {
     pub warnings: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct PlanRequest {
     pub job: JobJson,
@@ -196,7 +213,7 @@ pub struct PlanRequest {
 }
 
 /// What registering a job would do.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobPlan {
     /// Of the stored job, for [`RegisterRequest::enforce_index`]. Zero if the job is new.
@@ -219,7 +236,7 @@ pub struct JobPlan {
     pub next_periodic_launch: Option<Time>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct PlanAnnotations {
     #[serde(rename = "DesiredTGUpdates", deserialize_with = "or_empty")]
@@ -229,7 +246,7 @@ pub struct PlanAnnotations {
 }
 
 /// How many allocations of a task group a plan treats in each way.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupUpdates {
     pub place: u32,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::{AllocId, Mib, NodeId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{blank, or_empty};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostStats {
     #[serde(rename = "CPU", deserialize_with = "or_empty")]
@@ -26,7 +27,7 @@ pub struct HostStats {
 }
 
 /// The use of one core. All but `TotalTicks`, which is in MHz, are percentages.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct CoreStats {
     #[serde(rename = "CPU")]
@@ -40,7 +41,7 @@ pub struct CoreStats {
 }
 
 /// In bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostMemoryStats {
     pub total: u64,
@@ -50,7 +51,7 @@ pub struct HostMemoryStats {
 }
 
 /// Sizes are in bytes.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct DiskStats {
     pub device: String,
@@ -62,14 +63,14 @@ pub struct DiskStats {
     pub inodes_used_percent: f64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AllocStatsQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocStats {
     pub resource_usage: ResourceUsage,
@@ -80,7 +81,7 @@ pub struct AllocStats {
     pub ephemeral_disk: Option<EphemeralDiskStats>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskStats {
     pub resource_usage: ResourceUsage,
@@ -88,10 +89,10 @@ pub struct TaskStats {
     /// Always null: drover does not measure single processes.
     pub pids: Option<BTreeMap<String, ResourceUsage>>,
     #[serde(default)]
-    pub processes: u32,
+    pub processes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ResourceUsage {
     pub cpu_stats: CpuStats,
@@ -99,7 +100,7 @@ pub struct ResourceUsage {
 }
 
 /// All but `TotalTicks`, which is in MHz, are percentages of one core.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct CpuStats {
     #[serde(deserialize_with = "or_empty")]
@@ -110,7 +111,7 @@ pub struct CpuStats {
     pub total_ticks: f64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct MemoryStats {
     #[serde(deserialize_with = "or_empty")]
@@ -120,7 +121,7 @@ pub struct MemoryStats {
     pub rss: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct EphemeralDiskStats {
     #[serde(rename = "SizeMB")]
@@ -129,7 +130,7 @@ pub struct EphemeralDiskStats {
     pub exceeded: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UsageQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,7 +139,7 @@ pub struct UsageQuery {
     pub node_id: Option<NodeId>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ClusterUsage {
     #[serde(deserialize_with = "or_empty")]
@@ -152,7 +153,7 @@ pub struct ClusterUsage {
     pub not_asked: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SilentNode {
     #[serde(rename = "ID")]
@@ -162,7 +163,7 @@ pub struct SilentNode {
 }
 
 /// CPU and memory in use, beside what was allocated.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Usage {
     #[serde(rename = "MHz")]
@@ -173,7 +174,7 @@ pub struct Usage {
     pub granted_bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobUsage {
     #[serde(rename = "ID")]
@@ -185,7 +186,7 @@ pub struct JobUsage {
     pub allocations: Vec<AllocUsage>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AllocUsage {
     #[serde(rename = "ID")]
@@ -197,7 +198,7 @@ pub struct AllocUsage {
 }
 
 /// The use of the whole machine, including what drover did not start.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeUsage {
     #[serde(rename = "ID")]

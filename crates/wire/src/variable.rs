@@ -2,12 +2,13 @@
 
 use drover_model::job::Texts;
 use drover_model::{Index, LockId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::GoDuration;
 use crate::encoding::blank;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Variable {
     pub namespace: String,
@@ -23,11 +24,12 @@ pub struct Variable {
     pub modify_time: Timestamp,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VariableLock {
     /// Shown only to the holder and to management tokens.
     #[serde(rename = "ID", default, with = "blank")]
+    #[schemars(with = "String")]
     pub id: Option<LockId>,
     #[serde(rename = "TTL", default)]
     pub ttl: GoDuration,
@@ -36,7 +38,7 @@ pub struct VariableLock {
 }
 
 /// The body of a 409: the variable that is in the way. If none exists, its `ModifyIndex` is zero.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VariableConflict {
     pub namespace: String,
@@ -57,7 +59,7 @@ pub struct VariableConflict {
     pub conflict: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct VariableRequest {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -78,7 +80,7 @@ fn items<'de, D: Deserializer<'de>>(from: D) -> Result<Texts, D::Error> {
     Texts::deserialize(from).map_err(|_| serde::de::Error::custom("`Items` must be an object whose values are texts"))
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PutVariableQuery {
     /// Write only if this is the variable's `ModifyIndex`.

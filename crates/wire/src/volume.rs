@@ -6,6 +6,7 @@ use std::sync::Arc;
 use drover_model::job::Texts;
 use drover_model::volume::AccessMode;
 use drover_model::{AllocId, ClaimId, Index, MoveId, NodeId, Timestamp, VolumeId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::AllocStub;
@@ -21,7 +22,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeListQuery {
     #[serde(rename = "type")]
@@ -62,7 +63,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostVolume {
     #[serde(rename = "ID")]
@@ -74,6 +75,7 @@ pub struct HostVolume {
     pub plugin_id: String,
     /// Empty for a shared volume.
     #[serde(rename = "NodeID", with = "blank")]
+    #[schemars(with = "String")]
     pub node_id: Option<NodeId>,
     pub node_pool: String,
     pub state: VolumeState,
@@ -96,7 +98,7 @@ pub struct HostVolume {
 }
 
 /// A volume, and what uses it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct HostVolumeDetail {
     #[serde(flatten)]
@@ -107,7 +109,7 @@ pub struct HostVolumeDetail {
     pub claims: Vec<VolumeClaim>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeCapability {
     pub access_mode: AccessMode,
@@ -115,7 +117,7 @@ pub struct VolumeCapability {
 }
 
 /// Creates, registers or edits a volume.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct VolumeRequest {
     pub volume: VolumeSpec,
@@ -123,7 +125,7 @@ pub struct VolumeRequest {
     pub policy_override: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct VolumeSpec {
     /// Names the volume to edit.
@@ -150,7 +152,7 @@ pub struct VolumeSpec {
     pub host_path: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct VolumeConstraint {
     pub l_target: String,
@@ -160,7 +162,7 @@ pub struct VolumeConstraint {
     pub operand: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct RequestedCapability {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "blank::deserialize")]
@@ -169,7 +171,7 @@ pub struct RequestedCapability {
     pub attachment_mode: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeReceipt {
     pub volume: HostVolume,
@@ -179,7 +181,7 @@ pub struct VolumeReceipt {
     pub changed: Option<bool>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeleteVolumeQuery {
     /// Forget a volume that no node offers.
@@ -187,7 +189,7 @@ pub struct DeleteVolumeQuery {
     pub force: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ClaimListQuery {
     /// A prefix.
@@ -214,7 +216,7 @@ string_enum! {
 }
 
 /// Ties one index of a task group to its data. Nomad calls it a `TaskGroupHostVolumeClaim`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeClaim {
     #[serde(rename = "ID")]
@@ -231,10 +233,12 @@ pub struct VolumeClaim {
     pub kind: ClaimKind,
     /// Empty for a sticky disk.
     #[serde(rename = "VolumeID", with = "blank")]
+    #[schemars(with = "String")]
     pub volume_id: Option<VolumeId>,
     pub volume_name: String,
     /// The node that has the data. Empty for a shared volume.
     #[serde(rename = "NodeID", default, with = "blank")]
+    #[schemars(with = "String")]
     pub node_id: Option<NodeId>,
     #[serde(default)]
     pub node_name: String,
@@ -242,7 +246,7 @@ pub struct VolumeClaim {
     pub modify_index: Index,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct MoveRequest {
     /// The node to move the volume to.
@@ -269,7 +273,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeMove {
     #[serde(rename = "ID")]
@@ -288,7 +292,7 @@ pub struct VolumeMove {
     pub total_bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct MovedVolume {
     pub name: String,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -23,7 +24,7 @@ pub struct TaskEvent {
 }
 
 /// What a task event says. Its `Display` is Nomad's `DisplayMessage`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum TaskEventKind {
     Received,
     /// The node cannot start the task yet.
@@ -91,7 +92,7 @@ pub enum TaskEventKind {
 }
 
 /// How a task's process ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Exit {
     Code(i32),
     Signal(i32),

@@ -7,6 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::Alloc;
@@ -14,7 +15,7 @@ use crate::input::MissingInputs;
 use crate::{Mhz, Mib};
 
 /// A node's report that an allocation waits for template inputs.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InputWait {
     /// Counts the allocation's waits, from 1.
     pub number: u32,
@@ -26,7 +27,7 @@ pub struct InputWait {
 }
 
 /// The resources that a waiting allocation does not need meanwhile.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum UnusedResources {
     /// No task has started. Only the ports are kept, since rendered files may already name them.
     All,

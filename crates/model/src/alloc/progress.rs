@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::alloc::event::{TaskEvent, TaskEventKind};
@@ -51,7 +52,7 @@ impl Progress {
 }
 
 /// Nomad's `ClientStatus`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AllocStatus {
     #[default]
@@ -86,7 +87,7 @@ impl fmt::Display for AllocStatus {
 }
 
 /// Why a node has not started an allocation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum StartBlocker {
     /// The allocations that last held its resources have not exited yet.
     Room { holders: Vec<AllocId> },
@@ -127,7 +128,7 @@ pub struct TaskState {
 }
 
 /// Nomad's `TaskState.State`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
     #[default]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -45,7 +46,7 @@ pub struct Endpoint {
 }
 
 /// The result of one health check.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckState {
     pub id: String,
     pub name: String,
@@ -59,7 +60,7 @@ pub struct CheckState {
 }
 
 /// The health of a check or a service, ordered from best to worst.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Passing,
@@ -126,7 +127,7 @@ impl CheckState {
 }
 
 /// Why a running allocation's service is left out of service discovery.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum UnhealthyReason {
     Unlisted { service: String, why: String },
     Check { service: String, check: CheckState },

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const SECOND: u64 = 1_000_000_000;
@@ -20,7 +21,7 @@ const UNITS: [(&str, u64); 8] = [
 ];
 
 /// A [`Duration`] that is serialized as nanoseconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "u64", into = "u64")]
 pub struct Nanos(pub Duration);
 

@@ -17,6 +17,7 @@ mod digest;
 mod duration;
 mod glob;
 pub mod interpolate;
+pub(crate) mod json_schema;
 mod path;
 mod problem;
 pub mod schema;

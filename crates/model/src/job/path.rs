@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A path of this length stops growing. It is repeated for every value under it, so long keys would multiply.
 pub(super) const LONG_BYTES: usize = 512;
 
 /// A path into a job's JSON, such as `TaskGroups[0].Constraints[1]`. It is held as a JSON pointer.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct FieldPath(String);
 
@@ -85,14 +86,14 @@ impl fmt::Display for FieldPath {
 }
 
 /// The line that each field of a job was written on. Empty for a job that was submitted without its file.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceMap {
     file: String,
     lines: BTreeMap<FieldPath, u32>,
 }
 
 /// A line of a file, shown as `api.nomad.hcl:7`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceLine {
     pub file: String,
     pub line: u32,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{LaunchCause, Missed, Outcome};
@@ -30,14 +31,15 @@ pub struct Children {
 }
 
 /// One entry of the history.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "LaunchRecord")]
 pub enum Launch {
     Run(Run),
     Skipped(Skipped),
 }
 
 /// A launch that made a child job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The id of the child job.
     pub id: Arc<str>,
@@ -50,7 +52,7 @@ pub struct Run {
 }
 
 /// Launches in a row that were skipped for one cause.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub first: Timestamp,
     pub last: Timestamp,
@@ -59,7 +61,7 @@ pub struct Skipped {
 }
 
 /// Why a launch that was due did not happen.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum SkipCause {
     /// A later launch was due by the time that a server could make this one.
     Outage,

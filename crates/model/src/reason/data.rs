@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::NodeRef;
@@ -11,7 +12,7 @@ use crate::volume::VolumeStatus;
 use crate::{AllocId, ClaimId, VolumeId};
 
 /// One fact about data that ties, delays or is left behind by an allocation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum DataNote {
     /// `owner`, as in `db.main[0]`, runs only where this volume is. `nodes` are some of those that offer it.
     Volume { owner: String, claim: ClaimId, id: VolumeId, name: String, nodes: Vec<NodeRef>, access: VolumeAccess },
@@ -30,7 +31,7 @@ pub enum DataNote {
 }
 
 /// How a claimed volume can be reached.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum VolumeAccess {
     /// The volume is on one node, which is up. `failure` is why its latest move failed.
     Local {

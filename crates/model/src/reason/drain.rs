@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Unplaced;
 use crate::{AllocId, JobKey};
 
 /// An allocation that is still on a draining node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DrainWait {
     pub alloc: AllocId,
     pub job: JobKey,
@@ -21,7 +22,7 @@ pub struct DrainWait {
 }
 
 /// Why an allocation has not left a draining node yet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DrainBlocker {
     Stopping,
     /// Batch work may run until the deadline.

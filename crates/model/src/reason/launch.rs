@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Why;
@@ -12,7 +13,7 @@ use crate::job::{AfterState, SourceLine};
 use crate::launch::{Launch, Outcome};
 
 /// The `after` blocks that hold a job, and those that hold the jobs which they name.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DependencyChain {
     pub links: Vec<UnmetDependency>,
     /// How many allocations of earlier versions run meanwhile.
@@ -22,7 +23,7 @@ pub struct DependencyChain {
 }
 
 /// One `after` block that is not met.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnmetDependency {
     pub job: Arc<str>,
     pub on: Arc<str>,
@@ -32,7 +33,7 @@ pub struct UnmetDependency {
 }
 
 /// How a job falls short of what another waits for.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum DependencyState {
     Missing,
     Stopped,
@@ -58,7 +59,7 @@ pub enum DependencyState {
 }
 
 /// A dispatched job that waits under `max_concurrent`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Queued {
     pub parent: Arc<str>,
     pub limit: u32,
@@ -66,7 +67,7 @@ pub struct Queued {
 }
 
 /// A periodic or parameterized job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ParentStatus {
     pub next: NextLaunch,
     /// The latest launch, whether it ran or was skipped.
@@ -76,7 +77,7 @@ pub struct ParentStatus {
 }
 
 /// What makes a parent launch its next run.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum NextLaunch {
     At(Timestamp),
     Dispatch,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::DataNote;
@@ -15,7 +16,7 @@ use crate::{JobKey, Mhz, Mib, NodeId};
 /// Allocations of a group that no node can take.
 ///
 /// Its text is a table of what rules the nodes out, the nearest misses, and what would help.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unplaced {
     pub group: Arc<str>,
     pub copies: u32,
@@ -32,7 +33,7 @@ pub struct Unplaced {
 }
 
 /// Something that a node must offer.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Requirement {
     Up,
     Eligible,
@@ -84,14 +85,14 @@ pub enum Requirement {
 }
 
 /// A requirement, and the line of the job file that it comes from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Condition {
     pub requirement: Requirement,
     pub at: Option<SourceLine>,
 }
 
 /// One condition, and how many nodes it rules out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FilterStep {
     pub condition: Condition,
     pub ruled_out: u32,
@@ -102,7 +103,7 @@ pub struct FilterStep {
 }
 
 /// Why no node at all meets a rule.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Hint {
     /// No node has the requested value, and some have a very similar one.
     Misspelt { key: String, value: String, suggestion: String },
@@ -113,7 +114,7 @@ pub enum Hint {
 }
 
 /// The values of one property among some nodes.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PropertyValues {
     pub key: String,
     /// The most common values, each with its number of nodes.
@@ -123,27 +124,27 @@ pub struct PropertyValues {
 }
 
 /// A property that no node has.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnknownKey {
     pub key: String,
     pub suggestion: Option<String>,
 }
 
 /// A node, and the conditions that keep an allocation off it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NearMiss {
     pub node: NodeRef,
     pub lacks: Vec<UnmetCondition>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeRef {
     pub id: NodeId,
     pub name: String,
 }
 
 /// A condition that one node does not meet.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnmetCondition {
     pub condition: Condition,
     /// What the node has instead, as in `6 GiB free`.
@@ -151,7 +152,7 @@ pub struct UnmetCondition {
 }
 
 /// A change that would let an unplaced allocation be placed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Remedy {
     /// This much more free capacity on one node.
     MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::{Count, counted, listed, one_line, wait};
@@ -21,7 +22,7 @@ use crate::service::UnhealthyReason;
 use crate::{AllocId, JobKey};
 
 /// The answer to `drover why`. Its `Display` is the text that users see.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub job: JobKey,
     /// What holds back the job as a whole.
@@ -33,7 +34,7 @@ pub struct Why {
 }
 
 /// What holds back a job as a whole.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Obstacle {
     NoSuchJob,
     Stopped,
@@ -48,7 +49,7 @@ pub enum Obstacle {
 }
 
 /// The explanation of one group.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupWhy {
     pub name: Arc<str>,
     pub wanted: u32,
@@ -76,7 +77,7 @@ pub struct GroupWhy {
 }
 
 /// The explanation of one allocation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AllocWhy {
     pub alloc: AllocId,
     /// As in `web.api[2]`.
@@ -90,7 +91,7 @@ pub struct AllocWhy {
 }
 
 /// The current condition of one allocation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum AllocCondition {
     /// `preferred` describes the affinities that the node meets, and its value in each spread.
     Running {
@@ -127,7 +128,7 @@ pub enum AllocCondition {
 }
 
 /// Why an allocation that should be replaced has not been.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReplacementBlocker {
     /// The allocation is outdated, and the current version fits on no node.
     OutdatedWithoutRoom,
@@ -150,7 +151,7 @@ pub enum ReplacementBlocker {
 }
 
 /// Why an allocation is still on a node that breaks a rule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MoveBlocker {
     Finishing,
     HasData,
@@ -161,7 +162,7 @@ pub enum MoveBlocker {
 }
 
 /// An allocation whose node would no longer meet a rule.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Displaced {
     pub alloc: AllocId,
     pub name: String,
@@ -170,7 +171,7 @@ pub struct Displaced {
 }
 
 /// The last thing that went wrong with a task.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskFailure {
     pub task: Arc<str>,
     #[serde(rename = "what")]

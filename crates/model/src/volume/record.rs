@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Dynamic, HostVolume, Sharing};
@@ -33,7 +34,7 @@ pub enum Backing {
 }
 
 /// Whether a volume can be used, or is part of a move, export or import.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum VolumeStatus {
     Ready,
     /// The volume is the source of this move. Allocations may still be placed on it until the copying begins.

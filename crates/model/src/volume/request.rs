@@ -1,5 +1,6 @@
 //! What a group asks of volumes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AccessMode, Dynamic, HostVolume};
@@ -7,7 +8,7 @@ use crate::job::{Group, JobKind, Volume, VolumeMount};
 use crate::node::NodeInfo;
 
 /// What a group's `volume` block asks of a node.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct VolumeRequest {
     pub source: String,
     pub namespace: String,

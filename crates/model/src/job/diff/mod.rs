@@ -5,6 +5,7 @@ mod pairs;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
@@ -25,7 +26,7 @@ pub enum Change {
 }
 
 /// Nomad's `DiffType`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DiffKind {
     None,
     Added,
@@ -34,7 +35,7 @@ pub enum DiffKind {
 }
 
 /// The note that `job plan` prints beside a change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Annotation {
     #[serde(rename = "forces create")]
     Create,
@@ -47,7 +48,7 @@ pub enum Annotation {
 }
 
 /// The differences between two versions of a job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct JobDiff {
     #[serde(rename = "Type")]
@@ -64,7 +65,7 @@ pub struct JobDiff {
 }
 
 /// The differences in one group and its tasks.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupDiff {
     #[serde(flatten)]
@@ -77,7 +78,7 @@ pub struct GroupDiff {
 }
 
 /// The differences in one task.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskDiff {
     #[serde(flatten)]
@@ -87,7 +88,7 @@ pub struct TaskDiff {
 }
 
 /// The differences in one block.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ObjectDiff {
     #[serde(rename = "Type")]
@@ -100,7 +101,7 @@ pub struct ObjectDiff {
 }
 
 /// One field's old and new value. A side that does not exist is empty.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FieldDiff {
     #[serde(rename = "Type")]

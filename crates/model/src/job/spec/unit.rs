@@ -3,6 +3,7 @@
 use std::fmt;
 
 use drover_derive::spec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The driver of a plain service, which runs under systemd where there is one and natively elsewhere.
@@ -43,7 +44,7 @@ pub enum UnitState {
 }
 
 /// The status of a unit on its node. `load`, `active` and `sub` are systemd's three states.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UnitStatus {
     /// The state that the node has acted on.
     pub state: UnitState,
