@@ -24,7 +24,7 @@ pub(crate) fn hold(
     }
     // A port with `ignore_collision` is meant to be shared.
     let asked = |port: &AllocatedPort| work.group().port(port.task.as_deref(), &port.label);
-    let mut grant = work.placement.grant.clone();
+    let mut grant = work.placement.resources.clone();
     grant.ports.retain(|port| !asked(port).is_some_and(|port| port.ignore_collision));
     let holders = room::in_the_way(node, &grant, holders);
     if !holders.is_empty() {

@@ -16,8 +16,8 @@ use drover_model::{AllocId, Job, Mhz, NodeId};
 use drover_protocol::session::Assignment;
 use serde::{Deserialize, Serialize};
 
-use crate::lifecycle::restart::Policy;
-use crate::lifecycle::{Role, Rules, TaskRule};
+use crate::lifecycle::restart::RestartPolicy;
+use crate::lifecycle::{GroupPolicy, LifecycleRole, TaskPolicy};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Allocation {
@@ -31,19 +31,23 @@ pub(crate) struct Placement {
     pub revision: Revision,
     /// The group's position in the job.
     pub group: usize,
-    pub copy: u32,
-    pub grant: AllocatedResources,
+    #[serde(rename = "copy")]
+    pub index: u32,
+    #[serde(rename = "grant")]
+    pub resources: AllocatedResources,
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last turn that it was given to restart in place.
     #[serde(default)]
-    pub turns: u32,
+    #[serde(rename = "turns")]
+    pub restart_turn: u32,
     /// Whether its services take their `canary_tags` and `canary_meta`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
     /// The allocations that may hold the data which it takes over, the latest first.
     #[serde(default)]
-    pub forebears: Vec<(AllocId, NodeId)>,
+    #[serde(rename = "forebears")]
+    pub previous_allocs: Vec<(AllocId, NodeId)>,
     /// Where on a network file system each of those volumes is that it was given as such, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub network_volumes: BTreeMap<String, String>,
@@ -87,12 +91,12 @@ impl Allocation {
                 revision: version.revision,
                 origin: version.origin,
                 group,
-                copy,
-                grant,
+                index: copy,
+                resources: grant,
                 parking,
-                turns,
+                restart_turn: turns,
                 canary,
-                forebears,
+                previous_allocs: forebears,
                 network_volumes,
                 restored: None,
                 memory_oversubscription,
@@ -120,22 +124,22 @@ impl Allocation {
     }
 
     /// Names a task to its driver.
-    pub(crate) fn key(&self, task: &str) -> String {
+    pub(crate) fn task_key(&self, task: &str) -> String {
         format!("{}/{task}", self.id())
     }
 
     /// The last turn to restart that it was given; `None` if its `update` limits could never make it wait for one.
-    pub(crate) fn turns(&self) -> Option<u32> {
+    pub(crate) fn restart_turn(&self) -> Option<u32> {
         let (kind, limit) = (self.job.kind, self.group().update.max_parallel);
         (!kind.is_batch() && limit > 0 && (kind.is_system() || self.group().count > limit))
-            .then_some(self.placement.turns)
+            .then_some(self.placement.restart_turn)
     }
 
     /// The granted cores are handed to the tasks in the order in which they are written.
     pub(crate) fn cores(&self, task: &Task) -> Vec<u16> {
         let earlier = self.group().tasks.iter().take_while(|other| other.name != task.name);
         let taken = earlier.map(|other| other.resources.cores as usize).sum();
-        self.placement.grant.cores.iter().copied().skip(taken).take(task.resources.cores as usize).collect()
+        self.placement.resources.cores.iter().copied().skip(taken).take(task.resources.cores as usize).collect()
     }
 
     /// A task's processor time, with each of its cores as an equal share of the node's.
@@ -147,36 +151,41 @@ impl Allocation {
     }
 
     pub(crate) fn volume_requests(&self) -> impl Iterator<Item = VolumeRequest> {
-        self.group().volumes.values().map(|volume| volume.request(&self.job.namespace, self.placement.copy))
+        self.group().volumes.values().map(|volume| volume.request(&self.job.namespace, self.placement.index))
     }
 
     /// Whether it must wait until `other` has exited: for its data, or for a volume that takes one writer.
-    pub(crate) fn comes_after(&self, other: &Self, node: &NodeInfo) -> bool {
+    pub(crate) fn must_wait_for(&self, other: &Self, node: &NodeInfo) -> bool {
         let excludes = |own: &VolumeRequest, held: VolumeRequest| {
             let is_sole = [own.mode, held.mode].contains(&Some(AccessMode::SingleWriter));
             own.source == held.source && own.writes && held.writes && is_sole
         };
         let mut offered = self.volume_requests().filter(|request| request.on(node).is_ok());
-        self.placement.forebears.iter().any(|&(id, _)| id == other.id())
+        self.placement.previous_allocs.iter().any(|&(id, _)| id == other.id())
             || offered.any(|own| other.volume_requests().any(|held| excludes(&own, held)))
     }
 
     /// Whether both keep a sticky disk for the same index of the same group.
     pub(crate) fn has_disk_of(&self, other: &Self) -> bool {
-        let is_same_index = self.group().name == other.group().name && self.placement.copy == other.placement.copy;
+        let is_same_index = self.group().name == other.group().name && self.placement.index == other.placement.index;
         self.group().ephemeral_disk.is_kept() && self.job.key() == other.job.key() && is_same_index
     }
 
     /// The rules for these tasks; `None` unless the group has them all.
-    pub(crate) fn rules<'a>(
+    pub(crate) fn policy<'a>(
         &self,
         tasks: impl Iterator<Item = &'a Arc<str>>,
         kill_timeout_max: Duration,
-    ) -> Option<Rules> {
+    ) -> Option<GroupPolicy> {
         let (group, batch) = (self.group(), self.job.kind.is_batch());
         let tasks = tasks.map(|name| Some(task_rule(group.task(name)?, batch, kill_timeout_max)));
         let max_run = group.max_run_duration.map(|limit| limit.0);
-        Some(Rules { batch, max_run, shutdown_delay: group.shutdown_delay.0, tasks: tasks.collect::<Option<_>>()? })
+        Some(GroupPolicy {
+            batch,
+            max_run,
+            shutdown_delay: group.shutdown_delay.0,
+            tasks: tasks.collect::<Option<_>>()?,
+        })
     }
 }
 
@@ -189,20 +198,20 @@ pub(crate) fn kill_signal(task: &Task) -> Signal {
     task.kill_signal.unwrap_or(if task.driver == DOCKER { Signal::SigTerm } else { Signal::SigInt })
 }
 
-fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskRule {
-    let role = task.lifecycle.as_ref().map_or(Role::Main, |lifecycle| match lifecycle.hook {
-        Hook::Prestart => Role::Prestart,
-        Hook::Poststart => Role::Poststart,
-        Hook::Poststop => Role::Poststop,
+fn task_rule(task: &Task, batch: bool, kill_timeout_max: Duration) -> TaskPolicy {
+    let role = task.lifecycle.as_ref().map_or(LifecycleRole::Main, |lifecycle| match lifecycle.hook {
+        Hook::Prestart => LifecycleRole::Prestart,
+        Hook::Poststart => LifecycleRole::Poststart,
+        Hook::Poststop => LifecycleRole::Poststop,
     });
-    let sidecar = role != Role::Poststop && task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.sidecar);
+    let sidecar = role != LifecycleRole::Poststop && task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.sidecar);
     let restart = &task.restart;
-    TaskRule {
+    TaskPolicy {
         role,
         sidecar,
         leader: task.leader,
-        keeps_running: sidecar || (role == Role::Main && !batch),
-        restart: Policy {
+        keeps_running: sidecar || (role == LifecycleRole::Main && !batch),
+        restart: RestartPolicy {
             attempts: restart.attempts,
             interval: restart.interval.0,
             delay: restart.delay.0,
@@ -227,12 +236,12 @@ impl Allocation {
             id,
             revision,
             group: 0,
-            copy: 3,
-            grant,
+            index: 3,
+            resources: grant,
             parking: Parking::default(),
-            turns: 0,
+            restart_turn: 0,
             canary: false,
-            forebears: Vec::new(),
+            previous_allocs: Vec::new(),
             network_volumes: BTreeMap::new(),
             memory_oversubscription: false,
             consul_identities: None,

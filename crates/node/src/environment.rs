@@ -56,8 +56,8 @@ pub(crate) fn given(work: &Allocation, task: &Task, node: &NodeInfo, folders: &F
         ("CPU_LIMIT", cpu.to_string()),
         ("ALLOC_ID", placement.id.to_string()),
         ("SHORT_ALLOC_ID", placement.id.short()),
-        ("ALLOC_NAME", alloc_name(&job.key(), &group.name, placement.copy)),
-        ("ALLOC_INDEX", placement.copy.to_string()),
+        ("ALLOC_NAME", alloc_name(&job.key(), &group.name, placement.index)),
+        ("ALLOC_INDEX", placement.index.to_string()),
         ("TASK_NAME", task.name.clone()),
         ("GROUP_NAME", group.name.clone()),
         ("JOB_ID", job.id.clone()),
@@ -72,7 +72,7 @@ pub(crate) fn given(work: &Allocation, task: &Task, node: &NodeInfo, folders: &F
         (!cores.is_empty()).then(|| ("CPU_CORES", core_list(&cores))),
     ];
     let named = always.into_iter().chain(sometimes.into_iter().flatten()).map(|(name, value)| (name.to_owned(), value));
-    let ports = placement.grant.ports.iter().flat_map(|port| {
+    let ports = placement.resources.ports.iter().flat_map(|port| {
         port_variables(port, &task.name, group.port(port.task.as_deref(), &port.label).and_then(Port::mapped_to))
     });
     named.chain(ports).map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()

@@ -16,8 +16,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::driver::Driver;
-use crate::heartbeat_stop::Status;
-use crate::lifecycle::{Action, AllocLifecycle, End, Moment, Readiness, Refusal, Rules, TaskStatus};
+use crate::heartbeat_stop::HeartbeatStatus;
+use crate::lifecycle::{
+    AllocLifecycle, CommandError, DriverAction, End, GroupPolicy, Readiness, TaskStatus, TimeAndJitter,
+};
 use crate::services::{self, Services};
 use crate::site::{Site, now, sleep};
 use crate::stage::Stage;
@@ -55,7 +57,7 @@ pub(crate) enum Gate {
 pub(crate) struct Request {
     pub task: Option<String>,
     pub wish: TaskCommand,
-    pub answer: oneshot::Sender<Result<(), Refusal>>,
+    pub answer: oneshot::Sender<Result<(), CommandError>>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +87,7 @@ pub(crate) struct Runner {
     site: Arc<Site>,
     work: Arc<Allocation>,
     life: AllocLifecycle,
-    rules: Rules,
+    rules: GroupPolicy,
     services: Services,
     stage: Stage,
     health_changes: u32,
@@ -105,7 +107,7 @@ pub(crate) fn new(
     let (work, stored_life) = (orders.work.clone(), life.clone());
     let life = life
         .unwrap_or_else(|| AllocLifecycle::new(work.group().tasks.iter().map(|task| task.name.as_str().into()), now()));
-    let rules = work.rules(life.names(), site.config.tasks.kill_timeout_max)?;
+    let rules = work.policy(life.task_names(), site.config.tasks.kill_timeout_max)?;
     let (progress, watched) = watch::channel(life.progress(&rules));
     let (orders, ordered) = watch::channel(orders);
     let (requests, requested) = mpsc::channel(REQUESTS_QUEUED_MAX);
@@ -130,13 +132,13 @@ pub(crate) fn new(
     Some((Handle { orders, requests, progress: watched }, runner.run(ordered, requested)))
 }
 
-fn moment() -> Moment {
-    Moment { now: now(), jitter: fastrand::f64() }
+fn moment() -> TimeAndJitter {
+    TimeAndJitter { now: now(), jitter: fastrand::f64() }
 }
 
 impl Runner {
     async fn run(mut self, mut orders: watch::Receiver<Orders>, mut requests: mpsc::Receiver<Request>) {
-        if self.life.is_over() {
+        if self.life.has_finished() {
             return self.site.ground.clear(&self.site, self.work.id()).await;
         }
         self.stage.adopt(&self.life).await;
@@ -161,17 +163,17 @@ impl Runner {
             for (task, action) in actions {
                 self.act(task, action, stored.as_ref().err());
             }
-            for (driver, key) in self.life.needless_starts(&self.rules).filter_map(|task| self.driver(task)) {
+            for (driver, key) in self.life.starts_to_cancel(&self.rules).filter_map(|task| self.driver(task)) {
                 driver.abandon(&key);
             }
-            if self.life.is_over() {
+            if self.life.has_finished() {
                 self.site.held.release(self.work.id());
                 crate::consul::login::log_out_all(&self.site, self.work.id()).await;
                 // Its ports go to others as soon as its end is known.
                 self.site.ground.clear(&self.site, self.work.id()).await;
             }
             self.report(current.gate == Gate::Undecided);
-            if self.life.is_over() {
+            if self.life.has_finished() {
                 return self.sync().await;
             }
             let has_timer = self.work.group().disconnect.stop_on_client_after.is_some();
@@ -211,7 +213,7 @@ impl Runner {
         // A task that ended by itself did so before the supervisor stopped the others, and may have completed the group.
         missed.sort_by_key(|(_, seen)| seen.as_ref().is_some_and(TaskStatus::has_expired));
         for (task, seen) in missed {
-            if let Some(action) = self.life.resume(&self.rules, task, seen, moment()) {
+            if let Some(action) = self.life.adopt(&self.rules, task, seen, moment()) {
                 self.act(task, action, None);
             }
         }
@@ -225,21 +227,21 @@ impl Runner {
 
     /// A start with news is a slow one, so the servers hear of it before it ends.
     fn tell(&mut self, task: usize, what: TaskEventKind) {
-        self.life.note(task, now(), what);
+        self.life.add_event(task, now(), what);
         self.has_reported = true;
     }
 
     fn obey(&mut self, orders: &Orders, now: drover_model::Timestamp) {
         if !Arc::ptr_eq(&orders.work, &self.work)
-            && let Some(rules) = orders.work.rules(self.life.names(), self.site.config.tasks.kill_timeout_max)
+            && let Some(rules) = orders.work.policy(self.life.task_names(), self.site.config.tasks.kill_timeout_max)
         {
             (self.work, self.rules) = (orders.work.clone(), rules);
         }
         self.site.units.heed(&self.work);
         match &orders.gate {
             Gate::Undecided => {}
-            Gate::Held(hold) => self.life.set_hold(Some(hold), now),
-            Gate::Open => self.life.set_hold(None, now),
+            Gate::Held(hold) => self.life.set_blocker(Some(hold), now),
+            Gate::Open => self.life.set_blocker(None, now),
         }
         if orders.skips_delays || orders.hurry {
             self.life.skip_delays(&mut self.rules);
@@ -248,31 +250,36 @@ impl Runner {
             self.life.stop(&self.rules, cause, now);
         }
         if orders.hurry {
-            self.life.hurry();
+            self.life.skip_poststop();
         }
     }
 
-    fn obey_heartbeat_stop(&mut self, now: drover_model::Timestamp) -> Status {
+    fn obey_heartbeat_stop(&mut self, now: drover_model::Timestamp) -> HeartbeatStatus {
         let status = self.site.heartbeat_stop.status(self.work.id());
         match status {
-            Status::Unacknowledged | Status::Running => {}
-            Status::Expired { .. } => self.life.expire(&self.rules, now),
-            Status::Overdue => self.life.kill(&self.rules, now),
+            HeartbeatStatus::Unacknowledged | HeartbeatStatus::Running => {}
+            HeartbeatStatus::Expired { .. } => self.life.expire(&self.rules, now),
+            HeartbeatStatus::Overdue => self.life.kill(&self.rules, now),
         }
         status
     }
 
     fn tend_stage(&mut self, may_start: bool, now: drover_model::Timestamp) {
         for (task, signal) in self.stage.tend(&self.work, &mut self.life, &self.rules, may_start, now) {
-            self.act(task, Action::Signal(signal), None);
+            self.act(task, DriverAction::Signal(signal), None);
         }
     }
 
     /// Time has passed since the stage was tended, and the steps themselves may bring another task's turn.
-    fn advance(&mut self, may_start: bool, status: Status, now: drover_model::Timestamp) -> Vec<(usize, Action)> {
+    fn advance(
+        &mut self,
+        may_start: bool,
+        status: HeartbeatStatus,
+        now: drover_model::Timestamp,
+    ) -> Vec<(usize, DriverAction)> {
         self.tend_stage(may_start, now);
         let readiness = |task| self.stage.readiness(task);
-        self.life.pause(&self.rules, self.work.placement.parking, readiness, now);
+        self.life.update_input_wait(&self.rules, self.work.placement.parking, readiness, now);
         let is_ready = |task| status.allows_starts() && *readiness(task) == Readiness::Ready;
         let actions = self.life.advance(&self.rules, may_start, is_ready, now);
         self.tend_stage(may_start, now);
@@ -296,23 +303,25 @@ impl Runner {
     }
 
     fn name(&self, task: usize) -> Arc<str> {
-        self.life.names().nth(task).cloned().unwrap_or_default()
+        self.life.task_names().nth(task).cloned().unwrap_or_default()
     }
 
     fn driver(&self, task: usize) -> Option<(Arc<dyn Driver>, String)> {
         let name = self.name(task);
-        Some((self.site.driver(&self.work, &name).ok()?, self.work.key(&name)))
+        Some((self.site.driver(&self.work, &name).ok()?, self.work.task_key(&name)))
     }
 
     /// A start that could not be stored is not made, since the next agent would not know of the task.
-    fn act(&mut self, task: usize, action: Action, unstored: Option<&JournalError>) {
+    fn act(&mut self, task: usize, action: DriverAction, unstored: Option<&JournalError>) {
         let attempt = self.life.attempt(task);
         let failed = move |end| {
             Outcome::Seen(task, TaskStatus { attempt, started: None, ended: Some((now(), end)), dropping: None })
         };
         let call = match (action, unstored, self.driver(task)) {
-            (Action::Start, Some(error), _) => std::future::ready(failed(End::NotStarted(error.to_string()))).boxed(),
-            (Action::Start, None, _) => {
+            (DriverAction::Start, Some(error), _) => {
+                std::future::ready(failed(End::NotStarted(error.to_string()))).boxed()
+            }
+            (DriverAction::Start, None, _) => {
                 let (site, work, name) = (self.site.clone(), self.work.clone(), self.name(task));
                 Box::pin(async move {
                     let news = match site.ground.prepare(&site, &work).await {
@@ -323,13 +332,13 @@ impl Runner {
                     planned.unwrap_or_else(|why| failed(End::Hopeless(why)))
                 })
             }
-            (Action::Signal(signal), _, Some((driver, key))) => {
+            (DriverAction::Signal(signal), _, Some((driver, key))) => {
                 driver.signal(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
             }
-            (Action::Stop(signal), _, Some((driver, key))) => {
+            (DriverAction::Stop(signal), _, Some((driver, key))) => {
                 driver.stop(key, attempt, signal).map(|()| Outcome::Nothing).boxed()
             }
-            (Action::Kill, _, Some((driver, key))) => driver.kill(key).map(|()| Outcome::Nothing).boxed(),
+            (DriverAction::Kill, _, Some((driver, key))) => driver.kill(key).map(|()| Outcome::Nothing).boxed(),
             (_, _, None) => return,
         };
         self.pending.push(call);
@@ -338,9 +347,9 @@ impl Runner {
     fn take(&mut self, outcome: Outcome) {
         match outcome {
             Outcome::Planned { task, news, untouched, start } => {
-                news.into_iter().for_each(|news| self.life.note(task, now(), news));
+                news.into_iter().for_each(|news| self.life.add_event(task, now(), news));
                 if self.life.attempt(task) == 1 && !untouched.is_empty() {
-                    self.life.note(task, now(), TaskEventKind::LeftUntouched(untouched));
+                    self.life.add_event(task, now(), TaskEventKind::LeftUntouched(untouched));
                 }
                 self.pending.push(start.map(move |seen| Outcome::Seen(task, seen)).boxed());
             }
@@ -357,8 +366,9 @@ impl Runner {
     }
 
     fn grant(&mut self, Request { task, wish, answer }: Request) {
-        let index =
-            task.map(|task| self.life.names().position(|name| **name == task).ok_or(Refusal::NotRunning(task.into())));
+        let index = task.map(|task| {
+            self.life.task_names().position(|name| **name == task).ok_or(CommandError::NotRunning(task.into()))
+        });
         let outcome = index.transpose().and_then(|task| match wish {
             TaskCommand::Restart { all_tasks, skip_delays } => {
                 let rules = if skip_delays { &self.rules.without_delays() } else { &self.rules };
@@ -374,8 +384,8 @@ impl Runner {
             }
             TaskCommand::Signal(signal) => self.life.running(task).map(|tasks| {
                 for task in tasks {
-                    self.life.note(task, now(), TaskEventKind::Signalled { signal: signal.to_string() });
-                    self.act(task, Action::Signal(signal), None);
+                    self.life.add_event(task, now(), TaskEventKind::Signalled { signal: signal.to_string() });
+                    self.act(task, DriverAction::Signal(signal), None);
                 }
             }),
         });
@@ -406,7 +416,7 @@ impl Runner {
         let progress = self.life.progress(&self.rules);
         // Word that it has merely arrived would cost the servers a write, and hold up the word that it runs.
         let too_early = !self.has_reported
-            && !self.life.is_over()
+            && !self.life.has_finished()
             && (undecided || self.life.is_starting() || self.stage.is_busy());
         let (uplink, alloc) = (&self.site.uplink, self.work.id());
         // Sent under the channel's lock, so that the node cannot repeat an older report after this one.
@@ -431,7 +441,7 @@ fn plan(
     news: Option<TaskEventKind>,
 ) -> Result<Outcome, TaskEventKind> {
     let driver = site.driver(&work, name).map_err(TaskEventKind::SetupFailed)?;
-    services::vet(site, &work, name).map_err(TaskEventKind::SetupFailed)?;
+    services::validate(site, &work, name).map_err(TaskEventKind::SetupFailed)?;
     let setup = site.setup(work, name).map_err(TaskEventKind::SetupFailed)?;
     let mut scope = setup.scope().map_err(TaskEventKind::SetupFailed)?;
     let start = driver.plan(&setup, &mut scope, attempt)?;

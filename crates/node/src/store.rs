@@ -47,7 +47,7 @@ pub(crate) struct Remembered {
     pub allocs: Vec<(Allocation, Option<AllocLifecycle>)>,
     pub collected: BTreeMap<AllocId, Progress>,
     pub meta: Changes,
-    pub heartbeat_stop: Option<heartbeat_stop::Record>,
+    pub heartbeat_stop: Option<heartbeat_stop::HeartbeatRecord>,
 }
 
 impl Store {
@@ -95,7 +95,7 @@ impl Store {
 
     pub(crate) async fn save_heartbeat_stop(
         &self,
-        record: Option<&heartbeat_stop::Record>,
+        record: Option<&heartbeat_stop::HeartbeatRecord>,
     ) -> Result<(), JournalError> {
         let journal = &mut self.0.lock().await.journal;
         match record {

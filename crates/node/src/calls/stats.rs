@@ -21,7 +21,7 @@ const WINDOW: Duration = Duration::from_millis(250);
 pub(super) async fn of_tasks(site: &Site, work: &Allocation) -> BTreeMap<String, TaskStats> {
     let core_mhz = core_mhz(&site.info());
     let tasks = work.group().tasks.iter().map(|task| async move {
-        let (driver, key) = (site.driver(work, &task.name).ok()?, work.key(&task.name));
+        let (driver, key) = (site.driver(work, &task.name).ok()?, work.task_key(&task.name));
         let earlier = driver.usage(key.clone()).await?;
         tokio::time::sleep(WINDOW).await;
         Some((task.name.clone(), driver.usage(key).await?.since(earlier, core_mhz)))
@@ -57,12 +57,12 @@ async fn of_alloc(site: &Site, alloc: &Handle, with_tasks: bool) -> AllocUsage {
         let restarts = progress.tasks.iter().find(|state| *state.name == name).map_or(0, |state| state.restarts);
         Some((name, TaskUsage { stats, cpu: work.cpu(task, &site.info()), memory: task.resources.memory, restarts }))
     };
-    let grant = &work.placement.grant;
+    let grant = &work.placement.resources;
     AllocUsage {
         id: work.id(),
         job: work.job.key(),
         group: work.group().name.clone(),
-        index: work.placement.copy,
+        index: work.placement.index,
         status: progress.status,
         cpu: grant.cpu,
         memory: grant.memory,

@@ -196,7 +196,7 @@ impl Setup {
     }
 
     pub(crate) fn key(&self) -> String {
-        self.work.key(&self.task.name)
+        self.work.task_key(&self.task.name)
     }
 
     /// Where its output goes, if anywhere.

@@ -42,7 +42,7 @@ pub(crate) async fn collect(site: Arc<Site>, work: Arc<Allocation>, last: Progre
     }
     for task in &work.group().tasks {
         if let Ok(driver) = site.driver(&work, &task.name) {
-            driver.forget(work.key(&task.name)).await;
+            driver.forget(work.task_key(&task.name)).await;
         }
     }
     if let Err(error) = site.store.collect(id, &last).await {

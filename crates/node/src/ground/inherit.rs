@@ -48,7 +48,7 @@ pub(super) async fn take_over(site: &Arc<Site>, work: &Arc<Allocation>) -> Resul
         return Ok(None);
     }
     let (draft, mut reason) = (folders.inheritance().with_extension("draft"), None);
-    for &(forebear, node) in &work.placement.forebears {
+    for &(forebear, node) in &work.placement.previous_allocs {
         let taken = if node == site.uplink.node_id() {
             let (from, to) = (site.folders(forebear), draft.clone());
             blocking(move || move_here(&from, &to)).await

@@ -79,7 +79,7 @@ impl Ground {
             blocking(move || sharing::check(&info, &expected)).await.map_err(|missing| missing.to_string())?;
         }
         let network = work.group().own_network();
-        if network.is_none() && work.placement.forebears.is_empty() {
+        if network.is_none() && work.placement.previous_allocs.is_empty() {
             return Ok(None);
         }
         let turn = self.turns().entry(work.id()).or_default().clone();

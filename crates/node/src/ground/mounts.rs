@@ -83,7 +83,7 @@ fn volume(setup: &Setup, scope: &mut Scope<'_>, mount: &VolumeMount) -> Result<M
     let work = &setup.work;
     let asked =
         work.group().volumes.get(name.expose()).ok_or_else(|| format!("the group has no volume {:?}", mount.volume))?;
-    let request = asked.request(&work.job.namespace, work.placement.copy);
+    let request = asked.request(&work.job.namespace, work.placement.index);
     let volume = request.on(&setup.info).map_err(|unmet| format!("{:?}: the node has {unmet}", request.source))?;
     Ok(Mount {
         source: volume.path.clone(),

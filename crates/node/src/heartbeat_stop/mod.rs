@@ -20,8 +20,8 @@ use tokio::sync::{Notify, watch};
 use crate::allocation::{self, Allocation};
 use crate::site::sleep;
 use crate::store::Store;
-pub(crate) use timers::Status;
-use timers::{Count, Heard, Policy, Timer, Timers};
+pub(crate) use timers::HeartbeatStatus;
+use timers::{Ack, StopPolicy, Timer, TimerState, Timers};
 
 /// The runtime's clock stands still during a suspend, and the uptime does not.
 const SLEEP_MAX: Duration = Duration::from_secs(1);
@@ -30,11 +30,13 @@ const WRITES_PER_SYNC: u32 = 256;
 
 /// What the next agent needs in order to count on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct HeartbeatRecord {
     /// An uptime means nothing in another boot. No task outlives one, and none then starts unacknowledged.
     boot: String,
-    heard: Option<Heard>,
-    counts: BTreeMap<AllocId, Count>,
+    #[serde(rename = "heard")]
+    last_ack: Option<Ack>,
+    #[serde(rename = "counts")]
+    timers: BTreeMap<AllocId, TimerState>,
 }
 
 pub(crate) struct HeartbeatStop {
@@ -45,23 +47,23 @@ pub(crate) struct HeartbeatStop {
     /// Wakes the loop after an edit.
     edited: Notify,
     /// Speaks when the status of any allocation has changed.
-    statuses: watch::Sender<BTreeMap<AllocId, Status>>,
+    statuses: watch::Sender<BTreeMap<AllocId, HeartbeatStatus>>,
 }
 
 struct State {
     timers: Timers,
     /// The earlier agent's, until their allocations are tracked again.
-    remembered: BTreeMap<AllocId, Count>,
+    remembered: BTreeMap<AllocId, TimerState>,
     /// How many whole lists of work the manager has applied.
     syncs: u64,
 }
 
 impl HeartbeatStop {
-    pub(crate) fn new(supervisor: Supervisor, uplink: Uplink, record: Option<Record>) -> Self {
+    pub(crate) fn new(supervisor: Supervisor, uplink: Uplink, record: Option<HeartbeatRecord>) -> Self {
         let boot = drover_supervisor::boot_id().unwrap_or_default();
         let record = record.filter(|record| record.boot == boot).unwrap_or_default();
-        let timers = Timers { heard: record.heard, ..Timers::default() };
-        let state = Mutex::new(State { timers, remembered: record.counts, syncs: 0 });
+        let timers = Timers { last_ack: record.last_ack, ..Timers::default() };
+        let state = Mutex::new(State { timers, remembered: record.timers, syncs: 0 });
         Self { supervisor, uplink, boot, state, edited: Notify::new(), statuses: watch::Sender::default() }
     }
 
@@ -73,12 +75,12 @@ impl HeartbeatStop {
     pub(crate) fn track(&self, work: &Allocation) {
         let group = work.group();
         let Some(after) = group.disconnect.stop_on_client_after else { return self.release(work.id()) };
-        let tasks = group.tasks.iter().map(|task| (work.key(&task.name), allocation::kill_signal(task).number()));
-        let policy = Policy { after: after.0, time_to_stop: group.time_to_stop(), tasks: tasks.collect() };
+        let tasks = group.tasks.iter().map(|task| (work.task_key(&task.name), allocation::kill_signal(task).number()));
+        let policy = StopPolicy { after: after.0, time_to_stop: group.time_to_stop(), tasks: tasks.collect() };
         let mut state = self.lock();
-        let known = state.timers.allocs.get(&work.id()).map(|timer| timer.count);
-        let count = known.or(state.remembered.remove(&work.id())).unwrap_or_else(|| Count::new(uptime()));
-        state.timers.allocs.insert(work.id(), Timer { policy, count });
+        let known = state.timers.allocs.get(&work.id()).map(|timer| timer.state);
+        let count = known.or(state.remembered.remove(&work.id())).unwrap_or_else(|| TimerState::new(uptime()));
+        state.timers.allocs.insert(work.id(), Timer { policy, state: count });
         self.edited.notify_one();
     }
 
@@ -105,13 +107,13 @@ impl HeartbeatStop {
     }
 
     /// It reads the clock, so an agent that has been frozen starts nothing on an old answer.
-    pub(crate) fn status(&self, id: AllocId) -> Status {
+    pub(crate) fn status(&self, id: AllocId) -> HeartbeatStatus {
         let State { timers, .. } = &*self.lock();
-        timers.allocs.get(&id).map_or(Status::Running, |timer| timer.status(timers.heard, uptime()))
+        timers.allocs.get(&id).map_or(HeartbeatStatus::Running, |timer| timer.status(timers.last_ack, uptime()))
     }
 
     /// Resolves once the allocation's status may differ from `known`.
-    pub(crate) async fn changed(&self, id: AllocId, known: Status) {
+    pub(crate) async fn changed(&self, id: AllocId, known: HeartbeatStatus) {
         let mut statuses = self.statuses.subscribe();
         while self.status(id) == known {
             // The sender is in `self`, so the channel is open.
@@ -127,7 +129,7 @@ impl HeartbeatStop {
         }
     }
 
-    async fn follow(&self, records: &watch::Sender<Option<Record>>) -> Infallible {
+    async fn follow(&self, records: &watch::Sender<Option<HeartbeatRecord>>) -> Infallible {
         let mut acknowledgements = self.uplink.acknowledgements();
         let mut taken = None;
         loop {
@@ -136,7 +138,7 @@ impl HeartbeatStop {
                 let now = uptime();
                 let latest = *acknowledgements.borrow_and_update();
                 if let Some(latest) = latest.filter(|it| it.syncs <= *syncs && Some(*it) != taken) {
-                    timers.acknowledge(Heard { sent: now.saturating_sub(latest.sent.elapsed()), ttl: latest.ttl }, now);
+                    timers.acknowledge(Ack { sent: now.saturating_sub(latest.sent.elapsed()), ttl: latest.ttl }, now);
                     taken = Some(latest);
                 }
                 timers.advance(now);
@@ -156,14 +158,18 @@ impl HeartbeatStop {
     }
 
     /// The supervisor's deadlines are set under the lock that [`Self::status`] takes, so no start gets ahead of them.
-    fn publish(&self, timers: &Timers, now: Duration, records: &watch::Sender<Option<Record>>) {
-        for (key, deadline) in timers.allocs.values().flat_map(|timer| timer.deadlines(timers.heard)) {
+    fn publish(&self, timers: &Timers, now: Duration, records: &watch::Sender<Option<HeartbeatRecord>>) {
+        for (key, deadline) in timers.allocs.values().flat_map(|timer| timer.deadlines(timers.last_ack)) {
             self.supervisor.set_deadline(key, Some(deadline));
         }
-        let statuses = timers.allocs.iter().map(|(&id, timer)| (id, timer.status(timers.heard, now)));
+        let statuses = timers.allocs.iter().map(|(&id, timer)| (id, timer.status(timers.last_ack, now)));
         replace_if_changed(&self.statuses, statuses.collect());
-        let counts: BTreeMap<_, _> = timers.allocs.iter().map(|(&id, timer)| (id, timer.count)).collect();
-        let record = (!counts.is_empty()).then(|| Record { boot: self.boot.clone(), heard: timers.heard, counts });
+        let counts: BTreeMap<_, _> = timers.allocs.iter().map(|(&id, timer)| (id, timer.state)).collect();
+        let record = (!counts.is_empty()).then(|| HeartbeatRecord {
+            boot: self.boot.clone(),
+            last_ack: timers.last_ack,
+            timers: counts,
+        });
         replace_if_changed(records, record);
     }
 }
@@ -176,7 +182,7 @@ fn replace_if_changed<T: PartialEq>(channel: &watch::Sender<T>, new: T) {
 }
 
 /// A record that is late or missing only makes the next agent stop tasks sooner, or wait for the servers.
-async fn save(mut records: watch::Receiver<Option<Record>>, store: &Store) -> Infallible {
+async fn save(mut records: watch::Receiver<Option<HeartbeatRecord>>, store: &Store) -> Infallible {
     let mut unsynced = 0;
     while records.changed().await.is_ok() {
         let record = records.borrow_and_update().clone();

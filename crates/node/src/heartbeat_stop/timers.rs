@@ -19,7 +19,7 @@ const AGENT_ALLOWANCE: Duration = Duration::from_millis(500);
 
 /// What `stop_on_client_after` demands of an allocation now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Status {
+pub(crate) enum HeartbeatStatus {
     /// No task may start until the leader has acknowledged the node.
     Unacknowledged,
     Running,
@@ -31,7 +31,7 @@ pub(crate) enum Status {
     Overdue,
 }
 
-impl Status {
+impl HeartbeatStatus {
     pub(crate) fn allows_starts(self) -> bool {
         matches!(self, Self::Running | Self::Expired { was_acknowledged: true })
     }
@@ -39,14 +39,14 @@ impl Status {
 
 /// The last message that the leader has acknowledged.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Heard {
+pub(crate) struct Ack {
     pub sent: Duration,
     pub ttl: Duration,
 }
 
 /// The part of a timer that outlasts the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Count {
+pub(crate) struct TimerState {
     /// When the node learnt that the allocation has the setting.
     since: Duration,
     /// Whether the leader has acknowledged a later message, before the expiry. Until then the node cannot tell how
@@ -58,7 +58,7 @@ pub(crate) struct Count {
 
 /// What a group says of its stop.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Policy {
+pub(super) struct StopPolicy {
     pub after: Duration,
     pub time_to_stop: Duration,
     /// The key and the kill signal of each task.
@@ -67,17 +67,17 @@ pub(super) struct Policy {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Timer {
-    pub policy: Policy,
-    pub count: Count,
+    pub policy: StopPolicy,
+    pub state: TimerState,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Timers {
-    pub heard: Option<Heard>,
+    pub last_ack: Option<Ack>,
     pub allocs: BTreeMap<AllocId, Timer>,
 }
 
-impl Count {
+impl TimerState {
     pub(super) fn new(now: Duration) -> Self {
         Self { since: now, is_acknowledged: false, expired_at: None }
     }
@@ -85,33 +85,33 @@ impl Count {
 
 impl Timer {
     /// The count begins when the next heartbeat is due, and lasts until at least two have been missed.
-    fn expiry(&self, heard: Option<Heard>) -> Duration {
+    fn expiry(&self, heard: Option<Ack>) -> Duration {
         let ttl = heard.map_or(ASSUMED_TTL, |heard| heard.ttl);
-        let from = heard.map_or(self.count.since, |heard| heard.sent.max(self.count.since));
+        let from = heard.map_or(self.state.since, |heard| heard.sent.max(self.state.since));
         let length = self.policy.after.saturating_add(ttl / HEARTBEATS_PER_SILENCE).max(ttl);
-        self.count.expired_at.unwrap_or(from.saturating_add(length))
+        self.state.expired_at.unwrap_or(from.saturating_add(length))
     }
 
-    fn kill_at(&self, heard: Option<Heard>) -> Duration {
+    fn kill_at(&self, heard: Option<Ack>) -> Duration {
         self.expiry(heard).saturating_add(self.policy.time_to_stop)
     }
 
-    pub(super) fn status(&self, heard: Option<Heard>, now: Duration) -> Status {
+    pub(super) fn status(&self, heard: Option<Ack>, now: Duration) -> HeartbeatStatus {
         if self.kill_at(heard) <= now {
-            Status::Overdue
+            HeartbeatStatus::Overdue
         } else if self.expiry(heard) <= now {
-            Status::Expired { was_acknowledged: self.count.is_acknowledged }
-        } else if self.count.is_acknowledged {
-            Status::Running
+            HeartbeatStatus::Expired { was_acknowledged: self.state.is_acknowledged }
+        } else if self.state.is_acknowledged {
+            HeartbeatStatus::Running
         } else {
-            Status::Unacknowledged
+            HeartbeatStatus::Unacknowledged
         }
     }
 
     /// What the supervisor must do to each task, should the agent do no more.
-    pub(super) fn deadlines(&self, heard: Option<Heard>) -> impl Iterator<Item = (&str, Deadline)> {
+    pub(super) fn deadlines(&self, heard: Option<Ack>) -> impl Iterator<Item = (&str, Deadline)> {
         let allowance = AGENT_ALLOWANCE.min(self.policy.time_to_stop / 2);
-        let stop_at = self.count.expired_at.is_none().then(|| self.expiry(heard).saturating_add(allowance));
+        let stop_at = self.state.expired_at.is_none().then(|| self.expiry(heard).saturating_add(allowance));
         let kill_at = self.kill_at(heard);
         self.policy
             .tasks
@@ -124,15 +124,15 @@ impl Timers {
     /// Makes final each expiry that has come.
     pub(super) fn advance(&mut self, now: Duration) {
         for timer in self.allocs.values_mut() {
-            timer.count.expired_at = Some(timer.expiry(self.heard)).filter(|&expiry| expiry <= now);
+            timer.state.expired_at = Some(timer.expiry(self.last_ack)).filter(|&expiry| expiry <= now);
         }
     }
 
     /// An acknowledgement that comes after an expiry does not undo it.
-    pub(super) fn acknowledge(&mut self, heard: Heard, now: Duration) {
+    pub(super) fn acknowledge(&mut self, heard: Ack, now: Duration) {
         self.advance(now);
-        self.heard = Some(heard);
-        for Timer { count, .. } in self.allocs.values_mut() {
+        self.last_ack = Some(heard);
+        for Timer { state: count, .. } in self.allocs.values_mut() {
             count.is_acknowledged |= count.expired_at.is_none() && heard.sent >= count.since;
         }
     }
@@ -140,17 +140,17 @@ impl Timers {
     /// For an allocation that is known to have been given up, though its own time may not have come.
     pub(super) fn expire(&mut self, id: AllocId, now: Duration) {
         if let Some(timer) = self.allocs.get_mut(&id) {
-            timer.count.expired_at = Some(timer.expiry(self.heard).min(now));
+            timer.state.expired_at = Some(timer.expiry(self.last_ack).min(now));
         }
     }
 
     pub(super) fn awaits_acknowledgement(&self) -> bool {
-        self.allocs.values().any(|timer| !timer.count.is_acknowledged && timer.count.expired_at.is_none())
+        self.allocs.values().any(|timer| !timer.state.is_acknowledged && timer.state.expired_at.is_none())
     }
 
     /// When a status next changes, if nothing is heard.
     pub(super) fn next_change(&self, now: Duration) -> Option<Duration> {
-        let times = self.allocs.values().flat_map(|timer| [timer.expiry(self.heard), timer.kill_at(self.heard)]);
+        let times = self.allocs.values().flat_map(|timer| [timer.expiry(self.last_ack), timer.kill_at(self.last_ack)]);
         times.filter(|&time| time > now).min()
     }
 }
@@ -167,25 +167,25 @@ mod tests {
 
     /// An allocation that arrived at 100, and has five seconds to stop.
     fn timers(after: u64) -> Timers {
-        let policy = Policy { after: seconds(after), time_to_stop: seconds(5), tasks: vec![("t".into(), 2)] };
-        Timers { heard: None, allocs: [(ID, Timer { policy, count: Count::new(seconds(100)) })].into() }
+        let policy = StopPolicy { after: seconds(after), time_to_stop: seconds(5), tasks: vec![("t".into(), 2)] };
+        Timers { last_ack: None, allocs: [(ID, Timer { policy, state: TimerState::new(seconds(100)) })].into() }
     }
 
     fn acknowledge(timers: &mut Timers, sent: u64, now: u64) {
-        timers.acknowledge(Heard { sent: seconds(sent), ttl: seconds(30) }, seconds(now));
+        timers.acknowledge(Ack { sent: seconds(sent), ttl: seconds(30) }, seconds(now));
     }
 
-    fn status(timers: &Timers, now: u64) -> Status {
-        timers.allocs[&ID].status(timers.heard, seconds(now))
+    fn status(timers: &Timers, now: u64) -> HeartbeatStatus {
+        timers.allocs[&ID].status(timers.last_ack, seconds(now))
     }
 
     #[test]
     fn nothing_starts_on_an_acknowledgement_from_before_the_assignment() {
         let mut timers = timers(60);
         acknowledge(&mut timers, 99, 101);
-        assert_eq!(status(&timers, 101), Status::Unacknowledged);
+        assert_eq!(status(&timers, 101), HeartbeatStatus::Unacknowledged);
         acknowledge(&mut timers, 101, 102);
-        assert_eq!(status(&timers, 102), Status::Running);
+        assert_eq!(status(&timers, 102), HeartbeatStatus::Running);
     }
 
     #[test]
@@ -194,8 +194,8 @@ mod tests {
             let mut timers = timers(after);
             acknowledge(&mut timers, 100, 101);
             let statuses = [expiry - 1, expiry, expiry + 4, expiry + 5].map(|now| status(&timers, now));
-            let expired = Status::Expired { was_acknowledged: true };
-            assert_eq!(statuses, [Status::Running, expired, expired, Status::Overdue]);
+            let expired = HeartbeatStatus::Expired { was_acknowledged: true };
+            assert_eq!(statuses, [HeartbeatStatus::Running, expired, expired, HeartbeatStatus::Overdue]);
         }
     }
 
@@ -211,7 +211,7 @@ mod tests {
     fn a_late_acknowledgement_moves_no_deadline_and_the_supervisor_then_only_kills() {
         let mut timers = timers(60);
         acknowledge(&mut timers, 100, 101);
-        let deadline = |timers: &Timers| timers.allocs[&ID].deadlines(timers.heard).next().unwrap().1;
+        let deadline = |timers: &Timers| timers.allocs[&ID].deadlines(timers.last_ack).next().unwrap().1;
         assert_eq!(deadline(&timers).stop_at, Some(seconds(170) + AGENT_ALLOWANCE));
         acknowledge(&mut timers, 171, 172);
         assert_eq!(deadline(&timers), Deadline { stop_at: None, signal: 2, kill_at: seconds(175) });

@@ -26,7 +26,7 @@ pub(super) fn audience(site: &Site, query: &ConsulQuery, asker: &Asker) -> Strin
     let namespace = &asker.work.job.namespace;
     let may_be_own = matches!(query.topic, Topic::Service | Topic::Services) && !site.services.is_known_to_use_consul();
     if own_token(site, asker).is_some() {
-        asker.work.key(&asker.task)
+        asker.work.task_key(&asker.task)
     } else if may_be_own || !site.config.trusts(namespace) {
         namespace.clone()
     } else {

@@ -68,7 +68,7 @@ fn audience(site: &Site, input: &Input, asker: &Asker) -> String {
         | Input::Variables { .. }
         | Input::Secret { .. }
         | Input::Secrets { .. }
-        | Input::File(_) => asker.work.key(&asker.task),
+        | Input::File(_) => asker.work.task_key(&asker.task),
     }
 }
 

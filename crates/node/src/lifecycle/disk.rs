@@ -5,8 +5,8 @@ use std::time::Duration;
 use drover_model::event::TaskEventKind;
 use drover_model::{Mib, Timestamp};
 
-use super::task::{Step, Then, Timer};
-use super::{AllocLifecycle, Cause, Role, Rules};
+use super::task::{AfterStop, TaskStep, Timer};
+use super::{AllocLifecycle, GroupPolicy, LifecycleRole, ShutdownCause};
 
 impl AllocLifecycle {
     /// Only the first call leaves an event, also across restarts of the agent.
@@ -19,28 +19,28 @@ impl AllocLifecycle {
              node's disk gets nearly full"
         );
         for task in self.tasks.iter_mut().filter(|task| !task.is_done()) {
-            task.note(now, TaskEventKind::DriverNews(news.clone()));
+            task.add_event(now, TaskEventKind::DriverNews(news.clone()));
         }
     }
 
     /// Fails the group, and kills its tasks at once: with a delay or a `kill_timeout` they could fill the disk. A group
     /// that was ending already keeps its cause. Poststop tasks that have yet to start still run.
-    pub(crate) fn evict(&mut self, rules: &Rules, used: Mib, size: Mib, now: Timestamp) {
+    pub(crate) fn evict(&mut self, rules: &GroupPolicy, used: Mib, size: Mib, now: Timestamp) {
         let why = format!(
             "the node's disk is nearly full, and this allocation is the furthest over its `ephemeral_disk.size`, with \
              {used} for a size of {size}"
         );
-        self.begin_end(&rules.without_delays(), Cause::TaskFailed, None, now);
+        self.begin_shutdown(&rules.without_delays(), ShutdownCause::TaskFailed, None, now);
         for (task, rule) in self.tasks.iter_mut().zip(&rules.tasks) {
             match task.step {
-                Step::Done(_) | Step::Killing(_) => continue,
-                Step::Waiting if rule.role == Role::Poststop => continue,
-                Step::Running | Step::Draining(..) | Step::Signalled(..) => {
-                    task.step = Step::Signalled(Timer { from: now, length: Duration::ZERO }, Then::End);
+                TaskStep::Done(_) | TaskStep::Killing(_) => continue,
+                TaskStep::Waiting if rule.role == LifecycleRole::Poststop => continue,
+                TaskStep::Running | TaskStep::Draining(..) | TaskStep::Signalled(..) => {
+                    task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
                 }
-                Step::Waiting | Step::Starting | Step::Backoff(_) => {}
+                TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => {}
             }
-            task.note(now, TaskEventKind::Aborted(why.clone()));
+            task.add_event(now, TaskEventKind::Aborted(why.clone()));
         }
     }
 }

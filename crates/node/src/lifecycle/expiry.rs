@@ -6,24 +6,29 @@ use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
 use drover_model::event::TaskEventKind;
 
-use super::task::{Step, Then, Timer};
-use super::{AllocLifecycle, Cause, Rules};
+use super::task::{AfterStop, TaskStep, Timer};
+use super::{AllocLifecycle, GroupPolicy, ShutdownCause};
 
 const WHY: &str = "It is stopped, because its node was out of touch and its group has `stop_on_client_after`";
 
 impl AllocLifecycle {
     /// Begins the usual stop. The event is of a kind that the servers of release 0.2 can read.
-    pub(crate) fn expire(&mut self, rules: &Rules, now: Timestamp) {
-        self.begin_end(rules, Cause::Told(StopCause::NodeLost), Some(TaskEventKind::DriverNews(WHY.into())), now);
+    pub(crate) fn expire(&mut self, rules: &GroupPolicy, now: Timestamp) {
+        self.begin_shutdown(
+            rules,
+            ShutdownCause::Requested(StopCause::NodeLost),
+            Some(TaskEventKind::DriverNews(WHY.into())),
+            now,
+        );
     }
 
     /// Kills all that still runs, poststop tasks included, and lets no more start.
-    pub(crate) fn kill(&mut self, rules: &Rules, now: Timestamp) {
+    pub(crate) fn kill(&mut self, rules: &GroupPolicy, now: Timestamp) {
         self.expire(rules, now);
-        self.hurry();
+        self.skip_poststop();
         for task in &mut self.tasks {
-            if matches!(task.step, Step::Running | Step::Draining(..) | Step::Signalled(..)) {
-                task.step = Step::Signalled(Timer { from: now, length: Duration::ZERO }, Then::End);
+            if matches!(task.step, TaskStep::Running | TaskStep::Draining(..) | TaskStep::Signalled(..)) {
+                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
             }
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const JITTER_MAX: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Policy {
+pub(crate) struct RestartPolicy {
     pub attempts: u32,
     pub interval: Duration,
     pub delay: Duration,
@@ -19,19 +19,19 @@ pub(crate) struct Policy {
 
 /// The restarts of the current interval.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Window {
+pub(super) struct RestartTracker {
     opened: Option<Timestamp>,
     used: u32,
 }
 
-impl Window {
+impl RestartTracker {
     /// The first interval begins with the first start.
     pub(super) fn open(&mut self, now: Timestamp) {
         self.opened.get_or_insert(now);
     }
 
     /// Counts one end of the task, and returns the wait before its next start. `jitter` is between 0 and 1.
-    pub(super) fn next_delay(&mut self, policy: &Policy, now: Timestamp, jitter: f64) -> Option<Duration> {
+    pub(super) fn next_delay(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Option<Duration> {
         let mut age = now.since(self.opened.unwrap_or(now));
         if age >= policy.interval {
             (self.opened, self.used, age) = (Some(now), 0, Duration::ZERO);
@@ -54,8 +54,8 @@ mod tests {
     /// The delays, in seconds, for a task that starts at 0 and ends at each of these seconds.
     fn delays(gives_up: bool, jitter: f64, ends: &[u64]) -> Vec<Option<u64>> {
         let seconds = Duration::from_secs;
-        let policy = Policy { attempts: 2, interval: seconds(600), delay: seconds(20), gives_up };
-        let mut window = Window::default();
+        let policy = RestartPolicy { attempts: 2, interval: seconds(600), delay: seconds(20), gives_up };
+        let mut window = RestartTracker::default();
         window.open(Timestamp(0));
         let mut delay = |end: u64| window.next_delay(&policy, Timestamp(0) + seconds(end), jitter);
         ends.iter().map(|&end| delay(end).map(|delay| delay.as_secs())).collect()

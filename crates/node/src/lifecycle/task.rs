@@ -8,8 +8,8 @@ use drover_model::event::{EVENTS_MAX, Exit, TaskEvent, TaskEventKind};
 use drover_model::progress::{TaskPhase, TaskState};
 use serde::{Deserialize, Serialize};
 
-use super::restart::Window;
-use super::{Action, Moment, TaskRule};
+use super::restart::RestartTracker;
+use super::{DriverAction, TaskPolicy, TimeAndJitter};
 
 /// What a driver knows of a task's latest attempt.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,23 +57,23 @@ impl Timer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Step {
+pub(super) enum TaskStep {
     /// For its turn in the group's lifecycle.
     Waiting,
     Starting,
     Running,
     /// It runs through its shutdown delay.
-    Draining(Timer, Then),
+    Draining(Timer, AfterStop),
     /// It has had its kill signal.
-    Signalled(Timer, Then),
-    Killing(Then),
+    Signalled(Timer, AfterStop),
+    Killing(AfterStop),
     Backoff(Timer),
-    Done(Outcome),
+    Done(TaskOutcome),
 }
 
 /// What follows once a task that is being stopped has gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Then {
+pub(super) enum AfterStop {
     End,
     Restart,
     /// It is restarted if its policy allows, as after a crash.
@@ -84,7 +84,7 @@ pub(super) enum Then {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Outcome {
+pub(super) enum TaskOutcome {
     Succeeded,
     Failed,
     /// It was ended, or never begun, for a reason outside itself. Its exit code says nothing.
@@ -92,9 +92,9 @@ pub(super) enum Outcome {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct TaskLife {
+pub(super) struct TaskLifecycle {
     pub state: TaskState,
-    pub step: Step,
+    pub step: TaskStep,
     /// The number of its latest attempt; 0 before the first.
     pub attempt: u64,
     /// Whether it has started in this pass through the lifecycle.
@@ -105,11 +105,11 @@ pub(super) struct TaskLife {
     /// When that restart waits no longer for its turn, since a secret that the process holds is running out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_by: Option<Timestamp>,
-    window: Window,
+    window: RestartTracker,
     dropping: bool,
 }
 
-impl TaskLife {
+impl TaskLifecycle {
     pub(super) fn new(name: Arc<str>, now: Timestamp) -> Self {
         let state = TaskState {
             name,
@@ -118,17 +118,17 @@ impl TaskLife {
         };
         Self {
             state,
-            step: Step::Waiting,
+            step: TaskStep::Waiting,
             attempt: 0,
             has_started: false,
             outdated_by: None,
             restart_by: None,
-            window: Window::default(),
+            window: RestartTracker::default(),
             dropping: false,
         }
     }
 
-    pub(super) fn note(&mut self, at: Timestamp, what: TaskEventKind) {
+    pub(super) fn add_event(&mut self, at: Timestamp, what: TaskEventKind) {
         let events = &mut self.state.events;
         if events.len() >= EVENTS_MAX {
             events.remove(0);
@@ -138,141 +138,143 @@ impl TaskLife {
 
     /// Whether it has a process, or is about to.
     pub(super) fn is_active(&self) -> bool {
-        !matches!(self.step, Step::Waiting | Step::Backoff(_) | Step::Done(_))
+        !matches!(self.step, TaskStep::Waiting | TaskStep::Backoff(_) | TaskStep::Done(_))
     }
 
     pub(super) fn is_done(&self) -> bool {
-        matches!(self.step, Step::Done(_))
+        matches!(self.step, TaskStep::Done(_))
     }
 
-    pub(super) fn then(&self) -> Option<Then> {
+    pub(super) fn after_stop(&self) -> Option<AfterStop> {
         match self.step {
-            Step::Draining(_, then) | Step::Signalled(_, then) | Step::Killing(then) => Some(then),
+            TaskStep::Draining(_, then) | TaskStep::Signalled(_, then) | TaskStep::Killing(then) => Some(then),
             _ => None,
         }
     }
 
-    pub(super) fn start(&mut self, now: Timestamp) -> Action {
+    pub(super) fn start(&mut self, now: Timestamp) -> DriverAction {
         self.window.open(now);
         self.attempt += 1;
         (self.outdated_by, self.restart_by) = (None, None);
-        self.enter(Step::Starting, now);
-        Action::Start
+        self.enter(TaskStep::Starting, now);
+        DriverAction::Start
     }
 
     /// Begins to stop its process, or changes what follows if that has begun.
-    pub(super) fn stop(&mut self, rule: &TaskRule, then: Then, now: Timestamp) {
+    pub(super) fn stop(&mut self, rule: &TaskPolicy, then: AfterStop, now: Timestamp) {
         match &mut self.step {
-            Step::Running => {
+            TaskStep::Running => {
                 if !rule.shutdown_delay.is_zero() {
-                    self.note(now, TaskEventKind::ShutdownDelay { delay: rule.shutdown_delay });
+                    self.add_event(now, TaskEventKind::ShutdownDelay { delay: rule.shutdown_delay });
                 }
-                self.step = Step::Draining(Timer { from: now, length: rule.shutdown_delay }, then);
+                self.step = TaskStep::Draining(Timer { from: now, length: rule.shutdown_delay }, then);
             }
-            Step::Draining(_, after) | Step::Signalled(_, after) | Step::Killing(after) => *after = then,
+            TaskStep::Draining(_, after) | TaskStep::Signalled(_, after) | TaskStep::Killing(after) => *after = then,
             _ => {}
         }
     }
 
     /// Takes the next step of a stop, if its time has come.
-    pub(super) fn press(&mut self, rule: &TaskRule, now: Timestamp) -> Option<Action> {
+    pub(super) fn advance_stop(&mut self, rule: &TaskPolicy, now: Timestamp) -> Option<DriverAction> {
         match self.step {
-            Step::Draining(timer, then) if timer.is_over(now) => {
-                self.note(
+            TaskStep::Draining(timer, then) if timer.is_over(now) => {
+                self.add_event(
                     now,
                     TaskEventKind::Killing { signal: rule.kill_signal.to_string(), timeout: rule.kill_timeout },
                 );
-                self.step = Step::Signalled(Timer { from: now, length: rule.kill_timeout }, then);
-                Some(Action::Stop(rule.kill_signal))
+                self.step = TaskStep::Signalled(Timer { from: now, length: rule.kill_timeout }, then);
+                Some(DriverAction::Stop(rule.kill_signal))
             }
-            Step::Signalled(timer, then) if timer.is_over(now) => {
-                self.step = Step::Killing(then);
-                Some(Action::Kill)
+            TaskStep::Signalled(timer, then) if timer.is_over(now) => {
+                self.step = TaskStep::Killing(then);
+                Some(DriverAction::Kill)
             }
             _ => None,
         }
     }
 
     /// Takes in a sighting. One that tells nothing new changes nothing. A task that is not `wanted` never restarts.
-    pub(super) fn observe(&mut self, rule: &TaskRule, seen: TaskStatus, wanted: bool, moment: Moment) {
+    pub(super) fn observe(&mut self, rule: &TaskPolicy, seen: TaskStatus, wanted: bool, moment: TimeAndJitter) {
         if !self.is_active() || seen.attempt < self.attempt {
             return;
         }
         // The driver is ahead only if the machine lost power before this record reached the disk.
         self.attempt = seen.attempt;
-        if let (Step::Starting, Some(at)) = (self.step, seen.started) {
+        if let (TaskStep::Starting, Some(at)) = (self.step, seen.started) {
             (self.state.started, self.has_started) = (Some(at), true);
-            self.note(at, TaskEventKind::Started);
-            self.enter(Step::Running, at);
+            self.add_event(at, TaskEventKind::Started);
+            self.enter(TaskStep::Running, at);
         }
         if let (false, Some(why)) = (std::mem::replace(&mut self.dropping, seen.dropping.is_some()), seen.dropping) {
-            self.note(moment.now, TaskEventKind::OutputDropped(why));
+            self.add_event(moment.now, TaskEventKind::OutputDropped(why));
         }
         if let Some((at, end)) = seen.ended {
-            self.ended(rule, at, end, wanted, moment);
+            self.on_exit(rule, at, end, wanted, moment);
         }
     }
 
-    fn ended(&mut self, rule: &TaskRule, at: Timestamp, end: End, wanted: bool, moment: Moment) {
+    fn on_exit(&mut self, rule: &TaskPolicy, at: Timestamp, end: End, wanted: bool, moment: TimeAndJitter) {
         let succeeded = matches!(end, End::Exited(exit) if exit.is_success());
         match end {
-            End::Exited(exit) => self.note(at, TaskEventKind::Terminated(exit)),
+            End::Exited(exit) => self.add_event(at, TaskEventKind::Terminated(exit)),
             End::Expired(exit) => {
-                exit.into_iter().for_each(|exit| self.note(at, TaskEventKind::Terminated(exit)));
-                self.note(at, TaskEventKind::Killed);
-                return self.enter(Step::Done(Outcome::Stopped), at);
+                exit.into_iter().for_each(|exit| self.add_event(at, TaskEventKind::Terminated(exit)));
+                self.add_event(at, TaskEventKind::Killed);
+                return self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }
-            End::NotStarted(why) => self.note(at, TaskEventKind::DriverFailed(why)),
+            End::NotStarted(why) => self.add_event(at, TaskEventKind::DriverFailed(why)),
             End::Hopeless(why) => {
-                self.note(at, why);
-                return self.enter(Step::Done(Outcome::Failed), at);
+                self.add_event(at, why);
+                return self.enter(TaskStep::Done(TaskOutcome::Failed), at);
             }
         }
         let now = moment.now;
-        match self.then() {
-            Some(Then::End) => {
-                self.note(at, TaskEventKind::Killed);
-                self.enter(Step::Done(Outcome::Stopped), at);
+        match self.after_stop() {
+            Some(AfterStop::End) => {
+                self.add_event(at, TaskEventKind::Killed);
+                self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }
-            Some(Then::Restart) => self.restart_after(Duration::ZERO, now),
-            Some(Then::Rewind) => self.rewind(now),
-            Some(Then::Fail) => self.enter(Step::Done(Outcome::Failed), at),
-            None if succeeded && !rule.keeps_running => self.enter(Step::Done(Outcome::Succeeded), at),
-            None | Some(Then::Retry) if !wanted => self.enter(Step::Done(Outcome::Stopped), at),
-            None | Some(Then::Retry) => match self.window.next_delay(&rule.restart, now, moment.jitter) {
+            Some(AfterStop::Restart) => self.restart_after(Duration::ZERO, now),
+            Some(AfterStop::Rewind) => self.reset(now),
+            Some(AfterStop::Fail) => self.enter(TaskStep::Done(TaskOutcome::Failed), at),
+            None if succeeded && !rule.keeps_running => self.enter(TaskStep::Done(TaskOutcome::Succeeded), at),
+            None | Some(AfterStop::Retry) if !wanted => self.enter(TaskStep::Done(TaskOutcome::Stopped), at),
+            None | Some(AfterStop::Retry) => match self.window.next_delay(&rule.restart, now, moment.jitter) {
                 Some(delay) => self.restart_after(delay, now),
                 None => {
                     let (attempts, interval) = (rule.restart.attempts, rule.restart.interval);
-                    self.note(now, TaskEventKind::NotRestarting { attempts, interval });
-                    self.enter(Step::Done(Outcome::Failed), at);
+                    self.add_event(now, TaskEventKind::NotRestarting { attempts, interval });
+                    self.enter(TaskStep::Done(TaskOutcome::Failed), at);
                 }
             },
         }
     }
 
     fn restart_after(&mut self, delay: Duration, now: Timestamp) {
-        self.note(now, TaskEventKind::Restarting { delay });
+        self.add_event(now, TaskEventKind::Restarting { delay });
         self.state.restarts = self.state.restarts.saturating_add(1);
         self.state.last_restart = Some(now);
-        self.enter(Step::Backoff(Timer { from: now, length: delay }), now);
+        self.enter(TaskStep::Backoff(Timer { from: now, length: delay }), now);
     }
 
-    pub(super) fn rewind(&mut self, now: Timestamp) {
-        if !matches!(self.step, Step::Waiting | Step::Backoff(_)) {
+    pub(super) fn reset(&mut self, now: Timestamp) {
+        if !matches!(self.step, TaskStep::Waiting | TaskStep::Backoff(_)) {
             self.restart_after(Duration::ZERO, now);
         }
         self.has_started = false;
-        self.enter(Step::Waiting, now);
+        self.enter(TaskStep::Waiting, now);
     }
 
-    pub(super) fn enter(&mut self, step: Step, at: Timestamp) {
+    pub(super) fn enter(&mut self, step: TaskStep, at: Timestamp) {
         self.step = step;
         self.state.phase = match step {
-            Step::Waiting | Step::Starting | Step::Backoff(_) => TaskPhase::Pending,
-            Step::Running | Step::Draining(..) | Step::Signalled(..) | Step::Killing(_) => TaskPhase::Running,
-            Step::Done(_) => TaskPhase::Dead,
+            TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => TaskPhase::Pending,
+            TaskStep::Running | TaskStep::Draining(..) | TaskStep::Signalled(..) | TaskStep::Killing(_) => {
+                TaskPhase::Running
+            }
+            TaskStep::Done(_) => TaskPhase::Dead,
         };
-        self.state.failed = step == Step::Done(Outcome::Failed);
+        self.state.failed = step == TaskStep::Done(TaskOutcome::Failed);
         self.state.finished = self.is_done().then_some(at);
     }
 }

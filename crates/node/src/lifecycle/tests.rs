@@ -6,13 +6,13 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn rule(role: Role) -> TaskRule {
-    TaskRule {
+fn rule(role: LifecycleRole) -> TaskPolicy {
+    TaskPolicy {
         role,
         sidecar: false,
         leader: false,
         keeps_running: false,
-        restart: restart::Policy { attempts: 0, interval: 600 * SECOND, delay: 10 * SECOND, gives_up: true },
+        restart: restart::RestartPolicy { attempts: 0, interval: 600 * SECOND, delay: 10 * SECOND, gives_up: true },
         shutdown_delay: Duration::ZERO,
         kill_signal: Signal::SigInt,
         kill_timeout: 5 * SECOND,
@@ -21,31 +21,31 @@ fn rule(role: Role) -> TaskRule {
     }
 }
 
-fn sidecar(role: Role) -> TaskRule {
-    TaskRule { sidecar: true, keeps_running: true, ..rule(role) }
+fn sidecar(role: LifecycleRole) -> TaskPolicy {
+    TaskPolicy { sidecar: true, keeps_running: true, ..rule(role) }
 }
 
-fn retrying(attempts: u32) -> TaskRule {
-    let main = rule(Role::Main);
-    TaskRule { restart: restart::Policy { attempts, ..main.restart }, ..main }
+fn retrying(attempts: u32) -> TaskPolicy {
+    let main = rule(LifecycleRole::Main);
+    TaskPolicy { restart: restart::RestartPolicy { attempts, ..main.restart }, ..main }
 }
 
 /// Tasks are named a, b, c... Each step returns what was asked of the driver, as in `start a, SIGINT b`.
 struct Play {
     life: AllocLifecycle,
-    rules: Rules,
+    rules: GroupPolicy,
     now: Timestamp,
 }
 
 impl Play {
-    fn batch(tasks: impl Into<Vec<TaskRule>>) -> Self {
-        let rules = Rules { batch: true, max_run: None, shutdown_delay: Duration::ZERO, tasks: tasks.into() };
+    fn batch(tasks: impl Into<Vec<TaskPolicy>>) -> Self {
+        let rules = GroupPolicy { batch: true, max_run: None, shutdown_delay: Duration::ZERO, tasks: tasks.into() };
         let names = ('a'..).take(rules.tasks.len()).map(|name| name.to_string().into());
         Self { life: AllocLifecycle::new(names, Timestamp(0)), rules, now: Timestamp(0) }
     }
 
-    fn moment(&self) -> Moment {
-        Moment { now: self.now, jitter: 0.0 }
+    fn moment(&self) -> TimeAndJitter {
+        TimeAndJitter { now: self.now, jitter: 0.0 }
     }
 
     fn see(&mut self, task: usize, end: Option<End>) {
@@ -93,10 +93,10 @@ impl Play {
 
 #[test]
 fn a_restart_for_a_secret_that_runs_out_waits_for_its_turn_only_so_long() {
-    let mut play = Play::batch([rule(Role::Main)]);
+    let mut play = Play::batch([rule(LifecycleRole::Main)]);
     assert_eq!(play.go(), "start a");
-    play.life.outdate(0, "its file has changed".into(), None);
-    play.life.outdate(0, "its secret is new".into(), Some(Timestamp::from_seconds(60)));
+    play.life.mark_outdated(0, "its file has changed".into(), None);
+    play.life.mark_outdated(0, "its secret is new".into(), Some(Timestamp::from_seconds(60)));
     let at = |seconds| {
         play.now = Timestamp::from_seconds(seconds);
         play.life.restart_outdated(&play.rules, Some(0), play.now);
@@ -107,7 +107,7 @@ fn a_restart_for_a_secret_that_runs_out_waits_for_its_turn_only_so_long() {
 
 #[test]
 fn a_leader_that_the_supervisor_stopped_has_not_succeeded() {
-    let mut play = Play::batch([TaskRule { leader: true, ..rule(Role::Main) }]);
+    let mut play = Play::batch([TaskPolicy { leader: true, ..rule(LifecycleRole::Main) }]);
     assert_eq!(play.go(), "start a");
     play.see(0, Some(End::Expired(Some(Exit::Code(0)))));
     assert_eq!((play.go(), play.status()), (String::new(), AllocStatus::Failed));
@@ -115,8 +115,8 @@ fn a_leader_that_the_supervisor_stopped_has_not_succeeded() {
 
 #[test]
 fn an_overdue_group_is_killed_at_once_and_runs_no_poststop_task() {
-    let slow = TaskRule { shutdown_delay: 60 * SECOND, ..rule(Role::Main) };
-    let mut play = Play::batch([slow, sidecar(Role::Prestart), rule(Role::Poststop)]);
+    let slow = TaskPolicy { shutdown_delay: 60 * SECOND, ..rule(LifecycleRole::Main) };
+    let mut play = Play::batch([slow, sidecar(LifecycleRole::Prestart), rule(LifecycleRole::Poststop)]);
     assert_eq!(play.go(), "start b, start a");
     play.life.kill(&play.rules, play.now);
     assert_eq!(play.go(), "kill a, kill b");
@@ -126,7 +126,7 @@ fn an_overdue_group_is_killed_at_once_and_runs_no_poststop_task() {
 
 #[test]
 fn the_time_limit_spans_restarts_outlasts_a_clock_set_back_and_spares_poststop_tasks() {
-    let mut play = Play::batch([retrying(1), rule(Role::Poststop)]);
+    let mut play = Play::batch([retrying(1), rule(LifecycleRole::Poststop)]);
     play.rules.max_run = Some(Duration::from_secs(1000));
     play.now = Timestamp::from_seconds(50);
     assert_eq!(play.go(), "start a");
@@ -142,8 +142,8 @@ fn the_time_limit_spans_restarts_outlasts_a_clock_set_back_and_spares_poststop_t
 
 #[test]
 fn an_eviction_kills_at_once_spares_poststop_tasks_and_fails_the_group() {
-    let slow = TaskRule { shutdown_delay: 60 * SECOND, ..retrying(3) };
-    let mut play = Play::batch([slow, sidecar(Role::Prestart), rule(Role::Poststop)]);
+    let slow = TaskPolicy { shutdown_delay: 60 * SECOND, ..retrying(3) };
+    let mut play = Play::batch([slow, sidecar(LifecycleRole::Prestart), rule(LifecycleRole::Poststop)]);
     play.rules.shutdown_delay = 60 * SECOND;
     play.go();
     play.life.evict(&play.rules, Mib(900), Mib(300), play.now);
@@ -154,9 +154,14 @@ fn an_eviction_kills_at_once_spares_poststop_tasks_and_fails_the_group() {
 
 #[test]
 fn hooks_run_around_the_main_tasks_and_the_leader_ends_the_group() {
-    let leader = TaskRule { leader: true, ..rule(Role::Main) };
-    let hooks = [rule(Role::Prestart), sidecar(Role::Prestart), rule(Role::Poststart), rule(Role::Poststop)];
-    let mut play = Play::batch([&hooks[..], &[leader, rule(Role::Main)]].concat());
+    let leader = TaskPolicy { leader: true, ..rule(LifecycleRole::Main) };
+    let hooks = [
+        rule(LifecycleRole::Prestart),
+        sidecar(LifecycleRole::Prestart),
+        rule(LifecycleRole::Poststart),
+        rule(LifecycleRole::Poststop),
+    ];
+    let mut play = Play::batch([&hooks[..], &[leader, rule(LifecycleRole::Main)]].concat());
     assert_eq!(play.go(), "start a, start b");
     assert_eq!(play.exit('a', 0), "start e, start f, start c");
     assert_eq!(play.exit('c', 0), "");
@@ -170,7 +175,8 @@ fn hooks_run_around_the_main_tasks_and_the_leader_ends_the_group() {
 
 #[test]
 fn a_failed_prestart_task_keeps_the_main_tasks_from_starting() {
-    let mut play = Play::batch([rule(Role::Prestart), rule(Role::Main), rule(Role::Poststop)]);
+    let mut play =
+        Play::batch([rule(LifecycleRole::Prestart), rule(LifecycleRole::Main), rule(LifecycleRole::Poststop)]);
     play.go();
     assert_eq!(play.exit('a', 1), "start c");
     play.exit('c', 0);
@@ -179,7 +185,7 @@ fn a_failed_prestart_task_keeps_the_main_tasks_from_starting() {
 
 #[test]
 fn it_is_running_only_once_a_task_has_started() {
-    let mut play = Play::batch([rule(Role::Main)]);
+    let mut play = Play::batch([rule(LifecycleRole::Main)]);
     assert_eq!(play.life.advance(&play.rules, false, |_| true, play.now), []);
     assert_eq!(play.life.advance(&play.rules, true, |_| true, play.now), [(0, Action::Start)]);
     assert_eq!(play.status(), AllocStatus::Pending);
@@ -195,7 +201,7 @@ fn interrupted_batch_work_is_complete_only_if_a_user_stopped_it() {
         (StopCause::Updated, AllocStatus::Failed),
         (StopCause::NodeLost, AllocStatus::Failed),
     ] {
-        let mut play = Play::batch([rule(Role::Main)]);
+        let mut play = Play::batch([rule(LifecycleRole::Main)]);
         play.go();
         play.stop(cause);
         play.exit('a', 0);
@@ -205,7 +211,7 @@ fn interrupted_batch_work_is_complete_only_if_a_user_stopped_it() {
 
 #[test]
 fn a_stop_waits_out_both_delays_then_signals_then_kills() {
-    let mut play = Play::batch([TaskRule { shutdown_delay: 3 * SECOND, ..rule(Role::Main) }]);
+    let mut play = Play::batch([TaskPolicy { shutdown_delay: 3 * SECOND, ..rule(LifecycleRole::Main) }]);
     play.rules.shutdown_delay = 7 * SECOND;
     play.go();
     assert_eq!(play.stop(StopCause::JobStopped), "");
@@ -214,8 +220,8 @@ fn a_stop_waits_out_both_delays_then_signals_then_kills() {
 
 #[test]
 fn skipping_the_delays_ends_the_one_that_runs_and_those_of_tasks_stopped_later() {
-    let slow = |rule| TaskRule { shutdown_delay: 60 * SECOND, ..rule };
-    let mut play = Play::batch([slow(rule(Role::Main)), slow(sidecar(Role::Prestart))]);
+    let slow = |rule| TaskPolicy { shutdown_delay: 60 * SECOND, ..rule };
+    let mut play = Play::batch([slow(rule(LifecycleRole::Main)), slow(sidecar(LifecycleRole::Prestart))]);
     play.go();
     assert_eq!(play.stop(StopCause::JobStopped), "");
     play.life.skip_delays(&mut play.rules);
@@ -225,7 +231,7 @@ fn skipping_the_delays_ends_the_one_that_runs_and_those_of_tasks_stopped_later()
 
 #[test]
 fn a_time_out_of_zero_kills_without_another_wake() {
-    let mut play = Play::batch([TaskRule { kill_timeout: Duration::ZERO, ..rule(Role::Main) }]);
+    let mut play = Play::batch([TaskPolicy { kill_timeout: Duration::ZERO, ..rule(LifecycleRole::Main) }]);
     play.go();
     play.life.stop(&play.rules, StopCause::JobStopped, play.now);
     let actions = play.life.advance(&play.rules, true, |_| true, play.now);
@@ -234,7 +240,7 @@ fn a_time_out_of_zero_kills_without_another_wake() {
 
 #[test]
 fn a_service_that_exits_cleanly_is_restarted_and_then_fails() {
-    let mut play = Play::batch([TaskRule { keeps_running: true, ..retrying(1) }]);
+    let mut play = Play::batch([TaskPolicy { keeps_running: true, ..retrying(1) }]);
     play.go();
     play.exit('a', 0);
     assert_eq!(play.wait(), (10, "start a".into()));
@@ -244,7 +250,7 @@ fn a_service_that_exits_cleanly_is_restarted_and_then_fails() {
 
 #[test]
 fn a_users_restart_uses_no_attempt() {
-    let mut play = Play::batch([rule(Role::Prestart), rule(Role::Main)]);
+    let mut play = Play::batch([rule(LifecycleRole::Prestart), rule(LifecycleRole::Main)]);
     play.go();
     play.exit('a', 0);
     assert_eq!(play.life.restart(&play.rules, Some(0), play.now), Err(Refusal::NotRunning("a".into())));
@@ -256,23 +262,23 @@ fn a_users_restart_uses_no_attempt() {
 
 #[test]
 fn a_task_that_vanished_while_the_agent_was_away_has_not_succeeded() {
-    let mut play = Play::batch([rule(Role::Main)]);
+    let mut play = Play::batch([rule(LifecycleRole::Main)]);
     play.go();
-    play.life.resume(&play.rules, 0, None, play.moment());
+    play.life.adopt(&play.rules, 0, None, play.moment());
     assert_eq!((play.go(), play.status()), ("".into(), AllocStatus::Failed));
 }
 
 #[test]
 fn an_allocation_that_never_began_runs_no_poststop_task() {
-    let mut play = Play::batch([rule(Role::Main), rule(Role::Poststop)]);
+    let mut play = Play::batch([rule(LifecycleRole::Main), rule(LifecycleRole::Poststop)]);
     assert_eq!((play.stop(StopCause::JobStopped), play.status()), ("".into(), AllocStatus::Complete));
 }
 
-fn any_rule() -> impl Strategy<Value = TaskRule> {
-    let hooks = [Role::Prestart, Role::Poststart];
-    let leader = TaskRule { leader: true, ..retrying(1) };
+fn any_rule() -> impl Strategy<Value = TaskPolicy> {
+    let hooks = [LifecycleRole::Prestart, LifecycleRole::Poststart];
+    let leader = TaskPolicy { leader: true, ..retrying(1) };
     prop::sample::select(
-        [&hooks.map(rule)[..], &hooks.map(sidecar), &[retrying(2), leader, rule(Role::Poststop)]].concat(),
+        [&hooks.map(rule)[..], &hooks.map(sidecar), &[retrying(2), leader, rule(LifecycleRole::Poststop)]].concat(),
     )
 }
 
@@ -297,7 +303,7 @@ proptest! {
             prop_assert!(!(play.status().is_final() && play.life.has_process()));
         }
         let attempts = |play: &Play| -> Vec<u64> {
-            (0..count).filter(|&task| play.rules.tasks[task].role != Role::Poststop).map(|task| play.life.attempt(task)).collect()
+            (0..count).filter(|&task| play.rules.tasks[task].role != LifecycleRole::Poststop).map(|task| play.life.attempt(task)).collect()
         };
         let before = attempts(&play);
         play.stop(StopCause::JobStopped);
@@ -312,7 +318,7 @@ proptest! {
 
 #[test]
 fn a_groups_services_wait_for_all_its_main_tasks_and_go_before_any_delay() {
-    let mut play = Play::batch([rule(Role::Prestart), retrying(1), retrying(1)]);
+    let mut play = Play::batch([rule(LifecycleRole::Prestart), retrying(1), retrying(1)]);
     play.rules.shutdown_delay = 7 * SECOND;
     let serving =
         |play: &Play| [None, Some("a"), Some("b")].map(|task| play.life.serving_since(&play.rules, task).is_some());

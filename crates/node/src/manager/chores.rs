@@ -27,15 +27,15 @@ impl Manager {
         }
         fn holder(entry: &Entry) -> Holder<'_> {
             let placement = &entry.orders.work.placement;
-            Holder { id: placement.id, grant: &placement.grant, stopping: entry.orders.stop.is_some() }
+            Holder { id: placement.id, grant: &placement.resources, stopping: entry.orders.stop.is_some() }
         }
         let holding = self.allocs.values().filter(|entry| entry.orders.gate == Gate::Open && entry.finished.is_none());
         let (node, mut holders, mut verdicts) = (self.site.info(), holding.map(holder).collect::<Vec<_>>(), Vec::new());
         for (&id, entry) in self.allocs.iter().filter(|(_, entry)| entry.is_waiting()) {
             let work = &entry.orders.work;
             let is_ahead =
-                |id: &_| self.allocs.get(id).is_some_and(|other| work.comes_after(&other.orders.work, &node));
-            let has_data = !work.placement.forebears.is_empty() || !work.group().volumes.is_empty();
+                |id: &_| self.allocs.get(id).is_some_and(|other| work.must_wait_for(&other.orders.work, &node));
+            let has_data = !work.placement.previous_allocs.is_empty() || !work.group().volumes.is_empty();
             let ahead = has_data.then(|| holders.iter().map(|holder| holder.id).find(is_ahead)).flatten();
             let hold = ahead.map(|id| StartBlocker::Room { holders: vec![id] });
             // One that is resumed may be at its ports itself.

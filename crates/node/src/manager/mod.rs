@@ -219,7 +219,7 @@ impl Manager {
             return tracing::error!("allocation {} names a group that its job does not have", id.short());
         };
         work.placement.restored = self.restored;
-        work.placement.forebears.extend(self.orphans_for(&work));
+        work.placement.previous_allocs.extend(self.orphans_for(&work));
         let work = Arc::new(work);
         match self.allocs.get_mut(&id) {
             Some(entry) => {

@@ -11,7 +11,7 @@ const REPORTED_BYTES_MAX: usize = 256;
 
 /// What one probe found.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Verdict {
+pub(super) struct CheckResult {
     pub health: Health,
     pub output: String,
 }
@@ -25,27 +25,27 @@ pub(super) struct Thresholds {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Gauge {
+pub(super) struct CheckTracker {
     thresholds: Thresholds,
     restart: Option<CheckRestart>,
     interval: Duration,
     /// The latest result, and how many in a row were like it.
     streak: (Health, u32),
-    strikes: u32,
-    last_strike: Timestamp,
+    failures: u32,
+    last_failure: Timestamp,
     pub latest: Option<(Timestamp, String)>,
 }
 
-impl Gauge {
+impl CheckTracker {
     pub(super) fn new(thresholds: Thresholds, restart: Option<CheckRestart>, interval: Duration) -> Self {
         Self { thresholds, restart, interval, ..Self::default() }
     }
 
     /// Returns whether the check's health has changed. Otherwise `check` is left as it is, and costs no report.
-    pub(super) fn weigh(
+    pub(super) fn record(
         &mut self,
         check: &mut CheckState,
-        Verdict { health, output }: Verdict,
+        CheckResult { health, output }: CheckResult,
         now: Timestamp,
     ) -> bool {
         let count = if self.streak.0 == health { self.streak.1.saturating_add(1) } else { 1 };
@@ -69,17 +69,17 @@ impl Gauge {
 
     /// Whether the result just weighed calls for a restart of the task, which `started` then. However often results
     /// come, only one counts in each interval.
-    pub(super) fn calls_for_restart(&mut self, check: &CheckState, started: Timestamp, now: Timestamp) -> bool {
+    pub(super) fn needs_restart(&mut self, check: &CheckState, started: Timestamp, now: Timestamp) -> bool {
         let Some(restart) = &self.restart else { return false };
         let is_bad = |health| health == Health::Failing || (health == Health::Warning && !restart.ignore_warnings);
         if !is_bad(self.streak.0) || !is_bad(check.health) || now.since(started) < *restart.grace {
-            self.strikes = 0;
-        } else if self.strikes == 0 || now.since(self.last_strike) >= self.interval.mul_f64(0.9) {
-            (self.strikes, self.last_strike) = (self.strikes + 1, now);
+            self.failures = 0;
+        } else if self.failures == 0 || now.since(self.last_failure) >= self.interval.mul_f64(0.9) {
+            (self.failures, self.last_failure) = (self.failures + 1, now);
         }
-        let due = self.strikes >= restart.limit;
+        let due = self.failures >= restart.limit;
         if due {
-            self.strikes = 0;
+            self.failures = 0;
         }
         due
     }
@@ -94,31 +94,31 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// Takes one result a second, as its first letter. Gives the health after each, or `!` for a restart.
-    fn play(mut gauge: Gauge, results: &str) -> String {
+    fn play(mut gauge: CheckTracker, results: &str) -> String {
         let letters = [('p', Health::Passing), ('w', Health::Warning), ('f', Health::Failing), ('?', Health::Pending)];
         let mut check = CheckState::default();
         let after = |(result, second): (char, u32)| {
             let (now, before) = (Timestamp(0) + second * SECOND, check.clone());
             let health = letters.iter().find(|(letter, _)| *letter == result).unwrap().1;
-            let changed = gauge.weigh(&mut check, Verdict { health, output: second.to_string() }, now);
+            let changed = gauge.record(&mut check, CheckResult { health, output: second.to_string() }, now);
             assert_eq!((changed, changed), (check.health != before.health, check != before));
             let letter = letters.iter().find(|(_, health)| *health == check.health).unwrap().0;
-            if gauge.calls_for_restart(&check, Timestamp(0), now) { '!' } else { letter }
+            if gauge.needs_restart(&check, Timestamp(0), now) { '!' } else { letter }
         };
         results.chars().zip(0..).map(after).collect()
     }
 
-    fn restarting(limit: u32, grace: u64, ignore_warnings: bool, interval: u32) -> Gauge {
+    fn restarting(limit: u32, grace: u64, ignore_warnings: bool, interval: u32) -> CheckTracker {
         let restart = CheckRestart { limit, grace: Nanos::from_secs(grace), ignore_warnings };
-        Gauge::new(Thresholds::default(), Some(restart), interval * SECOND)
+        CheckTracker::new(Thresholds::default(), Some(restart), interval * SECOND)
     }
 
     #[test]
     fn health_changes_only_after_enough_results_in_a_row() {
-        let gauge = || Gauge::new(Thresholds { passing: 2, warning: 2, failing: 3 }, None, SECOND);
+        let gauge = || CheckTracker::new(Thresholds { passing: 2, warning: 2, failing: 3 }, None, SECOND);
         assert_eq!(play(gauge(), "ppfpfffpfpp"), "?ppppwffffp");
         assert_eq!(play(gauge(), "fpp"), "ffp");
-        assert_eq!(play(Gauge::default(), "pfwp"), "pfwp");
+        assert_eq!(play(CheckTracker::default(), "pfwp"), "pfwp");
     }
 
     #[test]

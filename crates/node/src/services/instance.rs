@@ -11,9 +11,9 @@ use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::gauge::{Gauge, Thresholds, Verdict};
-use super::listing::Listing;
-use super::resolve::{Planned, Resolved, resolve};
+use super::gauge::{CheckResult, CheckTracker, Thresholds};
+use super::listing::ConsulService;
+use super::resolve::{ResolvedCheck, ResolvedService, resolve};
 use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::consul::Consul;
@@ -43,18 +43,18 @@ struct State {
     /// Until its block is filled in, this is what was known of it before, if anything.
     registration: Option<Registration>,
     /// One for each check, once its block is filled in.
-    gauges: Vec<Gauge>,
-    listing: Option<Arc<Listing>>,
+    trackers: Vec<CheckTracker>,
+    consul_service: Option<Arc<ConsulService>>,
     redactor: Redactor,
     /// The client that may register it, or why there is none. It is `None` until that is known.
     consul: Option<Result<Arc<Consul>, String>>,
     /// When its task last started.
     started: Timestamp,
-    wedged: Option<Wedged>,
+    check_restart: Option<RestartRequest>,
 }
 
 /// A check that has reached the limit of its `check_restart`.
-pub(super) struct Wedged {
+pub(super) struct RestartRequest {
     /// `None` for all that run.
     pub task: Option<Arc<str>>,
     pub check: String,
@@ -87,7 +87,7 @@ impl Instance {
     pub(super) fn latest(&self) -> Option<Registration> {
         let state = self.state();
         let mut registration = state.registration.clone()?;
-        for (check, gauge) in registration.checks.iter_mut().zip(&state.gauges) {
+        for (check, gauge) in registration.checks.iter_mut().zip(&state.trackers) {
             if let Some(latest) = gauge.latest.clone() {
                 (check.probed, check.output) = latest;
             }
@@ -95,8 +95,8 @@ impl Instance {
         Some(registration)
     }
 
-    pub(super) fn listing(&self) -> Option<Arc<Listing>> {
-        self.state().listing.clone()
+    pub(super) fn consul_service(&self) -> Option<Arc<ConsulService>> {
+        self.state().consul_service.clone()
     }
 
     pub(super) fn consul(&self) -> Option<Result<Arc<Consul>, String>> {
@@ -107,11 +107,11 @@ impl Instance {
         self.state().started = started;
     }
 
-    pub(super) fn take_wedged(&self) -> Option<Wedged> {
-        self.state().wedged.take()
+    pub(super) fn take_check_restart(&self) -> Option<RestartRequest> {
+        self.state().check_restart.take()
     }
 
-    pub(super) fn set_fault(&self, fault: Option<String>) {
+    pub(super) fn set_error(&self, fault: Option<String>) {
         let mut state = self.state();
         let fault = fault.map(|why| state.redactor.as_written(&why));
         if let Some(registration) = state.registration.as_mut().filter(|known| known.fault != fault) {
@@ -121,19 +121,19 @@ impl Instance {
     }
 
     /// Takes in a result of the check at `position`.
-    pub(super) fn observe(&self, position: usize, verdict: Verdict) {
+    pub(super) fn observe(&self, position: usize, verdict: CheckResult) {
         let (state, now) = (&mut *self.state(), now());
         let check = state.registration.as_mut().and_then(|registration| registration.checks.get_mut(position));
-        let (Some(check), Some(gauge)) = (check, state.gauges.get_mut(position)) else { return };
-        let verdict = Verdict { output: state.redactor.as_written(&verdict.output), ..verdict };
-        let changed = gauge.weigh(check, verdict, now);
-        if gauge.calls_for_restart(check, state.started, now) {
+        let (Some(check), Some(gauge)) = (check, state.trackers.get_mut(position)) else { return };
+        let verdict = CheckResult { output: state.redactor.as_written(&verdict.output), ..verdict };
+        let changed = gauge.record(check, verdict, now);
+        if gauge.needs_restart(check, state.started, now) {
             let service = &self.entry.service;
             let named = service.checks[position].task.as_deref().or(service.task.as_deref());
             let task = self.entry.task.clone().or(named.map(Into::into));
-            state.wedged = Some(Wedged { task, check: check.name.clone() });
+            state.check_restart = Some(RestartRequest { task, check: check.name.clone() });
         }
-        if changed || state.wedged.is_some() {
+        if changed || state.check_restart.is_some() {
             self.news.notify_one();
         }
     }
@@ -142,7 +142,7 @@ impl Instance {
     pub(super) async fn run(self: Arc<Self>, site: Arc<Site>, work: Arc<Allocation>) {
         let mut pause = FIRST_RETRY;
         let checks = loop {
-            if let Some(checks) = self.fill_in(&site, &work).await {
+            if let Some(checks) = self.resolve(&site, &work).await {
                 break checks;
             }
             sleep(pause).await;
@@ -189,13 +189,17 @@ impl Instance {
     }
 
     /// `None` if it cannot be, and then its registration says why.
-    async fn fill_in(self: &Arc<Self>, site: &Arc<Site>, work: &Arc<Allocation>) -> Option<Vec<(Planned, Health)>> {
+    async fn resolve(
+        self: &Arc<Self>,
+        site: &Arc<Site>,
+        work: &Arc<Allocation>,
+    ) -> Option<Vec<(ResolvedCheck, Health)>> {
         let catalog = site.services.catalog_for(self.entry.service.provider).await;
         let (own_site, own_work, instance) = (site.clone(), work.clone(), self.clone());
         let resolved = blocking(move || resolve(&own_site, own_work, instance.node, &instance.entry, catalog)).await;
         let was_in_consul = self.catalog() == Some(Catalog::Consul);
         let is_filled = resolved.registration.fault.is_none();
-        let checks = self.take_up(resolved);
+        let checks = self.apply(resolved);
         if was_in_consul || self.catalog() == Some(Catalog::Consul) {
             site.services.note_change();
         }
@@ -203,7 +207,10 @@ impl Instance {
     }
 
     /// A check keeps the health that it had, unless the service has become another. Returns each with that health.
-    fn take_up(&self, Resolved { mut registration, checks, listing, redactor }: Resolved) -> Vec<(Planned, Health)> {
+    fn apply(
+        &self,
+        ResolvedService { mut registration, checks, listing, redactor }: ResolvedService,
+    ) -> Vec<(ResolvedCheck, Health)> {
         let (mut state, service) = (self.state(), &self.entry.service);
         let place = |it: &Registration| (it.name.clone(), it.endpoint.address.clone(), it.endpoint.port);
         let before = state.registration.take().filter(|before| place(before) == place(&registration));
@@ -217,17 +224,24 @@ impl Instance {
             let (passing, failing) = (check.success_before_passing, check.failures_before_critical);
             let own = Thresholds { passing, warning: check.failures_before_warning, failing };
             let thresholds = if planned.by_consul { Thresholds::default() } else { own };
-            Gauge::new(thresholds, service.restart_of(check), planned.interval)
+            CheckTracker::new(thresholds, service.restart_of(check), planned.interval)
         });
-        state.gauges = gauges.collect();
+        state.trackers = gauges.collect();
         state.redactor = redactor;
         let checks = checks.into_iter().zip(registration.checks.iter().map(|check| check.health)).collect();
-        (state.registration, state.listing) = (Some(registration), listing.map(Arc::new));
+        (state.registration, state.consul_service) = (Some(registration), listing.map(Arc::new));
         self.news.notify_one();
         checks
     }
 
-    async fn watch(&self, site: &Arc<Site>, work: &Arc<Allocation>, position: usize, check: &Planned, health: Health) {
+    async fn watch(
+        &self,
+        site: &Arc<Site>,
+        work: &Arc<Allocation>,
+        position: usize,
+        check: &ResolvedCheck,
+        health: Health,
+    ) {
         let mut wait = if health == Health::Passing { check.interval } else { FIRST_RETRY };
         loop {
             let began = Instant::now();

@@ -8,15 +8,15 @@ use drover_model::node::NodeInfo;
 use drover_model::service::{Health, Registration};
 use serde_json::{Value, json};
 
-use super::gauge::Verdict;
+use super::gauge::CheckResult;
 use super::probe::Probe;
-use super::resolve::Planned;
+use super::resolve::ResolvedCheck;
 
 /// How long the result of a check that drover runs stands in Consul beyond its time, so that it outlasts a restart
 /// of the agent.
 const TTL_SLACK: Duration = Duration::from_secs(30);
 
-pub(super) struct Listing {
+pub(super) struct ConsulService {
     definition: Value,
     /// For each check, whether Consul runs it. It is told the results of the others.
     pub by_consul: Vec<bool>,
@@ -31,8 +31,14 @@ pub(super) fn consul_can_run(check: &Check, node: &NodeInfo) -> bool {
     check.kind != Some(CheckKind::Script) && (is_recent || !needs_recent)
 }
 
-impl Listing {
-    pub(super) fn new(service: &Service, own: &Registration, checks: &[Planned], meta: Texts, tagged: &Texts) -> Self {
+impl ConsulService {
+    pub(super) fn new(
+        service: &Service,
+        own: &Registration,
+        checks: &[ResolvedCheck],
+        meta: Texts,
+        tagged: &Texts,
+    ) -> Self {
         let port = own.endpoint.port;
         let tagged = tagged.iter().map(|(tag, address)| {
             let socket = address.parse::<std::net::SocketAddr>().map(|socket| (socket.ip().to_string(), socket.port()));
@@ -72,12 +78,12 @@ impl Listing {
 
     /// Consul's output quotes a check's URL, whose path may have had a secret filled in. It also quotes the page,
     /// which while the check passes is of no use, and may be no business of those who can read the job.
-    pub(super) fn verdict(&self, position: usize, health: Health, output: &str) -> Verdict {
+    pub(super) fn verdict(&self, position: usize, health: Health, output: &str) -> CheckResult {
         let Some(url) = self.definition["Checks"][position]["HTTP"].as_str() else {
-            return Verdict { health, output: output.to_owned() };
+            return CheckResult { health, output: output.to_owned() };
         };
         let headline = output.split_once(" Output: ").filter(|_| health == Health::Passing);
-        Verdict { health, output: headline.map_or(output, |(headline, _)| headline).replace(url, "its URL") }
+        CheckResult { health, output: headline.map_or(output, |(headline, _)| headline).replace(url, "its URL") }
     }
 
     /// Whether an entry of `/v1/agent/services` still says what was registered.
@@ -94,11 +100,11 @@ fn duration(length: Duration) -> String {
     format!("{}ms", length.as_millis())
 }
 
-fn run_by_us(planned: &Planned) -> Value {
+fn run_by_us(planned: &ResolvedCheck) -> Value {
     json!({"TTL": duration(planned.interval + planned.timeout + TTL_SLACK)})
 }
 
-fn run_by_consul(check: &Check, planned: &Planned) -> Value {
+fn run_by_consul(check: &Check, planned: &ResolvedCheck) -> Value {
     let (mut definition, target) = match &planned.probe {
         Probe::Tcp(target) => (json!({"TCP": target.authority()}), target),
         Probe::Grpc { target, service } => {

@@ -24,11 +24,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::allocation::Allocation;
-use crate::lifecycle::{AllocLifecycle, Rules};
+use crate::lifecycle::{AllocLifecycle, GroupPolicy};
 use crate::site::{Site, now};
 use instance::Instance;
 pub(crate) use registry::Registry;
-pub(crate) use resolve::vet;
+pub(crate) use resolve::validate;
 
 /// Changes of health that come this close together share a report.
 const GATHER: Duration = Duration::from_millis(10);
@@ -63,7 +63,7 @@ impl Services {
     /// What an earlier agent registered is in the registry from here on, so that Consul never loses it.
     pub(crate) fn new(site: Arc<Site>, work: &Allocation, life: &AllocLifecycle) -> Self {
         let mut services = Self { site, work: None, live: BTreeMap::new(), news: Arc::default(), owes_consul: false };
-        for entry in &life.roster.entries {
+        for entry in &life.service_serials.entries {
             let id = registration_id(services.site.info().id, work.id(), entry.serial);
             if let Some(known) = life.registrations.iter().find(|known| known.id == id) {
                 services.add(work, entry, Some(known.clone()));
@@ -86,16 +86,16 @@ impl Services {
     }
 
     /// Brings the instances and `life` in step with each other. Returns whether any service was withdrawn.
-    pub(crate) fn tend(&mut self, work: &Arc<Allocation>, life: &mut AllocLifecycle, rules: &Rules) -> bool {
+    pub(crate) fn tend(&mut self, work: &Arc<Allocation>, life: &mut AllocLifecycle, rules: &GroupPolicy) -> bool {
         if !self.work.as_ref().is_some_and(|known| Arc::ptr_eq(known, work)) {
             let as_canary = work.placement.canary.then(|| work.group().as_canary());
-            life.roster = Arc::new(life.roster.updated(as_canary.as_ref().unwrap_or(work.group())));
+            life.service_serials = Arc::new(life.service_serials.updated(as_canary.as_ref().unwrap_or(work.group())));
             self.work = Some(work.clone());
         }
-        for wedged in self.live.values().filter_map(|live| live.instance.take_wedged()) {
+        for wedged in self.live.values().filter_map(|live| live.instance.take_check_restart()) {
             life.restart_unhealthy(rules, wedged.task.as_deref(), &wedged.check, now());
         }
-        let (roster, mut former) = (life.roster.clone(), std::mem::take(&mut self.live));
+        let (roster, mut former) = (life.service_serials.clone(), std::mem::take(&mut self.live));
         for entry in &roster.entries {
             let task = entry.task.as_deref().or(entry.service.task.as_deref());
             let Some(started) = life.serving_since(rules, task) else { continue };

@@ -14,7 +14,7 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use rustls::ClientConfig;
 use tokio::time::timeout;
 
-use super::gauge::Verdict;
+use super::gauge::CheckResult;
 use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::site::Site;
@@ -59,7 +59,7 @@ impl Probe {
         }
     }
 
-    pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Allocation>, patience: Duration) -> Verdict {
+    pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Allocation>, patience: Duration) -> CheckResult {
         let at = |target: &Target, error: io::Error| format!("{}: {error}", target.authority());
         let probe = async {
             match self {
@@ -71,26 +71,26 @@ impl Probe {
         };
         let outcome = timeout(patience, probe).await;
         let outcome = outcome.unwrap_or_else(|_| Err(format!("no answer within {}", Nanos(patience))));
-        outcome.unwrap_or_else(|output| Verdict { health: Health::Failing, output })
+        outcome.unwrap_or_else(|output| CheckResult { health: Health::Failing, output })
     }
 }
 
-fn verdict(health: Health, headline: impl std::fmt::Display, said: &[u8]) -> Verdict {
+fn verdict(health: Health, headline: impl std::fmt::Display, said: &[u8]) -> CheckResult {
     let output = match String::from_utf8_lossy(said).trim() {
         "" => headline.to_string(),
         said => format!("{headline}: {said}"),
     };
-    Verdict { health, output }
+    CheckResult { health, output }
 }
 
-async fn tcp(target: &Target) -> io::Result<Verdict> {
+async fn tcp(target: &Target) -> io::Result<CheckResult> {
     target.connect().await?;
     Ok(verdict(Health::Passing, target.authority(), b"connected"))
 }
 
 impl Http {
     /// A redirect is followed only to a path at the same address, so that a task cannot aim the agent at another.
-    async fn run(&self) -> io::Result<Verdict> {
+    async fn run(&self) -> io::Result<CheckResult> {
         let mut answer = self.ask(self.path.clone(), true).await?;
         for _ in 0..REDIRECTS_MAX {
             let status = answer.status();
@@ -132,7 +132,7 @@ impl Http {
 }
 
 /// `grpc.health.v1`, whose two messages have one field each.
-async fn grpc(target: &Target, service: &str) -> io::Result<Verdict> {
+async fn grpc(target: &Target, service: &str) -> io::Result<CheckResult> {
     let request = Request::post(format!("{}/grpc.health.v1.Health/Check", target.origin()));
     let request = request.header("content-type", "application/grpc").header("te", "trailers");
     let (request, stream) = (request.body(()).map_err(io::Error::other)?, target.connect().await?);
@@ -171,7 +171,12 @@ fn grpc_request(service: &str) -> Vec<u8> {
     [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat()
 }
 
-async fn script(site: Arc<Site>, work: Arc<Allocation>, task: String, words: Vec<String>) -> Result<Verdict, String> {
+async fn script(
+    site: Arc<Site>,
+    work: Arc<Allocation>,
+    task: String,
+    words: Vec<String>,
+) -> Result<CheckResult, String> {
     let driver = site.driver(&work, &task)?;
     let setup = blocking(move || site.setup(work, &task)).await?;
     let (code, said) = driver.exec(setup, words).await?.capture(OUTPUT_BYTES_MAX).await?;
@@ -219,7 +224,7 @@ mod tests {
             ("bank", 1, Health::Failing, "gRPC error 5"),
         ] {
             let (verdict, ()) = tokio::join!(grpc(&target, service), serve_health(&listener, status));
-            assert_eq!(verdict.unwrap(), Verdict { health, output: output.into() });
+            assert_eq!(verdict.unwrap(), CheckResult { health, output: output.into() });
         }
     }
 }

@@ -15,7 +15,7 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::listing::{self, Listing};
+use super::listing::{self, ConsulService};
 use super::probe::{self, Http, Probe};
 use crate::allocation::Allocation;
 use crate::driver::Setup;
@@ -26,15 +26,15 @@ use crate::web::Target;
 
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-pub(super) struct Resolved {
+pub(super) struct ResolvedService {
     pub registration: Registration,
-    pub checks: Vec<Planned>,
-    pub listing: Option<Listing>,
+    pub checks: Vec<ResolvedCheck>,
+    pub listing: Option<ConsulService>,
     /// For what its checks and Consul say.
     pub redactor: Redactor,
 }
 
-pub(super) struct Planned {
+pub(super) struct ResolvedCheck {
     pub probe: Probe,
     pub interval: Duration,
     pub timeout: Duration,
@@ -48,19 +48,20 @@ pub(super) fn resolve(
     node: NodeId,
     entry: &NumberedService,
     catalog: Catalog,
-) -> Resolved {
+) -> ResolvedService {
     let (task, service) = (entry.task.as_deref(), &*entry.service);
     let id = |serial| registration_id(node, work.id(), serial);
     let blank = Registration { id: id(entry.serial), task: entry.task.clone(), ..Registration::default() };
     let main = work.group().tasks.iter().find(|task| task.lifecycle.is_none()).map(|task| &*task.name);
     let started = task.or(service.task.as_deref()).or(main).unwrap_or_default();
     let resolved = setup(site, &work, started, task.is_none()).and_then(|setup| {
-        let mut filler = Filler { site, work: &work, task, service, scope: setup.scope()?, redactor: setup.redactor() };
+        let mut filler =
+            Resolver { site, work: &work, task, service, scope: setup.scope()?, redactor: setup.redactor() };
         filler.service(Registration { catalog, ..blank.clone() }, entry.checks.iter().copied().map(id))
     });
     resolved.unwrap_or_else(|why| {
         let name = service.name_in(&work.job, work.group(), task);
-        Resolved {
+        ResolvedService {
             registration: Registration { name, fault: Some(why), ..blank },
             checks: Vec::new(),
             listing: None,
@@ -70,16 +71,16 @@ pub(super) fn resolve(
 }
 
 /// Finds, before a task starts, the texts of its own and its group's services that cannot be filled in.
-pub(crate) fn vet(site: &Site, work: &Arc<Allocation>, starting: &str) -> Result<(), String> {
+pub(crate) fn validate(site: &Site, work: &Arc<Allocation>, starting: &str) -> Result<(), String> {
     let own = work.group().task(starting).map_or(&[][..], |task| &task.services);
     for (task, services) in [(None, &work.group().services[..]), (Some(starting), own)] {
         let Some(first) = services.first() else { continue };
         let setup = setup(site, work, starting, task.is_none())?;
         let mut filler =
-            Filler { site, work, task, service: first, scope: setup.scope()?, redactor: Redactor::default() };
+            Resolver { site, work, task, service: first, scope: setup.scope()?, redactor: Redactor::default() };
         for service in services {
             filler.service = service;
-            filler.vet()?;
+            filler.validate()?;
         }
     }
     Ok(())
@@ -90,7 +91,7 @@ fn setup(site: &Site, work: &Arc<Allocation>, task: &str, for_group: bool) -> Re
     site.setup(work.clone(), task).map(|setup| if for_group { setup.for_group() } else { setup })
 }
 
-struct Filler<'a> {
+struct Resolver<'a> {
     site: &'a Site,
     work: &'a Allocation,
     /// The task whose block it is.
@@ -100,7 +101,7 @@ struct Filler<'a> {
     redactor: Redactor,
 }
 
-impl Filler<'_> {
+impl Resolver<'_> {
     fn text(&mut self, what: &str, text: &str) -> Result<String, String> {
         self.scope.fill(text).map(Filled::into_exposed).map_err(|error| format!("{what}: {error}"))
     }
@@ -129,7 +130,7 @@ impl Filler<'_> {
     }
 
     /// All that needs no running task.
-    fn vet(&mut self) -> Result<(), String> {
+    fn validate(&mut self) -> Result<(), String> {
         let service = self.service;
         self.name()?;
         self.all("a service's tags", &service.tags)?;
@@ -166,10 +167,14 @@ impl Filler<'_> {
         Ok(if is_built_in && !by_ipv6 { AddressMode::Auto } else { AddressMode::Driver })
     }
 
-    fn service(&mut self, blank: Registration, check_ids: impl Iterator<Item = String>) -> Result<Resolved, String> {
+    fn service(
+        &mut self,
+        blank: Registration,
+        check_ids: impl Iterator<Item = String>,
+    ) -> Result<ResolvedService, String> {
         let (service, name) = (self.service, self.name()?);
         let mode = self.advertised_mode()?;
-        let (address, port) = self.place(mode, &service.port, service.task.as_deref())?;
+        let (address, port) = self.address_and_port(mode, &service.port, service.task.as_deref())?;
         let endpoint = Endpoint { address, port, tags: self.all("tags", &service.tags)? };
         let (mut registration, mut checks) = (Registration { name, endpoint, ..blank }, Vec::new());
         let in_consul = registration.catalog == Catalog::Consul;
@@ -188,21 +193,26 @@ impl Filler<'_> {
             let is_from_node = probe.target().is_some_and(|target| target.access == NetworkAccess::Node);
             let by_consul = in_consul && is_from_node && listing::consul_can_run(check, &self.site.info());
             let (interval, timeout) = (*check.interval, *check.timeout);
-            checks.push(Planned { probe, interval, timeout, by_consul });
+            checks.push(ResolvedCheck { probe, interval, timeout, by_consul });
         }
         let mut listing = None;
         if in_consul {
             let meta = self.values("meta", &service.meta)?;
             let tagged = self.values("tagged_addresses", &service.tagged_addresses)?;
-            listing = Some(Listing::new(service, &registration, &checks, meta, &tagged));
+            listing = Some(ConsulService::new(service, &registration, &checks, meta, &tagged));
         }
-        Ok(Resolved { registration, checks, listing, redactor: std::mem::take(&mut self.redactor) })
+        Ok(ResolvedService { registration, checks, listing, redactor: std::mem::take(&mut self.redactor) })
     }
 
     /// The address and number of a port, which is a label or a number. `task` is the one that the block names.
-    fn place(&mut self, mode: AddressMode, port: &Option<String>, task: Option<&str>) -> Result<(String, u16), String> {
+    fn address_and_port(
+        &mut self,
+        mode: AddressMode,
+        port: &Option<String>,
+        task: Option<&str>,
+    ) -> Result<(String, u16), String> {
         let (task, label) = (self.task.or(task), self.maybe("port", port)?);
-        let labelled = self.work.placement.grant.ports.iter().filter(|port| Some(&*port.label) == label.as_deref());
+        let labelled = self.work.placement.resources.ports.iter().filter(|port| Some(&*port.label) == label.as_deref());
         let granted = labelled.min_by_key(|port| (port.task.as_deref() != task, port.task.is_some()));
         let number = match (granted, &label) {
             (Some(granted), _) if matches!(mode, AddressMode::Auto | AddressMode::Host) => granted.number,
@@ -225,7 +235,7 @@ impl Filler<'_> {
             AddressMode::AllocIpv6 => None,
             AddressMode::Driver => {
                 let task = task.unwrap_or_default();
-                let own = self.site.driver(self.work, task)?.address(&self.work.key(task));
+                let own = self.site.driver(self.work, task)?.address(&self.work.task_key(task));
                 // A task in its group's network has no other address.
                 own.or_else(|| self.site.ground.address(self.work.id()))
             }
@@ -247,7 +257,7 @@ impl Filler<'_> {
                 let task = self.task.or(named).or(only).unwrap_or_default();
                 // Its words are filled in as the task's own are, even in a service of the group.
                 let setup = self.site.setup(Arc::new(self.work.clone()), task)?;
-                let mut inner = Filler { scope: setup.scope()?, redactor: Redactor::default(), ..*self };
+                let mut inner = Resolver { scope: setup.scope()?, redactor: Redactor::default(), ..*self };
                 let command = inner.maybe("command", &check.command)?;
                 let words = command.into_iter().chain(inner.all("args", &check.args)?).collect();
                 self.redactor.extend(setup.redactor());
@@ -260,10 +270,10 @@ impl Filler<'_> {
     fn target(&mut self, check: &Check, task: Option<&str>, protocol: Option<&str>) -> Result<Target, String> {
         let port = if check.port.is_some() { &check.port } else { &self.service.port };
         let mode = check.address_mode.unwrap_or_default();
-        let (host, port) = self.place(mode, port, task)?;
+        let (host, port) = self.address_and_port(mode, port, task)?;
         let is_granted = |granted: &AllocatedPort| granted.number == port && host.parse() == Ok(granted.ip);
         let is_own = !matches!(mode, AddressMode::Auto | AddressMode::Host)
-            || self.work.placement.grant.ports.iter().any(is_granted);
+            || self.work.placement.resources.ports.iter().any(is_granted);
         let access = if is_own { NetworkAccess::Node } else { NetworkAccess::of(self.site, self.work) };
         let mut tls = None;
         if let Some(protocol) = protocol {

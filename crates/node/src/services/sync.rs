@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::instance::Instance;
-use super::listing::Listing;
+use super::listing::ConsulService;
 use super::registry::FIRST_ANSWER_MAX;
 use crate::consul::{Consul, ConsulError};
 use crate::site::Site;
@@ -82,7 +82,7 @@ struct Link<'a> {
 }
 
 struct Sent {
-    listing: Arc<Listing>,
+    listing: Arc<ConsulService>,
     /// It has the token that the service was registered with.
     client: Arc<Consul>,
     at: Instant,
@@ -113,7 +113,8 @@ impl Link<'_> {
         }
         let mut found = Found { services: self.consul.get("/v1/agent/services").await?, checks: HashMap::new() };
         // The listing is read first: a registration is never older than the listing that it is paired with.
-        let wanted = instances.iter().filter_map(|instance| Some((instance, instance.listing(), instance.latest()?)));
+        let wanted =
+            instances.iter().filter_map(|instance| Some((instance, instance.consul_service(), instance.latest()?)));
         let wanted: Vec<_> = wanted.collect();
         self.remove_others(&found, wanted.iter().map(|(.., registration)| &*registration.id).collect()).await?;
         if wanted.iter().any(|(.., registration)| !registration.checks.is_empty()) {
@@ -123,7 +124,7 @@ impl Link<'_> {
         for (instance, listing, registration) in wanted {
             match listing.zip(instance.consul()) {
                 Some((listing, Ok(client))) => self.tend(instance, listing, client, &registration, &found).await?,
-                Some((_, Err(why))) => instance.set_fault(Some(why)),
+                Some((_, Err(why))) => instance.set_error(Some(why)),
                 None => {}
             }
         }
@@ -149,7 +150,7 @@ impl Link<'_> {
     async fn tend(
         &mut self,
         instance: &Instance,
-        listing: Arc<Listing>,
+        listing: Arc<ConsulService>,
         client: Arc<Consul>,
         registration: &Registration,
         found: &Found,
@@ -175,7 +176,7 @@ impl Link<'_> {
                 }
             }
         };
-        instance.set_fault(sent.refusal.clone());
+        instance.set_error(sent.refusal.clone());
         for (position, check) in registration.checks.iter().enumerate().filter(|_| sent.refusal.is_none()) {
             if sent.listing.by_consul[position] {
                 // It has no output until Consul has run it.
@@ -205,7 +206,7 @@ impl Link<'_> {
         if is_new && !is_routine {
             tracing::warn!("this node takes no new `consul` services: {why}");
         }
-        instances.iter().for_each(|instance| instance.set_fault(Some(why.clone())));
+        instances.iter().for_each(|instance| instance.set_error(Some(why.clone())));
         self.site.redescribe(|info| drop(info.attributes.remove(CONSUL_SERVICES_ATTRIBUTE)));
         self.described = None;
     }

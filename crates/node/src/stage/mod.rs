@@ -38,7 +38,7 @@ pub use self::socket::TaskApi;
 use crate::allocation::Allocation;
 use crate::blocking::blocking;
 use crate::inputs::{Asker, Subscription};
-use crate::lifecycle::{AllocLifecycle, Cue, Readiness, Rules};
+use crate::lifecycle::{AllocLifecycle, GroupPolicy, Readiness, StartState};
 use crate::site::Site;
 
 const WORDS_QUEUED_MAX: usize = 4;
@@ -96,7 +96,7 @@ impl Stage {
     pub(crate) fn new(site: Arc<Site>, work: &Arc<Allocation>, life: &AllocLifecycle) -> Self {
         let is_needy =
             |name: &str| work.group().task(name).is_some_and(hand::is_needed) || work.consul_identity(name).is_some();
-        let needy = life.names().enumerate().filter(|(_, name)| is_needy(name));
+        let needy = life.task_names().enumerate().filter(|(_, name)| is_needy(name));
         let tasks = needy.map(|(task, name)| (task, Asker { work: work.clone(), task: name.clone() })).collect();
         Self { site, tasks, hands: BTreeMap::new(), goes_alone_at: None }
     }
@@ -122,7 +122,7 @@ impl Stage {
         &mut self,
         work: &Arc<Allocation>,
         life: &mut AllocLifecycle,
-        rules: &Rules,
+        rules: &GroupPolicy,
         may_start: bool,
         now: Timestamp,
     ) -> Vec<(usize, Signal)> {
@@ -130,50 +130,54 @@ impl Stage {
         if self.tasks.is_empty() {
             return signals;
         }
-        let cues = life.cues(rules, now);
+        let cues = life.start_states(rules, now);
         for (&task, asker) in &mut self.tasks {
             asker.work = work.clone();
             let (cue, attempt) = (cues[task], life.attempt(task));
             let afresh = attempt > 0 && work.group().task(&asker.task).is_some_and(|it| it.restart.render_templates);
             let is_spent = |hand: &Hand| {
                 let has_other_cores =
-                    work.placement.parking.released.is_none() && hand.cores != work.placement.grant.cores;
-                cue == Cue::Due && (hand.has_failed || has_other_cores || afresh && hand.attempt < attempt)
+                    work.placement.parking.released.is_none() && hand.cores != work.placement.resources.cores;
+                cue == StartState::Due && (hand.has_failed || has_other_cores || afresh && hand.attempt < attempt)
             };
-            if cue == Cue::Done || self.hands.get(&task).is_some_and(is_spent) {
+            if cue == StartState::Done || self.hands.get(&task).is_some_and(is_spent) {
                 self.hands.remove(&task);
             }
-            if matches!(cue, Cue::Busy | Cue::Running) || cue == Cue::Due && (may_start || life.is_ending()) {
-                let begin =
-                    || Hand::begin(&self.site, asker, attempt, cue, afresh && cue == Cue::Due, life.paused_since());
+            if matches!(cue, StartState::Busy | StartState::Running)
+                || cue == StartState::Due && (may_start || life.is_shutting_down())
+            {
+                let begin = || {
+                    Hand::begin(&self.site, asker, attempt, cue, afresh && cue == StartState::Due, life.parked_since())
+                };
                 self.hands.entry(task).or_insert_with(begin);
             }
             match (self.hands.get_mut(&task), cue) {
-                (Some(hand), Cue::Running) => {
+                (Some(hand), StartState::Running) => {
                     signals.extend(hand.apply(&self.site, asker, life, task, now).into_iter().map(|it| (task, it)));
                 }
-                (Some(hand), Cue::Due | Cue::Later) => {
+                (Some(hand), StartState::Due | StartState::Later) => {
                     hand.idle_at = Some(Instant::now());
                     change::end_leases(asker, std::mem::take(&mut hand.owed.disused));
                 }
                 _ => {}
             }
             if let Some(hand) = self.hands.get_mut(&task) {
-                let has_gone = |(user, _): &mut (u64, _)| *user < attempt || matches!(cue, Cue::Due | Cue::Later);
+                let has_gone =
+                    |(user, _): &mut (u64, _)| *user < attempt || matches!(cue, StartState::Due | StartState::Later);
                 change::end_leases(asker, hand.lent.extract_if(.., has_gone).map(|(_, lease)| lease).collect());
             }
         }
-        let is_unheard = life.awaits_turn() && !self.site.uplink.is_in_touch();
+        let is_unheard = life.awaits_restart_turn() && !self.site.uplink.is_in_touch();
         let draw = || Instant::now() + SILENCE_MIN.mul_f64(1.0 + fastrand::f64());
         self.goes_alone_at = is_unheard.then(|| self.goes_alone_at.unwrap_or_else(draw));
         let goes_alone = self.goes_alone_at.is_some_and(|at| at <= Instant::now());
-        life.restart_outdated(rules, work.turns().filter(|_| !goes_alone), now);
+        life.restart_outdated(rules, work.restart_turn().filter(|_| !goes_alone), now);
         signals
     }
 
     /// How soon it must be tended again even if nothing happens.
     pub(crate) fn next_wake(life: &AllocLifecycle) -> Option<Duration> {
-        life.awaits_turn().then_some(TURN_CHECK)
+        life.awaits_restart_turn().then_some(TURN_CHECK)
     }
 
     /// Waits for a word from any hand. Nothing is lost if the future is dropped.
@@ -193,18 +197,20 @@ impl Stage {
         &mut self,
         Heard(task, word): Heard,
         life: &mut AllocLifecycle,
-        rules: &Rules,
+        rules: &GroupPolicy,
         now: Timestamp,
     ) -> bool {
         let Some(hand) = self.hands.get_mut(&task) else { return false };
         let is_news = matches!(word, Word::News(_) | Word::Lacks(_));
         match word {
-            Word::News(what) => life.note(task, now, what),
+            Word::News(what) => life.add_event(task, now, what),
             // Nothing can resume an allocation that is ending.
-            Word::Lacks(lacking) if life.is_ending() => life.fail_unstarted(rules, task, lacking.to_string(), now),
+            Word::Lacks(lacking) if life.is_shutting_down() => {
+                life.fail_unstarted(rules, task, lacking.to_string(), now)
+            }
             Word::Lacks(lacking) => {
-                life.note(task, now, TaskEventKind::AwaitsInputs(lacking.clone()));
-                hand.readiness = Readiness::Lacks(lacking);
+                life.add_event(task, now, TaskEventKind::AwaitsInputs(lacking.clone()));
+                hand.readiness = Readiness::Missing(lacking);
             }
             Word::Ready => hand.readiness = Readiness::Ready,
             Word::Changed(changes) => hand.owed.merge(changes),
@@ -227,7 +233,7 @@ pub(crate) struct Heard(usize, Word);
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        self.tasks.values().for_each(|asker| drop(self.site.rendered.all().remove(&asker.work.key(&asker.task))));
+        self.tasks.values().for_each(|asker| drop(self.site.rendered.all().remove(&asker.work.task_key(&asker.task))));
     }
 }
 
@@ -236,7 +242,7 @@ impl Hand {
         site: &Arc<Site>,
         asker: &Asker,
         attempt: u64,
-        cue: Cue,
+        cue: StartState,
         afresh: bool,
         waiting_since: Option<Timestamp>,
     ) -> Self {
@@ -244,7 +250,7 @@ impl Hand {
         let brief = Brief {
             site: site.clone(),
             asker: asker.clone(),
-            is_running: cue != Cue::Due,
+            is_running: cue != StartState::Due,
             afresh,
             waiting_since,
             words: words.0.clone(),
@@ -257,7 +263,7 @@ impl Hand {
             lent: Vec::new(),
             idle_at: None,
             attempt,
-            cores: asker.work.placement.grant.cores.clone(),
+            cores: asker.work.placement.resources.cores.clone(),
             _working: AbortOnDropHandle::new(tokio::spawn(hand::work(brief))),
             scripts: None,
         }
@@ -280,11 +286,11 @@ impl Hand {
         if at <= self.idle_at {
             return Vec::new();
         } else if let Some(why) = restart {
-            life.outdate(task, why, patience.map(|patience| now + patience));
+            life.mark_outdated(task, why, patience.map(|patience| now + patience));
             return Vec::new();
         }
         for signal in &signals {
-            life.note(
+            life.add_event(
                 task,
                 now,
                 TaskEventKind::TemplateNews(format!("Sent {signal}, because a template or a credential has changed")),

@@ -167,7 +167,7 @@ impl Sheets {
     fn publish_variables(&self) -> bool {
         let has_all = self.all.iter().all(|sheet| sheet.has_file || !sheet.spec.env);
         if has_all && self.all.iter().any(|sheet| sheet.spec.env) {
-            self.site.rendered.set(self.asker.work.key(&self.asker.task), self.variables());
+            self.site.rendered.set(self.asker.work.task_key(&self.asker.task), self.variables());
         }
         has_all
     }

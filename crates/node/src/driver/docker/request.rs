@@ -96,7 +96,7 @@ impl Draft<'_> {
         let nomads = extra.into_iter().filter(|(name, _)| is_wanted(name)).chain([("alloc_id", work.id().to_string())]);
         let mut labels = self.config.labels.clone();
         labels.extend(nomads.map(|(name, value)| (format!("com.hashicorp.nomad.{name}"), value)));
-        labels.extend([(NODE_LABEL.into(), node.id.to_string()), (TASK_LABEL.into(), work.key(&task.name))]);
+        labels.extend([(NODE_LABEL.into(), node.id.to_string()), (TASK_LABEL.into(), work.task_key(&task.name))]);
         labels
     }
 
@@ -208,7 +208,7 @@ impl Draft<'_> {
     /// The ports that the `config` names, and all those of the task's own `network`.
     fn port_bindings(&self) -> Result<BTreeMap<String, Vec<Value>>, String> {
         let Self { work, task, config, .. } = self;
-        let granted = work.placement.grant.ports.iter();
+        let granted = work.placement.resources.ports.iter();
         let visible: Vec<_> =
             granted.filter(|port| port.task.as_deref().is_none_or(|owner| owner == task.name)).collect();
         let named: BTreeSet<_> = config.ports.iter().chain(config.port_map.keys()).map(String::as_str).collect();

@@ -105,7 +105,7 @@ impl Units {
     pub(crate) fn heed(&self, work: &Allocation) {
         let Some(unit) = &work.job.unit else { return };
         let launched = Some(unit.state == UnitState::Launched);
-        self.slot(&work.key(TASK))
+        self.slot(&work.task_key(TASK))
             .wish
             .send_if_modified(|wish| std::mem::replace(&mut wish.launched, launched) != launched);
     }

@@ -44,7 +44,7 @@ impl Record {
         // The name becomes that of a file among systemd's own.
         work.job.id.parse::<UnitName>().map_err(|error| error.to_string())?;
         Ok(Self {
-            key: work.key(TASK),
+            key: work.task_key(TASK),
             job: work.job.key(),
             options: unit.options.clone(),
             attempt,

@@ -158,7 +158,7 @@ impl NetworkNamespace {
 }
 
 fn mappings(work: &Allocation, config: &Isolation) -> Vec<Mapping> {
-    let mappings = work.placement.grant.ports.iter().map(|port| Mapping {
+    let mappings = work.placement.resources.ports.iter().map(|port| Mapping {
         ip: port.ip,
         everywhere: config.ports_everywhere && !port.ip.is_loopback(),
         outer: port.number,
