@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::Backend;
+use drover_http::certificate_pem;
+use drover_http::read_pem;
 use drover_model::trust::Digest;
 use drover_protocol::authority::{Issued, fingerprint};
-use drover_protocol::outside::certificate_pem;
-use drover_protocol::outside::read_pem;
 use drover_protocol::{Clock, Identity};
 use drover_settings::{Certificate, Settings};
 use rustls::pki_types::pem::PemObject;

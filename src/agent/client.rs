@@ -1,198 +1,198 @@
-//! An agent's node, and the file that holds its key and its place in the cluster.
+//! Builds an agent's node from its settings: its uplink, its hooks and its drivers.
 
+use std::collections::BTreeMap;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use drover_node::{Node, TaskApi};
+use anyhow::{Context, Result, anyhow};
+use drover_hooks::{ArtifactConfig, ConsulAgent, EnvConfig, Random, StandardConfig, TaskApi, TrustedNamespaces};
+use drover_model::NodeId;
+use drover_model::node::NodeInfo;
+use drover_network::Networks;
+use drover_node::{Dependencies, GcConfig, HostNetwork, MachineConfig, Node, SystemBootClock};
 use drover_protocol::net::Tcp;
 use drover_protocol::secret::{IntroToken, random};
-use drover_protocol::uplink::{self, Credential, Membership, Uplink};
+use drover_protocol::uplink::{self, Credential, Uplink};
 use drover_protocol::{Clock, Identity};
 use drover_settings::{Client, Settings};
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use drover_storage::VolumeStore;
+use drover_vault::Vault;
 
 use super::files::{self, DataDir};
-use super::{Tasks, from_here, server};
+use super::node_credentials::{self, NodeCredentials};
+use super::{Tasks, drivers, from_here, server};
 
-const PASSPORT_FILE: &str = "identity.json";
-const PASSPORT_FORMAT: u32 = 1;
-/// Nomad's name for a file in the client's folder that holds an introduction token.
+/// Nomad's name for a file in the client's directory that holds an introduction token.
 const TOKEN_FILE: &str = "intro_token.jwt";
 
-/// Where agents usually have their settings, which may hold keys and tokens.
-const SETTINGS_FOLDERS: [&str; 4] = ["/etc/drover", "/etc/drover.d", "/etc/nomad", "/etc/nomad.d"];
-
-/// Who a node is. Whoever has a copy can be that node.
-#[derive(Serialize, Deserialize)]
-struct Passport {
-    format: u32,
-    key: [u8; 32],
-    membership: Option<Membership>,
-}
-
-impl Passport {
-    fn open(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Some(text) = files::read(path)? else {
-            let new = Self { format: PASSPORT_FORMAT, key: random(), membership: None };
-            return new.save(path).map(|()| new);
-        };
-        let read = || {
-            let Versioned { format } = serde_json::from_str(&text)?;
-            ensure!(format <= PASSPORT_FORMAT, "it has format {format}: run a newer drover");
-            Ok(serde_json::from_str(&text)?)
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
-    }
-
-    fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, 0o600, &serde_json::to_string(self)?)
-    }
+/// What the rest of the agent uses of its node.
+pub(super) struct Started {
+    pub node: Node,
+    pub uplink: Uplink,
+    pub networks: Arc<Networks>,
 }
 
 pub(super) fn start(
     settings: &Settings,
-    own: &Client,
+    client: &Client,
     server: Option<&server::Started>,
     data: &DataDir,
     task_api: TaskApi,
     tasks: &mut Tasks,
-) -> Result<(Node, Uplink)> {
-    let folder = data.folder("client", &own.state_dir);
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
-        .with_context(|| format!("cannot make {}", folder.display()))?;
-    let lock = files::lock(&folder)?;
-    let passport = Passport::open(&folder.join(PASSPORT_FILE))?;
-    let credential = match server {
-        Some(server) => Some(Credential::Key(server.key.clone())),
-        None if passport.membership.is_some() => {
-            intro_token(Some((own, &folder))).unwrap_or(None).map(Credential::Token)
-        }
-        None => intro_token(Some((own, &folder)))?.map(Credential::Token),
+) -> Result<Started> {
+    let state_dir = create_dir(&data.folder("client", &client.state_dir), 0o700)?;
+    let lock = files::lock(&state_dir)?;
+    let credentials_file = state_dir.join(node_credentials::FILE);
+    let credentials = NodeCredentials::open(&credentials_file)?;
+    let (uplink, events, connection) = Uplink::new(uplink_config(settings, client, server, &state_dir, &credentials)?);
+
+    let isolation = client.isolation();
+    let volumes = VolumeStore {
+        alloc_dir: create_dir(&data.folder("alloc", &client.alloc_dir), 0o711)?,
+        volumes_dir: data.folder("host_volumes", &isolation.volumes_dir),
+        state_dir,
     };
-    let own_server = server.map(|_| from_here(settings.rpc).to_string());
-    let (uplink, events, connection) = Uplink::new(uplink::Config {
-        network: Arc::new(Tcp),
-        clock: Clock::System,
-        identity: Identity::from_seed(&passport.key),
-        servers: own_server.into_iter().chain(own.join.addresses.iter().cloned()).collect(),
-        membership: passport.membership.clone(),
-        credential,
-        name: settings.name.clone(),
-        pool: own.pool.clone(),
-        node_count: 1,
-        run: u64::from_le_bytes(random()),
+    let config = node_config(settings, client, &volumes, uplink.node_id())?;
+    let consul = Arc::new(ConsulAgent::new(super::consul::config(settings)?)?);
+    let networks = Arc::new(Networks::new(&volumes.state_dir));
+    let hooks = drover_hooks::standard(StandardConfig {
+        alloc_dir: volumes.alloc_dir.clone(),
+        uplink: uplink.clone(),
+        networks: networks.clone(),
+        isolation,
+        consul: consul.clone(),
+        vault: super::vault::config(&settings.vault)?.map(Vault::new).transpose()?,
+        task_api,
+        artifacts: ArtifactConfig { limits: client.artifacts, s3_endpoints: client.s3_endpoints.clone() },
+        function_denylist: client.function_denylist.clone(),
     });
-    let config = node_config(settings, own, folder.clone(), data, task_api)?;
-    let (node, work) = drover_node::start(config, uplink.clone(), events)?;
-    let remembering = remember(passport, folder.join(PASSPORT_FILE), uplink.membership());
+    let dependencies = Dependencies {
+        uplink: uplink.clone(),
+        events,
+        drivers: drivers::all(settings, client, &volumes, uplink.node_id())?,
+        hooks,
+        consul,
+        journal: drover_node::open_journal(&volumes.state_dir)?,
+        volumes,
+        clock: Clock::System,
+        boot_clock: Box::new(SystemBootClock),
+        random: Random::with_seed(u64::from_le_bytes(random())),
+    };
+    let (node, running) = drover_node::start(config, dependencies)?;
+
+    let saving = credentials.keep_saved(credentials_file, uplink.membership());
     tasks.spawn(async move {
         let _lock = lock;
         tokio::select! {
-            ended = tokio::spawn(work) => ended.map_or_else(Into::into, |()| anyhow!("the node has stopped")),
-            () = remembering => anyhow!("the node has stopped"),
+            ended = tokio::spawn(running) => ended.map_or_else(Into::into, |()| anyhow!("the node has stopped")),
+            () = saving => anyhow!("the node has stopped"),
         }
     });
     tasks.spawn(async {
         connection.await.map_or_else(|error| anyhow!("{error}"), |()| anyhow!("the node has stopped"))
     });
-    Ok((node, uplink))
+    Ok(Started { node, uplink, networks })
 }
 
-/// From a client's settings, the environment, or a client's folder, in that order.
+/// Creates a directory if it is missing. The path that is returned passes through no link.
+fn create_dir(path: &Path, mode: u32) -> Result<PathBuf> {
+    let created = DirBuilder::new().recursive(true).mode(mode).create(path);
+    created.and_then(|()| path.canonicalize()).with_context(|| format!("cannot use the folder {}", path.display()))
+}
+
+fn uplink_config(
+    settings: &Settings,
+    client: &Client,
+    server: Option<&server::Started>,
+    state_dir: &Path,
+    credentials: &NodeCredentials,
+) -> Result<uplink::Config> {
+    let token = || intro_token(Some((client, state_dir)));
+    let credential = match server {
+        Some(server) => Some(Credential::Key(server.key.clone())),
+        // A node that has joined needs no token, so a bad one must not keep it from starting.
+        None if credentials.membership.is_some() => token().unwrap_or(None).map(Credential::Token),
+        None => token()?.map(Credential::Token),
+    };
+    let own_server = server.map(|_| from_here(settings.rpc).to_string());
+    Ok(uplink::Config {
+        network: Arc::new(Tcp),
+        clock: Clock::System,
+        identity: Identity::from_seed(&credentials.key),
+        servers: own_server.into_iter().chain(client.join.addresses.iter().cloned()).collect(),
+        membership: credentials.membership.clone(),
+        credential,
+        name: settings.name.clone(),
+        pool: client.pool.clone(),
+        node_count: 1,
+        run: u64::from_le_bytes(random()),
+    })
+}
+
+/// The introduction token in a client's settings, the environment, or a client's directory, in that order.
 pub(super) fn intro_token(client: Option<(&Client, &Path)>) -> Result<Option<IntroToken>> {
-    let in_settings = client.and_then(|(own, _)| Some(own.intro_token.as_ref()?.0.clone()));
+    let in_settings = client.and_then(|(client, _)| Some(client.intro_token.as_ref()?.0.clone()));
     let in_environment =
         ["DROVER_CLIENT_INTRO_TOKEN", "NOMAD_CLIENT_INTRO_TOKEN"].map(std::env::var).into_iter().flatten();
-    let in_file = client.map(|(_, folder)| files::read(&folder.join(TOKEN_FILE))).transpose()?.flatten();
+    let in_file = client.map(|(_, dir)| files::read(&dir.join(TOKEN_FILE))).transpose()?.flatten();
     let text = in_settings.into_iter().chain(in_environment).chain(in_file).find(|text| !text.trim().is_empty());
     Ok(text.map(|text| text.parse()).transpose()?)
 }
 
-/// A membership that cannot be saved is not worth stopping for: the cluster knows the key, and issues another.
-async fn remember(mut passport: Passport, path: PathBuf, mut membership: watch::Receiver<Option<Membership>>) {
-    while membership.changed().await.is_ok() {
-        passport.membership = membership.borrow_and_update().clone();
-        if let Err(error) = tokio::task::block_in_place(|| passport.save(&path)) {
-            tracing::error!("{error:#}");
-        }
-    }
-}
-
-fn node_config(
-    settings: &Settings,
-    own: &Client,
-    state_dir: PathBuf,
-    data: &DataDir,
-    task_api: TaskApi,
-) -> Result<drover_node::Config> {
-    let host_network = |network: &drover_settings::HostNetwork| {
-        let drover_settings::HostNetwork { name, interface, cidr, reserved_ports } = network.clone();
-        drover_node::HostNetwork { name, interface, cidr, reserved_ports }
-    };
-    let raw_exec =
-        own.raw_exec().cloned().map(|drover_settings::RawExec { denied_uids, denied_gids, denied_envvars }| {
-            drover_node::RawExec { denied_uids, denied_gids, denied_envvars }
-        });
-    let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = own.gc;
-    let is_temporary = settings.data_dir.is_none() && own.state_dir.is_none();
-    let supervisor_args: &[&str] = if is_temporary { &["keeper", "--kill-orphans"] } else { &["keeper"] };
-    let isolation = own.isolation();
-    let secret = settings.data_dir.iter().chain(settings.certificate.iter().map(|certificate| &certificate.key_file));
-    Ok(drover_node::Config {
-        state_dir,
-        alloc_dir: data.folder("alloc", &own.alloc_dir),
-        volumes_dir: data.folder("host_volumes", &isolation.volumes_dir),
-        private: secret.cloned().chain(SETTINGS_FOLDERS.map(PathBuf::from)).collect(),
-        isolation,
-        supervisor: drover_supervisor::Program {
-            path: std::env::current_exe()?,
-            args: supervisor_args.iter().map(Into::into).collect(),
-        },
+fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: NodeId) -> Result<drover_node::Config> {
+    let isolation = client.isolation();
+    let info = NodeInfo {
+        id,
         name: settings.name.clone(),
         region: settings.region.clone(),
         datacenter: settings.datacenter.clone(),
-        class: own.class.clone(),
-        pool: own.pool.clone(),
+        class: client.class.clone(),
+        pool: client.pool.clone(),
         http_address: settings.advertise_http.clone(),
         http_tls: settings.http.iter().any(|listener| listener.tls),
-        meta: own.meta.clone(),
-        machine: drover_node::Machine {
-            cpu: own.cpu,
-            memory: own.memory,
-            disk: own.disk,
-            reservable_cores: own.reservable_cores.clone().map(Vec::from_iter),
-            reserved: own.reserved.clone(),
-            network_interface: own.network_interface.clone(),
-            prefer_ipv6: own.prefer_ipv6,
-            host_networks: own.host_networks.iter().map(host_network).collect(),
-            dynamic_ports: own.dynamic_ports.clone(),
+        networks: drover_network::modes(&isolation),
+        volumes: volumes.load(&isolation.volumes)?,
+        ..NodeInfo::default()
+    };
+    let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = client.gc;
+    Ok(drover_node::Config {
+        info: drover_node::fingerprint(info, &machine_config(client), &volumes.alloc_dir)?,
+        meta: client.meta.clone(),
+        env: EnvConfig {
+            alloc_dir: volumes.alloc_dir.clone(),
+            trusted_namespaces: TrustedNamespaces(client.trusted_namespaces.clone()),
+            agent_env: agent_env(),
+            env_denylist: client.env_denylist.clone(),
         },
-        tasks: drover_node::TaskRules {
-            raw_exec,
-            docker: own.docker().cloned(),
-            systemd: own.systemd(),
-            env_denylist: own.env_denylist.clone(),
-            function_denylist: own.function_denylist.clone(),
-            kill_timeout_max: own.kill_timeout_max,
-            exec_disabled: own.exec_disabled,
-        },
-        consul: super::consul::config(settings)?,
-        vault: super::vault::config(&settings.vault)?,
-        artifacts: own.artifacts,
-        s3_endpoints: own.s3_endpoints.clone(),
-        trusted_namespaces: own.trusted_namespaces.clone(),
-        task_api,
-        gc: drover_node::Gc { allocs_max, disk_percent_max, inode_percent_max, interval },
+        kill_timeout_max: client.kill_timeout_max,
+        is_exec_disabled: client.exec_disabled,
+        gc: GcConfig { allocs_max, disk_percent_max, inode_percent_max, interval },
     })
+}
+
+/// The agent's variables, without those that are not UTF-8.
+fn agent_env() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+fn machine_config(client: &Client) -> MachineConfig {
+    let host_network = |network: &drover_settings::HostNetwork| {
+        let drover_settings::HostNetwork { name, interface, cidr, reserved_ports } = network.clone();
+        HostNetwork { name, interface, cidr, reserved_ports }
+    };
+    MachineConfig {
+        cpu: client.cpu,
+        memory: client.memory,
+        disk: client.disk,
+        reservable_cores: client.reservable_cores.clone().map(Vec::from_iter),
+        reserved: client.reserved.clone(),
+        network_interface: client.network_interface.clone(),
+        prefer_ipv6: client.prefer_ipv6,
+        host_networks: client.host_networks.iter().map(host_network).collect(),
+        dynamic_ports: client.dynamic_ports.clone(),
+    }
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use drover_node::ConsulConfig;
-use drover_protocol::outside::ClientTls;
+use drover_consul::ConsulConfig;
+use drover_http::ClientTls;
 use drover_settings::{Consul, Settings};
 
-const USUAL_ADDRESS: &str = "127.0.0.1:8500";
-const USUAL_AUTH_METHOD: &str = "nomad-workloads";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
+const DEFAULT_AUTH_METHOD: &str = "nomad-workloads";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `None` if the settings turn it off.
@@ -33,7 +33,8 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
         return Ok(None);
     }
     let path = |name| variable(name).map(Into::into);
-    let (certificate, key) = (cert_file.or(path("CLIENT_CERT")), key_file.or(path("CLIENT_KEY")));
+    let certificate = cert_file.or(path("CLIENT_CERT"));
+    let key = key_file.or(path("CLIENT_KEY"));
     ensure!(certificate.is_some() == key.is_some(), "give Consul both a `cert_file` and a `key_file`, or neither");
     let token = match (token, variable("HTTP_TOKEN_FILE")) {
         (Some(token), _) => Some(token.0),
@@ -43,21 +44,21 @@ pub(super) fn config(settings: &Settings) -> Result<Option<ConsulConfig>> {
         (None, None) => variable("HTTP_TOKEN"),
     };
     Ok(Some(ConsulConfig {
-        address: address.or(variable("HTTP_ADDR")).unwrap_or(USUAL_ADDRESS.into()),
-        https: ssl.or(switch("HTTP_SSL")?).unwrap_or(false),
-        trust: ClientTls {
+        address: address.or(variable("HTTP_ADDR")).unwrap_or(DEFAULT_ADDRESS.into()),
+        https: ssl.or(flag("HTTP_SSL")?).unwrap_or(false),
+        tls: ClientTls {
             ca_file: ca_file.or(path("CACERT")),
-            ca_folder: path("CAPATH"),
+            ca_dir: path("CAPATH"),
             identity: certificate.zip(key),
-            skip_verify: verify_ssl.or(switch("HTTP_SSL_VERIFY")?) == Some(false),
+            skip_verify: verify_ssl.or(flag("HTTP_SSL_VERIFY")?) == Some(false),
         },
         server_name: variable("TLS_SERVER_NAME"),
         token,
         auth: auth.map(|auth| auth.0).or(variable("HTTP_AUTH")),
         namespace: namespace.or(variable("NAMESPACE")),
         timeout: timeout.unwrap_or(TIMEOUT),
-        service_auth_method: service_auth_method.unwrap_or(USUAL_AUTH_METHOD.into()),
-        task_auth_method: task_auth_method.unwrap_or(USUAL_AUTH_METHOD.into()),
+        service_auth_method: service_auth_method.unwrap_or(DEFAULT_AUTH_METHOD.into()),
+        task_auth_method: task_auth_method.unwrap_or(DEFAULT_AUTH_METHOD.into()),
         optional: settings.dev && enabled.is_none(),
     }))
 }
@@ -66,7 +67,7 @@ fn variable(name: &str) -> Option<String> {
     Some(std::env::var(format!("CONSUL_{name}")).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn switch(name: &str) -> Result<Option<bool>> {
+fn flag(name: &str) -> Result<Option<bool>> {
     let read = |value: String| match &*value.to_ascii_lowercase() {
         "1" | "t" | "true" => Ok(true),
         "0" | "f" | "false" => Ok(false),

@@ -4,10 +4,12 @@ mod certificate;
 mod client;
 mod consul;
 mod dns;
+mod drivers;
 mod files;
 mod http;
 mod leave;
 mod logging;
+mod node_credentials;
 pub(crate) mod ready;
 mod server;
 mod simulate;
@@ -154,7 +156,9 @@ impl Parts {
             .client
             .as_ref()
             .map(|own| client::start(&settings, own, started.as_ref(), data, for_tasks, &mut tasks));
-        let (node, uplink) = client.transpose()?.unzip();
+        let client = client.transpose()?;
+        let node = client.as_ref().map(|client| client.node.clone());
+        let uplink = client.as_ref().map(|client| client.uplink.clone());
         let parting = uplink.clone().zip(settings.client.as_ref().and_then(|own| own.drain_on_shutdown));
 
         let backend = match (&started, &uplink) {
@@ -166,7 +170,8 @@ impl Parts {
         let api = Api::new(api_config(&settings, started.as_ref(), node.clone(), data), backend.clone());
         later_api.get_or_init(|| api.clone());
         if let Some(address) = settings.dns {
-            let access = dns::Access { public: settings.dns_namespaces.clone(), node: node.clone() };
+            let access =
+                dns::Access { public: settings.dns_namespaces.clone(), networks: client.map(|client| client.networks) };
             dns::serve(address, access, backend.clone(), &mut tasks).await?;
         }
         if let Some(path) = &settings.fleet_socket {
@@ -230,8 +235,8 @@ fn look(ui: drover_settings::Ui) -> drover_ui::Branding {
 }
 
 /// The API needs the node, so it is made a moment after it.
-fn task_api(api: Arc<OnceLock<Api>>) -> drover_node::TaskApi {
-    drover_node::TaskApi(Arc::new(move |stream| {
+fn task_api(api: Arc<OnceLock<Api>>) -> drover_hooks::TaskApi {
+    drover_hooks::TaskApi(Arc::new(move |stream| {
         let api = api.get().cloned();
         Box::pin(async move {
             if let Some(api) = api {

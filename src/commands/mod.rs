@@ -5,6 +5,7 @@ mod doctor;
 mod lock;
 mod up;
 
+use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
@@ -50,7 +51,7 @@ pub(crate) enum Resident {
         kill_orphans: bool,
     },
     #[command(hide = true)]
-    DockerHelper { socket: PathBuf, container: String, action: String, ready: Option<PathBuf> },
+    DockerHelper { args: Vec<OsString> },
     #[command(hide = true)]
     LockSupervisor { socket: RawFd },
 }
@@ -63,9 +64,7 @@ impl Run for Resident {
             Self::Supervisor { dir, kill_orphans } => {
                 Ok(drover_supervisor::main(&dir, if kill_orphans { Orphans::Killed } else { Orphans::Kept }))
             }
-            Self::DockerHelper { socket, container, action, ready } => {
-                Ok(drover_node::docker_helper(socket, &container, &action, ready.as_deref()))
-            }
+            Self::DockerHelper { args } => Ok(drover_driver_docker::helper_main(&args)),
             Self::LockSupervisor { socket } => lock::supervise(socket),
         }
     }

@@ -2,14 +2,46 @@
 
 use std::collections::BTreeMap;
 
+use drover_hooks::NodeDescription;
 use drover_protocol::call::{CallError, NodeMeta};
 
-/// All applied keys and values together. The node's description must stay a small log entry.
+use crate::store::{Key, Store, StoreError};
+
+/// The limit on all applied keys and values together, because the node's description must stay a small log entry.
 const DYNAMIC_BYTES_MAX: usize = 64 << 10;
 
-pub(crate) type Changes = BTreeMap<String, Option<String>>;
+/// `None` unsets a key.
+pub(crate) type MetaChanges = BTreeMap<String, Option<String>>;
 
-pub(crate) fn overlay(configured: &BTreeMap<String, String>, mut dynamic: Changes) -> NodeMeta {
+pub(crate) struct Meta {
+    current: NodeMeta,
+    store: Store,
+}
+
+impl Meta {
+    pub(crate) fn new(configured: &BTreeMap<String, String>, applied: MetaChanges, store: Store) -> Self {
+        Self { current: overlay(configured, applied), store }
+    }
+
+    pub(crate) fn effective(&self) -> BTreeMap<String, String> {
+        self.current.effective.clone()
+    }
+
+    /// The servers hear of a change only once it is durable.
+    pub(crate) async fn apply(&mut self, changes: MetaChanges, node: &NodeDescription) -> Result<NodeMeta, CallError> {
+        let meta = apply(&self.current, changes)?;
+        if meta != self.current {
+            let failed = |error: StoreError| CallError::Failed(error.to_string());
+            self.store.set(Key::Meta, Some(&meta.dynamic)).await.map_err(failed)?;
+            self.store.sync().await.map_err(failed)?;
+            node.update(|info| info.meta = meta.effective.clone());
+            self.current = meta.clone();
+        }
+        Ok(meta)
+    }
+}
+
+fn overlay(configured: &BTreeMap<String, String>, mut dynamic: MetaChanges) -> NodeMeta {
     // Unsetting is worth remembering only for a key that the settings would bring back.
     dynamic.retain(|key, value| value.is_some() || configured.contains_key(key));
     let kept = configured.iter().filter(|(key, _)| !dynamic.contains_key(*key));
@@ -18,7 +50,7 @@ pub(crate) fn overlay(configured: &BTreeMap<String, String>, mut dynamic: Change
     NodeMeta { effective, configured: configured.clone(), dynamic }
 }
 
-pub(crate) fn apply(meta: &NodeMeta, changes: Changes) -> Result<NodeMeta, CallError> {
+fn apply(meta: &NodeMeta, changes: MetaChanges) -> Result<NodeMeta, CallError> {
     let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
     if let Some((key, _)) = changes.iter().find(|(key, value)| value.is_some() && !key.split('.').all(is_word)) {
         return Err(CallError::Invalid(format!(
@@ -44,7 +76,7 @@ mod tests {
     fn applied_meta_overrides_and_hides_what_is_configured() {
         let configured = BTreeMap::from([("rack".into(), "r1".into()), ("zone".into(), "a".into())]);
         let changes = [("rack".into(), Some("r2".into())), ("zone".into(), None), ("never".into(), None)];
-        let meta = apply(&overlay(&configured, Changes::new()), changes.into()).unwrap();
+        let meta = apply(&overlay(&configured, MetaChanges::new()), changes.into()).unwrap();
         assert_eq!(meta.effective, [("rack".into(), "r2".into())].into());
         assert_eq!(meta.dynamic.keys().collect::<Vec<_>>(), ["rack", "zone"]);
         assert!(apply(&meta, [("two words".into(), Some("x".into()))].into()).is_err());

@@ -1,12 +1,11 @@
-//! Paper nodes: they join and take work over the real protocol, and start no process.
+//! Simulated nodes: they join and take allocations over the real protocol, and start no process.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use drover_model::job::{BRIDGE_MODE, NONE_MODE};
-use drover_model::job::{Service, Task, registration_id};
+use drover_model::job::{BRIDGE_MODE, NONE_MODE, Service, Task, driver_names, registration_id};
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
 use drover_model::privilege::{Capability, Privilege};
 use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
@@ -17,7 +16,6 @@ use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, Event, Uplink};
 use tokio::sync::mpsc;
 
-const DRIVERS: [&str; 6] = ["docker", "exec", "java", "raw_exec", "systemd", "unit"];
 const DISK: Mib = Mib(1 << 20);
 const CORE_SPEED: Mhz = Mhz(2000);
 const CORES_MAX: u64 = 256;
@@ -35,28 +33,28 @@ pub struct SimulatedNode {
 
 impl SimulatedNode {
     fn node(&self, id: NodeId, index: u32) -> NodeInfo {
-        // Every paper node has a loopback address of its own, so that nothing sent to one leaves the machine.
+        // Every simulated node has a loopback address of its own, so that nothing sent to one leaves the machine.
         let ip = Ipv4Addr::from_bits(Ipv4Addr::new(127, 128, 0, 0).to_bits() | (index & 0x7f_ffff)).into();
         let address =
             HostAddress { network: DEFAULT_HOST_NETWORK.into(), device: "lo".into(), ip, reserved_ports: Vec::new() };
         let cores = (0..(self.cpu.0 / CORE_SPEED.0).clamp(1, CORES_MAX) as u16).collect();
-        let drivers = DRIVERS.map(|name| (format!("driver.{name}"), "1".to_owned()));
+        let drivers = driver_names().map(|name| (format!("driver.{name}"), "1".to_owned()));
         NodeInfo {
             id,
             name: format!("sim-{index}"),
             region: self.region.clone(),
             datacenter: "dc1".into(),
             pool: DEFAULT_POOL.into(),
-            attributes: crate::fingerprint::release()
+            attributes: crate::fingerprint::release_attributes()
                 .into_iter()
                 .chain([(CONSUL_SERVICES_ATTRIBUTE.into(), "drover".into())])
                 .chain(drivers)
                 .collect(),
             meta: [("rack".into(), format!("r{}", index % self.racks.max(1)))].into(),
-            drivers: DRIVERS.map(|name| (name.into(), DriverHealth::Healthy)).into(),
-            privileges: DRIVERS
+            drivers: driver_names().map(|name| (name.into(), DriverHealth::Healthy)).collect(),
+            privileges: driver_names()
                 .map(|name| (name.into(), Capability::usual().into_iter().map(Privilege::Capability).collect()))
-                .into(),
+                .collect(),
             networks: [BRIDGE_MODE, NONE_MODE].map(|mode| (mode.into(), DriverHealth::Healthy)).into(),
             capacity: Capacity {
                 cpu: self.cpu,
@@ -71,10 +69,10 @@ impl SimulatedNode {
     }
 }
 
-/// Speaks for every seat of the uplink, until its events end. Work is running at once, and stopped when told.
-pub async fn simulate(paper: SimulatedNode, uplink: Uplink, mut events: mpsc::Receiver<Event>) {
-    for (id, index) in uplink.node_ids().zip(paper.first..) {
-        uplink.describe(Arc::new(paper.node(id, index)));
+/// Speaks for every node of the uplink, until its events end. An allocation is running at once, and stops when told.
+pub async fn simulate(nodes: SimulatedNode, uplink: Uplink, mut events: mpsc::Receiver<Event>) {
+    for (id, index) in uplink.node_ids().zip(nodes.first..) {
+        uplink.describe(Arc::new(nodes.node(id, index)));
     }
     let mut started: HashMap<AllocId, Timestamp> = HashMap::new();
     while let Some(event) = events.recv().await {
@@ -92,7 +90,8 @@ pub async fn simulate(paper: SimulatedNode, uplink: Uplink, mut events: mpsc::Re
                     if runs {
                         started.insert(alloc.id, began);
                     }
-                    if !(alloc.ended || (runs && since.is_some())) {
+                    let is_reported = runs && since.is_some();
+                    if !alloc.ended && !is_reported {
                         uplink.report(report(&alloc, began, now));
                     }
                 }
@@ -129,7 +128,7 @@ fn report(alloc: &Assignment, started: Timestamp, now: Timestamp) -> AllocReport
     }
 }
 
-/// As they are written, and with no checks to fail.
+/// The services as the job writes them, with no checks to fail.
 fn registrations(alloc: &Assignment) -> Vec<Registration> {
     let job = &alloc.version.job;
     let Some(group) = job.group(&alloc.group) else { return Vec::new() };

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use drover_api::Backend;
 use drover_model::job::Glob;
 use drover_model::service::Endpoint;
-use drover_node::Node;
+use drover_network::Networks;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{OnceCell, Semaphore};
@@ -38,14 +38,14 @@ type Slot = Arc<OnceCell<Found>>;
 pub(super) struct Access {
     /// Globs for the namespaces that anybody may ask about.
     pub public: Vec<String>,
-    pub node: Option<Node>,
+    pub networks: Option<Arc<Networks>>,
 }
 
 impl Access {
     /// The name to look up, if `source` may. A group with an address of its own on this node may ask about its own
     /// namespace. DNS ignores case and namespaces do not, so the result is spelt as the allowed namespace is.
     fn allowed(&self, source: IpAddr, asked: &ServiceName) -> Option<ServiceName> {
-        let own = self.node.as_ref().and_then(|node| node.namespace_at(source.to_canonical()));
+        let own = self.networks.as_ref().and_then(|networks| networks.job_namespace_at(source.to_canonical()));
         let named = own.iter().chain(&self.public).find(|name| name.eq_ignore_ascii_case(&asked.namespace));
         let is_matched = || self.public.iter().any(|glob| Glob::new(glob).matches(&asked.namespace));
         let namespace = named.or_else(|| is_matched().then_some(&asked.namespace))?;

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use drover_hooks::TaskRef;
 use drover_model::Timestamp;
 use drover_model::event::TaskEventKind;
 use drover_model::progress::{Progress, TaskState};
@@ -10,42 +11,57 @@ use drover_protocol::call::{CallError, Output, Reply, Start};
 use tokio::io::{AsyncReadExt, copy, sink};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::{Ended, Replies};
+use super::reply::{CallResult, Replies};
+use crate::alloc_runner::AllocHandle;
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// How long the journal is followed after its unit has gone, for entries that are still on their way.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const FOLLOW_AFTER_END: Duration = Duration::from_millis(500);
 
-/// Until it has, nobody knows where a unit's output goes.
-pub(super) fn has_status(task: &TaskState) -> bool {
+/// Until a unit's driver has reported its status, it is not known where the unit's output goes.
+pub(super) fn has_unit_status(task: &TaskState) -> bool {
     task.events.iter().any(|event| matches!(event.kind, TaskEventKind::Unit(_)))
 }
 
 /// When the unit was loaded, if that was into systemd.
 pub(super) fn loaded_at(progress: &Progress) -> Option<Timestamp> {
     let task = progress.tasks.first()?;
-    let is_systemds = |what: &TaskEventKind| matches!(what, TaskEventKind::Unit(status) if status.under_systemd);
-    task.started.filter(|_| task.events.iter().any(|event| is_systemds(&event.kind)))
+    let is_under_systemd = |event: &TaskEventKind| matches!(event, TaskEventKind::Unit(status) if status.under_systemd);
+    task.started.filter(|_| task.events.iter().any(|event| is_under_systemd(&event.kind)))
 }
 
-pub(super) async fn entries(
+pub(super) fn journalctl(task: &TaskRef) -> Option<Command> {
+    task.driver().ok()?.journalctl(&task.alloc.job.id)
+}
+
+/// The `journalctl` command for an allocation's unit.
+pub(super) fn of_unit(handle: &AllocHandle) -> Result<Command, CallError> {
+    let is_under_systemd = loaded_at(&handle.progress.borrow()).is_some();
+    let command = handle.alloc().tasks().next().filter(|_| is_under_systemd).and_then(|task| journalctl(&task));
+    command.ok_or_else(|| CallError::NotFound("this is no unit under systemd, so it has no journal".into()))
+}
+
+pub(super) async fn send_entries(
     mut journalctl: Command,
-    (lines, format, follow): (u64, &str, bool),
+    lines: u64,
+    format: &str,
+    follow: bool,
     replies: &mut Replies,
-) -> Result<Reply, Ended> {
+) -> CallResult {
     journalctl.args([format!("--lines={lines}"), format!("--output={format}")]).args(follow.then_some("--follow"));
     replies.send(&Reply::Opened).await?;
     send(&mut journalctl, 0, replies).await
 }
 
-/// The journal as a task's log. It does not tell the streams apart, so all of it counts as standard output.
-pub(super) async fn log(
+/// Sends the journal as a task's log. It does not tell the streams apart, so all of it counts as standard output.
+pub(super) async fn send_as_log(
     mut journalctl: Command,
     since: Timestamp,
-    (stream, start): (Output, Start),
+    stream: Output,
+    start: Start,
     follow_until: Option<impl Future<Output = ()>>,
     replies: &mut Replies,
-) -> Result<Reply, Ended> {
+) -> CallResult {
     if stream == Output::Stderr {
         return Ok(Reply::Done);
     }
@@ -63,7 +79,7 @@ pub(super) async fn log(
     tokio::select! {
         biased;
         sent = send(journalctl.arg("--follow"), skipped, replies) => sent,
-        () = async { until.await; tokio::time::sleep(LAST_WORDS).await } => Ok(Reply::Done),
+        () = async { until.await; tokio::time::sleep(FOLLOW_AFTER_END).await } => Ok(Reply::Done),
     }
 }
 
@@ -78,7 +94,7 @@ fn spawn(journalctl: &mut Command) -> Result<(Child, ChildStdout), CallError> {
     Ok((child, output))
 }
 
-async fn send(journalctl: &mut Command, mut offset: u64, replies: &mut Replies) -> Result<Reply, Ended> {
+async fn send(journalctl: &mut Command, mut offset: u64, replies: &mut Replies) -> CallResult {
     let (child, mut output) = spawn(journalctl)?;
     copy(&mut (&mut output).take(offset), &mut sink()).await.map_err(failed)?;
     loop {

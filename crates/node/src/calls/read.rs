@@ -1,22 +1,21 @@
 //! Streams a file, or a log across its rotations, and follows either by inotify.
 
 use std::fs::File;
-
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use drover_fs::blocking;
 use drover_protocol::call::{CallError, Reply, Start};
+use drover_storage::{SHARED_DIR, ServedPath, read_error};
 
-use super::beneath::{Found, failed};
-use super::changes::{Changes, Watcher};
-use super::{Ended, Replies};
-use crate::blocking::blocking;
-use crate::folders::SHARED;
+use super::inotify::{FileChanges, FileWatcher};
+use super::reply::{CallResult, Interrupted, Replies};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 
-/// A place in an open file.
+/// A position in an open file.
 pub(super) struct Cursor {
     file: Arc<File>,
     path: String,
@@ -25,17 +24,19 @@ pub(super) struct Cursor {
 
 impl Cursor {
     fn open(root: &Path, path: String, start: Start) -> Result<Self, CallError> {
-        let found = Found::new(root, &path)?;
+        let found = ServedPath::new(root, &path)?;
         let offset = locate(&[found.stat()?.size], start).1;
         Ok(Self { file: Arc::new(found.open()?), path, offset })
     }
 
     /// Sends up to `left` bytes, or to the end of the file.
-    async fn send(&mut self, replies: &mut Replies, left: &mut u64) -> Result<(), Ended> {
+    async fn send(&mut self, replies: &mut Replies, left: &mut u64) -> Result<(), Interrupted> {
         while *left > 0 {
-            let (file, offset, mut bytes) = (self.file.clone(), self.offset, vec![0; CHUNK_BYTES.min(*left) as usize]);
+            let file = self.file.clone();
+            let offset = self.offset;
+            let mut bytes = vec![0; CHUNK_BYTES.min(*left) as usize];
             let read = blocking(move || file.read_at(&mut bytes, offset).map(|length| (bytes, length))).await;
-            let (mut bytes, length) = read.map_err(|error| failed(&self.path, &error))?;
+            let (mut bytes, length) = read.map_err(|error| read_error(&self.path, &error))?;
             if length == 0 {
                 break;
             }
@@ -48,7 +49,7 @@ impl Cursor {
     }
 }
 
-/// Which of a row of files with these sizes `start` falls in, and where.
+/// Finds the file that `start` falls in, among consecutive files with these sizes, and the offset in it.
 fn locate(sizes: &[u64], start: Start) -> (usize, u64) {
     let total = sizes.iter().fold(0u64, |total, &size| total.saturating_add(size));
     let mut offset = match start {
@@ -63,17 +64,17 @@ fn locate(sizes: &[u64], start: Start) -> (usize, u64) {
     (index, offset)
 }
 
-/// With a watcher the file is followed. That ends when it is deleted, and starts over when it is cut short.
-pub(super) async fn file(
+/// With a watcher the file is followed. That ends when it is deleted, and starts over when it is truncated.
+pub(super) async fn send_file(
     root: PathBuf,
     path: String,
     start: Start,
     limit: Option<u64>,
-    watcher: Option<&Watcher>,
+    watcher: Option<&FileWatcher>,
     replies: &mut Replies,
-) -> Result<Reply, Ended> {
+) -> CallResult {
     let mut cursor = blocking(move || Cursor::open(&root, path, start)).await?;
-    let handle = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&cursor.file));
+    let handle = format!("/proc/self/fd/{}", cursor.file.as_raw_fd());
     let mut changes = match watcher {
         Some(watcher) => Some(watcher.follow(Path::new(&handle)).await?),
         None => None,
@@ -81,7 +82,7 @@ pub(super) async fn file(
     let mut left = limit.unwrap_or(u64::MAX);
     replies.send(&Reply::Opened).await?;
     loop {
-        let now = cursor.file.metadata().map_err(|error| failed(&cursor.path, &error))?;
+        let now = cursor.file.metadata().map_err(|error| read_error(&cursor.path, &error))?;
         if now.len() < cursor.offset {
             cursor.offset = 0;
         }
@@ -95,31 +96,31 @@ pub(super) async fn file(
 
 /// The numbered files of one stream of a task.
 #[derive(Clone)]
-pub(super) struct Log {
+pub(super) struct LogFiles {
     pub root: PathBuf,
     /// As in `web.stdout`.
     pub stem: String,
 }
 
-impl Log {
-    fn folder(&self) -> Result<Found, CallError> {
-        Found::new(&self.root, &format!("{SHARED}/logs"))
+impl LogFiles {
+    fn dir(&self) -> Result<ServedPath, CallError> {
+        ServedPath::new(&self.root, &format!("{SHARED_DIR}/logs"))
     }
 
     fn path(&self, index: u64) -> String {
-        format!("{SHARED}/logs/{}.{index}", self.stem)
+        format!("{SHARED_DIR}/logs/{}.{index}", self.stem)
     }
 
     fn indexes(&self) -> Result<Vec<u64>, CallError> {
-        let listed = File::open(self.folder()?.handle().join("."))
-            .and_then(|dir| drover_supervisor::log_indexes(dir, &self.stem));
-        listed.map_err(|error| failed(&self.stem, &error))
+        let listed =
+            File::open(self.dir()?.handle().join(".")).and_then(|dir| drover_supervisor::log_indexes(dir, &self.stem));
+        listed.map_err(|error| read_error(&self.stem, &error))
     }
 
-    pub(super) async fn changes(&self, watcher: &Watcher) -> Result<Changes, CallError> {
+    pub(super) async fn changes(&self, watcher: &FileWatcher) -> Result<FileChanges, CallError> {
         let log = self.clone();
-        let folder = blocking(move || log.folder()).await?;
-        watcher.follow(&folder.handle()).await
+        let dir = blocking(move || log.dir()).await?;
+        watcher.follow(&dir.handle()).await
     }
 
     /// Opens the file that `start` falls in, among those numbered above `after`.
@@ -129,13 +130,13 @@ impl Log {
     }
 
     fn find(&self, after: Option<u64>, start: Start) -> Result<Option<(u64, Cursor)>, CallError> {
-        let size = |index| Some((index, Found::new(&self.root, &self.path(index)).ok()?.stat().ok()?.size));
+        let size = |index| Some((index, ServedPath::new(&self.root, &self.path(index)).ok()?.stat().ok()?.size));
         let later = self.indexes()?.into_iter().filter(|&index| Some(index) > after);
         let (indexes, sizes): (Vec<_>, Vec<_>) = later.filter_map(size).unzip();
         let (first, mut offset) = locate(&sizes, start);
         for &index in indexes.iter().skip(first) {
             match Cursor::open(&self.root, self.path(index), Start::FromStart(std::mem::take(&mut offset))) {
-                // It was rotated away just now.
+                // The file was rotated away just now.
                 Err(CallError::NotFound(_)) => {}
                 opened => return Ok(Some((index, opened?))),
             }
@@ -147,10 +148,10 @@ impl Log {
     pub(super) async fn send(
         self,
         mut current: Option<(u64, Cursor)>,
-        following: Option<(Changes, impl Future<Output = ()>)>,
+        following: Option<(FileChanges, impl Future<Output = ()>)>,
         replies: &mut Replies,
-    ) -> Result<Reply, Ended> {
-        let mut following = following.map(|(changes, over)| (changes, Box::pin(over)));
+    ) -> CallResult {
+        let mut following = following.map(|(changes, end)| (changes, Box::pin(end)));
         loop {
             // A file is whole once the next exists, so look for the next before reading this one to its end.
             let next = self.open(current.as_ref().map(|(index, _)| *index), Start::FromStart(0)).await?;
@@ -167,10 +168,10 @@ impl Log {
                 continue;
             }
 
-            let Some((changes, over)) = &mut following else { return Ok(Reply::Done) };
+            let Some((changes, end)) = &mut following else { return Ok(Reply::Done) };
             tokio::select! {
                 () = changes.next() => {}
-                () = over => following = None,
+                () = end => following = None,
             }
         }
     }

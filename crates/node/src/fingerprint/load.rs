@@ -29,7 +29,8 @@ impl CoreTimes {
     pub(crate) fn since(self, earlier: &Self) -> Vec<CoreStats> {
         let core = |((name, now), (_, then)): (Core, &Core)| {
             let spent: [u64; 8] = std::array::from_fn(|kind| now[kind].saturating_sub(then[kind]));
-            let ([user, nice, system, idle, io_wait, irq, soft_irq, _stolen], all) = (spent, spent.iter().sum());
+            let [user, nice, system, idle, io_wait, irq, soft_irq, _stolen] = spent;
+            let all = spent.iter().sum();
             CoreStats {
                 name,
                 user_percent: percent(user + nice, all),
@@ -55,17 +56,18 @@ pub(crate) fn uptime_seconds() -> u64 {
     leading_number(&read("/proc/uptime")).unwrap_or(0)
 }
 
-/// Of the file system that holds `folder`, whose path passes through no link. It may block.
-pub(crate) fn disk(folder: &Path) -> DiskStats {
-    let Ok(disk) = rustix::fs::statvfs(folder) else { return DiskStats::default() };
+/// Measures the file system that holds `dir`, whose path passes through no link. This call may block.
+pub(crate) fn disk(dir: &Path) -> DiskStats {
+    let Ok(disk) = rustix::fs::statvfs(dir) else { return DiskStats::default() };
     let table = read("/proc/self/mounts");
     let mounts = table.lines().filter_map(|line| {
         let mut words = line.split(' ');
         Some((words.next()?.to_owned(), words.next()?.replace("\\040", " ")))
     });
-    let holder = mounts.filter(|(_, place)| folder.starts_with(place)).max_by_key(|(_, place)| place.len());
-    let (device, mount_point) = holder.unwrap_or_default();
-    let (used, available) = (disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+    let mount = mounts.filter(|(_, point)| dir.starts_with(point)).max_by_key(|(_, point)| point.len());
+    let (device, mount_point) = mount.unwrap_or_default();
+    let used = disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize;
+    let available = disk.f_bavail * disk.f_frsize;
     DiskStats {
         device,
         mount_point,

@@ -1,34 +1,51 @@
 //! Fingerprints the machine, under Nomad's `attr.*` names. It reads local files only, and contacts nothing.
 
+mod config;
+mod drivers;
 pub(crate) mod load;
-pub(crate) mod network;
+mod network;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use drover_hooks::interface_addresses;
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, NodeInfo};
-use drover_model::{Mhz, Mib, NodeId};
+use drover_model::{Mhz, Mib};
 use rustix::thread::CpuSet;
 
-use crate::{Config, StartError};
+pub use self::config::{HostNetwork, MachineConfig};
+pub(crate) use self::drivers::DriverFingerprints;
+pub(crate) use self::network::is_port_taken;
 
-/// Assumed for a processor that does not tell its speed, as many virtual ARM ones do not.
+/// Assumed for a CPU that does not tell its speed, as many virtual ARM ones do not.
 const UNKNOWN_CORE_SPEED: u64 = 1000;
 /// The release of Nomad whose jobs drover runs. Jobs test it in constraints.
 const NOMAD_VERSION: &str = "1.11.3";
 
-/// The node's description, without its meta and drivers.
-pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartError> {
-    let machine = &config.machine;
+#[derive(Debug, thiserror::Error)]
+pub enum FingerprintError {
+    #[error("cannot use the folder {path}: {cause}")]
+    AllocDir { path: PathBuf, cause: io::Error },
+    #[error("cannot list the network interfaces: {0}")]
+    Interfaces(io::Error),
+    #[error("network_interface {0:?} does not exist, is down, or has no address")]
+    NoAddress(String),
+    #[error("host_network {network:?} has the cidr {cidr:?}: expected one such as 10.0.0.0/8")]
+    BadCidr { network: String, cidr: String },
+}
+
+/// Adds the machine's attributes and capacity to what the settings say of a node.
+pub fn fingerprint(node: NodeInfo, machine: &MachineConfig, alloc_dir: &Path) -> Result<NodeInfo, FingerprintError> {
     let cpuinfo = read("/proc/cpuinfo");
     let cores = cores();
     let speed = core_speed(&cpuinfo);
     let memory_kib = field(&read("/proc/meminfo"), "MemTotal", ':').and_then(leading_number).unwrap_or(0);
-    let disk =
-        rustix::fs::statvfs(&config.alloc_dir).map_err(|errno| StartError::folder(&config.alloc_dir, errno.into()))?;
-    let (disk_bytes, free_bytes) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
-    let found = network::interfaces().map_err(StartError::Interfaces)?;
+    let disk = rustix::fs::statvfs(alloc_dir);
+    let disk = disk.map_err(|errno| FingerprintError::AllocDir { path: alloc_dir.into(), cause: errno.into() })?;
+    let disk_bytes = disk.f_blocks * disk.f_frsize;
+    let free_bytes = disk.f_bavail * disk.f_frsize;
+    let found = interface_addresses().map_err(FingerprintError::Interfaces)?;
     let capacity = Capacity {
         cpu: machine.cpu.unwrap_or(Mhz(speed * cores.len() as u64)),
         cores: machine
@@ -37,7 +54,7 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
             .map_or_else(|| cores.clone(), |listed| &cores & &listed.iter().copied().collect()),
         memory: machine.memory.unwrap_or(Mib(memory_kib >> 10)),
         disk: machine.disk.unwrap_or(Mib(free_bytes >> 20)),
-        addresses: network::choose(machine, found, &read("/proc/net/route"))?,
+        addresses: network::choose_addresses(machine, found, &read("/proc/net/route"))?,
         dynamic_ports: machine.dynamic_ports.clone(),
     };
     let default_address = capacity.addresses.iter().find(|address| address.network == DEFAULT_HOST_NETWORK);
@@ -49,35 +66,20 @@ pub(crate) fn describe(config: &Config, id: NodeId) -> Result<NodeInfo, StartErr
         ("cpu.totalcompute", Some(capacity.cpu.0.to_string())),
         ("cpu.usablecompute", Some((capacity.cpu - machine.reserved.cpu).0.to_string())),
         ("memory.totalbytes", Some(capacity.memory.0.saturating_mul(1 << 20).to_string())),
-        ("unique.storage.volume", Some(load::disk(&config.alloc_dir).device)),
+        ("unique.storage.volume", Some(load::disk(alloc_dir).device)),
         ("unique.storage.bytestotal", Some(disk_bytes.to_string())),
         ("unique.storage.bytesfree", Some(free_bytes.to_string())),
         ("unique.network.ip-address", default_address.map(|address| address.ip.to_string())),
-        ("unique.advertise.address", Some(config.http_address.clone())),
+        ("unique.advertise.address", Some(node.http_address.clone())),
     ];
-    let known = measured.into_iter().chain(system()).filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    Ok(NodeInfo {
-        id,
-        name: config.name.clone(),
-        region: config.region.clone(),
-        datacenter: config.datacenter.clone(),
-        class: config.class.clone(),
-        pool: config.pool.clone(),
-        http_address: config.http_address.clone(),
-        http_tls: config.http_tls,
-        attributes: known.chain(release()).collect(),
-        meta: BTreeMap::new(),
-        drivers: BTreeMap::new(),
-        privileges: BTreeMap::new(),
-        networks: crate::ground::network::modes(&config.isolation),
-        volumes: crate::ground::volumes::find(config)?,
-        capacity,
-        reserved: machine.reserved.clone(),
-    })
+    let known =
+        measured.into_iter().chain(system_attributes()).filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    let attributes: BTreeMap<_, _> = known.chain(release_attributes()).collect();
+    Ok(NodeInfo { attributes, capacity, reserved: machine.reserved.clone(), ..node })
 }
 
-/// What every node of this build says, a simulated one too.
-pub(crate) fn release() -> [(String, String); 5] {
+/// The attributes that every node of this build has, a simulated one too.
+pub(crate) fn release_attributes() -> [(String, String); 5] {
     let arch = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "x86" => "386",
@@ -94,7 +96,7 @@ pub(crate) fn release() -> [(String, String); 5] {
     facts.map(|(name, value)| (name.to_owned(), value.to_owned()))
 }
 
-fn system() -> [(&'static str, Option<String>); 6] {
+fn system_attributes() -> [(&'static str, Option<String>); 6] {
     let uname = rustix::system::uname();
     let text = |text: &std::ffi::CStr| Some(text.to_string_lossy().into_owned());
     let os = fs::read_to_string("/etc/os-release").unwrap_or_else(|_| read("/usr/lib/os-release"));
@@ -116,7 +118,7 @@ fn cores() -> BTreeSet<u16> {
     (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).filter_map(|core| core.try_into().ok()).collect()
 }
 
-/// In megahertz. The rated speed comes first, since the current one changes with load.
+/// A core's speed in MHz. The rated speed comes first, since the current one changes with load.
 fn core_speed(cpuinfo: &str) -> u64 {
     let rated =
         |file| leading_number(&read(&format!("/sys/devices/system/cpu/cpu0/cpufreq/{file}"))).map(|khz| khz / 1000);

@@ -1,32 +1,30 @@
 //! The addresses at which tasks are given ports.
 
-use std::ffi::CStr;
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
+use drover_hooks::InterfaceAddress;
 use drover_model::node::{DEFAULT_HOST_NETWORK, HostAddress};
 use ipnet::IpNet;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use crate::StartError;
-use crate::config::Machine;
-
-/// An address of an interface that is up.
-pub(crate) struct Found {
-    pub device: String,
-    pub ip: IpAddr,
-}
+use super::{FingerprintError, MachineConfig};
 
 /// The default network has one address: most programs listen on all of them, so a port can be given only once.
-pub(super) fn choose(machine: &Machine, mut found: Vec<Found>, routes: &str) -> Result<Vec<HostAddress>, StartError> {
+pub(super) fn choose_addresses(
+    machine: &MachineConfig,
+    mut found: Vec<InterfaceAddress>,
+    routes: &str,
+) -> Result<Vec<HostAddress>, FingerprintError> {
     let routed = default_route(routes);
     found.retain(|found| !matches!(found.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
     found.sort_by_key(|found| {
         (Some(&*found.device) != routed, found.ip.is_loopback(), found.ip.is_ipv6() != machine.prefer_ipv6)
     });
-    let on = |found: &Found, interface: &Option<String>| interface.as_ref().is_none_or(|name| *name == found.device);
-    let address = |found: &Found, network: &str, reserved_ports| HostAddress {
+    let on = |found: &InterfaceAddress, interface: &Option<String>| {
+        interface.as_ref().is_none_or(|name| *name == found.device)
+    };
+    let address = |found: &InterfaceAddress, network: &str, reserved_ports| HostAddress {
         network: network.to_owned(),
         device: found.device.clone(),
         ip: found.ip,
@@ -34,11 +32,12 @@ pub(super) fn choose(machine: &Machine, mut found: Vec<Found>, routes: &str) -> 
     };
     let mut addresses = Vec::new();
     for network in &machine.host_networks {
-        let bad = |cidr: &String| StartError::BadCidr { network: network.name.clone(), cidr: cidr.clone() };
+        let bad = |cidr: &String| FingerprintError::BadCidr { network: network.name.clone(), cidr: cidr.clone() };
         let block =
             network.cidr.as_ref().map(|cidr| cidr.trim().parse::<IpNet>().map_err(|_| bad(cidr))).transpose()?;
-        let fits =
-            |found: &&Found| on(found, &network.interface) && block.is_none_or(|block| block.contains(&found.ip));
+        let fits = |found: &&InterfaceAddress| {
+            on(found, &network.interface) && block.is_none_or(|block| block.contains(&found.ip))
+        };
         let before = addresses.len();
         addresses.extend(
             found.iter().filter(fits).map(|found| address(found, &network.name, network.reserved_ports.clone())),
@@ -50,7 +49,7 @@ pub(super) fn choose(machine: &Machine, mut found: Vec<Found>, routes: &str) -> 
     if !addresses.iter().any(|address| address.network == DEFAULT_HOST_NETWORK) {
         match (found.iter().find(|found| on(found, &machine.network_interface)), &machine.network_interface) {
             (Some(found), _) => addresses.insert(0, address(found, DEFAULT_HOST_NETWORK, Vec::new())),
-            (None, Some(name)) => return Err(StartError::NoAddress(name.clone())),
+            (None, Some(name)) => return Err(FingerprintError::NoAddress(name.clone())),
             (None, None) => {}
         }
     }
@@ -66,38 +65,12 @@ fn default_route(routes: &str) -> Option<&str> {
     defaults.min().map(|(_, device)| device)
 }
 
-pub(crate) fn interfaces() -> io::Result<Vec<Found>> {
-    let mut first = std::ptr::null_mut();
-    // SAFETY: the list is read only between a successful `getifaddrs` and its one `freeifaddrs`, and each address is
-    // read as the type that its family names.
-    unsafe {
-        if libc::getifaddrs(&mut first) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let entries = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref());
-        let found = entries.filter(|entry| entry.ifa_flags & libc::IFF_UP as u32 != 0).filter_map(|entry| {
-            let address = entry.ifa_addr;
-            let ip = match i32::from(address.as_ref()?.sa_family) {
-                libc::AF_INET => {
-                    Ipv4Addr::from((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into()
-                }
-                libc::AF_INET6 => Ipv6Addr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).into(),
-                _ => return None,
-            };
-            Some(Found { device: CStr::from_ptr(entry.ifa_name).to_string_lossy().into(), ip })
-        });
-        let found = found.collect();
-        libc::freeifaddrs(first);
-        Ok(found)
-    }
-}
-
-/// Whether some program holds this port, for TCP or UDP. It binds and never listens, so nobody is answered.
-pub(crate) fn is_taken(address: SocketAddr) -> bool {
+/// Whether some program holds this port, for TCP or UDP. The probe binds and never listens, so it answers no client.
+pub(crate) fn is_port_taken(address: SocketAddr) -> bool {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let bind = |kind| {
         let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-        // The closed connections of the port's last holder are in nobody's way.
+        // Connections of the port's last holder that are in TIME_WAIT do not count.
         rustix::net::sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
         rustix::net::bind(&socket, &address)
     };
@@ -107,9 +80,9 @@ pub(crate) fn is_taken(address: SocketAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::HostNetwork;
+    use crate::fingerprint::HostNetwork;
 
-    fn chosen(machine: &Machine) -> Result<Vec<String>, StartError> {
+    fn chosen(machine: &MachineConfig) -> Result<Vec<String>, FingerprintError> {
         let all = [
             ("lo", "127.0.0.1"),
             ("vpn", "10.8.0.2"),
@@ -117,10 +90,10 @@ mod tests {
             ("eth0", "fd00::5"),
             ("eth0", "192.168.1.5"),
         ];
-        let found = all.map(|(device, ip)| Found { device: device.into(), ip: ip.parse().unwrap() });
+        let found = all.map(|(device, ip)| InterfaceAddress { device: device.into(), ip: ip.parse().unwrap() });
         let routes = "Iface\tDestination\nvpn\t00000000\t0100080A\t0003\t0\t0\t600\t00000000\t0\n\
                       eth0\t00000000\t0101A8C0\t0003\t0\t0\t100\t00000000\t0\n";
-        Ok(choose(machine, found.into(), routes)?
+        Ok(choose_addresses(machine, found.into(), routes)?
             .iter()
             .map(|found| format!("{} {}", found.network, found.ip))
             .collect())
@@ -129,23 +102,27 @@ mod tests {
     #[test]
     fn ports_are_given_at_the_default_routes_address_and_those_of_host_networks() {
         let inner = HostNetwork { name: "inner".into(), cidr: Some("10.0.0.0/8".into()), ..HostNetwork::default() };
-        let machine = Machine { host_networks: vec![inner], ..Machine::default() };
+        let machine = MachineConfig { host_networks: vec![inner], ..MachineConfig::default() };
         assert_eq!(chosen(&machine).unwrap(), ["default 192.168.1.5", "inner 10.8.0.2"]);
-        assert_eq!(chosen(&Machine { prefer_ipv6: true, ..Machine::default() }).unwrap(), ["default fd00::5"]);
+        assert_eq!(
+            chosen(&MachineConfig { prefer_ipv6: true, ..MachineConfig::default() }).unwrap(),
+            ["default fd00::5"]
+        );
     }
 
     #[test]
     fn a_named_interface_must_exist() {
-        let on = |name: &str| chosen(&Machine { network_interface: Some(name.into()), ..Machine::default() });
+        let on =
+            |name: &str| chosen(&MachineConfig { network_interface: Some(name.into()), ..MachineConfig::default() });
         assert_eq!(on("lo").unwrap(), ["default 127.0.0.1"]);
-        assert!(matches!(on("eth9"), Err(StartError::NoAddress(name)) if name == "eth9"));
+        assert!(matches!(on("eth9"), Err(FingerprintError::NoAddress(name)) if name == "eth9"));
     }
 
     #[test]
     fn a_port_is_taken_while_it_is_listened_on() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        assert!(is_taken(listener.local_addr().unwrap()));
+        assert!(is_port_taken(listener.local_addr().unwrap()));
         let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        assert!(is_taken(socket.local_addr().unwrap()));
+        assert!(is_port_taken(socket.local_addr().unwrap()));
     }
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use drover_model::{AllocId, Timestamp};
+use drover_storage::{Amount, Space};
 
-use crate::Gc;
-use crate::disk::{Amount, Space};
+use crate::config::GcConfig;
 
 /// Files that somebody may still want are not worth removing while, together, they take under a hundredth of the disk
 /// and under this.
@@ -31,13 +31,13 @@ pub(super) struct Candidate {
     pub id: AllocId,
     pub finished: Timestamp,
     pub failed: bool,
-    /// Whether it has the data of a sticky disk, which is never removed here.
-    pub keeps_data: bool,
+    /// Whether the allocation has the data of a sticky disk, which is never removed here.
+    pub has_sticky_data: bool,
     pub footprint: Footprint,
 }
 
 impl Candidate {
-    fn is_recent(&self, gc: &Gc, now: Timestamp) -> bool {
+    fn is_recent(&self, gc: &GcConfig, now: Timestamp) -> bool {
         now.since(self.finished) < gc.interval
     }
 }
@@ -52,16 +52,20 @@ pub(super) enum Removal {
 }
 
 /// The allocations past `gc_max_allocs`: those that did not fail first, and then the oldest.
-pub(super) fn over_count(candidates: &[Candidate], gc: &Gc, now: Timestamp) -> Vec<(AllocId, Removal)> {
-    let mut counted: Vec<_> = candidates.iter().filter(|it| !it.keeps_data).collect();
-    counted.sort_by_key(|it| (it.failed, it.finished));
+pub(super) fn over_count(candidates: &[Candidate], gc: &GcConfig, now: Timestamp) -> Vec<(AllocId, Removal)> {
+    let mut counted: Vec<_> = candidates.iter().filter(|candidate| !candidate.has_sticky_data).collect();
+    counted.sort_by_key(|candidate| (candidate.failed, candidate.finished));
     counted.truncate(counted.len().saturating_sub(gc.allocs_max));
     // A recent one is removed later. An older one that failed does not go in its place.
-    counted.into_iter().filter(|it| !it.is_recent(gc, now)).map(|it| (it.id, Removal::All)).collect()
+    counted
+        .into_iter()
+        .filter(|candidate| !candidate.is_recent(gc, now))
+        .map(|candidate| (candidate.id, Removal::All))
+        .collect()
 }
 
 /// How much should be freed.
-pub(super) fn excess(space: Space, gc: &Gc, pressure: Pressure) -> Amount {
+pub(super) fn excess(space: Space, gc: &GcConfig, pressure: Pressure) -> Amount {
     match pressure {
         Pressure::Routine => {
             let share = |whole: u64, percent: f64| (whole as f64 * percent / 100.0).ceil() as u64;
@@ -77,19 +81,19 @@ pub(super) fn excess(space: Space, gc: &Gc, pressure: Pressure) -> Amount {
 pub(super) fn for_space(
     candidates: &[Candidate],
     space: Space,
-    gc: &Gc,
+    gc: &GcConfig,
     pressure: Pressure,
     now: Timestamp,
 ) -> Vec<(AllocId, Removal)> {
     let mut excess = excess(space, gc, pressure);
-    let due = candidates.iter().filter(|it| pressure == Pressure::NearlyFull || !it.is_recent(gc, now));
+    let due = candidates.iter().filter(|candidate| pressure == Pressure::NearlyFull || !candidate.is_recent(gc, now));
     let (mut unwanted, wanted): (Vec<&Candidate>, Vec<_>) =
-        due.partition(|it| !it.failed && !it.keeps_data && !it.is_recent(gc, now));
-    unwanted.sort_by_key(|it| it.finished);
-    let whole = unwanted.into_iter().map(|it| Step {
-        of: it,
+        due.partition(|candidate| !candidate.failed && !candidate.has_sticky_data && !candidate.is_recent(gc, now));
+    unwanted.sort_by_key(|candidate| candidate.finished);
+    let whole = unwanted.into_iter().map(|candidate| Step {
+        candidate,
         removal: Removal::All,
-        frees: it.footprint.scratch + it.footprint.logs,
+        frees: candidate.footprint.scratch + candidate.footprint.logs,
     });
     let mut chosen = Vec::new();
     for step in whole.chain(worthwhile_steps(&wanted, space, excess)) {
@@ -97,33 +101,37 @@ pub(super) fn for_space(
             break;
         }
         excess = excess.saturating_sub(step.frees);
-        chosen.push((step.of.id, step.removal));
+        chosen.push((step.candidate.id, step.removal));
     }
     chosen
 }
 
 struct Step<'a> {
-    of: &'a Candidate,
+    candidate: &'a Candidate,
     removal: Removal,
     frees: Amount,
 }
 
 /// The steps that gain something, for allocations whose files may still be wanted. Logs go last, and a failure's last of all.
 fn worthwhile_steps<'a>(wanted: &[&'a Candidate], space: Space, excess: Amount) -> Vec<Step<'a>> {
-    let steps_of = |&of: &&'a Candidate| {
-        let last = if of.keeps_data { Removal::AllButData } else { Removal::All };
+    let steps_of = |&candidate: &&'a Candidate| {
+        let last = if candidate.has_sticky_data { Removal::AllButData } else { Removal::All };
         [
-            Step { of, removal: Removal::Scratch, frees: of.footprint.scratch },
-            Step { of, removal: last, frees: of.footprint.logs },
+            Step { candidate, removal: Removal::Scratch, frees: candidate.footprint.scratch },
+            Step { candidate, removal: last, frees: candidate.footprint.logs },
         ]
     };
-    // Bytes come first when both run short. A later pass sees to the inodes.
+    // Bytes come first when both run short. A later pass frees the inodes.
     let scarce = |amount: Amount| if excess.bytes > 0 { amount.bytes } else { amount.inodes };
     let mut steps: Vec<_> = wanted.iter().flat_map(steps_of).collect();
     steps.sort_by_key(|step| scarce(step.frees));
     let mut allowance = (scarce(space.size) / 100).min(scarce(ALLOWANCE_MAX));
-    steps.retain(|step| allowance.checked_sub(scarce(step.frees)).map(|left| allowance = left).is_none());
-    steps.sort_by_key(|step| (step.removal != Removal::Scratch, step.of.failed, Reverse(scarce(step.frees))));
+    steps.retain(|step| {
+        let left = allowance.checked_sub(scarce(step.frees));
+        allowance = left.unwrap_or(allowance);
+        left.is_none()
+    });
+    steps.sort_by_key(|step| (step.removal != Removal::Scratch, step.candidate.failed, Reverse(scarce(step.frees))));
     steps
 }
 
@@ -144,7 +152,7 @@ mod tests {
             id: format!("00000000-0000-4000-8000-{age:012}").parse().unwrap(),
             finished: Timestamp::from_seconds(10_000 - age),
             failed: false,
-            keeps_data: false,
+            has_sticky_data: false,
             footprint: Footprint { scratch: amount(scratch), logs: amount(logs) },
         }
     }
@@ -157,14 +165,14 @@ mod tests {
         let size = Amount { bytes: 1000 * MIB, inodes: 1000 };
         let space =
             Space { size, used: Amount { bytes: used_mib * MIB, inodes: 0 }, available: (1000 - used_mib) * MIB };
-        for_space(candidates, space, &Gc::default(), pressure, now())
+        for_space(candidates, space, &GcConfig::default(), pressure, now())
     }
 
     #[test]
     fn past_the_count_failures_go_last_and_sticky_disks_never() {
-        let sticky = Candidate { keeps_data: true, ..done(900, 0, 0) };
+        let sticky = Candidate { has_sticky_data: true, ..done(900, 0, 0) };
         let all = [sticky, failed(800, 0, 0), failed(700, 0, 0), done(200, 0, 0), done(10, 0, 0)];
-        let over = |allocs_max| over_count(&all, &Gc { allocs_max, ..Gc::default() }, now());
+        let over = |allocs_max| over_count(&all, &GcConfig { allocs_max, ..GcConfig::default() }, now());
         assert_eq!(over(4), []);
         assert_eq!(over(2), [(all[3].id, Removal::All)]);
         assert_eq!(over(1), [(all[3].id, Removal::All), (all[1].id, Removal::All)]);
@@ -187,7 +195,7 @@ mod tests {
 
     #[test]
     fn only_a_nearly_full_disk_takes_from_a_recent_allocation_and_never_its_data() {
-        let all = [Candidate { keeps_data: true, ..done(1, 20, 20) }];
+        let all = [Candidate { has_sticky_data: true, ..done(1, 20, 20) }];
         assert_eq!(chosen(&all, 950, Pressure::Routine), []);
         let removals = [(all[0].id, Removal::Scratch), (all[0].id, Removal::AllButData)];
         assert_eq!(chosen(&all, 950, Pressure::NearlyFull), removals);

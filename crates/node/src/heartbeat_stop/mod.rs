@@ -1,6 +1,6 @@
 //! `stop_on_client_after`: stops the groups that must not run on once the servers may have replaced them.
 //!
-//! This follows the leader's acknowledgements, tells the runners what `timers` decides, and gives the supervisor the same
+//! This follows the leader's acknowledgements, tells the runners what `timers` decides, and gives the drivers the same
 //! times as deadlines, for the case that the agent dies or freezes. It has a loop of its own, because a deadline that
 //! waited for a busy manager or runner to postpone it would stop a healthy task.
 
@@ -8,30 +8,50 @@ mod timers;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::{Deadline, Driver, TaskKey};
+use drover_hooks::{AllocRef, sleep_for};
 use drover_model::AllocId;
-use drover_protocol::uplink::Uplink;
-use drover_supervisor::{Supervisor, uptime};
+use drover_protocol::uplink::{Acknowledgement, Uplink};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use crate::allocation::{self, Allocation};
-use crate::site::sleep;
-use crate::store::Store;
-pub(crate) use timers::HeartbeatStatus;
-use timers::{Ack, StopPolicy, Timer, TimerState, Timers};
+pub(crate) use self::timers::HeartbeatStatus;
+use self::timers::{Ack, StopPolicy, Timer, TimerState, Timers};
+use crate::store::{Key, Store};
 
-/// The runtime's clock stands still during a suspend, and the uptime does not.
+/// The runtime's clock stands still during a suspend and the uptime does not, so no sleep is trusted for longer.
 const SLEEP_MAX: Duration = Duration::from_secs(1);
 /// Only a sync compacts the store.
 const WRITES_PER_SYNC: u32 = 256;
 
-/// What the next agent needs in order to count on.
+/// The machine's time since it booted, which no setting of the clock changes.
+pub trait BootClock: Send + Sync {
+    /// Differs in each boot.
+    fn boot_id(&self) -> String;
+    fn uptime(&self) -> Duration;
+}
+
+/// The kernel's own [`BootClock`], by which drivers count their deadlines.
+pub struct SystemBootClock;
+
+impl BootClock for SystemBootClock {
+    fn boot_id(&self) -> String {
+        drover_supervisor::boot_id().unwrap_or_default()
+    }
+
+    fn uptime(&self) -> Duration {
+        drover_driver::uptime()
+    }
+}
+
+/// What the next agent needs to go on with the timers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HeartbeatRecord {
-    /// An uptime means nothing in another boot. No task outlives one, and none then starts unacknowledged.
+    /// An uptime means nothing in another boot. No task outlives a boot, and none then starts unacknowledged.
     boot: String,
     #[serde(rename = "heard")]
     last_ack: Option<Ack>,
@@ -40,79 +60,92 @@ pub(crate) struct HeartbeatRecord {
 }
 
 pub(crate) struct HeartbeatStop {
-    supervisor: Supervisor,
     uplink: Uplink,
+    clock: Box<dyn BootClock>,
     boot: String,
     state: Mutex<State>,
     /// Wakes the loop after an edit.
     edited: Notify,
-    /// Speaks when the status of any allocation has changed.
+    /// Changes whenever the status of any allocation does.
     statuses: watch::Sender<BTreeMap<AllocId, HeartbeatStatus>>,
 }
 
 struct State {
     timers: Timers,
-    /// The earlier agent's, until their allocations are tracked again.
-    remembered: BTreeMap<AllocId, TimerState>,
-    /// How many whole lists of work the manager has applied.
+    /// The driver of each task that has a timer.
+    drivers: BTreeMap<TaskKey, Arc<dyn Driver>>,
+    /// The earlier agent's timers, until their allocations are tracked again.
+    restored: BTreeMap<AllocId, TimerState>,
+    /// How many whole lists of assignments the manager has applied.
     syncs: u64,
 }
 
+impl State {
+    fn set_deadline(&self, key: &TaskKey, deadline: Option<Deadline>) {
+        if let Some(driver) = self.drivers.get(key) {
+            driver.set_deadline(key, deadline);
+        }
+    }
+}
+
 impl HeartbeatStop {
-    pub(crate) fn new(supervisor: Supervisor, uplink: Uplink, record: Option<HeartbeatRecord>) -> Self {
-        let boot = drover_supervisor::boot_id().unwrap_or_default();
+    pub(crate) fn new(uplink: Uplink, clock: Box<dyn BootClock>, record: Option<HeartbeatRecord>) -> Self {
+        let boot = clock.boot_id();
         let record = record.filter(|record| record.boot == boot).unwrap_or_default();
         let timers = Timers { last_ack: record.last_ack, ..Timers::default() };
-        let state = Mutex::new(State { timers, remembered: record.timers, syncs: 0 });
-        Self { supervisor, uplink, boot, state, edited: Notify::new(), statuses: watch::Sender::default() }
+        let state = Mutex::new(State { timers, drivers: BTreeMap::new(), restored: record.timers, syncs: 0 });
+        Self { uplink, clock, boot, state, edited: Notify::new(), statuses: watch::Sender::default() }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Follows an allocation's setting as it is now. It must come before the runner hears of the same.
-    pub(crate) fn track(&self, work: &Allocation) {
-        let group = work.group();
-        let Some(after) = group.disconnect.stop_on_client_after else { return self.release(work.id()) };
-        let tasks = group.tasks.iter().map(|task| (work.task_key(&task.name), allocation::kill_signal(task).number()));
+    /// Follows an allocation's setting as it is now. This must come before its runner hears of the same version.
+    pub(crate) fn track(&self, alloc: &AllocRef) {
+        let id = alloc.id();
+        let group = alloc.group();
+        let Some(after) = group.disconnect.stop_on_client_after else { return self.release(id) };
+        let tasks =
+            group.tasks.iter().map(|task| (TaskKey::new(id, &task.name), task.kill_signal_or_default().number()));
         let policy = StopPolicy { after: after.0, time_to_stop: group.time_to_stop(), tasks: tasks.collect() };
-        let mut state = self.lock();
-        let known = state.timers.allocs.get(&work.id()).map(|timer| timer.state);
-        let count = known.or(state.remembered.remove(&work.id())).unwrap_or_else(|| TimerState::new(uptime()));
-        state.timers.allocs.insert(work.id(), Timer { policy, state: count });
+        let mut all = self.state.lock();
+        let known = all.timers.allocs.get(&id).map(|timer| timer.state);
+        let state = known.or(all.restored.remove(&id)).unwrap_or_else(|| TimerState::new(self.clock.uptime()));
+        all.timers.allocs.insert(id, Timer { policy, state });
+        all.drivers.extend(alloc.tasks().filter_map(|task| Some((task.key(), task.driver().ok()?))));
         self.edited.notify_one();
     }
 
-    /// Begins an allocation's time to stop, if it has the setting, because it is known to have been given up.
+    /// Begins an allocation's time to stop, if it has the setting, because the servers are known to have given it up.
     pub(crate) fn expire(&self, id: AllocId) {
-        self.lock().timers.expire(id, uptime());
+        self.state.lock().timers.expire(id, self.clock.uptime());
         self.edited.notify_one();
     }
 
     pub(crate) fn release(&self, id: AllocId) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let Some(timer) = state.timers.allocs.remove(&id) else { return };
         for (key, _) in &timer.policy.tasks {
-            self.supervisor.set_deadline(key, None);
+            state.set_deadline(key, None);
+            state.drivers.remove(key);
         }
         self.edited.notify_one();
     }
 
-    /// A session's acknowledgements count only once its list of work has been applied: that list names what the
+    /// A session's acknowledgements count only once its list of assignments has been applied. That list names what the
     /// servers have given up, which no acknowledgement may prolong.
     pub(crate) fn count_sync(&self) {
-        self.lock().syncs += 1;
+        self.state.lock().syncs += 1;
         self.edited.notify_one();
     }
 
-    /// It reads the clock, so an agent that has been frozen starts nothing on an old answer.
+    /// Reads the clock, so that an agent which has been frozen starts nothing on an old answer.
     pub(crate) fn status(&self, id: AllocId) -> HeartbeatStatus {
-        let State { timers, .. } = &*self.lock();
-        timers.allocs.get(&id).map_or(HeartbeatStatus::Running, |timer| timer.status(timers.last_ack, uptime()))
+        let State { timers, .. } = &*self.state.lock();
+        timers
+            .allocs
+            .get(&id)
+            .map_or(HeartbeatStatus::Running, |timer| timer.status(timers.last_ack, self.clock.uptime()))
     }
 
-    /// Resolves once the allocation's status may differ from `known`.
+    /// Resolves once the allocation's status differs from `known`.
     pub(crate) async fn changed(&self, id: AllocId, known: HeartbeatStatus) {
         let mut statuses = self.statuses.subscribe();
         while self.status(id) == known {
@@ -124,52 +157,60 @@ impl HeartbeatStop {
     pub(crate) async fn run(&self, store: &Store) -> Infallible {
         let records = watch::Sender::default();
         tokio::select! {
-            never = self.follow(&records) => never,
+            never = self.follow_acknowledgements(&records) => never,
             never = save(records.subscribe(), store) => never,
         }
     }
 
-    async fn follow(&self, records: &watch::Sender<Option<HeartbeatRecord>>) -> Infallible {
+    async fn follow_acknowledgements(&self, records: &watch::Sender<Option<HeartbeatRecord>>) -> Infallible {
         let mut acknowledgements = self.uplink.acknowledgements();
-        let mut taken = None;
+        let mut applied = None;
         loop {
-            let wait = {
-                let State { timers, syncs, .. } = &mut *self.lock();
-                let now = uptime();
-                let latest = *acknowledgements.borrow_and_update();
-                if let Some(latest) = latest.filter(|it| it.syncs <= *syncs && Some(*it) != taken) {
-                    timers.acknowledge(Ack { sent: now.saturating_sub(latest.sent.elapsed()), ttl: latest.ttl }, now);
-                    taken = Some(latest);
-                }
-                timers.advance(now);
-                self.uplink.want_acknowledgements(!timers.allocs.is_empty());
-                if timers.awaits_acknowledgement() && latest == taken {
-                    self.uplink.ask_for_acknowledgement();
-                }
-                self.publish(timers, now, records);
-                timers.next_change(now).map(|next| (next - now).min(SLEEP_MAX))
-            };
+            let latest = *acknowledgements.borrow_and_update();
+            let wait = self.advance(latest, &mut applied, records);
             tokio::select! {
                 Ok(()) = acknowledgements.changed() => {}
                 () = self.edited.notified() => {}
-                () = sleep(wait) => {}
+                () = sleep_for(wait) => {}
             }
         }
     }
 
-    /// The supervisor's deadlines are set under the lock that [`Self::status`] takes, so no start gets ahead of them.
-    fn publish(&self, timers: &Timers, now: Duration, records: &watch::Sender<Option<HeartbeatRecord>>) {
-        for (key, deadline) in timers.allocs.values().flat_map(|timer| timer.deadlines(timers.last_ack)) {
-            self.supervisor.set_deadline(key, Some(deadline));
+    /// Returns how soon a status may change.
+    fn advance(
+        &self,
+        latest: Option<Acknowledgement>,
+        applied: &mut Option<Acknowledgement>,
+        records: &watch::Sender<Option<HeartbeatRecord>>,
+    ) -> Option<Duration> {
+        let state = &mut *self.state.lock();
+        let now = self.clock.uptime();
+        if let Some(new) = latest.filter(|ack| ack.syncs <= state.syncs && latest != *applied) {
+            state.timers.acknowledge(Ack { sent: now.saturating_sub(new.sent.elapsed()), ttl: new.ttl }, now);
+            *applied = latest;
         }
-        let statuses = timers.allocs.iter().map(|(&id, timer)| (id, timer.status(timers.last_ack, now)));
-        replace_if_changed(&self.statuses, statuses.collect());
-        let counts: BTreeMap<_, _> = timers.allocs.iter().map(|(&id, timer)| (id, timer.state)).collect();
-        let record = (!counts.is_empty()).then(|| HeartbeatRecord {
-            boot: self.boot.clone(),
-            last_ack: timers.last_ack,
-            timers: counts,
-        });
+        state.timers.advance(now);
+        self.uplink.want_acknowledgements(!state.timers.allocs.is_empty());
+        if state.timers.awaits_acknowledgement() && latest == *applied {
+            self.uplink.ask_for_acknowledgement();
+        }
+        self.publish(state, now, records);
+        state.timers.next_change(now).map(|next| (next - now).min(SLEEP_MAX))
+    }
+
+    /// The drivers' deadlines are set under the lock that [`Self::status`] takes, so no start gets ahead of them.
+    fn publish(&self, state: &State, now: Duration, records: &watch::Sender<Option<HeartbeatRecord>>) {
+        let Timers { last_ack, allocs } = &state.timers;
+        for (key, deadline) in allocs.values().flat_map(|timer| timer.deadlines(*last_ack)) {
+            state.set_deadline(key, Some(deadline));
+        }
+        replace_if_changed(
+            &self.statuses,
+            allocs.iter().map(|(&id, timer)| (id, timer.status(*last_ack, now))).collect(),
+        );
+        let timers: BTreeMap<_, _> = allocs.iter().map(|(&id, timer)| (id, timer.state)).collect();
+        let record =
+            (!timers.is_empty()).then(|| HeartbeatRecord { boot: self.boot.clone(), last_ack: *last_ack, timers });
         replace_if_changed(records, record);
     }
 }
@@ -186,7 +227,7 @@ async fn save(mut records: watch::Receiver<Option<HeartbeatRecord>>, store: &Sto
     let mut unsynced = 0;
     while records.changed().await.is_ok() {
         let record = records.borrow_and_update().clone();
-        let mut outcome = store.save_heartbeat_stop(record.as_ref()).await;
+        let mut outcome = store.set(Key::HeartbeatStop, record.as_ref()).await;
         unsynced = (unsynced + 1) % WRITES_PER_SYNC;
         if unsynced == 0 {
             outcome = outcome.and(store.sync().await);

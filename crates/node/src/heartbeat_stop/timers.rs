@@ -1,15 +1,15 @@
 //! When each allocation with `stop_on_client_after` must stop. It reads no clock: all times are the machine's uptime.
 //!
 //! The leader marks a node down no sooner than a TTL after it last heard from it, and replaces such an allocation
-//! `stop_on_client_after` and its time to stop later. So the count rests on the last message that the leader has
+//! `stop_on_client_after` and its time to stop later. So the timer rests on the last message that the leader has
 //! acknowledged. A message from the leader proves nothing, since the leader may be unable to hear the node.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use drover_driver::{Deadline, TaskKey};
 use drover_model::AllocId;
 use drover_protocol::uplink::HEARTBEATS_PER_SILENCE;
-use drover_supervisor::Deadline;
 use serde::{Deserialize, Serialize};
 
 /// The servers' default, for a node that has yet to learn theirs.
@@ -23,7 +23,7 @@ pub(crate) enum HeartbeatStatus {
     /// No task may start until the leader has acknowledged the node.
     Unacknowledged,
     Running,
-    /// It must stop, in the usual way. Poststop tasks may start only if it was acknowledged before.
+    /// The allocation must stop, in the usual way. Poststop tasks may start only if it was acknowledged before.
     Expired {
         was_acknowledged: bool,
     },
@@ -52,7 +52,7 @@ pub(crate) struct TimerState {
     /// Whether the leader has acknowledged a later message, before the expiry. Until then the node cannot tell how
     /// much time is left: the assignment may have been long on its way, or be from before a reboot.
     is_acknowledged: bool,
-    /// It never changes once set: the servers count on the stop even if the node is back in touch.
+    /// This never changes once set: the servers count on the stop even if the node is back in touch.
     expired_at: Option<Duration>,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct StopPolicy {
     pub after: Duration,
     pub time_to_stop: Duration,
     /// The key and the kill signal of each task.
-    pub tasks: Vec<(String, i32)>,
+    pub tasks: Vec<(TaskKey, i32)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,22 +84,22 @@ impl TimerState {
 }
 
 impl Timer {
-    /// The count begins when the next heartbeat is due, and lasts until at least two have been missed.
-    fn expiry(&self, heard: Option<Ack>) -> Duration {
-        let ttl = heard.map_or(ASSUMED_TTL, |heard| heard.ttl);
-        let from = heard.map_or(self.state.since, |heard| heard.sent.max(self.state.since));
+    /// The timer starts when the next heartbeat is due, and lasts until at least two have been missed.
+    fn expiry(&self, last_ack: Option<Ack>) -> Duration {
+        let ttl = last_ack.map_or(ASSUMED_TTL, |last_ack| last_ack.ttl);
+        let from = last_ack.map_or(self.state.since, |last_ack| last_ack.sent.max(self.state.since));
         let length = self.policy.after.saturating_add(ttl / HEARTBEATS_PER_SILENCE).max(ttl);
         self.state.expired_at.unwrap_or(from.saturating_add(length))
     }
 
-    fn kill_at(&self, heard: Option<Ack>) -> Duration {
-        self.expiry(heard).saturating_add(self.policy.time_to_stop)
+    fn kill_at(&self, last_ack: Option<Ack>) -> Duration {
+        self.expiry(last_ack).saturating_add(self.policy.time_to_stop)
     }
 
-    pub(super) fn status(&self, heard: Option<Ack>, now: Duration) -> HeartbeatStatus {
-        if self.kill_at(heard) <= now {
+    pub(super) fn status(&self, last_ack: Option<Ack>, now: Duration) -> HeartbeatStatus {
+        if self.kill_at(last_ack) <= now {
             HeartbeatStatus::Overdue
-        } else if self.expiry(heard) <= now {
+        } else if self.expiry(last_ack) <= now {
             HeartbeatStatus::Expired { was_acknowledged: self.state.is_acknowledged }
         } else if self.state.is_acknowledged {
             HeartbeatStatus::Running
@@ -109,14 +109,11 @@ impl Timer {
     }
 
     /// What the supervisor must do to each task, should the agent do no more.
-    pub(super) fn deadlines(&self, heard: Option<Ack>) -> impl Iterator<Item = (&str, Deadline)> {
+    pub(super) fn deadlines(&self, last_ack: Option<Ack>) -> impl Iterator<Item = (&TaskKey, Deadline)> {
         let allowance = AGENT_ALLOWANCE.min(self.policy.time_to_stop / 2);
-        let stop_at = self.state.expired_at.is_none().then(|| self.expiry(heard).saturating_add(allowance));
-        let kill_at = self.kill_at(heard);
-        self.policy
-            .tasks
-            .iter()
-            .map(move |(key, signal)| (key.as_str(), Deadline { stop_at, signal: *signal, kill_at }))
+        let stop_at = self.state.expired_at.is_none().then(|| self.expiry(last_ack).saturating_add(allowance));
+        let kill_at = self.kill_at(last_ack);
+        self.policy.tasks.iter().map(move |(key, signal)| (key, Deadline { stop_at, signal: *signal, kill_at }))
     }
 }
 
@@ -129,15 +126,15 @@ impl Timers {
     }
 
     /// An acknowledgement that comes after an expiry does not undo it.
-    pub(super) fn acknowledge(&mut self, heard: Ack, now: Duration) {
+    pub(super) fn acknowledge(&mut self, last_ack: Ack, now: Duration) {
         self.advance(now);
-        self.last_ack = Some(heard);
-        for Timer { state: count, .. } in self.allocs.values_mut() {
-            count.is_acknowledged |= count.expired_at.is_none() && heard.sent >= count.since;
+        self.last_ack = Some(last_ack);
+        for Timer { state, .. } in self.allocs.values_mut() {
+            state.is_acknowledged |= state.expired_at.is_none() && last_ack.sent >= state.since;
         }
     }
 
-    /// For an allocation that is known to have been given up, though its own time may not have come.
+    /// Expires an allocation that the servers are known to have given up, though its own time may not have come.
     pub(super) fn expire(&mut self, id: AllocId, now: Duration) {
         if let Some(timer) = self.allocs.get_mut(&id) {
             timer.state.expired_at = Some(timer.expiry(self.last_ack).min(now));
@@ -167,7 +164,8 @@ mod tests {
 
     /// An allocation that arrived at 100, and has five seconds to stop.
     fn timers(after: u64) -> Timers {
-        let policy = StopPolicy { after: seconds(after), time_to_stop: seconds(5), tasks: vec![("t".into(), 2)] };
+        let policy =
+            StopPolicy { after: seconds(after), time_to_stop: seconds(5), tasks: vec![(TaskKey::new(ID, "t"), 2)] };
         Timers { last_ack: None, allocs: [(ID, Timer { policy, state: TimerState::new(seconds(100)) })].into() }
     }
 
@@ -189,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn the_count_begins_when_a_heartbeat_is_due_and_outlasts_the_gap_between_two() {
+    fn the_timer_starts_when_a_heartbeat_is_due_and_outlasts_the_gap_between_two() {
         for (after, expiry) in [(60, 170), (3, 130)] {
             let mut timers = timers(after);
             acknowledge(&mut timers, 100, 101);

@@ -1,4 +1,4 @@
-//! The end that `stop_on_client_after` demands, which unlike other stops has a time limit as a whole.
+//! The shutdown that `stop_on_client_after` demands, which unlike other stops has a time limit as a whole.
 
 use std::time::Duration;
 
@@ -9,26 +9,26 @@ use drover_model::event::TaskEventKind;
 use super::task::{AfterStop, TaskStep, Timer};
 use super::{AllocLifecycle, GroupPolicy, ShutdownCause};
 
-const WHY: &str = "It is stopped, because its node was out of touch and its group has `stop_on_client_after`";
+const MESSAGE: &str = "It is stopped, because its node was out of touch and its group has `stop_on_client_after`";
 
 impl AllocLifecycle {
-    /// Begins the usual stop. The event is of a kind that the servers of release 0.2 can read.
-    pub(crate) fn expire(&mut self, rules: &GroupPolicy, now: Timestamp) {
+    /// Begins the usual stop. The event is of a kind that servers of format 2 can read.
+    pub(crate) fn expire(&mut self, policy: &GroupPolicy, now: Timestamp) {
         self.begin_shutdown(
-            rules,
+            policy,
             ShutdownCause::Requested(StopCause::NodeLost),
-            Some(TaskEventKind::DriverNews(WHY.into())),
+            Some(TaskEventKind::DriverNews(MESSAGE.into())),
             now,
         );
     }
 
     /// Kills all that still runs, poststop tasks included, and lets no more start.
-    pub(crate) fn kill(&mut self, rules: &GroupPolicy, now: Timestamp) {
-        self.expire(rules, now);
+    pub(crate) fn kill(&mut self, policy: &GroupPolicy, now: Timestamp) {
+        self.expire(policy, now);
         self.skip_poststop();
         for task in &mut self.tasks {
-            if matches!(task.step, TaskStep::Running | TaskStep::Draining(..) | TaskStep::Signalled(..)) {
-                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
+            if matches!(task.step, TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..)) {
+                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::TaskEnd);
             }
         }
     }

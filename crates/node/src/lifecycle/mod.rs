@@ -1,12 +1,14 @@
-//! Decides what an allocation's tasks do next: hooks, restarts, the order of a shutdown, and the status to report.
+//! Decides what an allocation's tasks do next: `lifecycle` hooks, restarts, the order of a shutdown, and the status to report.
 //!
-//! A [`AllocLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is.
+//! An [`AllocLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is. `task` holds one
+//! task's steps and `policy` what the job says. The other modules each add one cause of a wait, a restart or a stop.
 
 mod deadline;
 mod disk;
 mod expiry;
-mod pausing;
-pub(crate) mod restart;
+mod inputs;
+mod policy;
+mod restart;
 mod serving;
 mod task;
 #[cfg(test)]
@@ -15,70 +17,20 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::{TaskEnd, TaskStatus};
+use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
 use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::{ServiceSerials, Signal};
 use drover_model::progress::{AllocStatus, Progress, StartBlocker, TaskPhase};
 use drover_model::service::Registration;
-use drover_model::{Mhz, Mib, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use pausing::Parked;
-pub(crate) use pausing::{Readiness, StartState};
-use task::{AfterStop, TaskLifecycle, TaskOutcome, TaskStep, Timer};
-pub(crate) use task::{End, TaskStatus};
-
-/// What the job says about a group's lifecycle. Its tasks are in the same order as those of the [`AllocLifecycle`].
-#[derive(Debug, Clone)]
-pub(crate) struct GroupPolicy {
-    pub batch: bool,
-    pub max_run: Option<Duration>,
-    pub shutdown_delay: Duration,
-    pub tasks: Vec<TaskPolicy>,
-}
-
-impl GroupPolicy {
-    pub(crate) fn without_delays(&self) -> Self {
-        let tasks = self.tasks.iter().map(|rule| TaskPolicy { shutdown_delay: Duration::ZERO, ..rule.clone() });
-        Self { shutdown_delay: Duration::ZERO, tasks: tasks.collect(), ..self.clone() }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct TaskPolicy {
-    pub role: LifecycleRole,
-    pub sidecar: bool,
-    pub leader: bool,
-    /// Whether it is restarted even after a success.
-    pub keeps_running: bool,
-    pub restart: restart::RestartPolicy,
-    pub shutdown_delay: Duration,
-    pub kill_signal: Signal,
-    pub kill_timeout: Duration,
-    /// The room that it can give up while it waits.
-    pub cpu: Mhz,
-    pub memory: Mib,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum LifecycleRole {
-    Prestart,
-    Main,
-    Poststart,
-    Poststop,
-}
-
-impl TaskPolicy {
-    /// Tasks are stopped in rising order of this.
-    fn stop_rank(&self) -> u8 {
-        match self {
-            Self { role: LifecycleRole::Poststop, .. } => 3,
-            Self { leader: true, .. } => 0,
-            Self { sidecar: false, .. } => 1,
-            Self { sidecar: true, .. } => 2,
-        }
-    }
-}
+use self::inputs::Parked;
+pub(crate) use self::inputs::{Readiness, StartState};
+pub(crate) use self::policy::GroupPolicy;
+use self::policy::{LifecycleRole, TaskPolicy};
+use self::task::{AfterStop, TaskLifecycle, TaskOutcome, TaskStep, Timer};
 
 /// The time, and a random number between 0 and 1.
 #[derive(Debug, Clone, Copy)]
@@ -92,7 +44,7 @@ pub(crate) struct TimeAndJitter {
 pub(crate) enum DriverAction {
     Start,
     Signal(Signal),
-    /// Ask it to end, with its kill signal.
+    /// Ask the task to end, with its kill signal.
     Stop(Signal),
     Kill,
 }
@@ -114,25 +66,22 @@ pub(crate) enum CommandError {
 pub(crate) struct AllocLifecycle {
     #[serde(rename = "hold")]
     blocker: Option<StartBlocker>,
-    #[serde(default)]
-    #[serde(rename = "paused")]
+    #[serde(rename = "paused", default)]
     parked: Option<Parked>,
-    /// The turn to restart in place that it asks for, or is taking.
-    #[serde(default)]
-    #[serde(rename = "turn")]
+    /// The turn to restart in place that the allocation asks for, or is taking.
+    #[serde(rename = "turn", default)]
     restart_turn: Option<u32>,
-    /// Its `max_run_duration`, once a task has started.
+    /// The `max_run_duration`, once a task has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     time_limit: Option<Timer>,
-    /// Whether its tasks have had the event that it exceeds its `ephemeral_disk.size`.
+    /// Whether the tasks have had the event that the allocation exceeds its `ephemeral_disk.size`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_over_size: bool,
     #[serde(rename = "ending")]
     shutdown: Option<Shutdown>,
     tasks: Vec<TaskLifecycle>,
-    /// These two are stored with it, so that services keep their ids and their health when the agent restarts.
-    #[serde(default)]
-    #[serde(rename = "roster")]
+    /// This and the registrations are stored, so that services keep their ids and their health when the agent restarts.
+    #[serde(rename = "roster", default)]
     pub service_serials: Arc<ServiceSerials>,
     #[serde(default)]
     pub registrations: Vec<Registration>,
@@ -178,11 +127,15 @@ impl AllocLifecycle {
         self.tasks.iter().map(|task| &task.state.name)
     }
 
+    pub(crate) fn task_name(&self, task: usize) -> Arc<str> {
+        self.tasks[task].state.name.clone()
+    }
+
     pub(crate) fn attempt(&self, task: usize) -> u64 {
         self.tasks[task].attempt
     }
 
-    /// Whether any task has been asked to start. From then on the allocation holds its room.
+    /// Whether any task has been asked to start. From then on the allocation holds its resources.
     pub(crate) fn has_begun(&self) -> bool {
         self.tasks.iter().any(|task| task.attempt > 0)
     }
@@ -195,85 +148,86 @@ impl AllocLifecycle {
         self.tasks.iter().any(|task| task.step == TaskStep::Starting)
     }
 
-    /// The tasks that are still starting, though the group has begun to end.
-    pub(crate) fn starts_to_cancel(&self, rules: &GroupPolicy) -> impl Iterator<Item = usize> {
+    /// The tasks that are still starting, though the group is shutting down.
+    pub(crate) fn starts_to_cancel(&self, policy: &GroupPolicy) -> impl Iterator<Item = usize> {
         (0..self.tasks.len())
-            .filter(|&task| self.tasks[task].step == TaskStep::Starting && !self.should_run(&rules.tasks[task]))
+            .filter(|&task| self.tasks[task].step == TaskStep::Starting && !self.should_run(&policy.tasks[task]))
     }
 
-    fn should_run(&self, rule: &TaskPolicy) -> bool {
-        self.shutdown.is_none_or(|ending| rule.role == LifecycleRole::Poststop && !ending.stops_poststop)
+    fn should_run(&self, task_policy: &TaskPolicy) -> bool {
+        let is_poststop = task_policy.role == LifecycleRole::Poststop;
+        self.shutdown.is_none_or(|shutdown| is_poststop && !shutdown.stops_poststop)
     }
 
     pub(crate) fn has_finished(&self) -> bool {
         self.tasks.iter().all(TaskLifecycle::is_done)
     }
 
-    pub(crate) fn add_event(&mut self, task: usize, now: Timestamp, what: TaskEventKind) {
-        self.tasks[task].add_event(now, what);
+    pub(crate) fn add_event(&mut self, task: usize, now: Timestamp, event: TaskEventKind) {
+        self.tasks[task].add_event(now, event);
     }
 
-    /// Records what keeps it from starting, or that nothing does.
-    pub(crate) fn set_blocker(&mut self, hold: Option<&StartBlocker>, now: Timestamp) {
-        if self.blocker.as_ref() == hold || self.shutdown.is_some() {
+    /// Records what keeps the allocation from starting, or that nothing does.
+    pub(crate) fn set_blocker(&mut self, blocker: Option<&StartBlocker>, now: Timestamp) {
+        if self.blocker.as_ref() == blocker || self.shutdown.is_some() {
             return;
         }
-        self.blocker = hold.cloned();
-        for (task, hold) in self.tasks.iter_mut().zip(hold.into_iter().cycle()) {
-            task.add_event(now, TaskEventKind::Held(hold.clone()));
+        self.blocker = blocker.cloned();
+        let Some(blocker) = blocker else { return };
+        for task in &mut self.tasks {
+            task.add_event(now, TaskEventKind::Held(blocker.clone()));
         }
     }
 
-    pub(crate) fn observe(&mut self, rules: &GroupPolicy, task: usize, seen: TaskStatus, moment: TimeAndJitter) {
-        if seen.has_expired() && seen.attempt >= self.attempt(task) && self.tasks[task].is_active() {
-            self.expire(rules, moment.now);
+    pub(crate) fn observe(&mut self, policy: &GroupPolicy, task: usize, status: TaskStatus, time: TimeAndJitter) {
+        if status.has_expired() && status.attempt >= self.attempt(task) && self.tasks[task].is_active() {
+            self.expire(policy, time.now);
         }
-        let rule = &rules.tasks[task];
-        let wanted = self.should_run(rule);
-        self.tasks[task].observe(rule, seen, wanted, moment);
-        self.shut_down_if_done(rules, moment.now);
+        let task_policy = &policy.tasks[task];
+        let should_run = self.should_run(task_policy);
+        self.tasks[task].observe(task_policy, status, should_run, time);
+        self.shut_down_if_done(policy, time.now);
     }
 
-    /// Takes in the first sighting after a restart of the agent, and returns what must be asked for again.
+    /// Takes a task's first status after a restart of the agent, and returns what must be asked of its driver again.
     pub(crate) fn adopt(
         &mut self,
-        rules: &GroupPolicy,
+        policy: &GroupPolicy,
         task: usize,
-        seen: Option<TaskStatus>,
-        moment: TimeAndJitter,
+        status: Option<TaskStatus>,
+        time: TimeAndJitter,
     ) -> Option<DriverAction> {
-        let life = &mut self.tasks[task];
-        let attempt = life.attempt;
-        match seen.filter(|seen| seen.attempt >= attempt) {
-            Some(seen) => self.observe(rules, task, seen, moment),
-            None if life.step == TaskStep::Starting => life.enter(TaskStep::Waiting, moment.now),
+        let attempt = self.attempt(task);
+        match status.filter(|status| status.attempt >= attempt) {
+            Some(status) => self.observe(policy, task, status, time),
+            None if self.tasks[task].step == TaskStep::Starting => self.tasks[task].enter(TaskStep::Waiting, time.now),
             None => {
-                let ended = Some((moment.now, End::Exited(Exit::Unknown)));
-                self.observe(rules, task, TaskStatus { attempt, started: None, ended, dropping: None }, moment);
+                let lost = TaskStatus::failed(attempt, time.now, TaskEnd::Exited(Exit::Unknown));
+                self.observe(policy, task, lost, time);
             }
         }
         matches!(self.tasks[task].step, TaskStep::Killing(_)).then_some(DriverAction::Kill)
     }
 
-    pub(crate) fn stop(&mut self, rules: &GroupPolicy, cause: StopCause, now: Timestamp) {
-        self.begin_shutdown(rules, ShutdownCause::Requested(cause), None, now);
+    pub(crate) fn stop(&mut self, policy: &GroupPolicy, cause: StopCause, now: Timestamp) {
+        self.begin_shutdown(policy, ShutdownCause::Requested(cause), None, now);
     }
 
-    /// Cuts short an end that has begun: there is no more waiting for poststop tasks.
+    /// Makes a shutdown that has begun stop the poststop tasks too.
     pub(crate) fn skip_poststop(&mut self) {
-        if let Some(ending) = &mut self.shutdown {
-            ending.stops_poststop = true;
+        if let Some(shutdown) = &mut self.shutdown {
+            shutdown.stops_poststop = true;
         }
     }
 
-    /// Ends the shutdown delays that are running, and takes those to come out of the rules.
-    pub(crate) fn skip_delays(&mut self, rules: &mut GroupPolicy) {
-        *rules = rules.without_delays();
-        if let Some(ending) = &mut self.shutdown {
-            ending.delay.length = Duration::ZERO;
+    /// Ends the shutdown delays that are running, and removes those to come from the policy.
+    pub(crate) fn skip_delays(&mut self, policy: &mut GroupPolicy) {
+        *policy = policy.without_delays();
+        if let Some(shutdown) = &mut self.shutdown {
+            shutdown.delay.length = Duration::ZERO;
         }
         for task in &mut self.tasks {
-            if let TaskStep::Draining(timer, _) = &mut task.step {
+            if let TaskStep::ShutdownDelay(timer, _) = &mut task.step {
                 timer.length = Duration::ZERO;
             }
         }
@@ -293,38 +247,43 @@ impl AllocLifecycle {
         }
     }
 
-    /// Restarts tasks for a user, at once and without using up their attempts.
+    /// Restarts tasks for a user, at once and without using up their attempts. A restart that is under way counts as this one.
     pub(crate) fn restart(
         &mut self,
-        rules: &GroupPolicy,
+        policy: &GroupPolicy,
         task: Option<usize>,
         now: Timestamp,
     ) -> Result<(), CommandError> {
         if self.shutdown.is_some() {
             return Err(CommandError::Stopping);
         }
-        for index in self.select(task, |task| matches!(task.step, TaskStep::Running | TaskStep::Backoff(_)))? {
+        for index in self.select(task, TaskLifecycle::is_running_or_restarting)? {
             let task = &mut self.tasks[index];
             task.add_event(now, TaskEventKind::RestartRequested);
+            let is_resetting = task.after_stop() == Some(AfterStop::Reset);
             match &mut task.step {
                 TaskStep::Backoff(timer) => timer.length = Duration::ZERO,
-                _ => task.stop(&rules.tasks[index], AfterStop::Restart, now),
+                TaskStep::Starting => {}
+                _ if is_resetting => {}
+                _ => task.stop(&policy.tasks[index], AfterStop::Restart, now),
             }
         }
         Ok(())
     }
 
     /// Stops what runs and goes through the lifecycle again, hooks included.
-    pub(crate) fn restart_all(&mut self, rules: &GroupPolicy, now: Timestamp) -> Result<(), CommandError> {
+    pub(crate) fn restart_all(&mut self, policy: &GroupPolicy, now: Timestamp) -> Result<(), CommandError> {
         if self.shutdown.is_some() {
             return Err(CommandError::Stopping);
         }
         if let Some(task) = self.tasks.iter().find(|task| task.step == TaskStep::Starting) {
             return Err(CommandError::Starting(task.state.name.clone()));
         }
-        for (task, rule) in self.tasks.iter_mut().zip(&rules.tasks).filter(|(task, _)| task.step != TaskStep::Waiting) {
+        for (task, task_policy) in
+            self.tasks.iter_mut().zip(&policy.tasks).filter(|(task, _)| task.step != TaskStep::Waiting)
+        {
             task.add_event(now, TaskEventKind::RestartRequested);
-            if task.is_active() { task.stop(rule, AfterStop::Rewind, now) } else { task.reset(now) }
+            if task.is_active() { task.stop(task_policy, AfterStop::Reset, now) } else { task.reset(now) }
         }
         Ok(())
     }
@@ -332,74 +291,82 @@ impl AllocLifecycle {
     /// Takes every step that is due, and returns what the drivers must do for it, by task.
     pub(crate) fn advance(
         &mut self,
-        rules: &GroupPolicy,
+        policy: &GroupPolicy,
         may_start: bool,
         is_ready: impl Fn(usize) -> bool,
         now: Timestamp,
     ) -> Vec<(usize, DriverAction)> {
-        self.enforce_max_run(rules, now);
-        self.advance_shutdown(rules, now);
-        let turns = self.startable_roles(rules);
-        let step = |(index, (task, rule)): (usize, (&mut TaskLifecycle, &TaskPolicy))| {
-            let due = task.is_due(&turns, rule.role, now);
-            let has_room = self.parked.as_ref().is_none_or(|paused| !paused.idle.contains(&index));
-            let allowed = (may_start && has_room || rule.role == LifecycleRole::Poststop) && is_ready(index);
-            let start = (due && allowed).then(|| task.start(now));
-            // Twice, since a time-out of zero is over as soon as the signal is sent.
-            [start, task.advance_stop(rule, now), task.advance_stop(rule, now)]
-                .into_iter()
-                .flatten()
-                .map(move |action| (index, action))
-        };
-        self.tasks.iter_mut().zip(&rules.tasks).enumerate().flat_map(step).collect()
+        self.enforce_max_run(policy, now);
+        self.advance_shutdown(policy, now);
+        let startable = self.startable_roles(policy);
+        let mut actions = Vec::new();
+        for (index, (task, task_policy)) in self.tasks.iter_mut().zip(&policy.tasks).enumerate() {
+            let has_resources = self.parked.as_ref().is_none_or(|parked| !parked.idle.contains(&index));
+            let is_admitted = may_start && has_resources;
+            let is_allowed = is_admitted || task_policy.role == LifecycleRole::Poststop;
+            if task.is_due(&startable, task_policy.role, now) && is_allowed && is_ready(index) {
+                actions.push((index, task.start(now)));
+            }
+            // A `kill_timeout` of zero is over as soon as the signal is sent, so a stop may take two steps at once.
+            while let Some(action) = task.advance_stop(task_policy, now) {
+                actions.push((index, action));
+            }
+        }
+        actions
     }
 
     /// How long until [`AllocLifecycle::advance`] has more to do, if nothing else happens.
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
         let timers = self.tasks.iter().filter_map(|task| match task.step {
-            TaskStep::Draining(timer, _) | TaskStep::Signalled(timer, _) | TaskStep::Backoff(timer) => Some(timer),
+            TaskStep::ShutdownDelay(timer, _) | TaskStep::Signalled(timer, _) | TaskStep::Backoff(timer) => Some(timer),
             _ => None,
         });
-        let timers = timers.chain(self.shutdown.map(|ending| ending.delay)).chain(self.deadline());
+        let timers = timers.chain(self.shutdown.map(|shutdown| shutdown.delay)).chain(self.deadline());
         timers.map(|timer| timer.left(now)).filter(|left| !left.is_zero()).min()
     }
 
     /// The roles whose waiting tasks may start.
-    fn startable_roles(&self, rules: &GroupPolicy) -> Vec<LifecycleRole> {
+    fn startable_roles(&self, policy: &GroupPolicy) -> Vec<LifecycleRole> {
         let all = |role, test: fn(&TaskLifecycle, &TaskPolicy) -> bool| {
-            self.tasks.iter().zip(&rules.tasks).all(|(task, rule)| rule.role != role || test(task, rule))
+            self.tasks
+                .iter()
+                .zip(&policy.tasks)
+                .all(|(task, task_policy)| task_policy.role != role || test(task, task_policy))
         };
         let ahead = [LifecycleRole::Prestart, LifecycleRole::Main, LifecycleRole::Poststart];
         if self.shutdown.is_some() {
             let stopped = ahead.into_iter().all(|role| all(role, |task, _| task.is_done()));
             return if stopped { vec![LifecycleRole::Poststop] } else { Vec::new() };
         }
-        let rewinding = self.tasks.iter().any(|task| task.after_stop() == Some(AfterStop::Rewind));
+        let is_resetting = self.tasks.iter().any(|task| task.after_stop() == Some(AfterStop::Reset));
         let prepared =
-            all(LifecycleRole::Prestart, |task, rule| if rule.sidecar { task.has_started } else { task.is_done() });
-        let open = [!rewinding, prepared, all(LifecycleRole::Main, |task, _| task.has_started)];
+            all(
+                LifecycleRole::Prestart,
+                |task, task_policy| if task_policy.sidecar { task.has_started } else { task.is_done() },
+            );
+        let open = [!is_resetting, prepared, all(LifecycleRole::Main, |task, _| task.has_started)];
         ahead.into_iter().zip(open).map_while(|(role, open)| open.then_some(role)).collect()
     }
 
-    /// Begins the end if the tasks themselves call for it.
-    fn shut_down_if_done(&mut self, rules: &GroupPolicy, now: Timestamp) {
-        let tasks = || self.tasks.iter().zip(&rules.tasks);
-        let counts = |rule: &TaskPolicy| rule.role != LifecycleRole::Poststop && !rule.sidecar;
+    /// Begins a shutdown if a task has failed, or if the leader or all main tasks have ended.
+    fn shut_down_if_done(&mut self, policy: &GroupPolicy, now: Timestamp) {
+        let tasks = || self.tasks.iter().zip(&policy.tasks);
+        let counts = |task_policy: &TaskPolicy| task_policy.role != LifecycleRole::Poststop && !task_policy.sidecar;
         let (cause, event) = if let Some(task) = self.tasks.iter().find(|task| task.state.failed) {
             (ShutdownCause::TaskFailed, TaskEventKind::SiblingFailed { task: task.state.name.clone() })
-        } else if tasks().any(|(task, rule)| rule.leader && task.is_done()) {
+        } else if tasks().any(|(task, task_policy)| task_policy.leader && task.is_done()) {
             (ShutdownCause::LeaderSucceeded, TaskEventKind::LeaderEnded)
-        } else if tasks().all(|(task, rule)| task.is_done() || !counts(rule)) {
+        } else if tasks().all(|(task, task_policy)| task.is_done() || !counts(task_policy)) {
             (ShutdownCause::MainTasksSucceeded, TaskEventKind::MainTasksEnded)
         } else {
             return;
         };
-        self.begin_shutdown(rules, cause, Some(event), now);
+        self.begin_shutdown(policy, cause, Some(event), now);
     }
 
     fn begin_shutdown(
         &mut self,
-        rules: &GroupPolicy,
+        policy: &GroupPolicy,
         cause: ShutdownCause,
         event: Option<TaskEventKind>,
         now: Timestamp,
@@ -407,11 +374,13 @@ impl AllocLifecycle {
         if self.shutdown.is_some() {
             return;
         }
-        let length = if self.has_process() { rules.shutdown_delay } else { Duration::ZERO };
-        (self.blocker, self.shutdown) =
-            (None, Some(Shutdown { cause, delay: Timer { from: now, length }, stops_poststop: false }));
-        for (task, rule) in self.tasks.iter_mut().zip(&rules.tasks) {
-            if let Some(event) = event.as_ref().filter(|_| !task.is_done() && rule.role != LifecycleRole::Poststop) {
+        let length = if self.has_process() { policy.shutdown_delay } else { Duration::ZERO };
+        self.blocker = None;
+        self.shutdown = Some(Shutdown { cause, delay: Timer { from: now, length }, stops_poststop: false });
+        for (task, task_policy) in self.tasks.iter_mut().zip(&policy.tasks) {
+            if let Some(event) =
+                event.as_ref().filter(|_| !task.is_done() && task_policy.role != LifecycleRole::Poststop)
+            {
                 task.add_event(now, event.clone());
             }
             if task.is_active() && !length.is_zero() {
@@ -421,52 +390,56 @@ impl AllocLifecycle {
     }
 
     /// Stops the leader, then the other tasks, then the sidecars.
-    fn advance_shutdown(&mut self, rules: &GroupPolicy, now: Timestamp) {
-        let Some(ending) = self.shutdown else { return };
-        // Poststop tasks clear up after the others, and there is nothing to clear up if none was begun.
-        let spares_poststop = self.has_begun() && !ending.stops_poststop;
-        let doomed = |rule: &TaskPolicy| rule.role != LifecycleRole::Poststop || !spares_poststop;
-        let active = self.tasks.iter().zip(&rules.tasks).filter(|(task, _)| task.is_active());
-        let rank = active.map(|(_, rule)| rule.stop_rank()).min();
-        for (task, rule) in
-            self.tasks.iter_mut().zip(&rules.tasks).filter(|(task, rule)| doomed(rule) && !task.is_done())
+    fn advance_shutdown(&mut self, policy: &GroupPolicy, now: Timestamp) {
+        let Some(shutdown) = self.shutdown else { return };
+        // Poststop tasks clean up after the others, and there is nothing to clean up if none was started.
+        let spares_poststop = self.has_begun() && !shutdown.stops_poststop;
+        let must_stop = |task_policy: &TaskPolicy| task_policy.role != LifecycleRole::Poststop || !spares_poststop;
+        let active = self.tasks.iter().zip(&policy.tasks).filter(|(task, _)| task.is_active());
+        let rank = active.map(|(_, task_policy)| task_policy.stop_rank()).min();
+        for (task, task_policy) in self
+            .tasks
+            .iter_mut()
+            .zip(&policy.tasks)
+            .filter(|(task, task_policy)| must_stop(task_policy) && !task.is_done())
         {
-            let its_turn = ending.delay.is_over(now) && Some(rule.stop_rank()) == rank;
+            let is_its_turn = shutdown.delay.is_over(now) && Some(task_policy.stop_rank()) == rank;
             if !task.is_active() {
                 task.add_event(now, TaskEventKind::Killed);
                 task.enter(TaskStep::Done(TaskOutcome::Stopped), now);
-            } else if its_turn || task.after_stop().is_some() {
-                task.stop(rule, AfterStop::End, now);
+            } else if is_its_turn || task.after_stop().is_some() {
+                task.stop(task_policy, AfterStop::TaskEnd, now);
             }
         }
     }
 
-    pub(crate) fn progress(&self, rules: &GroupPolicy) -> Progress {
+    pub(crate) fn progress(&self, policy: &GroupPolicy) -> Progress {
         let tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
         Progress {
-            status: self.status(rules),
+            status: self.status(policy),
             hold: self.blocker.clone().map(Box::new),
             tasks,
             services: self.registrations.clone(),
             restart_turn: self.restart_turn,
             timed_out: self.has_timed_out(),
-            input_wait: self.parked.as_ref().map(|paused| Box::new(paused.wait.clone())),
+            input_wait: self.parked.as_ref().map(|parked| Box::new(parked.wait.clone())),
         }
     }
 
-    /// It is final only when no process is left, because the servers then give its room away.
-    fn status(&self, rules: &GroupPolicy) -> AllocStatus {
-        let Some(ending) = self.shutdown.filter(|_| self.has_finished()) else {
+    /// The status is final only when no process is left, because the servers then reuse its resources.
+    fn status(&self, policy: &GroupPolicy) -> AllocStatus {
+        let Some(shutdown) = self.shutdown.filter(|_| self.has_finished()) else {
             let running = self.tasks.iter().any(|task| task.state.phase == TaskPhase::Running);
             return if running { AllocStatus::Running } else { AllocStatus::Pending };
         };
-        let mut main_tasks = self.tasks.iter().zip(&rules.tasks).filter(|(_, rule)| rule.role == LifecycleRole::Main);
+        let mut main_tasks =
+            self.tasks.iter().zip(&policy.tasks).filter(|(_, task_policy)| task_policy.role == LifecycleRole::Main);
         let work_is_done = main_tasks.all(|(task, _)| task.step == TaskStep::Done(TaskOutcome::Succeeded));
-        match ending.cause {
+        match shutdown.cause {
             ShutdownCause::LeaderSucceeded => AllocStatus::Complete,
             ShutdownCause::TimedOut | ShutdownCause::TaskFailed => AllocStatus::Failed,
             _ if self.tasks.iter().any(|task| task.state.failed) => AllocStatus::Failed,
-            ShutdownCause::Requested(cause) if rules.batch && !work_is_done && !cause.is_deliberate() => {
+            ShutdownCause::Requested(cause) if policy.batch && !work_is_done && !cause.is_deliberate() => {
                 AllocStatus::Failed
             }
             _ => AllocStatus::Complete,

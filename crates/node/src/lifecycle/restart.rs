@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_model::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// The most that is added to a delay, as a share of it, so that copies which failed together return apart.
+/// The most that is added to a delay, as a share of it, so that allocations which failed together restart apart.
 const JITTER_MAX: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -14,7 +14,7 @@ pub(crate) struct RestartPolicy {
     pub interval: Duration,
     pub delay: Duration,
     /// Whether a task that has used its attempts fails. Otherwise it waits for the next interval.
-    pub gives_up: bool,
+    pub fails_when_exhausted: bool,
 }
 
 /// The restarts of the current interval.
@@ -34,12 +34,14 @@ impl RestartTracker {
     pub(super) fn next_delay(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Option<Duration> {
         let mut age = now.since(self.opened.unwrap_or(now));
         if age >= policy.interval {
-            (self.opened, self.used, age) = (Some(now), 0, Duration::ZERO);
+            self.opened = Some(now);
+            self.used = 0;
+            age = Duration::ZERO;
         }
         self.used = self.used.saturating_add(1);
         if self.used <= policy.attempts {
             Some(policy.delay.saturating_add(policy.delay.mul_f64(JITTER_MAX * jitter)))
-        } else if policy.gives_up {
+        } else if policy.fails_when_exhausted {
             None
         } else {
             Some(policy.delay.max(policy.interval - age))
@@ -52,12 +54,12 @@ mod tests {
     use super::*;
 
     /// The delays, in seconds, for a task that starts at 0 and ends at each of these seconds.
-    fn delays(gives_up: bool, jitter: f64, ends: &[u64]) -> Vec<Option<u64>> {
+    fn delays(fails_when_exhausted: bool, jitter: f64, ends: &[u64]) -> Vec<Option<u64>> {
         let seconds = Duration::from_secs;
-        let policy = RestartPolicy { attempts: 2, interval: seconds(600), delay: seconds(20), gives_up };
-        let mut window = RestartTracker::default();
-        window.open(Timestamp(0));
-        let mut delay = |end: u64| window.next_delay(&policy, Timestamp(0) + seconds(end), jitter);
+        let policy = RestartPolicy { attempts: 2, interval: seconds(600), delay: seconds(20), fails_when_exhausted };
+        let mut tracker = RestartTracker::default();
+        tracker.open(Timestamp(0));
+        let mut delay = |end: u64| tracker.next_delay(&policy, Timestamp(0) + seconds(end), jitter);
         ends.iter().map(|&end| delay(end).map(|delay| delay.as_secs())).collect()
     }
 

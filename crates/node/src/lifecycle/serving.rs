@@ -1,4 +1,4 @@
-//! What an allocation's life means for its services, and their checks for its life.
+//! When an allocation's services are registered, and what their checks do to its tasks.
 
 use drover_model::Timestamp;
 use drover_model::event::TaskEventKind;
@@ -7,23 +7,28 @@ use super::task::{AfterStop, TaskStep};
 use super::{AllocLifecycle, GroupPolicy, LifecycleRole};
 
 impl AllocLifecycle {
-    /// When a task started, while it runs and is not about to be stopped. For no task, that of the group's main tasks:
-    /// once all have started, and while any runs.
-    pub(crate) fn serving_since(&self, rules: &GroupPolicy, task: Option<&str>) -> Option<Timestamp> {
-        let mut tasks = self.tasks.iter().zip(&rules.tasks).filter(|(life, rule)| match task {
-            Some(name) => *life.state.name == *name,
-            None => rule.role == LifecycleRole::Main,
+    /// When a task started, while it runs and is not about to be stopped. Without a task, when the last of the
+    /// group's main tasks did: once all have started, and while any runs.
+    pub(crate) fn serving_since(&self, policy: &GroupPolicy, task: Option<&str>) -> Option<Timestamp> {
+        let mut tasks = self.tasks.iter().zip(&policy.tasks).filter(|(lifecycle, task_policy)| match task {
+            Some(name) => *lifecycle.state.name == *name,
+            None => task_policy.role == LifecycleRole::Main,
         });
-        let running = tasks.clone().filter(|(life, rule)| life.step == TaskStep::Running && self.should_run(rule));
-        running.filter_map(|(life, _)| life.state.started).max().filter(|_| tasks.all(|(life, _)| life.has_started))
+        let running = tasks
+            .clone()
+            .filter(|(lifecycle, task_policy)| lifecycle.step == TaskStep::Running && self.should_run(task_policy));
+        running
+            .filter_map(|(lifecycle, _)| lifecycle.state.started)
+            .max()
+            .filter(|_| tasks.all(|(lifecycle, _)| lifecycle.has_started))
     }
 
     /// Restarts a task, or all that run, because `check` keeps failing. That uses up an attempt, as a crash does.
-    pub(crate) fn restart_unhealthy(&mut self, rules: &GroupPolicy, task: Option<&str>, check: &str, now: Timestamp) {
-        for (life, rule) in self.tasks.iter_mut().zip(&rules.tasks).filter(|_| self.shutdown.is_none()) {
-            if life.step == TaskStep::Running && task.is_none_or(|name| *life.state.name == *name) {
-                life.add_event(now, TaskEventKind::Unhealthy { check: check.to_owned() });
-                life.stop(rule, AfterStop::Retry, now);
+    pub(crate) fn restart_unhealthy(&mut self, policy: &GroupPolicy, task: Option<&str>, check: &str, now: Timestamp) {
+        for (lifecycle, task_policy) in self.tasks.iter_mut().zip(&policy.tasks).filter(|_| self.shutdown.is_none()) {
+            if lifecycle.step == TaskStep::Running && task.is_none_or(|name| *lifecycle.state.name == *name) {
+                lifecycle.add_event(now, TaskEventKind::Unhealthy { check: check.to_owned() });
+                lifecycle.stop(task_policy, AfterStop::Retry, now);
             }
         }
     }

@@ -1,42 +1,16 @@
-//! One task's way from start to end, over any number of attempts.
+//! One task's steps from start to end, over any number of attempts.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::{TaskEnd, TaskStatus};
 use drover_model::Timestamp;
-use drover_model::event::{EVENTS_MAX, Exit, TaskEvent, TaskEventKind};
+use drover_model::event::{EVENTS_MAX, TaskEvent, TaskEventKind};
 use drover_model::progress::{TaskPhase, TaskState};
 use serde::{Deserialize, Serialize};
 
-use super::restart::RestartTracker;
+use super::restart::{RestartPolicy, RestartTracker};
 use super::{DriverAction, TaskPolicy, TimeAndJitter};
-
-/// What a driver knows of a task's latest attempt.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct TaskStatus {
-    pub attempt: u64,
-    pub started: Option<Timestamp>,
-    pub ended: Option<(Timestamp, End)>,
-    /// Why its output is being dropped.
-    pub dropping: Option<String>,
-}
-
-impl TaskStatus {
-    pub(crate) fn has_expired(&self) -> bool {
-        matches!(self.ended, Some((_, End::Expired(_))))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum End {
-    Exited(Exit),
-    /// The supervisor stopped it for `stop_on_client_after`, or refused to start it, in which case it has no exit.
-    Expired(Option<Exit>),
-    /// The next attempt may fare better.
-    NotStarted(String),
-    /// No attempt can succeed, for the reason that this event gives.
-    Hopeless(TaskEventKind),
-}
 
 /// A wait that survives a restart of the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -46,7 +20,7 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    /// If the clock was set back to before its beginning it is over, rather than longer by that much.
+    /// A timer is over if the clock was set back to before its start, rather than longer by that much.
     pub(super) fn left(self, now: Timestamp) -> Duration {
         if now < self.from { Duration::ZERO } else { self.length.saturating_sub(now.since(self.from)) }
     }
@@ -58,13 +32,14 @@ impl Timer {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum TaskStep {
-    /// For its turn in the group's lifecycle.
+    /// The task waits for its turn in the group's lifecycle.
     Waiting,
     Starting,
     Running,
-    /// It runs through its shutdown delay.
-    Draining(Timer, AfterStop),
-    /// It has had its kill signal.
+    /// The task runs on through its `shutdown_delay`.
+    #[serde(rename = "Draining")]
+    ShutdownDelay(Timer, AfterStop),
+    /// The task has had its kill signal, and its `kill_timeout` runs.
     Signalled(Timer, AfterStop),
     Killing(AfterStop),
     Backoff(Timer),
@@ -74,20 +49,21 @@ pub(super) enum TaskStep {
 /// What follows once a task that is being stopped has gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum AfterStop {
-    End,
+    TaskEnd,
     Restart,
-    /// It is restarted if its policy allows, as after a crash.
+    /// The task is restarted if its policy allows, as after a crash.
     Retry,
     Fail,
-    /// It waits for its turn again, because the whole lifecycle starts over.
-    Rewind,
+    /// The task waits for its turn again, because the whole lifecycle starts over.
+    #[serde(rename = "Rewind")]
+    Reset,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum TaskOutcome {
     Succeeded,
     Failed,
-    /// It was ended, or never begun, for a reason outside itself. Its exit code says nothing.
+    /// The task was stopped, or never started, for a reason outside itself. Its exit code says nothing.
     Stopped,
 }
 
@@ -97,7 +73,7 @@ pub(super) struct TaskLifecycle {
     pub step: TaskStep,
     /// The number of its latest attempt; 0 before the first.
     pub attempt: u64,
-    /// Whether it has started in this pass through the lifecycle.
+    /// Whether the task has started in this pass through the lifecycle.
     pub has_started: bool,
     /// The change for which its process has yet to be restarted.
     #[serde(default)]
@@ -105,8 +81,10 @@ pub(super) struct TaskLifecycle {
     /// When that restart waits no longer for its turn, since a secret that the process holds is running out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_by: Option<Timestamp>,
-    window: RestartTracker,
-    dropping: bool,
+    #[serde(rename = "window")]
+    restarts: RestartTracker,
+    #[serde(rename = "dropping")]
+    is_dropping_output: bool,
 }
 
 impl TaskLifecycle {
@@ -123,22 +101,31 @@ impl TaskLifecycle {
             has_started: false,
             outdated_by: None,
             restart_by: None,
-            window: RestartTracker::default(),
-            dropping: false,
+            restarts: RestartTracker::default(),
+            is_dropping_output: false,
         }
     }
 
-    pub(super) fn add_event(&mut self, at: Timestamp, what: TaskEventKind) {
+    pub(super) fn add_event(&mut self, at: Timestamp, event: TaskEventKind) {
         let events = &mut self.state.events;
         if events.len() >= EVENTS_MAX {
             events.remove(0);
         }
-        events.push(TaskEvent { at, kind: what });
+        events.push(TaskEvent { at, kind: event });
     }
 
-    /// Whether it has a process, or is about to.
+    /// Whether the task has a process, or is about to.
     pub(super) fn is_active(&self) -> bool {
         !matches!(self.step, TaskStep::Waiting | TaskStep::Backoff(_) | TaskStep::Done(_))
+    }
+
+    /// Whether the task runs, or is between two attempts.
+    pub(super) fn is_running_or_restarting(&self) -> bool {
+        match self.step {
+            TaskStep::Running | TaskStep::Backoff(_) => true,
+            TaskStep::Starting => self.has_started,
+            _ => matches!(self.after_stop(), Some(AfterStop::Restart | AfterStop::Retry | AfterStop::Reset)),
+        }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -147,102 +134,127 @@ impl TaskLifecycle {
 
     pub(super) fn after_stop(&self) -> Option<AfterStop> {
         match self.step {
-            TaskStep::Draining(_, then) | TaskStep::Signalled(_, then) | TaskStep::Killing(then) => Some(then),
+            TaskStep::ShutdownDelay(_, after) | TaskStep::Signalled(_, after) | TaskStep::Killing(after) => Some(after),
             _ => None,
         }
     }
 
     pub(super) fn start(&mut self, now: Timestamp) -> DriverAction {
-        self.window.open(now);
+        self.restarts.open(now);
         self.attempt += 1;
-        (self.outdated_by, self.restart_by) = (None, None);
+        self.outdated_by = None;
+        self.restart_by = None;
         self.enter(TaskStep::Starting, now);
         DriverAction::Start
     }
 
     /// Begins to stop its process, or changes what follows if that has begun.
-    pub(super) fn stop(&mut self, rule: &TaskPolicy, then: AfterStop, now: Timestamp) {
+    pub(super) fn stop(&mut self, task_policy: &TaskPolicy, after: AfterStop, now: Timestamp) {
         match &mut self.step {
             TaskStep::Running => {
-                if !rule.shutdown_delay.is_zero() {
-                    self.add_event(now, TaskEventKind::ShutdownDelay { delay: rule.shutdown_delay });
+                if !task_policy.shutdown_delay.is_zero() {
+                    self.add_event(now, TaskEventKind::ShutdownDelay { delay: task_policy.shutdown_delay });
                 }
-                self.step = TaskStep::Draining(Timer { from: now, length: rule.shutdown_delay }, then);
+                self.step = TaskStep::ShutdownDelay(Timer { from: now, length: task_policy.shutdown_delay }, after);
             }
-            TaskStep::Draining(_, after) | TaskStep::Signalled(_, after) | TaskStep::Killing(after) => *after = then,
+            TaskStep::ShutdownDelay(_, planned) | TaskStep::Signalled(_, planned) | TaskStep::Killing(planned) => {
+                *planned = after
+            }
             _ => {}
         }
     }
 
     /// Takes the next step of a stop, if its time has come.
-    pub(super) fn advance_stop(&mut self, rule: &TaskPolicy, now: Timestamp) -> Option<DriverAction> {
+    pub(super) fn advance_stop(&mut self, task_policy: &TaskPolicy, now: Timestamp) -> Option<DriverAction> {
         match self.step {
-            TaskStep::Draining(timer, then) if timer.is_over(now) => {
+            TaskStep::ShutdownDelay(timer, after) if timer.is_over(now) => {
                 self.add_event(
                     now,
-                    TaskEventKind::Killing { signal: rule.kill_signal.to_string(), timeout: rule.kill_timeout },
+                    TaskEventKind::Killing {
+                        signal: task_policy.kill_signal.to_string(),
+                        timeout: task_policy.kill_timeout,
+                    },
                 );
-                self.step = TaskStep::Signalled(Timer { from: now, length: rule.kill_timeout }, then);
-                Some(DriverAction::Stop(rule.kill_signal))
+                self.step = TaskStep::Signalled(Timer { from: now, length: task_policy.kill_timeout }, after);
+                Some(DriverAction::Stop(task_policy.kill_signal))
             }
-            TaskStep::Signalled(timer, then) if timer.is_over(now) => {
-                self.step = TaskStep::Killing(then);
+            TaskStep::Signalled(timer, after) if timer.is_over(now) => {
+                self.step = TaskStep::Killing(after);
                 Some(DriverAction::Kill)
             }
             _ => None,
         }
     }
 
-    /// Takes in a sighting. One that tells nothing new changes nothing. A task that is not `wanted` never restarts.
-    pub(super) fn observe(&mut self, rule: &TaskPolicy, seen: TaskStatus, wanted: bool, moment: TimeAndJitter) {
-        if !self.is_active() || seen.attempt < self.attempt {
+    /// Applies a status from the driver, which may repeat an earlier one. The task restarts only if it `should_run`.
+    pub(super) fn observe(
+        &mut self,
+        task_policy: &TaskPolicy,
+        status: TaskStatus,
+        should_run: bool,
+        time: TimeAndJitter,
+    ) {
+        if !self.is_active() || status.attempt < self.attempt {
             return;
         }
         // The driver is ahead only if the machine lost power before this record reached the disk.
-        self.attempt = seen.attempt;
-        if let (TaskStep::Starting, Some(at)) = (self.step, seen.started) {
-            (self.state.started, self.has_started) = (Some(at), true);
+        self.attempt = status.attempt;
+        if let (TaskStep::Starting, Some(at)) = (self.step, status.started) {
+            self.state.started = Some(at);
+            self.has_started = true;
             self.add_event(at, TaskEventKind::Started);
             self.enter(TaskStep::Running, at);
         }
-        if let (false, Some(why)) = (std::mem::replace(&mut self.dropping, seen.dropping.is_some()), seen.dropping) {
-            self.add_event(moment.now, TaskEventKind::OutputDropped(why));
+        let was_dropping = std::mem::replace(&mut self.is_dropping_output, status.log_error.is_some());
+        if let Some(why) = status.log_error.filter(|_| !was_dropping) {
+            self.add_event(time.now, TaskEventKind::OutputDropped(why));
         }
-        if let Some((at, end)) = seen.ended {
-            self.on_exit(rule, at, end, wanted, moment);
+        if let Some((at, end)) = status.ended {
+            self.on_exit(task_policy, at, end, should_run, time);
         }
     }
 
-    fn on_exit(&mut self, rule: &TaskPolicy, at: Timestamp, end: End, wanted: bool, moment: TimeAndJitter) {
-        let succeeded = matches!(end, End::Exited(exit) if exit.is_success());
+    fn on_exit(
+        &mut self,
+        task_policy: &TaskPolicy,
+        at: Timestamp,
+        end: TaskEnd,
+        should_run: bool,
+        time: TimeAndJitter,
+    ) {
+        let succeeded = matches!(end, TaskEnd::Exited(exit) if exit.is_success());
         match end {
-            End::Exited(exit) => self.add_event(at, TaskEventKind::Terminated(exit)),
-            End::Expired(exit) => {
-                exit.into_iter().for_each(|exit| self.add_event(at, TaskEventKind::Terminated(exit)));
+            TaskEnd::Exited(exit) => self.add_event(at, TaskEventKind::Terminated(exit)),
+            TaskEnd::Expired(exit) => {
+                if let Some(exit) = exit {
+                    self.add_event(at, TaskEventKind::Terminated(exit));
+                }
                 self.add_event(at, TaskEventKind::Killed);
                 return self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }
-            End::NotStarted(why) => self.add_event(at, TaskEventKind::DriverFailed(why)),
-            End::Hopeless(why) => {
+            TaskEnd::NotStarted(why) => self.add_event(at, TaskEventKind::DriverFailed(why)),
+            TaskEnd::Unrecoverable(why) => {
                 self.add_event(at, why);
                 return self.enter(TaskStep::Done(TaskOutcome::Failed), at);
             }
         }
-        let now = moment.now;
+        let now = time.now;
         match self.after_stop() {
-            Some(AfterStop::End) => {
+            Some(AfterStop::TaskEnd) => {
                 self.add_event(at, TaskEventKind::Killed);
                 self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }
             Some(AfterStop::Restart) => self.restart_after(Duration::ZERO, now),
-            Some(AfterStop::Rewind) => self.reset(now),
+            Some(AfterStop::Reset) => self.reset(now),
             Some(AfterStop::Fail) => self.enter(TaskStep::Done(TaskOutcome::Failed), at),
-            None if succeeded && !rule.keeps_running => self.enter(TaskStep::Done(TaskOutcome::Succeeded), at),
-            None | Some(AfterStop::Retry) if !wanted => self.enter(TaskStep::Done(TaskOutcome::Stopped), at),
-            None | Some(AfterStop::Retry) => match self.window.next_delay(&rule.restart, now, moment.jitter) {
+            None if succeeded && !task_policy.restarts_on_success => {
+                self.enter(TaskStep::Done(TaskOutcome::Succeeded), at)
+            }
+            None | Some(AfterStop::Retry) if !should_run => self.enter(TaskStep::Done(TaskOutcome::Stopped), at),
+            None | Some(AfterStop::Retry) => match self.restarts.next_delay(&task_policy.restart, now, time.jitter) {
                 Some(delay) => self.restart_after(delay, now),
                 None => {
-                    let (attempts, interval) = (rule.restart.attempts, rule.restart.interval);
+                    let RestartPolicy { attempts, interval, .. } = task_policy.restart;
                     self.add_event(now, TaskEventKind::NotRestarting { attempts, interval });
                     self.enter(TaskStep::Done(TaskOutcome::Failed), at);
                 }
@@ -269,7 +281,7 @@ impl TaskLifecycle {
         self.step = step;
         self.state.phase = match step {
             TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => TaskPhase::Pending,
-            TaskStep::Running | TaskStep::Draining(..) | TaskStep::Signalled(..) | TaskStep::Killing(_) => {
+            TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..) | TaskStep::Killing(_) => {
                 TaskPhase::Running
             }
             TaskStep::Done(_) => TaskPhase::Dead,

@@ -1,367 +1,326 @@
-//! The node's one loop: takes assignments, gives each allocation a runner, admits them, and has them collected.
+//! The node's main loop: takes assignments, gives each allocation a runner, admits it, and collects it at its end.
 
-mod chores;
-mod collection;
+mod admit;
+mod collect;
+mod handle;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use drover_driver::{Driver, TaskKey};
+use drover_hooks::{Allocation, NodeDescription, sleep_for};
 use drover_model::alloc::StopCause;
-use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::progress::{AllocReport, Progress};
+use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{AllocId, Index, Timestamp};
-use drover_protocol::call::{CallError, NodeMeta};
+use drover_protocol::call::CallError;
 use drover_protocol::session::Assignment;
-use drover_protocol::uplink::{Assigned, Event};
-use futures_util::stream::{BoxStream, SelectAll};
-use futures_util::{FutureExt, StreamExt};
+use drover_protocol::uplink::Assigned;
+use drover_storage::{VolumeEdit, VolumeStore};
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::allocation::{self, Allocation};
-use crate::driver::Offer;
-use crate::ground::volumes;
+use self::handle::Command;
+pub(crate) use self::handle::ManagerHandle;
+use crate::alloc_runner::{self, Admission, AllocHandle, DesiredState, RunnerConfig};
 use crate::lifecycle::AllocLifecycle;
-use crate::runner::{self, Gate, Handle, Orders};
-use crate::site::{Site, now, sleep};
-use crate::store::Remembered;
-use crate::{Node, meta, services};
-
-pub(crate) enum Command {
-    Find(AllocId, oneshot::Sender<Result<Handle, CallError>>),
-    All(oneshot::Sender<Vec<Handle>>),
-    Meta(meta::Changes, oneshot::Sender<Result<NodeMeta, CallError>>),
-    Volume(volumes::Edit, oneshot::Sender<Result<Option<std::path::PathBuf>, CallError>>),
-    Collect(Option<AllocId>, oneshot::Sender<Result<Vec<oneshot::Receiver<()>>, CallError>>),
-    StopAll(oneshot::Sender<()>),
-}
+use crate::meta::Meta;
+use crate::store::Restored;
 
 struct Entry {
-    handle: Handle,
-    /// A copy of what its runner has been told.
-    orders: Orders,
-    /// Set once its runner has ended.
+    handle: AllocHandle,
+    /// What the runner was last sent.
+    desired: DesiredState,
+    /// Set once the runner has ended.
     finished: Option<Timestamp>,
-    /// Whether the servers no longer know it.
-    forgotten: bool,
-    /// Those who have asked for it to be collected now, and wait for that.
-    collectors: Vec<oneshot::Sender<()>>,
+    /// Whether the servers no longer know the allocation.
+    is_forgotten: bool,
+    /// Those who have asked for the allocation to be collected now.
+    collection_waiters: Vec<oneshot::Sender<()>>,
 }
 
 impl Entry {
-    fn order(&mut self, edit: impl FnOnce(&mut Orders)) {
-        let before = self.orders.clone();
-        edit(&mut self.orders);
-        if self.orders != before {
-            self.handle.orders.send_replace(self.orders.clone());
+    /// Wakes the runner only if the edit changes something.
+    fn update(&mut self, edit: impl FnOnce(&mut DesiredState)) {
+        let before = self.desired.clone();
+        edit(&mut self.desired);
+        if self.desired != before {
+            self.handle.desired.send_replace(self.desired.clone());
         }
     }
 
-    /// The first cause stands.
+    /// Keeps the first cause.
     fn stop(&mut self, cause: StopCause) {
-        self.order(|orders| orders.stop = orders.stop.or(Some(cause)));
+        self.update(|desired| desired.stop = desired.stop.or(Some(cause)));
     }
 
-    fn is_waiting(&self) -> bool {
-        let Orders { gate, confirmed, stop, .. } = &self.orders;
-        *gate != Gate::Open && *confirmed && stop.is_none() && self.finished.is_none()
+    fn awaits_admission(&self) -> bool {
+        let DesiredState { admission, is_confirmed, stop, .. } = &self.desired;
+        *admission != Admission::Admitted && *is_confirmed && stop.is_none() && self.finished.is_none()
     }
 }
 
-/// What one of the manager's own tasks did.
-enum Done {
-    Ran(AllocId),
+/// The result of one of the manager's own tokio tasks.
+enum Completion {
+    RunnerEnded(AllocId),
     Collected(AllocId),
-    Listed(&'static str, Vec<String>),
+    DriverListed(Arc<dyn Driver>, Vec<TaskKey>),
     Nothing,
 }
 
 pub(crate) struct Manager {
-    site: Arc<Site>,
-    node: Node,
+    runners: Arc<RunnerConfig>,
+    description: NodeDescription,
+    meta: Meta,
+    volumes: VolumeStore,
     allocs: BTreeMap<AllocId, Entry>,
     /// The last reports of collected allocations, until the servers forget them.
     collected: BTreeMap<AllocId, Progress>,
-    collecting: bool,
-    meta: NodeMeta,
-    tasks: JoinSet<Done>,
-    has_synced: bool,
-    /// The servers' latest restore of a backup.
+    is_collecting: bool,
+    tasks: JoinSet<Completion>,
+    has_removed_strays: bool,
+    /// The index at which the servers last restored a backup.
     restored: Option<Index>,
     /// The allocations with a sticky disk that the servers have lost, as by a restore. Nobody has asked for their data to
     /// be deleted, so each is kept until the next allocation of its index has taken it over.
     orphans: BTreeSet<AllocId>,
-    closing: Option<Closing>,
+    shutdown: Option<Shutdown>,
 }
 
-struct Closing {
+struct Shutdown {
     since: Instant,
+    /// Dropped once no allocation runs.
     waiters: Vec<oneshot::Sender<()>>,
 }
 
 impl Manager {
-    pub(crate) fn new(site: Arc<Site>, node: Node, remembered: Remembered) -> Self {
+    /// Starts a runner for each allocation that an earlier agent left.
+    pub(crate) fn new(
+        runners: Arc<RunnerConfig>,
+        description: NodeDescription,
+        meta: Meta,
+        volumes: VolumeStore,
+        restored: Restored,
+    ) -> Self {
         let mut manager = Self {
-            meta: meta::overlay(&site.config.meta, remembered.meta),
-            site,
-            node,
+            runners,
+            description,
+            meta,
+            volumes,
             allocs: BTreeMap::new(),
-            collected: remembered.collected,
-            collecting: false,
+            collected: restored.collected,
+            is_collecting: false,
             tasks: JoinSet::new(),
-            has_synced: false,
+            has_removed_strays: false,
             restored: None,
             orphans: BTreeSet::new(),
-            closing: None,
+            shutdown: None,
         };
-        for (work, life) in remembered.allocs {
-            let gate = if life.as_ref().is_some_and(AllocLifecycle::has_begun) { Gate::Open } else { Gate::Undecided };
-            manager.add(
-                Orders { work: Arc::new(work), gate, confirmed: false, stop: None, skips_delays: false, hurry: false },
-                life,
-            );
+        for (alloc, lifecycle) in restored.allocs {
+            let has_begun = lifecycle.as_ref().is_some_and(AllocLifecycle::has_begun);
+            let admission = if has_begun { Admission::Admitted } else { Admission::Undecided };
+            manager.add(DesiredState::new(Arc::new(alloc), admission), lifecycle);
         }
         manager
     }
 
-    pub(crate) async fn run(mut self, mut events: mpsc::Receiver<Event>, mut commands: mpsc::Receiver<Command>) {
-        let mut health = self.describe().await;
-        self.tasks.spawn(services::sync::keep(self.site.clone()).map(|()| Done::Nothing));
+    /// Returns only when the runtime shuts down.
+    pub(crate) async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
+        let mut descriptions = self.description.subscribe();
         loop {
-            let wake = self.do_chores();
+            self.collect_next();
+            let wake = [self.admit(), self.advance_shutdown()].into_iter().flatten().min();
             tokio::select! {
-                Some(event) = events.recv() => self.hear(event).await,
-                Some(command) = commands.recv() => self.obey(command).await,
-                Some((driver, health)) = health.next() => self.site.redescribe(|info| set_health(&self.site, info, driver, health)),
-                Some(done) = self.tasks.join_next() => match done.map_err(|error| error.try_into_panic()) {
-                    Ok(done) => self.conclude(done).await,
-                    // Its allocation would be left with nobody in charge. A restarted agent adopts it.
+                Some(command) = commands.recv() => self.handle_command(command).await,
+                // A changed node may meet a rule that blocked an allocation.
+                Ok(()) = descriptions.changed() => {}
+                Some(joined) = self.tasks.join_next() => match joined.map_err(|error| error.try_into_panic()) {
+                    Ok(completion) => self.handle_completion(completion).await,
+                    // Going on would leave an allocation without a runner. The restarted agent adopts it.
                     Err(Ok(panic)) => std::panic::resume_unwind(panic),
                     Err(Err(_)) => return,
                 },
-                () = sleep(wake) => {}
+                () = sleep_for(wake) => {}
             }
         }
     }
 
-    /// Tells the servers what the node is, and returns later changes in its drivers' health.
-    async fn describe(&mut self) -> SelectAll<BoxStream<'static, (&'static str, DriverHealth)>> {
-        let (mut all, mut first) = (SelectAll::new(), Vec::new());
-        for (&name, driver) in &self.site.drivers {
-            let mut health = driver.health().map(move |health| (name, health)).boxed();
-            first.extend(health.next().await);
-            all.push(health);
+    async fn handle_command(&mut self, command: Command) {
+        match command {
+            Command::Assigned(assigned) => self.handle_assigned(assigned).await,
+            Command::Find(id, reply) => drop(reply.send(self.find(id))),
+            Command::List(reply) => drop(reply.send(self.allocs.values().map(|entry| entry.handle.clone()).collect())),
+            Command::ApplyMeta(changes, reply) => drop(reply.send(self.meta.apply(changes, &self.description).await)),
+            Command::EditVolume(edit, reply) => drop(reply.send(self.edit_volume(edit).await)),
+            Command::Collect(only, reply) => drop(reply.send(self.request_collection(only))),
+            Command::StopAll(waiter) => {
+                let begin = || Shutdown { since: Instant::now(), waiters: Vec::new() };
+                self.shutdown.get_or_insert_with(begin).waiters.push(waiter);
+            }
         }
-        let of_consul = services::sync::first_attributes(&self.site).await;
-        self.site.redescribe(|info| {
-            info.meta = self.meta.effective.clone();
-            info.attributes.extend(of_consul);
-            first.into_iter().for_each(|(driver, health)| set_health(&self.site, info, driver, health));
-        });
-        all
     }
 
-    fn add(&mut self, orders: Orders, life: Option<AllocLifecycle>) {
-        let id = orders.work.id();
-        let Some((handle, runner)) = runner::new(self.site.clone(), orders.clone(), life) else {
+    /// No allocation can start during the edit, because this loop waits for it.
+    async fn edit_volume(&mut self, edit: VolumeEdit) -> Result<Option<PathBuf>, CallError> {
+        let running = self.allocs.values().filter(|entry| entry.finished.is_none());
+        let running: Vec<_> = running.map(|entry| entry.desired.alloc.clone()).collect();
+        let user_of = |name: &str| {
+            let user = running.iter().find(|alloc| alloc.volume_requests().any(|request| request.source == name));
+            user.map(|alloc| alloc.id())
+        };
+        let edited = self.volumes.edit(&self.description.get(), edit, user_of).await?;
+        self.description.update(|info| info.volumes = edited.volumes);
+        Ok(edited.to_erase)
+    }
+
+    fn find(&self, id: AllocId) -> Result<AllocHandle, CallError> {
+        if let Some(entry) = self.allocs.get(&id) {
+            return Ok(entry.handle.clone());
+        }
+        let why = if self.collected.contains_key(&id) { "has been collected from" } else { "is not on" };
+        Err(CallError::NotFound(format!("allocation {} {why} node {}", id.short(), self.description.get().name)))
+    }
+
+    fn add(&mut self, desired: DesiredState, lifecycle: Option<AllocLifecycle>) {
+        let id = desired.alloc.id();
+        let Some((handle, runner)) = alloc_runner::new(self.runners.clone(), desired.clone(), lifecycle) else {
             return tracing::error!("the record of allocation {} does not fit its job", id.short());
         };
-        self.site.heartbeat_stop.track(&orders.work);
-        self.allocs.insert(id, Entry { handle, orders, finished: None, forgotten: false, collectors: Vec::new() });
-        self.tasks.spawn(async move {
-            runner.await;
-            Done::Ran(id)
-        });
+        self.runners.heartbeat_stop.track(&handle.alloc());
+        let entry = Entry { handle, desired, finished: None, is_forgotten: false, collection_waiters: Vec::new() };
+        self.allocs.insert(id, entry);
+        self.tasks.spawn(runner.map(move |()| Completion::RunnerEnded(id)));
     }
 
-    async fn hear(&mut self, event: Event) {
-        match event {
-            Event::Assigned(Assigned { whole, allocs, mut forgotten, restored }) => {
-                if whole {
-                    let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
-                    forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));
-                    self.find_orphans(&forgotten, restored);
-                    self.look_for_strays();
-                }
-                for alloc in allocs {
-                    self.assign(alloc, whole);
-                }
-                for id in forgotten {
-                    self.forget(id).await;
-                }
-                if whole {
-                    self.site.heartbeat_stop.count_sync();
-                }
+    async fn handle_assigned(&mut self, Assigned { whole, allocs, mut forgotten, restored }: Assigned) {
+        if whole {
+            let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
+            forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));
+            self.find_orphans(&forgotten, restored);
+            self.remove_strays();
+        }
+        for assignment in allocs {
+            // The servers may have been restored to an earlier state, so a whole list has everything reported again.
+            if whole {
+                self.repeat_report(assignment.id);
             }
-            Event::Call { call, link, .. } => {
-                let node = self.node.clone();
-                self.tasks.spawn(async move {
-                    node.answer(call, link).await;
-                    Done::Nothing
-                });
-            }
+            self.assign(assignment);
+        }
+        for id in forgotten {
+            self.forget(id).await;
+        }
+        if whole {
+            self.runners.heartbeat_stop.count_sync();
         }
     }
 
-    fn assign(&mut self, assignment: Assignment, report_again: bool) {
+    fn repeat_report(&self, alloc: AllocId) {
+        let report =
+            |progress: &Progress| self.runners.uplink.report(AllocReport { alloc, progress: progress.clone() });
+        if let Some(last) = self.collected.get(&alloc) {
+            report(last);
+        } else if let Some(entry) = self.allocs.get(&alloc) {
+            report(&entry.handle.progress.borrow());
+        }
+    }
+
+    fn assign(&mut self, assignment: Assignment) {
         let Assignment { id, ended, unconfirmed, skips_delays, .. } = assignment;
-        let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
-        let report = |progress: &Progress| {
-            if report_again {
-                self.site.uplink.report(AllocReport { alloc: id, progress: progress.clone() });
-            }
-        };
-        if let Some(last) = self.collected.get(&id) {
-            return report(last);
+        if self.collected.contains_key(&id) {
+            return;
         }
-        let Some(mut work) = Allocation::assigned(assignment) else {
+        let stop = assignment.stop.or(ended.then_some(StopCause::NodeLost));
+        let Some(mut alloc) = Allocation::from_assignment(assignment) else {
             return tracing::error!("allocation {} names a group that its job does not have", id.short());
         };
-        work.placement.restored = self.restored;
-        work.placement.previous_allocs.extend(self.orphans_for(&work));
-        let work = Arc::new(work);
+        alloc.placement.restored = self.restored;
+        alloc.placement.previous_allocs.extend(self.orphans_for(&alloc));
+        let alloc = Arc::new(alloc);
         match self.allocs.get_mut(&id) {
             Some(entry) => {
-                report(&entry.handle.progress.borrow());
-                entry.forgotten = false;
+                entry.is_forgotten = false;
                 if entry.finished.is_none() {
-                    self.site.heartbeat_stop.track(&work);
+                    self.runners.heartbeat_stop.track(&entry.handle.alloc().updated(alloc.clone()));
                 }
                 if ended || stop == Some(StopCause::NodeLost) {
-                    self.site.heartbeat_stop.expire(id);
+                    self.runners.heartbeat_stop.expire(id);
                 }
-                entry.order(|orders| {
-                    (orders.confirmed, orders.stop) = (true, orders.stop.or(stop));
-                    orders.skips_delays = skips_delays;
-                    if orders.work.placement.parking.resumed != work.placement.parking.resumed {
-                        // Whoever had its room meanwhile may not have exited yet.
-                        orders.gate = Gate::Undecided;
+                entry.update(|desired| {
+                    desired.is_confirmed = true;
+                    desired.stop = desired.stop.or(stop);
+                    desired.skips_delays = skips_delays;
+                    if desired.alloc.placement.parking.resumed != alloc.placement.parking.resumed {
+                        // Whatever used its resources while it was parked may not have exited yet.
+                        desired.admission = Admission::Undecided;
                     }
-                    if orders.work != work {
-                        orders.work = work;
+                    if desired.alloc != alloc {
+                        desired.alloc = alloc;
                     }
                 });
             }
             None if unconfirmed => {
-                let progress = Progress { status: drover_model::progress::AllocStatus::Lost, ..Progress::default() };
-                self.site.uplink.report(AllocReport { alloc: id, progress });
+                let progress = Progress { status: AllocStatus::Lost, ..Progress::default() };
+                self.runners.uplink.report(AllocReport { alloc: id, progress });
             }
             None if ended => {}
-            None => self
-                .add(Orders { work, gate: Gate::Undecided, confirmed: true, stop, skips_delays, hurry: false }, None),
+            None => {
+                let new = DesiredState::new(alloc, Admission::Undecided);
+                self.add(DesiredState { is_confirmed: true, stop, skips_delays, ..new }, None);
+            }
         }
     }
 
     async fn forget(&mut self, id: AllocId) {
         if let Some(entry) = self.allocs.get_mut(&id) {
-            entry.forgotten = true;
+            entry.is_forgotten = true;
             entry.stop(StopCause::NotNeeded);
         } else if self.collected.remove(&id).is_some()
-            && let Err(error) = self.site.store.forget(id).await
+            && let Err(error) = self.runners.store.forget(id).await
         {
             tracing::warn!("{error}");
         }
     }
 
-    /// A driver holds tasks that the node does not know only if the node's own records were lost.
-    fn look_for_strays(&mut self) {
-        if std::mem::replace(&mut self.has_synced, true) {
+    /// Removes what hooks and drivers hold for allocations that the node does not know. There are any only if the node's
+    /// own records were lost, so this is done once.
+    fn remove_strays(&mut self) {
+        if std::mem::replace(&mut self.has_removed_strays, true) {
             return;
         }
-        for id in self.site.ground.occupants().filter(|id| !self.allocs.contains_key(id)) {
-            let site = self.site.clone();
-            self.tasks.spawn(async move {
-                site.ground.clear(&site, id).await;
-                Done::Nothing
-            });
-        }
-        for (&name, driver) in &self.site.drivers {
-            let keys = driver.keys();
-            self.tasks.spawn(async move { Done::Listed(name, keys.await) });
+        let known = self.allocs.keys().copied().collect();
+        self.tasks.spawn(self.runners.hooks.reconcile_allocs(&known).map(|()| Completion::Nothing));
+        for driver in self.runners.env.drivers().cloned() {
+            self.tasks.spawn(driver.task_keys().map(|keys| Completion::DriverListed(driver, keys)));
         }
     }
 
-    async fn conclude(&mut self, done: Done) {
-        match done {
-            Done::Ran(id) => {
-                self.site.heartbeat_stop.release(id);
+    async fn handle_completion(&mut self, completion: Completion) {
+        match completion {
+            Completion::RunnerEnded(id) => {
+                self.runners.heartbeat_stop.release(id);
                 if let Some(entry) = self.allocs.get_mut(&id) {
                     let last = entry.handle.progress.borrow().tasks.iter().filter_map(|task| task.finished).max();
-                    entry.finished = Some(last.unwrap_or_else(now));
+                    entry.finished = Some(last.unwrap_or_else(|| entry.handle.alloc().now()));
                 }
             }
-            Done::Collected(id) => {
-                self.collecting = false;
+            Completion::Collected(id) => {
+                self.is_collecting = false;
                 self.orphans.remove(&id);
                 let Some(entry) = self.allocs.remove(&id) else { return };
                 self.collected.insert(id, entry.handle.progress.borrow().clone());
-                if entry.forgotten {
+                if entry.is_forgotten {
                     self.forget(id).await;
                 }
             }
-            Done::Listed(driver, keys) => {
-                for key in keys
-                    .into_iter()
-                    .filter(|key| !allocation::alloc_of(key).is_some_and(|id| self.allocs.contains_key(&id)))
-                {
-                    let forgotten = self.site.drivers[driver].forget(key);
-                    self.tasks.spawn(async move {
-                        forgotten.await;
-                        Done::Nothing
-                    });
+            Completion::DriverListed(driver, keys) => {
+                let is_known = |key: &TaskKey| key.alloc().is_some_and(|id| self.allocs.contains_key(&id));
+                for key in keys.into_iter().filter(|key| !is_known(key)) {
+                    self.tasks.spawn(driver.destroy(&key).map(|()| Completion::Nothing));
                 }
             }
-            Done::Nothing => {}
+            Completion::Nothing => {}
         }
     }
-
-    async fn obey(&mut self, command: Command) {
-        match command {
-            Command::Find(id, answer) => {
-                let why = if self.collected.contains_key(&id) { "has been collected from" } else { "is not on" };
-                let missing =
-                    || CallError::NotFound(format!("allocation {} {why} node {}", id.short(), self.site.config.name));
-                answer.send(self.allocs.get(&id).map(|entry| entry.handle.clone()).ok_or_else(missing)).ok();
-            }
-            Command::All(answer) => drop(answer.send(self.allocs.values().map(|entry| entry.handle.clone()).collect())),
-            Command::Meta(changes, answer) => drop(answer.send(self.apply_meta(changes).await)),
-            Command::Volume(edit, answer) => {
-                let running = self.allocs.values().filter(|entry| entry.finished.is_none());
-                let running: Vec<_> = running.map(|entry| entry.orders.work.clone()).collect();
-                answer.send(volumes::edit(&self.site, edit, &running).await).ok();
-            }
-            Command::Collect(only, answer) => drop(answer.send(self.hasten_collection(only))),
-            Command::StopAll(waiter) => {
-                let closing =
-                    self.closing.get_or_insert_with(|| Closing { since: Instant::now(), waiters: Vec::new() });
-                closing.waiters.push(waiter);
-            }
-        }
-    }
-
-    async fn apply_meta(&mut self, changes: meta::Changes) -> Result<NodeMeta, CallError> {
-        let meta = meta::apply(&self.meta, changes)?;
-        if meta != self.meta {
-            self.site.store.save_meta(&meta.dynamic).await.map_err(|error| CallError::Failed(error.to_string()))?;
-            self.site.redescribe(|info| info.meta = meta.effective.clone());
-            self.meta = meta.clone();
-        }
-        Ok(meta)
-    }
-}
-
-fn set_health(site: &Site, info: &mut NodeInfo, driver: &str, health: DriverHealth) {
-    let (Offer { attributes, permits }, prefix) = (site.drivers[driver].offer(), format!("driver.{driver}."));
-    // What a daemon said of itself is kept while it is away, since restarting tasks may refer to it.
-    info.attributes.extend(attributes.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)));
-    if !permits.is_empty() {
-        info.privileges.insert(driver.into(), permits);
-    }
-    let attribute = format!("driver.{driver}");
-    match health {
-        DriverHealth::Healthy => info.attributes.insert(attribute, "1".into()),
-        DriverHealth::Unusable(_) => info.attributes.remove(&attribute),
-    };
-    info.drivers.insert(driver.into(), health);
 }

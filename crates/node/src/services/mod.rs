@@ -1,126 +1,136 @@
 //! Registers allocations' services, and runs their checks.
 //!
-//! Each runner has its [`Services`], which keeps an `instance` for every service block whose task is running. An
-//! instance has its block filled in (`resolve`), runs its checks (`probe`) and weighs their results (`gauge`). All
-//! instances are in the node's [`Registry`], with which `sync` keeps Consul in step. drover's own catalog needs no
-//! more than the runner's report.
+//! Each runner has its [`AllocServices`], which keeps an `instance` for every service block whose task is running. An
+//! instance fills in its block (`resolve`), runs its checks (`probe`) and tracks their results (`check_tracker`). All
+//! instances are in the node's [`ServiceRegistry`], with which `consul_sync` keeps Consul in step. drover's own catalog
+//! needs only the runner's report.
 
-mod gauge;
+mod check_tracker;
+mod connection;
+mod consul_sync;
 mod instance;
-mod listing;
 mod probe;
 mod registry;
 mod resolve;
-pub(crate) mod sync;
+mod running;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_hooks::AllocRef;
 use drover_model::job::{NumberedService, registration_id};
 use drover_model::service::{Catalog, Registration};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::allocation::Allocation;
+pub(crate) use self::consul_sync::{consul_attributes, sync_consul};
+use self::instance::Instance;
+pub(crate) use self::registry::ServiceRegistry;
+pub(crate) use self::resolve::{ServiceError, validate};
 use crate::lifecycle::{AllocLifecycle, GroupPolicy};
-use crate::site::{Site, now};
-use instance::Instance;
-pub(crate) use registry::Registry;
-pub(crate) use resolve::validate;
 
 /// Changes of health that come this close together share a report.
-const GATHER: Duration = Duration::from_millis(10);
+const BATCH_WINDOW: Duration = Duration::from_millis(10);
 /// How long a stop waits for catalogs that are slow or away to drop its services.
-const WITHDRAWAL_MAX: Duration = Duration::from_secs(1);
+const DEREGISTER_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// The services of one allocation.
-pub(crate) struct Services {
-    site: Arc<Site>,
-    /// What the roster was last made from.
-    work: Option<Arc<Allocation>>,
-    live: BTreeMap<u32, Live>,
-    news: Arc<Notify>,
-    /// Whether Consul has yet to hear of a withdrawal.
-    owes_consul: bool,
+pub(crate) struct AllocServices {
+    registry: Arc<ServiceRegistry>,
+    /// The version of the allocation that the serial numbers were last given for.
+    numbered_for: Option<AllocRef>,
+    /// By serial number.
+    registered: BTreeMap<u32, Registered>,
+    changed: Arc<Notify>,
+    /// Whether Consul has yet to hear of a deregistration.
+    awaits_consul: bool,
 }
 
-struct Live {
+/// An instance that is in the registry until this is dropped.
+struct Registered {
     instance: Arc<Instance>,
-    /// `None` for one that an earlier agent registered, and that is not yet taken up again.
+    /// `None` for an instance that an earlier agent registered, until its task is adopted.
     running: Option<AbortOnDropHandle<()>>,
-    site: Arc<Site>,
+    registry: Arc<ServiceRegistry>,
 }
 
-impl Drop for Live {
+impl Drop for Registered {
     fn drop(&mut self) {
-        self.site.services.remove(&self.instance);
+        self.registry.remove(&self.instance);
     }
 }
 
-impl Services {
+impl AllocServices {
     /// What an earlier agent registered is in the registry from here on, so that Consul never loses it.
-    pub(crate) fn new(site: Arc<Site>, work: &Allocation, life: &AllocLifecycle) -> Self {
-        let mut services = Self { site, work: None, live: BTreeMap::new(), news: Arc::default(), owes_consul: false };
-        for entry in &life.service_serials.entries {
-            let id = registration_id(services.site.info().id, work.id(), entry.serial);
-            if let Some(known) = life.registrations.iter().find(|known| known.id == id) {
-                services.add(work, entry, Some(known.clone()));
+    pub(crate) fn new(registry: Arc<ServiceRegistry>, alloc: &AllocRef, lifecycle: &AllocLifecycle) -> Self {
+        let mut services = Self {
+            registry,
+            numbered_for: None,
+            registered: BTreeMap::new(),
+            changed: Arc::default(),
+            awaits_consul: false,
+        };
+        for entry in &lifecycle.service_serials.entries {
+            let id = registration_id(alloc.node().id, alloc.id(), entry.serial);
+            if let Some(known) = lifecycle.registrations.iter().find(|known| known.id == id) {
+                services.add(alloc, entry, Some(known.clone()));
             }
         }
         services
     }
 
-    fn add(&mut self, work: &Allocation, entry: &NumberedService, known: Option<Registration>) -> &mut Live {
-        let instance = Arc::new(Instance::new(self.site.info().id, work.id(), entry.clone(), known, self.news.clone()));
-        self.site.services.insert(instance.clone());
-        let live = Live { instance, running: None, site: self.site.clone() };
-        self.live.entry(entry.serial).insert_entry(live).into_mut()
+    fn add(&mut self, alloc: &AllocRef, entry: &NumberedService, known: Option<Registration>) -> &mut Registered {
+        let instance = Arc::new(Instance::new(alloc.id(), entry.clone(), known, self.changed.clone()));
+        self.registry.insert(instance.clone());
+        let registered = Registered { instance, running: None, registry: self.registry.clone() };
+        self.registered.entry(entry.serial).insert_entry(registered).into_mut()
     }
 
-    /// Resolves when [`Services::tend`] has something to do that the tasks did not cause.
-    pub(crate) async fn news(&self) {
-        self.news.notified().await;
-        sleep(GATHER).await;
+    /// Resolves when [`Self::reconcile`] has something to do that the tasks did not cause.
+    pub(crate) async fn changed(&self) {
+        self.changed.notified().await;
+        sleep(BATCH_WINDOW).await;
     }
 
-    /// Brings the instances and `life` in step with each other. Returns whether any service was withdrawn.
-    pub(crate) fn tend(&mut self, work: &Arc<Allocation>, life: &mut AllocLifecycle, rules: &GroupPolicy) -> bool {
-        if !self.work.as_ref().is_some_and(|known| Arc::ptr_eq(known, work)) {
-            let as_canary = work.placement.canary.then(|| work.group().as_canary());
-            life.service_serials = Arc::new(life.service_serials.updated(as_canary.as_ref().unwrap_or(work.group())));
-            self.work = Some(work.clone());
+    /// Brings the instances and the lifecycle in step with each other. Returns whether any service was deregistered.
+    pub(crate) fn reconcile(&mut self, alloc: &AllocRef, lifecycle: &mut AllocLifecycle, policy: &GroupPolicy) -> bool {
+        if !self.numbered_for.as_ref().is_some_and(|known| known.is_same_version(alloc)) {
+            let as_canary = alloc.placement.canary.then(|| alloc.group().as_canary());
+            let group = as_canary.as_ref().unwrap_or(alloc.group());
+            lifecycle.service_serials = Arc::new(lifecycle.service_serials.updated(group));
+            self.numbered_for = Some(alloc.clone());
         }
-        for wedged in self.live.values().filter_map(|live| live.instance.take_check_restart()) {
-            life.restart_unhealthy(rules, wedged.task.as_deref(), &wedged.check, now());
+        for request in self.registered.values().filter_map(|registered| registered.instance.take_restart_request()) {
+            lifecycle.restart_unhealthy(policy, request.task.as_deref(), &request.check, alloc.now());
         }
-        let (roster, mut former) = (life.service_serials.clone(), std::mem::take(&mut self.live));
-        for entry in &roster.entries {
+        let mut previous = std::mem::take(&mut self.registered);
+        for entry in &lifecycle.service_serials.entries {
             let task = entry.task.as_deref().or(entry.service.task.as_deref());
-            let Some(started) = life.serving_since(rules, task) else { continue };
-            let live = match former.remove(&entry.serial) {
-                Some(live) if live.instance.entry == *entry => self.live.entry(entry.serial).or_insert(live),
-                edited => self.add(work, entry, edited.as_ref().and_then(|live| live.instance.registration())),
+            let Some(started) = lifecycle.serving_since(policy, task) else { continue };
+            let registered = match previous.remove(&entry.serial) {
+                Some(same) if same.instance.entry == *entry => self.registered.entry(entry.serial).or_insert(same),
+                edited => self.add(alloc, entry, edited.as_ref().and_then(|old| old.instance.registration())),
             };
-            live.instance.set_started(started);
-            let run = || live.instance.clone().run(live.site.clone(), work.clone());
-            live.running.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(run())));
+            registered.instance.set_started(started);
+            let run = || running::run(registered.instance.clone(), registered.registry.clone(), alloc.clone());
+            registered.running.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(run())));
         }
-        life.registrations = self.live.values().filter_map(|live| live.instance.registration()).collect();
-        self.owes_consul |= former.values().any(|live| live.instance.catalog() == Some(Catalog::Consul));
-        !former.is_empty()
+        lifecycle.registrations = self.registered.values().filter_map(|own| own.instance.registration()).collect();
+        self.awaits_consul |= previous.values().any(|old| old.instance.catalog() == Some(Catalog::Consul));
+        !previous.is_empty()
     }
 
-    /// Resolves once the catalogs have heard of all withdrawals, which must have been reported.
-    pub(crate) async fn withdrawn(&mut self) {
-        let owes_consul = std::mem::take(&mut self.owes_consul);
+    /// Resolves once the catalogs have heard of all deregistrations, which the runner must have reported.
+    pub(crate) async fn deregistered(&mut self) {
+        let awaits_consul = std::mem::take(&mut self.awaits_consul);
         let heard = async {
-            if owes_consul {
-                self.site.services.synced().await;
+            if awaits_consul {
+                self.registry.consul_synced().await;
             }
-            self.site.uplink.flushed().await;
+            self.registry.uplink.flushed().await;
         };
-        timeout(WITHDRAWAL_MAX, heard).await.ok();
+        timeout(DEREGISTER_WAIT_MAX, heard).await.ok();
     }
 }

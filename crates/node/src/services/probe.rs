@@ -1,36 +1,32 @@
 //! One run of a check.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use drover_driver::DriverError;
+use drover_hooks::TaskRef;
 use drover_model::job::Nanos;
 use drover_model::service::Health;
-use drover_protocol::outside::ClientTls;
 use hyper::header::{CONNECTION, HOST, HeaderValue, LOCATION, USER_AGENT};
 use hyper::http::uri::PathAndQuery;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use rustls::ClientConfig;
 use tokio::time::timeout;
 
-use super::gauge::CheckResult;
-use crate::allocation::Allocation;
-use crate::blocking::blocking;
-use crate::site::Site;
-use crate::web::{self, Target};
+use super::check_tracker::CheckResult;
+use super::connection::{self, Target};
 
 const OUTPUT_BYTES_MAX: usize = 3 << 10;
 const REDIRECTS_MAX: usize = 10;
 
 pub(super) enum Probe {
     Tcp(Target),
-    Http(Box<Http>),
+    Http(Box<HttpProbe>),
     Grpc { target: Target, service: String },
-    Script { task: String, words: Vec<String> },
+    Script { task: TaskRef, command: Vec<String> },
 }
 
-pub(super) struct Http {
+pub(super) struct HttpProbe {
     pub target: Target,
     pub method: Method,
     pub path: PathAndQuery,
@@ -38,15 +34,15 @@ pub(super) struct Http {
     pub body: Bytes,
 }
 
-/// It may block: the system's authorities are read when they are first needed.
-pub(super) fn tls(skip_verify: bool, protocol: &str) -> Result<Arc<ClientConfig>, String> {
-    static CONFIGS: [OnceLock<Result<ClientConfig, String>>; 2] = [const { OnceLock::new() }; 2];
-    let make = || ClientTls { skip_verify, ..ClientTls::default() }.config().map_err(|error| error.to_string());
-    let mut config = CONFIGS[usize::from(skip_verify)].get_or_init(make).clone()?;
-    config.alpn_protocols = vec![protocol.into()];
-    // A resumed session would go on passing after the certificate has expired.
-    config.resumption = rustls::client::Resumption::disabled();
-    Ok(Arc::new(config))
+/// Why a probe got no result. It counts as a failure of the check.
+#[derive(Debug, thiserror::Error)]
+enum ProbeError {
+    #[error("{address}: {cause}")]
+    Connection { address: String, cause: io::Error },
+    #[error(transparent)]
+    Script(#[from] DriverError),
+    #[error("no answer within {0}")]
+    TimedOut(Nanos),
 }
 
 impl Probe {
@@ -59,53 +55,52 @@ impl Probe {
         }
     }
 
-    pub(super) async fn run(&self, site: &Arc<Site>, work: &Arc<Allocation>, patience: Duration) -> CheckResult {
-        let at = |target: &Target, error: io::Error| format!("{}: {error}", target.authority());
+    pub(super) async fn run(&self, time_limit: Duration) -> CheckResult {
+        let at = |target: &Target, cause| ProbeError::Connection { address: target.authority(), cause };
         let probe = async {
             match self {
                 Self::Tcp(target) => tcp(target).await.map_err(|error| at(target, error)),
                 Self::Http(http) => http.run().await.map_err(|error| at(&http.target, error)),
                 Self::Grpc { target, service } => grpc(target, service).await.map_err(|error| at(target, error)),
-                Self::Script { task, words } => script(site.clone(), work.clone(), task.clone(), words.clone()).await,
+                Self::Script { task, command } => Ok(script(task, command.clone()).await?),
             }
         };
-        let outcome = timeout(patience, probe).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(format!("no answer within {}", Nanos(patience))));
-        outcome.unwrap_or_else(|output| CheckResult { health: Health::Failing, output })
+        let outcome = timeout(time_limit, probe).await.unwrap_or(Err(ProbeError::TimedOut(Nanos(time_limit))));
+        outcome.unwrap_or_else(|error| CheckResult { health: Health::Failing, output: error.to_string() })
     }
 }
 
-fn verdict(health: Health, headline: impl std::fmt::Display, said: &[u8]) -> CheckResult {
-    let output = match String::from_utf8_lossy(said).trim() {
+fn result(health: Health, headline: impl std::fmt::Display, output: &[u8]) -> CheckResult {
+    let output = match String::from_utf8_lossy(output).trim() {
         "" => headline.to_string(),
-        said => format!("{headline}: {said}"),
+        output => format!("{headline}: {output}"),
     };
     CheckResult { health, output }
 }
 
 async fn tcp(target: &Target) -> io::Result<CheckResult> {
     target.connect().await?;
-    Ok(verdict(Health::Passing, target.authority(), b"connected"))
+    Ok(result(Health::Passing, target.authority(), b"connected"))
 }
 
-impl Http {
+impl HttpProbe {
     /// A redirect is followed only to a path at the same address, so that a task cannot aim the agent at another.
     async fn run(&self) -> io::Result<CheckResult> {
-        let mut answer = self.ask(self.path.clone(), true).await?;
+        let mut response = self.send(self.path.clone(), true).await?;
         for _ in 0..REDIRECTS_MAX {
-            let status = answer.status();
-            let location = answer.headers().get(LOCATION).filter(|_| status.is_redirection());
+            let status = response.status();
+            let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
             let Some(path) = location.and_then(|location| self.own_path(location)) else {
-                // What a passing service says is of no use, and may be no business of those who can read the job.
-                let (health, said) = match status {
+                // The body of a passing check is of no use, and may not be meant for those who can read the job.
+                let (health, body) = match status {
                     _ if status.is_success() || status.is_redirection() => (Health::Passing, &[][..]),
-                    StatusCode::TOO_MANY_REQUESTS => (Health::Warning, &answer.body()[..]),
-                    _ => (Health::Failing, &answer.body()[..]),
+                    StatusCode::TOO_MANY_REQUESTS => (Health::Warning, &response.body()[..]),
+                    _ => (Health::Failing, &response.body()[..]),
                 };
-                return Ok(verdict(health, format_args!("HTTP {status}"), said));
+                return Ok(result(health, format_args!("HTTP {status}"), body));
             };
             let as_before = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-            answer = self.ask(path, as_before).await?;
+            response = self.send(path, as_before).await?;
         }
         Err(io::Error::other(format!("more than {REDIRECTS_MAX} redirects")))
     }
@@ -116,18 +111,20 @@ impl Http {
         path.parse().ok().filter(|_| path.starts_with('/') && !path.starts_with("//"))
     }
 
-    /// With the check's own method and body, or else with a plain GET.
-    async fn ask(&self, path: PathAndQuery, as_written: bool) -> io::Result<Response<Vec<u8>>> {
+    /// Sends the check's own method and body if `as_written`, and otherwise a plain GET.
+    async fn send(&self, path: PathAndQuery, as_written: bool) -> io::Result<Response<Vec<u8>>> {
         let mut request = Request::new(Bytes::new());
         if as_written {
-            (*request.method_mut(), *request.body_mut()) = (self.method.clone(), self.body.clone());
+            *request.method_mut() = self.method.clone();
+            *request.body_mut() = self.body.clone();
         }
-        (*request.uri_mut(), *request.headers_mut()) = (path.into(), self.headers.clone());
+        *request.uri_mut() = path.into();
+        *request.headers_mut() = self.headers.clone();
         let headers = request.headers_mut();
         headers.entry(HOST).or_insert(self.target.authority().try_into().map_err(io::Error::other)?);
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("drover-check"));
         headers.entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
-        web::exchange(self.target.connect().await?, request, OUTPUT_BYTES_MAX).await
+        connection::exchange(self.target.connect().await?, request, OUTPUT_BYTES_MAX).await
     }
 }
 
@@ -135,33 +132,35 @@ impl Http {
 async fn grpc(target: &Target, service: &str) -> io::Result<CheckResult> {
     let request = Request::post(format!("{}/grpc.health.v1.Health/Check", target.origin()));
     let request = request.header("content-type", "application/grpc").header("te", "trailers");
-    let (request, stream) = (request.body(()).map_err(io::Error::other)?, target.connect().await?);
+    let request = request.body(()).map_err(io::Error::other)?;
+    let stream = target.connect().await?;
     let (sender, connection) = h2::client::handshake(stream).await.map_err(io::Error::other)?;
     let call = async {
-        let (answer, mut body) = sender.ready().await?.send_request(request, false)?;
+        let (response, mut body) = sender.ready().await?.send_request(request, false)?;
         body.send_data(grpc_request(service).into(), true)?;
-        let (head, mut body) = answer.await?.into_parts();
-        // No room is ever given back, so the stream's window bounds this.
+        let (head, mut body) = response.await?.into_parts();
+        // No capacity is released, so the stream's flow-control window bounds this.
         let mut message = Vec::new();
         while let Some(bytes) = body.data().await {
             message.extend(bytes?);
         }
         Ok::<_, h2::Error>((message, body.trailers().await?.unwrap_or(head.headers)))
     };
-    let (message, trailers) = web::driven(call, connection).await.map_err(io::Error::other)?;
+    let (message, trailers) = connection::with_connection(call, connection).await.map_err(io::Error::other)?;
     let trailer = |name| trailers.get(name).map_or(&[][..], HeaderValue::as_bytes);
     Ok(match (trailer("grpc-status"), &message[..]) {
-        (b"0", [0, _, _, _, _, 0x08, 1, ..]) => verdict(Health::Passing, "gRPC", b"SERVING"),
-        (b"0", _) => verdict(Health::Failing, "gRPC", b"NOT_SERVING"),
-        (b"", _) => verdict(Health::Failing, "the answer is not gRPC", b""),
+        (b"0", [0, _, _, _, _, 0x08, 1, ..]) => result(Health::Passing, "gRPC", b"SERVING"),
+        (b"0", _) => result(Health::Failing, "gRPC", b"NOT_SERVING"),
+        (b"", _) => result(Health::Failing, "the answer is not gRPC", b""),
         (code, _) => {
-            verdict(Health::Failing, format_args!("gRPC error {}", code.escape_ascii()), trailer("grpc-message"))
+            result(Health::Failing, format_args!("gRPC error {}", code.escape_ascii()), trailer("grpc-message"))
         }
     })
 }
 
 fn grpc_request(service: &str) -> Vec<u8> {
-    let (mut message, mut length) = (vec![0x0a], service.len());
+    let mut message = vec![0x0a];
+    let mut length = service.len();
     while length >= 0x80 {
         message.push(length as u8 | 0x80);
         length >>= 7;
@@ -171,21 +170,14 @@ fn grpc_request(service: &str) -> Vec<u8> {
     [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat()
 }
 
-async fn script(
-    site: Arc<Site>,
-    work: Arc<Allocation>,
-    task: String,
-    words: Vec<String>,
-) -> Result<CheckResult, String> {
-    let driver = site.driver(&work, &task)?;
-    let setup = blocking(move || site.setup(work, &task)).await?;
-    let (code, said) = driver.exec(setup, words).await?.capture(OUTPUT_BYTES_MAX).await?;
+async fn script(task: &TaskRef, command: Vec<String>) -> Result<CheckResult, DriverError> {
+    let (code, output) = task.exec(command).await?.capture(OUTPUT_BYTES_MAX).await?;
     let health = match code {
         0 => Health::Passing,
         1 => Health::Warning,
         _ => Health::Failing,
     };
-    Ok(verdict(health, format_args!("exit code {code}"), &said))
+    Ok(result(health, format_args!("exit code {code}"), &output))
 }
 
 #[cfg(test)]
@@ -199,14 +191,14 @@ mod tests {
         let mut connection = h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
         let (mut request, mut respond) = connection.accept().await.unwrap().unwrap();
         assert_eq!(request.uri().path(), "/grpc.health.v1.Health/Check");
-        let answer = async {
+        let response = async {
             let known = request.body_mut().data().await.unwrap().unwrap() == b"\0\0\0\0\x06\x0a\x04shop"[..];
             let mut body = respond.send_response(Response::new(()), false).unwrap();
             body.send_data(if known { vec![0, 0, 0, 0, 2, 0x08, status].into() } else { Bytes::new() }, false).unwrap();
             let code = HeaderValue::from(if known { 0 } else { 5 });
             body.send_trailers([("grpc-status".try_into().unwrap(), code)].into_iter().collect()).unwrap();
         };
-        tokio::join!(answer, connection.accept());
+        tokio::join!(response, connection.accept());
     }
 
     #[tokio::test]
@@ -223,8 +215,8 @@ mod tests {
             ("shop", 2, Health::Failing, "gRPC: NOT_SERVING"),
             ("bank", 1, Health::Failing, "gRPC error 5"),
         ] {
-            let (verdict, ()) = tokio::join!(grpc(&target, service), serve_health(&listener, status));
-            assert_eq!(verdict.unwrap(), CheckResult { health, output: output.into() });
+            let (outcome, ()) = tokio::join!(grpc(&target, service), serve_health(&listener, status));
+            assert_eq!(outcome.unwrap(), CheckResult { health, output: output.into() });
         }
     }
 }

@@ -1,0 +1,125 @@
+//! The `network` block: gives a group its own network, and decides from where the node connects on the job's behalf.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use drover_driver::GroupNetwork;
+use drover_fs::blocking;
+use drover_http::NetworkAccess;
+use drover_model::AllocId;
+use drover_model::event::TaskEventKind;
+use drover_model::isolation::Isolation;
+use drover_model::job::interpolate::Filled;
+use drover_model::job::{Network, Port, Task, Texts};
+use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping};
+use futures_util::future::BoxFuture;
+use ipnet::Ipv4Net;
+
+use crate::allocation::Allocation;
+use crate::env::{AllocRef, EnvError};
+use crate::hook::{AllocHook, HookError};
+
+pub(crate) struct NetworkHook {
+    pub networks: Arc<Networks>,
+    pub isolation: Isolation,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SetupError {
+    #[error("cannot set up its network: {0}")]
+    Network(#[from] NetworkError),
+    #[error("cannot set up its network: {0}")]
+    Env(#[from] EnvError),
+}
+
+impl AllocHook for NetworkHook {
+    fn applies(&self, alloc: &Allocation) -> bool {
+        alloc.group().own_network().is_some()
+    }
+
+    fn restore(&self, alloc: &AllocRef) {
+        let namespace = self.networks.get(alloc.id());
+        let network = self.applies(alloc).then(|| GroupNetwork {
+            namespace: namespace.path(),
+            address: namespace.address(),
+            hostname: None,
+        });
+        alloc.add(|additions| {
+            additions.network_access = self.access(alloc, network.as_ref());
+            additions.network_files = namespace.dir().to_owned();
+            additions.network = network;
+        });
+    }
+
+    fn start<'a>(&'a self, alloc: &'a AllocRef) -> BoxFuture<'a, Result<Option<TaskEventKind>, HookError>> {
+        Box::pin(async move {
+            if let Some(network) = alloc.group().own_network() {
+                self.create(alloc, network).await?;
+                self.restore(alloc);
+            }
+            Ok(None)
+        })
+    }
+
+    fn reconcile(&self, known: &BTreeSet<AllocId>) -> Vec<AllocId> {
+        self.networks.allocs().filter(|id| !known.contains(id)).collect()
+    }
+
+    fn stop(&self, alloc: AllocId) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if let Err(why) = self.networks.remove(alloc).await {
+                tracing::warn!("cannot remove the network of allocation {}: {why}", alloc.short());
+            }
+        })
+    }
+}
+
+impl NetworkHook {
+    /// A job outside `trusted_namespaces` gets no further through the agent than its own tasks would.
+    fn access(&self, alloc: &AllocRef, own_network: Option<&GroupNetwork>) -> NetworkAccess {
+        if alloc.is_trusted() {
+            NetworkAccess::Node
+        } else if let Some(network) = own_network {
+            NetworkAccess::Group(network.namespace.clone())
+        } else if alloc.group().tasks.iter().any(Task::shares_host_network) {
+            NetworkAccess::Node
+        } else {
+            let (base, prefix) = self.isolation.bridge_subnet;
+            NetworkAccess::Container { bridge: Ipv4Net::new(base, prefix).unwrap_or_default() }
+        }
+    }
+
+    async fn create(&self, alloc: &AllocRef, network: &Network) -> Result<(), SetupError> {
+        let group = alloc.group();
+        let ports = alloc.placement.resources.ports.iter().map(|port| PortMapping {
+            host_ip: port.ip,
+            host_port: port.number,
+            container_port: group
+                .port(port.task.as_deref(), &port.label)
+                .and_then(Port::mapped_to)
+                .unwrap_or(port.number),
+        });
+        let spec = NetworkSpec {
+            mode: network.mode.clone(),
+            ports: ports.collect(),
+            job_namespace: alloc.job.namespace.clone(),
+            region: alloc.node().region.clone(),
+            job_id: alloc.job.id.clone(),
+            group: group.name.clone(),
+            cni_args: fill_cni_args(alloc, network.cni.as_ref().map(|cni| cni.args.clone()).unwrap_or_default())
+                .await?,
+        };
+        Ok(self.networks.create(alloc.id(), &spec, &self.isolation).await?)
+    }
+}
+
+async fn fill_cni_args(alloc: &AllocRef, args: Texts) -> Result<Vec<(String, Filled)>, EnvError> {
+    let Some(task) = alloc.tasks().next().filter(|_| !args.is_empty()) else { return Ok(Vec::new()) };
+    blocking(move || {
+        let env = task.env()?;
+        let mut scope = env.scope()?;
+        let fill = |(name, value): (String, String)| Ok((name, scope.fill_strict(&value)?));
+        args.into_iter().map(fill).collect::<Result<_, _>>().map_err(|cause| EnvError::Field { field: "cni", cause })
+    })
+    .await
+}

@@ -1,0 +1,51 @@
+//! What hooks add to an allocation and to its tasks. It is kept in memory, and hooks restore it after a restart.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use drover_driver::GroupNetwork;
+use drover_http::NetworkAccess;
+use drover_model::job::Texts;
+use drover_model::volume::Unmet;
+use drover_vault::Session;
+
+/// What all tasks of an allocation get.
+#[derive(Clone, Default)]
+pub struct AllocAdditions {
+    /// The group's own network, without a hostname, which each task fills in.
+    pub network: Option<GroupNetwork>,
+    /// Where drivers write the tasks' `hosts` and `resolv.conf`.
+    pub network_files: PathBuf,
+    /// From where the node connects to an address that the job names, for an artifact or a check.
+    pub network_access: NetworkAccess,
+    /// By the name of the group's `volume` block.
+    pub volumes: BTreeMap<String, Result<VolumeSource, UnavailableVolume>>,
+}
+
+/// Where a volume is on the node.
+#[derive(Debug, Clone)]
+pub struct VolumeSource {
+    pub path: PathBuf,
+    pub is_writable: bool,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{name:?}: the node has {unmet}")]
+pub struct UnavailableVolume {
+    pub name: String,
+    pub unmet: Unmet,
+}
+
+/// What one task gets. It has no `Debug`, because nearly all of it is secret.
+#[derive(Clone, Default)]
+pub struct TaskAdditions {
+    /// Environment variables, such as tokens.
+    pub variables: Texts,
+    /// What each `${secret.NAME.KEY}` stands for, once all are fetched.
+    pub secrets: Option<Arc<Texts>>,
+    pub vault: Option<Session>,
+    pub consul_token: Option<String>,
+    /// The variables of the task's `env` templates, once all are rendered.
+    pub template_variables: Option<Arc<Texts>>,
+}
