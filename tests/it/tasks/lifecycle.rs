@@ -148,3 +148,19 @@ fn a_task_with_a_user_runs_as_that_user_in_directories_that_it_can_write() {
     cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", script, "user = \"nobody\"")]));
     assert_eq!(cluster.cli(&["alloc", "logs", &await_alloc(&cluster, "complete")]).ok(), "nobody nobody\n");
 }
+
+#[test]
+fn a_restart_of_a_task_that_is_already_restarting_is_accepted() {
+    let cluster = Cluster::single("");
+    let script = format!("trap 'touch @DIR@/stopping; {AWAIT_GO}; exit' INT; echo start >> @DIR@/starts; {IDLE}");
+    cluster.run_job(&job("service", &[NO_RETRIES, &task("t", &script, "kill_timeout = \"30s\"")]));
+    let alloc = await_alloc(&cluster, "running");
+    until("the trap is set", || cluster.read("starts") == "start\n");
+    cluster.cli(&["alloc", "restart", &alloc]).ok();
+    until("the task is stopping", || cluster.path("stopping").exists());
+
+    cluster.cli(&["alloc", "restart", &alloc]).ok();
+    cluster.write("go", "");
+    until("the task starts again", || cluster.read("starts") == "start\nstart\n");
+    until("one restart meets both requests", || task_state(&cluster, &alloc, "t")["Restarts"] == 1);
+}
