@@ -1,9 +1,10 @@
 //! An agent's own key, and the certificate that it presents.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use drover_model::NodeId;
+use parking_lot::RwLock;
 use rustls::client::ResolvesClientCert;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
@@ -98,12 +99,12 @@ impl Identity {
     /// Presents this certificate from the next connection on.
     pub fn show(&self, issued: &crate::authority::Issued) {
         let chain = issued.chain();
-        let mut certified = self.certified.write().unwrap_or_else(PoisonError::into_inner);
+        let mut certified = self.certified.write();
         *certified = Arc::new(CertifiedKey::new(chain, certified.key.clone()));
     }
 
     fn certified(&self) -> Option<Arc<CertifiedKey>> {
-        Some(self.certified.read().unwrap_or_else(PoisonError::into_inner).clone())
+        Some(self.certified.read().clone())
     }
 }
 

@@ -156,7 +156,7 @@ pub(crate) fn paths_left(state: &State, alloc: &Alloc) -> Option<DataNote> {
 /// With `moves_volumes`, data that a drain with `-move-volumes` takes along is left out.
 pub fn data_staying_on(state: &State, node: NodeId, moves_volumes: bool, now: Timestamp) -> Vec<(JobKey, DataNote)> {
     let mut staying = Vec::new();
-    for claim in state.claims(..).filter(|claim| state.node_of_claim(claim) == Some(node)) {
+    for claim in state.claims_on_node(node) {
         let owner = &claim.owner;
         let running = state.job(&owner.job).filter(|record| !record.current.stopped).map(|record| record.job());
         let group = running.and_then(|job| job.group(&owner.group)).filter(|group| owner.number() < group.count);
@@ -198,8 +198,7 @@ pub fn data_not_arrived<'a>(state: &'a State, node: &'a Node) -> impl Iterator<I
         };
         Some(job.kind == JobKind::Service && was_to_move)
     };
-    let here = state.claims(..).filter(move |claim| state.node_of_claim(claim) == Some(node.id()));
-    here.map(|claim| &**claim).filter(move |claim| is_needed(claim) == Some(true))
+    state.claims_on_node(node.id()).map(|claim| &**claim).filter(move |claim| is_needed(claim) == Some(true))
 }
 
 fn unused_note(state: &State, claim: &Claim, node: NodeId) -> DataNote {

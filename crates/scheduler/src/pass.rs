@@ -7,17 +7,12 @@ use drover_model::deployment::DeploymentUpdate;
 use drover_model::plan::Plan;
 
 use crate::cluster::Cluster;
-use crate::deployment;
 use crate::ids::SeededIds;
-use crate::place::PlanBuilder;
-use crate::place::{Pace, place_group, system_stops};
-use crate::queue::BlockedOn;
-use crate::queue::RequeuePolicy;
-use crate::reconcile::drain;
-use crate::reconcile::{JobContext, Reconciler};
-use crate::unplaced::FailedPlacements;
-use crate::unplaced::remaining_backlog;
-use crate::volume_moves;
+use crate::place::{Pace, PlanBuilder, place_group, system_stops};
+use crate::queue::{BlockedOn, RequeuePolicy};
+use crate::reconcile::{JobContext, Reconciler, drain};
+use crate::unplaced::{FailedPlacements, remaining_backlog};
+use crate::{deployment, volume_moves};
 
 #[derive(Default)]
 pub(crate) struct PassResult {
@@ -36,7 +31,7 @@ pub(crate) fn pass<'a>(
 ) -> PassResult {
     let reconcilers = ctx.reconcile(cluster);
     let mut requeue = RequeuePolicy::default();
-    for reconciler in reconcilers.iter() {
+    for reconciler in &reconcilers {
         requeue.merge(reconciler.requeue);
     }
     if pace == Pace::AllAtOnce {
@@ -99,7 +94,8 @@ fn plan_allocs<'a>(
     let left: Vec<_> =
         reconcilers.iter().map(|reconciler| place_group(ctx, reconciler, &mut builder, pace, &mut requeue)).collect();
     // Plan again after this one: what it frees may be enough for a placement that failed earlier in it.
-    if builder.is_full() || builder.frees_resources() && left.iter().any(|requests| !requests.is_empty()) {
+    let may_fit_next_time = builder.frees_resources() && left.iter().any(|requests| !requests.is_empty());
+    if builder.is_full() || may_fit_next_time {
         return PassResult { plan: Some(builder.finish()), ..PassResult::default() };
     }
     builder.release_held();

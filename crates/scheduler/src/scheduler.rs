@@ -17,11 +17,7 @@ use crate::launcher::Launcher;
 use crate::pass::{PassResult, pass};
 use crate::peers::named;
 use crate::place::Pace;
-use crate::queue::BlockedJobs;
-use crate::queue::EvalQueue;
-use crate::queue::RequeuePolicy;
-use crate::queue::ResumeQueue;
-use crate::queue::VolumeWaiters;
+use crate::queue::{BlockedJobs, EvalQueue, RequeuePolicy, ResumeQueue, VolumeWaiters};
 use crate::reconcile::JobContext;
 
 /// Produces the leader's plans and launches. The same seed, commands and times always give the same plans.
@@ -38,9 +34,17 @@ pub struct Scheduler {
     reservation: Option<(QueueRank, NodeId)>,
     pending: PendingChanges,
     paused: bool,
-    /// The state's index when planning began or was last unpaused, and the time of the first pass since.
-    planning_since: (Index, Option<Timestamp>),
+
+    planning_since: PlanningStart,
     passes: u64,
+}
+
+/// When planning began, or was last unpaused. Deployments from before then get time for their nodes to report.
+#[derive(Clone, Copy)]
+struct PlanningStart {
+    index: Index,
+    /// The time of the first pass, once there has been one.
+    at: Option<Timestamp>,
 }
 
 /// Changes since the last plan, collected so that a burst is processed once.
@@ -68,7 +72,7 @@ impl Scheduler {
             reservation: None,
             pending: PendingChanges::default(),
             paused: state.scheduler_config().paused,
-            planning_since: (state.index(), None),
+            planning_since: PlanningStart { index: state.index(), at: None },
             passes: 0,
         };
         for (job, _) in state.jobs() {
@@ -100,7 +104,7 @@ impl Scheduler {
                 Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
                 Change::SchedulerConfig => {
                     if self.paused {
-                        self.planning_since = (state.index(), None);
+                        self.planning_since = PlanningStart { index: state.index(), at: None };
                     }
                     self.paused = state.scheduler_config().paused;
                     let blocked = state.jobs().filter(|(job, _)| self.blocked.contains(job));
@@ -123,7 +127,7 @@ impl Scheduler {
         if self.paused {
             return None;
         }
-        self.planning_since.1.get_or_insert(now);
+        self.planning_since.at.get_or_insert(now);
         self.queue.fire_due(state, now);
         for job in self.resume_queue.take_due(now).iter() {
             self.queue.add(state, job);
@@ -160,7 +164,7 @@ impl Scheduler {
         self.queue.remove(rank);
         self.blocked.leave(job);
         let mut ctx = JobContext::new(state, job, now)?;
-        let (index, at) = self.planning_since;
+        let PlanningStart { index, at } = self.planning_since;
         ctx.leader_since = at.filter(|_| ctx.deployment().is_some_and(|deployment| deployment.created.index <= index));
         let PassResult { plan, mut requeue, blocked_on } = pass(&ctx, &mut self.cluster, &mut self.ids, Pace::Rolling);
         // Batch jobs are not throttled: the capacity that they free would sit idle meanwhile.
@@ -224,18 +228,29 @@ impl Scheduler {
         if after.is_resumable() && !before.is_resumable() {
             return self.resume_queue.add(job, after.modified.at);
         }
-        let is_blocked = || self.blocked.contains(job);
-        // A system job under a `distinct_*` limit may now be able to use another node.
-        let needs_answer = |record: &Arc<JobRecord>| record.unplanned || record.job().kind == JobKind::System;
-        let concerns_job = self.queue.awaits_reports(job)
-            || before.unconfirmed != after.unconfirmed
-            || before.progress.hold != after.progress.hold && (after.progress.hold.is_some() || is_blocked())
-            || before.progress.restart_turn != after.progress.restart_turn
-            || before.is_resumable() && !after.is_resumable() && is_blocked()
-            || (left || ended) && (is_blocked() || state.job(job).is_some_and(needs_answer));
-        if concerns_job {
+        if self.needs_pass(state, before, after, left || ended) {
             self.queue.add_for_report(state, job, after.modified.at);
         }
+    }
+
+    /// Whether an allocation's change can alter its own job's plan. `has_gone` says whether it has stopped or ended.
+    fn needs_pass(&self, state: &State, before: &Alloc, after: &Alloc, has_gone: bool) -> bool {
+        let job = &after.job;
+        let start_blocker_changed = before.progress.hold != after.progress.hold;
+        let is_newly_blocked = start_blocker_changed && after.progress.hold.is_some();
+        let always_matters = is_newly_blocked
+            || before.unconfirmed != after.unconfirmed
+            || before.progress.restart_turn != after.progress.restart_turn;
+        if always_matters || self.queue.awaits_reports(job) {
+            return true;
+        }
+        let no_longer_resumable = before.is_resumable() && !after.is_resumable();
+        let changes_backlog = has_gone || start_blocker_changed || no_longer_resumable;
+        if changes_backlog && self.blocked.contains(job) {
+            return true;
+        }
+        // A system job under a `distinct_*` limit may now be able to use another node.
+        has_gone && state.job(job).is_some_and(|record| record.unplanned || record.job().kind == JobKind::System)
     }
 
     fn node_changed(&mut self, state: &State, before: Option<&Node>, after: Option<&Node>) {
@@ -331,7 +346,8 @@ impl Scheduler {
         }
         // An arrival unblocks no `away_from` job, but it leaves a system job one node fewer to run on.
         let has_work_left = |other: &JobKey| self.blocked.contains(other) || self.queue.awaits_reports(other);
-        let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || departed && has_work_left(other);
+        let may_be_unblocked = |other: &JobKey| departed && has_work_left(other);
+        let is_affected = |other: &&JobKey| self.system_jobs.contains(*other) || may_be_unblocked(other);
         if departed || !self.system_jobs.is_empty() {
             let others = peers.away_from.naming(job).into_iter().chain(peers.excluded_jobs(state, job));
             let others: Vec<_> = others.filter(is_affected).collect();

@@ -11,8 +11,7 @@ use drover_model::{JobKey, MoveId, NodeId, Timestamp, VolumeId};
 use drover_state::State;
 
 use crate::claims::claimed_volumes;
-use crate::cluster::AllocCounter;
-use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::cluster::{AllocCounter, Cluster, NodeSet, Slot};
 use crate::place::PlanBuilder;
 use crate::reconcile::{JobContext, passing};
 use crate::resources::ResourceRequest;

@@ -4,13 +4,12 @@
 //! a limit. Past the limit the reader gets [`Gap::Behind`].
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use drover_model::Index;
 use drover_state::Event;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::lock;
 
 /// Roughly how much memory an event keeps alive, besides the data of its command.
 const EVENT_BYTES: usize = 512;
@@ -85,7 +84,7 @@ impl EventLog {
         if events.is_empty() {
             return;
         }
-        let mut ring = lock(&self.0.ring);
+        let mut ring = self.0.ring.lock();
         let bytes = command_bytes + events.len() * EVENT_BYTES;
         ring.batches.push_back((Arc::new(events), bytes));
         ring.bytes = ring.bytes + bytes;
@@ -96,7 +95,7 @@ impl EventLog {
 
     /// Ends every reader, because a snapshot has moved the state to `index` without events.
     pub(crate) fn skip_to(&self, index: Index) {
-        let mut ring = lock(&self.0.ring);
+        let mut ring = self.0.ring.lock();
         ring.batches.clear();
         ring.bytes = 0;
         ring.dropped_through = index;
@@ -107,7 +106,7 @@ impl EventLog {
     }
 
     pub(crate) fn follow(&self, from: Index) -> EventReader {
-        let mut ring = lock(&self.0.ring);
+        let mut ring = self.0.ring.lock();
         let past = ring.batches.partition_point(|(events, _)| events.last().is_some_and(|last| last.index < from));
         ring.last_reader += 1;
         let id = ring.last_reader;
@@ -142,7 +141,7 @@ impl EventReader {
     }
 
     fn take(&self) -> Option<Result<Events, Gap>> {
-        let mut ring = lock(&self.log.0.ring);
+        let mut ring = self.log.0.ring.lock();
         let position = match *ring.readers.get(&self.id)? {
             Ok(position) => position,
             Err(gap) => return Some(Err(gap)),
@@ -156,7 +155,7 @@ impl EventReader {
 
 impl Drop for EventReader {
     fn drop(&mut self) {
-        let mut ring = lock(&self.log.0.ring);
+        let mut ring = self.log.0.ring.lock();
         ring.readers.remove(&self.id);
         ring.trim();
     }
@@ -184,7 +183,7 @@ mod tests {
     }
 
     fn held(log: &EventLog) -> usize {
-        lock(&log.0.ring).bytes
+        log.0.ring.lock().bytes
     }
 
     #[test]

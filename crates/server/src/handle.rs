@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::trust::{Cluster, Digest, Introduction};
@@ -17,6 +17,7 @@ use drover_state::{Command, Retention, State, TrustCommand};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -26,7 +27,7 @@ use crate::raft::peer_status::PeerStatuses;
 use crate::raft::{Member, Raft, StoredMembership, Types};
 use crate::store::{Disk, Log, StateMachine};
 use crate::waiters::Waiters;
-use crate::{Config, Relayed, ServerError, lock};
+use crate::{Config, Relayed, ServerError};
 
 /// How long a read or write waits for the servers to agree.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -88,7 +89,7 @@ impl Server {
 
     /// Random bits for ids. For secrets, use [`drover_protocol::secret::random`].
     pub fn random_bits(&self) -> u128 {
-        lock(&self.random).u128(..)
+        self.random.lock().u128(..)
     }
 
     /// The committed state as this server has it, which may lag the leader's.
@@ -304,7 +305,7 @@ impl Server {
     /// Opens the authority in `state`, and renews this server's certificate if that is due.
     pub(crate) fn credentials_for(&self, state: &State) -> Result<Option<Arc<Authority>>, ServerError> {
         let (Some(cluster), now) = (state.cluster(), self.now()) else { return Ok(None) };
-        let mut credentials = lock(&self.credentials);
+        let mut credentials = self.credentials.lock();
         if !credentials.as_ref().is_some_and(|held| held.cluster == *cluster && now < held.renew_at) {
             let authority = Arc::new(Authority::open(cluster, &self.config.key)?);
             let issued = authority.issue(Role::Server, self.dialer.identity.public_key(), now)?;

@@ -47,8 +47,3 @@ fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
         _ => work(),
     }
 }
-
-/// Locks a mutex whose data is whole between any two statements, so that a panic elsewhere does not spoil it.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

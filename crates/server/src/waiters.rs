@@ -5,13 +5,12 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use drover_state::State;
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
-
-use crate::lock;
 
 /// How many conditions are tested under one hold of the lock. Starting or ending a wait blocks a runtime thread on it.
 const TRIED_AT_ONCE: usize = 16;
@@ -35,7 +34,7 @@ struct WaiterGuard<'a>(&'a Waiters, u64);
 
 impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
-        lock(&self.0.waiting).remove(&self.1);
+        self.0.waiting.lock().remove(&self.1);
     }
 }
 
@@ -49,7 +48,7 @@ impl Waiters {
         let guard = WaiterGuard(self, self.serial.fetch_add(1, Ordering::Relaxed));
         {
             // Test under the lock, so that no change is missed between this test and the next round.
-            let mut waiting = lock(&self.waiting);
+            let mut waiting = self.waiting.lock();
             if condition(&self.latest()) {
                 return;
             }
@@ -72,7 +71,7 @@ impl Waiters {
 
     /// Tests the next few conditions from `from`, and returns where to continue if there are more.
     fn try_some(&self, from: u64) -> Option<u64> {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         let state = self.latest();
         let next = waiting.range(from..).nth(TRIED_AT_ONCE).map(|(&serial, _)| serial);
         // A condition that panics ends only its own wait.
@@ -119,6 +118,6 @@ mod tests {
         reach(2);
         assert_eq!(left(), 25);
         drop(waits);
-        assert!(lock(&waiters.waiting).is_empty());
+        assert!(waiters.waiting.lock().is_empty());
     }
 }

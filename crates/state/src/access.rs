@@ -268,13 +268,13 @@ impl Txn<'_> {
             self.remove_claim(claim);
         }
         self.forget_namespace(name);
-        for alloc in allocs.iter() {
+        for alloc in &allocs {
             self.remove_alloc(alloc.id);
         }
         for eval in evals {
             self.remove_eval(eval);
         }
-        for key in jobs.iter() {
+        for key in &jobs {
             self.remove_job(key);
         }
         self.state.access.namespaces.remove(name);

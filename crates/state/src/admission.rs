@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::Job;
-use drover_model::job::{BRIDGE_MODE, DOCKER, Group, HOST_MODE, NONE_MODE, Task};
+use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
 
 use crate::{AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State};
 
@@ -91,9 +91,8 @@ impl State {
 
 /// The network mode that `task` will run in (`None` if only its node can tell), and the setting that causes it.
 fn network_of<'a>(group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'static str) {
-    let is_container = task.driver == DOCKER;
-    let own = task.config.get("network_mode").filter(|mode| is_container && !mode.is_null());
-    match (own, group.networks.first()) {
+    let is_container = task.capabilities().has_own_network;
+    match (task.network_mode(), group.networks.first()) {
         (Some(mode), _) => (mode.as_str().and_then(docker_mode), "its `network_mode`"),
         (None, Some(network)) => (Some(&network.mode), "its group's `network` block"),
         (None, None) if is_container => (Some(BRIDGE_MODE), "having no `network` block in its group"),

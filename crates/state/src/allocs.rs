@@ -56,7 +56,7 @@ impl Allocs {
         }
         let used_before = before.as_ref().map_or(&[][..], |before| &before.volumes);
         if *used_before != *alloc.volumes {
-            for used in used_before.iter() {
+            for used in used_before {
                 self.by_volume.remove(&(used.volume, used.exclusive), alloc.id);
             }
             for used in &alloc.volumes {

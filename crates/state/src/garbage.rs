@@ -87,8 +87,8 @@ impl GcFilter<'_> {
 
     /// Whether `alloc` holds claimed data, or may still be writing. Removing its node's record would lose that fact.
     fn is_awaited(&self, alloc: &Alloc) -> bool {
-        let is_fenced = || self.state.fence(alloc).is_some_and(|fence| fence.holds_at(self.now));
-        self.state.claim_held_by(alloc.id).is_some() || alloc.unconfirmed && is_fenced()
+        let is_fenced = || alloc.unconfirmed && self.state.fence(alloc).is_some_and(|fence| fence.holds_at(self.now));
+        self.state.claim_held_by(alloc.id).is_some() || is_fenced()
     }
 
     fn is_claimed(&self, volume: VolumeId) -> bool {

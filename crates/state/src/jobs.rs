@@ -127,7 +127,8 @@ impl JobRecord {
     pub fn status(&self) -> JobStatus {
         let any = |has: fn(&Counts) -> bool| self.counts.values().any(has);
         let to_place = !self.backlog.unplaced.is_empty() || self.backlog.retry_at.is_some() || self.backlog.deferred;
-        if any(|counts| counts.running > 0) || self.launches.is_some() && !self.current.stopped {
+        let is_active_parent = self.launches.is_some() && !self.current.stopped;
+        if any(|counts| counts.running > 0) || is_active_parent {
             JobStatus::Running
         } else if self.unplanned
             || self.gate.is_some()

@@ -57,7 +57,7 @@ pub use sessions::{Session, SessionCommand, SessionKind};
 pub use tags::TagCommand;
 pub use trust::TrustCommand;
 pub use variables::{VariableCommand, VariableRejection};
-pub use volumes::{Fence, Transfer, VolumeCommand, VolumeRejection};
+pub use volumes::{Fence, TargetFault, Transfer, Unmovable, VolumeCommand, VolumeRejection};
 
 /// Everything that the servers replicate.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -205,17 +205,17 @@ impl<'a> Txn<'a> {
             Command::Launch(command) => self.launch(command)?,
             Command::Plan(plan) => self.apply_plan(plan)?,
             Command::Reports(reports) => {
-                for report in reports.iter() {
+                for report in reports {
                     self.report(report);
                 }
             }
             Command::NodesUp(nodes) => {
-                for info in nodes.iter() {
+                for info in nodes {
                     self.node_up(info);
                 }
             }
             Command::NodesDown(nodes) => {
-                for &node in nodes.iter() {
+                for &node in nodes {
                     self.node_down(node);
                 }
             }

@@ -60,7 +60,10 @@ impl Txn<'_> {
                 .state
                 .alloc(id)
                 .and_then(|alloc| self.initial_deployment_status(&plan.job, &alloc.group, alloc.is_canary()));
-            self.edit_alloc(id, |alloc| (alloc.revision, alloc.deployment_status) = (plan.revision, status));
+            self.edit_alloc(id, |alloc| {
+                alloc.revision = plan.revision;
+                alloc.deployment_status = status;
+            });
             if let Some(alloc) = self.state.alloc(id).filter(|alloc| !alloc.volumes.is_empty()).cloned() {
                 self.claim_volumes(&alloc);
             }

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use drover_model::Timestamp;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -159,7 +159,7 @@ impl ServerFinder {
             tried.push(address.clone());
             let cause = match dialer.dial(&address, request).await {
                 Ok((answer, link)) => {
-                    *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(address.clone());
+                    *self.latest.lock() = Some(address.clone());
                     return Ok((address, answer, link));
                 }
                 Err(cause) => cause,
@@ -180,11 +180,11 @@ impl ServerFinder {
     /// Stops preferring a server that has gone silent, so that another is tried first.
     pub(super) fn avoid(&self, address: &str) {
         let other = self.candidates().into_iter().find(|candidate| candidate != address);
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = other;
+        *self.latest.lock() = other;
     }
 
     fn candidates(&self) -> VecDeque<String> {
-        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let latest = self.latest.lock().clone();
         let learned = self.membership.borrow().as_ref().map(|membership| membership.servers.clone());
         latest.into_iter().chain(self.config.servers.iter().cloned()).chain(learned.into_iter().flatten()).collect()
     }

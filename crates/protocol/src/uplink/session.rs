@@ -201,7 +201,7 @@ async fn receive_loop(
                 }
             }
             ServerMessage::Restored(index) => {
-                for whole in syncing.iter_mut() {
+                if let Some(whole) = &mut syncing {
                     whole.restored = Some(index);
                 }
                 None

@@ -97,10 +97,10 @@ impl Cluster {
                     alloc.as_ref().filter(|alloc| alloc.is_live()).map(|alloc| (alloc.revision, alloc.parking))
                 };
                 if footprint(before) != footprint(after) {
-                    for alloc in before.iter() {
+                    if let Some(alloc) = before {
                         self.remove_alloc(state, alloc);
                     }
-                    for alloc in after.iter() {
+                    if let Some(alloc) = after {
                         self.add_alloc(state, alloc);
                     }
                 }
@@ -115,7 +115,7 @@ impl Cluster {
                 }
             }
             Change::Node { before, after: None } => {
-                for node in before.iter() {
+                if let Some(node) = before {
                     self.remove_node(node.id());
                 }
             }

@@ -34,7 +34,7 @@ impl SnapshotIndex {
         for change in &changes {
             match change {
                 Change::Alloc { after, .. } => {
-                    for after in after.iter() {
+                    if let Some(after) = after {
                         cluster.add_alloc(state, after);
                     }
                 }

@@ -74,12 +74,15 @@ fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
     let outdated =
         reconciler.allocs.iter().filter(|desired| desired.disposition == Disposition::Outdated).count() as u32;
     let kind = ctx.record.job().kind;
-    let wanted_canaries = match kind.is_system() {
-        true => (wanted * policy.canary).div_ceil(100).min(outdated),
-        // Submission refuses canaries for such a group, but a job stored by an earlier release may have them.
-        false if reconciler.group.ephemeral_disk.is_kept() || reconciler.group.unshareable_volume(kind).is_some() => 0,
-        false if outdated > 0 => policy.canary,
-        false => 0,
+    // Submission refuses canaries for such a group, but a job stored by an earlier release may have them.
+    let has_exclusive_data =
+        || reconciler.group.ephemeral_disk.is_kept() || reconciler.group.unshareable_volume(kind).is_some();
+    let wanted_canaries = if kind.is_system() {
+        (wanted * policy.canary).div_ceil(100).min(outdated)
+    } else if outdated == 0 || has_exclusive_data() {
+        0
+    } else {
+        policy.canary
     };
     GroupDeployment {
         wanted,

@@ -97,7 +97,8 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
             let earlier = rollout.established.and_then(|revision| self.ctx.state.version(revision));
             let in_place_wait = earlier
                 .and_then(|version| in_place_health_wait(version.job.group(&reconciler.group.name)?, reconciler.group));
-            let before = (healthy.len(), to_come.len());
+            let healthy_before = healthy.len();
+            let pending_before = to_come.len();
             for alloc in reconciler.latest_allocs().filter(|alloc| alloc.revision == self.deployment.revision) {
                 match self.expected_health(alloc, reconciler.group, in_place_wait) {
                     Some((_, at)) if at > now => to_come.push(at),
@@ -108,7 +109,8 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
                 }
             }
             // Only a group's last pending allocation, or an unhealthy one, can lead to another step.
-            if healthy.len() > before.0 && to_come.len() == before.1 || !unhealthy.is_empty() {
+            let has_finished_group = healthy.len() > healthy_before && to_come.len() == pending_before;
+            if has_finished_group || !unhealthy.is_empty() {
                 self.requeue.no_later_than(now);
             }
         }

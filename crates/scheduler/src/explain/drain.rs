@@ -10,15 +10,15 @@ use drover_model::{NodeId, Timestamp};
 use drover_state::State;
 
 use super::try_placing;
-use crate::cluster::Cluster;
-use crate::cluster::SnapshotIndex;
+use crate::cluster::{Cluster, SnapshotIndex};
 use crate::ids::SeededIds;
 use crate::place::PlanBuilder;
 use crate::reconcile::{JobContext, Reconciler};
 
 pub(crate) fn drain_waits(index: &mut SnapshotIndex, state: &State, node: NodeId, now: Timestamp) -> Vec<DrainWait> {
     let Some(drain) = state.node(node).and_then(|node| node.draining()) else { return Vec::new() };
-    let holds_up = |alloc: &Alloc| !(alloc.has_ended() || drain.spec.ignore_system && state.is_system_service(alloc));
+    let is_ignored = |alloc: &Alloc| drain.spec.ignore_system && state.is_system_service(alloc);
+    let holds_up = |alloc: &Alloc| !alloc.has_ended() && !is_ignored(alloc);
     let (live, stopping): (Vec<_>, Vec<_>) =
         state.allocs_on_node(node).filter(|alloc| holds_up(alloc)).partition(|alloc| alloc.is_live());
     let wait = |alloc: &Alloc, blocker, unplaced| DrainWait {

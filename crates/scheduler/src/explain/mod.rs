@@ -23,16 +23,13 @@ pub use self::condition::reported;
 use self::drain::DrainBlockers;
 pub(crate) use self::drain::drain_waits;
 use crate::claims::{self, node_ref};
-use crate::cluster::SnapshotIndex;
-use crate::cluster::{Cluster, NodeSet};
+use crate::cluster::{Cluster, NodeSet, SnapshotIndex};
 use crate::ids::SeededIds;
 use crate::launcher;
-use crate::place::{CandidateNodes, PlanBuilder, Purpose};
-use crate::place::{Pace, place_group};
+use crate::place::{CandidateNodes, Pace, PlanBuilder, Purpose, place_group};
 use crate::queue::RequeuePolicy;
 use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconciler};
-use crate::unplaced::FailedPlacements;
-use crate::unplaced::FeasibilityReport;
+use crate::unplaced::{FailedPlacements, FeasibilityReport};
 
 /// How many unhealthy allocations are listed for a group, and how many healthy ones.
 const UNHEALTHY_LISTED_MAX: usize = 20;
@@ -95,11 +92,12 @@ pub(crate) fn displaced(index: &mut SnapshotIndex, state: &State, info: &NodeInf
 
 /// Whether the deployment adds anything to the list of allocations. A first rollout that is going well does not.
 fn is_worth_showing(deployment: &Deployment) -> bool {
-    let has_news = |group: &GroupDeployment| {
-        group.is_canarying() || group.unhealthy > 0 || group.established.is_some() && group.placed > 0
+    let is_notable = |group: &GroupDeployment| {
+        let is_replacing = group.established.is_some() && group.placed > 0;
+        group.is_canarying() || group.unhealthy > 0 || is_replacing
     };
     match deployment.phase {
-        DeploymentPhase::Running => deployment.awaits_user() || deployment.groups.values().any(has_news),
+        DeploymentPhase::Running => deployment.awaits_user() || deployment.groups.values().any(is_notable),
         DeploymentPhase::Paused | DeploymentPhase::Failed(_) => true,
         DeploymentPhase::Successful | DeploymentPhase::Superseded | DeploymentPhase::JobStopped => false,
     }

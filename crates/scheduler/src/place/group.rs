@@ -9,9 +9,8 @@ use drover_model::plan::Placement;
 use crate::cluster::Cluster;
 use crate::place::{PlacementRequest, Placer, PlanBuilder, Purpose};
 use crate::queue::RequeuePolicy;
-use crate::reconcile::drain;
 use crate::reconcile::health::{healthy_at, may_be_serving};
-use crate::reconcile::{AllocAction, DesiredAlloc, Disposition, JobContext, Reconciler};
+use crate::reconcile::{AllocAction, DesiredAlloc, Disposition, JobContext, Reconciler, drain};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -156,7 +155,8 @@ fn replace_within_budget<'s>(
     let mut down = Vec::new();
     let mut up = Vec::new();
     for request in requests {
-        if placer.is_full() || budget == 0 && is_up(&request) {
+        let is_over_budget = budget == 0 && is_up(&request);
+        if placer.is_full() || is_over_budget {
             requeue.on_report = true;
             break;
         }

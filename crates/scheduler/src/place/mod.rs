@@ -290,7 +290,8 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     fn would_stay(&self, request: &PlacementRequest, slot: Slot) -> bool {
         let is_as_good =
             self.candidates.preferences.is_empty() && self.colocated.is_none() && self.candidates.allocs_on(slot) == 0;
-        self.sticky || request.purpose == Purpose::Update && (is_as_good || self.candidates.is_unit)
+        let stays_for_update = request.purpose == Purpose::Update && (is_as_good || self.candidates.is_unit);
+        self.sticky || stays_for_update
     }
 
     fn choose_free(&self, among: &NodeSet) -> Option<Choice<'a>> {
@@ -330,18 +331,18 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
     }
 
     fn commit(&mut self, request: &PlacementRequest, Choice { slot, victims, colocated }: Choice) -> bool {
-        for victim in victims.iter() {
+        for victim in &victims {
             self.builder.vacate(victim);
         }
         let Some(allocated) = self.builder.allocate(slot, &self.candidates.required, &self.ports_to_avoid(request))
         else {
-            for victim in victims.iter() {
+            for victim in &victims {
                 self.builder.restore(victim);
             }
             return false;
         };
         let id = self.builder.next_id();
-        for victim in victims.iter() {
+        for victim in &victims {
             self.builder.stop(victim, StopCause::Preempted { by: id });
         }
         if let Some((live_previous, cause)) = request.live_previous().zip(request.purpose.stops()) {
@@ -362,7 +363,7 @@ impl<'a, 'p, 'c> Placer<'a, 'p, 'c> {
         };
         self.builder.place(slot, placement);
         self.candidates.count(true, slot, 1);
-        for extra in colocated.iter() {
+        if let Some(extra) = &colocated {
             self.builder.hold_for_colocated(slot, extra);
         }
         true

@@ -80,8 +80,8 @@ pub(super) fn fits_with_preemption(
     candidates: &CandidateNodes,
     slot: Slot,
 ) -> bool {
-    builder.cluster.row(slot).fits(&candidates.required)
-        || preempts(ctx) && victims(ctx, builder, candidates, slot).is_some()
+    let can_preempt = || preempts(ctx) && victims(ctx, builder, candidates, slot).is_some();
+    builder.cluster.row(slot).fits(&candidates.required) || can_preempt()
 }
 
 fn entry(
@@ -123,7 +123,7 @@ fn victims<'a>(
         }
     }
     let mut ledger = row.ledger.clone();
-    for alloc in victims.iter() {
+    for alloc in &victims {
         ledger.remove(&alloc.resources);
     }
     if !ledger.fits(&row.capacity, &candidates.required) {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use drover_model::job::{self, Group, Job, Target};
 
 use crate::affinities::{Affinities, POINT};
-use crate::cluster::AllocCounter;
-use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::cluster::{AllocCounter, Cluster, NodeSet, Slot};
 
 /// The penalty, in points, for an attribute value that should get no allocations.
 const UNWANTED: i64 = 1 << 24;

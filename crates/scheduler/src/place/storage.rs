@@ -272,11 +272,10 @@ fn taken_volumes(
     let name = volume.source_of(request.index);
     let wants_it_alone = is_exclusive(group, volume);
     let may_write = |alloc: &Alloc, id: VolumeId| {
-        let may_run = || !alloc.has_ended() || alloc.unconfirmed && ctx.is_fenced(alloc);
         // The index's own previous allocation is waited for, not avoided.
         let is_own = alloc.job == *ctx.key && *alloc.group == group.name && alloc.index == request.index;
         let is_replaced = is_own && request.node.is_none_or(|slot| builder.cluster.row(slot).id == alloc.node);
-        alloc.volumes.iter().any(|used| used.volume == id && used.writes) && !is_replaced && may_run()
+        alloc.volumes.iter().any(|used| used.volume == id && used.writes) && !is_replaced && ctx.may_be_running(alloc)
     };
     let has_rival = |&id: &VolumeId| {
         if wants_it_alone {

@@ -45,10 +45,10 @@ impl BlockedClass {
         }
         let blocked_on = &*self.blocked_on;
         let row = cluster.row(slot);
-        blocked_on.current_nodes.contains(slot)
-            || row.fits(&blocked_on.required)
-            || blocked_on.seeks_reservation && row.fits_after_batch(&blocked_on.required)
-            || blocked_on.preempts && row.preemption_level(&blocked_on.required, blocked_on.priority).is_some()
+        let may_reserve = || blocked_on.seeks_reservation && row.fits_after_batch(&blocked_on.required);
+        let may_preempt =
+            || blocked_on.preempts && row.preemption_level(&blocked_on.required, blocked_on.priority).is_some();
+        blocked_on.current_nodes.contains(slot) || row.fits(&blocked_on.required) || may_reserve() || may_preempt()
     }
 
     /// Whether a node is left for the job of `rank`. Nodes that it cannot use are dropped: later jobs cannot use them
@@ -58,8 +58,8 @@ impl BlockedClass {
         let is_closed = |slot: Slot| {
             let may_reserve =
                 self.blocked_on.seeks_reservation && cluster.row(slot).fits_after_batch(&self.blocked_on.required);
-            !self.is_helped_by(cluster, slot)
-                || reserved == Some(slot) && !may_reserve && !self.blocked_on.current_nodes.contains(slot)
+            let is_reserved = reserved == Some(slot) && !may_reserve && !self.blocked_on.current_nodes.contains(slot);
+            !self.is_helped_by(cluster, slot) || is_reserved
         };
         let first_open = self.unblocked_nodes.ones().find(|&slot| !is_closed(slot));
         self.unblocked_nodes.remove_range(..first_open.unwrap_or(self.unblocked_nodes.len()));

@@ -30,10 +30,12 @@ impl Reconciler<'_> {
         }
         let mut not_yet_healthy = 0;
         for alloc in self.latest_allocs() {
-            let healthy_at = match alloc.revision == self.scope.version.revision() {
-                true => self.update_healthy_at(ctx, alloc, quiet_time),
-                false if alloc.is_live() && is_restarting(alloc) => None,
-                false => continue,
+            let healthy_at = if alloc.revision == self.scope.version.revision() {
+                self.update_healthy_at(ctx, alloc, quiet_time)
+            } else if alloc.is_live() && is_restarting(alloc) {
+                None
+            } else {
+                continue;
             };
             if healthy_at.is_none_or(|at| at > ctx.now) {
                 if let Some(at) = healthy_at {
@@ -104,10 +106,13 @@ impl Reconciler<'_> {
             let mut budget = if policy.max_parallel == 0 { usize::MAX } else { policy.max_parallel as usize };
             let is_rolling = ctx.deployment().is_some_and(|deployment| deployment.is_active());
             let awaits_health = |alloc: &Alloc| is_rolling && alloc.health() == Some(AllocHealth::Pending);
-            let may_have_new_file = |alloc: &&Alloc| match alloc.is_live() {
-                true => alloc.restart_turn > 0 || (alloc.previous.is_some() || awaits_health(alloc)) && !asks(alloc),
-                false if alloc.stop.is_some() || ctx.record.job().kind.is_batch() => false,
-                false => alloc.restart_turn > 0 || alloc.previous.is_some(),
+            let may_have_new_file = |alloc: &&Alloc| {
+                if alloc.is_live() {
+                    let started_with_it = (alloc.previous.is_some() || awaits_health(alloc)) && !asks(alloc);
+                    return alloc.restart_turn > 0 || started_with_it;
+                }
+                let has_failed = alloc.stop.is_none() && !ctx.record.job().kind.is_batch();
+                has_failed && (alloc.restart_turn > 0 || alloc.previous.is_some())
             };
             for alloc in self.latest_allocs().filter(may_have_new_file) {
                 let healthy_at = healthy_at(alloc).filter(|_| !is_restarting(alloc));

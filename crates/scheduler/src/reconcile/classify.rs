@@ -15,8 +15,7 @@ use super::health::healthy_at;
 use super::in_place::risks_services;
 use super::reschedule::{forced, retry};
 use super::{AllocAction, AllocChain, Disposition, GroupScope, JobContext};
-use crate::cluster::AllocCounter;
-use crate::cluster::{Cluster, NodeSet, Slot};
+use crate::cluster::{AllocCounter, Cluster, NodeSet, Slot};
 use crate::queue::RequeuePolicy;
 use crate::rules::{Rule, RuleTest, rules_of};
 
@@ -186,7 +185,8 @@ impl<'a, 'j> Classifier<'a, 'j> {
             // A disconnected node would not learn of the shorter time, and would keep a volume's only writer running
             // past it.
             let is_sole_writer = || self.ctx.state.fence(alloc).is_some_and(|fence| fence.volume.is_some());
-            let replaces = diff.replaces || diff.stops_sooner && is_sole_writer();
+            let could_outlive_fence = diff.stops_sooner && is_sole_writer();
+            let replaces = diff.replaces || could_outlive_fence;
             let excluded_by = diff.new_rules.iter().copied().find(fails).or(drifted.filter(|_| replaces));
             return match excluded_by {
                 Some(rule) if self.kind.is_system() => Disposition::Misplaced { rule, stays: None },

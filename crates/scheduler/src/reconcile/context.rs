@@ -65,11 +65,11 @@ impl<'a> JobContext<'a> {
             let scopes = GroupScope::all_of(self, position);
             let mut parts: Vec<_> = scopes.iter().map(|&scope| Reconciler::new(self, cluster, scope)).collect();
             // Canaries that were not promoted are stopped when their deployment ends.
-            let over_limit = self
+            let out_of_scope = self
                 .allocs_of(group)
                 .iter()
                 .filter(|alloc| alloc.is_live() && !scopes.iter().any(|scope| scope.admits(alloc)));
-            parts[0].actions.extend(over_limit.map(|alloc| AllocAction::Stop(alloc.id, StopCause::NotNeeded)));
+            parts[0].actions.extend(out_of_scope.map(|alloc| AllocAction::Stop(alloc.id, StopCause::NotNeeded)));
             if let [established, reached] = &mut parts[..]
                 && reached.scope.partition == Partition::Reached
             {
@@ -102,8 +102,8 @@ impl<'a> JobContext<'a> {
     /// sysbatch job's completed ones, without which it would go on to run on every node.
     pub(crate) fn settled(&self) -> impl Iterator<Item = &'a Alloc> {
         let once_each = self.record.job().kind == JobKind::Sysbatch;
-        let counts =
-            move |alloc: &Alloc| alloc.is_live() || once_each && alloc.has_succeeded() && self.record.is_alike(alloc);
+        let has_run = move |alloc: &Alloc| once_each && alloc.has_succeeded() && self.record.is_alike(alloc);
+        let counts = move |alloc: &Alloc| alloc.is_live() || has_run(alloc);
         self.allocs.values().flatten().copied().filter(move |alloc| alloc.next.is_none() && counts(alloc))
     }
 
@@ -116,8 +116,10 @@ impl<'a> JobContext<'a> {
         }
     }
 
-    pub(crate) fn is_fenced(&self, alloc: &Alloc) -> bool {
-        self.fence_of(alloc).is_some_and(|fence| fence.holds_at(self.now))
+    /// Whether `alloc` has not ended, or was lost and is still fenced.
+    pub(crate) fn may_be_running(&self, alloc: &Alloc) -> bool {
+        let is_fenced = || alloc.unconfirmed && self.fence_of(alloc).is_some_and(|fence| fence.holds_at(self.now));
+        !alloc.has_ended() || is_fenced()
     }
 
     /// Releases the allocations that wait for an unconfirmed predecessor whose fence has expired.

@@ -37,7 +37,8 @@ fn stops_in_group(
         let Some(drain) = cluster.drains.get(&alloc.node) else { continue };
         // Giving it up while it may still be running could run it twice, which `disconnect.replace = false` forbids.
         let is_irreplaceable = !reconciler.group.disconnect.replace && !ctx.state.node_is_up(alloc.node);
-        if is_system && drain.spec.ignore_system || is_irreplaceable {
+        let is_ignored = is_system && drain.spec.ignore_system;
+        if is_ignored || is_irreplaceable {
             continue;
         }
         match drain.ends {
@@ -66,7 +67,9 @@ pub(crate) fn moves(ctx: &JobContext, desired: &DesiredAlloc, cluster: &Cluster)
     let kind = ctx.record.job().kind;
     let is_movable = |latest: &Alloc| {
         let is_held_back = latest.awaits_previous || latest.is_parked() || latest.progress.hold.is_some();
-        latest.is_live() && !latest.disconnected && (!kind.is_batch() || is_held_back && !latest.has_started())
+        let may_have_started = !is_held_back || latest.has_started();
+        let is_left_to_finish = kind.is_batch() && may_have_started;
+        latest.is_live() && !latest.disconnected && !is_left_to_finish
     };
     !kind.is_system()
         && desired.disposition != Disposition::Resumable

@@ -123,7 +123,8 @@ impl<'a> AllocChain<'a> {
         let precedence = |alloc: &Alloc| (alloc.is_live(), alloc.created.index, alloc.id);
         let leads = alloc.next.is_none() && self.latest.is_none_or(|latest| precedence(latest) < precedence(alloc));
         let other = if leads { self.latest.replace(alloc) } else { Some(alloc) };
-        self.predecessors.extend(other.filter(|other| other.is_live() || other.disconnected && other.has_succeeded()));
+        let succeeded_while_disconnected = |alloc: &Alloc| alloc.disconnected && alloc.has_succeeded();
+        self.predecessors.extend(other.filter(|other| other.is_live() || succeeded_while_disconnected(other)));
     }
 }
 

@@ -17,8 +17,8 @@ pub(super) fn awaited<'a>(ctx: &JobContext<'a>, group: &Group, requeue: &mut Req
     let removed = ctx.allocs.iter().filter(|(name, _)| is_removed(name)).flat_map(|(_, allocs)| allocs);
     let came_before =
         |alloc: &&Alloc| state.version(alloc.revision).is_some_and(|version| version.job.group(&group.name).is_none());
-    let may_run = |alloc: &&Alloc| !alloc.has_ended() || alloc.unconfirmed && ctx.is_fenced(alloc);
-    let awaited: Vec<_> = removed.copied().filter(may_run).filter(came_before).collect();
+
+    let awaited: Vec<_> = removed.copied().filter(|alloc| ctx.may_be_running(alloc)).filter(came_before).collect();
     for alloc in awaited.iter().filter(|alloc| alloc.unconfirmed) {
         if let Some(until) = ctx.fence_of(alloc).and_then(|fence| fence.until) {
             requeue.no_later_than(until);

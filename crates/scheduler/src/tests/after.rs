@@ -27,7 +27,7 @@ fn jobs_start_in_the_order_of_their_needs_whatever_the_order_of_submission() {
     for order in [[0, 1, 2], [2, 1, 0], [1, 2, 0]] {
         let mut world = World::new(&["a"]);
         let nodes_of = |world: &World| ["db", "schema", "app"].map(|job| world.nodes_of(job));
-        for &nth in order.iter() {
+        for nth in order {
             world.submit(&specs[nth]);
         }
         world.new_leader();

@@ -214,10 +214,12 @@ fn check_alloc(state: &State, new: &Alloc) {
     };
     for other in state.allocs_of_job(&new.job).filter(|other| other.id != new.id && same_index(other)) {
         let earlier = state.version(other.revision).unwrap().job.group(&new.group).unwrap();
-        let may_overlap = [group, earlier].iter().any(|group| group.migrate.overlap)
+        let either_has = |test: fn(&Group) -> bool| test(group) || test(earlier);
+        let yields_to_canary =
+            either_has(|group| group.update.canary > 0) && other.next.is_some_and(|next| next != new.id);
+        let may_overlap = either_has(|group| group.migrate.overlap)
             || other.disconnected
-            || [group, earlier].iter().any(|group| group.update.canary > 0)
-                && other.next.is_some_and(|next| next != new.id)
+            || yields_to_canary
             || other.stop == Some(StopCause::Duplicate);
         assert!(other.has_ended() || new.awaits_previous || may_overlap, "{} runs twice", new.name());
         let done = kind.is_batch()
@@ -255,7 +257,7 @@ fn check_capacity(state: &State, node: NodeId) {
 fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
     let Some(last) = last else { return true };
     let is_batch = record.job().kind.is_batch();
-    let may_yet_succeed = is_batch && !last.has_ended();
+
     match last.stop {
         _ if last.is_live() => false,
         Some(StopCause::NodeLost) => {
@@ -263,7 +265,8 @@ fn is_missing(record: &JobRecord, last: Option<&Alloc>) -> bool {
         }
         _ if !record.is_alike(last) => true,
         None | Some(StopCause::Refused) => false,
-        Some(_) => !(may_yet_succeed || is_batch && last.has_succeeded()),
+        Some(_) if is_batch => last.has_ended() && !last.has_succeeded(),
+        Some(_) => true,
     }
 }
 
@@ -387,9 +390,9 @@ pub(super) fn is_unblocked_by(state: &State, job: &JobKey, group: &str, remedy: 
             apply_remedy(&mut case, node, remedy);
         }
         let is_current_node = |node: &Node| case.absent.iter().any(|&id| state.alloc(id).unwrap().node == node.id());
-        nodes.iter().any(|node| {
-            case.fits(node) || is_current_node(node) && case.meets_rules(node) && case.has_capacity(&node.info)
-        })
+        let fits_where_it_is =
+            |node: &Node| is_current_node(node) && case.meets_rules(node) && case.has_capacity(&node.info);
+        nodes.iter().any(|node| case.fits(node) || fits_where_it_is(node))
     };
     let own = state.allocs_of_job(job).filter(|alloc| alloc.is_live() && *alloc.group == *group);
 

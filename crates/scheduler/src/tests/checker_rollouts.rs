@@ -14,8 +14,8 @@ fn rollout<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<(&'a
 }
 
 fn is_held((deployment, rollout): &(&Deployment, &GroupDeployment)) -> bool {
-    rollout.wanted_canaries > 0 && !rollout.promoted
-        || matches!(deployment.phase, DeploymentPhase::Paused | DeploymentPhase::Failed(_))
+    let awaits_promotion = rollout.wanted_canaries > 0 && !rollout.promoted;
+    awaits_promotion || matches!(deployment.phase, DeploymentPhase::Paused | DeploymentPhase::Failed(_))
 }
 
 /// The earlier version that some of a group's allocations keep running while its rollout is held.

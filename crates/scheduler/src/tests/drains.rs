@@ -18,11 +18,11 @@ impl World {
     /// A node `a` on which `specs` have settled, and then `others`.
     fn settled_on_a(specs: &[Spec], others: &[&str]) -> Self {
         let mut world = World::new(&["a"]);
-        for spec in specs.iter() {
+        for spec in specs {
             world.run(spec);
         }
         world.wait(20);
-        for node in others.iter() {
+        for node in others {
             world.join(node);
         }
         world.sync_nodes();

@@ -115,7 +115,7 @@ fn a_launch_that_would_overlap_is_skipped_with_its_cause_unless_it_is_forced() {
     world.command(&world.force("tick"));
     let runs = world.runs("tick");
     assert_eq!(runs[2], format!("{}-2", runs[1]));
-    for run in runs.iter() {
+    for run in &runs {
         world.exit_all(run, 0);
     }
     world.wait(60);

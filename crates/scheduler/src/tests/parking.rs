@@ -78,7 +78,7 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
     world.run(&service("web").count(3));
     world.wait(10);
     let allocs = world.live("web");
-    for alloc in allocs.iter() {
+    for alloc in &allocs {
         world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() });
     }
     let turns = |world: &World| [1, 2].map(|index| world.state.alloc(allocs[index].id).unwrap().restart_turn);
@@ -98,7 +98,7 @@ fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
     world.run(&service("web").count(3));
     let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.restart_turn).collect::<Vec<_>>();
     let allocs = world.live("web");
-    for alloc in allocs.iter() {
+    for alloc in &allocs {
         world.report(alloc, Progress { restart_turn: Some(1), ..alloc.progress.clone() });
     }
     world.report(&allocs[0], Progress::default());

@@ -32,7 +32,7 @@ impl World {
         let state = State::default();
         let scheduler = Scheduler::new(&state, 1);
         let mut world = Self { state, scheduler, now: Timestamp(1 << 60), plans: Vec::new(), actions: Vec::new() };
-        for node in nodes.iter() {
+        for node in nodes {
             world.join(node);
         }
         world

@@ -54,7 +54,8 @@ fn reservation(ctx: &JobContext, failed_groups: &[FailedPlacements], cluster: &C
     let is_dormant =
         before.is_some() && cluster.reservations.active().is_some_and(|(holder, _)| holder.job != *ctx.key);
     let still_holds = |failed: &FailedPlacements| {
-        is_dormant && failed.count > 0 || slot.is_some_and(|slot| failed.may_reserve(cluster, slot))
+        let is_still_waiting = is_dormant && failed.count > 0;
+        is_still_waiting || slot.is_some_and(|slot| failed.may_reserve(cluster, slot))
     };
     if failed_groups.iter().any(still_holds) {
         return before;

@@ -150,7 +150,7 @@ impl<'s> FailedPlacements<'s> {
     /// Explains why the first request has no node or, for a system job, why each request cannot have its node.
     pub(crate) fn diagnose(&mut self, ctx: &JobContext, builder: &mut PlanBuilder) -> Unplaced {
         let diagnosed = if ctx.record.job().kind.is_system() { &self.requests[..] } else { &self.requests[..1] };
-        for request in diagnosed.iter() {
+        for request in diagnosed {
             request.release_previous(builder, &mut self.candidates);
         }
         // A system job's allocations are replaced one at a time, so each still counts against the others' limits.
@@ -177,7 +177,7 @@ impl<'s> FailedPlacements<'s> {
         for alloc in pinned() {
             self.candidates.count_alloc(builder.cluster, alloc, -1);
         }
-        for request in diagnosed.iter() {
+        for request in diagnosed {
             request.restore_previous(builder, &mut self.candidates);
         }
         unplaced

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
@@ -12,12 +12,13 @@ use drover_protocol::call::{Call, CallSender};
 use drover_protocol::handshake::Refusal;
 use drover_protocol::session::{BATCH_MAX, ServerMessage};
 use drover_state::{Change, Command, State};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::LeaderState;
-use crate::{Heartbeats, ServerError, lock};
+use crate::{Heartbeats, ServerError};
 
 /// Absence is counted in ticks, not read from a clock, so that a leader which was itself paused marks no node down.
 const TICK: Duration = Duration::from_millis(250);
@@ -49,7 +50,7 @@ pub(super) struct Outgoing {
 
 impl NodeConnection {
     pub(super) fn post(&self, add: impl FnOnce(&mut Outgoing)) {
-        add(&mut lock(&self.outgoing));
+        add(&mut self.outgoing.lock());
         self.wake.notify_one();
     }
 }
@@ -159,11 +160,11 @@ pub(super) async fn watch(leader: &Arc<LeaderState>) -> Result<(), ServerError> 
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        if lock(&leader.heartbeats).tick() {
+        if leader.heartbeats.lock().tick() {
             let shared = leader.clone();
             // Decide inside the sequencer, so that a node which has just reconnected is never marked down afterwards.
             let mark_down = move |state: &State, _| {
-                let mut overdue = lock(&shared.heartbeats).take_overdue();
+                let mut overdue = shared.heartbeats.lock().take_overdue();
                 overdue.retain(|&node| state.node_is_up(node));
                 let name = &state.node(*overdue.first()?)?.info.name;
                 tracing::warn!("{} node(s) missed their heartbeats and are down, among them {name:?}", overdue.len());
@@ -179,10 +180,10 @@ impl LeaderState {
     pub(crate) async fn call(&self, ticket: u64, node: NodeId, call: Call) -> Result<CallSender, ServerError> {
         let (reply, connected) = oneshot::channel();
         {
-            let mut tracker = lock(&self.heartbeats);
+            let mut tracker = self.heartbeats.lock();
             let connection = tracker.connections.get(&node).ok_or(ServerError::NodeAway(node))?.clone();
             tracker.calls.retain(|_, (_, reply)| !reply.is_closed());
-            if tracker.calls.len() >= CALLS_MAX || lock(&connection.outgoing).messages.len() >= CALLS_MAX {
+            if tracker.calls.len() >= CALLS_MAX || connection.outgoing.lock().messages.len() >= CALLS_MAX {
                 return Err(ServerError::Busy);
             }
             tracker.calls.insert(ticket, (connection.first, reply));
@@ -193,7 +194,7 @@ impl LeaderState {
 
     /// Takes the call that is waiting for `caller` to connect with this ticket.
     pub(crate) fn take_pending_call(&self, ticket: u64, caller: NodeId) -> Option<oneshot::Sender<CallSender>> {
-        let calls = &mut lock(&self.heartbeats).calls;
+        let calls = &mut self.heartbeats.lock().calls;
         calls.get(&ticket).filter(|(node, _)| *node == caller)?;
         calls.remove(&ticket).map(|(_, reply)| reply)
     }

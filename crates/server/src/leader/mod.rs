@@ -10,7 +10,7 @@ mod periodic;
 mod sequencer;
 pub(crate) mod session;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::trust::Cluster;
@@ -19,6 +19,7 @@ use drover_protocol::WrongClusterKey;
 use drover_protocol::authority::Authority;
 use drover_state::{Command, State, TrustCommand};
 use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

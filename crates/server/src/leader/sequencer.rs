@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::LeaderState;
 use crate::raft::{Applied, Proposal, Step};
 use crate::store::PreappliedBatch;
-use crate::{Server, ServerError, lock, run_blocking};
+use crate::{Server, ServerError, run_blocking};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
 const BATCH_BYTES: usize = 512 << 10;
@@ -240,7 +240,7 @@ impl<'a> Sequencer<'a> {
                 server.fsm.set_preapplied(PreappliedBatch { proposal: proposal.clone(), state, events });
                 commit(server, proposal).await?;
             }
-            lock(&leader.heartbeats).notify_nodes(&changes);
+            leader.heartbeats.lock().notify_nodes(&changes);
             for (reply, written) in replies {
                 let _ = reply.send(written);
             }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use drover_model::alloc::Alloc;
 use drover_model::node::NodeInfo;
@@ -15,12 +15,13 @@ use drover_protocol::handshake::Caller;
 use drover_protocol::session::{Assignment, BATCH_MAX, NodeMessage, ServerMessage, SessionTerms, Version};
 use drover_protocol::{LinkError, Receiver, Sender, nth_node_id};
 use drover_state::{Command, State};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::LeaderState;
 use super::heartbeats::{NodeConnection, Outgoing};
-use crate::{Server, ServerError, lock};
+use crate::{Server, ServerError};
 
 const HEARTBEATS_PER_TTL: u32 = 3;
 /// The largest message from a node, since its contents go into the log. A correct node stays far below this.
@@ -68,7 +69,7 @@ pub(crate) async fn serve(
         wake: Notify::new(),
         ended: leader.closed.child_token(),
     });
-    let connected = lock(&leader.heartbeats).connect(&connection);
+    let connected = leader.heartbeats.lock().connect(&connection);
     if let Err(refusal) = connected {
         return caller.refuse(refusal).await;
     }
@@ -110,7 +111,7 @@ struct Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        lock(&self.leader.heartbeats).disconnect(&self.connection, lock(&self.last_heard).elapsed());
+        self.leader.heartbeats.lock().disconnect(&self.connection, self.last_heard.lock().elapsed());
     }
 }
 
@@ -120,7 +121,7 @@ impl Session<'_> {
             let message = timeout(self.server.config.heartbeats.ttl, receiver.recv_within(MESSAGE_BYTES_MAX))
                 .await
                 .map_err(|_| SessionEnd::Silent)??;
-            *lock(&self.last_heard) = Instant::now();
+            *self.last_heard.lock() = Instant::now();
             match message {
                 NodeMessage::Describe(nodes) => self.describe(nodes).await?,
                 NodeMessage::Sync => self.sync(),
@@ -146,7 +147,7 @@ impl Session<'_> {
         for info in &mut nodes {
             if let Some(downgraded) = info.downgraded(format) {
                 *info = Arc::new(downgraded);
-                *lock(&self.described_in) = Some(format);
+                *self.described_in.lock() = Some(format);
             }
         }
         let decide = move |state: &State, _| {
@@ -192,9 +193,9 @@ impl Session<'_> {
                 sender.send(&ServerMessage::Servers(servers)).await?;
             }
             let synced = self.synced.load(Ordering::Relaxed);
-            let Outgoing { changed, messages } = std::mem::take(&mut *lock(&self.connection.outgoing));
+            let Outgoing { changed, messages } = std::mem::take(&mut *self.connection.outgoing.lock());
             let state = self.server.fsm.state();
-            if lock(&self.described_in).is_some_and(|format| format < state.format()) {
+            if self.described_in.lock().is_some_and(|format| format < state.format()) {
                 return Err(SessionEnd::FormatRaised);
             }
             let mut changed = changed.into_iter();

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Member;
 use super::peers::Peer;
-use crate::{Server, ServerError, lock};
+use crate::{Server, ServerError};
 
 const MEMBERS_MAX: usize = 15;
 /// How often a learner's progress is checked, and a failed change retried.
@@ -59,7 +59,7 @@ pub(super) async fn request_join(server: &Server, id: ServerId, member: Member) 
     if let Some((_, other)) = same_name.filter(|(other, _)| server.is_answering(**other)) {
         return Err(ServerError::Invalid(format!("the server at {} is named {:?} already", other.address, other.name)));
     }
-    let mut join_requests = lock(&server.join_requests);
+    let mut join_requests = server.join_requests.lock();
     if known.len() >= MEMBERS_MAX || join_requests.len() >= MEMBERS_MAX {
         return Err(ServerError::Invalid(format!("a cluster has at most {MEMBERS_MAX} servers: remove one first")));
     }
@@ -131,7 +131,7 @@ impl MembershipView {
 pub(crate) async fn run(server: &Server) -> Infallible {
     loop {
         let view = MembershipView::of(server);
-        let mut join_requests = std::mem::take(&mut *lock(&server.join_requests));
+        let mut join_requests = std::mem::take(&mut *server.join_requests.lock());
         join_requests.insert(server.id, server.member.clone());
         join_requests.retain(|id, member| view.members.get(id) != Some(member));
         let change = if join_requests.is_empty() || view.joint {

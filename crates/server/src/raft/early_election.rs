@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::LEASE_MILLIS;
-use crate::{Server, StartError, lock};
+use crate::{Server, StartError};
 
 /// No server votes during the old leader's lease. The random range keeps two servers from campaigning at once.
 const WAIT_MILLIS: Range<u64> = LEASE_MILLIS + 10..LEASE_MILLIS + 110;
@@ -17,7 +17,7 @@ const WAIT_MILLIS: Range<u64> = LEASE_MILLIS + 10..LEASE_MILLIS + 110;
 pub(crate) async fn watch(server: &Server) -> Result<Infallible, StartError> {
     loop {
         server.leader_disconnected.notified().await;
-        let wait = lock(&server.random).u64(WAIT_MILLIS);
+        let wait = server.random.lock().u64(WAIT_MILLIS);
         sleep(Duration::from_millis(wait)).await;
         // The pre-vote makes this harmless if any server has heard from a leader meanwhile.
         server.raft.trigger().elect(true).await?;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::autopilot::JoinResponse;
 use super::peers::{Peer, PeerError};
 use crate::store::{StoredIdentity, is_full};
-use crate::{Server, StartError, lock};
+use crate::{Server, StartError};
 
 const RETRY_MIN: Duration = Duration::from_millis(50);
 const RETRY_MAX: Duration = Duration::from_secs(2);
@@ -84,7 +84,7 @@ fn decide(ours: &ServerStatus, others: &[ServerStatus]) -> JoinStep {
 }
 
 fn own_status(server: &Server) -> ServerStatus {
-    let mut contacts = lock(&server.contacts).clone();
+    let mut contacts = server.contacts.lock().clone();
     contacts.extend(server.membership().nodes().map(|(_, member)| member.address.clone()));
     let leader = server.raft_leader().map(|(_, member)| member.address);
     ServerStatus {
@@ -99,7 +99,7 @@ fn own_status(server: &Server) -> ServerStatus {
 
 /// Remembers the server at `address`, and returns this server's status for it.
 pub(crate) fn add_contact(server: &Server, address: String) -> ServerStatus {
-    let mut contacts = lock(&server.contacts);
+    let mut contacts = server.contacts.lock();
     if contacts.len() < CONTACTS_MAX && address != server.member.address && contacts.insert(address) {
         server.new_contact.notify_one();
     }

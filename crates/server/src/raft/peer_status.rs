@@ -1,11 +1,10 @@
 //! What this server has recently observed of the others. None of it is replicated or stored.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use drover_model::ServerId;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
 pub(crate) struct PeerStatuses(Arc<Mutex<BTreeMap<ServerId, PeerStatus>>>);
@@ -21,7 +20,7 @@ struct PeerStatus {
 
 impl PeerStatuses {
     fn with<T>(&self, id: ServerId, work: impl FnOnce(&mut PeerStatus) -> T) -> T {
-        work(lock(&self.0).entry(id).or_default())
+        work(self.0.lock().entry(id).or_default())
     }
 
     pub(crate) fn is_answering(&self, id: ServerId) -> bool {

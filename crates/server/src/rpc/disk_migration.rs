@@ -42,8 +42,11 @@ fn is_worth_waiting(server: &Server, alloc: AllocId, node: NodeId) -> bool {
     let Some((kind, group)) = state.group_of(alloc) else { return false };
     // An allocation placed after the node went down has already waited, or a user has ended the wait.
     let was_placed_before = alloc.created.at < node.status_since;
-    let may_return = kind == JobKind::Service && was_placed_before && server.now() < state.disk_wait_end(group, node);
-    node.status == NodeStatus::Ready || may_return && state.claim_held_by(alloc.id).is_some()
+    let may_return = kind == JobKind::Service
+        && was_placed_before
+        && server.now() < state.disk_wait_end(group, node)
+        && state.claim_held_by(alloc.id).is_some();
+    node.status == NodeStatus::Ready || may_return
 }
 
 /// Asks `node` for the data until it answers or the wait ends. Empty output on `link` keeps the caller waiting.

@@ -4,6 +4,7 @@
 //! checked for each task, and each update lists the tasks that it is for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::NodeId;
@@ -86,7 +87,20 @@ struct Reader {
 type Stored = Vec<(VariableKey, Value)>;
 
 /// What a task may see, as positions in a [`Stored`], or why it is denied.
-type View = Result<Vec<usize>, String>;
+type View = Result<Vec<usize>, Denied>;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+enum Denied {
+    #[error("{NO_SUCH_TASK}")]
+    NoSuchTask,
+    #[error(
+        "a task reads nomad/jobs/{job} and the paths of its own group and task, and others only by a policy \
+         (`acl policy apply -job`)"
+    )]
+    OutsideItsPaths { job: Arc<str> },
+    #[error("it is no variable")]
+    NotAVariable,
+}
 
 impl<'a> Watches<'a> {
     pub(crate) fn new(server: &'a Server, node: NodeId) -> Self {
@@ -174,22 +188,18 @@ impl Viewer<'_> {
     }
 
     fn view(&self, state: &State, watch: &Watch, stored: &Stored) -> View {
-        let workload = own_workload(state, self.node, watch.alloc, &watch.task).ok_or(NO_SUCH_TASK)?;
+        let workload = own_workload(state, self.node, watch.alloc, &watch.task).ok_or(Denied::NoSuchTask)?;
         let is_open = self.server.config.workloads.open;
         let may = |capability, key: &_| is_open || state.workload_may(&workload, capability, key);
         match &watch.input {
             Input::Variable { namespace, path } if !may(Capability::Read, &VariableKey::new(namespace, path)) => {
-                Err(format!(
-                    "a task reads nomad/jobs/{} and the paths of its own group and task, and others only by a policy \
-                 (`acl policy apply -job`)",
-                    workload.job.id
-                ))
+                Err(Denied::OutsideItsPaths { job: workload.job.id.clone() })
             }
             Input::Variable { .. } => Ok((0..stored.len()).collect()),
             Input::Variables { .. } => {
                 Ok((0..stored.len()).filter(|&nth| may(Capability::List, &stored[nth].0)).collect())
             }
-            _ => Err("it is no variable".into()),
+            _ => Err(Denied::NotAVariable),
         }
     }
 
@@ -220,7 +230,7 @@ fn stored(state: &State, input: &Input) -> Stored {
 /// All of an answer but the items.
 fn answer_without_items(input: &Input, stored: &Stored, view: View) -> InputAnswer {
     match (input, view.map(|positions| positions.into_iter().map(|nth| stored[nth].1.clone()))) {
-        (_, Err(why)) => InputAnswer::Denied(why),
+        (_, Err(why)) => InputAnswer::Denied(why.to_string()),
         (Input::Variable { .. }, Ok(mut visible)) => visible.next().map_or(InputAnswer::Absent, InputAnswer::Found),
         (_, Ok(visible)) => InputAnswer::Found(visible.collect()),
     }

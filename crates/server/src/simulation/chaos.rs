@@ -18,7 +18,7 @@ use super::checker::JobSpec;
 use super::network::HostId;
 use super::volumes::Operator;
 use super::world::{TICK, World};
-use crate::{ServerError, lock};
+use crate::ServerError;
 
 const QUICK_SEEDS: Range<u64> = 0..12;
 const STORM: Duration = Duration::from_secs(40);
@@ -245,7 +245,7 @@ impl Storm {
                 let delay = Duration::from_millis(world.random.u64(..120));
                 world.net.change(|net| net.delay_max = delay);
             }
-            10 if host < *servers => lock(&world.disk(host).0).free = Some(0),
+            10 if host < *servers => world.disk(host).0.lock().free = Some(0),
             11 if host < *servers && std::mem::take(&mut self.may_wipe) => world.wipe(host),
             _ => {}
         }
@@ -270,7 +270,7 @@ impl Storm {
         assert_eq!(world.host(host).fatal, None, "the agent of host {host} gave up");
         tracing::warn!("at {:?}, host {host} is mended", world.now);
         if host < self.servers {
-            lock(&world.disk(host).0).free = None;
+            world.disk(host).0.lock().free = None;
         }
         let stays = |ends: [HostId; 2]| !ends.contains(&host) || away.is_some_and(|away| ends.contains(&away));
         world.net.change(|net| net.cuts.retain(|&(from, to)| stays([from, to])));
@@ -355,7 +355,7 @@ fn a_log_that_acknowledges_before_it_syncs_is_caught() {
     let with_the_bug = |seed| {
         let storm = Storm::new(seed);
         for server in 0..storm.servers {
-            lock(&storm.world.disk(server).0).unsynced_appends = 2;
+            storm.world.disk(server).0.lock().unsynced_appends = 2;
         }
         storm.run();
     };

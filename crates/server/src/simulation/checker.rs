@@ -13,7 +13,6 @@ use serde_json::json;
 use super::network::HostId;
 use super::node::MEMORY;
 use super::world::World;
-use crate::lock;
 
 /// A job for the simulation. Its meta repeats its rules, so that the checker can read them without the scheduler.
 pub(super) struct JobSpec {
@@ -184,7 +183,7 @@ pub(super) fn why_unsettled(world: &World) -> Option<String> {
         }
     }
     let running: BTreeSet<_> =
-        world.node_states().flat_map(|node_state| lock(node_state).running().collect::<Vec<_>>()).collect();
+        world.node_states().flat_map(|node_state| node_state.lock().running().collect::<Vec<_>>()).collect();
     let unended: BTreeSet<_> = state.allocs(..).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.id).collect();
     let strays: Vec<_> = running.symmetric_difference(&unended).collect();
     (!strays.is_empty()).then(|| format!("the nodes and the servers disagree about {strays:?}"))

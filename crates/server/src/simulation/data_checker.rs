@@ -55,7 +55,8 @@ impl Writer {
     fn excludes(&self, other: &Self) -> bool {
         let is_same_index = self.dataset.job == other.dataset.job && self.dataset.index == other.dataset.index;
         let modes = [self.shared_with, other.shared_with];
-        modes.contains(&SharedWith::Nobody) || is_same_index && !modes.contains(&SharedWith::Anyone)
+        let conflicts_within_index = is_same_index && !modes.contains(&SharedWith::Anyone);
+        modes.contains(&SharedWith::Nobody) || conflicts_within_index
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
-use crate::{Disk, lock};
+use crate::Disk;
 
 const RESERVE_BYTES: usize = 32 << 10;
 
@@ -100,7 +101,7 @@ impl SimulatedDisk {
         let disk = self.0.clone();
         Box::pin(async move {
             let milliseconds = {
-                let mut disk = lock(&disk);
+                let mut disk = disk.lock();
                 if let Write::Replace(bytes) | Write::Append(_, bytes) = &write {
                     disk.take_space(bytes.len())?;
                 }
@@ -108,7 +109,7 @@ impl SimulatedDisk {
                 if disk.random.u8(..50) == 0 { disk.random.u64(..400) } else { disk.random.u64(1..15) }
             };
             tokio::time::sleep(Duration::from_millis(milliseconds)).await;
-            let mut disk = lock(&disk);
+            let mut disk = disk.lock();
             match &write {
                 Write::Append(offset, _) => disk.at_risk.push(*offset),
                 _ if file == "log" => disk.at_risk.clear(),
@@ -123,7 +124,7 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn read(&self, file: &'static str) -> Done<Option<Bytes>> {
-        Box::pin(std::future::ready(Ok(lock(&self.0).files.get(file).cloned().map(Bytes::from))))
+        Box::pin(std::future::ready(Ok(self.0.lock().files.get(file).cloned().map(Bytes::from))))
     }
 
     fn replace(&self, file: &'static str, bytes: Bytes) -> Done {
@@ -143,7 +144,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn reserve(&self, held: bool) -> Done {
-        let mut disk = lock(&self.0);
+        let mut disk = self.0.lock();
         if std::mem::take(&mut disk.reserved) {
             disk.free = disk.free.map(|free| free + RESERVE_BYTES);
         }

@@ -103,7 +103,7 @@ fn a_drain_keeps_its_pace_and_its_deadline_through_changes_of_leader() {
         world.boot(leader);
     };
 
-    for node in without_deadline.iter() {
+    for node in &without_deadline {
         world.write(&start(node.id(), DrainDeadline::Never));
     }
     change_leader(&mut world);

@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use drover_protocol::net::{Listener, Network, Stream};
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
-
-use crate::lock;
 
 pub(super) type HostId = u8;
 type Incoming = (Stream, SocketAddr);
@@ -94,7 +93,7 @@ impl Net {
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Conditions)) {
-        change(&mut lock(&self.0).conditions);
+        change(&mut self.0.lock().conditions);
     }
 
     pub(super) fn port(&self, host: HostId) -> Arc<dyn Network> {
@@ -103,7 +102,7 @@ impl Net {
 
     pub(super) fn listen(&self, host: HostId) -> Box<dyn Listener> {
         let (sender, receiver) = mpsc::channel(1024);
-        let replaced = lock(&self.0).listeners.insert(host, sender);
+        let replaced = self.0.lock().listeners.insert(host, sender);
         drop(replaced);
         Box::new(Backlog(receiver))
     }
@@ -111,7 +110,7 @@ impl Net {
     /// Breaks every connection of `host`, and loses what was in transit.
     pub(super) fn reset(&self, host: HostId) {
         let broken: Vec<_> =
-            lock(&self.0).pipes.extract_if(.., |_, pipe| pipe.from == host || pipe.to == host).collect();
+            self.0.lock().pipes.extract_if(.., |_, pipe| pipe.from == host || pipe.to == host).collect();
         for (_, mut pipe) in broken {
             pipe.close();
         }
@@ -120,7 +119,7 @@ impl Net {
     pub(super) fn deliver(&self, now: Duration) {
         let mut opened = Vec::new();
         {
-            let NetState { pipes, conditions, listeners, now: clock, .. } = &mut *lock(&self.0);
+            let NetState { pipes, conditions, listeners, now: clock, .. } = &mut *self.0.lock();
             *clock = now;
             for pipe in pipes.values_mut().filter(|pipe| !pipe.in_transit.is_empty()) {
                 let from = pipe.from;
@@ -155,7 +154,7 @@ impl Network for Port {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
         let Self(net, here) = self;
         let there: HostId = address.trim_start_matches("host-").trim_end_matches(":4647").parse().unwrap();
-        let mut state = lock(&net.0);
+        let mut state = net.0.lock();
         state.opened += 2;
         let out = state.opened;
         for (number, from, to) in [(out, *here, there), (out ^ 1, there, *here)] {
@@ -184,7 +183,7 @@ struct End {
 
 impl AsyncRead for End {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut state = lock(&self.net.0);
+        let mut state = self.net.0.lock();
         let Some(pipe) = state.pipes.get_mut(&(self.out ^ 1)) else {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         };
@@ -202,7 +201,7 @@ impl AsyncRead for End {
 impl AsyncWrite for End {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         // A write to a closed connection is silently lost, and the writer finds out by reading.
-        let _ = lock(&self.net.0).send(self.out, Packet::Data(bytes.to_vec()));
+        let _ = self.net.0.lock().send(self.out, Packet::Data(bytes.to_vec()));
         Poll::Ready(Ok(bytes.len()))
     }
 
@@ -217,7 +216,7 @@ impl AsyncWrite for End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let mut state = lock(&self.net.0);
+        let mut state = self.net.0.lock();
         let _ = state.send(self.out, Packet::Close);
         state.pipes.remove(&(self.out ^ 1));
     }

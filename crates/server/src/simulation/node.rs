@@ -1,6 +1,6 @@
 //! A simulated node agent behind a real uplink. It starts and reports the tasks in its [`NodeState`], which outlive it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use drover_model::node::{Capacity, DriverHealth, NodeInfo};
 use drover_model::progress::AllocReport;
@@ -9,10 +9,10 @@ use drover_protocol::Clock;
 use drover_protocol::uplink::{self, Event, Uplink};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 
 use super::node_calls::{Calls, take_over_disk};
 use super::node_state::{Disk, NodeAlloc, NodeState};
-use crate::lock;
 
 pub(super) const MEMORY: Mib = Mib(2048);
 
@@ -60,17 +60,17 @@ pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mu
         meta: [("rack".into(), rack), ("kind".into(), "search".into()), ("name".into(), name)].into(),
         drivers: ["raw_exec", "unit"].map(|driver| (driver.into(), DriverHealth::Healthy)).into(),
         capacity: Capacity { cpu: Mhz(100_000), memory: MEMORY, disk: Mib(100_000), ..Capacity::default() },
-        volumes: lock(&node_state).volumes.clone(),
+        volumes: node_state.lock().volumes.clone(),
         ..NodeInfo::default()
     };
     uplink.describe(Arc::new(info.clone()));
-    for local in lock(&node_state).allocs.values_mut() {
+    for local in node_state.lock().allocs.values_mut() {
         local.reported = None;
         if local.disk == Disk::Fetching {
             local.disk = Disk::Missing;
         }
     }
-    let changed = lock(&node_state).changed.clone();
+    let changed = node_state.lock().changed.clone();
     let calls = Calls::new(info.id, &node_state);
     let mut membership = uplink.membership();
     let mut acknowledgements = uplink.acknowledgements();
@@ -79,11 +79,11 @@ pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mu
     loop {
         tokio::select! {
             biased;
-            Ok(()) = membership.changed() => lock(&node_state).membership = membership.borrow().clone(),
+            Ok(()) = membership.changed() => node_state.lock().membership = membership.borrow().clone(),
             Some(event) = events.recv() => match event {
                 Event::Assigned(assigned) => {
                     syncs += u64::from(assigned.whole);
-                    for report in lock(&node_state).apply_assignments(assigned) { uplink.report(report); }
+                    for report in node_state.lock().apply_assignments(assigned) { uplink.report(report); }
                 }
                 Event::Call { call, link, .. } => tasks.push(calls.answer(call, link).boxed()),
             },
@@ -91,7 +91,7 @@ pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mu
             Ok(()) = acknowledgements.changed() => {}
             () = changed.notified() => {}
         }
-        let mut locked = lock(&node_state);
+        let mut locked = node_state.lock();
         if let Some(latest) = acknowledgements.borrow().filter(|latest| latest.syncs <= syncs) {
             let sent = locked.now.saturating_sub(latest.sent.elapsed());
             locked.acknowledge(sent, latest.ttl);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,11 +13,11 @@ use drover_model::{AllocId, NodeId, VolumeId};
 use drover_protocol::call::{Call, CallError, CallResponder, Input, Output, Reply, VolumeAction, VolumeUsage};
 use drover_protocol::handshake::{HandshakeError, Refusal};
 use drover_protocol::uplink::{Unreachable, Uplink};
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::data_checker::{Contents, DataChecker};
 use super::node_state::{Disk, NodeAlloc, NodeState};
-use crate::lock;
 
 /// How long each step of a copy takes, so that faults can hit during it.
 const STEP: Duration = Duration::from_millis(400);
@@ -60,7 +60,7 @@ pub(super) struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     pub(super) fn new(node: NodeId, node_state: &'a Mutex<NodeState>) -> Self {
-        Self { node, node_state, data_checker: lock(node_state).data_checker.clone(), turns: Mutex::default() }
+        Self { node, node_state, data_checker: node_state.lock().data_checker.clone(), turns: Mutex::default() }
     }
 
     pub(super) async fn answer(&self, call: Call, mut link: CallResponder) {
@@ -76,17 +76,17 @@ impl<'a> Calls<'a> {
     }
 
     fn find(&self, id: VolumeId) -> Result<(String, HostVolume), CallError> {
-        let mut volumes = lock(self.node_state).volumes.clone().into_iter();
+        let mut volumes = self.node_state.lock().volumes.clone().into_iter();
         let found = volumes.find(|(name, volume)| volume.id(self.node, name) == id);
         found.ok_or_else(|| CallError::NotFound("the node has no such volume".into()))
     }
 
     fn read(&self, dir: &Path) -> Contents {
-        lock(&self.data_checker).read(dir).cloned().unwrap_or_default()
+        self.data_checker.lock().read(dir).cloned().unwrap_or_default()
     }
 
     fn put(&self, name: String, volume: Dynamic) -> Result<Reply, CallError> {
-        let mut node_state = lock(self.node_state);
+        let mut node_state = self.node_state.lock();
         if node_state.volumes.get(&name).is_some_and(|known| known.id(self.node, &name) != volume.id) {
             return Err(CallError::Invalid("the node has a volume of that name".into()));
         }
@@ -98,7 +98,7 @@ impl<'a> Calls<'a> {
 
     fn mark_moved(&self, id: VolumeId, moved_to: Option<VolumeId>) -> Result<Reply, CallError> {
         let (name, volume) = self.find(id)?;
-        let mut node_state = lock(self.node_state);
+        let mut node_state = self.node_state.lock();
         node_state.volumes.insert(name, HostVolume { moved_to, ..volume });
         node_state.changed.notify_one();
         Ok(Reply::Done)
@@ -106,20 +106,20 @@ impl<'a> Calls<'a> {
 
     fn delete(&self, id: VolumeId) -> Result<Reply, CallError> {
         let (name, volume) = self.find(id)?;
-        let mut node_state = lock(self.node_state);
+        let mut node_state = self.node_state.lock();
         let unended = node_state.allocs.values().filter(|local| !local.progress.status.is_final());
         if unended.flat_map(|local| local.sources()).any(|source| source == name) {
             return Err(CallError::Invalid("the volume is in use".into()));
         }
         node_state.volumes.remove(&name);
         node_state.changed.notify_one();
-        lock(&self.data_checker).replace(&volume.path, Contents::new());
+        self.data_checker.lock().replace(&volume.path, Contents::new());
         Ok(Reply::Done)
     }
 
     async fn work_on(&self, id: VolumeId, action: VolumeAction, link: &mut CallResponder) -> Result<Reply, CallError> {
         let dir = self.find(id)?.1.path;
-        let turn = lock(&self.turns).entry(id).or_default().clone();
+        let turn = self.turns.lock().entry(id).or_default().clone();
         let mut waiting = std::pin::pin!(turn.lock());
         let _turn = loop {
             match timeout(HEARTBEAT, &mut waiting).await {
@@ -138,7 +138,7 @@ impl<'a> Calls<'a> {
             VolumeAction::Import { .. } if contents.is_empty() => self.import(&dir, link).await,
             VolumeAction::Import { .. } => Err(CallError::Invalid("the volume is not empty".into())),
             VolumeAction::Erase => {
-                lock(&self.data_checker).replace(&dir, Contents::new());
+                self.data_checker.lock().replace(&dir, Contents::new());
                 Ok(Reply::Done)
             }
         }
@@ -154,19 +154,19 @@ impl<'a> Calls<'a> {
         if link.recv().await.map_err(failed)? != Input::Commit {
             return Err(failed("the import was called off"));
         }
-        lock(&self.data_checker).replace(dir, unpacked);
+        self.data_checker.lock().replace(dir, unpacked);
         sleep(STEP).await;
         Ok(Reply::Done)
     }
 
     async fn pack(&self, alloc: AllocId, link: &mut CallResponder) -> Result<Reply, CallError> {
         let contents = {
-            let node_state = lock(self.node_state);
+            let node_state = self.node_state.lock();
             let local = node_state.allocs.get(&alloc).ok_or_else(|| CallError::NotFound("it is not here".into()))?;
             if !local.progress.status.is_final() {
                 return Err(failed("it is still running"));
             }
-            lock(&self.data_checker).read(&node_state.disk_path(alloc)).cloned()
+            self.data_checker.lock().read(&node_state.disk_path(alloc)).cloned()
         };
         send_archive(&contents.ok_or_else(|| CallError::NotFound("it has no folders".into()))?, link).await
     }
@@ -206,32 +206,32 @@ async fn fetch_with_retries(
 /// Gives the allocation the disk of its latest predecessor that has one, or fails it.
 pub(super) async fn take_over_disk(node_state: &Mutex<NodeState>, uplink: &Uplink, alloc_id: AllocId) {
     let Some(previous_allocs) =
-        lock(node_state).allocs.get(&alloc_id).map(|local| local.assignment.previous_allocs.clone())
+        node_state.lock().allocs.get(&alloc_id).map(|local| local.assignment.previous_allocs.clone())
     else {
         return;
     };
-    let data_checker = lock(node_state).data_checker.clone();
-    let own = lock(node_state).disk_path(alloc_id);
+    let data_checker = node_state.lock().data_checker.clone();
+    let own = node_state.lock().disk_path(alloc_id);
     let mut is_left_behind = false;
     for (previous, node) in previous_allocs {
-        if !lock(node_state).allocs.get(&alloc_id).is_some_and(NodeAlloc::may_start) {
+        if !node_state.lock().allocs.get(&alloc_id).is_some_and(NodeAlloc::may_start) {
             return;
         }
         let is_taken = if node == uplink.node_id() {
-            let old = lock(node_state).disk_path(previous);
-            lock(&data_checker).rename(&old, &own)
+            let old = node_state.lock().disk_path(previous);
+            data_checker.lock().rename(&old, &own)
         } else {
             let Ok(found) = fetch_with_retries(uplink, alloc_id, previous).await else {
-                return lock(node_state).end(alloc_id, AllocStatus::Failed);
+                return node_state.lock().end(alloc_id, AllocStatus::Failed);
             };
-            found.map(|contents| lock(&data_checker).replace(&own, contents)).is_some()
+            found.map(|contents| data_checker.lock().replace(&own, contents)).is_some()
         };
         is_left_behind = !is_taken;
         if is_taken {
             break;
         }
     }
-    if let Some(local) = lock(node_state).allocs.get_mut(&alloc_id) {
+    if let Some(local) = node_state.lock().allocs.get_mut(&alloc_id) {
         local.disk = Disk::InPlace { is_left_behind };
     }
 }

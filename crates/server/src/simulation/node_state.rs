@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::AllocId;
@@ -12,11 +12,11 @@ use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, Task
 use drover_model::volume::HostVolume;
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, HEARTBEATS_PER_SILENCE, Membership};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::data_checker::{DISK, DataChecker, GENERATION};
 use super::world::EPOCH;
-use crate::lock;
 
 /// What a node takes the servers' TTL to be until they say.
 const ASSUMED_TTL: Duration = Duration::from_secs(10);
@@ -132,7 +132,8 @@ impl NodeState {
         Assigned { whole, allocs, forgotten, .. }: Assigned,
     ) -> Vec<AllocReport> {
         for (id, local) in &mut self.allocs {
-            local.is_forgotten |= forgotten.contains(id) || whole && allocs.iter().all(|alloc| alloc.id != *id);
+            let is_unlisted = whole && allocs.iter().all(|alloc| alloc.id != *id);
+            local.is_forgotten |= forgotten.contains(id) || is_unlisted;
             local.is_stopped |= local.is_forgotten;
         }
         let mut reports = std::mem::take(&mut self.foreign_reports);
@@ -169,14 +170,14 @@ impl NodeState {
         for (&id, local) in self.allocs.iter_mut().filter(|(_, local)| !local.progress.status.is_final()) {
             if !local.is_stopped && local.expiry(self.heard).is_some_and(|expiry| expiry <= now) {
                 local.is_stopped = true;
-                lock(&self.data_checker).count("a stop for stop_on_client_after");
+                self.data_checker.lock().count("a stop for stop_on_client_after");
             }
             if local.is_stopped && local.exits_at.is_none() {
                 let is_running = local.progress.status == AllocStatus::Running;
                 let time = if is_running { local.time_to_exit() } else { Duration::ZERO };
                 local.exits_at = Some(now + time);
                 if !time.is_zero() {
-                    lock(&self.data_checker).count("a slow stop");
+                    self.data_checker.lock().count("a slow stop");
                 }
             }
             ended.extend(local.exits_at.filter(|&at| at <= now).map(|_| id));
@@ -190,7 +191,7 @@ impl NodeState {
     pub(super) fn start(&mut self, id: AllocId, started: drover_model::Timestamp) {
         let disk = self.disk_path(id);
         let local = self.allocs.get_mut(&id).unwrap();
-        let mut data_checker = lock(&self.data_checker);
+        let mut data_checker = self.data_checker.lock();
         for source in local.sources().collect::<Vec<_>>() {
             let Some(volume) = self.volumes.get(&source) else {
                 drop(data_checker);
@@ -218,7 +219,7 @@ impl NodeState {
 
     pub(super) fn end(&mut self, id: AllocId, status: AllocStatus) {
         let Some(local) = self.allocs.get_mut(&id).filter(|local| !local.progress.status.is_final()) else { return };
-        lock(&self.data_checker).stop(id);
+        self.data_checker.lock().stop(id);
         let task = local.progress.tasks.pop().unwrap_or_else(|| TaskState { name: "t".into(), ..TaskState::default() });
         let failed = status == AllocStatus::Failed;
         let task = TaskState { phase: TaskPhase::Dead, failed, finished: Some(EPOCH + self.now), ..task };

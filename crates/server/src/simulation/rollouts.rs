@@ -92,7 +92,7 @@ fn a_rollout_keeps_its_pace_through_a_change_of_leader_at_every_step() {
     world.release(&web(1));
     let rollout = |world: &World| world.state().latest_deployment(&JobKey::new("default", "web")).cloned().unwrap();
     let holds = |world: &World| {
-        let running = world.node_states().map(|node_state| crate::lock(node_state).running().count()).sum::<usize>();
+        let running = world.node_states().map(|node_state| node_state.lock().running().count()).sum::<usize>();
         assert!(running >= 7 - 2, "only {running} copies run");
     };
     let mut changes = 0;

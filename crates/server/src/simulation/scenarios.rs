@@ -12,7 +12,7 @@ use drover_state::Command;
 use super::network::HostId;
 use super::steps::SECOND;
 use super::world::{KEY, World};
-use crate::{RECOVERY_FILE, ServerError, lock};
+use crate::{RECOVERY_FILE, ServerError};
 
 #[test]
 fn a_panic_in_one_change_costs_only_that_change() {
@@ -143,15 +143,15 @@ fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one(
 fn a_node_is_told_of_its_own_work_alone_and_can_report_on_no_other() {
     let (mut world, running) = World::serving(16, 1);
     let [own, other] = [0, 1].map(|node| world.node_states().nth(node).unwrap().clone());
-    assert_eq!([&own, &other].map(|node_state| lock(node_state).allocs.len()), [1, 1]);
-    let alloc = lock(&other).running().next().unwrap();
-    lock(&own)
+    assert_eq!([&own, &other].map(|node_state| node_state.lock().allocs.len()), [1, 1]);
+    let alloc = other.lock().running().next().unwrap();
+    own.lock()
         .foreign_reports
         .push(AllocReport { alloc, progress: Progress { status: AllocStatus::Failed, ..Progress::default() } });
     world.kill(1);
     world.boot(1);
     world.run_for(SECOND * 30);
-    assert!(lock(&own).foreign_reports.is_empty(), "it was not sent");
+    assert!(own.lock().foreign_reports.is_empty(), "it was not sent");
     assert_eq!((world.state().alloc(alloc).unwrap().progress.status, world.running()), (AllocStatus::Running, running));
 }
 
@@ -184,7 +184,7 @@ fn the_cluster_key_is_rotated_one_server_at_a_time() {
     let old_seal = world.checker.history.values().find_map(|state| state.cluster().cloned()).unwrap();
     let old_seal = &old_seal.authority_key.bytes[..];
     for id in 0..3 {
-        let files = lock(&world.disk(id).0).files.clone();
+        let files = world.disk(id).0.lock().files.clone();
         assert!(!files.values().any(|file| file.windows(old_seal.len()).any(|bytes| bytes == old_seal)));
     }
     world.wipe(0);
@@ -234,13 +234,13 @@ fn one_survivor_brings_a_cluster_back_from_a_lost_quorum() {
     for id in (0..3).filter(|&id| id != survivor) {
         world.wipe(id);
     }
-    lock(&world.disk(survivor).0).files.insert(RECOVERY_FILE, Vec::new());
+    world.disk(survivor).0.lock().files.insert(RECOVERY_FILE, Vec::new());
     for id in 0..3 {
         world.boot(id);
     }
     world.settle();
     assert_eq!((world.running(), world.has_job("last")), (running, true));
-    assert!(!lock(&world.disk(survivor).0).files.contains_key(RECOVERY_FILE));
+    assert!(!world.disk(survivor).0.lock().files.contains_key(RECOVERY_FILE));
 }
 
 #[test]
@@ -249,7 +249,7 @@ fn nodes_never_go_back_to_the_servers_that_a_recovery_left_behind() {
     for id in 0..3 {
         world.cut_power(id);
     }
-    lock(&world.disk(0).0).files.insert(RECOVERY_FILE, Vec::new());
+    world.disk(0).0.lock().files.insert(RECOVERY_FILE, Vec::new());
     world.boot(0);
     world.submit("since", 1);
     world.until("it runs", |world| world.running().len() == 3);
@@ -273,7 +273,7 @@ fn recovery_is_refused_where_it_would_split_a_cluster() {
     let empty = world.add_server(3, 0..3);
     world.kill(follower);
     for (id, message) in [(follower, "the cluster has a leader"), (empty, "has no log")] {
-        lock(&world.disk(id).0).files.insert(RECOVERY_FILE, Vec::new());
+        world.disk(id).0.lock().files.insert(RECOVERY_FILE, Vec::new());
         world.expect_fatal(id, message);
     }
 }
@@ -299,10 +299,10 @@ fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_room() {
     world.net.change(|net| net.cuts.extend([(new, 0)]));
     world.boot(new);
     world.run_for(SECOND);
-    lock(&world.disk(new).0).free = Some(0);
+    world.disk(new).0.lock().free = Some(0);
     world.net.change(|net| net.cuts.clear());
     world.run_for(SECOND * 10);
-    lock(&world.disk(new).0).free = None;
+    world.disk(new).0.lock().free = None;
     world.settle();
 }
 
@@ -335,11 +335,11 @@ fn servers_that_have_all_moved_find_each_other() {
 fn a_follower_that_is_rolled_back_to_an_older_disk_catches_up() {
     let (mut world, _) = World::serving(22, 3);
     let follower = world.follower();
-    let older = lock(&world.disk(follower).0).files.clone();
+    let older = world.disk(follower).0.lock().files.clone();
     world.submit("since", 1);
     world.settle();
     world.kill(follower);
-    lock(&world.disk(follower).0).files = older;
+    world.disk(follower).0.lock().files = older;
     world.boot(follower);
     world.settle();
 }
@@ -351,7 +351,7 @@ fn a_damaged_snapshot_is_never_sent() {
     world.run_for(SECOND * 3);
     let leader = world.leader().unwrap();
     let new = world.add_server(0, 0..3);
-    lock(&world.disk(leader).0).files.get_mut("snapshot").unwrap()[500] ^= 1;
+    world.disk(leader).0.lock().files.get_mut("snapshot").unwrap()[500] ^= 1;
     world.boot(new);
     world.settle();
 }
@@ -361,7 +361,7 @@ fn a_leader_with_a_full_disk_gives_way_and_writes_are_refused_only_when_no_quoru
     let (mut world, _) = World::serving(24, 3);
     for round in 0..2 {
         let leader = world.leader().unwrap();
-        lock(&world.disk(leader).0).free = Some(0);
+        world.disk(leader).0.lock().free = Some(0);
         world.submit(&format!("job-{round}"), 0);
         world.until("another leader", |world| world.leader().is_some_and(|new| new != leader));
     }
@@ -375,7 +375,7 @@ fn a_leader_with_a_full_disk_gives_way_and_writes_are_refused_only_when_no_quoru
 fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in_until_it_is_purged() {
     let (mut world, _) = World::serving(12, 1);
     let renew_at =
-        |world: &World| lock(world.node_states().next().unwrap()).membership.as_ref().unwrap().issued.renew_at;
+        |world: &World| world.node_states().next().unwrap().lock().membership.as_ref().unwrap().issued.renew_at;
     world.kill(2);
     for _ in 0..3 {
         let due = renew_at(&world);
@@ -396,13 +396,13 @@ fn certificates_are_renewed_without_a_restart_and_an_expired_client_gets_back_in
 #[test]
 fn a_full_disk_refuses_writes_clearly_and_recovers() {
     let (mut world, running) = World::serving(13, 1);
-    lock(&world.disk(0).0).free = Some(0);
+    world.disk(0).0.lock().free = Some(0);
     world.submit("finished-from-the-reserve", 0);
     let command = world.register("refused", 0);
     assert!(matches!(world.ask(0, |server| async move { server.write(command).await }), Err(ServerError::DiskFull)));
     assert!(world.ask(0, |server| async move { server.read().await }).is_ok());
 
-    lock(&world.disk(0).0).free = None;
+    world.disk(0).0.lock().free = None;
     world.until("room again", |world| !world.server(0).unwrap().raft_stats().disk_full);
     world.submit("accepted", 0);
     world.cut_power(0);
@@ -431,10 +431,10 @@ fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
     world.outgrow_the_log();
     world.run_for(SECOND * 2);
     world.kill(0);
-    let whole = lock(&world.disk(0).0).files.clone();
+    let whole = world.disk(0).0.lock().files.clone();
     for (damage, message) in damages {
-        lock(&world.disk(0).0).files = whole.clone();
-        damage(&mut lock(&world.disk(0).0).files);
+        world.disk(0).0.lock().files = whole.clone();
+        damage(&mut world.disk(0).0.lock().files);
         world.expect_fatal(0, message);
     }
 }
@@ -453,7 +453,7 @@ fn state_and_disk_stay_bounded_as_work_comes_and_goes() {
             eval,
         });
         world.run_for(SECOND);
-        let bytes: usize = lock(&world.disk(0).0).files.values().map(Vec::len).sum();
+        let bytes: usize = world.disk(0).0.lock().files.values().map(Vec::len).sum();
         assert!(bytes < 300 << 10, "{bytes} bytes on disk after {round} rounds");
     }
     world.settle();

@@ -9,7 +9,7 @@ use drover_state::Command;
 use super::checker::JobSpec;
 use super::network::HostId;
 use super::world::{Role, World};
-use crate::{Backup, Config, lock};
+use crate::{Backup, Config};
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ impl World {
     }
 
     pub(super) fn running(&self) -> BTreeSet<AllocId> {
-        self.node_states().flat_map(|node_state| lock(node_state).running().collect::<Vec<_>>()).collect()
+        self.node_states().flat_map(|node_state| node_state.lock().running().collect::<Vec<_>>()).collect()
     }
 
     pub(super) fn has_job(&self, name: &str) -> bool {
@@ -73,8 +73,8 @@ impl World {
     /// A new host with a copy of a server's directory and settings.
     pub(super) fn copy_server(&mut self, id: HostId) -> HostId {
         let copy = self.add_server(3, 0..0);
-        let files = lock(&self.disk(id).0).files.clone();
-        lock(&self.disk(copy).0).files = files;
+        let files = self.disk(id).0.lock().files.clone();
+        self.disk(copy).0.lock().files = files;
         self.config(copy).name = self.config(id).name.clone();
         copy
     }

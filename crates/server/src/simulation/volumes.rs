@@ -22,7 +22,7 @@ use super::data_checker::GENERATION;
 use super::drains;
 use super::steps::SECOND;
 use super::world::World;
-use crate::{Server, VolumeFiles, lock};
+use crate::{Server, VolumeFiles};
 
 const SINGLE_WRITER: Option<&str> = Some("single-node-single-writer");
 const MULTI_WRITER: Option<&str> = Some("single-node-multi-writer");
@@ -173,7 +173,7 @@ impl Operator {
     /// Gives the nodes their volumes, and submits most of the jobs.
     pub(super) fn new(world: &mut World) -> Self {
         for (number, node_state) in world.node_states().enumerate() {
-            let mut node_state = lock(node_state);
+            let mut node_state = node_state.lock();
             let local = ["local", "single", "multi", "both"].map(String::from).into_iter();
             let parts = (number < 2).then(|| format!("part[{}]", number + 1));
             for name in local.chain(parts) {
@@ -293,7 +293,7 @@ fn any_move(state: &State, random: &mut fastrand::Rng) -> Option<VolumeCommand> 
 
 fn crash_a_task(world: &mut World) {
     let nodes: Vec<_> = world.node_states().cloned().collect();
-    let mut node_state = lock(world.random.choice(&nodes).unwrap());
+    let mut node_state = world.random.choice(&nodes).unwrap().lock();
     if let Some(id) = world.random.choice(node_state.running().collect::<Vec<_>>()) {
         node_state.end(id, AllocStatus::Failed);
     }
@@ -329,7 +329,7 @@ impl World {
 
     /// The events that the storm has caused, according to the data checker and the servers' history.
     pub(super) fn data_events(&self) -> BTreeMap<&'static str, u32> {
-        let mut seen = lock(&self.data_checker).seen.clone();
+        let mut seen = self.data_checker.lock().seen.clone();
         let mut moves = BTreeMap::new();
         let mut others = BTreeSet::new();
         for state in self.checker.history.values() {
@@ -374,7 +374,7 @@ fn an_heir_that_was_given_up_unheard_does_not_start_on_an_empty_disk() {
     world.write(&submit(EvalId::from_bits(1)));
     world.finish_rollouts();
     let first = world.state().allocs(..).next().unwrap().clone();
-    let other = if lock(world.node_states().next().unwrap()).allocs.is_empty() { 1 } else { 2 };
+    let other = if world.node_states().next().unwrap().lock().allocs.is_empty() { 1 } else { 2 };
     let spec = DrainSpec { deadline: DrainDeadline::Never, ignore_system: false, move_volumes: false };
     world.write(&drains::command(first.node, DrainAction::Start(spec)));
     world.until("the heir is sent to its node", |world| world.state().alloc(first.id).unwrap().has_ended());

@@ -1,6 +1,6 @@
 //! The hosts of a simulated cluster, and the passing of time.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::Timestamp;
@@ -11,6 +11,7 @@ use drover_protocol::uplink::{self, Credential};
 use drover_protocol::{Clock, Identity};
 use drover_state::{Retention, State};
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -21,7 +22,7 @@ use super::disk::SimulatedDisk;
 use super::network::{HostId, Net, address};
 use super::node;
 use super::node_state::NodeState;
-use crate::{Config, Environment, Heartbeats, Server, lock, raft};
+use crate::{Config, Environment, Heartbeats, Server, raft};
 
 pub(super) const TICK: Duration = Duration::from_millis(5);
 /// How far ahead of the world's a host's time of day may be.
@@ -184,7 +185,7 @@ impl World {
                     clock,
                     identity: Identity::from_seed(key),
                     servers: self.server_ids().into_iter().map(address).collect(),
-                    membership: lock(node_state).membership.clone(),
+                    membership: node_state.lock().membership.clone(),
                     credential: token.clone().map(Credential::Token),
                     name: format!("node-{id}"),
                     pool: drover_model::DEFAULT_POOL.into(),
@@ -205,7 +206,7 @@ impl World {
     pub(super) fn kill(&mut self, id: HostId) {
         self.host(id).process = None;
         if let Role::Server { disk, .. } = &self.host(id).role {
-            lock(&disk.0).lose_power();
+            disk.0.lock().lose_power();
         }
     }
 
@@ -217,11 +218,11 @@ impl World {
 
     pub(super) fn wipe(&mut self, id: HostId) {
         self.cut_power(id);
-        lock(&self.disk(id).0).files.clear();
+        self.disk(id).0.lock().files.clear();
     }
 
     pub(super) fn server(&self, id: HostId) -> Option<Server> {
-        lock(&self.hosts[usize::from(id)].process.as_ref()?.server).clone()
+        self.hosts[usize::from(id)].process.as_ref()?.server.lock().clone()
     }
 
     pub(super) fn servers(&self) -> impl Iterator<Item = (HostId, Server)> {
@@ -283,7 +284,7 @@ impl World {
         self.now += tick;
         self.net.deliver(self.now);
         for node_state in self.node_states() {
-            lock(node_state).pass_time(self.now);
+            node_state.lock().pass_time(self.now);
         }
         for (id, host) in self.hosts.iter_mut().enumerate() {
             let Some(process) = &mut host.process else { continue };
@@ -308,7 +309,7 @@ impl World {
         for (id, state) in &states {
             self.checker.observe(*id, state);
         }
-        let mut data_checker = lock(&self.data_checker);
+        let mut data_checker = self.data_checker.lock();
         if let Some((_, latest)) = self.checker.history.last_key_value() {
             data_checker.observe(latest, self.now);
         }
@@ -345,7 +346,7 @@ impl World {
 async fn serve(config: Config, environment: Environment, handle: Arc<Mutex<Option<Server>>>) -> String {
     match Server::start(config, environment).await {
         Ok(running) => {
-            *lock(&handle) = Some(running.server);
+            *handle.lock() = Some(running.server);
             running.work.await.to_string()
         }
         Err(error) => error.to_string(),

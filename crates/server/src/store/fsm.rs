@@ -1,8 +1,8 @@
 //! Raft's state machine: committed entries applied to the cluster's state, and snapshots of it.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use drover_model::{Index, Timestamp};
@@ -10,6 +10,7 @@ use drover_state::{Command, Event, State};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -17,7 +18,7 @@ use super::envelope::{self, FormatError, Magic};
 use super::{Disk, disk, writer};
 use crate::events::EventLog;
 use crate::raft::{Applied, LogId, Proposal, Snapshot, SnapshotMeta, Step, StoredMembership, Types};
-use crate::{Backup, StartError, lock, run_blocking};
+use crate::{Backup, StartError, run_blocking};
 
 const FILE: &str = "snapshot";
 const MAGIC: Magic = b"drvrsnap";
@@ -92,7 +93,7 @@ impl StateMachine {
     }
 
     pub(crate) fn applied(&self) -> Option<LogId> {
-        lock(&self.0.current).applied
+        self.0.current.lock().applied
     }
 
     pub(crate) fn verify(snapshot: &[u8]) -> Result<(), FormatError> {
@@ -105,11 +106,11 @@ impl StateMachine {
 
     /// Saves the leader from applying its commands twice. They are deterministic, so followers reach the same state.
     pub(crate) fn set_preapplied(&self, preapplied: PreappliedBatch) {
-        *lock(&self.0.preapplied) = Some(preapplied);
+        *self.0.preapplied.lock() = Some(preapplied);
     }
 
     fn apply_entry(&self, entry: crate::raft::Entry) -> io::Result<Applied> {
-        let mut current = lock(&self.0.current);
+        let mut current = self.0.current.lock();
         let applied = match entry.payload {
             EntryPayload::Blank => Applied::Yes,
             EntryPayload::Membership(membership) => {
@@ -133,7 +134,7 @@ impl StateMachine {
         }
         match proposal.step {
             Step::Commands => {
-                let preapplied = lock(&self.0.preapplied).take().filter(|preapplied| preapplied.proposal == proposal);
+                let preapplied = self.0.preapplied.lock().take().filter(|preapplied| preapplied.proposal == proposal);
                 let (state, events) = match preapplied {
                     Some(preapplied) => (preapplied.state, preapplied.events),
                     None => run(&current.state, &proposal.bytes)?,
@@ -208,7 +209,7 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
-        let current = lock(&self.0.current);
+        let current = self.0.current.lock();
         Ok((current.applied, current.membership.clone()))
     }
 
@@ -235,7 +236,7 @@ impl RaftStateMachine<Types> for StateMachine {
         self.save(meta, bytes).await?;
         self.publish(&current.state);
         self.0.events.skip_to(current.state.index());
-        *lock(&self.0.current) = current;
+        *self.0.current.lock() = current;
         Ok(())
     }
 
@@ -253,7 +254,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let current = lock(&self.0.current).clone();
+        let current = self.0.current.lock().clone();
         let meta = current.meta();
         let snapshot = run_blocking(|| envelope::wrap(MAGIC, current.state.format(), &current))?;
         self.save(&meta, snapshot.clone()).await?;

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::ServerId;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, Membership, RaftLogReader};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::writer::{self, FILE, Write, Writer};
 use super::{Disk, FormatError, envelope, frames};
+use crate::StartError;
 use crate::raft::{Entry, LogId, Member, Types, Vote};
-use crate::{StartError, lock};
 
 /// About how much of the log goes to a follower in one message.
 const SEND_BYTES: usize = 2 << 20;
@@ -117,7 +118,7 @@ impl Log {
     }
 
     pub(crate) fn is_purged(&self) -> bool {
-        lock(&self.contents).purged.is_some()
+        self.contents.lock().purged.is_some()
     }
 
     pub(crate) fn disk_is_full(&self) -> bool {
@@ -145,7 +146,7 @@ impl Log {
     }
 
     pub(crate) fn last_membership(&self) -> Option<Membership<ServerId, Member>> {
-        lock(&self.contents).entries.values().rev().find_map(|entry| match &entry.payload {
+        self.contents.lock().entries.values().rev().find_map(|entry| match &entry.payload {
             EntryPayload::Membership(membership) => Some(membership.clone()),
             EntryPayload::Blank | EntryPayload::Normal(_) => None,
         })
@@ -162,7 +163,7 @@ impl Log {
     /// this.
     pub(crate) async fn force(&mut self, make: impl FnOnce(u64, u64) -> (Vote, Entry)) -> io::Result<()> {
         let (vote, entry) = {
-            let contents = lock(&self.contents);
+            let contents = self.contents.lock();
             let term = contents.vote.map_or(0, |vote| vote.leader_id.term);
             make(term + 1, contents.last().map_or(0, |last| last.index + 1))
         };
@@ -170,8 +171,8 @@ impl Log {
     }
 
     fn remember(&self, records: &[Record]) {
-        let mut contents = lock(&self.contents);
-        for record in records.iter() {
+        let mut contents = self.contents.lock();
+        for record in records {
             contents.apply(record.clone());
         }
     }
@@ -193,7 +194,7 @@ impl RaftLogReader<Types> for Log {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        let contents = lock(&self.contents);
+        let contents = self.contents.lock();
         // `BTreeMap::range` panics if the start is past the end, so only the start is passed to it.
         let from_start = contents.entries.range((range.start_bound().cloned(), std::ops::Bound::Unbounded));
         Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
@@ -211,7 +212,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(lock(&self.contents).vote)
+        Ok(self.contents.lock().vote)
     }
 }
 
@@ -219,7 +220,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let contents = lock(&self.contents);
+        let contents = self.contents.lock();
         Ok(LogState { last_purged_log_id: contents.purged, last_log_id: contents.last() })
     }
 
@@ -238,7 +239,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
-        Ok(lock(&self.contents).committed)
+        Ok(self.contents.lock().committed)
     }
 
     async fn append<I: IntoIterator<Item = Entry> + Send>(
@@ -258,7 +259,7 @@ impl RaftLogStorage<Types> for Log {
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         let record = Record::PurgedUpTo(last);
         self.remember(std::slice::from_ref(&record));
-        let all = lock(&self.contents).records();
+        let all = self.contents.lock().records();
         self.send(Write::Compact { all, or_else: record }).await
     }
 }

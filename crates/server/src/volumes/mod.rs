@@ -6,7 +6,7 @@ mod calls;
 mod mover;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::volume::{VolumeRecord, VolumeStatus};
@@ -15,12 +15,13 @@ use drover_protocol::call::Call;
 use drover_state::{Command, State, Table, Transfer, VolumeCommand};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 pub use self::calls::{Import, TransferError, VolumeFiles};
 pub use self::mover::{MoveProgress, MoveStep};
 use crate::leader::LeaderState;
-use crate::{Server, ServerError, lock};
+use crate::{Server, ServerError};
 
 /// How many moves copy data at once. The writers of queued moves keep running until their copy starts.
 const COPIES_MAX: usize = 4;
@@ -61,7 +62,7 @@ impl VolumeLock {
 
 impl Drop for VolumeLock {
     fn drop(&mut self) {
-        lock(&self.leader.transfers.locked).remove(&self.volume);
+        self.leader.transfers.locked.lock().remove(&self.volume);
         self.leader.transfers.lock_dropped.notify_one();
     }
 }
@@ -70,7 +71,7 @@ impl Server {
     /// Keeps other requests, but not allocations, off a volume's files.
     pub fn reserve_volume(&self, volume: VolumeId) -> Result<VolumeLock, ServerError> {
         let leader = self.leader_state()?;
-        if !lock(&leader.transfers.locked).insert(volume) {
+        if !leader.transfers.locked.lock().insert(volume) {
             return Err(ServerError::Invalid("the volume is being exported, imported or deleted already".into()));
         }
         Ok(VolumeLock { leader, volume })
@@ -84,7 +85,7 @@ impl Server {
 
     /// How far this leader has got with a move.
     pub fn move_progress(&self, id: MoveId) -> Option<MoveProgress> {
-        lock(&self.leader_state().ok()?.transfers.progress).get(&id).copied()
+        self.leader_state().ok()?.transfers.progress.lock().get(&id).copied()
     }
 }
 
@@ -112,7 +113,7 @@ pub(crate) async fn run(server: &Server, leader: &LeaderState) -> Result<(), Ser
     let mut tasks = FuturesUnordered::new();
     loop {
         let state = server.fsm.state();
-        let locked = lock(&leader.transfers.locked).clone();
+        let locked = leader.transfers.locked.lock().clone();
         let due: BTreeSet<_> = state.busy_volumes().filter_map(|volume| task_for(&state, volume, &locked)).collect();
         for task in due.into_iter().filter(|&task| running.insert(task)) {
             tasks.push(async move { (task, perform(server, leader, task).await) });
@@ -136,7 +137,7 @@ pub(crate) async fn run(server: &Server, leader: &LeaderState) -> Result<(), Ser
 async fn perform(server: &Server, leader: &LeaderState, task: Task) -> Result<(), ServerError> {
     let command = match task {
         Task::Move(id) => mover::run_move(server, leader, id).await,
-        Task::CleanUp(volume) if lock(&leader.transfers.locked).contains(&volume) => return Ok(()),
+        Task::CleanUp(volume) if leader.transfers.locked.lock().contains(&volume) => return Ok(()),
         Task::CleanUp(volume) => clean_up(server, volume).await,
         Task::NotifyNode(volume) if notify_node(server, volume).await.is_some() => return Ok(()),
         Task::NotifyNode(_) => None,

@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::RETRY_DELAY;
 use super::calls::{TransferError, VolumeFiles, call};
 use crate::leader::LeaderState;
-use crate::{Server, ServerError, lock};
+use crate::{Server, ServerError};
 
 /// How often a move restarts after a broken connection. An agent's restart uses one try.
 const TRIES_MAX: u32 = 5;
@@ -67,7 +67,7 @@ struct Mover<'a> {
 
 impl Drop for Mover<'_> {
     fn drop(&mut self) {
-        lock(&self.leader.transfers.progress).remove(&self.order.id);
+        self.leader.transfers.progress.lock().remove(&self.order.id);
     }
 }
 
@@ -169,7 +169,7 @@ impl Mover<'_> {
     /// Returns what other moves to the same node leave of `free`. If that is enough, this move's `bytes` are reserved.
     fn reserve_space(&self, free: u64, bytes: u64) -> u64 {
         let state = self.server.fsm.state();
-        let mut progress = lock(&self.leader.transfers.progress);
+        let mut progress = self.leader.transfers.progress.lock();
         let is_other_move =
             |id: MoveId| id != self.order.id && state.volume_move(id).is_some_and(|other| other.to == self.order.to);
         let other_moves = progress.iter().filter(|(id, _)| is_other_move(**id));
@@ -230,6 +230,6 @@ impl Mover<'_> {
     }
 
     fn report(&self, edit: impl FnOnce(&mut MoveProgress)) {
-        edit(lock(&self.leader.transfers.progress).entry(self.order.id).or_default());
+        edit(self.leader.transfers.progress.lock().entry(self.order.id).or_default());
     }
 }

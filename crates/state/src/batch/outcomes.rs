@@ -156,7 +156,7 @@ impl Txn<'_> {
         let results = self.state.batch.results.range(JobKey::new(name, "")..).map(|(key, _)| key.clone());
         let results: Vec<_> = results.take_while(|key| *key.namespace == *name).collect();
         if self.state.format() >= Format::Three {
-            for key in results.iter() {
+            for key in &results {
                 self.forget(key);
             }
         }

@@ -1,15 +1,16 @@
 //! Claims tie an index of a group to its data. A plan creates one, and only a user or a new version ends it.
 
+use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
 use drover_model::deployment::DeploymentPhase;
-use drover_model::job::JobKind;
+
 use drover_model::plan::Placement;
 use drover_model::progress::AllocStatus;
 use drover_model::volume::{Claim, Claimed, Owner, OwnerIndex};
-use drover_model::{AllocId, ClaimId, Job, JobKey, VolumeId};
+use drover_model::{AllocId, ClaimId, Job, JobKey, NodeId, VolumeId};
 
 use crate::{Change, State, Txn};
 
@@ -35,6 +36,16 @@ impl State {
         self.volumes.claims_by_volume.members(&volume).filter_map(|id| self.claim(id))
     }
 
+    /// The claims whose data is on `node`, in order of id.
+    pub fn claims_on_node(&self, node: NodeId) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        let table = &self.volumes;
+        let on_volumes = table.by_node.members(&node).flat_map(|volume| table.claims_by_volume.members(&volume));
+        let on_disks = self.allocs_on_node(node).flat_map(|alloc| table.claims_by_holder.members(&alloc.id));
+        let ids: BTreeSet<_> = on_volumes.chain(on_disks).collect();
+        // A disk's holders may be on several nodes, of which only one has the data.
+        ids.into_iter().filter_map(|id| self.claim(id)).filter(move |claim| self.node_of_claim(claim) == Some(node))
+    }
+
     /// The claim on a sticky disk whose data `alloc` may have.
     pub fn claim_held_by(&self, alloc: AllocId) -> Option<&Arc<Claim>> {
         self.claim(self.volumes.claims_by_holder.members(&alloc).next()?)
@@ -58,14 +69,12 @@ impl State {
     /// Whether the next allocation must use the claimed volume. If the first one is known not to have started there is
     /// no data to return to, unless the next may run beside it, since both may then start.
     fn is_binding(&self, claim: &Claim) -> bool {
-        let may_run_side_by_side = || {
+        let may_run_side_by_side = |alloc: &Alloc| {
             let group = self.job(&claim.owner.job).and_then(|record| record.job().group(&claim.owner.group));
-            group.is_some_and(|group| group.update.canary > 0 || group.migrate.overlap)
+            alloc.is_live() && group.is_some_and(|group| group.update.canary > 0 || group.migrate.overlap)
         };
         matches!(claim.data, Claimed::Volume { used: true, .. })
-            || self
-                .alloc(claim.alloc)
-                .is_none_or(|alloc| may_have_run(alloc) || alloc.is_live() && may_run_side_by_side())
+            || self.alloc(claim.alloc).is_none_or(|alloc| may_have_run(alloc) || may_run_side_by_side(alloc))
     }
 
     /// Whether `placement` gives its allocation every volume that its index has claimed.
@@ -150,7 +159,8 @@ impl Txn<'_> {
         for claim in self.state.claims_of(&owner).filter(is_unused).cloned().collect::<Vec<_>>() {
             let uses_volume = alloc.volumes.iter().any(|used| Some(used.volume) == claim.volume());
             let is_own = claim.alloc == alloc.id;
-            if uses_volume && (alloc.has_started() || is_own && may_have_run(alloc)) {
+            let may_have_written = if is_own { may_have_run(alloc) } else { alloc.has_started() };
+            if uses_volume && may_have_written {
                 self.edit_claim(claim.id, |claim| {
                     if let Claimed::Volume { used, .. } = &mut claim.data {
                         *used = true;
@@ -200,9 +210,8 @@ impl Txn<'_> {
     /// Ends a batch job's claims when it is collected. A service keeps its claims for its next start.
     pub(crate) fn end_claims_of_collected(&mut self, job: &JobKey) {
         let is_done = |record: &Arc<crate::JobRecord>| {
-            let kind = record.job().kind;
-            matches!(kind, JobKind::Batch | JobKind::Sysbatch) && !record.current.stopped
-                || record.current.origin.is_some()
+            let has_run_to_its_end = record.job().kind.is_batch() && !record.current.stopped;
+            has_run_to_its_end || record.current.origin.is_some()
         };
         if self.state.job(job).is_some_and(is_done) {
             self.end_claims_of(job);
@@ -233,9 +242,9 @@ impl Txn<'_> {
         }
     }
 
-    pub(crate) fn replan_claimants_on(&mut self, node: drover_model::NodeId) {
-        let here = self.state.claims(..).filter(|claim| self.state.node_of_claim(claim) == Some(node));
-        for job in here.map(|claim| claim.owner.job.clone()).collect::<std::collections::BTreeSet<_>>() {
+    pub(crate) fn replan_claimants_on(&mut self, node: NodeId) {
+        let here = self.state.claims_on_node(node);
+        for job in here.map(|claim| claim.owner.job.clone()).collect::<BTreeSet<_>>() {
             self.replan(&job);
         }
     }

@@ -53,7 +53,7 @@ pub enum VolumeRejection {
     #[error("volume {name:?} is claimed by {user}: stop the job first, or run `drover volume claim delete {}`", .claim.short())]
     Claimed { name: String, user: String, claim: ClaimId },
     #[error("volume {name:?} cannot be moved: {why}")]
-    Unmovable { name: String, why: String },
+    Unmovable { name: String, why: super::Unmovable },
     #[error(
         "the edit does not show which group takes over the data of group {0:?}: rename groups in an edit that leaves \
          their tasks as they are, or one at a time"
@@ -102,9 +102,8 @@ impl State {
         if !is_stale {
             self.ready_volume(id)?;
         }
-        if let Some(user) =
-            self.allocs_using(id).find(|alloc| !alloc.has_ended() || !is_stale && is_between_attempts(alloc))
-        {
+        let will_return = |alloc: &Alloc| !is_stale && is_between_attempts(alloc);
+        if let Some(user) = self.allocs_using(id).find(|alloc| !alloc.has_ended() || will_return(alloc)) {
             return Err(VolumeRejection::in_use(volume, user));
         }
         match self.claims_on(id).find(|claim| is_wanted(&claim.owner.job)) {
@@ -160,7 +159,9 @@ impl Txn<'_> {
             self.replan(&claim.owner.job);
         }
         self.edit_volume(id, |volume| {
-            (volume.status, volume.moved_to, volume.has_arrived) = (VolumeStatus::Ready, None, false)
+            volume.status = VolumeStatus::Ready;
+            volume.moved_to = None;
+            volume.has_arrived = false;
         });
         self.drop_if_abandoned(id);
     }

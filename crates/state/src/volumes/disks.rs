@@ -75,8 +75,9 @@ impl State {
             let is_coming = match next {
                 Some(next) => !has_received_disk(next),
                 None if record.job().kind.is_system() || !group.ephemeral_disk.is_kept() => false,
+                None if record.unplanned => true,
                 // A failed replacement is rescheduled, but the drain waits for that only until its deadline.
-                None => record.unplanned || record.backlog.retry_at.is_some() && drain.ends.is_none_or(|at| now < at),
+                None => record.backlog.retry_at.is_some() && drain.ends.is_none_or(|at| now < at),
             };
             Some(is_coming && self.last_user_of(claim)?.id == alloc.id)
         };

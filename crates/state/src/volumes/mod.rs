@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commands::{Transfer, VolumeCommand, VolumeRejection};
 pub use self::fence::Fence;
+pub use self::moves::{TargetFault, Unmovable};
 use crate::multi_index::MultiIndex;
 use crate::{State, Txn};
 
@@ -35,6 +36,8 @@ pub(crate) struct Volumes {
     /// The nodes whose latest description has each volume.
     offers: MultiIndex<VolumeId, NodeId>,
     by_name: MultiIndex<String, VolumeId>,
+    /// The local volumes of each node, whether or not it still offers them.
+    by_node: MultiIndex<NodeId, VolumeId>,
     /// The volumes that are being moved, exported or imported, or whose node has yet to learn of a move.
     busy: OrdSet<VolumeId>,
     claims: OrdMap<ClaimId, Arc<Claim>>,
@@ -43,6 +46,7 @@ pub(crate) struct Volumes {
     claims_by_volume: MultiIndex<VolumeId, ClaimId>,
     claims_by_holder: MultiIndex<AllocId, ClaimId>,
     moves: OrdMap<MoveId, Arc<VolumeMove>>,
+    moves_by_source: MultiIndex<VolumeId, MoveId>,
     pub(crate) modified: Index,
 }
 
@@ -69,8 +73,10 @@ impl From<Volumes> for StoredVolumes {
 
 impl From<StoredVolumes> for Volumes {
     fn from(stored: StoredVolumes) -> Self {
-        let moves = stored.moves.into_iter().map(|volume_move| (volume_move.id, volume_move)).collect();
-        let mut table = Self { moves, modified: stored.modified, ..Self::default() };
+        let mut table = Self { modified: stored.modified, ..Self::default() };
+        for volume_move in stored.moves {
+            table.insert_move(volume_move);
+        }
         for (record, nodes) in stored.volumes {
             for node in nodes {
                 table.offers.insert(&record.id, node);
@@ -90,13 +96,41 @@ impl Volumes {
     }
 
     fn insert_record(&mut self, record: Arc<VolumeRecord>) {
+        self.take_record(record.id);
         self.by_name.insert(&record.name, record.id);
-        if matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) && record.is_node_in_step() {
-            self.busy.remove(&record.id);
-        } else {
+        if let Some(node) = record.node() {
+            self.by_node.insert(&node, record.id);
+        }
+        let is_idle = matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) && record.is_node_in_step();
+        if !is_idle {
             self.busy.insert(record.id);
         }
         self.records.insert(record.id, record);
+    }
+
+    fn take_record(&mut self, id: VolumeId) -> Option<Arc<VolumeRecord>> {
+        let record = self.records.remove(&id)?;
+        self.by_name.remove(&record.name, id);
+        if let Some(node) = record.node() {
+            self.by_node.remove(&node, id);
+        }
+        self.busy.remove(&id);
+        Some(record)
+    }
+
+    /// Adds a move, or replaces it with a later stage of itself.
+    fn insert_move(&mut self, volume_move: Arc<VolumeMove>) {
+        for (source, _) in &volume_move.volumes {
+            self.moves_by_source.insert(source, volume_move.id);
+        }
+        self.moves.insert(volume_move.id, volume_move);
+    }
+
+    fn remove_move(&mut self, id: MoveId) {
+        let Some(volume_move) = self.moves.remove(&id) else { return };
+        for (source, _) in &volume_move.volumes {
+            self.moves_by_source.remove(source, id);
+        }
     }
 
     fn insert_claim(&mut self, claim: Arc<Claim>) {

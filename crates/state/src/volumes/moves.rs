@@ -10,7 +10,7 @@ use drover_model::job::JobKind;
 use drover_model::node::Node;
 use drover_model::plan::MoveOrder;
 use drover_model::volume::{Backing, Dynamic, HostVolume, MoveStage, VolumeMove, VolumeRecord, VolumeStatus};
-use drover_model::{Format, JobKey, MoveId, NodeId, VolumeId};
+use drover_model::{AllocId, Format, JobKey, MoveId, NodeId, VolumeId};
 
 use super::VolumeRejection;
 use crate::{State, Txn};
@@ -20,6 +20,54 @@ const HISTORY_MAX: usize = 8;
 
 /// A source, and the record of its target.
 type Pair = (VolumeId, VolumeRecord);
+
+/// Why a volume cannot be moved to a node.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Unmovable {
+    #[error("it is shared, so every node that offers it has its data")]
+    Shared,
+    #[error("it is on that node already")]
+    SameNode,
+    #[error("its node no longer offers it")]
+    NotOffered,
+    #[error("there is no node {}", .0.short())]
+    NoSuchNode(NodeId),
+    #[error("node {0} is down")]
+    NodeDown(String),
+    #[error("node {0} must be upgraded")]
+    NodeTooOld(String),
+    #[error("node {0} is not eligible, so its work could not start there")]
+    NodeIneligible(String),
+    #[error("allocation {} uses it, which is system or batch work and does not move", .0.short())]
+    UsedByNonService(AllocId),
+    #[error("it is not used by exactly one namespace, so the other node needs a `host_volume` of that name")]
+    NoSingleNamespace,
+    #[error("the volume of that name on {node} {fault}")]
+    UnfitTarget { node: String, fault: TargetFault },
+}
+
+/// Why a node's existing volume cannot be the target of a move.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum TargetFault {
+    #[error("is not on record")]
+    Unknown,
+    #[error("is shared")]
+    Shared,
+    #[error("is still being deleted")]
+    BeingDeleted,
+    #[error("is read-only")]
+    ReadOnly,
+    #[error("is in use")]
+    InUse,
+    #[error("has another namespace or other capabilities")]
+    OtherSettings,
+    #[error("has another namespace")]
+    OtherNamespace,
+    #[error("is an old copy, which `drover volume delete {}` removes", .0.short())]
+    Stale(VolumeId),
+    #[error("is {0}")]
+    Busy(VolumeStatus),
+}
 
 impl State {
     pub fn volume_move(&self, id: MoveId) -> Option<&Arc<VolumeMove>> {
@@ -32,7 +80,7 @@ impl State {
 
     /// The moves that had `volume` as a source.
     pub fn moves_of(&self, volume: VolumeId) -> impl Iterator<Item = &Arc<VolumeMove>> {
-        self.volume_moves().filter(move |volume_move| volume_move.volumes.iter().any(|&(source, _)| source == volume))
+        self.volumes.moves_by_source.members(&volume).filter_map(|id| self.volume_move(id))
     }
 
     /// Whether a new allocation may be given `volume`.
@@ -75,26 +123,23 @@ impl State {
         self.volumes_moving_with(order.volume).into_iter().map(pair).collect()
     }
 
-    fn target_for(&self, source: &VolumeRecord, order: MoveOrder) -> Result<VolumeRecord, String> {
-        let from = source.node().ok_or("it is shared, so every node that offers it has its data")?;
+    fn target_for(&self, source: &VolumeRecord, order: MoveOrder) -> Result<VolumeRecord, Unmovable> {
+        let from = source.node().ok_or(Unmovable::Shared)?;
         if from == order.to {
-            return Err("it is on that node already".into());
+            return Err(Unmovable::SameNode);
         }
         let to = self.node_for_move(order.to)?;
         self.node_for_move(from)?;
         if self.nodes_offering(source.id).next().is_none() {
-            return Err("its node no longer offers it".into());
+            return Err(Unmovable::NotOffered);
         } else if !to.eligible {
-            return Err(format!("node {} is not eligible, so its work could not start there", to.info.name));
+            return Err(Unmovable::NodeIneligible(to.info.name.clone()));
         }
         let stays = |alloc: &&Arc<Alloc>| {
             !alloc.has_ended() && self.group_of(alloc).is_some_and(|(kind, _)| kind != JobKind::Service)
         };
         if let Some(alloc) = self.allocs_using(source.id).find(stays) {
-            return Err(format!(
-                "allocation {} uses it, which is system or batch work and does not move",
-                alloc.id.short()
-            ));
+            return Err(Unmovable::UsedByNonService(alloc.id));
         }
         let status = VolumeStatus::Receiving(order.id);
         match to.info.volumes.get(&source.name) {
@@ -109,13 +154,11 @@ impl State {
         }
     }
 
-    fn node_for_move(&self, id: NodeId) -> Result<&Node, String> {
+    fn node_for_move(&self, id: NodeId) -> Result<&Node, Unmovable> {
         match self.node(id) {
-            None => Err(format!("there is no node {}", id.short())),
-            Some(node) if !self.node_is_up(id) => Err(format!("node {} is down", node.info.name)),
-            Some(node) if node.info.format() < Format::Three => {
-                Err(format!("node {} must be upgraded", node.info.name))
-            }
+            None => Err(Unmovable::NoSuchNode(id)),
+            Some(node) if !self.node_is_up(id) => Err(Unmovable::NodeDown(node.info.name.clone())),
+            Some(node) if node.info.format() < Format::Three => Err(Unmovable::NodeTooOld(node.info.name.clone())),
             Some(node) => Ok(node),
         }
     }
@@ -127,35 +170,33 @@ impl State {
         source: &VolumeRecord,
         to: &Node,
         host_volume: &HostVolume,
-    ) -> Result<&VolumeRecord, String> {
-        let node = &to.info.name;
+    ) -> Result<&VolumeRecord, Unmovable> {
+        let unfit = |fault| Unmovable::UnfitTarget { node: to.info.name.clone(), fault };
         let target = self.volume(host_volume.id(to.id(), &source.name));
-        let target = target.ok_or_else(|| format!("the volume of that name on {node} is not on record"))?;
+        let target = target.ok_or_else(|| unfit(TargetFault::Unknown))?;
         let terms =
             |volume: &VolumeRecord| volume.dynamic().map(|dynamic| (dynamic.namespace.clone(), dynamic.modes.clone()));
         let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
         let fault = match target.status {
-            VolumeStatus::Ready if target.node().is_none() => "is shared".into(),
-            VolumeStatus::Ready if !target.is_node_in_step() => "is still being deleted".into(),
-            VolumeStatus::Ready if host_volume.read_only => "is read-only".into(),
-            VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => "is in use".into(),
+            VolumeStatus::Ready if target.node().is_none() => TargetFault::Shared,
+            VolumeStatus::Ready if !target.is_node_in_step() => TargetFault::BeingDeleted,
+            VolumeStatus::Ready if host_volume.read_only => TargetFault::ReadOnly,
+            VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => TargetFault::InUse,
             VolumeStatus::Ready if source.dynamic().is_some() && terms(source) != terms(target) => {
-                "has another namespace or other capabilities".into()
+                TargetFault::OtherSettings
             }
             VolumeStatus::Ready
                 if self
                     .users_namespaces(source)
                     .any(|namespace| target.namespace().is_some_and(|own| own != namespace)) =>
             {
-                "has another namespace".into()
+                TargetFault::OtherNamespace
             }
             VolumeStatus::Ready => return Ok(target),
-            VolumeStatus::Stale => {
-                format!("is an old copy, which `drover volume delete {}` removes", target.id.short())
-            }
-            status => format!("is {status}"),
+            VolumeStatus::Stale => TargetFault::Stale(target.id),
+            status => TargetFault::Busy(status),
         };
-        Err(format!("the volume of that name on {node} {fault}"))
+        Err(unfit(fault))
     }
 
     fn users_namespaces(&self, volume: &VolumeRecord) -> impl Iterator<Item = &str> {
@@ -164,17 +205,14 @@ impl State {
     }
 
     /// The settings of a dynamic volume that can replace `source`.
-    fn dynamic_like(&self, source: &VolumeRecord) -> Result<Dynamic, String> {
+    fn dynamic_like(&self, source: &VolumeRecord) -> Result<Dynamic, Unmovable> {
         if let Some(dynamic) = source.dynamic() {
             return Ok(dynamic.clone());
         }
         let namespaces: Vec<_> = self.users_namespaces(source).collect::<BTreeSet<_>>().into_iter().collect();
         match namespaces[..] {
             [only] => Ok(Dynamic { namespace: only.into(), created: self.latest.at, ..Dynamic::default() }),
-            _ => {
-                Err("it is not used by exactly one namespace, so the other node needs a `host_volume` of that name"
-                    .into())
-            }
+            _ => Err(Unmovable::NoSingleNamespace),
         }
     }
 
@@ -185,8 +223,10 @@ impl State {
             host_volume.sharing.is_none()
                 && claims.any(|claim| self.job(&claim.owner.job).is_some_and(|job| job.unplanned))
         };
-        self.volume_moves().any(|volume_move| volume_move.is_active() && volume_move.from == node.id())
-            || moves_volumes && node.info.volumes.iter().any(awaits_plan)
+        let is_under_way =
+            self.volume_moves().any(|volume_move| volume_move.is_active() && volume_move.from == node.id());
+        let may_be_ordered = || moves_volumes && node.info.volumes.iter().any(awaits_plan);
+        is_under_way || may_be_ordered()
     }
 }
 
@@ -199,7 +239,7 @@ impl Txn<'_> {
             self.state.moves_of(order.volume).map(|volume_move| (volume_move.created.index, volume_move.id)).collect();
         ended.sort();
         for (_, id) in ended.into_iter().rev().skip(HISTORY_MAX - 1) {
-            self.touch_volumes().moves.remove(&id);
+            self.touch_volumes().remove_move(id);
         }
         self.put_move(VolumeMove {
             id: order.id,
@@ -240,8 +280,14 @@ impl Txn<'_> {
     fn switch_to_targets(&mut self, moved: &VolumeMove) {
         for &(source, target) in &moved.volumes {
             self.transfer_claims(source, target);
-            self.edit_volume(source, |volume| (volume.status, volume.moved_to) = (VolumeStatus::Stale, Some(target)));
-            self.edit_volume(target, |volume| (volume.status, volume.has_arrived) = (VolumeStatus::Ready, true));
+            self.edit_volume(source, |volume| {
+                volume.status = VolumeStatus::Stale;
+                volume.moved_to = Some(target);
+            });
+            self.edit_volume(target, |volume| {
+                volume.status = VolumeStatus::Ready;
+                volume.has_arrived = true;
+            });
         }
         self.advance_drain(moved.from);
     }
@@ -259,7 +305,10 @@ impl Txn<'_> {
             }
         }
         let status = if moved_to.is_some() { VolumeStatus::Stale } else { VolumeStatus::Ready };
-        self.edit_volume(id, |volume| (volume.status, volume.moved_to) = (status, moved_to));
+        self.edit_volume(id, |volume| {
+            volume.status = status;
+            volume.moved_to = moved_to;
+        });
         self.follow_moves(id);
     }
 
@@ -282,7 +331,7 @@ impl Txn<'_> {
         for &(source, _) in &failed.volumes {
             self.set_volume_status(source, VolumeStatus::Ready);
             let jobs: BTreeSet<JobKey> = self.state.claims_on(source).map(|claim| claim.owner.job.clone()).collect();
-            for job in jobs.iter() {
+            for job in &jobs {
                 self.replan(job);
             }
         }
@@ -317,6 +366,6 @@ impl Txn<'_> {
     }
 
     fn put_move(&mut self, record: VolumeMove) {
-        self.touch_volumes().moves.insert(record.id, Arc::new(record));
+        self.touch_volumes().insert_move(Arc::new(record));
     }
 }

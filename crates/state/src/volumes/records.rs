@@ -139,8 +139,7 @@ impl Txn<'_> {
 
     /// Forgets the volumes that a collected node had, when it is purged.
     pub(crate) fn drop_volumes_of(&mut self, node: NodeId) {
-        let left: Vec<_> =
-            self.state.volumes(..).filter(|volume| volume.node() == Some(node)).map(|volume| volume.id).collect();
+        let left: Vec<_> = self.state.volumes.by_node.members(&node).collect();
         for id in left {
             self.drop_if_abandoned(id);
         }
@@ -159,16 +158,12 @@ impl Txn<'_> {
     }
 
     pub(super) fn remove_volume(&mut self, id: VolumeId) {
-        let table = self.touch_volumes();
-        let Some(record) = table.records.remove(&id) else { return };
-        table.by_name.remove(&record.name, id);
-        table.busy.remove(&id);
-        let ended = table
-            .moves
-            .values()
-            .filter(|volume_move| !volume_move.is_active() && volume_move.volumes.iter().any(|pair| pair.0 == id));
+        if self.touch_volumes().take_record(id).is_none() {
+            return;
+        }
+        let ended = self.state.moves_of(id).filter(|volume_move| !volume_move.is_active());
         for ended in ended.map(|volume_move| volume_move.id).collect::<Vec<_>>() {
-            table.moves.remove(&ended);
+            self.state.volumes.remove_move(ended);
         }
     }
 
