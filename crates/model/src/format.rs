@@ -83,6 +83,8 @@ impl Job {
                 || update.auto_revert
                 || update.health_check == HealthCheck::Manual
                 || group.scaling.is_some()
+                || group.max_run_duration.is_some()
+                || group.tasks.iter().any(|task| task.dispatch_payload.is_some())
                 || group.tasks.iter().any(|task| !task.actions.is_empty() || !task.scaling_policies.is_empty())
         };
         self.format_for(Reader::Server)
@@ -92,18 +94,9 @@ impl Job {
 
     /// The format that a node must read to run this job as it is written.
     pub fn node_format(&self) -> Format {
-        let is_new = |group: &Group| {
-            group.max_run_duration.is_some()
-                || group.update.canary > 0
-                || group.tasks.iter().any(|task| task.dispatch_payload.is_some())
-        };
-        // A format-1 node does not set the optional meta that a dispatch has left out to empty strings.
-        let has_blanks = self.parameterized.as_ref().is_some_and(|rules| !rules.meta_optional.is_empty());
         // A format-2 node would register a service that has an identity with its own token.
         let mut services = self.groups.iter().flat_map(Group::all_services);
-        self.format_for(Reader::Node)
-            .max(Format::two_if(has_blanks || self.groups.iter().any(is_new)))
-            .max(Format::three_if(services.any(|(_, service)| service.identity.is_some())))
+        self.format_for(Reader::Node).max(Format::three_if(services.any(|(_, service)| service.identity.is_some())))
     }
 
     /// The job as it is sent to a node that reads up to `format`.

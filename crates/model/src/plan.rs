@@ -64,6 +64,14 @@ impl Plan {
         }
     }
 
+    /// The job version that `placement` runs.
+    pub fn revision_of(&self, placement: &Placement) -> Revision {
+        match placement.kind {
+            PlacementKind::Established(revision) => revision,
+            PlacementKind::Current | PlacementKind::Canary => self.revision,
+        }
+    }
+
     /// The format that every server must read before this plan goes into the log.
     pub fn format(&self) -> Format {
         let is_deferred = self.backlog.as_ref().is_some_and(|backlog| backlog.deferred);

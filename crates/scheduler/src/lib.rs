@@ -16,7 +16,7 @@
 //!
 //! `launcher` launches periodic jobs and releases held ones. `explainer` answers `why` (`explain`) and `job plan`
 //! (`preview`) from a snapshot, with the same code and an index of its own. `new_volume` picks the node for a dynamic
-//! host volume.
+//! host volume. `fault` names the job behind a panic.
 
 mod affinities;
 mod claims;
@@ -24,8 +24,10 @@ mod cluster;
 mod deployment;
 mod explain;
 mod explainer;
+mod fault;
 mod ids;
 mod launcher;
+mod new_volume;
 mod pass;
 mod peers;
 mod place;
@@ -44,8 +46,11 @@ mod volume_moves;
 pub use claims::{data_not_arrived, data_staying_on};
 pub use explain::reported;
 pub use explainer::Explainer;
+pub use fault::SchedulerPanic;
 pub use launcher::unmet;
+pub use new_volume::{NoNodeForVolume, VolumeConstraints};
 pub use peers::{BesideCycle, admit};
 pub use preview::{Preview, Updates};
+pub use queue::Quarantine;
 pub use scheduler::Scheduler;
 pub use volume_moves::Unfit;

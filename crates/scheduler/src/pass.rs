@@ -3,6 +3,8 @@
 //! Stops and in-place updates go in a plan of their own, before any placement. So placement always starts from a state
 //! in which each live allocation is either correct or known to need replacing.
 
+use std::collections::BTreeSet;
+
 use drover_model::deployment::DeploymentUpdate;
 use drover_model::plan::Plan;
 
@@ -10,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::ids::SeededIds;
 use crate::place::{Pace, PlanBuilder, place_group, system_stops};
 use crate::queue::{BlockedOn, RequeuePolicy};
-use crate::reconcile::{JobContext, Reconciler, drain};
+use crate::reconcile::{AllocAction, JobContext, Reconciler, drain};
 use crate::unplaced::{FailedPlacements, remaining_backlog};
 use crate::{deployment, volume_moves};
 
@@ -72,14 +74,20 @@ fn plan_allocs<'a>(
     let stops: Vec<_> =
         reconcilers.iter().flat_map(|reconciler| system_stops(ctx, reconciler, pace, &mut requeue)).collect();
     let drained = drain::stops(ctx, reconcilers, builder.cluster, &mut requeue);
+    // Stopping an allocation on a down node marks it lost, and a disconnect in the same plan would undo that.
+    let drained_ids: BTreeSet<_> = drained.iter().filter_map(AllocAction::stopped).collect();
+    let is_overtaken = |action: &AllocAction| matches!(action, AllocAction::Disconnect(id) if drained_ids.contains(id));
     let restarts: Vec<_> = reconcilers.iter().flat_map(|reconciler| reconciler.restarts(ctx, &mut requeue)).collect();
     let edits = reconcilers.iter().flat_map(|reconciler| match pace {
         Pace::Rolling => reconciler.due_in_place_updates(ctx, &mut requeue),
         Pace::AllAtOnce => reconciler.all_in_place_updates(),
     });
     let edits: Vec<_> = edits.collect();
-    let actions =
-        reconcilers.iter().flat_map(|reconciler| reconciler.actions.iter().copied()).chain(ctx.releases(&mut requeue));
+    let actions = reconcilers
+        .iter()
+        .flat_map(|reconciler| reconciler.actions.iter().copied())
+        .filter(|action| !is_overtaken(action))
+        .chain(ctx.releases(&mut requeue));
     for action in ctx.stops_for_removed_groups().chain(actions).chain(stops).chain(drained).chain(restarts).chain(edits)
     {
         if builder.is_full() {

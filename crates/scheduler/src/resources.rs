@@ -1,6 +1,6 @@
 //! The resources that one allocation of a group needs.
 
-use std::ops::{Add, Sub};
+use std::ops::Add;
 use std::sync::Arc;
 
 use drover_model::alloc::AllocatedResources;
@@ -11,6 +11,9 @@ use drover_model::{Mhz, Mib};
 use crate::profile::NodeProfile;
 
 /// Amounts of CPU, memory and disk.
+///
+/// There is no `-` operator: a caller says whether a difference may be negative ([`Self::saturating_sub`]), or whether
+/// that would be an accounting error ([`Self::release`]).
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Resources {
@@ -26,6 +29,17 @@ impl Resources {
 
     pub(crate) fn covers(self, other: Resources) -> bool {
         self.cpu >= other.cpu && self.memory >= other.memory && self.disk >= other.disk
+    }
+
+    /// The difference, with zero for each amount of which `other` has more.
+    pub(crate) fn saturating_sub(self, other: Resources) -> Resources {
+        Resources { cpu: self.cpu - other.cpu, memory: self.memory - other.memory, disk: self.disk - other.disk }
+    }
+
+    /// Takes `held`, which must have been added before, out of a total.
+    pub(crate) fn release(&mut self, held: Resources) {
+        assert!(self.covers(held), "releasing {held:?} of only {self:?}");
+        *self = self.saturating_sub(held);
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -53,14 +67,6 @@ impl Add for Resources {
 
     fn add(self, other: Resources) -> Resources {
         Resources { cpu: self.cpu + other.cpu, memory: self.memory + other.memory, disk: self.disk + other.disk }
-    }
-}
-
-impl Sub for Resources {
-    type Output = Resources;
-
-    fn sub(self, other: Resources) -> Resources {
-        Resources { cpu: self.cpu - other.cpu, memory: self.memory - other.memory, disk: self.disk - other.disk }
     }
 }
 

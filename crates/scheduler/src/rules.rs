@@ -99,7 +99,7 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
             RuleTest::Filter(Filter::Volume(request)),
         );
     }
-    if job.node_format() > Format::One {
+    if job.node_format() > Format::Two {
         let requirement = Requirement::Constraint(UPGRADED.into());
         add(path.clone(), requirement, RuleTest::Filter(Filter::Reads(job.node_format())));
     }

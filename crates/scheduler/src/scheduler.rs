@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
 use drover_model::job::JobKind;
@@ -12,12 +11,13 @@ use drover_model::{Index, JobKey, NodeId, Timestamp, VolumeId};
 use drover_state::{Change, Command, JobRecord, State};
 
 use crate::cluster::{Cluster, QueueRank, Slot};
+use crate::fault::blame;
 use crate::ids::SeededIds;
 use crate::launcher::Launcher;
 use crate::pass::{PassResult, pass};
 use crate::peers::named;
 use crate::place::Pace;
-use crate::queue::{BlockedJobs, EvalQueue, RequeuePolicy, ResumeQueue, VolumeWaiters};
+use crate::queue::{BlockedJobs, EvalQueue, Quarantine, RequeuePolicy, ResumeQueue, VolumeWaiters};
 use crate::reconcile::JobContext;
 
 /// Produces the leader's plans and launches. The same seed, commands and times always give the same plans.
@@ -34,7 +34,8 @@ pub struct Scheduler {
     reservation: Option<(QueueRank, NodeId)>,
     pending: PendingChanges,
     paused: bool,
-
+    /// The jobs to skip until they change.
+    quarantined: BTreeSet<JobKey>,
     planning_since: PlanningStart,
     passes: u64,
 }
@@ -60,6 +61,11 @@ struct PendingChanges {
 impl Scheduler {
     /// Builds the indexes and queues every job. Schedulers with different seeds never make the same id.
     pub fn new(state: &State, seed: u64) -> Self {
+        Self::with_quarantine(state, seed, &Quarantine::default())
+    }
+
+    /// Like [`Self::new`], but each job in `quarantine` is skipped until a [`Change::Job`] for it is observed.
+    pub fn with_quarantine(state: &State, seed: u64, quarantine: &Quarantine) -> Self {
         let mut scheduler = Self {
             cluster: Cluster::new(state),
             ids: SeededIds::new(seed, state.index()),
@@ -73,44 +79,67 @@ impl Scheduler {
             pending: PendingChanges::default(),
             paused: state.scheduler_config().paused,
             planning_since: PlanningStart { index: state.index(), at: None },
+            quarantined: quarantine.jobs().cloned().collect(),
             passes: 0,
         };
-        for (job, _) in state.jobs() {
-            scheduler.job_changed(state, job);
-            scheduler.launcher.update(state, job);
+        for (job, record) in state.jobs() {
+            blame(job, || scheduler.load_job(state, job, record));
         }
         scheduler.launcher.find_purged_runs(state);
         scheduler
     }
 
+    fn load_job(&mut self, state: &State, job: &JobKey, record: &JobRecord) {
+        if !self.quarantined.contains(job) {
+            self.job_changed(state, job);
+            self.launcher.update(state, job);
+            return;
+        }
+        // The job cannot use a reserved node, so it must not keep other jobs off one.
+        self.cluster.reservations.update(job, None);
+        // A child that has started still counts against its parent's limits.
+        if record.gate.is_none() && record.launches.is_none() {
+            self.launcher.update(state, job);
+        }
+    }
+
     /// Updates the scheduler for one command's `changes`. The caller must pass every command, the plans included.
     pub fn observe(&mut self, state: &State, changes: &[Change]) {
         for change in changes {
-            if let Change::Job(job) = change {
-                // Jobs that the old version's `away_from` rules excluded may be placeable now.
+            match change {
+                Change::Job(job) => blame(job, || self.observe_change(state, change)),
+                _ => self.observe_change(state, change),
+            }
+        }
+    }
+
+    fn observe_change(&mut self, state: &State, change: &Change) {
+        if let Change::Job(job) = change {
+            self.quarantined.remove(job);
+            // Jobs that the old version's `away_from` rules excluded may be placeable now.
+            self.wake_excluded(state, job);
+        }
+        self.cluster.observe(state, change);
+        self.launcher.observe(state, change);
+        match change {
+            Change::Job(job) => {
+                self.job_changed(state, job);
                 self.wake_excluded(state, job);
             }
-            self.cluster.observe(state, change);
-            self.launcher.observe(state, change);
-            match change {
-                Change::Job(job) => {
-                    self.job_changed(state, job);
-                    self.wake_excluded(state, job);
+            Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
+            Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
+            Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) | Change::Violation(_) => {
+            }
+            Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
+            Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
+            Change::SchedulerConfig => {
+                if self.paused {
+                    self.planning_since = PlanningStart { index: state.index(), at: None };
                 }
-                Change::Alloc { before: None, after: Some(alloc) } => self.alloc_placed(state, alloc),
-                Change::Alloc { before: Some(before), after: Some(after) } => self.alloc_changed(state, before, after),
-                Change::Alloc { after: None, .. } | Change::Deployment { .. } | Change::Ended(_) => {}
-                Change::Node { before, after } => self.node_changed(state, before.as_deref(), after.as_deref()),
-                Change::Volume(volume) => self.wake_volume_waiters(state, &volume.name),
-                Change::SchedulerConfig => {
-                    if self.paused {
-                        self.planning_since = PlanningStart { index: state.index(), at: None };
-                    }
-                    self.paused = state.scheduler_config().paused;
-                    let blocked = state.jobs().filter(|(job, _)| self.blocked.contains(job));
-                    for (job, _) in blocked {
-                        self.queue.add(state, job);
-                    }
+                self.paused = state.scheduler_config().paused;
+                let blocked = state.jobs().filter(|(job, _)| self.blocked.contains(job));
+                for (job, _) in blocked {
+                    self.queue.add(state, job);
                 }
             }
         }
@@ -129,12 +158,12 @@ impl Scheduler {
         }
         self.planning_since.at.get_or_insert(now);
         self.queue.fire_due(state, now);
-        for job in self.resume_queue.take_due(now).iter() {
+        for job in &self.resume_queue.take_due(now) {
             self.queue.add(state, job);
         }
         loop {
             let rank = self.next_job()?;
-            if let Some(plan) = self.plan(state, &rank, now) {
+            if let Some(plan) = blame(&rank.job, || self.plan(state, &rank, now)) {
                 self.launcher.mark_dirty(&plan.job);
                 return Some(plan);
             }
@@ -163,6 +192,9 @@ impl Scheduler {
         self.passes += 1;
         self.queue.remove(rank);
         self.blocked.leave(job);
+        if self.quarantined.contains(job) {
+            return None;
+        }
         let mut ctx = JobContext::new(state, job, now)?;
         let PlanningStart { index, at } = self.planning_since;
         ctx.leader_since = at.filter(|_| ctx.deployment().is_some_and(|deployment| deployment.created.index <= index));

@@ -40,6 +40,13 @@ pub use start::{Config, Environment, Heartbeats, Relayed, Running};
 pub use store::{Disk, DiskDir, FormatError, RECOVERY_FILE};
 pub use volumes::{Import, MoveProgress, MoveStep, TransferError, VolumeFiles, VolumeLock};
 
+/// Logs a bug in drover that the server has contained. A simulation fails on one, unless it has injected it.
+fn report_bug(message: std::fmt::Arguments<'_>) {
+    tracing::error!("{message}");
+    #[cfg(test)]
+    simulation::bugs::REPORTED.with_borrow_mut(|reported| reported.push(message.to_string()));
+}
+
 /// Runs CPU-heavy work without blocking the runtime's other tasks. The simulation's runtime has only one thread.
 fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
     match tokio::runtime::Handle::current().runtime_flavor() {

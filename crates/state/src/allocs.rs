@@ -114,10 +114,14 @@ impl Txn<'_> {
         self.state.allocs.modified = self.now.index;
         self.list_services(before.as_ref().map_or(&[], |before| &before.progress.services), &after);
 
+        if let Some(before) = &before {
+            self.check_alloc_change(before, &after);
+        }
         let just_ended = after.has_ended() && before.as_ref().is_some_and(|before| !before.has_ended());
         if let Some(record) = self.touch_job(&after.job).filter(|record| record.owns(&after)) {
-            record.count(before.as_deref(), &after);
+            let counted = record.count(before.as_deref(), &after);
             record.unplanned |= before.as_ref().is_some_and(|before| needs_plan(record, before, &after));
+            self.changes.extend(counted.err().map(Change::Violation));
         }
         let was = |test: fn(&Alloc) -> bool| before.as_ref().is_some_and(|before| test(before));
         let just_confirmed = was(|alloc| alloc.unconfirmed) && !after.unconfirmed;

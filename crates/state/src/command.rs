@@ -154,6 +154,8 @@ pub enum Change {
     /// A volume has a new status. This is its record from before the change.
     Volume(Arc<drover_model::volume::VolumeRecord>),
     SchedulerConfig,
+    /// The command broke an invariant, and was applied all the same.
+    Violation(crate::Violation),
 }
 
 /// Why a command was not applied.
@@ -202,6 +204,9 @@ pub enum Rejection {
     PoolInUse { pool: String, user: String },
     #[error("the plan for job {0} assumed a job, node or allocation that has changed")]
     StalePlan(JobKey),
+    /// Only a preview gives this.
+    #[error("the scheduler failed on job {0}, which is a bug in drover: the server's log says where")]
+    SchedulerFault(JobKey),
     #[error("the servers belong to another cluster already")]
     OtherCluster,
     #[error("this needs format {0}, and a server is too old to read it: finish upgrading the servers, then try again")]

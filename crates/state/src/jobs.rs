@@ -15,7 +15,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Finished;
-use crate::{Change, EventKind, EventSubject, Rejection, State, Txn};
+use crate::{Change, EventKind, EventSubject, Rejection, State, Txn, Violation};
 
 /// How many versions a job's history shows. Older ones are kept only while they are tagged or an allocation runs them.
 const HISTORY_MAX: usize = 6;
@@ -218,17 +218,21 @@ impl JobRecord {
         self.keep_finished(finished);
     }
 
-    /// Updates the counts as an allocation changes from `before` to `after`.
-    pub(crate) fn count(&mut self, before: Option<&Alloc>, after: &Alloc) {
+    /// Updates the counts as an allocation changes from `before` to `after`. A count that would go below zero stays at
+    /// zero, and is reported.
+    pub(crate) fn count(&mut self, before: Option<&Alloc>, after: &Alloc) -> Result<(), Violation> {
         let was_unreplaced = before.is_some_and(|before| self.is_unreplaced_failure(before));
-        self.unreplaced =
-            (self.unreplaced + u32::from(self.is_unreplaced_failure(after))).saturating_sub(was_unreplaced.into());
+        let unreplaced = self.unreplaced + u32::from(self.is_unreplaced_failure(after));
+        let mut was_counted = unreplaced >= was_unreplaced.into();
+        self.unreplaced = unreplaced.saturating_sub(was_unreplaced.into());
         let counts = self.counts.entry(after.group.clone()).or_default();
         if let Some(before) = before {
             let count = counts.of(before.progress.status);
+            was_counted &= *count > 0;
             *count = count.saturating_sub(1);
         }
         *counts.of(after.progress.status) += 1;
+        if was_counted { Ok(()) } else { Err(Violation::Uncounted(after.id)) }
     }
 }
 

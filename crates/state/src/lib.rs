@@ -9,6 +9,7 @@
 //! - `plans` checks and applies the scheduler's plans, `admission` finds the job that a command would store, and
 //!   `garbage` removes finished records.
 //! - `events` and `diff` report what has changed. `multi_index` is the tables' secondary index.
+//! - `invariants` checks plans before they are logged, and reports what a logged command breaks.
 
 mod access;
 mod admission;
@@ -21,6 +22,7 @@ mod drains;
 mod evals;
 mod events;
 mod garbage;
+mod invariants;
 mod jobs;
 mod multi_index;
 mod nodes;
@@ -50,6 +52,7 @@ pub use drains::{DrainAction, DrainCommand};
 pub use drover_model::launch::Outcome;
 pub use events::{Event, EventKind, EventSubject};
 pub use garbage::{Garbage, Retention};
+pub use invariants::{BadPlan, Violation};
 pub use jobs::{Counts, JobRecord, JobStatus};
 pub use scaling::{Scalable, ScaleCommand};
 pub use services::Instance;

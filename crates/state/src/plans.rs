@@ -36,11 +36,7 @@ impl State {
         if self.claims_of_job(&plan.job).next().is_none() {
             return true;
         }
-        let revision = match new.kind {
-            PlacementKind::Established(revision) => revision,
-            _ => plan.revision,
-        };
-        self.version(revision).is_none_or(|version| self.honours_claims(&version.job, new))
+        self.version(plan.revision_of(new)).is_none_or(|version| self.honours_claims(&version.job, new))
     }
 }
 
@@ -132,11 +128,10 @@ impl Txn<'_> {
         if let Some(previous) = new.previous {
             self.edit_alloc(previous, |previous| previous.next = Some(new.id));
         }
-        let (revision, status) = match new.kind {
-            PlacementKind::Established(revision) => (revision, None),
-            kind => {
-                (plan.revision, self.initial_deployment_status(&plan.job, &new.group, kind == PlacementKind::Canary))
-            }
+        let revision = plan.revision_of(new);
+        let status = match new.kind {
+            PlacementKind::Established(_) => None,
+            kind => self.initial_deployment_status(&plan.job, &new.group, kind == PlacementKind::Canary),
         };
         let mut alloc = Alloc {
             id: new.id,

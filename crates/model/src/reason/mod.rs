@@ -24,5 +24,6 @@ pub use unplaced::{
     Unplaced,
 };
 pub use why::{
-    AllocCondition, AllocWhy, Displaced, GroupWhy, MoveBlocker, Obstacle, ReplacementBlocker, TaskFailure, Why,
+    AllocCondition, AllocWhy, Displaced, GroupWhy, MoveBlocker, Obstacle, ReplacementBlocker, SchedulerFault,
+    TaskFailure, Why,
 };

@@ -25,12 +25,25 @@ use crate::{AllocId, JobKey};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub job: JobKey,
+    /// A bug that keeps the scheduler from handling the job. It is a field, and not an [`Obstacle`], so that an older
+    /// command line can still read the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<SchedulerFault>,
     /// What holds back the job as a whole.
     pub obstacle: Option<Obstacle>,
     pub groups: Vec<GroupWhy>,
     /// The deployment of the current version, until that has succeeded.
     #[serde(default)]
     pub rollout: Option<Box<Deployment>>,
+}
+
+/// A bug in drover that one job triggers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SchedulerFault {
+    /// The leader failed to plan the job, and skips it until it changes or this time has passed.
+    SetAside { retry_in: Duration },
+    /// Explaining the job failed, so only its stored counts are shown.
+    Unexplained,
 }
 
 /// What holds back a job as a whole.
@@ -49,7 +62,7 @@ pub enum Obstacle {
 }
 
 /// The explanation of one group.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupWhy {
     pub name: Arc<str>,
     pub wanted: u32,
@@ -183,10 +196,16 @@ impl Why {
     /// Whether every allocation runs the current version, or has succeeded.
     pub fn all_running(&self) -> bool {
         match &self.obstacle {
+            _ if self.fault.is_some() => false,
             None | Some(Obstacle::SchedulerPaused) => self.groups.iter().all(GroupWhy::all_running),
             Some(Obstacle::Parent(parent)) => parent.is_healthy(),
             Some(_) => false,
         }
+    }
+
+    /// Whether something holds back the job as a whole, which the text then starts with.
+    pub fn is_held_back(&self) -> bool {
+        self.fault.is_some() || self.obstacle.is_some()
     }
 
     /// The explanation that this one leads to: of a parent's latest run, or of the root of a chain of `after` blocks.
@@ -277,6 +296,17 @@ impl GroupWhy {
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let job = &self.job;
+        let fault = self.fault.map(|fault| match fault {
+            SchedulerFault::SetAside { retry_in } => format!(
+                "The scheduler failed on {job}, which is a bug in drover: the leader's log says where. Its allocations \
+                 keep running, but none is placed, replaced or moved until the job changes, or is tried again in {}. \
+                 Other jobs are not affected.",
+                wait(retry_in)
+            ),
+            SchedulerFault::Unexplained => {
+                format!("The scheduler failed to explain {job}, which is a bug in drover: the server's log says where.")
+            }
+        });
         let obstacle = self.obstacle.as_ref().map(|obstacle| match obstacle {
             Obstacle::NoSuchJob => format!("There is no job {job}."),
             Obstacle::Stopped => format!("{job} is not running: it was stopped. `drover job run` starts it again."),
@@ -293,7 +323,7 @@ impl fmt::Display for Why {
             _ => group.paragraphs(&format!("Group {} of {job}", group.name)),
         });
         let rollout = self.rollout.as_ref().map(ToString::to_string);
-        f.write_str(&obstacle.into_iter().chain(groups).chain(rollout).collect::<Vec<_>>().join("\n\n"))
+        f.write_str(&fault.into_iter().chain(obstacle).chain(groups).chain(rollout).collect::<Vec<_>>().join("\n\n"))
     }
 }
 

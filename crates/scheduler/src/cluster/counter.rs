@@ -30,7 +30,8 @@ impl AllocCounter {
     pub(crate) fn add(&mut self, slot: Slot, allocs: i32) {
         if let Some(key) = self.key(slot) {
             self.counts.resize(self.counts.len().max(key + 1), 0);
-            self.counts[key] = self.counts[key].saturating_add_signed(allocs);
+            self.counts[key] =
+                self.counts[key].checked_add_signed(allocs).expect("an allocation leaves only where it was counted");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Capacity accounting for one node: what is allocated, and what else would fit.
 
+use std::fmt::Debug;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
@@ -83,9 +84,11 @@ impl Ledger {
         }
     }
 
+    /// Removes an allocation, which must have been added with exactly these resources.
     pub(crate) fn remove(&mut self, allocated: &AllocatedResources) {
+        assert!(self.alloc_count > 0, "removing an allocation from an empty ledger");
         self.alloc_count -= 1;
-        self.used = self.used - Resources::of(allocated);
+        self.used.release(Resources::of(allocated));
         for &core_mhz in &allocated.cores {
             remove(&mut self.cores, core_mhz);
         }
@@ -95,7 +98,7 @@ impl Ledger {
     }
 
     pub(crate) fn free(&self, offer: &NodeCapacity) -> Resources {
-        offer.resources - self.used
+        offer.resources.saturating_sub(self.used)
     }
 
     pub(crate) fn free_cores<'a>(&'a self, offer: &'a NodeCapacity) -> impl Iterator<Item = u16> + 'a {
@@ -196,8 +199,36 @@ fn insert<T: Ord>(sorted: &mut Vec<T>, item: T) {
     sorted.insert(sorted.partition_point(|other| *other < item), item);
 }
 
-fn remove<T: Ord>(sorted: &mut Vec<T>, item: T) {
-    if let Ok(position) = sorted.binary_search(&item) {
-        sorted.remove(position);
+fn remove<T: Ord + Debug>(sorted: &mut Vec<T>, item: T) {
+    let position = sorted.binary_search(&item).unwrap_or_else(|_| panic!("releasing {item:?}, which is not allocated"));
+    sorted.remove(position);
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::Mib;
+
+    use super::*;
+
+    fn allocated(memory: u64, core: u16) -> AllocatedResources {
+        AllocatedResources { memory: Mib(memory), cores: vec![core], ..AllocatedResources::default() }
+    }
+
+    fn remove_from_ledger_of_one(removed: &AllocatedResources) {
+        let mut ledger = Ledger::default();
+        ledger.add(&allocated(100, 0));
+        ledger.remove(removed);
+    }
+
+    #[test]
+    #[should_panic = "of only"]
+    fn releasing_more_than_was_allocated_is_a_bug() {
+        remove_from_ledger_of_one(&allocated(101, 0));
+    }
+
+    #[test]
+    #[should_panic = "is not allocated"]
+    fn releasing_another_core_is_a_bug() {
+        remove_from_ledger_of_one(&allocated(100, 1));
     }
 }

@@ -1,6 +1,9 @@
 //! The scheduler's index of the state: a compact table of nodes, and sets over it.
 //!
 //! All of it is derived from the state, so a new leader or a reader of a snapshot builds its own.
+//!
+//! The accounting asserts that it releases only what it has counted, and that a plan takes only what is free. A panic
+//! here is contained: the index is discarded, and built again from the state.
 
 mod bit_sliced;
 mod counter;
@@ -120,7 +123,7 @@ impl Cluster {
                 }
             }
             Change::Job(job) => self.update_job(state, job),
-            Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) => {}
+            Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) | Change::Violation(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
     }
@@ -208,7 +211,10 @@ impl Cluster {
         Some((&holder.job, self.slot(node)?))
     }
 
+    /// Counts resources that a plan is about to allocate, which must be free.
     pub(crate) fn take(&mut self, slot: Slot, allocated: &AllocatedResources, class: PreemptionClass) {
+        let row = &self.rows[slot];
+        assert!(row.free().covers(Resources::of(allocated)), "over-committing node {} with {allocated:?}", row.id);
         self.edit(slot, |row| row.add(allocated, class));
     }
 
@@ -216,10 +222,10 @@ impl Cluster {
         self.edit(slot, |row| row.remove(allocated, class));
     }
 
-    /// Counts the resources of `alloc` as allocated, if it is live.
+    /// Counts the resources of `alloc` as allocated, if it is live. They need not be free, since a node can shrink.
     pub(crate) fn add_alloc(&mut self, state: &State, alloc: &Alloc) {
         if let Some(slot) = self.slot(alloc.node).filter(|_| alloc.is_live()) {
-            self.take(slot, &alloc.resources, PreemptionClass::of(state, alloc));
+            self.edit(slot, |row| row.add(&alloc.resources, PreemptionClass::of(state, alloc)));
         }
     }
 

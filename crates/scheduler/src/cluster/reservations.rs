@@ -33,7 +33,7 @@ pub(crate) struct Reservations {
 }
 
 impl Reservations {
-    pub(super) fn update(&mut self, job: &JobKey, record: Option<&JobRecord>) {
+    pub(crate) fn update(&mut self, job: &JobKey, record: Option<&JobRecord>) {
         if let Some(rank) = self.ranks.remove(job) {
             self.nodes.remove(&rank);
         }

@@ -87,13 +87,12 @@ impl NodeRow {
 
     pub(super) fn remove(&mut self, allocated: &AllocatedResources, class: PreemptionClass) {
         self.ledger.remove(allocated);
-        self.units = self.units.saturating_sub(class.is_unit.into());
+        self.units = self.units.checked_sub(class.is_unit.into()).expect("a unit is removed only after it was added");
         if let Some(without_batch) = self.without_batch.as_mut().filter(|_| !class.is_batch) {
             without_batch.remove(allocated);
         }
         self.without_batch.take_if(|without_batch| without_batch.alloc_count == self.ledger.alloc_count);
-        let held = self.held_at(class.priority);
-        *held = *held - Resources::of(allocated);
+        self.held_at(class.priority).release(Resources::of(allocated));
     }
 
     fn held_at(&mut self, priority: u32) -> &mut Resources {
@@ -130,7 +129,7 @@ impl NodeRow {
 
     /// How much more `required` needs than is free.
     pub(crate) fn shortfall(&self, required: &ResourceRequest) -> Resources {
-        self.capacity.cost(required) - self.free()
+        self.capacity.cost(required).saturating_sub(self.free())
     }
 
     /// Whether the node has batch allocations, and `required` fits once they have ended.
@@ -146,8 +145,8 @@ impl NodeRow {
         let victims =
             self.by_priority.iter().filter(|&&(level, held)| may_preempt(priority, level) && !held.is_empty());
         victims.copied().find_map(|(level, held)| {
-            used = used - held;
-            (self.capacity.resources - used).covers(cost).then_some(level)
+            used.release(held);
+            self.capacity.resources.saturating_sub(used).covers(cost).then_some(level)
         })
     }
 }

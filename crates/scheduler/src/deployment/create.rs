@@ -19,7 +19,9 @@ use crate::reconcile::{Disposition, JobContext, Reconciler};
 pub(super) fn step(ctx: &JobContext, reconcilers: &[Reconciler], ids: &mut SeededIds) -> Option<DeploymentUpdate> {
     let job = ctx.record.job();
     let current = ctx.record.current.revision();
-    if job.kind.is_batch() || job.unit.is_some() || ctx.record.gate.is_some() || ctx.state.format() < Format::Two {
+    // Stored data of format 1 is planned before the leader has raised its format, which a deployment needs.
+    let is_too_early = ctx.state.format() < Format::Two;
+    if job.kind.is_batch() || job.unit.is_some() || ctx.record.gate.is_some() || is_too_early {
         return None;
     }
     let rolling = || reconcilers.iter().filter(|reconciler| reconciler.group.update.max_parallel > 0);

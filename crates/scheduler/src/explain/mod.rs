@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause, GroupDeployment};
-use drover_model::job::JobKind;
+use drover_model::job::{Group, JobKind};
 use drover_model::node::NodeInfo;
 use drover_model::reason::{
-    AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, Obstacle, ReplacementBlocker, Requirement, Unplaced, Why,
+    AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, Obstacle, ReplacementBlocker, Requirement, SchedulerFault,
+    Unplaced, Why,
 };
 use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
@@ -27,7 +28,7 @@ use crate::cluster::{Cluster, NodeSet, SnapshotIndex};
 use crate::ids::SeededIds;
 use crate::launcher;
 use crate::place::{CandidateNodes, Pace, PlanBuilder, Purpose, place_group};
-use crate::queue::RequeuePolicy;
+use crate::queue::{Quarantine, RequeuePolicy};
 use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconciler};
 use crate::unplaced::{FailedPlacements, FeasibilityReport};
 
@@ -41,8 +42,17 @@ const UNHEALTHY_REASONS_MAX: usize = 5;
 /// How many notes about data are listed for one group.
 const DATA_NOTES_MAX: usize = 10;
 
-pub(crate) fn why(index: &mut SnapshotIndex, state: &State, job: &JobKey, node: Option<NodeId>, now: Timestamp) -> Why {
-    let blocked_by = |obstacle| Why { job: job.clone(), obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
+pub(crate) fn why(
+    index: &mut SnapshotIndex,
+    quarantine: &Quarantine,
+    state: &State,
+    job: &JobKey,
+    node: Option<NodeId>,
+    now: Timestamp,
+) -> Why {
+    let fault = set_aside(quarantine, job, now);
+    let blocked_by =
+        |obstacle| Why { job: job.clone(), fault, obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
     let Some(ctx) = JobContext::new(state, job, now) else {
         return blocked_by(Obstacle::NoSuchJob);
     };
@@ -52,7 +62,7 @@ pub(crate) fn why(index: &mut SnapshotIndex, state: &State, job: &JobKey, node: 
     if ctx.record.current.stopped {
         return blocked_by(Obstacle::Stopped);
     }
-    if let Some(obstacle) = launcher::obstacle(state, ctx.record, |job| why(index, state, job, None, now)) {
+    if let Some(obstacle) = launcher::obstacle(state, ctx.record, |job| why(index, quarantine, state, job, None, now)) {
         return blocked_by(obstacle);
     }
     let mut groups = explain_groups(&ctx, index.of(state), node);
@@ -62,9 +72,36 @@ pub(crate) fn why(index: &mut SnapshotIndex, state: &State, job: &JobKey, node: 
     let rollout = state.deployment_for(ctx.record.current.revision()).filter(|deployment| is_worth_showing(deployment));
     Why {
         job: job.clone(),
+        fault,
         obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
         groups,
         rollout: rollout.map(|deployment| Box::new(Deployment::clone(deployment))),
+    }
+}
+
+fn set_aside(quarantine: &Quarantine, job: &JobKey, now: Timestamp) -> Option<SchedulerFault> {
+    quarantine.retry_at(job).map(|at| SchedulerFault::SetAside { retry_in: at.since(now) })
+}
+
+/// The answer when [`why`] has panicked: the fault, and the counts that are stored with the job.
+pub(crate) fn why_after_panic(quarantine: &Quarantine, state: &State, job: &JobKey, now: Timestamp) -> Why {
+    let record = state.job(job);
+    let from_counts = |group: &Group| {
+        let counts = record.and_then(|record| record.counts.get(group.name.as_str())).copied().unwrap_or_default();
+        GroupWhy {
+            name: group.name.as_str().into(),
+            wanted: group.count.max(counts.starting + counts.running),
+            placed: counts.starting + counts.running,
+            running: counts.running,
+            ..GroupWhy::default()
+        }
+    };
+    Why {
+        job: job.clone(),
+        fault: set_aside(quarantine, job, now).or(Some(SchedulerFault::Unexplained)),
+        obstacle: None,
+        groups: record.iter().flat_map(|record| &record.job().groups).map(from_counts).collect(),
+        rollout: None,
     }
 }
 

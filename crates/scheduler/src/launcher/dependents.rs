@@ -9,6 +9,7 @@ use drover_state::{JobRecord, State};
 
 use super::dependency::is_met;
 use crate::cluster::QueueRank;
+use crate::fault::blame;
 
 type Dependency = (JobKey, AfterState);
 
@@ -54,7 +55,7 @@ impl Dependents {
         }
         loop {
             let rank = self.candidates.pop_first()?;
-            if self.is_ready_or_watch(state, &rank) {
+            if blame(&rank.job, || self.is_ready_or_watch(state, &rank)) {
                 return Some(rank.job);
             }
         }
@@ -64,7 +65,7 @@ impl Dependents {
     pub(super) fn next_new(&mut self, state: &State) -> Option<JobKey> {
         loop {
             let rank = self.new.pop_first()?;
-            if self.is_ready_or_watch(state, &rank) {
+            if blame(&rank.job, || self.is_ready_or_watch(state, &rank)) {
                 return Some(rank.job);
             }
         }

@@ -18,6 +18,7 @@ use self::dependents::Dependents;
 use self::timers::LaunchTimers;
 pub(crate) use self::why::obstacle;
 pub use self::why::unmet;
+use crate::fault::blame;
 use crate::ids::SeededIds;
 
 #[derive(Default)]
@@ -83,7 +84,8 @@ impl Launcher {
     fn next_scheduled(&mut self, state: &State, now: Timestamp, ids: &mut SeededIds) -> Option<Command> {
         loop {
             let parent = self.timers.take_due(now)?;
-            if let Some(command) = self.launch_command(state, parent, now, EvalId::from_bits(ids.id())) {
+            let eval = EvalId::from_bits(ids.id());
+            if let Some(command) = blame(&parent, || self.launch_command(state, parent.clone(), now, eval)) {
                 return Some(command);
             }
         }
@@ -91,6 +93,8 @@ impl Launcher {
 
     fn launch_command(&mut self, state: &State, parent: JobKey, now: Timestamp, eval: EvalId) -> Option<Command> {
         let record = state.job(&parent)?;
+        #[cfg(any(test, feature = "fault-injection"))]
+        crate::fault::inject(record.job(), "launch");
         let due = record.current.periodic_schedule()?.due(record.launches.as_ref()?.settled, now)?;
         let waiting = self.children.waiting_run(&parent);
         // Stop a waiting run from before the last edit, or a mistake in `after` would block the schedule forever.

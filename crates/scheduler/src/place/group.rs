@@ -106,6 +106,9 @@ pub(crate) fn place_group<'s>(
 
     let fresh_before = fresh(&starts);
     let mut left = placer.start_all(starts);
+    // The plan's placements are in the index now, so a panic here leaves that inconsistent.
+    #[cfg(any(test, feature = "fault-injection"))]
+    crate::fault::inject(ctx.record.job(), "place");
     let started = fresh_before - fresh(&left);
     left.extend(parked);
 

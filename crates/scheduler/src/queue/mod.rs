@@ -5,6 +5,7 @@
 //! `resume` (template inputs have just appeared) and `quarantine` (planning the job has failed).
 
 mod blocked;
+mod quarantine;
 mod requeue;
 mod resume;
 mod volume_waiters;
@@ -15,6 +16,7 @@ use drover_model::{JobKey, Timestamp};
 use drover_state::State;
 
 pub(crate) use self::blocked::{BlockedJobs, BlockedOn};
+pub use self::quarantine::Quarantine;
 pub(crate) use self::requeue::RequeuePolicy;
 pub(crate) use self::resume::ResumeQueue;
 pub(crate) use self::volume_waiters::VolumeWaiters;

@@ -9,7 +9,7 @@ use drover_model::job::{Change, Group, JobKind, Reschedule, change};
 use drover_model::progress::StartBlocker;
 use drover_model::reason::MoveBlocker;
 use drover_model::version::Revision;
-use drover_model::{AllocId, Format, Timestamp};
+use drover_model::{AllocId, Timestamp};
 
 use super::health::healthy_at;
 use super::in_place::risks_services;
@@ -153,10 +153,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
             StopCause::Preempted { .. } | StopCause::Drained => alloc.has_started(),
             _ => false,
         };
-        may_have_begun
-            && self.kind == JobKind::Batch
-            && !self.group.reschedule.is_enabled()
-            && self.ctx.state.format() >= Format::Two
+        may_have_begun && self.kind == JobKind::Batch && !self.group.reschedule.is_enabled()
     }
 
     fn failed(&mut self, alloc: &Alloc) -> Disposition {

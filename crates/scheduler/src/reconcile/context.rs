@@ -60,6 +60,8 @@ impl<'a> JobContext<'a> {
     }
 
     pub(crate) fn reconcile(&self, cluster: &Cluster) -> Vec<Reconciler<'a>> {
+        #[cfg(any(test, feature = "fault-injection"))]
+        crate::fault::inject(self.record.job(), "reconcile");
         let mut reconcilers = Vec::new();
         for (position, group) in self.groups().iter().enumerate() {
             let scopes = GroupScope::all_of(self, position);

@@ -52,6 +52,16 @@ pub(crate) enum AllocAction {
     },
 }
 
+impl AllocAction {
+    /// The allocation that this action stops, if it is a plain stop.
+    pub(crate) fn stopped(&self) -> Option<AllocId> {
+        match *self {
+            Self::Stop(id, _) => Some(id),
+            _ => None,
+        }
+    }
+}
+
 /// What should happen to one index of a group.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Disposition {

@@ -217,6 +217,20 @@ fn a_node_that_goes_down_ends_its_drain_unless_a_copy_there_must_never_run_twice
 }
 
 #[test]
+fn a_node_that_goes_down_as_its_deadline_passes_loses_its_allocations_and_ends_its_drain() {
+    let web = service("web").group("Disconnect", json!({"LostAfter": 600_000_000_000_u64}));
+    let mut world = World::settled_on_a(&[web], &[]);
+    let first = world.only("web").id;
+    world.drain("a", MINUTE);
+    world.now = world.now + Duration::from_secs(60);
+    world.lose("a");
+    assert_eq!(
+        (world.state.alloc(first).unwrap().progress.status, world.stage("a")),
+        (AllocStatus::Lost, DrainStage::Complete)
+    );
+}
+
+#[test]
 fn a_forced_evaluation_places_once_more_what_had_been_given_up() {
     let once = json!({"Attempts": 1, "Interval": 3_600_000_000_000_u64, "Unlimited": false});
     let mut world = World::settled_on_a(&[batch("sum").group("ReschedulePolicy", once)], &[]);

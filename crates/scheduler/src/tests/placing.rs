@@ -9,9 +9,10 @@ use drover_state::{Command, JobStatus};
 use serde_json::json;
 
 use super::fixtures::{address, job, node, node_id, service};
+use super::volumes::node_with;
 use super::world::World;
-use crate::admit;
 use crate::ids::SeededIds;
+use crate::{NoNodeForVolume, VolumeConstraints, admit};
 
 const RACKS: [&str; 3] = ["a rack=r1", "b rack=r1", "c rack=r2"];
 
@@ -28,10 +29,11 @@ fn copies_go_to_different_nodes_while_they_can_and_jobs_pack_tightly() {
 fn a_job_that_an_older_node_would_misread_waits_for_an_upgraded_one() {
     let mut world = World::new(&[]);
     let mut old = node("old", "");
-    old.attributes.remove(drover_model::FORMAT_ATTRIBUTE);
+    old.attributes.insert(drover_model::FORMAT_ATTRIBUTE.into(), "2".into());
     world.join_as(old);
     world.run(&service("plain"));
-    world.run(&service("careful").group("Update", json!({"Canary": 1})));
+    let with_identity = json!([{"Name": "s", "Provider": "nomad", "Identity": {"Audience": ["consul.io"]}}]);
+    world.run(&service("careful").group("Services", with_identity));
     assert_eq!([world.nodes_of("plain"), world.nodes_of("careful")], ["old", ""]);
     assert!(world.why("careful").contains("upgraded"), "{}", world.why("careful"));
     world.join("old");
@@ -303,6 +305,39 @@ fn a_big_job_takes_several_plans_and_only_the_last_completes_it() {
     assert!(others.len() >= 2 && others.iter().all(|plan| plan.backlog.is_none()) && last.backlog.is_some());
     let allocs: BTreeSet<_> = world.live("many").iter().map(|alloc| alloc.index).collect();
     assert_eq!((allocs, world.queued("many")), ((0..3000).collect(), 5));
+}
+
+#[test]
+fn a_node_that_shrinks_under_its_allocations_takes_no_more_and_is_freed_as_they_end() {
+    let mut world = World::new(&["a"]);
+    world.configure(|config| config.preemption.service = true);
+    world.run(&service("pinned").task("Resources", json!({"Cores": 3, "MemoryMB": 400})).port(0).priority(10));
+    world.run(&job("crunch", "batch").memory(400));
+    let mut small = node("a", "");
+    small.capacity.cpu = Mhz(1000);
+    small.capacity.cores = [0].into();
+    small.capacity.memory = Mib(300);
+    small.capacity.dynamic_ports = 30_000..=30_001;
+    world.join_as(small);
+    world.run(&service("web").memory(200));
+    assert!(world.why("web").contains("0 MiB free"), "{}", world.why("web"));
+    world.exit_all("crunch", 0);
+    assert_eq!(["web", "pinned"].map(|job| world.nodes_of(job)), ["a", ""]);
+}
+
+#[test]
+fn a_new_volume_goes_to_the_matching_node_with_the_fewest_volumes() {
+    let mut world = World::new(&["c"]);
+    world.join_as(node_with("a", &["data"], None));
+    world.join_as(node_with("b", &["logs"], None));
+    let choose = |world: &World, name| {
+        VolumeConstraints { name, node: None, pool: None, selectors: &[] }.choose_node(&world.state)
+    };
+    assert_eq!(choose(&world, "data"), Ok(node_id("c")));
+    world.lose("c");
+    assert_eq!(choose(&world, "data"), Ok(node_id("b")));
+    world.lose("b");
+    assert_eq!(choose(&world, "data"), Err(NoNodeForVolume::NameTaken("data".into())));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use drover_model::node::NodeInfo;
 use drover_model::plan::{Plan, SchedulerConfig};
 use drover_model::progress::{AllocReport, AllocStatus, Progress, StartBlocker, TaskPhase, TaskState};
 use drover_model::{EvalId, Timestamp};
-use drover_state::{Command, JobRecord, Retention, State};
+use drover_state::{Change, Command, JobRecord, Retention, State};
 
 use super::checker;
 use super::fixtures::{Spec, key, node, node_id};
@@ -40,7 +40,11 @@ impl World {
 
     /// Applies `command`, and does not plan.
     pub(super) fn apply(&mut self, command: &Command) {
+        if let Command::Plan(plan) = command {
+            self.state.check_plan(plan).unwrap();
+        }
         let changes = self.state.apply(self.now, command).unwrap();
+        assert!(!changes.iter().any(|change| matches!(change, Change::Violation(_))), "{changes:?}");
         self.scheduler.observe(&self.state, &changes);
     }
 

@@ -1,12 +1,14 @@
 //! Everything that only the leader does, for one term or until it can no longer commit.
 //!
-//! `sequencer` orders, plans and commits every write. `session` serves each node, `heartbeats` marks silent nodes down,
-//! and `enrolment` admits new ones. `periodic` and `authority` do the timed and certificate work.
+//! `sequencer` orders and commits every write, and `planner` runs the scheduler for it. `session` serves each node,
+//! `heartbeats` marks silent nodes down, and `enrolment` admits new ones. `periodic` and `authority` do the timed and
+//! certificate work.
 
 mod authority;
 pub(crate) mod enrolment;
 mod heartbeats;
 mod periodic;
+mod planner;
 mod sequencer;
 pub(crate) mod session;
 
@@ -17,6 +19,7 @@ use drover_model::trust::Cluster;
 use drover_model::{ClusterId, Timestamp};
 use drover_protocol::WrongClusterKey;
 use drover_protocol::authority::Authority;
+use drover_scheduler::Quarantine;
 use drover_state::{Command, State, TrustCommand};
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
@@ -42,6 +45,8 @@ pub(crate) struct LeaderState {
     transfer_lock: tokio::sync::Mutex<()>,
     authority_rotated: tokio::sync::Notify,
     pub(crate) transfers: crate::volumes::Transfers,
+    /// The planner's latest quarantine, for readers.
+    quarantine: Mutex<Arc<Quarantine>>,
     pub(crate) closed: CancellationToken,
 }
 
@@ -136,6 +141,7 @@ async fn lead(server: &Server, term: u64, state: Arc<State>) -> Result<(), Serve
         transfer_lock: tokio::sync::Mutex::default(),
         authority_rotated: tokio::sync::Notify::new(),
         transfers: crate::volumes::Transfers::default(),
+        quarantine: Mutex::default(),
         closed: CancellationToken::new(),
     });
     let _step_down = StepDownGuard(server, &leader);

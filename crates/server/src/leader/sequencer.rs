@@ -4,23 +4,24 @@
 //! and its placement share one fsync. While one batch is being committed the next fills up. No reader sees that state,
 //! and no writer gets an answer, until its batch is committed.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use drover_model::{Format, Index, Timestamp};
-use drover_scheduler::Scheduler;
-use drover_state::{Change, Command, Event, State};
+use drover_model::{Format, JobKey, Timestamp};
+use drover_scheduler::SchedulerPanic;
+use drover_state::{BadPlan, Change, Command, Event, LaunchCommand, Rejection, State};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::LeaderState;
+use super::planner::Planner;
 use crate::raft::{Applied, Proposal, Step};
-use crate::store::PreappliedBatch;
-use crate::{Server, ServerError, run_blocking};
+use crate::store::{PreappliedBatch, replay, report_violations};
+use crate::{Server, ServerError};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
 const BATCH_BYTES: usize = 512 << 10;
@@ -29,8 +30,6 @@ const TURN_MAX: usize = 32;
 const REPROPOSE_DELAY: Duration = Duration::from_millis(20);
 /// The longest single sleep. Timers are wall-clock times, and the clock can be set meanwhile.
 const SLEEP_MAX: Duration = Duration::from_secs(30);
-/// How long the scheduler is down after a fault that no single job is blamed for. Writes continue meanwhile.
-const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 /// The state just after a command, or why it was not committed.
 pub(crate) type WriteResult = Result<Arc<State>, ServerError>;
@@ -60,9 +59,17 @@ impl Batch {
     }
 }
 
-enum Planner {
-    Running(Box<Scheduler>),
-    Backoff { until: Timestamp },
+/// Why a command was not added to the open batch.
+#[derive(Debug, thiserror::Error)]
+enum NotApplied {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error(transparent)]
+    BadPlan(#[from] BadPlan),
+    #[error("cannot encode the command: {0}")]
+    Encode(#[from] io::Error),
+    #[error(transparent)]
+    Panicked(#[from] SchedulerPanic),
 }
 
 pub(super) struct Sequencer<'a> {
@@ -72,10 +79,10 @@ pub(super) struct Sequencer<'a> {
     queue: mpsc::Receiver<Request>,
     /// The committed state, plus the batch in flight and the open batch.
     state: State,
-    planner: Planner,
+    planner: Planner<'a>,
     open: Batch,
-    /// The index of the state before the open batch.
-    base: Index,
+    /// The state before the open batch.
+    base: Arc<State>,
     in_flight: Option<BoxFuture<'a, Result<(), ServerError>>>,
     restore: Option<(Bytes, oneshot::Sender<WriteResult>)>,
 }
@@ -94,9 +101,9 @@ impl<'a> Sequencer<'a> {
             term,
             queue,
             state: state.clone(),
-            planner: Planner::Backoff { until: Timestamp(0) },
+            planner: Planner::new(server, leader),
             open: Batch::default(),
-            base: state.index(),
+            base: Arc::new(state.clone()),
             in_flight: None,
             restore: None,
         }
@@ -110,7 +117,7 @@ impl<'a> Sequencer<'a> {
                 let Some(request) = self.takes_requests().then(|| self.queue.try_recv().ok()).flatten() else { break };
                 self.handle_request(request)?;
             }
-            let more_to_plan = self.plan();
+            let more_to_plan = self.plan()?;
             if self.in_flight.is_none() {
                 if !self.open.is_empty() {
                     self.in_flight = Some(self.seal());
@@ -141,98 +148,104 @@ impl<'a> Sequencer<'a> {
     fn handle_request(&mut self, request: Request) -> Result<(), ServerError> {
         match request {
             Request::Write { decide, reply } => {
-                let now = self.server.now();
-                let before = self.state.clone();
-                let event_count = self.open.events.len();
-                let attempt = || decide(&self.state, now).map_or(Ok(()), |command| self.apply(now, &command));
-                let Ok(applied) = catch_unwind(AssertUnwindSafe(attempt)) else {
-                    // Roll back. The command has not reached the log, where it would crash every server that applied
-                    // it.
-                    self.state = before;
-                    self.open.events.truncate(event_count);
-                    let fault = "drover failed on this change, which is a bug, and made none: the log says where";
-                    self.open.replies.push((reply, Err(ServerError::Failed(fault.into()))));
-                    return Ok(());
-                };
-                if let Err(error @ ServerError::Failed(_)) = applied {
-                    return Err(error);
-                }
-                self.open.replies.push((reply, applied.map(|()| Arc::new(self.state.clone()))));
+                let result = self.write(decide)?;
+                self.open.replies.push((reply, result));
             }
             Request::Restore { backup, reply } => self.restore = Some((backup, reply)),
         }
         Ok(())
     }
 
-    fn apply(&mut self, now: Timestamp, command: &Command) -> Result<(), ServerError> {
-        let encoded =
-            drover_protocol::encode(&(now, command)).map_err(|error| ServerError::Failed(error.to_string()))?;
+    /// Applies the command that `decide` returns. The outer error ends the sequencer, and the inner one is the writer's.
+    fn write(&mut self, decide: Decide) -> Result<WriteResult, ServerError> {
+        let now = self.server.now();
+        let applied = match SchedulerPanic::catch(|| decide(&self.state, now)) {
+            Ok(Some(command)) => self.apply(now, &command)?,
+            Ok(None) => Ok(()),
+            Err(panic) => Err(panic.into()),
+        };
+        Ok(match applied {
+            Ok(()) => Ok(Arc::new(self.state.clone())),
+            Err(NotApplied::Rejected(rejection)) => Err(rejection.into()),
+            Err(bug) => {
+                tracing::error!("a change was dropped, after a fault in drover: {bug}");
+                Err(ServerError::Failed(
+                    "drover failed on this change, which is a bug, and made none: the log says where".into(),
+                ))
+            }
+        })
+    }
+
+    /// Adds `command` to the open batch, or leaves everything as it was. The outer error ends the sequencer.
+    fn apply(&mut self, now: Timestamp, command: &Command) -> Result<Result<(), NotApplied>, ServerError> {
+        match SchedulerPanic::catch(|| self.apply_to_state(now, command)) {
+            Ok(Ok(changes)) => {
+                report_violations(&changes);
+                self.planner.observe(&self.state, &changes);
+                self.open.changes.extend(changes);
+                Ok(Ok(()))
+            }
+            Ok(Err(error)) => Ok(Err(error)),
+            // The command has not reached the log, where it would crash every server that applied it.
+            Err(panic) => self.roll_back().map(|()| Err(panic.into())),
+        }
+    }
+
+    fn apply_to_state(&mut self, now: Timestamp, command: &Command) -> Result<Vec<Change>, NotApplied> {
+        if let Command::Plan(plan) = command {
+            self.state.check_plan(plan)?;
+        }
+        let encoded = drover_protocol::encode(&(now, command))?;
         let changes = self.state.apply_with_events(now, command, &mut self.open.events)?;
+        #[cfg(test)]
+        crate::simulation::bugs::inject_in_apply(&self.state, command);
         self.open.commands.extend(encoded);
-        self.with_scheduler(|scheduler, state| scheduler.observe(state, &changes));
-        self.open.changes.extend(changes);
+        Ok(changes)
+    }
+
+    /// Undoes a command that panicked half way, by replaying the open batch without it. A snapshot before each command
+    /// would be simpler, but would make every plan copy the pages that it changes.
+    fn roll_back(&mut self) -> Result<(), ServerError> {
+        let (state, events) =
+            replay(&self.base, &self.open.commands).map_err(|error| ServerError::Failed(error.to_string()))?;
+        self.state = Arc::unwrap_or_clone(state);
+        self.open.events = events;
         Ok(())
     }
 
     /// Applies up to [`TURN_MAX`] of the scheduler's commands, and returns whether there may be more.
-    fn plan(&mut self) -> bool {
+    fn plan(&mut self) -> Result<bool, ServerError> {
         let now = self.server.now();
-        if matches!(self.planner, Planner::Backoff { until } if until <= now) {
-            let seed = self.server.random_bits() as u64;
-            match catch_unwind(AssertUnwindSafe(|| run_blocking(|| Scheduler::new(&self.state, seed)))) {
-                Ok(scheduler) => self.planner = Planner::Running(Box::new(scheduler)),
-                Err(_) => self.restart_scheduler("it panicked"),
-            }
-        }
+        self.planner.resume(&self.state, now);
         for _ in 0..TURN_MAX {
             if !self.open.has_space() || self.restore.is_some() {
-                return self.restore.is_none();
+                return Ok(self.restore.is_none());
             }
-            let Some(command) = self.with_scheduler(|scheduler, state| scheduler.next_command(state, now)).flatten()
-            else {
-                return false;
-            };
-            if let Err(error) = self.apply(now, &command) {
-                self.restart_scheduler(error);
+            let Some(command) = self.planner.next_command(&self.state, now) else { return Ok(false) };
+            if let Err(error) = self.apply(now, &command)? {
+                self.planner.fault(job_of(&command), &error);
             }
         }
-        true
-    }
-
-    fn with_scheduler<T>(&mut self, work: impl FnOnce(&mut Scheduler, &State) -> T) -> Option<T> {
-        let Planner::Running(scheduler) = &mut self.planner else { return None };
-        // The scheduler is thrown away after a panic, and the state is only read.
-        catch_unwind(AssertUnwindSafe(|| work(scheduler, &self.state)))
-            .map_err(|_| self.restart_scheduler("it panicked"))
-            .ok()
-    }
-
-    fn restart_scheduler(&mut self, cause: impl std::fmt::Display) {
-        tracing::error!("the scheduler starts afresh in {RESTART_DELAY:?}, after a fault in drover: {cause}");
-        self.planner = Planner::Backoff { until: self.server.now() + RESTART_DELAY };
+        Ok(true)
     }
 
     fn next_wake(&self) -> Option<Timestamp> {
-        match &self.planner {
-            _ if self.restore.is_some() => None,
-            Planner::Running(scheduler) => scheduler.next_wake(),
-            Planner::Backoff { until } => Some(*until),
-        }
+        self.planner.next_wake().filter(|_| self.restore.is_none())
     }
 
     fn proposal(&self, step: Step, bytes: Bytes) -> Proposal {
         let format = self.state.cluster().map_or(Format::One, |_| self.state.format()).number();
-        Proposal { format, term: self.term, base: self.base, step, bytes }
+        Proposal { format, term: self.term, base: self.base.index(), step, bytes }
     }
 
     /// Closes the open batch. The future commits it, and then notifies its nodes and writers.
     fn seal(&mut self) -> BoxFuture<'a, Result<(), ServerError>> {
         let Batch { commands, changes, events, replies } = std::mem::take(&mut self.open);
         let proposal = self.proposal(Step::Commands, commands.into_boxed_slice().into());
-        self.base = self.state.index();
+        self.base = Arc::new(self.state.clone());
         let server = self.server;
         let leader = self.leader;
-        let state = Arc::new(self.state.clone());
+        let state = self.base.clone();
         async move {
             if proposal.bytes.is_empty() {
                 confirm(server, &proposal).await?;
@@ -256,6 +269,16 @@ impl<'a> Sequencer<'a> {
         commit(self.server, self.proposal(Step::Restore { at: self.server.now() }, Bytes::new())).await?;
         let _ = reply.send(Ok(self.server.fsm.state()));
         Ok(())
+    }
+}
+
+/// The job that a command of the scheduler's is for.
+fn job_of(command: &Command) -> Option<&JobKey> {
+    match command {
+        Command::Plan(plan) => Some(&plan.job),
+        Command::Launch(LaunchCommand::Scheduled { parent: job, .. } | LaunchCommand::Release(job))
+        | Command::StopJob { job, .. } => Some(job),
+        _ => None,
     }
 }
 

@@ -235,7 +235,7 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
         };
         let Some(version) = state.version(alloc.revision).filter(|_| !alloc.awaits_previous) else { continue };
         let revision = alloc.revision;
-        let format = state.node(alloc.node).map_or(Format::One, |node| node.info.format());
+        let format = state.node(alloc.node).map_or(Format::Two, |node| node.info.format());
         versions.entry(revision).or_insert_with(|| Version {
             revision,
             number: version.number,

@@ -177,12 +177,10 @@ impl Viewer<'_> {
                 answer = InputAnswer::Unreachable(error.to_string());
                 fingerprint = None;
             }
-            let mut sharing = Vec::new();
-            for (id, reader) in readers {
+            for (_, reader) in &mut readers {
                 reader.last_sent = fingerprint;
-                if reader.watch.shares { sharing.push(id) } else { updates.push(WatchUpdate::Of(id, answer.clone())) }
             }
-            updates.extend((!sharing.is_empty()).then_some(WatchUpdate::OfAll(sharing, answer)));
+            updates.push(WatchUpdate::OfAll(readers.iter().map(|&(id, _)| id).collect(), answer));
         }
         updates
     }

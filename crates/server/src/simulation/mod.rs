@@ -6,6 +6,7 @@
 //! `world`, `network`, `disk` and the `node` modules are the machinery, and `steps` its helpers. `checker` and
 //! `data_checker` hold the invariants. `chaos` runs random faults, and the other modules test one subject each.
 
+pub(crate) mod bugs;
 mod chaos;
 mod checker;
 mod data_checker;

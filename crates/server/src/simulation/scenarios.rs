@@ -15,18 +15,6 @@ use super::world::{KEY, World};
 use crate::{RECOVERY_FILE, ServerError};
 
 #[test]
-fn a_panic_in_one_change_costs_only_that_change() {
-    let (mut world, running) = World::serving(1, 3);
-    let leader = world.leader().unwrap();
-    let term = world.term();
-    let faulty = |server: crate::Server| async move { server.leader_state()?.decide(|_, _| panic!("a bug")).await };
-    assert!(matches!(world.ask(leader, faulty), Err(ServerError::Failed(_))));
-    world.submit("next", 0);
-    assert!(world.has_job("next"));
-    assert_eq!((world.term(), world.running()), (term, running));
-}
-
-#[test]
 fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
     let (mut world, _) = World::serving(1, 3);
     let leader = world.leader().unwrap();

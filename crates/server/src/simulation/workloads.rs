@@ -68,19 +68,20 @@ fn a_change_is_sent_once_for_all_the_tasks_that_may_read_it_and_for_no_other() {
     let common = variable("nomad/jobs/j");
     let private = variable("nomad/jobs/j/g/t");
     let list = Input::Variables { namespace: "default".into(), prefix: "nomad/jobs/j/g".into() };
-    // The last is as a node of format 1 asks.
-    let readers = [&common, &private, &list].into_iter().flat_map(|input| ["t", "u"].map(|task| (input, task, true)));
-    let begin = |(id, (input, task, shares)): (u64, (&Input, &str, bool))| {
-        summarize(watches.begin(&world.state(), id, Watch { alloc, task: task.into(), input: input.clone(), shares }))
+
+    let readers = [&common, &private, &list].into_iter().flat_map(|input| ["t", "u"].map(|task| (input, task)));
+    let begin = |(id, (input, task)): (u64, (&Input, &str))| {
+        summarize(watches.begin(
+            &world.state(),
+            id,
+            Watch { alloc, task: task.into(), input: input.clone(), shares: true },
+        ))
     };
-    let first: Vec<_> = (0..).zip(readers.chain([(&common, "u", false)])).flat_map(begin).collect();
-    assert_eq!(
-        first,
-        ["[0] absent", "[1] absent", "[2] absent", "[3] denied", "[4] 0 listed", "[5] 0 listed", "6 absent"]
-    );
+    let first: Vec<_> = (0..).zip(readers).flat_map(begin).collect();
+    assert_eq!(first, ["[0] absent", "[1] absent", "[2] absent", "[3] denied", "[4] 0 listed", "[5] 0 listed"]);
 
     put(&mut world, "nomad/jobs/j", "both");
-    assert_eq!(summarize(watches.changed(&world.state(), false)), [r#"6 "both""#, r#"[0, 1] "both""#]);
+    assert_eq!(summarize(watches.changed(&world.state(), false)), [r#"[0, 1] "both""#]);
     put(&mut world, "nomad/jobs/j/g/t", "one");
     assert_eq!(summarize(watches.changed(&world.state(), false)), [r#"[2] "one""#, "[4] 1 listed"]);
     assert_eq!(summarize(watches.changed(&world.state(), true)), [""; 0]);
@@ -93,8 +94,8 @@ fn a_node_is_answered_only_for_its_own_allocations_and_their_declared_identities
         |node, name| world.ask(0, |server| async move { sign(&server, node, alloc, "t", name).await.is_ok() });
     assert!(signs(own, Identity::DEFAULT) && !signs(other, Identity::DEFAULT) && !signs(own, Identity::FOR_VAULT));
     let input = Input::Variable { namespace: "default".into(), path: "nomad/jobs/j".into() };
-    let watch = Watch { alloc, task: "t".into(), input, shares: false };
+    let watch = Watch { alloc, task: "t".into(), input, shares: true };
     let server = world.server(0).unwrap();
     let ask = |node| summarize(Watches::new(&server, node).begin(&world.state(), 0, watch.clone()));
-    assert_eq!([ask(own), ask(other)], [["0 absent"], ["0 denied"]]);
+    assert_eq!([ask(own), ask(other)], [["[0] absent"], ["[0] denied"]]);
 }

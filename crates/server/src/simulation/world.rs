@@ -16,6 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::bugs::REPORTED;
 use super::checker::Checker;
 use super::data_checker::DataChecker;
 use super::disk::SimulatedDisk;
@@ -63,11 +64,14 @@ pub(super) struct World {
     /// How much time a step takes, which is also the least delay of a message.
     pub(super) tick: Duration,
     pub(super) checker: Checker,
+    /// Whether the test injects bugs. Otherwise it fails on the first that a server contains.
+    pub(super) expects_bugs: bool,
     pub(super) data_checker: Arc<Mutex<DataChecker>>,
 }
 
 impl World {
     pub(super) fn new(seed: u64) -> Self {
+        REPORTED.take();
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             net: Net::new(random.u64(..)),
@@ -76,6 +80,7 @@ impl World {
             now: Duration::ZERO,
             tick: TICK,
             checker: Checker::default(),
+            expects_bugs: false,
             data_checker: Arc::default(),
         }
     }
@@ -305,6 +310,7 @@ impl World {
                 host.process = None;
             }
         }
+        REPORTED.with_borrow(|bugs| assert!(self.expects_bugs || bugs.is_empty(), "at {:?}, {bugs:?}", self.now));
         let states: Vec<_> = self.servers().map(|(id, server)| (id, server.fsm.state())).collect();
         for (id, state) in &states {
             self.checker.observe(*id, state);

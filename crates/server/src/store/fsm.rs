@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use drover_model::{Index, Timestamp};
-use drover_state::{Command, Event, State};
+use drover_state::{Change, Command, Event, State};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
@@ -18,7 +18,7 @@ use super::envelope::{self, FormatError, Magic};
 use super::{Disk, disk, writer};
 use crate::events::EventLog;
 use crate::raft::{Applied, LogId, Proposal, Snapshot, SnapshotMeta, Step, StoredMembership, Types};
-use crate::{Backup, StartError, run_blocking};
+use crate::{Backup, StartError, report_bug, run_blocking};
 
 const FILE: &str = "snapshot";
 const MAGIC: Magic = b"drvrsnap";
@@ -137,7 +137,7 @@ impl StateMachine {
                 let preapplied = self.0.preapplied.lock().take().filter(|preapplied| preapplied.proposal == proposal);
                 let (state, events) = match preapplied {
                     Some(preapplied) => (preapplied.state, preapplied.events),
-                    None => run(&current.state, &proposal.bytes)?,
+                    None => replay(&current.state, &proposal.bytes)?,
                 };
                 // Publish the state first, so that a reader of an event finds its change in the state.
                 self.publish(&state);
@@ -183,7 +183,7 @@ impl StateMachine {
 }
 
 /// The state and events after `commands`, which the leader has already applied without a rejection.
-fn run(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
+pub(crate) fn replay(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
     let mut state = state.clone();
     let mut events = Vec::new();
     // The decoder does not expose its position, so mark the end with a `None`.
@@ -193,11 +193,21 @@ fn run(state: &State, commands: &[u8]) -> io::Result<(Arc<State>, Vec<Event>)> {
         .map_err(|error| io::Error::other(format!("this release cannot read command {}: {error}", next(&state))))?
     {
         let index = next(&state);
-        state.apply_with_events(at, &command, &mut events).map_err(|error| {
+        let changes = state.apply_with_events(at, &command, &mut events).map_err(|error| {
             io::Error::other(format!("this server's state differs from the leader's at command {index}: {error}"))
         })?;
+        report_violations(&changes);
     }
     Ok((Arc::new(state), events))
+}
+
+/// Logs the invariants that a command has broken. The server goes on, since it would replay the command at every start.
+pub(crate) fn report_violations(changes: &[Change]) {
+    for change in changes {
+        if let Change::Violation(violation) = change {
+            report_bug(format_args!("a command broke an invariant, which is a bug in drover: {violation}"));
+        }
+    }
 }
 
 fn next(state: &State) -> Index {

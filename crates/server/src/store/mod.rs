@@ -12,7 +12,7 @@ mod writer;
 pub(crate) use disk::is_full;
 pub use disk::{Disk, DiskDir};
 pub use envelope::FormatError;
-pub(crate) use fsm::{PreappliedBatch, StateMachine};
+pub(crate) use fsm::{PreappliedBatch, StateMachine, replay, report_violations};
 pub(crate) use identity::StoredIdentity;
 pub(crate) use log::Log;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause};
 use drover_model::eval::Trigger;
 use drover_model::version::{Revision, Submission};
-use drover_model::{AllocId, DeploymentId, EvalId, Format, Index, Job, JobKey};
+use drover_model::{AllocId, DeploymentId, EvalId, Index, Job, JobKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{Command, JobRecord, Rejection, State, Txn};
@@ -90,7 +90,7 @@ impl State {
         let how = match self.job(&job.key()) {
             Some(_) if redeploy => Resubmission::Redeploy,
             None if redeploy && self.has_remains(&job.key()) => Resubmission::Redeploy,
-            Some(record) if self.format() >= Format::Two && is_stuck(record) => Resubmission::Retry,
+            Some(record) if is_stuck(record) => Resubmission::Retry,
             _ => return Command::RegisterJob { job, source, expected, eval },
         };
         Command::Deployment(DeploymentCommand::Resubmit { job, source, expected, how, eval })

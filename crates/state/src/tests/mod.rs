@@ -82,7 +82,9 @@ impl Fixture {
     }
 
     fn apply(&mut self, command: Command) -> Vec<Change> {
-        self.try_apply(command).unwrap()
+        let changes = self.try_apply(command).unwrap();
+        assert!(!changes.iter().any(|change| matches!(change, Change::Violation(_))), "{changes:?}");
+        changes
     }
 
     fn next_eval(&self) -> EvalId {
