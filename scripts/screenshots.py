@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Makes the README's screenshot, of a development agent with simulated nodes. It needs chromium and chromedriver.
 
-Usage: benches/screenshots.py [--binary target/release/drover] [--all FOLDER]
+Usage: scripts/screenshots.py [--binary target/release/drover] [--all FOLDER]
 
 With --all, every page is also saved there: light, dark and at a phone's width.
 """
@@ -138,35 +138,37 @@ def background(stack: ExitStack, command: list[str], env: dict[str, str]) -> Non
     stack.callback(process.terminate)
 
 
-class Scene:
+class Demo:
     """A small cluster with something of everything in it."""
 
-    def __init__(self, stack: ExitStack, binary: str, folder: Path) -> None:
+    def __init__(self, stack: ExitStack, binary: str, dir: Path) -> None:
         http, rpc = free_port(), free_port()
         self.binary, self.url = binary, f"http://127.0.0.1:{http}"
-        self.env = {"HOME": str(folder), "PATH": os.environ["PATH"], "DROVER_ADDR": self.url}
-        (folder / "agent.hcl").write_text(SETTINGS.format(http=http, rpc=rpc))
-        background(stack, [binary, "agent", "-dev", f"-config={folder / 'agent.hcl'}"], self.env)
+        self.env = {"HOME": str(dir), "PATH": os.environ["PATH"], "DROVER_ADDR": self.url}
+        (dir / "agent.hcl").write_text(SETTINGS.format(http=http, rpc=rpc))
+        background(stack, [binary, "agent", "-dev", f"-config={dir / 'agent.hcl'}"], self.env)
         joining = {"DROVER_CLIENT_INTRO_TOKEN": until(lambda: self.run("node", "intro", "create")).strip()}
         sizes = ["-nodes=7", "-racks=2", "-cpu=8000", "-memory=16384"]
         background(stack, [binary, "simulate", f"-servers=127.0.0.1:{rpc}", *sizes], joining)
         until(lambda: len(self.listed("node", "status")) == 8)
         self.run("operator", "scheduler", "set-config", "-scheduler-algorithm=spread")
         for text in JOBS:
-            self.run("job", "run", "-detach", "-", given=text)
+            self.run("job", "run", "-detach", "-", stdin=text)
         until(
             lambda: all(
-                it["Status"] != "running" for it in self.listed("deployment", "list") if it["JobID"] == "checkout"
+                deployment["Status"] != "running"
+                for deployment in self.listed("deployment", "list")
+                if deployment["JobID"] == "checkout"
             )
         )
-        self.run("job", "run", "-detach", "-", given=container("checkout", 4, 800, 1280, CANARY, "1.5"))
+        self.run("job", "run", "-detach", "-", stdin=container("checkout", 4, 800, 1280, CANARY, "1.5"))
         for _ in range(6):
             self.run("job", "dispatch", "-detach", "invoices")
         self.run("var", "put", "nomad/jobs/mailer", "relay=mail.example")
 
-    def run(self, *words: str, given: str = "") -> str:
+    def run(self, *words: str, stdin: str = "") -> str:
         command = [self.binary, *words]
-        return subprocess.run(command, env=self.env, input=given, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True, check=True).stdout
 
     def listed(self, *words: str) -> Json:
         return json.loads(self.run(*words, "-json"))
@@ -188,28 +190,28 @@ class Scene:
 
 
 class Browser:
-    def __init__(self, stack: ExitStack, folder: Path) -> None:
+    def __init__(self, stack: ExitStack, dir: Path) -> None:
         port = free_port()
         self.session = f"http://127.0.0.1:{port}/session"
-        background(stack, ["chromedriver", f"--port={port}"], {"HOME": str(folder), "PATH": os.environ["PATH"]})
+        background(stack, ["chromedriver", f"--port={port}"], {"HOME": str(dir), "PATH": os.environ["PATH"]})
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"]
         options = {"goog:chromeOptions": {"args": ["--headless", "--no-sandbox", "--hide-scrollbars", *offline]}}
-        self.session += "/" + until(lambda: self.ask("", {"capabilities": {"alwaysMatch": options}}))["sessionId"]
-        stack.callback(self.ask, "", {}, "DELETE")
+        self.session += "/" + until(lambda: self.request("", {"capabilities": {"alwaysMatch": options}}))["sessionId"]
+        stack.callback(self.request, "", {}, "DELETE")
 
-    def ask(self, path: str, body: Json, method: str = "POST") -> Json:
+    def request(self, path: str, body: Json, method: str = "POST") -> Json:
         request = urllib.request.Request(self.session + path, json.dumps(body).encode(), method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
             return json.load(answer)["value"]
 
     def devtools(self, command: str, **parameters: Json) -> Json:
-        return self.ask("/goog/cdp/execute", {"cmd": command, "params": parameters})
+        return self.request("/goog/cdp/execute", {"cmd": command, "params": parameters})
 
     def run(self, script: str) -> Json:
-        return self.ask("/execute/sync", {"script": script, "args": []})
+        return self.request("/execute/sync", {"script": script, "args": []})
 
     def open(self, url: str) -> None:
-        self.ask("/url", {"url": url})
+        self.request("/url", {"url": url})
         # Widgets fetch what they show.
         time.sleep(1)
 
@@ -229,14 +231,14 @@ def main() -> None:
     parser.add_argument("--all", type=Path, metavar="FOLDER")
     args = parser.parse_args()
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        scene, browser = Scene(stack, args.binary, folder), Browser(stack, folder)
-        browser.open(scene.run("ui", "-show-url").strip())
+        dir = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        demo, browser = Demo(stack, args.binary, dir), Browser(stack, dir)
+        browser.open(demo.run("ui", "-show-url").strip())
         until(lambda: browser.run("return document.querySelector('#map')"))
-        browser.open(f"{scene.url}/ui?by=meta.rack")
+        browser.open(f"{demo.url}/ui?by=meta.rack")
         browser.save(ROOT / "docs/overview.png", "light", 1320, scale=1.5)
-        for path in scene.pages() if args.all else []:
-            browser.open(f"{scene.url}/ui{path}")
+        for path in demo.pages() if args.all else []:
+            browser.open(f"{demo.url}/ui{path}")
             name = "-".join(re.findall(r"\w+", re.sub(r"[0-9a-f-]{36}", "one", path))) or "overview"
             args.all.mkdir(parents=True, exist_ok=True)
             for look, theme, width in (("light", "light", 1320), ("dark", "dark", 1320), ("phone", "light", 390)):
