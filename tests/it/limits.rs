@@ -10,15 +10,15 @@ use crate::support::http::RawRequest;
 use crate::support::jobspec::shell_job;
 use crate::support::{Cluster, DROVER, NO_ACL, Output, RAW_EXEC_ONLY, client_block, fresh_ip, server_block, until};
 
-/// Runs its arguments within 768 MiB and two minutes of CPU, which leaves room for a build without optimisation.
+/// Runs its arguments within 768 MiB and two minutes of CPU, which is enough for a build without optimisation.
 const CAPPED: [&str; 4] = ["/bin/sh", "-c", "ulimit -d 786432 && ulimit -t 120 && exec \"$@\"", "capped"];
 
 #[track_caller]
 fn refuses(command: &str, file: &str, text: &str, words: &str) {
-    let folder = Cluster::new();
-    folder.write(file, text);
+    let workdir = Cluster::new();
+    workdir.write(file, text);
     let mut capped = Command::new(CAPPED[0]);
-    capped.args(&CAPPED[1..]).arg(DROVER).args(command.split(' ')).env_clear().current_dir(folder.path(""));
+    capped.args(&CAPPED[1..]).arg(DROVER).args(command.split(' ')).env_clear().current_dir(workdir.path(""));
     let result = Output::of(&mut capped);
     assert!(
         result.code == 1 && result.stderr.contains(words),
@@ -56,7 +56,9 @@ fn hostile_jobs() -> Vec<(String, &'static str)> {
 
 #[test]
 fn a_job_file_past_a_limit_is_refused() {
-    hostile_jobs().iter().for_each(|(text, words)| refuses("job validate job", "job", text, words));
+    for (text, words) in hostile_jobs() {
+        refuses("job validate job", "job", &text, words);
+    }
 }
 
 #[test]
@@ -151,8 +153,8 @@ fn an_archive_past_a_limit_fails_its_task_and_the_node_carries_on() {
         ("many.tgz", "decompression_file_count_limit"),
         ("deep.tgz", "over 100 deep"),
     ] {
-        let told = task_failure(&cluster, &[files.artifact(archive, "")]);
-        assert!(told.contains(words), "{archive}: {told}");
+        let message = task_failure(&cluster, &[files.artifact(archive, "")]);
+        assert!(message.contains(words), "{archive}: {message}");
     }
     assert_eq!(task_output(&cluster, "cat local/note", &[files.artifact("note.gz", "")]), "noted\n");
 }
@@ -167,8 +169,8 @@ fn a_template_past_a_limit_fails_its_task_and_the_node_carries_on() {
         (r#"{{$a := "a"}}{{range 60}}{{$a = print $a $a}}{{end}}"#, "limit of 16 MiB"),
         ("{{range 100000}}{{range 100000}}{{end}}{{end}}", "rendering takes"),
     ] {
-        let told = task_failure(&cluster, &template(data));
-        assert!(told.contains(words), "{data}: {told}");
+        let message = task_failure(&cluster, &template(data));
+        assert!(message.contains(words), "{data}: {message}");
     }
     assert_eq!(task_output(&cluster, "cat local/a", &template("{{range 3}}a{{end}}")), "aaa");
 }
@@ -188,7 +190,9 @@ fn clients_that_never_finish_a_request_keep_nobody_else_waiting() {
     let agent = cluster.live();
     let mut slow =
         Vec::from_iter((0..90).map(|_| RawRequest::new(agent, "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 8000000")));
-    slow.iter_mut().for_each(|sent| sent.0.write_all(b"{").unwrap());
+    for sent in &mut slow {
+        sent.0.write_all(b"{").unwrap();
+    }
     agent.put("/v1/jobs", &shell_job("web", "service", 0, ""));
     until("the job is listed", || agent.get("/v1/jobs")[0]["ID"] == "web");
 }

@@ -1,4 +1,5 @@
-//! drover as its users meet it: real agents, the real command line, and HTTP.
+//! Integration tests: real agents, driven through the command line and HTTP. Each module is one area of the product,
+//! and `support` has what they share.
 
 #![expect(clippy::unwrap_used, reason = "in a test, a panic is the way to fail")]
 

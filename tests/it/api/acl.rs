@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::acl::{User, cluster_with_acl};
 use crate::support::http::RawRequest;
 use crate::support::jobspec::shell_job;
-use crate::support::{Agent, Cluster, Output, fresh_ip, server_block, until, until_some};
+use crate::support::{Agent, Cluster, fresh_ip, server_block, until, until_some};
 
 /// Makes the namespace, runs a job `api` in it, and returns its running allocation.
 fn run_in(user: &User, namespace: &str) -> Value {
@@ -63,7 +63,7 @@ fn reach(user: &User, alloc: &Value, policy: &Value, accessor: &str) -> BTreeSet
         // The header makes this a caller from elsewhere, as far as `acl bootstrap` goes.
         let headers = [("X-Nomad-Token", user.token.as_str()), ("X-Forwarded-For", "127.0.0.1")];
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        // No such level: a monitor that is allowed answers at once, and does not stream.
+        // The log level does not exist, so a monitor that is allowed fails at once and does not stream.
         user.agent
             .request(method, &format!("{path}?namespace={}&log_level=none", of("Namespace")), &headers, body.as_bytes())
             .0
@@ -128,11 +128,15 @@ fn every_endpoint_refuses_no_token_the_wrong_namespace_and_a_readers_writes() {
     let rules = blocks.map(|block| format!("{block} {{ policy = \"read\" }}\n")).concat();
     assert_eq!(reach(&root.with_policy("watcher", &rules)), watching);
 
-    // Its deployment may have found it healthy meanwhile.
-    let standing =
+    // Compare only these fields, since a deployment may have marked the allocation healthy meanwhile.
+    let stable_fields =
         |alloc: &Value| ["ID", "JobVersion", "DesiredStatus", "TaskStates"].map(|field| alloc[field].clone());
     let now = root.get("/v1/job/api/allocations?namespace=bank");
-    assert_eq!(Vec::from_iter(now.as_array().unwrap().iter().map(standing)), [standing(&alloc)], "nothing was touched");
+    assert_eq!(
+        Vec::from_iter(now.as_array().unwrap().iter().map(stable_fields)),
+        [stable_fields(&alloc)],
+        "nothing was touched"
+    );
 }
 
 #[test]
@@ -263,14 +267,14 @@ fn bootstrap_works_once_on_any_servers_own_machine_until_the_reset_file_allows_i
 
     assert_eq!(bootstrap(&cluster.agents[follower], &[("Via", "1.1 proxy")]).0, 403);
     let root = User::bootstrap(&cluster.agents[follower]);
-    let introduction = root.ok("PUT", "/v1/acl/identity/client-introduction-token", Value::Null)["JWT"].clone();
+    let intro_token = root.ok("PUT", "/v1/acl/identity/client-introduction-token", Value::Null)["JWT"].clone();
     let (status, refusal) = bootstrap(root.agent, &[]);
     assert_eq!(status, 400);
     let index = refusal.strip_prefix("ACL bootstrap already done (reset index: ").unwrap().trim_end_matches(')');
     std::fs::write(root.agent.dir.join("data/server/acl-bootstrap-reset"), format!("{index}\r\n")).unwrap();
 
     let client = cluster.prepare_client("oak", "");
-    client.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction.as_str().unwrap().into()));
+    client.set_intro_token(intro_token.as_str().unwrap());
     client.start();
     until("the client refuses it", || bootstrap(client, &[]).0 == 403);
     assert_eq!([0, 1].map(|_| bootstrap(&cluster.agents[follower], &[]).0), [200, 400]);
@@ -298,9 +302,7 @@ fn the_commands_go_from_a_bare_cluster_to_a_role_in_one_namespace() {
     let secret = "5f0c3b1e-8a47-4d29-9c60-2b7e1d4a9f83";
     cluster.write("secret", &format!("\u{feff}{secret}\r\n"));
     assert!(cluster.cli(&["acl", "bootstrap", "secret"]).ok().contains(secret));
-    let run_as = |token: &str, line: &str| {
-        Output::of(cluster.command(&line.split(' ').collect::<Vec<_>>()).env("DROVER_TOKEN", token))
-    };
+    let run_as = |token: &str, line: &str| cluster.cli_as(token, &line.split(' ').collect::<Vec<_>>());
     let run = |line: &str| run_as(secret, line);
     let json = |line: &str| serde_json::from_str::<Value>(&run(line).ok()).unwrap();
 

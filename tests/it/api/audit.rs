@@ -1,4 +1,4 @@
-//! What a caller or a job cannot do to the audit trail, or to what an operator reads.
+//! What a caller or a job cannot do to the audit log, or to what an operator reads.
 
 use serde_json::{Value, json};
 
@@ -17,8 +17,8 @@ fn no_caller_pushes_anothers_change_out_of_the_audit_log() {
         assert_eq!(User::new(root.agent, String::new()).status("/v1/jobs"), 403);
         busy.ok("DELETE", "/v1/job/absent", Value::Null);
     }
-    let folder = std::fs::read_dir(cluster.path("solo/data/audit")).unwrap();
-    let files: Vec<_> = folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let dir = std::fs::read_dir(cluster.path("solo/data/audit")).unwrap();
+    let files: Vec<_> = dir.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     assert!(files.iter().any(|text| text.contains("namespace on-record")));
     assert!(cluster.read("solo/data/audit/audit.refused.log").contains("\"status_code\":403"));
 }
@@ -34,7 +34,7 @@ fn a_jobs_text_neither_starts_a_line_nor_acts_on_a_terminal() {
     group["Services"] = json!([{"Name": "odd", "Provider": "nomad", "PortLabel": "http", "Checks": [check]}]);
     cluster.live().put("/v1/jobs", &job);
     let why = until_some("it names the check", || {
-        Some(cluster.cli(&["why", "odd"]).stdout).filter(|it| it.contains("FORGED"))
+        Some(cluster.cli(&["why", "odd"]).stdout).filter(|text| text.contains("FORGED"))
     });
     assert!(why.contains("x\\nFORGED") && !why.contains("\nFORGED"), "{why}");
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::acl::{User, cluster_with_acl};
+use crate::support::http::http_config;
 use crate::support::jobspec::shell_job;
 use crate::support::{Cluster, Output, client_block, fresh_ip, until, until_some};
 
 const MARKER: &str = "planted";
-/// In the node's meta, which needs `node:read`.
+/// The marker in the node's meta, reading which needs `node:read`.
 const NODE_MARKER: &str = "stamped";
 const THEIRS: &str = "planted-namespace";
 const OURS: &str = "shop";
@@ -64,7 +65,7 @@ job "planted-job" {
 "#;
 
 fn cli(cluster: &Cluster, user: &User, args: &[&str]) -> Output {
-    Output::of(cluster.command(args).env("DROVER_TOKEN", &user.token))
+    cluster.cli_as(&user.token, args)
 }
 
 fn job_in(namespace: &str, name: &str, kind: &str, memory: u32) -> Value {
@@ -129,13 +130,15 @@ fn fetch(agent: &ureq::Agent, user: &User, method: &str, target: &str, body: &Va
     String::from_utf8_lossy(&bytes).to_lowercase()
 }
 
-/// Asks each route of `method` about each subject. Gives the text around each marker that was not in the request.
+/// Asks each route of `method` about each subject. Returns the text around each marker that was not in the request.
 fn sweep(user: &User, method: &str, subjects: &Subjects, bodies: &[Value], markers: &[&str]) -> BTreeSet<String> {
     let mut targets = Vec::new();
     for (_, path) in drover_api::routes().filter(|route| route.0 == method) {
         match path.split(['{', '}']).collect::<Vec<_>>()[..] {
             [before, _, after] => {
-                let named = subjects.iter().map(|(it, namespace)| (format!("{before}{it}{after}"), &**it, *namespace));
+                let named = subjects
+                    .iter()
+                    .map(|(subject, namespace)| (format!("{before}{subject}{after}"), &**subject, *namespace));
                 targets.extend(named.map(|(path, subject, namespace)| (path + "?", subject, namespace)));
             }
             _ => targets.extend([OURS, "*", THEIRS].map(|namespace| (format!("{path}?"), "", namespace))),
@@ -143,9 +146,9 @@ fn sweep(user: &User, method: &str, subjects: &Subjects, bodies: &[Value], marke
     }
     if method == "GET" {
         targets.extend(TOPICS.map(|topic| (format!("/v1/event/stream?topic={topic}&index=1&"), "", "*")));
-        targets.extend(["/v1/metrics?format=prometheus&", "/ui/search?q=plant&"].map(|it| (it.into(), "", "*")));
+        targets.extend(["/v1/metrics?format=prometheus&", "/ui/search?q=plant&"].map(|path| (path.into(), "", "*")));
     }
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let config = http_config().http_status_as_error(false).max_redirects(0);
     let agent = config.timeout_recv_body(Some(Duration::from_secs(1))).build().new_agent();
     let mut found = BTreeSet::new();
     for (path, subject, namespace) in targets {
@@ -153,7 +156,8 @@ fn sweep(user: &User, method: &str, subjects: &Subjects, bodies: &[Value], marke
         // A body is refused where the path names something else, so only the first is worth sending there.
         for body in bodies.iter().take(if subject.is_empty() { usize::MAX } else { 1 }) {
             let mut text = fetch(&agent, user, method, &target, body);
-            for sent in [subject, &subject.replace('/', "%2f"), namespace].into_iter().filter(|it| it.contains(MARKER))
+            for sent in
+                [subject, &subject.replace('/', "%2f"), namespace].into_iter().filter(|name| name.contains(MARKER))
             {
                 text = text.replace(sent, "");
             }
@@ -178,7 +182,7 @@ fn no_route_shows_another_namespace_or_node_meta() {
     let own = running(&root, OURS, "web");
     let logs = ["alloc", "logs", "-namespace", OURS, own["ID"].as_str().unwrap()];
     let identity =
-        until_some("its identity", || Some(cli(&cluster, &root, &logs).stdout).filter(|it| it.ends_with('\n')));
+        until_some("its identity", || Some(cli(&cluster, &root, &logs).stdout).filter(|log| log.ends_with('\n')));
 
     let mut subjects = plant(&cluster, &root);
     let small = job_in(OURS, "small", "batch", 16);
@@ -190,17 +194,20 @@ fn no_route_shows_another_namespace_or_node_meta() {
         await_blocked(&root, OURS, job["Job"]["ID"].as_str().unwrap());
     }
     subjects.extend(ids_of(&own, OURS));
-    subjects.extend(["web", "small", "picky", "default", own["NodeID"].as_str().unwrap()].map(|it| (it.into(), OURS)));
+    subjects.extend(
+        ["web", "small", "picky", "default", own["NodeID"].as_str().unwrap()].map(|subject| (subject.into(), OURS)),
+    );
 
     // The same search finds both markers for a caller who may see them.
-    let few = subjects.iter().filter(|(it, _)| ["small", "picky"].contains(&&**it)).cloned().collect();
+    let few = subjects.iter().filter(|(subject, _)| ["small", "picky"].contains(&&**subject)).cloned().collect();
     let shown = sweep(&root, "GET", &few, &[Value::Null], &[MARKER, NODE_MARKER]);
     for start in ["/v1/job/small/why", "/v1/job/picky/why", "/v1/evaluations", "/v1/metrics", "/v1/event", "/ui/jobs?"]
     {
         assert!(shown.iter().any(|line| line.starts_with(&format!("GET {start}"))), "{start}: {shown:#?}");
     }
 
-    let readers = ["node", "agent", "operator", "node_pool \"*\""].map(|it| format!("{it} {{ policy = \"read\" }}\n"));
+    let readers =
+        ["node", "agent", "operator", "node_pool \"*\""].map(|block| format!("{block} {{ policy = \"read\" }}\n"));
     let callers = [
         (User::new(root.agent, identity.trim().into()), &[MARKER, NODE_MARKER][..]),
         (root.with_policy("writer", WRITER), &[MARKER, NODE_MARKER]),
@@ -247,10 +254,10 @@ fn a_clients_metrics_name_only_the_jobs_that_the_token_may_list() {
     let mut cluster = cluster_with_acl("");
     let root = User::bootstrap(cluster.live());
     let token = root.token.clone();
-    let introduction = root.ok("PUT", "/v1/acl/identity/client-introduction-token", json!({}))["JWT"].take();
+    let intro_token = root.ok("PUT", "/v1/acl/identity/client-introduction-token", json!({}))["JWT"].take();
     let settings = client_block(&format!("servers = [{:?}]", cluster.live().ip));
     let client = cluster.prepare("far", fresh_ip(), &(settings + TASK_METRICS));
-    client.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction.as_str().unwrap().into()));
+    client.set_intro_token(intro_token.as_str().unwrap());
     client.start();
     let root = User::new(cluster.live(), token);
     for (namespace, name) in [(OURS, "web"), (THEIRS, "planted-job")] {
@@ -279,10 +286,11 @@ fn a_stream_ends_with_the_identity_that_opened_it() {
     reader["Job"]["TaskGroups"][0]["Tasks"][0]["Identity"] = json!({"Env": true});
     root.ok("PUT", "/v1/jobs", reader);
     let own_logs = logs_of(&running(&root, "default", "reader"));
-    let identity =
-        until_some("its identity", || Some(root.call("GET", &own_logs, Value::Null).1).filter(|it| it.ends_with('\n')));
+    let identity = until_some("its identity", || {
+        Some(root.call("GET", &own_logs, Value::Null).1).filter(|log| log.ends_with('\n'))
+    });
 
-    let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(Duration::from_secs(120)));
+    let config = http_config().timeout_global(Some(Duration::from_secs(120)));
     let request = config.build().new_agent().get(format!("{}{}&follow=true", root.agent.url(), logs_of(&talker)));
     let mut stream = request.header("X-Nomad-Token", identity.trim()).call().unwrap().into_body().into_reader();
     stream.read_exact(&mut [0; "hello".len()]).unwrap();

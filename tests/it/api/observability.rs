@@ -1,4 +1,4 @@
-//! Watching a cluster: events, metrics, logs and the audit trail.
+//! Watching a cluster: events, metrics, logs and the audit log.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -7,21 +7,22 @@ use std::process::{Child, Command};
 use serde_json::{Value, json};
 
 use crate::support::acl::{User, cluster_with_acl};
+use crate::support::http::http_config;
 use crate::support::jobspec::shell_job;
 use crate::support::{Agent, Cluster, NO_ACL, Output, client_block, server_block, until, until_some};
 
-/// The lines of a stream that is open. It fails after a minute.
+/// The lines of an open event stream. Reading fails after a minute.
 struct Stream(Box<dyn Iterator<Item = Value>>);
 
 impl Stream {
     fn open(agent: &Agent, token: &str, query: &str) -> Self {
-        let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(std::time::Duration::from_mins(1)));
+        let config = http_config().timeout_global(Some(std::time::Duration::from_mins(1)));
         let request = config.build().new_agent().get(format!("{}/v1/event/stream?{query}", agent.url()));
         let body = request.header("X-Nomad-Token", token).call().unwrap().into_body().into_reader();
         Self(Box::new(BufReader::new(body).lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())))
     }
 
-    /// The events up to the end of the line with the first that `is_last` holds of.
+    /// The events up to the end of the line with the first one that meets `is_last`.
     fn until(&mut self, is_last: impl Fn(&Value) -> bool) -> Vec<Value> {
         let mut events = Vec::new();
         while !events.iter().any(&is_last) {
@@ -93,7 +94,9 @@ fn a_reader_resumes_at_the_next_leader() {
             cluster.live().request("PUT", &format!("/v1/node/pool/{name}"), &[], b"{}").0 == 200
         })
     };
-    ["a", "b"].iter().for_each(|name| put_pool(&cluster, name));
+    for name in ["a", "b"] {
+        put_pool(&cluster, name);
+    }
     let first = Stream::open(cluster.live(), "", "topic=NodePool:a").until(|_| true)[0]["Index"].as_u64().unwrap();
     let leader = cluster.leader();
     cluster.agent(&leader).kill();
@@ -198,10 +201,10 @@ fn a_jobs_logs_are_merged_and_follow_a_replacement() {
     until("both are shown", || first.iter().all(|alloc| cluster.read("logs").contains(&line(alloc))));
 
     cluster.cli(&["alloc", "stop", "-detach", first[0]["ID"].as_str().unwrap()]).ok();
-    let heir = until_some("a replacement", || cluster.allocs("talk").get(2).cloned());
-    until("it is shown too", || cluster.read("logs").contains(&line(&heir)));
+    let successor = until_some("a replacement", || cluster.allocs("talk").get(2).cloned());
+    until("it is shown too", || cluster.read("logs").contains(&line(&successor)));
     let printed = cluster.cli(&["job", "logs", "-stdout", "talk"]);
-    assert_eq!((printed.stdout, printed.stderr), (line(&first[1]) + &line(&heir), String::new()));
+    assert_eq!((printed.stdout, printed.stderr), (line(&first[1]) + &line(&successor), String::new()));
     assert!(cluster.cli(&["job", "logs", "-task=x", "talk"]).stderr.contains("talk has no task \"x\""));
 
     cluster.cli(&["job", "stop", "-detach", "talk"]).ok();
@@ -224,17 +227,17 @@ fn following_loses_and_repeats_nothing_when_the_agent_restarts() {
     until("both follow", || lines(&cluster, "logs") > 0 && lines(&cluster, "events") > 0);
     for _ in 0..2 {
         cluster.agent("solo").kill();
-        let said = lines(&cluster, "said") + 5;
-        until("the task goes on alone", || lines(&cluster, "said") > said);
+        let printed = lines(&cluster, "said") + 5;
+        until("the task goes on alone", || lines(&cluster, "said") > printed);
         cluster.agent("solo").start();
-        until("the log catches up", || lines(&cluster, "logs") > said);
+        until("the log catches up", || lines(&cluster, "logs") > printed);
     }
     let shown = cluster.read("logs");
     assert!(shown.lines().zip(1..).all(|(line, number)| line.ends_with(&format!("| {number}"))), "{shown}");
     cluster.cli(&["job", "stop", "-detach", "count"]).ok();
     until("the events go on", || cluster.read("events").contains("count is dead"));
-    let told = cluster.read("events");
-    assert_eq!(["was submitted", "The task started"].map(|words| told.matches(words).count()), [1, 1], "{told}");
+    let events = cluster.read("events");
+    assert_eq!(["was submitted", "The task started"].map(|words| events.matches(words).count()), [1, 1], "{events}");
 }
 
 #[test]
@@ -270,8 +273,11 @@ fn events_show_what_goes_wrong_in_any_namespace_and_the_audit_log_follows_its_fi
         until(words, || cluster.read("events").contains(words));
     }
 
-    let trail = cluster.read("solo/data/audit/audit.log");
-    assert!(trail.contains(r#"{"id":"shop"},"object":"volume data""#) && !trail.contains("/v1/namespace"), "{trail}");
+    let audit_log = cluster.read("solo/data/audit/audit.log");
+    assert!(
+        audit_log.contains(r#"{"id":"shop"},"object":"volume data""#) && !audit_log.contains("/v1/namespace"),
+        "{audit_log}"
+    );
     assert!(agent.log().contains("audit.filter.half (without `stages` it matches nothing)"), "{}", agent.log());
 }
 
@@ -302,23 +308,23 @@ fn the_audit_log_and_the_history_name_who_did_it_and_hold_no_secret() {
     let cluster = cluster_with_acl("log_json = true\n");
     let root = User::bootstrap(cluster.live());
     let reader = root.with_policy("reader", r#"namespace "default" { policy = "read" }"#);
-    let cli = |args: &[&str]| Output::of(cluster.command(args).env("DROVER_TOKEN", &root.token)).ok();
+    let cli = |args: &[&str]| cluster.cli_as(&root.token, args).ok();
     cli(&["var", "put", "app", &format!("key={SECRET}")]);
     submit(&root, "default", "web", &format!("KEY={SECRET} exec sleep 600"));
     until("it runs", || root.column("/v1/allocations", "ClientStatus") == ["running"]);
     cli(&["alloc", "exec", "-job", "web", "echo", SECRET]);
     let mistake = ["alloc", "exec", "-job", "web", &format!("KEY={SECRET}"), "true"];
-    Output::of(cluster.command(&mistake).env("DROVER_TOKEN", &root.token));
+    cluster.cli_as(&root.token, &mistake);
     assert_eq!(reader.call("DELETE", "/v1/job/web", Value::Null).0, 403);
     assert_eq!(reader.status("/v1/nodes"), 403);
     root.call("DELETE", &format!("/v1/acl/token/{}", reader.token), Value::Null);
     assert!(cli(&["job", "history", "web"]).contains(" by Bootstrap Token ("));
 
-    let trail = cluster.read("solo/data/audit/audit.log");
-    let entries: Vec<Value> = trail.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let audit_log = cluster.read("solo/data/audit/audit.log");
+    let entries: Vec<Value> = audit_log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let entry = |end: &str| {
         let mut payloads = entries.iter().map(|entry| &entry["payload"]);
-        payloads.find(|it| it["request"]["endpoint"].as_str().unwrap().ends_with(end)).unwrap()
+        payloads.find(|payload| payload["request"]["endpoint"].as_str().unwrap().ends_with(end)).unwrap()
     };
     assert_eq!([&entry("/jobs")["auth"]["name"], &entry("/jobs")["request"]["object"]], ["Bootstrap Token", "job web"]);
     assert_eq!(entry("/exec")["request"]["parameters"], json!({"program": "echo", "task": "t"}));
@@ -328,7 +334,7 @@ fn the_audit_log_and_the_history_name_who_did_it_and_hold_no_secret() {
             (&json!(["reader"]), &json!(403))
         );
     }
-    assert!(!trail.contains("/v1/allocations"), "a read was recorded");
+    assert!(!audit_log.contains("/v1/allocations"), "a read was recorded");
 
     cli(&["operator", "debug", "-duration=0s"]);
     let unpack = "tar -tzf drover-debug-*.tar.gz && tar -xzOf drover-debug-*.tar.gz";
@@ -337,7 +343,7 @@ fn the_audit_log_and_the_history_name_who_did_it_and_hold_no_secret() {
     assert!(!archive.contains("missing.txt"), "{archive}");
     let log = cluster.live().log();
     assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["@message"].is_string()));
-    for text in [&trail, &archive, &log] {
+    for text in [&audit_log, &archive, &log] {
         assert!(![SECRET, &root.token, &reader.token].iter().any(|secret| text.contains(secret)), "{text}");
     }
 }
@@ -356,6 +362,6 @@ fn an_enforced_audit_log_that_cannot_be_written_stops_changes() {
     fs::remove_file(cluster.path("blocked")).unwrap();
     assert_eq!(put().0, 200);
     let stage = |line| serde_json::from_str::<Value>(line).unwrap()["payload"]["stage"].clone();
-    let trail = cluster.read("blocked/audit.log");
-    assert_eq!(trail.lines().map(stage).collect::<Vec<_>>(), ["OperationReceived", "OperationComplete"]);
+    let audit_log = cluster.read("blocked/audit.log");
+    assert_eq!(audit_log.lines().map(stage).collect::<Vec<_>>(), ["OperationReceived", "OperationComplete"]);
 }

@@ -115,8 +115,8 @@ fn a_plan_and_an_evaluation_say_what_ran_out() {
 
     let eval = format!("/v1/evaluation/{}", cluster.live().put("/v1/jobs", &job)["EvalID"].as_str().unwrap());
     until("it is planned", || cluster.live().get(&eval)["Status"] == "complete");
-    for told in [plan, cluster.live().get(&eval)] {
-        let failed = &told["FailedTGAllocs"]["g"];
+    for answer in [plan, cluster.live().get(&eval)] {
+        let failed = &answer["FailedTGAllocs"]["g"];
         assert_eq!((&failed["DimensionExhausted"], &failed["CoalescedFailures"]), (&json!({"memory": 1}), &json!(1)));
     }
 }
@@ -181,12 +181,12 @@ fn callers_cannot_use_up_the_files_that_a_server_needs_to_write() {
     });
     assert!(refusal.1.contains("limit of open files"), "{refusal:?}");
     let silent = |port| (0..40).filter_map(move |_| TcpStream::connect((agent.ip.as_str(), port)).ok());
-    let crowd: Vec<_> = silent(4646).chain(silent(4647)).collect();
+    let idle_connections: Vec<_> = silent(4646).chain(silent(4647)).collect();
     until("the last are hung up on", || agent.log().contains("limit of open files"));
 
     write.0.write_all(body.as_bytes()).unwrap();
     assert!(write.text().contains("JobModifyIndex"));
-    drop((held, crowd));
+    drop((held, idle_connections));
     agent.await_json("/v1/job/late", |job| job["ID"] == "late");
 }
 

@@ -38,48 +38,40 @@ fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-#[track_caller]
-fn assert_ends(result: &Output, code: i32, words: &[&str]) {
-    assert!(
-        result.code == code && words.iter().all(|word| result.text().contains(word)),
-        "wanted {code} and {words:?}: {result:#?}"
-    );
-}
-
 #[test]
 fn files_are_read_and_checked_without_an_agent() {
-    let folder = Cluster::new();
-    folder.cli(&["init"]).ok();
-    assert_ends(&folder.cli(&["job", "init"]), 1, &["example.nomad.hcl", "exists"]);
-    folder.cli(&["validate", "example.nomad.hcl"]).ok();
+    let workdir = Cluster::new();
+    workdir.cli(&["init"]).ok();
+    workdir.cli(&["job", "init"]).assert_exit(1, &["example.nomad.hcl", "exists"]);
+    workdir.cli(&["validate", "example.nomad.hcl"]).ok();
 
-    let mut output = folder.command(&["job", "run", "-output", "example.nomad.hcl"]);
+    let mut output = workdir.command(&["job", "run", "-output", "example.nomad.hcl"]);
     let output = json(&Output::of(output.env("NOMAD_VAR_greeting", "a").env("DROVER_VAR_greeting", "b")).ok());
     assert_eq!(output["Job"]["TaskGroups"][0]["Tasks"][0]["Env"]["GREETING"], "b");
 
-    folder.write("bad.hcl", &job("bad", "batch", "cuont = 2", "true"));
-    assert_ends(&folder.cli(&["job", "validate", "bad.hcl"]), 1, &["bad.hcl:4", "`count`"]);
-    assert_ends(&folder.cli(&["job", "plan", "bad.hcl"]), 255, &["bad.hcl:4"]);
+    workdir.write("bad.hcl", &job("bad", "batch", "cuont = 2", "true"));
+    workdir.cli(&["job", "validate", "bad.hcl"]).assert_exit(1, &["bad.hcl:4", "`count`"]);
+    workdir.cli(&["job", "plan", "bad.hcl"]).assert_exit(255, &["bad.hcl:4"]);
 }
 
 #[test]
 fn a_mistyped_flag_is_never_taken_for_a_result() {
-    let folder = Cluster::new();
-    assert_ends(&folder.cli(&["job", "run", "-detatch", "a.hcl"]), 1, &["--detach"]);
-    assert_ends(&folder.cli(&["job", "plan", "-dif", "a.hcl"]), 255, &["--diff"]);
-    assert_ends(&folder.cli(&["status", &format!("-address=http://{}:4646", fresh_ip())]), 1, &["drover agent -dev"]);
+    let workdir = Cluster::new();
+    workdir.cli(&["job", "run", "-detatch", "a.hcl"]).assert_exit(1, &["--detach"]);
+    workdir.cli(&["job", "plan", "-dif", "a.hcl"]).assert_exit(255, &["--diff"]);
+    workdir.cli(&["status", &format!("-address=http://{}:4646", fresh_ip())]).assert_exit(1, &["drover agent -dev"]);
 }
 
 #[test]
 fn a_files_own_namespace_overrides_the_environments() {
-    let folder = Cluster::new();
+    let workdir = Cluster::new();
     for (line, expected) in [("", "shop"), ("namespace = \"default\"", "default"), ("namespace = \"bank\"", "bank")] {
-        folder.write("a.hcl", &format!("job \"a\" {{\n{line}\n}}"));
-        let result = Output::of(folder.command(&["run", "-output", "a.hcl"]).env("NOMAD_NAMESPACE", "shop"));
+        workdir.write("a.hcl", &format!("job \"a\" {{\n{line}\n}}"));
+        let result = Output::of(workdir.command(&["run", "-output", "a.hcl"]).env("NOMAD_NAMESPACE", "shop"));
         assert_eq!(json(&result.ok())["Job"]["Namespace"], expected);
     }
-    folder.write("a.json", r#"{"ID": "a", "Namespace": "default"}"#);
-    let result = Output::of(folder.command(&["run", "-output", "a.json"]).env("NOMAD_NAMESPACE", "shop"));
+    workdir.write("a.json", r#"{"ID": "a", "Namespace": "default"}"#);
+    let result = Output::of(workdir.command(&["run", "-output", "a.json"]).env("NOMAD_NAMESPACE", "shop"));
     assert_eq!(json(&result.ok())["Job"]["Namespace"], "default");
 }
 
@@ -96,21 +88,21 @@ fn run_waits_for_a_service_and_plan_describes_the_rollout() {
     let cluster = Cluster::single("");
     let version = |seconds| job("web", "service", "count = 3", &format!("exec sleep {seconds}"));
     cluster.write("web.hcl", &version(601));
-    assert_ends(&cluster.cli(&["plan", "web.hcl"]), 1, &["3 copies started", "-check-index 0"]);
-    assert_ends(&cluster.cli(&["run", "web.hcl"]), 0, &["web is running: 3 copies"]);
+    cluster.cli(&["plan", "web.hcl"]).assert_exit(1, &["3 copies started", "-check-index 0"]);
+    cluster.cli(&["run", "web.hcl"]).assert_exit(0, &["web is running: 3 copies"]);
     assert!(cluster.allocs("web").iter().all(|alloc| alloc["ClientStatus"] == "running"));
-    assert_ends(&cluster.cli(&["plan", "web.hcl"]), 0, &["3 copies unchanged"]);
+    cluster.cli(&["plan", "web.hcl"]).assert_exit(0, &["3 copies unchanged"]);
 
     cluster.write("web.hcl", &version(602));
-    assert_ends(&cluster.cli(&["plan", "web.hcl"]), 1, &["601", "602", "3 copies replaced, one at a time"]);
+    cluster.cli(&["plan", "web.hcl"]).assert_exit(1, &["601", "602", "3 copies replaced, one at a time"]);
     cluster.cli(&["run", "-detach", "web.hcl"]).ok();
-    assert_ends(&cluster.cli(&["job", "history", "-p", "web"]), 0, &["Version 1", "602", "Version 0"]);
+    cluster.cli(&["job", "history", "-p", "web"]).assert_exit(0, &["Version 1", "602", "Version 0"]);
     assert_eq!(cluster.cli(&["inspect", "-hcl", "-version=0", "web"]).ok(), version(601));
 
-    assert_ends(&cluster.cli(&["stop", "we"]), 1, &["-yes"]);
-    assert_ends(&cluster.cli(&["status", "wbe"]), 1, &["Did you mean \"web\""]);
+    cluster.cli(&["stop", "we"]).assert_exit(1, &["-yes"]);
+    cluster.cli(&["status", "wbe"]).assert_exit(1, &["Did you mean \"web\""]);
     cluster.cli(&["stop", "web"]).ok();
-    assert_ends(&cluster.cli(&["why", "web"]), 2, &["stopped"]);
+    cluster.cli(&["why", "web"]).assert_exit(2, &["stopped"]);
 }
 
 #[test]
@@ -118,11 +110,11 @@ fn unplaced_work_gets_the_same_reason_from_every_command() {
     let cluster = Cluster::single("");
     cluster.write("picky.hcl", &job("picky", "service", NOWHERE, "exec sleep 603"));
     for (command, code) in [("plan picky.hcl", 1), ("run picky.hcl", 2), ("why picky", 2), ("status picky", 0)] {
-        assert_ends(&cluster.cli(&command.split(' ').collect::<Vec<_>>()), code, &["picky.hcl:4", "meta.role"]);
+        cluster.cli_line(command).assert_exit(code, &["picky.hcl:4", "meta.role"]);
     }
     cluster.cli(&["node", "meta", "apply", "-node-id", "solo", "role=edge"]).ok();
     until("it runs", || cluster.cli(&["why", "picky"]).code == 0);
-    assert_ends(&cluster.cli(&["node", "meta", "apply", "-unset", "role"]), 0, &["picky.g[0]"]);
+    cluster.cli(&["node", "meta", "apply", "-unset", "role"]).assert_exit(0, &["picky.g[0]"]);
 }
 
 #[test]
@@ -131,9 +123,9 @@ fn a_failed_job_is_shown_as_failed_with_its_last_output() {
     cluster.write("good.hcl", &job("good", "batch", "", "true"));
     cluster.write("bad.hcl", &job("bad", "batch", "", "printf 'no \\033[2J disk\\n' >&2; exit 3"));
     cluster.write("sick.hcl", &job("sick", "service", "", "x").replace("/bin/sh", "/no/such/program"));
-    assert_ends(&cluster.cli(&["run", "-wait", "good.hcl"]), 0, &["good succeeded"]);
-    assert_ends(&cluster.cli(&["run", "-wait", "bad.hcl"]), 1, &["no \\u{1b}[2J disk"]);
-    assert_ends(&cluster.cli(&["run", "sick.hcl"]), 1, &["/no/such/program"]);
+    cluster.cli(&["run", "-wait", "good.hcl"]).assert_exit(0, &["good succeeded"]);
+    cluster.cli(&["run", "-wait", "bad.hcl"]).assert_exit(1, &["no \\u{1b}[2J disk"]);
+    cluster.cli(&["run", "sick.hcl"]).assert_exit(1, &["/no/such/program"]);
     let list = cluster.cli(&["status"]).ok();
     let status = |job| list.lines().find(|line| line.starts_with(job)).unwrap().split_whitespace().nth(3).unwrap();
     assert_eq!([status("good"), status("bad")], ["succeeded", "failed"]);
@@ -245,77 +237,77 @@ fn logs_and_exec_carry_bytes_exactly() {
 #[test]
 fn a_restore_that_would_stop_work_needs_a_yes() {
     let cluster = Cluster::single("");
-    assert_ends(&cluster.cli(&["operator", "snapshot", "save", "backup"]), 0, &["fingerprint"]);
+    cluster.cli(&["operator", "snapshot", "save", "backup"]).assert_exit(0, &["fingerprint"]);
     assert_eq!(fs::metadata(cluster.path("backup")).unwrap().permissions().mode() & 0o777, 0o600);
     cluster.write("a.hcl", &job("later", "service", "", "exec sleep 605"));
     cluster.cli(&["run", "a.hcl"]).ok();
-    assert_ends(&cluster.cli(&["operator", "snapshot", "restore", "backup"]), 1, &["later.g[0]", "-yes"]);
+    cluster.cli(&["operator", "snapshot", "restore", "backup"]).assert_exit(1, &["later.g[0]", "-yes"]);
     cluster.cli(&["why", "later"]).ok();
     cluster.cli(&["operator", "snapshot", "restore", "-yes", "backup"]).ok();
     until("its task is stopped", || cluster.processes("605").is_empty());
 }
 
-/// `drover up`, on a port of its own and with its temporary files in the folder's `tmp`.
-fn up(folder: &Cluster, files: &[&str]) -> std::process::Command {
-    folder.write("up.hcl", "ports { http = 0 }");
-    fs::create_dir_all(folder.path("tmp")).unwrap();
-    let mut command = folder.command(&["up", "-config=up.hcl"]);
-    command.args(files).env("TMPDIR", folder.path("tmp"));
+/// `drover up`, on a port of its own and with its temporary files in the directory's `tmp`.
+fn up(workdir: &Cluster, files: &[&str]) -> std::process::Command {
+    workdir.write("up.hcl", "ports { http = 0 }");
+    fs::create_dir_all(workdir.path("tmp")).unwrap();
+    let mut command = workdir.command(&["up", "-config=up.hcl"]);
+    command.args(files).env("TMPDIR", workdir.path("tmp"));
     command
 }
 
 #[track_caller]
-fn assert_nothing_is_left(folder: &Cluster) {
+fn assert_nothing_is_left(workdir: &Cluster) {
     for name in ["tmp", ".local/state/drover/tokens"] {
-        assert_eq!(fs::read_dir(folder.path(name)).unwrap().count(), 0, "{name}");
+        assert_eq!(fs::read_dir(workdir.path(name)).unwrap().count(), 0, "{name}");
     }
-    until("the keeper is gone", || folder.processes("keeper").is_empty());
+    until("the keeper is gone", || workdir.processes("keeper").is_empty());
 }
 
 #[test]
 fn up_streams_a_batch_jobs_output_and_exits_with_its_result() {
-    let folder = Cluster::new();
-    let hello = Output::of(&mut up(&folder, &[concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.nomad.hcl")]));
-    assert_ends(&hello, 0, &["is placed on", "hello succeeded"]);
+    let workdir = Cluster::new();
+    let hello = Output::of(&mut up(&workdir, &[concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.nomad.hcl")]));
+    hello.assert_exit(0, &["is placed on", "hello succeeded"]);
     assert!(
         hello.stdout.starts_with("hello.greeting[0] | Hello from ") && hello.stdout.lines().count() == 1,
         "{hello:#?}"
     );
 
-    folder.write("loud.hcl", &job("loud", "batch", "", "seq 20000; exit 3"));
-    let loud = Output::of(&mut up(&folder, &["loud.hcl"]));
+    workdir.write("loud.hcl", &job("loud", "batch", "", "seq 20000; exit 3"));
+    let loud = Output::of(&mut up(&workdir, &["loud.hcl"]));
     assert_eq!((loud.code, loud.stdout.lines().count()), (1, 20_000), "{}", loud.stderr);
 
-    folder.write("picky.hcl", &job("picky", "batch", NOWHERE, "true"));
-    assert_ends(&Output::of(&mut up(&folder, &["picky.hcl"])), 2, &["picky.hcl:4"]);
-    assert_nothing_is_left(&folder);
+    workdir.write("picky.hcl", &job("picky", "batch", NOWHERE, "true"));
+    Output::of(&mut up(&workdir, &["picky.hcl"])).assert_exit(2, &["picky.hcl:4"]);
+    assert_nothing_is_left(&workdir);
 }
 
 #[test]
 fn up_shares_its_token_for_its_own_address_only_and_an_interrupt_stops_everything() {
-    let folder = Cluster::new();
-    folder.write("web.hcl", &job("web", "service", "", "sleep 606 & exec sleep 606"));
-    let mut child = up(&folder, &["web.hcl"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    until("its task runs", || folder.processes("606").len() == 2);
+    let workdir = Cluster::new();
+    workdir.write("web.hcl", &job("web", "service", "", "sleep 606 & exec sleep 606"));
+    let mut child = up(&workdir, &["web.hcl"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    until("its task runs", || workdir.processes("606").len() == 2);
 
-    let saved = until_some("the token", || fs::read_dir(folder.path(".local/state/drover/tokens")).ok()?.next()?.ok());
+    let saved = until_some("the token", || fs::read_dir(workdir.path(".local/state/drover/tokens")).ok()?.next()?.ok());
     assert_eq!(saved.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let port = saved.file_name().to_str().unwrap().rsplit("%3A").next().unwrap().to_owned();
-    assert_ends(&folder.cli(&["status", &format!("-address=http://127.0.0.1:{port}")]), 0, &["web"]);
-    assert_ends(&folder.cli(&["status", &format!("-address=http://localhost:{port}")]), 1, &["DROVER_TOKEN"]);
+    workdir.cli(&["status", &format!("-address=http://127.0.0.1:{port}")]).assert_exit(0, &["web"]);
+    workdir.cli(&["status", &format!("-address=http://localhost:{port}")]).assert_exit(1, &["DROVER_TOKEN"]);
 
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     assert_eq!(until_some("it ends", || child.try_wait().unwrap()).code(), Some(0));
-    assert_eq!(folder.processes("606"), []);
-    assert_nothing_is_left(&folder);
+    assert_eq!(workdir.processes("606"), []);
+    assert_nothing_is_left(&workdir);
 }
 
 #[test]
 fn an_interrupted_up_shows_last_output_and_poststop_tasks() {
-    let folder = Cluster::new();
+    let workdir = Cluster::new();
     let script = "trap 'echo bye; exit' INT; echo ready; while sleep 0.05; do :; done";
-    folder.write("web.hcl", &job("web", "service", POSTSTOP, script));
-    let mut child = up(&folder, &["web.hcl"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    workdir.write("web.hcl", &job("web", "service", POSTSTOP, script));
+    let mut child = up(&workdir, &["web.hcl"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.next().unwrap(), "web.g[0].t | ready");
 
@@ -329,11 +321,11 @@ fn an_interrupted_up_shows_last_output_and_poststop_tasks() {
 
 #[test]
 fn a_killed_up_takes_its_tasks_with_it() {
-    let folder = Cluster::new();
-    folder.write("web.hcl", &job("web", "service", "", "sleep 609 & exec sleep 609"));
-    let mut child = up(&folder, &["web.hcl"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    until("its task runs", || folder.processes("609").len() == 2);
+    let workdir = Cluster::new();
+    workdir.write("web.hcl", &job("web", "service", "", "sleep 609 & exec sleep 609"));
+    let mut child = up(&workdir, &["web.hcl"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    until("its task runs", || workdir.processes("609").len() == 2);
     child.kill().unwrap();
     child.wait().unwrap();
-    until("nothing runs", || folder.processes("609").is_empty() && folder.processes("keeper").is_empty());
+    until("nothing runs", || workdir.processes("609").is_empty() && workdir.processes("keeper").is_empty());
 }

@@ -10,7 +10,7 @@ use crate::support::{CLUSTER_KEY, Cluster, NO_ACL, Output, client_block, fresh_i
 
 const JOB: &str = "variable \"who\" {}\njob \"web\" {\n  meta {\n    who = \"${var.who} 日本\"\n  }\n}\n";
 
-/// With every mark that an editor leaves.
+/// The text with every mark that an editor leaves: a byte order mark, CRLF, tabs and trailing spaces.
 fn messy(text: &str) -> String {
     format!("\u{feff}\r\n{}", text.trim_end().replace("  ", "\t").replace('\n', " \t\r\n"))
 }
@@ -26,25 +26,25 @@ fn assert_refused(result: &Output, words: &str) {
 
 #[test]
 fn jobs_variables_and_units_mean_the_same_however_they_are_saved() {
-    let folder = Cluster::new();
-    fs::create_dir(folder.path("мои файлы")).unwrap();
-    folder.write("мои файлы/job", &messy(JOB));
+    let workdir = Cluster::new();
+    fs::create_dir(workdir.path("мои файлы")).unwrap();
+    workdir.write("мои файлы/job", &messy(JOB));
     for values in ["who = \"Zoë\"\n", "{\n  \"who\": \"Zoë\"\n}\n"] {
-        folder.write("válues", &messy(values));
-        let job = json(&folder.cli(&["job", "run", "-output", "-var-file=válues", "мои файлы/job"]).ok());
+        workdir.write("válues", &messy(values));
+        let job = json(&workdir.cli(&["job", "run", "-output", "-var-file=válues", "мои файлы/job"]).ok());
         assert_eq!(job["Job"]["Meta"], json!({"who": "Zoë 日本"}));
     }
-    folder.write("job", &messy("// Ours\n{\n  \"job\": {\"id\": \"web\", \"META\": {\"Who\": \"Zoë\"}}\n}"));
-    assert_eq!(json(&folder.cli(&["job", "run", "-output", "job"]).ok())["Job"]["Meta"], json!({"Who": "Zoë"}));
+    workdir.write("job", &messy("// Ours\n{\n  \"job\": {\"id\": \"web\", \"META\": {\"Who\": \"Zoë\"}}\n}"));
+    assert_eq!(json(&workdir.cli(&["job", "run", "-output", "job"]).ok())["Job"]["Meta"], json!({"Who": "Zoë"}));
 
-    folder.write("data", "\u{feff}a: é\r\n");
-    folder.write("job", "job \"web\" { meta = yamldecode(file(\"data\")) }");
-    assert_eq!(json(&folder.cli(&["job", "run", "-output", "job"]).ok())["Job"]["Meta"], json!({"a": "é"}));
+    workdir.write("data", "\u{feff}a: é\r\n");
+    workdir.write("job", "job \"web\" { meta = yamldecode(file(\"data\")) }");
+    assert_eq!(json(&workdir.cli(&["job", "run", "-output", "job"]).ok())["Job"]["Meta"], json!({"a": "é"}));
 
     let unit = "[Service]\nExecStart=/bin/echo Zoë\n[X-Fleet]\nGlobal=true\n";
-    folder.write("a.service", unit);
-    folder.write("мои файлы/a.service", &messy(unit));
-    let verify = |path| folder.cli(&["fleet", "verify", path]).ok();
+    workdir.write("a.service", unit);
+    workdir.write("мои файлы/a.service", &messy(unit));
+    let verify = |path| workdir.cli(&["fleet", "verify", path]).ok();
     assert_eq!(verify("мои файлы/a.service"), verify("a.service"));
 }
 
@@ -125,7 +125,7 @@ fn a_whole_number_that_nomad_gives_as_a_fraction_reaches_the_task_whole() {
 
 #[test]
 fn a_file_that_cannot_be_meant_is_named_for_what_it_is() {
-    let folder = Cluster::new();
+    let workdir = Cluster::new();
     let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
     for (bytes, words) in [
         (utf16("\u{feff}a = 1"), "it is UTF-16: save it as UTF-8"),
@@ -142,46 +142,46 @@ fn a_file_that_cannot_be_meant_is_named_for_what_it_is() {
         ("[Service]\nExecStart=/bin/true".into(), "drover fleet start"),
         ("a = <<T\nservices:\nT\n}".into(), "closes no block"),
     ] {
-        fs::write(folder.path("file"), bytes).unwrap();
+        fs::write(workdir.path("file"), bytes).unwrap();
         for command in [&["job", "validate", "file"][..], &["agent", "-config", "file"], &["fmt", "file"]] {
-            assert_refused(&folder.cli(command), words);
+            assert_refused(&workdir.cli(command), words);
         }
     }
-    folder.write("file", r#"{"apiVersion": "v1", "kind": "Pod"}"#);
-    assert_refused(&folder.cli(&["job", "validate", "file"]), "Kubernetes");
-    folder.write("file", r#"{"ID": "a", "TaskGrups": []}"#);
-    assert_refused(&folder.cli(&["job", "validate", "file"]), "did you mean `TaskGroups`");
-    folder.write("compose.yml", "services:\n  web: {}\n");
-    assert_refused(&folder.cli(&["fleet", "verify", "compose.yml"]), "Docker Compose");
+    workdir.write("file", r#"{"apiVersion": "v1", "kind": "Pod"}"#);
+    assert_refused(&workdir.cli(&["job", "validate", "file"]), "Kubernetes");
+    workdir.write("file", r#"{"ID": "a", "TaskGrups": []}"#);
+    assert_refused(&workdir.cli(&["job", "validate", "file"]), "did you mean `TaskGroups`");
+    workdir.write("compose.yml", "services:\n  web: {}\n");
+    assert_refused(&workdir.cli(&["fleet", "verify", "compose.yml"]), "Docker Compose");
 }
 
 #[test]
 fn fmt_rewrites_the_files_of_a_directory_or_only_says_which_it_would() {
-    let folder = Cluster::new();
-    fs::create_dir(folder.path("inner")).unwrap();
+    let workdir = Cluster::new();
+    fs::create_dir(workdir.path("inner")).unwrap();
     for name in ["a.hcl", "inner/b.nomad", "notes.txt", ".hidden.hcl"] {
-        folder.write(name, "a=1 # kept\n");
+        workdir.write(name, "a=1 # kept\n");
     }
-    let check = folder.cli(&["fmt", "-check", "-recursive"]);
+    let check = workdir.cli(&["fmt", "-check", "-recursive"]);
     assert_eq!((check.code, &*check.stdout), (1, "a.hcl\ninner/b.nomad\n"));
-    assert_eq!(folder.cli(&["fmt", "-write=false", "-list=false", "a.hcl"]).ok(), "a = 1 # kept\n");
-    let piped = Output::of(folder.command(&["fmt", "-"]).stdin(fs::File::open(folder.path("a.hcl")).unwrap()));
-    assert_eq!((piped.ok(), folder.read("a.hcl")), ("a = 1 # kept\n".into(), "a=1 # kept\n".into()));
+    assert_eq!(workdir.cli(&["fmt", "-write=false", "-list=false", "a.hcl"]).ok(), "a = 1 # kept\n");
+    let piped = Output::of(workdir.command(&["fmt", "-"]).stdin(fs::File::open(workdir.path("a.hcl")).unwrap()));
+    assert_eq!((piped.ok(), workdir.read("a.hcl")), ("a = 1 # kept\n".into(), "a=1 # kept\n".into()));
 
-    assert_eq!(folder.cli(&["fmt"]).ok(), "a.hcl\n");
-    assert_eq!([folder.read("a.hcl"), folder.read("inner/b.nomad")], ["a = 1 # kept\n", "a=1 # kept\n"]);
-    assert_eq!(folder.cli(&["fmt", "-check"]).ok(), "");
+    assert_eq!(workdir.cli(&["fmt"]).ok(), "a.hcl\n");
+    assert_eq!([workdir.read("a.hcl"), workdir.read("inner/b.nomad")], ["a = 1 # kept\n", "a=1 # kept\n"]);
+    assert_eq!(workdir.cli(&["fmt", "-check"]).ok(), "");
 }
 
 #[test]
 fn fmt_keeps_links_and_modes_and_leaves_a_broken_file_alone() {
-    let folder = Cluster::new();
-    folder.write("broken.hcl", "a=[");
-    folder.write("real", "a=1");
-    fs::set_permissions(folder.path("real"), Permissions::from_mode(0o640)).unwrap();
-    symlink("real", folder.path("link.hcl")).unwrap();
-    assert_refused(&folder.cli(&["fmt"]), "broken.hcl:1");
-    assert_eq!([folder.read("broken.hcl"), folder.read("real")], ["a=[", "a = 1"]);
-    assert_eq!(fs::metadata(folder.path("real")).unwrap().permissions().mode() & 0o777, 0o640);
-    assert!(folder.path("link.hcl").is_symlink());
+    let workdir = Cluster::new();
+    workdir.write("broken.hcl", "a=[");
+    workdir.write("real", "a=1");
+    fs::set_permissions(workdir.path("real"), Permissions::from_mode(0o640)).unwrap();
+    symlink("real", workdir.path("link.hcl")).unwrap();
+    assert_refused(&workdir.cli(&["fmt"]), "broken.hcl:1");
+    assert_eq!([workdir.read("broken.hcl"), workdir.read("real")], ["a=[", "a = 1"]);
+    assert_eq!(fs::metadata(workdir.path("real")).unwrap().permissions().mode() & 0o777, 0o640);
+    assert!(workdir.path("link.hcl").is_symlink());
 }

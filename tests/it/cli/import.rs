@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::jobspec::shell_job;
+use crate::support::jobspec::{WEB_JOB, shell_job, template};
 use crate::support::{Cluster, NO_ACL, Output, RAW_EXEC_ONLY, client_block, fresh_ip, server_block, until, until_some};
 
 /// A server alone, which looks for no update and no Consul.
@@ -32,34 +32,16 @@ server {
 "#;
 const NOMAD: &str = "http://127.0.0.1:4646";
 
-const WEB: &str = r#"
-job "web" {
-  namespace = "shop"
-  group "g" {
-    network {
-      port "http" {}
-    }
-    service {
-      provider = "nomad"
-      name     = "web"
-      port     = "http"
-    }
-    task "t" {
-      driver = "raw_exec"
-      config {
-        command = "/bin/sh"
-        args    = ["-c", "cat local/password > @DIR@/seen; exec sleep 600"]
-      }
-      template {
-        data          = "{{ with nomadVar \"nomad/jobs/web\" }}{{ .password }}{{ end }}"
-        destination   = "local/password"
-        change_mode   = "signal"
-        change_signal = "SIGHUP"
-      }
-    }
-  }
+/// The job `web` in the namespace `shop`. Its task copies a variable to the file `seen`.
+fn web_job() -> String {
+    let password = "{{ with nomadVar \"nomad/jobs/web\" }}{{ .password }}{{ end }}";
+    let template = template(password, "local/password", "change_mode = \"signal\"\nchange_signal = \"SIGHUP\"");
+    WEB_JOB
+        .replace("job \"web\" {", "job \"web\" {\nnamespace = \"shop\"")
+        .replace("task \"t\" {", &format!("task \"t\" {{\n{template}"))
+        .replace("echo hello", "cat local/password > @DIR@/seen")
 }
-"#;
+
 const ON_GPU: &str = r#"
 job "train" {
   type      = "batch"
@@ -73,7 +55,7 @@ job "train" {
   }
 }
 "#;
-const MACHINE: &str = r#"
+const ON_QEMU: &str = r#"
 job "machine" {
   group "g" {
     task "t" {
@@ -85,38 +67,44 @@ job "machine" {
 "#;
 
 /// Nomad and drover, both with tokens, in a network namespace that leads nowhere.
-struct Both {
+struct Migration {
     cluster: Cluster,
     netns: String,
     nomad_token: String,
     drover_token: String,
 }
 
-impl Both {
+impl Migration {
     fn start() -> Self {
         let netns = format!("drover-test-{}-import", std::process::id());
-        let mut both = Self { cluster: Cluster::new(), netns, nomad_token: String::new(), drover_token: String::new() };
-        Output::of(Command::new("ip").args(["netns", "add", &both.netns])).ok();
-        Output::of(Command::new("ip").args(["-n", &both.netns, "link", "set", "lo", "up"])).ok();
-        both.cluster.write("nomad.hcl", NOMAD_SETTINGS);
-        let log = File::create(both.cluster.path("nomad.log")).unwrap();
+        let mut migration =
+            Self { cluster: Cluster::new(), netns, nomad_token: String::new(), drover_token: String::new() };
+        Output::of(Command::new("ip").args(["netns", "add", &migration.netns])).ok();
+        Output::of(Command::new("ip").args(["-n", &migration.netns, "link", "set", "lo", "up"])).ok();
+        migration.cluster.write("nomad.hcl", NOMAD_SETTINGS);
+        let log = File::create(migration.cluster.path("nomad.log")).unwrap();
         #[expect(clippy::zombie_processes, reason = "the cluster ends all that has its folder")]
-        both.nomad_command(&["agent", "-config=nomad.hcl"])
+        migration
+            .nomad_command(&["agent", "-config=nomad.hcl"])
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn()
             .unwrap();
-        let agent =
-            both.cluster.prepare("solo", "127.0.0.2".into(), &(server_block(1, "") + &client_block(RAW_EXEC_ONLY)));
-        agent.netns = Some(both.netns.clone());
+        let agent = migration.cluster.prepare(
+            "solo",
+            "127.0.0.2".into(),
+            &(server_block(1, "") + &client_block(RAW_EXEC_ONLY)),
+        );
+        agent.netns = Some(migration.netns.clone());
         agent.start();
 
         let bootstrap = ["acl", "bootstrap", "-t", "{{.SecretID}}"];
         let secret = |result: Output| (result.code == 0).then(|| result.stdout.trim().to_owned());
-        both.nomad_token = until_some("Nomad leads", || secret(Output::of(&mut both.nomad_command(&bootstrap))));
-        both.drover_token = until_some("drover leads", || secret(both.drover(&bootstrap)));
-        until("the node is ready", || both.drover(&["node", "status"]).stdout.contains("ready"));
-        both
+        migration.nomad_token =
+            until_some("Nomad leads", || secret(Output::of(&mut migration.nomad_command(&bootstrap))));
+        migration.drover_token = until_some("drover leads", || secret(migration.drover(&bootstrap)));
+        until("the node is ready", || migration.drover(&["node", "status"]).stdout.contains("ready"));
+        migration
     }
 
     fn nomad_command(&self, args: &[&str]) -> Command {
@@ -132,9 +120,9 @@ impl Both {
         Output::of(&mut self.nomad_command(&line.split(' ').collect::<Vec<_>>())).ok()
     }
 
-    /// Gives Nomad a command whose last word is a file with this text.
+    /// Runs a command of Nomad's whose last argument is a file with this text.
     #[track_caller]
-    fn give_nomad(&self, line: &str, text: &str) {
+    fn nomad_with_file(&self, line: &str, text: &str) {
         self.cluster.write("given.hcl", text);
         self.nomad(&format!("{line} given.hcl"));
     }
@@ -167,7 +155,7 @@ impl Both {
     }
 }
 
-impl Drop for Both {
+impl Drop for Migration {
     fn drop(&mut self) {
         let _ = Command::new("ip").args(["netns", "delete", &self.netns]).status();
     }
@@ -176,60 +164,65 @@ impl Drop for Both {
 #[test]
 #[ignore = "needs root, iproute2 and nomad"]
 fn a_nomad_is_reported_on_then_copied_with_its_jobs_stopped_and_is_never_written_to() {
-    let both = Both::start();
-    both.nomad("namespace apply -description Selling shop");
-    both.give_nomad("node pool apply", r#"node_pool "gpu" { description = "Big" }"#);
-    both.give_nomad("acl policy apply readers", r#"namespace "shop" { policy = "read" }"#);
-    both.nomad("acl role create -name staff -policy readers");
+    let migration = Migration::start();
+    migration.nomad("namespace apply -description Selling shop");
+    migration.nomad_with_file("node pool apply", r#"node_pool "gpu" { description = "Big" }"#);
+    migration.nomad_with_file("acl policy apply readers", r#"namespace "shop" { policy = "read" }"#);
+    migration.nomad("acl role create -name staff -policy readers");
     until("Nomad has a root key", || {
         let put = ["var", "put", "-namespace", "shop", "nomad/jobs/web", "password=hunter2", "blank="];
-        Output::of(&mut both.nomad_command(&put)).code == 0
+        Output::of(&mut migration.nomad_command(&put)).code == 0
     });
-    [WEB, ON_GPU, MACHINE].iter().for_each(|job| both.give_nomad("job run -detach", job));
-    both.nomad("job dispatch -detach train");
-    let before = both.nomads_indexes();
+    for job in [&web_job(), ON_GPU, ON_QEMU] {
+        migration.nomad_with_file("job run -detach", job);
+    }
+    migration.nomad("job dispatch -detach train");
+    let before = migration.nomads_indexes();
 
-    let report = both.drover(&["import", "-from", NOMAD]);
+    let report = migration.drover(&["import", "-from", NOMAD]);
     assert!(report.stdout.contains("refused    job machine") && report.stdout.contains("qemu"), "{report:#?}");
     assert!(
         report.stdout.contains("7 to copy, 1 the same, 1 refused.") && !report.text().contains("hunter2"),
         "{report:#?}"
     );
-    assert_eq!(both.drover(&["namespace", "list", "-t", "{{len .}}"]).ok(), "1\n");
+    assert_eq!(migration.drover(&["namespace", "list", "-t", "{{len .}}"]).ok(), "1\n");
 
     // With DROVER_ADDR unset, commands go to Nomad's address.
-    let astray = both.drover(&["import", "-from", NOMAD, "-apply", "-address", NOMAD]);
-    assert!(astray.code == 1 && astray.stderr.contains("is not a drover agent"), "{astray:#?}");
-    let stranger = both.drover(&["import", "-from", NOMAD, "-from-token", &both.drover_token]);
-    assert!(stranger.code == 1 && stranger.stderr.contains("Nomad wants a management token"), "{stranger:#?}");
+    let misdirected = migration.drover(&["import", "-from", NOMAD, "-apply", "-address", NOMAD]);
+    assert!(misdirected.code == 1 && misdirected.stderr.contains("is not a drover agent"), "{misdirected:#?}");
+    let unauthorized = migration.drover(&["import", "-from", NOMAD, "-from-token", &migration.drover_token]);
+    assert!(
+        unauthorized.code == 1 && unauthorized.stderr.contains("Nomad wants a management token"),
+        "{unauthorized:#?}"
+    );
 
     let verdicts = |word: &str| {
         let copied = |names: &[&str]| names.iter().map(|name| format!("{word} {name}")).collect::<Vec<_>>();
         let records = copied(&["shop", "gpu", "readers", "staff", "nomad/jobs/web"]);
         [vec!["same default".into()], records, vec!["refused machine".into()], copied(&["train", "web"])].concat()
     };
-    assert_eq!(both.import(&["-apply"]), verdicts("new"));
-    assert_eq!(both.import(&["-apply"]), verdicts("same"));
-    assert_eq!(both.nomads_indexes(), before);
+    assert_eq!(migration.import(&["-apply"]), verdicts("new"));
+    assert_eq!(migration.import(&["-apply"]), verdicts("same"));
+    assert_eq!(migration.nomads_indexes(), before);
 
-    both.drover(&["system", "gc"]).ok();
+    migration.drover(&["system", "gc"]).ok();
     let jobs = ["job", "inspect", "-namespace=*", "-t", "{{range .}}{{.ID}} {{.Status}} {{.Stop}};{{end}}"];
-    assert_eq!(both.drover(&jobs).ok(), "train dead true;web dead true;\n");
-    assert_eq!(both.drover(&["alloc", "status", "-namespace=*", "-t", "{{len .}}"]).ok(), "0\n");
-    assert!(both.drover(&["job", "inspect", "-namespace=shop", "-hcl", "web"]).ok().contains("change_signal ="));
+    assert_eq!(migration.drover(&jobs).ok(), "train dead true;web dead true;\n");
+    assert_eq!(migration.drover(&["alloc", "status", "-namespace=*", "-t", "{{len .}}"]).ok(), "0\n");
+    assert!(migration.drover(&["job", "inspect", "-namespace=shop", "-hcl", "web"]).ok().contains("change_signal ="));
 
     // A job that was never started follows Nomad's. A variable may have been changed here, so is left unless asked.
-    both.give_nomad("job run -detach", &WEB.replace("sleep 600", "sleep 601"));
-    both.nomad("var put -force -namespace shop nomad/jobs/web password=swordfish");
-    let again = both.import(&["-apply"]);
+    migration.nomad_with_file("job run -detach", &web_job().replace("sleep 600", "sleep 601"));
+    migration.nomad("var put -force -namespace shop nomad/jobs/web password=swordfish");
+    let again = migration.import(&["-apply"]);
     assert_eq!([&again[5], &again[8]], ["differs nomad/jobs/web", "replaced web"]);
-    assert_eq!(both.import(&["-apply", "-overwrite"])[5], "replaced nomad/jobs/web");
+    assert_eq!(migration.import(&["-apply", "-overwrite"])[5], "replaced nomad/jobs/web");
 
-    both.drover(&["job", "start", "-namespace=shop", "-detach", "web"]).ok();
-    until("it runs with its variable", || both.cluster.read("seen") == "swordfish");
-    both.give_nomad("job run -detach", WEB);
-    assert_eq!(both.import(&["-apply", "-overwrite"])[8], "differs web");
-    assert_eq!(both.cluster.processes("601").len(), 1);
+    migration.drover(&["job", "start", "-namespace=shop", "-detach", "web"]).ok();
+    until("it runs with its variable", || migration.cluster.read("seen") == "swordfish");
+    migration.nomad_with_file("job run -detach", &web_job());
+    assert_eq!(migration.import(&["-apply", "-overwrite"])[8], "differs web");
+    assert_eq!(migration.cluster.processes("601").len(), 1);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::{Cluster, NO_ACL, server_block, until, until_some};
 
 const MARKER: &str = "8701";
 /// Leaves three processes: a child, an orphan in a session of its own, and one that ignores every polite signal.
-const FAMILY: &str = "sleep 8701 & (setsid sleep 8701 &); (trap '' TERM HUP INT; exec sleep 8701) &";
+const DESCENDANTS: &str = "sleep 8701 & (setsid sleep 8701 &); (trap '' TERM HUP INT; exec sleep 8701) &";
 
 fn server() -> Cluster {
     let mut cluster = Cluster::new();
@@ -41,7 +41,7 @@ fn on_terminal(mut command: Command) -> (Child, File) {
 }
 
 #[track_caller]
-fn await_family(cluster: &Cluster) {
+fn await_descendants(cluster: &Cluster) {
     until("the command has started its processes", || cluster.processes(MARKER).len() == 3);
 }
 
@@ -59,8 +59,8 @@ fn nothing_is_left_when_the_holder_its_group_or_its_supervisor_is_killed() {
     ];
     for kill in kills {
         let cluster = server();
-        let (mut holder, _keyboard) = on_terminal(lock(&cluster, "1h", &format!("{FAMILY} wait")));
-        await_family(&cluster);
+        let (mut holder, _keyboard) = on_terminal(lock(&cluster, "1h", &format!("{DESCENDANTS} wait")));
+        await_descendants(&cluster);
         kill(&cluster, Pid::from_child(&holder)).unwrap();
         assert_ne!(exit_code(&mut holder), Some(0));
         until("all have gone", || {
@@ -73,9 +73,9 @@ fn nothing_is_left_when_the_holder_its_group_or_its_supervisor_is_killed() {
 fn a_signal_reaches_the_command_and_the_lock_is_released_only_when_nothing_is_left() {
     let cluster = server();
     for (signal, code) in [(Signal::TERM, 4), (Signal::HUP, 5)] {
-        let script = format!("trap 'exit 4' TERM; trap 'exit 5' HUP; {FAMILY} wait");
+        let script = format!("trap 'exit 4' TERM; trap 'exit 5' HUP; {DESCENDANTS} wait");
         let mut holder = lock(&cluster, "1h", &script).spawn().unwrap();
-        await_family(&cluster);
+        await_descendants(&cluster);
         kill_process(Pid::from_child(&holder), signal).unwrap();
         cluster.cli(&["var", "lock", "-backoff=20ms", "turn", "true"]).ok();
         assert_eq!(cluster.processes(MARKER), []);
@@ -97,17 +97,17 @@ fn what_the_command_leaves_behind_may_clean_up_under_the_lock() {
 #[test]
 fn the_command_of_a_frozen_holder_is_gone_before_the_next_has_the_lock() {
     let cluster = server();
-    let mut command = lock(&cluster, "10s", &format!("{FAMILY} wait"));
+    let mut command = lock(&cluster, "10s", &format!("{DESCENDANTS} wait"));
     command.stderr(Stdio::piped());
     let (mut holder, _keyboard) = on_terminal(command);
-    await_family(&cluster);
+    await_descendants(&cluster);
     kill_process_group(Pid::from_child(&holder), Signal::STOP).unwrap();
     cluster.cli(&["var", "lock", "-backoff=20ms", "turn", "true"]).ok();
     assert_eq!(cluster.processes(MARKER), []);
     kill_process(Pid::from_child(&holder), Signal::CONT).unwrap();
     assert_eq!(exit_code(&mut holder), Some(1));
-    let said = std::io::read_to_string(holder.stderr.unwrap()).unwrap();
-    assert!(said.contains("could not be kept"), "{said}");
+    let stderr = std::io::read_to_string(holder.stderr.unwrap()).unwrap();
+    assert!(stderr.contains("could not be kept"), "{stderr}");
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn nodes_follow_a_new_key_with_their_tasks_running() {
     }
     cluster.agent("absent").start();
     let late = cluster.prepare_client("late", "");
-    late.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.as_str().unwrap().into()));
+    late.set_intro_token(token.as_str().unwrap());
     late.start();
     // A node answers for logs over a new connection, which needs a certificate from the new key.
     let await_logs = |cluster: &Cluster| {

@@ -23,7 +23,9 @@ impl Lan {
     fn new(machines: usize) -> Self {
         let name = |number| format!("drover-test-{}-{number}", std::process::id());
         let lan = Self { namespaces: (0..=machines).map(name).collect() };
-        lan.namespaces.iter().for_each(|namespace| ip(&format!("netns add {namespace}")));
+        for namespace in &lan.namespaces {
+            ip(&format!("netns add {namespace}"));
+        }
         let switch = &lan.namespaces[machines];
         ip(&format!("-n {switch} link add switch up type bridge"));
         for (number, machine) in lan.namespaces[..machines].iter().enumerate() {
@@ -78,7 +80,9 @@ fn a_cluster_secured_by_default_rides_out_partitions() {
     };
     let server =
         format!("server_join {{ retry_join = {servers:?} }}\nmin_heartbeat_ttl = \"3s\"\nheartbeat_grace = \"3s\"");
-    (0..3).for_each(|number| start(number, &format!("server{number}"), server_block(3, &server)));
+    for number in 0..3 {
+        start(number, &format!("server{number}"), server_block(3, &server));
+    }
     let first = &cluster.agents[0];
     let token = until_some("the first token", || json(on(first, "", &["acl", "bootstrap", "-json"])));
     let token = token["SecretID"].as_str().unwrap();
@@ -118,9 +122,9 @@ fn a_cluster_secured_by_default_rides_out_partitions() {
     assert_eq!(allocs.as_array().unwrap().len(), 1, "the election cost a node");
     let home = cluster.agents.iter().position(|agent| allocs[0]["NodeName"] == *agent.name).unwrap();
     lan.connect(home, false);
-    until("a replacement beside the copy that is cut off", || cluster.processes("9401").len() == 2);
+    until("a replacement beside the allocation that is cut off", || cluster.processes("9401").len() == 2);
     lan.connect(home, true);
-    until("the stale copy stops", || matches!(cluster.processes("9401")[..], [left] if left != process));
+    until("the stale allocation stops", || matches!(cluster.processes("9401")[..], [left] if left != process));
 }
 
 struct SmallDisk(PathBuf);

@@ -12,7 +12,7 @@ use crate::support::{
     Agent, CLUSTER_KEY, Cluster, NO_ACL, Output, client_block, fresh_ip, server_block, until, until_some,
 };
 
-const BRISK: &str = "min_heartbeat_ttl = \"2s\"\nheartbeat_grace = \"2s\"";
+const SHORT_HEARTBEATS: &str = "min_heartbeat_ttl = \"2s\"\nheartbeat_grace = \"2s\"";
 
 fn field(list: &Value, name: &str) -> BTreeSet<String> {
     list.as_array().unwrap().iter().map(|item| item[name].as_str().unwrap().to_owned()).collect()
@@ -69,9 +69,13 @@ fn no_acknowledged_job_is_lost_as_leaders_are_killed_and_no_task_restarts() {
         }
         cluster.agent(&leader).start();
     }
-    cluster.agents[..3].iter_mut().for_each(|server| server.kill());
+    for server in &mut cluster.agents[..3] {
+        server.kill();
+    }
     assert_eq!(cluster.processes("9302"), [process]);
-    cluster.agents[..3].iter_mut().for_each(|server| server.start());
+    for server in &mut cluster.agents[..3] {
+        server.start();
+    }
     cluster.leader();
     cluster.live().await_json("/v1/jobs", |jobs| field(jobs, "ID") == acknowledged);
     until("the node is back in touch", || cluster.cli(&["alloc", "fs", &alloc]).code == 0);
@@ -94,16 +98,16 @@ fn a_leader_that_hangs_is_replaced_and_then_serves_nothing_stale() {
 fn leadership_is_handed_over_on_request_and_on_stopping() {
     let mut cluster = Cluster::of_servers(3, "");
     let first = cluster.leader();
-    let heir = cluster.agents.iter().find(|agent| agent.name != first).unwrap();
-    let address = format!("{}:4647", heir.ip);
-    let heir = heir.name.clone();
+    let successor = cluster.agents.iter().find(|agent| agent.name != first).unwrap();
+    let address = format!("{}:4647", successor.ip);
+    let successor = successor.name.clone();
     cluster.cli(&["operator", "raft", "transfer-leadership", "-peer-address", &address]).ok();
-    assert_eq!(cluster.leader(), heir);
+    assert_eq!(cluster.leader(), successor);
 
-    cluster.agent(&heir).signal(Signal::TERM);
-    assert_eq!(cluster.agent(&heir).exit_code(), 0);
-    assert!(cluster.agent(&heir).log().contains("handed the lead to"), "{}", cluster.agent(&heir).log());
-    assert_ne!(cluster.leader(), heir);
+    cluster.agent(&successor).signal(Signal::TERM);
+    assert_eq!(cluster.agent(&successor).exit_code(), 0);
+    assert!(cluster.agent(&successor).log().contains("handed the lead to"), "{}", cluster.agent(&successor).log());
+    assert_ne!(cluster.leader(), successor);
 }
 
 #[test]
@@ -160,7 +164,9 @@ fn health_and_staleness_are_true_without_a_quorum() {
     let health = |agent: &Agent| agent.request("GET", "/v1/agent/health", &[], b"").0;
     until("all are well", || cluster.agents.iter().all(|agent| health(agent) == 200));
     let survivor = cluster.agents.iter().position(|agent| agent.name != leader).unwrap();
-    (0..3).filter(|&server| server != survivor).for_each(|server| cluster.agents[server].kill());
+    for server in (0..3).filter(|&server| server != survivor) {
+        cluster.agents[server].kill();
+    }
     until("they say that they are not", || [survivor, 3].iter().all(|&agent| health(&cluster.agents[agent]) == 500));
     let stale =
         ureq::get(cluster.agents[survivor].url() + "/v1/jobs?stale").config().proxy(None).build().call().unwrap();
@@ -183,7 +189,7 @@ fn a_collected_node_is_still_listed_and_purged_by_name() {
 
 #[test]
 fn work_leaves_a_dead_node_and_the_stale_allocation_stops_when_it_returns() {
-    let mut cluster = Cluster::of_servers(1, BRISK);
+    let mut cluster = Cluster::of_servers(1, SHORT_HEARTBEATS);
     cluster.add_client("oak", "");
     run(&cluster, "web", "exec sleep 9303");
     let stale = until_some("its process", || cluster.processes("9303").pop());
@@ -192,7 +198,7 @@ fn work_leaves_a_dead_node_and_the_stale_allocation_stops_when_it_returns() {
     cluster.await_allocs("web", "lost", 1);
     assert_eq!(cluster.await_allocs("web", "running", 1)[0]["NodeName"], "elm");
     cluster.agent("oak").start();
-    until("one copy", || matches!(cluster.processes("9303")[..], [left] if left != stale));
+    until("only the replacement runs", || matches!(cluster.processes("9303")[..], [left] if left != stale));
 }
 
 #[test]
@@ -206,18 +212,18 @@ fn a_client_joins_only_with_a_live_token_for_its_pool() {
     let revoked = intro(&cluster, "edge");
     cluster.cli(&["node", "intro", "revoke", revoked["ID"].as_str().unwrap()]).ok();
     let foreign = intro(&Cluster::of_servers(1, ""), "edge");
-    let applicants = [
+    let cases = [
         ("none", "edge", &json!({"JWT": ""}), "has not joined a cluster"),
         ("revoked", "edge", &revoked, "unknown, expired or revoked"),
         ("foreign", "edge", &foreign, "belongs to another cluster"),
         ("misplaced", "core", &edge, "only with the node pool \"edge\""),
         ("welcome", "edge", &edge, "in touch with the leader"),
     ];
-    for (name, pool, token, said) in applicants {
+    for (name, pool, token, message) in cases {
         let agent = cluster.prepare_client(name, &format!("node_pool = {pool:?}"));
         agent.env.push(("NOMAD_CLIENT_INTRO_TOKEN".into(), token["JWT"].as_str().unwrap().into()));
         agent.start();
-        until(said, || agent.log().contains(said));
+        until(message, || agent.log().contains(message));
     }
     cluster.node_id("welcome");
     assert_eq!(field(&cluster.live().get("/v1/nodes"), "Name"), ["welcome".to_owned()].into());
@@ -225,7 +231,7 @@ fn a_client_joins_only_with_a_live_token_for_its_pool() {
 
 #[test]
 fn a_second_agent_with_a_copy_of_a_nodes_key_is_refused_by_name() {
-    let mut cluster = Cluster::of_servers(1, BRISK);
+    let mut cluster = Cluster::of_servers(1, SHORT_HEARTBEATS);
     cluster.add_client("oak", "");
     let original = cluster.agent("oak").dir.join("data/client/identity.json");
     until("its membership is saved", || fs::read_to_string(&original).unwrap().contains("issued"));
@@ -252,12 +258,12 @@ fn a_torn_log_is_repaired_and_a_damaged_or_newer_one_stops_the_server() {
     server.kill();
     let path = server.dir.join("data/server/log");
     let whole = fs::read(&path).unwrap();
-    for (at, said) in [(40, "is damaged at byte 12"), (9, "run a newer drover")] {
+    for (at, message) in [(40, "is damaged at byte 12"), (9, "run a newer drover")] {
         let mut changed = whole.clone();
         changed[at] ^= 1;
         fs::write(&path, &changed).unwrap();
         server.start();
-        assert!(server.exit_code() == 1 && server.log().contains(said), "{}", server.log());
+        assert!(server.exit_code() == 1 && server.log().contains(message), "{}", server.log());
         assert!(fs::read(&path).unwrap() == changed, "the file was touched");
     }
     fs::write(&path, [&whole[..], b"half of a fra"].concat()).unwrap();
@@ -280,7 +286,9 @@ fn a_backup_restored_onto_empty_machines_gets_the_old_clients_back() {
         server.kill();
         fs::remove_dir_all(server.dir.join("data")).unwrap();
     }
-    cluster.agents[..3].iter_mut().for_each(|server| server.start());
+    for server in &mut cluster.agents[..3] {
+        server.start();
+    }
     cluster.leader();
     until("the client refuses the new cluster", || cluster.agent("oak").log().contains("belongs to another cluster"));
     assert_eq!(cluster.processes("9305").len(), 1);
@@ -305,12 +313,12 @@ fn a_lone_servers_own_node_follows_it_into_a_restored_cluster() {
 fn a_lone_server_makes_its_own_key_and_keeps_it_private_and_out_of_its_data() {
     let mut cluster = Cluster::new();
     let settings = [NO_ACL, "server {\n enabled = true\n bootstrap_expect = 1\n}\n", &client_block("")].concat();
-    let folder = cluster.add("solo", &settings).dir.join("data/server");
+    let dir = cluster.add("solo", &settings).dir.join("data/server");
     cluster.node_id("solo");
     cluster.cli(&["operator", "snapshot", "save", "backup"]).ok();
-    assert_eq!(fs::metadata(folder.join("cluster.key")).unwrap().permissions().mode() & 0o777, 0o600);
-    let key = fs::read_to_string(folder.join("cluster.key")).unwrap();
-    for file in [folder.join("log"), cluster.path("backup"), cluster.path("solo/agent.log")] {
+    assert_eq!(fs::metadata(dir.join("cluster.key")).unwrap().permissions().mode() & 0o777, 0o600);
+    let key = fs::read_to_string(dir.join("cluster.key")).unwrap();
+    for file in [dir.join("log"), cluster.path("backup"), cluster.path("solo/agent.log")] {
         assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains(key.trim()), "{file:?} holds the key");
     }
 

@@ -1,4 +1,4 @@
-//! Nomad's reference, entry by entry: that `docs/compatibility.md` is true.
+//! Checks each entry of `docs/compatibility.md`: what it says works does, and the rest is refused by name.
 
 use std::net::TcpStream;
 use std::path::Path;
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tungstenite::Message;
 
 use crate::support::acl::{User, cluster_with_acl};
-use crate::support::jobspec::shell_job;
+use crate::support::jobspec::{WEB_JOB, shell_job};
 use crate::support::{Cluster, DROVER, Output, RAW_EXEC_ONLY, server_block, until, until_some};
 
-const WALK: &str = include_str!("reference.sh");
+const SCRIPT: &str = include_str!("reference.sh");
 
 /// The cells of each row of the table under a heading.
 fn table(heading: &str) -> Vec<Vec<&'static str>> {
@@ -30,11 +30,12 @@ fn entries(cell: &str) -> Vec<String> {
 }
 
 /// Runs the script beside this file, in which `nomad` is `program`.
-fn walk(program: &Path) -> Cluster {
+fn run_script(program: &Path) -> Cluster {
     let mut cluster = cluster_with_acl(&format!("client {{\n{RAW_EXEC_ONLY}}}\n"));
     let peers = ["second", "third"].map(|name| cluster.add(name, &server_block(3, "")).ip.clone());
     until("all listen", || cluster.agents.iter().all(|agent| agent.try_get("/v1/status/leader").is_some()));
     std::os::unix::fs::symlink(program, cluster.path("nomad")).unwrap();
+    cluster.write("web.hcl", WEB_JOB);
     let home = cluster.path("");
     let nowhere = format!("unix://{}", cluster.path("absent").display());
     let mut shell = Command::new("/bin/sh");
@@ -42,7 +43,7 @@ fn walk(program: &Path) -> Cluster {
     shell.env("NOMAD_ADDR", cluster.live().url()).env("PEERS", peers.join(" "));
     // Nomad's `operator debug` would ask any Consul and Vault that run on this machine.
     shell.env("CONSUL_HTTP_ADDR", &nowhere).env("VAULT_ADDR", &nowhere).env("CHECKPOINT_DISABLE", "1");
-    let result = Output::of(shell.args(["-c", &format!("exec 2>&1 </dev/null\n{WALK}")]));
+    let result = Output::of(shell.args(["-c", &format!("exec 2>&1 </dev/null\n{SCRIPT}")]));
     assert_eq!(result.code, 0, "{}", result.stdout);
     cluster
 }
@@ -50,10 +51,10 @@ fn walk(program: &Path) -> Cluster {
 #[test]
 fn every_command_that_is_said_to_work_does() {
     let commands: Vec<_> = table("## What works").iter().flat_map(|row| entries(row[1])).collect();
-    let untried = commands.iter().filter(|command| !WALK.contains(&format!("nomad {command}")));
+    let untried = commands.iter().filter(|command| !SCRIPT.contains(&format!("nomad {command}")));
     assert_eq!(Vec::from_iter(untried), ["config validate", "operator snapshot inspect"]);
 
-    let cluster = walk(DROVER.as_ref());
+    let cluster = run_script(DROVER.as_ref());
     let inspected = cluster.cli(&["operator", "snapshot", "inspect", "-json", "backup.snap"]).ok();
     assert_eq!(serde_json::from_str::<Value>(&inspected).unwrap()["Stats"][2], json!({"Name": "Node", "Count": 1}));
     cluster.cli(&["config", "validate", "solo/agent.hcl"]).ok();
@@ -66,7 +67,7 @@ fn every_command_that_is_said_to_work_does() {
 #[ignore = "needs nomad"]
 fn nomads_own_command_line_does_the_same() {
     let path = std::env::var_os("PATH").unwrap();
-    walk(&std::env::split_paths(&path).map(|folder| folder.join("nomad")).find(|file| file.exists()).unwrap());
+    run_script(&std::env::split_paths(&path).map(|dir| dir.join("nomad")).find(|file| file.exists()).unwrap());
 }
 
 #[test]
@@ -75,7 +76,7 @@ fn all_else_is_refused_by_name_with_what_to_do_instead() {
     for row in table("## What is refused") {
         let advises = |text: &str| text.contains("drover does not support ") && text.trim_end().ends_with(row[2]);
         for command in entries(row[0]) {
-            let result = cluster.cli(&Vec::from_iter(command.split(' ')));
+            let result = cluster.cli_line(&command);
             let name = command.split_once(" -").map_or(&*command, |(_, flag)| flag);
             assert!(
                 result.code != 0 && advises(&result.stderr) && result.stderr.contains(name),

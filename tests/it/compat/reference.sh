@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs every command that docs/compatibility.md says works, with whichever program is called `nomad`.
 # The agent is server and client, with tokens on. PEERS are two servers that have not joined it yet.
+# The working directory has web.hcl, which is support/web.nomad.hcl.
 set -eux
 
 # Runs a command, which must succeed and print something that fits the pattern.
@@ -115,38 +116,6 @@ nomad job stop -detach -purge owner
 # Jobs
 nomad job init -short
 nomad fmt example.nomad.hcl
-cat >web.hcl <<'END'
-variable "edition" { default = "1" }
-job "web" {
-  update {
-    canary           = 1
-    min_healthy_time = "10ms"
-  }
-  group "g" {
-    scaling { max = 3 }
-    network {
-      port "http" {}
-    }
-    service {
-      provider = "nomad"
-      name     = "web"
-      port     = "http"
-    }
-    task "t" {
-      driver = "raw_exec"
-      env { EDITION = var.edition }
-      config {
-        command = "/bin/sh"
-        args    = ["-c", "echo hello; exec sleep 600"]
-      }
-      action "greet" {
-        command = "/bin/echo"
-        args    = ["greetings"]
-      }
-    }
-  }
-}
-END
 nomad job validate web.hcl
 nomad job plan web.hcl || test $? = 1
 nomad job run web.hcl

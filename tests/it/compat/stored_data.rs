@@ -1,4 +1,4 @@
-//! What earlier releases stored opens whole. `stored/record` made the files, each with the release of its format.
+//! What earlier releases stored still opens, with nothing lost. `stored/record` made the files, each with the release of its format.
 
 use std::fs::{self, File};
 use std::ops::RangeInclusive;
@@ -18,7 +18,7 @@ fn stored(format: u32, name: &str) -> PathBuf {
 }
 
 fn cli(cluster: &Cluster, args: &[&str]) -> Output {
-    Output::of(cluster.command(args).env("DROVER_TOKEN", OWNER))
+    cluster.cli_as(OWNER, args)
 }
 
 fn owner(cluster: &Cluster) -> User<'_> {
@@ -30,7 +30,7 @@ fn get(cluster: &Cluster, path: &str) -> Value {
     owner(cluster).get(path)
 }
 
-fn assert_whole(cluster: &Cluster) {
+fn assert_intact(cluster: &Cluster) {
     until("the agent answers", || owner(cluster).status("/v1/jobs") == 200);
     let versions = get(cluster, "/v1/job/web/versions")["Versions"].clone();
     let script = |version: usize| versions[version]["TaskGroups"][0]["Tasks"][0]["Config"]["args"][1].clone();
@@ -47,7 +47,7 @@ fn assert_whole(cluster: &Cluster) {
 }
 
 /// Format 1 had no launches, and its files hold no pools or volumes.
-fn assert_later_records_whole(cluster: &Cluster) {
+fn assert_later_records_intact(cluster: &Cluster) {
     assert_eq!(get(cluster, "/v1/node/pool/edge")["Description"], "Far away");
     assert_eq!(get(cluster, "/v1/job/yearly")["Periodic"]["Specs"][0], "0 0 29 2 *");
     for parent in ["yearly", "mail"] {
@@ -59,7 +59,8 @@ fn assert_later_records_whole(cluster: &Cluster) {
     let volume = get(cluster, "/v1/volumes")[0].clone();
     assert_eq!([&volume["Name"], &volume["Parameters"]["mode"]], ["rows", "0750"]);
     let claims = get(cluster, "/v1/volumes/claims?job_id=db");
-    let mut claimed: Vec<_> = claims.as_array().unwrap().iter().map(|it| [&it["Kind"], &it["VolumeID"]]).collect();
+    let mut claimed: Vec<_> =
+        claims.as_array().unwrap().iter().map(|claim| [&claim["Kind"], &claim["VolumeID"]]).collect();
     claimed.sort_by_key(|[kind, _]| kind.as_str());
     assert_eq!(json!(claimed), json!([["disk", ""], ["volume", volume["ID"]]]));
 }
@@ -70,24 +71,26 @@ fn assert_raised(cluster: &Cluster, format: u32) {
     cluster.write("new.hcl", &job("service", &[volume, &task("t", "true", "")]));
     until("the format is raised", || cli(cluster, &["job", "run", "-detach", "new.hcl"]).code == 0);
     if format >= 2 {
-        assert_later_records_whole(cluster);
+        assert_later_records_intact(cluster);
     }
 }
 
 #[test]
 fn a_data_directory_of_each_format_opens_and_its_work_goes_on() {
-    FORMATS.for_each(open_data_folder);
+    for format in FORMATS {
+        open_data_dir(format);
+    }
 }
 
-fn open_data_folder(format: u32) {
+fn open_data_dir(format: u32) {
     let mut cluster = Cluster::new();
     let agent = cluster.prepare("solo", fresh_ip(), &[server_block(1, ""), client_block("")].concat());
     let archive = flate2::read::GzDecoder::new(File::open(stored(format, "data.tar.gz")).unwrap());
     tar::Archive::new(archive).unpack(&agent.dir).unwrap();
     agent.start();
-    assert_whole(&cluster);
+    assert_intact(&cluster);
 
-    // Its tasks did not come along, as after a reboot.
+    // The archive has no running tasks, so this is a start after a reboot.
     until("the service runs again", || cluster.processes("8102").len() == 1);
     assert_eq!(get(&cluster, "/v1/nodes").as_array().unwrap().len(), 1);
     let runs = get(&cluster, "/v1/job/once/allocations");
@@ -96,12 +99,14 @@ fn open_data_folder(format: u32) {
     assert_raised(&cluster, format);
 
     cluster.agent("solo").restart();
-    assert_whole(&cluster);
+    assert_intact(&cluster);
 }
 
 #[test]
 fn a_snapshot_of_each_format_is_restored() {
-    FORMATS.for_each(restore_snapshot);
+    for format in FORMATS {
+        restore_snapshot(format);
+    }
 }
 
 fn restore_snapshot(format: u32) {
@@ -112,6 +117,6 @@ fn restore_snapshot(format: u32) {
     cluster.cli(&["acl", "bootstrap", "token"]).ok();
     fs::copy(stored(format, "backup.snap"), cluster.path("backup.snap")).unwrap();
     cli(&cluster, &["operator", "snapshot", "restore", "backup.snap"]).ok();
-    assert_whole(&cluster);
+    assert_intact(&cluster);
     assert_raised(&cluster, format);
 }

@@ -20,7 +20,8 @@ fn text(tokens: &impl ToTokens) -> String {
 }
 
 fn options(attributes: &[Attribute]) -> String {
-    let is_ours = |it: &&Attribute| ["serde", "spec", "derive"].iter().any(|name| it.path().is_ident(name));
+    let is_ours =
+        |attribute: &&Attribute| ["serde", "spec", "derive"].iter().any(|name| attribute.path().is_ident(name));
     attributes.iter().filter(is_ours).map(text).collect()
 }
 
@@ -42,21 +43,23 @@ fn add_fields(members: &mut Members, owner: &str, fields: &Fields) {
     for (position, Field { ident, ty, attrs, .. }) in fields.iter().enumerate() {
         let name = stored_name(ident.as_ref().map_or_else(|| position.to_string(), ToString::to_string), attrs);
         let options = options(attrs);
-        let is_optional =
-            options.contains("since=") || options.contains("default") && options.contains("skip_serializing_if");
+        let is_skipped_at_default = options.contains("default") && options.contains("skip_serializing_if");
+        let is_optional = options.contains("since=") || is_skipped_at_default;
         members.insert(format!("{owner}.{name}: {}{}", text(ty), renamed(attrs)), is_optional);
     }
 }
 
-fn add_folder(members: &mut Members, name: &str, folder: &Path) {
+fn add_dir(members: &mut Members, name: &str, dir: &Path) {
     let is_decoded =
-        |attributes: &[Attribute]| ["Deserialize", "#[spec"].iter().any(|it| options(attributes).contains(it));
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        |attributes: &[Attribute]| ["Deserialize", "#[spec"].iter().any(|marker| options(attributes).contains(marker));
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
-            add_folder(members, name, &path);
+            add_dir(members, name, &path);
         }
-        let source = path.extension().filter(|it| *it == "rs").map(|_| fs::read_to_string(&path).unwrap());
-        for item in source.into_iter().flat_map(|source| syn::parse_file(&source).unwrap().items) {
+        if path.extension().is_none_or(|extension| extension != "rs") {
+            continue;
+        }
+        for item in syn::parse_file(&fs::read_to_string(&path).unwrap()).unwrap().items {
             match item {
                 // A table that is stored as another type has only indexes besides.
                 Item::Struct(item) if is_decoded(&item.attrs) && !options(&item.attrs).contains("into=") => {
@@ -84,7 +87,9 @@ fn owner_of(line: &str) -> &str {
 #[test]
 fn what_is_stored_and_sent_changes_only_in_ways_that_the_last_release_can_live_with() {
     let mut members = Members::new();
-    CRATES.iter().for_each(|name| add_folder(&mut members, name, Path::new(&format!("crates/{name}/src"))));
+    for name in CRATES {
+        add_dir(&mut members, name, Path::new(&format!("crates/{name}/src")));
+    }
     let list = fs::read_to_string(LIST).unwrap();
     let entries = list.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_once(' ').unwrap());
     let formats: BTreeMap<&str, u32> = entries.map(|(format, line)| (line, format.parse().unwrap())).collect();
@@ -92,8 +97,11 @@ fn what_is_stored_and_sent_changes_only_in_ways_that_the_last_release_can_live_w
 
     let gone: Vec<_> = formats.keys().filter(|line| !members.contains_key(**line)).collect();
     assert!(gone.is_empty(), "{LIST} has these and the code has not. What a release stored must still open: {gone:#?}");
-    let unlisted: String =
-        members.keys().filter(|it| !formats.contains_key(&***it)).map(|it| format!("{newest} {it}\n")).collect();
+    let unlisted: String = members
+        .keys()
+        .filter(|line| !formats.contains_key(&***line))
+        .map(|line| format!("{newest} {line}\n"))
+        .collect();
     assert!(
         unlisted.is_empty(),
         "Add these to {LIST}, and keep new variants from older agents by their format:\n{unlisted}"

@@ -3,37 +3,14 @@
 use std::process::Command;
 
 use crate::support::acl::{User, cluster_with_acl};
-use crate::support::jobspec::shell_job;
+use crate::support::jobspec::{WEB_JOB, shell_job};
 use crate::support::{Cluster, DROVER, Output, RAW_EXEC_ONLY};
-
-const SERVICE: &str = r#"
-job "web" {
-  meta { team = "shop" }
-  group "g" {
-    network {
-      port "http" {}
-    }
-    service {
-      provider = "nomad"
-      name     = "web"
-      port     = "http"
-    }
-    task "t" {
-      driver = "raw_exec"
-      config {
-        command = "/bin/sh"
-        args    = ["-c", "echo hello; exec sleep 600"]
-      }
-    }
-  }
-}
-"#;
 
 fn agent_with_tokens() -> Cluster {
     cluster_with_acl(&format!("client {{\n{RAW_EXEC_ONLY}}}\n"))
 }
 
-/// Runs a script in the cluster's folder, where `nomad` is a link to drover.
+/// Runs a script in the cluster's directory, where `nomad` is a link to drover.
 fn script(cluster: &Cluster, text: &str) -> Output {
     let mut shell = Command::new("/bin/sh");
     shell.env_clear().env("PATH", format!("{}:/usr/bin:/bin", cluster.path("").display()));
@@ -44,7 +21,7 @@ fn script(cluster: &Cluster, text: &str) -> Output {
 fn scripts_for_nomad_work_through_a_link_of_that_name() {
     let cluster = agent_with_tokens();
     std::os::unix::fs::symlink(DROVER, cluster.path("nomad")).unwrap();
-    cluster.write("web.nomad", SERVICE);
+    cluster.write("web.nomad", WEB_JOB);
     let text = r#"
         for flag in version -version --version -v; do nomad $flag | awk 'NR == 1 { print $2 }'; done | uniq
         export NOMAD_TOKEN=$(nomad acl bootstrap | awk '/^Secret ID/ { print $4 }')
@@ -87,7 +64,7 @@ fn python(name: &str, user: &User, cluster: &Cluster) {
 #[ignore = "needs python3 with python-nomad"]
 fn the_python_client_runs_a_job_from_file_to_purge() {
     let cluster = agent_with_tokens();
-    cluster.write("web.nomad", SERVICE);
+    cluster.write("web.nomad", WEB_JOB);
     python("python_client.py", &User::bootstrap(cluster.live()), &cluster);
 }
 
@@ -96,15 +73,15 @@ fn the_python_client_runs_a_job_from_file_to_purge() {
 fn the_description_is_valid_and_real_answers_fit_it() {
     let mut cluster = agent_with_tokens();
     let root = User::bootstrap(cluster.live());
-    let introduction = root.ok("PUT", "/v1/acl/identity/client-introduction-token", serde_json::json!({}));
+    let intro_token = root.ok("PUT", "/v1/acl/identity/client-introduction-token", serde_json::json!({}));
     let token = root.token;
-    let introduction = introduction["JWT"].as_str().unwrap().to_owned();
+    let intro_token = intro_token["JWT"].as_str().unwrap().to_owned();
     // A volume needs a second node to move to.
     let spare = cluster.prepare_client("spare", "");
-    spare.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction));
+    spare.set_intro_token(&intro_token);
     spare.start();
     let root = User::new(cluster.live(), token);
-    cluster.write("web.nomad", SERVICE);
+    cluster.write("web.nomad", WEB_JOB);
     let mut unplaced = shell_job("nowhere", "batch", 1, "true");
     unplaced["Job"]["Datacenters"] = serde_json::json!(["moon"]);
     assert_eq!(root.call("PUT", "/v1/jobs", unplaced).0, 200);

@@ -1,5 +1,4 @@
-//! The `exec` and `java` drivers: what a task can see, do and use. Also the fixtures of the tests of networks and
-//! volumes.
+//! The `exec` and `java` drivers: what a task can see, do and use.
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,7 +10,7 @@ use crate::support::jobs::{alloc_exec, await_alloc, task_events};
 use crate::support::jobspec::{NO_RETRIES, exec_task, job, task};
 use crate::support::{Cluster, Output, until};
 
-/// Runs batch work to its end, and gives what its task `t` has printed.
+/// Runs batch work to its end, and returns what its task `t` has printed.
 #[track_caller]
 fn output(cluster: &Cluster, blocks: &[&str]) -> String {
     cluster.run_job(&job("batch", &[&[NO_RETRIES], blocks].concat()));
@@ -43,8 +42,11 @@ fn a_mistake_in_the_settings_of_a_task_its_network_or_its_volumes_is_caught_with
     ];
     for (blocks, expected) in cases {
         cluster.write("j.hcl", &job("batch", &[&blocks]));
-        let said = cluster.cli(&["job", "validate", "j.hcl"]);
-        assert!(said.code == 1 && said.text().contains(expected) && said.text().contains("j.hcl:"), "{said:#?}");
+        let reported = cluster.cli(&["job", "validate", "j.hcl"]);
+        assert!(
+            reported.code == 1 && reported.text().contains(expected) && reported.text().contains("j.hcl:"),
+            "{reported:#?}"
+        );
     }
 }
 
@@ -65,7 +67,7 @@ fn a_task_sees_only_itself_and_a_system_that_it_cannot_change() {
         do try \"$it\"; done | xargs";
     let other = exec_task("other", "touch /local/own /alloc/data/shared", "", "lifecycle { hook = \"prestart\" }");
     let printed = output(&cluster, &[&other, &exec_task("t", script, "", "")]);
-    let [identity, files, powers, secrets, ipc, tries] = printed.lines().collect::<Vec<_>>()[..] else {
+    let [identity, files, capabilities, secrets, ipc, tries] = printed.lines().collect::<Vec<_>>()[..] else {
         panic!("{printed}")
     };
     assert_eq!(
@@ -74,7 +76,7 @@ fn a_task_sees_only_itself_and_a_system_that_it_cannot_change() {
     );
     assert_eq!(identity.matches("/proc/").count(), 1, "{identity}");
     assert!(files.ends_with("/alloc/data: shared") && !files.contains("other") && !files.contains("home"), "{files}");
-    assert_eq!(powers, "CapEff: 00000000a804053b CapBnd: 00000000a804053b NoNewPrivs: 1");
+    assert_eq!(capabilities, "CapEff: 00000000a804053b CapBnd: 00000000a804053b NoNewPrivs: 1");
     assert_eq!(secrets, "tmpfs");
     assert_ne!(fs::read_link("/proc/self/ns/ipc").unwrap().to_str(), Some(ipc));
     assert_eq!(tries, "yes yes yes no no no no no no");
@@ -85,8 +87,8 @@ fn a_task_sees_only_itself_and_a_system_that_it_cannot_change() {
 fn the_agents_data_stays_out_of_sight_even_inside_a_system_directory() {
     let mut cluster = Cluster::single("");
     cluster.write("visible", "");
-    let folders = ["/bin", "/lib", "/lib64", "/usr"].map(|folder| format!("{folder:?} = {folder:?}\n")).concat();
-    let settings = format!("client {{\n chroot_env {{\n{folders}\"@DIR@\" = \"/all\"\n}}\n}}\n");
+    let dirs = ["/bin", "/lib", "/lib64", "/usr"].map(|dir| format!("{dir:?} = {dir:?}\n")).concat();
+    let settings = format!("client {{\n chroot_env {{\n{dirs}\"@DIR@\" = \"/all\"\n}}\n}}\n");
     cluster.write(
         "solo/agent.hcl",
         &cluster.read("solo/agent.hcl").replacen("client {\n", settings.strip_suffix("}\n").unwrap(), 1),
@@ -123,8 +125,8 @@ fn a_task_that_would_run_as_root_or_has_no_program_fails_at_once() {
     for (block, reason) in [(exec_task("t", "true", "", "user = \"0\""), "user.denylist"), (missing, "no-such-program")]
     {
         cluster.run_job(&job("batch", &[never_again, &block]));
-        let said = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
-        assert!(said.len() == 2 && said[1].contains(reason), "{said:?}");
+        let reported = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
+        assert!(reported.len() == 2 && reported[1].contains(reason), "{reported:?}");
         cluster.cli(&["job", "stop", "-purge", "-detach", "j"]).ok();
         cluster.cli(&["system", "gc"]).ok();
         until("it is forgotten", || cluster.allocs("j").is_empty());
@@ -137,8 +139,8 @@ fn a_task_over_its_memory_is_killed_and_that_is_said() {
     let cluster = Cluster::single("");
     let hog = exec_task("t", "exec dd if=/dev/zero of=/dev/null bs=64M count=1", "", "resources { memory = 32 }");
     cluster.run_job(&job("batch", &[NO_RETRIES, &hog]));
-    let said = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
-    assert!(said.iter().any(|message| message.contains("memory")), "{said:?}");
+    let reported = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
+    assert!(reported.iter().any(|message| message.contains("memory")), "{reported:?}");
 }
 
 #[test]
@@ -161,10 +163,10 @@ fn a_task_outlives_agent_and_supervisor_is_entered_by_exec_and_leaves_nothing_be
     let script = "id -un; pwd; cat /secrets/word /proc/1/comm; cmp /proc/1/cgroup /proc/self/cgroup";
     assert_eq!(alloc_exec(&cluster, &alloc, "t", script), "nobody\n/local\nkept\nsleep\n");
     assert_eq!(cluster.cli(&["alloc", "exec", &alloc, "sh", "-c", "exit 7"]).code, 7);
-    let mut visitor = cluster.command(&["alloc", "exec", &alloc, "sh", "-c", "sleep 8313; true"]).spawn().unwrap();
+    let mut caller = cluster.command(&["alloc", "exec", &alloc, "sh", "-c", "sleep 8313; true"]).spawn().unwrap();
     until("the visitor's child runs", || !cluster.processes("8313").is_empty());
-    visitor.kill().unwrap();
-    visitor.wait().unwrap();
+    caller.kill().unwrap();
+    caller.wait().unwrap();
     until("it goes with its caller", || cluster.processes("8313").is_empty());
 
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
@@ -182,8 +184,8 @@ fn a_signal_that_a_task_does_not_handle_ends_it_although_it_is_process_one() {
     until("it is under way", || cluster.processes("8314").len() == 1);
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
     await_alloc(&cluster, "complete");
-    let said = task_events(&cluster, &alloc, "t", "DisplayMessage");
-    assert!(said.contains(&"The task was ended by signal 2".into()), "{said:?}");
+    let reported = task_events(&cluster, &alloc, "t", "DisplayMessage");
+    assert!(reported.contains(&"The task was ended by signal 2".into()), "{reported:?}");
 }
 
 #[test]
@@ -198,8 +200,8 @@ fn links_that_a_task_leaves_in_its_directory_lead_its_next_start_nowhere_else() 
         "batch",
         &[twice, volume, &exec_task("t", "mv /way /old && ln -s @DIR@/outside /way; exit 1", "", mount)],
     ));
-    let said = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
-    assert!(said.iter().any(|message| message.contains("cannot mount /way/in")), "{said:?}");
+    let reported = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
+    assert!(reported.iter().any(|message| message.contains("cannot mount /way/in")), "{reported:?}");
     assert_eq!(fs::read_dir(cluster.path("outside")).unwrap().count(), 0);
 }
 

@@ -33,7 +33,7 @@ fn files_and_archives_land_where_the_block_says() {
         files.artifact("kit.tgz//kit-*", &format!("options {{ checksum = \"file:http://{}/sums\" }}", files.address)),
         files.artifact("note.gz", "destination = \"${NOMAD_ALLOC_DIR}\""),
         files.artifact("moved", "mode = \"file\"\n destination = \"local/deep/renamed\""),
-        files.artifact("shut/note", "destination = \"secrets\"\n headers { X-Key = \"${secret.s.word}\" }"),
+        files.artifact("private/note", "destination = \"secrets\"\n headers { X-Key = \"${secret.s.word}\" }"),
     ];
     let printed = task_output(&cluster, "local/link; cat ../alloc/note local/deep/renamed secrets/note", &blocks);
     assert_eq!(printed, "ran\nnoted\nnoted\nnoted\n");
@@ -60,11 +60,11 @@ fn a_download_that_fails_says_why_and_shows_no_credential() {
         ("big", "`http_max_size`"),
         (&format!("note?checksum=file:http://{}/sums", files.address), "the limit for a list"),
     ] {
-        let told = task_failure(
+        let message = task_failure(
             &cluster,
             &[secret.clone(), artifact(&format!("http://me:${{secret.s.word}}@{}/{path}", files.address), "")],
         );
-        assert!(told.contains(cause) && told.contains(&files.address.to_string()), "{told}");
+        assert!(message.contains(cause) && message.contains(&files.address.to_string()), "{message}");
     }
 }
 
@@ -77,11 +77,13 @@ fn a_fetch_under_way_is_not_served_and_leaves_nothing_when_the_agent_is_killed()
     cluster.cli(&["job", "run", "-detach", "j.hcl"]).ok();
     let alloc = await_alloc(&cluster, "pending");
     let root = cluster.path(&format!("solo/data/alloc/{alloc}"));
-    let yards = || -> Vec<_> {
+    let staging_dirs = || -> Vec<_> {
         let names = std::fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.filter_map(|name| name.into_string().ok()).filter(|name| name.starts_with(".artifact")).collect()
     };
-    let first = until_some("the fetch begins", || yards().pop().filter(|yard| root.join(yard).join("tree").exists()));
+    let first = until_some("the fetch begins", || {
+        staging_dirs().pop().filter(|staging| root.join(staging).join("tree").exists())
+    });
     std::fs::write(root.join(&first).join("download"), PLANTED).unwrap();
     let served = cluster.cli(&["alloc", "fs", &alloc, &format!("{first}/download")]).text();
     assert!(served.contains("not served"), "{served}");
@@ -90,9 +92,9 @@ fn a_fetch_under_way_is_not_served_and_leaves_nothing_when_the_agent_is_killed()
     assert_eq!(is_in_memory(&first), is_in_memory("t/secrets"));
 
     cluster.agent("solo").restart();
-    until("only the new fetch has a folder", || matches!(&yards()[..], [only] if *only != first));
+    until("only the new fetch has a folder", || matches!(&staging_dirs()[..], [only] if *only != first));
     cluster.cli(&["job", "stop", "j"]).ok();
-    until("it has none", || yards().is_empty());
+    until("it has none", || staging_dirs().is_empty());
 }
 
 #[test]
@@ -122,8 +124,8 @@ fn a_repository_is_cloned_at_its_ref_with_its_submodules() {
     let files = FileServer::start(&cluster, script);
     let secret = plant(&cluster);
     let source = |path: &str| format!("git::http://me:${{secret.s.word}}@{}/{path}/.git", files.address);
-    let told = task_failure(&cluster, &[secret.clone(), artifact(&source("gone"), "")]);
-    assert!(told.contains("git says") && told.contains("not found"), "{told}");
+    let message = task_failure(&cluster, &[secret.clone(), artifact(&source("gone"), "")]);
+    assert!(message.contains("git says") && message.contains("not found"), "{message}");
     let blocks =
         [secret, artifact(&source("app"), ""), artifact(&(source("app") + "?ref=one"), "destination = \"old\"")];
     let script = "cat local/file old/file old/lib/file; ! grep -q me: local/.git/config";
@@ -143,13 +145,14 @@ fn objects_and_directories_come_from_s3_with_the_jobs_keys() {
     let dir = cluster.path("weed");
     let config = cluster.path("s3.json");
     std::fs::create_dir(&dir).unwrap();
-    let places = ["-ip", &ip, "-ip.bind", &ip, "-dir", dir.to_str().unwrap(), "-s3.config", config.to_str().unwrap()];
+    let addresses =
+        ["-ip", &ip, "-ip.bind", &ip, "-dir", dir.to_str().unwrap(), "-s3.config", config.to_str().unwrap()];
     let sockets = ["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.sock", dir.display()));
     let flags = [
         "-alsologtostderr=false",
         "-stderrthreshold=ERROR",
         "-logdir",
-        places[5],
+        addresses[5],
         "server",
         "-s3",
         "-master.telemetry=false",
@@ -157,7 +160,7 @@ fn objects_and_directories_come_from_s3_with_the_jobs_keys() {
         &sockets[0],
         &sockets[1],
     ];
-    let _server = Daemon::start("weed", &[&flags[..], &places].concat());
+    let _server = Daemon::start("weed", &[&flags[..], &addresses].concat());
     for (key, text) in [("a%20b+c.txt", "one\n"), ("site/x%26y", "two\n"), ("site/deep/z", "three\n")] {
         let url = format!("http://{ip}:8888/buckets/store/{key}");
         until("it is stored", || try_request("PUT", &url, ("Content-Type", "text/plain"), text).is_some());
@@ -165,8 +168,8 @@ fn objects_and_directories_come_from_s3_with_the_jobs_keys() {
     until("S3 listens", || TcpStream::connect((&*ip, 8333)).is_ok());
     let secret = plant(&cluster);
     let source = |key: &str| format!("s3::http://{ip}:8333/store/{key}");
-    let told = task_failure(&cluster, &[artifact(&source("site/deep/z"), "")]);
-    assert!(told.contains("403") && told.contains("has keys"), "{told}");
+    let message = task_failure(&cluster, &[artifact(&source("site/deep/z"), "")]);
+    assert!(message.contains("403") && message.contains("has keys"), "{message}");
     let keys = "options {\n aws_access_key_id = \"reader\"\n aws_access_key_secret = \"${secret.s.word}\"\n}";
     let blocks = [secret, artifact(&source("a b+c.txt"), keys), artifact(&source("site"), keys)];
     assert_eq!(task_output(&cluster, "cd local; cat 'a b+c.txt' 'x&y' deep/z", &blocks), "one\ntwo\nthree\n");

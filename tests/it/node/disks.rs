@@ -98,9 +98,9 @@ fn use_above_the_size_is_shown_and_reported_once_and_stops_nothing() {
     let mut cluster = Cluster::single("");
     let script = format!("ln -s /usr local/link; {}; {SLEEP}", write("local/big", 12));
     let alloc = run(&cluster, &job("j", "service", &size(10), &script), "running");
-    let told =
+    let count_warnings =
         |cluster: &Cluster, alloc: &str| count_events(cluster, alloc, "over its `ephemeral_disk.size` of 10 MiB");
-    until("it is told", || told(&cluster, &alloc) == 1);
+    until("it is warned", || count_warnings(&cluster, &alloc) == 1);
     until("all is measured", || {
         disk(&cluster, &alloc)["UsedBytes"].as_u64().is_some_and(|used| used as usize / MIB == 12)
     });
@@ -111,8 +111,8 @@ fn use_above_the_size_is_shown_and_reported_once_and_stops_nothing() {
     cluster.agent("solo").restart();
     cluster.leader();
     let later = run(&cluster, &job("later", "service", &size(10), &script), "running");
-    until("the new agent has measured", || told(&cluster, &later) == 1);
-    assert_eq!(told(&cluster, &alloc), 1);
+    until("the new agent has measured", || count_warnings(&cluster, &later) == 1);
+    assert_eq!(count_warnings(&cluster, &alloc), 1);
     assert_eq!(task_state(&cluster, &alloc, "t")["State"], "running");
 }
 

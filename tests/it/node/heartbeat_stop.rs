@@ -9,7 +9,7 @@ use crate::support::jobs::{await_alloc, task_events};
 use crate::support::jobspec::{IDLE, NO_RETRIES, job, task};
 use crate::support::{Cluster, until};
 
-/// The grace is long, so that no test depends on when the node is marked down.
+/// The heartbeat grace is long, so that no test depends on when the node is marked down.
 const HEARTBEATS: &str = "min_heartbeat_ttl = \"6s\"\nheartbeat_grace = \"10m\"";
 const AFTER: &str = "disconnect { stop_on_client_after = \"1s\" }";
 const POSTSTOP: &str = "lifecycle { hook = \"poststop\" }";
@@ -22,7 +22,7 @@ fn server_and_worker() -> Cluster {
 }
 
 /// A script that only SIGKILL ends.
-fn stubborn(marker: &str) -> String {
+fn ignoring_signals(marker: &str) -> String {
     format!("trap '' INT TERM; exec sleep {marker}")
 }
 
@@ -33,9 +33,9 @@ fn await_process(cluster: &Cluster, marker: &str, runs: bool) {
 
 #[track_caller]
 fn assert_stopped_for_the_setting(cluster: &Cluster, status: &str) {
-    let told = task_events(cluster, &await_alloc(cluster, status), "t", "DisplayMessage");
-    assert!(told.iter().any(|event| event.contains("`stop_on_client_after`")), "{told:?}");
-    assert_eq!(told.last().unwrap(), "The task was stopped");
+    let messages = task_events(cluster, &await_alloc(cluster, status), "t", "DisplayMessage");
+    assert!(messages.iter().any(|event| event.contains("`stop_on_client_after`")), "{messages:?}");
+    assert_eq!(messages.last().unwrap(), "The task was stopped");
 }
 
 #[test]
@@ -51,8 +51,8 @@ fn a_connected_node_stops_nothing_though_heartbeats_are_further_apart_than_the_s
 #[test]
 fn a_poststop_task_gets_only_what_is_left_of_the_time_to_stop() {
     let mut cluster = server_and_worker();
-    let poststop = task("last", &stubborn("8502"), &format!("{POSTSTOP}\nkill_timeout = \"6s\""));
-    cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &stubborn("8501"), ONE_SECOND), &poststop]));
+    let poststop = task("last", &ignoring_signals("8502"), &format!("{POSTSTOP}\nkill_timeout = \"6s\""));
+    cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &ignoring_signals("8501"), ONE_SECOND), &poststop]));
     await_process(&cluster, "8501", true);
     cluster.agent("server0").signal(Signal::STOP);
     await_process(&cluster, "8502", true);
@@ -65,12 +65,12 @@ fn a_poststop_task_gets_only_what_is_left_of_the_time_to_stop() {
 #[test]
 fn the_supervisor_signals_the_task_of_a_dead_agent_and_its_exit_is_no_success() {
     let mut cluster = server_and_worker();
-    let script = format!("trap 'echo signalled >> @DIR@/told; exit 0' INT; echo up >> @DIR@/told; {IDLE}");
+    let script = format!("trap 'echo signalled >> @DIR@/log; exit 0' INT; echo up >> @DIR@/log; {IDLE}");
     let poststop = task("last", "touch @DIR@/poststop", &format!("{POSTSTOP}\n{ONE_SECOND}"));
     cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &script, ""), &poststop]));
-    until("it runs", || cluster.read("told") == "up\n");
+    until("it runs", || cluster.read("log") == "up\n");
     cluster.agent("worker").kill();
-    until("it has had its signal", || cluster.read("told") == "up\nsignalled\n");
+    until("it has had its signal", || cluster.read("log") == "up\nsignalled\n");
     cluster.agent("worker").start();
     assert_stopped_for_the_setting(&cluster, "failed");
 }
@@ -78,7 +78,7 @@ fn the_supervisor_signals_the_task_of_a_dead_agent_and_its_exit_is_no_success() 
 #[test]
 fn the_supervisor_kills_the_task_of_a_frozen_agent_which_then_starts_nothing() {
     let mut cluster = server_and_worker();
-    let script = format!("(setsid sleep 8504 &); {}", stubborn("8503"));
+    let script = format!("(setsid sleep 8504 &); {}", ignoring_signals("8503"));
     let poststop = task("last", "touch @DIR@/poststop", &format!("{POSTSTOP}\n{ONE_SECOND}"));
     cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &script, ONE_SECOND), &poststop]));
     await_process(&cluster, "8503", true);
@@ -93,7 +93,7 @@ fn the_supervisor_kills_the_task_of_a_frozen_agent_which_then_starts_nothing() {
 #[test]
 fn the_count_goes_on_however_often_the_agent_restarts() {
     let mut cluster = server_and_worker();
-    cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &stubborn("8505"), ONE_SECOND)]));
+    cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &task("t", &ignoring_signals("8505"), ONE_SECOND)]));
     await_process(&cluster, "8505", true);
     cluster.agent("server0").kill();
     let mut restarted = Instant::now();
@@ -122,35 +122,35 @@ fn an_agent_that_is_back_in_time_keeps_its_task() {
 }
 
 /// Runs `script` in a container, and kills the agent once the script has printed a line.
-fn leave_container(rig: &mut DockerNode, script: &str) -> String {
-    rig.cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &rig.task(script, "", "kill_timeout = \"4s\"")]));
-    let alloc = await_alloc(&rig.cluster, "running");
-    until("it is up", || rig.logs(&alloc) == "up\n");
-    rig.cluster.agent("solo").kill();
+fn leave_container(node: &mut DockerNode, script: &str) -> String {
+    node.cluster.run_job(&job("batch", &[NO_RETRIES, AFTER, &node.task(script, "", "kill_timeout = \"4s\"")]));
+    let alloc = await_alloc(&node.cluster, "running");
+    until("it is up", || node.logs(&alloc) == "up\n");
+    node.cluster.agent("solo").kill();
     alloc
 }
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
 fn the_supervisor_signals_the_container_of_a_dead_agent_and_its_exit_is_no_success() {
-    let mut rig = DockerNode::new("");
-    let alloc = leave_container(&mut rig, &format!("trap 'echo bye; exit 0' TERM; echo up; {IDLE}"));
+    let mut node = DockerNode::new("");
+    let alloc = leave_container(&mut node, &format!("trap 'echo bye; exit 0' TERM; echo up; {IDLE}"));
     assert_eq!(docker(&["wait", &format!("t-{alloc}")]).ok(), "0\n");
-    rig.cluster.agent("solo").start();
-    assert_stopped_for_the_setting(&rig.cluster, "failed");
-    assert_eq!(rig.logs(&alloc), "up\nbye\n");
+    node.cluster.agent("solo").start();
+    assert_stopped_for_the_setting(&node.cluster, "failed");
+    assert_eq!(node.logs(&alloc), "up\nbye\n");
 }
 
 #[test]
 #[ignore = "needs root, Docker and busybox-static"]
 fn the_supervisor_kills_a_container_even_while_docker_does_not_answer() {
-    let mut rig = DockerNode::new("endpoint = \"unix://@DIR@/docker.sock\"");
-    let proxy = DockerProxy::at(rig.cluster.path("docker.sock"));
-    let alloc = leave_container(&mut rig, &format!("echo up; {}", stubborn("8506")));
+    let mut node = DockerNode::new("endpoint = \"unix://@DIR@/docker.sock\"");
+    let proxy = DockerProxy::at(node.cluster.path("docker.sock"));
+    let alloc = leave_container(&mut node, &format!("echo up; {}", ignoring_signals("8506")));
     drop(proxy);
     let is_running = || docker(&["inspect", "--format={{.State.Running}}", &format!("t-{alloc}")]).ok() == "true\n";
     until("it is killed", || !is_running());
-    let _proxy = DockerProxy::at(rig.cluster.path("docker.sock"));
-    rig.cluster.agent("solo").start();
-    assert_stopped_for_the_setting(&rig.cluster, "failed");
+    let _proxy = DockerProxy::at(node.cluster.path("docker.sock"));
+    node.cluster.agent("solo").start();
+    assert_stopped_for_the_setting(&node.cluster, "failed");
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::docker::DockerNode;
-use crate::support::jobspec::{exec_task, job, job_in, nomad_service, task};
+use crate::support::jobspec::{exec_task, job, job_in, nomad_service, renamed, task};
 use crate::support::{Cluster, NO_ACL, Output, client_block, fresh_ip, server_block, until, until_some};
 
 const MACHINE: &str = "192.0.2.1";
@@ -15,7 +15,7 @@ const NEIGHBOUR: &str = "192.0.2.2";
 /// A machine that forwards nothing unless told to, as under Docker, and a neighbour on its network.
 struct Machine {
     cluster: Cluster,
-    /// The namespaces of the two.
+    /// The network namespaces of the machine and of its neighbour.
     names: [String; 2],
 }
 
@@ -23,7 +23,7 @@ impl Machine {
     fn new() -> Self {
         let id = fresh_ip();
         let machine =
-            Self { cluster: Cluster::new(), names: ["own", "next"].map(|it| format!("drover-test-{id}-{it}")) };
+            Self { cluster: Cluster::new(), names: ["own", "next"].map(|role| format!("drover-test-{id}-{role}")) };
         let [own, next] = &machine.names;
         Output::of(Command::new("sh").args(["-ec", &format!("ip netns add {own}; ip netns add {next}")])).ok();
         let up = |address| format!("ip address add {address}/24 dev lan; ip link set lan up; ip link set lo up");
@@ -48,7 +48,7 @@ impl Machine {
         agent.start();
     }
 
-    /// On the machine (0) or its neighbour (1).
+    /// Runs a script on the machine (0) or its neighbour (1).
     fn sh(&self, on: usize, script: &str) -> Output {
         Output::of(Command::new("nsenter").args([&format!("--net=/run/netns/{}", self.names[on]), "sh", "-ec", script]))
     }
@@ -84,8 +84,8 @@ impl Machine {
         self.cli(0, &["alloc", "exec", "-task", task, alloc, "sh", "-c", script]).stdout
     }
 
-    /// Its links, its rules, and what is mounted for its agents.
-    fn traces(&self) -> String {
+    /// The machine's links and firewall rules, and what is mounted for its agents.
+    fn leftovers(&self) -> String {
         let listed = self.sh(0, "ip -brief link | cut -d' ' -f1; iptables-save | grep '^-A' || true").ok();
         format!("{listed}{:?}", self.cluster.mounts())
     }
@@ -143,7 +143,7 @@ fn a_bridged_group_shares_a_loopback_is_reached_at_its_ports_and_reaches_out() {
 #[ignore = "needs root, iptables and busybox"]
 fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_its_own_in_dns() {
     let mut machine = Machine::new();
-    let before = machine.traces();
+    let before = machine.leftovers();
     let client = client_block("").replace("\"lo\"", "\"lan\"");
     let dns = "addresses { http = \"127.0.0.1\" }\ndns {\n enabled = true\n namespaces = [\"none\"]\n}\n";
     let agent = machine.cluster.prepare("solo", MACHINE.into(), &[NO_ACL, &server_block(1, ""), &client, dns].concat());
@@ -156,14 +156,14 @@ fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_
         let blocks =
             [network("bridge", port, ""), nomad_service("api", "web", ""), exec_task("t", &serve("yes"), "", "")];
         let text = job_in(namespace, "service", &blocks.each_ref().map(String::as_str));
-        machine.cluster.write("j.hcl", &text.replacen("\"j\"", &format!("{name:?}"), 1));
+        machine.cluster.write("j.hcl", &renamed(&text, name));
         machine.cli(0, &["job", "run", "-detach", "../j.hcl"]).ok();
         until("it is served", || machine.sh(1, &ask(MACHINE, port)).stdout == "yes\n");
         let run = move |machine: &Machine, script: &str| {
             machine.cli(0, &["alloc", "exec", "-namespace", namespace, "-job", name, "sh", "-c", script]).stdout
         };
         let address = until_some("its address", || {
-            Some(run(&machine, "printf %s $NOMAD_ALLOC_IP_web")).filter(|it| !it.is_empty())
+            Some(run(&machine, "printf %s $NOMAD_ALLOC_IP_web")).filter(|address| !address.is_empty())
         });
         (namespace, port, address, run)
     });
@@ -178,14 +178,14 @@ fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_
     for (namespace, name, _) in jobs {
         machine.cli(0, &["job", "stop", "-detach", "-namespace", namespace, name]).ok();
     }
-    until("nothing is left", || machine.traces() == before);
+    until("nothing is left", || machine.leftovers() == before);
 }
 
 #[test]
 #[ignore = "needs root, iptables and busybox"]
 fn two_agents_share_a_bridge_and_nothing_is_left_after_a_kill_a_restart_and_a_stop() {
     let mut machine = Machine::new();
-    let before = machine.traces();
+    let before = machine.leftovers();
     for (agent, (name, port)) in [("one", 8081), ("two", 8082)].into_iter().enumerate() {
         machine.start(name, "lo", "");
         machine.run(agent, &[&network("bridge", port, ""), &exec_task("t", &serve(name), "", "")]);
@@ -199,26 +199,26 @@ fn two_agents_share_a_bridge_and_nothing_is_left_after_a_kill_a_restart_and_a_st
     machine.stop(0);
     assert!(!answers(&machine, 8081, "one") && answers(&machine, 8082, "two"));
     machine.stop(1);
-    assert_eq!(machine.traces(), before);
+    assert_eq!(machine.leftovers(), before);
 }
 
 #[test]
 #[ignore = "needs root, iptables and busybox"]
 fn a_network_that_no_record_of_an_allocation_names_is_removed() {
     let mut machine = Machine::new();
-    let before = machine.traces();
+    let before = machine.leftovers();
     machine.start("solo", "lo", "");
     let alloc = machine.run(0, &[&network("bridge", 8080, ""), &exec_task("t", &serve("x"), "", "")]);
-    let plots = machine.cluster.path("solo/data/client/networks");
+    let networks = machine.cluster.path("solo/data/client/networks");
     machine.cluster.agent("solo").kill();
-    let stray = plots.join("00000000-0000-0000-0000-000000000001");
+    let stray = networks.join("00000000-0000-0000-0000-000000000001");
     fs::create_dir(&stray).unwrap();
-    fs::copy(plots.join(alloc).join("record.json"), stray.join("record.json")).unwrap();
+    fs::copy(networks.join(alloc).join("record.json"), stray.join("record.json")).unwrap();
     machine.cluster.agent("solo").start();
     until("the stray is gone", || !stray.exists());
     until("the group is still served", || machine.sh(0, &ask("127.0.0.1", 8080)).stdout == "x\n");
     machine.stop(0);
-    assert_eq!(machine.traces(), before);
+    assert_eq!(machine.leftovers(), before);
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn a_cni_network_is_set_up_and_taken_down_by_its_plugins() {
     until("it is served", || machine.sh(0, &ask(MACHINE, 8080)).stdout == "plugged\n");
     assert_eq!(machine.inside(&alloc, "t", "echo $NOMAD_ALLOC_ADDR_web"), "10.77.0.9:80\n");
     machine.stop(0);
-    assert!(!machine.traces().contains("10.77.0.9") && !machine.cluster.path("leases/lab/10.77.0.9").exists());
+    assert!(!machine.leftovers().contains("10.77.0.9") && !machine.cluster.path("leases/lab/10.77.0.9").exists());
 
     machine
         .cluster
@@ -255,12 +255,12 @@ fn a_cni_network_is_set_up_and_taken_down_by_its_plugins() {
 #[test]
 #[ignore = "needs root, iptables, busybox and Docker"]
 fn a_container_reaches_an_exec_sidecar_over_localhost_and_shares_a_volume_with_it() {
-    let mut rig = DockerNode::new("");
+    let mut node = DockerNode::new("");
     let mut machine = Machine::new();
-    let before = machine.traces();
-    machine.start("solo", "lo", &format!("host_volume \"shelf\" {{ path = {:?} }}", rig.path("root")));
-    // The rig clears away the containers of this node.
-    rig.node = until_some("the node is known", || {
+    let before = machine.leftovers();
+    machine.start("solo", "lo", &format!("host_volume \"shelf\" {{ path = {:?} }}", node.path("root")));
+    // Point the fixture at this agent, so that dropping it removes these containers.
+    node.node_id = until_some("the node is known", || {
         let nodes: Value = serde_json::from_str(&machine.cli(0, &["node", "status", "-json"]).stdout).ok()?;
         Some(nodes[0]["ID"].as_str()?.to_owned())
     });
@@ -271,7 +271,7 @@ fn a_container_reaches_an_exec_sidecar_over_localhost_and_shares_a_volume_with_i
         "until busybox nc localhost 81 </dev/null; do sleep 0.05; done 2>&-; cat /shelf/word; {}",
         serve("boxed")
     );
-    let container = rig.task(&script, "", &format!("kill_signal = \"SIGKILL\"\n{mount}"));
+    let container = node.task(&script, "", &format!("kill_signal = \"SIGKILL\"\n{mount}"));
     let alloc =
         machine.run(0, &[&network("bridge", 8080, ""), "volume \"v\" { source = \"shelf\" }", &sidecar, &container]);
     until("the container is served", || machine.sh(0, &ask("127.0.0.1", 8080)).stdout == "boxed\n");
@@ -279,6 +279,6 @@ fn a_container_reaches_an_exec_sidecar_over_localhost_and_shares_a_volume_with_i
 
     machine.cluster.agent("solo").restart();
     machine.stop(0);
-    until("no container is left", || rig.containers().is_empty());
-    assert_eq!(machine.traces(), before);
+    until("no container is left", || node.containers().is_empty());
+    assert_eq!(machine.leftovers(), before);
 }

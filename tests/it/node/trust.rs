@@ -1,4 +1,4 @@
-//! What a node keeps from jobs: its private files, its keys, its network, and other namespaces' names.
+//! What a node withholds from jobs: its private files, its keys, its network, and other namespaces' names.
 
 use std::fs;
 use std::net::UdpSocket;
@@ -12,7 +12,7 @@ use crate::support::http::WebServer;
 use crate::support::jobs::{await_why_in, run_batch_in};
 use crate::support::jobspec::{exec_task, http_check, job, job_in, nomad_service, task};
 use crate::support::secrets::PLANTED;
-use crate::support::{Cluster, Output, client_block, server_block, single_with_shop, until};
+use crate::support::{Cluster, client_block, server_block, single_with_shop, until};
 
 fn artifact(source: &str) -> String {
     format!("artifact {{ source = {source:?} }}")
@@ -33,7 +33,7 @@ fn an_isolated_task_reads_of_the_system_only_what_its_user_could() {
         fs::set_permissions(files.path(name), fs::Permissions::from_mode(mode)).unwrap();
     }
     fs::set_permissions(files.path("closed"), fs::Permissions::from_mode(0o700)).unwrap();
-    let usual = ["/bin", "/lib", "/lib64", "/usr"].map(|folder| format!("{folder:?} = {folder:?}\n")).concat();
+    let usual = ["/bin", "/lib", "/lib64", "/usr"].map(|dir| format!("{dir:?} = {dir:?}\n")).concat();
     let own = format!("{:?} = \"/all\"\n{:?} = \"/lone\"\n", files.path(""), files.path("key"));
     let cluster = single_with_shop(&format!("chroot_env {{\n{usual}{own}}}"), "", &[]);
     let script = "cd /all; cat open key mounted/open mounted/key closed/key /lone /proc/vmallocinfo /proc/slabinfo
@@ -126,7 +126,7 @@ fn with_tokens_on_dns_answers_only_about_the_namespaces_that_the_settings_list()
         let agent = cluster.live();
         let first = json!({"BootstrapSecret": ROOT}).to_string();
         until("a first token", || agent.request("PUT", "/v1/acl/bootstrap", &[], first.as_bytes()).0 == 200);
-        let cli = |args: &[&str]| Output::of(cluster.command(args).env("DROVER_TOKEN", ROOT));
+        let cli = |args: &[&str]| cluster.cli_as(ROOT, args);
         cli(&["namespace", "apply", "shop"]).ok();
         let records = ["default", "shop"].map(|namespace| {
             cluster.write(

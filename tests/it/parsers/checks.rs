@@ -34,11 +34,13 @@ pub(crate) fn fmt(text: &str) {
 
 fn meaning(text: &str) -> Option<Value> {
     fn dump(body: &Body) -> Value {
-        let attributes = body.attributes.iter().map(|it| json!([it.name.text, it.value.to_json(Text::for_run_time)]));
-        let blocks = body
-            .blocks
+        let attributes = body
+            .attributes
             .iter()
-            .map(|it| json!([it.kind.text, Vec::from_iter(it.labels.iter().map(|label| &label.text)), dump(&it.body)]));
+            .map(|attribute| json!([attribute.name.text, attribute.value.to_json(Text::for_run_time)]));
+        let blocks = body.blocks.iter().map(|block| {
+            json!([block.kind.text, Vec::from_iter(block.labels.iter().map(|label| &label.text)), dump(&block.body)])
+        });
         attributes.chain(blocks).collect()
     }
     let mut sources = Sources::default();
@@ -68,7 +70,9 @@ pub(crate) fn unit(text: &str) {
         assert_eq!(canonical_text(&again.options).trim_end(), canonical_text(&unit.options).trim_end());
     }
     if let Ok(service) = Service::read(&unit.name, &unit.options, &Host::default()) {
-        service.commands(ExecPhase::Start).iter().for_each(|command| drop(command.arguments(&service.environment)));
+        for command in service.commands(ExecPhase::Start) {
+            command.arguments(&service.environment);
+        }
     }
 }
 

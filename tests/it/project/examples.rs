@@ -1,4 +1,4 @@
-//! The files in `examples` do what their first lines say. `commands` runs `hello`.
+//! The files in `examples` do what their first lines say. `cli::commands` runs `hello`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,11 +10,11 @@ use serde_json::Value;
 use crate::support::docker::DockerNode;
 use crate::support::http::try_request;
 use crate::support::jobs::await_instances;
-use crate::support::{Cluster, NO_ACL, Output, RAW_EXEC_ONLY, client_block, fresh_ip, server_block, until, until_some};
+use crate::support::{Cluster, NO_ACL, RAW_EXEC_ONLY, client_block, fresh_ip, server_block, until, until_some};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
-/// With a client for each name and meta, in a folder that has `examples` as a checkout does.
+/// A cluster with a client for each name and meta, in a directory that has `examples` as a checkout does.
 fn cluster(machines: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::of_servers(1, "");
     symlink(EXAMPLES, cluster.path("examples")).unwrap();
@@ -22,10 +22,6 @@ fn cluster(machines: &[(&str, &str)]) -> Cluster {
         cluster.add_client(name, &format!("{RAW_EXEC_ONLY}meta = {meta:?}"));
     }
     cluster
-}
-
-fn typed(cluster: &Cluster, line: &str) -> Output {
-    cluster.cli(&line.split(' ').collect::<Vec<_>>())
 }
 
 /// What a job has printed, without the labels.
@@ -38,20 +34,20 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn visit(port: u16) -> Option<String> {
+fn get_page(port: u16) -> Option<String> {
     try_request("GET", &format!("http://127.0.0.1:{port}/"), ("Accept", "*/*"), "")
 }
 
 #[test]
 fn every_job_is_valid_and_laid_out() {
-    let folder = Cluster::new();
-    folder.cli(&["fmt", "-check", "-recursive", EXAMPLES]).ok();
-    let files = [EXAMPLES, &format!("{EXAMPLES}/shop")].map(|folder| fs::read_dir(folder).unwrap());
+    let workdir = Cluster::new();
+    workdir.cli(&["fmt", "-check", "-recursive", EXAMPLES]).ok();
+    let files = [EXAMPLES, &format!("{EXAMPLES}/shop")].map(|dir| fs::read_dir(dir).unwrap());
     let paths = files.into_iter().flatten().map(|file| file.unwrap().path().display().to_string());
     let jobs: Vec<_> = paths.filter(|path| path.ends_with(".nomad.hcl")).collect();
     assert!(!jobs.is_empty());
     for job in jobs {
-        let validated = folder.cli(&["job", "validate", &job]);
+        let validated = workdir.cli(&["job", "validate", &job]);
         assert_eq!((validated.code, &*validated.stderr), (0, ""), "{job}");
     }
 }
@@ -63,30 +59,30 @@ fn each_shard_runs_on_the_machine_that_its_name_picks() {
         ("elm", "role=search,shard=east"),
         ("oak", "role=search,shard=north"),
     ]);
-    typed(&cluster, "fleet start examples/shard@north.service examples/shard@east.service").ok();
+    cluster.cli_line("fleet start examples/shard@north.service examples/shard@east.service").ok();
     until("each is on its own", || {
         cluster.running_on("shard@north.service") == ["oak"] && cluster.running_on("shard@east.service") == ["elm"]
     });
     until("it knows its shard", || printed(&cluster, "shard@north.service") == ["serving shard north"]);
 
-    let homeless = typed(&cluster, "fleet start examples/shard@south.service");
-    assert!(homeless.code == 2 && homeless.text().contains("${meta.shard} = south"), "{homeless:#?}");
+    let unplaced = cluster.cli_line("fleet start examples/shard@south.service");
+    assert!(unplaced.code == 2 && unplaced.text().contains("${meta.shard} = south"), "{unplaced:#?}");
     assert!(cluster.allocs("shard@south.service").is_empty());
 }
 
 #[test]
 fn the_monitor_runs_on_every_machine_that_meets_its_expression() {
     let cluster = cluster(&[("ash", "role=db"), ("elm", "role=api,zone=edge"), ("oak", "role=api")]);
-    typed(&cluster, "fleet start examples/monitor.service").ok();
+    cluster.cli_line("fleet start examples/monitor.service").ok();
     until("either condition is enough", || cluster.running_on("monitor.service") == ["ash", "elm"]);
-    typed(&cluster, &format!("node meta apply -node-id {} state=repair", cluster.node_id("ash"))).ok();
+    cluster.cli_line(&format!("node meta apply -node-id {} state=repair", cluster.node_id("ash"))).ok();
     until("it leaves the one in repair", || cluster.running_on("monitor.service") == ["elm"]);
 }
 
 #[test]
 fn the_script_gets_the_variables_of_the_file_the_node_and_the_shell() {
     let cluster = cluster(&[("oak", "role=any")]);
-    typed(&cluster, "job run -wait examples/shell.nomad.hcl").ok();
+    cluster.cli_line("job run -wait examples/shell.nomad.hcl").ok();
     let expected = ["from the file: photos.tar.gz", "from the node: dc1, shell", "from the shell: photos, plain"];
     assert_eq!(printed(&cluster, "shell"), expected);
 }
@@ -94,7 +90,7 @@ fn the_script_gets_the_variables_of_the_file_the_node_and_the_shell() {
 #[test]
 fn workers_under_one_name_come_and_go_one_by_one() {
     let cluster = cluster(&[("oak", "role=any")]);
-    typed(&cluster, "job run -detach examples/workers.nomad.hcl").ok();
+    cluster.cli_line("job run -detach examples/workers.nomad.hcl").ok();
     let ports = |count| {
         let port = |instance: &Value| instance["Port"].as_u64().unwrap();
         await_instances(&cluster, "metrics", count).iter().map(port).collect::<BTreeSet<_>>()
@@ -102,20 +98,20 @@ fn workers_under_one_name_come_and_go_one_by_one() {
     let mut expected = ports(3);
     assert_eq!(expected.len(), 3);
 
-    let port_of_b = typed(&cluster, "alloc exec -job workers printenv NOMAD_PORT_b").ok();
+    let port_of_b = cluster.cli_line("alloc exec -job workers printenv NOMAD_PORT_b").ok();
     expected.remove(&port_of_b.trim().parse().unwrap());
-    typed(&cluster, "alloc exec -job workers rm local/b.ok").ok();
+    cluster.cli_line("alloc exec -job workers rm local/b.ok").ok();
     assert_eq!(ports(2), expected);
 }
 
 #[test]
 fn the_report_names_its_missing_variable_and_runs_once_that_is_there() {
     let cluster = cluster(&[("oak", "role=any")]);
-    typed(&cluster, "job run -detach examples/report.nomad.hcl").ok();
+    cluster.cli_line("job run -detach examples/report.nomad.hcl").ok();
     until("it says what it lacks", || {
-        typed(&cluster, "why report").stdout.contains("variable \"nomad/jobs/report\" does not exist")
+        cluster.cli_line("why report").stdout.contains("variable \"nomad/jobs/report\" does not exist")
     });
-    typed(&cluster, "var put nomad/jobs/report to=accounts").ok();
+    cluster.cli_line("var put nomad/jobs/report to=accounts").ok();
     cluster.await_allocs("report", "complete", 1);
     assert_eq!(printed(&cluster, "report"), ["report sent to accounts"]);
 }
@@ -123,12 +119,12 @@ fn the_report_names_its_missing_variable_and_runs_once_that_is_there() {
 #[test]
 #[ignore = "needs Docker and busybox-static"]
 fn the_container_serves_its_page() {
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     let port = free_port();
-    let [image, port_number] = [format!("image={}", rig.image), format!("port={port}")];
+    let [image, port_number] = [format!("image={}", node.image), format!("port={port}")];
     let file = format!("{EXAMPLES}/container.nomad.hcl");
-    rig.cluster.cli(&["job", "run", "-detach", "-var", &image, "-var", &port_number, &file]).ok();
-    assert_eq!(until_some("it answers", || visit(port)), "Hello from site.web[0]\n");
+    node.cluster.cli(&["job", "run", "-detach", "-var", &image, "-var", &port_number, &file]).ok();
+    assert_eq!(until_some("it answers", || get_page(port)), "Hello from site.web[0]\n");
 }
 
 #[test]
@@ -143,20 +139,20 @@ fn the_shop_is_served_through_its_proxy_across_a_release_and_fetched_by_its_nigh
     cluster.node_id("solo");
 
     let port = free_port();
-    // Backwards, so that `after` has to put them in order.
-    typed(&cluster, "job run shop/nightly.nomad.hcl").ok();
-    assert!(typed(&cluster, "job logs nightly").stderr.contains("nightly has launched no run lately"));
-    typed(&cluster, &format!("job run -detach -var port={port} shop/proxy.nomad.hcl")).ok();
-    typed(&cluster, "job run shop/web.nomad.hcl").ok();
-    assert_eq!(until_some("the proxy answers", || visit(port)), "The shop, release 1\n");
+    // Submit the jobs in reverse, so that `after` has to put them in order.
+    cluster.cli_line("job run shop/nightly.nomad.hcl").ok();
+    assert!(cluster.cli_line("job logs nightly").stderr.contains("nightly has launched no run lately"));
+    cluster.cli_line(&format!("job run -detach -var port={port} shop/proxy.nomad.hcl")).ok();
+    cluster.cli_line("job run shop/web.nomad.hcl").ok();
+    assert_eq!(until_some("the proxy answers", || get_page(port)), "The shop, release 1\n");
 
-    typed(&cluster, "job run -detach -var release=2 shop/web.nomad.hcl").ok();
+    cluster.cli_line("job run -detach -var release=2 shop/web.nomad.hcl").ok();
     until("the rollout is over", || {
-        assert!(visit(port).is_some_and(|page| page.starts_with("The shop")), "a visit failed during the rollout");
+        assert!(get_page(port).is_some_and(|page| page.starts_with("The shop")), "a visit failed during the rollout");
         let deployment = cluster.live().get("/v1/job/web/deployment");
         deployment["JobVersion"] == 1 && deployment["Status"] == "successful"
     });
 
-    typed(&cluster, "job periodic force -wait nightly").ok();
+    cluster.cli_line("job periodic force -wait nightly").ok();
     assert_eq!(printed(&cluster, "nightly"), ["The shop, release 2"]);
 }

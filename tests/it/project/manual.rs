@@ -1,21 +1,21 @@
-//! The manual hangs together.
+//! The manual's links, and the tests that it names, all exist.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn pages(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    let files = fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|path| path.extension().is_some_and(|it| it == "md"))
+fn pages(dir: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let files = fs::read_dir(Path::new(ROOT).join(dir)).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
 }
 
-/// Without its blocks of code.
+/// A page's text, without its blocks of code.
 fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
 }
 
-/// Where its links lead, but for those to the web.
+/// The targets of a page's links, apart from those to the web.
 fn links(page: &Path) -> Vec<String> {
     let text = prose(page);
     let targets = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));

@@ -77,7 +77,7 @@ fn the_package_runs_a_job_and_under_its_unit_tasks_outlive_a_restart() {
         .arg(root.join("usr/share/doc/drover/examples/hello.nomad.hcl"));
     assert!(Output::of(&mut up).ok().contains("Hello from"));
 
-    // The sample settings stay, and a later file gives the agent its own folder and address.
+    // The sample settings stay, and a later file returns the agent its own directory and address.
     let agent = cluster.prepare("solo", fresh_ip(), &[NO_ACL, &client_block(RAW_EXEC_ONLY)].concat());
     let consul = format!("consul {{ address = \"unix://{}/none\" }}", root.display());
     fs::write(root.join("etc/drover.d/test.hcl"), fs::read_to_string(agent.dir.join("agent.hcl")).unwrap() + &consul)

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, task};
-use crate::support::{Cluster, Output, until, until_some};
+use crate::support::{Cluster, until, until_some};
 
 /// A batch job with `top` in it, whose one group holds `blocks` and is never tried again.
 fn batch(name: &str, top: &str, blocks: &[&str]) -> String {
@@ -21,12 +21,6 @@ fn runs(cluster: &Cluster, parent: &str) -> Vec<Value> {
     jobs.as_array().unwrap().iter().filter(|job| job["ParentID"] == parent).cloned().collect()
 }
 
-#[track_caller]
-fn assert_ends(result: &Output, code: i32, words: &[&str]) {
-    let says_all = words.iter().all(|word| result.text().contains(word));
-    assert!(result.code == code && says_all, "wanted {code} and {words:?}: {result:#?}");
-}
-
 #[test]
 fn a_dispatch_carries_its_bytes_and_its_meta_and_ends_with_its_outcome() {
     let cluster = Cluster::single("");
@@ -35,29 +29,29 @@ fn a_dispatch_carries_its_bytes_and_its_meta_and_ends_with_its_outcome() {
         "cp local/in/letter @DIR@/got && printenv NOMAD_META_to NOMAD_META_tone NOMAD_JOB_PARENT_ID > @DIR@/env";
     cluster
         .write("mail.hcl", &batch("mail", takes, &[&task("t", script, "dispatch_payload { file = \"in/letter\" }")]));
-    assert_ends(&cluster.cli(&["job", "run", "mail.hcl"]), 0, &["job dispatch mail"]);
+    cluster.cli(&["job", "run", "mail.hcl"]).assert_exit(0, &["job dispatch mail"]);
     let letter = b"\xef\xbb\xbf\xff\0 ${NOMAD_DC}\r\n";
     fs::write(cluster.path("letter"), letter).unwrap();
     fs::write(cluster.path("large"), [0; 16_385]).unwrap();
     let dispatch = |args: &[&str]| cluster.cli(&[&["job", "dispatch"], args].concat());
 
-    assert_ends(&dispatch(&["mail"]), 1, &["needs the meta \"to\""]);
-    assert_ends(&dispatch(&["-meta", "to", "mail"]), 1, &["KEY=VALUE"]);
-    assert_ends(&dispatch(&["-meta", "to=a", "mail", "large"]), 1, &["16384 bytes"]);
+    dispatch(&["mail"]).assert_exit(1, &["needs the meta \"to\""]);
+    dispatch(&["-meta", "to", "mail"]).assert_exit(1, &["KEY=VALUE"]);
+    dispatch(&["-meta", "to=a", "mail", "large"]).assert_exit(1, &["16384 bytes"]);
     assert!(runs(&cluster, "mail").is_empty());
 
     let args = ["-wait", "-idempotency-token=one", "-meta", "to=${NOMAD_DC}=$${x}", "ma", "letter"];
-    assert_ends(&dispatch(&args), 0, &["Dispatched Job ID = mail/dispatch-", "succeeded"]);
+    dispatch(&args).assert_exit(0, &["Dispatched Job ID = mail/dispatch-", "succeeded"]);
     assert_eq!(fs::read(cluster.path("got")).unwrap(), letter);
     assert_eq!(cluster.read("env"), "${NOMAD_DC}=$${x}\n\nmail\n");
-    assert_ends(&dispatch(&args), 0, &["already dispatched", "succeeded"]);
+    dispatch(&args).assert_exit(0, &["already dispatched", "succeeded"]);
     let [run] = &runs(&cluster, "mail")[..] else { panic!("the token made a second job") };
     let run = cluster.live().get(&format!("/v1/job/{}", run["ID"].as_str().unwrap()));
     assert_eq!(json!([run["Dispatched"], run["DispatchIdempotencyToken"]]), json!([true, "one"]));
 
-    assert_ends(&dispatch(&["-wait", "-meta", "to=a", "mail"]), 1, &["local/in/letter", "did not succeed"]);
+    dispatch(&["-wait", "-meta", "to=a", "mail"]).assert_exit(1, &["local/in/letter", "did not succeed"]);
     assert_eq!(cluster.live().get("/v1/job/mail/summary")["Children"], json!({"Pending": 0, "Running": 0, "Dead": 2}));
-    assert_ends(&cluster.cli(&["job", "status", "mail"]), 0, &["batch/parameterized", "succeeded", "failed"]);
+    cluster.cli(&["job", "status", "mail"]).assert_exit(0, &["batch/parameterized", "succeeded", "failed"]);
 }
 
 #[test]
@@ -67,9 +61,9 @@ fn dispatches_wait_their_turn_across_a_restart() {
     let takes = "parameterized {\n meta_required = [\"n\"]\n max_concurrent = 1\n}";
     cluster.run_job(&batch("line", takes, &[&task("t", &script, "")]));
     cluster.cli(&["job", "dispatch", "-meta=n=1", "line"]).ok();
-    assert_ends(&cluster.cli(&["job", "dispatch", "-meta=n=2", "line"]), 0, &["is queued, and is next"]);
+    cluster.cli(&["job", "dispatch", "-meta=n=2", "line"]).assert_exit(0, &["is queued, and is next"]);
     until("the first has started", || !cluster.read("log").is_empty());
-    assert_ends(&cluster.cli(&["job", "stop", "line"]), 0, &["does not stop its 2 runs"]);
+    cluster.cli(&["job", "stop", "line"]).assert_exit(0, &["does not stop its 2 runs"]);
     cluster.cli(&["job", "start", "line"]).ok();
     let name = cluster.leader();
     cluster.agent(&name).restart();
@@ -91,13 +85,13 @@ fn a_run_that_lacks_a_variable_fails_by_name_and_later_ones_read_their_parents()
     cluster.run_job(&batch("sweep", &every_second, &[&task("t", &format!("cp local/out @DIR@; {IDLE}"), template)]));
     let failed =
         until_some("a run fails", || runs(&cluster, "sweep").into_iter().find(|run| run["Outcome"] == "failed"));
-    assert_ends(&cluster.cli(&["why", failed["ID"].as_str().unwrap()]), 2, &["nomad/jobs/sweep"]);
+    cluster.cli(&["why", failed["ID"].as_str().unwrap()]).assert_exit(2, &["nomad/jobs/sweep"]);
 
     cluster.cli(&["var", "put", "nomad/jobs/sweep", "broom=birch"]).ok();
     until("a later run reads it", || cluster.read("out") == "birch");
     let latest = || cluster.live().get("/v1/job/sweep/launches")["Launches"][0].clone();
     until("launches are skipped", || latest()["Outcome"] == "skipped" && latest()["Count"].as_u64() > Some(1));
-    assert_ends(&cluster.cli(&["job", "status", "sweep"]), 0, &["Next launch", "skipped", "`prohibit_overlap` is set"]);
+    cluster.cli(&["job", "status", "sweep"]).assert_exit(0, &["Next launch", "skipped", "`prohibit_overlap` is set"]);
     assert_eq!(runs(&cluster, "sweep").iter().filter(|run| run["Status"] != "dead").count(), 1);
 }
 
@@ -108,18 +102,18 @@ fn an_impossible_schedule_is_refused_and_a_rare_one_can_be_forced() {
         cluster.write("dawn.hcl", &batch("dawn", top, &[&task("t", "echo ran >> @DIR@/log", "")]));
         cluster.cli(&["job", "run", "dawn.hcl"])
     };
-    assert_ends(&run(&periodic("15 2 30 2 *", "")), 1, &["dawn.hcl:4", "no date matches it"]);
-    assert_ends(&run(&periodic("0 0 1 1 * 2001", "")), 1, &["has passed"]);
-    assert_ends(&run(&periodic("@daily", "time_zone = \"Europe/Olso\"")), 1, &["no time zone \"Europe/Olso\""]);
+    run(&periodic("15 2 30 2 *", "")).assert_exit(1, &["dawn.hcl:4", "no date matches it"]);
+    run(&periodic("0 0 1 1 * 2001", "")).assert_exit(1, &["has passed"]);
+    run(&periodic("@daily", "time_zone = \"Europe/Olso\"")).assert_exit(1, &["no time zone \"Europe/Olso\""]);
     assert_eq!(cluster.live().get("/v1/jobs"), json!([]));
 
     // Oslo's clocks skip from 02:00 to 03:00 that night.
     let in_the_gap = periodic("15 2 29 3 * 2099", "time_zone = \"Europe/Oslo\"");
-    assert_ends(&run(&in_the_gap), 0, &["2099-03-29T03:00:00+02:00"]);
-    assert_ends(&cluster.cli(&["job", "plan", "dawn.hcl"]), 0, &["2099-03-29T03:00:00+02:00"]);
-    assert_ends(&cluster.cli(&["job", "periodic", "force", "-wait", "dawn"]), 0, &["dawn/periodic-", "succeeded"]);
+    run(&in_the_gap).assert_exit(0, &["2099-03-29T03:00:00+02:00"]);
+    cluster.cli(&["job", "plan", "dawn.hcl"]).assert_exit(0, &["2099-03-29T03:00:00+02:00"]);
+    cluster.cli(&["job", "periodic", "force", "-wait", "dawn"]).assert_exit(0, &["dawn/periodic-", "succeeded"]);
     assert_eq!(cluster.read("log"), "ran\n");
-    assert_ends(&cluster.cli(&["why", "dawn"]), 0, &["launches its next run at 2099-03-29T01:00:00Z"]);
+    cluster.cli(&["why", "dawn"]).assert_exit(0, &["launches its next run at 2099-03-29T01:00:00Z"]);
 }
 
 #[test]
@@ -128,10 +122,10 @@ fn work_that_runs_too_long_times_out_even_if_it_then_exits_well() {
     let poststop = task("after", "touch @DIR@/cleared", "lifecycle { hook = \"poststop\" }");
     let slow = task("t", &format!("trap 'exit 0' INT; {IDLE}"), "");
     cluster.write("slow.hcl", &batch("slow", "", &["max_run_duration = \"500ms\"", &slow, &poststop]));
-    assert_ends(&cluster.cli(&["job", "run", "-wait", "slow.hcl"]), 1, &["`max_run_duration` of 500ms", "timed out"]);
+    cluster.cli(&["job", "run", "-wait", "slow.hcl"]).assert_exit(1, &["`max_run_duration` of 500ms", "timed out"]);
     assert!(cluster.path("cleared").exists());
     assert_eq!(cluster.live().get("/v1/job/slow")["Outcome"], "timed-out");
-    assert_ends(&cluster.cli(&["job", "status"]), 0, &["timed out"]);
+    cluster.cli(&["job", "status"]).assert_exit(0, &["timed out"]);
 }
 
 #[test]
@@ -143,31 +137,31 @@ fn a_job_waits_for_another_and_says_when_that_has_failed() {
         cluster.cli(&[&["job", "run"], flags, &[&format!("{name}.hcl")]].concat())
     };
     let report = |flags| run("report", &after("load"), "echo report >> @DIR@/log", flags);
-    assert_ends(&report(&[]), 2, &["report needs load to succeed (report.hcl:3)", "no such job"]);
-    assert_ends(&run("load", &after("report"), "true", &[]), 1, &["load after report after load"]);
+    report(&[]).assert_exit(2, &["report needs load to succeed (report.hcl:3)", "no such job"]);
+    run("load", &after("report"), "true", &[]).assert_exit(1, &["load after report after load"]);
     run("load", "", "echo no disk >&2; exit 3", &[]).ok();
-    assert_ends(&report(&["-wait"]), 1, &["A dependency has failed", "exited with code 3", "no disk"]);
-    assert_ends(&cluster.cli(&["job", "status"]), 0, &["pending (after load)"]);
+    report(&["-wait"]).assert_exit(1, &["A dependency has failed", "exited with code 3", "no disk"]);
+    cluster.cli(&["job", "status"]).assert_exit(0, &["pending (after load)"]);
 
     run("load", "", "echo load >> @DIR@/log", &["-detach"]).ok();
-    assert_ends(&report(&["-wait"]), 0, &["report succeeded"]);
+    report(&["-wait"]).assert_exit(0, &["report succeeded"]);
     assert_eq!(cluster.read("log"), "load\nreport\n");
 }
 
 #[test]
 fn up_runs_files_in_the_order_of_their_needs_and_ends_when_one_fails() {
-    let folder = Cluster::new();
-    folder.write("up.hcl", "ports { http = 0 }");
-    folder.write("b.hcl", &batch("b", "after \"a\" { state = \"succeeded\" }", &[&task("t", "cat @DIR@/made", "")]));
+    let workdir = Cluster::new();
+    workdir.write("up.hcl", "ports { http = 0 }");
+    workdir.write("b.hcl", &batch("b", "after \"a\" { state = \"succeeded\" }", &[&task("t", "cat @DIR@/made", "")]));
     let up = |script: &str| {
-        folder.write("a.hcl", &batch("a", "", &[&task("t", script, "")]));
-        folder.cli(&["up", "-config=up.hcl", "b.hcl", "a.hcl"])
+        workdir.write("a.hcl", &batch("a", "", &[&task("t", script, "")]));
+        workdir.cli(&["up", "-config=up.hcl", "b.hcl", "a.hcl"])
     };
     let failed = up("exit 3");
-    assert_ends(&failed, 1, &["b needs a to succeed", "that job failed"]);
+    failed.assert_exit(1, &["b needs a to succeed", "that job failed"]);
     assert!(!failed.text().contains("b.g[0]"), "{failed:#?}");
-    assert_ends(&up("echo by a > @DIR@/made"), 0, &["b.g[0] | by a", "b succeeded"]);
-    assert_ends(&folder.cli(&["up", "-config=up.hcl", "b.hcl"]), 2, &["there is no such job"]);
+    up("echo by a > @DIR@/made").assert_exit(0, &["b.g[0] | by a", "b succeeded"]);
+    workdir.cli(&["up", "-config=up.hcl", "b.hcl"]).assert_exit(2, &["there is no such job"]);
 }
 
 #[test]
@@ -181,5 +175,5 @@ fn a_schedule_whose_dates_have_passed_is_not_started_again() {
     });
     cluster.cli(&["job", "stop", "once"]).ok();
     until("the moment has passed", || jiff::Timestamp::now() > stored);
-    assert_ends(&cluster.cli(&["job", "start", "once"]), 1, &["every date that it names has passed"]);
+    cluster.cli(&["job", "start", "once"]).assert_exit(1, &["every date that it names has passed"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::http::WebServer;
-use crate::support::{Cluster, Output, until};
+use crate::support::{Cluster, until};
 
 /// Writes the job `web`, whose task runs `script`. Its check asks `web`, if there is one.
 fn release(cluster: &Cluster, update: &str, script: &str, web: Option<&WebServer>) {
@@ -51,12 +51,6 @@ fn release(cluster: &Cluster, update: &str, script: &str, web: Option<&WebServer
     cluster.write("web.hcl", &text);
 }
 
-#[track_caller]
-fn assert_ends(result: &Output, code: i32, words: &[&str]) {
-    let text = result.text();
-    assert!(result.code == code && words.iter().all(|word| text.contains(word)), "exit code {}:\n{text}", result.code);
-}
-
 fn latest(cluster: &Cluster) -> Value {
     cluster.live().get("/v1/job/web/deployment")
 }
@@ -68,7 +62,8 @@ fn statuses(cluster: &Cluster) -> Value {
 
 fn tags(cluster: &Cluster) -> String {
     let instances = cluster.live().get("/v1/service/web");
-    let mut tags: Vec<_> = instances.as_array().unwrap().iter().map(|it| it["Tags"][0].as_str().unwrap()).collect();
+    let mut tags: Vec<_> =
+        instances.as_array().unwrap().iter().map(|instance| instance["Tags"][0].as_str().unwrap()).collect();
     tags.sort_unstable();
     tags.join(" ")
 }
@@ -77,16 +72,16 @@ fn tags(cluster: &Cluster) -> String {
 fn a_canary_has_its_own_tags_until_it_is_promoted() {
     let cluster = Cluster::single("");
     release(&cluster, "canary = 1", "exec sleep 600", None);
-    assert_ends(&cluster.cli(&["run", "web.hcl"]), 0, &["Rolling out version 0", "web is running: 2 copies"]);
-    assert_ends(&cluster.cli(&["job", "promote", "web"]), 1, &["has ended"]);
+    cluster.cli(&["run", "web.hcl"]).assert_exit(0, &["Rolling out version 0", "web is running: 2 copies"]);
+    cluster.cli(&["job", "promote", "web"]).assert_exit(1, &["has ended"]);
 
     release(&cluster, "canary = 1", "exec sleep 601", None);
-    let told = ["2 copies replaced", "Forced by task t: Config args", "First 1 canary beside", "Then 1 step."];
-    assert_ends(&cluster.cli(&["job", "plan", "web.hcl"]), 1, &told);
+    let expected = ["2 copies replaced", "Forced by task t: Config args", "First 1 canary beside", "Then 1 step."];
+    cluster.cli(&["job", "plan", "web.hcl"]).assert_exit(1, &expected);
     cluster.cli(&["run", "-detach", "web.hcl"]).ok();
     until("the canary is healthy", || latest(&cluster)["TaskGroups"]["g"]["HealthyAllocs"] == 1);
     assert_eq!(tags(&cluster), "live live trial");
-    assert_ends(&cluster.cli(&["why", "web"]), 2, &["It is a canary.", "drover deployment promote"]);
+    cluster.cli(&["why", "web"]).assert_exit(2, &["It is a canary.", "drover deployment promote"]);
     let canary = latest(&cluster)["TaskGroups"]["g"]["PlacedCanaries"][0].as_str().unwrap().to_owned();
     let alloc = || cluster.live().get(&format!("/v1/allocation/{canary}"));
     assert_eq!(
@@ -94,7 +89,7 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
         (&latest(&cluster)["ID"], &json!(true))
     );
 
-    assert_ends(&cluster.cli(&["job", "promote", "web"]), 0, &["version 1", "succeeded"]);
+    cluster.cli(&["job", "promote", "web"]).assert_exit(0, &["version 1", "succeeded"]);
     assert_eq!((tags(&cluster).as_str(), &alloc()["ClientStatus"]), ("live live", &json!("running")));
     assert_eq!(cluster.live().get("/v1/job/web")["Stable"], true);
 }
@@ -106,11 +101,11 @@ fn a_rollout_that_fails_shows_the_check_and_goes_back() {
     let bad = WebServer::new(503);
     release(&cluster, "", "exec sleep 600", Some(&good));
     cluster.cli(&["run", "web.hcl"]).ok();
-    let hasty = "auto_revert = true\nhealthy_deadline = \"2s\"\nprogress_deadline = \"5s\"";
-    release(&cluster, hasty, "exec sleep 601", Some(&bad));
-    let told =
+    let short_deadlines = "auto_revert = true\nhealthy_deadline = \"2s\"\nprogress_deadline = \"5s\"";
+    release(&cluster, short_deadlines, "exec sleep 601", Some(&bad));
+    let expected =
         ["`progress_deadline` of 5s", "Check `alive` of service \"web\" is failing", "503", "reverted to version 0"];
-    assert_ends(&cluster.cli(&["run", "web.hcl"]), 1, &told);
+    cluster.cli(&["run", "web.hcl"]).assert_exit(1, &expected);
     assert_eq!(
         (statuses(&cluster), tags(&cluster)),
         (json!(["successful", "failed", "successful"]), "live live".into())
@@ -122,8 +117,8 @@ fn a_rollout_that_fails_shows_the_output_and_submitting_again_tries_again() {
     let cluster = Cluster::single("");
     let script = format!("test -e {} && exec sleep 600; echo no marker >&2; exit 3", cluster.path("marker").display());
     release(&cluster, "healthy_deadline = \"4s\"\nprogress_deadline = \"5s\"", &script, None);
-    assert_ends(&cluster.cli(&["run", "web.hcl"]), 1, &["failed", "| no marker"]);
-    assert_ends(&cluster.cli(&["job", "status", "web"]), 0, &["Latest deployment", "tries again"]);
+    cluster.cli(&["run", "web.hcl"]).assert_exit(1, &["failed", "| no marker"]);
+    cluster.cli(&["job", "status", "web"]).assert_exit(0, &["Latest deployment", "tries again"]);
     cluster.write("marker", "");
     cluster.cli(&["run", "web.hcl"]).ok();
     assert_eq!(statuses(&cluster), json!(["failed", "successful"]));
@@ -144,13 +139,13 @@ fn a_job_can_be_redeployed_paused_and_reverted() {
     cluster.cli(&["deployment", "pause", &id[..8]]).ok();
     let first = cluster.live().get(&format!("/v1/deployment/allocations/{id}"))[0]["ID"].clone();
     cluster.live().put(&format!("/v1/deployment/allocation-health/{id}"), &json!({"HealthyAllocationIDs": [first]}));
-    assert_ends(&cluster.cli(&["deployment", "status", &id]), 0, &["is paused: 1 of 2 copies healthy."]);
+    cluster.cli(&["deployment", "status", &id]).assert_exit(0, &["is paused: 1 of 2 copies healthy."]);
     cluster.cli(&["deployment", "resume", "-detach", &id]).ok();
     cluster.cli(&["deployment", "fail", &id]).ok();
-    assert_ends(&cluster.cli(&["deployment", "status", "-monitor", &id]), 1, &["a user marked it so"]);
+    cluster.cli(&["deployment", "status", "-monitor", &id]).assert_exit(1, &["a user marked it so"]);
 
-    assert_ends(&cluster.cli(&["job", "revert", "web", "9"]), 1, &["version 9 of job web not found"]);
-    assert_ends(&cluster.cli(&["job", "revert", "web", "2"]), 1, &["is the current one"]);
-    assert_ends(&cluster.cli(&["job", "revert", "web", "0"]), 0, &["web is running: 2 copies"]);
+    cluster.cli(&["job", "revert", "web", "9"]).assert_exit(1, &["version 9 of job web not found"]);
+    cluster.cli(&["job", "revert", "web", "2"]).assert_exit(1, &["is the current one"]);
+    cluster.cli(&["job", "revert", "web", "0"]).assert_exit(0, &["web is running: 2 copies"]);
     assert_eq!(statuses(&cluster), json!(["successful", "successful", "failed", "successful"]));
 }

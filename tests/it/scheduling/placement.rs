@@ -42,25 +42,27 @@ fn await_why(cluster: &Cluster, name: &str, code: i32, words: &[&str]) {
 #[test]
 fn a_rule_still_holds_after_its_node_has_changed() {
     let mut cluster = Cluster::single("meta { power = \"mains\" }");
-    // It takes a moment to stop, in which its replacement must not start.
-    let script = "trap 'sleep 0.3; echo stop >> @DIR@/diary; exit' INT TERM; \
-        echo start ${node.unique.name} >> @DIR@/diary; while :; do sleep 0.05; done";
+    // The task takes a moment to stop, during which its replacement must not start.
+    let script = "trap 'sleep 0.3; echo stop >> @DIR@/history; exit' INT TERM; \
+        echo start ${node.unique.name} >> @DIR@/history; while :; do sleep 0.05; done";
     cluster.run_job(&job("press", "service", POWERED, "", script));
     cluster.run_job(&job("meter", "system", POWERED, "", "exec sleep 8101"));
     cluster.run_job(&job("render", "batch", POWERED, "", "exec sleep 8102"));
-    ["press", "meter", "render"].iter().for_each(|name| await_why(&cluster, name, 0, &["is running"]));
-    until("the service has started", || cluster.read("diary") == "start solo\n");
+    for name in ["press", "meter", "render"] {
+        await_why(&cluster, name, 0, &["is running"]);
+    }
+    until("the service has started", || cluster.read("history") == "start solo\n");
 
     let listed = cluster.cli(&["node", "meta", "apply", "power=battery"]).ok();
-    assert!(["press.g[0]", "meter.g[0]", "render.g[0]"].iter().all(|copy| listed.contains(copy)), "{listed}");
+    assert!(["press.g[0]", "meter.g[0]", "render.g[0]"].iter().all(|alloc| listed.contains(alloc)), "{listed}");
     await_why(&cluster, "press", 0, &["job.nomad.hcl:3", "meta.power = \"battery\"", "nowhere to go"]);
     await_why(&cluster, "render", 0, &["left to finish"]);
     await_why(&cluster, "meter", 2, &["job.nomad.hcl:3", "1 has \"battery\""]);
     until("the system job stops", || cluster.processes("8101").is_empty());
-    assert_eq!(cluster.read("diary"), "start solo\n");
+    assert_eq!(cluster.read("history"), "start solo\n");
 
     cluster.add_client("spare", "meta { power = \"mains\" }");
-    until("the service moves, and never runs twice", || cluster.read("diary") == "start solo\nstop\nstart spare\n");
+    until("the service moves, and never runs twice", || cluster.read("history") == "start solo\nstop\nstart spare\n");
     await_why(&cluster, "meter", 0, &["on spare is running"]);
     assert_eq!((cluster.allocs("render").len(), cluster.processes("8102").len()), (1, 1));
 }
@@ -68,8 +70,8 @@ fn a_rule_still_holds_after_its_node_has_changed() {
 #[test]
 fn an_allocation_whose_port_another_program_holds_says_so_and_can_be_given_another_by_an_edit() {
     let cluster = Cluster::single("");
-    let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = squatter.local_addr().unwrap().port().to_string();
+    let other_program = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other_program.local_addr().unwrap().port().to_string();
     let network = |port: &str| format!("network {{\n port \"door\" {{ {port} }}\n }}");
     cluster.run_job(&job("shop", "service", "", &network(&format!("static = {port}")), "exec sleep 8103"));
     await_why(&cluster, "shop", 2, &["\"door\"", &port, "held by another program"]);

@@ -19,19 +19,19 @@ const NODES_TOKEN: &str = "token-of-the-node";
 const DEFAULTS: &str = "task_identity { aud = [\"tasks\"] }\n service_identity { aud = [\"services\"] }";
 
 #[derive(Default)]
-struct Books {
+struct ConsulState {
     /// The auth method and the claims of each login. Its token is `token-N`, counted from 1.
     logins: Vec<(String, Value)>,
     logouts: Vec<String>,
-    /// By id, each with the token that registered it in `Token`.
+    /// The registered services by id, each with the token that registered it in `Token`.
     services: BTreeMap<String, Value>,
     refuses_logins: bool,
     /// Whether tokens last three seconds.
-    is_brief: bool,
+    tokens_expire: bool,
     is_closed: bool,
 }
 
-impl Books {
+impl ConsulState {
     /// Every key's value is the token that it is read with.
     fn answer(&mut self, method: &str, path: &str, token: &str, body: &Value) -> (u16, Value) {
         let found = match (method, path.split('/').skip(2).collect::<Vec<_>>().as_slice()) {
@@ -43,7 +43,7 @@ impl Books {
                 json!({
                     "SecretID": format!("token-{}", self.logins.len()),
                     "CreateTime": "2019-04-29T10:08:08.404370762-05:00",
-                    "ExpirationTime": self.is_brief.then_some("2019-04-29T10:08:11.404370762-05:00"),
+                    "ExpirationTime": self.tokens_expire.then_some("2019-04-29T10:08:11.404370762-05:00"),
                 })
             }
             ("POST", ["acl", "logout"]) => {
@@ -68,24 +68,24 @@ impl Books {
 
 struct FakeConsul {
     address: SocketAddr,
-    books: Arc<Mutex<Books>>,
+    state: Arc<Mutex<ConsulState>>,
 }
 
 impl FakeConsul {
     fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let consul = Self { address: listener.local_addr().unwrap(), books: Arc::default() };
-        let books = consul.books.clone();
+        let consul = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = consul.state.clone();
         std::thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !books.lock().unwrap().is_closed) {
-                serve(&stream, &books);
+            for stream in listener.incoming().flatten().take_while(|_| !state.lock().unwrap().is_closed) {
+                serve(&stream, &state);
             }
         });
         consul
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap()
+    fn state(&self) -> MutexGuard<'_, ConsulState> {
+        self.state.lock().unwrap()
     }
 
     /// An agent that has this Consul, with `inner` in that block.
@@ -99,20 +99,20 @@ impl FakeConsul {
 
     fn registered(&self) -> Vec<(String, String)> {
         let pair = |entry: &Value| ["Service", "Token"].map(|key| entry[key].as_str().unwrap().to_owned()).into();
-        self.books().services.values().map(pair).collect()
+        self.state().services.values().map(pair).collect()
     }
 }
 
 impl Drop for FakeConsul {
     fn drop(&mut self) {
-        if let Ok(mut books) = self.books.lock() {
-            books.is_closed = true;
+        if let Ok(mut state) = self.state.lock() {
+            state.is_closed = true;
         }
         TcpStream::connect(self.address).ok();
     }
 }
 
-fn serve(mut stream: &TcpStream, books: &Mutex<Books>) -> Option<()> {
+fn serve(mut stream: &TcpStream, state: &Mutex<ConsulState>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
@@ -121,7 +121,7 @@ fn serve(mut stream: &TcpStream, books: &Mutex<Books>) -> Option<()> {
     let mut words = head.first()?.split([' ', '?']);
     let token = header("X-Consul-Token: ").unwrap_or_default();
     let body = serde_json::from_slice(&body).unwrap_or_default();
-    let (status, answer) = books.lock().unwrap().answer(words.next()?, words.next()?, token, &body);
+    let (status, answer) = state.lock().unwrap().answer(words.next()?, words.next()?, token, &body);
     let answer = answer.to_string();
     write!(stream, "HTTP/1.1 {status} -\r\nX-Consul-Index: 1\r\nContent-Length: {}\r\n\r\n{answer}", answer.len()).ok()
 }
@@ -137,9 +137,9 @@ fn the_nodes_token_serves_only_trusted_namespaces() {
     let reader = task("t", "cat local/f; echo $CONSUL_TOKEN", &reads_key(""));
     assert_eq!(run_batch_in(&cluster, "default", &["consul {}", &reader]).0, format!("{NODES_TOKEN}\n"));
 
-    // The name of the second key would tell the value of the first.
-    let teller = task("t", "true", &template("{{ (key `whoami` | printf `x/%s` | key) }}", "local/f", ""));
-    cluster.write("j.hcl", &job_in("shop", "service", &[&teller]));
+    // The name of the second key would reveal the value of the first.
+    let leaking_task = task("t", "true", &template("{{ (key `whoami` | printf `x/%s` | key) }}", "local/f", ""));
+    cluster.write("j.hcl", &job_in("shop", "service", &[&leaking_task]));
     assert!(!cluster.cli(&["job", "plan", "j.hcl"]).text().contains(NODES_TOKEN));
     cluster.run_job(&job_in("shop", "service", &[&reader]));
     await_why_in(&cluster, "shop", "access to Consul key \"whoami\" is denied: the job has no workload identity");
@@ -147,7 +147,7 @@ fn the_nodes_token_serves_only_trusted_namespaces() {
     cluster.run_job(&job_in("shop", "service", &[&service("api", 81, ""), &task("t", IDLE, "")]));
     until("the task runs", || cluster.live().get("/v1/job/j/summary?namespace=shop")["Summary"]["g"]["Running"] == 1);
     await_why_in(&cluster, "shop", "the node's token is only for its `trusted_namespaces`");
-    assert_eq!((consul.registered(), consul.books().logins.len()), (vec![], 0));
+    assert_eq!((consul.registered(), consul.state().logins.len()), (vec![], 0));
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn a_task_and_a_service_each_log_in_once_keep_their_tokens_through_a_restart_and
     until("the task has its token", || cluster.read("seen") == "token-1 token-1 token-1\n");
     let keys = ["aud", "nomad_namespace", "nomad_task", "nomad_service"];
     let logins: Vec<_> =
-        consul.books().logins.iter().map(|(method, claims)| json!([method, keys.map(|key| &claims[key])])).collect();
+        consul.state().logins.iter().map(|(method, claims)| json!([method, keys.map(|key| &claims[key])])).collect();
     let expected = json!([
         ["nomad-workloads", [["tasks"], "shop", "t", null]],
         ["for-services", [["services"], "shop", null, "j-api"]],
@@ -169,22 +169,22 @@ fn a_task_and_a_service_each_log_in_once_keep_their_tokens_through_a_restart_and
     assert_eq!(json!(logins), expected);
 
     cluster.agent("solo").kill();
-    consul.books().services.clear();
+    consul.state().services.clear();
     cluster.agent("solo").start();
     until("it is registered again", || consul.registered() == [("j-api".into(), "token-2".into())]);
     until("it is stopped", || cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "j"]).code == 0);
-    until("both log out", || consul.books().logouts.len() == 2 && consul.books().services.is_empty());
-    let mut books = consul.books();
-    books.logouts.sort();
-    assert_eq!((books.logouts.join(" "), books.logins.len()), ("token-1 token-2".into(), 2));
+    until("both log out", || consul.state().logouts.len() == 2 && consul.state().services.is_empty());
+    let mut state = consul.state();
+    state.logouts.sort();
+    assert_eq!((state.logouts.join(" "), state.logins.len()), ("token-1 token-2".into(), 2));
     assert_eq!(cluster.read("seen").lines().count(), 1);
 }
 
 #[test]
 fn a_jobs_own_identities_wait_out_a_refusal_and_their_tokens_are_replaced_before_they_end() {
     let consul = FakeConsul::start();
-    consul.books().refuses_logins = true;
-    consul.books().is_brief = true;
+    consul.state().refuses_logins = true;
+    consul.state().tokens_expire = true;
     let cluster = consul.agent("");
     let identity = "identity {\n name = \"consul_default\"\n aud = [\"own\"]\n}\n";
     let inner =
@@ -193,9 +193,9 @@ fn a_jobs_own_identities_wait_out_a_refusal_and_their_tokens_are_replaced_before
     cluster.run_job(&job_in("default", "service", &[&task("t", script, &inner)]));
     await_why_in(&cluster, "default", "the login at the auth method \"nomad-workloads\" fails: Consul answers 403");
 
-    consul.books().refuses_logins = false;
-    let is_later = |token: &str| token.strip_prefix("token-").and_then(|it| it.parse::<u32>().ok()) > Some(2);
+    consul.state().refuses_logins = false;
+    let is_later = |token: &str| token.strip_prefix("token-").and_then(|number| number.parse::<u32>().ok()) > Some(2);
     until("the service has another token", || consul.registered().iter().any(|(_, token)| is_later(token)));
     until("the template has another token", || is_later(&cluster.read("seen")));
-    assert!(consul.books().logins.iter().all(|(_, claims)| claims["aud"] == json!(["own"])));
+    assert!(consul.state().logins.iter().all(|(_, claims)| claims["aud"] == json!(["own"])));
 }

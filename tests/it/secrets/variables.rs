@@ -10,7 +10,7 @@ use crate::support::acl::{User, cluster_with_acl};
 use crate::support::jobs::{await_alloc, await_why};
 use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, env_template, job, task};
 use crate::support::secrets::{PLANTED, assert_no_leak, follow_across_a_restart};
-use crate::support::{CLUSTER_KEY, Cluster, Output, until, until_some};
+use crate::support::{CLUSTER_KEY, Cluster, until, until_some};
 
 #[test]
 fn a_variable_is_replaced_or_purged_only_as_its_writer_expects() {
@@ -96,7 +96,7 @@ fn a_secret_block_keeps_its_items_across_the_agents_restart_though_its_variable_
 }
 
 /// The status of a GET through a task's socket.
-fn through(socket: &str, path: &str, token: &str) -> String {
+fn status_over_socket(socket: &str, path: &str, token: &str) -> String {
     let mut stream = UnixStream::connect(socket).unwrap();
     let mut answer = String::new();
     write!(stream, "GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
@@ -106,12 +106,13 @@ fn through(socket: &str, path: &str, token: &str) -> String {
 
 const IDENTITIES: &str =
     "identity { env = true }\nidentity {\n name = \"far\"\n aud = [\"far.test\"]\n file = true\n}\n";
-const TELL: &str = "echo $NOMAD_UNIX_ADDR $NOMAD_TOKEN $(cat secrets/nomad_far.jwt) > @DIR@/told";
+const SAVE_CREDENTIALS: &str = "echo $NOMAD_UNIX_ADDR $NOMAD_TOKEN $(cat secrets/nomad_far.jwt) > @DIR@/credentials";
 
 /// The task's socket, its own token, and the one for somebody else.
-fn told(cluster: &Cluster) -> [String; 3] {
-    until_some("the task has told", || {
-        let words: Vec<_> = cluster.read("told").replace("unix://", "").split_whitespace().map(str::to_owned).collect();
+fn await_credentials(cluster: &Cluster) -> [String; 3] {
+    until_some("the task has saved its credentials", || {
+        let words: Vec<_> =
+            cluster.read("credentials").replace("unix://", "").split_whitespace().map(str::to_owned).collect();
         words.try_into().ok()
     })
 }
@@ -120,14 +121,17 @@ fn told(cluster: &Cluster) -> [String; 3] {
 fn a_task_reads_its_own_variables_and_others_only_by_policy() {
     let cluster = cluster_with_acl("");
     let root = User::bootstrap(cluster.live());
-    let cli = |args: &[&str]| Output::of(cluster.command(args).env("DROVER_TOKEN", &root.token));
+    let cli = |args: &[&str]| cluster.cli_as(&root.token, args);
     for path in ["nomad/jobs/j", "nomad/jobs/other", "shared/a"] {
         cli(&["var", "put", path, "k=v"]).ok();
     }
     let template = env_template("A={{ with nomadVar \"shared/a\" }}{{ .k }}{{ end }}");
     cluster.write(
         "j.hcl",
-        &job("batch", &[NO_RETRIES, &task("t", &format!("{TELL}; {AWAIT_GO}"), &[IDENTITIES, &template].concat())]),
+        &job(
+            "batch",
+            &[NO_RETRIES, &task("t", &format!("{SAVE_CREDENTIALS}; {AWAIT_GO}"), &[IDENTITIES, &template].concat())],
+        ),
     );
     cli(&["job", "run", "-detach", "j.hcl"]).ok();
     until("the denial is named", || cli(&["why", "j"]).stdout.contains("access to variable \"shared/a\" is denied"));
@@ -135,10 +139,10 @@ fn a_task_reads_its_own_variables_and_others_only_by_policy() {
     cluster.write("rules", rules);
     cli(&["acl", "policy", "apply", "-job", "j", "-group", "g", "sharing", "rules"]).ok();
 
-    let [socket, own, far] = told(&cluster);
+    let [socket, own, far] = await_credentials(&cluster);
     let paths = ["/v1/var/nomad/jobs/j", "/v1/var/shared/a", "/v1/services", "/v1/var/nomad/jobs/other", "/v1/jobs"];
-    assert_eq!(paths.map(|path| through(&socket, path, &own)), ["200", "200", "200", "403", "403"]);
-    assert_eq!(through(&socket, paths[0], &far), "403", "an identity for somebody else opens nothing");
+    assert_eq!(paths.map(|path| status_over_socket(&socket, path, &own)), ["200", "200", "200", "403", "403"]);
+    assert_eq!(status_over_socket(&socket, paths[0], &far), "403", "an identity for somebody else opens nothing");
     let task = User::new(root.agent, own);
     let reader = root.with_policy("reader", rules);
     assert_eq!(task.column("/v1/vars", "Path"), ["nomad/jobs/j", "shared/a"]);
@@ -156,16 +160,16 @@ fn an_identity_is_renewed_and_its_socket_is_never_open_even_with_tokens_off() {
     let mut cluster = Cluster::single("");
     let brief = "identity {\n name = \"brief\"\n aud = [\"a\"]\n file = true\n ttl = \"2s\"\n change_mode = \"signal\"\n change_signal = \"SIGHUP\"\n}";
     let script = format!(
-        "trap 'cat secrets/nomad_brief.jwt > @DIR@/new' HUP; cp secrets/nomad_brief.jwt @DIR@/old; {TELL}; {IDLE}"
+        "trap 'cat secrets/nomad_brief.jwt > @DIR@/new' HUP; cp secrets/nomad_brief.jwt @DIR@/old; {SAVE_CREDENTIALS}; {IDLE}"
     );
     cluster.run_job(&job("service", &[&task("t", &script, &[IDENTITIES, brief].concat())]));
-    let [socket, own, _] = told(&cluster);
-    assert_eq!(["", &own].map(|token| through(&socket, "/v1/jobs", token)), ["403", "200"]);
+    let [socket, own, _] = await_credentials(&cluster);
+    assert_eq!(["", &own].map(|token| status_over_socket(&socket, "/v1/jobs", token)), ["403", "200"]);
     assert_eq!(cluster.live().get("/.well-known/jwks.json")["keys"][0]["alg"], "EdDSA");
 
     cluster.agent("solo").kill();
     cluster.write("new", "");
     cluster.agent("solo").start();
-    until("it is told of a new token", || !["", &cluster.read("old")].contains(&&*cluster.read("new")));
-    assert_eq!(through(&socket, "/v1/jobs", &own), "200");
+    until("it is signalled for a new token", || !["", &cluster.read("old")].contains(&&*cluster.read("new")));
+    assert_eq!(status_over_socket(&socket, "/v1/jobs", &own), "200");
 }

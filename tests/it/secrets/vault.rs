@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use crate::support::daemon::Daemon;
 use crate::support::http::try_request;
 use crate::support::jobs::{alloc_exec, await_alloc, await_why, task_events};
-use crate::support::jobspec::{AWAIT_GO, NO_RETRIES, env_template, exec_task, job, task};
+use crate::support::jobspec::{AWAIT_GO, NO_RETRIES, env_template, exec_task, job, renamed, task};
 use crate::support::secrets::{PLANTED, assert_no_leak, follow_across_a_restart};
 use crate::support::{Cluster, fresh_ip, single_with, until, until_some};
 
 const ROOT: &str = "root-of-drovers-tests";
 
-/// At a loopback address of its own, with a cluster whose tasks it lets in. It keeps nothing when it stops.
+/// A development server on a loopback address of its own, which trusts one cluster's tasks.
+/// It keeps nothing when it stops.
 struct Vault {
     address: String,
     _process: Daemon,
@@ -24,7 +25,7 @@ impl Vault {
         Self::start_with(&[])
     }
 
-    /// Each read of its store `old` gives a lease of its own, as a database's credentials have.
+    /// A Vault in which each read of the store `old` returns a lease of its own, as a database's credentials have.
     fn leasing() -> (Self, Cluster) {
         let (vault, cluster) = Self::start_with(&["-dev-leased-kv"]);
         vault.put("sys/mounts/old", json!({"type": "kv"}));
@@ -194,7 +195,7 @@ fn one_task_watches_a_secret_and_each_reads_it_with_its_own_token() {
         counts
     };
     let readers = job("service", &["count = 3\nupdate { max_parallel = 0 }", &reader("tasks")]);
-    cluster.run_job(&readers.replace("job \"j\"", "job \"readers\""));
+    cluster.run_job(&renamed(&readers, "readers"));
     until("it is looked at several times", || matches!(reads_by_token()[..], [_, _, most] if most > 3));
     assert_eq!(reads_by_token()[..2], [1, 1]);
 
@@ -238,7 +239,9 @@ fn the_lease_of_a_secret_block_is_renewed_across_the_agents_restart_and_replaced
 #[ignore = "needs Vault"]
 fn a_lease_that_no_template_uses_ends_once_the_process_that_had_it_has_gone() {
     let (vault, cluster) = Vault::leasing();
-    ["a", "b"].into_iter().for_each(|name| vault.put(&format!("old/{name}"), json!({"word": name, "ttl": "1h"})));
+    for name in ["a", "b"] {
+        vault.put(&format!("old/{name}"), json!({"word": name, "ttl": "1h"}));
+    }
     let choose = |name: &str| cluster.cli(&["var", "put", "-force", "which", &format!("name={name}")]).ok();
     let template =
         env_template(r#"A={{ with secret (print "old/" (nomadVar "which").name) }}{{ .Data.word }}{{ end }}"#);
@@ -251,8 +254,10 @@ fn a_lease_that_no_template_uses_ends_once_the_process_that_had_it_has_gone() {
     // The name comes from a secret, so it is not shown. What the task has stays good meanwhile.
     choose(PLANTED);
     let alloc = await_alloc(&cluster, "running");
-    let news = || task_events(&cluster, &alloc, "t", "DisplayMessage").concat();
-    until("the lack is told", || news().contains("Vault secret \"<made from a secret at line 1>\" does not exist"));
+    let messages = || task_events(&cluster, &alloc, "t", "DisplayMessage").concat();
+    until("the missing secret is reported", || {
+        messages().contains("Vault secret \"<made from a secret at line 1>\" does not exist")
+    });
     assert_eq!(vault.leases("old/a").len(), 1);
 
     choose("b");

@@ -1,4 +1,4 @@
-//! Services in drover's own catalog, and their checks. Also the fixtures of the `services_` tests.
+//! Services in drover's own catalog, and their checks.
 
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ const MAIN_PORT: &str = "network {\n port \"main\" {}\n}";
 #[test]
 fn service_blocks_with_one_name_stay_apart_and_an_edit_touches_one_in_place() {
     let cluster = Cluster::single("");
-    let twin = |tag: &str| nomad_service("ledger", "main", &format!("tags = [{tag:?}]"));
-    run_service(&cluster, &[MAIN_PORT, "\n", &twin("in"), &twin("out-${NOMAD_ALLOC_INDEX}")]);
+    let ledger_service = |tag: &str| nomad_service("ledger", "main", &format!("tags = [{tag:?}]"));
+    run_service(&cluster, &[MAIN_PORT, "\n", &ledger_service("in"), &ledger_service("out-${NOMAD_ALLOC_INDEX}")]);
     let before = await_instances(&cluster, "ledger", 2);
     assert_eq!([&before[0]["Tags"], &before[1]["Tags"]], [&json!(["in"]), &json!(["out-0"])]);
 
-    run_service(&cluster, &[MAIN_PORT, "\n", &twin("out-${NOMAD_ALLOC_INDEX}"), &twin("zebra")]);
+    run_service(&cluster, &[MAIN_PORT, "\n", &ledger_service("out-${NOMAD_ALLOC_INDEX}"), &ledger_service("zebra")]);
     let edited = await_instances(&cluster, "ledger?filter=zebra+in+Tags", 1);
     assert_eq!([&edited[0]["ID"], &edited[0]["CreateIndex"]], [&before[0]["ID"], &before[0]["CreateIndex"]]);
     assert_eq!(await_instances(&cluster, "ledger", 2)[1], before[1]);
@@ -30,7 +30,7 @@ fn service_blocks_with_one_name_stay_apart_and_an_edit_touches_one_in_place() {
     assert!(cluster.cli(&["service", "list"]).ok().contains("out-0, zebra"));
 
     cluster.cli(&["service", "delete", "ledger", before[0]["ID"].as_str().unwrap()]).ok();
-    run_service(&cluster, &[MAIN_PORT, "\n", &twin("last"), &twin("zebra")]);
+    run_service(&cluster, &[MAIN_PORT, "\n", &ledger_service("last"), &ledger_service("zebra")]);
     await_instances(&cluster, "ledger?filter=last+in+Tags", 1);
     await_instances(&cluster, "ledger", 1);
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
@@ -77,8 +77,8 @@ fn an_http_check_sends_its_method_body_and_headers_and_verifies_tls_by_default()
     let cluster = Cluster::single("");
     let asking = "protocol = \"https\"\n tls_skip_verify = true\n method = \"POST\"\n body = \"ping\"\n\
                   header { Host = [\"${NOMAD_JOB_ID}.test\"] }";
-    let wary = nomad_service("wary", web.port, &http_check("protocol = \"https\""));
-    run_service(&cluster, &[&nomad_service("api", web.port, &http_check(asking)), &wary]);
+    let verifying = nomad_service("wary", web.port, &http_check("protocol = \"https\""));
+    run_service(&cluster, &[&nomad_service("api", web.port, &http_check(asking)), &verifying]);
     await_instances(&cluster, "api", 1);
     let sent = &web.requests()[0];
     assert!(sent.starts_with("POST / ") && sent.contains("Host: j.test\r\n") && sent.ends_with("\r\nping"), "{sent}");
@@ -130,11 +130,11 @@ fn a_rollout_waits_for_checks() {
     await_instances(&cluster, "api", 2);
     web.set(500);
     release(8704);
-    until("one new copy", || cluster.processes("8704").len() == 1);
+    until("one new allocation", || cluster.processes("8704").len() == 1);
     web.await_probes(5);
     assert_eq!(cluster.processes("8703").len(), 1);
     web.set(200);
-    until("both new copies", || cluster.processes("8704").len() == 2);
+    until("both new allocations", || cluster.processes("8704").len() == 2);
 }
 
 #[test]

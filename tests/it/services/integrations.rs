@@ -26,7 +26,10 @@ fn blocks_that_share_a_name_are_apart_in_consul_each_with_its_check() {
 
     let services = consul.await_all("services", 5);
     let checks = consul.await_all("checks", 5);
-    assert_eq!(Vec::from_iter(services.iter().map(|it| &it["Service"])), ["inlet", "gauge", "gauge", "gauge", "gauge"]);
+    assert_eq!(
+        Vec::from_iter(services.iter().map(|service| &service["Service"])),
+        ["inlet", "gauge", "gauge", "gauge", "gauge"]
+    );
     for service in &services {
         let is_its = |check: &&Value| {
             check["ServiceID"] == service["ID"]
@@ -55,13 +58,13 @@ fn consul_is_reconciled_after_either_restarts_and_only_our_own_is_removed() {
     let api = service(
         "api",
         web.port,
-        &format!("tags = [\"live\"]\n meta {{ copy = \"${{NOMAD_ALLOC_INDEX}}\" }}\n{}", checks.concat()),
+        &format!("tags = [\"live\"]\n meta {{ index = \"${{NOMAD_ALLOC_INDEX}}\" }}\n{}", checks.concat()),
     );
     run_service(&cluster, &[&api]);
     consul.await_statuses(&["passing"; 3]);
     let registered = consul.all("services");
     let process = cluster.processes("8701");
-    assert_eq!(registered[0]["Meta"], json!({"copy": "0"}));
+    assert_eq!(registered[0]["Meta"], json!({"index": "0"}));
     assert!(web.requests().iter().any(|sent| sent.contains("Host: shop.test") && sent.contains("Consul")));
 
     let outputs = || cluster.cli(&["alloc", "checks", &await_alloc(&cluster, "running")]).stdout;
@@ -87,7 +90,10 @@ fn consul_is_reconciled_after_either_restarts_and_only_our_own_is_removed() {
     web.set(500);
     let alloc = await_alloc(&cluster, "running");
     until("Consul's verdict restarts the task", || task_state(&cluster, &alloc, "t")["Restarts"] == 1);
-    assert_eq!(Vec::from_iter(consul.all("services").iter().map(|it| &it["ID"])), ["_drover-00000000-1", "hand-made"]);
+    assert_eq!(
+        Vec::from_iter(consul.all("services").iter().map(|service| &service["ID"])),
+        ["_drover-00000000-1", "hand-made"]
+    );
 }
 
 #[test]
@@ -154,7 +160,7 @@ fn servers_and_clients_answer_dns_with_healthy_instances() {
     let settings = client.dir.join("agent.hcl");
     std::fs::write(&settings, std::fs::read_to_string(&settings).unwrap() + dns).unwrap();
     let token = cluster.cli(&["node", "intro", "create"]).ok();
-    cluster.agent("oak").env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.trim().into()));
+    cluster.agent("oak").set_intro_token(token.trim());
     cluster.agent("oak").start();
     cluster.node_id("oak");
     let checked = nomad_service("api", web.port, &format!("tags = [\"live\"]\n{}", http_check("")));
@@ -174,11 +180,11 @@ fn servers_and_clients_answer_dns_with_healthy_instances() {
     }
     web.set(500);
     until("it is no longer handed out", || {
-        cluster.agents.iter().all(|it| dig(&it.ip, "api.service.drover A").is_empty())
+        cluster.agents.iter().all(|agent| dig(&agent.ip, "api.service.drover A").is_empty())
     });
 }
 
-/// One of Docker's. Dropping it removes it.
+/// A Docker network, which is removed when this is dropped.
 struct Network(String);
 
 impl Drop for Network {
@@ -192,12 +198,12 @@ impl Drop for Network {
 fn a_container_on_its_own_network_is_advertised_there_and_checked_inside() {
     let network = Network(format!("drover-test-{}", fresh_ip()));
     docker(&["network", "create", "--internal", &network.0]).ok();
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     let inside = check("script", "command = \"/bin/sh\"\n args = [\"-c\", \"test -d /local\"]");
     let config = format!("network_mode = {:?}", network.0);
-    let container = rig.task("exec sleep 8712", &config, &nomad_service("api", "http", &inside));
-    rig.cluster.run_job(&job("service", &["network {\n port \"http\" { to = 8080 }\n}\n", &container]));
-    let found = &await_instances(&rig.cluster, "api", 1)[0];
+    let container = node.task("exec sleep 8712", &config, &nomad_service("api", "http", &inside));
+    node.cluster.run_job(&job("service", &["network {\n port \"http\" { to = 8080 }\n}\n", &container]));
+    let found = &await_instances(&node.cluster, "api", 1)[0];
     let format = "{{range .Containers}}{{.IPv4Address}}{{end}}";
     let given = docker(&["network", "inspect", "--format", format, &network.0]).stdout;
     assert_eq!((found["Address"].as_str(), &found["Port"]), (given.split('/').next(), &json!(8080)));

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::command::isolated_command;
+use super::http::http_config;
 use super::wait::{TIMEOUT, until_some};
 
 pub(crate) struct Agent {
@@ -16,11 +17,11 @@ pub(crate) struct Agent {
     /// Holds `agent.hcl`, `agent.log` and `data`.
     pub(crate) dir: PathBuf,
     pub(crate) env: Vec<(String, String)>,
-    /// The network namespace that it runs in.
+    /// The network namespace that the agent runs in.
     pub(crate) netns: Option<String>,
-    /// A command that is to run it.
+    /// A command to run the agent under, such as `setpriv`.
     pub(crate) launcher: Vec<String>,
-    /// The program that its next start runs.
+    /// The program of the agent's next start.
     pub(crate) binary: PathBuf,
     process: Option<Child>,
 }
@@ -34,6 +35,11 @@ impl Agent {
         format!("http://{}:4646", self.ip)
     }
 
+    /// Gives its next start the token with which a client joins.
+    pub(crate) fn set_intro_token(&mut self, token: &str) {
+        self.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.into()));
+    }
+
     pub(crate) fn start(&mut self) {
         let log = File::options().create(true).append(true).open(self.dir.join("agent.log")).unwrap();
         let mut command = self.local_command();
@@ -41,7 +47,7 @@ impl Agent {
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
     }
 
-    /// The binary, in this agent's folder and network namespace.
+    /// The binary, in this agent's directory and network namespace.
     pub(crate) fn local_command(&self) -> Command {
         let entering = self.netns.iter().flat_map(|netns| ["nsenter".into(), format!("--net=/run/netns/{netns}")]);
         let words: Vec<_> = entering.chain(self.launcher.clone()).chain([self.binary.display().to_string()]).collect();
@@ -68,7 +74,7 @@ impl Agent {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 
-    /// Waits for the agent to end by itself, and gives its exit code.
+    /// Waits for the agent to end by itself, and returns its exit code.
     #[track_caller]
     pub(crate) fn exit_code(&mut self) -> i32 {
         let status = until_some("the agent exits", || self.process.as_mut().unwrap().try_wait().unwrap());
@@ -86,8 +92,7 @@ impl Agent {
 
     /// The status and body of the answer; status 0 if there was none.
     pub(crate) fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> (u16, String) {
-        let config =
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(TIMEOUT));
+        let config = http_config().http_status_as_error(false).timeout_global(Some(TIMEOUT));
         let request = ureq::http::Request::builder().method(method).uri(self.url() + path);
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         match config.build().new_agent().run(request.body(body).unwrap()) {

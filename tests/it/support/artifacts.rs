@@ -10,14 +10,14 @@ use super::jobspec::{NO_RETRIES, job, task};
 use super::secrets::{PLANTED, assert_no_leak};
 use super::{Cluster, Output, until};
 
-/// Serves the cluster's folder `www`. Under `/shut` it wants the planted secret, and `/moved` redirects.
+/// Serves the cluster's directory `www`. A path under `/private` needs the planted secret in `X-Key`, and `/moved` redirects.
 pub(crate) struct FileServer {
     pub(crate) address: SocketAddr,
     thread: Option<JoinHandle<()>>,
 }
 
 impl FileServer {
-    /// Fills the folder with `script`.
+    /// Fills the directory with `script`.
     pub(crate) fn start(cluster: &Cluster, script: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let root = cluster.path("www");
@@ -34,11 +34,11 @@ impl FileServer {
         let serve = move || {
             for mut stream in listener.incoming().flatten() {
                 let head: Vec<_> =
-                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
                 let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
-                let (status, body) = match std::fs::read(root.join(&path.trim_start_matches("/shut")[1..])) {
+                let (status, body) = match std::fs::read(root.join(&path.trim_start_matches("/private")[1..])) {
                     _ if path == "/moved" => ("302 Found\r\nLocation: /note", Vec::new()),
-                    _ if path.starts_with("/shut") && !head.contains(&format!("X-Key: {PLANTED}")) => {
+                    _ if path.starts_with("/private") && !head.contains(&format!("X-Key: {PLANTED}")) => {
                         ("403 No", Vec::new())
                     }
                     Ok(body) => ("200 OK", body),
@@ -69,6 +69,7 @@ pub(crate) fn artifact(source: &str, inner: &str) -> String {
     format!("artifact {{\n source = {source:?}\n{inner}\n}}\n")
 }
 
+/// Runs a batch task with these blocks, asserts that it succeeds, and returns what it printed.
 #[track_caller]
 pub(crate) fn task_output(cluster: &Cluster, script: &str, blocks: &[String]) -> String {
     cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", script, &blocks.concat())]));
@@ -83,12 +84,13 @@ pub(crate) fn task_output(cluster: &Cluster, script: &str, blocks: &[String]) ->
     cluster.cli(&["alloc", "logs", &alloc]).ok()
 }
 
+/// Runs a batch task with these blocks until it fails, purges the job, and returns the message of its last event.
 #[track_caller]
 pub(crate) fn task_failure(cluster: &Cluster, blocks: &[String]) -> String {
     cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", "true", &blocks.concat())]));
-    let told = task_events(cluster, &await_alloc(cluster, "failed"), "t", "DisplayMessage").pop().unwrap();
+    let message = task_events(cluster, &await_alloc(cluster, "failed"), "t", "DisplayMessage").pop().unwrap();
     assert_no_leak(cluster);
     cluster.cli(&["job", "stop", "-purge", "j"]).ok();
     cluster.cli(&["system", "gc"]).ok();
-    told
+    message
 }

@@ -8,13 +8,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::http::http_config;
 use super::{until, until_some};
 
 /// What WebDriver calls an element's id.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub(crate) const ENTER: &str = "\u{e007}";
 
-/// Dropping it ends the browser.
+/// A Chromium session. Dropping this kills the browser.
 pub(crate) struct Browser {
     driver: Child,
     session: String,
@@ -40,13 +41,13 @@ impl Browser {
             "--window-size=1300,1000",
         ];
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let made = browser.ask("POST", "", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
+        let made = browser.request("POST", "", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
         browser
     }
 
-    fn ask(&self, method: &str, path: &str, body: Value) -> Result<Value, Value> {
-        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    fn request(&self, method: &str, path: &str, body: Value) -> Result<Value, Value> {
+        let agent = http_config().http_status_as_error(false).build().new_agent();
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.session));
         let mut answer = agent.run(request.body(body.to_string()).unwrap()).unwrap();
         let value =
@@ -56,21 +57,21 @@ impl Browser {
 
     #[track_caller]
     pub(crate) fn open(&self, url: &str) {
-        self.ask("POST", "/url", json!({"url": url})).unwrap();
+        self.request("POST", "/url", json!({"url": url})).unwrap();
         let is_loaded = json!({"script": "return !document.querySelector('#loader')", "args": []});
-        until("the page is loaded", || self.ask("POST", "/execute/sync", is_loaded.clone()) == Ok(true.into()));
+        until("the page is loaded", || self.request("POST", "/execute/sync", is_loaded.clone()) == Ok(true.into()));
     }
 
-    /// What the body of a function returns.
+    /// Runs `script` as the body of a function, and returns its result.
     #[track_caller]
     pub(crate) fn run(&self, script: &str) -> Value {
-        self.ask("POST", "/execute/sync", json!({"script": script, "args": []})).unwrap()
+        self.request("POST", "/execute/sync", json!({"script": script, "args": []})).unwrap()
     }
 
     /// The text that can be seen in the first element that `selector` finds; none while there is no such element.
     pub(crate) fn text(&self, selector: &str) -> String {
         let script = "return document.querySelector(arguments[0])?.innerText";
-        let text = self.ask("POST", "/execute/sync", json!({"script": script, "args": [selector]}));
+        let text = self.request("POST", "/execute/sync", json!({"script": script, "args": [selector]}));
         text.ok().and_then(|text| text.as_str().map(str::to_owned)).unwrap_or_default()
     }
 
@@ -83,12 +84,12 @@ impl Browser {
     #[track_caller]
     fn act(&self, selector: &str, verb: &str, body: &Value) {
         until_some(&format!("`{selector}` takes a {verb}"), || {
-            let found = self.ask("POST", "/element", json!({"using": "css selector", "value": selector})).ok()?;
+            let found = self.request("POST", "/element", json!({"using": "css selector", "value": selector})).ok()?;
             // A widget is not listening until its module has loaded.
             let is_ready =
                 json!({"script": "return !document.querySelector('[data-widget]:not([data-mounted])')", "args": []});
-            self.ask("POST", "/execute/sync", is_ready).ok().filter(|ready| *ready == true)?;
-            self.ask("POST", &format!("/element/{}/{verb}", found[ELEMENT].as_str()?), body.clone()).ok()
+            self.request("POST", "/execute/sync", is_ready).ok().filter(|ready| *ready == true)?;
+            self.request("POST", &format!("/element/{}/{verb}", found[ELEMENT].as_str()?), body.clone()).ok()
         });
     }
 
@@ -109,9 +110,10 @@ impl Browser {
     }
 
     /// The errors of scripts, and what the content policy has blocked, since this was last asked.
-    pub(crate) fn complaints(&self) -> Vec<String> {
-        let log = self.ask("POST", "/se/log", json!({"type": "browser"})).unwrap();
-        let entries = log.as_array().unwrap().iter().filter(|it| it["level"] == "SEVERE" && it["source"] != "network");
+    pub(crate) fn console_errors(&self) -> Vec<String> {
+        let log = self.request("POST", "/se/log", json!({"type": "browser"})).unwrap();
+        let entries =
+            log.as_array().unwrap().iter().filter(|entry| entry["level"] == "SEVERE" && entry["source"] != "network");
         entries.map(|entry| entry["message"].to_string()).collect()
     }
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{Agent, DROVER, NO_ACL, Output, client_block, drover, fresh_ip, server_block, until_some};
 
-/// Dropping it ends its agents and all that they started.
+/// Agents that share a temporary directory. Dropping the cluster kills them and all that they started.
 pub(crate) struct Cluster {
     pub(crate) agents: Vec<Agent>,
     /// The program of the agents that are added from now on. The command line is always this tree's.
@@ -21,7 +21,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// No agents yet.
+    /// A cluster with no agents, which also serves as a working directory for commands that need none.
     pub(crate) fn new() -> Self {
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o755);
         Self {
@@ -55,11 +55,11 @@ impl Cluster {
         self.leader();
     }
 
-    /// Adds a client with `client` inside its block, and gives its node's id once it is ready.
+    /// Adds a client with `client` inside its block, and returns its node's id once it is ready.
     pub(crate) fn add_client(&mut self, name: &str, client: &str) -> String {
         let token = self.live().put("/v1/acl/identity/client-introduction-token", &json!({}))["JWT"].clone();
         let agent = self.prepare_client(name, client);
-        agent.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.as_str().unwrap().into()));
+        agent.set_intro_token(token.as_str().unwrap());
         agent.start();
         self.node_id(name)
     }
@@ -72,7 +72,7 @@ impl Cluster {
         self.prepare(name, fresh_ip(), &settings)
     }
 
-    /// Starts an agent with these settings, besides its name, folder and address.
+    /// Starts an agent with these settings, besides its name, directory and address.
     pub(crate) fn add(&mut self, name: &str, settings: &str) -> &mut Agent {
         let agent = self.prepare(name, fresh_ip(), settings);
         agent.start();
@@ -82,8 +82,8 @@ impl Cluster {
     pub(crate) fn prepare(&mut self, name: &str, ip: String, settings: &str) -> &mut Agent {
         let dir = self.path(name);
         fs::create_dir(&dir).unwrap();
-        let own = format!("name = {name:?}\ndata_dir = {:?}\nbind_addr = {ip:?}\n", dir.join("data"));
-        fs::write(dir.join("agent.hcl"), own + settings).unwrap();
+        let identity = format!("name = {name:?}\ndata_dir = {:?}\nbind_addr = {ip:?}\n", dir.join("data"));
+        fs::write(dir.join("agent.hcl"), identity + settings).unwrap();
         self.agents.push(Agent::new(name, ip, dir, self.binary.clone()));
         self.agents.last_mut().unwrap()
     }
@@ -115,7 +115,7 @@ impl Cluster {
         })
     }
 
-    /// The command line, in the cluster's folder and pointed at it.
+    /// The command line, in the cluster's directory and pointed at it.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = drover(self.dir.path());
         command
@@ -128,16 +128,25 @@ impl Cluster {
         Output::of(&mut self.command(args))
     }
 
+    /// Runs a command whose arguments are the words of `line`.
+    pub(crate) fn cli_line(&self, line: &str) -> Output {
+        self.cli(&Vec::from_iter(line.split(' ')))
+    }
+
+    pub(crate) fn cli_as(&self, token: &str, args: &[&str]) -> Output {
+        Output::of(self.command(args).env("DROVER_TOKEN", token))
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
-    /// Saves a file in the cluster's folder, for which `@DIR@` in it stands.
+    /// Saves a file in the cluster's directory, for which `@DIR@` in it stands.
     pub(crate) fn write(&self, name: &str, text: &str) {
         fs::write(self.path(name), text.replace("@DIR@", self.dir.path().to_str().unwrap())).unwrap();
     }
 
-    /// Empty until the file is there.
+    /// The text of a file in the cluster's directory; empty if there is no such file yet.
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -175,23 +184,23 @@ impl Cluster {
         self.all_processes().into_iter().filter(has_marker).collect()
     }
 
-    /// What is mounted in the cluster's folder.
+    /// What is mounted in the cluster's directory.
     pub(crate) fn mounts(&self) -> Vec<PathBuf> {
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-        let places = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(PathBuf::from);
-        places.filter(|place| place.starts_with(self.dir.path())).collect()
+        let mount_points = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(PathBuf::from);
+        mount_points.filter(|point| point.starts_with(self.dir.path())).collect()
     }
 
-    /// Agents, supervisors and tasks all have the cluster's folder in their environment or arguments.
+    /// Agents, supervisors and tasks all have the cluster's directory in their environment or arguments.
     fn all_processes(&self) -> Vec<Pid> {
         let dir = self.dir.path().to_str().unwrap();
         let pids = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-        // An isolated task has it only as its root.
+        // An isolated task has the directory only as its root mount.
         let is_rooted = |pid| proc_file(pid, "mountinfo").lines().next().is_some_and(|root| root.contains(dir));
-        let has_it = |pid| ["environ", "cmdline"].iter().any(|file| proc_file(pid, file).contains(dir));
-        pids.filter(|&pid| has_it(pid) || is_rooted(pid)).collect()
+        let mentions_dir = |pid| ["environ", "cmdline"].iter().any(|file| proc_file(pid, file).contains(dir));
+        pids.filter(|&pid| mentions_dir(pid) || is_rooted(pid)).collect()
     }
 }
 
@@ -212,7 +221,7 @@ impl Drop for Cluster {
         while let left @ [_, ..] = &self.all_processes()[..] {
             let spared = if began.elapsed() < Duration::from_secs(2) { self.processes("keeper") } else { Vec::new() };
             for &pid in left.iter().filter(|pid| !spared.contains(pid)) {
-                // It may have ended meanwhile.
+                // The process may have exited meanwhile.
                 let _ = kill_process(pid, Signal::KILL);
             }
             std::thread::sleep(Duration::from_millis(10));

@@ -20,14 +20,21 @@ impl Output {
         Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 
-    /// Its output, once it has succeeded.
+    /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub(crate) fn ok(self) -> String {
         assert_eq!(self.code, 0, "{self:#?}");
         self.stdout
     }
 
-    /// Both streams.
+    /// Asserts the exit code, and that standard output or standard error has each of `words`.
+    #[track_caller]
+    pub(crate) fn assert_exit(&self, code: i32, words: &[&str]) {
+        let has_words = words.iter().all(|word| self.text().contains(word));
+        assert!(self.code == code && has_words, "expected exit code {code} and {words:?}: {self:#?}");
+    }
+
+    /// Standard output, and then standard error.
     pub(crate) fn text(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }
@@ -45,7 +52,7 @@ pub(super) fn isolated_command(program: &str, home: &Path) -> Command {
         .stdin(Stdio::null())
         .env_clear()
         .env("HOME", home)
-        // Nothing listens there. An agent must not find a Consul that happens to run on this machine.
+        // Point at a socket that does not exist: an agent must not find a Consul that happens to run on this machine.
         .env("CONSUL_HTTP_ADDR", format!("unix://{}/consul.sock", home.display()))
         .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     command

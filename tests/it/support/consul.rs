@@ -8,7 +8,7 @@ use super::{until, until_some};
 
 pub(crate) const TOKEN: &str = "6f0c1d2e-consul-of-drovers-tests";
 
-/// At a loopback address of its own. It keeps nothing when it stops.
+/// A development agent on a loopback address of its own. It keeps nothing when it stops.
 pub(crate) struct Consul {
     pub(crate) ip: String,
     _process: Daemon,

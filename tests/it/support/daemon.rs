@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 
 use super::Cluster;
 
-/// Dropping it ends it.
+/// A program that runs in the background until this is dropped.
 pub(crate) struct Daemon(Child);
 
 impl Daemon {

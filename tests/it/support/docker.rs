@@ -1,4 +1,4 @@
-//! What the tests of containers stand on: the machine's Docker, images made from busybox, and a registry on loopback.
+//! Fixtures for containers: the machine's Docker, images made from busybox, and a registry on loopback.
 
 use std::fs::{self, File};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -28,13 +28,13 @@ pub(crate) fn has_image(name: &str) -> bool {
 pub(crate) struct DockerNode {
     pub(crate) cluster: Cluster,
     pub(crate) image: String,
-    pub(crate) node: String,
-    /// In the name of every image of this test.
-    mark: String,
+    pub(crate) node_id: String,
+    /// Part of the name of every image of this test.
+    image_prefix: String,
 }
 
 impl DockerNode {
-    /// `plugin` goes inside the `config` of the agent's `plugin "docker"`, with `@DIR@` for the cluster's folder.
+    /// `plugin` goes inside the `config` of the agent's `plugin "docker"`, with `@DIR@` for the cluster's directory.
     pub(crate) fn new(plugin: &str) -> Self {
         let mut cluster = Cluster::new();
         let plugin = format!("plugin \"docker\" {{\n config {{\n{plugin}\n}}\n}}\n");
@@ -44,11 +44,11 @@ impl DockerNode {
         let agent = cluster.prepare("solo", fresh_ip(), &settings);
         agent.env.push(("PATH".into(), path));
         agent.start();
-        let node = cluster.node_id("solo");
-        let mark = format!("drover-test-{node}");
-        let rig = Self { cluster, image: format!("{mark}:1"), node, mark };
-        rig.import(&rig.image, "ENV PATH=/bin");
-        rig
+        let node_id = cluster.node_id("solo");
+        let image_prefix = format!("drover-test-{node_id}");
+        let node = Self { cluster, image: format!("{image_prefix}:1"), node_id, image_prefix };
+        node.import(&node.image, "ENV PATH=/bin");
+        node
     }
 
     /// Makes an image of busybox, with one line of a Dockerfile.
@@ -60,14 +60,14 @@ impl DockerNode {
         docker(&["import", "--change", change, &self.path("root.tar"), name]).ok();
     }
 
-    /// A task `t` that runs `script` in the rig's image, with `config` in its config and `inner` in its block.
+    /// A task `t` that runs `script` in the test's image, with `config` in its config and `inner` in its block.
     pub(crate) fn task(&self, script: &str, config: &str, inner: &str) -> String {
         docker_task("t", &self.image, script, config, inner)
     }
 
     /// The ids of the node's containers, running or not.
     pub(crate) fn containers(&self) -> Vec<String> {
-        let filter = format!("label=drover.node={}", self.node);
+        let filter = format!("label=drover.node={}", self.node_id);
         docker(&["ps", "--all", "--quiet", "--filter", &filter]).ok().lines().map(Into::into).collect()
     }
 
@@ -79,12 +79,13 @@ impl DockerNode {
         self.cluster.path(name).to_str().unwrap().to_owned()
     }
 
-    pub(crate) fn folder(&self, alloc: &str) -> PathBuf {
+    pub(crate) fn dir(&self, alloc: &str) -> PathBuf {
         self.cluster.path("solo/data/alloc").join(alloc)
     }
 
+    /// Lets a container that runs [`AWAIT_GO`] go on.
     pub(crate) fn go(&self, alloc: &str) {
-        fs::write(self.folder(alloc).join("alloc/go"), "").unwrap();
+        fs::write(self.dir(alloc).join("alloc/go"), "").unwrap();
     }
 
     /// Starts a registry that asks for a password, and that alone holds the image whose name is returned.
@@ -102,7 +103,7 @@ impl DockerNode {
         let registry = Registry(command.spawn().unwrap());
         until("the registry listens", || TcpStream::connect(&address).is_ok());
 
-        let name = format!("{address}/{}:1", self.mark);
+        let name = format!("{address}/{}:1", self.image_prefix);
         self.import(&name, "ENV PATH=/bin:/published");
         self.cluster
             .write("config.json", &format!(r#"{{"auths": {{"{address}": {{"auth": "YWxpOm9wZW4gc2VzYW1l"}}}}}}"#));
@@ -123,9 +124,9 @@ impl Drop for DockerNode {
         for container in self.containers() {
             docker(&["rm", "--force", "--volumes", &container]);
         }
-        docker(&["network", "prune", "--force", "--filter", &format!("label=drover.node={}", self.node)]);
+        docker(&["network", "prune", "--force", "--filter", &format!("label=drover.node={}", self.node_id)]);
         let names = docker(&["images", "--format", "{{.Repository}}:{{.Tag}}"]).stdout;
-        for name in names.lines().filter(|name| name.contains(&self.node) || name.contains(&self.mark)) {
+        for name in names.lines().filter(|name| name.contains(&self.node_id) || name.contains(&self.image_prefix)) {
             docker(&["rmi", name]);
         }
     }
@@ -140,11 +141,11 @@ impl Drop for Registry {
     }
 }
 
-/// Stands in front of Docker's socket. When it is dropped, Docker seems to have gone, with its containers left running.
+/// A proxy for Docker's socket. Dropping it makes Docker seem to have gone, with its containers left running.
 pub(crate) struct DockerProxy {
     listener: UnixListener,
     path: PathBuf,
-    /// `None` once it has closed.
+    /// The open connections; `None` once the proxy has closed.
     streams: Arc<Mutex<Option<Vec<UnixStream>>>>,
 }
 
@@ -155,21 +156,21 @@ impl DockerProxy {
         let incoming = listener.try_clone().unwrap();
         let open = streams.clone();
         std::thread::spawn(move || {
-            while let Ok((near, _)) = incoming.accept() {
-                let far = UnixStream::connect(SOCKET).unwrap();
+            while let Ok((client, _)) = incoming.accept() {
+                let daemon = UnixStream::connect(SOCKET).unwrap();
                 let Some(open) = &mut *open.lock().unwrap() else { return };
-                for (from, to) in [(&near, &far), (&far, &near)] {
+                for (from, to) in [(&client, &daemon), (&daemon, &client)] {
                     let mut from = from.try_clone().unwrap();
                     let mut to = to.try_clone().unwrap();
                     std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
                 }
-                open.extend([near, far]);
+                open.extend([client, daemon]);
             }
         });
         Self { listener, path, streams }
     }
 
-    /// New requests wait until this is dropped.
+    /// New requests wait until the returned guard is dropped.
     pub(crate) fn delay(&self) -> impl Drop {
         self.streams.lock().unwrap()
     }

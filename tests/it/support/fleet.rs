@@ -4,7 +4,7 @@ use super::{Cluster, Output, RAW_EXEC_ONLY, until};
 
 impl Cluster {
     pub(crate) fn fleet(&self, line: &str) -> Output {
-        self.cli(&["fleet"].into_iter().chain(line.split(' ')).collect::<Vec<_>>())
+        self.cli_line(&format!("fleet {line}"))
     }
 
     /// As in `active/running`, for a unit that is on one machine.

@@ -4,16 +4,23 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use serde_json::Value;
+use ureq::config::ConfigBuilder;
+use ureq::typestate::AgentScope;
 
+use super::wait::TIMEOUT;
 use super::{Agent, until};
 
-/// The body of a good answer.
+/// A client that ignores the environment's proxy settings.
+pub(crate) fn http_config() -> ConfigBuilder<AgentScope> {
+    ureq::Agent::config_builder().proxy(None)
+}
+
+/// The body of the answer, if its status is a success.
 pub(crate) fn try_request(method: &str, url: &str, header: (&str, &str), body: &str) -> Option<String> {
     let request = ureq::http::Request::builder().method(method).uri(url).header(header.0, header.1).body(body).unwrap();
-    ureq::Agent::config_builder().proxy(None).build().new_agent().run(request).ok()?.body_mut().read_to_string().ok()
+    http_config().build().new_agent().run(request).ok()?.body_mut().read_to_string().ok()
 }
 
 /// A request that has been sent, and whose answer can be read later.
@@ -22,7 +29,7 @@ pub(crate) struct RawRequest(pub(crate) TcpStream);
 impl RawRequest {
     pub(crate) fn new(agent: &Agent, head: &str) -> Self {
         let mut stream = TcpStream::connect((agent.ip.as_str(), 4646)).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(stream, "{head}\r\n\r\n").unwrap();
         Self(stream)
     }
@@ -47,14 +54,14 @@ impl RawRequest {
     }
 }
 
-/// Stands for what a task would serve. It answers with `status`, and keeps the requests.
+/// An HTTP server in place of a task's own. It answers with a status that the test sets, and records the requests.
 pub(crate) struct WebServer {
     pub(crate) port: u16,
-    shared: Arc<Shared>,
+    state: Arc<WebState>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct WebState {
     status: AtomicU16,
     requests: Mutex<Vec<String>>,
     closed: AtomicBool,
@@ -68,22 +75,22 @@ impl WebServer {
     /// Serves over a stream that `wrap` makes of each connection, such as TLS.
     pub(crate) fn over<S: Read + Write>(status: u16, wrap: impl Fn(TcpStream) -> S + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let shared = Arc::new(Shared { status: status.into(), ..Shared::default() });
-        let web = Self { port: listener.local_addr().unwrap().port(), shared: shared.clone() };
+        let state = Arc::new(WebState { status: status.into(), ..WebState::default() });
+        let web = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
         std::thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !shared.closed.load(Ordering::SeqCst)) {
-                shared.answer(wrap(stream)).ok();
+            for stream in listener.incoming().flatten().take_while(|_| !state.closed.load(Ordering::SeqCst)) {
+                state.answer(wrap(stream)).ok();
             }
         });
         web
     }
 
     pub(crate) fn set(&self, status: u16) {
-        self.shared.status.store(status, Ordering::SeqCst);
+        self.state.status.store(status, Ordering::SeqCst);
     }
 
     pub(crate) fn requests(&self) -> Vec<String> {
-        self.shared.requests.lock().unwrap().clone()
+        self.state.requests.lock().unwrap().clone()
     }
 
     pub(crate) fn await_probes(&self, more: usize) {
@@ -92,7 +99,7 @@ impl WebServer {
     }
 }
 
-impl Shared {
+impl WebState {
     fn answer(&self, stream: impl Read + Write) -> std::io::Result<()> {
         let mut stream = BufReader::new(stream);
         let mut request = String::new();
@@ -111,7 +118,7 @@ impl Shared {
 
 impl Drop for WebServer {
     fn drop(&mut self) {
-        self.shared.closed.store(true, Ordering::SeqCst);
+        self.state.closed.store(true, Ordering::SeqCst);
         TcpStream::connect(("127.0.0.1", self.port)).ok();
     }
 }

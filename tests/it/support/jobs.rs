@@ -12,14 +12,15 @@ pub(crate) fn run_service(cluster: &Cluster, blocks: &[&str]) {
     cluster.run_job(&job("service", &[&blocks.concat(), &task("t", "exec sleep 8701", "")]));
 }
 
-/// Runs batch work to its end, and gives what its task `t` printed and then its events. It leaves no job behind.
+/// Runs batch work to its end, and returns what its task `t` printed and then its events. It leaves no job behind.
 #[track_caller]
 pub(crate) fn run_batch_in(cluster: &Cluster, namespace: &str, blocks: &[&str]) -> (String, String) {
     let flag = format!("-namespace={namespace}");
     let listed = || cluster.live().get(&format!("/v1/job/j/allocations?namespace={namespace}"));
     cluster.run_job(&job_in(namespace, "batch", &[&[NO_RETRIES], blocks].concat()));
     let alloc = until_some("it ends", || {
-        Some(listed()[0].clone()).filter(|it| it["ClientStatus"] == "complete" || it["ClientStatus"] == "failed")
+        Some(listed()[0].clone())
+            .filter(|alloc| alloc["ClientStatus"] == "complete" || alloc["ClientStatus"] == "failed")
     });
     let printed = cluster.cli(&["alloc", "logs", &flag, alloc["ID"].as_str().unwrap(), "t"]).stdout;
     cluster.cli(&["job", "stop", &flag, "-purge", "-detach", "j"]).ok();
@@ -59,7 +60,7 @@ pub(crate) fn alloc_dir(cluster: &Cluster, alloc: &str) -> PathBuf {
     cluster.path("solo/data/alloc").join(alloc)
 }
 
-/// Runs `script` inside a task, and gives what it prints.
+/// Runs `script` inside a task, and returns what it prints.
 #[track_caller]
 pub(crate) fn alloc_exec(cluster: &Cluster, alloc: &str, task: &str, script: &str) -> String {
     cluster.cli(&["alloc", "exec", "-task", task, alloc, "sh", "-c", script]).ok()
@@ -87,11 +88,11 @@ pub(crate) fn await_instances(cluster: &Cluster, query: &str, count: usize) -> V
     })
 }
 
-/// Makes a dynamic volume, and gives its folder.
+/// Makes a dynamic volume, and returns its directory.
 #[track_caller]
 pub(crate) fn create_volume(cluster: &Cluster, name: &str, more: &str) -> PathBuf {
     cluster.write("volume.hcl", &format!("type = \"host\"\nname = {name:?}\nplugin_id = \"mkdir\"\n{more}\n"));
-    let said = cluster.cli(&["volume", "create", "volume.hcl"]).ok();
-    let id = said.split_once("the id ").unwrap().1.split('.').next().unwrap();
+    let printed = cluster.cli(&["volume", "create", "volume.hcl"]).ok();
+    let id = printed.split_once("the id ").unwrap().1.split('.').next().unwrap();
     cluster.live().get(&format!("/v1/volume/host/{id}"))["HostPath"].as_str().unwrap().into()
 }

@@ -16,17 +16,17 @@ fn contains_planted(path: &Path) -> bool {
     }
 }
 
-/// Searches what the agent `solo` logs, stores and says of the job `j`, but not its tasks' own folders.
+/// Searches what the agent `solo` logs, stores and says of the job `j`, but not its tasks' own directories.
 #[track_caller]
 pub(crate) fn assert_no_leak(cluster: &Cluster) {
     cluster.write("again.json", &cluster.cli(&["job", "inspect", "j"]).ok().replace("/bin/sh", "/bin/dash"));
     cluster.cli(&["operator", "snapshot", "save", "backup"]).ok();
-    let said =
-        [&["job", "plan", "again.json"][..], &["why", "j"], &["job", "status", "j"]].map(|it| cluster.cli(it).text());
-    let said = format!("{said:?} {:?}", cluster.allocs("j"));
-    assert!(!said.contains(PLANTED), "{said}");
-    for place in ["solo/agent.log", "solo/data/server", "solo/data/client", "backup"] {
-        assert!(cluster.path(place).exists() && !contains_planted(&cluster.path(place)), "{place}");
+    let printed = [&["job", "plan", "again.json"][..], &["why", "j"], &["job", "status", "j"]]
+        .map(|args| cluster.cli(args).text());
+    let printed = format!("{printed:?} {:?}", cluster.allocs("j"));
+    assert!(!printed.contains(PLANTED), "{printed}");
+    for path in ["solo/agent.log", "solo/data/server", "solo/data/client", "backup"] {
+        assert!(cluster.path(path).exists() && !contains_planted(&cluster.path(path)), "{path}");
     }
 }
 

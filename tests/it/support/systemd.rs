@@ -13,7 +13,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/own_
 const ENTER: &str =
     "echo 0 > \"$0/cgroup.procs\" && exec unshare --mount --pid --cgroup --mount-proc --kill-child \"$@\"";
 
-/// Dropping it ends the systemd, its units and the agent.
+/// A running systemd. Dropping this kills it, its units and the agent.
 pub(crate) struct Systemd {
     process: Child,
     cgroup: PathBuf,
@@ -24,13 +24,13 @@ impl Systemd {
     pub(crate) fn join(cluster: &mut Cluster, name: &str, metadata: &str) -> Self {
         let token = cluster.live().put("/v1/acl/identity/client-introduction-token", &json!({}))["JWT"].clone();
         let agent = cluster.prepare_client(name, &format!("meta = {metadata:?}"));
-        agent.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), token.as_str().unwrap().into()));
-        let machine = Self::start(agent, &[DROVER, "agent", "-config=agent.hcl"]);
+        agent.set_intro_token(token.as_str().unwrap());
+        let systemd = Self::start(agent, &[DROVER, "agent", "-config=agent.hcl"]);
         cluster.node_id(name);
-        machine
+        systemd
     }
 
-    /// Runs `program` beside a new systemd, in the agent's folder and with its environment.
+    /// Runs `program` beside a new systemd, in the agent's directory and with its environment.
     pub(crate) fn start(agent: &Agent, program: &[&str]) -> Self {
         let cgroup = own_cgroup().join(format!("drover-test-{}", agent.ip));
         fs::create_dir(&cgroup).unwrap();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The first answer that `probe` gives, or a panic that names what was awaited.
+/// The first answer that `probe` returns, or a panic that names what was awaited.
 #[track_caller]
 pub(crate) fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();

@@ -4,7 +4,7 @@ use crate::support::jobs::{await_alloc, task_events};
 use crate::support::jobspec::{NO_RETRIES, job, task};
 use crate::support::{Cluster, NO_ACL, client_block, fresh_ip, server_block};
 
-/// Runs a batch job of these blocks, and gives its allocation and what it printed.
+/// Runs a batch job of these blocks, and returns its allocation and what it printed.
 fn output(cluster: &Cluster, blocks: &[&str]) -> (String, String) {
     cluster.run_job(&job("batch", &[&[NO_RETRIES], blocks].concat()));
     let alloc = await_alloc(cluster, "complete");
@@ -27,7 +27,7 @@ fn escapes_are_undone_once_and_a_shells_own_names_reach_it() {
     assert_eq!(printed, "%{rate} ${NOMAD_DC} dc1 saw.old saw saw.old\n");
     let listed: Vec<_> = task_events(&cluster, &alloc, "t", "DisplayMessage")
         .into_iter()
-        .filter(|told| told.contains("${tool}"))
+        .filter(|message| message.contains("${tool}"))
         .collect();
     assert_eq!(listed.len(), 1, "{listed:?}");
 }
@@ -48,8 +48,8 @@ fn values_that_refer_to_each_other_resolve_whatever_their_order() {
 fn an_unset_name_that_no_shell_will_read_fails_the_task_by_name() {
     let cluster = Cluster::single("");
     cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", "touch @DIR@/ran", "env { RACK = \"in ${meta.rack}\" }")]));
-    let told = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
-    assert!(told.last().unwrap().contains("${meta.rack} is not set"), "{told:?}");
+    let message = task_events(&cluster, &await_alloc(&cluster, "failed"), "t", "DisplayMessage");
+    assert!(message.last().unwrap().contains("${meta.rack} is not set"), "{message:?}");
     assert!(!cluster.path("ran").exists());
 }
 
@@ -61,8 +61,8 @@ fn a_port_label_with_a_dash_has_both_spellings_and_may_not_clash() {
     let spellings: Vec<_> = printed.split_whitespace().collect();
     assert!(spellings[0].starts_with("127.0.0.1:") && spellings == [spellings[0]; 3], "{printed}");
 
-    let told = refusal(&cluster, &["network {\n port \"a-b\" {}\n port \"a_b\" {}\n}", &task("t", "", "")]);
-    assert!(told.contains("a-b") && told.contains("a_b"), "{told}");
+    let message = refusal(&cluster, &["network {\n port \"a-b\" {}\n port \"a_b\" {}\n}", &task("t", "", "")]);
+    assert!(message.contains("a-b") && message.contains("a_b"), "{message}");
 }
 
 #[test]

@@ -76,13 +76,13 @@ fn a_command_runs_in_the_tasks_directory_and_environment_and_ends_with_it() {
 #[test]
 fn a_user_can_signal_and_restart_a_task_that_has_no_restarts_left() {
     let cluster = Cluster::single("");
-    let script = format!("trap 'echo hup >> @DIR@/diary' HUP; echo start >> @DIR@/diary; {IDLE}");
+    let script = format!("trap 'echo hup >> @DIR@/history' HUP; echo start >> @DIR@/history; {IDLE}");
     cluster.run_job(&job("service", &[NO_RETRIES, &task("t", &script, "")]));
     let alloc = await_alloc(&cluster, "running");
-    until("it is ready", || cluster.read("diary") == "start\n");
+    until("it is ready", || cluster.read("history") == "start\n");
     cluster.cli(&["alloc", "signal", "-s", "hup", &alloc]).ok();
-    until("the signal arrives", || cluster.read("diary") == "start\nhup\n");
+    until("the signal arrives", || cluster.read("history") == "start\nhup\n");
     cluster.cli(&["alloc", "restart", &alloc]).ok();
-    until("it starts again", || cluster.read("diary") == "start\nhup\nstart\n");
+    until("it starts again", || cluster.read("history") == "start\nhup\nstart\n");
     until("the restart is counted", || task_state(&cluster, &alloc, "t")["Restarts"] == 1);
 }

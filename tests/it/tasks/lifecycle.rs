@@ -1,11 +1,11 @@
-//! Tasks on a node: hooks, restarts, stops, ports and folders. Also the fixtures of the other `tasks_` tests.
+//! Tasks on a node: hooks, restarts, stops, ports and directories.
 
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
 use crate::support::jobs::{await_alloc, task_events, task_state};
-use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, job, shell_job, task};
+use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, job, renamed, shell_job, task};
 use crate::support::{Cluster, until};
 
 fn hook(hook: &str, sidecar: bool) -> String {
@@ -15,18 +15,18 @@ fn hook(hook: &str, sidecar: bool) -> String {
 #[test]
 fn hooks_run_in_order_and_the_leader_ends_the_group() {
     let cluster = Cluster::single("");
-    let say = |word: &str| format!("echo {word} >> @DIR@/order");
-    let until_stopped = |word: &str| format!("trap '{}; exit' INT; touch @DIR@/{word}; {IDLE}", say(word));
+    let record = |word: &str| format!("echo {word} >> @DIR@/order");
+    let until_stopped = |word: &str| format!("trap '{}; exit' INT; touch @DIR@/{word}; {IDLE}", record(word));
     cluster.run_job(&job(
         "batch",
         &[
             NO_RETRIES,
-            &task("first", &say("prestart"), &hook("prestart", false)),
+            &task("first", &record("prestart"), &hook("prestart", false)),
             &task("aside", &until_stopped("sidecar"), &hook("prestart", true)),
-            &task("lead", &format!("{AWAIT_GO}; {}", say("leader")), "leader = true"),
+            &task("lead", &format!("{AWAIT_GO}; {}", record("leader")), "leader = true"),
             &task("second", &until_stopped("follower"), ""),
-            &task("then", &say("poststart"), &hook("poststart", false)),
-            &task("last", &say("poststop"), &hook("poststop", false)),
+            &task("then", &record("poststart"), &hook("poststart", false)),
+            &task("last", &record("poststop"), &hook("poststop", false)),
         ],
     ));
     until("all have started", || {
@@ -36,8 +36,8 @@ fn hooks_run_in_order_and_the_leader_ends_the_group() {
     cluster.write("go", "");
     let alloc = await_alloc(&cluster, "complete");
     assert_eq!(cluster.read("order"), "prestart\npoststart\nleader\nfollower\nsidecar\npoststop\n");
-    let told = ["Received", "Started", "Leader Task Dead", "Killing", "Terminated", "Killed"];
-    assert_eq!(task_events(&cluster, &alloc, "second", "Type"), told);
+    let expected = ["Received", "Started", "Leader Task Dead", "Killing", "Terminated", "Killed"];
+    assert_eq!(task_events(&cluster, &alloc, "second", "Type"), expected);
 }
 
 #[test]
@@ -60,8 +60,8 @@ fn a_missing_command_fails_at_once_and_is_named() {
     let missing = task("t", "", "restart { attempts = 5 }").replace("/bin/sh", "no-such-tool");
     cluster.run_job(&job("batch", &[NO_RETRIES, &missing]));
     let alloc = await_alloc(&cluster, "failed");
-    let told = "It could not start: \"no-such-tool\" is neither in the task's folder nor on its PATH";
-    assert_eq!(task_events(&cluster, &alloc, "t", "DisplayMessage").last().unwrap(), told);
+    let expected = "It could not start: \"no-such-tool\" is neither in the task's folder nor on its PATH";
+    assert_eq!(task_events(&cluster, &alloc, "t", "DisplayMessage").last().unwrap(), expected);
 }
 
 #[test]
@@ -84,30 +84,30 @@ fn new_work_waits_until_the_allocation_that_held_its_capacity_has_exited() {
     until("the first runs", || cluster.path("up").exists());
     let first = await_alloc(&cluster, "running");
     cluster.cli(&["job", "stop", "-detach", "j"]).ok();
-    cluster.run_job(
-        &job("batch", &[NO_RETRIES, &task("t", "test -e @DIR@/go", most)]).replace("job \"j\"", "job \"next\""),
-    );
-    until("it says whom it waits for", || cluster.allocs("next").iter().any(|alloc| holds(alloc, &first[..8])));
+    cluster.run_job(&renamed(&job("batch", &[NO_RETRIES, &task("t", "test -e @DIR@/go", most)]), "next"));
+    until("it says whom it waits for", || cluster.allocs("next").iter().any(|alloc| is_blocked_by(alloc, &first[..8])));
     cluster.write("go", "");
     cluster.await_allocs("next", "complete", 1);
 }
 
-fn holds(alloc: &Value, text: &str) -> bool {
+fn is_blocked_by(alloc: &Value, text: &str) -> bool {
     alloc["ClientStatus"] == "pending" && alloc["Hold"].as_str().is_some_and(|hold| hold.contains(text))
 }
 
 #[test]
 fn a_static_port_that_another_program_holds_is_named_and_waited_for() {
     let cluster = Cluster::single("");
-    let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = squatter.local_addr().unwrap().port();
+    let other_program = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other_program.local_addr().unwrap().port();
     let network = format!("network {{\n port \"door\" {{ static = {port} }}\n}}");
     cluster.run_job(&job("service", &[&network, &task("t", "exec sleep 8103", "")]));
-    until("the port is named", || cluster.allocs("j").iter().any(|alloc| holds(alloc, &format!("127.0.0.1:{port}"))));
+    until("the port is named", || {
+        cluster.allocs("j").iter().any(|alloc| is_blocked_by(alloc, &format!("127.0.0.1:{port}")))
+    });
     let why = cluster.cli(&["why", "j"]);
     assert!(why.code == 2 && why.stdout.contains(&port.to_string()), "{why:?}");
     assert_eq!(cluster.processes("8103"), []);
-    drop(squatter);
+    drop(other_program);
     await_alloc(&cluster, "running");
 }
 
@@ -116,8 +116,8 @@ fn a_dynamic_port_that_another_program_holds_is_drawn_again() {
     // All but the last of a few neighbouring ports are held, so the first draws are likely to miss.
     let bind = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
     let neighbours = |low: u16| Some((low, (low..low + 4).map(bind).collect::<Option<Vec<_>>>()?));
-    let (low, mut squatters) = (10_000 + std::process::id() as u16 % 5000..20_000).find_map(neighbours).unwrap();
-    squatters.pop();
+    let (low, mut held_ports) = (10_000 + std::process::id() as u16 % 5000..20_000).find_map(neighbours).unwrap();
+    held_ports.pop();
     let cluster = Cluster::single(&format!("min_dynamic_port = {low}\nmax_dynamic_port = {}", low + 3));
     let script = "echo $NOMAD_PORT_web >> @DIR@/ports; exec sleep 8104";
     cluster.run_job(&job("service", &["network {\n port \"web\" {}\n}", &task("t", script, "")]));

@@ -59,7 +59,7 @@ fn a_service_outlives_both() {
     });
 }
 
-/// Lets a batch task end with `code` while its agent is dead, and gives the events that tell of it afterwards.
+/// Lets a batch task end with `code` while its agent is dead, and returns the messages of its events afterwards.
 fn batch_work_ends_unattended(code: i32, also_killed: &[&str], status: &str) -> Vec<String> {
     let mut cluster = Cluster::single("");
     let script = format!("echo run >> @DIR@/runs; sleep 8203 & {AWAIT_GO}; kill $!; exit {code}");
@@ -90,9 +90,9 @@ fn an_exit_status_waits_for_the_next_supervisor() {
 
 #[test]
 fn an_exit_that_nobody_saw_is_not_taken_for_a_success() {
-    let told = &batch_work_ends_unattended(4, &["reaper", "keeper"], "failed")[2];
-    // The status can still be had if init is slow to reap the task.
-    assert!(told.ends_with("an unknown exit status") || told.ends_with("code 4"), "{told}");
+    let message = &batch_work_ends_unattended(4, &["reaper", "keeper"], "failed")[2];
+    // The exit status may still be readable, if init is slow to reap the task.
+    assert!(message.ends_with("an unknown exit status") || message.ends_with("code 4"), "{message}");
 }
 
 #[test]

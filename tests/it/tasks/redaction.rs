@@ -1,4 +1,4 @@
-//! A start or a check that fails is told in the job's own words, and never with a secret filled in.
+//! A failed start or check is reported with the job's text as it was written, never with a secret filled in.
 
 use crate::support::Cluster;
 use crate::support::docker::DockerNode;
@@ -11,12 +11,12 @@ const WORD: &str = "${secret.s.word}";
 
 /// Each task fails with an event that names the secret, and nothing holds its value.
 #[track_caller]
-fn assert_told_as_written(cluster: &Cluster, tasks: &[String]) {
+fn assert_quoted_as_written(cluster: &Cluster, tasks: &[String]) {
     cluster.cli(&["var", "put", "keys", &format!("word={PLANTED}")]).ok();
     for block in tasks {
         cluster.run_job(&job("batch", &[NO_RETRIES, block]));
-        let said = task_events(cluster, &await_alloc(cluster, "failed"), "t", "DisplayMessage").join("\n");
-        assert!(said.contains(WORD) && !said.contains(PLANTED), "{block}\n{said}");
+        let messages = task_events(cluster, &await_alloc(cluster, "failed"), "t", "DisplayMessage").join("\n");
+        assert!(messages.contains(WORD) && !messages.contains(PLANTED), "{block}\n{messages}");
         assert_no_leak(cluster);
         cluster.cli(&["job", "stop", "-purge", "j"]).ok();
         cluster.cli(&["system", "gc"]).ok();
@@ -31,7 +31,7 @@ fn raw_exec_quotes_its_command_and_its_directory_as_they_are_written() {
         task("t", "true", &unrunnable).replace("/bin/sh", &format!("secrets/{WORD}")),
         task("t", "true", SECRET).replacen("config {", &format!("config {{\n work_dir = \"/{WORD}\""), 1),
     ];
-    assert_told_as_written(&Cluster::single(""), &tasks);
+    assert_quoted_as_written(&Cluster::single(""), &tasks);
 }
 
 #[test]
@@ -41,18 +41,18 @@ fn exec_quotes_its_command_and_its_directory_as_they_are_written() {
         exec_task("t", "true", "", SECRET).replace("/bin/sh", &format!("app --password={WORD}")),
         exec_task("t", "true", &format!("work_dir = \"/{WORD}\""), SECRET),
     ];
-    assert_told_as_written(&Cluster::single(""), &tasks);
+    assert_quoted_as_written(&Cluster::single(""), &tasks);
 }
 
 #[test]
 #[ignore = "needs root, busybox and Docker"]
 fn what_docker_quotes_of_a_secret_is_taken_out() {
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     let tasks = [
-        rig.task("true", "", SECRET).replace("/bin/sh", &format!("app --password={WORD}")),
-        rig.task("true", "", &format!("{SECRET}user = \"{WORD}\"")),
+        node.task("true", "", SECRET).replace("/bin/sh", &format!("app --password={WORD}")),
+        node.task("true", "", &format!("{SECRET}user = \"{WORD}\"")),
     ];
-    assert_told_as_written(&rig.cluster, &tasks);
+    assert_quoted_as_written(&node.cluster, &tasks);
 }
 
 #[test]

@@ -62,19 +62,20 @@ fn waiting_jobs_share_one_watch_block_no_other_job_and_start_oldest_first() {
     let submit = |name: &str, templates| {
         let mut job = shell_job(name, "batch", 1, &format!("echo {name} >> {}", cluster.path("order").display()));
         let task = &mut job["Job"]["TaskGroups"][0]["Tasks"][0];
-        (task["Resources"]["MemoryMB"], task["Templates"]) = (10000.into(), templates);
+        task["Resources"]["MemoryMB"] = 10000.into();
+        task["Templates"] = templates;
         cluster.live().put("/v1/jobs", &job);
     };
-    let waiters = ["w9", "w1", "w7", "w3", "w5", "w2", "w8", "w4"];
-    for name in waiters {
+    let waiting_jobs = ["w9", "w1", "w7", "w3", "w5", "w2", "w8", "w4"];
+    for name in waiting_jobs {
         submit(name, json!([{"EmbeddedTmpl": "{{ key `late` }}", "DestPath": "local/f"}]));
     }
     submit("healthy", json!([]));
     cluster.await_allocs("healthy", "complete", 1);
     until("one watch", || connections(&consul) == 1);
     put(&consul, "late", "now");
-    until("all have run", || cluster.read("order").lines().count() == 1 + waiters.len());
-    assert_eq!(cluster.read("order").lines().skip(1).collect::<Vec<_>>(), waiters);
+    until("all have run", || cluster.read("order").lines().count() == 1 + waiting_jobs.len());
+    assert_eq!(cluster.read("order").lines().skip(1).collect::<Vec<_>>(), waiting_jobs);
     until("no watch", || connections(&consul) == 0);
 }
 
@@ -92,7 +93,9 @@ fn a_plan_names_all_that_is_missing_and_nothing_shows_a_value() {
     assert!(plan.contains(missing), "{plan}");
     cluster.run_job(&text);
     await_why(&cluster, missing);
-    ["one", "j"].into_iter().for_each(|key| put(&consul, key, ""));
+    for key in ["one", "j"] {
+        put(&consul, key, "");
+    }
     let alloc = await_alloc(&cluster, "failed");
     await_why(&cluster, "`parseInt`: the string is not a whole number");
 

@@ -1,4 +1,4 @@
-//! Templates with inputs that need no other program: files in the allocation's folder, and drover's own services.
+//! Templates with inputs that need no other program: files in the allocation's directory, and drover's own services.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::http::WebServer;
 use crate::support::jobs::{alloc_dir, await_alloc, await_event, await_why, task_state};
-use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, job, shell_job, task, template};
+use crate::support::jobspec::{AWAIT_GO, IDLE, NO_RETRIES, job, renamed, shell_job, task, template};
 use crate::support::{Cluster, single_with, until, until_some};
 
 const READS_INPUT: &str = r#"{{ file "../alloc/data/in" }}"#;
@@ -89,7 +89,9 @@ fn each_change_mode_acts_once_for_a_change_and_not_for_the_clock_or_a_new_agent(
     fs::remove_file(alloc_dir(&cluster, &alloc).join("alloc/data/in")).unwrap();
     await_event(&cluster, &alloc, "restarts", "keeps its last text: file \"../alloc/data/in\" does not exist");
     put_input(&cluster, &alloc, "3");
-    until("all hear again", || cluster.read("ran") == "23" && seen(&cluster)[..2].iter().all(|it| it.ends_with("3\n")));
+    until("all hear again", || {
+        cluster.read("ran") == "23" && seen(&cluster)[..2].iter().all(|log| log.ends_with("3\n"))
+    });
     assert_eq!(seen(&cluster)[..2], ["start 1\nstart 2\nstart 3\n", "start 1\nhup 2\nhup 3\n"]);
     assert_eq!(seen(&cluster)[2..], ["start 1\n"; 4]);
     let file = |task: &str| fs::read_to_string(alloc_dir(&cluster, &alloc).join(task).join("local/f")).unwrap();
@@ -101,16 +103,20 @@ fn allocations_restart_for_a_change_one_at_a_time_even_across_a_new_agent() {
     let mut cluster = Cluster::single("");
     let script =
         format!("trap 'echo down >> @DIR@/log; {AWAIT_GO}; exit' INT; echo up $(cat local/f) >> @DIR@/log; {IDLE}");
-    let sing = task("t", &script, &(template(READS_INPUT, "local/f", "") + "kill_timeout = \"30s\""));
-    cluster.run_job(&job("service", &["count = 3\nupdate { min_healthy_time = \"1s\" }", &sing]));
+    let restarting_task = task("t", &script, &(template(READS_INPUT, "local/f", "") + "kill_timeout = \"30s\""));
+    cluster.run_job(&job("service", &["count = 3\nupdate { min_healthy_time = \"1s\" }", &restarting_task]));
     let allocs = cluster.await_allocs("j", "pending", 3);
     let allocs: Vec<_> = allocs.iter().map(|alloc| alloc["ID"].as_str().unwrap()).collect();
-    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "a"));
+    for alloc in &allocs {
+        put_input(&cluster, alloc, "a");
+    }
     until("all start", || cluster.read("log") == "up a\n".repeat(3));
-    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "b"));
-    allocs
-        .iter()
-        .for_each(|alloc| await_event(&cluster, alloc, "t", "It restarts when `update`'s `max_parallel` allows"));
+    for alloc in &allocs {
+        put_input(&cluster, alloc, "b");
+    }
+    for alloc in &allocs {
+        await_event(&cluster, alloc, "t", "It restarts when `update`'s `max_parallel` allows");
+    }
     until("one goes down", || cluster.read("log").ends_with("down\n"));
     await_why(&cluster, "it restarts once the copies that went before are healthy");
     cluster.agent("solo").restart();
@@ -124,15 +130,19 @@ fn an_allocation_restarts_without_a_turn_when_no_server_answers() {
     let mut cluster = Cluster::of_servers(1, "");
     let server = cluster.leader();
     cluster.add_client("solo", "");
-    let sing =
+    let restarting_task =
         task("t", &format!("echo up $(cat local/f) >> @DIR@/log; {IDLE}"), &template(READS_INPUT, "local/f", ""));
-    cluster.run_job(&job("service", &["count = 2", &sing]));
+    cluster.run_job(&job("service", &["count = 2", &restarting_task]));
     let allocs = cluster.await_allocs("j", "pending", 2);
     let allocs: Vec<_> = allocs.iter().map(|alloc| alloc["ID"].as_str().unwrap()).collect();
-    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "a"));
+    for alloc in &allocs {
+        put_input(&cluster, alloc, "a");
+    }
     until("both start", || cluster.read("log") == "up a\n".repeat(2));
     cluster.agent(&server).kill();
-    allocs.iter().for_each(|alloc| put_input(&cluster, alloc, "b"));
+    for alloc in &allocs {
+        put_input(&cluster, alloc, "b");
+    }
     until("both restart", || cluster.read("log").ends_with(&"up b\n".repeat(2)));
 }
 
@@ -200,11 +210,11 @@ fn a_wait_is_explained_by_every_command_and_leaves_the_job_pending() {
     let others = r#"{{ keyOrDefault "k" "" }}{{ file "/etc/hosts" }}"#;
     let blocks = [template(READS_INPUT, "local/f", ""), template(others, "local/g", "")].concat();
     for kind in ["service", "batch"] {
-        cluster.write("j.hcl", &job(kind, &[&task("t", IDLE, &blocks)]).replacen("\"j\"", &format!("{kind:?}"), 1));
+        cluster.write("j.hcl", &renamed(&job(kind, &[&task("t", IDLE, &blocks)]), kind));
         let runs = [["job", "run", "j.hcl"], ["job", "status", kind]].map(|args| cluster.cli(&args));
-        for said in runs.iter().map(|result| result.text()) {
+        for printed in runs.iter().map(|result| result.text()) {
             for cause in ["in\" does not exist", "key \"k\" cannot be fetched", "file \"/etc/hosts\" is denied"] {
-                assert!(said.contains(cause), "{said}");
+                assert!(printed.contains(cause), "{printed}");
             }
         }
         assert_eq!((runs[0].code, &cluster.live().get(&format!("/v1/job/{kind}"))["Status"]), (2, &"pending".into()));
@@ -224,7 +234,7 @@ fn a_task_fails_by_name_when_its_template_cannot_be_had() {
         ("denied", "{{ sprig_now }}", "", "`sprig_now` is in this node's `function_denylist`"),
     ] {
         let text = job("batch", &[NO_RETRIES, &task("t", "true", &template(data, "local/f", inner))]);
-        cluster.run_job(&text.replacen("\"j\"", &format!("{name:?}"), 1));
+        cluster.run_job(&renamed(&text, name));
         cluster.await_allocs(name, "failed", 1);
         until_some(cause, || cluster.cli(&["why", name]).text().contains(cause).then_some(()));
     }

@@ -70,7 +70,7 @@ fn a_job_that_cannot_be_placed_is_understood_repaired_followed_and_stopped() {
     browser.await_text(".advice", "Did you mean \"linux\"?");
     browser.await_text("#L2", "rules out 1");
 
-    // While the node takes no work the mended job waits, so it starts only once its page is open.
+    // While the node takes no work the corrected job waits, so it starts only once its page is open.
     let node = format!("/v1/node/{}/eligibility", root.column("/v1/nodes", "ID")[0]);
     assert_eq!(root.call("PUT", &node, json!({"Eligibility": "ineligible"})).0, 200);
     browser.click("a[href$='/edit']");
@@ -106,7 +106,7 @@ fn a_job_that_cannot_be_placed_is_understood_repaired_followed_and_stopped() {
     browser.click("[data-asks='Sign out']");
     browser.click("dialog [type=submit]");
     browser.await_text("h1", "Sign in");
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_errors(), [""; 0]);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn markup_in_names_meta_output_and_files_stays_text() {
     assert!(!browser.text("main").contains(MARKUP));
     browser.click("main [type=submit]");
     shows("main dl", MARKUP);
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_errors(), [""; 0]);
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn each_action_does_what_it_says() {
 
     confirm(&browser, "Restart");
     let restarts =
-        cluster.await_allocs("web", "running", 2).into_iter().map(|it| it["TaskStates"]["t"]["Restarts"].clone());
+        cluster.await_allocs("web", "running", 2).into_iter().map(|alloc| alloc["TaskStates"]["t"]["Restarts"].clone());
     assert_eq!(Vec::from_iter(restarts), [1, 1]);
 
     submit("exec sleep 601");
@@ -251,5 +251,5 @@ fn each_action_does_what_it_says() {
     browser.click("[data-asks=Purge]");
     browser.click("dialog [type=submit]");
     browser.await_text("h1", "Jobs");
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_errors(), [""; 0]);
 }

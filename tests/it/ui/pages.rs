@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::acl::{User, cluster_with_acl};
+use crate::support::http::http_config;
 use crate::support::jobspec::shell_job;
 use crate::support::{Agent, client_block, fresh_ip, until, until_some};
 
@@ -16,7 +17,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     #[track_caller]
     fn open(agent: &'a Agent, proof: &Value) -> Self {
-        let client = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let client = http_config().build().new_agent();
         let mut answer = client.put(agent.url() + "/ui/session").send(proof.to_string()).unwrap();
         let body: Value = serde_json::from_str(&answer.body_mut().read_to_string().unwrap()).unwrap();
         let set_cookie = answer.headers()["set-cookie"].to_str().unwrap().into();
@@ -70,14 +71,14 @@ fn a_session_stands_for_its_token_until_either_ends() {
     assert!(!own.contains(&deployer.token) && !session.set_cookie.contains(&deployer.token));
 
     let accessor = serde_json::from_str::<Value>(&own).unwrap()["AccessorID"].take();
-    let trail = cluster.read("solo/data/audit/audit.log");
-    let mut entries = trail.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["payload"].take());
-    let submission = entries.find(|it| it["request"]["object"] == "job web").unwrap();
+    let audit_log = cluster.read("solo/data/audit/audit.log");
+    let mut entries = audit_log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["payload"].take());
+    let submission = entries.find(|entry| entry["request"]["object"] == "job web").unwrap();
     assert_eq!(
         (&submission["auth"]["accessor_id"], &submission["request"]["endpoint"]),
         (&accessor, &json!("/v1/jobs"))
     );
-    assert!(!trail.contains(&session.key) && !trail.contains(&deployer.token));
+    assert!(!audit_log.contains(&session.key) && !audit_log.contains(&deployer.token));
 
     let other = Session::of(&deployer);
     assert_eq!(session.send("DELETE", "/ui/session", "", "").0, 200);
@@ -119,7 +120,7 @@ fn pages_show_what_the_api_would_and_no_more() {
         format!("/ui/clients/{node}"),
         format!("/ui/search?q={alloc}"),
     ];
-    let twins = [
+    let pages_and_endpoints = [
         ("/ui/jobs/payroll?namespace=bank".to_owned(), "/v1/job/payroll?namespace=bank".to_owned()),
         ("/ui/jobs/payroll/why?namespace=bank".into(), "/v1/job/payroll/why?namespace=bank".into()),
         ("/ui/jobs/payroll/versions?namespace=bank".into(), "/v1/job/payroll/versions?namespace=bank".into()),
@@ -139,7 +140,7 @@ fn pages_show_what_the_api_would_and_no_more() {
     let reader = root.with_policy("reader", r#"namespace "bank" { policy = "read" }"#);
     for user in [&root, &outsider, &reader] {
         let session = Session::of(user);
-        for (page, endpoint) in &twins {
+        for (page, endpoint) in &pages_and_endpoints {
             let (status, text) = session.page(page);
             assert_eq!(status, user.status(endpoint), "{page}");
             assert!(!text.contains("hunter2") && cluster.live().request("GET", page, &[], b"").0 == 403, "{page}");
@@ -147,13 +148,19 @@ fn pages_show_what_the_api_would_and_no_more() {
     }
     let [root, outsider, reader] = [&root, &outsider, &reader].map(Session::of);
     for page in &lists {
-        assert_eq!([&root, &outsider].map(|it| it.page(page).1.contains("payroll")), [true, false], "{page}");
+        assert_eq!([&root, &outsider].map(|session| session.page(page).1.contains("payroll")), [true, false], "{page}");
     }
-    assert_eq!([&root, &reader].map(|it| it.page("/ui").1.contains("solo")), [true, false]);
-    assert_eq!([&root, &reader].map(|it| it.page("/ui/tokens").1.contains("Bootstrap Token")), [true, false]);
-    assert_eq!([&root, &reader].map(|it| it.page(&twins[0].0).1.contains("data-asks=\"Stop\"")), [true, false]);
+    assert_eq!([&root, &reader].map(|session| session.page("/ui").1.contains("solo")), [true, false]);
+    assert_eq!([&root, &reader].map(|session| session.page("/ui/tokens").1.contains("Bootstrap Token")), [true, false]);
+    assert_eq!(
+        [&root, &reader].map(|session| session.page(&pages_and_endpoints[0].0).1.contains("data-asks=\"Stop\"")),
+        [true, false]
+    );
     let plan = "namespace=bank&source=job+%22x%22+{}";
-    assert_eq!([&root, &outsider, &reader].map(|it| it.send("POST", "/ui/plan", &it.key, plan).0), [200, 403, 403]);
+    assert_eq!(
+        [&root, &outsider, &reader].map(|session| session.send("POST", "/ui/plan", &session.key, plan).0),
+        [200, 403, 403]
+    );
 }
 
 #[test]
@@ -161,12 +168,12 @@ fn an_agent_that_relays_serves_the_pages_by_its_own_settings() {
     let mut cluster = cluster_with_acl("ui { enabled = false }\n");
     let root = User::bootstrap(cluster.live());
     let token = root.token.clone();
-    let (_, introduction) = root.call("PUT", "/v1/acl/identity/client-introduction-token", json!({}));
-    let introduction = serde_json::from_str::<Value>(&introduction).unwrap()["JWT"].as_str().unwrap().to_owned();
+    let (_, intro_token) = root.call("PUT", "/v1/acl/identity/client-introduction-token", json!({}));
+    let intro_token = serde_json::from_str::<Value>(&intro_token).unwrap()["JWT"].as_str().unwrap().to_owned();
     let ui = "ui {\n label { text = \"Stäging\" }\n vault { ui_url = \"https://vault.example/ui\" }\n}\n";
     let settings = [ui, &client_block(&format!("servers = [{:?}]", cluster.live().ip))].concat();
     let client = cluster.prepare("far", fresh_ip(), &settings);
-    client.env.push(("DROVER_CLIENT_INTRO_TOKEN".into(), introduction));
+    client.set_intro_token(&intro_token);
     client.start();
     let server = &cluster.agents[0];
     let client = &cluster.agents[1];
@@ -175,7 +182,7 @@ fn an_agent_that_relays_serves_the_pages_by_its_own_settings() {
 
     let made = until_some("it relays", || {
         Some(User::new(client, token.clone()).call("PUT", "/v1/acl/token/onetime", Value::Null))
-            .filter(|it| it.0 == 200)
+            .filter(|answer| answer.0 == 200)
     });
     let proof =
         json!({"OneTimeToken": serde_json::from_str::<Value>(&made.1).unwrap()["OneTimeToken"]["OneTimeSecretID"]});
@@ -190,8 +197,7 @@ fn an_agent_that_relays_serves_the_pages_by_its_own_settings() {
     let (status, page) = session.page("/ui/jobs/wbe");
     assert!(status == 404 && page.contains("<h1>Not found</h1>"), "{page}");
 
-    let answer =
-        ureq::Agent::config_builder().proxy(None).build().new_agent().get(client.url() + "/ui/sign-in").call().unwrap();
+    let answer = http_config().build().new_agent().get(client.url() + "/ui/sign-in").call().unwrap();
     assert!(
         answer.headers()["content-security-policy"]
             .to_str()

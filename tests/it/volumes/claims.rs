@@ -1,4 +1,4 @@
-//! Host volumes, and disks that follow a copy.
+//! Host volumes, and disks that follow an allocation.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::json;
 
 use crate::support::jobs::{await_alloc, await_why, create_volume};
-use crate::support::jobspec::{NO_RETRIES, exec_task, job, on_node, task};
+use crate::support::jobspec::{NO_RETRIES, exec_task, job, on_node, renamed, task};
 use crate::support::{Cluster, Output, drover, until, until_some};
 
 const IDLE: &str = "exec sleep 8321";
 
-/// Has the running copy replaced, and gives the allocation that then runs.
+/// Submits a new version of the job, and returns the allocation that replaces `old`.
 fn replace(cluster: &Cluster, old: &str, blocks: &[&str]) -> String {
     cluster.run_job(&job("service", blocks));
     until_some("another runs", || Some(await_alloc(cluster, "running")).filter(|new| new != old))
@@ -22,8 +22,8 @@ fn work_waits_for_its_volume_which_outlives_its_agent_and_is_deleted_only_when_u
     let mut cluster = Cluster::single("");
     cluster.run_job(&job("service", &["volume \"v\" { source = \"data\" }", &task("t", IDLE, "")]));
     await_why(&cluster, "writable host volume \"data\"");
-    let folder = create_volume(&cluster, "data", "parameters = { mode = \"0750\" }");
-    assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o750);
+    let dir = create_volume(&cluster, "data", "parameters = { mode = \"0750\" }");
+    assert_eq!(dir.metadata().unwrap().mode() & 0o777, 0o750);
     let alloc = await_alloc(&cluster, "running");
     assert!(cluster.cli(&["volume", "status", "data"]).ok().contains(&alloc[..8]));
     assert!(cluster.cli(&["volume", "create", "volume.hcl"]).ok().contains("is there already"));
@@ -34,7 +34,7 @@ fn work_waits_for_its_volume_which_outlives_its_agent_and_is_deleted_only_when_u
     until("the job is stopped", || cluster.cli(&["job", "stop", "-detach", "j"]).code == 0);
     await_alloc(&cluster, "complete");
     cluster.cli(&["volume", "delete", "-type=host", "data"]).ok();
-    assert!(!folder.exists());
+    assert!(!dir.exists());
     assert_eq!(cluster.live().get("/v1/volumes"), json!([]));
 }
 
@@ -50,7 +50,7 @@ fn each_allocation_goes_to_its_own_volume_and_one_writer_keeps_out_the_next() {
         &["count = 3", "volume \"v\" {\n source = \"part\"\n per_alloc = true\n}", &task("t", IDLE, "")],
     ));
     let mut placed: Vec<_> =
-        cluster.await_allocs("j", "running", 2).iter().map(|it| json!([it["Name"], it["NodeID"]])).collect();
+        cluster.await_allocs("j", "running", 2).iter().map(|alloc| json!([alloc["Name"], alloc["NodeID"]])).collect();
     placed.sort_by_key(ToString::to_string);
     assert_eq!(placed, [json!(["j.g[0]", other]), json!(["j.g[2]", solo])]);
     await_why(&cluster, "host volume \"part[1]\"");
@@ -58,9 +58,9 @@ fn each_allocation_goes_to_its_own_volume_and_one_writer_keeps_out_the_next() {
     let mode = "access_mode = \"single-node-single-writer\"";
     create_volume(&cluster, "sole", &format!("capability {{ {mode} }}"));
     let writer = job("service", &[&format!("volume \"v\" {{\n source = \"sole\"\n {mode}\n}}"), &task("t", IDLE, "")]);
-    cluster.run_job(&writer.replace("job \"j\"", "job \"first\""));
+    cluster.run_job(&renamed(&writer, "first"));
     cluster.await_allocs("first", "running", 1);
-    cluster.run_job(&writer.replace("job \"j\"", "job \"second\""));
+    cluster.run_job(&renamed(&writer, "second"));
     assert!(cluster.cli(&["why", "second"]).stdout.contains("no other writer of volume \"sole\""));
     cluster.cli(&["job", "stop", "-detach", "first"]).ok();
     cluster.await_allocs("second", "running", 1);
@@ -70,7 +70,9 @@ fn each_allocation_goes_to_its_own_volume_and_one_writer_keeps_out_the_next() {
 fn an_allocation_stays_with_its_sticky_volume() {
     let mut cluster = Cluster::single("");
     cluster.add_client("other", "");
-    ["solo", "other"].into_iter().for_each(|node| drop(create_volume(&cluster, "data", &on_node(node))));
+    for node in ["solo", "other"] {
+        create_volume(&cluster, "data", &on_node(node));
+    }
     let blocks = ["volume \"v\" {\n source = \"data\"\n sticky = true\n}", &task("t", IDLE, "")];
     cluster.run_job(&job("service", &blocks));
     let first = &cluster.await_allocs("j", "running", 1)[0];
@@ -109,14 +111,14 @@ fn a_volume_is_mounted_writable_only_if_node_group_and_task_all_say_so() {
     assert_eq!(fs::read_to_string(made.join("note")).unwrap(), "kept\n");
 }
 
-/// A task that adds `word` to a file in each of the folders that last, and prints them.
-fn diarist(word: &str) -> String {
-    let files = "local/diary $NOMAD_ALLOC_DIR/data/diary";
+/// A task that adds `word` to a file in each of the directories that last, and prints them.
+fn appending_task(word: &str) -> String {
+    let files = "local/history $NOMAD_ALLOC_DIR/data/history";
     task("t", &format!("echo {word} | tee -a {files} >/dev/null; cat {files} | xargs; {IDLE}"), "")
 }
 
 #[track_caller]
-fn diary(cluster: &Cluster, alloc: &str) -> String {
+fn history(cluster: &Cluster, alloc: &str) -> String {
     until_some("it has written", || {
         Some(cluster.cli(&["alloc", "logs", alloc]).stdout).filter(|text| text.ends_with('\n'))
     })
@@ -133,16 +135,16 @@ fn a_disk_passes_to_the_next_allocation_on_its_node_and_to_another_only_if_it_is
     let steps =
         [(sticky, "solo", "a", "a a\n"), (sticky, "solo", "b", "a b a b\n"), (migrate, "other", "c", "a b c a b c\n")];
     for (disk, node, word, expected) in steps {
-        alloc = replace(&cluster, &alloc, &[disk, quick, &on_node(node), &diarist(word)]);
-        assert_eq!(diary(&cluster, &alloc), expected);
+        alloc = replace(&cluster, &alloc, &[disk, quick, &on_node(node), &appending_task(word)]);
+        assert_eq!(history(&cluster, &alloc), expected);
     }
-    cluster.run_job(&job("service", &[sticky, quick, &on_node("solo"), &diarist("d")]));
+    cluster.run_job(&job("service", &[sticky, quick, &on_node("solo"), &appending_task("d")]));
     await_why(&cluster, "The sticky disk of j.g[0] is on other");
     assert_eq!(await_alloc(&cluster, "running"), alloc);
     let claim = cluster.cli(&["volume", "claim", "list", "-job=j", "-t", "{{ (index . 0).ID }}"]).ok();
     cluster.cli(&["volume", "claim", "delete", claim.trim()]).ok();
     let fresh = until_some("another runs", || Some(await_alloc(&cluster, "running")).filter(|new| *new != alloc));
-    assert_eq!(diary(&cluster, &fresh), "d d\n");
+    assert_eq!(history(&cluster, &fresh), "d d\n");
 }
 
 #[test]
@@ -150,16 +152,16 @@ fn a_sticky_disk_outlasts_the_restore_of_an_older_backup_and_a_new_name_for_its_
     let cluster = Cluster::single("");
     let sticky = "ephemeral_disk { sticky = true }";
     let quick = "update { max_parallel = 0 }";
-    let first = replace(&cluster, "", &[sticky, quick, &diarist("a")]);
-    assert_eq!(diary(&cluster, &first), "a a\n");
+    let first = replace(&cluster, "", &[sticky, quick, &appending_task("a")]);
+    assert_eq!(history(&cluster, &first), "a a\n");
     cluster.cli(&["operator", "snapshot", "save", "backup"]).ok();
-    let second = replace(&cluster, &first, &[sticky, quick, &diarist("b").replace("task \"t\"", "task \"u\"")]);
-    assert_eq!(diary(&cluster, &second), "a b a b\n");
+    let second = replace(&cluster, &first, &[sticky, quick, &appending_task("b").replace("task \"t\"", "task \"u\"")]);
+    assert_eq!(history(&cluster, &second), "a b a b\n");
     cluster.cli(&["operator", "snapshot", "restore", "-yes", "backup"]).ok();
     let third = until_some("another runs", || {
         Some(await_alloc(&cluster, "running")).filter(|new| ![&first, &second].contains(&new))
     });
-    assert_eq!(diary(&cluster, &third), "a b a a b a\n");
+    assert_eq!(history(&cluster, &third), "a b a a b a\n");
 }
 
 #[test]
@@ -167,45 +169,45 @@ fn renamed_groups_keep_their_own_disks_or_the_edit_is_refused() {
     let cluster = Cluster::single("");
     let submit = |groups: &[(&str, &str)]| {
         let group = |&(name, word): &(&str, &str)| {
-            let task =
-                diarist(word).replace("task \"t\"", if word == "cache" { "task \"redis\"" } else { "task \"t\"" });
+            let task = appending_task(word)
+                .replace("task \"t\"", if word == "cache" { "task \"redis\"" } else { "task \"t\"" });
             let update = "update { min_healthy_time = \"1ms\" }";
             format!("group \"{name}\" {{\nephemeral_disk {{ sticky = true }}\n{update}\n{task}\n}}\n")
         };
         cluster.write("j.hcl", &format!("job \"j\" {{\n{}}}", groups.iter().map(group).collect::<String>()));
         cluster.cli(&["job", "run", "j.hcl"])
     };
-    let diary_of = |group: &str| {
-        let is_it = |alloc: &serde_json::Value| alloc["TaskGroup"] == group && alloc["ClientStatus"] == "running";
-        let alloc = until_some("it runs", || cluster.allocs("j").into_iter().find(is_it));
-        diary(&cluster, alloc["ID"].as_str().unwrap())
+    let history_of = |group: &str| {
+        let is_running = |alloc: &serde_json::Value| alloc["TaskGroup"] == group && alloc["ClientStatus"] == "running";
+        let alloc = until_some("it runs", || cluster.allocs("j").into_iter().find(is_running));
+        history(&cluster, alloc["ID"].as_str().unwrap())
     };
     submit(&[("orders", "o"), ("users", "u")]).ok();
-    assert_eq!([diary_of("orders"), diary_of("users")], ["o o\n", "u u\n"]);
+    assert_eq!([history_of("orders"), history_of("users")], ["o o\n", "u u\n"]);
     let unclear = submit(&[("a", "x"), ("b", "y")]);
     assert!(unclear.code == 1 && unclear.stderr.contains("which group takes over"), "{unclear:#?}");
     submit(&[("a", "u"), ("b", "o")]).ok();
-    assert_eq!([diary_of("a"), diary_of("b")], ["u u u u\n", "o o o o\n"]);
+    assert_eq!([history_of("a"), history_of("b")], ["u u u u\n", "o o o o\n"]);
     submit(&[("a", "u"), ("c", "cache")]).ok();
-    assert_eq!(diary_of("c"), "cache cache\n");
+    assert_eq!(history_of("c"), "cache cache\n");
     await_why(&cluster, "j.b[0] does not run. Its sticky disk stays on solo");
     submit(&[("a", "u"), ("b", "o")]).ok();
-    assert_eq!(diary_of("b"), "o o o o o o\n");
+    assert_eq!(history_of("b"), "o o o o o o\n");
 }
 
 #[test]
 fn a_drain_is_no_success_while_a_migrating_disk_is_only_on_its_node() {
     let mut cluster = Cluster::of_servers(1, "");
     cluster.add_client("home", "");
-    cluster.run_job(&job("service", &["ephemeral_disk { migrate = true }", &diarist("a")]));
+    cluster.run_job(&job("service", &["ephemeral_disk { migrate = true }", &appending_task("a")]));
     let first = await_alloc(&cluster, "running");
-    assert_eq!(diary(&cluster, &first), "a a\n");
+    assert_eq!(history(&cluster, &first), "a a\n");
     let forced = cluster.cli(&["node", "drain", "-enable", "-force", "home"]);
     assert!(forced.code == 2 && forced.stderr.contains("1 migrating disk has not reached another node"), "{forced:#?}");
     cluster.add_client("other", "");
     cluster.cli(&["node", "drain", "-enable", "home"]).ok();
     cluster.agent("home").kill();
-    assert_eq!(diary(&cluster, &await_alloc(&cluster, "running")), "a a a a\n");
+    assert_eq!(history(&cluster, &await_alloc(&cluster, "running")), "a a a a\n");
 }
 
 #[test]
@@ -257,6 +259,6 @@ fn work_with_data_keeps_running_on_a_node_that_stops_matching() {
     let alloc = await_alloc(&cluster, "running");
     cluster.cli(&["node", "meta", "apply", "-node-id", &solo, "retired=yes"]).ok();
     await_why(&cluster, "meta.retired = \"yes\"");
-    let allocs: Vec<_> = cluster.allocs("j").iter().map(|it| json!([it["ID"], it["DesiredStatus"]])).collect();
+    let allocs: Vec<_> = cluster.allocs("j").iter().map(|alloc| json!([alloc["ID"], alloc["DesiredStatus"]])).collect();
     assert_eq!(allocs, [json!([alloc, "run"])]);
 }

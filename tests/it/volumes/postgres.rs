@@ -60,7 +60,7 @@ impl Database {
 #[ignore = "needs root and PostgreSQL"]
 fn every_committed_row_survives_an_edit_a_drain_a_killed_agent_and_a_lost_node() {
     let versions = std::fs::read_dir("/usr/lib/postgresql").unwrap().map(|entry| entry.unwrap().path().join("bin"));
-    let programs = versions.filter(|folder| folder.join("postgres").exists()).max().unwrap();
+    let programs = versions.filter(|dir| dir.join("postgres").exists()).max().unwrap();
     let mut cluster = Cluster::of_servers(1, QUICK_LOSS);
     let owned = "parameters = { uid = 65534, gid = 65534 }";
     cluster.add_client("first", "");
@@ -69,7 +69,7 @@ fn every_committed_row_survives_an_edit_a_drain_a_killed_agent_and_a_lost_node()
     database.submit(0);
     database.check_and_write("first", 0);
 
-    // An empty volume of the same name is there to tempt every replacement.
+    // An empty volume of the same name is on another node. No replacement may use it.
     database.cluster.add_client("decoy", "");
     let decoy = create_volume(&database.cluster, "pgdata", &format!("{owned}\n{}", on_node("decoy")));
     database.cluster.add_client("second", "");
@@ -88,7 +88,9 @@ fn every_committed_row_survives_an_edit_a_drain_a_killed_agent_and_a_lost_node()
 
     // The machine loses power: its agent and the server end with no warning.
     database.cluster.agent("second").kill();
-    database.cluster.processes(MARKER).into_iter().for_each(|server| kill_process(server, Signal::KILL).unwrap());
+    for server in database.cluster.processes(MARKER) {
+        kill_process(server, Signal::KILL).unwrap();
+    }
     await_why(&database.cluster, "on second, which is down");
     database.cluster.cli(&["system", "gc"]).ok();
     database.cluster.agent("second").start();

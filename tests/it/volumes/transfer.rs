@@ -10,28 +10,28 @@ use crate::support::jobs::{await_alloc, await_why, create_volume};
 use crate::support::jobspec::{job, on_node, task};
 use crate::support::{Cluster, until};
 
-/// It takes as long to stop as the test likes, which holds a move at that step.
+/// A script that stops only once the test writes the file `go`, which holds a move at that step.
 const SLOW_TO_STOP: &str =
     "trap 'until [ -e @DIR@/go ]; do sleep 0.02; done; exit' INT; touch @DIR@/up; while :; do sleep 0.02; done";
 
-/// A service runs on `home` with the volume `data`, which has files. Returns their folder.
+/// A service runs on `home` with the volume `data`, which has files. Returns their directory.
 fn start_writer(cluster: &mut Cluster) -> PathBuf {
     cluster.add_client("home", "");
-    let folder = create_volume(cluster, "data", &on_node("home"));
-    fs::create_dir(folder.join("base")).unwrap();
-    fs::write(folder.join("base/table"), vec![7; 3 << 20]).unwrap();
-    fs::set_permissions(&folder, fs::Permissions::from_mode(0o750)).unwrap();
+    let dir = create_volume(cluster, "data", &on_node("home"));
+    fs::create_dir(dir.join("base")).unwrap();
+    fs::write(dir.join("base/table"), vec![7; 3 << 20]).unwrap();
+    fs::set_permissions(&dir, fs::Permissions::from_mode(0o750)).unwrap();
     let writer = task("t", SLOW_TO_STOP, "kill_timeout = \"30s\"");
     cluster.run_job(&job("service", &["volume \"v\" { source = \"data\" }", &writer]));
     until("it runs", || cluster.path("up").exists());
     cluster.add_client("other", "");
-    folder
+    dir
 }
 
 #[track_caller]
-fn assert_whole(folder: &Path) {
-    assert_eq!(fs::read(folder.join("base/table")).unwrap(), vec![7; 3 << 20]);
-    assert_eq!((folder.metadata().unwrap().mode() & 0o777, fs::read_dir(folder).unwrap().count()), (0o750, 1));
+fn assert_intact(dir: &Path) {
+    assert_eq!(fs::read(dir.join("base/table")).unwrap(), vec![7; 3 << 20]);
+    assert_eq!((dir.metadata().unwrap().mode() & 0o777, fs::read_dir(dir).unwrap().count()), (0o750, 1));
 }
 
 fn volume_on(cluster: &Cluster, node: &str) -> Option<Value> {
@@ -65,14 +65,14 @@ fn a_move_outlasts_its_leader_and_both_agents_and_keeps_the_old_data_until_asked
     cluster.write("go", "");
 
     await_running_on(&cluster, "other");
-    assert_whole(Path::new(volume_on(&cluster, "other").unwrap()["HostPath"].as_str().unwrap()));
-    assert_whole(&old);
+    assert_intact(Path::new(volume_on(&cluster, "other").unwrap()["HostPath"].as_str().unwrap()));
+    assert_intact(&old);
     assert!(cluster.cli(&["volume", "move", "data", "-node", "home"]).stderr.contains("is an old copy"));
     cluster.cli(&["volume", "delete", volume_on(&cluster, "home").unwrap()["ID"].as_str().unwrap()]).ok();
     assert!(!old.exists());
     cluster.cli(&["volume", "move", "data", "-node", "home", "-delete-source"]).ok();
     await_running_on(&cluster, "home");
-    assert_whole(Path::new(volume_on(&cluster, "home").unwrap()["HostPath"].as_str().unwrap()));
+    assert_intact(Path::new(volume_on(&cluster, "home").unwrap()["HostPath"].as_str().unwrap()));
     assert_eq!(volume_on(&cluster, "other"), None);
 }
 
@@ -97,7 +97,7 @@ fn a_move_that_is_called_off_or_cannot_work_leaves_all_as_it_was() {
         (await_alloc(&cluster, "running"), fs::read_to_string(taken.join("theirs")).unwrap()),
         (writer, "kept".into())
     );
-    assert_whole(&old);
+    assert_intact(&old);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_drain_says_at_once_what_it_cannot_move_and_moves_it_when_asked() {
     cluster.cli(&["node", "drain", "-enable", "-move-volumes", "home"]).ok();
     cluster.agent("home").kill();
     await_running_on(&cluster, "other");
-    assert_whole(Path::new(volume_on(&cluster, "other").unwrap()["HostPath"].as_str().unwrap()));
+    assert_intact(Path::new(volume_on(&cluster, "other").unwrap()["HostPath"].as_str().unwrap()));
 }
 
 #[test]
@@ -168,6 +168,6 @@ fn an_export_imports_whole_or_not_at_all() {
     // A client's agent relays the upload to the leader.
     let address = cluster.agent("other").url();
     cluster.cli(&["volume", "import", "-address", &address, "copy", "data.tar"]).ok();
-    assert_whole(&copy);
+    assert_intact(&copy);
     assert!(cluster.cli(&["volume", "import", "copy", "data.tar"]).stderr.contains("is not empty"));
 }

@@ -12,8 +12,8 @@ use crate::support::until;
 /// Docker's own log keeps next to nothing.
 const SMALL_LOG: &str = "logging {\n config = { max-size = \"1k\", max-file = 2 }\n}";
 
-fn stream(rig: &DockerNode, alloc: &str, name: &str) -> Vec<u8> {
-    let file = |index| fs::read(rig.folder(alloc).join(format!("alloc/logs/t.{name}.{index}"))).ok();
+fn stream(node: &DockerNode, alloc: &str, name: &str) -> Vec<u8> {
+    let file = |index| fs::read(node.dir(alloc).join(format!("alloc/logs/t.{name}.{index}"))).ok();
     (0..).map_while(file).flatten().collect()
 }
 
@@ -24,48 +24,48 @@ fn numbers(last: u32) -> String {
 #[test]
 #[ignore = "needs Docker and busybox-static"]
 fn no_byte_is_lost_or_changed_while_the_agent_is_away() {
-    let mut rig = DockerNode::new("");
+    let mut node = DockerNode::new("");
     let script =
         format!("{AWAIT_GO}; cat /bin/busybox; seq 300000 >&2; head -c 100000 /dev/zero; printf 'unfinished\\377' >&2");
     let logs = "logs { max_file_size = 1 }";
-    rig.cluster.run_job(&job("batch", &[NO_RETRIES, &rig.task(&script, SMALL_LOG, logs)]));
-    let alloc = await_alloc(&rig.cluster, "running");
-    rig.cluster.agent("solo").kill();
-    rig.go(&alloc);
+    node.cluster.run_job(&job("batch", &[NO_RETRIES, &node.task(&script, SMALL_LOG, logs)]));
+    let alloc = await_alloc(&node.cluster, "running");
+    node.cluster.agent("solo").kill();
+    node.go(&alloc);
     docker(&["wait", &format!("t-{alloc}")]).ok();
-    rig.cluster.agent("solo").start();
-    await_alloc(&rig.cluster, "complete");
-    assert!(stream(&rig, &alloc, "stdout") == [fs::read("/bin/busybox").unwrap(), vec![0; 100_000]].concat());
-    assert!(stream(&rig, &alloc, "stderr") == [numbers(300_000).as_bytes(), b"unfinished\xff"].concat());
+    node.cluster.agent("solo").start();
+    await_alloc(&node.cluster, "complete");
+    assert!(stream(&node, &alloc, "stdout") == [fs::read("/bin/busybox").unwrap(), vec![0; 100_000]].concat());
+    assert!(stream(&node, &alloc, "stderr") == [numbers(300_000).as_bytes(), b"unfinished\xff"].concat());
 }
 
 #[test]
 #[ignore = "needs Docker and busybox-static"]
 fn output_outlasts_the_supervisor_and_needs_no_log_of_dockers() {
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     let script = format!("printf 'prompt\\377'; {AWAIT_GO}; seq 1000");
-    rig.cluster.run_job(&job("batch", &[NO_RETRIES, &rig.task(&script, "logging { type = \"none\" }", "")]));
-    let alloc = await_alloc(&rig.cluster, "running");
-    until("half a line is in the file", || stream(&rig, &alloc, "stdout") == b"prompt\xff");
-    kill_process(rig.cluster.processes("keeper")[0], Signal::KILL).unwrap();
-    rig.go(&alloc);
-    await_alloc(&rig.cluster, "complete");
-    assert_eq!(stream(&rig, &alloc, "stdout"), [b"prompt\xff", numbers(1000).as_bytes()].concat());
+    node.cluster.run_job(&job("batch", &[NO_RETRIES, &node.task(&script, "logging { type = \"none\" }", "")]));
+    let alloc = await_alloc(&node.cluster, "running");
+    until("half a line is in the file", || stream(&node, &alloc, "stdout") == b"prompt\xff");
+    kill_process(node.cluster.processes("keeper")[0], Signal::KILL).unwrap();
+    node.go(&alloc);
+    await_alloc(&node.cluster, "complete");
+    assert_eq!(stream(&node, &alloc, "stdout"), [b"prompt\xff", numbers(1000).as_bytes()].concat());
 }
 
 /// Cuts the connections to Docker after the script has printed `before`, and lets it end before they are back.
 fn output_around_a_break(script: &str, before: &[u8]) -> Vec<u8> {
-    let rig = DockerNode::new("endpoint = \"unix://@DIR@/docker.sock\"");
-    let proxy = DockerProxy::at(rig.cluster.path("docker.sock"));
-    rig.cluster.run_job(&job("batch", &[NO_RETRIES, &rig.task(script, SMALL_LOG, "")]));
-    let alloc = await_alloc(&rig.cluster, "running");
-    until("its first output is in the file", || stream(&rig, &alloc, "stdout") == before);
+    let node = DockerNode::new("endpoint = \"unix://@DIR@/docker.sock\"");
+    let proxy = DockerProxy::at(node.cluster.path("docker.sock"));
+    node.cluster.run_job(&job("batch", &[NO_RETRIES, &node.task(script, SMALL_LOG, "")]));
+    let alloc = await_alloc(&node.cluster, "running");
+    until("its first output is in the file", || stream(&node, &alloc, "stdout") == before);
     drop(proxy);
-    rig.go(&alloc);
+    node.go(&alloc);
     docker(&["wait", &format!("t-{alloc}")]).ok();
-    let _proxy = DockerProxy::at(rig.cluster.path("docker.sock"));
-    await_alloc(&rig.cluster, "complete");
-    stream(&rig, &alloc, "stdout")
+    let _proxy = DockerProxy::at(node.cluster.path("docker.sock"));
+    await_alloc(&node.cluster, "complete");
+    stream(&node, &alloc, "stdout")
 }
 
 #[test]

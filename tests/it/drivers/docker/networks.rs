@@ -2,7 +2,7 @@
 
 use crate::support::docker::{DockerNode, docker, docker_task};
 use crate::support::jobs::run_batch_in;
-use crate::support::jobspec::{job, job_in};
+use crate::support::jobspec::{job, job_in, renamed};
 use crate::support::{until, until_some};
 
 const SERVE: &str = "echo served > /local/index.html; exec httpd -f -p 8080 -h /local";
@@ -15,49 +15,49 @@ fn fetch(address: &str) -> String {
 #[test]
 #[ignore = "needs root, busybox and Docker"]
 fn a_container_joins_the_network_of_one_in_its_own_allocation_and_of_no_other() {
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     let sidecar = format!("{QUICK_STOP}\nlifecycle {{\n hook = \"prestart\"\n sidecar = true\n}}");
-    let server = docker_task("side", &rig.image, SERVE, "", &sidecar);
+    let server = docker_task("side", &node.image, SERVE, "", &sidecar);
     let patient = format!("until {}; do sleep 0.05; done", fetch("127.0.0.1"));
-    let sibling = rig.task(&patient, "network_mode = \"container:side-${NOMAD_ALLOC_ID}\"", "");
-    assert_eq!(run_batch_in(&rig.cluster, "default", &[&server, &sibling]).0, "served\n");
+    let sibling = node.task(&patient, "network_mode = \"container:side-${NOMAD_ALLOC_ID}\"", "");
+    assert_eq!(run_batch_in(&node.cluster, "default", &[&server, &sibling]).0, "served\n");
 
-    let indirect = rig.task("true", "network_mode = \"container:${OTHER}\"", "env { OTHER = \"t-1\" }");
-    assert!(run_batch_in(&rig.cluster, "default", &[&indirect]).1.contains("allow_privileged"));
-    rig.cluster.run_job(&job("batch", &[&rig.task("true", "network_mode = \"container:t-1\"", "")]));
-    assert!(rig.cluster.cli(&["why", "j"]).stdout.contains("allow_privileged"));
+    let indirect = node.task("true", "network_mode = \"container:${OTHER}\"", "env { OTHER = \"t-1\" }");
+    assert!(run_batch_in(&node.cluster, "default", &[&indirect]).1.contains("allow_privileged"));
+    node.cluster.run_job(&job("batch", &[&node.task("true", "network_mode = \"container:t-1\"", "")]));
+    assert!(node.cluster.cli(&["why", "j"]).stdout.contains("allow_privileged"));
 }
 
 #[test]
 #[ignore = "needs root, busybox and Docker"]
 fn containers_of_a_namespace_have_a_network_that_no_other_joins_or_reaches() {
-    let rig = DockerNode::new("");
+    let node = DockerNode::new("");
     for namespace in ["shop", "bank"] {
-        rig.cluster.cli(&["namespace", "apply", namespace]).ok();
+        node.cluster.cli(&["namespace", "apply", namespace]).ok();
     }
-    let server = job_in("shop", "service", &[&rig.task(SERVE, "", QUICK_STOP)]);
-    rig.cluster.run_job(&server.replacen("\"j\"", "\"server\"", 1));
+    let server = job_in("shop", "service", &[&node.task(SERVE, "", QUICK_STOP)]);
+    node.cluster.run_job(&renamed(&server, "server"));
     let address = until_some("it has an address", || {
         let form = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
-        let shown = docker(&["inspect", "--format", form, rig.containers().first()?]).stdout;
+        let shown = docker(&["inspect", "--format", form, node.containers().first()?]).stdout;
         shown.trim().parse::<std::net::Ipv4Addr>().ok().map(|ip| ip.to_string())
     });
     let networks =
-        || docker(&["network", "ls", "--quiet", "--filter", &format!("label=drover.node={}", rig.node)]).ok();
+        || docker(&["network", "ls", "--quiet", "--filter", &format!("label=drover.node={}", node.node_id)]).ok();
     let shops = networks().trim().to_owned();
 
     let patient = format!("until {}; do sleep 0.05; done", fetch(&address));
     assert_eq!(
-        run_batch_in(&rig.cluster, "shop", &[&rig.task(&patient, "network_mode = \"bridge\"", "")]).0,
+        run_batch_in(&node.cluster, "shop", &[&node.task(&patient, "network_mode = \"bridge\"", "")]).0,
         "served\n"
     );
     for namespace in ["default", "bank"] {
         let brief = format!("{} & sleep 2; echo over", fetch(&address));
-        assert_eq!(run_batch_in(&rig.cluster, namespace, &[&rig.task(&brief, "", "")]).0, "over\n");
+        assert_eq!(run_batch_in(&node.cluster, namespace, &[&node.task(&brief, "", "")]).0, "over\n");
         let (_, events) =
-            run_batch_in(&rig.cluster, namespace, &[&rig.task("true", &format!("network_mode = {shops:?}"), "")]);
+            run_batch_in(&node.cluster, namespace, &[&node.task("true", &format!("network_mode = {shops:?}"), "")]);
         assert!(events.contains("for this namespace"), "{events}");
     }
-    rig.cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "server"]).ok();
+    node.cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "server"]).ok();
     until("its network is gone", || networks().is_empty());
 }

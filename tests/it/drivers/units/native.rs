@@ -69,7 +69,10 @@ fn an_edited_file_is_applied_only_with_replace_and_failures_are_reported() {
         }
         cluster.fleet("start --replace a").ok();
         assert_eq!(
-            ["8102", "8103", "8104"].into_iter().filter(|it| !cluster.processes(it).is_empty()).collect::<Vec<_>>(),
+            ["8102", "8103", "8104"]
+                .into_iter()
+                .filter(|marker| !cluster.processes(marker).is_empty())
+                .collect::<Vec<_>>(),
             [marker]
         );
     }
@@ -180,8 +183,9 @@ fn the_api_answers_as_fleets_does() {
     ];
     assert_eq!(requests.map(|(method, path)| ask(method, path).0), [415, 405, 405, 404, 400]);
 
-    (0..100)
-        .for_each(|number| drop(put_unit(&cluster, &format!("b{number:02}.service"), &json!({"options": options}))));
+    for number in 0..100 {
+        put_unit(&cluster, &format!("b{number:02}.service"), &json!({"options": options}));
+    }
     let token = cluster.live().get("/fleet/v1/units")["nextPageToken"].as_str().unwrap().to_owned();
     assert_eq!(
         cluster.live().get(&format!("/fleet/v1/units?nextPageToken={token}"))["units"][0]["name"],
