@@ -35,13 +35,13 @@ impl ResolvesServerCert for Reloading {
     }
 }
 
-/// The files are read again on SIGHUP.
-pub(super) fn users_own(
+/// Serves the user's own certificate, whose files are read again on SIGHUP.
+pub(super) fn from_files(
     files: Certificate,
     mut hangups: Signal,
     tasks: &mut Tasks,
 ) -> Result<Arc<dyn ResolvesServerCert>> {
-    let (current, shown) = watch::channel(load(&files)?);
+    let (current, served) = watch::channel(load(&files)?);
     tasks.spawn(async move {
         while hangups.recv().await.is_some() {
             match load(&files) {
@@ -51,7 +51,7 @@ pub(super) fn users_own(
         }
         anyhow::anyhow!("signals are no longer delivered")
     });
-    Ok(Arc::new(Reloading(shown)))
+    Ok(Arc::new(Reloading(served)))
 }
 
 fn load(Certificate { cert_file, key_file }: &Certificate) -> Result<Arc<CertifiedKey>> {
@@ -66,7 +66,7 @@ fn load(Certificate { cert_file, key_file }: &Certificate) -> Result<Arc<Certifi
     ))
 }
 
-/// Also keeps the authority's certificate in `authority_file`, for users to give to their clients.
+/// Serves a certificate from the cluster's authority, and keeps the authority's certificate in `authority_file`, for users to give to their clients.
 pub(super) fn from_cluster(
     settings: &Settings,
     backend: Backend,
@@ -74,9 +74,12 @@ pub(super) fn from_cluster(
     tasks: &mut Tasks,
 ) -> Arc<dyn ResolvesServerCert> {
     let identity = Identity::for_https();
-    let (shown, names) = (identity.clone(), names(settings));
+    let served = identity.clone();
+    let names = names(settings);
     tasks.spawn(async move {
-        let (mut held, mut pause, mut told) = (None::<Issued>, FIRST_RETRY, String::new());
+        let mut held = None::<Issued>;
+        let mut pause = FIRST_RETRY;
+        let mut last_warning = String::new();
         loop {
             let signer = authority(&backend);
             let is_current =
@@ -84,19 +87,22 @@ pub(super) fn from_cluster(
             if !held.as_ref().is_some_and(is_current) {
                 match renew(&identity, &backend, &names, &authority_file).await {
                     Ok(issued) => held = Some(issued),
-                    Err(error)
-                        if pause == CHECK_EVERY && std::mem::replace(&mut told, format!("{error:#}")) != told =>
-                    {
-                        tracing::warn!("no certificate for HTTPS yet: {told}");
+                    // Failures are expected while a leader is elected, so the quick first retries log none.
+                    Err(_) if pause < CHECK_EVERY => {}
+                    Err(error) => {
+                        let warning = format!("{error:#}");
+                        if warning != last_warning {
+                            tracing::warn!("no certificate for HTTPS yet: {warning}");
+                        }
+                        last_warning = warning;
                     }
-                    Err(_) => {}
                 }
             }
             sleep(pause).await;
             pause = CHECK_EVERY.min(pause * 5 / 4);
         }
     });
-    shown
+    served
 }
 
 async fn renew(
@@ -122,7 +128,7 @@ fn authority(backend: &Backend) -> Option<Digest> {
     }
 }
 
-/// The names that users may reach a server by. A client's are not for it to choose.
+/// The names that users may reach a server by. A client's names are chosen by the servers.
 fn names(settings: &Settings) -> Vec<String> {
     let mut names = vec![drover_protocol::net::host(&settings.advertise_http).to_owned()];
     names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));

@@ -22,7 +22,7 @@ use drover_vault::Vault;
 
 use super::files::{self, DataDir};
 use super::node_credentials::{self, NodeCredentials};
-use super::{Tasks, drivers, from_here, server};
+use super::{Tasks, drivers, local_address, server};
 
 /// Nomad's name for a file in the client's directory that holds an introduction token.
 const TOKEN_FILE: &str = "intro_token.jwt";
@@ -42,7 +42,7 @@ pub(super) fn start(
     task_api: TaskApi,
     tasks: &mut Tasks,
 ) -> Result<Started> {
-    let state_dir = create_dir(&data.folder("client", &client.state_dir), 0o700)?;
+    let state_dir = create_dir(&data.subdir("client", &client.state_dir), 0o700)?;
     let lock = files::lock(&state_dir)?;
     let credentials_file = state_dir.join(node_credentials::FILE);
     let credentials = NodeCredentials::open(&credentials_file)?;
@@ -50,8 +50,8 @@ pub(super) fn start(
 
     let isolation = client.isolation();
     let volumes = VolumeStore {
-        alloc_dir: create_dir(&data.folder("alloc", &client.alloc_dir), 0o711)?,
-        volumes_dir: data.folder("host_volumes", &isolation.volumes_dir),
+        alloc_dir: create_dir(&data.subdir("alloc", &client.alloc_dir), 0o711)?,
+        volumes_dir: data.subdir("host_volumes", &isolation.volumes_dir),
         state_dir,
     };
     let config = node_config(settings, client, &volumes, uplink.node_id())?;
@@ -116,7 +116,7 @@ fn uplink_config(
         None if credentials.membership.is_some() => token().unwrap_or(None).map(Credential::Token),
         None => token()?.map(Credential::Token),
     };
-    let own_server = server.map(|_| from_here(settings.rpc).to_string());
+    let own_server = server.map(|_| local_address(settings.rpc).to_string());
     Ok(uplink::Config {
         network: Arc::new(Tcp),
         clock: Clock::System,
@@ -167,6 +167,7 @@ fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: 
             env_denylist: client.env_denylist.clone(),
         },
         kill_timeout_max: client.kill_timeout_max,
+        maps_ports_everywhere: isolation.ports_everywhere,
         is_exec_disabled: client.exec_disabled,
         gc: GcConfig { allocs_max, disk_percent_max, inode_percent_max, interval },
     })

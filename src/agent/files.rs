@@ -1,4 +1,4 @@
-//! The agent's data folder, and the small files in it that are the agent's own.
+//! The agent's data directory, and the small files in it that are the agent's own.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-/// Tasks that run as other users must be able to pass through to their own folders, and see nothing on the way.
-const PASSABLE: u32 = 0o711;
+/// Tasks that run as other users must be able to pass through to their own directories, and see nothing on the way.
+const TRAVERSABLE: u32 = 0o711;
 
-/// A folder that this agent alone is using.
+/// A directory that this agent alone is using.
 pub(super) struct DataDir {
     path: PathBuf,
     _lock: File,
@@ -19,24 +19,24 @@ pub(super) struct DataDir {
 }
 
 impl DataDir {
-    /// Without a path it is a temporary folder, which goes when this is dropped.
+    /// Without a path, makes a temporary directory that is removed when this is dropped.
     pub(super) fn lock(path: Option<PathBuf>) -> Result<Self> {
         let (path, temporary) = match path {
             Some(path) => (path, None),
             None => {
-                let folder = tempfile::Builder::new()
+                let dir = tempfile::Builder::new()
                     .prefix("drover-")
-                    .permissions(PermissionsExt::from_mode(PASSABLE))
+                    .permissions(PermissionsExt::from_mode(TRAVERSABLE))
                     .tempdir();
-                let folder = folder.context("cannot make a temporary folder for the agent's data")?;
-                (folder.path().to_owned(), Some(folder))
+                let dir = dir.context("cannot make a temporary folder for the agent's data")?;
+                (dir.path().to_owned(), Some(dir))
             }
         };
         Ok(Self { _lock: lock(&path)?, path, _temporary: temporary })
     }
 
-    /// The folder called `name` in this one, unless the settings put it `elsewhere`.
-    pub(super) fn folder(&self, name: &str, elsewhere: &Option<PathBuf>) -> PathBuf {
+    /// The directory called `name` in this one, unless the settings put it `elsewhere`.
+    pub(super) fn subdir(&self, name: &str, elsewhere: &Option<PathBuf>) -> PathBuf {
         elsewhere.clone().unwrap_or_else(|| self.path.join(name))
     }
 
@@ -45,16 +45,16 @@ impl DataDir {
     }
 }
 
-/// Makes `folder` if need be, and keeps every other agent out of it until the file is dropped.
-pub(super) fn lock(folder: &Path) -> Result<File> {
+/// Makes `directory` if need be, and keeps every other agent out of it until the file is dropped.
+pub(super) fn lock(dir: &Path) -> Result<File> {
     let open = || {
-        DirBuilder::new().recursive(true).mode(PASSABLE).create(folder)?;
-        File::open(folder)
+        DirBuilder::new().recursive(true).mode(TRAVERSABLE).create(dir)?;
+        File::open(dir)
     };
-    let file = open().with_context(|| format!("cannot use {} for the agent's data", folder.display()))?;
+    let file = open().with_context(|| format!("cannot use {} for the agent's data", dir.display()))?;
     match file.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another agent is using the data folder {}", folder.display()),
-        locked => locked.with_context(|| format!("cannot lock {}", folder.display()))?,
+        Err(TryLockError::WouldBlock) => bail!("another agent is using the data folder {}", dir.display()),
+        locked => locked.with_context(|| format!("cannot lock {}", dir.display()))?,
     }
     Ok(file)
 }
@@ -68,15 +68,16 @@ pub(super) fn read(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// Durably, and so that a crash leaves the old file or the new.
+/// Writes durably, and so that a crash leaves the old file or the new.
 pub(super) fn write(path: &Path, mode: u32, text: &str) -> Result<()> {
     let write = || {
-        let folder = path.parent().unwrap_or(path);
-        let mut draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(folder)?;
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
+        let dir = path.parent().unwrap_or(path);
+        let mut temporary_file =
+            tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(dir)?;
+        temporary_file.write_all(text.as_bytes())?;
+        temporary_file.as_file().sync_all()?;
+        temporary_file.persist(path)?;
+        File::open(dir)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

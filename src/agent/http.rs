@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::files::DataDir;
-use super::{Tasks, bind, certificate, from_here};
+use super::{Tasks, bind, certificate, local_address};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most TLS handshakes at once. More connections wait in the kernel's queue.
@@ -32,7 +32,7 @@ pub(super) async fn listen(settings: &mut Settings) -> Result<Vec<TcpListener>> 
 
 pub(super) fn local_url(settings: &Settings) -> String {
     let url = |listener: &drover_settings::HttpListener| {
-        format!("{}://{}", if listener.tls { "https" } else { "http" }, from_here(listener.address))
+        format!("{}://{}", if listener.tls { "https" } else { "http" }, local_address(listener.address))
     };
     settings.http.iter().min_by_key(|listener| listener.tls).map(url).unwrap_or_default()
 }
@@ -49,7 +49,7 @@ pub(super) fn serve(
     let mut acceptor = None;
     if settings.http.iter().any(|listener| listener.tls) {
         let certificate = match &settings.certificate {
-            Some(files) => certificate::users_own(files.clone(), hangups, tasks)?,
+            Some(files) => certificate::from_files(files.clone(), hangups, tasks)?,
             None => certificate::from_cluster(settings, backend, data.authority_file(), tasks),
         };
         let config = rustls::ServerConfig::builder_with_provider(drover_protocol::crypto_provider())
@@ -67,18 +67,20 @@ pub(super) fn serve(
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, api: Api) -> anyhow::Error {
     let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
     loop {
-        let turn = handshakes.clone().acquire_owned().await;
+        let permit = handshakes.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, remote)) => {
-                let (crowding, tls, api) = (FdPressure::at(&stream), tls.clone(), api.clone());
-                if crowding == FdPressure::Full {
+                let pressure = FdPressure::at(&stream);
+                let tls = tls.clone();
+                let api = api.clone();
+                if pressure == FdPressure::Full {
                     continue;
                 }
                 tokio::spawn(async move {
                     let opened = open(stream, tls).await;
-                    drop(turn);
+                    drop(permit);
                     match opened {
-                        Ok((stream, _)) if crowding == FdPressure::Tight => {
+                        Ok((stream, _)) if pressure == FdPressure::Tight => {
                             Api::refuse(stream, FdPressure::ADVICE).await
                         }
                         Ok((stream, local)) => api.serve(stream, Peer::Direct { remote, local }).await,

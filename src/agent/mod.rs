@@ -36,19 +36,19 @@ use tokio::task::JoinSet;
 use files::DataDir;
 pub(crate) use simulate::{Simulation, simulate};
 
-/// An agent's standing tasks. One that ends gives the reason why the agent cannot go on.
+/// An agent's long-running tokio tasks. One that ends gives the reason why the agent cannot go on.
 type Tasks = JoinSet<anyhow::Error>;
 
 const RELOAD_NOTE: &str = "SIGHUP reads only the certificate files again: other settings change with a restart";
 
 pub(crate) struct Agent {
-    parts: Parts,
-    // Dropped in this order: the tasks end before their folder is unlocked.
+    components: Components,
+    // Dropped in this order: the tasks end before their directory is unlocked.
     runtime: Runtime,
     data: DataDir,
 }
 
-struct Parts {
+struct Components {
     url: String,
     tokens: bool,
     pages: bool,
@@ -56,13 +56,13 @@ struct Parts {
     server: Option<Server>,
     node: Option<drover_node::Node>,
     /// Set in a client that is drained as it leaves.
-    parting: Option<(Uplink, DrainSpec)>,
+    drain_on_shutdown: Option<(Uplink, DrainSpec)>,
     leave_on: LeaveOn,
     tasks: Tasks,
 }
 
 impl Agent {
-    /// Returns once it listens. It may not have a leader yet.
+    /// Returns once the agent listens. There may be no leader yet.
     pub(crate) fn start(settings: Settings) -> Result<Self> {
         logging::start(settings.log_level, settings.log_json, settings.log_location, settings.log_file.clone());
         if !settings.ignored.is_empty() {
@@ -70,13 +70,13 @@ impl Agent {
         }
         let data = DataDir::lock(settings.data_dir.clone())?;
         let runtime = runtime()?;
-        let parts = runtime.block_on(Parts::start(settings, &data))?;
-        Ok(Self { parts, runtime, data })
+        let components = runtime.block_on(Components::start(settings, &data))?;
+        Ok(Self { components, runtime, data })
     }
 
-    /// Where this machine reaches its API.
+    /// Where this machine reaches the agent's API.
     pub(crate) fn url(&self) -> &str {
-        &self.parts.url
+        &self.components.url
     }
 
     /// The certificate that its HTTPS is checked against.
@@ -86,11 +86,11 @@ impl Agent {
 
     /// For a development agent: waits until it leads, and makes a management token unless tokens are off.
     pub(crate) fn owner_token(&mut self) -> Result<Option<String>> {
-        let Parts { server: Some(server), tokens, tasks, .. } = &mut self.parts else { return Ok(None) };
+        let Components { server: Some(server), tokens, tasks, .. } = &mut self.components else { return Ok(None) };
         self.runtime.block_on(async {
             tokio::select! {
                 () = server.leads() => {}
-                error = failure(tasks) => return Err(error),
+                error = first_failure(tasks) => return Err(error),
             }
             Ok(if *tokens { Some(drover_api::owner_token(server).await?) } else { None })
         })
@@ -98,7 +98,7 @@ impl Agent {
 
     /// The address of its pages, if it serves them. With the owner's `token`, it is a link that signs in once.
     pub(crate) fn pages(&self, token: Option<&str>) -> Result<Option<String>> {
-        let Parts { server: Some(server), pages: true, url, .. } = &self.parts else { return Ok(None) };
+        let Components { server: Some(server), pages: true, url, .. } = &self.components else { return Ok(None) };
         let Some(token) = token else { return Ok(Some(format!("{url}/ui"))) };
         let secret = self.runtime.block_on(drover_api::owner_link(server, token))?;
         Ok(Some(format!("{url}/ui?{}={secret}", drover_api::LINK_PARAMETER)))
@@ -107,68 +107,70 @@ impl Agent {
     /// Serves until SIGINT or SIGTERM, or until it cannot go on.
     pub(crate) fn serve(&mut self) -> Result<()> {
         self.runtime.block_on(async {
-            let (mut stop, mut hangups) = (StopSignals::new()?, signal(SignalKind::hangup())?);
-            let Parts { tasks, parting, leave_on, .. } = &mut self.parts;
-            let leaves = loop {
+            let mut stop = StopSignals::new()?;
+            let mut hangups = signal(SignalKind::hangup())?;
+            let Components { tasks, drain_on_shutdown, leave_on, .. } = &mut self.components;
+            let kind = loop {
                 tokio::select! {
-                    kind = stop.received() => break if kind == SignalKind::interrupt() { leave_on.interrupt } else { leave_on.terminate },
-                    error = failure(tasks) => return Err(error),
+                    kind = stop.received() => break kind,
+                    error = first_failure(tasks) => return Err(error),
                     _ = hangups.recv() => tracing::warn!("{RELOAD_NOTE}"),
                 }
             };
-            let Some((uplink, spec)) = parting.as_ref().filter(|_| leaves) else { return Ok(()) };
+            let leaves = if kind == SignalKind::interrupt() { leave_on.interrupt } else { leave_on.terminate };
+            let Some((uplink, spec)) = drain_on_shutdown.as_ref().filter(|_| leaves) else { return Ok(()) };
             tokio::select! {
                 () = leave::drain(uplink, *spec) => Ok(()),
                 _ = stop.received() => Ok(()),
-                error = failure(tasks) => Err(error),
+                error = first_failure(tasks) => Err(error),
             }
         })
     }
 
     /// A leader hands over first. Tasks keep running, unless this is a development agent.
     pub(crate) fn stop(self) {
-        let Self { parts, runtime, data } = self;
+        let Self { components, runtime, data } = self;
         runtime.block_on(async {
-            if let Some(node) = parts.node.as_ref().filter(|_| parts.dev) {
+            if let Some(node) = components.node.as_ref().filter(|_| components.dev) {
                 node.stop_all().await;
             }
-            if let Some(server) = &parts.server {
+            if let Some(server) = &components.server {
                 server.stop().await;
             }
         });
-        drop((parts, runtime, data));
+        drop((components, runtime, data));
     }
 }
 
-impl Parts {
+impl Components {
     async fn start(mut settings: Settings, data: &DataDir) -> Result<Self> {
         let mut tasks = Tasks::new();
         let listeners = http::listen(&mut settings).await?;
         let url = http::local_url(&settings);
 
         let started = match settings.server.clone() {
-            Some(own) => Some(server::start(&mut settings, &own, data, &mut tasks).await?),
+            Some(role) => Some(server::start(&mut settings, &role, data, &mut tasks).await?),
             None => None,
         };
-        let later_api = Arc::new(OnceLock::new());
-        let for_tasks = task_api(later_api.clone());
+        let api_slot = Arc::new(OnceLock::new());
+        let for_tasks = task_api(api_slot.clone());
         let client = settings
             .client
             .as_ref()
-            .map(|own| client::start(&settings, own, started.as_ref(), data, for_tasks, &mut tasks));
+            .map(|role| client::start(&settings, role, started.as_ref(), data, for_tasks, &mut tasks));
         let client = client.transpose()?;
         let node = client.as_ref().map(|client| client.node.clone());
         let uplink = client.as_ref().map(|client| client.uplink.clone());
-        let parting = uplink.clone().zip(settings.client.as_ref().and_then(|own| own.drain_on_shutdown));
+        let drain_on_shutdown = uplink.clone().zip(settings.client.as_ref().and_then(|role| role.drain_on_shutdown));
 
         let backend = match (&started, &uplink) {
             (Some(started), _) => {
-                Backend::Server { server: started.server.clone(), node: uplink.as_ref().map(|it| it.node_id()) }
+                Backend::Server { server: started.server.clone(), node: uplink.as_ref().map(Uplink::node_id) }
             }
             (None, uplink) => Backend::Client(uplink.clone().context("the agent is neither a server nor a client")?),
         };
         let api = Api::new(api_config(&settings, started.as_ref(), node.clone(), data), backend.clone());
-        later_api.get_or_init(|| api.clone());
+        api_slot.get_or_init(|| api.clone());
         if let Some(address) = settings.dns {
             let access =
                 dns::Access { public: settings.dns_namespaces.clone(), networks: client.map(|client| client.networks) };
@@ -190,7 +192,7 @@ impl Parts {
             dev: settings.dev,
             server,
             node,
-            parting,
+            drain_on_shutdown,
             leave_on: settings.leave_on,
             tasks,
         })
@@ -213,7 +215,7 @@ fn api_config(
     let audit = settings
         .audit
         .clone()
-        .map(|audit| drover_settings::Audit { path: Some(data.folder("audit/audit.log", &audit.path)), ..audit });
+        .map(|audit| drover_settings::Audit { path: Some(data.subdir("audit/audit.log", &audit.path)), ..audit });
     drover_api::Config {
         name: settings.name.clone(),
         region: settings.region.clone(),
@@ -222,19 +224,19 @@ fn api_config(
         token_lifetimes: settings.acl.token_lifetimes.clone(),
         allowed_hosts: settings.http_allowed_hosts.clone(),
         connections_per_client: settings.http_connections_per_client,
-        bootstrap_reset: server.map(|server| server.folder.join("acl-bootstrap-reset")),
+        bootstrap_reset: server.map(|server| server.dir.join("acl-bootstrap-reset")),
         audit,
         meter,
-        pages: settings.ui.enabled.then(|| look(settings.ui.clone())),
+        pages: settings.ui.enabled.then(|| branding(settings.ui.clone())),
     }
 }
 
-fn look(ui: drover_settings::Ui) -> drover_ui::Branding {
+fn branding(ui: drover_settings::Ui) -> drover_ui::Branding {
     let label = drover_ui::Label { text: ui.label, background_color: ui.label_background, text_color: ui.label_colour };
     drover_ui::Branding { label, consul_url: ui.consul_url, vault_url: ui.vault_url }
 }
 
-/// The API needs the node, so it is made a moment after it.
+/// The API needs the node, so the node gets a slot that is filled a moment later.
 fn task_api(api: Arc<OnceLock<Api>>) -> drover_hooks::TaskApi {
     drover_hooks::TaskApi(Arc::new(move |stream| {
         let api = api.get().cloned();
@@ -254,7 +256,7 @@ async fn serve_relayed(api: Api, mut relayed: mpsc::Receiver<Relayed>) -> anyhow
     anyhow::anyhow!("the server has stopped")
 }
 
-async fn failure(tasks: &mut Tasks) -> anyhow::Error {
+async fn first_failure(tasks: &mut Tasks) -> anyhow::Error {
     match tasks.join_next().await {
         Some(ended) => ended.unwrap_or_else(Into::into),
         None => std::future::pending().await,
@@ -278,7 +280,7 @@ async fn bind(address: &mut SocketAddr, advertised: &mut String, what: &str) -> 
 }
 
 /// How this machine reaches what listens at `address`.
-fn from_here(mut address: SocketAddr) -> SocketAddr {
+fn local_address(mut address: SocketAddr) -> SocketAddr {
     match address {
         _ if !address.ip().is_unspecified() => {}
         SocketAddr::V4(_) => address.set_ip(std::net::Ipv4Addr::LOCALHOST.into()),

@@ -2,7 +2,7 @@
 //!
 //! The servers reuse an allocation's resources as soon as it is told to stop, so its successor waits here for it to exit.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use drover_hooks::Allocation;
 use drover_model::alloc::{AllocatedPort, AllocatedResources};
@@ -46,6 +46,13 @@ pub(crate) fn blocker(
         let dynamic = spec_of(port).is_some_and(|spec| spec.fixed().is_none());
         is_taken(address).then(|| StartBlocker::PortTaken { label: port.label.to_string(), address, dynamic })
     })
+}
+
+/// The address that must be free for an allocated port. A mapping on all the node's addresses would take the traffic of a
+/// program that listens on any one of them, such as the agent on its loopback.
+pub(crate) fn claimed(allocated: SocketAddr, is_mapped_everywhere: bool) -> SocketAddr {
+    let is_wildcard = is_mapped_everywhere && allocated.is_ipv4() && !allocated.ip().is_loopback();
+    if is_wildcard { (Ipv4Addr::UNSPECIFIED, allocated.port()).into() } else { allocated }
 }
 
 /// The node may have changed since the servers placed the allocation. Constraints about other allocations are theirs
@@ -115,6 +122,14 @@ mod tests {
             StartBlocker::PortTaken { label: "db".into(), address: ([127, 0, 0, 1], 5432).into(), dynamic: false };
         assert_eq!(blocker(&alloc, &node, &[], |_| true), Some(taken));
         assert_eq!(blocker(&alloc, &node, &[], |_| false), None);
+    }
+
+    #[test]
+    fn a_port_that_is_mapped_everywhere_is_taken_by_a_listener_on_the_loopback() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let allocated = SocketAddr::from(([192, 0, 2, 1], listener.local_addr().unwrap().port()));
+        assert!(crate::fingerprint::is_port_taken(claimed(allocated, true)));
+        assert_eq!(claimed(allocated, false), allocated);
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub struct Config {
     pub env: EnvConfig,
     /// Caps a task's `kill_timeout`.
     pub kill_timeout_max: Duration,
+    /// Whether a port of a group's own network is mapped on all the node's addresses, and not only on the allocated one.
+    pub maps_ports_everywhere: bool,
     /// Whether `alloc exec` is refused.
     pub is_exec_disabled: bool,
     pub gc: GcConfig,

@@ -34,6 +34,8 @@ mod node;
 mod services;
 mod simulate;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use self::config::{Config, Dependencies, GcConfig};
 pub use self::fingerprint::{FingerprintError, HostNetwork, MachineConfig, fingerprint};

@@ -76,7 +76,8 @@ pub fn start(
         uplink,
         kill_timeout_max: config.kill_timeout_max,
     });
-    let managing = Manager::new(runners, description.clone(), meta, volumes, restored).run(commands);
+    let managing =
+        Manager::new(runners, description.clone(), meta, volumes, config.maps_ports_everywhere, restored).run(commands);
 
     let running = async move {
         let describing = async {

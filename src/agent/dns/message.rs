@@ -81,7 +81,7 @@ impl<'a> Query<'a> {
     }
 
     /// `found` is `None` if the service could not be looked up. `turn` decides which record comes first.
-    pub(super) fn answer(&self, found: Option<&[Endpoint]>, turn: usize) -> Option<Vec<u8>> {
+    pub(super) fn answer(&self, found: Option<&[Endpoint]>, permit: usize) -> Option<Vec<u8>> {
         let mut reply = self.blank_reply();
         match (&self.subject, found) {
             (Subject::Refused(code), _) => *reply.rcode_mut() = *code,
@@ -91,7 +91,7 @@ impl<'a> Query<'a> {
             (Subject::Service { tag, .. }, Some(found)) => {
                 let has = |it: &Endpoint, tag: &String| it.tags.iter().any(|own| own.eq_ignore_ascii_case(tag));
                 let tagged = found.iter().filter(|it| tag.as_ref().is_none_or(|tag| has(it, tag)));
-                self.add(&mut reply, tagged.map(|it| (&*it.address, it.port)).collect(), turn);
+                self.add(&mut reply, tagged.map(|it| (&*it.address, it.port)).collect(), permit);
             }
         }
         loop {
@@ -122,14 +122,14 @@ impl<'a> Query<'a> {
     }
 
     /// Adds the records of the type that was asked for, each once.
-    fn add(&self, reply: &mut Packet<'a>, places: BTreeSet<(&str, u16)>, turn: usize) {
+    fn add(&self, reply: &mut Packet<'a>, places: BTreeSet<(&str, u16)>, permit: usize) {
         let question = &self.packet.questions[0];
         let record = |name: &Name<'a>, data| ResourceRecord::new(name.clone(), CLASS::IN, TTL, data);
         if places.is_empty() {
             *reply.rcode_mut() = RCODE::NameError;
         } else if question.qtype == QTYPE::TYPE(TYPE::SRV) {
             let mut described = BTreeSet::new();
-            for (address, port) in in_turn(places.into_iter().filter(|(_, port)| *port != 0).collect(), turn) {
+            for (address, port) in in_turn(places.into_iter().filter(|(_, port)| *port != 0).collect(), permit) {
                 let ip = address.parse().ok();
                 let host = ip.map_or(address.to_owned(), address_name);
                 let Ok(target) = Name::new(&host).map(Name::into_owned) else { continue };
@@ -140,13 +140,15 @@ impl<'a> Query<'a> {
         } else {
             let ips: BTreeSet<IpAddr> = places.iter().filter_map(|(address, _)| address.parse().ok()).collect();
             let records = ips.into_iter().map(|ip| record(&question.qname, address_data(ip)));
-            reply.answers.extend(in_turn(records.filter(|record| record.match_qtype(question.qtype)).collect(), turn));
+            reply
+                .answers
+                .extend(in_turn(records.filter(|record| record.match_qtype(question.qtype)).collect(), permit));
         }
     }
 }
 
-fn in_turn<T>(mut items: Vec<T>, turn: usize) -> Vec<T> {
-    let first = turn % items.len().max(1);
+fn in_turn<T>(mut items: Vec<T>, permit: usize) -> Vec<T> {
+    let first = permit % items.len().max(1);
     items.rotate_left(first);
     items.truncate(ANSWERS_MAX);
     items

@@ -28,11 +28,11 @@ const CONNECTION_IDLE_MAX: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(100);
 /// How long a client waits for a server, how long it then repeats the answer, and for how many names.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-const REMEMBERED_FOR: Duration = Duration::from_secs(1);
-const REMEMBERED_MAX: usize = 4096;
+const CACHE_TTL: Duration = Duration::from_secs(1);
+const CACHED_MAX: usize = 4096;
 
-type Found = Option<Arc<[Endpoint]>>;
-type Slot = Arc<OnceCell<Found>>;
+type Endpoints = Option<Arc<[Endpoint]>>;
+type Slot = Arc<OnceCell<Endpoints>>;
 
 /// Who may ask about which namespace. A query carries no token, so only its source address can tell.
 pub(super) struct Access {
@@ -93,9 +93,9 @@ where
 {
     let turns = Arc::new(Semaphore::new(QUERIES_MAX));
     loop {
-        let turn = turns.clone().acquire_owned().await;
+        let permit = turns.clone().acquire_owned().await;
         match next().await {
-            Ok(work) => drop(tokio::spawn(async move { (work.await, turn) })),
+            Ok(work) => drop(tokio::spawn(async move { (work.await, permit) })),
             Err(error) => {
                 tracing::warn!("cannot take a DNS query: {error}");
                 sleep(RETRY).await;
@@ -131,7 +131,7 @@ impl Resolver {
     }
 
     /// `None` if no server can be asked.
-    async fn find(&self, name: &ServiceName) -> Found {
+    async fn find(&self, name: &ServiceName) -> Endpoints {
         match &self.backend {
             Backend::Server { server, .. } => {
                 Some(server.watch().borrow().discover(&name.namespace, &name.name).into())
@@ -149,10 +149,10 @@ impl Resolver {
     /// Queries for one name share an answer while it is fresh, so that a busy name costs the servers little.
     fn slot(&self, name: &ServiceName) -> Slot {
         let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, slot)) = remembered.get(name).filter(|(asked, _)| asked.elapsed() < REMEMBERED_FOR) {
+        if let Some((_, slot)) = remembered.get(name).filter(|(asked, _)| asked.elapsed() < CACHE_TTL) {
             return slot.clone();
         }
-        if remembered.len() >= REMEMBERED_MAX {
+        if remembered.len() >= CACHED_MAX {
             remembered.clear();
         }
         remembered.entry(name.clone()).insert_entry((Instant::now(), Arc::default())).get().1.clone()

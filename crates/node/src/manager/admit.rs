@@ -69,7 +69,10 @@ impl Manager {
             return Some(StartBlocker::Room { holders: vec![id] });
         }
         let may_hold_own_ports = entry.may_hold_own_ports();
-        admission::blocker(alloc, node, holders, |address| !may_hold_own_ports && is_port_taken(address))
+        let is_mapped_everywhere = self.maps_ports_everywhere && alloc.group().own_network().is_some();
+        let is_taken =
+            |address| !may_hold_own_ports && is_port_taken(admission::claimed(address, is_mapped_everywhere));
+        admission::blocker(alloc, node, holders, is_taken)
     }
 
     /// Stops every allocation once a shutdown has begun. Shutdown delays and poststop tasks together get as long as a task

@@ -75,6 +75,7 @@ pub(crate) struct Manager {
     description: NodeDescription,
     meta: Meta,
     volumes: VolumeStore,
+    maps_ports_everywhere: bool,
     allocs: BTreeMap<AllocId, Entry>,
     /// The last reports of collected allocations, until the servers forget them.
     collected: BTreeMap<AllocId, Progress>,
@@ -102,6 +103,7 @@ impl Manager {
         description: NodeDescription,
         meta: Meta,
         volumes: VolumeStore,
+        maps_ports_everywhere: bool,
         restored: Restored,
     ) -> Self {
         let mut manager = Self {
@@ -109,6 +111,7 @@ impl Manager {
             description,
             meta,
             volumes,
+            maps_ports_everywhere,
             allocs: BTreeMap::new(),
             collected: restored.collected,
             is_collecting: false,
