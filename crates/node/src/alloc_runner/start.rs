@@ -40,8 +40,8 @@ impl SetupError {
     }
 }
 
-/// A failure gives a start that ends at once. One of an allocation's hooks counts against the `restart` policy, and any
-/// other fails the task.
+/// A failure gives a start that ends at once. If an allocation hook has failed here, the `restart` policy applies. Any
+/// other failure fails the task.
 pub(super) async fn prepare(hooks: Hooks, task: TaskRef, attempt: u64, kill_timeout: Duration) -> PreparedStart {
     let alloc = task.alloc.clone();
     let failed = |end| PreparedStart {

@@ -36,7 +36,7 @@ impl AllocLifecycle {
                 TaskStep::Done(_) | TaskStep::Killing(_) => continue,
                 TaskStep::Waiting if task_policy.role == LifecycleRole::Poststop => continue,
                 TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..) => {
-                    task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::TaskEnd);
+                    task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
                 }
                 TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => {}
             }

@@ -28,7 +28,7 @@ impl AllocLifecycle {
         self.skip_poststop();
         for task in &mut self.tasks {
             if matches!(task.step, TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..)) {
-                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::TaskEnd);
+                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
             }
         }
     }

@@ -34,6 +34,7 @@ pub(crate) enum Readiness {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Parked {
+    #[serde(rename = "pause")]
     pub wait: InputWait,
     since: Timestamp,
     /// The tasks whose resources are given up. None of them starts until the leader has resumed the allocation.

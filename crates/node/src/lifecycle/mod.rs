@@ -408,7 +408,7 @@ impl AllocLifecycle {
                 task.add_event(now, TaskEventKind::Killed);
                 task.enter(TaskStep::Done(TaskOutcome::Stopped), now);
             } else if is_its_turn || task.after_stop().is_some() {
-                task.stop(task_policy, AfterStop::TaskEnd, now);
+                task.stop(task_policy, AfterStop::End, now);
             }
         }
     }

@@ -49,7 +49,7 @@ pub(super) enum TaskStep {
 /// What follows once a task that is being stopped has gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum AfterStop {
-    TaskEnd,
+    End,
     Restart,
     /// The task is restarted if its policy allows, as after a crash.
     Retry,
@@ -240,7 +240,7 @@ impl TaskLifecycle {
         }
         let now = time.now;
         match self.after_stop() {
-            Some(AfterStop::TaskEnd) => {
+            Some(AfterStop::End) => {
                 self.add_event(at, TaskEventKind::Killed);
                 self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
             }

@@ -49,9 +49,9 @@ impl Manager {
     /// Of the allocations that the servers no longer list, finds those with a sticky disk that they have lost rather
     /// than collected.
     pub(super) fn find_orphans(&mut self, unlisted: &[AllocId], restored: Option<Index>) {
-        self.restored = restored.filter(|&index| index > Index(0));
+        self.backup_index = restored.filter(|&index| index > Index(0));
         let is_node_unknown = restored.is_none();
-        let is_lost = |alloc: &AllocRef| is_node_unknown || alloc.placement.restored != self.restored;
+        let is_lost = |alloc: &AllocRef| is_node_unknown || alloc.placement.restored != self.backup_index;
         let unlisted = unlisted.iter().filter_map(|id| Some(self.allocs.get(id)?.handle.alloc()));
         let mut orphans = BTreeSet::new();
         for alloc in unlisted.filter(|alloc| is_lost(alloc) && alloc.has_sticky_data()) {

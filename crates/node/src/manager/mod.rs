@@ -83,7 +83,7 @@ pub(crate) struct Manager {
     tasks: JoinSet<Completion>,
     has_removed_strays: bool,
     /// The index at which the servers last restored a backup.
-    restored: Option<Index>,
+    backup_index: Option<Index>,
     /// The allocations with a sticky disk that the servers have lost, as by a restore. Nobody has asked for their data to
     /// be deleted, so each is kept until the next allocation of its index has taken it over.
     orphans: BTreeSet<AllocId>,
@@ -117,7 +117,7 @@ impl Manager {
             is_collecting: false,
             tasks: JoinSet::new(),
             has_removed_strays: false,
-            restored: None,
+            backup_index: None,
             orphans: BTreeSet::new(),
             shutdown: None,
         };
@@ -238,7 +238,7 @@ impl Manager {
         let Some(mut alloc) = Allocation::from_assignment(assignment) else {
             return tracing::error!("allocation {} names a group that its job does not have", id.short());
         };
-        alloc.placement.restored = self.restored;
+        alloc.placement.restored = self.backup_index;
         alloc.placement.previous_allocs.extend(self.orphans_for(&alloc));
         let alloc = Arc::new(alloc);
         match self.allocs.get_mut(&id) {
