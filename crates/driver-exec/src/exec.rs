@@ -224,7 +224,7 @@ impl Driver for ExecDriver {
             Err(reason) => return stream::iter([Fingerprint::unusable(reason)]).boxed(),
         };
         let supervisor = self.processes.supervisor.clone();
-        let fingerprints = watch_stream(supervisor.link()).filter_map(move |state| {
+        let fingerprints = watch_stream(supervisor.connection_state()).filter_map(move |state| {
             let policy = policy.clone();
             let supervisor = supervisor.clone();
             async move { policy.fingerprint(&supervisor, state).await }

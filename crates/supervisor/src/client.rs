@@ -6,9 +6,10 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -17,12 +18,12 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::deadline::{Deadline, StopCommands};
 use crate::run::{Ended, Exit, Launch, Run};
-use crate::wire::{self, Build, Greeting, Hello, Notice, Program, Request};
+use crate::wire::{self, Build, Hello, HelloReply, Notice, Program, Request};
 
 const REQUESTS_QUEUED_MAX: usize = 64;
 const RETRY_MIN: Duration = Duration::from_millis(2);
 const RETRY_MAX: Duration = Duration::from_secs(5);
-/// Failures up to this delay are the ordinary gap between two supervisors.
+/// Failures are not reported until the delay is past this, since there is always a gap between two supervisors.
 const RETRY_QUIET: Duration = Duration::from_millis(500);
 
 /// The state of the connection to the supervisor.
@@ -31,7 +32,7 @@ pub enum ConnectionState {
     Connecting,
     /// Every run on record is known. The number differs for each connection.
     Up(u64),
-    /// No supervisor can be had, for this reason. Attempts go on.
+    /// No supervisor can be started or reached, for this reason. The agent keeps trying.
     Failing(String),
 }
 
@@ -39,7 +40,7 @@ pub enum ConnectionState {
 #[derive(Clone)]
 pub struct Supervisor {
     requests: mpsc::Sender<Vec<u8>>,
-    link: watch::Receiver<ConnectionState>,
+    state: watch::Receiver<ConnectionState>,
     runs: Runs,
     deadlines: Arc<Deadlines>,
 }
@@ -55,12 +56,13 @@ struct Deadlines {
 struct DeadlineTable {
     deadlines: HashMap<String, Deadline>,
     commands: HashMap<String, Box<StopCommands>>,
+    /// The keys whose entries the supervisor has yet to be sent.
     unsent: BTreeSet<String>,
 }
 
 impl Deadlines {
     fn edit(&self, edit: impl FnOnce(&mut DeadlineTable)) {
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = self.table.lock();
         edit(&mut table);
         if !table.unsent.is_empty() {
             self.changed.notify_one();
@@ -69,7 +71,7 @@ impl Deadlines {
 
     /// The requests that bring the supervisor up to date.
     fn take_unsent(&self) -> io::Result<Vec<u8>> {
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = self.table.lock();
         let mut bytes = Vec::new();
         while let Some(key) = table.unsent.pop_first() {
             let deadline = table.deadlines.get(&key).copied();
@@ -80,16 +82,13 @@ impl Deadlines {
     }
 }
 
+/// The latest run of each task, by its key.
 #[derive(Clone, Default)]
 struct Runs(Arc<Mutex<HashMap<String, watch::Sender<Option<Run>>>>>);
 
 impl Runs {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, watch::Sender<Option<Run>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn slot(&self, key: &str) -> watch::Sender<Option<Run>> {
-        self.lock().entry(key.to_owned()).or_default().clone()
+    fn sender(&self, key: &str) -> watch::Sender<Option<Run>> {
+        self.0.lock().entry(key.to_owned()).or_default().clone()
     }
 }
 
@@ -98,56 +97,58 @@ impl Supervisor {
     pub fn attach(dir: &Path, program: Program) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         let (requests, queue) = mpsc::channel(REQUESTS_QUEUED_MAX);
-        let (announce, link) = watch::channel(ConnectionState::Connecting);
+        let (state_sender, state) = watch::channel(ConnectionState::Connecting);
         let runs = Runs::default();
         let deadlines = Arc::<Deadlines>::default();
         let connector = Connector {
             dir: dir.canonicalize()?,
             program,
-            announce,
+            state: state_sender,
             runs: runs.clone(),
             deadlines: deadlines.clone(),
             upgrade_asked: false,
         };
         tokio::spawn(connector.run(queue));
-        Ok(Self { requests, link, runs, deadlines })
+        Ok(Self { requests, state, runs, deadlines })
     }
 
-    pub fn link(&self) -> watch::Receiver<ConnectionState> {
-        self.link.clone()
+    /// Follows the state of the connection.
+    pub fn connection_state(&self) -> watch::Receiver<ConnectionState> {
+        self.state.clone()
     }
 
     /// The keys of all runs on record.
     pub async fn keys(&self) -> Vec<String> {
         self.connected().await;
-        self.runs.lock().iter().filter(|(_, run)| run.borrow().is_some()).map(|(key, _)| key.clone()).collect()
+        self.runs.0.lock().iter().filter(|(_, run)| run.borrow().is_some()).map(|(key, _)| key.clone()).collect()
     }
 
     /// Follows the latest run of a task; `None` while there has been none.
     pub async fn watch(&self, key: &str) -> watch::Receiver<Option<Run>> {
         self.connected().await;
-        self.runs.slot(key).subscribe()
+        self.runs.sender(key).subscribe()
     }
 
     /// Makes the attempt unless it, or a later one, has been made, or an earlier one still runs. Returns the task's
     /// latest run, once that has started or ended.
     pub async fn start(&self, launch: Launch) -> Run {
-        let (attempt, mut run) = (launch.attempt, self.watch(&launch.key).await);
+        let attempt = launch.attempt;
+        let mut run = self.watch(&launch.key).await;
         let request = match encoded(&Request::Start(Box::new(launch))) {
             Ok(request) => request,
             Err(error) => {
                 let ended = Ended::now(Exit::NotStarted(error.to_string()));
-                return Run { attempt, started: None, ended: Some(ended), dropping: None };
+                return Run { attempt, started: None, ended: Some(ended), log_error: None };
             }
         };
-        let settled = |run: &Run| match run.ended {
+        let is_decided = |run: &Run| match run.ended {
             Some(_) => run.attempt >= attempt,
             None => run.started.is_some(),
         };
-        self.insist(&request, &mut run, settled).await
+        self.send_until(&request, &mut run, is_decided).await
     }
 
-    /// Signals the first process of an attempt. A supervisor that dies at this moment may not pass it on.
+    /// Signals the main process of an attempt. A supervisor that dies at this moment may not pass it on.
     pub async fn signal(&self, key: &str, attempt: u64, signal: i32) {
         self.send(&Request::Signal { key: key.to_owned(), attempt, signal }).await;
     }
@@ -164,7 +165,9 @@ impl Supervisor {
                 Some(deadline) => table.deadlines.insert(key.to_owned(), deadline),
                 None => table.deadlines.remove(key),
             };
-            table.unsent.extend((before != deadline).then(|| key.to_owned()));
+            if before != deadline {
+                table.unsent.insert(key.to_owned());
+            }
         });
     }
 
@@ -175,7 +178,9 @@ impl Supervisor {
                 Some(commands) => table.commands.insert(key.to_owned(), Box::new(commands)),
                 None => table.commands.remove(key),
             };
-            table.unsent.extend(table.deadlines.contains_key(key).then(|| key.to_owned()));
+            if table.deadlines.contains_key(key) {
+                table.unsent.insert(key.to_owned());
+            }
         });
     }
 
@@ -184,21 +189,21 @@ impl Supervisor {
         let mut run = self.watch(key).await;
         let Some(attempt) = run.borrow().as_ref().map(|run| run.attempt) else { return };
         if let Ok(request) = encoded(&Request::Signal { key: key.to_owned(), attempt, signal: libc::SIGKILL }) {
-            self.insist(&request, &mut run, |run| run.ended.is_some() || run.attempt > attempt).await;
+            self.send_until(&request, &mut run, |run| run.ended.is_some() || run.attempt > attempt).await;
         }
     }
 
     /// Kills what is left of a task and drops its record. After this, any attempt of it can be made again.
     pub async fn forget(&self, key: &str) {
         self.kill(key).await;
-        self.runs.lock().remove(key);
+        self.runs.0.lock().remove(key);
         self.send(&Request::Forget { key: key.to_owned() }).await;
     }
 
     async fn connected(&self) -> watch::Receiver<ConnectionState> {
-        let mut link = self.link();
-        link.wait_for(|link| matches!(link, ConnectionState::Up(_))).await.ok();
-        link
+        let mut state = self.connection_state();
+        state.wait_for(|state| matches!(state, ConnectionState::Up(_))).await.ok();
+        state
     }
 
     async fn send(&self, request: &Request) {
@@ -207,12 +212,17 @@ impl Supervisor {
         }
     }
 
-    /// Sends a request to each supervisor in turn, until the run is `done`.
-    async fn insist(&self, request: &[u8], run: &mut watch::Receiver<Option<Run>>, done: impl Fn(&Run) -> bool) -> Run {
+    /// Sends a request, and again to each new supervisor, until the run is `done`.
+    async fn send_until(
+        &self,
+        request: &[u8],
+        run: &mut watch::Receiver<Option<Run>>,
+        done: impl Fn(&Run) -> bool,
+    ) -> Run {
         let repeat = async {
             loop {
-                let mut link = self.connected().await;
-                if self.requests.send(request.to_vec()).await.is_err() || link.changed().await.is_err() {
+                let mut state = self.connected().await;
+                if self.requests.send(request.to_vec()).await.is_err() || state.changed().await.is_err() {
                     return;
                 }
             }
@@ -232,22 +242,39 @@ fn encoded(message: &impl Serialize) -> io::Result<Vec<u8>> {
     wire::encode(&mut bytes, message).map(|()| bytes)
 }
 
-async fn receive<T: DeserializeOwned>(socket: &mut (impl AsyncRead + Unpin), buffer: &mut Vec<u8>) -> io::Result<T> {
+async fn receive<T: DeserializeOwned>(
+    socket: &mut (impl AsyncRead + Unpin),
+    buffer: &mut Vec<u8>,
+) -> Result<T, ConnectionError> {
     loop {
         if let Some(message) = wire::decode(buffer)? {
             return Ok(message);
         }
         buffer.reserve(4096);
         if socket.read_buf(buffer).await? == 0 {
-            return Err(io::Error::other("the keeper went away"));
+            return Err(ConnectionError::Closed);
         }
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum ConnectionError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The new process has given up, and said why.
+    #[error("{stderr}")]
+    NotStarted { stderr: String },
+    #[error("it speaks version {found}, and this agent speaks {}", wire::VERSION)]
+    Version { found: u32 },
+    #[error("the keeper went away")]
+    Closed,
+}
+
+/// Keeps a connection to a supervisor, and starts one when there is none.
 struct Connector {
     dir: PathBuf,
     program: Program,
-    announce: watch::Sender<ConnectionState>,
+    state: watch::Sender<ConnectionState>,
     runs: Runs,
     deadlines: Arc<Deadlines>,
     upgrade_asked: bool,
@@ -257,17 +284,17 @@ impl Connector {
     async fn run(mut self, mut queue: mpsc::Receiver<Vec<u8>>) {
         let mut delay = RETRY_MIN;
         for connection in 0.. {
-            let Err(error) = self.converse(connection, &mut queue).await else { return };
-            if matches!(*self.announce.borrow(), ConnectionState::Up(_)) {
+            let Err(error) = self.serve_connection(connection, &mut queue).await else { return };
+            if matches!(*self.state.borrow(), ConnectionState::Up(_)) {
                 tracing::warn!("lost the keeper, and is starting another: {error}");
                 delay = RETRY_MIN;
             }
-            let link = if delay > RETRY_QUIET {
+            let state = if delay > RETRY_QUIET {
                 ConnectionState::Failing(error.to_string())
             } else {
                 ConnectionState::Connecting
             };
-            if self.announce.send_replace(link.clone()) != link && link != ConnectionState::Connecting {
+            if self.state.send_replace(state.clone()) != state && state != ConnectionState::Connecting {
                 tracing::error!("cannot start the keeper in {}: {error}", self.dir.display());
             }
             tokio::time::sleep(delay).await;
@@ -278,14 +305,18 @@ impl Connector {
         }
     }
 
-    /// Serves one connection. Returns without an error once nobody is left to serve.
-    async fn converse(&mut self, connection: u64, queue: &mut mpsc::Receiver<Vec<u8>>) -> io::Result<()> {
+    /// Serves one connection. Returns without an error once every handle has been dropped.
+    async fn serve_connection(
+        &mut self,
+        connection: u64,
+        queue: &mut mpsc::Receiver<Vec<u8>>,
+    ) -> Result<(), ConnectionError> {
         let (mut reader, mut writer) = self.connect().await?.into_split();
         let mut buffer = Vec::new();
         let hello: Hello = receive(&mut reader, &mut buffer).await?;
-        writer.write_all(&encoded(&self.greet(&hello)?)?).await?;
+        writer.write_all(&encoded(&self.reply_to(&hello)?)?).await?;
         self.deadlines.edit(|table| table.unsent.extend(table.deadlines.keys().cloned()));
-        let ask = async {
+        let send_requests = async {
             loop {
                 let request = tokio::select! {
                     request = queue.recv() => request,
@@ -296,55 +327,54 @@ impl Connector {
                 writer.write_all(&request).await?;
             }
         };
-        let hear = async {
+        let receive_notices = async {
             loop {
                 match receive(&mut reader, &mut buffer).await? {
-                    Notice::Run(key, run) => drop(self.runs.slot(&key).send_replace(Some(run))),
-                    Notice::CaughtUp => drop(self.announce.send_replace(ConnectionState::Up(connection))),
+                    Notice::Run(key, run) => drop(self.runs.sender(&key).send_replace(Some(run))),
+                    Notice::CaughtUp => drop(self.state.send_replace(ConnectionState::Up(connection))),
                     Notice::Warning(text) => tracing::warn!("the keeper says: {text}"),
                 }
             }
         };
         tokio::select! {
-            outcome = ask => outcome,
-            outcome = hear => outcome,
+            outcome = send_requests => outcome,
+            outcome = receive_notices => outcome,
         }
     }
 
-    fn greet(&mut self, hello: &Hello) -> io::Result<Greeting> {
+    fn reply_to(&mut self, hello: &Hello) -> Result<HelloReply, ConnectionError> {
         let differs = fs::metadata(&self.program.path).is_ok_and(|file| Build::from(file) != hello.build);
-        // Asked once only: the program may be a wrapper, and an older supervisor that speaks our version will do.
+        // Ask only once: the program may be a wrapper, and an older supervisor that speaks this version will do.
         if differs && !std::mem::replace(&mut self.upgrade_asked, true) {
-            return Ok(Greeting::Upgrade(self.program.clone()));
+            return Ok(HelloReply::Upgrade(self.program.clone()));
         }
         if hello.version != wire::VERSION {
             self.upgrade_asked = false;
-            let (theirs, ours) = (hello.version, wire::VERSION);
-            return Err(io::Error::other(format!("it speaks version {theirs}, and this agent speaks {ours}")));
+            return Err(ConnectionError::Version { found: hello.version });
         }
-        Ok(Greeting::Attach)
+        Ok(HelloReply::Attach)
     }
 
-    async fn connect(&self) -> io::Result<UnixStream> {
+    async fn connect(&self) -> Result<UnixStream, ConnectionError> {
         let dir = File::open(&self.dir)?;
         if let Ok(socket) = UnixStream::connect(wire::socket_path(&dir)).await {
             return Ok(socket);
         }
-        let complaint = self.spawn().await?;
+        let stderr = self.spawn().await?;
         let socket = UnixStream::connect(wire::socket_path(&dir)).await;
-        socket.map_err(|error| if complaint.is_empty() { error } else { io::Error::other(complaint) })
+        socket.map_err(|error| if stderr.is_empty() { error.into() } else { ConnectionError::NotStarted { stderr } })
     }
 
-    /// Returns when the new supervisor listens or has given up, with what it said.
+    /// Returns when the new supervisor listens or has given up, with what it wrote to its standard error.
     async fn spawn(&self) -> io::Result<String> {
         let mut command = tokio::process::Command::new(&self.program.path);
         command.args(&self.program.args).arg(&self.dir).env_clear();
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-        let mut complaint = String::new();
+        let mut stderr_text = String::new();
         if let Some(stderr) = child.stderr.take() {
-            stderr.take(4096).read_to_string(&mut complaint).await?;
+            stderr.take(4096).read_to_string(&mut stderr_text).await?;
         }
         tokio::spawn(async move { child.wait().await });
-        Ok(complaint.trim().to_owned())
+        Ok(stderr_text.trim().to_owned())
     }
 }

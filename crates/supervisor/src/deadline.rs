@@ -18,10 +18,10 @@ pub fn uptime() -> Duration {
 /// When a task is stopped, by [`uptime`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deadline {
-    /// When it gets `signal`. `None` if the agent is stopping it.
+    /// When the task gets `signal`. `None` if the agent is stopping it.
     pub stop_at: Option<Duration>,
     pub signal: i32,
-    /// When all its processes are killed. No attempt starts from then on.
+    /// When all the task's processes are killed. No attempt starts from then on.
     pub kill_at: Duration,
 }
 
@@ -33,34 +33,36 @@ pub struct StopCommands {
 }
 
 /// What the supervisor must do to a task now.
-pub(crate) enum Due {
+pub(crate) enum DueAction {
     Signal { key: String, signal: i32 },
     Run(Box<Launch>),
 }
 
+/// The deadline of each task that has one, by its key.
 #[derive(Default)]
 pub(crate) struct Deadlines(BTreeMap<String, Entry>);
 
 struct Entry {
     deadline: Deadline,
     commands: Option<Box<StopCommands>>,
-    stage: Stage,
+    phase: StopPhase,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum StopPhase {
     Waiting,
     Signalled,
     Killed,
 }
 
 impl Entry {
+    /// When the next signal is due.
     fn next(&self) -> Option<Duration> {
         let Deadline { stop_at, kill_at, .. } = self.deadline;
-        match self.stage {
-            Stage::Waiting => Some(stop_at.map_or(kill_at, |stop_at| stop_at.min(kill_at))),
-            Stage::Signalled => Some(kill_at),
-            Stage::Killed => None,
+        match self.phase {
+            StopPhase::Waiting => Some(stop_at.map_or(kill_at, |stop_at| stop_at.min(kill_at))),
+            StopPhase::Signalled => Some(kill_at),
+            StopPhase::Killed => None,
         }
     }
 }
@@ -68,13 +70,13 @@ impl Entry {
 impl Deadlines {
     /// A stop that has begun is not postponed, because the task may already be shutting down.
     pub(crate) fn set(&mut self, key: String, mut deadline: Deadline, commands: Option<Box<StopCommands>>) {
-        let mut stage = Stage::Waiting;
-        if let Some(begun) = self.0.get(&key).filter(|entry| entry.stage != Stage::Waiting) {
+        let mut phase = StopPhase::Waiting;
+        if let Some(begun) = self.0.get(&key).filter(|entry| entry.phase != StopPhase::Waiting) {
             deadline.kill_at = deadline.kill_at.min(begun.deadline.kill_at);
             // The kill is repeated, since the commands may be those of a later attempt.
-            stage = Stage::Signalled;
+            phase = StopPhase::Signalled;
         }
-        self.0.insert(key, Entry { deadline, commands, stage });
+        self.0.insert(key, Entry { deadline, commands, phase });
     }
 
     pub(crate) fn remove(&mut self, key: &str) {
@@ -87,23 +89,24 @@ impl Deadlines {
 
     /// Whether a task that is not the supervisor's child has yet to be killed.
     pub(crate) fn has_commands_to_run(&self) -> bool {
-        self.0.values().any(|entry| entry.commands.is_some() && entry.stage != Stage::Killed)
+        self.0.values().any(|entry| entry.commands.is_some() && entry.phase != StopPhase::Killed)
     }
 
     pub(crate) fn next(&self) -> Option<Duration> {
         self.0.values().filter_map(Entry::next).min()
     }
 
-    pub(crate) fn take_due(&mut self, now: Duration) -> Vec<Due> {
+    /// Moves each task whose time has come to its next phase, and returns what that takes.
+    pub(crate) fn take_due(&mut self, now: Duration) -> Vec<DueAction> {
         let take = |(key, entry): (&String, &mut Entry)| {
             entry.next().filter(|&next| next <= now)?;
             let kills = entry.deadline.kill_at <= now;
-            entry.stage = if kills { Stage::Killed } else { Stage::Signalled };
+            entry.phase = if kills { StopPhase::Killed } else { StopPhase::Signalled };
             Some(match (&entry.commands, kills) {
-                (Some(commands), true) => Due::Run(Box::new(commands.kill.clone())),
-                (Some(commands), false) => Due::Run(Box::new(commands.stop.clone())),
-                (None, true) => Due::Signal { key: key.clone(), signal: libc::SIGKILL },
-                (None, false) => Due::Signal { key: key.clone(), signal: entry.deadline.signal },
+                (Some(commands), true) => DueAction::Run(Box::new(commands.kill.clone())),
+                (Some(commands), false) => DueAction::Run(Box::new(commands.stop.clone())),
+                (None, true) => DueAction::Signal { key: key.clone(), signal: libc::SIGKILL },
+                (None, false) => DueAction::Signal { key: key.clone(), signal: entry.deadline.signal },
             })
         };
         self.0.iter_mut().filter_map(take).collect()
@@ -122,8 +125,8 @@ mod tests {
 
     fn signal_at(deadlines: &mut Deadlines, now: u64) -> Option<i32> {
         match deadlines.take_due(Duration::from_secs(now)).pop()? {
-            Due::Signal { signal, .. } => Some(signal),
-            Due::Run(_) => None,
+            DueAction::Signal { signal, .. } => Some(signal),
+            DueAction::Run(_) => None,
         }
     }
 

@@ -1,12 +1,12 @@
-//! The file in which the reaper leaves the exit status of a task's first process, for the next supervisor.
+//! The file in which the reaper leaves the exit status of a task's main process, for the next supervisor.
 //!
-//! The supervisor makes it with the task. So the reaper can tell first processes from the other orphans that it gets, and
+//! The supervisor makes the file with the task. So the reaper can tell main processes from the other orphans that it gets, and
 //! needs no free space to record an exit.
 
 use std::fs::{self, File};
 use std::io::Write;
 
-use crate::process::Identity;
+use crate::process::ProcessIdentity;
 use crate::run::Exit;
 
 pub(crate) const EXTENSION: &str = "exit";
@@ -15,18 +15,18 @@ const BLANK: [u8; 2] = [0; 2];
 const CODE: u8 = b'c';
 const SIGNAL: u8 = b's';
 
-/// Relative to the supervisor's folder.
-pub(crate) fn name(process: &Identity) -> String {
+/// The file's path, relative to the supervisor's directory.
+pub(crate) fn name(process: &ProcessIdentity) -> String {
     format!("{}-{}.{EXTENSION}", process.pid, process.start_ticks)
 }
 
-/// Leaves an existing file as it is. A task runs without one too, and only depends more on its supervisor.
-pub(crate) fn create(process: &Identity) {
+/// Leaves an existing file as it is. A failure is ignored: the task then only loses its exit status if its supervisor dies.
+pub(crate) fn create(process: &ProcessIdentity) {
     File::create_new(name(process)).and_then(|mut file| file.write_all(&BLANK)).ok();
 }
 
 /// Does nothing for a process that has no file.
-pub(crate) fn write(process: &Identity, exit: &Exit) {
+pub(crate) fn write(process: &ProcessIdentity, exit: &Exit) {
     let content = match *exit {
         Exit::Code(code) => [CODE, code as u8],
         Exit::Signal(signal) => [SIGNAL, signal as u8],
@@ -35,7 +35,7 @@ pub(crate) fn write(process: &Identity, exit: &Exit) {
     File::options().write(true).open(name(process)).and_then(|mut file| file.write_all(&content)).ok();
 }
 
-pub(crate) fn read(process: &Identity) -> Option<Exit> {
+pub(crate) fn read(process: &ProcessIdentity) -> Option<Exit> {
     match fs::read(name(process)).ok()?[..] {
         [CODE, code] => Some(Exit::Code(code.into())),
         [SIGNAL, signal] => Some(Exit::Signal(signal.into())),

@@ -21,6 +21,7 @@ const PADDING_BYTES: usize = 128 << 10;
 /// A smaller file is not worth rewriting.
 const COMPACT_BYTES_MIN: usize = 1 << 20;
 
+/// Why a journal cannot be opened, read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
     #[error("cannot use {path}: {cause}")]
@@ -31,7 +32,7 @@ pub enum JournalError {
     Format { path: PathBuf, found: u32, known: u32 },
 }
 
-/// Writes survive the death of the process at once, and that of the machine after [`Journal::sync`].
+/// A map from keys to values. Writes survive the death of the process at once, and that of the machine after [`Journal::sync`].
 pub struct Journal {
     path: PathBuf,
     format: u32,
@@ -73,7 +74,7 @@ impl Journal {
             unsynced: false,
         };
         while let Some((key, value, length)) = parse(&bytes[journal.end..]) {
-            journal.note(key, length, !value.is_empty());
+            journal.index_entry(key, length, !value.is_empty());
         }
         // Whole entries may lie beyond a torn one, and must not come back to life behind a later write.
         if bytes[journal.end..].iter().any(|&byte| byte != 0) {
@@ -133,7 +134,7 @@ impl Journal {
             self.unsynced = false;
         }
         if self.end > COMPACT_BYTES_MIN.max(4 * self.live_bytes) {
-            // Nothing is lost without room for the copy, and the next sync tries again.
+            // Nothing is lost if the disk has no space for the copy, and the next sync tries again.
             self.compact().ok();
         }
         Ok(())
@@ -145,7 +146,7 @@ impl Journal {
         let entry = [&length(body.len())?[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat();
         self.file.write_all_at(&entry, self.end as u64)?;
         self.unsynced = true;
-        self.note(key, entry.len(), !value.is_empty());
+        self.index_entry(key, entry.len(), !value.is_empty());
         if self.end + PADDING_BYTES / 2 > self.padded_to
             && self.file.write_all_at(&vec![0; PADDING_BYTES], self.end as u64).is_ok()
         {
@@ -155,7 +156,7 @@ impl Journal {
     }
 
     /// Accounts for an entry at the end of the file.
-    fn note(&mut self, key: &str, length: usize, present: bool) {
+    fn index_entry(&mut self, key: &str, length: usize, present: bool) {
         self.live_bytes -= self.index.remove(key).map_or(0, |old| old.len());
         if present {
             self.index.insert(key.to_owned(), self.end..self.end + length);
@@ -164,18 +165,18 @@ impl Journal {
         self.end += length;
     }
 
-    fn entry(&self, place: &Range<usize>) -> io::Result<Vec<u8>> {
-        let mut entry = vec![0; place.len()];
-        self.file.read_exact_at(&mut entry, place.start as u64).map(|()| entry)
+    fn entry(&self, range: &Range<usize>) -> io::Result<Vec<u8>> {
+        let mut entry = vec![0; range.len()];
+        self.file.read_exact_at(&mut entry, range.start as u64).map(|()| entry)
     }
 
     fn compact(&mut self) -> io::Result<()> {
-        let entries = self.index.values().map(|place| self.entry(place)).collect::<io::Result<Vec<_>>>()?;
+        let entries = self.index.values().map(|range| self.entry(range)).collect::<io::Result<Vec<_>>>()?;
         self.file = replace(&self.path, self.format, &entries.concat())?;
         self.end = HEADER_BYTES;
-        for place in self.index.values_mut() {
-            *place = self.end..self.end + place.len();
-            self.end = place.end;
+        for range in self.index.values_mut() {
+            *range = self.end..self.end + range.len();
+            self.end = range.end;
         }
         self.padded_to = self.end + PADDING_BYTES;
         Ok(())
@@ -201,15 +202,15 @@ fn parse(bytes: &[u8]) -> Option<(&str, &[u8], usize)> {
 
 /// Atomically puts a file of these entries at `path`. On an error the old file is still in place.
 fn replace(path: &Path, format: u32, entries: &[u8]) -> io::Result<File> {
-    let folder = File::open(path.parent().unwrap_or(Path::new(".")))?;
-    let draft = path.with_extension("new");
-    let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let dir = File::open(path.parent().unwrap_or(Path::new(".")))?;
+    let temp = path.with_extension("new");
+    let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(&temp)?;
     file.write_all_at(&[MAGIC, &format.to_le_bytes()[..], entries, &vec![0; PADDING_BYTES]].concat(), 0)
         .and_then(|()| file.sync_all())
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        .and_then(|()| fs::rename(&temp, path))
+        .inspect_err(|_| drop(fs::remove_file(&temp)))?;
     // The caller must switch to the new file whatever happens now.
-    folder.sync_all().ok();
+    dir.sync_all().ok();
     Ok(file)
 }
 

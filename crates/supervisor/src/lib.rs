@@ -1,15 +1,30 @@
-//! Holds a drover node's tasks, their output and their exit status.
+//! Holds a drover node's tasks, their output and their exit status. Users know it as `drover keeper`.
 //!
 //! The supervisor is one small process per node, with one thread and a session of its own. Tasks are its children, so
 //! they and their exit status outlive the agent. They outlive the supervisor too: the next one finds them in the journal,
-//! reopens their FIFOs and watches them by pidfd, while the `reaper` above the dead one saves their exit status.
-//! [`main`] is the process; [`Supervisor`] is the agent's handle to it.
+//! reopens their FIFOs and watches them by pidfd, while the reaper above the dead one saves their exit status.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `client` | [`Supervisor`], the agent's handle to the process |
+//! | `wire`, `run` | The messages between the two: what to start, and how it went |
+//! | `server`, `poller` | [`main`], the process's loop |
+//! | `tasks` | Each task's record and open descriptors |
+//! | `deadline` | Stopping tasks while the agent is away |
+//! | `spawn`, `setup` | Forking a task's main process, and giving it the task's user, cgroups and network |
+//! | `sandbox` | A task's own root, namespaces and capabilities |
+//! | `tracker`, `limits`, `cgroup` | Which processes belong to a task, and how much they may use |
+//! | `output`, `logs` | From a task's FIFOs to its rotated log files |
+//! | `process` | Telling a process from a later one with its number, and reading its exit status |
+//! | `reaper`, `exit_file` | The supervisor's parent, which saves exit statuses if the supervisor dies |
+//! | `journal` | [`Journal`], a small map on disk, which the node and its drivers use too |
 
+mod cgroup;
 mod client;
 mod deadline;
-mod entry;
 mod exit_file;
 mod journal;
+mod limits;
 mod logs;
 mod output;
 mod poller;
@@ -17,7 +32,8 @@ mod process;
 mod reaper;
 mod run;
 mod sandbox;
-mod serve;
+mod server;
+mod setup;
 mod spawn;
 mod tasks;
 mod tracker;
@@ -25,12 +41,13 @@ mod wire;
 
 pub use client::{ConnectionState, Supervisor};
 pub use deadline::{Deadline, StopCommands, uptime};
-pub use entry::Entry;
 pub use journal::{Journal, JournalError};
-pub use logs::{LogPosition, Rotator, log_indexes};
+pub use limits::{LimitCgroups, Limits};
+pub use logs::{LogPosition, LogRotator, log_indexes};
 pub use process::boot_id;
 pub use run::{Command, Ended, Exit, Launch, Logs, Run, Started, User};
-pub use sandbox::{Bind, Bounds, Limits, Sandbox};
-pub use serve::{Orphans, main};
+pub use sandbox::{Bind, Sandbox};
+pub use server::{Orphans, main};
+pub use setup::ProcessSetup;
 pub use tracker::ProcessTracker;
 pub use wire::Program;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::run::Logs;
 
-/// The numbers of the files called `STEM.N` in an open folder, lowest first.
+/// The numbers of the files called `STEM.N` in an open directory, lowest first.
 pub fn log_indexes(dir: impl AsFd, stem: &str) -> io::Result<Vec<u64>> {
     let index = |name: &str| name.strip_prefix(stem)?.strip_prefix('.')?.parse::<u64>().ok();
     let mut indexes = Vec::new();
@@ -28,26 +28,28 @@ pub struct LogPosition {
     bytes: u64,
 }
 
-pub struct Rotator {
+/// Writes one of a task's streams to its files.
+pub struct LogRotator {
     logs: Logs,
     stem: String,
-    current: Option<Current>,
-    dropped: Option<Dropped>,
+    current: Option<CurrentFile>,
+    dropped: Option<DroppedOutput>,
 }
 
-struct Current {
+struct CurrentFile {
     file: File,
     index: u64,
     bytes: u64,
+    /// Whether the last write ended inside a line.
     mid_line: bool,
 }
 
-struct Dropped {
+struct DroppedOutput {
     bytes: usize,
     cause: String,
 }
 
-impl Rotator {
+impl LogRotator {
     /// Continues in the highest file of `stream`, which is made if there is none.
     pub fn new(logs: &Logs, stream: &str) -> Self {
         let mut rotator =
@@ -94,7 +96,7 @@ impl Rotator {
     }
 
     /// Why output is being dropped, while it is.
-    pub fn dropping(&self) -> Option<&str> {
+    pub fn error(&self) -> Option<&str> {
         self.dropped.as_ref().map(|dropped| &*dropped.cause)
     }
 
@@ -103,17 +105,17 @@ impl Rotator {
         self.write_by(output, |mut file, bytes| file.write(bytes));
     }
 
-    /// The same, with `put` in place of `write(2)`. Returns how many bytes were dropped.
+    /// Like [`Self::write`], with `put` in place of `write(2)`. Returns how many bytes were dropped.
     pub(crate) fn write_by(&mut self, mut output: &[u8], put: impl Fn(&File, &[u8]) -> io::Result<usize>) -> usize {
-        if let Err(error) = self.confess().and_then(|()| self.append(&mut output, put)) {
+        if let Err(error) = self.write_drop_notice().and_then(|()| self.append(&mut output, put)) {
             let earlier = self.dropped.take().map_or(0, |dropped| dropped.bytes);
-            self.dropped = Some(Dropped { bytes: earlier + output.len(), cause: error.to_string() });
+            self.dropped = Some(DroppedOutput { bytes: earlier + output.len(), cause: error.to_string() });
         }
         output.len()
     }
 
-    fn confess(&mut self) -> io::Result<()> {
-        if let Some(Dropped { bytes, cause }) = &self.dropped {
+    fn write_drop_notice(&mut self) -> io::Result<()> {
+        if let Some(DroppedOutput { bytes, cause }) = &self.dropped {
             let note = format!("\n[drover dropped {bytes} bytes of output here: {cause}]\n");
             self.append(&mut note.as_bytes(), |mut file, bytes| file.write(bytes))?;
             self.dropped = None;
@@ -128,8 +130,8 @@ impl Rotator {
                 Some(current) => current,
                 None => self.open(None)?,
             };
-            let room = self.logs.max_file_bytes.max(1).saturating_sub(current.bytes);
-            let fits = fitting(output, room, current.bytes == 0 || current.mid_line);
+            let free_bytes = self.logs.max_file_bytes.max(1).saturating_sub(current.bytes);
+            let fits = fitting_bytes(output, free_bytes, current.bytes == 0 || current.mid_line);
             if fits == 0 {
                 self.current = Some(self.open(Some(current.index.saturating_add(1)))?);
                 continue;
@@ -149,8 +151,8 @@ impl Rotator {
     }
 
     /// Opens the file with this number, or the highest, and removes those that are one too many.
-    fn open(&self, index: Option<u64>) -> io::Result<Current> {
-        // The task may own these folders. It must not be able to point the supervisor's writes at any other file.
+    fn open(&self, index: Option<u64>) -> io::Result<CurrentFile> {
+        // The task may own these directories. It must not be able to point the supervisor's writes at any other file.
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let dir: OwnedFd = rustix::fs::openat2(CWD, &self.logs.dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
         let indexes = log_indexes(&dir, &self.stem)?;
@@ -162,16 +164,22 @@ impl Rotator {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let file = File::from(rustix::fs::openat(&dir, name(index), flags | OFlags::CLOEXEC, Mode::from(0o644))?);
         let found = file.metadata()?;
-        if !found.is_file() || (index == u64::MAX && found.len() > 0) {
+        // A task may plant a full file with the highest number, after which there would be no next one.
+        let is_last_possible = index == u64::MAX && found.len() > 0;
+        if !found.is_file() || is_last_possible {
             return Err(io::Error::other(format!("{} is not a log file", name(index))));
         }
-        Ok(Current { file, index, bytes: found.len(), mid_line: false })
+        Ok(CurrentFile { file, index, bytes: found.len(), mid_line: false })
     }
 }
 
-/// How much of `output` goes into a file with `room` left. Files end with a line, unless `must_fill`.
-fn fitting(output: &[u8], room: u64, must_fill: bool) -> usize {
-    let Some(head) = usize::try_from(room).ok().filter(|&room| room < output.len()).map(|room| &output[..room]) else {
+/// How much of `output` goes into a file with `free_bytes` left. Files end with a line, unless `must_fill`.
+fn fitting_bytes(output: &[u8], free_bytes: u64, must_fill: bool) -> usize {
+    let Some(head) = usize::try_from(free_bytes)
+        .ok()
+        .filter(|&free_bytes| free_bytes < output.len())
+        .map(|free_bytes| &output[..free_bytes])
+    else {
         return output.len();
     };
     match head.iter().rposition(|&byte| byte == b'\n') {
@@ -200,16 +208,16 @@ mod tests {
     fn files_break_between_lines_and_the_oldest_go() {
         let dir = tempfile::tempdir().unwrap();
         let logs = logs(&dir, 10);
-        Rotator::new(&logs, "stdout").write(b"one\ntwo\nthree\n");
+        LogRotator::new(&logs, "stdout").write(b"one\ntwo\nthree\n");
         assert_eq!(files(&logs), [(0, "one\ntwo\n".into()), (1, "three\n".into())]);
-        Rotator::new(&logs, "stdout").write(b"4\na line too long\n");
+        LogRotator::new(&logs, "stdout").write(b"4\na line too long\n");
         assert_eq!(files(&logs), [(1, "three\n4\n".into()), (2, "a line too".into()), (3, " long\n".into())]);
     }
 
     #[test]
     fn a_tail_spans_files_and_leaves_out_what_came_earlier() {
         let dir = tempfile::tempdir().unwrap();
-        let mut rotator = Rotator::new(&logs(&dir, 10), "stdout");
+        let mut rotator = LogRotator::new(&logs(&dir, 10), "stdout");
         rotator.write(b"old\n");
         let earlier = rotator.position().unwrap();
         rotator.write(b"one\ntwo\n");
@@ -217,17 +225,17 @@ mod tests {
     }
 
     #[test]
-    fn dropped_output_is_owned_up_to() {
+    fn the_log_says_how_much_output_was_dropped() {
         let dir = tempfile::tempdir().unwrap();
         let mut logs = logs(&dir, 1000);
         logs.dir.push("late");
-        let mut rotator = Rotator::new(&logs, "stdout");
+        let mut rotator = LogRotator::new(&logs, "stdout");
         rotator.write(b"lost\n");
         rotator.write(b"lost\n");
-        let cause = rotator.dropping().unwrap().to_owned();
+        let cause = rotator.error().unwrap().to_owned();
         fs::create_dir(&logs.dir).unwrap();
         rotator.write(b"kept\n");
-        assert_eq!(rotator.dropping(), None);
+        assert_eq!(rotator.error(), None);
         assert_eq!(files(&logs), [(0, format!("\n[drover dropped 10 bytes of output here: {cause}]\nkept\n"))]);
     }
 
@@ -238,9 +246,9 @@ mod tests {
         let other = logs.dir.join("other");
         fs::write(&other, "").unwrap();
         std::os::unix::fs::symlink(&other, logs.dir.join("t.stdout.0")).unwrap();
-        let mut rotator = Rotator::new(&logs, "stdout");
+        let mut rotator = LogRotator::new(&logs, "stdout");
         rotator.write(b"stray\n");
-        assert!(rotator.dropping().is_some());
+        assert!(rotator.error().is_some());
         assert_eq!(fs::read(other).unwrap(), b"");
     }
 }

@@ -9,17 +9,18 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 use rustix::pipe::SpliceFlags;
 
-use crate::logs::Rotator;
+use crate::logs::LogRotator;
 use crate::run::{Logs, User};
 
 pub(crate) const STREAMS: [&str; 2] = ["stdout", "stderr"];
-/// How much a task can write while no supervisor runs, before it blocks. It takes memory only when used.
+/// How much a task can write while no supervisor runs, before it blocks. A pipe takes memory only when used.
 const PIPE_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
+/// One stream of a running task.
 pub(crate) struct Output {
     pub fifo: File,
-    pub log: Rotator,
+    pub log: LogRotator,
 }
 
 impl Output {
@@ -30,7 +31,7 @@ impl Output {
         rustix::fs::mknodat(CWD, &path, FileType::Fifo, Mode::from(0o600), 0)?;
         let output = Self::open(serial, stream, logs)?;
         if let Some(user) = user {
-            // Lets it open `/dev/stdout`. If this is refused, so is the change of user, with a better message.
+            // Let the task open `/dev/stdout`. If this is refused, so is the change of user, with a better message.
             std::os::unix::fs::fchown(&output.fifo, Some(user.uid), Some(user.gid)).ok();
         }
         // An ordinary user who holds many large pipes is given only tiny ones from then on.
@@ -40,11 +41,12 @@ impl Output {
         Ok((output, File::options().read(true).write(true).open(path)?))
     }
 
+    /// Opens a FIFO that exists.
     pub(crate) fn open(serial: u64, stream: &str, logs: &Logs) -> io::Result<Self> {
         let path = fifo_path(serial, stream);
         // Open for writing too, so that it never reads as ended: a task ends when its processes do.
         let fifo = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        Ok(Self { fifo, log: Rotator::new(logs, stream) })
+        Ok(Self { fifo, log: LogRotator::new(logs, stream) })
     }
 
     /// Copies one chunk, so that a loud task cannot starve the others, and returns its length.
@@ -64,7 +66,7 @@ impl Output {
         length
     }
 
-    /// Copies what the FIFO holds now. A stranger who was handed it and keeps writing is not waited for.
+    /// Copies what the FIFO holds now. A process outside the task may have been handed it and keep writing.
     pub(crate) fn drain(&mut self) {
         let mut waiting = rustix::io::ioctl_fionread(&self.fifo).map_or(PIPE_BYTES, |bytes| bytes as usize);
         while waiting > 0
@@ -104,7 +106,7 @@ pub(crate) fn is_fifo_name(name: &Path) -> bool {
     name.extension().is_some_and(|extension| STREAMS.iter().any(|&stream| extension == stream))
 }
 
-/// Relative to the supervisor's folder.
+/// The FIFO's path, relative to the supervisor's directory.
 pub(crate) fn fifo_path(serial: u64, stream: &str) -> PathBuf {
     format!("{serial:x}.{stream}").into()
 }

@@ -9,7 +9,8 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
 const EVENTS_MAX: usize = 256;
-/// The serial numbers of attempts. They leave room for a [`Part`], and no real limit on file locks is as high.
+/// The serial numbers of attempts. An event's data has two bits more, for a [`TaskFd`]. A serial may also mark a task's
+/// processes as their limit on file locks, so it is higher than any real one.
 pub(crate) const SERIALS: std::ops::Range<u64> = 1 << 40..1 << 60;
 
 /// What became ready.
@@ -17,18 +18,20 @@ pub(crate) const SERIALS: std::ops::Range<u64> = 1 << 40..1 << 60;
 pub(crate) enum Source {
     /// The agent's connection, or the listener while there is none.
     Agent,
-    Task(u64, Part),
+    /// A descriptor of the attempt with this serial number.
+    Task(u64, TaskFd),
 }
 
+/// One of the descriptors that the supervisor watches for a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum TaskFd {
     Stdout,
     Stderr,
     Gate,
     Process,
 }
 
-impl Part {
+impl TaskFd {
     pub(crate) const ALL: [Self; 4] = [Self::Stdout, Self::Stderr, Self::Gate, Self::Process];
 }
 
@@ -43,6 +46,7 @@ impl Poller {
         Ok(epoll::add(&self.0, fd, data(source), EventFlags::IN)?)
     }
 
+    /// Sets whether a descriptor that is watched is also reported when it is writable.
     pub(crate) fn watch_writes(&self, fd: impl AsFd, source: Source, wanted: bool) -> io::Result<()> {
         let flags = if wanted { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
         Ok(epoll::modify(&self.0, fd, data(source), flags)?)
@@ -66,13 +70,13 @@ impl Poller {
 fn data(source: Source) -> EventData {
     EventData::new_u64(match source {
         Source::Agent => 0,
-        Source::Task(serial, part) => serial << 2 | part as u64,
+        Source::Task(serial, kind) => serial << 2 | kind as u64,
     })
 }
 
 fn source(data: EventData) -> Source {
     match data.u64() {
         0 => Source::Agent,
-        data => Source::Task(data >> 2, Part::ALL[(data & 3) as usize]),
+        data => Source::Task(data >> 2, TaskFd::ALL[(data & 3) as usize]),
     }
 }

@@ -18,21 +18,22 @@ const START_TIME_FIELD: usize = 22;
 
 /// Names one process among all that ever ran on a machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    pub boot: String,
+pub(crate) struct ProcessIdentity {
+    #[serde(rename = "boot")]
+    pub boot_id: String,
     pub pid: i32,
     pub start_ticks: u64,
 }
 
-impl Identity {
-    pub(crate) fn of(pid: i32, boot: &str) -> io::Result<Self> {
-        Ok(Self { boot: boot.to_owned(), pid, start_ticks: stat_field(pid, START_TIME_FIELD)? })
+impl ProcessIdentity {
+    pub(crate) fn of(pid: i32, boot_id: &str) -> io::Result<Self> {
+        Ok(Self { boot_id: boot_id.to_owned(), pid, start_ticks: stat_field(pid, START_TIME_FIELD)? })
     }
 
-    /// A descriptor for the process, unless it is gone.
-    pub(crate) fn open(&self, boot: &str) -> Option<OwnedFd> {
+    /// A pidfd for the process, unless it is gone.
+    pub(crate) fn open(&self, boot_id: &str) -> Option<OwnedFd> {
         let process = rustix::process::pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok()?;
-        (Self::of(self.pid, boot).ok()? == *self).then_some(process)
+        (Self::of(self.pid, boot_id).ok()? == *self).then_some(process)
     }
 }
 
@@ -45,6 +46,7 @@ pub(crate) fn stat_field(pid: i32, field: usize) -> io::Result<u64> {
     number.ok_or_else(|| io::Error::other(format!("/proc/{pid}/stat has no field {field}")))
 }
 
+/// An id that the kernel chooses anew at each boot.
 pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
@@ -54,7 +56,7 @@ pub(crate) fn has_exited(process: &OwnedFd) -> bool {
     rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
-/// Waits for a child that is known to be ending. It does nothing for another's child.
+/// Waits for a child that is known to be ending. This does nothing for another process's child.
 pub(crate) fn reap(process: &OwnedFd) {
     rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::PidFd(process.as_fd()), WaitIdOptions::EXITED)).ok();
 }
@@ -62,14 +64,14 @@ pub(crate) fn reap(process: &OwnedFd) {
 /// How a process that has exited did so. `None` while it waits for another parent to reap it.
 ///
 /// A child is left to [`reap`], so that its status passes to the reaper if the supervisor dies before recording it.
-pub(crate) fn exit_of(identity: &Identity, process: &OwnedFd) -> Option<Exit> {
+pub(crate) fn exit_of(identity: &ProcessIdentity, process: &OwnedFd) -> Option<Exit> {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
     if let Ok(Some(status)) =
         rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::PidFd(process.as_fd()), options))
     {
         return status.exit_status().map(Exit::Code).or_else(|| status.terminating_signal().map(Exit::Signal));
     }
-    // A zombie still takes signals. This is asked first, because both sources below are written before it is gone.
+    // A zombie still takes signals. Ask this first: both sources below are written before the zombie is gone.
     let is_reaped = rustix::process::pidfd_send_signal(process, Signal::KILL) == Err(Errno::SRCH);
     exit_file::read(identity).or_else(|| exit_from_pidfd(process)).or(is_reaped.then_some(Exit::Orphaned))
 }

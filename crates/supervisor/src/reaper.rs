@@ -1,8 +1,8 @@
 //! The supervisor's parent, which saves what would be lost if the supervisor were killed.
 //!
-//! It is a child subreaper, so the tasks of a dead supervisor become its children, and it writes their exit status to their
+//! The reaper is a child subreaper, so the tasks of a dead supervisor become its children, and it writes their exit status to their
 //! [`exit_file`]s. It also holds their FIFOs open, because a FIFO's content is dropped with its last descriptor. It
-//! shares only the folder with its supervisor, and so needs no upgrade when the supervisor has one.
+//! shares only the directory with its supervisor, and so needs no upgrade when the supervisor has one.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr, OsString};
@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{Pid, WaitOptions};
 
-use crate::process::{self, Identity};
+use crate::process::{self, ProcessIdentity};
 use crate::run::Exit;
 use crate::{exit_file, output};
 
@@ -41,13 +41,13 @@ pub(crate) fn interpose(dir: &Path) -> io::Result<()> {
     // SAFETY: the process has one thread, so the child finds no lock held.
     let forked = unsafe { libc::fork() };
     if forked > 0 {
-        // SAFETY: this process never returns to the owners of its descriptors. Its copy of the lock goes with
-        // standard input, or no other supervisor could start.
+        // SAFETY: this process never returns to the owners of its descriptors.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+        // Let go of the lock, which is standard input, or no other supervisor could start.
         File::open("/dev/null").and_then(|null| Ok(rustix::stdio::dup2_stdin(null)?)).ok();
         set_title(dir).ok();
         let failed = run(forked).is_err();
-        // SAFETY: it ends the process without running the supervisor's destructors, which would remove its cgroups.
+        // SAFETY: `_exit` ends the process without running the supervisor's destructors, which would remove its cgroups.
         unsafe { libc::_exit(failed.into()) }
     }
     let outcome = if forked == 0 { Ok(()) } else { Err(io::Error::last_os_error()) };
@@ -63,10 +63,10 @@ pub(crate) fn interpose(dir: &Path) -> io::Result<()> {
 fn set_title(dir: &Path) -> io::Result<()> {
     let own = rustix::process::getpid().as_raw_pid();
     let start = process::stat_field(own, ARG_START_FIELD)?;
-    let room = process::stat_field(own, ARG_END_FIELD)?.saturating_sub(start) as usize;
+    let capacity = process::stat_field(own, ARG_END_FIELD)?.saturating_sub(start) as usize;
     let mut title = [b"drover\0reaper\0", dir.parent().unwrap_or(dir).as_os_str().as_bytes()].concat();
-    title.truncate(room.saturating_sub(1));
-    title.resize(room, 0);
+    title.truncate(capacity.saturating_sub(1));
+    title.resize(capacity, 0);
     File::options().write(true).open("/proc/self/mem")?.write_all_at(&title, start)
 }
 
@@ -74,7 +74,7 @@ fn set_title(dir: &Path) -> io::Result<()> {
 fn run(supervisor: i32) -> io::Result<()> {
     let exits = child_signals()?;
     let boot = process::boot_id()?;
-    // The kernel limits how many folders a user may watch. Exits can be recorded without that.
+    // The kernel limits how many directories a user may watch. Exits can be recorded without that.
     let mut fifos = Fifos::watch().ok();
     loop {
         if let Some(fifos) = &mut fifos {
@@ -85,7 +85,7 @@ fn run(supervisor: i32) -> io::Result<()> {
             match exited_child() {
                 Ok(Some((pid, exit))) => {
                     // The status is written first, so a supervisor that finds the process gone also finds its status.
-                    if let Ok(process) = Identity::of(pid.as_raw_pid(), &boot) {
+                    if let Ok(process) = ProcessIdentity::of(pid.as_raw_pid(), &boot) {
                         exit_file::write(&process, &exit);
                     }
                     rustix::process::waitpid(Some(pid), WaitOptions::empty()).ok();
@@ -121,7 +121,7 @@ fn child_signals() -> io::Result<OwnedFd> {
     }
 }
 
-/// A child that has exited, which is left to be reaped. It is an error if there is no child at all.
+/// A child that has exited, which is left to be reaped. Fails if there is no child at all.
 fn exited_child() -> io::Result<Option<(Pid, Exit)>> {
     // SAFETY: rustix's `waitid` does not tell which child it found. All zeros is a valid `siginfo_t`, and the call
     // leaves it so or fills in the fields of `SIGCHLD`.
@@ -136,10 +136,10 @@ fn exited_child() -> io::Result<Option<(Pid, Exit)>> {
     Ok(Pid::from_raw(pid).map(|pid| (pid, exit)))
 }
 
-/// The FIFOs of the current folder, each held open until it is removed.
+/// The FIFOs of the current directory, each held open until it is removed.
 struct Fifos {
     events: OwnedFd,
-    held: HashMap<OsString, File>,
+    open: HashMap<OsString, File>,
     /// False once the supervisor has gone, since the next one has a reaper of its own.
     takes_new: bool,
 }
@@ -148,24 +148,24 @@ impl Fifos {
     fn watch() -> io::Result<Self> {
         let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
         inotify::add_watch(&events, ".", WatchFlags::CREATE | WatchFlags::DELETE)?;
-        let mut fifos = Self { events, held: HashMap::new(), takes_new: true };
+        let mut fifos = Self { events, open: HashMap::new(), takes_new: true };
         fifos.scan();
         Ok(fifos)
     }
 
     fn scan(&mut self) {
-        self.held.retain(|name, _| Path::new(name).exists());
+        self.open.retain(|name, _| Path::new(name).exists());
         for entry in fs::read_dir(".").into_iter().flatten().flatten() {
-            self.hold(entry.file_name());
+            self.open_fifo(entry.file_name());
         }
     }
 
-    fn hold(&mut self, name: OsString) {
+    fn open_fifo(&mut self, name: OsString) {
         if self.takes_new
             && output::is_fifo_name(Path::new(&name))
             && let Ok(fifo) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&name)
         {
-            self.held.insert(name, fifo);
+            self.open.insert(name, fifo);
         }
     }
 
@@ -186,8 +186,8 @@ impl Fifos {
             }
             for (kind, name) in changes {
                 match name {
-                    Some(name) if kind.contains(ReadFlags::CREATE) => self.hold(name),
-                    Some(name) => drop(self.held.remove(&name)),
+                    Some(name) if kind.contains(ReadFlags::CREATE) => self.open_fifo(name),
+                    Some(name) => drop(self.open.remove(&name)),
                     // The kernel's queue has overflowed.
                     None => self.scan(),
                 }
@@ -196,6 +196,6 @@ impl Fifos {
     }
 
     fn are_empty(&self) -> bool {
-        self.held.values().all(|fifo| rustix::io::ioctl_fionread(fifo).unwrap_or(0) == 0)
+        self.open.values().all(|fifo| rustix::io::ioctl_fionread(fifo).unwrap_or(0) == 0)
     }
 }

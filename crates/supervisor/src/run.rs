@@ -1,4 +1,4 @@
-//! What the supervisor is asked to start, and what it tells of it afterwards.
+//! What the supervisor is asked to start, and what it reports afterwards.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Bounds, Limits, Sandbox};
+use crate::limits::{LimitCgroups, Limits};
+use crate::sandbox::Sandbox;
 use crate::tracker::ProcessTracker;
 
 /// One start of a task.
@@ -17,31 +18,31 @@ pub struct Launch {
     /// Rises with each restart. An attempt that has been made is never made again, so a request may be repeated.
     pub attempt: u64,
     pub command: Command,
-    /// Without it, output is discarded.
+    /// With `None`, output is discarded.
     pub logs: Option<Logs>,
 }
 
 /// A program and all that it inherits. It has no `Debug`, because the environment holds secrets.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Command {
-    /// If it is empty, the start is only rehearsed, and a good one ends with code 0.
+    /// An empty path makes the start a probe: it takes every step but the last, and ends with code 0 if they all work.
     pub program: PathBuf,
-    /// What the program is told that it is called, if not its path.
-    #[serde(default)]
-    pub called: Option<OsString>,
+    /// The program's first argument, if that is not its path.
+    #[serde(default, rename = "called")]
+    pub arg0: Option<OsString>,
     pub args: Vec<OsString>,
     /// The whole environment.
     pub env: Vec<(OsString, OsString)>,
     pub dir: PathBuf,
-    /// Without it, the supervisor's own.
+    /// With `None`, the process has the supervisor's user.
     pub user: Option<User>,
-    /// The processors that it may run on; all, if empty.
+    /// The cores that the process may run on. With none, it may run on any.
     pub cores: Vec<u16>,
     pub oom_score_adj: Option<i32>,
     /// A network namespace to run in.
     pub network: Option<PathBuf>,
     pub sandbox: Option<Sandbox>,
-    /// Where they cannot be set, a command with a sandbox fails, and any other runs without them.
+    /// If the limits cannot be set, a command with a sandbox fails, and any other runs without them.
     #[serde(default)]
     pub limits: Option<Limits>,
     /// What messages call `program` and `dir`, which may have had secrets filled in.
@@ -52,6 +53,10 @@ pub struct Command {
 }
 
 impl Command {
+    pub(crate) fn is_probe(&self) -> bool {
+        self.program.as_os_str().is_empty()
+    }
+
     pub(crate) fn program_name(&self) -> String {
         self.shown_program.clone().unwrap_or_else(|| self.program.display().to_string())
     }
@@ -72,7 +77,7 @@ pub struct User {
 /// Where a task's output goes: `DIR/NAME.stdout.N` and `DIR/NAME.stderr.N`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Logs {
-    /// It must pass through no symbolic link: tasks can write to the folders on the way.
+    /// The path must pass through no symbolic link: tasks can write to the directories on the way.
     pub dir: PathBuf,
     pub name: String,
     pub max_files: u64,
@@ -88,23 +93,28 @@ pub struct Run {
     /// Set once no process of the task is left, all its output is in the logs, and this is on disk.
     pub ended: Option<Ended>,
     /// Why output is being dropped, while it is.
-    pub dropping: Option<String>,
+    #[serde(rename = "dropping")]
+    pub log_error: Option<String>,
 }
 
+/// When an attempt started, and where its processes are.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Started {
     pub at: SystemTime,
+    /// The id of the main process.
     pub pid: i32,
-    pub fence: ProcessTracker,
-    #[serde(default)]
-    pub bounds: Bounds,
+    #[serde(rename = "fence")]
+    pub tracker: ProcessTracker,
+    #[serde(default, rename = "bounds")]
+    pub limit_cgroups: LimitCgroups,
 }
 
+/// When and how an attempt ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ended {
     pub at: SystemTime,
     pub exit: Exit,
-    /// Whether the supervisor stopped or refused it at its [`crate::Deadline`]. Its exit then says nothing of its work.
+    /// Whether the supervisor stopped or refused the attempt at its [`crate::Deadline`]. Code 0 is then no success.
     #[serde(default)]
     pub expired: bool,
 }
@@ -115,14 +125,14 @@ impl Ended {
     }
 }
 
-/// How a task's first process ended.
+/// How a task's main process ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// The kernel killed it for going over its limit.
+    /// The kernel killed the process for going over the task's memory limit.
     OutOfMemory,
-    /// Its sandbox has no such program.
+    /// The task's sandbox has no such program.
     NoProgram(PathBuf),
     /// The program never ran, for this reason.
     NotStarted(String),

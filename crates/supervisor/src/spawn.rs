@@ -1,4 +1,4 @@
-//! Forks a task's first process and holds it at a gate, so that it can be recorded before its program runs.
+//! Forks a task's main process and holds it at a gate, so that it can be recorded before its program runs.
 
 use std::ffi::{CString, OsStr, c_char};
 use std::fs::File;
@@ -8,29 +8,30 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
-use crate::entry::{Entry, Step};
+use crate::limits::LimitCgroups;
 use crate::run::{Command, Exit};
-use crate::sandbox::{self, Bounds};
+use crate::sandbox;
+use crate::setup::{ProcessSetup, SetupError, SetupStep};
 use crate::tracker::ProcessTracker;
 
 /// Where the child keeps its end of the gate.
 const GATE_FD: i32 = 3;
 
-pub(crate) struct Forked {
+pub(crate) struct ForkedChild {
     pub pid: i32,
+    /// A pidfd.
     pub process: OwnedFd,
-    pub gate: Gate,
+    pub gate: StartGate,
 }
 
 /// The child runs its program when this is opened, and exits if it is dropped first, as it is when the supervisor dies.
-pub(crate) struct Gate {
+pub(crate) struct StartGate {
     socket: UnixStream,
 }
 
-impl Gate {
+impl StartGate {
     pub(crate) fn open(&self) {
         // A child that has died is noticed through its pidfd.
         (&self.socket).write_all(&[1]).ok();
@@ -44,40 +45,41 @@ impl Gate {
     }
 }
 
-impl AsFd for Gate {
+impl AsFd for StartGate {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-/// `streams` must all be above descriptor 2. `files` is the limit on open files that the task gets.
+/// Forks the main process of an attempt. `streams` must all be above descriptor 2.
+/// `files` is the limit on open files that the task gets.
 pub(crate) fn fork(
     command: &Command,
-    fence: &ProcessTracker,
-    bounds: &Bounds,
+    tracker: &ProcessTracker,
+    limit_cgroups: &LimitCgroups,
     streams: [BorrowedFd<'_>; 3],
     files: Rlimit,
-) -> io::Result<Forked> {
-    let entry = Entry::new(command, fence, bounds)?;
-    let called = command.called.as_deref().unwrap_or(command.program.as_os_str());
-    let args = [called].into_iter().chain(command.args.iter().map(AsRef::as_ref));
-    let args = Strings::new(args.map(|arg| arg.as_bytes().to_vec()))?;
-    let env = Strings::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
-    // A rehearsal runs no program, and every agent's start waits for one.
-    if command.sandbox.is_some() && !command.program.as_os_str().is_empty() {
+) -> io::Result<ForkedChild> {
+    let setup = ProcessSetup::new(command, tracker, limit_cgroups)?;
+    let arg0 = command.arg0.as_deref().unwrap_or(command.program.as_os_str());
+    let args = [arg0].into_iter().chain(command.args.iter().map(AsRef::as_ref));
+    let args = CStringArray::new(args.map(|arg| arg.as_bytes().to_vec()))?;
+    let env = CStringArray::new(command.env.iter().map(|(name, value)| pair(name, value)))?;
+    // Skip the walk for a probe, which runs no program, because every agent's start waits for one.
+    if command.sandbox.is_some() && !command.is_probe() {
         sandbox::find_private_files();
     }
     let (socket, childs_end) = UnixStream::pair()?;
-    let (pid, inside) = clone(fence, command.sandbox.as_ref().is_some_and(|sandbox| sandbox.own_pids))?;
+    let (pid, is_tracked) = clone(tracker, command.sandbox.as_ref().is_some_and(|sandbox| sandbox.own_pids))?;
     let Some(pid) = Pid::from_raw(pid) else {
         take_descriptors(streams, childs_end.as_fd());
         rustix::process::setrlimit(Resource::Nofile, files).ok();
-        let ready = get_ready(command, &entry, inside, &bounds.with_fence(fence));
+        let ready = set_up(command, &setup, is_tracked, &limit_cgroups.with_tracker(tracker));
         become_task(command, ready, &args, &env)
     };
-    let gate = Gate { socket };
+    let gate = StartGate { socket };
     match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
-        Ok(process) => Ok(Forked { pid: pid.as_raw_pid(), process, gate }),
+        Ok(process) => Ok(ForkedChild { pid: pid.as_raw_pid(), process, gate }),
         Err(errno) => {
             drop(gate);
             rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty()).ok();
@@ -91,12 +93,12 @@ fn pair(name: &OsStr, value: &OsStr) -> Vec<u8> {
 }
 
 /// A null-terminated array of C strings.
-struct Strings {
+struct CStringArray {
     _owned: Vec<CString>,
     pointers: Vec<*const c_char>,
 }
 
-impl Strings {
+impl CStringArray {
     fn new(items: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
         let owned = items.map(CString::new).collect::<Result<Vec<_>, _>>();
         let owned = owned.map_err(|_| io::Error::other("an argument or variable holds a NUL character"))?;
@@ -105,12 +107,12 @@ impl Strings {
     }
 }
 
-/// Forks, and tells whether the child is inside its fence already. To be born into a cgroup is far quicker than to
-/// move there, which waits for every processor to pass through the scheduler.
-fn clone(fence: &ProcessTracker, own_pids: bool) -> io::Result<(i32, bool)> {
+/// Forks, and returns also whether the child is in its tracker's cgroup already. To be born into a cgroup is far quicker than to
+/// move there, which waits for every CPU to pass through the scheduler.
+fn clone(tracker: &ProcessTracker, own_pids: bool) -> io::Result<(i32, bool)> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let flags = if own_pids { libc::CLONE_NEWPID as u64 } else { 0 };
-    if let ProcessTracker::CgroupV2(dir) = fence {
+    if let ProcessTracker::CgroupV2(dir) = tracker {
         let cgroup = File::open(dir)?;
         // `struct clone_args`, of which only `flags`, `exit_signal` and `cgroup` are set.
         let args: [u64; 11] =
@@ -123,7 +125,7 @@ fn clone(fence: &ProcessTracker, own_pids: bool) -> io::Result<(i32, bool)> {
         }
         // The system-call filters of container runtimes hide `clone3`.
     }
-    // SAFETY: as above.
+    // SAFETY: this is a fork too, of a process with one thread.
     match unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as u64, 0, 0, 0, 0) } {
         -1 => Err(io::Error::last_os_error()),
         pid => Ok((pid as i32, false)),
@@ -144,8 +146,9 @@ fn take_descriptors(streams: [BorrowedFd<'_>; 3], gate: BorrowedFd<'_>) {
     }
 }
 
-fn become_task(command: &Command, ready: Result<(), Exit>, args: &Strings, env: &Strings) -> ! {
-    // SAFETY: `take_descriptors` put it there, and it stays open until `exec`.
+/// Waits at the gate, and then runs the program or reports through the gate why it cannot.
+fn become_task(command: &Command, ready: Result<(), Exit>, args: &CStringArray, env: &CStringArray) -> ! {
+    // SAFETY: `take_descriptors` put the gate there, and it stays open until `exec`.
     let gate = unsafe { BorrowedFd::borrow_raw(GATE_FD) };
     let mut code = 127;
     if rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0])) == Ok(1) {
@@ -154,21 +157,26 @@ fn become_task(command: &Command, ready: Result<(), Exit>, args: &Strings, env: 
             Err(exit) => drop(rustix::io::write(gate, &rmp_serde::to_vec(&exit).unwrap_or_default())),
         }
     }
-    // SAFETY: it ends the process without running the supervisor's destructors.
+    // SAFETY: `_exit` ends the process without running the supervisor's destructors.
     unsafe { libc::_exit(code) }
 }
 
-fn get_ready(command: &Command, entry: &Entry, inside: bool, own_cgroups: &[PathBuf]) -> Result<(), Exit> {
-    let failed = |(step, errno): (Step, Errno)| failure(command, step, &errno.into());
-    if inside { Ok(()) } else { entry.join() }.and_then(|()| entry.attach()).map_err(failed)?;
-    command.sandbox.iter().try_for_each(|sandbox| sandbox.build(command, own_cgroups)).map_err(Exit::NotStarted)?;
-    entry.settle().map_err(failed)
+fn set_up(command: &Command, setup: &ProcessSetup, is_tracked: bool, own_cgroups: &[PathBuf]) -> Result<(), Exit> {
+    let failed = |error: SetupError| failure(command, error.step, &error.into());
+    if !is_tracked {
+        setup.join_tracker().map_err(failed)?;
+    }
+    setup.apply_limits_and_network().map_err(failed)?;
+    if let Some(sandbox) = &command.sandbox {
+        sandbox.build(command, own_cgroups).map_err(|error| Exit::NotStarted(error.to_string()))?;
+    }
+    setup.finish().map_err(failed)
 }
 
-/// Returns without an error only from a rehearsal.
-fn run_program(command: &Command, args: &Strings, env: &Strings) -> Result<(), Exit> {
+/// Returns without an error only from a probe.
+fn run_program(command: &Command, args: &CStringArray, env: &CStringArray) -> Result<(), Exit> {
     let path = match &command.sandbox {
-        _ if command.program.as_os_str().is_empty() => return Ok(()),
+        _ if command.is_probe() => return Ok(()),
         Some(sandbox) => sandbox::find_program(command, sandbox),
         None => Some(command.program.clone()),
     };
@@ -176,9 +184,9 @@ fn run_program(command: &Command, args: &Strings, env: &Strings) -> Result<(), E
     let path = path.ok_or_else(|| Exit::NoProgram(command.program_name().into()))?;
     // SAFETY: the path and both arrays are null-terminated, and outlive the call.
     unsafe { libc::execve(path.as_ptr(), args.pointers.as_ptr(), env.pointers.as_ptr()) };
-    Err(failure(command, Step::Exec, &io::Error::last_os_error()))
+    Err(failure(command, SetupStep::Exec, &io::Error::last_os_error()))
 }
 
-fn failure(command: &Command, step: Step, error: &io::Error) -> Exit {
+fn failure(command: &Command, step: SetupStep, error: &io::Error) -> Exit {
     Exit::NotStarted(format!("{}: {error}", step.describe(command)))
 }

@@ -1,6 +1,6 @@
 //! The protocol between an agent and its supervisor: length-prefixed MessagePack on a Unix socket.
 //!
-//! The supervisor speaks first, with a [`Hello`], and the agent answers with a [`Greeting`]. Those two never change, so
+//! The supervisor speaks first, with a [`Hello`], and the agent answers with a [`HelloReply`]. Those two never change, so
 //! that any agent can upgrade any supervisor. All that follows belongs to [`VERSION`].
 
 use std::ffi::OsString;
@@ -20,7 +20,7 @@ pub(crate) const VERSION: u32 = 5;
 /// Well above the kernel's own limit on arguments and environment.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 32 << 20;
 
-/// How to run a supervisor. Its folder is added as the last argument.
+/// How to run a supervisor. The supervisor's directory is added as the last argument.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Program {
     pub path: PathBuf,
@@ -47,22 +47,23 @@ pub(crate) struct Hello {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Greeting {
+pub(crate) enum HelloReply {
     Attach,
     /// Become this program, and stay the parent of every task.
     Upgrade(Program),
 }
 
+/// From the agent to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Start(Box<Launch>),
-    /// Signals the first process of an attempt, if it still runs.
+    /// Signals the main process of an attempt, if it still runs.
     Signal {
         key: String,
         attempt: u64,
         signal: i32,
     },
-    /// Signals every process of an attempt, and lets the others outlast the first until the attempt is killed.
+    /// Signals every process of an attempt, and lets the others outlast the main one until the attempt is killed.
     SignalAll {
         key: String,
         attempt: u64,
@@ -80,16 +81,18 @@ pub(crate) enum Request {
     },
 }
 
+/// From the supervisor to the agent.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Notice {
+    /// The latest run of the task with this key.
     Run(String, Run),
-    /// Every run on record has been told once.
+    /// Every run on record has been reported once.
     CaughtUp,
-    /// For the agent's log, since the supervisor has none.
+    /// A line for the agent's log, since the supervisor has none.
     Warning(String),
 }
 
-/// The socket in an open folder. Going through the descriptor keeps any folder within the 108 bytes of an address.
+/// The socket in an open directory. Going through the descriptor keeps any directory within the 108 bytes of an address.
 pub(crate) fn socket_path(dir: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}/socket", dir.as_fd().as_raw_fd()).into()
 }
@@ -97,7 +100,7 @@ pub(crate) fn socket_path(dir: impl AsFd) -> PathBuf {
 /// Appends one message to `buffer`.
 pub(crate) fn encode(buffer: &mut Vec<u8>, message: &impl Serialize) -> io::Result<()> {
     let body = rmp_serde::to_vec_named(message).map_err(io::Error::other)?;
-    buffer.extend(checked(body.len())?.to_le_bytes());
+    buffer.extend(checked_length(body.len())?.to_le_bytes());
     buffer.extend(body);
     Ok(())
 }
@@ -105,14 +108,14 @@ pub(crate) fn encode(buffer: &mut Vec<u8>, message: &impl Serialize) -> io::Resu
 /// Takes the first message out of `buffer`, if all of it is there.
 pub(crate) fn decode<T: DeserializeOwned>(buffer: &mut Vec<u8>) -> io::Result<Option<T>> {
     let Some((length, rest)) = buffer.split_first_chunk::<4>() else { return Ok(None) };
-    let length = checked(u32::from_le_bytes(*length) as usize)? as usize;
+    let length = checked_length(u32::from_le_bytes(*length) as usize)? as usize;
     let Some(body) = rest.get(..length) else { return Ok(None) };
     let message = rmp_serde::from_slice(body).map_err(io::Error::other)?;
     buffer.drain(..4 + length);
     Ok(Some(message))
 }
 
-fn checked(length: usize) -> io::Result<u32> {
+fn checked_length(length: usize) -> io::Result<u32> {
     if length > MESSAGE_BYTES_MAX {
         return Err(io::Error::other(format!("a message of {length} bytes is over the limit of {MESSAGE_BYTES_MAX}")));
     }

@@ -67,7 +67,7 @@ impl ContainerHelpers<'_> {
         args.extend(action.into_args());
         let command = Command {
             program: "/proc/self/exe".into(),
-            called: Some("drover".into()),
+            arg0: Some("drover".into()),
             args,
             dir: "/".into(),
             ..Command::default()
@@ -109,7 +109,7 @@ impl ContainerHelpers<'_> {
         let mut run = self.shared.supervisor.watch(self.relay_key()).await;
         let is_over = |run: &Option<Run>| {
             let run = run.as_ref().filter(|run| run.attempt == self.record.attempt);
-            self.handle.set_log_error(run.and_then(|run| run.dropping.clone()));
+            self.handle.set_log_error(run.and_then(|run| run.log_error.clone()));
             run.is_none_or(|run| run.ended.is_some())
         };
         run.wait_for(is_over).await.ok();

@@ -2,7 +2,7 @@
 
 use drover_fs::blocking;
 use drover_model::Timestamp;
-use drover_supervisor::{LogPosition, Logs, Rotator};
+use drover_supervisor::{LogPosition, LogRotator, Logs};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Record;
@@ -48,5 +48,5 @@ impl EntryId {
 
 /// Where the next output goes in a task's files.
 pub(crate) async fn end_positions(logs: Logs) -> [Option<LogPosition>; 2] {
-    blocking(move || STREAMS.map(|stream| Rotator::new(&logs, stream).position())).await
+    blocking(move || STREAMS.map(|stream| LogRotator::new(&logs, stream).position())).await
 }

@@ -7,7 +7,7 @@ use bollard::query_parameters::LogsOptions;
 use drover_driver::runtime::sleep_or_forever;
 use drover_fs::blocking;
 use drover_model::Timestamp;
-use drover_supervisor::{Logs, Rotator};
+use drover_supervisor::{LogRotator, Logs};
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
@@ -135,11 +135,11 @@ impl LogCopier<'_> {
         times.min().map_or(0, |seconds| i32::try_from(seconds - DISORDER_SECONDS_MAX).unwrap_or(i32::MAX))
     }
 
-    async fn open(&mut self) -> ([Rotator; 2], Reading) {
+    async fn open(&mut self) -> ([LogRotator; 2], Reading) {
         let logs = self.logs.clone();
         let Bookmark(marks) = *self.bookmark;
         let (files, streams) = blocking(move || {
-            let files = STREAMS.map(|stream| Rotator::new(&logs, stream));
+            let files = STREAMS.map(|stream| LogRotator::new(&logs, stream));
             let streams = [0, 1].map(|stream| NewOutput {
                 copied: Some(marks[stream].last),
                 skip_bytes: marks[stream].ahead + marks[stream].end.map_or(0, |end| files[stream].written_since(end)),
@@ -157,7 +157,7 @@ impl LogCopier<'_> {
     }
 
     /// Writes what is new, and moves the bookmark past it.
-    async fn write(&mut self, mut files: [Rotator; 2], reading: &mut Reading) -> [Rotator; 2] {
+    async fn write(&mut self, mut files: [LogRotator; 2], reading: &mut Reading) -> [LogRotator; 2] {
         let batch = reading.streams.each_mut().map(|stream| std::mem::take(&mut stream.unwritten));
         let has_output = batch.each_ref().map(|bytes| !bytes.is_empty());
         let files = blocking(move || {
@@ -172,7 +172,7 @@ impl LogCopier<'_> {
                 Mark { last: reading.streams[stream].current, end: files[stream].position(), ahead: 0 };
         }
         self.store.put_or_warn(&self.record.id, *self.bookmark).await;
-        self.handle.set_log_error(files.iter().find_map(Rotator::dropping).map(Into::into));
+        self.handle.set_log_error(files.iter().find_map(LogRotator::error).map(Into::into));
         files
     }
 }

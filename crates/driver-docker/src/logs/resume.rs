@@ -6,7 +6,7 @@
 use bollard::query_parameters::LogsOptions;
 use drover_fs::blocking;
 use drover_model::Timestamp;
-use drover_supervisor::{LogPosition, Logs, Rotator};
+use drover_supervisor::{LogPosition, LogRotator, Logs};
 use futures_util::TryStreamExt;
 
 use super::bookmark::{Bookmark, EntryId, Mark, STREAMS};
@@ -56,7 +56,7 @@ struct Relayed {
 impl Relayed {
     /// This call blocks.
     fn read(logs: &Logs, stream: &str, start: Option<LogPosition>) -> Self {
-        let files = Rotator::new(logs, stream);
+        let files = LogRotator::new(logs, stream);
         let search = match start.and_then(|start| files.tail(start, TAIL_BYTES)) {
             Some((tail, written_at)) => Search::new(&tail, written_at.into()),
             None => Search::new(&[], Timestamp::default()),

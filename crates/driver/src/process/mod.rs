@@ -13,7 +13,7 @@ use drover_fs::blocking;
 use drover_model::event::{Exit, TaskEventKind};
 use drover_model::job::{Signal, Texts};
 pub use drover_supervisor::{Command, Supervisor};
-use drover_supervisor::{ConnectionState, Deadline, Ended, Entry, Launch, Run, Started};
+use drover_supervisor::{ConnectionState, Deadline, Ended, Launch, ProcessSetup, Run, Started};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -40,7 +40,7 @@ impl Processes {
             ConnectionState::Failing(cause) => supervisor_down(&cause),
             ConnectionState::Connecting | ConnectionState::Up(_) => Fingerprint::healthy(),
         };
-        watch_stream(self.supervisor.link()).map(fingerprint).boxed()
+        watch_stream(self.supervisor.connection_state()).map(fingerprint).boxed()
     }
 
     /// The future for [`crate::Driver::prepare`] to return.
@@ -80,7 +80,7 @@ impl Processes {
     pub fn usage(&self, key: &TaskKey) -> BoxFuture<'static, Option<Usage>> {
         self.call(key, |supervisor, key| async move {
             let started = running(&supervisor, &key).await?;
-            Some(blocking(move || usage::measure(&started.fence)).await)
+            Some(blocking(move || usage::measure(&started.tracker)).await)
         })
     }
 
@@ -101,11 +101,11 @@ impl Processes {
             let command = blocking(move || command_for(&task, &program)).await?;
             let started = running(&supervisor, &key).await;
             let started = started.ok_or_else(|| DriverError::NotRunning { task: key.task_name().to_owned() })?;
-            let entry = Entry::beside(&command, &started).map_err(DriverError::setup)?;
+            let setup = ProcessSetup::for_exec(&command, &started).map_err(DriverError::setup)?;
             let mut child = tokio::process::Command::new(command.program);
             child.args(args).env_clear().envs(command.env);
             // SAFETY: `enter` makes only system calls, as a child between fork and exec must.
-            unsafe { child.pre_exec(move || entry.enter()) };
+            unsafe { child.pre_exec(move || setup.enter()) };
             Ok(Exec::Local(Box::new(child)))
         })
     }
@@ -151,7 +151,7 @@ fn task_status(run: Run) -> TaskStatus {
         attempt: run.attempt,
         started: run.started.map(|started| started.at.into()),
         ended: run.ended.map(|ended| (ended.at.into(), task_end(ended))),
-        log_error: run.dropping,
+        log_error: run.log_error,
     }
 }
 

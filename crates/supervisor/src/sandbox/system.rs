@@ -1,7 +1,7 @@
-//! Shows a task the machine's folders as its user would find them.
+//! Shows a task the machine's directories as its user would find them.
 //!
 //! A task holds capabilities, such as `dac_override`, that would open any file of a plain bind mount. An overlay lets
-//! through only what its maker could reach, so each folder is an overlay that the task's user makes.
+//! through only what its maker could reach, so each directory is an overlay that the task's user makes.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -15,49 +15,50 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::process::Gid;
 
 use super::Bind;
-use super::mount_table::Mounted;
-use super::root::{HARMLESS, Root, handle, read_only};
+use super::mount_table::MountEntry;
+use super::root::{NO_SUID_OR_DEVICES, Root, fd_path, read_only};
 use crate::run::User;
 
-const READ_ONLY: MountFlags = HARMLESS.union(MountFlags::RDONLY);
+const READ_ONLY: MountFlags = NO_SUID_OR_DEVICES.union(MountFlags::RDONLY);
 
 impl Root {
-    /// Mounts `folder`, and the machine's mounts inside it, beneath what the task has at those places.
+    /// Mounts `dir`, and the machine's mounts inside it, beneath what the task has at those places.
     pub(super) fn add_system(
         &self,
-        folder: &Bind,
-        mounts: &[Mounted],
+        dir: &Bind,
+        mounts: &[MountEntry],
         hidden: &[PathBuf],
         user: Option<&User>,
     ) -> io::Result<()> {
-        let source = folder.source.canonicalize()?;
+        let source = dir.source.canonicalize()?;
         let shown = mounts.iter().filter(|mount| !hidden.iter().any(|path| mount.point.starts_with(path)));
         let inside = shown.filter_map(|mount| mount.point.strip_prefix(&source).ok());
-        // The task's own folders are opened first, since the first overlay covers them.
+        // The task's own directories are opened first, since the first overlay covers them.
         let inner: Vec<_> = inside
             .filter(|path| !path.as_os_str().is_empty())
-            .map(|path| (path, self.own_files(&folder.target.join(path))))
+            .map(|path| (path, self.own_files(&dir.target.join(path))))
             .collect();
-        self.lay_under(&source, &folder.target, self.own_files(&folder.target), user)?;
+        self.mount_under(&source, &dir.target, self.own_files(&dir.target), user)?;
         for (path, own) in inner {
-            let target = folder.target.join(path);
-            // The user may have no way to the place, and some file systems cannot be part of an overlay. Such a mount
+            let target = dir.target.join(path);
+            // The user may have no way to the mount point, and some file systems cannot be part of an overlay. Such a mount
             // is left out, since it is no reason to keep every task off the machine.
             if self.find(&target).is_ok() {
-                self.lay_under(&source.join(path), &target, own, user).ok();
+                self.mount_under(&source.join(path), &target, own, user).ok();
             }
         }
         let mut private = hidden.iter().filter_map(|path| path.strip_prefix(&source).ok());
-        private.try_for_each(|path| self.hide(&folder.target.join(path)))
+        private.try_for_each(|path| self.hide(&dir.target.join(path)))
     }
 
-    /// The task's own folder at `target`, unless it is missing or empty.
+    /// The task's own directory at `target`, unless it is missing or empty.
     fn own_files(&self, target: &Path) -> Option<OwnedFd> {
         let own = self.find(target).ok()?;
-        fs::read_dir(handle(&own)).ok()?.next().map(|_| own)
+        fs::read_dir(fd_path(&own)).ok()?.next().map(|_| own)
     }
 
-    fn lay_under(&self, source: &Path, target: &Path, own: Option<OwnedFd>, user: Option<&User>) -> io::Result<()> {
+    /// Mounts a file or directory of the machine at `target`, beneath the task's `own` files there.
+    fn mount_under(&self, source: &Path, target: &Path, own: Option<OwnedFd>, user: Option<&User>) -> io::Result<()> {
         if source.is_dir() {
             return self.overlay(&File::open(source)?.into(), target, own, user);
         }
@@ -70,18 +71,18 @@ impl Root {
 
     /// Mounts at `target` what `user` can read of `system`, with `own` on top of that.
     fn overlay(&self, system: &OwnedFd, target: &Path, own: Option<OwnedFd>, user: Option<&User>) -> io::Result<()> {
-        let mount = |place: &OwnedFd, upper: &OwnedFd, lower: &OwnedFd| {
-            let layers = CString::new(format!("lowerdir={}:{}", handle(upper).display(), handle(lower).display()))?;
-            Ok(as_user(user, || rustix::mount::mount("overlay", handle(place), "overlay", READ_ONLY, &*layers))?)
+        let mount = |mount_point: &OwnedFd, upper: &OwnedFd, lower: &OwnedFd| {
+            let layers = CString::new(format!("lowerdir={}:{}", fd_path(upper).display(), fd_path(lower).display()))?;
+            Ok(as_user(user, || rustix::mount::mount("overlay", fd_path(mount_point), "overlay", READ_ONLY, &*layers))?)
         };
         if let Some(own) = own {
             return mount(&self.find(target)?, &own, system);
         }
-        // An overlay needs two layers, of which neither is inside the other. The task's folder may be inside `system`.
+        // An overlay needs two layers, of which neither is inside the other. The task's directory may be inside `system`.
         self.mount("tmpfs", target, READ_ONLY, "mode=755")?;
         let empty = self.find(target)?;
         mount(&empty, system, &empty).inspect_err(|_| {
-            rustix::mount::unmount(handle(&empty), UnmountFlags::DETACH).ok();
+            rustix::mount::unmount(fd_path(&empty), UnmountFlags::DETACH).ok();
         })
     }
 }
@@ -94,6 +95,6 @@ fn as_user(user: Option<&User>, act: impl FnOnce() -> Result<(), Errno>) -> Resu
     let switch = |uid, gid| unsafe { (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32) };
     let (uid, gid) = switch(user.uid, user.gid);
     let outcome = act();
-    // They report no failure, but each tells the id that it replaces.
+    // These calls report no failure, but each returns the id that it replaces.
     if switch(uid, gid) == (user.uid, user.gid) { outcome } else { Err(Errno::PERM) }
 }

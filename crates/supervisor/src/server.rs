@@ -1,4 +1,4 @@
-//! The supervisor's process: how it takes up its folder, serves one agent at a time, upgrades and ends.
+//! The supervisor's process: how it takes over its directory, serves one agent at a time, upgrades and ends.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -16,11 +16,11 @@ use rustix::process::{Resource, Rlimit};
 use crate::poller::{Poller, Source};
 use crate::reaper;
 use crate::tasks::Tasks;
-use crate::wire::{self, Greeting, Hello, Notice, Program, Request};
+use crate::wire::{self, Hello, HelloReply, Notice, Program, Request};
 
 /// How long a supervisor without tasks waits for the agent that started it.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Starts that share one sync. It bounds how long the first of them, and all output, is kept waiting.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Starts that share one sync. The number bounds how long the first of them, and all output, is kept waiting.
 const REQUESTS_PER_TURN_MAX: usize = 32;
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -35,9 +35,9 @@ pub enum Orphans {
 
 /// Runs the supervisor of `dir`. It forks, so call it before the process has a second thread.
 ///
-/// Its standard error is closed once it listens, and tells why if it cannot.
+/// The supervisor closes its standard error once it listens, or else writes the reason there.
 pub fn main(dir: &Path, orphans: Orphans) -> ExitCode {
-    match Supervisor::open(dir, orphans).and_then(Supervisor::run) {
+    match Server::open(dir, orphans).and_then(Server::run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             writeln!(io::stderr(), "{error}").ok();
@@ -46,41 +46,44 @@ pub fn main(dir: &Path, orphans: Orphans) -> ExitCode {
     }
 }
 
-struct Supervisor {
+struct Server {
     dir: PathBuf,
     poller: Poller,
     listener: UnixListener,
     agent: Option<Agent>,
     /// Until when the first agent is waited for.
-    expecting: Option<Instant>,
+    agent_deadline: Option<Instant>,
     tasks: Tasks,
     /// The limit on open files that the supervisor was started with.
     files_limit: Rlimit,
-    disk_failing: bool,
+    is_disk_failing: bool,
     orphans: Orphans,
 }
 
+/// The connection to the agent.
 struct Agent {
     socket: UnixStream,
-    stage: Stage,
+    phase: Phase,
     received: Vec<u8>,
     /// Whether `received` may hold a whole request.
-    backlog: bool,
+    has_backlog: bool,
     unsent: Vec<u8>,
 }
 
-enum Stage {
-    Greeting,
+/// How far the connection to an agent has come.
+enum Phase {
+    AwaitingReply,
     Upgrading(Program),
+    /// The agent is being sent every run on record.
     CatchingUp,
     Attached,
 }
 
-impl Supervisor {
+impl Server {
     fn open(dir: &Path, orphans: Orphans) -> io::Result<Self> {
         // After an upgrade the supervisor leads its session already.
         rustix::process::setsid().ok();
-        crate::entry::reset_signals();
+        crate::setup::reset_signals();
         // SAFETY: ignoring a signal installs no handler. With these ignored, a failed write is an error.
         unsafe {
             libc::signal(libc::SIGPIPE, libc::SIG_IGN);
@@ -104,34 +107,44 @@ impl Supervisor {
         rustix::stdio::dup2_stderr(&null)?;
         // Tasks can be held without a reaper, which is better than not holding them.
         reaper::interpose(&dir).ok();
-        let expecting = Some(Instant::now() + PATIENCE);
-        Ok(Self { dir, poller, listener, agent: None, expecting, tasks, files_limit, disk_failing: false, orphans })
+        let agent_deadline = Some(Instant::now() + AGENT_TIMEOUT);
+        Ok(Self {
+            dir,
+            poller,
+            listener,
+            agent: None,
+            agent_deadline,
+            tasks,
+            files_limit,
+            is_disk_failing: false,
+            orphans,
+        })
     }
 
     fn run(mut self) -> io::Result<()> {
         loop {
             self.commit();
-            if self.tell().is_err() {
+            if self.report().is_err() {
                 self.hang_up()?;
             }
-            let alone = self.agent.is_none() && self.tasks.is_idle();
-            let patience = self.expecting.and_then(|until| until.checked_duration_since(Instant::now()));
-            if alone && patience.is_none() {
+            let is_idle = self.agent.is_none() && self.tasks.is_idle();
+            let time_left = self.agent_deadline.and_then(|until| until.checked_duration_since(Instant::now()));
+            if is_idle && time_left.is_none() {
                 return Ok(());
             }
-            let backlog = self.agent.as_ref().is_some_and(|agent| agent.backlog);
-            let waits = [backlog.then_some(Duration::ZERO), patience.filter(|_| alone), self.tasks.next_wake()];
+            let has_backlog = self.agent.as_ref().is_some_and(|agent| agent.has_backlog);
+            let waits = [has_backlog.then_some(Duration::ZERO), time_left.filter(|_| is_idle), self.tasks.next_wake()];
             let ready = self.poller.wait(waits.into_iter().flatten().min())?;
             for source in &ready {
-                if let &Source::Task(serial, part) = source {
-                    self.tasks.ready(&self.poller, serial, part);
+                if let &Source::Task(serial, kind) = source {
+                    self.tasks.ready(&self.poller, serial, kind);
                 }
             }
             self.tasks.collect_exits(&self.poller);
-            if !backlog && !ready.contains(&Source::Agent) {
-                // All that the agent has sent is read first, because it may postpone a deadline.
+            if !has_backlog && !ready.contains(&Source::Agent) {
+                // Enforce deadlines only once all that the agent has sent is read: it may have postponed one.
                 self.tasks.enforce_deadlines(&self.poller);
-            } else if self.listen().is_err() {
+            } else if self.handle_requests().is_err() {
                 self.hang_up()?;
             }
         }
@@ -139,15 +152,17 @@ impl Supervisor {
 
     fn commit(&mut self) {
         let saved = self.tasks.commit(&self.poller);
-        if let (Err(error), false, Some(agent)) = (&saved, self.disk_failing, &mut self.agent)
-            && matches!(agent.stage, Stage::Attached)
+        if let Err(error) = &saved
+            && !self.is_disk_failing
+            && let Some(agent) = &mut self.agent
+            && matches!(agent.phase, Phase::Attached)
         {
             wire::encode(&mut agent.unsent, &Notice::Warning(error.to_string())).ok();
         }
-        self.disk_failing = saved.is_err();
+        self.is_disk_failing = saved.is_err();
     }
 
-    /// The next agent waits in the listener's queue until this one is gone, and so hears of all that it asked for.
+    /// Takes one agent. The next waits in the listener's queue, and so learns the outcome of all this one's requests.
     fn accept(&mut self) -> io::Result<()> {
         let (socket, _) = self.listener.accept()?;
         if rustix::net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
@@ -158,32 +173,33 @@ impl Supervisor {
         wire::encode(&mut unsent, &Hello { version: wire::VERSION, build: fs::metadata("/proc/self/exe")?.into() })?;
         self.poller.watch(&socket, Source::Agent)?;
         self.poller.unwatch(&self.listener);
-        self.agent = Some(Agent { socket, stage: Stage::Greeting, received: Vec::new(), backlog: false, unsent });
-        self.expecting = None;
+        self.agent =
+            Some(Agent { socket, phase: Phase::AwaitingReply, received: Vec::new(), has_backlog: false, unsent });
+        self.agent_deadline = None;
         Ok(())
     }
 
     fn hang_up(&mut self) -> io::Result<()> {
         let Some(agent) = self.agent.take() else { return Ok(()) };
         self.poller.unwatch(&agent.socket);
-        if self.orphans == Orphans::Killed && matches!(agent.stage, Stage::Attached) {
+        if self.orphans == Orphans::Killed && matches!(agent.phase, Phase::Attached) {
             self.tasks.kill_all();
         }
         self.poller.watch(&self.listener, Source::Agent)
     }
 
-    fn listen(&mut self) -> io::Result<()> {
+    fn handle_requests(&mut self) -> io::Result<()> {
         let Some(agent) = &mut self.agent else { return self.accept() };
-        if !std::mem::take(&mut agent.backlog) {
+        if !std::mem::take(&mut agent.has_backlog) {
             agent.receive()?;
         }
-        if let Stage::Greeting = agent.stage {
+        if let Phase::AwaitingReply = agent.phase {
             match wire::decode(&mut agent.received)? {
                 None => return Ok(()),
-                Some(Greeting::Upgrade(program)) => agent.stage = Stage::Upgrading(program),
-                Some(Greeting::Attach) => {
-                    agent.stage = Stage::CatchingUp;
-                    self.tasks.tell_all();
+                Some(HelloReply::Upgrade(program)) => agent.phase = Phase::Upgrading(program),
+                Some(HelloReply::Attach) => {
+                    agent.phase = Phase::CatchingUp;
+                    self.tasks.report_all();
                 }
             }
         }
@@ -200,25 +216,25 @@ impl Supervisor {
                 Some(Request::Forget { key }) => self.tasks.forget(key),
             }
         }
-        agent.backlog = true;
+        agent.has_backlog = true;
         Ok(())
     }
 
-    /// Tells the agent the latest of each run that changed. Changes merge while it is slow, so nothing piles up.
-    fn tell(&mut self) -> io::Result<()> {
+    /// Reports each run that has changed. Changes merge while the agent is slow, so nothing piles up.
+    fn report(&mut self) -> io::Result<()> {
         let Some(agent) = &mut self.agent else { return Ok(()) };
-        match &agent.stage {
-            Stage::Upgrading(program) if self.tasks.can_hand_over() => {
+        match &agent.phase {
+            Phase::Upgrading(program) if self.tasks.can_hand_over() => {
                 let program = program.clone();
                 return self.upgrade(&program).map(|never| match never {});
             }
-            Stage::Greeting | Stage::Upgrading(_) => {}
-            Stage::CatchingUp | Stage::Attached => {
+            Phase::AwaitingReply | Phase::Upgrading(_) => {}
+            Phase::CatchingUp | Phase::Attached => {
                 if let Some(warning) = self.tasks.warning.take() {
                     wire::encode(&mut agent.unsent, &Notice::Warning(warning))?;
                 }
                 while agent.unsent.len() < BUFFER_BYTES
-                    && let Some(key) = self.tasks.untold.pop_first()
+                    && let Some(key) = self.tasks.unreported.pop_first()
                 {
                     if let Some(run) = self.tasks.run(&key).cloned() {
                         wire::encode(&mut agent.unsent, &Notice::Run(key, run))?;
@@ -226,26 +242,26 @@ impl Supervisor {
                 }
             }
         }
-        if matches!(agent.stage, Stage::CatchingUp) && self.tasks.untold.is_empty() {
+        if matches!(agent.phase, Phase::CatchingUp) && self.tasks.unreported.is_empty() {
             wire::encode(&mut agent.unsent, &Notice::CaughtUp)?;
-            agent.stage = Stage::Attached;
+            agent.phase = Phase::Attached;
         }
         agent.send()?;
-        let telling = matches!(agent.stage, Stage::CatchingUp | Stage::Attached) && !self.tasks.untold.is_empty();
-        self.poller.watch_writes(&agent.socket, Source::Agent, telling || !agent.unsent.is_empty())
+        let has_more = matches!(agent.phase, Phase::CatchingUp | Phase::Attached) && !self.tasks.unreported.is_empty();
+        self.poller.watch_writes(&agent.socket, Source::Agent, has_more || !agent.unsent.is_empty())
     }
 
-    /// The process stays the same, so its children stay its own. Returns only if it failed, and then carries on.
+    /// Replaces the program by `exec`, so that the tasks stay this process's children. Returns only if that fails.
     fn upgrade(&mut self, program: &Program) -> io::Result<Infallible> {
-        self.expecting = Some(Instant::now() + PATIENCE);
-        if self.disk_failing {
+        self.agent_deadline = Some(Instant::now() + AGENT_TIMEOUT);
+        if self.is_disk_failing {
             return Err(io::Error::other("what could not be recorded would be lost"));
         }
-        self.tasks.bequeath();
+        self.tasks.keep_fifos_across_exec();
         rustix::process::setrlimit(Resource::Nofile, self.files_limit).ok();
         let error = Command::new(&program.path).args(&program.args).arg(&self.dir).exec();
         raise_files_limit(self.files_limit);
-        // SAFETY: as in `open`. The attempt has put the default back.
+        // SAFETY: ignoring a signal installs no handler. The failed `exec` has put the default back.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
         Err(error)
     }
@@ -275,16 +291,18 @@ impl Agent {
     }
 }
 
-/// Each task takes five descriptors.
+/// Raises the limit as far as it goes, since each task takes five descriptors.
 fn raise_files_limit(limit: Rlimit) {
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
-/// Makes this the only supervisor of the current folder. The lock is kept as standard input, to last through an upgrade.
+/// Makes this the only supervisor of the current directory. The lock is kept as standard input, to last through an upgrade.
 fn lock() -> io::Result<()> {
     let file = File::options().create(true).append(true).mode(0o600).open("lock")?;
-    let (wanted, stdin) = (file.metadata()?, File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?);
-    if (wanted.dev(), wanted.ino()) != (stdin.dev(), stdin.ino()) {
+    let lock = file.metadata()?;
+    let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata()?;
+    let is_held_already = lock.dev() == stdin.dev() && lock.ino() == stdin.ino();
+    if !is_held_already {
         file.try_lock().map_err(|error| io::Error::other(format!("another keeper holds the folder: {error}")))?;
         rustix::stdio::dup2_stdin(&file)?;
     }
@@ -297,6 +315,6 @@ fn inherited_descriptors() -> io::Result<Vec<OwnedFd>> {
     let numbers: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd| fd > 2).collect();
     // The listing's own descriptor is among them, and is closed by now.
     let open = numbers.into_iter().filter(|fd| fs::symlink_metadata(format!("/proc/self/fd/{fd}")).is_ok());
-    // SAFETY: they are open, and nothing in this process has opened a descriptor yet, so they have no other owner.
+    // SAFETY: these descriptors are open, and nothing in this process has opened a descriptor yet, so they have no other owner.
     Ok(open.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
 }
