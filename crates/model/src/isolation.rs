@@ -9,25 +9,27 @@ use crate::job::NamespaceMode;
 use crate::privilege::Capability;
 use crate::volume::HostVolume;
 
-const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+const DEFAULT_CHROOT_DIRS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
 
+/// A node's settings for sandboxes, networks and host volumes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Isolation {
-    /// Without it the driver is off.
+    /// `None` if the `exec` driver is off.
     pub exec: Option<ExecPlugin>,
+    /// `None` if the `java` driver is off.
     pub java: Option<ExecPlugin>,
-    /// The machine's folders that an isolated task sees, and where.
+    /// The node's directories that an isolated task sees, each with its place in the task: `chroot_env`.
     pub system: BTreeMap<PathBuf, PathBuf>,
     pub denied_users: Vec<String>,
     pub bridge_name: String,
-    /// Its lowest address, and the length of its prefix.
+    /// The subnet's lowest address, and the length of its prefix.
     pub bridge_subnet: (Ipv4Addr, u8),
     /// Whether a mapped port is open on all the node's addresses.
     pub ports_everywhere: bool,
     pub cni_path: Vec<PathBuf>,
     pub cni_config_dir: PathBuf,
     pub volumes: BTreeMap<String, HostVolume>,
-    /// In place of `host_volumes` under the agent's data folder.
+    /// Where dynamic host volumes go, in place of `host_volumes` under the agent's data directory.
     pub volumes_dir: Option<PathBuf>,
 }
 
@@ -36,7 +38,9 @@ pub struct Isolation {
 pub struct ExecPlugin {
     pub pid_mode: NamespaceMode,
     pub ipc_mode: NamespaceMode,
+    /// Whether a task may share the node's PID and IPC namespaces.
     pub privileged: bool,
+    /// The capabilities that tasks may have.
     pub capabilities: BTreeSet<Capability>,
     pub denied_uids: Vec<RangeInclusive<u32>>,
     pub denied_gids: Vec<RangeInclusive<u32>>,
@@ -62,7 +66,7 @@ impl Default for Isolation {
         Self {
             exec: Some(ExecPlugin::default()),
             java: Some(ExecPlugin::default()),
-            system: SYSTEM_FOLDERS.map(|folder| (folder.into(), folder.into())).into(),
+            system: DEFAULT_CHROOT_DIRS.map(|dir| (dir.into(), dir.into())).into(),
             denied_users: vec!["root".into()],
             bridge_name: "drover".into(),
             bridge_subnet: (Ipv4Addr::new(172, 26, 64, 0), 20),

@@ -24,7 +24,7 @@ pub struct Node {
     pub status_since: Timestamp,
     /// Whether new work may be placed here. Work that is here already is not affected.
     pub eligible: bool,
-    /// Its latest drain. While that is under way it is not eligible.
+    /// The latest drain. The node is not eligible while that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<Arc<Drain>>,
     pub created: Stamp,
@@ -41,16 +41,18 @@ impl Node {
         self.drain.as_ref().filter(|drain| drain.is_under_way())
     }
 
+    /// Whether the scheduler may place allocations here.
     pub fn takes_work(&self) -> bool {
         self.eligible && self.status == NodeStatus::Ready
     }
 }
 
+/// Whether the servers hear from a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeStatus {
     Ready,
-    /// It missed its heartbeats. Its tasks may well be running still.
+    /// The node has missed its heartbeats. Its tasks may well be running still.
     Down,
 }
 
@@ -63,21 +65,20 @@ pub struct NodeInfo {
     pub datacenter: String,
     pub class: String,
     pub pool: String,
-    /// `host:port` of its agent's HTTP API.
+    /// `host:port` of the agent's HTTP API.
     pub http_address: String,
     pub http_tls: bool,
-    /// Its fingerprint: the `attr.*` names, without that prefix.
+    /// The node's fingerprint: the `attr.*` names, without that prefix.
     pub attributes: BTreeMap<String, String>,
     pub meta: BTreeMap<String, String>,
     pub drivers: BTreeMap<String, DriverHealth>,
-    /// What its settings grant to the tasks of each driver.
-    #[serde(default)]
-    #[serde(rename = "permits")]
+    /// What the node's settings grant to the tasks of each driver.
+    #[serde(default, rename = "permits")]
     pub privileges: BTreeMap<String, BTreeSet<Privilege>>,
     /// The network modes that need something of a node: `bridge`, `none` and each `cni/NAME`.
     #[serde(default)]
     pub networks: BTreeMap<String, DriverHealth>,
-    /// By the name that is their `source` in a job.
+    /// The host volumes, by the name that is their `source` in a job.
     #[serde(default)]
     pub volumes: BTreeMap<String, HostVolume>,
     pub capacity: Capacity,
@@ -85,10 +86,11 @@ pub struct NodeInfo {
     pub reserved: Reserved,
 }
 
+/// Whether a driver, or a network mode, works on a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DriverHealth {
     Healthy,
-    /// It takes no new tasks, for this reason.
+    /// No new tasks that need it are placed on the node, for this reason.
     Unusable(String),
 }
 
@@ -124,10 +126,11 @@ pub struct HostAddress {
     pub network: String,
     pub device: String,
     pub ip: IpAddr,
-    /// Kept from tasks at this address, besides the node's own reserved ports.
+    /// The ports that are kept from tasks at this address, besides the node's own reserved ports.
     pub reserved_ports: Vec<RangeInclusive<u16>>,
 }
 
+/// The resources that a node keeps for itself.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reserved {
     pub cpu: Mhz,

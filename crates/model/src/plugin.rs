@@ -14,14 +14,15 @@ pub const DOCKER_BRIDGE_PREFIX: &str = "drd";
 /// The settings of the `docker` driver.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DockerPlugin {
-    /// Without it, the one in `DOCKER_HOST`, or else Docker's usual one.
+    /// The daemon's socket. With `None`, it is the one in `DOCKER_HOST`, or else Docker's default.
     pub socket: Option<PathBuf>,
     pub allow_privileged: bool,
+    /// The setting `volumes.enabled`.
     pub allow_host_paths: bool,
     pub allow_caps: BTreeSet<Capability>,
     pub allow_runtimes: Vec<String>,
     pub pids_limit: Option<u32>,
-    /// Relabels a task's own folders: `z` or `Z`.
+    /// Relabels a task's own directories: `z` or `Z`.
     pub selinux_label: Option<String>,
     /// A file in the form of Docker's `config.json`.
     pub auth_file: Option<PathBuf>,
@@ -40,14 +41,18 @@ pub struct DockerPlugin {
     pub gc: DockerGc,
 }
 
+/// What the `docker` driver removes, and when.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DockerGc {
+    /// Whether images that the node fetched are removed once they are unused.
     pub images: bool,
     /// How long an image stays after its last use.
     pub image_delay: Duration,
+    /// Whether a container is removed when it ends.
     pub containers: bool,
+    /// Whether containers with the node's label that belong to no task are removed: `dangling_containers`.
     pub strays: bool,
-    /// Strays are only named in the log.
+    /// Whether those are only named in the log.
     pub dry_run: bool,
     pub stray_period: Duration,
 }
@@ -84,6 +89,7 @@ impl Default for DockerPlugin {
 }
 
 impl DockerPlugin {
+    /// What these settings grant to containers.
     pub fn privileges(&self) -> BTreeSet<Privilege> {
         let switches = [
             self.allow_privileged.then_some(Privilege::Privileged),

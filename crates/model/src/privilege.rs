@@ -1,4 +1,4 @@
-//! Powers over a machine that a task gets only where the node's settings grant them.
+//! Privileges that a task gets only where the node's settings grant them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 /// A node grants these for each driver apart, and a task is placed only where all that it needs are granted.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Privilege {
+    /// A privileged container, or a namespace that is shared with the node.
     Privileged,
-    /// Paths outside the allocation's folder, devices and named volumes.
+    /// Paths outside the allocation's directory, devices and named volumes.
     HostPaths,
     Capability(Capability),
+    /// An OCI runtime, by its name in Docker.
     Runtime(String),
 }
 
@@ -44,12 +46,13 @@ impl fmt::Display for Privilege {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Capability(u8);
 
+/// A name in `cap_add`, `cap_drop` or `allow_caps` that Linux does not have.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a Linux capability")]
 pub struct UnknownCapability(pub String);
 
 impl Capability {
-    /// In the order of their numbers.
+    /// The names, in the order of their numbers.
     #[rustfmt::skip]
     pub const NAMES: [&str; 41] = [
         "chown", "dac_override", "dac_read_search", "fowner", "fsetid", "kill", "setgid", "setuid", "setpcap",
@@ -68,7 +71,7 @@ impl Capability {
         (0..Self::NAMES.len() as u8).map(Self).collect()
     }
 
-    /// What a task has unless it says otherwise, and what a node grants unless it does.
+    /// The default set: what a task has without `cap_add` and `cap_drop`, and what a node grants without `allow_caps`.
     pub fn usual() -> BTreeSet<Self> {
         let names = "audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap \
                      setuid sys_chroot";
@@ -79,16 +82,17 @@ impl Capability {
     pub fn named(names: &[String]) -> Result<BTreeSet<Self>, UnknownCapability> {
         let mut named = BTreeSet::new();
         for name in names {
-            match name.trim().eq_ignore_ascii_case("all") {
-                true => named.extend(Self::all()),
-                false => named.extend([name.parse::<Self>()?]),
+            if name.trim().eq_ignore_ascii_case("all") {
+                named.extend(Self::all());
+            } else {
+                named.insert(name.parse()?);
             }
         }
         Ok(named)
     }
 }
 
-/// In any letter case, with or without `CAP_`.
+/// Reads a name in any letter case, with or without `CAP_`.
 impl FromStr for Capability {
     type Err = UnknownCapability;
 
@@ -111,7 +115,7 @@ impl fmt::Display for Capability {
 /// What a task's `cap_add` and `cap_drop` ask for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Capabilities {
-    /// Those that it asks for by name, and cannot do without.
+    /// The capabilities that the task names, and so cannot do without.
     pub added: BTreeSet<Capability>,
     dropped: BTreeSet<Capability>,
 }
@@ -119,7 +123,8 @@ pub struct Capabilities {
 impl Capabilities {
     /// As in Docker, a name wins over `all`, and otherwise adding wins over dropping.
     pub fn new(add: &[String], drop: &[String]) -> Result<Self, UnknownCapability> {
-        let (mut added, dropped) = (Capability::named(add)?, Capability::named(drop)?);
+        let mut added = Capability::named(add)?;
+        let dropped = Capability::named(drop)?;
         if added == Capability::all() {
             added = &added - &dropped;
         }

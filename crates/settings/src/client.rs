@@ -8,20 +8,44 @@ use std::time::Duration;
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
 use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::isolation::Isolation;
-use drover_model::job::source::Url;
+use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD};
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Mhz, Mib};
+use ipnet::IpNet;
+use url::Url;
 
 use crate::section::Section;
 use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
 use crate::{Join, docker, isolation};
 
+/// Reads one `plugin` block into a node's settings.
+type PluginReader = fn(&mut Client, &mut Section<'_>);
+
+/// The drivers that have settings.
+const PLUGINS: [(&str, PluginReader); 4] = [
+    (DOCKER, |client, plugin| {
+        client.docker = DockerPlugin::default();
+        plugin.block("config", |config| docker::read_plugin(&mut client.docker, config));
+    }),
+    (EXEC, |client, plugin| client.isolation.exec = Some(isolation::read_plugin(plugin))),
+    (JAVA, |client, plugin| client.isolation.java = Some(isolation::read_plugin(plugin))),
+    (RAW_EXEC, |client, plugin| {
+        client.raw_exec_enabled = false;
+        client.raw_exec = RawExec::default();
+        plugin.block("config", |config| client.read_raw_exec(config));
+    }),
+];
+/// A block for an unknown plugin is ignored, unless its name is close to one of these. `exec` is left out because Nomad
+/// has a plugin `exec2`.
+const MISSPELLABLE_PLUGINS: [&str; 2] = [RAW_EXEC, DOCKER];
+
+/// The settings of an agent's node.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Client {
-    /// In place of `client` under the agent's data folder.
+    /// In place of `client` under the agent's data directory.
     pub state_dir: Option<PathBuf>,
-    /// In place of `alloc` under the agent's data folder.
+    /// In place of `alloc` under the agent's data directory.
     pub alloc_dir: Option<PathBuf>,
     pub join: Join,
     pub intro_token: Option<Secret>,
@@ -46,9 +70,9 @@ pub struct Client {
     pub kill_timeout_max: Duration,
     pub exec_disabled: bool,
     pub gc: Gc,
-    /// For an agent that leaves on the signal which stops it.
+    /// How the node is drained if its agent leaves the cluster on the signal that stops it.
     pub drain_on_shutdown: Option<DrainSpec>,
-    pub artifacts: drover_model::job::source::Limits,
+    pub artifacts: drover_model::artifact::Limits,
     raw_exec_enabled: bool,
     raw_exec: RawExec,
     docker: DockerPlugin,
@@ -57,6 +81,7 @@ pub struct Client {
     denied_drivers: Vec<String>,
 }
 
+/// A `host_network` block.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct HostNetwork {
     pub name: String,
@@ -65,6 +90,7 @@ pub struct HostNetwork {
     pub reserved_ports: Vec<RangeInclusive<u16>>,
 }
 
+/// What `plugin "raw_exec"` denies to tasks.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RawExec {
     pub denied_uids: Vec<RangeInclusive<u32>>,
@@ -72,7 +98,7 @@ pub struct RawExec {
     pub denied_envvars: Vec<String>,
 }
 
-/// When the folders of finished allocations are removed.
+/// When the directories of finished allocations are removed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Gc {
     pub allocs_max: usize,
@@ -124,37 +150,39 @@ impl Client {
         }
     }
 
-    /// The driver's settings, if it is turned on and the lists of drivers let it be.
+    /// The settings of `raw_exec`, if it is enabled and the allowlist and denylist let it be.
     pub fn raw_exec(&self) -> Option<&RawExec> {
-        (self.raw_exec_enabled && self.allows("raw_exec")).then_some(&self.raw_exec)
+        (self.raw_exec_enabled && self.allows(RAW_EXEC)).then_some(&self.raw_exec)
     }
 
-    /// The driver's settings, if the lists of drivers let it be on.
+    /// The settings of `docker`, if the allowlist and denylist let it be on.
     pub fn docker(&self) -> Option<&DockerPlugin> {
-        self.allows("docker").then_some(&self.docker)
+        self.allows(DOCKER).then_some(&self.docker)
     }
 
-    /// Without the drivers that the lists of drivers leave out.
+    /// The settings for isolated tasks, without the drivers that the allowlist or denylist leaves out.
     pub fn isolation(&self) -> Isolation {
         let all = self.isolation.clone();
         Isolation {
-            exec: all.exec.filter(|_| self.allows("exec")),
-            java: all.java.filter(|_| self.allows("java")),
+            exec: all.exec.filter(|_| self.allows(EXEC)),
+            java: all.java.filter(|_| self.allows(JAVA)),
             // Whoever names host networks wants each port at its own address.
             ports_everywhere: all.ports_everywhere && self.host_networks.is_empty(),
             ..all
         }
     }
 
-    /// Units follow `raw_exec`. systemd chooses their users itself, so it could not be held to a list of denied ones.
+    /// Whether units may be given to systemd. That needs `raw_exec` with no denied ids, because systemd chooses a unit's
+    /// user itself.
     pub fn systemd(&self) -> bool {
         let denies_ids = !self.raw_exec.denied_uids.is_empty() || !self.raw_exec.denied_gids.is_empty();
-        self.raw_exec_enabled && self.allows("systemd") && !denies_ids
+        self.raw_exec_enabled && self.allows(SYSTEMD) && !denies_ids
     }
 
     fn allows(&self, driver: &str) -> bool {
         let listed = |drivers: &[String]| drivers.iter().any(|listed| listed == driver);
-        (self.allowed_drivers.is_empty() || listed(&self.allowed_drivers)) && !listed(&self.denied_drivers)
+        let is_allowed = self.allowed_drivers.is_empty() || listed(&self.allowed_drivers);
+        is_allowed && !listed(&self.denied_drivers)
     }
 
     pub(crate) fn read(&mut self, section: &mut Section<'_>) {
@@ -218,10 +246,10 @@ impl Client {
         self.dynamic_ports = first..=last;
         for block in section.blocks("host_network", 1) {
             let mut network = HostNetwork { name: block.labels[0].text.clone(), ..HostNetwork::default() };
-            section.enter(block, |each| {
-                each.set_with("interface", &mut network.interface, interface);
-                each.set_with("cidr", &mut network.cidr, cidr);
-                each.set("reserved_ports", &mut network.reserved_ports);
+            section.enter(block, |settings| {
+                settings.set_with("interface", &mut network.interface, interface);
+                settings.set_with("cidr", &mut network.cidr, cidr);
+                settings.set("reserved_ports", &mut network.reserved_ports);
             });
             self.host_networks.retain(|earlier| earlier.name != network.name);
             self.host_networks.push(network);
@@ -233,17 +261,17 @@ impl Client {
         let mut entries = Vec::new();
         let written = section.node("meta").map_or(Ok(()), |node| meta_entries(&node, &mut entries));
         let blocks = section.blocks("meta", 0);
-        if let Err(mistake) =
-            written.and_then(|()| blocks.iter().try_for_each(|each| meta_block(&each.body, &mut entries)))
+        if let Err(error) =
+            written.and_then(|()| blocks.iter().try_for_each(|block| meta_block(&block.body, &mut entries)))
         {
-            section.fail(mistake);
+            section.fail(error);
         }
         let mut seen = BTreeMap::new();
         for (Name { text, span }, value) in entries {
             // The reader has already reported a key that is repeated within one block.
             if seen.insert(text.clone(), span).is_some() && !section.has_mistake_at(span) {
-                let mistake = Diagnostic::error(span, format!("the meta key `{text}` is set twice"));
-                section.fail(mistake.help("a node has one value for each key; give each value a key of its own"));
+                let error = Diagnostic::error(span, format!("the meta key `{text}` is set twice"));
+                section.fail(error.help("a node has one value for each key; give each value a key of its own"));
             }
             self.meta.insert(text, value);
         }
@@ -262,8 +290,7 @@ impl Client {
         docker::read_options(&mut self.docker, options);
         isolation::read_options(&mut self.isolation, options);
         options.set("driver.raw_exec.enable", &mut self.raw_exec_enabled);
-        let names_raw_exec =
-            |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == "raw_exec"));
+        let names_raw_exec = |node: &Node| Ok(Vec::<String>::from_node(node)?.iter().any(|driver| driver == RAW_EXEC));
         options.refuse_if("user.checked_drivers", names_raw_exec, "use `denied_host_uids` in the raw_exec plugin");
         options.ignore(
             "fingerprint.allowlist fingerprint.whitelist fingerprint.denylist
@@ -276,27 +303,15 @@ impl Client {
     pub(crate) fn read_plugins(&mut self, section: &mut Section<'_>) {
         for block in section.blocks("plugin", 1) {
             let Name { text: name, span } = &block.labels[0];
-            if name == "raw_exec" {
-                (self.raw_exec_enabled, self.raw_exec) = Default::default();
+            let reader = PLUGINS.iter().find(|(plugin, _)| plugin == name);
+            if let Some((_, read)) = reader {
                 section.enter(block, |plugin| {
-                    plugin.block("config", |config| self.read_raw_exec(config));
+                    read(self, plugin);
                     plugin.ignore("args");
                 });
-            } else if name == "docker" {
-                self.docker = DockerPlugin::default();
-                section.enter(block, |plugin| {
-                    plugin.block("config", |config| docker::read_plugin(&mut self.docker, config));
-                    plugin.ignore("args");
-                });
-            } else if name == "exec" {
-                section.enter(block, |plugin| self.isolation.exec = Some(isolation::read_plugin(plugin)));
-            } else if name == "java" {
-                section.enter(block, |plugin| self.isolation.java = Some(isolation::read_plugin(plugin)));
-            } else if drover_hcl::closest(name, ["raw_exec", "docker"]).is_some() {
-                section.fail(
-                    Diagnostic::error(*span, format!("there is no plugin `{name}`"))
-                        .suggest(name, ["raw_exec", "docker"]),
-                );
+            } else if drover_hcl::closest(name, MISSPELLABLE_PLUGINS).is_some() {
+                let error = Diagnostic::error(*span, format!("there is no plugin `{name}`"));
+                section.fail(error.suggest(name, MISSPELLABLE_PLUGINS));
             } else {
                 section.enter(block, |plugin| plugin.ignore("args config"));
             }
@@ -313,7 +328,9 @@ impl Client {
 }
 
 fn read_drain(section: &mut Section<'_>) -> DrainSpec {
-    let (mut wait, mut force, mut ignore_system) = (Duration::from_hours(1), false, false);
+    let mut wait = Duration::from_hours(1);
+    let mut force = false;
+    let mut ignore_system = false;
     section.set("deadline", &mut wait);
     section.set("force", &mut force);
     section.set("ignore_system_jobs", &mut ignore_system);
@@ -339,16 +356,18 @@ fn pool(node: &Node) -> Result<String> {
     if name == ALL_POOL {
         return Err(fault(node, "every node is in the pool `all` already, so it cannot be a node's own"));
     }
-    let valid = (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    if valid { Ok(name) } else { Err(fault(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let is_valid = (1..=128).contains(&name.len()) && name.chars().all(is_allowed);
+    if is_valid { Ok(name) } else { Err(fault(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
 }
 
-/// Each as `SCHEME://HOST[:PORT]`, in lower case.
+/// Reads URLs as origins, `SCHEME://HOST[:PORT]`, in the form that an artifact's URL is compared in.
 fn origins(node: &Node) -> Result<Vec<String>> {
     let origin = |text: &String| {
-        let url = Url::parse(text).filter(|url| ["http", "https"].contains(&&*url.scheme))?;
-        let is_bare = url.user.is_none() && url.path.len() <= 1 && url.query.is_empty();
-        is_bare.then(|| format!("{}://{}", url.scheme, url.host).to_ascii_lowercase())
+        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+        let is_bare =
+            url.username().is_empty() && url.password().is_none() && url.path() == "/" && url.query().is_none();
+        is_bare.then(|| url.origin().ascii_serialization())
     };
     let origins = Vec::<String>::from_node(node)?.iter().map(origin).collect::<Option<_>>();
     origins.ok_or_else(|| fault(node, "expected URLs with no path, such as \"https://s3.example.com:9000\""))
@@ -365,15 +384,11 @@ fn interface(node: &Node) -> Result<Option<String>> {
 
 fn cidr(node: &Node) -> Result<Option<String>> {
     let text = String::from_node(node)?;
-    let fits = |(ip, length): (&str, &str)| {
-        let bits = if ip.parse::<std::net::IpAddr>().ok()?.is_ipv4() { 32 } else { 128 };
-        length.parse::<u8>().ok().filter(|&length| length <= bits)
-    };
-    text.split_once('/').and_then(fits).ok_or_else(|| fault(node, "expected a prefix such as \"10.0.0.0/16\""))?;
+    text.parse::<IpNet>().map_err(|_| fault(node, "expected a prefix such as \"10.0.0.0/16\""))?;
     Ok(Some(text))
 }
 
-/// An object, a list of them, or fleet's `"key=value,key=value"`.
+/// Reads meta from an object, a list of them, or fleet's `"key=value,key=value"`.
 fn meta_entries(node: &Node, entries: &mut Vec<(Name, String)>) -> Result<()> {
     match &node.value {
         Value::List(items) => items.iter().try_for_each(|item| meta_entries(item, entries)),
@@ -395,7 +410,7 @@ fn meta_block(body: &Body, entries: &mut Vec<(Name, String)>) -> Result<()> {
 }
 
 fn meta_attributes(attributes: &[Attribute], entries: &mut Vec<(Name, String)>) -> Result<()> {
-    for Attribute { name, value } in attributes.iter().filter(|each| !each.value.is_absent()) {
+    for Attribute { name, value } in attributes.iter().filter(|attribute| !attribute.value.is_absent()) {
         entries.push((name.clone(), value.text()?.plain()));
     }
     Ok(())

@@ -67,7 +67,7 @@ fn read_logging(plugin: &mut DockerPlugin, logging: &mut Section<'_>) {
     for block in logging.blocks("config", 0) {
         match texts(&block.body.attributes) {
             Ok(options) => plugin.log_options.extend(options),
-            Err(mistake) => logging.fail(mistake),
+            Err(error) => logging.fail(error),
         }
     }
 }

@@ -21,11 +21,11 @@ pub const MAX_FILLED_BYTES: usize = 8 << 20;
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub node: &'a dyn NodeFacts,
-    /// The environment that the task inherits from its node. It is taken literally.
+    /// The environment that the task inherits from its node, taken literally.
     pub inherited: &'a Texts,
-    /// The `NOMAD_*` variables other than meta. They are taken literally.
+    /// The `NOMAD_*` variables other than meta, taken literally.
     pub given: &'a Texts,
-    /// From [`crate::Job::meta_of`].
+    /// The task's meta, from [`crate::Job::meta_of`].
     pub meta: &'a Texts,
     pub env: &'a Texts,
 }
@@ -35,9 +35,9 @@ pub struct Inputs<'a> {
 pub enum Secrets<'a> {
     /// The task has no `secret` block, so such a name is like any other.
     None,
-    /// They are empty for now. The task does not start before they are known.
+    /// The secrets are not known yet, and count as empty. The task does not start before they are.
     Awaited,
-    /// By their whole names.
+    /// The secrets, by their whole names.
     Known(&'a Texts),
 }
 
@@ -67,10 +67,12 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
+    /// Fills in the task's `env` and meta, for a task without `secret` blocks.
     pub fn resolve(inputs: Inputs<'a>) -> Result<Self, Error> {
         Self::with_secrets(inputs, Secrets::None)
     }
 
+    /// Fills in the task's `env` and meta.
     pub fn with_secrets(inputs: Inputs<'a>, secrets: Secrets<'a>) -> Result<Self, Error> {
         let given = inputs.given.iter().map(|(name, value)| (env_name(name), value.clone()));
         let mut scope = Self {
@@ -84,6 +86,7 @@ impl<'a> Scope<'a> {
         let order: Vec<_> =
             scope.definitions.in_order()?.into_iter().map(|(name, definition)| (name.to_owned(), definition)).collect();
         for (variable, Definition { is_meta, text, .. }) in order {
+            // An `env` value that is one reference and nothing else cannot be meant for a shell.
             let is_one_reference = pieces(text).nth(1).is_none();
             let value = scope.fill_text(text, is_one_reference && !is_meta)?;
             scope.environment.insert(variable, value.into_exposed());

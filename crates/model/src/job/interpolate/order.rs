@@ -25,9 +25,10 @@ impl<'a> Definitions<'a> {
         let entries =
             |texts: &'a Texts, is_meta| texts.iter().map(move |(key, text)| Definition { key, is_meta, text });
         // A meta key is also offered in upper case.
-        let upper = entries(meta, true).map(|it| (format!("{META_PREFIX}{}", env_name(it.key).to_uppercase()), it));
-        let exact = entries(meta, true).map(|it| (format!("{META_PREFIX}{}", env_name(it.key)), it));
-        Self(upper.chain(exact).chain(entries(env, false).map(|it| (env_name(it.key), it))).collect())
+        let upper =
+            entries(meta, true).map(|entry| (format!("{META_PREFIX}{}", env_name(entry.key).to_uppercase()), entry));
+        let exact = entries(meta, true).map(|entry| (format!("{META_PREFIX}{}", env_name(entry.key)), entry));
+        Self(upper.chain(exact).chain(entries(env, false).map(|entry| (env_name(entry.key), entry))).collect())
     }
 
     pub(in crate::job) fn get(&self, variable: &str) -> Option<Definition<'a>> {
@@ -38,8 +39,8 @@ impl<'a> Definitions<'a> {
     pub(in crate::job) fn variable<'n>(&self, name: &'n str) -> Cow<'n, str> {
         let name = variable_of(name);
         let folded = env_name(name);
-        let ours = name.starts_with("NOMAD_") || self.get(&folded).is_some_and(|it| it.key == name);
-        if ours { folded.into() } else { name.into() }
+        let is_defined = name.starts_with("NOMAD_") || self.get(&folded).is_some_and(|entry| entry.key == name);
+        if is_defined { folded.into() } else { name.into() }
     }
 
     /// Each variable after those that it refers to. One that names itself means the value that it overrides.
@@ -47,7 +48,7 @@ impl<'a> Definitions<'a> {
         let mut finished = BTreeMap::new();
         let mut order = Vec::new();
         for start in self.0.keys() {
-            // A stack of our own, so that a long chain cannot overflow the thread's.
+            // The search keeps a stack of its own, so that a long chain cannot overflow the thread's.
             let mut chain = vec![(start.as_str(), self.needs(start))];
             finished.entry(start.as_str()).or_insert(false);
             while let Some((variable, needs)) = chain.last_mut() {
@@ -61,8 +62,8 @@ impl<'a> Definitions<'a> {
                 match finished.get(needed) {
                     Some(true) => {}
                     Some(false) => {
-                        let circle = chain.iter().map(|(variable, _)| *variable).skip_while(|it| *it != needed);
-                        return Err(Error::Cycle(circle.chain([needed]).map(str::to_owned).collect()));
+                        let cycle = chain.iter().map(|(variable, _)| *variable).skip_while(|link| *link != needed);
+                        return Err(Error::Cycle(cycle.chain([needed]).map(str::to_owned).collect()));
                     }
                     None => {
                         finished.insert(needed, false);
@@ -74,9 +75,10 @@ impl<'a> Definitions<'a> {
         Ok(order)
     }
 
+    /// The defined variables that a variable refers to.
     fn needs<'s>(&'s self, variable: &'s str) -> impl Iterator<Item = &'s str> {
         let defined = names(self.0[variable].text).filter_map(|name| self.0.get_key_value(&*self.variable(name)));
         // Only an `env` entry has a value to override; meta that names itself is a cycle.
-        defined.filter(move |(needed, it)| *needed != variable || it.is_meta).map(|(needed, _)| needed.as_str())
+        defined.filter(move |(needed, entry)| *needed != variable || entry.is_meta).map(|(needed, _)| needed.as_str())
     }
 }

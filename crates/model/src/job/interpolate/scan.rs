@@ -1,8 +1,8 @@
 //! Finds the `${...}` in a text.
 
-/// The longest name that is looked for. It keeps a text full of unclosed `${` from costing the square of its length.
+/// The longest name that is looked for. The limit keeps a text full of unclosed `${` from costing the square of its length.
 const MAX_NAME_BYTES: usize = 512;
-/// How much of something that is not a name is kept to tell it by.
+/// How much of something that is not a name is kept for messages.
 const MAX_SHOWN_BYTES: usize = 48;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ fn reference(text: &str) -> (Piece<'_>, usize) {
     (Piece::Opening { shown: &written[..written.floor_char_boundary(MAX_SHOWN_BYTES)] }, 2)
 }
 
-/// Whether it is like `NAME`, `attr.cpu.arch` or `meta["any key"]`.
+/// Whether a name is like `NAME`, `attr.cpu.arch` or `meta["any key"]`.
 fn is_plain(name: &str) -> bool {
     let (head, indexed) = match name.strip_suffix("\"]").and_then(|name| name.split_once("[\"")) {
         Some((head, _)) => (head, true),

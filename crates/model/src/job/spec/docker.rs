@@ -13,7 +13,7 @@ use crate::privilege::{Capabilities, Privilege};
 /// The driver that runs a container.
 pub const DOCKER: &str = "docker";
 
-/// Keys that Nomad needs for itself or for Windows are dropped.
+/// A `docker` task's `config`. Keys that Nomad needs for itself or for Windows are dropped.
 #[spec(snake, dropped = ["container_exists_attempts", "isolation"])]
 pub struct DockerConfig {
     #[spec(required)]
@@ -90,6 +90,7 @@ pub struct DockerConfig {
     pub ulimit: Texts,
 }
 
+/// A task's own credentials for its image's registry.
 #[spec(snake)]
 pub struct RegistryAuth {
     pub username: String,
@@ -98,6 +99,7 @@ pub struct RegistryAuth {
     pub server_address: String,
 }
 
+/// Docker's log driver for the container.
 #[spec(snake)]
 pub struct DockerLogging {
     #[spec(json = "type")]
@@ -107,11 +109,13 @@ pub struct DockerLogging {
     pub config: Texts,
 }
 
+/// What becomes of the image's own health check.
 #[spec(snake)]
 pub struct Healthchecks {
     pub disable: bool,
 }
 
+/// A `mount` block.
 #[spec(snake)]
 pub struct DockerMount {
     #[spec(json = "type")]
@@ -144,6 +148,7 @@ pub struct VolumeOptions {
     pub driver_config: Option<VolumeDriver>,
 }
 
+/// The `driver_config` of a volume.
 #[spec(snake)]
 pub struct VolumeDriver {
     pub name: String,
@@ -157,6 +162,7 @@ pub struct TmpfsOptions {
     pub mode: u32,
 }
 
+/// An entry of `devices`.
 #[spec(snake)]
 pub struct HostDevice {
     #[spec(required)]
@@ -175,6 +181,7 @@ pub struct Bind<'a> {
 }
 
 impl<'a> Bind<'a> {
+    /// `None` if the source or the target is missing.
     pub fn read(text: &'a str) -> Option<Self> {
         let mut parts = text.splitn(3, ':').map(str::trim);
         let bind = Self { source: parts.next()?, target: parts.next()?, options: parts.next() };
@@ -198,13 +205,14 @@ impl DockerConfig {
         decode::typed(&serde_json::json!(config), path)
     }
 
-    /// The paths and Docker volumes of its node that the container can write to, outside its allocation's folder.
+    /// The paths and Docker volumes of its node that the container can write to, outside its allocation's directory.
     pub fn writable_on_node(&self) -> Vec<String> {
-        let is_read_only = |bind: &Bind| bind.options.is_some_and(|options| options.split(',').any(|it| it == "ro"));
+        let is_read_only =
+            |bind: &Bind| bind.options.is_some_and(|options| options.split(',').any(|option| option == "ro"));
         let is_local_driver = self.volume_driver.as_deref() == Some("local");
-        let is_on_node = |bind: &Bind| leaves_allocation(bind.source) || is_local_driver && !bind.source.contains('/');
-        let binds =
-            self.volumes.iter().filter_map(|it| Bind::read(it)).filter(|it| is_on_node(it) && !is_read_only(it));
+        let is_local_volume = |bind: &Bind| is_local_driver && !bind.source.contains('/');
+        let is_on_node = |bind: &Bind| leaves_allocation(bind.source) || is_local_volume(bind);
+        let binds = self.binds().filter(|bind| is_on_node(bind) && !is_read_only(bind));
         let mounts = self.mount.iter().chain(&self.mounts).filter(|mount| match mount.kind {
             _ if mount.readonly => false,
             MountKind::Bind => leaves_allocation(&mount.source),
@@ -241,21 +249,29 @@ impl DockerConfig {
             MountKind::Tmpfs => false,
         };
         let host_paths = [
-            ("volumes", self.volumes.iter().flat_map(|it| Bind::read(it)).any(|bind| leaves_allocation(bind.source))),
+            ("volumes", self.binds().any(|bind| leaves_allocation(bind.source))),
             ("volume_driver", self.volume_driver.is_some()),
             ("mount", self.mount.iter().any(is_on_host)),
             ("mounts", self.mounts.iter().any(is_on_host)),
             ("devices", !self.devices.is_empty()),
         ];
-        let mut permits = Vec::new();
-        permits.extend(privileged.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::Privileged)));
-        permits.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::HostPaths)));
-        let capabilities = Capabilities::new(&self.cap_add, &self.cap_drop).ok().filter(|_| !self.privileged);
-        permits
-            .extend(capabilities.into_iter().flat_map(|it| it.added).map(|it| ("cap_add", Privilege::Capability(it))));
+        let mut asked = Vec::new();
+        asked.extend(privileged.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::Privileged)));
+        asked.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::HostPaths)));
+        // A privileged container has every capability anyway.
+        if !self.privileged
+            && let Ok(capabilities) = Capabilities::new(&self.cap_add, &self.cap_drop)
+        {
+            asked.extend(capabilities.added.into_iter().map(|added| ("cap_add", Privilege::Capability(added))));
+        }
         let runtime = self.runtime.clone().filter(|runtime| !runtime.contains("${"));
-        permits.extend(runtime.map(|runtime| ("runtime", Privilege::Runtime(runtime))));
-        permits
+        asked.extend(runtime.map(|runtime| ("runtime", Privilege::Runtime(runtime))));
+        asked
+    }
+
+    /// The entries of `volumes` that are well formed.
+    fn binds(&self) -> impl Iterator<Item = Bind<'_>> {
+        self.volumes.iter().filter_map(|volume| Bind::read(volume))
     }
 }
 
@@ -264,7 +280,7 @@ fn joins_namespace(mode: &str) -> bool {
     mode.starts_with("container:") || mode.starts_with("ns:")
 }
 
-/// Whether a path, taken from a task's folder, is outside the allocation's folder above it.
+/// Whether a path, taken from a task's directory, is outside the allocation's directory above it.
 fn leaves_allocation(source: &str) -> bool {
     let step = |depth: usize, part| match part {
         Component::Normal(_) => Some(depth + 1),

@@ -13,6 +13,7 @@ pub const EXEC: &str = "exec";
 /// The driver that starts the node's Java in a sandbox.
 pub const JAVA: &str = "java";
 
+/// A `raw_exec` task's `config`.
 #[spec]
 pub struct RawExecConfig {
     #[spec(json = "command", required)]
@@ -43,6 +44,7 @@ impl RawExecConfig {
     }
 }
 
+/// An `exec` task's `config`.
 #[spec(snake)]
 pub struct ExecConfig {
     #[spec(required)]
@@ -55,6 +57,7 @@ pub struct ExecConfig {
     pub cap_drop: Vec<String>,
 }
 
+/// A `java` task's `config`.
 #[spec(snake)]
 pub struct JavaConfig {
     pub jar_path: Option<String>,
@@ -69,6 +72,7 @@ pub struct JavaConfig {
     pub cap_drop: Vec<String>,
 }
 
+/// Whether a task gets a namespace of its own, or shares the node's.
 #[spec]
 pub enum NamespaceMode {
     Private,

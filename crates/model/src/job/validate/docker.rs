@@ -8,8 +8,8 @@ use crate::job::{
 };
 use crate::privilege::{Capability, UnknownCapability};
 
-/// The one-word sources in `volumes` that can only mean a folder which every task has.
-const TASK_FOLDERS: [&str; 6] = [".", "..", "local", "secrets", "private", "tmp"];
+/// The one-word sources in `volumes` that can only mean a directory which every task has.
+const TASK_DIRS: [&str; 6] = [".", "..", "local", "secrets", "private", "tmp"];
 /// The variables that hold a name and no path, so that a source which starts with one reads as a volume's name.
 const NAME_VARIABLES: [&str; 12] = [
     "NOMAD_ALLOC_ID",
@@ -29,7 +29,7 @@ const NAME_VARIABLES: [&str; 12] = [
 pub(in crate::job) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match DockerConfig::read_at(&task.config, path) {
         Ok(config) => config,
-        Err(mistakes) => return problems.0.extend(mistakes),
+        Err(errors) => return problems.0.extend(errors),
     };
     check_image(&config, path, problems);
     check_ports(group, task, &config, path, problems);
@@ -55,9 +55,8 @@ fn is_absolute(path: &str) -> bool {
 
 fn check_image(config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {
     let is_name = |image: &str| {
-        let image = image.trim();
-        image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c))
-            && image.ends_with(|c: char| !":/@".contains(c))
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+        image.trim().chars().all(is_allowed) && image.trim().ends_with(|c: char| !":/@".contains(c))
     };
     problems.require(
         passes(&config.image, is_name),
@@ -76,7 +75,7 @@ fn check_ports(group: &Group, task: &Task, config: &DockerConfig, path: &FieldPa
     let labels: Vec<_> = networks.flat_map(Network::ports).map(|port| port.label.as_str()).collect();
     let listed = path.each("ports", &config.ports);
     let listed = listed.map(|(path, label)| (Severity::Error, path, label));
-    // Nomad passes over such a label, so working jobs have them.
+    // An unknown label in `port_map` is only a warning: Nomad ignores it, so working jobs have such labels.
     let mapped = config.port_map.keys().map(|label| (Severity::Warning, path.field("port_map"), label));
     for (severity, path, label) in listed.chain(mapped) {
         if !passes(label, |label| labels.contains(&label)) {
@@ -108,17 +107,17 @@ fn check_in_group_network(config: &DockerConfig, path: &FieldPath, problems: &mu
 
 fn check_addresses(config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {
     for (path, server) in path.each("dns_servers", &config.dns_servers) {
-        problems.require(passes(server, |it| it.parse::<IpAddr>().is_ok()), path, "a DNS server is an IP address");
+        problems.require(passes(server, |text| text.parse::<IpAddr>().is_ok()), path, "a DNS server is an IP address");
     }
     for (path, host) in path.each("extra_hosts", &config.extra_hosts) {
-        problems.require(passes(host, |it| it.contains(':')), path, "an extra host is written NAME:ADDRESS");
+        problems.require(passes(host, |text| text.contains(':')), path, "an extra host is written NAME:ADDRESS");
     }
     let holds = |text: &Option<String>, test: fn(&str) -> bool| text.as_ref().is_none_or(|text| passes(text, test));
     let rules = [
-        ("ipv4_address", holds(&config.ipv4_address, |it| it.parse::<Ipv4Addr>().is_ok()), "an IPv4 address"),
-        ("ipv6_address", holds(&config.ipv6_address, |it| it.parse::<Ipv6Addr>().is_ok()), "an IPv6 address"),
-        ("cgroupns", holds(&config.cgroupns, |it| ["host", "private"].contains(&it)), "host or private"),
-        ("uts_mode", holds(&config.uts_mode, |it| it == "host"), "host"),
+        ("ipv4_address", holds(&config.ipv4_address, |text| text.parse::<Ipv4Addr>().is_ok()), "an IPv4 address"),
+        ("ipv6_address", holds(&config.ipv6_address, |text| text.parse::<Ipv6Addr>().is_ok()), "an IPv6 address"),
+        ("cgroupns", holds(&config.cgroupns, |text| ["host", "private"].contains(&text)), "host or private"),
+        ("uts_mode", holds(&config.uts_mode, |text| text == "host"), "host"),
     ];
     for (key, holds, expected) in rules {
         problems.require(holds, path.field(key), format_args!("`{key}` must be {expected}"));
@@ -138,33 +137,33 @@ fn check_mounts(config: &DockerConfig, path: &FieldPath, problems: &mut Problems
     }
     for (path, device) in path.each("devices", &config.devices) {
         problems.require(
-            passes(&device.cgroup_permissions, |it| it.chars().all(|c| "rwm".contains(c))),
+            passes(&device.cgroup_permissions, |text| text.chars().all(|c| "rwm".contains(c))),
             path.field("cgroup_permissions"),
             "`cgroup_permissions` is made of the letters r, w and m",
         );
     }
 }
 
-/// Docker reads `pgdata:/data` as a named volume. In a job it is one only with `volume_driver`, and otherwise a folder
+/// Docker reads `pgdata:/data` as a named volume. In a job it is one only with `volume_driver`, and otherwise a directory
 /// of the task, whose data the next allocation does not get.
 fn check_volume_names(task: &Task, config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {
     for (path, volume) in path.each("volumes", &config.volumes) {
         let Some(Bind { source, .. }) = Bind::read(volume).filter(|bind| is_bare_name(bind.source)) else { continue };
-        let as_folder = format!("./{}", volume.trim());
-        match (config.volume_driver.is_some(), is_in_task_folder(task, source)) {
+        let as_dir = format!("./{}", volume.trim());
+        match (config.volume_driver.is_some(), is_in_task_dir(task, source)) {
             (false, false) => {
                 let message = format!(
                     "{source:?} looks like a named volume, but without `volume_driver` it is a folder of the task, \
                      and its data is lost when the allocation is replaced"
                 );
                 problems.error(path, message).help(format_args!(
-                    "for a named volume of Docker's, add `volume_driver = \"local\"`; for a folder of the task, write {as_folder:?}"
+                    "for a named volume of Docker's, add `volume_driver = \"local\"`; for a folder of the task, write {as_dir:?}"
                 ));
             }
             (true, true) => {
                 let message =
                     format!("with `volume_driver`, {source:?} is a named volume, and not the task's own {source:?}");
-                problems.warning(path, message).help(format_args!("for the task's own, write {as_folder:?}"));
+                problems.warning(path, message).help(format_args!("for the task's own, write {as_dir:?}"));
             }
             (false, true) | (true, false) => {}
         }
@@ -177,12 +176,12 @@ fn is_bare_name(source: &str) -> bool {
     !source.contains('/') && first_variable.is_none_or(|(name, _)| NAME_VARIABLES.contains(&name))
 }
 
-/// Whether the task's folder has this entry before the container starts.
-fn is_in_task_folder(task: &Task, name: &str) -> bool {
+/// Whether the task's directory has this entry before the container starts.
+fn is_in_task_dir(task: &Task, name: &str) -> bool {
     let of_templates = task.templates.iter().map(|template| template.destination.as_str());
     let of_artifacts = task.artifacts.iter().filter_map(|artifact| artifact.destination.as_deref());
     let starts_there = |destination: &str| destination.split('/').find(|part| !matches!(*part, "" | ".")) == Some(name);
-    TASK_FOLDERS.contains(&name) || of_templates.chain(of_artifacts).any(starts_there)
+    TASK_DIRS.contains(&name) || of_templates.chain(of_artifacts).any(starts_there)
 }
 
 fn check_limits(task: &Task, config: &DockerConfig, path: &FieldPath, problems: &mut Problems) {

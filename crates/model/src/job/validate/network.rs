@@ -19,7 +19,8 @@ fn networks<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<Item = (Fie
 pub(super) fn check(group: &Group, path: &FieldPath, problems: &mut Problems) {
     let mut all_ports = Vec::new();
     for (path, network) in networks(group, path) {
-        if !MODES.contains(&&*network.mode) && network.mode.strip_prefix(CNI_PREFIX).is_none_or(str::is_empty) {
+        let is_cni = network.mode.strip_prefix(CNI_PREFIX).is_some_and(|name| !name.is_empty());
+        if !is_cni && !MODES.contains(&&*network.mode) {
             problems
                 .error(path.field("Mode"), format_args!("{:?} is not a network mode", network.mode))
                 .help("the modes are host, bridge, none and cni/NAME")
@@ -55,7 +56,6 @@ fn check_own(group: &Group, network: &Network, path: &FieldPath, problems: &mut 
     for (field, key, _) in described.into_iter().filter(|&(_, _, given)| given && !is_first) {
         problems.error(path.field(field), format_args!("`{key}` belongs in the group's first `network` block"));
     }
-    let is_plugged_in = is_own && network.mode != NONE_MODE;
     problems.require(
         is_own || network.hostname.is_none(),
         path.field("Hostname"),
@@ -67,7 +67,7 @@ fn check_own(group: &Group, network: &Network, path: &FieldPath, problems: &mut 
         "`cni` needs a mode cni/NAME",
     );
     problems.require(
-        is_plugged_in || !is_own || group.ports().next().is_none(),
+        network.mode != NONE_MODE || group.ports().next().is_none(),
         path.field("Mode"),
         "no port can be reached in the mode none",
     );
@@ -88,7 +88,7 @@ fn check_own(group: &Group, network: &Network, path: &FieldPath, problems: &mut 
     }
 }
 
-/// How every task of a group knows a port in the network of one of them.
+/// The label by which a group's other tasks know a port of one task's own network.
 pub(super) fn qualified_label(task: &Task, port: &Port) -> String {
     env_name(&format!("{}_{}", task.name, port.label))
 }
@@ -109,7 +109,8 @@ fn check_port(port: &Port, path: &FieldPath, problems: &mut Problems) {
 
 /// No two ports that one task can see may share a variable.
 fn check_labels(group: &Group, path: &FieldPath, problems: &mut Problems) {
-    let ports_in = |path: FieldPath, networks| path.each("Networks", networks).flat_map(|(path, it)| ports(&path, it));
+    let ports_in =
+        |path: FieldPath, networks| path.each("Networks", networks).flat_map(|(path, network)| ports(&path, network));
     let of_tasks = || {
         path.each("Tasks", &group.tasks).flat_map(|(path, task)| {
             ports_in(path.field("Resources"), &task.resources.networks).map(move |(path, port)| (task, path, port))
@@ -133,7 +134,8 @@ fn check_labels(group: &Group, path: &FieldPath, problems: &mut Problems) {
 }
 
 fn refuse_clash(first: &Port, second: &Port, folded: &str, path: FieldPath, problems: &mut Problems) {
-    let (first, second) = (&first.label, &second.label);
+    let first = &first.label;
+    let second = &second.label;
     let message = if first == second {
         format!("there is already a port labelled {first:?}")
     } else {

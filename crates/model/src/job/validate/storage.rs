@@ -1,4 +1,4 @@
-//! Volumes, their mounts, and disks that follow a copy.
+//! Volumes, their mounts, and disks that follow an allocation.
 
 use std::path::{Component, Path};
 
@@ -97,29 +97,29 @@ fn check_mounts(group: &Group, task: &Task, path: &FieldPath, problems: &mut Pro
                 .suggest(&mount.volume, group.volumes.keys().map(String::as_str));
         }
         problems.require(
-            place(&mount.destination).is_some(),
+            target_components(&mount.destination).is_some(),
             path.field("Destination"),
             "`destination` must name a place below `/`, without `..`",
         );
         if task.capabilities().fs_isolation == FsIsolation::Chroot {
-            let only_docker = |what| format!("only a container's mount can have {what}");
-            let one_way = mount.propagation_mode != Propagation::Bidirectional;
-            problems.require(one_way, path.field("PropagationMode"), only_docker("bidirectional propagation"));
+            let only_containers = |what| format!("only a container's mount can have {what}");
+            let is_one_way = mount.propagation_mode != Propagation::Bidirectional;
+            problems.require(is_one_way, path.field("PropagationMode"), only_containers("bidirectional propagation"));
             problems.require(
                 mount.selinux_label.is_none(),
                 path.field("SELinuxLabel"),
-                only_docker("an SELinux label"),
+                only_containers("an SELinux label"),
             );
         }
     }
-    for (_, (path, second)) in clashes(&mounts, |(_, mount)| place(&mount.destination)) {
+    for (_, (path, second)) in clashes(&mounts, |(_, mount)| target_components(&mount.destination)) {
         problems
             .error(path.field("Destination"), format_args!("a volume is mounted at {:?} already", second.destination));
     }
 }
 
 /// The names on the way from `/`, if there are any and none leads up.
-fn place(destination: &str) -> Option<Vec<Component<'_>>> {
+fn target_components(destination: &str) -> Option<Vec<Component<'_>>> {
     let steps =
         Path::new(destination).components().filter(|step| !matches!(step, Component::RootDir | Component::CurDir));
     Some(steps.collect::<Vec<_>>()).filter(|steps| !steps.is_empty() && !steps.contains(&Component::ParentDir))

@@ -28,7 +28,8 @@ pub(super) fn check(group: &Group, task: &Task, path: &FieldPath, problems: &mut
 }
 
 fn check_resources(resources: &Resources, path: &FieldPath, problems: &mut Problems) {
-    let (has_cpu, has_cores) = (resources.cpu.0 > 0, resources.cores > 0);
+    let has_cpu = resources.cpu.0 > 0;
+    let has_cores = resources.cores > 0;
     problems.require(has_cpu || has_cores, path.field("CPU"), "`cpu` must be at least 1");
     problems.require(!(has_cpu && has_cores), path.field("Cores"), "give `cpu` or `cores`, not both");
     let memory = resources.memory;
@@ -62,10 +63,11 @@ fn check_logs(group: &Group, task: &Task, path: &FieldPath, problems: &mut Probl
     problems.require(logs.max_files > 0, path.field("MaxFiles"), "`max_files` must be at least 1");
     problems.require(logs.max_file_size > Mib(0), path.field("MaxFileSizeMB"), "`max_file_size` must be at least 1");
     problems.require(logs.enabled != Some(logs.disabled), path.field("Enabled"), "`enabled` contradicts `disabled`");
-    let (most, disk) = (Mib(logs.max_file_size.0.saturating_mul(logs.max_files.into())), group.ephemeral_disk.size);
-    if !logs.disabled && most >= disk {
+    let total = Mib(logs.max_file_size.0.saturating_mul(logs.max_files.into()));
+    let disk = group.ephemeral_disk.size;
+    if !logs.disabled && total >= disk {
         problems
-            .error(path.clone(), format_args!("logs of up to {most} would fill the group's disk of {disk}"))
+            .error(path.clone(), format_args!("logs of up to {total} would fill the group's disk of {disk}"))
             .help("lower `max_files` or `max_file_size` in `logs`, or raise `size` in `ephemeral_disk`");
     }
 }
@@ -73,7 +75,7 @@ fn check_logs(group: &Group, task: &Task, path: &FieldPath, problems: &mut Probl
 pub(in crate::job) fn check_raw_exec(_group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match RawExecConfig::read_at(&task.config, path) {
         Ok(config) => config,
-        Err(mistakes) => return problems.0.extend(mistakes),
+        Err(errors) => return problems.0.extend(errors),
     };
     check_work_dir(config.work_dir, path, problems);
     problems.require(
@@ -86,7 +88,7 @@ pub(in crate::job) fn check_raw_exec(_group: &Group, task: &Task, path: &FieldPa
 pub(in crate::job) fn check_exec(_group: &Group, task: &Task, path: &FieldPath, problems: &mut Problems) {
     let config = match ExecConfig::of(task, path) {
         Ok(config) => config,
-        Err(mistakes) => return problems.0.extend(mistakes),
+        Err(errors) => return problems.0.extend(errors),
     };
     check_work_dir(config.work_dir, path, problems);
     super::docker::check_capabilities("cap_add", &config.cap_add, path, problems);

@@ -1,4 +1,4 @@
-//! What drover reads but cannot run. It is refused by name, never ignored.
+//! What drover reads but cannot run. Each such feature is refused by name, never ignored.
 
 use super::service::services;
 use crate::job::problem::Problems;
@@ -7,7 +7,7 @@ use crate::job::{
     job_driver_names,
 };
 
-/// What people call it, its path below the block, and whether the block uses it.
+/// Each feature's name in messages, its path below the block, and whether a block uses it.
 type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> bool)];
 
 const IN_JOB: Table<Job> = &[("`multiregion`", "Multiregion", |job| job.multiregion.is_some())];
@@ -15,7 +15,7 @@ const IN_JOB: Table<Job> = &[("`multiregion`", "Multiregion", |job| job.multireg
 const IN_GROUP: Table<Group> = &[
     ("CSI volumes", "Volumes", |group| group.volumes.values().any(|volume| volume.kind == VolumeKind::Csi)),
     ("`health_check = \"manual\"`", "Migrate/HealthCheck", |group| group.migrate.health_check == HealthCheck::Manual),
-    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |group| is_chosen(&group.consul)),
+    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |group| has_settings(&group.consul)),
 ];
 
 const IN_SERVICE: Table<Service> = &[
@@ -33,13 +33,15 @@ const IN_CHECK: Table<Check> = &[
 
 const IN_TASK: Table<Task> = &[
     ("`csi_plugin`", "CSIPluginConfig", |task| task.csi_plugin.is_some()),
-    ("a second Vault `cluster`", "Vault/Cluster", |task| task.vault.as_ref().is_some_and(|it| it.cluster != "default")),
-    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |task| is_chosen(&task.consul)),
+    ("a second Vault `cluster`", "Vault/Cluster", |task| {
+        task.vault.as_ref().is_some_and(|vault| vault.cluster != "default")
+    }),
+    ("a Consul `cluster`, `namespace` or `partition`", "Consul", |task| has_settings(&task.consul)),
     ("`schedule`", "Schedule", |task| task.schedule.is_some()),
     ("a task's `kind`", "Kind", |task| task.kind.is_some()),
     ("`device`", "Resources/Devices/0", |task| !task.resources.devices.is_empty()),
     ("`numa`", "Resources/NUMA", |task| {
-        task.resources.numa.as_ref().is_some_and(|it| it.affinity != NumaAffinity::None)
+        task.resources.numa.as_ref().is_some_and(|numa| numa.affinity != NumaAffinity::None)
     }),
     ("`cgroup_v1_override`", "Config/cgroup_v1_override", |task| task.config.contains_key("cgroup_v1_override")),
     ("`cgroup_v2_override`", "Config/cgroup_v2_override", |task| task.config.contains_key("cgroup_v2_override")),
@@ -59,7 +61,9 @@ pub fn unsupported(job: &Job) -> Vec<Problem> {
         refuse(IN_GROUP, group, &path, &mut problems);
         for (path, _, service) in services(group, &path) {
             refuse(IN_SERVICE, service, &path, &mut problems);
-            path.each("Checks", &service.checks).for_each(|(path, it)| refuse(IN_CHECK, it, &path, &mut problems));
+            for (path, check) in path.each("Checks", &service.checks) {
+                refuse(IN_CHECK, check, &path, &mut problems);
+            }
         }
         for (path, task) in path.each("Tasks", &group.tasks) {
             if !task.driver.is_empty() && !job_driver_names().any(|name| name == task.driver) {
@@ -81,7 +85,7 @@ fn refuse<T>(table: Table<T>, block: &T, path: &FieldPath, problems: &mut Proble
     }
 }
 
-/// An empty `consul` block only asks for a token.
-fn is_chosen(consul: &Option<Consul>) -> bool {
+/// Whether a `consul` block sets anything. An empty one only asks for a token.
+fn has_settings(consul: &Option<Consul>) -> bool {
     consul.as_ref().is_some_and(|consul| *consul != Consul::default())
 }
