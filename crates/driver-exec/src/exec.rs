@@ -12,7 +12,7 @@ use drover_driver::{
 };
 use drover_model::isolation::{ExecPlugin, Isolation};
 use drover_model::job::{EXEC, ExecConfig, FieldPath, JAVA, NamespaceMode, Signal};
-use drover_model::privilege::{Capabilities, Privilege, UnknownCapability};
+use drover_model::privilege::{CapabilityRequest, Privilege, UnknownCapability};
 use drover_supervisor::{ConnectionState, Sandbox};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -170,7 +170,7 @@ impl Policy {
         if let Some((_, privilege)) = config.privileges().into_iter().find(|(_, asked)| !granted.contains(asked)) {
             return Err(SetupError::NotGranted(privilege));
         }
-        let capabilities = Capabilities::new(&config.cap_add, &config.cap_drop)?.effective(&granted);
+        let capabilities = CapabilityRequest::new(&config.cap_add, &config.cap_drop)?.effective(&granted);
         let dir = task.config.fill_strict("work_dir", config.work_dir.as_deref().unwrap_or("/"))?;
         let sandbox = Sandbox {
             binds: task_binds(task)?,

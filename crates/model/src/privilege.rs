@@ -114,13 +114,13 @@ impl fmt::Display for Capability {
 
 /// What a task's `cap_add` and `cap_drop` ask for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Capabilities {
+pub struct CapabilityRequest {
     /// The capabilities that the task names, and so cannot do without.
     pub added: BTreeSet<Capability>,
     dropped: BTreeSet<Capability>,
 }
 
-impl Capabilities {
+impl CapabilityRequest {
     /// As in Docker, a name wins over `all`, and otherwise adding wins over dropping.
     pub fn new(add: &[String], drop: &[String]) -> Result<Self, UnknownCapability> {
         let mut added = Capability::named(add)?;
@@ -146,7 +146,7 @@ mod tests {
     fn effective(add: &[&str], drop: &[&str], granted: BTreeSet<Capability>) -> Vec<String> {
         let owned = |names: &[&str]| names.iter().map(ToString::to_string).collect::<Vec<_>>();
         let granted = granted.into_iter().map(Privilege::Capability).collect();
-        let asked = Capabilities::new(&owned(add), &owned(drop)).unwrap();
+        let asked = CapabilityRequest::new(&owned(add), &owned(drop)).unwrap();
         asked.effective(&granted).iter().map(ToString::to_string).collect()
     }
 

@@ -11,7 +11,7 @@ use drover_driver::{TaskConfig, bytes};
 use drover_model::NodeId;
 use drover_model::job::{DockerConfig, Glob, HostDevice, ulimit};
 use drover_model::plugin::DockerPlugin;
-use drover_model::privilege::Capabilities;
+use drover_model::privilege::CapabilityRequest;
 
 use super::convert::{hash_map, signed};
 use super::error::SpecError;
@@ -110,7 +110,8 @@ impl RequestBuilder<'_> {
     /// All of `HostConfig` but limits, mounts and ports.
     fn host_config(&self) -> Result<HostConfig, SpecError> {
         let config = self.config;
-        let capabilities = Capabilities::new(&config.cap_add, &config.cap_drop)?.effective(&self.plugin.privileges());
+        let capabilities =
+            CapabilityRequest::new(&config.cap_add, &config.cap_drop)?.effective(&self.plugin.privileges());
         let cap_add = capabilities.into_iter().map(|capability| format!("CAP_{capability}").to_uppercase());
         let cgroupns_mode = config.cgroupns.as_deref().map(str::parse).transpose();
         Ok(HostConfig {

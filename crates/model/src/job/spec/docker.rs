@@ -8,7 +8,7 @@ use drover_derive::spec;
 use super::{Settings, Texts};
 use crate::Mib;
 use crate::job::{FieldPath, Nanos, Problem, decode};
-use crate::privilege::{Capabilities, Privilege};
+use crate::privilege::{CapabilityRequest, Privilege};
 
 /// The driver that runs a container.
 pub const DOCKER: &str = "docker";
@@ -260,7 +260,7 @@ impl DockerConfig {
         asked.extend(host_paths.iter().filter(|(_, asks)| *asks).map(|&(key, _)| (key, Privilege::HostPaths)));
         // A privileged container has every capability anyway.
         if !self.privileged
-            && let Ok(capabilities) = Capabilities::new(&self.cap_add, &self.cap_drop)
+            && let Ok(capabilities) = CapabilityRequest::new(&self.cap_add, &self.cap_drop)
         {
             asked.extend(capabilities.added.into_iter().map(|added| ("cap_add", Privilege::Capability(added))));
         }

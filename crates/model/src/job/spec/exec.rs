@@ -4,7 +4,7 @@ use drover_derive::spec;
 
 use super::{Settings, Task, Texts};
 use crate::job::{FieldPath, Problem, decode};
-use crate::privilege::{Capabilities, Privilege};
+use crate::privilege::{CapabilityRequest, Privilege};
 
 /// The driver that starts a process with no isolation.
 pub const RAW_EXEC: &str = "raw_exec";
@@ -115,7 +115,7 @@ impl ExecConfig {
 
     /// What the task needs its node to grant, each with the key that asks for it.
     pub fn privileges(&self) -> Vec<(&'static str, Privilege)> {
-        let added = Capabilities::new(&self.cap_add, &self.cap_drop).into_iter().flat_map(|asked| asked.added);
+        let added = CapabilityRequest::new(&self.cap_add, &self.cap_drop).into_iter().flat_map(|asked| asked.added);
         let modes = [("pid_mode", self.pid_mode), ("ipc_mode", self.ipc_mode)];
         let shared = modes.into_iter().filter(|(_, mode)| *mode == Some(NamespaceMode::Host));
         let shared = shared.map(|(key, _)| (key, Privilege::Privileged));
