@@ -10,6 +10,8 @@ pub(crate) const NODE: &str = "drover.node";
 pub(crate) const TASK: &str = "drover.task";
 /// Holds the namespace that a network was made for.
 pub(crate) const NAMESPACE: &str = "drover.namespace";
+/// Set by an operator on a network of their own: globs, between commas, of the untrusted namespaces that may join it.
+pub(crate) const ALLOWED_NAMESPACES: &str = "drover.allowed_namespaces";
 
 /// The labels of a container or a network, as Docker's API has them.
 pub(crate) type Labels = Option<HashMap<String, String>>;

@@ -107,7 +107,7 @@ pub(crate) async fn create(
         spec.join_container_network(&id);
         leases.push(lease);
         pause_id = Some(id);
-    } else if let Some(network) = context.networks.lease(spec.config.network_mode.as_deref(), &spec.namespace).await? {
+    } else if let Some(network) = context.networks.lease(spec.config.network_mode.as_deref(), spec.namespace()).await? {
         spec.use_network(network);
     }
     let created = create_and_record(context, handle, spec, attempt, pause_id.clone()).await;

@@ -8,7 +8,8 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Weak};
 
 use bollard::models::{Ipam, IpamConfig, Network, NetworkCreateRequest};
-use drover_model::plugin::DOCKER_BRIDGE_PREFIX;
+use drover_model::job::Glob;
+use drover_model::plugin::{DOCKER_BRIDGE_PREFIX, UNTRUSTED_DOCKER_BRIDGE_PREFIX};
 use drover_model::{DEFAULT_NAMESPACE, NodeId};
 use ipnet::Ipv4Net;
 
@@ -21,6 +22,8 @@ pub(crate) const DEFAULT_BRIDGE: &str = "bridge";
 const NAME_PREFIX: &str = "drover-";
 /// The size of one namespace's part of the `namespace_subnet`.
 const SUBNET_PREFIX_LEN: u8 = 23;
+/// The kernel's limit on the name of an interface.
+const INTERFACE_BYTES_MAX: usize = 15;
 /// Another agent on the same daemon may take a subnet between the listing and the creation.
 const SUBNETS_TRIED_MAX: usize = 3;
 
@@ -30,10 +33,23 @@ pub(crate) enum NetworkError {
     Docker(#[from] client::Error),
     #[error("Docker has no network {name} for this namespace")]
     NotInNamespace { name: String },
+    #[error(
+        "the Docker network {name} is not open to this namespace: name the namespace in the network's label \
+         `{}`, or in the node's `trusted_namespaces`",
+        labels::ALLOWED_NAMESPACES
+    )]
+    NotAllowed { name: String },
     #[error("cannot make a network for its namespace: all of the node's `namespace_subnet`, {range}, is in use")]
     RangeExhausted { range: Ipv4Net },
     #[error("cannot make a network for its namespace: {0}")]
     Create(client::Error),
+}
+
+/// The namespace of a container's job.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Namespace<'a> {
+    pub name: &'a str,
+    pub is_trusted: bool,
 }
 
 /// Keeps a namespace's network from being removed. Docker itself protects a network only once a container has started.
@@ -58,22 +74,23 @@ impl Networks {
     }
 
     /// The network that a container gets in place of the default bridge, if its `network_mode` would put it there.
-    /// The network of another namespace is refused.
+    /// A network that the namespace may not join is refused.
     pub(crate) async fn lease(
         &self,
         network_mode: Option<&str>,
-        namespace: &str,
+        namespace: Namespace<'_>,
     ) -> Result<Option<NetworkLease>, NetworkError> {
         let is_default_bridge = match network_mode.unwrap_or_default() {
             "" | "default" | DEFAULT_BRIDGE => true,
             "host" | "none" => false,
-            joined if joined.contains(':') => false,
+            // These need a privilege, which has been checked.
+            joined if joined.starts_with("container:") || joined.starts_with("ns:") => false,
             named => self.is_default_bridge(named, namespace).await?,
         };
-        if !is_default_bridge || namespace == DEFAULT_NAMESPACE {
+        if !is_default_bridge || namespace.name == DEFAULT_NAMESPACE {
             return Ok(None);
         }
-        let name = format!("{NAME_PREFIX}{}-{namespace}", self.node_id.short());
+        let name = format!("{NAME_PREFIX}{}-{}", self.node_id.short(), namespace.name);
         let mut users = self.users.lock().await;
         let all = self.client.list_networks(None).await?;
         if !all.iter().any(|network| network.name.as_ref() == Some(&name)) {
@@ -85,28 +102,34 @@ impl Networks {
     }
 
     /// Asks Docker which network a job names, since it also takes a network's id or the start of one.
-    async fn is_default_bridge(&self, name: &str, namespace: &str) -> Result<bool, NetworkError> {
-        let refusal = || NetworkError::NotInNamespace { name: name.to_owned() };
+    async fn is_default_bridge(&self, name: &str, namespace: Namespace<'_>) -> Result<bool, NetworkError> {
         let Some(network) = self.client.inspect_network(name).await? else {
-            // Docker would look for the network again as the container starts, when another namespace may have made it.
-            return if name.starts_with(NAME_PREFIX) { Err(refusal()) } else { Ok(false) };
+            // Docker would look for the network again as the container starts, when somebody else may have made it.
+            let may_be_anothers = name.starts_with(NAME_PREFIX) || !namespace.is_trusted;
+            return if may_be_anothers {
+                Err(NetworkError::NotInNamespace { name: name.to_owned() })
+            } else {
+                Ok(false)
+            };
         };
-        if labels::get(&network.labels, labels::NAMESPACE).is_some_and(|owner| owner != namespace) {
-            return Err(refusal());
+        if network.name.as_deref() == Some(DEFAULT_BRIDGE) {
+            return Ok(true);
         }
-        Ok(network.name.as_deref() == Some(DEFAULT_BRIDGE))
+        check_may_join(name, &network.labels, namespace).map(|()| false)
     }
 
-    async fn create(&self, name: &str, namespace: &str, existing: &[Network]) -> Result<(), NetworkError> {
+    async fn create(&self, name: &str, namespace: Namespace<'_>, existing: &[Network]) -> Result<(), NetworkError> {
         let taken: Vec<_> = existing.iter().flat_map(subnets).collect();
         let mut error = NetworkError::RangeExhausted { range: self.range };
         for subnet in free_subnets(self.range, &taken).take(SUBNETS_TRIED_MAX) {
             let config = IpamConfig { subnet: Some(subnet.to_string()), ..IpamConfig::default() };
-            let own_labels = [(labels::NODE, self.node_id.to_string()), (labels::NAMESPACE, namespace.to_owned())];
+            let own_labels = [(labels::NODE, self.node_id.to_string()), (labels::NAMESPACE, namespace.name.to_owned())];
             let request = NetworkCreateRequest {
                 name: name.to_owned(),
                 ipam: Some(Ipam { config: Some(vec![config]), ..Ipam::default() }),
-                options: Some([("com.docker.network.bridge.name".to_owned(), bridge_name(name))].into()),
+                options: Some(
+                    [("com.docker.network.bridge.name".to_owned(), bridge_name(name, namespace.is_trusted))].into(),
+                ),
                 labels: Some(own_labels.map(|(label, value)| (label.to_owned(), value)).into()),
                 ..NetworkCreateRequest::default()
             };
@@ -136,10 +159,24 @@ impl Networks {
     }
 }
 
-/// The name of a network's bridge. A digest keeps it within the 15 bytes that an interface's name may have.
-fn bridge_name(network: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, network.as_bytes());
-    format!("{DOCKER_BRIDGE_PREFIX}{}", hex::encode(&digest.as_ref()[..6]))
+/// A network that a node made is its namespace's alone. Any other is open to trusted namespaces, and to those that its
+/// label names.
+fn check_may_join(network: &str, labels: &labels::Labels, namespace: Namespace<'_>) -> Result<(), NetworkError> {
+    let mut allowed = labels::get(labels, labels::ALLOWED_NAMESPACES).into_iter().flat_map(|list| list.split(','));
+    match labels::get(labels, labels::NAMESPACE) {
+        Some(owner) if owner == namespace.name => Ok(()),
+        Some(_) => Err(NetworkError::NotInNamespace { name: network.to_owned() }),
+        None if namespace.is_trusted || allowed.any(|glob| Glob::new(glob.trim()).matches(namespace.name)) => Ok(()),
+        None => Err(NetworkError::NotAllowed { name: network.to_owned() }),
+    }
+}
+
+/// The name of a network's bridge: a prefix for the firewall, and as much of a digest as fits.
+fn bridge_name(network: &str, is_trusted: bool) -> String {
+    let prefix = if is_trusted { DOCKER_BRIDGE_PREFIX } else { UNTRUSTED_DOCKER_BRIDGE_PREFIX };
+    let mut name = format!("{prefix}{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, network.as_bytes())));
+    name.truncate(INTERFACE_BYTES_MAX);
+    name
 }
 
 fn subnets(network: &Network) -> impl Iterator<Item = Ipv4Net> {

@@ -10,6 +10,8 @@ use crate::privilege::{Capability, Privilege};
 
 /// Starts the name of the bridge of each Docker network that a node makes for a namespace. The firewall matches on it.
 pub const DOCKER_BRIDGE_PREFIX: &str = "drd";
+/// Starts the name of such a bridge if its namespace is not trusted, so that one firewall rule matches them all.
+pub const UNTRUSTED_DOCKER_BRIDGE_PREFIX: &str = "drdx";
 
 /// The settings of the `docker` driver.
 #[derive(Debug, Clone, PartialEq, Eq)]

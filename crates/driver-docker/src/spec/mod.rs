@@ -21,7 +21,7 @@ use self::mounts::MountSources;
 use self::request::RequestBuilder;
 use crate::client::CreateContainer;
 use crate::image::ImageName;
-use crate::networks::NetworkLease;
+use crate::networks::{Namespace, NetworkLease};
 use crate::pins::Pins;
 
 /// What a container's request takes from its node.
@@ -41,7 +41,7 @@ pub(crate) struct ContainerSpec {
     pub config: DockerConfig,
     /// Knows the task's secrets, and every value that was filled into `config`.
     pub redactor: Redactor,
-    /// Whether the node's own credentials may be used to pull the image.
+    /// Whether the job's namespace may use the node's own credentials and network.
     pub is_trusted: bool,
     pub image: ImageName,
     /// The file to load the image from, in place of a pull.
@@ -103,6 +103,10 @@ impl ContainerSpec {
             request,
             network_lease: None,
         })
+    }
+
+    pub(crate) fn namespace(&self) -> Namespace<'_> {
+        Namespace { name: &self.namespace, is_trusted: self.is_trusted }
     }
 
     /// The image as the job writes it.

@@ -61,3 +61,22 @@ fn containers_of_a_namespace_have_a_network_that_no_other_joins_or_reaches() {
     node.cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "server"]).ok();
     until("its network is gone", || networks().is_empty());
 }
+
+#[test]
+#[ignore = "needs root, busybox and Docker"]
+fn an_untrusted_namespace_joins_an_operators_network_only_if_its_label_says_so() {
+    let node = DockerNode::new("gc {\n dangling_containers { enabled = false }\n}");
+    let network = format!("backend-{}", node.node_id);
+    // With the node's label, the fixture removes the network afterwards.
+    let labels = [format!("--label=drover.node={}", node.node_id), "--label=drover.allowed_namespaces=x, sh*".into()];
+    docker(&["network", "create", "--internal", &labels[0], &labels[1], &network]).ok();
+    let joining = node.task("echo joined", &format!("network_mode = {network:?}"), "");
+    for namespace in ["shop", "bank"] {
+        node.cluster.cli(&["namespace", "apply", namespace]).ok();
+    }
+    for namespace in ["default", "shop"] {
+        assert_eq!(run_batch_in(&node.cluster, namespace, &[&joining]).0, "joined\n");
+    }
+    let (_, events) = run_batch_in(&node.cluster, "bank", &[&joining]);
+    assert!(events.contains("drover.allowed_namespaces"), "{events}");
+}
