@@ -13,6 +13,12 @@ pub(super) enum SpecError {
     Config(#[from] ConfigError),
     #[error("`{key}` asks for {privilege}, which needs {} on the node", privilege.setting())]
     NotGranted { key: &'static str, privilege: Privilege },
+    #[error("`load` is only for the node's `trusted_namespaces`, since an archive can replace any image on the node")]
+    UntrustedLoad,
+    #[error(
+        "the log driver {driver:?} is only for the node's `trusted_namespaces`: use json-file, local or none, or leave out `logging`"
+    )]
+    UntrustedLogDriver { driver: String },
     #[error("{image} names no image")]
     ImageName { image: String },
     #[error("`{key}` must be {expected}")]

@@ -24,6 +24,9 @@ use crate::image::ImageName;
 use crate::networks::{Namespace, NetworkLease};
 use crate::pins::Pins;
 
+/// The log drivers that only write to Docker's own files, or nowhere. The others act as the daemon, from its network.
+const LOCAL_LOG_DRIVERS: [&str; 3] = ["json-file", "local", "none"];
+
 /// What a container's request takes from its node.
 pub(crate) struct NodeSettings<'a> {
     pub plugin: &'a DockerPlugin,
@@ -73,6 +76,9 @@ impl ContainerSpec {
         let plugin = node.plugin;
         let config = DockerConfig::read(settings).map_err(ConfigError::Invalid)?;
         check_privileges(plugin, task, &config)?;
+        if !task.is_trusted {
+            check_untrusted(&config)?;
+        }
         let image =
             ImageName::parse(&config.image).ok_or_else(|| SpecError::ImageName { image: config.image.clone() })?;
         // Where host paths are allowed, a swapped link gives a task nothing that it could not ask for.
@@ -171,6 +177,18 @@ fn check_privileges(plugin: &DockerPlugin, task: &TaskConfig, config: &DockerCon
     }
 }
 
+/// Refuses what would let a job outside the node's `trusted_namespaces` act with the daemon's authority.
+fn check_untrusted(config: &DockerConfig) -> Result<(), SpecError> {
+    if config.load.is_some() {
+        return Err(SpecError::UntrustedLoad);
+    }
+    let mut log_drivers = config.logging.iter().flat_map(|logging| logging.kind.iter().chain(&logging.driver));
+    match log_drivers.find(|driver| !LOCAL_LOG_DRIVERS.contains(&driver.as_str())) {
+        Some(driver) => Err(SpecError::UntrustedLogDriver { driver: driver.clone() }),
+        None => Ok(()),
+    }
+}
+
 /// Docker does not write `/etc/hosts` or `/etc/resolv.conf` where the node mounts its own, so those must say it all.
 fn name_overrides(
     config: &DockerConfig,
@@ -253,6 +271,19 @@ mod tests {
     fn a_job_cannot_give_its_container_another_nodes_label() {
         let body = request(json!({ "image": "app", "labels": { "drover.node": "other" } }), |_| {}).unwrap();
         assert_eq!(body["Labels"]["drover.node"], NodeId::from_bits(2).to_string());
+    }
+
+    #[test]
+    fn only_a_trusted_namespace_may_load_an_archive_or_use_a_log_driver_that_connects() {
+        let logging = |key: &str, driver: &str| json!({ "image": "app", "logging": [{ key: driver }] });
+        for config in
+            [json!({ "image": "app", "load": "app.tar" }), logging("type", "syslog"), logging("driver", "awslogs")]
+        {
+            request(config.clone(), |task| task.is_trusted = true).unwrap();
+            let refusal = request(config, |task| task.is_trusted = false).unwrap_err().to_string();
+            assert!(refusal.contains("`trusted_namespaces`"), "{refusal}");
+        }
+        request(logging("type", "local"), |task| task.is_trusted = false).unwrap();
     }
 
     #[test]
