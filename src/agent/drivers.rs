@@ -32,7 +32,13 @@ pub(super) fn all(
     let isolation = client.isolation();
     let hidden = hidden_paths(settings, dirs);
     let exec = ExecSettings { isolation: &isolation, hidden: &hidden, state_dir };
-    let docker = DockerSettings { plugin: client.docker(), state_dir, node_id, node_name: &settings.name };
+    let docker = DockerSettings {
+        plugin: client.docker(),
+        state_dir,
+        node_id,
+        node_name: &settings.name,
+        bridge_subnet: isolation.bridge_subnet,
+    };
     let units = UnitSettings { raw_exec: raw_exec.clone(), allows_systemd: client.systemd() };
     let units_dir = state_dir.join("units");
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use drover_driver::TaskKey;
 use drover_model::NodeId;
 use drover_model::plugin::DockerPlugin;
+use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
 use crate::client::Client;
@@ -20,6 +21,8 @@ pub(crate) struct Context {
     pub plugin: Arc<DockerPlugin>,
     pub node_id: NodeId,
     pub boot_id: String,
+    /// The subnet of the node's own bridges, on which groups have their networks.
+    pub group_subnet: Ipv4Net,
     pub client: Arc<Client>,
     pub store: Store,
     pub images: Arc<Images>,

@@ -1,6 +1,6 @@
 //! The driver itself: runs each task's attempts, and adopts the containers that an earlier agent left.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use drover_supervisor::{JournalError, Supervisor};
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
+use ipnet::Ipv4Net;
 use tokio::sync::watch;
 
 use crate::client::{self, Client, RETRY_DELAY};
@@ -54,6 +55,8 @@ pub struct DockerSettings<'a> {
     pub state_dir: &'a Path,
     pub node_id: NodeId,
     pub node_name: &'a str,
+    /// The node's `bridge_network_subnet`: its lowest address, and the length of its prefix.
+    pub bridge_subnet: (Ipv4Addr, u8),
 }
 
 /// Why the driver starts nothing, whatever the daemon does.
@@ -101,6 +104,7 @@ impl DockerDriver {
         Pins::remove_all(&pins_dir);
         let context = Arc::new(Context {
             node_id,
+            group_subnet: Ipv4Net::new(settings.bridge_subnet.0, settings.bridge_subnet.1).unwrap_or_default(),
             boot_id: drover_supervisor::boot_id().unwrap_or_default(),
             images: Arc::new(Images::new(client.clone(), store.clone(), plugin.clone())?),
             networks: Networks::new(client.clone(), node_id, plugin.namespace_subnet),

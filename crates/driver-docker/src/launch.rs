@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use crate::client::{self, CreateContainer, status};
 use crate::context::Context;
 use crate::handle::TaskHandle;
-use crate::image::{CredentialError, FetchError, ImageLease, ImageName, ImageSource, find_credentials};
+use crate::image::{CredentialError, FetchError, ImageLease, ImageName, ImageSource, find_credentials, is_inside_node};
 use crate::networks::NetworkError;
 use crate::record::ContainerRecord;
 use crate::spec::ContainerSpec;
@@ -47,6 +47,8 @@ pub(crate) enum ImageError {
     Timeout(Duration),
     #[error("it was removed as soon as it had arrived")]
     Removed,
+    #[error("its registry is inside the node, and so only for `trusted_namespaces` unless it is in `local_registries`")]
+    InternalRegistry,
     #[error(transparent)]
     Credentials(#[from] CredentialError),
     #[error(transparent)]
@@ -78,6 +80,7 @@ impl LaunchError {
             Self::Image { cause: ImageError::Docker(error), .. }
             | Self::Network(NetworkError::Docker(error))
             | Self::Docker(error) => error.is_bad_request(),
+            Self::Image { cause: ImageError::InternalRegistry, .. } => true,
             Self::Image { .. } | Self::Network(_) | Self::Pause(_) | Self::Record(_) => false,
         }
     }
@@ -232,6 +235,13 @@ impl ImageGetter<'_> {
     async fn pull(&self) -> Result<(), ImageError> {
         let ContainerSpec { config, image, is_trusted, .. } = self.spec;
         let plugin = &*self.context.plugin;
+        if !is_trusted && !plugin.local_registries.iter().any(|allowed| allowed == image.registry()) {
+            let mut bridges = self.context.networks.bridge_subnets().await?;
+            bridges.push(self.context.group_subnet);
+            if is_inside_node(image.registry(), &bridges).await {
+                return Err(ImageError::InternalRegistry);
+            }
+        }
         let credentials =
             match find_credentials(config.auth.as_ref(), is_trusted.then_some(plugin), image.registry()).await {
                 Err(_) if config.auth_soft_fail => None,

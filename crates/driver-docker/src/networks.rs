@@ -141,6 +141,13 @@ impl Networks {
         Err(error)
     }
 
+    /// The subnets of the machine's Docker bridges, and of those that the node may yet make.
+    pub(crate) async fn bridge_subnets(&self) -> Result<Vec<Ipv4Net>, client::Error> {
+        let all = self.client.list_networks(None).await?;
+        let bridges = all.iter().filter(|network| network.driver.as_deref() == Some("bridge"));
+        Ok(bridges.flat_map(subnets).chain([self.range]).collect())
+    }
+
     /// Whether this agent has used a network that may still be there.
     pub(crate) async fn has_used_any(&self) -> bool {
         !self.users.lock().await.is_empty()

@@ -30,6 +30,8 @@ pub struct DockerPlugin {
     pub auth_file: Option<PathBuf>,
     /// What follows `docker-credential-` in a program's name.
     pub auth_helper: Option<String>,
+    /// The registries on the node's loopback or bridges that untrusted namespaces may pull from, as `HOST[:PORT]`.
+    pub local_registries: Vec<String>,
     pub pull_timeout: Duration,
     /// How long a pull may go without progress.
     pub pull_silence_max: Duration,
@@ -71,6 +73,7 @@ impl Default for DockerPlugin {
             selinux_label: None,
             auth_file: None,
             auth_helper: None,
+            local_registries: Vec::new(),
             pull_timeout: Duration::from_mins(5),
             pull_silence_max: Duration::from_mins(2),
             collect_logs: true,

@@ -23,6 +23,7 @@ pub(crate) fn read_plugin(plugin: &mut DockerPlugin, config: &mut Section<'_>) {
     config.set_nonzero::<Duration, _>("image_pull_timeout", &mut plugin.pull_timeout);
     config.set_nonzero::<Duration, _>("pull_activity_timeout", &mut plugin.pull_silence_max);
     config.set_with("disable_log_collection", &mut plugin.collect_logs, |node| Ok(!node.boolean()?));
+    config.set("local_registries", &mut plugin.local_registries);
     config.set("extra_labels", &mut plugin.extra_labels);
     config.set_with("namespace_subnet", &mut plugin.namespace_subnet, crate::isolation::subnet);
     config.block("auth", |auth| {

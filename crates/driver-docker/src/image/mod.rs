@@ -4,8 +4,10 @@ mod cache;
 mod credentials;
 mod fetch;
 mod name;
+mod registry;
 
 pub(crate) use cache::{ImageLease, Images};
 pub(crate) use credentials::{CredentialError, find_credentials};
 pub(crate) use fetch::{FetchError, ImageSource};
 pub(crate) use name::ImageName;
+pub(crate) use registry::is_inside_node;

@@ -39,10 +39,15 @@ impl ImageName {
     /// The host of the registry, as credential files name it.
     pub(crate) fn registry(&self) -> &str {
         match self.0.split_once('/') {
-            Some((host, _)) if host == "localhost" || host.contains(['.', ':']) => registry_of(host),
+            Some((host, _)) if is_host(host) => registry_of(host),
             _ => DOCKER_HUB,
         }
     }
+}
+
+/// Whether Docker takes the first part of a name for a registry. A repository's name has no capital letter.
+fn is_host(part: &str) -> bool {
+    part == "localhost" || part.contains(['.', ':']) || part.contains(char::is_uppercase)
 }
 
 /// The host in a key of a credential file, which may be a whole URL.
@@ -72,6 +77,7 @@ mod tests {
             "hub.internal:5000/app:latest from hub.internal:5000"
         );
         assert_eq!(read(" docker.io/app@sha256:ab ").unwrap(), "docker.io/app@sha256:ab from index.docker.io");
+        assert_eq!(read("LOCALHOST/app").unwrap(), "LOCALHOST/app:latest from LOCALHOST");
         assert_eq!([read("a/../b"), read("a?b"), read("")], [None, None, None]);
     }
 }

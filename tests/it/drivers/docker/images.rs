@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::docker::{AWAIT_GO, DockerNode, PASSWORD, docker, docker_task, has_image};
-use crate::support::jobs::{await_alloc, task_events};
+use crate::support::jobs::{await_alloc, run_batch_in, task_events};
 use crate::support::jobspec::{NO_RETRIES, job, renamed, task};
 use crate::support::until;
 
@@ -100,4 +100,17 @@ fn an_image_is_loaded_from_an_archive() {
     ));
     assert_eq!(node.logs(&await_alloc(&node.cluster, "complete")), "loaded\n");
     until("the image is gone", || !has_image(&node.image));
+}
+
+#[test]
+#[ignore = "needs Docker and busybox-static"]
+fn an_untrusted_namespace_cannot_have_docker_connect_to_the_nodes_loopback() {
+    let node = DockerNode::new("");
+    node.cluster.cli(&["namespace", "apply", "shop"]).ok();
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let pulling = docker_task("t", &format!("{}/app:1", service.local_addr().unwrap()), "", "", "");
+    let (_, events) = run_batch_in(&node.cluster, "shop", &[&pulling]);
+    assert!(events.contains("`local_registries`"), "{events}");
+    service.set_nonblocking(true).unwrap();
+    assert!(service.accept().is_err());
 }
