@@ -308,6 +308,13 @@ impl Client {
         self.find(self.docker().await?.inspect_image(name, None::<query::InspectImageOptions>)).await
     }
 
+    /// The ids of all the daemon's images.
+    pub(crate) async fn list_images(&self) -> Result<Vec<String>, Error> {
+        let options = query::ListImagesOptions { all: true, ..Default::default() };
+        let images = self.with_timeout(self.docker().await?.list_images(Some(options))).await?;
+        Ok(images.into_iter().map(|image| image.id).collect())
+    }
+
     /// Docker refuses while a container uses the image.
     pub(crate) async fn remove_image(&self, name: &str) -> Result<(), Error> {
         self.with_timeout(self.docker().await?.remove_image(name, None::<query::RemoveImageOptions>, None))

@@ -14,7 +14,9 @@ use futures_util::TryStreamExt;
 use crate::client::{self, CreateContainer, status};
 use crate::context::Context;
 use crate::handle::TaskHandle;
-use crate::image::{CredentialError, FetchError, ImageLease, ImageName, ImageSource, find_credentials, is_inside_node};
+use crate::image::{
+    CredentialError, FetchError, ImageLease, ImageName, ImageSource, Origin, find_credentials, is_inside_node,
+};
 use crate::networks::NetworkError;
 use crate::record::ContainerRecord;
 use crate::spec::ContainerSpec;
@@ -47,6 +49,8 @@ pub(crate) enum ImageError {
     Timeout(Duration),
     #[error("it was removed as soon as it had arrived")]
     Removed,
+    #[error("the image of that name on this node was loaded by a job of one of its `trusted_namespaces`")]
+    LoadedByAnother,
     #[error("its registry is inside the node, and so only for `trusted_namespaces` unless it is in `local_registries`")]
     InternalRegistry,
     #[error(transparent)]
@@ -80,7 +84,7 @@ impl LaunchError {
             Self::Image { cause: ImageError::Docker(error), .. }
             | Self::Network(NetworkError::Docker(error))
             | Self::Docker(error) => error.is_bad_request(),
-            Self::Image { cause: ImageError::InternalRegistry, .. } => true,
+            Self::Image { cause: ImageError::InternalRegistry | ImageError::LoadedByAnother, .. } => true,
             Self::Image { .. } | Self::Network(_) | Self::Pause(_) | Self::Record(_) => false,
         }
     }
@@ -215,8 +219,9 @@ impl ImageGetter<'_> {
     async fn get(&self) -> Result<ImageInspect, ImageError> {
         let ContainerSpec { config, image, archive, .. } = self.spec;
         let client = &self.context.client;
-        let may_be_stale = config.force_pull || image.is_latest() || archive.is_some();
-        if let Some(present) = client.inspect_image(image.as_str()).await?.filter(|_| !may_be_stale) {
+        if let Some(present) = client.inspect_image(image.as_str()).await?
+            && self.may_use_as_it_is(present.id.as_deref().unwrap_or_default()).await?
+        {
             return Ok(present);
         }
         let verb = if archive.is_some() { "Loading" } else { "Pulling" };
@@ -228,11 +233,31 @@ impl ImageGetter<'_> {
             }
         };
         let timeout = config.image_pull_timeout.map_or(self.context.plugin.pull_timeout, |timeout| timeout.0);
-        tokio::time::timeout(timeout, fetched).await.map_err(|_| ImageError::Timeout(timeout))??;
+        let id = tokio::time::timeout(timeout, fetched).await.map_err(|_| ImageError::Timeout(timeout))??;
+        if !self.spec.is_trusted {
+            self.context.images.origins.allow(&id, &self.spec.namespace).await;
+        }
         client.inspect_image(image.as_str()).await?.ok_or(ImageError::Removed)
     }
 
-    async fn pull(&self) -> Result<(), ImageError> {
+    /// Whether the image with this id, which the node has under the task's name for it, needs no fetch.
+    async fn may_use_as_it_is(&self, id: &str) -> Result<bool, ImageError> {
+        let ContainerSpec { config, image, archive, namespace, is_trusted, .. } = self.spec;
+        let is_fresh = !(config.force_pull || image.is_latest() || archive.is_some());
+        if *is_trusted {
+            return Ok(is_fresh);
+        }
+        // An untrusted job never pulls over an image that did not come from a registry. It may own that name there, and
+        // would then choose what other namespaces run.
+        match self.context.images.origins.of(id).await? {
+            None => Ok(true),
+            Some(Origin::Loaded) => Err(ImageError::LoadedByAnother),
+            Some(Origin::Pulled { namespaces }) => Ok(is_fresh && namespaces.contains(namespace)),
+        }
+    }
+
+    /// Returns the id of the image.
+    async fn pull(&self) -> Result<String, ImageError> {
         let ContainerSpec { config, image, is_trusted, .. } = self.spec;
         let plugin = &*self.context.plugin;
         if !is_trusted && !plugin.local_registries.iter().any(|allowed| allowed == image.registry()) {
@@ -259,7 +284,7 @@ impl ImageGetter<'_> {
         }
     }
 
-    async fn pull_with_progress(&self, source: ImageSource) -> Result<(), Arc<FetchError>> {
+    async fn pull_with_progress(&self, source: ImageSource) -> Result<String, Arc<FetchError>> {
         let (mut fetch, progress) = self.lease.fetch(source);
         let mut delay = FIRST_PROGRESS_DELAY;
         loop {

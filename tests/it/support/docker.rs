@@ -51,6 +51,13 @@ impl DockerNode {
         node
     }
 
+    /// Restarts the agent with one more setting in the `config` of its `plugin "docker"`.
+    pub(crate) fn restart_with(&mut self, setting: &str) {
+        let file = "solo/agent.hcl";
+        self.cluster.write(file, &self.cluster.read(file).replace(" config {\n", &format!(" config {{\n{setting}\n")));
+        self.cluster.agent("solo").restart();
+    }
+
     /// Makes an image of busybox, with one line of a Dockerfile.
     pub(crate) fn import(&self, name: &str, change: &str) {
         let script = "mkdir -p root/bin && cp /bin/busybox root/bin && \

@@ -16,13 +16,15 @@ use tokio::time::Instant;
 
 use super::fetch::{FetchError, ImageSource, Progress, fetch};
 use super::name::ImageName;
+use super::origin::{Origin, Origins};
 use crate::client::{Client, Error};
 use crate::store::{Record, Store};
 
 /// How soon the removal of an image is tried again, if somebody else's container holds it or Docker is away.
 const REMOVAL_RETRY_DELAY: Duration = Duration::from_mins(5);
 
-type Fetch = BoxFuture<'static, Result<(), Arc<FetchError>>>;
+/// Resolves to the id of the image.
+type Fetch = BoxFuture<'static, Result<String, Arc<FetchError>>>;
 
 /// The ids of the images that this node has fetched under a name that the daemon did not have, oldest first. Only these
 /// are ever removed. The record's key is that name.
@@ -53,6 +55,7 @@ pub(crate) struct Images {
     client: Arc<Client>,
     store: Store,
     plugin: Arc<DockerPlugin>,
+    pub origins: Origins,
     entries: Mutex<HashMap<ImageName, Entry>>,
     lease_dropped: Notify,
 }
@@ -67,8 +70,10 @@ impl Images {
     pub(crate) fn new(client: Arc<Client>, store: Store, plugin: Arc<DockerPlugin>) -> Result<Self, JournalError> {
         let remove_at = after(plugin.gc.image_delay);
         let entry = |(name, owned): (String, OwnedIds)| Some((ImageName::parse(&name)?, Entry::new(owned, remove_at)));
-        let entries = Mutex::new(store.all()?.into_iter().filter_map(entry).collect());
-        Ok(Self { client, store, plugin, entries, lease_dropped: Notify::new() })
+        let owned = store.all::<OwnedIds>()?;
+        let origins = Origins::new(client.clone(), store.clone(), owned.values().flat_map(|ids| ids.0.clone()))?;
+        let entries = Mutex::new(owned.into_iter().filter_map(entry).collect());
+        Ok(Self { client, store, plugin, origins, entries, lease_dropped: Notify::new() })
     }
 
     pub(crate) fn lease(self: &Arc<Self>, name: &ImageName) -> ImageLease {
@@ -90,22 +95,30 @@ impl Images {
         name: &ImageName,
         source: ImageSource,
         progress: &watch::Sender<Progress>,
-    ) -> Result<(), FetchError> {
+    ) -> Result<String, FetchError> {
         let old_id = self.id_of(name).await?;
-        fetch(&self.client, name, source, self.plugin.pull_silence_max, progress).await?;
+        let is_archive = matches!(source, ImageSource::Archive(_));
+        let pending = self.origins.begin_fetch(name).await?;
+        let fetched = fetch(&self.client, name, source, self.plugin.pull_silence_max, progress).await;
+        if is_archive {
+            // An archive may hold other images too, and even a load that fails may have left some.
+            self.origins.record(&pending, self.client.list_images().await?, Origin::Loaded).await;
+        }
+        fetched?;
         let id = self.id_of(name).await?.ok_or(FetchError::WrongName)?;
+        self.origins.record(&pending, vec![id.clone()], Origin::PULLED).await;
         let changed = self.edit(name, |Entry { owned, .. }| {
             let owns_name = old_id.is_none_or(|old_id| owned.0.contains(&old_id));
             if !owns_name || owned.0.contains(&id) {
                 return None;
             }
-            owned.0.push(id);
+            owned.0.push(id.clone());
             Some(owned.clone())
         });
         if let Some(owned) = changed {
             self.store.put_or_warn(name.as_str(), owned).await;
         }
-        Ok(())
+        Ok(id)
     }
 
     /// Removes each unused image when its time has come. This never returns.

@@ -114,3 +114,31 @@ fn an_untrusted_namespace_cannot_have_docker_connect_to_the_nodes_loopback() {
     service.set_nonblocking(true).unwrap();
     assert!(service.accept().is_err());
 }
+
+#[test]
+#[ignore = "needs root, Docker, busybox-static and docker-registry"]
+fn an_untrusted_namespace_runs_only_the_operators_images_and_those_that_it_can_pull() {
+    let mut node = DockerNode::new("");
+    let (_registry, image) = node.publish();
+    node.restart_with(&format!("local_registries = [{:?}]", image.split('/').next().unwrap()));
+    for namespace in ["shop", "bank"] {
+        node.cluster.cli(&["namespace", "apply", namespace]).ok();
+    }
+    let run = |node: &DockerNode, namespace, image: &str, config: &str| {
+        run_batch_in(&node.cluster, namespace, &[&docker_task("t", image, "echo ran", config, "")])
+    };
+    assert_eq!(run(&node, "shop", &image, &auth(PASSWORD)).0, "ran\n");
+    node.cluster.agent("solo").restart();
+    assert_eq!(run(&node, "shop", &image, "").0, "ran\n");
+
+    // The test's registry refuses a pull without the password.
+    let alias = format!("{}:alias", image.rsplit_once(':').unwrap().0);
+    docker(&["tag", &image, &alias]).ok();
+    for name in [&image, &alias] {
+        let (printed, events) = run(&node, "bank", name, "");
+        assert!(printed.is_empty() && events.contains("cannot get the image"), "{events}");
+    }
+    let operators = format!("{}:operators", image.rsplit_once(':').unwrap().0);
+    docker(&["tag", &node.image, &operators]).ok();
+    assert_eq!(run(&node, "bank", &operators, "force_pull = true").0, "ran\n");
+}
