@@ -27,6 +27,9 @@ const EXIT_LAG: Duration = Duration::from_secs(2);
 /// How long Docker's report of a kill for memory may come after that of the exit.
 const OOM_LAG: Duration = Duration::from_secs(1);
 
+const RELAY_BROKEN: &str =
+    "The relay of its output has broken off. The rest is copied from Docker's own log, which may drop or change lines";
+
 pub(crate) struct Monitor<'a> {
     pub context: &'a Context,
     pub handle: &'a TaskHandle,
@@ -179,6 +182,7 @@ impl Monitor<'_> {
         if let (Some(logs), Some(from)) = (&self.record.logs, self.record.relayed_from) {
             self.bookmark = logs::bookmark_after_relay(&self.context.client, &self.record, logs, from).await?;
             self.context.store.put_or_warn(&self.record.id, self.bookmark).await;
+            self.handle.notify(RELAY_BROKEN.to_owned());
         }
         self.record.relayed_from = None;
         self.save().await;

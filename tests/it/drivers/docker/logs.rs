@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::{Signal, kill_process};
 
 use crate::support::docker::{AWAIT_GO, DockerNode, DockerProxy, docker};
-use crate::support::jobs::await_alloc;
+use crate::support::jobs::{await_alloc, task_events};
 use crate::support::jobspec::{NO_RETRIES, job};
 use crate::support::until;
 
@@ -65,6 +65,7 @@ fn output_around_a_break(script: &str, before: &[u8]) -> Vec<u8> {
     docker(&["wait", &format!("t-{alloc}")]).ok();
     let _proxy = DockerProxy::at(node.cluster.path("docker.sock"));
     await_alloc(&node.cluster, "complete");
+    assert!(task_events(&node.cluster, &alloc, "t", "DisplayMessage").concat().contains("Docker's own log"));
     stream(&node, &alloc, "stdout")
 }
 
