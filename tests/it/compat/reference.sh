@@ -144,7 +144,8 @@ nomad alloc signal -s SIGCONT "$alloc"
 nomad alloc restart "$alloc"
 soon running nomad alloc status -t '{{(index .TaskStates "t").State}}' "$alloc"
 nomad job restart -yes -on-error=fail web
-says web nomad service list
+# A node registers a service just after it reports the task running.
+soon web nomad service list
 soon 127.0.0.1 nomad service info web
 nomad service delete web "$(nomad service info -t "$first" web)"
 nomad alloc stop -detach "$alloc"
