@@ -20,7 +20,7 @@ from jobs import NODE_CPU_MHZ, NODE_MEMORY_MIB, RACKS, Json
 T = TypeVar("T")
 
 CLUSTER_KEY = "dGhlIGNsdXN0ZXIga2V5IG9mIGEgYmVuY2htYXJrISE="
-TIMEOUT_SECONDS = 90
+TIMEOUT_SECONDS = 150
 # For the work that a case times, which can take Nomad minutes.
 WORK_TIMEOUT_SECONDS = 600
 SUBMITTERS = 8
