@@ -4,16 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
-use drover_cli::build::Run;
+use drover_client::DEFAULT_ADDRESS;
+use drover_command::{Context, DONE, Outcome, Reported, Run, Switch, saved_token};
 use drover_model::{Mhz, Mib};
 use drover_settings::{FLAGS, Flag, FlagKind, Request, Settings};
+use drover_terminal::BOLD;
 use tempfile::TempPath;
 
 use crate::agent::{self, Agent};
-use drover_cli::client::{DEFAULT_ADDRESS, saved_token};
-use drover_cli::flags::Switch;
-use drover_cli::output::BOLD;
-use drover_cli::{Context, DONE, Outcome, Reported};
 
 #[derive(Args)]
 pub(crate) struct Start {
@@ -69,6 +67,7 @@ impl Run for Config {
     }
 }
 
+/// Reads an agent's settings, and shows their errors in full.
 pub(super) fn load(cx: &Context, request: &Request) -> Result<Settings> {
     match drover_settings::load(request) {
         Err(drover_settings::Error::Mistakes { sources, diagnostics }) => {
@@ -108,11 +107,13 @@ fn welcome(cx: &Context, agent: &mut Agent) -> Result<Option<TempPath>> {
     Ok(saved)
 }
 
+/// Saves a token for the same user's other commands, or warns that it cannot.
 pub(super) fn save_token(cx: &Context, address: &str, token: &str) -> Result<Option<TempPath>> {
     match saved_token::save(address, token) {
         Ok(file) => Ok(Some(file)),
         Err(error) => {
-            cx.err.warning(format_args!("the token is not saved for other commands: {error:#}")).map(|()| None)
+            cx.err.warning(format_args!("the token is not saved for other commands: {error:#}"))?;
+            Ok(None)
         }
     }
 }

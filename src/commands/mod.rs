@@ -11,9 +11,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use drover_cli::build::{Build, Run, SnapshotSummary};
-use drover_cli::doctor::Finding;
-use drover_cli::{Context, Outcome};
+use drover_cli::{Build, SnapshotSummary};
+use drover_command::{Context, Outcome, Run};
+use drover_doctor::Finding;
 use drover_server::BackupSummary;
 use drover_supervisor::Orphans;
 

@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    drover_cli::main::<drover_cli::build::ClientOnly>(std::env::args_os().collect())
+    drover_cli::main::<drover_cli::ClientOnly>(std::env::args_os().collect())
 }

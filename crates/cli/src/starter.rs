@@ -3,22 +3,21 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-
-use super::{Context, DONE, Outcome, create_file};
+use drover_command::{Context, DONE, Outcome, files};
 
 /// One file, in both of its forms.
-pub struct Starter {
-    /// Its name, less `.hcl` or `.json`.
+pub(crate) struct Starter {
+    /// The file's name, without `.hcl` or `.json`.
     pub stem: &'static str,
     pub hcl: &'static str,
-    pub json: fn() -> serde_json::Value,
+    pub json: &'static str,
     /// The command that takes it, up to the file's name.
     pub next: &'static str,
 }
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Init {
+pub(crate) struct Init {
     /// Where to write it
     file: Option<PathBuf>,
     /// Its format
@@ -39,13 +38,11 @@ enum Syntax {
 }
 
 impl Init {
-    pub fn write(self, cx: &Context, starter: &Starter) -> Outcome {
-        let (extension, text) = match self.json || self.out == Syntax::Json {
-            true => ("json", format!("{:#}\n", (starter.json)())),
-            false => ("hcl", starter.hcl.to_owned()),
-        };
+    pub(crate) fn write(self, cx: &Context, starter: &Starter) -> Outcome {
+        let (extension, text) =
+            if self.json || self.out == Syntax::Json { ("json", starter.json) } else { ("hcl", starter.hcl) };
         let file = self.file.unwrap_or_else(|| format!("{}.{extension}", starter.stem).into());
-        create_file(&file, &text)?;
+        files::create_starter(&file, text)?;
         if self.quiet {
             return DONE;
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use drover_settings::{Client, Settings};
 
-use drover_cli::doctor::{Check, Finding};
+use drover_doctor::{Check, Finding};
 
 const KERNEL: Check = Check("kernel");
 const CGROUPS: Check = Check("cgroups");
@@ -14,8 +14,8 @@ const DRIVERS: Check = Check("drivers");
 const NETWORKS: Check = Check("networks");
 const PORTS: Check = Check("ports");
 
-/// Without settings, it is examined as a client with the defaults.
-pub(super) fn examine(settings: Option<&Settings>) -> Vec<Finding> {
+/// Without settings, the machine is checked as a client with the defaults.
+pub(super) fn check(settings: Option<&Settings>) -> Vec<Finding> {
     let client = match settings.map(|settings| settings.client.as_ref()) {
         Some(None) => return Vec::new(),
         client => client.flatten(),
@@ -26,11 +26,10 @@ pub(super) fn examine(settings: Option<&Settings>) -> Vec<Finding> {
         cgroups(&read("/proc/self/mounts".as_ref()), |mount| read(&Path::new(mount).join("cgroup.controllers"))),
     ];
     findings.extend(drivers(client));
-    findings.push(match ["ip", "iptables"].into_iter().find(|program| !is_installed(program)) {
-        None => NETWORKS.ok("`ip` and `iptables` are installed"),
-        Some(program) => {
-            NETWORKS.note(format_args!("`{program}` is not installed"), "Bridge networks need iproute2 and iptables.")
-        }
+    findings.push(if is_installed("iptables") {
+        NETWORKS.ok("`iptables` is installed")
+    } else {
+        NETWORKS.note("`iptables` is not installed", "Bridge networks need iptables.")
     });
     let outgoing = read("/proc/sys/net/ipv4/ip_local_port_range".as_ref());
     findings.extend(client.and_then(|client| dynamic_ports(&client.dynamic_ports, &outgoing)));
@@ -53,11 +52,12 @@ fn cgroups(mounts: &str, controllers: impl Fn(&str) -> String) -> Finding {
     let mut offered = Vec::new();
     for mount in mounts.lines() {
         let (version, names, options) = match mount.split(' ').collect::<Vec<_>>()[..] {
-            [_, place, "cgroup2", options, ..] => ("v2", controllers(place), options),
+            [_, mount_point, "cgroup2", options, ..] => ("v2", controllers(mount_point), options),
             [_, _, "cgroup", options, ..] => ("v1", options.to_owned(), options),
             _ => continue,
         };
-        let wanted = ["cpu", "memory"].into_iter().filter(|name| names.split([',', ' ', '\n']).any(|it| it == *name));
+        let wanted =
+            ["cpu", "memory"].into_iter().filter(|name| names.split([',', ' ', '\n']).any(|offered| offered == *name));
         for name in wanted {
             is_read_only |= options.split(',').any(|option| option == "ro");
             offered.push((name, version));
@@ -98,14 +98,14 @@ fn drivers(client: Option<&Client>) -> Vec<Finding> {
 fn docker_at(socket: Option<PathBuf>) -> Finding {
     let named = || Some(PathBuf::from(std::env::var("DOCKER_HOST").ok()?.strip_prefix("unix://")?));
     let socket = socket.or_else(named).unwrap_or_else(|| "/var/run/docker.sock".into());
-    let place = socket.display();
+    let path = socket.display();
     match UnixStream::connect(&socket) {
-        Ok(_) => DRIVERS.ok(format_args!("docker: its daemon listens at {place}")),
+        Ok(_) => DRIVERS.ok(format_args!("docker: its daemon listens at {path}")),
         Err(_) if !socket.exists() => {
-            DRIVERS.note(format_args!("docker: there is no {place}"), "Install Docker if jobs use that driver.")
+            DRIVERS.note(format_args!("docker: there is no {path}"), "Install Docker if jobs use that driver.")
         }
         Err(error) => DRIVERS.warning(
-            format_args!("docker: cannot use {place}: {error}"),
+            format_args!("docker: cannot use {path}: {error}"),
             "Start Docker, and run the agent as root or in the group `docker`.",
         ),
     }
@@ -113,14 +113,15 @@ fn docker_at(socket: Option<PathBuf>) -> Finding {
 
 fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders = std::env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
-    folders.any(|folder| folder.join(program).is_file())
+    let mut dirs = std::env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+    dirs.any(|dir| dir.join(program).is_file())
 }
 
 /// The kernel may give a port of its `outgoing` range to a connection, just before a task is to listen on it.
 fn dynamic_ports(dynamic: &RangeInclusive<u16>, outgoing: &str) -> Option<Finding> {
     let mut ends = outgoing.split_whitespace().map(str::parse::<u16>);
-    let (first, last) = (ends.next()?.ok()?, ends.next()?.ok()?);
+    let first = ends.next()?.ok()?;
+    let last = ends.next()?.ok()?;
     (first <= *dynamic.end() && *dynamic.start() <= last).then(|| {
         PORTS.warning(
             format_args!("tasks' ports overlap {first}-{last}, which the kernel gives to outgoing connections"),
@@ -132,7 +133,7 @@ fn dynamic_ports(dynamic: &RangeInclusive<u16>, outgoing: &str) -> Option<Findin
 #[cfg(test)]
 mod tests {
     use super::*;
-    use drover_cli::doctor::Level;
+    use drover_doctor::Level;
 
     #[test]
     fn a_kernel_is_judged_by_number_and_not_as_text() {

@@ -5,7 +5,7 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use drover_cli::doctor::Finding;
+use drover_doctor::Finding;
 
 const DEFAULT_CONFIG_DIR: &str = "/etc/drover.d";
 
@@ -14,7 +14,7 @@ pub(super) fn check_machine(config: &[PathBuf]) -> Vec<Finding> {
     if config.is_empty() && Path::new(DEFAULT_CONFIG_DIR).read_dir().is_ok() {
         config.push(DEFAULT_CONFIG_DIR.into());
     }
-    let (settings, mut findings) = settings::examine(&config);
-    findings.extend(machine::examine(settings.as_ref()));
+    let (settings, mut findings) = settings::check(&config);
+    findings.extend(machine::check(settings.as_ref()));
     findings
 }

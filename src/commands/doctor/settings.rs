@@ -5,13 +5,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use drover_protocol::outside::read_pem;
+use drover_http::read_pem;
 use drover_settings::{Request, Settings};
 use rustix::fs::{Access, access, statvfs};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
-use drover_cli::doctor::{Check, Finding, certificates};
+use drover_doctor::{Check, Finding, check_certificate, first_in_pem};
 
 const SETTINGS: Check = Check("settings");
 const DATA: Check = Check("data folder");
@@ -20,7 +18,7 @@ const PORTS: Check = Check("ports");
 const FREE_MIB_LOW: u64 = 1024;
 const FREE_MIB_MIN: u64 = 64;
 
-pub(super) fn examine(paths: &[PathBuf]) -> (Option<Settings>, Vec<Finding>) {
+pub(super) fn check(paths: &[PathBuf]) -> (Option<Settings>, Vec<Finding>) {
     if paths.is_empty() {
         let remedy = "On an agent's machine, give -config to have its settings, ports and data folder checked.";
         return (None, vec![SETTINGS.note("none were read", remedy)]);
@@ -32,18 +30,23 @@ pub(super) fn examine(paths: &[PathBuf]) -> (Option<Settings>, Vec<Finding>) {
             return (None, vec![SETTINGS.fault(found, "No agent starts with these until that is mended.")]);
         }
     };
-    let mut findings = safety(&settings);
-    findings.extend(settings.data_dir.as_deref().map(data_folder));
+    let mut findings = check_exposure(&settings);
+    findings.extend(settings.data_dir.as_deref().map(data_dir));
     findings.extend(ports(&settings));
     findings.extend(settings.certificate.iter().map(|own| {
-        let certificate = read_pem(&own.cert_file).and_then(|pem| CertificateDer::from_pem_slice(&pem));
+        let certificate = read_pem(&own.cert_file).ok().and_then(|pem| first_in_pem(&pem));
         let name = own.cert_file.display().to_string();
-        certificates::judge(&name, certificate.ok(), jiff::Timestamp::now(), "Replace it, and send the agent SIGHUP.")
+        check_certificate(
+            &name,
+            certificate.as_deref(),
+            jiff::Timestamp::now(),
+            "Replace it, and send the agent SIGHUP.",
+        )
     }));
     (Some(settings), findings)
 }
 
-fn safety(settings: &Settings) -> Vec<Finding> {
+fn check_exposure(settings: &Settings) -> Vec<Finding> {
     let mut findings = vec![match settings.ignored.as_slice() {
         [] => SETTINGS.ok("every key is understood"),
         keys => SETTINGS.note(format_args!("these mean nothing to drover: {}", keys.join(", ")), "They can go."),
@@ -62,10 +65,10 @@ fn safety(settings: &Settings) -> Vec<Finding> {
     findings
 }
 
-fn data_folder(folder: &Path) -> Finding {
-    let name = folder.display();
+fn data_dir(dir: &Path) -> Finding {
+    let name = dir.display();
     // The agent makes what is missing.
-    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let nearest = dir.ancestors().find(|path| path.exists()).unwrap_or(dir);
     if !nearest.is_dir() {
         return DATA.fault(format_args!("{} is not a folder", nearest.display()), "Change `data_dir`.");
     }
@@ -76,8 +79,8 @@ fn data_folder(folder: &Path) -> Finding {
         }
     };
     let free = space.f_bavail.saturating_mul(space.f_frsize) >> 20;
-    let (found, remedy) =
-        (format!("{name} has {free} MiB free"), "Make room: `drover system gc` forgets finished work.");
+    let found = format!("{name} has {free} MiB free");
+    let remedy = "Make room: `drover system gc` forgets finished work.";
     match free {
         ..FREE_MIB_MIN => DATA.fault(found, remedy),
         FREE_MIB_MIN..FREE_MIB_LOW => DATA.warning(found, remedy),
@@ -85,10 +88,11 @@ fn data_folder(folder: &Path) -> Finding {
     }
 }
 
-/// An agent locks its folder. To try the lock could keep one from starting, so the kernel's list is read instead.
-fn has_agent(folder: &Path) -> bool {
-    let (Ok(folder), Ok(locks)) = (folder.metadata(), std::fs::read_to_string("/proc/locks")) else { return false };
-    locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains(&format!(":{} ", folder.ino())))
+/// An agent locks its data directory. Trying the lock could keep an agent from starting, so the kernel's list is read instead.
+fn has_agent(dir: &Path) -> bool {
+    let Ok(dir) = dir.metadata() else { return false };
+    let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
+    locks.lines().any(|lock| lock.contains("FLOCK") && lock.contains(&format!(":{} ", dir.ino())))
 }
 
 fn ports(settings: &Settings) -> Vec<Finding> {

@@ -6,28 +6,28 @@ mod supervisor;
 
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgAction, Args};
-use drover_model::job::Nanos;
+use drover_cli::VariableInput;
+use drover_client::{Client, StatusCode, WriteRequest};
+use drover_command::{Context, DONE, Outcome, Run, with_advice};
+use drover_model::LockId;
+use drover_model::job::{Nanos, Texts};
+use drover_wire::GoDuration;
+use drover_wire::variable::{VariableLock, VariableRequest};
 use rustix::process::{getpid, set_child_subreaper};
-use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use ureq::http::StatusCode;
 
 use self::messages::{Deadline, Report, Request};
 use self::processes::{KillError, Process};
-pub(in crate::commands) use self::supervisor::supervise;
-use drover_cli::build::Run;
-use drover_cli::client::{Client, Refusal};
-use drover_cli::records::Texts;
-use drover_cli::var::{Variable, address, put};
-use drover_cli::{Context, DONE, Outcome};
+
+pub(super) use self::supervisor::supervise;
 
 const RENEWALS_PER_TTL: u32 = 4;
 
@@ -63,7 +63,7 @@ enum Event {
     Renewed(Deadline),
     Lost,
     Signalled(i32),
-    /// The supervisor has ended. It leaves no report if it was killed.
+    /// The supervisor has ended. There is no report if it was killed.
     Ended(Option<Report>),
 }
 
@@ -72,49 +72,51 @@ fn deadline(ttl: Duration) -> Deadline {
     Deadline::after(ttl - ttl / 10)
 }
 
-fn status(error: &anyhow::Error) -> Option<StatusCode> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
-}
-
 impl Run for Lock {
     fn run(mut self, cx: &Context) -> Outcome {
         let file = self.command[0].starts_with('@').then(|| self.command.remove(0));
         ensure!(!self.command.is_empty(), "give a command to run");
         let words: Vec<_> = [self.path].into_iter().chain(file).collect();
-        let Variable { namespace, path, items, .. } = put::gather(cx, &words)?;
-        let client = if namespace.is_empty() { cx.client()? } else { cx.client()?.in_namespace(&namespace) };
-        self.path = path;
-        let Some((proof, deadline)) = self.acquire(&client, &items)? else {
+        let input = VariableInput::read(cx, &words)?;
+        let client = input.client(cx)?;
+        self.path = input.path;
+        let Some((lock, deadline)) = self.acquire(&client, input.items)? else {
             return cx.err.line(format_args!("Another holds the lock of {}.", self.path)).and(DONE);
         };
-        let outcome = self.hold(&client, &proof, deadline);
+        let outcome = self.hold(&client, lock, deadline);
         // A process of the command may still run, so the next holder should wait for as long as possible.
         if outcome.as_ref().is_err_and(|error| error.is::<KillError>()) {
             return outcome;
         }
-        let released = client.put(address(&self.path), proof).flag("lock-release", true).send();
-        if let (Ok(_), Err(error)) = (&outcome, released) {
-            cx.err.warning(format_args!("the lock was not released, and will lapse: {error:#}"))?;
+        let released = client.variable(&self.path).release_lock(lock).send();
+        if outcome.is_ok()
+            && let Err(error) = released
+        {
+            cx.err
+                .warning(format_args!("the lock was not released, and will lapse: {}", with_advice(&error.into())))?;
         }
         outcome
     }
 }
 
 impl Lock {
-    /// The body that shows that we hold it, and until when the command may run without a renewal.
-    fn acquire(&self, client: &Client, items: &Texts) -> Result<Option<(Value, Deadline)>> {
-        let terms = json!({"Items": items, "Lock": {"TTL": self.ttl.to_string(), "LockDelay": self.delay.to_string()}});
+    /// Returns the lock's id, and until when the command may run without a renewal.
+    fn acquire(&self, client: &Client, items: Texts) -> Result<Option<(LockId, Deadline)>> {
+        let lock = VariableLock { id: None, ttl: GoDuration(self.ttl.0), lock_delay: GoDuration(self.delay.0) };
+        let request = VariableRequest { items, lock: Some(lock), ..VariableRequest::default() };
         let mut failures = 0;
         loop {
             let deadline = deadline(self.ttl.0);
-            match client.put(address(&self.path), terms.clone()).flag("lock-acquire", true).value() {
-                Ok(held) => return Ok(Some((json!({"Lock": {"ID": held["Lock"]["ID"]}}), deadline))),
-                Err(error) => match status(&error) {
+            match client.variable(&self.path).acquire_lock(&request).send() {
+                Ok(variable) => {
+                    let id = variable.lock.and_then(|lock| lock.id).context("the agent did not give the lock's id")?;
+                    return Ok(Some((id, deadline)));
+                }
+                Err(error) => match error.status() {
                     Some(StatusCode::CONFLICT) if self.early_return => return Ok(None),
                     Some(StatusCode::CONFLICT) => failures = 0,
-                    status if status.is_some_and(|it| it.is_client_error()) || failures == self.max_retry => {
-                        return Err(error);
-                    }
+                    Some(status) if status.is_client_error() => return Err(error.into()),
+                    _ if failures == self.max_retry => return Err(error.into()),
                     _ => failures += 1,
                 },
             }
@@ -123,13 +125,13 @@ impl Lock {
     }
 
     /// Runs the command under a supervisor. Unless the error is a [`KillError`], none of its processes is left.
-    fn hold(&self, client: &Client, proof: &Value, deadline: Deadline) -> Outcome {
+    fn hold(&self, client: &Client, lock: LockId, deadline: Deadline) -> Outcome {
         // If the supervisor is killed, the command's processes become children of this one, which kills them.
         set_child_subreaper(Some(getpid()))?;
         // A shell can leave children to the program that it runs, such as the reader in `> >(tee log)`.
         let spared: Vec<_> = processes::descendants(&[])?.iter().map(|process| process.pid).collect();
         let socket = supervisor::spawn().context("cannot start the command's supervisor")?;
-        let report = self.await_report(client, proof, deadline, &socket);
+        let report = self.await_report(client, lock, deadline, &socket);
         processes::kill_descendants(&spared)?;
         match report? {
             Report::Exited(code) => Ok(ExitCode::from(code)),
@@ -142,19 +144,18 @@ impl Lock {
     fn await_report(
         &self,
         client: &Client,
-        proof: &Value,
+        lock: LockId,
         mut deadline: Deadline,
         socket: &UnixStream,
     ) -> Result<Report> {
         // Only the terminal's foreground group may read it and gets Ctrl-C, so there the command shares this group.
         let group = Process::read(getpid()).filter(|own| own.has_terminal).map(|own| own.group);
-        let (sender, events) = mpsc::sync_channel(1);
+        let (sender, events) = sync_channel(1);
         watch_signals(group.is_some(), sender.clone())?;
         let mut reports = messages::receive(socket.try_clone()?);
         let report_sender = sender.clone();
         thread::spawn(move || report_sender.send(Event::Ended(reports.next())).ok());
-        let renewal =
-            Renewal { client: client.clone(), address: address(&self.path), proof: proof.clone(), ttl: self.ttl.0 };
+        let renewal = Renewal { request: client.variable(&self.path).renew_lock(lock), ttl: self.ttl.0 };
         thread::spawn(move || renewal.repeat(&sender));
 
         let (program, arguments) = self.command_line();
@@ -199,9 +200,7 @@ fn watch_signals(shares_group: bool, sender: SyncSender<Event>) -> std::io::Resu
 }
 
 struct Renewal {
-    client: Client,
-    address: String,
-    proof: Value,
+    request: WriteRequest<drover_client::resources::Ack>,
     ttl: Duration,
 }
 
@@ -210,9 +209,9 @@ impl Renewal {
         loop {
             thread::sleep(self.ttl / RENEWALS_PER_TTL);
             let deadline = deadline(self.ttl);
-            match self.client.put(&self.address, self.proof.clone()).flag("lock-renew", true).send() {
-                Ok(()) => sender.send(Event::Renewed(deadline)).ok()?,
-                Err(error) if status(&error).is_some_and(|it| it.is_client_error()) => {
+            match self.request.send() {
+                Ok(_) => sender.send(Event::Renewed(deadline)).ok()?,
+                Err(error) if error.status().is_some_and(|status| status.is_client_error()) => {
                     return sender.send(Event::Lost).ok();
                 }
                 Err(_) => {}

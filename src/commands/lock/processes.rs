@@ -62,11 +62,11 @@ pub(super) fn descendants(spared: &[Pid]) -> io::Result<Vec<Process>> {
 /// Kills and reaps until no descendant is left. One that forks and exits between two listings cannot hide its child,
 /// since it stays in the list as a zombie until it is reaped here.
 pub(super) fn kill_descendants(spared: &[Pid]) -> Result<(), KillError> {
-    let began = Instant::now();
+    let started = Instant::now();
     loop {
         let left = descendants(spared)?;
         let Some(first) = left.first() else { return Ok(()) };
-        if began.elapsed() > KILL_WAIT_MAX {
+        if started.elapsed() > KILL_WAIT_MAX {
             return Err(KillError::Survivor(first.pid.as_raw_pid()));
         }
         for process in &left {

@@ -14,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use drover_command::{DONE, Outcome};
 use rustix::io::{Errno, FdFlags};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -21,7 +22,6 @@ use signal_hook::iterator::Signals;
 
 use super::messages::{self, Deadline, Report, Request};
 use super::processes::{self, KillError, Process};
-use drover_cli::{DONE, Outcome};
 
 const NAME: &str = "lock-supervisor";
 /// How long the processes that the command leaves behind have between SIGTERM and SIGKILL. The lock is held meanwhile.
@@ -33,7 +33,7 @@ enum Event {
     Signalled,
 }
 
-/// Starts a supervisor, and returns the socket to it. It is called before any thread could start another program.
+/// Starts a supervisor, and returns the socket to it. Call it before any thread could start another program.
 pub(super) fn spawn() -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     rustix::io::fcntl_setfd(&theirs, FdFlags::empty())?;

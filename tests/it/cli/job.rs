@@ -98,6 +98,17 @@ fn a_restart_takes_one_batch_at_a_time_and_only_the_tasks_that_it_names() {
 }
 
 #[test]
+fn a_restart_does_not_skip_an_allocation_that_is_between_two_runs() {
+    let cluster = Cluster::single("");
+    let fails_once = format!("echo run >> @DIR@/runs; [ $(wc -l < @DIR@/runs) -gt 1 ] || exit 1; {IDLE}");
+    let policy = "restart {\n attempts = 2\n delay = \"1h\"\n interval = \"24h\"\n}";
+    cluster.run_job(&job("service", &[&task("t", &fails_once, policy)]));
+    cluster.live().await_json("/v1/job/j/allocations", |allocs| allocs[0]["TaskStates"]["t"]["Restarts"] == 1);
+    assert!(cluster.job_command("restart j").ok().contains("j has restarted: 1 allocation."));
+    until("the task runs again", || cluster.read("runs").lines().count() == 2);
+}
+
+#[test]
 fn an_action_runs_in_its_task_and_exits_as_it_does() {
     let cluster = Cluster::single("");
     let action = "action \"greet\" {\n command = \"/bin/sh\"\n args = [\"-c\", \"echo hello from ${NOMAD_TASK_NAME}; exit 3\"]\n}";

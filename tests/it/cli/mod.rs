@@ -1,6 +1,8 @@
 //! The command line.
 
+mod client;
 mod commands;
+mod connection;
 mod doctor;
 mod files;
 mod import;
