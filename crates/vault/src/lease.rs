@@ -37,28 +37,25 @@ impl Session {
 
     /// Ends a secret's lease, if it has one. It tries for some minutes while Vault is away.
     pub async fn revoke(&self, secret: Secret<'_>) -> Result<(), VaultError> {
-        for _ in 1..REVOKE_TRIES {
-            match self.revoke_once(secret).await {
-                Err(error) if !error.is_permanent() => sleep(REVOKE_PAUSE).await,
-                outcome => return outcome,
-            }
-        }
-        self.revoke_once(secret).await
-    }
-
-    async fn revoke_once(&self, secret: Secret<'_>) -> Result<(), VaultError> {
         if let Some(lease_id) = secret.lease_id() {
-            match self.put("sys/leases/revoke", &json!({ "lease_id": lease_id })).await {
-                // Vault's default policy does not let a token revoke its leases, but does let it cut them short.
-                Err(error) if error.is_permanent() => {
-                    self.renew_lease(lease_id, Duration::from_secs(1)).await.map(drop)
-                }
-                revoked => revoked.map(drop),
-            }
+            retry_revocation(|| self.revoke_lease(lease_id)).await
         } else if let Some(token) = secret.token() {
-            self.with_token(token).put("auth/token/revoke-self", &json!({})).await.map(drop)
+            self.with_token(token).revoke_self().await
         } else {
             Ok(())
+        }
+    }
+
+    /// Ends the session's own token, and with it the token's leases. It tries for some minutes while Vault is away.
+    pub async fn revoke_self(&self) -> Result<(), VaultError> {
+        retry_revocation(|| async { self.put("auth/token/revoke-self", &json!({})).await.map(drop) }).await
+    }
+
+    async fn revoke_lease(&self, lease_id: &str) -> Result<(), VaultError> {
+        match self.put("sys/leases/revoke", &json!({ "lease_id": lease_id })).await {
+            // Vault's default policy does not let a token revoke its leases, but does let it cut them short.
+            Err(error) if error.is_permanent() => self.renew_lease(lease_id, Duration::from_secs(1)).await.map(drop),
+            revoked => revoked.map(drop),
         }
     }
 
@@ -89,6 +86,19 @@ impl Session {
         let request = json!({"lease_id": lease_id, "increment": increment.as_secs()});
         Ok(Secret(&self.put("sys/leases/renew", &request).await?).lease_duration())
     }
+}
+
+async fn retry_revocation<F>(revoke: impl Fn() -> F) -> Result<(), VaultError>
+where
+    F: Future<Output = Result<(), VaultError>>,
+{
+    for _ in 1..REVOKE_TRIES {
+        match revoke().await {
+            Err(error) if !error.is_permanent() => sleep(REVOKE_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+    revoke().await
 }
 
 /// Renews a token or a lease until it nears an end that Vault will not put off.

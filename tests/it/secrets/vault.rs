@@ -289,3 +289,22 @@ fn with_disable_file_the_token_is_nowhere_in_a_tasks_directory_and_outlasts_the_
     cluster.cli(&["job", "stop", "j"]).ok();
     until("it is revoked", || vault.token(&first).is_none());
 }
+
+#[test]
+#[ignore = "needs Vault"]
+fn the_token_of_a_task_that_ended_while_the_agent_was_down_is_revoked_by_the_next() {
+    let (vault, mut cluster) = Vault::start();
+    vault.admit_tasks("1h");
+    let script = format!("echo $$ $VAULT_TOKEN > @DIR@/got; {AWAIT_GO}");
+    cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", &script, "vault {}")]));
+    let got = until_some("it runs", || Some(cluster.read("got")).filter(|got| got.ends_with('\n')));
+    let (pid, token) = got.trim().split_once(' ').unwrap();
+    await_alloc(&cluster, "running");
+
+    cluster.agent("solo").kill();
+    cluster.write("go", "");
+    until("the task has ended", || !std::path::Path::new("/proc").join(pid).exists());
+    assert!(vault.token(token).is_some());
+    cluster.agent("solo").start();
+    until("the token is revoked", || vault.token(token).is_none());
+}

@@ -10,11 +10,10 @@ use drover_model::input::{Input, MissingInput};
 use drover_model::job::{self, Identity, Task};
 use drover_protocol::uplink::Uplink;
 use drover_storage::{FileAccess, TaskFile};
-use drover_vault::{Login, Secret, Session, Vault};
-use serde_json::json;
+use drover_vault::{Login, Session, Vault};
 use tokio::time::sleep;
 
-use super::credentials::{self, CredentialError, MissingReporter, parse_token, read_token, set_variable};
+use super::credentials::{self, CredentialError, MissingReporter, parse_token, set_variable};
 use crate::allocation::Allocation;
 use crate::description::NodeDescription;
 use crate::env::TaskRef;
@@ -66,11 +65,15 @@ impl TaskHook for VaultHook {
 
     /// Revoking the token ends its leases too.
     fn stop(&self, task: &TaskRef) {
-        let Some(session) = task.additions().vault else { return };
+        // The token of an allocation that ended under an earlier agent is only in its file, which is unmounted next.
+        let recorded = || {
+            let (block, vault) = self.block_and_vault(task.spec()?)?;
+            Some(anonymous_session(vault, block).with_token(&read_recorded_token(task, block)?))
+        };
+        let Some(session) = task.additions().vault.or_else(recorded) else { return };
         let alloc = task.alloc.id();
         tokio::spawn(async move {
-            let token = json!({"auth": {"client_token": session.token}});
-            if session.revoke(Secret(&token)).await.is_err_and(|error| !error.is_permanent()) {
+            if session.revoke_self().await.is_err_and(|error| !error.is_permanent()) {
                 tracing::warn!("a Vault token of allocation {} could not be revoked, and will lapse", alloc.short());
             }
         });
@@ -92,11 +95,30 @@ impl TaskHook for VaultHook {
 
 impl VaultHook {
     fn for_task<'a>(&'a self, context: &'a TaskContext) -> Result<TaskLogin<'a>, CredentialError> {
-        let block = context.env.task.vault.as_ref().filter(|block| block.cluster == "default");
-        let (block, vault) = block.zip(self.vault.as_ref()).ok_or(CredentialError::NoVault)?;
-        let anonymous = vault.session(block.namespace.clone().or(vault.config().namespace.clone()));
-        Ok(TaskLogin { context, block, vault, uplink: &self.uplink, anonymous })
+        let (block, vault) = self.block_and_vault(&context.env.task).ok_or(CredentialError::NoVault)?;
+        Ok(TaskLogin { context, block, vault, uplink: &self.uplink, anonymous: anonymous_session(vault, block) })
     }
+
+    fn block_and_vault<'a>(&'a self, task: &'a Task) -> Option<(&'a job::Vault, &'a Vault)> {
+        task.vault.as_ref().filter(|block| block.cluster == "default").zip(self.vault.as_ref())
+    }
+}
+
+fn anonymous_session(vault: &Vault, block: &job::Vault) -> Session {
+    vault.session(block.namespace.clone().or(vault.config().namespace.clone()))
+}
+
+/// The token that this agent or an earlier one has given the task. It reads a small file.
+fn read_recorded_token(task: &TaskRef, block: &job::Vault) -> Option<String> {
+    let dir = task.alloc.dir();
+    let read_from_task_dir = |path| TaskFile::new(&dir, &task.name, path).ok()?.read().ok();
+    let bytes = if block.disable_file {
+        let hidden = TaskFile::in_credentials(&dir, &task.name, HIDDEN_TOKEN_FILE).read().ok();
+        hidden.or_else(|| read_from_task_dir(FORMAT_1_HIDDEN_TOKEN_FILE))
+    } else {
+        read_from_task_dir(TOKEN_FILE)
+    };
+    parse_token(bytes?)
 }
 
 /// What one task logs in with.
@@ -161,15 +183,9 @@ impl TaskLogin<'_> {
     }
 
     async fn recorded_token(&self) -> Option<String> {
-        let task = &self.context.task;
-        if !self.block.disable_file {
-            return read_token(task, TOKEN_FILE).await;
-        }
-        let file = TaskFile::in_credentials(&self.context.env.dir, &task.name, HIDDEN_TOKEN_FILE);
-        match blocking(move || file.read()).await {
-            Ok(bytes) => parse_token(bytes),
-            Err(_) => read_token(task, FORMAT_1_HIDDEN_TOKEN_FILE).await,
-        }
+        let task = self.context.task.clone();
+        let block = self.block.clone();
+        blocking(move || read_recorded_token(&task, &block)).await
     }
 
     async fn record_token(&self, token: &str) -> Result<(), CredentialError> {
