@@ -64,6 +64,7 @@ impl Bridge {
         alloc: AllocId,
         path: &Path,
         ports: &[PublishedPort],
+        is_trusted: bool,
     ) -> Result<Ipv4Addr, NetworkError> {
         if let Some(port) = ports.iter().find(|port| port.host_ip.is_ipv6()) {
             return Err(NetworkError::BridgeIpv6(port.host_ip));
@@ -91,7 +92,7 @@ impl Bridge {
         host.add_to_bridge(&veth, &self.name).await?;
         host.replace_route(address, &self.name, gateway).await?;
 
-        let port_rules = ports.iter().flat_map(|port| port_rules(port, address)).collect();
+        let port_rules = ports.iter().flat_map(|port| port_rules(port, address, is_trusted)).collect();
         firewall::replace(&[
             RuleSet { owner: self.rule_owner(), rules: self.rules() },
             RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
@@ -215,16 +216,18 @@ fn alloc_rule_owner(alloc: AllocId) -> String {
 }
 
 /// The rule for a port's own address is inserted first, so that it wins over another group's rule for all addresses.
-fn port_rules(port: &PublishedPort, address: Ipv4Addr) -> Vec<Rule> {
+fn port_rules(port: &PublishedPort, address: Ipv4Addr, is_trusted: bool) -> Vec<Rule> {
     let PublishedPort { host_ip, on_all_addresses, host_port, container_port } = *port;
     let chains = if host_ip.is_loopback() { &["OUTPUT"][..] } else { &["OUTPUT", "PREROUTING"] };
+    // The agent's API and Consul listen on loopback, and whoever took their port would be sent their callers' tokens.
+    let except = if is_trusted { "" } else { "! -d 127.0.0.0/8 " };
     let mut rules = Vec::new();
     for chain in chains {
         for protocol in ["tcp", "udp"] {
             let dnat = format!("-p {protocol} --dport {host_port} -j DNAT --to-destination {address}:{container_port}");
             rules.push(Rule::nat(format!("-I {chain} -d {host_ip} {dnat}")));
             if on_all_addresses {
-                rules.push(Rule::nat(format!("-A {chain} -m addrtype --dst-type LOCAL {dnat}")));
+                rules.push(Rule::nat(format!("-A {chain} {except}-m addrtype --dst-type LOCAL {dnat}")));
             }
         }
     }

@@ -77,9 +77,14 @@ impl NetworkNamespace {
             return Ok(());
         }
         self.remove().await?;
-        let ports: Vec<_> = spec.ports.iter().map(|port| port.publish(config.ports_everywhere)).collect();
+        let publish =
+            |on_all_addresses| spec.ports.iter().map(|port| port.publish(on_all_addresses)).collect::<Vec<_>>();
         let mode = match spec.mode.strip_prefix(CNI_PREFIX) {
-            Some(name) => Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports.clone()).await?),
+            Some(name) => {
+                // To a plugin, all addresses include the node's loopback, where an untrusted job must take no port.
+                let ports = publish(config.ports_everywhere && spec.is_trusted);
+                Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports).await?)
+            }
             None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace)),
             None => Mode::None,
         };
@@ -93,7 +98,10 @@ impl NetworkNamespace {
         Netlink::inside(&path).await?.set_up("lo").await?;
         record.address = match &mut record.mode {
             Mode::None => None,
-            Mode::Bridge(bridge) => Some(bridge.connect(self.alloc, &path, &ports).await?.into()),
+            Mode::Bridge(bridge) => {
+                let ports = publish(config.ports_everywhere);
+                Some(bridge.connect(self.alloc, &path, &ports, spec.is_trusted).await?.into())
+            }
             Mode::Cni(attachment) => attachment.add(self.alloc, &path).await?,
         };
         self.save(&NetworkRecord { is_complete: true, ..record }).await

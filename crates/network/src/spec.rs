@@ -10,6 +10,8 @@ pub struct NetworkSpec {
     /// `none`, `bridge` or `cni/NAME`.
     pub mode: String,
     pub ports: Vec<PortMapping>,
+    /// Whether the job's namespace is in the node's `trusted_namespaces`.
+    pub is_trusted: bool,
     /// Chooses the bridge. CNI plugins are told of it, and of the next three.
     pub job_namespace: String,
     pub region: String,

@@ -37,6 +37,7 @@ fn spec(mode: &str, job_namespace: &str) -> NetworkSpec {
     NetworkSpec {
         mode: mode.into(),
         ports: vec![PortMapping { host_ip: [127, 0, 0, 1].into(), host_port: 8080, container_port: 80 }],
+        is_trusted: job_namespace == "default",
         job_namespace: job_namespace.into(),
         region: "global".into(),
         job_id: "a;b".into(),
@@ -110,14 +111,16 @@ fn a_cni_plugin_is_called_to_add_and_to_delete() {
         let config = Isolation { cni_path: vec![dir.into()], cni_config_dir: dir.into(), ..Isolation::default() };
 
         let networks = Networks::new(dir);
-        networks.create(alloc(1), &spec("cni/lan", "default"), &config).await.unwrap();
+        let port = PortMapping { host_ip: [192, 0, 2, 1].into(), host_port: 8080, container_port: 80 };
+        let untrusted = NetworkSpec { ports: vec![port], ..spec("cni/lan", "shop") };
+        networks.create(alloc(1), &untrusted, &config).await.unwrap();
         let address = networks.get(alloc(1)).address();
         networks.remove(alloc(1)).await.unwrap();
         assert_eq!(address, Some([192, 0, 2, 2].into()));
         let calls = fs::read_to_string(log).unwrap();
         let (add, delete) = calls.split_once('\n').unwrap();
         assert!(add.starts_with("ADD IgnoreUnknown=true;") && add.contains(r#""hostPort":8080"#), "{add}");
-        assert!(!add.contains("NOMAD_JOB_ID"), "{add}");
+        assert!(add.contains(r#""hostIP":"192.0.2.1""#) && !add.contains("NOMAD_JOB_ID"), "{add}");
         assert!(delete.starts_with("DEL ") && delete.contains("prevResult"), "{delete}");
     });
 }

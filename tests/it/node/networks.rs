@@ -183,6 +183,24 @@ fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_
 
 #[test]
 #[ignore = "needs root, iptables and busybox"]
+fn the_port_of_an_untrusted_group_is_open_on_every_address_but_loopback() {
+    const SECOND: &str = "192.0.2.3";
+    let mut machine = Machine::new();
+    machine.start("solo", "lan", "");
+    until("the namespace is made", || machine.cli(0, &["namespace", "apply", "shop"]).code == 0);
+    let blocks = [network("bridge", 8080, ""), exec_task("t", &serve("yes"), "", "")];
+    machine.cluster.write("j.hcl", &job_in("shop", "service", &blocks.each_ref().map(String::as_str)));
+    machine.cli(0, &["job", "run", "-detach", "../j.hcl"]).ok();
+    until("it is served", || machine.sh(0, &ask(MACHINE, 8080)).stdout == "yes\n");
+    machine.sh(0, &format!("ip address add {SECOND}/24 dev lan")).ok();
+    assert_eq!([0, 1].map(|from| machine.sh(from, &ask(SECOND, 8080)).stdout), ["yes\n"; 2]);
+    for loopback in ["127.0.0.1", "127.0.0.2", "0.0.0.0"] {
+        assert!(machine.sh(0, &ask(loopback, 8080)).text().contains("refused"), "{loopback}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
 fn two_agents_share_a_bridge_and_nothing_is_left_after_a_kill_a_restart_and_a_stop() {
     let mut machine = Machine::new();
     let before = machine.leftovers();

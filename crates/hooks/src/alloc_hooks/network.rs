@@ -102,6 +102,7 @@ impl NetworkHook {
         let spec = NetworkSpec {
             mode: network.mode.clone(),
             ports: ports.collect(),
+            is_trusted: alloc.is_trusted(),
             job_namespace: alloc.job.namespace.clone(),
             region: alloc.node().region.clone(),
             job_id: alloc.job.id.clone(),
