@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::sync::Arc;
 
 use drover_artifact::{AgentS3, ArtifactError, Destination, Owner, Request, Staging, fetch};
-use drover_http::{NetworkAccess, Proxies};
+use drover_http::{InternalSubnets, NetworkAccess, Proxies};
 use drover_model::artifact::{Limits, Source};
 use drover_model::job::{ArtifactMode, Texts};
 use tempfile::TempDir;
@@ -94,7 +94,7 @@ async fn a_limit_or_a_forbidden_address_is_final_and_a_wrong_sum_is_not() {
     let source = format!("{}/tool", serve(|_| ok("four")).await);
     let too_large = attempt(&source, |request| request.limits.download_bytes = 3).await.unwrap_err();
     assert_eq!(too_large.to_string(), "it is over 3 bytes, the node's `http_max_size`");
-    let access = NetworkAccess::Container { bridge: "172.26.64.0/20".parse().unwrap() };
+    let access = NetworkAccess::Container(InternalSubnets::fixed(Vec::new()));
     let forbidden = attempt(&source, |request| request.access = access).await.unwrap_err();
     assert!(forbidden.to_string().starts_with("that address is inside the node"), "{forbidden}");
     let wrong = attempt(&format!("{source}?checksum={}", "0".repeat(32)), |_| {}).await.unwrap_err();

@@ -5,8 +5,10 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
-use ipnet::Ipv4Net;
+use futures_util::future::BoxFuture;
+use ipnet::IpNet;
 use tokio::net::TcpStream;
 
 const UNTRUSTED: &str = "the job's namespace is not in the node's `trusted_namespaces`";
@@ -20,31 +22,71 @@ pub enum NetworkAccess {
     /// From inside a group's network namespace, which is mounted at this path.
     #[cfg(target_os = "linux")]
     Group(std::path::PathBuf),
-    /// From the node, but not to its loopback or its bridge. It stands in for a container's network, which does not
-    /// exist until the container starts.
-    Container { bridge: Ipv4Net },
+    /// From the node, but not to its loopback or to its containers and groups. It stands in for a container's network,
+    /// which does not exist until the container starts.
+    Container(InternalSubnets),
+}
+
+type SubnetLookup = dyn Fn() -> BoxFuture<'static, io::Result<Vec<IpNet>>> + Send + Sync;
+
+/// Lists the subnets of a node's containers and groups. It is asked for each connection, since networks come and go.
+#[derive(Clone)]
+pub struct InternalSubnets(Arc<SubnetLookup>);
+
+impl InternalSubnets {
+    pub fn new<F>(lookup: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<IpNet>>> + Send + 'static,
+    {
+        Self(Arc::new(move || Box::pin(lookup())))
+    }
+
+    /// A list that never changes.
+    pub fn fixed(subnets: Vec<IpNet>) -> Self {
+        Self::new(move || std::future::ready(Ok(subnets.clone())))
+    }
+}
+
+impl std::fmt::Debug for InternalSubnets {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("InternalSubnets").finish_non_exhaustive()
+    }
+}
+
+impl PartialEq for InternalSubnets {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+fn forbidden(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, format!("that address is {what}, and {UNTRUSTED}"))
 }
 
 impl NetworkAccess {
     /// Refuses addresses that only the node could reach, where no network namespace does so.
-    pub fn check(&self, addresses: &[SocketAddr]) -> io::Result<()> {
-        let Self::Container { bridge } = self else { return Ok(()) };
-        let is_on_bridge = |ip| matches!(ip, IpAddr::V4(ip) if bridge.contains(&ip));
-        let mut ips = addresses.iter().map(|address| address.ip().to_canonical());
-        if ips.any(|ip| is_local(ip) || is_on_bridge(ip)) {
-            let reason = format!("that address is inside the node, and {UNTRUSTED}");
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+    pub async fn check(&self, addresses: &[SocketAddr]) -> io::Result<()> {
+        let ips = || addresses.iter().map(|address| address.ip().to_canonical());
+        let Self::Container(InternalSubnets(lookup)) = self else { return Ok(()) };
+        let subnets = lookup().await?;
+        if ips().any(|ip| is_local(ip) || subnets.iter().any(|subnet| subnet.contains(&ip))) {
+            return Err(forbidden("inside the node"));
         }
         Ok(())
     }
 
     /// Checks the addresses, and tries them in turn.
     pub async fn connect(&self, addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-        self.check(addresses)?;
+        self.check(addresses).await?;
         match self {
+            Self::Node => TcpStream::connect(addresses).await,
             #[cfg(target_os = "linux")]
             Self::Group(namespace) => netns::connect(namespace, addresses).await,
-            Self::Node | Self::Container { .. } => TcpStream::connect(addresses).await,
+            Self::Container(_) => {
+                let stream = TcpStream::connect(addresses).await?;
+                // A network may have been created at that address while the connection was being tried.
+                self.check(addresses).await.map(|()| stream)
+            }
         }
     }
 
@@ -128,12 +170,26 @@ mod netns {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_container_gets_nothing_from_the_nodes_loopback_or_bridge() {
-        let access = NetworkAccess::Container { bridge: "172.26.64.0/20".parse().unwrap() };
-        let passes = |ip: &str| access.check(&[SocketAddr::new(ip.parse().unwrap(), 80)]).is_ok();
-        assert!(["192.0.2.1", "172.26.80.1", "2001:db8::1"].into_iter().all(passes));
-        assert!(!["127.0.0.2", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "172.26.70.3"].into_iter().any(passes));
+    async fn passes(access: &NetworkAccess, ip: &str) -> bool {
+        access.check(&[SocketAddr::new(ip.parse().unwrap(), 80)]).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_container_gets_nothing_from_the_nodes_loopback_or_bridges() {
+        let subnets = ["172.26.64.0/20", "2001:db8:1::/64"].map(|subnet| subnet.parse().unwrap());
+        let access = NetworkAccess::Container(InternalSubnets::fixed(subnets.into()));
+        for ip in ["192.0.2.1", "172.26.80.1", "2001:db8::1"] {
+            assert!(passes(&access, ip).await, "{ip}");
+        }
+        for ip in ["127.0.0.2", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "::ffff:172.26.70.3", "2001:db8:1::2"] {
+            assert!(!passes(&access, ip).await, "{ip}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_container_gets_nothing_while_the_subnets_cannot_be_listed() {
+        let failing = InternalSubnets::new(|| async { Err(io::ErrorKind::TimedOut.into()) });
+        assert!(!passes(&NetworkAccess::Container(failing), "192.0.2.1").await);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Dialer {
         if self.options.deny_cloud_metadata && addresses.iter().any(|address| is_cloud_metadata(address.ip())) {
             return Err(Error::CloudMetadata);
         }
-        self.options.access.check(&addresses).map_err(|cause| Error::Forbidden(cause.into()))?;
+        self.options.access.check(&addresses).await.map_err(|cause| Error::Forbidden(cause.into()))?;
         Ok(addresses)
     }
 
@@ -217,7 +217,7 @@ impl AsyncWrite for Connection {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Proxies;
+    use crate::{InternalSubnets, Proxies};
 
     #[test]
     fn only_the_nodes_own_access_may_use_a_proxy() {
@@ -226,7 +226,7 @@ mod tests {
             dialer.proxy_for(&Uri::from_static("http://a.test/")).is_some()
         };
         assert!(has_proxy(NetworkAccess::Node));
-        assert!(!has_proxy(NetworkAccess::Container { bridge: Default::default() }));
+        assert!(!has_proxy(NetworkAccess::Container(InternalSubnets::fixed(Vec::new()))));
         #[cfg(target_os = "linux")]
         assert!(!has_proxy(NetworkAccess::Group("namespace".into())));
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use drover_http::{Client, ClientTls, Error, NetworkAccess, Options, Proxies, Request, blocking};
+use drover_http::{Client, ClientTls, Error, InternalSubnets, NetworkAccess, Options, Proxies, Request, blocking};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -123,7 +123,7 @@ async fn a_connection_is_reused_but_never_by_a_client_with_less_access() {
     let opened = server.connections();
     assert!(opened < 10, "{opened} connections");
 
-    let access = NetworkAccess::Container { bridge: "172.26.64.0/20".parse().unwrap() };
+    let access = NetworkAccess::Container(InternalSubnets::fixed(Vec::new()));
     let proxy = Echo::plain().await;
     let guarded = Client::new(Options { access, proxies: proxy.as_proxy(), ..Options::default() });
     for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "2130706433"] {

@@ -9,6 +9,7 @@
 //! | `spec` | [`NetworkSpec`]: what a group asks for |
 //! | `bridge` | `mode = "bridge"`: addresses, links and which firewall rules they need |
 //! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
+//! | `internal` | [`internal_subnets`]: where the machine's containers and groups are |
 //! | `netlink`, `firewall`, `command` | Links and routes; `iptables`; running a program |
 
 mod bridge;
@@ -16,12 +17,14 @@ mod cni;
 mod command;
 mod error;
 mod firewall;
+mod internal;
 mod namespace;
 mod netlink;
 mod networks;
 mod spec;
 
 pub use self::error::NetworkError;
+pub use self::internal::internal_subnets;
 pub use self::namespace::NetworkNamespace;
 pub use self::networks::{Networks, modes};
 pub use self::spec::{NetworkSpec, PortMapping};

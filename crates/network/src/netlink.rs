@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::time::Duration;
 
 use futures_util::{TryFutureExt, TryStreamExt};
+use ipnet::IpNet;
 use rtnetlink::packet_route::address::AddressAttribute;
-use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
-use rtnetlink::packet_route::route::{RouteProtocol, RouteScope};
+use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkInfo, LinkMessage};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
 use rtnetlink::{Handle, LinkBridge, LinkBridgePort, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use rustix::thread::LinkNameSpaceType;
 use tokio::sync::oneshot;
@@ -19,6 +22,8 @@ use crate::NetworkError;
 
 const TIME_MAX: Duration = Duration::from_secs(60);
 
+const PAIRS: [InfoKind; 3] = [InfoKind::Veth, InfoKind::Netkit, InfoKind::Tun];
+
 pub(crate) type MacAddress = [u8; 6];
 
 /// A network interface.
@@ -26,10 +31,47 @@ pub(crate) type MacAddress = [u8; 6];
 pub(crate) struct Link {
     pub index: u32,
     pub name: String,
+    pub kind: LinkKind,
     /// The index of the bridge that it is a port of.
     pub bridge: Option<u32>,
     pub mac: Vec<u8>,
     pub addresses: Vec<Ipv4Addr>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum LinkKind {
+    Bridge,
+    /// One end of a pair, whose other end is in a container or a virtual machine: a veth or a tap.
+    Pair,
+    #[default]
+    Other,
+}
+
+/// A route that leaves by one link.
+pub(crate) struct Route {
+    /// `None` for a default route.
+    pub destination: Option<IpNet>,
+    /// The link's index.
+    pub link: u32,
+}
+
+impl Route {
+    fn parse(message: RouteMessage) -> Option<Self> {
+        let prefix = message.header.destination_prefix_length;
+        let mut destination = None;
+        let mut link = None;
+        for attribute in message.attributes {
+            match attribute {
+                RouteAttribute::Destination(RouteAddress::Inet(ip)) => destination = IpNet::new(ip.into(), prefix).ok(),
+                RouteAttribute::Destination(RouteAddress::Inet6(ip)) => {
+                    destination = IpNet::new(ip.into(), prefix).ok()
+                }
+                RouteAttribute::Oif(index) => link = Some(index),
+                _ => {}
+            }
+        }
+        (message.header.kind == RouteType::Unicast).then_some(Self { destination, link: link? })
+    }
 }
 
 impl From<LinkMessage> for Link {
@@ -40,6 +82,14 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::Controller(index) => link.bridge = Some(index),
                 LinkAttribute::Address(mac) => link.mac = mac,
+                LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Bridge)) => {
+                    link.kind = LinkKind::Bridge;
+                }
+                LinkAttribute::LinkInfo(info)
+                    if PAIRS.iter().any(|kind| info.contains(&LinkInfo::Kind(kind.clone()))) =>
+                {
+                    link.kind = LinkKind::Pair;
+                }
                 _ => {}
             }
         }
@@ -104,6 +154,16 @@ impl Netlink {
             }));
         }
         Ok(links)
+    }
+
+    /// `ip route show table all`, for IPv4 and IPv6.
+    pub(crate) async fn routes(&self) -> Result<Vec<Route>, NetworkError> {
+        let mut routes = Vec::new();
+        for family in [RouteMessageBuilder::<Ipv4Addr>::new().build(), RouteMessageBuilder::<Ipv6Addr>::new().build()] {
+            let messages = self.handle.route().get(family).execute().try_collect::<Vec<_>>();
+            routes.extend(request("list", "the routes", messages).await?.into_iter().filter_map(Route::parse));
+        }
+        Ok(routes)
     }
 
     /// `ip link add NAME address MAC type bridge`

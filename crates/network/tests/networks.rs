@@ -9,7 +9,7 @@ use std::process::Command;
 
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
-use drover_network::{NetworkSpec, Networks, PortMapping};
+use drover_network::{NetworkSpec, Networks, PortMapping, internal_subnets};
 use rustix::thread::UnshareFlags;
 
 /// Runs `test` on a thread in a new network namespace, which the threads and programs that it starts inherit.
@@ -122,5 +122,19 @@ fn a_cni_plugin_is_called_to_add_and_to_delete() {
         assert!(add.starts_with("ADD IgnoreUnknown=true;") && add.contains(r#""hostPort":8080"#), "{add}");
         assert!(add.contains(r#""hostIP":"192.0.2.1""#) && !add.contains("NOMAD_JOB_ID"), "{add}");
         assert!(delete.starts_with("DEL ") && delete.contains("prevResult"), "{delete}");
+    });
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn the_subnets_of_bridges_and_of_routed_veths_are_internal_and_the_lans_is_not() {
+    on_own_machine(async |_| {
+        sh("ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0
+            ip link add ptp up type veth peer name inside; ip route add 10.77.0.9/32 dev ptp
+            ip link add lan up type veth peer name switch; ip address add 192.0.2.1/24 dev lan");
+        let mut subnets: Vec<_> = internal_subnets().await.unwrap().iter().map(ToString::to_string).collect();
+        subnets.retain(|subnet| !subnet.starts_with("fe80"));
+        subnets.sort();
+        assert_eq!(subnets, ["10.77.0.9/32", "172.17.0.0/16"]);
     });
 }

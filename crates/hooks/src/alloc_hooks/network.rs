@@ -1,17 +1,18 @@
 //! The `network` block: gives a group its own network, and decides from where the node connects on the job's behalf.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 
 use drover_driver::GroupNetwork;
 use drover_fs::blocking;
-use drover_http::NetworkAccess;
+use drover_http::{InternalSubnets, NetworkAccess};
 use drover_model::AllocId;
 use drover_model::event::TaskEventKind;
 use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{Network, Port, Task, Texts};
-use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping};
+use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping, internal_subnets};
 use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
 
@@ -85,7 +86,12 @@ impl NetworkHook {
             NetworkAccess::Node
         } else {
             let (base, prefix) = self.isolation.bridge_subnet;
-            NetworkAccess::Container { bridge: Ipv4Net::new(base, prefix).unwrap_or_default() }
+            let bridge = Ipv4Net::new(base, prefix).unwrap_or_default();
+            NetworkAccess::Container(InternalSubnets::new(move || async move {
+                let mut subnets = internal_subnets().await.map_err(io::Error::other)?;
+                subnets.push(bridge.into());
+                Ok(subnets)
+            }))
         }
     }
 
