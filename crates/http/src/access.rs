@@ -4,7 +4,7 @@
 //! further through the agent than its own tasks would.
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -64,9 +64,12 @@ fn forbidden(what: &str) -> io::Error {
 }
 
 impl NetworkAccess {
-    /// Refuses addresses that only the node could reach, where no network namespace does so.
+    /// Unless the access is the node's own, refuses cloud metadata, and what only the node could reach.
     pub async fn check(&self, addresses: &[SocketAddr]) -> io::Result<()> {
         let ips = || addresses.iter().map(|address| address.ip().to_canonical());
+        if *self != Self::Node && ips().any(is_cloud_metadata) {
+            return Err(forbidden("link-local or a cloud's metadata service"));
+        }
         let Self::Container(InternalSubnets(lookup)) = self else { return Ok(()) };
         let subnets = lookup().await?;
         if ips().any(|ip| is_local(ip) || subnets.iter().any(|subnet| subnet.contains(&ip))) {
@@ -109,21 +112,23 @@ pub(crate) fn is_local(ip: IpAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified()
 }
 
-/// Whether a cloud hands out its machine's credentials at `ip`.
-///
-/// Most clouds use a link-local address. The others here are Alibaba's, Azure's, Oracle's, Amazon's and Google's.
+/// The addresses at which a cloud hands out its machine's credentials.
+pub const CLOUD_METADATA: [IpNet; 8] = [
+    // Most clouds use a link-local address.
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(169, 254, 0, 0)), 16),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10),
+    // Alibaba, Azure and Oracle.
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), 32),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)), 32),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 0, 0, 192)), 32),
+    // Amazon twice, and Google.
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)), 128),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23)), 128),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)), 128),
+];
+
 pub(crate) fn is_cloud_metadata(ip: IpAddr) -> bool {
-    const OTHERS: [Ipv6Addr; 3] = [
-        Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254),
-        Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23),
-        Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254),
-    ];
-    match ip.to_canonical() {
-        IpAddr::V4(ip) => {
-            ip.is_link_local() || matches!(ip.octets(), [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, 192])
-        }
-        IpAddr::V6(ip) => ip.is_unicast_link_local() || OTHERS.contains(&ip),
-    }
+    CLOUD_METADATA.iter().any(|subnet| subnet.contains(&ip.to_canonical()))
 }
 
 #[cfg(target_os = "linux")]
@@ -190,6 +195,14 @@ mod tests {
     async fn a_container_gets_nothing_while_the_subnets_cannot_be_listed() {
         let failing = InternalSubnets::new(|| async { Err(io::ErrorKind::TimedOut.into()) });
         assert!(!passes(&NetworkAccess::Container(failing), "192.0.2.1").await);
+    }
+
+    #[tokio::test]
+    async fn only_the_nodes_own_access_passes_a_metadata_address() {
+        assert!(passes(&NetworkAccess::Node, "169.254.0.1").await);
+        assert!(!passes(&NetworkAccess::Container(InternalSubnets::fixed(Vec::new())), "169.254.0.1").await);
+        #[cfg(target_os = "linux")]
+        assert!(!passes(&NetworkAccess::Group("namespace".into()), "169.254.0.1").await);
     }
 
     #[test]

@@ -26,7 +26,7 @@ mod tls;
 
 pub use hyper::http::{self, HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 
-pub use self::access::{InternalSubnets, NetworkAccess};
+pub use self::access::{CLOUD_METADATA, InternalSubnets, NetworkAccess};
 pub use self::body::Body;
 pub use self::client::{Client, Options, host_and_port};
 pub use self::connect::Connection;

@@ -6,12 +6,10 @@
 //! All agents on a machine share the bridges, and the kernel is the only record of which addresses are taken: each
 //! veth is named for the address at its far end. The first group creates a bridge, and the last one removes it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
 
 use drover_model::isolation::Isolation;
 use drover_model::plugin::DOCKER_BRIDGE_PREFIX;
@@ -19,13 +17,12 @@ use drover_model::{AllocId, DEFAULT_NAMESPACE};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::{self, Rule, RuleSet};
+use crate::firewall::{self, Family, Rule, RuleSet};
+use crate::host::lock_bridges;
 use crate::netlink::{Link, MacAddress, Netlink};
 use crate::spec::PublishedPort;
-use crate::{INTERFACE, NetworkError};
+use crate::{INTERFACE, NetworkError, metadata};
 
-const LOCK_FILE: &str = "/run/drover-bridge.lock";
-const LOCK_RETRY: Duration = Duration::from_millis(5);
 /// Starts the MAC address of everything created here, which tells drover's bridge from one that the operator made.
 const MAC_PREFIX: [u8; 2] = [0x02, 0x64];
 const VETH_PREFIX: &str = "drv";
@@ -94,7 +91,7 @@ impl Bridge {
 
         let port_rules = ports.iter().flat_map(|port| port_rules(port, address, is_trusted)).collect();
         firewall::replace(&[
-            RuleSet { owner: self.rule_owner(), rules: self.rules() },
+            RuleSet { owner: self.rule_owner(), rules: self.rules(is_trusted) },
             RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
         ])
         .await?;
@@ -185,7 +182,7 @@ impl Bridge {
     }
 
     /// Rules that accept are appended, so that the operator's own rules come first.
-    fn rules(&self) -> Vec<Rule> {
+    fn rules(&self, is_trusted: bool) -> Vec<Rule> {
         let name = &self.name;
         let subnet = self.subnet();
         let expected = "--ctstate RELATED,ESTABLISHED,DNAT";
@@ -207,6 +204,9 @@ impl Bridge {
             Rule::nat(format!("-A POSTROUTING -s {subnet} -o {name} -m conntrack --ctstate DNAT -j MASQUERADE")),
             Rule::nat(format!("-A POSTROUTING -s 127.0.0.0/8 -o {name} -j MASQUERADE")),
         ]);
+        if !is_trusted {
+            rules.extend(metadata::rules(&format!("FORWARD -i {name}"), Family::V4));
+        }
         rules
     }
 }
@@ -256,21 +256,6 @@ fn enable_sysctl(setting: &str) -> Result<(), NetworkError> {
         return Ok(());
     }
     fs::write(&path, "1").map_err(NetworkError::file("set", &path))
-}
-
-/// Keeps every other group off the bridges, of this agent or another, until the result is dropped.
-async fn lock_bridges() -> Result<impl Sized, NetworkError> {
-    static IN_PROCESS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let guard = IN_PROCESS.lock().await;
-    let file = File::options().create(true).append(true).mode(0o600).open(LOCK_FILE);
-    let file = file.map_err(NetworkError::file("lock", LOCK_FILE))?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok((file, guard)),
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_RETRY).await,
-            Err(TryLockError::Error(cause)) => return Err(NetworkError::file("lock", LOCK_FILE)(cause)),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -4,13 +4,24 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::Path;
 
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::process::Command;
 
 use crate::{NetworkError, command};
 
 const SAVE: &str = "iptables-save";
 const RESTORE: &str = "iptables-restore";
+const RESTORE_V6: &str = "ip6tables-restore";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Family {
+    V4,
+    V6,
+}
 
 pub(crate) struct Rule {
     table: &'static str,
@@ -59,6 +70,18 @@ pub(crate) async fn replace(sets: &[RuleSet]) -> Result<(), NetworkError> {
         command::run(restore, &script).await?;
     }
     Ok(())
+}
+
+/// Adds rules to the network namespace at `path`. They go away with it.
+pub(crate) async fn add_inside(path: &Path, family: Family, rules: Vec<Rule>) -> Result<(), NetworkError> {
+    let namespace = File::open(path).map_err(NetworkError::file("open", path))?;
+    let mut restore = Command::new(command::find(if family == Family::V4 { RESTORE } else { RESTORE_V6 })?);
+    restore.args(["--noflush", "--wait"]);
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        restore.pre_exec(move || Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?))
+    };
+    command::run(restore, &restore_script("", &[RuleSet { owner: "drover-group".into(), rules }])).await.map(drop)
 }
 
 fn restore_script(saved: &str, sets: &[RuleSet]) -> String {

@@ -10,14 +10,17 @@
 //! | `bridge` | `mode = "bridge"`: addresses, links and which firewall rules they need |
 //! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
 //! | `internal` | [`internal_subnets`]: where the machine's containers and groups are |
-//! | `netlink`, `firewall`, `command` | Links and routes; `iptables`; running a program |
+//! | `metadata` | Keeps untrusted jobs from the cloud's metadata service |
+//! | `netlink`, `firewall`, `command`, `host` | Links and routes; `iptables`; running a program; the machine's lock |
 
 mod bridge;
 mod cni;
 mod command;
 mod error;
 mod firewall;
+mod host;
 mod internal;
+mod metadata;
 mod namespace;
 mod netlink;
 mod networks;
@@ -25,6 +28,7 @@ mod spec;
 
 pub use self::error::NetworkError;
 pub use self::internal::internal_subnets;
+pub use self::metadata::block_metadata_for_containers;
 pub use self::namespace::NetworkNamespace;
 pub use self::networks::{Networks, modes};
 pub use self::spec::{NetworkSpec, PortMapping};

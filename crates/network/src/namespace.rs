@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::bridge::Bridge;
 use crate::cni::Attachment;
 use crate::netlink::Netlink;
-use crate::{NetworkError, NetworkSpec};
+use crate::{NetworkError, NetworkSpec, metadata};
 
 const RECORD_FILE: &str = "record.json";
 
@@ -102,7 +102,12 @@ impl NetworkNamespace {
                 let ports = publish(config.ports_everywhere);
                 Some(bridge.connect(self.alloc, &path, &ports, spec.is_trusted).await?.into())
             }
-            Mode::Cni(attachment) => attachment.add(self.alloc, &path).await?,
+            Mode::Cni(attachment) => {
+                if !spec.is_trusted {
+                    metadata::block_inside(&path).await?;
+                }
+                attachment.add(self.alloc, &path).await?
+            }
         };
         self.save(&NetworkRecord { is_complete: true, ..record }).await
     }

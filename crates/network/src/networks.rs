@@ -10,17 +10,15 @@ use drover_model::isolation::Isolation;
 use drover_model::job::{BRIDGE_MODE, CNI_PREFIX, NONE_MODE};
 use drover_model::node::DriverHealth;
 use parking_lot::Mutex;
-use rustix::thread::CapabilitySet;
 
 use crate::cni::NetworkConfig;
+use crate::host::check_privileged;
 use crate::{NetworkError, NetworkNamespace, NetworkSpec, firewall};
 
 /// Each network mode of this node, and whether it can be used. It reads files.
 pub fn modes(config: &Isolation) -> BTreeMap<String, DriverHealth> {
-    let needed = CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN;
-    let is_privileged = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed));
     let health = |installed: Result<(), NetworkError>| {
-        let usable = if is_privileged { installed } else { Err(NetworkError::NotRoot) };
+        let usable = check_privileged().and(installed);
         usable.map_or_else(|error| DriverHealth::Unusable(error.to_string()), |()| DriverHealth::Healthy)
     };
     let mut modes = BTreeMap::new();

@@ -2,14 +2,18 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
-use drover_network::{NetworkSpec, Networks, PortMapping, internal_subnets};
+use drover_network::{NetworkSpec, Networks, PortMapping, block_metadata_for_containers, internal_subnets};
 use rustix::thread::UnshareFlags;
 
 /// Runs `test` on a thread in a new network namespace, which the threads and programs that it starts inherit.
@@ -95,7 +99,7 @@ fn a_subnet_that_another_interface_has_is_refused() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root and iptables"]
 fn a_cni_plugin_is_called_to_add_and_to_delete() {
     on_own_machine(async |dir| {
         let log = dir.join("log");
@@ -115,8 +119,10 @@ fn a_cni_plugin_is_called_to_add_and_to_delete() {
         let untrusted = NetworkSpec { ports: vec![port], ..spec("cni/lan", "shop") };
         networks.create(alloc(1), &untrusted, &config).await.unwrap();
         let address = networks.get(alloc(1)).address();
+        let rules = sh(&format!("nsenter --net={} iptables-save", networks.get(alloc(1)).path().display()));
         networks.remove(alloc(1)).await.unwrap();
         assert_eq!(address, Some([192, 0, 2, 2].into()));
+        assert!(rules.contains("-A OUTPUT -d 169.254.0.0/16 -p tcp"), "{rules}");
         let calls = fs::read_to_string(log).unwrap();
         let (add, delete) = calls.split_once('\n').unwrap();
         assert!(add.starts_with("ADD IgnoreUnknown=true;") && add.contains(r#""hostPort":8080"#), "{add}");
@@ -136,5 +142,54 @@ fn the_subnets_of_bridges_and_of_routed_veths_are_internal_and_the_lans_is_not()
         subnets.retain(|subnet| !subnet.starts_with("fe80"));
         subnets.sort();
         assert_eq!(subnets, ["10.77.0.9/32", "172.17.0.0/16"]);
+    });
+}
+
+fn inside<T: Send>(namespace: &Path, work: impl FnOnce() -> T + Send) -> T {
+    let run = || {
+        rustix::thread::move_into_link_name_space(File::open(namespace).unwrap().as_fd(), None).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+}
+
+/// The "cloud" is one more network namespace behind the test's machine, which has no link to anything real.
+#[test]
+#[ignore = "needs root, iproute2 and iptables"]
+fn only_a_trusted_group_or_container_reaches_a_link_local_service_but_all_reach_its_dns() {
+    const SERVICE: &str = "169.254.77.2";
+    on_own_machine(async |dir| {
+        let networks = Networks::new(dir);
+        let specs =
+            [("none", "cloud"), ("bridge", "default"), ("bridge", "shop"), ("none", "trusted"), ("none", "shop")];
+        for (number, (mode, job_namespace)) in (0..).zip(specs) {
+            networks.create(alloc(number), &spec(mode, job_namespace), &Isolation::default()).await.unwrap();
+        }
+        let path = |number| networks.get(alloc(number)).path();
+        for (number, link, subnet) in [(0, "lan", "169.254.77"), (3, "drd0123", "10.3.0"), (4, "drdx0123", "10.4.0")] {
+            let path = path(number).display().to_string();
+            sh(&format!(
+                "ip link add {link} up type veth peer name eth0 netns {path}; ip address add {subnet}.1/24 dev {link}
+                nsenter --net={path} sh -ec 'ip link set eth0 up; ip address add {subnet}.2/24 dev eth0
+                ip route add default via {subnet}.1'"
+            ));
+        }
+        for _ in 0..2 {
+            block_metadata_for_containers().await.unwrap();
+        }
+        assert_eq!(sh("iptables-save").matches("-d 169.254.0.0/16 -i drdx+").count(), 1);
+
+        let _listeners = inside(&path(0), || [53, 80].map(|port| TcpListener::bind((SERVICE, port)).unwrap()));
+        let connect = |number, port, seconds| {
+            let address = SocketAddr::new(SERVICE.parse().unwrap(), port);
+            inside(&path(number), || TcpStream::connect_timeout(&address, Duration::from_secs(seconds)))
+        };
+        let allowed = [(1, 80), (2, 53), (3, 80), (4, 53)].map(|(number, port)| connect(number, port, 60).is_ok());
+        let blocked = [2, 4].map(|number| connect(number, 80, 1).err().map(|error| error.kind()));
+        for number in 0..5 {
+            networks.remove(alloc(number)).await.unwrap();
+        }
+        assert_eq!(allowed, [true; 4]);
+        assert_eq!(blocked, [Some(ErrorKind::TimedOut); 2]);
     });
 }

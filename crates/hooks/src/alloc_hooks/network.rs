@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use drover_driver::GroupNetwork;
 use drover_fs::blocking;
@@ -12,7 +12,9 @@ use drover_model::event::TaskEventKind;
 use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{Network, Port, Task, Texts};
-use drover_network::{NetworkError, NetworkSpec, Networks, PortMapping, internal_subnets};
+use drover_network::{
+    NetworkError, NetworkSpec, Networks, PortMapping, block_metadata_for_containers, internal_subnets,
+};
 use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
 
@@ -35,12 +37,12 @@ enum SetupError {
 
 impl AllocHook for NetworkHook {
     fn applies(&self, alloc: &Allocation) -> bool {
-        alloc.group().own_network().is_some()
+        alloc.group().own_network().is_some() || has_container_network(alloc)
     }
 
     fn restore(&self, alloc: &AllocRef) {
         let namespace = self.networks.get(alloc.id());
-        let network = self.applies(alloc).then(|| GroupNetwork {
+        let network = alloc.group().own_network().map(|_| GroupNetwork {
             namespace: namespace.path(),
             address: namespace.address(),
             hostname: None,
@@ -57,6 +59,9 @@ impl AllocHook for NetworkHook {
             if let Some(network) = alloc.group().own_network() {
                 self.create(alloc, network).await?;
                 self.restore(alloc);
+            }
+            if has_container_network(alloc) && !alloc.is_trusted() {
+                block_metadata().await?;
             }
             Ok(None)
         })
@@ -117,6 +122,23 @@ impl NetworkHook {
                 .await?,
         };
         Ok(self.networks.create(alloc.id(), &spec, &self.isolation).await?)
+    }
+}
+
+/// Whether a task's driver may put it on a network of the driver's own.
+fn has_container_network(alloc: &Allocation) -> bool {
+    !alloc.group().tasks.iter().all(Task::shares_host_network)
+}
+
+/// Docker can be used without root or `iptables`, so a node that lacks them warns and goes on.
+async fn block_metadata() -> Result<(), SetupError> {
+    static WARNING: Once = Once::new();
+    match block_metadata_for_containers().await {
+        Err(why @ (NetworkError::NotRoot | NetworkError::NotInstalled(_))) => {
+            WARNING.call_once(|| tracing::warn!("untrusted containers can reach the cloud's metadata service: {why}"));
+            Ok(())
+        }
+        outcome => Ok(outcome?),
     }
 }
 
