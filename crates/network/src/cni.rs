@@ -177,7 +177,30 @@ fn cni_args(alloc: AllocId, spec: &NetworkSpec) -> Result<String, NetworkError> 
         if value.expose().contains(';') {
             return Err(NetworkError::CniArgument(key.clone()));
         }
+        // A plugin takes the last of two arguments with one name, and may grant access by the group's identity.
+        let could_pass_for_identity = key.starts_with("NOMAD_") || key.contains([';', '=']);
+        if could_pass_for_identity && !spec.is_trusted {
+            return Err(NetworkError::ReservedCniArgument(key.clone()));
+        }
         args.push(format!("{key}={}", value.expose()));
     }
     Ok(args.join(";"))
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::job::interpolate::Filled;
+
+    use super::*;
+
+    #[test]
+    fn only_a_trusted_job_may_tell_a_plugin_that_it_is_another() {
+        let is_accepted = |key: &str, is_trusted| {
+            let spec =
+                NetworkSpec { is_trusted, cni_args: vec![(key.into(), Filled::literal("x"))], ..Default::default() };
+            cni_args(AllocId::default(), &spec).is_ok()
+        };
+        assert!(is_accepted("IP", false) && is_accepted("NOMAD_NAMESPACE", true));
+        assert!(!is_accepted("NOMAD_NAMESPACE", false) && !is_accepted("A=b;NOMAD_NAMESPACE", false));
+    }
 }

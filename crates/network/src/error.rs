@@ -40,6 +40,8 @@ pub enum NetworkError {
     NoCniPlugin(String),
     #[error("the CNI argument {0} holds a `;`")]
     CniArgument(String),
+    #[error("the CNI argument {0:?} could pass for one that the node sets, so it is only for `trusted_namespaces`")]
+    ReservedCniArgument(String),
     #[error("a CNI plugin's result: {0}")]
     CniResult(serde_json::Error),
 }

@@ -6,6 +6,7 @@ use drover_model::job::interpolate::Filled;
 use serde::{Deserialize, Serialize};
 
 /// A group's `network` block, with its ports assigned and its `${...}` filled in.
+#[derive(Default)]
 pub struct NetworkSpec {
     /// `none`, `bridge` or `cni/NAME`.
     pub mode: String,
