@@ -5,14 +5,15 @@ use std::net::UdpSocket;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 
+use crate::support::consul::Consul;
 use crate::support::http::WebServer;
 use crate::support::jobs::{await_why_in, run_batch_in};
-use crate::support::jobspec::{exec_task, http_check, job, job_in, nomad_service, task};
+use crate::support::jobspec::{check, exec_task, http_check, job, job_in, nomad_service, service, task};
 use crate::support::secrets::PLANTED;
-use crate::support::{Cluster, client_block, server_block, single_with_shop, until};
+use crate::support::{Cluster, client_block, fresh_ip, server_block, single_with_shop, until};
 
 fn artifact(source: &str) -> String {
     format!("artifact {{ source = {source:?} }}")
@@ -114,6 +115,30 @@ fn artifacts_and_checks_of_an_untrusted_namespace_go_out_from_the_groups_own_net
     await_why_in(&cluster, "shop", "from the group's own network");
     assert_eq!(web.requests(), [""; 0]);
     assert_eq!(run_batch_in(&cluster, "default", &[closed, &task("t", "cat local/f", &file)]).0, "answer 1");
+}
+
+/// Consul would follow a redirect from the node's own network.
+#[test]
+#[ignore = "needs root, iptables and consul"]
+fn consul_runs_no_http_check_for_an_untrusted_group_with_a_network_of_its_own() {
+    // This plugin connects nothing, so the machine's own network stays as it is.
+    let cni = Cluster::new();
+    cni.write("idle.conf", r#"{"name": "idle", "cniVersion": "1.0.0", "type": "idle"}"#);
+    cni.write("idle", "#!/bin/sh\necho {}\n");
+    fs::set_permissions(cni.path("idle"), fs::Permissions::from_mode(0o755)).unwrap();
+    let consul = Consul::start(fresh_ip(), "");
+    let cluster =
+        single_with_shop(&format!("cni_path = {0:?}\ncni_config_dir = {0:?}", cni.path("")), &consul.block(), &[]);
+    let network = "network {\n mode = \"cni/idle\"\n port \"web\" {}\n}";
+    for namespace in ["default", "shop"] {
+        let service = service(namespace, "web", &(http_check("") + &check("tcp", "")));
+        cluster.write("j.hcl", &job_in(namespace, "service", &[network, &service, &task("t", "exec sleep 8354", "")]));
+        cluster.cli(&["job", "run", "-detach", "j.hcl"]).ok();
+    }
+    let describe = |check: &Value| format!("{} {}", check["ServiceName"], check["Type"]).replace('"', "");
+    let mut kinds: Vec<_> = consul.await_all("checks", 4).iter().map(describe).collect();
+    kinds.sort();
+    assert_eq!(kinds, ["default http", "default tcp", "shop tcp", "shop ttl"]);
 }
 
 #[test]
