@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_fs::blocking;
+use drover_model::Timestamp;
 use drover_model::event::TaskEventKind;
 use drover_model::input::{MissingInput, MissingInputs};
 use drover_model::job::{ChangeMode, Task, Template};
@@ -85,7 +86,9 @@ impl TaskHook for TemplatesHook {
     }
 
     async fn start(&self, context: &TaskContext) -> Result<Self::State, TemplateError> {
-        let mut schedule = Schedule::new(context.task.watch_additions());
+        // The time that earlier hooks have taken, as for a download, is not time spent waiting for a key.
+        let waiting_since = context.options.parked_since.unwrap_or_else(|| context.task.alloc.now());
+        let mut schedule = Schedule::new(context.task.watch_additions(), waiting_since);
         let mut set = self.open(&context.task, context.options.rerenders).await?;
         loop {
             set = schedule.render_due(context, set).await?;
@@ -110,6 +113,8 @@ impl TaskHook for TemplatesHook {
 /// moves it to a thread that may block.
 pub(crate) struct Schedule {
     additions: watch::Receiver<TaskAdditions>,
+    /// When `missing_key_timeout` began to count.
+    waiting_since: Timestamp,
     /// Whether every file has been written once.
     is_ready: bool,
     /// Whether an input or a credential has changed since the timers were set.
@@ -129,9 +134,10 @@ struct RenderTimer {
 }
 
 impl Schedule {
-    fn new(additions: watch::Receiver<TaskAdditions>) -> Self {
+    fn new(additions: watch::Receiver<TaskAdditions>, waiting_since: Timestamp) -> Self {
         Self {
             additions,
+            waiting_since,
             is_ready: false,
             has_changes: true,
             is_record_saved: true,
@@ -246,7 +252,7 @@ impl Schedule {
         let default_limit = alloc.job.kind.is_batch().then_some(BATCH_WAIT_MAX);
         let limit_of = |file: &TemplateFile| file.spec.missing_key_timeout.map(|limit| limit.0).or(default_limit);
         let limit = set.unwritten().filter(|file| !file.missing().is_empty()).filter_map(limit_of).min();
-        let waited = alloc.now().since(context.waiting_since);
+        let waited = alloc.now().since(self.waiting_since);
         if limit.is_some_and(|limit| limit <= waited) {
             return Err(TemplateError::TimedOut(missing));
         }
