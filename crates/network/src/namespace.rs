@@ -67,13 +67,18 @@ impl NetworkNamespace {
         self.record().ok()??.address
     }
 
+    /// Whether the network is there and fully set up. It reads a file.
+    pub fn is_complete(&self) -> bool {
+        self.is_mounted() && self.record().ok().flatten().is_some_and(|record| record.is_complete)
+    }
+
     pub(crate) fn address_and_job_namespace(&self) -> Option<(IpAddr, String)> {
         let record = self.record().ok()?.filter(|_| self.is_mounted())?;
         record.address.zip(record.job_namespace)
     }
 
     pub(crate) async fn create(&self, spec: &NetworkSpec, config: &Isolation) -> Result<(), NetworkError> {
-        if self.is_mounted() && self.record().ok().flatten().is_some_and(|record| record.is_complete) {
+        if self.is_complete() {
             return Ok(());
         }
         self.remove().await?;

@@ -110,6 +110,9 @@ impl NetworkHook {
                 .and_then(Port::mapped_to)
                 .unwrap_or(port.number),
         });
+        // The arguments of a network that exists are not used, and may refer to node meta that has gone since.
+        let cni = network.cni.as_ref().filter(|_| !self.networks.get(alloc.id()).is_complete());
+        let cni_args = cni.map(|cni| cni.args.clone()).unwrap_or_default();
         let spec = NetworkSpec {
             mode: network.mode.clone(),
             ports: ports.collect(),
@@ -118,8 +121,7 @@ impl NetworkHook {
             region: alloc.node().region.clone(),
             job_id: alloc.job.id.clone(),
             group: group.name.clone(),
-            cni_args: fill_cni_args(alloc, network.cni.as_ref().map(|cni| cni.args.clone()).unwrap_or_default())
-                .await?,
+            cni_args: fill_cni_args(alloc, cni_args).await?,
         };
         Ok(self.networks.create(alloc.id(), &spec, &self.isolation).await?)
     }
