@@ -8,6 +8,7 @@ use drover_model::AllocId;
 use drover_storage::AllocDir;
 use futures_util::future::BoxFuture;
 
+use crate::allocation::Allocation;
 use crate::consul::ConsulAgent;
 use crate::hook::AllocHook;
 
@@ -17,6 +18,10 @@ pub(crate) struct SecretDirsHook {
 }
 
 impl AllocHook for SecretDirsHook {
+    fn applies(&self, _: &Allocation) -> bool {
+        false
+    }
+
     fn stop(&self, alloc: AllocId) -> BoxFuture<'_, ()> {
         let dir = AllocDir::new(&self.alloc_dir, alloc);
         Box::pin(blocking(move || dir.unmount_secrets()))
@@ -30,6 +35,10 @@ pub(crate) struct ConsulLogoutHook {
 }
 
 impl AllocHook for ConsulLogoutHook {
+    fn applies(&self, _: &Allocation) -> bool {
+        false
+    }
+
     fn stop(&self, alloc: AllocId) -> BoxFuture<'_, ()> {
         Box::pin(self.consul.log_out_all(alloc, AllocDir::new(&self.alloc_dir, alloc)))
     }

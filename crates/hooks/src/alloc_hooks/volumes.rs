@@ -25,8 +25,9 @@ impl AllocHook for VolumesHook {
                 Err(unmet) => Err(UnavailableVolume { name: request.source.clone(), unmet }),
             }
         };
-        let volumes = alloc.group().volumes.iter().map(|(name, volume)| (name.clone(), source_of(volume))).collect();
-        alloc.add(|additions| additions.volumes = volumes);
+        let volumes = alloc.group().volumes.iter().map(|(name, volume)| (name.clone(), source_of(volume)));
+        // Entries that another hook has added stay.
+        alloc.add(|additions| additions.volumes.extend(volumes));
     }
 
     /// The node's volumes may have changed since the last start.

@@ -15,9 +15,7 @@ use crate::env::AllocRef;
 /// Every call may be repeated, so an agent that dies halfway leaves nothing that the next cannot finish or undo.
 pub trait AllocHook: Send + Sync {
     /// Whether [`Self::start`] has anything to do for this allocation.
-    fn applies(&self, _alloc: &Allocation) -> bool {
-        false
-    }
+    fn applies(&self, alloc: &Allocation) -> bool;
 
     /// Adds what is known without setting anything up, such as what an earlier agent left. It is called for every
     /// allocation, before anything else sees it.
