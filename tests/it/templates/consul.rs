@@ -1,6 +1,9 @@
 //! Templates that read a real Consul.
 
-use std::fs;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
 
 use serde_json::json;
 
@@ -15,11 +18,50 @@ fn put(consul: &Consul, key: &str, value: &str) {
     until("Consul takes the key", || consul.call("PUT", &format!("kv/{key}"), value).is_some());
 }
 
-/// How many connections to Consul's HTTP port are open.
-fn connections(consul: &Consul) -> usize {
-    let ip: std::net::Ipv4Addr = consul.ip.parse().unwrap();
-    let open = format!(" {:08X}:{:04X} 01 ", u32::from_ne_bytes(ip.octets()), 8500);
-    fs::read_to_string("/proc/net/tcp").unwrap().matches(&open).count()
+/// Stands between an agent and Consul, and counts the blocking queries that wait. An idle connection is not one.
+struct WatchCounter {
+    address: SocketAddr,
+    /// Each waiting query holds a clone.
+    waiting: Arc<()>,
+}
+
+impl WatchCounter {
+    fn before(consul: &Consul) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let counter = Self { address: listener.local_addr().unwrap(), waiting: Arc::new(()) };
+        let waiting = Arc::downgrade(&counter.waiting);
+        let upstream = format!("{}:8500", consul.ip);
+        thread::spawn(move || {
+            for agent in listener.incoming().flatten() {
+                let Ok(consul) = TcpStream::connect(&upstream) else { return };
+                let query = Arc::new(Mutex::new(None));
+                let waiting = waiting.clone();
+                let answered = query.clone();
+                relay(&agent, &consul, move |request| {
+                    *query.lock().unwrap() = waiting.upgrade().filter(|_| request.contains("index="));
+                });
+                relay(&consul, &agent, move |_| *answered.lock().unwrap() = None);
+            }
+        });
+        counter
+    }
+
+    fn watches(&self) -> usize {
+        Arc::strong_count(&self.waiting) - 1
+    }
+}
+
+/// Copies one direction of a connection on a thread of its own, and closes both directions at its end.
+fn relay(from: &TcpStream, to: &TcpStream, observe: impl Fn(&str) + Send + 'static) {
+    let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+    thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            observe(&String::from_utf8_lossy(&buffer[..count]));
+            to.write_all(&buffer[..count]).ok();
+        }
+        to.shutdown(Shutdown::Both).ok();
+    });
 }
 
 #[test]
@@ -58,7 +100,8 @@ fn keys_and_the_catalog_are_rendered_and_kept_when_consul_goes() {
 #[ignore = "needs consul"]
 fn waiting_jobs_share_one_watch_block_no_other_job_and_start_oldest_first() {
     let consul = Consul::start(fresh_ip(), "");
-    let cluster = single_with(&consul.block());
+    let counter = WatchCounter::before(&consul);
+    let cluster = single_with(&format!("consul {{ address = \"{}\" }}\n", counter.address));
     let submit = |name: &str, templates| {
         let mut job = shell_job(name, "batch", 1, &format!("echo {name} >> {}", cluster.path("order").display()));
         let task = &mut job["Job"]["TaskGroups"][0]["Tasks"][0];
@@ -72,11 +115,11 @@ fn waiting_jobs_share_one_watch_block_no_other_job_and_start_oldest_first() {
     }
     submit("healthy", json!([]));
     cluster.await_allocs("healthy", "complete", 1);
-    until("one watch", || connections(&consul) == 1);
+    until("one watch", || counter.watches() == 1);
     put(&consul, "late", "now");
     until("all have run", || cluster.read("order").lines().count() == 1 + waiting_jobs.len());
     assert_eq!(cluster.read("order").lines().skip(1).collect::<Vec<_>>(), waiting_jobs);
-    until("no watch", || connections(&consul) == 0);
+    until("no watch", || counter.watches() == 0);
 }
 
 #[test]
