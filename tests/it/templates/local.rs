@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -238,4 +239,20 @@ fn a_task_fails_by_name_when_its_template_cannot_be_had() {
         cluster.await_allocs(name, "failed", 1);
         until_some(cause, || cluster.cli(&["why", name]).text().contains(cause).then_some(()));
     }
+}
+
+#[test]
+fn the_time_of_a_download_does_not_count_against_missing_key_timeout() {
+    const SLOW: Duration = Duration::from_secs(2);
+    let web = WebServer::over(200, |stream| {
+        std::thread::sleep(SLOW);
+        stream
+    });
+    let cluster = single_with("");
+    let artifact = format!("artifact {{ source = \"http://127.0.0.1:{}/file\" }}\n", web.port);
+    let blocks = artifact + &template(READS_INPUT, "local/f", "missing_key_timeout = \"2s\"");
+    let began = Instant::now();
+    cluster.run_job(&job("batch", &[NO_RETRIES, &task("t", "true", &blocks)]));
+    await_why(&cluster, "`missing_key_timeout` has run out");
+    assert!(began.elapsed() >= 2 * SLOW, "{:?}", began.elapsed());
 }

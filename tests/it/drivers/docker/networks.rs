@@ -58,6 +58,10 @@ fn containers_of_a_namespace_have_a_network_that_no_other_joins_or_reaches() {
             run_batch_in(&node.cluster, namespace, &[&node.task("true", &format!("network_mode = {shops:?}"), "")]);
         assert!(events.contains("for this namespace"), "{events}");
     }
+    // Nor does the agent fetch from there on another namespace's behalf.
+    let artifact = format!("artifact {{ source = \"http://{address}/file\" }}");
+    let (_, events) = run_batch_in(&node.cluster, "bank", &[&node.task("true", "", &artifact)]);
+    assert!(events.contains("that address is inside the node"), "{events}");
     node.cluster.cli(&["job", "stop", "-namespace=shop", "-detach", "server"]).ok();
     until("its network is gone", || networks().is_empty());
 }
