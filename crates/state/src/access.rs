@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::acl::{Namespace, Permissions, Policy, Role, Token};
 use drover_model::trust::Digest;
-use drover_model::{AccessorId, DEFAULT_NAMESPACE, Index, Job, JobKey, RoleId, Stamp};
+use drover_model::{AccessorId, DEFAULT_NAMESPACE, Format, Index, Job, JobKey, RoleId, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +118,8 @@ pub enum AccessRejection {
     DefaultNamespace,
     #[error("namespace {:?} still has the job {:?}: stop it first", .0.namespace, .0.id)]
     NamespaceInUse(JobKey),
+    #[error("namespace {namespace:?} still has ACL policies attached to its jobs: delete {} first", .policies.join(", "))]
+    NamespaceHasPolicies { namespace: String, policies: Vec<String> },
     #[error("namespace {namespace:?} does not allow the {what} {name:?}")]
     NotAllowedHere { namespace: String, what: &'static str, name: String },
     #[error(
@@ -171,6 +173,17 @@ impl State {
     /// The index of the latest bootstrap, which a reset file must name.
     pub fn bootstrapped(&self) -> Option<Index> {
         self.access.bootstrapped
+    }
+
+    /// Checks that no policy is attached to the namespace's jobs, since a later namespace of that name would inherit it.
+    pub(crate) fn check_no_attached_policies(&self, namespace: &str) -> Result<(), AccessRejection> {
+        let attached =
+            self.policies().filter(|policy| policy.attachment.as_ref().is_some_and(|to| to.namespace == namespace));
+        let policies: Vec<_> = attached.map(|policy| format!("{:?}", policy.name)).collect();
+        if policies.is_empty() {
+            return Ok(());
+        }
+        Err(AccessRejection::NamespaceHasPolicies { namespace: namespace.to_owned(), policies })
     }
 
     /// Checks that the job's namespace exists, and allows what the job uses.
@@ -277,9 +290,24 @@ impl Txn<'_> {
         for key in &jobs {
             self.remove_job(key);
         }
+        if self.state.format() >= Format::Three {
+            self.remove_history_of_namespace(name);
+        }
         self.state.access.namespaces.remove(name);
         self.state.access.namespaces_modified = self.now.index;
         Ok(())
+    }
+
+    /// Removes the deployments and versions that outlive their jobs until they are garbage-collected.
+    fn remove_history_of_namespace(&mut self, name: &str) {
+        let deployments = self.state.deployments(..).filter(|deployment| *deployment.job.namespace == *name);
+        for id in deployments.map(|deployment| deployment.id).collect::<Vec<_>>() {
+            self.remove_deployment(id);
+        }
+        let versions = self.state.jobs.versions.values().filter(|version| version.job.namespace == name);
+        for revision in versions.map(|version| version.revision()).collect::<Vec<_>>() {
+            self.state.jobs.versions.remove(&revision);
+        }
     }
 
     fn put_role(&mut self, role: &Role) -> Result<(), AccessRejection> {

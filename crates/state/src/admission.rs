@@ -1,11 +1,14 @@
-//! Admission: the job version that a command would store, and whether its namespace allows that job.
+//! Admission: the checks that come before the log. Applying a command cannot make them, since old entries must keep
+//! their effect.
 
 use std::sync::Arc;
 
-use drover_model::Job;
 use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
+use drover_model::{DEFAULT_NAMESPACE, Job};
 
-use crate::{AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State};
+use crate::{
+    AccessCommand, AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State,
+};
 
 /// A version of a job that a command would add.
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +22,19 @@ pub enum NewVersion {
 }
 
 impl State {
+    /// The leader's last check of any command, on the state that the command would be applied to.
+    pub fn admit(&self, command: &Command) -> Result<(), Rejection> {
+        match command {
+            Command::By { command, .. } => self.admit(command),
+            Command::Access(AccessCommand::DeleteNamespace(name))
+                if name != DEFAULT_NAMESPACE && self.namespace(name).is_some() =>
+            {
+                Ok(self.check_no_attached_policies(name)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The version that `command` would add if it were applied now. The match lists every command, so that a new one
     /// cannot skip admission by default.
     pub fn new_version(&self, command: &Command) -> Option<NewVersion> {

@@ -195,6 +195,7 @@ impl<'a> Sequencer<'a> {
         if let Command::Plan(plan) = command {
             self.state.check_plan(plan)?;
         }
+        self.state.admit(command)?;
         let encoded = drover_protocol::encode(&(now, command))?;
         let changes = self.state.apply_with_events(now, command, &mut self.open.events)?;
         #[cfg(test)]

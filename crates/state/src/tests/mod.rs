@@ -3,6 +3,7 @@
 mod allocs;
 mod garbage;
 mod jobs;
+mod namespaces;
 mod plans;
 mod scaling_and_tags;
 
