@@ -1,5 +1,9 @@
 //! The keyring: creates root keys, and encrypts and decrypts variables with them.
 
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
 use drover_model::job::Texts;
 use drover_model::variable::{Encrypted, RootKey, Variable, VariableKey};
 use drover_protocol::root_key::OpenRootKey;
@@ -7,7 +11,7 @@ use drover_state::{Command, Stamped, State, VariableCommand};
 use serde_json::{Value, json};
 
 use crate::leader::LeaderState;
-use crate::{Server, ServerError};
+use crate::{Backup, Server, ServerError};
 
 /// This many variables of the largest size make a log entry of about half a megabyte.
 const REENCRYPTED_PER_ENTRY: usize = 8;
@@ -52,6 +56,21 @@ impl Server {
             self.write(Command::Variables(VariableCommand::Reencrypt(anew))).await?;
         }
         Ok(active.clone())
+    }
+
+    /// Rewrites `backup` so that restoring it over `present` brings back no root key that was removed, and makes no old
+    /// one active. Encryption is random, so the leader does this before the backup enters the log.
+    pub(crate) fn with_current_root_keys(&self, backup: Bytes, present: &State) -> Result<Bytes, ServerError> {
+        let failed = |cause: &dyn Display| ServerError::Failed(format!("nothing was restored: {cause}"));
+        let Backup { taken, state: saved } = Backup::read(&backup).map_err(|cause| failed(&cause))?;
+        let keys = saved.root_keys_replacing(present);
+        let Some(active) = keys.last().filter(|_| keys != saved.root_keys()) else { return Ok(backup) };
+        drop(backup);
+        let active = self.open_root_key(active)?;
+        let state = saved.with_root_keys(keys, |key, items| {
+            self.decrypt(&saved, key, items).map(|items| active.encrypt(key, &items))
+        })?;
+        Backup { taken, state: Arc::new(state) }.to_bytes().map_err(|cause| failed(&cause))
     }
 
     /// Re-encrypts any root key that is not wrapped by the current cluster key.

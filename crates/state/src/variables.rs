@@ -105,6 +105,41 @@ impl State {
         self.root_keys().iter().map(|key| &key.value).find(|key| key.id == id)
     }
 
+    /// The root keys that this state, from a backup, must have when it replaces `present`. A key that only one of the two
+    /// has was removed from the other if it is older than the other's active key. It may have leaked, so it stays removed.
+    pub fn root_keys_replacing(&self, present: &Self) -> Vec<Stamped<RootKey>> {
+        let cluster_id = |state: &Self| state.cluster().map(|cluster| cluster.id);
+        if cluster_id(self) != cluster_id(present) {
+            return self.root_keys().to_vec();
+        }
+        // Times order the keys, since the indexes of two histories that have diverged cannot be compared.
+        let age = |key: &Stamped<RootKey>| (key.created.at, key.created.index);
+        let has_removed = |state: &Self, key: &Stamped<RootKey>| {
+            state.root_key(key.id).is_none() && state.root_keys().last().is_some_and(|active| age(key) < age(active))
+        };
+        let only_saved = self.root_keys().iter().filter(|key| present.root_key(key.id).is_none());
+        let all = present.root_keys().iter().chain(only_saved);
+        all.filter(|key| !has_removed(self, key) && !has_removed(present, key)).cloned().collect()
+    }
+
+    /// This state with other root keys. `reencrypt` gives the new items of each variable whose key is not among them.
+    pub fn with_root_keys<E>(
+        &self,
+        keys: Vec<Stamped<RootKey>>,
+        mut reencrypt: impl FnMut(&VariableKey, &Encrypted) -> Result<Encrypted, E>,
+    ) -> Result<Self, E> {
+        let mut state = self.clone();
+        state.variables.keys = keys;
+        for (key, variable) in &self.variables.all {
+            if state.root_key(variable.items.key).is_none() {
+                let mut variable = Stamped::clone(variable);
+                variable.value.items = reencrypt(key, &variable.items)?;
+                state.variables.all.insert(key.clone(), Arc::new(variable));
+            }
+        }
+        Ok(state)
+    }
+
     /// The workload of a task, or `None` if the allocation has ended or has no such task. A child job uses its root
     /// parent's name.
     pub fn workload(&self, alloc: AllocId, task: &str) -> Option<Workload> {

@@ -21,7 +21,7 @@ use super::LeaderState;
 use super::planner::Planner;
 use crate::raft::{Applied, Proposal, Step};
 use crate::store::{PreappliedBatch, replay, report_violations};
-use crate::{Server, ServerError};
+use crate::{Server, ServerError, run_blocking};
 
 /// A batch takes no more commands once it is this big, so that with the last one it stays under a megabyte.
 const BATCH_BYTES: usize = 512 << 10;
@@ -122,7 +122,11 @@ impl<'a> Sequencer<'a> {
                 if !self.open.is_empty() {
                     self.in_flight = Some(self.seal());
                 } else if let Some((backup, reply)) = self.restore.take() {
-                    return self.restore(&backup, reply).await;
+                    match run_blocking(|| self.server.with_current_root_keys(backup, &self.state)) {
+                        Ok(backup) => return self.restore(&backup, reply).await,
+                        Err(error) => drop(reply.send(Err(error))),
+                    }
+                    continue;
                 }
             }
             let takes_requests = self.takes_requests();

@@ -17,6 +17,7 @@ mod node;
 mod node_calls;
 mod node_state;
 mod rollouts;
+mod rotations;
 mod scenarios;
 mod schedules;
 mod steps;
