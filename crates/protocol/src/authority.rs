@@ -25,7 +25,7 @@ pub const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
 const CLOCK_SKEW_MAX: Duration = DAY;
 
 /// How many earlier keys still lead to the current one. Verifiers limit the length of a chain.
-const EARLIER_KEYS_MAX: usize = 4;
+pub const EARLIER_KEYS_MAX: usize = 4;
 
 /// How a P-256 signature begins in DER when both of its numbers take 33 bytes.
 const FULL_SIGNATURE: [u8; 4] = [0x30, 70, 0x02, 33];

@@ -17,12 +17,29 @@ pub(crate) struct Trust {
     /// By the id of the key's first node.
     enrolments: OrdMap<NodeId, Arc<Enrolment>>,
     retired: OrdSet<ServerId>,
+    #[serde(default, skip_serializing_if = "Rotations::is_unused")]
+    rotations: Rotations,
+}
+
+/// How far each node has followed the rotations of the authority's key. It is unused before format 3.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Rotations {
+    count: usize,
+    /// The `count` when each enrolled key last got a certificate, unless that was 0.
+    followed: OrdMap<NodeId, usize>,
+}
+
+impl Rotations {
+    fn is_unused(&self) -> bool {
+        self.count == 0
+    }
 }
 
 impl Trust {
     /// Forgets a node's key, so that it needs a token to join again.
     pub(crate) fn remove_enrolment(&mut self, node: NodeId) {
         self.enrolments.remove(&node);
+        self.rotations.followed.remove(&node);
     }
 }
 
@@ -38,6 +55,7 @@ pub enum TrustCommand {
     Revoke {
         token: Digest,
     },
+    /// Records that a node is about to get a certificate under the authority's current key.
     Enrol {
         node: NodeId,
         enrolment: Enrolment,
@@ -67,6 +85,14 @@ impl State {
             let Cluster { version, incarnation, epoch, .. } = **saved;
             self.trust.cluster = Some(Arc::new(Cluster { version, incarnation, epoch, ..Cluster::clone(present) }));
         }
+        // What the nodes trust is a fact about the present, whichever state the servers hold.
+        if self
+            .cluster()
+            .zip(present.cluster())
+            .is_some_and(|(kept, present)| kept.cross_signed == present.cross_signed)
+        {
+            self.trust.rotations = present.trust.rotations.clone();
+        }
         self
     }
 
@@ -84,7 +110,18 @@ impl State {
 
     /// The enrolments whose nodes have been garbage-collected. Each node may come back until it is purged.
     pub fn collected_nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Enrolment>)> {
-        self.trust.enrolments.iter().map(|(&id, enrolment)| (id, enrolment)).filter(|&(id, _)| self.node(id).is_none())
+        self.enrolments().filter(|&(id, _)| self.node(id).is_none())
+    }
+
+    /// Every key that has enrolled, by the id of its first node.
+    pub fn enrolments(&self) -> impl Iterator<Item = (NodeId, &Arc<Enrolment>)> {
+        self.trust.enrolments.iter().map(|(&id, enrolment)| (id, enrolment))
+    }
+
+    /// How many times the authority's key has been rotated since `node` last got a certificate.
+    pub fn rotations_missed(&self, node: NodeId) -> usize {
+        let Rotations { count, followed } = &self.trust.rotations;
+        count - followed.get(&node).unwrap_or(&0)
     }
 
     pub fn enrolment(&self, node: NodeId) -> Option<&Arc<Enrolment>> {
@@ -101,6 +138,9 @@ impl Txn<'_> {
                 if trust.cluster.as_ref().is_some_and(|known| known.id != cluster.id) {
                     return Err(Rejection::OtherCluster);
                 }
+                if trust.cluster.as_ref().is_some_and(|known| known.cross_signed != cluster.cross_signed) {
+                    trust.rotations.count += 1;
+                }
                 trust.cluster = Some(Arc::new(cluster.clone()));
                 if !had_volume_records && self.state.has_volume_records() {
                     self.record_existing_volumes();
@@ -115,6 +155,9 @@ impl Txn<'_> {
             TrustCommand::Retire(server) => trust.retired.extend([*server]),
             TrustCommand::Enrol { node, enrolment } => {
                 trust.enrolments.insert(*node, Arc::new(enrolment.clone()));
+                if !trust.rotations.is_unused() {
+                    trust.rotations.followed.insert(*node, trust.rotations.count);
+                }
             }
         }
         Ok(())

@@ -21,8 +21,11 @@ pub(crate) async fn enrol(
     let node = caller.key.node_id();
     let state = server.read().await?;
     let enrolment = decide_enrolment(&state, node, caller.is_server, join_request, server.now())?;
-    if state.enrolment(node).is_none_or(|known| **known != enrolment) {
+    let is_new = state.enrolment(node).is_none_or(|known| **known != enrolment);
+    if is_new || state.rotations_missed(node) > 0 {
         leader.write(Command::Trust(TrustCommand::Enrol { node, enrolment })).await?;
+    }
+    if is_new {
         tracing::info!("node {:?} has joined, as {}", join_request.name, node.short());
     }
     Ok(server.authority()?.issue(Role::Node, &caller.key, server.now()).map_err(crate::ServerError::from)?)
