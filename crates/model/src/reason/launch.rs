@@ -175,7 +175,7 @@ impl ParentStatus {
         let latest_is_ok = matches!(self.latest.as_ref().and_then(Launch::outcome), None | Some(Outcome::Succeeded));
         matches!(self.next, NextLaunch::At(_) | NextLaunch::Dispatch)
             && latest_is_ok
-            && self.run.as_ref().is_none_or(Why::all_running)
+            && self.run.as_ref().is_none_or(Why::is_healthy)
     }
 
     pub(super) fn describe(&self, job: &impl fmt::Display) -> String {

@@ -43,7 +43,7 @@ impl<T: Redact> Redact for Option<T> {
 
 impl Redact for Why {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        let Self { job: _, fault: _, obstacle, groups, rollout } = self;
+        let Self { job: _, fault: _, obstacle, violation: _, groups, rollout } = self;
         groups.redact(viewer);
         if let Some(rollout) = rollout {
             rollout.redact(viewer);

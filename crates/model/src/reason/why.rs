@@ -31,6 +31,9 @@ pub struct Why {
     pub fault: Option<SchedulerFault>,
     /// What holds back the job as a whole.
     pub obstacle: Option<Obstacle>,
+    /// The rule of its namespace that the job breaks, because the rule changed after the job was submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub violation: Option<String>,
     pub groups: Vec<GroupWhy>,
     /// The deployment of the current version, until that has succeeded.
     #[serde(default)]
@@ -72,6 +75,9 @@ pub struct GroupWhy {
     pub succeeded: u32,
     /// Running allocations of an earlier version, which have yet to be replaced.
     pub outdated: u32,
+    /// Live allocations with a service that could not be registered.
+    #[serde(default)]
+    pub unregistered: u32,
     /// Why allocations have no node, including those that should move and have nowhere to go.
     pub unplaced: Option<Unplaced>,
     /// The node that is reserved for this job until the batch work there has ended.
@@ -203,9 +209,14 @@ impl Why {
         }
     }
 
+    /// Whether there is nothing for an operator to do, which is when `drover why` exits 0.
+    pub fn is_healthy(&self) -> bool {
+        self.all_running() && self.violation.is_none() && self.groups.iter().all(|group| group.unregistered == 0)
+    }
+
     /// Whether something holds back the job as a whole, which the text then starts with.
     pub fn is_held_back(&self) -> bool {
-        self.fault.is_some() || self.obstacle.is_some()
+        self.fault.is_some() || self.obstacle.is_some() || self.violation.is_some()
     }
 
     /// The explanation that this one leads to: of a parent's latest run, or of the root of a chain of `after` blocks.
@@ -318,12 +329,21 @@ impl fmt::Display for Why {
                 `drover operator scheduler set-config -pause-eval-broker=false`."
                 .to_owned(),
         });
+        let violation = self.violation.as_ref().map(|rule| {
+            format!(
+                "{job} would now be refused: {}. Its allocations keep running, and are still replaced. Change the job or \
+                 the namespace, or stop the job.",
+                one_line(rule)
+            )
+        });
         let groups = self.groups.iter().flat_map(|group| match self.groups.len() {
             1 => group.paragraphs(&job.to_string()),
             _ => group.paragraphs(&format!("Group {} of {job}", group.name)),
         });
         let rollout = self.rollout.as_ref().map(ToString::to_string);
-        f.write_str(&fault.into_iter().chain(obstacle).chain(groups).chain(rollout).collect::<Vec<_>>().join("\n\n"))
+        let paragraphs: Vec<_> =
+            [fault, obstacle, violation].into_iter().flatten().chain(groups).chain(rollout).collect();
+        f.write_str(&paragraphs.join("\n\n"))
     }
 }
 

@@ -17,7 +17,7 @@ use drover_model::reason::{
 };
 use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
-use drover_state::{Command, State};
+use drover_state::{Command, JobRecord, JobStatus, State};
 
 use self::condition::alloc_condition;
 pub use self::condition::reported;
@@ -51,8 +51,14 @@ pub(crate) fn why(
     now: Timestamp,
 ) -> Why {
     let fault = set_aside(quarantine, job, now);
-    let blocked_by =
-        |obstacle| Why { job: job.clone(), fault, obstacle: Some(obstacle), groups: Vec::new(), rollout: None };
+    let blocked_by = |obstacle| Why {
+        job: job.clone(),
+        fault,
+        obstacle: Some(obstacle),
+        violation: None,
+        groups: Vec::new(),
+        rollout: None,
+    };
     let Some(ctx) = JobContext::new(state, job, now) else {
         return blocked_by(Obstacle::NoSuchJob);
     };
@@ -74,9 +80,16 @@ pub(crate) fn why(
         job: job.clone(),
         fault,
         obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
+        violation: violation(state, ctx.record),
         groups,
         rollout: rollout.map(|deployment| Box::new(Deployment::clone(deployment))),
     }
+}
+
+/// Why the job would not be admitted now. That no longer matters once it has finished.
+fn violation(state: &State, record: &JobRecord) -> Option<String> {
+    let rejection = state.check_capabilities(record.job()).err().filter(|_| record.status() != JobStatus::Dead)?;
+    Some(rejection.to_string())
 }
 
 fn set_aside(quarantine: &Quarantine, job: &JobKey, now: Timestamp) -> Option<SchedulerFault> {
@@ -100,6 +113,7 @@ pub(crate) fn why_after_panic(quarantine: &Quarantine, state: &State, job: &JobK
         job: job.clone(),
         fault: set_aside(quarantine, job, now).or(Some(SchedulerFault::Unexplained)),
         obstacle: None,
+        violation: None,
         groups: record.iter().flat_map(|record| &record.job().groups).map(from_counts).collect(),
         rollout: None,
     }
@@ -194,6 +208,7 @@ fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
         group.placed += part.placed;
         group.running += part.running;
     }
+    group.unregistered += part.unregistered;
     group.copies.splice(..0, part.copies);
     group.unplaced = part.unplaced.or(group.unplaced.take());
     for note in part.data {
@@ -243,6 +258,8 @@ impl GroupExplainer<'_> {
         let runs = |condition: &AllocCondition| {
             matches!(condition, AllocCondition::Running { .. } | AllocCondition::Misplaced { .. })
         };
+        let is_unregistered =
+            |alloc: &Alloc| alloc.is_live() && alloc.progress.services.iter().any(|service| service.fault.is_some());
         let reserved = cluster.reservations.active().filter(|(holder, _)| holder.job == *ctx.key && unplaced.is_some());
         let rules = reconciler.rules.iter().map(|(rule, _)| &rule.condition);
         let near_miss =
@@ -260,6 +277,7 @@ impl GroupExplainer<'_> {
                 reconciler.scope.is_established()
                     || matches!(entry.disposition, Disposition::Outdated | Disposition::AwaitsInPlaceUpdate)
             }),
+            unregistered: conditions.iter().filter(|(alloc, ..)| is_unregistered(alloc)).count() as u32,
             reserved: reserved.map(|(_, node)| node_ref(ctx.state, node)),
             unplaced,
             rules: rules.filter(|condition| !is_implicit(&condition.requirement)).cloned().collect(),

@@ -1,10 +1,11 @@
 //! Deployments: health, deadlines, canaries, reverts and retries.
 
+use drover_model::acl::{AllowDenyList, Namespace};
 use drover_model::deployment::{AllocHealth, Deployment};
 use drover_model::input::MissingInputs;
 use drover_model::parking::{InputWait, UnusedResources};
 use drover_model::progress::Progress;
-use drover_state::{Command, DeploymentAction, DeploymentCommand, Retention};
+use drover_state::{AccessCommand, Command, DeploymentAction, DeploymentCommand, Retention};
 use serde_json::{Value, json};
 
 use super::fixtures::{Spec, job, key, service};
@@ -412,4 +413,23 @@ fn a_newer_version_or_a_stop_cancels_a_deployment_and_a_purged_job_leaves_none()
     assert_eq!(described, ["Cancelled due to newer version of job", "Cancelled because job is stopped"]);
     world.collect(&Retention::default());
     assert_eq!(world.state.deployments(..).count(), 0);
+}
+
+fn disable_host_network(world: &mut World) {
+    let network_modes = AllowDenyList { disabled: vec!["host".into()], ..AllowDenyList::default() };
+    let namespace = Namespace { name: "default".into(), network_modes, ..Namespace::default() };
+    world.command(&Command::Access(AccessCommand::PutNamespace(namespace)));
+}
+
+#[test]
+fn why_names_the_rule_that_a_namespace_gained_after_its_job_was_submitted() {
+    let mut world = stable(&["a"], &web(1, json!({})));
+    disable_host_network(&mut world);
+    let why = Explainer::default().explain(&world.state, &key("web"), None, world.now);
+    assert!(why.all_running() && !why.is_healthy());
+    let text = why.to_string();
+    assert!(
+        text.starts_with(r#"web would now be refused: namespace "default" does not allow the network mode"#),
+        "{text}"
+    );
 }

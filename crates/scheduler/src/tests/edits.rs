@@ -4,7 +4,7 @@ use drover_model::progress::Progress;
 use drover_model::service::{CheckState, Health, Registration};
 use serde_json::json;
 
-use super::fixtures::{Spec, service};
+use super::fixtures::{Spec, key, service};
 use super::world::World;
 
 fn web(tag: &str, path: &str) -> Spec {
@@ -77,4 +77,17 @@ fn an_added_service_rolls_only_if_its_check_can_restart_the_task() {
         world.submit(&spec.task("Services", added));
         assert_eq!(world.edited(), edited);
     }
+}
+
+#[test]
+fn an_unregistered_service_is_something_to_do_and_a_failing_check_is_not() {
+    let mut world = World::serving();
+    let why = |world: &World| crate::Explainer::default().explain(&world.state, &key("web"), None, world.now);
+    world.probe(0, Health::Failing);
+    assert!(why(&world).is_healthy());
+
+    let alloc = &world.live("web")[1];
+    let services = vec![Registration { fault: Some("Consul refuses it".into()), ..Registration::default() }];
+    world.report(alloc, Progress { services, ..alloc.progress.clone() });
+    assert!(why(&world).all_running() && !why(&world).is_healthy(), "{}", why(&world));
 }
