@@ -70,6 +70,8 @@ pub enum Revert {
     /// Nothing was done, because this version, the latest stable one, is the same as the one that failed.
     SameAs(u64),
     NoStableVersion,
+    /// Nothing was done, because this version, the latest stable one, would now be refused. This needs format 3.
+    Refused(u64),
 }
 
 /// One group's part in a deployment. The counts are of allocations, so an index that is rescheduled counts twice.
@@ -278,6 +280,9 @@ impl Deployment {
             Some(Revert::To(version)) => format!("{text} - rolling back to job version {version}"),
             Some(Revert::SameAs(version)) => {
                 format!("{text} - not rolling back to stable job version {version}, which is the same")
+            }
+            Some(Revert::Refused(version)) => {
+                format!("{text} - not rolling back to stable job version {version}, which would now be refused")
             }
             Some(Revert::NoStableVersion) => format!("{text} - no stable job version to auto revert to"),
         }

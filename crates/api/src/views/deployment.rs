@@ -72,7 +72,7 @@ impl<'a> DeploymentView<'a> {
 pub(crate) fn reverted_to(deployment: &Deployment) -> Option<u64> {
     match deployment.failure()?.revert? {
         Revert::To(version) => Some(version),
-        Revert::SameAs(_) | Revert::NoStableVersion => None,
+        Revert::SameAs(_) | Revert::NoStableVersion | Revert::Refused(_) => None,
     }
 }
 

@@ -67,6 +67,11 @@ impl Deployment {
             Some(Revert::SameAs(version)) => {
                 write!(f, "\nIt was not reverted, since the latest stable version, {version}, is the same.")?
             }
+            Some(Revert::Refused(version)) => write!(
+                f,
+                "\nIt was not reverted, since the latest stable version, {version}, would now be refused, as when its \
+                 namespace no longer allows it. `drover job revert` gives the reason."
+            )?,
             Some(Revert::NoStableVersion) => f.write_str("\nIt was not reverted, since no version is stable.")?,
             None => {}
         }

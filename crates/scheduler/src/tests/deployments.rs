@@ -433,3 +433,15 @@ fn why_names_the_rule_that_a_namespace_gained_after_its_job_was_submitted() {
         "{text}"
     );
 }
+
+#[test]
+fn a_stable_version_that_is_no_longer_allowed_is_named_and_not_reverted_to() {
+    let spec = web(1, json!({"AutoRevert": true}));
+    let mut world = stable(&["a"], &spec);
+    world.run(&spec.command("bad"));
+    disable_host_network(&mut world);
+    world.deployment_action(DeploymentAction::Fail).unwrap();
+    let description = world.state.latest_deployment(&key("web")).unwrap().description();
+    assert!(description.ends_with("stable job version 0, which would now be refused"), "{description}");
+    assert_eq!(world.record("web").current.number, 1);
+}

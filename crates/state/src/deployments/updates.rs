@@ -11,7 +11,7 @@ use drover_model::deployment::{
 use drover_model::plan::Plan;
 use drover_model::reason::AllocWhy;
 use drover_model::version::JobVersion;
-use drover_model::{AllocId, JobKey};
+use drover_model::{AllocId, Format, JobKey};
 
 use super::Resubmission;
 use crate::{Change, State, Txn};
@@ -28,12 +28,24 @@ impl State {
 
     /// The latest stable version before the current one that can still be run.
     fn fallback(&self, job: &JobKey) -> Option<&Arc<JobVersion>> {
-        let record = self.job(job)?;
-        let mut stable = self.history(record).skip(1).filter(|version| record.is_stable(version.revision()));
-        let is_allowed = |job| self.format() < drover_model::Format::Three || self.check_capabilities(job).is_ok();
-        stable.find(|version| {
-            !version.stopped && self.check_submission(&version.job, None).is_ok() && is_allowed(&version.job)
+        let is_allowed = |job| self.format() < Format::Three || self.check_capabilities(job).is_ok();
+        self.stable_versions(job)
+            .find(|version| self.check_submission(&version.job, None).is_ok() && is_allowed(&version.job))
+    }
+
+    /// The stable versions before the current one, newest first.
+    fn stable_versions(&self, job: &JobKey) -> impl Iterator<Item = &Arc<JobVersion>> + use<'_> {
+        self.job(job).into_iter().flat_map(|record| {
+            self.history(record).skip(1).filter(|version| record.is_stable(version.revision()) && !version.stopped)
         })
+    }
+
+    /// Why a job has no [`Self::fallback`].
+    fn lack_of_fallback(&self, job: &JobKey) -> Revert {
+        match self.stable_versions(job).next() {
+            Some(refused) if self.format() >= Format::Three => Revert::Refused(refused.number),
+            _ => Revert::NoStableVersion,
+        }
     }
 }
 
@@ -204,7 +216,7 @@ impl Txn<'_> {
         };
         let stable = self.state.fallback(&job).cloned();
         let revert = reverts.then(|| match &stable {
-            None => Revert::NoStableVersion,
+            None => self.state.lack_of_fallback(&job),
             Some(stable) if self.state.job(&job).is_some_and(|record| *record.job() == stable.job) => {
                 Revert::SameAs(stable.number)
             }
