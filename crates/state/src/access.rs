@@ -191,9 +191,11 @@ impl State {
         let namespace =
             self.namespace(&job.namespace).ok_or_else(|| Rejection::NoSuchNamespace(job.namespace.clone()))?;
         let tasks = job.groups.iter().flat_map(|group| &group.tasks);
-        let networks = job.groups.iter().flat_map(|group| &group.networks);
-        let networks = networks.chain(tasks.clone().flat_map(|task| &task.resources.networks));
         let drivers = tasks.map(|task| ("driver", &task.driver, &namespace.drivers));
+        let networks = job.groups.iter().flat_map(|group| {
+            let written = group.networks.iter().chain(group.tasks.iter().flat_map(|task| &task.resources.networks));
+            written.filter(move |network| !self.only_publishes_ports(group, &network.mode))
+        });
         let modes = networks.map(|network| ("network mode", &network.mode, &namespace.network_modes));
         match drivers.chain(modes).find(|(_, name, choices)| !choices.admit(name)) {
             Some((what, name, _)) => {

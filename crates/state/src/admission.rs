@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
-use drover_model::{DEFAULT_NAMESPACE, Job};
+use drover_model::{DEFAULT_NAMESPACE, Format, Job};
 
 use crate::{
     AccessCommand, AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State,
@@ -89,7 +89,7 @@ impl State {
         }
         for group in &job.groups {
             for task in &group.tasks {
-                let (mode, cause) = network_of(group, task);
+                let (mode, cause) = self.network_of(group, task);
                 if !mode.is_some_and(|mode| modes.admit(mode)) {
                     let rejection = AccessRejection::NetworkNotAllowed {
                         namespace: job.namespace.clone(),
@@ -103,16 +103,25 @@ impl State {
         }
         Ok(())
     }
-}
 
-/// The network mode that `task` will run in (`None` if only its node can tell), and the setting that causes it.
-fn network_of<'a>(group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'static str) {
-    let is_container = task.capabilities().has_own_network;
-    match (task.network_mode(), group.networks.first()) {
-        (Some(mode), _) => (mode.as_str().and_then(docker_mode), "its `network_mode`"),
-        (None, Some(network)) => (Some(&network.mode), "its group's `network` block"),
-        (None, None) if is_container => (Some(BRIDGE_MODE), "having no `network` block in its group"),
-        (None, None) => (Some(HOST_MODE), "having no `network` block in its group"),
+    /// Whether a `network` block of `group` says `host`, although every task is a container with a network of its own.
+    /// A server on format 2 would refuse such a job where `host` is disabled, and its state would then differ.
+    pub(crate) fn only_publishes_ports(&self, group: &Group, mode: &str) -> bool {
+        mode == HOST_MODE && self.format() >= Format::Three && !group.tasks.iter().any(Task::shares_host_network)
+    }
+
+    /// The network mode that `task` will run in (`None` if only its node can tell), and the setting that causes it.
+    fn network_of<'a>(&self, group: &'a Group, task: &'a Task) -> (Option<&'a str>, &'static str) {
+        let is_container = task.capabilities().has_own_network;
+        match (task.network_mode(), group.networks.first()) {
+            (Some(mode), _) => (mode.as_str().and_then(docker_mode), "its `network_mode`"),
+            (None, Some(network)) if self.only_publishes_ports(group, &network.mode) => {
+                (Some(BRIDGE_MODE), "being a container with no `network_mode`")
+            }
+            (None, Some(network)) => (Some(&network.mode), "its group's `network` block"),
+            (None, None) if is_container => (Some(BRIDGE_MODE), "having no `network` block in its group"),
+            (None, None) => (Some(HOST_MODE), "having no `network` block in its group"),
+        }
     }
 }
 

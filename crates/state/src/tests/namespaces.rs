@@ -1,7 +1,7 @@
 //! What a namespace allows, and what it leaves behind.
 
 use drover_model::DeploymentId;
-use drover_model::acl::{Namespace, Policy};
+use drover_model::acl::{AllowDenyList, Namespace, Policy};
 use drover_model::deployment::DeploymentUpdate;
 use drover_model::variable::Attachment;
 
@@ -52,4 +52,22 @@ fn a_namespace_with_attached_policies_is_not_deleted_unless_an_old_log_says_so()
         r#"namespace "red-team" still has ACL policies attached to its jobs: delete "secrets" first"#
     );
     fixture.apply(delete());
+}
+
+#[test]
+fn containers_that_publish_ports_are_not_in_the_host_network() {
+    let is_allowed = |disabled: &str, tasks: &[&serde_json::Value]| {
+        let network_modes = AllowDenyList { disabled: vec![disabled.into()], ..AllowDenyList::default() };
+        let fixture = with_namespace(Namespace { network_modes, ..Namespace::default() });
+        let group = json!({"Name": "g", "Networks": [{"DynamicPorts": [{"Label": "http"}]}], "Tasks": tasks});
+        let job = Job::from_json(&json!({"ID": "web", "Namespace": TEAM, "TaskGroups": [group]})).unwrap();
+        fixture.state.check_capabilities(&job).is_ok()
+    };
+    let container = json!({"Name": "a", "Driver": "docker", "Config": {"image": "app"}});
+    let host_container = json!({"Name": "b", "Driver": "docker", "Config": {"image": "app", "network_mode": "host"}});
+    let process = json!({"Name": "c", "Driver": "exec", "Config": {"command": "app"}});
+    assert!(is_allowed("host", &[&container]));
+    assert!(!is_allowed("bridge", &[&container]));
+    assert!(!is_allowed("host", &[&container, &host_container]));
+    assert!(!is_allowed("host", &[&container, &process]));
 }
