@@ -161,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn a_tap_hears_its_level_and_above_and_is_told_what_it_missed() {
+    fn a_subscriber_gets_its_level_and_above_and_learns_what_it_missed() {
         let mut tap = LogTap::open(TEXT);
         assert!(is_tapped(Level::Error) && !is_tapped(Level::Debug));
         for number in 0..LINES_MAX + 3 {

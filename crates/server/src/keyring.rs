@@ -45,15 +45,15 @@ impl Server {
         let namespaces = state.namespaces().filter(|_| full);
         let all: Vec<_> = namespaces.flat_map(|namespace| state.variables(&namespace.name, "")).collect();
         for batch in all.chunks(REENCRYPTED_PER_ENTRY) {
-            let mut anew = Vec::new();
+            let mut reencrypted = Vec::new();
             for &(key, known) in batch {
-                anew.push((
+                reencrypted.push((
                     key.clone(),
                     known.modified.index,
                     open.encrypt(key, &self.decrypt(&state, key, &known.items)?),
                 ));
             }
-            self.write(Command::Variables(VariableCommand::Reencrypt(anew))).await?;
+            self.write(Command::Variables(VariableCommand::Reencrypt(reencrypted))).await?;
         }
         Ok(active.clone())
     }

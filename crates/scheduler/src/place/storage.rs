@@ -270,7 +270,7 @@ fn taken_volumes(
 ) -> BTreeSet<VolumeId> {
     let state = ctx.state;
     let name = volume.source_of(request.index);
-    let wants_it_alone = is_exclusive(group, volume);
+    let is_sole_writer = is_exclusive(group, volume);
     let may_write = |alloc: &Alloc, id: VolumeId| {
         // The index's own previous allocation is waited for, not avoided.
         let is_own = alloc.job == *ctx.key && *alloc.group == group.name && alloc.index == request.index;
@@ -278,13 +278,13 @@ fn taken_volumes(
         alloc.volumes.iter().any(|used| used.volume == id && used.writes) && !is_replaced && ctx.may_be_running(alloc)
     };
     let has_rival = |&id: &VolumeId| {
-        if wants_it_alone {
+        if is_sole_writer {
             state.allocs_using(id).any(|alloc| may_write(alloc, id))
         } else {
             state.exclusive_writers(id).any(|alloc| may_write(alloc, id))
         }
     };
-    let contested = if wants_it_alone { &source.used } else { &source.exclusive };
+    let contested = if is_sole_writer { &source.used } else { &source.exclusive };
     let mut taken: BTreeSet<_> = contested.iter().copied().filter(has_rival).collect();
 
     let job = ctx.record.job();
@@ -296,7 +296,7 @@ fn taken_volumes(
         let excludes = |other: &Group, index| {
             let mut written =
                 other.volumes.values().filter(|volume| volume.source_of(index) == name && other.writes(volume));
-            written.any(|volume| wants_it_alone || is_exclusive(other, volume))
+            written.any(|volume| is_sole_writer || is_exclusive(other, volume))
         };
         let planned = builder
             .placements()

@@ -41,7 +41,7 @@ fn jobs_start_in_the_order_of_their_needs_whatever_the_order_of_submission() {
 }
 
 #[test]
-fn a_job_is_healthy_only_with_all_its_copies_and_checks() {
+fn a_job_is_healthy_only_with_all_its_allocs_and_checks() {
     let mut world = World::new(&["a"]);
     let check = json!({"Type": "tcp", "PortLabel": "http", "Interval": 1_000_000_000, "Timeout": 1_000_000_000});
     let checked =

@@ -39,7 +39,7 @@ fn finished_work_does_not_run_again_by_accident() {
 }
 
 #[test]
-fn more_copies_a_new_command_or_a_stop_and_a_run_do_run_it() {
+fn more_allocs_a_new_command_or_a_stop_and_a_run_do_run_it() {
     let mut world = World::new(&["a"]);
     for (spec, running) in
         [(batch("crunch"), "a"), (batch("crunch").count(3), "a a"), (batch("crunch").count(3).command("v1"), "a a a")]
@@ -98,7 +98,7 @@ fn work_that_was_cut_short_with_its_node_is_run_again() {
 }
 
 #[test]
-fn a_disconnected_copy_that_succeeded_ends_its_replacement() {
+fn a_disconnected_alloc_that_succeeded_ends_its_replacement() {
     let mut world = World::new(&["a", "b"]);
     world.run(&batch("crunch").group("Disconnect", json!({"LostAfter": 60_000_000_000_u64})));
     let original = world.only("crunch");
@@ -141,7 +141,7 @@ fn a_sysbatch_job_runs_once_on_each_node_and_reaches_new_ones_only_until_it_ends
 }
 
 #[test]
-fn collection_removes_finished_and_stopped_jobs_but_not_a_service_with_no_copies() {
+fn collection_removes_finished_and_stopped_jobs_but_not_a_service_with_no_allocs() {
     let mut world = World::new(&["a"]);
     for spec in &[batch("done"), service("stopped"), service("resting").count(0)] {
         world.run(spec);

@@ -83,7 +83,7 @@ impl World {
 }
 
 #[test]
-fn a_deployment_counts_its_copies_and_makes_its_version_stable() {
+fn a_deployment_counts_its_allocs_and_makes_its_version_stable() {
     let spec = web(3, json!({"MaxParallel": 2}));
     let mut world = stable(&["a"], &spec);
     world.run(&spec.command("v1"));
@@ -102,7 +102,7 @@ fn a_deployment_counts_its_copies_and_makes_its_version_stable() {
 }
 
 #[test]
-fn an_edit_in_place_of_healthy_copies_succeeds_at_once_and_no_change_makes_no_deployment() {
+fn an_edit_in_place_of_healthy_allocs_succeeds_at_once_and_no_change_makes_no_deployment() {
     let spec = web(2, json!({}));
     let mut world = stable(&["a"], &spec);
     world.resubmit(&spec, false);
@@ -136,7 +136,7 @@ fn a_canary_runs_beside_the_others_and_takes_a_place_once_promoted() {
 }
 
 #[test]
-fn until_a_promotion_old_copies_come_back_in_the_old_version_and_the_group_does_not_grow() {
+fn until_a_promotion_old_allocs_come_back_in_the_old_version_and_the_group_does_not_grow() {
     let spec = web(2, json!({"Canary": 1}));
     let mut world = stable(&["a", "b", "c"], &spec);
     world.run(&spec.command("v1").count(3));
@@ -210,7 +210,7 @@ fn the_latest_stable_version_outlasts_the_history_and_collection() {
 }
 
 #[test]
-fn a_copy_that_never_starts_is_unhealthy_at_its_deadline() {
+fn an_alloc_that_never_starts_is_unhealthy_at_its_deadline() {
     let spec = web(2, json!({"HealthyDeadline": 20 * SECOND, "ProgressDeadline": 0}));
     let mut world = World::new(&["a"]);
     world.submit(&spec);
@@ -232,7 +232,7 @@ fn a_new_leader_hears_from_the_nodes_before_it_holds_a_deployment_to_its_deadlin
 }
 
 #[test]
-fn a_new_leader_finds_no_copy_healthy_on_a_report_from_before_its_time() {
+fn a_new_leader_finds_no_alloc_healthy_on_a_report_from_before_its_time() {
     let spec = web(2, json!({}));
     let mut world = stable(&["a"], &spec);
     world.run(&spec.command("bad"));
@@ -260,7 +260,7 @@ fn a_version_that_had_no_deployment_is_stable_if_it_is_healthy_when_the_next_one
 }
 
 #[test]
-fn a_copy_has_its_whole_healthy_deadline_after_a_pause() {
+fn an_alloc_has_its_whole_healthy_deadline_after_a_pause() {
     let mut world = World::new(&["a"]);
     world.submit(&web(1, json!({})));
     world.deployment_action(DeploymentAction::Pause).unwrap();
@@ -295,7 +295,7 @@ fn a_system_job_spaces_its_steps_by_its_stagger() {
 }
 
 #[test]
-fn reports_and_verdicts_that_trickle_in_share_their_looks() {
+fn reports_and_health_results_that_trickle_in_share_their_passes() {
     /// Nodes report on one allocation a millisecond. Returns how many passes the job took until its deployment ended.
     fn passes(world: &mut World, spec: &Spec) -> u64 {
         let before = world.scheduler.passes();
@@ -383,7 +383,7 @@ fn a_redeploy_rolls_an_unchanged_job() {
 }
 
 #[test]
-fn a_rollout_halts_at_a_copy_that_waits_for_an_input() {
+fn a_rollout_halts_at_an_alloc_that_waits_for_an_input() {
     let spec = web(4, json!({"MaxParallel": 2}));
     let mut world = stable(&["a"], &spec);
     world.submit(&spec.command("v1"));

@@ -53,7 +53,7 @@ impl World {
 }
 
 #[test]
-fn copies_move_one_at_a_time_each_once_the_last_is_healthy() {
+fn allocs_move_one_at_a_time_each_once_the_last_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").count(2)], &["b"]);
     world.drain("a", DrainDeadline::Never);
     assert_eq!(world.take_actions(), ["stop (Drained) web.g[0] on a", "place web.g[0] on b, to follow"]);
@@ -74,7 +74,7 @@ fn copies_move_one_at_a_time_each_once_the_last_is_healthy() {
 }
 
 #[test]
-fn the_limit_holds_across_nodes_and_counts_a_copy_that_is_down_for_another_cause() {
+fn the_limit_holds_across_nodes_and_counts_an_alloc_that_is_down_for_another_cause() {
     let mut world = World::new(&["a", "b", "c"]);
     world.run(&service("web").count(3));
     world.wait(20);
@@ -120,7 +120,7 @@ fn a_service_with_nowhere_to_go_runs_until_a_node_comes_or_its_deadline() {
 }
 
 #[test]
-fn with_overlap_a_single_copy_runs_until_its_replacement_is_healthy() {
+fn with_overlap_a_single_alloc_runs_until_its_replacement_is_healthy() {
     let mut world = World::settled_on_a(&[service("web").group("Migrate", json!({"Overlap": true}))], &["b"]);
     world.drain("a", DrainDeadline::Never);
     assert_eq!(world.take_actions(), ["place web.g[0] on b"]);
@@ -200,7 +200,7 @@ fn a_drain_that_is_called_off_moves_and_stops_no_more() {
 }
 
 #[test]
-fn a_node_that_goes_down_ends_its_drain_unless_a_copy_there_must_never_run_twice() {
+fn a_node_that_goes_down_ends_its_drain_unless_an_alloc_there_must_never_run_twice() {
     let lone = service("lone").group("Disconnect", json!({"Replace": false}));
     let mut world = World::new(&["a"]);
     world.run(&service("web"));

@@ -37,7 +37,7 @@ impl World {
 }
 
 #[test]
-fn a_plain_tag_reaches_every_copy_at_once_and_one_to_fill_in_rolls() {
+fn a_plain_tag_reaches_every_alloc_at_once_and_one_to_fill_in_rolls() {
     let mut world = World::serving();
     world.submit(&web("green", "/"));
     assert_eq!(world.edited(), [true; 3]);
@@ -51,7 +51,7 @@ fn a_plain_tag_reaches_every_copy_at_once_and_one_to_fill_in_rolls() {
 }
 
 #[test]
-fn a_bad_check_takes_one_copy_out_of_discovery_which_need_not_wait_for_its_cure() {
+fn a_bad_check_takes_one_alloc_out_of_discovery_which_gets_the_fix_at_once() {
     let mut world = World::serving();
     world.submit(&web("blue", "/typo"));
     world.wait(30);

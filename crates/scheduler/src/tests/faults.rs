@@ -40,7 +40,7 @@ fn reschedule_follows_its_delay_function_and_its_limits() {
 }
 
 #[test]
-fn a_failed_copy_goes_to_a_node_where_it_has_not_failed() {
+fn a_failed_alloc_goes_to_a_node_where_it_has_not_failed() {
     let mut world = World::new(&["a", "b"]);
     world.run(&service("web"));
     let failed = world.only("web");
@@ -52,7 +52,7 @@ fn a_failed_copy_goes_to_a_node_where_it_has_not_failed() {
 }
 
 #[test]
-fn a_failed_system_copy_is_tried_again_on_its_node() {
+fn a_failed_system_alloc_is_tried_again_on_its_node() {
     let mut world = World::new(&["a"]);
     world.run(&job("agent", "system"));
     world.exit_all("agent", 1);
@@ -95,7 +95,7 @@ fn a_held_dynamic_port_is_drawn_again_but_not_in_a_tight_loop() {
 }
 
 #[test]
-fn a_copy_whose_static_port_is_held_stays_until_another_node_can_take_it() {
+fn an_alloc_whose_static_port_is_held_stays_until_another_node_can_take_it() {
     let mut world = World::new(&["a"]);
     world.submit(&service("web").port(8080));
     let held = world.only("web");
@@ -108,7 +108,7 @@ fn a_copy_whose_static_port_is_held_stays_until_another_node_can_take_it() {
 }
 
 #[test]
-fn a_node_that_disputes_a_rule_does_not_hold_a_copy_for_ever() {
+fn a_node_that_disputes_a_rule_does_not_hold_an_alloc_for_ever() {
     let mut world = World::new(&["a"]);
     world.submit(&service("web"));
     world.block_start(&world.only("web"), StartBlocker::Mismatch { rule: "a rule".into() });
@@ -144,7 +144,7 @@ fn disconnected(policy: Value) -> World {
 }
 
 #[test]
-fn a_copy_that_comes_back_in_time_is_reconciled_with_its_replacement() {
+fn an_alloc_that_comes_back_in_time_is_reconciled_with_its_replacement() {
     for (reconcile, kept) in
         [("keep_original", "a"), ("keep_replacement", "b"), ("longest_running", "a"), ("best_score", "a")]
     {
@@ -159,7 +159,7 @@ fn a_copy_that_comes_back_in_time_is_reconciled_with_its_replacement() {
 }
 
 #[test]
-fn a_disconnected_copy_is_lost_once_its_time_is_up() {
+fn a_disconnected_alloc_is_lost_once_its_time_is_up() {
     let mut world = disconnected(json!({"LostAfter": 60 * SECOND}));
     world.take_actions();
     world.wait(60);
@@ -167,7 +167,7 @@ fn a_disconnected_copy_is_lost_once_its_time_is_up() {
 }
 
 #[test]
-fn a_copy_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
+fn an_alloc_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
     let mut world = disconnected(json!({"Replace": false}));
     world.wait(100_000);
     assert_eq!(world.only("web").progress.status, AllocStatus::Unknown);
@@ -179,7 +179,7 @@ fn a_copy_that_must_not_be_replaced_waits_for_its_node_or_for_a_user() {
 }
 
 #[test]
-fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
+fn an_alloc_that_its_node_will_stop_is_replaced_only_after_that() {
     let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
     // Its task has five seconds to stop, and two more are a margin.
     world.wait(96);
@@ -189,7 +189,7 @@ fn a_copy_that_its_node_will_stop_is_replaced_only_after_that() {
 }
 
 #[test]
-fn a_copy_whose_node_returns_before_stopping_it_is_replaced_only_once_it_has_stopped() {
+fn an_alloc_whose_node_returns_before_stopping_it_is_replaced_only_once_it_has_stopped() {
     let returned = || {
         let mut world = disconnected(json!({"StopOnClientAfter": 90 * SECOND}));
         world.wait(30);

@@ -14,7 +14,7 @@ fn assert_says(world: &World, job: &str, words: &str) {
 }
 
 #[test]
-fn a_follower_says_what_became_of_its_peer() {
+fn a_beside_rule_says_what_became_of_its_peer() {
     let mut world = World::new(&["a"]);
     world.run(&service("ledger").memory(5000));
     world.run(&service("scribe").beside("ledger"));
@@ -55,7 +55,7 @@ fn the_job_that_is_in_the_way_is_named() {
 }
 
 #[test]
-fn only_the_first_few_jobs_that_shun_another_are_named() {
+fn only_the_first_few_jobs_that_stay_away_from_another_are_named() {
     let mut world = World::new(&["a", "b", "c", "d", "e"]);
     for name in ["v", "w", "x", "y", "z"] {
         world.run(&service(name).rule("", "away_from", "*"));
@@ -78,7 +78,7 @@ fn preemption_is_offered_only_where_it_would_help() {
 }
 
 #[test]
-fn a_copy_that_is_not_replaced_says_what_it_waits_for() {
+fn an_alloc_that_is_not_replaced_says_what_it_waits_for() {
     let mut world = World::new(&["a"]);
     world.run(&service("single").group("Disconnect", json!({"Replace": false})));
     world.run(&service("fenced").group("Disconnect", json!({"StopOnClientAfter": 90 * SECOND})));

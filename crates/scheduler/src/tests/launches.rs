@@ -123,7 +123,7 @@ fn a_launch_that_would_overlap_is_skipped_with_its_cause_unless_it_is_forced() {
 }
 
 #[test]
-fn a_parent_tells_of_a_failed_run_until_the_next_is_running() {
+fn a_parent_reports_a_failed_run_until_the_next_is_running() {
     let mut world = World::new(&["a"]);
     world.run(&batch("tick").each_minute(true).only_once());
     world.wait(60);
@@ -135,7 +135,7 @@ fn a_parent_tells_of_a_failed_run_until_the_next_is_running() {
 }
 
 #[test]
-fn dispatches_queue_by_priority_and_age_and_hold_no_room_meanwhile() {
+fn dispatches_queue_by_priority_and_age_and_hold_no_capacity_meanwhile() {
     let mut world = World::new(&["a"]);
     world.run(&batch("mail").at_a_time(2).only_once());
     let runs = [None, None, None, None, Some(70), None]
@@ -225,7 +225,7 @@ fn work_that_timed_out_is_not_run_again() {
 }
 
 #[test]
-fn work_that_timed_out_runs_again_by_order() {
+fn work_that_timed_out_runs_again_when_it_is_forced() {
     let mut world = World::new(&["a"]);
     world.run(&batch("slow"));
     world.report(&world.only("slow"), Progress { status: AllocStatus::Failed, timed_out: true, ..Progress::default() });

@@ -19,7 +19,7 @@ impl World {
 }
 
 #[test]
-fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
+fn parked_allocs_hold_no_resources_and_get_them_back_oldest_first_whoever_reports_first() {
     let mut world = World::new(&["a"]);
     let jobs = ["old", "young", "healthy"];
     for job in jobs {
@@ -41,7 +41,7 @@ fn waiters_hold_no_room_and_get_it_back_oldest_first_whoever_reports_first() {
 }
 
 #[test]
-fn a_waiter_whose_room_is_taken_moves_unless_it_has_begun() {
+fn a_parked_alloc_whose_resources_are_taken_moves_unless_it_has_started() {
     let part = UnusedResources::Part { cpu: Mhz(0), memory: Mib(500) };
     for (frees, node_name) in [(UnusedResources::All, "b"), (part, "a")] {
         let mut world = World::new(&["a"]);
@@ -73,7 +73,7 @@ fn cores_are_given_up_and_others_given_back() {
 }
 
 #[test]
-fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again() {
+fn a_bad_file_spreads_no_further_when_its_first_alloc_fails_and_is_placed_again() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));
     world.wait(10);
@@ -93,7 +93,7 @@ fn a_bad_file_spreads_no_further_when_its_first_copy_fails_and_is_placed_again()
 }
 
 #[test]
-fn a_bad_file_takes_down_one_copy_which_need_not_wait_for_its_cure() {
+fn a_bad_file_takes_down_one_alloc_which_gets_the_fix_at_once() {
     let mut world = World::new(&["a"]);
     world.run(&service("web").count(3));
     let turns = |world: &World| world.live("web").iter().map(|alloc| alloc.restart_turn).collect::<Vec<_>>();

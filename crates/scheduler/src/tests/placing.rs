@@ -17,7 +17,7 @@ use crate::{NoNodeForVolume, VolumeConstraints, admit};
 const RACKS: [&str; 3] = ["a rack=r1", "b rack=r1", "c rack=r2"];
 
 #[test]
-fn copies_go_to_different_nodes_while_they_can_and_jobs_pack_tightly() {
+fn allocs_go_to_different_nodes_while_they_can_and_jobs_pack_tightly() {
     let mut world = World::new(&["a", "b", "c big=yes", "d"]);
     world.run(&service("first").on("big", "yes").memory(500));
     world.run(&service("second").count(2));
@@ -42,7 +42,7 @@ fn a_job_that_an_older_node_would_misread_waits_for_an_upgraded_one() {
 }
 
 #[test]
-fn the_copies_of_a_large_job_have_short_ids_of_their_own() {
+fn the_allocs_of_a_large_job_have_short_ids_of_their_own() {
     let mut world = World::new(&RACKS);
     world.run(&service("many").count(100).memory(10));
     assert_eq!(world.live("many").iter().map(|alloc| alloc.id.short()).collect::<BTreeSet<_>>().len(), 100);
@@ -117,7 +117,7 @@ fn a_spread_is_exactly_even_or_follows_its_targets() {
 }
 
 #[test]
-fn shares_that_are_not_whole_copies_are_rounded_to_the_nearest() {
+fn shares_that_are_not_whole_allocs_are_rounded_to_the_nearest() {
     for (count, percents, nodes_of) in [
         (1, [1, 99, 0], "b"),
         (1, [30, 30, 40], "c"),
@@ -188,7 +188,7 @@ fn ports_are_given_once_on_their_own_network_and_never_from_the_reserve() {
 }
 
 #[test]
-fn preemption_needs_leave_and_a_margin_and_stops_no_more_than_it_must() {
+fn preemption_needs_enabling_and_a_margin_and_stops_no_more_than_it_must() {
     let mut world = World::new(&["a"]);
     world.run(&service("big").memory(500).priority(20));
     world.run(&service("small").count(2).memory(200).priority(20));
@@ -229,7 +229,7 @@ fn a_peer_is_as_safe_from_preemption_as_the_work_that_runs_beside_it() {
 }
 
 #[test]
-fn room_for_followers_is_never_kept_from_the_job_that_they_follow() {
+fn a_reservation_for_jobs_beside_another_never_blocks_that_job() {
     let mut world = World::new(&["a"]);
     world.run(&service("exporter").memory(400).beside("web"));
     world.run(&service("web").memory(400).clone_group("h"));
@@ -266,7 +266,7 @@ fn waiting_work_joined_by_beside_goes_where_all_of_it_fits() {
 }
 
 #[test]
-fn a_follower_follows_its_peer_and_never_moves_it() {
+fn a_job_beside_another_follows_it_and_never_moves_it() {
     let mut world = World::new(&["a", "b"]);
     world.run(&service("db").memory(900));
     world.run(&service("backup").memory(200).beside("db"));

@@ -55,7 +55,7 @@ fn a_system_job_says_why_it_runs_nowhere_or_not_everywhere() {
 }
 
 #[test]
-fn running_work_says_why_it_is_where_it_is_and_how_another_node_stands() {
+fn running_work_says_why_it_is_where_it_is_and_what_another_node_lacks() {
     let mut world = World::new(&["a rack=r1 disk=ssd", "b rack=r2", "c rack=r3"]);
     let web = service("web")
         .count(2)

@@ -17,7 +17,7 @@ fn started(nodes: &[&str], spec: &Spec) -> World {
 }
 
 #[test]
-fn an_edit_rolls_one_copy_at_a_time_as_each_proves_healthy() {
+fn an_edit_rolls_one_alloc_at_a_time_as_each_proves_healthy() {
     let mut world = started(&["a", "b"], &service("web").count(2));
     world.submit(&service("web").count(2).command("v1"));
     assert_eq!(world.take_actions(), ["stop (Updated) web.g[0] on a", "place web.g[0] on a, to follow"]);
@@ -32,7 +32,7 @@ fn an_edit_rolls_one_copy_at_a_time_as_each_proves_healthy() {
 }
 
 #[test]
-fn a_bad_version_takes_down_no_more_than_max_parallel_and_a_good_one_mends_those_first() {
+fn a_bad_version_takes_down_no_more_than_max_parallel_and_a_good_one_replaces_those_first() {
     let web = service("web").count(5).group("Update", json!({"MaxParallel": 2}));
     let mut world = started(&["a"], &web);
     let first = world.record("web").current.revision();
@@ -65,7 +65,7 @@ fn an_edit_that_fits_nowhere_stops_nothing_and_goes_ahead_once_it_fits() {
 }
 
 #[test]
-fn an_edit_in_place_disturbs_only_the_copies_that_it_rules_out() {
+fn an_edit_in_place_disturbs_only_the_allocs_that_it_rules_out() {
     let mut world = started(&["a disk=ssd", "b"], &service("web").count(3));
     world.wait(10);
     world.run(&service("web").count(2).on("disk", "ssd"));
@@ -82,7 +82,7 @@ fn an_edit_in_place_disturbs_only_the_copies_that_it_rules_out() {
 }
 
 #[test]
-fn an_edit_to_more_and_smaller_copies_is_not_reported_as_short_of_the_room_that_it_frees() {
+fn an_edit_to_more_and_smaller_allocs_is_not_reported_as_short_of_the_capacity_that_it_frees() {
     let mut world = started(&["a"], &service("web").memory(1000));
     world.submit(&service("web").count(2).memory(500));
     assert_eq!(world.nodes_of("web"), "a a");
@@ -90,7 +90,7 @@ fn an_edit_to_more_and_smaller_copies_is_not_reported_as_short_of_the_room_that_
 }
 
 #[test]
-fn a_system_job_rolls_node_by_node_in_its_own_room() {
+fn a_system_job_rolls_node_by_node_in_its_own_capacity() {
     let agent = job("agent", "system").memory(1000).port(9100);
     let mut world = started(&["a", "b"], &agent);
     world.run(&agent.command("v1"));
@@ -100,7 +100,7 @@ fn a_system_job_rolls_node_by_node_in_its_own_room() {
 }
 
 #[test]
-fn a_job_that_is_stopped_and_run_again_waits_for_its_old_copy_to_exit() {
+fn a_job_that_is_stopped_and_run_again_waits_for_its_old_alloc_to_exit() {
     let mut world = started(&["a"], &service("web"));
     world.stop("web");
     world.submit(&service("web"));
@@ -125,7 +125,7 @@ fn services_move_off_a_node_that_stops_matching_under_their_migrate_limits() {
 }
 
 #[test]
-fn with_overlap_the_old_copy_stays_until_the_new_one_is_healthy() {
+fn with_overlap_the_old_alloc_stays_until_the_new_one_is_healthy() {
     let mut world = started(
         &["a cold=yes", "b cold=yes"],
         &service("web").on("cold", "yes").group("Migrate", json!({"Overlap": true})),
@@ -175,7 +175,7 @@ fn attributes_and_drivers_gate_only_new_placements() {
 }
 
 #[test]
-fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
+fn a_preview_covers_the_whole_rollout_and_distinguishes_an_edit_in_place_from_no_change() {
     let trio = service("trio").count(3).memory(200);
     let mut world = started(&["a"], &trio);
     world.run(&service("filler").memory(300).priority(10));
@@ -199,7 +199,7 @@ fn a_preview_tells_the_whole_rollout_and_an_edit_in_place_from_no_change() {
 }
 
 #[test]
-fn a_copy_that_finds_no_node_keeps_no_other_from_being_replaced_where_it_is() {
+fn an_alloc_that_finds_no_node_keeps_no_other_from_being_replaced_where_it_is() {
     let mut world = World::new(&["a", "b", "c"]);
     let web = service("web").count(3).group("Update", json!({"MaxParallel": 0}));
     world.run(&web.clone().memory(300));

@@ -293,7 +293,7 @@ fn a_single_writer_mode_keeps_another_job_off_a_shared_volume_until_the_first_ha
 }
 
 #[test]
-fn a_folder_that_is_declared_shared_keeps_its_claims_and_one_that_has_lost_its_mount_does_not() {
+fn a_directory_that_is_declared_shared_keeps_its_claims_and_one_that_has_lost_its_mount_does_not() {
     let mut world = World::with_data_on_a(&database(), None);
     for name in ["a", "b"] {
         world.join_as(node_with(name, &["data"], Some(Sharing::Declared)));

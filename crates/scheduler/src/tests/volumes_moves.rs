@@ -30,7 +30,7 @@ impl World {
 }
 
 #[test]
-fn a_drain_moves_a_volume_and_its_writer_starts_only_on_the_copy() {
+fn a_drain_moves_a_volume_and_its_writer_starts_only_on_the_moved_data() {
     let mut world = World::with_data_on_a(&database(), None);
     world.order("a", DrainAction::Start(MOVING));
     let [moving] = &world.active_moves()[..] else { panic!("no one move") };

@@ -53,7 +53,7 @@ fn small_new_jobs_cannot_starve_a_large_old_one() {
 }
 
 #[test]
-fn a_node_is_kept_only_while_ending_batch_work_will_make_room() {
+fn a_node_is_reserved_only_while_ending_batch_work_will_free_enough() {
     let mut world = World::new(&["a"]);
     world.run(&batch("early").memory(400));
     world.run(&service("large").memory(900));

@@ -247,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn the_lowest_id_founds_once_enough_have_met() {
+    fn the_lowest_id_bootstraps_once_enough_have_met() {
         assert_eq!(decide(&new(1, 1), &[]), JoinStep::Bootstrap);
         assert_eq!(
             decide(&new(1, 3), &[new(2, 3), new(2, 3)]),
@@ -259,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn wiped_servers_never_found_beside_a_survivor() {
+    fn wiped_servers_never_bootstrap_beside_a_survivor() {
         let others = [new(2, 3), new(3, 3), member(4, 9, None)];
         assert_eq!(decide(&new(1, 3), &others), JoinStep::Wait(WaitReason::Leader));
         let join = JoinStep::Join { incarnation: ClusterId::from_bits(9), leader: "d:4647".into() };

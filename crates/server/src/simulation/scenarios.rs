@@ -15,7 +15,7 @@ use super::world::{KEY, World};
 use crate::{RECOVERY_FILE, ServerError};
 
 #[test]
-fn a_leader_that_pauses_for_half_a_second_keeps_its_office() {
+fn a_leader_that_pauses_for_half_a_second_stays_the_leader() {
     let (mut world, _) = World::serving(1, 3);
     let leader = world.leader().unwrap();
     let term = world.term();
@@ -75,7 +75,7 @@ fn tasks_run_on_while_every_server_is_down_and_no_node_is_blamed() {
 }
 
 #[test]
-fn a_silent_node_is_down_after_its_ttl_and_grace_and_its_stale_copy_stops_on_return() {
+fn a_silent_node_is_down_after_its_ttl_and_grace_and_its_stale_alloc_stops_on_return() {
     let (mut world, before) = World::serving(4, 1);
     let began = world.now;
     world.cut_power(1);
@@ -113,7 +113,7 @@ fn a_new_server_catches_up_from_a_snapshot_before_it_votes_and_a_dead_one_is_rem
 }
 
 #[test]
-fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one() {
+fn a_wiped_server_that_is_cut_off_bootstraps_no_cluster_and_then_joins_as_a_new_one() {
     let (mut world, running) = World::serving(6, 3);
     let old = world.server(0).unwrap().id();
     world.wipe(0);
@@ -128,7 +128,7 @@ fn a_wiped_server_that_is_cut_off_founds_no_cluster_and_then_joins_as_a_new_one(
 }
 
 #[test]
-fn a_node_is_told_of_its_own_work_alone_and_can_report_on_no_other() {
+fn a_node_is_sent_only_its_own_work_and_can_report_on_no_other() {
     let (mut world, running) = World::serving(16, 1);
     let [own, other] = [0, 1].map(|node| world.node_states().nth(node).unwrap().clone());
     assert_eq!([&own, &other].map(|node_state| node_state.lock().allocs.len()), [1, 1]);
@@ -267,7 +267,7 @@ fn recovery_is_refused_where_it_would_split_a_cluster() {
 }
 
 #[test]
-fn the_wiped_founder_of_a_cluster_that_has_grown_founds_no_other() {
+fn the_wiped_first_server_of_a_cluster_that_has_grown_bootstraps_no_other() {
     let (mut world, running) = World::serving(19, 1);
     for _ in 0..2 {
         let new = world.add_server(0, 0..1);
@@ -281,7 +281,7 @@ fn the_wiped_founder_of_a_cluster_that_has_grown_founds_no_other() {
 }
 
 #[test]
-fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_room() {
+fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_space() {
     let (mut world, _) = World::serving(25, 1);
     let new = world.add_server(0, 0..1);
     world.net.change(|net| net.cuts.extend([(new, 0)]));
@@ -295,7 +295,7 @@ fn a_new_server_whose_disk_fills_before_it_has_joined_waits_for_room() {
 }
 
 #[test]
-fn a_copy_of_a_running_servers_folder_is_refused() {
+fn a_copy_of_a_running_servers_directory_is_refused() {
     let (mut world, _) = World::serving(20, 3);
     let copy = world.copy_server(world.follower());
     world.expect_fatal(copy, "is a copy of");
@@ -345,7 +345,7 @@ fn a_damaged_snapshot_is_never_sent() {
 }
 
 #[test]
-fn a_leader_with_a_full_disk_gives_way_and_writes_are_refused_only_when_no_quorum_has_room() {
+fn a_leader_with_a_full_disk_steps_down_and_writes_are_refused_only_when_no_quorum_has_space() {
     let (mut world, _) = World::serving(24, 3);
     for round in 0..2 {
         let leader = world.leader().unwrap();
@@ -404,7 +404,7 @@ fn a_full_disk_refuses_writes_clearly_and_recovers() {
 }
 
 #[test]
-fn a_server_stops_rather_than_serve_a_damaged_or_partial_folder() {
+fn a_server_stops_rather_than_serve_a_damaged_or_partial_directory() {
     type Damage = fn(&mut std::collections::BTreeMap<&'static str, Vec<u8>>);
     let damages: [(Damage, &str); 7] = [
         (|files| files.get_mut("log").unwrap().iter_mut().rev().take(2000).for_each(|byte| *byte = 0), "is damaged"),

@@ -366,7 +366,7 @@ impl World {
 }
 
 #[test]
-fn an_heir_that_was_given_up_unheard_does_not_start_on_an_empty_disk() {
+fn a_replacement_that_was_lost_before_it_reported_does_not_start_on_an_empty_disk() {
     let mut world = World::cluster(1, 1, 2);
     let kind = JOB_TEMPLATES.iter().find(|kind| kind.migrate).unwrap();
     let job = kind.job(&Version { count: 1, ..Version::default() });

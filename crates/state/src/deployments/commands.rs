@@ -72,7 +72,7 @@ pub enum DeploymentRejection {
     #[error("the group {group} cannot be promoted yet: {healthy} of its {wanted} canaries are healthy")]
     UnhealthyCanaries { group: Arc<str>, healthy: usize, wanted: u32 },
     #[error("allocation {0} is not part of the deployment")]
-    Stranger(AllocId),
+    NotInDeployment(AllocId),
 }
 
 impl State {
@@ -181,7 +181,7 @@ impl Txn<'_> {
                         .filter(|alloc| alloc.deployment_status.is_some() && alloc.revision == deployment.revision)
                 };
                 if let Some(&outsider) = healthy.iter().chain(unhealthy).find(|&&id| member(id).is_none()) {
-                    return Err(DeploymentRejection::Stranger(outsider));
+                    return Err(DeploymentRejection::NotInDeployment(outsider));
                 }
                 let failed_group = unhealthy.first().and_then(|&id| member(id)).map(|alloc| alloc.group.clone());
                 self.set_alloc_health(&mut deployment, healthy, unhealthy);

@@ -96,9 +96,8 @@ impl Txn<'_> {
     pub(crate) fn count_deployment_placements(&mut self, plan: &Plan) {
         let Some(before) = self.state.active_deployment(&plan.job) else { return };
         let mut deployment = Deployment::clone(before);
-        let newcomers = plan.update.iter().chain(plan.place.iter().map(|new| &new.id));
-        for alloc in newcomers.filter_map(|&id| self.state.alloc(id)).filter(|alloc| alloc.deployment_status.is_some())
-        {
+        let added = plan.update.iter().chain(plan.place.iter().map(|new| &new.id));
+        for alloc in added.filter_map(|&id| self.state.alloc(id)).filter(|alloc| alloc.deployment_status.is_some()) {
             let Some(rollout) = deployment.groups.get_mut(&alloc.group) else { continue };
             rollout.placed += 1;
             rollout.canaries.extend(alloc.is_canary().then_some(alloc.id));

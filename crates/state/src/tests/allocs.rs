@@ -7,7 +7,7 @@ use super::{Fixture, NODE, key};
 use crate::{Command, State};
 
 #[test]
-fn a_report_with_no_news_changes_nothing_and_an_ending_stands() {
+fn a_repeated_report_changes_nothing_and_a_terminal_status_is_final() {
     let mut fixture = Fixture::running("service");
     assert_eq!(fixture.report(1, AllocStatus::Running), []);
     assert_eq!(fixture.report(9, AllocStatus::Running), []);

@@ -215,7 +215,7 @@ impl Txn<'_> {
 /// In every other case a mount has come or gone, and the directory now shows other files.
 fn is_same_data(before: &NodeInfo, old: &HostVolume, new: &HostVolume) -> bool {
     let is_static = old.dynamic.is_none() && new.dynamic.is_none();
-    let could_not_tell = before.format() < Format::Three;
-    let is_now_shared = new.sharing == Some(Sharing::Declared) || could_not_tell;
+    let predates_sharing = before.format() < Format::Three;
+    let is_now_shared = new.sharing == Some(Sharing::Declared) || predates_sharing;
     is_static && is_now_shared && old.path == new.path
 }
