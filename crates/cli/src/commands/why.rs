@@ -35,10 +35,10 @@ impl Why {
         };
         let node = find::node_id(&client, self.node.as_deref())?;
         let mut why = client.job(&job).why().with(WhyQuery { node }).send()?;
-        let mut is_running = why.all_running();
+        let mut is_healthy = why.is_healthy();
         if let Some(alloc) = alloc {
             why.groups.retain(|group| group.name == alloc.task_group);
-            is_running = matches!(alloc.client_status, AllocStatus::Running | AllocStatus::Complete)
+            is_healthy = matches!(alloc.client_status, AllocStatus::Running | AllocStatus::Complete)
                 && alloc.desired_status == DesiredStatus::Run;
             if !self.json {
                 cx.out.line(format_args!("{}\n", alloc::summary(&client, alloc.id)?))?;
@@ -50,7 +50,7 @@ impl Why {
         } else {
             explain::show(cx, &client, &why)?;
         }
-        if is_running { DONE } else { Ok(NOT_RUNNING.into()) }
+        if is_healthy { DONE } else { Ok(NOT_RUNNING.into()) }
     }
 }
 

@@ -105,7 +105,7 @@ impl Status {
         }
         let why = api.why().send()?;
         let has_notes = explain::has_unplaced(&why) || why.groups.iter().any(|group| !group.data.is_empty());
-        let needs_explaining = !why.all_running() || why.rollout.is_some() || has_notes;
+        let needs_explaining = !why.is_healthy() || why.rollout.is_some() || has_notes;
         if needs_explaining && !state.stop {
             cx.out.heading("Why")?;
             explain::show(cx, &found.client, &why)?;
