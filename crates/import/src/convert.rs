@@ -71,7 +71,7 @@ pub(crate) fn convert(key: &Key, record: &Value, notes: &mut Vec<String>) -> Opt
 /// Whether a record cannot be stored without another.
 pub(crate) fn needs(key: &Key, record: &Value, other: &Key) -> bool {
     match other.kind {
-        Kind::Namespace => key.namespace.as_ref() == Some(&other.name),
+        Kind::Namespace => key.namespace.as_ref() == Some(&other.name) || record["JobACL"]["Namespace"] == other.name,
         Kind::NodePool => record["Job"]["NodePool"] == other.name,
         Kind::Policy => record["Policies"].as_array().into_iter().flatten().any(|link| link["Name"] == other.name),
         Kind::Role | Kind::Variable | Kind::Job => false,
@@ -233,6 +233,14 @@ mod tests {
         let drovers = json!({"Name": "a", "Meta": {}, "Description": "", "Capabilities": {"EnabledTaskDrivers": []}});
         assert_eq!(comparable(Kind::Namespace, &nomads), comparable(Kind::Namespace, &drovers));
         assert_eq!(comparable(Kind::Variable, &json!({"Items": {"a": ""}})), json!({"Items": {"a": ""}}));
+    }
+
+    #[test]
+    fn a_policy_needs_the_namespace_that_it_is_attached_to() {
+        let key = |kind, name: &str| Key { kind, namespace: None, name: name.into() };
+        let policy = json!({"JobACL": {"Namespace": "shop"}});
+        let is_needed = |namespace| needs(&key(Kind::Policy, "a"), &policy, &key(Kind::Namespace, namespace));
+        assert_eq!(["shop", "bank"].map(is_needed), [true, false]);
     }
 
     #[test]
