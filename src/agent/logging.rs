@@ -4,7 +4,7 @@ use std::fmt::{Debug, Write as _};
 use std::io::Write as _;
 use std::time::SystemTime;
 
-use drover_api::RotatingFile;
+use drover_logfile::RotatingFile;
 use drover_protocol::monitor::{self, Level, LogFilter, LogLine};
 use drover_settings::{LogFile, LogLevel};
 use parking_lot::Mutex;

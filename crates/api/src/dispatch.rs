@@ -1,4 +1,4 @@
-//! The way of a request: past the guards, to its route, and on to whichever server can answer it.
+//! The way of a request: past the checks of its origin, to its route, and on to whichever server can answer it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,175 +9,247 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use drover_model::acl::Capability;
 use drover_server::Server;
+use drover_wire::unsupported;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use crate::caller::{EVERY_NAMESPACE, Scope};
-use crate::context::{Context, Rule};
-use crate::endpoints::{self, fleet, tokens};
+use crate::agent::Agent;
+use crate::audit::audited;
+use crate::auth::{EVERY_NAMESPACE, Rule, Scope};
+use crate::config::Peer;
+use crate::context::{AgentContext, Authorizer};
+use crate::endpoints::{self, fleet};
 use crate::error::{Error, Result};
-use crate::guard::{self, Provenance};
-use crate::load::{CHANGES, READS};
-use crate::request::Request;
-use crate::route::{Handler, Place, Route};
-use crate::{Api, Peer, lacks, query};
+use crate::http::relay::{self, BodyMode};
+use crate::http::websocket::{self, OpenSocket};
+use crate::http::{Provenance, READS, Request, WRITES, fleet_path, provenance};
+use crate::pages::{self, BrowserRequest};
+use crate::query;
+use crate::route::{AnsweredBy, Handler, Route};
 
 /// How long a request waits for a leader.
 const ELECTION_WAIT: Duration = Duration::from_secs(5);
-const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(10);
+const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
 const SCOPE_BYTES_MAX: usize = 16 << 20;
 
-impl Api {
-    pub(crate) async fn answer(&self, request: hyper::Request<Body>, peer: Peer) -> Response {
-        let (head, body) = request.into_parts();
-        let provenance = Provenance::of(&head.headers, peer, &self.0.config, self.server().is_some(), self.node());
-        match crate::pages::is_ours(head.uri.path()) {
-            true => self.answer_browser(head, body, provenance, peer).await,
-            false => self.answer_api(head, body, provenance, peer).await,
-        }
+pub(crate) async fn answer(agent: Arc<Agent>, request: hyper::Request<Body>, peer: Peer) -> Response {
+    let (mut head, body) = request.into_parts();
+    let mut provenance = Provenance::of(&head.headers, peer, &agent.config, agent.server().is_some(), agent.node());
+    if !pages::is_ui_path(head.uri.path()) {
+        return answer_route(&agent, Request::new(head, body, provenance), peer).await;
     }
-
-    pub(crate) async fn answer_api(&self, head: Parts, body: Body, provenance: Provenance, peer: Peer) -> Response {
-        let is_fleets = fleet::below_prefix(head.uri.path()).is_some();
-        // Boxed, since the futures below nest deeper than the compiler will lay out in one.
-        let response = self.dispatch(Request::new(head, body, provenance), peer).boxed().await.into_response();
-        if is_fleets { fleet::in_its_form(response) } else { response }
+    // The agent that a browser asks decides whether there are pages, and how they are branded.
+    if !peer.is_relay() {
+        let Some(branding) = &agent.config.pages else {
+            let off = "this agent serves no pages: its settings say `ui { enabled = false }`";
+            return Error::new(StatusCode::NOT_FOUND, off).into_response();
+        };
+        provenance.branding = Some(Box::new(branding.clone()));
     }
+    let response = match pages::classify(&head, agent.config.tokens) {
+        BrowserRequest::Answered(response) => response,
+        BrowserRequest::Page => {
+            pages::error_as_page(answer_route(&agent, Request::new(head, body, provenance), peer).await)
+        }
+        BrowserRequest::Call(uri) => {
+            head.uri = uri;
+            answer_route(&agent, Request::new(head, body, provenance), peer).await
+        }
+    };
+    pages::with_security_headers(response)
+}
 
-    async fn dispatch(&self, mut request: Request, peer: Peer) -> Result<Response> {
-        if let Err(refusal) = guard::check(&request.head.headers, &request.provenance, &self.0.config) {
-            return self.audited(None, &request, async { Err(refusal) }).await;
-        }
-        let (route, subject) = endpoints::find(&request.head.method, request.head.uri.path())?;
-        request.subject = subject;
-        request.lane = if route.changes_something() { &CHANGES } else { &READS };
-        self.check_parameters(&request)?;
-        if request.text("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
-            return Err(query::no_list());
-        }
-        let is_direct = matches!(peer, Peer::Direct { .. } | Peer::Socket | Peer::Task);
-        if is_direct
-            && request.provenance.servers_machine
-            && matches!(route.rule, Rule::WithTokens(Rule::ServersMachine))
-        {
-            request.provenance.reset = tokens::reset_index(&self.0.config).await?;
-        }
-        request.provenance.asks_leave |= self.server().is_none() && matches!(route.handler, Handler::Measure(_));
-        let request = Arc::new(request);
-        if !is_direct {
-            // The agent that relayed it does the waiting, and a request is never passed on twice.
-            let server = self.server().ok_or_else(|| Error::new(Error::NOT_LEADER, "this agent is no server"))?;
-            return self.answer_here(server, route, &request).await;
-        }
-        let ([mut delay, delay_max], mut deadline) = (RETRY_DELAYS, None);
+async fn answer_route(agent: &Arc<Agent>, request: Request, peer: Peer) -> Response {
+    let is_fleet = fleet_path(request.head.uri.path()).is_some();
+    // Boxed, since the futures below nest deeper than the compiler will lay out in one.
+    let response = dispatch(agent, request, peer).boxed().await.into_response();
+    if is_fleet { fleet::in_fleet_form(response) } else { response }
+}
+
+async fn dispatch(agent: &Arc<Agent>, mut request: Request, peer: Peer) -> Result<Response> {
+    if let Err(refusal) = provenance::check_site(&request.head.headers, &request.provenance, &agent.config) {
+        return audited(agent, &request, false, async { Err(refusal) }).await;
+    }
+    let Parts { method, uri, .. } = &request.head;
+    let find = if pages::is_ui_path(uri.path()) { pages::find } else { endpoints::find };
+    let (route, subject) = find(method, uri.path())?;
+    request.subject = subject;
+    check_shared_parameters(agent, route, &request)?;
+    let is_bootstrap = matches!(route.rule, Rule::WithTokens(Rule::ServersMachine));
+    if is_bootstrap && request.provenance.servers_machine && !peer.is_relay() {
+        request.provenance.reset = endpoints::reset_index(&agent.config).await?;
+    }
+    if agent.server().is_none() && matches!(route.handler, Handler::LocalScoped(_)) {
+        request.provenance.permission_only = true;
+    }
+    let call = RouteCall { agent: agent.clone(), route, request: Arc::new(request) };
+    if peer.is_relay() {
+        // The agent that relayed the request waits for a leader, and a request is never passed on twice.
+        let server = agent.server().ok_or_else(|| Error::new(Error::NOT_LEADER, "this agent is no server"))?;
+        return call.answer_here(server).await;
+    }
+    call.retry_until_there_is_a_leader().await
+}
+
+fn check_shared_parameters(agent: &Agent, route: &Route, request: &Request) -> Result<()> {
+    if request.parameter("eval_priority").is_some_and(|priority| priority != "0") {
+        return Err(Error::unsupported_feature(unsupported::PRIORITY, "the parameter `eval_priority`"));
+    }
+    // Read `pretty` now, so that a mistake in it cannot spoil the answer to a write that has been done.
+    request.flag("pretty")?;
+    agent.check_region(request.parameter("region").unwrap_or_default())?;
+    if request.parameter("filter").is_some() && !matches!(route.handler, Handler::View(..)) {
+        return Err(query::filter_on_non_list());
+    }
+    Ok(())
+}
+
+/// A request, and the route that it has found.
+struct RouteCall {
+    agent: Arc<Agent>,
+    route: &'static Route,
+    request: Arc<Request>,
+}
+
+impl RouteCall {
+    async fn retry_until_there_is_a_leader(&self) -> Result<Response> {
+        let mut delay = RETRY_DELAY_MIN;
+        let mut deadline = None;
         loop {
-            let error = match self.attempt(route, &request).await {
+            let error = match self.attempt().await {
                 Err(error) if error.status == Error::NOT_LEADER => error,
                 result => return result,
             };
-            // Counted from the first failure, which for a blocking query may come after minutes.
+            // Count from the first failure, which for a blocking query may come after minutes.
             if Instant::now() >= *deadline.get_or_insert(Instant::now() + ELECTION_WAIT) {
                 return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("No cluster leader: {error}")));
             }
             sleep(delay).await;
-            delay = (delay + delay / 4).min(delay_max);
+            delay = (delay + delay / 4).min(RETRY_DELAY_MAX);
         }
     }
 
-    fn check_parameters(&self, request: &Request) -> Result<()> {
-        if request.text("eval_priority").is_some_and(|priority| priority != "0") {
-            return Err(Error::lacking(lacks::PRIORITY, "the parameter `eval_priority`"));
-        }
-        // Read now, so that a mistake in it cannot spoil the answer to a write that has been done.
-        request.flag("pretty")?;
-        self.check_region(request.text("region").unwrap_or_default())
-    }
-
-    /// `global` is what a client sends when nobody has named a region.
-    pub(crate) fn check_region(&self, asked: &str) -> Result<()> {
-        match self.0.config.region.as_str() {
-            ours if ["", "global", ours].contains(&asked) => Ok(()),
-            ours => Err(Error::unsupported(format_args!("other regions: this is {ours:?}, not {asked:?}"))),
-        }
-    }
-
-    async fn attempt(&self, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        let stale = self.any_server_will_do(route, request)?;
-        match (self.server(), &route.handler) {
-            (Some(server), _) if stale || server.is_leader() => self.answer_here(server, route, request).await,
-            (None, Handler::Agent(answer)) => match self.ask_permission(route, request).await? {
+    async fn attempt(&self) -> Result<Response> {
+        let stale = self.any_server_will_do()?;
+        match (self.agent.server(), &self.route.handler) {
+            (Some(server), _) if stale || server.is_leader() => self.answer_here(server).await,
+            (None, Handler::Local(handler)) => match self.ask_permission().await? {
                 Some(refusal) if !refusal.status().is_success() => Ok(refusal),
-                _ => answer(self, request),
+                _ => handler(&self.agent_context()),
             },
-            (None, Handler::Measure(measure)) => match self.ask_permission(route, request).await? {
+            (None, Handler::LocalScoped(handler)) => match self.ask_permission().await? {
                 Some(refusal) if !refusal.status().is_success() => Ok(refusal),
-                Some(permission) => measure(self.clone(), request.clone(), scope_in(permission).await).await,
-                None => measure(self.clone(), request.clone(), Scope::All).await,
+                Some(permission) => handler(self.agent_context(), scope_in(permission).await).await,
+                None => handler(self.agent_context(), Scope::All).await,
             },
-            (None, _) if route.place == Place::ThisServer => Err(Error::invalid("this agent is no server")),
-            _ => self.relay(route, request, stale).await,
+            (None, _) if matches!(self.route.answered_by, AnsweredBy::ThisServer) => {
+                Err(Error::invalid("this agent is no server"))
+            }
+            _ => self.relay(stale).await,
         }
     }
 
-    /// A client holds no tokens. If a server would tell the caller about itself, so will the client. `None` if
-    /// no token is needed.
-    async fn ask_permission(&self, route: &Route, request: &Request) -> Result<Option<Response>> {
-        if !(self.0.config.tokens || request.provenance.from_task) || matches!(route.rule, Rule::Open) {
+    fn any_server_will_do(&self) -> Result<bool> {
+        Ok(match (&self.route.handler, self.route.answered_by) {
+            (Handler::Local(_) | Handler::LocalScoped(_), _) => true,
+            (Handler::View(..), _) => self.request.flag("stale")?,
+            (Handler::Action(_), AnsweredBy::Leader) => false,
+            (Handler::Action(_), AnsweredBy::AnyServer | AnsweredBy::ThisServer) => true,
+            (Handler::Action(_), AnsweredBy::ThisServerIf(test)) => test(&self.agent, &self.request),
+        })
+    }
+
+    fn agent_context(&self) -> AgentContext {
+        AgentContext { agent: self.agent.clone(), request: self.request.clone() }
+    }
+
+    async fn relay(&self, stale: bool) -> Result<Response> {
+        let mode = if self.route.is_upload() { BodyMode::Streamed } else { BodyMode::Buffered };
+        relay::relay(&self.agent.backend, &self.request, mode, stale).await
+    }
+
+    /// A client holds no tokens, so it answers about itself only if a server would answer the same request. Returns the
+    /// server's answer, or `None` if no token is needed.
+    async fn ask_permission(&self) -> Result<Option<Response>> {
+        let checks_callers = self.agent.config.tokens || self.request.provenance.from_task;
+        if !checks_callers || matches!(self.route.rule, Rule::Open) {
             return Ok(None);
         }
-        self.relay(route, request, true).await.map(Some)
+        self.relay(true).await.map(Some)
     }
 
-    async fn answer_here(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        match request.flag("ws_handshake")? {
-            true if endpoints::exec::SOCKETS.contains(&route.path) => self.shake_hands(server, route, request).await,
-            true => Err(Error::unsupported("the parameter `ws_handshake` on what is not a websocket")),
-            false => self.check_and_answer(server, route, request).await,
+    async fn answer_here(&self, server: &Server) -> Result<Response> {
+        if !self.request.flag("ws_handshake")? {
+            self.handle_audited(server).await
+        } else if self.route.is_websocket() {
+            self.handle_after_handshake(server.clone()).await
+        } else {
+            Err(Error::unsupported("the parameter `ws_handshake` on what is not a websocket"))
         }
     }
 
-    pub(crate) async fn check_and_answer(
-        &self,
-        server: &Server,
-        route: &'static Route,
-        request: &Arc<Request>,
-    ) -> Result<Response> {
-        self.audited(Some(route), request, self.handle(server, route, request).boxed()).await
+    /// Opens the websocket, and then answers as if the request had come with the token in its first frame. A refusal
+    /// closes the socket.
+    async fn handle_after_handshake(&self, server: Server) -> Result<Response> {
+        let agent = self.agent.clone();
+        let route = self.route;
+        let mut request = Request::new(self.request.head.clone(), Body::empty(), self.request.provenance.clone());
+        request.subject.clone_from(&self.request.subject);
+        Ok(websocket::upgrade(&self.request).await?.on_upgrade(move |mut socket| async move {
+            match websocket::read_token(&mut socket).await {
+                Ok(token) if token.is_empty() => {}
+                Ok(token) => drop(request.head.headers.insert("x-nomad-token", token)),
+                Err(error) => return websocket::close(socket, Err(error)).await,
+            }
+            let socket = OpenSocket::new(socket);
+            request.head.extensions.insert(socket.clone());
+            let answer = Self { agent, route, request: Arc::new(request) }.handle_audited(&server).await;
+            if let Some(socket) = socket.take() {
+                websocket::close(socket, answer.map(drop)).await;
+            }
+        }))
     }
 
-    async fn handle(&self, server: &Server, route: &'static Route, request: &Arc<Request>) -> Result<Response> {
-        let state = match self.any_server_will_do(route, request)? {
-            true => server.watch().borrow().clone(),
-            false => server.read().await?,
+    async fn handle_audited(&self, server: &Server) -> Result<Response> {
+        audited(&self.agent, &self.request, self.route.writes, self.handle(server).boxed()).await
+    }
+
+    async fn handle(&self, server: &Server) -> Result<Response> {
+        let route = self.route;
+        let state = if self.any_server_will_do()? { server.watch().borrow().clone() } else { server.read().await? };
+        let authorizer = Authorizer {
+            agent: self.agent.clone(),
+            server: server.clone(),
+            request: self.request.clone(),
+            rule: &route.rule,
+            workers: if route.writes { &WRITES } else { &READS },
         };
-        let cx = Context::allow(self, server, state, request, &route.rule)?;
+        let cx = authorizer.authorize(state)?;
         match &route.handler {
-            Handler::View(changed, render) => query::view(cx, *changed, *render).await,
-            Handler::Action(act) => act(cx).await,
-            Handler::Agent(answer) => answer(self, request),
-            Handler::Measure(measure) => {
+            Handler::View(changed, render) => {
+                let (cx, index) = query::block_until_changed(cx, *changed).await?;
+                let has_stray_filter = cx.parameter("filter").is_some() && !route.signature.answer.heeds_filter();
+                let render = move || match render(&cx)? {
+                    _ if has_stray_filter => Err(query::filter_on_non_list()),
+                    response => Ok(response),
+                };
+                Ok(query::with_read_headers(READS.run(render).await.into_response(), server, index))
+            }
+            Handler::Action(handler) => handler(cx).await,
+            Handler::Local(handler) => handler(&self.agent_context()),
+            Handler::LocalScoped(handler) => {
                 let scope = cx.caller.scope(&cx.state, Capability::ListJobs, EVERY_NAMESPACE).unwrap_or(Scope::NONE);
-                if request.provenance.asks_leave {
-                    return request.json(scope);
+                if cx.provenance.permission_only {
+                    return cx.json(scope).map(IntoResponse::into_response);
                 }
-                measure(self.clone(), request.clone(), scope).await
+                handler(self.agent_context(), scope).await
             }
         }
-    }
-
-    fn any_server_will_do(&self, route: &Route, request: &Request) -> Result<bool> {
-        Ok(match route.handler {
-            Handler::Agent(_) | Handler::Measure(_) => true,
-            Handler::View(..) => request.flag("stale")?,
-            Handler::Action(_) if route.place == Place::NamedAgent => {
-                endpoints::monitor::names_this_server(self, request)
-            }
-            Handler::Action(_) => route.place != Place::Leader,
-        })
     }
 }
 
-/// The namespaces that a server has named in its permission. One that is older than this agent names none.
+/// The namespaces that a server has named in its permission. An older server names none.
 async fn scope_in(permission: Response) -> Scope {
     let body = axum::body::to_bytes(permission.into_body(), SCOPE_BYTES_MAX).await;
     body.ok().and_then(|body| serde_json::from_slice(&body).ok()).unwrap_or(Scope::NONE)

@@ -2,16 +2,18 @@
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use drover_protocol::LinkError;
 use drover_protocol::call::CallError;
-use drover_server::ServerError;
-use drover_state::{AccessRejection, Rejection, VariableRejection, VolumeRejection};
+use drover_server::{ServerError, TransferError};
+use drover_state::{AccessRejection, DeploymentRejection, Rejection, VariableRejection, VolumeRejection};
+use drover_wire::decode::DecodeError;
+use drover_wire::unsupported::Unsupported;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Answered as plain text, which Nomad's clients show to the user.
+/// A refusal or a failure. It is sent as plain text, which Nomad's clients show to the user.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Error {
@@ -44,6 +46,11 @@ impl Error {
         Self::new(StatusCode::NOT_IMPLEMENTED, format_args!("drover does not support {what}"))
     }
 
+    /// [`Self::unsupported`], with advice on what to do instead.
+    pub(crate) fn unsupported_feature(feature: Unsupported, what: impl Display) -> Self {
+        Self::new(StatusCode::NOT_IMPLEMENTED, feature.refusal(what))
+    }
+
     pub(crate) fn overloaded(cause: impl Display) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, format_args!("the agent is overloaded, and nothing was done: {cause}"))
     }
@@ -54,10 +61,16 @@ impl Error {
 }
 
 impl IntoResponse for Error {
-    /// The error goes along, for an API that has a form of its own for errors.
+    /// Keeps the error among the response's extensions, because fleet's API and the pages show it in their own forms.
     fn into_response(self) -> Response {
-        let again = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(axum::http::header::RETRY_AFTER, "1")]);
-        (self.status, again, axum::Extension(self.clone()), self.message).into_response()
+        let retry_after = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
+        (self.status, retry_after, axum::Extension(self.clone()), self.message).into_response()
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::invalid(error)
     }
 }
 
@@ -76,12 +89,13 @@ impl From<Rejection> for Error {
             | NoSuchIntroduction => StatusCode::NOT_FOUND,
             Access(Access::NoSuchPolicy(_) | Access::NoSuchRole(_) | Access::NoSuchToken(_)) => StatusCode::NOT_FOUND,
             Variable(VariableRejection::NoSuchVariable(_) | VariableRejection::NoSuchKey(_)) => StatusCode::NOT_FOUND,
-            Deployment(drover_state::DeploymentRejection::NoSuchDeployment(_)) => StatusCode::NOT_FOUND,
+            Deployment(DeploymentRejection::NoSuchDeployment(_)) => StatusCode::NOT_FOUND,
             Volume(VolumeRejection::NoSuchVolume(_) | VolumeRejection::NoSuchClaim(_)) => StatusCode::NOT_FOUND,
             Volume(VolumeRejection::NamespaceHasVolume { .. } | VolumeRejection::NamespaceHasDisk(_)) => {
                 StatusCode::CONFLICT
             }
             WrongIndex { .. } | PoolInUse { .. } | Access(Access::NamespaceInUse(_)) => StatusCode::CONFLICT,
+            SchedulerFault(_) => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
         Self::new(status, rejection)
@@ -117,9 +131,9 @@ impl From<CallError> for Error {
     }
 }
 
-impl From<drover_server::TransferError> for Error {
-    fn from(error: drover_server::TransferError) -> Self {
-        use drover_server::TransferError::{Link, NoNode, Node, Server, Silent, Unexpected};
+impl From<TransferError> for Error {
+    fn from(error: TransferError) -> Self {
+        use TransferError::{Link, NoNode, Node, Server, Silent, Unexpected};
         match error {
             Server(error) => error.into(),
             Node(error) => error.into(),

@@ -234,7 +234,7 @@ impl Field {
     }
 }
 
-pub(crate) fn pascal_case(snake: &str) -> String {
+fn pascal_case(snake: &str) -> String {
     let capitalized = |word: &str| word.split_at_checked(1).map(|(first, rest)| first.to_uppercase() + rest);
     snake.split('_').filter_map(capitalized).collect()
 }

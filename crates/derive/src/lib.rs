@@ -1,11 +1,9 @@
-//! `#[spec]`, which gives a type of the job specification all that it needs from one declaration, and `Described`,
-//! which does the same for the API's description.
+//! `#[spec]`, which gives a type of the job specification all that it needs from one declaration.
 //!
-//! The generated code names modules of `drover-model` and of `drover-api` respectively, so is of use only there.
+//! The generated code names modules of `drover-model`, so is of use only there.
 
 mod block;
 mod choice;
-mod described;
 
 use proc_macro::TokenStream;
 use syn::{Attribute, Item, meta::ParseNestedMeta, parse_macro_input};
@@ -47,12 +45,6 @@ pub fn spec(options: TokenStream, item: TokenStream) -> TokenStream {
         other => Err(syn::Error::new_spanned(other, "expected a struct or an enum")),
     };
     expanded.unwrap_or_else(syn::Error::into_compile_error).into()
-}
-
-/// Records the members of the object that serde writes for a struct. Its name is the struct's, less any `View`.
-#[proc_macro_derive(Described, attributes(serde))]
-pub fn described(item: TokenStream) -> TokenStream {
-    described::expand(&parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Removes each `#[spec(...)]` from `attributes`, handing its options to `read`.

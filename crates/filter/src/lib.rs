@@ -120,7 +120,8 @@ struct Item<'a, F> {
 impl<F: FnOnce() -> Value> Item<'_, F> {
     /// A key that a map lacks is null; a field that the item lacks is a mistake.
     fn select<'a>(&'a self, selector: &Selector, bound: &'a Bindings<'_>) -> Result<&'a Value, FilterError> {
-        let (field, rest) = (&selector[0], &selector[1..]);
+        let field = &selector[0];
+        let rest = &selector[1..];
         let descend = |top: &'a Value| {
             rest.iter().fold(top, |value, step| match step.parse::<usize>() {
                 Ok(position) if value.is_array() => &value[position],
@@ -173,7 +174,9 @@ mod tests {
     use super::*;
 
     fn evaluate(text: &str) -> Result<bool, String> {
-        let item = json!({"Name": "web", "Port": 80, "Stop": false, "Tags": ["a=b", "live"], "Meta": {"x-y": "1"}, "Gone": null});
+        let item = json!({
+            "Name": "web", "Port": 80, "Stop": false, "Tags": ["a=b", "live"], "Meta": {"x-y": "1"}, "Gone": null,
+        });
         let matches = |filter: Filter| filter.matches(&item, || json!({"Groups": [{"Count": 2}]}));
         text.parse().and_then(matches).map_err(|error| error.to_string())
     }

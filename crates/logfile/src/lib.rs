@@ -14,6 +14,7 @@ pub struct RotatingFile {
     mode: u32,
     rotation: Rotation,
     open: Option<OpenFile>,
+    dropped_until: Option<Timestamp>,
 }
 
 struct OpenFile {
@@ -25,11 +26,16 @@ struct OpenFile {
 
 impl RotatingFile {
     pub fn new(path: PathBuf, mode: u32, rotation: Rotation) -> Self {
-        Self { path, mode, rotation, open: None }
+        Self { path, mode, rotation, open: None, dropped_until: None }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// When the newest file that this value has deleted was rotated. No line from before then is left.
+    pub fn dropped_until(&self) -> Option<Timestamp> {
+        self.dropped_until
     }
 
     /// Adds all of `line`, or none of it.
@@ -66,24 +72,41 @@ impl RotatingFile {
         })
     }
 
-    fn dir(&self) -> &Path {
+    /// The directory that holds the file and its rotated predecessors.
+    pub fn dir(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    fn rotate(&self, now: Timestamp, kept_max: usize) -> io::Result<()> {
+    fn rotate(&mut self, now: Timestamp, kept_max: usize) -> io::Result<()> {
         let stem = format!("{}-", self.path.file_stem().unwrap_or_default().display());
         let extension = self.path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
         let archive = |nanos: i64| self.dir().join(format!("{stem}{nanos}{extension}"));
-        let time = |name: &str| name.strip_prefix(&stem)?.strip_suffix(&extension)?.parse::<i64>().ok();
+        let time = |name: &str| name.strip_prefix(&stem)?.strip_suffix(&extension).and_then(rotation_time);
         let names = fs::read_dir(self.dir())?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        // Only names that could be a time in nanoseconds: `audit-1.log` is somebody else's.
-        let mut times: Vec<_> = names.filter_map(|name| time(&name)).filter(|&nanos| nanos >= 10_i64.pow(18)).collect();
+        let mut times: Vec<_> = names.filter_map(|name| time(&name)).collect();
         times.sort_unstable();
         times.push(times.last().map_or(now.0, |last| now.0.max(last.saturating_add(1))));
         fs::rename(&self.path, archive(times[times.len() - 1]))?;
         let surplus = if kept_max == 0 { 0 } else { times.len().saturating_sub(kept_max) };
-        times[..surplus].iter().try_for_each(|&nanos| fs::remove_file(archive(nanos)))
+        times[..surplus].iter().try_for_each(|&nanos| fs::remove_file(archive(nanos)))?;
+        if let Some(&newest) = times[..surplus].last() {
+            self.dropped_until = Some(Timestamp(newest));
+        }
+        Ok(())
     }
+}
+
+/// A file's stem without the `-NANOSECONDS` that rotation has added, if it has.
+pub fn without_rotation_time(stem: &str) -> &str {
+    match stem.rsplit_once('-') {
+        Some((name, suffix)) if rotation_time(suffix).is_some() => name,
+        _ => stem,
+    }
+}
+
+/// Only a number that could be a time in nanoseconds counts: `audit-1.log` is somebody else's file.
+fn rotation_time(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|&nanos| nanos >= 10_i64.pow(18))
 }
 
 #[cfg(test)]

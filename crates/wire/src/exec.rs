@@ -10,7 +10,8 @@ use crate::encoding::blank;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExecQuery {
     pub task: String,
-    /// A JSON array of strings.
+    /// A JSON array of strings. Required.
+    #[serde(default)]
     pub command: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tty: bool,

@@ -12,6 +12,7 @@
 //! | Access | [`acl`], [`variable`] |
 //! | The cluster | [`agent`], [`operator`], [`event`], [`search`] |
 //! | fleet | [`fleet`] |
+//! | How the server reads a request | [`decode`] |
 //! | What Nomad has and drover has not | [`unsupported`] |
 //!
 //! An answer can also be read from an adjacent release, and from Nomad as far as its values are ones that drover has:
@@ -23,6 +24,7 @@ pub mod acl;
 pub mod agent;
 pub mod alloc;
 mod common;
+pub mod decode;
 pub mod deployment;
 pub mod drain;
 mod encoding;
@@ -49,3 +51,6 @@ pub mod volume;
 pub use common::{CasQuery, DryRunQuery, EmptyObject, IndexReceipt};
 pub use encoding::Base64;
 pub use time::{BadTime, GoDuration, Time};
+
+#[cfg(test)]
+mod tests;

@@ -98,6 +98,10 @@ struct DurationVisitor;
 
 const EXPECTED_DURATION: &str = "a duration such as \"15m\", or nanoseconds";
 
+fn not_a_duration<E: Error>() -> E {
+    E::custom(format_args!("expected {EXPECTED_DURATION}"))
+}
+
 impl Visitor<'_> for DurationVisitor {
     type Value = Duration;
 
@@ -114,9 +118,15 @@ impl Visitor<'_> for DurationVisitor {
     }
 
     fn visit_i64<E: Error>(self, nanoseconds: i64) -> Result<Duration, E> {
-        let nanoseconds =
-            nanoseconds.try_into().map_err(|_| E::custom(format_args!("expected {EXPECTED_DURATION}")))?;
-        self.visit_u64(nanoseconds)
+        self.visit_u64(nanoseconds.try_into().map_err(|_| not_a_duration::<E>())?)
+    }
+
+    fn visit_f64<E: Error>(self, _: f64) -> Result<Duration, E> {
+        Err(not_a_duration())
+    }
+
+    fn visit_bool<E: Error>(self, flag: bool) -> Result<Duration, E> {
+        if flag { Err(not_a_duration()) } else { Ok(Duration::ZERO) }
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Duration, E> {

@@ -201,6 +201,18 @@ fn a_namespace_is_deleted_only_once_its_jobs_are_dead_and_takes_them_along() {
 }
 
 #[test]
+fn a_policy_is_attached_only_to_a_namespace_that_exists() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    let policy = json!({"Rules": "node { policy = \"read\" }", "JobACL": {"Namespace": "shop"}});
+    let (status, refusal) = root.call("PUT", "/v1/acl/policy/attached", policy.clone());
+    assert_eq!(status, 400);
+    assert!(refusal.contains("there is no namespace"), "{refusal}");
+    root.call("PUT", "/v1/namespace/shop", json!({}));
+    assert_eq!(root.call("PUT", "/v1/acl/policy/attached", policy).0, 200);
+}
+
+#[test]
 fn changes_to_policies_roles_and_tokens_hold_at_once() {
     let cluster = cluster_with_acl("");
     let root = User::bootstrap(cluster.live());

@@ -116,6 +116,7 @@ fn a_command_refuses_a_general_flag_that_it_would_drop() {
 
     cluster.write("rules.hcl", r#"node { policy = "read" }"#);
     cli("acl policy apply loose rules.hcl").ok();
+    cli("namespace apply shop").ok();
     cli("acl policy apply -namespace=shop attached rules.hcl").ok();
     assert_eq!(root.get("/v1/acl/policy/loose")["JobACL"], Value::Null);
     assert_eq!(root.get("/v1/acl/policy/attached")["JobACL"]["Namespace"], "shop");

@@ -87,6 +87,23 @@ fn events_keep_to_their_topic_namespace_and_token() {
 }
 
 #[test]
+fn a_namespace_that_is_made_again_shows_no_events_of_the_old_one() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    root.call("PUT", "/v1/namespace/shop", json!({}));
+    submit(&root, "shop", "old", "true");
+    root.call("DELETE", "/v1/job/old?namespace=shop&purge=true", Value::Null);
+    until("the namespace is deleted", || root.call("DELETE", "/v1/namespace/shop", Value::Null).0 == 200);
+
+    root.call("PUT", "/v1/namespace/shop", json!({}));
+    let viewer = root.with_policy("viewer", r#"namespace "shop" { policy = "read" }"#);
+    submit(&root, "shop", "new", "true");
+    let query = "topic=Job&topic=Allocation&topic=Evaluation&namespace=shop&index=1";
+    let events = Stream::open(cluster.live(), &viewer.token, query).until(|event| event["Key"] == "new");
+    assert!(!json!(events).to_string().contains(r#""old""#), "{events:#?}");
+}
+
+#[test]
 fn a_reader_resumes_at_the_next_leader() {
     let mut cluster = Cluster::of_servers(3, "");
     let put_pool = |cluster: &Cluster, name: &str| {

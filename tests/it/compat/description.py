@@ -13,14 +13,14 @@ from openapi_spec_validator import validate
 
 def send(method: str, path: str, body: Any = None) -> Any:
     data = None if body is None else json.dumps(body).encode()
-    headers = {"X-Nomad-Token": os.environ["NOMAD_TOKEN"]}
+    headers = {"X-Nomad-Token": os.environ["NOMAD_TOKEN"], "Content-Type": "application/json"}
     request = urllib.request.Request(os.environ["NOMAD_ADDR"] + path, data, headers, method=method)
     with urllib.request.urlopen(request, timeout=60) as answer:
         return json.loads(answer.read() or "null")
 
 
 DOCUMENT = send("GET", "/v1/openapi.json")
-SUBJECTS = {"tag": "first", "pool": "default", "path": "a/b"}
+SUBJECTS = {"tag": "first", "pool": "default", "path": "a/b", "unit": "idle.service"}
 # What `{name}` stands for depends on what comes before it.
 NAMES = {"service": "web", "namespace": "default", "policy": "readers", "name": "staff"}
 
@@ -73,12 +73,25 @@ volume = call("PUT", "/v1/volume/host/create", {"Volume": {"Name": "data", "Node
 SUBJECTS["id"] = volume["Volume"]["ID"]
 call("PUT", "/v1/volume/host/{id}/move", {"NodeID": nodes[1]["ID"]})
 
+unit = {"desiredState": "inactive", "options": [{"section": "Service", "name": "ExecStart", "value": "/bin/true"}]}
+call("PUT", "/fleet/v1/units/{unit}", unit)
+
+for pattern, methods in DOCUMENT["paths"].items():
+    for method, operation in methods.items():
+        parts = [operation.get("requestBody", {}), operation["responses"].get("2XX", {})]
+        schemas = [media.get("schema") for part in parts for media in part.get("content", {}).values()]
+        assert all(schemas), f"{method} {pattern} has a body without a schema"
+
+# A stream does not end, and these two need an issuer in the settings and a unit that runs.
+SKIPPED = ["/.well-known/openid-configuration", "/fleet/v1/state/{unit}"]
+reads = {pattern: methods["get"] for pattern, methods in DOCUMENT["paths"].items() if "get" in methods}
+answers = {pattern: operation["responses"].get("2XX", {}) for pattern, operation in reads.items()}
 described = [
     pattern
-    for pattern, methods in DOCUMENT["paths"].items()
-    if "get" in methods and schema_of(methods["get"]["responses"]["2XX"])
+    for pattern, answer in answers.items()
+    if schema_of(answer) and "x-server-frames" not in answer and pattern not in SKIPPED
 ]
-assert len(described) > 40, described
+assert len(described) > 80, described
 for pattern in described:
     call("GET", pattern)
 call("PUT", "/v1/node/{node}/drain", {"DrainSpec": {"Deadline": 3600 * 10**9}})

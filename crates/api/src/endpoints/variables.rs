@@ -1,168 +1,214 @@
 //! Variables and their locks.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use drover_model::acl::Capability;
+use drover_model::acl::Capability::{Destroy, List, Read, Write};
 use drover_model::input::{Input, InputAnswer};
-use drover_model::job::{Nanos, Texts};
+use drover_model::job::Texts;
 use drover_model::variable::{ITEMS_BYTES_MAX, Lock, Variable, VariableKey};
 use drover_model::{Index, LockId};
 use drover_protocol::secret::random;
-use drover_server::{ServerError, describe_variable};
+use drover_server::ServerError;
 use drover_state::{Command, Rejection, Stamped, State, Table, VariableCommand, VariableRejection};
-use serde_json::{Value, json};
+use drover_wire as wire;
+use drover_wire::variable::{PutVariableQuery, VariableConflict, VariableLock, VariableRequest};
+use drover_wire::{CasQuery, GoDuration};
 
-use crate::caller::EVERY_NAMESPACE;
-use crate::context::{Context, with_index};
+use super::fields::{check_matches_path, total_bytes};
+use super::{DELETE, PUT};
+use crate::auth::{EVERY_NAMESPACE, Rule};
+use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::fields::Fields;
+use crate::http::answer::{Answer, Empty, Json, Page};
+use crate::route::input::{Body, Query};
+use crate::route::{self, Route, view};
 
 const LOCK_TIME_DEFAULT: Duration = Duration::from_secs(15);
 const LOCK_TTLS: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(24 * 60 * 60);
 
-impl Context {
-    pub(crate) fn variable_key(&self) -> VariableKey {
-        VariableKey::new(self.namespace(), &self.subject)
-    }
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        view("/v1/vars", Rule::AnyToken, |cx| cx.state.modified(Table::Variables), list),
+        view("/v1/var/{path}", Rule::Variable(Read), changed, read),
+        route::write(PUT, "/v1/var/{path}", Rule::Variable(Write), put),
+        route::write(DELETE, "/v1/var/{path}", Rule::Variable(Destroy), delete),
+    ]
 }
 
-pub(super) fn changed(cx: &Context) -> Index {
-    let own = cx.state.variable(&cx.variable_key()).map(|known| known.modified.index.max(cx.state.restored()));
+fn changed(cx: &Context) -> Index {
+    let own = cx.state.variable(&cx.variable_key()).map(|variable| variable.modified.index.max(cx.state.restored()));
     own.unwrap_or(cx.state.modified(Table::Variables))
 }
 
+/// The variables under `prefix` that the caller may list, in the namespaces that the request names.
 pub(super) fn visible<'a>(
     cx: &'a Context,
     prefix: &'a str,
-) -> impl Iterator<Item = (&'a VariableKey, &'a Stamped<Variable>)> {
-    let namespaces = cx.state.namespaces().filter(|it| [EVERY_NAMESPACE, &it.name].contains(&cx.namespace()));
+) -> impl Iterator<Item = (&'a VariableKey, &'a Arc<Stamped<Variable>>)> {
+    let namespaces =
+        cx.state.namespaces().filter(|namespace| [EVERY_NAMESPACE, &namespace.name].contains(&cx.namespace()));
     let all = namespaces.flat_map(move |namespace| cx.state.variables(&namespace.name, prefix));
-    all.filter(|(key, _)| cx.caller.may_on_variable(Capability::List, key)).map(|(key, known)| (key, &**known))
+    all.filter(|(key, _)| cx.caller.may_on_variable(List, key))
 }
 
-pub(super) fn list(cx: &Context) -> Result<Response> {
+fn list(cx: &Context) -> Result<Page<wire::variable::Variable>> {
     cx.page(
         visible(cx, cx.prefix()),
         |(key, _)| format!("{}.{}", key.namespace, key.path),
-        |(key, known)| stub(cx, key, known, None),
+        |(key, variable)| stub(cx, key, variable, None),
     )
 }
 
-pub(super) fn read(cx: &Context) -> Result<Response> {
+fn read(cx: &Context) -> Result<Json<wire::variable::Variable>> {
     cx.json(cx.found("variable", full(cx, &cx.state, None)?)?)
 }
 
-/// A lock's id is what holds it, so it is shown only to its holder and to management.
-fn stub(cx: &Context, key: &VariableKey, known: &Stamped<Variable>, holder: Option<LockId>) -> Value {
-    let mut view = describe_variable(key, known);
-    if let Some(Lock { id, ttl, delay, .. }) = known.lock_at(cx.server.now()) {
-        let id = if cx.caller.is_management || holder == Some(*id) { id.to_string() } else { String::new() };
-        view["Lock"] = json!({"ID": id, "TTL": Nanos(*ttl).to_string(), "LockDelay": Nanos(*delay).to_string()});
+/// Whoever knows a lock's id holds the lock, so it is shown only to `holder` and to management.
+fn stub(
+    cx: &Context,
+    key: &VariableKey,
+    variable: &Stamped<Variable>,
+    holder: Option<LockId>,
+) -> wire::variable::Variable {
+    let lock = variable.lock_at(cx.server.now()).map(|lock| VariableLock {
+        id: Some(lock.id).filter(|&id| cx.caller.is_management || holder == Some(id)),
+        ttl: GoDuration(lock.ttl),
+        lock_delay: GoDuration(lock.delay),
+    });
+    wire::variable::Variable {
+        namespace: key.namespace.clone(),
+        path: key.path.clone(),
+        items: None,
+        lock,
+        create_index: variable.created.index,
+        create_time: variable.created.at,
+        modify_index: variable.modified.index,
+        modify_time: variable.modified.at,
     }
-    view
 }
 
 /// The variable that the path names, with its items if the caller may read them.
-fn full(cx: &Context, state: &State, holder: Option<LockId>) -> Result<Option<Value>> {
+fn full(cx: &Context, state: &State, holder: Option<LockId>) -> Result<Option<wire::variable::Variable>> {
     let key = cx.variable_key();
-    let Some(known) = state.variable(&key) else { return Ok(None) };
-    let mut view = stub(cx, &key, known, holder);
-    if cx.caller.may_on_variable(Capability::Read, &key) {
-        view["Items"] = json!(cx.server.decrypt(state, &key, &known.items)?);
-    }
-    Ok(Some(view))
+    let Some(variable) = state.variable(&key) else { return Ok(None) };
+    let items =
+        cx.caller.may_on_variable(Read, &key).then(|| cx.server.decrypt(state, &key, &variable.items)).transpose()?;
+    Ok(Some(wire::variable::Variable { items, ..stub(cx, &key, variable, holder) }))
 }
 
-/// What a template would find, if the caller may read that.
-pub(super) fn answer(cx: &Context, input: &Input) -> Option<InputAnswer> {
+/// What a template would find for `input`, if that is a variable which the caller may read.
+pub(super) fn template_input(cx: &Context, input: &Input) -> Option<InputAnswer> {
     let Input::Variable { namespace, path } = input else { return None };
-    let key = Some(VariableKey::new(namespace, path)).filter(|key| cx.caller.may_on_variable(Capability::Read, key))?;
-    let Some(known) = cx.state.variable(&key) else { return Some(InputAnswer::Absent) };
-    let mut found = describe_variable(&key, known);
-    found["Items"] = json!(cx.server.decrypt(&cx.state, &key, &known.items).ok()?);
-    Some(InputAnswer::Found(found))
+    let key = Some(VariableKey::new(namespace, path)).filter(|key| cx.caller.may_on_variable(Read, key))?;
+    let Some(variable) = cx.state.variable(&key) else { return Some(InputAnswer::Absent) };
+    let items = Some(cx.server.decrypt(&cx.state, &key, &variable.items).ok()?);
+    // A template is never shown a lock.
+    let found = wire::variable::Variable { items, lock: None, ..stub(cx, &key, variable, None) };
+    serde_json::to_value(found).ok().map(InputAnswer::Found)
 }
 
-struct Submitted {
-    items: Texts,
-    holder: Option<LockId>,
-    ttl: Duration,
-    delay: Duration,
-}
-
-fn submitted(cx: &Context, fields: &mut Fields) -> Result<Submitted> {
-    fields.name("Path", &cx.subject)?;
-    fields.take::<Value>("ModifyTime")?;
-    if let Some(other) = fields.text("Namespace")?.filter(|namespace| namespace != cx.namespace()) {
+async fn put(
+    cx: Context,
+    Query(query): Query<PutVariableQuery>,
+    Body(request): Body<VariableRequest>,
+) -> Result<Json<wire::variable::Variable>> {
+    check_matches_path("Path", request.path.as_deref(), &cx.subject)?;
+    if let Some(other) = request.namespace.filter(|namespace| namespace != cx.namespace()) {
         return Err(Error::invalid(format_args!(
             "`Namespace` is {other:?}: send that as the parameter `namespace` too"
         )));
     }
-    // The reader's own message would quote the value.
-    let items = fields.take("Items").map_err(|_| Error::invalid("`Items` must be an object whose values are texts"))?;
-    let lock =
-        fields.object("Lock", |lock| Ok((lock.text("ID")?, lock.duration("TTL")?, lock.duration("LockDelay")?)))?;
-    let (holder, ttl, delay) = lock.unwrap_or_default();
-    let holder = holder.map(|id| id.parse()).transpose().map_err(Error::invalid)?;
-    Ok(Submitted { items, holder, ttl: ttl.unwrap_or(LOCK_TIME_DEFAULT), delay: delay.unwrap_or(LOCK_TIME_DEFAULT) })
-}
-
-pub(super) async fn put(cx: Context) -> Result<Response> {
-    let (cx, Submitted { items, mut holder, ttl, delay }) = cx.digest(submitted).await?;
-    let (key, expected) = (cx.variable_key(), cx.parsed("cas")?.map(Index));
-    key.check().map_err(Error::invalid)?;
-    if items.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > ITEMS_BYTES_MAX {
+    cx.variable_key().check().map_err(Error::invalid)?;
+    if total_bytes(&request.items) > ITEMS_BYTES_MAX {
         return Err(Error::invalid(format_args!("the items are over the limit of {} KiB", ITEMS_BYTES_MAX >> 10)));
     }
-    let held = holder.ok_or_else(|| Error::invalid("this needs the lock's `ID` in `Lock`"));
-    let command = match [cx.flag("lock-acquire")?, cx.flag("lock-renew")?, cx.flag("lock-release")?] {
+    let lock = request.lock.unwrap_or_default();
+    let command = put_command(&cx, &query, &request.items, &lock).await?;
+    let holder = if let VariableCommand::Acquire { lock, .. } = &command { Some(lock.id) } else { lock.id };
+    write(&cx, command, |state| cx.json(cx.found("variable", full(&cx, state, holder)?)?)).await
+}
+
+async fn put_command(
+    cx: &Context,
+    query: &PutVariableQuery,
+    items: &Texts,
+    lock: &VariableLock,
+) -> Result<VariableCommand> {
+    let key = cx.variable_key();
+    let expected = query.cas.map(Index);
+    let ttl = lock.ttl.get().unwrap_or(LOCK_TIME_DEFAULT);
+    let delay = lock.lock_delay.get().unwrap_or(LOCK_TIME_DEFAULT);
+    let holder = || lock.id.ok_or_else(|| Error::invalid("this needs the lock's `ID` in `Lock`"));
+    Ok(match [query.lock_acquire, query.lock_renew, query.lock_release] {
         [false, false, false] if items.is_empty() => return Err(Error::invalid("a variable needs at least one item")),
         [false, false, false] => {
-            VariableCommand::Put { items: cx.server.encrypt(&key, &items).await?, key, expected, holder }
+            VariableCommand::Put { items: cx.server.encrypt(&key, items).await?, key, expected, holder: lock.id }
         }
         _ if expected.is_some() => return Err(Error::invalid("`cas` does not go with an operation on a lock")),
         [true, false, false] if !LOCK_TTLS.contains(&ttl) || delay > *LOCK_TTLS.end() => {
             return Err(Error::invalid("a lock's `TTL` is from 10s to 24h, and its `LockDelay` at most 24h"));
         }
         [true, false, false] => {
-            let id = *holder.insert(LockId::from_bits(u128::from_le_bytes(random())));
-            let (lock, overwrite) = (Lock { id, ttl, delay, renewed: cx.server.now() }, !items.is_empty());
-            VariableCommand::Acquire { items: cx.server.encrypt(&key, &items).await?, key, overwrite, lock }
+            let lock =
+                Lock { id: LockId::from_bits(u128::from_le_bytes(random())), ttl, delay, renewed: cx.server.now() };
+            VariableCommand::Acquire {
+                items: cx.server.encrypt(&key, items).await?,
+                key,
+                overwrite: !items.is_empty(),
+                lock,
+            }
         }
-        [false, true, false] => VariableCommand::Renew { key, holder: held? },
+        [false, true, false] => VariableCommand::Renew { key, holder: holder()? },
         [false, false, true] if !items.is_empty() => return Err(Error::invalid("releasing a lock changes no items")),
-        [false, false, true] => VariableCommand::Release { key, holder: held? },
+        [false, false, true] => VariableCommand::Release { key, holder: holder()? },
         _ => return Err(Error::invalid("ask for one of lock-acquire, lock-renew and lock-release")),
-    };
-    write(&cx, command, |state| cx.json(full(&cx, state, holder)?)).await
+    })
 }
 
-pub(super) async fn delete(cx: Context) -> Result<Response> {
-    let command = VariableCommand::Delete { key: cx.variable_key(), expected: cx.parsed("cas")?.map(Index) };
-    write(&cx, command, |_| Ok(StatusCode::NO_CONTENT.into_response())).await
+async fn delete(cx: Context, Query(query): Query<CasQuery>) -> Result<Empty> {
+    let command = VariableCommand::Delete { key: cx.variable_key(), expected: query.cas.map(Index) };
+    write(&cx, command, |_| Ok(Empty::no_content())).await
 }
 
-/// Nomad's clients read a conflict's body as the variable that stands in the way.
-async fn write(
+/// Like [`Context::write`], but a conflict is answered with the variable that is in the way, as Nomad's clients expect.
+async fn write<K>(
     cx: &Context,
     command: VariableCommand,
-    tell: impl FnOnce(&State) -> Result<Response>,
-) -> Result<Response> {
+    answer: impl FnOnce(&State) -> Result<Answer<K>>,
+) -> Result<Answer<K>> {
     match cx.server.write(Command::Variables(command)).await {
-        Ok(state) => Ok(with_index(tell(&state)?, state.index())),
-        Err(ServerError::Rejected(
-            why @ (Rejection::WrongIndex { .. }
-            | Rejection::Variable(VariableRejection::Locked(_) | VariableRejection::NotHeld(_))),
-        )) => {
+        Ok(state) => Ok(answer(&state)?.with_index(state.index())),
+        Err(ServerError::Rejected(rejection)) if is_conflict(&rejection) => {
             let state = cx.server.read().await?;
-            let none = || json!({"Namespace": cx.namespace(), "Path": cx.subject, "ModifyIndex": 0});
-            let mut current = full(cx, &state, None)?.unwrap_or_else(none);
-            current["Conflict"] = why.to_string().into();
-            Ok(with_index((StatusCode::CONFLICT, cx.json(current)?).into_response(), state.index()))
+            let body = cx.json(conflict(cx, full(cx, &state, None)?, &rejection))?;
+            Ok(Answer::unchecked(body).with_status(StatusCode::CONFLICT).with_index(state.index()))
         }
         Err(error) => Err(error.into()),
+    }
+}
+
+fn is_conflict(rejection: &Rejection) -> bool {
+    matches!(
+        rejection,
+        Rejection::WrongIndex { .. }
+            | Rejection::Variable(VariableRejection::Locked(_) | VariableRejection::NotHeld(_))
+    )
+}
+
+fn conflict(cx: &Context, current: Option<wire::variable::Variable>, rejection: &Rejection) -> VariableConflict {
+    let VariableKey { namespace, path } = cx.variable_key();
+    let absent = VariableConflict { namespace, path, conflict: rejection.to_string(), ..VariableConflict::default() };
+    let Some(current) = current else { return absent };
+    VariableConflict {
+        items: current.items,
+        lock: current.lock,
+        create_index: Some(current.create_index),
+        create_time: Some(current.create_time),
+        modify_index: current.modify_index,
+        modify_time: Some(current.modify_time),
+        ..absent
     }
 }

@@ -5,94 +5,82 @@
 
 mod plan;
 mod routes;
-pub(crate) mod session;
+mod session;
 
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use drover_ui::link;
+use drover_wire::acl::ONE_TIME_TOKEN_PARAMETER;
+
+use crate::auth::session::has_only_cookie;
+use crate::auth::{NO_TOKEN, Rule};
+use crate::error::Error;
+use crate::http::answer::Html;
 
 pub(crate) use self::routes::{ROUTES, find};
-use crate::caller::NO_TOKEN;
-use crate::context::Rule;
-use crate::error::Error;
-use crate::guard::Provenance;
-use crate::{Api, Peer};
 
 /// Nothing is loaded from elsewhere, nothing inline runs, and no other site may frame a page.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-const HEADERS: [(HeaderName, &str); 3] = [
+const SECURITY_HEADERS: [(HeaderName, &str); 3] = [
     (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
     (header::REFERRER_POLICY, "same-origin"),
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(crate) fn is_ours(path: &str) -> bool {
+pub(crate) fn is_ui_path(path: &str) -> bool {
     matches!(path, "/" | "/ui") || path.starts_with("/ui/")
 }
 
-/// Whether a browser would show the answer as a whole page.
-fn is_page(head: &Parts) -> bool {
-    head.method == Method::GET && is_ours(head.uri.path())
+/// What a browser wants of a path under `/ui`.
+pub(crate) enum BrowserRequest {
+    /// No route is needed.
+    Answered(Response),
+    /// A whole page, so an error has to become one too.
+    Page,
+    /// A script's request, for the route at this address.
+    Call(Uri),
 }
 
-fn needs_session(head: &Parts) -> bool {
-    is_page(head) && find(&head.method, head.uri.path()).is_ok_and(|(route, _)| !matches!(route.rule, Rule::Open))
-}
-
-fn html(text: String) -> Response {
-    ([(header::CONTENT_TYPE, "text/html; charset=utf-8")], text).into_response()
-}
-
-impl Api {
-    /// For a request that [`is_ours`]. The agent that a browser asks has the say on whether there are pages.
-    pub(crate) async fn answer_browser(
-        &self,
-        mut head: Parts,
-        body: axum::body::Body,
-        mut provenance: Provenance,
-        peer: Peer,
-    ) -> Response {
-        if !matches!(peer, Peer::Server | Peer::Client) {
-            let Some(look) = &self.0.config.pages else {
-                let off = "this agent serves no pages: its settings say `ui { enabled = false }`";
-                return Error::new(StatusCode::NOT_FOUND, off).into_response();
-            };
-            provenance.look = Some(Box::new(look.clone()));
-        }
-        let (path, query) = (head.uri.path(), head.uri.query());
-        let mut parameters = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
-        let mut response = if let Some(address) = in_the_api(&head) {
-            head.uri = address;
-            self.answer_api(head, body, provenance, peer).await
-        } else if let Some(address) = proper_address(path, query) {
-            Redirect::temporary(&address).into_response()
-        } else if parameters.any(|(name, _)| name == session::LINK_PARAMETER) {
-            // Its script uses the link, so a program that only previews it does not.
-            html(drover_ui::sign_in(None))
-        } else if self.0.config.tokens && needs_session(&head) && session::has_only_cookie(&head.headers) {
-            html(drover_ui::loader())
-        } else if is_page(&head) {
-            in_place_of_page(self.answer_api(head, body, provenance, peer).await)
-        } else {
-            self.answer_api(head, body, provenance, peer).await
-        };
-        for (name, value) in HEADERS {
-            response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
-        }
-        response
+pub(crate) fn classify(head: &Parts, tokens: bool) -> BrowserRequest {
+    let page = |text| BrowserRequest::Answered(Html::new(text).into_response());
+    let path = head.uri.path();
+    let query = head.uri.query();
+    let mut parameters = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    let needs_token = || find(&head.method, path).is_ok_and(|(route, _)| !matches!(route.rule, Rule::Open));
+    if let Some(address) = api_address(&head.uri) {
+        BrowserRequest::Call(address)
+    } else if let Some(address) = canonical_address(path, query) {
+        BrowserRequest::Answered(Redirect::temporary(&address).into_response())
+    } else if parameters.any(|(name, _)| name == ONE_TIME_TOKEN_PARAMETER) {
+        // The page's script spends the one-time token, so a program that only previews the link does not.
+        page(drover_ui::sign_in(None))
+    } else if head.method != Method::GET {
+        BrowserRequest::Call(head.uri.clone())
+    } else if tokens && needs_token() && has_only_cookie(&head.headers) {
+        page(drover_ui::loader())
+    } else {
+        BrowserRequest::Page
     }
 }
 
-fn in_the_api(head: &Parts) -> Option<axum::http::Uri> {
-    let address = head.uri.path_and_query()?.as_str().strip_prefix(link::API)?;
+pub(crate) fn with_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// The API's own address for one under [`link::API`].
+fn api_address(uri: &Uri) -> Option<Uri> {
+    let address = uri.path_and_query()?.as_str().strip_prefix(link::API)?;
     ["/v1/", "/fleet/v1/"].iter().any(|start| address.starts_with(start)).then(|| address.parse().ok())?
 }
 
 /// Where to send a browser that has asked for the root, or has spelt an address as Nomad does.
-fn proper_address(path: &str, query: Option<&str>) -> Option<String> {
+fn canonical_address(path: &str, query: Option<&str>) -> Option<String> {
     let asked = query.map(|query| format!("?{query}")).unwrap_or_default();
     match path.strip_suffix('/') {
         Some("") => Some(format!("/ui{asked}")),
@@ -101,8 +89,8 @@ fn proper_address(path: &str, query: Option<&str>) -> Option<String> {
     }
 }
 
-/// Turns an error into a page. It keeps its status.
-fn in_place_of_page(mut response: Response) -> Response {
+/// Turns an error into a page with the same status.
+pub(crate) fn error_as_page(mut response: Response) -> Response {
     let Some(error) = response.extensions_mut().remove::<Error>() else { return response };
     let page = match error.status {
         _ if error == Error::denied(NO_TOKEN) => drover_ui::sign_in(None),
@@ -110,5 +98,5 @@ fn in_place_of_page(mut response: Response) -> Response {
         StatusCode::NOT_FOUND => drover_ui::failure("Not found", &error.message),
         _ => drover_ui::failure("This cannot be shown", &error.message),
     };
-    (error.status, html(page)).into_response()
+    (error.status, Html::new(page)).into_response()
 }

@@ -1,10 +1,10 @@
-//! Every page, with the rule of the endpoint that tells the same. A page of lists holds only what its viewer may see.
+//! Every page, with the rule of the endpoint that shows the same. A page of lists holds only what its viewer may see.
 
 use std::sync::LazyLock;
 
 use axum::http::{Method, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use drover_model::acl::Capability::{AllocExec, Read, ReadFs, ReadJob, ReadLogs, SubmitJob};
 use drover_model::acl::Resource;
 use drover_protocol::secret::digest;
@@ -13,14 +13,14 @@ use drover_ui::pages::{
 };
 use drover_ui::{Page, PageContext, assets};
 
-use super::{html, plan, session};
-use crate::Api;
-use crate::context::Context;
-use crate::context::Rule::{self, Alloc, AnyToken, Both, JobInBody, Namespace, On, Open, Variable, WithTokens};
-use crate::endpoints::action;
+use super::{plan, session};
+use crate::auth::Rule::{self, Alloc, AnyNamespace, AnyToken, Both, Namespace, On, Open, Variable, WithTokens};
+use crate::context::{AgentContext, Context};
 use crate::error::{Error, Result};
-use crate::request::Request;
-use crate::route::{self, Handler, Render, Route};
+use crate::http::answer::{Answer, Html};
+use crate::route::{self, Route, local, read, view, write};
+
+type Render = fn(&Context) -> Result<Html>;
 
 const JOB: Rule = Namespace(ReadJob);
 const ALLOC: Rule = Alloc(ReadJob);
@@ -29,38 +29,38 @@ const FILES: Rule = Both(&ALLOC, &Alloc(ReadFs));
 const EXEC: Rule = Both(&ALLOC, &Alloc(AllocExec));
 const NODES: Rule = On(Resource::Node, Read);
 
-const JOB_OVERVIEW: Render = |cx| show(cx, |visit| Ok(job::overview(visit, cx.record()?)));
-const JOB_VERSIONS: Render = |cx| show(cx, |visit| Ok(job::versions::show(visit, cx.record()?)));
-const JOB_WHY: Render = |cx| show(cx, |visit| Ok(job::why::show(visit, cx.record()?)));
-const TOKENS: Render = |cx| show(cx, |visit| Ok(tokens::list(visit)));
+const JOB_OVERVIEW: Render = |cx| show(cx, |ui| Ok(job::overview(ui, cx.job()?)));
+const JOB_VERSIONS: Render = |cx| show(cx, |ui| Ok(job::versions::show(ui, cx.job()?)));
+const JOB_WHY: Render = |cx| show(cx, |ui| Ok(job::why::show(ui, cx.job()?)));
+const TOKENS: Render = |cx| show(cx, |ui| Ok(tokens::list(ui)));
 
 #[rustfmt::skip]
 pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     vec![
-        page("/ui", AnyToken, |cx| show(cx, |visit| Ok(overview::show(visit)))),
-        page("/ui/search", AnyToken, |cx| show(cx, |visit| Ok(search::show(visit)))),
+        page("/ui", AnyToken, |cx| show(cx, |ui| Ok(overview::show(ui)))),
+        page("/ui/search", AnyToken, |cx| show(cx, |ui| Ok(search::show(ui)))),
 
-        page("/ui/jobs", AnyToken, |cx| show(cx, |visit| Ok(jobs::list(visit)))),
+        page("/ui/jobs", AnyToken, |cx| show(cx, |ui| Ok(jobs::list(ui)))),
         page("/ui/jobs/{job}", JOB, JOB_OVERVIEW),
         page("/ui/jobs/{job}/why", JOB, JOB_WHY),
         page("/ui/jobs/{job}/versions", JOB, JOB_VERSIONS),
-        page("/ui/jobs/{job}/definition", JOB, |cx| show(cx, |visit| Ok(job::source(visit, cx.record()?)))),
-        page("/ui/jobs/{job}/edit", JOB, |cx| show(cx, |_| Ok(editor::edit(cx.record()?)))),
-        page("/ui/run", JobInBody(SubmitJob), |cx| show(cx, |visit| Ok(editor::new(visit)))),
-        action(Method::PUT, "/ui/plan", JobInBody(SubmitJob), plan::plan),
+        page("/ui/jobs/{job}/definition", JOB, |cx| show(cx, |ui| Ok(job::source(ui, cx.job()?)))),
+        page("/ui/jobs/{job}/edit", JOB, |cx| show(cx, |_| Ok(editor::edit(cx.job()?)))),
+        page("/ui/run", AnyNamespace(SubmitJob), |cx| show(cx, |ui| Ok(editor::new(ui)))),
+        read(Method::PUT, "/ui/plan", AnyNamespace(SubmitJob), plan::plan),
 
-        page("/ui/allocations/{alloc}", ALLOC, |cx| show(cx, |visit| Ok(alloc::overview(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/logs", LOGS, |cx| show(cx, |visit| Ok(alloc::logs(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/fs", FILES, |cx| show(cx, |visit| Ok(alloc::files(visit, cx.alloc()?)))),
-        page("/ui/allocations/{alloc}/exec", EXEC, |cx| show(cx, |visit| Ok(alloc::terminal(visit, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}", ALLOC, |cx| show(cx, |ui| Ok(alloc::overview(ui, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/logs", LOGS, |cx| show(cx, |ui| Ok(alloc::logs(ui, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/fs", FILES, |cx| show(cx, |ui| Ok(alloc::files(ui, cx.alloc()?)))),
+        page("/ui/allocations/{alloc}/exec", EXEC, |cx| show(cx, |ui| Ok(alloc::terminal(ui, cx.alloc()?)))),
 
-        page("/ui/clients", NODES, |cx| show(cx, |visit| Ok(nodes::list(visit)))),
-        page("/ui/clients/{node}", NODES, |cx| show(cx, |visit| Ok(nodes::show(visit, cx.node()?)))),
-        page("/ui/servers", NODES, |cx| show(cx, |visit| Ok(servers::list(visit, &members(cx))))),
-        page("/ui/volumes", AnyToken, |cx| show(cx, |visit| Ok(volumes::list(visit)))),
-        page("/ui/services", AnyToken, |cx| show(cx, |visit| Ok(services::list(visit)))),
-        page("/ui/services/{name}", JOB, |cx| show(cx, |visit| Ok(services::show(visit, cx.namespace(), &cx.subject)))),
-        page("/ui/variables", AnyToken, |cx| show(cx, |visit| Ok(variables::list(visit)))),
+        page("/ui/clients", NODES, |cx| show(cx, |ui| Ok(nodes::list(ui)))),
+        page("/ui/clients/{node}", NODES, |cx| show(cx, |ui| Ok(nodes::show(ui, cx.node()?)))),
+        page("/ui/servers", NODES, |cx| show(cx, |ui| Ok(servers::list(ui, &members(cx))))),
+        page("/ui/volumes", AnyToken, |cx| show(cx, |ui| Ok(volumes::list(ui)))),
+        page("/ui/services", AnyToken, |cx| show(cx, |ui| Ok(services::list(ui)))),
+        page("/ui/services/{name}", JOB, |cx| show(cx, |ui| Ok(services::show(ui, cx.namespace(), &cx.subject)))),
+        page("/ui/variables", AnyToken, |cx| show(cx, |ui| Ok(variables::list(ui)))),
         page("/ui/variables/var/{path}", Variable(Read), variable),
         page("/ui/tokens", AnyToken, TOKENS),
 
@@ -70,10 +70,10 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         page("/ui/jobs/{job}/evaluations", JOB, JOB_WHY),
         page("/ui/settings/tokens", AnyToken, TOKENS),
 
-        action(Method::PUT, "/ui/session", WithTokens(&Open), session::sign_in),
-        action(Method::DELETE, "/ui/session", WithTokens(&Open), session::sign_out),
-        Route::new(Method::GET, "/ui/sign-in", Open, Handler::Agent(|_, _| Ok(html(drover_ui::sign_in(None))))),
-        Route::new(Method::GET, "/ui/assets/{name}", Open, Handler::Agent(asset)),
+        write(Method::PUT, "/ui/session", WithTokens(&Open), session::sign_in),
+        write(Method::DELETE, "/ui/session", WithTokens(&Open), session::sign_out),
+        local("/ui/sign-in", Open, sign_in),
+        local("/ui/assets/{name}", Open, asset),
     ]
 });
 
@@ -86,16 +86,22 @@ pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, Strin
 
 /// Any change may show in the frame, so any ends the wait of a page that is open.
 fn page(path: &'static str, rule: Rule, render: Render) -> Route {
-    Route::new(Method::GET, path, rule, Handler::View(|cx| cx.state.index(), render))
+    view(path, rule, |cx| cx.state.index(), render)
 }
 
-fn show(cx: &Context, page: impl FnOnce(&PageContext) -> Result<Page>) -> Result<Response> {
-    let look = cx.provenance.look.as_deref().cloned().unwrap_or_default();
-    cx.api.0.census.with(|census| {
-        census.follow(&cx.state);
-        let (state, viewer, tokens) = (&*cx.state, &cx.caller, cx.api.0.config.tokens);
-        let visit = PageContext { state, census, now: cx.server.now(), viewer, tokens, parameters: cx.parameters() };
-        Ok(html(page(&visit)?.framed(&visit, &look)))
+fn show(cx: &Context, page: impl FnOnce(&PageContext) -> Result<Page>) -> Result<Html> {
+    let branding = cx.provenance.branding.as_deref().cloned().unwrap_or_default();
+    cx.agent.cluster_summary.with(|summary| {
+        summary.follow(&cx.state);
+        let ui = PageContext {
+            state: &cx.state,
+            census: summary,
+            now: cx.server.now(),
+            viewer: &cx.caller,
+            tokens: cx.agent.config.tokens,
+            parameters: cx.parameters(),
+        };
+        Ok(Html::new(page(&ui)?.framed(&ui, &branding)))
     })
 }
 
@@ -114,19 +120,25 @@ fn members(cx: &Context) -> Vec<servers::Server> {
     servers
 }
 
-fn variable(cx: &Context) -> Result<Response> {
+fn variable(cx: &Context) -> Result<Html> {
     let key = cx.variable_key();
-    show(cx, |visit| Ok(variables::show(visit, &key, cx.found("variable", cx.state.variable(&key))?)))
+    show(cx, |ui| Ok(variables::show(ui, &key, cx.found("variable", cx.state.variable(&key))?)))
 }
 
-/// A browser keeps it, and asks each time whether it is still the same.
-fn asset(_: &Api, request: &Request) -> Result<Response> {
-    let asset = assets::named(&request.subject).ok_or_else(|| Error::not_found(request.head.uri.path()))?;
+fn sign_in(_: &AgentContext) -> Result<Html> {
+    Ok(Html::new(drover_ui::sign_in(None)))
+}
+
+/// A browser caches an asset, and asks by its `ETag` each time whether it is still the same.
+fn asset(cx: &AgentContext) -> Result<Html> {
+    let asset = assets::named(&cx.subject).ok_or_else(|| Error::not_found(cx.head.uri.path()))?;
     let tag = format!("\"{}\"", BASE64_STANDARD.encode(&digest(asset.text.as_bytes()).0[..12]));
     let headers =
         [(header::CONTENT_TYPE, asset.content_type()), (header::CACHE_CONTROL, "no-cache"), (header::ETAG, &tag)];
-    Ok(match request.head.headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag) {
-        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, asset.text).into_response(),
+    let is_cached = cx.head.headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag);
+    Ok(if is_cached {
+        Answer::unchecked((StatusCode::NOT_MODIFIED, headers))
+    } else {
+        Answer::unchecked((headers, asset.text))
     })
 }

@@ -1,19 +1,20 @@
 //! How units stand on their machines: one row for each unit and machine.
 
 use axum::http::StatusCode;
-use axum::response::Response;
 use drover_model::alloc::Alloc;
 use drover_model::job::UnitStatus;
 use drover_state::JobRecord;
-use serde_json::{Value, json};
+use drover_wire::fleet::{SystemdState, SystemdStatePage, UnitStateQuery};
 
-use super::{machine_id, page, sparse, units};
+use super::{machine_id, page, units};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::http::answer::Json;
+use crate::route::input::Query;
 
 type Row<'a> = (&'a Alloc, &'a UnitStatus);
 
-/// In the order of their machines.
+/// A unit's rows, in the order of their machines.
 fn rows<'a>(cx: &'a Context, record: &JobRecord) -> Vec<Row<'a>> {
     let key = record.job().key();
     let present = cx.state.allocs_of_job(&key).filter(|alloc| !alloc.has_ended());
@@ -22,30 +23,32 @@ fn rows<'a>(cx: &'a Context, record: &JobRecord) -> Vec<Row<'a>> {
     rows
 }
 
-fn show(cx: &Context, (alloc, status): Row<'_>) -> Value {
+fn view(cx: &Context, (alloc, status): Row<'_>) -> SystemdState {
     let unit = cx.state.version(alloc.revision).and_then(|version| version.job.unit.as_ref());
-    sparse(json!({
-        "name": alloc.job.id,
-        "hash": unit.map(|unit| drover_unit::hash(&unit.options)),
-        "machineID": machine_id(alloc.node),
-        "systemdLoadState": status.load,
-        "systemdActiveState": status.active,
-        "systemdSubState": status.sub,
-    }))
+    SystemdState {
+        name: alloc.job.id.to_string(),
+        hash: unit.map(|unit| drover_unit::hash(&unit.options)).unwrap_or_default(),
+        machine_id: machine_id(alloc.node),
+        systemd_load_state: status.load.clone(),
+        systemd_active_state: status.active.clone(),
+        systemd_sub_state: status.sub.clone(),
+    }
 }
 
-pub(super) fn list(cx: &Context) -> Result<Response> {
-    let units: Vec<_> = match cx.text("unitName") {
+pub(super) fn list(cx: &Context, Query(query): Query<UnitStateQuery>) -> Result<Json<SystemdStatePage>> {
+    let units: Vec<_> = match &query.unit_name {
         Some(name) => units::find(cx, name).into_iter().collect(),
         None => units::all(cx).collect(),
     };
-    let is_wanted = |(alloc, _): &Row<'_>| cx.text("machineID").is_none_or(|id| id == machine_id(alloc.node));
+    let is_wanted = |(alloc, _): &Row<'_>| query.machine_id.as_ref().is_none_or(|id| *id == machine_id(alloc.node));
     let rows = units.into_iter().flat_map(|(record, _)| rows(cx, record)).filter(is_wanted);
     // A space sorts before every character of a name.
-    page(cx, "states", rows.map(|row| (format!("{} {}", row.0.job.id, row.0.node), row)), |row| show(cx, row))
+    let positioned = rows.map(|row| (format!("{} {}", row.0.job.id, row.0.node), row));
+    let (rows, next_page_token) = page("states", query.next_page_token, positioned)?;
+    cx.json(SystemdStatePage { states: rows.into_iter().map(|row| view(cx, row)).collect(), next_page_token })
 }
 
-pub(super) fn read(cx: &Context) -> Result<Response> {
+pub(super) fn read(cx: &Context) -> Result<Json<SystemdState>> {
     let first = units::find(cx, &cx.subject).and_then(|(record, _)| rows(cx, record).first().copied());
-    cx.json(show(cx, first.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "unit state does not exist"))?))
+    cx.json(view(cx, first.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "unit state does not exist"))?))
 }

@@ -1,47 +1,23 @@
-//! Storing units, and saying how far each should go.
+//! Storing units, and setting their desired state.
 
 use std::sync::Arc;
 
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
 use drover_model::job::{Unit, UnitOption, UnitState};
 use drover_model::version::Submission;
 use drover_model::{Index, Job, JobKey};
 use drover_state::{Command, JobRecord, NewVersion};
 use drover_unit::{UnitFile, UnitName, canonical_text, in_state};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use drover_wire as wire;
+use drover_wire::fleet::{FleetPageQuery, UnitPage, UnitRequest};
 
-use super::{body, machine_id, page, sparse};
-use crate::admission;
+use super::{machine_id, page};
+use crate::auth::admission;
 use crate::context::Context;
-use crate::endpoints::submit::check_open;
+use crate::endpoints::jobs::submit::check_registration_open;
 use crate::error::{Error, Result};
-use crate::load::CHANGES;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Body {
-    name: Option<String>,
-    desired_state: Option<String>,
-    options: Option<Vec<WireOption>>,
-    /// Ours: the file that the options were read from, so that `why` can name its lines.
-    file: Option<File>,
-}
-
-#[derive(Deserialize)]
-struct WireOption {
-    section: String,
-    name: String,
-    #[serde(default)]
-    value: String,
-}
-
-#[derive(Deserialize)]
-struct File {
-    name: String,
-    text: String,
-}
+use crate::http::answer::{Empty, Json};
+use crate::route::input::{FleetBody, Query};
 
 /// The units of the request's namespace, by name.
 pub(super) fn all(cx: &Context) -> impl Iterator<Item = (&JobRecord, &Unit)> {
@@ -59,88 +35,89 @@ fn named(cx: &Context) -> Result<(&JobRecord, &Unit)> {
     find(cx, &cx.subject).ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "unit does not exist"))
 }
 
-fn show(cx: &Context, (record, unit): (&JobRecord, &Unit)) -> Value {
+fn view(cx: &Context, (record, unit): (&JobRecord, &Unit)) -> wire::fleet::Unit {
     let job = record.job();
-    let option =
-        |option: &UnitOption| sparse(json!({ "section": option.section, "name": option.name, "value": option.value }));
-    let mut view = json!({
-        "name": job.id,
-        "desiredState": if record.current.stopped { UnitState::Inactive } else { unit.state },
-        "options": unit.options.iter().map(option).collect::<Vec<_>>(),
+    let key = job.key();
+    let present = cx.state.allocs_of_job(&key).filter(|alloc| record.owns(alloc) && !alloc.has_ended());
+    // A global unit has no one machine, and so no current state.
+    let is_global = job.kind.is_system();
+    let alloc = if is_global { None } else { present.max_by_key(|alloc| alloc.created.index) };
+    let current_state =
+        alloc.and_then(|alloc| alloc.progress.unit()).map_or(UnitState::Inactive, |status| status.state);
+    let options = unit.options.iter().cloned().map(|UnitOption { section, name, value }| wire::fleet::UnitOption {
+        section,
+        name,
+        value,
     });
-    if !job.kind.is_system() {
-        let key = job.key();
-        let present = cx.state.allocs_of_job(&key).filter(|alloc| record.owns(alloc) && !alloc.has_ended());
-        let alloc = present.max_by_key(|alloc| alloc.created.index);
-        let status = alloc.and_then(|alloc| alloc.progress.unit());
-        view["currentState"] = json!(status.map_or(UnitState::Inactive, |status| status.state));
-        view["machineID"] = json!(alloc.map(|alloc| machine_id(alloc.node)));
+    wire::fleet::Unit {
+        name: job.id.clone(),
+        desired_state: if record.current.stopped { UnitState::Inactive } else { unit.state },
+        current_state: (!is_global).then_some(current_state),
+        machine_id: alloc.map(|alloc| machine_id(alloc.node)),
+        options: options.collect(),
     }
-    sparse(view)
 }
 
-pub(super) fn list(cx: &Context) -> Result<Response> {
-    page(cx, "units", all(cx).map(|found| (found.0.job().id.clone(), found)), |found| show(cx, found))
+pub(super) fn list(cx: &Context, Query(query): Query<FleetPageQuery>) -> Result<Json<UnitPage>> {
+    let (units, next_page_token) =
+        page("units", query.next_page_token, all(cx).map(|unit| (unit.0.job().id.clone(), unit)))?;
+    cx.json(UnitPage { units: units.into_iter().map(|unit| view(cx, unit)).collect(), next_page_token })
 }
 
-pub(super) fn read(cx: &Context) -> Result<Response> {
-    cx.json(show(cx, named(cx)?))
+pub(super) fn read(cx: &Context) -> Result<Json<wire::fleet::Unit>> {
+    cx.json(view(cx, named(cx)?))
 }
 
 fn purge(cx: &Context) -> Command {
-    Command::StopJob { job: cx.job(), purge: true, skip_delays: false, eval: cx.new_eval() }
+    Command::StopJob { job: cx.job_key(), purge: true, skip_delays: false, eval: cx.new_eval_id() }
 }
 
-pub(super) async fn destroy(cx: Context) -> Result<Response> {
+pub(super) async fn destroy(cx: Context) -> Result<Empty> {
     named(&cx)?;
-    cx.write(purge(&cx), |_| Ok(StatusCode::NO_CONTENT.into_response())).await
+    cx.write(purge(&cx), |_| Ok(Empty::no_content())).await
 }
 
-/// What a `PUT` comes to.
+/// The version of the unit's job that a `PUT` stores.
 struct Edit {
     job: Job,
     source: Option<Arc<Submission>>,
-    /// The version that it was made from, if it was.
+    /// The version that it was made from, if only the desired state changes.
     base: Option<Index>,
 }
 
-pub(super) async fn write(cx: Context) -> Result<Response> {
-    let kind = cx.head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
-    if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
-        return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Type must be application/json"));
-    }
-    let body = body(&cx).await?;
-    let (cx, Edit { job, source, base }) = CHANGES.run(move || edit(&cx, body).map(|edit| (cx, edit))).await?;
+pub(super) async fn write(cx: Context, FleetBody(request): FleetBody<UnitRequest>) -> Result<Empty> {
+    let (cx, Edit { job, source, base }) = cx.on_worker(|cx| edit(cx, request)).await?;
     let job = Arc::new(job);
-    // A job cannot change its type, and `Global` decides that.
-    if cx.state.job(&cx.job()).is_some_and(|stored| stored.job().kind != job.kind) {
-        // A refusal after the purge would lose the unit.
+    // `Global` decides the job's type, which cannot change, so the old job has to be purged.
+    if cx.state.job(&cx.job_key()).is_some_and(|stored| stored.job().kind != job.kind) {
+        // Admit the new job first: a refusal after the purge would lose the unit.
         admission::admit(&cx.caller, &cx.state, &NewVersion::Submitted(job.clone()))?;
         cx.server.write(purge(&cx)).await?;
     }
     let status = if base.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED };
-    let command = Command::RegisterJob { job, source, expected: base, eval: cx.new_eval() };
-    cx.write(command, |_| Ok(status.into_response())).await
+    let command = Command::RegisterJob { job, source, expected: base, eval: cx.new_eval_id() };
+    cx.write(command, |_| Ok(Empty::ok().with_status(status))).await
 }
 
-fn edit(cx: &Context, body: Body) -> Result<Edit> {
+fn edit(cx: &Context, request: UnitRequest) -> Result<Edit> {
     let conflict = |message: &str| Err(Error::new(StatusCode::CONFLICT, message));
     let name: UnitName = cx.subject.parse().map_err(Error::invalid)?;
-    if let Some(other) = body.name.filter(|given| !given.is_empty() && *given != cx.subject) {
+    if let Some(other) = request.name.filter(|given| !given.is_empty() && *given != cx.subject) {
         return Err(Error::invalid(format_args!(
             "name in URL {:?} differs from unit name in request body {other:?}",
             cx.subject
         )));
     }
-    let state = desired_state(body.desired_state.as_deref(), &name)?;
-    let options = body.options.into_iter().flatten().map(|WireOption { section, name, value }| UnitOption {
+    let state = desired_state(request.desired_state.as_deref(), &name)?;
+
+    let options = request.options.into_iter().map(|wire::fleet::UnitOption { section, name, value }| UnitOption {
         section,
         name,
         value,
     });
     let options: Vec<_> = options.collect();
     let edit = match (find(cx, &cx.subject), state) {
-        (None, _) if cx.record().is_ok() => return conflict("a job that is no unit has this name"),
+        (None, _) if cx.job().is_ok() => return conflict("a job that is no unit has this name"),
         (None, _) if options.is_empty() => return conflict("unit does not exist and options field empty"),
         (Some((record, unit)), state)
             if options.is_empty() || canonical_text(&options) == canonical_text(&unit.options) =>
@@ -159,14 +136,15 @@ fn edit(cx: &Context, body: Body) -> Result<Edit> {
             edit
         }
         (_, state) => {
-            let file = body.file.as_ref();
+            let file = request.file.as_ref();
             let unit = UnitFile::from_options(name, options, file.map(|file| &*file.text)).map_err(Error::invalid)?;
             let (mut job, source) = unit.job(state.unwrap_or_default(), file.map_or(&cx.subject, |file| &file.name));
-            (job.namespace, job.region) = (cx.namespace().into(), Some(cx.api.0.config.region.clone()));
+            job.namespace = cx.namespace().into();
+            job.region = Some(cx.agent.config.region.clone());
             Edit { job, source: Some(Arc::new(source)), base: None }
         }
     };
-    check_open(cx)?;
+    check_registration_open(cx)?;
     Ok(edit)
 }
 

@@ -1,96 +1,153 @@
-//! Making a dynamic host volume, or registering a folder as one. Its node does it, and then describes it to the servers.
+//! Making a dynamic host volume, or registering a directory as one. The node does the work, and then reports it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::response::Response;
-use drover_model::acl::Capability;
+use axum::http::StatusCode;
 use drover_model::job::{Constraint, Rule, Selector};
-use drover_model::node::Node;
 use drover_model::volume::{AccessMode, Backing, Dynamic, FILE_SYSTEM, MKDIR, VolumeRecord, VolumeStatus};
-use drover_model::{ALL_POOL, Facts, Format, NodeId, VolumeId};
+use drover_model::{ALL_POOL, Format, NodeId, VolumeId};
 use drover_protocol::call::Call;
+use drover_scheduler::VolumeConstraints;
 use drover_state::{Rejection, State, VolumeRejection};
-use serde_json::json;
+use drover_views as views;
+use drover_wire::decode::DecodeError;
+use drover_wire::volume::{RequestedCapability, VolumeConstraint, VolumeReceipt, VolumeRequest};
 use tokio::sync::Mutex;
 
-use super::stored;
-use crate::context::{Context, with_index};
-use crate::endpoints::calls::{ask, too_old};
+use super::access::audit_as_volume;
+use super::wait_until_stored;
+use crate::context::Context;
+use crate::endpoints::node_calls;
 use crate::error::{Error, Result};
-use crate::fields::Fields;
-use crate::views::volume::HostVolumeView;
+use crate::http::answer::Json;
+use crate::route::input::{Body, Unchecked};
 
 const NAME_BYTES_MAX: usize = 128;
-const LOCKS: usize = 64;
+const NAME_LOCK_COUNT: usize = 64;
 
 /// Requests for one name take turns, or the same file sent twice at once would make two volumes.
-static TURNS: [Mutex<()>; LOCKS] = [const { Mutex::const_new(()) }; LOCKS];
+static NAME_LOCKS: [Mutex<()>; NAME_LOCK_COUNT] = [const { Mutex::const_new(()) }; NAME_LOCK_COUNT];
 
-/// What a request to create a volume asks for.
-struct Wanted {
+pub(super) async fn create(cx: Context, request: Unchecked<Body<VolumeRequest>>) -> Result<Json<VolumeReceipt>> {
+    put(&cx, DesiredVolume::read(&cx, request, false)?).await
+}
+
+/// The path may be anything on the node, which is why the route asks for the right to change nodes too.
+pub(super) async fn register(cx: Context, request: Unchecked<Body<VolumeRequest>>) -> Result<Json<VolumeReceipt>> {
+    let desired = DesiredVolume::read(&cx, request, true)?;
+    if !cx.state.has_volume_records() {
+        return Err(Rejection::TooNew(Format::Three).into());
+    } else if desired.path.is_none() || desired.node.is_none() {
+        return Err(Error::invalid("to register a volume, give its `node_id` and its `host_path`"));
+    } else if !desired.record.parameters.is_empty() {
+        return Err(Error::invalid("a registered folder keeps its owner and mode, so it takes no `parameters`"));
+    }
+    put(&cx, desired).await
+}
+
+async fn put(cx: &Context, desired: DesiredVolume) -> Result<Json<VolumeReceipt>> {
+    let namespace = &desired.record.namespace;
+    audit_as_volume(cx, namespace, &desired.name);
+    let lock_number = VolumeId::derived(&[namespace, &desired.name]).bits() as usize % NAME_LOCK_COUNT;
+    let _lock = NAME_LOCKS[lock_number].lock().await;
+    let latest = cx.server.read().await?;
+    let state = latest.with_volume_records();
+    let (node, record) = match desired.existing(&state)? {
+        Some(volume) if desired.is_met_by(&volume) => return receipt(cx, &state, volume.id, &desired, false),
+        Some(volume) => desired.edit_of(&state, &volume)?,
+        None => (desired.constraints().choose_node(&state).map_err(Error::invalid)?, desired.record.clone()),
+    };
+    let name = desired.name.clone();
+    let call = match (desired.path.clone(), state.node(node)) {
+        (Some(_), Some(node)) if node.info.format() < Format::Three => {
+            let message = format_args!("node {:?} must be upgraded to answer this", node.info.name);
+            return Err(Error::new(StatusCode::NOT_IMPLEMENTED, message));
+        }
+        (Some(path), _) => Call::RegisterVolume { name, volume: record.clone(), path },
+        (None, _) => Call::PutVolume { name, volume: record.clone() },
+    };
+    node_calls::call(cx, node, call).await?;
+    let is_stored = |state: &State| state.volume(record.id).is_some_and(|volume| volume.dynamic() == Some(&record));
+    receipt(cx, &wait_until_stored(cx, is_stored).await?, record.id, &desired, true)
+}
+
+fn receipt(
+    cx: &Context,
+    state: &State,
+    id: VolumeId,
+    desired: &DesiredVolume,
+    changed: bool,
+) -> Result<Json<VolumeReceipt>> {
+    let volume = state.volume(id).ok_or_else(|| Error::not_found(format_args!("volume {id}")))?;
+    let warnings =
+        if desired.names_capacity { "A host volume's capacity is neither limited nor reserved." } else { "" };
+    let receipt =
+        VolumeReceipt { volume: views::volume::full(state, volume), warnings: warnings.into(), changed: Some(changed) };
+    Ok(cx.json(receipt)?.with_index(state.index()))
+}
+
+/// What a request to create or register a volume asks for.
+struct DesiredVolume {
     name: String,
     record: Dynamic,
-    /// Whether it is an edit of the volume with that id.
-    exists: bool,
+    /// Whether the request edits the volume that has the record's id.
+    is_edit: bool,
     node: Option<NodeId>,
     pool: Option<String>,
     selectors: Vec<Selector>,
     names_capacity: bool,
-    /// The folder to register.
+    /// The directory to register.
     path: Option<PathBuf>,
 }
 
-impl Wanted {
-    fn read(cx: &Context, fields: &mut Fields, registered: bool) -> Result<Self> {
-        let namespace = fields.text("Namespace")?.unwrap_or_else(|| cx.namespace().to_owned());
-        cx.require(if registered { Capability::HostVolumeRegister } else { Capability::HostVolumeCreate }, &namespace)?;
-        cx.state
-            .namespace(&namespace)
-            .ok_or_else(|| Error::invalid(format_args!("there is no namespace {namespace:?}")))?;
-        if let Some(plugin) = fields.text("PluginID")?.filter(|plugin| plugin != MKDIR) {
+impl DesiredVolume {
+    fn read(cx: &Context, request: Unchecked<Body<VolumeRequest>>, registered: bool) -> Result<Self> {
+        let (namespace, spec) = request.authorize(cx, |Body(request)| {
+            let namespace = request.volume.namespace.clone().unwrap_or_else(|| cx.namespace().to_owned());
+            Ok::<_, Error>((namespace.clone(), (namespace, request.volume)))
+        })?;
+        if cx.state.namespace(&namespace).is_none() {
+            return Err(Error::invalid(format_args!("there is no namespace {namespace:?}")));
+        }
+        if let Some(plugin) = spec.plugin_id.filter(|plugin| plugin != MKDIR) {
             return Err(Error::invalid(format_args!(
                 "drover does not support the volume plugin {plugin:?}, only {MKDIR}"
             )));
         }
-        let name = fields.name("Name", "")?;
+        let name = spec.name.ok_or(DecodeError::MissingField("Name"))?;
         if name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
             return Err(Error::invalid(format_args!("a volume's name is up to {NAME_BYTES_MAX} bytes of plain text")));
         }
-        let id = fields.text("ID")?.map(|id| id.parse()).transpose().map_err(Error::invalid)?;
-        let capacity = [fields.take::<u64>("RequestedCapacityMinBytes")?, fields.take("RequestedCapacityMaxBytes")?];
         let record = Dynamic {
-            id: id.unwrap_or_else(|| VolumeId::from_bits(cx.server.random_bits())),
+            id: spec.id.unwrap_or_else(|| VolumeId::from_bits(cx.server.random_bits())),
             namespace,
-            modes: fields.objects("RequestedCapabilities", mode)?,
-            parameters: fields.take("Parameters")?,
+            modes: spec.requested_capabilities.into_iter().map(access_mode).collect::<Result<_>>()?,
+            parameters: spec.parameters,
             created: cx.server.now(),
             registered,
         };
-        let size = fields.take::<u64>("CapacityBytes")?;
-        let path = fields.text("HostPath")?.map(PathBuf::from).filter(|_| registered);
         Ok(Self {
             name,
             record,
-            exists: id.is_some(),
-            node: fields.text("NodeID")?.map(|id| id.parse()).transpose().map_err(Error::invalid)?,
-            pool: fields.text("NodePool")?.filter(|pool| pool != ALL_POOL),
-            selectors: fields.objects("Constraints", selector)?,
-            names_capacity: capacity != [0, 0] || size > 0,
-            path,
+            is_edit: spec.id.is_some(),
+            node: spec.node_id,
+            pool: spec.node_pool.filter(|pool| pool != ALL_POOL),
+            selectors: spec.constraints.into_iter().map(selector).collect::<Result<_>>()?,
+            names_capacity: [spec.requested_capacity_min_bytes, spec.requested_capacity_max_bytes, spec.capacity_bytes]
+                != [0; 3],
+            path: spec.host_path.filter(|_| registered),
         })
     }
 
-    fn suits(&self, node: &Node) -> bool {
-        let facts = Facts::new(&*node.info);
-        self.pool.as_ref().is_none_or(|pool| *pool == node.info.pool)
-            && self.selectors.iter().all(|it| it.matches(&facts))
+    fn constraints(&self) -> VolumeConstraints<'_> {
+        VolumeConstraints { name: &self.name, node: self.node, pool: self.pool.as_deref(), selectors: &self.selectors }
     }
 
     /// The volume that the request is about, if it is there already.
     fn existing(&self, state: &State) -> Result<Option<Arc<VolumeRecord>>> {
         let is_own = |volume: &&Arc<VolumeRecord>| volume.namespace() == Some(&self.record.namespace);
-        if self.exists {
+        if self.is_edit {
             let id = self.record.id;
             let found = state.volume(id).filter(is_own).ok_or_else(|| Error::not_found(format_args!("volume {id}")))?;
             if found.name != self.name || self.node.is_some_and(|node| Some(node) != found.node()) {
@@ -101,9 +158,9 @@ impl Wanted {
             return Ok(Some(found.clone()));
         }
         let is_in_place = |volume: &&Arc<VolumeRecord>| {
-            let is_copy = matches!(volume.status, VolumeStatus::Stale | VolumeStatus::Receiving(_));
-            let is_suitable = |node| state.node(node).is_none_or(|node| self.suits(node));
-            !is_copy && volume.node().is_some_and(|node| self.node.is_none_or(|id| id == node) && is_suitable(node))
+            let is_moved = matches!(volume.status, VolumeStatus::Stale | VolumeStatus::Receiving(_));
+            let is_suitable = |node| state.node(node).is_none_or(|node| self.constraints().allows(node));
+            !is_moved && volume.node().is_some_and(|node| self.node.is_none_or(|id| id == node) && is_suitable(node))
         };
         let found: Vec<_> = state.volumes_named(&self.name).filter(is_own).filter(is_in_place).collect();
         match (found.iter().find(|volume| self.is_met_by(volume)), &found[..]) {
@@ -119,12 +176,13 @@ impl Wanted {
 
     /// Whether `volume` is already all that is asked for.
     fn is_met_by(&self, volume: &VolumeRecord) -> bool {
-        let Backing::Local { folder, .. } = &volume.backing else { return false };
-        let is_same = |it: &Dynamic| *it == Dynamic { id: it.id, created: it.created, ..self.record.clone() };
-        folder.dynamic.as_ref().is_some_and(is_same) && self.path.as_ref().is_none_or(|path| *path == folder.path)
+        let Backing::Local { folder: local, .. } = &volume.backing else { return false };
+        let is_same =
+            |stored: &Dynamic| *stored == Dynamic { id: stored.id, created: stored.created, ..self.record.clone() };
+        local.dynamic.as_ref().is_some_and(is_same) && self.path.as_ref().is_none_or(|path| *path == local.path)
     }
 
-    /// The record that `volume` has after the edit.
+    /// The node of `volume`, and its record after the edit.
     fn edit_of(&self, state: &State, volume: &VolumeRecord) -> Result<(NodeId, Dynamic)> {
         let name = &volume.name;
         let (node, old) = volume.node().zip(volume.dynamic()).ok_or_else(|| Error::invalid("the volume is static"))?;
@@ -142,103 +200,21 @@ impl Wanted {
         }
         Ok((node, Dynamic { id: old.id, created: old.created, ..self.record.clone() }))
     }
-
-    /// The one with the fewest volumes, of those that will do.
-    fn choose_node(&self, state: &State) -> Result<NodeId> {
-        let mut nodes: Vec<_> = state.nodes(..).collect();
-        let mut keep = |what: String, test: &dyn Fn(&Node) -> bool| {
-            nodes.retain(|node| test(node));
-            if nodes.is_empty() {
-                Err(Error::invalid(format_args!("no node can take the volume: none {what}")))
-            } else {
-                Ok(())
-            }
-        };
-        if let Some(id) = self.node {
-            keep(format!("has the id {id}"), &|node| node.id() == id)?;
-        }
-        if let Some(pool) = &self.pool {
-            keep(format!("is in the pool {pool:?}"), &|node| node.info.pool == *pool)?;
-        }
-        for selector in &self.selectors {
-            keep(format!("of those left has {selector}"), &|node| selector.matches(&Facts::new(&*node.info)))?;
-        }
-        keep("of those left is ready and eligible".into(), &Node::takes_work)?;
-        keep(format!("of those left is without a volume {:?}", self.name), &|node| {
-            !node.info.volumes.contains_key(&self.name)
-        })?;
-        Ok(nodes.iter().map(|node| (node.info.volumes.len(), node.id())).min().unwrap_or_default().1)
-    }
 }
 
-fn mode(fields: &mut Fields) -> Result<AccessMode> {
-    if let Some(other) = fields.text("AttachmentMode")?.filter(|mode| mode != FILE_SYSTEM) {
+fn access_mode(capability: RequestedCapability) -> Result<AccessMode> {
+    if let Some(other) = capability.attachment_mode.filter(|mode| mode != FILE_SYSTEM) {
         return Err(Error::invalid(format_args!(
             "a host volume is attached only as {FILE_SYSTEM:?}, not as {other:?}"
         )));
     }
-    fields.name("AccessMode", "")?.parse().map_err(Error::invalid)
+    capability.access_mode.ok_or(DecodeError::MissingField("AccessMode").into())
 }
 
-fn selector(fields: &mut Fields) -> Result<Selector> {
-    let (left, right) = (fields.take::<String>("LTarget")?, fields.take::<String>("RTarget")?);
-    let written =
-        json!({"LTarget": left, "RTarget": right, "Operand": fields.text("Operand")?.as_deref().unwrap_or("=")});
-    match serde_json::from_value::<Constraint>(written).map_err(Error::invalid)?.rule().map_err(Error::invalid)? {
+fn selector(VolumeConstraint { l_target, r_target, operand }: VolumeConstraint) -> Result<Selector> {
+    let operator = serde_json::from_value(operand.as_deref().unwrap_or("=").into()).map_err(Error::invalid)?;
+    match (Constraint { attribute: l_target, operator, value: r_target }).rule().map_err(Error::invalid)? {
         Rule::Select(selector) => Ok(selector),
         _ => Err(Error::invalid("a volume's constraint can test only the node itself")),
     }
-}
-
-pub(in crate::endpoints) async fn create(cx: Context) -> Result<Response> {
-    let wanted = read_request(&cx, false).await?;
-    put(&cx, wanted).await
-}
-
-/// A path may be anything on the node, which is why its route asks for the right to change nodes too.
-pub(in crate::endpoints) async fn register(cx: Context) -> Result<Response> {
-    let wanted = read_request(&cx, true).await?;
-    if !cx.state.has_volume_records() {
-        return Err(Rejection::TooNew(Format::Three).into());
-    } else if wanted.path.is_none() || wanted.node.is_none() {
-        return Err(Error::invalid("to register a volume, give its `node_id` and its `host_path`"));
-    } else if !wanted.record.parameters.is_empty() {
-        return Err(Error::invalid("a registered folder keeps its owner and mode, so it takes no `parameters`"));
-    }
-    put(&cx, wanted).await
-}
-
-async fn read_request(cx: &Context, registered: bool) -> Result<Wanted> {
-    cx.fields().await?.read(|fields| {
-        fields.take::<bool>("PolicyOverride")?;
-        fields.take::<Fields>("Volume")?.read(|fields| Wanted::read(cx, fields, registered))
-    })
-}
-
-async fn put(cx: &Context, wanted: Wanted) -> Result<Response> {
-    cx.object.get_or_init(|| crate::audit::Object::volume(&wanted.record.namespace, &wanted.name));
-    let turn = VolumeId::derived(&[&wanted.record.namespace, &wanted.name]).bits() as usize % LOCKS;
-    let _turn = TURNS[turn].lock().await;
-    let latest = cx.server.read().await?;
-    let state = latest.with_volume_records();
-    let (node, record) = match wanted.existing(&state)? {
-        Some(volume) if wanted.is_met_by(&volume) => return answer(cx, &state, volume.id, &wanted, false),
-        Some(volume) => wanted.edit_of(&state, &volume)?,
-        None => (wanted.choose_node(&state)?, wanted.record.clone()),
-    };
-    let name = wanted.name.clone();
-    let call = match (wanted.path.clone(), state.node(node)) {
-        (Some(_), Some(node)) if node.info.format() < Format::Three => return Err(too_old(node)),
-        (Some(path), _) => Call::RegisterVolume { name, volume: record.clone(), path },
-        (None, _) => Call::PutVolume { name, volume: record.clone() },
-    };
-    ask(cx, node, call).await?;
-    let state = stored(cx, |state| state.volume(record.id).is_some_and(|it| it.dynamic() == Some(&record))).await?;
-    answer(cx, &state, record.id, &wanted, true)
-}
-
-fn answer(cx: &Context, state: &State, id: VolumeId, wanted: &Wanted, has_changed: bool) -> Result<Response> {
-    let volume = state.volume(id).map(|volume| HostVolumeView::new(state, volume));
-    let warning = if wanted.names_capacity { "A host volume's capacity is neither limited nor reserved." } else { "" };
-    Ok(with_index(cx.json(json!({"Volume": volume, "Warnings": warning, "Changed": has_changed}))?, state.index()))
 }

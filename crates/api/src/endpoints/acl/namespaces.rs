@@ -1,0 +1,48 @@
+//! Namespaces.
+
+use drover_model::acl::{AllowDenyList, Namespace};
+use drover_state::{AccessCommand, Command};
+use drover_views as views;
+use drover_wire as wire;
+use drover_wire::acl::NamespaceRequest;
+
+use crate::context::Context;
+use crate::endpoints::fields;
+use crate::error::{Error, Result};
+use crate::http::answer::{Empty, Json, Page};
+use crate::route::input::Body;
+
+pub(super) fn list(cx: &Context) -> Result<Page<wire::acl::Namespace>> {
+    let named = cx.state.namespaces().filter(|namespace| namespace.name.starts_with(cx.prefix()));
+    let known = named.filter(|namespace| cx.caller.knows_namespace(&namespace.name));
+    cx.page(known, |namespace| namespace.name.clone(), |namespace| views::acl::namespace(namespace))
+}
+
+pub(super) fn read(cx: &Context) -> Result<Json<wire::acl::Namespace>> {
+    if !cx.caller.knows_namespace(&cx.subject) {
+        return Err(Error::denied(format_args!("the token has no capability in namespace {:?}", cx.subject)));
+    }
+    cx.json(views::acl::namespace(cx.found("namespace", cx.state.namespace(&cx.subject))?))
+}
+
+pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> Result<Empty> {
+    let capabilities = request.capabilities;
+    let namespace = Namespace {
+        name: fields::plain_name(request.name, &cx.subject)?,
+        description: fields::short_text("Description", request.description)?,
+        meta: fields::meta(request.meta)?,
+        drivers: AllowDenyList {
+            enabled: capabilities.enabled_task_drivers,
+            disabled: capabilities.disabled_task_drivers,
+        },
+        network_modes: AllowDenyList {
+            enabled: capabilities.enabled_network_modes,
+            disabled: capabilities.disabled_network_modes,
+        },
+    };
+    cx.apply(Command::Access(AccessCommand::PutNamespace(namespace))).await
+}
+
+pub(super) async fn delete(cx: Context) -> Result<Empty> {
+    cx.apply(Command::Access(AccessCommand::DeleteNamespace(cx.subject.clone()))).await
+}
