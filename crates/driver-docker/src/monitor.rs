@@ -10,8 +10,7 @@ use drover_driver::TaskStatus;
 use drover_driver::runtime::now;
 use drover_model::Timestamp;
 use drover_model::event::Exit;
-use futures_util::StreamExt;
-use futures_util::future::{self, join_all};
+use futures_util::{FutureExt, StreamExt, future};
 
 use crate::client::{Error, RETRY_DELAY, status};
 use crate::context::Context;
@@ -53,11 +52,23 @@ impl Monitor<'_> {
         }
         self.helpers().release().await;
         self.save().await;
+        self.context.store.remove::<Bookmark>(&self.record.id).await;
+        self.remove_containers().await;
+        self.record.status()
+    }
+
+    /// Removes the pause container last, because Podman refuses to while another container is in its network.
+    async fn remove_containers(&self) {
         let Self { context, record, .. } = self;
-        context.store.remove::<Bookmark>(&record.id).await;
-        let to_remove = record.pause_id.iter().chain(context.plugin.gc.containers.then_some(&record.id));
-        join_all(to_remove.map(|id| context.client.remove_container(id))).await;
-        record.status()
+        let remove_task = async {
+            if context.plugin.gc.containers {
+                context.client.remove_container(&record.id).await;
+            }
+        };
+        let Some(pause_id) = &record.pause_id else { return remove_task.await };
+        // Kill it meanwhile, since that is the slow part. A failure leaves the kill to the removal.
+        tokio::join!(remove_task, context.client.kill_container(pause_id, "KILL").map(drop));
+        context.client.remove_container(pause_id).await;
     }
 
     fn helpers(&self) -> ContainerHelpers<'_> {
