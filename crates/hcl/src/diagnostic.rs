@@ -6,7 +6,7 @@ use crate::{Sources, Span};
 
 /// The most diagnostics that are shown; the rest are counted.
 const SHOWN_MAX: usize = 100;
-/// How much of a very long line is shown on either side of a mistake.
+/// How much of a very long line is shown on either side of a span.
 const CONTEXT_BYTES_MAX: usize = 200;
 /// Longer words get no suggestion, since comparing two words costs the product of their lengths.
 const SUGGESTION_BYTES_MAX: usize = 64;

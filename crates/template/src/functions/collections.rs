@@ -206,7 +206,8 @@ fn group(call: &Call<'_, '_>, keys_of: impl Fn(&Value) -> Vec<(String, Value)>) 
 }
 
 fn below_top(pair: &Value) -> Option<(String, Value)> {
-    let (key, Value::Map(fields)) = (get(pair, "Key").to_string(), pair) else { return None };
+    let Value::Map(fields) = pair else { return None };
+    let key = get(pair, "Key").to_string();
     let (top, rest) = key.split_once('/').filter(|(_, rest)| !rest.is_empty())?;
     let mut fields = Map::clone(fields);
     fields.insert("Key".into(), rest.into());

@@ -45,7 +45,9 @@ pub fn list(cx: &PageContext) -> Page {
 pub(super) fn rows(members: &[&Member]) -> Markup {
     let rows = html! {
         @for member in members {
-            @let (info, used, capacity) = (&member.node.info, member.used, member.capacity());
+            @let info = &member.node.info;
+            @let used = member.used;
+            @let capacity = member.capacity();
             tr {
                 td { a.name href=(Link::node(info.id)) { (info.name) } }
                 td { (member.condition().badge()) }

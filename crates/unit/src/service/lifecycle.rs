@@ -2,6 +2,7 @@
 //!
 //! A [`ServiceLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use drover_model::Timestamp;
@@ -100,8 +101,8 @@ impl ServiceLifecycle {
         }
     }
 
-    /// Records how a process ended, or the reason why it could not be run, and advances the state.
-    pub fn ended(&mut self, service: &Service, process: Process, end: Result<Exit, String>, now: Timestamp) {
+    /// Records how a process ended, or the error that kept it from running, and advances the state.
+    pub fn ended(&mut self, service: &Service, process: Process, end: Result<Exit, impl Display>, now: Timestamp) {
         let was_main = self.main.take_if(|main| *main == process).is_some();
         if !was_main && self.control.take_if(|control| *control == process).is_none() {
             return;
@@ -286,7 +287,7 @@ impl ServiceLifecycle {
     }
 
     /// Returns whether the process succeeded. If it did not, the failure is recorded.
-    fn record_exit(&mut self, service: &Service, process: Process, end: Result<Exit, String>) -> bool {
+    fn record_exit(&mut self, service: &Service, process: Process, end: Result<Exit, impl Display>) -> bool {
         let Some(command) = process.command(service) else { return true };
         let exit = *end.as_ref().unwrap_or(&NOT_RUN);
         let is_start = process.exec_phase == ExecPhase::Start;
@@ -302,7 +303,7 @@ impl ServiceLifecycle {
             return true;
         }
         let failure = if matches!(exit, Exit::Code(_)) { FailureKind::Code } else { FailureKind::Signal };
-        let how = end.map_or_else(|why| format!("could not be run: {why}"), |exit| exit.to_string());
+        let how = end.map_or_else(|error| format!("could not be run: {error}"), |exit| exit.to_string());
         self.failure.get_or_insert((failure, format!("Exec{:?}={} {how}", process.exec_phase, command.program)));
         false
     }

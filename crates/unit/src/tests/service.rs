@@ -1,5 +1,6 @@
 //! Plain services: their commands, and their state machine.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use drover_model::Timestamp;
@@ -70,7 +71,7 @@ impl Run {
     fn end(&mut self, program: &str, exit: Exit) -> String {
         let mut processes = self.lifecycle.control.into_iter().chain(self.lifecycle.main);
         let process = processes.find(|process| process.command(&self.service).unwrap().program == program).unwrap();
-        self.lifecycle.ended(&self.service, process, Ok(exit), self.now);
+        self.lifecycle.ended(&self.service, process, Ok::<_, Infallible>(exit), self.now);
         self.lifecycle.status().sub
     }
 
@@ -144,4 +145,16 @@ fn a_oneshot_has_no_time_limit_and_may_remain() {
     let mut run = Run::new("Type=oneshot\nRemainAfterExit=yes\nExecStart=/a ; /b");
     assert_eq!(run.lifecycle.time_left(&run.service, run.now), None);
     assert_eq!([run.end("/a", OK), run.end("/b", OK), run.set_launched(false)], ["start", "exited", "dead"]);
+}
+
+#[test]
+fn a_lifecycle_is_read_and_written_under_the_names_in_nodes_journals() {
+    let stored = serde_json::json!({
+        "main": null, "control": {"serial": 2, "stage": "StopPost", "index": 0}, "phase": {"Doing": "StopPost"},
+        "since": 7, "is_launched": true, "starts_again": false, "serial": 2,
+        "fault": ["Code", "ExecStart=/main exited with code 1"], "main_exit": {"Code": 1}, "starts": [0],
+    });
+    let lifecycle: ServiceLifecycle = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(lifecycle.status().sub, "stop-post");
+    assert_eq!(serde_json::json!(lifecycle), stored);
 }
