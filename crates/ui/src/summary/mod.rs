@@ -15,7 +15,7 @@ use std::sync::Arc;
 use drover_model::reason::{DrainWait, Redact, Why};
 use drover_model::service::Health;
 use drover_model::{Index, JobKey, NodeId, Timestamp, Viewer};
-use drover_scheduler::Explainer;
+use drover_scheduler::{Explainer, Quarantine};
 use drover_state::{Change, State};
 
 pub(crate) use self::nodes::{Group, Member};
@@ -62,6 +62,11 @@ impl ClusterSummary {
                 _ => {}
             }
         }
+    }
+
+    /// Sets the jobs that the leader's scheduler has set aside, which no snapshot holds.
+    pub fn set_quarantine(&mut self, quarantine: Arc<Quarantine>) {
+        self.explainer.get_mut().set_quarantine(quarantine);
     }
 
     pub(crate) fn why(&self, job: &JobKey, now: Timestamp, viewer: &dyn Viewer) -> Why {

@@ -22,7 +22,7 @@ pub fn show(cx: &PageContext, record: &JobRecord) -> Page {
     let body = html! {
         div.columns {
             div.stack {
-                @if why.obstacle.is_some() {
+                @if why.is_held_back() {
                     div.card.padded {
                         p.lines { (prose(obstacle(&why))) }
                         @let root = &why.root().job;
@@ -56,9 +56,9 @@ fn brief(why: &Why) -> Markup {
         .as_ref()
         .filter(|deployment| deployment.phase != DeploymentPhase::Running || deployment.awaits_promotion());
     html! {
-        @if matches!(why.obstacle, Some(Obstacle::Parent(_))) && why.root().job != why.job {
+        @if why.fault.is_none() && matches!(why.obstacle, Some(Obstacle::Parent(_))) && why.root().job != why.job {
             (brief(why.root()))
-        } @else if why.obstacle.is_some() {
+        } @else if why.is_held_back() {
             (prose(obstacle(why).split("\n\n").next().unwrap_or_default()))
         } @else if let Some(unplaced) = unplaced {
             (counted(unplaced.copies, "copy has", "copies have")) " no node. "
