@@ -23,7 +23,6 @@ mod problem;
 pub mod schema;
 mod selector;
 mod service_serials;
-pub mod source;
 mod spec;
 mod target;
 mod validate;
