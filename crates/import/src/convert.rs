@@ -1,8 +1,8 @@
 //! A record as Nomad gives it, to what drover is asked to store or the reasons why it cannot be.
 
-use drover_model::Job;
 use drover_model::job::Problem;
 use drover_model::variable::VariableKey;
+use drover_model::{DEFAULT_POOL, Job};
 use drover_wire::submit::JobSubmission;
 use serde_json::{Map, Value, json};
 
@@ -35,9 +35,8 @@ const IMPLIED: [[&str; 3]; 9] = [
 ];
 
 /// Fields that limit what may be done, so that a copy without them would allow more than the original.
-const UNSUPPORTED: [(&str, &str); 5] = [
+const UNSUPPORTED: [(&str, &str); 4] = [
     ("Quota", "a quota"),
-    ("NodePoolConfiguration", "a `node_pool_config`"),
     ("VaultConfiguration", "a `vault` block"),
     ("ConsulConfiguration", "a `consul` block"),
     ("SchedulerConfiguration", "a `scheduler_config`"),
@@ -81,7 +80,7 @@ pub(crate) fn needs(key: &Key, record: &Value, other: &Key) -> bool {
 /// The fields that say what a record is, in a form in which Nomad's and drover's compare equal.
 pub(crate) fn comparable(kind: Kind, record: &Value) -> Value {
     let fields: &[&str] = match kind {
-        Kind::Namespace => &["Name", "Description", "Meta", "Capabilities"],
+        Kind::Namespace => &["Name", "Description", "Meta", "Capabilities", "NodePoolConfiguration"],
         Kind::NodePool => &["Name", "Description", "Meta"],
         Kind::Policy => &["Name", "Description", "Rules", "JobACL"],
         Kind::Role => &["Name", "Description", "Policies"],
@@ -97,9 +96,19 @@ pub(crate) fn comparable(kind: Kind, record: &Value) -> Value {
             names.dedup();
             names.iter().map(|name| json!({ "Name": name })).collect()
         }
+        ("NodePoolConfiguration", config) => node_pool_config(config),
         (_, other) => pruned(other),
     };
     fields.iter().map(|&field| (field, value(field))).filter(|(_, value)| !value.is_null()).collect()
+}
+
+/// An empty `Allowed` is a restriction, so it is not pruned. A `Default` of `default` is the same as none.
+fn node_pool_config(config: &Value) -> Value {
+    let mut kept = pruned(config);
+    if config["Allowed"] == json!([]) {
+        kept["Allowed"] = json!([]);
+    }
+    if kept == json!({ "Default": DEFAULT_POOL }) { Value::Null } else { kept }
 }
 
 /// The value without its empty parts; null if nothing is left.
@@ -245,8 +254,12 @@ mod tests {
 
     #[test]
     fn a_restriction_is_never_dropped_from_a_copy() {
-        let refusals = converted(Kind::Namespace, json!({"Name": "a", "NodePoolConfiguration": {"Denied": ["gpu"]}}));
-        assert_eq!(refusals.err().unwrap(), ["it has a `node_pool_config`, which drover does not support"]);
+        let refusals = converted(Kind::Namespace, json!({"Name": "a", "Quota": "small"}));
+        assert_eq!(refusals.err().unwrap(), ["it has a quota, which drover does not support"]);
+        for config in [json!({"Denied": ["gpu"]}), json!({"Allowed": []})] {
+            let namespace = json!({"Name": "a", "NodePoolConfiguration": config});
+            assert_eq!(comparable(Kind::Namespace, &namespace), namespace);
+        }
         assert!(converted(Kind::Variable, json!({"Items": {"a": "b"}, "Lock": {"TTL": "15s"}})).is_err());
     }
 

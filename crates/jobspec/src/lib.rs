@@ -96,6 +96,13 @@ pub fn stopped(json: &serde_json::Value) -> Option<Problem> {
     Some(Problem::error(FieldPath::root().field(key), message))
 }
 
+/// Whether the job names a node pool, which a [`Job`] no longer tells: there it is `default` if it names none.
+pub fn names_node_pool(json: &serde_json::Value) -> bool {
+    let mut fields = json.as_object().into_iter().flatten();
+    fields
+        .any(|(key, value)| key.eq_ignore_ascii_case("NodePool") && value.as_str().is_some_and(|pool| !pool.is_empty()))
+}
+
 /// The lines of `job` in the text that a client says it came from; none if the text describes another job.
 ///
 /// A server sees neither the client's files nor its environment, so only the outline of the two has to agree.

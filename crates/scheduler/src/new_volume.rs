@@ -2,11 +2,12 @@
 
 use drover_model::job::Selector;
 use drover_model::node::Node;
-use drover_model::{Facts, NodeId};
+use drover_model::{ALL_POOL, Facts, NodeId};
 use drover_state::State;
 
 /// What a request for a volume asks of its node.
 pub struct VolumeConstraints<'a> {
+    pub namespace: &'a str,
     pub name: &'a str,
     pub node: Option<NodeId>,
     pub pool: Option<&'a str>,
@@ -24,6 +25,8 @@ pub enum NoNodeForVolume {
     Selector(Selector),
     #[error("no node can take the volume: none of those left is ready and eligible")]
     NotReady,
+    #[error("no node can take the volume: none of those left is in a pool that the namespace allows")]
+    PoolNotAllowed,
     #[error("no node can take the volume: none of those left is without a volume {0:?}")]
     NameTaken(String),
 }
@@ -45,13 +48,20 @@ impl VolumeConstraints<'_> {
         if let Some(id) = self.node {
             keep(&|node| node.id() == id, NoNodeForVolume::Id(id))?;
         }
-        if let Some(pool) = self.pool {
+        let default_pool =
+            state.namespace(self.namespace).and_then(|namespace| namespace.node_pools.default.as_deref());
+        let default_pool = default_pool.filter(|&pool| self.node.is_none() && pool != ALL_POOL);
+        if let Some(pool) = self.pool.or(default_pool) {
             keep(&|node| node.info.pool == pool, NoNodeForVolume::Pool(pool.to_owned()))?;
         }
         for selector in self.selectors {
             keep(&|node| matches(selector, node), NoNodeForVolume::Selector(selector.clone()))?;
         }
         keep(&Node::takes_work, NoNodeForVolume::NotReady)?;
+        keep(
+            &|node| state.check_volume_pool(self.namespace, &node.info.pool).is_ok(),
+            NoNodeForVolume::PoolNotAllowed,
+        )?;
         let free = nodes.iter().filter(|node| !node.info.volumes.contains_key(self.name));
         let emptiest = free.min_by_key(|node| (node.info.volumes.len(), node.id()));
         emptiest.map(|node| node.id()).ok_or_else(|| NoNodeForVolume::NameTaken(self.name.to_owned()))

@@ -127,6 +127,10 @@ pub enum AccessRejection {
         .mode.as_ref().map_or("a network that only the node can name".into(), |mode| format!("the network mode {mode:?}"))
     )]
     NetworkNotAllowed { namespace: String, task: String, mode: Option<String>, cause: &'static str },
+    #[error("namespace {namespace:?} does not allow the node pool {pool:?}")]
+    NodePoolNotAllowed { namespace: String, pool: String },
+    #[error("namespace {namespace:?} does not allow the priority {priority}: its `max_priority` is {max}")]
+    PriorityNotAllowed { namespace: String, priority: u32, max: u32 },
 }
 
 impl State {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
-use drover_model::{DEFAULT_NAMESPACE, Format, Job};
+use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Format, Job};
 
 use crate::{
     AccessCommand, AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State,
@@ -17,7 +17,7 @@ pub enum NewVersion {
     Submitted(Arc<Job>),
     /// The caller supplied only one group's count.
     Scaled { stored: Arc<Job>, group: String, count: u32 },
-    /// A run of this periodic or parameterized job.
+    /// A run of this periodic or parameterized job, with the priority that the run will have.
     Launched(Arc<Job>),
 }
 
@@ -48,7 +48,14 @@ impl State {
                 let stored = self.job(job)?.job().clone();
                 Some(NewVersion::Scaled { stored, group: group.clone(), count: request.count? })
             }
-            Command::Launch(Dispatch { parent, .. } | Force { parent, .. } | Scheduled { parent, .. }) => {
+            Command::Launch(Dispatch { parent, dispatch, .. }) => {
+                let mut job = self.job(parent)?.job().clone();
+                if let Some(priority) = dispatch.priority {
+                    Arc::make_mut(&mut job).priority = priority;
+                }
+                Some(NewVersion::Launched(job))
+            }
+            Command::Launch(Force { parent, .. } | Scheduled { parent, .. }) => {
                 Some(NewVersion::Launched(self.job(parent)?.job().clone()))
             }
             // These store no job from a caller. `auto_revert` skips a version that `check_capabilities` refuses.
@@ -78,11 +85,17 @@ impl State {
         }
     }
 
-    /// Whether the `capabilities` of its namespace allow the job's drivers, and the networks that its tasks will be
-    /// in. Applying a command checks only the modes that are written, since old entries must keep their effect.
+    /// Whether its namespace allows the job's drivers, node pool and priority, and the networks that its tasks will be
+    /// in. Applying a command checks only the drivers and the modes that are written, since old entries must keep their
+    /// effect.
     pub fn check_capabilities(&self, job: &Job) -> Result<(), Rejection> {
         self.check_namespace(job)?;
         let Some(namespace) = self.namespace(&job.namespace) else { return Ok(()) };
+        self.check_node_pool(&job.namespace, &job.node_pool)?;
+        if let Some(max) = namespace.max_priority.filter(|&max| job.priority > max) {
+            let namespace = job.namespace.clone();
+            return Err(AccessRejection::PriorityNotAllowed { namespace, priority: job.priority, max }.into());
+        }
         let modes = &namespace.network_modes;
         if modes.enabled.is_empty() && modes.disabled.is_empty() {
             return Ok(());
@@ -102,6 +115,23 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// Whether a volume of `namespace` may be on a node in `pool`: its jobs must be able to run there.
+    pub fn check_volume_pool(&self, namespace: &str, pool: &str) -> Result<(), Rejection> {
+        self.check_node_pool(namespace, ALL_POOL).or_else(|_| self.check_node_pool(namespace, pool))
+    }
+
+    fn check_node_pool(&self, namespace: &str, pool: &str) -> Result<(), Rejection> {
+        if self.namespace(namespace).is_none_or(|namespace| namespace.node_pools.allows(pool)) {
+            return Ok(());
+        }
+        Err(AccessRejection::NodePoolNotAllowed { namespace: namespace.into(), pool: pool.into() }.into())
+    }
+
+    /// The pool of a job in `namespace` that names none.
+    pub fn default_node_pool(&self, namespace: &str) -> &str {
+        self.namespace(namespace).map_or(DEFAULT_POOL, |namespace| namespace.node_pools.default_pool())
     }
 
     /// Whether a `network` block of `group` says `host`, although every task is a container with a network of its own.

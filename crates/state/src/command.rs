@@ -103,11 +103,15 @@ impl Command {
             Self::RegisterJob { job, .. } => job.format(),
             Self::Plan(plan) => plan.format(),
             Self::Volume(_) => Format::Three,
+            Self::Access(AccessCommand::PutNamespace(namespace)) => namespace.format(),
             Self::Drain(DrainCommand { order: crate::DrainAction::Start(spec), .. }) if spec.move_volumes => {
                 Format::Three
             }
             Self::Deployment(crate::DeploymentCommand::Resubmit { job, .. }) => job.format().max(Format::Two),
-            Self::Launch(crate::LaunchCommand::Scheduled { skip: Some(SkipCause::NotAllowed), .. }) => Format::Three,
+            Self::Launch(crate::LaunchCommand::Scheduled {
+                skip: Some(SkipCause::NotAllowed | SkipCause::NodePoolNotAllowed | SkipCause::PriorityNotAllowed),
+                ..
+            }) => Format::Three,
             Self::Launch(_) | Self::Deployment(_) => Format::Two,
             Self::Session(_) => Format::Two,
             Self::StoreJob { job, .. } => job.format().max(Format::Two),

@@ -7,7 +7,12 @@ use drover_wire::Time;
 use drover_wire::acl::{JobAcl, NamespaceCapabilities, PolicyLink, RoleLink, TokenKind};
 
 pub fn namespace(record: &Stamped<Namespace>) -> wire::acl::Namespace {
-    let Namespace { name, description, meta, drivers, network_modes } = record.value.clone();
+    let Namespace { name, description, meta, drivers, network_modes, node_pools, max_priority } = record.value.clone();
+    let node_pool_configuration = (!node_pools.is_unset()).then(|| wire::acl::NodePoolConfiguration {
+        default: node_pools.default.unwrap_or_default(),
+        allowed: node_pools.allowed,
+        denied: node_pools.denied,
+    });
     let capabilities = NamespaceCapabilities {
         enabled_task_drivers: drivers.enabled,
         disabled_task_drivers: drivers.disabled,
@@ -19,6 +24,8 @@ pub fn namespace(record: &Stamped<Namespace>) -> wire::acl::Namespace {
         description,
         meta,
         capabilities,
+        node_pool_configuration,
+        max_priority,
         create_index: record.created.index,
         modify_index: record.modified.index,
     }

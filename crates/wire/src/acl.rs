@@ -17,6 +17,11 @@ pub struct Namespace {
     pub meta: Texts,
     #[serde(deserialize_with = "or_empty")]
     pub capabilities: NamespaceCapabilities,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_pool_configuration: Option<NodePoolConfiguration>,
+    /// The highest priority that the namespace's jobs may have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<u32>,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -43,6 +48,25 @@ pub struct NamespaceRequest {
     pub description: String,
     pub meta: Texts,
     pub capabilities: NamespaceCapabilities,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_pool_configuration: Option<NodePoolConfiguration>,
+    /// The highest priority that the namespace's jobs may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<u32>,
+}
+
+/// The node pools that the jobs and dynamic host volumes of a namespace may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct NodePoolConfiguration {
+    /// The pool of a job or volume that names none.
+    #[serde(deserialize_with = "or_empty")]
+    pub default: String,
+    /// Globs for the pools that are allowed besides the default one. Null allows every pool, and an empty list no other.
+    pub allowed: Option<Vec<String>>,
+    /// Globs for the pools that are not allowed.
+    #[serde(deserialize_with = "or_empty")]
+    pub denied: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

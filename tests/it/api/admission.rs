@@ -98,6 +98,87 @@ fn a_disabled_network_mode_is_judged_on_where_tasks_run() {
     assert_eq!([container(None).0, container(Some("none")).0], [200, 200]);
 }
 
+/// A job that no node takes, so that nothing runs.
+fn unplaced_job(name: &str, kind: &str, fields: Value) -> Value {
+    let mut job = shell_job(name, kind, 1, "true");
+    job["Job"]["Datacenters"] = json!(["nowhere"]);
+    job["Job"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    job
+}
+
+#[test]
+fn a_namespace_keeps_its_work_in_its_node_pools() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    let cli =
+        |line: &str| Output::of(cluster.command(&Vec::from_iter(line.split(' '))).env("DROVER_TOKEN", &root.token));
+    let pool_of = |job: &str| root.get(&format!("/v1/job/{job}"))["NodePool"].clone();
+    let in_pool = |pool: &str| root.call("PUT", "/v1/jobs", unplaced_job("web", "service", json!({"NodePool": pool})));
+    for pool in ["blue", "gpu-1", "red"] {
+        root.ok("PUT", "/v1/node/pools", json!({"Name": pool}));
+    }
+    let every_second = json!({"Periodic": {"Enabled": true, "Spec": "* * * * * * *"}, "NodePool": "red"});
+    root.ok("PUT", "/v1/jobs", unplaced_job("timed", "batch", every_second));
+    root.ok("PUT", "/v1/jobs", unplaced_job("earlier", "service", json!({"NodePool": "red"})));
+
+    cluster
+        .write("pools.hcl", "name = \"default\"\nnode_pool_config {\n default = \"blue\"\n allowed = [\"gpu-*\"]\n}\n");
+    cli("namespace apply pools.hcl").ok();
+    // Changing the description, or applying what `inspect` prints, keeps the limits.
+    cli("namespace apply -description=Blue default").ok();
+    cluster.write("saved.json", &cli("namespace inspect default").ok());
+    cli("namespace apply saved.json").ok();
+    assert!(cli("namespace status default").ok().contains("gpu-*"));
+
+    for pool in ["red", "default", "all"] {
+        assert_refused(in_pool(pool), 400, &format!("does not allow the node pool {pool:?}"));
+    }
+    assert_refused(scale(&root, "earlier", 2), 400, "node pool");
+    until("its launches are skipped", || root.get("/v1/job/timed/why").to_string().contains("NodePoolNotAllowed"));
+    assert_eq!([in_pool("gpu-1").0, in_pool("").0], [200, 200]);
+    assert_eq!(pool_of("web"), "blue");
+
+    let task = "task \"t\" {\n driver = \"raw_exec\"\n config { command = \"true\" }\n}";
+    cluster.write("filed.hcl", &format!("job \"filed\" {{\n group \"g\" {{\n{task}\n}}\n}}\n"));
+    cli("job run -detach filed.hcl").ok();
+    assert_eq!(pool_of("filed"), "blue");
+    let option = json!({"section": "Service", "name": "ExecStart", "value": "/bin/true"});
+    let unit = json!({"desiredState": "inactive", "options": [option]}).to_string();
+    let headers = [("X-Nomad-Token", &*root.token), ("Content-Type", "application/json")];
+    assert_eq!(root.agent.request("PUT", "/fleet/v1/units/a.service", &headers, unit.as_bytes()).0, 201);
+    assert_eq!(pool_of("a.service"), "blue");
+
+    let create = |volume: Value| root.call("PUT", "/v1/volume/host/create", json!({"Volume": volume}));
+    let node = root.get("/v1/nodes")[0]["ID"].clone();
+    assert_refused(create(json!({"Name": "data"})), 400, "none is in the pool \"blue\"");
+    for volume in [json!({"Name": "data", "NodePool": "default"}), json!({"Name": "data", "NodeID": node})] {
+        assert_refused(create(volume), 400, "in a pool that the namespace allows");
+    }
+
+    let both = json!({"NodePoolConfiguration": {"Allowed": [], "Denied": ["red"]}});
+    assert_refused(root.call("PUT", "/v1/namespace/default", both), 400, "not both");
+    root.ok("PUT", "/v1/namespace/default", json!({"NodePoolConfiguration": {"Allowed": null, "Denied": ["gpu-*"]}}));
+    assert_eq!(["gpu-1", "all", "red"].map(|pool| in_pool(pool).0), [400, 400, 200]);
+    assert_eq!(create(json!({"Name": "data"})).0, 200);
+}
+
+#[test]
+fn a_namespace_limits_the_priority_of_jobs_and_of_dispatched_runs() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    assert_refused(root.call("PUT", "/v1/namespace/default", json!({"MaxPriority": 101})), 400, "from 1 to 100");
+    root.ok("PUT", "/v1/namespace/default", json!({"MaxPriority": 60}));
+    let job = |priority: u32| {
+        unplaced_job("on-demand", "batch", json!({"Priority": priority, "ParameterizedJob": {"Payload": "optional"}}))
+    };
+    let too_high = "does not allow the priority 61";
+    assert_refused(root.call("PUT", "/v1/jobs", job(61)), 400, too_high);
+    assert_refused(root.call("PUT", "/v1/job/on-demand/plan", job(61)), 400, too_high);
+    root.ok("PUT", "/v1/jobs", job(60));
+    assert_refused(root.call("PUT", "/v1/job/on-demand/dispatch", json!({"Priority": 61})), 400, too_high);
+    root.ok("PUT", "/v1/job/on-demand/dispatch", json!({}));
+}
+
 #[test]
 fn a_command_refuses_a_general_flag_that_it_would_drop() {
     let cluster = cluster_with_acl("");

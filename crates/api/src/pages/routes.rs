@@ -93,6 +93,7 @@ fn show(cx: &Context, page: impl FnOnce(&PageContext) -> Result<Page>) -> Result
     let branding = cx.provenance.branding.as_deref().cloned().unwrap_or_default();
     cx.agent.cluster_summary.with(|summary| {
         summary.follow(&cx.state);
+        summary.set_quarantine(cx.server.quarantine());
         let ui = PageContext {
             state: &cx.state,
             census: summary,

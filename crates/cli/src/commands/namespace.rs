@@ -10,7 +10,7 @@ use drover_command::{Context, DONE, Format, Listing, Outcome, read_spec};
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node};
 use drover_model::job::Texts;
 use drover_terminal::{Facts, Table, or_empty};
-use drover_wire::acl::{Namespace, NamespaceCapabilities, NamespaceRequest};
+use drover_wire::acl::{Namespace, NamespaceCapabilities, NamespaceRequest, NodePoolConfiguration};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -56,11 +56,7 @@ impl Command {
                 let is_file = input == "-" || input.contains(['.', '/']) || Path::new(&input).is_file();
                 let stored = if is_file { None } else { namespaces.get(&input).response().optional()? };
                 let mut request = match &stored {
-                    Some(stored) => {
-                        stored.decode().map(|Namespace { name, description, meta, capabilities, .. }| {
-                            NamespaceRequest { name: Some(name), description, meta, capabilities }
-                        })?
-                    }
+                    Some(stored) => request_for(stored.decode()?),
                     None if is_file => read_spec(cx, Path::new(&input), read_named)?,
                     None => NamespaceRequest { name: Some(input), ..NamespaceRequest::default() },
                 };
@@ -90,7 +86,19 @@ impl Command {
     }
 }
 
-fn print(cx: &Context, Namespace { name, description, meta, capabilities, .. }: Namespace) -> Result<()> {
+/// The request that stores `namespace` as it is.
+fn request_for(namespace: Namespace) -> NamespaceRequest {
+    let Namespace { name, description, meta, capabilities, node_pool_configuration, max_priority, .. } = namespace;
+    NamespaceRequest { name: Some(name), description, meta, capabilities, node_pool_configuration, max_priority }
+}
+
+fn print(cx: &Context, namespace: Namespace) -> Result<()> {
+    let Namespace { name, description, meta, capabilities, node_pool_configuration, max_priority, .. } = namespace;
+    let pools = node_pool_configuration.unwrap_or_default();
+    let allowed_pools = match pools.allowed {
+        Some(globs) if globs.is_empty() => "only the default pool".into(),
+        globs => globs.unwrap_or_default().join(", "),
+    };
     Facts::default()
         .with("Name", name)
         .with("Description", description)
@@ -98,6 +106,10 @@ fn print(cx: &Context, Namespace { name, description, meta, capabilities, .. }: 
         .with("DisabledTaskDrivers", capabilities.disabled_task_drivers.join(", "))
         .with("EnabledNetworkModes", capabilities.enabled_network_modes.join(", "))
         .with("EnabledTaskDrivers", capabilities.enabled_task_drivers.join(", "))
+        .with("DefaultNodePool", pools.default)
+        .with("AllowedNodePools", allowed_pools)
+        .with("DeniedNodePools", pools.denied.join(", "))
+        .with("MaxPriority", or_empty(max_priority))
         .print(cx.out)?;
     cx.out.heading("Meta")?;
     Facts::of(&meta).print(cx.out)
@@ -121,6 +133,11 @@ const KEYS: &[Key<NamespaceRequest>] = &[
         namespace.capabilities = entry.block(|body| read_keys(body, CAPABILITIES))?;
         Ok(())
     }),
+    ("node_pool_config", "NodePoolConfiguration", |namespace, entry| {
+        namespace.node_pool_configuration = Some(entry.block(|body| read_keys(body, NODE_POOL_CONFIG))?);
+        Ok(())
+    }),
+    ("max_priority", "MaxPriority", |namespace, entry| entry.number().map(|max| namespace.max_priority = Some(max))),
     // The API adds these to what it gives, which must be accepted back.
     ("CreateIndex", "CreateIndex", |_, entry| entry.value().map(drop)),
     ("ModifyIndex", "ModifyIndex", |_, entry| entry.value().map(drop)),
@@ -134,6 +151,12 @@ const CAPABILITIES: &[Key<NamespaceCapabilities>] = &[
     ("disabled_network_modes", "DisabledNetworkModes", |limits, entry| entry.list(&mut limits.disabled_network_modes)),
 ];
 
+const NODE_POOL_CONFIG: &[Key<NodePoolConfiguration>] = &[
+    ("default", "Default", |pools, entry| entry.text().map(|pool| pools.default = pool)),
+    ("allowed", "Allowed", |pools, entry| entry.list(pools.allowed.insert(Vec::new()))),
+    ("denied", "Denied", |pools, entry| entry.list(&mut pools.denied)),
+];
+
 impl<'a> Entry<'a> {
     fn value(self) -> Result<&'a Node, Diagnostic> {
         match self {
@@ -144,6 +167,11 @@ impl<'a> Entry<'a> {
 
     fn text(self) -> Result<String, Diagnostic> {
         Ok(self.value()?.text()?.plain())
+    }
+
+    fn number(self) -> Result<u32, Diagnostic> {
+        let span = self.value()?.span;
+        self.text()?.parse().map_err(|_| Diagnostic::error(span, "expected a whole number"))
     }
 
     fn list(self, into: &mut Vec<String>) -> Result<(), Diagnostic> {
@@ -217,5 +245,14 @@ mod tests {
         assert_eq!(read(json), read(hcl));
         assert!(read("quota = \"small\"").unwrap_err().contains("`quota`"));
         assert!(read(&format!("{hcl}capabilities {{}}")).unwrap_err().contains("twice"));
+    }
+
+    #[test]
+    fn an_empty_list_of_allowed_pools_differs_from_none() {
+        let json = r#"{"MaxPriority": 60, "NodePoolConfiguration": {"Default": "", "Allowed": [], "Denied": null}}"#;
+        assert_eq!(read("max_priority = 60\nnode_pool_config { allowed = [] }\n"), read(json));
+        let allowed = |text: &str| read(text).unwrap().node_pool_configuration.unwrap().allowed;
+        assert_eq!(allowed(json), Some(Vec::new()));
+        assert_eq!(allowed(&json.replace("[]", "null")), None);
     }
 }

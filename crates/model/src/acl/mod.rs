@@ -1,46 +1,21 @@
 //! Access control: namespaces, policies, roles and tokens, and what a set of rules allows.
 
+mod namespace;
 pub(crate) mod viewer;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::namespace::{AllowDenyList, Namespace, NodePoolConfig};
 use crate::trust::Digest;
 use crate::variable::{Attachment, VariableKey, Workload};
 use crate::{AccessorId, RoleId, Timestamp};
 
 /// The policy of requests that carry no token.
 pub const ANONYMOUS_POLICY: &str = "anonymous";
-
-/// A set of jobs and variables that access is granted on, with limits on what its jobs may use.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Namespace {
-    pub name: String,
-    pub description: String,
-    pub meta: BTreeMap<String, String>,
-    pub drivers: AllowDenyList,
-    pub network_modes: AllowDenyList,
-}
-
-/// Which drivers, or which network modes, the jobs of a namespace may use.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct AllowDenyList {
-    /// If not empty, only these are allowed.
-    pub enabled: Vec<String>,
-    pub disabled: Vec<String>,
-}
-
-impl AllowDenyList {
-    /// Whether `name` is allowed.
-    pub fn admit(&self, name: &str) -> bool {
-        let is_among = |names: &[String]| names.iter().any(|listed| listed == name);
-        let is_enabled = self.enabled.is_empty() || is_among(&self.enabled);
-        is_enabled && !is_among(&self.disabled)
-    }
-}
 
 /// A named set of rules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

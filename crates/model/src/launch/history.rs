@@ -71,6 +71,10 @@ pub enum SkipCause {
     StillWaiting(Arc<str>),
     /// The job's namespace no longer allows one of its drivers or network modes. Since format 3.
     NotAllowed,
+    /// The job's namespace no longer allows its node pool. Since format 3.
+    NodePoolNotAllowed,
+    /// The job's namespace no longer allows its priority. Since format 3.
+    PriorityNotAllowed,
 }
 
 impl Launches {
@@ -160,6 +164,8 @@ impl fmt::Display for Skipped {
             SkipCause::Overlap(run) => write!(f, "{run} had not ended, and `prohibit_overlap` is set"),
             SkipCause::StillWaiting(run) => write!(f, "{run} was still waiting for the jobs that it comes after"),
             SkipCause::NotAllowed => f.write_str("its namespace no longer allows one of its drivers or networks"),
+            SkipCause::NodePoolNotAllowed => f.write_str("its namespace no longer allows its node pool"),
+            SkipCause::PriorityNotAllowed => f.write_str("its namespace no longer allows its priority"),
         }
     }
 }

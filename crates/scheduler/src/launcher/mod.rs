@@ -10,8 +10,8 @@ mod timers;
 mod why;
 
 use drover_model::launch::SkipCause;
-use drover_model::{EvalId, JobKey, Timestamp};
-use drover_state::{Change, Command, LaunchCommand, State};
+use drover_model::{EvalId, Format, Job, JobKey, Timestamp};
+use drover_state::{AccessRejection, Change, Command, LaunchCommand, Rejection, State};
 
 use self::children::ChildJobs;
 use self::dependents::Dependents;
@@ -106,12 +106,22 @@ impl Launcher {
         }
         let is_exclusive = record.job().periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap);
         let active = self.children.active_run(&parent).filter(|_| is_exclusive);
-        let is_forbidden =
-            state.format() >= drover_model::Format::Three && state.check_capabilities(record.job()).is_err();
         // Skip the launch while a run is waiting: runs that piled up behind a dependency would all start at once.
         let skip = (waiting.map(|run| SkipCause::StillWaiting(run.id.clone())))
             .or(active.map(|run| SkipCause::Overlap(run.id.clone())))
-            .or(is_forbidden.then_some(SkipCause::NotAllowed));
+            .or_else(|| forbidden(state, record.job()));
         Some(Command::Launch(LaunchCommand::Scheduled { parent, due, skip, eval }))
     }
+}
+
+/// Why the namespace of `job` does not allow a run of it. Before format 3 no such cause can be stored.
+fn forbidden(state: &State, job: &Job) -> Option<SkipCause> {
+    if state.format() < Format::Three {
+        return None;
+    }
+    Some(match state.check_capabilities(job).err()? {
+        Rejection::Access(AccessRejection::NodePoolNotAllowed { .. }) => SkipCause::NodePoolNotAllowed,
+        Rejection::Access(AccessRejection::PriorityNotAllowed { .. }) => SkipCause::PriorityNotAllowed,
+        _ => SkipCause::NotAllowed,
+    })
 }

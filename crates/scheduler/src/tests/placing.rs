@@ -331,7 +331,8 @@ fn a_new_volume_goes_to_the_matching_node_with_the_fewest_volumes() {
     world.join_as(node_with("a", &["data"], None));
     world.join_as(node_with("b", &["logs"], None));
     let choose = |world: &World, name| {
-        VolumeConstraints { name, node: None, pool: None, selectors: &[] }.choose_node(&world.state)
+        VolumeConstraints { namespace: "default", name, node: None, pool: None, selectors: &[] }
+            .choose_node(&world.state)
     };
     assert_eq!(choose(&world, "data"), Ok(node_id("c")));
     world.lose("c");

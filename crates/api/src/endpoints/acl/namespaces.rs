@@ -1,10 +1,11 @@
 //! Namespaces.
 
-use drover_model::acl::{AllowDenyList, Namespace};
+use drover_model::acl::{AllowDenyList, Namespace, NodePoolConfig};
+use drover_model::job::MAX_PRIORITY;
 use drover_state::{AccessCommand, Command};
 use drover_views as views;
 use drover_wire as wire;
-use drover_wire::acl::NamespaceRequest;
+use drover_wire::acl::{NamespaceRequest, NodePoolConfiguration};
 
 use crate::context::Context;
 use crate::endpoints::fields;
@@ -26,6 +27,9 @@ pub(super) fn read(cx: &Context) -> Result<Json<wire::acl::Namespace>> {
 }
 
 pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> Result<Empty> {
+    if request.max_priority.is_some_and(|max| !(1..=MAX_PRIORITY).contains(&max)) {
+        return Err(Error::invalid(format_args!("`max_priority` must be from 1 to {MAX_PRIORITY}")));
+    }
     let capabilities = request.capabilities;
     let namespace = Namespace {
         name: fields::plain_name(request.name, &cx.subject)?,
@@ -39,8 +43,17 @@ pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> R
             enabled: capabilities.enabled_network_modes,
             disabled: capabilities.disabled_network_modes,
         },
+        node_pools: node_pools(request.node_pool_configuration.unwrap_or_default())?,
+        max_priority: request.max_priority,
     };
     cx.apply(Command::Access(AccessCommand::PutNamespace(namespace))).await
+}
+
+fn node_pools(NodePoolConfiguration { default, allowed, denied }: NodePoolConfiguration) -> Result<NodePoolConfig> {
+    if allowed.is_some() && !denied.is_empty() {
+        return Err(Error::invalid("a `node_pool_config` takes `allowed` or `denied`, not both"));
+    }
+    Ok(NodePoolConfig { default: (!default.is_empty()).then_some(default), allowed, denied })
 }
 
 pub(super) async fn delete(cx: Context) -> Result<Empty> {

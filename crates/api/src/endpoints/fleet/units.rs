@@ -140,6 +140,7 @@ fn edit(cx: &Context, request: UnitRequest) -> Result<Edit> {
             let unit = UnitFile::from_options(name, options, file.map(|file| &*file.text)).map_err(Error::invalid)?;
             let (mut job, source) = unit.job(state.unwrap_or_default(), file.map_or(&cx.subject, |file| &file.name));
             job.namespace = cx.namespace().into();
+            job.node_pool = cx.state.default_node_pool(&job.namespace).into();
             job.region = Some(cx.agent.config.region.clone());
             Edit { job, source: Some(Arc::new(source)), base: None }
         }

@@ -88,7 +88,7 @@ impl Submitted {
     }
 }
 
-/// The job, in the namespace that it will have.
+/// The job, in the namespace and the node pool that it will have.
 fn decode(cx: &Context, fields: &JobFields) -> Result<Job, ReadError> {
     if let Some(problem) = drover_jobspec::stopped(&fields.job.0) {
         return Err(refusal(&[problem]).into());
@@ -100,6 +100,9 @@ fn decode(cx: &Context, fields: &JobFields) -> Result<Job, ReadError> {
         );
     }
     job.namespace = namespace(cx, &job, fields.namespace.as_deref())?;
+    if !drover_jobspec::names_node_pool(&fields.job.0) {
+        job.node_pool = cx.state.default_node_pool(&job.namespace).into();
+    }
     Ok(job)
 }
 

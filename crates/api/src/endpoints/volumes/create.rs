@@ -141,7 +141,13 @@ impl DesiredVolume {
     }
 
     fn constraints(&self) -> VolumeConstraints<'_> {
-        VolumeConstraints { name: &self.name, node: self.node, pool: self.pool.as_deref(), selectors: &self.selectors }
+        VolumeConstraints {
+            namespace: &self.record.namespace,
+            name: &self.name,
+            node: self.node,
+            pool: self.pool.as_deref(),
+            selectors: &self.selectors,
+        }
     }
 
     /// The volume that the request is about, if it is there already.

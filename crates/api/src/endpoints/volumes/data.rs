@@ -52,6 +52,9 @@ pub(super) async fn start_move(cx: Context, Body(request): Body<MoveRequest>) ->
     }
     for other in cx.state.volumes_moving_with(volume.id).into_iter().filter_map(|id| cx.state.volume(id)) {
         require_files(&cx, other, Capability::MountReadwrite)?;
+        if let Some((dynamic, target)) = other.dynamic().zip(cx.state.node(to)) {
+            cx.state.check_volume_pool(&dynamic.namespace, &target.info.pool)?;
+        }
     }
     let order = MoveOrder { id: MoveId::from_bits(cx.server.random_bits()), volume: volume.id, to };
     cx.state.check_move(order).map_err(Rejection::from)?;

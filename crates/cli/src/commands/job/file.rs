@@ -8,8 +8,8 @@ use drover_client::Client;
 use drover_command::{Context, Reported, Switch, key_and_value, read_text};
 use drover_jobspec::{Format, Options};
 use drover_model::job::FieldPath;
-use drover_model::{DEFAULT_NAMESPACE, Job};
-use drover_wire::submit::{JobSubmission, RegisterRequest};
+use drover_model::{DEFAULT_NAMESPACE, DEFAULT_POOL, Job};
+use drover_wire::submit::{JobJson, JobSubmission, RegisterRequest};
 
 use super::local_files::LocalFiles;
 
@@ -54,6 +54,8 @@ pub enum Validation {
 /// A job, and the file that it was read from.
 pub struct JobFile {
     pub job: Job,
+    /// If the file names no pool, the servers choose the default one of the job's namespace.
+    names_node_pool: bool,
     submission: JobSubmission,
     warnings: Vec<String>,
 }
@@ -102,7 +104,14 @@ impl JobFile {
                 job.namespace
             ))?;
         }
-        Ok(Self { job, submission, warnings: outcome.diagnostics.into_iter().map(|warning| warning.message).collect() })
+        let names_node_pool =
+            job.node_pool != DEFAULT_POOL || outcome.source_map.has(&FieldPath::root().field("NodePool"));
+        Ok(Self {
+            job,
+            names_node_pool,
+            submission,
+            warnings: outcome.diagnostics.into_iter().map(|warning| warning.message).collect(),
+        })
     }
 
     /// Shows those of a server's warnings that reading the file did not give already.
@@ -115,11 +124,11 @@ impl JobFile {
 
     /// The request that submits the job. The source goes along so that `why` can name its lines.
     pub fn request(&self) -> RegisterRequest {
-        RegisterRequest {
-            job: (&self.job).into(),
-            submission: Some(self.submission.clone()),
-            ..RegisterRequest::default()
+        let mut job = JobJson::from(&self.job);
+        if !self.names_node_pool {
+            job.0["NodePool"] = "".into();
         }
+        RegisterRequest { job, submission: Some(self.submission.clone()), ..RegisterRequest::default() }
     }
 
     /// A client in the job's namespace. A region that the job names overrides the flag and the environment.
