@@ -16,7 +16,6 @@ mod identity;
 mod link;
 pub mod monitor;
 pub mod net;
-pub mod outside;
 pub mod root_key;
 pub mod secret;
 pub mod session;
