@@ -63,8 +63,8 @@ impl Ring {
             }
             let Some((events, bytes)) = self.batches.pop_front() else { return };
             self.dropped_through = events.last().map_or(self.dropped_through, |event| event.index);
-            self.bytes = self.bytes - bytes;
-            self.first = self.first + 1;
+            self.bytes -= bytes;
+            self.first += 1;
         }
         self.largest = 0;
     }
@@ -87,7 +87,7 @@ impl EventLog {
         let mut ring = self.0.ring.lock();
         let bytes = command_bytes + events.len() * EVENT_BYTES;
         ring.batches.push_back((Arc::new(events), bytes));
-        ring.bytes = ring.bytes + bytes;
+        ring.bytes += bytes;
         ring.largest = ring.largest.max(bytes);
         ring.trim();
         self.0.appended.notify_waiters();

@@ -71,8 +71,8 @@ fn unmet_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<Depen
     let mut allocs: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
     for alloc in state.allocs_of_job(job).filter(|alloc| alloc.is_live()) {
         let (live, passing) = allocs.entry(&alloc.group).or_default();
-        *live = *live + 1;
-        *passing = *passing + u32::from(is_passing(state, alloc));
+        *live += 1;
+        *passing += u32::from(is_passing(state, alloc));
     }
     let mut passing = 0;
     let mut wanted = 0;
@@ -87,8 +87,8 @@ fn unmet_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<Depen
                 .map(|unplaced| unplaced.copies)
         };
         let count = if record.job().kind.is_system() { live + unplaced().sum::<u32>() } else { 0 }.max(group.count);
-        passing = passing + good.min(count);
-        wanted = wanted + count;
+        passing += good.min(count);
+        wanted += count;
     }
     // A job with no allocations serves nothing, so it is not healthy.
     (passing < wanted.max(1)).then_some(DependencyState::Unhealthy { passing, wanted })
