@@ -48,4 +48,4 @@ pub use self::hook::{
 pub use self::interfaces::{InterfaceAddress, interface_addresses};
 pub use self::standard::{StandardConfig, standard};
 pub use self::task_hooks::{ArtifactConfig, TaskApi};
-pub use self::time::{Backoff, Random, sleep_for};
+pub use self::time::{Backoff, Random};

@@ -56,14 +56,6 @@ impl Backoff {
     }
 }
 
-/// Sleeps for `length`, or for ever without one.
-pub async fn sleep_for(length: Option<Duration>) {
-    match length {
-        Some(length) => tokio::time::sleep(length).await,
-        None => std::future::pending().await,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

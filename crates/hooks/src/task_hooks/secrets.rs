@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use drover_driver::runtime::sleep_or_forever;
 use drover_model::input::{Input, InputAnswer, MissingInput};
 use drover_model::job::{ChangeMode, Secret, Task, Texts};
 use drover_protocol::secret::{digest, random};
@@ -19,7 +20,6 @@ use crate::allocation::Allocation;
 use crate::env::TaskRef;
 use crate::hook::{TaskContext, TaskHook};
 use crate::inputs::{InputWatcher, Subscription};
-use crate::time::sleep_for;
 
 /// The values, for the next agent.
 const RECORD_FILE: &str = "secrets/.blocks.v1.json";
@@ -105,7 +105,7 @@ async fn wait_for_values(context: &TaskContext, watched: &mut [WatchedSecret]) -
         }
         tokio::select! {
             () = any_change(watched) => {}
-            () = sleep_for(report_every) => {}
+            () = sleep_or_forever(report_every) => {}
         }
     }
 }

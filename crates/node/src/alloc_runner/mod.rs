@@ -7,8 +7,9 @@ mod task_hooks;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::runtime::sleep_or_forever;
 use drover_driver::{Driver, TaskEnd, TaskKey, TaskStatus, TaskUpdate};
-use drover_hooks::{AllocRef, EnvBuilder, HookEvent, Hooks, sleep_for};
+use drover_hooks::{AllocRef, EnvBuilder, HookEvent, Hooks};
 use drover_model::Timestamp;
 use drover_model::event::TaskEventKind;
 use drover_model::progress::{AllocReport, Progress};
@@ -134,7 +135,7 @@ impl AllocRunner {
                 (task, event) = self.task_hooks.next_event() => self.handle_hook_event(task, event),
                 () = self.services.changed() => self.count_health_change(),
                 Some(completion) = self.pending.next() => self.handle_completion(completion),
-                () = sleep_for(wake) => {}
+                () = sleep_or_forever(wake) => {}
             }
             // A step stores and reports every task, so one step for each event would cost the square of the group's size.
             while let Some((task, status)) = statuses.next().now_or_never().flatten() {

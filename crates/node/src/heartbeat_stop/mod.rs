@@ -11,8 +11,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::runtime::sleep_or_forever;
 use drover_driver::{Deadline, Driver, TaskKey};
-use drover_hooks::{AllocRef, sleep_for};
+use drover_hooks::AllocRef;
 use drover_model::AllocId;
 use drover_protocol::uplink::{Acknowledgement, Uplink};
 use parking_lot::Mutex;
@@ -171,7 +172,7 @@ impl HeartbeatStop {
             tokio::select! {
                 Ok(()) = acknowledgements.changed() => {}
                 () = self.edited.notified() => {}
-                () = sleep_for(wait) => {}
+                () = sleep_or_forever(wait) => {}
             }
         }
     }

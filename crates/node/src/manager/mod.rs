@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use drover_driver::runtime::sleep_or_forever;
 use drover_driver::{Driver, TaskKey};
-use drover_hooks::{Allocation, NodeDescription, sleep_for};
+use drover_hooks::{Allocation, NodeDescription};
 use drover_model::alloc::StopCause;
 use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{AllocId, Index, Timestamp};
@@ -145,7 +146,7 @@ impl Manager {
                     Err(Ok(panic)) => std::panic::resume_unwind(panic),
                     Err(Err(_)) => return,
                 },
-                () = sleep_for(wake) => {}
+                () = sleep_or_forever(wake) => {}
             }
         }
     }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_fs::{blocking, remove};
+use drover_fs::{blocking_unbounded, remove};
 use drover_model::VolumeId;
 use drover_model::node::NodeInfo;
 use drover_protocol::call::{CallError, Input, Reply, VolumeAction, VolumeUsage};
@@ -80,7 +80,7 @@ impl VolumeTransfers {
             VolumeAction::Discard => |volume| volume.recover().and_then(|()| volume.measure()),
             VolumeAction::Erase => |volume| volume.erase().map(|()| Reply::Done),
         };
-        let done = with_heartbeats(blocking(move || work(&volume)), replies).await?;
+        let done = with_heartbeats(blocking_unbounded(move || work(&volume)), replies).await?;
         done.map_err(|error| failed(&format!("work on volume {name:?}"), error))
     }
 
@@ -110,7 +110,7 @@ async fn import(
                 && chunks.send(bytes).await.is_ok()
             {}
         };
-        let unpacking = blocking({
+        let unpacking = blocking_unbounded({
             let volume = volume.clone();
             move || volume.unpack(reader, origin)
         });
@@ -120,7 +120,7 @@ async fn import(
             return Err(CallError::Failed("the import was called off".into()));
         }
         let volume = volume.clone();
-        blocking(move || volume.commit()).await.map_err(|error| failed("put the files in place", error))
+        blocking_unbounded(move || volume.commit()).await.map_err(|error| failed("put the files in place", error))
     };
     let imported = imported.await;
     if imported.is_err() {

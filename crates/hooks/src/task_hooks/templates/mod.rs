@@ -12,6 +12,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_driver::runtime::sleep_or_forever;
 use drover_fs::blocking;
 use drover_model::Timestamp;
 use drover_model::event::TaskEventKind;
@@ -30,7 +31,6 @@ use crate::changes::Changes;
 use crate::env::{EnvError, TaskAdditions, TaskRef};
 use crate::hook::{HookEvent, TaskContext, TaskHook};
 use crate::inputs::{InputWatcher, Subscription};
-use crate::time::sleep_for;
 
 /// How long inputs must stay unchanged before a render, unless `wait` says.
 const DEFAULT_WAIT_MIN: Duration = Duration::from_secs(1);
@@ -185,7 +185,7 @@ impl Schedule {
                 has_new_credentials = true;
                 true
             }
-            () = sleep_for(wake) => false,
+            () = sleep_or_forever(wake) => false,
         };
         drop(inputs);
         if has_new_credentials {
