@@ -115,7 +115,7 @@ async fn renew(
         Backend::Server { server, .. } => server.certify_https(identity.public_key(), names)?,
         Backend::Client(uplink) => uplink.certify_https(identity.public_key().clone()).await?,
     };
-    identity.show(&issued);
+    identity.set_certificate(&issued);
     tokio::task::block_in_place(|| files::write(authority_file, 0o644, &certificate_pem(&issued.authority)))?;
     Ok(issued)
 }

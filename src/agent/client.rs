@@ -167,7 +167,7 @@ fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: 
             env_denylist: client.env_denylist.clone(),
         },
         kill_timeout_max: client.kill_timeout_max,
-        maps_ports_everywhere: isolation.ports_everywhere,
+        maps_ports_everywhere: isolation.bind_wildcard,
         is_exec_disabled: client.exec_disabled,
         gc: GcConfig { allocs_max, disk_percent_max, inode_percent_max, interval },
     })

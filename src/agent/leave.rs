@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::drain::DrainSpec;
+use drover_model::node::drain::DrainSpec;
 use drover_protocol::uplink::Uplink;
 use tokio::time::{Instant, sleep};
 

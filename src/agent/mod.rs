@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use drover_api::{Api, Backend, Peer};
-use drover_model::drain::DrainSpec;
+use drover_model::node::drain::DrainSpec;
 use drover_protocol::uplink::Uplink;
 use drover_server::{Relayed, Server};
 use drover_settings::{LeaveOn, Settings};

@@ -98,7 +98,7 @@ fn explain(error: StartError, dir: &Path) -> anyhow::Error {
         StartError::Format { cause: drover_server::FormatError::TooNew(_), .. }
         | StartError::Key(_)
         | StartError::NeedlessRecovery(_)
-        | StartError::Twin(_)
+        | StartError::DuplicateId(_)
         | StartError::Retired => {
             anyhow::anyhow!("{error} (in {dir})")
         }

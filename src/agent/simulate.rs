@@ -7,7 +7,7 @@ use drover_model::{DEFAULT_POOL, Mhz, Mib};
 use drover_node::SimulatedNode;
 use drover_protocol::net::Tcp;
 use drover_protocol::secret::random;
-use drover_protocol::session::SEATS_MAX;
+use drover_protocol::session::NODES_PER_AGENT_MAX;
 use drover_protocol::uplink::{self, Credential, Uplink};
 use drover_protocol::{Clock, Identity};
 use drover_settings::LogLevel;
@@ -30,7 +30,10 @@ pub(crate) fn simulate(simulation: &Simulation) -> Result<()> {
     let &Simulation { nodes, cpu, memory, racks, connections, .. } = simulation;
     ensure!(nodes > 0 && racks > 0 && connections > 0, "-nodes, -racks and -connections must each be at least 1");
     let seats = nodes.div_ceil(connections);
-    ensure!(seats <= SEATS_MAX, "a connection carries at most {SEATS_MAX} nodes: raise -connections");
+    ensure!(
+        seats <= NODES_PER_AGENT_MAX,
+        "a connection carries at most {NODES_PER_AGENT_MAX} nodes: raise -connections"
+    );
     let token = client::intro_token(None)?
         .context("set DROVER_CLIENT_INTRO_TOKEN to a token from `drover node intro create`")?;
     logging::start(LogLevel::Warn, false, false, None);

@@ -70,7 +70,7 @@ impl Run for Config {
 /// Reads an agent's settings, and shows their errors in full.
 pub(super) fn load(cx: &Context, request: &Request) -> Result<Settings> {
     match drover_settings::load(request) {
-        Err(drover_settings::Error::Mistakes { sources, diagnostics }) => {
+        Err(drover_settings::Error::Invalid { sources, diagnostics }) => {
             cx.err.diagnostics(|colour| sources.render(&diagnostics, colour))?;
             Err(Reported.into())
         }

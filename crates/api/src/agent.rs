@@ -41,7 +41,7 @@ impl Agent {
     pub(crate) fn is_node_connected(&self) -> bool {
         match &self.backend {
             Backend::Server { server, node } => node.is_some_and(|node| server.watch().borrow().node_is_up(node)),
-            Backend::Client(uplink) => uplink.is_in_touch(),
+            Backend::Client(uplink) => uplink.is_connected(),
         }
     }
 

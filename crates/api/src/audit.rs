@@ -210,7 +210,7 @@ pub(crate) fn object_of(command: &Command) -> Option<AuditObject> {
         | Command::Deployment(DeploymentCommand::Resubmit { job, .. }) => {
             Some(AuditObject { namespace: Some(job.namespace.clone()), name: format!("job {}", job.id) })
         }
-        Command::Session(SessionCommand::Grant { pass: session, .. }) => named("token", &session.token),
+        Command::Session(SessionCommand::Grant { session, .. }) => named("token", &session.token),
         Command::PutPool(pool) => named("node pool", &pool.name),
         Command::Access(AccessCommand::PutNamespace(namespace)) => named("namespace", &namespace.name),
         Command::Access(AccessCommand::PutRole(role)) => named("role", &role.name),

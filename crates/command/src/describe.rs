@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use drover_model::Timestamp;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::job::JobKind;
-use drover_model::progress::{AllocStatus, TaskPhase};
 use drover_wire::alloc::{AllocStub, TaskState};
 use drover_wire::job::{Job, JobState, JobStub};
 use jiff::tz::TimeZone;

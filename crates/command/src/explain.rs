@@ -28,7 +28,7 @@ pub fn job(cx: &Context, client: &Client, id: &str) -> Result<()> {
 
 /// Prints the end of the output of the tasks that have failed among `allocs`.
 pub fn show_failed_output<'a>(cx: &Context, client: &Client, allocs: impl Iterator<Item = &'a AllocWhy>) -> Result<()> {
-    let failures = allocs.filter_map(|alloc| Some((alloc.alloc, alloc.standing.failure()?)));
+    let failures = allocs.filter_map(|alloc| Some((alloc.alloc, alloc.condition.failure()?)));
     for (id, failure) in failures.take(FAILURES_SHOWN_MAX) {
         // The token may not cover logs, or the node may be gone. The explanation stands without them.
         let read = |stream| {
@@ -56,7 +56,7 @@ pub fn unless_faulty(why: &Why) -> Result<&Why> {
 
 /// Whether any allocation of the job is in a condition that passes `test`.
 pub fn any_alloc(why: &Why, test: impl Fn(&AllocCondition) -> bool) -> bool {
-    why.groups.iter().flat_map(|group| &group.copies).any(|alloc| test(&alloc.standing))
+    why.groups.iter().flat_map(|group| &group.allocs).any(|alloc| test(&alloc.condition))
 }
 
 /// Whether any group has allocations that fit on no node.

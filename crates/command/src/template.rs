@@ -26,7 +26,9 @@ impl Template {
         let template = drover_template::Template::parse(&self.0, "", "")?;
         match template.render_over(answer, &mut Shell).context("the template failed")? {
             Rendering::Text(text) => Ok(text),
-            Rendering::Unanswered | Rendering::Lacks(_) => bail!("here a template can read only the command's answer"),
+            Rendering::Unanswered | Rendering::Missing(_) => {
+                bail!("here a template can read only the command's answer")
+            }
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use drover_model::alloc::service::{Health, Registration};
 use drover_model::job::Texts;
-use drover_model::service::{Health, Registration};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 

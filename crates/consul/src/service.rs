@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use drover_http::{HeaderMap, Method};
+use drover_model::alloc::service::{CheckState, Health, Registration};
 use drover_model::job::{Check, CheckKind, Service, Texts};
-use drover_model::service::{CheckState, Health, Registration};
 use serde::Serialize;
 
 use crate::{AgentCheck, AgentService};
@@ -276,7 +276,7 @@ fn title_case(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::service::Endpoint;
+    use drover_model::alloc::service::Endpoint;
     use serde_json::json;
 
     use super::*;

@@ -10,7 +10,7 @@ use drover_driver::{
     Deadline, Driver, DriverError, Exec, ExecRequest, Fingerprint, StartFuture, TaskConfig, TaskKey, TaskStatus, Usage,
 };
 use drover_model::NodeId;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
 use drover_model::job::interpolate::env_name;
 use drover_model::job::{DOCKER, DockerConfig, Settings, Signal, Texts};
 use drover_model::plugin::DockerPlugin;
@@ -266,7 +266,7 @@ impl Driver for DockerDriver {
 
     fn events(&self, key: &TaskKey) -> BoxStream<'static, TaskEventKind> {
         let messages = watch_stream(self.context.handle(key).message.subscribe());
-        messages.filter_map(async |message| message.map(TaskEventKind::DriverNews)).boxed()
+        messages.filter_map(async |message| message.map(TaskEventKind::DriverMessage)).boxed()
     }
 
     fn signal(&self, key: &TaskKey, attempt: u64, signal: Signal) -> BoxFuture<'static, ()> {

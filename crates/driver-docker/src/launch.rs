@@ -15,7 +15,7 @@ use crate::client::{self, CreateContainer, status};
 use crate::context::Context;
 use crate::handle::TaskHandle;
 use crate::image::{
-    CredentialError, FetchError, ImageLease, ImageName, ImageSource, Origin, find_credentials, is_inside_node,
+    CredentialError, FetchError, ImageLease, ImageName, ImageOrigin, ImageSource, find_credentials, is_inside_node,
 };
 use crate::networks::NetworkError;
 use crate::record::ContainerRecord;
@@ -251,8 +251,8 @@ impl ImageGetter<'_> {
         // would then choose what other namespaces run.
         match self.context.images.origins.of(id).await? {
             None => Ok(true),
-            Some(Origin::Loaded) => Err(ImageError::LoadedByAnother),
-            Some(Origin::Pulled { namespaces }) => Ok(is_fresh && namespaces.contains(namespace)),
+            Some(ImageOrigin::Loaded) => Err(ImageError::LoadedByAnother),
+            Some(ImageOrigin::Pulled { namespaces }) => Ok(is_fresh && namespaces.contains(namespace)),
         }
     }
 

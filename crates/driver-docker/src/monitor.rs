@@ -9,7 +9,7 @@ use std::time::Duration;
 use drover_driver::TaskStatus;
 use drover_driver::runtime::now;
 use drover_model::Timestamp;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use futures_util::{FutureExt, StreamExt, future};
 
 use crate::client::{Error, RETRY_DELAY, status};

@@ -47,7 +47,7 @@ pub(crate) enum NetworkError {
 
 /// The namespace of a container's job.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Namespace<'a> {
+pub(crate) struct JobNamespace<'a> {
     pub name: &'a str,
     pub is_trusted: bool,
 }
@@ -78,7 +78,7 @@ impl Networks {
     pub(crate) async fn lease(
         &self,
         network_mode: Option<&str>,
-        namespace: Namespace<'_>,
+        namespace: JobNamespace<'_>,
     ) -> Result<Option<NetworkLease>, NetworkError> {
         let is_default_bridge = match network_mode.unwrap_or_default() {
             "" | "default" | DEFAULT_BRIDGE => true,
@@ -102,7 +102,7 @@ impl Networks {
     }
 
     /// Asks Docker which network a job names, since it also takes a network's id or the start of one.
-    async fn is_default_bridge(&self, name: &str, namespace: Namespace<'_>) -> Result<bool, NetworkError> {
+    async fn is_default_bridge(&self, name: &str, namespace: JobNamespace<'_>) -> Result<bool, NetworkError> {
         let Some(network) = self.client.inspect_network(name).await? else {
             // Docker would look for the network again as the container starts, when somebody else may have made it.
             let may_be_anothers = name.starts_with(NAME_PREFIX) || !namespace.is_trusted;
@@ -118,7 +118,7 @@ impl Networks {
         check_may_join(name, &network.labels, namespace).map(|()| false)
     }
 
-    async fn create(&self, name: &str, namespace: Namespace<'_>, existing: &[Network]) -> Result<(), NetworkError> {
+    async fn create(&self, name: &str, namespace: JobNamespace<'_>, existing: &[Network]) -> Result<(), NetworkError> {
         let taken: Vec<_> = existing.iter().flat_map(subnets).collect();
         let mut error = NetworkError::RangeExhausted { range: self.range };
         for subnet in free_subnets(self.range, &taken).take(SUBNETS_TRIED_MAX) {
@@ -168,7 +168,7 @@ impl Networks {
 
 /// A network that a node made is its namespace's alone. Any other is open to trusted namespaces, and to those that its
 /// label names.
-fn check_may_join(network: &str, labels: &labels::Labels, namespace: Namespace<'_>) -> Result<(), NetworkError> {
+fn check_may_join(network: &str, labels: &labels::Labels, namespace: JobNamespace<'_>) -> Result<(), NetworkError> {
     let mut allowed = labels::get(labels, labels::ALLOWED_NAMESPACES).into_iter().flat_map(|list| list.split(','));
     match labels::get(labels, labels::NAMESPACE) {
         Some(owner) if owner == namespace.name => Ok(()),

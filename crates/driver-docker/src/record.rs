@@ -2,7 +2,7 @@
 
 use drover_driver::{TaskEnd, TaskStatus};
 use drover_model::Timestamp;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
 use drover_supervisor::{LogPosition, Logs};
 use serde::{Deserialize, Serialize};
 

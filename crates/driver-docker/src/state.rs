@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bollard::models::{ContainerInspectResponse, ContainerState};
 use drover_model::Timestamp;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 
 /// Where a container is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -110,7 +110,7 @@ impl Policy {
         }
         Ok(Self {
             plugin: plugin.clone(),
-            system: SystemView { dirs: settings.isolation.system.clone(), hidden: settings.hidden.to_vec() },
+            system: SystemView { dirs: settings.isolation.chroot_env.clone(), hidden: settings.hidden.to_vec() },
             denied_users: settings.isolation.denied_users.clone(),
             probe_dir: settings.state_dir.join(PROBE_DIR),
             java: None,
@@ -280,7 +280,7 @@ mod tests {
     fn policy() -> Policy {
         Policy {
             plugin: ExecPlugin::default(),
-            system: SystemView { dirs: Isolation::default().system, hidden: Vec::new() },
+            system: SystemView { dirs: Isolation::default().chroot_env, hidden: Vec::new() },
             denied_users: vec!["root".into()],
             probe_dir: PathBuf::new(),
             java: None,

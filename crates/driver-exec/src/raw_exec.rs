@@ -163,7 +163,7 @@ impl Driver for RawExecDriver {
 #[cfg(test)]
 mod tests {
     use drover_driver::DriverConfig;
-    use drover_model::event::TaskEventKind;
+    use drover_model::alloc::event::TaskEventKind;
     use drover_model::{AllocId, JobKey};
     use serde_json::{Value, json};
 

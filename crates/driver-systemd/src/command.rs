@@ -68,7 +68,7 @@ pub(crate) fn build(
     }
     Ok(Command {
         program,
-        arg0: exec.called.clone().map(Into::into),
+        arg0: exec.argv0.clone().map(Into::into),
         args: exec.arguments(&env).into_iter().map(Into::into).collect(),
         env: command_env(env),
         dir,

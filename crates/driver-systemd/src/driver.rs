@@ -11,7 +11,7 @@ use drover_driver::{
     Driver, DriverError, Exec, ExecRequest, Fingerprint, StartFuture, TaskConfig, TaskKey, TaskStatus, TaskUpdate,
     Usage,
 };
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::{SYSTEMD, Signal, UNIT, UnitState};
 use drover_unit::UnitName;
 use futures_util::future::{self, BoxFuture};

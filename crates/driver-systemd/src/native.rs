@@ -4,7 +4,7 @@ use drover_driver::TaskConfig;
 use drover_driver::process::RawExecPolicy;
 use drover_driver::runtime::{now, sleep_or_forever};
 use drover_fs::blocking;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use drover_model::job::Signal;
 use drover_supervisor::{Launch, Run, Supervisor};
 use drover_unit::BadName;

@@ -254,7 +254,7 @@ impl SystemdUnit<'_> {
             active: properties.active_state,
             sub: properties.sub_state,
             busy: properties.has_job,
-            trouble,
+            failure: trouble,
             under_systemd: true,
         });
     }

@@ -9,7 +9,7 @@ use drover_driver::process::{RawExecPolicy, Supervisor};
 use drover_driver::runtime::now;
 use drover_driver::{TaskEnd, TaskKey, TaskStatus};
 use drover_model::JobKey;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use drover_model::job::Signal;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;

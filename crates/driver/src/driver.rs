@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::{Capabilities, Settings, Signal, Texts};
 use drover_model::node::DriverHealth;
 use drover_model::privilege::Privilege;

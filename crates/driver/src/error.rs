@@ -1,6 +1,6 @@
 //! Why a driver does not do what it is asked. No error's text holds a filled-in value.
 
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::{Problem, interpolate};
 
 /// A driver's own error.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use drover_model::Timestamp;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
 
 /// The state of a task's latest attempt.
 #[derive(Debug, Clone, PartialEq)]

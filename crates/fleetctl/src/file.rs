@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, anyhow};
 use clap::Args;
 use drover_client::Client;
 use drover_command::{Context, DONE, Outcome, Reported, read_text};
-use drover_hcl::Foreign;
+use drover_hcl::ForeignFormat;
 use drover_model::job::UnitState;
 use drover_unit::{UnitError, UnitFile, UnitName};
 use drover_wire::fleet::{UnitOption, UnitRequest, UnitSource};
@@ -67,7 +67,7 @@ impl LocalUnit {
 }
 
 fn in_another_language(origin: &str, text: &str) -> Option<anyhow::Error> {
-    let foreign = Foreign::of_text(text).filter(|&foreign| foreign != Foreign::Unit)?;
+    let foreign = ForeignFormat::of_text(text).filter(|&foreign| foreign != ForeignFormat::Unit)?;
     Some(anyhow!("{origin} looks like {foreign}, and not like a unit, which has a section such as [Service]"))
 }
 

@@ -189,7 +189,7 @@ impl<'a> Waiter<'a> {
             self.cx.out.line(why)?;
             return show_last_output(self.cx, self.client, name);
         }
-        let place = match why.groups.first().map_or((0, &[][..]), |group| (group.placed, &group.copies[..])) {
+        let place = match why.groups.first().map_or((0, &[][..]), |group| (group.placed, &group.allocs[..])) {
             (0, _) => return self.cx.out.line(format_args!("Unit {name} inactive")),
             (1, [alloc]) => {
                 let addresses = self.addresses.get_or_init(|| Addresses::read(self.client));
@@ -217,10 +217,10 @@ fn progress_of(why: &Why, verb: Verb, has_time_left: bool) -> Option<Progress> {
         AllocCondition::Unit(status) => of_status(status, verb, has_time_left),
         AllocCondition::Starting if why.obstacle.is_some() => Some(Progress::Failed),
         AllocCondition::Starting | AllocCondition::AwaitsPrevious(_) | AllocCondition::Stopped(_) => None,
-        AllocCondition::Held(_) | AllocCondition::Parked(_) => None,
+        AllocCondition::StartBlocked(_) | AllocCondition::Parked(_) => None,
         _ => Some(Progress::Failed),
     };
-    let each: Option<Vec<_>> = group.copies.iter().map(|alloc| of_alloc(&alloc.standing)).collect();
+    let each: Option<Vec<_>> = group.allocs.iter().map(|alloc| of_alloc(&alloc.condition)).collect();
     each.filter(|_| is_placed)?.into_iter().max()
 }
 
@@ -232,7 +232,7 @@ fn of_status(status: &UnitStatus, verb: Verb, has_time_left: bool) -> Option<Pro
     } else if verb == Verb::Stop && status.is_active() {
         // systemd may refuse a stop, and another unit may have started this one.
         Some(Progress::Failed)
-    } else if verb != Verb::Start || status.trouble.is_none() {
+    } else if verb != Verb::Start || status.failure.is_none() {
         Some(Progress::Reached)
     } else if status.active == "inactive" && has_time_left {
         None

@@ -4,7 +4,7 @@ use crate::Diagnostic;
 
 /// A format that people often pass in place of a job file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Foreign {
+pub enum ForeignFormat {
     #[error("a Docker Compose file")]
     Compose,
     #[error("a Kubernetes manifest")]
@@ -15,7 +15,7 @@ pub enum Foreign {
     Unit,
 }
 
-impl Foreign {
+impl ForeignFormat {
     /// Guesses the format of a text that failed to parse. The first line decides, since a heredoc may hold anything.
     pub fn of_text(text: &str) -> Option<Self> {
         let lines = || text.trim_start_matches('\u{feff}').lines().map(str::trim_end);
@@ -35,7 +35,7 @@ impl Foreign {
     }
 
     /// The error for passing `file` in this format, with advice on what to do instead.
-    pub fn mistake(self, file: &str) -> Diagnostic {
+    pub fn error(self, file: &str) -> Diagnostic {
         let diagnostic = Diagnostic::general(format!("{file} looks like {self}, which this command does not read"));
         diagnostic.help(match self {
             Self::Compose => {

@@ -23,7 +23,7 @@ mod tree;
 pub use diagnostic::{Colour, Diagnostic, Severity, closest};
 pub use eval::budget::EXPANSION_BYTES_MAX;
 pub use eval::{Inputs, Parsed, evaluate, read};
-pub use foreign::Foreign;
+pub use foreign::ForeignFormat;
 pub use functions::Files;
 pub use layout::format;
 pub use number::Number;

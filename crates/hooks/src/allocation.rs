@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::alloc::AllocatedResources;
+use drover_model::alloc::input_wait::Parking;
 use drover_model::consul::DefaultIdentities;
 use drover_model::job::{Group, Identity, Task};
 use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
-use drover_model::parking::Parking;
 use drover_model::version::Revision;
 use drover_model::volume::{AccessMode, VolumeRequest};
 use drover_model::{AllocId, Index, Job, Mhz, NodeId};
@@ -36,15 +36,13 @@ pub struct Placement {
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last turn to restart in place that the leader gave the allocation.
-    #[serde(default)]
-    #[serde(rename = "turns")]
+    #[serde(rename = "turns", default)]
     pub restart_turn: u32,
     /// Whether its services take their `canary_tags` and `canary_meta`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
     /// The allocations that may hold the data which it takes over, the latest first.
-    #[serde(default)]
-    #[serde(rename = "forebears")]
+    #[serde(rename = "forebears", default)]
     pub previous_allocs: Vec<(AllocId, NodeId)>,
     /// For each of its volumes that is on a network file system, where the servers expect it there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -1,6 +1,6 @@
 //! Job files in the API's JSON. The model decodes them; this finds the line of each part.
 
-use drover_hcl::{Attribute, Diagnostic, Foreign, Node, Parsed, Text, Value};
+use drover_hcl::{Attribute, Diagnostic, ForeignFormat, Node, Parsed, Text, Value};
 use drover_model::Job;
 use drover_model::job::FieldPath;
 use drover_model::job::schema::{Shape, Spec};
@@ -15,8 +15,9 @@ pub(crate) fn is_wrapper(key: &str) -> bool {
 
 pub(crate) fn read(parsed: Parsed, file_name: &str, options: &Options<'_>, report: &mut Report) -> Option<Json> {
     report.extend(parsed.diagnostics);
-    let foreign = Foreign::of_keys(|key| parsed.body.attributes.iter().any(|attribute| attribute.name.text == key));
-    report.extend(foreign.map(|foreign| foreign.mistake(file_name)));
+    let foreign =
+        ForeignFormat::of_keys(|key| parsed.body.attributes.iter().any(|attribute| attribute.name.text == key));
+    report.extend(foreign.map(|foreign| foreign.error(file_name)));
     if report.has_errors() {
         return None;
     }

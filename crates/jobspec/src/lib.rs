@@ -146,7 +146,7 @@ impl JobFile {
             }
         };
         let stopped = json.as_ref().and_then(stopped);
-        let (job, problems) = json.map(|json| Job::from_faulty_json(&json)).unwrap_or_default();
+        let (job, problems) = json.map(|json| Job::from_json_with_problems(&json)).unwrap_or_default();
         report.add_problems(problems);
         Self { sources, file, format, report, job, stopped }
     }

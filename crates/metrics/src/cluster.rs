@@ -2,12 +2,12 @@
 
 use drover_model::JobKey;
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::{AllocStatus, StartBlocker};
+use drover_model::alloc::service::Health;
 use drover_model::deployment::DeploymentPhase;
 use drover_model::launch::LaunchGate;
 use drover_model::node::NodeStatus;
-use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::reason::{Requirement, Unplaced};
-use drover_model::service::Health;
 use drover_state::{JobRecord, JobStatus, State};
 
 use crate::gauges::Gauges;
@@ -71,7 +71,7 @@ fn summarize_job(gauges: &mut Gauges, key: &JobKey, record: &JobRecord) {
             .unplaced
             .iter()
             .filter(|unplaced| *unplaced.group == *group.name)
-            .map(|unplaced| unplaced.copies);
+            .map(|unplaced| unplaced.count);
         let labels = [("job", &*key.id), ("namespace", &key.namespace), ("task_group", &group.name)];
         for (name, help, value) in [
             ("nomad.nomad.job_summary.queued", "A group's copies that have no node.", queued.sum()),
@@ -95,7 +95,7 @@ fn count_waiting(gauges: &mut Gauges, state: &State, key: &JobKey, record: &JobR
         waiting.add(&labels, count);
     };
     for unplaced in &record.backlog.unplaced {
-        add(&unplaced.group, unplaced_reason(unplaced), unplaced.copies);
+        add(&unplaced.group, unplaced_reason(unplaced), unplaced.count);
     }
     if let Some(gate) = record.gate {
         let reason = match gate {
@@ -122,21 +122,23 @@ fn count_waiting(gauges: &mut Gauges, state: &State, key: &JobKey, record: &JobR
 
 /// The last filter that ruled out a node, which is what stops the nodes that come nearest.
 fn unplaced_reason(unplaced: &Unplaced) -> &'static str {
-    let Some(last) = unplaced.hurdles.iter().rfind(|step| step.ruled_out > 0) else { return "no_node" };
+    let Some(last) = unplaced.filters.iter().rfind(|step| step.ruled_out > 0) else { return "no_node" };
     match &last.condition.requirement {
         Requirement::Up | Requirement::Eligible | Requirement::Pool(_) | Requirement::Datacenters(_) => "no_node",
-        Requirement::Driver(_) | Requirement::Permit { .. } | Requirement::Network(_) | Requirement::Consul => "driver",
+        Requirement::Driver(_) | Requirement::Privilege { .. } | Requirement::Network(_) | Requirement::Consul => {
+            "driver"
+        }
         Requirement::Volume(_) | Requirement::SameVolume { .. } | Requirement::SoleWriter(_) => "volume",
         Requirement::Port { .. } => "port",
-        Requirement::Willing => "refused",
-        Requirement::NotKeptFor(_) => "queue",
+        Requirement::NoRecentRefusal => "refused",
+        Requirement::NotReservedFor(_) => "queue",
         other => other.dimension().unwrap_or("constraint"),
     }
 }
 
 /// What an allocation that has its node waits for.
 fn pending_reason(alloc: &Alloc) -> &'static str {
-    match (alloc.progress.hold.as_deref(), &alloc.progress.input_wait) {
+    match (alloc.progress.blocker.as_deref(), &alloc.progress.input_wait) {
         _ if alloc.awaits_previous => "predecessor",
         (Some(StartBlocker::PortTaken { .. }), _) => "port",
         (Some(StartBlocker::Mismatch { .. }), _) => "constraint",

@@ -1,6 +1,6 @@
 //! The metrics of an agent's own node.
 
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_protocol::usage::{AllocUsage, HostStats, NodeUsage, TaskUsage};
 
 use crate::gauges::{Gauges, Labels};

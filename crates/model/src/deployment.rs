@@ -46,7 +46,8 @@ pub enum DeploymentPhase {
 pub struct DeploymentFailure {
     pub cause: FailureCause,
     /// Some of the allocations at fault, as they were at the failure. A revert may have replaced them since.
-    pub copies: Vec<AllocWhy>,
+    #[serde(rename = "copies")]
+    pub allocs: Vec<AllocWhy>,
     /// `None` without `auto_revert`.
     pub revert: Option<Revert>,
 }
@@ -78,15 +79,18 @@ pub enum Revert {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupDeployment {
     /// Nomad's `DesiredTotal`.
-    pub wanted: u32,
-    pub wanted_canaries: u32,
+    #[serde(rename = "wanted")]
+    pub desired_total: u32,
+    #[serde(rename = "wanted_canaries")]
+    pub desired_canaries: u32,
     /// The version being replaced. While the rollout is held, the indexes that it has not reached keep running this.
-    pub established: Option<Revision>,
+    #[serde(rename = "established")]
+    pub previous_revision: Option<Revision>,
     pub auto_promote: bool,
     pub auto_revert: bool,
     /// Whether the group's `health_check` is `manual`.
-    #[serde(default)]
-    pub judged_by_user: bool,
+    #[serde(rename = "judged_by_user", default)]
+    pub manual_health: bool,
     pub progress_deadline: Duration,
     pub canaries: Vec<AllocId>,
     pub promoted: bool,
@@ -94,7 +98,8 @@ pub struct GroupDeployment {
     pub healthy: u32,
     pub unhealthy: u32,
     /// When the deployment fails unless another allocation is healthy by then. `None` while no allocation is pending.
-    pub progress_by: Option<Timestamp>,
+    #[serde(rename = "progress_by")]
+    pub require_progress_by: Option<Timestamp>,
 }
 
 /// An allocation's part in the deployment of the version that it runs.
@@ -132,11 +137,12 @@ pub enum DeploymentUpdate {
         id: DeploymentId,
         groups: BTreeMap<Arc<str>, GroupDeployment>,
         /// An earlier version that had no deployment, and is marked stable because its allocations are healthy.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        proven: Option<Revision>,
+        #[serde(rename = "proven", default, skip_serializing_if = "Option::is_none")]
+        stable_revision: Option<Revision>,
     },
     /// Sets the health of allocations.
-    Judge {
+    #[serde(rename = "Judge")]
+    SetHealth {
         healthy: Vec<AllocId>,
         unhealthy: Vec<AllocId>,
     },
@@ -144,7 +150,8 @@ pub enum DeploymentUpdate {
     Succeed,
     Fail {
         cause: FailureCause,
-        copies: Vec<AllocWhy>,
+        #[serde(rename = "copies")]
+        allocs: Vec<AllocWhy>,
     },
 }
 
@@ -156,7 +163,8 @@ pub enum PlacementKind {
     Current,
     Canary,
     /// An allocation of this earlier version, because the rollout of the current one is held.
-    Established(Revision),
+    #[serde(rename = "Established")]
+    PreviousVersion(Revision),
 }
 
 impl PlacementKind {
@@ -186,12 +194,12 @@ impl Alloc {
 impl GroupDeployment {
     /// Whether the group has canaries that are not promoted.
     pub fn is_canarying(&self) -> bool {
-        self.wanted_canaries > 0 && !self.promoted
+        self.desired_canaries > 0 && !self.promoted
     }
 
     /// How many healthy allocations complete the present stage: the canaries, or else the whole group.
     pub fn target(&self) -> u32 {
-        if self.is_canarying() { self.wanted_canaries } else { self.wanted }
+        if self.is_canarying() { self.desired_canaries } else { self.desired_total }
     }
 
     /// How many allocations are not yet known to be healthy or unhealthy.
@@ -201,7 +209,7 @@ impl GroupDeployment {
 
     /// Restarts the `progress_deadline` from `now`.
     pub fn renew_deadline(&mut self, now: Timestamp) {
-        self.progress_by = (!self.progress_deadline.is_zero()).then(|| now + self.progress_deadline);
+        self.require_progress_by = (!self.progress_deadline.is_zero()).then(|| now + self.progress_deadline);
     }
 }
 
@@ -220,19 +228,19 @@ impl Deployment {
 
     /// Whether it has canaries that only a user can promote.
     pub fn awaits_promotion(&self) -> bool {
-        self.is_active() && self.groups.values().any(GroupDeployment::is_canarying) && !self.promotes_itself()
+        self.is_active() && self.groups.values().any(GroupDeployment::is_canarying) && !self.auto_promotes()
     }
 
     /// Whether it has canaries that only a user can promote, and they are healthy.
     pub fn is_ready_for_promotion(&self) -> bool {
         let has_healthy_canaries =
-            |group: &GroupDeployment| !group.is_canarying() || group.healthy >= group.wanted_canaries;
+            |group: &GroupDeployment| !group.is_canarying() || group.healthy >= group.desired_canaries;
         self.awaits_promotion() && self.groups.values().all(has_healthy_canaries)
     }
 
     /// Whether it has pending allocations whose health only a user can set.
     pub fn awaits_health(&self) -> bool {
-        self.is_active() && self.groups.values().any(|group| group.judged_by_user && group.pending_health() > 0)
+        self.is_active() && self.groups.values().any(|group| group.manual_health && group.pending_health() > 0)
     }
 
     /// Whether the deployment cannot succeed until a user acts.
@@ -241,7 +249,7 @@ impl Deployment {
     }
 
     /// Whether every group with canaries has `auto_promote`.
-    pub fn promotes_itself(&self) -> bool {
+    pub fn auto_promotes(&self) -> bool {
         self.groups.values().all(|group| group.auto_promote || !group.is_canarying())
     }
 

@@ -19,13 +19,13 @@ pub struct Isolation {
     /// `None` if the `java` driver is off.
     pub java: Option<ExecPlugin>,
     /// The node's directories that an isolated task sees, each with its place in the task: `chroot_env`.
-    pub system: BTreeMap<PathBuf, PathBuf>,
+    pub chroot_env: BTreeMap<PathBuf, PathBuf>,
     pub denied_users: Vec<String>,
     pub bridge_name: String,
     /// The subnet's lowest address, and the length of its prefix.
     pub bridge_subnet: (Ipv4Addr, u8),
     /// Whether a mapped port is open on all the node's addresses.
-    pub ports_everywhere: bool,
+    pub bind_wildcard: bool,
     pub cni_path: Vec<PathBuf>,
     pub cni_config_dir: PathBuf,
     pub volumes: BTreeMap<String, HostVolume>,
@@ -66,11 +66,11 @@ impl Default for Isolation {
         Self {
             exec: Some(ExecPlugin::default()),
             java: Some(ExecPlugin::default()),
-            system: DEFAULT_CHROOT_DIRS.map(|dir| (dir.into(), dir.into())).into(),
+            chroot_env: DEFAULT_CHROOT_DIRS.map(|dir| (dir.into(), dir.into())).into(),
             denied_users: vec!["root".into()],
             bridge_name: "drover".into(),
             bridge_subnet: (Ipv4Addr::new(172, 26, 64, 0), 20),
-            ports_everywhere: true,
+            bind_wildcard: true,
             cni_path: vec!["/opt/cni/bin".into()],
             cni_config_dir: "/opt/cni/config".into(),
             volumes: BTreeMap::new(),

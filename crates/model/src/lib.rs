@@ -7,7 +7,7 @@
 //! | [`alloc`] | Allocations, their resources, and what nodes report of their tasks and services |
 //! | [`eval`], [`plan`], [`deployment`] | Scheduling: what asked for it, what it decided, and the rollout of a version |
 //! | [`reason`] | Why work is not placed or not healthy, as `why` and `plan` show it |
-//! | [`node`], [`drain`] | What a node says of itself, and its drain |
+//! | [`node`] | What a node says of itself, and its drain |
 //! | [`volume`] | Host volumes, and the claims of groups on them |
 //! | [`acl`], [`variable`], [`trust`] | Tokens and policies, encrypted variables, and the cluster's certificate authority |
 //! | [`artifact`], [`input`], [`consul`] | What tasks take from outside: downloads, template inputs, Consul identities |
@@ -23,9 +23,7 @@ pub mod alloc;
 pub mod artifact;
 pub mod consul;
 pub mod deployment;
-pub mod drain;
 pub mod eval;
-mod facts;
 mod format;
 mod id;
 pub mod input;
@@ -47,14 +45,13 @@ pub mod version;
 pub mod volume;
 
 pub use acl::viewer::Viewer;
-pub use alloc::{event, input_wait as parking, progress, service};
-pub use facts::Facts;
 pub use format::{FORMAT_ATTRIBUTE, Format};
 pub use id::{
     AccessorId, AllocId, BadId, ClaimId, ClusterId, DeploymentId, EvalId, JobKey, KeyId, LockId, MoveId, NodeId,
     PolicyId, RoleId, ServerId, VolumeId,
 };
 pub use job::Job;
+pub use node::facts::Facts;
 pub use stamp::{Index, Stamp};
 pub use time::Timestamp;
 pub use units::{Mhz, Mib};

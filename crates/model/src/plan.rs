@@ -67,7 +67,7 @@ impl Plan {
     /// The job version that `placement` runs.
     pub fn revision_of(&self, placement: &Placement) -> Revision {
         match placement.kind {
-            PlacementKind::Established(revision) => revision,
+            PlacementKind::PreviousVersion(revision) => revision,
             PlacementKind::Current | PlacementKind::Canary => self.revision,
         }
     }
@@ -102,8 +102,7 @@ pub struct Placement {
     /// Whether the allocation must not start until `previous` has ended.
     pub awaits_previous: bool,
     pub reschedules: Vec<RescheduleEvent>,
-    #[serde(default, skip_serializing_if = "PlacementKind::is_current")]
-    #[serde(rename = "cast")]
+    #[serde(rename = "cast", default, skip_serializing_if = "PlacementKind::is_current")]
     pub kind: PlacementKind,
 }
 
@@ -120,7 +119,8 @@ pub struct Backlog {
     pub deferred: bool,
     /// A node to reserve, where an unplaced allocation fits once batch work has ended. Only the reservation of the
     /// first such job in the queue has any effect.
-    pub claim: Option<NodeId>,
+    #[serde(rename = "claim")]
+    pub reservation: Option<NodeId>,
 }
 
 /// The cluster's settings for placement.

@@ -87,7 +87,7 @@ impl NetworkNamespace {
         let mode = match spec.mode.strip_prefix(CNI_PREFIX) {
             Some(name) => {
                 // To a plugin, all addresses include the node's loopback, where an untrusted job must take no port.
-                let ports = publish(config.ports_everywhere && spec.is_trusted);
+                let ports = publish(config.bind_wildcard && spec.is_trusted);
                 Mode::Cni(Attachment::new(config, name, self.alloc, spec, ports).await?)
             }
             None if spec.mode == BRIDGE_MODE => Mode::Bridge(Bridge::new(config, &spec.job_namespace)),
@@ -104,7 +104,7 @@ impl NetworkNamespace {
         record.address = match &mut record.mode {
             Mode::None => None,
             Mode::Bridge(bridge) => {
-                let ports = publish(config.ports_everywhere);
+                let ports = publish(config.bind_wildcard);
                 Some(bridge.connect(self.alloc, &path, &ports, spec.is_trusted).await?.into())
             }
             Mode::Cni(attachment) => {

@@ -5,10 +5,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use drover_hooks::Allocation;
+use drover_model::alloc::progress::StartBlocker;
 use drover_model::alloc::{AllocatedPort, AllocatedResources};
 use drover_model::job::{Glob, Rule};
 use drover_model::node::NodeInfo;
-use drover_model::progress::StartBlocker;
 use drover_model::reason::Requirement;
 use drover_model::{ALL_POOL, AllocId, Facts, Mhz, Mib};
 
@@ -39,11 +39,11 @@ pub(crate) fn blocker(
     wanted.ports.retain(|port| !spec_of(port).is_some_and(|spec| spec.ignore_collision));
     let holders = in_the_way(node, &wanted, holders);
     if !holders.is_empty() {
-        return Some(StartBlocker::Room { holders });
+        return Some(StartBlocker::ResourcesHeld { holders });
     }
     wanted.ports.iter().find_map(|port| {
         let address = SocketAddr::new(port.ip, port.number);
-        let dynamic = spec_of(port).is_some_and(|spec| spec.fixed().is_none());
+        let dynamic = spec_of(port).is_some_and(|spec| spec.static_port().is_none());
         is_taken(address).then(|| StartBlocker::PortTaken { label: port.label.to_string(), address, dynamic })
     })
 }

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
+use drover_model::alloc::service::{CONSUL_SERVICES_ATTRIBUTE, Endpoint, Registration};
 use drover_model::job::{BRIDGE_MODE, NONE_MODE, Service, Task, driver_names, registration_id};
 use drover_model::node::{Capacity, DEFAULT_HOST_NETWORK, DriverHealth, HostAddress, NodeInfo};
 use drover_model::privilege::{Capability, Privilege};
-use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
-use drover_model::service::{CONSUL_SERVICES_ATTRIBUTE, Endpoint, Registration};
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib, NodeId, Timestamp};
 use drover_protocol::call::{CallError, Reply};
 use drover_protocol::session::Assignment;
@@ -77,7 +77,7 @@ pub async fn simulate(nodes: SimulatedNode, uplink: Uplink, mut events: mpsc::Re
     let mut started: HashMap<AllocId, Timestamp> = HashMap::new();
     while let Some(event) = events.recv().await {
         match event {
-            Event::Assigned(Assigned { whole, allocs, forgotten, .. }) => {
+            Event::Assigned(Assigned { is_complete: whole, allocs, forgotten, .. }) => {
                 let now = SystemTime::now().into();
                 let mut earlier = if whole { std::mem::take(&mut started) } else { HashMap::new() };
                 for id in forgotten {

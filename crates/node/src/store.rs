@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use drover_fs::blocking;
 use drover_hooks::{Allocation, Placement};
-use drover_model::progress::Progress;
+use drover_model::alloc::progress::Progress;
 use drover_model::{AllocId, Job};
 use drover_supervisor::JournalError;
 use serde::de::DeserializeOwned;

@@ -11,7 +11,7 @@ use drover_hooks::{
     AllocHook, AllocRef, Allocation, EnvConfig, HookError, HooksBuilder, Random, TaskContext, TaskHook, TaskRef,
 };
 use drover_model::alloc::StopCause;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
 use drover_model::job::{Signal, Task};
 use drover_model::node::NodeInfo;
 use drover_model::version::Revision;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drover_model::alloc::service::Registration;
 use drover_model::input::{ConsulQuery, InputAnswer};
-use drover_model::service::Registration;
 use drover_model::volume::Dynamic;
 use drover_model::{AllocId, Timestamp, VolumeId};
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,8 @@ pub enum Call {
     Collect { alloc: Option<AllocId> },
     /// The data that an allocation leaves to the next, as a tar archive. Answered with any number of `Output`, then
     /// `Done`.
-    Pack { alloc: AllocId },
+    #[serde(rename = "Pack")]
+    SendDisk { alloc: AllocId },
     /// Makes a dynamic host volume, or changes it. Answered with `Done`.
     PutVolume { name: String, volume: Dynamic },
     /// Answered with `Done`.

@@ -56,10 +56,16 @@ pub enum Request {
     Callback { ticket: u64 },
     /// The sticky disk that the allocation `forebear` leaves to `heir`, an allocation of the caller's. Answered with
     /// `()`, then as [`crate::call::Call::Pack`] is.
-    Inherit { heir: drover_model::AllocId, forebear: drover_model::AllocId },
+    #[serde(rename = "Inherit")]
+    MigrateDisk {
+        #[serde(rename = "heir")]
+        alloc: drover_model::AllocId,
+        #[serde(rename = "forebear")]
+        previous: drover_model::AllocId,
+    },
     /// HTTP, relayed for another agent; with `stale`, to any server and not only the leader. Answered with `()`.
     Http { stale: bool },
-    /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::service::Endpoint`]s.
+    /// A service's healthy instances, for a node's DNS. Answered with their [`drover_model::alloc::service::Endpoint`]s.
     Discover { namespace: String, name: String },
     /// The identity of this name, for a task of one of the caller's allocations or for a service of that task. For a
     /// service of the group, `task` is empty. Answered with the token.
@@ -67,7 +73,7 @@ pub enum Request {
     /// Variables for the caller's tasks. Answered with `()`, and then as [`crate::workload`] says.
     Variables,
     /// Starts a drain of the caller's node, or with `None` only checks on it. Answered with whether it has ended.
-    Drain(Option<drover_model::drain::DrainSpec>),
+    Drain(Option<drover_model::node::drain::DrainSpec>),
     /// An input of a template. Answered with `()`, then an `Option` of its answer for each change, or none as a heartbeat.
     Watch(drover_model::input::Input),
 }
@@ -158,14 +164,14 @@ impl Dialer {
         request: &Request,
     ) -> Result<(Answer, Link<Tx, Rx>), HandshakeError> {
         let mut link: Link<Request, Result<Answer, Refusal>> =
-            timeout(HELLO_TIMEOUT, self.greet(address)).await??.retype();
+            timeout(HELLO_TIMEOUT, self.handshake(address)).await??.retype();
         link.lift_limit();
         link.send(request).await?;
         let answer = timeout(REQUEST_TIMEOUT, link.recv()).await???;
         Ok((answer, link.retype()))
     }
 
-    async fn greet(&self, address: &str) -> Result<Link<Hello, Hello>, HandshakeError> {
+    async fn handshake(&self, address: &str) -> Result<Link<Hello, Hello>, HandshakeError> {
         let session = tls::connect(self.network.connect(address).await?, &self.identity).await?;
         let (key, epoch_min) = match &self.trust {
             Trust::Key(key) => (Some(key), Timestamp::default()),
@@ -218,7 +224,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub async fn greet(
+    pub async fn handshake(
         stream: Stream,
         identity: &Arc<Identity>,
         key: &ClusterKey,

@@ -97,7 +97,7 @@ impl Identity {
     }
 
     /// Presents this certificate from the next connection on.
-    pub fn show(&self, issued: &crate::authority::Issued) {
+    pub fn set_certificate(&self, issued: &crate::authority::Issued) {
         let chain = issued.chain();
         let mut certified = self.certified.write();
         *certified = Arc::new(CertifiedKey::new(chain, certified.key.clone()));

@@ -53,7 +53,7 @@ impl Listener for TcpListener {
 /// How near the process is to its limit of open files. The last descriptors are kept from callers for its own work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FdPressure {
-    Roomy,
+    Normal,
     /// There are enough descriptors for other agents, and for telling a user to retry.
     Tight,
     Full,
@@ -70,7 +70,7 @@ impl FdPressure {
         match limit.saturating_sub(accepted.as_raw_fd().unsigned_abs().into()) {
             left if left <= reserve => Self::Full,
             left if left <= 2 * reserve => Self::Tight,
-            _ => Self::Roomy,
+            _ => Self::Normal,
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_model::alloc::input_wait::Parking;
+use drover_model::alloc::progress::AllocReport;
 use drover_model::alloc::{AllocatedResources, StopCause};
 use drover_model::launch::Origin;
 use drover_model::node::NodeInfo;
-use drover_model::parking::Parking;
-use drover_model::progress::AllocReport;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Job, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub const BATCH_MAX: usize = 500;
 /// A node abandons a watch that has been silent for this long.
 pub const WATCH_SILENCE_MAX: Duration = Duration::from_secs(30);
 /// The most nodes that one agent's key may register.
-pub const SEATS_MAX: u32 = 200_000;
+pub const NODES_PER_AGENT_MAX: u32 = 200_000;
 
 /// The leader's answer to a request for a session.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -89,8 +89,7 @@ pub struct Assignment<V = Version> {
     #[serde(rename = "grant")]
     pub resources: AllocatedResources,
     /// The allocations that may hold the data which this one takes over, the latest first.
-    #[serde(default)]
-    #[serde(rename = "forebears")]
+    #[serde(rename = "forebears", default)]
     pub previous_allocs: Vec<(AllocId, NodeId)>,
     /// The network location of each volume that was assigned as a network file system, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -98,8 +97,7 @@ pub struct Assignment<V = Version> {
     #[serde(default)]
     pub parking: Parking,
     /// The number of the last in-place restart that the scheduler has allowed.
-    #[serde(default)]
-    #[serde(rename = "turns")]
+    #[serde(rename = "turns", default)]
     pub restart_turn: u32,
     /// Whether the services use their `canary_tags` and `canary_meta`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::node::NodeInfo;
-use drover_model::progress::AllocStatus;
 use drover_model::{AllocId, JobKey, Mhz, Mib};
 use serde::{Deserialize, Serialize};
 

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::job::Job;
 use drover_model::node::{Capacity, DriverHealth, HostAddress, NodeInfo};
-use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, JobKey, Mhz, Mib, NodeId, Timestamp};
 use drover_scheduler::{Explainer, Scheduler};
 use drover_state::{Command, State};

@@ -1,9 +1,9 @@
 //! How claims on volumes and sticky disks tie a group's index to nodes, and the notes that explain this in `why`.
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::job::{Group, JobKind};
 use drover_model::node::{Node, NodeStatus};
-use drover_model::progress::AllocStatus;
 use drover_model::reason::{DataNote, NodeRef, VolumeAccess};
 use drover_model::volume::{Claim, Claimed, MoveStage, Owner, VolumeRecord, VolumeStatus};
 use drover_model::{JobKey, NodeId, Timestamp};

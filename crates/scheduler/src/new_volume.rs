@@ -57,7 +57,7 @@ impl VolumeConstraints<'_> {
         for selector in self.selectors {
             keep(&|node| matches(selector, node), NoNodeForVolume::Selector(selector.clone()))?;
         }
-        keep(&Node::takes_work, NoNodeForVolume::NotReady)?;
+        keep(&Node::is_schedulable, NoNodeForVolume::NotReady)?;
         keep(
             &|node| state.check_volume_pool(self.namespace, &node.info.pool).is_ok(),
             NoNodeForVolume::PoolNotAllowed,

@@ -125,7 +125,7 @@ fn plan_allocs<'a>(
     for at in failed_groups.iter().filter_map(|failed| failed.candidates.refusal_expires_at) {
         requeue.no_later_than(at);
     }
-    let claim = backlog.as_ref().unwrap_or(&ctx.record.backlog).claim;
+    let claim = backlog.as_ref().unwrap_or(&ctx.record.backlog).reservation;
     let blocked_on =
         failed_groups.iter().map(|failed| failed.blocked_on(ctx, builder.cluster, claim.is_some())).collect();
     let plan = builder.finish();

@@ -173,7 +173,7 @@ impl PreviewBuilder<'_> {
         let key = self.job.key();
         let current = scratch.job(&key).map(|record| record.current.revision());
         let mut waiting: BTreeMap<_, _> =
-            self.preview.unplaced.iter().map(|unplaced| (unplaced.group.clone(), unplaced.copies)).collect();
+            self.preview.unplaced.iter().map(|unplaced| (unplaced.group.clone(), unplaced.count)).collect();
         let live = self.before.allocs_of_job(&key).filter(|alloc| alloc.is_live() && !self.touched.contains(&alloc.id));
         for alloc in live.collect::<Vec<_>>() {
             let outdated = scratch.alloc(alloc.id).map(|alloc| alloc.revision) != current;

@@ -131,7 +131,7 @@ impl PortRequest {
         Self {
             label: port.label.as_str().into(),
             task: task.map(Arc::from),
-            fixed: port.fixed(),
+            fixed: port.static_port(),
             shared: port.ignore_collision,
             network: reference.map_or_else(|| HostNetwork::Named(name.clone()), HostNetwork::NamedBy),
         }

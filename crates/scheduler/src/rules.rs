@@ -1,10 +1,10 @@
 //! Collects one group's hard constraints from its job, each with its source line.
 
+use drover_model::alloc::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as ParsedRule, Selector, SourceLine, Target};
 use drover_model::node::DriverHealth;
 use drover_model::privilege::Privilege;
 use drover_model::reason::{Condition, Requirement};
-use drover_model::service::CONSUL_SERVICES_ATTRIBUTE;
 use drover_model::version::JobVersion;
 use drover_model::volume::VolumeRequest;
 use drover_model::{ALL_POOL, Format};
@@ -81,7 +81,7 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         add(path.field("Driver"), requirement, RuleTest::Filter(driver));
         for (key, privilege) in task.privileges() {
             let filter = Filter::Permit(task.driver.clone(), privilege.clone());
-            let requirement = Requirement::Permit { driver: task.driver.clone(), permit: privilege };
+            let requirement = Requirement::Privilege { driver: task.driver.clone(), permit: privilege };
             add(path.field("Config").field(key), requirement, RuleTest::Filter(filter));
         }
     }

@@ -268,8 +268,8 @@ impl Scheduler {
     /// Whether an allocation's change can alter its own job's plan. `has_gone` says whether it has stopped or ended.
     fn needs_pass(&self, state: &State, before: &Alloc, after: &Alloc, has_gone: bool) -> bool {
         let job = &after.job;
-        let start_blocker_changed = before.progress.hold != after.progress.hold;
-        let is_newly_blocked = start_blocker_changed && after.progress.hold.is_some();
+        let start_blocker_changed = before.progress.blocker != after.progress.blocker;
+        let is_newly_blocked = start_blocker_changed && after.progress.blocker.is_some();
         let always_matters = is_newly_blocked
             || before.unconfirmed != after.unconfirmed
             || before.progress.restart_turn != after.progress.restart_turn;

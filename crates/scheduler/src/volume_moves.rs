@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drover_model::drain::Drain;
+use drover_model::node::drain::Drain;
 use drover_model::plan::MoveOrder;
 use drover_model::reason::Condition;
 use drover_model::volume::{MoveStage, VolumeStatus};

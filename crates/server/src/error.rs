@@ -74,7 +74,7 @@ pub enum StartError {
     #[error("{RECOVERY_FILE:?} is in the server's folder, but {0}: remove that file")]
     NeedlessRecovery(String),
     #[error("this server's folder is a copy of that of the server at {0}, which is running: start with an empty one")]
-    Twin(String),
+    DuplicateId(String),
     #[error("this server was removed from its cluster: to join again, start with an empty folder")]
     Retired,
     #[error("Raft has stopped: {0}")]

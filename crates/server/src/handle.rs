@@ -309,7 +309,7 @@ impl Server {
         if !credentials.as_ref().is_some_and(|held| held.cluster == *cluster && now < held.renew_at) {
             let authority = Arc::new(Authority::open(cluster, &self.config.key)?);
             let issued = authority.issue(Role::Server, self.dialer.identity.public_key(), now)?;
-            self.dialer.identity.show(&issued);
+            self.dialer.identity.set_certificate(&issued);
             *credentials = Some(Credentials { cluster: cluster.clone(), authority, renew_at: issued.renew_at });
         }
         Ok(credentials.as_ref().map(|held| held.authority.clone()))

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use drover_hcl::{Diagnostic, Node};
 
 use crate::section::Section;
-use crate::value::{FromNode, Result, fault};
+use crate::value::{FromNode, Result, error_at};
 
 const HTTP_PORT: u16 = 4646;
 const RPC_PORT: u16 = 4647;
@@ -69,7 +69,7 @@ impl Addresses {
             ports.ignore("serf");
         });
         section.block("advertise", |advertise| {
-            let read = |node: &Node| split_port(&host.expand(node)?).map(Some).map_err(|error| fault(node, error));
+            let read = |node: &Node| split_port(&host.expand(node)?).map(Some).map_err(|error| error_at(node, error));
             advertise.set_with("http", &mut self.http.advertise, read);
             advertise.set_with("rpc", &mut self.rpc.advertise, read);
             advertise.ignore("serf");
@@ -134,17 +134,18 @@ impl Host {
         let mut pieces = text.split("{{");
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let (template, after) = piece.split_once("}}").ok_or_else(|| fault(node, "this `{{` is never closed"))?;
+            let (template, after) =
+                piece.split_once("}}").ok_or_else(|| error_at(node, "this `{{` is never closed"))?;
             let ip = match template.split_whitespace().collect::<Vec<_>>()[..] {
                 ["GetPrivateIP"] => self.private_ip(),
                 ["GetPublicIP"] => self.find(|_, ip| !is_private(ip) && !ip.is_loopback()),
                 ["GetInterfaceIP", name] => self.find(|interface, _| interface == name.trim_matches(['"', '`'])),
                 _ => {
-                    return Err(fault(node, "drover cannot evaluate this address template")
+                    return Err(error_at(node, "drover cannot evaluate this address template")
                         .help("use GetPrivateIP, GetPublicIP or GetInterfaceIP \"name\", or write the address"));
                 }
             };
-            expanded += &ip.ok_or_else(|| fault(node, "this machine has no such address"))?.to_string();
+            expanded += &ip.ok_or_else(|| error_at(node, "this machine has no such address"))?.to_string();
             expanded += after;
         }
         Ok(expanded)
@@ -153,7 +154,7 @@ impl Host {
     fn ip(&self, node: &Node, text: &str) -> Result<IpAddr> {
         let text = if text == "localhost" { "127.0.0.1" } else { text.trim_matches(['[', ']']) };
         text.parse()
-            .map_err(|_| fault(node, format!("`{text}` is not an IP address")).help("ports go in the `ports` block"))
+            .map_err(|_| error_at(node, format!("`{text}` is not an IP address")).help("ports go in the `ports` block"))
     }
 }
 

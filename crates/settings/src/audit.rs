@@ -7,7 +7,7 @@ use drover_model::job::Glob;
 
 use crate::log_file::{DAILY, Rotation, RotationBuilder};
 use crate::section::Section;
-use crate::value::{FromNode, fault, one_of};
+use crate::value::{FromNode, error_at, one_of};
 
 const BOUNDED: Rotation = Rotation { bytes: 16 << 20, after: Duration::MAX, files: 10 };
 
@@ -78,7 +78,7 @@ impl AuditBuilder {
         sink.set_with("delivery_guarantee", &mut self.enforced, |node| one_of(node, &guarantees));
         sink.set_with("mode", &mut self.mode, |node| match u32::from_str_radix(&String::from_node(node)?, 8) {
             Ok(mode @ ..=0o777) => Ok(Some(mode)),
-            _ => Err(fault(node, "expected permissions in octal, such as \"0600\"")),
+            _ => Err(error_at(node, "expected permissions in octal, such as \"0600\"")),
         });
         sink.set("path", &mut self.path);
         self.rotation.read(sink, ["rotate_bytes", "rotate_duration", "rotate_max_files"]);

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node, Value};
-use drover_model::drain::{DrainDeadline, DrainSpec};
 use drover_model::isolation::Isolation;
 use drover_model::job::{DOCKER, EXEC, JAVA, RAW_EXEC, SYSTEMD};
+use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::node::{Capacity, Reserved};
 use drover_model::plugin::DockerPlugin;
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Mhz, Mib};
@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use crate::section::Section;
-use crate::value::{FromNode, Result, Secret, fault, one_of, percentage};
+use crate::value::{FromNode, Result, Secret, error_at, one_of, percentage};
 use crate::{Join, docker, isolation};
 
 /// Reads one `plugin` block into a node's settings.
@@ -167,7 +167,7 @@ impl Client {
             exec: all.exec.filter(|_| self.allows(EXEC)),
             java: all.java.filter(|_| self.allows(JAVA)),
             // Whoever names host networks wants each port at its own address.
-            ports_everywhere: all.ports_everywhere && self.host_networks.is_empty(),
+            bind_wildcard: all.bind_wildcard && self.host_networks.is_empty(),
             ..all
         }
     }
@@ -215,7 +215,7 @@ impl Client {
         section.set_nonzero::<Duration, _>("gc_interval", &mut self.gc.interval);
         section.block("artifact", |artifact| {
             artifact.set_with("s3_endpoints", &mut self.s3_endpoints, origins);
-            crate::vault::read_limits(&mut self.artifacts, artifact);
+            crate::artifact::read_limits(&mut self.artifacts, artifact);
         });
         section.block("drain_on_shutdown", |drain| self.drain_on_shutdown = Some(read_drain(drain)));
         ignore_the_rest(section);
@@ -269,7 +269,7 @@ impl Client {
         let mut seen = BTreeMap::new();
         for (Name { text, span }, value) in entries {
             // The reader has already reported a key that is repeated within one block.
-            if seen.insert(text.clone(), span).is_some() && !section.has_mistake_at(span) {
+            if seen.insert(text.clone(), span).is_some() && !section.has_error_at(span) {
                 let error = Diagnostic::error(span, format!("the meta key `{text}` is set twice"));
                 section.fail(error.help("a node has one value for each key; give each value a key of its own"));
             }
@@ -354,11 +354,11 @@ fn ignore_the_rest(section: &mut Section<'_>) {
 fn pool(node: &Node) -> Result<String> {
     let name = String::from_node(node)?;
     if name == ALL_POOL {
-        return Err(fault(node, "every node is in the pool `all` already, so it cannot be a node's own"));
+        return Err(error_at(node, "every node is in the pool `all` already, so it cannot be a node's own"));
     }
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     let is_valid = (1..=128).contains(&name.len()) && name.chars().all(is_allowed);
-    if is_valid { Ok(name) } else { Err(fault(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
+    if is_valid { Ok(name) } else { Err(error_at(node, "a pool's name is 1 to 128 letters, digits, `-` and `_`")) }
 }
 
 /// Reads URLs as origins, `SCHEME://HOST[:PORT]`, in the form that an artifact's URL is compared in.
@@ -370,13 +370,13 @@ fn origins(node: &Node) -> Result<Vec<String>> {
         is_bare.then(|| url.origin().ascii_serialization())
     };
     let origins = Vec::<String>::from_node(node)?.iter().map(origin).collect::<Option<_>>();
-    origins.ok_or_else(|| fault(node, "expected URLs with no path, such as \"https://s3.example.com:9000\""))
+    origins.ok_or_else(|| error_at(node, "expected URLs with no path, such as \"https://s3.example.com:9000\""))
 }
 
 fn interface(node: &Node) -> Result<Option<String>> {
     let name = String::from_node(node)?;
     if name.contains("{{") {
-        Err(fault(node, "drover cannot evaluate a template here; name the interface"))
+        Err(error_at(node, "drover cannot evaluate a template here; name the interface"))
     } else {
         Ok(Some(name))
     }
@@ -384,7 +384,7 @@ fn interface(node: &Node) -> Result<Option<String>> {
 
 fn cidr(node: &Node) -> Result<Option<String>> {
     let text = String::from_node(node)?;
-    text.parse::<IpNet>().map_err(|_| fault(node, "expected a prefix such as \"10.0.0.0/16\""))?;
+    text.parse::<IpNet>().map_err(|_| error_at(node, "expected a prefix such as \"10.0.0.0/16\""))?;
     Ok(Some(text))
 }
 
@@ -395,7 +395,7 @@ fn meta_entries(node: &Node, entries: &mut Vec<(Name, String)>) -> Result<()> {
         Value::Object(attributes) => meta_attributes(attributes, entries),
         _ => Vec::<String>::from_node(node)?.iter().try_for_each(|pair| {
             let split = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty());
-            let (key, value) = split.ok_or_else(|| fault(node, format!("`{pair}` is not key=value")))?;
+            let (key, value) = split.ok_or_else(|| error_at(node, format!("`{pair}` is not key=value")))?;
             entries.push((Name { text: key.trim().to_owned(), span: node.span }, value.trim().to_owned()));
             Ok(())
         }),

@@ -10,7 +10,7 @@ use drover_model::plugin::{DockerGc, DockerPlugin};
 use drover_model::privilege::Capability;
 
 use crate::section::Section;
-use crate::value::{FromNode, Result, fault};
+use crate::value::{FromNode, Result, error_at};
 
 const ONLY_SOCKETS: &str = "name the daemon's Unix socket in `endpoint`";
 
@@ -92,16 +92,16 @@ fn texts(attributes: &[Attribute]) -> Result<Texts> {
 fn socket(node: &Node) -> Result<Option<PathBuf>> {
     let endpoint = String::from_node(node)?;
     let path = endpoint.strip_prefix("unix://").filter(|path| path.starts_with('/'));
-    let refusal = || fault(node, "drover reaches Docker only by a Unix socket").help("write \"unix:///PATH\"");
+    let refusal = || error_at(node, "drover reaches Docker only by a Unix socket").help("write \"unix:///PATH\"");
     path.map(|path| Some(path.into())).ok_or_else(refusal)
 }
 
 fn selinux_label(node: &Node) -> Result<Option<String>> {
     let label = String::from_node(node)?;
-    if ["z", "Z"].contains(&&*label) { Ok(Some(label)) } else { Err(fault(node, "expected \"z\" or \"Z\"")) }
+    if ["z", "Z"].contains(&&*label) { Ok(Some(label)) } else { Err(error_at(node, "expected \"z\" or \"Z\"")) }
 }
 
 pub(crate) fn capabilities(node: &Node) -> Result<BTreeSet<Capability>> {
     let named = Capability::named(&Vec::from_node(node)?);
-    named.map_err(|error| fault(node, &error).suggest(&error.0, Capability::NAMES))
+    named.map_err(|error| error_at(node, &error).suggest(&error.0, Capability::NAMES))
 }

@@ -11,7 +11,7 @@ use drover_model::volume::{HostVolume, Sharing};
 use ipnet::Ipv4Net;
 
 use crate::section::Section;
-use crate::value::{FromNode, Result, fault, one_of};
+use crate::value::{FromNode, Result, error_at, one_of};
 
 /// The kernel's limit.
 const INTERFACE_BYTES_MAX: usize = 15;
@@ -37,7 +37,7 @@ pub(crate) fn read(isolation: &mut Isolation, client: &mut Section<'_>) {
     client.set_with("bridge_network_name", &mut isolation.bridge_name, interface_name);
     client.set_with("bridge_network_subnet", &mut isolation.bridge_subnet, subnet);
     client.refuse_if("bridge_network_subnet_ipv6", |_| Ok(true), "the bridge has only IPv4; use a CNI network");
-    client.set("bind_wildcard_default_host_network", &mut isolation.ports_everywhere);
+    client.set("bind_wildcard_default_host_network", &mut isolation.bind_wildcard);
     let search_path = |node: &Node| Ok(std::env::split_paths(&String::from_node(node)?).collect());
     client.set_with("cni_path", &mut isolation.cni_path, search_path);
     client.set("cni_config_dir", &mut isolation.cni_config_dir);
@@ -46,7 +46,7 @@ pub(crate) fn read(isolation: &mut Isolation, client: &mut Section<'_>) {
     for block in client.blocks("chroot_env", 0) {
         match block.body.attributes.iter().map(chroot_entry).collect::<Result<BTreeMap<_, _>>>() {
             Ok(dirs) if dirs.is_empty() => {}
-            Ok(dirs) => isolation.system = dirs,
+            Ok(dirs) => isolation.chroot_env = dirs,
             Err(error) => client.fail(error),
         }
     }
@@ -78,7 +78,7 @@ fn chroot_entry(entry: &Attribute) -> Result<(PathBuf, PathBuf)> {
     let target = PathBuf::from(String::from_node(&entry.value)?);
     let is_below_root = target.file_name().is_some() && !target.components().any(|part| part == Component::ParentDir);
     if !source.is_absolute() || !is_below_root {
-        return Err(fault(&entry.value, "expected an absolute path of the machine, and a place below `/`"));
+        return Err(error_at(&entry.value, "expected an absolute path of the machine, and a place below `/`"));
     }
     Ok((source, PathBuf::from("/").join(target)))
 }
@@ -103,13 +103,13 @@ fn interface_name(node: &Node) -> Result<String> {
     {
         return Ok(name);
     }
-    Err(fault(node, format!("an interface's name is up to {INTERFACE_BYTES_MAX} letters, digits, `-` and `_`")))
+    Err(error_at(node, format!("an interface's name is up to {INTERFACE_BYTES_MAX} letters, digits, `-` and `_`")))
 }
 
 /// Reads an IPv4 subnet as its lowest address and the length of its prefix.
 pub(crate) fn subnet(node: &Node) -> Result<(Ipv4Addr, u8)> {
     match String::from_node(node)?.parse::<Ipv4Net>() {
         Ok(subnet) if (8..=30).contains(&subnet.prefix_len()) => Ok((subnet.network(), subnet.prefix_len())),
-        _ => Err(fault(node, "expected an IPv4 subnet from /8 to /30, such as \"172.26.64.0/20\"")),
+        _ => Err(error_at(node, "expected an IPv4 subnet from /8 to /30, such as \"172.26.64.0/20\"")),
     }
 }

@@ -30,7 +30,7 @@ pub enum Error {
     #[error("cannot list this machine's addresses")]
     Addresses(#[source] io::Error),
     #[error("{}", sources.render(diagnostics, Colour::Plain))]
-    Mistakes { sources: Sources, diagnostics: Vec<Diagnostic> },
+    Invalid { sources: Sources, diagnostics: Vec<Diagnostic> },
 }
 
 /// Reads and merges the settings for this machine.
@@ -56,7 +56,7 @@ pub(crate) fn load_on(request: &Request, host: &Host) -> Result<Settings, Error>
     for (flag, values) in &request.flags {
         files.push(sources.add(format!("-{}", flag.name), flag.as_file(values)));
     }
-    merge(&sources, &files, request.dev, host).map_err(|diagnostics| Error::Mistakes { sources, diagnostics })
+    merge(&sources, &files, request.dev, host).map_err(|diagnostics| Error::Invalid { sources, diagnostics })
 }
 
 fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {

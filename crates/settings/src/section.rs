@@ -47,7 +47,7 @@ impl Section<'_> {
         self.report.diagnostics.push(diagnostic);
     }
 
-    pub(crate) fn has_mistake_at(&self, span: Span) -> bool {
+    pub(crate) fn has_error_at(&self, span: Span) -> bool {
         self.report.diagnostics.iter().any(|diagnostic| diagnostic.span == Some(span))
     }
 

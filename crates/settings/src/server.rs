@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_model::plan::{Algorithm, SchedulerConfig};
 
 use crate::section::Section;
-use crate::value::{FromNode, Secret, fault, one_of};
+use crate::value::{FromNode, Secret, error_at, one_of};
 
 /// The settings of an agent that is a server.
 #[derive(Debug, Clone, PartialEq)]
@@ -110,7 +110,7 @@ impl Join {
 
     pub(crate) fn add(&mut self, key: &'static str, section: &mut Section<'_>) {
         let addresses: Option<Vec<_>> = section.get(key, |node| {
-            let resolve = |address: &String| crate::join_address(address).map_err(|error| fault(node, error));
+            let resolve = |address: &String| crate::join_address(address).map_err(|error| error_at(node, error));
             Vec::<String>::from_node(node)?.iter().map(resolve).collect()
         });
         for address in addresses.unwrap_or_default() {

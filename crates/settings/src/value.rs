@@ -47,8 +47,8 @@ from_node! {
     Mib => |node| node.integer().map(Mib),
     String => |node| Ok(node.text()?.plain().trim().to_owned()),
     Secret => |node| String::from_node(node).map(Secret),
-    PathBuf => |node| std::path::absolute(String::from_node(node)?).map_err(|error| fault(node, error)),
-    Duration => |node| String::from_node(node)?.parse::<Nanos>().map(|nanos| nanos.0).map_err(|error| fault(node, error)),
+    PathBuf => |node| std::path::absolute(String::from_node(node)?).map_err(|error| error_at(node, error)),
+    Duration => |node| String::from_node(node)?.parse::<Nanos>().map(|nanos| nanos.0).map_err(|error| error_at(node, error)),
     Vec<String> => words,
     Vec<RangeInclusive<u16>> => ranges,
     Vec<RangeInclusive<u32>> => ranges,
@@ -62,7 +62,7 @@ impl<T: FromNode> FromNode for Option<T> {
 }
 
 /// An error at `node`.
-pub(crate) fn fault(node: &Node, message: impl ToString) -> Diagnostic {
+pub(crate) fn error_at(node: &Node, message: impl ToString) -> Diagnostic {
     Diagnostic::error(node.span, message.to_string())
 }
 
@@ -82,13 +82,17 @@ fn ranges<T: FromStr + Ord>(node: &Node) -> Result<Vec<RangeInclusive<T>>> {
         Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
     };
     let bad =
-        |word| fault(node, format!("`{word}` is not a number or a range that fits here")).help("write \"22,80-89\"");
+        |word| error_at(node, format!("`{word}` is not a number or a range that fits here")).help("write \"22,80-89\"");
     words(node)?.into_iter().map(|word| range(&word).ok_or_else(|| bad(word))).collect()
 }
 
 pub(crate) fn percentage(node: &Node) -> Result<f64> {
     let percent = node.number()?.as_f64();
-    if (0.0..=100.0).contains(&percent) { Ok(percent) } else { Err(fault(node, "expected a percentage from 0 to 100")) }
+    if (0.0..=100.0).contains(&percent) {
+        Ok(percent)
+    } else {
+        Err(error_at(node, "expected a percentage from 0 to 100"))
+    }
 }
 
 /// The choice that `node` names, in any letter case.
@@ -97,6 +101,6 @@ pub(crate) fn one_of<T: Copy>(node: &Node, choices: &[(&str, T)]) -> Result<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
     found.map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-        fault(node, format!("expected one of {}", names.join(", "))).suggest(&word, names)
+        error_at(node, format!("expected one of {}", names.join(", "))).suggest(&word, names)
     })
 }

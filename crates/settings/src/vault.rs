@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use drover_hcl::Node;
 
-pub(crate) use crate::artifact::read_limits;
 use crate::section::Section;
 use crate::value::FromNode;
 
@@ -19,7 +18,7 @@ pub struct Vault {
     pub auth_path: String,
     pub default_role: Option<String>,
     pub ca_file: Option<PathBuf>,
-    pub ca_folder: Option<PathBuf>,
+    pub ca_path: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub server_name: Option<String>,
@@ -37,7 +36,7 @@ impl Default for Vault {
             auth_path: "jwt-nomad".into(),
             default_role: None,
             ca_file: None,
-            ca_folder: None,
+            ca_path: None,
             cert_file: None,
             key_file: None,
             server_name: None,
@@ -58,7 +57,7 @@ impl Vault {
         vault.set("jwt_auth_backend_path", &mut self.auth_path);
         vault.set("create_from_role", &mut self.default_role);
         vault.set("ca_file", &mut self.ca_file);
-        vault.set("ca_path", &mut self.ca_folder);
+        vault.set("ca_path", &mut self.ca_path);
         vault.set("cert_file", &mut self.cert_file);
         vault.set("key_file", &mut self.key_file);
         vault.set("tls_server_name", &mut self.server_name);

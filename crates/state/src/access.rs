@@ -94,7 +94,8 @@ pub enum AccessCommand {
     UpdateToken {
         accessor: AccessorId,
         name: String,
-        powers: Permissions,
+        #[serde(rename = "powers")]
+        permissions: Permissions,
     },
     DeleteToken(AccessorId),
 }
@@ -201,7 +202,7 @@ impl State {
             written.filter(move |network| !self.only_publishes_ports(group, &network.mode))
         });
         let modes = networks.map(|network| ("network mode", &network.mode, &namespace.network_modes));
-        match drivers.chain(modes).find(|(_, name, choices)| !choices.admit(name)) {
+        match drivers.chain(modes).find(|(_, name, choices)| !choices.allows(name)) {
             Some((what, name, _)) => {
                 Err(AccessRejection::NotAllowedHere { namespace: job.namespace.clone(), what, name: name.clone() }
                     .into())
@@ -243,9 +244,9 @@ impl Txn<'_> {
                 self.state.access.bootstrapped = Some(now.index);
             }
             AccessCommand::CreateToken(token) => self.create_token(token)?,
-            AccessCommand::UpdateToken { accessor, name, powers } => {
+            AccessCommand::UpdateToken { accessor, name, permissions: powers } => {
                 let known = access.tokens.get(accessor).ok_or(AccessRejection::NoSuchToken(*accessor))?;
-                let token = Token { name: name.clone(), powers: powers.clone(), ..known.value.clone() };
+                let token = Token { name: name.clone(), permissions: powers.clone(), ..known.value.clone() };
                 let token = store(&mut access.tokens, *accessor, &token, now);
                 self.emit(EventKind::TokenUpserted, EventSubject::Token(token));
             }

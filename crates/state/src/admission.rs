@@ -103,7 +103,7 @@ impl State {
         for group in &job.groups {
             for task in &group.tasks {
                 let (mode, cause) = self.network_of(group, task);
-                if !mode.is_some_and(|mode| modes.admit(mode)) {
+                if !mode.is_some_and(|mode| modes.allows(mode)) {
                     let rejection = AccessRejection::NetworkNotAllowed {
                         namespace: job.namespace.clone(),
                         task: task.name.clone(),

@@ -3,9 +3,9 @@
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus};
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
-use drover_model::progress::{AllocReport, AllocStatus};
 use drover_model::{AllocId, EvalId, Index, JobKey, NodeId, VolumeId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -216,7 +216,7 @@ impl Txn<'_> {
     pub(crate) fn stop_for_user(&mut self, id: AllocId, cause: StopCause, skip_delays: bool) {
         self.stop_alloc(id, cause);
         if skip_delays {
-            self.edit_alloc(id, |alloc| alloc.skips_delays = true);
+            self.edit_alloc(id, |alloc| alloc.no_shutdown_delay = true);
         }
     }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::AllocReport;
 use drover_model::deployment::Deployment;
 use drover_model::launch::SkipCause;
 use drover_model::node::{Node, NodeInfo, NodePool};
 use drover_model::plan::{Plan, SchedulerConfig};
-use drover_model::progress::AllocReport;
 use drover_model::version::Submission;
 use drover_model::{AllocId, EvalId, Format, Index, Job, JobKey, NodeId};
 use serde::{Deserialize, Serialize};
@@ -104,7 +104,7 @@ impl Command {
             Self::Plan(plan) => plan.format(),
             Self::Volume(_) => Format::Three,
             Self::Access(AccessCommand::PutNamespace(namespace)) => namespace.format(),
-            Self::Drain(DrainCommand { order: crate::DrainAction::Start(spec), .. }) if spec.move_volumes => {
+            Self::Drain(DrainCommand { action: crate::DrainAction::Start(spec), .. }) if spec.move_volumes => {
                 Format::Three
             }
             Self::Deployment(crate::DeploymentCommand::Resubmit { job, .. }) => job.format().max(Format::Two),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::{Drain, DrainSpec, DrainStage};
 use drover_model::job::JobKind;
 use drover_model::node::Node;
+use drover_model::node::drain::{Drain, DrainSpec, DrainStage};
 use drover_model::{AccessorId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,8 @@ use crate::{Rejection, State, Txn};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DrainCommand {
     pub node: NodeId,
-    pub order: DrainAction,
+    #[serde(rename = "order")]
+    pub action: DrainAction,
     pub accessor: Option<AccessorId>,
     /// Merged into the meta of a drain that is under way.
     pub meta: BTreeMap<String, String>,
@@ -58,7 +59,7 @@ impl State {
 
 impl Txn<'_> {
     pub(crate) fn drain(&mut self, command: &DrainCommand) -> Result<(), Rejection> {
-        let moves_volumes = matches!(command.order, DrainAction::Start(spec) if spec.move_volumes);
+        let moves_volumes = matches!(command.action, DrainAction::Start(spec) if spec.move_volumes);
         if moves_volumes && self.state.node(command.node).is_some() {
             // Allocations that an earlier drain stopped are waiting for their data, which only a new plan moves.
             self.replan_claimants_on(command.node);
@@ -69,11 +70,19 @@ impl Txn<'_> {
         let accessor = command.accessor;
         let mut meta = under_way.map(|drain| drain.meta.clone()).unwrap_or_default();
         meta.extend(command.meta.clone());
-        let (drain, eligible) = match command.order {
+        let (drain, eligible) = match command.action {
             DrainAction::Start(spec) => {
                 let ends = spec.deadline.counted_from(now);
                 let started = under_way.map_or(now, |drain| drain.started);
-                let drain = Drain { spec, stage: DrainStage::Work, started, updated: now, ends, accessor, meta };
+                let drain = Drain {
+                    spec,
+                    stage: DrainStage::Work,
+                    started,
+                    updated: now,
+                    force_deadline: ends,
+                    accessor,
+                    meta,
+                };
                 (Some(Drain { stage: self.state.drain_stage(node, &drain, now), ..drain }), false)
             }
             DrainAction::Cancel { make_eligible } => {

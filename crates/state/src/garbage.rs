@@ -189,7 +189,9 @@ impl State {
             self.is_current_deployment(deployment) && deployment.phase != DeploymentPhase::Successful
         });
         used.extend(
-            unfinished.flat_map(|deployment| deployment.groups.values()).filter_map(|rollout| rollout.established),
+            unfinished
+                .flat_map(|deployment| deployment.groups.values())
+                .filter_map(|rollout| rollout.previous_revision),
         );
         self.jobs.versions.keys().copied().filter(move |revision| !used.contains(revision))
     }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::eval::Trigger;
 use drover_model::job::{Change as Edit, Group, change};
 use drover_model::launch::{LaunchGate, Launches, Origin, Outcome};
 use drover_model::plan::Backlog;
-use drover_model::progress::AllocStatus;
 use drover_model::version::{JobVersion, Revision, Submission, Tag};
 use drover_model::{EvalId, Index, Job, JobKey, Stamp};
 use imbl::OrdMap;

@@ -81,8 +81,7 @@ pub struct State {
     scalings: scaling::Scalings,
     trust: trust::Trust,
     access: access::Access,
-    #[serde(default)]
-    #[serde(rename = "passes")]
+    #[serde(rename = "passes", default)]
     sessions: sessions::Sessions,
     #[serde(default)]
     variables: variables::Variables,

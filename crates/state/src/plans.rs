@@ -1,11 +1,11 @@
 //! Checks and applies the scheduler's plans.
 
+use drover_model::alloc::input_wait::Parking;
+use drover_model::alloc::progress::{AllocStatus, Progress};
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::PlacementKind;
 use drover_model::job::Group;
-use drover_model::parking::Parking;
 use drover_model::plan::{Backlog, Placement, Plan};
-use drover_model::progress::{AllocStatus, Progress};
 use drover_model::{AllocId, EvalId, JobKey};
 
 use crate::{Change, Rejection, State, Txn};
@@ -28,7 +28,7 @@ impl State {
             && plan
                 .place
                 .iter()
-                .all(|new| !exists(&new.id) && self.node(new.node).is_some_and(|node| node.takes_work()))
+                .all(|new| !exists(&new.id) && self.node(new.node).is_some_and(|node| node.is_schedulable()))
             && plan.place.iter().all(|new| self.keeps_claimed_volumes(plan, new))
     }
 
@@ -102,7 +102,7 @@ impl Txn<'_> {
     }
 
     fn close_plan(&mut self, job: &JobKey, backlog: &Backlog) {
-        if self.state.job(job).is_some_and(|record| record.backlog.claim != backlog.claim) {
+        if self.state.job(job).is_some_and(|record| record.backlog.reservation != backlog.reservation) {
             self.changes.push(Change::Job(job.clone()));
         }
         self.close_evals(job, backlog);
@@ -130,7 +130,7 @@ impl Txn<'_> {
         }
         let revision = plan.revision_of(new);
         let status = match new.kind {
-            PlacementKind::Established(_) => None,
+            PlacementKind::PreviousVersion(_) => None,
             kind => self.initial_deployment_status(&plan.job, &new.group, kind == PlacementKind::Canary),
         };
         let mut alloc = Alloc {
@@ -147,7 +147,7 @@ impl Txn<'_> {
             restart_turn: 0,
             deployment_status: status,
             stop: None,
-            skips_delays: false,
+            no_shutdown_delay: false,
             previous: new.previous,
             next: None,
             awaits_previous: new.awaits_previous && may_still_run,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::service::{Catalog, Endpoint, Health, Registration};
+use drover_model::alloc::service::{Catalog, Endpoint, Health, Registration};
 use drover_model::{AllocId, Index, JobKey, NodeId, Stamp};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -93,7 +93,7 @@ impl Txn<'_> {
     pub(crate) fn list_services(&mut self, before: &[Registration], alloc: &Alloc) {
         let serves = !alloc.progress.services.is_empty() && alloc.is_live() && self.state.node_is_up(alloc.node);
         let is_listed = |registration: &&Registration| {
-            serves && registration.catalog == Catalog::Own && registration.fault.is_none()
+            serves && registration.catalog == Catalog::Own && registration.error.is_none()
         };
         let listed: Vec<_> = alloc.progress.services.iter().filter(is_listed).collect();
         for gone in before.iter().filter(|old| !listed.iter().any(|new| (&new.id, &new.name) == (&old.id, &old.name))) {

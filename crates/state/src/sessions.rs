@@ -38,7 +38,8 @@ pub enum SessionCommand {
     /// Creates a session or link. `link`, if given, must still be valid, and is used up.
     Grant {
         secret: Digest,
-        pass: Session,
+        #[serde(rename = "pass")]
+        session: Session,
         link: Option<Digest>,
     },
     End(Digest),
@@ -54,9 +55,7 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn session(&mut self, command: &SessionCommand) -> Result<(), Rejection> {
         match command {
-            SessionCommand::Grant { secret, pass: session, link } => {
-                self.create_session(*secret, session, link.as_ref())?
-            }
+            SessionCommand::Grant { secret, session, link } => self.create_session(*secret, session, link.as_ref())?,
             SessionCommand::End(secret) => drop(self.state.sessions.all.remove(secret)),
         }
         self.state.sessions.modified = self.now.index;
@@ -101,7 +100,7 @@ mod tests {
         let secret = Digest([0; 32]);
         let name = String::new();
         let powers = Permissions::Management;
-        let token = Token { accessor: TOKEN, secret, name, powers, global: true, expires: None };
+        let token = Token { accessor: TOKEN, secret, name, permissions: powers, global: true, expires: None };
         let mut state = State::default();
         state.apply(Timestamp(0), &Command::Access(AccessCommand::CreateToken(token))).unwrap();
         state
@@ -116,11 +115,8 @@ mod tests {
         link: Option<u8>,
     ) -> Result<(), Rejection> {
         let session = Session { token: TOKEN, expires: Timestamp(at + 100), kind };
-        let command = SessionCommand::Grant {
-            secret: Digest([secret; 32]),
-            pass: session,
-            link: link.map(|byte| Digest([byte; 32])),
-        };
+        let command =
+            SessionCommand::Grant { secret: Digest([secret; 32]), session, link: link.map(|byte| Digest([byte; 32])) };
         state.apply(Timestamp(at), &Command::Session(command)).map(drop)
     }
 

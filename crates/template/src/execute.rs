@@ -40,7 +40,7 @@ pub(crate) fn render(tree: &Tree, dot: Value, context: &mut dyn RenderContext) -
     if walker.state.is_unanswered {
         Ok(Rendering::Unanswered)
     } else if !walker.state.missing.is_empty() {
-        Ok(Rendering::Lacks(walker.state.missing.into_iter().collect()))
+        Ok(Rendering::Missing(walker.state.missing.into_iter().collect()))
     } else {
         outcome.map(|_| Rendering::Text(walker.output))
     }

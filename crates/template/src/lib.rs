@@ -52,7 +52,7 @@ pub enum Rendering {
     /// Some input has no answer yet. Once it has, rendering again may ask for more.
     Unanswered,
     /// Every input has an answer, and these are missing.
-    Lacks(Vec<MissingInput>),
+    Missing(Vec<MissingInput>),
 }
 
 /// An error in a template. Lines and columns count from 1.

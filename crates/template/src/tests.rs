@@ -103,7 +103,7 @@ fn outcome(text: &str) -> String {
     match render(text) {
         Ok(Rendering::Text(bytes)) => String::from_utf8(bytes).unwrap(),
         Ok(Rendering::Unanswered) => "unanswered".into(),
-        Ok(Rendering::Lacks(missing)) => format!("lacks: {}", MissingInputs::new(missing)),
+        Ok(Rendering::Missing(missing)) => format!("lacks: {}", MissingInputs::new(missing)),
         Err(error) => error.to_string(),
     }
 }
@@ -319,7 +319,7 @@ fn no_error_quotes_a_value() {
         let error = render(&format!("{{{{ (nomadVar `paint`).pass | {function} }}}}")).unwrap_err();
         assert!(!error.message.contains(SECRET), "{error}");
     }
-    let Ok(Rendering::Lacks(missing)) = render("{{ secret `login` (print `password=` (nomadVar `paint`).pass) }}")
+    let Ok(Rendering::Missing(missing)) = render("{{ secret `login` (print `password=` (nomadVar `paint`).pass) }}")
     else {
         panic!("the secret is not missed");
     };

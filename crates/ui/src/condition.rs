@@ -1,12 +1,12 @@
 //! How a job, allocation or node is doing, in a word and a colour.
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::{AllocStatus, StartBlocker};
+use drover_model::alloc::service::{Health, Registration};
 use drover_model::deployment::{Deployment, DeploymentPhase};
 use drover_model::job::UnitState;
 use drover_model::node::{Node, NodeStatus};
-use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::reason::AllocCondition;
-use drover_model::service::{Health, Registration};
 use drover_scheduler::reported;
 use drover_state::{JobRecord, JobStatus, Outcome, State};
 
@@ -180,7 +180,7 @@ impl AllocCounts {
             .unplaced
             .iter()
             .filter(|unplaced| is_counted(&unplaced.group))
-            .map(|unplaced| unplaced.copies)
+            .map(|unplaced| unplaced.count)
             .sum();
         counts.wanted = if record.current.stopped || record.current.is_parent() {
             0
@@ -205,7 +205,7 @@ pub(crate) fn is_troubled(alloc: &Alloc) -> bool {
 }
 
 pub(crate) fn of_alloc(alloc: &Alloc) -> Badge {
-    let is_unhealthy = |service: &Registration| service.fault.is_some() || service.health() > Health::Pending;
+    let is_unhealthy = |service: &Registration| service.error.is_some() || service.health() > Health::Pending;
     match alloc.progress.status {
         AllocStatus::Failed => Badge(Tone::Bad, "failed"),
         AllocStatus::Lost => Badge(Tone::Bad, "lost"),
@@ -214,10 +214,11 @@ pub(crate) fn of_alloc(alloc: &Alloc) -> Badge {
         AllocStatus::Complete => Badge(Tone::Idle, "stopped"),
         _ if alloc.stop.is_some() => Badge(Tone::Idle, "stopping"),
         _ => match (reported(alloc), alloc.progress.unit()) {
-            (AllocCondition::Held(StartBlocker::Room { .. }) | AllocCondition::AwaitsPrevious(_), _) => {
-                Badge(Tone::Busy, "next in line")
-            }
-            (AllocCondition::Held(_), _) => Badge(Tone::Warning, "held"),
+            (
+                AllocCondition::StartBlocked(StartBlocker::ResourcesHeld { .. }) | AllocCondition::AwaitsPrevious(_),
+                _,
+            ) => Badge(Tone::Busy, "next in line"),
+            (AllocCondition::StartBlocked(_), _) => Badge(Tone::Warning, "held"),
             (AllocCondition::Parked(_), _) => Badge(Tone::Warning, "lacks an input"),
             (AllocCondition::Restarting(_), _) => Badge(Tone::Bad, "restarting"),
             (_, Some(unit)) if unit.active == "failed" => Badge(Tone::Bad, "failed"),

@@ -11,12 +11,12 @@ use crate::link::Link;
 pub struct PageContext<'a> {
     pub state: &'a State,
     /// The summary of `state`.
-    pub census: &'a ClusterSummary,
+    pub summary: &'a ClusterSummary,
     pub now: Timestamp,
     /// A page shows only what the API would show this viewer, and offers only what the API would let them do.
     pub viewer: &'a dyn Viewer,
     /// Whether ACLs are enabled.
-    pub tokens: bool,
+    pub acl_enabled: bool,
     /// The query parameters of the page's address.
     pub parameters: &'a [(String, String)],
 }

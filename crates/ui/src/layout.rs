@@ -105,11 +105,11 @@ fn brand() -> Markup {
 
 fn sidebar(cx: &PageContext, branding: &Branding, current: Section) -> Markup {
     let Label { text, background_color, text_color } = &branding.label;
-    let summary = cx.census;
+    let summary = cx.summary;
     let reads_nodes = cx.may_on_nodes(Capability::Read);
     let is_offered = |section| match section {
         Section::Nodes | Section::Servers => reads_nodes,
-        Section::Tokens => cx.tokens,
+        Section::Tokens => cx.acl_enabled,
         _ => true,
     };
     let attention_count = |section| match section {
@@ -144,13 +144,13 @@ fn sidebar(cx: &PageContext, branding: &Branding, current: Section) -> Markup {
                     Some(token) => a href="/ui/tokens" {
                         @if token.name.is_empty() { "Signed in" } @else { (token.name) }
                     },
-                    None if cx.tokens => span { "Anonymous" },
+                    None if cx.acl_enabled => span { "Anonymous" },
                     None => span { "Tokens are off" },
                 }
                 button #theme.bare aria-label="Switch between light and dark" title="Light or dark" { (Icon::THEME) }
                 @match cx.viewer.token() {
                     Some(_) => (Action::sign_out()),
-                    None if cx.tokens => a.button href="/ui/sign-in" { "Sign in" },
+                    None if cx.acl_enabled => a.button href="/ui/sign-in" { "Sign in" },
                     None => {},
                 }
             }

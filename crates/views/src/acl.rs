@@ -64,7 +64,7 @@ pub fn role(role: &Stamped<Role>) -> wire::acl::Role {
 }
 
 pub fn token(state: &State, token: &Stamped<Token>, secret: Option<&str>) -> wire::acl::Token {
-    let (kind, policies, roles) = match &token.powers {
+    let (kind, policies, roles) = match &token.permissions {
         Permissions::Management => (TokenKind::Management, Vec::new(), &[][..]),
         Permissions::Client { policies, roles } => (TokenKind::Client, policies.clone(), &roles[..]),
     };

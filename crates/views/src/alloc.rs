@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use drover_model::alloc::event::{self, Exit, TaskEventKind};
+use drover_model::alloc::progress;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::AllocHealth;
-use drover_model::event::{self, Exit, TaskEventKind};
 use drover_model::job::Nanos;
-use drover_model::{AllocId, NodeId, progress};
+use drover_model::{AllocId, NodeId};
 use drover_state::State;
 use drover_wire::Time;
 use drover_wire::alloc::{
@@ -38,7 +39,7 @@ pub fn stub(state: &State, alloc: &Alloc, parts: Parts) -> AllocStub {
         Some(_) => (DesiredStatus::Stop, None),
     };
     let task_states = || alloc.progress.tasks.iter().map(|task| (task.name.clone(), task_state(task))).collect();
-    let hold = text_or_empty(alloc.progress.hold.as_deref());
+    let hold = text_or_empty(alloc.progress.blocker.as_deref());
     AllocStub {
         id: alloc.id,
         name: alloc.name(),
@@ -144,7 +145,7 @@ fn task_state(task: &progress::TaskState) -> TaskState {
 
 fn task_event(event: &event::TaskEvent) -> TaskEvent {
     let mut view = TaskEvent {
-        kind: event.kind.title().into(),
+        kind: event.kind.type_name().into(),
         time: event.at,
         display_message: event.kind.to_string(),
         fails_task: event.kind.fails_task(),

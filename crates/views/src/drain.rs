@@ -1,7 +1,7 @@
 //! A node's drain.
 
-use drover_model::drain::DrainStage;
 use drover_model::node::Node;
+use drover_model::node::drain::DrainStage;
 use drover_wire::Time;
 use drover_wire::drain::{DrainStatus, DrainStrategy, LastDrain};
 
@@ -12,7 +12,7 @@ pub fn strategy(node: &Node) -> Option<DrainStrategy> {
         deadline: drain.spec.deadline.nanos(),
         ignore_system_jobs: drain.spec.ignore_system,
         move_volumes: drain.spec.move_volumes,
-        force_deadline: drain.ends.map(Time),
+        force_deadline: drain.force_deadline.map(Time),
         started_at: Time(drain.started),
     })
 }

@@ -20,7 +20,7 @@ pub fn full(state: &State, eval: &Eval, viewer: &dyn Viewer) -> Evaluation {
         status_description: status_description.into(),
         blocked_eval: eval.blocked,
         deployment_id: state.deployment_answering(eval).map(|deployment| deployment.id),
-        queued_allocations: eval.unplaced.iter().map(|unplaced| (unplaced.group.clone(), unplaced.copies)).collect(),
+        queued_allocations: eval.unplaced.iter().map(|unplaced| (unplaced.group.clone(), unplaced.count)).collect(),
         failures: placement_failures(&eval.unplaced, viewer),
         related_evals: None,
         create_time: eval.created.at,
@@ -47,9 +47,9 @@ pub fn placement_failures(unplaced: &[Unplaced], viewer: &dyn Viewer) -> Placeme
 }
 
 fn metrics(unplaced: &Unplaced) -> AllocMetrics {
-    let coalesced_failures = unplaced.copies.saturating_sub(1);
+    let coalesced_failures = unplaced.count.saturating_sub(1);
     let mut metrics = AllocMetrics { nodes_evaluated: unplaced.nodes, coalesced_failures, ..AllocMetrics::default() };
-    for step in &unplaced.hurdles {
+    for step in &unplaced.filters {
         let requirement = &step.condition.requirement;
         if let Some(dimension) = requirement.dimension() {
             metrics.nodes_exhausted += step.ruled_out;

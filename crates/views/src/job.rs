@@ -74,7 +74,7 @@ fn waits_for(record: &JobRecord) -> Option<WaitsFor> {
         Some(LaunchGate::After) => Some(WaitsFor::After),
         Some(LaunchGate::Turn) => Some(WaitsFor::Turn),
         None if record.backlog.unplaced.is_empty() => None,
-        None if record.backlog.claim.is_some() => Some(WaitsFor::Capacity),
+        None if record.backlog.reservation.is_some() => Some(WaitsFor::Capacity),
         None => Some(WaitsFor::Node),
     }
 }
@@ -120,7 +120,7 @@ fn group_summary(record: &JobRecord, name: &str) -> GroupSummary {
             .unplaced
             .iter()
             .filter(|unplaced| *unplaced.group == *name)
-            .map(|unplaced| unplaced.copies)
+            .map(|unplaced| unplaced.count)
             .sum(),
     };
     GroupSummary { queued, starting, running, unknown, complete, failed, lost }

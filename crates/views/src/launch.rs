@@ -17,7 +17,7 @@ pub(crate) fn one(launch: &Launch) -> wire::launch::Launch {
         job_id: run.map(|run| run.id.to_string()),
         time: launch.at(),
         count: if let Launch::Skipped(skipped) = launch { skipped.count } else { 1 },
-        status: launch.standing(),
+        status: launch.status(),
         outcome: launch.outcome(),
         start_time: run.and_then(|run| run.started),
         end_time: run.and_then(|run| run.ended),

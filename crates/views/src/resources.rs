@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::TaskPhase;
 use drover_model::job::{Group, Task};
-use drover_model::progress::TaskPhase;
 use drover_model::{Mhz, Mib};
 use drover_wire::resources::{
     AllocNetwork, AllocPort, AllocatedResources, FlatResources, MemoryResources, SharedResources, TaskCpu,
@@ -74,7 +74,7 @@ fn ports(alloc: &Alloc, group: &Group, task: Option<&str>) -> impl Iterator<Item
     alloc.resources.ports.iter().filter(move |port| port.task.as_deref() == task).map(move |port| {
         let requested = group.port(task, &port.label);
         let to = requested.map_or(0, |requested| requested.to);
-        let is_static = requested.is_some_and(|requested| requested.fixed().is_some());
+        let is_static = requested.is_some_and(|requested| requested.static_port().is_some());
         (AllocPort { label: port.label.to_string(), value: port.number, to, host_ip: port.ip }, is_static)
     })
 }

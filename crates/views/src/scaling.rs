@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::deployment::AllocHealth;
-use drover_model::progress::AllocStatus;
 use drover_state::{JobRecord, Scalable, State};
 use drover_wire::scaling::{
     GroupScaleStatus, ScaleStatus, ScalingEvent, ScalingPolicy, ScalingPolicyStub, ScalingTarget,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use drover_model::Timestamp;
 use drover_model::alloc::Alloc;
+use drover_model::alloc::service::{CheckState, Health, Registration};
 use drover_model::job::OnUpdate;
-use drover_model::service::{CheckState, Health, Registration};
 use drover_state::{Instance, State};
 use drover_wire::service::{Check, CheckMode, CheckStatus, ServiceRegistration};
 

@@ -16,7 +16,7 @@ pub fn full(state: &State, volume: &VolumeRecord) -> HostVolume {
     let offering = || state.nodes_offering(volume.id);
     let node = volume.node().or_else(|| offering().next()).and_then(|id| state.node(id));
     let described = match &volume.backing {
-        Backing::Local { folder, .. } => Some(folder),
+        Backing::Local { host_volume: folder, .. } => Some(folder),
         Backing::Shared(_) => node.and_then(|node| node.info.volumes.get(&volume.name)),
     };
     let (volume_state, state_description) = match volume.status {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::job::{JobKind, Nanos};
-use drover_model::progress::{AllocStatus, TaskPhase};
 use drover_model::{AllocId, DeploymentId, EvalId, Index, NodeId, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

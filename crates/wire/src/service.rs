@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use drover_model::service::Health;
+use drover_model::alloc::service::Health;
 use drover_model::{AllocId, Index, NodeId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use drover_model::DEFAULT_NAMESPACE;
-use drover_model::service::Endpoint;
+use drover_model::alloc::service::Endpoint;
 use simple_dns::rdata::{OPT, RData, SRV};
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 

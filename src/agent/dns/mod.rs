@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::Backend;
+use drover_model::alloc::service::Endpoint;
 use drover_model::job::Glob;
-use drover_model::service::Endpoint;
 use drover_network::Networks;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_client::{Client, Optional};
 use drover_command::{Context, DONE, NOT_RUNNING, Outcome, describe, explain};
-use drover_model::progress::TaskPhase;
+use drover_model::alloc::progress::TaskPhase;
 use drover_model::reason::{AllocCondition, AllocWhy, DependencyState, NextLaunch, Obstacle, Why};
 use drover_model::{AllocId, JobKey, Timestamp};
 use drover_terminal::{DIM, Output, WriteError, label_style};
@@ -155,7 +155,7 @@ impl Watch {
                 for link in chain.direct().filter(|link| self.awaited.insert((key.clone(), link.on.clone()))) {
                     self.cx.out.styled(DIM, format_args!("{} waits for {}.", link.job, link.on))?;
                 }
-                chain.direct().any(|link| link.lag.is_failure() || link.lag == DependencyState::Missing)
+                chain.direct().any(|link| link.actual.is_failure() || link.actual == DependencyState::Missing)
             }
             Some(Obstacle::Parent(parent)) => parent.latest.is_none(),
             _ => explain::has_unplaced(&why),
@@ -163,7 +163,9 @@ impl Watch {
         let is_delayed = |condition: &AllocCondition| {
             matches!(
                 condition,
-                AllocCondition::Held(_) | AllocCondition::Parked(_) | AllocCondition::Failed { retry_in: Some(_), .. }
+                AllocCondition::StartBlocked(_)
+                    | AllocCondition::Parked(_)
+                    | AllocCondition::Failed { retry_in: Some(_), .. }
             )
         };
         if !is_waiting && !explain::any_alloc(&why, is_delayed) {
@@ -217,10 +219,10 @@ fn has_no_next_step(why: &Why) -> bool {
         return matches!(parent.next, NextLaunch::Disabled | NextLaunch::Never);
     }
     let is_final = |alloc: &AllocWhy| {
-        matches!(alloc.standing, AllocCondition::Succeeded | AllocCondition::Failed { retry_in: None, .. })
+        matches!(alloc.condition, AllocCondition::Succeeded | AllocCondition::Failed { retry_in: None, .. })
     };
     why.groups.iter().all(|group| {
-        let has_finished = group.placed >= group.wanted && group.copies.iter().all(is_final);
+        let has_finished = group.placed >= group.wanted && group.allocs.iter().all(is_final);
         has_finished || group.unplaced.is_some()
     })
 }

@@ -8,8 +8,8 @@ use drover_model::Format;
 use quote::ToTokens;
 use syn::{Attribute, Field, Fields, Item};
 
-/// The crates whose types go into the log, snapshots and backups, or between agents.
-const CRATES: [&str; 4] = ["model", "state", "protocol", "server"];
+/// The crates whose types go into the log, snapshots, backups and a node's journals, or between agents.
+const CRATES: [&str; 7] = ["model", "state", "protocol", "server", "node", "hooks", "supervisor"];
 const LIST: &str = "tests/it/stored/schema.txt";
 
 /// Each member's line, as in `model Alloc.copy: u32`, with whether an older agent can do without it.

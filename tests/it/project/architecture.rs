@@ -18,7 +18,7 @@ const LINES_MAX: usize = 10_000;
 const CYCLE_MAX: usize = 3;
 
 /// Libraries for async I/O.
-const IO: &[&str] = &["axum", "hyper", "reqwest", "tokio"];
+const IO: &[&str] = &["axum", "hyper", "tokio"];
 const SERVER: &[&str] = &["api", "scheduler", "server", "state"];
 const DRIVERS: &[&str] = &["driver-docker", "driver-exec", "driver-systemd"];
 /// What the node's hooks are built on. Each has one concern outside the agent.
@@ -37,7 +37,7 @@ const FORBIDDEN: &[(&[&str], &[&[&str]])] = &[
     (&["server"], &[DRIVERS, NODE, &["api", "axum", "wire"]]),
     (&["wire"], &[IO, SERVER, NODE, &["client", "protocol"]]),
     (&["filter", "policy", "ui"], &[IO, &["api", "server"]]),
-    (&["audit", "logfile", "metrics"], &[&["api"]]),
+    (&["audit", "logfile", "metrics", "views"], &[&["api"]]),
     (&["client"], &[SERVER, NODE, &["clap", "protocol", "supervisor"]]),
     (&["cli"], &[SERVER, NODE, &["protocol", "supervisor"]]),
     (&["command", "terminal"], &[COMMAND_FAMILIES, &["cli"]]),

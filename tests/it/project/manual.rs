@@ -73,3 +73,14 @@ fn the_readme_lists_every_page() {
     let unlisted = pages("docs").filter(|page| !listed.iter().any(|link| page.ends_with(link)));
     assert_eq!(unlisted.collect::<Vec<_>>(), Vec::<PathBuf>::new());
 }
+
+#[test]
+fn every_path_that_the_architecture_names_exists() {
+    let text = prose(&Path::new(ROOT).join("ARCHITECTURE.md"));
+    let is_path = |code: &&str| ["crates/", "docs/", "src/", "tests/"].iter().any(|top| code.starts_with(top));
+    let paths: Vec<_> =
+        text.split('`').skip(1).step_by(2).filter(is_path).filter(|path| !path.contains("NAME")).collect();
+    assert!(paths.len() > 20, "{paths:?}");
+    let missing: Vec<_> = paths.into_iter().filter(|path| !Path::new(ROOT).join(path).exists()).collect();
+    assert_eq!(missing, [""; 0]);
+}

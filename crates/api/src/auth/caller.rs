@@ -81,7 +81,7 @@ impl Caller {
         if token.has_expired(now) {
             return Err(Error::new(StatusCode::FORBIDDEN, "ACL token expired"));
         }
-        let names: BTreeSet<_> = match &token.powers {
+        let names: BTreeSet<_> = match &token.permissions {
             Permissions::Management => BTreeSet::new(),
             Permissions::Client { policies, roles } => {
                 roles.iter().filter_map(|&id| state.role(id)).flat_map(|role| &role.policies).chain(policies).collect()
@@ -90,7 +90,7 @@ impl Caller {
         Ok(Self {
             token: Some(token.clone()),
             policies: names.into_iter().filter_map(|name| state.policy(name)).cloned().collect(),
-            is_management: token.powers == Permissions::Management,
+            is_management: token.permissions == Permissions::Management,
             expires: token.expires,
             ..Self::default()
         })

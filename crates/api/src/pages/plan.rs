@@ -25,7 +25,7 @@ pub(super) async fn plan(cx: Context, RawBody(body): RawBody) -> Result<Html> {
     let namespace = form.remove("namespace").unwrap_or_else(|| DEFAULT_NAMESPACE.into());
     cx.caller.require_in(&namespace, Capability::ParseJob)?;
     match plan_file(cx, form, namespace).await {
-        Err(Error { status: StatusCode::BAD_REQUEST, message }) => Ok(Html::new(editor::mistakes(&message))),
+        Err(Error { status: StatusCode::BAD_REQUEST, message }) => Ok(Html::new(editor::errors(&message))),
         answer => answer,
     }
 }

@@ -96,10 +96,10 @@ fn show(cx: &Context, page: impl FnOnce(&PageContext) -> Result<Page>) -> Result
         summary.set_quarantine(cx.server.quarantine());
         let ui = PageContext {
             state: &cx.state,
-            census: summary,
+            summary,
             now: cx.server.now(),
             viewer: &cx.caller,
-            tokens: cx.agent.config.tokens,
+            acl_enabled: cx.agent.config.tokens,
             parameters: cx.parameters(),
         };
         Ok(Html::new(page(&ui)?.framed(&ui, &branding)))
@@ -112,9 +112,9 @@ fn members(cx: &Context) -> Vec<servers::Server> {
         address: member.address,
         datacenter: member.datacenter,
         build: member.build,
-        leads: leader,
-        votes: voter,
-        answers: cx.server.is_answering(id),
+        is_leader: leader,
+        is_voter: voter,
+        is_alive: cx.server.is_answering(id),
     };
     let mut servers: Vec<_> = cx.server.members().into_iter().map(describe).collect();
     servers.sort_by(|a, b| a.name.cmp(&b.name));

@@ -88,7 +88,7 @@ pub(crate) fn show(cx: &Context, client: &Client, id: EvalId, detail: Detail, fo
 pub(crate) fn print_list(cx: &Context, evals: &[Evaluation], detail: Detail) -> Result<()> {
     let mut table = Table::new(["ID", "Job", "Triggered by", "Status", "Unplaced", "Created"]);
     for eval in evals {
-        let unplaced: u32 = eval.failures.unplaced.iter().map(|group| group.copies).sum();
+        let unplaced: u32 = eval.failures.unplaced.iter().map(|group| group.count).sum();
         table.row([
             &detail.id(eval.id),
             &eval.job_id,

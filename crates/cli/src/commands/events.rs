@@ -10,9 +10,9 @@ use clap::Args;
 use drover_client::{Client, StreamedEvent};
 use drover_command::{Context, Format, Outcome, api_error, describe, find, with_advice, word};
 use drover_model::DEFAULT_NAMESPACE;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::eval::EvalStatus;
 use drover_model::node::NodeStatus;
-use drover_model::progress::AllocStatus;
 use drover_terminal::{BAD, GOOD, PLAIN, Style, WARN, WriteError, or_empty, short_id};
 use drover_wire::alloc::AllocStub;
 use drover_wire::deployment::{Deployment, DeploymentStatus};
@@ -213,7 +213,7 @@ fn summarize(event: &Event) -> (Style, String) {
         }
         EventRecord::Node(node) => summarize_node(event.kind, &node.stub),
         EventRecord::Service(ServiceRegistration { service_name, address, port, health, .. }) => {
-            use drover_model::service::Health;
+            use drover_model::alloc::service::Health;
             let (style, health) = match health {
                 _ if event.kind != EventType::ServiceRegistration => (PLAIN, "gone".to_owned()),
                 Health::Passing => (GOOD, word(health)),

@@ -3,9 +3,9 @@
 use clap::Args;
 use drover_client::Client;
 use drover_command::{Context, DONE, NOT_RUNNING, Outcome, explain, find};
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
+use drover_model::alloc::service::UnhealthyReason;
 use drover_model::reason;
-use drover_model::service::UnhealthyReason;
 use drover_wire::alloc::DesiredStatus;
 use drover_wire::job::WhyQuery;
 
@@ -57,11 +57,11 @@ impl Why {
 /// Asks nodes for their checks' latest output, since the servers know only that with which a check began to fail.
 fn refresh_checks(client: &Client, why: &mut reason::Why) {
     let unhealthy =
-        why.groups.iter_mut().flat_map(|group| &mut group.copies).filter(|alloc| !alloc.ailments.is_empty());
+        why.groups.iter_mut().flat_map(|group| &mut group.allocs).filter(|alloc| !alloc.unhealthy_reasons.is_empty());
     for alloc in unhealthy.take(explain::FAILURES_SHOWN_MAX) {
         let mut latest =
             alloc::latest_checks(client, alloc.alloc).and_then(|checks| checks.decode()).unwrap_or_default();
-        for reason in &mut alloc.ailments {
+        for reason in &mut alloc.unhealthy_reasons {
             if let UnhealthyReason::Check { check, .. } = reason
                 && let Some(latest) = latest.remove(&check.id).filter(|latest| latest.health == check.health)
             {

@@ -68,7 +68,7 @@ impl Follower<'_> {
                 Some(Obstacle::After(chain)) if wait => chain.has_failed().then_some(ExitCode::FAILURE),
                 Some(Obstacle::After(chain)) => {
                     let is_hopeless =
-                        chain.has_failed() || chain.links.iter().any(|link| link.lag == DependencyState::Missing);
+                        chain.has_failed() || chain.links.iter().any(|link| link.actual == DependencyState::Missing);
                     if !is_hopeless && started.elapsed() < BLOCKED_TIMEOUT {
                         continue;
                     }

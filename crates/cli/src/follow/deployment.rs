@@ -153,9 +153,9 @@ impl Follower<'_> {
 impl Problems {
     /// The exit code if the deployment has stalled. `time_left` is that until it fails for lack of progress.
     fn stall_code(&mut self, why: &Why, time_left: Option<Duration>) -> Option<u8> {
-        let is_stuck = self.blocked.has_lasted(new_allocs(why).any(|alloc| is_blocked(&alloc.standing)));
+        let is_stuck = self.blocked.has_lasted(new_allocs(why).any(|alloc| is_blocked(&alloc.condition)));
         let is_deadline_near = time_left.is_some_and(|left| left <= DEADLINE_NEAR);
-        let stays_down = |alloc: &AllocWhy| match alloc.standing {
+        let stays_down = |alloc: &AllocWhy| match alloc.condition {
             AllocCondition::Failed { retry_in: Some(delay), .. } => delay > RESCHEDULE_SOON,
             _ => false,
         };
@@ -168,10 +168,10 @@ impl Problems {
 
     /// A check is given a while to pass, since most fail while their task starts.
     fn worst(&mut self, why: &Why) -> Option<Problem> {
-        let is_unhealthy = self.unhealthy.has_lasted(new_allocs(why).any(|alloc| !alloc.ailments.is_empty()));
-        if new_allocs(why).any(|alloc| matches!(alloc.standing, AllocCondition::Failed { .. })) {
+        let is_unhealthy = self.unhealthy.has_lasted(new_allocs(why).any(|alloc| !alloc.unhealthy_reasons.is_empty()));
+        if new_allocs(why).any(|alloc| matches!(alloc.condition, AllocCondition::Failed { .. })) {
             Some(Problem::Failed)
-        } else if new_allocs(why).any(|alloc| matches!(alloc.standing, AllocCondition::Restarting(_))) {
+        } else if new_allocs(why).any(|alloc| matches!(alloc.condition, AllocCondition::Restarting(_))) {
             Some(Problem::Restarting)
         } else {
             is_unhealthy.then_some(Problem::Unhealthy)
@@ -182,7 +182,10 @@ impl Problems {
 /// The allocations of the version that is being deployed.
 fn new_allocs(why: &Why) -> impl Iterator<Item = &AllocWhy> {
     let is_old = |blocker| matches!(blocker, ReplacementBlocker::OutdatedAndHeld | ReplacementBlocker::OutdatedInTurn);
-    why.groups.iter().flat_map(|group| &group.copies).filter(move |alloc| !alloc.outlook.is_some_and(is_old))
+    why.groups
+        .iter()
+        .flat_map(|group| &group.allocs)
+        .filter(move |alloc| !alloc.replacement_blocker.is_some_and(is_old))
 }
 
 fn progress(deployment: &Deployment) -> String {

@@ -153,7 +153,7 @@ impl Streak {
 
 /// Whether an allocation is placed, and its node cannot start it yet.
 fn is_blocked(condition: &AllocCondition) -> bool {
-    matches!(condition, AllocCondition::Held(_) | AllocCondition::Parked(_))
+    matches!(condition, AllocCondition::StartBlocked(_) | AllocCondition::Parked(_))
 }
 
 /// A token may be allowed a write and not the reads that follow it. Say so, or its holder would repeat the write.
@@ -168,7 +168,7 @@ pub(crate) fn cannot_follow(error: anyhow::Error) -> anyhow::Error {
 
 pub(crate) fn show_unplaced(cx: &Context, unplaced: &[Unplaced]) -> Result<()> {
     for group in unplaced {
-        let count = counted(group.copies, "copy", "copies");
+        let count = counted(group.count, "copy", "copies");
         cx.out.styled(WARN, format_args!("\n{count} of the group {} cannot be placed.", group.group))?;
         cx.out.line(group.to_string().trim_end())?;
     }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::fetch::{FetchError, ImageSource, Progress, fetch};
 use super::name::ImageName;
-use super::origin::{Origin, Origins};
+use super::origin::{ImageOrigin, ImageOrigins};
 use crate::client::{Client, Error};
 use crate::store::{Record, Store};
 
@@ -55,7 +55,7 @@ pub(crate) struct Images {
     client: Arc<Client>,
     store: Store,
     plugin: Arc<DockerPlugin>,
-    pub origins: Origins,
+    pub origins: ImageOrigins,
     entries: Mutex<HashMap<ImageName, Entry>>,
     lease_dropped: Notify,
 }
@@ -71,7 +71,7 @@ impl Images {
         let remove_at = after(plugin.gc.image_delay);
         let entry = |(name, owned): (String, OwnedIds)| Some((ImageName::parse(&name)?, Entry::new(owned, remove_at)));
         let owned = store.all::<OwnedIds>()?;
-        let origins = Origins::new(client.clone(), store.clone(), owned.values().flat_map(|ids| ids.0.clone()))?;
+        let origins = ImageOrigins::new(client.clone(), store.clone(), owned.values().flat_map(|ids| ids.0.clone()))?;
         let entries = Mutex::new(owned.into_iter().filter_map(entry).collect());
         Ok(Self { client, store, plugin, origins, entries, lease_dropped: Notify::new() })
     }
@@ -102,11 +102,11 @@ impl Images {
         let fetched = fetch(&self.client, name, source, self.plugin.pull_silence_max, progress).await;
         if is_archive {
             // An archive may hold other images too, and even a load that fails may have left some.
-            self.origins.record(&pending, self.client.list_images().await?, Origin::Loaded).await;
+            self.origins.record(&pending, self.client.list_images().await?, ImageOrigin::Loaded).await;
         }
         fetched?;
         let id = self.id_of(name).await?.ok_or(FetchError::WrongName)?;
-        self.origins.record(&pending, vec![id.clone()], Origin::PULLED).await;
+        self.origins.record(&pending, vec![id.clone()], ImageOrigin::PULLED).await;
         let changed = self.edit(name, |Entry { owned, .. }| {
             let owns_name = old_id.is_none_or(|old_id| owned.0.contains(&old_id));
             if !owns_name || owned.0.contains(&id) {

@@ -11,5 +11,5 @@ pub(crate) use cache::{ImageLease, Images};
 pub(crate) use credentials::{CredentialError, find_credentials};
 pub(crate) use fetch::{FetchError, ImageSource};
 pub(crate) use name::ImageName;
-pub(crate) use origin::Origin;
+pub(crate) use origin::ImageOrigin;
 pub(crate) use registry::is_inside_node;

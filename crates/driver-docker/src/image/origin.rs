@@ -16,18 +16,18 @@ use crate::store::{Record, Store};
 
 /// How the node came by an image. The record's key is the image's id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Origin {
+pub(crate) enum ImageOrigin {
     /// From an archive of a trusted job's.
     Loaded,
     /// From a registry. These untrusted namespaces have shown that they can pull the image themselves.
     Pulled { namespaces: BTreeSet<String> },
 }
 
-impl Record for Origin {
+impl Record for ImageOrigin {
     const PREFIX: &str = "origin/";
 }
 
-impl Origin {
+impl ImageOrigin {
     pub(super) const PULLED: Self = Self::Pulled { namespaces: BTreeSet::new() };
 }
 
@@ -39,26 +39,26 @@ pub(super) struct PendingFetch {
 }
 
 /// The origins of the images that a node has fetched.
-pub(crate) struct Origins {
+pub(crate) struct ImageOrigins {
     client: Arc<Client>,
     store: Store,
-    by_id: Mutex<HashMap<String, Origin>>,
+    by_id: Mutex<HashMap<String, ImageOrigin>>,
     pending: Mutex<Vec<Weak<PendingFetch>>>,
 }
 
-impl Origins {
+impl ImageOrigins {
     /// `fetched` are ids that the node is known to have fetched. Release 0.2 recorded no origin for them.
     pub(super) fn new(
         client: Arc<Client>,
         store: Store,
         fetched: impl Iterator<Item = String>,
     ) -> Result<Self, JournalError> {
-        let by_id = fetched.map(|id| (id, Origin::PULLED)).chain(store.all::<Origin>()?).collect();
+        let by_id = fetched.map(|id| (id, ImageOrigin::PULLED)).chain(store.all::<ImageOrigin>()?).collect();
         Ok(Self { client, store, by_id: Mutex::new(by_id), pending: Mutex::default() })
     }
 
     /// `None` for an image of the operator's.
-    pub(crate) async fn of(&self, id: &str) -> Result<Option<Origin>, Error> {
+    pub(crate) async fn of(&self, id: &str) -> Result<Option<ImageOrigin>, Error> {
         // Take the pending fetches first: one that ends in between has recorded its image by then.
         let pending = self.pending();
         if let Some(origin) = self.by_id.lock().get(id) {
@@ -67,7 +67,7 @@ impl Origins {
         for fetch in pending.iter().filter(|fetch| !fetch.present.contains(id)) {
             let fetched = self.client.inspect_image(fetch.name.as_str()).await?;
             if fetched.is_some_and(|image| image.id.as_deref() == Some(id)) {
-                return Ok(Some(Origin::PULLED));
+                return Ok(Some(ImageOrigin::PULLED));
             }
         }
         Ok(None)
@@ -79,11 +79,11 @@ impl Origins {
             None => None,
             Some(origin) => {
                 let mut namespaces = match origin {
-                    Origin::Loaded => BTreeSet::new(),
-                    Origin::Pulled { namespaces } => std::mem::take(namespaces),
+                    ImageOrigin::Loaded => BTreeSet::new(),
+                    ImageOrigin::Pulled { namespaces } => std::mem::take(namespaces),
                 };
                 let is_new = namespaces.insert(namespace.to_owned());
-                *origin = Origin::Pulled { namespaces };
+                *origin = ImageOrigin::Pulled { namespaces };
                 is_new.then(|| origin.clone())
             }
         };
@@ -114,7 +114,7 @@ impl Origins {
     }
 
     /// Records those of the `ids` that are new to the daemon since the fetch began.
-    pub(super) async fn record(&self, fetch: &PendingFetch, ids: Vec<String>, origin: Origin) {
+    pub(super) async fn record(&self, fetch: &PendingFetch, ids: Vec<String>, origin: ImageOrigin) {
         for id in ids.into_iter().filter(|id| !fetch.present.contains(id)) {
             let recorded = self.by_id.lock().entry(id.clone()).or_insert_with(|| origin.clone()).clone();
             self.store.put_or_warn(&id, recorded).await;
@@ -123,6 +123,6 @@ impl Origins {
 
     async fn forget(&self, id: &str) {
         self.by_id.lock().remove(id);
-        self.store.remove::<Origin>(id).await;
+        self.store.remove::<ImageOrigin>(id).await;
     }
 }

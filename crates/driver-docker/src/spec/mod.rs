@@ -21,7 +21,7 @@ use self::mounts::MountSources;
 use self::request::RequestBuilder;
 use crate::client::CreateContainer;
 use crate::image::ImageName;
-use crate::networks::{Namespace, NetworkLease};
+use crate::networks::{JobNamespace, NetworkLease};
 use crate::pins::Pins;
 
 /// The log drivers that only write to Docker's own files, or nowhere. The others act as the daemon, from its network.
@@ -111,8 +111,8 @@ impl ContainerSpec {
         })
     }
 
-    pub(crate) fn namespace(&self) -> Namespace<'_> {
-        Namespace { name: &self.namespace, is_trusted: self.is_trusted }
+    pub(crate) fn namespace(&self) -> JobNamespace<'_> {
+        JobNamespace { name: &self.namespace, is_trusted: self.is_trusted }
     }
 
     /// The image as the job writes it.

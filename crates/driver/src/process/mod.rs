@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use drover_fs::blocking;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
 use drover_model::job::{Signal, Texts};
 pub use drover_supervisor::{Command, Supervisor};
 use drover_supervisor::{ConnectionState, Deadline, Ended, Launch, ProcessSetup, Run, Started};

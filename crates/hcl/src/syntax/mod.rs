@@ -8,7 +8,7 @@ mod template;
 pub(crate) mod tokens;
 
 use crate::text::ESCAPED_DOLLAR;
-use crate::{Diagnostic, FILE_BYTES_MAX, FileId, Foreign, Name, Sources, Span, Value};
+use crate::{Diagnostic, FILE_BYTES_MAX, FileId, ForeignFormat, Name, Sources, Span, Value};
 use cursor::Parser;
 
 /// How deep blocks, brackets, templates and values may nest.
@@ -127,9 +127,9 @@ pub(crate) fn parse_file(sources: &Sources, file: FileId, diagnostics: &mut Vec<
     let mut parser = Parser::new(sources.text(file), file);
     let items = check_text(sources, file).and_then(|()| parser.file());
     if items.is_err()
-        && let Some(foreign) = Foreign::of_text(sources.text(file))
+        && let Some(foreign) = ForeignFormat::of_text(sources.text(file))
     {
-        diagnostics.push(foreign.mistake(sources.name(file)));
+        diagnostics.push(foreign.error(sources.name(file)));
         return None;
     }
     // After an earlier error, a broken structure is most likely a consequence of it.

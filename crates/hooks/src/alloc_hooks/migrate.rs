@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use drover_fs::blocking;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::JobKind;
 use drover_model::{AllocId, NodeId};
 use drover_protocol::call::{CallError, CallSender, Reply};
@@ -132,7 +132,7 @@ impl MigrateHook {
     }
 
     async fn fetch(&self, alloc: AllocId, previous: AllocId, staging: &Path) -> Outcome {
-        let link = match self.uplink.inherit(alloc, previous).await {
+        let link = match self.uplink.fetch_disk(alloc, previous).await {
             Err(Unreachable::Server { cause: HandshakeError::Refused(Refusal::Unable(reason)), .. }) => {
                 return Ok(Err(DataGone::Refused { reason }));
             }

@@ -8,7 +8,7 @@ use drover_driver::GroupNetwork;
 use drover_fs::blocking;
 use drover_http::{InternalSubnets, NetworkAccess};
 use drover_model::AllocId;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{Network, Port, Task, Texts};

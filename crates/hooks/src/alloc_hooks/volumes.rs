@@ -1,7 +1,7 @@
 //! `volume` blocks: finds each host volume on the node.
 
 use drover_fs::blocking;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::Volume;
 use futures_util::future::BoxFuture;
 

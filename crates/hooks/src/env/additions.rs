@@ -7,7 +7,7 @@ use std::sync::Arc;
 use drover_driver::GroupNetwork;
 use drover_http::NetworkAccess;
 use drover_model::job::Texts;
-use drover_model::volume::Unmet;
+use drover_model::volume::VolumeMismatch;
 use drover_vault::Session;
 
 /// What all tasks of an allocation get.
@@ -34,7 +34,7 @@ pub struct VolumeSource {
 #[error("{name:?}: the node has {unmet}")]
 pub struct UnavailableVolume {
     pub name: String,
-    pub unmet: Unmet,
+    pub unmet: VolumeMismatch,
 }
 
 /// What one task gets. It has no `Debug`, because nearly all of it is secret.

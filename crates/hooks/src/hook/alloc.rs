@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drover_model::AllocId;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use futures_util::future::{self, BoxFuture};
 
 use super::HookError;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use drover_fs::blocking;
 use drover_model::AllocId;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;

@@ -2,7 +2,7 @@
 
 use drover_driver::DriverError;
 use drover_fs::blocking;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::ChangeScript;
 use drover_model::job::interpolate::Filled;
 use tokio::time::timeout;
@@ -21,7 +21,7 @@ enum ScriptError {
 
 /// Returns what to report. The script's output is left out, since it may show a secret.
 pub async fn run_change_script(task: &TaskRef, script: ChangeScript) -> HookEvent {
-    let task_event = |message| HookEvent::Task(TaskEventKind::TemplateNews(message));
+    let task_event = |message| HookEvent::Task(TaskEventKind::TemplateMessage(message));
     let outcome = match timeout(script.timeout.0, exit_code(task, script.clone())).await {
         Ok(Ok(0)) => return task_event(format!("Ran the change script {:?}", script.command)),
         Ok(Ok(code)) => format!("exited with code {code}"),

@@ -5,7 +5,7 @@ use std::future::{pending, ready};
 
 use drover_fs::blocking;
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::input::MissingInputs;
 use drover_model::job::Task;
 use futures_util::future::BoxFuture;

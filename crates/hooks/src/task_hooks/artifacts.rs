@@ -9,8 +9,8 @@ use drover_artifact::{AgentS3, ArtifactError, Destination, Owner, Request, Stagi
 use drover_driver::Account;
 use drover_fs::blocking;
 use drover_http::Proxies;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::artifact::{BadSource, Limits, Source, without_credentials};
-use drover_model::event::TaskEventKind;
 use drover_model::job::interpolate::{self, Filled, Scope};
 use drover_model::job::{Artifact, Task, Texts};
 use drover_storage::{FileAccess, OutsideTaskDir, PRIVATE_DIR, SECRETS_DIR, TaskFile};

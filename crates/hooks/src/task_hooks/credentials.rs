@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_driver::FsIsolation;
 use drover_fs::blocking;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::input::{MissingInput, MissingInputs};
 use drover_model::job::interpolate;
 use drover_model::job::{ChangeMode, Signal};
@@ -58,7 +58,7 @@ pub(super) async fn sign(context: &TaskContext, uplink: &Uplink, identity: &str)
 }
 
 pub(super) async fn report_event(context: &TaskContext, message: String) {
-    context.report(HookEvent::Task(TaskEventKind::CredentialNews(message))).await;
+    context.report(HookEvent::Task(TaskEventKind::CredentialMessage(message))).await;
 }
 
 /// Applies a `change_mode` for a new credential. `grace` is how long the task may go on with the old one.

@@ -49,7 +49,7 @@ fn shorthands_become_their_long_forms() {
     assert_eq!((job.constraints[0].operator, &*job.constraints[0].value), (Operator::DistinctHosts, "true"));
     assert_eq!(job.affinities[0].selector().unwrap().to_string(), r#"${node.class} regexp "^big""#);
     assert_eq!(
-        Vec::from_iter(group.ports().map(|port| (&*port.label, port.fixed()))),
+        Vec::from_iter(group.ports().map(|port| (&*port.label, port.static_port()))),
         [("admin", Some(8100)), ("web", None)]
     );
     assert_eq!((task.identity.as_ref().unwrap().env, task.identities.len()), (true, 1));

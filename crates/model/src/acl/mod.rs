@@ -46,7 +46,8 @@ pub struct Token {
     /// The hash of the secret. The secret itself is not stored.
     pub secret: Digest,
     pub name: String,
-    pub powers: Permissions,
+    #[serde(rename = "powers")]
+    pub permissions: Permissions,
     pub global: bool,
     pub expires: Option<Timestamp>,
 }

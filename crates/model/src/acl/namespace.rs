@@ -71,7 +71,7 @@ pub struct AllowDenyList {
 
 impl AllowDenyList {
     /// Whether `name` is allowed.
-    pub fn admit(&self, name: &str) -> bool {
+    pub fn allows(&self, name: &str) -> bool {
         let is_among = |names: &[String]| names.iter().any(|listed| listed == name);
         let is_enabled = self.enabled.is_empty() || is_among(&self.enabled);
         is_enabled && !is_among(&self.disabled)

@@ -28,7 +28,8 @@ pub struct TaskEvent {
 pub enum TaskEventKind {
     Received,
     /// The node cannot start the task yet.
-    Held(StartBlocker),
+    #[serde(rename = "Held")]
+    StartBlocked(StartBlocker),
     /// These `${...}` name nothing that drover knows, and reach the task as they are written.
     LeftUntouched(Vec<String>),
     /// The task starts without the data of the previous allocation, for this reason.
@@ -52,11 +53,13 @@ pub enum TaskEventKind {
     /// The progress of the task's artifacts.
     Downloading(String),
     /// A message about the task's workload identities or Vault token.
-    CredentialNews(String),
+    #[serde(rename = "CredentialNews")]
+    CredentialMessage(String),
     /// The task's templates cannot be rendered without these.
     AwaitsInputs(MissingInputs),
     /// A message about the task's templates, such as why one keeps its last text.
-    TemplateNews(String),
+    #[serde(rename = "TemplateNews")]
+    TemplateMessage(String),
     /// The task is restarted because of this change to a template or a credential.
     RestartedFor(String),
     /// A user asked for a restart.
@@ -86,7 +89,8 @@ pub enum TaskEventKind {
     /// The task's log cannot be written, for this reason.
     OutputDropped(String),
     /// A message from the driver, such as the progress of an image pull.
-    DriverNews(String),
+    #[serde(rename = "DriverNews")]
+    DriverMessage(String),
     /// The new status of the systemd unit that the task runs.
     Unit(Box<UnitStatus>),
 }
@@ -120,19 +124,19 @@ impl Exit {
 
 impl TaskEventKind {
     /// Nomad's `Type` for the event.
-    pub fn title(&self) -> &'static str {
+    pub fn type_name(&self) -> &'static str {
         match self {
             Self::Received => "Received",
-            Self::Held(_) | Self::LeftUntouched(_) | Self::DataLeftBehind(_) => "Task Setup",
+            Self::StartBlocked(_) | Self::LeftUntouched(_) | Self::DataLeftBehind(_) => "Task Setup",
             Self::SetupFailed(_) => "Setup Failure",
             Self::DriverFailed(_) => "Driver Failure",
             Self::Downloading(_) => "Downloading Artifacts",
-            Self::CredentialNews(_) => "Credentials",
+            Self::CredentialMessage(_) => "Credentials",
             Self::Started => "Started",
             Self::Terminated(_) => "Terminated",
             Self::Restarting { .. } => "Restarting",
             Self::NotRestarting { .. } => "Not Restarting",
-            Self::AwaitsInputs(_) | Self::TemplateNews(_) => "Template",
+            Self::AwaitsInputs(_) | Self::TemplateMessage(_) => "Template",
             Self::RestartRequested | Self::RestartedFor(_) | Self::Unhealthy { .. } => "Restart Signaled",
             Self::Signalled { .. } => "Signaling",
             Self::SiblingFailed { .. } => "Sibling Task Failed",
@@ -142,7 +146,7 @@ impl TaskEventKind {
             Self::Killing { .. } | Self::Aborted(_) => "Killing",
             Self::Killed => "Killed",
             Self::Unit(_) => "Unit",
-            Self::OutputDropped(_) | Self::DriverNews(_) => "Driver",
+            Self::OutputDropped(_) | Self::DriverMessage(_) => "Driver",
         }
     }
 
@@ -156,7 +160,7 @@ impl fmt::Display for TaskEventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Received => f.write_str("The node received the task"),
-            Self::Held(blocker) => write!(f, "It waits: {blocker}"),
+            Self::StartBlocked(blocker) => write!(f, "It waits: {blocker}"),
             Self::LeftUntouched(names) => write!(f, "Left for the task itself to expand: {}", names.join(", ")),
             Self::SetupFailed(reason) | Self::DriverFailed(reason) => write!(f, "It could not start: {reason}"),
             Self::DataLeftBehind(reason) => write!(f, "It starts with an empty disk: {reason}"),
@@ -170,7 +174,7 @@ impl fmt::Display for TaskEventKind {
                 write!(f, "It has used the restarts that its policy allows: {attempts} in {}", ShortDuration(*interval))
             }
             Self::AwaitsInputs(missing) => write!(f, "It waits for its inputs: {missing}"),
-            Self::TemplateNews(message) | Self::Downloading(message) | Self::CredentialNews(message) => {
+            Self::TemplateMessage(message) | Self::Downloading(message) | Self::CredentialMessage(message) => {
                 f.write_str(message)
             }
             Self::RestartedFor(change) => write!(f, "It is restarted because {change}"),
@@ -186,7 +190,7 @@ impl fmt::Display for TaskEventKind {
             Self::Killing { signal, timeout } => write!(f, "Sent {signal}; it has {} to exit", ShortDuration(*timeout)),
             Self::Killed => f.write_str("The task was stopped"),
             Self::Unit(status) => write!(f, "The unit is {status}"),
-            Self::DriverNews(message) => f.write_str(message),
+            Self::DriverMessage(message) => f.write_str(message),
             Self::OutputDropped(reason) => write!(f, "Its output is being dropped: {reason}"),
         }
     }

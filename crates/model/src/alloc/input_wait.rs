@@ -23,7 +23,8 @@ pub struct InputWait {
     pub tasks: Vec<(Arc<str>, MissingInputs)>,
     /// Whether some task has all its inputs, and waits only to get its resources back.
     pub ready: bool,
-    pub frees: UnusedResources,
+    #[serde(rename = "frees")]
+    pub unused: UnusedResources,
 }
 
 /// The resources that a waiting allocation does not need meanwhile.
@@ -68,7 +69,7 @@ impl Alloc {
 
     /// Whether none of its tasks has started, so that it would lose nothing by moving to another node.
     pub fn is_wholly_parked(&self) -> bool {
-        self.is_parked() && self.progress.input_wait.as_ref().is_some_and(|wait| wait.frees == UnusedResources::All)
+        self.is_parked() && self.progress.input_wait.as_ref().is_some_and(|wait| wait.unused == UnusedResources::All)
     }
 
     /// Releases the resources that the latest report says are unused. Only [`Alloc::resume`] takes any back.
@@ -78,7 +79,7 @@ impl Alloc {
         };
         let held = &mut self.resources;
         let released = self.parking.released.get_or_insert_default();
-        let (cpu, memory) = match wait.frees {
+        let (cpu, memory) = match wait.unused {
             UnusedResources::Part { cpu, memory } => {
                 (held.cpu.min(cpu - released.cpu), held.memory.min(memory - released.memory))
             }

@@ -49,8 +49,8 @@ pub struct Alloc {
     /// Why the servers want the allocation stopped; `None` while they want it running.
     pub stop: Option<StopCause>,
     /// Whether a user stopped it with `-no-shutdown-delay`.
-    #[serde(default)]
-    pub skips_delays: bool,
+    #[serde(rename = "skips_delays", default)]
+    pub no_shutdown_delay: bool,
     /// The allocation that this one replaces.
     pub previous: Option<AllocId>,
     /// The allocation that replaces this one.
@@ -152,7 +152,8 @@ pub enum StopCause {
     Refused,
     /// The resources that it released while it waited for inputs went to others, so it is replaced where there are
     /// some.
-    RoomTaken,
+    #[serde(rename = "RoomTaken")]
+    ResourcesTaken,
     /// A volume that it uses is being moved to another node.
     VolumeMoved,
     /// The node is down.
@@ -189,7 +190,7 @@ impl std::fmt::Display for StopCause {
             Self::Drained => f.write_str("its node was drained"),
             Self::PortTaken => f.write_str("another program holds a port that it was given"),
             Self::Refused => f.write_str("its node could not start it"),
-            Self::RoomTaken => f.write_str("its room was taken while it waited for its inputs"),
+            Self::ResourcesTaken => f.write_str("its room was taken while it waited for its inputs"),
             Self::VolumeMoved => f.write_str("its volume is being moved"),
             Self::NodeLost => f.write_str("its node is down"),
             Self::Duplicate => f.write_str("another allocation of this copy was kept"),

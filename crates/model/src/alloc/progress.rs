@@ -25,7 +25,8 @@ pub struct AllocReport {
 pub struct Progress {
     pub status: AllocStatus,
     /// What keeps the node from starting the allocation.
-    pub hold: Option<Box<StartBlocker>>,
+    #[serde(rename = "hold")]
+    pub blocker: Option<Box<StartBlocker>>,
     pub tasks: Vec<TaskState>,
     #[serde(default)]
     pub services: Vec<Registration>,
@@ -90,7 +91,8 @@ impl fmt::Display for AllocStatus {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum StartBlocker {
     /// The allocations that last held its resources have not exited yet.
-    Room { holders: Vec<AllocId> },
+    #[serde(rename = "Room")]
+    ResourcesHeld { holders: Vec<AllocId> },
     /// A program that drover did not start listens on one of its ports.
     PortTaken { label: String, address: SocketAddr, dynamic: bool },
     /// The node does not meet this rule of the job.
@@ -100,7 +102,7 @@ pub enum StartBlocker {
 impl fmt::Display for StartBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Room { holders } => {
+            Self::ResourcesHeld { holders } => {
                 let ids: Vec<_> = holders.iter().map(|id| id.short()).collect();
                 write!(f, "its room is held by {}, still stopping", ids.join(", "))
             }

@@ -23,7 +23,8 @@ pub struct Registration {
     pub endpoint: Endpoint,
     pub checks: Vec<CheckState>,
     /// Why the service could not be registered.
-    pub fault: Option<String>,
+    #[serde(rename = "fault")]
+    pub error: Option<String>,
 }
 
 /// Where a service is registered.
@@ -107,8 +108,8 @@ impl Registration {
     /// What keeps the instance out of service discovery.
     pub fn unhealthy_reasons(&self) -> impl Iterator<Item = UnhealthyReason> {
         let service = || self.name.clone();
-        let unlisted = self.fault.clone().map(|why| UnhealthyReason::Unlisted { service: service(), why });
-        let checks = self.checks.iter().filter(|check| check.health != Health::Passing && self.fault.is_none());
+        let unlisted = self.error.clone().map(|why| UnhealthyReason::Unlisted { service: service(), why });
+        let checks = self.checks.iter().filter(|check| check.health != Health::Passing && self.error.is_none());
         unlisted
             .into_iter()
             .chain(checks.map(move |check| UnhealthyReason::Check { service: service(), check: check.clone() }))
@@ -117,7 +118,7 @@ impl Registration {
 
 impl CheckState {
     /// Whether the check's health lets a rollout go on, by its `on_update`.
-    pub fn is_good_enough(&self) -> bool {
+    pub fn allows_rollout(&self) -> bool {
         match self.on_update {
             OnUpdate::RequireHealthy => self.health == Health::Passing,
             OnUpdate::IgnoreWarnings => matches!(self.health, Health::Passing | Health::Warning),

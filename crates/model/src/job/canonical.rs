@@ -18,7 +18,7 @@ type Object = Map<String, Value>;
 impl Job {
     /// Reads a job in the form of Nomad's API, without the `Job` wrapper. The job is not validated.
     pub fn from_json(json: &Value) -> Result<Job, Vec<Problem>> {
-        match Self::from_faulty_json(json) {
+        match Self::from_json_with_problems(json) {
             (Some(job), problems) if problems.is_empty() => Ok(job),
             (_, problems) => Err(problems),
         }
@@ -26,7 +26,7 @@ impl Job {
 
     /// Like [`Job::from_json`], but also returns the job without its faulty parts, so that validation can report the
     /// remaining mistakes in the same run.
-    pub fn from_faulty_json(json: &Value) -> (Option<Job>, Vec<Problem>) {
+    pub fn from_json_with_problems(json: &Value) -> (Option<Job>, Vec<Problem>) {
         let mut problems = Problems::default();
         if count_blocks(json) > MAX_BLOCKS {
             problems.error(FieldPath::root(), format_args!("the job has more than the limit of {MAX_BLOCKS} blocks"));

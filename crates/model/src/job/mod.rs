@@ -39,4 +39,4 @@ pub use selector::{Comparison, Operand, Pattern, Rule, RuleError, Selector};
 pub use service_serials::{NumberedService, ServiceSerials, registration_id, registration_prefix};
 pub use spec::*;
 pub use target::{NodeFacts, Target, UnknownFact};
-pub use validate::{MAX_COPIES, MAX_PRIORITY, MAX_TASKS, admit, unsupported, validate};
+pub use validate::{MAX_ALLOCS, MAX_PRIORITY, MAX_TASKS, admit, unsupported, validate};

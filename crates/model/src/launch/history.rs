@@ -129,7 +129,7 @@ impl Launch {
     }
 
     /// The outcome in words, or else `pending` or `running`.
-    pub fn standing(&self) -> String {
+    pub fn status(&self) -> String {
         match (self.outcome(), self.run()) {
             (Some(outcome), _) => outcome.to_string(),
             (None, Some(Run { started: Some(_), .. })) => "running".into(),

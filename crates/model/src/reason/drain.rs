@@ -35,7 +35,8 @@ pub enum DrainBlocker {
     /// The allocation runs until this replacement is healthy.
     Overlaps(AllocId),
     /// The node is down, and the group's `disconnect` block keeps the allocation.
-    OutOfTouch,
+    #[serde(rename = "OutOfTouch")]
+    Disconnected,
     SchedulerPaused,
     /// The allocation's volume is being copied to another node.
     VolumeMoving,
@@ -54,7 +55,7 @@ impl fmt::Display for DrainBlocker {
             Self::InTurn(Some(other)) => write!(f, "waits for its turn, until {} is healthy", other.short()),
             Self::InTurn(None) => f.write_str("waits for its turn under the limits of `migrate`"),
             Self::Overlaps(next) => write!(f, "keeps running until its replacement, {}, is healthy", next.short()),
-            Self::OutOfTouch => f.write_str("may be running still, until `drover alloc stop` gives it up"),
+            Self::Disconnected => f.write_str("may be running still, until `drover alloc stop` gives it up"),
             Self::VolumeMoving => f.write_str("waits for its volume to be copied to another node"),
             Self::DiskMoving => f.write_str("has stopped, and its disk has yet to reach its replacement"),
             Self::SchedulerPaused => f.write_str("stays, since the scheduler is paused"),

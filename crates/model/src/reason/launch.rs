@@ -29,7 +29,8 @@ pub struct UnmetDependency {
     pub on: Arc<str>,
     pub state: AfterState,
     pub line: Option<SourceLine>,
-    pub lag: DependencyState,
+    #[serde(rename = "lag")]
+    pub actual: DependencyState,
 }
 
 /// How a job falls short of what another waits for.
@@ -95,7 +96,7 @@ impl DependencyState {
 
 impl DependencyChain {
     pub fn has_failed(&self) -> bool {
-        self.links.iter().any(|link| link.lag.is_failure())
+        self.links.iter().any(|link| link.actual.is_failure())
     }
 
     pub(super) fn describe(&self, job: &impl fmt::Display) -> String {
@@ -120,14 +121,14 @@ impl DependencyChain {
 
 impl fmt::Display for UnmetDependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { job, on, state, line, lag } = self;
+        let Self { job, on, state, line, actual } = self;
         let needed = match state {
             AfterState::Healthy => "to be healthy",
             AfterState::Succeeded => "to succeed",
         };
         write!(f, "{job} needs {on} {needed}")?;
         line.iter().try_for_each(|line| write!(f, " ({line})"))?;
-        write!(f, ", but {lag}.")
+        write!(f, ", but {actual}.")
     }
 }
 

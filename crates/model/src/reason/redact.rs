@@ -8,7 +8,7 @@ use super::{
 };
 use crate::acl::{Capability, Resource};
 use crate::deployment::{Deployment, DeploymentPhase};
-use crate::volume::Unmet;
+use crate::volume::VolumeMismatch;
 use crate::{JobKey, Viewer};
 
 /// Removes what `viewer` may not see.
@@ -60,7 +60,7 @@ impl Redact for GroupWhy {
     fn redact(&mut self, viewer: &dyn Viewer) {
         self.unplaced.redact(viewer);
         self.rules.redact(viewer);
-        self.copies.redact(viewer);
+        self.allocs.redact(viewer);
         self.node.redact(viewer);
     }
 }
@@ -68,7 +68,7 @@ impl Redact for GroupWhy {
 impl Redact for Deployment {
     fn redact(&mut self, viewer: &dyn Viewer) {
         if let DeploymentPhase::Failed(failure) = &mut self.phase {
-            failure.copies.redact(viewer);
+            failure.allocs.redact(viewer);
         }
     }
 }
@@ -81,7 +81,7 @@ impl Redact for DrainWait {
 
 impl Redact for AllocWhy {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        match &mut self.standing {
+        match &mut self.condition {
             AllocCondition::Misplaced { broken, .. } => broken.redact(viewer),
             AllocCondition::Running { preferred } if !viewer.reads_nodes() => {
                 // A spread is followed by its value on this node, in brackets.
@@ -96,7 +96,7 @@ impl Redact for AllocWhy {
 
 impl Redact for Unplaced {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        self.hurdles.redact(viewer);
+        self.filters.redact(viewer);
         self.nearest.redact(viewer);
         for remedy in &mut self.remedies {
             if let Remedy::Without { condition, .. } = remedy {
@@ -122,23 +122,23 @@ impl Redact for FilterStep {
 
 impl Redact for NearMiss {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        self.lacks.redact(viewer);
+        self.unmet.redact(viewer);
     }
 }
 
 impl Redact for UnmetCondition {
     fn redact(&mut self, viewer: &dyn Viewer) {
-        use Requirement::{Cores, Cpu, Disk, Memory, Permit, Port, Volume};
+        use Requirement::{Cores, Cpu, Disk, Memory, Port, Privilege, Volume};
         self.condition.redact(viewer);
         let Some(has) = &mut self.has else { return };
         match self.condition.requirement {
-            Volume(_) if !viewer.is_management() && *has == Unmet::Foreign.to_string() => {
-                *has = Unmet::Absent.to_string();
+            Volume(_) if !viewer.is_management() && *has == VolumeMismatch::Foreign.to_string() => {
+                *has = VolumeMismatch::Absent.to_string();
             }
             _ if viewer.reads_nodes() => {}
             // The network's name may have been filled in from the node's meta.
             Port { .. } if has.starts_with(Self::NO_HOST_NETWORK) => *has = "no such host network".into(),
-            Cpu(_) | Cores(_) | Memory(_) | Disk(_) | Port { .. } | Volume(_) | Permit { .. } => {}
+            Cpu(_) | Cores(_) | Memory(_) | Disk(_) | Port { .. } | Volume(_) | Privilege { .. } => {}
             _ => self.has = None,
         }
     }
@@ -151,10 +151,10 @@ impl Redact for Condition {
             !may(Capability::ListJobs) && !may(Capability::ReadJob)
         };
         let text = match &self.requirement {
-            Requirement::NotKeptFor(job) if is_hidden(job) => {
+            Requirement::NotReservedFor(job) if is_hidden(job) => {
                 "room kept for a job of another namespace, which has waited longer"
             }
-            Requirement::Shunned(job) if is_hidden(job) => "the away_from rule of a job of another namespace",
+            Requirement::AvoidedBy(job) if is_hidden(job) => "the away_from rule of a job of another namespace",
             _ => return,
         };
         // Use the free-text variant, which the command line of every release can show.

@@ -43,7 +43,7 @@ impl Deployment {
 
     fn write_failure(
         &self,
-        DeploymentFailure { cause, copies, revert }: &DeploymentFailure,
+        DeploymentFailure { cause, allocs: copies, revert }: &DeploymentFailure,
         f: &mut fmt::Formatter<'_>,
     ) -> fmt::Result {
         match cause {
@@ -54,7 +54,7 @@ impl Deployment {
             FailureCause::Unhealthy(group) => write!(f, "failed: a copy of the group {group} is unhealthy."),
             FailureCause::ByUser => f.write_str("failed: a user marked it so."),
         }?;
-        if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|group| group.judged_by_user))
+        if matches!(cause, FailureCause::NoProgress(group) if self.groups.get(group).is_some_and(|group| group.manual_health))
         {
             f.write_str(" Its `health_check` is `manual`, so only a user can find one healthy.")?;
         }

@@ -19,11 +19,13 @@ use crate::{JobKey, Mhz, Mib, NodeId};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unplaced {
     pub group: Arc<str>,
-    pub copies: u32,
+    #[serde(rename = "copies")]
+    pub count: u32,
     /// How many nodes were considered: all of them, or those on which a system job lacks an allocation.
     pub nodes: u32,
     /// The conditions that rule nodes out, in the order tested. Each node is counted at the first one that it fails.
-    pub hurdles: Vec<FilterStep>,
+    #[serde(rename = "hurdles")]
+    pub filters: Vec<FilterStep>,
     pub nearest: Vec<NearMiss>,
     /// Any one of these lets at least one more allocation be placed.
     pub remedies: Vec<Remedy>,
@@ -43,7 +45,8 @@ pub enum Requirement {
     /// A Consul agent, for services with the `consul` provider.
     Consul,
     /// The node's settings grant this privilege to that driver's tasks.
-    Permit {
+    #[serde(rename = "Permit")]
+    Privilege {
         driver: String,
         permit: Privilege,
     },
@@ -66,11 +69,14 @@ pub enum Requirement {
     /// A constraint, as text.
     Constraint(String),
     /// This other job is not on the node, since its `away_from` names the job being placed.
-    Shunned(JobKey),
+    #[serde(rename = "Shunned")]
+    AvoidedBy(JobKey),
     /// The same for this many more jobs, which are not named.
-    ShunnedByMore(u32),
+    #[serde(rename = "ShunnedByMore")]
+    AvoidedByMore(u32),
     /// The node has not recently refused to start an allocation of this group.
-    Willing,
+    #[serde(rename = "Willing")]
+    NoRecentRefusal,
     Cpu(Mhz),
     Cores(u32),
     Memory(Mib),
@@ -81,7 +87,8 @@ pub enum Requirement {
         number: Option<u16>,
     },
     /// The node is not reserved for this other job, which has waited longer.
-    NotKeptFor(JobKey),
+    #[serde(rename = "NotKeptFor")]
+    NotReservedFor(JobKey),
 }
 
 /// A requirement, and the line of the job file that it comes from.
@@ -134,7 +141,8 @@ pub struct UnknownKey {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NearMiss {
     pub node: NodeRef,
-    pub lacks: Vec<UnmetCondition>,
+    #[serde(rename = "lacks")]
+    pub unmet: Vec<UnmetCondition>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -155,7 +163,8 @@ pub struct UnmetCondition {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Remedy {
     /// This much more free capacity on one node.
-    MoreRoom { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
+    #[serde(rename = "MoreRoom")]
+    MoreCapacity { node: NodeRef, cpu: Mhz, memory: Mib, disk: Mib },
     /// Preempting lower-priority allocations on this node would free enough, if jobs of this kind were allowed to.
     Preemption { kind: JobKind, node: NodeRef },
     /// This condition is the only obstacle on this many nodes.
@@ -191,7 +200,7 @@ impl fmt::Display for Requirement {
             Self::Pool(pool) => write!(f, "node_pool = {pool:?}"),
             Self::Datacenters(names) => write!(f, "datacenters = {names:?}"),
             Self::Driver(driver) => write!(f, "driver {driver:?}"),
-            Self::Permit { driver, permit } => write!(f, "{permit} for {driver}"),
+            Self::Privilege { driver, permit } => write!(f, "{permit} for {driver}"),
             Self::Network(mode) => write!(f, "network mode {mode:?}"),
             Self::Volume(VolumeRequest { source, writes: true, .. }) => write!(f, "writable host volume {source:?}"),
             Self::Volume(VolumeRequest { source, .. }) => write!(f, "host volume {source:?}"),
@@ -202,18 +211,18 @@ impl fmt::Display for Requirement {
             Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
             Self::Consul => f.write_str("Consul, for its services"),
             Self::Constraint(text) => f.write_str(text),
-            Self::Shunned(job) => write!(f, "the away_from rule of {job}"),
-            Self::ShunnedByMore(jobs) => {
+            Self::AvoidedBy(job) => write!(f, "the away_from rule of {job}"),
+            Self::AvoidedByMore(jobs) => {
                 write!(f, "the away_from rules of {}", counted(*jobs, "more job", "more jobs"))
             }
-            Self::Willing => f.write_str("a recent refusal to start it"),
+            Self::NoRecentRefusal => f.write_str("a recent refusal to start it"),
             Self::Cpu(cpu) => write!(f, "cpu {cpu}"),
             Self::Cores(cores) => write!(f, "{}", counted(*cores, "core", "cores")),
             Self::Memory(memory) => write!(f, "memory {memory}"),
             Self::Disk(disk) => write!(f, "disk {disk}"),
             Self::Port { label, number: Some(number) } => write!(f, "port {label:?} ({number})"),
             Self::Port { label, number: None } => write!(f, "port {label:?}"),
-            Self::NotKeptFor(job) => write!(f, "room kept for {job}, which has waited longer"),
+            Self::NotReservedFor(job) => write!(f, "room kept for {job}, which has waited longer"),
         }
     }
 }
@@ -265,7 +274,7 @@ impl fmt::Display for Hint {
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (condition, nodes) = match self {
-            Self::MoreRoom { node, cpu, memory, disk } => {
+            Self::MoreCapacity { node, cpu, memory, disk } => {
                 let amounts = [
                     (cpu.0 > 0).then(|| format!("{cpu} more cpu")),
                     (memory.0 > 0).then(|| format!("{memory} more memory")),
@@ -291,7 +300,7 @@ impl fmt::Display for Remedy {
             (Requirement::Up, _) => write!(f, "if a node that is down came back ({nodes})"),
             (Requirement::Eligible, _) => write!(f, "if an ineligible node were made eligible ({nodes})"),
             (Requirement::Driver(driver), _) => write!(f, "with the {driver} driver enabled ({nodes})"),
-            (Requirement::Permit { driver, permit }, _) => {
+            (Requirement::Privilege { driver, permit }, _) => {
                 write!(f, "with {} in the node's plugin {driver:?} ({nodes})", permit.setting())
             }
             (needed @ (Requirement::Network(_) | Requirement::Volume(_)), _) => write!(f, "with {needed} ({nodes})"),
@@ -308,7 +317,7 @@ impl fmt::Display for Remedy {
 
 impl Unplaced {
     fn filter_step_rows(&self) -> Vec<[String; 3]> {
-        let last = self.hurdles.len().saturating_sub(1);
+        let last = self.filters.len().saturating_sub(1);
         let row = |(position, step): (usize, &FilterStep)| {
             let nodes = Count(step.ruled_out);
             let mut summary = match position {
@@ -326,15 +335,15 @@ impl Unplaced {
             let at = step.condition.at.as_ref().map(SourceLine::to_string).unwrap_or_default();
             [at, step.condition.requirement.to_string(), summary]
         };
-        self.hurdles.iter().enumerate().map(row).collect()
+        self.filters.iter().enumerate().map(row).collect()
     }
 
     /// Nodes that fail the same conditions share a line.
     fn write_nearest(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for alike in self.nearest.chunk_by(|a, b| a.lacks == b.lacks) {
+        for alike in self.nearest.chunk_by(|a, b| a.unmet == b.unmet) {
             let names = listed(alike.iter().map(|miss| &miss.node.name), "and");
             let fail = if alike.len() == 1 { "fails" } else { "fail" };
-            let lacks = alike[0].lacks.iter().map(|unmet| match &unmet.has {
+            let lacks = alike[0].unmet.iter().map(|unmet| match &unmet.has {
                 Some(has) => format!("{}, with {has}", unmet.condition.requirement),
                 None => unmet.condition.requirement.to_string(),
             });
@@ -353,8 +362,8 @@ impl fmt::Display for Unplaced {
             nodes => write!(f, "None of {} nodes fits.\n\n", Count(nodes))?,
         }
         writeln!(f, "{}", table(&self.filter_step_rows()))?;
-        self.hurdles.iter().flat_map(|step| &step.unknown_keys).try_for_each(|key| write!(f, "\n{}", one_line(key)))?;
-        self.hurdles.iter().flat_map(|step| &step.hint).try_for_each(|hint| write!(f, "\n{}", one_line(hint)))?;
+        self.filters.iter().flat_map(|step| &step.unknown_keys).try_for_each(|key| write!(f, "\n{}", one_line(key)))?;
+        self.filters.iter().flat_map(|step| &step.hint).try_for_each(|hint| write!(f, "\n{}", one_line(hint)))?;
         self.write_nearest(f)?;
         if !self.remedies.is_empty() {
             let remedies: Vec<_> = self.remedies.iter().map(one_line).collect();

@@ -13,12 +13,12 @@ use super::{
     Unplaced,
 };
 use crate::alloc::StopCause;
+use crate::alloc::event::TaskEventKind;
+use crate::alloc::input_wait::InputWait;
+use crate::alloc::progress::StartBlocker;
+use crate::alloc::service::UnhealthyReason;
 use crate::deployment::Deployment;
-use crate::event::TaskEventKind;
 use crate::job::UnitStatus;
-use crate::parking::InputWait;
-use crate::progress::StartBlocker;
-use crate::service::UnhealthyReason;
 use crate::{AllocId, JobKey};
 
 /// The answer to `drover why`. Its `Display` is the text that users see.
@@ -85,7 +85,8 @@ pub struct GroupWhy {
     /// The rules that the nodes of the running allocations meet.
     pub rules: Vec<Condition>,
     /// Some of the group's allocations, the unhealthy ones first.
-    pub copies: Vec<AllocWhy>,
+    #[serde(rename = "copies")]
+    pub allocs: Vec<AllocWhy>,
     /// How many more there are.
     pub unlisted: u32,
     /// The conditions that the node which was asked about fails. If there are none, it could take an allocation.
@@ -102,11 +103,13 @@ pub struct AllocWhy {
     /// As in `web.api[2]`.
     pub name: String,
     pub node: NodeRef,
-    pub standing: AllocCondition,
-    pub outlook: Option<ReplacementBlocker>,
+    #[serde(rename = "standing")]
+    pub condition: AllocCondition,
+    #[serde(rename = "outlook")]
+    pub replacement_blocker: Option<ReplacementBlocker>,
     /// Why the allocation's services are not in service discovery.
-    #[serde(default)]
-    pub ailments: Vec<UnhealthyReason>,
+    #[serde(rename = "ailments", default)]
+    pub unhealthy_reasons: Vec<UnhealthyReason>,
 }
 
 /// The current condition of one allocation.
@@ -127,7 +130,8 @@ pub enum AllocCondition {
     Unit(UnitStatus),
     /// The allocation starts once the one that it replaces has ended.
     AwaitsPrevious(AllocId),
-    Held(StartBlocker),
+    #[serde(rename = "Held")]
+    StartBlocked(StartBlocker),
     /// The allocation waits for template inputs, and holds no resources for the waiting tasks.
     Parked(InputWait),
     /// A task has failed, and its node will start it again.
@@ -150,7 +154,8 @@ pub enum AllocCondition {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReplacementBlocker {
     /// The allocation is outdated, and the current version fits on no node.
-    OutdatedWithoutRoom,
+    #[serde(rename = "OutdatedWithoutRoom")]
+    OutdatedUnplaceable,
     /// The allocation is outdated, and `update` limits how many are replaced at a time.
     OutdatedInTurn,
     /// The allocation is outdated, and the rollout is paused, has failed or waits for a promotion.
@@ -231,10 +236,10 @@ impl Why {
 
     /// The tasks whose last lines of output belong under the text.
     pub fn failures(&self) -> impl Iterator<Item = (&AllocWhy, &TaskFailure)> {
-        let copies = || self.groups.iter().flat_map(|group| &group.copies);
-        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|failure| &failure.copies);
+        let copies = || self.groups.iter().flat_map(|group| &group.allocs);
+        let at_fault = self.rollout.iter().filter_map(|rollout| rollout.failure()).flat_map(|failure| &failure.allocs);
         let gone = at_fault.filter(move |past| copies().all(|entry| entry.alloc != past.alloc));
-        copies().chain(gone).filter_map(|entry| Some((entry, entry.standing.failure()?)))
+        copies().chain(gone).filter_map(|entry| Some((entry, entry.condition.failure()?)))
     }
 }
 
@@ -286,15 +291,15 @@ impl GroupWhy {
             let node = one_line(&node.name);
             paragraphs.push(format!("Newer work stays off {node}, where it will fit once batch work has ended."));
         }
-        if !self.copies.is_empty() {
+        if !self.allocs.is_empty() {
             let more = (self.unlisted > 0).then(|| format!("  and {} more", Count(self.unlisted)));
-            let lines: Vec<_> = self.copies.iter().map(|entry| format!("  {entry}")).chain(more).collect();
+            let lines: Vec<_> = self.allocs.iter().map(|entry| format!("  {entry}")).chain(more).collect();
             paragraphs.push(lines.join("\n"));
         }
         paragraphs.extend(self.data.iter().map(one_line));
         // Allocations of an earlier version were placed under other rules.
         if self.outdated == 0
-            && self.copies.iter().any(|entry| matches!(entry.standing, AllocCondition::Running { .. }))
+            && self.allocs.iter().any(|entry| matches!(entry.condition, AllocCondition::Running { .. }))
         {
             let rules = one_line(listed(&self.rules, "and"));
             paragraphs.push(format!("Its nodes were chosen among those that had room and passed its rules: {rules}."));
@@ -349,20 +354,20 @@ impl fmt::Display for Why {
 
 impl fmt::Display for NearMiss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.lacks.is_empty() {
+        if self.unmet.is_empty() {
             return write!(f, "{} meets every rule, and has room for a copy.", one_line(&self.node.name));
         }
         write!(f, "{} cannot take a new copy. It fails on:", one_line(&self.node.name))?;
-        self.lacks.iter().try_for_each(|unmet| write!(f, "\n  {}", one_line(unmet)))
+        self.unmet.iter().try_for_each(|unmet| write!(f, "\n  {}", one_line(unmet)))
     }
 }
 
 impl fmt::Display for AllocWhy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, alloc, node, standing, .. } = self;
+        let Self { name, alloc, node, condition: standing, .. } = self;
         f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
-        self.outlook.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
-        self.ailments.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))
+        self.replacement_blocker.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
+        self.unhealthy_reasons.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))
     }
 }
 
@@ -378,7 +383,7 @@ impl fmt::Display for AllocCondition {
             Self::Starting => f.write_str("is starting."),
             Self::Unit(status) => write!(f, "is {status}."),
             Self::AwaitsPrevious(previous) => write!(f, "starts once {} has stopped.", previous.short()),
-            Self::Held(blocker) => write!(f, "cannot start: {blocker}."),
+            Self::StartBlocked(blocker) => write!(f, "cannot start: {blocker}."),
             Self::Parked(input_wait) => write!(f, "{input_wait}."),
             Self::Restarting(failure) => write!(f, "is restarting. {failure}"),
             Self::Failed { failure, retry_in, timed_out } => {
@@ -400,7 +405,7 @@ impl fmt::Display for AllocCondition {
 impl fmt::Display for ReplacementBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OutdatedWithoutRoom => f.write_str("It is of an earlier version."),
+            Self::OutdatedUnplaceable => f.write_str("It is of an earlier version."),
             Self::OutdatedInTurn => {
                 f.write_str("It is of an earlier version, and waits for the new copies to become healthy.")
             }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::claim::{Claim, Claimed, Owner, OwnerIndex};
 pub use self::record::{Backing, MoveStage, VolumeMove, VolumeRecord, VolumeStatus, VolumeUse};
-pub use self::request::{Unmet, VolumeRequest};
+pub use self::request::{VolumeMismatch, VolumeRequest};
 use crate::job::Texts;
 use crate::{Format, NodeId, Timestamp, VolumeId};
 

@@ -28,7 +28,11 @@ pub struct VolumeRecord {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Backing {
     /// A directory of one node, as that node last described it.
-    Local { node: NodeId, folder: HostVolume },
+    Local {
+        node: NodeId,
+        #[serde(rename = "folder")]
+        host_volume: HostVolume,
+    },
     /// A directory that several nodes offer.
     Shared(Sharing),
 }
@@ -57,21 +61,21 @@ impl VolumeRecord {
     }
 
     /// A local volume, as its node last described it.
-    pub fn folder(&self) -> Option<&HostVolume> {
+    pub fn host_volume(&self) -> Option<&HostVolume> {
         match &self.backing {
-            Backing::Local { folder, .. } => Some(folder),
+            Backing::Local { host_volume: folder, .. } => Some(folder),
             Backing::Shared(_) => None,
         }
     }
 
     /// `None` for a static volume.
     pub fn dynamic(&self) -> Option<&Dynamic> {
-        self.folder()?.dynamic.as_ref()
+        self.host_volume()?.dynamic.as_ref()
     }
 
     /// Whether the node's record of `moved_to` agrees with this one.
-    pub fn is_node_in_step(&self) -> bool {
-        self.folder().is_none_or(|folder| folder.moved_to == self.moved_to)
+    pub fn is_node_in_sync(&self) -> bool {
+        self.host_volume().is_none_or(|folder| folder.moved_to == self.moved_to)
     }
 
     /// `None` for a volume that a node's settings offer to every namespace.

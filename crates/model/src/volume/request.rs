@@ -18,7 +18,7 @@ pub struct VolumeRequest {
 
 /// Why a node cannot meet a [`VolumeRequest`]. Each message completes "the node has ...".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unmet {
+pub enum VolumeMismatch {
     #[error("no such volume")]
     Absent,
     #[error("that volume in another namespace")]
@@ -59,15 +59,15 @@ impl Volume {
 
 impl VolumeRequest {
     /// The volume of `node` that meets the request.
-    pub fn on<'a>(&self, node: &'a NodeInfo) -> Result<&'a HostVolume, Unmet> {
-        let volume = node.volumes.get(&self.source).ok_or(Unmet::Absent)?;
+    pub fn on<'a>(&self, node: &'a NodeInfo) -> Result<&'a HostVolume, VolumeMismatch> {
+        let volume = node.volumes.get(&self.source).ok_or(VolumeMismatch::Absent)?;
         match &volume.dynamic {
-            Some(dynamic) if dynamic.namespace != self.namespace => Err(Unmet::Foreign),
+            Some(dynamic) if dynamic.namespace != self.namespace => Err(VolumeMismatch::Foreign),
             Some(Dynamic { modes, .. }) if !modes.is_empty() && !modes.iter().any(|&mode| self.accepts(mode)) => {
-                Err(Unmet::OtherModes(modes.clone()))
+                Err(VolumeMismatch::OtherModes(modes.clone()))
             }
-            _ if volume.moved_to.is_some() => Err(Unmet::MovedAway),
-            _ if volume.read_only && self.writes => Err(Unmet::ReadOnly),
+            _ if volume.moved_to.is_some() => Err(VolumeMismatch::MovedAway),
+            _ if volume.read_only && self.writes => Err(VolumeMismatch::ReadOnly),
             _ => Ok(volume),
         }
     }
@@ -128,9 +128,9 @@ mod tests {
             VolumeRequest { source: source.into(), namespace: namespace.into(), writes, mode: None }.on(&node).err()
         };
         assert_eq!([unmet("made", "shop", false), unmet("certs", "any", false)], [None, None]);
-        assert_eq!(unmet("made", "other", false), Some(Unmet::Foreign));
-        assert_eq!(unmet("made", "shop", true), Some(Unmet::OtherModes(modes)));
-        assert_eq!(unmet("certs", "any", true), Some(Unmet::ReadOnly));
-        assert_eq!(unmet("gone", "any", false), Some(Unmet::Absent));
+        assert_eq!(unmet("made", "other", false), Some(VolumeMismatch::Foreign));
+        assert_eq!(unmet("made", "shop", true), Some(VolumeMismatch::OtherModes(modes)));
+        assert_eq!(unmet("certs", "any", true), Some(VolumeMismatch::ReadOnly));
+        assert_eq!(unmet("gone", "any", false), Some(VolumeMismatch::Absent));
     }
 }

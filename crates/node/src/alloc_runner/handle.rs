@@ -5,8 +5,8 @@ use std::sync::Arc;
 use drover_hooks::{AllocRef, Allocation};
 use drover_model::Mib;
 use drover_model::alloc::StopCause;
+use drover_model::alloc::progress::{Progress, StartBlocker};
 use drover_model::job::Signal;
-use drover_model::progress::{Progress, StartBlocker};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::lifecycle::CommandError;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_driver::{DriverError, StartFuture, TaskEnd, TaskStatus};
 use drover_fs::blocking;
 use drover_hooks::{EnvError, Hooks, TaskRef};
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use futures_util::future;
 
 use crate::services::{self, ServiceError};

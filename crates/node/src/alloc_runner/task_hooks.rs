@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use drover_hooks::{AllocRef, Changes, HookEvent, HookOptions, Hooks, Lease, TaskRef};
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::{ChangeScript, Signal};
 use drover_protocol::uplink::Uplink;
 use tokio::sync::mpsc;
@@ -129,7 +129,7 @@ impl TaskHooks {
 
     /// Whether a restart still waits for the leader to give it a turn.
     fn waits_for_turn(&mut self, alloc: &AllocRef, lifecycle: &AllocLifecycle) -> bool {
-        if !lifecycle.awaits_restart_turn() || self.uplink.is_in_touch() {
+        if !lifecycle.awaits_restart_turn() || self.uplink.is_connected() {
             self.restart_without_turn_at = None;
             return true;
         }
@@ -244,7 +244,7 @@ impl HookRunner {
         }
         for signal in &signals {
             let message = format!("Sent {signal}, because a template or a credential has changed");
-            lifecycle.add_event(index, now, TaskEventKind::TemplateNews(message));
+            lifecycle.add_event(index, now, TaskEventKind::TemplateMessage(message));
         }
         if !scripts.is_empty() {
             self.queue_scripts(task.clone(), scripts);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use drover_hooks::TaskRef;
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
-use drover_model::progress::{Progress, TaskState};
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::progress::{Progress, TaskState};
 use drover_protocol::call::{CallError, Output, Reply, Start};
 use tokio::io::{AsyncReadExt, copy, sink};
 use tokio::process::{Child, ChildStdout, Command};

@@ -1,7 +1,7 @@
 //! `alloc logs`: waits for a task to start, and then streams its files or its unit's journal.
 
 use drover_hooks::TaskRef;
-use drover_model::progress::{Progress, TaskPhase, TaskState};
+use drover_model::alloc::progress::{Progress, TaskPhase, TaskState};
 use drover_protocol::call::{CallError, Output, Reply, Start};
 use tokio::sync::watch;
 

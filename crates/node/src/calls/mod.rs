@@ -133,7 +133,7 @@ impl CallHandler {
             Call::Monitor(filter) => until_hung_up(inputs, monitor(LogTap::open(filter), replies)).await,
             Call::Collect { alloc } => Ok(manager.collect(alloc).await.map(|()| Reply::Done)?),
             Call::Checks { alloc } => Ok(Reply::Checks(services.latest(self.find(alloc).await?.id()))),
-            Call::Pack { alloc } => {
+            Call::SendDisk { alloc } => {
                 let handle = manager.find(alloc).await?;
                 if !handle.has_finished() {
                     return Err(CallError::Failed(format!("allocation {} is still running", alloc.short())).into());

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use drover_fs::blocking_unbounded;
 use drover_hooks::AllocRef;
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::{AllocId, Timestamp};
 use drover_protocol::Clock;
 use drover_storage::{Amount, Space, measure};

@@ -1,7 +1,7 @@
 //! `max_run_duration`: a group that runs for too long is stopped, whether or not a server can be reached.
 
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::job::Nanos;
 
 use super::task::Timer;

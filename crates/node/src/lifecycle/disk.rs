@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::{Mib, Timestamp};
 
 use super::task::{AfterStop, TaskStep, Timer};
@@ -19,7 +19,7 @@ impl AllocLifecycle {
              node's disk gets nearly full"
         );
         for task in self.tasks.iter_mut().filter(|task| !task.is_done()) {
-            task.add_event(now, TaskEventKind::DriverNews(message.clone()));
+            task.add_event(now, TaskEventKind::DriverMessage(message.clone()));
         }
     }
 

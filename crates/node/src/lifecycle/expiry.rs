@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 
 use super::task::{AfterStop, TaskStep, Timer};
 use super::{AllocLifecycle, GroupPolicy, ShutdownCause};
@@ -17,7 +17,7 @@ impl AllocLifecycle {
         self.begin_shutdown(
             policy,
             ShutdownCause::Requested(StopCause::NodeLost),
-            Some(TaskEventKind::DriverNews(MESSAGE.into())),
+            Some(TaskEventKind::DriverMessage(MESSAGE.into())),
             now,
         );
     }

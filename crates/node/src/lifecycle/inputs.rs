@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::input_wait::{InputWait, Parking, UnusedResources};
 use drover_model::input::MissingInputs;
-use drover_model::parking::{InputWait, Parking, UnusedResources};
 use serde::{Deserialize, Serialize};
 
 use super::task::{AfterStop, TaskLifecycle, TaskOutcome, TaskStep};
@@ -108,7 +108,7 @@ impl AllocLifecycle {
         idle.extend((0..states.len()).filter(is_idle));
 
         let mut wait =
-            InputWait { number, tasks: Vec::new(), ready: false, frees: self.unused_resources(policy, &idle) };
+            InputWait { number, tasks: Vec::new(), ready: false, unused: self.unused_resources(policy, &idle) };
         for &task in idle.iter().filter(|&&task| states[task] == StartState::Due) {
             let name = &self.tasks[task].state.name;
             match (readiness(task), before.iter().find(|(known, _)| known == name)) {
@@ -133,8 +133,10 @@ impl AllocLifecycle {
     pub(crate) fn fail_unstarted(&mut self, policy: &GroupPolicy, task: usize, why: String, now: Timestamp) {
         let lifecycle = &mut self.tasks[task];
         if lifecycle.is_active() {
-            lifecycle
-                .add_event(now, TaskEventKind::TemplateNews(format!("Its files are no longer kept up to date: {why}")));
+            lifecycle.add_event(
+                now,
+                TaskEventKind::TemplateMessage(format!("Its files are no longer kept up to date: {why}")),
+            );
         } else if !lifecycle.is_done() {
             lifecycle.add_event(now, TaskEventKind::SetupFailed(why));
             lifecycle.enter(TaskStep::Done(TaskOutcome::Failed), now);
@@ -178,7 +180,7 @@ impl AllocLifecycle {
                 self.interrupt(policy, task, TaskEventKind::RestartedFor(change), AfterStop::Restart, now);
             } else if is_asking_now {
                 let message = format!("It restarts when `update`'s `max_parallel` allows, because {change}");
-                self.tasks[task].add_event(now, TaskEventKind::TemplateNews(message));
+                self.tasks[task].add_event(now, TaskEventKind::TemplateMessage(message));
             }
         }
     }

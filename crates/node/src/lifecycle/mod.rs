@@ -20,10 +20,10 @@ use std::time::Duration;
 use drover_driver::{TaskEnd, TaskStatus};
 use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
-use drover_model::event::{Exit, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEventKind};
+use drover_model::alloc::progress::{AllocStatus, Progress, StartBlocker, TaskPhase};
+use drover_model::alloc::service::Registration;
 use drover_model::job::{ServiceSerials, Signal};
-use drover_model::progress::{AllocStatus, Progress, StartBlocker, TaskPhase};
-use drover_model::service::Registration;
 use serde::{Deserialize, Serialize};
 
 use self::inputs::Parked;
@@ -175,7 +175,7 @@ impl AllocLifecycle {
         self.blocker = blocker.cloned();
         let Some(blocker) = blocker else { return };
         for task in &mut self.tasks {
-            task.add_event(now, TaskEventKind::Held(blocker.clone()));
+            task.add_event(now, TaskEventKind::StartBlocked(blocker.clone()));
         }
     }
 
@@ -417,7 +417,7 @@ impl AllocLifecycle {
         let tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
         Progress {
             status: self.status(policy),
-            hold: self.blocker.clone().map(Box::new),
+            blocker: self.blocker.clone().map(Box::new),
             tasks,
             services: self.registrations.clone(),
             restart_turn: self.restart_turn,

@@ -1,7 +1,7 @@
 //! When an allocation's services are registered, and what their checks do to its tasks.
 
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 
 use super::task::{AfterStop, TaskStep};
 use super::{AllocLifecycle, GroupPolicy, LifecycleRole};

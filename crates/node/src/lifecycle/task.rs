@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use drover_driver::{TaskEnd, TaskStatus};
 use drover_model::Timestamp;
-use drover_model::event::{EVENTS_MAX, TaskEvent, TaskEventKind};
-use drover_model::progress::{TaskPhase, TaskState};
+use drover_model::alloc::event::{EVENTS_MAX, TaskEvent, TaskEventKind};
+use drover_model::alloc::progress::{TaskPhase, TaskState};
 use serde::{Deserialize, Serialize};
 
 use super::restart::{RestartPolicy, RestartTracker};

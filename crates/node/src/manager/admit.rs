@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
+use drover_model::alloc::progress::StartBlocker;
 use drover_model::node::NodeInfo;
-use drover_model::progress::StartBlocker;
 
 use super::{Entry, Manager};
 use crate::admission::{self, Holder};
@@ -66,7 +66,7 @@ impl Manager {
         let uses_its_data =
             |id: &_| self.allocs.get(id).is_some_and(|other| alloc.must_wait_for(&other.desired.alloc, node));
         if has_data && let Some(id) = holders.iter().map(|holder| holder.id).find(uses_its_data) {
-            return Some(StartBlocker::Room { holders: vec![id] });
+            return Some(StartBlocker::ResourcesHeld { holders: vec![id] });
         }
         let may_hold_own_ports = entry.may_hold_own_ports();
         let is_mapped_everywhere = self.maps_ports_everywhere && alloc.group().own_network().is_some();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use drover_fs::blocking;
 use drover_hooks::{AllocRef, Allocation};
-use drover_model::progress::Progress;
+use drover_model::alloc::progress::Progress;
 use drover_model::{AllocId, Index, NodeId};
 use drover_protocol::call::CallError;
 use tokio::sync::oneshot;

@@ -12,7 +12,7 @@ use drover_driver::runtime::sleep_or_forever;
 use drover_driver::{Driver, TaskKey};
 use drover_hooks::{Allocation, NodeDescription};
 use drover_model::alloc::StopCause;
-use drover_model::progress::{AllocReport, AllocStatus, Progress};
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{AllocId, Index, Timestamp};
 use drover_protocol::call::CallError;
 use drover_protocol::session::Assignment;
@@ -198,7 +198,7 @@ impl Manager {
         self.tasks.spawn(runner.map(move |()| Completion::RunnerEnded(id)));
     }
 
-    async fn handle_assigned(&mut self, Assigned { whole, allocs, mut forgotten, restored }: Assigned) {
+    async fn handle_assigned(&mut self, Assigned { is_complete: whole, allocs, mut forgotten, restored }: Assigned) {
         if whole {
             let listed: HashSet<_> = allocs.iter().map(|alloc| alloc.id).collect();
             forgotten.extend(self.allocs.keys().chain(self.collected.keys()).filter(|id| !listed.contains(id)));

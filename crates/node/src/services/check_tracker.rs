@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_model::Timestamp;
+use drover_model::alloc::service::{CheckState, Health};
 use drover_model::job::{Check, CheckRestart};
-use drover_model::service::{CheckState, Health};
 
 /// How much of a probe's output a report holds.
 const REPORTED_BYTES_MAX: usize = 256;

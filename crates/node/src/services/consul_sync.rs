@@ -9,8 +9,8 @@ use std::time::Duration;
 use drover_consul::{AgentCheck, AgentService, Consul, ConsulError, ServiceDefinition};
 use drover_hooks::{ConsulAgent, NodeDescription};
 use drover_model::Timestamp;
+use drover_model::alloc::service::{CONSUL_SERVICES_ATTRIBUTE, Registration};
 use drover_model::job::registration_prefix;
-use drover_model::service::{CONSUL_SERVICES_ATTRIBUTE, Registration};
 use drover_protocol::Clock;
 use tokio::time::{Instant, timeout};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use drover_consul::{Consul, ServiceDefinition, TokenWithheld};
 use drover_driver::Redactor;
 use drover_hooks::LoginError;
+use drover_model::alloc::service::{Catalog, Health, Registration};
 use drover_model::job::NumberedService;
-use drover_model::service::{Catalog, Health, Registration};
 use drover_model::{AllocId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -111,8 +111,8 @@ impl Instance {
     pub(super) fn set_error(&self, error: Option<&str>) {
         let mut state = self.state.lock();
         let error = error.map(|why| state.redactor.as_written(why));
-        if let Some(registration) = state.registration.as_mut().filter(|known| known.fault != error) {
-            registration.fault = error;
+        if let Some(registration) = state.registration.as_mut().filter(|known| known.error != error) {
+            registration.error = error;
             self.changed.notify_one();
         }
     }

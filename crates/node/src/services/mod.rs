@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_hooks::AllocRef;
+use drover_model::alloc::service::{Catalog, Registration};
 use drover_model::job::{NumberedService, registration_id};
-use drover_model::service::{Catalog, Registration};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

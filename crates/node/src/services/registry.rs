@@ -5,8 +5,8 @@ use std::sync::{Arc, Once};
 
 use drover_hooks::ConsulAgent;
 use drover_model::AllocId;
+use drover_model::alloc::service::{Catalog, Registration};
 use drover_model::job::Provider;
-use drover_model::service::{Catalog, Registration};
 use drover_protocol::uplink::Uplink;
 use parking_lot::Mutex;
 use tokio::sync::watch;

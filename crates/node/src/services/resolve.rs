@@ -7,12 +7,12 @@ use drover_driver::Redactor;
 use drover_hooks::{AllocRef, EnvError, TaskEnv, TaskRef};
 use drover_http::{ClientTlsError, NetworkAccess};
 use drover_model::alloc::AllocatedPort;
+use drover_model::alloc::service::{Catalog, CheckState, Endpoint, Health, Registration};
 use drover_model::job::interpolate::{self, Filled, Scope, env_name};
 use drover_model::job::{
     AddressMode, Check, CheckKind, NumberedService, Service, Texts, check_service_name, registration_id,
 };
 use drover_model::node::DEFAULT_HOST_NETWORK;
-use drover_model::service::{Catalog, CheckState, Endpoint, Health, Registration};
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -84,7 +84,7 @@ pub(super) fn resolve(alloc: &AllocRef, entry: &NumberedService, catalog: Catalo
     resolved.unwrap_or_else(|error| ResolvedService {
         registration: Registration {
             name: service.name_in(&alloc.job, alloc.group(), task),
-            fault: Some(error.to_string()),
+            error: Some(error.to_string()),
             ..blank
         },
         checks: Vec::new(),

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use drover_fs::blocking;
 use drover_hooks::{AllocRef, Backoff, ConsulLogin};
+use drover_model::alloc::service::{Catalog, Health};
 use drover_model::consul::SERVICE_IDENTITY_PREFIX;
 use drover_model::job::NumberedService;
-use drover_model::service::{Catalog, Health};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
@@ -56,7 +56,7 @@ impl Running {
         let instance = self.instance.clone();
         let resolved = blocking(move || resolve(&alloc, &instance.entry, catalog)).await;
         let was_in_consul = self.is_in_consul();
-        let is_resolved = resolved.registration.fault.is_none();
+        let is_resolved = resolved.registration.error.is_none();
         let checks = self.instance.apply(resolved);
         if was_in_consul || self.is_in_consul() {
             self.registry.request_consul_sync();

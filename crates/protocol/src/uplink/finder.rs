@@ -63,7 +63,7 @@ impl ServerFinder {
     pub(super) fn new(mut config: Config) -> Self {
         let membership = config.membership.take();
         if let Some(membership) = &membership {
-            config.identity.show(&membership.issued);
+            config.identity.set_certificate(&membership.issued);
         }
         let has_work = membership.is_some().into();
         Self {
@@ -125,7 +125,7 @@ impl ServerFinder {
         if known.as_ref().is_some_and(|known| !issued.succeeds(&known.issued, self.config.clock.now())) {
             return Err(Unreachable::Server { address, cause: Untrusted::OtherCluster.into() });
         }
-        self.config.identity.show(&issued);
+        self.config.identity.set_certificate(&issued);
         let (epoch, servers) = known.map(|known| (known.epoch, known.servers)).unwrap_or_default();
         self.membership.send_replace(Some(Membership { issued, epoch, servers }));
         Ok(())

@@ -12,10 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use drover_model::alloc::progress::AllocReport;
+use drover_model::alloc::service::Endpoint;
 use drover_model::input::{Input, InputAnswer};
 use drover_model::node::NodeInfo;
-use drover_model::progress::AllocReport;
-use drover_model::service::Endpoint;
 use drover_model::{AllocId, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -85,7 +85,7 @@ pub enum Event {
 pub struct Assigned {
     /// Whether `allocs` is the complete set, as at the start of each session. The node should then stop what is not
     /// listed and report on all that is, since the servers may have been restored to an earlier state.
-    pub whole: bool,
+    pub is_complete: bool,
     pub allocs: Vec<Assignment>,
     /// Allocations that the servers have garbage-collected.
     pub forgotten: Vec<AllocId>,
@@ -168,7 +168,7 @@ impl Uplink {
     }
 
     /// Whether there is a session with the leader.
-    pub fn is_in_touch(&self) -> bool {
+    pub fn is_connected(&self) -> bool {
         self.finder.connected.load(std::sync::atomic::Ordering::Relaxed)
     }
 
@@ -201,7 +201,7 @@ impl Uplink {
     }
 
     /// Drains this node if there is a `spec`, and after a short wait returns whether the drain has ended.
-    pub async fn drain(&self, spec: Option<drover_model::drain::DrainSpec>) -> Result<bool, Unreachable> {
+    pub async fn drain(&self, spec: Option<drover_model::node::drain::DrainSpec>) -> Result<bool, Unreachable> {
         Ok(self.finder.ask::<_, (), ()>(&self.finder.dialer()?, &Request::Drain(spec)).await?.1)
     }
 
@@ -212,9 +212,8 @@ impl Uplink {
     }
 
     /// A connection that streams the sticky disk of `previous` from its node, for `alloc`.
-    pub async fn inherit(&self, alloc: AllocId, previous: AllocId) -> Result<CallSender, Unreachable> {
-        let (_, (), link) =
-            self.finder.ask(&self.finder.dialer()?, &Request::Inherit { heir: alloc, forebear: previous }).await?;
+    pub async fn fetch_disk(&self, alloc: AllocId, previous: AllocId) -> Result<CallSender, Unreachable> {
+        let (_, (), link) = self.finder.ask(&self.finder.dialer()?, &Request::MigrateDisk { alloc, previous }).await?;
         Ok(link)
     }
 

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use drover_model::alloc::progress::AllocReport;
 use drover_model::node::NodeInfo;
-use drover_model::progress::AllocReport;
 use drover_model::{AllocId, NodeId};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -144,7 +144,7 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
-    use drover_model::progress::{AllocStatus, Progress};
+    use drover_model::alloc::progress::{AllocStatus, Progress};
     use futures_util::FutureExt;
 
     use super::*;

@@ -86,13 +86,13 @@ async fn reconnect(uplink: &Uplink, events: &mpsc::Sender<Event>) -> Unreachable
 /// Tells the node to stop everything: its cluster no longer knows it, and so has replaced its allocations.
 async fn drop_all_allocs(uplink: &Uplink, events: &mpsc::Sender<Event>) {
     if uplink.finder.has_work.swap(false, Ordering::Relaxed) {
-        deliver(uplink, Assigned { whole: true, ..Assigned::default() }, events).await.ok();
+        deliver(uplink, Assigned { is_complete: true, ..Assigned::default() }, events).await.ok();
     }
 }
 
 async fn deliver(uplink: &Uplink, assigned: Assigned, events: &mpsc::Sender<Event>) -> Result<(), SessionEnd> {
     let permit = events.reserve().await.map_err(|_| SessionEnd::NodeGone)?;
-    uplink.syncs.fetch_add(assigned.whole.into(), Ordering::Relaxed);
+    uplink.syncs.fetch_add(assigned.is_complete.into(), Ordering::Relaxed);
     permit.send(Event::Assigned(assigned));
     Ok(())
 }
@@ -186,7 +186,8 @@ async fn receive_loop(
     mut receiver: Receiver<ServerMessage>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, SessionEnd> {
-    let mut syncing = Some(Assigned { whole: true, restored: Some(drover_model::Index(0)), ..Assigned::default() });
+    let mut syncing =
+        Some(Assigned { is_complete: true, restored: Some(drover_model::Index(0)), ..Assigned::default() });
     let mut callbacks = JoinSet::new();
     loop {
         let assigned = match timeout(terms.silence_max, receiver.recv()).await.map_err(|_| SessionEnd::Silent)?? {
@@ -197,7 +198,7 @@ async fn receive_loop(
                         whole.allocs.extend(allocs);
                         None
                     }
-                    None => Some(Assigned { whole: false, allocs, forgotten, restored: None }),
+                    None => Some(Assigned { is_complete: false, allocs, forgotten, restored: None }),
                 }
             }
             ServerMessage::Restored(index) => {
@@ -236,7 +237,7 @@ async fn receive_loop(
             ServerMessage::Heartbeat => None,
         };
         if let Some(assigned) = assigned {
-            if assigned.whole || !assigned.allocs.is_empty() {
+            if assigned.is_complete || !assigned.allocs.is_empty() {
                 uplink.finder.has_work.store(!assigned.allocs.is_empty(), Ordering::Relaxed);
             }
             deliver(uplink, assigned, events).await?;

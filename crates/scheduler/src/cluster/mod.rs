@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_model::alloc::{Alloc, AllocatedResources};
-use drover_model::drain::Drain;
 use drover_model::job::Target;
+use drover_model::node::drain::Drain;
 use drover_model::node::{Node, NodeStatus};
 use drover_model::plan::Algorithm;
 use drover_model::{JobKey, NodeId};

@@ -37,7 +37,7 @@ impl Reservations {
         if let Some(rank) = self.ranks.remove(job) {
             self.nodes.remove(&rank);
         }
-        if let Some((record, node)) = record.and_then(|record| Some((record, record.backlog.claim?))) {
+        if let Some((record, node)) = record.and_then(|record| Some((record, record.backlog.reservation?))) {
             self.ranks.insert(job.clone(), QueueRank::of(job, record));
             self.nodes.insert(QueueRank::of(job, record), node);
         }

@@ -33,7 +33,7 @@ pub(super) fn step(ctx: &JobContext, reconcilers: &[Reconciler], ids: &mut Seede
     Some(DeploymentUpdate::Open {
         id: DeploymentId::from_bits(ids.id()),
         groups: groups.collect(),
-        proven: implicitly_stable(ctx),
+        stable_revision: implicitly_stable(ctx),
     })
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn canaries_wanted(ctx: &JobContext, cluster: &Cluster) -> Vec<(Arc<s
         if rolling_groups(ctx).any(|group| group.update.canary > 0) { ctx.reconcile(cluster) } else { vec![] };
     reconcilers
         .iter()
-        .map(|reconciler| (reconciler.group.name.as_str().into(), group_rollout(ctx, reconciler).wanted_canaries))
+        .map(|reconciler| (reconciler.group.name.as_str().into(), group_rollout(ctx, reconciler).desired_canaries))
         .collect()
 }
 
@@ -87,12 +87,12 @@ fn group_rollout(ctx: &JobContext, reconciler: &Reconciler) -> GroupDeployment {
         policy.canary
     };
     GroupDeployment {
-        wanted,
-        wanted_canaries,
-        established: established(ctx, reconciler),
+        desired_total: wanted,
+        desired_canaries: wanted_canaries,
+        previous_revision: established(ctx, reconciler),
         auto_promote: policy.auto_promote,
         auto_revert: policy.auto_revert,
-        judged_by_user: policy.health_check == HealthCheck::Manual,
+        manual_health: policy.health_check == HealthCheck::Manual,
         progress_deadline: *policy.progress_deadline,
         ..GroupDeployment::default()
     }

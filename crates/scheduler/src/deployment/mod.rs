@@ -42,7 +42,7 @@ pub(crate) fn next_step(
 pub(crate) fn needs_own_plan(step: &DeploymentUpdate) -> bool {
     match step {
         DeploymentUpdate::Open { groups, .. } => groups.values().any(GroupDeployment::is_canarying),
-        DeploymentUpdate::Judge { healthy, unhealthy } => healthy.len() + unhealthy.len() == HEALTH_UPDATES_MAX,
+        DeploymentUpdate::SetHealth { healthy, unhealthy } => healthy.len() + unhealthy.len() == HEALTH_UPDATES_MAX,
         DeploymentUpdate::Promote | DeploymentUpdate::Fail { .. } => true,
         DeploymentUpdate::Succeed => false,
     }

@@ -70,7 +70,7 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
         match (health_update, self.failure()) {
             (None, None) => self.promotion_is_due().then_some(DeploymentUpdate::Promote),
             (None, Some(cause)) => {
-                Some(DeploymentUpdate::Fail { copies: failing_allocs(self.ctx, cluster, &cause), cause })
+                Some(DeploymentUpdate::Fail { allocs: failing_allocs(self.ctx, cluster, &cause), cause })
             }
             (health_update, None) => health_update,
             (health_update, Some(_)) => {
@@ -94,7 +94,7 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
         let mut unhealthy = Vec::new();
         let mut to_come = Vec::new();
         for (reconciler, rollout) in self.current_groups() {
-            let earlier = rollout.established.and_then(|revision| self.ctx.state.version(revision));
+            let earlier = rollout.previous_revision.and_then(|revision| self.ctx.state.version(revision));
             let in_place_wait = earlier
                 .and_then(|version| in_place_health_wait(version.job.group(&reconciler.group.name)?, reconciler.group));
             let healthy_before = healthy.len();
@@ -117,7 +117,7 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
         if let Some(at) = last_of_burst(&to_come, batching_window(self.ctx)) {
             self.requeue.no_later_than(at);
         }
-        (!healthy.is_empty() || !unhealthy.is_empty()).then_some(DeploymentUpdate::Judge { healthy, unhealthy })
+        (!healthy.is_empty() || !unhealthy.is_empty()).then_some(DeploymentUpdate::SetHealth { healthy, unhealthy })
     }
 
     /// The health that `alloc` will be given if nothing changes, and when. `in_place_wait` applies if it was updated in
@@ -158,7 +158,7 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
             if is_intolerant || reconciler.allocs.iter().any(|desired| desired.disposition == Disposition::GivenUp) {
                 return Some(FailureCause::Unhealthy(name.into()));
             }
-            match rollout.progress_by.map(|deadline| self.ctx.with_grace(deadline)) {
+            match rollout.require_progress_by.map(|deadline| self.ctx.with_grace(deadline)) {
                 Some(deadline) if deadline > self.ctx.now => self.requeue.no_later_than(deadline),
                 Some(_) if !group_is_done(self.ctx, self.reconcilers, name, rollout) => {
                     return Some(FailureCause::NoProgress(name.into()));
@@ -176,10 +176,10 @@ impl<'r, 'a> DeploymentWatcher<'r, 'a> {
                 alloc.is_canary() && alloc.health() == Some(AllocHealth::Healthy) && health.is_some()
             };
             let canaries = reconciler.latest_allocs().filter(|alloc| alloc.revision == self.deployment.revision);
-            canaries.filter(is_passing).count() >= rollout.wanted_canaries as usize
+            canaries.filter(is_passing).count() >= rollout.desired_canaries as usize
         };
         let mut canarying = self.current_groups().filter(|(_, rollout)| rollout.is_canarying()).peekable();
-        self.deployment.promotes_itself() && canarying.peek().is_some() && canarying.all(is_ready)
+        self.deployment.auto_promotes() && canarying.peek().is_some() && canarying.all(is_ready)
     }
 }
 

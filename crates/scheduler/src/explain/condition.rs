@@ -1,9 +1,9 @@
 //! Works out one allocation's condition from its disposition and its node's reports.
 
 use drover_model::alloc::Alloc;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase, TaskState};
 use drover_model::job::UnitState;
-use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
 use drover_model::reason::{AllocCondition, MoveBlocker, TaskFailure};
 
 use crate::cluster::Cluster;
@@ -62,8 +62,8 @@ fn is_restarting(task: &TaskState) -> bool {
 
 /// The condition of an allocation that has not ended, judged only by its node's reports.
 pub fn reported(alloc: &Alloc) -> AllocCondition {
-    if let Some(blocker) = &alloc.progress.hold {
-        AllocCondition::Held((**blocker).clone())
+    if let Some(blocker) = &alloc.progress.blocker {
+        AllocCondition::StartBlocked((**blocker).clone())
     } else if let Some(input_wait) = alloc.progress.input_wait.as_ref().filter(|_| alloc.is_parked()) {
         AllocCondition::Parked((**input_wait).clone())
     } else if let Some(previous) = alloc.previous.filter(|_| alloc.awaits_previous) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::DrainStage;
 use drover_model::job::JobKind;
+use drover_model::node::drain::DrainStage;
 use drover_model::reason::{DrainBlocker, DrainWait};
 use drover_model::{NodeId, Timestamp};
 use drover_state::State;
@@ -98,7 +98,7 @@ impl<'a> DrainBlockers<'a> {
         Some(match (self.ctx.record.job().kind, alloc.next) {
             (JobKind::System, _) if drain.spec.ignore_system => return None,
             _ if state.scheduler_config().paused => DrainBlocker::SchedulerPaused,
-            _ if !state.node_is_up(alloc.node) => DrainBlocker::OutOfTouch,
+            _ if !state.node_is_up(alloc.node) => DrainBlocker::Disconnected,
             (JobKind::System, _) if drain.stage == DrainStage::Work => DrainBlocker::Last,
             (JobKind::System, _) => DrainBlocker::InTurn(None),
             (_, Some(replacement)) => DrainBlocker::Overlaps(replacement),

@@ -7,6 +7,7 @@ mod condition;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use drover_model::alloc::service::Registration;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, FailureCause, GroupDeployment};
 use drover_model::job::{Group, JobKind};
@@ -15,7 +16,6 @@ use drover_model::reason::{
     AllocCondition, AllocWhy, DataNote, Displaced, GroupWhy, Obstacle, ReplacementBlocker, Requirement, SchedulerFault,
     Unplaced, Why,
 };
-use drover_model::service::Registration;
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, JobRecord, JobStatus, State};
 
@@ -127,8 +127,8 @@ pub(crate) fn displaced(index: &mut SnapshotIndex, state: &State, info: &NodeInf
         let cluster = index.of(state);
         let contexts = jobs.iter().filter_map(|job| JobContext::new(state, job, now));
         let allocs =
-            contexts.flat_map(|ctx| explain_groups(&ctx, cluster, Some(info.id))).flat_map(|group| group.copies);
-        let displaced = allocs.filter_map(|AllocWhy { alloc, name, standing: condition, .. }| match condition {
+            contexts.flat_map(|ctx| explain_groups(&ctx, cluster, Some(info.id))).flat_map(|group| group.allocs);
+        let displaced = allocs.filter_map(|AllocWhy { alloc, name, condition, .. }| match condition {
             AllocCondition::Misplaced { broken, stays } => Some(Displaced { alloc, name, broken, stays }),
             _ => None,
         });
@@ -144,7 +144,7 @@ pub(crate) fn displaced(index: &mut SnapshotIndex, state: &State, info: &NodeInf
 /// Whether the deployment adds anything to the list of allocations. A first rollout that is going well does not.
 fn is_worth_showing(deployment: &Deployment) -> bool {
     let is_notable = |group: &GroupDeployment| {
-        let is_replacing = group.established.is_some() && group.placed > 0;
+        let is_replacing = group.previous_revision.is_some() && group.placed > 0;
         group.is_canarying() || group.unhealthy > 0 || is_replacing
     };
     match deployment.phase {
@@ -161,9 +161,9 @@ pub(crate) fn failing_allocs(ctx: &JobContext, cluster: &mut Cluster, cause: &Fa
         ctx.state.alloc(entry.alloc).filter(|alloc| alloc.revision == ctx.record.current.revision())?.health()
     };
     let group = explain_groups(ctx, cluster, None).into_iter().filter(|group| group.name == *name);
-    let mut allocs: Vec<_> = group.flat_map(|group| group.copies).collect();
+    let mut allocs: Vec<_> = group.flat_map(|group| group.allocs).collect();
     allocs.retain(|entry| {
-        health_of(entry).is_some_and(|health| health != AllocHealth::Healthy) || entry.standing.failure().is_some()
+        health_of(entry).is_some_and(|health| health != AllocHealth::Healthy) || entry.condition.failure().is_some()
     });
     allocs.sort_by_key(|entry| health_of(entry) != Some(AllocHealth::Unhealthy));
     allocs.truncate(FAILING_ALLOCS_MAX);
@@ -209,7 +209,7 @@ fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
         group.running += part.running;
     }
     group.unregistered += part.unregistered;
-    group.copies.splice(..0, part.copies);
+    group.allocs.splice(..0, part.allocs);
     group.unplaced = part.unplaced.or(group.unplaced.take());
     for note in part.data {
         if !group.data.contains(&note) {
@@ -259,7 +259,7 @@ impl GroupExplainer<'_> {
             matches!(condition, AllocCondition::Running { .. } | AllocCondition::Misplaced { .. })
         };
         let is_unregistered =
-            |alloc: &Alloc| alloc.is_live() && alloc.progress.services.iter().any(|service| service.fault.is_some());
+            |alloc: &Alloc| alloc.is_live() && alloc.progress.services.iter().any(|service| service.error.is_some());
         let reserved = cluster.reservations.active().filter(|(holder, _)| holder.job == *ctx.key && unplaced.is_some());
         let rules = reconciler.rules.iter().map(|(rule, _)| &rule.condition);
         let near_miss =
@@ -281,7 +281,7 @@ impl GroupExplainer<'_> {
             reserved: reserved.map(|(_, node)| node_ref(ctx.state, node)),
             unplaced,
             rules: rules.filter(|condition| !is_implicit(&condition.requirement)).cloned().collect(),
-            copies: self.list(conditions, node),
+            allocs: self.list(conditions, node),
             unlisted: 0,
             node: node.and_then(|node| cluster.slot(node)).map(near_miss),
             data: self.data_notes(),
@@ -341,7 +341,7 @@ impl GroupExplainer<'_> {
         }
         let is_batch = self.ctx.record.job().kind == JobKind::Batch;
         match entry.disposition {
-            Disposition::Outdated if self.blocked => Some(ReplacementBlocker::OutdatedWithoutRoom),
+            Disposition::Outdated if self.blocked => Some(ReplacementBlocker::OutdatedUnplaceable),
             Disposition::Outdated | Disposition::AwaitsInPlaceUpdate => Some(ReplacementBlocker::OutdatedInTurn),
             Disposition::Unknown { replace: false } if !self.data_waits(entry).is_empty() => None,
             Disposition::Unknown { replace: false } if entry.node.is_none() => Some(ReplacementBlocker::NotReplaced),
@@ -381,9 +381,9 @@ impl GroupExplainer<'_> {
                 alloc: alloc.id,
                 name: alloc.name(),
                 node,
-                standing: condition,
-                outlook: blocker,
-                ailments: unhealthy_reasons,
+                condition,
+                replacement_blocker: blocker,
+                unhealthy_reasons,
             }
         };
         conditions.into_iter().filter(|(alloc, ..)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
@@ -400,14 +400,14 @@ fn is_implicit(requirement: &Requirement) -> bool {
 }
 
 fn truncate_allocs(explain_group: &mut GroupWhy) {
-    let all = explain_group.copies.len();
+    let all = explain_group.allocs.len();
     let is_healthy = |entry: &AllocWhy| {
-        entry.ailments.is_empty()
-            && !matches!(entry.outlook, Some(ReplacementBlocker::Leaving(_) | ReplacementBlocker::Canary))
-            && matches!(entry.standing, AllocCondition::Running { .. } | AllocCondition::Succeeded)
+        entry.unhealthy_reasons.is_empty()
+            && !matches!(entry.replacement_blocker, Some(ReplacementBlocker::Leaving(_) | ReplacementBlocker::Canary))
+            && matches!(entry.condition, AllocCondition::Running { .. } | AllocCondition::Succeeded)
     };
-    let (healthy, unhealthy): (Vec<_>, Vec<_>) = explain_group.copies.drain(..).partition(is_healthy);
-    explain_group.copies =
+    let (healthy, unhealthy): (Vec<_>, Vec<_>) = explain_group.allocs.drain(..).partition(is_healthy);
+    explain_group.allocs =
         unhealthy.into_iter().take(UNHEALTHY_LISTED_MAX).chain(healthy.into_iter().take(HEALTHY_LISTED_MAX)).collect();
-    explain_group.unlisted = (all - explain_group.copies.len()) as u32;
+    explain_group.unlisted = (all - explain_group.allocs.len()) as u32;
 }

@@ -84,7 +84,7 @@ fn unmet_health(state: &State, job: &JobKey, record: &JobRecord) -> Option<Depen
                 .unplaced
                 .iter()
                 .filter(|unplaced| *unplaced.group == *group.name)
-                .map(|unplaced| unplaced.copies)
+                .map(|unplaced| unplaced.count)
         };
         let count = if record.job().kind.is_system() { live + unplaced().sum::<u32>() } else { 0 }.max(group.count);
         passing += good.min(count);

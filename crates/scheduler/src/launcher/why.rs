@@ -37,7 +37,7 @@ pub fn unmet(state: &State, job: &Job, source: Option<&Submission>) -> Vec<Unmet
             on: after.name.as_str().into(),
             state: after.state,
             line,
-            lag,
+            actual: lag,
         })
     };
     FieldPath::root().each("After", &job.after).filter_map(link).collect()
@@ -51,20 +51,20 @@ fn chain(state: &State, record: &JobRecord, explain: impl FnOnce(&JobKey) -> Why
     let mut seen = BTreeSet::from([record.job().key()]);
     while let Some(dependent) = queue.pop_front() {
         for link in unmet(state, dependent.job(), dependent.current.source.as_deref()) {
-            let next = match &link.lag {
+            let next = match &link.actual {
                 DependencyState::Running(run) | DependencyState::Ended { run: Some(run), .. } => key(run),
                 _ => key(&link.on),
             };
             match state.job(&next).filter(|_| seen.insert(next.clone())) {
                 Some(other) if other.gate == Some(LaunchGate::After) => queue.push_back(other),
-                Some(other) if !other.current.is_parent() => ends.push((!link.lag.is_failure(), next)),
+                Some(other) if !other.current.is_parent() => ends.push((!link.actual.is_failure(), next)),
                 _ => {}
             }
             links.push(link);
         }
     }
     if links.len() > LINKS_MAX {
-        let last = links.iter().rposition(|link| link.lag.is_failure()).unwrap_or(links.len() - 1);
+        let last = links.iter().rposition(|link| link.actual.is_failure()).unwrap_or(links.len() - 1);
         links.swap(LINKS_MAX - 1, last.max(LINKS_MAX - 1));
         links.truncate(LINKS_MAX);
     }
@@ -87,8 +87,8 @@ fn queued(state: &State, record: &JobRecord) -> Option<Queued> {
 }
 
 fn is_starting(why: &Why) -> bool {
-    let mut allocs = why.groups.iter().flat_map(|group| &group.copies).peekable();
-    allocs.peek().is_some() && allocs.all(|desired| desired.standing == AllocCondition::Starting)
+    let mut allocs = why.groups.iter().flat_map(|group| &group.allocs).peekable();
+    allocs.peek().is_some() && allocs.all(|desired| desired.condition == AllocCondition::Starting)
 }
 
 fn parent_status(state: &State, record: &JobRecord, mut explain: impl FnMut(&JobKey) -> Why) -> Option<ParentStatus> {

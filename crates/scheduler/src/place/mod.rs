@@ -69,7 +69,7 @@ impl Purpose {
         match self {
             Self::Start | Self::Overlap => None,
             Self::Update => Some(StopCause::Updated),
-            Self::Resume => Some(StopCause::RoomTaken),
+            Self::Resume => Some(StopCause::ResourcesTaken),
             Self::Move(cause) => Some(cause),
         }
     }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use drover_model::alloc::progress::StartBlocker;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::AllocHealth;
 use drover_model::job::{Change, Group, JobKind, Reschedule, change};
-use drover_model::progress::StartBlocker;
 use drover_model::reason::MoveBlocker;
 use drover_model::version::Revision;
 use drover_model::{AllocId, Timestamp};
@@ -193,7 +193,7 @@ impl<'a, 'j> Classifier<'a, 'j> {
                 _ => Disposition::Outdated,
             };
         }
-        let blocker = alloc.progress.hold.as_deref();
+        let blocker = alloc.progress.blocker.as_deref();
         let unstarted = (blocker.is_some() || alloc.awaits_previous || alloc.is_parked()) && !alloc.has_started();
         match (blocker, drifted) {
             (Some(StartBlocker::Mismatch { .. }), _) if fails_any => self.stop(alloc, StopCause::NoLongerMatches),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use drover_model::Timestamp;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::DeploymentRole;
 use drover_model::job::{JobKind, Reconcile};
 use drover_model::node::NodeStatus;
-use drover_model::progress::{AllocStatus, TaskPhase};
 
 use super::classify::Classifier;
 use super::health::{healthy_at, running_since};
@@ -116,7 +116,7 @@ impl Classifier<'_, '_> {
             )
             .is_some_and(|at| self.has_come(at))
             {
-                let was_drained = node.drain.as_ref().is_some_and(|drain| drain.was_under_way(latest.created.at));
+                let was_drained = node.drain.as_ref().is_some_and(|drain| drain.was_active(latest.created.at));
                 self.stop(predecessor, if was_drained { StopCause::Drained } else { StopCause::NoLongerMatches });
             }
         } else {

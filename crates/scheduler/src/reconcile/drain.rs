@@ -2,8 +2,8 @@
 
 use drover_model::Timestamp;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::drain::DrainStage;
 use drover_model::job::JobKind;
+use drover_model::node::drain::DrainStage;
 
 use crate::cluster::Cluster;
 use crate::queue::RequeuePolicy;
@@ -41,7 +41,7 @@ fn stops_in_group(
         if is_ignored || is_irreplaceable {
             continue;
         }
-        match drain.ends {
+        match drain.force_deadline {
             Some(ends) if ends <= ctx.now => overdue.push(alloc.id),
             ends => {
                 if let Some(ends) = ends {
@@ -66,7 +66,7 @@ fn stops_in_group(
 pub(crate) fn moves(ctx: &JobContext, desired: &DesiredAlloc, cluster: &Cluster) -> bool {
     let kind = ctx.record.job().kind;
     let is_movable = |latest: &Alloc| {
-        let is_held_back = latest.awaits_previous || latest.is_parked() || latest.progress.hold.is_some();
+        let is_held_back = latest.awaits_previous || latest.is_parked() || latest.progress.blocker.is_some();
         let may_have_started = !is_held_back || latest.has_started();
         let is_left_to_finish = kind.is_batch() && may_have_started;
         latest.is_live() && !latest.disconnected && !is_left_to_finish

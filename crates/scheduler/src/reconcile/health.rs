@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase};
 use drover_model::job::{Group, HealthCheck, OnUpdate, Task};
-use drover_model::progress::{AllocStatus, TaskPhase};
 
 /// Since when all long-running tasks have been running, or `None` if one is not.
 pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
@@ -42,15 +42,16 @@ fn passing_since(alloc: &Alloc, group: &Group, running: Timestamp) -> Option<Tim
     let services = || alloc.progress.services.iter().filter(|service| lasts(service.task.as_deref()));
     let checks = || services().flat_map(|service| &service.checks).filter(|check| check.on_update != OnUpdate::Ignore);
     // A service is reported a moment after its task has started.
-    let is_passing = services().filter(|service| service.fault.is_none()).count() >= wanted.count()
-        && checks().all(|check| check.is_good_enough());
+    let is_passing = services().filter(|service| service.error.is_none()).count() >= wanted.count()
+        && checks().all(|check| check.allows_rollout());
     is_passing
         .then(|| checks().map(|check| clamp_to_leader_clock(alloc, Some(check.since))).fold(running, Timestamp::max))
 }
 
 /// Whether stopping the allocation could disrupt service. A report that it has started may still be in flight.
 pub(crate) fn may_be_serving(alloc: &Alloc) -> bool {
-    let kept_down = alloc.progress.hold.is_some() || alloc.awaits_previous || alloc.is_parked() || alloc.has_started();
+    let kept_down =
+        alloc.progress.blocker.is_some() || alloc.awaits_previous || alloc.is_parked() || alloc.has_started();
     alloc.progress.status != AllocStatus::Pending || !kept_down
 }
 

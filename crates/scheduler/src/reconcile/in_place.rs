@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::service::{Health, Registration};
 use drover_model::job::{Group, Service};
-use drover_model::service::{Health, Registration};
 
 use super::{AllocAction, Disposition, JobContext, Reconciler};
 use crate::queue::RequeuePolicy;

@@ -62,13 +62,13 @@ impl<'a> GroupScope<'a> {
         let is_system = version.job.kind.is_system();
         let is_canarying = rollout.is_canarying();
         let placement_kind = if is_canarying { PlacementKind::Canary } else { PlacementKind::Current };
-        let updates_max = (rollout.wanted_canaries as usize).saturating_sub(canaries(ctx, group));
+        let updates_max = (rollout.desired_canaries as usize).saturating_sub(canaries(ctx, group));
         match phase {
             DeploymentPhase::Failed(_) if is_canarying && !is_system => vec![established],
             _ if is_canarying && !is_system => {
                 vec![
                     established,
-                    Self { count: rollout.wanted_canaries, partition: Partition::Canaries, placement_kind, ..whole },
+                    Self { count: rollout.desired_canaries, partition: Partition::Canaries, placement_kind, ..whole },
                 ]
             }
             DeploymentPhase::Running if is_canarying && updates_max > 0 => {
@@ -88,12 +88,12 @@ impl<'a> GroupScope<'a> {
         let earlier =
             unfinished.and_then(|deployment| self.established(ctx, deployment.groups.get(self.group().name.as_str())?));
         let scope =
-            earlier.unwrap_or(Self { placement_kind: PlacementKind::Established(self.version.revision()), ..self });
+            earlier.unwrap_or(Self { placement_kind: PlacementKind::PreviousVersion(self.version.revision()), ..self });
         Self { partition: Partition::Established { fills: self.count }, ..scope }
     }
 
     fn established(self, ctx: &JobContext<'a>, rollout: &GroupDeployment) -> Option<Self> {
-        let version = &**ctx.state.version(rollout.established?)?;
+        let version = &**ctx.state.version(rollout.previous_revision?)?;
         let position = version.job.groups.iter().position(|old| old.name == self.group().name)?;
         // An unproven version does not spread to new nodes, and does not grow a service before it is promoted.
         let fills = version.job.kind.is_system() || rollout.is_canarying();
@@ -102,7 +102,7 @@ impl<'a> GroupScope<'a> {
             version,
             position,
             partition,
-            placement_kind: PlacementKind::Established(version.revision()),
+            placement_kind: PlacementKind::PreviousVersion(version.revision()),
             ..self
         })
     }

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::job::{Constraint, Group, Job, JobKind, Operator};
 use drover_model::node::{DriverHealth, Node, NodeInfo, NodeStatus};
 use drover_model::plan::Plan;
-use drover_model::progress::AllocStatus;
 use drover_model::reason::{Remedy, Requirement};
 use drover_model::{AllocId, JobKey, NodeId};
 use drover_state::{JobRecord, JobStatus, State};
@@ -127,8 +127,8 @@ impl<'a> FitCheck<'a> {
         let cpu = asked(|resources| resources.cpu.0) + cores * (capacity.cpu.0 / capacity.cores.len() as u64);
         let mut taken: BTreeSet<_> =
             resources_held.iter().flat_map(|resources| &resources.ports).map(|port| port.number).collect();
-        let statics_free = self.group.ports().filter_map(|port| port.fixed()).all(|number| taken.insert(number));
-        let dynamic = self.group.ports().filter(|port| port.fixed().is_none()).count();
+        let statics_free = self.group.ports().filter_map(|port| port.static_port()).all(|number| taken.insert(number));
+        let dynamic = self.group.ports().filter(|port| port.static_port().is_none()).count();
         held(|resources| resources.cpu.0) + cpu + node.reserved.cpu.0 <= capacity.cpu.0
             && held(|resources| resources.memory.0) + asked(|resources| resources.memory.0) + node.reserved.memory.0
                 <= capacity.memory.0
@@ -148,10 +148,10 @@ impl<'a> FitCheck<'a> {
 /// Whether the active reservation keeps `job` off `node`.
 fn is_reserved_against(state: &State, job: &JobKey, node: NodeId) -> bool {
     let order = |record: &JobRecord| (u32::MAX - record.job().priority, record.wanted_since);
-    let claimants = state.jobs().map(|(_, record)| record).filter(|record| record.backlog.claim.is_some());
+    let claimants = state.jobs().map(|(_, record)| record).filter(|record| record.backlog.reservation.is_some());
     let own = state.job(job).unwrap();
     claimants.min_by_key(|record| order(record)).is_some_and(|holder| {
-        holder.backlog.claim == Some(node)
+        holder.backlog.reservation == Some(node)
             && own.wanted_since > holder.wanted_since
             && own.job().priority <= holder.job().priority
     })
@@ -313,7 +313,7 @@ pub(super) fn check_waiting(state: &State) {
                 .unplaced
                 .iter()
                 .filter(|unplaced| *unplaced.group == group.name)
-                .map(|unplaced| unplaced.copies)
+                .map(|unplaced| unplaced.count)
                 .sum::<u32>();
             if !job.kind.is_system() {
                 let missing = (0..count).filter(|&index| !record.has_succeeded_before(&group.name, index, None));
@@ -365,7 +365,10 @@ pub(super) fn check_drained(state: &State, now: drover_model::Timestamp) {
     for (node, drain) in state.nodes(..).filter_map(|node| Some((node, node.draining()?))) {
         let waits = crate::Explainer::default().drain_waits(state, node.id(), now);
         assert!(!waits.is_empty(), "the drain of {} waits for nothing", node.info.name);
-        assert!(drain.ends.is_none() || node.status == NodeStatus::Down, "a deadline was not kept: {waits:?}");
+        assert!(
+            drain.force_deadline.is_none() || node.status == NodeStatus::Down,
+            "a deadline was not kept: {waits:?}"
+        );
     }
 }
 
@@ -403,12 +406,12 @@ fn apply_remedy(case: &mut FitCheck, node: &mut Node, remedy: &Remedy) {
     let info = std::sync::Arc::make_mut(&mut node.info);
     match remedy {
         // Cores count as shares of the total CPU, so add CPU by lowering the reservation.
-        Remedy::MoreRoom { node, cpu, memory, disk } if node.id == info.id => {
+        Remedy::MoreCapacity { node, cpu, memory, disk } if node.id == info.id => {
             info.reserved.cpu -= *cpu;
             info.capacity.memory += *memory;
             info.capacity.disk += *disk;
         }
-        Remedy::MoreRoom { .. } | Remedy::Preemption { .. } | Remedy::EitherKey { .. } => {}
+        Remedy::MoreCapacity { .. } | Remedy::Preemption { .. } | Remedy::EitherKey { .. } => {}
         Remedy::Without { condition, .. } => match &condition.requirement {
             Requirement::Up => node.status = NodeStatus::Ready,
             Requirement::Eligible => node.eligible = true,

@@ -1,11 +1,11 @@
 //! The checker's part for deployments: which version may be placed, and how many running allocations a plan may
 //! replace.
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, Deployment, DeploymentPhase, GroupDeployment};
 use drover_model::job::Job;
 use drover_model::plan::Plan;
-use drover_model::progress::AllocStatus;
 use drover_state::{JobRecord, State};
 
 fn rollout<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<(&'a Deployment, &'a GroupDeployment)> {
@@ -14,14 +14,14 @@ fn rollout<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<(&'a
 }
 
 fn is_held((deployment, rollout): &(&Deployment, &GroupDeployment)) -> bool {
-    let awaits_promotion = rollout.wanted_canaries > 0 && !rollout.promoted;
+    let awaits_promotion = rollout.desired_canaries > 0 && !rollout.promoted;
     awaits_promotion || matches!(deployment.phase, DeploymentPhase::Paused | DeploymentPhase::Failed(_))
 }
 
 /// The earlier version that some of a group's allocations keep running while its rollout is held.
 pub(super) fn held_version<'a>(state: &'a State, record: &JobRecord, group: &str) -> Option<&'a Job> {
     let (_, rollout) = rollout(state, record, group).filter(is_held)?;
-    Some(&state.version(rollout.established?).expect("the established version is kept").job)
+    Some(&state.version(rollout.previous_revision?).expect("the established version is kept").job)
 }
 
 pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
@@ -29,7 +29,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
     let is_system = record.job().kind.is_system();
     for new in plan.place.iter().map(|new| after.alloc(new.id).unwrap()) {
         let unpromoted =
-            rollout(after, record, &new.group).filter(|(_, rollout)| rollout.wanted_canaries > 0 && !rollout.promoted);
+            rollout(after, record, &new.group).filter(|(_, rollout)| rollout.desired_canaries > 0 && !rollout.promoted);
         let may_serve = new.revision != plan.revision || new.is_canary() || unpromoted.is_none();
         assert!(may_serve || is_system, "{} runs a version that is not promoted", new.name());
         assert!(
@@ -50,7 +50,7 @@ pub(super) fn check_plan(before: &State, plan: &Plan, after: &State) {
         }
         let may_go_on = rollout(after, record, &group.name).is_none_or(|(deployment, rollout)| {
             deployment.phase == DeploymentPhase::Running
-                && (is_system || rollout.wanted_canaries == 0 || rollout.promoted)
+                && (is_system || rollout.desired_canaries == 0 || rollout.promoted)
         });
         assert!(may_go_on, "{} replaces copies while its rollout is held", plan.job);
         let new = before

@@ -1,10 +1,10 @@
 //! Deployments: health, deadlines, canaries, reverts and retries.
 
 use drover_model::acl::{AllowDenyList, Namespace};
+use drover_model::alloc::input_wait::{InputWait, UnusedResources};
+use drover_model::alloc::progress::Progress;
 use drover_model::deployment::{AllocHealth, Deployment};
 use drover_model::input::MissingInputs;
-use drover_model::parking::{InputWait, UnusedResources};
-use drover_model::progress::Progress;
 use drover_state::{AccessCommand, Command, DeploymentAction, DeploymentCommand, Retention};
 use serde_json::{Value, json};
 
@@ -364,11 +364,11 @@ fn with_manual_health_only_a_user_moves_the_rollout_on() {
     let [first, old] = [0, 1].map(|index| world.live("web")[index].id);
     assert_eq!(world.versions(), "0 1");
     assert!(world.why("web").contains("waits for a user to say whether its new copies are healthy"));
-    assert!(world.deployment_action(DeploymentAction::Judge { healthy: vec![old], unhealthy: vec![] }).is_err());
-    world.deployment_action(DeploymentAction::Judge { healthy: vec![first], unhealthy: vec![] }).unwrap();
+    assert!(world.deployment_action(DeploymentAction::SetHealth { healthy: vec![old], unhealthy: vec![] }).is_err());
+    world.deployment_action(DeploymentAction::SetHealth { healthy: vec![first], unhealthy: vec![] }).unwrap();
     assert_eq!(world.versions(), "1 1");
     let second = world.live("web")[1].id;
-    world.deployment_action(DeploymentAction::Judge { healthy: vec![], unhealthy: vec![second] }).unwrap();
+    world.deployment_action(DeploymentAction::SetHealth { healthy: vec![], unhealthy: vec![second] }).unwrap();
     assert_eq!((world.latest().status(), world.live("web")[1].health()), ("failed", Some(AllocHealth::Unhealthy)));
 }
 
@@ -390,7 +390,7 @@ fn a_rollout_halts_at_an_alloc_that_waits_for_an_input() {
     world.command(&Command::Reports(world.pending_reports()));
     let waiter = world.live("web")[0].clone();
     let tasks = vec![("t".into(), MissingInputs::new(Vec::new()))];
-    let input_wait = InputWait { number: 1, tasks, ready: false, frees: UnusedResources::All };
+    let input_wait = InputWait { number: 1, tasks, ready: false, unused: UnusedResources::All };
     world.report(&waiter, Progress { input_wait: Some(Box::new(input_wait)), ..Progress::default() });
     let others: Vec<_> = world.pending_reports().into_iter().filter(|report| report.alloc != waiter.id).collect();
     world.command(&Command::Reports(others));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
+use drover_model::node::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_state::{Command, DrainAction, DrainCommand, JobStatus, Outcome, Rejection};
 use serde_json::json;
 
@@ -32,7 +32,12 @@ impl World {
     }
 
     pub(super) fn order(&mut self, node: &str, order: DrainAction) {
-        self.command(&Command::Drain(DrainCommand { node: node_id(node), order, accessor: None, meta: [].into() }));
+        self.command(&Command::Drain(DrainCommand {
+            node: node_id(node),
+            action: order,
+            accessor: None,
+            meta: [].into(),
+        }));
     }
 
     pub(super) fn drain(&mut self, node: &str, deadline: DrainDeadline) {

@@ -1,7 +1,7 @@
 //! Edits of services, which apply in place.
 
-use drover_model::progress::Progress;
-use drover_model::service::{CheckState, Health, Registration};
+use drover_model::alloc::progress::Progress;
+use drover_model::alloc::service::{CheckState, Health, Registration};
 use serde_json::json;
 
 use super::fixtures::{Spec, key, service};
@@ -87,7 +87,7 @@ fn an_unregistered_service_is_something_to_do_and_a_failing_check_is_not() {
     assert!(why(&world).is_healthy());
 
     let alloc = &world.live("web")[1];
-    let services = vec![Registration { fault: Some("Consul refuses it".into()), ..Registration::default() }];
+    let services = vec![Registration { error: Some("Consul refuses it".into()), ..Registration::default() }];
     world.report(alloc, Progress { services, ..alloc.progress.clone() });
     assert!(why(&world).all_running() && !why(&world).is_healthy(), "{}", why(&world));
 }

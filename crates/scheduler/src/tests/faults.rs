@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::progress::{AllocStatus, StartBlocker};
+use drover_model::alloc::progress::{AllocStatus, StartBlocker};
 use drover_state::{Command, JobStatus, Retention};
 use serde_json::{Value, json};
 

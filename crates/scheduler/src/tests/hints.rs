@@ -61,7 +61,7 @@ fn only_the_first_few_jobs_that_stay_away_from_another_are_named() {
         world.run(&service(name).rule("", "away_from", "*"));
     }
     world.run(&service("late"));
-    assert_eq!(world.record("late").backlog.unplaced[0].hurdles.len(), 4);
+    assert_eq!(world.record("late").backlog.unplaced[0].filters.len(), 4);
     assert_says(&world, "late", "the away_from rules of 2 more jobs  rules out the last 2");
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use drover_model::alloc::progress::{AllocStatus, Progress};
 use drover_model::launch::{Children, Dispatch};
-use drover_model::progress::{AllocStatus, Progress};
 use drover_state::{Command, JobRecord, JobStatus, LaunchCommand, Outcome, Retention};
 use serde_json::json;
 
@@ -53,7 +53,7 @@ impl World {
 
     /// The status of each of the parent's recent launches, oldest first.
     pub(super) fn launches(&self, parent: &str) -> Vec<String> {
-        self.record(parent).launches.as_ref().unwrap().recent.iter().rev().map(|launch| launch.standing()).collect()
+        self.record(parent).launches.as_ref().unwrap().recent.iter().rev().map(|launch| launch.status()).collect()
     }
 
     /// Why `command` is refused. It must change nothing.

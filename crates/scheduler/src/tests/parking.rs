@@ -1,7 +1,7 @@
 //! Allocations that wait for the inputs of their templates, or for their turn to restart.
 
-use drover_model::parking::{InputWait, UnusedResources};
-use drover_model::progress::Progress;
+use drover_model::alloc::input_wait::{InputWait, UnusedResources};
+use drover_model::alloc::progress::Progress;
 use drover_model::{Mhz, Mib};
 
 use super::fixtures::{batch, service};
@@ -9,7 +9,7 @@ use super::world::World;
 
 impl World {
     fn report_input_wait(&mut self, job: &str, number: u32, ready: bool, frees: UnusedResources) {
-        let input_wait = InputWait { number, tasks: Vec::new(), ready, frees };
+        let input_wait = InputWait { number, tasks: Vec::new(), ready, unused: frees };
         self.report(&self.only(job), Progress { input_wait: Some(Box::new(input_wait)), ..Progress::default() });
     }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::{DrainDeadline, DrainSpec};
+use drover_model::alloc::progress::{AllocStatus, StartBlocker};
+use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::plan::{Algorithm, Plan};
-use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::{Job, Mhz, Mib};
 use drover_state::{Command, DeploymentAction, DeploymentCommand, DrainAction, DrainCommand, Retention};
 use fastrand::Rng;
@@ -168,12 +168,7 @@ impl Run {
             40..45 => self.world.apply(&Command::NodesDown(vec![node])),
             45..48 if has_node => {
                 let action = DrainAction::Cancel { make_eligible: coin };
-                self.world.apply(&Command::Drain(DrainCommand {
-                    node,
-                    order: action,
-                    accessor: None,
-                    meta: [].into(),
-                }));
+                self.world.apply(&Command::Drain(DrainCommand { node, action, accessor: None, meta: [].into() }));
                 self.world.apply(&Command::SetEligibility { node, eligible: coin });
             }
             88..91 if has_node => {
@@ -183,12 +178,7 @@ impl Run {
                     DrainDeadline::After(Duration::from_secs(30)),
                 ]);
                 let action = DrainAction::Start(DrainSpec { deadline, ignore_system: coin, move_volumes: false });
-                self.world.apply(&Command::Drain(DrainCommand {
-                    node,
-                    order: action,
-                    accessor: None,
-                    meta: [].into(),
-                }));
+                self.world.apply(&Command::Drain(DrainCommand { node, action, accessor: None, meta: [].into() }));
             }
             48 if has_node => self.world.apply(&Command::PurgeNode(node)),
             49..53 if has_job => {
@@ -243,7 +233,7 @@ impl Run {
             let why = Explainer::default().explain(state, job, None, *now);
             for unplaced in why.groups.iter().filter_map(|group| group.unplaced.as_ref()) {
                 assert_eq!(
-                    unplaced.hurdles.iter().map(|filter_step| filter_step.ruled_out).sum::<u32>(),
+                    unplaced.filters.iter().map(|filter_step| filter_step.ruled_out).sum::<u32>(),
                     unplaced.nodes,
                     "{why}"
                 );

@@ -1,8 +1,8 @@
 //! What `why` says.
 
 use drover_model::Mib;
-use drover_model::event::{Exit, TaskEvent, TaskEventKind};
-use drover_model::progress::{AllocStatus, Progress, TaskState};
+use drover_model::alloc::event::{Exit, TaskEvent, TaskEventKind};
+use drover_model::alloc::progress::{AllocStatus, Progress, TaskState};
 use drover_state::Command;
 use insta::assert_snapshot;
 use serde_json::json;
@@ -39,7 +39,7 @@ fn a_key_that_no_node_has_gets_a_suggestion() {
     world.submit(&service("typo").on("rakc", "r1"));
     world.submit(&service("family").on("kernel.name", "linux"));
     world.submit(&service("novel").on("colour", "red"));
-    let advice = |job| world.record(job).backlog.unplaced[0].hurdles[0].unknown_keys[0].to_string();
+    let advice = |job| world.record(job).backlog.unplaced[0].filters[0].unknown_keys[0].to_string();
     assert_eq!(advice("typo"), "No node has meta.rakc. Did you mean meta.rack?");
     assert_eq!(advice("family"), "No node has meta.kernel.name. Did you mean attr.kernel.name?");
     assert_eq!(advice("novel"), "No node has meta.colour.");

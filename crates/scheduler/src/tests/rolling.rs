@@ -1,6 +1,6 @@
 //! Edits, and nodes that stop matching.
 
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use serde_json::json;
 
 use super::fixtures::{Spec, batch, job, node, service};
@@ -195,7 +195,7 @@ fn a_preview_covers_the_whole_rollout_and_distinguishes_an_edit_in_place_from_no
     world.configure(|config| config.preemption.service = true);
     let grown = Explainer::default().preview(&world.state, &trio.count(7).build(), None, false, world.now).unwrap();
     assert_eq!(grown.groups["g"], Updates { place: 4, in_place: 3, preemptions: 1, ..none });
-    assert_eq!((grown.unplaced[0].copies, grown.preempted), (2, world.live("filler")));
+    assert_eq!((grown.unplaced[0].count, grown.preempted), (2, world.live("filler")));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Claims on volumes, and their one writer.
 
-use drover_model::drain::DrainDeadline;
+use drover_model::alloc::progress::{AllocStatus, StartBlocker};
+use drover_model::node::drain::DrainDeadline;
 use drover_model::node::{DriverHealth, NodeInfo};
 use drover_model::privilege::Privilege;
-use drover_model::progress::{AllocStatus, StartBlocker};
 use drover_model::volume::{HostVolume, Sharing};
 use drover_state::{Command, Retention, VolumeCommand};
 use serde_json::{Value, json};
@@ -186,7 +186,7 @@ fn a_canary_goes_to_the_volume_of_an_allocation_that_has_yet_to_begin() {
     world.join_as(node_with("a", &["data"], None));
     world.submit(&spec);
     world.join_as(node_with("b", &["data"], None));
-    world.block_start(&world.only("db"), StartBlocker::Room { holders: Vec::new() });
+    world.block_start(&world.only("db"), StartBlocker::ResourcesHeld { holders: Vec::new() });
     world.submit(&spec.command("v2"));
     assert!(world.live("db").iter().all(|alloc| alloc.node == node_id("a")), "{}", world.nodes_of("db"));
 }

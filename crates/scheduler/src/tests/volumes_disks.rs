@@ -1,6 +1,6 @@
 //! Sticky disks: they outlast stops, hold up drains, and are waited for.
 
-use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
+use drover_model::node::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_state::{DrainAction, Retention};
 use serde_json::json;
 

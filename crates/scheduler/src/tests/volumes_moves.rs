@@ -1,7 +1,7 @@
 //! The stages of a volume's move, as the scheduler and a drain see them. The tests stand in for the mover.
 
 use drover_model::MoveId;
-use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
+use drover_model::node::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::plan::MoveOrder;
 use drover_model::volume::{VolumeMove, VolumeStatus};
 use drover_state::{Command, DrainAction, VolumeCommand};

@@ -1,6 +1,6 @@
 //! Volumes under edits that come while an earlier change is still under way.
 
-use drover_model::progress::{AllocStatus, Progress};
+use drover_model::alloc::progress::{AllocStatus, Progress};
 use drover_model::volume::Sharing;
 use serde_json::json;
 

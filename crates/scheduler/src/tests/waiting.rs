@@ -60,7 +60,7 @@ fn a_node_is_reserved_only_while_ending_batch_work_will_free_enough() {
     world.run(&service("small").memory(200));
     assert_eq!(world.nodes_of("small"), "");
     world.run(&service("vip").memory(200).priority(55));
-    assert_eq!((world.record("large").backlog.claim, world.nodes_of("small")), (None, "a".into()));
+    assert_eq!((world.record("large").backlog.reservation, world.nodes_of("small")), (None, "a".into()));
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::Alloc;
-use drover_model::event::{Exit, TaskEvent, TaskEventKind};
+use drover_model::alloc::event::{Exit, TaskEvent, TaskEventKind};
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress, StartBlocker, TaskPhase, TaskState};
 use drover_model::node::NodeInfo;
 use drover_model::plan::{Plan, SchedulerConfig};
-use drover_model::progress::{AllocReport, AllocStatus, Progress, StartBlocker, TaskPhase, TaskState};
 use drover_model::{EvalId, Timestamp};
 use drover_state::{Change, Command, JobRecord, Retention, State};
 
@@ -160,7 +160,9 @@ impl World {
                     self.ending(alloc, AllocStatus::Failed, Exit::Signal(2))
                 }
                 Some(_) => self.ending(alloc, AllocStatus::Complete, Exit::Signal(2)),
-                None if alloc.progress.status == AllocStatus::Running || alloc.progress.hold.is_some() => return None,
+                None if alloc.progress.status == AllocStatus::Running || alloc.progress.blocker.is_some() => {
+                    return None;
+                }
                 None => self.running(alloc),
             };
             Some(AllocReport { alloc: alloc.id, progress })
@@ -201,7 +203,7 @@ impl World {
     }
 
     pub(super) fn block_start(&mut self, alloc: &Alloc, hold: StartBlocker) {
-        self.report(alloc, Progress { hold: Some(Box::new(hold)), ..Progress::default() });
+        self.report(alloc, Progress { blocker: Some(Box::new(hold)), ..Progress::default() });
     }
 
     pub(super) fn record(&self, job: &str) -> &JobRecord {
@@ -229,7 +231,7 @@ impl World {
     }
 
     pub(super) fn queued(&self, job: &str) -> u32 {
-        self.record(job).backlog.unplaced.iter().map(|unplaced| unplaced.copies).sum()
+        self.record(job).backlog.unplaced.iter().map(|unplaced| unplaced.count).sum()
     }
 
     pub(super) fn why(&self, job: &str) -> String {

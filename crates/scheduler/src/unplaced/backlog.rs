@@ -31,8 +31,9 @@ pub(crate) fn remaining_backlog(
     let waiting = failed_groups.iter().filter(|failed| failed.count > 0);
     let same_counts = waiting
         .map(|failed| (failed.group(), failed.count))
-        .eq(old.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.copies)));
-    let is_on_record = same_counts && (retry_at, reservation, deferred) == (old.retry_at, old.claim, old.deferred);
+        .eq(old.unplaced.iter().map(|unplaced| (&*unplaced.group, unplaced.count)));
+    let is_on_record =
+        same_counts && (retry_at, reservation, deferred) == (old.retry_at, old.reservation, old.deferred);
     if is_on_record && builder.is_empty() && !ctx.record.unplanned {
         return None;
     }
@@ -42,13 +43,13 @@ pub(crate) fn remaining_backlog(
     };
     let unplaced: Vec<_> = waiting.map(reasons).collect();
     let blocked = (!unplaced.is_empty()).then(|| old.blocked.unwrap_or_else(|| EvalId::from_bits(builder.ids.id())));
-    Some(Backlog { unplaced, blocked, retry_at, deferred, claim: reservation })
+    Some(Backlog { unplaced, blocked, retry_at, deferred, reservation })
 }
 
 /// The node to reserve: one where an unplaced allocation fits once batch work has ended. The current reservation is
 /// kept while it is still valid.
 fn reservation(ctx: &JobContext, failed_groups: &[FailedPlacements], cluster: &Cluster) -> Option<NodeId> {
-    let before = ctx.record.backlog.claim;
+    let before = ctx.record.backlog.reservation;
     let slot = before.and_then(|node| cluster.slot(node));
     // Only the first reservation in the queue has any effect, so updating the others would only cost writes.
     let is_dormant =

@@ -46,7 +46,7 @@ impl Check {
 
     /// Whether a user can remove the condition, by editing the job or repairing nodes.
     fn can_be_lifted(&self) -> bool {
-        use Requirement::{Constraint, Consul, Datacenters, Driver, Eligible, Network, Permit, Pool, Up, Volume};
+        use Requirement::{Constraint, Consul, Datacenters, Driver, Eligible, Network, Pool, Privilege, Up, Volume};
         matches!(
             self.condition.requirement,
             Up | Eligible
@@ -54,7 +54,7 @@ impl Check {
                 | Datacenters(_)
                 | Driver(_)
                 | Consul
-                | Permit { .. }
+                | Privilege { .. }
                 | Network(_)
                 | Volume(_)
                 | Constraint(_)
@@ -99,12 +99,12 @@ impl<'s> FeasibilityReport<'s> {
         for (requirement, passes) in away_from_checks(candidates, cluster) {
             add(requirement, None, passes);
         }
-        add(Requirement::Willing, None, cluster.all_but(&candidates.refusing));
+        add(Requirement::NoRecentRefusal, None, cluster.all_but(&candidates.refusing));
         for (requirement, path, passes) in resource_checks(reconciler, &candidates.required, cluster) {
             add(requirement, Some(path), passes);
         }
         if let Some((job, slot)) = candidates.reserved.as_ref().filter(|(_, slot)| !current_nodes.contains(*slot)) {
-            add(Requirement::NotKeptFor(job.clone()), None, cluster.nodes_where(|other| other != *slot));
+            add(Requirement::NotReservedFor(job.clone()), None, cluster.nodes_where(|other| other != *slot));
         }
         report
     }
@@ -195,7 +195,7 @@ impl<'s> FeasibilityReport<'s> {
         self.least_short(&nodes)
             .into_iter()
             .map(|slot| self.near_miss(slot))
-            .filter(|miss| !miss.lacks.is_empty())
+            .filter(|miss| !miss.unmet.is_empty())
             .collect()
     }
 
@@ -213,7 +213,7 @@ impl<'s> FeasibilityReport<'s> {
             UnmetCondition { has: particular.or(unmet.has), ..unmet }
         };
         let failed = self.checks.iter().enumerate().filter(|(_, check)| !check.passes.contains(slot));
-        NearMiss { node: row.reference(), lacks: failed.map(describe).collect() }
+        NearMiss { node: row.reference(), unmet: failed.map(describe).collect() }
     }
 
     pub(crate) fn remedies(&self, scope: &NodeSet) -> Vec<Remedy> {
@@ -222,7 +222,7 @@ impl<'s> FeasibilityReport<'s> {
             let row = self.cluster.row(slot);
             let Resources { cpu, memory, disk } =
                 Some(row.shortfall(self.required)).filter(|resources| !resources.is_empty())?;
-            Some(Remedy::MoreRoom { node: row.reference(), cpu, memory, disk })
+            Some(Remedy::MoreCapacity { node: row.reference(), cpu, memory, disk })
         });
         let without =
             self.checks.iter().filter(|check| check.can_be_lifted() && !scope.is_subset(&check.passes)).filter_map(
@@ -269,10 +269,10 @@ fn away_from_checks(candidates: &CandidateNodes, cluster: &Cluster) -> Vec<(Requ
     let mut placed = candidates.excluded_by.iter().filter(|(_, nodes)| !nodes.is_clear());
     let named = placed.by_ref().take(NAMED_MAX);
     let mut checks: Vec<_> =
-        named.map(|(job, nodes)| (Requirement::Shunned(job.clone()), cluster.all_but(nodes))).collect();
+        named.map(|(job, nodes)| (Requirement::AvoidedBy(job.clone()), cluster.all_but(nodes))).collect();
     let mut passes = cluster.present.clone();
     let more = placed.inspect(|(_, nodes)| passes.difference_with(nodes)).count() as u32;
-    checks.extend((more > 0).then_some((Requirement::ShunnedByMore(more), passes)));
+    checks.extend((more > 0).then_some((Requirement::AvoidedByMore(more), passes)));
     checks
 }
 
@@ -366,7 +366,7 @@ fn unmet_condition(
             _ => "no such network".to_owned(),
         }),
         Requirement::Volume(request) => request.on(&row.node.info).err().map(|unmet| unmet.to_string()),
-        Requirement::Permit { permit: privilege, .. } => {
+        Requirement::Privilege { permit: privilege, .. } => {
             Some(format!("no {} in its plugin block", privilege.setting()))
         }
         Requirement::Driver(driver) => Some(match row.node.info.drivers.get(driver) {

@@ -127,9 +127,9 @@ impl<'s> FailedPlacements<'s> {
     pub(crate) fn summary(&self) -> Unplaced {
         Unplaced {
             group: self.group().into(),
-            copies: self.count,
+            count: self.count,
             nodes: self.scope.count_ones(..) as u32,
-            hurdles: Vec::new(),
+            filters: Vec::new(),
             nearest: Vec::new(),
             remedies: Vec::new(),
             data: Vec::new(),
@@ -168,7 +168,7 @@ impl<'s> FailedPlacements<'s> {
             report.add(self.candidates.storage.conditions(ctx, builder, request, &self.scope));
         }
         let unplaced = Unplaced {
-            hurdles: report.filter_steps(&self.scope),
+            filters: report.filter_steps(&self.scope),
             nearest: report.nearest(&self.scope),
             remedies: report.remedies(&self.scope).into_iter().chain(self.preemption(ctx, builder)).collect(),
             data: diagnosed.iter().take(1).flat_map(|request| self.candidates.storage.notes(ctx, request)).collect(),

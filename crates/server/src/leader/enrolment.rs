@@ -5,7 +5,7 @@ use drover_model::{ALL_POOL, NodeId, Timestamp};
 use drover_protocol::authority::{Issued, Role};
 use drover_protocol::handshake::{Caller, JoinRequest, Refusal};
 use drover_protocol::secret::digest;
-use drover_protocol::session::SEATS_MAX;
+use drover_protocol::session::NODES_PER_AGENT_MAX;
 use drover_state::{Command, State, TrustCommand};
 
 use super::LeaderState;
@@ -39,8 +39,10 @@ fn decide_enrolment(
     now: Timestamp,
 ) -> Result<Enrolment, Refusal> {
     let JoinRequest { secret, name, pool, node_count } = join_request;
-    if pool == ALL_POOL || !(1..=SEATS_MAX).contains(node_count) {
-        return Err(Refusal::Unable(format!("an agent is 1 to {SEATS_MAX} nodes, in a pool other than {ALL_POOL:?}")));
+    if pool == ALL_POOL || !(1..=NODES_PER_AGENT_MAX).contains(node_count) {
+        return Err(Refusal::Unable(format!(
+            "an agent is 1 to {NODES_PER_AGENT_MAX} nodes, in a pool other than {ALL_POOL:?}"
+        )));
     }
     let asked = Enrolment { joined_as: name.clone(), pool: pool.clone(), node_name: None, node_count: *node_count };
     let allowed = match (state.enrolment(node), secret) {

@@ -144,7 +144,7 @@ fn concerns_node(before: Option<&Alloc>, after: Option<&Alloc>) -> bool {
             alloc.revision,
             alloc.is_canary(),
             alloc.stop,
-            alloc.skips_delays,
+            alloc.no_shutdown_delay,
             alloc.awaits_previous,
             alloc.unconfirmed,
             alloc.parking,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::AllocReport;
 use drover_model::node::NodeInfo;
-use drover_model::progress::AllocReport;
 use drover_model::volume::{Backing, Sharing};
 use drover_model::{AllocId, Format, NodeId};
 use drover_protocol::handshake::Caller;
@@ -255,7 +255,7 @@ fn assign(state: &State, workloads: &crate::Workloads, changed: &mut impl Iterat
             restart_turn: alloc.restart_turn,
             canary: alloc.is_canary(),
             stop: alloc.stop.map(|cause| cause.as_read_by(format)),
-            skips_delays: alloc.skips_delays,
+            skips_delays: alloc.no_shutdown_delay,
             ended: alloc.has_ended(),
             unconfirmed: alloc.unconfirmed,
             memory_oversubscription: state.scheduler_config().memory_oversubscription,

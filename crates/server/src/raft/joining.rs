@@ -168,7 +168,7 @@ async fn try_once(server: &Server) -> Result<BTreeSet<String>, StartError> {
             adopt_incarnation(server, incarnation).await?;
             match Peer::new(&server.dialer, &leader).join(incarnation, server.id, server.member.clone()).await {
                 Ok(JoinResponse::Underway) => {}
-                Ok(JoinResponse::DuplicateId(address)) => return Err(StartError::Twin(address)),
+                Ok(JoinResponse::DuplicateId(address)) => return Err(StartError::DuplicateId(address)),
                 Ok(JoinResponse::Retired) => return Err(StartError::Retired),
                 Err(error) => problems.extend([format!("cannot join the leader at {leader}: {error}")]),
             }

@@ -57,7 +57,7 @@ async fn open_source(
     node: NodeId,
 ) -> Result<Result<CallSender, CallError>, LinkError> {
     loop {
-        match server.call(node, Call::Pack { alloc: previous }).await {
+        match server.call(node, Call::SendDisk { alloc: previous }).await {
             Ok(source) => return Ok(Ok(source)),
             Err(ServerError::NodeAway(_)) if is_worth_waiting(server, alloc, node) => {}
             Err(ServerError::NodeAway(_)) => {

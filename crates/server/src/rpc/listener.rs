@@ -61,7 +61,8 @@ async fn serve_connection(
     from: SocketAddr,
     permit: (OwnedSemaphorePermit, OwnedSemaphorePermit),
 ) -> Result<(), HandshakeError> {
-    let (caller, request) = Caller::greet(stream, &server.dialer.identity, &server.config.key, server.epoch()).await?;
+    let (caller, request) =
+        Caller::handshake(stream, &server.dialer.identity, &server.config.key, server.epoch()).await?;
     drop(permit);
     let leader_state = match authorise(server, &caller, &request) {
         Ok(leader_state) => leader_state,
@@ -94,7 +95,7 @@ async fn serve_connection(
                 None => caller.refuse(Refusal::Unable("nobody waits for that call".into())).await?,
             }
         }
-        (Request::Inherit { heir: alloc, forebear: previous }, Some(_)) => {
+        (Request::MigrateDisk { alloc, previous }, Some(_)) => {
             disk_migration::relay(server, caller, alloc, previous).await?
         }
         (Request::Watch(input), Some(_)) => watches::serve(server, caller, input).await?,
@@ -131,7 +132,7 @@ fn authorise(server: &Server, caller: &Caller, request: &Request) -> Result<Opti
         Request::Http { .. }
         | Request::Https { .. }
         | Request::Callback { .. }
-        | Request::Inherit { .. }
+        | Request::MigrateDisk { .. }
         | Request::Watch(_)
         | Request::Sign { .. }
         | Request::Variables

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drover_model::NodeId;
-use drover_model::drain::DrainSpec;
+use drover_model::node::drain::DrainSpec;
 use drover_protocol::handshake::Refusal;
 use drover_state::{Command, DrainAction, DrainCommand, State};
 use tokio::time::timeout;
@@ -17,7 +17,7 @@ const WAIT_MAX: Duration = Duration::from_secs(5);
 pub(crate) async fn follow(server: &Server, node: NodeId, spec: Option<DrainSpec>) -> Result<bool, Refusal> {
     if let Some(spec) = spec {
         let meta = [("message".to_owned(), "shutting down".to_owned())].into();
-        let command = DrainCommand { node, order: DrainAction::Start(spec), accessor: None, meta };
+        let command = DrainCommand { node, action: DrainAction::Start(spec), accessor: None, meta };
         server.write(Command::Drain(command)).await?;
     }
     let is_over = |state: &State| state.node(node).is_none_or(|node| node.draining().is_none());

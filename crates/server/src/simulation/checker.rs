@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::node::NodeStatus;
-use drover_model::progress::AllocStatus;
 use drover_model::{Index, Job, Mib};
 use drover_state::State;
 use serde_json::json;

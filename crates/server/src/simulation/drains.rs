@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
-use drover_model::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::job::JobKind;
 use drover_model::node::Node;
-use drover_model::progress::AllocStatus;
+use drover_model::node::drain::{DrainDeadline, DrainSpec, DrainStage};
 use drover_model::{EvalId, NodeId};
 use drover_state::{Command, DrainAction, DrainCommand, State};
 
@@ -22,7 +22,7 @@ fn has_no_deadline(node: &Node) -> bool {
 }
 
 pub(super) fn command(node: NodeId, order: DrainAction) -> Command {
-    Command::Drain(DrainCommand { node, order, accessor: None, meta: BTreeMap::new() })
+    Command::Drain(DrainCommand { node, action: order, accessor: None, meta: BTreeMap::new() })
 }
 
 fn start(node: NodeId, deadline: DrainDeadline) -> Command {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use drover_model::alloc::progress::AllocReport;
 use drover_model::node::{Capacity, DriverHealth, NodeInfo};
-use drover_model::progress::AllocReport;
 use drover_model::{AllocId, DEFAULT_POOL, Mhz, Mib};
 use drover_protocol::Clock;
 use drover_protocol::uplink::{self, Event, Uplink};
@@ -82,7 +82,7 @@ pub(super) async fn run(config: uplink::Config, rack: String, node_state: Arc<Mu
             Ok(()) = membership.changed() => node_state.lock().membership = membership.borrow().clone(),
             Some(event) = events.recv() => match event {
                 Event::Assigned(assigned) => {
-                    syncs += u64::from(assigned.whole);
+                    syncs += u64::from(assigned.is_complete);
                     for report in node_state.lock().apply_assignments(assigned) { uplink.report(report); }
                 }
                 Event::Call { call, link, .. } => tasks.push(calls.answer(call, link).boxed()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::volume::{Dynamic, HostVolume};
 use drover_model::{AllocId, NodeId, VolumeId};
 use drover_protocol::call::{Call, CallError, CallResponder, Input, Output, Reply, VolumeAction, VolumeUsage};
@@ -69,7 +69,7 @@ impl<'a> Calls<'a> {
             Call::DeleteVolume { id } => self.delete(id),
             Call::MarkMoved { id, to } => self.mark_moved(id, to),
             Call::Volume { id, action } => self.work_on(id, action, &mut link).await,
-            Call::Pack { alloc } => self.pack(alloc, &mut link).await,
+            Call::SendDisk { alloc } => self.pack(alloc, &mut link).await,
             _ => return,
         };
         link.send(&outcome.unwrap_or_else(Reply::Failed)).await.ok();
@@ -174,7 +174,7 @@ impl<'a> Calls<'a> {
 
 /// Returns `None` if the data is gone for good.
 async fn fetch(uplink: &Uplink, alloc_id: AllocId, previous: AllocId) -> Result<Option<Contents>, CallError> {
-    let mut link = match uplink.inherit(alloc_id, previous).await {
+    let mut link = match uplink.fetch_disk(alloc_id, previous).await {
         Err(Unreachable::Server { cause: HandshakeError::Refused(Refusal::Unable(_)), .. }) => return Ok(None),
         link => link.map_err(failed)?,
     };

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::AllocId;
-use drover_model::event::{TaskEvent, TaskEventKind};
+use drover_model::alloc::event::{TaskEvent, TaskEventKind};
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
 use drover_model::job::Group;
-use drover_model::progress::{AllocReport, AllocStatus, Progress, TaskPhase, TaskState};
 use drover_model::volume::HostVolume;
 use drover_protocol::session::Assignment;
 use drover_protocol::uplink::{Assigned, HEARTBEATS_PER_SILENCE, Membership};
@@ -129,7 +129,7 @@ impl NodeState {
     /// Applies the leader's assignments, and returns the reports that they call for directly.
     pub(super) fn apply_assignments(
         &mut self,
-        Assigned { whole, allocs, forgotten, .. }: Assigned,
+        Assigned { is_complete: whole, allocs, forgotten, .. }: Assigned,
     ) -> Vec<AllocReport> {
         for (id, local) in &mut self.allocs {
             let is_unlisted = whole && allocs.iter().all(|alloc| alloc.id != *id);

@@ -1,8 +1,8 @@
 //! Rollouts under faults, and what must hold of them at every step.
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::alloc::{Alloc, StopCause};
 use drover_model::deployment::{AllocHealth, DeploymentPhase};
-use drover_model::progress::AllocStatus;
 use drover_model::{DeploymentId, EvalId, JobKey};
 use drover_state::{Command, DeploymentCommand, State};
 

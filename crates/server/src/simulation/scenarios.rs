@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::node::NodeStatus;
-use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, JobKey};
 use drover_protocol::ClusterKey;
 use drover_protocol::authority::CERTIFICATE_LIFE;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::alloc::StopCause;
-use drover_model::drain::{DrainDeadline, DrainSpec};
+use drover_model::alloc::progress::AllocStatus;
+use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::plan::{MoveOrder, Preemption, SchedulerConfig};
-use drover_model::progress::AllocStatus;
 use drover_model::volume::{HostVolume, MoveStage, Sharing, VolumeStatus};
 use drover_model::{EvalId, Job, JobKey, MoveId, VolumeId};
 use drover_protocol::call::Call;
@@ -144,7 +144,7 @@ fn write(command: Command) -> Request {
 /// Does what `volume delete` does to a stale copy.
 async fn delete_old_copy(server: Server, id: VolumeId) -> Option<()> {
     let state = server.read().await.ok()?;
-    let volume = state.volume(id).filter(|volume| volume.status == VolumeStatus::Stale && volume.is_node_in_step())?;
+    let volume = state.volume(id).filter(|volume| volume.status == VolumeStatus::Stale && volume.is_node_in_sync())?;
     state.check_volume_deletion(id).ok()?;
     if volume.dynamic().is_some() {
         server.call(volume.node()?, Call::DeleteVolume { id }).await.ok()?.recv().await.ok()?;

@@ -161,7 +161,7 @@ async fn perform(server: &Server, leader: &LeaderState, task: Task) -> Result<()
 async fn notify_node(server: &Server, id: VolumeId) -> Option<()> {
     let volume = server.fsm.state().volume(id)?.clone();
     calls::call(server, volume.node()?, Call::MarkMoved { id, to: volume.moved_to }).await.ok()?;
-    let described = server.until(move |state| state.volume(id).is_none_or(|volume| volume.is_node_in_step()));
+    let described = server.until(move |state| state.volume(id).is_none_or(|volume| volume.is_node_in_sync()));
     tokio::time::timeout(RETRY_DELAY, described).await.ok().map(drop)
 }
 

@@ -42,7 +42,8 @@ pub enum DeploymentAction {
     Pause,
     Resume,
     /// Sets the health of allocations. Any unhealthy one fails the deployment.
-    Judge {
+    #[serde(rename = "Judge")]
+    SetHealth {
         healthy: Vec<AllocId>,
         unhealthy: Vec<AllocId>,
     },
@@ -112,9 +113,9 @@ impl State {
         for (name, rollout) in canarying().filter(|(name, _)| groups.is_empty() || groups.contains(&name.to_string())) {
             let healthy =
                 self.canaries(deployment, name).filter(|canary| canary.health() == Some(AllocHealth::Healthy)).count();
-            if healthy < rollout.wanted_canaries as usize {
+            if healthy < rollout.desired_canaries as usize {
                 let group = name.clone();
-                let wanted = rollout.wanted_canaries;
+                let wanted = rollout.desired_canaries;
                 return Err(DeploymentRejection::UnhealthyCanaries { group, healthy, wanted });
             }
         }
@@ -174,7 +175,7 @@ impl Txn<'_> {
             DeploymentAction::Pause => self.put_deployment(Deployment { phase: DeploymentPhase::Paused, ..deployment }),
             DeploymentAction::Resume if deployment.phase == DeploymentPhase::Running => {}
             DeploymentAction::Resume => self.resume(deployment),
-            DeploymentAction::Judge { healthy, unhealthy } => {
+            DeploymentAction::SetHealth { healthy, unhealthy } => {
                 let member = |id| {
                     self.state
                         .alloc(id)

@@ -115,7 +115,7 @@ impl State {
             .deployment_for(record.current.revision())
             .filter(|deployment| deployment.phase != DeploymentPhase::Successful);
         let rollout = unfinished.and_then(|deployment| deployment.groups.get(&alloc.group));
-        alloc.next.is_none() && rollout.is_some_and(|rollout| rollout.established == Some(alloc.revision))
+        alloc.next.is_none() && rollout.is_some_and(|rollout| rollout.previous_revision == Some(alloc.revision))
     }
 
     /// Whether `deployment` belongs to its job's current version.

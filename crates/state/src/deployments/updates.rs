@@ -52,7 +52,7 @@ impl State {
 impl Txn<'_> {
     pub(crate) fn apply_deployment_update(&mut self, plan: &Plan, step: &DeploymentUpdate) {
         match (step, self.state.active_deployment(&plan.job).map(|active| Deployment::clone(active))) {
-            (DeploymentUpdate::Open { id, groups, proven }, None) => {
+            (DeploymentUpdate::Open { id, groups, stable_revision: proven }, None) => {
                 if let Some(record) = self.touch_job(&plan.job) {
                     record.stable.extend(proven);
                 }
@@ -67,13 +67,13 @@ impl Txn<'_> {
                     modified: self.now,
                 });
             }
-            (DeploymentUpdate::Judge { healthy, unhealthy }, Some(mut deployment)) => {
+            (DeploymentUpdate::SetHealth { healthy, unhealthy }, Some(mut deployment)) => {
                 self.set_alloc_health(&mut deployment, healthy, unhealthy);
                 self.put_deployment(deployment);
             }
             (DeploymentUpdate::Promote, Some(deployment)) => self.promote(deployment, &[]),
             (DeploymentUpdate::Succeed, Some(deployment)) => self.succeed(deployment),
-            (DeploymentUpdate::Fail { cause, copies: allocs }, Some(deployment)) => {
+            (DeploymentUpdate::Fail { cause, allocs }, Some(deployment)) => {
                 self.fail(deployment, cause.clone(), allocs.clone())
             }
             (DeploymentUpdate::Open { .. }, Some(_)) | (_, None) => {}
@@ -101,7 +101,7 @@ impl Txn<'_> {
             let Some(rollout) = deployment.groups.get_mut(&alloc.group) else { continue };
             rollout.placed += 1;
             rollout.canaries.extend(alloc.is_canary().then_some(alloc.id));
-            if rollout.progress_by.is_none() {
+            if rollout.require_progress_by.is_none() {
                 rollout.renew_deadline(self.now.at);
             }
         }
@@ -121,8 +121,8 @@ impl Txn<'_> {
                 rollout.unhealthy = rollout.unhealthy.saturating_sub((status.health == AllocHealth::Unhealthy).into());
                 *(if health == AllocHealth::Healthy { &mut rollout.healthy } else { &mut rollout.unhealthy }) += 1;
                 match health {
-                    AllocHealth::Healthy if rollout.healthy >= rollout.target() => rollout.progress_by = None,
-                    AllocHealth::Unhealthy if rollout.progress_by.is_some() => {}
+                    AllocHealth::Healthy if rollout.healthy >= rollout.target() => rollout.require_progress_by = None,
+                    AllocHealth::Unhealthy if rollout.require_progress_by.is_some() => {}
                     _ => rollout.renew_deadline(now),
                 }
                 self.edit_alloc(id, |alloc| {
@@ -185,7 +185,7 @@ impl Txn<'_> {
         for id in pending {
             self.edit_alloc(id, |alloc| alloc.start_health_wait(now));
         }
-        let timed = deployment.groups.values_mut().filter(|rollout| rollout.progress_by.is_some());
+        let timed = deployment.groups.values_mut().filter(|rollout| rollout.require_progress_by.is_some());
         for rollout in timed {
             rollout.renew_deadline(now);
         }
@@ -196,10 +196,10 @@ impl Txn<'_> {
         let Some(record) = self.touch_job(&deployment.job) else { return };
         record.stable.insert(deployment.revision);
         for rollout in deployment.groups.values_mut() {
-            rollout.progress_by = None;
+            rollout.require_progress_by = None;
             // The number of nodes may have changed, and some may have lacked capacity.
             if record.job().kind.is_system() {
-                rollout.wanted = rollout.healthy;
+                rollout.desired_total = rollout.healthy;
             }
         }
         self.put_deployment(Deployment { phase: DeploymentPhase::Successful, ..deployment });
@@ -221,7 +221,7 @@ impl Txn<'_> {
             }
             Some(stable) => Revert::To(stable.number),
         });
-        let phase = DeploymentPhase::Failed(Box::new(DeploymentFailure { cause, copies: allocs, revert }));
+        let phase = DeploymentPhase::Failed(Box::new(DeploymentFailure { cause, allocs, revert }));
         self.put_deployment(Deployment { phase, ..deployment });
         if let (Some(Revert::To(_)), Some(stable)) = (revert, stable) {
             self.resubmit(&stable.job, &stable.source, Resubmission::Revert);

@@ -1,7 +1,7 @@
 //! Reports, stops, and allocations that wait for each other.
 
 use drover_model::alloc::StopCause;
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 
 use super::{Fixture, NODE, key};
 use crate::{Command, State};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 
 use super::{Fixture, job};
 use crate::{Command, Retention};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use drover_model::Index;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::job::Job;
-use drover_model::progress::AllocStatus;
 
 use super::{Fixture, job, key};
 use crate::{Command, JobStatus, Outcome, Rejection};

@@ -9,11 +9,11 @@ mod scaling_and_tags;
 
 use std::sync::Arc;
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::alloc::{Alloc, AllocatedResources, StopCause};
 use drover_model::job::Job;
 use drover_model::node::NodeInfo;
 use drover_model::plan::{Backlog, Placement, Plan};
-use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{AllocId, EvalId, JobKey, NodeId, Timestamp};
 use serde_json::json;
 

@@ -26,7 +26,8 @@ fn a_deleted_namespace_leaves_nothing_for_a_later_one_of_its_name() {
     let key = JobKey::new(TEAM, "web");
     fixture.register(Job { namespace: TEAM.into(), ..job("service", "first") });
     let revision = fixture.state.job(&key).unwrap().current.revision();
-    let open = DeploymentUpdate::Open { id: DeploymentId::from_bits(1), groups: Default::default(), proven: None };
+    let open =
+        DeploymentUpdate::Open { id: DeploymentId::from_bits(1), groups: Default::default(), stable_revision: None };
     fixture.apply(Command::Plan(Plan { step: Some(Box::new(open)), ..Plan::empty(key.clone(), revision) }));
     fixture.apply(Command::StopJob { job: key.clone(), purge: true, skip_delays: false, eval: fixture.next_eval() });
     assert_eq!(fixture.state.deployments_of_job(&key).count(), 1);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use drover_model::alloc::Alloc;
 use drover_model::deployment::DeploymentPhase;
 
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::plan::Placement;
-use drover_model::progress::AllocStatus;
 use drover_model::volume::{Claim, Claimed, Owner, OwnerIndex};
 use drover_model::{AllocId, ClaimId, Job, JobKey, NodeId, VolumeId};
 
@@ -93,7 +93,7 @@ impl State {
 /// Whether any task of `alloc` may have started, whether or not the servers have had a report.
 pub(super) fn may_have_run(alloc: &Alloc) -> bool {
     let has_said_no = match alloc.progress.status {
-        AllocStatus::Pending => alloc.progress.hold.is_some() || alloc.is_wholly_parked(),
+        AllocStatus::Pending => alloc.progress.blocker.is_some() || alloc.is_wholly_parked(),
         AllocStatus::Complete | AllocStatus::Failed => true,
         AllocStatus::Running | AllocStatus::Unknown | AllocStatus::Lost => false,
     };

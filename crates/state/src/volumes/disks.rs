@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use drover_model::alloc::Alloc;
-use drover_model::drain::Drain;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::node::drain::Drain;
 use drover_model::volume::{Claim, Claimed, Owner};
 use drover_model::{AllocId, JobKey, NodeId, Timestamp};
 
@@ -77,7 +77,7 @@ impl State {
                 None if record.job().kind.is_system() || !group.ephemeral_disk.is_kept() => false,
                 None if record.unplanned => true,
                 // A failed replacement is rescheduled, but the drain waits for that only until its deadline.
-                None => record.backlog.retry_at.is_some() && drain.ends.is_none_or(|at| now < at),
+                None => record.backlog.retry_at.is_some() && drain.force_deadline.is_none_or(|at| now < at),
             };
             Some(is_coming && self.last_user_of(claim)?.id == alloc.id)
         };

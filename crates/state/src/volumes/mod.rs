@@ -101,7 +101,7 @@ impl Volumes {
         if let Some(node) = record.node() {
             self.by_node.insert(&node, record.id);
         }
-        let is_idle = matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) && record.is_node_in_step();
+        let is_idle = matches!(record.status, VolumeStatus::Ready | VolumeStatus::Stale) && record.is_node_in_sync();
         if !is_idle {
             self.busy.insert(record.id);
         }

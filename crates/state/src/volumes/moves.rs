@@ -148,7 +148,7 @@ impl State {
                 let id = VolumeId::derived(&[&order.id.to_string(), &source.id.to_string()]);
                 let dynamic = Dynamic { id, registered: false, ..self.dynamic_like(source)? };
                 let host_volume = HostVolume { dynamic: Some(dynamic), ..HostVolume::default() };
-                let backing = Backing::Local { node: order.to, folder: host_volume };
+                let backing = Backing::Local { node: order.to, host_volume };
                 Ok(VolumeRecord { id, status, backing, has_arrived: false, ..source.clone() })
             }
         }
@@ -179,7 +179,7 @@ impl State {
         let is_used = || self.allocs_using(target.id).any(|alloc| !alloc.has_stopped());
         let fault = match target.status {
             VolumeStatus::Ready if target.node().is_none() => TargetFault::Shared,
-            VolumeStatus::Ready if !target.is_node_in_step() => TargetFault::BeingDeleted,
+            VolumeStatus::Ready if !target.is_node_in_sync() => TargetFault::BeingDeleted,
             VolumeStatus::Ready if host_volume.read_only => TargetFault::ReadOnly,
             VolumeStatus::Ready if self.claims_on(target.id).next().is_some() || is_used() => TargetFault::InUse,
             VolumeStatus::Ready if source.dynamic().is_some() && terms(source) != terms(target) => {

@@ -93,7 +93,7 @@ impl Txn<'_> {
         let id = host_volume.id(node, name);
         let backing = match &host_volume.sharing {
             Some(sharing) if host_volume.dynamic.is_none() => Backing::Shared(sharing.clone()),
-            _ => Backing::Local { node, folder: host_volume.clone() },
+            _ => Backing::Local { node, host_volume: host_volume.clone() },
         };
         let known = self.state.volume(id).cloned();
         self.put_volume(VolumeRecord {
@@ -107,7 +107,7 @@ impl Txn<'_> {
             modified: self.now,
         });
         self.touch_volumes().offers.insert(&id, node);
-        let described = known.as_ref().and_then(|known| known.folder()?.moved_to);
+        let described = known.as_ref().and_then(|known| known.host_volume()?.moved_to);
         if host_volume.moved_to != described && host_volume.moved_to != known.as_ref().and_then(|known| known.moved_to)
         {
             self.recover_move(id, host_volume.moved_to);

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use drover_model::acl::Capability::{self, AllocExec, AllocLifecycle, AllocNodeExec, ReadFs, ReadJob, ReadLogs};
 use drover_model::alloc::Alloc;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase, TaskState};
 use drover_model::job::Task;
-use drover_model::progress::{AllocStatus, TaskPhase, TaskState};
 use drover_model::reason::AllocCondition;
 use maud::{Markup, html};
 use serde_json::json;
@@ -129,7 +129,9 @@ fn tone(kind: &TaskEventKind) -> Tone {
         TaskEventKind::Terminated(exit) if exit.is_success() => Tone::Good,
         TaskEventKind::Terminated(_) | TaskEventKind::DriverFailed(_) | TaskEventKind::Unhealthy { .. } => Tone::Bad,
         _ if kind.fails_task() => Tone::Bad,
-        TaskEventKind::Held(_) | TaskEventKind::AwaitsInputs(_) | TaskEventKind::Restarting { .. } => Tone::Warning,
+        TaskEventKind::StartBlocked(_) | TaskEventKind::AwaitsInputs(_) | TaskEventKind::Restarting { .. } => {
+            Tone::Warning
+        }
         _ => Tone::Idle,
     }
 }
@@ -183,7 +185,7 @@ fn checks(cx: &PageContext, alloc: &Alloc) -> Markup {
             @for service in &alloc.progress.services {
                 li.(of_health(service.health()).0) {
                     b { (service.name) } " " span.mono.soft { (super::services::address(&service.endpoint)) }
-                    @if let Some(fault) = &service.fault { small { "Not registered: " (fault) } }
+                    @if let Some(fault) = &service.error { small { "Not registered: " (fault) } }
                     @for check in &service.checks {
                         small {
                             (check.name) " is " (check.health) ", since " (when(check.since, cx.now))

@@ -147,7 +147,7 @@ fn describe_update(update: &str) -> (Tone, &str) {
 }
 
 /// The HTML that is shown in place of a plan. `report` is the rendered diagnostics.
-pub fn mistakes(report: &str) -> String {
+pub fn errors(report: &str) -> String {
     html! { div.card { div.concern.bad { h2 { "The job cannot be run as it is" } } pre.text { (report) } } }
         .into_string()
 }

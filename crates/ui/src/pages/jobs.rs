@@ -19,7 +19,7 @@ const FILTERS: [(&str, &str, &[Class]); 4] = [
 ];
 
 pub fn list(cx: &PageContext) -> Page {
-    let jobs = &cx.census.jobs;
+    let jobs = &cx.summary.jobs;
     let allowed = cx.namespaces(ListJobs);
     let matches_search = cx.matches_search();
     let namespaces = cx.selected_namespaces(&allowed);
@@ -62,7 +62,7 @@ pub(super) fn rows(cx: &PageContext, jobs: &[&JobKey]) -> Markup {
         @for (key, record) in jobs.iter().filter_map(|&key| Some((key, cx.state.job(key)?))) {
             tr {
                 td { (job_link(key)) }
-                td { (cx.census.jobs.condition(key).badge(record)) }
+                td { (cx.summary.jobs.condition(key).badge(record)) }
                 td.minor { (job::kind(record)) }
                 td {
                     @if !record.current.is_parent() {

@@ -25,7 +25,7 @@ const ALLOCS_MAX: usize = 200;
 const JOBS_MAX: usize = 8;
 
 pub(super) fn show(cx: &PageContext) -> Markup {
-    let nodes = &cx.census.nodes;
+    let nodes = &cx.summary.nodes;
     if nodes.all.len() == 0 {
         return no_nodes();
     }
@@ -85,7 +85,7 @@ impl Map<'_> {
 
     fn chooser(&self, is_opened: bool) -> Markup {
         let own = [Target::Datacenter, Target::Pool, Target::Class];
-        let meta = self.cx.census.nodes.meta_keys.keys().take(META_KEYS_MAX).cloned().map(Target::Meta);
+        let meta = self.cx.summary.nodes.meta_keys.keys().take(META_KEYS_MAX).cloned().map(Target::Meta);
         let mut targets: Vec<_> = own.into_iter().chain(meta).collect();
         if !targets.contains(self.target) {
             targets.push(self.target.clone());
@@ -183,7 +183,7 @@ impl Map<'_> {
         };
         html! {
             div.tiles {
-                @for member in self.cx.census.nodes.members(group) {
+                @for member in self.cx.summary.nodes.members(group) {
                     a.tile.(member.condition().badge().0).{ "f" (member.tenths()) }
                         href=(Link::node(member.node.id())) title=(title(member)) {}
                 }

@@ -1,7 +1,7 @@
 //! The list of nodes, and one node.
 
 use drover_model::acl::Capability::{ReadJob, Write};
-use drover_model::drain::Drain;
+use drover_model::node::drain::Drain;
 use drover_model::node::{DriverHealth, Node};
 use maud::{Markup, html};
 use serde_json::json;
@@ -22,7 +22,7 @@ const WAITS_MAX: usize = 10;
 const NANOS_PER_MINUTE: u64 = 60_000_000_000;
 
 pub fn list(cx: &PageContext) -> Page {
-    let nodes = &cx.census.nodes;
+    let nodes = &cx.summary.nodes;
     let page = Paged::new(cx, nodes.members_named(&nodes.all, cx.matches_search()), ROWS);
     let about =
         format!("{} of {} take new work.", Count(nodes.all.count(NodeCondition::Ready)), Count(nodes.all.len()));
@@ -81,7 +81,7 @@ pub fn show(cx: &PageContext, node: &Node) -> Page {
     let body = html! {
         (header)
         @if let Some(active) = node.draining() { (drain(cx, node, active, &readable)) }
-        @if let Some(member) = cx.census.nodes.member(info.id) { (reservations(member)) }
+        @if let Some(member) = cx.summary.nodes.member(info.id) { (reservations(member)) }
         section #copies {
             h2 { "What runs here" }
             @match alloc_table::list(cx, ListedOn::Node, allocs.map(|alloc| &**alloc)) {
@@ -142,14 +142,14 @@ fn reservations(member: &Member) -> Markup {
 }
 
 fn drain(cx: &PageContext, node: &Node, drain: &Drain, readable: &[&str]) -> Markup {
-    let mut waits = cx.census.drain_waits(node.id(), cx.now, cx.viewer);
+    let mut waits = cx.summary.drain_waits(node.id(), cx.now, cx.viewer);
     waits.retain(|wait| readable.contains(&&*wait.job.namespace));
     html! {
         div #drain.card {
             div.concern.wary {
                 b { "This node is draining" }
                 p {
-                    @if let Some(ends) = drain.ends {
+                    @if let Some(ends) = drain.force_deadline {
                         "What is left is stopped " (when(ends, cx.now)) "."
                     } @else {
                         "It has no deadline."

@@ -16,7 +16,7 @@ const JOBS_MAX: usize = 5;
 const NODES_MAX: usize = 3;
 
 pub fn show(cx: &PageContext) -> Page {
-    let summary = cx.census;
+    let summary = cx.summary;
     let namespaces = cx.namespaces(ListJobs);
     let reads_nodes = cx.may_on_nodes(Read);
     let [troubled, active, ended] = Class::ALL.map(|class| summary.jobs.count(&namespaces, class));
@@ -73,7 +73,7 @@ fn headline(jobs: usize, nodes: usize, active: usize) -> (String, &'static str) 
 
 fn job_concern(cx: &PageContext, key: &JobKey) -> Markup {
     let Some(record) = cx.state.job(key) else { return html! {} };
-    let condition = cx.census.jobs.condition(key);
+    let condition = cx.summary.jobs.condition(key);
     let badge = condition.badge(record);
     html! {
         div.concern.(badge.0) {
@@ -103,7 +103,7 @@ fn node_concern(cx: &PageContext, Member { node, .. }: &Member) -> Markup {
 }
 
 fn totals(cx: &PageContext) -> Markup {
-    let all = &cx.census.nodes.all;
+    let all = &cx.summary.nodes.all;
     let used = all.used;
     let capacity = all.capacity;
     let amounts = [

@@ -17,7 +17,7 @@ const FOUND_MAX: usize = 20;
 const ID_LENGTH_MIN: usize = 4;
 
 pub fn show(cx: &PageContext) -> Page {
-    let summary = cx.census;
+    let summary = cx.summary;
     let state = cx.state;
     let search_text = cx.search_text();
     let matches_search = cx.matches_search();

@@ -12,9 +12,9 @@ pub struct Server {
     pub address: String,
     pub datacenter: String,
     pub build: String,
-    pub leads: bool,
-    pub votes: bool,
-    pub answers: bool,
+    pub is_leader: bool,
+    pub is_voter: bool,
+    pub is_alive: bool,
 }
 
 pub fn list(cx: &PageContext, servers: &[Server]) -> Page {
@@ -23,10 +23,10 @@ pub fn list(cx: &PageContext, servers: &[Server]) -> Page {
     let rows = html! {
         @for server in servers {
             tr {
-                td { span.name { (server.name) } @if server.leads { " " span.tag { "leader" } } }
+                td { span.name { (server.name) } @if server.is_leader { " " span.tag { "leader" } } }
                 td {
-                    @if !server.answers { (Badge(Tone::Bad, "not answering")) }
-                    @else if shows_votes && !server.votes { (Badge(Tone::Busy, "catching up")) }
+                    @if !server.is_alive { (Badge(Tone::Bad, "not answering")) }
+                    @else if shows_votes && !server.is_voter { (Badge(Tone::Busy, "catching up")) }
                     @else { (Badge(Tone::Good, "alive")) }
                 }
                 td.minor.mono { (server.address) }
@@ -46,6 +46,6 @@ pub fn list(cx: &PageContext, servers: &[Server]) -> Page {
 
 /// The failure tolerance: how many more voters answer than a quorum needs.
 fn tolerance(servers: &[Server]) -> usize {
-    let voters = || servers.iter().filter(|server| server.votes);
-    voters().filter(|server| server.answers).count().saturating_sub(voters().count() / 2 + 1)
+    let voters = || servers.iter().filter(|server| server.is_voter);
+    voters().filter(|server| server.is_alive).count().saturating_sub(voters().count() / 2 + 1)
 }

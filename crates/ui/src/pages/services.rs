@@ -1,7 +1,7 @@
 //! drover's catalog of services, with their health.
 
 use drover_model::acl::Capability::ReadJob;
-use drover_model::service::{Endpoint, Health};
+use drover_model::alloc::service::{Endpoint, Health};
 use maud::html;
 
 use crate::condition::of_health;
@@ -45,7 +45,7 @@ pub fn list(cx: &PageContext) -> Page {
     let page = Paged::new(cx, all.filter(|(_, name)| matches_search(name)), ROWS);
     let rows = html! {
         @for &(namespace, name) in &page.items {
-            @let instances = cx.census.instances(namespace, name);
+            @let instances = cx.summary.instances(namespace, name);
             tr {
                 td {
                     a.name href=(Link::to("/ui/services").then(name).in_namespace(namespace)) { (name) }
@@ -89,7 +89,7 @@ pub fn list(cx: &PageContext) -> Page {
 }
 
 pub fn show(cx: &PageContext, namespace: &str, name: &str) -> Page {
-    let instances = cx.census.instances(namespace, name);
+    let instances = cx.summary.instances(namespace, name);
     let is_passing = |health| health == Health::Passing;
     let by_passing = |wanted: bool| {
         let count =

@@ -13,7 +13,7 @@ const POLICIES_MAX: usize = 500;
 const NANOS_PER_HOUR: u64 = 3_600_000_000_000;
 
 pub fn list(cx: &PageContext) -> Page {
-    let manages = cx.tokens && cx.viewer.is_management();
+    let manages = cx.acl_enabled && cx.viewer.is_management();
     let actions = html! { @if manages { (create(cx)) } };
     let body = html! {
         (PageHeader {
@@ -22,7 +22,7 @@ pub fn list(cx: &PageContext) -> Page {
         })
         @match cx.viewer.token() {
             Some(token) => (panel("Yours", own(cx, token))),
-            None if cx.tokens => (empty(
+            None if cx.acl_enabled => (empty(
                 Icon::KEY,
                 "You are not signed in",
                 "You see what the `anonymous` policy allows.",
@@ -51,7 +51,7 @@ fn own(cx: &PageContext, token: &Token) -> Markup {
 
 fn permissions(cx: &PageContext, token: &Token) -> Markup {
     html! {
-        @match &token.powers {
+        @match &token.permissions {
             Permissions::Management => span.tag { "management" },
             Permissions::Client { policies, roles } => {
                 @for policy in policies { span.tag { (policy) } " " }

@@ -12,8 +12,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use drover_model::alloc::service::Health;
 use drover_model::reason::{DrainWait, Redact, Why};
-use drover_model::service::Health;
 use drover_model::{Index, JobKey, NodeId, Timestamp, Viewer};
 use drover_scheduler::{Explainer, Quarantine};
 use drover_state::{Change, State};

@@ -1,8 +1,8 @@
 //! The summary against a state that commands and plans have made.
 
+use drover_model::alloc::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::job::Target;
 use drover_model::node::{DriverHealth, NodeInfo};
-use drover_model::progress::{AllocReport, AllocStatus, Progress};
 use drover_model::{EvalId, Job, Mhz, Mib, NodeId};
 use drover_scheduler::Scheduler;
 use drover_state::Command;

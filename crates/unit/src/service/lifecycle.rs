@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use drover_model::Timestamp;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use drover_model::job::{Signal, UnitState, UnitStatus};
 use serde::{Deserialize, Serialize};
 
@@ -168,7 +168,7 @@ impl ServiceLifecycle {
             active: active.into(),
             sub: sub.into(),
             busy: !has_ended && active != "active",
-            trouble: self.failure.as_ref().filter(|_| has_ended).map(|(_, description)| description.clone()),
+            failure: self.failure.as_ref().filter(|_| has_ended).map(|(_, description)| description.clone()),
             under_systemd: false,
         }
     }

@@ -9,7 +9,7 @@ mod time_span;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use drover_model::job::{Signal, Texts, UnitOption};
 use serde::{Deserialize, Serialize};
 

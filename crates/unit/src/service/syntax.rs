@@ -13,7 +13,7 @@ use crate::UnitName;
 pub struct Exec {
     pub program: String,
     /// The prefix `@`: the program's `argv[0]`.
-    pub called: Option<String>,
+    pub argv0: Option<String>,
     /// The prefix `-`: a failure of the command is ignored.
     pub may_fail: bool,
     /// The prefix `+` or `!`: `User=` does not apply.
@@ -43,7 +43,7 @@ impl Exec {
         let mut arguments = arguments.iter().map(|word| fill(&word.text));
         Some(Self {
             program,
-            called: if prefixes.contains('@') { Some(arguments.next()??) } else { None },
+            argv0: if prefixes.contains('@') { Some(arguments.next()??) } else { None },
             may_fail: prefixes.contains('-'),
             // `!!` is for kernels without ambient capabilities, and means nothing on others.
             is_privileged: prefixes.contains('+') || prefixes.matches('!').count() == 1,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use drover_model::Timestamp;
-use drover_model::event::Exit;
+use drover_model::alloc::event::Exit;
 use drover_model::job::Signal;
 
 use super::read;
@@ -25,7 +25,7 @@ fn commands_are_split_and_filled_in_as_by_systemd() {
     let expected = ["a", "b c", "a 'b c'", "x$ONE", "$ONE", "${A:-b}", "a-b a/b!", "oak", "5%", "\\d", ";"];
     assert_eq!(first.arguments(&service.environment), expected);
     assert_eq!((first.may_fail, second.may_fail, &*second.program), (true, false, "echo"));
-    assert_eq!(second.called.as_deref(), Some("say"));
+    assert_eq!(second.argv0.as_deref(), Some("say"));
     assert_eq!(second.arguments(&service.environment), ["$ONE"]);
 }
 
@@ -101,7 +101,7 @@ fn a_failed_start_skips_exec_stop_and_says_what_failed() {
     let mut run = Run::new(HOOKED);
     run.end("/try", OK);
     assert_eq!([run.end("/pre", Exit::Code(3)), run.end("/after", OK)], ["stop-post", "failed"]);
-    assert_eq!(run.lifecycle.status().trouble.unwrap(), "ExecStartPre=/pre exited with code 3");
+    assert_eq!(run.lifecycle.status().failure.unwrap(), "ExecStartPre=/pre exited with code 3");
 }
 
 #[test]

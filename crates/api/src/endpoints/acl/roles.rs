@@ -17,7 +17,7 @@ use crate::http::answer::{Empty, Json, Page};
 use crate::route::input::Body;
 
 fn has_role(cx: &Context, id: RoleId) -> bool {
-    let permissions = cx.caller.token.as_ref().map(|token| &token.powers);
+    let permissions = cx.caller.token.as_ref().map(|token| &token.permissions);
     cx.caller.is_management || matches!(permissions, Some(Permissions::Client { roles, .. }) if roles.contains(&id))
 }
 

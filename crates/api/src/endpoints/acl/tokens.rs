@@ -33,7 +33,7 @@ fn management_token(server: &Server, name: &str, secret: &str) -> Token {
         accessor: AccessorId::from_bits(server.random_bits()),
         secret: digest(secret.as_bytes()),
         name: name.to_owned(),
-        powers: Permissions::Management,
+        permissions: Permissions::Management,
         global: true,
         expires: None,
     }
@@ -120,7 +120,7 @@ pub(super) async fn create(cx: Context, Body(request): Body<TokenRequest>) -> Re
         accessor: AccessorId::from_bits(cx.server.random_bits()),
         secret: digest(secret.as_bytes()),
         name: fields::short_text("Name", request.name.clone())?,
-        powers: permissions(&cx.state, &request)?,
+        permissions: permissions(&cx.state, &request)?,
         global: request.global.unwrap_or(false),
         expires: expiry(&cx, &request)?,
     };
@@ -138,7 +138,7 @@ pub(super) async fn update(cx: Context, Body(request): Body<TokenRequest>) -> Re
     }
     let name = fields::short_text("Name", request.name.clone())?;
     let command =
-        AccessCommand::UpdateToken { accessor: stored.accessor, name, powers: permissions(&cx.state, &request)? };
+        AccessCommand::UpdateToken { accessor: stored.accessor, name, permissions: permissions(&cx.state, &request)? };
     store(&cx, stored.accessor, command, None).await
 }
 

@@ -97,7 +97,7 @@ pub(super) async fn set_health(
     if healthy.is_empty() && unhealthy.is_empty() {
         return Err(Error::invalid("name `HealthyAllocationIDs` or `UnhealthyAllocationIDs`"));
     }
-    act(&cx, deployment, DeploymentAction::Judge { healthy, unhealthy }).await
+    act(&cx, deployment, DeploymentAction::SetHealth { healthy, unhealthy }).await
 }
 
 /// The deployment that the path names, which the body may name too.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::Index;
-use drover_model::service::Health;
+use drover_model::alloc::service::Health;
 use drover_protocol::call::{Call, Reply};
 use drover_protocol::secret::digest;
 use drover_state::{Command, Instance, Table};

@@ -134,7 +134,7 @@ impl DryRun {
                 self.variables = known_environment(&job, group, task);
                 let text = template.data.as_deref().unwrap_or_default();
                 let parsed = Template::parse(text, &template.left_delimiter, &template.right_delimiter);
-                if let Ok(Rendering::Lacks(inputs)) = parsed.and_then(|parsed| parsed.render(self)) {
+                if let Ok(Rendering::Missing(inputs)) = parsed.and_then(|parsed| parsed.render(self)) {
                     missing.extend(inputs);
                 }
             }

@@ -1,7 +1,7 @@
 //! Draining nodes.
 
 use drover_model::acl::Capability;
-use drover_model::drain::{DrainDeadline, DrainSpec};
+use drover_model::node::drain::{DrainDeadline, DrainSpec};
 use drover_model::reason::Redact;
 use drover_model::{Format, Index, NodeId};
 use drover_state::{Command, DrainAction, DrainCommand, Table};
@@ -71,7 +71,7 @@ pub(super) async fn update(cx: Context, Body(request): Body<DrainRequest>) -> Re
         }
     };
     let accessor = cx.caller.token.as_ref().map(|token| token.accessor);
-    let command = Command::Drain(DrainCommand { node: node.id(), order: action, accessor, meta });
+    let command = Command::Drain(DrainCommand { node: node.id(), action, accessor, meta });
     let answer = cx
         .write(command, |state| cx.json(NodeReceipt { warnings: Some(warnings.join("\n")), ..receipt(state) }))
         .await?;

@@ -182,7 +182,7 @@ impl DesiredVolume {
 
     /// Whether `volume` is already all that is asked for.
     fn is_met_by(&self, volume: &VolumeRecord) -> bool {
-        let Backing::Local { folder: local, .. } = &volume.backing else { return false };
+        let Backing::Local { host_volume: local, .. } = &volume.backing else { return false };
         let is_same =
             |stored: &Dynamic| *stored == Dynamic { id: stored.id, created: stored.created, ..self.record.clone() };
         local.dynamic.as_ref().is_some_and(is_same) && self.path.as_ref().is_none_or(|path| *path == local.path)

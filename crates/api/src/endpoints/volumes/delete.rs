@@ -54,7 +54,7 @@ pub(super) async fn delete(cx: Context, Query(query): Query<DeleteVolumeQuery>) 
 async fn empty_stale_volume(cx: &Context, id: VolumeId) -> Result<Json<EmptyObject>> {
     // A second request must not erase what work has written since the first.
     let _reservation = cx.server.reserve_volume(id)?;
-    let is_in_step = |state: &State| state.volume(id).is_none_or(|volume| volume.is_node_in_step());
+    let is_in_step = |state: &State| state.volume(id).is_none_or(|volume| volume.is_node_in_sync());
     let state = wait_until_stored(cx, is_in_step).await?;
     if state.volume(id).is_none_or(|volume| volume.status != VolumeStatus::Stale) {
         return cx.json(EmptyObject {});

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use drover_client::{Client, WriteRequest};
 use drover_command::{Context, Detail, Outcome, find};
 use drover_model::AllocId;
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_wire::alloc::{AllocStub, RestartRequest, SignalRequest, StopAllocQuery};
 use serde::de::DeserializeOwned;
 

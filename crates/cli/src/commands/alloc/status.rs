@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use drover_client::Client;
 use drover_command::{Context, DONE, Detail, Format, Outcome, word};
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::{AllocId, Mhz, Mib};
 use drover_terminal::{Facts, Table, counted, or_empty};
 use drover_wire::alloc::{AllocStub, Allocation, DesiredStatus, TaskState};

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use drover_command::{Context, FoundJob, Outcome, find};
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_wire::alloc::{AllocStub, DesiredStatus};
 use drover_wire::job::JobAction;
 

@@ -75,7 +75,7 @@ impl Plan {
         for (name, updates) in plan.annotations.desired_tg_updates.iter().filter(|_| !job.launches_runs()) {
             let max_parallel = job.group(name).map_or(0, |group| group.update.max_parallel);
             let waiting = unplaced.iter().find(|unplaced| *unplaced.group == **name);
-            let waiting = waiting.map(|unplaced| format!(" {} must wait for a node first.", unplaced.copies));
+            let waiting = waiting.map(|unplaced| format!(" {} must wait for a node first.", unplaced.count));
             cx.out.line(format_args!("  {name}: {}{}", summarize(updates, max_parallel), or_empty(waiting)))?;
             if let Some(group) = job.group(name).filter(|_| updates.destructive_update > 0) {
                 let cause = self.cause(diff::destructive_changes(changes, name));

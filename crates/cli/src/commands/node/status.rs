@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use drover_client::Client;
 use drover_command::{Context, Detail, Format, Listing, Outcome, describe, word};
-use drover_model::progress::AllocStatus;
+use drover_model::alloc::progress::AllocStatus;
 use drover_model::{Mhz, Mib, NodeId};
 use drover_terminal::{Facts, Table, human_bytes, or_empty};
 use drover_wire::alloc::{AllocListQuery, AllocStub, Allocation};

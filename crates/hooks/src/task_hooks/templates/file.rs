@@ -137,7 +137,7 @@ impl TemplateFile {
         self.state = match rendering {
             _ if awaits_variable => RenderState::Pending,
             Ok(Rendering::Unanswered) => RenderState::Pending,
-            Ok(Rendering::Lacks(missing)) => RenderState::Missing(missing),
+            Ok(Rendering::Missing(missing)) => RenderState::Missing(missing),
             Ok(Rendering::Text(text)) => match self.write(&text) {
                 Ok(is_different) => {
                     has_changed = is_different;

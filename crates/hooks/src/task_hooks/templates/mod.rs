@@ -15,7 +15,7 @@ use std::time::Duration;
 use drover_driver::runtime::sleep_or_forever;
 use drover_fs::blocking;
 use drover_model::Timestamp;
-use drover_model::event::TaskEventKind;
+use drover_model::alloc::event::TaskEventKind;
 use drover_model::input::{MissingInput, MissingInputs};
 use drover_model::job::{ChangeMode, Task, Template};
 use futures_util::StreamExt;
@@ -273,7 +273,7 @@ impl Schedule {
         };
         let problems: BTreeSet<_> = set.files.iter().filter(|file| file.is_written).filter_map(problem).collect();
         for message in problems.difference(&self.reported_problems) {
-            context.report(HookEvent::Task(TaskEventKind::TemplateNews(message.clone()))).await;
+            context.report(HookEvent::Task(TaskEventKind::TemplateMessage(message.clone()))).await;
         }
         self.reported_problems = problems;
     }

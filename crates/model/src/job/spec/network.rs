@@ -75,7 +75,7 @@ impl Network {
 
 impl Port {
     /// The port number on the host, if the port is static.
-    pub fn fixed(&self) -> Option<u16> {
+    pub fn static_port(&self) -> Option<u16> {
         (self.value != 0).then_some(self.value)
     }
 

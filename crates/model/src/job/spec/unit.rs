@@ -54,7 +54,8 @@ pub struct UnitStatus {
     /// Whether a start or stop is in progress.
     pub busy: bool,
     /// Why the unit failed, or was not started.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub failure: Option<String>,
     pub under_systemd: bool,
 }
 
@@ -67,7 +68,7 @@ impl UnitStatus {
 impl fmt::Display for UnitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, and {} ({})", self.state, self.active, self.sub)?;
-        match &self.trouble {
+        match &self.failure {
             Some(reason) => write!(f, ": {}", reason.trim_end_matches('.')),
             None => Ok(()),
         }

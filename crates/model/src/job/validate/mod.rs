@@ -19,7 +19,7 @@ use super::problem::Problems;
 use super::{FieldPath, Group, Job, Problem, Texts};
 
 /// The most allocations that one job may ask for, over all its groups.
-pub const MAX_COPIES: u64 = 500_000;
+pub const MAX_ALLOCS: u64 = 500_000;
 /// The most tasks that one job may declare, over all its groups.
 pub const MAX_TASKS: usize = 2000;
 /// The most meta that a job's tasks may inherit, counted once for each task.
@@ -93,8 +93,8 @@ fn check_job(job: &Job, problems: &mut Problems) {
         problems.error(at("TaskGroups"), "the job has no group").help("add `group \"name\" { task \"name\" { ... } }`");
     }
     let allocs: u64 = job.groups.iter().map(|group| u64::from(group.count)).sum();
-    if let Some((largest, _)) = largest_group(job).filter(|_| allocs > MAX_COPIES) {
-        problems.error(largest.field("Count"), format_args!("{allocs} copies are over the limit of {MAX_COPIES}"));
+    if let Some((largest, _)) = largest_group(job).filter(|_| allocs > MAX_ALLOCS) {
+        problems.error(largest.field("Count"), format_args!("{allocs} copies are over the limit of {MAX_ALLOCS}"));
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) fn check(group: &Group, path: &FieldPath, problems: &mut Problems) {
     for (path, port) in &all_ports {
         check_port(port, path, problems);
     }
-    let exclusive = all_ports.iter().filter(|(_, port)| port.fixed().is_some() && !port.ignore_collision);
+    let exclusive = all_ports.iter().filter(|(_, port)| port.static_port().is_some() && !port.ignore_collision);
     for ((_, first), (path, second)) in clashes(exclusive, |(_, port)| (port.value, &port.host_network)) {
         problems
             .error(path.field("Value"), format_args!("port {} is already taken by {:?}", second.value, first.label));

@@ -40,12 +40,12 @@ pub(super) fn progress(cx: &PageContext, record: &JobRecord) -> Markup {
             @for (name, group) in rollout.groups.iter().take(GROUPS_MAX) {
                 @let pending = group.placed.saturating_sub(group.healthy + group.unhealthy);
                 (meter(
-                    group.wanted,
+                    group.desired_total,
                     &[(Tone::Good, group.healthy), (Tone::Busy, pending), (Tone::Bad, group.unhealthy)],
                 ))
                 small {
                     b { (name) } ": " (group)
-                    @if let Some(deadline) = group.progress_by.filter(|_| rollout.is_active()) {
+                    @if let Some(deadline) = group.require_progress_by.filter(|_| rollout.is_active()) {
                         ". Without progress it fails " (when(deadline, cx.now)) "."
                     }
                 }

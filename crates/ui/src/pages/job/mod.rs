@@ -37,7 +37,7 @@ fn page(cx: &PageContext, record: &JobRecord, shown: Tab, body: Markup) -> Page 
     let header = PageHeader {
         crumbs: &crumbs,
         title: &key.id,
-        badge: Some(cx.census.jobs.condition(&key).badge(record)),
+        badge: Some(cx.summary.jobs.condition(&key).badge(record)),
         about: html! {
             (kind(record)) " · version " (version.number) " · submitted " (when(version.submitted.at, cx.now))
             @if let Some(submitter) = &version.submitter { " by " (submitter) }
@@ -81,12 +81,12 @@ pub(super) fn bar(counts: AllocCounts) -> Markup {
 pub fn overview(cx: &PageContext, record: &JobRecord) -> Page {
     let job = record.job();
     let key = record.job().key();
-    let condition = cx.census.jobs.condition(&key);
+    let condition = cx.summary.jobs.condition(&key);
     let is_held_up = condition.class() == Class::Attention || condition == Condition::Queued;
     // A deployment's own panel already explains it.
     let is_explained = is_held_up && !condition.is_of_rollout();
     let others = cx.state.allocs_of_job(&key).map(|alloc| &**alloc).filter(|alloc| !is_troubled(alloc));
-    let allocs = cx.census.jobs.troubled(cx.state, &key).chain(others).filter(|alloc| record.owns(alloc));
+    let allocs = cx.summary.jobs.troubled(cx.state, &key).chain(others).filter(|alloc| record.owns(alloc));
     let body = html! {
         @if is_explained {
             div #concern.card {

@@ -13,7 +13,7 @@ use crate::{Page, PageContext};
 const GROUPS_PER_PAGE: usize = 10;
 
 pub fn show(cx: &PageContext, record: &JobRecord) -> Page {
-    let why = cx.census.why(&record.job().key(), cx.now, cx.viewer);
+    let why = cx.summary.why(&record.job().key(), cx.now, cx.viewer);
     let mut groups: Vec<_> = why.groups.iter().collect();
     groups.sort_by_key(|group| (group.unplaced.is_none(), group.all_running()));
     let groups = Paged::new(cx, groups, GROUPS_PER_PAGE);
@@ -45,12 +45,12 @@ pub fn show(cx: &PageContext, record: &JobRecord) -> Page {
 
 /// The main reason, in a sentence or two.
 pub(in crate::pages) fn in_brief(cx: &PageContext, record: &JobRecord) -> Markup {
-    brief(&cx.census.why(&record.job().key(), cx.now, cx.viewer))
+    brief(&cx.summary.why(&record.job().key(), cx.now, cx.viewer))
 }
 
 fn brief(why: &Why) -> Markup {
     let unplaced = why.groups.iter().find_map(|group| group.unplaced.as_ref());
-    let troubled = why.groups.iter().flat_map(|group| &group.copies).find(|alloc| !is_fine(alloc));
+    let troubled = why.groups.iter().flat_map(|group| &group.allocs).find(|alloc| !is_fine(alloc));
     let held = why
         .rollout
         .as_ref()
@@ -61,8 +61,8 @@ fn brief(why: &Why) -> Markup {
         } @else if why.is_held_back() {
             (prose(obstacle(why).split("\n\n").next().unwrap_or_default()))
         } @else if let Some(unplaced) = unplaced {
-            (counted(unplaced.copies, "copy has", "copies have")) " no node. "
-            @if let Some(last) = unplaced.hurdles.last() {
+            (counted(unplaced.count, "copy has", "copies have")) " no node. "
+            @if let Some(last) = unplaced.filters.last() {
                 code { (last.condition.requirement) } " rules out "
                 @match last.ruled_out {
                     1 if unplaced.nodes == 1 => "the only one. ",
@@ -90,17 +90,17 @@ fn obstacle(why: &Why) -> String {
 }
 
 fn is_fine(alloc: &AllocWhy) -> bool {
-    alloc.ailments.is_empty()
+    alloc.unhealthy_reasons.is_empty()
         && matches!(
-            alloc.standing,
+            alloc.condition,
             AllocCondition::Running { .. } | AllocCondition::Succeeded | AllocCondition::Starting
         )
 }
 
 /// Advice for unplaced allocations: likely mistakes first, and then what would let one be placed.
 fn advice(unplaced: &Unplaced) -> impl Iterator<Item = String> {
-    let keys = unplaced.hurdles.iter().flat_map(|step| &step.unknown_keys).map(ToString::to_string);
-    let hints = unplaced.hurdles.iter().flat_map(|step| &step.hint).map(ToString::to_string);
+    let keys = unplaced.filters.iter().flat_map(|step| &step.unknown_keys).map(ToString::to_string);
+    let hints = unplaced.filters.iter().flat_map(|step| &step.hint).map(ToString::to_string);
     let data = unplaced.data.iter().map(ToString::to_string);
     data.chain(keys).chain(hints).chain(unplaced.remedies.iter().map(|remedy| format!("It would run {remedy}.")))
 }
@@ -109,7 +109,7 @@ fn marks(group: &GroupWhy) -> Vec<Mark> {
     let mark =
         |condition: &Condition, tone, words| Some(Mark { line: condition.at.as_ref()?.line as usize, tone, words });
     match &group.unplaced {
-        Some(unplaced) => (unplaced.hurdles.iter())
+        Some(unplaced) => (unplaced.filters.iter())
             .filter_map(|step| mark(&step.condition, Tone::Warning, format!("rules out {}", Count(step.ruled_out))))
             .collect(),
         None => group.rules.iter().filter_map(|rule| mark(rule, Tone::Good, "met".into())).collect(),
@@ -126,15 +126,15 @@ fn group_panel(cx: &PageContext, subject: &str, group: &GroupWhy) -> Markup {
                     "Newer work stays off " (node_link(cx, node.id)) ", where it will fit once batch work has ended."
                 }
             }
-            @if !group.copies.is_empty() {
+            @if !group.allocs.is_empty() {
                 ol.timeline {
-                    @for alloc in &group.copies {
+                    @for alloc in &group.allocs {
                         li.(if is_fine(alloc) { Tone::Good } else { Tone::Warning }) {
                             a.link href=(Link::alloc(alloc.alloc)) { (alloc.name) }
                             " on " (node_link(cx, alloc.node.id))
-                            " " (prose(&alloc.standing))
-                            @if let Some(blocker) = &alloc.outlook { " " (prose(blocker)) }
-                            @for reason in &alloc.ailments { small { (prose(reason)) } }
+                            " " (prose(&alloc.condition))
+                            @if let Some(blocker) = &alloc.replacement_blocker { " " (prose(blocker)) }
+                            @for reason in &alloc.unhealthy_reasons { small { (prose(reason)) } }
                         }
                     }
                     @if group.unlisted > 0 { li.soft { "And " (Count(group.unlisted)) " more." } }
@@ -164,7 +164,7 @@ pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
                 @for miss in &unplaced.nearest {
                     li {
                         b { (miss.node.name) } " fails only on "
-                        @for (position, unmet) in miss.lacks.iter().enumerate() {
+                        @for (position, unmet) in miss.unmet.iter().enumerate() {
                             @if position > 0 { "; and on " }
                             code { (unmet.condition.requirement) }
                             @if let Some(has) = &unmet.has { ", with " (has) }
@@ -179,13 +179,13 @@ pub(in crate::pages) fn shortage(unplaced: &Unplaced) -> Markup {
 fn funnel(unplaced: &Unplaced) -> Markup {
     let all = unplaced.nodes;
     let before = unplaced
-        .hurdles
+        .filters
         .iter()
         .scan(all, |left, step| Some(std::mem::replace(left, left.saturating_sub(step.ruled_out))));
     html! {
         ol.funnel {
             li { (band(all, all, all)) div { b { (counted(all, "node", "nodes")) " in question" } } }
-            @for (FilterStep { condition, ruled_out, found, .. }, before) in unplaced.hurdles.iter().zip(before) {
+            @for (FilterStep { condition, ruled_out, found, .. }, before) in unplaced.filters.iter().zip(before) {
                 li {
                     (band(before, before.saturating_sub(*ruled_out), all))
                     div {

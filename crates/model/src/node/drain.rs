@@ -64,7 +64,8 @@ pub struct Drain {
     /// When the drain was last requested or, once it is over, when it ended.
     pub updated: Timestamp,
     /// When its deadline falls: Nomad's `ForceDeadline`.
-    pub ends: Option<Timestamp>,
+    #[serde(rename = "ends")]
+    pub force_deadline: Option<Timestamp>,
     /// The token that last requested or canceled it.
     pub accessor: Option<AccessorId>,
     pub meta: BTreeMap<String, String>,
@@ -82,13 +83,13 @@ pub enum DrainStage {
 }
 
 impl Drain {
-    pub fn is_under_way(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         matches!(self.stage, DrainStage::Work | DrainStage::System)
     }
 
     /// Whether the drain was in progress at `at`.
-    pub fn was_under_way(&self, at: Timestamp) -> bool {
-        let had_ended = !self.is_under_way() && at > self.updated;
+    pub fn was_active(&self, at: Timestamp) -> bool {
+        let had_ended = !self.is_active() && at > self.updated;
         self.started <= at && !had_ended
     }
 }

@@ -1,5 +1,8 @@
 //! Machines that run work.
 
+pub mod drain;
+pub(crate) mod facts;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -8,7 +11,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::drain::Drain;
+use crate::node::drain::Drain;
 use crate::privilege::Privilege;
 use crate::volume::HostVolume;
 use crate::{Mhz, Mib, NodeId, Stamp, Timestamp};
@@ -38,11 +41,11 @@ impl Node {
 
     /// The drain that is under way.
     pub fn draining(&self) -> Option<&Arc<Drain>> {
-        self.drain.as_ref().filter(|drain| drain.is_under_way())
+        self.drain.as_ref().filter(|drain| drain.is_active())
     }
 
     /// Whether the scheduler may place allocations here.
-    pub fn takes_work(&self) -> bool {
+    pub fn is_schedulable(&self) -> bool {
         self.eligible && self.status == NodeStatus::Ready
     }
 }
