@@ -46,9 +46,9 @@ pub struct Command {
     #[serde(default)]
     pub limits: Option<Limits>,
     /// What messages call `program` and `dir`, which may have had secrets filled in.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown_program: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown_dir: Option<String>,
 }
 
@@ -115,7 +115,7 @@ pub struct Ended {
     pub at: SystemTime,
     pub exit: Exit,
     /// Whether the supervisor stopped or refused the attempt at its [`crate::Deadline`]. Code 0 is then no success.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expired: bool,
 }
 

@@ -131,8 +131,8 @@ pub(crate) struct Status {
     #[arg(long, requires = "id", conflicts_with = "Format")]
     monitor: bool,
     /// Has no effect, since changes are shown as they happen
-    #[arg(long, value_name = "DURATION", hide = true)]
-    wait: Option<String>,
+    #[arg(long = "wait", value_name = "DURATION", hide = true)]
+    _wait: Option<String>,
     #[command(flatten)]
     detail: Detail,
     #[command(flatten)]

@@ -76,7 +76,7 @@ pub struct GroupWhy {
     /// Running allocations of an earlier version, which have yet to be replaced.
     pub outdated: u32,
     /// Live allocations with a service that could not be registered.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub unregistered: u32,
     /// Why allocations have no node, including those that should move and have nowhere to go.
     pub unplaced: Option<Unplaced>,
@@ -94,6 +94,10 @@ pub struct GroupWhy {
     /// What allocations wait for because of their data, beyond what `unplaced` says, and what data was left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<DataNote>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// The explanation of one allocation.

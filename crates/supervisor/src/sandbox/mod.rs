@@ -43,6 +43,7 @@ pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
     /// What messages call `target`, which may have had a secret filled in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<String>,
     pub read_only: bool,
     /// Whether what the machine later mounts below `source` shows too.

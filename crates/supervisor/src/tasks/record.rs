@@ -42,7 +42,7 @@ pub(super) struct ActiveRun {
     #[serde(default, rename = "is_winding_down")]
     pub is_stopping: bool,
     /// Whether the supervisor has signalled the task at its deadline.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_expired: bool,
     pub logs: Option<Logs>,
     /// Set when the main process has ended, while others remain.
