@@ -87,7 +87,7 @@ impl NewLink {
         let secret = new_secret();
         let expires = now + LINK_LIFETIME;
         let session = Session { token, expires, kind: SessionKind::Link };
-        let grant = SessionCommand::Grant { secret: digest(secret.as_bytes()), session: session, link: None };
+        let grant = SessionCommand::Grant { secret: digest(secret.as_bytes()), session, link: None };
         Self { secret, expires, command: Command::Session(grant) }
     }
 }

@@ -32,7 +32,7 @@ pub(super) async fn sign_in(cx: Context, Body(request): Body<SignInRequest>) -> 
     let key = new_secret();
     let session =
         Session { token, expires: now + SESSION_LIFETIME, kind: SessionKind::Session { key: digest(key.as_bytes()) } };
-    let command = Command::Session(SessionCommand::Grant { secret: digest(secret.as_bytes()), session: session, link });
+    let command = Command::Session(SessionCommand::Grant { secret: digest(secret.as_bytes()), session, link });
     let answer = cx.write(command, |_| cx.json(SessionKey { key })).await?;
     Ok(answer.with_header(SET_COOKIE, set_cookie(&cx.head.headers, Some(&secret))?))
 }
