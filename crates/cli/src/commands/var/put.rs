@@ -22,7 +22,7 @@ pub(crate) struct Put {
     out: OutputFlags,
     /// The format is told from the file itself.
     #[arg(long = "in", hide = true, value_parser = ["hcl", "json"])]
-    format: Option<String>,
+    _format: Option<String>,
     #[arg(long, hide = true)]
     verbose: bool,
 }
