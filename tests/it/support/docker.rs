@@ -56,6 +56,7 @@ impl DockerNode {
         let file = "solo/agent.hcl";
         self.cluster.write(file, &self.cluster.read(file).replace(" config {\n", &format!(" config {{\n{setting}\n")));
         self.cluster.agent("solo").restart();
+        self.cluster.node_id("solo");
     }
 
     /// Makes an image of busybox, with one line of a Dockerfile.

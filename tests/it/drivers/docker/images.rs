@@ -129,6 +129,7 @@ fn an_untrusted_namespace_runs_only_the_operators_images_and_those_that_it_can_p
     };
     assert_eq!(run(&node, "shop", &image, &auth(PASSWORD)).0, "ran\n");
     node.cluster.agent("solo").restart();
+    node.cluster.node_id("solo");
     assert_eq!(run(&node, "shop", &image, "").0, "ran\n");
 
     // The test's registry refuses a pull without the password.
