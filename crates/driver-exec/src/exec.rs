@@ -180,12 +180,16 @@ impl Policy {
             capabilities: capabilities.iter().map(|capability| 1 << capability.number()).sum(),
             ..self.system.sandbox(task.dirs.task.clone())
         };
+        let mut user = task.user.clone();
+        if let Some(user) = &mut user {
+            user.groups.extend(&task.supplementary_groups);
+        }
         Ok(Command {
             env: command_env(task.env.clone()),
             dir: Path::new("/").join(dir.expose()),
             shown_dir: config.work_dir.clone(),
             limits: Some(task.resources.limits()),
-            user: task.user.clone(),
+            user,
             cores: task.resources.cores.clone(),
             network: task.network_namespace(),
             sandbox: Some(sandbox),

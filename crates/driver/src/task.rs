@@ -76,6 +76,8 @@ pub struct TaskConfig {
 
     /// The user of the node to switch to. `None` if the task runs as the agent does, or from an image.
     pub user: Option<User>,
+    /// Groups that a driver with [`crate::FsIsolation::Chroot`] must add to the user's. The firewall matches on them.
+    pub supplementary_groups: Vec<u32>,
     /// The task's `user`, filled in, for a driver with [`crate::FsIsolation::Image`].
     pub image_user: Option<String>,
 
@@ -117,6 +119,7 @@ impl TaskConfig {
             redactor: Redactor::default(),
             is_trusted: false,
             user: None,
+            supplementary_groups: Vec::new(),
             image_user: None,
             dirs: TaskDirs::new(alloc_dir, name),
             mounts: Vec::new(),

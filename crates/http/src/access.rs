@@ -22,6 +22,8 @@ pub enum NetworkAccess {
     /// From inside a group's network namespace, which is mounted at this path.
     #[cfg(target_os = "linux")]
     Group(std::path::PathBuf),
+    /// From the node, but not to its containers and groups, as for an untrusted task in the host network.
+    Host(InternalSubnets),
     /// From the node, but not to its loopback or to its containers and groups. It stands in for a container's network,
     /// which does not exist until the container starts.
     Container(InternalSubnets),
@@ -70,9 +72,13 @@ impl NetworkAccess {
         if *self != Self::Node && ips().any(is_cloud_metadata) {
             return Err(forbidden("link-local or a cloud's metadata service"));
         }
-        let Self::Container(InternalSubnets(lookup)) = self else { return Ok(()) };
+        let (Self::Host(InternalSubnets(lookup)) | Self::Container(InternalSubnets(lookup))) = self else {
+            return Ok(());
+        };
         let subnets = lookup().await?;
-        if ips().any(|ip| is_local(ip) || subnets.iter().any(|subnet| subnet.contains(&ip))) {
+        let is_internal = ips().any(|ip| subnets.iter().any(|subnet| subnet.contains(&ip)));
+        let is_denied_loopback = matches!(self, Self::Container(_)) && ips().any(is_local);
+        if is_internal || is_denied_loopback {
             return Err(forbidden("inside the node"));
         }
         Ok(())
@@ -85,7 +91,7 @@ impl NetworkAccess {
             Self::Node => TcpStream::connect(addresses).await,
             #[cfg(target_os = "linux")]
             Self::Group(namespace) => netns::connect(namespace, addresses).await,
-            Self::Container(_) => {
+            Self::Host(_) | Self::Container(_) => {
                 let stream = TcpStream::connect(addresses).await?;
                 // A network may have been created at that address while the connection was being tried.
                 self.check(addresses).await.map(|()| stream)
@@ -188,6 +194,15 @@ mod tests {
         }
         for ip in ["127.0.0.2", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "::ffff:172.26.70.3", "2001:db8:1::2"] {
             assert!(!passes(&access, ip).await, "{ip}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_task_in_the_host_network_gets_the_loopback_but_not_the_bridges_or_metadata() {
+        let access = NetworkAccess::Host(InternalSubnets::fixed(vec!["172.26.64.0/20".parse().unwrap()]));
+        for (ip, expected) in [("127.0.0.1", true), ("192.0.2.1", true), ("172.26.70.3", false), ("169.254.0.1", false)]
+        {
+            assert_eq!(passes(&access, ip).await, expected, "{ip}");
         }
     }
 

@@ -30,6 +30,8 @@ const VETH_PREFIX: &str = "drv";
 const NAMESPACE_PREFIX: &str = "drn";
 /// The bridge of Docker's default network.
 const DOCKER_BRIDGE: &str = "docker0";
+/// Matches the packets of a connection that is already open, or that came through a published port.
+pub(crate) const EXPECTED: &str = "--ctstate RELATED,ESTABLISHED,DNAT";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Bridge {
@@ -90,10 +92,13 @@ impl Bridge {
         host.replace_route(address, &self.name, gateway).await?;
 
         let port_rules = ports.iter().flat_map(|port| port_rules(port, address, is_trusted)).collect();
-        firewall::replace(&[
-            RuleSet { owner: self.rule_owner(), rules: self.rules(is_trusted) },
-            RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
-        ])
+        firewall::replace(
+            Family::V4,
+            &[
+                RuleSet { owner: self.rule_owner(), rules: self.rules(is_trusted) },
+                RuleSet { owner: alloc_rule_owner(alloc), rules: port_rules },
+            ],
+        )
         .await?;
         enable_sysctl("ip_forward")?;
         enable_sysctl(&format!("conf/{}/route_localnet", self.name))?;
@@ -132,7 +137,7 @@ impl Bridge {
         if !bridge_ports.iter().any(|link| veth_address(link).is_some()) {
             unwanted.push(RuleSet::empty(self.rule_owner()));
         }
-        firewall::replace(&unwanted).await
+        firewall::replace(Family::V4, &unwanted).await
     }
 
     fn subnet(&self) -> String {
@@ -185,8 +190,7 @@ impl Bridge {
     fn rules(&self, is_trusted: bool) -> Vec<Rule> {
         let name = &self.name;
         let subnet = self.subnet();
-        let expected = "--ctstate RELATED,ESTABLISHED,DNAT";
-        let drop_unexpected = format!("-m conntrack ! {expected} -j DROP");
+        let drop_unexpected = format!("-m conntrack ! {EXPECTED} -j DROP");
         // These are in `mangle`, so that no rule that Docker puts at the top of `filter` comes before them.
         let mut rules = vec![Rule::mangle(format!("-A FORWARD -s {subnet} ! -i {name} -o {name} {drop_unexpected}"))];
         for docker_bridge in [DOCKER_BRIDGE, &format!("{DOCKER_BRIDGE_PREFIX}+")] {
@@ -195,7 +199,7 @@ impl Bridge {
         }
         rules.extend([
             Rule::filter(format!("-A FORWARD -i {name} -j ACCEPT")),
-            Rule::filter(format!("-A FORWARD -o {name} -m conntrack {expected} -j ACCEPT")),
+            Rule::filter(format!("-A FORWARD -o {name} -m conntrack {EXPECTED} -j ACCEPT")),
             // Ports at a loopback address take `route_localnet`, which would open the node's loopback to the bridge.
             Rule::filter(format!("-I INPUT -i {name} -d 127.0.0.0/8 {drop_unexpected}")),
             Rule::filter(format!("-I INPUT -i {name} -s 127.0.0.0/8 -j DROP")),
@@ -209,6 +213,12 @@ impl Bridge {
         }
         rules
     }
+}
+
+/// The interfaces that lead to groups and containers, as `iptables` matches them.
+pub(crate) fn interface_patterns(default_bridge: &str) -> Vec<String> {
+    let prefixes = [NAMESPACE_PREFIX, VETH_PREFIX, DOCKER_BRIDGE_PREFIX].map(|prefix| format!("{prefix}+"));
+    [default_bridge, DOCKER_BRIDGE].map(str::to_owned).into_iter().chain(prefixes).collect()
 }
 
 fn alloc_rule_owner(alloc: AllocId) -> String {

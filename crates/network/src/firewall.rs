@@ -15,12 +15,30 @@ use crate::{NetworkError, command};
 
 const SAVE: &str = "iptables-save";
 const RESTORE: &str = "iptables-restore";
+const SAVE_V6: &str = "ip6tables-save";
 const RESTORE_V6: &str = "ip6tables-restore";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Family {
     V4,
     V6,
+}
+
+impl Family {
+    /// A kernel without IPv6 has no tables for it.
+    pub(crate) fn of_kernel() -> impl Iterator<Item = Self> {
+        std::iter::once(Self::V4).chain(Path::new("/proc/sys/net/ipv6").exists().then_some(Self::V6))
+    }
+
+    fn save(self) -> Result<Command, NetworkError> {
+        Ok(Command::new(command::find(if self == Self::V4 { SAVE } else { SAVE_V6 })?))
+    }
+
+    fn restore(self) -> Result<Command, NetworkError> {
+        let mut restore = Command::new(command::find(if self == Self::V4 { RESTORE } else { RESTORE_V6 })?);
+        restore.args(["--noflush", "--wait"]);
+        Ok(restore)
+    }
 }
 
 pub(crate) struct Rule {
@@ -61,13 +79,11 @@ pub(crate) fn check_installed() -> Result<(), NetworkError> {
 }
 
 /// Replaces these owners' rules, and touches no others.
-pub(crate) async fn replace(sets: &[RuleSet]) -> Result<(), NetworkError> {
-    let saved = command::run(Command::new(command::find(SAVE)?), "").await?;
+pub(crate) async fn replace(family: Family, sets: &[RuleSet]) -> Result<(), NetworkError> {
+    let saved = command::run(family.save()?, "").await?;
     let script = restore_script(&saved, sets);
     if !script.is_empty() {
-        let mut restore = Command::new(command::find(RESTORE)?);
-        restore.args(["--noflush", "--wait"]);
-        command::run(restore, &script).await?;
+        command::run(family.restore()?, &script).await?;
     }
     Ok(())
 }
@@ -75,8 +91,7 @@ pub(crate) async fn replace(sets: &[RuleSet]) -> Result<(), NetworkError> {
 /// Adds rules to the network namespace at `path`. They go away with it.
 pub(crate) async fn add_inside(path: &Path, family: Family, rules: Vec<Rule>) -> Result<(), NetworkError> {
     let namespace = File::open(path).map_err(NetworkError::file("open", path))?;
-    let mut restore = Command::new(command::find(if family == Family::V4 { RESTORE } else { RESTORE_V6 })?);
-    restore.args(["--noflush", "--wait"]);
+    let mut restore = family.restore()?;
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe {
         restore.pre_exec(move || Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?))

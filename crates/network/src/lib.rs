@@ -11,6 +11,7 @@
 //! | `cni` | `mode = "cni/NAME"`: runs the operator's plugins |
 //! | `internal` | [`internal_subnets`]: where the machine's containers and groups are |
 //! | `metadata` | Keeps untrusted jobs from the cloud's metadata service |
+//! | `host_network` | Limits what their tasks reach from the host network |
 //! | `netlink`, `firewall`, `command`, `host` | Links and routes; `iptables`; running a program; the machine's lock |
 
 mod bridge;
@@ -19,6 +20,7 @@ mod command;
 mod error;
 mod firewall;
 mod host;
+mod host_network;
 mod internal;
 mod metadata;
 mod namespace;
@@ -27,6 +29,7 @@ mod networks;
 mod spec;
 
 pub use self::error::NetworkError;
+pub use self::host_network::UNTRUSTED_GID;
 pub use self::internal::internal_subnets;
 pub use self::metadata::block_metadata_for_containers;
 pub use self::namespace::NetworkNamespace;

@@ -23,10 +23,8 @@ pub(crate) fn rules(selector: &str, family: Family) -> Vec<Rule> {
 
 /// For a CNI network. The rules are inside its namespace, since a plugin's link need not pass the node's firewall.
 pub(crate) async fn block_inside(namespace: &Path) -> Result<(), NetworkError> {
-    firewall::add_inside(namespace, Family::V4, rules("OUTPUT", Family::V4)).await?;
-    // A kernel without IPv6 has no tables for it.
-    if Path::new("/proc/sys/net/ipv6").exists() {
-        firewall::add_inside(namespace, Family::V6, rules("OUTPUT", Family::V6)).await?;
+    for family in Family::of_kernel() {
+        firewall::add_inside(namespace, family, rules("OUTPUT", family)).await?;
     }
     Ok(())
 }
@@ -38,5 +36,5 @@ pub async fn block_metadata_for_containers() -> Result<(), NetworkError> {
     check_privileged()?;
     let rules = rules(&format!("FORWARD -i {UNTRUSTED_DOCKER_BRIDGE_PREFIX}+"), Family::V4);
     let _lock = lock_bridges().await?;
-    firewall::replace(&[RuleSet { owner: DOCKER_RULE_OWNER.into(), rules }]).await
+    firewall::replace(Family::V4, &[RuleSet { owner: DOCKER_RULE_OWNER.into(), rules }]).await
 }

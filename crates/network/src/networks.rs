@@ -13,7 +13,11 @@ use parking_lot::Mutex;
 
 use crate::cni::NetworkConfig;
 use crate::host::check_privileged;
+use crate::host_network::HostFirewall;
 use crate::{NetworkError, NetworkNamespace, NetworkSpec, firewall};
+
+/// An empty file in an allocation's directory, which tells the next agent that it needs the [`HostFirewall`].
+const HOST_FIREWALL_MARKER: &str = "host-firewall";
 
 /// Each network mode of this node, and whether it can be used. It reads files.
 pub fn modes(config: &Isolation) -> BTreeMap<String, DriverHealth> {
@@ -42,12 +46,16 @@ pub struct Networks {
     /// The tasks of one allocation start side by side, and each asks for the network.
     locks: Mutex<HashMap<AllocId, Arc<tokio::sync::Mutex<()>>>>,
     owners: Mutex<HashMap<IpAddr, AddressOwner>>,
+    host_firewall: HostFirewall,
 }
 
 impl Networks {
     /// Adopts the networks that an earlier agent left in its state directory.
     pub fn new(state_dir: &Path) -> Self {
-        let networks = Self { dir: state_dir.join("networks"), locks: Mutex::default(), owners: Mutex::default() };
+        let dir = state_dir.join("networks");
+        let has_marker = |alloc: &AllocId| dir.join(alloc.to_string()).join(HOST_FIREWALL_MARKER).exists();
+        let host_firewall = HostFirewall::new(state_dir, allocs_in(&dir).filter(has_marker).collect());
+        let networks = Self { dir, locks: Mutex::default(), owners: Mutex::default(), host_firewall };
         for alloc in networks.allocs() {
             networks.index_address(alloc);
         }
@@ -61,8 +69,7 @@ impl Networks {
 
     /// The allocations that have a network, part of one, or only files in its [`NetworkNamespace::dir`].
     pub fn allocs(&self) -> impl Iterator<Item = AllocId> + use<> {
-        let entries = std::fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        allocs_in(&self.dir)
     }
 
     /// The namespace of the job whose group has this address.
@@ -79,11 +86,22 @@ impl Networks {
         Ok(())
     }
 
+    /// Limits what tasks with the group [`crate::UNTRUSTED_GID`] reach from the host network, until this allocation is
+    /// removed.
+    pub async fn restrict_host_network(&self, alloc: AllocId, config: &Isolation) -> Result<(), NetworkError> {
+        let namespace = self.get(alloc);
+        let marker = namespace.dir().join(HOST_FIREWALL_MARKER);
+        let created = std::fs::create_dir_all(namespace.dir()).and_then(|()| std::fs::write(&marker, ""));
+        created.map_err(NetworkError::file("create", &marker))?;
+        self.host_firewall.add(alloc, &config.bridge_name).await
+    }
+
     /// Removes an allocation's network, if it has one. After a failure it can be tried again.
     pub async fn remove(&self, alloc: AllocId) -> Result<(), NetworkError> {
         let lock = self.locks.lock().remove(&alloc).unwrap_or_default();
         let _guard = lock.lock().await;
         self.owners.lock().retain(|_, owner| owner.alloc != alloc);
+        self.host_firewall.remove(alloc).await?;
         self.get(alloc).remove().await
     }
 
@@ -92,4 +110,9 @@ impl Networks {
             self.owners.lock().insert(address, AddressOwner { alloc, job_namespace });
         }
     }
+}
+
+fn allocs_in(dir: &Path) -> impl Iterator<Item = AllocId> + use<> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

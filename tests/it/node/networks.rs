@@ -86,7 +86,8 @@ impl Machine {
 
     /// The machine's links and firewall rules, and what is mounted for its agents.
     fn leftovers(&self) -> String {
-        let listed = self.sh(0, "ip -brief link | cut -d' ' -f1; iptables-save | grep '^-A' || true").ok();
+        let listed =
+            self.sh(0, "ip -brief link | cut -d' ' -f1; (iptables-save; ip6tables-save) | grep '^-A' || true").ok();
         format!("{listed}{:?}", self.cluster.mounts())
     }
 }
@@ -178,6 +179,49 @@ fn a_group_reaches_only_the_published_ports_of_another_namespace_and_finds_only_
     for (namespace, name, _) in jobs {
         machine.cli(0, &["job", "stop", "-detach", "-namespace", namespace, name]).ok();
     }
+    until("nothing is left", || machine.leftovers() == before);
+}
+
+#[test]
+#[ignore = "needs root, iptables and busybox"]
+fn an_untrusted_task_in_the_host_network_reaches_no_unpublished_port_and_no_link_local_address() {
+    const LINK_LOCAL: &str = "169.254.7.2";
+    let mut machine = Machine::new();
+    machine.sh(0, "ip address add 169.254.7.1/24 dev lan").ok();
+    machine.sh(1, &format!("ip address add {LINK_LOCAL}/24 dev lan")).ok();
+    let before = machine.leftovers();
+    machine.start("solo", "lan", "");
+    let bridged = machine.run(0, &[&network("bridge", 8080, ""), &exec_task("t", &serve("yes"), "", "")]);
+    until("it is served", || machine.sh(0, &ask(MACHINE, 8080)).stdout == "yes\n");
+    let address = machine.inside(&bridged, "t", "printf %s $NOMAD_ALLOC_IP_web");
+
+    machine.cli(0, &["namespace", "apply", "shop"]).ok();
+    let jobs = [("default", "trusted"), ("shop", "first"), ("shop", "second")];
+    let run = |machine: &Machine, (namespace, name): (&str, &str), script: &str| {
+        machine.cli(0, &["alloc", "exec", "-namespace", namespace, "-job", name, "sh", "-c", script]).text()
+    };
+    for (namespace, name) in jobs {
+        let text = job_in(namespace, "service", &[&exec_task("t", "exec sleep 8339", "", "")]);
+        machine.cluster.write("j.hcl", &renamed(&text, name));
+        machine.cli(0, &["job", "run", "-detach", "../j.hcl"]).ok();
+        until("it reaches the published port", || run(&machine, (namespace, name), &ask(MACHINE, 8080)) == "yes\n");
+    }
+    // Nothing listens at the neighbour's port, so a refusal shows that the packet left the machine.
+    let reach = |machine: &Machine, job| {
+        [run(machine, job, &ask(&address, 80)) == "yes\n", run(machine, job, &ask(LINK_LOCAL, 9)).contains("refused")]
+    };
+    assert_eq!(reach(&machine, jobs[0]), [true; 2]);
+    assert_eq!(reach(&machine, jobs[1]), [false; 2]);
+
+    machine.cluster.agent("solo").restart();
+    until("first is stopped", || machine.cli(0, &["job", "stop", "-namespace", "shop", "first"]).code == 0);
+    until("second answers", || run(&machine, jobs[2], &ask(MACHINE, 8080)) == "yes\n");
+    assert_eq!(reach(&machine, jobs[2]), [false; 2]);
+
+    for (namespace, name) in [jobs[0], jobs[2]] {
+        machine.cli(0, &["job", "stop", "-detach", "-namespace", namespace, name]).ok();
+    }
+    machine.stop(0);
     until("nothing is left", || machine.leftovers() == before);
 }
 

@@ -15,6 +15,8 @@ pub(super) enum SpecError {
     NotGranted { key: &'static str, privilege: Privilege },
     #[error("`load` is only for the node's `trusted_namespaces`, since an archive can replace any image on the node")]
     UntrustedLoad,
+    #[error("`network_mode = \"host\"` is only for the node's `trusted_namespaces`: publish the task's ports instead")]
+    UntrustedHostNetwork,
     #[error(
         "the log driver {driver:?} is only for the node's `trusted_namespaces`: use json-file, local or none, or leave out `logging`"
     )]

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use drover_driver::{ConfigError, DriverError, NameOverrides, Redactor, TaskConfig};
 use drover_model::NodeId;
-use drover_model::job::{Dns, DockerConfig, Settings};
+use drover_model::job::{Dns, DockerConfig, HOST_MODE, Settings};
 use drover_model::plugin::DockerPlugin;
 use drover_supervisor::Logs;
 
@@ -182,6 +182,10 @@ fn check_untrusted(config: &DockerConfig) -> Result<(), SpecError> {
     if config.load.is_some() {
         return Err(SpecError::UntrustedLoad);
     }
+    // The firewall cannot tell such a container's connections from the node's own.
+    if config.network_mode.as_deref() == Some(HOST_MODE) {
+        return Err(SpecError::UntrustedHostNetwork);
+    }
     let mut log_drivers = config.logging.iter().flat_map(|logging| logging.kind.iter().chain(&logging.driver));
     match log_drivers.find(|driver| !LOCAL_LOG_DRIVERS.contains(&driver.as_str())) {
         Some(driver) => Err(SpecError::UntrustedLogDriver { driver: driver.clone() }),
@@ -274,11 +278,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_trusted_namespace_may_load_an_archive_or_use_a_log_driver_that_connects() {
+    fn only_a_trusted_namespace_may_load_an_archive_join_the_host_network_or_use_a_log_driver_that_connects() {
         let logging = |key: &str, driver: &str| json!({ "image": "app", "logging": [{ key: driver }] });
-        for config in
-            [json!({ "image": "app", "load": "app.tar" }), logging("type", "syslog"), logging("driver", "awslogs")]
-        {
+        for config in [
+            json!({ "image": "app", "load": "app.tar" }),
+            json!({ "image": "app", "network_mode": "host" }),
+            logging("type", "syslog"),
+            logging("driver", "awslogs"),
+        ] {
             request(config.clone(), |task| task.is_trusted = true).unwrap();
             let refusal = request(config, |task| task.is_trusted = false).unwrap_err().to_string();
             assert!(refusal.contains("`trusted_namespaces`"), "{refusal}");

@@ -13,7 +13,7 @@ use drover_model::isolation::Isolation;
 use drover_model::job::interpolate::Filled;
 use drover_model::job::{Network, Port, Task, Texts};
 use drover_network::{
-    NetworkError, NetworkSpec, Networks, PortMapping, block_metadata_for_containers, internal_subnets,
+    NetworkError, NetworkSpec, Networks, PortMapping, UNTRUSTED_GID, block_metadata_for_containers, internal_subnets,
 };
 use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
@@ -33,11 +33,14 @@ enum SetupError {
     Network(#[from] NetworkError),
     #[error("cannot set up its network: {0}")]
     Env(#[from] EnvError),
+    #[error("cannot limit its use of the host network, as a job outside the node's `trusted_namespaces` needs: {0}")]
+    HostNetwork(NetworkError),
 }
 
 impl AllocHook for NetworkHook {
     fn applies(&self, alloc: &Allocation) -> bool {
-        alloc.group().own_network().is_some() || has_container_network(alloc)
+        let group = alloc.group();
+        group.own_network().is_some() || group.has_sandbox_in_host_network() || has_container_network(alloc)
     }
 
     fn restore(&self, alloc: &AllocRef) {
@@ -51,6 +54,7 @@ impl AllocHook for NetworkHook {
             additions.network_access = self.access(alloc, network.as_ref());
             additions.network_files = namespace.dir().to_owned();
             additions.network = network;
+            additions.supplementary_groups = Vec::from_iter(needs_host_firewall(alloc).then_some(UNTRUSTED_GID));
         });
     }
 
@@ -59,6 +63,10 @@ impl AllocHook for NetworkHook {
             if let Some(network) = alloc.group().own_network() {
                 self.create(alloc, network).await?;
                 self.restore(alloc);
+            }
+            if needs_host_firewall(alloc) {
+                let restricted = self.networks.restrict_host_network(alloc.id(), &self.isolation).await;
+                restricted.map_err(SetupError::HostNetwork)?;
             }
             if has_container_network(alloc) && !alloc.is_trusted() {
                 block_metadata().await?;
@@ -88,16 +96,20 @@ impl NetworkHook {
         } else if let Some(network) = own_network {
             NetworkAccess::Group(network.namespace.clone())
         } else if alloc.group().tasks.iter().any(Task::shares_host_network) {
-            NetworkAccess::Node
+            NetworkAccess::Host(self.internal_subnets())
         } else {
-            let (base, prefix) = self.isolation.bridge_subnet;
-            let bridge = Ipv4Net::new(base, prefix).unwrap_or_default();
-            NetworkAccess::Container(InternalSubnets::new(move || async move {
-                let mut subnets = internal_subnets().await.map_err(io::Error::other)?;
-                subnets.push(bridge.into());
-                Ok(subnets)
-            }))
+            NetworkAccess::Container(self.internal_subnets())
         }
+    }
+
+    fn internal_subnets(&self) -> InternalSubnets {
+        let (base, prefix) = self.isolation.bridge_subnet;
+        let bridge = Ipv4Net::new(base, prefix).unwrap_or_default();
+        InternalSubnets::new(move || async move {
+            let mut subnets = internal_subnets().await.map_err(io::Error::other)?;
+            subnets.push(bridge.into());
+            Ok(subnets)
+        })
     }
 
     async fn create(&self, alloc: &AllocRef, network: &Network) -> Result<(), SetupError> {
@@ -130,6 +142,11 @@ impl NetworkHook {
 /// Whether a task's driver may put it on a network of the driver's own.
 fn has_container_network(alloc: &Allocation) -> bool {
     !alloc.group().tasks.iter().all(Task::shares_host_network)
+}
+
+/// A task that is not isolated has the agent's own authority, so no firewall could hold it.
+fn needs_host_firewall(alloc: &AllocRef) -> bool {
+    !alloc.is_trusted() && alloc.group().has_sandbox_in_host_network()
 }
 
 /// Docker can be used without root or `iptables`, so a node that lacks them warns and goes on.

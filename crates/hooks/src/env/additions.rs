@@ -19,6 +19,8 @@ pub struct AllocAdditions {
     pub network_files: PathBuf,
     /// From where the node connects to an address that the job names, for an artifact or a check.
     pub network_access: NetworkAccess,
+    /// Groups that a sandboxed task has besides its user's.
+    pub supplementary_groups: Vec<u32>,
     /// By the name of the group's `volume` block.
     pub volumes: BTreeMap<String, Result<VolumeSource, UnavailableVolume>>,
 }

@@ -50,6 +50,7 @@ impl TaskEnv {
             redactor: self.redactor(),
             is_trusted: alloc.is_trusted(),
             user: self.user.clone(),
+            supplementary_groups: self.alloc_additions.supplementary_groups.clone(),
             image_user: self.image_user(scope)?,
             dirs: TaskDirs {
                 alloc: self.dir.root.clone(),

@@ -170,6 +170,12 @@ impl Task {
 }
 
 impl Group {
+    /// Whether a task of the group runs in a chroot, and in its node's network.
+    pub fn has_sandbox_in_host_network(&self) -> bool {
+        let is_sandboxed = |task: &Task| task.capabilities().fs_isolation == FsIsolation::Chroot;
+        self.own_network().is_none() && self.tasks.iter().any(is_sandboxed)
+    }
+
     /// Whether one task may be able to write to a directory on the way to what another task's `config` mounts.
     pub fn shares_mount_sources(&self) -> bool {
         let mounts_paths = |task: &Task| task.driver_spec().mount_keys.iter().any(|&key| task.config.contains_key(key));
