@@ -32,6 +32,7 @@ mod route;
 use std::sync::Arc;
 
 use drover_protocol::net::Stream;
+use futures_util::future::BoxFuture;
 
 use crate::agent::Agent;
 
@@ -58,7 +59,7 @@ impl Api {
     }
 
     /// Answers HTTP on `stream` until either side closes it.
-    pub async fn serve(&self, stream: Stream, peer: Peer) {
+    pub fn serve(&self, stream: Stream, peer: Peer) -> BoxFuture<'_, ()> {
         let limit = self.agent.config.connections_per_client;
         let permit = match peer {
             Peer::Direct { remote, .. } if limit > 0 => {
@@ -66,17 +67,18 @@ impl Api {
                     let cause = format!(
                         "this address has {limit} connections open: see `limits {{ http_max_conns_per_client }}`"
                     );
-                    return Self::refuse(stream, &cause).await;
+                    return Box::pin(async move { Self::refuse(stream, &cause).await });
                 };
                 Some(permit)
             }
             _ => None,
         };
-        http::connection::serve(stream, permit, |request| dispatch::answer(self.agent.clone(), request, peer)).await;
+        let answer = move |request| dispatch::answer(self.agent.clone(), request, peer);
+        Box::pin(http::connection::serve(stream, permit, answer))
     }
 
     /// Answers one request on `stream` with 429, and closes it.
-    pub async fn refuse(stream: Stream, cause: &str) {
-        http::connection::refuse(stream, cause).await;
+    pub fn refuse(stream: Stream, cause: &str) -> BoxFuture<'_, ()> {
+        Box::pin(http::connection::refuse(stream, cause))
     }
 }

@@ -7,6 +7,7 @@ use drover_model::node::NodeInfo;
 use drover_protocol::call::CallError;
 use drover_protocol::uplink::Event;
 use drover_protocol::usage::NodeUsage;
+use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -43,10 +44,7 @@ impl Node {
 
 /// Adopts what an earlier agent left running, and returns the node with the future that runs it. Dropping the future
 /// leaves the tasks running.
-pub fn start(
-    config: Config,
-    dependencies: Dependencies,
-) -> Result<(Node, impl Future<Output = ()> + Send), StoreError> {
+pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFuture<'static, ()>), StoreError> {
     let Dependencies { uplink, events, drivers, hooks, consul, volumes, journal, clock, boot_clock, random } =
         dependencies;
     let (store, mut restored) = Store::open(journal)?;
@@ -102,7 +100,7 @@ pub fn start(
             never = disk_monitor::run(&alloc_dir, &manager, &collector) => match never {},
         }
     };
-    Ok((node, running))
+    Ok((node, Box::pin(running)))
 }
 
 /// Hands assignments to the manager in order, and serves each call in a task of its own.

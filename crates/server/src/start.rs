@@ -87,8 +87,13 @@ pub struct Running {
 }
 
 impl Server {
-    pub async fn start(config: Config, fsm: Environment) -> Result<Running, StartError> {
-        let Environment { disk, network, listener, clock, key_seed, id_seed } = fsm;
+    /// The future is boxed so that it is compiled here, and not in the crate that polls it.
+    pub fn start(config: Config, environment: Environment) -> BoxFuture<'static, Result<Running, StartError>> {
+        Self::open(config, environment).boxed()
+    }
+
+    async fn open(config: Config, environment: Environment) -> Result<Running, StartError> {
+        let Environment { disk, network, listener, clock, key_seed, id_seed } = environment;
         let mut random = fastrand::Rng::with_seed(id_seed);
         let member = Member {
             name: config.name.clone(),

@@ -17,6 +17,7 @@ use drover_model::alloc::service::Endpoint;
 use drover_model::input::{Input, InputAnswer};
 use drover_model::node::NodeInfo;
 use drover_model::{AllocId, NodeId, Timestamp};
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
@@ -117,7 +118,7 @@ pub struct Uplink {
 impl Uplink {
     /// Makes an uplink, its events, and the future that runs it until the events' receiver is dropped. The future
     /// connects once every node is described, and fails only if another live agent has the same node id.
-    pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, impl Future<Output = Result<(), Unreachable>> + Send) {
+    pub fn new(config: Config) -> (Self, mpsc::Receiver<Event>, BoxFuture<'static, Result<(), Unreachable>>) {
         let uplink = Self {
             finder: Arc::new(finder::ServerFinder::new(config)),
             outbox: Arc::default(),
@@ -125,7 +126,7 @@ impl Uplink {
             acknowledged: watch::Sender::default(),
         };
         let (events, receiver) = mpsc::channel(EVENTS_MAX);
-        (uplink.clone(), receiver, session::run(uplink, events))
+        (uplink.clone(), receiver, Box::pin(session::run(uplink, events)))
     }
 
     /// The ids of the agent's nodes, which are the same in every run.
