@@ -49,6 +49,7 @@ pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFut
         dependencies;
     let (store, mut restored) = Store::open(journal)?;
     let meta = Meta::new(&config.meta, restored.take(Key::Meta)?.unwrap_or_default(), store.clone());
+    let boot_id = boot_clock.boot_id();
     let heartbeat_stop = Arc::new(HeartbeatStop::new(uplink.clone(), boot_clock, restored.take(Key::HeartbeatStop)?));
     let description = NodeDescription::new(NodeInfo { meta: meta.effective(), ..config.info }, uplink.clone());
     let services = Arc::new(ServiceRegistry::new(consul.clone(), uplink.clone()));
@@ -73,6 +74,7 @@ pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFut
         store: store.clone(),
         uplink,
         kill_timeout_max: config.kill_timeout_max,
+        boot_id,
     });
     let managing =
         Manager::new(runners, description.clone(), meta, volumes, config.maps_ports_everywhere, restored).run(commands);

@@ -67,7 +67,7 @@ pub struct Client {
     pub s3_endpoints: Vec<String>,
     pub env_denylist: Vec<String>,
     pub function_denylist: Vec<String>,
-    pub kill_timeout_max: Duration,
+    pub kill_timeout_max: Option<Duration>,
     pub exec_disabled: bool,
     pub gc: Gc,
     /// How the node is drained if its agent leaves the cluster on the signal that stops it.
@@ -131,7 +131,7 @@ impl Client {
             s3_endpoints: Vec::new(),
             env_denylist: Vec::new(),
             function_denylist: Vec::new(),
-            kill_timeout_max: Duration::from_secs(30),
+            kill_timeout_max: None,
             exec_disabled: false,
             artifacts: Default::default(),
             drain_on_shutdown: None,

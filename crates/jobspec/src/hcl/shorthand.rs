@@ -51,6 +51,9 @@ pub(super) fn complete(kind: &str, object: &mut Map<String, Json>) {
     if kind == "disconnect" && object.get("Replace") == Some(&Json::Bool(true)) {
         object.insert("ReplaceWriter".into(), true.into());
     }
+    if kind == "update" && object.contains_key("Stagger") {
+        object.insert("ExplicitStagger".into(), true.into());
+    }
 }
 
 /// The field that a block goes to, where one name in HCL stands for two in JSON.

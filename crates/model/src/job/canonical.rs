@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::problem::Problems;
 use super::schema::Spec;
-use super::{FieldPath, Job, JobKind, Problem, Reschedule, Restart, decode};
+use super::{FieldPath, Job, JobKind, Nanos, Problem, Reschedule, Restart, Update, decode};
 
 /// The most blocks in one job. With its defaults filled in, a block takes far more memory than the `{}` of its JSON.
 pub const MAX_BLOCKS: usize = 50_000;
@@ -56,6 +56,7 @@ fn complete_job(job: &mut Object) {
     copy_if_unset(job, "ID", "Name");
     copy_if_unset(job, "Name", "ID");
     let kind = job.get("Type").and_then(|kind| JobKind::deserialize(kind).ok()).unwrap_or_default();
+    note_explicit_stagger(job, kind);
     let [update, migrate, reschedule] = ["Update", "Migrate", "Reschedule"].map(|key| job.get(key).cloned());
     let default_reschedule = json!(Reschedule::default_for(kind));
     let default_restart = json!(Restart::default_for(kind));
@@ -66,6 +67,7 @@ fn complete_job(job: &mut Object) {
         if kind.is_batch() && update.is_none() && !group.contains_key("Update") {
             group.insert("Update".into(), json!({ "MaxParallel": 0 }));
         }
+        note_explicit_stagger(group, kind);
         inherit(group, "Update", [update.as_ref()]);
         inherit(group, "Migrate", [migrate.as_ref()]);
         inherit(group, "ReschedulePolicy", [reschedule.as_ref(), Some(&default_reschedule)]);
@@ -92,6 +94,18 @@ fn complete_group(group: &mut Object) {
         inherit(task, "RestartPolicy", [restart.as_ref()]);
         complete_task(task);
     }
+}
+
+/// Sets `ExplicitStagger` in the `Update` of a job or group, if the author of a system job wrote the default `stagger`.
+///
+/// A job that was read back from an API has that value whether or not its author wrote it, and always has `AutoRevert`
+/// beside it. So in JSON, `Stagger` counts as explicit only where there is no `AutoRevert`.
+fn note_explicit_stagger(parent: &mut Object, kind: JobKind) {
+    let Some(Value::Object(update)) = parent.get_mut("Update") else { return };
+    let Some(stagger) = update.get("Stagger") else { return };
+    let is_default = Nanos::deserialize(stagger).is_ok_and(|stagger| stagger == Update::default().stagger);
+    let is_written = !update.contains_key("AutoRevert") || update.get("ExplicitStagger") == Some(&Value::Bool(true));
+    update.insert("ExplicitStagger".into(), (kind == JobKind::System && is_default && is_written).into());
 }
 
 /// Sets `ReplaceWriter` if the job's author wrote `replace = true`.

@@ -39,7 +39,9 @@ pub(crate) struct RunnerConfig {
     pub heartbeat_stop: Arc<HeartbeatStop>,
     pub store: Store,
     pub uplink: Uplink,
-    pub kill_timeout_max: Duration,
+    pub kill_timeout_max: Option<Duration>,
+    /// Differs in each boot of the machine.
+    pub boot_id: String,
 }
 
 /// The result of a call that the runner has made and not waited for.
@@ -110,6 +112,7 @@ impl AllocRunner {
         }
         self.task_hooks.restore(&self.alloc, &self.lifecycle).await;
         let mut statuses = self.adopt().await;
+        self.lifecycle.observe_boot(&self.policy, &self.config.boot_id, self.alloc.now());
         let mut driver_events = self.driver_events();
         // With no process left, as after a reboot, the allocation has likely been replaced. Only the servers know.
         let may_run_unconfirmed = self.lifecycle.has_process() || self.alloc.job.kind.is_system();

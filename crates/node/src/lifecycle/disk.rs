@@ -1,11 +1,9 @@
 //! What happens to a group that uses more of the disk than its `ephemeral_disk.size`.
 
-use std::time::Duration;
-
 use drover_model::alloc::event::TaskEventKind;
 use drover_model::{Mib, Timestamp};
 
-use super::task::{AfterStop, TaskStep, Timer};
+use super::task::TaskStep;
 use super::{AllocLifecycle, GroupPolicy, LifecycleRole, ShutdownCause};
 
 impl AllocLifecycle {
@@ -35,10 +33,7 @@ impl AllocLifecycle {
             match task.step {
                 TaskStep::Done(_) | TaskStep::Killing(_) => continue,
                 TaskStep::Waiting if task_policy.role == LifecycleRole::Poststop => continue,
-                TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..) => {
-                    task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
-                }
-                TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => {}
+                _ => task.kill(now),
             }
             task.add_event(now, TaskEventKind::Aborted(why.clone()));
         }

@@ -1,12 +1,9 @@
 //! The shutdown that `stop_on_client_after` demands, which unlike other stops has a time limit as a whole.
 
-use std::time::Duration;
-
 use drover_model::Timestamp;
 use drover_model::alloc::StopCause;
 use drover_model::alloc::event::TaskEventKind;
 
-use super::task::{AfterStop, TaskStep, Timer};
 use super::{AllocLifecycle, GroupPolicy, ShutdownCause};
 
 const MESSAGE: &str = "It is stopped, because its node was out of touch and its group has `stop_on_client_after`";
@@ -27,9 +24,7 @@ impl AllocLifecycle {
         self.expire(policy, now);
         self.skip_poststop();
         for task in &mut self.tasks {
-            if matches!(task.step, TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..)) {
-                task.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
-            }
+            task.kill(now);
         }
     }
 }

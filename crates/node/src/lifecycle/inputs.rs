@@ -9,7 +9,7 @@ use drover_model::input::MissingInputs;
 use serde::{Deserialize, Serialize};
 
 use super::task::{AfterStop, TaskLifecycle, TaskOutcome, TaskStep};
-use super::{AllocLifecycle, GroupPolicy, LifecycleRole};
+use super::{AllocLifecycle, GroupPolicy};
 
 /// Where a task is in its lifecycle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,16 +41,6 @@ pub(super) struct Parked {
     pub idle: BTreeSet<usize>,
 }
 
-impl TaskLifecycle {
-    pub(super) fn is_due(&self, startable: &[LifecycleRole], role: LifecycleRole, now: Timestamp) -> bool {
-        match self.step {
-            TaskStep::Waiting => startable.contains(&role),
-            TaskStep::Backoff(timer) => timer.is_over(now),
-            _ => false,
-        }
-    }
-}
-
 impl AllocLifecycle {
     pub(crate) fn is_shutting_down(&self) -> bool {
         self.shutdown.is_some()
@@ -61,12 +51,12 @@ impl AllocLifecycle {
     }
 
     pub(crate) fn start_states(&self, policy: &GroupPolicy, now: Timestamp) -> Vec<StartState> {
-        let startable = self.startable_roles(policy);
+        let gate = self.start_gate(policy);
         let state_of = |(task, task_policy): (&TaskLifecycle, &super::TaskPolicy)| match task.step {
             TaskStep::Done(_) => StartState::Done,
             TaskStep::Running => StartState::Running,
             _ if task.is_active() => StartState::Changing,
-            _ if task.is_due(&startable, task_policy.role, now) => StartState::Due,
+            _ if gate.is_due(task, task_policy, now) => StartState::Due,
             _ => StartState::Later,
         };
         self.tasks.iter().zip(&policy.tasks).map(state_of).collect()
@@ -189,10 +179,17 @@ impl AllocLifecycle {
         self.interrupt(policy, task, TaskEventKind::Aborted(why), AfterStop::Fail, now);
     }
 
-    fn interrupt(&mut self, policy: &GroupPolicy, task: usize, event: TaskEventKind, after: AfterStop, now: Timestamp) {
+    pub(super) fn interrupt(
+        &mut self,
+        policy: &GroupPolicy,
+        task: usize,
+        event: TaskEventKind,
+        after: AfterStop,
+        now: Timestamp,
+    ) {
         if self.tasks[task].step == TaskStep::Running && !self.is_shutting_down() {
             self.tasks[task].add_event(now, event);
-            self.tasks[task].stop(&policy.tasks[task], after, now);
+            self.stop_task(policy, task, after, now);
         }
     }
 }

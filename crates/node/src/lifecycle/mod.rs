@@ -1,12 +1,13 @@
 //! Decides what an allocation's tasks do next: `lifecycle` hooks, restarts, the order of a shutdown, and the status to report.
 //!
 //! An [`AllocLifecycle`] is plain data. It reads no clock and starts nothing, and is stored as it is. `task` holds one
-//! task's steps and `policy` what the job says. The other modules each add one cause of a wait, a restart or a stop.
+//! task's steps, `policy` what the job says, and `order` which task is next. The other modules each add one cause of a wait, a restart or a stop.
 
 mod deadline;
 mod disk;
 mod expiry;
 mod inputs;
+mod order;
 mod policy;
 mod restart;
 mod serving;
@@ -79,6 +80,9 @@ pub(crate) struct AllocLifecycle {
     was_over_size: bool,
     #[serde(rename = "ending")]
     shutdown: Option<Shutdown>,
+    /// The boot of the machine in which the allocation last ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    boot_id: Option<String>,
     tasks: Vec<TaskLifecycle>,
     /// This and the registrations are stored, so that services keep their ids and their health when the agent restarts.
     #[serde(rename = "roster", default)]
@@ -117,6 +121,7 @@ impl AllocLifecycle {
             time_limit: None,
             was_over_size: false,
             shutdown: None,
+            boot_id: None,
             tasks,
             service_serials: Arc::default(),
             registrations: Vec::new(),
@@ -227,8 +232,13 @@ impl AllocLifecycle {
             shutdown.delay.length = Duration::ZERO;
         }
         for task in &mut self.tasks {
-            if let TaskStep::ShutdownDelay(timer, _) = &mut task.step {
-                timer.length = Duration::ZERO;
+            match &mut task.step {
+                TaskStep::StopQueued { group_delay, own_delay, .. } => {
+                    group_delay.length = Duration::ZERO;
+                    *own_delay = Duration::ZERO;
+                }
+                TaskStep::ShutdownDelay(timer, _) => timer.length = Duration::ZERO,
+                _ => {}
             }
         }
     }
@@ -247,7 +257,7 @@ impl AllocLifecycle {
         }
     }
 
-    /// Restarts tasks for a user, at once and without using up their attempts. A restart that is under way counts as this one.
+    /// Restarts tasks for a user, without using up their attempts. A restart that is under way counts as this one.
     pub(crate) fn restart(
         &mut self,
         policy: &GroupPolicy,
@@ -265,7 +275,7 @@ impl AllocLifecycle {
                 TaskStep::Backoff(timer) => timer.length = Duration::ZERO,
                 TaskStep::Starting => {}
                 _ if is_resetting => {}
-                _ => task.stop(&policy.tasks[index], AfterStop::Restart, now),
+                _ => self.stop_task(policy, index, AfterStop::Restart, now),
             }
         }
         Ok(())
@@ -279,11 +289,13 @@ impl AllocLifecycle {
         if let Some(task) = self.tasks.iter().find(|task| task.step == TaskStep::Starting) {
             return Err(CommandError::Starting(task.state.name.clone()));
         }
-        for (task, task_policy) in
-            self.tasks.iter_mut().zip(&policy.tasks).filter(|(task, _)| task.step != TaskStep::Waiting)
-        {
+        for index in 0..self.tasks.len() {
+            let task = &mut self.tasks[index];
+            if task.step == TaskStep::Waiting {
+                continue;
+            }
             task.add_event(now, TaskEventKind::RestartRequested);
-            if task.is_active() { task.stop(task_policy, AfterStop::Reset, now) } else { task.reset(now) }
+            if task.is_active() { self.stop_task(policy, index, AfterStop::Reset, now) } else { task.reset(now) }
         }
         Ok(())
     }
@@ -298,13 +310,14 @@ impl AllocLifecycle {
     ) -> Vec<(usize, DriverAction)> {
         self.enforce_max_run(policy, now);
         self.advance_shutdown(policy, now);
-        let startable = self.startable_roles(policy);
+        self.advance_queued_stops(policy, now);
+        let gate = self.start_gate(policy);
         let mut actions = Vec::new();
         for (index, (task, task_policy)) in self.tasks.iter_mut().zip(&policy.tasks).enumerate() {
             let has_resources = self.parked.as_ref().is_none_or(|parked| !parked.idle.contains(&index));
             let is_admitted = may_start && has_resources;
             let is_allowed = is_admitted || task_policy.role == LifecycleRole::Poststop;
-            if task.is_due(&startable, task_policy.role, now) && is_allowed && is_ready(index) {
+            if gate.is_due(task, task_policy, now) && is_allowed && is_ready(index) {
                 actions.push((index, task.start(now)));
             }
             // A `kill_timeout` of zero is over as soon as the signal is sent, so a stop may take two steps at once.
@@ -319,33 +332,11 @@ impl AllocLifecycle {
     pub(crate) fn next_wake(&self, now: Timestamp) -> Option<Duration> {
         let timers = self.tasks.iter().filter_map(|task| match task.step {
             TaskStep::ShutdownDelay(timer, _) | TaskStep::Signalled(timer, _) | TaskStep::Backoff(timer) => Some(timer),
+            TaskStep::StopQueued { group_delay, .. } => Some(group_delay),
             _ => None,
         });
         let timers = timers.chain(self.shutdown.map(|shutdown| shutdown.delay)).chain(self.deadline());
         timers.map(|timer| timer.left(now)).filter(|left| !left.is_zero()).min()
-    }
-
-    /// The roles whose waiting tasks may start.
-    fn startable_roles(&self, policy: &GroupPolicy) -> Vec<LifecycleRole> {
-        let all = |role, test: fn(&TaskLifecycle, &TaskPolicy) -> bool| {
-            self.tasks
-                .iter()
-                .zip(&policy.tasks)
-                .all(|(task, task_policy)| task_policy.role != role || test(task, task_policy))
-        };
-        let ahead = [LifecycleRole::Prestart, LifecycleRole::Main, LifecycleRole::Poststart];
-        if self.shutdown.is_some() {
-            let stopped = ahead.into_iter().all(|role| all(role, |task, _| task.is_done()));
-            return if stopped { vec![LifecycleRole::Poststop] } else { Vec::new() };
-        }
-        let is_resetting = self.tasks.iter().any(|task| task.after_stop() == Some(AfterStop::Reset));
-        let prepared =
-            all(
-                LifecycleRole::Prestart,
-                |task, task_policy| if task_policy.sidecar { task.has_started } else { task.is_done() },
-            );
-        let open = [!is_resetting, prepared, all(LifecycleRole::Main, |task, _| task.has_started)];
-        ahead.into_iter().zip(open).map_while(|(role, open)| open.then_some(role)).collect()
     }
 
     /// Begins a shutdown if a task has failed, or if the leader or all main tasks have ended.
@@ -383,6 +374,11 @@ impl AllocLifecycle {
             {
                 task.add_event(now, event.clone());
             }
+            // The shutdown stops every task in order, so it takes over a stop that has not begun.
+            if matches!(task.step, TaskStep::StopQueued { .. }) {
+                task.step = TaskStep::Running;
+            }
+            task.is_restarting = false;
             if task.is_active() && !length.is_zero() {
                 task.add_event(now, TaskEventKind::ShutdownDelay { delay: length });
             }
@@ -407,8 +403,10 @@ impl AllocLifecycle {
             if !task.is_active() {
                 task.add_event(now, TaskEventKind::Killed);
                 task.enter(TaskStep::Done(TaskOutcome::Stopped), now);
-            } else if is_its_turn || task.after_stop().is_some() {
-                task.stop(task_policy, AfterStop::End, now);
+            } else if is_its_turn && task.step == TaskStep::Running {
+                task.begin_stop(task_policy.shutdown_delay, AfterStop::End, now);
+            } else {
+                task.set_after_stop(AfterStop::End);
             }
         }
     }

@@ -23,7 +23,7 @@ impl GroupPolicy {
         job: &Job,
         group: &Group,
         lifecycle: &AllocLifecycle,
-        kill_timeout_max: Duration,
+        kill_timeout_max: Option<Duration>,
     ) -> Option<Self> {
         let batch = job.kind.is_batch();
         let tasks =
@@ -52,13 +52,15 @@ pub(crate) struct TaskPolicy {
     pub shutdown_delay: Duration,
     pub kill_signal: Signal,
     pub kill_timeout: Duration,
+    /// Whether that is the node's `max_kill_timeout`, and less than the job asks for.
+    pub is_kill_timeout_capped: bool,
     /// What the task gives up while its allocation is parked.
     pub cpu: Mhz,
     pub memory: Mib,
 }
 
-/// A task's `lifecycle.hook`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A task's `lifecycle.hook`, in the order of starting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LifecycleRole {
     Prestart,
     Main,
@@ -67,13 +69,14 @@ pub(crate) enum LifecycleRole {
 }
 
 impl TaskPolicy {
-    fn new(task: &Task, batch: bool, kill_timeout_max: Duration) -> Self {
+    fn new(task: &Task, batch: bool, kill_timeout_max: Option<Duration>) -> Self {
         let role = task.lifecycle.as_ref().map_or(LifecycleRole::Main, |lifecycle| match lifecycle.hook {
             Hook::Prestart => LifecycleRole::Prestart,
             Hook::Poststart => LifecycleRole::Poststart,
             Hook::Poststop => LifecycleRole::Poststop,
         });
         let sidecar = role != LifecycleRole::Poststop && task.lifecycle.as_ref().is_some_and(|block| block.sidecar);
+        let cap = kill_timeout_max.filter(|&max| max < task.kill_timeout.0);
         let is_service = role == LifecycleRole::Main && !batch;
         Self {
             role,
@@ -88,10 +91,16 @@ impl TaskPolicy {
             },
             shutdown_delay: task.shutdown_delay.0,
             kill_signal: task.kill_signal_or_default(),
-            kill_timeout: task.kill_timeout.0.min(kill_timeout_max),
+            kill_timeout: cap.unwrap_or(task.kill_timeout.0),
+            is_kill_timeout_capped: cap.is_some(),
             cpu: task.resources.cpu,
             memory: task.resources.memory,
         }
+    }
+
+    /// Whether the task starts just before the main tasks, or just after them.
+    pub(super) fn is_start_hook(&self) -> bool {
+        matches!(self.role, LifecycleRole::Prestart | LifecycleRole::Poststart)
     }
 
     /// Tasks are stopped in rising order of this.

@@ -25,10 +25,10 @@ impl AllocLifecycle {
 
     /// Restarts a task, or all that run, because `check` keeps failing. That uses up an attempt, as a crash does.
     pub(crate) fn restart_unhealthy(&mut self, policy: &GroupPolicy, task: Option<&str>, check: &str, now: Timestamp) {
-        for (lifecycle, task_policy) in self.tasks.iter_mut().zip(&policy.tasks).filter(|_| self.shutdown.is_none()) {
-            if lifecycle.step == TaskStep::Running && task.is_none_or(|name| *lifecycle.state.name == *name) {
-                lifecycle.add_event(now, TaskEventKind::Unhealthy { check: check.to_owned() });
-                lifecycle.stop(task_policy, AfterStop::Retry, now);
+        for index in 0..self.tasks.len() {
+            if task.is_none_or(|name| *self.tasks[index].state.name == *name) {
+                let event = TaskEventKind::Unhealthy { check: check.to_owned() };
+                self.interrupt(policy, index, event, AfterStop::Retry, now);
             }
         }
     }

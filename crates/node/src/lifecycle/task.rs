@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::restart::{RestartPolicy, RestartTracker};
 use super::{DriverAction, TaskPolicy, TimeAndJitter};
 
+const KILL_TIMEOUT_CAPPED: &str = "Its `kill_timeout` is cut to the node's `max_kill_timeout`";
+
 /// A wait that survives a restart of the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Timer {
@@ -36,6 +38,13 @@ pub(super) enum TaskStep {
     Waiting,
     Starting,
     Running,
+    /// The task is to be stopped while its group goes on. It runs through the group's `shutdown_delay`, and until the
+    /// tasks that stop before it have exited.
+    StopQueued {
+        group_delay: Timer,
+        own_delay: Duration,
+        after: AfterStop,
+    },
     /// The task runs on through its `shutdown_delay`.
     #[serde(rename = "Draining")]
     ShutdownDelay(Timer, AfterStop),
@@ -75,6 +84,9 @@ pub(super) struct TaskLifecycle {
     pub attempt: u64,
     /// Whether the task has started in this pass through the lifecycle.
     pub has_started: bool,
+    /// Whether the node has stopped the task to restart it, and it has yet to start. Later tasks wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_restarting: bool,
     /// The change for which its process has yet to be restarted.
     #[serde(default)]
     pub outdated_by: Option<String>,
@@ -99,6 +111,7 @@ impl TaskLifecycle {
             step: TaskStep::Waiting,
             attempt: 0,
             has_started: false,
+            is_restarting: false,
             outdated_by: None,
             restart_by: None,
             restarts: RestartTracker::default(),
@@ -135,6 +148,7 @@ impl TaskLifecycle {
     pub(super) fn after_stop(&self) -> Option<AfterStop> {
         match self.step {
             TaskStep::ShutdownDelay(_, after) | TaskStep::Signalled(_, after) | TaskStep::Killing(after) => Some(after),
+            TaskStep::StopQueued { after, .. } => Some(after),
             _ => None,
         }
     }
@@ -148,19 +162,29 @@ impl TaskLifecycle {
         DriverAction::Start
     }
 
-    /// Begins to stop its process, or changes what follows if that has begun.
-    pub(super) fn stop(&mut self, task_policy: &TaskPolicy, after: AfterStop, now: Timestamp) {
-        match &mut self.step {
-            TaskStep::Running => {
-                if !task_policy.shutdown_delay.is_zero() {
-                    self.add_event(now, TaskEventKind::ShutdownDelay { delay: task_policy.shutdown_delay });
-                }
-                self.step = TaskStep::ShutdownDelay(Timer { from: now, length: task_policy.shutdown_delay }, after);
-            }
-            TaskStep::ShutdownDelay(_, planned) | TaskStep::Signalled(_, planned) | TaskStep::Killing(planned) => {
-                *planned = after
-            }
-            _ => {}
+    /// Signals the task's process after `delay`.
+    pub(super) fn begin_stop(&mut self, delay: Duration, after: AfterStop, now: Timestamp) {
+        if !delay.is_zero() {
+            self.add_event(now, TaskEventKind::ShutdownDelay { delay });
+        }
+        self.step = TaskStep::ShutdownDelay(Timer { from: now, length: delay }, after);
+    }
+
+    /// Changes what follows the task's stop, if it is being stopped.
+    pub(super) fn set_after_stop(&mut self, next: AfterStop) {
+        if let TaskStep::StopQueued { after, .. }
+        | TaskStep::ShutdownDelay(_, after)
+        | TaskStep::Signalled(_, after)
+        | TaskStep::Killing(after) = &mut self.step
+        {
+            *after = next;
+        }
+    }
+
+    /// Kills the task's process at the next step, if it has one, and lets no other follow.
+    pub(super) fn kill(&mut self, now: Timestamp) {
+        if self.state.phase == TaskPhase::Running && !matches!(self.step, TaskStep::Killing(_)) {
+            self.step = TaskStep::Signalled(Timer { from: now, length: Duration::ZERO }, AfterStop::End);
         }
     }
 
@@ -175,6 +199,9 @@ impl TaskLifecycle {
                         timeout: task_policy.kill_timeout,
                     },
                 );
+                if task_policy.is_kill_timeout_capped {
+                    self.add_event(now, TaskEventKind::DriverMessage(KILL_TIMEOUT_CAPPED.into()));
+                }
                 self.step = TaskStep::Signalled(Timer { from: now, length: task_policy.kill_timeout }, after);
                 Some(DriverAction::Stop(task_policy.kill_signal))
             }
@@ -202,6 +229,7 @@ impl TaskLifecycle {
         if let (TaskStep::Starting, Some(at)) = (self.step, status.started) {
             self.state.started = Some(at);
             self.has_started = true;
+            self.is_restarting = false;
             self.add_event(at, TaskEventKind::Started);
             self.enter(TaskStep::Running, at);
         }
@@ -239,7 +267,13 @@ impl TaskLifecycle {
             }
         }
         let now = time.now;
+        // Work that ends by itself before its signal has finished, and a restart would run it twice.
+        let is_unsignalled = matches!(self.step, TaskStep::StopQueued { .. } | TaskStep::ShutdownDelay(..));
+        let has_finished = succeeded && !task_policy.restarts_on_success;
         match self.after_stop() {
+            Some(AfterStop::Restart | AfterStop::Retry) if has_finished && is_unsignalled => {
+                self.enter(TaskStep::Done(TaskOutcome::Succeeded), at)
+            }
             Some(AfterStop::End) => {
                 self.add_event(at, TaskEventKind::Killed);
                 self.enter(TaskStep::Done(TaskOutcome::Stopped), at);
@@ -247,9 +281,7 @@ impl TaskLifecycle {
             Some(AfterStop::Restart) => self.restart_after(Duration::ZERO, now),
             Some(AfterStop::Reset) => self.reset(now),
             Some(AfterStop::Fail) => self.enter(TaskStep::Done(TaskOutcome::Failed), at),
-            None if succeeded && !task_policy.restarts_on_success => {
-                self.enter(TaskStep::Done(TaskOutcome::Succeeded), at)
-            }
+            None if has_finished => self.enter(TaskStep::Done(TaskOutcome::Succeeded), at),
             None | Some(AfterStop::Retry) if !should_run => self.enter(TaskStep::Done(TaskOutcome::Stopped), at),
             None | Some(AfterStop::Retry) => match self.restarts.next_delay(&task_policy.restart, now, time.jitter) {
                 Some(delay) => self.restart_after(delay, now),
@@ -274,6 +306,7 @@ impl TaskLifecycle {
             self.restart_after(Duration::ZERO, now);
         }
         self.has_started = false;
+        self.is_restarting = false;
         self.enter(TaskStep::Waiting, now);
     }
 
@@ -281,11 +314,14 @@ impl TaskLifecycle {
         self.step = step;
         self.state.phase = match step {
             TaskStep::Waiting | TaskStep::Starting | TaskStep::Backoff(_) => TaskPhase::Pending,
-            TaskStep::Running | TaskStep::ShutdownDelay(..) | TaskStep::Signalled(..) | TaskStep::Killing(_) => {
-                TaskPhase::Running
-            }
+            TaskStep::Running
+            | TaskStep::StopQueued { .. }
+            | TaskStep::ShutdownDelay(..)
+            | TaskStep::Signalled(..)
+            | TaskStep::Killing(_) => TaskPhase::Running,
             TaskStep::Done(_) => TaskPhase::Dead,
         };
+        self.is_restarting &= !self.is_done();
         self.state.failed = step == TaskStep::Done(TaskOutcome::Failed);
         self.state.finished = self.is_done().then_some(at);
     }

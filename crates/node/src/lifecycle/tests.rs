@@ -22,6 +22,7 @@ fn task_policy(role: LifecycleRole) -> TaskPolicy {
         shutdown_delay: Duration::ZERO,
         kill_signal: Signal::SigInt,
         kill_timeout: 5 * SECOND,
+        is_kill_timeout_capped: false,
         cpu: Mhz(100),
         memory: Mib(10),
     }
@@ -283,6 +284,82 @@ fn a_users_restart_uses_no_attempt() {
     assert_eq!([scenario.go(), scenario.exit('b', 130), scenario.exit('a', 0)], ["SIGINT b", "start a", "start b"]);
 }
 
+/// A prestart sidecar `a`, a leader `b`, another main task `c` and a poststart sidecar `d`, all running.
+fn with_sidecars() -> Scenario {
+    let retried = |task_policy| TaskPolicy { restart: retrying(1).restart, ..task_policy };
+    let leader = TaskPolicy { leader: true, ..retrying(1) };
+    let [before, after] = [LifecycleRole::Prestart, LifecycleRole::Poststart].map(sidecar).map(retried);
+    let mut scenario = Scenario::batch([before, leader, retrying(1), after]);
+    assert_eq!(scenario.go(), "start a, start b, start c, start d");
+    scenario
+}
+
+#[test]
+fn a_restart_of_any_cause_keeps_the_groups_delay_and_both_orders() {
+    let causes: [fn(&mut Scenario); 4] = [
+        |scenario| scenario.lifecycle.restart(&scenario.policy, None, scenario.now).unwrap(),
+        |scenario| scenario.lifecycle.restart_all(&scenario.policy, scenario.now).unwrap(),
+        |scenario| scenario.lifecycle.restart_unhealthy(&scenario.policy, None, "ping", scenario.now),
+        |scenario| {
+            for task in 0..4 {
+                scenario.lifecycle.mark_outdated(task, "its file has changed".into(), None);
+            }
+            scenario.lifecycle.restart_outdated(&scenario.policy, None, scenario.now);
+        },
+    ];
+    for (number, cause) in causes.into_iter().enumerate() {
+        let mut scenario = with_sidecars();
+        scenario.policy.shutdown_delay = 7 * SECOND;
+        for task_policy in &mut scenario.policy.tasks {
+            task_policy.restart.delay = Duration::ZERO;
+        }
+        cause(&mut scenario);
+        assert_eq!(scenario.lifecycle.serving_since(&scenario.policy, None), None, "cause {number}");
+        assert_eq!((scenario.go(), scenario.wait()), (String::new(), (7, "SIGINT b".into())), "cause {number}");
+        let asked = ['b', 'c', 'd', 'a'].map(|task| scenario.exit(task, 130));
+        let expected = ["SIGINT c", "SIGINT a, SIGINT d", "", "start a, start b, start c, start d"];
+        assert_eq!(asked, expected, "cause {number}");
+    }
+}
+
+#[test]
+fn a_shutdown_takes_over_a_restart_that_waits_and_keeps_the_order() {
+    let mut scenario = with_sidecars();
+    scenario.policy.shutdown_delay = 7 * SECOND;
+    scenario.lifecycle.restart(&scenario.policy, Some(0), scenario.now).unwrap();
+    scenario.now = scenario.now + 6 * SECOND;
+    assert_eq!((scenario.stop(StopCause::JobStopped), scenario.wait()), (String::new(), (7, "SIGINT b".into())));
+}
+
+#[test]
+fn work_that_finishes_while_its_restart_waits_does_not_run_again() {
+    let mut scenario = Scenario::batch([retrying(1)]);
+    scenario.policy.shutdown_delay = 7 * SECOND;
+    scenario.go();
+    scenario.lifecycle.restart(&scenario.policy, None, scenario.now).unwrap();
+    assert_eq!((scenario.exit('a', 0), scenario.status()), (String::new(), AllocStatus::Complete));
+}
+
+#[test]
+fn after_a_reboot_the_hooks_run_again_in_order_and_finished_work_does_not() {
+    let slow = restart::RestartPolicy { delay: 20 * SECOND, ..retrying(1).restart };
+    let tunnel = TaskPolicy { restart: slow, ..sidecar(LifecycleRole::Prestart) };
+    let [before, after] = [LifecycleRole::Prestart, LifecycleRole::Poststart].map(task_policy);
+    let mut scenario = Scenario::batch([before, tunnel, retrying(1), retrying(1), after]);
+    let boot = |scenario: &mut Scenario, id| {
+        scenario.lifecycle.observe_boot(&scenario.policy, id, scenario.now);
+        scenario.go()
+    };
+    assert_eq!(boot(&mut scenario, "first"), "start a, start b");
+    assert_eq!(['a', 'd', 'e'].map(|task| scenario.exit(task, 0)), ["start c, start d, start e", "", ""]);
+    assert_eq!(boot(&mut scenario, "first"), "");
+    for task in [1, 2] {
+        scenario.lifecycle.adopt(&scenario.policy, task, None, scenario.time());
+    }
+    assert_eq!([boot(&mut scenario, "second"), scenario.exit('a', 0)], ["start a", ""]);
+    assert_eq!([scenario.wait(), scenario.wait()], [(10, String::new()), (10, "start b, start c, start e".into())]);
+}
+
 #[test]
 fn a_task_that_vanished_while_the_agent_was_away_has_not_succeeded() {
     let mut scenario = Scenario::batch([task_policy(LifecycleRole::Main)]);
@@ -316,7 +393,7 @@ proptest! {
     #[test]
     fn whatever_happened_a_stop_ends_everything(
         others in prop::collection::vec(any_rule(), 0..5),
-        moves in prop::collection::vec((0..5u8, 0..6usize), 0..30),
+        moves in prop::collection::vec((0..7u8, 0..6usize), 0..30),
     ) {
         let mut scenario = Scenario::batch([&[retrying(1)], &others[..]].concat());
         let count = scenario.policy.tasks.len();
@@ -326,9 +403,15 @@ proptest! {
                 0 | 1 => scenario.see(task % count, Some(TaskEnd::Exited(Exit::Code(kind.into())))),
                 2 => drop(scenario.lifecycle.restart(&scenario.policy, Some(task % count), scenario.now)),
                 3 => drop(scenario.lifecycle.restart_all(&scenario.policy, scenario.now)),
+                4 => drop(scenario.lifecycle.restart(&scenario.policy, None, scenario.now)),
+                5 => scenario.lifecycle.restart_unhealthy(&scenario.policy, None, "ping", scenario.now),
                 _ => scenario.now = scenario.now + 6 * SECOND,
             }
             prop_assert!(!(scenario.status().is_final() && scenario.lifecycle.has_process()));
+            scenario.go();
+            let lifecycle = &scenario.lifecycle;
+            let is_stuck = !lifecycle.has_process() && lifecycle.next_wake(scenario.now).is_none();
+            prop_assert!(!is_stuck || lifecycle.has_finished(), "{lifecycle:#?}");
         }
         let attempts = |scenario: &Scenario| -> Vec<u64> {
             (0..count).filter(|&task| scenario.policy.tasks[task].role != LifecycleRole::Poststop).map(|task| scenario.lifecycle.attempt(task)).collect()

@@ -13,6 +13,7 @@ use crate::fingerprint::is_port_taken;
 
 /// Nothing announces that another program has released a port, so a taken port is polled.
 const PORT_POLL: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(30);
 
 impl Entry {
     fn as_holder(&self) -> Holder<'_> {
@@ -75,11 +76,11 @@ impl Manager {
         admission::blocker(alloc, node, holders, is_taken)
     }
 
-    /// Stops every allocation once a shutdown has begun. Shutdown delays and poststop tasks together get as long as a task
-    /// may take to exit. Returns how much of that is left.
+    /// Stops every allocation once a shutdown has begun. Shutdown delays and poststop tasks together get the node's
+    /// `max_kill_timeout`, or else [`SHUTDOWN_GRACE`]. Returns how much of that is left.
     pub(super) fn advance_shutdown(&mut self) -> Option<Duration> {
         let shutdown = self.shutdown.as_mut()?;
-        let time_left = self.runners.kill_timeout_max.checked_sub(shutdown.since.elapsed());
+        let time_left = self.runners.kill_timeout_max.unwrap_or(SHUTDOWN_GRACE).checked_sub(shutdown.since.elapsed());
         for entry in self.allocs.values_mut() {
             entry.stop(StopCause::JobStopped);
             entry.update(|desired| desired.is_forced = time_left.is_none());

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use drover_model::Timestamp;
 use drover_model::alloc::Alloc;
-use drover_model::alloc::progress::{AllocStatus, TaskPhase};
-use drover_model::job::{Group, HealthCheck, OnUpdate, Task};
+use drover_model::alloc::event::TaskEventKind;
+use drover_model::alloc::progress::{AllocStatus, TaskPhase, TaskState};
+use drover_model::job::{Group, HealthCheck, Hook, OnUpdate, Task};
 
 /// Since when all long-running tasks have been running, or `None` if one is not.
 pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
@@ -13,7 +14,7 @@ pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
     let lasting = || tasks.iter().filter(|state| group.task(&state.name).is_some_and(keeps_running));
     let is_passing = alloc.is_live()
         && alloc.progress.status == AllocStatus::Running
-        && !tasks.iter().any(|task| task.failed)
+        && !tasks.iter().any(|task| task.failed || is_failing_poststart(task, group))
         && lasting().all(|task| task.phase == TaskPhase::Running);
     is_passing.then(|| clamp_to_leader_clock(alloc, lasting().filter_map(|task| task.started).max()))
 }
@@ -62,4 +63,22 @@ pub(crate) fn ended_at(alloc: &Alloc) -> Timestamp {
 /// Clamps a time from a node, whose clock may be wrong, to between the placement and the report.
 fn clamp_to_leader_clock(alloc: &Alloc, reported: Option<Timestamp>) -> Timestamp {
     reported.filter(|&at| at >= alloc.created.at).unwrap_or(alloc.modified.at).min(alloc.modified.at)
+}
+
+/// Whether a poststart task has yet to start, or is being retried. One that is still in its first attempt may be meant
+/// to run for long, and holds nothing up.
+fn is_failing_poststart(state: &TaskState, group: &Group) -> bool {
+    let lifecycle = group.task(&state.name).and_then(|task| task.lifecycle.as_ref());
+    if !lifecycle.is_some_and(|lifecycle| lifecycle.hook == Hook::Poststart && !lifecycle.sidecar) {
+        return false;
+    }
+    let last_exit = state.events.iter().rev().find_map(|event| match event.kind {
+        TaskEventKind::Terminated(exit) => Some(exit),
+        _ => None,
+    });
+    match state.phase {
+        TaskPhase::Pending => true,
+        TaskPhase::Running => last_exit.is_some_and(|exit| !exit.is_success()),
+        TaskPhase::Dead => false,
+    }
 }

@@ -1,8 +1,10 @@
 //! Deployments: health, deadlines, canaries, reverts and retries.
 
+use drover_model::Timestamp;
 use drover_model::acl::{AllowDenyList, Namespace};
+use drover_model::alloc::event::{Exit, TaskEvent, TaskEventKind};
 use drover_model::alloc::input_wait::{InputWait, UnusedResources};
-use drover_model::alloc::progress::Progress;
+use drover_model::alloc::progress::{Progress, TaskPhase, TaskState};
 use drover_model::deployment::{AllocHealth, Deployment};
 use drover_model::input::MissingInputs;
 use drover_state::{AccessCommand, Command, DeploymentAction, DeploymentCommand, Retention};
@@ -284,14 +286,47 @@ fn a_plan_keeps_the_canaries_that_an_edit_does_not_replace() {
 }
 
 #[test]
+fn an_allocation_is_not_healthy_while_its_poststart_task_is_retried() {
+    let warm =
+        json!({"Name": "warm", "Driver": "raw_exec", "Config": {"command": "x"}, "Lifecycle": {"Hook": "poststart"}});
+    let main = json!({"Name": "main", "Driver": "raw_exec", "Config": {"command": "x"}});
+    let failure = vec![TaskEvent { at: Timestamp(0), kind: TaskEventKind::Terminated(Exit::Code(1)) }];
+    let cases = [
+        (TaskPhase::Running, vec![], "successful"),
+        (TaskPhase::Pending, failure.clone(), "running"),
+        (TaskPhase::Running, failure.clone(), "running"),
+        (TaskPhase::Dead, failure, "successful"),
+    ];
+    for (phase, events, expected) in cases {
+        let mut world = World::new(&["a"]);
+        world.run(&service("web").group("Tasks", json!([warm, main])));
+        let alloc = world.only("web");
+        let mut progress = alloc.progress.clone();
+        progress.tasks = vec![
+            TaskState { name: "warm".into(), phase, events, ..TaskState::default() },
+            TaskState { name: "main".into(), phase: TaskPhase::Running, ..TaskState::default() },
+        ];
+        world.report(&alloc, progress);
+        world.wait(15);
+        assert_eq!(world.statuses(), [expected], "{phase:?}");
+    }
+}
+
+#[test]
 fn a_system_job_spaces_its_steps_by_its_stagger() {
-    let spec = job("web", "system").group("Update", json!({"Stagger": 20 * SECOND}));
-    let mut world = stable(&["a", "b"], &spec);
-    world.run(&spec.command("v1"));
-    world.run_for(19);
-    assert_eq!(world.versions(), "0 1");
-    world.run_for(1);
-    assert_eq!(world.versions(), "1 1");
+    let read_back = json!({"Stagger": 30 * SECOND, "AutoRevert": false});
+    let updates = [(json!({"Stagger": 20 * SECOND}), 20), (json!({"Stagger": 30 * SECOND}), 30), (read_back, 10)];
+    for (update, seconds) in updates {
+        let spec = job("web", "system").group("Update", update);
+        let mut world = World::new(&["a", "b"]);
+        world.run(&spec);
+        world.run_for(60);
+        world.run(&spec.command("v1"));
+        world.run_for(seconds - 1);
+        assert_eq!(world.versions(), "0 1");
+        world.run_for(1);
+        assert_eq!(world.versions(), "1 1");
+    }
 }
 
 #[test]

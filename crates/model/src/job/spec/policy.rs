@@ -57,6 +57,9 @@ pub struct Update {
     pub max_parallel: u32,
     #[spec(default = "30s", zero_is_unset)]
     pub stagger: Nanos,
+    /// Whether the author of a system job wrote a `stagger` that equals the default. Only then does that one count.
+    #[spec(json_only, since = 3, servers_only)]
+    pub explicit_stagger: bool,
     pub health_check: HealthCheck,
     #[spec(default = "10s")]
     pub min_healthy_time: Nanos,
@@ -74,7 +77,7 @@ impl Update {
     /// How long one step's allocations must be healthy before the next step. A system job may say so with the older
     /// `stagger`.
     pub fn step_time(&self, is_system: bool) -> Nanos {
-        let is_staggered = is_system && self.stagger != Self::default().stagger;
+        let is_staggered = is_system && (self.explicit_stagger || self.stagger != Self::default().stagger);
         if is_staggered { self.min_healthy_time.max(self.stagger) } else { self.min_healthy_time }
     }
 }
