@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use drover_hooks::{ArtifactConfig, ConsulAgent, EnvConfig, Random, StandardConfig, TaskApi, TrustedNamespaces};
 use drover_model::NodeId;
 use drover_model::node::NodeInfo;
+use drover_model::node::admission::AdmissionSettings;
 use drover_network::Networks;
 use drover_node::{Dependencies, GcConfig, HostNetwork, MachineConfig, Node, SystemBootClock};
 use drover_protocol::net::Tcp;
@@ -143,6 +144,12 @@ pub(super) fn intro_token(client: Option<(&Client, &Path)>) -> Result<Option<Int
 
 fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: NodeId) -> Result<drover_node::Config> {
     let isolation = client.isolation();
+    let admission = AdmissionSettings {
+        trusted_namespaces: client.trusted_namespaces.clone(),
+        allowed_namespaces: drover_network::allowed_namespaces(&isolation),
+        has_vault: settings.vault.enabled,
+        ..AdmissionSettings::default()
+    };
     let info = NodeInfo {
         id,
         name: settings.name.clone(),
@@ -154,6 +161,7 @@ fn node_config(settings: &Settings, client: &Client, volumes: &VolumeStore, id: 
         http_tls: settings.http.iter().any(|listener| listener.tls),
         networks: drover_network::modes(&isolation),
         volumes: volumes.load(&isolation.volumes)?,
+        admission: Some(Box::new(admission)),
         ..NodeInfo::default()
     };
     let drover_settings::Gc { allocs_max, disk_percent_max, inode_percent_max, interval } = client.gc;

@@ -134,6 +134,10 @@ impl Consul {
         self.with_token(ANONYMOUS)
     }
 
+    pub fn has_token(&self) -> bool {
+        self.headers.contains_key(TOKEN)
+    }
+
     /// The client for a job that has no identity.
     ///
     /// Where the node needs a token, an untrusted job gets no client: Consul would silently leave entries out of the
@@ -141,7 +145,7 @@ impl Consul {
     pub fn for_job(&self, is_trusted: bool) -> Result<Self, TokenWithheld> {
         if is_trusted {
             Ok(self.clone())
-        } else if self.headers.contains_key(TOKEN) {
+        } else if self.has_token() {
             Err(TokenWithheld)
         } else {
             Ok(self.anonymous())

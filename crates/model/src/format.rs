@@ -62,10 +62,11 @@ impl NodeInfo {
     /// The description without the fields that are newer than `format`, or `None` if it has none. An older server would
     /// drop those fields, and its state would then differ from the leader's.
     pub fn downgraded(&self, format: Format) -> Option<Self> {
-        if format >= Format::Three || !self.volumes.values().any(|volume| volume.format() > format) {
+        let is_newer = self.admission.is_some() || self.volumes.values().any(|volume| volume.format() > format);
+        if format >= Format::Three || !is_newer {
             return None;
         }
-        let mut info = self.clone();
+        let mut info = Self { admission: None, ..self.clone() };
         for volume in info.volumes.values_mut() {
             volume.downgrade();
         }
@@ -119,6 +120,13 @@ mod tests {
     fn with_volume(volume: serde_json::Value) -> Arc<Job> {
         let group = json!({"Name": "g", "Volumes": {"v": volume}, "Tasks": []});
         Arc::new(Job::from_json(&json!({"ID": "db", "TaskGroups": [group]})).unwrap())
+    }
+
+    #[test]
+    fn a_nodes_admission_settings_are_stored_only_in_format_3() {
+        let info = NodeInfo { admission: Some(Box::default()), ..NodeInfo::default() };
+        assert_eq!(info.downgraded(Format::Two), Some(NodeInfo::default()));
+        assert_eq!(info.downgraded(Format::Three), None);
     }
 
     #[test]

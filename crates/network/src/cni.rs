@@ -1,5 +1,6 @@
 //! Has the operator's own CNI plugins connect a group's network.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::net::IpAddr;
@@ -8,6 +9,8 @@ use std::path::{Path, PathBuf};
 use drover_fs::blocking;
 use drover_model::AllocId;
 use drover_model::isolation::Isolation;
+use drover_model::job::CNI_PREFIX;
+use drover_model::node::admission::{is_reserved_cni_argument, names_namespace};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::process::Command;
@@ -28,6 +31,9 @@ pub(crate) struct NetworkConfig {
     cni_version: String,
     #[serde(default)]
     plugins: Vec<PluginConfig>,
+    /// Globs for the namespaces that may join, besides the node's trusted ones.
+    #[serde(default, rename = "drover.allowed_namespaces", skip_serializing)]
+    allowed_namespaces: Vec<String>,
     /// The node's `cni_path`. It is in the network's record, and not in the operator's file.
     #[serde(default, rename = "folders")]
     plugin_dirs: Vec<PathBuf>,
@@ -71,6 +77,12 @@ impl NetworkConfig {
     }
 }
 
+/// The globs of the untrusted namespaces that may join each CNI network, by its network mode. It reads files.
+pub fn allowed_namespaces(config: &Isolation) -> BTreeMap<String, Vec<String>> {
+    let networks = NetworkConfig::load_all(config).into_iter();
+    networks.map(|network| (format!("{CNI_PREFIX}{}", network.name), network.allowed_namespaces)).collect()
+}
+
 /// One group's attachment to a CNI network.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attachment {
@@ -99,7 +111,11 @@ impl Attachment {
             let network = found.ok_or(NetworkError::NoCniNetwork(name))?;
             network.check_installed().map(|()| network)
         });
-        Ok(Self { network: network.await?, args: cni_args(alloc, spec)?, ports, result: None })
+        let network = network.await?;
+        if !spec.is_trusted && !names_namespace(&network.allowed_namespaces, &spec.job_namespace) {
+            return Err(NetworkError::CniNamespaceNotAllowed(network.name));
+        }
+        Ok(Self { network, args: cni_args(alloc, spec)?, ports, result: None })
     }
 
     /// Connects the network namespace at `path`, and returns its address, IPv4 if it has one.
@@ -177,9 +193,7 @@ fn cni_args(alloc: AllocId, spec: &NetworkSpec) -> Result<String, NetworkError> 
         if value.expose().contains(';') {
             return Err(NetworkError::CniArgument(key.clone()));
         }
-        // A plugin takes the last of two arguments with one name, and may grant access by the group's identity.
-        let could_pass_for_identity = key.starts_with("NOMAD_") || key.contains([';', '=']);
-        if could_pass_for_identity && !spec.is_trusted {
+        if is_reserved_cni_argument(key) && !spec.is_trusted {
             return Err(NetworkError::ReservedCniArgument(key.clone()));
         }
         args.push(format!("{key}={}", value.expose()));
@@ -192,6 +206,36 @@ mod tests {
     use drover_model::job::interpolate::Filled;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_network_is_open_to_trusted_namespaces_and_to_those_that_its_file_names() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();
+        write("mock", "");
+        write("a.conf", r#"{"name": "closed", "cniVersion": "1.0.0", "type": "mock"}"#);
+        write(
+            "b.conf",
+            r#"{"name": "open", "cniVersion": "1.0.0", "type": "mock", "drover.allowed_namespaces": ["sh*"]}"#,
+        );
+        let config =
+            Isolation { cni_path: vec![dir.path().into()], cni_config_dir: dir.path().into(), ..Isolation::default() };
+        let may_join = async |network, namespace: &str| {
+            let spec = NetworkSpec {
+                is_trusted: namespace == "default",
+                job_namespace: namespace.into(),
+                ..Default::default()
+            };
+            match Attachment::new(&config, network, AllocId::default(), &spec, Vec::new()).await {
+                Err(NetworkError::CniNamespaceNotAllowed(_)) => false,
+                attachment => attachment.map(|_| true).unwrap(),
+            }
+        };
+        assert!(may_join("closed", "default").await && may_join("open", "default").await);
+        assert!(may_join("open", "shop").await);
+        assert!(!may_join("closed", "shop").await && !may_join("open", "lab").await);
+        let reported = [("cni/closed".into(), vec![]), ("cni/open".into(), vec!["sh*".into()])];
+        assert_eq!(allowed_namespaces(&config), reported.into());
+    }
 
     #[test]
     fn only_a_trusted_job_may_tell_a_plugin_that_it_is_another() {

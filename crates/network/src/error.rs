@@ -36,6 +36,10 @@ pub enum NetworkError {
 
     #[error("the node has no CNI network {0:?}")]
     NoCniNetwork(String),
+    #[error(
+        "the CNI network {0:?} is only for `trusted_namespaces`, and those in its file's `drover.allowed_namespaces`"
+    )]
+    CniNamespaceNotAllowed(String),
     #[error("the CNI plugin {0:?} is not in the node's cni_path")]
     NoCniPlugin(String),
     #[error("the CNI argument {0} holds a `;`")]

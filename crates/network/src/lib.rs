@@ -28,6 +28,7 @@ mod netlink;
 mod networks;
 mod spec;
 
+pub use self::cni::allowed_namespaces;
 pub use self::error::NetworkError;
 pub use self::host_network::UNTRUSTED_GID;
 pub use self::internal::internal_subnets;

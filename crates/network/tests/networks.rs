@@ -110,7 +110,8 @@ fn a_cni_plugin_is_called_to_add_and_to_delete() {
         );
         fs::write(dir.join("mock"), script).unwrap();
         fs::set_permissions(dir.join("mock"), fs::Permissions::from_mode(0o755)).unwrap();
-        let file = r#"{"name": "lan", "cniVersion": "1.0.0", "type": "mock", "capabilities": {"portMappings": true}}"#;
+        let file = r#"{"name": "lan", "cniVersion": "1.0.0", "type": "mock", "capabilities": {"portMappings": true},
+            "drover.allowed_namespaces": ["shop"]}"#;
         fs::write(dir.join("lan.conf"), file).unwrap();
         let config = Isolation { cni_path: vec![dir.into()], cni_config_dir: dir.into(), ..Isolation::default() };
 

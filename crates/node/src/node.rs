@@ -84,8 +84,12 @@ pub fn start(config: Config, dependencies: Dependencies) -> Result<(Node, BoxFut
             // The servers first hear of the node with this update, so that they never see it without its drivers.
             let mut fingerprints = DriverFingerprints::gather(drivers).await;
             let of_consul = consul_attributes(&consul).await;
+            let has_consul_token = consul.client_if_in_use().await.is_some_and(|client| client.has_token());
             description.update(|info| {
                 info.attributes.extend(of_consul);
+                if let Some(admission) = &mut info.admission {
+                    admission.has_consul_token = has_consul_token;
+                }
                 fingerprints.apply_first(info);
             });
             let syncing = sync_consul(&services, &description, clock);

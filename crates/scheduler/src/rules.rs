@@ -1,8 +1,12 @@
 //! Collects one group's hard constraints from its job, each with its source line.
 
 use drover_model::alloc::service::CONSUL_SERVICES_ATTRIBUTE;
-use drover_model::job::{Constraint, FieldPath, Glob, Provider, Rule as ParsedRule, Selector, SourceLine, Target};
+use drover_model::consul::DefaultIdentities;
+use drover_model::job::{
+    CNI_PREFIX, Constraint, FieldPath, Glob, Group, Provider, Rule as ParsedRule, Selector, Service, SourceLine, Target,
+};
 use drover_model::node::DriverHealth;
+use drover_model::node::admission::{Restricted, is_reserved_cni_argument};
 use drover_model::privilege::Privilege;
 use drover_model::reason::{Condition, Requirement};
 use drover_model::version::JobVersion;
@@ -37,6 +41,9 @@ pub(crate) enum Filter {
     Datacenters(Vec<Glob>),
     Driver(String),
     Consul,
+    Vault,
+    /// The node lets jobs of this namespace use the feature.
+    Trust(String, Restricted),
     Reads(Format),
     Permit(String, Privilege),
     Network(String),
@@ -103,19 +110,48 @@ pub(crate) fn rules_of(version: &JobVersion, position: usize) -> Vec<Rule> {
         let requirement = Requirement::Constraint(UPGRADED.into());
         add(path.clone(), requirement, RuleTest::Filter(Filter::Reads(job.node_format())));
     }
-    if let Some(path) = consul_service(version, position) {
+    if let Some((path, _)) = consul_services(group, &path).next() {
         add(path, Requirement::Consul, RuleTest::Filter(Filter::Consul));
+    }
+    if let Some((path, _)) = path.each("Tasks", &group.tasks).find(|(_, task)| task.vault.is_some()) {
+        add(path.field("Vault"), Requirement::Vault, RuleTest::Filter(Filter::Vault));
+    }
+    for (path, feature) in restricted(group, &path) {
+        let filter = Filter::Trust(job.namespace.clone(), feature.clone());
+        add(path, Requirement::Trust { namespace: job.namespace.clone(), feature }, RuleTest::Filter(filter));
     }
     rules
 }
 
-/// The first of the group's services that needs Consul.
-fn consul_service(version: &JobVersion, position: usize) -> Option<FieldPath> {
-    let group = &version.job.groups[position];
-    let path = FieldPath::group(position);
+/// The services that need Consul, of the group at `path` and of its tasks.
+fn consul_services<'a>(group: &'a Group, path: &FieldPath) -> impl Iterator<Item = (FieldPath, &'a Service)> {
     let of_tasks = path.each("Tasks", &group.tasks).flat_map(|(path, task)| path.each("Services", &task.services));
-    let mut services = path.each("Services", &group.services).chain(of_tasks);
-    services.find(|(_, service)| service.provider == Provider::Consul).map(|(path, _)| path)
+    path.each("Services", &group.services).chain(of_tasks).filter(|(_, service)| service.provider == Provider::Consul)
+}
+
+/// What a node may allow only to its trusted namespaces, in the group at `path`.
+fn restricted(group: &Group, path: &FieldPath) -> Vec<(FieldPath, Restricted)> {
+    let mut found = Vec::new();
+    if let Some(network) = group.own_network().filter(|network| network.mode.starts_with(CNI_PREFIX)) {
+        let path = path.field("Networks").index(0);
+        found.push((path.field("Mode"), Restricted::CniNetwork(truncated(&network.mode))));
+        if network.cni.iter().flat_map(|cni| cni.args.keys()).any(|name| is_reserved_cni_argument(name)) {
+            found.push((path.field("CNI"), Restricted::CniArgument));
+        }
+    }
+    let without_identity = consul_services(group, path).find(|(_, service)| service.identity.is_none());
+    found.extend(without_identity.map(|(path, _)| (path, Restricted::ConsulService)));
+    for (path, task) in path.each("Tasks", &group.tasks) {
+        found.extend(task.restricted().into_iter().map(|(key, feature)| (path.field("Config").field(key), feature)));
+        if DefaultIdentities::NONE.of_task(group, task).is_none()
+            && let Some((path, _)) =
+                path.each("Templates", &task.templates).find(|(_, template)| template.reads_consul())
+        {
+            let has_consul_block = task.consul.is_some() || group.consul.is_some();
+            found.push((path, Restricted::ConsulTemplate { has_consul_block }));
+        }
+    }
+    found
 }
 
 pub(crate) fn locate(version: &JobVersion, path: &FieldPath) -> Option<SourceLine> {
@@ -156,6 +192,7 @@ impl RuleTest {
             Self::Filter(Filter::Datacenters(_)) => vec![Target::Datacenter],
             Self::Filter(Filter::Select(selector)) => selector.targets().into_iter().cloned().collect(),
             Self::Filter(Filter::Network(_) | Filter::Volume(_) | Filter::Reads(_)) => Vec::new(),
+            Self::Filter(Filter::Vault | Filter::Trust(..)) => Vec::new(),
             Self::DistinctLimit(limit) => limit.per.iter().cloned().collect(),
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..))
             | Self::Beside(_)
@@ -168,7 +205,7 @@ impl RuleTest {
     pub(crate) fn displaces_from(&self, node: &NodeProfile) -> bool {
         match self {
             Self::Filter(Filter::Consul | Filter::Driver(_) | Filter::Permit(..) | Filter::Network(_))
-            | Self::Filter(Filter::Reads(_))
+            | Self::Filter(Filter::Reads(_) | Filter::Vault | Filter::Trust(..))
             | Self::DistinctLimit(DistinctLimit { per: Some(Target::Attr(_)), .. }) => false,
             Self::Filter(Filter::Select(selector)) => matches_ignoring_attributes(selector, node) == Some(false),
             _ => true,
@@ -205,6 +242,10 @@ impl Filter {
             Self::Network(mode) => info.networks.get(mode) == Some(&DriverHealth::Healthy),
             Self::Volume(request) => request.on(info).is_ok(),
             Self::Consul => info.attributes.contains_key(CONSUL_SERVICES_ATTRIBUTE),
+            Self::Vault => info.admission.as_ref().is_none_or(|settings| settings.has_vault),
+            Self::Trust(namespace, feature) => {
+                info.admission.as_ref().is_none_or(|settings| settings.allows(namespace, feature))
+            }
             Self::Reads(format) => info.format() >= *format,
             Self::Select(selector) => selector.matches(&node.facts),
         }

@@ -71,6 +71,16 @@ fn raw_exec_keeps_to_its_memory_unless_it_asks_for_no_limit() {
 }
 
 #[test]
+fn a_task_with_a_vault_block_is_kept_off_a_node_without_vault() {
+    let cluster = Cluster::single("");
+    cluster.write("j.hcl", &job("batch", &[&task("t", "true", "vault {}")]));
+    let words = ["j.hcl:10  Vault, for its `vault` block", "`vault { enabled = true }`"];
+    cluster.cli(&["job", "run", "j.hcl"]).assert_exit(2, &words);
+    cluster.cli(&["why", "j"]).assert_exit(2, &words);
+    assert!(cluster.allocs("j").is_empty());
+}
+
+#[test]
 fn raw_exec_inherits_no_cloud_credential_and_outside_trusted_namespaces_only_the_basics() {
     let env = [("AWS_SECURITY_TOKEN", "mark"), ("ARM_CLIENT_SECRET", "mark"), ("SITE", "mark"), ("LC_PAPER", "mark")];
     let cluster = single_with_shop("", "", &env);
@@ -123,7 +133,10 @@ fn artifacts_and_checks_of_an_untrusted_namespace_go_out_from_the_groups_own_net
 fn consul_runs_no_http_check_for_an_untrusted_group_with_a_network_of_its_own() {
     // This plugin connects nothing, so the machine's own network stays as it is.
     let cni = Cluster::new();
-    cni.write("idle.conf", r#"{"name": "idle", "cniVersion": "1.0.0", "type": "idle"}"#);
+    cni.write(
+        "idle.conf",
+        r#"{"name": "idle", "cniVersion": "1.0.0", "type": "idle", "drover.allowed_namespaces": ["shop"]}"#,
+    );
     cni.write("idle", "#!/bin/sh\necho {}\n");
     fs::set_permissions(cni.path("idle"), fs::Permissions::from_mode(0o755)).unwrap();
     let consul = Consul::start(fresh_ip(), "");

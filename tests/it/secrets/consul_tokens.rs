@@ -141,12 +141,17 @@ fn the_nodes_token_serves_only_trusted_namespaces() {
     let leaking_task = task("t", "true", &template("{{ (key `whoami` | printf `x/%s` | key) }}", "local/f", ""));
     cluster.write("j.hcl", &job_in("shop", "service", &[&leaking_task]));
     assert!(!cluster.cli(&["job", "plan", "j.hcl"]).text().contains(NODES_TOKEN));
-    cluster.run_job(&job_in("shop", "service", &[&reader]));
-    await_why_in(&cluster, "shop", "access to Consul key \"whoami\" is denied: the job has no workload identity");
+    for blocks in [reader, service("api", 81, "") + &task("t", IDLE, "")] {
+        cluster.write("j.hcl", &job_in("shop", "service", &[&blocks]));
+        let words = ["\"shop\" in trusted_namespaces", "or with a workload identity for Consul"];
+        cluster.cli(&["job", "run", "j.hcl"]).assert_exit(2, &words);
+    }
 
-    cluster.run_job(&job_in("shop", "service", &[&service("api", 81, ""), &task("t", IDLE, "")]));
-    until("the task runs", || cluster.live().get("/v1/job/j/summary?namespace=shop")["Summary"]["g"]["Running"] == 1);
-    await_why_in(&cluster, "shop", "the node's token is only for its `trusted_namespaces`");
+    // Only the node can read a template that comes from a file.
+    let writer = task("w", "echo '{{ key `whoami` }}' > ../alloc/source", "lifecycle { hook = \"prestart\" }");
+    let from_file = "template {\n source = \"../alloc/source\"\n destination = \"local/f\"\n}";
+    cluster.run_job(&job_in("shop", "service", &[&writer, &task("t", IDLE, from_file)]));
+    await_why_in(&cluster, "shop", "access to Consul key \"whoami\" is denied: the job has no workload identity");
     assert_eq!((consul.registered(), consul.state().logins.len()), (vec![], 0));
 }
 

@@ -24,9 +24,6 @@ use crate::image::ImageName;
 use crate::networks::{JobNamespace, NetworkLease};
 use crate::pins::Pins;
 
-/// The log drivers that only write to Docker's own files, or nowhere. The others act as the daemon, from its network.
-const LOCAL_LOG_DRIVERS: [&str; 3] = ["json-file", "local", "none"];
-
 /// What a container's request takes from its node.
 pub(crate) struct NodeSettings<'a> {
     pub plugin: &'a DockerPlugin,
@@ -186,9 +183,8 @@ fn check_untrusted(config: &DockerConfig) -> Result<(), SpecError> {
     if config.network_mode.as_deref() == Some(HOST_MODE) {
         return Err(SpecError::UntrustedHostNetwork);
     }
-    let mut log_drivers = config.logging.iter().flat_map(|logging| logging.kind.iter().chain(&logging.driver));
-    match log_drivers.find(|driver| !LOCAL_LOG_DRIVERS.contains(&driver.as_str())) {
-        Some(driver) => Err(SpecError::UntrustedLogDriver { driver: driver.clone() }),
+    match config.remote_log_driver() {
+        Some(driver) => Err(SpecError::UntrustedLogDriver { driver: driver.into() }),
         None => Ok(()),
     }
 }

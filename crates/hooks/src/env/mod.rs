@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use drover_driver::{AccountError, Driver};
-use drover_model::job::{Glob, Texts, interpolate};
+use drover_model::job::{Texts, interpolate};
+use drover_model::node::admission::names_namespace;
 use drover_protocol::Clock;
 
 pub use self::additions::{AllocAdditions, TaskAdditions, UnavailableVolume, VolumeSource};
@@ -28,7 +29,7 @@ pub struct TrustedNamespaces(pub Vec<String>);
 
 impl TrustedNamespaces {
     pub fn contains(&self, namespace: &str) -> bool {
-        self.0.iter().any(|glob| Glob::new(glob).matches(namespace))
+        names_namespace(&self.0, namespace)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Machines that run work.
 
+pub mod admission;
 pub mod drain;
 pub(crate) mod facts;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::node::admission::AdmissionSettings;
 use crate::node::drain::Drain;
 use crate::privilege::Privilege;
 use crate::volume::HostVolume;
@@ -87,6 +89,9 @@ pub struct NodeInfo {
     pub capacity: Capacity,
     /// The part of `capacity` that is kept from tasks.
     pub reserved: Reserved,
+    /// `None` for a node of format 2, and for every node until the servers are on format 3. Any job may be placed there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Box<AdmissionSettings>>,
 }
 
 /// Whether a driver, or a network mode, works on a node.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::DataNote;
 use super::text::{Count, counted, listed, one_line, table};
 use crate::job::{JobKind, SourceLine};
+use crate::node::admission::{ALLOWED_NAMESPACES_KEY, Restricted};
 use crate::privilege::Privilege;
 use crate::volume::VolumeRequest;
 use crate::{JobKey, Mhz, Mib, NodeId};
@@ -44,6 +45,13 @@ pub enum Requirement {
     Driver(String),
     /// A Consul agent, for services with the `consul` provider.
     Consul,
+    /// The node's settings enable Vault.
+    Vault,
+    /// The node lets jobs of this namespace use the feature.
+    Trust {
+        namespace: String,
+        feature: Restricted,
+    },
     /// The node's settings grant this privilege to that driver's tasks.
     #[serde(rename = "Permit")]
     Privilege {
@@ -210,6 +218,14 @@ impl fmt::Display for Requirement {
             Self::VolumeReady(source) => write!(f, "volume {source:?} ready, and in no move, export or import"),
             Self::SoleWriter(source) => write!(f, "no other writer of volume {source:?}"),
             Self::Consul => f.write_str("Consul, for its services"),
+            Self::Vault => f.write_str("Vault, for its `vault` block"),
+            Self::Trust { namespace, feature } => {
+                write!(f, "{namespace:?} in trusted_namespaces")?;
+                if matches!(feature, Restricted::CniNetwork(_)) {
+                    write!(f, " or {ALLOWED_NAMESPACES_KEY}")?;
+                }
+                write!(f, ", for {feature}")
+            }
             Self::Constraint(text) => f.write_str(text),
             Self::AvoidedBy(job) => write!(f, "the away_from rule of {job}"),
             Self::AvoidedByMore(jobs) => {
@@ -309,6 +325,18 @@ impl fmt::Display for Remedy {
                 "with a Consul agent, with `provider = \"nomad\"` in its services, or with \
                  `consul {{ enabled = false }}` in the agent's settings ({nodes})"
             ),
+            (Requirement::Vault, _) => write!(f, "with `vault {{ enabled = true }}` in the agent's settings ({nodes})"),
+            (Requirement::Trust { namespace, feature }, _) => {
+                write!(f, "with {namespace:?} in the agent's `client {{ trusted_namespaces }}`")?;
+                match feature {
+                    Restricted::ConsulService | Restricted::ConsulTemplate { .. } => {
+                        f.write_str(", or with a workload identity for Consul")?;
+                    }
+                    Restricted::CniNetwork(_) => write!(f, ", or in {ALLOWED_NAMESPACES_KEY:?} of the network's file")?,
+                    Restricted::ImageLoad | Restricted::LogDriver | Restricted::CniArgument => {}
+                }
+                write!(f, " ({nodes})")
+            }
             (Requirement::Constraint(_), Some(at)) => write!(f, "without the rule on line {} ({nodes})", at.line),
             (requirement, _) => write!(f, "without {requirement} ({nodes})"),
         }

@@ -394,6 +394,8 @@ fn is_implicit(requirement: &Requirement) -> bool {
     match requirement {
         Requirement::Pool(pool) => pool == DEFAULT_POOL,
         Requirement::Datacenters(names) => names == &["*"],
+        // A command line of format 2 cannot read these, and must still be able to follow a job that runs.
+        Requirement::Vault | Requirement::Trust { .. } => true,
         Requirement::Constraint(rule) => rule == crate::rules::UPGRADED,
         _ => false,
     }

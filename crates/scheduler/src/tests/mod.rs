@@ -1,5 +1,6 @@
 //! The scheduler and the state together, driven as a leader drives them. A checker verifies every plan.
 
+mod admission;
 mod after;
 mod batch;
 mod checker;

@@ -46,7 +46,9 @@ impl Check {
 
     /// Whether a user can remove the condition, by editing the job or repairing nodes.
     fn can_be_lifted(&self) -> bool {
-        use Requirement::{Constraint, Consul, Datacenters, Driver, Eligible, Network, Pool, Privilege, Up, Volume};
+        use Requirement::{
+            Constraint, Consul, Datacenters, Driver, Eligible, Network, Pool, Privilege, Trust, Up, Vault, Volume,
+        };
         matches!(
             self.condition.requirement,
             Up | Eligible
@@ -54,6 +56,8 @@ impl Check {
                 | Datacenters(_)
                 | Driver(_)
                 | Consul
+                | Vault
+                | Trust { .. }
                 | Privilege { .. }
                 | Network(_)
                 | Volume(_)

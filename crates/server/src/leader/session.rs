@@ -149,6 +149,13 @@ impl Session<'_> {
                 *info = Arc::new(downgraded);
                 *self.described_in.lock() = Some(format);
             }
+            // A node describes itself to each new leader, so these follow the settings that its allocations are sent with.
+            if let Some(identities) = &self.server.config.workloads.consul
+                && let Some(admission) = &mut Arc::make_mut(info).admission
+            {
+                admission.has_service_identity = identities.service.is_some();
+                admission.has_task_identity = identities.task.is_some();
+            }
         }
         let decide = move |state: &State, _| {
             nodes.retain(|info| {

@@ -192,3 +192,34 @@ fn node_service(json: &Json) -> Value {
         [("Tags", sorted_texts(&json["Tags"])), ("Meta", texts(&json["Meta"])), ("Port", number_of(&json["Port"]))];
     Value::record(["ID", "Service", "Address"].map(|name| (name, text_of(&json[name]))).into_iter().chain(others))
 }
+
+#[cfg(test)]
+mod tests {
+    use drover_model::consul::TEMPLATE_FUNCTIONS;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn placement_finds_the_same_calls_to_consul_as_the_parser() {
+        assert_eq!(Vec::from_iter(ALL.iter().flat_map(|function| function.names.split(' '))), TEMPLATE_FUNCTIONS);
+        let cases = [
+            (r#"{{key "a"}}"#, "{{", "}}", true),
+            (r#"é {{ "é\\" }} {{- range $s := (service "a") -}}{{ end }}"#, "{{", "}}", true),
+            (r#"{{ "}}" | printf `\` | key }}"#, "{{", "}}", true),
+            (r#"[[ nodes ]]"#, "[[", "]]", true),
+            (r#"{{ nodes }} [[ 1 ]]"#, "[[", "]]", false),
+            (r#"key {{ env "node" }} service {{/* key "a" */}} {{ "\" key" }} {{ '"' }} tree"#, "{{", "}}", false),
+            (r#"{{ with $key := nomadVar "a" }}{{ $key.node }}{{ .service }}{{ end }}"#, "{{", "}}", false),
+        ];
+        for (text, left, right, reads_consul) in cases {
+            let block = json!({"EmbeddedTmpl": text, "DestPath": "f", "LeftDelim": left, "RightDelim": right});
+            let task = json!({"Name": "t", "Driver": "exec", "Templates": [block]});
+            let job = json!({"ID": "j", "TaskGroups": [{"Name": "g", "Tasks": [task]}]});
+            let scanned = drover_model::Job::from_json(&job).unwrap().groups[0].tasks[0].templates[0].reads_consul();
+            let parsed = crate::Template::parse(text, left, right).unwrap();
+            let calls_consul = parsed.functions().any(|name| TEMPLATE_FUNCTIONS.contains(&name));
+            assert_eq!((scanned, calls_consul), (reads_consul, reads_consul), "{text}");
+        }
+    }
+}

@@ -8,6 +8,7 @@ use drover_derive::spec;
 use super::{Settings, Texts};
 use crate::Mib;
 use crate::job::{FieldPath, Nanos, Problem, decode};
+use crate::node::admission::Restricted;
 use crate::privilege::{CapabilityRequest, Privilege};
 
 /// The driver that runs a container.
@@ -267,6 +268,21 @@ impl DockerConfig {
         let runtime = self.runtime.clone().filter(|runtime| !runtime.contains("${"));
         asked.extend(runtime.map(|runtime| ("runtime", Privilege::Runtime(runtime))));
         asked
+    }
+
+    /// The `logging` type, unless it only writes to Docker's own files, or nowhere. Any other acts as the daemon, from
+    /// its network.
+    pub fn remote_log_driver(&self) -> Option<&str> {
+        let named = self.logging.iter().flat_map(|logging| logging.kind.iter().chain(&logging.driver));
+        named.map(String::as_str).find(|driver| !["json-file", "local", "none"].contains(driver))
+    }
+
+    /// What a node allows only to its trusted namespaces, each with the key that asks for it. The node decides about
+    /// a `logging` type that has yet to be filled in.
+    pub fn restricted(&self) -> Vec<(&'static str, Restricted)> {
+        let load = self.load.as_ref().map(|_| ("load", Restricted::ImageLoad));
+        let log_driver = self.remote_log_driver().filter(|driver| !driver.contains("${"));
+        load.into_iter().chain(log_driver.map(|_| ("logging", Restricted::LogDriver))).collect()
     }
 
     /// The entries of `volumes` that are well formed.

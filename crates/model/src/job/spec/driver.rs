@@ -6,6 +6,7 @@ use super::{DOCKER, DockerConfig, EXEC, ExecConfig, Group, HOST_MODE, JAVA, RAW_
 use crate::job::FieldPath;
 use crate::job::problem::Problems;
 use crate::job::validate::{docker, task};
+use crate::node::admission::Restricted;
 use crate::privilege::Privilege;
 
 /// How much of its node's file system a task sees.
@@ -60,6 +61,8 @@ pub(in crate::job) struct DriverSpec {
     pub check_config: Option<fn(&Group, &Task, &FieldPath, &mut Problems)>,
     /// What a task's `config` needs its node to grant.
     privileges: fn(&Task) -> Vec<(&'static str, Privilege)>,
+    /// What in a task's `config` a node allows only to its trusted namespaces.
+    restricted: fn(&Task) -> Vec<(&'static str, Restricted)>,
     /// The places on the node that a task's `config` lets it write to.
     writable_on_node: fn(&Task) -> Vec<String>,
     /// The keys of a `config` that mount paths.
@@ -72,6 +75,7 @@ const PLAIN: DriverSpec = DriverSpec {
     capabilities: Capabilities::UNISOLATED,
     check_config: None,
     privileges: |_| Vec::new(),
+    restricted: |_| Vec::new(),
     writable_on_node: |_| Vec::new(),
     mount_keys: &[],
 };
@@ -95,6 +99,7 @@ static DRIVERS: &[DriverSpec] = &[
         },
         check_config: Some(docker::check),
         privileges: |task| DockerConfig::read(&task.config).map(|config| config.privileges()).unwrap_or_default(),
+        restricted: |task| DockerConfig::read(&task.config).map(|config| config.restricted()).unwrap_or_default(),
         writable_on_node: |task| {
             DockerConfig::read(&task.config).map(|config| config.writable_on_node()).unwrap_or_default()
         },
@@ -146,6 +151,11 @@ impl Task {
     /// What a node must grant the task, each with the key of its `config` that asks for it.
     pub fn privileges(&self) -> Vec<(&'static str, Privilege)> {
         (self.driver_spec().privileges)(self)
+    }
+
+    /// What in the task's `config` a node allows only to its trusted namespaces, each with the key that asks for it.
+    pub fn restricted(&self) -> Vec<(&'static str, Restricted)> {
+        (self.driver_spec().restricted)(self)
     }
 
     /// The paths and named volumes of its node that the task's `config` lets it write to.
