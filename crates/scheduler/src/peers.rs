@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use drover_model::JobKey;
 use drover_model::alloc::Alloc;
+use drover_model::deployment::DeploymentPhase;
 use drover_model::job::{Glob, Job, Operator, Rule};
+use drover_model::version::JobVersion;
 use drover_state::{JobRecord, State};
 
 /// The peer rules of every job that is not stopped.
@@ -14,25 +16,63 @@ pub(crate) struct Peers {
     pub(crate) beside: PeerIndex,
     pub(crate) away_from: PeerIndex,
     pub(crate) replaces: PeerIndex,
+    /// The `beside` and `away_from` rules that only earlier versions have. Allocations run those versions until a
+    /// rollout reaches them, and are replaced in them while it is held. A rule may stay here after its last allocation.
+    pub(crate) earlier: PeerIndex,
 }
 
 impl Peers {
-    pub(crate) fn update(&mut self, key: &JobKey, record: Option<&JobRecord>) {
-        let job = record.filter(|record| !record.current.stopped).map(JobRecord::job);
+    pub(crate) fn update(&mut self, state: &State, key: &JobKey) {
+        let record = state.job(key).filter(|record| !record.current.stopped);
+        let job = record.map(|record| record.job());
         self.beside.update(key, job.map(|job| links(job, Operator::Beside)).unwrap_or_default());
         self.away_from.update(key, job.map(|job| links(job, Operator::AwayFrom)).unwrap_or_default());
         let replaced = job.into_iter().flat_map(|job| &job.unit).flat_map(|unit| &unit.replaces);
         self.replaces.update(key, replaced.map(|glob| PeerRule { group: 0, peer: Glob::new(glob) }).collect());
+
+        let mut earlier = Vec::new();
+        for version in record.into_iter().flat_map(|record| earlier_versions(state, key, record)) {
+            for (operator, current) in [(Operator::Beside, &self.beside), (Operator::AwayFrom, &self.away_from)] {
+                let is_dropped = |old: &PeerRule| current.links_of(key).iter().all(|link| link.peer != old.peer);
+                earlier.extend(links(&version.job, operator).into_iter().filter(is_dropped));
+            }
+        }
+        self.earlier.update(key, earlier);
     }
 
-    /// The jobs that the `away_from` rules of `job` name.
+    /// The jobs that the `away_from` rules of `job` name, and those that any rule of its earlier versions names.
     pub(crate) fn excluded_jobs<'a>(&'a self, state: &'a State, job: &'a JobKey) -> impl Iterator<Item = &'a JobKey> {
-        self.away_from.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)).map(|(other, _)| other)
+        let links = self.away_from.links_of(job).iter().chain(self.earlier.links_of(job));
+        links.flat_map(|link| named(state, job, &link.peer)).map(|(other, _)| other)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.beside.links.is_empty() && self.away_from.links.is_empty() && self.replaces.links.is_empty()
+        [&self.beside, &self.away_from, &self.replaces, &self.earlier].iter().all(|index| index.links.is_empty())
     }
+}
+
+/// The versions besides the current one that the job's allocations run, or that they may be placed in.
+fn earlier_versions<'a>(
+    state: &'a State,
+    key: &JobKey,
+    record: &JobRecord,
+) -> impl Iterator<Item = &'a Arc<JobVersion>> + use<'a> {
+    let current = record.current.revision();
+    let deployments =
+        [current].into_iter().chain(record.released).filter_map(|revision| state.deployment_for(revision));
+    let established = deployments
+        .filter(|deployment| deployment.phase != DeploymentPhase::Successful)
+        .flat_map(|deployment| deployment.groups.values().filter_map(|rollout| rollout.previous_revision));
+    let running = state.allocs_of_job(key).filter(|alloc| !alloc.has_ended()).map(|alloc| alloc.revision);
+    let revisions: BTreeSet<_> =
+        running.chain(established).chain(record.released).filter(|&revision| revision != current).collect();
+    revisions.into_iter().filter_map(|revision| state.version(revision))
+}
+
+/// The names of the groups of `job` that must stay away from the job `other`.
+pub(crate) fn groups_away_from<'a>(job: &'a Job, other: &str) -> Vec<&'a str> {
+    let links = links(job, Operator::AwayFrom).into_iter().filter(|link| link.peer.matches(other));
+    links.map(|link| job.groups[link.group].name.as_str()).collect()
 }
 
 /// One group's rule about the jobs that match `peer`.

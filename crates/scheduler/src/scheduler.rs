@@ -10,7 +10,7 @@ use drover_model::plan::Plan;
 use drover_model::{Index, JobKey, NodeId, Timestamp, VolumeId};
 use drover_state::{Change, Command, JobRecord, State};
 
-use crate::cluster::{Cluster, QueueRank, Slot};
+use crate::cluster::{Cluster, QueueRank, Slot, starts_phase};
 use crate::fault::blame;
 use crate::ids::SeededIds;
 use crate::launcher::Launcher;
@@ -118,6 +118,11 @@ impl Scheduler {
             self.quarantined.remove(job);
             // Jobs that the old version's `away_from` rules excluded may be placeable now.
             self.wake_excluded(state, job);
+        }
+        if let Change::Deployment { after: Some(deployment), .. } = change
+            && starts_phase(change)
+        {
+            self.wake_excluded(state, &deployment.job);
         }
         self.cluster.observe(state, change);
         self.launcher.observe(state, change);
@@ -248,7 +253,8 @@ impl Scheduler {
         if (left || parked || before.revision != after.revision) && !self.blocked.is_empty() {
             self.pending.freed.extend(self.cluster.slot(after.node));
         }
-        if left || ended {
+        // An in-place update may drop an `away_from` rule.
+        if left || ended || before.revision != after.revision {
             self.note_departure(&after.job);
         }
         let job = &after.job;
@@ -372,6 +378,9 @@ impl Scheduler {
         let peers = &self.cluster.peers;
         for follower in peers.beside.naming(job) {
             if arrived { self.queue.add_follower(state, follower) } else { self.queue.add(state, follower) }
+        }
+        for other in peers.earlier.naming(job) {
+            self.queue.add(state, other);
         }
         for (replaced, _) in peers.replaces.links_of(job).iter().flat_map(|link| named(state, job, &link.peer)) {
             self.queue.add(state, replaced);

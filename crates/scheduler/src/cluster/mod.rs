@@ -123,6 +123,9 @@ impl Cluster {
                 }
             }
             Change::Job(job) => self.update_job(state, job),
+            Change::Deployment { after: Some(deployment), .. } if starts_phase(change) => {
+                self.peers.update(state, &deployment.job);
+            }
             Change::Deployment { .. } | Change::Ended(_) | Change::Volume(_) | Change::Violation(_) => {}
             Change::SchedulerConfig => self.algorithm = state.scheduler_config().algorithm,
         }
@@ -238,7 +241,7 @@ impl Cluster {
     fn update_job(&mut self, state: &State, job: &JobKey) {
         let record = state.job(job).map(Arc::as_ref);
         self.reservations.update(job, record);
-        self.peers.update(job, record);
+        self.peers.update(state, job);
     }
 
     fn put_node(&mut self, node: &Arc<Node>) {
@@ -301,4 +304,10 @@ impl Cluster {
         self.tiers[old_utilization].remove(slot);
         self.tiers[row.utilization()].grow_and_insert(slot);
     }
+}
+
+/// Whether a deployment was created or has entered another phase, which can change the versions that its job places.
+pub(crate) fn starts_phase(change: &Change) -> bool {
+    let Change::Deployment { before, after: Some(after) } = change else { return false };
+    before.as_ref().is_none_or(|before| before.phase != after.phase)
 }

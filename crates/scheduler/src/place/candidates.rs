@@ -1,5 +1,6 @@
 //! The nodes that one group may use and prefers, given where its job's allocations are so far.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::PlanBuilder;
 use super::preferences::Preferences;
 use super::storage::StorageConstraints;
 use crate::cluster::{AllocCounter, Cluster, NodeSet, QueueRank, Slot};
+use crate::peers::groups_away_from;
 use crate::reconcile::{Disposition, JobContext, Reconciler, open_nodes};
 use crate::resources::ResourceRequest;
 use crate::rules::{DistinctLimit, RuleTest};
@@ -135,17 +137,22 @@ impl CandidateNodes {
     }
 }
 
+/// An allocation keeps the job away by the rules of its job's current version, and by those of the version that it runs.
 fn excluded_by(ctx: &JobContext, cluster: &Cluster) -> Vec<(JobKey, NodeSet)> {
-    let relation = &cluster.peers.away_from;
     let nodes_of = |other: &JobKey| {
-        let groups = &ctx.state.job(other)?.job().groups;
-        let links = relation.links_of(other).iter().filter(|link| link.peer.matches(&ctx.key.id));
-        let excluding: Vec<_> = links.map(|link| groups[link.group].name.as_str()).collect();
-        let allocs =
-            ctx.state.allocs_of_job(other).filter(|alloc| !alloc.has_ended() && excluding.contains(&&*alloc.group));
-        Some((other.clone(), cluster.set_of(allocs.map(|alloc| alloc.node))))
+        let current = ctx.state.job(other)?.current.revision();
+        let mut groups = BTreeMap::new();
+        let mut excludes = |revision, alloc: &Alloc| {
+            let of_version = || Some(groups_away_from(&ctx.state.version(revision)?.job, &ctx.key.id));
+            groups.entry(revision).or_insert_with(|| of_version().unwrap_or_default()).contains(&&*alloc.group)
+        };
+        let allocs = ctx.state.allocs_of_job(other).filter(|alloc| !alloc.has_ended());
+        let excluding = allocs.filter(|alloc| excludes(current, alloc) || excludes(alloc.revision, alloc));
+        Some((other.clone(), cluster.set_of(excluding.map(|alloc| alloc.node))))
     };
-    relation.naming(ctx.key).into_iter().filter_map(nodes_of).collect()
+    let mut others = cluster.peers.away_from.naming(ctx.key);
+    others.extend(cluster.peers.earlier.naming(ctx.key));
+    others.into_iter().filter_map(nodes_of).collect()
 }
 
 /// The nodes that have refused to start the current version, and when the first refusal expires.

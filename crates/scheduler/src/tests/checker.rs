@@ -90,11 +90,16 @@ impl<'a> FitCheck<'a> {
         let others =
             self.allocs().filter(|alloc| alloc.node == node.id && *alloc.job.id != self.job.id && !alloc.has_ended());
         others.into_iter().any(|alloc| {
-            let job = self.state.job(&alloc.job).filter(|record| !record.current.stopped).map(|record| record.job());
-            job.and_then(|job| Some((job, job.group(&alloc.group)?))).is_some_and(|(job, group)| {
-                constraints(job, group)
-                    .any(|(_, rule)| rule.operator == Operator::AwayFrom && is_named(&rule.value, &self.job.id))
-            })
+            let Some(record) = self.state.job(&alloc.job).filter(|record| !record.current.stopped) else {
+                return false;
+            };
+            let own = self.state.version(alloc.revision).map(|version| &version.job);
+            own.into_iter().chain([record.job()]).filter_map(|job| Some((job, job.group(&alloc.group)?))).any(
+                |(job, group)| {
+                    constraints(job, group)
+                        .any(|(_, rule)| rule.operator == Operator::AwayFrom && is_named(&rule.value, &self.job.id))
+                },
+            )
         })
     }
 

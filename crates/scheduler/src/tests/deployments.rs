@@ -480,3 +480,35 @@ fn a_stable_version_that_is_no_longer_allowed_is_named_and_not_reverted_to() {
     assert!(description.ends_with("stable job version 0, which would now be refused"), "{description}");
     assert_eq!(world.record("web").current.number, 1);
 }
+
+#[test]
+fn away_from_holds_for_an_allocation_until_the_rollout_that_drops_it_has_replaced_it() {
+    let plain = web(1, json!({"Canary": 1}));
+    let mut world = stable(&["a"], &plain.clone().rule("", "away_from", "db"));
+    world.run(&service("db").priority(90));
+    world.run(&plain.command("v1"));
+    world.run_for(15);
+    assert_eq!((world.versions(), world.nodes_of("db")), ("0 1*".into(), String::new()));
+    assert!(world.why("db").contains("the away_from rule of web"), "{}", world.why("db"));
+    world.deployment_action(DeploymentAction::Promote(vec![])).unwrap();
+    world.run_for(15);
+    assert_eq!((world.versions(), world.nodes_of("db")), ("1".into(), "a".into()));
+}
+
+#[test]
+fn an_allocation_that_a_held_rollout_has_not_reached_follows_the_peer_of_its_own_version() {
+    let mut world = World::new(&["a", "b"]);
+    let on = |node| service("db").rule("${node.unique.name}", "=", node);
+    let plain = web(1, json!({"Canary": 1}));
+    world.run(&on("a"));
+    world.run(&plain.clone().beside("db"));
+    world.run_for(15);
+    world.run(&plain.command("v1"));
+    world.run_for(15);
+    world.deployment_action(DeploymentAction::Fail).unwrap();
+    world.run_for(15);
+    assert_eq!(world.nodes_of("web"), "a");
+    world.run(&on("b"));
+    world.run_for(15);
+    assert_eq!((world.versions(), world.nodes_of("web")), ("0".into(), "b".into()));
+}
