@@ -204,3 +204,21 @@ fn a_jobs_own_identities_wait_out_a_refusal_and_their_tokens_are_replaced_before
     until("the template has another token", || is_later(&cluster.read("seen")));
     assert!(consul.state().logins.iter().all(|(_, claims)| claims["aud"] == json!(["own"])));
 }
+
+#[test]
+fn job_run_exits_2_while_a_service_cannot_be_registered() {
+    let consul = FakeConsul::start();
+    consul.state().refuses_logins = true;
+    let cluster = consul.agent(DEFAULTS);
+    let run = |namespace, update| {
+        cluster.write("j.hcl", &job_in(namespace, "service", &[update, &service("api", 81, ""), &task("t", IDLE, "")]));
+        cluster.cli(&["job", "run", "j.hcl"])
+    };
+    let without_deployment = "update { max_parallel = 0 }";
+    run("default", without_deployment).assert_exit(2, &["Service \"api\" is not registered", "403"]);
+    run("shop", "").assert_exit(2, &["Service \"api\" is not registered", "The rollout goes on"]);
+
+    consul.state().refuses_logins = false;
+    until("why exits 0", || cluster.cli(&["why", "j"]).code == 0);
+    run("default", without_deployment).assert_exit(0, &["j is running: 1 copy."]);
+}

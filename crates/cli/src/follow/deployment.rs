@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use drover_command::{DONE, NOT_RUNNING, Outcome, explain};
+use drover_model::alloc::service::UnhealthyReason;
 use drover_model::reason::{AllocCondition, AllocWhy, Obstacle, ReplacementBlocker, Why};
 use drover_model::{DeploymentId, EvalId};
 use drover_terminal::{BAD, DIM, GOOD, LiveLine, WARN};
@@ -153,7 +154,12 @@ impl Follower<'_> {
 impl Problems {
     /// The exit code if the deployment has stalled. `time_left` is that until it fails for lack of progress.
     fn stall_code(&mut self, why: &Why, time_left: Option<Duration>) -> Option<u8> {
-        let is_stuck = self.blocked.has_lasted(new_allocs(why).any(|alloc| is_blocked(&alloc.condition)));
+        let is_unregistered = |alloc: &AllocWhy| {
+            alloc.unhealthy_reasons.iter().any(|reason| matches!(reason, UnhealthyReason::Unlisted { .. }))
+        };
+        let is_stuck = self
+            .blocked
+            .has_lasted(new_allocs(why).any(|alloc| is_blocked(&alloc.condition) || is_unregistered(alloc)));
         let is_deadline_near = time_left.is_some_and(|left| left <= DEADLINE_NEAR);
         let stays_down = |alloc: &AllocWhy| match alloc.condition {
             AllocCondition::Failed { retry_in: Some(delay), .. } => delay > RESCHEDULE_SOON,

@@ -12,7 +12,7 @@ use drover_command::explain::{any_alloc, has_unplaced};
 use drover_command::{Context, DONE, Detail, NOT_RUNNING, Outcome, api_error, explain};
 use drover_model::EvalId;
 use drover_model::eval::EvalStatus;
-use drover_model::reason::{AllocCondition, Obstacle, Unplaced, Why};
+use drover_model::reason::{AllocCondition, GroupWhy, Obstacle, Unplaced, Why};
 use drover_terminal::{GOOD, WARN, counted};
 use drover_wire::alloc::{AllocListQuery, AllocStub, DesiredStatus};
 
@@ -109,7 +109,8 @@ impl Follower<'_> {
         let mut has_shown_restart = false;
         loop {
             let why = self.next_why(job, &mut index)?;
-            if why.all_running() {
+            let is_degraded = why.groups.iter().any(GroupWhy::is_degraded);
+            if why.all_running() && !is_degraded && why.groups.iter().all(|group| group.registering == 0) {
                 let count: u32 = why.groups.iter().map(|group| group.running).sum();
                 self.cx.out.styled(GOOD, format_args!("{job} is running: {}.", counted(count, "copy", "copies")))?;
                 return DONE;
@@ -125,7 +126,7 @@ impl Follower<'_> {
                 reported = ready;
                 reported_at = Instant::now();
             }
-            let is_stuck = blocked.has_lasted(any_alloc(&why, is_blocked));
+            let is_stuck = blocked.has_lasted(is_degraded || any_alloc(&why, is_blocked));
             if let Some(code) = exit_code(&why, is_stuck, progressed_at.elapsed() > progress_deadline) {
                 explain::show(self.cx, self.client, &why)?;
                 return Ok(code.into());
@@ -175,7 +176,7 @@ pub(crate) fn show_unplaced(cx: &Context, unplaced: &[Unplaced]) -> Result<()> {
     Ok(())
 }
 
-/// The exit code, if there is no point in waiting longer for a job that is not all running.
+/// The exit code, if there is no point in waiting longer for a job that does not run as it should.
 fn exit_code(why: &Why, is_stuck: bool, is_past_deadline: bool) -> Option<u8> {
     let has_failed = any_alloc(why, |condition| matches!(condition, AllocCondition::Failed { .. }));
     match why.obstacle {

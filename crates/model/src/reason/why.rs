@@ -78,6 +78,9 @@ pub struct GroupWhy {
     /// Live allocations with a service that could not be registered.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unregistered: u32,
+    /// Running allocations whose node has yet to say whether one of their services could be registered.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub registering: u32,
     /// Why allocations have no node, including those that should move and have nowhere to go.
     pub unplaced: Option<Unplaced>,
     /// The node that is reserved for this job until the batch work there has ended.
@@ -220,7 +223,7 @@ impl Why {
 
     /// Whether there is nothing for an operator to do, which is when `drover why` exits 0.
     pub fn is_healthy(&self) -> bool {
-        self.all_running() && self.violation.is_none() && self.groups.iter().all(|group| group.unregistered == 0)
+        self.all_running() && self.violation.is_none() && !self.groups.iter().any(GroupWhy::is_degraded)
     }
 
     /// Whether something holds back the job as a whole, which the text then starts with.
@@ -262,6 +265,11 @@ impl AllocCondition {
 impl GroupWhy {
     pub fn all_running(&self) -> bool {
         self.running + self.succeeded >= self.wanted && self.outdated == 0
+    }
+
+    /// Whether an allocation runs without something that its job asks for.
+    pub fn is_degraded(&self) -> bool {
+        self.unregistered > 0
     }
 
     /// What follows the group's name, as in `is running: 2 of 2 copies.`

@@ -32,6 +32,8 @@ struct State {
     redactor: Redactor,
     /// `None` until it is known which token the service has.
     consul: Option<ConsulAccess>,
+    /// Whether the service is new, and Consul has neither taken nor refused it yet.
+    awaits_consul: bool,
     /// When the service's task last started.
     started: Timestamp,
     restart_request: Option<RestartRequest>,
@@ -65,8 +67,11 @@ impl Instance {
         Self { alloc, entry, state: Mutex::new(State { registration: known, ..State::default() }), changed }
     }
 
+    /// What to report. A service that awaits Consul is left out, since a report without an error says that it is
+    /// registered.
     pub(super) fn registration(&self) -> Option<Registration> {
-        self.state.lock().registration.clone()
+        let state = self.state.lock();
+        state.registration.clone().filter(|_| !state.awaits_consul)
     }
 
     pub(super) fn catalog(&self) -> Option<Catalog> {
@@ -111,7 +116,8 @@ impl Instance {
     pub(super) fn set_error(&self, error: Option<&str>) {
         let mut state = self.state.lock();
         let error = error.map(|why| state.redactor.as_written(why));
-        if let Some(registration) = state.registration.as_mut().filter(|known| known.error != error) {
+        let is_first = std::mem::take(&mut state.awaits_consul);
+        if let Some(registration) = state.registration.as_mut().filter(|known| is_first || known.error != error) {
             registration.error = error;
             self.changed.notify_one();
         }
@@ -141,6 +147,8 @@ impl Instance {
         let ResolvedService { mut registration, checks, definition, redactor } = resolved;
         let mut state = self.state.lock();
         let identity = |of: &Registration| (of.name.clone(), of.endpoint.address.clone(), of.endpoint.port);
+        let is_for_consul = registration.catalog == Catalog::Consul && registration.error.is_none();
+        state.awaits_consul = is_for_consul && state.registration.is_none();
         let before = state.registration.take().filter(|before| identity(before) == identity(&registration));
         for check in &mut registration.checks {
             if let Some(known) = before.iter().flat_map(|before| &before.checks).find(|known| known.id == check.id) {

@@ -29,6 +29,7 @@ use crate::ids::SeededIds;
 use crate::launcher;
 use crate::place::{CandidateNodes, Pace, PlanBuilder, Purpose, place_group};
 use crate::queue::{Quarantine, RequeuePolicy};
+use crate::reconcile::health::is_registering;
 use crate::reconcile::{DesiredAlloc, Disposition, JobContext, Partition, Reconciler};
 use crate::unplaced::{FailedPlacements, FeasibilityReport};
 
@@ -209,6 +210,7 @@ fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
         group.running += part.running;
     }
     group.unregistered += part.unregistered;
+    group.registering += part.registering;
     group.allocs.splice(..0, part.allocs);
     group.unplaced = part.unplaced.or(group.unplaced.take());
     for note in part.data {
@@ -278,6 +280,10 @@ impl GroupExplainer<'_> {
                     || matches!(entry.disposition, Disposition::Outdated | Disposition::AwaitsInPlaceUpdate)
             }),
             unregistered: conditions.iter().filter(|(alloc, ..)| is_unregistered(alloc)).count() as u32,
+            registering: conditions
+                .iter()
+                .filter(|(alloc, condition, _)| runs(condition) && is_registering(alloc, reconciler.group))
+                .count() as u32,
             reserved: reserved.map(|(_, node)| node_ref(ctx.state, node)),
             unplaced,
             rules: rules.filter(|condition| !is_implicit(&condition.requirement)).cloned().collect(),

@@ -6,12 +6,13 @@ use drover_model::Timestamp;
 use drover_model::alloc::Alloc;
 use drover_model::alloc::event::TaskEventKind;
 use drover_model::alloc::progress::{AllocStatus, TaskPhase, TaskState};
+use drover_model::alloc::service::Registration;
 use drover_model::job::{Group, HealthCheck, Hook, OnUpdate, Task};
 
 /// Since when all long-running tasks have been running, or `None` if one is not.
 pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
     let tasks = &alloc.progress.tasks;
-    let lasting = || tasks.iter().filter(|state| group.task(&state.name).is_some_and(keeps_running));
+    let lasting = || tasks.iter().filter(|state| group.task(&state.name).is_some_and(Task::keeps_running));
     let is_passing = alloc.is_live()
         && alloc.progress.status == AllocStatus::Running
         && !tasks.iter().any(|task| task.failed || is_failing_poststart(task, group))
@@ -19,8 +20,15 @@ pub(crate) fn running_since(alloc: &Alloc, group: &Group) -> Option<Timestamp> {
     is_passing.then(|| clamp_to_leader_clock(alloc, lasting().filter_map(|task| task.started).max()))
 }
 
-fn keeps_running(task: &Task) -> bool {
-    task.lifecycle.as_ref().is_none_or(|lifecycle| lifecycle.sidecar)
+/// The reported services of the group itself and of its long-running tasks.
+fn lasting_registrations<'a>(alloc: &'a Alloc, group: &'a Group) -> impl Iterator<Item = &'a Registration> {
+    let lasts = |task: &str| group.task(task).is_some_and(Task::keeps_running);
+    alloc.progress.services.iter().filter(move |service| service.task.as_deref().is_none_or(lasts))
+}
+
+/// Whether the node has yet to say if one of the allocation's services could be registered.
+pub(crate) fn is_registering(alloc: &Alloc, group: &Group) -> bool {
+    lasting_registrations(alloc, group).count() < group.lasting_services().count()
 }
 
 /// When the allocation counts as healthy, if nothing changes.
@@ -37,13 +45,10 @@ pub(crate) fn healthy_at(
 
 /// Since when the checks of the long-running tasks have passed. It is never earlier than `running`.
 fn passing_since(alloc: &Alloc, group: &Group, running: Timestamp) -> Option<Timestamp> {
-    let lasts = |task: Option<&str>| task.is_none_or(|task| group.task(task).is_some_and(keeps_running));
-    let wanted =
-        group.all_services().filter(|(task, service)| lasts(task.map(|task| &*task.name).or(service.task.as_deref())));
-    let services = || alloc.progress.services.iter().filter(|service| lasts(service.task.as_deref()));
+    let services = || lasting_registrations(alloc, group);
     let checks = || services().flat_map(|service| &service.checks).filter(|check| check.on_update != OnUpdate::Ignore);
     // A service is reported a moment after its task has started.
-    let is_passing = services().filter(|service| service.error.is_none()).count() >= wanted.count()
+    let is_passing = services().filter(|service| service.error.is_none()).count() >= group.lasting_services().count()
         && checks().all(|check| check.allows_rollout());
     is_passing
         .then(|| checks().map(|check| clamp_to_leader_clock(alloc, Some(check.since))).fold(running, Timestamp::max))

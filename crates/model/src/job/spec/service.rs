@@ -148,6 +148,22 @@ impl Group {
             self.tasks.iter().flat_map(|task| task.services.iter().map(move |service| (Some(task), service)));
         self.services.iter().map(|service| (None, service)).chain(of_tasks)
     }
+
+    /// The services that are registered for as long as the group runs: all but those of tasks that end.
+    pub fn lasting_services(&self) -> impl Iterator<Item = &Service> {
+        let lasts = |(task, service): &(Option<&Task>, &Service)| {
+            let task = task.map(|task| &*task.name).or(service.task.as_deref());
+            task.is_none_or(|task| self.task(task).is_some_and(Task::keeps_running))
+        };
+        self.all_services().filter(lasts).map(|(_, service)| service)
+    }
+}
+
+impl Task {
+    /// Whether the task runs for as long as its group: it is a main task or a sidecar.
+    pub fn keeps_running(&self) -> bool {
+        self.lifecycle.as_ref().is_none_or(|lifecycle| lifecycle.sidecar)
+    }
 }
 
 impl Service {
