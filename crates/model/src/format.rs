@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Job;
+use crate::alloc::progress::Progress;
 use crate::job::schema::{Reader, Spec};
 use crate::job::{Group, HealthCheck};
 use crate::node::NodeInfo;
@@ -74,6 +75,16 @@ impl NodeInfo {
     }
 }
 
+impl Progress {
+    /// Removes the fields that are newer than `format`, for the same reason as [`NodeInfo::downgraded`]. A node reports
+    /// again in the session that it opens once the format is raised.
+    pub fn downgrade(&mut self, format: Format) {
+        for task in self.tasks.iter_mut().filter(|_| format < Format::Three) {
+            task.stale_templates.clear();
+        }
+    }
+}
+
 impl Job {
     /// The format that every server must read before this job is stored. Most fields declare theirs with `since`. Those
     /// listed here were decoded by format 1 too, which ignored them.
@@ -116,6 +127,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::alloc::progress::TaskState;
 
     fn with_volume(volume: serde_json::Value) -> Arc<Job> {
         let group = json!({"Name": "g", "Volumes": {"v": volume}, "Tasks": []});
@@ -127,6 +139,16 @@ mod tests {
         let info = NodeInfo { admission: Some(Box::default()), ..NodeInfo::default() };
         assert_eq!(info.downgraded(Format::Two), Some(NodeInfo::default()));
         assert_eq!(info.downgraded(Format::Three), None);
+    }
+
+    #[test]
+    fn stale_templates_are_stored_only_in_format_3() {
+        let task = TaskState { stale_templates: vec!["why".into()], ..TaskState::default() };
+        let mut progress = Progress { tasks: vec![task.clone()], ..Progress::default() };
+        progress.downgrade(Format::Three);
+        assert_eq!(progress.tasks, [task]);
+        progress.downgrade(Format::Two);
+        assert_eq!(progress.tasks, [TaskState::default()]);
     }
 
     #[test]

@@ -100,6 +100,33 @@ fn each_change_mode_acts_once_for_a_change_and_not_for_the_clock_or_a_new_agent(
 }
 
 #[test]
+fn why_exits_2_for_as_long_as_a_running_tasks_template_cannot_be_rendered() {
+    let mut cluster = Cluster::single("");
+    let parses = template(r#"{{ file "../alloc/data/in" | parseInt }}"#, "local/f", "change_mode = \"noop\"");
+    cluster.run_job(&job("service", &[&task("t", IDLE, &parses)]));
+    let alloc = await_alloc(&cluster, "pending");
+    let await_healthy = |cluster: &Cluster| until("why exits 0", || cluster.cli(&["why", "j"]).code == 0);
+    put_input(&cluster, &alloc, "1");
+    await_healthy(&cluster);
+
+    put_input(&cluster, &alloc, "no number");
+    await_why(&cluster, "Task \"t\": The template \"local/f\" keeps its last text: line 1");
+    fs::remove_file(alloc_dir(&cluster, &alloc).join("alloc/data/in")).unwrap();
+    await_why(&cluster, "keeps its last text: file \"../alloc/data/in\" does not exist");
+    cluster.cli(&["why", "j"]).assert_exit(2, &["j is running: 1 of 1 copy."]);
+    put_input(&cluster, &alloc, "2");
+    await_healthy(&cluster);
+
+    // The next agent finds the input back, and takes back what this one has reported.
+    put_input(&cluster, &alloc, "no number");
+    await_why(&cluster, "keeps its last text");
+    cluster.agent("solo").kill();
+    put_input(&cluster, &alloc, "3");
+    cluster.agent("solo").start();
+    await_healthy(&cluster);
+}
+
+#[test]
 fn allocations_restart_for_a_change_one_at_a_time_even_across_a_new_agent() {
     let mut cluster = Cluster::single("");
     let script =

@@ -99,6 +99,8 @@ pub enum HookEvent {
     Task(TaskEventKind),
     /// The task cannot start without these inputs, and gives up its resources meanwhile.
     Missing(MissingInputs),
+    /// A sentence for each template that can no longer be rendered. It replaces the last such list.
+    StaleTemplates(Vec<String>),
     /// Every hook has started.
     Ready,
     Changed(Changes),

@@ -127,6 +127,9 @@ pub struct TaskState {
     pub finished: Option<Timestamp>,
     /// The latest events, oldest first.
     pub events: Vec<TaskEvent>,
+    /// A sentence for each template that can no longer be rendered, and whose last file the task still has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_templates: Vec<String>,
 }
 
 /// Nomad's `TaskState.State`.

@@ -81,6 +81,9 @@ pub struct GroupWhy {
     /// Running allocations whose node has yet to say whether one of their services could be registered.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub registering: u32,
+    /// Live allocations with a template that can no longer be rendered.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub with_stale_templates: u32,
     /// Why allocations have no node, including those that should move and have nowhere to go.
     pub unplaced: Option<Unplaced>,
     /// The node that is reserved for this job until the batch work there has ended.
@@ -117,6 +120,9 @@ pub struct AllocWhy {
     /// Why the allocation's services are not in service discovery.
     #[serde(rename = "ailments", default)]
     pub unhealthy_reasons: Vec<UnhealthyReason>,
+    /// A sentence for each template that can no longer be rendered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_templates: Vec<String>,
 }
 
 /// The current condition of one allocation.
@@ -269,7 +275,7 @@ impl GroupWhy {
 
     /// Whether an allocation runs without something that its job asks for.
     pub fn is_degraded(&self) -> bool {
-        self.unregistered > 0
+        self.unregistered > 0 || self.with_stale_templates > 0
     }
 
     /// What follows the group's name, as in `is running: 2 of 2 copies.`
@@ -379,7 +385,8 @@ impl fmt::Display for AllocWhy {
         let Self { name, alloc, node, condition: standing, .. } = self;
         f.write_str(&one_line(format_args!("{name} ({}) on {} {standing}", alloc.short(), node.name)))?;
         self.replacement_blocker.iter().try_for_each(|outlook| write!(f, " {outlook}"))?;
-        self.unhealthy_reasons.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))
+        self.unhealthy_reasons.iter().try_for_each(|reason| write!(f, "\n    {}", one_line(reason)))?;
+        self.stale_templates.iter().try_for_each(|problem| write!(f, "\n    {}", one_line(problem)))
     }
 }
 

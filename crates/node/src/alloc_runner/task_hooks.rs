@@ -39,6 +39,7 @@ pub(super) struct TaskHooks {
 struct HookRunner {
     readiness: Readiness,
     has_failed: bool,
+    has_templates: bool,
     sender: mpsc::Sender<HookEvent>,
     events: mpsc::Receiver<HookEvent>,
     /// Changes that have yet to be applied to the task.
@@ -174,11 +175,15 @@ impl TaskHooks {
                 lifecycle.add_event(task, now, TaskEventKind::AwaitsInputs(inputs.clone()));
                 runner.readiness = Readiness::Missing(inputs);
             }
+            HookEvent::StaleTemplates(problems) => lifecycle.set_stale_templates(task, problems),
             HookEvent::Ready => runner.readiness = Readiness::Ready,
             HookEvent::Changed(changes) => runner.pending.merge(changes),
             HookEvent::Failed(error) => {
                 runner.readiness = Readiness::Unknown;
                 runner.has_failed = true;
+                if runner.has_templates {
+                    lifecycle.set_stale_templates(task, vec![format!("Its templates are no longer rendered: {error}")]);
+                }
                 lifecycle.fail_unstarted(policy, task, error.to_string(), now);
             }
             HookEvent::Abort(why) => lifecycle.abort(policy, task, why, now),
@@ -198,6 +203,7 @@ impl HookRunner {
         Self {
             readiness: Readiness::Unknown,
             has_failed: false,
+            has_templates: task.spec().is_some_and(|spec| !spec.templates.is_empty()),
             sender,
             events,
             pending: Changes::default(),

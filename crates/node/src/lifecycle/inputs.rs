@@ -134,6 +134,10 @@ impl AllocLifecycle {
         }
     }
 
+    pub(crate) fn set_stale_templates(&mut self, task: usize, problems: Vec<String>) {
+        self.tasks[task].state.stale_templates = problems;
+    }
+
     /// Marks a running task for [`AllocLifecycle::restart_outdated`]. After `by`, it does not wait for a turn.
     pub(crate) fn mark_outdated(&mut self, task: usize, change: String, by: Option<Timestamp>) {
         let lifecycle = &mut self.tasks[task];

@@ -54,7 +54,10 @@ impl Pending {
 }
 
 fn size(AllocReport { progress, .. }: &AllocReport) -> usize {
-    let tasks = progress.tasks.iter().map(|task| 192 + 96 * task.events.len());
+    let tasks = progress
+        .tasks
+        .iter()
+        .map(|task| 192 + 96 * task.events.len() + task.stale_templates.iter().map(String::len).sum::<usize>());
     let services = progress
         .services
         .iter()

@@ -55,6 +55,12 @@ pub(super) fn alloc_condition(
     }
 }
 
+/// A sentence for each template that can no longer be rendered, in the tasks that have not ended.
+pub(super) fn stale_templates(alloc: &Alloc) -> impl Iterator<Item = String> {
+    let tasks = alloc.progress.tasks.iter().filter(|task| alloc.is_live() && task.phase != TaskPhase::Dead);
+    tasks.flat_map(|task| task.stale_templates.iter().map(|problem| format!("Task {:?}: {problem}", task.name)))
+}
+
 fn is_restarting(task: &TaskState) -> bool {
     let mut since_start = task.events.iter().rev().take_while(|event| event.kind != TaskEventKind::Started);
     task.phase == TaskPhase::Pending && since_start.any(|event| matches!(event.kind, TaskEventKind::Restarting { .. }))

@@ -19,8 +19,8 @@ use drover_model::reason::{
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
 use drover_state::{Command, JobRecord, JobStatus, State};
 
-use self::condition::alloc_condition;
 pub use self::condition::reported;
+use self::condition::{alloc_condition, stale_templates};
 use self::drain::DrainBlockers;
 pub(crate) use self::drain::drain_waits;
 use crate::claims::{self, node_ref};
@@ -38,7 +38,7 @@ const UNHEALTHY_LISTED_MAX: usize = 20;
 const HEALTHY_LISTED_MAX: usize = 5;
 /// How many failing allocations a failed deployment records.
 const FAILING_ALLOCS_MAX: usize = 3;
-/// How many reasons for unhealthy services are listed for one allocation.
+/// How many reasons for unhealthy services are listed for one allocation, and how many stale templates.
 const UNHEALTHY_REASONS_MAX: usize = 5;
 /// How many notes about data are listed for one group.
 const DATA_NOTES_MAX: usize = 10;
@@ -211,6 +211,7 @@ fn join(group: &mut GroupWhy, part: GroupWhy, partition: Partition) {
     }
     group.unregistered += part.unregistered;
     group.registering += part.registering;
+    group.with_stale_templates += part.with_stale_templates;
     group.allocs.splice(..0, part.allocs);
     group.unplaced = part.unplaced.or(group.unplaced.take());
     for note in part.data {
@@ -283,6 +284,10 @@ impl GroupExplainer<'_> {
             registering: conditions
                 .iter()
                 .filter(|(alloc, condition, _)| runs(condition) && is_registering(alloc, reconciler.group))
+                .count() as u32,
+            with_stale_templates: conditions
+                .iter()
+                .filter(|(alloc, ..)| stale_templates(alloc).next().is_some())
                 .count() as u32,
             reserved: reserved.map(|(_, node)| node_ref(ctx.state, node)),
             unplaced,
@@ -390,6 +395,7 @@ impl GroupExplainer<'_> {
                 condition,
                 replacement_blocker: blocker,
                 unhealthy_reasons,
+                stale_templates: stale_templates(alloc).take(UNHEALTHY_REASONS_MAX).collect(),
             }
         };
         conditions.into_iter().filter(|(alloc, ..)| node.is_none_or(|node| node == alloc.node)).map(entry).collect()
@@ -411,6 +417,7 @@ fn truncate_allocs(explain_group: &mut GroupWhy) {
     let all = explain_group.allocs.len();
     let is_healthy = |entry: &AllocWhy| {
         entry.unhealthy_reasons.is_empty()
+            && entry.stale_templates.is_empty()
             && !matches!(entry.replacement_blocker, Some(ReplacementBlocker::Leaving(_) | ReplacementBlocker::Canary))
             && matches!(entry.condition, AllocCondition::Running { .. } | AllocCondition::Succeeded)
     };

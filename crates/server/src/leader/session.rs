@@ -178,6 +178,9 @@ impl Session<'_> {
     async fn store(&self, mut reports: Vec<AllocReport>) -> Result<(), SessionEnd> {
         let connection = self.connection.clone();
         let decide = move |state: &State, _| {
+            for report in &mut reports {
+                report.progress.downgrade(state.format());
+            }
             let is_changed = |report: &AllocReport| {
                 let own = state.alloc(report.alloc).filter(|alloc| connection.node_ids.contains(&alloc.node));
                 own.is_some_and(|alloc| alloc.progress != report.progress || alloc.unconfirmed)

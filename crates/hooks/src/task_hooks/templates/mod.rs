@@ -38,6 +38,8 @@ const DEFAULT_WAIT_MIN: Duration = Duration::from_secs(1);
 const DEFAULT_WAIT_FACTOR: u32 = 4;
 /// Longer waits are cut to this, so that adding one to a time cannot overflow.
 const WAIT_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How many templates that cannot be rendered a task's state names.
+const STALE_REPORTED_MAX: usize = 5;
 
 pub(crate) struct TemplatesHook {
     pub inputs: Arc<InputWatcher>,
@@ -125,7 +127,8 @@ pub(crate) struct Schedule {
     /// What the task has yet to be notified of, and when it will be.
     unreported: Option<(Changes, Instant)>,
     reported_missing: Option<MissingInputs>,
-    reported_problems: BTreeSet<String>,
+    /// `None` before the first report, which replaces whatever an earlier run of the hook has said.
+    reported_problems: Option<BTreeSet<String>>,
 }
 
 struct RenderTimer {
@@ -144,7 +147,7 @@ impl Schedule {
             timers: BTreeMap::new(),
             unreported: None,
             reported_missing: None,
-            reported_problems: BTreeSet::new(),
+            reported_problems: None,
         }
     }
 
@@ -262,7 +265,7 @@ impl Schedule {
         Ok(limit.map(|limit| limit - waited))
     }
 
-    /// Reports each written file that can no longer be rendered, once.
+    /// Reports which of the files that the task has can no longer be rendered, with one event for each.
     async fn report_problems(&mut self, context: &TaskContext, set: &TemplateSet) {
         let problem = |file: &TemplateFile| {
             let why = match &file.state {
@@ -271,11 +274,18 @@ impl Schedule {
             };
             Some(format!("The template {:?} keeps its last text: {why}", file.spec.destination))
         };
-        let problems: BTreeSet<_> = set.files.iter().filter(|file| file.is_written).filter_map(problem).collect();
-        for message in problems.difference(&self.reported_problems) {
+        // A task that an earlier agent started may have changed its file, which then does not count as written.
+        let files = || set.files.iter().filter(|file| file.is_written || context.options.is_running);
+        let problems: BTreeSet<_> = files().filter_map(problem).collect();
+        let is_undecided = files().any(|file| matches!(file.state, RenderState::Untried | RenderState::Pending));
+        if (problems.is_empty() && is_undecided) || self.reported_problems.as_ref() == Some(&problems) {
+            return;
+        }
+        for message in problems.difference(&self.reported_problems.take().unwrap_or_default()) {
             context.report(HookEvent::Task(TaskEventKind::TemplateMessage(message.clone()))).await;
         }
-        self.reported_problems = problems;
+        context.report(HookEvent::StaleTemplates(problems.iter().take(STALE_REPORTED_MAX).cloned().collect())).await;
+        self.reported_problems = Some(problems);
     }
 }
 
