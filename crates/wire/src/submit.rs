@@ -245,6 +245,14 @@ pub struct PlanAnnotations {
     pub preempted_allocs: Vec<AllocStub>,
 }
 
+impl PlanAnnotations {
+    /// How many allocations would be preempted besides `preempted_allocs`, which has only those that the caller may read.
+    pub fn hidden_preemptions(&self) -> usize {
+        let all: usize = self.desired_tg_updates.values().map(|updates| updates.preemptions as usize).sum();
+        all.saturating_sub(self.preempted_allocs.len())
+    }
+}
+
 /// How many allocations of a task group a plan treats in each way.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]

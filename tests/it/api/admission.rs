@@ -180,6 +180,33 @@ fn a_namespace_limits_the_priority_of_jobs_and_of_dispatched_runs() {
 }
 
 #[test]
+fn a_plan_counts_the_preempted_allocations_that_it_may_not_name() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    root.ok("PUT", "/v1/namespace/shop", json!({}));
+    let with_memory = |mut job: Value, priority: u32, memory: u32| {
+        job["Job"]["Priority"] = json!(priority);
+        job["Job"]["TaskGroups"][0]["Tasks"][0]["Resources"]["MemoryMB"] = json!(memory);
+        job
+    };
+    root.ok(
+        "PUT",
+        "/v1/jobs?namespace=shop",
+        with_memory(shell_job("till", "service", 2, "exec sleep 8731"), 10, 8000),
+    );
+    until("it is placed", || root.column("/v1/job/till/allocations?namespace=shop", "ID").len() == 2);
+    cluster.write("big.json", &with_memory(shell_job("big", "system", 1, "true"), 90, 16000).to_string());
+    let plan = |user: &User| cluster.cli_as(&user.token, &["job", "plan", "big.json"]);
+
+    let limited = plan(&root.with_policy("own", r#"namespace "default" { policy = "write" }"#));
+    limited.assert_exit(1, &["2 copies of jobs that this token may not read are stopped to make room."]);
+    assert!(!limited.text().contains("till") && !limited.text().contains("shop"), "{limited:?}");
+    let full = plan(&root);
+    full.assert_exit(1, &["till.g[0]", "till.g[1]"]);
+    assert!(!full.text().contains("may not read"), "{full:?}");
+}
+
+#[test]
 fn a_command_refuses_a_general_flag_that_it_would_drop() {
     let cluster = cluster_with_acl("");
     let root = User::bootstrap(cluster.live());

@@ -95,9 +95,22 @@ fn editor(namespaces: &[&str], text: &str, flags: &BTreeMap<String, String>, var
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
     diff: JobDiff,
+    annotations: Annotations,
     unplaced: Vec<Unplaced>,
     warnings: String,
     job_modify_index: Index,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "DesiredTGUpdates")]
+    groups: BTreeMap<String, GroupUpdates>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GroupUpdates {
+    preemptions: u64,
 }
 
 /// The HTML of a plan, with the button that submits `request` unless the job has changed since.
@@ -106,6 +119,7 @@ pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
     request["JobModifyIndex"] = plan.job_modify_index.0.into();
     let run = Action::put("Run", Link::api("/v1/jobs").in_namespace(&job.namespace), request).going_to(Link::job(job));
     let is_new = plan.job_modify_index == Index(0);
+    let preemptions: u64 = plan.annotations.groups.values().map(|updates| updates.preemptions).sum();
     let fragment = html! {
         section.card.padded {
             h2 { @if is_new { "Create " } @else { "Update " } (job) "?" }
@@ -116,6 +130,7 @@ pub fn plan(job: &JobKey, plan: &Plan, mut request: Value) -> String {
                         li.(tone) { (group.own.name) ": " (Count(count)) " " (words) }
                     }
                 }
+                @if preemptions > 0 { li.(Tone::Bad) { "Other jobs: " (Count(preemptions)) " to preempt" } }
             }
             @for warning in plan.warnings.lines() { p.advice.wary { span { (prose(warning)) } } }
             @for unplaced in &plan.unplaced {

@@ -87,6 +87,15 @@ impl Plan {
         for AllocStub { name, id, .. } in &plan.annotations.preempted_allocs {
             cx.out.styled(WARN, format_args!("  {name} ({}) is stopped to make room.", self.detail.id(id)))?;
         }
+        let hidden = plan.annotations.hidden_preemptions();
+        if hidden > 0 {
+            let copies = counted(
+                hidden,
+                "copy of a job that this token may not read is",
+                "copies of jobs that this token may not read are",
+            );
+            cx.out.styled(WARN, format_args!("  {copies} stopped to make room."))?;
+        }
         for note in plan.paths_left.iter().chain(&plan.missing_inputs) {
             cx.out.styled(WARN, format_args!("  {note}"))?;
         }
