@@ -7,7 +7,8 @@ use drover_model::job::{BRIDGE_MODE, Group, HOST_MODE, NONE_MODE, Task};
 use drover_model::{ALL_POOL, DEFAULT_NAMESPACE, DEFAULT_POOL, Format, Job};
 
 use crate::{
-    AccessCommand, AccessRejection, Command, DeploymentCommand, LaunchCommand, Rejection, ScaleCommand, State,
+    AccessCommand, AccessRejection, Command, DeploymentCommand, JobRecord, JobStatus, LaunchCommand, Rejection,
+    ScaleCommand, State,
 };
 
 /// A version of a job that a command would add.
@@ -115,6 +116,11 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// Why a stored job would not be admitted now. That no longer matters once it has finished.
+    pub fn violation(&self, record: &JobRecord) -> Option<Rejection> {
+        (record.status() != JobStatus::Dead).then(|| self.check_capabilities(record.job()).err())?
     }
 
     /// Whether a volume of `namespace` may be on a node in `pool`: its jobs must be able to run there.

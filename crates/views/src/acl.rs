@@ -1,10 +1,23 @@
 //! Namespaces, policies, roles and tokens.
 
+use drover_model::JobKey;
 use drover_model::acl::{Namespace, Permissions, Policy, Role, Token};
 use drover_state::{Stamped, State};
 use drover_wire as wire;
 use drover_wire::Time;
-use drover_wire::acl::{JobAcl, NamespaceCapabilities, PolicyLink, RoleLink, TokenKind};
+use drover_wire::acl::{JobAcl, NamespaceCapabilities, NamespaceReceipt, PolicyLink, RoleLink, TokenKind, Violation};
+
+const VIOLATIONS_MAX: usize = 100;
+
+/// The live jobs of the namespace `name` that break its rules.
+pub fn namespace_receipt(state: &State, name: &str) -> NamespaceReceipt {
+    let jobs = state.jobs_from(JobKey::new(name, "")).take_while(|(key, _)| *key.namespace == *name);
+    let mut broken = jobs.filter_map(|(key, record)| Some((key, state.violation(record)?)));
+    let listed = broken.by_ref().take(VIOLATIONS_MAX);
+    let violations =
+        listed.map(|(key, rule)| Violation { job_id: key.id.to_string(), rule: rule.to_string() }).collect();
+    NamespaceReceipt { violations, unlisted: broken.count() }
+}
 
 pub fn namespace(record: &Stamped<Namespace>) -> wire::acl::Namespace {
     let Namespace { name, description, meta, drivers, network_modes, node_pools, max_priority } = record.value.clone();

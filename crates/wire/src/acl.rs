@@ -8,6 +8,25 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::encoding::{blank, or_empty, string_enum};
 use crate::{GoDuration, Time};
 
+/// The answer to storing a namespace.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct NamespaceReceipt {
+    /// The first of the namespace's live jobs that break its rules, in the order of their ids.
+    pub violations: Vec<Violation>,
+    /// How many more there are.
+    pub unlisted: usize,
+}
+
+/// A stored job, and the rule of its namespace that it breaks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct Violation {
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub rule: String,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Namespace {

@@ -207,6 +207,29 @@ fn a_plan_counts_the_preempted_allocations_that_it_may_not_name() {
 }
 
 #[test]
+fn namespace_apply_lists_the_live_jobs_that_break_its_rules() {
+    let cluster = cluster_with_acl("");
+    let root = User::bootstrap(cluster.live());
+    for (namespace, name, priority) in
+        [("shop", "high", 70), ("shop", "low", 20), ("shop", "gone", 70), ("zoo", "far", 70)]
+    {
+        root.ok("PUT", &format!("/v1/namespace/{namespace}"), json!({}));
+        let job = unplaced_job(name, "service", json!({"Priority": priority}));
+        root.ok("PUT", &format!("/v1/jobs?namespace={namespace}"), job);
+    }
+    root.ok("DELETE", "/v1/job/gone?namespace=shop", Value::Null);
+    root.ok("PUT", "/v1/namespace/zoo", json!({"MaxPriority": 60}));
+    let apply = |max: u32| {
+        cluster.write("shop.hcl", &format!("name = \"shop\"\nmax_priority = {max}\n"));
+        cluster.cli_as(&root.token, &["namespace", "apply", "shop.hcl"]).ok()
+    };
+    let printed = apply(60);
+    let [_, _, job] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
+    assert!(job.starts_with("  high: ") && job.contains("60"), "{printed}");
+    assert_eq!(apply(70), "The namespace shop is stored.\n");
+}
+
+#[test]
 fn a_command_refuses_a_general_flag_that_it_would_drop() {
     let cluster = cluster_with_acl("");
     let root = User::bootstrap(cluster.live());

@@ -9,12 +9,14 @@ use drover_client::Optional;
 use drover_command::{Context, DONE, Format, Listing, Outcome, read_spec};
 use drover_hcl::{Attribute, Body, Diagnostic, Name, Node};
 use drover_model::job::Texts;
-use drover_terminal::{Facts, Table, or_empty};
-use drover_wire::acl::{Namespace, NamespaceCapabilities, NamespaceRequest, NodePoolConfiguration};
+use drover_terminal::{Facts, Table, WARN, or_empty};
+use drover_wire::acl::{
+    Namespace, NamespaceCapabilities, NamespaceReceipt, NamespaceRequest, NodePoolConfiguration, Violation,
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create or change a namespace
+    /// Create or change a namespace, and list the jobs that break its rules
     Apply {
         /// A name; or a file in HCL or JSON, or - for standard input
         input: String,
@@ -64,8 +66,9 @@ impl Command {
                     request.description = description;
                 }
                 let stored = stored.map(|stored| stored.json()).transpose()?.unwrap_or_default();
-                namespaces.put(&request).keeping_fields_of(stored).send()?;
-                cx.done(format_args!("The namespace {} is stored.", or_empty(request.name)))
+                let receipt = namespaces.put(&request).keeping_fields_of(stored).send()?;
+                cx.out.line(format_args!("The namespace {} is stored.", or_empty(request.name)))?;
+                print_violations(cx, &receipt.unwrap_or_default()).and(DONE)
             }
             Self::List(listing) => listing.show(cx, namespaces.list(), |all| {
                 let mut table = Table::new(["Name", "Description"]);
@@ -84,6 +87,16 @@ impl Command {
             }
         }
     }
+}
+
+fn print_violations(cx: &Context, NamespaceReceipt { violations, unlisted }: &NamespaceReceipt) -> Result<()> {
+    if !violations.is_empty() {
+        cx.out.styled(WARN, "These jobs break its rules. They keep running, but would now be refused:")?;
+    }
+    for Violation { job_id, rule } in violations {
+        cx.out.line(format_args!("  {job_id}: {rule}"))?;
+    }
+    if *unlisted > 0 { cx.out.line(format_args!("  and {unlisted} more")) } else { Ok(()) }
 }
 
 /// The request that stores `namespace` as it is.

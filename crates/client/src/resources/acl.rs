@@ -2,8 +2,8 @@
 
 use drover_model::{AccessorId, RoleId};
 use drover_wire::acl::{
-    BootstrapRequest, Namespace, NamespaceRequest, OneTimeTokenReceipt, Policy, PolicyRequest, Role, RoleRequest,
-    Token, TokenListQuery, TokenRequest,
+    BootstrapRequest, Namespace, NamespaceReceipt, NamespaceRequest, OneTimeTokenReceipt, Policy, PolicyRequest, Role,
+    RoleRequest, Token, TokenListQuery, TokenRequest,
 };
 
 use super::{Ack, Base, join};
@@ -46,8 +46,8 @@ impl Namespaces<'_> {
         self.0.get(&join("/namespace", name))
     }
 
-    /// Creates or replaces a namespace.
-    pub fn put(&self, request: &NamespaceRequest) -> WriteRequest<Ack> {
+    /// Creates or replaces a namespace. An agent of release 0.2 answers with no receipt.
+    pub fn put(&self, request: &NamespaceRequest) -> WriteRequest<Option<NamespaceReceipt>> {
         self.0.put("/namespace", request)
     }
 

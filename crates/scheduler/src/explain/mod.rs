@@ -17,7 +17,7 @@ use drover_model::reason::{
     Unplaced, Why,
 };
 use drover_model::{DEFAULT_POOL, JobKey, NodeId, Timestamp};
-use drover_state::{Command, JobRecord, JobStatus, State};
+use drover_state::{Command, State};
 
 pub use self::condition::reported;
 use self::condition::{alloc_condition, stale_templates};
@@ -81,16 +81,10 @@ pub(crate) fn why(
         job: job.clone(),
         fault,
         obstacle: state.scheduler_config().paused.then_some(Obstacle::SchedulerPaused),
-        violation: violation(state, ctx.record),
+        violation: state.violation(ctx.record).map(|rejection| rejection.to_string()),
         groups,
         rollout: rollout.map(|deployment| Box::new(Deployment::clone(deployment))),
     }
-}
-
-/// Why the job would not be admitted now. That no longer matters once it has finished.
-fn violation(state: &State, record: &JobRecord) -> Option<String> {
-    let rejection = state.check_capabilities(record.job()).err().filter(|_| record.status() != JobStatus::Dead)?;
-    Some(rejection.to_string())
 }
 
 fn set_aside(quarantine: &Quarantine, job: &JobKey, now: Timestamp) -> Option<SchedulerFault> {

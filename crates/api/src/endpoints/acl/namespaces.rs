@@ -5,7 +5,7 @@ use drover_model::job::MAX_PRIORITY;
 use drover_state::{AccessCommand, Command};
 use drover_views as views;
 use drover_wire as wire;
-use drover_wire::acl::{NamespaceRequest, NodePoolConfiguration};
+use drover_wire::acl::{NamespaceReceipt, NamespaceRequest, NodePoolConfiguration};
 
 use crate::context::Context;
 use crate::endpoints::fields;
@@ -26,7 +26,7 @@ pub(super) fn read(cx: &Context) -> Result<Json<wire::acl::Namespace>> {
     cx.json(views::acl::namespace(cx.found("namespace", cx.state.namespace(&cx.subject))?))
 }
 
-pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> Result<Empty> {
+pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> Result<Json<NamespaceReceipt>> {
     if request.max_priority.is_some_and(|max| !(1..=MAX_PRIORITY).contains(&max)) {
         return Err(Error::invalid(format_args!("`max_priority` must be from 1 to {MAX_PRIORITY}")));
     }
@@ -46,7 +46,9 @@ pub(super) async fn put(cx: Context, Body(request): Body<NamespaceRequest>) -> R
         node_pools: node_pools(request.node_pool_configuration.unwrap_or_default())?,
         max_priority: request.max_priority,
     };
-    cx.apply(Command::Access(AccessCommand::PutNamespace(namespace))).await
+    let name = namespace.name.clone();
+    let command = Command::Access(AccessCommand::PutNamespace(namespace));
+    cx.write(command, |state| cx.json(views::acl::namespace_receipt(state, &name))).await
 }
 
 fn node_pools(NodePoolConfiguration { default, allowed, denied }: NodePoolConfiguration) -> Result<NodePoolConfig> {
